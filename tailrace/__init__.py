@@ -1,0 +1,3 @@
+"""Tailrace, a data stream management system that speaks PostgreSQL."""
+
+__version__ = "0.1.0"

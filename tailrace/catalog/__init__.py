@@ -1,0 +1,1 @@
+"""Definitions by name, their dependencies and their stored form."""

@@ -1,0 +1,90 @@
+"""Definitions in the database: one row of JSON each, and the DuckDB table that holds their rows."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from tailrace.duck.quoting import identifier, length_check, literal
+from tailrace.model.definitions import (
+    CQSEQ,
+    ActiveTable,
+    Column,
+    Definition,
+    Derivation,
+    Name,
+    Relation,
+    Schema,
+    Stream,
+    Table,
+)
+from tailrace.model.types import SqlType
+
+CATALOG_TABLE = "tcq_catalog"
+CREATE_CATALOG = f"CREATE TABLE IF NOT EXISTS {CATALOG_TABLE} (oid BIGINT, definition VARCHAR)"
+# Orders the rows of an archive that are still waiting, and so have no cqseq yet.
+ARRIVAL = "#arrival"
+
+_CLASSES: dict[str, Any] = {cls.kind: cls for cls in (Schema, Table, Stream, ActiveTable)}
+
+
+def to_json(definition: Definition) -> str:
+    return json.dumps({"kind": definition.kind, **asdict(definition)})
+
+
+def from_json(text: str) -> Definition:
+    fields = json.loads(text)
+    cls = _CLASSES[fields.pop("kind")]
+    if cls is not Schema:
+        fields["name"] = Name(**fields["name"])
+        fields["columns"] = tuple(Column(**c | {"type": SqlType(**c["type"])}) for c in fields["columns"])
+    if "constraints" in fields:
+        fields["constraints"] = tuple(fields["constraints"])
+    if derivation := fields.get("derivation"):
+        fields["derivation"] = Derivation(**derivation | {"tables": tuple(derivation["tables"])})
+    definition: Definition = cls(**fields)
+    return definition
+
+
+def create_sql(definition: Definition) -> str:
+    statements = [f"INSERT INTO {CATALOG_TABLE} VALUES ({definition.oid}, {literal(to_json(definition))})"]
+    if isinstance(definition, Relation) and has_rows(definition):
+        statements += [f"CREATE SEQUENCE {sequence}" for sequence in _sequences(definition)]
+        statements.append(f"CREATE TABLE {identifier(definition.stored_name)} ({', '.join(_clauses(definition))})")
+    return "; ".join(statements)
+
+
+def drop_sql(definition: Definition) -> str:
+    statements = [f"DELETE FROM {CATALOG_TABLE} WHERE oid = {definition.oid}"]
+    if isinstance(definition, Relation) and has_rows(definition):
+        statements.append(f"DROP TABLE {identifier(definition.stored_name)}")
+        statements += [f"DROP SEQUENCE {sequence}" for sequence in _sequences(definition)]
+    return "; ".join(statements)
+
+
+def has_rows(relation: Relation) -> bool:
+    return relation.archived if isinstance(relation, Stream) else isinstance(relation, Table | ActiveTable)
+
+
+def _clauses(relation: Relation) -> Iterator[str]:
+    for index, column in enumerate(relation.columns):
+        clause = f"{identifier(column.name)} {column.type.duck}"
+        # The runtime's own writes are checked before they are accepted: its commit must not fail.
+        if isinstance(relation, Table):
+            default = f"nextval({literal(_sequence(relation, index))})" if column.serial else column.default
+            clause += " NOT NULL" * column.not_null + (f" DEFAULT ({default})" if default else "")
+            if column.type.max_characters:
+                clause += f" CHECK ({length_check(identifier(column.name), column)})"
+        yield clause
+    if isinstance(relation, Table):
+        yield from relation.constraints
+    if isinstance(relation, Stream):
+        yield f"{CQSEQ.name} BIGINT, {identifier(ARRIVAL)} BIGINT"
+
+
+def _sequences(relation: Relation) -> list[str]:
+    return [_sequence(relation, index) for index, column in enumerate(relation.columns) if column.serial]
+
+
+def _sequence(relation: Relation, index: int) -> str:
+    return f"serial_{relation.oid}_{index}"

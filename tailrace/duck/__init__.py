@@ -1,0 +1,1 @@
+"""How every part opens DuckDB, quotes text for it and reads its errors."""

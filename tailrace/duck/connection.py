@@ -1,0 +1,141 @@
+"""DuckDB connections that answer as PostgreSQL does, reach no files, and read Arrow tables by name."""
+
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from tailrace.duck.errors import translated
+
+_BATCH_ROWS = 65_536
+_NO_INPUTS: Mapping[str, pa.Table] = {}
+_CONFIG: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+}
+_SETTINGS = """
+    SET GLOBAL integer_division = true;
+    SET GLOBAL ieee_floating_point_ops = false;
+    SET GLOBAL TimeZone = 'UTC';
+    SET GLOBAL enable_external_access = false;
+    SET GLOBAL lock_configuration = true;
+"""
+
+
+class _Slot:
+    """An Arrow input that is registered once and refilled, which is cheaper than registering each table."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self.schema = schema
+        self.empty = self.table = pa.Table.from_batches([], schema)
+
+    def __arrow_c_schema__(self) -> object:
+        return self.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.table.__arrow_c_stream__(requested_schema)
+
+
+class Connection:
+    """For one thread at a time, except for `interrupt`. Every failure is a SqlError."""
+
+    def __init__(self, raw: duckdb.DuckDBPyConnection) -> None:
+        self._raw = raw
+        self._slots: dict[str, _Slot] = {}
+
+    @classmethod
+    def in_memory(cls) -> "Connection":
+        """Open a private database that computes on the calling thread."""
+        return cls._open(":memory:", threads=1, temp_directory="")
+
+    @classmethod
+    def to_file(cls, path: Path, scratch: Path, memory_limit: str) -> "Connection":
+        return cls._open(str(path), temp_directory=str(scratch), memory_limit=memory_limit)
+
+    @classmethod
+    def _open(cls, path: str, **config: str | int) -> "Connection":
+        with translated():
+            raw = duckdb.connect(path, config=_CONFIG | config)
+            raw.execute(_SETTINGS)
+        return cls(raw)
+
+    def another(self) -> "Connection":
+        """Open one more connection to the same database."""
+        with translated():
+            return Connection(self._raw.cursor())
+
+    def query(self, sql: str, inputs: Mapping[str, pa.Table] = _NO_INPUTS) -> pa.Table:
+        with self._reading(inputs):
+            return self._raw.sql(sql).to_arrow_table()
+
+    def batches(self, sql: str, inputs: Mapping[str, pa.Table] = _NO_INPUTS) -> Iterator[pa.Table]:
+        """Yield a result piece by piece, so that its size does not matter."""
+        with self._reading(inputs):
+            for batch in self._raw.sql(sql).to_arrow_reader(_BATCH_ROWS):
+                yield pa.Table.from_batches([batch])
+
+    def execute(self, sql: str, inputs: Mapping[str, pa.Table] = _NO_INPUTS) -> int:
+        """Run statements that return no rows, and return how many rows the last one changed."""
+        with self._reading(inputs):
+            counts = self._raw.execute(sql).fetchall()
+        return int(counts[0][0]) if counts else 0
+
+    def describe(self, sql: str) -> list[str]:
+        """Return the types of a query's columns without running it."""
+        with translated():
+            return [str(column_type) for column_type in self._raw.sql(sql).types]
+
+    def roll_back(self) -> None:
+        """End the transaction, unless a failed commit has done so already."""
+        with suppress(duckdb.TransactionException):
+            self._raw.rollback()
+
+    def interrupt(self) -> None:
+        self._raw.interrupt()
+
+    def close(self) -> None:
+        self._raw.close()
+
+    @contextmanager
+    def _reading(self, inputs: Mapping[str, pa.Table]) -> Iterator[None]:
+        filled = []
+        try:
+            with translated():
+                for name, table in inputs.items():
+                    slot = self._slots.get(name)
+                    if slot is None or slot.schema != table.schema:
+                        slot = _Slot(table.schema)
+                        self._raw.register(name, slot)
+                        self._slots[name] = slot
+                    slot.table = table
+                    filled.append(slot)
+                yield
+        finally:
+            for slot in filled:
+                slot.table = slot.empty
+
+
+_local = threading.local()
+
+
+def calculator() -> Connection:
+    """Return this thread's private database, for computing over Arrow tables."""
+    if not hasattr(_local, "connection"):
+        _local.connection = Connection.in_memory()
+    connection: Connection = _local.connection
+    return connection
+
+
+def conform(rows: pa.Table, schema: pa.Schema) -> pa.Table:
+    """Give a result's leading columns the schema's names and exact types, and drop the rest."""
+    with translated():
+        columns = [
+            column if column.type == field.type else column.cast(field.type)
+            for column, field in zip(rows.columns, schema, strict=False)
+        ]
+    return pa.Table.from_arrays(columns, schema=schema)

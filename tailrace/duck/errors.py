@@ -1,0 +1,77 @@
+"""DuckDB's errors as PostgreSQL's."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import duckdb
+import pyarrow as pa
+
+from tailrace.duck.quoting import RAISED_PREFIX
+from tailrace.model.errors import SqlError, SqlState, canceled
+
+# The first pattern found in the message decides. An Arrow reader passes on the text but not the class.
+_STATES = [
+    (re.compile(pattern, re.IGNORECASE), state)
+    for pattern, state in (
+        (r"^Invalid Input Error: (Division|Modulo) by zero", SqlState.DIVISION_BY_ZERO),
+        (r"^Invalid Input Error: More than one row", SqlState.CARDINALITY_VIOLATION),
+        (r"^Out of Range Error", SqlState.OUT_OF_RANGE),
+        (r"^Conversion Error: Unimplemented type for cast", SqlState.DATATYPE_MISMATCH),
+        (r"^Conversion Error: (date|time|timestamp) field value out of range", SqlState.DATETIME_OUT_OF_RANGE),
+        (r"^Conversion Error: (invalid (date|time)|.* to INTERVAL)", SqlState.INVALID_DATETIME),
+        (r"^Conversion Error: .*(out of range|overflow|Could not cast value)", SqlState.OUT_OF_RANGE),
+        (r"^Conversion Error", SqlState.INVALID_TEXT),
+        (r"^Constraint Error: NOT NULL", SqlState.NOT_NULL_VIOLATION),
+        (r"^Constraint Error: CHECK", SqlState.CHECK_VIOLATION),
+        (r"^(Constraint|Transaction\w*) Error: .*(duplicate key|unique)", SqlState.UNIQUE_VIOLATION),
+        (r"No space left on device", SqlState.DISK_FULL),
+        (r"^Transaction\w* Error", SqlState.SERIALIZATION_FAILURE),
+        (r"^Catalog Error: .*Function", SqlState.UNDEFINED_FUNCTION),
+        (r"^Catalog Error: Table", SqlState.UNDEFINED_TABLE),
+        (r"^Catalog Error", SqlState.UNDEFINED_OBJECT),
+        (r"^Binder Error: (No function matches|Could not choose|Cannot compare)", SqlState.UNDEFINED_FUNCTION),
+        (r"^Binder Error: .*window function", SqlState.WINDOWING_ERROR),
+        (r"^Binder Error: .*(GROUP BY|aggregate)", SqlState.GROUPING_ERROR),
+        (r"^Binder Error: .*(conflict target|ON CONFLICT)", SqlState.INVALID_COLUMN_REFERENCE),
+        (r"^Binder Error: .*(Cannot mix|Cannot combine|type)", SqlState.DATATYPE_MISMATCH),
+        (r"^Binder Error: .*not supported", SqlState.FEATURE_NOT_SUPPORTED),
+        (r"^Parser Error: .*expression depth", SqlState.TOO_COMPLEX),
+        (r"^(Binder|Parser|Syntax) Error", SqlState.SYNTAX_ERROR),
+        (r"^(Not implemented|Permission) Error", SqlState.FEATURE_NOT_SUPPORTED),
+        (r"^Out of Memory Error", SqlState.OUT_OF_MEMORY),
+        (r"^IO Error", SqlState.IO_ERROR),
+        (r"^(INTERNAL|FATAL) Error", SqlState.INTERNAL_ERROR),
+    )
+]
+_RAISED = re.compile(rf"Invalid Input Error: {RAISED_PREFIX}(\w{{5}}) (.*)", re.DOTALL)
+_MISSING_FUNCTION = re.compile(r"Function with name \"?(.+?)\"? does not exist")
+_OID_SUFFIX = re.compile(r"#\d+\b")
+_KNOWN_STATES = frozenset(SqlState)
+
+
+def translate(error: Exception) -> SqlError:
+    text = str(error).removeprefix("Invalid Input Error: Attempting to execute an unsuccessful").strip()
+    if text.lower().startswith("interrupt"):
+        return canceled()
+    if (raised := _RAISED.match(text)) and raised[1] in _KNOWN_STATES:
+        return SqlError(SqlState(raised[1]), raised[2])
+    # The later lines quote our generated SQL, which the user never wrote.
+    first_line = text.partition("\n")[0]
+    state = next((state for pattern, state in _STATES if pattern.search(first_line)), SqlState.DATA_EXCEPTION)
+    message = _OID_SUFFIX.sub("", first_line.partition(" Error: ")[2] or first_line)
+    if state is SqlState.DIVISION_BY_ZERO:
+        message = "division by zero"
+    elif missing := _MISSING_FUNCTION.search(message):
+        message = f"function {missing[1]} does not exist"
+    elif message[1:2].islower():
+        message = message[0].lower() + message[1:]
+    return SqlError(state, message.rstrip("!."))
+
+
+@contextmanager
+def translated() -> Iterator[None]:
+    try:
+        yield
+    except (duckdb.Error, pa.ArrowException, OSError) as error:
+        raise translate(error) from error

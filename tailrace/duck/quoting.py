@@ -1,0 +1,42 @@
+"""The one way in which names and text enter hand-built SQL."""
+
+from collections.abc import Iterable
+
+from tailrace.model.definitions import Column
+from tailrace.model.errors import SqlState
+
+RAISED_PREFIX = "SQLSTATE "
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def identifiers(names: Iterable[str]) -> str:
+    return ", ".join(map(identifier, names))
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def raising(state: SqlState, message: str) -> str:
+    """Return an expression that fails with this error."""
+    return f"error({literal(f'{RAISED_PREFIX}{state} {message}')})"
+
+
+def length_check(value: str, column: Column) -> str:
+    """Return a condition that fails where `value` is too long for the column, and is otherwise true."""
+    too_long = raising(SqlState.STRING_TOO_LONG, f'value too long for type {column.type} (column "{column.name}")')
+    return f"CASE WHEN length({value}) > {column.type.max_characters} THEN {too_long} ELSE true END"
+
+
+def assigned(value: str, column: Column) -> str:
+    """Return the expression `value` as the column would store it: cast, and checked."""
+    result = cast = f"CAST({value} AS {column.type.duck})"
+    if column.type.max_characters:
+        result = f"CASE WHEN {length_check(cast, column)} THEN {cast} END"
+    if column.not_null:
+        message = f'null value in column "{column.name}" violates not-null constraint'
+        result = f"CASE WHEN {cast} IS NULL THEN {raising(SqlState.NOT_NULL_VIOLATION, message)} ELSE {result} END"
+    return result

@@ -1,0 +1,1 @@
+"""The egress process: results from the runtime, to CSV over TCP."""

@@ -1,0 +1,16 @@
+from pathlib import Path
+
+from tailrace.catalog.folder import DataFolder
+from tailrace.egress.connection import serve_reader
+from tailrace.ipc.channels import RuntimeClient
+from tailrace.ipc.process import Assignment, listen_until_stopped, run_child
+
+
+async def main(assignment: Assignment) -> None:
+    runtime = RuntimeClient(DataFolder(Path(assignment.data)).scratch)
+    await runtime.connect(assignment.links["runtime"])
+    await listen_until_stopped(assignment, lambda peer, server: serve_reader(peer, server, runtime))
+
+
+if __name__ == "__main__":
+    run_child("egress", main)

@@ -1,0 +1,44 @@
+"""The egress port's protocol: one line in, then CSV out until the reader leaves."""
+
+from tailrace.formats.render import concatenated, render_header, render_rows
+from tailrace.ipc.channels import PAGE_ROWS, Channel, RuntimeClient
+from tailrace.ipc.link import Link
+from tailrace.ipc.messages import Ping, ResolveReader
+from tailrace.ipc.peer import Peer, first_of
+from tailrace.model.errors import SqlError, shutting_down
+from tailrace.model.feeds import TextLayout
+from tailrace.model.plans import QueryPlan
+
+
+async def serve_reader(peer: Peer, server: Link, runtime: RuntimeClient) -> None:
+    try:
+        if (first_line := await peer.read_first_line()) or not peer.finished.is_set():
+            plan, layout = await server.request(ResolveReader(first_line))
+            channel, _ = await runtime.subscribe(plan, plan.text)
+            try:
+                await _send_results(peer, channel, plan, layout, runtime)
+            finally:
+                channel.close()
+    except SqlError as error:
+        await peer.close_after(f"ERROR {error.as_line()}\n")
+
+
+async def _send_results(
+    peer: Peer, channel: Channel, plan: QueryPlan, layout: TextLayout, runtime: RuntimeClient
+) -> None:
+    """A reader may close its sending half and read on, as `nc -N` does, so only a failed write shows that it left."""
+    peer.write(concatenated(render_header(plan.columns, layout)))
+    while not peer.lost.is_set():
+        channel.changed.clear()
+        if channel.spool.rows:
+            peer.write(concatenated(render_rows(channel.spool.take(PAGE_ROWS), plan.columns, layout)))
+            await peer.drain()
+        elif channel.error:
+            raise channel.error
+        elif channel.ended:
+            return
+        elif peer.stopping.is_set():
+            await runtime.link.request(Ping())
+            channel.cancel(shutting_down())
+        else:
+            await first_of(channel.changed, peer.lost, peer.stopping)

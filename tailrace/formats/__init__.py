@@ -1,0 +1,1 @@
+"""Text to Arrow and back. No I/O."""

@@ -1,0 +1,140 @@
+"""Cuts bytes, which may end anywhere, into runs of whole records and control lines.
+
+Where the cuts fall never depends on how the bytes arrived.
+"""
+
+import re
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from tailrace.model.feeds import TextLayout
+from tailrace.model.times import Int64s
+
+MAX_ROW_BYTES = 1 << 20
+NEWLINE = ord("\n")
+TOO_LONG = "row is longer than 1 MiB"
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+
+
+@dataclass(frozen=True)
+class Records:
+    """Whole records, each with balanced quotes. `data` is `line_count` lines and ends with a newline."""
+
+    data: bytes
+    first_line: int
+    line_count: int
+
+
+@dataclass(frozen=True)
+class Control:
+    text: str
+    line: int
+
+
+@dataclass(frozen=True)
+class BrokenLine:
+    data: bytes
+    line: int
+    detail: str
+
+
+Piece = Records | Control | BrokenLine
+
+
+def positions(data: bytes, byte: int) -> Int64s:
+    return np.flatnonzero(np.frombuffer(data, np.uint8) == byte)
+
+
+class RecordCutter:
+    """`controls` matches a whole control line, without its line end. Each starts with a backslash."""
+
+    def __init__(self, layout: TextLayout, field_count: int, controls: bytes) -> None:
+        self._quote = layout.quote.encode() if layout.quote else None
+        self._control = re.compile(rb"^(" + controls + rb")[ \t]*\r?\n", re.MULTILINE)
+        self._pending = b""
+        self._skipping = False
+        self._line = 1
+        quote, delimiter = re.escape(self._quote or b'"'), re.escape(layout.delimiter.encode())
+        opened = rb"%b(?:[^%b]++|%b%b)*+" % (quote, quote, quote, quote)
+        field = rb"(?:%b%b|[^%b%b\n]*+)" % (opened, quote, quote, delimiter)
+        self._whole_record = re.compile(rb"(?:%b%b){%d}%b\r?\n" % (field, delimiter, field_count - 1, field))
+        self._open_record = re.compile(rb"(?:%b%b){0,%d}%b" % (field, delimiter, field_count - 1, opened))
+
+    def feed(self, data: bytes) -> Iterator[Piece]:
+        if self._skipping:
+            _, newline, data = data.partition(b"\n")
+            self._skipping = not newline
+        data = self._pending + data
+        end = data.rfind(b"\n") + 1
+        used = yield from self._cut(data[:end], unfinished=len(data) - end)
+        self._pending = data[used:]
+        if len(self._pending) > MAX_ROW_BYTES:
+            yield self._broken(self._pending, TOO_LONG)
+            self._pending, self._skipping = b"", True
+
+    def finish(self, clean: bool) -> Iterator[Piece]:
+        """A last line with no newline counts only if the sender closed cleanly."""
+        data, self._pending = self._pending, b""
+        if clean and data and not data.endswith(b"\n"):
+            data += b"\n"
+        end = data.rfind(b"\n") + 1
+        yield from self._cut(data[:end], unfinished=MAX_ROW_BYTES)
+        if data[end:]:
+            yield self._broken(data[end:], "row was cut off when the connection ended")
+
+    def _cut(self, data: bytes, unfinished: int) -> Generator[Piece, None, int]:
+        """Yield the pieces of these whole lines, and return how many bytes they took."""
+        start = len(_BYTE_ORDER_MARK) if self._line == 1 and data.startswith(_BYTE_ORDER_MARK) else 0
+        spans: list[tuple[int, int]] = []
+        open_lines = self._lines_with_odd_quotes(data)
+        index = 0
+        while index < len(open_lines):
+            line_start, line_end = open_lines[index]
+            line_start = max(line_start, start)
+            index += 1
+            room = min(len(data), line_start + MAX_ROW_BYTES)
+            closing = open_lines[index][1] if index < len(open_lines) else None
+            if closing and closing <= room and self._whole_record.fullmatch(data, line_start, closing):
+                spans.append((line_start, closing))
+                index += 1
+                continue
+            yield from self._between(data, start, line_start, spans)
+            may_close = not closing and len(data) + unfinished - line_start < MAX_ROW_BYTES
+            if may_close and self._open_record.fullmatch(data, line_start):
+                return line_start
+            yield self._broken(data[line_start:line_end], "unterminated CSV quoted field")
+            start, spans = line_end, []
+        yield from self._between(data, start, len(data), spans)
+        return len(data)
+
+    def _lines_with_odd_quotes(self, data: bytes) -> list[tuple[int, int]]:
+        if self._quote is None or self._quote not in data:
+            return []
+        edges = np.concatenate(([0], positions(data, NEWLINE) + 1))
+        odd = np.flatnonzero(np.diff(np.searchsorted(positions(data, self._quote[0]), edges)) % 2)
+        return list(zip(edges[odd].tolist(), edges[odd + 1].tolist(), strict=True))
+
+    def _between(self, data: bytes, start: int, end: int, multiline: list[tuple[int, int]]) -> Iterator[Piece]:
+        """Split off the control lines, except those inside a record of several lines."""
+        if data.find(b"\\", start, end) >= 0:
+            data, offset = data[start:end], start
+            start, end = 0, len(data)
+            for control in self._control.finditer(data):
+                if not any(first < offset + control.start() < last for first, last in multiline):
+                    yield from self._records(data[start : control.start()])
+                    yield Control(control[1].decode(errors="replace").strip(), self._line)
+                    self._line += 1
+                    start = control.end()
+        yield from self._records(data[start:end])
+
+    def _records(self, data: bytes) -> Iterator[Records]:
+        if data:
+            count = int(np.count_nonzero(np.frombuffer(data, np.uint8) == NEWLINE))
+            yield Records(data, self._line, count)
+            self._line += count
+
+    def _broken(self, data: bytes, detail: str) -> BrokenLine:
+        self._line += 1
+        return BrokenLine(data, self._line - 1, TOO_LONG if len(data) > MAX_ROW_BYTES else detail)

@@ -1,0 +1,1 @@
+"""The ingress process: CSV from TCP, to Arrow batches for the runtime."""

@@ -1,0 +1,13 @@
+from tailrace.ingress.connection import serve_sender
+from tailrace.ingress.feed import Credit
+from tailrace.ipc.link import Link
+from tailrace.ipc.process import Assignment, listen_until_stopped, run_child
+
+
+async def main(assignment: Assignment) -> None:
+    runtime, credit = await Link.open(assignment.links["runtime"], lambda _: None), Credit()
+    await listen_until_stopped(assignment, lambda peer, server: serve_sender(peer, server, runtime, credit))
+
+
+if __name__ == "__main__":
+    run_child("ingress", main)

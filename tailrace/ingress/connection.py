@@ -1,0 +1,72 @@
+"""The ingress port's protocol: a first line, then rows and control lines. It writes nothing unless asked."""
+
+from collections.abc import Iterable
+
+from tailrace.formats.careful import Decoded, malformed
+from tailrace.formats.decoder import END_OF_DATA, Decoder
+from tailrace.formats.records import Control
+from tailrace.formats.values import parse_instant
+from tailrace.ingress.feed import Credit, Feed
+from tailrace.ipc.link import Link
+from tailrace.ipc.messages import ResolveFeed
+from tailrace.ipc.peer import Peer
+from tailrace.model.definitions import Stream
+from tailrace.model.errors import SqlError, one_line
+from tailrace.model.feeds import FeedTarget
+
+
+async def serve_sender(peer: Peer, server: Link, runtime: Link, credit: Credit) -> None:
+    try:
+        if (first_line := await peer.read_first_line()) or not peer.finished.is_set():
+            await _Sender(peer, await server.request(ResolveFeed(first_line)), runtime, credit).run()
+    except SqlError as error:
+        await peer.close_after(f"ERROR {error.as_line()}\n")
+
+
+class _Sender:
+    def __init__(self, peer: Peer, target: FeedTarget, runtime: Link, credit: Credit) -> None:
+        assert isinstance(target.relation, Stream)
+        self._peer = peer
+        self._stream = target.relation
+        self._decoder = Decoder(target.columns, target.layout, on_port=True)
+        self._feed = Feed(self._stream, runtime, credit)
+
+    async def run(self) -> None:
+        while data := await self._peer.read():
+            if await self._handle(self._decoder.feed(data)):
+                break
+        else:
+            await self._handle(self._decoder.finish(self._peer.closed_cleanly))
+        await self._peer.close_after(await self._answer())
+
+    async def _handle(self, events: Iterable[Decoded | Control]) -> bool:
+        """Return whether the sender has said that this is the end."""
+        for event in events:
+            if isinstance(event, Decoded):
+                await self._feed.send(event)
+            elif event.text == END_OF_DATA:
+                return True
+            elif event.text == "\\sync":
+                self._peer.write((await self._answer()).encode())
+                await self._peer.drain()
+            else:
+                await self._advance(event)
+        return False
+
+    async def _advance(self, control: Control) -> None:
+        try:
+            time = parse_instant(control.text.removeprefix("\\advance").strip().strip("'"), self._stream.time_type)
+        except SqlError as error:
+            # It is reported like a row, but is in no total.
+            refusal = malformed(control.line, error.state, error.as_line(), control.text.encode())
+            await self._feed.send(Decoded(self._decoder.no_rows, None, 0, [refusal]))
+        else:
+            await self._feed.heartbeat(time)
+
+    async def _answer(self) -> str:
+        errors = [f"ERROR line {each.line}: {one_line(each.detail)}\n" for each in await self._feed.sync()]
+        tally = self._feed.tally
+        return (
+            "".join(errors)
+            + f"OK accepted={tally.accepted} rejected={tally.rejected} late={tally.late} duplicate=0 shed=0\n"
+        )

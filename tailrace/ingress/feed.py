@@ -1,0 +1,82 @@
+"""One sender's rows on their way to the runtime, with their totals. The SQL port's INSERT and COPY use it too."""
+
+import asyncio
+from collections import deque
+from typing import Any
+
+from tailrace.formats.careful import Decoded
+from tailrace.ipc.link import Link
+from tailrace.ipc.messages import Heartbeat, Rows
+from tailrace.model.definitions import Stream
+from tailrace.model.feeds import REPORTED_REFUSALS, Refusal, Tally
+
+# Enough in flight to keep the runtime busy and its batches large, and little enough to keep memory flat.
+WINDOW_BYTES = 16 << 20
+_MESSAGE_OVERHEAD = 16 << 10
+
+
+class Credit:
+    """Limits the bytes that all of a process's feeds have sent and not had answered. Feeds take turns at it."""
+
+    def __init__(self) -> None:
+        self._used = 0
+        self._turn = asyncio.Lock()
+        self._returned = asyncio.Event()
+
+    async def take(self, size: int) -> None:
+        async with self._turn:
+            while self._used >= WINDOW_BYTES:
+                self._returned.clear()
+                await self._returned.wait()
+            self._used += size
+
+    def give_back(self, size: int) -> None:
+        self._used -= size
+        self._returned.set()
+
+
+class Feed:
+    def __init__(self, stream: Stream, runtime: Link, credit: Credit) -> None:
+        self._stream = stream
+        self._runtime = runtime
+        self._credit = credit
+        self._unanswered: deque[asyncio.Future[Any]] = deque()
+        self._refusals: list[Refusal] = []
+        self.tally = Tally()
+
+    async def send(self, decoded: Decoded) -> None:
+        """Return once the rows are on their way, which is later if the runtime lags."""
+        if decoded.rows.num_rows or decoded.refusals:
+            message = Rows(self._stream.oid, decoded.rows, decoded.lines, decoded.malformed, decoded.refusals)
+            await self._send(message, decoded.rows.nbytes + sum(len(each.raw) for each in decoded.refusals))
+
+    async def heartbeat(self, time: int) -> None:
+        await self._send(Heartbeat(self._stream.oid, time), 0)
+
+    async def sync(self) -> list[Refusal]:
+        """Wait until all that was sent has had its effects. Return the first refusals since the last sync."""
+        if self._unanswered:
+            await asyncio.wait(self._unanswered)
+        self._collect()
+        refusals, self._refusals = self._refusals, []
+        return refusals
+
+    async def _send(self, message: Rows | Heartbeat, size: int) -> None:
+        size += _MESSAGE_OVERHEAD
+        self._collect()
+        await self._credit.take(size)
+        answer: asyncio.Future[Any] = self._runtime.request(message)
+
+        def answered(_: object) -> None:
+            self._credit.give_back(size)
+            # Only the first error is raised, and asyncio would log the others as forgotten.
+            answer.exception()
+
+        answer.add_done_callback(answered)
+        self._unanswered.append(answer)
+
+    def _collect(self) -> None:
+        while self._unanswered and self._unanswered[0].done():
+            if result := self._unanswered.popleft().result():
+                self.tally += result[0]
+                self._refusals += result[1][: REPORTED_REFUSALS - len(self._refusals)]

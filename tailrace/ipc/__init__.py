@@ -1,0 +1,1 @@
+"""What joins the processes: shared-memory rings, messages, result spools and client sockets."""

@@ -1,0 +1,108 @@
+"""The receiving side of query results, in the server and in the egress process."""
+
+import asyncio
+import itertools
+from collections import deque
+from pathlib import Path
+
+from tailrace.ipc.link import Call, Link, LinkEnd
+from tailrace.ipc.messages import Cancel, Ended, Results, Subscribe, Warned
+from tailrace.ipc.spool import LIMIT_BYTES, Spool, SpoolFullError
+from tailrace.model.errors import Notice, SqlError, SqlState
+from tailrace.model.plans import QueryPlan
+from tailrace.model.times import format_instant
+
+# Rows are turned into text this many at a time.
+PAGE_ROWS = 16_384
+_MAX_NOTICES = 100
+
+
+class Channel:
+    """One query's results. They are taken off the link at once, so a slow reader holds nobody up.
+
+    An `error` is for the reader to raise once it has read the rows that came before.
+    """
+
+    def __init__(self, number: int, spool: Spool, client: "RuntimeClient") -> None:
+        self.number = number
+        self.spool = spool
+        self.notices: deque[Notice] = deque(maxlen=_MAX_NOTICES)
+        self.ended = False
+        self.error: SqlError | None = None
+        self.changed = asyncio.Event()
+        self._client = client
+        self._last_tick: int | None = None
+
+    def receive(self, message: Results | Warned | Ended) -> None:
+        match message:
+            case Results():
+                self._keep(message)
+            case Warned():
+                self.notices.append(message.notice)
+            case Ended():
+                self.end(message.error)
+        self.changed.set()
+
+    def end(self, error: SqlError | None) -> None:
+        if not self.ended:
+            self.ended, self.error = True, error
+            self._client.forget(self)
+            self.changed.set()
+
+    def cancel(self, error: SqlError | None = None) -> None:
+        if not self.ended:
+            self._client.link.send(Cancel(self.number))
+            self.end(error)
+
+    def close(self) -> None:
+        self.cancel()
+        self.spool.close()
+
+    def _keep(self, results: Results) -> None:
+        try:
+            self.spool.put(results.rows)
+            self._last_tick = results.last_tick
+        except SpoolFullError as full:
+            message = f"the reader is too slow: {full}"
+            if self._last_tick is not None:
+                message += f"; the last tick delivered is {format_instant(self._last_tick)}"
+            self.cancel(SqlError(SqlState.LIMIT_EXCEEDED, message))
+
+
+class RuntimeClient:
+    """A link to the runtime, with its open channels."""
+
+    link: Link
+
+    def __init__(self, scratch: Path, spool_limit: int = LIMIT_BYTES) -> None:
+        self._scratch = scratch
+        self._spool_limit = spool_limit
+        self._channels: dict[int, Channel] = {}
+        self._numbers = itertools.count(1)
+
+    async def connect(self, end: LinkEnd) -> None:
+        self.link = await Link.open(end, self._route)
+
+    def new_channel(self) -> Channel:
+        channel = Channel(next(self._numbers), Spool(self._scratch, limit_bytes=self._spool_limit), self)
+        self._channels[channel.number] = channel
+        return channel
+
+    async def subscribe(self, plan: QueryPlan, name: str) -> tuple[Channel, list[Notice]]:
+        channel = self.new_channel()
+        try:
+            return channel, await self.link.request(Subscribe(channel.number, plan, name))
+        except BaseException:
+            channel.close()
+            raise
+
+    def forget(self, channel: Channel) -> None:
+        del self._channels[channel.number]
+
+    def end_all(self, error: SqlError) -> None:
+        for channel in list(self._channels.values()):
+            channel.cancel(error)
+
+    def _route(self, call: Call) -> None:
+        if channel := self._channels.get(call.message.channel):
+            channel.receive(call.message)

@@ -1,0 +1,189 @@
+"""A two-way connection between two of our processes: a ring each way, and a socket for wake-ups.
+
+The socket carries only the rings' counts. It also tells each side when the other has died.
+"""
+
+import asyncio
+import itertools
+import mmap
+import os
+import socket
+import struct
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+from tailrace.ipc.framing import FrameReader, encode
+from tailrace.ipc.messages import Request
+from tailrace.ipc.ring import RingReader, RingWriter
+from tailrace.model.errors import SqlError, shutting_down
+
+T = TypeVar("T")
+_COUNTS = struct.Struct("<QQ")
+_MAX_BACKLOG = 16 << 20
+
+
+class LinkEnd(NamedTuple):
+    """File descriptors, which a child process inherits."""
+
+    socket: int
+    outgoing: int
+    incoming: int
+
+
+def create_link(forward_bytes: int, backward_bytes: int) -> tuple[LinkEnd, LinkEnd]:
+    near, far = socket.socketpair()
+    forward, backward = _shared_memory(forward_bytes), _shared_memory(backward_bytes)
+    return LinkEnd(near.detach(), forward, backward), LinkEnd(far.detach(), os.dup(backward), os.dup(forward))
+
+
+def _shared_memory(size: int) -> int:
+    """The memory has no name, so it goes with its last user however that ends."""
+    if hasattr(os, "memfd_create"):
+        descriptor = os.memfd_create("tailrace-ring")
+    else:
+        with tempfile.TemporaryFile() as file:
+            descriptor = os.dup(file.fileno())
+    os.ftruncate(descriptor, size)
+    return descriptor
+
+
+def _map(descriptor: int) -> memoryview:
+    memory = memoryview(mmap.mmap(descriptor, 0))
+    os.close(descriptor)
+    return memory
+
+
+@dataclass(frozen=True)
+class Call:
+    """A message as received. A request's sender waits for one `reply`, which any thread may give."""
+
+    link: "Link"
+    number: int | None
+    message: Any
+
+    def reply(self, result: object = None) -> None:
+        """Answer with a value, or with a SqlError for the sender to raise."""
+        self.link.send(_Reply(self.number, result))
+
+
+class _Reply(NamedTuple):
+    number: int | None
+    result: object
+
+
+class _Asked(NamedTuple):
+    number: int
+    message: object
+
+
+class Link(asyncio.Protocol):
+    """Messages arrive in the order sent, whatever their size.
+
+    On the event loop, `send` never blocks: callers bound what they have outstanding by waiting for
+    replies. On any other thread it waits while the backlog is large.
+    """
+
+    def __init__(self, end: LinkEnd, on_message: Callable[[Call], None]) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._loop_thread = threading.get_ident()
+        self._on_message = on_message
+        self._writer, self._reader = RingWriter(_map(end.outgoing)), RingReader(_map(end.incoming))
+        self._frames = FrameReader()
+        self._counts = b""
+        self._announced = (0, 0)
+        self._backlog: deque[memoryview] = deque()
+        self._backlog_bytes = 0
+        self._room = threading.Condition()
+        self._numbers = itertools.count()
+        self._waiting: dict[int | None, asyncio.Future[Any]] = {}
+        self._transport: asyncio.WriteTransport
+        self.closed = asyncio.Event()
+
+    @classmethod
+    async def open(cls, end: LinkEnd, on_message: Callable[[Call], None]) -> "Link":
+        link = cls(end, on_message)
+        await link._loop.create_unix_connection(lambda: link, sock=socket.socket(fileno=end.socket))
+        return link
+
+    def request(self, message: Request[T]) -> asyncio.Future[T]:
+        """Send at once, from the event loop, and return the future reply."""
+        future: asyncio.Future[T] = self._loop.create_future()
+        if self.closed.is_set():
+            future.set_exception(shutting_down())
+        else:
+            number = next(self._numbers)
+            self._waiting[number] = future
+            self.send(_Asked(number, message))
+        return future
+
+    def send(self, message: object) -> None:
+        parts = encode(message)
+        on_loop = threading.get_ident() == self._loop_thread
+        with self._room:
+            if not on_loop:
+                self._room.wait_for(lambda: self._backlog_bytes < _MAX_BACKLOG or self.closed.is_set())
+            if self.closed.is_set():
+                return
+            self._backlog.extend(parts)
+            self._backlog_bytes += sum(map(len, parts))
+        if on_loop:
+            self._pump()
+        else:
+            self._loop.call_soon_threadsafe(self._pump)
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def connection_made(self, transport: Any) -> None:
+        self._transport = transport
+
+    def data_received(self, data: bytes) -> None:
+        self._counts += data
+        if whole := len(self._counts) - len(self._counts) % _COUNTS.size:
+            self._reader.written, self._writer.consumed = _COUNTS.unpack_from(self._counts, whole - _COUNTS.size)
+            self._counts = self._counts[whole:]
+            for message in self._frames.read(self._reader.read_into):
+                self._deliver(message)
+            self._pump()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        with self._room:
+            self.closed.set()
+            self._backlog.clear()
+            self._room.notify_all()
+        for number in list(self._waiting):
+            self._deliver(_Reply(number, shutting_down()))
+
+    def _deliver(self, message: object) -> None:
+        match message:
+            case _Reply(number, result):
+                future = self._waiting.pop(number)
+                if future.cancelled():
+                    return
+                if isinstance(result, SqlError):
+                    future.set_exception(result)
+                else:
+                    future.set_result(result)
+            case _Asked(number, request):
+                self._on_message(Call(self, number, request))
+            case _:
+                self._on_message(Call(self, None, message))
+
+    def _pump(self) -> None:
+        with self._room:
+            while self._backlog:
+                part = self._backlog.popleft()
+                count = self._writer.write(part)
+                self._backlog_bytes -= count
+                if count < len(part):
+                    self._backlog.appendleft(part[count:])
+                    break
+            self._room.notify_all()
+        counts = (self._writer.written, self._reader.consumed)
+        if counts != self._announced and not self._transport.is_closing():
+            self._announced = counts
+            self._transport.write(_COUNTS.pack(*counts))

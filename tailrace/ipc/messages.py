@@ -1,0 +1,167 @@
+"""Everything that the processes say to each other. A `Request[T]` is answered with a T."""
+
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+import pyarrow as pa
+
+from tailrace.model.definitions import Column, Definition, Relation, SystemTable
+from tailrace.model.errors import Notice, SqlError
+from tailrace.model.feeds import FeedTarget, Refusal, Tally, TextLayout
+from tailrace.model.plans import QueryPlan
+from tailrace.model.times import Int64s
+
+T = TypeVar("T")
+
+# The name under which `Execute.rows` can be read.
+SUPPLIED = "#supplied"
+
+
+class Request(Generic[T]):
+    pass
+
+
+# To any child.
+
+
+class Ping(Request[None]):
+    """The answer follows everything that the receiver had sent before."""
+
+
+class Stop(Request[None]):
+    """Finish the work in hand and save it."""
+
+
+# To the runtime: the catalog.
+
+
+class Load(Request[list[Definition]]):
+    """Return the stored definitions, oldest first."""
+
+
+@dataclass(frozen=True)
+class Resume(Request[None]):
+    """Run the stored streams and standing queries again."""
+
+    relations: list[tuple[Relation, QueryPlan | None]]
+
+
+@dataclass(frozen=True)
+class Define(Request[list[Notice]]):
+    """Store and start a stream or active table."""
+
+    relation: Relation
+    plan: QueryPlan | None
+
+
+@dataclass(frozen=True)
+class Undefine(Request[None]):
+    """Stop whatever uses these. With `erase`, also remove them from the database."""
+
+    definitions: list[Definition]
+    erase: bool
+
+
+# To the runtime: rows.
+
+
+@dataclass(frozen=True)
+class Rows(Request[tuple[Tally, list[Refusal]]]):
+    """Answered once the rows' effects are visible and durable, which also makes the answer a credit.
+
+    `lines` is the line of each row, or of the first if they are consecutive. `malformed` counts the
+    rows that the sender's decoder refused.
+    """
+
+    stream: int
+    rows: pa.Table
+    lines: Int64s | int | None = None
+    malformed: int = 0
+    refusals: list[Refusal] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Heartbeat(Request[None]):
+    """Move the clock to `time`, or if `relative`, to that long past the newest row."""
+
+    stream: int
+    time: int
+    relative: bool = False
+
+
+# To the runtime: queries. Their results come back on `channel`.
+
+
+@dataclass(frozen=True)
+class Subscribe(Request[list[Notice]]):
+    channel: int
+    plan: QueryPlan
+    name: str
+
+
+@dataclass(frozen=True)
+class Execute(Request[int]):
+    """Run SQL once, and return the number of rows read or changed.
+
+    With `transaction`, it runs in that session's transaction, which begins if need be.
+    """
+
+    channel: int
+    sql: str
+    columns: tuple[Column, ...] | None = None
+    transaction: int | None = None
+    system_tables: tuple[SystemTable, ...] = ()
+    rows: pa.Table | None = None
+
+
+@dataclass(frozen=True)
+class EndTransaction(Request[None]):
+    transaction: int
+    commit: bool
+
+
+@dataclass(frozen=True)
+class Cancel:
+    channel: int
+
+
+@dataclass(frozen=True)
+class CountSharers(Request[int]):
+    """How many running queries keep the state that this plan needs?"""
+
+    plan: QueryPlan
+
+
+# From the runtime, on a channel.
+
+
+@dataclass(frozen=True)
+class Results:
+    channel: int
+    rows: pa.Table
+    last_tick: int | None = None
+
+
+@dataclass(frozen=True)
+class Warned:
+    channel: int
+    notice: Notice
+
+
+@dataclass(frozen=True)
+class Ended:
+    channel: int
+    error: SqlError | None = None
+
+
+# To the server, which alone parses SQL.
+
+
+@dataclass(frozen=True)
+class ResolveFeed(Request[FeedTarget]):
+    first_line: str
+
+
+@dataclass(frozen=True)
+class ResolveReader(Request[tuple[QueryPlan, TextLayout]]):
+    first_line: str

@@ -1,0 +1,184 @@
+"""Clients' TCP connections, as all three listeners use them."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any
+
+from tailrace.model.errors import SqlError, SqlState
+
+log = logging.getLogger(__name__)
+
+# A fast sender's bytes gather to this size while the batch before is parsed.
+_READ_BYTES = 2 << 20
+_MAX_FIRST_LINE = 1 << 20
+
+
+class Peer(asyncio.Protocol):
+    """Unlike asyncio's streams, this hands over all waiting bytes with one copy, and keeps them after a reset."""
+
+    def __init__(self, on_connect: Callable[["Peer"], None]) -> None:
+        self._on_connect = on_connect
+        self._transport: asyncio.Transport
+        self._chunks: list[bytes] = []
+        self._size = 0
+        self._readable = asyncio.Event()
+        self.writable = asyncio.Event()
+        self.writable.set()
+        self.finished = asyncio.Event()
+        """No more bytes will come."""
+        self.closed_cleanly = False
+        self.lost = asyncio.Event()
+        """No more bytes can be sent."""
+        self.stopping = asyncio.Event()
+        """The server is shutting down."""
+
+    async def read(self) -> bytes:
+        """Return all bytes that are waiting, or none at the end."""
+        await self.wait_readable()
+        data, self._chunks, self._size = b"".join(self._chunks), [], 0
+        if not self.finished.is_set():
+            self._readable.clear()
+            self._transport.resume_reading()
+        return data
+
+    async def wait_readable(self) -> None:
+        await self._readable.wait()
+
+    async def read_first_line(self) -> str:
+        """Return the first line, and leave the rest to be read."""
+        data = b""
+        while b"\n" not in data and len(data) <= _MAX_FIRST_LINE and (more := await self.read()):
+            data += more
+        line, _, rest = data.partition(b"\n")
+        if len(line) > _MAX_FIRST_LINE:
+            raise SqlError(SqlState.PROGRAM_LIMIT, "the first line is longer than 1 MiB")
+        if rest:
+            self._chunks.insert(0, rest)
+            self._size += len(rest)
+            self._readable.set()
+        try:
+            return line.decode("utf-8-sig").strip()
+        except UnicodeDecodeError:
+            raise SqlError(SqlState.INVALID_ENCODING, "the first line is not valid UTF-8") from None
+
+    def write(self, data: bytes | memoryview) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(data)
+
+    async def drain(self) -> None:
+        """Wait for room to write. Other connections get a turn even if there is room."""
+        await asyncio.sleep(0)
+        await self.writable.wait()
+
+    async def close_after(self, last_words: str, patience: float = 2.0) -> None:
+        """Closing with bytes unread would reset the connection, and might destroy what was just sent."""
+        self.write(last_words.encode())
+        if not self._transport.is_closing():
+            self._transport.write_eof()
+        try:
+            async with asyncio.timeout(patience):
+                while await self.read():
+                    pass
+        except TimeoutError:
+            pass
+
+    def stop(self) -> None:
+        self.stopping.set()
+        if not self.finished.is_set():
+            self._transport.pause_reading()
+            self._finish()
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def connection_made(self, transport: Any) -> None:
+        self._transport = transport
+        transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        self._on_connect(self)
+
+    def data_received(self, data: bytes) -> None:
+        self._chunks.append(data)
+        self._size += len(data)
+        self._readable.set()
+        if self._size >= _READ_BYTES:
+            self._transport.pause_reading()
+
+    def eof_received(self) -> bool:
+        self.closed_cleanly = True
+        self._finish()
+        return True
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._finish()
+        self.lost.set()
+        self.writable.set()
+
+    def pause_writing(self) -> None:
+        self.writable.clear()
+
+    def resume_writing(self) -> None:
+        self.writable.set()
+
+    def _finish(self) -> None:
+        self.finished.set()
+        self._readable.set()
+
+
+class Listener:
+    """Runs `serve` for each connection. One that fails costs that connection alone."""
+
+    def __init__(self, serve: Callable[[Peer], Awaitable[None]]) -> None:
+        self._serve = serve
+        self._server: asyncio.Server | None = None
+        self.peers: dict[Peer, asyncio.Task[None]] = {}
+
+    async def start(self, listening: socket.socket) -> None:
+        loop = asyncio.get_running_loop()
+        self._server = await loop.create_server(lambda: Peer(self._accept), sock=listening, backlog=socket.SOMAXCONN)
+
+    async def stop(self, patience: float) -> None:
+        """Take no more connections or bytes, and give those in hand some time to finish."""
+        if self._server:
+            self._server.close()
+        for peer in self.peers:
+            peer.stop()
+        if self.peers:
+            _, unfinished = await asyncio.wait(self.peers.values(), timeout=patience)
+            for task in unfinished:
+                task.cancel()
+
+    def _accept(self, peer: Peer) -> None:
+        self.peers[peer] = asyncio.create_task(self._run(peer))
+
+    async def _run(self, peer: Peer) -> None:
+        try:
+            await self._serve(peer)
+        except Exception:
+            log.exception("a connection failed")
+        finally:
+            del self.peers[peer]
+            peer.close()
+
+
+async def first_of(*events: asyncio.Event, timeout: float | None = None) -> None:
+    """Wait until one of the events is set, or the time is up."""
+    if any(event.is_set() for event in events):
+        return
+    waits = [asyncio.create_task(event.wait()) for event in events]
+    try:
+        await asyncio.wait(waits, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for wait in waits:
+            wait.cancel()
+
+
+_background: set[asyncio.Task[None]] = set()
+
+
+def in_background(work: Coroutine[Any, Any, None]) -> None:
+    """Start a task, and hold it: the event loop alone would let it be collected."""
+    task = asyncio.create_task(work)
+    _background.add(task)
+    task.add_done_callback(_background.discard)

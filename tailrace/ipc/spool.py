@@ -1,0 +1,110 @@
+"""A bounded queue of result rows: the oldest in memory, the rest in temporary files."""
+
+import tempfile
+from collections import deque
+from pathlib import Path
+from typing import IO
+
+import pyarrow as pa
+
+from tailrace.ipc.framing import table_from_bytes, table_to_bytes
+
+MEMORY_BYTES = 4 << 20
+LIMIT_BYTES = 1 << 30
+# Files are short, so that a reader that always lags still frees disk space.
+_FILE_BYTES = 32 << 20
+# What a small table costs in memory beyond its data.
+_TABLE_OVERHEAD = 2048
+_LENGTH_BYTES = 8
+
+
+class SpoolFullError(Exception):
+    pass
+
+
+class _SpillFile:
+    def __init__(self, folder: Path) -> None:
+        self.file: IO[bytes] = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 - lives as long as its rows
+        self.written = self.consumed = 0
+
+    def append(self, table: pa.Table) -> None:
+        data = table_to_bytes(table)
+        self.file.seek(self.written)
+        self.file.write(data.size.to_bytes(_LENGTH_BYTES))
+        self.file.write(data)
+        self.file.flush()
+        self.written = self.file.tell()
+
+    def pop(self) -> pa.Table:
+        self.file.seek(self.consumed)
+        data = self.file.read(int.from_bytes(self.file.read(_LENGTH_BYTES)))
+        self.consumed = self.file.tell()
+        return table_from_bytes(data)
+
+
+class Spool:
+    def __init__(self, folder: Path, memory_bytes: int = MEMORY_BYTES, limit_bytes: int = LIMIT_BYTES) -> None:
+        self._folder = folder
+        self._memory_bytes = memory_bytes
+        self._limit_bytes = limit_bytes
+        self._tables: deque[pa.Table] = deque()
+        self._held_bytes = 0
+        self._files: deque[_SpillFile] = deque()
+        self.rows = 0
+
+    def put(self, table: pa.Table) -> None:
+        """Keep all of the table, or raise SpoolFullError and keep none."""
+        if not self._files and self._held_bytes < self._memory_bytes:
+            self._tables.append(table)
+            self._held_bytes += _cost(table)
+        else:
+            self._spill(table)
+        self.rows += table.num_rows
+
+    def take(self, count: int) -> pa.Table:
+        """Remove and return up to `count` of the oldest rows, and at least one. The spool must have some."""
+        taken = []
+        size = 0
+        while count and self.rows and size < self._memory_bytes:
+            if self._tables:
+                table = self._tables.popleft()
+                self._held_bytes -= _cost(table)
+            else:
+                table = self._unspill()
+            if table.num_rows > count:
+                table, rest = table.slice(0, count), table.slice(count)
+                self._tables.appendleft(rest)
+                self._held_bytes += _cost(rest)
+            taken.append(table)
+            count -= table.num_rows
+            self.rows -= table.num_rows
+            size += _cost(table)
+        return pa.concat_tables(taken)
+
+    def close(self) -> None:
+        for spill in self._files:
+            spill.file.close()
+        self._files.clear()
+        self._tables.clear()
+        self.rows = self._held_bytes = 0
+
+    def _spill(self, table: pa.Table) -> None:
+        if sum(spill.written - spill.consumed for spill in self._files) >= self._limit_bytes:
+            raise SpoolFullError(f"more than {self._limit_bytes >> 20} MiB of results are unread")
+        try:
+            if not self._files or self._files[-1].written >= _FILE_BYTES:
+                self._files.append(_SpillFile(self._folder))
+            self._files[-1].append(table)
+        except OSError as error:
+            raise SpoolFullError(f"unread results cannot be written to disk: {error.strerror}") from error
+
+    def _unspill(self) -> pa.Table:
+        spill = self._files[0]
+        table = spill.pop()
+        if spill.consumed == spill.written:
+            self._files.popleft().file.close()
+        return table
+
+
+def _cost(table: pa.Table) -> int:
+    return int(table.get_total_buffer_size()) + _TABLE_OVERHEAD

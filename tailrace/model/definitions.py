@@ -1,0 +1,124 @@
+"""What CREATE makes: schemas, tables, streams and active tables."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import pyarrow as pa
+
+from tailrace.model.times import DAY
+from tailrace.model.types import BIGINT, SqlType
+
+DEFAULT_SCHEMA = "public"
+
+
+@dataclass(frozen=True)
+class Name:
+    schema: str
+    name: str
+
+    def __str__(self) -> str:
+        return self.name if self.schema == DEFAULT_SCHEMA else f"{self.schema}.{self.name}"
+
+
+@dataclass(frozen=True)
+class Column:
+    """`default` is an expression in DuckDB's SQL."""
+
+    name: str
+    type: SqlType
+    not_null: bool = False
+    default: str | None = None
+    serial: bool = False
+
+
+CQSEQ = Column("cqseq", BIGINT)
+
+
+def arrow_schema(columns: Iterable[Column]) -> pa.Schema:
+    return pa.schema([(column.name, column.type.arrow) for column in columns])
+
+
+@dataclass(frozen=True)
+class Schema:
+    kind: ClassVar[str] = "schema"
+    oid: int
+    name: str
+
+
+@dataclass(frozen=True)
+class Relation:
+    kind: ClassVar[str]
+    oid: int
+    name: Name
+    columns: tuple[Column, ...]
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """Syntax trees that name a relation are copied often, and it never changes."""
+        return self
+
+    @property
+    def stored_name(self) -> str:
+        """The DuckDB table. The oid keeps apart names that differ only in schema or in case."""
+        return f"{self.name.name}#{self.oid}"
+
+
+@dataclass(frozen=True)
+class Table(Relation):
+    """`constraints` are clauses in DuckDB's SQL."""
+
+    kind = "table"
+    constraints: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Derivation:
+    """The standing query behind a derived stream or active table, and the oids of what it reads."""
+
+    text: str
+    stream: int
+    tables: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Stream(Relation):
+    """With `stamped_at_end`, each CQTIME is the end of a time window, and stands for the time just before it."""
+
+    kind = "stream"
+    time_column: str
+    slack: int = 0
+    system_time: bool = False
+    archived: bool = False
+    max_ahead: int = DAY
+    stamped_at_end: bool = False
+    derivation: Derivation | None = None
+
+    @property
+    def time_type(self) -> SqlType:
+        return next(column.type for column in self.columns if column.name == self.time_column)
+
+    @property
+    def sent_columns(self) -> tuple[Column, ...]:
+        """The columns that a sender supplies."""
+        return tuple(c for c in self.columns if not (self.system_time and c.name == self.time_column))
+
+
+@dataclass(frozen=True)
+class ActiveTable(Relation):
+    kind = "active table"
+    replace: bool
+    derivation: Derivation
+
+
+@dataclass(frozen=True)
+class SystemTable(Relation):
+    """A view of the runtime's present state, made anew for each query."""
+
+    kind = "system table"
+
+
+Definition = Schema | Relation
+
+
+def derivation_of(definition: Definition) -> Derivation | None:
+    return definition.derivation if isinstance(definition, Stream | ActiveTable) else None

@@ -1,0 +1,137 @@
+"""Errors and notices as a PostgreSQL client sees them."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal
+
+
+class SqlState(StrEnum):
+    SUCCESS = "00000"
+    WARNING = "01000"
+    PROTOCOL_VIOLATION = "08P01"
+    FEATURE_NOT_SUPPORTED = "0A000"
+    CARDINALITY_VIOLATION = "21000"
+    DATA_EXCEPTION = "22000"
+    STRING_TOO_LONG = "22001"
+    OUT_OF_RANGE = "22003"
+    INVALID_DATETIME = "22007"
+    DATETIME_OUT_OF_RANGE = "22008"
+    DIVISION_BY_ZERO = "22012"
+    INVALID_ENCODING = "22021"
+    INVALID_PARAMETER_VALUE = "22023"
+    INVALID_TEXT = "22P02"
+    INVALID_BINARY = "22P03"
+    BAD_COPY_FORMAT = "22P04"
+    NOT_NULL_VIOLATION = "23502"
+    UNIQUE_VIOLATION = "23505"
+    CHECK_VIOLATION = "23514"
+    ACTIVE_TRANSACTION = "25001"
+    READ_ONLY_TRANSACTION = "25006"
+    NO_ACTIVE_TRANSACTION = "25P01"
+    IN_FAILED_TRANSACTION = "25P02"
+    IDLE_IN_TRANSACTION = "25P03"
+    UNDEFINED_STATEMENT = "26000"
+    DEPENDENT_OBJECTS = "2BP01"
+    UNDEFINED_CURSOR = "34000"
+    UNDEFINED_SCHEMA = "3F000"
+    SERIALIZATION_FAILURE = "40001"
+    SYNTAX_ERROR = "42601"
+    INVALID_NAME = "42602"
+    DUPLICATE_COLUMN = "42701"
+    AMBIGUOUS_COLUMN = "42702"
+    UNDEFINED_COLUMN = "42703"
+    UNDEFINED_OBJECT = "42704"
+    DUPLICATE_ALIAS = "42712"
+    GROUPING_ERROR = "42803"
+    DATATYPE_MISMATCH = "42804"
+    WRONG_OBJECT_TYPE = "42809"
+    UNDEFINED_FUNCTION = "42883"
+    GENERATED_ALWAYS = "428C9"
+    UNDEFINED_TABLE = "42P01"
+    UNDEFINED_PARAMETER = "42P02"
+    DUPLICATE_CURSOR = "42P03"
+    DUPLICATE_STATEMENT = "42P05"
+    DUPLICATE_SCHEMA = "42P06"
+    DUPLICATE_TABLE = "42P07"
+    INVALID_COLUMN_REFERENCE = "42P10"
+    INVALID_DEFINITION = "42P16"
+    WINDOWING_ERROR = "42P20"
+    DISK_FULL = "53100"
+    OUT_OF_MEMORY = "53200"
+    TOO_MANY_CONNECTIONS = "53300"
+    LIMIT_EXCEEDED = "53400"
+    PROGRAM_LIMIT = "54000"
+    TOO_COMPLEX = "54001"
+    NOT_IN_PREREQUISITE_STATE = "55000"
+    QUERY_CANCELED = "57014"
+    ADMIN_SHUTDOWN = "57P01"
+    IO_ERROR = "58030"
+    INTERNAL_ERROR = "XX000"
+    DATA_LOST = "XX001"
+
+
+class SqlError(Exception):
+    """A fault that costs one statement, row or tick. `position` counts characters from 1."""
+
+    def __init__(
+        self,
+        state: SqlState,
+        message: str,
+        detail: str | None = None,
+        hint: str | None = None,
+        position: int | None = None,
+    ) -> None:
+        super().__init__(state, message)
+        self.state = state
+        self.message = message
+        self.detail = detail
+        self.hint = hint
+        self.position = position
+
+    def __str__(self) -> str:
+        return self.message
+
+    def as_line(self) -> str:
+        """Return the message and hint for a protocol that has one line for both."""
+        return one_line(f"{self.message}. {self.hint}" if self.hint else self.message)
+
+
+class StartupError(Exception):
+    """The server cannot start as it was asked to. The text is for whoever started it."""
+
+
+@dataclass(frozen=True)
+class Notice:
+    message: str
+    severity: Literal["NOTICE", "WARNING"] = "NOTICE"
+    state: SqlState = SqlState.SUCCESS
+    hint: str | None = None
+
+
+def warning(message: str, state: SqlState = SqlState.WARNING, hint: str | None = None) -> Notice:
+    return Notice(message, "WARNING", state, hint)
+
+
+def not_built(feature: str, hint: str | None = None, position: int | None = None) -> SqlError:
+    return SqlError(SqlState.FEATURE_NOT_SUPPORTED, f"{feature} is not supported yet", hint=hint, position=position)
+
+
+def canceled() -> SqlError:
+    return SqlError(SqlState.QUERY_CANCELED, "canceling statement due to user request")
+
+
+def shutting_down() -> SqlError:
+    return SqlError(SqlState.ADMIN_SHUTDOWN, "the server is shutting down")
+
+
+def internal(error: BaseException) -> SqlError:
+    return SqlError(SqlState.INTERNAL_ERROR, f"internal error: {error!r}", hint="The server's log has the details.")
+
+
+def one_line(text: str) -> str:
+    r"""Escape line breaks, so that a user's text cannot pass for a line of ours.
+
+    >>> print(one_line("a\nOK"))
+    a\nOK
+    """
+    return text.replace("\r", "\\r").replace("\n", "\\n")

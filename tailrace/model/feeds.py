@@ -1,0 +1,64 @@
+"""Rows on their way in and out as text: how they are laid out, and which were refused."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tailrace.model.definitions import Column, Relation
+from tailrace.model.errors import SqlState
+
+# A batch keeps this many refusals in full. The rest are only counted.
+MAX_REFUSALS = 1000
+MAX_RAW_CHARACTERS = 1000
+# A sender is told of this many in one answer.
+REPORTED_REFUSALS = 100
+
+
+@dataclass(frozen=True)
+class TextLayout:
+    """CSV, or with no `quote`, PostgreSQL's tab-separated text format."""
+
+    delimiter: str = ","
+    quote: str | None = '"'
+    null: str = ""
+    header: bool = False
+
+
+CSV = TextLayout()
+POSTGRES_TEXT = TextLayout("\t", None, "\\N")
+
+
+@dataclass(frozen=True)
+class FeedTarget:
+    relation: Relation
+    columns: tuple[Column, ...]
+    layout: TextLayout
+    skip_bad_rows: bool
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """`line` is None for a row that did not come as text."""
+
+    line: int | None
+    reason: Literal["malformed", "late", "future"]
+    state: SqlState
+    detail: str
+    raw: str
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What became of some rows. `slack_needed` would have admitted those that were late by the slack."""
+
+    accepted: int = 0
+    rejected: int = 0
+    late: int = 0
+    slack_needed: int = 0
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(
+            self.accepted + other.accepted,
+            self.rejected + other.rejected,
+            self.late + other.late,
+            max(self.slack_needed, other.slack_needed),
+        )

@@ -1,0 +1,118 @@
+"""What the server sends."""
+
+import struct
+from collections.abc import Sequence
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.model.definitions import Column
+from tailrace.model.errors import Notice, SqlError
+from tailrace.model.types import SqlType
+
+
+def _message(kind: bytes, *parts: bytes) -> bytes:
+    body = b"".join(parts)
+    return kind + (len(body) + 4).to_bytes(4) + body
+
+
+def _string(text: str) -> bytes:
+    return text.replace("\0", "\ufffd").encode(errors="replace") + b"\0"
+
+
+NO_ENCRYPTION = b"N"
+AUTHENTICATION_OK = _message(b"R", bytes(4))
+PARSE_COMPLETE = _message(b"1")
+BIND_COMPLETE = _message(b"2")
+CLOSE_COMPLETE = _message(b"3")
+NO_DATA = _message(b"n")
+PORTAL_SUSPENDED = _message(b"s")
+EMPTY_QUERY = _message(b"I")
+COPY_DONE = _message(b"c")
+
+
+def negotiate_version(unknown_options: Sequence[str]) -> bytes:
+    """Offer protocol 3.0 to a client that asked for more."""
+    return _message(b"v", struct.pack("!ii", 3 << 16, len(unknown_options)), *map(_string, unknown_options))
+
+
+def parameter_status(name: str, value: str) -> bytes:
+    return _message(b"S", _string(name), _string(value))
+
+
+def backend_key(key: bytes) -> bytes:
+    return _message(b"K", key)
+
+
+def ready_for_query(status: str) -> bytes:
+    return _message(b"Z", status.encode())
+
+
+def command_complete(tag: str) -> bytes:
+    return _message(b"C", _string(tag))
+
+
+def error_response(error: SqlError, severity: str = "ERROR") -> bytes:
+    position = str(error.position) if error.position else None
+    return _report(b"E", severity, C=error.state, M=error.message, D=error.detail, H=error.hint, P=position)
+
+
+def notice_response(notice: Notice) -> bytes:
+    return _report(b"N", notice.severity, C=notice.state, M=notice.message, H=notice.hint)
+
+
+def parameter_description(oids: Sequence[int]) -> bytes:
+    return _message(b"t", struct.pack(f"!H{len(oids)}i", len(oids), *oids))
+
+
+def row_description(columns: Sequence[Column] | None) -> bytes:
+    if columns is None:
+        return NO_DATA
+    fields = (
+        _string(c.name) + struct.pack("!ihihih", 0, 0, c.type.oid, c.type.size, _modifier(c.type), 0) for c in columns
+    )
+    return _message(b"T", len(columns).to_bytes(2), *fields)
+
+
+def copy_in_response(column_count: int) -> bytes:
+    return _message(b"G", b"\0", column_count.to_bytes(2), bytes(2 * column_count))
+
+
+def copy_out_response(column_count: int) -> bytes:
+    return _message(b"H", b"\0", column_count.to_bytes(2), bytes(2 * column_count))
+
+
+def data_rows(texts: Sequence[pa.StringArray]) -> pa.BinaryArray:
+    """Return one DataRow message for each row of these rendered columns."""
+    parts = [pa.scalar(len(texts).to_bytes(2))]
+    for text in texts:
+        sizes = pc.fill_null(pc.binary_length(text), -1).to_numpy()
+        parts += [_int32s(sizes), pc.fill_null(text.cast(pa.binary()), b"")]
+    return _messages(b"D", pc.binary_join_element_wise(*parts, b""))
+
+
+def copy_data(lines: pa.StringArray) -> pa.BinaryArray:
+    """Clients count on one message for each row."""
+    return _messages(b"d", lines.cast(pa.binary()))
+
+
+def _messages(kind: bytes, bodies: pa.BinaryArray) -> pa.BinaryArray:
+    return pc.binary_join_element_wise(kind, _int32s(pc.binary_length(bodies).to_numpy() + 4), bodies, b"")
+
+
+def _int32s(numbers: npt.NDArray[np.int32]) -> pa.BinaryArray:
+    buffers = [None, pa.py_buffer(numbers.astype(">i4").tobytes())]
+    return pa.Array.from_buffers(pa.binary(4), len(numbers), buffers).cast(pa.binary())
+
+
+def _report(kind: bytes, severity: str, **fields: str | None) -> bytes:
+    fields = {"S": severity, "V": severity} | fields
+    return _message(kind, *(code.encode() + _string(text) for code, text in fields.items() if text), b"\0")
+
+
+def _modifier(sql_type: SqlType) -> int:
+    if sql_type.length is None:
+        return -1
+    return (sql_type.length if sql_type.scale is None else sql_type.length << 16 | sql_type.scale) + 4

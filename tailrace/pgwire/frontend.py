@@ -1,0 +1,267 @@
+"""What a client sends, read from bytes that may end anywhere."""
+
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from tailrace.model.errors import SqlError, SqlState, not_built
+
+T = TypeVar("T")
+
+MAX_STARTUP_BYTES = 10_000
+MAX_MESSAGE_BYTES = 64 << 20
+_CANCEL_CODE = 80877102
+_ENCRYPTION_CODES = (80877103, 80877104)
+
+
+@dataclass(frozen=True)
+class Startup:
+    minor_version: int
+    parameters: dict[str, str]
+
+
+@dataclass(frozen=True)
+class EncryptionRequest:
+    pass
+
+
+@dataclass(frozen=True)
+class CancelRequest:
+    key: bytes
+
+
+@dataclass(frozen=True)
+class Query:
+    text: str
+
+
+@dataclass(frozen=True)
+class Parse:
+    name: str
+    text: str
+    parameter_oids: list[int]
+
+
+@dataclass(frozen=True)
+class Bind:
+    portal: str
+    statement: str
+    parameter_formats: list[int]
+    parameters: list[bytes | None]
+    result_formats: list[int]
+
+
+@dataclass(frozen=True)
+class Describe:
+    is_portal: bool
+    name: str
+
+
+@dataclass(frozen=True)
+class Execute:
+    portal: str
+    max_rows: int
+
+
+@dataclass(frozen=True)
+class Close:
+    is_portal: bool
+    name: str
+
+
+@dataclass(frozen=True)
+class CopyData:
+    data: bytes
+
+
+@dataclass(frozen=True)
+class CopyFail:
+    reason: str
+
+
+@dataclass(frozen=True)
+class CopyDone:
+    pass
+
+
+@dataclass(frozen=True)
+class Flush:
+    pass
+
+
+@dataclass(frozen=True)
+class Sync:
+    pass
+
+
+@dataclass(frozen=True)
+class Terminate:
+    pass
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """A message whose length was sound but whose content was not. The connection can go on."""
+
+    error: SqlError
+    in_simple_query: bool
+
+
+Opening = Startup | EncryptionRequest | CancelRequest
+Extended = Parse | Bind | Describe | Execute | Close
+Message = Opening | Query | Extended | CopyData | CopyFail | CopyDone | Flush | Sync | Terminate | Unreadable
+
+
+class ProtocolError(Exception):
+    """The bytes cannot be followed any further, so the connection must end."""
+
+    def __init__(self, error: SqlError) -> None:
+        self.error = error
+
+
+def decode_text(data: bytes) -> str:
+    try:
+        if b"\0" not in data:
+            return data.decode()
+    except UnicodeDecodeError:
+        pass
+    raise SqlError(SqlState.INVALID_ENCODING, 'invalid byte sequence for encoding "UTF8"')
+
+
+class _Fields:
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        self._at = 0
+
+    def take(self, size: int) -> bytes:
+        if not 0 <= size <= len(self._data) - self._at:
+            raise _violation("invalid message format")
+        self._at += size
+        return self._data[self._at - size : self._at]
+
+    def rest(self) -> bytes:
+        return self.take(len(self._data) - self._at)
+
+    def int16(self) -> int:
+        return int.from_bytes(self.take(2))
+
+    def int32(self) -> int:
+        return int.from_bytes(self.take(4), signed=True)
+
+    def string(self) -> str:
+        text = self.take(self._data.find(b"\0", self._at) - self._at)
+        self.take(1)
+        return decode_text(text)
+
+    def value(self) -> bytes | None:
+        size = self.int32()
+        return None if size == -1 else self.take(size)
+
+    def counted(self, read: Callable[[], T]) -> list[T]:
+        return [read() for _ in range(self.int16())]
+
+    def is_portal(self) -> bool:
+        if (kind := self.take(1)) not in b"PS":
+            raise _violation("a message names neither a portal nor a statement")
+        return kind == b"P"
+
+
+_READERS: dict[int, Callable[[_Fields], Message]] = {
+    ord("Q"): lambda f: Query(f.string()),
+    ord("P"): lambda f: Parse(f.string(), f.string(), f.counted(f.int32)),
+    ord("B"): lambda f: Bind(f.string(), f.string(), f.counted(f.int16), f.counted(f.value), f.counted(f.int16)),
+    ord("D"): lambda f: Describe(f.is_portal(), f.string()),
+    ord("E"): lambda f: Execute(f.string(), f.int32()),
+    ord("C"): lambda f: Close(f.is_portal(), f.string()),
+    ord("f"): lambda f: CopyFail(f.string()),
+    ord("c"): lambda _: CopyDone(),
+    ord("H"): lambda _: Flush(),
+    ord("S"): lambda _: Sync(),
+    ord("X"): lambda _: Terminate(),
+    ord("F"): lambda _: Unreadable(not_built("the function call message"), in_simple_query=True),
+}
+_COPY_DATA = ord("d")
+_HEADER = struct.Struct("!BI")
+
+
+class MessageReader:
+    """It has two states: opening, in which messages have no type byte, and started."""
+
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+        self._started = False
+
+    @property
+    def has_input(self) -> bool:
+        return bool(self._buffer)
+
+    def feed(self, data: bytes) -> None:
+        self._buffer += data
+
+    def next(self) -> Message | None:
+        """Return the next message, or None if it is not all here yet."""
+        if not self._started:
+            return self._next_opening()
+        if len(self._buffer) < _HEADER.size:
+            return None
+        kind, size = _HEADER.unpack_from(self._buffer)
+        if (kind not in _READERS and kind != _COPY_DATA) or size < 4:
+            raise ProtocolError(_violation(f"invalid frontend message of type {kind} and length {size}"))
+        if size > MAX_MESSAGE_BYTES:
+            raise ProtocolError(SqlError(SqlState.PROGRAM_LIMIT, "a message is longer than 64 MiB"))
+        if kind == _COPY_DATA:
+            return self._copy_data()
+        if (fields := self._take(_HEADER.size, size + 1)) is None:
+            return None
+        try:
+            message = _READERS[kind](fields)
+            if fields.rest() and not isinstance(message, Unreadable):
+                raise _violation("invalid message format")
+        except SqlError as error:
+            return Unreadable(error, in_simple_query=kind == ord("Q"))
+        return message
+
+    def _copy_data(self) -> CopyData | None:
+        """A client may send a message for each row, so all that are here become one."""
+        parts, at = [], 0
+        while at + _HEADER.size <= len(self._buffer):
+            kind, size = _HEADER.unpack_from(self._buffer, at)
+            if kind != _COPY_DATA or size < 4 or at + 1 + size > len(self._buffer):
+                break
+            parts.append(self._buffer[at + _HEADER.size : at + 1 + size])
+            at += 1 + size
+        del self._buffer[:at]
+        return CopyData(b"".join(parts)) if parts else None
+
+    def _next_opening(self) -> Opening | None:
+        if len(self._buffer) < 4:
+            return None
+        if not 8 <= (size := int.from_bytes(self._buffer[:4])) <= MAX_STARTUP_BYTES:
+            raise ProtocolError(_violation("invalid startup packet: this port speaks PostgreSQL's protocol"))
+        if (fields := self._take(4, size)) is None:
+            return None
+        code = fields.int32()
+        if code in _ENCRYPTION_CODES:
+            return EncryptionRequest()
+        if code == _CANCEL_CODE:
+            return CancelRequest(fields.rest())
+        major, minor = divmod(code, 1 << 16)
+        if major != 3:
+            raise ProtocolError(not_built(f"frontend protocol {major}.{minor}"))
+        self._started = True
+        try:
+            return Startup(minor, {name: fields.string() for name in iter(fields.string, "")})
+        except SqlError as error:
+            raise ProtocolError(error) from None
+
+    def _take(self, start: int, end: int) -> _Fields | None:
+        if len(self._buffer) < end:
+            return None
+        fields = _Fields(bytes(self._buffer[start:end]))
+        del self._buffer[:end]
+        return fields
+
+
+def _violation(message: str) -> SqlError:
+    return SqlError(SqlState.PROTOCOL_VIOLATION, message)

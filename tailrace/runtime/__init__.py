@@ -1,0 +1,1 @@
+"""The runtime process: the shared plan, and the only owner of the database file."""

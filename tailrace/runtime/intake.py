@@ -1,0 +1,65 @@
+"""Rows as they reach a stream: filling in what the sender left out, and explaining those that are refused."""
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.duck.connection import Connection, conform
+from tailrace.duck.quoting import assigned
+from tailrace.formats.render import render_columns, render_lines
+from tailrace.model.definitions import Stream, arrow_schema
+from tailrace.model.errors import SqlState
+from tailrace.model.feeds import CSV, MAX_RAW_CHARACTERS, MAX_REFUSALS, Refusal, Tally
+from tailrace.model.times import Int64s, format_duration, format_instant, instants
+from tailrace.runtime.operators.clock import Verdict
+
+
+def complete(rows: pa.Table, stream: Stream, now: int, database: Connection) -> pa.Table:
+    """Return the rows with all of the stream's columns, in its order."""
+    schema = arrow_schema(stream.columns)
+    if rows.schema == schema:
+        return rows
+    if stream.system_time:
+        rows = rows.append_column(stream.time_column, pa.array(np.full(len(rows), now)).view(stream.time_type.arrow))
+    if missing := [column for column in stream.columns if column.name not in rows.column_names]:
+        defaults = ", ".join(assigned(column.default or "NULL", column) for column in missing)
+        values = conform(database.query(f"SELECT {defaults} FROM range({len(rows)})"), arrow_schema(missing))
+        rows = pa.table([*rows.columns, *values.columns], names=[*rows.column_names, *values.column_names])
+    return rows.select(schema.names)
+
+
+def tally(rows: pa.Table, stream: Stream, verdict: Verdict) -> Tally:
+    rejected, late = len(verdict.impossible) + len(verdict.future), len(verdict.late)
+    needed = _slack_needed(instants(rows[stream.time_column].take(verdict.late)), stream, verdict) if late else [0]
+    return Tally(rows.num_rows - rejected - late, rejected, late, int(np.max(needed)))
+
+
+def refusals(rows: pa.Table, stream: Stream, verdict: Verdict, lines: Int64s | int | None) -> list[Refusal]:
+    indexes = np.sort(np.concatenate((verdict.impossible, verdict.future, verdict.late)))[:MAX_REFUSALS]
+    if not len(indexes):
+        return []
+    refused = rows.take(indexes)
+    raws = render_lines(render_columns(refused, stream.columns), CSV).to_pylist()
+    times = instants(rows[stream.time_column])
+    slacks = _slack_needed(times[verdict.late], stream, verdict)
+    late = {index: place for place, index in enumerate(verdict.late[:MAX_REFUSALS].tolist())}
+    future = set(verdict.future[:MAX_REFUSALS].tolist())
+
+    def refusal(index: int, raw: str) -> Refusal:
+        line = None if lines is None else lines + index if isinstance(lines, int) else int(lines[index])
+        time, state = format_instant(times[index]), SqlState.DATETIME_OUT_OF_RANGE
+        if index in future:
+            ahead = format_duration(stream.max_ahead)
+            return Refusal(line, "future", state, f"{time} is more than max_ahead ({ahead}) past the wall clock", raw)
+        if index not in late:
+            return Refusal(line, "malformed", state, "CQTIME is before the year 1", raw)
+        slack = int(slacks[late[index]])
+        advice = f"SLACK '{format_duration(slack)}' would have admitted it" if slack else "a heartbeat had passed it"
+        clock = format_instant(verdict.clocks[late[index]])
+        return Refusal(line, "late", state, f"late row: {time} is before the stream's clock, {clock}; {advice}", raw)
+
+    return [refusal(index, raw[:MAX_RAW_CHARACTERS]) for index, raw in zip(indexes.tolist(), raws, strict=True)]
+
+
+def _slack_needed(late_times: Int64s, stream: Stream, verdict: Verdict) -> Int64s:
+    """Zero where a heartbeat had set the clock, since no slack would have helped."""
+    return np.where(verdict.clocks == verdict.newest - stream.slack, verdict.newest - late_times, 0)

@@ -1,0 +1,79 @@
+"""Rows in time order, added at one end and dropped at the other."""
+
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.model.times import Int64s, instants
+
+# Below this size, chunks are merged, so that rows that come one at a time do not each cost a table.
+_SMALL_CHUNK_ROWS = 8192
+FOREVER = int(np.iinfo(np.int64).max)
+
+
+class _Chunk(NamedTuple):
+    rows: pa.Table
+    keys: Int64s
+
+
+class SortedRows:
+    """`key` names a column of times that never decrease."""
+
+    def __init__(self, schema: pa.Schema, key: str) -> None:
+        self._empty = pa.Table.from_batches([], schema)
+        self._key = key
+        self._chunks: deque[_Chunk] = deque()
+        self.count = 0
+
+    @property
+    def first_key(self) -> int:
+        return int(self._chunks[0].keys[0])
+
+    @property
+    def last_key(self) -> int:
+        return int(self._chunks[-1].keys[-1])
+
+    def append(self, rows: pa.Table) -> None:
+        if not rows.num_rows:
+            return
+        self.count += rows.num_rows
+        while self._chunks and len(self._chunks[-1].keys) <= min(2 * rows.num_rows, _SMALL_CHUNK_ROWS):
+            if rows.num_rows > _SMALL_CHUNK_ROWS:
+                break
+            rows = pa.concat_tables([self._chunks.pop().rows, rows]).combine_chunks()
+        self._chunks.append(_Chunk(rows, instants(rows[self._key])))
+
+    def between(self, low: int = -FOREVER, high: int = FOREVER) -> pa.Table:
+        """Return the rows with a key in [low, high)."""
+        parts = []
+        for rows, keys in self._chunks:
+            if keys[0] >= high:
+                break
+            if keys[-1] >= low:
+                start, end = np.searchsorted(keys, (low, high))
+                parts.append(rows.slice(start, end - start))
+        return pa.concat_tables(parts) if parts else self._empty
+
+    def take_before(self, key: int) -> pa.Table:
+        taken = self.between(high=key)
+        self.drop_before(key)
+        return taken
+
+    def drop_before(self, key: int) -> None:
+        while self._chunks and self.first_key < key:
+            rows, keys = self._chunks.popleft()
+            cut = int(np.searchsorted(keys, key))
+            self.count -= cut
+            if cut < len(keys):
+                self._chunks.appendleft(_Chunk(rows.slice(cut), keys[cut:]))
+
+    def take_from(self, key: int) -> pa.Table:
+        taken = self.between(low=key)
+        while self._chunks and self.last_key >= key:
+            rows, keys = self._chunks.pop()
+            if cut := int(np.searchsorted(keys, key)):
+                self._chunks.append(_Chunk(rows.slice(0, cut), keys[:cut]))
+        self.count -= taken.num_rows
+        return taken

@@ -1,0 +1,1 @@
+"""The server process: supervisor, SQL sessions and cursors."""

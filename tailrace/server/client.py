@@ -1,0 +1,99 @@
+"""A connected SQL client, as a running statement sees it: messages in, bytes out, and waits that can be cancelled."""
+
+import asyncio
+
+from tailrace.ipc.channels import Channel
+from tailrace.ipc.peer import Peer, first_of
+from tailrace.model.errors import Notice, SqlError, SqlState, canceled, shutting_down
+from tailrace.pgwire import backend, frontend
+from tailrace.server.settings import Settings
+
+_FLUSH_BYTES = 64 << 10
+
+
+class ClientGoneError(Exception):
+    pass
+
+
+class Client:
+    def __init__(self, peer: Peer) -> None:
+        self.peer = peer
+        self.settings = Settings()
+        self.cancel_requested = asyncio.Event()
+        self._reader = frontend.MessageReader()
+        self._unsent = bytearray()
+
+    @property
+    def has_input(self) -> bool:
+        return self._reader.has_input
+
+    async def receive(self) -> frontend.Message:
+        """Return the next message. What is unsent goes out first if the client may be waiting for it."""
+        while (message := self._reader.next()) is None:
+            await self.flush()
+            data = await self.peer.read()
+            if self.peer.stopping.is_set():
+                raise frontend.ProtocolError(shutting_down())
+            if not data:
+                raise ClientGoneError
+            self._reader.feed(data)
+        if len(self._unsent) > _FLUSH_BYTES:
+            await self.flush()
+        return message
+
+    def send(self, data: bytes | memoryview) -> None:
+        self._unsent += data
+
+    def notify(self, *notices: Notice) -> None:
+        for notice in notices:
+            if self.settings.shows(notice.severity):
+                self.send(backend.notice_response(notice))
+
+    def flush_without_waiting(self) -> None:
+        if self._unsent:
+            self.peer.write(bytes(self._unsent))
+            self._unsent.clear()
+
+    async def flush(self) -> None:
+        if self._unsent:
+            self.flush_without_waiting()
+            await self.peer.drain()
+
+    def check_interrupts(self, endless: bool = False) -> None:
+        """Raise if the statement must stop. One that is `endless` also stops when the client sends no more."""
+        if self.peer.stopping.is_set():
+            raise frontend.ProtocolError(shutting_down())
+        if self.peer.lost.is_set() or (endless and self.peer.finished.is_set()):
+            raise ClientGoneError
+        if self.cancel_requested.is_set():
+            self.cancel_requested.clear()
+            raise canceled()
+
+    async def wait_for_news(self, channel: Channel, timeout: float | None = None) -> None:
+        """Wait until the channel changes or the time is up, and pass on its warnings."""
+        channel.changed.clear()
+        self.pass_on_notices(channel)
+        await self.flush()
+        await first_of(channel.changed, self.cancel_requested, self.peer.finished, timeout=timeout)
+        self.check_interrupts(endless=True)
+
+    async def wait_for_end(self, channel: Channel) -> None:
+        """Wait for a one-time statement, and raise its error. It is cancelled if the wait is."""
+        try:
+            while not channel.ended:
+                channel.changed.clear()
+                await first_of(channel.changed, self.cancel_requested, self.peer.finished)
+                self.check_interrupts(endless=not channel.ended)
+            if channel.error:
+                raise channel.error
+        except BaseException:
+            channel.close()
+            raise
+
+    def pass_on_notices(self, channel: Channel) -> None:
+        self.notify(*channel.notices)
+        channel.notices.clear()
+
+
+def protocol_violation(message: str) -> SqlError:
+    return SqlError(SqlState.PROTOCOL_VIOLATION, message)

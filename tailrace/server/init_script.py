@@ -1,0 +1,62 @@
+"""--init: a file of SQL that sets up an empty database."""
+
+import logging
+from pathlib import Path
+
+from tailrace.ipc.messages import Undefine
+from tailrace.ipc.peer import Peer
+from tailrace.model.errors import Notice, SqlError, SqlState, StartupError
+from tailrace.model.feeds import FeedTarget
+from tailrace.model.plans import QueryPlan
+from tailrace.server.client import Client
+from tailrace.server.database import Database
+from tailrace.server.portals import Portal
+from tailrace.server.session import Session
+from tailrace.sql.commands import CopyOut
+from tailrace.sql.parser import parse
+
+log = logging.getLogger(__name__)
+
+
+class _Nobody(Client):
+    def __init__(self) -> None:
+        super().__init__(Peer(lambda _: None))
+
+    def send(self, data: bytes | memoryview) -> None:
+        pass
+
+    def notify(self, *notices: Notice) -> None:
+        for notice in notices:
+            log.info("%s: %r", notice.severity, notice.message)
+
+
+def read_script(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise StartupError(f'cannot read "{path}": {getattr(error, "strerror", "it is not UTF-8")}') from error
+
+
+async def run_script(path: Path, text: str, database: Database) -> None:
+    """If it fails, all that it made is dropped, so that the next start runs it again."""
+    if any(database.catalog):
+        log.info('the database is not empty, so "%s" is not run', path)
+        return
+    session = Session(_Nobody(), database)
+    number = 0
+    try:
+        for statement in await database.think(parse, text):
+            number += 1
+            portal = Portal(await session.plan(statement))
+            if isinstance(portal.command, QueryPlan | FeedTarget | CopyOut):
+                raise SqlError(SqlState.WRONG_OBJECT_TYPE, "a continuous SELECT or a COPY needs a client")
+            session.portals.add("", portal)
+            await session.run(portal)
+            await session.finish_implicit()
+    except SqlError as error:
+        await session.close()
+        if made := list(database.catalog):
+            await database.runtime.link.request(Undefine(made, erase=True))
+        place = f"line {text.count(chr(10), 0, error.position - 1) + 1}" if error.position else f"statement {number}"
+        raise StartupError(f"{path}, {place}: {error.as_line()}") from error
+    await session.close()

@@ -1,0 +1,74 @@
+"""Rows on their way from a channel to a client."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from tailrace.formats.render import concatenated, render_columns
+from tailrace.ipc.channels import PAGE_ROWS, Channel
+from tailrace.model.definitions import Column
+from tailrace.pgwire import backend
+from tailrace.server.client import Client
+
+Encoder = Callable[[pa.Table], pa.Array | None]
+
+
+@dataclass(frozen=True)
+class Result:
+    """A query's rows, which are still coming unless its channel has ended."""
+
+    channel: Channel
+    columns: tuple[Column, ...]
+    continuous: bool
+
+    def as_data_rows(self, rows: pa.Table) -> pa.Array:
+        return backend.data_rows(render_columns(rows, self.columns))
+
+
+async def send_rows(client: Client, result: Result, encode: Encoder, limit: int | None = None) -> int:
+    """Send rows as they come, until the query ends or `limit` are sent. Return how many were."""
+    channel, sent = result.channel, 0
+    while limit is None or sent < limit:
+        if channel.spool.rows:
+            client.check_interrupts(endless=result.continuous)
+            sent += await _send_page(client, channel, encode, PAGE_ROWS if limit is None else limit - sent)
+        elif channel.ended:
+            client.pass_on_notices(channel)
+            if channel.error:
+                raise channel.error
+            break
+        else:
+            await client.wait_for_news(channel)
+    return sent
+
+
+async def fetch(client: Client, result: Result, encode: Encoder, count: int | None, timeout: float | None) -> int:
+    """Wait for `count` rows, or for one if it is None, and send what is ready.
+
+    No row leaves the spool until the wait is over, so a cancelled FETCH loses none.
+    """
+    channel = result.channel
+    deadline = None if timeout is None else time.monotonic() + timeout
+    while channel.spool.rows < (1 if count is None else count) and not channel.ended:
+        if deadline is not None and time.monotonic() >= deadline:
+            break
+        await client.wait_for_news(channel, None if deadline is None else deadline - time.monotonic())
+    client.pass_on_notices(channel)
+    ready = channel.spool.rows if count is None else min(count, channel.spool.rows)
+    if channel.error and not channel.spool.rows:
+        raise channel.error
+    sent = 0
+    while sent < ready:
+        sent += await _send_page(client, channel, encode, ready - sent)
+    return sent
+
+
+async def _send_page(client: Client, channel: Channel, encode: Encoder, most: int) -> int:
+    await client.flush()
+    rows = channel.spool.take(min(most, PAGE_ROWS))
+    client.pass_on_notices(channel)
+    if (messages := encode(rows)) is not None:
+        client.send(concatenated(messages))
+    return int(rows.num_rows)

@@ -1,0 +1,1 @@
+"""SQL text to commands and plans. The only user of sqlglot."""

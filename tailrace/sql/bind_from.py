@@ -1,0 +1,188 @@
+"""Binding a FROM clause: its tables, streams, subqueries and joins."""
+
+from typing import Protocol
+
+from sqlglot import exp
+
+from tailrace.catalog.catalog import Catalog
+from tailrace.model.definitions import CQSEQ, DEFAULT_SCHEMA, Name, Relation, Stream
+from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.sql import trees
+from tailrace.sql.scope import Field, Labels, Output, Scope, Source, pick
+
+
+class QueryBinder(Protocol):
+    catalog: Catalog
+    aliases: Labels
+
+    def query(self, node: exp.Expr, outer: Scope | None) -> tuple[exp.Expr, list[Output]]: ...
+
+    def expression(self, node: exp.Expr, scope: Scope) -> exp.Expr: ...
+
+
+def relation_name(table: exp.Expr) -> Name:
+    if not isinstance(table.this, exp.Identifier):
+        raise SqlError(SqlState.SYNTAX_ERROR, "expected the name of a table", position=trees.position_of(table))
+    return Name(table.text("db") or DEFAULT_SCHEMA, table.name)
+
+
+class FromBinder:
+    """Fills `scope` with what the clause brings into view."""
+
+    def __init__(self, binder: QueryBinder, scope: Scope) -> None:
+        self._binder = binder
+        self._scope = scope
+
+    def bind(self, first: exp.Expr, joins: list[exp.Join]) -> exp.Expr:
+        """Return the bound first item. The joins are bound in place."""
+        before = len(self._scope.fields)
+        first = self._item(first)
+        for join in joins:
+            if is_comma(join):
+                before = len(self._scope.fields)
+            self._join(join, before)
+        return first
+
+    def relation(self, table: exp.Expr, relation: Relation) -> exp.Expr:
+        outputs = [Output(c.name, c.name, c.type.duck, c.type) for c in relation.columns]
+        hidden = [Output(CQSEQ.name, CQSEQ.name, CQSEQ.type.duck)] if isinstance(relation, Stream) else []
+        alias = self._expose(table, relation.name.name, outputs, hidden, relation.name.schema)
+        node = _table(relation.stored_name, alias, outputs + hidden)
+        node.meta.update(relation=relation, position=trees.position_of(table))
+        if "window" in table.meta:
+            node.meta["window"] = table.meta["window"]
+        return node
+
+    def _item(self, item: exp.Expr) -> exp.Expr:
+        if nested := item.args.get("joins"):
+            item.set("joins", None)
+            first = self.bind(item, nested)
+            first.set("joins", nested)
+            return first
+        trees.refuse_clauses(item, "this", "alias", "db", "expressions", "only")
+        inner = item.this
+        if isinstance(item, exp.Lateral):
+            if item.args.get("alias"):
+                inner.set("alias", item.args["alias"])
+            if not isinstance(inner, exp.Subquery):
+                return self._function(inner, inner)
+            node = self._subquery(inner, inner.this, self._scope, "")
+            alias = node.args["alias"].pop()
+            return exp.Lateral(this=node, alias=alias)
+        if isinstance(item, exp.Values):
+            rows = exp.Values(expressions=item.expressions)
+            return self._subquery(item, rows, self._scope.parent, "")
+        if isinstance(item, exp.Subquery):
+            if not isinstance(inner, exp.Table) and not (isinstance(inner, exp.Subquery) and inner.args.get("joins")):
+                return self._subquery(item, inner, self._scope.parent, "")
+            if item.alias:
+                raise not_built("an alias for a join in parentheses", position=trees.position_of(item))
+            return exp.Subquery(this=self._item(inner))
+        if isinstance(inner, exp.Identifier):
+            return self._named(item)
+        return self._function(item, inner if isinstance(item, exp.Table) else item)
+
+    def _named(self, table: exp.Expr) -> exp.Expr:
+        position = trees.position_of(table)
+        if cte := None if table.text("db") else self._scope.cte(table.name):
+            if "window" in table.meta:
+                raise not_built("a window over a WITH query", "Make it a derived stream.", position)
+            if cte.body:
+                return self._subquery(table, cte.body.copy(), cte.scope, table.name, cte.outputs)
+            return _table(cte.label, self._expose(table, table.name, cte.outputs), cte.outputs)
+        relation = self._binder.catalog.relation(relation_name(table), position)
+        if "window" in table.meta and not isinstance(relation, Stream):
+            if relation.oid < 0:
+                raise not_built(f"a window over {relation.name}", position=position)
+            message = f'{relation.kind} "{relation.name}" is not a stream, and so cannot have a window'
+            raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, position=position)
+        return self.relation(table, relation)
+
+    def _subquery(
+        self, item: exp.Expr, query: exp.Expr, outer: Scope | None, name: str, known_as: list[Output] | None = None
+    ) -> exp.Expr:
+        query, outputs = self._binder.query(query, outer)
+        outputs = renamed(outputs, [output.name for output in known_as or []], name)
+        return exp.Subquery(this=query, alias=trees.table_alias(self._expose(item, name, outputs)))
+
+    def _function(self, item: exp.Expr, function: exp.Expr) -> exp.Expr:
+        if isinstance(function, exp.GenerateSeries):
+            name, arguments = "generate_series", [function.args.get(key) for key in ("start", "end", "step")]
+        elif isinstance(function, exp.Unnest) and len(function.expressions) == 1:
+            name, arguments = "unnest", function.expressions
+        else:
+            raise not_built(f"{trees.function_name(function) or 'this'} in FROM", position=trees.position_of(item))
+        bound = [self._binder.expression(argument, self._scope) for argument in arguments if argument]
+        node = exp.Table(this=trees.call(name, *bound))
+        [duck_type] = trees.describe(exp.Select(expressions=[exp.Star()], from_=exp.From(this=node.copy())))
+        alias = self._expose(item, name, [Output(item.alias or name, name, duck_type)])
+        node.set("alias", trees.table_alias(alias, [name]))
+        return node
+
+    def _expose(
+        self,
+        item: exp.Expr,
+        name: str,
+        outputs: list[Output],
+        hidden: list[Output] | None = None,
+        schema: str | None = None,
+    ) -> str:
+        """Bring an item's columns into view, and return its unique alias."""
+        name = item.alias or name
+        alias = self._binder.aliases.new(name)
+        fields: list[Field] = []
+        for output in renamed(outputs, item.alias_column_names, name) + (hidden or []):
+            value = trees.column(alias, output.label, output.duck_type)
+            value.meta["declared"] = output.declared
+            fields.append(Field(output.name, value, hidden=len(fields) >= len(outputs)))
+        self._scope.add(Source(name, fields, None if item.alias else schema))
+        self._scope.fields += fields
+        return alias
+
+    def _join(self, join: exp.Join, start: int) -> None:
+        """`start` is where the left side's fields begin."""
+        trees.refuse_clauses(join, "this", "on", "using", "side", "kind", "method")
+        if join.kind not in ("", "INNER", "OUTER", "CROSS") or join.method not in ("", "NATURAL"):
+            raise not_built(f"{join.method or join.kind} JOIN", position=trees.position_of(join))
+        fields, middle = self._scope.fields, len(self._scope.fields)
+        join.set("this", self._item(join.this))
+        left, right = fields[start:middle], fields[middle:]
+        if on := join.args.get("on"):
+            join.set("on", self._binder.expression(on, Scope(self._scope.parent, self._scope.sources, left + right)))
+        elif join.args.get("using") or join.method:
+            fields[start:] = _merge_using(join, left, right)
+
+
+def is_comma(join: exp.Join) -> bool:
+    return not any(join.args.get(key) for key in ("on", "using", "side", "kind", "method"))
+
+
+def renamed(outputs: list[Output], names: list[str], owner: str) -> list[Output]:
+    if len(names) > len(outputs):
+        message = f'"{owner}" has {len(outputs)} columns available but {len(names)} columns specified'
+        raise SqlError(SqlState.INVALID_COLUMN_REFERENCE, message)
+    first = [Output(name, old.label, old.duck_type, old.declared) for name, old in zip(names, outputs, strict=False)]
+    return first + outputs[len(names) :]
+
+
+def _table(stored_name: str, alias: str, outputs: list[Output]) -> exp.Table:
+    node = exp.Table(this=trees.name(stored_name), alias=trees.table_alias(alias))
+    node.meta["columns"] = [(output.label, output.duck_type) for output in outputs]
+    return node
+
+
+def _merge_using(join: exp.Join, left: list[Field], right: list[Field]) -> list[Field]:
+    """a JOIN b USING (x) -> a JOIN b ON a.x = b.x, with one x in view, first"""
+    on_right = {field.name for field in right if not field.hidden}
+    names = join.args.get("using") or [trees.name(f.name) for f in left if f.name in on_right and not f.hidden]
+    merged, conditions = [], []
+    for name in names:
+        ours, theirs = pick(left, name).value, pick(right, name).value
+        conditions.append(exp.EQ(this=ours.copy(), expression=theirs.copy()))
+        either = exp.Coalesce(this=ours.copy(), expressions=[theirs.copy()])
+        merged.append(Field(name.name, {"RIGHT": theirs, "FULL": either}.get(join.side, ours)))
+    join.set("using", None)
+    join.set("method", None)
+    join.set("on", exp.and_(*conditions, copy=False) if conditions else exp.true())
+    used = {field.name for field in merged}
+    return merged + [field for field in left + right if field.name not in used]

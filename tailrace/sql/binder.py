@@ -1,0 +1,236 @@
+"""Resolves every name in a query against the catalog, and leaves a tree that DuckDB reads as PostgreSQL would."""
+
+from sqlglot import exp
+
+from tailrace.catalog.catalog import Catalog
+from tailrace.model.definitions import Stream
+from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.model.plans import Bound
+from tailrace.sql import trees
+from tailrace.sql.bind_from import FromBinder, renamed
+from tailrace.sql.mends import mend
+from tailrace.sql.scope import Cte, Field, Labels, Output, Scope, output_name
+from tailrace.sql.tokens import syntax_error
+
+_TAIL = ("with_", "order", "limit", "offset")
+_SELECT_CLAUSES = ("expressions", "distinct", "from_", "joins", "where", "group", "having", "windows", *_TAIL)
+_BOUND_FUNCTIONS = {bound.value: bound for bound in Bound}
+_END_AGGREGATES = ("advance_agg", "wtime")
+
+
+class Binder:
+    """For one statement. `live` is the stream of a continuous query, whose time type the window's bounds take."""
+
+    def __init__(self, catalog: Catalog, live: Stream | None = None) -> None:
+        self.catalog = catalog
+        self.aliases = Labels("excluded")
+        self._live = live
+
+    def query(self, node: exp.Expr, outer: Scope | None = None) -> tuple[exp.Expr, list[Output]]:
+        """Return the query as a Select or a SetOperation, and its columns."""
+        while isinstance(node, exp.Subquery) and not any(node.args.get(key) for key in _TAIL):
+            node = node.this
+        if isinstance(node, exp.Subquery | exp.Values):
+            node = _as_select(node)
+        if not isinstance(node, exp.Select | exp.SetOperation):
+            raise not_built(f"{node.key.upper()} inside a query", position=trees.position_of(node))
+        outer = self.with_clause(node, outer)
+        outputs = self._select(node, outer) if isinstance(node, exp.Select) else self._set_operation(node, outer)
+        self._limit(node, Scope(outer))
+        types = trees.describe(node)
+        return node, [Output(o.name, o.label, kind, o.declared) for o, kind in zip(outputs, types, strict=True)]
+
+    def expression(self, node: exp.Expr, scope: Scope) -> exp.Expr:
+        if isinstance(node, exp.Column):
+            if node.is_star:
+                raise not_built("a whole row as a value", position=trees.position_of(node))
+            return scope.resolve(node)
+        if isinstance(node, exp.Select | exp.SetOperation | exp.Values):
+            return self.query(node, scope)[0]
+        if isinstance(node, exp.Subquery):
+            return exp.Subquery(this=self.query(node, scope)[0])
+        if isinstance(node, exp.Parameter | exp.Placeholder):
+            message = f"there is no parameter {node.sql('postgres')}"
+            raise SqlError(SqlState.UNDEFINED_PARAMETER, message, position=trees.position_of(node))
+        if isinstance(node, exp.Dot) and node.this.name == "pg_catalog" and isinstance(node.expression, exp.Func):
+            return self.expression(node.expression, scope)
+        if isinstance(node, exp.Table | exp.Dot | exp.Lambda | exp.Columns | exp.PositionalColumn):
+            raise not_built(f"the expression {node.sql('postgres')}", position=trees.position_of(node))
+        if (name := trees.function_name(node)) in _BOUND_FUNCTIONS or name in _END_AGGREGATES:
+            return self._window_bound(node, name, scope)
+        if not isinstance(node, exp.DataType):
+            exp.replace_children(node, lambda child: self.expression(child, scope))
+        return mend(node)
+
+    def projections(self, nodes: list[exp.Expr], scope: Scope) -> tuple[list[exp.Expr], list[Output]]:
+        """Bind a select list. The outputs' types are left empty."""
+        fields: list[Field] = []
+        for node in nodes:
+            if isinstance(node, exp.Star) or (isinstance(node, exp.Column) and node.is_star):
+                trees.refuse_clauses(node if isinstance(node, exp.Star) else node.this)
+                found = scope.source(node).fields if isinstance(node, exp.Column) else scope.fields
+                fields += [Field(field.name, field.value.copy()) for field in found if not field.hidden]
+            else:
+                fields.append(Field(output_name(node) or "?column?", self.expression(node.unalias(), scope)))
+        if not fields:
+            raise syntax_error("the query has no columns")
+        labels = Labels()
+        outputs = [Output(f.name, labels.new(f.name), "", f.value.meta.get("declared")) for f in fields]
+        return [trees.aliased(f.value, output.label) for f, output in zip(fields, outputs, strict=True)], outputs
+
+    def with_clause(self, node: exp.Expr, outer: Scope | None) -> Scope | None:
+        """Return `outer` with the node's CTEs in view. A continuous query's, if they read a stream, are inlined."""
+        if not (clause := node.args.get("with_")):
+            return outer
+        trees.refuse_clauses(clause, "expressions", "recursive")
+        kept = []
+        for cte in clause.expressions:
+            name, names, written = cte.alias, cte.alias_column_names, cte.this.copy()
+            label, inner = self.aliases.new(name), outer
+            recursive = clause.recursive and any(table.name == name for table in written.find_all(exp.Table))
+            if recursive and isinstance(union := written.unnest(), exp.Union):
+                first = renamed(self.query(union.this.copy(), outer)[1], names, name)
+                inner = Scope(outer, ctes={name: Cte(label, first)})
+            body, outputs = self.query(cte.this, inner)
+            streams = any(isinstance(table.meta.get("relation"), Stream) for table in body.find_all(exp.Table))
+            inline = self._live and streams and not recursive
+            outer = Scope(
+                outer, ctes={name: Cte(label, renamed(outputs, names, name), written if inline else None, outer)}
+            )
+            if not inline:
+                kept.append(exp.CTE(this=body, alias=trees.table_alias(label)))
+        node.set("with_", exp.With(expressions=kept, recursive=clause.recursive) if kept else None)
+        return outer
+
+    def _select(self, select: exp.Select, outer: Scope | None) -> list[Output]:
+        if "rows" in select.meta:
+            return self._values(select, Scope(outer))
+        trees.refuse_clauses(select, *_SELECT_CLAUSES)
+        scope = Scope(outer)
+        if from_clause := select.args.get("from_"):
+            from_clause.set("this", FromBinder(self, scope).bind(from_clause.this, select.args.get("joins") or []))
+        projections, outputs = self.projections(select.expressions, scope)
+        select.set("expressions", projections)
+        for clause in (select.args.get("where"), select.args.get("having"), *(select.args.get("windows") or [])):
+            if clause:
+                exp.replace_children(clause, lambda child: self.expression(child, scope))
+        if group := select.args.get("group"):
+            exp.replace_children(group, lambda key: self._group_key(key, projections, outputs, scope))
+        if (distinct := select.args.get("distinct")) and (keys := distinct.args.get("on")):
+            exp.replace_children(keys, lambda key: self._sort_key(key, projections, outputs, scope))
+        for ordered in select.args["order"].expressions if select.args.get("order") else []:
+            ordered.set("this", self._sort_key(ordered.this, projections, outputs, scope))
+            if distinct and not distinct.args.get("on") and not ordered.this.is_int:
+                message = "for SELECT DISTINCT, ORDER BY expressions must appear in select list"
+                raise SqlError(SqlState.INVALID_COLUMN_REFERENCE, message)
+        _force_aggregation(select)
+        return outputs
+
+    def _values(self, select: exp.Select, scope: Scope) -> list[Output]:
+        rows = select.meta.pop("rows")
+        if len({len(row.expressions) for row in rows}) > 1:
+            raise syntax_error("VALUES lists must all be the same length")
+        names = [f"column{number + 1}" for number in range(len(rows[0].expressions))]
+        alias = self.aliases.new("values")
+        values = exp.Values(
+            expressions=[self.expression(r, scope) for r in rows], alias=trees.table_alias(alias, names)
+        )
+        select.set("from_", exp.From(this=values))
+        select.set("expressions", [trees.aliased(exp.column(name, alias, quoted=True), name) for name in names])
+        return self._order_by_outputs(select, [Output(name, name, "") for name in names])
+
+    def _set_operation(self, node: exp.SetOperation, outer: Scope | None) -> list[Output]:
+        trees.refuse_clauses(node, "this", "expression", "distinct", *_TAIL)
+        sides = []
+        for key in ("this", "expression"):
+            side = node.args[key]
+            query, outputs = self.query(side, outer)
+            node.set(key, exp.Subquery(this=query) if isinstance(side, exp.Subquery) else query)
+            sides.append(outputs)
+        if len(sides[0]) != len(sides[1]):
+            raise syntax_error(f"each {node.key.upper()} query must have the same number of columns")
+        return self._order_by_outputs(node, [Output(output.name, output.label, "") for output in sides[0]])
+
+    def _order_by_outputs(self, node: exp.Expr, outputs: list[Output]) -> list[Output]:
+        for ordered in node.args["order"].expressions if node.args.get("order") else []:
+            if (index := _output_index(ordered.this, outputs, None)) is None:
+                message = "only the names and numbers of result columns can be used in this ORDER BY"
+                raise SqlError(SqlState.INVALID_COLUMN_REFERENCE, message, position=trees.position_of(ordered))
+            ordered.set("this", trees.ordinal(index))
+        return outputs
+
+    def _sort_key(self, key: exp.Expr, projections: list[exp.Expr], outputs: list[Output], scope: Scope) -> exp.Expr:
+        """A key that is in the select list becomes its number there."""
+        if (index := _output_index(key, outputs, projections)) is None:
+            key = self.expression(key, scope)
+            index = next((i for i, projection in enumerate(projections) if projection.this == key), None)
+        return key if index is None else trees.ordinal(index)
+
+    def _group_key(self, key: exp.Expr, projections: list[exp.Expr], outputs: list[Output], scope: Scope) -> exp.Expr:
+        """Unlike in ORDER BY, an input column's name wins over an output's."""
+        if isinstance(key, exp.Rollup | exp.Cube | exp.GroupingSets | exp.Tuple):
+            exp.replace_children(key, lambda each: self._group_key(each, projections, outputs, scope))
+            return key
+        is_input = isinstance(key, exp.Column) and scope.has(key.name)
+        if is_input or (index := _output_index(key, outputs, projections)) is None:
+            return self.expression(key, scope)
+        value: exp.Expr = projections[index].this
+        return trees.ordinal(index) if isinstance(value, exp.Literal) or value.find(exp.Select) else value.copy()
+
+    def _limit(self, node: exp.Expr, scope: Scope) -> None:
+        if limit := node.args.get("limit"):
+            options = limit.args.get("limit_options")
+            if options and (options.args.get("with_ties") or options.args.get("percent")):
+                raise not_built("FETCH FIRST with TIES or PERCENT", position=trees.position_of(limit))
+            count = limit.expression or limit.args.get("count") or exp.Literal.number(1)
+            unlimited = isinstance(count, exp.Null) or (not count.is_string and count.name.lower() == "all")
+            node.set("limit", None if unlimited else exp.Limit(expression=self.expression(count, scope)))
+        if offset := node.args.get("offset"):
+            offset.set("expression", self.expression(offset.expression, scope))
+
+    def _window_bound(self, call: exp.Expr, name: str, scope: Scope) -> exp.Expr:
+        position, is_aggregate = trees.position_of(call), name in _END_AGGREGATES
+        if len(call.expressions) != is_aggregate:
+            usage = {"advance_agg": "advance_agg(cqtime_column)", "wtime": "wtime(*)"}.get(name, f"{name}()")
+            message = f"function {name} does not take these arguments"
+            raise SqlError(SqlState.UNDEFINED_FUNCTION, message, hint=f"Write {usage}.", position=position)
+        if trees.whole_call(call) is not call:
+            raise SqlError(SqlState.WINDOWING_ERROR, f"{name} takes no FILTER or OVER", position=position)
+        for argument in call.expressions:
+            if not isinstance(argument, exp.Star) and argument.name != "qtime":
+                self.expression(argument, scope)
+        node = exp.Placeholder(this=_BOUND_FUNCTIONS.get(name, Bound.END).value)
+        node.meta.update(type=self._live.time_type.duck if self._live else "TIMESTAMP", position=position)
+        node.meta.update(function=name, aggregate=is_aggregate)
+        return node
+
+
+def _as_select(node: exp.Expr) -> exp.Select:
+    """VALUES ... ORDER BY x, or (query) ORDER BY x, as a Select that has that tail."""
+    tail = {key: node.args[key].pop() for key in _TAIL if node.args.get(key)}
+    if isinstance(node, exp.Values):
+        select = exp.Select(**tail)
+        select.meta["rows"] = node.expressions
+        return select
+    return exp.Select(expressions=[exp.Star()], from_=exp.From(this=exp.Subquery(this=node.this)), **tail)
+
+
+def _output_index(key: exp.Expr, outputs: list[Output], projections: list[exp.Expr] | None) -> int | None:
+    if isinstance(key, exp.Literal) and key.is_int:
+        if not 1 <= int(key.name) <= len(outputs):
+            message = f"position {key.name} is not in select list"
+            raise SqlError(SqlState.INVALID_COLUMN_REFERENCE, message, position=trees.position_of(key))
+        return int(key.name) - 1
+    if not isinstance(key, exp.Column) or key.table:
+        return None
+    found = [index for index, output in enumerate(outputs) if output.name == key.name]
+    if any(projections is None or projections[index].this != projections[found[0]].this for index in found[1:]):
+        raise SqlError(SqlState.AMBIGUOUS_COLUMN, f'"{key.name}" is ambiguous', position=trees.position_of(key))
+    return found[0] if found else None
+
+
+def _force_aggregation(select: exp.Select) -> None:
+    """advance_agg and wtime become constants, but must still fold their query's rows into one."""
+    if any(node.meta.get("aggregate") for node in trees.own_nodes(select)) and not trees.is_grouped(select):
+        always = exp.GTE(this=exp.Count(this=exp.Star()), expression=exp.Literal.number(0))
+        select.set("having", exp.Having(this=always))

@@ -1,0 +1,102 @@
+"""Statements as planned: every name is resolved, and all SQL is DuckDB's."""
+
+from dataclasses import dataclass
+
+from tailrace.model.definitions import Column, Definition, Relation, Stream
+from tailrace.model.errors import Notice
+from tailrace.model.feeds import FeedTarget, TextLayout
+from tailrace.model.plans import QueryPlan
+from tailrace.sql.syntax import SessionStatement
+
+
+@dataclass(frozen=True)
+class Read:
+    """A one-time query."""
+
+    sql: str
+    columns: tuple[Column, ...]
+    relations: tuple[Relation, ...]
+
+
+Query = Read | QueryPlan
+
+
+@dataclass(frozen=True)
+class Write:
+    """A change to tables. `columns` are those of its RETURNING. `tag` has a place for the row count."""
+
+    sql: str
+    tag: str
+    targets: tuple[Relation, ...]
+    relations: tuple[Relation, ...] = ()
+    columns: tuple[Column, ...] | None = None
+
+
+@dataclass(frozen=True)
+class InsertIntoStream:
+    stream: Stream
+    rows: Read
+
+
+@dataclass(frozen=True)
+class Create:
+    definition: Definition
+    plan: QueryPlan | None = None
+    fill: Write | None = None
+
+
+@dataclass(frozen=True)
+class Drop:
+    tag: str
+    targets: list[Definition]
+    cascade: bool
+    notices: list[Notice]
+
+
+@dataclass(frozen=True)
+class Skip:
+    """IF NOT EXISTS found something there."""
+
+    tag: str
+    notice: Notice
+
+
+@dataclass(frozen=True)
+class Advance:
+    stream: Stream
+    time: int
+    relative: bool
+
+
+@dataclass(frozen=True)
+class CopyOut:
+    query: Query
+    layout: TextLayout
+
+
+@dataclass(frozen=True)
+class Declare:
+    name: str
+    hold: bool
+    query: Query
+
+
+@dataclass(frozen=True)
+class Explain:
+    plan: QueryPlan
+
+
+Command = (
+    Query
+    | Write
+    | InsertIntoStream
+    | Create
+    | Drop
+    | Skip
+    | Advance
+    | FeedTarget
+    | CopyOut
+    | Declare
+    | Explain
+    | SessionStatement
+)

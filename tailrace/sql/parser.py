@@ -1,0 +1,187 @@
+"""Text to statements. sqlglot reads the utility statements wrongly or not at all, so they are parsed here."""
+
+from collections.abc import Callable, Sequence
+
+from tailrace.model.errors import not_built
+from tailrace.model.types import Parameter
+from tailrace.sql import syntax
+from tailrace.sql.parse_copy import parse_copy
+from tailrace.sql.parse_ddl import parse_create, parse_drop
+from tailrace.sql.parse_query import parse_query, parse_query_or_change, parse_size
+from tailrace.sql.tokens import Tokens, split_statements, substitute_parameters, syntax_error
+
+_QUERY_STARTS = (
+    "SELECT",
+    "WITH",
+    "VALUES",
+    "TABLE",
+    "(",
+    "ISTREAM",
+    "RSTREAM",
+    "DSTREAM",
+    "INSERT",
+    "UPDATE",
+    "DELETE",
+)
+_PLANNED = (
+    *("ALTER", "ANALYZE", "CALL", "CHECKPOINT", "COMMENT", "DO", "EXECUTE", "GRANT", "LISTEN", "LOCK", "MERGE"),
+    *("NOTIFY", "PREPARE", "REFRESH", "RELEASE", "REVOKE", "SAVEPOINT", "UNLISTEN", "VACUUM"),
+)
+
+
+def parse(text: str) -> list[syntax.Statement]:
+    return [_statement(tokens) for tokens in split_statements(text)]
+
+
+def parse_prepared(text: str, parameters: Sequence[Parameter]) -> syntax.Statement | None:
+    statements = parse(substitute_parameters(text, parameters))
+    if len(statements) > 1:
+        raise syntax_error("cannot insert multiple commands into a prepared statement")
+    return statements[0] if statements else None
+
+
+def _statement(tokens: Tokens) -> syntax.Statement:
+    if tokens.peek() in _QUERY_STARTS:
+        return parse_query_or_change(tokens)
+    tokens.refuse("{}", *_PLANNED)
+    if not (keyword := tokens.accept_one(*_PARSERS)):
+        raise tokens.unexpected()
+    statement = _PARSERS[keyword](tokens)
+    tokens.expect_end()
+    return statement
+
+
+def _advance(tokens: Tokens) -> syntax.Advance:
+    tokens.expect("STREAM")
+    name = tokens.name()
+    if not (how := tokens.accept_one("TO", "BY")):
+        raise tokens.unexpected("Expected TO 'timestamp' or BY 'interval'.")
+    return syntax.Advance(name, how == "BY", tokens.constant())
+
+
+def _declare(tokens: Tokens) -> syntax.Declare:
+    name = tokens.identifier()
+    while tokens.accept("NO", "SCROLL") or tokens.accept_one("INSENSITIVE", "ASENSITIVE"):
+        pass
+    tokens.refuse("a {} cursor", "BINARY", "SCROLL")
+    tokens.expect("CURSOR")
+    hold = not tokens.accept("WITHOUT", "HOLD") and tokens.accept("WITH", "HOLD")
+    tokens.expect("FOR")
+    return syntax.Declare(name, hold, parse_query(tokens.rest()))
+
+
+def _fetch(tokens: Tokens, move: bool = False) -> syntax.Fetch:
+    count: int | None = 1
+    if tokens.at + 1 < len(tokens.tokens) and tokens.peek(1) != "WITH":
+        tokens.refuse("FETCH {}", "PRIOR", "FIRST", "LAST", "ABSOLUTE", "RELATIVE", "BACKWARD")
+        tokens.refuse("fetching backward", "-")
+        tokens.accept_one("NEXT", "FORWARD")
+        if tokens.accept("ALL"):
+            count = None
+        elif tokens.peek() == "CAST" or tokens.peek().isdecimal() or tokens.is_string():
+            if not (digits := tokens.constant()).isdecimal():
+                raise tokens.unexpected("Expected a number of rows.")
+            count = int(digits[:18])
+        tokens.accept_one("FROM", "IN")
+    name, timeout = tokens.identifier(), None
+    if tokens.accept("WITH"):
+        tokens.expect("(", "TIMEOUT", hint="Write WITH (TIMEOUT '2 s').")
+        tokens.accept("=")
+        timeout = parse_size(tokens, "TIMEOUT", zero_allowed=True)
+        tokens.expect(")")
+    return syntax.Fetch(name, count, timeout, move)
+
+
+def _begin(tokens: Tokens) -> syntax.Begin:
+    tokens.accept_one("WORK", "TRANSACTION")
+    read_only = False
+    while not tokens.done:
+        if tokens.accept("ISOLATION", "LEVEL"):
+            tokens.refuse("an isolation level above READ COMMITTED", "REPEATABLE", "SERIALIZABLE")
+            tokens.expect("READ")
+            tokens.accept_one("COMMITTED", "UNCOMMITTED")
+        elif tokens.accept("READ", "ONLY"):
+            read_only = True
+        elif not (tokens.accept("READ", "WRITE") or tokens.accept("NOT", "DEFERRABLE") or tokens.accept(",")):
+            raise tokens.unexpected()
+    return syntax.Begin(read_only)
+
+
+def _end(tokens: Tokens, commit: bool) -> syntax.End:
+    tokens.accept_one("WORK", "TRANSACTION")
+    tokens.refuse("a savepoint", "TO")
+    tokens.refuse("a chained or prepared transaction", "AND", "PREPARED")
+    return syntax.End(commit)
+
+
+def _setting_name(tokens: Tokens) -> str:
+    if tokens.accept("TIME", "ZONE"):
+        return "timezone"
+    if tokens.accept("TRANSACTION", "ISOLATION", "LEVEL"):
+        return "transaction_isolation"
+    return str(tokens.name()).lower()
+
+
+def _set(tokens: Tokens) -> syntax.Set:
+    tokens.accept("SESSION")
+    tokens.refuse("SET {}", "LOCAL", "TRANSACTION", "CHARACTERISTICS", "ROLE", "AUTHORIZATION", "CONSTRAINTS")
+    name = _setting_name(tokens)
+    tokens.accept_one("=", "TO")
+    if tokens.accept_one("DEFAULT", "LOCAL"):
+        return syntax.Set(name, None)
+
+    def value() -> str:
+        is_constant = tokens.is_string() or (tokens.peek() and not tokens.peek().isidentifier())
+        return tokens.constant() if is_constant else tokens.identifier()
+
+    return syntax.Set(name, ", ".join(tokens.separated(value)))
+
+
+def _deallocate(tokens: Tokens) -> syntax.Deallocate:
+    tokens.accept("PREPARE")
+    return syntax.Deallocate(None if tokens.accept("ALL") else tokens.identifier())
+
+
+def _discard(tokens: Tokens) -> syntax.DiscardAll:
+    if not tokens.accept("ALL"):
+        raise not_built("DISCARD without ALL", position=tokens.position)
+    return syntax.DiscardAll()
+
+
+def _explain(tokens: Tokens) -> syntax.Explain:
+    tokens.refuse("EXPLAIN {}", "ANALYZE", "VERBOSE", "INSERT", "UPDATE", "DELETE")
+    if tokens.peek() == "(" and tokens.peek(1) not in _QUERY_STARTS:
+        raise not_built("EXPLAIN with options", position=tokens.position)
+    return syntax.Explain(parse_query(tokens.rest()))
+
+
+def _truncate(tokens: Tokens) -> syntax.Truncate:
+    tokens.accept("TABLE")
+    names = tokens.separated(tokens.name)
+    tokens.refuse("TRUNCATE with {}", "RESTART", "CASCADE")
+    return syntax.Truncate(names)
+
+
+_PARSERS: dict[str, Callable[[Tokens], syntax.Statement]] = {
+    "CREATE": parse_create,
+    "DROP": parse_drop,
+    "COPY": parse_copy,
+    "ADVANCE": _advance,
+    "TRUNCATE": _truncate,
+    "EXPLAIN": _explain,
+    "DECLARE": _declare,
+    "FETCH": _fetch,
+    "MOVE": lambda tokens: _fetch(tokens, move=True),
+    "CLOSE": lambda tokens: syntax.CloseCursor(None if tokens.accept("ALL") else tokens.identifier()),
+    "BEGIN": _begin,
+    "START": _begin,
+    "COMMIT": lambda tokens: _end(tokens, commit=True),
+    "END": lambda tokens: _end(tokens, commit=True),
+    "ROLLBACK": lambda tokens: _end(tokens, commit=False),
+    "ABORT": lambda tokens: _end(tokens, commit=False),
+    "SET": _set,
+    "RESET": lambda tokens: syntax.Set(None if tokens.accept("ALL") else _setting_name(tokens), None, "RESET"),
+    "SHOW": lambda tokens: syntax.Show(_setting_name(tokens)),
+    "DEALLOCATE": _deallocate,
+    "DISCARD": _discard,
+}

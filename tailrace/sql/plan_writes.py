@@ -1,0 +1,205 @@
+"""Planning INSERT, UPDATE, DELETE, TRUNCATE and COPY FROM."""
+
+from sqlglot import exp
+
+from tailrace.catalog.catalog import Catalog
+from tailrace.duck.quoting import assigned, identifier, identifiers
+from tailrace.model import types
+from tailrace.model.definitions import ActiveTable, Column, Name, Relation, Stream, SystemTable
+from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.model.feeds import FeedTarget
+from tailrace.sql import syntax, trees
+from tailrace.sql.bind_from import FromBinder, relation_name
+from tailrace.sql.binder import Binder
+from tailrace.sql.commands import InsertIntoStream, Read, Write
+from tailrace.sql.continuous import check_one_time, mark_live, relations_in
+from tailrace.sql.scope import Field, Scope, Source, no_such_column
+from tailrace.sql.tokens import syntax_error
+
+
+def plan_copy_from(statement: syntax.CopyFrom, catalog: Catalog, kind: str = "relation") -> FeedTarget:
+    relation = _writable(catalog.relation(statement.name, kind=kind))
+    columns = _named_columns(relation, statement.column_names)
+    _check_left_out(relation, columns)
+    return FeedTarget(relation, columns, statement.layout, statement.skip_bad_rows)
+
+
+def plan_truncate(names: list[Name], catalog: Catalog) -> Write:
+    tables = tuple(_writable(catalog.relation(name)) for name in names)
+    if any(isinstance(table, Stream) for table in tables):
+        raise not_built("TRUNCATE of a stream")
+    return Write(
+        "; ".join(f"DELETE FROM {identifier(table.stored_name)}" for table in tables), "TRUNCATE TABLE", tables
+    )
+
+
+def plan_modify(statement: syntax.Modify, catalog: Catalog) -> Write | InsertIntoStream:
+    tree = statement.tree.copy()
+    table = tree.this.this if isinstance(tree.this, exp.Schema) else tree.this
+    if not isinstance(table, exp.Table):
+        raise syntax_error("expected the name of a table")
+    relation = _writable(catalog.relation(relation_name(table), trees.position_of(table)))
+    if isinstance(relation, Stream) and not isinstance(tree, exp.Insert):
+        message = f'cannot {tree.key} rows of stream "{relation.name}"'
+        raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, hint="A stream is append-only.")
+    change = _Change(tree, table, relation, Binder(catalog))
+    return change.insert() if isinstance(tree, exp.Insert) else change.update_or_delete()
+
+
+class _Change:
+    def __init__(self, tree: exp.Expr, table: exp.Table, relation: Relation, binder: Binder) -> None:
+        self._tree = tree
+        self._relation = relation
+        self._binder = binder
+        self._outer = binder.with_clause(tree, None)
+        self._scope = Scope(self._outer)
+        self._names = [name.name for name in tree.this.expressions] or table.alias_column_names
+        if alias := table.args.get("alias"):
+            alias.set("columns", None)
+        self._target = FromBinder(binder, self._scope).relation(table, relation)
+        self._bound: list[exp.Expr] = [clause] if (clause := tree.args.get("with_")) else []
+        self._with = "".join(f"{trees.to_sql(each)} " for each in self._bound)
+
+    def insert(self) -> Write | InsertIntoStream:
+        tree, relation = self._tree, self._relation
+        trees.refuse_clauses(tree, "this", "expression", "with_", "default", "conflict", "returning")
+        columns, source = self._rows(_named_columns(relation, self._names))
+        if not isinstance(relation, Stream):
+            rows = f"({identifiers(column.name for column in columns)}) {source}" if columns else "DEFAULT VALUES"
+            return self._write(f"INSERT INTO {trees.to_sql(self._target)} {rows}{self._on_conflict()}", "INSERT 0 {}")
+        if not columns or tree.args.get("conflict") or tree.args.get("returning"):
+            raise not_built("on a stream, INSERT with DEFAULT VALUES, ON CONFLICT or RETURNING")
+        _check_left_out(relation, columns)
+        names = [column.name for column in columns]
+        values = ", ".join(assigned(f"given.{identifier(column.name)}", column) for column in columns)
+        sql = f"{self._with}SELECT {values} FROM ({source}) AS given ({identifiers(names)})"
+        return InsertIntoStream(relation, Read(sql, columns, self._relations_read()))
+
+    def update_or_delete(self) -> Write:
+        tree, target = self._tree, trees.to_sql(self._target)
+        trees.refuse_clauses(tree, "this", "expressions", "with_", "from_", "using", "where", "returning")
+        own = Scope(self._outer, list(self._scope.sources), list(self._scope.fields))
+        others = [tree.args["from_"].this] if tree.args.get("from_") else tree.args.get("using") or []
+        bound = [FromBinder(self._binder, self._scope).bind(other, []) for other in others]
+        self._bound += bound
+        joined = ", ".join(map(trees.to_sql, bound))
+        if isinstance(tree, exp.Update):
+            sql = f"UPDATE {target} SET {self._assignments(tree.expressions, self._scope)}" + f" FROM {joined}" * bool(
+                bound
+            )
+        else:
+            sql = f"DELETE FROM {target}" + f" USING {joined}" * bool(bound)
+        sql += self._where(tree, self._scope)
+        self._scope = own
+        return self._write(sql, f"{tree.key.upper()} {{}}")
+
+    def _rows(self, columns: tuple[Column, ...]) -> tuple[tuple[Column, ...], str]:
+        """Return the columns that an INSERT fills, and the query for them."""
+        source = self._tree.expression
+        if source is None:
+            if not self._tree.args.get("default"):
+                raise syntax_error("INSERT needs VALUES or a query")
+            return (), ""
+        if isinstance(source, exp.Values) and not any(source.args.get(key) for key in ("order", "limit", "offset")):
+            widths = {len(row.expressions) for row in source.expressions}
+            if len(widths) > 1:
+                raise syntax_error("VALUES lists must all be the same length")
+            columns = self._first(columns, widths.pop())
+            rows = (", ".join(map(self._value, row.expressions, columns)) for row in source.expressions)
+            return columns, "VALUES " + ", ".join(f"({row})" for row in rows)
+        query, outputs = self._binder.query(source, self._outer)
+        self._bound.append(query)
+        return self._first(columns, len(outputs)), f"SELECT * FROM ({trees.to_sql(query)})"
+
+    def _first(self, columns: tuple[Column, ...], count: int) -> tuple[Column, ...]:
+        if count > len(columns):
+            raise syntax_error("INSERT has more expressions than target columns")
+        if count < len(columns) and self._names:
+            raise syntax_error("INSERT has more target columns than expressions")
+        return columns[:count]
+
+    def _value(self, node: exp.Expr, column: Column, scope: Scope | None = None) -> str:
+        if isinstance(node, exp.Var | exp.Column) and node.name.upper() == "DEFAULT" and not node.text("table"):
+            if not isinstance(self._relation, Stream):
+                return "DEFAULT"
+            return f"CAST({column.default or 'NULL'} AS {column.type.duck})"
+        if node.is_string and column.type.is_integer:
+            node = trees.cast(node, column.type.duck)
+        return f"CAST({self._sql(node, scope or Scope(self._outer))} AS {column.type.duck})"
+
+    def _assignments(self, nodes: list[exp.Expr], scope: Scope) -> str:
+        if not all(isinstance(node, exp.EQ) and isinstance(node.this, exp.Column) for node in nodes):
+            raise not_built("SET of anything but single columns")
+        columns = _named_columns(self._relation, [node.this.name for node in nodes])
+        values = [self._value(node.expression, column, scope) for node, column in zip(nodes, columns, strict=True)]
+        return ", ".join(f"{identifier(c.name)} = {value}" for c, value in zip(columns, values, strict=True))
+
+    def _on_conflict(self) -> str:
+        if not (clause := self._tree.args.get("conflict")):
+            return ""
+        trees.refuse_clauses(clause, "action", "conflict_keys", "expressions", "where")
+        names = [
+            (key.this if isinstance(key, exp.Ordered) else key).name for key in clause.args.get("conflict_keys") or []
+        ]
+        keys = f" ({identifiers(column.name for column in _named_columns(self._relation, names))})" if names else ""
+        if not clause.expressions:
+            return f" ON CONFLICT{keys} DO NOTHING"
+        proposed = [Field(c.name, trees.column("excluded", c.name, c.type.duck)) for c in self._relation.columns]
+        scope = Scope(self._outer, [*self._scope.sources, Source("excluded", proposed)], self._scope.fields)
+        assignments = self._assignments(clause.expressions, scope)
+        return f" ON CONFLICT{keys} DO UPDATE SET {assignments}{self._where(clause, scope)}"
+
+    def _where(self, node: exp.Expr, scope: Scope) -> str:
+        return f" WHERE {self._sql(where.this, scope)}" if (where := node.args.get("where")) else ""
+
+    def _write(self, sql: str, tag: str) -> Write:
+        columns = None
+        if returning := self._tree.args.get("returning"):
+            projections, outputs = self._binder.projections(returning.expressions, self._scope)
+            self._bound += projections
+            found = trees.types_of([projection.this for projection in projections])
+            columns = tuple(
+                Column(o.name, o.declared or types.from_duck(t)) for o, t in zip(outputs, found, strict=True)
+            )
+            sql += " RETURNING " + ", ".join(map(trees.to_sql, projections))
+        return Write(self._with + sql, tag, (self._relation,), self._relations_read(), columns)
+
+    def _sql(self, node: exp.Expr, scope: Scope) -> str:
+        self._bound.append(self._binder.expression(node, scope))
+        return trees.to_sql(self._bound[-1])
+
+    def _relations_read(self) -> tuple[Relation, ...]:
+        for node in self._bound:
+            if live := mark_live(node, needs_stream=False):
+                message = f"{self._tree.key.upper()} cannot read a live stream"
+                hint = "CREATE ACTIVE TABLE or CREATE STREAM ... AS keeps a continuous query running."
+                raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, hint=hint, position=live[0].meta["position"])
+            check_one_time(node)
+        return tuple(relation for node in self._bound for relation in relations_in(node))
+
+
+def _writable(relation: Relation) -> Relation:
+    derived = isinstance(relation, Stream) and relation.derivation is not None
+    if derived or isinstance(relation, SystemTable) or (isinstance(relation, ActiveTable) and relation.replace):
+        reason = "The server keeps it." if isinstance(relation, SystemTable) else "Its query alone fills it."
+        raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'cannot write to {relation.kind} "{relation.name}"', hint=reason)
+    return relation
+
+
+def _named_columns(relation: Relation, names: list[str]) -> tuple[Column, ...]:
+    allowed = relation.sent_columns if isinstance(relation, Stream) else relation.columns
+    by_name = {column.name: column for column in allowed}
+    for index, name in enumerate(names):
+        if name in names[:index]:
+            raise SqlError(SqlState.DUPLICATE_COLUMN, f'column "{name}" specified more than once')
+        if name not in by_name and any(column.name == name for column in relation.columns):
+            raise SqlError(SqlState.GENERATED_ALWAYS, f'cannot give a value for column "{name}": the server stamps it')
+        if name not in by_name:
+            raise no_such_column(name, by_name)
+    return tuple(by_name[name] for name in names) or allowed
+
+
+def _check_left_out(relation: Relation, given: tuple[Column, ...]) -> None:
+    for column in relation.sent_columns if isinstance(relation, Stream) else ():
+        if column not in given and column.not_null and column.default is None:
+            raise SqlError(SqlState.NOT_NULL_VIOLATION, f'column "{column.name}" has no default, and needs a value')

@@ -1,0 +1,69 @@
+"""Statements to commands."""
+
+from collections.abc import Callable
+
+from tailrace.catalog.catalog import Catalog
+from tailrace.formats.values import parse_instant
+from tailrace.model.definitions import Relation, Stream
+from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.model.feeds import FeedTarget, TextLayout
+from tailrace.model.plans import QueryPlan
+from tailrace.model.times import parse_duration
+from tailrace.sql import commands, syntax
+from tailrace.sql.parse_copy import parse_feed_line, parse_reader_line
+from tailrace.sql.plan_ddl import plan_create, plan_drop
+from tailrace.sql.plan_writes import plan_copy_from, plan_modify, plan_truncate
+from tailrace.sql.queries import bind_continuous, plan_query
+
+
+def plan(statement: syntax.Statement, catalog: Catalog, new_oid: Callable[[], int]) -> commands.Command:
+    match statement:
+        case syntax.Select():
+            return plan_query(statement, catalog)
+        case syntax.Modify():
+            return plan_modify(statement, catalog)
+        case syntax.Truncate():
+            return plan_truncate(statement.names, catalog)
+        case syntax.CreateSchema() | syntax.CreateTable() | syntax.CreateStream() | syntax.CreateActiveTable():
+            return plan_create(statement, catalog, new_oid())
+        case syntax.Drop():
+            return plan_drop(statement, catalog)
+        case syntax.Advance():
+            return _advance(statement, catalog)
+        case syntax.CopyFrom():
+            return plan_copy_from(statement, catalog)
+        case syntax.CopyTo():
+            return commands.CopyOut(plan_query(statement.query, catalog), statement.layout)
+        case syntax.Declare():
+            return commands.Declare(statement.name, statement.hold, plan_query(statement.query, catalog))
+        case syntax.Explain():
+            if not isinstance(query := plan_query(statement.query, catalog), QueryPlan):
+                raise not_built("EXPLAIN of a one-time query")
+            return commands.Explain(query)
+    return statement
+
+
+def plan_feed(first_line: str, catalog: Catalog) -> FeedTarget:
+    target = plan_copy_from(parse_feed_line(first_line), catalog, kind="stream")
+    _stream(target.relation, "Tables take rows on the SQL port.")
+    return target
+
+
+def plan_reader(first_line: str, catalog: Catalog) -> tuple[QueryPlan, TextLayout]:
+    statement = parse_reader_line(first_line)
+    return bind_continuous(statement.query, catalog).plan(), statement.layout
+
+
+def _advance(statement: syntax.Advance, catalog: Catalog) -> commands.Advance:
+    stream = _stream(catalog.relation(statement.name, kind="stream"))
+    if stream.derivation:
+        message = f'cannot advance derived stream "{stream.name}"'
+        raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, hint="Its clock follows that of the stream that it reads.")
+    time = parse_duration(statement.value) if statement.relative else parse_instant(statement.value, stream.time_type)
+    return commands.Advance(stream, time, statement.relative)
+
+
+def _stream(relation: Relation, hint: str | None = None) -> Stream:
+    if not isinstance(relation, Stream):
+        raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'"{relation.name}" is not a stream', hint=hint)
+    return relation

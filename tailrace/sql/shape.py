@@ -1,0 +1,141 @@
+"""Questions about the shape of a bound continuous query."""
+
+from collections.abc import Callable, Iterator
+
+from sqlglot import exp
+
+from tailrace.sql import trees
+from tailrace.sql.bind_from import is_comma
+
+
+def is_live(node: exp.Expr) -> bool:
+    return isinstance(node, exp.Table) and "window" in node.meta
+
+
+def live_tables(node: exp.Expr) -> list[exp.Table]:
+    return [table for table in node.find_all(exp.Table, bfs=False) if is_live(table)]
+
+
+def live_queries(tree: exp.Expr) -> list[exp.Expr]:
+    """Return each Select and set operation whose rows depend on a live stream."""
+    ctes = {cte.alias for cte in tree.find_all(exp.CTE) if live_tables(cte)}
+    return [
+        query
+        for query in tree.find_all(exp.Select, exp.SetOperation)
+        if any(is_live(table) or table.name in ctes for table in query.find_all(exp.Table))
+    ]
+
+
+def folds_rows(query: exp.Expr) -> bool:
+    """Does this one query aggregate, group or remove duplicates?"""
+    if isinstance(query, exp.SetOperation):
+        return not isinstance(query, exp.Union) or bool(query.args.get("distinct"))
+    return bool(query.args.get("distinct")) or trees.is_grouped(query)
+
+
+def has_over(query: exp.Expr) -> bool:
+    return any(isinstance(node, exp.Window) for node in trees.own_nodes(query))
+
+
+def is_limited(query: exp.Expr) -> bool:
+    return bool(query.args.get("limit") or query.args.get("offset"))
+
+
+def is_row_wise(tree: exp.Expr) -> bool:
+    """Does it only filter, project, join and concatenate its streams?"""
+    return not any(folds_rows(query) or has_over(query) or is_limited(query) for query in live_queries(tree))
+
+
+def from_items(select: exp.Expr) -> Iterator[tuple[exp.Expr, bool]]:
+    """Yield each item of a FROM clause, and whether an outer join may pad it with NULLs."""
+    if clause := select.args.get("from_"):
+        yield from _joined(clause.this, select.args.get("joins") or [])
+
+
+def _joined(first: exp.Expr, joins: list[exp.Join]) -> list[tuple[exp.Expr, bool]]:
+    closed: list[tuple[exp.Expr, bool]] = []
+    group = _items(first)
+    for join in joins:
+        if is_comma(join):
+            closed, group = closed + group, []
+        group = [(item, padded or join.side in ("RIGHT", "FULL")) for item, padded in group]
+        group += [(item, padded or join.side in ("LEFT", "FULL")) for item, padded in _items(join.this)]
+    return closed + group
+
+
+def _items(item: exp.Expr) -> list[tuple[exp.Expr, bool]]:
+    own = _items(item.this) if isinstance(item, exp.Subquery) and not item.alias else [(item, False)]
+    for join in item.args.get("joins") or []:
+        own = [(each, padded or join.side in ("RIGHT", "FULL")) for each, padded in own]
+        own += [(each, padded or join.side in ("LEFT", "FULL")) for each, padded in _items(join.this)]
+    return own
+
+
+def inner_query(item: exp.Expr) -> exp.Expr | None:
+    """Return the query of a FROM item that is a subquery."""
+    while isinstance(item, exp.Subquery | exp.Lateral):
+        item = item.this
+    return item if isinstance(item, exp.Select | exp.SetOperation) else None
+
+
+def branches(query: exp.Expr) -> list[exp.Expr]:
+    """Return the Selects of a set operation, or the Select itself."""
+    query = inner_query(query) or query
+    return branches(query.this) + branches(query.expression) if isinstance(query, exp.SetOperation) else [query]
+
+
+def is_linear(tree: exp.Expr) -> bool:
+    """Is the result for many rows just the results for each row, put together?"""
+    if len(live_tables(tree)) != 1 or not is_row_wise(tree):
+        return False
+    query: exp.Expr | None = tree
+    while isinstance(query, exp.Select):
+        item = next((item for item, padded in from_items(query) if not padded and _holds_live(item)), None)
+        if item is None or is_live(item):
+            return item is not None
+        query = None if isinstance(item, exp.Lateral) else inner_query(item)
+    return False
+
+
+def _holds_live(item: exp.Expr) -> bool:
+    return is_live(item) or bool((query := inner_query(item)) and live_tables(query))
+
+
+class Lineage:
+    """Follows a query's columns down through its subqueries."""
+
+    def __init__(self, tree: exp.Expr) -> None:
+        self._tree = tree
+        self._items = {item.alias: item for select in tree.find_all(exp.Select) for item, _ in from_items(select)}
+
+    def origins(self, index: int) -> list[exp.Expr]:
+        """Return the expressions that a result column passes on unchanged."""
+        return self._origins(self._tree, index)
+
+    def depends_on(self, index: int, test: Callable[[exp.Expr], bool]) -> bool:
+        return any(self._depends(origin, test) for origin in self.origins(index))
+
+    def is_stream_time(self, node: exp.Expr) -> bool:
+        item = self._items.get(node.table) if isinstance(node, exp.Column) else None
+        return item is not None and is_live(item) and node.name == item.meta["relation"].time_column
+
+    def _origins(self, query: exp.Expr, index: int) -> list[exp.Expr]:
+        return [origin for select in branches(query) for origin in self._follow(select.expressions[index].this)]
+
+    def _follow(self, node: exp.Expr) -> list[exp.Expr]:
+        while isinstance(node, exp.Paren):
+            node = node.this
+        if (
+            isinstance(node, exp.Column)
+            and node.table in self._items
+            and (query := inner_query(self._items[node.table]))
+        ):
+            return self._origins(query, [each.alias for each in branches(query)[0].expressions].index(node.name))
+        return [node]
+
+    def _depends(self, node: exp.Expr, test: Callable[[exp.Expr], bool]) -> bool:
+        for each in node.walk():
+            origins = self._follow(each) if isinstance(each, exp.Column) else []
+            if test(each) or any(origin is not each and self._depends(origin, test) for origin in origins):
+                return True
+        return False

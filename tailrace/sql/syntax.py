@@ -1,0 +1,196 @@
+"""Statements as parsed, before any name is looked up."""
+
+from dataclasses import dataclass, field
+
+from sqlglot import exp
+
+from tailrace.model.definitions import Name
+from tailrace.model.feeds import TextLayout
+from tailrace.model.plans import Emit
+from tailrace.model.types import SqlType
+
+
+@dataclass(frozen=True)
+class Select:
+    """A table in `tree` that had a window carries it as meta["window"]."""
+
+    tree: exp.Expr
+    text: str
+    emit: Emit | None = None
+
+
+@dataclass(frozen=True)
+class Modify:
+    """INSERT, UPDATE or DELETE."""
+
+    tree: exp.Expr
+
+
+@dataclass(frozen=True)
+class Truncate:
+    names: list[Name]
+
+
+@dataclass
+class ColumnClause:
+    name: str
+    type: SqlType
+    position: int
+    not_null: bool = False
+    default: exp.Expr | None = None
+    serial: bool = False
+    cqtime: bool = False
+    system_time: bool = False
+    slack: int | None = None
+
+
+@dataclass(frozen=True)
+class Key:
+    primary: bool
+    columns: list[str]
+
+
+@dataclass
+class Elements:
+    """What stands in the parentheses of a CREATE."""
+
+    columns: list[ColumnClause] = field(default_factory=list)
+    keys: list[Key] = field(default_factory=list)
+    checks: list[exp.Expr] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class CreateSchema:
+    name: str
+    if_not_exists: bool
+
+
+@dataclass(frozen=True)
+class CreateTable:
+    name: Name
+    if_not_exists: bool
+    elements: Elements
+    query: Select | None
+
+
+@dataclass(frozen=True)
+class CreateStream:
+    name: Name
+    if_not_exists: bool
+    columns: list[ColumnClause]
+    archived: bool
+    max_ahead: int | None
+    query: Select | None
+
+
+@dataclass(frozen=True)
+class CreateActiveTable:
+    name: Name
+    if_not_exists: bool
+    column_names: list[str]
+    replace: bool
+    query: Select
+
+
+Create = CreateSchema | CreateTable | CreateStream | CreateActiveTable
+
+
+@dataclass(frozen=True)
+class Drop:
+    kind: str
+    names: list[Name] | list[str]
+    if_exists: bool
+    cascade: bool
+
+
+@dataclass(frozen=True)
+class Advance:
+    name: Name
+    relative: bool
+    value: str
+
+
+@dataclass(frozen=True)
+class CopyFrom:
+    name: Name
+    column_names: list[str]
+    layout: TextLayout
+    skip_bad_rows: bool = False
+
+
+@dataclass(frozen=True)
+class CopyTo:
+    query: Select
+    layout: TextLayout
+
+
+@dataclass(frozen=True)
+class Explain:
+    query: Select
+
+
+@dataclass(frozen=True)
+class Declare:
+    name: str
+    hold: bool
+    query: Select
+
+
+# The rest name nothing in the catalog, and so need no planning.
+
+
+@dataclass(frozen=True)
+class Fetch:
+    """`count` is None for ALL. `timeout` is in microseconds."""
+
+    name: str
+    count: int | None
+    timeout: int | None
+    move: bool
+
+
+@dataclass(frozen=True)
+class CloseCursor:
+    """None stands for ALL, here and below."""
+
+    name: str | None
+
+
+@dataclass(frozen=True)
+class Deallocate:
+    name: str | None
+
+
+@dataclass(frozen=True)
+class DiscardAll:
+    pass
+
+
+@dataclass(frozen=True)
+class Begin:
+    read_only: bool
+
+
+@dataclass(frozen=True)
+class End:
+    commit: bool
+
+
+@dataclass(frozen=True)
+class Set:
+    """With no value, the setting goes back to its default."""
+
+    name: str | None
+    value: str | None
+    tag: str = "SET"
+
+
+@dataclass(frozen=True)
+class Show:
+    name: str
+
+
+SessionStatement = Fetch | CloseCursor | Deallocate | DiscardAll | Begin | End | Set | Show
+Statement = (
+    Select | Modify | Truncate | Create | Drop | Advance | CopyFrom | CopyTo | Explain | Declare | SessionStatement
+)

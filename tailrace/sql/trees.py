@@ -1,0 +1,208 @@
+"""Building, asking about and printing bound syntax trees.
+
+In a bound tree every source has an alias that is unique in the statement, and every column is qualified by one.
+Nodes carry these facts in their `meta`:
+
+    Column, Placeholder   "type": its DuckDB type; for a column also "declared", its SqlType if known
+    Table                 "columns": the label and DuckDB type of each column; "relation" unless it is a CTE;
+                          "window" if it is a live stream
+
+A Placeholder stands for a bound of the window, and is named after its `Bound`.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+from sqlglot import ErrorLevel, exp
+from sqlglot.errors import UnsupportedError
+
+from tailrace.duck.connection import calculator
+from tailrace.duck.quoting import identifier
+from tailrace.model.errors import not_built
+
+_CALL_WRAPPERS = (exp.Filter, exp.WithinGroup, exp.IgnoreNulls, exp.Window)
+_VOLATILE_NODES = (
+    *(exp.Rand, exp.Uuid, exp.TableSample, exp.CurrentTimestamp, exp.CurrentDate, exp.CurrentTime),
+    *(exp.Localtimestamp, exp.Localtime),
+)
+_VOLATILE_NAMES = {"random", "uuidv4", "uuidv7", "gen_random_uuid", "nextval", "today", "get_current_timestamp", "age"}
+_SAFE_NODES = (
+    *(exp.Column, exp.Identifier, exp.Literal, exp.Boolean, exp.Null, exp.Star, exp.Paren, exp.Where, exp.Distinct),
+    *(exp.And, exp.Or, exp.Not, exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE, exp.NullSafeEQ, exp.NullSafeNEQ),
+    *(exp.Is, exp.In, exp.Between, exp.Case, exp.If, exp.Coalesce, exp.Like, exp.Lower, exp.Upper, exp.Length),
+)
+
+
+def to_sql(node: exp.Expr) -> str:
+    try:
+        return node.sql("duckdb", unsupported_level=ErrorLevel.RAISE, comments=False)
+    except UnsupportedError as error:
+        raise not_built(f"this form of SQL ({error})") from None
+
+
+def raw(sql: str) -> exp.Expr:
+    """Wrap DuckDB text, in which all names are already quoted."""
+    return exp.Var(this=sql)
+
+
+def name(text: str) -> exp.Identifier:
+    return exp.Identifier(this=text, quoted=True)
+
+
+def column(source: str, label: str, duck_type: str) -> exp.Column:
+    node = exp.Column(this=name(label), table=name(source))
+    node.meta["type"] = duck_type
+    return node
+
+
+def aliased(node: exp.Expr, label: str) -> exp.Alias:
+    return exp.Alias(this=node, alias=name(label))
+
+
+def table_alias(alias: str, labels: list[str] | None = None) -> exp.TableAlias:
+    return exp.TableAlias(this=name(alias), columns=[name(label) for label in labels or []])
+
+
+def cast(node: exp.Expr, duck_type: str) -> exp.Cast:
+    return exp.Cast(this=node, to=_data_type(duck_type).copy())
+
+
+@cache
+def _data_type(duck_type: str) -> exp.DataType:
+    return exp.DataType.build(duck_type, dialect="duckdb")
+
+
+def call(function: str, *arguments: exp.Expr) -> exp.Anonymous:
+    return exp.Anonymous(this=function, expressions=list(arguments))
+
+
+def ordinal(index: int) -> exp.Expr:
+    return exp.Literal.number(index + 1)
+
+
+def position_of(node: exp.Expr) -> int | None:
+    return min((each.meta["start"] + 1 for each in node.walk() if "start" in each.meta), default=None)
+
+
+def refuse_clauses(node: exp.Expr, *allowed: str) -> None:
+    """sqlglot reads many dialects' clauses. Any that we do not handle must not be dropped in silence."""
+    for key, value in node.args.items():
+        if value and key not in allowed:
+            first: Any = value[0] if isinstance(value, list) else value
+            clause = {"locks": "FOR UPDATE", "sample": "TABLESAMPLE", "match": "MATCH_RECOGNIZE"}.get(key, key.upper())
+            raise not_built(clause.rstrip("_"), position=position_of(first if isinstance(first, exp.Expr) else node))
+
+
+def conjuncts(condition: exp.Expr) -> list[exp.Expr]:
+    inner = condition
+    while isinstance(inner, exp.Paren):
+        inner = inner.this
+    return conjuncts(inner.this) + conjuncts(inner.expression) if isinstance(inner, exp.And) else [condition]
+
+
+def function_name(node: exp.Expr) -> str:
+    if isinstance(node, exp.Anonymous):
+        return node.name.lower()
+    return str(node.meta.get("name", node.sql_name().lower())) if isinstance(node, exp.Func) else ""
+
+
+def core_of(node: exp.Expr) -> exp.Expr:
+    """Return the call inside any FILTER, WITHIN GROUP and OVER."""
+    while isinstance(node, _CALL_WRAPPERS) and node.this is not None:
+        node = node.this
+    return node
+
+
+def whole_call(node: exp.Expr) -> exp.Expr:
+    """Return a call together with any FILTER, WITHIN GROUP and OVER."""
+    while isinstance(node.parent, _CALL_WRAPPERS) and node.arg_key == "this":
+        node = node.parent
+    return node
+
+
+@cache
+def _aggregate_names() -> frozenset[str]:
+    names = calculator().query("SELECT function_name FROM duckdb_functions() WHERE function_type = 'aggregate'")
+    return frozenset(names.column(0).to_pylist())
+
+
+def is_aggregate(node: exp.Expr) -> bool:
+    """Is this a call that folds its query's rows, and so has no OVER?"""
+    folds = isinstance(node, exp.AggFunc) or (isinstance(node, exp.Func) and function_name(node) in _aggregate_names())
+    return folds and not isinstance(whole_call(node), exp.Window)
+
+
+def own_nodes(node: exp.Expr) -> Iterator[exp.Expr]:
+    """Walk a query or expression, but not into the queries inside it."""
+    return node.walk(prune=lambda each: each is not node and isinstance(each, exp.Select | exp.SetOperation))
+
+
+def is_grouped(select: exp.Expr) -> bool:
+    """meta["grouped"] marks a Select whose aggregates have been replaced by text."""
+    declared = select.args.get("group") or select.args.get("having") or select.meta.get("grouped")
+    return bool(declared) or any(map(is_aggregate, own_nodes(select)))
+
+
+def is_volatile(node: exp.Expr) -> bool:
+    return isinstance(node, _VOLATILE_NODES) or function_name(node) in _VOLATILE_NAMES
+
+
+def can_fail(node: exp.Expr) -> bool:
+    """Might some row make this expression raise an error? When in doubt, it might."""
+    return not all(isinstance(each, _SAFE_NODES) or _is_safe_arithmetic(each) for each in node.walk())
+
+
+def _is_safe_arithmetic(node: exp.Expr) -> bool:
+    """DuckDB's doubles overflow to infinity."""
+    if isinstance(node, exp.DataType):
+        return True
+    if isinstance(node, exp.Neg) and isinstance(node.this, exp.Literal):
+        return True
+    return isinstance(node, exp.Add | exp.Sub | exp.Mul | exp.Neg | exp.Cast) and _is_double(node)
+
+
+def _is_double(node: exp.Expr) -> bool:
+    if isinstance(node, exp.Add | exp.Sub | exp.Mul):
+        return _is_double(node.this) or _is_double(node.expression)
+    if isinstance(node, exp.Paren | exp.Neg):
+        return _is_double(node.this)
+    if isinstance(node, exp.Cast):
+        return node.to.is_type("double") and node.this.meta.get("type") in ("FLOAT", "DOUBLE", "INTEGER", "BIGINT")
+    return node.meta.get("type") == "DOUBLE"
+
+
+def types_of(nodes: list[exp.Expr]) -> list[str]:
+    """Return the DuckDB types of bound expressions."""
+    unknown = [node.copy() for node in nodes if "type" not in node.meta]
+    found = iter(describe(exp.Select(expressions=unknown)) if unknown else [])
+    return [node.meta["type"] if "type" in node.meta else next(found) for node in nodes]
+
+
+def type_of(node: exp.Expr) -> str:
+    return types_of([node])[0]
+
+
+def describe(query: exp.Expr) -> list[str]:
+    """Check a bound query, and return the DuckDB types of its columns.
+
+    The server has no tables, so each is replaced by an empty one, and each outer column by a NULL.
+    """
+    query = query.copy()
+    inner = {alias.name for alias in query.find_all(exp.TableAlias)}
+    for node in list(query.find_all(exp.Table, exp.Column, exp.Placeholder)):
+        if isinstance(node, exp.Table):
+            if "columns" in node.meta:
+                node.set("this", empty_table(node))
+        elif "type" in node.meta and node.text("table") not in inner:
+            node.replace(raw(f"(SELECT {_null(node.meta['type'])})"))
+    return calculator().describe(to_sql(query))
+
+
+def empty_table(table: exp.Table) -> exp.Expr:
+    nulls = ", ".join(f"{_null(kind)} AS {identifier(label)}" for label, kind in table.meta["columns"])
+    return raw(f"(SELECT {nulls} WHERE false)")
+
+
+def _null(duck_type: str) -> str:
+    return "NULL" if duck_type == '"NULL"' else f"CAST(NULL AS {duck_type})"

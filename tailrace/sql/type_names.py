@@ -1,0 +1,50 @@
+"""Types as users write them."""
+
+from sqlglot import exp
+
+from tailrace.model import types
+from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.model.types import MAX_PRECISION, SqlType
+
+_Kind = exp.DataType.Type
+_PLAIN = {
+    _Kind.BOOLEAN: types.BOOLEAN,
+    _Kind.SMALLINT: types.SMALLINT,
+    _Kind.INT: types.INTEGER,
+    _Kind.BIGINT: types.BIGINT,
+    _Kind.FLOAT: types.REAL,
+    _Kind.DOUBLE: types.DOUBLE,
+    _Kind.DECIMAL: types.NUMERIC,
+    _Kind.TEXT: types.TEXT,
+    _Kind.VARCHAR: SqlType("character varying"),
+    _Kind.DATE: types.DATE,
+    _Kind.TIME: types.TIME,
+    _Kind.TIMESTAMP: types.TIMESTAMP,
+    _Kind.TIMESTAMPTZ: types.TIMESTAMPTZ,
+    _Kind.INTERVAL: types.INTERVAL,
+    _Kind.UUID: types.UUID,
+    _Kind.JSON: types.JSON,
+}
+_REAL_BITS = 24
+
+
+def sql_type(node: exp.Expr, position: int | None = None) -> SqlType:
+    kind = node.this
+    if kind is _Kind.ARRAY and len(node.expressions) == 1 and not (element := sql_type(node.expressions[0])).array:
+        return SqlType(element.name, element.length, element.scale, array=True)
+    if kind is _Kind.USERDEFINED:
+        raise SqlError(SqlState.UNDEFINED_OBJECT, f"type {node.sql('postgres')} does not exist", position=position)
+    modifiers = [int(modifier.name) for modifier in node.expressions if modifier.name.isdecimal()]
+    if isinstance(kind, _Kind) and kind in _PLAIN and len(modifiers) == len(node.expressions):
+        match _PLAIN[kind].name, modifiers:
+            case (_, []) | ("time" | "timestamp" | "timestamptz", [6]):
+                return _PLAIN[kind]
+            case "character varying", [length] if length > 0:
+                return SqlType("character varying", length)
+            case "double precision", [bits]:
+                return types.REAL if bits <= _REAL_BITS else types.DOUBLE
+            case "numeric", [precision] if 0 < precision <= MAX_PRECISION:
+                return SqlType("numeric", precision, 0)
+            case "numeric", [precision, scale] if scale <= precision and 0 < precision <= MAX_PRECISION:
+                return SqlType("numeric", precision, scale)
+    raise not_built(f"the type {node.sql('postgres').lower()}", position=position)
