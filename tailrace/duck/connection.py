@@ -65,7 +65,7 @@ class Connection:
         return cls(raw)
 
     def another(self) -> "Connection":
-        """Open one more connection to the same database."""
+        """Open one more connection to the same database. Each operator has its own, so its inputs stay registered."""
         with translated():
             return Connection(self._raw.cursor())
 

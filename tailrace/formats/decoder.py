@@ -28,8 +28,8 @@ class Decoder:
         self._clean = CleanReader(columns, layout)
         self.no_rows = pa.Table.from_batches([], arrow_schema(columns))
 
-    def feed(self, data: bytes) -> Iterator[Decoded | Control]:
-        return self._decode(self._cutter.feed(data))
+    def feed(self, *chunks: bytes) -> Iterator[Decoded | Control]:
+        return self._decode(self._cutter.feed(chunks))
 
     def finish(self, clean: bool) -> Iterator[Decoded | Control]:
         return self._decode(self._cutter.finish(clean))

@@ -4,7 +4,7 @@ Where the cuts fall never depends on how the bytes arrived.
 """
 
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,6 +47,15 @@ def positions(data: bytes, byte: int) -> Int64s:
     return np.flatnonzero(np.frombuffer(data, np.uint8) == byte)
 
 
+def _whole_lines(chunks: list[bytes]) -> tuple[bytes, bytes]:
+    """Split after the last newline, copying each byte once."""
+    for index in reversed(range(len(chunks))):
+        if end := chunks[index].rfind(b"\n") + 1:
+            lines = b"".join([*chunks[:index], memoryview(chunks[index])[:end]])
+            return lines, b"".join([chunks[index][end:], *chunks[index + 1 :]])
+    return b"", b"".join(chunks)
+
+
 class RecordCutter:
     """`controls` matches a whole control line, without its line end. Each starts with a backslash."""
 
@@ -62,14 +71,13 @@ class RecordCutter:
         self._whole_record = re.compile(rb"(?:%b%b){%d}%b\r?\n" % (field, delimiter, field_count - 1, field))
         self._open_record = re.compile(rb"(?:%b%b){0,%d}%b" % (field, delimiter, field_count - 1, opened))
 
-    def feed(self, data: bytes) -> Iterator[Piece]:
+    def feed(self, chunks: Sequence[bytes]) -> Iterator[Piece]:
         if self._skipping:
-            _, newline, data = data.partition(b"\n")
-            self._skipping = not newline
-        data = self._pending + data
-        end = data.rfind(b"\n") + 1
-        used = yield from self._cut(data[:end], unfinished=len(data) - end)
-        self._pending = data[used:]
+            _, newline, rest = b"".join(chunks).partition(b"\n")
+            chunks, self._skipping = [rest], not newline
+        lines, unfinished = _whole_lines([self._pending, *chunks])
+        used = yield from self._cut(lines, len(unfinished))
+        self._pending = lines[used:] + unfinished
         if len(self._pending) > MAX_ROW_BYTES:
             yield self._broken(self._pending, TOO_LONG)
             self._pending, self._skipping = b"", True

@@ -32,8 +32,8 @@ class _Sender:
         self._feed = Feed(self._stream, runtime, credit)
 
     async def run(self) -> None:
-        while data := await self._peer.read():
-            if await self._handle(self._decoder.feed(data)):
+        while chunks := await self._peer.read_chunks():
+            if await self._handle(self._decoder.feed(*chunks)):
                 break
         else:
             await self._handle(self._decoder.finish(self._peer.closed_cleanly))
@@ -43,7 +43,7 @@ class _Sender:
         """Return whether the sender has said that this is the end."""
         for event in events:
             if isinstance(event, Decoded):
-                await self._feed.send(event)
+                await self._feed.send(event, more_coming=self._peer.backlogged)
             elif event.text == END_OF_DATA:
                 return True
             elif event.text == "\\sync":

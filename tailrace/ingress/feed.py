@@ -11,7 +11,7 @@ from tailrace.model.definitions import Stream
 from tailrace.model.feeds import REPORTED_REFUSALS, Refusal, Tally
 
 # Enough in flight to keep the runtime busy and its batches large, and little enough to keep memory flat.
-WINDOW_BYTES = 16 << 20
+WINDOW_BYTES = 32 << 20
 _MESSAGE_OVERHEAD = 16 << 10
 
 
@@ -44,10 +44,12 @@ class Feed:
         self._refusals: list[Refusal] = []
         self.tally = Tally()
 
-    async def send(self, decoded: Decoded) -> None:
+    async def send(self, decoded: Decoded, more_coming: bool = False) -> None:
         """Return once the rows are on their way, which is later if the runtime lags."""
         if decoded.rows.num_rows or decoded.refusals:
-            message = Rows(self._stream.oid, decoded.rows, decoded.lines, decoded.malformed, decoded.refusals)
+            message = Rows(
+                self._stream.oid, decoded.rows, decoded.lines, decoded.malformed, decoded.refusals, more_coming
+            )
             await self._send(message, decoded.rows.nbytes + sum(len(each.raw) for each in decoded.refusals))
 
     async def heartbeat(self, time: int) -> None:

@@ -70,7 +70,7 @@ class Rows(Request[tuple[Tally, list[Refusal]]]):
     """Answered once the rows' effects are visible and durable, which also makes the answer a credit.
 
     `lines` is the line of each row, or of the first if they are consecutive. `malformed` counts the
-    rows that the sender's decoder refused.
+    rows that the sender's decoder refused. With `more_coming`, the sender's next rows have already arrived.
     """
 
     stream: int
@@ -78,6 +78,7 @@ class Rows(Request[tuple[Tally, list[Refusal]]]):
     lines: Int64s | int | None = None
     malformed: int = 0
     refusals: list[Refusal] = field(default_factory=list)
+    more_coming: bool = False
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ _MAX_FIRST_LINE = 1 << 20
 
 
 class Peer(asyncio.Protocol):
-    """Unlike asyncio's streams, this hands over all waiting bytes with one copy, and keeps them after a reset."""
+    """Unlike asyncio's streams, this hands over all waiting bytes without a copy, and keeps them after a reset."""
 
     def __init__(self, on_connect: Callable[["Peer"], None]) -> None:
         self._on_connect = on_connect
@@ -29,6 +29,8 @@ class Peer(asyncio.Protocol):
         self.finished = asyncio.Event()
         """No more bytes will come."""
         self.closed_cleanly = False
+        self.backlogged = False
+        """The last read was so large that the sender is probably ahead of us."""
         self.lost = asyncio.Event()
         """No more bytes can be sent."""
         self.stopping = asyncio.Event()
@@ -36,15 +38,16 @@ class Peer(asyncio.Protocol):
 
     async def read(self) -> bytes:
         """Return all bytes that are waiting, or none at the end."""
-        await self.wait_readable()
-        data, self._chunks, self._size = b"".join(self._chunks), [], 0
+        return b"".join(await self.read_chunks())
+
+    async def read_chunks(self) -> list[bytes]:
+        await self._readable.wait()
+        self.backlogged = self._size >= _READ_BYTES // 2
+        chunks, self._chunks, self._size = self._chunks, [], 0
         if not self.finished.is_set():
             self._readable.clear()
             self._transport.resume_reading()
-        return data
-
-    async def wait_readable(self) -> None:
-        await self._readable.wait()
+        return chunks
 
     async def read_first_line(self) -> str:
         """Return the first line, and leave the rest to be read."""

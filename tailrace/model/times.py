@@ -98,6 +98,6 @@ def format_instant(instant: int) -> str:
 
 
 def instants(column: pa.ChunkedArray) -> Int64s:
-    """View a timestamp column that has no NULLs as numbers."""
-    numbers: Int64s = column.cast(pa.int64()).to_numpy()
+    """View a timestamp or bigint column that has no NULLs as numbers."""
+    numbers: Int64s = column.to_numpy().view(np.int64)
     return numbers

@@ -4,6 +4,7 @@ It takes all waiting input before it evaluates anything. So batches grow under l
 fixed cost matters, and stay small when it is idle, where latency does.
 """
 
+import contextlib
 import queue
 import threading
 import time
@@ -27,6 +28,9 @@ from tailrace.runtime.writer import Writer
 
 # The wall clock may be set while we sleep.
 _LONGEST_SLEEP = 60.0
+# A sender with a backlog gains nothing from an early answer, so its rows gather into larger batches.
+_LONGEST_LINGER = 0.1
+_LINGER_BYTES = 10 << 20
 
 
 def wall_clock() -> int:
@@ -69,7 +73,12 @@ class Engine:
             first = self.inbox.get(timeout=timeout)
         except queue.Empty:
             return []
-        return [first, *(self.inbox.get() for _ in range(self.inbox.qsize()))]
+        calls = [first, *(self.inbox.get() for _ in range(self.inbox.qsize()))]
+        deadline = time.monotonic() + _LONGEST_LINGER
+        with contextlib.suppress(queue.Empty):
+            while _worth_lingering(calls):
+                calls.append(self.inbox.get(timeout=max(0, deadline - time.monotonic())))
+        return calls
 
     def _handle(self, call: Call) -> None:
         match message := call.message:
@@ -167,6 +176,11 @@ class Engine:
         ticks = [r.query.state.next_tick for flow in flows for r in flow.readers if r.query.time_window]
         times = [*ticks, *(flow.clock.next_release for flow in flows)]
         return min((each + root.stream.slack for each in times if each is not None and each > clock), default=None)
+
+
+def _worth_lingering(calls: list[Call]) -> bool:
+    rows = [call.message for call in calls if isinstance(call.message, messages.Rows) and call.message.more_coming]
+    return len(rows) == len(calls) and sum(message.rows.nbytes for message in rows) < _LINGER_BYTES
 
 
 def _heartbeat_time(flow: Flow, heartbeat: messages.Heartbeat) -> int:

@@ -110,7 +110,7 @@ class Flow:
         if reader.query.time_window:
             spec = reader.query.plan.state
             if spec not in self.kept:
-                self.kept[spec] = new_state(spec, self.stream, self._services.private)
+                self.kept[spec] = new_state(spec, self.stream, self._services.private.another())
                 self._kept_from[spec] = FOREVER
             self.kept[spec].admit_query(reader.query.state.first_row)
 
@@ -123,7 +123,7 @@ class Flow:
         """Make an archived stream's state reach back this far, as though it had always been kept."""
         if since < self._kept_from[spec]:
             self._services.writer.flush()
-            self.kept[spec] = state = new_state(spec, self.stream, self._services.private)
+            self.kept[spec] = state = new_state(spec, self.stream, self._services.private.another())
             self._kept_from[spec] = since = min(since, *(q.oldest_needed or since for q in self._sharers(spec)))
             for rows in self._services.storage.released_since(self.stream, since):
                 state.add(rows, places_of(rows, self.stream))

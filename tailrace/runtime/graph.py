@@ -163,7 +163,7 @@ class Graph:
         return flow
 
     def _query(self, plan: QueryPlan, state: QueryState) -> Query:
-        return Query(plan, state, self._with_tables if plan.tables else self._services.private)
+        return Query(plan, state, (self._with_tables if plan.tables else self._services.private).another())
 
     def _sink(self, relation: Relation) -> Sink:
         if isinstance(relation, ActiveTable):

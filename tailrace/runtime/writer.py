@@ -140,7 +140,9 @@ class Writer:
 
     def _insert_gathered(self) -> None:
         for table, parts in self._gathered.items():
-            self._execute(f'INSERT INTO {identifier(table)} FROM "#written"', {"#written": pa.concat_tables(parts)})
+            # A few names in turn, so that a steady feed's inputs stay registered.
+            rows = f"#written{hash(table) % 64}"
+            self._execute(f"INSERT INTO {identifier(table)} FROM {identifier(rows)}", {rows: pa.concat_tables(parts)})
         self._gathered, self._gathered_bytes = {}, 0
 
     def _execute(self, sql: str, inputs: dict[str, pa.Table] | None = None) -> None:

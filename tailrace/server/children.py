@@ -21,6 +21,8 @@ _LINKS = {
     ("server", "egress"): (_WORDS, _WORDS),
 }
 _EXIT_PATIENCE = 30.0
+# Left alone, glibc returns each batch's memory to the kernel and faults it in again: an eighth of ingress's time.
+_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(8 << 20), "MALLOC_TRIM_THRESHOLD_": str(16 << 20)}
 
 
 class Children:
@@ -47,6 +49,7 @@ class Children:
                 ],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
+                env=_ALLOCATOR | dict(os.environ),
                 # The folder stays locked for as long as the process that writes to it lives.
                 pass_fds=descriptors + [lock] * (role == "runtime"),
                 # A terminal's Ctrl-C is for the supervisor, which stops the children in order.

@@ -130,6 +130,42 @@ def _like_escapes(node: exp.Expr) -> exp.Expr:
     return exp.Escape(this=node, expression=exp.Literal.string("\\"))
 
 
+def _rounding(node: exp.Expr) -> exp.Expr:
+    """round(double) takes a half to the even side."""
+    if (
+        isinstance(node, exp.Round)
+        and not node.args.get("decimals")
+        and trees.type_of(node.this) in ("FLOAT", "DOUBLE")
+    ):
+        return trees.call("round_even", node.this, exp.Literal.number(0))
+    return node
+
+
+def _negative_positions(node: exp.Expr) -> exp.Expr:
+    """DuckDB counts a position below 1 from the end. In PostgreSQL it lies before the start."""
+    if isinstance(node, exp.Substring) and (start := node.args.get("start")):
+        if start.is_string:
+            raise not_built("substring with a pattern", position=trees.position_of(node))
+        if not (isinstance(start, exp.Literal) and start.is_int):
+            if length := node.args.get("length"):
+                end = exp.Paren(this=start.copy()) + exp.Paren(this=length) - 1
+                node = exp.Substring(this=trees.call("left", node.this, _at_least(0, end)))
+            node.set("start", _at_least(1, start))
+    if isinstance(node, exp.Bracket) and len(node.expressions) == 1 and not isinstance(node.expressions[0], exp.Slice):
+        # sqlglot holds a subscript as counted from 0.
+        index = node.expressions[0]
+        if not (isinstance(index, exp.Literal) and index.is_int):
+            from_start = exp.GTE(this=exp.Paren(this=index.copy()), expression=exp.Literal.number(0))
+            return exp.Case(ifs=[exp.If(this=from_start, true=node)])
+    return node
+
+
+def _at_least(least: int, value: exp.Expr) -> exp.Expr:
+    """Unlike greatest, this keeps a NULL."""
+    below = exp.LT(this=exp.Paren(this=value.copy()), expression=exp.Literal.number(least))
+    return exp.Case(ifs=[exp.If(this=below, true=exp.Literal.number(least))], default=value)
+
+
 def _strings(node: exp.Expr) -> exp.Expr:
     """E'a', N'a' and $$a$$ -> 'a'"""
     return exp.Literal.string(node.name) if isinstance(node, exp.ByteString | exp.RawString | exp.National) else node
@@ -145,4 +181,6 @@ _REWRITES: tuple[Callable[[exp.Expr], exp.Expr], ...] = (
     _integer_sums,
     _extracts,
     _like_escapes,
+    _rounding,
+    _negative_positions,
 )

@@ -140,5 +140,11 @@ def _attach(tree: exp.Expr, windows: dict[int, Window]) -> None:
         for name in (table.this, alias and alias.this):
             if isinstance(name, exp.Identifier) and name.meta.get("start") in windows and "window" not in table.meta:
                 table.meta["window"] = windows.pop(name.meta["start"])
+    if any(
+        subquery.args["alias"].this.meta.get("start") in windows
+        for subquery in tree.find_all(exp.Subquery)
+        if subquery.alias
+    ):
+        raise not_built("a window over a subquery", "Make it a derived stream.", min(windows) + 1)
     if windows:
         raise syntax_error("a window must follow the name of a stream in FROM", min(windows) + 1, WINDOW_HINT)

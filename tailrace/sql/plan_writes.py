@@ -161,6 +161,9 @@ class _Change:
             columns = tuple(
                 Column(o.name, o.declared or types.from_duck(t)) for o, t in zip(outputs, found, strict=True)
             )
+            for column in (column for projection in projections for column in projection.find_all(exp.Column)):
+                # DuckDB knows no alias in RETURNING.
+                column.set("table", None)
             sql += " RETURNING " + ", ".join(map(trees.to_sql, projections))
         return Write(self._with + sql, tag, (self._relation,), self._relations_read(), columns)
 

@@ -218,6 +218,8 @@ class Tokens:
         try:
             [tree] = parser.parse_into(into, self.tokens, self.text) if into else parser.parse(self.tokens, self.text)
         except ParseError as error:
+            if isinstance(error.__cause__ or error.__context__, RecursionError):
+                raise RecursionError from None
             place = error.errors[0] if error.errors else {}
             found = (i for i, t in enumerate(self.tokens) if (t.line, t.col) == (place.get("line"), place.get("col")))
             self.at = next(found, len(self.tokens))

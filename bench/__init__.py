@@ -1,0 +1,1 @@
+"""Benchmarks. Each figure is a ratio to a peer in the same run, with the answer checked."""

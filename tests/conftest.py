@@ -1,0 +1,48 @@
+import os
+import shutil
+import uuid
+
+import pytest
+from hypothesis import settings
+
+from tests.harness import Server
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def server(tmp_path):
+    """A server of the test's own, to stop, kill or restart."""
+    with Server(tmp_path) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def shared_server(tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("shared")) as running:
+        yield running
+        running.stop()
+        assert "Traceback" not in running.log.read_text()
+
+
+@pytest.fixture
+def sql(shared_server):
+    with shared_server.connect() as connection:
+        yield connection
+
+
+@pytest.fixture
+def schema(sql):
+    """The name of an empty schema on the shared server."""
+    name = f"test_{uuid.uuid4().hex}"
+    sql.execute(f"CREATE SCHEMA {name}")
+    yield name
+    sql.execute(f"DROP SCHEMA {name} CASCADE")
+
+
+@pytest.fixture
+def psql():
+    if path := shutil.which("psql"):
+        return path
+    return (pytest.fail if os.environ.get("CI") else pytest.skip)("psql is not installed")

@@ -1,0 +1,70 @@
+"""A real server on loopback, for tests and benchmarks."""
+
+import socket
+import subprocess
+import sys
+
+import psutil
+import psycopg
+
+FREE_PORTS = ["--port", "0", "--ingress-port", "0", "--egress-port", "0", "--http-port", "0"]
+PATIENCE = 60
+
+
+def serve_command(data, *flags):
+    return [sys.executable, "-m", "tailrace", "serve", "--data", str(data), *FREE_PORTS, *flags]
+
+
+class Server:
+    def __init__(self, folder, *flags):
+        self.data = folder / "data"
+        self.log = folder / "log"
+        self.flags = flags
+        self.start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        if self.process.poll() is None:
+            self.kill()
+
+    def start(self):
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(serve_command(self.data, *self.flags), stdout=subprocess.PIPE, stderr=log)
+        with self.process.stdout:
+            self.ready_line = self.process.stdout.readline().decode()
+        assert self.ready_line.startswith("tailrace ready "), self.log.read_text()
+        self.ports = {word.partition("=")[0]: int(word.rpartition(":")[2]) for word in self.ready_line.split()[2:]}
+        self.children = {
+            child.cmdline()[3].rpartition(".")[2]: child for child in psutil.Process(self.process.pid).children()
+        }
+
+    def stop(self):
+        self.process.terminate()
+        assert self.process.wait(PATIENCE) == 0, self.log.read_text()
+
+    def kill(self):
+        for process in (self.process, *self.children.values()):
+            process.kill()
+        self.process.wait()
+
+    def connect(self, autocommit=True):
+        return psycopg.connect(host="127.0.0.1", port=self.ports["sql"], user="test", autocommit=autocommit)
+
+    def dial(self, port):
+        return socket.create_connection(("127.0.0.1", self.ports[port]), PATIENCE)
+
+    def send(self, data):
+        """Write to the ingress port, close the sending half, and return the answer's lines."""
+        with self.dial("ingress") as feed, feed.makefile(encoding="utf-8") as answer:
+            feed.sendall(data.encode() if isinstance(data, str) else data)
+            feed.shutdown(socket.SHUT_WR)
+            return answer.read().splitlines()
+
+
+def text_rows(cursor):
+    """Return a result as the server spelled it, with None for NULL."""
+    result = cursor.pgresult
+    cells = ((result.get_value(row, column) for column in range(result.nfields)) for row in range(result.ntuples))
+    return [tuple(None if cell is None else cell.decode() for cell in row) for row in cells]

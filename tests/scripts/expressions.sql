@@ -1,0 +1,55 @@
+-- Where DuckDB on its own would answer otherwise than PostgreSQL.
+SELECT 7 / 2, -7 / 2, 7 / 2.0, 16777216::real * 3 + 1;
+> 3|-3|3.5|50331649
+SELECT sum(i) / count(*), sum(b) / count(*), sum(i) OVER () FROM (VALUES (1, 1::bigint), (2, 2)) AS v (i, b) GROUP BY i ORDER BY i LIMIT 1;
+> 1|1|3
+SELECT sum(i) / count(*), sum(b) / count(*) FROM (VALUES (1, 1::bigint), (2, 2)) AS v (i, b);
+> 1|1.5
+SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY x) FROM (VALUES (0.1), (0.2)) AS v (x);
+> 0.15...
+SELECT 1.23456::numeric, 'abcdef'::varchar(3), extract(second FROM timestamp '2026-01-05 09:00:01.5'), extract(minute FROM time '09:07') / 2;
+> 1.23456|abc|1.5|3.5
+SELECT 'a%' LIKE 'a\%', 'ab' LIKE 'a\%', 'ab' NOT LIKE 'a\%', E'a\tb' = 'a' || chr(9) || 'b', $$it's$$;
+> t|f|t|t|it's
+SELECT round(2.5::float8), round(2.5), substr('hello', -1, 3), substring('hello' FROM 2 FOR 2), (ARRAY[1, 2, 3])[-1], (ARRAY[1, 2, 3])[2];
+> 2|3|h|el|NULL|2
+SELECT x FROM (VALUES (1), (NULL), (2)) AS v (x) ORDER BY x DESC;
+> NULL
+> 2
+> 1
+
+-- Values print as PostgreSQL prints them.
+SELECT 1e10::float8, 1e15::float8, 0.00001::float8, 1234567::real, 'nan'::float8, '-inf'::float8, true;
+> 10000000000|1e+15|1e-05|1.234567e+06|NaN|-Infinity|t
+SELECT interval '14 months 1 day 90 minutes', date '2026-01-05', time '09:00:00.50', ARRAY['a b', NULL, '', 'x"'], 0::numeric(20, 8);
+> 1 year 2 mons 1 day 01:30:00|2026-01-05|09:00:00.5|{"a b",NULL,"","x\""}|0.00000000
+
+-- Names are resolved by PostgreSQL's rules.
+SELECT * FROM (VALUES (1, 'l')) AS l (k, a) FULL JOIN (VALUES ('r', 2)) AS r (b, k) USING (k) ORDER BY k;
+> 1|l|NULL
+> 2|NULL|r
+SELECT -x AS x FROM (VALUES (1), (2)) AS v (x) GROUP BY x ORDER BY x;
+> -2
+> -1
+SELECT 1 AS a, a + 1;
+! 42703
+SELECT * FROM (SELECT 1 AS "a", 2 AS "A", 3 AS a) AS v;
+> 1|2|3
+WITH RECURSIVE up (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM up WHERE n < 3) SELECT sum(n) FROM up;
+> 6
+SELECT n, m FROM unnest(ARRAY[1, 2]) AS n, LATERAL (SELECT n * 2 AS m) AS doubled WHERE n IN (VALUES (2));
+> 2|4
+(SELECT 2 AS n UNION SELECT 1) ORDER BY n FETCH FIRST ROW ONLY;
+> 1
+
+-- The stream language reserves no word.
+SELECT istream, rstream + 1, visible < advance, session < now FROM (VALUES (1, 2, 3, 4, 5, 6)) AS v (istream, rstream, visible, advance, session, now);
+> 1|3|t|t
+
+-- No SQL reaches a file.
+SELECT * FROM read_csv('data/FORMAT');
+! 0A000
+SELECT * FROM "data/FORMAT";
+! 42P01
+SELECT * FROM tcq_catalog;
+! 42P01

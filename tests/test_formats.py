@@ -1,0 +1,121 @@
+"""CSV and COPY text, in and out, with no server."""
+
+import itertools
+from decimal import Decimal
+
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tailrace.formats.careful import read_carefully
+from tailrace.formats.clean import CleanReader
+from tailrace.formats.decoder import Decoder
+from tailrace.formats.records import MAX_ROW_BYTES, Control, Records
+from tailrace.formats.render import concatenated, render, render_rows
+from tailrace.model import types
+from tailrace.model.definitions import Column, arrow_schema
+from tailrace.model.feeds import CSV, POSTGRES_TEXT, TextLayout
+
+PAIR = (Column("word", types.TEXT), Column("n", types.INTEGER, not_null=True))
+
+
+def decode(pieces, columns=PAIR, layout=CSV, clean=True):
+    """Return (line, row or control or cause) in the order of the lines."""
+    decoder, found = Decoder(columns, layout, on_port=True), []
+    for event in itertools.chain(*(decoder.feed(piece) for piece in pieces), decoder.finish(clean)):
+        if isinstance(event, Control):
+            found.append((event.line, event.text))
+        else:
+            lines = itertools.count(event.lines) if isinstance(event.lines, int) else event.lines.tolist()
+            found += zip(lines, (tuple(row.values()) for row in event.rows.to_pylist()), strict=False)
+            found += [(refusal.line, refusal.detail) for refusal in event.refusals]
+    return sorted(found, key=lambda each: each[0])
+
+
+def test_an_untidy_feed_reads_the_same_wherever_it_is_cut():
+    data = '\ufeffé,1\r\n\r\n"two\n\\sync\n""lines""",2\n\\sync\r\n'.encode()
+    data += b'"open,3\n,4\n"",  5 \n5" pipe,6\nx,0x7\n,\nlast,8'
+    expected = [
+        (1, ("é", 1)),
+        (3, ('two\n\\sync\n"lines"', 2)),
+        (6, "\\sync"),
+        (7, "unterminated CSV quoted field"),
+        (8, (None, 4)),
+        (9, ("", 5)),
+        (10, "unterminated CSV quoted field"),
+        (11, 'invalid input syntax for type integer: "0x7" (column "n")'),
+        (13, ("last", 8)),
+    ]
+    for cut in range(len(data)):
+        assert decode([data[:cut], data[cut:]]) == expected
+    assert decode(bytes([byte]) for byte in data) == expected
+
+
+@given(
+    st.lists(st.sampled_from([b'"', b",", b"\n", b"\n", b"\r", b"a", b"1", b",1\n", b" ", b"\\sync\n", b"\xff"])),
+    st.data(),
+)
+def test_no_bytes_read_differently_when_cut(parts, data):
+    whole = b"".join(parts)
+    cuts = sorted(data.draw(st.lists(st.integers(0, len(whole)), max_size=4)))
+    assert decode(whole[start:end] for start, end in itertools.pairwise([0, *cuts, len(whole)])) == decode([whole])
+
+
+def test_a_last_line_is_cut_off_unless_the_close_was_clean():
+    assert decode([b"a,1\nb,2"], clean=False) == [(1, ("a", 1)), (2, "row was cut off when the connection ended")]
+
+
+@pytest.mark.parametrize("size", [1 << 16, 1 << 23])
+def test_neither_a_long_row_nor_an_open_quote_can_swallow_the_feed(size):
+    data = b"x" * MAX_ROW_BYTES + b",1\n" + b'"open,2\n' + (b"y" * 1000 + b",3\n") * 1100 + b'",4\n'
+    found = decode(data[start : start + size] for start in range(0, len(data), size))
+    assert found[:2] == [(1, "row is longer than 1 MiB"), (2, "unterminated CSV quoted field")]
+    assert [row for _, row in found[2:-1]] == [("y" * 1000, 3)] * 1100
+
+
+SPELLINGS = {
+    types.INTEGER: ["7", " 7 ", "+7", "-0", "007", "7.0", "1e2", "0x1F", "1_0", "2147483648", '"7"', '""'],
+    types.DOUBLE: ["1.5", " 1.5", "+1.5", ".5", "5.", "1e3", "1E-400", "1e999", "inf", "NaN", "0x1p3", "1d3", "0.1"],
+    types.REAL: ["0.1", "1e39", "16777217", "1.00000005960464477539062500001"],
+    types.SqlType("numeric", 4, 2): ["1.5", "1.555", "99.99", "100", "1e1", "-.5", "5.", " 1", "1.500"],
+    types.BOOLEAN: ["t", "TRUE", "Yes", "off", "0", " f", "2"],
+    types.DATE: ["2026-01-05", " 2026-01-05", "2026-02-30", "2026-1-5", "20260105"],
+    types.TIME: ["09:30", "09:30:01.25", "9:30", "24:00:00", "09:30:60", "09"],
+    types.SqlType("character varying", 2): ["ab", "éé", "abc", '"a"b', 'a"b"', " a"],
+}
+TIMES = ["", " 09", " 09:30", "T09:30:01", " 09:30:01.5", " 09:30:01.123456", " 09:30:01.1234567", " 0930", " 24:00:00"]
+for timestamp in (types.TIMESTAMP, types.TIMESTAMPTZ):
+    SPELLINGS[timestamp] = [f"2026-01-05{time}{zone}" for time in TIMES for zone in ("", "Z", "+02", "-0230", "+02:30")]
+
+
+@pytest.mark.parametrize("sql_type", SPELLINGS, ids=str)
+def test_the_fast_reader_declines_or_agrees_with_the_careful_one(sql_type):
+    columns, read_fast = (Column("value", sql_type), Column("n", types.INTEGER)), 0
+    for spelling in SPELLINGS[sql_type]:
+        records = Records(f"{spelling},1\n".encode(), 1, 1)
+        if (rows := CleanReader(columns, CSV).read(records)) is not None:
+            assert rows == read_carefully(records, columns, CSV, skip_empty=True).rows, spelling
+            read_fast += 1
+    assert read_fast
+
+
+@given(
+    st.lists(st.tuples(st.none() | st.text('ab,;"\\\t\r\nN. é', max_size=6), st.integers(-9, 9)), min_size=1),
+    st.sampled_from([CSV, POSTGRES_TEXT, TextLayout(";", "'", "N"), TextLayout(";", None, "\\N")]),
+)
+def test_what_is_written_reads_back(rows, layout):
+    table = pa.Table.from_pylist([{"word": word, "n": n} for word, n in rows], arrow_schema(PAIR))
+    written = bytes(concatenated(render_rows(table, PAIR, layout)))
+    assert [row for _, row in decode([written], layout=layout)] == rows
+
+
+@given(
+    st.floats(allow_nan=False, allow_infinity=False)
+    | st.builds(lambda m, e: float(f"{m}e{e}"), st.integers(-999, 999), st.integers(-9, 17))
+)
+def test_a_double_prints_its_shortest_digits_in_postgres_layout(value):
+    digits = Decimal(repr(value)).normalize()
+    mantissa, _, exponent = f"{digits:e}".partition("e")
+    expected = f"{digits:f}" if -4 <= digits.adjusted() < 15 else f"{mantissa}e{int(exponent):+03}"
+    assert render(pa.array([value]), types.DOUBLE).to_pylist() == [expected]

@@ -1,0 +1,113 @@
+"""Starting, stopping and dying."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import psutil
+import psycopg
+import pytest
+
+from tests.harness import PATIENCE, Server, serve_command
+
+
+def refusal(data, *flags):
+    """Return what a server that must not start says."""
+    finished = subprocess.run(serve_command(data, *flags), capture_output=True, text=True, timeout=PATIENCE)
+    assert (finished.returncode, finished.stdout) == (1, "")
+    assert "Traceback" not in finished.stderr
+    return finished.stderr
+
+
+def assert_children_end(server):
+    def running():
+        return [
+            child for child in server.children.values() if child.is_running() and child.status() != psutil.STATUS_ZOMBIE
+        ]
+
+    # An orphan stays a zombie where nothing reaps it, and wait_procs would take that for alive.
+    for _ in range(PATIENCE * 10):
+        psutil.wait_procs(running(), timeout=0.1)
+        if not running():
+            return
+    pytest.fail(f"still running: {running()}")
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_stop_tells_clients_and_leaves_nothing_behind(server, number):
+    assert sorted(server.children) == ["egress", "ingress", "runtime"]
+    with server.connect() as sql, server.dial("ingress") as feed, server.dial("egress") as reader:
+        sql.execute("CREATE STREAM s (v integer, ts timestamp CQTIME)")
+        results, answers = reader.makefile(), feed.makefile()
+        reader.sendall(b"s\n")
+        assert results.readline() == "v,ts\n"
+        feed.sendall(b"s\n1,2026-01-05\n2,2026-01")
+        assert results.readline() == "1,2026-01-05 00:00:00\n"
+        server.process.send_signal(number)
+        assert answers.read().splitlines() == [
+            "ERROR line 2: row was cut off when the connection ended",
+            "OK accepted=1 rejected=1 late=0 duplicate=0 shed=0",
+        ]
+        assert results.read() == "ERROR the server is shutting down\n"
+        assert server.process.wait(PATIENCE) == 0
+        with pytest.raises(psycopg.OperationalError):
+            sql.execute("SELECT 1")
+    assert not any(child.is_running() for child in server.children.values())
+    assert sorted(path.name for path in server.data.rglob("*")) == ["FORMAT", "scratch", "tailrace.duckdb"]
+
+
+def test_children_end_when_the_parent_is_killed(server):
+    server.process.kill()
+    server.process.wait()
+    assert_children_end(server)
+    server.start()
+
+
+@pytest.mark.parametrize("role", ["runtime", "ingress", "egress"])
+def test_the_server_stops_when_a_child_dies(server, role):
+    with server.connect() as sql:
+        sql.execute("CREATE STREAM s (ts timestamp CQTIME)")
+        with pytest.raises(psycopg.OperationalError), sql.cursor().copy("COPY s TO STDOUT") as copy:
+            server.children[role].kill()
+            copy.read()
+    assert server.process.wait(PATIENCE) == 1
+    assert f"the {role} process was killed by signal 9" in server.log.read_text()
+    assert_children_end(server)
+
+
+def test_a_folder_or_port_in_use_is_refused(shared_server, tmp_path):
+    assert "another server is using the data folder" in refusal(shared_server.data)
+    assert "choose another with --ingress-port" in refusal(tmp_path, "--ingress-port", str(shared_server.ports["sql"]))
+
+
+def test_a_folder_that_is_not_ours_to_read_is_left_alone(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    assert "neither empty nor a Tailrace data folder" in refusal(tmp_path)
+    (tmp_path / "FORMAT").write_text("999\n")
+    assert "has format '999'" in refusal(tmp_path)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["FORMAT", "notes.txt"]
+
+
+def test_a_damaged_database_is_named(tmp_path):
+    (tmp_path / "FORMAT").write_text("1\n")
+    (tmp_path / "tailrace.duckdb").write_bytes(b"not a database" * 1000)
+    assert "tailrace.duckdb" in refusal(tmp_path)
+
+
+def test_init_runs_until_it_succeeds_and_then_no_more(tmp_path):
+    script = tmp_path / "init.sql"
+    script.write_text("CREATE TABLE t (n integer);\nINSERT INTO t VALUES (1);\nSELECT m FROM t;")
+    assert 'line 3: column "m" does not exist' in refusal(tmp_path / "data", "--init", script)
+    script.write_text("CREATE TABLE t (n integer);\nINSERT INTO t VALUES (1);")
+    with Server(tmp_path, "--init", script) as server:
+        server.stop()
+        server.start()
+        with server.connect() as sql:
+            assert sql.execute("SELECT * FROM t").fetchall() == [(1,)]
+
+
+def test_flags_have_environment_variables(tmp_path):
+    command = [sys.executable, "-m", "tailrace", "serve", "--data", tmp_path]
+    finished = subprocess.run(command, env=os.environ | {"TAILRACE_EGRESS_PORT": "x"}, capture_output=True, text=True)
+    assert "--egress-port: 'x' is not a port" in finished.stderr
