@@ -16,6 +16,8 @@ from tailrace.model.feeds import TextLayout
 
 _PARSED_APART = (types.INTERVAL, types.UUID, types.JSON)
 _RETURN = ord("\r")
+# A large run is parsed in blocks, on all cores. No line that gets this far is longer than a block.
+_BLOCK_BYTES = MAX_ROW_BYTES // 2
 
 
 class CleanReader:
@@ -50,12 +52,15 @@ class CleanReader:
             null_values=[self._layout.null],
             true_values=[*TRUE_WORDS, "TRUE", "True"],
             false_values=[*FALSE_WORDS, "FALSE", "False"],
+            check_utf8=False,
             strings_can_be_null=True,
             quoted_strings_can_be_null=False,
         )
 
     def _parse_all(self, data: bytes) -> pa.Table | None:
-        read = pa.csv.ReadOptions(column_names=self._schema.names, use_threads=False, block_size=len(data) + 1)
+        read = pa.csv.ReadOptions(
+            column_names=self._schema.names, use_threads=len(data) > _BLOCK_BYTES, block_size=_BLOCK_BYTES
+        )
         for conversion in list(self._conversions):
             try:
                 return pa.csv.read_csv(pa.py_buffer(data), read, self._parse, conversion)
@@ -68,10 +73,12 @@ class CleanReader:
         # pyarrow reads hexadecimal integers, drops a byte order mark, and ends a line at a lone CR.
         if b"\0" in data or any(x in data and b"0" + x in data for x in (b"x", b"X")) or data.startswith(b"\xef\xbb"):
             return False
+        if not data.isascii() and not _is_utf8(data):
+            return False
         view = np.frombuffer(data, np.uint8)
         if b"\r" in data and (view[positions(data, _RETURN) + 1] != NEWLINE).any():
             return False
-        half = MAX_ROW_BYTES // 2
+        half = _BLOCK_BYTES // 2
         if any(data.find(b"\n", start, start + half) < 0 for start in range(0, len(data), half)):
             return False
         if self._layout.quote is None:
@@ -81,7 +88,18 @@ class CleanReader:
             return True
         # pyarrow takes a quote in mid-field as data; PostgreSQL does not.
         quotes, edges = positions(data, quote), [quote, ord(self._layout.delimiter), NEWLINE, _RETURN]
+        # It also cuts its blocks at any newline, quoted or not.
+        if (np.searchsorted(quotes, positions(data, NEWLINE)) % 2).any():
+            return False
         return bool(np.isin(view[quotes[::2] - 1], edges).all() and np.isin(view[quotes[1::2] + 1], edges).all())
+
+
+def _is_utf8(data: bytes) -> bool:
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
 
 
 def _checked(values: pa.ChunkedArray, column: Column) -> pa.ChunkedArray | pa.Array | None:

@@ -10,8 +10,9 @@ from tailrace.model.errors import SqlError, SqlState
 
 log = logging.getLogger(__name__)
 
-# A fast sender's bytes gather to this size while the batch before is parsed.
+# While bytes come in bulk, they gather to this size, since each batch has a fixed cost.
 _READ_BYTES = 2 << 20
+_BULK_BYTES = 64 << 10
 _MAX_FIRST_LINE = 1 << 20
 
 
@@ -42,7 +43,11 @@ class Peer(asyncio.Protocol):
 
     async def read_chunks(self) -> list[bytes]:
         await self._readable.wait()
-        self.backlogged = self._size >= _READ_BYTES // 2
+        seen = 0
+        while seen + _BULK_BYTES <= self._size < _READ_BYTES and not self.finished.is_set():
+            seen = self._size
+            await asyncio.sleep(0.001)
+        self.backlogged = self._size >= _READ_BYTES
         chunks, self._chunks, self._size = self._chunks, [], 0
         if not self.finished.is_set():
             self._readable.clear()

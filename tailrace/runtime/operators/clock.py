@@ -133,7 +133,7 @@ class StreamClock:
         numbers = np.arange(state.released + 1, state.released + 1 + len(times))
         state.released += len(times)
         rows = rows.append_column(CQSEQ.name, pa.array(numbers))
-        return Release(rows, places_of(rows, self._stream), state.clock, state.origin, len(times) > due.num_rows, left)
+        return Release(rows, _places(times, self._stream), state.clock, state.origin, len(times) > due.num_rows, left)
 
     def _move(self, time: int) -> bool:
         if self.state.clock is not None and time < self.state.clock:
@@ -151,6 +151,9 @@ class StreamClock:
     def _sorted(self, tables: list[pa.Table]) -> pa.Table:
         rows = pa.concat_tables([table for table in tables if table.num_rows] or [self._no_rows])
         times = self._times(rows)
+        # With the times in one piece, they are read from here on without a copy.
+        index = rows.schema.get_field_index(self._stream.time_column)
+        rows = rows.set_column(index, rows.field(index), pa.array(times).view(rows.field(index).type))
         return rows if _is_sorted(times) else rows.take(np.argsort(times, kind="stable"))
 
     def _split(self, rows: pa.Table, clock: int) -> tuple[pa.Table, pa.Table]:
@@ -162,7 +165,10 @@ class StreamClock:
 
 
 def places_of(rows: pa.Table, stream: Stream) -> Int64s:
-    times = instants(rows[stream.time_column])
+    return _places(instants(rows[stream.time_column]), stream)
+
+
+def _places(times: Int64s, stream: Stream) -> Int64s:
     return times - 1 if stream.stamped_at_end else times
 
 
