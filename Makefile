@@ -18,6 +18,7 @@ lint: .venv/installed-dev
 bench: .venv/installed-dev
 	$(BIN)/python -m bench.throughput
 	$(BIN)/python -m bench.footprint
+	$(BIN)/python -m bench.eager
 
 clean:
 	rm -rf .venv dist

@@ -1,104 +1,24 @@
-"""Random feeds, windows, batch cuts, starting points and restarts. The answers must be the definition's."""
+"""Random feeds, windows, batch cuts, orders of senders, starting points and restarts, against the definition."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import replace
 from datetime import datetime, timedelta
 from decimal import Decimal
 
 import pytest
 
-from tests import brute_force
-from tests.brute_force import Heartbeat, Row
+from tests import brute_force, shapes
+from tests.brute_force import Heartbeat, Row, Window
 
-MEMBERS = [("a", "tools"), ("b", "tools"), ("b", "power"), ("z", "idle")]
-
-
-@dataclass(frozen=True)
-class Shape:
-    """`definition` is SQLite's spelling, where that differs. It may add `hidden` last columns that identify a row."""
-
-    select: str
-    definition: str | None = None
-    emit: str = "RSTREAM"
-    hidden: int = 0
-    ordered: bool = False
-
-
-PANED = [
-    Shape("SELECT count(*), count(v), sum(v), min(x), max(k), avg(v), {start}, {end} FROM {s}"),
-    Shape("SELECT k, sum(x * v) / nullif(sum(v), 0), avg(x), {end} FROM {s} WHERE v > 2 OR k = 'a' GROUP BY k"),
-    Shape("SELECT v % 3, count(*) FILTER (WHERE x > 4) FROM {s} GROUP BY v % 3 HAVING sum(v) > 5"),
-    Shape("SELECT k, stddev_samp(x), var_pop(v) FROM {s} GROUP BY k"),
-    Shape("SELECT k, sum(v) FROM {s} WHERE v > 0 AND k > '' GROUP BY 1 ORDER BY 2 DESC, k LIMIT 2", ordered=True),
-    Shape("SELECT sector, sum(x * v), count(*) FROM {s} JOIN {members} USING (k) GROUP BY sector"),
-    Shape("SELECT m.sector, count(*), max(s.v) FROM {s} LEFT JOIN {members} m ON m.k = s.k AND s.v > 3 GROUP BY 1"),
-    Shape("SELECT count(*), sum(x) FROM {s} WHERE k IN (SELECT k FROM {members}) AND v IS NOT NULL"),
-    Shape("SELECT k, rank() OVER (ORDER BY count(*) DESC), sum(count(*)) OVER () FROM {s} GROUP BY k"),
-    Shape("SELECT max(n), count(*) FROM (SELECT k, count(*) AS n FROM {s} GROUP BY k) AS per_key"),
-    Shape("SELECT {end}, count(*) FROM {s} GROUP BY 1", "SELECT {end}, count(*) FROM s HAVING count(*) > 0"),
-    Shape(
-        "SELECT first(v), last(k) FROM {s}",
-        "SELECT (SELECT v FROM s ORDER BY cqseq LIMIT 1), (SELECT k FROM s ORDER BY cqseq DESC LIMIT 1)",
-    ),
-    Shape(
-        "SELECT k, count(*) FROM {s} GROUP BY ROLLUP (k)",
-        "SELECT k, count(*) FROM s GROUP BY k UNION ALL SELECT NULL, count(*) FROM s",
-    ),
-    Shape("SELECT ISTREAM k, count(*) FROM {s} GROUP BY k", "SELECT k, count(*) FROM s GROUP BY k", "ISTREAM"),
-]
-GENERAL = [
-    Shape("SELECT count(DISTINCT k), sum(DISTINCT v) FROM {s}"),
-    Shape("SELECT DISTINCT k FROM {s}"),
-    Shape("SELECT m.k, count(s.v) FROM {members} m LEFT JOIN {s} ON s.k = m.k GROUP BY m.k"),
-    Shape("SELECT s.k, m.k, count(*) FROM {s} FULL JOIN {members} m ON s.k = m.k GROUP BY 1, 2"),
-    Shape("SELECT k, v FROM {s} WHERE v > (SELECT avg(v) FROM {s})"),
-    Shape("WITH w AS (SELECT * FROM {s}) SELECT k, (SELECT count(*) FROM w b WHERE b.k = a.k AND b.v < a.v) FROM w a"),
-    Shape("SELECT k FROM {members} EXCEPT SELECT k FROM {s}"),
-    Shape("SELECT k FROM {s} WHERE v > 4 UNION SELECT 'always'"),
-    Shape("SELECT count(*) FROM {members} m WHERE NOT EXISTS (SELECT 1 FROM {s} WHERE s.k = m.k)"),
-    Shape("SELECT count(*) FROM {s} WHERE v NOT IN (SELECT v + 1 FROM {s})"),
-    Shape("SELECT max({end}), count(DISTINCT v) FROM {s}"),
-    Shape(
-        "SELECT RSTREAM k, sum(v) OVER (PARTITION BY k ORDER BY ts), lag(v) OVER (ORDER BY ts) FROM {s}",
-        "SELECT k, sum(v) OVER (PARTITION BY k ORDER BY ms), lag(v) OVER (ORDER BY ms, cqseq) FROM s ORDER BY cqseq",
-        ordered=True,
-    ),
-    Shape(
-        "SELECT RSTREAM k, v FROM {s} WHERE v > 0 ORDER BY v DESC LIMIT 2 OFFSET 1",
-        "SELECT k, v FROM s WHERE v > 0 ORDER BY v DESC, cqseq LIMIT 2 OFFSET 1",
-        ordered=True,
-    ),
-    Shape("SELECT k FROM {s} WHERE v > 2", "SELECT k, cqseq FROM s WHERE v > 2 ORDER BY 2", "ISTREAM", 1, ordered=True),
-    Shape(
-        "SELECT sector FROM (SELECT k FROM {s}) AS w JOIN {members} USING (k)",
-        "SELECT sector, cqseq FROM s JOIN members USING (k)",
-        "ISTREAM",
-        hidden=1,
-    ),
-    Shape(
-        "SELECT k FROM {s} UNION ALL SELECT k FROM {s} WHERE v > 5",
-        "SELECT k, cqseq FROM s UNION ALL SELECT k, -cqseq FROM s WHERE v > 5",
-        "ISTREAM",
-        hidden=1,
-    ),
-    Shape("SELECT DSTREAM k, v FROM {s}", "SELECT k, v, cqseq FROM s ORDER BY 3", "DSTREAM", hidden=1, ordered=True),
-    Shape("DSTREAM (SELECT DISTINCT k FROM {s})", "SELECT DISTINCT k FROM s", "DSTREAM"),
-]
-UNDER_NOW = [
-    Shape("SELECT cqseq, k, v * 2, {end} FROM {s} WHERE v > 2 OR x < 3", ordered=True),
-    Shape("SELECT v, sector FROM {s} LEFT JOIN {members} USING (k)"),
-    Shape("SELECT v, sector FROM {members} LEFT JOIN {s} USING (k)"),
-    Shape("SELECT count(*), max(v) FROM {s} WHERE v > 4", ordered=True),
-    Shape("SELECT v, (SELECT count(*) FROM {members} m WHERE m.k = s.k) FROM {s}", ordered=True),
-    Shape("SELECT y, {start} FROM (SELECT v + 1 AS y FROM {s}) AS w WHERE y > 3", ordered=True),
-]
 EPOCH = datetime(1970, 1, 1)
+COLUMNS = "k text, v integer, x double precision, ts timestamp CQTIME"
+ONE_STREAM = [shapes.BY_GROUP, shapes.BY_GROUP, shapes.FROM_PARTIALS, shapes.FROM_ROWS, shapes.ROW_WISE]
+JOINS = [shapes.INNER_JOINS, shapes.OTHER_JOINS]
 
 
-def random_feed(rng):
-    time = rng.choice([-7000, 1_767_603_600_000])
-    for _ in range(rng.randrange(20, 90)):
-        time += rng.choice([0, 0, 1, 250, 250, 500, 1000, 1000]) if rng.random() < 0.95 else 12_000
+def random_feed(rng, time, length):
+    for _ in range(rng.randrange(length // 4, length)):
+        time += rng.choice([0, 0, 1, 250, 250, 500, 1000, 1000]) if rng.random() < 0.95 else 9000
         if rng.random() < 0.06:
             yield Heartbeat(time + rng.choice([-3000, 0, 500]))
         else:
@@ -106,11 +26,53 @@ def random_feed(rng):
             yield Row(rng.choice(["a", "a", "b", "c", None]), v, x, time - rng.choice([0, 0, 0, 250, 1000, 3000]))
 
 
+def random_window(rng, time, eager=False):
+    size = rng.choice([500, 1000, 2000, 3000, 7000])
+    by_time, by_rows = {"every_ms": rng.choice([750, 1000, 2000, 5000])}, {"every_rows": rng.choice([1, 2, 5])}
+    advance, by_key = {} if eager else rng.choice([{}, by_time, by_rows]), rng.random() < 0.35
+    rows = Window("rows", rng.choice([1, 2, 3, 12]), rng.choice([None, None, size]), by_key=by_key, **advance)
+    choices = [
+        Window("now"),
+        Window("range", size, by_key=by_key, **advance),
+        rows,
+        rows,
+        Window("unbounded", by_key=by_key, **advance),
+    ]
+    if not eager:
+        landmark = Window("landmark", rng.choice([None, size]), landmark=time + 1500, **rng.choice([by_time, by_rows]))
+        choices += [Window("range", size, **by_time)] * 2 + [Window("session", size, by_key=by_key), landmark]
+    window = rng.choice(choices)
+    in_cql = window.eager and not window.within and rng.random() < 0.2
+    return replace(window, least_v=3) if in_cql else window
+
+
+def spelled(window):
+    size, partition = f"'{window.size} ms'", "PARTITION BY k " * window.by_key
+    if window.least_v is not None:
+        extent = {"now": "NOW", "range": f"RANGE {window.size} MS", "rows": f"ROWS {window.size}"}
+        return f"[{partition}{extent.get(window.kind, 'RANGE UNBOUNDED')} WHERE v >= {window.least_v}]"
+    extent = {
+        "now": "NOW",
+        "range": f"VISIBLE {size}",
+        "rows": f"VISIBLE {window.size} ROWS" + f" WITHIN '{window.within} ms'" * bool(window.within),
+        "unbounded": "VISIBLE UNBOUNDED",
+        "landmark": f"LANDMARK '{as_time(window.landmark)}'" + f" RESET {size}" * bool(window.size),
+        "session": f"SESSION {size}",
+    }[window.kind]
+    advance = f" ADVANCE '{window.every_ms} ms'" * bool(window.every_ms) + f" ADVANCE {window.every_rows} ROWS" * bool(
+        window.every_rows
+    )
+    return f"< {partition}{extent}{advance} >"
+
+
+def as_time(ms):
+    return EPOCH + timedelta(milliseconds=ms)
+
+
 def as_line(event):
-    time = EPOCH + timedelta(milliseconds=event.ms)
     if isinstance(event, Heartbeat):
-        return f"\\advance {time}\n"
-    return ",".join("" if value is None else str(value) for value in (*event[:3], time)) + "\n"
+        return f"\\advance {as_time(event.ms)}\n"
+    return ",".join("" if value is None else str(value) for value in (*event[:3], as_time(event.ms))) + "\n"
 
 
 def comparable(rows):
@@ -122,99 +84,175 @@ def comparable(rows):
     return [tuple(map(cell, row)) for row in rows]
 
 
-class Trial:
-    """One query, made at some point of the feed."""
+def select_text(shape, sources, schema, emit):
+    select = shape.select.format(**sources, members=f"{schema}.members", start="window_start()", end="window_end()")
+    return f"{emit} ({select})" if emit else select
 
-    def __init__(self, rng, name, schema, stream, archived):
-        self.name, self.stream, self.start = name, stream, stream.clock
-        self.shape = rng.choice(rng.choice([PANED, PANED, GENERAL, GENERAL, UNDER_NOW]))
-        self.by_time = self.shape not in UNDER_NOW
-        self.first_row = 1 if archived and self.by_time else len(stream.released) + 1
-        self.visible, self.advance = (
-            rng.choice([500, 1000, 2000, 3000, 7000]),
-            rng.choice([750, 1000, 1000, 2000, 5000]),
+
+class Trial:
+    """One query, made at some point of the feeds."""
+
+    def __init__(self, rng, name, schema, streams, time, families):
+        self.name = name
+        self.starts = {stream: stream.clock for stream in streams}
+        self.seen = {stream: len(stream.released) for stream in streams}
+        family = rng.choice(families)
+        if family is shapes.RUNNING:
+            self._running(rng.choice(family), schema, streams[0], rng.choice(["true", "v > 2"]), rng.random() < 0.3)
+            return
+        self.shape = shape = rng.choice(family)
+        eager = rng.random() < 0.4
+        self.inputs = [(rng.choice(streams), random_window(rng, time, eager)) for _ in range(shape.input_count)]
+        self.emit = shape.emit or rng.choice(["ISTREAM", "ISTREAM", "RSTREAM", "DSTREAM"])
+        sources = {
+            alias: f"{schema}.{stream.name} AS {alias} {spelled(window)}"
+            for alias, (stream, window) in zip(brute_force.TABLES, self.inputs, strict=False)
+        }
+        self.select = select_text(shape, sources, schema, self.emit)
+
+    def _running(self, overs, schema, stream, condition, joined):
+        ours = overs.format(order="ORDER BY ts", time="ts", two_seconds="'2 s'")
+        theirs = overs.format(order="ORDER BY cqseq", time="ms", two_seconds=2000)
+        join = " JOIN (SELECT 1) AS one ON true" * joined
+        self.select = f"SELECT {ours} FROM {schema}.{stream.name}{join} WHERE {condition}"
+        last = (
+            f"SELECT * FROM (SELECT {theirs}, cqseq FROM s WHERE {condition}) WHERE cqseq = (SELECT max(cqseq) FROM s)"
         )
-        window = f"VISIBLE '{self.visible} ms' ADVANCE '{self.advance} ms'" if self.by_time else "NOW"
-        names = {"s": f"{schema}.s < {window} >", "members": f"{schema}.members"}
-        self.select = self.shape.select.format(**names, start="window_start()", end="window_end()")
+        self.shape, self.emit = shapes.Shape(self.select, last, identity=1), "RSTREAM"
+        self.select, self.inputs = f"RSTREAM ({self.select})", [(stream, Window("unbounded"))]
+
+    def relations(self, db):
+        return brute_force.evaluate(
+            db, self.shape.definition or self.shape.select, brute_force.ticks(self.inputs, self.starts, self.seen)
+        )
 
     def check(self, rows, db):
-        shape = self.shape
-        if self.by_time:
-            ticks = brute_force.time_ticks(self.stream, self.visible, self.advance, self.start, self.first_row)
-        else:
-            ticks = brute_force.now_ticks(self.stream, self.first_row)
         rows = comparable(rows)
-        for output in brute_force.to_stream(
-            brute_force.evaluate(db, shape.definition or shape.select, ticks), shape.emit
-        ):
-            expected = comparable(row[: len(row) - shape.hidden] for row in output)
+        for tick, output in enumerate(brute_force.to_stream(map(comparable, self.relations(db)), self.emit)):
+            expected = [row[: len(row) - self.shape.identity] for row in output]
             got, rows = rows[: len(expected)], rows[len(expected) :]
-            if not shape.ordered:
+            if not self.shape.ordered:
                 got, expected = sorted(got, key=repr), sorted(expected, key=repr)
-            assert got == expected, self.select
+            assert got == expected, f"tick {tick} of {self.select}"
         assert not rows, self.select
 
+    def check_latest(self, rows, db):
+        last = [[], *self.relations(db)][-1]
+        expected = comparable(row[: len(row) - self.shape.identity] for row in last)
+        assert sorted(comparable(rows), key=repr) == sorted(expected, key=repr), self.select
 
-def play(rng, server, schema, start_query, between_batches):
-    """Send a feed in random batches, starting queries on the way. Return the trials."""
-    stream, archived = brute_force.Stream(slack=rng.choice([0, 0, 1000, 2500])), rng.random() < 0.4
+
+def play(
+    rng,
+    server,
+    schema,
+    stream_count,
+    families,
+    start_query,
+    between_batches=lambda: None,
+    may_join_late=True,
+    archived=None,
+):
+    """Send the feeds in random batches and turns, starting queries on the way. Return the trials."""
+    time, archived = rng.choice([-7000, 1_767_603_600_000]), rng.random() < 0.4 if archived is None else archived
+    streams = [brute_force.Stream(f"feed{n}", rng.choice([0, 0, 1000, 2500]), archived) for n in range(stream_count)]
     with server.connect() as sql:
-        columns = f"k text, v integer, x double precision, ts timestamp CQTIME SLACK '{stream.slack} ms'"
-        sql.execute(f"CREATE STREAM {schema}.s ({columns}) TYPE {'ARCHIVED' if archived else 'UNARCHIVED'}")
+        for stream in streams:
+            kind = "ARCHIVED" if stream.archived else "UNARCHIVED"
+            sql.execute(f"CREATE STREAM {schema}.{stream.name} ({COLUMNS} SLACK '{stream.slack} ms') TYPE {kind}")
         sql.execute(f"CREATE TABLE {schema}.members (k text, sector text)")
-        sql.cursor().executemany(f"INSERT INTO {schema}.members VALUES (%s, %s)", MEMBERS)
-    events, trials, late = list(random_feed(rng)), [], 0
-    while events:
-        for _ in range(rng.choice([0, 0, 1, 2]) if trials else 8):
-            trials.append(Trial(rng, f"q{len(trials)}", schema, stream, archived))
+        sql.cursor().executemany(f"INSERT INTO {schema}.members VALUES (%s, %s)", shapes.MEMBERS)
+    feeds = {stream: list(random_feed(rng, time, 90 if stream_count == 1 else 40)) for stream in streams}
+    trials, late = [], 0
+    while unsent := [stream for stream in streams if feeds[stream]]:
+        for _ in range(rng.choice([0, 0, 1, 2]) * may_join_late if trials else 8):
+            trials.append(Trial(rng, f"q{len(trials)}", schema, streams, time, families))
             start_query(trials[-1])
-        size = rng.choice([1, 2, 5, 20, 100])
-        batch, events = events[:size], events[size:]
-        late += int(server.send(f"{schema}.s\n" + "".join(map(as_line, batch)))[-1].split()[3].removeprefix("late="))
+        stream, size = rng.choice(unsent), rng.choice([1, 2, 5, 20, 100])
+        batch, feeds[stream] = feeds[stream][:size], feeds[stream][size:]
+        answer = server.send(f"{schema}.{stream.name}\n" + "".join(map(as_line, batch)))
+        late += int(answer[-1].split()[3].removeprefix("late="))
         for event in batch:
             stream.take(event)
         between_batches()
-    assert late == stream.late
+    assert late == sum(stream.late for stream in streams)
     return trials
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_cursors_give_the_defined_answers(seed, shared_server, sql, schema):
+def check_cursors(seed, server, sql, schema, stream_count, families, **options):
     def declare(trial):
         sql.execute(f"DECLARE {trial.name} CURSOR FOR {trial.select}")
 
-    db = brute_force.database(MEMBERS)
-    for trial in play(random.Random(seed), shared_server, schema, declare, lambda: None):
+    db = brute_force.database(shapes.MEMBERS)
+    for trial in play(random.Random(seed), server, schema, stream_count, families, declare, **options):
         trial.check(sql.execute(f"FETCH ALL FROM {trial.name} WITH (TIMEOUT 0)", prepare=False).fetchall(), db)
 
 
-@pytest.mark.parametrize("seed", range(100, 106))
-def test_restarts_change_no_answer(seed, server):
-    rng = random.Random(seed)
-
+def table_maker(server, schema, mode):
     def create(trial):
         with server.connect() as sql:
             width = len(sql.execute(f"DECLARE c CURSOR FOR {trial.select}").execute("FETCH 0 FROM c").description)
             names = ", ".join(f"c{index}" for index in range(width))
-            sql.execute(f"CREATE ACTIVE TABLE {trial.name} ({names}) APPEND AS {trial.select}")
+            sql.execute(f"CREATE ACTIVE TABLE {schema}.{trial.name} ({names}) {mode} AS {trial.select}")
+
+    return create
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_one_stream(seed, shared_server, sql, schema):
+    check_cursors(seed, shared_server, sql, schema, 1, ONE_STREAM)
+
+
+@pytest.mark.parametrize("seed", range(100, 140))
+def test_joins(seed, shared_server, sql, schema):
+    check_cursors(seed, shared_server, sql, schema, 2 + seed % 2, JOINS, may_join_late=seed % 4 < 2)
+
+
+@pytest.mark.parametrize("seed", range(200, 208))
+def test_over_along_a_stream(seed, shared_server, sql, schema):
+    check_cursors(seed, shared_server, sql, schema, 1, [shapes.RUNNING], archived=False)
+
+
+@pytest.mark.parametrize("seed", range(300, 315))
+def test_replace_tables(seed, shared_server, sql, schema):
+    rng, create = random.Random(seed), table_maker(shared_server, schema, "REPLACE")
+    db = brute_force.database(shapes.MEMBERS)
+    for trial in play(rng, shared_server, schema, 2, ONE_STREAM + JOINS[:1], create, may_join_late=False):
+        trial.check_latest(sql.execute(f"SELECT * FROM {schema}.{trial.name}").fetchall(), db)
+
+
+@pytest.mark.parametrize("seed", range(400, 408))
+def test_restarts_change_no_answer(seed, server):
+    """With archived streams, nor does a crash."""
+    rng, crashes = random.Random(seed), seed % 2 == 0
 
     def sometimes_restart():
-        if rng.random() < 0.4:
-            server.stop()
+        if rng.random() < 0.3:
+            server.kill() if crashes else server.stop()
             server.start()
 
-    trials, db = play(rng, server, "public", create, sometimes_restart), brute_force.database(MEMBERS)
+    create, families = table_maker(server, "public", "APPEND"), ONE_STREAM + JOINS + [shapes.RUNNING] * (not crashes)
+    trials = play(rng, server, "public", 2, families, create, sometimes_restart, may_join_late=False, archived=crashes)
     with server.connect() as sql:
+        assert sql.execute("SELECT * FROM tcq_errors").fetchall() == []
         for trial in trials:
-            trial.check(sql.execute(f"SELECT * FROM {trial.name}").fetchall(), db)
+            trial.check(sql.execute(f"SELECT * FROM {trial.name}").fetchall(), brute_force.database(shapes.MEMBERS))
 
 
-@pytest.mark.parametrize(("shapes", "operator"), [(PANED, "Panes"), (GENERAL, "Buffer")], ids=["panes", "general"])
-def test_the_shapes_take_the_paths_that_they_are_meant_to_test(shapes, operator, sql, schema):
-    sql.execute(f"CREATE STREAM {schema}.s (k text, v integer, x double precision, ts timestamp CQTIME)")
-    sql.execute(f"CREATE TABLE {schema}.members (k text, sector text)")
-    names = {"s": f"{schema}.s < VISIBLE 3 ADVANCE 2 >", "members": f"{schema}.members"}
-    for shape in shapes:
-        select = shape.select.format(**names, start="window_start()", end="window_end()")
-        assert f"-> {operator}" in str(sql.execute(f"EXPLAIN {select}").fetchall()), select
+@pytest.mark.parametrize(
+    ("family", "window", "operator"),
+    [
+        (shapes.BY_GROUP + shapes.FROM_PARTIALS, "< VISIBLE 3 ADVANCE 2 >", "-> Panes"),
+        (shapes.FROM_ROWS, "< VISIBLE 3 ADVANCE 2 >", "-> Buffer"),
+        (shapes.BY_GROUP, "< VISIBLE 3 ROWS >", "each changed group"),
+        (shapes.FROM_PARTIALS, "< VISIBLE 3 >", "-> Groups"),
+        (shapes.INNER_JOINS + shapes.ROW_WISE[2:], "< VISIBLE 3 >", "each new row"),
+    ],
+    ids=["panes", "buffer", "changed groups", "all groups", "probes"],
+)
+def test_the_shapes_take_the_paths_that_they_are_meant_to_test(family, window, operator, sql, schema):
+    sql.execute(f"CREATE STREAM {schema}.feed ({COLUMNS}); CREATE TABLE {schema}.members (k text, sector text)")
+    sources = {alias: f"{schema}.feed AS {alias} {window}" for alias in brute_force.TABLES}
+    for shape in family:
+        select = select_text(shape, sources, schema, None)
+        assert operator in str(sql.execute(f"EXPLAIN {select}").fetchall()), select

@@ -11,6 +11,8 @@ import psycopg
 import pytest
 from psycopg import errors
 
+from tests.test_pgwire import STARTUP, message
+
 T0 = datetime(2026, 1, 5, 9)
 VALUES = [
     *(True, 7, -70_000, 2**40, 2**70, 0.1, float("inf"), Decimal("-12345.678900000001"), "it's $1 \\ é", None),
@@ -196,3 +198,12 @@ def test_a_statement_nested_too_deeply_costs_only_itself(sql):
         sql.execute("SELECT " + "(" * 5000 + "1" + ")" * 5000)
     assert raised.value.sqlstate == "54001"
     assert sql.execute("SELECT 3 IN (1, 2) OR " + " OR ".join(f"3 = {n}" for n in range(300))).fetchone() == (True,)
+
+
+def test_a_statement_runs_although_its_client_has_sent_its_last_byte(shared_server, sql, schema):
+    sql.execute(f"CREATE TABLE {schema}.t (n integer)")
+    with shared_server.dial("sql") as client:
+        client.sendall(STARTUP + message(b"Q", f"INSERT INTO {schema}.t VALUES (1)\0".encode()) + message(b"X"))
+        client.shutdown(socket.SHUT_WR)
+        assert b"INSERT 0 1" in client.makefile("rb").read()
+    assert sql.execute(f"SELECT * FROM {schema}.t").fetchall() == [(1,)]

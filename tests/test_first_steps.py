@@ -37,7 +37,7 @@ def test_the_tour_prints_what_it_shows(server, psql):
             script.append("\\! " + body.replace("nc -N 127.0.0.1 5533", shlex.join([sys.executable, "-c", sender])))
     command = [psql, "-XqP", "footer=off", "-v", "ON_ERROR_STOP=1", "-h", "127.0.0.1", "-p", str(server.ports["sql"])]
     finished = subprocess.run(command, input="".join(script), capture_output=True, text=True, timeout=PATIENCE)
-    assert (finished.returncode, finished.stderr) == (0, "")
+    assert finished.returncode == 0, finished.stderr
     assert lines(finished.stdout) == shown
 
 

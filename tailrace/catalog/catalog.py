@@ -1,8 +1,18 @@
 """Definitions by name, and what depends on what."""
 
 from collections.abc import Iterable, Iterator
+from graphlib import TopologicalSorter
 
-from tailrace.model.definitions import DEFAULT_SCHEMA, Definition, Name, Relation, Schema, derivation_of
+from tailrace.model.definitions import (
+    DEFAULT_SCHEMA,
+    Definition,
+    Function,
+    Name,
+    Relation,
+    Schema,
+    Stream,
+    derivation_of,
+)
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.system import PLANNED_SYSTEM_TABLES, SYSTEM_TABLES
 
@@ -19,10 +29,40 @@ class Catalog:
 
     def __iter__(self) -> Iterator[Definition]:
         """Yield what users have defined, each after all that it depends on."""
-        return iter(sorted(self._own.values(), key=lambda definition: definition.oid))
+        needs = {oid: [n for n in self._needs(each) if n in self._own] for oid, each in sorted(self._own.items())}
+        return (self._own[oid] for oid in TopologicalSorter(needs).static_order())
 
     def __contains__(self, definition: Definition) -> bool:
         return definition.oid in self._own or definition in _BUILT_IN
+
+    @property
+    def last_oid(self) -> int:
+        """The highest number in use, as an oid or as a point in time for columns."""
+        numbers = [0, *self._own]
+        for definition in self._own.values():
+            numbers += [column.since for column in getattr(definition, "columns", ())]
+            numbers += [derivation.as_of for derivation in [derivation_of(definition)] if derivation]
+        return max(numbers)
+
+    def with_oids(self, oids: Iterable[int]) -> list[Definition]:
+        if missing := [oid for oid in oids if oid not in self._own]:
+            raise SqlError(
+                SqlState.UNDEFINED_TABLE, f"something that the statement uses was dropped (oid {missing[0]})"
+            )
+        return [self._own[oid] for oid in oids]
+
+    def is_current(self, definition: Definition) -> bool:
+        return self._by_name.get(definition.name) == definition
+
+    def fed_by(self, stream: Stream) -> list[Relation]:
+        """Return the derived streams and active tables that tick on a stream, at any remove."""
+        oids, found = {stream.oid}, list[Relation]()
+        for definition in self:
+            derivation = derivation_of(definition)
+            if derivation and isinstance(definition, Relation) and oids.intersection(derivation.live):
+                oids.add(definition.oid)
+                found.append(definition)
+        return found
 
     def changed(self, added: Iterable[Definition] = (), removed: Iterable[Definition] = ()) -> "Catalog":
         gone = {definition.oid for definition in removed}
@@ -47,7 +87,10 @@ class Catalog:
         if isinstance(name, str):
             if self.find(name) or name in _POSTGRES_SCHEMAS:
                 raise SqlError(SqlState.DUPLICATE_SCHEMA, f'schema "{name}" already exists')
-        elif self.find(name):
+        elif isinstance(found := self.find(name), Function):
+            hint = "A name has one function, whatever its arguments."
+            raise SqlError(SqlState.DUPLICATE_FUNCTION, f'function "{name}" already exists', hint=hint)
+        elif found:
             raise SqlError(SqlState.DUPLICATE_TABLE, f'relation "{name}" already exists')
         elif not self.find(name.schema):
             raise SqlError(SqlState.UNDEFINED_SCHEMA, f'schema "{name.schema}" does not exist')
@@ -55,7 +98,7 @@ class Catalog:
             raise SqlError(SqlState.INVALID_NAME, f'the name "{name.name}" is reserved')
 
     def dependents(self, targets: Iterable[Definition]) -> list[Definition]:
-        """Return all else that could not stay if these went, oldest first."""
+        """Return all else that could not stay if these went, each after what it needs."""
         going = {target.oid for target in targets}
         found = []
         for definition in self:
@@ -63,6 +106,12 @@ class Catalog:
                 going.add(definition.oid)
                 found.append(definition)
         return found
+
+    def source_streams(self, definition: Definition) -> set[int]:
+        """Return the oids of the raw streams from which a definition's rows come."""
+        if (derivation := derivation_of(definition)) is None:
+            return {definition.oid} if isinstance(definition, Stream) else set()
+        return {oid for fed_by in derivation.live for oid in self.source_streams(self._own[fed_by])}
 
     def check_no_dependents(self, targets: list[Definition]) -> None:
         if dependents := self.dependents(targets):
@@ -74,11 +123,10 @@ class Catalog:
             )
 
     def _needs(self, definition: Definition) -> Iterator[int]:
-        if isinstance(definition, Relation):
+        if not isinstance(definition, Schema):
             yield self._by_name[definition.name.schema].oid
         if derivation := derivation_of(definition):
-            yield derivation.stream
-            yield from derivation.tables
+            yield from derivation.needs
 
 
 def describe(definitions: Iterable[Definition]) -> str:

@@ -12,12 +12,16 @@ from tailrace.model.definitions import (
     Column,
     Definition,
     Derivation,
+    Function,
+    FunctionName,
     Name,
     Relation,
     Schema,
     Stream,
     Table,
+    View,
 )
+from tailrace.model.plans import CAUSE, KEY, ORDER
 from tailrace.model.types import SqlType
 
 CATALOG_TABLE = "tcq_catalog"
@@ -25,7 +29,7 @@ CREATE_CATALOG = f"CREATE TABLE IF NOT EXISTS {CATALOG_TABLE} (oid BIGINT, defin
 # Orders the rows of an archive that are still waiting, and so have no cqseq yet.
 ARRIVAL = "#arrival"
 
-_CLASSES: dict[str, Any] = {cls.kind: cls for cls in (Schema, Table, Stream, ActiveTable)}
+_CLASSES: dict[str, Any] = {cls.kind: cls for cls in (Schema, Table, Stream, ActiveTable, View, Function)}
 
 
 def to_json(definition: Definition) -> str:
@@ -36,12 +40,15 @@ def from_json(text: str) -> Definition:
     fields = json.loads(text)
     cls = _CLASSES[fields.pop("kind")]
     if cls is not Schema:
-        fields["name"] = Name(**fields["name"])
-        fields["columns"] = tuple(Column(**c | {"type": SqlType(**c["type"])}) for c in fields["columns"])
+        fields["name"] = (FunctionName if cls is Function else Name)(**fields["name"])
+    for key in fields.keys() & {"columns", "parameters"}:
+        fields[key] = tuple(Column(**column | {"type": SqlType(**column["type"])}) for column in fields[key])
+    if cls is Function:
+        fields["returns"] = SqlType(**fields["returns"])
     if "constraints" in fields:
         fields["constraints"] = tuple(fields["constraints"])
     if derivation := fields.get("derivation"):
-        fields["derivation"] = Derivation(**derivation | {"tables": tuple(derivation["tables"])})
+        fields["derivation"] = Derivation(**derivation | {key: tuple(derivation[key]) for key in ("needs", "live")})
     definition: Definition = cls(**fields)
     return definition
 
@@ -51,6 +58,17 @@ def create_sql(definition: Definition) -> str:
     if isinstance(definition, Relation) and has_rows(definition):
         statements += [f"CREATE SEQUENCE {sequence}" for sequence in _sequences(definition)]
         statements.append(f"CREATE TABLE {identifier(definition.stored_name)} ({', '.join(_clauses(definition))})")
+    return "; ".join(statements)
+
+
+def update_sql(old: Definition, new: Definition) -> str:
+    statements = [f"UPDATE {CATALOG_TABLE} SET definition = {literal(to_json(new))} WHERE oid = {new.oid}"]
+    if isinstance(old, Stream) and isinstance(new, Stream) and new.archived:
+        for column in new.columns[len(old.columns) :]:
+            table, name = identifier(new.stored_name), identifier(column.name)
+            statements.append(
+                f"ALTER TABLE {table} ADD COLUMN {name} {column.type.duck} DEFAULT ({column.default or 'NULL'})"
+            )
     return "; ".join(statements)
 
 
@@ -80,6 +98,10 @@ def _clauses(relation: Relation) -> Iterator[str]:
         yield from relation.constraints
     if isinstance(relation, Stream):
         yield f"{CQSEQ.name} BIGINT, {identifier(ARRIVAL)} BIGINT"
+    if isinstance(relation, ActiveTable):
+        yield (
+            f"{identifier(KEY)} BLOB" if relation.replace else f"{identifier(ORDER)} BIGINT, {identifier(CAUSE)} BIGINT"
+        )
 
 
 def _sequences(relation: Relation) -> list[str]:

@@ -47,7 +47,7 @@ def _parser() -> argparse.ArgumentParser:
     for (name, port), purpose in zip(DEFAULT_PORTS.items(), purposes, strict=True):
         flag(name, "N", _port, port, purpose)
     flag("init", "FILE.sql", Path, None, "SQL to run if the database is empty")
-    flag("functions", "MODULE", str, None, "not supported yet")
+    flag("functions", "MODULE", str, None, "a module or .py file of functions marked with @tailrace.function")
     flag("files", "DIR", Path, None, "not supported yet")
 
     commands.add_parser("demo", help="run a server on simulated trades, and show a live VWAP").set_defaults(run=_demo)
@@ -63,11 +63,10 @@ def _port(text: str) -> int:
 def _serve(arguments: argparse.Namespace) -> int:
     from tailrace.server.supervisor import Options, serve
 
-    for name in ("functions", "files"):
-        if getattr(arguments, name):
-            raise StartupError(f"--{name} is not supported yet")
+    if arguments.files:
+        raise StartupError("--files is not supported yet")
     ports = {"sql": arguments.port, "ingress": arguments.ingress_port, "egress": arguments.egress_port}
-    return serve(Options(arguments.data, arguments.host, ports, arguments.init))
+    return serve(Options(arguments.data, arguments.host, ports, arguments.init, arguments.functions))
 
 
 def _demo(_: argparse.Namespace) -> int:

@@ -10,6 +10,7 @@ import duckdb
 import pyarrow as pa
 
 from tailrace.duck.errors import translated
+from tailrace.duck.functions import register_functions
 
 _BATCH_ROWS = 65_536
 _NO_INPUTS: Mapping[str, pa.Table] = {}
@@ -61,6 +62,7 @@ class Connection:
     def _open(cls, path: str, **config: str | int) -> "Connection":
         with translated():
             raw = duckdb.connect(path, config=_CONFIG | config)
+            register_functions(raw)
             raw.execute(_SETTINGS)
         return cls(raw)
 

@@ -46,6 +46,7 @@ _STATES = [
 ]
 _RAISED = re.compile(rf"Invalid Input Error: {RAISED_PREFIX}(\w{{5}}) (.*)", re.DOTALL)
 _RAISED_IN_CHECK = re.compile(rf"Constraint Error: CHECK .*\(Error: {RAISED_PREFIX}(\w{{5}}) (.*)\)", re.DOTALL)
+_RAISED_IN_PYTHON = re.compile(rf"[^\n]*RuntimeError: {RAISED_PREFIX}(38000) ([^\n]*)")
 _MISSING_FUNCTION = re.compile(r"Function with name \"?(.+?)\"? does not exist")
 _OID_SUFFIX = re.compile(r"#\d+\b")
 _KNOWN_STATES = frozenset(SqlState)
@@ -55,7 +56,9 @@ def translate(error: Exception) -> SqlError:
     text = str(error)
     if text.lower().startswith("interrupt"):
         return canceled()
-    if (raised := _RAISED.match(text) or _RAISED_IN_CHECK.match(text)) and raised[1] in _KNOWN_STATES:
+    if (raised := _RAISED.match(text) or _RAISED_IN_CHECK.match(text) or _RAISED_IN_PYTHON.match(text)) and raised[
+        1
+    ] in _KNOWN_STATES:
         return SqlError(SqlState(raised[1]), raised[2])
     # The later lines quote our generated SQL, which the user never wrote.
     first_line = text.partition("\n")[0]

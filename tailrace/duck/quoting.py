@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlState
+from tailrace.model.types import JSON, UUID
 
 RAISED_PREFIX = "SQLSTATE "
 
@@ -18,6 +19,16 @@ def identifiers(names: Iterable[str]) -> str:
 
 def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
+
+
+def typed_rows(columns: Iterable[Column], source: str, *more: str) -> str:
+    """Select from an Arrow input, with back the types that Arrow carries as plain text."""
+
+    def typed(column: Column) -> str:
+        name = identifier(column.name)
+        return f"CAST({name} AS {column.type.duck}) AS {name}" if column.type.element in (UUID, JSON) else name
+
+    return f"SELECT {', '.join([*map(typed, columns), *map(identifier, more)])} FROM {identifier(source)}"
 
 
 def raising(state: SqlState, message: str) -> str:

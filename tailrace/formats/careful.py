@@ -1,6 +1,7 @@
 """The general way to read records, in which a bad one costs only itself. It defines what a record means."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -115,6 +116,20 @@ def read_carefully(records: Records, columns: tuple[Column, ...], layout: TextLa
     refusals = [malformed(int(grid.lines[r]), *cause(r), whole[r].as_py()) for r in refused[:MAX_REFUSALS].tolist()]
     rows = pa.Table.from_arrays(values, schema=arrow_schema(columns)).filter(pa.array(good))
     return Decoded(rows, grid.lines[shaped[good]], len(refused), refusals)
+
+
+def runs_by_width(records: Records, layout: TextLayout, fewest: int, most: int) -> Iterator[tuple[Records, int]]:
+    """Split into runs of records with the same number of fields, taking too few or too many for the nearest."""
+    grid = _Grid(records, layout)
+    widths = np.clip(grid.field_counts, fewest, most)
+    firsts = np.flatnonzero(np.append(True, widths[1:] != widths[:-1]))
+    starts = [*grid.starts[firsts].tolist(), len(records.data)]
+    lines = [*grid.lines[firsts].tolist(), records.first_line + records.line_count]
+    for index, width in enumerate(widths[firsts].tolist()):
+        yield (
+            Records(records.data[starts[index] : starts[index + 1]], lines[index], lines[index + 1] - lines[index]),
+            width,
+        )
 
 
 def first_record_size(records: Records, layout: TextLayout) -> int:

@@ -14,7 +14,7 @@ from tailrace.model import types
 from tailrace.model.definitions import Column, arrow_schema
 from tailrace.model.feeds import TextLayout
 
-_PARSED_APART = (types.INTERVAL, types.UUID, types.JSON)
+_PARSED_APART = (types.TIME, types.INTERVAL, types.UUID, types.JSON)
 _RETURN = ord("\r")
 # A large run is parsed in blocks, on all cores. No line that gets this far is longer than a block.
 _BLOCK_BYTES = MAX_ROW_BYTES // 2
@@ -72,6 +72,8 @@ class CleanReader:
         """Searches for one byte are many times faster than for two, so they come first."""
         # pyarrow reads hexadecimal integers, drops a byte order mark, and ends a line at a lone CR.
         if b"\0" in data or any(x in data and b"0" + x in data for x in (b"x", b"X")) or data.startswith(b"\xef\xbb"):
+            return False
+        if b"+" in data and b"+-" in data:
             return False
         if not data.isascii() and not _is_utf8(data):
             return False

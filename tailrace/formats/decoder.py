@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
-from tailrace.formats.careful import Decoded, first_record_size, malformed, read_carefully
+from tailrace.formats.careful import Decoded, first_record_size, malformed, read_carefully, runs_by_width
 from tailrace.formats.clean import CleanReader
 from tailrace.formats.records import BrokenLine, Control, Piece, RecordCutter, Records
 from tailrace.model.definitions import Column, arrow_schema
@@ -23,9 +23,11 @@ class Decoder:
         self._columns = columns
         self._layout = layout
         self._on_port = on_port
-        self._header_due = layout.header
-        self._cutter = RecordCutter(layout, len(columns), _PORT_CONTROLS if on_port else _COPY_CONTROLS)
-        self._clean = CleanReader(columns, layout)
+        self._at_start = True
+        self._readers: dict[int, CleanReader] = {}
+        # Senders that predate ALTER STREAM leave out the columns that it added.
+        self._fewest = next((i for i in range(len(columns), 1, -1) if not columns[i - 1].since), 1)
+        self._cutter = RecordCutter(layout, self._fewest, len(columns), _PORT_CONTROLS if on_port else _COPY_CONTROLS)
         self.no_rows = pa.Table.from_batches([], arrow_schema(columns))
 
     def feed(self, *chunks: bytes) -> Iterator[Decoded | Control]:
@@ -40,19 +42,35 @@ class Decoder:
                 case Control():
                     yield piece
                 case BrokenLine(data, line, detail):
-                    self._header_due = False
+                    self._at_start = False
                     yield Decoded(self.no_rows, line, 1, [malformed(line, SqlState.BAD_COPY_FORMAT, detail, data)])
                 case Records() if (records := self._without_header(piece)).data:
-                    rows = self._clean.read(records)
-                    if rows is None:
-                        yield read_carefully(records, self._columns, self._layout, skip_empty=self._on_port)
+                    if self._fewest == len(self._columns):
+                        yield self._read(records, len(self._columns))
                     else:
-                        yield Decoded(rows, records.first_line)
+                        for run, width in runs_by_width(records, self._layout, self._fewest, len(self._columns)):
+                            yield self._read(run, width)
+
+    def _read(self, records: Records, width: int) -> Decoded:
+        columns = self._columns[:width]
+        if width not in self._readers:
+            self._readers[width] = CleanReader(columns, self._layout)
+        if (rows := self._readers[width].read(records)) is not None:
+            return Decoded(rows, records.first_line)
+        return read_carefully(records, columns, self._layout, skip_empty=self._on_port)
 
     def _without_header(self, records: Records) -> Records:
-        if not self._header_due:
+        """On the port, a first row of the columns' names, in any case and order, says which is which."""
+        if not self._at_start or not (self._layout.header or self._on_port):
             return records
-        self._header_due = False
+        self._at_start = False
         size = first_record_size(records, self._layout)
+        fields = records.data[:size].decode(errors="replace").split(self._layout.delimiter)
+        names = [field.strip().strip(self._layout.quote or "").lower() for field in fields]
+        by_name = {column.name.lower(): column for column in self._columns}
+        if self._on_port and sorted(names) == sorted(by_name):
+            self._columns, self._fewest = tuple(by_name[name] for name in names), len(names)
+        elif not self._layout.header:
+            return records
         lines = records.data.count(b"\n", 0, size)
         return Records(records.data[size:], records.first_line + lines, records.line_count - lines)

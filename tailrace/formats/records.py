@@ -59,7 +59,7 @@ def _whole_lines(chunks: list[bytes]) -> tuple[bytes, bytes]:
 class RecordCutter:
     """`controls` matches a whole control line, without its line end. Each starts with a backslash."""
 
-    def __init__(self, layout: TextLayout, field_count: int, controls: bytes) -> None:
+    def __init__(self, layout: TextLayout, fewest: int, field_count: int, controls: bytes) -> None:
         self._quote = layout.quote.encode() if layout.quote else None
         self._control = re.compile(rb"^(" + controls + rb")[ \t]*\r?\n", re.MULTILINE)
         self._pending = b""
@@ -68,7 +68,9 @@ class RecordCutter:
         quote, delimiter = re.escape(self._quote or b'"'), re.escape(layout.delimiter.encode())
         opened = rb"%b(?:[^%b]++|%b%b)*+" % (quote, quote, quote, quote)
         field = rb"(?:%b%b|[^%b%b\n]*+)" % (opened, quote, quote, delimiter)
-        self._whole_record = re.compile(rb"(?:%b%b){%d}%b\r?\n" % (field, delimiter, field_count - 1, field))
+        self._whole_record = re.compile(
+            rb"(?:%b%b){%d,%d}%b\r?\n" % (field, delimiter, fewest - 1, field_count - 1, field)
+        )
         self._open_record = re.compile(rb"(?:%b%b){0,%d}%b" % (field, delimiter, field_count - 1, opened))
 
     def feed(self, chunks: Sequence[bytes]) -> Iterator[Piece]:

@@ -38,7 +38,8 @@ def render(values: pa.Array, sql_type: SqlType) -> pa.StringArray:
             text = values.cast(pa.string()) if plain else _by_duckdb(values)
             return text if sql_type.length else _without_trailing_zeros(text)
         case "time":
-            return _without_trailing_zeros(values.cast(pa.string()))
+            # Arrow has no 24:00:00.
+            return _by_duckdb(values)
         case "date" | "timestamp" | "timestamptz":
             return _instants(values, sql_type)
         case "interval":

@@ -55,6 +55,23 @@ class Define(Request[list[Notice]]):
 
 
 @dataclass(frozen=True)
+class Redefine(Request[list[Notice]]):
+    """Store a relation's new definition. With a `plan`, that takes the place of its running query."""
+
+    old: Relation
+    relation: Relation
+    plan: QueryPlan | None
+
+
+@dataclass(frozen=True)
+class Restart(Request[None]):
+    """Make a stream forget its rows and clock, start all downstream anew, and delete the rows of `emptied`."""
+
+    stream: int
+    emptied: list[Relation]
+
+
+@dataclass(frozen=True)
 class Undefine(Request[None]):
     """Stop whatever uses these. With `erase`, also remove them from the database."""
 

@@ -30,7 +30,8 @@ class Assignment:
 
     data: str
     links: dict[str, LinkEnd]
-    listener: int | None = None
+    listener: int | None
+    functions: str | None
 
     def to_argument(self) -> str:
         return json.dumps(asdict(self))
@@ -39,7 +40,7 @@ class Assignment:
     def from_argument(cls, argument: str) -> "Assignment":
         fields = json.loads(argument)
         links = {name: LinkEnd(*end) for name, end in fields["links"].items()}
-        return cls(fields["data"], links, fields["listener"])
+        return cls(fields["data"], links, fields["listener"], fields["functions"])
 
 
 def set_up_process(role: str) -> None:

@@ -90,13 +90,13 @@ class Spool:
 
     def _spill(self, table: pa.Table) -> None:
         if sum(spill.written - spill.consumed for spill in self._files) >= self._limit_bytes:
-            raise SpoolFullError(f"more than {self._limit_bytes >> 20} MiB of results are unread")
+            raise SpoolFullError(f"more than {self._limit_bytes >> 20} MiB are queued")
         try:
             if not self._files or self._files[-1].written >= _FILE_BYTES:
                 self._files.append(_SpillFile(self._folder))
             self._files[-1].append(table)
         except OSError as error:
-            raise SpoolFullError(f"unread results cannot be written to disk: {error.strerror}") from error
+            raise SpoolFullError(f"queued rows cannot be written to disk: {error.strerror}") from error
 
     def _unspill(self) -> pa.Table:
         spill = self._files[0]

@@ -10,6 +10,7 @@ from tailrace.model.times import DAY
 from tailrace.model.types import BIGINT, SqlType
 
 DEFAULT_SCHEMA = "public"
+DEFAULT_MAX_STATE = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -23,13 +24,18 @@ class Name:
 
 @dataclass(frozen=True)
 class Column:
-    """`default` is an expression in DuckDB's SQL."""
+    """`default` and `generated` are expressions in DuckDB's SQL.
+
+    A column that ALTER added has in `since` a number from the oids' sequence, so older queries do not see it.
+    """
 
     name: str
     type: SqlType
     not_null: bool = False
     default: str | None = None
     serial: bool = False
+    generated: str | None = None
+    since: int = 0
 
 
 CQSEQ = Column("cqseq", BIGINT)
@@ -73,11 +79,17 @@ class Table(Relation):
 
 @dataclass(frozen=True)
 class Derivation:
-    """The standing query behind a derived stream or active table, and the oids of what it reads."""
+    """The query behind a view, derived stream or active table.
+
+    `needs` are the oids of all that it names. It sees the columns that there were at the oid `as_of`.
+    `live` are the oids of the streams on which it ticks.
+    """
 
     text: str
-    stream: int
-    tables: tuple[int, ...]
+    needs: tuple[int, ...]
+    as_of: int
+    live: tuple[int, ...] = ()
+    max_state: int = DEFAULT_MAX_STATE
 
 
 @dataclass(frozen=True)
@@ -90,6 +102,7 @@ class Stream(Relation):
     system_time: bool = False
     archived: bool = False
     max_ahead: int = DAY
+    idle: int | None = None
     stamped_at_end: bool = False
     derivation: Derivation | None = None
 
@@ -100,7 +113,8 @@ class Stream(Relation):
     @property
     def sent_columns(self) -> tuple[Column, ...]:
         """The columns that a sender supplies."""
-        return tuple(c for c in self.columns if not (self.system_time and c.name == self.time_column))
+        stamped = self.time_column if self.system_time else None
+        return tuple(column for column in self.columns if column.name != stamped and not column.generated)
 
 
 @dataclass(frozen=True)
@@ -117,8 +131,32 @@ class SystemTable(Relation):
     kind = "system table"
 
 
-Definition = Schema | Relation
+@dataclass(frozen=True)
+class View(Relation):
+    kind = "view"
+    derivation: Derivation
+
+
+@dataclass(frozen=True)
+class FunctionName(Name):
+    """Functions have a namespace of their own."""
+
+
+@dataclass(frozen=True)
+class Function:
+    """`derivation.text` is the expression that it returns, as the user wrote it."""
+
+    kind: ClassVar[str] = "function"
+    oid: int
+    name: FunctionName
+    parameters: tuple[Column, ...]
+    returns: SqlType
+    derivation: Derivation
+    strict: bool = False
+
+
+Definition = Schema | Relation | Function
 
 
 def derivation_of(definition: Definition) -> Derivation | None:
-    return definition.derivation if isinstance(definition, Stream | ActiveTable) else None
+    return definition.derivation if isinstance(definition, Stream | ActiveTable | View | Function) else None

@@ -1,23 +1,49 @@
 """Plans of continuous queries. They are frozen, so equal parts of two plans are one operator.
 
-A plan's SQL is DuckDB's, and reads two Arrow tables that the runtime supplies for each call:
+A plan's SQL is DuckDB's, and reads Arrow tables that the runtime supplies for each call:
 
-    TICKS   one row for each tick: its number in this call, and its window's bounds
-    ROWS    the rows (or pane partials) of those windows, each tagged with its tick's number
+    TICKS          one row for each tick: its number in this call, its window's bounds, and where it sorts
+    rows_name(i)   input i's rows (or partial aggregates) in those windows, each tagged with its tick's number
 
 It returns the tick's number, then the query's columns, then any identity columns, sorted for output.
 """
 
 from dataclasses import dataclass
-from enum import Enum
+from enum import Enum, auto
+from typing import Self
 
-from tailrace.model.definitions import Column, Relation, Stream
+from tailrace.model.definitions import DEFAULT_MAX_STATE, ActiveTable, Column, Relation, Stream
+from tailrace.model.errors import Notice
+from tailrace.model.types import SqlType
 from tailrace.model.windows import Window
 
 TICKS = "#ticks"
 ROWS = "#rows"
 TICK = "#tick"
 PANE = "#pane"
+INDEX = "#index"
+KEY = "#key"
+"""A group's or partition's key as bytes, which are equal exactly when the keys are."""
+GONE = "#gone"
+"""Marks the entry in a REPLACE table's changes that removes its key's row."""
+ORDER = "#order"
+"""Where a tick sorts: twice its time, or for a row's tick, twice the row's place plus one."""
+CAUSE = "#cause"
+"""For ticks of equal ORDER: the cqseq that the query's first stream had reached."""
+
+
+def rows_name(index: int) -> str:
+    return f"{ROWS}{index}"
+
+
+def seen_name(index: int) -> str:
+    """The column of TICKS with the cqseq that stream `index` had reached."""
+    return f"#seen{index}"
+
+
+def recent_name(relation: Relation) -> str:
+    """The rows of an archive or APPEND table that are not committed yet."""
+    return f"#recent{relation.oid}"
 
 
 class Bound(Enum):
@@ -27,9 +53,6 @@ class Bound(Enum):
     MID = "window_mid"
     END = "window_end"
 
-    def before_end(self, visible: int) -> int:
-        return {Bound.START: visible, Bound.MID: visible - visible // 2, Bound.END: 0}[self]
-
 
 class Emit(Enum):
     RSTREAM = "all rows of each tick"
@@ -37,9 +60,22 @@ class Emit(Enum):
     DSTREAM = "rows removed since the tick before"
 
 
+class Strategy(Enum):
+    SHARED = auto()
+    """One plain time window or NOW, over state that the stream's queries share."""
+    WHOLE = auto()
+    """Any windows. Each tick reads all that they hold."""
+    PROBE = auto()
+    """Each new row is evaluated with just the rows that can join it."""
+    GROUPS = auto()
+    """Only the groups that a tick changed are evaluated."""
+
+
 @dataclass(frozen=True)
 class BufferSpec:
     """Keep a stream's rows as they are."""
+
+    columns: tuple[Column, ...]
 
 
 @dataclass(frozen=True)
@@ -51,7 +87,7 @@ class PaneSpec:
     """
 
     width: int
-    inputs: tuple[str, ...]
+    inputs: tuple[Column, ...]
     columns: tuple[Column, ...]
     reduce_sql: str
     merge_sql: str
@@ -60,29 +96,107 @@ class PaneSpec:
 StateSpec = BufferSpec | PaneSpec
 
 
-@dataclass(frozen=True)
-class Stamp:
-    """How a derived stream's clock follows its query's.
+class Fold(Enum):
+    COUNT = auto()
+    SUM = auto()
+    MIN = auto()
+    MAX = auto()
+    FIRST = auto()
+    LAST = auto()
+    MOMENTS = auto()
 
-    No row still to come is stamped more than `lag` before the next tick. With `emits_once`, none is
-    stamped before the last tick that succeeded either.
+
+@dataclass(frozen=True)
+class Grouping:
+    """Keep each group's partial aggregates up to date as rows come and go.
+
+    For each row of ROWS that counts, `measure_sql` returns INDEX, KEY, the keys, and each partial's argument.
     """
 
-    lag: int
+    keys: tuple[Column, ...]
+    partials: tuple[tuple[Column, Fold], ...]
+    measure_sql: str
+    has_empty_group: bool = False
+
+
+@dataclass(frozen=True)
+class Running:
+    """OVER along a stream: each row gains its own group's partials over an eager window."""
+
+    frame: Window
+    grouping: Grouping
+
+
+@dataclass(frozen=True)
+class Input:
+    """One window. Over a REPLACE table, it holds that table as of each tick, and causes none.
+
+    For each row of ROWS that passes the window's own filter, `select_sql` returns INDEX, then KEY if the window
+    needs keys, then `hashes` columns for probes.
+    """
+
+    relation: Stream | ActiveTable
+    window: Window
+    columns: tuple[Column, ...]
+    """The relation's columns that are read."""
+    running: tuple[Running, ...] = ()
+    select_sql: str | None = None
+    filtered: bool = False
+    hashes: int = 0
+    grouping: Grouping | None = None
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """Find the rows of input `target` whose hash column `target_hash` equals `source_hash` of `source`'s rows.
+
+    Rows that enter at the same tick are `too_new` if their own probe finds the pair.
+    """
+
+    source: int
+    source_hash: int
+    target: int
+    target_hash: int
+    required: bool
+    too_new: bool
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What to look up, in order, for each row that enters input `driver`."""
+
+    driver: int
+    lookups: tuple[Lookup, ...]
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """What a derived stream's rows are stamped with: a bound, or else the time of a row of `input`.
+
+    With `emits_once`, a row comes out at the first tick that sees it, or never.
+    """
+
+    bound: Bound | None
+    input: int = 0
     emits_once: bool = False
 
 
 @dataclass(frozen=True)
 class QueryPlan:
     text: str
-    stream: Stream
-    window: Window
+    strategy: Strategy
+    inputs: tuple[Input, ...]
+    streams: tuple[Stream, ...]
+    """The live streams, in the order that they take at equal times."""
+    followed: tuple[Stream | ActiveTable, ...]
+    """Archives and active tables that are read as of each tick, which therefore waits for them."""
     tables: tuple[Relation, ...]
+    """What is read from the database."""
+    inner: tuple[tuple[Stream, "QueryPlan"], ...]
+    """Inline derived streams, which live as long as this query."""
     columns: tuple[Column, ...]
+    time_type: SqlType
 
-    state: StateSpec
-    inputs: tuple[str, ...]
-    """The columns of the state that the SQL reads."""
     one_tick_sql: str
     """The query as written, for a call with one tick. It defines the answer."""
     many_ticks_sql: str | None
@@ -93,8 +207,29 @@ class QueryPlan:
     """The columns, identity ones included, by which ISTREAM and DSTREAM tell rows apart."""
     bounds: tuple[tuple[int, Bound], ...]
     """The columns that are a bound of the window."""
+    reads_start: bool
 
+    state: StateSpec | None = None
+    probes: tuple[Probe, ...] = ()
+    replaces: bool = False
+    """It fills a REPLACE table."""
     offset: int = 0
     limit: int | None = None
     """The query ends after this many rows."""
     stamp: Stamp | None = None
+    max_state: int = DEFAULT_MAX_STATE
+    needs: tuple[int, ...] = ()
+    """The oids of all that it names."""
+    notices: tuple[Notice, ...] = ()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """Syntax trees that carry a plan are copied often, and it never changes."""
+        return self
+
+    @property
+    def start_at(self) -> int | None:
+        return max((each.window.start_at for each in self.inputs if each.window.start_at is not None), default=None)
+
+    @property
+    def sources(self) -> tuple[Stream | ActiveTable, ...]:
+        return (*self.streams, *(each for each in self.followed if each not in self.streams))

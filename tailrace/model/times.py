@@ -1,13 +1,14 @@
 """Instants and durations. Both are whole microseconds; instants count from 1970-01-01 UTC."""
 
 import re
+from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.model.errors import SqlError, SqlState
 
 Int64s = npt.NDArray[np.int64]
 
@@ -15,37 +16,69 @@ SECOND = 1_000_000
 MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
+_AVERAGE_MONTH = 2_629_746 * SECOND
 EARLIEST = -62_135_596_800 * SECOND  # 0001-01-01
 LATEST = 253_402_300_800 * SECOND - 1  # the end of 9999
 # Sums of a few instants and durations stay far inside 64 bits.
 LONGEST = 10_000 * 366 * DAY
+FOREVER = 2**62
+NO_TIME = -FOREVER
+
+
+@dataclass(frozen=True)
+class Span:
+    """A length of time. Months, and days in a time zone, are calendar units whose length varies."""
+
+    micros: int = 0
+    days: int = 0
+    months: int = 0
+
+    def __str__(self) -> str:
+        parts = [f"{n} {unit}" + "s" * (n != 1) for n, unit in ((self.months, "month"), (self.days, "day")) if n]
+        return " ".join(parts + [format_duration(self.micros)] * bool(self.micros or not parts))
+
+    @property
+    def is_calendar(self) -> bool:
+        return bool(self.days or self.months)
+
+    @property
+    def nominal(self) -> int:
+        return self.micros + self.days * DAY + self.months * _AVERAGE_MONTH
+
+    def in_utc(self) -> "Span":
+        """In UTC every day has 24 hours."""
+        return Span(self.micros + self.days * DAY, 0, self.months)
+
 
 _UNITS = {
     spelling: size
     for size, spellings in {
-        1: "us usec usecs microsecond microseconds",
-        1000: "ms msec msecs millisecond milliseconds",
-        SECOND: "s sec secs second seconds",
-        MINUTE: "m min mins minute minutes",
-        HOUR: "h hr hrs hour hours",
-        DAY: "d day days",
-        7 * DAY: "w week weeks",
+        Span(1): "us usec usecs microsecond microseconds",
+        Span(1000): "ms msec msecs millisecond milliseconds",
+        Span(SECOND): "s sec secs second seconds",
+        Span(MINUTE): "m min mins minute minutes",
+        Span(HOUR): "h hr hrs hour hours",
+        Span(days=1): "d day days",
+        Span(days=7): "w week weeks",
+        Span(months=1): "mon mons month months",
+        Span(months=12): "y yr yrs year years",
     }.items()
     for spelling in spellings.split()
 }
-_CALENDAR_UNIT = re.compile(r"mons?|months?|y|yrs?|years?|decades?|century|centuries")
 _PART = re.compile(
     r"\s*(?P<sign>[+-]?)\s*(?:(?P<hours>\d{1,20}):(?P<minutes>[0-5]?\d)(?::(?P<seconds>[0-5]?\d(?:\.\d{1,20})?))?"
     r"|(?P<amount>\d{1,20}\.?\d{0,20}|\.\d{1,20})\s*(?P<unit>[a-z]+|$))[\s,]*"
 )
-_ISO = re.compile(r"p(?:([\d.]+)w)?(?:([\d.]+)d)?(?:t(?:([\d.]+)h)?(?:([\d.]+)m)?(?:([\d.]+)s)?)?")
+_ISO = re.compile(
+    r"p(?:([\d.]+)y)?(?:([\d.]+)m)?(?:([\d.]+)w)?(?:([\d.]+)d)?(?:t(?:([\d.]+)h)?(?:([\d.]+)m)?(?:([\d.]+)s)?)?"
+)
 
 
-def parse_duration(text: str) -> int:
+def parse_span(text: str) -> Span:
     """Read an interval as PostgreSQL spells it. A bare number is seconds.
 
-    >>> parse_duration("1 min 1.5 sec"), parse_duration("00:01:01.5"), parse_duration("PT1M"), parse_duration("2")
-    (61500000, 61500000, 60000000, 2000000)
+    >>> print(parse_span("1 min 1.5 sec"), parse_span("00:01:30"), parse_span("P1M1.5D"), sep="; ")
+    61.5 seconds; 90 seconds; 1 month 1 day 12 hours
     """
     invalid = SqlError(
         SqlState.INVALID_DATETIME,
@@ -54,26 +87,33 @@ def parse_duration(text: str) -> int:
     )
     rest = text.lower().strip().removeprefix("@")
     if iso := _ISO.fullmatch(rest):
-        rest = " ".join(amount + unit for amount, unit in zip(iso.groups(), "wdhms", strict=True) if amount)
+        rest = " ".join(n + unit for n, unit in zip(iso.groups(), ("y", "mon", *"wdhms"), strict=True) if n)
     if not rest:
         raise invalid
-    total = Fraction()
+    micros = days = months = Fraction()
     while rest:
-        if not (part := _PART.match(rest)):
+        if not (part := _PART.match(rest)) or (unit := _UNITS.get(part["unit"] or "s")) is None:
             raise invalid
         if part["hours"]:
-            size = int(part["hours"]) * HOUR + int(part["minutes"]) * MINUTE + Fraction(part["seconds"] or 0) * SECOND
-        elif (unit := part["unit"] or "s") in _UNITS:
-            size = Fraction(part["amount"]) * _UNITS[unit]
-        elif _CALENDAR_UNIT.fullmatch(unit):
-            raise not_built("an interval of months or years", hint="Use days or a smaller unit.")
+            amount = int(part["hours"]) * 3600 + int(part["minutes"]) * 60 + Fraction(part["seconds"] or 0)
         else:
-            raise invalid
-        total += -size if part["sign"] == "-" else size
+            amount = Fraction(part["amount"])
+        amount *= -1 if part["sign"] == "-" else 1
+        micros, days, months = micros + amount * unit.micros, days + amount * unit.days, months + amount * unit.months
         rest = rest[part.end() :]
-    if abs(total) > LONGEST:
+    # Fractions pass down to the next unit, at 30 days to the month.
+    days += (months - int(months)) * 30
+    span = Span(round(micros + (days - int(days)) * DAY), int(days), int(months))
+    if abs(span.micros) + abs(span.days) * DAY + abs(span.months) * _AVERAGE_MONTH > LONGEST:
         raise SqlError(SqlState.DATETIME_OUT_OF_RANGE, f'interval out of range: "{text}"')
-    return round(total)
+    return span
+
+
+def parse_duration(text: str) -> int:
+    """Read an interval that must have one length."""
+    if (span := parse_span(text).in_utc()).months:
+        raise SqlError(SqlState.INVALID_PARAMETER_VALUE, f'"{text}" has no fixed length', hint="Use days or less.")
+    return span.micros
 
 
 def format_duration(duration: int) -> str:

@@ -3,18 +3,52 @@
 import math
 from dataclasses import dataclass
 
-from tailrace.model.times import format_duration
+from tailrace.model.times import Span, format_instant
+
+
+@dataclass(frozen=True)
+class Now:
+    """The row at hand."""
+
+
+@dataclass(frozen=True)
+class Range:
+    span: Span
+
+
+@dataclass(frozen=True)
+class LastRows:
+    count: int
+    within: Span | None = None
+
+
+@dataclass(frozen=True)
+class Unbounded:
+    pass
+
+
+@dataclass(frozen=True)
+class Landmark:
+    """With `reset`, the left edge moves on from `at` in steps of that size."""
+
+    at: int | None = None
+    reset: Span | None = None
+
+
+@dataclass(frozen=True)
+class Session:
+    gap: int
+
+
+Extent = Now | Range | LastRows | Unbounded | Landmark | Session
 
 
 @dataclass(frozen=True)
 class TimeWindow:
-    """Ticks at each multiple of `advance`, and holds [tick - visible, tick)."""
+    """The plain time window: it ticks at each multiple of `advance`, and holds [tick - visible, tick)."""
 
     visible: int
     advance: int
-
-    def __str__(self) -> str:
-        return f"< VISIBLE '{format_duration(self.visible)}' ADVANCE '{format_duration(self.advance)}' >"
 
     def tick_after(self, instant: int) -> int:
         """
@@ -37,11 +71,75 @@ class TimeWindow:
 
 
 @dataclass(frozen=True)
-class NowWindow:
-    """Ticks on every row, and holds that row alone."""
+class Window:
+    """`advance` is a length of time, a number of rows, or None for every row.
+
+    With `whole_first`, as in TelegraphCQ, `start_at` is where the first window starts and not where it ends.
+    """
+
+    extent: Extent
+    advance: Span | int | None = None
+    partition: tuple[str, ...] = ()
+    zone: str | None = None
+    start_at: int | None = None
+    start_after: int | None = None
+    whole_first: bool = False
 
     def __str__(self) -> str:
-        return "< NOW >"
+        words = [f"PARTITION BY {', '.join(self.partition)}"] if self.partition else []
+        match self.extent:
+            case Now():
+                words.append("NOW")
+            case Range(span):
+                words.append(f"VISIBLE '{span}'")
+            case LastRows(count, within):
+                words.append(f"VISIBLE {count} ROWS" + (f" WITHIN '{within}'" if within else ""))
+            case Unbounded():
+                words.append("VISIBLE UNBOUNDED")
+            case Landmark(at, reset):
+                words.append(f"LANDMARK '{format_instant(at or 0)}'" + (f" RESET '{reset}'" if reset else ""))
+            case Session(gap):
+                words.append(f"SESSION '{Span(gap)}'")
+        if self.advance:
+            words.append(
+                f"ADVANCE {self.advance} ROWS" if isinstance(self.advance, int) else f"ADVANCE '{self.advance}'"
+            )
+        return f"< {' '.join(words + [f'TIME ZONE {self.zone!r}'] * bool(self.zone))} >"
+
+    @property
+    def plain(self) -> TimeWindow | None:
+        if isinstance(self.extent, Range) and isinstance(self.advance, Span):
+            visible, advance = Span(self.extent.span.micros), Span(self.advance.micros)
+            if self == Window(Range(visible), advance, self.partition):
+                return TimeWindow(visible.micros, advance.micros)
+        return None
+
+    @property
+    def is_now(self) -> bool:
+        return isinstance(self.extent, Now)
+
+    @property
+    def is_eager(self) -> bool:
+        return self.advance is None and not isinstance(self.extent, Session)
+
+    @property
+    def ticks_by_time(self) -> bool:
+        return isinstance(self.advance, Span) or isinstance(self.extent, Session)
+
+    @property
+    def ticks_by_key(self) -> bool:
+        """Does each tick hold one key's rows alone?"""
+        return isinstance(self.extent, Session) or (bool(self.partition) and isinstance(self.advance, int))
+
+    @property
+    def needs_keys(self) -> bool:
+        """Otherwise the union of the keys' windows is just the window."""
+        return self.ticks_by_key or (bool(self.partition) and isinstance(self.extent, LastRows))
+
+    @property
+    def keeps_all(self) -> bool:
+        return isinstance(self.extent, Unbounded) or (isinstance(self.extent, Landmark) and not self.extent.reset)
 
 
-Window = TimeWindow | NowWindow
+NOW = Window(Now())
+UNBOUNDED = Window(Unbounded())

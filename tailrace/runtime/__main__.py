@@ -5,6 +5,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from tailrace.catalog.folder import DataFolder
+from tailrace.duck.functions import load_functions
 from tailrace.ipc import messages
 from tailrace.ipc.link import Call, Link
 from tailrace.ipc.process import Assignment, run_child
@@ -17,8 +18,11 @@ from tailrace.runtime.storage import Storage
 
 
 async def main(assignment: Assignment) -> None:
-    storage, journal = Storage(DataFolder(Path(assignment.data))), Journal()
-    engine = Engine(storage, journal)
+    if assignment.functions:
+        load_functions(assignment.functions)
+    folder = DataFolder(Path(assignment.data))
+    storage, journal = Storage(folder), Journal()
+    engine = Engine(storage, journal, folder.scratch)
 
     def read_system_table(table: SystemTable) -> pa.Table:
         return engine.graph.stream_rows() if table == system.STREAMS else journal.read(table)

@@ -10,18 +10,21 @@ import threading
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 from tailrace.catalog import stored
 from tailrace.duck.connection import Connection
 from tailrace.ipc import messages
 from tailrace.ipc.link import Call, Link
 from tailrace.ipc.process import die
-from tailrace.model.errors import SqlError, SqlState, shutting_down
+from tailrace.ipc.spool import Spool
+from tailrace.model.errors import Notice, SqlError, SqlState, shutting_down
 from tailrace.model.feeds import REPORTED_REFUSALS, Refusal, Tally
 from tailrace.model.times import EARLIEST, LATEST, SECOND
-from tailrace.runtime.flow import Flow, Reader, Services
-from tailrace.runtime.graph import Graph
+from tailrace.runtime.flow import Flow, Services
+from tailrace.runtime.graph import Graph, Node, Past
 from tailrace.runtime.journal import Journal
+from tailrace.runtime.reader import Reader
 from tailrace.runtime.sinks import ChannelSink
 from tailrace.runtime.storage import SNAPSHOT, Storage, snapshot_rows
 from tailrace.runtime.writer import Writer
@@ -40,14 +43,17 @@ def wall_clock() -> int:
 class Engine:
     """The inbox needs no bound of its own: each sender limits what it has unanswered."""
 
-    def __init__(self, storage: Storage, journal: Journal) -> None:
+    def __init__(self, storage: Storage, journal: Journal, scratch: Path) -> None:
         self._storage = storage
         self._writer = Writer(storage.connect())
-        self.graph = Graph(Services(storage, self._writer, journal, Connection.in_memory(), wall_clock))
+        private = Connection.in_memory()
+        self.graph = Graph(Services(storage, self._writer, journal, private, wall_clock, lambda: Spool(scratch)))
         self.inbox: queue.SimpleQueue[Call] = queue.SimpleQueue()
-        self._unsettled: dict[Flow, list[Callable[[], None]]] = {}
-        """Streams that have taken input since they last ran, and the replies that wait for that."""
-        self._subscriptions: dict[tuple[Link, int], tuple[Flow, Reader]] = {}
+        self._unsettled: set[Node] = set()
+        """What has taken input since it last ran."""
+        self._replies: list[Callable[[], None]] = []
+        self._archived_input = False
+        self._subscriptions: dict[tuple[Link, int], ChannelSink] = {}
         self._resumed = self._stopped = False
         threading.Thread(target=self._run, name="engine", daemon=True).start()
 
@@ -83,59 +89,78 @@ class Engine:
     def _handle(self, call: Call) -> None:
         match message := call.message:
             case messages.Cancel():
-                if subscription := self._subscriptions.pop((call.link, message.channel), None):
-                    subscription[0].remove(subscription[1])
+                if sink := self._subscriptions.pop((call.link, message.channel), None):
+                    self.graph.stop(sink)
             case _ if self._stopped:
                 raise shutting_down()
-            case messages.Rows():
-                flow = self.graph.flow(message.stream)
-                self._after_settling(flow, call, self._accept(flow, message))
-            case messages.Heartbeat():
-                flow = self.graph.flow(message.stream)
-                flow.clock.heartbeat(_heartbeat_time(flow, message))
-                self._after_settling(flow, call, None)
+            case messages.Rows() | messages.Heartbeat():
+                self._take_input(call, message)
             case _:
+                # A query's starting point is the clock, so those that follow the wall clock must be current.
+                for flow in self._wall_clock_flows():
+                    self._follow_wall_clock(flow)
                 self._settle()
                 self._change_plan(call)
 
+    def _take_input(self, call: Call, message: messages.Rows | messages.Heartbeat) -> None:
+        flow, result = self.graph.flow(message.stream), None
+        if flow.stream.idle is not None:
+            self._follow_wall_clock(flow)
+        if isinstance(message, messages.Heartbeat):
+            flow.clock.heartbeat(_heartbeat_time(flow, message))
+        else:
+            result = self._accept(flow, message)
+        flow.heard_input()
+        self._unsettled.add(flow)
+        self._replies.append(partial(call.reply, result))
+        self._archived_input |= flow.stream.archived
+
     def _change_plan(self, call: Call) -> None:
+        notices: list[Notice] = []
         match message := call.message:
+            case messages.CountSharers():
+                call.reply(self.graph.sharers(message.plan))
+                return
             case messages.Subscribe():
-                flow = self._catch_up(message.plan.stream.oid)
-                reader, notices = self.graph.start(message.name, message.plan, ChannelSink(call.link, message.channel))
-                self._subscriptions[call.link, message.channel] = flow, reader
+                sink = self._subscriptions[call.link, message.channel] = ChannelSink(call.link, message.channel)
+                reader, notices = self.graph.start(message.name, message.plan, sink)
+                self._run_from(reader)
                 call.reply(notices)
+                return
             case messages.Define():
-                source = message.plan and self._catch_up(message.plan.stream.oid)
                 self._writer.run_alone(stored.create_sql(message.relation))
-                notices = self.graph.create(message.relation, message.plan)
-                self._unsettled[self.graph.root(source or self.graph.flow(message.relation.oid))] = []
-                self._settle()
-                self._writer.flush(durable=True)
-                call.reply(notices)
+                node, notices = self.graph.create(message.relation, message.plan)
+                self._run_from(node)
+            case messages.Redefine():
+                self._writer.run_alone(stored.update_sql(message.old, message.relation))
+                node, notices = self.graph.redefine(message.relation, message.plan)
+                self._run_from(node)
+            case messages.Restart():
+                flow = self.graph.flow(message.stream)
+                flow.start_from({}, led=False)
+                # The rows go in one commit with the stream's clock, and before any query looks for history.
+                for relation in message.emptied:
+                    self._writer.delete(relation.stored_name)
+                self._writer.mark({str(message.stream): flow.progress()}, [], durable=True)
+                self._run_from(*self.graph.restart(flow))
             case messages.Undefine():
                 if message.erase:
                     statements = "; ".join(map(stored.drop_sql, message.definitions))
                     self._writer.run_alone(statements, forget=[each.oid for each in message.definitions])
                 self.graph.remove(message.definitions)
-                call.reply()
-            case messages.CountSharers():
-                call.reply(self.graph.sharers(message.plan))
             case messages.Resume():
-                progress, snapshot = self._storage.progress(), self._storage.snapshot()
-                for relation, plan in message.relations:
-                    self.graph.resume(relation, plan, progress.get(relation.oid, {}), snapshot)
+                past = Past(self._storage.progress(), self._storage.snapshot())
+                self._run_from(*[self.graph.create(relation, plan, past)[0] for relation, plan in message.relations])
                 # From here on the snapshot is stale, and must not be found after a crash.
                 self._writer.run_alone(f"DELETE FROM {SNAPSHOT}")
                 self._resumed = True
-                call.reply()
             case messages.Stop():
                 self._stopped = True
                 # Before recovery is done, the stored snapshot is still the right one.
                 for rows in snapshot_rows(self.graph.save() if self._resumed else {}):
                     self._writer.append(SNAPSHOT, rows)
-                self._writer.flush(durable=True)
-                call.reply()
+        self._writer.flush(durable=True)
+        call.reply(notices)
 
     def _accept(self, flow: Flow, message: messages.Rows) -> tuple[Tally, list[Refusal]]:
         malformed = Tally(rejected=message.malformed)
@@ -144,38 +169,36 @@ class Engine:
         reported = sorted(message.refusals + refusals, key=lambda refusal: refusal.line or 0)
         return tally + malformed, reported[:REPORTED_REFUSALS]
 
-    def _after_settling(self, flow: Flow, call: Call, result: object) -> None:
-        self._unsettled.setdefault(flow, []).append(partial(call.reply, result))
+    def _run_from(self, *nodes: Node) -> None:
+        for node in nodes:
+            self._unsettled.update(node.with_helpers() if isinstance(node, Reader) else [node])
+        self._settle()
 
     def _settle(self) -> None:
-        unsettled, self._unsettled = self._unsettled, {}
-        for flow, replies in unsettled.items():
-            progress, archived = self.graph.run(flow)
-            self._writer.mark(progress, replies, durable=archived and bool(replies))
-
-    def _catch_up(self, oid: int) -> Flow:
-        """A query's starting point is the clock, so one that follows the wall clock must be current."""
-        flow = self.graph.flow(oid)
-        if (root := self.graph.root(flow)).stream.system_time:
-            self._follow_wall_clock(root)
-            self._settle()
-        return flow
+        if self._unsettled:
+            self._writer.mark(self.graph.run(self._unsettled), self._replies, durable=self._archived_input)
+            self._unsettled, self._replies, self._archived_input = set(), [], False
 
     def _wall_clock_flows(self) -> list[Flow]:
-        return [] if self._stopped else [flow for flow in self.graph.flows.values() if flow.stream.system_time]
+        flows = (source for source in self.graph.sources.values() if isinstance(source, Flow))
+        return [flow for flow in flows if flow.wall_offset is not None and self._resumed and not self._stopped]
 
     def _follow_wall_clock(self, flow: Flow) -> None:
-        flow.clock.heartbeat(wall_clock() - flow.stream.slack)
-        self._unsettled.setdefault(flow, [])
+        if (offset := flow.wall_offset) is not None:
+            flow.clock.heartbeat(wall_clock() - offset)
+            self._unsettled.add(flow)
 
     def _next_due(self, root: Flow) -> int | None:
         """Return the wall time at which moving this stream's clock next has an effect."""
-        if (clock := root.clock.state.clock) is None:
+        clock, offset, times = root.clock.state.clock, root.wall_offset, list[int | None]()
+        if clock is None or offset is None:
             return None
-        flows = list(self.graph.downstream(root))
-        ticks = [r.query.state.next_tick for flow in flows for r in flow.readers if r.query.time_window]
-        times = [*ticks, *(flow.clock.next_release for flow in flows)]
-        return min((each + root.stream.slack for each in times if each is not None and each > clock), default=None)
+        for node in self.graph.downstream([root]):
+            if isinstance(node, Reader):
+                times += node.query.next_due()
+            elif isinstance(node, Flow):
+                times.append(node.clock.next_release)
+        return min((each + offset for each in times if each is not None and each > clock), default=None)
 
 
 def _worth_lingering(calls: list[Call]) -> bool:

@@ -1,7 +1,6 @@
-"""One stream in the shared plan: its clock, its archive, the state that its queries share, and those queries."""
+"""One stream in the shared plan: its clock, its archive, and the window state that its queries share."""
 
-import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,72 +9,89 @@ import pyarrow as pa
 from tailrace.catalog.stored import ARRIVAL
 from tailrace.duck.connection import Connection
 from tailrace.duck.quoting import identifier
-from tailrace.model.definitions import CQSEQ, Relation, Stream
-from tailrace.model.errors import internal
+from tailrace.model.definitions import CQSEQ, Stream, arrow_schema
 from tailrace.model.feeds import Refusal, Tally
 from tailrace.model.plans import StateSpec
-from tailrace.model.times import Int64s
+from tailrace.model.times import FOREVER, Int64s
 from tailrace.runtime import intake
 from tailrace.runtime.journal import Journal
+from tailrace.runtime.operators.arrays import NONE
 from tailrace.runtime.operators.clock import ClockState, Release, StreamClock, places_of
-from tailrace.runtime.operators.evaluation import Failed
-from tailrace.runtime.operators.query import Emitted, Query
-from tailrace.runtime.operators.sorted_rows import FOREVER
+from tailrace.runtime.operators.merger import Backlog
+from tailrace.runtime.operators.query import Emitted
+from tailrace.runtime.operators.shared_query import SharedQuery
 from tailrace.runtime.operators.window_state import WindowState, new_state
 from tailrace.runtime.sinks import Sink
-from tailrace.runtime.storage import Storage, time_literal
+from tailrace.runtime.storage import Progress, Storage, time_literal
 from tailrace.runtime.writer import Writer
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Services:
-    """What every flow uses. `private` is an in-memory database, for queries that read no table."""
+    """What the whole plan uses. `private` is an in-memory database, for all that reads no table."""
 
     storage: Storage
     writer: Writer
     journal: Journal
     private: Connection
     wall_clock: Callable[[], int]
+    new_backlog: Callable[[], Backlog]
 
 
 @dataclass
 class Counters:
     rejected: int = 0
     late: int = 0
+    waiting: int = 0
 
 
-@dataclass(eq=False)
-class Reader:
-    """A query on the stream. `owner` is the derived stream or active table that it fills, if it stands."""
+class Flow(Sink):
+    """As a sink, it is a derived stream. One that is `led` has its clock moved by its query, and not by its rows."""
 
-    name: str
-    query: Query
-    sink: Sink
-    owner: Relation | None = None
-
-
-class Flow:
-    def __init__(self, stream: Stream, clock: ClockState, counters: Counters, services: Services, led: bool) -> None:
-        """A stream that is `led` has its clock moved by the query that fills it, and not by its rows."""
+    def __init__(self, stream: Stream, services: Services, progress: Progress, led: bool) -> None:
         self.stream = stream
-        self.clock = StreamClock(stream, clock, follows_rows=not led)
-        self.counters = counters
-        self.readers: list[Reader] = []
-        self.kept: dict[StateSpec, WindowState] = {}
-        self._kept_from: dict[StateSpec, int] = {}
         self._services = services
+        self.kept: dict[StateSpec, WindowState] = {}
+        self.sharers: dict[StateSpec, list[SharedQuery]] = {}
+        self.latest: Release | None = None
+        self._kept_from: dict[StateSpec, int] = {}
+        self._idle_offset: int | None = None
+        self.start_from(progress, led)
+
+    def start_from(self, progress: Progress, led: bool) -> None:
+        self.clock = StreamClock(self.stream, ClockState(**progress.get("clock", {})), follows_rows=not led)
+        self.counters = Counters(**progress.get("counters", {}))
+        self.heard_input()
+
+    def progress(self) -> Progress:
+        self.counters.waiting = self.clock.waiting_count
+        return {"clock": dict(vars(self.clock.state)), "counters": dict(vars(self.counters))}
+
+    def alter(self, stream: Stream) -> None:
+        self.stream, private = stream, self._services.private
+        self.clock.alter(stream, lambda rows: intake.with_defaults(rows, stream.columns, private))
+        self.heard_input()
+
+    @property
+    def wall_offset(self) -> int | None:
+        """If the clock follows the wall clock while no input comes: by how much it is behind."""
+        return self.stream.slack if self.stream.system_time else self._idle_offset
+
+    def heard_input(self) -> None:
+        clock, idle = self.clock.state.clock, self.stream.idle
+        self._idle_offset = None if clock is None or idle is None else self._services.wall_clock() + idle - clock
 
     def accept(self, rows: pa.Table, lines: Int64s | int | None = None) -> tuple[Tally, list[Refusal]]:
         """Take rows in. They have no effect until `run`."""
-        services, state = self._services, self.clock.state
+        services, state, offered = self._services, self.clock.state, rows.num_rows
         now = services.wall_clock()
         if self.stream.system_time:
             now = max(time for time in (now, state.clock, state.newest) if time is not None)
         rows = intake.complete(rows, self.stream, now, services.private)
+        rows, lines, refusals = intake.generate(rows, self.stream, lines, services.private)
         verdict = self.clock.accept(rows, now)
-        tally, refusals = intake.tally(rows, self.stream, verdict), intake.refusals(rows, self.stream, verdict, lines)
+        tally = intake.tally(rows, self.stream, verdict) + Tally(rejected=offered - rows.num_rows)
+        refusals += intake.refusals(rows, self.stream, verdict, lines)
         self.record(tally, refusals)
         return tally, refusals
 
@@ -84,97 +100,54 @@ class Flow:
         self.counters.late += tally.late
         self._services.journal.refused(str(self.stream.name), refusals)
 
+    def emit(self, emitted: Emitted) -> None:
+        self.accept(emitted.rows)
+
+    def advance(self, clock: int) -> None:
+        self.clock.heartbeat(clock)
+
     def run(self) -> None:
-        """Release the rows that the clock has reached, and evaluate the ticks that are due."""
-        if (release := self.clock.release()) is None:
-            return
-        if self.stream.archived:
-            self._archive(release)
-        for state in self.kept.values():
-            state.add(release.rows, release.places)
-        for reader in list(self.readers):
-            if reader.query.state.start is None and release.origin is not None:
-                self.begin(reader, release.origin)
-            if reader.query.state.start is not None:
-                kept = self.kept.get(reader.query.plan.state) if reader.query.time_window else None
-                self.deliver(reader, reader.query.step(release, kept))
-                self._lead(reader, release.clock)
-        self._trim()
+        """Release the rows that the clock has reached, into `latest`, the archive and the shared state."""
+        self.latest = release = self.clock.release()
+        if release is not None:
+            if self.stream.archived:
+                self._archive(release)
+            for state in self.kept.values():
+                state.add(release.rows, release.places)
 
-    def begin(self, reader: Reader, start: int) -> None:
-        reader.query.begin(start)
-        self._lead(reader, start)
+    def no_news(self) -> Release | None:
+        """Return a release that only says where the clock stands."""
+        no_rows, state = arrow_schema([*self.stream.columns, CQSEQ]).empty_table(), self.clock.state
+        return None if state.clock is None else Release(no_rows, NONE, state.clock, state.origin)
 
-    def add(self, reader: Reader) -> None:
-        self.readers.append(reader)
-        if reader.query.time_window:
-            spec = reader.query.plan.state
-            if spec not in self.kept:
-                self.kept[spec] = new_state(spec, self.stream, self._services.private.another())
-                self._kept_from[spec] = FOREVER
-            self.kept[spec].admit_query(reader.query.state.first_row)
+    def share(self, spec: StateSpec, query: SharedQuery) -> None:
+        if spec not in self.kept:
+            self.kept[spec], self._kept_from[spec] = new_state(spec, self._services.private), FOREVER
+        self.sharers.setdefault(spec, []).append(query)
+        self.kept[spec].admit_query(query.position.first_row)
 
-    def remove(self, reader: Reader) -> None:
-        if reader in self.readers:
-            self.readers.remove(reader)
-            self._trim()
+    def unshare(self, spec: StateSpec, query: SharedQuery) -> None:
+        self.sharers[spec].remove(query)
+        if not self.sharers[spec]:
+            del self.sharers[spec], self.kept[spec], self._kept_from[spec]
 
     def fill(self, spec: StateSpec, since: int) -> None:
         """Make an archived stream's state reach back this far, as though it had always been kept."""
         if since < self._kept_from[spec]:
             self._services.writer.flush()
-            self.kept[spec] = state = new_state(spec, self.stream, self._services.private.another())
-            self._kept_from[spec] = since = min(since, *(q.oldest_needed or since for q in self._sharers(spec)))
+            self.kept[spec] = state = new_state(spec, self._services.private)
+            needed = [query.oldest_needed for query in self.sharers[spec] if query.oldest_needed is not None]
+            self._kept_from[spec] = since = min([since, *needed])
             for rows in self._services.storage.released_since(self.stream, since):
                 state.add(rows, places_of(rows, self.stream))
 
-    def last_tick_again(self, query: Query) -> Iterator[Emitted | Failed]:
-        """Evaluate, from the archive, the latest tick that the query had or would have had."""
-        state, window = self.clock.state, query.time_window
-        if window is None:
-            self._services.writer.flush()
-            for rows in list(self._services.storage.released_row(self.stream, state.released)):
-                yield from query.tick_on_rows(rows)
-        elif state.origin is not None and (tick := query.state.next_tick - window.advance) > state.origin:
-            self.fill(query.plan.state, tick - window.visible)
-            yield from query.tick_at(range(tick, tick + 1, window.advance), self.kept[query.plan.state])
-
-    def deliver(self, reader: Reader, results: Iterable[Emitted | Failed]) -> None:
-        journal = self._services.journal
-        try:
-            for result in results:
-                if isinstance(result, Emitted):
-                    reader.sink.emit(result)
-                else:
-                    journal.failed(reader.name, result.tick, result.error)
-                    reader.sink.warn(result)
-        except Exception as error:
-            # Our bug, or no memory. It stops this query, and no other.
-            log.exception("query %r stopped", reader.name)
-            journal.failed(reader.name, None, internal(error))
-            reader.sink.end(internal(error))
-            self.readers.remove(reader)
-            return
-        if reader.query.finished and reader.owner is None:
-            reader.sink.end(None)
-            self.readers.remove(reader)
-
-    def _lead(self, reader: Reader, clock: int) -> None:
-        if (held_back := reader.query.output_clock(clock)) is not None:
-            reader.sink.advance(held_back)
-
-    def _sharers(self, spec: StateSpec) -> list[Query]:
-        return [r.query for r in self.readers if r.query.time_window and r.query.plan.state == spec]
-
-    def _trim(self) -> None:
-        needed: dict[StateSpec, int] = {}
-        for query in (reader.query for reader in self.readers if reader.query.time_window):
-            oldest = -FOREVER if query.oldest_needed is None else query.oldest_needed
-            needed[query.plan.state] = min(oldest, needed.get(query.plan.state, FOREVER))
-        self.kept = {spec: self.kept[spec] for spec in needed}
-        self._kept_from = needed
-        for spec, oldest in needed.items():
+    def trim(self) -> None:
+        """Drop what no open window holds."""
+        self.latest = None
+        for spec, queries in self.sharers.items():
+            oldest = min(-FOREVER if query.oldest_needed is None else query.oldest_needed for query in queries)
             self.kept[spec].drop_before(oldest)
+            self._kept_from[spec] = oldest
 
     def _archive(self, release: Release) -> None:
         """A row is stored when accepted. If it had to wait, it is stored anew with its cqseq when released."""
@@ -187,16 +160,3 @@ class Flow:
             arrivals = pa.array(np.arange(len(waiting)) + self.clock.state.accepted - len(waiting))
             numbered = waiting.append_column(CQSEQ.name, pa.nulls(len(waiting), pa.int64()))
             writer.append(table, numbered.append_column(ARRIVAL, arrivals))
-
-
-class StreamSink(Sink):
-    """Feeds a derived stream."""
-
-    def __init__(self, flow: Flow) -> None:
-        self.flow = flow
-
-    def emit(self, emitted: Emitted) -> None:
-        self.flow.accept(emitted.rows)
-
-    def advance(self, clock: int) -> None:
-        self.flow.clock.heartbeat(clock)

@@ -1,175 +1,297 @@
-"""The shared plan: every stream, and the queries that lead from one to the next."""
+"""The shared plan: every stream and active table, and the queries that lead from one to the next."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from graphlib import TopologicalSorter
 
 import pyarrow as pa
 
 from tailrace.model import system
 from tailrace.model.definitions import ActiveTable, Definition, Relation, Stream, Table
 from tailrace.model.errors import Notice, SqlError, SqlState
-from tailrace.model.plans import QueryPlan, StateSpec
-from tailrace.model.times import format_instant
-from tailrace.runtime.flow import Counters, Flow, Reader, Services, StreamSink
+from tailrace.model.plans import QueryPlan, Strategy
+from tailrace.runtime import history
+from tailrace.runtime.flow import Flow, Services
 from tailrace.runtime.journal import system_rows
-from tailrace.runtime.operators.clock import ClockState
-from tailrace.runtime.operators.query import Query, QueryState
+from tailrace.runtime.operators import stateful
+from tailrace.runtime.operators.merged_query import MergedQuery
+from tailrace.runtime.operators.query import Position, Query
+from tailrace.runtime.operators.shared_query import SharedQuery
+from tailrace.runtime.reader import Reader, Source
 from tailrace.runtime.sinks import Sink, TableSink
 from tailrace.runtime.storage import Progress, Snapshot
+
+Node = Source | Reader
+
+
+@dataclass(frozen=True)
+class Past:
+    """What the last run left. After a crash the snapshot is empty."""
+
+    progress: dict[str, Progress]
+    snapshot: Snapshot
 
 
 class Graph:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._with_tables = services.storage.connect()
-        self.flows: dict[int, Flow] = {}
+        self.sources: dict[int, Source] = {}
+        self._readers: dict[Sink, Reader] = {}
+        """The reader that fills each sink, but for those of inline derived streams."""
+        self._sorted: list[tuple[Node, list[Node]]] | None = None
 
     def flow(self, oid: int) -> Flow:
-        if oid not in self.flows:
+        if not isinstance(flow := self.sources.get(oid), Flow):
             raise SqlError(SqlState.UNDEFINED_TABLE, "the stream was dropped")
-        return self.flows[oid]
-
-    def downstream(self, flow: Flow) -> Iterator[Flow]:
-        """Yield the flow and all that are derived from it, each after the one that it reads."""
-        found = [flow]
-        for each in found:
-            yield each
-            found += [reader.sink.flow for reader in each.readers if isinstance(reader.sink, StreamSink)]
-
-    def root(self, flow: Flow) -> Flow:
-        while flow.stream.derivation:
-            flow = self.flows[flow.stream.derivation.stream]
         return flow
 
-    def run(self, root: Flow) -> tuple[dict[int, Progress], bool]:
-        """Bring all that a stream feeds up to date. Return the progress, and whether any of it is archived."""
-        flows = list(self.downstream(root))
-        tables = (table for flow in flows for reader in flow.readers for table in reader.query.plan.tables)
-        if not all(isinstance(table, Table) for table in tables):
-            self._services.writer.flush()
-        progress: dict[int, Progress] = {}
-        for flow in flows:
-            flow.run()
-            own = {"clock": dict(vars(flow.clock.state)), "counters": dict(vars(flow.counters))}
-            progress.setdefault(flow.stream.oid, {}).update(own)
-            for reader in flow.readers:
-                if reader.owner:
-                    progress[reader.owner.oid] = {"query": dict(vars(reader.query.state))}
-        return progress, root.stream.archived
+    def downstream(self, changed: Iterable[Node]) -> list[Node]:
+        """Return these nodes and all that they feed, each after its inputs."""
+        if self._sorted is None:
+            inputs: dict[Node, list[Node]] = {source: [] for source in self.sources.values()}
+            for reader in self._all_readers():
+                inputs[reader] = list(reader.sources)
+                if isinstance(reader.sink, Source):
+                    inputs[reader.sink] = [reader]
+            self._sorted = [(node, inputs.get(node, [])) for node in TopologicalSorter(inputs).static_order()]
+        found = set(changed)
+        for node, own_inputs in self._sorted:
+            if not found.isdisjoint(own_inputs):
+                found.add(node)
+        return [node for node, _ in self._sorted if node in found]
 
-    def create(self, relation: Relation, plan: QueryPlan | None) -> list[Notice]:
-        if isinstance(relation, Stream):
-            self._add_flow(relation, plan, {})
-        if plan is None:
-            return []
-        reader, notices = self.start(str(relation.name), plan, self._sink(relation), relation)
-        if isinstance(relation, ActiveTable) and relation.replace and plan.stream.archived:
-            flow = self.flows[plan.stream.oid]
-            flow.deliver(reader, flow.last_tick_again(reader.query))
-        return notices
+    def run(self, changed: Iterable[Node]) -> dict[str, Progress]:
+        """Bring all that these nodes feed up to date, and return its progress."""
+        nodes = self.downstream(changed)
+        readers = [node for node in nodes if isinstance(node, Reader)]
+        if not all(isinstance(table, Table) for reader in readers for table in reader.query.plan.tables):
+            self._services.writer.flush()
+        for node in nodes:
+            node.run()
+        for reader in list(self._readers.values()):
+            if failed := next((each for each in reader.with_helpers() if each.stopped), None):
+                reader.stop(failed.error)
+                self.stop(reader.sink)
+
+        progress: dict[str, Progress] = {}
+        for node in nodes:
+            if isinstance(node, Flow):
+                node.trim()
+                if node.stream.oid > 0:
+                    progress[str(node.stream.oid)] = node.progress()
+            elif isinstance(node, TableSink):
+                node.latest = None
+        for reader in readers:
+            if reader.node:
+                own = reader.sink.progress() if isinstance(reader.sink, Flow) else {}
+                progress[reader.node] = own | {"query": asdict(reader.query.position)}
+        return progress
+
+    def create(self, relation: Relation, plan: QueryPlan | None, past: Past | None = None) -> tuple[Node, list[Notice]]:
+        """Return the node to run next, and what to tell the creator."""
+        node = str(relation.oid)
+        if isinstance(relation, ActiveTable):
+            sink: Source = TableSink(relation, self._services.writer, self._services.storage)
+        else:
+            assert isinstance(relation, Stream)
+            sink = self._new_flow(relation, plan, node, past)
+        self.sources[relation.oid], self._sorted = sink, None
+        return self.start(str(relation.name), plan, sink, node, past) if plan else (sink, [])
 
     def start(
-        self, name: str, plan: QueryPlan, sink: Sink, owner: Relation | None = None
+        self, name: str, plan: QueryPlan, sink: Sink, node: str | None = None, past: Past | None = None
     ) -> tuple[Reader, list[Notice]]:
-        """Fold a new query into the running plan."""
-        flow = self.flow(plan.stream.oid)
-        clock, archived = flow.clock.state, plan.stream.archived
-        query = self._query(plan, QueryState(first_row=0 if archived else clock.released + 1))
-        flow.add(reader := Reader(name, query, sink, owner))
-        if clock.clock is not None:
-            flow.begin(reader, clock.clock)
-        notices = []
-        if query.time_window and query.oldest_needed is not None and clock.clock is not None:
-            if archived:
-                flow.fill(plan.state, query.oldest_needed)
-            elif clock.released and query.oldest_needed <= clock.clock:
-                until = format_instant(clock.clock + query.time_window.visible)
-                message = f'windows that end by {until} are partial: stream "{plan.stream.name}" keeps no earlier rows'
-                notices.append(Notice(message, hint="A stream of TYPE ARCHIVED starts a new query with full windows."))
-        flow.deliver(reader, [])
+        """Fold a query into the running plan, in place of any that fills the same sink."""
+        old, notices = self._readers.get(sink), list[Notice]()
+        reader = self._attach(name, plan, sink, node, past, old)
+        self.stop(sink)
+        self._readers[sink] = reader
+        for each in reader.with_helpers():
+            if past is None and each.query.position.first_row == _first_row(each):
+                flows = [source for source in each.sources[: len(each.query.plan.streams)] if isinstance(source, Flow)]
+                notices += history.partial_windows(each.query.plan, flows)
+            self._catch_up(each, past)
         return reader, notices
+
+    def redefine(self, relation: Relation, plan: QueryPlan | None) -> tuple[Node, list[Notice]]:
+        sink = self.sources[relation.oid]
+        if isinstance(sink, Flow) and isinstance(relation, Stream):
+            sink.alter(relation)
+            if plan:
+                sink.clock.follows_rows = plan.stamp is None
+        elif isinstance(sink, TableSink) and sink.followers:
+            sink.as_it_stands()
+        return self.start(str(relation.name), plan, sink, str(relation.oid)) if plan else (sink, [])
+
+    def restart(self, flow: Flow) -> list[Node]:
+        """Make a stream and all that it feeds as new. Return the nodes to run next."""
+        nodes = self.downstream([flow])
+        readers = [node for node in nodes if isinstance(node, Reader) and self._readers.get(node.sink) is node]
+        for reader in readers:
+            self.stop(reader.sink)
+        for node in nodes:
+            if isinstance(node, Flow):
+                node.start_from({}, led=not node.clock.follows_rows)
+            elif isinstance(node, TableSink):
+                node.clock = None
+        return [flow, *(self.start(each.name, each.query.plan, each.sink, each.node)[0] for each in readers)]
 
     def remove(self, definitions: list[Definition]) -> None:
         gone = {definition.oid: definition for definition in definitions}
-        for flow in self.flows.values():
-            for reader in list(flow.readers):
-                plan = reader.query.plan
-                used = [relation.oid for relation in (reader.owner, plan.stream, *plan.tables) if relation]
-                if dropped := next((gone[oid] for oid in used if oid in gone), None):
-                    reader.sink.end(SqlError(SqlState.UNDEFINED_TABLE, f'{dropped.kind} "{dropped.name}" was dropped'))
-                    flow.remove(reader)
-        self.flows = {oid: flow for oid, flow in self.flows.items() if oid not in gone}
+        for reader in list(self._readers.values()):
+            used = [*reader.query.plan.needs, int(reader.node or 0)]
+            if dropped := next(
+                (gone[oid] for oid in used if isinstance(gone.get(oid), Stream | Table | ActiveTable)), None
+            ):
+                reader.sink.end(SqlError(SqlState.UNDEFINED_TABLE, f'{dropped.kind} "{dropped.name}" was dropped'))
+                self.stop(reader.sink)
+        self.sources, self._sorted = {oid: source for oid, source in self.sources.items() if oid not in gone}, None
 
     def sharers(self, plan: QueryPlan) -> int:
-        readers = self.flow(plan.stream.oid).readers
-        return sum(bool(reader.query.time_window) and reader.query.plan.state == plan.state for reader in readers)
+        flow = self.sources.get(plan.streams[0].oid)
+        return len(flow.sharers.get(plan.state, [])) if isinstance(flow, Flow) and plan.state else 0
 
     def stream_rows(self) -> pa.Table:
         """Return tcq_streams. Any thread may call this."""
         rows: list[tuple[object, ...]] = []
-        for flow in list(self.flows.values()):
-            state, counters = flow.clock.state, flow.counters
-            refused = (counters.rejected, counters.late, 0, 0)
-            rows.append((str(flow.stream.name), state.clock, state.accepted, *refused, flow.clock.waiting_count))
+        for flow in list(self.sources.values()):
+            if isinstance(flow, Flow):
+                state, refused = flow.clock.state, (flow.counters.rejected, flow.counters.late, 0, 0)
+                rows.append((str(flow.stream.name), state.clock, state.accepted, *refused, flow.clock.waiting_count))
         return system_rows(system.STREAMS, rows)
 
     def save(self) -> Snapshot:
-        """Return what a restart could not read back from an archive."""
+        """Return the standing queries' state, and the rows that no archive has."""
         snapshot: Snapshot = {}
-        for oid, flow in self.flows.items():
-            standing = [(reader.owner.oid, reader.query) for reader in flow.readers if reader.owner]
-            for owner, query in standing:
-                if query.changes and query.changes.previous is not None:
-                    snapshot[f"changes {owner}"] = {"previous": query.changes.previous}
-            if not flow.stream.archived:
-                snapshot[f"clock {oid}"] = {"waiting": flow.clock.waiting_rows()}
-                for spec in {query.plan.state for _, query in standing if query.time_window}:
-                    snapshot[_state_key(oid, spec)] = flow.kept[spec].save()
+        flows = {str(oid): source for oid, source in self.sources.items()}
+        for reader in self._all_readers():
+            if reader.node:
+                snapshot[_query_key(reader.node, reader.query.plan)] = dict(stateful.save(reader.query))
+                flow, spec = reader.sources[0], reader.query.plan.state
+                if spec and isinstance(flow, Flow) and not flow.stream.archived:
+                    snapshot[_state_key(reader)] = flow.kept[spec].save()
+                if isinstance(reader.sink, Flow):
+                    flows[reader.node] = reader.sink
+        for node, source in flows.items():
+            if isinstance(source, Flow) and not source.stream.archived:
+                snapshot[f"clock {node}"] = {"waiting": source.clock.waiting_rows()}
         return snapshot
 
-    def resume(self, relation: Relation, plan: QueryPlan | None, progress: Progress, snapshot: Snapshot) -> None:
-        """Carry on from the last commit. The snapshot is empty after a crash."""
-        if isinstance(relation, Stream):
-            flow = self._add_flow(relation, plan, progress)
-            saved = snapshot.get(f"clock {relation.oid}", {}).values()
-            if waiting := self._services.storage.waiting(relation) if relation.archived else list(saved):
-                flow.clock.restore_waiting(pa.concat_tables(waiting))
-        if plan is None:
-            return
-        flow, query = self.flows[plan.stream.oid], self._query(plan, QueryState(**progress.get("query", {})))
-        is_first = plan.state not in flow.kept
-        flow.add(reader := Reader(str(relation.name), query, self._sink(relation), relation))
-        if query.oldest_needed is not None:
-            if plan.stream.archived:
-                flow.fill(plan.state, query.oldest_needed)
-            elif (kept := snapshot.get(_state_key(plan.stream.oid, plan.state))) is None:
-                message = "the server stopped without saving, so windows that were open lack their earlier rows"
-                self._services.journal.failed(reader.name, query.state.next_tick, SqlError(SqlState.DATA_LOST, message))
-            elif is_first:
-                flow.kept[plan.state].restore(kept)
-                flow.kept[plan.state].admit_query(query.state.first_row)
-        if query.changes and (changes := snapshot.get(f"changes {relation.oid}")):
-            query.changes.previous = changes["previous"]
-        elif query.changes and plan.stream.archived and query.state.last_good_tick is not None:
-            # Its rows came out before the crash. This only finds what the next tick is compared with.
-            made = query.state.rows_made
-            list(flow.last_tick_again(query))
-            query.state.rows_made = made
+    def _all_readers(self) -> Iterator[Reader]:
+        return (each for reader in self._readers.values() for each in reader.with_helpers())
 
-    def _add_flow(self, stream: Stream, plan: QueryPlan | None, progress: Progress) -> Flow:
-        clock, counters = ClockState(**progress.get("clock", {})), Counters(**progress.get("counters", {}))
-        flow = Flow(stream, clock, counters, self._services, led=plan is not None and plan.stamp is not None)
-        self.flows[stream.oid] = flow
+    def _new_flow(self, stream: Stream, plan: QueryPlan | None, node: str | None, past: Past | None) -> Flow:
+        progress = past.progress.get(node or "", {}) if past else {}
+        flow = Flow(stream, self._services, progress, led=plan is not None and plan.stamp is not None)
+        if past:
+            saved = past.snapshot.get(f"clock {node}", {}).values()
+            if waiting := self._services.storage.waiting(stream) if stream.archived else list(saved):
+                flow.clock.restore_waiting(pa.concat_tables(waiting))
+            elif flow.counters.waiting:
+                message = f"the server stopped without saving, and lost {flow.counters.waiting} rows that waited"
+                self._services.journal.failed(
+                    str(stream.name), flow.clock.state.clock, SqlError(SqlState.DATA_LOST, message)
+                )
         return flow
 
-    def _query(self, plan: QueryPlan, state: QueryState) -> Query:
-        return Query(plan, state, (self._with_tables if plan.tables else self._services.private).another())
+    def _attach(
+        self, name: str, plan: QueryPlan, sink: Sink, node: str | None, past: Past | None, old: Reader | None
+    ) -> Reader:
+        known, helpers = dict(self.sources), []
+        for index, (stream, inner) in enumerate(plan.inner):
+            inner_node = node and f"{node}.{index}"
+            known[stream.oid] = flow = self._new_flow(stream, inner, inner_node, past)
+            helpers.append(self._attach(name, inner, flow, inner_node, past, None))
+        if any(relation.oid not in known for relation in plan.sources):
+            raise SqlError(SqlState.UNDEFINED_TABLE, "a stream or table that the query reads was dropped")
+        sources = [known[relation.oid] for relation in plan.sources]
+        saved = past.progress.get(node or "", {}).get("query") if past else None
+        position = Position(**saved) if saved else _new_position(plan, sources, old)
+        database = (self._with_tables if plan.tables else self._services.private).another()
+        query: Query
+        if plan.strategy is Strategy.SHARED:
+            assert isinstance(sources[0], Flow)
+            query = SharedQuery(plan, position, database, sources[0].kept)
+            if plan.state:
+                sources[0].share(plan.state, query)
+        else:
+            query = MergedQuery(plan, position, database, self._services.new_backlog)
+        for source in sources:
+            if isinstance(source, TableSink):
+                source.followers += 1
+        return Reader(name, query, sink, sources, self._services.journal, node, helpers)
 
-    def _sink(self, relation: Relation) -> Sink:
-        if isinstance(relation, ActiveTable):
-            return TableSink(relation, self._services.writer)
-        return StreamSink(self.flows[relation.oid])
+    def stop(self, sink: Sink) -> None:
+        self._sorted = None
+        for reader in self._readers.pop(sink).with_helpers() if sink in self._readers else ():
+            query, flow = reader.query, reader.sources[0]
+            query.close()
+            if isinstance(query, SharedQuery) and isinstance(flow, Flow) and query.plan.state:
+                flow.unshare(query.plan.state, query)
+            for source in reader.sources:
+                if isinstance(source, TableSink):
+                    source.followers -= 1
+
+    def _catch_up(self, reader: Reader, past: Past | None) -> None:
+        query, plan = reader.query, reader.query.plan
+        saved = past.snapshot.get(_query_key(reader.node or "", plan)) if past else None
+        flow = reader.sources[0]
+        if past and saved is not None:
+            stateful.restore(query, saved)
+            if (
+                plan.state
+                and isinstance(flow, Flow)
+                and not flow.stream.archived
+                and len(flow.sharers[plan.state]) == 1
+            ):
+                flow.kept[plan.state].restore(past.snapshot[_state_key(reader)])
+        elif past and query.position.start is not None and _holds_transient_rows(plan):
+            message = "the server stopped without saving, so windows that were open lack their earlier rows"
+            tick = query.position.next_tick if plan.state else query.position.clock
+            self._services.journal.failed(reader.name, tick, SqlError(SqlState.DATA_LOST, message))
+        if saved is None or plan.strategy is Strategy.SHARED:
+            history.catch_up(reader, self._services, after_crash=past is not None and saved is None)
+        if query.position.start is not None and not reader.stopped:
+            reader.lead()
 
 
-def _state_key(oid: int, spec: StateSpec) -> str:
-    return f"state {oid} {hashlib.sha256(repr(spec).encode()).hexdigest()}"
+def _new_position(plan: QueryPlan, sources: list[Source], old: Reader | None) -> Position:
+    position = Position()
+    for stream, flow in zip(plan.streams, sources, strict=False):
+        assert isinstance(flow, Flow)
+        state, windows = flow.clock.state, [each.window for each in plan.inputs if each.relation == stream]
+        after = max((window.start_after for window in windows if window.start_after is not None), default=None)
+        goes_back = stream.archived and (after is not None or plan.start_at is not None)
+        position.seen.append((after or 0) if goes_back else max(state.released, after or 0))
+        # An inline derived stream's first clock is still to come.
+        position.starts.append(state.origin if goes_back and after is not None else state.clock)
+    position.first_row = 0 if plan.streams[0].archived else position.seen[0] + 1
+    if old and plan.state and (old.query.plan.state, old.sources) == (plan.state, sources):
+        # The state that it takes over has the old query's rows, so its windows stay full.
+        position.first_row = old.query.position.first_row
+    return position
+
+
+def _first_row(reader: Reader) -> int:
+    return 0 if reader.query.plan.streams[0].archived else reader.query.position.seen[0] + 1
+
+
+def _holds_transient_rows(plan: QueryPlan) -> bool:
+    keeps_rows = len(plan.streams) > 1 or any(not each.window.is_now or each.running for each in plan.inputs)
+    return keeps_rows and not all(stream.archived for stream in plan.streams)
+
+
+def _query_key(node: str, plan: QueryPlan) -> str:
+    """State is restored only into the plan that saved it."""
+    return f"query {node} {_digest((plan.strategy, plan.one_tick_sql, [each.grouping for each in plan.inputs]))}"
+
+
+def _state_key(reader: Reader) -> str:
+    stream = reader.query.plan.streams[0]
+    return f"state {stream.oid if stream.oid > 0 else reader.node} {_digest(reader.query.plan.state)}"
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()

@@ -1,30 +1,70 @@
 """Rows as they reach a stream: filling in what the sender left out, and explaining those that are refused."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 
 from tailrace.duck.connection import Connection, conform
-from tailrace.duck.quoting import assigned
+from tailrace.duck.quoting import assigned, identifier, typed_rows
 from tailrace.formats.render import render_columns, render_lines
-from tailrace.model.definitions import Stream, arrow_schema
+from tailrace.model.definitions import Column, Stream, arrow_schema
 from tailrace.model.errors import SqlState
 from tailrace.model.feeds import CSV, MAX_RAW_CHARACTERS, MAX_REFUSALS, Refusal, Tally
+from tailrace.model.plans import INDEX, ROWS
 from tailrace.model.times import Int64s, format_duration, format_instant, instants
 from tailrace.runtime.operators.clock import Verdict
+from tailrace.runtime.operators.inputs import project
 
 
 def complete(rows: pa.Table, stream: Stream, now: int, database: Connection) -> pa.Table:
-    """Return the rows with all of the stream's columns, in its order."""
-    schema = arrow_schema(stream.columns)
+    """Return the rows with all of the stream's columns that are not generated, in its order."""
+    schema = arrow_schema(columns := [column for column in stream.columns if not column.generated])
     if rows.schema == schema:
         return rows
-    if stream.system_time:
+    if stream.system_time and stream.time_column not in rows.column_names:
         rows = rows.append_column(stream.time_column, pa.array(np.full(len(rows), now)).view(stream.time_type.arrow))
-    if missing := [column for column in stream.columns if column.name not in rows.column_names]:
+    return with_defaults(rows, columns, database)
+
+
+def with_defaults(rows: pa.Table, columns: Sequence[Column], database: Connection) -> pa.Table:
+    if missing := [column for column in columns if column.name not in rows.column_names]:
         defaults = ", ".join(assigned(column.default or "NULL", column) for column in missing)
         values = conform(database.query(f"SELECT {defaults} FROM range({len(rows)})"), arrow_schema(missing))
         rows = pa.table([*rows.columns, *values.columns], names=[*rows.column_names, *values.column_names])
-    return rows.select(schema.names)
+    return rows.select([column.name for column in columns])
+
+
+def generate(
+    rows: pa.Table, stream: Stream, lines: Int64s | int | None, database: Connection
+) -> tuple[pa.Table, Int64s | int | None, list[Refusal]]:
+    """Add the generated columns. Return the rows for which that worked, their lines, and the first refusals."""
+    if not (generated := [column for column in stream.columns if column.generated]):
+        return rows, lines, []
+    given = [column for column in stream.columns if not column.generated]
+    values = ", ".join(assigned(column.generated or "", column) for column in generated)
+    sql = f"SELECT {identifier(INDEX)}, {values} FROM ({typed_rows(given, ROWS, INDEX)})"
+    made = project(database, sql, rows)
+    all_lines = lines + np.arange(len(rows)) if isinstance(lines, int) else lines
+    failed = made.failed[:MAX_REFUSALS]
+    raws = render_lines(render_columns(rows.take(failed), given), CSV).to_pylist()
+    refused = [
+        Refusal(
+            None if all_lines is None else int(all_lines[index]),
+            "malformed",
+            error.state,
+            error.message,
+            raw[:MAX_RAW_CHARACTERS],
+        )
+        for index, error, raw in zip(failed, made.errors, raws, strict=False)
+    ]
+    rows, added = rows.take(made.kept), conform(made.rows, arrow_schema(generated))
+    whole = pa.table([*rows.columns, *added.columns], names=[*rows.column_names, *added.column_names])
+    return (
+        whole.select([column.name for column in stream.columns]),
+        None if all_lines is None else all_lines[made.kept],
+        refused,
+    )
 
 
 def tally(rows: pa.Table, stream: Stream, verdict: Verdict) -> Tally:

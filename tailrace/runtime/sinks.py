@@ -1,16 +1,28 @@
 """Where a query's results go: to a reader's channel, or into an active table."""
 
+import numpy as np
+import pyarrow as pa
+
+from tailrace.duck.quoting import identifier
 from tailrace.ipc.link import Link
 from tailrace.ipc.messages import Ended, Results, Warned
-from tailrace.model.definitions import ActiveTable
+from tailrace.model.definitions import ActiveTable, arrow_schema
 from tailrace.model.errors import SqlError, warning
-from tailrace.model.times import format_instant
+from tailrace.model.plans import CAUSE, GONE, KEY, ORDER
+from tailrace.model.times import NO_TIME, Int64s, format_instant
+from tailrace.runtime.operators.arrays import NONE, run_starts, spread, stable_order
+from tailrace.runtime.operators.clock import Release
 from tailrace.runtime.operators.evaluation import Failed
-from tailrace.runtime.operators.query import Emitted
-from tailrace.runtime.writer import Writer
+from tailrace.runtime.operators.query import ByKey, Emitted
+from tailrace.runtime.operators.table_changes import CHANGE_FIELDS
+from tailrace.runtime.storage import Storage
+from tailrace.runtime.writer import DOOMED, Writer
 
 
 class Sink:
+    every_tick = True
+    """Unless this is set, only the last of a run of ticks matters."""
+
     def emit(self, emitted: Emitted) -> None:
         raise NotImplementedError
 
@@ -31,7 +43,7 @@ class ChannelSink(Sink):
 
     def emit(self, emitted: Emitted) -> None:
         if emitted.rows.num_rows:
-            self._link.send(Results(self._channel, emitted.rows, emitted.last_tick))
+            self._link.send(Results(self._channel, emitted.rows, int(emitted.ticks.ends[-1])))
 
     def warn(self, failed: Failed) -> None:
         message = f"the tick at {format_instant(failed.tick)} was skipped: {failed.error.message}"
@@ -42,13 +54,101 @@ class ChannelSink(Sink):
 
 
 class TableSink(Sink):
-    def __init__(self, table: ActiveTable, writer: Writer) -> None:
-        self._table = table
+    """Fills an active table. Queries that read it as of their ticks are `followers`, and get its changes too."""
+
+    def __init__(self, table: ActiveTable, writer: Writer, storage: Storage) -> None:
+        self.table = table
+        self.followers = 0
+        self.clock: int | None = None
+        self.latest: Release | None = None
         self._writer = writer
+        self._storage = storage
+        self._no_changes = pa.schema([*arrow_schema(table.columns), *CHANGE_FIELDS]).empty_table()
+        self._changes: list[pa.Table] = []
+        self._keys = _numbered(NONE)
+        """The keys to remove when a tick replaces the whole table."""
+
+    @property
+    def every_tick(self) -> bool:  # type: ignore[override]
+        return not self.table.replace or self.followers > 0
 
     def emit(self, emitted: Emitted) -> None:
-        rows = emitted.rows
-        if self._table.replace:
-            self._writer.delete(self._table.stored_name)
-            rows = rows.slice(rows.num_rows - emitted.last_tick_rows)
-        self._writer.append(self._table.stored_name, rows)
+        name, rows, marks = self.table.stored_name, emitted.rows, emitted.ticks.marks
+        if not self.table.replace:
+            for mark in (ORDER, CAUSE):
+                rows = rows.append_column(mark, pa.array(marks[mark][emitted.at]))
+            self._writer.append(name, rows)
+            self._changes += [rows] * bool(self.followers)
+            return
+        by_key = emitted.by_key or self._as_keyed(emitted)
+        rows = rows.append_column(KEY, by_key.keys.cast(pa.binary()))
+        if self.followers:
+            self._changes.append(self._in_order(rows, emitted, by_key))
+        if emitted.by_key is None or by_key.afresh:
+            self._writer.delete(name)
+        elif len(by_key.removed):
+            doomed = pa.table({KEY: by_key.removed})
+            self._writer.delete(name, f"{identifier(KEY)} IN (FROM {identifier(DOOMED)})", doomed)
+        if emitted.by_key is None:
+            rows = rows.slice(int(np.searchsorted(emitted.at, len(emitted.ticks) - 1)))
+        elif len(emitted.ticks) > 1:
+            rows = rows.take(_surviving(rows[KEY], emitted.at, by_key))
+        self._writer.append(name, rows)
+        if emitted.by_key is None or by_key.afresh:
+            self._keys = rows[KEY] if emitted.by_key is None else _numbered(NONE)
+
+    def advance(self, clock: int) -> None:
+        self.clock = clock
+
+    def run(self) -> None:
+        changes, self._changes = pa.concat_tables(self._changes) if self._changes else self._no_changes, []
+        self.latest = None if self.clock is None else Release(changes, NONE, self.clock, None)
+
+    def as_it_stands(self) -> pa.Table:
+        """Return a REPLACE table's committed rows, as changes that sort before every tick."""
+        if not self.table.replace:
+            return self._no_changes
+        self._writer.flush()
+        rows = self._storage.contents(self.table)
+        self._keys = rows[KEY]
+        return _with_marks(rows, np.zeros(len(rows), bool), np.full(len(rows), NO_TIME), np.zeros(len(rows), np.int64))
+
+    def _as_keyed(self, emitted: Emitted) -> ByKey:
+        """A whole relation's rows are keyed by their number in it."""
+        counts = np.bincount(emitted.at, minlength=len(emitted.ticks))
+        fewer = np.maximum(counts[:-1] - counts[1:], 0)
+        keys = _numbered(np.arange(len(emitted.at)) - run_starts(emitted.at))
+        return ByKey(
+            keys, _numbered(spread(counts[1:], fewer)), np.repeat(np.arange(1, len(counts)), fewer), afresh=True
+        )
+
+    def _in_order(self, rows: pa.Table, emitted: Emitted, by_key: ByKey) -> pa.Table:
+        """Within a tick, removals come first."""
+        earlier = self._keys if by_key.afresh else _numbered(NONE)
+        keys = pa.chunked_array([*earlier.chunks, *by_key.removed.cast(pa.binary()).chunks], pa.binary())
+        blanks = [pa.nulls(len(keys), field.type) for field in rows.schema][:-1]
+        at = np.concatenate((np.zeros(len(earlier), np.int64), by_key.removed_at, emitted.at))
+        order = stable_order(at)
+        changes = pa.concat_tables([pa.table([*blanks, keys], schema=rows.schema), rows]).take(order)
+        return _with_marks(
+            changes, order < len(keys), *(emitted.ticks.marks[mark][at[order]] for mark in (ORDER, CAUSE))
+        )
+
+
+def _surviving(keys: pa.ChunkedArray, at: Int64s, by_key: ByKey) -> Int64s:
+    """Return the added rows that no later tick removed."""
+    codes = pa.chunked_array([*keys.chunks, *by_key.removed.cast(pa.binary()).chunks], pa.binary()).combine_chunks()
+    numbers = codes.dictionary_encode().indices.to_numpy()
+    last_removed = np.full(len(numbers), -1)
+    np.maximum.at(last_removed, numbers[len(keys) :], by_key.removed_at)
+    return np.flatnonzero(at >= last_removed[numbers[: len(keys)]])
+
+
+def _numbered(numbers: Int64s) -> pa.ChunkedArray:
+    return pa.chunked_array([pa.array(numbers).view(pa.binary(8)).cast(pa.binary())])
+
+
+def _with_marks(rows: pa.Table, *marks: object) -> pa.Table:
+    for name, values in zip((GONE, ORDER, CAUSE), marks, strict=True):
+        rows = rows.append_column(name, pa.array(values))
+    return rows

@@ -11,7 +11,8 @@ from tailrace.catalog.folder import DataFolder
 from tailrace.duck.connection import Connection, conform
 from tailrace.duck.quoting import identifier, identifiers
 from tailrace.ipc.framing import table_from_bytes, table_to_bytes
-from tailrace.model.definitions import CQSEQ, Definition, Stream, arrow_schema
+from tailrace.model.definitions import CQSEQ, ActiveTable, Definition, Stream, arrow_schema
+from tailrace.model.plans import KEY
 from tailrace.model.times import EARLIEST
 
 # Past this, DuckDB evicts table pages and spills one-time queries to the scratch folder.
@@ -20,12 +21,12 @@ PROGRESS = "tcq_progress"
 SNAPSHOT = "tcq_snapshot"
 _CREATE = f"""
     {stored.CREATE_CATALOG};
-    CREATE TABLE IF NOT EXISTS {PROGRESS} (oid BIGINT, progress VARCHAR);
+    CREATE TABLE IF NOT EXISTS {PROGRESS} (node VARCHAR, progress VARCHAR);
     CREATE TABLE IF NOT EXISTS {SNAPSHOT} (owner VARCHAR, part VARCHAR, arrow BLOB);
 """
 
 Progress = dict[str, dict[str, Any]]
-"""Where one relation's stream, counters and query stand."""
+"""Where one node's stream, counters and query stand. A node is an oid, or "oid.n" for an inline derived stream."""
 Snapshot = dict[str, dict[str, pa.Table]]
 """Operators' rows, by operator and by part."""
 
@@ -44,8 +45,10 @@ class Storage:
         rows = self._database.query(f"SELECT definition FROM {stored.CATALOG_TABLE} ORDER BY oid")
         return [stored.from_json(text) for text in rows.column(0).to_pylist()]
 
-    def progress(self) -> dict[int, Progress]:
-        return {row["oid"]: json.loads(row["progress"]) for row in self._database.query(f"FROM {PROGRESS}").to_pylist()}
+    def progress(self) -> dict[str, Progress]:
+        return {
+            row["node"]: json.loads(row["progress"]) for row in self._database.query(f"FROM {PROGRESS}").to_pylist()
+        }
 
     def snapshot(self) -> Snapshot:
         snapshot: Snapshot = {}
@@ -57,6 +60,16 @@ class Storage:
         since = f"{identifier(stream.time_column)} >= {time_literal(max(time, EARLIEST), stream)}"
         return self._archived(stream, f"cqseq IS NOT NULL AND {since} ORDER BY cqseq")
 
+    def last_time_before(self, stream: Stream, time: int) -> int:
+        """Return the time of the last released row before this one, or failing any, this one."""
+        column, table = identifier(stream.time_column), identifier(stream.stored_name)
+        before = f"cqseq IS NOT NULL AND {column} < {time_literal(max(time, EARLIEST), stream)}"
+        return int(
+            self._database.query(f"SELECT coalesce(epoch_us(max({column})), {time}) FROM {table} WHERE {before}")[0][
+                0
+            ].as_py()
+        )
+
     def released_row(self, stream: Stream, cqseq: int) -> Iterator[pa.Table]:
         return self._archived(stream, f"cqseq = {cqseq}")
 
@@ -64,13 +77,20 @@ class Storage:
         order = identifiers([stream.time_column, stored.ARRIVAL])
         return [rows.drop_columns(CQSEQ.name) for rows in self._archived(stream, f"cqseq IS NULL ORDER BY {order}")]
 
+    def contents(self, table: ActiveTable) -> pa.Table:
+        """Return a REPLACE table's rows, with their keys."""
+        schema = arrow_schema(table.columns).append(pa.field(KEY, pa.binary()))
+        return conform(
+            self._database.query(f"SELECT {identifiers(schema.names)} FROM {identifier(table.stored_name)}"), schema
+        )
+
     def close(self) -> None:
         self._database.close()
 
     def _archived(self, stream: Stream, clauses: str) -> Iterator[pa.Table]:
         schema = arrow_schema([*stream.columns, CQSEQ])
         sql = f"SELECT {identifiers(schema.names)} FROM {identifier(stream.stored_name)} WHERE {clauses}"
-        return (conform(rows, schema) for rows in self._database.batches(sql))
+        return (conform(rows, schema) for rows in self.connect().batches(sql))
 
 
 def time_literal(time: int, stream: Stream) -> str:

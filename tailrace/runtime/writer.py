@@ -16,11 +16,12 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from tailrace.duck.connection import Connection
-from tailrace.duck.quoting import identifier
+from tailrace.duck.quoting import identifier, literal
 from tailrace.ipc.process import die
 from tailrace.model.errors import SqlError
 from tailrace.runtime.storage import PROGRESS, Progress
 
+DOOMED = "#doomed"
 _QUEUE_LENGTH = 32
 _LONGEST_GROUP = 0.1
 _GATHER_BYTES = 16 << 20
@@ -28,7 +29,7 @@ _GATHER_BYTES = 16 << 20
 
 @dataclass(frozen=True)
 class _Change:
-    """Either rows to append to the table, or a condition on its rows to delete."""
+    """Rows to append to the table, or a condition on its rows to delete, which can read `rows` as DOOMED."""
 
     table: str
     rows: pa.Table | None = None
@@ -37,7 +38,7 @@ class _Change:
 
 @dataclass(frozen=True)
 class _Mark:
-    progress: dict[int, Progress]
+    progress: dict[str, Progress]
     then: list[Callable[[], None]]
     durable: bool = False
     """Commit the progress even if nothing else changed."""
@@ -58,7 +59,7 @@ class Writer:
         self._open = False
         self._gathered: dict[str, list[pa.Table]] = {}
         self._gathered_bytes = 0
-        self._progress: dict[int, Progress] = {}
+        self._progress: dict[str, Progress] = {}
         self._waiting: list[_Mark] = []
         self._group_began = 0.0
         threading.Thread(target=self._run, name="writer", daemon=True).start()
@@ -67,10 +68,10 @@ class Writer:
         if rows.num_rows:
             self._queue.put(_Change(table, rows))
 
-    def delete(self, table: str, where: str = "true") -> None:
-        self._queue.put(_Change(table, delete_where=where))
+    def delete(self, table: str, where: str = "true", doomed: pa.Table | None = None) -> None:
+        self._queue.put(_Change(table, doomed, where))
 
-    def mark(self, progress: dict[int, Progress], then: list[Callable[[], None]], durable: bool) -> None:
+    def mark(self, progress: dict[str, Progress], then: list[Callable[[], None]], durable: bool) -> None:
         self._queue.put(_Mark(progress, then, durable))
 
     def flush(self, durable: bool = False) -> None:
@@ -100,7 +101,7 @@ class Writer:
             die("cannot write to the database")
 
     def _change(self, change: _Change) -> None:
-        if change.rows is not None:
+        if change.rows is not None and change.delete_where is None:
             self._gathered.setdefault(change.table, []).append(change.rows)
             self._gathered_bytes += change.rows.nbytes
             if self._gathered_bytes > _GATHER_BYTES:
@@ -110,7 +111,8 @@ class Writer:
             self._gathered.pop(change.table, None)
         elif change.table in self._gathered:
             self._insert_gathered()
-        self._execute(f"DELETE FROM {identifier(change.table)} WHERE {change.delete_where}")
+        inputs = {} if change.rows is None else {DOOMED: change.rows}
+        self._execute(f"DELETE FROM {identifier(change.table)} WHERE {change.delete_where}", inputs)
 
     def _mark(self, mark: _Mark) -> None:
         self._progress |= mark.progress
@@ -130,9 +132,9 @@ class Writer:
 
     def _commit(self) -> None:
         if self._progress:
-            oids = list(self._progress)
-            self._execute(f"DELETE FROM {PROGRESS} WHERE oid IN ({', '.join(map(str, oids))})")
-            rows = pa.table({"oid": oids, "progress": [json.dumps(each) for each in self._progress.values()]})
+            nodes = list(self._progress)
+            self._execute(f"DELETE FROM {PROGRESS} WHERE node IN ({', '.join(map(literal, nodes))})")
+            rows = pa.table({"node": nodes, "progress": [json.dumps(each) for each in self._progress.values()]})
             self._gathered[PROGRESS], self._progress = [rows], {}
         self._insert_gathered()
         self._execute("COMMIT")
@@ -142,7 +144,9 @@ class Writer:
         for table, parts in self._gathered.items():
             # A few names in turn, so that a steady feed's inputs stay registered.
             rows = f"#written{hash(table) % 64}"
-            self._execute(f"INSERT INTO {identifier(table)} FROM {identifier(rows)}", {rows: pa.concat_tables(parts)})
+            self._execute(
+                f"INSERT INTO {identifier(table)} BY NAME FROM {identifier(rows)}", {rows: pa.concat_tables(parts)}
+            )
         self._gathered, self._gathered_bytes = {}, 0
 
     def _execute(self, sql: str, inputs: dict[str, pa.Table] | None = None) -> None:
@@ -152,13 +156,12 @@ class Writer:
         self._database.execute(sql, inputs or {})
 
     def _alone(self, task: _Alone) -> None:
-        forget = "".join(f"DELETE FROM {PROGRESS} WHERE oid = {oid}; " for oid in task.forget)
+        forget = "".join(f"DELETE FROM {PROGRESS} WHERE split_part(node, '.', 1) = '{oid}'; " for oid in task.forget)
         try:
             self._database.execute(f"BEGIN; {forget}{task.sql}; COMMIT")
         except SqlError as error:
             self._database.roll_back()
             task.done.set_exception(error)
         else:
-            for oid in task.forget:
-                self._progress.pop(oid, None)
+            self._progress = {n: p for n, p in self._progress.items() if int(n.partition(".")[0]) not in task.forget}
             task.done.set_result(None)

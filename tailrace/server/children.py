@@ -28,7 +28,7 @@ _ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(8 << 20), "MALLOC_TRIM_THRESHOLD_": 
 class Children:
     """`ends` are the server's own ends of its links. A child exits by itself when the server is gone."""
 
-    def __init__(self, data: Path, lock: int, listeners: dict[str, socket.socket]) -> None:
+    def __init__(self, data: Path, lock: int, listeners: dict[str, socket.socket], functions: str | None) -> None:
         ends: dict[str, dict[str, LinkEnd]] = {role: {} for role in ("server", *ROLES)}
         for (near, far), sizes in _LINKS.items():
             ends[near][far], ends[far][near] = create_link(*sizes)
@@ -45,7 +45,7 @@ class Children:
                     "-P",
                     "-m",
                     f"tailrace.{role}",
-                    Assignment(str(data), ends[role], listener).to_argument(),
+                    Assignment(str(data), ends[role], listener, functions).to_argument(),
                 ],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,

@@ -69,21 +69,22 @@ class Client:
             self.cancel_requested.clear()
             raise canceled()
 
-    async def wait_for_news(self, channel: Channel, timeout: float | None = None) -> None:
+    async def wait_for_news(self, channel: Channel, endless: bool, timeout: float | None = None) -> None:
         """Wait until the channel changes or the time is up, and pass on its warnings."""
         channel.changed.clear()
         self.pass_on_notices(channel)
         await self.flush()
-        await first_of(channel.changed, self.cancel_requested, self.peer.finished, timeout=timeout)
-        self.check_interrupts(endless=True)
+        gone = self.peer.finished if endless else self.peer.lost
+        await first_of(channel.changed, self.cancel_requested, self.peer.stopping, gone, timeout=timeout)
+        self.check_interrupts(endless)
 
     async def wait_for_end(self, channel: Channel) -> None:
         """Wait for a one-time statement, and raise its error. It is cancelled if the wait is."""
         try:
             while not channel.ended:
                 channel.changed.clear()
-                await first_of(channel.changed, self.cancel_requested, self.peer.finished)
-                self.check_interrupts(endless=not channel.ended)
+                await first_of(channel.changed, self.cancel_requested, self.peer.stopping, self.peer.lost)
+                self.check_interrupts()
             if channel.error:
                 raise channel.error
         except BaseException:

@@ -13,7 +13,7 @@ from tailrace.ipc.messages import Load, Resume
 from tailrace.model.definitions import ActiveTable, Relation, Stream
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.plans import QueryPlan
-from tailrace.sql.plan_ddl import plan_stored
+from tailrace.sql.plan_streams import plan_stored
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -32,11 +32,21 @@ class Database:
     async def open(self) -> None:
         definitions = await self.runtime.link.request(Load())
         self.catalog = Catalog(definitions)
-        self._oids = itertools.count(max((definition.oid for definition in definitions), default=0) + 1)
+        self._oids = itertools.count(self.catalog.last_oid + 1)
         running: list[tuple[Relation, QueryPlan | None]] = []
-        for each in definitions:
+        for each in self.catalog:
             if isinstance(each, Stream | ActiveTable):
-                plan = await self.think(plan_stored, each, each.derivation, self.catalog) if each.derivation else None
+                try:
+                    plan = (
+                        await self.think(plan_stored, each, each.derivation, self.catalog) if each.derivation else None
+                    )
+                except SqlError as error:
+                    hint = (
+                        "If it is a Python function, give --functions."
+                        if error.state is SqlState.UNDEFINED_FUNCTION
+                        else None
+                    )
+                    raise SqlError(error.state, f'{each.kind} "{each.name}": {error.message}', hint=hint) from error
                 running.append((each, plan))
         await self.runtime.link.request(Resume(running))
 

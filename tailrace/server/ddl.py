@@ -1,29 +1,40 @@
-"""Carrying out CREATE and DROP."""
+"""Carrying out CREATE, ALTER, DROP, and TRUNCATE of a stream."""
 
 from tailrace.catalog import stored
 from tailrace.catalog.catalog import describe
-from tailrace.ipc.messages import Define, Undefine
-from tailrace.model.definitions import ActiveTable, Definition, Schema, Stream, Table
+from tailrace.ipc import messages
+from tailrace.ipc.messages import Undefine
+from tailrace.model.definitions import ActiveTable, Definition, Relation, Stream, derivation_of
 from tailrace.model.errors import Notice, SqlError, SqlState
+from tailrace.model.plans import QueryPlan
 from tailrace.server.client import Client
 from tailrace.server.database import Database
 from tailrace.server.transaction import Transaction
-from tailrace.sql.commands import Create, Drop
+from tailrace.sql.commands import Create, Drop, Restart
 
 
 async def create(command: Create, client: Client, database: Database, transaction: Transaction) -> str:
-    definition = command.definition
+    definition, old, plan = command.definition, command.old, command.plan
     if isinstance(definition, Stream | ActiveTable):
-        plan = command.plan
-        schema = transaction.catalog.find(definition.name.schema)
-        needed = [each for each in (schema, *((plan.stream, *plan.tables) if plan else ())) if each]
+        needed = needs_of(plan, transaction) + [
+            each for each in [transaction.catalog.find(definition.name.schema)] if each
+        ]
         await settle_for_streams(needed, definition, transaction)
         async with database.ddl_lock:
-            database.catalog.check_free(definition.name)
             check_committed(needed, database)
-            client.notify(*await database.runtime.link.request(Define(definition, plan)))
+            request: messages.Request[list[Notice]]
+            if isinstance(old, Relation):
+                _check_unchanged(old, definition, database)
+                request = messages.Redefine(old, definition, plan)
+            else:
+                database.catalog.check_free(definition.name)
+                request = messages.Define(definition, plan)
+            client.notify(*(plan.notices if plan else ()), *await database.runtime.link.request(request))
             database.catalog = database.catalog.changed([definition])
-        transaction.touched_streams = True
+        transaction.touch_streams()
+    elif old:
+        await client.wait_for_end(transaction.execute(stored.update_sql(old, definition), writes=[definition])[0])
+        transaction.created.append(definition)
     else:
         await client.wait_for_end(transaction.execute(stored.create_sql(definition), writes=[definition])[0])
         transaction.created.append(definition)
@@ -31,7 +42,24 @@ async def create(command: Create, client: Client, database: Database, transactio
         channel, count = transaction.execute(fill.sql, fill.relations, fill.targets)
         await client.wait_for_end(channel)
         return fill.tag.format(count.result())
-    return f"CREATE {definition.kind.upper()}"
+    return command.tag or f"CREATE {definition.kind.upper()}"
+
+
+async def restart(command: Restart, database: Database, transaction: Transaction) -> str:
+    async with database.ddl_lock:
+        check_committed(list(command.streams), database)
+        for stream in command.streams:
+            archives = [each for each in database.catalog.fed_by(stream) if isinstance(each, Stream) and each.archived]
+            if archives and not command.cascade:
+                message = (
+                    f"cannot truncate {describe([stream])} because {describe(archives)} has an archive of its rows"
+                )
+                raise SqlError(SqlState.DEPENDENT_OBJECTS, message, hint="Use TRUNCATE ... CASCADE to empty that too.")
+        for stream in command.streams:
+            emptied = [stream, *(database.catalog.fed_by(stream) if command.cascade else [])]
+            await database.runtime.link.request(messages.Restart(stream.oid, list(filter(stored.has_rows, emptied))))
+    transaction.touch_streams()
+    return "TRUNCATE TABLE"
 
 
 async def drop(command: Drop, client: Client, database: Database, transaction: Transaction) -> str:
@@ -41,7 +69,7 @@ async def drop(command: Drop, client: Client, database: Database, transaction: T
         return [*command.targets, *transaction.catalog.dependents(command.targets)]
 
     going = with_dependents()
-    if all(isinstance(definition, Table | Schema) for definition in going):
+    if not any(isinstance(definition, Stream | ActiveTable) for definition in going):
         for definition in going:
             await client.wait_for_end(transaction.execute(stored.drop_sql(definition), writes=[definition])[0])
             transaction.dropped.append(definition)
@@ -51,11 +79,23 @@ async def drop(command: Drop, client: Client, database: Database, transaction: T
             check_committed(going := with_dependents(), database)
             await database.runtime.link.request(Undefine(going, erase=True))
             database.catalog = database.catalog.changed(removed=going)
-        transaction.touched_streams = True
+        transaction.touch_streams()
     client.notify(*command.notices)
     if cascaded := going[len(command.targets) :]:
         client.notify(Notice(f"drop cascades to {describe(cascaded)}"))
     return command.tag
+
+
+def needs_of(plan: QueryPlan | None, transaction: Transaction) -> list[Definition]:
+    return transaction.catalog.with_oids(plan.needs) if plan else []
+
+
+def _check_unchanged(old: Definition, new: Definition, database: Database) -> None:
+    derivation, dependents = derivation_of(new), database.catalog.dependents([old])
+    if not database.catalog.is_current(old) or (
+        derivation and any(each.oid in derivation.needs for each in dependents)
+    ):
+        raise SqlError(SqlState.SERIALIZATION_FAILURE, f"another session has changed {describe([old])}")
 
 
 async def settle_for_streams(needed: list[Definition], new: Definition | None, transaction: Transaction) -> None:

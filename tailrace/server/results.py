@@ -40,7 +40,7 @@ async def send_rows(client: Client, result: Result, encode: Encoder, limit: int 
                 raise channel.error
             break
         else:
-            await client.wait_for_news(channel)
+            await client.wait_for_news(channel, result.continuous)
     return sent
 
 
@@ -54,7 +54,7 @@ async def fetch(client: Client, result: Result, encode: Encoder, count: int | No
     while channel.spool.rows < (1 if count is None else count) and not channel.ended:
         if deadline is not None and time.monotonic() >= deadline:
             break
-        await client.wait_for_news(channel, None if deadline is None else deadline - time.monotonic())
+        await client.wait_for_news(channel, True, None if deadline is None else deadline - time.monotonic())
     client.pass_on_notices(channel)
     ready = channel.spool.rows if count is None else min(count, channel.spool.rows)
     if channel.error and not channel.spool.rows:

@@ -10,6 +10,7 @@ from tailrace.model.definitions import Column, Stream
 from tailrace.model.errors import SqlError, SqlState, warning
 from tailrace.model.feeds import FeedTarget
 from tailrace.model.plans import QueryPlan
+from tailrace.model.sizes import parse_size
 from tailrace.model.times import SECOND
 from tailrace.model.types import TEXT
 from tailrace.pgwire import backend
@@ -21,9 +22,18 @@ from tailrace.server.portals import Portal, Portals
 from tailrace.server.results import Result, fetch, send_rows
 from tailrace.server.transaction import Transaction
 from tailrace.sql import commands, planner, syntax
+from tailrace.sql.scope import Context
 
 _PLAN_COLUMN = Column("QUERY PLAN", TEXT)
-_CHANGES = (commands.Write, commands.InsertIntoStream, commands.Create, commands.Drop, commands.Advance, FeedTarget)
+_CHANGES = (
+    commands.Write,
+    commands.InsertIntoStream,
+    commands.Create,
+    commands.Restart,
+    commands.Drop,
+    commands.Advance,
+    FeedTarget,
+)
 
 
 @dataclass(frozen=True)
@@ -49,7 +59,8 @@ class Session:
             raise _aborted()
         if isinstance(statement, syntax.SessionStatement):
             return statement
-        return await self._database.think(planner.plan, statement, self.transaction.catalog, self._database.new_oid)
+        context = Context(self.transaction.catalog, parse_size(self._client.settings.get("max_state")[1]))
+        return await self._database.think(planner.plan, statement, context, self._database.new_oid)
 
     def columns(self, command: commands.Command | None) -> tuple[Column, ...] | None:
         """Return the columns of the rows that a command returns, if it returns any."""
@@ -124,6 +135,8 @@ class Session:
         match command:
             case commands.Create():
                 return await ddl.create(command, client, database, transaction)
+            case commands.Restart():
+                return await ddl.restart(command, database, transaction)
             case commands.Drop():
                 return await ddl.drop(command, client, database, transaction)
             case FeedTarget() if not isinstance(command.relation, Stream):
@@ -131,14 +144,16 @@ class Session:
         if not transaction.explicit:
             # The ticks that this causes must see the tables as the statements before it left them.
             await transaction.commit()
-        transaction.touched_streams = True
         match command:
             case FeedTarget(relation=Stream() as stream):
+                transaction.touch_streams()
                 return f"COPY {await writes.copy_into_stream(client, database, command, stream)}"
             case commands.InsertIntoStream():
                 rows = (await self._open(command.rows)).channel
+                transaction.touch_streams()
                 return f"INSERT 0 {await writes.insert_into_stream(client, database, command.stream, rows)}"
         assert isinstance(command, commands.Advance)
+        transaction.touch_streams()
         await database.runtime.link.request(Heartbeat(command.stream.oid, command.time, command.relative))
         return "ADVANCE STREAM"
 
@@ -199,11 +214,11 @@ class Session:
         if isinstance(query, commands.Read):
             channel, _ = self.transaction.execute(query.sql, query.relations, columns=query.columns)
             return Result(channel, query.columns, continuous=False)
-        await ddl.settle_for_streams(list(query.tables), None, self.transaction)
+        await ddl.settle_for_streams(needed := ddl.needs_of(query, self.transaction), None, self.transaction)
         async with self._database.ddl_lock:
-            ddl.check_committed([query.stream, *query.tables], self._database)
+            ddl.check_committed(needed, self._database)
             channel, notices = await self._database.runtime.subscribe(query, name or query.text)
-        self._client.notify(*notices)
+        self._client.notify(*query.notices, *notices)
         return Result(channel, query.columns, continuous=True)
 
     async def _fetch(self, command: syntax.Fetch) -> int:

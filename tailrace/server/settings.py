@@ -3,7 +3,9 @@
 import re
 
 from tailrace import __version__
+from tailrace.model.definitions import DEFAULT_MAX_STATE
 from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.model.sizes import format_size, parse_size
 from tailrace.model.system import POSTGRES_VERSION
 
 # For each: its default, and a pattern for the values that mean the same to us.
@@ -22,7 +24,7 @@ _FIXED = {
     "statement_timeout": ("0", "0"),
     "extra_float_digits": ("1", "[123]"),
 }
-_FREE = {"application_name": "", "client_min_messages": "notice"}
+_FREE = {"application_name": "", "client_min_messages": "notice", "max_state": format_size(DEFAULT_MAX_STATE)}
 _NAMES = {name.lower(): name for name in (*_FIXED, *_FREE)}
 REPORTED = (
     *("server_version", "server_encoding", "client_encoding", "DateStyle", "IntervalStyle", "TimeZone"),
@@ -43,6 +45,8 @@ class Settings:
         if name is None:
             self._changed.clear()
         elif (name := _proper(name)) in _FREE:
+            if name == "max_state" and value is not None:
+                parse_size(value)
             self._changed[name] = _FREE[name] if value is None else value[:63]
         elif (same := _FIXED[name][1]) is None:
             raise SqlError(SqlState.INVALID_PARAMETER_VALUE, f'parameter "{name}" cannot be changed')

@@ -12,6 +12,7 @@ from pathlib import Path
 import uvloop
 
 from tailrace.catalog.folder import DataFolder
+from tailrace.duck.functions import load_functions
 from tailrace.ipc import messages
 from tailrace.ipc.channels import RuntimeClient
 from tailrace.ipc.link import Call, Link
@@ -39,6 +40,7 @@ class Options:
     host: str
     ports: dict[str, int]
     init: Path | None = None
+    functions: str | None = None
 
 
 def serve(options: Options) -> int:
@@ -47,12 +49,14 @@ def serve(options: Options) -> int:
     sys.setrecursionlimit(_RECURSION_LIMIT)
     logging.getLogger("sqlglot").setLevel(logging.CRITICAL)
     script = read_script(options.init) if options.init else None
+    if options.functions:
+        load_functions(options.functions)
     folder = DataFolder(options.data.absolute())
     address = _loopback_address(options.host)
     lock = folder.claim()
     sockets = {name: _listen(address, port, name) for name, port in options.ports.items()}
     ready = " ".join(f"{name}={_address(listening)}" for name, listening in sockets.items())
-    children = Children(folder.path, lock, sockets)
+    children = Children(folder.path, lock, sockets, options.functions)
     try:
         return uvloop.run(_Supervisor(options, script, folder, children).run(sockets["sql"], ready))
     finally:

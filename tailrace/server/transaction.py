@@ -12,7 +12,7 @@ import pyarrow as pa
 from tailrace.catalog.catalog import Catalog
 from tailrace.ipc.channels import Channel
 from tailrace.ipc.messages import EndTransaction, Execute, Undefine
-from tailrace.model.definitions import Column, Definition, Relation, SystemTable
+from tailrace.model.definitions import Column, Definition, Relation, Stream, SystemTable, derivation_of
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.server.database import Database
 
@@ -31,6 +31,7 @@ class Transaction:
         self.read_only = False
         self.failed = False
         self.touched_streams = False
+        self._is_behind_streams = False
 
     @property
     def has_written(self) -> bool:
@@ -41,6 +42,10 @@ class Transaction:
         """The catalog as this transaction sees it."""
         catalog = self._database.catalog
         return catalog.changed(self.created, self.dropped) if self.created or self.dropped else catalog
+
+    def touch_streams(self) -> None:
+        """DuckDB's snapshot is taken at the first write, and lacks whatever streams take after that."""
+        self.touched_streams, self._is_behind_streams = True, self.has_written
 
     def has_changed(self, definition: Definition) -> bool:
         return definition in self.created or definition in self.dropped
@@ -58,8 +63,17 @@ class Transaction:
         A read of tables that the transaction has not written runs outside it, and so sees the latest commits.
         """
         reads, written = list(reads), {definition.oid for definition in writes}
-        self._written |= written
         inside = written or any(relation.oid in self._written for relation in reads)
+        if (
+            inside
+            and self._is_behind_streams
+            and any(isinstance(each, Stream) or derivation_of(each) for each in reads)
+        ):
+            message = (
+                "this statement would not see what the transaction has written to streams since it first wrote a table"
+            )
+            raise SqlError(SqlState.ACTIVE_TRANSACTION, message, hint="COMMIT first.")
+        self._written |= written
         system_tables = tuple(relation for relation in reads if isinstance(relation, SystemTable))
         channel = self._database.runtime.new_channel()
         request = Execute(channel.number, sql, columns, self._number if inside else None, system_tables, rows)
@@ -97,18 +111,21 @@ class Transaction:
     async def _end(self, commit: bool) -> None:
         if self._running:
             await asyncio.wait([self._running])
-            self._running, self._written = None, set()
+            self._running, self._written, self._is_behind_streams = None, set(), False
             await self._database.runtime.link.request(EndTransaction(self._number, commit))
 
     def _check_catalog(self) -> None:
         """Other sessions may have changed it since this one's DDL was checked."""
         catalog = self._database.catalog
-        dropped = [definition for definition in self.dropped if definition not in self.created]
+        dropped = [definition for definition in self.dropped if definition in catalog or definition not in self.created]
         if not all(definition in catalog for definition in dropped):
             raise SqlError(SqlState.SERIALIZATION_FAILURE, "another session has dropped what this one drops")
         catalog.check_no_dependents(dropped)
         catalog = catalog.changed(removed=dropped)
         for definition in self.created:
-            if definition not in self.dropped:
-                catalog.check_free(definition.name)
+            if definition.oid not in {each.oid for each in self.dropped}:
+                if definition not in catalog:
+                    catalog.check_free(definition.name)
+                if derivation := derivation_of(definition):
+                    catalog.with_oids(derivation.needs)
                 catalog = catalog.changed([definition])

@@ -1,23 +1,37 @@
 """Binding a FROM clause: its tables, streams, subqueries and joins."""
 
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import Protocol
 
 from sqlglot import exp
 
-from tailrace.catalog.catalog import Catalog
-from tailrace.model.definitions import CQSEQ, DEFAULT_SCHEMA, Name, Relation, Stream
+from tailrace.model.definitions import CQSEQ, DEFAULT_SCHEMA, Derivation, Name, Relation, Stream, View
 from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.model.plans import QueryPlan
 from tailrace.sql import trees
-from tailrace.sql.scope import Field, Labels, Output, Scope, Source, pick
+from tailrace.sql.parse_query import emit_of
+from tailrace.sql.parser import parse_stored
+from tailrace.sql.scope import Context, Field, Labels, Output, Scope, Source, pick
+from tailrace.sql.shape import is_comma
 
 
 class QueryBinder(Protocol):
-    catalog: Catalog
+    context: Context
     aliases: Labels
+    inlines_all: bool
 
     def query(self, node: exp.Expr, outer: Scope | None) -> tuple[exp.Expr, list[Output]]: ...
 
     def expression(self, node: exp.Expr, scope: Scope) -> exp.Expr: ...
+
+    def inline_stream(self, node: exp.Expr, outer: Scope | None, name: str) -> tuple[Stream, QueryPlan, list[str]]: ...
+
+    def reading(self, derivation: Derivation, position: int | None) -> AbstractContextManager[None]: ...
+
+    def need(self, oid: int) -> None: ...
+
+    def met(self, relation: Relation, position: int | None) -> int | None: ...
 
 
 def relation_name(table: exp.Expr) -> Name:
@@ -43,14 +57,29 @@ class FromBinder:
             self._join(join, before)
         return first
 
-    def relation(self, table: exp.Expr, relation: Relation) -> exp.Expr:
-        outputs = [Output(c.name, c.name, c.type.duck, c.type) for c in relation.columns]
+    def relation(self, item: exp.Expr, relation: Relation, names: list[str] | None = None) -> exp.Expr:
+        """`names` are what an inline derived stream's columns go by."""
+        columns = [column for column in relation.columns if column.since <= self._binder.context.as_of]
+        outputs = renamed([Output(c.name, c.name, c.type.duck, c.type) for c in columns], names or [], "")
         hidden = [Output(CQSEQ.name, CQSEQ.name, CQSEQ.type.duck)] if isinstance(relation, Stream) else []
-        alias = self._expose(table, relation.name.name, outputs, hidden, relation.name.schema)
-        node = _table(relation.stored_name, alias, outputs + hidden)
-        node.meta.update(relation=relation, position=trees.position_of(table))
-        if "window" in table.meta:
-            node.meta["window"] = table.meta["window"]
+        hidden = [] if CQSEQ.name in (names or []) else hidden
+        alias = self._expose(item, relation.name.name, outputs, hidden, relation.name.schema)
+        node = _table(
+            relation.stored_name, alias, outputs + [Output("", CQSEQ.name, "BIGINT")] * isinstance(relation, Stream)
+        )
+        node.meta.update(relation=relation, position=self._binder.met(relation, trees.position_of(item)))
+        if clause := item.meta.get("clause"):
+            own = Scope(None, self._scope.sources[-1:], self._scope.sources[-1].fields)
+            partition = (own.resolve(column).name for column in clause.partition)
+            node.meta["window"] = replace(clause.window, partition=tuple(partition))
+            if clause.filter:
+                node.meta["filter"] = condition = self._binder.expression(clause.filter.copy(), own)
+                if (
+                    condition.find(exp.Select, exp.Placeholder, exp.Window, exp.AggFunc)
+                    or trees.type_of(condition) != "BOOLEAN"
+                ):
+                    message = "a window's WHERE must be a condition on the row alone"
+                    raise SqlError(SqlState.WINDOWING_ERROR, message, position=trees.position_of(clause.filter))
         return node
 
     def _item(self, item: exp.Expr) -> exp.Expr:
@@ -85,13 +114,19 @@ class FromBinder:
     def _named(self, table: exp.Expr) -> exp.Expr:
         position = trees.position_of(table)
         if cte := None if table.text("db") else self._scope.cte(table.name):
-            if "window" in table.meta:
-                raise not_built("a window over a WITH query", "Make it a derived stream.", position)
-            if cte.body:
-                return self._subquery(table, cte.body.copy(), cte.scope, table.name, cte.outputs)
+            if cte.body and (cte.inlined or self._binder.inlines_all or "clause" in table.meta):
+                return self._subquery(
+                    table, cte.body.copy(), cte.scope, table.name, [each.name for each in cte.outputs]
+                )
+            if "clause" in table.meta:
+                raise not_built("a window over a recursive WITH query", position=position)
             return _table(cte.label, self._expose(table, table.name, cte.outputs), cte.outputs)
-        relation = self._binder.catalog.relation(relation_name(table), position)
-        if "window" in table.meta and not isinstance(relation, Stream):
+        relation = self._binder.context.catalog.relation(relation_name(table), position)
+        if isinstance(relation, View):
+            self._binder.need(relation.oid)
+            names = [column.name for column in relation.columns]
+            return self._subquery(table, parse_stored(relation.derivation.text).tree, None, table.name, names, relation)
+        if "clause" in table.meta and not isinstance(relation, Stream):
             if relation.oid < 0:
                 raise not_built(f"a window over {relation.name}", position=position)
             message = f'{relation.kind} "{relation.name}" is not a stream, and so cannot have a window'
@@ -99,11 +134,27 @@ class FromBinder:
         return self.relation(table, relation)
 
     def _subquery(
-        self, item: exp.Expr, query: exp.Expr, outer: Scope | None, name: str, known_as: list[Output] | None = None
+        self,
+        item: exp.Expr,
+        query: exp.Expr,
+        outer: Scope | None,
+        name: str,
+        known_as: list[str] | None = None,
+        view: View | None = None,
     ) -> exp.Expr:
-        query, outputs = self._binder.query(query, outer)
-        outputs = renamed(outputs, [output.name for output in known_as or []], name)
-        return exp.Subquery(this=query, alias=trees.table_alias(self._expose(item, name, outputs)))
+        """With a window after it, or ISTREAM or its like in it, it is an inline derived stream."""
+        is_stream, known_as = "clause" in item.meta or emit_of(query) is not None, known_as or []
+        with self._binder.reading(view.derivation, trees.position_of(item)) if view else nullcontext():
+            if is_stream:
+                stream, plan, names = self._binder.inline_stream(query, outer, item.alias or name)
+            else:
+                query, outputs = self._binder.query(query, outer)
+        if is_stream:
+            node = self.relation(item, stream, known_as + names[len(known_as) :])
+            node.meta["inner"] = plan
+            return node
+        alias = self._expose(item, name, renamed(outputs, known_as, name), schema=view.name.schema if view else None)
+        return exp.Subquery(this=query, alias=trees.table_alias(alias))
 
     def _function(self, item: exp.Expr, function: exp.Expr) -> exp.Expr:
         if isinstance(function, exp.GenerateSeries):
@@ -151,10 +202,6 @@ class FromBinder:
             join.set("on", self._binder.expression(on, Scope(self._scope.parent, self._scope.sources, left + right)))
         elif join.args.get("using") or join.method:
             fields[start:] = _merge_using(join, left, right)
-
-
-def is_comma(join: exp.Join) -> bool:
-    return not any(join.args.get(key) for key in ("on", "using", "side", "kind", "method"))
 
 
 def renamed(outputs: list[Output], names: list[str], owner: str) -> list[Output]:

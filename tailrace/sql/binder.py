@@ -1,15 +1,23 @@
 """Resolves every name in a query against the catalog, and leaves a tree that DuckDB reads as PostgreSQL would."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
 from sqlglot import exp
 
-from tailrace.catalog.catalog import Catalog
-from tailrace.model.definitions import Stream
+from tailrace.model.definitions import Derivation, Relation, Stream
 from tailrace.model.errors import SqlError, SqlState, not_built
-from tailrace.model.plans import Bound
+from tailrace.model.plans import Bound, QueryPlan
+from tailrace.model.types import TIMESTAMP, SqlType
 from tailrace.sql import trees
 from tailrace.sql.bind_from import FromBinder, renamed
+from tailrace.sql.bind_functions import bind_call
+from tailrace.sql.continuous import Bounded
 from tailrace.sql.mends import mend
-from tailrace.sql.scope import Cte, Field, Labels, Output, Scope, output_name
+from tailrace.sql.parse_query import emit_of
+from tailrace.sql.scope import Context, Cte, Field, Labels, Output, Scope, output_name
+from tailrace.sql.syntax import Select
 from tailrace.sql.tokens import syntax_error
 
 _TAIL = ("with_", "order", "limit", "offset")
@@ -18,13 +26,64 @@ _BOUND_FUNCTIONS = {bound.value: bound for bound in Bound}
 _END_AGGREGATES = ("advance_agg", "wtime")
 
 
-class Binder:
-    """For one statement. `live` is the stream of a continuous query, whose time type the window's bounds take."""
+MakeStream = Callable[[Bounded, str, "Binder"], tuple[Stream, QueryPlan]]
 
-    def __init__(self, catalog: Catalog, live: Stream | None = None) -> None:
-        self.catalog = catalog
+
+class Binder:
+    """For one statement. `make_stream` plans a bound subquery as an inline derived stream."""
+
+    def __init__(self, context: Context, make_stream: MakeStream) -> None:
+        self.context = context
         self.aliases = Labels("excluded")
-        self._live = live
+        self.needs: set[int] = set()
+        self.names: set[int] = set()
+        """Of all that it needs, what its own text names."""
+        self.inlines_all = False
+        """An inline derived stream is planned apart, so it cannot refer to a WITH query outside it."""
+        self._make_stream = make_stream
+        self._time_type: SqlType | None = None
+        self._stored_at: list[int | None] = []
+
+    def bounded(self, tree: exp.Expr, outputs: list[Output], select: Select) -> Bounded:
+        return Bounded(
+            tree, outputs, select.text, emit_of(select.tree), self._time_type or TIMESTAMP, tuple(sorted(self.needs))
+        )
+
+    def need(self, oid: int) -> None:
+        self.needs.add(oid)
+        if not self._stored_at:
+            self.names.add(oid)
+
+    def met(self, relation: Relation, position: int | None) -> int | None:
+        """Note a use of a relation, and return its place in the user's text. Bounds take the first stream's type."""
+        if relation.oid > 0:
+            self.need(relation.oid)
+        if isinstance(relation, Stream):
+            self._time_type = self._time_type or relation.time_type
+        return self._stored_at[0] if self._stored_at else position
+
+    @contextmanager
+    def reading(self, derivation: Derivation, position: int | None) -> Iterator[None]:
+        """Bind the stored text of a view or function, which the user named at `position`."""
+        context, self.context = self.context, replace(self.context, as_of=derivation.as_of)
+        self._stored_at.append(position)
+        try:
+            yield
+        except SqlError as error:
+            error.position = position
+            raise
+        finally:
+            self.context = context
+            self._stored_at.pop()
+
+    def inline_stream(self, node: exp.Expr, outer: Scope | None, name: str) -> tuple[Stream, QueryPlan, list[str]]:
+        """Also return the names of the query's columns."""
+        before, self._time_type, self.inlines_all = (self._time_type, self.inlines_all), None, True
+        written = Select(node, name)
+        tree, outputs = self.query(node.copy(), outer)
+        query = self.bounded(tree, outputs, written)
+        self._time_type, self.inlines_all = before
+        return *self._make_stream(query, name, self), [output.name for output in outputs]
 
     def query(self, node: exp.Expr, outer: Scope | None = None) -> tuple[exp.Expr, list[Output]]:
         """Return the query as a Select or a SetOperation, and its columns."""
@@ -45,6 +104,13 @@ class Binder:
             if node.is_star:
                 raise not_built("a whole row as a value", position=trees.position_of(node))
             return scope.resolve(node)
+        if isinstance(node, exp.Query) and emit_of(node):
+            hint = "Put the subquery in FROM."
+            raise SqlError(SqlState.WINDOWING_ERROR, "a subquery in an expression cannot be a stream", hint=hint)
+        if isinstance(node, exp.Parameter) and scope.resolves(name := f"${node.name}"):
+            return scope.resolve(exp.column(name))
+        if (called := bind_call(node, self, scope)) is not None:
+            return called
         if isinstance(node, exp.Select | exp.SetOperation | exp.Values):
             return self.query(node, scope)[0]
         if isinstance(node, exp.Subquery):
@@ -79,7 +145,7 @@ class Binder:
         return [trees.aliased(f.value, output.label) for f, output in zip(fields, outputs, strict=True)], outputs
 
     def with_clause(self, node: exp.Expr, outer: Scope | None) -> Scope | None:
-        """Return `outer` with the node's CTEs in view. A continuous query's, if they read a stream, are inlined."""
+        """Return `outer` with the node's CTEs in view. Those that read a stream are inlined."""
         if not (clause := node.args.get("with_")):
             return outer
         trees.refuse_clauses(clause, "expressions", "recursive")
@@ -93,10 +159,13 @@ class Binder:
                 inner = Scope(outer, ctes={name: Cte(label, first)})
             body, outputs = self.query(cte.this, inner)
             streams = any(isinstance(table.meta.get("relation"), Stream) for table in body.find_all(exp.Table))
-            inline = self._live and streams and not recursive
-            outer = Scope(
-                outer, ctes={name: Cte(label, renamed(outputs, names, name), written if inline else None, outer)}
+            # A volatile one must be computed once for all of its uses.
+            inline = (
+                streams and not recursive and (bool(emit_of(written)) or not any(map(trees.is_volatile, body.walk())))
             )
+            known = Cte(label, renamed(outputs, names, name), None if recursive else written, outer, inline)
+            outer = Scope(outer, ctes={name: known})
+            inline = inline or (self.inlines_all and not recursive)
             if not inline:
                 kept.append(exp.CTE(this=body, alias=trees.table_alias(label)))
         node.set("with_", exp.With(expressions=kept, recursive=clause.recursive) if kept else None)
@@ -109,9 +178,10 @@ class Binder:
         scope = Scope(outer)
         if from_clause := select.args.get("from_"):
             from_clause.set("this", FromBinder(self, scope).bind(from_clause.this, select.args.get("joins") or []))
+        _inline_named_windows(select)
         projections, outputs = self.projections(select.expressions, scope)
         select.set("expressions", projections)
-        for clause in (select.args.get("where"), select.args.get("having"), *(select.args.get("windows") or [])):
+        for clause in (select.args.get("where"), select.args.get("having")):
             if clause:
                 exp.replace_children(clause, lambda child: self.expression(child, scope))
         if group := select.args.get("group"):
@@ -175,7 +245,11 @@ class Binder:
         if is_input or (index := _output_index(key, outputs, projections)) is None:
             return self.expression(key, scope)
         value: exp.Expr = projections[index].this
-        return trees.ordinal(index) if isinstance(value, exp.Literal) or value.find(exp.Select) else value.copy()
+        return (
+            trees.ordinal(index)
+            if not value.find(exp.Column, exp.Placeholder) or value.find(exp.Select)
+            else value.copy()
+        )
 
     def _limit(self, node: exp.Expr, scope: Scope) -> None:
         if limit := node.args.get("limit"):
@@ -200,19 +274,42 @@ class Binder:
             if not isinstance(argument, exp.Star) and argument.name != "qtime":
                 self.expression(argument, scope)
         node = exp.Placeholder(this=_BOUND_FUNCTIONS.get(name, Bound.END).value)
-        node.meta.update(type=self._live.time_type.duck if self._live else "TIMESTAMP", position=position)
+        node.meta.update(type=(self._time_type or TIMESTAMP).duck, position=position)
         node.meta.update(function=name, aggregate=is_aggregate)
         return node
 
 
-def _as_select(node: exp.Expr) -> exp.Select:
-    """VALUES ... ORDER BY x, or (query) ORDER BY x, as a Select that has that tail."""
+def _as_select(node: exp.Expr) -> exp.Expr:
+    """VALUES ... ORDER BY x, or (query) ORDER BY x, as a query that has that tail."""
     tail = {key: node.args[key].pop() for key in _TAIL if node.args.get(key)}
+    inner = node.this.unnest() if isinstance(node, exp.Subquery) else None
+    if isinstance(inner, exp.Select | exp.SetOperation) and not any(
+        inner.args.get(key) for key in (*tail, "limit", "offset")
+    ):
+        for key, clause in tail.items():
+            inner.set(key, clause)
+        return inner
     if isinstance(node, exp.Values):
         select = exp.Select(**tail)
         select.meta["rows"] = node.expressions
         return select
     return exp.Select(expressions=[exp.Star()], from_=exp.From(this=exp.Subquery(this=node.this)), **tail)
+
+
+def _inline_named_windows(select: exp.Select) -> None:
+    """f() OVER w ... WINDOW w AS (ORDER BY a)  ->  f() OVER (ORDER BY a)"""
+    definitions, named = select.args.pop("windows", None) or [], dict[str, exp.Expr]()
+    for window in [*definitions, *(node for node in trees.own_nodes(select) if isinstance(node, exp.Window))]:
+        if base := window.args.pop("alias", None):
+            if base.name not in named:
+                raise SqlError(
+                    SqlState.UNDEFINED_OBJECT, f'window "{base.name}" does not exist', position=trees.position_of(base)
+                )
+            for key, value in named[base.name].copy().args.items():
+                if key in ("partition_by", "order", "spec") and not window.args.get(key):
+                    window.set(key, value)
+        if isinstance(window.this, exp.Identifier):
+            named[window.name] = window
 
 
 def _output_index(key: exp.Expr, outputs: list[Output], projections: list[exp.Expr] | None) -> int | None:

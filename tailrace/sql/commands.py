@@ -43,6 +43,17 @@ class Create:
     definition: Definition
     plan: QueryPlan | None = None
     fill: Write | None = None
+    old: Definition | None = None
+    """What it replaces or alters."""
+    tag: str | None = None
+
+
+@dataclass(frozen=True)
+class Restart:
+    """TRUNCATE of streams."""
+
+    streams: list[Stream]
+    cascade: bool
 
 
 @dataclass(frozen=True)
@@ -91,6 +102,7 @@ Command = (
     | Write
     | InsertIntoStream
     | Create
+    | Restart
     | Drop
     | Skip
     | Advance

@@ -16,6 +16,7 @@ from tailrace.sql.type_names import sql_type
 _PLANNED_FUNCTIONS = {
     *("approx_count_distinct", "approx_percentile", "approx_top_k", "approx_self_join_size", "approx_histogram"),
     *("wavelet_histogram", "reservoir_sample", "window_shed", "time_bucket", "date_bin"),
+    *("regexp_matches", "to_hex"),
     *("current_user", "session_user", "current_database", "current_catalog", "current_setting", "pg_typeof"),
 }
 _SUM_TYPES = {"SMALLINT": "BIGINT", "INTEGER": "BIGINT", "BIGINT": types.WHOLE_NUMERIC.duck}
@@ -53,7 +54,46 @@ def _casts(node: exp.Expr) -> exp.Expr:
         message = f'invalid input syntax for type {target}: "{value.name}"'
         raise SqlError(SqlState.INVALID_TEXT, message, position=trees.position_of(value))
     node.set("to", trees.cast(exp.Null(), target.duck).to)
+    if target.is_text and not isinstance(value, exp.Literal):
+        node = _number_as_text(node)
     return trees.call("left", node, exp.Literal.number(target.length)) if target.max_characters else node
+
+
+def _number_as_text(cast: exp.Cast) -> exp.Expr:
+    """1::float8::text is '1', and an unconstrained numeric has no padding zeros."""
+    kind = trees.type_of(cast.this)
+    if kind in ("FLOAT", "DOUBLE") or (
+        kind.startswith("DECIMAL") and kind.endswith(")") and types.from_duck(kind).length is None
+    ):
+        return trees.call(
+            "regexp_replace", cast, exp.Literal.string(r"(\.\d*[1-9])0+$|\.0+$"), exp.Literal.string(r"\1")
+        )
+    return cast
+
+
+def _rows_and_bits(node: exp.Expr) -> exp.Expr:
+    """(a, b) = (c, d) -> a = c AND b = d, since DuckDB takes NULLs in rows for equal"""
+    if isinstance(node, exp.BitString | exp.HexString):
+        raise not_built("a bit string")
+    if not (isinstance(node, exp.Binary) and isinstance(node.this, exp.Tuple)):
+        return node
+    if isinstance(node, exp.EQ | exp.NEQ) and len(node.this.expressions) == len(node.expression.expressions):
+        pairs = zip(node.this.expressions, node.expression.expressions, strict=True)
+        equal = exp.Paren(
+            this=exp.and_(*(exp.EQ(this=exp.Paren(this=a), expression=exp.Paren(this=b)) for a, b in pairs), copy=False)
+        )
+        return equal if isinstance(node, exp.EQ) else exp.Not(this=equal)
+    if isinstance(node, exp.Is):
+        raise not_built("IS NULL of a row", position=trees.position_of(node))
+    return node
+
+
+def _range_frames(node: exp.Expr) -> exp.Expr:
+    """RANGE '2 s' PRECEDING -> RANGE '2 s'::INTERVAL PRECEDING"""
+    for side in ("start", "end") if isinstance(node, exp.WindowSpec) and node.text("kind").upper() == "RANGE" else ():
+        if isinstance(bound := node.args.get(side), exp.Literal) and bound.is_string and not bound.name.isdecimal():
+            node.set(side, trees.cast(bound, "INTERVAL"))
+    return node
 
 
 def _real_arithmetic(node: exp.Expr) -> exp.Expr:
@@ -91,6 +131,8 @@ def _filtered_arguments(node: exp.Expr) -> exp.Expr:
 def _integer_sums(node: exp.Expr) -> exp.Expr:
     """sum(integer) -> sum(integer)::BIGINT;  sum(bigint) is numeric, so that dividing it keeps the fraction"""
     core = trees.core_of(node)
+    if isinstance(core.this, exp.Distinct) and not core.this.expressions:
+        raise SqlError(SqlState.SYNTAX_ERROR, "DISTINCT needs an argument", position=trees.position_of(node))
     if isinstance(core, exp.Sum) and trees.whole_call(node) is node:
         argument = core.this.expressions[0] if isinstance(core.this, exp.Distinct) else core.this
         if not isinstance(argument, exp.Order) and (result := _SUM_TYPES.get(trees.type_of(argument))):
@@ -175,6 +217,8 @@ _REWRITES: tuple[Callable[[exp.Expr], exp.Expr], ...] = (
     _strings,
     _functions,
     _casts,
+    _rows_and_bits,
+    _range_frames,
     _real_arithmetic,
     _filtered_arguments,
     _percentiles,

@@ -6,7 +6,8 @@ from tailrace.model.definitions import CQSEQ
 from tailrace.sql import shape, trees
 
 _ORDER_SENSITIVE = (exp.First, exp.Last, exp.ArrayAgg, exp.GroupConcat, exp.AnyValue)
-_COUNTS_ROWS = {"row_number", "lag", "lead", "ntile"}
+_COUNTS_ROWS = {"row_number", "lag", "lead", "ntile", "first_value"}
+_PICKS_FROM_FRAME = (*_ORDER_SENSITIVE, exp.LastValue, exp.NthValue)
 _IDENTITY = "#identity{}"
 
 
@@ -55,11 +56,11 @@ def settle_ties(tree: exp.Expr) -> None:
         for node in list(trees.own_nodes(query)) if is_select else []:
             if isinstance(node, _ORDER_SENSITIVE) and trees.is_aggregate(node):
                 _order_aggregate(node, _arrival_order(query))
-            elif isinstance(node, exp.Window) and _depends_on_ties(node):
-                _extend_order(node, _group_keys(query) if trees.is_grouped(query) else _arrival_order(query))
+            elif isinstance(node, exp.Window):
+                _order_over(node, _group_keys(query) if trees.is_grouped(query) else _arrival_order(query))
         distinct = query.args.get("distinct")
         distinct_on = distinct.args.get("on") if isinstance(distinct, exp.Distinct) else None
-        if shape.is_limited(query) or distinct_on:
+        if shape.is_limited(query) or distinct_on or isinstance(query.parent, exp.Array):
             first = (
                 [key.copy() for key in distinct_on.expressions] if distinct_on and not query.args.get("order") else []
             )
@@ -73,7 +74,10 @@ def _arrival_order(select: exp.Expr) -> list[exp.Expr]:
     items = [item for item, _ in shape.from_items(select)]
     inner = shape.inner_query(items[0]) if len(items) == 1 else None
     if inner is None:
-        return _row_identity(select)
+        # Rows that one stream row made with several rows of a table go by those rows' values.
+        stored = [item for item in items if not shape.is_live(item)]
+        labels = [(item.alias, label) for item in stored for label in _labels(item)]
+        return _row_identity(select) + [exp.column(label, alias, quoted=True) for alias, label in labels]
     keys: list[exp.Expr] = []
     for ordered in expose_sort_keys(inner):
         ordered.set("this", exp.column(ordered.this.name, items[0].alias, quoted=True))
@@ -99,18 +103,29 @@ def expose_sort_keys(query: exp.Expr) -> list[exp.Expr]:
     return keys
 
 
+def _labels(item: exp.Expr) -> list[str]:
+    if inner := shape.inner_query(item):
+        return [each.alias for each in shape.branches(inner)[0].expressions]
+    return [label for label, _ in item.meta["columns"]] if "columns" in item.meta else item.alias_column_names
+
+
 def _group_keys(select: exp.Expr) -> list[exp.Expr]:
-    keys = select.args["group"].expressions if select.args.get("group") else []
-    plain = (exp.Literal, exp.Rollup, exp.Cube, exp.GroupingSets, exp.Tuple)
-    return [key.copy() for key in keys if not isinstance(key, plain)]
+    sets = (exp.Group, exp.Rollup, exp.Cube, exp.GroupingSets, exp.Tuple)
+    nodes = select.args["group"].walk(prune=lambda node: not isinstance(node, sets)) if select.args.get("group") else []
+    return [node.copy() for node in nodes if not isinstance(node, (*sets, exp.Literal))]
 
 
-def _depends_on_ties(window: exp.Window) -> bool:
-    """Elsewhere, rows that tie are peers, and more keys would change the answer."""
-    spec = window.args.get("spec")
+def _order_over(window: exp.Window, keys: list[exp.Expr]) -> None:
+    """Where rows that tie are peers, more keys in the OVER would change the frame, so they go in the call."""
+    spec, call = window.args.get("spec"), trees.core_of(window)
     by_rows = spec is not None and spec.text("kind").upper() == "ROWS"
-    named = window.args.get("alias") or isinstance(window.this, exp.Identifier)
-    return not named and (by_rows or trees.function_name(trees.core_of(window)) in _COUNTS_ROWS)
+    own = [key.copy() for key in window.args["order"].expressions] if window.args.get("order") else []
+    if by_rows or (spec is None and trees.function_name(call) in _COUNTS_ROWS):
+        _extend_order(window, keys)
+    elif isinstance(call, exp.NthValue) and keys:
+        call.set("offset", exp.Order(this=call.args["offset"], expressions=_ascending(own + keys)))
+    elif isinstance(call, (*_PICKS_FROM_FRAME, exp.FirstValue)):
+        _order_aggregate(call, own + keys)
 
 
 def _order_aggregate(call: exp.Expr, keys: list[exp.Expr]) -> None:

@@ -1,44 +1,100 @@
-"""CREATE and DROP."""
+"""CREATE, ALTER and DROP."""
 
 from sqlglot import exp
 
 from tailrace.model import types
+from tailrace.model.definitions import Column, FunctionName, Name
 from tailrace.model.errors import SqlError, SqlState, not_built
-from tailrace.sql.parse_query import parse_query, parse_size
+from tailrace.sql.parse_query import parse_query
+from tailrace.sql.parse_window import parse_size
 from tailrace.sql.syntax import (
+    AlterStream,
     ColumnClause,
     Create,
     CreateActiveTable,
+    CreateFunction,
+    CreateOrReplace,
     CreateSchema,
     CreateStream,
     CreateTable,
+    CreateView,
     Drop,
     Elements,
     Key,
 )
-from tailrace.sql.tokens import Tokens
+from tailrace.sql.tokens import Tokens, tokenize, word
 from tailrace.sql.type_names import sql_type
 
 _OTHER_OBJECTS = (
-    *("VIEW", "MATERIALIZED", "FUNCTION", "PROCEDURE", "SOURCE", "SINK", "INDEX", "UNIQUE", "SEQUENCE", "TYPE"),
+    *("PROCEDURE", "SOURCE", "SINK", "INDEX", "UNIQUE", "SEQUENCE", "TYPE"),
     *("ROLE", "USER", "DATABASE", "EXTENSION", "TRIGGER", "DOMAIN", "TEMP", "TEMPORARY", "UNLOGGED", "AGGREGATE"),
 )
 _COLUMN_OPTIONS = (
     *(",", "NOT", "NULL", "DEFAULT", "PRIMARY KEY", "UNIQUE", "CHECK", "CONSTRAINT", "REFERENCES", "COLLATE"),
     *("GENERATED", "CQTIME", "TIMESTAMPCOLUMN", "SLACK"),
 )
+_FUNCTION_CLAUSES = ("RETURN", "RETURNS", "AS", "LANGUAGE", "STRICT", "IMMUTABLE", "STABLE", "VOLATILE", "PARALLEL")
 _SERIALS = {"SMALLSERIAL": types.SMALLINT, "SERIAL": types.INTEGER, "BIGSERIAL": types.BIGINT}
-_PLANNED_OPTIONS = ("retention", "idle", "late_into", "max_lag", "priority")
+_STREAM_OPTIONS = ("max_ahead", "idle")
+_PLANNED_OPTIONS = ("retention", "late_into", "max_lag", "priority")
 
 
-def parse_create(tokens: Tokens) -> Create:
-    tokens.refuse("CREATE {} REPLACE", "OR")
+def parse_create(tokens: Tokens) -> Create | CreateOrReplace:
+    return CreateOrReplace(_create(tokens)) if tokens.accept("OR", "REPLACE") else _create(tokens)
+
+
+def parse_alter(tokens: Tokens) -> AlterStream:
+    if not tokens.accept("STREAM"):
+        raise not_built(f"ALTER {tokens.peek()}", position=tokens.position)
+    name, elements, options = tokens.name(), Elements(), dict[str, int | None]()
+
+    def action() -> None:
+        tokens.refuse("ALTER STREAM ... {}", "DROP", "RENAME", "OWNER", "ON")
+        if tokens.accept("ADD", "WRAPPER"):
+            tokens.expect("CSVWRAPPER", hint="Every stream takes CSV, and there is no other wrapper.")
+        elif tokens.accept("ADD"):
+            tokens.accept("COLUMN")
+            _column(tokens, elements)
+        elif tokens.accept("RESET"):
+            options.update(tokens.parenthesised(lambda: (_option_name(tokens, ("slack", *_STREAM_OPTIONS)), None)))
+        elif tokens.peek(1) == "(":
+            options.update(
+                _options(tokens, ("slack", *_STREAM_OPTIONS), tokens.peek() if tokens.peek() == "WITH" else "SET")
+            )
+        else:
+            if tokens.accept("ALTER"):
+                tokens.accept("COLUMN")
+                tokens.identifier()
+            tokens.accept("SET")
+            tokens.expect(
+                "SLACK", hint="Expected ADD COLUMN, SET SLACK 'interval', SET (option = value) or RESET (option)."
+            )
+            options["slack"] = parse_size(tokens, "SLACK", zero_allowed=True)
+
+    tokens.separated(action)
+    if elements.keys or elements.checks or any(c.cqtime or c.serial for c in elements.columns):
+        raise SqlError(
+            SqlState.INVALID_DEFINITION, "an added column cannot be CQTIME or serial, or have a key or check"
+        )
+    return AlterStream(name, elements.columns, options)
+
+
+def _create(tokens: Tokens) -> Create:
     tokens.refuse("CREATE {}", *_OTHER_OBJECTS)
     kind = _kind(tokens)
     if_not_exists = tokens.accept("IF", "NOT", "EXISTS")
     if kind == "schema":
         return CreateSchema(tokens.identifier(), if_not_exists)
     name = tokens.name()
+    if kind == "function":
+        return _function(tokens, FunctionName(name.schema, name.name), if_not_exists)
+    if kind in ("view", "materialized view"):
+        names = tokens.parenthesised(tokens.identifier) if tokens.peek() == "(" else []
+        tokens.expect("AS")
+        select = parse_query(tokens.rest())
+        if kind == "view":
+            return CreateView(name, if_not_exists, names, select)
+        return CreateActiveTable(name, if_not_exists, names, True, select)
     if kind == "table":
         if tokens.accept("AS"):
             return CreateTable(name, if_not_exists, Elements(), parse_query(tokens.rest()))
@@ -58,37 +114,85 @@ def parse_create(tokens: Tokens) -> Create:
     if tokens.accept("ON", "OVERLOAD"):
         tokens.refuse("ON OVERLOAD {}", "SPOOL", "DROP", "SUMMARIZE")
         tokens.expect("BLOCK")
-    max_ahead = _options(tokens, allowed=("max_ahead",)).get("max_ahead")
+    options = _options(tokens, _STREAM_OPTIONS)
     query = parse_query(tokens.rest()) if tokens.accept("AS") else None
-    return CreateStream(name, if_not_exists, columns, archived, max_ahead, query)
+    return CreateStream(name, if_not_exists, columns, archived, options, query)
 
 
 def parse_drop(tokens: Tokens) -> Drop:
     tokens.refuse("DROP {}", *_OTHER_OBJECTS)
     kind = _kind(tokens)
     if_exists = tokens.accept("IF", "EXISTS")
-    names = tokens.separated(tokens.identifier) if kind == "schema" else tokens.separated(tokens.name)
-    return Drop(kind, names, if_exists, tokens.accept_one("CASCADE", "RESTRICT") == "CASCADE")
+
+    def target() -> Name | str:
+        if kind == "schema":
+            return tokens.identifier()
+        name = tokens.name()
+        if kind == "function" and tokens.accept("(") and not tokens.accept(")"):
+            tokens.until()
+            tokens.expect(")")
+        return FunctionName(name.schema, name.name) if kind == "function" else name
+
+    return Drop(kind, tokens.separated(target), if_exists, tokens.accept_one("CASCADE", "RESTRICT") == "CASCADE")
 
 
 def _kind(tokens: Tokens) -> str:
-    for kind in ("stream", "active table", "table", "schema"):
+    for kind in ("stream", "active table", "table", "schema", "view", "materialized view", "function"):
         if tokens.accept(*kind.upper().split()):
             return kind
-    raise tokens.unexpected("Expected STREAM, ACTIVE TABLE, TABLE or SCHEMA.")
+    raise tokens.unexpected("Expected STREAM, ACTIVE TABLE, TABLE, VIEW, MATERIALIZED VIEW, FUNCTION or SCHEMA.")
 
 
-def _options(tokens: Tokens, allowed: tuple[str, ...]) -> dict[str, int]:
-    def option() -> tuple[str, int]:
-        position, name = tokens.position, tokens.identifier()
-        if name in _PLANNED_OPTIONS:
-            raise not_built(f"the option {name}", position=position)
-        if name not in allowed:
-            raise SqlError(SqlState.INVALID_PARAMETER_VALUE, f'unrecognized option "{name}"', position=position)
+def _function(tokens: Tokens, name: FunctionName, if_not_exists: bool) -> CreateFunction:
+    def parameter() -> Column:
+        unnamed = tokens.peek(1) in (",", ")", "(")
+        return Column("" if unnamed else tokens.identifier(), _type(tokens, (",", "DEFAULT")))
+
+    parameters = [] if tokens.accept("(", ")") else tokens.parenthesised(parameter)
+    tokens.expect("RETURNS")
+    tokens.refuse("a function that returns {}", "TABLE", "SETOF", "TRIGGER")
+    returns, body, strict = _type(tokens, _FUNCTION_CLAUSES), None, False
+    while not tokens.done:
+        if tokens.accept("RETURN"):
+            body = tokens.rest().source
+        elif tokens.accept("AS"):
+            query = tokens.constant().strip().rstrip(";")
+            words = tokenize(query)
+            is_bare = not any(word(each) in ("FROM", "WHERE", "UNION", "AS") for each in words) and len(words) > 1
+            body = query[words[1].start :] if is_bare and word(words[0]) == "SELECT" else f"({query}\n)"
+        elif tokens.accept("LANGUAGE"):
+            if tokens.take().text.lower() != "sql":
+                raise not_built(
+                    "a function in another language than SQL", "Start the server with --functions for Python."
+                )
+        elif tokens.accept("STRICT") or tokens.accept("RETURNS", "NULL", "ON", "NULL", "INPUT"):
+            strict = True
+        elif not (tokens.accept_one("IMMUTABLE", "STABLE", "VOLATILE") or tokens.accept("PARALLEL", "SAFE")):
+            raise tokens.unexpected("Expected RETURN expression.")
+    if body is None:
+        raise tokens.unexpected("Expected RETURN expression.")
+    return CreateFunction(name, if_not_exists, parameters, returns, body, strict)
+
+
+def _option_name(tokens: Tokens, allowed: tuple[str, ...]) -> str:
+    position, name = tokens.position, tokens.identifier()
+    if name in _PLANNED_OPTIONS:
+        raise not_built(f"the option {name}", position=position)
+    if name not in allowed:
+        raise SqlError(SqlState.INVALID_PARAMETER_VALUE, f'unrecognized option "{name}"', position=position)
+    return name
+
+
+def _options(tokens: Tokens, allowed: tuple[str, ...], keyword: str = "WITH") -> dict[str, int | None]:
+    def option() -> tuple[str, int | None]:
+        name = _option_name(tokens, allowed)
         tokens.expect("=")
+        if name == "idle" and tokens.tokens[min(tokens.at, len(tokens.tokens) - 1)].text.lower() == "off":
+            tokens.take()
+            return name, None
         return name, parse_size(tokens, name, zero_allowed=True)
 
-    return dict(tokens.parenthesised(option)) if tokens.accept("WITH") else {}
+    return dict(tokens.parenthesised(option)) if tokens.accept(keyword) else {}
 
 
 def _elements(tokens: Tokens, of_stream: bool) -> Elements:
@@ -131,15 +235,20 @@ def _column(tokens: Tokens, elements: Elements) -> None:
     if serial := tokens.accept_one(*_SERIALS):
         column = ColumnClause(name, _SERIALS[serial], position, not_null=True, serial=True)
     else:
-        column = ColumnClause(name, _column_type(tokens), position)
+        column = ColumnClause(name, _type(tokens, _COLUMN_OPTIONS), position)
     elements.columns.append(column)
     while not tokens.done and tokens.peek() not in (",", ")"):
-        tokens.refuse("a {} column", "GENERATED", "TIMESTAMPCOLUMN")
-        if tokens.accept("NOT", "NULL"):
+        if tokens.accept("GENERATED"):
+            if not tokens.accept("ALWAYS", "AS", "("):
+                raise not_built("an identity column", "Use serial.", tokens.position)
+            column.generated = tokens.until().tree(exp.Condition)
+            tokens.expect(")")
+            tokens.accept("STORED")
+        elif tokens.accept("NOT", "NULL"):
             column.not_null = True
         elif tokens.accept("DEFAULT"):
             column.default = tokens.until(*_COLUMN_OPTIONS).tree(exp.Condition)
-        elif tokens.accept("CQTIME"):
+        elif tokens.accept_one("CQTIME", "TIMESTAMPCOLUMN"):
             column.cqtime = True
             if source := tokens.accept_one("USER", "SYSTEM"):
                 column.system_time = source == "SYSTEM"
@@ -151,11 +260,11 @@ def _column(tokens: Tokens, elements: Elements) -> None:
             raise tokens.unexpected()
 
 
-def _column_type(tokens: Tokens) -> types.SqlType:
+def _type(tokens: Tokens, stops: tuple[str, ...]) -> types.SqlType:
     position = tokens.position
-    if tokens.peek() in _COLUMN_OPTIONS:
-        raise tokens.unexpected("Expected the column's type.")
-    written = tokens.until(*_COLUMN_OPTIONS)
+    if tokens.peek() in stops:
+        raise tokens.unexpected("Expected a type.")
+    written = tokens.until(*stops)
     try:
         node = written.tree(exp.DataType)
     except SqlError:

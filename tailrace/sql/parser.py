@@ -6,8 +6,9 @@ from tailrace.model.errors import not_built
 from tailrace.model.types import Parameter
 from tailrace.sql import syntax
 from tailrace.sql.parse_copy import parse_copy
-from tailrace.sql.parse_ddl import parse_create, parse_drop
-from tailrace.sql.parse_query import parse_query, parse_query_or_change, parse_size
+from tailrace.sql.parse_ddl import parse_alter, parse_create, parse_drop
+from tailrace.sql.parse_query import parse_query, parse_query_or_change
+from tailrace.sql.parse_window import parse_size
 from tailrace.sql.tokens import Tokens, split_statements, substitute_parameters, syntax_error
 
 _QUERY_STARTS = (
@@ -24,13 +25,19 @@ _QUERY_STARTS = (
     "DELETE",
 )
 _PLANNED = (
-    *("ALTER", "ANALYZE", "CALL", "CHECKPOINT", "COMMENT", "DO", "EXECUTE", "GRANT", "LISTEN", "LOCK", "MERGE"),
+    *("ANALYZE", "CALL", "CHECKPOINT", "COMMENT", "DO", "EXECUTE", "GRANT", "LISTEN", "LOCK", "MERGE"),
     *("NOTIFY", "PREPARE", "REFRESH", "RELEASE", "REVOKE", "SAVEPOINT", "UNLISTEN", "VACUUM"),
 )
 
 
 def parse(text: str) -> list[syntax.Statement]:
     return [_statement(tokens) for tokens in split_statements(text)]
+
+
+def parse_stored(text: str) -> syntax.Select:
+    """Parse the query of a view, derived stream or active table."""
+    [tokens] = split_statements(text)
+    return parse_query(tokens)
 
 
 def parse_prepared(text: str, parameters: Sequence[Parameter]) -> syntax.Statement | None:
@@ -156,14 +163,16 @@ def _explain(tokens: Tokens) -> syntax.Explain:
 
 
 def _truncate(tokens: Tokens) -> syntax.Truncate:
-    tokens.accept("TABLE")
+    if tokens.peek(1) not in ("CASCADE", "RESTRICT", ",", ".") and len(tokens.tokens) > 2:
+        tokens.accept_one("TABLE", "STREAM")
     names = tokens.separated(tokens.name)
-    tokens.refuse("TRUNCATE with {}", "RESTART", "CASCADE")
-    return syntax.Truncate(names)
+    tokens.refuse("TRUNCATE with {}", "RESTART")
+    return syntax.Truncate(names, tokens.accept_one("CASCADE", "RESTRICT") == "CASCADE")
 
 
 _PARSERS: dict[str, Callable[[Tokens], syntax.Statement]] = {
     "CREATE": parse_create,
+    "ALTER": parse_alter,
     "DROP": parse_drop,
     "COPY": parse_copy,
     "ADVANCE": _advance,

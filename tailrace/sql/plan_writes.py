@@ -5,15 +5,16 @@ from sqlglot import exp
 from tailrace.catalog.catalog import Catalog
 from tailrace.duck.quoting import assigned, identifier, identifiers
 from tailrace.model import types
-from tailrace.model.definitions import ActiveTable, Column, Name, Relation, Stream, SystemTable
+from tailrace.model.definitions import ActiveTable, Column, Relation, Stream, SystemTable, View
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.feeds import FeedTarget
 from tailrace.sql import syntax, trees
 from tailrace.sql.bind_from import FromBinder, relation_name
 from tailrace.sql.binder import Binder
-from tailrace.sql.commands import InsertIntoStream, Read, Write
-from tailrace.sql.continuous import check_one_time, mark_live, relations_in
-from tailrace.sql.scope import Field, Scope, Source, no_such_column
+from tailrace.sql.commands import InsertIntoStream, Read, Restart, Write
+from tailrace.sql.liveness import check_one_time, mark_live, relations_in
+from tailrace.sql.queries import new_binder
+from tailrace.sql.scope import Context, Field, Scope, Source, no_such_column
 from tailrace.sql.tokens import syntax_error
 
 
@@ -24,25 +25,27 @@ def plan_copy_from(statement: syntax.CopyFrom, catalog: Catalog, kind: str = "re
     return FeedTarget(relation, columns, statement.layout, statement.skip_bad_rows)
 
 
-def plan_truncate(names: list[Name], catalog: Catalog) -> Write:
-    tables = tuple(_writable(catalog.relation(name)) for name in names)
-    if any(isinstance(table, Stream) for table in tables):
-        raise not_built("TRUNCATE of a stream")
+def plan_truncate(statement: syntax.Truncate, catalog: Catalog) -> Write | Restart:
+    tables = tuple(_writable(catalog.relation(name)) for name in statement.names)
+    if streams := [table for table in tables if isinstance(table, Stream)]:
+        if len(streams) < len(tables):
+            raise SqlError(SqlState.WRONG_OBJECT_TYPE, "one TRUNCATE cannot have both streams and tables")
+        return Restart(streams, statement.cascade)
     return Write(
         "; ".join(f"DELETE FROM {identifier(table.stored_name)}" for table in tables), "TRUNCATE TABLE", tables
     )
 
 
-def plan_modify(statement: syntax.Modify, catalog: Catalog) -> Write | InsertIntoStream:
+def plan_modify(statement: syntax.Modify, context: Context) -> Write | InsertIntoStream:
     tree = statement.tree.copy()
     table = tree.this.this if isinstance(tree.this, exp.Schema) else tree.this
     if not isinstance(table, exp.Table):
         raise syntax_error("expected the name of a table")
-    relation = _writable(catalog.relation(relation_name(table), trees.position_of(table)))
+    relation = _writable(context.catalog.relation(relation_name(table), trees.position_of(table)))
     if isinstance(relation, Stream) and not isinstance(tree, exp.Insert):
         message = f'cannot {tree.key} rows of stream "{relation.name}"'
         raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, hint="A stream is append-only.")
-    change = _Change(tree, table, relation, Binder(catalog))
+    change = _Change(tree, table, relation, new_binder(context))
     return change.insert() if isinstance(tree, exp.Insert) else change.update_or_delete()
 
 
@@ -182,6 +185,8 @@ class _Change:
 
 
 def _writable(relation: Relation) -> Relation:
+    if isinstance(relation, View):
+        raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'cannot write to view "{relation.name}"')
     derived = isinstance(relation, Stream) and relation.derivation is not None
     if derived or isinstance(relation, SystemTable) or (isinstance(relation, ActiveTable) and relation.replace):
         reason = "The server keeps it." if isinstance(relation, SystemTable) else "Its query alone fills it."
@@ -196,7 +201,7 @@ def _named_columns(relation: Relation, names: list[str]) -> tuple[Column, ...]:
         if name in names[:index]:
             raise SqlError(SqlState.DUPLICATE_COLUMN, f'column "{name}" specified more than once')
         if name not in by_name and any(column.name == name for column in relation.columns):
-            raise SqlError(SqlState.GENERATED_ALWAYS, f'cannot give a value for column "{name}": the server stamps it')
+            raise SqlError(SqlState.GENERATED_ALWAYS, f'cannot give a value for column "{name}": the server makes it')
         if name not in by_name:
             raise no_such_column(name, by_name)
     return tuple(by_name[name] for name in names) or allowed

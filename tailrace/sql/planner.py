@@ -11,21 +11,26 @@ from tailrace.model.plans import QueryPlan
 from tailrace.model.times import parse_duration
 from tailrace.sql import commands, syntax
 from tailrace.sql.parse_copy import parse_feed_line, parse_reader_line
-from tailrace.sql.plan_ddl import plan_create, plan_drop
+from tailrace.sql.plan_ddl import plan_create, plan_drop, plan_replace
+from tailrace.sql.plan_streams import plan_alter
 from tailrace.sql.plan_writes import plan_copy_from, plan_modify, plan_truncate
 from tailrace.sql.queries import bind_continuous, plan_query
+from tailrace.sql.scope import Context
 
 
-def plan(statement: syntax.Statement, catalog: Catalog, new_oid: Callable[[], int]) -> commands.Command:
+def plan(statement: syntax.Statement, context: Context, new_oid: Callable[[], int]) -> commands.Command:
+    catalog = context.catalog
     match statement:
         case syntax.Select():
-            return plan_query(statement, catalog)
+            return plan_query(statement, context)
         case syntax.Modify():
-            return plan_modify(statement, catalog)
+            return plan_modify(statement, context)
         case syntax.Truncate():
-            return plan_truncate(statement.names, catalog)
-        case syntax.CreateSchema() | syntax.CreateTable() | syntax.CreateStream() | syntax.CreateActiveTable():
-            return plan_create(statement, catalog, new_oid())
+            return plan_truncate(statement, catalog)
+        case syntax.CreateOrReplace():
+            return plan_replace(statement.create, context, new_oid())
+        case syntax.AlterStream():
+            return plan_alter(statement, _stream(catalog.relation(statement.name, kind="stream")), context, new_oid())
         case syntax.Drop():
             return plan_drop(statement, catalog)
         case syntax.Advance():
@@ -33,14 +38,14 @@ def plan(statement: syntax.Statement, catalog: Catalog, new_oid: Callable[[], in
         case syntax.CopyFrom():
             return plan_copy_from(statement, catalog)
         case syntax.CopyTo():
-            return commands.CopyOut(plan_query(statement.query, catalog), statement.layout)
+            return commands.CopyOut(plan_query(statement.query, context), statement.layout)
         case syntax.Declare():
-            return commands.Declare(statement.name, statement.hold, plan_query(statement.query, catalog))
+            return commands.Declare(statement.name, statement.hold, plan_query(statement.query, context))
         case syntax.Explain():
-            if not isinstance(query := plan_query(statement.query, catalog), QueryPlan):
+            if not isinstance(query := plan_query(statement.query, context), QueryPlan):
                 raise not_built("EXPLAIN of a one-time query")
             return commands.Explain(query)
-    return statement
+    return plan_create(statement, context, new_oid()) if isinstance(statement, syntax.Create) else statement
 
 
 def plan_feed(first_line: str, catalog: Catalog) -> FeedTarget:
@@ -51,7 +56,7 @@ def plan_feed(first_line: str, catalog: Catalog) -> FeedTarget:
 
 def plan_reader(first_line: str, catalog: Catalog) -> tuple[QueryPlan, TextLayout]:
     statement = parse_reader_line(first_line)
-    return bind_continuous(statement.query, catalog).plan(), statement.layout
+    return bind_continuous(statement.query, Context(catalog)).plan(), statement.layout
 
 
 def _advance(statement: syntax.Advance, catalog: Catalog) -> commands.Advance:

@@ -1,23 +1,100 @@
-"""A SELECT as a one-time query or a continuous one."""
+"""A SELECT as a one-time query or a continuous one, with any inline derived streams in it."""
 
-from tailrace.catalog.catalog import Catalog
-from tailrace.model.plans import Emit
-from tailrace.sql import trees
+import itertools
+from dataclasses import replace
+
+from sqlglot import exp
+
+from tailrace.model.definitions import CQSEQ, Column, Name, Stream
+from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.plans import QueryPlan
+from tailrace.model.windows import NOW
+from tailrace.sql import liveness, running, shape, trees
 from tailrace.sql.binder import Binder
 from tailrace.sql.commands import Query, Read
-from tailrace.sql.continuous import ContinuousQuery, check_one_time, columns_of, mark_live, relations_in
+from tailrace.sql.continuous import Bounded, ContinuousQuery, columns_of
+from tailrace.sql.parse_query import emit_of
+from tailrace.sql.rewrites import flatten
+from tailrace.sql.scope import Context, Labels, Output
+from tailrace.sql.stamps import stamp_of, with_time
 from tailrace.sql.syntax import Select
 
-
-def plan_query(select: Select, catalog: Catalog) -> Query:
-    tree, outputs = Binder(catalog).query(select.tree.copy())
-    if live := mark_live(tree, needs_stream=select.emit is not None):
-        return ContinuousQuery(select, catalog, live[0].meta["relation"]).plan()
-    check_one_time(tree)
-    return Read(trees.to_sql(tree), columns_of(outputs), relations_in(tree))
+# An inline derived stream is in no catalog. Its oid only has to differ from all others.
+_inline_oids = itertools.count(-1000, -1)
 
 
-def bind_continuous(select: Select, catalog: Catalog, force_emit: Emit | None = None) -> ContinuousQuery:
+def new_binder(context: Context) -> Binder:
+    return Binder(context, _inline_stream)
+
+
+def plan_query(select: Select, context: Context) -> Query:
+    binder = new_binder(context)
+    tree, outputs = binder.query(select.tree.copy())
+    if liveness.mark_live(tree, needs_stream=emit_of(select.tree) is not None):
+        return _continuous(binder.bounded(tree, outputs, select), binder).plan()
+    liveness.check_one_time(tree)
+    return Read(trees.to_sql(tree), columns_of(outputs), liveness.relations_in(tree))
+
+
+def bind_continuous(select: Select, context: Context, replaces: bool = False) -> ContinuousQuery:
     """For what needs a continuous query: if nothing else in it is live, its archived streams are."""
-    tree, _ = Binder(catalog).query(select.tree.copy())
-    return ContinuousQuery(select, catalog, mark_live(tree, needs_stream=True)[0].meta["relation"], force_emit)
+    binder = new_binder(context)
+    return _continuous(binder.bounded(*binder.query(select.tree.copy()), select), binder, replaces)
+
+
+def _continuous(query: Bounded, binder: Binder, replaces: bool = False) -> ContinuousQuery:
+    liveness.mark_live(query.tree, needs_stream=True)
+    for select in reversed(list(query.tree.find_all(exp.Select))):
+        if running.runs_along_stream(select):
+            flatten(select)
+            running.check_order(select, shape.Lineage(select))
+            if not running.reads_stream_alone(select):
+                _derive_input(select, query, binder)
+            running.make_running(select)
+    return ContinuousQuery(query, binder.context, replaces)
+
+
+def _inline_stream(query: Bounded, name: str, binder: Binder) -> tuple[Stream, QueryPlan]:
+    """Its columns are named by their labels."""
+    own = {alias.name for alias in query.tree.find_all(exp.TableAlias)}
+    if foreign := next((column for column in query.tree.find_all(exp.Column) if column.table not in own), None):
+        message = f'a subquery that is a stream cannot refer to the outer column "{foreign.name}"'
+        raise SqlError(SqlState.INVALID_COLUMN_REFERENCE, message)
+    continuous, labels = _continuous(query, binder), Labels(CQSEQ.name)
+    columns, index = with_time(continuous, list(continuous.columns), None)
+    columns = [replace(column, name=labels.new(column.name)) for column in columns]
+    stamp, at_end = stamp_of(continuous, index)
+    stream = Stream(
+        next(_inline_oids), Name("public", name), tuple(columns), columns[index].name, stamped_at_end=at_end
+    )
+    return stream, continuous.plan(columns, stamp)
+
+
+def _derive_input(select: exp.Select, query: Bounded, binder: Binder) -> None:
+    """Move a select's FROM and WHERE into an inline derived stream, for OVER to run along.
+
+    SELECT lag(a) OVER () FROM s JOIN t ...  ->  SELECT lag(a) OVER () FROM (SELECT a FROM s JOIN t ...) < NOW >
+    """
+    aliases, alias = {item.alias for item, _ in shape.from_items(select)}, binder.aliases.new("input")
+    inner = exp.Select(**{key: select.args.get(key) for key in ("from_", "joins", "where")})
+    for key in ("from_", "joins", "where"):
+        select.args.pop(key, None)
+    used = [column for column in select.find_all(exp.Column) if column.table in aliases]
+    read = list(dict.fromkeys(column.copy() for column in used))
+    outputs = [Output(f"c{index}", f"c{index}", column.meta["type"]) for index, column in enumerate(read)]
+    inner.set(
+        "expressions", [trees.aliased(column, output.label) for column, output in zip(read, outputs, strict=True)]
+    )
+    if not read:
+        outputs = [Output("c0", "c0", "INTEGER")]
+        inner.append("expressions", trees.aliased(exp.Literal.number(1), "c0"))
+    for column, index in [(column, read.index(column)) for column in used]:
+        column.replace(trees.column(alias, outputs[index].label, outputs[index].duck_type))
+    ctes = [cte.copy() for above in (select, *shape.queries_above(select)) for cte in above.ctes]
+    inner.set("with_", exp.With(expressions=ctes) if ctes else None)
+    stream, plan = _inline_stream(replace(query, tree=inner, outputs=outputs, emit=None), alias, binder)
+    table = exp.Table(this=trees.name(stream.stored_name), alias=trees.table_alias(alias))
+    columns: list[Column] = [*stream.columns, CQSEQ]
+    table.meta.update(relation=stream, inner=plan, window=NOW, windowless=True, position=0)
+    table.meta["columns"] = [(column.name, column.type.duck) for column in columns]
+    select.set("from_", exp.From(this=table))

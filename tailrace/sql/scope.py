@@ -1,17 +1,29 @@
 """What names mean at one place in a query, by PostgreSQL's rules."""
 
 import difflib
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from sqlglot import exp
 
+from tailrace.catalog.catalog import Catalog
+from tailrace.model.definitions import DEFAULT_MAX_STATE
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.types import SqlType
 from tailrace.sql import trees
 
 _TYPE_COLUMN_NAMES = {"INT": "int4", "BIGINT": "int8", "SMALLINT": "int2", "FLOAT": "float4", "DOUBLE": "float8"}
 _TYPE_COLUMN_NAMES |= {"DECIMAL": "numeric", "BOOLEAN": "bool"}
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a statement is planned in. It sees the columns that there were at the oid `as_of`."""
+
+    catalog: Catalog
+    max_state: int = DEFAULT_MAX_STATE
+    as_of: int = sys.maxsize
 
 
 @dataclass(frozen=True)
@@ -42,12 +54,13 @@ class Source:
 
 @dataclass(frozen=True)
 class Cte:
-    """With a `body`, each use is replaced by that query, bound anew in `scope`."""
+    """If it is `inlined`, each use is replaced by its `body`, bound anew in `scope`."""
 
     label: str
     outputs: list[Output]
     body: exp.Expr | None = None
     scope: "Scope | None" = None
+    inlined: bool = False
 
 
 @dataclass
@@ -78,6 +91,9 @@ class Scope:
 
     def has(self, name: str) -> bool:
         return any(field.name == name for field in self.fields)
+
+    def resolves(self, name: str) -> bool:
+        return self.has(name) or bool(self.parent and self.parent.resolves(name))
 
     def resolve(self, reference: exp.Column) -> exp.Expr:
         if reference.table:

@@ -5,7 +5,18 @@ from collections.abc import Callable, Iterator
 from sqlglot import exp
 
 from tailrace.sql import trees
-from tailrace.sql.bind_from import is_comma
+
+
+def is_comma(join: exp.Join) -> bool:
+    return not any(join.args.get(key) for key in ("on", "using", "side", "kind", "method"))
+
+
+def queries_above(node: exp.Expr) -> Iterator[exp.Query]:
+    """Yield each query that a node is in, the innermost first."""
+    while node.parent:
+        node = node.parent
+        if isinstance(node, exp.Select | exp.SetOperation):
+            yield node
 
 
 def is_live(node: exp.Expr) -> bool:
@@ -115,14 +126,21 @@ class Lineage:
     def depends_on(self, index: int, test: Callable[[exp.Expr], bool]) -> bool:
         return any(self._depends(origin, test) for origin in self.origins(index))
 
+    def depends_on_rows(self, index: int) -> bool:
+        def reads_rows(node: exp.Expr) -> bool:
+            is_stored = isinstance(node, exp.Column) and self.follow(node)[0] is node
+            return is_stored or isinstance(node, exp.Table | exp.Window) or trees.is_aggregate(node)
+
+        return self.depends_on(index, reads_rows)
+
     def is_stream_time(self, node: exp.Expr) -> bool:
         item = self._items.get(node.table) if isinstance(node, exp.Column) else None
         return item is not None and is_live(item) and node.name == item.meta["relation"].time_column
 
     def _origins(self, query: exp.Expr, index: int) -> list[exp.Expr]:
-        return [origin for select in branches(query) for origin in self._follow(select.expressions[index].this)]
+        return [origin for select in branches(query) for origin in self.follow(select.expressions[index].this)]
 
-    def _follow(self, node: exp.Expr) -> list[exp.Expr]:
+    def follow(self, node: exp.Expr) -> list[exp.Expr]:
         while isinstance(node, exp.Paren):
             node = node.this
         if (
@@ -135,7 +153,7 @@ class Lineage:
 
     def _depends(self, node: exp.Expr, test: Callable[[exp.Expr], bool]) -> bool:
         for each in node.walk():
-            origins = self._follow(each) if isinstance(each, exp.Column) else []
+            origins = self.follow(each) if isinstance(each, exp.Column) else []
             if test(each) or any(origin is not each and self._depends(origin, test) for origin in origins):
                 return True
         return False

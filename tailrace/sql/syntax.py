@@ -1,22 +1,19 @@
 """Statements as parsed, before any name is looked up."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from sqlglot import exp
 
-from tailrace.model.definitions import Name
+from tailrace.model.definitions import Column, FunctionName, Name
 from tailrace.model.feeds import TextLayout
-from tailrace.model.plans import Emit
 from tailrace.model.types import SqlType
 
 
 @dataclass(frozen=True)
 class Select:
-    """A table in `tree` that had a window carries it as meta["window"]."""
-
     tree: exp.Expr
     text: str
-    emit: Emit | None = None
 
 
 @dataclass(frozen=True)
@@ -29,6 +26,7 @@ class Modify:
 @dataclass(frozen=True)
 class Truncate:
     names: list[Name]
+    cascade: bool
 
 
 @dataclass
@@ -38,6 +36,7 @@ class ColumnClause:
     position: int
     not_null: bool = False
     default: exp.Expr | None = None
+    generated: exp.Expr | None = None
     serial: bool = False
     cqtime: bool = False
     system_time: bool = False
@@ -79,7 +78,7 @@ class CreateStream:
     if_not_exists: bool
     columns: list[ColumnClause]
     archived: bool
-    max_ahead: int | None
+    options: dict[str, int | None]
     query: Select | None
 
 
@@ -92,13 +91,47 @@ class CreateActiveTable:
     query: Select
 
 
-Create = CreateSchema | CreateTable | CreateStream | CreateActiveTable
+@dataclass(frozen=True)
+class CreateView:
+    name: Name
+    if_not_exists: bool
+    column_names: list[str]
+    query: Select
+
+
+@dataclass(frozen=True)
+class CreateFunction:
+    """`body` is the text of the expression that it returns."""
+
+    name: FunctionName
+    if_not_exists: bool
+    parameters: list[Column]
+    returns: SqlType
+    body: str
+    strict: bool
+
+
+Create = CreateSchema | CreateTable | CreateStream | CreateActiveTable | CreateView | CreateFunction
+
+
+@dataclass(frozen=True)
+class CreateOrReplace:
+    create: Create
+
+
+@dataclass(frozen=True)
+class AlterStream:
+    """An option whose value is None goes back to its default."""
+
+    name: Name
+    added: list[ColumnClause]
+    options: dict[str, int | None]
 
 
 @dataclass(frozen=True)
 class Drop:
     kind: str
-    names: list[Name] | list[str]
+    names: Sequence[Name | str]
     if_exists: bool
     cascade: bool
 
@@ -192,5 +225,17 @@ class Show:
 
 SessionStatement = Fetch | CloseCursor | Deallocate | DiscardAll | Begin | End | Set | Show
 Statement = (
-    Select | Modify | Truncate | Create | Drop | Advance | CopyFrom | CopyTo | Explain | Declare | SessionStatement
+    Select
+    | Modify
+    | Truncate
+    | Create
+    | CreateOrReplace
+    | AlterStream
+    | Drop
+    | Advance
+    | CopyFrom
+    | CopyTo
+    | Explain
+    | Declare
+    | SessionStatement
 )

@@ -5,12 +5,12 @@ Nodes carry these facts in their `meta`:
 
     Column, Placeholder   "type": its DuckDB type; for a column also "declared", its SqlType if known
     Table                 "columns": the label and DuckDB type of each column; "relation" unless it is a CTE;
-                          "window" if it is a live stream
+                          "window" if it is a live stream, and "inner", its plan, if that is an inline derived one
 
 A Placeholder stands for a bound of the window, and is named after its `Bound`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -81,6 +81,18 @@ def ordinal(index: int) -> exp.Expr:
     return exp.Literal.number(index + 1)
 
 
+def key_bytes(values: Mapping[str, str], leading: Sequence[tuple[str, exp.Expr]] = ()) -> str:
+    """Return SQL for bytes that compare as these values do, given with their types, after any `leading` sort keys."""
+    parts = []
+    for sql, key in leading:
+        nulls = "FIRST" if key.args.get("nulls_first") else "LAST"
+        parts.append(f"{sql}, '{'DESC' if key.args.get('desc') else 'ASC'} NULLS {nulls}'")
+    # A day and 24 hours are equal.
+    parts += [f"{f'epoch({sql})' if kind == 'INTERVAL' else sql}, 'ASC NULLS LAST'" for sql, kind in values.items()]
+    # Without the text at the end, a short key would be a BIGINT.
+    return f"create_sort_key({', '.join(parts)}, '', 'ASC NULLS LAST')" if parts else "''::BLOB"
+
+
 def position_of(node: exp.Expr) -> int | None:
     return min((each.meta["start"] + 1 for each in node.walk() if "start" in each.meta), default=None)
 
@@ -122,14 +134,30 @@ def whole_call(node: exp.Expr) -> exp.Expr:
 
 
 @cache
-def _aggregate_names() -> frozenset[str]:
-    names = calculator().query("SELECT function_name FROM duckdb_functions() WHERE function_type = 'aggregate'")
-    return frozenset(names.column(0).to_pylist())
+def _function_names(only_aggregates: bool) -> frozenset[str]:
+    which = "function_type = 'aggregate'" if only_aggregates else "true"
+    return frozenset(calculator().query(f"SELECT function_name FROM duckdb_functions() WHERE {which}")[0].to_pylist())
+
+
+def is_built_in(function: str) -> bool:
+    return function in _function_names(False) or function in (
+        "window_start",
+        "window_mid",
+        "window_end",
+        "advance_agg",
+        "wtime",
+    )
+
+
+def is_over(node: exp.Expr) -> bool:
+    return isinstance(node, exp.Window)
 
 
 def is_aggregate(node: exp.Expr) -> bool:
     """Is this a call that folds its query's rows, and so has no OVER?"""
-    folds = isinstance(node, exp.AggFunc) or (isinstance(node, exp.Func) and function_name(node) in _aggregate_names())
+    folds = isinstance(node, exp.AggFunc) or (
+        isinstance(node, exp.Func) and function_name(node) in _function_names(True)
+    )
     return folds and not isinstance(whole_call(node), exp.Window)
 
 
@@ -195,7 +223,9 @@ def describe(query: exp.Expr) -> list[str]:
             if "columns" in node.meta:
                 node.set("this", empty_table(node))
         elif "type" in node.meta and node.text("table") not in inner:
-            node.replace(raw(f"(SELECT {_null(node.meta['type'])})"))
+            # A bare NULL would make its whole expression one. But DuckDB takes no subquery as a RANGE frame's key.
+            null, in_over = _null(node.meta["type"]), node.find_ancestor(exp.Ordered) and node.find_ancestor(exp.Window)
+            node.replace(raw(null if in_over else f"(SELECT {null})"))
     return calculator().describe(to_sql(query))
 
 

@@ -18,6 +18,13 @@ SELECT x FROM (VALUES (1), (NULL), (2)) AS v (x) ORDER BY x DESC;
 > 2
 > 1
 
+SELECT 1.50::numeric::text, 1::float8::text, 100::numeric::text, 1.50::text, (1, NULL) = (1, NULL), (1, NULL) <> (2, NULL);
+> 1.5|1|100|1.50|NULL|t
+SELECT -1, count(*), time '24:00' FROM (VALUES (1), (2)) AS v GROUP BY 1;
+> -1|2|24:00:00
+SELECT sum(DISTINCT) FROM (VALUES (1)) AS v;
+! 42601
+
 -- Values print as PostgreSQL prints them.
 SELECT 1e10::float8, 1e15::float8, 0.00001::float8, 1234567::real, 'nan'::float8, '-inf'::float8, true;
 > 10000000000|1e+15|1e-05|1.234567e+06|NaN|-Infinity|t

@@ -71,3 +71,13 @@ COPY market.trades FROM STDIN (COLOUR 'red')
 COPY market.trades FROM STDIN (FORMAT json)
 \end
 > ERROR FORMAT json is not supported yet
+
+-- A first row of the columns' names says which is which.
+\send
+market.trades
+Volume,"symbol",TS
+13,12,2026-01-05 09:00:13
+\end
+> OK accepted=1 rejected=0 late=0 duplicate=0 shed=0
+SELECT symbol, volume FROM market.trades WHERE cqseq > 5;
+> 12|13

@@ -1,41 +1,15 @@
 -- What is not built says so. It never guesses.
 CREATE STREAM s (k text, v integer, ts timestamp CQTIME) TYPE ARCHIVED;
 CREATE STREAM u (k text, ts timestamp CQTIME);
-SELECT count(*) FROM s < VISIBLE 10 ROWS >;
+SELECT median(length(k)) OVER (ROWS 3 PRECEDING) FROM u;
+! 0A000 Give the stream a window
+ALTER TABLE t ADD COLUMN c text;
 ! 0A000
-SELECT count(*) FROM s < VISIBLE '1 s' >;
-! 0A000
-SELECT count(*) FROM s < PARTITION BY k VISIBLE '1 s' ADVANCE '1 s' >;
-! 0A000
-SELECT count(*) FROM s < SESSION '1 s' >;
-! 0A000
-SELECT count(*) FROM s < LANDMARK ADVANCE '1 s' >;
-! 0A000
-SELECT count(*) FROM s < VISIBLE '1 day' ADVANCE '1 day' TIME ZONE 'Asia/Tokyo' >;
-! 0A000
-SELECT count(*) FROM s [RANGE 10 MIN];
-! 0A000
-SELECT count(*) FROM u;
-! 0A000
-SELECT lag(k) OVER () FROM u;
-! 0A000
-SELECT * FROM u AS a JOIN u AS b USING (k);
-! 0A000
-SELECT * FROM s < NOW > JOIN u < NOW > USING (k);
-! 0A000
-SELECT * FROM s < NOW > AS live JOIN s AS history USING (k);
-! 0A000
-SELECT * FROM (SELECT * FROM u) AS x < NOW >;
-! 0A000
-CREATE VIEW w AS SELECT 1;
-! 0A000
-ALTER STREAM s ADD COLUMN c text;
-! 0A000
-TRUNCATE s;
+ALTER STREAM s DROP COLUMN v;
 ! 0A000
 SET TIME ZONE 'Asia/Tokyo';
 ! 0A000
-SELECT * FROM s < NOW START AFTER 5 >;
+SELECT regexp_matches('abc', 'b');
 ! 0A000
 SELECT a.k FROM u a b PARTITION BY k EVENT FOLLOWS(a, b, '1 s');
 ! 0A000

@@ -45,6 +45,7 @@ SELECT * FROM kept_rows;
 > 4|4
 > 8|5
 SELECT query, tick, sqlstate FROM tcq_errors ORDER BY 1;
+> loose|2026-01-05 09:00:21|XX001
 > loose_rows|2026-01-05 09:00:30|XX001
 > loose_sums|2026-01-05 09:00:30|XX001
 > scaled|2026-01-05 09:00:30|XX001
@@ -59,3 +60,15 @@ CREATE STREAM kept (w text, ts timestamp CQTIME) TYPE ARCHIVED;
 \restart
 SELECT name, clock, accepted FROM tcq_streams WHERE name = 'kept';
 > kept|NULL|0
+
+-- After a crash, ISTREAM compares with the last tick that succeeded, and rows that waited are owned up to.
+CREATE STREAM s (x integer, ts timestamp CQTIME) TYPE ARCHIVED;
+CREATE ACTIVE TABLE changes APPEND AS SELECT ISTREAM max(x), 10 / (count(*) - 2) * 0 AS z FROM s < VISIBLE 60 ADVANCE 10 >;
+CREATE STREAM held AS SELECT x, ts FROM s < VISIBLE 60 ADVANCE 10 > JOIN "Site One".factors ON k = 'a';
+INSERT INTO s VALUES (1, '2026-01-05 09:00:01'), (1, '2026-01-05 09:00:11'), (1, '2026-01-05 09:00:20');
+\crash
+ADVANCE STREAM s TO '2026-01-05 09:00:30';
+SELECT * FROM changes;
+> 1|0
+SELECT message FROM tcq_errors WHERE query = 'held';
+> ...lost 2 rows that waited

@@ -84,6 +84,13 @@ ROLLBACK;
 SELECT v FROM s;
 > 1
 BEGIN;
+INSERT INTO raced VALUES (1);
+INSERT INTO s VALUES (1, '2026-01-05');
+INSERT INTO raced SELECT count(*) FROM s;
+! 25001 would not see
+ROLLBACK;
+~ they stay
+BEGIN;
 CREATE TABLE fresh (v integer);
 CREATE ACTIVE TABLE joined APPEND AS SELECT v FROM s < NOW > JOIN fresh USING (v);
 ! 25001 COMMIT first

@@ -48,6 +48,9 @@ CLOSE ALL;
 -- LIMIT with ORDER BY is per tick. Without, it ends the query.
 CREATE STREAM t (v integer, ts timestamptz CQTIME);
 DECLARE top CURSOR FOR SELECT RSTREAM v, window_end() FROM t < VISIBLE '1 min' ADVANCE '1 min' > ORDER BY v DESC LIMIT 1;
+DECLARE wrapped CURSOR FOR (SELECT v FROM t < VISIBLE '1 min' ADVANCE '1 min' > ORDER BY v DESC) LIMIT 1;
+DECLARE huge CURSOR FOR SELECT v FROM t LIMIT 9223372036854775807 OFFSET 3;
+DECLARE once CURSOR FOR WITH r AS (SELECT random() AS r FROM t < NOW >) SELECT a.r = b.r FROM r AS a, r AS b LIMIT 1;
 DECLARE few CURSOR FOR SELECT cqseq, v FROM t LIMIT 2 OFFSET 1;
 DECLARE ends CURSOR FOR SELECT first(v), last(v), string_agg(v::text, '<'), max(window_start())
     FROM t < VISIBLE '2 min' ADVANCE '1 min' >;
@@ -55,6 +58,13 @@ INSERT INTO t VALUES (5, '2026-01-05 10:00:01+01'), (7, '2026-01-05 09:00:02Z'),
 FETCH ALL FROM top;
 > 7|2026-01-05 09:01:00+00
 > 3|2026-01-05 09:02:00+00
+FETCH ALL FROM wrapped;
+> 7
+> 3
+FETCH ALL FROM huge;
+> 1
+FETCH ALL FROM once;
+> t
 FETCH 10 FROM few;
 > 2|7
 > 3|3

@@ -6,10 +6,11 @@ import pyarrow as pa
 from tailrace.duck.connection import Connection
 from tailrace.model.plans import Emit, QueryPlan
 from tailrace.model.times import instants
-from tailrace.runtime.operators.evaluation import Evaluated
+from tailrace.runtime.operators.evaluation import Evaluated, with_bounds
+from tailrace.runtime.operators.stateful import Stateful
 
 
-class Changes:
+class Changes(Stateful):
     """`previous` is the relation of the last tick that succeeded."""
 
     def __init__(self, plan: QueryPlan, database: Connection) -> None:
@@ -44,9 +45,4 @@ class Changes:
         if self._plan.emit is Emit.ISTREAM:
             return rows.take(places[steps[places] >= 0])
         places = places[steps[places] < len(ticks) - 1]
-        removed = rows.take(places)
-        for column, bound in self._plan.bounds:
-            field = removed.field(column + 1)
-            times = pa.array(ticks.bound(bound)[steps[places] + 1]).view(self._plan.stream.time_type.arrow)
-            removed = removed.set_column(column + 1, field, times.cast(field.type))
-        return removed
+        return with_bounds(rows.take(places), self._plan, ticks, steps[places] + 1)

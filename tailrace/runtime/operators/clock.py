@@ -6,16 +6,15 @@ late            released               waiting             future
                               <------ slack ------>
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from tailrace.model.definitions import CQSEQ, Stream, arrow_schema
-from tailrace.model.times import EARLIEST, Int64s, instants
-from tailrace.runtime.operators.sorted_rows import FOREVER
-
-_NONE: Int64s = np.empty(0, np.int64)
+from tailrace.model.times import EARLIEST, FOREVER, Int64s, instants
+from tailrace.runtime.operators.arrays import NONE
 
 
 @dataclass
@@ -55,6 +54,8 @@ class Release:
     """Some of the rows were left waiting by an earlier release."""
     left_waiting: pa.Table | None = None
     """The rows accepted since the release before that must still wait."""
+    replayed: bool = False
+    """The rows come from the archive."""
 
 
 class StreamClock:
@@ -63,7 +64,7 @@ class StreamClock:
     def __init__(self, stream: Stream, state: ClockState, follows_rows: bool = True) -> None:
         self.state = state
         self._stream = stream
-        self._follows_rows = follows_rows
+        self.follows_rows = follows_rows
         self._no_rows = pa.Table.from_batches([], arrow_schema(stream.columns))
         self._fresh: list[pa.Table] = []
         self._runs: list[pa.Table] = []
@@ -81,6 +82,9 @@ class StreamClock:
     def waiting_rows(self) -> pa.Table:
         return self._sorted(self._runs)
 
+    def alter(self, stream: Stream, widen: Callable[[pa.Table], pa.Table]) -> None:
+        self._stream, self._no_rows, self._runs = stream, widen(self._no_rows), [widen(run) for run in self._runs]
+
     def restore_waiting(self, rows: pa.Table) -> None:
         self._runs = [rows] if rows.num_rows else []
 
@@ -89,16 +93,16 @@ class StreamClock:
         state, slack = self.state, self._stream.slack
         times = self._times(rows)
         if not len(times):
-            return Verdict(_NONE, _NONE, _NONE, _NONE, _NONE)
+            return Verdict(NONE, NONE, NONE, NONE, NONE)
         clock = EARLIEST if state.clock is None else state.clock
-        horizon = wall + self._stream.max_ahead if self._follows_rows else FOREVER
+        horizon = wall + self._stream.max_ahead if self.follows_rows else FOREVER
         if times[0] >= clock and times[-1] <= horizon and _is_sorted(times):
-            verdict, newest = Verdict(_NONE, _NONE, _NONE, _NONE, _NONE), int(times[-1])
+            verdict, newest = Verdict(NONE, NONE, NONE, NONE, NONE), int(times[-1])
         else:
             impossible, future = times < EARLIEST, times > horizon
             counted = np.where(impossible | future, EARLIEST, times)
             before = np.maximum.accumulate(np.append(EARLIEST if state.newest is None else state.newest, counted[:-1]))
-            clocks = np.maximum(before - slack, clock) if self._follows_rows else np.full(len(times), clock)
+            clocks = np.maximum(before - slack, clock) if self.follows_rows else np.full(len(times), clock)
             late = (times < clocks) & ~impossible & ~future
             where = np.flatnonzero
             verdict = Verdict(where(impossible), where(future), where(late), clocks[late], before[late])
@@ -108,7 +112,7 @@ class StreamClock:
         self._fresh.append(rows)
         state.accepted += rows.num_rows
         state.newest = newest if state.newest is None else max(state.newest, newest)
-        if self._follows_rows:
+        if self.follows_rows:
             self._move(newest - slack)
         return verdict
 

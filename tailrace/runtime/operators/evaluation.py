@@ -1,61 +1,109 @@
-"""The general path: a plan's SQL over many ticks in one call."""
+"""A plan's SQL over many ticks in one call."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 
 from tailrace.duck.connection import Connection
 from tailrace.model.errors import SqlError
-from tailrace.model.plans import ROWS, TICK, TICKS, Bound, QueryPlan
-from tailrace.model.times import Int64s
+from tailrace.model.plans import TICK, TICKS, Bound, QueryPlan, rows_name
+from tailrace.model.times import NO_TIME, Int64s
+from tailrace.runtime.operators.arrays import as_times, spread
 
 # A row of a sliding window is copied once for each tick that holds it, so calls are capped.
 MAX_CALL_ROWS = 262_144
 
 
 @dataclass(frozen=True)
-class Ticks:
-    """Tick i has the number `numbers[i]`, ends at `ends[i]`, and holds `rows[first[i] : after[i]]`."""
+class Slices:
+    """Tick i holds `rows[first[i] : after[i]]`."""
 
     rows: pa.Table
-    numbers: Int64s
-    ends: Int64s
     first: Int64s
     after: Int64s
-    visible: int
+
+    def sizes(self, start: int, end: int) -> Int64s:
+        return self.after[start:end] - self.first[start:end]
+
+    def tagged(self, start: int, numbers: Int64s) -> pa.Table:
+        first, after = self.first[start : start + len(numbers)], self.after[start : start + len(numbers)]
+        rows = self.rows.slice(first[0], after[-1] - first[0])
+        if not np.array_equal(first[1:], after[:-1]):
+            rows = rows.take(spread(first - first[0], after - first))
+        return rows.append_column(TICK, pa.array(np.repeat(numbers, after - first)))
+
+
+@dataclass(frozen=True)
+class Stays:
+    """Row i is held by the ticks [enter[i], leave[i])."""
+
+    rows: pa.Table
+    enter: Int64s
+    leave: Int64s
+
+    def sizes(self, start: int, end: int) -> Int64s:
+        return held_counts(self.enter - start, self.leave - start, end - start)
+
+    def tagged(self, start: int, numbers: Int64s) -> pa.Table:
+        first = np.maximum(self.enter - start, 0)
+        counts = np.maximum(np.minimum(self.leave - start, len(numbers)) - first, 0)
+        rows = self.rows.take(np.repeat(np.arange(len(counts)), counts))
+        return rows.append_column(TICK, pa.array(numbers[spread(first, counts)]))
+
+
+def held_counts(enter: Int64s, leave: Int64s, tick_count: int) -> Int64s:
+    """Return how many of the spans [enter, leave) hold each tick."""
+    came, went = (np.bincount(np.clip(ticks, 0, tick_count), minlength=tick_count + 1) for ticks in (enter, leave))
+    return np.cumsum(came - went)[:tick_count]
+
+
+@dataclass(frozen=True)
+class Ticks:
+    """Ticks in order, with rising `numbers`. `marks` are further columns of TICKS: ORDER, CAUSE and the like.
+
+    The first is tick `offset` of each input's `holdings`. `tables` go to each call as they are.
+    """
+
+    numbers: Int64s
+    starts: Int64s
+    ends: Int64s
+    marks: Mapping[str, Int64s]
+    holdings: tuple[Slices | Stays, ...] = ()
+    tables: Mapping[str, pa.Table] = field(default_factory=dict)
+    offset: int = 0
 
     def __len__(self) -> int:
         return len(self.numbers)
 
     def __getitem__(self, part: slice) -> "Ticks":
-        return Ticks(self.rows, self.numbers[part], self.ends[part], self.first[part], self.after[part], self.visible)
+        return replace(self.picked(part), holdings=self.holdings, offset=self.offset + (part.start or 0))
+
+    def picked(self, which: slice | Int64s) -> "Ticks":
+        """Return some of the ticks, without their rows."""
+        marks = {name: values[which] for name, values in self.marks.items()}
+        return Ticks(self.numbers[which], self.starts[which], self.ends[which], marks, tables=self.tables)
 
     def bound(self, bound: Bound) -> Int64s:
-        return self.ends - bound.before_end(self.visible)
+        if bound is Bound.MID:
+            return np.where(self.starts == NO_TIME, NO_TIME, self.starts + (self.ends - self.starts) // 2)
+        return self.starts if bound is Bound.START else self.ends
 
     def calls(self) -> Iterator["Ticks"]:
         """Split into runs that are small enough for one call."""
-        sizes = np.cumsum(np.maximum(self.after - self.first, 1))
-        start = 0
+        sizes = sum(holding.sizes(self.offset, self.offset + len(self)) for holding in self.holdings)
+        totals, start = np.cumsum(np.maximum(sizes, np.ones(len(self), np.int64))), 0
         while start < len(self):
-            done = sizes[start - 1] if start else 0
-            end = max(start + 1, int(np.searchsorted(sizes, done + MAX_CALL_ROWS, side="right")))
+            done = totals[start - 1] if start else 0
+            end = max(start + 1, int(np.searchsorted(totals, done + MAX_CALL_ROWS, side="right")))
             yield self[start:end]
             start = end
 
     def inputs(self, time_type: pa.DataType) -> dict[str, pa.Table]:
-        counts = self.after - self.first
-        rows = self.rows.slice(self.first[0], self.after[-1] - self.first[0])
-        if not np.array_equal(self.first[1:], self.after[:-1]):
-            shifts = self.first - self.first[0] - (np.cumsum(counts) - counts)
-            rows = rows.take(np.arange(counts.sum()) + np.repeat(shifts, counts))
-        bounds = {bound.value: pa.array(self.bound(bound)).view(time_type) for bound in Bound}
-        return {
-            ROWS: rows.append_column(TICK, pa.array(np.repeat(self.numbers, counts))),
-            TICKS: pa.table({TICK: self.numbers, **bounds}),
-        }
+        bounds = {bound.value: as_times(self.bound(bound), time_type) for bound in Bound}
+        rows = {rows_name(i): holding.tagged(self.offset, self.numbers) for i, holding in enumerate(self.holdings)}
+        return {TICKS: pa.table({TICK: self.numbers, **bounds, **self.marks}), **rows, **self.tables}
 
 
 @dataclass(frozen=True)
@@ -70,16 +118,17 @@ class Evaluated:
 class Failed:
     tick: int
     error: SqlError
+    number: int = 0
 
 
 def evaluate(plan: QueryPlan, ticks: Ticks, database: Connection) -> Iterator[Evaluated | Failed]:
     """Yield the ticks' results in order. Halving a call that fails finds the ticks at fault."""
     if sql := plan.one_tick_sql if len(ticks) == 1 else plan.many_ticks_sql:
         try:
-            rows = database.query(sql, ticks.inputs(plan.stream.time_type.arrow))
+            rows = database.query(sql, ticks.inputs(plan.time_type.arrow))
         except SqlError as error:
             if len(ticks) == 1:
-                yield Failed(int(ticks.ends[0]), error)
+                yield Failed(int(ticks.ends[0]), error, int(ticks.numbers[0]))
                 return
         else:
             yield Evaluated(ticks, rows)
@@ -87,3 +136,12 @@ def evaluate(plan: QueryPlan, ticks: Ticks, database: Connection) -> Iterator[Ev
     middle = len(ticks) // 2
     yield from evaluate(plan, ticks[:middle], database)
     yield from evaluate(plan, ticks[middle:], database)
+
+
+def with_bounds(rows: pa.Table, plan: QueryPlan, ticks: Ticks, at: Int64s) -> pa.Table:
+    """Make the bounds in rows, laid out as the plan's SQL returns them, those of the ticks `at`."""
+    rows = rows.set_column(0, rows.field(0), pa.array(ticks.numbers[at]))
+    for column, bound in plan.bounds:
+        times = as_times(ticks.bound(bound)[at], plan.time_type.arrow)
+        rows = rows.set_column(column + 1, rows.field(column + 1), times.cast(rows.field(column + 1).type))
+    return rows

@@ -1,30 +1,40 @@
-"""One running continuous query: releases in, results and failed ticks out."""
+"""What all running queries do alike: evaluate ticks, and turn their relations into output."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
 from tailrace.duck.connection import Connection, conform
-from tailrace.model.definitions import CQSEQ, arrow_schema
+from tailrace.model.definitions import arrow_schema
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.model.plans import Emit, QueryPlan
-from tailrace.model.times import instants
-from tailrace.model.windows import TimeWindow
+from tailrace.model.plans import Emit, QueryPlan, Strategy
+from tailrace.model.times import Int64s, instants
+from tailrace.runtime.operators.arrays import Mask, starts_run
 from tailrace.runtime.operators.changes import Changes
 from tailrace.runtime.operators.clock import Release
-from tailrace.runtime.operators.evaluation import MAX_CALL_ROWS, Evaluated, Failed, Ticks, evaluate
-from tailrace.runtime.operators.ticker import MAX_EMPTY_WINDOWS, Gap, Ticker
-from tailrace.runtime.operators.window_state import WindowState
+from tailrace.runtime.operators.evaluation import Evaluated, Failed, Ticks, evaluate
+from tailrace.runtime.operators.stateful import Stateful
+from tailrace.runtime.operators.ticker import MAX_EMPTY_WINDOWS
+
+# Of the ticks that one bad row spoils together, this many are reported one by one.
+MAX_REPORTED_TICKS = 1000
 
 
 @dataclass
-class QueryState:
-    """The query sees the rows from cqseq `first_row` on. `start` is its starting point, once it has one."""
+class Position:
+    """Where a query stands, as committed with its output.
 
-    first_row: int = 0
+    For each of its streams: the cqseq of the last row that it has `seen` or came too late for, and the stream's own
+    starting point. `start` is the query's, once each has one. All up to `clock` has been evaluated.
+    """
+
+    seen: list[int] = field(default_factory=list)
+    starts: list[int | None] = field(default_factory=list)
     start: int | None = None
+    clock: int = 0
+    first_row: int = 0
     next_tick: int = 0
     quiet_from: int = 0
     last_good_tick: int | None = None
@@ -32,101 +42,109 @@ class QueryState:
 
 
 @dataclass(frozen=True)
+class ByKey:
+    """For a REPLACE table that is updated by key: each emitted row's key, and the keys whose rows go, and when."""
+
+    keys: pa.ChunkedArray
+    removed: pa.ChunkedArray
+    removed_at: Int64s
+    afresh: bool
+    """The table's earlier rows all go."""
+
+
+@dataclass(frozen=True)
 class Emitted:
-    """The rows of one or more ticks. Under RSTREAM, the final `last_tick_rows` are those of `last_tick`."""
+    """The output of one or more ticks. Row i is from the tick `ticks[at[i]]`."""
 
     rows: pa.Table
-    last_tick: int
-    last_tick_rows: int
+    ticks: Ticks
+    at: Int64s
+    by_key: ByKey | None = None
 
 
-class Query:
-    def __init__(self, plan: QueryPlan, state: QueryState, database: Connection) -> None:
-        self.plan = plan
-        self.state = state
-        self.changes = None if plan.emit is Emit.RSTREAM else Changes(plan, database)
-        self.time_window = plan.window if isinstance(plan.window, TimeWindow) else None
+Outputs = Iterator[Emitted | Failed]
+
+
+def gap(first_skipped: int) -> Failed:
+    message = f"{MAX_EMPTY_WINDOWS} windows in a row were empty; the rest of the gap is skipped"
+    return Failed(first_skipped, SqlError(SqlState.PROGRAM_LIMIT, message))
+
+
+class Query(Stateful):
+    def __init__(self, plan: QueryPlan, position: Position, database: Connection) -> None:
+        self._plan = plan
+        self._position = position
         self._database = database
         self._schema = arrow_schema(plan.columns)
-        self._inputs = [*plan.inputs, CQSEQ.name]
+        compares = plan.emit is not Emit.RSTREAM and plan.strategy in (Strategy.SHARED, Strategy.WHOLE)
+        self.changes = Changes(plan, database) if compares else None
+
+    @property
+    def plan(self) -> QueryPlan:
+        return self._plan
+
+    @property
+    def position(self) -> Position:
+        return self._position
 
     @property
     def finished(self) -> bool:
-        return self.plan.limit is not None and self.state.rows_made >= self.plan.offset + self.plan.limit
-
-    @property
-    def oldest_needed(self) -> int | None:
-        """The start of the next window, if it has time windows and has started."""
-        if self.time_window is None or self.state.start is None:
-            return None
-        return self.state.next_tick - self.time_window.visible
+        return self.plan.limit is not None and self.position.rows_made >= self.plan.offset + self.plan.limit
 
     def begin(self, start: int) -> None:
-        self.state.start = start
-        if self.time_window:
-            self.state.next_tick = self.state.quiet_from = self.time_window.tick_after(start)
+        """Set the starting point."""
+        self.position.start = self.position.clock = start
 
-    def output_clock(self, clock: int) -> int | None:
-        """Hold the stream's clock back to the earliest stamp that can still come out, if that is known."""
-        if self.plan.stamp is None or self.time_window is None:
-            return clock if self.plan.stamp else None
-        earliest = self.state.next_tick - self.plan.stamp.lag
-        if self.plan.stamp.emits_once and self.state.last_good_tick is not None:
-            earliest = max(earliest, self.state.last_good_tick)
-        return min(clock, earliest)
+    def push(self, source: int, release: Release) -> None:
+        """Take news from `plan.sources[source]`."""
+        raise NotImplementedError
 
-    def step(self, release: Release, kept: WindowState | None) -> Iterator[Emitted | Failed]:
-        """`kept` already has the release's rows. It is None under NOW, which keeps nothing."""
-        if self.time_window is None or kept is None:
-            yield from self.tick_on_rows(release.rows)
-            return
-        ticker = Ticker(self.time_window, self.state.next_tick, self.state.quiet_from)
-        for due in ticker.due(release.places, release.clock):
-            if isinstance(due, Gap):
-                message = f"{MAX_EMPTY_WINDOWS} windows in a row were empty; the rest of the gap is skipped"
-                yield Failed(due.first_skipped, SqlError(SqlState.PROGRAM_LIMIT, message))
-            else:
-                for start in range(0, len(due), MAX_CALL_ROWS):
-                    yield from self.tick_at(due[start : start + MAX_CALL_ROWS], kept)
-        self.state.next_tick, self.state.quiet_from = ticker.next_tick, ticker.quiet_from
+    def step(self, every_tick: bool) -> Outputs:
+        """Evaluate all that is due. Without `every_tick`, only the last matters."""
+        raise NotImplementedError
 
-    def tick_on_rows(self, rows: pa.Table) -> Iterator[Emitted | Failed]:
-        numbers, ends = instants(rows[CQSEQ.name]), instants(rows[self.plan.stream.time_column])
-        first = np.arange(len(numbers))
-        yield from self._run(Ticks(rows.select(self._inputs), numbers, ends, first, first + 1, visible=0))
+    def output_clock(self) -> int:
+        """Return the earliest stamp that can still come out."""
+        raise NotImplementedError
 
-    def tick_at(self, due: range, kept: WindowState) -> Iterator[Emitted | Failed]:
-        assert self.time_window
-        visible = self.time_window.visible
-        view = kept.view(due[0] - visible, due[-1], self.state.first_row)
-        ends = np.arange(len(due)) * due.step + due.start
-        first, after = np.searchsorted(view.places, ends - visible), np.searchsorted(view.places, ends)
-        ticks = Ticks(view.rows.select(self._inputs), ends // due.step, ends, first, after, visible)
-        done = 0
-        for place, error in sorted(view.faults, key=lambda fault: fault[0]):
-            spoiled_from, spoiled_to = (
-                max(done, int(i)) for i in np.searchsorted(ends, (place, place + visible), "right")
-            )
-            yield from self._run(ticks[done:spoiled_from])
-            yield from (Failed(end, error) for end in due[spoiled_from:spoiled_to] if not self.finished)
-            done = spoiled_to
-        yield from self._run(ticks[done:])
+    def next_due(self) -> Iterator[int]:
+        """Yield times at which the clock alone would have an effect."""
+        raise NotImplementedError
 
-    def _run(self, ticks: Ticks) -> Iterator[Emitted | Failed]:
+    def state_bytes(self) -> int:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Free what is not memory."""
+
+    def _run_around(self, ticks: Ticks, spoiled: Mask, error_at: Callable[[int], SqlError]) -> Outputs:
+        """Evaluate the ticks, except those that are known to fail."""
+        edges = [*np.flatnonzero(starts_run(spoiled)).tolist(), len(ticks)]
+        for start, end in zip(edges, edges[1:], strict=False):  # noqa: RUF007
+            if not spoiled[start]:
+                yield from self._run(ticks[start:end])
+            elif not self.finished:
+                for index in range(start, min(end, start + MAX_REPORTED_TICKS)):
+                    yield Failed(int(ticks.ends[index]), error_at(index))
+
+    def _run(self, ticks: Ticks) -> Outputs:
         for call in ticks.calls():
             if self.finished:
                 return
             for result in evaluate(self.plan, call, self._database):
-                yield self._emit(result) if isinstance(result, Evaluated) else result
+                if isinstance(result, Evaluated):
+                    yield self._emit(result.ticks, self.changes.of(result) if self.changes else result.rows)
+                else:
+                    yield result
                 if self.finished:
                     return
 
-    def _emit(self, evaluated: Evaluated) -> Emitted:
-        rows = self.changes.of(evaluated) if self.changes else evaluated.rows
-        made, self.state.rows_made = self.state.rows_made, self.state.rows_made + rows.num_rows
-        if self.plan.limit is not None:
-            rows = rows.slice(0, self.plan.offset + self.plan.limit - made)
-        rows = rows.slice(min(rows.num_rows, max(0, self.plan.offset - made)))
-        self.state.last_good_tick = last_tick = int(evaluated.ticks.ends[-1])
-        in_last_tick = int(np.count_nonzero(instants(rows.column(0)) == evaluated.ticks.numbers[-1]))
-        return Emitted(conform(rows.remove_column(0), self._schema), last_tick, in_last_tick)
+    def _emit(self, ticks: Ticks, rows: pa.Table, by_key: ByKey | None = None) -> Emitted:
+        position, plan = self.position, self.plan
+        made, position.rows_made = position.rows_made, position.rows_made + rows.num_rows
+        if plan.limit is not None:
+            rows = rows.slice(0, max(0, min(rows.num_rows, plan.offset + plan.limit - made)))
+        rows = rows.slice(min(rows.num_rows, max(0, plan.offset - made)))
+        position.last_good_tick = int(ticks.ends[-1])
+        at = np.searchsorted(ticks.numbers, instants(rows.column(0)))
+        return Emitted(conform(rows.remove_column(0), self._schema), ticks.picked(slice(None)), at, by_key)

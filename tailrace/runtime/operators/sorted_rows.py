@@ -6,16 +6,16 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tailrace.model.times import Int64s, instants
+from tailrace.model.times import FOREVER, Int64s, instants
 
 # Below this size, chunks are merged, so that rows that come one at a time do not each cost a table.
 _SMALL_CHUNK_ROWS = 8192
-FOREVER = int(np.iinfo(np.int64).max)
 
 
 class _Chunk(NamedTuple):
     rows: pa.Table
     keys: Int64s
+    size: int
 
 
 class SortedRows:
@@ -43,18 +43,21 @@ class SortedRows:
             if rows.num_rows > _SMALL_CHUNK_ROWS:
                 break
             rows = pa.concat_tables([self._chunks.pop().rows, rows]).combine_chunks()
-        self._chunks.append(_Chunk(rows, instants(rows[self._key])))
+        self._chunks.append(_Chunk(rows, instants(rows[self._key]), rows.nbytes))
 
     def between(self, low: int = -FOREVER, high: int = FOREVER) -> pa.Table:
         """Return the rows with a key in [low, high)."""
         parts = []
-        for rows, keys in self._chunks:
+        for rows, keys, _ in self._chunks:
             if keys[0] >= high:
                 break
             if keys[-1] >= low:
                 start, end = np.searchsorted(keys, (low, high))
                 parts.append(rows.slice(start, end - start))
         return pa.concat_tables(parts) if parts else self._empty
+
+    def bytes_from(self, key: int) -> int:
+        return sum(chunk.size for chunk in self._chunks if chunk.keys[-1] >= key)
 
     def take_before(self, key: int) -> pa.Table:
         taken = self.between(high=key)
@@ -63,17 +66,17 @@ class SortedRows:
 
     def drop_before(self, key: int) -> None:
         while self._chunks and self.first_key < key:
-            rows, keys = self._chunks.popleft()
+            rows, keys, size = self._chunks.popleft()
             cut = int(np.searchsorted(keys, key))
             self.count -= cut
             if cut < len(keys):
-                self._chunks.appendleft(_Chunk(rows.slice(cut), keys[cut:]))
+                self._chunks.appendleft(_Chunk(rows.slice(cut), keys[cut:], size - size * cut // len(keys)))
 
     def take_from(self, key: int) -> pa.Table:
         taken = self.between(low=key)
         while self._chunks and self.last_key >= key:
-            rows, keys = self._chunks.pop()
+            rows, keys, size = self._chunks.pop()
             if cut := int(np.searchsorted(keys, key)):
-                self._chunks.append(_Chunk(rows.slice(0, cut), keys[:cut]))
+                self._chunks.append(_Chunk(rows.slice(0, cut), keys[:cut], size * cut // len(keys)))
         self.count -= taken.num_rows
         return taken

@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.duck.connection import Connection, conform
-from tailrace.model.definitions import CQSEQ, Column, Stream, arrow_schema
+from tailrace.model.definitions import CQSEQ, Column, arrow_schema
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.model.plans import PANE, ROWS, PaneSpec, StateSpec
-from tailrace.model.times import Int64s, instants
+from tailrace.model.plans import PANE, ROWS, BufferSpec, PaneSpec, StateSpec
+from tailrace.model.times import FOREVER, Int64s, instants
 from tailrace.model.types import BIGINT
-from tailrace.runtime.operators.sorted_rows import FOREVER, SortedRows
+from tailrace.runtime.operators.sorted_rows import SortedRows
 
 # Each DuckDB call has a fixed cost, so rows gather until a tick needs them or there are this many.
 REDUCE_AT_ROWS = 131_072
@@ -43,6 +43,8 @@ class WindowState(Protocol):
     def view(self, start: int, end: int, first_row: int) -> View:
         """Return what is kept of [start, end), whose rows have all been added."""
 
+    def bytes_from(self, place: int) -> int: ...
+
     def drop_before(self, place: int) -> None: ...
 
     def save(self) -> dict[str, pa.Table]: ...
@@ -50,16 +52,20 @@ class WindowState(Protocol):
     def restore(self, saved: dict[str, pa.Table]) -> None: ...
 
 
-def new_state(spec: StateSpec, stream: Stream, database: Connection) -> WindowState:
-    return Panes(spec, stream, database) if isinstance(spec, PaneSpec) else Buffer(stream)
+def new_state(spec: StateSpec, database: Connection) -> WindowState:
+    return Panes(spec, database.another()) if isinstance(spec, PaneSpec) else Buffer(spec)
 
 
 class Buffer:
-    def __init__(self, stream: Stream) -> None:
-        self._rows = SortedRows(arrow_schema([*stream.columns, CQSEQ, _PLACE]), _PLACE.name)
+    def __init__(self, spec: BufferSpec) -> None:
+        self._names = [column.name for column in (*spec.columns, CQSEQ)]
+        self._rows = SortedRows(arrow_schema([*spec.columns, CQSEQ, _PLACE]), _PLACE.name)
 
     def add(self, rows: pa.Table, places: Int64s) -> None:
-        self._rows.append(rows.append_column(_PLACE.name, pa.array(places)))
+        self._rows.append(rows.select(self._names).append_column(_PLACE.name, pa.array(places)))
+
+    def bytes_from(self, place: int) -> int:
+        return self._rows.bytes_from(place)
 
     def admit_query(self, first_row: int) -> None:
         """Each row has its own cqseq already."""
@@ -79,10 +85,10 @@ class Buffer:
 
 
 class Panes:
-    def __init__(self, spec: PaneSpec, stream: Stream, database: Connection) -> None:
+    def __init__(self, spec: PaneSpec, database: Connection) -> None:
         self._spec = spec
         self._database = database
-        inputs = [column for column in stream.columns if column.name in spec.inputs]
+        inputs = spec.inputs
         self._input_names = [*(column.name for column in inputs), CQSEQ.name]
         self._unreduced = SortedRows(arrow_schema([*inputs, CQSEQ, _PANE]), PANE)
         self._reduced_schema = arrow_schema([_PANE, *spec.columns])
@@ -100,6 +106,9 @@ class Panes:
         if self._unreduced.count >= REDUCE_AT_ROWS:
             self._reduce_before(FOREVER)
             self._merge_newest_pane()
+
+    def bytes_from(self, place: int) -> int:
+        return self._partials.bytes_from(place)
 
     def admit_query(self, first_row: int) -> None:
         self._reduce_before(FOREVER)
@@ -127,7 +136,7 @@ class Panes:
 
     def restore(self, saved: dict[str, pa.Table]) -> None:
         self._partials.append(partials := saved["partials"])
-        self._first_row = int(instants(partials[CQSEQ.name]).max(initial=0))
+        self._first_row = int(instants(partials[CQSEQ.name]).max(initial=self._first_row))
         for fault in saved["faults"].to_pylist():
             self._faults[fault["pane"], fault["first_row"]] = SqlError(SqlState(fault["state"]), fault["message"])
 

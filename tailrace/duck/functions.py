@@ -1,0 +1,94 @@
+"""Python functions over Arrow arrays. Whoever starts the server names their module; no client can."""
+
+import importlib
+import inspect
+import runpy
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from tailrace.duck.quoting import RAISED_PREFIX
+from tailrace.model import types
+from tailrace.model.errors import SqlError, SqlState, StartupError
+from tailrace.model.types import SqlType
+
+_PREFIX = "python_"
+
+
+@dataclass(frozen=True)
+class PythonFunction:
+    name: str
+    parameters: tuple[SqlType, ...]
+    returns: SqlType
+    python: Callable[..., Any]
+
+    @property
+    def duck_name(self) -> str:
+        """It cannot clash with one of DuckDB's own."""
+        return _PREFIX + self.name
+
+
+LOADED: dict[str, PythonFunction] = {}
+
+
+def load_functions(module: str) -> None:
+    """Load a module or file. Only databases that are opened afterwards have its functions."""
+    try:
+        if module.endswith(".py"):
+            members = runpy.run_path(module)
+        else:
+            sys.path.append(str(Path.cwd()))
+            members = vars(importlib.import_module(module))
+        with duckdb.connect() as scratch:
+            for member in members.values():
+                if inspect.isfunction(member) and (signature := member.__dict__.get("sql_signature")):
+                    *parameters, returns = (_sql_type(name, scratch) for name in (*signature[0], signature[1]))
+                    name = member.__name__.lower()
+                    LOADED[name] = PythonFunction(name, tuple(parameters), returns, member)
+    except Exception as error:
+        raise StartupError(f'cannot load functions from "{module}": {type(error).__name__}: {error}') from error
+    if not LOADED:
+        raise StartupError(f'"{module}" has no function that is marked with @tailrace.function')
+
+
+def register_functions(database: duckdb.DuckDBPyConnection) -> None:
+    for function in LOADED.values():
+        parameters: Any = [parameter.duck for parameter in function.parameters]
+        options: dict[str, Any] = {"type": "arrow", "null_handling": "special"}
+        database.create_function(function.duck_name, _guarded(function), parameters, function.returns.duck, **options)
+
+
+def _guarded(function: PythonFunction) -> Callable[..., pa.Array]:
+    def call(*arguments: pa.Array | pa.ChunkedArray) -> pa.Array:
+        try:
+            arrays = [each.combine_chunks() if isinstance(each, pa.ChunkedArray) else each for each in arguments]
+            result = function.python(*arrays)
+            result = result if isinstance(result, pa.Array | pa.ChunkedArray) else pa.array(result)
+            if len(result) != len(arrays[0]):
+                raise ValueError(f"it returned {len(result)} values for {len(arrays[0])} rows")
+            return result.cast(function.returns.arrow)
+        except Exception as error:
+            message = f"function {function.name} failed: {type(error).__name__}: {error}"
+            raise RuntimeError(f"{RAISED_PREFIX}{SqlState.EXTERNAL_ROUTINE} {message}") from None
+
+    # DuckDB counts the parameters.
+    names = [f"argument{index}" for index in range(len(function.parameters))]
+    call.__dict__["__signature__"] = inspect.Signature(
+        [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in names]
+    )
+    return call
+
+
+def _sql_type(name: str, scratch: duckdb.DuckDBPyConnection) -> SqlType:
+    # These two mean less in DuckDB than in PostgreSQL.
+    if known := {"float": types.DOUBLE, "numeric": types.NUMERIC}.get(name.lower()):
+        return known
+    try:
+        return types.from_duck(str(scratch.sql(f"SELECT CAST(NULL AS {name})").types[0]))
+    except (duckdb.Error, SqlError):
+        raise ValueError(f'"{name}" is not a type that a function can have') from None

@@ -1,0 +1,87 @@
+"""Array idioms that the operators share."""
+
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from tailrace.model.times import NO_TIME, Int64s
+from tailrace.runtime.operators.stateful import Stateful
+
+Mask = npt.NDArray[np.bool_]
+NONE: Int64s = np.empty(0, np.int64)
+
+
+def spread(first: Int64s, counts: Int64s) -> Int64s:
+    """Return the ranges [first, first + count), one after the other.
+
+    >>> spread(np.array([10, 0, 5]), np.array([2, 0, 3])).tolist()
+    [10, 11, 5, 6, 7]
+    """
+    numbers: Int64s = np.arange(counts.sum()) + np.repeat(first - (np.cumsum(counts) - counts), counts)
+    return numbers
+
+
+def stable_order(codes: Int64s) -> Int64s:
+    """Argsort small non-negative numbers. Sorting them with their places in the low bits is several times faster."""
+    bits = len(codes).bit_length()
+    order: Int64s = np.sort(codes << bits | np.arange(len(codes))) & ((1 << bits) - 1)
+    return order
+
+
+def starts_run(values: npt.NDArray[Any]) -> Mask:
+    starts = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=starts[1:])
+    return starts
+
+
+def distinct(values: Int64s) -> Int64s:
+    """Return the values sorted, each once."""
+    values = np.sort(values)
+    return values[starts_run(values)]
+
+
+def run_starts(values: Int64s) -> Int64s:
+    """Return, for each element, where its run of equal values starts."""
+    return np.maximum.accumulate(np.where(starts_run(values), np.arange(len(values)), 0))
+
+
+def grown(array: npt.NDArray[Any], size: int, filler: Any) -> npt.NDArray[Any]:
+    """Return the array with room for `size` along its last axis."""
+    if (have := array.shape[-1]) >= size:
+        return array
+    larger = np.empty((*array.shape[:-1], max(size, 2 * have)), array.dtype)
+    larger[..., :have], larger[..., have:] = array, filler
+    return larger
+
+
+def as_times(times: Int64s, time_type: pa.DataType) -> pa.Array:
+    missing = times == NO_TIME
+    return pa.array(times, mask=missing if missing.any() else None).view(time_type)
+
+
+class Fifo(Stateful):
+    """Numbers, added at one end and dropped at the other. Each keeps its index: the first one's is `first`."""
+
+    def __init__(self) -> None:
+        self.buffer = NONE
+        self.offset = self.size = self.first = 0
+
+    @property
+    def values(self) -> Int64s:
+        return self.buffer[self.offset : self.offset + self.size]
+
+    def extend(self, values: Int64s) -> None:
+        if self.offset + self.size + len(values) > len(self.buffer):
+            self.buffer, self.offset = np.append(self.values, np.zeros(self.size + 2 * len(values), np.int64)), 0
+        self.buffer[self.offset + self.size : self.offset + self.size + len(values)] = values
+        self.size += len(values)
+
+    def drop_before(self, index: int) -> None:
+        count = min(max(index - self.first, 0), self.size)
+        self.offset, self.size, self.first = self.offset + count, self.size - count, self.first + count
+
+    def search(self, values: Int64s) -> Int64s:
+        """Return the index of the first number that is not below each value."""
+        return np.searchsorted(self.values, values) + self.first

@@ -1,0 +1,216 @@
+"""One input of a query: its rows are prepared, kept, moved by its window, and perhaps aggregated."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.duck.connection import Connection
+from tailrace.model import types
+from tailrace.model.definitions import Stream
+from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.plans import INDEX, KEY, ROWS, Fold, Grouping, Input, Running
+from tailrace.model.times import Int64s, instants
+from tailrace.model.windows import Landmark, Session, Window
+from tailrace.runtime.operators.aggregator import FAULTY, Aggregator
+from tailrace.runtime.operators.arrays import NONE
+from tailrace.runtime.operators.keyed_windows import EveryKthByKey, Sessions
+from tailrace.runtime.operators.stateful import Stateful
+from tailrace.runtime.operators.store import NEVER, Spans, Store
+from tailrace.runtime.operators.windows import (
+    PARTITION,
+    TIME,
+    Arrivals,
+    Beat,
+    LastRowsByKey,
+    NowOperator,
+    Slider,
+    WindowOperator,
+)
+
+# No key that DuckDB makes is this byte alone.
+_FAULTY_GROUP = b"\xff"
+
+
+def hash_name(index: int) -> str:
+    return f"#hash{index}"
+
+
+@dataclass(frozen=True)
+class Projected:
+    """`rows` are the results for the input rows `kept`. The rows `failed` made the SQL fail."""
+
+    rows: pa.Table
+    kept: Int64s
+    failed: Int64s
+    errors: list[SqlError]
+
+
+def project(database: Connection, sql: str, rows: pa.Table) -> Projected:
+    """Run SQL that maps ROWS to INDEX and more, row by row. Halving a call that fails finds the rows at fault."""
+    parts: list[pa.Table] = []
+    failures: list[tuple[int, SqlError]] = []
+
+    def run(some: pa.Table) -> None:
+        try:
+            parts.append(database.query(sql, {ROWS: some}))
+        except SqlError as error:
+            if not some.num_rows:
+                raise
+            if some.num_rows == 1:
+                failures.append((some[INDEX][0].as_py(), error))
+                return
+            run(some.slice(0, some.num_rows // 2))
+            run(some.slice(some.num_rows // 2))
+
+    run(rows := rows.append_column(INDEX, pa.array(np.arange(rows.num_rows))))
+    if not parts:
+        run(rows.slice(0, 0))
+    result, failed = pa.concat_tables(parts), np.array([index for index, _ in failures], np.int64)
+    return Projected(result.remove_column(0), instants(result.column(0)), failed, [error for _, error in failures])
+
+
+def new_window(window: Window, store: Store, stamped_at_end: bool, needs_starts: bool = False) -> WindowOperator:
+    if window.is_now:
+        return NowOperator(window, store)
+    if isinstance(window.extent, Session):
+        return Sessions(window, store)
+    if window.ticks_by_key:
+        return EveryKthByKey(window, store, stamped_at_end)
+    if window.needs_keys:
+        return LastRowsByKey(window, store, stamped_at_end, needs_starts)
+    return Slider(window, store, stamped_at_end)
+
+
+class _Measurer(Stateful):
+    """Turns rows into an aggregator's arguments. A row that does not count has no KEY."""
+
+    def __init__(self, grouping: Grouping, database: Connection) -> None:
+        self._sql = grouping.measure_sql
+        self._faulty_group = b"" if grouping.has_empty_group else _FAULTY_GROUP
+        self._database = database
+        arguments = [(c.name, types.DOUBLE if fold is Fold.MOMENTS else c.type) for c, fold in grouping.partials]
+        columns = [*((key.name, key.type) for key in grouping.keys), *arguments]
+        self._schema = pa.schema([(KEY, pa.binary()), *((name, sql_type.arrow) for name, sql_type in columns)])
+        self._no_rows = self._schema.append(pa.field(FAULTY, pa.bool_())).empty_table()
+        self.fault: list[str] = []
+        """The state and message of the latest error."""
+
+    @property
+    def no_rows(self) -> pa.Table:
+        return self._no_rows
+
+    @property
+    def error(self) -> SqlError:
+        return SqlError(SqlState(self.fault[0]), self.fault[1])
+
+    def measure(self, rows: pa.Table) -> pa.Table:
+        if not rows.num_rows:
+            return self._no_rows
+        projected = project(self._database, self._sql, rows)
+        measured = projected.rows.rename_columns(self._schema.names).cast(self._schema)
+        measured = measured.append_column(FAULTY, pa.nulls(measured.num_rows, pa.bool_()))
+        if len(projected.kept) == rows.num_rows:
+            return measured
+        places = np.full(rows.num_rows, -1)
+        places[projected.kept], places[projected.failed] = np.arange(measured.num_rows), measured.num_rows
+        if projected.errors:
+            self.fault = [projected.errors[-1].state.value, projected.errors[-1].message]
+            faulty = pa.Table.from_pylist([{KEY: self._faulty_group, FAULTY: True}], measured.schema)
+            measured = pa.concat_tables([measured, faulty])
+        return measured.take(pa.array(places, mask=places < 0))
+
+
+class _RunningStage(Stateful):
+    """Appends to each row the partials of its own frame. A row that cannot be measured is in no frame."""
+
+    def __init__(self, running: Running, database: Connection) -> None:
+        self._keeps_all = running.frame.keeps_all
+        self._names = [column.name for column, _ in running.grouping.partials]
+        self.measurer = _Measurer(running.grouping, database)
+        self.store = Store()
+        self.window = new_window(running.frame, self.store, stamped_at_end=False)
+        self.aggregator = Aggregator(running.grouping, self.store)
+        self.aggregator.start(self.measurer.no_rows)
+
+    def extend(self, rows: pa.Table, times: Int64s) -> tuple[pa.Table, Int64s]:
+        """Return the longer rows, and the indexes of those that failed."""
+        measured = self.measurer.measure(rows)
+        faulty = measured[FAULTY].is_valid().to_numpy()
+        counted = np.flatnonzero(measured[KEY].is_valid().to_numpy() & ~faulty)
+        measured = measured if len(counted) == len(rows) else measured.take(counted)
+        ids = self.store.add(measured.append_column(PARTITION, measured[KEY]))
+        ticks = np.arange(len(ids))
+        moves = self.window.move(Arrivals(ids, ticks), Beat(times[counted], times[counted], ticks, 0))
+        regrouped = self.aggregator.regroup(moves.spans, len(ticks))
+        # Versions are made in order of group, and read in that order, which is far faster than at random.
+        places = np.full(len(rows), -1)
+        places[counted[regrouped.entered - (self.store.next_id - len(ids))]] = ticks
+        partials = self.aggregator.versions.take(regrouped.made, self._names).take(pa.array(places, mask=places < 0))
+        self.aggregator.versions.settle(regrouped.spans, regrouped.gone)
+        self.store.settle(moves.spans, ids if self._keeps_all else moves.gone)
+        return _beside(rows, partials), np.flatnonzero(faulty)
+
+
+class InputOperator(Stateful):
+    def __init__(self, spec: Input, database: Connection, needs_starts: bool) -> None:
+        self._spec = spec
+        self._database = database.another()
+        self.stages = [_RunningStage(running, database.another()) for running in spec.running]
+        self.store = Store()
+        at_end = isinstance(spec.relation, Stream) and spec.relation.stamped_at_end
+        self.window = new_window(spec.window, self.store, at_end, needs_starts)
+        self.measurer = _Measurer(spec.grouping, database.another()) if spec.grouping else None
+        self.aggregator = Aggregator(spec.grouping, self.store) if spec.grouping else None
+        if self.aggregator and self.measurer:
+            self.aggregator.start(self.measurer.no_rows)
+        self._unsettled: list[tuple[Store, Spans, Int64s]] = []
+
+    @property
+    def visible(self) -> Store:
+        """What the query's SQL reads: the rows, or their groups."""
+        return self.aggregator.versions if self.aggregator else self.store
+
+    def admit(self, rows: pa.Table, positions: Int64s, beat: Beat) -> tuple[Arrivals, list[tuple[int, SqlError]]]:
+        """Store the rows that pass the window's filter. Also return the position and error of each that failed."""
+        spec, failures = self._spec, list[tuple[int, SqlError]]()
+        if not rows.num_rows and self.store.chunks:
+            return Arrivals(NONE, NONE), failures
+        if isinstance(extent := spec.window.extent, Landmark) and (extent.at is not None or not extent.reset):
+            early = int(np.searchsorted(beat.places[positions], extent.at or 0))
+            rows, positions = rows.slice(early), positions[early:]
+        for stage in self.stages:
+            rows, failed = stage.extend(rows, beat.times[positions])
+            if len(failed):
+                failures += [(position, stage.measurer.error) for position in positions[failed].tolist()]
+                rows, positions = rows.take(np.delete(np.arange(len(rows)), failed)), np.delete(positions, failed)
+        extras = pa.table({TIME: beat.times[positions]})
+        if spec.select_sql:
+            selected = project(self._database, spec.select_sql, rows)
+            failures += zip(positions[selected.failed].tolist(), selected.errors, strict=True)
+            if len(selected.kept) < rows.num_rows:
+                rows, extras, positions = rows.take(selected.kept), extras.take(selected.kept), positions[selected.kept]
+            names = [PARTITION] * spec.window.needs_keys + [hash_name(index) for index in range(spec.hashes)]
+            extras = _beside(extras, selected.rows.rename_columns(names))
+        if self.measurer:
+            rows = self.measurer.measure(rows)
+        return Arrivals(self.store.add(_beside(rows, extras)), positions), failures
+
+    def apply(self, moved: Spans, gone: Int64s, tick_count: int) -> Spans:
+        """Return how the ticks move `visible`. Until `settle`, it has all that they show."""
+        if not self.aggregator:
+            self._unsettled = [(self.store, moved, gone)]
+            return moved
+        regrouped = self.aggregator.regroup(moved, tick_count)
+        gone = moved.ids[moved.leave == NEVER] if self._spec.window.keeps_all else gone
+        self._unsettled = [(self.store, moved, gone), (self.aggregator.versions, regrouped.spans, regrouped.gone)]
+        return regrouped.spans
+
+    def settle(self) -> None:
+        for store, moved, gone in self._unsettled:
+            store.settle(moved, gone)
+        self._unsettled = []
+
+
+def _beside(left: pa.Table, right: pa.Table) -> pa.Table:
+    return pa.table([*left.columns, *right.columns], names=[*left.column_names, *right.column_names])

@@ -1,0 +1,119 @@
+"""A multi-way symmetric hash join: each row that enters an input finds its partners in the other inputs' indexes.
+
+It only narrows down. The query's own SQL then runs on each new row with those partners, so equal hashes of unequal
+keys, and all other conditions, are settled there.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tailrace.model.plans import Lookup, Probe
+from tailrace.model.times import Int64s, instants
+from tailrace.runtime.operators.arrays import NONE, distinct, spread, stable_order, starts_run
+from tailrace.runtime.operators.inputs import hash_name
+from tailrace.runtime.operators.keys import Index
+from tailrace.runtime.operators.stateful import Stateful
+from tailrace.runtime.operators.store import ALREADY, NEVER, Spans, Store
+
+
+@dataclass(frozen=True)
+class Matches:
+    """New row i enters at `ticks[i]`. For each input, the rows to evaluate it with: sorted pairs of i and an id."""
+
+    ticks: Int64s
+    pairs: list[tuple[Int64s, Int64s]]
+
+
+class Prober(Stateful):
+    """A hash is never negative, except for a key with a NULL, which matches nothing."""
+
+    def __init__(self, probes: tuple[Probe, ...], stores: list[Store]) -> None:
+        self._probes = probes
+        self._stores = stores
+        self._indexed = sorted({(each.target, each.target_hash) for probe in probes for each in probe.lookups})
+        self.indexes = [Index(stores[target].alive) for target, _ in self._indexed]
+
+    def match(self, moved: list[Spans], tick_count: int, is_first: bool) -> Matches:
+        """At a query's first tick, the rows that were inside already count as entering."""
+        found = [self._probe(probe, moved, tick_count, 0 if is_first else ALREADY) for probe in self._probes]
+        ticks = np.concatenate([each.ticks for each in found])
+        order = stable_order(ticks)
+        number = np.empty_like(order)
+        number[order] = np.arange(len(order))
+        offsets = np.cumsum([0, *(len(each.ticks) for each in found)])
+        pairs = []
+        for index in range(len(self._stores)):
+            rows = np.concatenate([number[each.pairs[index][0] + at] for each, at in zip(found, offsets, strict=False)])
+            by_row = stable_order(rows)
+            pairs.append((rows[by_row], np.concatenate([each.pairs[index][1] for each in found])[by_row]))
+        return Matches(ticks[order], pairs)
+
+    def remember(self, moved: list[Spans]) -> None:
+        for (target, column), index in zip(self._indexed, self.indexes, strict=True):
+            spans = moved[target]
+            ids = spans.ids[(spans.enter != ALREADY) & (spans.leave == NEVER)]
+            hashes = self._hashes(target, column, ids)
+            index.add(hashes[hashes >= 0], ids[hashes >= 0])
+
+    def _probe(self, probe: Probe, moved: list[Spans], tick_count: int, old_entered: int) -> Matches:
+        drivers = moved[probe.driver]
+        if old_entered != ALREADY:
+            drivers = self._stores[probe.driver].at_first_tick(drivers)
+        drivers = drivers[(drivers.enter != ALREADY) & (drivers.enter < tick_count)]
+        pairs = [(NONE, NONE)] * len(self._stores)
+        pairs[probe.driver] = (np.arange(len(drivers.ids)), drivers.ids)
+        wanted = np.ones(len(drivers.ids), bool)
+        for lookup in probe.lookups:
+            rows, ids = pairs[lookup.source]
+            rows, ids = rows[wanted[rows]], ids[wanted[rows]]
+            hashes = self._hashes(lookup.source, lookup.source_hash, ids)
+            rows, hashes = rows[hashes >= 0], hashes[hashes >= 0]
+            pairs[lookup.target] = self._look_up(lookup, rows, hashes, drivers.enter, moved[lookup.target], old_entered)
+            if lookup.required:
+                matched = np.zeros(len(wanted), bool)
+                matched[pairs[lookup.target][0]] = True
+                wanted &= matched
+        number = np.cumsum(wanted) - 1
+        return Matches(drivers.enter[wanted], [(number[rows[wanted[rows]]], ids[wanted[rows]]) for rows, ids in pairs])
+
+    def _look_up(
+        self, lookup: Lookup, rows: Int64s, hashes: Int64s, ticks: Int64s, moved: Spans, old_entered: int
+    ) -> tuple[Int64s, Int64s]:
+        """Sort the askers by key and tick. Those that a stored row answers are then one range."""
+        if not len(rows):
+            return NONE, NONE
+        by_hash = np.argsort(hashes)
+        is_new_key = starts_run(hashes[by_hash])
+        keys, stride = hashes[by_hash][is_new_key], len(ticks) + 1
+        # A driver's number rises with its tick, so it can stand for it.
+        asked = distinct((np.cumsum(is_new_key) - 1) * stride + rows[by_hash])
+
+        key, ids = self.indexes[self._indexed.index((lookup.target, lookup.target_hash))].find(keys)
+        old = Spans(ids, np.full(len(ids), old_entered), _leaving_ticks(ids, moved[moved.enter == ALREADY]))
+        entering = moved[moved.enter != ALREADY]
+        their_hashes = self._hashes(lookup.target, lookup.target_hash, entering.ids)
+        by_hash = np.argsort(their_hashes)
+        their_key = np.minimum(np.searchsorted(keys, their_hashes[by_hash]), len(keys) - 1)
+        hit = keys[their_key] == their_hashes[by_hash]
+        key, spans = np.append(key, their_key[hit]), old + entering[by_hash[hit]]
+
+        first_driver = np.append(np.searchsorted(ticks, np.arange(ticks[-1] + 1)), len(ticks))
+        since, until = (
+            np.searchsorted(asked, key * stride + first_driver[np.clip(tick, 0, ticks[-1] + 1)])
+            for tick in (spans.enter + lookup.too_new, spans.leave)
+        )
+        counts = np.maximum(until - since, 0)
+        return asked[spread(since, counts)] % stride, np.repeat(spans.ids, counts)
+
+    def _hashes(self, index: int, column: int, ids: Int64s) -> Int64s:
+        return instants(self._stores[index].take(ids, [hash_name(column)]).column(0))
+
+
+def _leaving_ticks(ids: Int64s, leaving: Spans) -> Int64s:
+    leave = np.full(len(ids), NEVER)
+    if len(leaving.ids):
+        near = np.flatnonzero(ids <= leaving.ids[-1])
+        at = np.searchsorted(leaving.ids, ids[near])
+        leave[near] = np.where(leaving.ids[at] == ids[near], leaving.leave[at], NEVER)
+    return leave

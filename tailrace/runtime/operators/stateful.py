@@ -1,0 +1,73 @@
+"""Saving, restoring and weighing an operator's state.
+
+An operator's public attributes are its state, and its private ones are its configuration. State is made of whole
+numbers, None, NumPy arrays, Arrow tables, other operators, and lists of those.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+
+class Stateful:
+    def before_saving(self) -> None:
+        """Move into public attributes whatever is kept in another form."""
+
+    def after_restoring(self) -> None:
+        """Undo `before_saving`."""
+
+    def hidden_bytes(self) -> int:
+        """The size of what is kept in another form."""
+        return 0
+
+
+def save(value: Any, path: str = "") -> Iterator[tuple[str, pa.Table]]:
+    """Yield each part as a table, whose one column is named for its kind, under its path."""
+    if isinstance(value, Stateful):
+        value.before_saving()
+        for name, part in _state(value):
+            yield from save(part, f"{path}/{name}")
+    elif isinstance(value, list):
+        yield path, pa.table({"#list": [len(value)]})
+        for index, part in enumerate(value):
+            yield from save(part, f"{path}/{index}")
+    elif isinstance(value, np.ndarray):
+        height = len(value) if value.ndim > 1 else ""
+        flat = np.ascontiguousarray(value).ravel().view(np.uint8)
+        yield path, pa.table({f"#array {value.dtype.name} {height}": flat})
+    else:
+        yield path, value if isinstance(value, pa.Table) else pa.table({"#scalar": [value]})
+
+
+def restore(blank: Any, saved: dict[str, pa.Table], path: str = "") -> Any:
+    """Return the value saved under `path`. Operators are filled in place, so `blank` must have them all."""
+    if isinstance(blank, Stateful):
+        for name, part in list(_state(blank)):
+            setattr(blank, name, restore(part, saved, f"{path}/{name}"))
+        blank.after_restoring()
+        return blank
+    table = saved[path]
+    match table.column_names[0].split() if table.num_columns == 1 else []:
+        case ["#list"]:
+            blanks = [*(blank or []), *[None] * table[0][0].as_py()]
+            return [restore(blanks[index], saved, f"{path}/{index}") for index in range(table[0][0].as_py())]
+        case ["#array", dtype, *height]:
+            values = table[0].to_numpy().copy().view(dtype)
+            return values.reshape(int(height[0]), -1) if height else values
+        case ["#scalar"]:
+            return table[0][0].as_py()
+    return table
+
+
+def weigh(value: Any) -> int:
+    if isinstance(value, Stateful):
+        return value.hidden_bytes() + sum(weigh(part) for _, part in _state(value))
+    if isinstance(value, list):
+        return sum(map(weigh, value))
+    return int(getattr(value, "nbytes", 0))
+
+
+def _state(operator: Stateful) -> Iterator[tuple[str, Any]]:
+    return ((name, part) for name, part in vars(operator).items() if not name.startswith("_"))

@@ -1,0 +1,120 @@
+"""Planning the DDL of what runs: streams, derived streams and active tables."""
+
+from dataclasses import replace
+
+from tailrace.catalog.catalog import Catalog
+from tailrace.model.definitions import ActiveTable, Derivation, Stream
+from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.model.plans import QueryPlan
+from tailrace.model.times import DAY
+from tailrace.sql import syntax
+from tailrace.sql.columns import checked, declared, invalid, named
+from tailrace.sql.commands import Create
+from tailrace.sql.parser import parse_stored
+from tailrace.sql.queries import bind_continuous
+from tailrace.sql.scope import Context
+from tailrace.sql.stamps import stamp_of, with_time
+
+
+def plan_stream(statement: syntax.CreateStream, context: Context, oid: int) -> Create:
+    clause = _time_clause(statement.columns)
+    if statement.query:
+        return _derived_stream(statement, statement.query, clause, context, oid)
+    if clause is None:
+        hint = "Mark the column that holds each row's time: ts timestamp CQTIME."
+        raise invalid(f'stream "{statement.name}" has no CQTIME column', hint)
+    columns = declared(statement.columns, context, of_stream=True)
+    stream = Stream(
+        oid, statement.name, columns, clause.name, clause.slack or 0, clause.system_time, statement.archived
+    )
+    if not stream.sent_columns:
+        raise invalid("a stream needs a column that senders supply")
+    return Create(_with_options(stream, statement.options))
+
+
+def plan_active_table(statement: syntax.CreateActiveTable, context: Context, oid: int) -> Create:
+    query = bind_continuous(statement.query, context, statement.replace)
+    plan = query.plan(named(query.columns, statement.column_names))
+    return Create(ActiveTable(oid, statement.name, plan.columns, statement.replace, _derivation(plan, oid)), plan)
+
+
+def plan_alter(statement: syntax.AlterStream, stream: Stream, context: Context, oid: int) -> Create:
+    if stream.derivation and (statement.added or "slack" in statement.options):
+        message = f'cannot change the columns or slack of derived stream "{stream.name}"'
+        raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, hint="They follow from its query.")
+    if any(clause.generated for clause in statement.added):
+        raise not_built("adding a generated column")
+    added = [replace(column, since=oid) for column in declared(statement.added, context)] if statement.added else []
+    if needy := next((column for column in added if column.not_null and column.default is None), None):
+        message = f'column "{needy.name}" needs a default, for old rows and old senders'
+        raise SqlError(SqlState.NOT_NULL_VIOLATION, message)
+    altered = replace(stream, columns=checked([*stream.columns, *added], of_stream=True))
+    return Create(_with_options(altered, statement.options), old=stream, tag="ALTER STREAM")
+
+
+def plan_stored(relation: Stream | ActiveTable, derivation: Derivation, catalog: Catalog) -> QueryPlan:
+    """Plan again, at a restart, the query that feeds a derived stream or active table."""
+    context = Context(catalog, derivation.max_state, derivation.as_of)
+    if isinstance(relation, ActiveTable):
+        return bind_continuous(parse_stored(derivation.text), context, relation.replace).plan(relation.columns)
+    query = bind_continuous(parse_stored(derivation.text), context)
+    index = [column.name for column in relation.columns].index(relation.time_column)
+    return query.plan(relation.columns, stamp_of(query, index)[0])
+
+
+def _derived_stream(
+    statement: syntax.CreateStream,
+    select: syntax.Select,
+    clause: syntax.ColumnClause | None,
+    context: Context,
+    oid: int,
+) -> Create:
+    query = bind_continuous(select, context)
+    columns = list(declared(statement.columns, context) if statement.columns else query.columns)
+    if len(columns) != len(query.columns):
+        raise invalid(f"{len(columns)} columns are declared, but the query has {len(query.columns)}")
+    if (clause and clause.system_time) or any(column.generated for column in columns):
+        raise invalid("a derived stream cannot have CQTIME SYSTEM or a generated column")
+    columns, index = with_time(query, columns, statement.columns.index(clause) if clause else None)
+    stamp, stamped_at_end = stamp_of(query, index)
+    plan = query.plan(checked(columns, of_stream=True), stamp)
+    stream = Stream(
+        oid,
+        statement.name,
+        plan.columns,
+        columns[index].name,
+        slack=(clause.slack or 0) if clause and stamp is None else 0,
+        archived=statement.archived,
+        stamped_at_end=stamped_at_end,
+        derivation=_derivation(plan, oid),
+    )
+    return Create(_with_options(stream, statement.options), plan)
+
+
+def _with_options(stream: Stream, options: dict[str, int | None]) -> Stream:
+    if options.get("idle") is not None and (stream.derivation or stream.system_time):
+        raise SqlError(SqlState.INVALID_PARAMETER_VALUE, "idle is for a stream whose clock follows its senders' rows")
+    max_ahead = options.get("max_ahead", stream.max_ahead)
+    slack, idle = options.get("slack", stream.slack) or 0, options.get("idle", stream.idle)
+    return replace(stream, slack=slack, idle=idle, max_ahead=DAY if max_ahead is None else max_ahead)
+
+
+def _derivation(plan: QueryPlan, as_of: int) -> Derivation:
+    return Derivation(plan.text, plan.needs, as_of, tuple(dict.fromkeys(_named_streams(plan))), plan.max_state)
+
+
+def _named_streams(plan: QueryPlan) -> list[int]:
+    inner = dict(plan.inner)
+    return [
+        oid for stream in plan.streams for oid in (_named_streams(inner[stream]) if stream in inner else [stream.oid])
+    ]
+
+
+def _time_clause(clauses: list[syntax.ColumnClause]) -> syntax.ColumnClause | None:
+    marked = [clause for clause in clauses if clause.cqtime]
+    if len(marked) > 1:
+        raise invalid("a stream has exactly one CQTIME column", position=marked[1].position)
+    if marked and not marked[0].type.is_timestamp:
+        message = f'CQTIME column "{marked[0].name}" must be a timestamp or timestamptz, not {marked[0].type}'
+        raise invalid(message, position=marked[0].position)
+    return marked[0] if marked else None

@@ -1,0 +1,183 @@
+"""OVER along a stream that has no window: each row sees itself and the rows before it.
+
+Each frame is an eager window whose groups are the partitions. The runtime appends to each row its group's partial
+aggregates, and the OVER becomes an expression over those.
+
+    lag(x, 2) OVER (PARTITION BY k)  ->  CASE WHEN count = 3 THEN first(x) END, over the last 3 rows of each k
+"""
+
+from collections.abc import Callable
+
+import sqlglot
+from sqlglot import exp
+
+from tailrace.model.definitions import CQSEQ
+from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.model.plans import Fold, Running
+from tailrace.model.times import Span, parse_span
+from tailrace.model.windows import Extent, LastRows, Range, Unbounded, Window
+from tailrace.sql import shape, trees
+from tailrace.sql.partials import Partials, UnsuitableError
+
+_WINDOW_HINT = "Give the stream a window, and OVER then runs within each tick."
+
+
+def runs_along_stream(select: exp.Expr) -> bool:
+    items = [item for item, _ in shape.from_items(select)]
+    tables = [table for item in items for table in shape.live_tables(item)]
+    folds = any(shape.folds_rows(query) for item in items for query in shape.live_queries(item))
+    return (
+        shape.has_over(select)
+        and bool(tables)
+        and all(t.meta["windowless"] for t in tables)
+        and not (folds or trees.is_grouped(select))
+    )
+
+
+def check_order(select: exp.Expr, lineage: shape.Lineage) -> None:
+    """Each OVER must take the rows in stream order, and look only back. Its ORDER BY is then of no more use."""
+    for over in _overs(select):
+        position, spec = trees.position_of(over), over.args.get("spec")
+        ahead = spec and "FOLLOWING" in (spec.text("start_side").upper(), spec.text("end_side").upper())
+        if ahead or trees.function_name(trees.core_of(over)) in ("lead", "ntile", "percent_rank", "cume_dist"):
+            message = "OVER along a stream cannot see the rows that are still to come"
+            raise SqlError(SqlState.WINDOWING_ERROR, message, hint=_WINDOW_HINT, position=position)
+        keys = over.args["order"].expressions if over.args.get("order") else []
+        for key in keys:
+            origins = lineage.follow(key.this)
+            in_order = all(lineage.is_stream_time(each) or each.name == CQSEQ.name for each in origins)
+            if key.args.get("desc") or not in_order:
+                message = "OVER along a stream can be ordered only by its CQTIME or cqseq, ascending"
+                raise SqlError(SqlState.WINDOWING_ERROR, message, hint=_WINDOW_HINT, position=position)
+        over.meta["by_time"] = bool(keys) and all(
+            lineage.is_stream_time(o) for key in keys for o in lineage.follow(key.this)
+        )
+        over.meta["type"] = trees.type_of(over)
+        over.set("order", None)
+
+
+def reads_stream_alone(select: exp.Expr) -> bool:
+    items = [item for item, _ in shape.from_items(select)]
+    parts = [*_overs(select), *filter(None, [select.args.get("where")])]
+    varies = any(
+        isinstance(node, exp.Select | exp.Placeholder) or trees.is_volatile(node)
+        for part in parts
+        for node in part.walk()
+    )
+    return len(items) == 1 and shape.is_live(items[0]) and not varies
+
+
+def make_running(select: exp.Expr) -> None:
+    """Replace each OVER, and note on the stream's table what the runtime must append for it."""
+    [(table, _)] = shape.from_items(select)
+    assert isinstance(table, exp.Table)
+    # What the frames read is no longer named in the tree afterwards.
+    table.meta["read"] = {*table.meta.get("read", ()), *(column.name for column in select.find_all(exp.Column))}
+    for over in _overs(select):
+        try:
+            value = _Over(over, table, select.args.get("where")).value()
+        except UnsuitableError:
+            what = f"along a stream, this use of {trees.function_name(trees.core_of(over))} with OVER"
+            raise not_built(what, _WINDOW_HINT, trees.position_of(over)) from None
+        over.replace(trees.cast(value, trees.type_of(over)))
+
+
+def _overs(select: exp.Expr) -> list[exp.Expr]:
+    return [node for node in trees.own_nodes(select) if isinstance(node, exp.Window)]
+
+
+class _Over:
+    def __init__(self, over: exp.Expr, table: exp.Table, where: exp.Expr | None) -> None:
+        self._over = over
+        self._table = table
+        self._where = where
+
+    def value(self) -> exp.Expr:
+        inner, call = self._over.this, trees.core_of(self._over)
+        if inner is not call and not (isinstance(inner, exp.Filter) and inner.this is call):
+            raise UnsuitableError
+        name = trees.function_name(call)
+        if name == "lag":
+            return self._lag(call.this, _whole_number(call.args.get("offset"), 1), call.args.get("default"))
+        if name == "row_number" or (name == "rank" and not self._over.meta["by_time"]):
+            return self._stage(Unbounded(), Partials.count)
+        if name == "rank":
+            before_peers = self._stage(Unbounded(), Partials.count) - self._stage(Range(Span()), Partials.count)
+            return before_peers + 1
+        extent, delay = self._frame()
+        if (
+            name in ("first_value", "first", "last_value", "last")
+            and inner is call
+            and not isinstance(call.this, exp.Order)
+        ):
+            value = self._stage(
+                extent, lambda p: p.pick(Fold.FIRST if name.startswith("first") else Fold.LAST, call.this)
+            )
+        else:
+            value = self._stage(extent, lambda p: p.aggregate(call, None if inner is call else inner.expression.this))
+        # A frame that ends some rows back is the frame that that row had.
+        return self._lag(value, delay, exp.Literal.number(0) if name == "count" else None)
+
+    def _frame(self) -> tuple[Extent, int]:
+        if not (spec := self._over.args.get("spec")):
+            return Unbounded(), 0
+        start, end, kind = spec.args.get("start"), spec.args.get("end"), spec.text("kind").upper()
+        delay = 0 if end is None or _is_word(end, "CURRENT ROW") else _whole_number(end)
+        if spec.args.get("exclude") or kind not in ("ROWS", "RANGE") or (delay and kind != "ROWS"):
+            raise UnsuitableError
+        if _is_word(start, "UNBOUNDED"):
+            return Unbounded(), delay
+        at_this_row = _is_word(start, "CURRENT ROW")
+        if kind == "ROWS" and (count := (0 if at_this_row else _whole_number(start)) - delay + 1) > 0:
+            return LastRows(count), delay
+        if kind == "ROWS" or not self._over.meta["by_time"]:
+            raise UnsuitableError
+        return Range(Span() if at_this_row else _interval(start)), 0
+
+    def _lag(self, value: exp.Expr, offset: int, default: exp.Expr | None) -> exp.Expr:
+        if offset == 0:
+            return value
+        picked = self._stage(
+            LastRows(offset + 1), lambda p: f"CASE WHEN {p.count()} > {offset} THEN {p.pick(Fold.FIRST, value)} END"
+        )
+        picked.set("default", default.copy() if default else None)
+        return picked
+
+    def _stage(self, extent: Extent, of: Callable[[Partials], str]) -> exp.Expr:
+        stages: tuple[Running, ...] = self._table.meta.get("running", ())
+        partials = Partials(self._table, whole=True, prefix=f"over{len(stages)}")
+        for key in self._over.args.get("partition_by") or []:
+            partials.key(key)
+        if self._where:
+            partials.add_filter(self._where.this)
+        value = sqlglot.parse_one(of(partials), read="duckdb")
+        frame = Window(extent, partition=tuple(key.name for key in partials.keys.values()))
+        self._table.meta["running"] = (*stages, Running(frame, partials.grouping()))
+        added = {column.name: column.type.duck for column in partials.columns}
+        self._table.meta["columns"] = [*self._table.meta["columns"], *added.items()]
+        for column in value.find_all(exp.Column):
+            column.meta["type"] = added[column.name]
+        return value
+
+
+def _is_word(bound: object, expected: str) -> bool:
+    return isinstance(bound, str) and bound.upper() == expected
+
+
+def _whole_number(node: object, default: int | None = None) -> int:
+    while isinstance(node, exp.Cast):
+        node = node.this
+    if isinstance(node, exp.Literal) and node.name.isdecimal() and len(node.name) < 12:
+        return int(node.name)
+    if node is None and default is not None:
+        return default
+    raise UnsuitableError
+
+
+def _interval(node: object) -> Span:
+    unit = node.text("unit") if isinstance(node, exp.Interval) else ""
+    while isinstance(node, exp.Cast | exp.Interval):
+        node = node.this
+    if not isinstance(node, exp.Literal) or (span := parse_span(f"{node.name} {unit}").in_utc()).nominal < 0:
+        raise UnsuitableError
+    return span

@@ -1,0 +1,61 @@
+"""A derived stream's time: which column it is, and how far the stream's clock must be held back for it."""
+
+from dataclasses import replace
+
+from tailrace.model.definitions import Column
+from tailrace.model.plans import Bound, Emit, Stamp
+from tailrace.model.windows import Session, Window
+from tailrace.sql.continuous import ContinuousQuery
+
+_ADDED_TIME = "cqtime"
+
+
+def with_time(query: ContinuousQuery, columns: list[Column], marked: int | None) -> tuple[list[Column], int]:
+    """Return the stream's columns, and which is CQTIME. Failing any other, the tick's time is added."""
+    index = _natural_time(query, columns) if marked is None else marked
+    columns = [*columns, *[Column(_ADDED_TIME, query.time_type)] * (index == len(columns))]
+    columns[index] = replace(columns[index], not_null=True)
+    return columns, index
+
+
+def stamp_of(query: ContinuousQuery, index: int) -> tuple[Stamp | None, bool]:
+    """Return what a column's values are, if it is known how far back they can lie, and whether they are window ends."""
+    bound = Bound.END if index == len(query.columns) else query.bound_of(index)
+    windows: list[Window] = [table.meta["window"] for table in query.live]
+    inputs_at_end = all(table.meta["relation"].stamped_at_end for table in query.live)
+    if bound is Bound.END or (bound and windows[0].is_now):
+        return Stamp(Bound.END), inputs_at_end or all(window.ticks_by_time for window in windows)
+    if bound:
+        return (Stamp(bound) if _looks_back_a_known_way(windows, windows[0]) else None), False
+    tables = query.timed_by(index) if query.emit is not Emit.DSTREAM else []
+    at_end = all(table.meta["relation"].stamped_at_end for table in tables)
+    if tables and all(table.meta["window"].is_now for table in tables):
+        return Stamp(Bound.END), at_end
+    alike = len({(table.meta["relation"], table.meta["window"]) for table in query.live}) == 1
+    if tables and (alike or len(tables) == 1) and _looks_back_a_known_way(windows, tables[0].meta["window"]):
+        first = next(index for index, table in enumerate(query.live) if table is tables[0])
+        return Stamp(None, 0 if alike else first, query.emits_rows_once), at_end
+    return None, False
+
+
+def _looks_back_a_known_way(windows: list[Window], window: Window) -> bool:
+    """Beside other windows, one that is not eager shows its old rows again at their ticks."""
+    keeps_old_rows = window.keeps_all or (window.needs_keys and not isinstance(window.extent, Session))
+    return not keeps_old_rows and (
+        window.is_eager or len(windows) == 1 or (window.plain is not None and len(set(windows)) == 1)
+    )
+
+
+def _natural_time(query: ContinuousQuery, columns: list[Column]) -> int:
+    timestamps = [index for index, column in enumerate(columns) if column.type.is_timestamp]
+    ends = [index for index in timestamps if query.bound_of(index) is Bound.END]
+    single_istream = query.emit is Emit.ISTREAM and len({table.meta["relation"] for table in query.live}) == 1
+    passed = [
+        index
+        for index in timestamps
+        if (tables := query.timed_by(index))
+        and (
+            single_istream or (query.emit is not Emit.DSTREAM and all(table.meta["window"].is_now for table in tables))
+        )
+    ]
+    return next((found[0] for found in (ends, passed) if len(found) == 1), len(columns))

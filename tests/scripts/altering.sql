@@ -1,0 +1,106 @@
+CREATE STREAM s (v integer, ts timestamp CQTIME SLACK '5 s') TYPE ARCHIVED;
+CREATE VIEW all_of_s AS SELECT * FROM s;
+CREATE ACTIVE TABLE copied APPEND AS SELECT * FROM s;
+INSERT INTO s VALUES (1, '2026-01-05 09:00:00'), (2, '2026-01-05 09:00:06');
+
+-- Old rows, waiting rows and old senders take an added column's default. What was running keeps its columns.
+ALTER STREAM s ADD COLUMN site text NOT NULL DEFAULT 'main', SET SLACK '0 s';
+DECLARE c CURSOR FOR SELECT v, site FROM s < NOW >;
+\send
+s
+3,2026-01-05 09:00:07
+4,2026-01-05 09:00:08,annex
+5,2026-01-05 09:00:09
+6
+\end
+> ERROR line 4: missing data for column "ts"
+> OK accepted=3 rejected=1 late=0 duplicate=0 shed=0
+FETCH ALL FROM c;
+> 2|main
+> 3|main
+> 4|annex
+> 5|main
+\restart
+INSERT INTO s VALUES (6, '2026-01-05 09:00:10');
+SELECT * FROM copied WHERE v > 5;
+> 6|2026-01-05 09:00:10
+SELECT * FROM all_of_s WHERE v = 1;
+> 1|2026-01-05 09:00:00
+SELECT string_agg(site, ' ' ORDER BY cqseq) FROM s;
+> main main main annex main main
+ALTER STREAM s ADD COLUMN needy integer NOT NULL;
+! 23502
+
+-- OR REPLACE swaps a query, and keeps its rows and dependents.
+CREATE STREAM u (v integer, ts timestamp CQTIME);
+CREATE STREAM sums AS SELECT sum(v) AS total, window_end() AS t FROM u < VISIBLE 20 ADVANCE 10 >;
+CREATE ACTIVE TABLE log APPEND AS SELECT total FROM sums;
+INSERT INTO u VALUES (1, '2026-01-05 09:00:00'), (2, '2026-01-05 09:00:10');
+CREATE OR REPLACE STREAM sums AS SELECT -sum(v) AS total, window_end() AS t FROM u < VISIBLE 20 ADVANCE 10 >;
+\restart
+INSERT INTO u VALUES (4, '2026-01-05 09:00:20');
+SELECT * FROM log;
+> 1
+> -3
+CREATE OR REPLACE STREAM sums AS SELECT 'x' AS total, window_end() AS t FROM u < VISIBLE 20 ADVANCE 10 > GROUP BY v;
+! 42P16 cannot change
+
+-- TRUNCATE lets a file be replayed.
+DECLARE counted CURSOR FOR SELECT count(*) FROM u;
+~ has no window
+~ partial
+INSERT INTO u VALUES (0, '2026-01-05 09:00:21');
+TRUNCATE u;
+INSERT INTO u VALUES (8, '2026-01-05 09:00:00'), (16, '2026-01-05 09:00:10');
+FETCH ALL FROM counted;
+> 1
+> 1
+> 2
+SELECT * FROM log;
+> 1
+> -3
+> -8
+CREATE STREAM kept TYPE ARCHIVED AS SELECT * FROM sums;
+INSERT INTO u VALUES (0, '2026-01-05 09:00:20');
+TRUNCATE STREAM u;
+! 2BP01 stream kept
+TRUNCATE u, s CASCADE;
+\crash
+INSERT INTO s VALUES (7, '2026-01-05 08:00:00');
+SELECT (SELECT count(*) FROM log), (SELECT count(*) FROM kept), (SELECT sum(v) FROM copied), cqseq FROM s;
+> 0|0|7|1
+
+-- A generated column, here the time itself. A row for which it fails costs only itself.
+CREATE STREAM g (doc json, n integer GENERATED ALWAYS AS ((doc ->> 'n')::integer),
+    ts timestamp GENERATED ALWAYS AS ((doc ->> 'at')::timestamp) CQTIME) TYPE ARCHIVED;
+\send
+COPY g FROM STDIN (QUOTE '''', DELIMITER '|')
+{"at": "2026-01-05 09:00:01", "n": 1}
+{"n": 2}
+{"at": "2026-01-05 09:00:03", "n": "many"}
+{"at": "2026-01-05 09:00:00"}
+\end
+> ERROR line 2: null value in column "ts"...
+> ERROR line 3: could not convert...
+> ERROR line 4: late row...
+> OK accepted=1 rejected=2 late=1 duplicate=0 shed=0
+SELECT n, ts FROM g;
+> 1|2026-01-05 09:00:01
+INSERT INTO g (doc, n) VALUES ('{}', 1);
+! 428C9
+
+-- With idle, a quiet stream's clock moves on from where it stands.
+CREATE STREAM quiet (v integer, ts timestamp CQTIME) WITH (idle = '10 ms');
+DECLARE w CURSOR FOR SELECT sum(v), window_end() FROM quiet < VISIBLE '100 ms' ADVANCE '100 ms' >;
+DECLARE sessions CURSOR FOR SELECT count(*) FROM quiet < SESSION '50 ms' >;
+INSERT INTO quiet VALUES (1, '2020-01-05 09:00:00');
+FETCH 1 FROM w;
+> 1|2020-01-05 09:00:00.1
+FETCH 1 FROM sessions;
+> 1
+SELECT clock < '2020-01-06' FROM tcq_streams WHERE name = 'quiet';
+> t
+ALTER STREAM quiet RESET (idle);
+DECLARE noticed CURSOR FOR SELECT count(*) FROM quiet < SESSION '1 s' >;
+~ the last window on "quiet" stays open until
+~ partial
