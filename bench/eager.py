@@ -76,7 +76,8 @@ WORKLOADS = [
         (500, 5_000),
         "ab",
         random_keys(None),
-        "APPEND AS SELECT a.id, a.v - b.v AS value FROM a < NOW > LEFT JOIN b < PARTITION BY k VISIBLE 1 ROWS > USING (k)",
+        "APPEND AS SELECT a.id, a.v - b.v AS value"
+        " FROM a < NOW > LEFT JOIN b < PARTITION BY k VISIBLE 1 ROWS > USING (k)",
         "SELECT a.id, a.v - b.v AS value FROM a ASOF LEFT JOIN b ON a.k = b.k AND a.ts >= b.ts",
     ),
     Workload(

@@ -6,6 +6,7 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -207,3 +208,20 @@ def test_a_statement_runs_although_its_client_has_sent_its_last_byte(shared_serv
         client.shutdown(socket.SHUT_WR)
         assert b"INSERT 0 1" in client.makefile("rb").read()
     assert sql.execute(f"SELECT * FROM {schema}.t").fetchall() == [(1,)]
+
+
+def test_rows_that_wait_for_a_slower_stream_spill_and_hold_no_sender_up(shared_server, sql, schema, s):
+    sql.execute(f"CREATE STREAM {schema}.slow (v integer, ts timestamp CQTIME)")
+    sql.execute(f"ADVANCE STREAM {schema}.slow TO %s", [T0])
+    both = f"SELECT count(*), sum(v) FROM (SELECT v FROM {s} < NOW > JOIN {schema}.slow [ROWS 1] USING (v)) AS j"
+    sql.execute(f"DECLARE c CURSOR FOR {both} < VISIBLE '1 h' ADVANCE '1 h' >")
+    sql.execute(f"INSERT INTO {s} SELECT n %% 3, %s + to_microseconds(n) FROM generate_series(1, 1500000) n", [T0])
+    sql.execute(f"ADVANCE STREAM {s} BY '1 h'")
+    assert any("scratch" in file for file in open_paths(shared_server.children["runtime"]))
+    sql.execute(f"INSERT INTO {schema}.slow VALUES (2, %s), (0, %s)", [T0, T0 + timedelta(hours=1)])
+    assert sql.execute("FETCH ALL FROM c").fetchall() == [(500_000, 1_000_000)]
+
+
+def open_paths(process):
+    """Unlike psutil's list, this has files that have no name."""
+    return [str(link.readlink()) for link in Path(f"/proc/{process.pid}/fd").iterdir()]

@@ -1,4 +1,4 @@
-"""What the README tells a newcomer to do."""
+"""What the README and the cookbook tell a newcomer to do."""
 
 import os
 import pty
@@ -11,10 +11,17 @@ import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import pytest
+
 from tailrace.cli.main import DEFAULT_PORTS
 from tests.harness import PATIENCE
 
-README = (Path(__file__).parent.parent / "README.md").read_text()
+ROOT = Path(__file__).parent.parent
+README = (ROOT / "README.md").read_text()
+PAGES = {
+    "tour": README[README.index("## A tour") : README.index("## Limits")],
+    "cookbook": (ROOT / "docs/cookbook.md").read_text(),
+}
 DEMO = [sys.executable, "-m", "tailrace", "demo"]
 
 
@@ -22,10 +29,10 @@ def lines(text):
     return [line.rstrip() for line in text.splitlines() if line.strip()]
 
 
-def test_the_tour_prints_what_it_shows(server, psql):
-    tour = README[README.index("## A tour") : README.index("## Limits")]
+@pytest.mark.parametrize("page", PAGES)
+def test_examples_print_what_they_show(page, server, psql):
     script, shown = [], []
-    for kind, body in re.findall(r"```(\w+)\n(.*?)```", tour, re.DOTALL):
+    for kind, body in re.findall(r"```(\w+)\n(.*?)```", PAGES[page], re.DOTALL):
         if kind == "text":
             shown += lines(body)
         elif kind == "sql":

@@ -134,7 +134,8 @@ class ContinuousQuery:
             compared = {sql: kind for i, (sql, kind) in enumerate(values.items()) if i in self._compared(range(0))}
             same = trees.key_bytes({} if self._replaces else compared)
             leading = [(f"{RESULT}.{trees.to_sql(key.this)}", key) for key in sort_keys]
-            hidden = [same, trees.key_bytes(compared, leading)] if leading and not self._replaces else [same, same]
+            by_order = trees.key_bytes(compared, leading) if leading and not self._replaces else same
+            hidden = [same, f"CAST(hash({same}) >> 1 AS BIGINT)", by_order]
         by_rank = sorted(self.live, key=lambda table: all(t.meta["window"].is_now for t in self._uses(table)))
         streams = tuple({table.meta["relation"]: None for table in by_rank})
         inputs = [choice.columns_of(index) for index in range(len(choice.inputs))]

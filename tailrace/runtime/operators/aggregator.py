@@ -93,26 +93,35 @@ class Aggregator(Stateful):
         enters = base + spliced(moved.enter, np.full(len(touched), ALREADY))[order] + 1
         leave_ticks = spliced(moved.leave, np.full(len(touched), NEVER))[order]
         leaves = (base + leave_ticks + 1)[leave_ticks != NEVER]
-        events = np.sort(np.append(enters[enters != base], leaves), kind="stable")
-        events = events[starts_run(events)]
-        group, tick = np.divmod(events, stride)
+        # An element's entering or leaving, with which of the two in the lowest bit. Equal ones are one event.
+        is_new = enters != base
+        moves = np.sort(np.append(2 * enters[is_new] + 1, 2 * leaves), kind="stable")
+        ends_event = np.append(moves[1:] >> 1 != moves[:-1] >> 1, True)
+        group, tick = np.divmod(moves[ends_event] >> 1, stride)
+        entered = np.cumsum(moves & 1)[ends_event]
+        left = np.flatnonzero(ends_event) + 1 - entered
 
         is_first = starts_run(group)
         nth = np.cumsum(is_first) - 1
         group_start = np.flatnonzero(starts_run(base))
         middle = np.flatnonzero((order >= leaving) & (order < leaving + len(touched)))
-        gone_count = np.searchsorted(leaves, events, "right") - np.searchsorted(leaves, touched * stride)[nth]
-        first, after = group_start[nth] + gone_count, np.searchsorted(enters, events, "right")
+        entered_here, gone_count = (n - np.append(0, n[:-1])[is_first][nth] for n in (entered, left))
+        first, after = group_start[nth] + gone_count, middle[nth] + 1 + entered_here
         first += first > middle[nth]
-        sizes = self.sizes[group] + (after - middle[nth] - 1) - gone_count
+        sizes = self.sizes[group] + entered_here - gone_count
 
         is_last = np.append(is_first[1:], True)
+        # After each event's range comes, for each group, that of the rows that enter and stay.
+        firsts, afters = np.append(first, np.maximum(first[is_last], middle + 1)), np.append(after, after[is_last])
         values = []
         for index, monoid in enumerate(self._monoids):
+            if not index and not (rows[FAULTY].null_count < len(rows) or stay[0].any()):
+                values.append(np.zeros((1, len(group)), np.int64))
+                continue
             sequence = spliced(self._lift(index, rows, moved.ids), stay[index]).take(order, axis=1)
-            values.append(monoid.ranges(sequence, first, after))
-            entered_and_stay = monoid.ranges(sequence, np.maximum(first[is_last], middle + 1), after[is_last])
-            self.back[index][:, touched] = monoid.combine(self.back[index][:, touched], entered_and_stay)
+            ranges = monoid.ranges(sequence, firsts, afters)
+            values.append(ranges[:, : len(group)])
+            self.back[index][:, touched] = monoid.combine(self.back[index][:, touched], ranges[:, len(group) :])
 
         exists = (sizes > 0) | self._grouping.has_empty_group
         # Any of a group's rows has its keys. The stand-in for those that stay is never both first and last.
@@ -120,17 +129,20 @@ class Aggregator(Stateful):
             middle > group_start, order[group_start], order[np.minimum(middle + 1, len(order) - 1)] - len(touched)
         )
         keys = rows.select([KEY, *(key.name for key in self._grouping.keys)]).take(sample[nth[exists]])
-        ids = np.full(len(events), -1)
+        ids = np.full(len(group), -1)
         old = self.current[touched]
-        ids[exists] = self.versions.add(self._version_rows(keys, [v[:, exists] for v in values], old[nth[exists]]))
+        ids[exists] = self.versions.add(
+            self._version_rows(
+                keys, values if exists.all() else [v.compress(exists, axis=1) for v in values], old[nth[exists]]
+            )
+        )
         self.current[touched], self.sizes[touched] = ids[is_last], sizes[is_last]
         self.codes.release(touched[ids[is_last] < 0])
 
         replaced = Spans(old, np.full(len(old), ALREADY), tick[is_first] - 1)[old >= 0]
         spans = replaced + Spans(ids, tick - 1, np.where(is_last, NEVER, np.append(tick[1:], 0) - 1))[exists]
-        new = np.flatnonzero(order >= leaving + len(touched))
-        made = ids[np.searchsorted(events, enters[new])]
-        return Regrouped(spans, spans.ids[spans.leave != NEVER], moved.ids[order[new] - len(touched)], made)
+        made = np.repeat(ids, np.diff(entered, prepend=0))
+        return Regrouped(spans, spans.ids[spans.leave != NEVER], moved.ids[order[is_new] - len(touched)], made)
 
     def _room_for(self, codes: Int64s) -> None:
         size = int(codes.max(initial=-1)) + 1

@@ -47,6 +47,19 @@ def run_starts(values: Int64s) -> Int64s:
     return np.maximum.accumulate(np.where(starts_run(values), np.arange(len(values)), 0))
 
 
+def count_up_to(edges: Int64s, values: Int64s) -> Int64s:
+    """Return how many of the sorted edges are at or below each value. Where they are dense, a table beats searching.
+
+    >>> count_up_to(np.array([3, 3, 5]), np.array([9, 2, 3, 4])).tolist()
+    [3, 0, 2, 2]
+    """
+    if not len(edges) or edges[-1] - edges[0] > 4 * (len(edges) + len(values)):
+        return np.searchsorted(edges, values, "right")
+    table = np.cumsum(np.bincount(edges - edges[0] + 1))
+    counts: Int64s = table.take(values - (edges[0] - 1), mode="clip")
+    return counts
+
+
 def grown(array: npt.NDArray[Any], size: int, filler: Any) -> npt.NDArray[Any]:
     """Return the array with room for `size` along its last axis."""
     if (have := array.shape[-1]) >= size:

@@ -44,7 +44,7 @@ class Monoid:
         while size <= longest:
             # Ranges that have no block of this size take the identity, which is last.
             bit = lengths & size
-            result = self.combine(result, blocks.take(np.where(bit, at, -1), axis=1))
+            result = self.combine(result, blocks.take(at | (bit - 1) >> 63, axis=1))
             at += bit
             if 2 * size <= longest:
                 blocks[:, : -size - 1] = self.combine(blocks[:, : -size - 1], blocks[:, size:-1])

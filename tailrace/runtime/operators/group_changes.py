@@ -2,7 +2,7 @@
 
 Each version of a group is evaluated alone. Its result is added when it enters and removed when it leaves, and
 within one tick an addition and an equal removal cancel. After the query's columns, the plan's SQL returns bytes
-that are equal for equal results, and bytes that give the order of output.
+that are equal for equal results, their hash, and bytes that give the order of output.
 """
 
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from tailrace.model.errors import SqlError
 from tailrace.model.plans import KEY, QueryPlan
 from tailrace.model.times import Int64s, instants
 from tailrace.runtime.operators.aggregator import FAULTY
-from tailrace.runtime.operators.arrays import NONE, Mask, run_starts, stable_order, starts_run
+from tailrace.runtime.operators.arrays import NONE, Mask, count_up_to, run_starts, stable_order, starts_run
 from tailrace.runtime.operators.evaluation import Evaluated, Slices, Ticks, evaluate, held_counts
 from tailrace.runtime.operators.stateful import Stateful
 from tailrace.runtime.operators.store import ALREADY, NEVER, Spans
@@ -61,8 +61,11 @@ class GroupChanges(Stateful):
         own = spans[indexes := instants(results.column(0))]
         if self._plan.replaces:
             # A table's rows go by key, so a row is the same only as itself.
-            results = results.set_column(results.num_columns - 2, "version", pa.array(own.ids))
-            results = results.add_column(results.num_columns - 2, KEY, groups[KEY].take(indexes))
+            same = pa.array(own.ids)
+            results = pa.table(
+                [*results.columns[:-3], groups[KEY].take(indexes), same, same, same],
+                names=[*results.column_names[:-3], KEY, *results.column_names[-3:]],
+            )
         enter, leave = own.enter, own.leave
         if self.unsent is not None:
             is_added = np.arange(self.unsent.num_rows) < self.unsent_added
@@ -72,12 +75,13 @@ class GroupChanges(Stateful):
             )
             results = pa.concat_tables([results, self.unsent])
         good = np.append(np.flatnonzero(~spoiled), tick_count)
-        next_good = good[np.searchsorted(good, np.arange(tick_count + 1))]
+        next_good = good[count_up_to(good, np.arange(-1, tick_count))]
         added, removed = np.flatnonzero(enter != ALREADY), np.flatnonzero(leave != NEVER)
         added_at, removed_at = next_good[enter[added]], next_good[leave[removed]]
-        keep_added, keep_removed = _uncancelled(
-            results.column(results.num_columns - 2), added, added_at, removed, removed_at
-        )
+        keep = np.ones(len(added) + len(removed), bool)
+        if len(added) and len(removed) and (not self._plan.replaces or self.unsent is not None or spoiled.any()):
+            keep = _uncancelled(results, np.append(added, removed), np.append(added_at, removed_at), len(added))
+        keep_added, keep_removed = keep[: len(added)], keep[len(added) :]
         sides = [(added[keep_added], added_at[keep_added]), (removed[keep_removed], removed_at[keep_removed])]
 
         unsent = [rows[at == tick_count] for rows, at in sides]
@@ -107,32 +111,39 @@ class GroupChanges(Stateful):
         return pa.concat_tables(parts), np.array(failed, np.int64)
 
 
-def _uncancelled(
-    values: pa.ChunkedArray, added: Int64s, added_at: Int64s, removed: Int64s, removed_at: Int64s
-) -> tuple[Mask, Mask]:
-    if not len(added) or not len(removed):
-        return np.ones(len(added), bool), np.ones(len(removed), bool)
-    encoded = values.combine_chunks().dictionary_encode()
-    codes = encoded.indices.to_numpy().astype(np.int64)[np.append(added, removed)]
-    changes = np.append(added_at, removed_at) * len(encoded.dictionary) + codes
-    # Equal changes come together, additions first. As many of each kind cancel as there are of the other.
+def _uncancelled(results: pa.Table, rows: Int64s, at: Int64s, added_count: int) -> Mask:
+    """Of the additions and then removals of these rows, which remain?"""
+    values, hashes = results.columns[-3].combine_chunks(), instants(results.columns[-2])
+    spare_bits = 62 - len(rows).bit_length() - int(at.max()).bit_length()
+    changes = at << spare_bits | hashes[rows] & ((1 << spare_bits) - 1)
     order = stable_order(changes)
-    changes, is_added = changes[order], order < len(added)
+    repeats = np.flatnonzero(~starts_run(changes[order]))
+    if not len(repeats):
+        return np.ones(len(rows), bool)
+    if not values.take(rows[order[repeats]]).equals(values.take(rows[order[repeats - 1]])):
+        # Unequal results share what fits of their hashes.
+        changes = at * len(values) + values.dictionary_encode().indices.to_numpy()[rows]
+        order = np.argsort(changes, kind="stable")
+    # Equal changes are together, additions first. As many of each kind cancel as there are of the other.
+    changes, is_added = changes[order], order < added_count
     run = np.cumsum(starts_run(changes)) - 1
     additions, total = np.bincount(run, is_added).astype(np.int64)[run], np.bincount(run)[run]
     place = np.arange(len(order)) - run_starts(changes)
     keep = np.empty(len(order), bool)
     keep[order] = np.where(is_added, place >= total - additions, place >= 2 * additions)
-    return keep[: len(added)], keep[len(added) :]
+    return keep
 
 
 def _sorted(results: pa.Table, rows: Int64s, at: Int64s, within_ticks: bool) -> Side:
     order = stable_order(at) if len(at) else NONE
     rows, at = rows[order], at[order]
-    # Only rows that share a tick need comparing.
-    alone = starts_run(at)
-    alone[:-1] &= alone[1:].copy()
-    if within_ticks and len(shared := np.flatnonzero(~alone)):
-        keys = pa.table({"at": at[shared], "order": results.columns[-1].take(rows[shared])})
-        rows[shared] = rows[shared[pc.sort_indices(keys, [("at", "ascending"), ("order", "ascending")]).to_numpy()]]
-    return Side(results.take(rows), at)
+    if within_ticks:
+        keys, sizes = results.columns[-1].combine_chunks(), np.bincount(at)[at]
+        # An eager tick changes two groups at most, and a pair needs only one comparison.
+        pairs = np.flatnonzero((sizes == 2) & starts_run(at))
+        swap = pairs[pc.greater(keys.take(rows[pairs]), keys.take(rows[pairs + 1])).to_numpy(zero_copy_only=False)]
+        rows[swap], rows[swap + 1] = rows[swap + 1], rows[swap]
+        if len(many := np.flatnonzero(sizes > 2)):
+            by_key = pa.table({"at": at[many], "key": keys.take(rows[many])})
+            rows[many] = rows[many[pc.sort_indices(by_key, [("at", "ascending"), ("key", "ascending")]).to_numpy()]]
+    return Side(results.select(range(results.num_columns - 3)).take(rows), at)

@@ -1,53 +1,122 @@
 """Finding rows by key, in time that follows the batch and not the state."""
 
-import itertools
-from collections import deque
 from collections.abc import Callable
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 
 from tailrace.model.times import Int64s
 from tailrace.runtime.operators.arrays import NONE, Mask, grown, spread
 from tailrace.runtime.operators.stateful import Stateful
 
-# What Python spends on one short key and its place in a dict.
-_BYTES_PER_KEY = 130
+_EMPTY = -1
+_SMALLEST_TABLE = 64
+_MIX = np.uint64(0x9E3779B97F4A7C15)
+Words = npt.NDArray[np.uint64]
+
+
+class _Table(Stateful):
+    """A hash table with linear probing, of keys that take `width` words. All of a batch's keys probe in step.
+
+    A slot holds a key's number. A freed number's slot stays, and matches nothing or whatever key has that number
+    next, until the table is rebuilt.
+    """
+
+    def __init__(self, width: int) -> None:
+        self.words = np.zeros((width, 0), np.uint64)
+        self.codes = NONE
+        """By number, the key's code, or _EMPTY."""
+        self.slots = np.full(_SMALLEST_TABLE, _EMPTY, np.int32)
+        self.free = NONE
+        self.size = self.used_slots = 0
+
+    def find(self, words: Words) -> Int64s:
+        codes = np.full(words.shape[1], _EMPTY)
+        asking, at = np.arange(len(codes)), self._home(words)
+        while len(asking):
+            numbers = self.slots[at]
+            taken = numbers != _EMPTY
+            asking, at, numbers = asking[taken], at[taken], numbers[taken]
+            same = (self.words.take(numbers, axis=1) == words.take(asking, axis=1)).all(axis=0)
+            codes[asking[same]] = self.codes[numbers[same]]
+            asking, at = asking[~same], (at[~same] + 1) % len(self.slots)
+        return codes
+
+    def add(self, words: Words, codes: Int64s) -> Int64s:
+        """The keys must be distinct, and new. Return their numbers."""
+        numbers, self.free, self.size = _allot(len(codes), self.free, self.size)
+        self.words, self.codes = grown(self.words, self.size, 0), grown(self.codes, self.size, _EMPTY)
+        self.words[:, numbers], self.codes[numbers] = words, codes
+        placing = numbers
+        if 2 * (self.used_slots + len(numbers)) > len(self.slots):
+            placing, self.used_slots = np.flatnonzero(self.codes != _EMPTY), 0
+            self.slots = np.full(max(_SMALLEST_TABLE, 2 << len(placing).bit_length() << 1), _EMPTY, np.int32)
+        self.used_slots += len(placing)
+        at = self._home(self.words.take(placing, axis=1))
+        while len(placing):
+            # Of the keys that want one empty slot, one gets it, and the others move on.
+            empty = self.slots[at] == _EMPTY
+            self.slots[at[empty]] = placing[empty]
+            waiting = self.slots[at] != placing
+            placing, at = placing[waiting], (at[waiting] + 1) % len(self.slots)
+        return numbers
+
+    def remove(self, numbers: Int64s) -> None:
+        # No key is all zeros, since each ends with a marker.
+        self.words[:, numbers], self.codes[numbers], self.free = 0, _EMPTY, np.append(self.free, numbers)
+
+    def _home(self, words: Words) -> Int64s:
+        mixed = (words ^ words >> np.uint64(32)) * _MIX
+        mixed = ((mixed ^ mixed >> np.uint64(29)) * (2 * np.arange(len(words), dtype=np.uint64) + 1)[:, None]).sum(
+            axis=0
+        )
+        return np.asarray((mixed * _MIX) >> np.uint64(65 - len(self.slots).bit_length()), np.int64)
 
 
 class KeyCodes(Stateful):
-    """Gives each key a small number, for use as an index into arrays. Numbers are used again once freed.
+    """Gives each key a small number, for use as an index into arrays. Codes are used again once released.
 
-    The dict is only ever driven by `map` over a batch's distinct keys, so no Python code runs for each.
+    Table i has the keys that fit in 2**i words, so one long key does not make all the others wide.
     """
 
     def __init__(self) -> None:
-        self._codes: dict[bytes, int] = {}
-        self._keys = np.empty(0, object)
+        self.tables: list[_Table] = []
+        self.homes = np.empty((2, 0), np.int64)
+        """By code, its table and its number there."""
+        self.free = NONE
         self.size = 0
         """One more than the highest code."""
-        self.free = NONE
-        self.saved: pa.Table | None = None
 
     def encode(self, keys: pa.ChunkedArray) -> Int64s:
-        encoded = keys.combine_chunks().dictionary_encode()
-        names = encoded.dictionary.to_numpy(zero_copy_only=False)
-        codes = np.fromiter(map(self._codes.get, names, itertools.repeat(-1)), np.int64, len(names))
-        if len(new := np.flatnonzero(codes < 0)):
-            reused, self.free = self.free[: len(new)], self.free[len(new) :]
-            codes[new] = np.append(reused, np.arange(self.size, self.size + len(new) - len(reused)))
-            self.size += len(new) - len(reused)
-            self._keys = grown(self._keys, self.size, None)
-            self._keys[codes[new]] = names[new]
-            self._codes.update(zip(names[new], codes[new].tolist(), strict=True))
+        encoded = keys.combine_chunks().cast(pa.binary()).dictionary_encode()
+        if not (count := len(encoded.dictionary)):
+            return NONE
+        _, offsets, data = encoded.dictionary.buffers()
+        edges = np.frombuffer(offsets, np.int32)[: count + 1].astype(np.int64)
+        powers, codes = np.frexp(np.diff(edges) // 8)[1], np.empty(count, np.int64)
+        for power in np.flatnonzero(np.bincount(powers)).tolist():
+            self.tables += [_Table(1 << each) for each in range(len(self.tables), power + 1)]
+            which, table = np.flatnonzero(powers == power), self.tables[power]
+            words = _as_words(np.frombuffer(data or b"", np.uint8), edges[which], edges[which + 1], 8 << power)
+            found = table.find(words)
+            if len(new := np.flatnonzero(found == _EMPTY)):
+                found[new], self.free, self.size = _allot(len(new), self.free, self.size)
+                self.homes = grown(self.homes, self.size, 0)
+                self.homes[0, found[new]], self.homes[1, found[new]] = power, table.add(words[:, new], found[new])
+            codes[which] = found
         result: Int64s = codes[encoded.indices.to_numpy()]
         return result
+
+    def blank(self, name: str, index: int) -> _Table:
+        return _Table(1 << index)
 
     def release(self, codes: Int64s) -> None:
         """The codes must be distinct, and in use."""
         if len(codes):
-            deque(map(self._codes.pop, self._keys[codes]), maxlen=0)
-            self._keys[codes] = None
+            powers, numbers = self.homes[:, codes]
+            for power in np.flatnonzero(np.bincount(powers)).tolist():
+                self.tables[power].remove(numbers[powers == power])
             self.free = np.append(self.free, codes)
 
     def release_all_but(self, kept: Int64s) -> None:
@@ -55,17 +124,22 @@ class KeyCodes(Stateful):
         unused[kept] = unused[self.free] = False
         self.release(np.flatnonzero(unused))
 
-    def before_saving(self) -> None:
-        self.saved = pa.table({"key": pa.array(self._keys[: self.size], pa.large_binary())})
 
-    def after_restoring(self) -> None:
-        assert self.saved is not None
-        self._keys, self.saved = self.saved["key"].to_numpy().copy(), None
-        self._codes = dict(zip(self._keys, itertools.count()))
-        self._codes.pop(None, None)  # type: ignore[call-overload]
+def _allot(count: int, free: Int64s, size: int) -> tuple[Int64s, Int64s, int]:
+    """Return `count` numbers, the freed ones first, and the free ones and the size after that."""
+    fresh = max(0, count - len(free))
+    return np.append(free[:count], np.arange(size, size + fresh)), free[count:], size + fresh
 
-    def hidden_bytes(self) -> int:
-        return len(self._codes) * _BYTES_PER_KEY
+
+def _as_words(data: npt.NDArray[np.uint8], starts: Int64s, ends: Int64s, width: int) -> Words:
+    """Lay keys out as columns of words: the bytes, a 1 to mark their end, and zeros."""
+    padded, lengths = np.zeros((len(starts), width), np.uint8), ends - starts
+    if (lengths == lengths[0]).all() and ends[-1] - starts[0] == lengths.sum():
+        padded[:, : lengths[0]] = data[starts[0] : ends[-1]].reshape(len(starts), lengths[0])
+    else:
+        padded[np.arange(width) < lengths[:, None]] = data[spread(starts, lengths)]
+    padded[np.arange(len(starts)), lengths] = 1
+    return np.ascontiguousarray(padded.view(np.uint64).T)
 
 
 class Index(Stateful):

@@ -17,7 +17,7 @@ from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.plans import CAUSE, KEY, ORDER, Bound, Emit, QueryPlan, Strategy, recent_name, seen_name
 from tailrace.model.times import FOREVER, NO_TIME, Int64s, instants
 from tailrace.runtime.operators.aggregator import FAULTY
-from tailrace.runtime.operators.arrays import NONE, Mask, distinct, run_starts
+from tailrace.runtime.operators.arrays import NONE, Mask, count_up_to, distinct, run_starts
 from tailrace.runtime.operators.clock import Release
 from tailrace.runtime.operators.evaluation import Failed, Slices, Stays, Ticks, held_counts, with_bounds
 from tailrace.runtime.operators.group_changes import GroupChanges
@@ -29,6 +29,9 @@ from tailrace.runtime.operators.stateful import weigh
 from tailrace.runtime.operators.store import NO_SPANS, Spans
 from tailrace.runtime.operators.table_changes import TableChanges
 from tailrace.runtime.operators.windows import Beat, Moves, Slider
+
+# Where only the last tick matters, longer beats change each group fewer times.
+_COLLAPSED_BEATS = 4
 
 
 class MergedQuery(Query):
@@ -83,7 +86,9 @@ class MergedQuery(Query):
                     if skipped is not None and skipped > self.position.clock:
                         yield gap(skipped)
                 horizon = min(*clocks, *(window.horizon() for window in windows))
-                merged = self.merger.take(horizon, min(window.most_rows() for window in windows))
+                merged = self.merger.take(
+                    horizon, min(window.most_rows() for window in windows) * (1 if every_tick else _COLLAPSED_BEATS)
+                )
                 yield from self._beat(merged, every_tick)
                 if merged.clock >= min(clocks) and (
                     not len(merged.places) or not any(len(lane.head) for lane in lanes)
@@ -148,11 +153,11 @@ class MergedQuery(Query):
 
         orders, ends, own_ticks = _merge_ticks(moves)
         ticks = self._all_ticks(merged, orders, ends, moves[0], own_ticks[0])
-        heard = np.where(orders % 2, np.append(is_news, False)[orders // 2], ends > position.clock)
+        heard = np.where(orders & 1, np.append(is_news, False)[orders >> 1], ends > position.clock)
         # A probe finds a match once, so after the first tick it cannot leave one to a later tick.
         heard |= self.has_ticked and self.prober is not None
         kept = np.flatnonzero(heard)[0 if every_tick else -1 :]
-        renumber = np.searchsorted(kept, np.arange(len(orders)))
+        renumber = count_up_to(kept, np.arange(len(orders)) - 1)
         ticks = replace(ticks.picked(kept), numbers=np.arange(len(kept)))
 
         moved = []
@@ -183,17 +188,17 @@ class MergedQuery(Query):
 
     def _all_ticks(self, merged: Merged, orders: Int64s, ends: Int64s, first: Moves, its_ticks: Int64s) -> Ticks:
         """`first` is of the first window, whose start is the query's."""
-        rows_before, is_row = np.divmod(orders, 2)
+        rows_before, is_row = orders >> 1, orders & 1
         marks = {ORDER: np.where(is_row, 2 * np.append(merged.places, 0)[rows_before] + 1, 2 * ends), CAUSE: NONE}
         for lane, positions in enumerate(merged.positions):
             cqseqs = np.append(self.merged_up_to[lane], merged.cqseqs(lane))
-            marks[seen_name(lane)] = cqseqs[np.searchsorted(positions, rows_before + is_row)]
+            marks[seen_name(lane)] = cqseqs[count_up_to(positions, rows_before + is_row - 1)]
             self.merged_up_to[lane] = int(cqseqs[-1])
         marks[CAUSE] = marks[seen_name(0)] * is_row
         own_starts = np.append(self.latest_start, first.starts)
         self.latest_start = int(own_starts[-1])
         numbers = np.arange(len(orders))
-        starts = ends if self.plan.inputs[0].window.is_now else own_starts[np.searchsorted(its_ticks, numbers, "right")]
+        starts = ends if self.plan.inputs[0].window.is_now else own_starts[count_up_to(its_ticks, numbers)]
         if len(orders):
             self.latest = [int(values[-1]) for values in (starts, ends, *marks.values())]
         return Ticks(numbers, starts, ends, marks, tables=self._recent)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tailrace.model.plans import Lookup, Probe
 from tailrace.model.times import Int64s, instants
-from tailrace.runtime.operators.arrays import NONE, distinct, spread, stable_order, starts_run
+from tailrace.runtime.operators.arrays import NONE, count_up_to, distinct, spread, stable_order, starts_run
 from tailrace.runtime.operators.inputs import hash_name
 from tailrace.runtime.operators.keys import Index
 from tailrace.runtime.operators.stateful import Stateful
@@ -98,7 +98,7 @@ class Prober(Stateful):
         hit = keys[their_key] == their_hashes[by_hash]
         key, spans = np.append(key, their_key[hit]), old + entering[by_hash[hit]]
 
-        first_driver = np.append(np.searchsorted(ticks, np.arange(ticks[-1] + 1)), len(ticks))
+        first_driver = np.append(count_up_to(ticks, np.arange(-1, ticks[-1])), len(ticks))
         since, until = (
             np.searchsorted(asked, key * stride + first_driver[np.clip(tick, 0, ticks[-1] + 1)])
             for tick in (spans.enter + lookup.too_new, spans.leave)

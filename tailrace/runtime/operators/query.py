@@ -11,7 +11,7 @@ from tailrace.model.definitions import arrow_schema
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.plans import Emit, QueryPlan, Strategy
 from tailrace.model.times import Int64s, instants
-from tailrace.runtime.operators.arrays import Mask, starts_run
+from tailrace.runtime.operators.arrays import Mask, count_up_to, starts_run
 from tailrace.runtime.operators.changes import Changes
 from tailrace.runtime.operators.clock import Release
 from tailrace.runtime.operators.evaluation import Evaluated, Failed, Ticks, evaluate
@@ -146,5 +146,5 @@ class Query(Stateful):
             rows = rows.slice(0, max(0, min(rows.num_rows, plan.offset + plan.limit - made)))
         rows = rows.slice(min(rows.num_rows, max(0, plan.offset - made)))
         position.last_good_tick = int(ticks.ends[-1])
-        at = np.searchsorted(ticks.numbers, instants(rows.column(0)))
+        at = count_up_to(ticks.numbers, instants(rows.column(0))) - 1
         return Emitted(conform(rows.remove_column(0), self._schema), ticks.picked(slice(None)), at, by_key)

@@ -15,12 +15,9 @@ class Stateful:
     def before_saving(self) -> None:
         """Move into public attributes whatever is kept in another form."""
 
-    def after_restoring(self) -> None:
-        """Undo `before_saving`."""
-
-    def hidden_bytes(self) -> int:
-        """The size of what is kept in another form."""
-        return 0
+    def blank(self, name: str, index: int) -> "Stateful | None":
+        """Return a new item for a list of operators that grows."""
+        return None
 
 
 def save(value: Any, path: str = "") -> Iterator[tuple[str, pa.Table]]:
@@ -45,17 +42,17 @@ def restore(blank: Any, saved: dict[str, pa.Table], path: str = "") -> Any:
     """Return the value saved under `path`. Operators are filled in place, so `blank` must have them all."""
     if isinstance(blank, Stateful):
         for name, part in list(_state(blank)):
+            if isinstance(part, list):
+                part += [blank.blank(name, index) for index in range(len(part), saved[f"{path}/{name}"][0][0].as_py())]
             setattr(blank, name, restore(part, saved, f"{path}/{name}"))
-        blank.after_restoring()
         return blank
     table = saved[path]
     match table.column_names[0].split() if table.num_columns == 1 else []:
         case ["#list"]:
-            blanks = [*(blank or []), *[None] * table[0][0].as_py()]
-            return [restore(blanks[index], saved, f"{path}/{index}") for index in range(table[0][0].as_py())]
+            return [restore(blank[index], saved, f"{path}/{index}") for index in range(table[0][0].as_py())]
         case ["#array", dtype, *height]:
             values = table[0].to_numpy().copy().view(dtype)
-            return values.reshape(int(height[0]), -1) if height else values
+            return values.reshape(int(height[0]), len(values) // int(height[0])) if height else values
         case ["#scalar"]:
             return table[0][0].as_py()
     return table
@@ -63,7 +60,7 @@ def restore(blank: Any, saved: dict[str, pa.Table], path: str = "") -> Any:
 
 def weigh(value: Any) -> int:
     if isinstance(value, Stateful):
-        return value.hidden_bytes() + sum(weigh(part) for _, part in _state(value))
+        return sum(weigh(part) for _, part in _state(value))
     if isinstance(value, list):
         return sum(map(weigh, value))
     return int(getattr(value, "nbytes", 0))

@@ -6,7 +6,7 @@ import numpy as np
 
 from tailrace.model.times import FOREVER, NO_TIME, Int64s, Span, instants
 from tailrace.model.windows import Landmark, LastRows, Range, Window
-from tailrace.runtime.operators.arrays import NONE, Fifo, distinct, stable_order
+from tailrace.runtime.operators.arrays import NONE, Fifo, count_up_to, distinct, stable_order
 from tailrace.runtime.operators.calendar import Grid, shift
 from tailrace.runtime.operators.keys import Index, KeyCodes
 from tailrace.runtime.operators.stateful import Stateful
@@ -149,7 +149,7 @@ class Slider(WindowOperator):
         else:
             ticking = positions[(-before - 1) % advance :: advance] if isinstance(advance, int) else beat.ticking
             orders, ends = 2 * ticking + 1, beat.times[ticking]
-            after = before + np.searchsorted(positions, ticking, "right")
+            after = before + count_up_to(positions, ticking)
         return self.tick(orders, ends, after)
 
     def note(self, places: Int64s) -> None:
@@ -212,7 +212,7 @@ class Slider(WindowOperator):
         return spans[spans.enter < spans.leave], gone
 
     def _entering(self, ids: Int64s, after: Int64s) -> Int64s:
-        return np.where(ids < self.after, ALREADY, np.searchsorted(after, ids, "right"))
+        return np.where(ids < self.after, ALREADY, count_up_to(after, ids))
 
     def _starts(self, edges: Int64s | None, first: Int64s, after: Int64s) -> Int64s:
         match self._window.extent:
@@ -276,5 +276,5 @@ class LastRowsByKey(Slider):
 
 def _first_above(edges: Int64s, ids: Int64s) -> Int64s:
     """Return the first tick whose edge has passed each id, or NEVER."""
-    ticks = np.searchsorted(edges, ids, "right")
+    ticks = count_up_to(edges, ids)
     return np.where(ticks < len(edges), ticks, NEVER)
