@@ -225,3 +225,13 @@ def test_rows_that_wait_for_a_slower_stream_spill_and_hold_no_sender_up(shared_s
 def open_paths(process):
     """Unlike psutil's list, this has files that have no name."""
     return [str(link.readlink()) for link in Path(f"/proc/{process.pid}/fd").iterdir()]
+
+
+def test_copy_reads_and_writes_in_the_sessions_time_zone(sql, schema):
+    sql.execute(f"SET TIME ZONE 'America/New_York'; CREATE TABLE {schema}.t (at timestamptz)")
+    assert sql.info.parameter_status("TimeZone") == "America/New_York"
+    with sql.cursor().copy(f"COPY {schema}.t FROM STDIN") as copy:
+        copy.write("2026-07-01 12:00:00\n")
+    assert sql.execute(f"SELECT at FROM {schema}.t").fetchone() == (datetime(2026, 7, 1, 16, tzinfo=UTC),)
+    with sql.cursor().copy(f"COPY {schema}.t TO STDOUT") as copy:
+        assert [bytes(line) for line in copy] == [b"2026-07-01 12:00:00-04\n"]

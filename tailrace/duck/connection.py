@@ -11,6 +11,8 @@ import pyarrow as pa
 
 from tailrace.duck.errors import translated
 from tailrace.duck.functions import register_functions
+from tailrace.duck.quoting import literal
+from tailrace.model.times import UTC
 
 _BATCH_ROWS = 65_536
 _NO_INPUTS: Mapping[str, pa.Table] = {}
@@ -24,6 +26,7 @@ _SETTINGS = """
     SET GLOBAL ieee_floating_point_ops = false;
     SET GLOBAL TimeZone = 'UTC';
     SET GLOBAL enable_external_access = false;
+    SET GLOBAL allowed_configs = ['TimeZone'];
     SET GLOBAL lock_configuration = true;
 """
 
@@ -47,6 +50,7 @@ class Connection:
 
     def __init__(self, raw: duckdb.DuckDBPyConnection) -> None:
         self._raw = raw
+        self._zone = UTC
         self._slots: dict[str, _Slot] = {}
 
     @classmethod
@@ -66,10 +70,16 @@ class Connection:
             raw.execute(_SETTINGS)
         return cls(raw)
 
-    def another(self) -> "Connection":
+    def another(self, zone: str | None = None) -> "Connection":
         """Open one more connection to the same database. Each operator has its own, so its inputs stay registered."""
         with translated():
-            return Connection(self._raw.cursor())
+            return Connection(self._raw.cursor()).in_zone(zone or self._zone)
+
+    def in_zone(self, zone: str) -> "Connection":
+        if zone != self._zone:
+            self.execute(f"SET SESSION TimeZone = {literal(zone)}")
+            self._zone = zone
+        return self
 
     def query(self, sql: str, inputs: Mapping[str, pa.Table] = _NO_INPUTS) -> pa.Table:
         with self._reading(inputs):
@@ -125,12 +135,12 @@ class Connection:
 _local = threading.local()
 
 
-def calculator() -> Connection:
+def calculator(zone: str = UTC) -> Connection:
     """Return this thread's private database, for computing over Arrow tables."""
     if not hasattr(_local, "connection"):
         _local.connection = Connection.in_memory()
     connection: Connection = _local.connection
-    return connection
+    return connection.in_zone(zone)
 
 
 def conform(rows: pa.Table, schema: pa.Schema) -> pa.Table:

@@ -95,7 +95,7 @@ def read_carefully(records: Records, columns: tuple[Column, ...], layout: TextLa
     shaped = np.flatnonzero(~bad & ~empty)
 
     texts = [_unquoted(grid.fields(shaped, index, len(columns)), layout) for index in range(len(columns))]
-    values = [parse_values(text, column.type) for text, column in zip(texts, columns, strict=True)]
+    values = [parse_values(text, column.type, layout.zone) for text, column in zip(texts, columns, strict=True)]
     invalid = np.array(
         [_nulls(v) & (column.not_null | ~_nulls(text)) for v, text, column in zip(values, texts, columns, strict=True)]
     )

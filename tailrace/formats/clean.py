@@ -13,6 +13,7 @@ from tailrace.formats.values import FALSE_WORDS, TRUE_WORDS, parse_values
 from tailrace.model import types
 from tailrace.model.definitions import Column, arrow_schema
 from tailrace.model.feeds import TextLayout
+from tailrace.model.times import UTC
 
 _PARSED_APART = (types.TIME, types.INTERVAL, types.UUID, types.JSON)
 _RETURN = ord("\r")
@@ -27,7 +28,7 @@ class CleanReader:
         self._schema = arrow_schema(columns)
         self._parse = pa.csv.ParseOptions(delimiter=layout.delimiter, quote_char=layout.quote or False)
         # pyarrow reads a timestamptz column either all with zones or all without.
-        has_zones = any(column.type == types.TIMESTAMPTZ for column in columns)
+        has_zones = layout.zone == UTC and any(column.type == types.TIMESTAMPTZ for column in columns)
         self._conversions = [self._conversion(zoned) for zoned in ((True, False) if has_zones else (True,))]
 
     def read(self, records: Records) -> pa.Table | None:

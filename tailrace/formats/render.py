@@ -11,7 +11,7 @@ from tailrace.duck.connection import calculator
 from tailrace.model import types
 from tailrace.model.definitions import Column
 from tailrace.model.feeds import TextLayout
-from tailrace.model.times import DAY, EARLIEST, LATEST
+from tailrace.model.times import DAY, EARLIEST, LATEST, UTC
 from tailrace.model.types import SqlType
 
 # Arrow prints a decimal with a larger scale in scientific notation.
@@ -19,13 +19,15 @@ _PLAIN_DECIMAL_SCALE = 6
 _TEXT_ESCAPES = (("\\", "\\\\"), ("\n", "\\n"), ("\r", "\\r"), ("\t", "\\t"))
 
 
-def render_columns(rows: pa.Table, columns: Sequence[Column]) -> list[pa.StringArray]:
-    return [render(values.combine_chunks(), column.type) for values, column in zip(rows.columns, columns, strict=True)]
+def render_columns(rows: pa.Table, columns: Sequence[Column], zone: str = UTC) -> list[pa.StringArray]:
+    return [
+        render(values.combine_chunks(), column.type, zone) for values, column in zip(rows.columns, columns, strict=True)
+    ]
 
 
-def render(values: pa.Array, sql_type: SqlType) -> pa.StringArray:
+def render(values: pa.Array, sql_type: SqlType, zone: str = UTC) -> pa.StringArray:
     if sql_type.array:
-        return _arrays(values, sql_type.element)
+        return _arrays(values, sql_type.element, zone)
     match sql_type.name:
         case "boolean":
             return pc.if_else(values, "t", "f")
@@ -40,6 +42,8 @@ def render(values: pa.Array, sql_type: SqlType) -> pa.StringArray:
         case "time":
             # Arrow has no 24:00:00.
             return _by_duckdb(values)
+        case "timestamptz" if zone != UTC:
+            return _by_duckdb(values, zone)
         case "date" | "timestamp" | "timestamptz":
             return _instants(values, sql_type)
         case "interval":
@@ -55,7 +59,7 @@ def render_lines(texts: Sequence[pa.StringArray], layout: TextLayout) -> pa.Stri
 
 def render_rows(rows: pa.Table, columns: Sequence[Column], layout: TextLayout) -> pa.StringArray:
     """Return each row as a whole line."""
-    return _append(render_lines(render_columns(rows, columns), layout), "\n")
+    return _append(render_lines(render_columns(rows, columns, layout.zone), layout), "\n")
 
 
 def render_header(columns: Sequence[Column], layout: TextLayout) -> pa.StringArray:
@@ -93,8 +97,8 @@ def _without_trailing_zeros(text: pa.StringArray) -> pa.StringArray:
     return pc.ascii_rtrim(pc.ascii_rtrim(text, "0"), ".")
 
 
-def _by_duckdb(values: pa.Array) -> pa.StringArray:
-    result = calculator().query("SELECT CAST(v AS VARCHAR) FROM rendered", {"rendered": pa.table({"v": values})})
+def _by_duckdb(values: pa.Array, zone: str = UTC) -> pa.StringArray:
+    result = calculator(zone).query("SELECT CAST(v AS VARCHAR) FROM rendered", {"rendered": pa.table({"v": values})})
     return result.column(0).combine_chunks().cast(pa.string())
 
 
@@ -133,8 +137,8 @@ def _floats(values: pa.Array, plain_below: int) -> pa.StringArray:
     return pc.replace_with_mask(text, unusual, respelled)
 
 
-def _arrays(values: pa.ListArray, element: SqlType) -> pa.StringArray:
-    text = render(values.values, element)
+def _arrays(values: pa.ListArray, element: SqlType, zone: str) -> pa.StringArray:
+    text = render(values.values, element, zone)
     needs_quotes = pc.match_substring_regex(text, r'(?i)[{},"\\\s]|^$|^null$')
     escaped = pc.replace_substring_regex(text, r'(["\\])', r"\\\1")
     items = pc.fill_null(_quote_where(needs_quotes, text, escaped, '"'), "NULL")

@@ -11,7 +11,7 @@ from tailrace.duck.connection import calculator
 from tailrace.model import types
 from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.model.times import format_duration
+from tailrace.model.times import UTC, format_duration
 from tailrace.model.types import SqlType
 
 TRUE_WORDS = ("t", "tr", "tru", "true", "y", "ye", "yes", "on", "1")
@@ -46,7 +46,7 @@ _TIMESTAMP_SPELLINGS = (
 _TIME_TYPES = (types.DATE, types.TIME, types.TIMESTAMP, types.TIMESTAMPTZ, types.INTERVAL)
 
 
-def parse_values(text: pa.StringArray, sql_type: SqlType) -> pa.Array:
+def parse_values(text: pa.StringArray, sql_type: SqlType, zone: str = UTC) -> pa.Array:
     """Return the values, with NULL also where the text is not valid for the type."""
     if sql_type.is_text:
         if sql_type.max_characters is None:
@@ -63,7 +63,7 @@ def parse_values(text: pa.StringArray, sql_type: SqlType) -> pa.Array:
         for pattern, replacement in _TIMESTAMP_SPELLINGS:
             text = pc.replace_substring_regex(text, pattern, replacement, max_replacements=1)
     cast = f"SELECT TRY_CAST(v AS {sql_type.duck}) FROM parsed"
-    values = calculator().query(cast, {"parsed": pa.table({"v": text})}).column(0).combine_chunks()
+    values = calculator(zone).query(cast, {"parsed": pa.table({"v": text})}).column(0).combine_chunks()
     if sql_type.is_float:
         values = pc.if_else(pc.or_(pc.is_finite(values), _matches(text, _NOT_FINITE)), values, None)
     return values.cast(sql_type.arrow)
@@ -86,9 +86,9 @@ def explain_bad_value(text: str | None, column: Column) -> tuple[SqlState, str]:
     return SqlState.INVALID_TEXT, f'invalid input syntax for type {sql_type}: "{shown}" {where}'
 
 
-def parse_instant(text: str, sql_type: SqlType) -> int:
+def parse_instant(text: str, sql_type: SqlType, zone: str = UTC) -> int:
     """Read a heartbeat's timestamp as a row's would be read."""
-    instant: int | None = parse_values(pa.array([text]), sql_type).cast(pa.int64())[0].as_py()
+    instant: int | None = parse_values(pa.array([text]), sql_type, zone).cast(pa.int64())[0].as_py()
     if instant is None:
         message = f'invalid input syntax for type {sql_type}: "{text}"'
         raise SqlError(SqlState.INVALID_DATETIME, message, hint="Write it like 2026-01-05 09:30:00.")

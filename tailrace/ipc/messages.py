@@ -9,7 +9,7 @@ from tailrace.model.definitions import Column, Definition, Relation, SystemTable
 from tailrace.model.errors import Notice, SqlError
 from tailrace.model.feeds import FeedTarget, Refusal, Tally, TextLayout
 from tailrace.model.plans import QueryPlan
-from tailrace.model.times import Int64s
+from tailrace.model.times import UTC, Int64s
 
 T = TypeVar("T")
 
@@ -130,6 +130,7 @@ class Execute(Request[int]):
     transaction: int | None = None
     system_tables: tuple[SystemTable, ...] = ()
     rows: pa.Table | None = None
+    zone: str = UTC
 
 
 @dataclass(frozen=True)

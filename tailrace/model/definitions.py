@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 
 import pyarrow as pa
 
-from tailrace.model.times import DAY
+from tailrace.model.times import DAY, UTC
 from tailrace.model.types import BIGINT, SqlType
 
 DEFAULT_SCHEMA = "public"
@@ -90,6 +90,7 @@ class Derivation:
     as_of: int
     live: tuple[int, ...] = ()
     max_state: int = DEFAULT_MAX_STATE
+    zone: str = UTC
 
 
 @dataclass(frozen=True)

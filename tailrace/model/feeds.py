@@ -5,6 +5,7 @@ from typing import Literal
 
 from tailrace.model.definitions import Column, Relation
 from tailrace.model.errors import SqlState
+from tailrace.model.times import UTC
 
 # A batch keeps this many refusals in full. The rest are only counted.
 MAX_REFUSALS = 1000
@@ -21,6 +22,7 @@ class TextLayout:
     quote: str | None = '"'
     null: str = ""
     header: bool = False
+    zone: str = UTC
 
 
 CSV = TextLayout()

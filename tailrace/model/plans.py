@@ -14,6 +14,7 @@ from typing import Self
 
 from tailrace.model.definitions import DEFAULT_MAX_STATE, ActiveTable, Column, Relation, Stream
 from tailrace.model.errors import Notice
+from tailrace.model.times import UTC
 from tailrace.model.types import SqlType
 from tailrace.model.windows import Window
 
@@ -91,6 +92,7 @@ class PaneSpec:
     columns: tuple[Column, ...]
     reduce_sql: str
     merge_sql: str
+    zone: str = UTC
 
 
 StateSpec = BufferSpec | PaneSpec
@@ -218,6 +220,8 @@ class QueryPlan:
     """The query ends after this many rows."""
     stamp: Stamp | None = None
     max_state: int = DEFAULT_MAX_STATE
+    zone: str = UTC
+    """Its creator's TimeZone."""
     needs: tuple[int, ...] = ()
     """The oids of all that it names."""
     notices: tuple[Notice, ...] = ()

@@ -1,6 +1,7 @@
 """Instants and durations. Both are whole microseconds; instants count from 1970-01-01 UTC."""
 
 import re
+import zoneinfo
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -12,6 +13,7 @@ from tailrace.model.errors import SqlError, SqlState
 
 Int64s = npt.NDArray[np.int64]
 
+UTC = "UTC"
 SECOND = 1_000_000
 MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
@@ -135,6 +137,18 @@ def format_instant(instant: int) -> str:
     '1969-12-31 23:59:59.5'
     """
     return str(np.datetime64(int(instant), "us")).replace("T", " ").rstrip("0").rstrip(".")
+
+
+def find_zone(name: str) -> str:
+    """Return a time zone's proper name."""
+    if re.fullmatch(r"(etc/)?(utc|gmt)|z|[+-]?0+(:00)?", name.lower()):
+        return UTC
+    if found := next(
+        (zone for zone in zoneinfo.available_timezones() if zone.lower() == name.lower() and "/" in zone), None
+    ):
+        return found
+    hint = "Use a name such as 'Europe/Paris'."
+    raise SqlError(SqlState.INVALID_PARAMETER_VALUE, f'time zone "{name}" not recognized', hint=hint)
 
 
 def instants(column: pa.ChunkedArray) -> Int64s:

@@ -209,7 +209,7 @@ class Graph:
         sources = [known[relation.oid] for relation in plan.sources]
         saved = past.progress.get(node or "", {}).get("query") if past else None
         position = Position(**saved) if saved else _new_position(plan, sources, old)
-        database = (self._with_tables if plan.tables else self._services.private).another()
+        database = (self._with_tables if plan.tables else self._services.private).another(plan.zone)
         query: Query
         if plan.strategy is Strategy.SHARED:
             assert isinstance(sources[0], Flow)

@@ -81,6 +81,7 @@ class OneTimeRunner:
     def _run(self, call: Call, request: Execute, job: _Job) -> int:
         if job.canceled:
             raise canceled()
+        job.database.in_zone(request.zone)
         inputs = {table.stored_name: self._read_system_table(table) for table in request.system_tables}
         if request.rows is not None:
             inputs[SUPPLIED] = request.rows

@@ -6,7 +6,7 @@ from tailrace.ipc.channels import Channel
 from tailrace.ipc.peer import Peer, first_of
 from tailrace.model.errors import Notice, SqlError, SqlState, canceled, shutting_down
 from tailrace.pgwire import backend, frontend
-from tailrace.server.settings import Settings
+from tailrace.server.settings import REPORTED, Settings
 
 _FLUSH_BYTES = 64 << 10
 
@@ -22,6 +22,7 @@ class Client:
         self.cancel_requested = asyncio.Event()
         self._reader = frontend.MessageReader()
         self._unsent = bytearray()
+        self._reported: dict[str, str] = {}
 
     @property
     def has_input(self) -> bool:
@@ -48,6 +49,14 @@ class Client:
         for notice in notices:
             if self.settings.shows(notice.severity):
                 self.send(backend.notice_response(notice))
+
+    def report_ready(self, status: str) -> None:
+        """Drivers learn of changed settings here."""
+        for name, value in map(self.settings.get, REPORTED):
+            if self._reported.get(name) != value:
+                self._reported[name] = value
+                self.send(backend.parameter_status(name, value))
+        self.send(backend.ready_for_query(status))
 
     def flush_without_waiting(self) -> None:
         if self._unsent:

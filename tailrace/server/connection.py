@@ -74,9 +74,8 @@ def _greet(client: Client, startup: frontend.Startup, key: bytes) -> None:
                 raise not_built("the start-up parameter options")
         except SqlError as error:
             client.notify(warning(f"{error.message}, so it is ignored", error.state))
-    for name in settings.REPORTED:
-        client.send(backend.parameter_status(*client.settings.get(name)))
-    client.send(backend.backend_key(key) + backend.ready_for_query("I"))
+    client.send(backend.backend_key(key))
+    client.report_ready("I")
 
 
 class _Conversation:
@@ -105,7 +104,7 @@ class _Conversation:
                 await self._session.fail()
             if ends_exchange:
                 self._skipping = False
-                self._client.send(backend.ready_for_query(self._session.status))
+                self._client.report_ready(self._session.status)
 
     async def _next_message(self) -> frontend.Message:
         try:

@@ -23,8 +23,8 @@ class Result:
     columns: tuple[Column, ...]
     continuous: bool
 
-    def as_data_rows(self, rows: pa.Table) -> pa.Array:
-        return backend.data_rows(render_columns(rows, self.columns))
+    def as_data_rows(self, zone: str, rows: pa.Table) -> pa.Array:
+        return backend.data_rows(render_columns(rows, self.columns, zone))
 
 
 async def send_rows(client: Client, result: Result, encode: Encoder, limit: int | None = None) -> int:

@@ -1,6 +1,7 @@
 """One client's SQL state, and running its commands. The protocol's messages are `connection`'s business."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import pyarrow as pa
 
@@ -46,7 +47,7 @@ class Session:
     def __init__(self, client: Client, database: Database) -> None:
         self._client = client
         self._database = database
-        self.transaction = Transaction(database)
+        self.transaction = Transaction(database, client.settings)
         self.portals = Portals()
         self.prepared: dict[str, Prepared] = {}
 
@@ -59,7 +60,8 @@ class Session:
             raise _aborted()
         if isinstance(statement, syntax.SessionStatement):
             return statement
-        context = Context(self.transaction.catalog, parse_size(self._client.settings.get("max_state")[1]))
+        settings = self._client.settings
+        context = Context(self.transaction.catalog, parse_size(settings.get("max_state")[1]), settings.zone)
         return await self._database.think(planner.plan, statement, context, self._database.new_oid)
 
     def columns(self, command: commands.Command | None) -> tuple[Column, ...] | None:
@@ -86,7 +88,7 @@ class Session:
             return portal.tag
         if limit and not result.continuous:
             await self._client.wait_for_end(result.channel)
-        sent = await send_rows(self._client, result, result.as_data_rows, limit)
+        sent = await send_rows(self._client, result, partial(result.as_data_rows, self._client.settings.zone), limit)
         return None if sent == limit else portal.tag or f"SELECT {sent}"
 
     async def finish_implicit(self) -> None:
@@ -233,7 +235,7 @@ class Session:
             # Rows that a sender has had acknowledged may still be in the ring.
             await self._database.runtime.link.request(Ping())
         timeout = None if command.timeout is None else command.timeout / SECOND
-        encode = (lambda _: None) if command.move else result.as_data_rows
+        encode = (lambda _: None) if command.move else partial(result.as_data_rows, self._client.settings.zone)
         return await fetch(self._client, result, encode, command.count, timeout)
 
     async def _copy_out(self, command: commands.CopyOut) -> int:
@@ -258,7 +260,7 @@ class Session:
         return Result(channel, (column,), continuous=False)
 
     async def _end(self, commit: bool) -> None:
-        ended, self.transaction = self.transaction, Transaction(self._database)
+        ended, self.transaction = self.transaction, Transaction(self._database, self._client.settings)
         self.portals.close_at_transaction_end()
         if commit:
             await ended.commit()

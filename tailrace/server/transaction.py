@@ -15,13 +15,15 @@ from tailrace.ipc.messages import EndTransaction, Execute, Undefine
 from tailrace.model.definitions import Column, Definition, Relation, Stream, SystemTable, derivation_of
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.server.database import Database
+from tailrace.server.settings import Settings
 
 _numbers = itertools.count(1)
 
 
 class Transaction:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, settings: Settings) -> None:
         self._database = database
+        self._settings = settings
         self._number = next(_numbers)
         self._written: set[int] = set()
         self._running: asyncio.Future[int] | None = None
@@ -76,7 +78,9 @@ class Transaction:
         self._written |= written
         system_tables = tuple(relation for relation in reads if isinstance(relation, SystemTable))
         channel = self._database.runtime.new_channel()
-        request = Execute(channel.number, sql, columns, self._number if inside else None, system_tables, rows)
+        request = Execute(
+            channel.number, sql, columns, self._number if inside else None, system_tables, rows, self._settings.zone
+        )
         count = self._database.runtime.link.request(request)
 
         def finished(_: object) -> None:

@@ -1,7 +1,6 @@
 """Binding a FROM clause: its tables, streams, subqueries and joins."""
 
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
 from typing import Protocol
 
 from sqlglot import exp
@@ -68,10 +67,10 @@ class FromBinder:
             relation.stored_name, alias, outputs + [Output("", CQSEQ.name, "BIGINT")] * isinstance(relation, Stream)
         )
         node.meta.update(relation=relation, position=self._binder.met(relation, trees.position_of(item)))
-        if clause := item.meta.get("clause"):
+        if (clause := item.meta.get("clause")) and isinstance(relation, Stream):
             own = Scope(None, self._scope.sources[-1:], self._scope.sources[-1].fields)
             partition = (own.resolve(column).name for column in clause.partition)
-            node.meta["window"] = replace(clause.window, partition=tuple(partition))
+            node.meta["window"] = clause.for_stream(relation.time_type, self._binder.context.zone, tuple(partition))
             if clause.filter:
                 node.meta["filter"] = condition = self._binder.expression(clause.filter.copy(), own)
                 if (

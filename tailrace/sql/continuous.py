@@ -1,7 +1,7 @@
 """Planning a continuous SELECT: from its bound tree to a QueryPlan."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlglot import exp
 
@@ -10,7 +10,7 @@ from tailrace.duck.quoting import assigned, identifier
 from tailrace.model import types
 from tailrace.model.definitions import ActiveTable, Column, Relation, Stream, SystemTable
 from tailrace.model.errors import SqlError, SqlState, not_built
-from tailrace.model.plans import Bound, Emit, QueryPlan, Stamp, Strategy
+from tailrace.model.plans import Bound, Emit, PaneSpec, QueryPlan, Stamp, Strategy
 from tailrace.model.types import SqlType
 from tailrace.sql import liveness, shape, strategies, trees
 from tailrace.sql.frames import RESULT, TICK_END, Form, Frame
@@ -41,7 +41,7 @@ class ContinuousQuery:
     def __init__(self, query: Bounded, context: Context, replaces: bool = False) -> None:
         self._query, self._context, self._replaces = query, context, replaces
         self._tree = tree = query.tree
-        self.columns, self.time_type = columns_of(query.outputs), query.time_type
+        self.columns, self.time_type, self.zone = columns_of(query.outputs), query.time_type, context.zone
         self._tail = _take_tail(tree)
         self._notices = (*liveness.widen_windowless(tree), *liveness.surprises(tree))
         self.emit = Emit.RSTREAM if replaces else query.emit or _default_emit(tree)
@@ -105,13 +105,14 @@ class ContinuousQuery:
             compared=self._compared(range(len(columns), len(columns) + len(frame.hidden))),
             bounds=tuple(bounds),
             reads_start=any(bound.name != Bound.END.value for bound in self._tree.find_all(exp.Placeholder)),
-            state=choice.state,
+            state=replace(choice.state, zone=self.zone) if isinstance(choice.state, PaneSpec) else choice.state,
             probes=tuple(choice.probes),
             replaces=self._replaces,
             offset=self._tail.get("offset", 0),
             limit=self._tail.get("limit"),
             stamp=stamp,
             max_state=self._context.max_state,
+            zone=self.zone,
             needs=self._query.needs,
             notices=tuple(dict.fromkeys([*(each for plan in inner.values() for each in plan.notices), *self._notices])),
         )

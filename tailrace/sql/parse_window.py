@@ -1,6 +1,5 @@
 """Windows, in our own angle brackets and in the square ones of TelegraphCQ and CQL."""
 
-import zoneinfo
 from dataclasses import dataclass, replace
 
 from sqlglot import exp
@@ -8,8 +7,8 @@ from sqlglot.tokenizer_core import TokenType
 
 from tailrace.formats.values import parse_instant
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.model.times import Span, parse_span
-from tailrace.model.types import TIMESTAMPTZ
+from tailrace.model.times import UTC, Span, find_zone, parse_span
+from tailrace.model.types import TIMESTAMPTZ, SqlType
 from tailrace.model.windows import Extent, Landmark, LastRows, Now, Range, Session, Unbounded, Window
 from tailrace.sql.tokens import Tokens
 
@@ -20,11 +19,24 @@ _AFTER_A_SIZE = ("ROWS", "ROW", "ADVANCE", "SLIDE", "START", "TIME", "WHERE", "P
 
 @dataclass(frozen=True)
 class WindowClause:
-    """`window` lacks its partition until the binder has resolved `partition`. `filter` is CQL's WHERE."""
+    """`window` lacks its partition until the binder has resolved `partition`. `filter` is CQL's WHERE.
+
+    `instants` has the text of each timestamp in it, by its value in UTC.
+    """
 
     window: Window
     partition: list[exp.Expr]
-    filter: exp.Expr | None = None
+    filter: exp.Expr | None
+    instants: dict[int, str]
+
+    def for_stream(self, time_type: SqlType, zone: str, partition: tuple[str, ...]) -> Window:
+        """Return the window with its timestamps read as the stream's rows would be."""
+        times: dict[int | None, int] = {
+            utc: parse_instant(text, time_type, zone) for utc, text in self.instants.items()
+        }
+        extent = self.window.extent
+        extent = replace(extent, at=times.get(extent.at)) if isinstance(extent, Landmark) else extent
+        return replace(self.window, extent=extent, partition=partition, start_at=times.get(self.window.start_at))
 
 
 def starts_window(tokens: Tokens) -> bool:
@@ -55,14 +67,15 @@ def parse_window(tokens: Tokens) -> WindowClause:
     partition = []
     if tokens.accept("PARTITION BY"):
         partition = tokens.separated(lambda: _column(tokens))
-    window = _more(tokens, _square(tokens) if is_square else _angled(tokens))
+    instants: dict[int, str] = {}
+    window = _more(tokens, _square(tokens) if is_square else _angled(tokens, instants), instants)
     condition = tokens.until().tree(exp.Condition) if is_square and tokens.accept("WHERE") else None
     tokens.expect("]" if is_square else ">", hint=WINDOW_HINT)
     if partition and isinstance(window.extent, Now | Landmark):
         raise _invalid("PARTITION BY goes with VISIBLE or SESSION", position)
     if window.start_after is not None and window.ticks_by_time:
         raise _invalid("START AFTER needs a window that ticks on rows", position, "Use START AT 'timestamp'.")
-    return WindowClause(window if window.zone else _in_utc(window), partition, condition)
+    return WindowClause(window if window.zone else _in_utc(window), partition, condition, instants)
 
 
 def parse_size(tokens: Tokens, clause: str, zero_allowed: bool = False) -> int:
@@ -73,14 +86,14 @@ def parse_size(tokens: Tokens, clause: str, zero_allowed: bool = False) -> int:
     return span.micros
 
 
-def _angled(tokens: Tokens) -> Window:
+def _angled(tokens: Tokens, instants: dict[int, str]) -> Window:
     extent: Extent
     if tokens.accept("NOW"):
         return Window(Now())
     if tokens.accept("SESSION"):
         return Window(Session(parse_size(tokens, "SESSION")))
     if tokens.accept("LANDMARK"):
-        at = None if tokens.peek() in ("RESET", "ADVANCE") else _instant(tokens)
+        at = None if tokens.peek() in ("RESET", "ADVANCE") else _instant(tokens, instants)
         extent = Landmark(at, _span(tokens, "RESET") if tokens.accept("RESET") else None)
         tokens.expect("ADVANCE", hint="A LANDMARK window needs ADVANCE 'interval' or ADVANCE n ROWS.")
         return Window(extent, _size(tokens, "ADVANCE"))
@@ -116,23 +129,17 @@ def _square(tokens: Tokens) -> Window:
     return Window(extent, _count(tokens, "SLIDE") if counts_rows else _size(tokens, "SLIDE"))
 
 
-def _more(tokens: Tokens, window: Window) -> Window:
+def _more(tokens: Tokens, window: Window, instants: dict[int, str]) -> Window:
     while True:
-        position = tokens.position
         if window.start_at is None and window.start_after is None and tokens.accept("START"):
             if tokens.accept("AFTER"):
                 window = replace(window, start_after=_count(tokens, "START AFTER", least=0))
             else:
                 tokens.expect("AT", hint="Write START AT 'timestamp' or START AFTER cqseq.")
-                window = replace(window, start_at=_instant(tokens))
+                window = replace(window, start_at=_instant(tokens, instants))
         elif window.zone is None and tokens.accept("TIME", "ZONE"):
-            name = tokens.constant()
-            zone = next(
-                (zone for zone in zoneinfo.available_timezones() | {"UTC"} if zone.lower() == name.lower()), None
-            )
-            if zone is None:
-                raise _invalid(f'time zone "{name}" not recognized', position, "Use a name such as 'Europe/Paris'.")
-            window = replace(window, zone=None if zone == "UTC" else zone)
+            zone = find_zone(tokens.constant())
+            window = replace(window, zone=None if zone == UTC else zone)
         else:
             return window
 
@@ -195,10 +202,11 @@ def _span(tokens: Tokens, clause: str, zero_allowed: bool = False) -> Span:
     return span
 
 
-def _instant(tokens: Tokens) -> int:
-    position = tokens.position
+def _instant(tokens: Tokens, instants: dict[int, str]) -> int:
+    position, text = tokens.position, tokens.constant()
     try:
-        return parse_instant(tokens.constant(), TIMESTAMPTZ)
+        instants[instant := parse_instant(text, TIMESTAMPTZ)] = text
+        return instant
     except SqlError as error:
         error.position = position
         raise

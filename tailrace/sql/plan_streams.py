@@ -54,12 +54,12 @@ def plan_alter(statement: syntax.AlterStream, stream: Stream, context: Context, 
 
 def plan_stored(relation: Stream | ActiveTable, derivation: Derivation, catalog: Catalog) -> QueryPlan:
     """Plan again, at a restart, the query that feeds a derived stream or active table."""
-    context = Context(catalog, derivation.max_state, derivation.as_of)
+    context = Context(catalog, derivation.max_state, derivation.zone, derivation.as_of)
     if isinstance(relation, ActiveTable):
         return bind_continuous(parse_stored(derivation.text), context, relation.replace).plan(relation.columns)
     query = bind_continuous(parse_stored(derivation.text), context)
     index = [column.name for column in relation.columns].index(relation.time_column)
-    return query.plan(relation.columns, stamp_of(query, index)[0])
+    return query.plan(relation.columns, stamp_of(query, index, relation.time_type)[0])
 
 
 def _derived_stream(
@@ -76,7 +76,7 @@ def _derived_stream(
     if (clause and clause.system_time) or any(column.generated for column in columns):
         raise invalid("a derived stream cannot have CQTIME SYSTEM or a generated column")
     columns, index = with_time(query, columns, statement.columns.index(clause) if clause else None)
-    stamp, stamped_at_end = stamp_of(query, index)
+    stamp, stamped_at_end = stamp_of(query, index, columns[index].type)
     plan = query.plan(checked(columns, of_stream=True), stamp)
     stream = Stream(
         oid,
@@ -100,7 +100,9 @@ def _with_options(stream: Stream, options: dict[str, int | None]) -> Stream:
 
 
 def _derivation(plan: QueryPlan, as_of: int) -> Derivation:
-    return Derivation(plan.text, plan.needs, as_of, tuple(dict.fromkeys(_named_streams(plan))), plan.max_state)
+    return Derivation(
+        plan.text, plan.needs, as_of, tuple(dict.fromkeys(_named_streams(plan))), plan.max_state, plan.zone
+    )
 
 
 def _named_streams(plan: QueryPlan) -> list[int]:

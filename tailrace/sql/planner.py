@@ -1,6 +1,7 @@
 """Statements to commands."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from tailrace.catalog.catalog import Catalog
 from tailrace.formats.values import parse_instant
@@ -34,11 +35,11 @@ def plan(statement: syntax.Statement, context: Context, new_oid: Callable[[], in
         case syntax.Drop():
             return plan_drop(statement, catalog)
         case syntax.Advance():
-            return _advance(statement, catalog)
+            return _advance(statement, context)
         case syntax.CopyFrom():
-            return plan_copy_from(statement, catalog)
+            return plan_copy_from(replace(statement, layout=replace(statement.layout, zone=context.zone)), catalog)
         case syntax.CopyTo():
-            return commands.CopyOut(plan_query(statement.query, context), statement.layout)
+            return commands.CopyOut(plan_query(statement.query, context), replace(statement.layout, zone=context.zone))
         case syntax.Declare():
             return commands.Declare(statement.name, statement.hold, plan_query(statement.query, context))
         case syntax.Explain():
@@ -59,12 +60,16 @@ def plan_reader(first_line: str, catalog: Catalog) -> tuple[QueryPlan, TextLayou
     return bind_continuous(statement.query, Context(catalog)).plan(), statement.layout
 
 
-def _advance(statement: syntax.Advance, catalog: Catalog) -> commands.Advance:
-    stream = _stream(catalog.relation(statement.name, kind="stream"))
+def _advance(statement: syntax.Advance, context: Context) -> commands.Advance:
+    stream = _stream(context.catalog.relation(statement.name, kind="stream"))
     if stream.derivation:
         message = f'cannot advance derived stream "{stream.name}"'
         raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, hint="Its clock follows that of the stream that it reads.")
-    time = parse_duration(statement.value) if statement.relative else parse_instant(statement.value, stream.time_type)
+    time = (
+        parse_duration(statement.value)
+        if statement.relative
+        else parse_instant(statement.value, stream.time_type, context.zone)
+    )
     return commands.Advance(stream, time, statement.relative)
 
 

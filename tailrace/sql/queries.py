@@ -63,7 +63,7 @@ def _inline_stream(query: Bounded, name: str, binder: Binder) -> tuple[Stream, Q
     continuous, labels = _continuous(query, binder), Labels(CQSEQ.name)
     columns, index = with_time(continuous, list(continuous.columns), None)
     columns = [replace(column, name=labels.new(column.name)) for column in columns]
-    stamp, at_end = stamp_of(continuous, index)
+    stamp, at_end = stamp_of(continuous, index, columns[index].type)
     stream = Stream(
         next(_inline_oids), Name("public", name), tuple(columns), columns[index].name, stamped_at_end=at_end
     )

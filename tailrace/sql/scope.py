@@ -10,6 +10,7 @@ from sqlglot import exp
 from tailrace.catalog.catalog import Catalog
 from tailrace.model.definitions import DEFAULT_MAX_STATE
 from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.times import UTC
 from tailrace.model.types import SqlType
 from tailrace.sql import trees
 
@@ -23,6 +24,7 @@ class Context:
 
     catalog: Catalog
     max_state: int = DEFAULT_MAX_STATE
+    zone: str = UTC
     as_of: int = sys.maxsize
 
 

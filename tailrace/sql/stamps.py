@@ -4,6 +4,8 @@ from dataclasses import replace
 
 from tailrace.model.definitions import Column
 from tailrace.model.plans import Bound, Emit, Stamp
+from tailrace.model.times import UTC
+from tailrace.model.types import SqlType
 from tailrace.model.windows import Session, Window
 from tailrace.sql.continuous import ContinuousQuery
 
@@ -18,8 +20,11 @@ def with_time(query: ContinuousQuery, columns: list[Column], marked: int | None)
     return columns, index
 
 
-def stamp_of(query: ContinuousQuery, index: int) -> tuple[Stamp | None, bool]:
+def stamp_of(query: ContinuousQuery, index: int, stored_as: SqlType) -> tuple[Stamp | None, bool]:
     """Return what a column's values are, if it is known how far back they can lie, and whether they are window ends."""
+    if query.zone != UTC and index < len(query.columns) and query.columns[index].type != stored_as:
+        # The cast between the two kinds of timestamp moves it.
+        return None, False
     bound = Bound.END if index == len(query.columns) else query.bound_of(index)
     windows: list[Window] = [table.meta["window"] for table in query.live]
     inputs_at_end = all(table.meta["relation"].stamped_at_end for table in query.live)

@@ -88,3 +88,23 @@ SELECT rank() OVER (ORDER BY v) FROM u;
 ! 42P20 only by its CQTIME
 SELECT sum(v) OVER (ROWS BETWEEN CURRENT ROW AND 1 FOLLOWING) FROM u;
 ! 42P20 still to come
+
+-- A query keeps its creator's time zone, and so shares no panes with one from another.
+CREATE STREAM z (ts timestamptz CQTIME) TYPE ARCHIVED;
+CREATE ACTIVE TABLE in_utc APPEND AS SELECT ts::date AS day, count(*) FROM z < VISIBLE '1 h' ADVANCE '1 h' > GROUP BY 1;
+SET TIME ZONE 'asia/kolkata';
+CREATE ACTIVE TABLE in_india APPEND AS SELECT ts::date AS day, count(*) FROM z < VISIBLE '1 h' ADVANCE '1 h' > GROUP BY 1;
+INSERT INTO z VALUES ('2026-01-06 01:00');
+ADVANCE STREAM z TO '2026-01-06 01:15';
+SELECT ts, (SELECT clock FROM tcq_streams WHERE name = 'z') FROM z < NOW START AT '2026-01-06 01:00' > LIMIT 1;
+! 0A000
+SELECT ts FROM z < NOW START AT '2026-01-06 01:00' > LIMIT 1;
+> 2026-01-06 01:00:00+05:30
+SELECT clock FROM tcq_streams WHERE name = 'z';
+> 2026-01-05 19:45:00
+\restart
+ADVANCE STREAM z BY '1 hour';
+SELECT in_utc.day, in_india.day FROM in_utc, in_india;
+> 2026-01-05|2026-01-06
+SET TIME ZONE 'Nowhere';
+! 22023

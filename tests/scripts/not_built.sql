@@ -7,7 +7,7 @@ ALTER TABLE t ADD COLUMN c text;
 ! 0A000
 ALTER STREAM s DROP COLUMN v;
 ! 0A000
-SET TIME ZONE 'Asia/Tokyo';
+SET search_path = other;
 ! 0A000
 SELECT regexp_matches('abc', 'b');
 ! 0A000

@@ -53,7 +53,7 @@ class WindowState(Protocol):
 
 
 def new_state(spec: StateSpec, database: Connection) -> WindowState:
-    return Panes(spec, database.another()) if isinstance(spec, PaneSpec) else Buffer(spec)
+    return Panes(spec, database.another(spec.zone)) if isinstance(spec, PaneSpec) else Buffer(spec)
 
 
 class Buffer:
