@@ -145,6 +145,6 @@ RUNNING = [
     "lag(v) OVER (PARTITION BY k {order}), lag(x, 2, -1.0) OVER ({order}), row_number() OVER (PARTITION BY k, v {order})",
     "sum(v) OVER ({order}), max(x) OVER (PARTITION BY k {order}), count(v) FILTER (WHERE x > 1) OVER ({order})",
     "avg(x) OVER (PARTITION BY k {order} ROWS 2 PRECEDING), first_value(v) OVER ({order} ROWS 3 PRECEDING)",
-    "count(*) OVER (PARTITION BY k ORDER BY {time} RANGE {two_seconds} PRECEDING), rank() OVER (ORDER BY {time})",
+    "count(*) OVER (PARTITION BY k ORDER BY {time} RANGE {two_seconds} PRECEDING), rank() OVER (ORDER BY {time}), dense_rank() OVER (ORDER BY {time})",
     "min(v) OVER ({order} ROWS BETWEEN 3 PRECEDING AND 1 PRECEDING), count(*) OVER ({order} ROWS BETWEEN UNBOUNDED PRECEDING AND 2 PRECEDING)",
 ]

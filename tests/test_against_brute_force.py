@@ -256,3 +256,31 @@ def test_the_shapes_take_the_paths_that_they_are_meant_to_test(family, window, o
     for shape in family:
         select = select_text(shape, sources, schema, None)
         assert operator in str(sql.execute(f"EXPLAIN {select}").fetchall()), select
+
+
+STAMPED = [
+    shapes.Shape("SELECT v, ts FROM {s}", emit="ISTREAM"),
+    shapes.Shape("SELECT s.ts, t.v FROM {s} JOIN {t} USING (k)", emit="ISTREAM"),
+    shapes.Shape("SELECT t.ts, s.v FROM {s} LEFT JOIN {t} ON s.v = t.v + 1", emit="ISTREAM"),
+    shapes.Shape("SELECT ts, count(*) FROM {s} GROUP BY ts", emit="ISTREAM"),
+    shapes.Shape("SELECT {end} AS t, count(*) FROM {s}"),
+    shapes.Shape("SELECT {start} AS t, count(*) FROM {s} GROUP BY k", emit="RSTREAM"),
+]
+
+
+@pytest.mark.parametrize("seed", range(500, 520))
+def test_a_derived_stream_takes_every_row_of_its_query(seed, shared_server, sql, schema):
+    def derive(trial):
+        window, by_start = trial.inputs[0][1], "{start}" in trial.shape.select
+        # The start of a window that may keep a row for good has no bound, and so takes a slack.
+        unbounded = window.kind in ("unbounded", "landmark") or (
+            window.by_key and window.kind == "rows" and not window.within
+        )
+        columns = f"""(t timestamp CQTIME {"SLACK '100 days'" * unbounded}, n bigint)""" * by_start
+        sql.execute(f"CREATE STREAM {schema}.{trial.name} {columns} AS {trial.select}")
+        sql.execute(f"DECLARE {trial.name} CURSOR FOR {trial.select}")
+
+    for trial in play(random.Random(seed), shared_server, schema, 1, [STAMPED], derive):
+        count = len(sql.execute(f"FETCH ALL FROM {trial.name} WITH (TIMEOUT 0)", prepare=False).fetchall())
+        taken = sql.execute("SELECT accepted, late FROM tcq_streams WHERE name = %s", [f"{schema}.{trial.name}"])
+        assert taken.fetchone() == (count, 0), trial.select

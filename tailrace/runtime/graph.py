@@ -11,7 +11,7 @@ from tailrace.model import system
 from tailrace.model.definitions import ActiveTable, Definition, Relation, Stream, Table
 from tailrace.model.errors import Notice, SqlError, SqlState
 from tailrace.model.plans import QueryPlan, Strategy
-from tailrace.runtime import history
+from tailrace.runtime import history, swap
 from tailrace.runtime.flow import Flow, Services
 from tailrace.runtime.journal import system_rows
 from tailrace.runtime.operators import stateful
@@ -105,14 +105,18 @@ class Graph:
     ) -> tuple[Reader, list[Notice]]:
         """Fold a query into the running plan, in place of any that fills the same sink."""
         old, notices = self._readers.get(sink), list[Notice]()
-        reader = self._attach(name, plan, sink, node, past, old)
+        reader = self._attach(name, plan, sink, node, past)
+        has_windows = old is not None and swap.carry_over(old, reader)
         self.stop(sink)
         self._readers[sink] = reader
         for each in reader.with_helpers():
-            if past is None and each.query.position.first_row == _first_row(each):
+            if past is None and not (has_windows and each is reader):
                 flows = [source for source in each.sources[: len(each.query.plan.streams)] if isinstance(source, Flow)]
                 notices += history.partial_windows(each.query.plan, flows)
-            self._catch_up(each, past)
+            if old and each is reader:
+                history.catch_up(reader, self._services, resumes=True, has_windows=has_windows)
+            else:
+                self._catch_up(each, past)
         return reader, notices
 
     def redefine(self, relation: Relation, plan: QueryPlan | None) -> tuple[Node, list[Notice]]:
@@ -196,19 +200,17 @@ class Graph:
                 )
         return flow
 
-    def _attach(
-        self, name: str, plan: QueryPlan, sink: Sink, node: str | None, past: Past | None, old: Reader | None
-    ) -> Reader:
+    def _attach(self, name: str, plan: QueryPlan, sink: Sink, node: str | None, past: Past | None) -> Reader:
         known, helpers = dict(self.sources), []
         for index, (stream, inner) in enumerate(plan.inner):
             inner_node = node and f"{node}.{index}"
             known[stream.oid] = flow = self._new_flow(stream, inner, inner_node, past)
-            helpers.append(self._attach(name, inner, flow, inner_node, past, None))
+            helpers.append(self._attach(name, inner, flow, inner_node, past))
         if any(relation.oid not in known for relation in plan.sources):
             raise SqlError(SqlState.UNDEFINED_TABLE, "a stream or table that the query reads was dropped")
         sources = [known[relation.oid] for relation in plan.sources]
         saved = past.progress.get(node or "", {}).get("query") if past else None
-        position = Position(**saved) if saved else _new_position(plan, sources, old)
+        position = Position(**saved) if saved else _new_position(plan, sources)
         database = (self._with_tables if plan.tables else self._services.private).another(plan.zone)
         query: Query
         if plan.strategy is Strategy.SHARED:
@@ -252,12 +254,12 @@ class Graph:
             tick = query.position.next_tick if plan.state else query.position.clock
             self._services.journal.failed(reader.name, tick, SqlError(SqlState.DATA_LOST, message))
         if saved is None or plan.strategy is Strategy.SHARED:
-            history.catch_up(reader, self._services, after_crash=past is not None and saved is None)
+            history.catch_up(reader, self._services, resumes=past is not None and saved is None)
         if query.position.start is not None and not reader.stopped:
             reader.lead()
 
 
-def _new_position(plan: QueryPlan, sources: list[Source], old: Reader | None) -> Position:
+def _new_position(plan: QueryPlan, sources: list[Source]) -> Position:
     position = Position()
     for stream, flow in zip(plan.streams, sources, strict=False):
         assert isinstance(flow, Flow)
@@ -265,17 +267,9 @@ def _new_position(plan: QueryPlan, sources: list[Source], old: Reader | None) ->
         after = max((window.start_after for window in windows if window.start_after is not None), default=None)
         goes_back = stream.archived and (after is not None or plan.start_at is not None)
         position.seen.append((after or 0) if goes_back else max(state.released, after or 0))
-        # An inline derived stream's first clock is still to come.
         position.starts.append(state.origin if goes_back and after is not None else state.clock)
     position.first_row = 0 if plan.streams[0].archived else position.seen[0] + 1
-    if old and plan.state and (old.query.plan.state, old.sources) == (plan.state, sources):
-        # The state that it takes over has the old query's rows, so its windows stay full.
-        position.first_row = old.query.position.first_row
     return position
-
-
-def _first_row(reader: Reader) -> int:
-    return 0 if reader.query.plan.streams[0].archived else reader.query.position.seen[0] + 1
 
 
 def _holds_transient_rows(plan: QueryPlan) -> bool:

@@ -16,18 +16,19 @@ from tailrace.runtime.operators.shared_query import SharedQuery
 from tailrace.runtime.reader import Reader, Source
 
 
-def catch_up(reader: Reader, services: Services, after_crash: bool) -> None:
-    """A REPLACE table starts out filled. After a crash, ISTREAM needs the relation that it last compared with."""
+def catch_up(reader: Reader, services: Services, resumes: bool, has_windows: bool = False) -> None:
+    """A REPLACE table starts out filled. A query that `resumes` another's output needs a relation to compare with."""
     query = reader.query
-    had_tick = after_crash and query.position.last_good_tick is not None
-    wanted = all(stream.archived for stream in query.plan.streams) and (query.plan.replaces or had_tick)
+    had_tick = resumes and query.position.last_good_tick is not None
+    is_full = all(stream.archived for stream in query.plan.streams)
     if isinstance(query, SharedQuery):
         again = _fill(reader, query, services, had_tick)
     else:
         assert isinstance(query, MergedQuery)
-        _replay(reader, query, services, after_crash)
-        again = query.latest_again()
-    if wanted and not reader.stopped and query.position.start is not None:
+        if not has_windows:
+            _replay(reader, query, services, resumes)
+        again, is_full = query.latest_again(), is_full or has_windows
+    if is_full and (query.plan.replaces or had_tick) and not reader.stopped and query.position.start is not None:
         made = query.position.rows_made
         if query.plan.replaces:
             reader.deliver(again)
@@ -77,13 +78,13 @@ def _fill(reader: Reader, query: SharedQuery, services: Services, had_tick: bool
     return latest()
 
 
-def _replay(reader: Reader, query: MergedQuery, services: Services, after_crash: bool) -> None:
+def _replay(reader: Reader, query: MergedQuery, services: Services, resumes: bool) -> None:
     """Always read on in the stream that is furthest behind, so that few rows wait."""
     plan, position = query.plan, query.position
     known = [start for start in (*position.starts, plan.start_at) if start is not None]
     start = min(known, default=EARLIEST) if position.start is None else position.clock
     services.writer.flush()
-    feeds = [_history(source, plan, start, services, after_crash) for source in reader.sources]
+    feeds = [_history(source, plan, start, services, resumes) for source in reader.sources]
     news = [next(feed, None) for feed in feeds]
     clocks = {index: release.clock for index, release in enumerate(news) if release}
     if position.start is not None:
@@ -106,21 +107,21 @@ def _replay(reader: Reader, query: MergedQuery, services: Services, after_crash:
             return
 
 
-def _history(source: Source, plan: QueryPlan, start: int, services: Services, after_crash: bool) -> Iterator[Release]:
+def _history(source: Source, plan: QueryPlan, start: int, services: Services, resumes: bool) -> Iterator[Release]:
     if not isinstance(source, Flow):
         yield Release(source.as_it_stands(), NONE, EARLIEST if source.clock is None else source.clock, None)
         return
     if (last := source.no_news()) is None:
         return
     stream = source.stream
-    if stream.archived and (since := _needed_since(plan, stream, start, services, after_crash)) is not None:
+    if stream.archived and (since := _needed_since(plan, stream, start, services, resumes)) is not None:
         for rows in services.storage.released_since(stream, since):
             places = places_of(rows, stream)
             yield Release(rows, places, int(places[-1]), last.origin, replayed=True)
     yield last
 
 
-def _needed_since(plan: QueryPlan, stream: Stream, start: int, services: Services, after_crash: bool) -> int | None:
+def _needed_since(plan: QueryPlan, stream: Stream, start: int, services: Services, resumes: bool) -> int | None:
     """Return how far back the stream's windows can reach, or None if they need no earlier row."""
     times = []
     for each in plan.inputs:
@@ -141,6 +142,6 @@ def _needed_since(plan: QueryPlan, stream: Stream, start: int, services: Service
             times.append(moved - reach - 1 - (reach // 8 + DAY) * (reach >= DAY))
         elif not window.is_now:
             times.append(EARLIEST)
-        elif after_crash or plan.start_at is not None:
+        elif resumes or plan.start_at is not None:
             times.append(start - 1)
     return min(times, default=None)

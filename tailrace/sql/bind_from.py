@@ -151,6 +151,11 @@ class FromBinder:
         if is_stream:
             node = self.relation(item, stream, known_as + names[len(known_as) :])
             node.meta["inner"] = plan
+            window = node.meta.get("window")
+            replays = window and (window.start_at is not None or window.start_after is not None)
+            if replays and any(stream.archived for stream in plan.streams):
+                hint = "Put START on the archived stream, or make this a derived stream of TYPE ARCHIVED."
+                raise not_built("START on a view or subquery over an archive", hint, trees.position_of(item))
             return node
         alias = self._expose(item, name, renamed(outputs, known_as, name), schema=view.name.schema if view else None)
         return exp.Subquery(this=query, alias=trees.table_alias(alias))

@@ -104,6 +104,8 @@ class Binder:
             if node.is_star:
                 raise not_built("a whole row as a value", position=trees.position_of(node))
             return scope.resolve(node)
+        if isinstance(node, exp.Star) and not isinstance(node.parent, exp.Func):
+            raise syntax_error('syntax error at or near "*"', trees.position_of(node))
         if isinstance(node, exp.Query) and emit_of(node):
             hint = "Put the subquery in FROM."
             raise SqlError(SqlState.WINDOWING_ERROR, "a subquery in an expression cannot be a stream", hint=hint)

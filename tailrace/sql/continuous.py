@@ -66,6 +66,14 @@ class ContinuousQuery:
         return [table for table in self.live if table.alias in aliases]
 
     @property
+    def driving(self) -> list[exp.Table]:
+        """The live tables on whose rows it can emit: one under NOW if every row of output needs that, or else all."""
+        needed = [item for item, padded in shape.from_items(self._tree) if not padded]
+        now = [table for table in self.live if table.meta["window"].is_now and any(table is item for item in needed)]
+        always_emits = trees.is_grouped(self._tree) and not self._tree.args.get("group")
+        return now[:1] if now and not always_emits and self.emit is not Emit.DSTREAM else self.live
+
+    @property
     def emits_rows_once(self) -> bool:
         """Does a row come out at the first tick that sees it, or never?"""
         return self.emit is Emit.ISTREAM and self._linear and not (self._tables or strategies.varies(self._tree))

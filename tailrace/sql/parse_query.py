@@ -64,6 +64,7 @@ class _Lifted:
                 self._window(tokens)
             elif before == "SELECT" and _starts_emit(tokens):
                 self.plain[-1].comments.append(word(tokens.take()))
+                _unwrap_select_list(tokens)
             elif (
                 tokens.peek() in Emit.__members__
                 and tokens.peek(1) == "("
@@ -117,6 +118,17 @@ class _Lifted:
             and word(self.plain[opening - 1]) == "AS"
             and word(self.plain[opening + 1]) in ("SELECT", "(", "WITH")
         )
+
+
+def _unwrap_select_list(tokens: Tokens) -> None:
+    """CQL writes SELECT Istream(a, b) FROM ..."""
+    start = tokens.at
+    if tokens.accept("(") and tokens.peek() not in ("SELECT", "WITH", ")"):
+        tokens.until()
+        if (tokens.peek(), tokens.peek(1)) == (")", "FROM"):
+            tokens.tokens = [*tokens.tokens[: tokens.at], *tokens.tokens[tokens.at + 1 :]]
+            start += 1
+    tokens.at = start
 
 
 def _opening(tokens: list[Token], closing: int) -> int:

@@ -77,7 +77,7 @@ def make_running(select: exp.Expr) -> None:
         try:
             value = _Over(over, table, select.args.get("where")).value()
         except UnsuitableError:
-            what = f"along a stream, this use of {trees.function_name(trees.core_of(over))} with OVER"
+            what = "along a stream, this function or frame in OVER"
             raise not_built(what, _WINDOW_HINT, trees.position_of(over)) from None
         over.replace(trees.cast(value, trees.type_of(over)))
 
@@ -101,6 +101,11 @@ class _Over:
             return self._lag(call.this, _whole_number(call.args.get("offset"), 1), call.args.get("default"))
         if name == "row_number" or (name == "rank" and not self._over.meta["by_time"]):
             return self._stage(Unbounded(), Partials.count)
+        if name == "dense_rank" and self._over.meta["by_time"]:
+            starts_a_time = exp.Case(
+                ifs=[exp.If(this=self._stage(Range(Span()), Partials.count).eq(1), true=exp.true())]
+            )
+            return self._stage(Unbounded(), lambda p: p.count(starts_a_time))
         if name == "rank":
             before_peers = self._stage(Unbounded(), Partials.count) - self._stage(Range(Span()), Partials.count)
             return before_peers + 1
@@ -111,7 +116,7 @@ class _Over:
             and not isinstance(call.this, exp.Order)
         ):
             value = self._stage(
-                extent, lambda p: p.pick(Fold.FIRST if name.startswith("first") else Fold.LAST, call.this)
+                extent, lambda p: p.pick(Fold.FIRST if name.startswith("first") else Fold.LAST, _as_stored(call.this))
             )
         else:
             value = self._stage(extent, lambda p: p.aggregate(call, None if inner is call else inner.expression.this))
@@ -138,7 +143,8 @@ class _Over:
         if offset == 0:
             return value
         picked = self._stage(
-            LastRows(offset + 1), lambda p: f"CASE WHEN {p.count()} > {offset} THEN {p.pick(Fold.FIRST, value)} END"
+            LastRows(offset + 1),
+            lambda p: f"CASE WHEN {p.count()} > {offset} THEN {p.pick(Fold.FIRST, _as_stored(value))} END",
         )
         picked.set("default", default.copy() if default else None)
         return picked
@@ -147,7 +153,7 @@ class _Over:
         stages: tuple[Running, ...] = self._table.meta.get("running", ())
         partials = Partials(self._table, whole=True, prefix=f"over{len(stages)}")
         for key in self._over.args.get("partition_by") or []:
-            partials.key(key)
+            partials.key(_as_stored(key))
         if self._where:
             partials.add_filter(self._where.this)
         value = sqlglot.parse_one(of(partials), read="duckdb")
@@ -158,6 +164,11 @@ class _Over:
         for column in value.find_all(exp.Column):
             column.meta["type"] = added[column.name]
         return value
+
+
+def _as_stored(value: exp.Expr) -> exp.Expr:
+    """Arrow carries these types as text. The OVER's own cast restores them."""
+    return trees.cast(value.copy(), "VARCHAR") if trees.type_of(value) in ("UUID", "JSON") else value
 
 
 def _is_word(bound: object, expected: str) -> bool:

@@ -82,6 +82,12 @@ def _items(item: exp.Expr) -> list[tuple[exp.Expr, bool]]:
     return own
 
 
+def may_be_padded(table: exp.Expr) -> bool:
+    """Can an outer join, at any level, put NULLs in place of this table's row?"""
+    padded = (item for query in queries_above(table) for item, is_padded in from_items(query) if is_padded)
+    return any(node is table for item in padded for node in item.walk())
+
+
 def inner_query(item: exp.Expr) -> exp.Expr | None:
     """Return the query of a FROM item that is a subquery."""
     while isinstance(item, exp.Subquery | exp.Lateral):
@@ -141,7 +147,7 @@ class Lineage:
         return [origin for select in branches(query) for origin in self.follow(select.expressions[index].this)]
 
     def follow(self, node: exp.Expr) -> list[exp.Expr]:
-        while isinstance(node, exp.Paren):
+        while isinstance(node, exp.Paren) or (isinstance(node, exp.Cast) and trees.changes_nothing(node)):
             node = node.this
         if (
             isinstance(node, exp.Column)

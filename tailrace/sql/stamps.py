@@ -6,7 +6,8 @@ from tailrace.model.definitions import Column
 from tailrace.model.plans import Bound, Emit, Stamp
 from tailrace.model.times import UTC
 from tailrace.model.types import SqlType
-from tailrace.model.windows import Session, Window
+from tailrace.model.windows import LastRows, Window
+from tailrace.sql import shape
 from tailrace.sql.continuous import ContinuousQuery
 
 _ADDED_TIME = "cqtime"
@@ -27,31 +28,32 @@ def stamp_of(query: ContinuousQuery, index: int, stored_as: SqlType) -> tuple[St
         return None, False
     bound = Bound.END if index == len(query.columns) else query.bound_of(index)
     windows: list[Window] = [table.meta["window"] for table in query.live]
-    inputs_at_end = all(table.meta["relation"].stamped_at_end for table in query.live)
     if bound is Bound.END or (bound and windows[0].is_now):
-        return Stamp(Bound.END), inputs_at_end or all(window.ticks_by_time for window in windows)
+        at_end = all(table.meta["relation"].stamped_at_end for table in query.driving)
+        return Stamp(Bound.END), at_end or all(window.ticks_by_time for window in windows)
     if bound:
-        return (Stamp(bound) if _looks_back_a_known_way(windows, windows[0]) else None), False
+        return (Stamp(bound) if _lets_rows_go(windows[0]) else None), False
     tables = query.timed_by(index) if query.emit is not Emit.DSTREAM else []
     at_end = all(table.meta["relation"].stamped_at_end for table in tables)
     if tables and all(table.meta["window"].is_now for table in tables):
         return Stamp(Bound.END), at_end
     alike = len({(table.meta["relation"], table.meta["window"]) for table in query.live}) == 1
-    if tables and (alike or len(tables) == 1) and _looks_back_a_known_way(windows, tables[0].meta["window"]):
-        first = next(index for index, table in enumerate(query.live) if table is tables[0])
-        return Stamp(None, 0 if alike else first, query.emits_rows_once), at_end
+    if tables and (alike or len(tables) == 1):
+        window, once = tables[0].meta["window"], query.emits_rows_once
+        if _lets_rows_go(window) or (once and not window.ticks_by_key):
+            first = next(index for index, table in enumerate(query.live) if table is tables[0])
+            return Stamp(None, 0 if alike else first, once), at_end
     return None, False
 
 
-def _looks_back_a_known_way(windows: list[Window], window: Window) -> bool:
-    """Beside other windows, one that is not eager shows its old rows again at their ticks."""
-    keeps_old_rows = window.keeps_all or (window.needs_keys and not isinstance(window.extent, Session))
-    return not keeps_old_rows and (
-        window.is_eager or len(windows) == 1 or (window.plain is not None and len(set(windows)) == 1)
-    )
+def _lets_rows_go(window: Window) -> bool:
+    """Otherwise one old row, of a key that has gone quiet perhaps, would hold the clock back for good."""
+    pinned = isinstance(window.extent, LastRows) and window.partition and not window.extent.within
+    return not (window.keeps_all or pinned)
 
 
 def _natural_time(query: ContinuousQuery, columns: list[Column]) -> int:
+    """A row's own time will do only if it is never NULL, and never late."""
     timestamps = [index for index, column in enumerate(columns) if column.type.is_timestamp]
     ends = [index for index in timestamps if query.bound_of(index) is Bound.END]
     single_istream = query.emit is Emit.ISTREAM and len({table.meta["relation"] for table in query.live}) == 1
@@ -59,8 +61,8 @@ def _natural_time(query: ContinuousQuery, columns: list[Column]) -> int:
         index
         for index in timestamps
         if (tables := query.timed_by(index))
-        and (
-            single_istream or (query.emit is not Emit.DSTREAM and all(table.meta["window"].is_now for table in tables))
-        )
+        and (single_istream or all(table.meta["window"].is_now for table in tables))
+        and not any(map(shape.may_be_padded, tables))
+        and stamp_of(query, index, columns[index].type)[0]
     ]
     return next((found[0] for found in (ends, passed) if len(found) == 1), len(columns))

@@ -68,6 +68,12 @@ def cast(node: exp.Expr, duck_type: str) -> exp.Cast:
     return exp.Cast(this=node, to=_data_type(duck_type).copy())
 
 
+def changes_nothing(node: exp.Cast) -> bool:
+    return node.this.meta.get("type") in ("TIMESTAMP", "TIMESTAMP WITH TIME ZONE") and node.to == _data_type(
+        node.this.meta["type"]
+    )
+
+
 @cache
 def _data_type(duck_type: str) -> exp.DataType:
     return exp.DataType.build(duck_type, dialect="duckdb")

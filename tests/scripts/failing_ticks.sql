@@ -53,3 +53,23 @@ SELECT w FROM short;
 > two
 SELECT sqlstate FROM tcq_errors WHERE query = 'short';
 > 22001
+
+-- A REPLACE table holds its last good tick, also when a later one of the same batch fails.
+CREATE STREAM r (k text, v integer, ts timestamp CQTIME);
+CREATE MATERIALIZED VIEW by_key AS SELECT k, 12 / (sum(v) - 6) AS x FROM r [ROWS 9] GROUP BY k;
+CREATE MATERIALIZED VIEW whole AS SELECT 12 / (3 - v) AS x FROM r [ROWS 1];
+DECLARE frames CURSOR FOR SELECT count(12 / (2 - v)) OVER (), count(*) OVER () FROM r;
+DECLARE cql CURSOR FOR SELECT Rstream(*) FROM r [NOW] LIMIT 1;
+INSERT INTO r VALUES ('a', 1, '2026-01-05'), ('a', 2, '2026-01-05'), ('a', 3, '2026-01-05');
+SELECT by_key.x, whole.x FROM by_key, whole;
+> -4|12
+INSERT INTO r VALUES ('b', 4, '2026-01-05'), ('a', 6, '2026-01-05');
+SELECT * FROM by_key ORDER BY k;
+> a|2
+> b|-6
+FETCH 2 FROM frames;
+~ division by zero
+> 1|1
+> 2|3
+FETCH ALL FROM cql;
+> a|1|2026-01-05 00:00:00

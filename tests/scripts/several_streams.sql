@@ -74,3 +74,30 @@ FETCH ALL FROM modest;
 > 100000
 SET max_state = 'lots';
 ! 22023
+
+-- An end stamp stays one through a join that only its rows can drive, and through a cast that changes nothing.
+CREATE STREAM c (id uuid, v integer, ts timestamp CQTIME);
+CREATE STREAM seconds AS SELECT sum(v) AS v, window_end() AS t FROM c < VISIBLE 1 ADVANCE 1 >;
+CREATE STREAM enriched AS SELECT seconds.v FROM seconds < NOW > JOIN c [ROWS 1] ON true;
+CREATE STREAM recast (v bigint, t timestamp CQTIME) AS SELECT v, t::timestamp FROM seconds;
+DECLARE one CURSOR FOR SELECT sum(v) FROM enriched < VISIBLE 2 ADVANCE 2 >;
+DECLARE two CURSOR FOR SELECT sum(v) FROM recast < VISIBLE 2 ADVANCE 2 >;
+DECLARE ids CURSOR FOR SELECT lag(id) OVER (PARTITION BY id) IS NOT DISTINCT FROM id FROM c LIMIT 2;
+INSERT INTO c SELECT 'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11', 1 << n, timestamp '2026-01-05' + to_seconds(n) FROM generate_series(0, 4) AS n;
+FETCH ALL FROM one;
+> 3
+> 12
+FETCH ALL FROM two;
+> 3
+> 12
+FETCH ALL FROM ids;
+> f
+> t
+
+-- A month before a later time can be an earlier one.
+CREATE STREAM m (ts timestamp CQTIME);
+CREATE STREAM starts (t timestamp CQTIME, n bigint) AS SELECT window_start(), count(*) FROM m < VISIBLE '1 month' >;
+INSERT INTO m VALUES ('2024-03-29 23:00');
+INSERT INTO m VALUES ('2024-03-30 01:00');
+SELECT accepted, late FROM tcq_streams WHERE name = 'starts';
+> 2|0

@@ -122,7 +122,7 @@ class _Measurer(Stateful):
 
 
 class _RunningStage(Stateful):
-    """Appends to each row the partials of its own frame. A row that cannot be measured is in no frame."""
+    """Appends to each row the partials of its own frame. A row that cannot be measured is not in this one."""
 
     def __init__(self, running: Running, database: Connection) -> None:
         self._keeps_all = running.frame.keeps_all
@@ -159,6 +159,7 @@ class InputOperator(Stateful):
         self.stages = [_RunningStage(running, database.another()) for running in spec.running]
         self.store = Store()
         at_end = isinstance(spec.relation, Stream) and spec.relation.stamped_at_end
+        self._lag = int(at_end)
         self.window = new_window(spec.window, self.store, at_end, needs_starts)
         self.measurer = _Measurer(spec.grouping, database.another()) if spec.grouping else None
         self.aggregator = Aggregator(spec.grouping, self.store) if spec.grouping else None
@@ -171,6 +172,12 @@ class InputOperator(Stateful):
         """What the query's SQL reads: the rows, or their groups."""
         return self.aggregator.versions if self.aggregator else self.store
 
+    def oldest(self, clock: int, outside: bool = False) -> int:
+        """Return the place of the oldest row that it keeps, or that no tick has reached. Failing any, `clock`."""
+        if not len(ids := self.store.first(outside)):
+            return clock
+        return int(self.store.take(ids, [TIME])[TIME][0].as_py()) - self._lag
+
     def admit(self, rows: pa.Table, positions: Int64s, beat: Beat) -> tuple[Arrivals, list[tuple[int, SqlError]]]:
         """Store the rows that pass the window's filter. Also return the position and error of each that failed."""
         spec, failures = self._spec, list[tuple[int, SqlError]]()
@@ -179,11 +186,14 @@ class InputOperator(Stateful):
         if isinstance(extent := spec.window.extent, Landmark) and (extent.at is not None or not extent.reset):
             early = int(np.searchsorted(beat.places[positions], extent.at or 0))
             rows, positions = rows.slice(early), positions[early:]
+        spoiled: dict[int, SqlError] = {}
         for stage in self.stages:
             rows, failed = stage.extend(rows, beat.times[positions])
-            if len(failed):
-                failures += [(position, stage.measurer.error) for position in positions[failed].tolist()]
-                rows, positions = rows.take(np.delete(np.arange(len(rows)), failed)), np.delete(positions, failed)
+            spoiled |= dict.fromkeys(failed.tolist(), stage.measurer.error) if len(failed) else {}
+        if spoiled:
+            failures += [(int(positions[index]), error) for index, error in sorted(spoiled.items())]
+            kept = np.delete(np.arange(len(rows)), list(spoiled))
+            rows, positions = rows.take(kept), positions[kept]
         extras = pa.table({TIME: beat.times[positions]})
         if spec.select_sql:
             selected = project(self._database, spec.select_sql, rows)

@@ -16,6 +16,7 @@ from tailrace.model.definitions import CQSEQ, ActiveTable, Column, Stream, arrow
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.plans import CAUSE, KEY, ORDER, Bound, Emit, QueryPlan, Strategy, recent_name, seen_name
 from tailrace.model.times import FOREVER, NO_TIME, Int64s, instants
+from tailrace.model.windows import LastRows, Range, Unbounded
 from tailrace.runtime.operators.aggregator import FAULTY
 from tailrace.runtime.operators.arrays import NONE, Mask, count_up_to, distinct, run_starts
 from tailrace.runtime.operators.clock import Release
@@ -28,9 +29,9 @@ from tailrace.runtime.operators.query import MAX_REPORTED_TICKS, ByKey, Outputs,
 from tailrace.runtime.operators.stateful import weigh
 from tailrace.runtime.operators.store import NO_SPANS, Spans
 from tailrace.runtime.operators.table_changes import TableChanges
-from tailrace.runtime.operators.windows import Beat, Moves, Slider
+from tailrace.runtime.operators.windows import Beat, Moves
 
-# Where only the last tick matters, longer beats change each group fewer times.
+# Where only the last tick matters, longer beats change each row of the table fewer times.
 _COLLAPSED_BEATS = 4
 
 
@@ -107,16 +108,43 @@ class MergedQuery(Query):
             start, end, *marks = (np.array([value]) for value in self.latest)
             names = [ORDER, CAUSE, *map(seen_name, range(len(self.plan.streams)))]
             ticks = Ticks(np.zeros(1, np.int64), start, end, dict(zip(names, marks, strict=True)), tables=self._recent)
-            yield from self._evaluate(ticks, [NO_SPANS] * len(self.inputs))
+            yield from self._evaluate(ticks, [NO_SPANS] * len(self.inputs), every_tick=True)
 
     def output_clock(self) -> int:
         stamp, clock = self.plan.stamp, self.position.clock
         if stamp is None or stamp.bound is Bound.END or self.plan.inputs[stamp.input].window.is_now:
             return clock
-        window = self.inputs[stamp.input].window
-        if stamp.emits_once and self.has_ticked and isinstance(window, Slider):
-            return min(clock, max(window.earliest(clock), window.oldest_outside(clock)))
-        return min(clock, window.earliest(clock))
+        operator, window = self.inputs[stamp.input], self.plan.inputs[stamp.input].window
+        earliest = operator.window.earliest(clock)
+        if stamp.emits_once and self.has_ticked and not window.ticks_by_key:
+            return min(
+                clock,
+                max(earliest if isinstance(window.extent, Range) else NO_TIME, operator.oldest(clock, outside=True)),
+            )
+        if (
+            len(self.inputs) > 1
+            or isinstance(window.extent, LastRows | Unbounded)
+            or (window.partition and not window.ticks_by_time)
+        ):
+            # Its present rows may come out again, at another window's tick or at their own key's.
+            earliest = min(earliest, operator.oldest(clock))
+        if stamp.bound and len(self.inputs) > 1 and self.latest_start != NO_TIME:
+            earliest = min(earliest, self.latest_start)
+        return min(clock, earliest)
+
+    def take_over(self, old: "MergedQuery") -> None:
+        """Go on with the windows of a query whose inputs are the same. It is left with our empty ones."""
+        for name in (
+            "merger",
+            "followed_clocks",
+            "inputs",
+            "tables",
+            "prober",
+            "merged_up_to",
+            "latest_start",
+            "latest",
+        ):
+            vars(self)[name], vars(old)[name] = vars(old)[name], vars(self)[name]
 
     def next_due(self) -> Iterator[int]:
         if self.position.start is not None and not self.finished:
@@ -156,7 +184,7 @@ class MergedQuery(Query):
         heard = np.where(orders & 1, np.append(is_news, False)[orders >> 1], ends > position.clock)
         # A probe finds a match once, so after the first tick it cannot leave one to a later tick.
         heard |= self.has_ticked and self.prober is not None
-        kept = np.flatnonzero(heard)[0 if every_tick else -1 :]
+        kept = np.flatnonzero(heard)
         renumber = count_up_to(kept, np.arange(len(orders)) - 1)
         ticks = replace(ticks.picked(kept), numbers=np.arange(len(kept)))
 
@@ -171,7 +199,7 @@ class MergedQuery(Query):
                 spans, gone = moves[index].spans.renumbered(renumber[own_ticks[index]]), moves[index].gone
             moved.append(operator.apply(spans, gone, len(ticks)))
         if len(ticks):
-            yield from self._evaluate(ticks, moved)
+            yield from self._evaluate(ticks, moved, every_tick)
         if self.prober:
             self.prober.remember(moved)
         for operator in self.inputs:
@@ -203,12 +231,12 @@ class MergedQuery(Query):
             self.latest = [int(values[-1]) for values in (starts, ends, *marks.values())]
         return Ticks(numbers, starts, ends, marks, tables=self._recent)
 
-    def _evaluate(self, ticks: Ticks, moved: list[Spans]) -> Outputs:
+    def _evaluate(self, ticks: Ticks, moved: list[Spans], every_tick: bool) -> Outputs:
         is_first, self.has_ticked = not self.has_ticked, True
         if self.prober:
             yield from self._probe(self.prober, ticks, moved, is_first)
         elif self.groups:
-            yield from self._changed_groups(self.groups, ticks, moved[0], is_first)
+            yield from self._changed_groups(self.groups, ticks, moved[0], is_first, every_tick)
         else:
             spans = [each.visible.with_the_rest(own) for each, own in zip(self.inputs, moved, strict=True)]
             held = [
@@ -217,7 +245,14 @@ class MergedQuery(Query):
             ]
             faulty = spans[0][instants(held[0].rows[FAULTY]) > 0] if self.inputs[0].aggregator else NO_SPANS
             spoiled = held_counts(faulty.enter, faulty.leave, len(ticks)) > 0
-            yield from self._run_around(replace(ticks, holdings=tuple(held)), spoiled, lambda _: self._fault(None))
+            ticks, end, size = replace(ticks, holdings=tuple(held)), len(ticks), len(ticks) if every_tick else 1
+            # If only the last good tick matters, look for it from the end.
+            while end:
+                start, found = max(0, end - size), False
+                for result in self._run_around(ticks[start:end], spoiled[start:end], lambda _: self._fault(None)):
+                    found |= not isinstance(result, Failed)
+                    yield result
+                end, size = 0 if found else start, 2 * size
 
     def _probe(self, prober: Prober, ticks: Ticks, moved: list[Spans], is_first: bool) -> Outputs:
         """Each new row, with its partners, is evaluated like a tick of its own."""
@@ -228,10 +263,21 @@ class MergedQuery(Query):
             holdings.append(Slices(operator.store.take(ids), after - counts, after))
         yield from self._run(replace(ticks.picked(matches.ticks), numbers=numbers, holdings=tuple(holdings)))
 
-    def _changed_groups(self, groups: GroupChanges, ticks: Ticks, moved: Spans, is_first: bool) -> Outputs:
+    def _changed_groups(
+        self, groups: GroupChanges, ticks: Ticks, moved: Spans, is_first: bool, every_tick: bool
+    ) -> Outputs:
         plan, versions = self.plan, self.inputs[0].visible
         spans, removes = versions.at_first_tick(moved) if is_first else moved, plan.emit is Emit.DSTREAM
-        difference = groups.of(versions.take(spans.ids), spans, len(ticks), (not removes, removes or plan.replaces))
+        wants, difference = (not removes, removes or plan.replaces), None
+        if not every_tick and len(ticks) > 1:
+            # Try all changes as the last tick's. If that fails, an earlier tick's table must stand.
+            before, net = dict(vars(groups)), spans.renumbered(np.append(np.zeros(len(ticks), np.int64), 1))
+            if (difference := groups.of(versions.take(net.ids), net, 1, wants)).spoiled.any():
+                vars(groups).update(before)
+                difference = None
+            else:
+                ticks = ticks.picked(slice(-1, None))
+        difference = difference or groups.of(versions.take(spans.ids), spans, len(ticks), wants)
         for index in np.flatnonzero(difference.spoiled)[:MAX_REPORTED_TICKS]:
             yield Failed(int(ticks.ends[index]), self._fault(difference.error))
         side, by_key = difference.removed if removes else difference.added, None

@@ -50,6 +50,8 @@ class SharedQuery(Query):
         if release is None:
             return
         position.clock = release.clock
+        if release.rows.num_rows:
+            position.seen = [release.rows[CQSEQ.name][-1].as_py()]
         if self._window is None:
             yield from self.tick_on_rows(release.rows)
             return

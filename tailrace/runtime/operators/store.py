@@ -98,6 +98,12 @@ class Store(Stateful):
     def inside(self) -> Int64s:
         return self._ids(np.flatnonzero(self.states[: self.slots] == _INSIDE))
 
+    def first(self, outside: bool) -> Int64s:
+        """Return the id, if there is one, of the first row that is alive, or that is outside."""
+        states = self.states[: self.slots]
+        found = states == _OUTSIDE if outside else states != _DEAD
+        return self._ids(np.array([found.argmax()])) if found.any() else NONE
+
     def with_the_rest(self, moved: Spans) -> Spans:
         """Add the rows that are inside and do not move."""
         still = self.states[: self.slots] == _INSIDE

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tailrace.model.times import FOREVER, NO_TIME, Int64s, Span, instants
+from tailrace.model.times import DAY, FOREVER, NO_TIME, Int64s, Span, instants
 from tailrace.model.windows import Landmark, LastRows, Range, Window
 from tailrace.runtime.operators.arrays import NONE, Fifo, count_up_to, distinct, stable_order
 from tailrace.runtime.operators.calendar import Grid, shift
@@ -84,8 +84,14 @@ class WindowOperator(Stateful):
         return None
 
     def earliest(self, clock: int) -> int:
-        """No later tick has a start, or a row, before this time."""
-        return clock
+        """Return a time that no later tick's left edge is before."""
+        tick = self.next_tick()
+        edges = self._left_edge(np.array([clock if tick is None else tick]), by_row=False)
+        if edges is None:
+            return (self._window.extent.at or 0) if isinstance(self._window.extent, Landmark) else clock
+        # A month before the 31st at 01:00 can be earlier than a month before the 30th at 23:00.
+        by_months = isinstance(extent := self._window.extent, Range) and extent.span.months and tick is None
+        return int(edges[0]) - DAY * bool(by_months)
 
     def _left_edge(self, ends: Int64s, by_row: bool) -> Int64s | None:
         """Return the time before which each tick holds no row, if the window has such an edge."""
@@ -192,18 +198,6 @@ class Slider(WindowOperator):
 
     def next_tick(self) -> int | None:
         return grid.after(self.cursor) if (grid := self._grid) else None
-
-    def earliest(self, clock: int) -> int:
-        tick = self.next_tick()
-        if isinstance(self._window.extent, LastRows):
-            return int(self.places.values[0]) if self.places.size else clock
-        edges = self._left_edge(np.array([clock if tick is None else tick]), by_row=tick is None)
-        return clock if edges is None else int(edges[0])
-
-    def oldest_outside(self, clock: int) -> int:
-        """Return the place of the oldest row that no tick has reached."""
-        waiting = self.places.values[self.after - self.places.first :]
-        return int(waiting[0]) if len(waiting) else clock
 
     def _spans(self, first: Int64s, after: Int64s) -> tuple[Spans, Int64s]:
         gone = np.arange(self.first, first[-1])
