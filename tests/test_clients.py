@@ -235,3 +235,18 @@ def test_copy_reads_and_writes_in_the_sessions_time_zone(sql, schema):
     assert sql.execute(f"SELECT at FROM {schema}.t").fetchone() == (datetime(2026, 7, 1, 16, tzinfo=UTC),)
     with sql.cursor().copy(f"COPY {schema}.t TO STDOUT") as copy:
         assert [bytes(line) for line in copy] == [b"2026-07-01 12:00:00-04\n"]
+
+
+def test_large_batches_of_many_keys_give_each_change_once_and_in_order(sql, schema, s):
+    count, keys = 400_000, 70_000
+    counts = f"SELECT v, count(*) AS n FROM {s} [ROWS {3 * keys}] GROUP BY v"
+    sql.execute(
+        f"CREATE ACTIVE TABLE {schema}.log APPEND AS {counts}; CREATE MATERIALIZED VIEW {schema}.now AS {counts}"
+    )
+    for first in (0, count // 2):
+        sql.execute(
+            f"INSERT INTO {s} SELECT n %% {keys}, %s FROM generate_series({first}, {first + count // 2 - 1}) n", [T0]
+        )
+    # Once the window is full, the row that leaves has the key of the one that enters.
+    assert sql.execute(f"SELECT * FROM {schema}.log").fetchall() == [(n % keys, n // keys + 1) for n in range(3 * keys)]
+    assert sql.execute(f"SELECT count(DISTINCT v), min(n), sum(n) FROM {schema}.now").fetchone() == (keys, 3, 3 * keys)

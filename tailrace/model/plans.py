@@ -215,6 +215,7 @@ class QueryPlan:
     probes: tuple[Probe, ...] = ()
     replaces: bool = False
     """It fills a REPLACE table."""
+    can_fail: bool = True
     offset: int = 0
     limit: int | None = None
     """The query ends after this many rows."""

@@ -116,6 +116,7 @@ class ContinuousQuery:
             state=replace(choice.state, zone=self.zone) if isinstance(choice.state, PaneSpec) else choice.state,
             probes=tuple(choice.probes),
             replaces=self._replaces,
+            can_fail=trees.query_can_fail(self._tree),
             offset=self._tail.get("offset", 0),
             limit=self._tail.get("limit"),
             stamp=stamp,

@@ -27,6 +27,7 @@ _VOLATILE_NODES = (
     *(exp.Localtimestamp, exp.Localtime),
 )
 _VOLATILE_NAMES = {"random", "uuidv4", "uuidv7", "gen_random_uuid", "nextval", "today", "get_current_timestamp", "age"}
+_SMALL_INTEGERS = ("SMALLINT", "INTEGER")
 _SAFE_NODES = (
     *(exp.Column, exp.Identifier, exp.Literal, exp.Boolean, exp.Null, exp.Star, exp.Paren, exp.Where, exp.Distinct),
     *(exp.And, exp.Or, exp.Not, exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE, exp.NullSafeEQ, exp.NullSafeNEQ),
@@ -187,9 +188,24 @@ def can_fail(node: exp.Expr) -> bool:
     return not all(isinstance(each, _SAFE_NODES) or _is_safe_arithmetic(each) for each in node.walk())
 
 
+def query_can_fail(query: exp.Expr) -> bool:
+    """Like `can_fail`, for a query that at most filters and makes plain aggregates of one table."""
+    parts = (exp.Select, exp.Alias, exp.From, exp.Table, exp.TableAlias, exp.Group, exp.Having, exp.Filter, exp.Count)
+    folds = (exp.Sum, exp.Avg, exp.Min, exp.Max, exp.First, exp.Last)
+    has_decimals = any(node.meta.get("type", "").startswith("DECIMAL(38") for node in query.find_all(exp.Column))
+    safe = (*_SAFE_NODES, *parts, *folds)
+    return has_decimals or not all(isinstance(each, safe) or _is_safe_arithmetic(each) for each in query.walk())
+
+
 def _is_safe_arithmetic(node: exp.Expr) -> bool:
     """DuckDB's doubles overflow to infinity."""
     if isinstance(node, exp.DataType):
+        return True
+    if (
+        isinstance(node, exp.Cast)
+        and isinstance(node.this, exp.Sum)
+        and node.this.this.meta.get("type") in _SMALL_INTEGERS
+    ):
         return True
     if isinstance(node, exp.Neg) and isinstance(node.this, exp.Literal):
         return True
@@ -199,7 +215,7 @@ def _is_safe_arithmetic(node: exp.Expr) -> bool:
 def _is_double(node: exp.Expr) -> bool:
     if isinstance(node, exp.Add | exp.Sub | exp.Mul):
         return _is_double(node.this) or _is_double(node.expression)
-    if isinstance(node, exp.Paren | exp.Neg):
+    if isinstance(node, exp.Paren | exp.Neg | exp.Sum | exp.Avg | exp.Min | exp.Max):
         return _is_double(node.this)
     if isinstance(node, exp.Cast):
         return node.to.is_type("double") and node.this.meta.get("type") in ("FLOAT", "DOUBLE", "INTEGER", "BIGINT")

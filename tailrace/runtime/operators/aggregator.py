@@ -112,7 +112,10 @@ class Aggregator(Stateful):
 
         is_last = np.append(is_first[1:], True)
         # After each event's range comes, for each group, that of the rows that enter and stay.
-        firsts, afters = np.append(first, np.maximum(first[is_last], middle + 1)), np.append(after, after[is_last])
+        # With no front, and nothing leaving, the back is simply the group's last value.
+        only_back = not len(leaves) and self.front[0].shape[1] == 1
+        firsts = first if only_back else np.append(first, np.maximum(first[is_last], middle + 1))
+        afters = after if only_back else np.append(after, after[is_last])
         values = []
         for index, monoid in enumerate(self._monoids):
             if not index and not (rows[FAULTY].null_count < len(rows) or stay[0].any()):
@@ -121,7 +124,12 @@ class Aggregator(Stateful):
             sequence = spliced(self._lift(index, rows, moved.ids), stay[index]).take(order, axis=1)
             ranges = monoid.ranges(sequence, firsts, afters)
             values.append(ranges[:, : len(group)])
-            self.back[index][:, touched] = monoid.combine(self.back[index][:, touched], ranges[:, len(group) :])
+            back, entered_and_stay = self.back[index], ranges[:, len(group) :]
+            back[:, touched] = (
+                ranges.compress(is_last, axis=1)
+                if only_back
+                else monoid.combine(back.take(touched, axis=1), entered_and_stay)
+            )
 
         exists = (sizes > 0) | self._grouping.has_empty_group
         # Any of a group's rows has its keys. The stand-in for those that stay is never both first and last.
@@ -139,7 +147,9 @@ class Aggregator(Stateful):
         self.current[touched], self.sizes[touched] = ids[is_last], sizes[is_last]
         self.codes.release(touched[ids[is_last] < 0])
 
-        replaced = Spans(old, np.full(len(old), ALREADY), tick[is_first] - 1)[old >= 0]
+        replaced = Spans(old, np.full(len(old), ALREADY), tick[is_first] - 1)[
+            np.argsort(old)[np.count_nonzero(old < 0) :]
+        ]
         spans = replaced + Spans(ids, tick - 1, np.where(is_last, NEVER, np.append(tick[1:], 0) - 1))[exists]
         made = np.repeat(ids, np.diff(entered, prepend=0))
         return Regrouped(spans, spans.ids[spans.leave != NEVER], moved.ids[order[is_new] - len(touched)], made)

@@ -5,7 +5,7 @@ within one tick an addition and an equal removal cancel. After the query's colum
 that are equal for equal results, their hash, and bytes that give the order of output.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from tailrace.duck.connection import Connection
 from tailrace.model.errors import SqlError
-from tailrace.model.plans import KEY, QueryPlan
+from tailrace.model.plans import KEY, Emit, QueryPlan
 from tailrace.model.times import Int64s, instants
 from tailrace.runtime.operators.aggregator import FAULTY
 from tailrace.runtime.operators.arrays import NONE, Mask, count_up_to, run_starts, stable_order, starts_run
@@ -32,6 +32,8 @@ class Side:
 
 @dataclass(frozen=True)
 class Difference:
+    """Only the sides that the plan emits are there."""
+
     added: Side | None
     removed: Side | None
     spoiled: Mask
@@ -49,8 +51,20 @@ class GroupChanges(Stateful):
         """The changes of failed ticks, which belong to the next good one. The first `unsent_added` are additions."""
         self.unsent_added = 0
 
-    def of(self, groups: pa.Table, spans: Spans, tick_count: int, wants: tuple[bool, bool]) -> Difference:
-        """`wants` says whether the additions and the removals are needed."""
+    def over(self, groups: pa.Table, spans: Spans, ticks: Ticks, every_tick: bool) -> tuple[Ticks, Difference]:
+        """Without `every_tick`, try all changes as the last tick's. If that fails, an earlier one must stand."""
+        if not every_tick and len(ticks) > 1:
+            before, as_one = dict(vars(self)), np.append(np.zeros(len(ticks), np.int64), 1)
+            net = replace(spans, ids=np.arange(len(spans.ids))).renumbered(as_one)
+            difference = self._of(groups.take(net.ids), replace(net, ids=spans.ids[net.ids]), 1)
+            if not difference.spoiled.any():
+                return ticks.picked(slice(-1, None)), difference
+            vars(self).update(before)
+        return ticks, self._of(groups, spans, len(ticks))
+
+    def _of(self, groups: pa.Table, spans: Spans, tick_count: int) -> Difference:
+        removes = self._plan.emit is Emit.DSTREAM
+        wants = (not removes, removes or self._plan.replaces)
         results, failed = self._evaluate(groups)
         bad = spans[np.append(failed, np.flatnonzero(instants(groups[FAULTY]) > 0))]
         bad = bad[np.unique(bad.ids, return_index=True)[1]]

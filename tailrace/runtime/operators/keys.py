@@ -12,6 +12,7 @@ from tailrace.runtime.operators.stateful import Stateful
 
 _EMPTY = -1
 _SMALLEST_TABLE = 64
+_MANY_KEYS = 50_000
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 Words = npt.NDArray[np.uint64]
 
@@ -89,24 +90,30 @@ class KeyCodes(Stateful):
         """One more than the highest code."""
 
     def encode(self, keys: pa.ChunkedArray) -> Int64s:
-        encoded = keys.combine_chunks().cast(pa.binary()).dictionary_encode()
-        if not (count := len(encoded.dictionary)):
-            return NONE
-        _, offsets, data = encoded.dictionary.buffers()
-        edges = np.frombuffer(offsets, np.int32)[: count + 1].astype(np.int64)
-        powers, codes = np.frexp(np.diff(edges) // 8)[1], np.empty(count, np.int64)
+        """Removing a batch's repeats first pays only while the keys are few."""
+        batch = keys.combine_chunks().cast(pa.binary())
+        codes = self._look_up(batch, add=False) if self.size > _MANY_KEYS else np.full(len(batch), _EMPTY)
+        if len(unknown := np.flatnonzero(codes == _EMPTY)):
+            encoded = (batch if len(unknown) == len(batch) else batch.take(unknown)).dictionary_encode()
+            codes[unknown] = self._look_up(encoded.dictionary, add=True)[encoded.indices.to_numpy()]
+        return codes
+
+    def _look_up(self, keys: pa.Array, add: bool) -> Int64s:
+        """To `add` those that are new, the keys must be distinct."""
+        _, offsets, data = keys.buffers()
+        edges = np.frombuffer(offsets, np.int32)[keys.offset :][: len(keys) + 1].astype(np.int64)
+        powers, codes = np.frexp(np.diff(edges) >> 3)[1], np.empty(len(keys), np.int64)
         for power in np.flatnonzero(np.bincount(powers)).tolist():
             self.tables += [_Table(1 << each) for each in range(len(self.tables), power + 1)]
             which, table = np.flatnonzero(powers == power), self.tables[power]
             words = _as_words(np.frombuffer(data or b"", np.uint8), edges[which], edges[which + 1], 8 << power)
             found = table.find(words)
-            if len(new := np.flatnonzero(found == _EMPTY)):
+            if add and len(new := np.flatnonzero(found == _EMPTY)):
                 found[new], self.free, self.size = _allot(len(new), self.free, self.size)
                 self.homes = grown(self.homes, self.size, 0)
                 self.homes[0, found[new]], self.homes[1, found[new]] = power, table.add(words[:, new], found[new])
             codes[which] = found
-        result: Int64s = codes[encoded.indices.to_numpy()]
-        return result
+        return codes
 
     def blank(self, name: str, index: int) -> _Table:
         return _Table(1 << index)

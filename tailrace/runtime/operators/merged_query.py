@@ -6,7 +6,9 @@ the same way, but their ticks are silent.
 """
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -14,14 +16,14 @@ import pyarrow as pa
 from tailrace.duck.connection import Connection
 from tailrace.model.definitions import CQSEQ, ActiveTable, Column, Stream, arrow_schema
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.model.plans import CAUSE, KEY, ORDER, Bound, Emit, QueryPlan, Strategy, recent_name, seen_name
+from tailrace.model.plans import CAUSE, KEY, ORDER, Bound, QueryPlan, Strategy, recent_name, seen_name
 from tailrace.model.times import FOREVER, NO_TIME, Int64s, instants
 from tailrace.model.windows import LastRows, Range, Unbounded
 from tailrace.runtime.operators.aggregator import FAULTY
 from tailrace.runtime.operators.arrays import NONE, Mask, count_up_to, distinct, run_starts
 from tailrace.runtime.operators.clock import Release
 from tailrace.runtime.operators.evaluation import Failed, Slices, Stays, Ticks, held_counts, with_bounds
-from tailrace.runtime.operators.group_changes import GroupChanges
+from tailrace.runtime.operators.group_changes import Difference, GroupChanges
 from tailrace.runtime.operators.inputs import InputOperator
 from tailrace.runtime.operators.merger import Backlog, Merged, Merger
 from tailrace.runtime.operators.prober import Prober
@@ -33,6 +35,8 @@ from tailrace.runtime.operators.windows import Beat, Moves
 
 # Where only the last tick matters, longer beats change each row of the table fewer times.
 _COLLAPSED_BEATS = 4
+_WORTH_A_THREAD = 20_000
+_helper = ThreadPoolExecutor(1, "groups")
 
 
 class MergedQuery(Query):
@@ -50,6 +54,7 @@ class MergedQuery(Query):
         self.tables = [TableChanges(plan, i) for i in range(len(plan.inputs)) if i not in self._live]
         self.prober = Prober(plan.probes, [each.store for each in self.inputs]) if plan.probes else None
         self.groups = GroupChanges(plan, database) if plan.strategy is Strategy.GROUPS else None
+        self._evaluating: tuple[Callable[[], tuple[Ticks, Difference]], bool, SqlError] | None = None
         self.merged_up_to = [0] * len(plan.streams)
         self.has_ticked = False
         self.latest_start = NO_TIME
@@ -95,6 +100,7 @@ class MergedQuery(Query):
                     not len(merged.places) or not any(len(lane.head) for lane in lanes)
                 ):
                     break
+            yield from self._finish_groups()
             if self.finished:
                 self.position.clock = max(self.position.clock, min(clocks))
                 for lane in lanes:
@@ -109,6 +115,7 @@ class MergedQuery(Query):
             names = [ORDER, CAUSE, *map(seen_name, range(len(self.plan.streams)))]
             ticks = Ticks(np.zeros(1, np.int64), start, end, dict(zip(names, marks, strict=True)), tables=self._recent)
             yield from self._evaluate(ticks, [NO_SPANS] * len(self.inputs), every_tick=True)
+            yield from self._finish_groups()
 
     def output_clock(self) -> int:
         stamp, clock = self.plan.stamp, self.position.clock
@@ -184,7 +191,8 @@ class MergedQuery(Query):
         heard = np.where(orders & 1, np.append(is_news, False)[orders >> 1], ends > position.clock)
         # A probe finds a match once, so after the first tick it cannot leave one to a later tick.
         heard |= self.has_ticked and self.prober is not None
-        kept = np.flatnonzero(heard)
+        # The ticks before the last are only a fallback for a REPLACE table, in case the last fails.
+        kept = np.flatnonzero(heard)[0 if every_tick or plan.can_fail else -1 :]
         renumber = count_up_to(kept, np.arange(len(orders)) - 1)
         ticks = replace(ticks.picked(kept), numbers=np.arange(len(kept)))
 
@@ -249,7 +257,7 @@ class MergedQuery(Query):
             # If only the last good tick matters, look for it from the end.
             while end:
                 start, found = max(0, end - size), False
-                for result in self._run_around(ticks[start:end], spoiled[start:end], lambda _: self._fault(None)):
+                for result in self._run_around(ticks[start:end], spoiled[start:end], lambda _: self._fault()):
                     found |= not isinstance(result, Failed)
                     yield result
                 end, size = 0 if found else start, 2 * size
@@ -266,30 +274,32 @@ class MergedQuery(Query):
     def _changed_groups(
         self, groups: GroupChanges, ticks: Ticks, moved: Spans, is_first: bool, every_tick: bool
     ) -> Outputs:
-        plan, versions = self.plan, self.inputs[0].visible
-        spans, removes = versions.at_first_tick(moved) if is_first else moved, plan.emit is Emit.DSTREAM
-        wants, difference = (not removes, removes or plan.replaces), None
-        if not every_tick and len(ticks) > 1:
-            # Try all changes as the last tick's. If that fails, an earlier tick's table must stand.
-            before, net = dict(vars(groups)), spans.renumbered(np.append(np.zeros(len(ticks), np.int64), 1))
-            if (difference := groups.of(versions.take(net.ids), net, 1, wants)).spoiled.any():
-                vars(groups).update(before)
-                difference = None
-            else:
-                ticks = ticks.picked(slice(-1, None))
-        difference = difference or groups.of(versions.take(spans.ids), spans, len(ticks), wants)
-        for index in np.flatnonzero(difference.spoiled)[:MAX_REPORTED_TICKS]:
-            yield Failed(int(ticks.ends[index]), self._fault(difference.error))
-        side, by_key = difference.removed if removes else difference.added, None
-        assert side is not None
-        if plan.replaces and difference.removed:
-            by_key = ByKey(side.rows[KEY], difference.removed.rows[KEY], difference.removed.at, is_first)
-        yield self._emit(ticks, with_bounds(side.rows, plan, ticks, side.at), by_key)
+        """A large beat's groups are evaluated on another core, while the next beat moves the window."""
+        versions = self.inputs[0].visible
+        spans = versions.at_first_tick(moved) if is_first else moved
+        work, fault = partial(groups.over, versions.take(spans.ids), spans, ticks, every_tick), self._fault()
+        yield from self._finish_groups()
+        self._evaluating = (_helper.submit(work).result if len(spans.ids) > _WORTH_A_THREAD else work), is_first, fault
+        if len(spans.ids) <= _WORTH_A_THREAD:
+            yield from self._finish_groups()
 
-    def _fault(self, error: SqlError | None) -> SqlError:
+    def _finish_groups(self) -> Outputs:
+        if self._evaluating is None:
+            return
+        (result, is_first, fault), self._evaluating = self._evaluating, None
+        ticks, difference = result()
+        for index in np.flatnonzero(difference.spoiled)[:MAX_REPORTED_TICKS]:
+            yield Failed(int(ticks.ends[index]), difference.error or fault)
+        side, by_key = difference.added or difference.removed, None
+        assert side is not None
+        if difference.added and difference.removed:
+            by_key = ByKey(side.rows[KEY], difference.removed.rows[KEY], difference.removed.at, is_first)
+        yield self._emit(ticks, with_bounds(side.rows, self.plan, ticks, side.at), by_key)
+
+    def _fault(self) -> SqlError:
         measurer = self.inputs[0].measurer
         earlier = SqlError(SqlState.DATA_EXCEPTION, "a group that failed at an earlier tick is still in the window")
-        return error or (measurer.error if measurer and measurer.fault else earlier)
+        return measurer.error if measurer and measurer.fault else earlier
 
 
 def _merge_ticks(moves: dict[int, Moves]) -> tuple[Int64s, Int64s, dict[int, Int64s]]:

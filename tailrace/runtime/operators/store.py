@@ -80,15 +80,18 @@ class Store(Stateful):
     def take(self, ids: Int64s, names: list[str] | None = None) -> pa.Table:
         chunks = self.chunks if names is None else [chunk.select(names) for chunk in self.chunks]
         slots = self._slots(ids)
-        if not len(slots) or len(chunks) == 1:
+        in_order = bool((slots[1:] > slots[:-1]).all())
+        if not len(slots) or (len(chunks) == 1 and not in_order):
             return chunks[0].take(slots)
         # Arrow would first copy all of the chunks into one.
         firsts = np.cumsum([0, *map(len, chunks)])
-        in_order = bool((slots[1:] >= slots[:-1]).all())
-        order = np.arange(len(slots)) if in_order else stable_order(slots)
-        slots = slots[order]
-        cuts = np.searchsorted(slots, firsts)
-        parts = [chunks[i].take(slots[cuts[i] : cuts[i + 1]] - firsts[i]) for i in np.flatnonzero(np.diff(cuts))]
+        order = NONE if in_order else stable_order(slots)
+        slots = slots if in_order else slots[order]
+        cuts, parts = np.searchsorted(slots, firsts), []
+        for index in np.flatnonzero(np.diff(cuts)):
+            own = slots[cuts[index] : cuts[index + 1]] - firsts[index]
+            is_run = in_order and own[-1] - own[0] == len(own) - 1
+            parts.append(chunks[index].slice(own[0], len(own)) if is_run else chunks[index].take(own))
         if in_order:
             return pa.concat_tables(parts)
         back = np.empty_like(order)
@@ -124,8 +127,11 @@ class Store(Stateful):
         self.dead += len(gone)
         if 2 * self.dead > self.slots:
             kept = np.flatnonzero(self.states[: self.slots] != _DEAD)
-            ids = self._ids(kept)
-            self.chunks = [self.take(ids).combine_chunks()]
+            rows = self.take(ids := self._ids(kept))
+            # A slice would keep its whole chunk alive.
+            self.chunks = [
+                pa.table([pa.concat_arrays(c.chunks) if c.num_chunks else c for c in rows.columns], schema=rows.schema)
+            ]
             self.states, self.swept_ids, self.slots, self.dead = self.states[kept], ids, len(kept), 0
 
     def _ids(self, slots: Int64s) -> Int64s:
