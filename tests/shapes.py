@@ -38,6 +38,10 @@ BY_GROUP = [
         "SELECT k, sum(v::bigint - 5), max(x::numeric(4, 2)) FROM {s} GROUP BY k",
         "SELECT k, sum(v - 5), max(x) FROM s GROUP BY k",
     ),
+    Shape(
+        "SELECT min(((v - 5) * 5000000000)::numeric), max(((v - 5) * 5000000000)::numeric), bool_and(v > 0), max(ts) FROM {s}",
+        "SELECT min((v - 5) * 5000000000), max((v - 5) * 5000000000), min(v > 0), max(ms) FROM s",
+    ),
     Shape("SELECT count(*) FROM {s} GROUP BY k"),
     Shape("SELECT DISTINCT k, v % 2 FROM {s}"),
     Shape(

@@ -35,7 +35,7 @@ _MERGES = {
     Fold.LAST: "arg_max_null({0}, {1})",
     Fold.MOMENTS: _MERGE_MOMENTS,
 }
-_LARGEST_SMALL_DECIMAL = 18
+_OTHER_ORDERED = (types.DATE, types.TIME, types.BOOLEAN)
 
 
 class UnsuitableError(Exception):
@@ -208,16 +208,9 @@ def _reduction(partial: _Partial) -> str:
 def _measurement(partial: _Partial) -> str:
     """Return one row's contribution to a partial, for the aggregator, which compares only numbers."""
     given = partial.type
-    if partial.fold in (Fold.MIN, Fold.MAX):
-        small_decimal = given.is_numeric and (given.length or types.MAX_PRECISION) <= _LARGEST_SMALL_DECIMAL
-        if not (
-            given.is_integer
-            or given.is_float
-            or given.is_timestamp
-            or small_decimal
-            or given in (types.DATE, types.TIME, types.BOOLEAN)
-        ):
-            raise UnsuitableError
+    is_number = given.is_integer or given.is_float or given.is_numeric
+    if partial.fold in (Fold.MIN, Fold.MAX) and not (is_number or given.is_timestamp or given in _OTHER_ORDERED):
+        raise UnsuitableError
     if partial.fold in (Fold.FIRST, Fold.LAST) and partial.only:
         raise UnsuitableError
     value = f"CASE WHEN ({partial.argument}) IS NOT NULL THEN 1 END" if partial.fold is Fold.COUNT else partial.argument

@@ -151,9 +151,6 @@ class Extreme(Monoid):
         if self._type.is_float:
             floats = pc.fill_null(arguments, 0).to_numpy().astype(np.float64)
             numbers = _float_order(np.where(np.isnan(floats), np.nan, floats).view(np.int64))
-        elif self._type.is_numeric:
-            words = np.frombuffer(arguments.buffers()[1] or b"", np.int64)
-            numbers = words[2 * arguments.offset :: 2][: len(arguments)]
         else:
             whole = arguments.cast(pa.int32()) if self._type == types.DATE else arguments
             numbers = pc.fill_null(whole.cast(pa.int64()), 0).to_numpy()
@@ -167,13 +164,33 @@ class Extreme(Monoid):
         absent, numbers = values[0] == 1, np.where(values[0] == 1, 0, values[1] ^ self._flip)
         if self._type.is_float:
             return pa.array(_float_order(numbers).view(np.float64), mask=absent).cast(self._type.arrow)
-        if self._type.is_numeric:
-            data = pa.py_buffer(np.column_stack((numbers, numbers >> 63)).tobytes())
-            return pc.if_else(
-                pa.array(absent), None, pa.Array.from_buffers(self._type.arrow, len(numbers), [None, data])
-            )
         whole = pa.array(numbers, mask=absent)
         return (whole.cast(pa.int32()) if self._type == types.DATE else whole).cast(self._type.arrow)
+
+
+class DecimalExtreme(Monoid):
+    """(whether absent, high 64 bits, low 64 bits), compared in that order."""
+
+    identity = np.array([[1], [0], [0]])
+
+    def __init__(self, sql_type: SqlType, largest: bool) -> None:
+        self._type = sql_type.arrow
+        # The low bits have no sign, so their top bit is flipped to make them sort as if they had.
+        self._flips = np.array([[0], [~_LARGEST]]) ^ -int(largest)
+
+    def lift(self, arguments: pa.Array) -> Values:
+        words = np.frombuffer(arguments.buffers()[1] or b"", np.int64)[2 * arguments.offset :][: 2 * len(arguments)]
+        return np.vstack((~_present(arguments), words.reshape(-1, 2).T[::-1] ^ self._flips))
+
+    def combine(self, a: Values, b: Values) -> Values:
+        a_first = np.where(a[0] != b[0], a[0] < b[0], np.where(a[1] != b[1], a[1] < b[1], a[2] <= b[2]))
+        return np.where(a_first, a, b)
+
+    def lower(self, values: Values) -> pa.Array:
+        data = pa.py_buffer((values[1:] ^ self._flips)[::-1].T.tobytes())
+        return pc.if_else(
+            pa.array(values[0] == 1), None, pa.Array.from_buffers(self._type, values.shape[1], [None, data])
+        )
 
 
 class Moments(Monoid):
@@ -203,7 +220,7 @@ def monoid_for(fold: Fold, sql_type: SqlType) -> Monoid:
         case Fold.SUM:
             return FloatSum() if sql_type.is_float else DecimalSum(sql_type) if sql_type.is_numeric else WholeSum()
         case Fold.MIN | Fold.MAX:
-            return Extreme(sql_type, fold is Fold.MAX)
+            return (DecimalExtreme if sql_type.is_numeric else Extreme)(sql_type, fold is Fold.MAX)
         case Fold.FIRST | Fold.LAST:
             return Extreme(types.BIGINT, fold is Fold.LAST)
     return Moments()
