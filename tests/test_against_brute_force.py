@@ -203,7 +203,7 @@ def test_one_stream(seed, shared_server, sql, schema):
     check_cursors(seed, shared_server, sql, schema, 1, ONE_STREAM)
 
 
-@pytest.mark.parametrize("seed", range(100, 140))
+@pytest.mark.parametrize("seed", [*range(100, 140), 2033, 2077])
 def test_joins(seed, shared_server, sql, schema):
     check_cursors(seed, shared_server, sql, schema, 2 + seed % 2, JOINS, may_join_late=seed % 4 < 2)
 
@@ -268,7 +268,7 @@ STAMPED = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(500, 520))
+@pytest.mark.parametrize("seed", [*range(500, 520), 5005, 5014, 5023, 5031, 5036])
 def test_a_derived_stream_takes_every_row_of_its_query(seed, shared_server, sql, schema):
     def derive(trial):
         window, by_start = trial.inputs[0][1], "{start}" in trial.shape.select

@@ -34,6 +34,7 @@ def catch_up(reader: Reader, services: Services, resumes: bool, has_windows: boo
             reader.deliver(again)
         elif isinstance(query, MergedQuery) and query.prober:
             query.has_ticked = True
+            query.prober.take_as_seen()
         elif query.changes or (isinstance(query, MergedQuery) and query.groups):
             list(again)
         query.position.rows_made = made
@@ -82,7 +83,8 @@ def _replay(reader: Reader, query: MergedQuery, services: Services, resumes: boo
     """Always read on in the stream that is furthest behind, so that few rows wait."""
     plan, position = query.plan, query.position
     known = [start for start in (*position.starts, plan.start_at) if start is not None]
-    start = min(known, default=EARLIEST) if position.start is None else position.clock
+    # A stream that has no clock yet may still put the starting point anywhere.
+    start = (EARLIEST if None in position.starts else min(known)) if position.start is None else position.clock
     services.writer.flush()
     feeds = [_history(source, plan, start, services, resumes) for source in reader.sources]
     news = [next(feed, None) for feed in feeds]

@@ -57,7 +57,8 @@ class MergedQuery(Query):
         self._evaluating: tuple[Callable[[], tuple[Ticks, Difference]], bool, SqlError] | None = None
         self.merged_up_to = [0] * len(plan.streams)
         self.has_ticked = False
-        self.latest_start = NO_TIME
+        self.latest_start = self.reached = NO_TIME
+        """`reached` is how far the windows have moved, which is before the starting point while history fills them."""
         self.latest: list[int] = []
         """The start, end and marks of the latest tick, silent or not."""
 
@@ -65,6 +66,7 @@ class MergedQuery(Query):
         """After a crash it has begun before, and only its windows begin again."""
         if self.position.start is None:
             super().begin(start)
+        self.reached = min(start, *(_or_forever(lane.next_place) for lane in self.merger.lanes))
         for index in self._live:
             self.inputs[index].window.begin(start, _or_forever(self.merger.lanes[self._lane_of[index]].next_place))
 
@@ -122,6 +124,7 @@ class MergedQuery(Query):
         if stamp is None or stamp.bound is Bound.END or self.plan.inputs[stamp.input].window.is_now:
             return clock
         operator, window = self.inputs[stamp.input], self.plan.inputs[stamp.input].window
+        clock = min(clock, self.reached)
         earliest = operator.window.earliest(clock)
         if stamp.emits_once and self.has_ticked and not window.ticks_by_key:
             return min(
@@ -148,6 +151,7 @@ class MergedQuery(Query):
             "tables",
             "prober",
             "merged_up_to",
+            "reached",
             "latest_start",
             "latest",
         ):
@@ -189,8 +193,6 @@ class MergedQuery(Query):
         orders, ends, own_ticks = _merge_ticks(moves)
         ticks = self._all_ticks(merged, orders, ends, moves[0], own_ticks[0])
         heard = np.where(orders & 1, np.append(is_news, False)[orders >> 1], ends > position.clock)
-        # A probe finds a match once, so after the first tick it cannot leave one to a later tick.
-        heard |= self.has_ticked and self.prober is not None
         # The ticks before the last are only a fallback for a REPLACE table, in case the last fails.
         kept = np.flatnonzero(heard)[0 if every_tick or plan.can_fail else -1 :]
         renumber = count_up_to(kept, np.arange(len(orders)) - 1)
@@ -208,11 +210,11 @@ class MergedQuery(Query):
             moved.append(operator.apply(spans, gone, len(ticks)))
         if len(ticks):
             yield from self._evaluate(ticks, moved, every_tick)
-        if self.prober:
-            self.prober.remember(moved)
+        elif self.prober:
+            self.prober.match(moved, 0)
         for operator in self.inputs:
             operator.settle()
-        position.clock = max(position.clock, merged.clock)
+        position.clock, self.reached = max(position.clock, merged.clock), merged.clock
         position.seen = [max(pair) for pair in zip(position.seen, self.merged_up_to, strict=True)]
 
     def _news(self, merged: Merged) -> Mask:
@@ -242,7 +244,7 @@ class MergedQuery(Query):
     def _evaluate(self, ticks: Ticks, moved: list[Spans], every_tick: bool) -> Outputs:
         is_first, self.has_ticked = not self.has_ticked, True
         if self.prober:
-            yield from self._probe(self.prober, ticks, moved, is_first)
+            yield from self._probe(self.prober, ticks, moved)
         elif self.groups:
             yield from self._changed_groups(self.groups, ticks, moved[0], is_first, every_tick)
         else:
@@ -262,9 +264,9 @@ class MergedQuery(Query):
                     yield result
                 end, size = 0 if found else start, 2 * size
 
-    def _probe(self, prober: Prober, ticks: Ticks, moved: list[Spans], is_first: bool) -> Outputs:
+    def _probe(self, prober: Prober, ticks: Ticks, moved: list[Spans]) -> Outputs:
         """Each new row, with its partners, is evaluated like a tick of its own."""
-        matches = prober.match(moved, len(ticks), is_first)
+        matches = prober.match(moved, len(ticks))
         numbers, holdings = np.arange(len(matches.ticks)), []
         for operator, (rows, ids) in zip(self.inputs, matches.pairs, strict=True):
             after = np.cumsum(counts := np.bincount(rows, minlength=len(numbers)))

@@ -33,10 +33,16 @@ class Prober(Stateful):
         self._stores = stores
         self._indexed = sorted({(each.target, each.target_hash) for probe in probes for each in probe.lookups})
         self.indexes = [Index(stores[target].alive) for target, _ in self._indexed]
+        self.unseen = [NONE] * len(stores)
+        """For each input, the rows that entered at silent ticks. They count as entering at the next real one."""
 
-    def match(self, moved: list[Spans], tick_count: int, is_first: bool) -> Matches:
-        """At a query's first tick, the rows that were inside already count as entering."""
-        found = [self._probe(probe, moved, tick_count, 0 if is_first else ALREADY) for probe in self._probes]
+    def match(self, moved: list[Spans], tick_count: int) -> Matches:
+        """Find the partners of the rows that enter at these ticks, and then index those rows."""
+        moved = [_with_unseen(spans, unseen) for spans, unseen in zip(moved, self.unseen, strict=True)]
+        found = [self._probe(probe, moved, tick_count) for probe in self._probes]
+        staying = [spans[(spans.enter != ALREADY) & (spans.leave == NEVER)] for spans in moved]
+        self.unseen = [spans.ids[spans.enter >= tick_count] for spans in staying]
+        self._remember([spans.ids[spans.enter < tick_count] for spans in staying])
         ticks = np.concatenate([each.ticks for each in found])
         order = stable_order(ticks)
         number = np.empty_like(order)
@@ -49,17 +55,19 @@ class Prober(Stateful):
             pairs.append((rows[by_row], np.concatenate([each.pairs[index][1] for each in found])[by_row]))
         return Matches(ticks[order], pairs)
 
-    def remember(self, moved: list[Spans]) -> None:
+    def take_as_seen(self) -> None:
+        """The matches of all rows so far have come out already, from an earlier run."""
+        self._remember(self.unseen)
+        self.unseen = [NONE] * len(self.unseen)
+
+    def _remember(self, entered: list[Int64s]) -> None:
         for (target, column), index in zip(self._indexed, self.indexes, strict=True):
-            spans = moved[target]
-            ids = spans.ids[(spans.enter != ALREADY) & (spans.leave == NEVER)]
+            ids = entered[target]
             hashes = self._hashes(target, column, ids)
             index.add(hashes[hashes >= 0], ids[hashes >= 0])
 
-    def _probe(self, probe: Probe, moved: list[Spans], tick_count: int, old_entered: int) -> Matches:
+    def _probe(self, probe: Probe, moved: list[Spans], tick_count: int) -> Matches:
         drivers = moved[probe.driver]
-        if old_entered != ALREADY:
-            drivers = self._stores[probe.driver].at_first_tick(drivers)
         drivers = drivers[(drivers.enter != ALREADY) & (drivers.enter < tick_count)]
         pairs = [(NONE, NONE)] * len(self._stores)
         pairs[probe.driver] = (np.arange(len(drivers.ids)), drivers.ids)
@@ -69,7 +77,7 @@ class Prober(Stateful):
             rows, ids = rows[wanted[rows]], ids[wanted[rows]]
             hashes = self._hashes(lookup.source, lookup.source_hash, ids)
             rows, hashes = rows[hashes >= 0], hashes[hashes >= 0]
-            pairs[lookup.target] = self._look_up(lookup, rows, hashes, drivers.enter, moved[lookup.target], old_entered)
+            pairs[lookup.target] = self._look_up(lookup, rows, hashes, drivers.enter, moved[lookup.target])
             if lookup.required:
                 matched = np.zeros(len(wanted), bool)
                 matched[pairs[lookup.target][0]] = True
@@ -78,7 +86,7 @@ class Prober(Stateful):
         return Matches(drivers.enter[wanted], [(number[rows[wanted[rows]]], ids[wanted[rows]]) for rows, ids in pairs])
 
     def _look_up(
-        self, lookup: Lookup, rows: Int64s, hashes: Int64s, ticks: Int64s, moved: Spans, old_entered: int
+        self, lookup: Lookup, rows: Int64s, hashes: Int64s, ticks: Int64s, moved: Spans
     ) -> tuple[Int64s, Int64s]:
         """Sort the askers by key and tick. Those that a stored row answers are then one range."""
         if not len(rows):
@@ -90,7 +98,7 @@ class Prober(Stateful):
         asked = distinct((np.cumsum(is_new_key) - 1) * stride + rows[by_hash])
 
         key, ids = self.indexes[self._indexed.index((lookup.target, lookup.target_hash))].find(keys)
-        old = Spans(ids, np.full(len(ids), old_entered), _leaving_ticks(ids, moved[moved.enter == ALREADY]))
+        old = Spans(ids, np.full(len(ids), ALREADY), _leaving_ticks(ids, moved[moved.enter == ALREADY]))
         entering = moved[moved.enter != ALREADY]
         their_hashes = self._hashes(lookup.target, lookup.target_hash, entering.ids)
         by_hash = np.argsort(their_hashes)
@@ -108,6 +116,14 @@ class Prober(Stateful):
 
     def _hashes(self, index: int, column: int, ids: Int64s) -> Int64s:
         return instants(self._stores[index].take(ids, [hash_name(column)]).column(0))
+
+
+def _with_unseen(moved: Spans, unseen: Int64s) -> Spans:
+    if not len(unseen):
+        return moved
+    was_inside = moved.enter == ALREADY
+    entering = Spans(unseen, np.zeros_like(unseen), _leaving_ticks(unseen, moved[was_inside]))
+    return moved[was_inside & ~np.isin(moved.ids, unseen)] + entering[entering.leave > 0] + moved[~was_inside]
 
 
 def _leaving_ticks(ids: Int64s, leaving: Spans) -> Int64s:
