@@ -94,7 +94,10 @@ def _shared(tree: exp.Expr, live: list[exp.Table]) -> Choice | None:
         return Choice(Strategy.SHARED, tree, inputs, Form.DIRECT if _is_direct(tree, live[0]) else Form.LATERAL)
     if split := split_into_panes(tree, window.plain):
         return Choice(Strategy.SHARED, split[0], inputs, state=split[1])
-    return Choice(Strategy.SHARED, tree, inputs, state=BufferSpec(stream.columns))
+    # Only the columns in view, so that the spec is the same when it is planned again after ALTER STREAM.
+    in_view = {label for table in live for label, _ in table.meta["columns"]}
+    columns = tuple(column for column in stream.columns if column.name in in_view)
+    return Choice(Strategy.SHARED, tree, inputs, state=BufferSpec(columns))
 
 
 def _probing(tree: exp.Expr, tables: list[exp.Table], emit: Emit, lateral: bool) -> Choice | None:

@@ -127,3 +127,13 @@ ADVANCE STREAM r TO '2026-01-05 09:00:10';
 SELECT (SELECT array_agg(v) FROM added), (SELECT array_agg(v) FROM removed), (SELECT array_agg(v) FROM resumed),
     (SELECT array_agg(v) FROM started), (SELECT array_agg(v) FROM sliding), (SELECT array_agg(k) FROM seen);
 > {1,2,4,8,16}|{1,2,4,8,16}|{1,2,4,8,-16}|{3,4,-24,NULL,NULL}|{1,3,7,14,-28}|{a,b}
+
+-- A buffered window that was open when a column was added is still there after a restart.
+CREATE STREAM buffered (v integer, ts timestamp CQTIME);
+CREATE ACTIVE TABLE kinds APPEND AS SELECT count(DISTINCT v) FROM buffered < VISIBLE 10 ADVANCE 10 >;
+INSERT INTO buffered VALUES (1, '2026-01-05 09:00:00');
+ALTER STREAM buffered ADD COLUMN site text;
+\restart
+INSERT INTO buffered VALUES (2, '2026-01-05 09:00:01'), (3, '2026-01-05 09:00:10');
+SELECT * FROM kinds;
+> 2
