@@ -13,6 +13,7 @@ from tailrace.model.errors import SqlState
 from tailrace.model.feeds import CSV, MAX_RAW_CHARACTERS, MAX_REFUSALS, Refusal, Tally
 from tailrace.model.plans import INDEX, ROWS
 from tailrace.model.times import Int64s, format_duration, format_instant, instants
+from tailrace.runtime.operators.arrays import beside
 from tailrace.runtime.operators.clock import Verdict
 from tailrace.runtime.operators.inputs import project
 
@@ -31,7 +32,7 @@ def with_defaults(rows: pa.Table, columns: Sequence[Column], database: Connectio
     if missing := [column for column in columns if column.name not in rows.column_names]:
         defaults = ", ".join(assigned(column.default or "NULL", column) for column in missing)
         values = conform(database.query(f"SELECT {defaults} FROM range({len(rows)})"), arrow_schema(missing))
-        rows = pa.table([*rows.columns, *values.columns], names=[*rows.column_names, *values.column_names])
+        rows = beside(rows, values)
     return rows.select([column.name for column in columns])
 
 
@@ -58,8 +59,7 @@ def generate(
         )
         for index, error, raw in zip(failed, made.errors, raws, strict=False)
     ]
-    rows, added = rows.take(made.kept), conform(made.rows, arrow_schema(generated))
-    whole = pa.table([*rows.columns, *added.columns], names=[*rows.column_names, *added.column_names])
+    whole = beside(rows.take(made.kept), conform(made.rows, arrow_schema(generated)))
     return (
         whole.select([column.name for column in stream.columns]),
         None if all_lines is None else all_lines[made.kept],

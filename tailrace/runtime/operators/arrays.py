@@ -69,6 +69,10 @@ def grown(array: npt.NDArray[Any], size: int, filler: Any) -> npt.NDArray[Any]:
     return larger
 
 
+def beside(left: pa.Table, right: pa.Table) -> pa.Table:
+    return pa.table([*left.columns, *right.columns], names=[*left.column_names, *right.column_names])
+
+
 def as_times(times: Int64s, time_type: pa.DataType) -> pa.Array:
     missing = times == NO_TIME
     return pa.array(times, mask=missing if missing.any() else None).view(time_type)

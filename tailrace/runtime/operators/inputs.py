@@ -13,7 +13,7 @@ from tailrace.model.plans import INDEX, KEY, ROWS, Fold, Grouping, Input, Runnin
 from tailrace.model.times import Int64s, instants
 from tailrace.model.windows import Landmark, Session, Window
 from tailrace.runtime.operators.aggregator import FAULTY, Aggregator
-from tailrace.runtime.operators.arrays import NONE
+from tailrace.runtime.operators.arrays import NONE, beside
 from tailrace.runtime.operators.keyed_windows import EveryKthByKey, Sessions
 from tailrace.runtime.operators.stateful import Stateful
 from tailrace.runtime.operators.store import NEVER, Spans, Store
@@ -149,7 +149,7 @@ class _RunningStage(Stateful):
         partials = self.aggregator.versions.take(regrouped.made, self._names).take(pa.array(places, mask=places < 0))
         self.aggregator.versions.settle(regrouped.spans, regrouped.gone)
         self.store.settle(moves.spans, ids if self._keeps_all else moves.gone)
-        return _beside(rows, partials), np.flatnonzero(faulty)
+        return beside(rows, partials), np.flatnonzero(faulty)
 
 
 class InputOperator(Stateful):
@@ -201,10 +201,10 @@ class InputOperator(Stateful):
             if len(selected.kept) < rows.num_rows:
                 rows, extras, positions = rows.take(selected.kept), extras.take(selected.kept), positions[selected.kept]
             names = [PARTITION] * spec.window.needs_keys + [hash_name(index) for index in range(spec.hashes)]
-            extras = _beside(extras, selected.rows.rename_columns(names))
+            extras = beside(extras, selected.rows.rename_columns(names))
         if self.measurer:
             rows = self.measurer.measure(rows)
-        return Arrivals(self.store.add(_beside(rows, extras)), positions), failures
+        return Arrivals(self.store.add(beside(rows, extras)), positions), failures
 
     def apply(self, moved: Spans, gone: Int64s, tick_count: int) -> Spans:
         """Return how the ticks move `visible`. Until `settle`, it has all that they show."""
@@ -220,7 +220,3 @@ class InputOperator(Stateful):
         for store, moved, gone in self._unsettled:
             store.settle(moved, gone)
         self._unsettled = []
-
-
-def _beside(left: pa.Table, right: pa.Table) -> pa.Table:
-    return pa.table([*left.columns, *right.columns], names=[*left.column_names, *right.column_names])
