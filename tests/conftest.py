@@ -18,6 +18,13 @@ def server(tmp_path):
         yield running
 
 
+@pytest.fixture
+def snapshotting_server(tmp_path):
+    """The same, but it saves windows every few rows."""
+    with Server(tmp_path, "--snapshot-rows", "25") as running:
+        yield running
+
+
 @pytest.fixture(scope="session")
 def shared_server(tmp_path_factory):
     with Server(tmp_path_factory.mktemp("shared")) as running:

@@ -1,14 +1,17 @@
 """A real server on loopback, for tests and benchmarks."""
 
+import contextlib
 import socket
 import subprocess
 import sys
+import time
 
 import psutil
 import psycopg
 
 FREE_PORTS = ["--port", "0", "--ingress-port", "0", "--egress-port", "0", "--http-port", "0"]
 PATIENCE = 60
+ROLES = ("runtime", "ingress", "egress")
 
 
 def serve_command(data, *flags):
@@ -16,7 +19,8 @@ def serve_command(data, *flags):
 
 
 class Server:
-    def __init__(self, folder, *flags):
+    def __init__(self, folder, *flags, prefix=()):
+        self.prefix = prefix
         self.data = folder / "data"
         self.log = folder / "log"
         self.flags = flags
@@ -29,16 +33,26 @@ class Server:
         if self.process.poll() is None:
             self.kill()
 
-    def start(self):
+    @property
+    def children(self):
+        """Those that run now, by role."""
+        found = {}
+        for child in psutil.Process(self.process.pid).children():
+            with contextlib.suppress(psutil.Error, IndexError):
+                found[child.cmdline()[3].removeprefix("tailrace.")] = child
+        return {role: child for role, child in found.items() if role in ROLES}
+
+    def launch(self):
         with self.log.open("ab") as log:
-            self.process = subprocess.Popen(serve_command(self.data, *self.flags), stdout=subprocess.PIPE, stderr=log)
+            command = [*self.prefix, *serve_command(self.data, *self.flags)]
+            self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log)
+
+    def start(self):
+        self.launch()
         with self.process.stdout:
             self.ready_line = self.process.stdout.readline().decode()
         assert self.ready_line.startswith("tailrace ready "), self.log.read_text()
         self.ports = {word.partition("=")[0]: int(word.rpartition(":")[2]) for word in self.ready_line.split()[2:]}
-        self.children = {
-            child.cmdline()[3].rpartition(".")[2]: child for child in psutil.Process(self.process.pid).children()
-        }
 
     def stop(self):
         self.process.terminate()
@@ -46,8 +60,10 @@ class Server:
 
     def kill(self):
         for process in (self.process, *self.children.values()):
-            process.kill()
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
         self.process.wait()
+        self.process.stdout.close()
 
     def connect(self, autocommit=True):
         return psycopg.connect(host="127.0.0.1", port=self.ports["sql"], user="test", autocommit=autocommit)
@@ -61,6 +77,15 @@ class Server:
             feed.sendall(data.encode() if isinstance(data, str) else data)
             feed.shutdown(socket.SHUT_WR)
             return answer.read().splitlines()
+
+
+def wait_until(condition, patience=PATIENCE):
+    """For what happens outside any statement, such as a process ending. Return the first true result."""
+    deadline = time.monotonic() + patience
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.002)
+    return result
 
 
 def text_rows(cursor):

@@ -222,8 +222,9 @@ def test_replace_tables(seed, shared_server, sql, schema):
 
 
 @pytest.mark.parametrize("seed", range(400, 408))
-def test_restarts_change_no_answer(seed, server):
+def test_restarts_change_no_answer(seed, snapshotting_server):
     """With archived streams, nor does a crash."""
+    server = snapshotting_server
     rng, crashes = random.Random(seed), seed % 2 == 0
 
     def sometimes_restart():
@@ -231,7 +232,7 @@ def test_restarts_change_no_answer(seed, server):
             server.kill() if crashes else server.stop()
             server.start()
 
-    create, families = table_maker(server, "public", "APPEND"), ONE_STREAM + JOINS + [shapes.RUNNING] * (not crashes)
+    create, families = table_maker(server, "public", "APPEND"), ONE_STREAM + JOINS + [shapes.RUNNING]
     trials = play(rng, server, "public", 2, families, create, sometimes_restart, may_join_late=False, archived=crashes)
     with server.connect() as sql:
         assert sql.execute("SELECT * FROM tcq_errors").fetchall() == []

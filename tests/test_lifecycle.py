@@ -1,5 +1,6 @@
 """Starting, stopping and dying."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -9,7 +10,7 @@ import psutil
 import psycopg
 import pytest
 
-from tests.harness import PATIENCE, Server, serve_command
+from tests.harness import PATIENCE, Server, serve_command, wait_until
 
 
 def refusal(data, *flags):
@@ -20,23 +21,15 @@ def refusal(data, *flags):
     return finished.stderr
 
 
-def assert_children_end(server):
-    def running():
-        return [
-            child for child in server.children.values() if child.is_running() and child.status() != psutil.STATUS_ZOMBIE
-        ]
-
-    # An orphan stays a zombie where nothing reaps it, and wait_procs would take that for alive.
-    for _ in range(PATIENCE * 10):
-        psutil.wait_procs(running(), timeout=0.1)
-        if not running():
-            return
-    pytest.fail(f"still running: {running()}")
+def have_ended(processes):
+    """An orphan stays a zombie where nothing reaps it."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return all(not each.is_running() or each.status() == psutil.STATUS_ZOMBIE for each in processes)
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_stop_tells_clients_and_leaves_nothing_behind(server, number):
-    assert sorted(server.children) == ["egress", "ingress", "runtime"]
+    assert sorted(children := server.children) == ["egress", "ingress", "runtime"]
     with server.connect() as sql, server.dial("ingress") as feed, server.dial("egress") as reader:
         sql.execute("CREATE STREAM s (v integer, ts timestamp CQTIME)")
         results, answers = reader.makefile(), feed.makefile()
@@ -53,27 +46,17 @@ def test_a_stop_tells_clients_and_leaves_nothing_behind(server, number):
         assert server.process.wait(PATIENCE) == 0
         with pytest.raises(psycopg.OperationalError):
             sql.execute("SELECT 1")
-    assert not any(child.is_running() for child in server.children.values())
-    assert sorted(path.name for path in server.data.rglob("*")) == ["FORMAT", "scratch", "tailrace.duckdb"]
+    assert not any(child.is_running() for child in children.values())
+    assert sorted(path.name for path in server.data.iterdir()) == ["FORMAT", "scratch", "snapshots", "tailrace.duckdb"]
+    assert not any((server.data / "scratch").iterdir())
 
 
 def test_children_end_when_the_parent_is_killed(server):
+    children = server.children.values()
     server.process.kill()
     server.process.wait()
-    assert_children_end(server)
+    wait_until(lambda: have_ended(children))
     server.start()
-
-
-@pytest.mark.parametrize("role", ["runtime", "ingress", "egress"])
-def test_the_server_stops_when_a_child_dies(server, role):
-    with server.connect() as sql:
-        sql.execute("CREATE STREAM s (ts timestamp CQTIME)")
-        with pytest.raises(psycopg.OperationalError), sql.cursor().copy("COPY s TO STDOUT") as copy:
-            server.children[role].kill()
-            copy.read()
-    assert server.process.wait(PATIENCE) == 1
-    assert f"the {role} process was killed by signal 9" in server.log.read_text()
-    assert_children_end(server)
 
 
 def test_a_folder_or_port_in_use_is_refused(shared_server, tmp_path):

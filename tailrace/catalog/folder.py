@@ -23,8 +23,25 @@ class DataFolder:
         return self.path / "tailrace.duckdb"
 
     @property
+    def write_ahead_log(self) -> Path:
+        return self.path / "tailrace.duckdb.wal"
+
+    @property
     def scratch(self) -> Path:
         return self.path / "scratch"
+
+    @property
+    def spill(self) -> Path:
+        """The only folder in which DuckDB may make files."""
+        return self.scratch / "duckdb"
+
+    @property
+    def snapshots(self) -> Path:
+        return self.path / "snapshots"
+
+    @property
+    def marker(self) -> Path:
+        return self.path / "FORMAT"
 
     def claim(self) -> int:
         """Create or check the folder, and lock it. The lock lasts while any process holds the returned descriptor."""
@@ -35,6 +52,8 @@ class DataFolder:
             self._check_format()
             shutil.rmtree(self.scratch, ignore_errors=True)
             self.scratch.mkdir()
+            self.snapshots.mkdir(exist_ok=True)
+            sync_folder(self.path)
         except OSError as error:
             raise StartupError(f'cannot use the data folder "{self.path}": {error.strerror}') from error
         return lock
@@ -50,7 +69,7 @@ class DataFolder:
                 time.sleep(0.05)
 
     def _check_format(self) -> None:
-        marker, draft = self.path / "FORMAT", self.path / "FORMAT.new"
+        marker, draft = self.marker, self.path / "FORMAT.new"
         if not marker.exists():
             if any(entry.name not in (draft.name, "lost+found") for entry in self.path.iterdir()):
                 raise StartupError(f'"{self.path}" is neither empty nor a Tailrace data folder')
@@ -65,3 +84,12 @@ class DataFolder:
                 f'the data folder "{self.path}" has format {found[:20]!r}, and this release reads format '
                 f"{FORMAT_VERSION}; use the release that wrote it, or a later one"
             )
+
+
+def sync_folder(path: Path) -> None:
+    """Make the names in a folder durable."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

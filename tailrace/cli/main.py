@@ -48,7 +48,15 @@ def _parser() -> argparse.ArgumentParser:
         flag(name, "N", _port, port, purpose)
     flag("init", "FILE.sql", Path, None, "SQL to run if the database is empty")
     flag("functions", "MODULE", str, None, "a module or .py file of functions marked with @tailrace.function")
+    flag("snapshot-rows", "N", _count, 1_000_000, "save a query's windows after this many rows, to bound recovery")
     flag("files", "DIR", Path, None, "not supported yet")
+
+    backup = commands.add_parser("backup", help="copy a running server's data into a new data folder")
+    backup.set_defaults(run=_backup)
+    backup.add_argument("folder", metavar="DIR", type=Path, help="the folder to make")
+    backup.add_argument("--host", default=os.environ.get("TAILRACE_HOST") or "127.0.0.1", help="the server's address")
+    sql_port = os.environ.get("TAILRACE_PORT") or DEFAULT_PORTS["port"]
+    backup.add_argument("--port", metavar="N", type=_port, default=sql_port, help="its SQL port (default: %(default)s)")
 
     commands.add_parser("demo", help="run a server on simulated trades, and show a live VWAP").set_defaults(run=_demo)
     return parser
@@ -60,13 +68,28 @@ def _port(text: str) -> int:
     return int(text)
 
 
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
 def _serve(arguments: argparse.Namespace) -> int:
     from tailrace.server.supervisor import Options, serve
 
     if arguments.files:
         raise StartupError("--files is not supported yet")
     ports = {"sql": arguments.port, "ingress": arguments.ingress_port, "egress": arguments.egress_port}
-    return serve(Options(arguments.data, arguments.host, ports, arguments.init, arguments.functions))
+    return serve(
+        Options(arguments.data, arguments.host, ports, arguments.init, arguments.functions, arguments.snapshot_rows)
+    )
+
+
+def _backup(arguments: argparse.Namespace) -> int:
+    from tailrace.cli.backup import backup
+
+    backup(arguments.folder, arguments.host, arguments.port)
+    return 0
 
 
 def _demo(_: argparse.Namespace) -> int:

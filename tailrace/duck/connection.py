@@ -104,8 +104,16 @@ class Connection:
 
     def roll_back(self) -> None:
         """End the transaction, unless a failed commit has done so already."""
-        with suppress(duckdb.TransactionException):
+        with suppress(duckdb.Error):
             self._raw.rollback()
+
+    def is_usable(self) -> bool:
+        """After a failed checkpoint, DuckDB refuses everything until it is opened again."""
+        try:
+            self._raw.cursor().execute("SELECT 1").close()
+        except duckdb.Error:
+            return False
+        return True
 
     def interrupt(self) -> None:
         self._raw.interrupt()

@@ -8,7 +8,7 @@ import duckdb
 import pyarrow as pa
 
 from tailrace.duck.quoting import RAISED_PREFIX
-from tailrace.model.errors import SqlError, SqlState, canceled
+from tailrace.model.errors import SqlError, SqlState, canceled, disk_full
 
 # The first pattern found in the message decides. An Arrow reader passes on the text but not the class.
 _STATES = [
@@ -25,7 +25,6 @@ _STATES = [
         (r"^Constraint Error: NOT NULL", SqlState.NOT_NULL_VIOLATION),
         (r"^Constraint Error: CHECK", SqlState.CHECK_VIOLATION),
         (r"^(Constraint|Transaction\w*) Error: .*(duplicate key|unique)", SqlState.UNIQUE_VIOLATION),
-        (r"No space left on device", SqlState.DISK_FULL),
         (r"^Transaction\w* Error", SqlState.SERIALIZATION_FAILURE),
         (r"^Catalog Error: .*Function", SqlState.UNDEFINED_FUNCTION),
         (r"^Catalog Error: Table", SqlState.UNDEFINED_TABLE),
@@ -47,6 +46,8 @@ _STATES = [
 _RAISED = re.compile(rf"Invalid Input Error: {RAISED_PREFIX}(\w{{5}}) (.*)", re.DOTALL)
 _RAISED_IN_CHECK = re.compile(rf"Constraint Error: CHECK .*\(Error: {RAISED_PREFIX}(\w{{5}}) (.*)\)", re.DOTALL)
 _RAISED_IN_PYTHON = re.compile(rf"[^\n]*RuntimeError: {RAISED_PREFIX}(38000) ([^\n]*)")
+_NO_ROOM = re.compile("No space left on device|Disk quota exceeded|File too large")
+_OF_STORAGE = re.compile(r"(IO|FATAL|Transaction\w*) Error")
 _MISSING_FUNCTION = re.compile(r"Function with name \"?(.+?)\"? does not exist")
 _OID_SUFFIX = re.compile(r"#\d+\b")
 _KNOWN_STATES = frozenset(SqlState)
@@ -63,6 +64,8 @@ def translate(error: Exception) -> SqlError:
     # The later lines quote our generated SQL, which the user never wrote.
     first_line = text.partition("\n")[0]
     state = next((state for pattern, state in _STATES if pattern.search(first_line)), SqlState.DATA_EXCEPTION)
+    if _NO_ROOM.search(first_line) and (isinstance(error, OSError) or _OF_STORAGE.match(first_line)):
+        return disk_full(first_line)
     message = _OID_SUFFIX.sub("", first_line.partition(" Error: ")[2] or first_line)
     if state is SqlState.DIVISION_BY_ZERO:
         message = "division by zero"

@@ -31,7 +31,7 @@ async def _send_results(
     while not peer.lost.is_set():
         channel.changed.clear()
         if channel.spool.rows:
-            peer.write(concatenated(render_rows(channel.spool.take(PAGE_ROWS), plan.columns, layout)))
+            peer.write(concatenated(render_rows(channel.take(PAGE_ROWS), plan.columns, layout)))
             await peer.drain()
         elif channel.error:
             raise channel.error

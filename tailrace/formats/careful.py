@@ -29,12 +29,16 @@ _VALID_UTF8 = (
 
 @dataclass(frozen=True)
 class Decoded:
-    """`lines` is each row's line, or the first if they are consecutive. `refusals` are the first of `malformed`."""
+    """`lines` is each row's line, or the first if they are consecutive. `refusals` are the first of `malformed`.
+
+    `refused_lines` are the lines of all malformed rows but one that was cut off, which has no producer's number.
+    """
 
     rows: pa.Table
     lines: Int64s | int | None
     malformed: int = 0
     refusals: list[Refusal] = field(default_factory=list)
+    refused_lines: Int64s = field(default_factory=lambda: np.empty(0, np.int64))
 
 
 def malformed(line: int, state: SqlState, detail: str, raw: bytes) -> Refusal:
@@ -115,7 +119,7 @@ def read_carefully(records: Records, columns: tuple[Column, ...], layout: TextLa
 
     refusals = [malformed(int(grid.lines[r]), *cause(r), whole[r].as_py()) for r in refused[:MAX_REFUSALS].tolist()]
     rows = pa.Table.from_arrays(values, schema=arrow_schema(columns)).filter(pa.array(good))
-    return Decoded(rows, grid.lines[shaped[good]], len(refused), refusals)
+    return Decoded(rows, grid.lines[shaped[good]], len(refused), refusals, grid.lines[refused])
 
 
 def runs_by_width(records: Records, layout: TextLayout, fewest: int, most: int) -> Iterator[tuple[Records, int]]:

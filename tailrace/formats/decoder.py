@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 
+import numpy as np
 import pyarrow as pa
 
 from tailrace.formats.careful import Decoded, first_record_size, malformed, read_carefully, runs_by_width
 from tailrace.formats.clean import CleanReader
-from tailrace.formats.records import BrokenLine, Control, Piece, RecordCutter, Records
+from tailrace.formats.records import CUT_OFF, BrokenLine, Control, Piece, RecordCutter, Records
 from tailrace.model.definitions import Column, arrow_schema
 from tailrace.model.errors import SqlState
 from tailrace.model.feeds import TextLayout
@@ -19,10 +20,11 @@ _PORT_CONTROLS = rb"\\\.|\\sync|\\advance(?:[ \t][^\n]{0,100})?"
 class Decoder:
     """On the ingress port (`on_port`) there are more control lines, and empty rows are skipped."""
 
-    def __init__(self, columns: tuple[Column, ...], layout: TextLayout, on_port: bool) -> None:
+    def __init__(self, columns: tuple[Column, ...], layout: TextLayout, on_port: bool, numbered: bool = False) -> None:
         self._columns = columns
         self._layout = layout
         self._on_port = on_port
+        self._numbered = numbered
         self._at_start = True
         self._readers: dict[int, CleanReader] = {}
         # Senders that predate ALTER STREAM leave out the columns that it added.
@@ -34,7 +36,15 @@ class Decoder:
         return self._decode(self._cutter.feed(chunks))
 
     def finish(self, clean: bool) -> Iterator[Decoded | Control]:
-        return self._decode(self._cutter.finish(clean))
+        """A sender that is killed also closes cleanly, so a producer's rows count only if they are surely whole."""
+        if self._numbered and (rest := self._cutter.after_open_quote) is not None and not self._has_rows(rest):
+            return self._decode([self._cutter.cut_off()])
+        return self._decode(self._cutter.finish(clean and not self._numbered))
+
+    def _has_rows(self, lines: bytes) -> bool:
+        """Rows or control lines after an open quote show that it is a mistake, and not a field that was cut off."""
+        trial = Decoder(self._columns, self._layout, self._on_port)
+        return any(isinstance(event, Control) or event.rows.num_rows for event in trial.feed(lines))
 
     def _decode(self, pieces: Iterable[Piece]) -> Iterator[Decoded | Control]:
         for piece in pieces:
@@ -43,7 +53,8 @@ class Decoder:
                     yield piece
                 case BrokenLine(data, line, detail):
                     self._at_start = False
-                    yield Decoded(self.no_rows, line, 1, [malformed(line, SqlState.BAD_COPY_FORMAT, detail, data)])
+                    refusal = malformed(line, SqlState.BAD_COPY_FORMAT, detail, data)
+                    yield Decoded(self.no_rows, line, 1, [refusal], np.array([line] * (detail != CUT_OFF), np.int64))
                 case Records() if (records := self._without_header(piece)).data:
                     if self._fewest == len(self._columns):
                         yield self._read(records, len(self._columns))

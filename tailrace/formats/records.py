@@ -15,6 +15,8 @@ from tailrace.model.times import Int64s
 MAX_ROW_BYTES = 1 << 20
 NEWLINE = ord("\n")
 TOO_LONG = "row is longer than 1 MiB"
+CUT_OFF = "row was cut off when the connection ended"
+_WHOLE_WITHOUT_NEWLINE = (b"\\.", b"\\sync")
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
@@ -87,12 +89,23 @@ class RecordCutter:
     def finish(self, clean: bool) -> Iterator[Piece]:
         """A last line with no newline counts only if the sender closed cleanly."""
         data, self._pending = self._pending, b""
-        if clean and data and not data.endswith(b"\n"):
+        if data and not data.endswith(b"\n") and (clean or data in _WHOLE_WITHOUT_NEWLINE):
             data += b"\n"
         end = data.rfind(b"\n") + 1
         yield from self._cut(data[:end], unfinished=MAX_ROW_BYTES)
         if data[end:]:
-            yield self._broken(data[end:], "row was cut off when the connection ended")
+            yield self._broken(data[end:], CUT_OFF)
+
+    @property
+    def after_open_quote(self) -> bytes | None:
+        """If a whole line waits for its quote to close: the whole lines after it."""
+        _, newline, rest = self._pending.partition(b"\n")
+        return rest[: rest.rfind(b"\n") + 1] if newline else None
+
+    def cut_off(self) -> BrokenLine:
+        """Give up all that waits, as one row."""
+        data, self._pending = self._pending, b""
+        return self._broken(data, CUT_OFF)
 
     def _cut(self, data: bytes, unfinished: int) -> Generator[Piece, None, int]:
         """Yield the pieces of these whole lines, and return how many bytes they took."""

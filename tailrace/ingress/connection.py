@@ -28,8 +28,8 @@ class _Sender:
         assert isinstance(target.relation, Stream)
         self._peer = peer
         self._stream = target.relation
-        self._decoder = Decoder(target.columns, target.layout, on_port=True)
-        self._feed = Feed(self._stream, runtime, credit)
+        self._decoder = Decoder(target.columns, target.layout, on_port=True, numbered=target.producer is not None)
+        self._feed = Feed(self._stream, runtime, credit, target.producer)
 
     async def run(self) -> None:
         while chunks := await self._peer.read_chunks():
@@ -66,7 +66,5 @@ class _Sender:
     async def _answer(self) -> str:
         errors = [f"ERROR line {each.line}: {one_line(each.detail)}\n" for each in await self._feed.sync()]
         tally = self._feed.tally
-        return (
-            "".join(errors)
-            + f"OK accepted={tally.accepted} rejected={tally.rejected} late={tally.late} duplicate=0 shed=0\n"
-        )
+        totals = f"accepted={tally.accepted} rejected={tally.rejected} late={tally.late} duplicate={tally.duplicate}"
+        return "".join(errors) + f"OK {totals} shed=0\n"

@@ -1,14 +1,19 @@
 """One sender's rows on their way to the runtime, with their totals. The SQL port's INSERT and COPY use it too."""
 
 import asyncio
+import copy
+import uuid
 from collections import deque
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from tailrace.formats.careful import Decoded
 from tailrace.ipc.link import Link
 from tailrace.ipc.messages import Heartbeat, Rows
 from tailrace.model.definitions import Stream
-from tailrace.model.feeds import REPORTED_REFUSALS, Refusal, Tally
+from tailrace.model.feeds import REPORTED_REFUSALS, Delivery, Producer, Refusal, Tally
 
 # Enough in flight to keep the runtime busy and its batches large, and little enough to keep memory flat.
 WINDOW_BYTES = 32 << 20
@@ -36,7 +41,9 @@ class Credit:
 
 
 class Feed:
-    def __init__(self, stream: Stream, runtime: Link, credit: Credit) -> None:
+    def __init__(self, stream: Stream, runtime: Link, credit: Credit, producer: Producer | None = None) -> None:
+        self._id = uuid.uuid4().int
+        self._producer = producer
         self._stream = stream
         self._runtime = runtime
         self._credit = credit
@@ -48,20 +55,39 @@ class Feed:
         """Return once the rows are on their way, which is later if the runtime lags."""
         if decoded.rows.num_rows or decoded.refusals:
             message = Rows(
-                self._stream.oid, decoded.rows, decoded.lines, decoded.malformed, decoded.refusals, more_coming
+                self._stream.oid,
+                decoded.rows,
+                decoded.lines,
+                decoded.malformed,
+                decoded.refusals,
+                more_coming,
+                self._number(decoded),
+                self._id,
             )
             await self._send(message, decoded.rows.nbytes + sum(len(each.raw) for each in decoded.refusals))
 
     async def heartbeat(self, time: int) -> None:
-        await self._send(Heartbeat(self._stream.oid, time), 0)
+        await self._send(Heartbeat(self._stream.oid, time, feed=self._id), 0)
 
     async def sync(self) -> list[Refusal]:
         """Wait until all that was sent has had its effects. Return the first refusals since the last sync."""
         if self._unanswered:
             await asyncio.wait(self._unanswered)
         self._collect()
+        if self._runtime.closed.is_set():
+            raise copy.copy(self._runtime.parting_error)
         refusals, self._refusals = self._refusals, []
         return refusals
+
+    def _number(self, decoded: Decoded) -> Delivery | None:
+        if (producer := self._producer) is None:
+            return None
+        refused = np.arange(len(decoded.refused_lines))
+        if isinstance(decoded.lines, np.ndarray):
+            refused += np.searchsorted(decoded.lines, decoded.refused_lines)
+        count = decoded.rows.num_rows + len(refused)
+        self._producer = replace(producer, offset=producer.offset + count)
+        return Delivery(producer.name, producer.offset, count, refused)
 
     async def _send(self, message: Rows | Heartbeat, size: int) -> None:
         size += _MESSAGE_OVERHEAD

@@ -1,12 +1,16 @@
 """The receiving side of query results, in the server and in the egress process."""
 
 import asyncio
+import copy
 import itertools
 from collections import deque
 from pathlib import Path
 
+import pyarrow as pa
+
 from tailrace.ipc.link import Call, Link, LinkEnd
-from tailrace.ipc.messages import Cancel, Ended, Results, Subscribe, Warned
+from tailrace.ipc.messages import Cancel, CaughtUp, Ended, Pace, Results, Subscribe, Warned
+from tailrace.ipc.peer import in_background
 from tailrace.ipc.spool import LIMIT_BYTES, Spool, SpoolFullError
 from tailrace.model.errors import Notice, SqlError, SqlState
 from tailrace.model.plans import QueryPlan
@@ -15,6 +19,8 @@ from tailrace.model.times import format_instant
 # Rows are turned into text this many at a time.
 PAGE_ROWS = 16_384
 _MAX_NOTICES = 100
+# A replay waits for a reader that is this far behind, since the archive has its rows anyway.
+_REPLAY_AHEAD_BYTES = LIMIT_BYTES // 4
 
 
 class Channel:
@@ -30,13 +36,37 @@ class Channel:
         self.ended = False
         self.error: SqlError | None = None
         self.changed = asyncio.Event()
+        self._replaying = self._paused = False
         self._client = client
         self._last_tick: int | None = None
 
-    def receive(self, message: Results | Warned | Ended) -> None:
+    @property
+    def history_is_coming(self) -> bool:
+        """More rows are on their way, whether or not the streams get any."""
+        return self._replaying and not (self._paused or self.ended)
+
+    def expect_history(self) -> None:
+        self._replaying = True
+
+    def take(self, count: int) -> pa.Table:
+        rows = self.spool.take(count)
+        if self.spool.spilled_bytes < _REPLAY_AHEAD_BYTES // 2:
+            self.pause(False)
+        return rows
+
+    def pause(self, paused: bool) -> None:
+        if paused != self._paused and self._replaying and not self.ended:
+            self._paused = paused
+            self._client.link.send(Pace(self.number, paused))
+
+    def receive(self, message: Results | Warned | CaughtUp | Ended) -> None:
         match message:
             case Results():
                 self._keep(message)
+                if self.spool.spilled_bytes >= _REPLAY_AHEAD_BYTES:
+                    self.pause(True)
+            case CaughtUp():
+                self._replaying = False
             case Warned():
                 self.notices.append(message.notice)
             case Ended():
@@ -82,6 +112,7 @@ class RuntimeClient:
 
     async def connect(self, end: LinkEnd) -> None:
         self.link = await Link.open(end, self._route)
+        in_background(self._end_all_when_closed())
 
     def new_channel(self) -> Channel:
         channel = Channel(next(self._numbers), Spool(self._scratch, limit_bytes=self._spool_limit), self)
@@ -90,6 +121,7 @@ class RuntimeClient:
 
     async def subscribe(self, plan: QueryPlan, name: str) -> tuple[Channel, list[Notice]]:
         channel = self.new_channel()
+        channel.expect_history()
         try:
             return channel, await self.link.request(Subscribe(channel.number, plan, name))
         except BaseException:
@@ -99,9 +131,10 @@ class RuntimeClient:
     def forget(self, channel: Channel) -> None:
         del self._channels[channel.number]
 
-    def end_all(self, error: SqlError) -> None:
+    async def _end_all_when_closed(self) -> None:
+        await self.link.closed.wait()
         for channel in list(self._channels.values()):
-            channel.cancel(error)
+            channel.end(copy.copy(self.link.parting_error))
 
     def _route(self, call: Call) -> None:
         if channel := self._channels.get(call.message.channel):

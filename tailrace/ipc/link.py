@@ -4,6 +4,7 @@ The socket carries only the rings' counts. It also tells each side when the othe
 """
 
 import asyncio
+import copy
 import itertools
 import mmap
 import os
@@ -19,7 +20,7 @@ from typing import Any, NamedTuple, TypeVar
 from tailrace.ipc.framing import FrameReader, encode
 from tailrace.ipc.messages import Request
 from tailrace.ipc.ring import RingReader, RingWriter
-from tailrace.model.errors import SqlError, shutting_down
+from tailrace.model.errors import SqlError, runtime_lost
 
 T = TypeVar("T")
 _COUNTS = struct.Struct("<QQ")
@@ -80,6 +81,10 @@ class _Asked(NamedTuple):
     message: object
 
 
+class _Parting(NamedTuple):
+    error: SqlError
+
+
 class Link(asyncio.Protocol):
     """Messages arrive in the order sent, whatever their size.
 
@@ -102,6 +107,8 @@ class Link(asyncio.Protocol):
         self._waiting: dict[int | None, asyncio.Future[Any]] = {}
         self._transport: asyncio.WriteTransport
         self.closed = asyncio.Event()
+        self.parting_error = runtime_lost()
+        """What requests fail with once the link is closed."""
 
     @classmethod
     async def open(cls, end: LinkEnd, on_message: Callable[[Call], None]) -> "Link":
@@ -113,7 +120,7 @@ class Link(asyncio.Protocol):
         """Send at once, from the event loop, and return the future reply."""
         future: asyncio.Future[T] = self._loop.create_future()
         if self.closed.is_set():
-            future.set_exception(shutting_down())
+            future.set_exception(copy.copy(self.parting_error))
         else:
             number = next(self._numbers)
             self._waiting[number] = future
@@ -134,6 +141,10 @@ class Link(asyncio.Protocol):
             self._pump()
         else:
             self._loop.call_soon_threadsafe(self._pump)
+
+    def announce_end(self, error: SqlError) -> None:
+        """Tell the other side why the link is about to close."""
+        self.send(_Parting(error))
 
     def close(self) -> None:
         self._transport.close()
@@ -156,7 +167,7 @@ class Link(asyncio.Protocol):
             self._backlog.clear()
             self._room.notify_all()
         for number in list(self._waiting):
-            self._deliver(_Reply(number, shutting_down()))
+            self._deliver(_Reply(number, copy.copy(self.parting_error)))
 
     def _deliver(self, message: object) -> None:
         match message:
@@ -168,6 +179,8 @@ class Link(asyncio.Protocol):
                     future.set_exception(result)
                 else:
                     future.set_result(result)
+            case _Parting(error):
+                self.parting_error = error
             case _Asked(number, request):
                 self._on_message(Call(self, number, request))
             case _:

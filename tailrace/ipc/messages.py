@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tailrace.model.definitions import Column, Definition, Relation, SystemTable
 from tailrace.model.errors import Notice, SqlError
-from tailrace.model.feeds import FeedTarget, Refusal, Tally, TextLayout
+from tailrace.model.feeds import Delivery, FeedTarget, Refusal, Tally, TextLayout
 from tailrace.model.plans import QueryPlan
 from tailrace.model.times import UTC, Int64s
 
@@ -64,6 +64,13 @@ class Redefine(Request[list[Notice]]):
 
 
 @dataclass(frozen=True)
+class AwaitHistory(Request[None]):
+    """Answered once the query of a derived stream or active table has caught up with its streams."""
+
+    oid: int
+
+
+@dataclass(frozen=True)
 class Restart(Request[None]):
     """Make a stream forget its rows and clock, start all downstream anew, and delete the rows of `emptied`."""
 
@@ -79,6 +86,10 @@ class Undefine(Request[None]):
     erase: bool
 
 
+class MakeBackup(Request[str]):
+    """Copy the data folder into a new folder under its scratch folder, and return the path."""
+
+
 # To the runtime: rows.
 
 
@@ -88,6 +99,7 @@ class Rows(Request[tuple[Tally, list[Refusal]]]):
 
     `lines` is the line of each row, or of the first if they are consecutive. `malformed` counts the
     rows that the sender's decoder refused. With `more_coming`, the sender's next rows have already arrived.
+    Once a message of a `feed` has been refused, so are its later ones, which would leave a gap.
     """
 
     stream: int
@@ -96,6 +108,8 @@ class Rows(Request[tuple[Tally, list[Refusal]]]):
     malformed: int = 0
     refusals: list[Refusal] = field(default_factory=list)
     more_coming: bool = False
+    delivery: Delivery | None = None
+    feed: int | None = None
 
 
 @dataclass(frozen=True)
@@ -105,6 +119,7 @@ class Heartbeat(Request[None]):
     stream: int
     time: int
     relative: bool = False
+    feed: int | None = None
 
 
 # To the runtime: queries. Their results come back on `channel`.
@@ -145,6 +160,14 @@ class Cancel:
 
 
 @dataclass(frozen=True)
+class Pace:
+    """Pause a query's replay of history, or let it go on."""
+
+    channel: int
+    paused: bool
+
+
+@dataclass(frozen=True)
 class CountSharers(Request[int]):
     """How many running queries keep the state that this plan needs?"""
 
@@ -165,6 +188,13 @@ class Results:
 class Warned:
     channel: int
     notice: Notice
+
+
+@dataclass(frozen=True)
+class CaughtUp:
+    """The query has replayed its history, if it had any, and is live."""
+
+    channel: int
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What every Tailrace process sets up, and how a child learns its part."""
 
 import asyncio
+import errno
 import json
 import logging
 import os
@@ -17,21 +18,27 @@ import uvloop
 from tailrace.ipc.link import Call, Link, LinkEnd
 from tailrace.ipc.messages import Stop
 from tailrace.ipc.peer import Listener, Peer
-from tailrace.model.errors import SqlError
+from tailrace.model.errors import SqlError, SqlState
 
 log = logging.getLogger(__name__)
 
+DISK_FULL_STATUS = errno.ENOSPC
 _STOP_PATIENCE = 5.0
+_ORPHAN_PATIENCE = 0.5
 
 
 @dataclass(frozen=True)
 class Assignment:
-    """A child's command line. The numbers are inherited file descriptors."""
+    """A child's command line. The numbers are inherited file descriptors.
+
+    On its `listener`, ingress or egress accepts clients, and the runtime receives its links to those two.
+    """
 
     data: str
     links: dict[str, LinkEnd]
-    listener: int | None
+    listener: int
     functions: str | None
+    snapshot_rows: int
 
     def to_argument(self) -> str:
         return json.dumps(asdict(self))
@@ -40,7 +47,7 @@ class Assignment:
     def from_argument(cls, argument: str) -> "Assignment":
         fields = json.loads(argument)
         links = {name: LinkEnd(*end) for name, end in fields["links"].items()}
-        return cls(fields["data"], links, fields["listener"], fields["functions"])
+        return cls(**fields | {"links": links})
 
 
 def set_up_process(role: str) -> None:
@@ -59,23 +66,52 @@ def run_child(role: str, main: Callable[[Assignment], Coroutine[Any, Any, None]]
         uvloop.run(main(Assignment.from_argument(sys.argv[1])))
     except SqlError as error:
         log.critical("%s", error)
-        os._exit(1)
+        os._exit(exit_status(error))
     except Exception:
         die(f"the {role} process failed")
     os._exit(0)
 
 
-async def listen_until_stopped(assignment: Assignment, serve: Callable[[Peer, Link], Awaitable[None]]) -> None:
-    """Be a child that serves a port. It starts to listen at the server's first Ping, when recovery is done."""
-    calls: asyncio.Queue[Call] = asyncio.Queue()
+def exit_status(error: SqlError) -> int:
+    return DISK_FULL_STATUS if error.state is SqlState.DISK_FULL else 1
+
+
+async def listen_until_stopped(
+    assignment: Assignment, runtime: Link, serve: Callable[[Peer, Link], Awaitable[None]]
+) -> None:
+    """Be a child that serves a port. It starts to listen at the server's Ping, when recovery is done.
+
+    If the runtime ends first, it tells its clients and ends too.
+    """
+    calls: asyncio.Queue[Call | None] = asyncio.Queue()
     server = await Link.open(assignment.links["server"], calls.put_nowait)
     listener = Listener(lambda peer: serve(peer, server))
-    while not isinstance((call := await calls.get()).message, Stop):
+    runtime_ended = asyncio.create_task(runtime.closed.wait())
+    runtime_ended.add_done_callback(lambda _: calls.put_nowait(None))
+    while (call := await calls.get()) and not isinstance(call.message, Stop):
         await listener.start(socket.socket(fileno=assignment.listener))
         call.reply()
-    await listener.stop(_STOP_PATIENCE)
-    call.reply()
-    await server.closed.wait()
+    await listener.stop(_STOP_PATIENCE if call else _ORPHAN_PATIENCE)
+    if call:
+        call.reply()
+        await server.closed.wait()
+
+
+def hand_over(channel: socket.socket, end: LinkEnd) -> None:
+    socket.send_fds(channel, [b"L"], end)
+
+
+def on_handed_over(descriptor: int, take: Callable[[LinkEnd], None]) -> None:
+    """Call `take`, on the event loop, with each link that `hand_over` sends."""
+    channel, loop = socket.socket(fileno=descriptor), asyncio.get_running_loop()
+
+    def receive() -> None:
+        if descriptors := socket.recv_fds(channel, 1, len(LinkEnd._fields))[1]:
+            take(LinkEnd(*descriptors))
+        else:
+            loop.remove_reader(channel)
+
+    loop.add_reader(channel, receive)
 
 
 def die(message: str) -> NoReturn:

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections import deque
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
@@ -36,10 +37,14 @@ class _SpillFile:
         self.written = self.file.tell()
 
     def pop(self) -> pa.Table:
-        self.file.seek(self.consumed)
-        data = self.file.read(int.from_bytes(self.file.read(_LENGTH_BYTES)))
+        table = next(self.tables())
         self.consumed = self.file.tell()
-        return table_from_bytes(data)
+        return table
+
+    def tables(self) -> Iterator[pa.Table]:
+        self.file.seek(self.consumed)
+        while self.file.tell() < self.written:
+            yield table_from_bytes(self.file.read(int.from_bytes(self.file.read(_LENGTH_BYTES))))
 
 
 class Spool:
@@ -51,6 +56,13 @@ class Spool:
         self._held_bytes = 0
         self._files: deque[_SpillFile] = deque()
         self.rows = 0
+
+    @property
+    def spilled_bytes(self) -> int:
+        return sum(spill.written - spill.consumed for spill in self._files)
+
+    def peek_all(self) -> list[pa.Table]:
+        return [*self._tables, *(table for spill in self._files for table in spill.tables())]
 
     def put(self, table: pa.Table) -> None:
         """Keep all of the table, or raise SpoolFullError and keep none."""
@@ -89,7 +101,7 @@ class Spool:
         self.rows = self._held_bytes = 0
 
     def _spill(self, table: pa.Table) -> None:
-        if sum(spill.written - spill.consumed for spill in self._files) >= self._limit_bytes:
+        if self.spilled_bytes >= self._limit_bytes:
             raise SpoolFullError(f"more than {self._limit_bytes >> 20} MiB are queued")
         try:
             if not self._files or self._files[-1].written >= _FILE_BYTES:

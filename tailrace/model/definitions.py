@@ -106,6 +106,7 @@ class Stream(Relation):
     idle: int | None = None
     stamped_at_end: bool = False
     derivation: Derivation | None = None
+    retention: int | None = None
 
     @property
     def time_type(self) -> SqlType:
@@ -123,6 +124,7 @@ class ActiveTable(Relation):
     kind = "active table"
     replace: bool
     derivation: Derivation
+    retention: int | None = None
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,8 @@ class SqlState(StrEnum):
     NOT_IN_PREREQUISITE_STATE = "55000"
     QUERY_CANCELED = "57014"
     ADMIN_SHUTDOWN = "57P01"
+    CRASH_SHUTDOWN = "57P02"
+    CANNOT_CONNECT_NOW = "57P03"
     IO_ERROR = "58030"
     INTERNAL_ERROR = "XX000"
     DATA_LOST = "XX001"
@@ -125,6 +127,17 @@ def canceled() -> SqlError:
 
 def shutting_down() -> SqlError:
     return SqlError(SqlState.ADMIN_SHUTDOWN, "the server is shutting down")
+
+
+def runtime_lost() -> SqlError:
+    hint = "The server recovers by itself. What was not acknowledged may or may not have been stored."
+    return SqlError(SqlState.CRASH_SHUTDOWN, "the runtime process has ended unexpectedly", hint=hint)
+
+
+def disk_full(detail: str | None = None) -> SqlError:
+    hint = "Free some space. Writes are taken again as soon as there is room."
+    # The CSV ports have no field for the code.
+    return SqlError(SqlState.DISK_FULL, "the data folder's disk is full (53100)", detail, hint)
 
 
 def internal(error: BaseException) -> SqlError:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from tailrace.model.definitions import Column, Relation
 from tailrace.model.errors import SqlState
-from tailrace.model.times import UTC
+from tailrace.model.times import UTC, Int64s
 
 # A batch keeps this many refusals in full. The rest are only counted.
 MAX_REFUSALS = 1000
@@ -30,11 +30,33 @@ POSTGRES_TEXT = TextLayout("\t", None, "\\N")
 
 
 @dataclass(frozen=True)
+class Producer:
+    """A sender that numbers its rows, from `offset` on, so that none is taken twice."""
+
+    name: str
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """A batch uses up `count` of a producer's numbers, from `first` on.
+
+    Its malformed rows stand at the places `refused` among those, and its other rows at the rest.
+    """
+
+    producer: str
+    first: int
+    count: int
+    refused: Int64s
+
+
+@dataclass(frozen=True)
 class FeedTarget:
     relation: Relation
     columns: tuple[Column, ...]
     layout: TextLayout
     skip_bad_rows: bool
+    producer: Producer | None = None
 
 
 @dataclass(frozen=True)
@@ -56,6 +78,7 @@ class Tally:
     rejected: int = 0
     late: int = 0
     slack_needed: int = 0
+    duplicate: int = 0
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(
@@ -63,4 +86,5 @@ class Tally:
             self.rejected + other.rejected,
             self.late + other.late,
             max(self.slack_needed, other.slack_needed),
+            self.duplicate + other.duplicate,
         )

@@ -92,6 +92,8 @@ class PaneSpec:
     columns: tuple[Column, ...]
     reduce_sql: str
     merge_sql: str
+    phase: int = 0
+    """Each pane starts this long after a multiple of `width`."""
     zone: str = UTC
 
 
@@ -234,6 +236,11 @@ class QueryPlan:
     @property
     def start_at(self) -> int | None:
         return max((each.window.start_at for each in self.inputs if each.window.start_at is not None), default=None)
+
+    def has_history(self, stream: Stream) -> bool:
+        """Can the stream's past rows be had: from its archive, or by running its inline query over archives?"""
+        inner = dict(self.inner).get(stream)
+        return stream.archived or (inner is not None and all(map(inner.has_history, inner.streams)))
 
     @property
     def sources(self) -> tuple[Stream | ActiveTable, ...]:

@@ -45,17 +45,18 @@ Extent = Now | Range | LastRows | Unbounded | Landmark | Session
 
 @dataclass(frozen=True)
 class TimeWindow:
-    """The plain time window: it ticks at each multiple of `advance`, and holds [tick - visible, tick)."""
+    """The plain time window: it ticks at `phase` past each multiple of `advance`, and holds [tick - visible, tick)."""
 
     visible: int
     advance: int
+    phase: int = 0
 
     def tick_after(self, instant: int) -> int:
         """
         >>> TimeWindow(5, 5).tick_after(10), TimeWindow(5, 5).tick_after(-1)
         (15, 0)
         """
-        return (instant // self.advance + 1) * self.advance
+        return instant + self.advance - (instant - self.phase) % self.advance
 
     @property
     def pane_width(self) -> int:
@@ -110,8 +111,8 @@ class Window:
     def plain(self) -> TimeWindow | None:
         if isinstance(self.extent, Range) and isinstance(self.advance, Span):
             visible, advance = Span(self.extent.span.micros), Span(self.advance.micros)
-            if self == Window(Range(visible), advance, self.partition):
-                return TimeWindow(visible.micros, advance.micros)
+            if self == Window(Range(visible), advance, self.partition, start_at=self.start_at):
+                return TimeWindow(visible.micros, advance.micros, (self.start_at or 0) % advance.micros)
         return None
 
     @property

@@ -80,8 +80,12 @@ def copy_in_response(column_count: int) -> bytes:
     return _message(b"G", b"\0", column_count.to_bytes(2), bytes(2 * column_count))
 
 
-def copy_out_response(column_count: int) -> bytes:
-    return _message(b"H", b"\0", column_count.to_bytes(2), bytes(2 * column_count))
+def copy_out_response(column_count: int, binary: bool = False) -> bytes:
+    return _message(b"H", bytes([binary]), column_count.to_bytes(2), int(binary).to_bytes(2) * column_count)
+
+
+def copy_bytes(data: bytes) -> bytes:
+    return _message(b"d", data)
 
 
 def data_rows(texts: Sequence[pa.StringArray]) -> pa.BinaryArray:

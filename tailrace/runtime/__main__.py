@@ -1,53 +1,91 @@
 """The runtime's event loop, which only routes: to the engine, or to the one-time workers."""
 
+import logging
+import os
+import time
 from pathlib import Path
+from typing import NoReturn
 
 import pyarrow as pa
 
 from tailrace.catalog.folder import DataFolder
+from tailrace.duck.connection import Connection
 from tailrace.duck.functions import load_functions
 from tailrace.ipc import messages
-from tailrace.ipc.link import Call, Link
-from tailrace.ipc.process import Assignment, run_child
+from tailrace.ipc.link import Call, Link, LinkEnd
+from tailrace.ipc.peer import in_background
+from tailrace.ipc.process import Assignment, exit_status, on_handed_over, run_child
+from tailrace.ipc.spool import Spool
 from tailrace.model import system
 from tailrace.model.definitions import SystemTable
-from tailrace.runtime.engine import Engine
+from tailrace.model.errors import SqlError
+from tailrace.runtime.engine import Engine, LinkClosed
 from tailrace.runtime.journal import Journal
 from tailrace.runtime.one_time import OneTimeRunner
+from tailrace.runtime.sources import Services
 from tailrace.runtime.storage import Storage
+from tailrace.runtime.timers import wall_clock
+from tailrace.runtime.writer import Writer
+
+log = logging.getLogger(__name__)
+
+_PARTING_SECONDS = 0.2
+
+
+class _Runtime:
+    def __init__(self, assignment: Assignment) -> None:
+        folder = DataFolder(Path(assignment.data))
+        self.storage = storage = Storage(folder)
+        self._journal = Journal(storage.journal())
+        self._links: set[Link] = set()
+        writer, private = Writer(storage, self._fail), Connection.in_memory()
+        services = Services(
+            storage, writer, self._journal, private, wall_clock, lambda: Spool(folder.scratch), self._fail
+        )
+        self._engine = Engine(services, assignment.snapshot_rows)
+        self._one_time = OneTimeRunner(storage, self._read_system_table, self._fail)
+
+    async def serve(self, end: LinkEnd) -> None:
+        """Serve another process until it is gone."""
+        self._links.add(link := await Link.open(end, self._route))
+        await link.closed.wait()
+        self._links.remove(link)
+        self._engine.inbox.put(Call(link, None, LinkClosed()))
+
+    def _route(self, call: Call) -> None:
+        match message := call.message:
+            case messages.Ping():
+                call.reply()
+            case messages.Load():
+                call.reply(self.storage.definitions())
+            case messages.Execute():
+                self._one_time.execute(call, message)
+            case messages.EndTransaction():
+                self._one_time.end_transaction(call, message)
+            case messages.Cancel() if self._one_time.cancel(call.link, message.channel):
+                pass
+            case _:
+                self._engine.inbox.put(call)
+
+    def _read_system_table(self, table: SystemTable) -> pa.Table:
+        return self._engine.graph.stream_rows() if table == system.STREAMS else self._journal.read(table)
+
+    def _fail(self, error: SqlError) -> NoReturn:
+        """Memory is ahead of the disk, and only recovery can bring the two together. Not for the loop's thread."""
+        log.critical("cannot write to the data folder: %r", error.detail or error.message)
+        for link in list(self._links):
+            link.announce_end(error)
+        time.sleep(_PARTING_SECONDS)
+        os._exit(exit_status(error))
 
 
 async def main(assignment: Assignment) -> None:
     if assignment.functions:
         load_functions(assignment.functions)
-    folder = DataFolder(Path(assignment.data))
-    storage, journal = Storage(folder), Journal()
-    engine = Engine(storage, journal, folder.scratch)
-
-    def read_system_table(table: SystemTable) -> pa.Table:
-        return engine.graph.stream_rows() if table == system.STREAMS else journal.read(table)
-
-    one_time = OneTimeRunner(storage, read_system_table)
-
-    def route(call: Call) -> None:
-        match message := call.message:
-            case messages.Ping():
-                call.reply()
-            case messages.Load():
-                call.reply(storage.definitions())
-            case messages.Execute():
-                one_time.execute(call, message)
-            case messages.EndTransaction():
-                one_time.end_transaction(call, message)
-            case messages.Cancel() if call.link is links["server"]:
-                one_time.cancel(message.channel)
-                engine.inbox.put(call)
-            case _:
-                engine.inbox.put(call)
-
-    links = {name: await Link.open(end, route) for name, end in assignment.links.items()}
-    await links["server"].closed.wait()
-    storage.close()
+    runtime = _Runtime(assignment)
+    on_handed_over(assignment.listener, lambda end: in_background(runtime.serve(end)))
+    await runtime.serve(assignment.links["server"])
+    runtime.storage.close()
 
 
 if __name__ == "__main__":

@@ -8,197 +8,203 @@ import contextlib
 import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
-from tailrace.catalog import stored
-from tailrace.duck.connection import Connection
 from tailrace.ipc import messages
 from tailrace.ipc.link import Call, Link
 from tailrace.ipc.process import die
-from tailrace.ipc.spool import Spool
-from tailrace.model.errors import Notice, SqlError, SqlState, shutting_down
-from tailrace.model.feeds import REPORTED_REFUSALS, Refusal, Tally
+from tailrace.model.errors import Notice, SqlError, SqlState, disk_full, shutting_down
 from tailrace.model.times import EARLIEST, LATEST, SECOND
-from tailrace.runtime.flow import Flow, Services
-from tailrace.runtime.graph import Graph, Node, Past
-from tailrace.runtime.journal import Journal
-from tailrace.runtime.reader import Reader
+from tailrace.runtime.backup import Backup
+from tailrace.runtime.driver import Driver
+from tailrace.runtime.flow import Flow
+from tailrace.runtime.graph import Node
 from tailrace.runtime.sinks import ChannelSink
-from tailrace.runtime.storage import SNAPSHOT, Storage, snapshot_rows
-from tailrace.runtime.writer import Writer
+from tailrace.runtime.sources import Services, Source
+from tailrace.runtime.space import check_room
+from tailrace.runtime.timers import next_due, timed_flows, wall_clock
 
 # The wall clock may be set while we sleep.
 _LONGEST_SLEEP = 60.0
 # A sender with a backlog gains nothing from an early answer, so its rows gather into larger batches.
 _LONGEST_LINGER = 0.1
 _LINGER_BYTES = 10 << 20
+# More feeds than this cannot have messages on their way at once.
+_REFUSED_FEEDS = 10_000
 
 
-def wall_clock() -> int:
-    return time.time_ns() // 1000
+class LinkClosed:
+    """In the inbox: the process at the other end is gone."""
 
 
 class Engine:
     """The inbox needs no bound of its own: each sender limits what it has unanswered."""
 
-    def __init__(self, storage: Storage, journal: Journal, scratch: Path) -> None:
-        self._storage = storage
-        self._writer = Writer(storage.connect())
-        private = Connection.in_memory()
-        self.graph = Graph(Services(storage, self._writer, journal, private, wall_clock, lambda: Spool(scratch)))
+    def __init__(self, services: Services, snapshot_rows: int) -> None:
+        self._services = services
+        self._driver = Driver(services, snapshot_rows)
+        self.graph = self._driver.graph
         self.inbox: queue.SimpleQueue[Call] = queue.SimpleQueue()
-        self._unsettled: set[Node] = set()
+        self._unsettled: dict[Node, None] = {}
         """What has taken input since it last ran."""
         self._replies: list[Callable[[], None]] = []
         self._archived_input = False
         self._subscriptions: dict[tuple[Link, int], ChannelSink] = {}
-        self._resumed = self._stopped = False
+        self._refused_feeds: deque[int] = deque(maxlen=_REFUSED_FEEDS)
+        self._running = self._stopped = False
         threading.Thread(target=self._run, name="engine", daemon=True).start()
 
     def _run(self) -> None:
         try:
             while True:
-                for call in self._waiting_calls():
+                calls, began = self._waiting_calls(), time.monotonic()
+                for call in calls:
                     try:
                         self._handle(call)
                     except SqlError as error:
                         call.reply(error)
-                for flow in self._wall_clock_flows():
-                    if (due := self._next_due(flow)) is not None and due <= wall_clock():
-                        self._follow_wall_clock(flow)
-                self._settle()
+                if self._running:
+                    for flow in timed_flows(self.graph):
+                        if (due := next_due(self.graph, flow)) is not None and due <= wall_clock():
+                            self._follow_wall_clock(flow)
+                    self._settle()
+                    # History gets as much time as the live feeds took, so that it gains on them.
+                    self._driver.catch_up(time.monotonic() - began)
         except Exception:
             die("the engine failed")
 
     def _waiting_calls(self) -> list[Call]:
-        dues = [due for flow in self._wall_clock_flows() if (due := self._next_due(flow)) is not None]
+        is_busy = self._running and bool(self.graph.lagging)
+        flows = timed_flows(self.graph) if self._running else []
+        dues = [due for flow in flows if (due := next_due(self.graph, flow)) is not None]
         timeout = min(max(0, min(dues) - wall_clock()) / SECOND, _LONGEST_SLEEP) if dues else None
         try:
-            first = self.inbox.get(timeout=timeout)
+            first = self.inbox.get(timeout=0 if is_busy else timeout)
         except queue.Empty:
             return []
         calls = [first, *(self.inbox.get() for _ in range(self.inbox.qsize()))]
         deadline = time.monotonic() + _LONGEST_LINGER
         with contextlib.suppress(queue.Empty):
-            while _worth_lingering(calls):
+            while not is_busy and _worth_lingering(calls):
                 calls.append(self.inbox.get(timeout=max(0, deadline - time.monotonic())))
         return calls
 
     def _handle(self, call: Call) -> None:
         match message := call.message:
-            case messages.Cancel():
-                if sink := self._subscriptions.pop((call.link, message.channel), None):
-                    self.graph.stop(sink)
-            case _ if self._stopped:
-                raise shutting_down()
+            case messages.Stop():
+                # Before recovery is done, what is stored is still right.
+                if self._running:
+                    self._settle()
+                    self._driver.save_all()
+                    self._services.writer.flush()
+                self._running, self._stopped = False, True
+                call.reply()
+            case messages.Resume():
+                self._driver.resume(message.relations)
+                self._services.writer.flush()
+                self._running = True
+                call.reply()
+            case _ if not self._running:
+                if call.number is not None:
+                    raise shutting_down()
             case messages.Rows() | messages.Heartbeat():
                 self._take_input(call, message)
+            case messages.Pace():
+                if sink := self._subscriptions.get((call.link, message.channel)):
+                    sink.paused = message.paused
+            case messages.Cancel():
+                self._unsubscribe([(call.link, message.channel)])
+            case LinkClosed():
+                self._unsubscribe([key for key in self._subscriptions if key[0] is call.link])
             case _:
                 # A query's starting point is the clock, so those that follow the wall clock must be current.
-                for flow in self._wall_clock_flows():
+                for flow in timed_flows(self.graph):
                     self._follow_wall_clock(flow)
                 self._settle()
-                self._change_plan(call)
+                self._command(call)
 
     def _take_input(self, call: Call, message: messages.Rows | messages.Heartbeat) -> None:
         flow, result = self.graph.flow(message.stream), None
+        self._check_room(flow, message.feed)
         if flow.stream.idle is not None:
             self._follow_wall_clock(flow)
         if isinstance(message, messages.Heartbeat):
             flow.clock.heartbeat(_heartbeat_time(flow, message))
         else:
-            result = self._accept(flow, message)
+            result = flow.take(message)
         flow.heard_input()
-        self._unsettled.add(flow)
+        self._unsettled[flow] = None
         self._replies.append(partial(call.reply, result))
         self._archived_input |= flow.stream.archived
 
-    def _change_plan(self, call: Call) -> None:
-        notices: list[Notice] = []
+    def _check_room(self, flow: Flow, feed: int | None) -> None:
+        if feed in self._refused_feeds:
+            raise disk_full()
+        try:
+            check_room(self._services.storage)
+        except SqlError:
+            stored = (node for node in self.graph.downstream([flow]) if isinstance(node, Source) and node.node)
+            if any(not isinstance(node, Flow) or node.lasts for node in stored):
+                self._refused_feeds.extend([] if feed is None else [feed])
+                raise
+
+    def _command(self, call: Call) -> None:
+        driver, notices = self._driver, list[Notice]()
         match message := call.message:
             case messages.CountSharers():
-                call.reply(self.graph.sharers(message.plan))
-                return
+                return call.reply(self.graph.sharers(message.plan))
+            case messages.MakeBackup():
+                backup = Backup(self._services.storage, self._services.writer)
+                return threading.Thread(target=_finish, args=(backup, call), name="backup", daemon=True).start()
             case messages.Subscribe():
-                sink = self._subscriptions[call.link, message.channel] = ChannelSink(call.link, message.channel)
-                reader, notices = self.graph.start(message.name, message.plan, sink)
-                self._run_from(reader)
-                call.reply(notices)
-                return
+                sink = ChannelSink(call.link, message.channel)
+                notices = driver.start(message.name, message.plan, sink)
+                self._subscriptions[call.link, message.channel] = sink
+                driver.when_live(sink, sink.caught_up)
+                return call.reply(notices)
+            case messages.AwaitHistory():
+                if (source := self.graph.sources.get(message.oid)) is None:
+                    raise SqlError(SqlState.UNDEFINED_TABLE, "another session has dropped it")
+                return driver.when_live(source, partial(self._report_history, call, source))
             case messages.Define():
-                self._writer.run_alone(stored.create_sql(message.relation))
-                node, notices = self.graph.create(message.relation, message.plan)
-                self._run_from(node)
+                notices = driver.define(message.relation, message.plan)
             case messages.Redefine():
-                self._writer.run_alone(stored.update_sql(message.old, message.relation))
-                node, notices = self.graph.redefine(message.relation, message.plan)
-                self._run_from(node)
+                notices = driver.redefine(message.old, message.relation, message.plan)
             case messages.Restart():
-                flow = self.graph.flow(message.stream)
-                flow.start_from({}, led=False)
-                # The rows go in one commit with the stream's clock, and before any query looks for history.
-                for relation in message.emptied:
-                    self._writer.delete(relation.stored_name)
-                self._writer.mark({str(message.stream): flow.progress()}, [], durable=True)
-                self._run_from(*self.graph.restart(flow))
+                driver.restart(self.graph.flow(message.stream), message.emptied)
             case messages.Undefine():
-                if message.erase:
-                    statements = "; ".join(map(stored.drop_sql, message.definitions))
-                    self._writer.run_alone(statements, forget=[each.oid for each in message.definitions])
-                self.graph.remove(message.definitions)
-            case messages.Resume():
-                past = Past(self._storage.progress(), self._storage.snapshot())
-                self._run_from(*[self.graph.create(relation, plan, past)[0] for relation, plan in message.relations])
-                # From here on the snapshot is stale, and must not be found after a crash.
-                self._writer.run_alone(f"DELETE FROM {SNAPSHOT}")
-                self._resumed = True
-            case messages.Stop():
-                self._stopped = True
-                # Before recovery is done, the stored snapshot is still the right one.
-                for rows in snapshot_rows(self.graph.save() if self._resumed else {}):
-                    self._writer.append(SNAPSHOT, rows)
-        self._writer.flush(durable=True)
-        call.reply(notices)
+                driver.undefine(message.definitions, message.erase)
+        self._services.writer.flush(durable=True)
+        return call.reply(notices)
 
-    def _accept(self, flow: Flow, message: messages.Rows) -> tuple[Tally, list[Refusal]]:
-        malformed = Tally(rejected=message.malformed)
-        flow.record(malformed, message.refusals)
-        tally, refusals = flow.accept(message.rows, message.lines)
-        reported = sorted(message.refusals + refusals, key=lambda refusal: refusal.line or 0)
-        return tally + malformed, reported[:REPORTED_REFUSALS]
+    def _report_history(self, call: Call, source: Source) -> None:
+        self._services.writer.flush(durable=True)
+        call.reply(source.failure)
 
-    def _run_from(self, *nodes: Node) -> None:
-        for node in nodes:
-            self._unsettled.update(node.with_helpers() if isinstance(node, Reader) else [node])
-        self._settle()
+    def _unsubscribe(self, keys: list[tuple[Link, int]]) -> None:
+        for key in keys:
+            if sink := self._subscriptions.pop(key, None):
+                self._settle()
+                self._driver.stop(sink)
 
     def _settle(self) -> None:
         if self._unsettled:
-            self._writer.mark(self.graph.run(self._unsettled), self._replies, durable=self._archived_input)
-            self._unsettled, self._replies, self._archived_input = set(), [], False
-
-    def _wall_clock_flows(self) -> list[Flow]:
-        flows = (source for source in self.graph.sources.values() if isinstance(source, Flow))
-        return [flow for flow in flows if flow.wall_offset is not None and self._resumed and not self._stopped]
+            self._driver.settle(list(self._unsettled), self._replies, durable=self._archived_input)
+            self._unsettled, self._replies, self._archived_input = {}, [], False
 
     def _follow_wall_clock(self, flow: Flow) -> None:
         if (offset := flow.wall_offset) is not None:
             flow.clock.heartbeat(wall_clock() - offset)
-            self._unsettled.add(flow)
+            self._unsettled[flow] = None
 
-    def _next_due(self, root: Flow) -> int | None:
-        """Return the wall time at which moving this stream's clock next has an effect."""
-        clock, offset, times = root.clock.state.clock, root.wall_offset, list[int | None]()
-        if clock is None or offset is None:
-            return None
-        for node in self.graph.downstream([root]):
-            if isinstance(node, Reader):
-                times += node.query.next_due()
-            elif isinstance(node, Flow):
-                times.append(node.clock.next_release)
-        return min((each + offset for each in times if each is not None and each > clock), default=None)
+
+def _finish(backup: Backup, call: Call) -> None:
+    try:
+        call.reply(backup.finish())
+    except SqlError as error:
+        call.reply(error)
 
 
 def _worth_lingering(calls: list[Call]) -> bool:

@@ -1,88 +1,175 @@
 """One stream in the shared plan: its clock, its archive, and the window state that its queries share."""
 
-from collections.abc import Callable
+import json
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from tailrace.catalog.stored import ARRIVAL
-from tailrace.duck.connection import Connection
-from tailrace.duck.quoting import identifier
+from tailrace.ipc.messages import Rows
 from tailrace.model.definitions import CQSEQ, Stream, arrow_schema
-from tailrace.model.feeds import Refusal, Tally
+from tailrace.model.feeds import REPORTED_REFUSALS, Refusal, Tally
 from tailrace.model.plans import StateSpec
 from tailrace.model.times import FOREVER, Int64s
 from tailrace.runtime import intake
-from tailrace.runtime.journal import Journal
-from tailrace.runtime.operators.arrays import NONE
+from tailrace.runtime.kept import Kept
 from tailrace.runtime.operators.clock import ClockState, Release, StreamClock, places_of
-from tailrace.runtime.operators.merger import Backlog
+from tailrace.runtime.operators.producers import Producers
 from tailrace.runtime.operators.query import Emitted
-from tailrace.runtime.operators.shared_query import SharedQuery
-from tailrace.runtime.operators.window_state import WindowState, new_state
-from tailrace.runtime.sinks import Sink
-from tailrace.runtime.storage import Progress, Storage, time_literal
-from tailrace.runtime.writer import Writer
-
-
-@dataclass(frozen=True)
-class Services:
-    """What the whole plan uses. `private` is an in-memory database, for all that reads no table."""
-
-    storage: Storage
-    writer: Writer
-    journal: Journal
-    private: Connection
-    wall_clock: Callable[[], int]
-    new_backlog: Callable[[], Backlog]
+from tailrace.runtime.snapshots import Snapshot
+from tailrace.runtime.sources import Fed, Services, Source
+from tailrace.runtime.storage import PRODUCERS, Progress, compare_time, log_name, one_of
 
 
 @dataclass
 class Counters:
     rejected: int = 0
     late: int = 0
+    duplicate: int = 0
     waiting: int = 0
 
 
-class Flow(Sink):
-    """As a sink, it is a derived stream. One that is `led` has its clock moved by its query, and not by its rows."""
+class Flow(Source):
+    """As a sink, it is a derived stream. One that is `led` has its clock moved by its query, and not by its rows.
 
-    def __init__(self, stream: Stream, services: Services, progress: Progress, led: bool) -> None:
+    It `lasts` through a crash if it is archived, or derived from a stream that lasts. Then it has a log.
+    """
+
+    layout = "stream"
+
+    def __init__(self, stream: Stream, services: Services, node: str | None, progress: Progress, led: bool) -> None:
+        super().__init__(services, node, progress)
         self.stream = stream
-        self._services = services
-        self.kept: dict[StateSpec, WindowState] = {}
-        self.sharers: dict[StateSpec, list[SharedQuery]] = {}
-        self.latest: Release | None = None
-        self._kept_from: dict[StateSpec, int] = {}
+        self.kept: dict[StateSpec, Kept] = {}
+        self.lasts = False
+        self.is_replayed = False
+        """A standing query's recovery reads its released rows."""
         self._idle_offset: int | None = None
-        self.start_from(progress, led)
+        self._start_from(progress, led)
 
-    def start_from(self, progress: Progress, led: bool) -> None:
-        self.clock = StreamClock(self.stream, ClockState(**progress.get("clock", {})), follows_rows=not led)
-        self.counters = Counters(**progress.get("counters", {}))
-        self.heard_input()
+    @property
+    def fed(self) -> Fed:
+        return Fed(self.clock.state.released, self.clock.state.clock)
 
-    def progress(self) -> Progress:
-        self.counters.waiting = self.clock.waiting_count
-        return {"clock": dict(vars(self.clock.state)), "counters": dict(vars(self.counters))}
+    @property
+    def log(self) -> str | None:
+        if self.stream.archived:
+            return self.stream.stored_name
+        return log_name(self.node) if self.lasts and self.node else None
 
-    def alter(self, stream: Stream) -> None:
-        self.stream, private = stream, self._services.private
-        self.clock.alter(stream, lambda rows: intake.with_defaults(rows, stream.columns, private))
-        self.heard_input()
+    @property
+    def live_reach(self) -> int:
+        """The place from which state that starts now will have all rows."""
+        released, clock = self.fed
+        return clock + 1 if released and clock is not None else -FOREVER
 
     @property
     def wall_offset(self) -> int | None:
         """If the clock follows the wall clock while no input comes: by how much it is behind."""
         return self.stream.slack if self.stream.system_time else self._idle_offset
 
+    def progress(self) -> Progress:
+        self.counters.waiting = self.clock.waiting_count
+        own = {"clock": dict(vars(self.clock.state)), "counters": dict(vars(self.counters)), "lasts": self.lasts}
+        return super().progress() | own
+
+    def start_afresh(self) -> None:
+        super().start_afresh()
+        if self.node and self.producers.delivered:
+            self._services.writer.delete(PRODUCERS, one_of("node", [self.node]))
+        self._start_from({}, led=not self.clock.follows_rows)
+
+    def alter(self, stream: Stream) -> None:
+        self.stream, private = stream, self._services.private
+        self.clock.alter(stream, lambda rows: intake.with_defaults(rows, stream.columns, private))
+        self.heard_input()
+
+    def set_lasting(self, lasts: bool) -> None:
+        """Start or give up the log of a derived stream that has no archive."""
+        assert self.node
+        self.lasts, writer = lasts, self._services.writer
+        if lasts:
+            numbers = [(name, pa.int64()) for name in (CQSEQ.name, ARRIVAL)]
+            writer.create(log_name(self.node), pa.schema([*arrow_schema(self.stream.columns), *numbers]).empty_table())
+            self._store_waiting(log_name(self.node), self.clock.waiting_rows())
+        else:
+            writer.drop(log_name(self.node))
+
     def heard_input(self) -> None:
         clock, idle = self.clock.state.clock, self.stream.idle
         self._idle_offset = None if clock is None or idle is None else self._services.wall_clock() + idle - clock
 
-    def accept(self, rows: pa.Table, lines: Int64s | int | None = None) -> tuple[Tally, list[Refusal]]:
-        """Take rows in. They have no effect until `run`."""
+    def take(self, batch: Rows) -> tuple[Tally, list[Refusal]]:
+        """Take in a sender's rows. They have no effect until `run`."""
+        duplicates = 0
+        if delivery := batch.delivery:
+            is_new = self.producers.unseen(delivery)
+            if duplicates := int(np.count_nonzero(~is_new)):
+                batch = intake.only_new(batch, delivery, is_new)
+        tally, refusals = self._accept(batch.rows, batch.lines)
+        if delivery and duplicates < delivery.count:
+            self.producers.note(delivery)
+        self._count(earlier := Tally(rejected=batch.malformed, duplicate=duplicates), batch.refusals)
+        return tally + earlier, sorted(batch.refusals + refusals, key=lambda each: each.line or 0)[:REPORTED_REFUSALS]
+
+    def emit(self, emitted: Emitted) -> None:
+        self._accept(emitted.rows, None)
+
+    def advance(self, clock: int) -> None:
+        self.clock.heartbeat(clock)
+
+    def run(self) -> None:
+        """Release the rows that the clock has reached, into `latest`, the log and the shared state."""
+        self.latest = release = self.clock.release()
+        if self.producers.changed and self.stream.archived:
+            self._store_producers()
+        self.producers.changed.clear()
+        if release is not None:
+            if table := self.log:
+                self._store(table, release)
+            for kept in self.kept.values():
+                kept.add(release, self.fed)
+
+    def rest(self) -> None:
+        super().rest()
+        for kept in self.kept.values():
+            kept.trim()
+
+    def again(self, after: Fed, last: int, clock: int | None, columns: list[str] | None = None) -> Release:
+        wanted = [each for each in (*self.stream.columns, CQSEQ) if columns is None or each.name in columns]
+        rows = self._logged_rows(arrow_schema(wanted), after.rows, last)
+        places = places_of(rows, self.stream)
+        if clock is None:
+            clock = max(int(places[-1]), -FOREVER if after.clock is None else after.clock)
+        return Release(rows, places, clock, self.clock.state.origin, replayed=True)
+
+    def new_kept(self, spec: StateSpec, fed: Fed, reach: int) -> Kept:
+        return Kept(self, spec, self._services.private, fed, reach)
+
+    def capture(self) -> Snapshot:
+        """Return what only a clean stop saves of a stream that has no log."""
+        return Snapshot(self.layout, {"waiting": self.clock.waiting_rows()}, {"producers": self.producers.delivered})
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self.clock.restore_waiting(snapshot.tables["waiting"])
+        self.producers = Producers({name: _ranges(each) for name, each in snapshot.facts["producers"].items()})
+
+    def restore_from_log(self, table: str) -> None:
+        storage = self._services.storage
+        if self.counters.waiting:
+            self.clock.restore_waiting(storage.waiting(table, self.stream))
+        rows = storage.producers(self.node or "").to_pylist()
+        self.producers = Producers({row["producer"]: _ranges(json.loads(row["delivered"])) for row in rows})
+
+    def _start_from(self, progress: Progress, led: bool) -> None:
+        self.clock = StreamClock(self.stream, ClockState(**progress.get("clock", {})), follows_rows=not led)
+        self.counters = Counters(**progress.get("counters", {}))
+        self.producers = Producers()
+        self.lasts = self.stream.archived or progress.get("lasts", False)
+        self.heard_input()
+
+    def _accept(self, rows: pa.Table, lines: Int64s | int | None) -> tuple[Tally, list[Refusal]]:
         services, state, offered = self._services, self.clock.state, rows.num_rows
         now = services.wall_clock()
         if self.stream.system_time:
@@ -92,71 +179,40 @@ class Flow(Sink):
         verdict = self.clock.accept(rows, now)
         tally = intake.tally(rows, self.stream, verdict) + Tally(rejected=offered - rows.num_rows)
         refusals += intake.refusals(rows, self.stream, verdict, lines)
-        self.record(tally, refusals)
+        self._count(tally, refusals)
         return tally, refusals
 
-    def record(self, tally: Tally, refusals: list[Refusal]) -> None:
+    def _count(self, tally: Tally, refusals: list[Refusal]) -> None:
         self.counters.rejected += tally.rejected
         self.counters.late += tally.late
+        self.counters.duplicate += tally.duplicate
         self._services.journal.refused(str(self.stream.name), refusals)
 
-    def emit(self, emitted: Emitted) -> None:
-        self.accept(emitted.rows)
-
-    def advance(self, clock: int) -> None:
-        self.clock.heartbeat(clock)
-
-    def run(self) -> None:
-        """Release the rows that the clock has reached, into `latest`, the archive and the shared state."""
-        self.latest = release = self.clock.release()
-        if release is not None:
-            if self.stream.archived:
-                self._archive(release)
-            for state in self.kept.values():
-                state.add(release.rows, release.places)
-
-    def no_news(self) -> Release | None:
-        """Return a release that only says where the clock stands."""
-        no_rows, state = arrow_schema([*self.stream.columns, CQSEQ]).empty_table(), self.clock.state
-        return None if state.clock is None else Release(no_rows, NONE, state.clock, state.origin)
-
-    def share(self, spec: StateSpec, query: SharedQuery) -> None:
-        if spec not in self.kept:
-            self.kept[spec], self._kept_from[spec] = new_state(spec, self._services.private), FOREVER
-        self.sharers.setdefault(spec, []).append(query)
-        self.kept[spec].admit_query(query.position.first_row)
-
-    def unshare(self, spec: StateSpec, query: SharedQuery) -> None:
-        self.sharers[spec].remove(query)
-        if not self.sharers[spec]:
-            del self.sharers[spec], self.kept[spec], self._kept_from[spec]
-
-    def fill(self, spec: StateSpec, since: int) -> None:
-        """Make an archived stream's state reach back this far, as though it had always been kept."""
-        if since < self._kept_from[spec]:
-            self._services.writer.flush()
-            self.kept[spec] = state = new_state(spec, self._services.private)
-            needed = [query.oldest_needed for query in self.sharers[spec] if query.oldest_needed is not None]
-            self._kept_from[spec] = since = min([since, *needed])
-            for rows in self._services.storage.released_since(self.stream, since):
-                state.add(rows, places_of(rows, self.stream))
-
-    def trim(self) -> None:
-        """Drop what no open window holds."""
-        self.latest = None
-        for spec, queries in self.sharers.items():
-            oldest = min(-FOREVER if query.oldest_needed is None else query.oldest_needed for query in queries)
-            self.kept[spec].drop_before(oldest)
-            self._kept_from[spec] = oldest
-
-    def _archive(self, release: Release) -> None:
+    def _store(self, table: str, release: Release) -> None:
         """A row is stored when accepted. If it had to wait, it is stored anew with its cqseq when released."""
-        writer, table = self._services.writer, self.stream.stored_name
+        writer = self._services.writer
         if release.had_waited:
-            reached = f"{identifier(self.stream.time_column)} <= {time_literal(release.clock, self.stream)}"
-            writer.delete(table, f"cqseq IS NULL AND {reached}")
-        writer.append(table, release.rows.append_column(ARRIVAL, pa.nulls(len(release.rows), pa.int64())))
-        if (waiting := release.left_waiting) is not None:
-            arrivals = pa.array(np.arange(len(waiting)) + self.clock.state.accepted - len(waiting))
-            numbered = waiting.append_column(CQSEQ.name, pa.nulls(len(waiting), pa.int64()))
-            writer.append(table, numbered.append_column(ARRIVAL, arrivals))
+            writer.delete(table, f"cqseq IS NULL AND {compare_time(self.stream, '<=', release.clock)}")
+        if self.stream.archived or self.is_replayed:
+            writer.append(table, release.rows.append_column(ARRIVAL, pa.nulls(len(release.rows), pa.int64())))
+        if release.left_waiting is not None:
+            self._store_waiting(table, release.left_waiting)
+
+    def _store_waiting(self, table: str, rows: pa.Table) -> None:
+        arrivals = pa.array(np.arange(len(rows)) + self.clock.state.accepted - len(rows))
+        numbered = rows.append_column(CQSEQ.name, pa.nulls(len(rows), pa.int64()))
+        self._services.writer.append(table, numbered.append_column(ARRIVAL, arrivals))
+
+    def _store_producers(self) -> None:
+        names, delivered, writer = self.producers.changed, self.producers.delivered, self._services.writer
+        writer.delete(PRODUCERS, f"{one_of('node', [self.node or ''])} AND {one_of('producer', names)}")
+        rows = [
+            {"node": self.node, "producer": name, "delivered": json.dumps(delivered[name])}
+            for name in names
+            if name in delivered
+        ]
+        writer.append(PRODUCERS, pa.Table.from_pylist(rows))
+
+
+def _ranges(pairs: list[list[int]]) -> list[tuple[int, int]]:
+    return [(first, after) for first, after in pairs]

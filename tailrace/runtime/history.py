@@ -1,43 +1,110 @@
-"""Bringing a query's windows to where they would be had it always run, from its streams' archives."""
+"""Where a new query starts: its position, and how far back in the archives its windows reach."""
 
 from collections.abc import Iterator
 
-from tailrace.model.definitions import Stream
-from tailrace.model.errors import Notice
+from tailrace.model.errors import Notice, SqlError, SqlState, warning
 from tailrace.model.plans import QueryPlan
 from tailrace.model.times import DAY, EARLIEST, Span, format_instant
 from tailrace.model.windows import Range
-from tailrace.runtime.flow import Flow, Services
-from tailrace.runtime.operators.arrays import NONE
-from tailrace.runtime.operators.clock import Release, places_of
-from tailrace.runtime.operators.merged_query import MergedQuery
-from tailrace.runtime.operators.query import Outputs
+from tailrace.runtime.flow import Flow
+from tailrace.runtime.operators.query import Position
 from tailrace.runtime.operators.shared_query import SharedQuery
-from tailrace.runtime.reader import Reader, Source
+from tailrace.runtime.reader import Reader
+from tailrace.runtime.sources import Fed
+from tailrace.runtime.storage import Storage, compare_time
 
 
-def catch_up(reader: Reader, services: Services, resumes: bool, has_windows: bool = False) -> None:
-    """A REPLACE table starts out filled. A query that `resumes` another's output needs a relation to compare with."""
-    query = reader.query
-    had_tick = resumes and query.position.last_good_tick is not None
-    is_full = all(stream.archived for stream in query.plan.streams)
-    if isinstance(query, SharedQuery):
-        again = _fill(reader, query, services, had_tick)
-    else:
-        assert isinstance(query, MergedQuery)
-        if not has_windows:
-            _replay(reader, query, services, resumes)
-        again, is_full = query.latest_again(), is_full or has_windows
-    if is_full and (query.plan.replaces or had_tick) and not reader.stopped and query.position.start is not None:
-        made = query.position.rows_made
-        if query.plan.replaces:
-            reader.deliver(again)
-        elif isinstance(query, MergedQuery) and query.prober:
-            query.has_ticked = True
-            query.prober.take_as_seen()
-        elif query.changes or (isinstance(query, MergedQuery) and query.groups):
-            list(again)
-        query.position.rows_made = made
+def new_position(plan: QueryPlan, flows: list[Flow], from_the_first_row: bool) -> Position:
+    position = Position()
+    for stream, flow in zip(plan.streams, flows, strict=True):
+        state, after = flow.clock.state, start_after(plan, stream.oid)
+        if from_the_first_row and plan.start_at is None:
+            after = after or 0
+        goes_back = plan.has_history(stream) and (after is not None or plan.start_at is not None)
+        position.seen.append((after or 0) if goes_back else max(state.released, after or 0))
+        position.starts.append(state.origin if goes_back and after is not None else state.clock)
+    position.first_row = 0 if plan.streams[0].archived else position.seen[0] + 1
+    return position
+
+
+def start_after(plan: QueryPlan, oid: int) -> int | None:
+    windows = (each.window for each in plan.inputs if each.relation.oid == oid)
+    return max((window.start_after for window in windows if window.start_after is not None), default=None)
+
+
+def check_rows_are_kept(plan: QueryPlan, flow: Flow, storage: Storage) -> None:
+    """A reader that resumes must not miss rows without knowing. START AFTER 0 asks for whatever there is."""
+    if (after := start_after(plan, flow.stream.oid)) and after + 1 < (first := first_kept_row(flow, storage)):
+        message = f'retention has removed rows {after + 1} to {first - 1} of stream "{flow.stream.name}"'
+        raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, message, hint=f"START AFTER {first - 1} reads all the rest.")
+
+
+def first_kept_row(flow: Flow, storage: Storage) -> int:
+    if flow.removed_before is None:
+        return 1
+    return storage.first_row(flow.stream.stored_name) or flow.fed.rows + 1
+
+
+def needed_since(reader: Reader, flow: Flow, resumes: bool) -> int | None:
+    """Return how far back its windows on a stream can reach, or None if they need no earlier row."""
+    query, plan, position = reader.query, reader.query.plan, reader.query.position
+    if isinstance(query, SharedQuery) and plan.state:
+        return EARLIEST if query.oldest_needed is None else query.oldest_needed - spare_time(reader, resumes)
+    known = [start for start in (*position.starts, plan.start_at) if start is not None]
+    # A stream that has no clock yet may still put the starting point anywhere.
+    start = (EARLIEST if None in position.starts else min(known)) if position.start is None else position.clock
+    times = []
+    for each in plan.inputs:
+        window = each.window
+        if each.relation.oid != flow.stream.oid or isinstance(query, SharedQuery):
+            continue
+        if each.running or (each.filtered and not window.is_now) or isinstance(window.advance, int):
+            times.append(EARLIEST)
+        elif isinstance(window.extent, Range):
+            reach = window.extent.span.nominal + (window.advance.nominal if isinstance(window.advance, Span) else 0)
+            # An eager window last moved on a row. A month or a day may be longer than is nominal.
+            moved = reader.services.storage.last_time_before(flow.stream, start) if window.is_eager else None
+            times.append((start if moved is None else moved) - reach - 1 - (reach // 8 + DAY) * (reach >= DAY))
+        elif not window.is_now:
+            times.append(EARLIEST)
+        elif resumes or plan.start_at is not None:
+            times.append(start - 1)
+    return min(times, default=None)
+
+
+def spare_time(reader: Reader, resumes: bool) -> int:
+    """How much more than its next window a shared query needs, if its latest tick is to be evaluated again."""
+    query, window = reader.query, reader.query.plan.inputs[0].window.plain
+    if window is None or not (query.plan.replaces or (resumes and query.changes)):
+        return 0
+    return query.position.next_tick - latest_tick(query.position, window.advance, resumes)
+
+
+def latest_tick(position: Position, advance: int, resumes: bool) -> int:
+    had_tick = position.last_good_tick if resumes else None
+    return position.next_tick - advance if had_tick is None else had_tick
+
+
+def first_fed(reader: Reader, index: int, since: int | None, goal: Fed) -> Fed:
+    """Return the point in an archive from which to read: before the rows that fill windows, and those that tick."""
+    flow, storage = reader.flows[index], reader.services.storage
+    rows = goal.rows if reader.query.plan.start_at is not None else min(goal.rows, reader.query.position.seen[index])
+    if since is not None and (
+        first := storage.first_row(flow.stream.stored_name, compare_time(flow.stream, ">=", since))
+    ):
+        rows = min(rows, first - 1)
+    return Fed(max(rows, first_kept_row(flow, storage) - 1), None)
+
+
+def is_removed(flow: Flow, since: int | None, storage: Storage) -> bool:
+    """Has retention taken any row from this time on?"""
+    cut = flow.removed_before
+    return since is not None and cut is not None and since < cut and first_kept_row(flow, storage) > 1
+
+
+def removed_rows(flow: Flow) -> Notice:
+    before = format_instant(flow.removed_before or 0)
+    return warning(f'retention has removed the rows of stream "{flow.stream.name}" before {before}; windows lack them')
 
 
 def partial_windows(plan: QueryPlan, flows: list[Flow]) -> Iterator[Notice]:
@@ -52,98 +119,3 @@ def partial_windows(plan: QueryPlan, flows: list[Flow]) -> Iterator[Notice]:
                 which = f"windows that end by {format_instant(state.clock + longest)} are partial"
             hint = "A stream of TYPE ARCHIVED starts a new query with full windows."
             yield Notice(f'{which}: stream "{stream.name}" keeps no earlier rows', hint=hint)
-
-
-def _fill(reader: Reader, query: SharedQuery, services: Services, had_tick: bool) -> Outputs:
-    """Fill the shared state now, and return the latest tick for the caller to evaluate or not."""
-    flow, spec, window = reader.sources[0], query.plan.state, query.plan.inputs[0].window.plain
-    assert isinstance(flow, Flow)
-    state = flow.clock.state
-    if query.position.start is None and state.clock is not None and (start := query.position.starts[0]) is not None:
-        query.begin(start)
-        reader.lead()
-    if flow.stream.archived and spec and query.oldest_needed is not None:
-        flow.fill(spec, query.oldest_needed)
-
-    def latest() -> Outputs:
-        if window is None or spec is None:
-            services.writer.flush()
-            for rows in list(services.storage.released_row(flow.stream, state.released)):
-                yield from query.tick_on_rows(rows)
-            return
-        tick = query.position.last_good_tick if had_tick else query.position.next_tick - window.advance
-        if tick is not None and state.origin is not None and tick > state.origin:
-            flow.fill(spec, tick - window.visible)
-            yield from query.tick_again(tick)
-
-    return latest()
-
-
-def _replay(reader: Reader, query: MergedQuery, services: Services, resumes: bool) -> None:
-    """Always read on in the stream that is furthest behind, so that few rows wait."""
-    plan, position = query.plan, query.position
-    known = [start for start in (*position.starts, plan.start_at) if start is not None]
-    # A stream that has no clock yet may still put the starting point anywhere.
-    start = (EARLIEST if None in position.starts else min(known)) if position.start is None else position.clock
-    services.writer.flush()
-    feeds = [_history(source, plan, start, services, resumes) for source in reader.sources]
-    news = [next(feed, None) for feed in feeds]
-    clocks = {index: release.clock for index, release in enumerate(news) if release}
-    if position.start is not None:
-        for index, release in enumerate(news):
-            if release:
-                query.push(index, release)
-        query.begin(position.start)
-        news = [None] * len(news)
-    while not reader.stopped:
-        reader.take(news)
-        news = [None] * len(news)
-        while clocks and not any(news):
-            index = min(clocks, key=clocks.__getitem__)
-            news[index] = release = next(feeds[index], None)
-            if release:
-                clocks[index] = release.clock
-            else:
-                del clocks[index]
-        if not any(news):
-            return
-
-
-def _history(source: Source, plan: QueryPlan, start: int, services: Services, resumes: bool) -> Iterator[Release]:
-    if not isinstance(source, Flow):
-        yield Release(source.as_it_stands(), NONE, EARLIEST if source.clock is None else source.clock, None)
-        return
-    if (last := source.no_news()) is None:
-        return
-    stream = source.stream
-    if stream.archived and (since := _needed_since(plan, stream, start, services, resumes)) is not None:
-        for rows in services.storage.released_since(stream, since):
-            places = places_of(rows, stream)
-            yield Release(rows, places, int(places[-1]), last.origin, replayed=True)
-    yield last
-
-
-def _needed_since(plan: QueryPlan, stream: Stream, start: int, services: Services, resumes: bool) -> int | None:
-    """Return how far back the stream's windows can reach, or None if they need no earlier row."""
-    times = []
-    for each in plan.inputs:
-        window = each.window
-        if each.relation.oid != stream.oid:
-            continue
-        if (
-            each.running
-            or (each.filtered and not window.is_now)
-            or window.start_after is not None
-            or isinstance(window.advance, int)
-        ):
-            times.append(EARLIEST)
-        elif isinstance(window.extent, Range):
-            reach = window.extent.span.nominal + (window.advance.nominal if isinstance(window.advance, Span) else 0)
-            # An eager window last moved on a row. A month or a day may be longer than is nominal.
-            moved = services.storage.last_time_before(stream, start) if window.is_eager else start
-            times.append(moved - reach - 1 - (reach // 8 + DAY) * (reach >= DAY))
-        elif not window.is_now:
-            times.append(EARLIEST)
-        elif resumes or plan.start_at is not None:
-            times.append(start - 1)
-    return min(times, default=None)

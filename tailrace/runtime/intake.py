@@ -1,6 +1,7 @@
 """Rows as they reach a stream: filling in what the sender left out, and explaining those that are refused."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -8,14 +9,24 @@ import pyarrow as pa
 from tailrace.duck.connection import Connection, conform
 from tailrace.duck.quoting import assigned, identifier, typed_rows
 from tailrace.formats.render import render_columns, render_lines
+from tailrace.ipc.messages import Rows
 from tailrace.model.definitions import Column, Stream, arrow_schema
 from tailrace.model.errors import SqlState
-from tailrace.model.feeds import CSV, MAX_RAW_CHARACTERS, MAX_REFUSALS, Refusal, Tally
+from tailrace.model.feeds import CSV, MAX_RAW_CHARACTERS, MAX_REFUSALS, Delivery, Refusal, Tally
 from tailrace.model.plans import INDEX, ROWS
 from tailrace.model.times import Int64s, format_duration, format_instant, instants
-from tailrace.runtime.operators.arrays import beside
+from tailrace.runtime.operators.arrays import Mask, beside
 from tailrace.runtime.operators.clock import Verdict
 from tailrace.runtime.operators.inputs import project
+
+
+def only_new(batch: Rows, delivery: Delivery, is_new: Mask) -> Rows:
+    """Leave out the rows, malformed ones too, whose numbers were delivered before."""
+    kept, refused = np.flatnonzero(np.delete(is_new, delivery.refused)), is_new[delivery.refused]
+    lines = None if batch.lines is None else batch.lines + kept if isinstance(batch.lines, int) else batch.lines[kept]
+    refusals = [each for index, each in enumerate(batch.refusals) if index >= len(refused) or refused[index]]
+    malformed = batch.malformed - int(np.count_nonzero(~refused))
+    return replace(batch, rows=batch.rows.take(kept), lines=lines, malformed=malformed, refusals=refusals)
 
 
 def complete(rows: pa.Table, stream: Stream, now: int, database: Connection) -> pa.Table:

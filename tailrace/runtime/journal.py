@@ -1,9 +1,13 @@
-"""The latest refused rows and failed ticks, for tcq_rejected and tcq_errors. Any thread may read them."""
+"""The latest refused rows and failed ticks, for tcq_rejected and tcq_errors. Any thread may read them.
+
+The errors of standing queries are stored too, since the tables that they explain are.
+"""
 
 import threading
 from collections import deque
 from collections.abc import Iterable, Sequence
 
+import numpy as np
 import pyarrow as pa
 
 from tailrace.model import system
@@ -15,19 +19,36 @@ KEPT_ENTRIES = 10_000
 
 
 class Journal:
-    def __init__(self) -> None:
+    def __init__(self, stored: pa.Table) -> None:
         self._lock = threading.Lock()
         self._entries: dict[SystemTable, deque[tuple[object, ...]]] = {
             table: deque(maxlen=KEPT_ENTRIES) for table in (system.REJECTED, system.ERRORS)
         }
+        self._entries[system.ERRORS].extend(
+            tuple(row.values())[:-1] for row in stored.slice(max(0, len(stored) - KEPT_ENTRIES)).to_pylist()
+        )
+        self._unstored: deque[tuple[object, ...]] = deque(maxlen=KEPT_ENTRIES)
+        self.stored_count: int = stored["number"][-1].as_py() if len(stored) else 0
 
     def refused(self, stream: str, refusals: Iterable[Refusal]) -> None:
         with self._lock:
             self._entries[system.REJECTED].extend((stream, r.line, r.reason, r.detail, r.raw) for r in refusals)
 
-    def failed(self, query: str, tick: int | None, error: SqlError) -> None:
+    def failed(self, query: str, tick: int | None, error: SqlError, lasting: bool) -> None:
+        entry = (query, tick, error.state.value, error.message[:MAX_RAW_CHARACTERS])
         with self._lock:
-            self._entries[system.ERRORS].append((query, tick, error.state.value, error.message[:MAX_RAW_CHARACTERS]))
+            self._entries[system.ERRORS].append(entry)
+        if lasting:
+            self._unstored.append(entry)
+
+    def take_unstored(self) -> pa.Table | None:
+        if not self._unstored:
+            return None
+        rows = system_rows(system.ERRORS, list(self._unstored))
+        numbers = np.arange(len(rows)) + self.stored_count + 1
+        self.stored_count += len(rows)
+        self._unstored.clear()
+        return rows.append_column("number", pa.array(numbers))
 
     def read(self, table: SystemTable) -> pa.Table:
         with self._lock:

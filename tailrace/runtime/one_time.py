@@ -2,17 +2,20 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import NoReturn
 
 import pyarrow as pa
 
 from tailrace.duck.connection import Connection, conform
-from tailrace.ipc.link import Call
+from tailrace.ipc.link import Call, Link
 from tailrace.ipc.messages import SUPPLIED, EndTransaction, Execute, Results
 from tailrace.model.definitions import SystemTable, arrow_schema
-from tailrace.model.errors import SqlError, canceled, internal
+from tailrace.model.errors import SqlError, SqlState, canceled, internal
 from tailrace.runtime.storage import Storage
 
 log = logging.getLogger(__name__)
@@ -20,6 +23,11 @@ log = logging.getLogger(__name__)
 _WORKERS = 16
 # DuckDB forgets an interrupt that comes just before a query starts, so it is repeated.
 _INTERRUPT_EVERY = 0.05
+_MAY_BE_FATAL = (SqlState.DISK_FULL, SqlState.IO_ERROR, SqlState.INTERNAL_ERROR)
+# DuckDB wants a checkpoint whenever its write-ahead log passes 16 MiB.
+MAX_LOG_BYTES = 64 << 20
+IDLE_SECONDS = 2.0
+_WATCH_EVERY = 0.25
 
 
 @dataclass
@@ -28,42 +36,86 @@ class _Job:
     canceled: bool = False
 
 
+@dataclass
+class _Transaction:
+    """`database` is None once it has been aborted."""
+
+    database: Connection | None
+    idle_since: float | None = None
+
+
 class OneTimeRunner:
     """Its methods run on the event loop. A session sends one request at a time for its transaction."""
 
-    def __init__(self, storage: Storage, read_system_table: Callable[[SystemTable], pa.Table]) -> None:
+    def __init__(
+        self,
+        storage: Storage,
+        read_system_table: Callable[[SystemTable], pa.Table],
+        fail: Callable[[SqlError], NoReturn],
+    ) -> None:
         self._root = storage.connect()
+        self._log = storage.folder.write_ahead_log
         self._read_system_table = read_system_table
+        self._fail = fail
         self._pool = ThreadPoolExecutor(_WORKERS, "worker")
-        self._jobs: dict[int, _Job] = {}
-        self._transactions: dict[int, Connection] = {}
+        self._jobs: dict[tuple[Link, int], _Job] = {}
+        self._transactions: dict[int, _Transaction] = {}
+        self._watch: asyncio.TimerHandle | None = None
 
     def execute(self, call: Call, request: Execute) -> None:
-        if request.transaction is None:
-            database = self._root.another()
-        elif request.transaction in self._transactions:
-            database = self._transactions[request.transaction]
-        else:
-            database = self._transactions[request.transaction] = self._root.another()
-            database.execute("BEGIN")
-        job = self._jobs[request.channel] = _Job(database)
+        try:
+            transaction = None if request.transaction is None else self._transaction(request.transaction)
+            if (database := transaction.database if transaction else self._root.another()) is None:
+                raise _aborted()
+        except SqlError as error:
+            call.reply(error)
+            return
+        job = self._jobs[call.link, request.channel] = _Job(database)
 
         def finish() -> None:
-            del self._jobs[request.channel]
-            if request.transaction is None:
+            del self._jobs[call.link, request.channel]
+            if transaction:
+                transaction.idle_since = time.monotonic()
+            else:
                 database.close()
 
         self._submit(call, lambda: self._run(call, request, job), finish)
 
     def end_transaction(self, call: Call, request: EndTransaction) -> None:
-        database = self._transactions.pop(request.transaction)
-        self._submit(call, lambda: database.execute("COMMIT" if request.commit else "ROLLBACK"), database.close)
+        transaction = self._transactions.pop(request.transaction, None)
+        if transaction and (database := transaction.database):
+            self._submit(call, lambda: database.execute("COMMIT" if request.commit else "ROLLBACK"), database.close)
+        else:
+            call.reply(_aborted() if request.commit else None)
 
-    def cancel(self, channel: int) -> None:
-        if job := self._jobs.get(channel):
+    def cancel(self, link: Link, channel: int) -> bool:
+        """Return whether the channel is a one-time statement's."""
+        if job := self._jobs.get((link, channel)):
             job.canceled = True
             job.database.interrupt()
-            asyncio.get_running_loop().call_later(_INTERRUPT_EVERY, self.cancel, channel)
+            asyncio.get_running_loop().call_later(_INTERRUPT_EVERY, self.cancel, link, channel)
+        return job is not None
+
+    def _transaction(self, number: int) -> _Transaction:
+        if number not in self._transactions:
+            database = self._root.another()
+            database.execute("BEGIN")
+            self._transactions[number] = _Transaction(database)
+            self._watch = self._watch or asyncio.get_running_loop().call_later(_WATCH_EVERY, self._free_checkpoints)
+        self._transactions[number].idle_since = None
+        return self._transactions[number]
+
+    def _free_checkpoints(self) -> None:
+        """An open transaction stops checkpoints. One that is idle gives way once that starts to matter."""
+        loop, log_bytes = asyncio.get_running_loop(), 0
+        with suppress(FileNotFoundError):
+            log_bytes = self._log.stat().st_size
+        for each in self._transactions.values() if log_bytes > MAX_LOG_BYTES else ():
+            if each.database and each.idle_since is not None and time.monotonic() - each.idle_since > IDLE_SECONDS:
+                each.database.roll_back()
+                each.database.close()
+                each.database = None
+        self._watch = loop.call_later(_WATCH_EVERY, self._free_checkpoints) if self._transactions else None
 
     def _submit(self, call: Call, work: Callable[[], object], finish: Callable[[], None]) -> None:
         def reply(future: asyncio.Future[object]) -> None:
@@ -76,7 +128,15 @@ class OneTimeRunner:
                 log.error("a statement failed", exc_info=error)
                 call.reply(internal(error))
 
-        asyncio.get_running_loop().run_in_executor(self._pool, work).add_done_callback(reply)
+        def checked() -> object:
+            try:
+                return work()
+            except SqlError as error:
+                if error.state in _MAY_BE_FATAL and not self._root.is_usable():
+                    self._fail(error)
+                raise
+
+        asyncio.get_running_loop().run_in_executor(self._pool, checked).add_done_callback(reply)
 
     def _run(self, call: Call, request: Execute, job: _Job) -> int:
         if job.canceled:
@@ -95,3 +155,10 @@ class OneTimeRunner:
                 call.link.send(Results(request.channel, conform(rows, schema)))
                 count += rows.num_rows
         return count
+
+
+def _aborted() -> SqlError:
+    message = f"the transaction was rolled back: it was idle for {IDLE_SECONDS:g} s while it held up a checkpoint"
+    return SqlError(
+        SqlState.SERIALIZATION_FAILURE, message, hint="Run it again, without a pause after its first write."
+    )

@@ -5,35 +5,19 @@ import pyarrow as pa
 
 from tailrace.duck.quoting import identifier
 from tailrace.ipc.link import Link
-from tailrace.ipc.messages import Ended, Results, Warned
-from tailrace.model.definitions import ActiveTable, arrow_schema
+from tailrace.ipc.messages import CaughtUp, Ended, Results, Warned
+from tailrace.model.definitions import CQSEQ, ActiveTable, arrow_schema
 from tailrace.model.errors import SqlError, warning
 from tailrace.model.plans import CAUSE, GONE, KEY, ORDER
-from tailrace.model.times import NO_TIME, Int64s, format_instant
+from tailrace.model.times import EARLIEST, NO_TIME, Int64s, format_instant
 from tailrace.runtime.operators.arrays import NONE, run_starts, spread, stable_order
 from tailrace.runtime.operators.clock import Release
 from tailrace.runtime.operators.evaluation import Failed
 from tailrace.runtime.operators.query import ByKey, Emitted
 from tailrace.runtime.operators.table_changes import CHANGE_FIELDS
-from tailrace.runtime.storage import Storage
-from tailrace.runtime.writer import DOOMED, Writer
-
-
-class Sink:
-    every_tick = True
-    """Unless this is set, only the last of a run of ticks matters."""
-
-    def emit(self, emitted: Emitted) -> None:
-        raise NotImplementedError
-
-    def warn(self, failed: Failed) -> None:
-        """A tick was lost. It is in tcq_errors already."""
-
-    def advance(self, clock: int) -> None:
-        """No row still to come is stamped before this."""
-
-    def end(self, error: SqlError | None) -> None:
-        """Nothing more will come."""
+from tailrace.runtime.sources import Fed, Services, Sink, Source
+from tailrace.runtime.storage import Progress, log_name
+from tailrace.runtime.writer import SUPPLIED
 
 
 class ChannelSink(Sink):
@@ -49,28 +33,57 @@ class ChannelSink(Sink):
         message = f"the tick at {format_instant(failed.tick)} was skipped: {failed.error.message}"
         self._link.send(Warned(self._channel, warning(message, failed.error.state)))
 
+    def caught_up(self) -> None:
+        self._link.send(CaughtUp(self._channel))
+
     def end(self, error: SqlError | None) -> None:
         self._link.send(Ended(self._channel, error))
 
 
-class TableSink(Sink):
-    """Fills an active table. Queries that read it as of their ticks are `followers`, and get its changes too."""
+class TableSink(Source):
+    """Fills an active table. Queries that read it as of their ticks are `followers`, and get its changes too.
 
-    def __init__(self, table: ActiveTable, writer: Writer, storage: Storage) -> None:
+    A REPLACE table keeps no past, so it logs its changes while a follower's recovery would need them.
+    """
+
+    def __init__(self, table: ActiveTable, services: Services, node: str, progress: Progress) -> None:
+        super().__init__(services, node, progress)
         self.table = table
         self.followers = 0
-        self.clock: int | None = None
-        self.latest: Release | None = None
-        self._writer = writer
-        self._storage = storage
+        self.clock: int | None = progress.get("clock")
+        self.is_logged: bool = progress.get("is_logged", False)
+        self._logged: int = progress.get("logged", 0)
+        self._writer = services.writer
         self._no_changes = pa.schema([*arrow_schema(table.columns), *CHANGE_FIELDS]).empty_table()
         self._changes: list[pa.Table] = []
         self._keys = _numbered(NONE)
         """The keys to remove when a tick replaces the whole table."""
 
     @property
-    def every_tick(self) -> bool:  # type: ignore[override]
+    def every_tick(self) -> bool:
         return not self.table.replace or self.followers > 0
+
+    @property
+    def fed(self) -> Fed:
+        return Fed(self._logged, self.clock)
+
+    @property
+    def log(self) -> str | None:
+        return log_name(self.node) if self.is_logged and self.node else None
+
+    def progress(self) -> Progress:
+        return super().progress() | {"clock": self.clock, "is_logged": self.is_logged, "logged": self._logged}
+
+    def start_afresh(self) -> None:
+        super().start_afresh()
+        self.clock = None
+
+    def set_logged(self, is_logged: bool) -> None:
+        self.is_logged, table = is_logged, log_name(self.node or "")
+        if is_logged:
+            self._writer.create(table, self._with_numbers(self._no_changes))
+        else:
+            self._writer.drop(table)
 
     def emit(self, emitted: Emitted) -> None:
         name, rows, marks = self.table.stored_name, emitted.rows, emitted.ticks.marks
@@ -88,7 +101,7 @@ class TableSink(Sink):
             self._writer.delete(name)
         elif len(by_key.removed):
             doomed = pa.table({KEY: by_key.removed})
-            self._writer.delete(name, f"{identifier(KEY)} IN (FROM {identifier(DOOMED)})", doomed)
+            self._writer.delete(name, f"{identifier(KEY)} IN (FROM {identifier(SUPPLIED)})", doomed)
         if emitted.by_key is None:
             rows = rows.slice(int(np.searchsorted(emitted.at, len(emitted.ticks) - 1)))
         elif len(emitted.ticks) > 1:
@@ -103,15 +116,26 @@ class TableSink(Sink):
     def run(self) -> None:
         changes, self._changes = pa.concat_tables(self._changes) if self._changes else self._no_changes, []
         self.latest = None if self.clock is None else Release(changes, NONE, self.clock, None)
+        if table := self.log:
+            self._writer.append(table, self._with_numbers(changes))
+            self._logged += len(changes)
 
-    def as_it_stands(self) -> pa.Table:
+    def again(self, after: Fed, last: int, clock: int | None, columns: list[str] | None = None) -> Release:
+        changes = self._logged_rows(self._with_numbers(self._no_changes).schema, after.rows, last)
+        known = next((each for each in (clock, after.clock) if each is not None), EARLIEST)
+        return Release(changes, NONE, known, None, replayed=True)
+
+    def as_it_stands(self) -> Release:
         """Return a REPLACE table's committed rows, as changes that sort before every tick."""
-        if not self.table.replace:
-            return self._no_changes
-        self._writer.flush()
-        rows = self._storage.contents(self.table)
-        self._keys = rows[KEY]
-        return _with_marks(rows, np.zeros(len(rows), bool), np.full(len(rows), NO_TIME), np.zeros(len(rows), np.int64))
+        changes = self._no_changes
+        if self.table.replace:
+            rows = self._services.storage.contents(self.table)
+            self._keys, zeros = rows[KEY], np.zeros(len(rows), np.int64)
+            changes = _with_marks(rows, zeros.astype(bool), zeros + NO_TIME, zeros)
+        return Release(changes, NONE, EARLIEST if self.clock is None else self.clock, None)
+
+    def _with_numbers(self, changes: pa.Table) -> pa.Table:
+        return changes.append_column(CQSEQ.name, pa.array(np.arange(len(changes)) + self._logged + 1))
 
     def _as_keyed(self, emitted: Emitted) -> ByKey:
         """A whole relation's rows are keyed by their number in it."""

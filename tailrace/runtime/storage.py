@@ -1,7 +1,8 @@
 """The database file: what the runtime keeps there besides users' tables, and how it reads that back."""
 
 import json
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
@@ -9,33 +10,39 @@ import pyarrow as pa
 from tailrace.catalog import stored
 from tailrace.catalog.folder import DataFolder
 from tailrace.duck.connection import Connection, conform
-from tailrace.duck.quoting import identifier, identifiers
-from tailrace.ipc.framing import table_from_bytes, table_to_bytes
+from tailrace.duck.quoting import identifier, identifiers, literal
 from tailrace.model.definitions import CQSEQ, ActiveTable, Definition, Stream, arrow_schema
 from tailrace.model.plans import KEY
-from tailrace.model.times import EARLIEST
+from tailrace.model.times import EARLIEST, instants
+from tailrace.runtime.snapshots import SnapshotKey
 
 # Past this, DuckDB evicts table pages and spills one-time queries to the scratch folder.
 MEMORY_LIMIT = "512MB"
 PROGRESS = "tcq_progress"
-SNAPSHOT = "tcq_snapshot"
+SNAPSHOTS = "tcq_snapshots"
+PRODUCERS = "tcq_producers"
+JOURNAL = "tcq_journal"
 _CREATE = f"""
     {stored.CREATE_CATALOG};
     CREATE TABLE IF NOT EXISTS {PROGRESS} (node VARCHAR, progress VARCHAR);
-    CREATE TABLE IF NOT EXISTS {SNAPSHOT} (owner VARCHAR, part VARCHAR, arrow BLOB);
+    CREATE TABLE IF NOT EXISTS {SNAPSHOTS} (node VARCHAR, part VARCHAR, file VARCHAR);
+    CREATE TABLE IF NOT EXISTS {PRODUCERS} (node VARCHAR, producer VARCHAR, delivered VARCHAR);
+    CREATE TABLE IF NOT EXISTS {JOURNAL} (
+        query VARCHAR, tick TIMESTAMP, sqlstate VARCHAR, message VARCHAR, number BIGINT
+    );
 """
 
-Progress = dict[str, dict[str, Any]]
-"""Where one node's stream, counters and query stand. A node is an oid, or "oid.n" for an inline derived stream."""
-Snapshot = dict[str, dict[str, pa.Table]]
-"""Operators' rows, by operator and by part."""
+Progress = dict[str, Any]
+"""Where one node stands, and the query that fills it. A node is an oid, or "oid.n" for an inline derived stream."""
 
 
 class Storage:
-    """Reads only. The writer makes all changes."""
+    """Reads only, for one thread at a time. The writer makes all changes."""
 
     def __init__(self, folder: DataFolder) -> None:
-        self._database = Connection.to_file(folder.database, folder.scratch / "duckdb", MEMORY_LIMIT)
+        self.folder = folder
+        shutil.rmtree(folder.spill, ignore_errors=True)
+        self._database = Connection.to_file(folder.database, folder.spill, MEMORY_LIMIT)
         self._database.execute(_CREATE)
 
     def connect(self) -> Connection:
@@ -46,59 +53,72 @@ class Storage:
         return [stored.from_json(text) for text in rows.column(0).to_pylist()]
 
     def progress(self) -> dict[str, Progress]:
-        return {
-            row["node"]: json.loads(row["progress"]) for row in self._database.query(f"FROM {PROGRESS}").to_pylist()
-        }
+        rows = self._database.query(f"FROM {PROGRESS}").to_pylist()
+        return {row["node"]: json.loads(row["progress"]) for row in rows}
 
-    def snapshot(self) -> Snapshot:
-        snapshot: Snapshot = {}
-        for row in self._database.query(f"FROM {SNAPSHOT}").to_pylist():
-            snapshot.setdefault(row["owner"], {})[row["part"]] = table_from_bytes(row["arrow"])
-        return snapshot
+    def snapshot_files(self) -> dict[SnapshotKey, str]:
+        return snapshot_files(self._database)
 
-    def released_since(self, stream: Stream, time: int) -> Iterator[pa.Table]:
-        since = f"{identifier(stream.time_column)} >= {time_literal(max(time, EARLIEST), stream)}"
-        return self._archived(stream, f"cqseq IS NOT NULL AND {since} ORDER BY cqseq")
+    def producers(self, node: str) -> pa.Table:
+        return self._database.query(f"FROM {PRODUCERS} WHERE node = {literal(node)}")
 
-    def last_time_before(self, stream: Stream, time: int) -> int:
-        """Return the time of the last released row before this one, or failing any, this one."""
-        column, table = identifier(stream.time_column), identifier(stream.stored_name)
-        before = f"cqseq IS NOT NULL AND {column} < {time_literal(max(time, EARLIEST), stream)}"
-        return int(
-            self._database.query(f"SELECT coalesce(epoch_us(max({column})), {time}) FROM {table} WHERE {before}")[0][
-                0
-            ].as_py()
-        )
+    def journal(self) -> pa.Table:
+        return self._database.query(f"FROM {JOURNAL} ORDER BY number")
 
-    def released_row(self, stream: Stream, cqseq: int) -> Iterator[pa.Table]:
-        return self._archived(stream, f"cqseq = {cqseq}")
+    def numbered_rows(self, table: str, schema: pa.Schema, after: int, last: int) -> pa.Table:
+        """Return, in order, those of the rows (after, last] that are committed and still kept."""
+        rows = self._select(table, schema, f"WHERE cqseq > {after} AND cqseq <= {last}")
+        # They were stored in order, so asking DuckDB to sort would only cost time.
+        numbers = instants(rows[CQSEQ.name])
+        return rows if (numbers[1:] > numbers[:-1]).all() else rows.sort_by(CQSEQ.name)
 
-    def waiting(self, stream: Stream) -> list[pa.Table]:
+    def first_row(self, table: str, condition: str = "true") -> int | None:
+        where = f"cqseq IS NOT NULL AND {condition}"
+        return self._number(f"SELECT cqseq FROM {identifier(table)} WHERE {where} ORDER BY cqseq LIMIT 1")
+
+    def last_time_before(self, stream: Stream, time: int) -> int | None:
+        column, where = identifier(stream.time_column), f"cqseq IS NOT NULL AND {compare_time(stream, '<', time)}"
+        table = identifier(stream.stored_name)
+        return self._number(f"SELECT epoch_us({column}) FROM {table} WHERE {where} ORDER BY {column} DESC LIMIT 1")
+
+    def waiting(self, table: str, stream: Stream) -> pa.Table:
         order = identifiers([stream.time_column, stored.ARRIVAL])
-        return [rows.drop_columns(CQSEQ.name) for rows in self._archived(stream, f"cqseq IS NULL ORDER BY {order}")]
+        return self._select(table, arrow_schema(stream.columns), f"WHERE cqseq IS NULL ORDER BY {order}")
 
     def contents(self, table: ActiveTable) -> pa.Table:
         """Return a REPLACE table's rows, with their keys."""
-        schema = arrow_schema(table.columns).append(pa.field(KEY, pa.binary()))
-        return conform(
-            self._database.query(f"SELECT {identifiers(schema.names)} FROM {identifier(table.stored_name)}"), schema
-        )
+        return self._select(table.stored_name, arrow_schema(table.columns).append(pa.field(KEY, pa.binary())))
+
+    def reusable_bytes(self) -> int:
+        """The file never shrinks, but it uses again the blocks of rows that were deleted."""
+        own = f"database_name = {literal(self.folder.database.stem)}"
+        return self._number(f"SELECT free_blocks * block_size FROM pragma_database_size() WHERE {own}") or 0
 
     def close(self) -> None:
         self._database.close()
 
-    def _archived(self, stream: Stream, clauses: str) -> Iterator[pa.Table]:
-        schema = arrow_schema([*stream.columns, CQSEQ])
-        sql = f"SELECT {identifiers(schema.names)} FROM {identifier(stream.stored_name)} WHERE {clauses}"
-        return (conform(rows, schema) for rows in self.connect().batches(sql))
+    def _select(self, table: str, schema: pa.Schema, clauses: str = "") -> pa.Table:
+        sql = f"SELECT {identifiers(schema.names)} FROM {identifier(table)} {clauses}"
+        return conform(self._database.query(sql), schema)
+
+    def _number(self, sql: str) -> int | None:
+        return next(iter(self._database.query(sql).column(0).to_pylist()), None)
 
 
-def time_literal(time: int, stream: Stream) -> str:
-    return f"CAST(make_timestamp({time}::BIGINT) AS {stream.time_type.duck})"
+def snapshot_files(database: Connection) -> dict[SnapshotKey, str]:
+    rows = database.query(f"FROM {SNAPSHOTS}").to_pylist()
+    return {SnapshotKey(row["node"], row["part"]): row["file"] for row in rows}
 
 
-def snapshot_rows(snapshot: Snapshot) -> Iterator[pa.Table]:
-    for owner, parts in snapshot.items():
-        for part, rows in parts.items():
-            data = pa.array([table_to_bytes(rows).to_pybytes()], pa.large_binary())
-            yield pa.table({"owner": [owner], "part": [part], "arrow": data})
+def log_name(node: str) -> str:
+    """The table that keeps a node's output for recovery, if it has no archive."""
+    return f"#log {node}"
+
+
+def compare_time(stream: Stream, operator: str, time: int) -> str:
+    instant = f"CAST(make_timestamp({max(time, EARLIEST)}::BIGINT) AS {stream.time_type.duck})"
+    return f"{identifier(stream.time_column)} {operator} {instant}"
+
+
+def one_of(column: str, values: Iterable[str]) -> str:
+    return f"{column} IN ({', '.join(map(literal, values))})"

@@ -22,6 +22,9 @@ def carry_over(old: Reader, new: Reader) -> bool:
         return same and isinstance(before, MergedQuery)
 
     assert isinstance(query, SharedQuery)
+    if plan.start_at is not None:
+        query.begin(max(was.clock, plan.start_at - 1))
+        position.seen = list(was.seen)
     if (window := plan.inputs[0].window.plain) and was.last_good_tick is not None:
         position.last_good_tick = window.tick_after(was.clock) - window.advance
     if plan.state is None or plan.state != before.plan.state:

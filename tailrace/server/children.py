@@ -5,77 +5,90 @@ import os
 import socket
 import subprocess
 import sys
-from pathlib import Path
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
 
 from tailrace.ipc.link import LinkEnd, create_link
-from tailrace.ipc.process import Assignment
+from tailrace.ipc.process import Assignment, hand_over
 
-ROLES = ("runtime", "ingress", "egress")
 _ROWS, _WORDS = 4 << 20, 256 << 10
 # For each pair, the ring sizes there and back. Together they take 17.5 MiB.
-_LINKS = {
-    ("server", "runtime"): (_ROWS, _ROWS),
-    ("ingress", "runtime"): (_ROWS, _WORDS),
-    ("egress", "runtime"): (_WORDS, _ROWS),
-    ("server", "ingress"): (_WORDS, _WORDS),
-    ("server", "egress"): (_WORDS, _WORDS),
-}
+_TO_SERVER = {"runtime": (_ROWS, _ROWS), "ingress": (_WORDS, _WORDS), "egress": (_WORDS, _WORDS)}
+_TO_RUNTIME = {"ingress": (_ROWS, _WORDS), "egress": (_WORDS, _ROWS)}
 _EXIT_PATIENCE = 30.0
 # Left alone, glibc returns each batch's memory to the kernel and faults it in again: an eighth of ingress's time.
 _ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(8 << 20), "MALLOC_TRIM_THRESHOLD_": str(16 << 20)}
 
 
 class Children:
-    """`ends` are the server's own ends of its links. A child exits by itself when the server is gone."""
+    """A child exits by itself when the server is gone. The ports stay open while a child is replaced."""
 
-    def __init__(self, data: Path, lock: int, listeners: dict[str, socket.socket], functions: str | None) -> None:
-        ends: dict[str, dict[str, LinkEnd]] = {role: {} for role in ("server", *ROLES)}
-        for (near, far), sizes in _LINKS.items():
-            ends[near][far], ends[far][near] = create_link(*sizes)
-        self.ends = ends["server"]
-        self._processes = {}
-        for role in ROLES:
-            listener = listeners[role].detach() if role in listeners else None
-            given = [descriptor for end in ends[role].values() for descriptor in end] + [listener] * bool(listener)
-            descriptors = [descriptor for descriptor in given if descriptor is not None]
-            self._processes[role] = subprocess.Popen(
-                # -P keeps the working directory off the import path.
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    f"tailrace.{role}",
-                    Assignment(str(data), ends[role], listener, functions).to_argument(),
-                ],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                env=_ALLOCATOR | dict(os.environ),
-                # The folder stays locked for as long as the process that writes to it lives.
-                pass_fds=descriptors + [lock] * (role == "runtime"),
-                # A terminal's Ctrl-C is for the supervisor, which stops the children in order.
-                process_group=0,
-            )
-            for descriptor in descriptors:
-                os.close(descriptor)
+    def __init__(self, common: Assignment, lock: int, listeners: dict[str, socket.socket]) -> None:
+        self._common = common
+        self._lock = lock
+        self._listeners = listeners
+        self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._to_runtime: socket.socket | None = None
 
-    async def fate(self, role: str) -> str:
-        """Say how a child ended. Its link has closed."""
-        status = await asyncio.to_thread(self._wait, role)
-        return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+    def start(self, role: str) -> LinkEnd:
+        """Start a child whose predecessor has ended, and return the server's end of its link."""
+        own, theirs = create_link(*_TO_SERVER[role])
+        links = {"server": theirs}
+        if role == "runtime":
+            if self._to_runtime:
+                self._to_runtime.close()
+            self._to_runtime, far = socket.socketpair()
+            listener = far.detach()
+        else:
+            links["runtime"], runtimes = create_link(*_TO_RUNTIME[role])
+            assert self._to_runtime
+            # If the runtime has died too, the child finds its link closed.
+            with suppress(ConnectionError):
+                hand_over(self._to_runtime, runtimes)
+            _close(runtimes)
+            listener = os.dup(self._listeners[role].fileno())
+        given = [listener, *(descriptor for end in links.values() for descriptor in end)]
+        assignment = replace(self._common, links=links, listener=listener)
+        self._processes[role] = subprocess.Popen(
+            # -P keeps the working directory off the import path.
+            [sys.executable, "-P", "-m", f"tailrace.{role}", assignment.to_argument()],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            env=_ALLOCATOR | dict(os.environ),
+            # The folder stays locked for as long as the process that writes to it lives.
+            pass_fds=given + [self._lock] * (role == "runtime"),
+            # A terminal's Ctrl-C is for the supervisor, which stops the children in order.
+            process_group=0,
+        )
+        _close(given)
+        return own
 
-    async def join(self) -> bool:
-        """Wait for all to end, and return whether they ended well."""
-        return not any([await asyncio.to_thread(self._wait, role) for role in ROLES])
+    async def reap(self, role: str, patience: float = _EXIT_PATIENCE) -> int:
+        """Wait for a child to end, kill it if it does not, and return its status."""
+        process = self._processes[role]
+        try:
+            await asyncio.to_thread(process.wait, patience)
+        except subprocess.TimeoutExpired:
+            process.kill()
+        if process.stdin:
+            process.stdin.close()
+        return await asyncio.to_thread(process.wait)
+
+    def close_ports(self) -> None:
+        for role in _TO_RUNTIME:
+            self._listeners[role].close()
 
     def kill(self) -> None:
         for process in self._processes.values():
             process.kill()
             process.wait()
 
-    def _wait(self, role: str) -> int:
-        process = self._processes[role]
-        try:
-            return process.wait(_EXIT_PATIENCE)
-        except subprocess.TimeoutExpired:
-            process.kill()
-            return process.wait()
+
+def fate(status: int) -> str:
+    return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+
+
+def _close(descriptors: Iterable[int]) -> None:
+    for descriptor in descriptors:
+        os.close(descriptor)

@@ -1,6 +1,7 @@
 """A connected SQL client, as a running statement sees it: messages in, bytes out, and waits that can be cancelled."""
 
 import asyncio
+from typing import TypeVar
 
 from tailrace.ipc.channels import Channel
 from tailrace.ipc.peer import Peer, first_of
@@ -8,6 +9,7 @@ from tailrace.model.errors import Notice, SqlError, SqlState, canceled, shutting
 from tailrace.pgwire import backend, frontend
 from tailrace.server.settings import REPORTED, Settings
 
+T = TypeVar("T")
 _FLUSH_BYTES = 64 << 10
 
 
@@ -99,6 +101,15 @@ class Client:
         except BaseException:
             channel.close()
             raise
+
+    async def wait_for(self, answer: "asyncio.Future[T]") -> T:
+        """Wait for the runtime's answer to a request that may take long."""
+        done = asyncio.Event()
+        answer.add_done_callback(lambda _: done.set())
+        while not answer.done():
+            await first_of(done, self.cancel_requested, self.peer.stopping, self.peer.lost)
+            self.check_interrupts()
+        return answer.result()
 
     def pass_on_notices(self, channel: Channel) -> None:
         self.notify(*channel.notices)

@@ -1,6 +1,7 @@
 """What all sessions share: the catalog, the planner and the way to the runtime."""
 
 import asyncio
+import copy
 import itertools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -10,9 +11,11 @@ from tailrace.catalog.catalog import Catalog
 from tailrace.ingress.feed import Credit
 from tailrace.ipc.channels import RuntimeClient
 from tailrace.ipc.messages import Load, Resume
+from tailrace.ipc.peer import first_of
 from tailrace.model.definitions import ActiveTable, Relation, Stream
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.plans import QueryPlan
+from tailrace.server.client import Client
 from tailrace.sql.plan_streams import plan_stored
 
 P = ParamSpec("P")
@@ -27,19 +30,38 @@ class Database:
         self.ddl_lock = asyncio.Lock()
         """Held from checking a change against the catalog until the catalog has it."""
         self._oids = itertools.count(1)
+        self._outage: SqlError | None = None
+        self._news = asyncio.Event()
         self._planner = ThreadPoolExecutor(1, "planner")
 
-    async def open(self) -> None:
-        definitions = await self.runtime.link.request(Load())
-        self.catalog = Catalog(definitions)
-        self._oids = itertools.count(self.catalog.last_oid + 1)
+    async def open(self, runtime: RuntimeClient) -> None:
+        """Have a new runtime resume what is stored. Sessions get to use it only after that."""
+        async with self.ddl_lock:
+            catalog = Catalog(await runtime.link.request(Load()))
+            await runtime.link.request(Resume(await self._plan_standing(catalog)))
+            self.runtime, self.catalog = runtime, catalog
+            self._oids = itertools.count(max(self.new_oid(), catalog.last_oid + 1))
+        self.report_outage(None)
+
+    def report_outage(self, error: SqlError | None) -> None:
+        """While the runtime is away, statements wait for it, unless there is an error to give them."""
+        self._outage = error
+        self._news.set()
+        self._news = asyncio.Event()
+
+    async def wait_for_runtime(self, client: Client) -> None:
+        while self.runtime.link.closed.is_set():
+            if self._outage:
+                raise copy.copy(self._outage)
+            await first_of(self._news, client.cancel_requested, client.peer.stopping, client.peer.lost)
+            client.check_interrupts()
+
+    async def _plan_standing(self, catalog: Catalog) -> list[tuple[Relation, QueryPlan | None]]:
         running: list[tuple[Relation, QueryPlan | None]] = []
-        for each in self.catalog:
+        for each in catalog:
             if isinstance(each, Stream | ActiveTable):
                 try:
-                    plan = (
-                        await self.think(plan_stored, each, each.derivation, self.catalog) if each.derivation else None
-                    )
+                    plan = await self.think(plan_stored, each, each.derivation, catalog) if each.derivation else None
                 except SqlError as error:
                     hint = (
                         "If it is a Python function, give --functions."
@@ -48,7 +70,7 @@ class Database:
                     )
                     raise SqlError(error.state, f'{each.kind} "{each.name}": {error.message}', hint=hint) from error
                 running.append((each, plan))
-        await self.runtime.link.request(Resume(running))
+        return running
 
     def new_oid(self) -> int:
         return next(self._oids)

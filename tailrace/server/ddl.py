@@ -32,6 +32,8 @@ async def create(command: Create, client: Client, database: Database, transactio
             client.notify(*(plan.notices if plan else ()), *await database.runtime.link.request(request))
             database.catalog = database.catalog.changed([definition])
         transaction.touch_streams()
+        if plan:
+            await _await_history(definition, client, database, is_new=old is None)
     elif old:
         await client.wait_for_end(transaction.execute(stored.update_sql(old, definition), writes=[definition])[0])
         transaction.created.append(definition)
@@ -43,6 +45,21 @@ async def create(command: Create, client: Client, database: Database, transactio
         await client.wait_for_end(channel)
         return fill.tag.format(count.result())
     return command.tag or f"CREATE {definition.kind.upper()}"
+
+
+async def _await_history(relation: Relation, client: Client, database: Database, is_new: bool) -> None:
+    """Other sessions go on meanwhile. If the statement fails or is cancelled, what it made is dropped again."""
+    answer = database.runtime.link.request(messages.AwaitHistory(relation.oid))
+    try:
+        await client.wait_for(answer)
+    except SqlError:
+        answer.cancel()
+        async with database.ddl_lock:
+            is_alone = database.catalog.is_current(relation) and not database.catalog.dependents([relation])
+            if is_new and is_alone and not database.runtime.link.closed.is_set():
+                await database.runtime.link.request(Undefine([relation], erase=True))
+                database.catalog = database.catalog.changed(removed=[relation])
+        raise
 
 
 async def restart(command: Restart, database: Database, transaction: Transaction) -> str:

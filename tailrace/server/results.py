@@ -47,14 +47,20 @@ async def send_rows(client: Client, result: Result, encode: Encoder, limit: int 
 async def fetch(client: Client, result: Result, encode: Encoder, count: int | None, timeout: float | None) -> int:
     """Wait for `count` rows, or for one if it is None, and send what is ready.
 
-    No row leaves the spool until the wait is over, so a cancelled FETCH loses none.
+    No row leaves the spool until the wait is over, so a cancelled FETCH loses none. The timeout is for rows that
+    are yet to be made: a replay's rows are effects of writes that have returned, and are waited for.
     """
     channel = result.channel
     deadline = None if timeout is None else time.monotonic() + timeout
-    while channel.spool.rows < (1 if count is None else count) and not channel.ended:
-        if deadline is not None and time.monotonic() >= deadline:
+    while not channel.ended and (count is None or channel.spool.rows < count):
+        if count is not None:
+            channel.pause(False)
+        left = None if deadline is None or channel.history_is_coming else deadline - time.monotonic()
+        if not channel.history_is_coming and (
+            (count is None and channel.spool.rows) or (left is not None and left <= 0)
+        ):
             break
-        await client.wait_for_news(channel, True, None if deadline is None else deadline - time.monotonic())
+        await client.wait_for_news(channel, True, left)
     client.pass_on_notices(channel)
     ready = channel.spool.rows if count is None else min(count, channel.spool.rows)
     if channel.error and not channel.spool.rows:
@@ -67,7 +73,7 @@ async def fetch(client: Client, result: Result, encode: Encoder, count: int | No
 
 async def _send_page(client: Client, channel: Channel, encode: Encoder, most: int) -> int:
     await client.flush()
-    rows = channel.spool.take(min(most, PAGE_ROWS))
+    rows = channel.take(min(most, PAGE_ROWS))
     client.pass_on_notices(channel)
     if (messages := encode(rows)) is not None:
         client.send(concatenated(messages))

@@ -16,6 +16,7 @@ from tailrace.model.times import SECOND
 from tailrace.model.types import TEXT
 from tailrace.pgwire import backend
 from tailrace.server import ddl, writes
+from tailrace.server.backup import send_backup
 from tailrace.server.client import Client
 from tailrace.server.database import Database
 from tailrace.server.explain import explain
@@ -58,6 +59,8 @@ class Session:
     async def plan(self, statement: syntax.Statement) -> commands.Command:
         if self.transaction.failed and not isinstance(statement, syntax.End):
             raise _aborted()
+        if not isinstance(statement, syntax.End):
+            await self._database.wait_for_runtime(self._client)
         if isinstance(statement, syntax.SessionStatement):
             return statement
         settings = self._client.settings
@@ -177,6 +180,8 @@ class Session:
                 return "CLOSE CURSOR" if command.name else "CLOSE CURSOR ALL"
             case commands.CopyOut():
                 return f"COPY {await self._copy_out(command)}"
+            case syntax.Backup():
+                return await send_backup(client, self._database)
             case syntax.Begin():
                 if self.transaction.explicit:
                     client.notify(warning("there is already a transaction in progress", SqlState.ACTIVE_TRANSACTION))

@@ -6,6 +6,7 @@ import logging
 import signal
 import socket
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,9 +18,9 @@ from tailrace.ipc import messages
 from tailrace.ipc.channels import RuntimeClient
 from tailrace.ipc.link import Call, Link
 from tailrace.ipc.peer import Listener, first_of, in_background
-from tailrace.ipc.process import set_up_process
-from tailrace.model.errors import SqlError, StartupError, internal
-from tailrace.server.children import Children
+from tailrace.ipc.process import DISK_FULL_STATUS, Assignment, set_up_process
+from tailrace.model.errors import SqlError, StartupError, disk_full, internal, shutting_down
+from tailrace.server.children import Children, fate
 from tailrace.server.connection import SqlPort
 from tailrace.server.database import Database
 from tailrace.server.init_script import read_script, run_script
@@ -29,6 +30,11 @@ log = logging.getLogger(__name__)
 
 _SESSION_PATIENCE = 5.0
 _STOP_PATIENCE = 120.0
+_ORPHAN_PATIENCE = 5.0
+_LONGEST_PAUSE = 1.0
+# Of recoveries in a row. A full disk does not count: that one is waited out.
+_MOST_FAILURES = 10
+_PORT_ROLES = ("ingress", "egress")
 # Planning recurses a few frames for each level of a statement, and a chain of ORs is one level for each.
 _RECURSION_LIMIT = 5000
 _PORT_FLAGS = {"sql": "--port", "ingress": "--ingress-port", "egress": "--egress-port"}
@@ -39,8 +45,9 @@ class Options:
     data: Path
     host: str
     ports: dict[str, int]
-    init: Path | None = None
-    functions: str | None = None
+    init: Path | None
+    functions: str | None
+    snapshot_rows: int
 
 
 def serve(options: Options) -> int:
@@ -56,7 +63,7 @@ def serve(options: Options) -> int:
     lock = folder.claim()
     sockets = {name: _listen(address, port, name) for name, port in options.ports.items()}
     ready = " ".join(f"{name}={_address(listening)}" for name, listening in sockets.items())
-    children = Children(folder.path, lock, sockets, options.functions)
+    children = Children(Assignment(str(folder.path), {}, -1, options.functions, options.snapshot_rows), lock, sockets)
     try:
         return uvloop.run(_Supervisor(options, script, folder, children).run(sockets["sql"], ready))
     finally:
@@ -68,6 +75,7 @@ class _Supervisor:
         self._options = options
         self._script = script
         self._children = children
+        self._scratch = folder.scratch
         self._database = Database(RuntimeClient(folder.scratch))
         self._sessions = Listener(SqlPort(self._database).serve)
         self._links: dict[str, Link] = {}
@@ -76,44 +84,87 @@ class _Supervisor:
     async def run(self, sql_socket: socket.socket, ready: str) -> int:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._stop_requested.set)
-        await self._database.runtime.connect(self._children.ends["runtime"])
-        self._links["runtime"] = self._database.runtime.link
-        for role in ("ingress", "egress"):
-            self._links[role] = await Link.open(
-                self._children.ends[role], lambda call: in_background(self._resolve(call))
-            )
-
-        life = asyncio.create_task(self._live(sql_socket, ready))
-        death = asyncio.create_task(first_of(*(link.closed for link in self._links.values())))
-        await asyncio.wait([life, death], return_when=asyncio.FIRST_COMPLETED)
-        death.cancel()
-        if dead := [role for role, link in self._links.items() if link.closed.is_set()]:
-            life.cancel()
-            await asyncio.gather(life, return_exceptions=True)
-            log.critical("the %s process %s, so the server stops", dead[0], await self._children.fate(dead[0]))
-            await self._stop()
-            return 1
         try:
-            life.result()
+            await self._live(sql_socket, ready)
         finally:
             stopped_well = await self._stop()
         return 0 if stopped_well else 1
 
     async def _live(self, sql_socket: socket.socket, ready: str) -> None:
-        try:
-            await self._database.open()
-        except SqlError as error:
-            raise StartupError(f"cannot resume from the data folder: {error.as_line()}") from error
+        if not await self._recover(is_first=True):
+            return
         if self._options.init and self._script is not None:
             await run_script(self._options.init, self._script, self._database)
-        await asyncio.gather(*(self._links[role].request(messages.Ping()) for role in ("ingress", "egress")))
+        await self._open_ports(_PORT_ROLES)
         await self._sessions.start(sql_socket)
         print(f"tailrace ready {ready}", flush=True)
-        await self._stop_requested.wait()
+        while await self._replace_the_dead():
+            pass
+
+    async def _replace_the_dead(self) -> bool:
+        """Wait for a child to end, and replace it. Return False when the server is to stop."""
+        await first_of(self._stop_requested, *(link.closed for link in self._links.values()))
+        dead = [role for role in _PORT_ROLES if self._links[role].closed.is_set()]
+        if self._stop_requested.is_set():
+            return False
+        if self._links["runtime"].closed.is_set():
+            log.error("the runtime process %s, and is started again", fate(await self._end_all()))
+            if not await self._recover(is_first=False):
+                return False
+            await self._open_ports(_PORT_ROLES)
+            return True
+        for role in dead:
+            log.error("the %s process %s, and is started again", role, fate(status := await self._children.reap(role)))
+            await first_of(self._stop_requested, timeout=_LONGEST_PAUSE * (status > 0))
+            await self._start(role)
+        await self._open_ports(dead)
+        return True
+
+    async def _recover(self, is_first: bool) -> bool:
+        """Start all children, again and again if need be. Return False if the server is to stop instead."""
+        failures = 0
+        while not self._stop_requested.is_set():
+            runtime = RuntimeClient(self._scratch)
+            await runtime.connect(self._children.start("runtime"))
+            self._links["runtime"] = runtime.link
+            for role in _PORT_ROLES:
+                await self._start(role)
+            try:
+                await self._database.open(runtime)
+                return True
+            except SqlError as error:
+                if not runtime.link.closed.is_set():
+                    raise StartupError(f"cannot resume from the data folder: {error.as_line()}") from error
+            status = await self._end_all()
+            is_full = status == DISK_FULL_STATUS
+            failures += not is_full
+            if failures >= _MOST_FAILURES or (is_first and status > 0):
+                raise StartupError(
+                    disk_full().message if is_full else f"the runtime process {fate(status)} in recovery"
+                )
+            log.error("the runtime process %s in recovery, and is started again", fate(status))
+            if is_full:
+                self._database.report_outage(disk_full())
+            await first_of(self._stop_requested, timeout=_LONGEST_PAUSE * (1 if is_full else failures / _MOST_FAILURES))
+        return False
+
+    async def _start(self, role: str) -> None:
+        self._links[role] = await Link.open(self._children.start(role), lambda call: in_background(self._resolve(call)))
+
+    async def _open_ports(self, roles: Iterable[str]) -> None:
+        # A child that dies meanwhile is noticed by its link.
+        await asyncio.gather(*(self._links[role].request(messages.Ping()) for role in roles), return_exceptions=True)
+
+    async def _end_all(self) -> int:
+        """Return the status of the runtime, which has ended. The others tell their clients, and follow it."""
+        statuses = [await self._children.reap(role, _ORPHAN_PATIENCE) for role in ("runtime", *_PORT_ROLES)]
+        return statuses[0]
 
     async def _stop(self) -> bool:
         """Inputs first, so that the runtime saves all that was read, and readers get all that it made."""
         log.info("stopping")
+        self._children.close_ports()
+        self._database.report_outage(shutting_down())
         try:
             async with asyncio.timeout(_STOP_PATIENCE):
                 await asyncio.gather(self._stop_child("ingress"), self._sessions.stop(_SESSION_PATIENCE))
@@ -124,11 +175,12 @@ class _Supervisor:
             return False
         for link in self._links.values():
             link.close()
-        return await self._children.join()
+        return not any([await self._children.reap(role) for role in self._links])
 
     async def _stop_child(self, role: str) -> None:
         try:
-            await self._links[role].request(messages.Stop())
+            if role in self._links:
+                await self._links[role].request(messages.Stop())
         except SqlError as error:
             if not self._links[role].closed.is_set():
                 log.error("the %s process did not stop cleanly: %s", role, error)

@@ -25,6 +25,8 @@ class Transaction:
         self._database = database
         self._settings = settings
         self._number = next(_numbers)
+        self._runtime = database.runtime
+        """The one that has its writes. A new one would know nothing of them."""
         self._written: set[int] = set()
         self._running: asyncio.Future[int] | None = None
         self.created: list[Definition] = []
@@ -75,13 +77,15 @@ class Transaction:
                 "this statement would not see what the transaction has written to streams since it first wrote a table"
             )
             raise SqlError(SqlState.ACTIVE_TRANSACTION, message, hint="COMMIT first.")
+        if not self._written:
+            self._runtime = self._database.runtime
         self._written |= written
         system_tables = tuple(relation for relation in reads if isinstance(relation, SystemTable))
-        channel = self._database.runtime.new_channel()
+        channel = self._runtime.new_channel()
         request = Execute(
             channel.number, sql, columns, self._number if inside else None, system_tables, rows, self._settings.zone
         )
-        count = self._database.runtime.link.request(request)
+        count = self._runtime.link.request(request)
 
         def finished(_: object) -> None:
             error = count.exception()
@@ -116,7 +120,11 @@ class Transaction:
         if self._running:
             await asyncio.wait([self._running])
             self._running, self._written, self._is_behind_streams = None, set(), False
-            await self._database.runtime.link.request(EndTransaction(self._number, commit))
+            try:
+                await self._runtime.link.request(EndTransaction(self._number, commit))
+            except SqlError:
+                if commit or not self._runtime.link.closed.is_set():
+                    raise
 
     def _check_catalog(self) -> None:
         """Other sessions may have changed it since this one's DDL was checked."""

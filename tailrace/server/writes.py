@@ -1,7 +1,6 @@
 """Rows from a SQL client into streams and tables: INSERT into a stream, and COPY FROM STDIN."""
 
 from collections.abc import AsyncIterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from tailrace.ingress.feed import Feed
 from tailrace.ipc.channels import Channel
 from tailrace.ipc.messages import SUPPLIED
 from tailrace.model.definitions import Stream
-from tailrace.model.errors import SqlError, SqlState, warning
+from tailrace.model.errors import Notice, SqlError, SqlState, warning
 from tailrace.model.feeds import FeedTarget, Refusal, Tally
 from tailrace.model.times import format_duration
 from tailrace.pgwire import backend, frontend
@@ -38,7 +37,7 @@ async def insert_into_stream(client: Client, database: Database, stream: Stream,
 
 
 async def copy_into_stream(client: Client, database: Database, target: FeedTarget, stream: Stream) -> int:
-    feed = Feed(stream, database.runtime.link, database.credit)
+    feed = Feed(stream, database.runtime.link, database.credit, target.producer)
     try:
         async for decoded in _copied_rows(client, target):
             if decoded.refusals and not target.skip_bad_rows:
@@ -69,7 +68,7 @@ async def copy_into_table(client: Client, transaction: Transaction, target: Feed
 
 async def _copied_rows(client: Client, target: FeedTarget) -> AsyncIterator[Decoded]:
     client.send(backend.copy_in_response(len(target.columns)))
-    decoder = Decoder(target.columns, target.layout, on_port=False)
+    decoder = Decoder(target.columns, target.layout, on_port=False, numbered=target.producer is not None)
     ended = False
     while True:
         message, data = await client.receive(), b""
@@ -92,11 +91,12 @@ async def _copied_rows(client: Client, target: FeedTarget) -> AsyncIterator[Deco
 
 
 def _up_to_first_refusal(decoded: Decoded) -> Decoded:
+    """The malformed row uses up no producer's number, so that it can be corrected and sent again."""
     first = decoded.refusals[0]
     if not isinstance(decoded.lines, np.ndarray):
-        return decoded
+        return Decoded(decoded.rows, decoded.lines, 1, [first])
     count = int(np.searchsorted(decoded.lines, first.line or 0))
-    return replace(decoded, rows=decoded.rows.slice(0, count), malformed=1, refusals=[first])
+    return Decoded(decoded.rows.slice(0, count), decoded.lines[:count], 1, [first])
 
 
 def _copy_error(target: FeedTarget, refusal: Refusal) -> SqlError:
@@ -113,6 +113,8 @@ def _warn_of_refusals(client: Client, refusals: list[Refusal], tally: Tally) -> 
         advice = f"SLACK '{slack}' would have admitted" if tally.slack_needed else "a heartbeat had already passed"
         message = f"{_rows(tally.late)} late, and not accepted; {advice} {'it' if tally.late == 1 else 'them'}"
         client.notify(warning(message, hint="SELECT * FROM tcq_rejected shows the rows."))
+    if tally.duplicate:
+        client.notify(Notice(f"{_rows(tally.duplicate)} skipped, as delivered before by this producer"))
     if tally.rejected:
         first = next((f": {each.detail}" for each in refusals if each.reason != "late"), "")
         client.notify(warning(f"{_rows(tally.rejected)} rejected{first}"))

@@ -9,6 +9,7 @@ from tailrace.model.definitions import CQSEQ, DEFAULT_SCHEMA, Derivation, Name, 
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.plans import QueryPlan
 from tailrace.sql import trees
+from tailrace.sql.liveness import check_replayable
 from tailrace.sql.parse_query import emit_of
 from tailrace.sql.parser import parse_stored
 from tailrace.sql.scope import Context, Field, Labels, Output, Scope, Source, pick
@@ -153,9 +154,8 @@ class FromBinder:
             node.meta["inner"] = plan
             window = node.meta.get("window")
             replays = window and (window.start_at is not None or window.start_after is not None)
-            if replays and any(stream.archived for stream in plan.streams):
-                hint = "Put START on the archived stream, or make this a derived stream of TYPE ARCHIVED."
-                raise not_built("START on a view or subquery over an archive", hint, trees.position_of(item))
+            if replays:
+                check_replayable(plan, trees.position_of(item))
             return node
         alias = self._expose(item, name, renamed(outputs, known_as, name), schema=view.name.schema if view else None)
         return exp.Subquery(this=query, alias=trees.table_alias(alias))

@@ -186,10 +186,8 @@ class ContinuousQuery:
                 sources & catalog.source_streams(relation)
             )
             replays = any(window.start_at is not None or window.start_after is not None for window in windows)
-            if table.meta["followed"] and replays and getattr(relation, "replace", False):
-                message = f'a query with START cannot read REPLACE table "{relation.name}", which keeps no past'
-                hint = "Join a derived stream of the table's query instead."
-                raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, message, hint=hint, position=position)
+            if table.meta["followed"] and replays:
+                liveness.check_keeps_past(relation, position)
         return tables
 
 

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from sqlglot import exp
 
-from tailrace.model.definitions import Relation, Stream
+from tailrace.model.definitions import ActiveTable, Relation, Stream
 from tailrace.model.errors import Notice, SqlError, SqlState
+from tailrace.model.plans import QueryPlan
 from tailrace.model.windows import NOW, UNBOUNDED
 from tailrace.sql import shape
 from tailrace.sql.parse_window import WINDOW_HINT
@@ -71,3 +72,18 @@ def surprises(tree: exp.Expr) -> Iterator[Notice]:
 
 def _first_common(above: list[exp.Query], other: exp.Expr) -> exp.Expr | None:
     return next((query for query in shape.queries_above(other) if any(query is each for each in above)), None)
+
+
+def check_replayable(plan: QueryPlan, position: int | None) -> None:
+    """START runs an inline derived stream's query over the past, too."""
+    for relation in plan.followed:
+        check_keeps_past(relation, position)
+    for _, inner in plan.inner:
+        check_replayable(inner, position)
+
+
+def check_keeps_past(relation: Relation, position: int | None) -> None:
+    if isinstance(relation, ActiveTable) and relation.replace:
+        message = f'a query with START cannot read REPLACE table "{relation.name}", which keeps no past'
+        hint = "Join a derived stream of the table's query instead."
+        raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, message, hint=hint, position=position)

@@ -5,16 +5,18 @@ from dataclasses import replace
 from tailrace.duck.quoting import identifier, identifiers
 from tailrace.model.definitions import Name
 from tailrace.model.errors import SqlError, SqlState, not_built
-from tailrace.model.feeds import CSV, POSTGRES_TEXT, TextLayout
+from tailrace.model.feeds import CSV, POSTGRES_TEXT, Producer, TextLayout
 from tailrace.sql.parse_query import parse_query
 from tailrace.sql.syntax import CopyFrom, CopyTo, Select
 from tailrace.sql.tokens import Tokens, syntax_error, tokenize
 
-_BUILT = ("format", "header", "delimiter", "quote", "null", "encoding", "on_error")
+_BUILT = ("format", "header", "delimiter", "quote", "null", "encoding", "on_error", "producer", "offset")
 _PLANNED = (
-    *("decimal", "datestyle", "time_format", "user", "password", "producer", "offset"),
+    *("decimal", "datestyle", "time_format", "user", "password"),
     *("escape", "force_quote", "force_null", "force_not_null", "freeze", "default"),
 )
+_MAX_PRODUCER_NAME = 500
+_MAX_OFFSET_DIGITS = 18
 _BOOLEANS = {"true": True, "on": True, "1": True, "false": False, "off": False, "0": False}
 
 
@@ -30,11 +32,15 @@ def parse_copy(tokens: Tokens, default_format: str = "text") -> CopyFrom | CopyT
             options = _options(tokens)
             if (on_error := options.get("on_error", "stop").lower()) not in ("stop", "ignore"):
                 raise _invalid(f'COPY ON_ERROR "{on_error}" not recognized')
-            return CopyFrom(name, column_names, _layout(options, default_format), on_error == "ignore")
+            return CopyFrom(
+                name, column_names, _layout(options, default_format), on_error == "ignore", _producer(options)
+            )
         query = _select(name, column_names)
     tokens.expect("TO")
     _expect_client(tokens, "STDOUT")
-    return CopyTo(query, _layout(_options(tokens), default_format))
+    if _producer(options := _options(tokens)):
+        raise _invalid("PRODUCER is for COPY FROM")
+    return CopyTo(query, _layout(options, default_format))
 
 
 def parse_feed_line(line: str) -> CopyFrom:
@@ -109,6 +115,19 @@ def _options(tokens: Tokens) -> dict[str, str]:
     if len(dict(options)) < len(options):
         raise syntax_error("conflicting or redundant options")
     return dict(options)
+
+
+def _producer(options: dict[str, str]) -> Producer | None:
+    if "producer" not in options:
+        if "offset" in options:
+            raise _invalid("OFFSET needs PRODUCER: it is the number of the first row, and skips none")
+        return None
+    name, offset = options["producer"], options.get("offset", "0")
+    if not 0 < len(name) <= _MAX_PRODUCER_NAME:
+        raise _invalid(f"PRODUCER must have 1 to {_MAX_PRODUCER_NAME} characters")
+    if not (offset.isascii() and offset.isdecimal() and len(offset) <= _MAX_OFFSET_DIGITS):
+        raise _invalid(f"OFFSET must be a whole number, not negative, of at most {_MAX_OFFSET_DIGITS} digits")
+    return Producer(name, int(offset))
 
 
 def _layout(options: dict[str, str], default_format: str) -> TextLayout:

@@ -35,8 +35,8 @@ _COLUMN_OPTIONS = (
 )
 _FUNCTION_CLAUSES = ("RETURN", "RETURNS", "AS", "LANGUAGE", "STRICT", "IMMUTABLE", "STABLE", "VOLATILE", "PARALLEL")
 _SERIALS = {"SMALLSERIAL": types.SMALLINT, "SERIAL": types.INTEGER, "BIGSERIAL": types.BIGINT}
-_STREAM_OPTIONS = ("max_ahead", "idle")
-_PLANNED_OPTIONS = ("retention", "late_into", "max_lag", "priority")
+_STREAM_OPTIONS = ("max_ahead", "idle", "retention")
+_PLANNED_OPTIONS = ("late_into", "max_lag", "priority")
 
 
 def parse_create(tokens: Tokens) -> Create | CreateOrReplace:
@@ -103,9 +103,10 @@ def _create(tokens: Tokens) -> Create:
         column_names = tokens.parenthesised(tokens.identifier) if tokens.peek() == "(" else []
         if not (mode := tokens.accept_one("APPEND", "REPLACE")):
             raise tokens.unexpected("Expected APPEND, to keep every tick, or REPLACE, to keep the latest.")
-        _options(tokens, allowed=())
+        retention = _options(tokens, ("retention",)).get("retention")
         tokens.expect("AS")
-        return CreateActiveTable(name, if_not_exists, column_names, mode == "REPLACE", parse_query(tokens.rest()))
+        select = parse_query(tokens.rest())
+        return CreateActiveTable(name, if_not_exists, column_names, mode == "REPLACE", select, retention)
 
     columns = [] if tokens.peek() in ("AS", "TYPE", "WITH") else _elements(tokens, of_stream=True).columns
     archived = tokens.accept("TYPE", "ARCHIVED")
@@ -190,7 +191,7 @@ def _options(tokens: Tokens, allowed: tuple[str, ...], keyword: str = "WITH") ->
         if name == "idle" and tokens.tokens[min(tokens.at, len(tokens.tokens) - 1)].text.lower() == "off":
             tokens.take()
             return name, None
-        return name, parse_size(tokens, name, zero_allowed=True)
+        return name, parse_size(tokens, name, zero_allowed=name != "retention")
 
     return dict(tokens.parenthesised(option)) if tokens.accept(keyword) else {}
 

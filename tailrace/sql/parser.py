@@ -177,6 +177,7 @@ _PARSERS: dict[str, Callable[[Tokens], syntax.Statement]] = {
     "COPY": parse_copy,
     "ADVANCE": _advance,
     "TRUNCATE": _truncate,
+    "BACKUP": lambda _: syntax.Backup(),
     "EXPLAIN": _explain,
     "DECLARE": _declare,
     "FETCH": _fetch,

@@ -33,9 +33,16 @@ def plan_stream(statement: syntax.CreateStream, context: Context, oid: int) -> C
 
 
 def plan_active_table(statement: syntax.CreateActiveTable, context: Context, oid: int) -> Create:
+    if statement.replace and statement.retention:
+        raise SqlError(
+            SqlState.INVALID_PARAMETER_VALUE, "retention is for APPEND tables: a REPLACE table keeps no past"
+        )
     query = bind_continuous(statement.query, context, statement.replace)
     plan = query.plan(named(query.columns, statement.column_names))
-    return Create(ActiveTable(oid, statement.name, plan.columns, statement.replace, _derivation(plan, oid)), plan)
+    derivation = _derivation(plan, oid)
+    return Create(
+        ActiveTable(oid, statement.name, plan.columns, statement.replace, derivation, statement.retention), plan
+    )
 
 
 def plan_alter(statement: syntax.AlterStream, stream: Stream, context: Context, oid: int) -> Create:
@@ -94,6 +101,10 @@ def _derived_stream(
 def _with_options(stream: Stream, options: dict[str, int | None]) -> Stream:
     if options.get("idle") is not None and (stream.derivation or stream.system_time):
         raise SqlError(SqlState.INVALID_PARAMETER_VALUE, "idle is for a stream whose clock follows its senders' rows")
+    if options.get("retention") and not stream.archived:
+        message = f'retention is for archives, and stream "{stream.name}" has none'
+        raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, hint="Create it with TYPE ARCHIVED.")
+    stream = replace(stream, retention=options.get("retention", stream.retention))
     max_ahead = options.get("max_ahead", stream.max_ahead)
     slack, idle = options.get("slack", stream.slack) or 0, options.get("idle", stream.idle)
     return replace(stream, slack=slack, idle=idle, max_ahead=DAY if max_ahead is None else max_ahead)

@@ -22,7 +22,9 @@ def plan_copy_from(statement: syntax.CopyFrom, catalog: Catalog, kind: str = "re
     relation = _writable(catalog.relation(statement.name, kind=kind))
     columns = _named_columns(relation, statement.column_names)
     _check_left_out(relation, columns)
-    return FeedTarget(relation, columns, statement.layout, statement.skip_bad_rows)
+    if statement.producer and not isinstance(relation, Stream):
+        raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'PRODUCER is for streams, and "{relation.name}" is not one')
+    return FeedTarget(relation, columns, statement.layout, statement.skip_bad_rows, statement.producer)
 
 
 def plan_truncate(statement: syntax.Truncate, catalog: Catalog) -> Write | Restart:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from sqlglot import exp
 
 from tailrace.model.definitions import Column, FunctionName, Name
-from tailrace.model.feeds import TextLayout
+from tailrace.model.feeds import Producer, TextLayout
 from tailrace.model.types import SqlType
 
 
@@ -89,6 +89,7 @@ class CreateActiveTable:
     column_names: list[str]
     replace: bool
     query: Select
+    retention: int | None = None
 
 
 @dataclass(frozen=True)
@@ -149,6 +150,7 @@ class CopyFrom:
     column_names: list[str]
     layout: TextLayout
     skip_bad_rows: bool = False
+    producer: Producer | None = None
 
 
 @dataclass(frozen=True)
@@ -223,7 +225,12 @@ class Show:
     name: str
 
 
-SessionStatement = Fetch | CloseCursor | Deallocate | DiscardAll | Begin | End | Set | Show
+@dataclass(frozen=True)
+class Backup:
+    pass
+
+
+SessionStatement = Backup | Fetch | CloseCursor | Deallocate | DiscardAll | Begin | End | Set | Show
 Statement = (
     Select
     | Modify

@@ -21,7 +21,7 @@ SELECT * FROM s TABLESAMPLE BERNOULLI (10);
 ! 0A000
 CREATE STREAM r (ts timestamp CQTIME) ON OVERLOAD DROP;
 ! 0A000
-CREATE STREAM r (ts timestamp CQTIME) WITH (retention = '1 day');
+CREATE STREAM r (ts timestamp CQTIME) WITH (late_into = t);
 ! 0A000
 CREATE STREAM r (address inet, ts timestamp CQTIME);
 ! 0A000

@@ -44,11 +44,13 @@ SELECT * FROM kept_rows;
 > 16|3
 > 4|4
 > 8|5
-SELECT query, tick, sqlstate FROM tcq_errors ORDER BY 1;
-> loose|2026-01-05 09:00:21|XX001
-> loose_rows|2026-01-05 09:00:30|XX001
-> loose_sums|2026-01-05 09:00:30|XX001
-> scaled|2026-01-05 09:00:30|XX001
+-- Each tick that the crash made partial is named, and stays so.
+\restart
+SELECT query, sqlstate, min(tick), max(tick), count(*) FROM tcq_errors GROUP BY 1, 2 ORDER BY 1;
+> loose|XX001|2026-01-05 09:00:21|2026-01-05 09:00:21|1
+> loose_rows|XX001|2026-01-05 09:00:30|2026-01-05 09:00:50|3
+> loose_sums|XX001|2026-01-05 09:00:30|2026-01-05 09:00:50|3
+> scaled|XX001|2026-01-05 09:00:30|2026-01-05 09:00:50|3
 SELECT count(*) FROM loose_sums;
 > 2
 
@@ -61,7 +63,7 @@ CREATE STREAM kept (w text, ts timestamp CQTIME) TYPE ARCHIVED;
 SELECT name, clock, accepted FROM tcq_streams WHERE name = 'kept';
 > kept|NULL|0
 
--- After a crash, ISTREAM compares with the last tick that succeeded, and rows that waited are owned up to.
+-- After a crash, ISTREAM compares with the last tick that succeeded, and a derived stream keeps its waiting rows.
 CREATE STREAM s (x integer, ts timestamp CQTIME) TYPE ARCHIVED;
 CREATE ACTIVE TABLE changes APPEND AS SELECT ISTREAM max(x), 10 / (count(*) - 2) * 0 AS z FROM s < VISIBLE 60 ADVANCE 10 >;
 CREATE STREAM held AS SELECT x, ts FROM s < VISIBLE 60 ADVANCE 10 > JOIN "Site One".factors ON k = 'a';
@@ -70,5 +72,7 @@ INSERT INTO s VALUES (1, '2026-01-05 09:00:01'), (1, '2026-01-05 09:00:11'), (1,
 ADVANCE STREAM s TO '2026-01-05 09:00:30';
 SELECT * FROM changes;
 > 1|0
-SELECT message FROM tcq_errors WHERE query = 'held';
-> ...lost 2 rows that waited
+SELECT count(*) FROM tcq_errors WHERE query = 'held';
+> 0
+SELECT accepted, waiting FROM tcq_streams WHERE name = 'held';
+> 3|3

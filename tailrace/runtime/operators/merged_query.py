@@ -62,8 +62,15 @@ class MergedQuery(Query):
         self.latest: list[int] = []
         """The start, end and marks of the latest tick, silent or not."""
 
+    @property
+    def has_begun(self) -> bool:
+        return self.reached != NO_TIME
+
+    def columns_read(self, source: int) -> list[str]:
+        return list(self.merger.lanes[source].head.column_names)
+
     def begin(self, start: int) -> None:
-        """After a crash it has begun before, and only its windows begin again."""
+        """If it goes on from another query or an earlier run, only its windows begin."""
         if self.position.start is None:
             super().begin(start)
         self.reached = min(start, *(_or_forever(lane.next_place) for lane in self.merger.lanes))
@@ -158,7 +165,7 @@ class MergedQuery(Query):
             vars(self)[name], vars(old)[name] = vars(old)[name], vars(self)[name]
 
     def next_due(self) -> Iterator[int]:
-        if self.position.start is not None and not self.finished:
+        if self.has_begun and not self.finished:
             yield from (tick for index in self._live if (tick := self.inputs[index].window.next_tick()) is not None)
             yield from (lane.next_place + 1 for lane in self.merger.lanes if lane.next_place is not None)
 

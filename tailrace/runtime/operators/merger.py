@@ -6,7 +6,7 @@ only if no stream's such frontier sorts before it.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +25,8 @@ class Backlog(Protocol):
     def put(self, table: pa.Table) -> None: ...
 
     def take(self, count: int) -> pa.Table: ...
+
+    def peek_all(self) -> list[pa.Table]: ...
 
     def close(self) -> None: ...
 
@@ -67,11 +69,8 @@ class Lane(Stateful):
     def close(self) -> None:
         self._backlog.close()
 
-    def before_saving(self) -> None:
-        parts = [self.head]
-        while self._backlog.rows:
-            parts.append(self._backlog.take(self._backlog.rows))
-        self.head = pa.concat_tables(parts)
+    def state_to_save(self) -> dict[str, Any]:
+        return super().state_to_save() | {"head": pa.concat_tables([self.head, *self._backlog.peek_all()])}
 
 
 @dataclass(frozen=True)

@@ -76,6 +76,7 @@ class Query(Stateful):
         self._position = position
         self._database = database
         self._schema = arrow_schema(plan.columns)
+        self._muted = False
         compares = plan.emit is not Emit.RSTREAM and plan.strategy in (Strategy.SHARED, Strategy.WHOLE)
         self.changes = Changes(plan, database) if compares else None
 
@@ -90,6 +91,18 @@ class Query(Stateful):
     @property
     def finished(self) -> bool:
         return self.plan.limit is not None and self.position.rows_made >= self.plan.offset + self.plan.limit
+
+    @property
+    def has_begun(self) -> bool:
+        return self.position.start is not None
+
+    def mute(self, muted: bool) -> None:
+        """While it is muted, its state moves as usual, but no tick is evaluated for output alone."""
+        self._muted = muted
+
+    def columns_read(self, source: int) -> list[str]:
+        """Return the columns that `push` needs of a live stream."""
+        raise NotImplementedError
 
     def begin(self, start: int) -> None:
         """Set the starting point."""
@@ -128,7 +141,7 @@ class Query(Stateful):
                     yield Failed(int(ticks.ends[index]), error_at(index))
 
     def _run(self, ticks: Ticks) -> Outputs:
-        for call in ticks.calls():
+        for call in () if self._muted else ticks.calls():
             if self.finished:
                 return
             for result in evaluate(self.plan, call, self._database):

@@ -1,6 +1,6 @@
 """A query over one plain time window or NOW. Its rows are in the state that the stream's queries share."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +8,7 @@ import pyarrow as pa
 from tailrace.duck.connection import Connection
 from tailrace.model.definitions import CQSEQ
 from tailrace.model.errors import SqlError
-from tailrace.model.plans import CAUSE, ORDER, Bound, PaneSpec, QueryPlan, StateSpec
+from tailrace.model.plans import CAUSE, ORDER, Bound, PaneSpec, QueryPlan
 from tailrace.model.times import instants
 from tailrace.runtime.operators.clock import Release, places_of
 from tailrace.runtime.operators.evaluation import MAX_CALL_ROWS, Slices, Ticks, held_counts
@@ -18,13 +18,11 @@ from tailrace.runtime.operators.window_state import WindowState
 
 
 class SharedQuery(Query):
-    """`kept` has the shared state, which has a release's rows before the query hears of them."""
+    """Its state has a release's rows before the query hears of them."""
 
-    def __init__(
-        self, plan: QueryPlan, position: Position, database: Connection, kept: Mapping[StateSpec, WindowState]
-    ) -> None:
+    def __init__(self, plan: QueryPlan, position: Position, database: Connection) -> None:
         super().__init__(plan, position, database)
-        self._all_kept = kept
+        self._state: WindowState | None = None
         self._window = plan.inputs[0].window.plain
         read = plan.state.columns if isinstance(plan.state, PaneSpec) else plan.inputs[0].columns
         self._names = [column.name for column in (*read, CQSEQ)]
@@ -36,6 +34,14 @@ class SharedQuery(Query):
         if self._window is None or self.position.start is None:
             return None
         return self.position.next_tick - self._window.visible
+
+    def use(self, state: WindowState) -> None:
+        self._state = state
+
+    def columns_read(self, source: int) -> list[str]:
+        spec, stream = self.plan.state, self.plan.streams[0]
+        read = spec.inputs if isinstance(spec, PaneSpec) else spec.columns if spec else self.plan.inputs[0].columns
+        return list(dict.fromkeys([*(column.name for column in read), stream.time_column, CQSEQ.name]))
 
     def begin(self, start: int) -> None:
         super().begin(start)
@@ -49,9 +55,9 @@ class SharedQuery(Query):
         release, self._release, position = self._release, None, self.position
         if release is None:
             return
-        position.clock = release.clock
+        position.clock = max(position.clock, release.clock)
         if release.rows.num_rows:
-            position.seen = [release.rows[CQSEQ.name][-1].as_py()]
+            position.seen = [max(position.seen[0], release.rows[CQSEQ.name][-1].as_py())]
         if self._window is None:
             yield from self.tick_on_rows(release.rows)
             return
@@ -94,8 +100,8 @@ class SharedQuery(Query):
         yield from self._run(Ticks(numbers, times, times, marks, (Slices(rows.select(self._names), first, first + 1),)))
 
     def _kept(self) -> WindowState:
-        assert self.plan.state
-        return self._all_kept[self.plan.state]
+        assert self._state
+        return self._state
 
     def _tick_at(self, due: range) -> Outputs:
         assert self._window

@@ -12,8 +12,9 @@ import pyarrow as pa
 
 
 class Stateful:
-    def before_saving(self) -> None:
-        """Move into public attributes whatever is kept in another form."""
+    def state_to_save(self) -> dict[str, Any]:
+        """Return the public attributes, with whatever belongs in them but is kept in another form."""
+        return dict(_state(self))
 
     def blank(self, name: str, index: int) -> "Stateful | None":
         """Return a new item for a list of operators that grows."""
@@ -21,10 +22,9 @@ class Stateful:
 
 
 def save(value: Any, path: str = "") -> Iterator[tuple[str, pa.Table]]:
-    """Yield each part as a table, whose one column is named for its kind, under its path."""
+    """Yield each part as a table, whose one column is named for its kind, under its path. None changes later."""
     if isinstance(value, Stateful):
-        value.before_saving()
-        for name, part in _state(value):
+        for name, part in value.state_to_save().items():
             yield from save(part, f"{path}/{name}")
     elif isinstance(value, list):
         yield path, pa.table({"#list": [len(value)]})
@@ -32,7 +32,7 @@ def save(value: Any, path: str = "") -> Iterator[tuple[str, pa.Table]]:
             yield from save(part, f"{path}/{index}")
     elif isinstance(value, np.ndarray):
         height = len(value) if value.ndim > 1 else ""
-        flat = np.ascontiguousarray(value).ravel().view(np.uint8)
+        flat = value.flatten().view(np.uint8)
         yield path, pa.table({f"#array {value.dtype.name} {height}": flat})
     else:
         yield path, value if isinstance(value, pa.Table) else pa.table({"#scalar": [value]})

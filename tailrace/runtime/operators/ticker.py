@@ -30,7 +30,7 @@ class Ticker:
         """Yield the ticks that the clock has reached, given the places of the rows released meanwhile."""
         window = self._window
         if window.visible < window.advance:
-            places = places[places % window.advance >= window.advance - window.visible]
+            places = places[(places - window.phase) % window.advance >= window.advance - window.visible]
         if len(places):
             patience = MAX_EMPTY_WINDOWS * window.advance
             may_jump = int(places[-1] - places[0]) > patience

@@ -98,7 +98,8 @@ class Panes:
         self._merged_rows = 0
 
     def add(self, rows: pa.Table, places: Int64s) -> None:
-        panes = places // self._spec.width * self._spec.width
+        width, phase = self._spec.width, self._spec.phase
+        panes = (places - phase) // width * width + phase if phase else places // width * width
         self._unreduced.append(rows.select(self._input_names).append_column(PANE, pa.array(panes)))
         if self._unreduced.count >= REDUCE_AT_ROWS:
             # The newest pane waits if it can, so that most panes are reduced in one piece.

@@ -1,0 +1,74 @@
+"""`tailrace backup`: unpack what the statement BACKUP sends into a new data folder."""
+
+import io
+import os
+import shutil
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import psycopg
+
+from tailrace.catalog.folder import DataFolder, sync_folder
+from tailrace.model.errors import StartupError
+
+
+def backup(path: Path, host: str, port: int) -> None:
+    folder = DataFolder(path)
+    try:
+        if path.exists() and any(path.iterdir()):
+            raise StartupError(f'"{path}" is not empty; a backup needs a folder of its own')
+        with psycopg.connect(host=host, port=port, autocommit=True) as sql, sql.cursor().copy("BACKUP") as copy:
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            try:
+                size = _unpack(iter(copy), folder)
+            except BaseException:
+                _empty(folder)
+                raise
+    except OSError as error:
+        raise StartupError(f'cannot write the backup to "{path}": {error.strerror}') from error
+    except (psycopg.Error, tarfile.TarError) as error:
+        raise StartupError(f"no backup of {host}:{port} was made: {str(error).splitlines()[0]}") from error
+    print(f"Copied {size / 1e6:.1f} MB. To run on the copy: tailrace serve --data {path}")
+
+
+def _unpack(chunks: Iterator[Any], folder: DataFolder) -> int:
+    folder.snapshots.mkdir()
+    size = 0
+    with tarfile.open(fileobj=io.BufferedReader(_Chunks(chunks)), mode="r|") as archive:
+        for member in archive:
+            target, contents = folder.path / member.name, archive.extractfile(member)
+            if contents is None or target.parent not in (folder.path, folder.snapshots) or target.name == "..":
+                raise tarfile.TarError(f"the server sent the unexpected entry {member.name!r}")
+            with target.open("xb") as file:
+                shutil.copyfileobj(contents, file)
+                file.flush()
+                os.fsync(file.fileno())
+            size += member.size
+    for _ in chunks:
+        pass
+    sync_folder(folder.snapshots)
+    sync_folder(folder.path)
+    return size
+
+
+def _empty(folder: DataFolder) -> None:
+    shutil.rmtree(folder.snapshots, ignore_errors=True)
+    for file in (folder.database, folder.marker):
+        file.unlink(missing_ok=True)
+
+
+class _Chunks(io.RawIOBase):
+    def __init__(self, chunks: Iterator[Any]) -> None:
+        self._chunks = chunks
+        self._rest = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._rest = self._rest or memoryview(next(self._chunks, b""))
+        count = min(len(buffer), len(self._rest))
+        buffer[:count], self._rest = self._rest[:count], self._rest[count:]
+        return count

@@ -1,0 +1,140 @@
+"""Running the shared plan from one consistent point to the next, and changing it in between."""
+
+import time
+from collections.abc import Callable
+
+from tailrace.catalog import stored
+from tailrace.duck.quoting import identifier
+from tailrace.model.definitions import Definition, Relation, Table
+from tailrace.model.errors import Notice, SqlError, SqlState
+from tailrace.model.plans import QueryPlan
+from tailrace.runtime.checkpoints import Checkpoints
+from tailrace.runtime.flow import Flow
+from tailrace.runtime.graph import Graph, Node
+from tailrace.runtime.reader import Reader
+from tailrace.runtime.recovery import Recovery
+from tailrace.runtime.sources import Services, Sink, Source
+
+
+class Driver:
+    """Each method leaves the plan settled: all input so far has had its effects, and the writer has a mark."""
+
+    def __init__(self, services: Services, snapshot_rows: int) -> None:
+        self.graph = Graph(services)
+        self._services = services
+        self._writer = services.writer
+        self._checkpoints = Checkpoints(self.graph, services, snapshot_rows)
+        self._awaited: list[tuple[Sink, Callable[[], None]]] = []
+
+    def settle(self, changed: list[Node], then: list[Callable[[], None]] | None = None, durable: bool = False) -> None:
+        """Run what these sources feed. `then` runs after the commit."""
+        nodes = self.graph.downstream(changed)
+        self._commit_followed(nodes)
+        self._run(nodes, then or [], durable)
+
+    def catch_up(self, seconds: float) -> None:
+        """Replay history for about this long, and at least one slice of it."""
+        deadline = time.monotonic() + seconds
+        while self.graph.lagging:
+            self._commit_followed(self.graph.downstream(self.graph.lagging[:1]))
+            self._run(self.graph.downstream([self.graph.catch_up()]), [], durable=False)
+            if time.monotonic() >= deadline:
+                return
+
+    def when_live(self, sink: Sink, then: Callable[[], None]) -> None:
+        """Call back once the query that fills a sink has caught up, or has ended."""
+        if self.graph.is_behind(sink):
+            self._awaited.append((sink, then))
+        else:
+            then()
+
+    def start(self, name: str, plan: QueryPlan, sink: Sink, with_sql: str | None = None) -> list[Notice]:
+        """`with_sql` changes the catalog, in the commit of the query's first progress."""
+        self.graph.check(plan)
+        if isinstance(sink, Source):
+            self._commit_followed(self.graph.downstream([sink]))
+        nodes, notices = self.graph.start(name, plan, sink)
+        if with_sql:
+            self._writer.execute(stored.CATALOG_TABLE, with_sql)
+        self._run(self.graph.downstream(nodes), [], durable=sink.node is not None)
+        return notices
+
+    def stop(self, sink: Sink) -> None:
+        self.graph.stop(sink)
+        self._run([], [], durable=False)
+
+    def define(self, relation: Relation, plan: QueryPlan | None) -> list[Notice]:
+        if plan:
+            self.graph.check(plan)
+        self._writer.run_alone(stored.create_sql(relation))
+        source = self.graph.add(relation, plan)
+        if plan:
+            return self.start(str(relation.name), plan, source)
+        self.settle([source])
+        return []
+
+    def redefine(self, old: Relation, relation: Relation, plan: QueryPlan | None) -> list[Notice]:
+        if plan is None:
+            self._writer.run_alone(stored.update_sql(old, relation))
+            self.settle([self.graph.redefine(relation, None)])
+            return []
+        if self.graph.is_behind(self.graph.sources[relation.oid]):
+            message = f'cannot replace {relation.kind} "{relation.name}" while it replays history'
+            raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, message)
+        self.graph.check(plan)
+        return self.start(
+            str(relation.name), plan, self.graph.redefine(relation, plan), stored.update_sql(old, relation)
+        )
+
+    def undefine(self, definitions: list[Definition], erase: bool) -> None:
+        if erase:
+            self._writer.run_alone("; ".join(map(stored.drop_sql, definitions)))
+        self.graph.remove(definitions)
+        self._run([], [], durable=True)
+
+    def restart(self, flow: Flow, emptied: list[Relation]) -> None:
+        """Make a stream and all that it feeds as new, in one commit. Then start their queries again."""
+        nodes, graph = self.graph.downstream([flow]), self.graph
+        sources = [node for node in nodes if isinstance(node, Source)]
+        readers = [node for node in nodes if isinstance(node, Reader) and node.sink is node.consumer]
+        for each in sources:
+            if isinstance(each, Flow) and each.stream.archived and all(each.stream.oid != r.oid for r in emptied):
+                message = (
+                    f'cannot truncate stream "{flow.stream.name}" because "{each.stream.name}" archives its effects'
+                )
+                raise SqlError(SqlState.DEPENDENT_OBJECTS, message)
+        self._writer.begin_with("; ".join(f"DELETE FROM {identifier(each.stored_name)}" for each in emptied))
+        for reader in readers:
+            graph.stop(reader.sink)
+        for source in sources:
+            source.start_afresh()
+        graph.reorder()
+        self._checkpoints.record(list(sources), durable=True)
+        for reader in readers:
+            self.start(reader.name, reader.query.plan, reader.sink)
+
+    def resume(self, relations: list[tuple[Relation, QueryPlan | None]]) -> None:
+        never_ran = Recovery(self.graph, self._checkpoints, self._services).run(relations)
+        self._checkpoints.review()
+        self.graph.run([node for node, _ in self.graph.order])
+        self._checkpoints.record_recovery()
+        for name, plan, source in never_ran:
+            self.start(name, plan, source)
+        self.catch_up(float("inf"))
+
+    def save_all(self) -> None:
+        self._checkpoints.save_all()
+
+    def _commit_followed(self, nodes: list[Node]) -> None:
+        """A query reads an archive or APPEND table as what is committed, plus the rows of the batch in hand."""
+        plans = (node.query.plan for node in nodes if isinstance(node, Reader))
+        if not all(isinstance(table, Table) for plan in plans for table in plan.tables):
+            self._writer.flush()
+
+    def _run(self, nodes: list[Node], then: list[Callable[[], None]], durable: bool) -> None:
+        self._checkpoints.review()
+        self.graph.run(nodes)
+        self._checkpoints.record(nodes, then, durable)
+        awaited, self._awaited = self._awaited, []
+        for sink, callback in awaited:
+            self.when_live(sink, callback)

@@ -1,0 +1,67 @@
+"""A snapshot file: a ZIP of one JSON header and any number of Arrow tables. ZIP's checksums reveal damage."""
+
+import json
+import os
+import zipfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from tailrace.ipc.framing import table_from_bytes, table_to_bytes
+
+_HEADER = "header.json"
+
+
+class SnapshotKey(NamedTuple):
+    """`part` is "windows", "previous" or "stream"."""
+
+    node: str
+    part: str
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """`layout` describes the tables. They are loaded only into an operator that would give the same description."""
+
+    layout: str
+    tables: dict[str, pa.Table]
+    facts: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(table.nbytes for table in self.tables.values())
+
+
+class UnusableSnapshotError(Exception):
+    """The text completes a sentence about the file."""
+
+
+def write_snapshot(path: Path, snapshot: Snapshot) -> None:
+    header = {"layout": snapshot.layout, "tables": list(snapshot.tables), "facts": snapshot.facts}
+    with path.open("wb") as file:
+        with zipfile.ZipFile(file, "w") as archive:
+            archive.writestr(_HEADER, json.dumps(header))
+            for index, table in enumerate(snapshot.tables.values()):
+                with archive.open(f"{index}.arrow", "w", force_zip64=True) as member:
+                    member.write(table_to_bytes(table))
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def read_snapshot(path: Path, layout: str) -> Snapshot:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            header = json.loads(archive.read(_HEADER))
+            tables = {name: table_from_bytes(archive.read(f"{i}.arrow")) for i, name in enumerate(header["tables"])}
+    except FileNotFoundError:
+        raise UnusableSnapshotError("is missing") from None
+    except MemoryError:
+        raise
+    except Exception as error:
+        # Damaged bytes make zipfile raise errors of many kinds.
+        raise UnusableSnapshotError(f"is damaged ({error})") from error
+    if header["layout"] != layout:
+        raise UnusableSnapshotError("was made for another plan of its query")
+    return Snapshot(layout, tables, header["facts"])

@@ -1,0 +1,28 @@
+"""The streams whose clocks follow the wall clock, and when that next matters."""
+
+import time
+
+from tailrace.runtime.flow import Flow
+from tailrace.runtime.graph import Graph
+from tailrace.runtime.reader import Reader
+
+
+def wall_clock() -> int:
+    return time.time_ns() // 1000
+
+
+def timed_flows(graph: Graph) -> list[Flow]:
+    return [each for each in graph.sources.values() if isinstance(each, Flow) and each.wall_offset is not None]
+
+
+def next_due(graph: Graph, root: Flow) -> int | None:
+    """Return the wall time at which moving this stream's clock next has an effect."""
+    clock, offset, times = root.clock.state.clock, root.wall_offset, list[int | None]()
+    if clock is None or offset is None:
+        return None
+    for node in graph.downstream([root]):
+        if isinstance(node, Reader):
+            times += node.query.next_due()
+        elif isinstance(node, Flow):
+            times.append(node.clock.next_release)
+    return min((each + offset for each in times if each is not None and each > clock), default=None)
