@@ -19,6 +19,8 @@ bench: .venv/installed-dev
 	$(BIN)/python -m bench.throughput
 	$(BIN)/python -m bench.footprint
 	$(BIN)/python -m bench.eager
+	$(BIN)/python -m bench.archive
+	$(BIN)/python -m bench.crashes
 
 clean:
 	rm -rf .venv dist

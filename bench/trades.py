@@ -70,8 +70,8 @@ def write_feed(path, rows):
             pa.csv.write_csv(pa.table(trades), file, options)
 
 
-def create_trades(sql):
-    sql.execute(f"CREATE STREAM trades ({', '.join(map(' '.join, COLUMNS.items()))} CQTIME)")
+def create_trades(sql, more=""):
+    sql.execute(f"CREATE STREAM trades ({', '.join(map(' '.join, COLUMNS.items()))} CQTIME) {more}")
     sql.execute("CREATE TABLE members (symbol varchar(5), sector text)")
     with sql.cursor().copy("COPY members FROM STDIN") as copy:
         for member in MEMBERS:

@@ -26,8 +26,6 @@ from tailrace.model.types import SqlType
 
 CATALOG_TABLE = "tcq_catalog"
 CREATE_CATALOG = f"CREATE TABLE IF NOT EXISTS {CATALOG_TABLE} (oid BIGINT, definition VARCHAR)"
-# Orders the rows of an archive that are still waiting, and so have no cqseq yet.
-ARRIVAL = "#arrival"
 
 _CLASSES: dict[str, Any] = {cls.kind: cls for cls in (Schema, Table, Stream, ActiveTable, View, Function)}
 
@@ -97,7 +95,7 @@ def _clauses(relation: Relation) -> Iterator[str]:
     if isinstance(relation, Table):
         yield from relation.constraints
     if isinstance(relation, Stream):
-        yield f"{CQSEQ.name} BIGINT, {identifier(ARRIVAL)} BIGINT"
+        yield f"{CQSEQ.name} BIGINT USING COMPRESSION bitpacking"
     if isinstance(relation, ActiveTable):
         yield (
             f"{identifier(KEY)} BLOB" if relation.replace else f"{identifier(ORDER)} BIGINT, {identifier(CAUSE)} BIGINT"

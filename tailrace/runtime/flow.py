@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from tailrace.catalog.stored import ARRIVAL
 from tailrace.ipc.messages import Rows
 from tailrace.model.definitions import CQSEQ, Stream, arrow_schema
 from tailrace.model.feeds import REPORTED_REFUSALS, Refusal, Tally
@@ -90,8 +89,7 @@ class Flow(Source):
         assert self.node
         self.lasts, writer = lasts, self._services.writer
         if lasts:
-            numbers = [(name, pa.int64()) for name in (CQSEQ.name, ARRIVAL)]
-            writer.create(log_name(self.node), pa.schema([*arrow_schema(self.stream.columns), *numbers]).empty_table())
+            writer.create(log_name(self.node), arrow_schema([*self.stream.columns, CQSEQ]).empty_table())
             self._store_waiting(log_name(self.node), self.clock.waiting_rows())
         else:
             writer.drop(log_name(self.node))
@@ -194,14 +192,12 @@ class Flow(Source):
         if release.had_waited:
             writer.delete(table, f"cqseq IS NULL AND {compare_time(self.stream, '<=', release.clock)}")
         if self.stream.archived or self.is_replayed:
-            writer.append(table, release.rows.append_column(ARRIVAL, pa.nulls(len(release.rows), pa.int64())))
+            writer.append(table, release.rows)
         if release.left_waiting is not None:
             self._store_waiting(table, release.left_waiting)
 
     def _store_waiting(self, table: str, rows: pa.Table) -> None:
-        arrivals = pa.array(np.arange(len(rows)) + self.clock.state.accepted - len(rows))
-        numbered = rows.append_column(CQSEQ.name, pa.nulls(len(rows), pa.int64()))
-        self._services.writer.append(table, numbered.append_column(ARRIVAL, arrivals))
+        self._services.writer.append(table, rows.append_column(CQSEQ.name, pa.nulls(len(rows), pa.int64())))
 
     def _store_producers(self) -> None:
         names, delivered, writer = self.producers.changed, self.producers.delivered, self._services.writer

@@ -82,8 +82,8 @@ class Storage:
         return self._number(f"SELECT epoch_us({column}) FROM {table} WHERE {where} ORDER BY {column} DESC LIMIT 1")
 
     def waiting(self, table: str, stream: Stream) -> pa.Table:
-        order = identifiers([stream.time_column, stored.ARRIVAL])
-        return self._select(table, arrow_schema(stream.columns), f"WHERE cqseq IS NULL ORDER BY {order}")
+        """Return the rows with no cqseq, in stream order. A scan keeps the order of arrival, and so does the sort."""
+        return self._select(table, arrow_schema(stream.columns), "WHERE cqseq IS NULL").sort_by(stream.time_column)
 
     def contents(self, table: ActiveTable) -> pa.Table:
         """Return a REPLACE table's rows, with their keys."""

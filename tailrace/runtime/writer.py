@@ -227,7 +227,8 @@ class Writer:
             # A few names in turn, so that a steady feed's inputs stay registered.
             rows = f"#written{hash(table) % 64}"
             self._execute(
-                f"INSERT INTO {identifier(table)} BY NAME FROM {identifier(rows)}", {rows: pa.concat_tables(parts)}
+                f"INSERT INTO {identifier(table)} BY NAME FROM {identifier(rows)}",
+                {rows: pa.concat_tables(parts).combine_chunks()},
             )
         self._gathered, self._gathered_bytes = {}, 0
 

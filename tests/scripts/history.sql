@@ -1,0 +1,56 @@
+CREATE STREAM s (v integer, ts timestamp CQTIME) TYPE ARCHIVED;
+CREATE TABLE factors AS SELECT 10 AS factor;
+INSERT INTO s SELECT n, timestamp '2026-01-05 09:00:00' + n * interval '1 s' FROM generate_series(1, 20) AS n;
+
+-- START AT sets where the ticks fall.
+DECLARE odd CURSOR FOR SELECT sum(v), window_end() FROM s < VISIBLE 4 ADVANCE 6 START AT '2026-01-05 09:00:07' >;
+FETCH ALL FROM odd WITH (TIMEOUT 0);
+> 18|2026-01-05 09:00:07
+> 42|2026-01-05 09:00:13
+> 66|2026-01-05 09:00:19
+
+-- It reaches through a view or subquery to the archive.
+CREATE VIEW evens AS SELECT v, ts FROM s WHERE v % 2 = 0;
+CREATE ACTIVE TABLE sums APPEND AS SELECT sum(v) FROM evens < VISIBLE 10 ADVANCE 5 START AT '2026-01-05 09:00:15' >;
+SELECT * FROM sums;
+> 50
+> 70
+DECLARE resumed CURSOR FOR SELECT cqseq, v FROM evens < NOW START AFTER 8 >;
+FETCH ALL FROM resumed WITH (TIMEOUT 0);
+> 9|18
+> 10|20
+
+-- Recovery does not evaluate again what read a table, so a change to the table since then does not reach back.
+CREATE STREAM scaled AS SELECT v * factor AS v, ts FROM s JOIN factors ON true;
+CREATE ACTIVE TABLE scaled_sums APPEND AS SELECT sum(v) FROM scaled < VISIBLE 10 ADVANCE 10 >;
+CREATE ACTIVE TABLE news APPEND AS SELECT ISTREAM DISTINCT factor FROM s < VISIBLE 10 ADVANCE 1 >, factors;
+INSERT INTO s VALUES (1, '2026-01-05 09:00:22');
+UPDATE factors SET factor = 100;
+\crash
+INSERT INTO s VALUES (2, '2026-01-05 09:00:23');
+ADVANCE STREAM s TO '2026-01-05 09:00:30';
+SELECT * FROM scaled_sums;
+> 210
+SELECT * FROM news;
+> 10
+> 100
+SELECT * FROM sums;
+> 50
+> 70
+> 56
+> 22
+SELECT * FROM tcq_errors;
+
+-- A query that has stopped stays so until it is replaced.
+SET max_state = '1kB';
+CREATE ACTIVE TABLE greedy APPEND AS SELECT median(v) FROM s < VISIBLE '1 s' ADVANCE '1 s' >;
+INSERT INTO s SELECT 7, '2026-01-05 09:00:30' FROM generate_series(1, 1000);
+\restart
+ADVANCE STREAM s TO '2026-01-05 09:00:31';
+SELECT query, sqlstate FROM tcq_errors;
+> greedy|53400
+CREATE OR REPLACE ACTIVE TABLE greedy APPEND AS SELECT median(v) FROM s < VISIBLE '2 s' ADVANCE '1 s' >;
+\crash
+ADVANCE STREAM s TO '2026-01-05 09:00:32';
+SELECT * FROM greedy;
+> 7

@@ -1,0 +1,81 @@
+"""Every data folder in formats/ opens whole, and goes on as if this release had written it.
+
+Each archive has two folders, one stopped and one killed in mid-feed, with the SQL and the feeds that made them.
+`python -m tests.test_stored_format` adds the archive of a new format. One that was released never changes.
+"""
+
+import tarfile
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tailrace.catalog.folder import FORMAT_VERSION
+from tests import crashes
+from tests.harness import Server, text_rows
+
+ARCHIVES = Path(__file__).parent / "formats"
+ROWS = 6000
+MORE = """
+CREATE SCHEMA "Site One";
+CREATE TABLE "Site One".notes (id serial PRIMARY KEY, note varchar(20) NOT NULL DEFAULT 'none', amount numeric(9, 2));
+INSERT INTO "Site One".notes (note, amount) VALUES ('it''s', 1.50);
+CREATE FUNCTION twice(n bigint) RETURNS bigint RETURN 2 * n;
+CREATE VIEW doubled AS SELECT twice(id) AS n, note, amount FROM "Site One".notes;
+CREATE STREAM passing (k text, v integer, w integer, ts timestamp CQTIME SLACK '2 s');
+CREATE ACTIVE TABLE passing_sums APPEND AS SELECT k, sum(v) FROM passing < VISIBLE 9 ADVANCE 3 > GROUP BY k;
+CREATE MATERIALIZED VIEW passing_totals AS SELECT k, count(*), max(w) FROM passing GROUP BY k;
+"""
+
+
+def senders(folder):
+    return [crashes.Sender(path.stem, path.read_bytes().splitlines(True)) for path in sorted(folder.glob("*.csv"))]
+
+
+def outcome(server, inputs, was_killed):
+    tables = crashes.finish(server, senders(inputs))
+    with server.connect() as sql:
+        sql.execute("""INSERT INTO "Site One".notes (amount) VALUES (2)""")
+        for name in ("doubled", *(() if was_killed else ("passing_sums", "passing_totals"))):
+            tables[name] = sorted(text_rows(sql.execute(f"TABLE {name}")))
+    return {name: rows for name, rows in tables.items() if not (was_killed and name.startswith("tcq_"))}
+
+
+@pytest.mark.parametrize("archive", sorted(ARCHIVES.glob("*.tar.xz")), ids=lambda path: path.name)
+def test_a_stored_folder_goes_on(archive, server, tmp_path):
+    with tarfile.open(archive) as files:
+        files.extractall(old := tmp_path / "old", filter="data")
+    with server.connect() as sql:
+        sql.execute((old / "schema.sql").read_text())
+    expected = outcome(server, old, was_killed=False)
+    for name in ("stopped", "killed"):
+        with Server(old / name) as reopened:
+            for table, rows in outcome(reopened, old, name == "killed").items():
+                assert rows == expected[table], (name, table)
+            assert "WARNING" not in reopened.log.read_text()
+
+
+def test_the_present_format_has_an_archive():
+    assert (ARCHIVES / f"{FORMAT_VERSION}.tar.xz").exists()
+
+
+def make_archive(folder):
+    (folder / "schema.sql").write_text(crashes.SCHEMA + MORE)
+    for seed, (stream, lateness) in enumerate({"trades": 1900, "quotes": 0, "passing": 1900}.items()):
+        (folder / f"{stream}.csv").write_bytes(b"".join(crashes.make_feed(seed, 2 * ROWS, lateness)))
+    for name, end in (("stopped", Server.stop), ("killed", Server.kill)):
+        (folder / name).mkdir()
+        with Server(folder / name, "--snapshot-rows", "2500") as server:
+            with server.connect() as sql:
+                sql.execute((folder / "schema.sql").read_text())
+            for sender in senders(folder):
+                assert sender.send(server, 0, ROWS - 500) and sender.send(server, ROWS - 500, ROWS)
+            end(server)
+        server.log.unlink()
+    with tarfile.open(ARCHIVES / f"{FORMAT_VERSION}.tar.xz", "x:xz") as archive:
+        archive.add(folder, ".")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        make_archive(Path(scratch))
