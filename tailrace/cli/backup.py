@@ -13,13 +13,20 @@ import psycopg
 from tailrace.catalog.folder import DataFolder, sync_folder
 from tailrace.model.errors import StartupError
 
+_PATIENCE = 10
+
 
 def backup(path: Path, host: str, port: int) -> None:
     folder = DataFolder(path)
     try:
         if path.exists() and any(path.iterdir()):
             raise StartupError(f'"{path}" is not empty; a backup needs a folder of its own')
-        with psycopg.connect(host=host, port=port, autocommit=True) as sql, sql.cursor().copy("BACKUP") as copy:
+        if any(DataFolder(parent).database.exists() for parent in path.resolve().parents):
+            raise StartupError(f'"{path}" is inside a data folder; put the backup somewhere else')
+        with (
+            psycopg.connect(host=host, port=port, autocommit=True, connect_timeout=_PATIENCE) as sql,
+            sql.cursor().copy("BACKUP") as copy,
+        ):
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
             try:
                 size = _unpack(iter(copy), folder)

@@ -89,13 +89,13 @@ class Checkpoints:
         readers = [node for node in nodes if isinstance(node, Reader) and self._fillers.get(node.sink) is node]
         self._save_what_is_due(sources, readers)
         durable |= bool(list(filter(self._has_ticked_by_time, readers)))
+        for source in sources:
+            self._note_progress(source)
         tidying = [
             sql
             for source in dict.fromkeys([*sources, *(s for r in readers for s in r.sources)])
             for sql in self._tidying(source)
         ]
-        for source in sources:
-            self._note_progress(source)
         self._mark(Mark({}, {}, [*tidying, *self._store_errors()], then, durable))
 
     def record_recovery(self) -> None:
@@ -201,7 +201,7 @@ class Checkpoints:
         return before != self._ticks[reader] and any(each.window.ticks_by_time for each in reader.query.plan.inputs)
 
     def _tidying(self, source: Source) -> list[str]:
-        if source.node is None or (source.log is None and retention.cutoff(source) is None):
+        if source.node not in self._nodes or (source.log is None and retention.cutoff(source) is None):
             return []
         needed: list[Fed] = [
             holder.saved.fed[holder.sources.index(source)] for holder in self._held_from.get(source, ()) if holder.saved

@@ -103,6 +103,8 @@ class Driver:
                     f'cannot truncate stream "{flow.stream.name}" because "{each.stream.name}" archives its effects'
                 )
                 raise SqlError(SqlState.DEPENDENT_OBJECTS, message)
+        for reader in readers:
+            graph.check(reader.query.plan, sources)
         self._writer.begin_with("; ".join(f"DELETE FROM {identifier(each.stored_name)}" for each in emptied))
         for reader in readers:
             graph.stop(reader.sink)

@@ -1,7 +1,7 @@
 """The shared plan: streams and active tables, and the queries that lead from one to the next."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from graphlib import TopologicalSorter
 
 import pyarrow as pa
@@ -109,17 +109,17 @@ class Graph:
         self.sources[relation.oid], self._order = source, None
         return source
 
-    def check(self, plan: QueryPlan) -> None:
-        """Raise if the query cannot start. This also commits what its start will read."""
+    def check(self, plan: QueryPlan, afresh: Container[Source] = ()) -> None:
+        """Raise if the query cannot start, once these sources are as new. It also commits what the start reads."""
         inner = {stream.oid: own for stream, own in plan.inner}
         if plan.followed or any(stream.archived for stream in plan.streams):
             self._services.writer.flush()
         for relation in plan.sources:
             if relation.oid in inner:
-                self.check(inner[relation.oid])
+                self.check(inner[relation.oid], afresh)
             elif (source := self.sources.get(relation.oid)) is None:
                 raise SqlError(SqlState.UNDEFINED_TABLE, "a stream or table that the query reads was dropped")
-            elif isinstance(source, Flow):
+            elif isinstance(source, Flow) and source not in afresh:
                 history.check_rows_are_kept(plan, source, self._services.storage)
 
     def start(self, name: str, plan: QueryPlan, sink: Sink) -> tuple[list[Node], list[Notice]]:
@@ -137,7 +137,7 @@ class Graph:
                 if has_windows and each is reader and isinstance(reader.query, MergedQuery):
                     replay.finish_history(reader, resumes=True, has_windows=True)
                 else:
-                    notices += map(history.removed_rows, replay.begin(each, resumes=bool(old) and each is reader))
+                    notices += map(history.lost_past, replay.begin(each, resumes=bool(old) and each is reader))
         if old:
             self._detach(old)
         return list(reader.with_helpers()), notices

@@ -10,7 +10,8 @@ from tailrace.runtime.flow import Flow
 from tailrace.runtime.operators.query import Position
 from tailrace.runtime.operators.shared_query import SharedQuery
 from tailrace.runtime.reader import Reader
-from tailrace.runtime.sources import Fed
+from tailrace.runtime.sinks import TableSink
+from tailrace.runtime.sources import Fed, Source
 from tailrace.runtime.storage import Storage, compare_time
 
 
@@ -102,9 +103,23 @@ def is_removed(flow: Flow, since: int | None, storage: Storage) -> bool:
     return since is not None and cut is not None and since < cut and first_kept_row(flow, storage) > 1
 
 
-def removed_rows(flow: Flow) -> Notice:
-    before = format_instant(flow.removed_before or 0)
-    return warning(f'retention has removed the rows of stream "{flow.stream.name}" before {before}; windows lack them')
+def is_ahead(table: TableSink, position: Position) -> bool:
+    """Has a REPLACE table had ticks that sort after some which the query is yet to have?"""
+    clocks = position.starts if position.start is None else [position.clock]
+    return table.table.replace and table.clock is not None and any(c is None or c < table.clock for c in clocks)
+
+
+def lost_past(source: Source) -> Notice:
+    if isinstance(source, TableSink):
+        until = format_instant(source.clock or 0)
+        return warning(
+            f'REPLACE table "{source.table.name}" keeps no past, so ticks before {until} see it as it is now'
+        )
+    assert isinstance(source, Flow)
+    before = format_instant(source.removed_before or 0)
+    return warning(
+        f'retention has removed the rows of stream "{source.stream.name}" before {before}; windows lack them'
+    )
 
 
 def partial_windows(plan: QueryPlan, flows: list[Flow]) -> Iterator[Notice]:

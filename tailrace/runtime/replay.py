@@ -20,20 +20,20 @@ from tailrace.runtime.operators.query import Outputs
 from tailrace.runtime.operators.shared_query import SharedQuery
 from tailrace.runtime.reader import Lag, Reader
 from tailrace.runtime.sinks import TableSink
-from tailrace.runtime.sources import Fed
+from tailrace.runtime.sources import Fed, Source
 
 # Slices grow and shrink to take about this long, which is how long they delay other queries.
 _SLICE_SECONDS = 0.1
 _FEWEST_ROWS, MOST_ROWS = 1024, 1 << 20
 
 
-def begin(reader: Reader, resumes: bool, goals: list[Fed] | None = None) -> list[Flow]:
-    """Start a query that has empty windows. Return the streams whose archives no longer have all that it needs.
+def begin(reader: Reader, resumes: bool, goals: list[Fed] | None = None) -> list[Source]:
+    """Start a query that has empty windows. Return the sources that no longer have all of the past that it needs.
 
     The archives and the tables that it follows must be committed. `goals` is where history ends, if not now.
     """
     query, storage = reader.query, reader.services.storage
-    goals, lacking = goals or [source.fed for source in reader.sources], []
+    goals, lacking = goals or [source.fed for source in reader.sources], list[Source]()
     if isinstance(query, SharedQuery):
         reader.begin([])
         reader.lead()
@@ -42,6 +42,7 @@ def begin(reader: Reader, resumes: bool, goals: list[Fed] | None = None) -> list
         if isinstance(source, TableSink):
             query.push(index, source.as_it_stands())
             fed[index] = source.fed
+            lacking += [source] * history.is_ahead(source, query.position)
         elif isinstance(source, Flow) and reader.reads_archive(index) and goals[index].clock is not None:
             since = history.needed_since(reader, source, resumes)
             fed[index] = history.first_fed(reader, index, since, goals[index])
@@ -51,7 +52,8 @@ def begin(reader: Reader, resumes: bool, goals: list[Fed] | None = None) -> list
         reader.take(next_news(reader, fed, goals, 0))
         finish_history(reader, resumes)
     else:
-        reader.keep_apart(fed[0], EARLIEST if since is None else since)
+        removed = reader.sources[0].removed_before if reader.sources[0] in lacking else None
+        reader.keep_apart(fed[0], max(each for each in (EARLIEST, since, removed) if each is not None))
         reader.lag = Lag(fed, goals, resumes)
     return lacking
 
@@ -70,7 +72,8 @@ def step(reader: Reader) -> None:
     reader.take(news)
     if lag.history and lag.fed == goals:
         finish_history(reader, lag.resumes, goals)
-        lag.history = None
+        # Recovery repeats the rows after a snapshot, but not that step.
+        lag.history = reader.saved = None
     if reader.kept:
         reader.kept.trim(history.spare_time(reader, lag.resumes) if lag.history else 0)
     if lag.fed == now:
@@ -103,7 +106,7 @@ def finish_history(reader: Reader, resumes: bool, fed: list[Fed] | None = None, 
     query = reader.query
     had_tick = resumes and query.position.last_good_tick is not None
     is_full = all(stream.archived for stream in query.plan.streams) or has_windows
-    if not is_full or reader.stopped or not query.has_begun:
+    if not is_full or reader.stopped or not query.has_begun or _starts_later(reader, fed or reader.fed):
         return
     made, again = query.position.rows_made, _latest_again(reader, resumes, (fed or reader.fed)[0])
     if query.plan.replaces:
@@ -114,6 +117,14 @@ def finish_history(reader: Reader, resumes: bool, fed: list[Fed] | None = None, 
     elif had_tick and (query.changes or (isinstance(query, MergedQuery) and query.groups)):
         list(again)
     query.position.rows_made = made
+
+
+def _starts_later(reader: Reader, fed: list[Fed]) -> bool:
+    """Until its START, a query has had no tick."""
+    query, start_at = reader.query, reader.query.plan.start_at
+    if isinstance(query, MergedQuery) and start_at is not None and query.latest and query.latest[1] < start_at:
+        return True
+    return any(seen > each.rows for seen, each in zip(query.position.seen, fed, strict=False))
 
 
 def _can_be_live(reader: Reader, fed: list[Fed], goals: list[Fed], since: int | None) -> bool:

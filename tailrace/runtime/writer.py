@@ -87,7 +87,8 @@ class Writer:
         self._waiting: list[Mark] = []
         self._group_began = 0.0
         for stray in {*self._folder.iterdir()} - {self._folder / name for name in self._files.values()}:
-            stray.unlink()
+            if stray.suffix == ".zip":
+                stray.unlink()
         threading.Thread(target=self._run, name="writer", daemon=True).start()
 
     def append(self, table: str, rows: pa.Table) -> None:

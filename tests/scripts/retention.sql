@@ -54,3 +54,24 @@ CREATE ACTIVE TABLE r REPLACE WITH (retention = '1 day') AS SELECT v FROM s;
 ! 22023 APPEND
 ALTER STREAM s SET (retention = '0 s');
 ! 22023
+
+-- A new query's partial windows do not displace those that others have kept whole.
+CREATE STREAM short (v integer, ts timestamp CQTIME) TYPE ARCHIVED WITH (retention = '16 s');
+CREATE ACTIVE TABLE minute REPLACE AS SELECT sum(v) FROM short < VISIBLE 60 ADVANCE 10 >;
+INSERT INTO short SELECT n, timestamp '2026-01-05' + n * interval '1 s' FROM generate_series(5, 55, 10) AS n;
+DECLARE wider CURSOR FOR SELECT sum(v) FROM short < VISIBLE 120 ADVANCE 10 >;
+~ retention has removed
+ADVANCE STREAM short TO '2026-01-05 00:01:00';
+SELECT * FROM minute;
+> 180
+
+-- A TRUNCATE after which a query could not start again changes nothing.
+CREATE STREAM other (ts timestamp CQTIME) TYPE ARCHIVED;
+CREATE ACTIVE TABLE pairs APPEND AS SELECT v FROM short < NOW START AFTER 6 >, other < VISIBLE 1 ROWS >;
+INSERT INTO short VALUES (1, '2026-01-05 00:02:00'), (2, '2026-01-05 00:03:00');
+INSERT INTO other VALUES ('2026-01-05 00:04:00');
+TRUNCATE other CASCADE;
+! 55000 retention has removed
+\restart
+SELECT count(*) FROM other;
+> 1
