@@ -180,7 +180,9 @@ def test_an_idle_transaction_and_a_stalled_reader_do_not_stop_checkpoints(server
         return log.stat().st_size if log.exists() else 0
 
     with server.connect() as sql, server.connect() as idle, server.connect() as stalled:
-        sql.execute("CREATE STREAM s (v text, ts timestamp CQTIME) TYPE ARCHIVED; CREATE TABLE t (v text PRIMARY KEY, n serial)")
+        sql.execute(
+            "CREATE STREAM s (v text, ts timestamp CQTIME) TYPE ARCHIVED; CREATE TABLE t (v text PRIMARY KEY, n serial)"
+        )
         write(20_000)
         stalled.execute("BEGIN; DECLARE c CURSOR FOR SELECT * FROM s; FETCH 1 FROM c")
         idle.execute("BEGIN; INSERT INTO t (v) VALUES ('idle')")

@@ -3,12 +3,16 @@
 from collections.abc import Iterable, Iterator
 from graphlib import TopologicalSorter
 
+from tailrace.catalog.pg_tables import PG_TABLES
 from tailrace.model.definitions import (
     DEFAULT_SCHEMA,
+    SYSTEM_SCHEMAS,
     Definition,
     Function,
     Name,
     Relation,
+    Role,
+    RoleName,
     Schema,
     Stream,
     derivation_of,
@@ -17,7 +21,6 @@ from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.system import PLANNED_SYSTEM_TABLES, SYSTEM_TABLES
 
 _BUILT_IN: tuple[Definition, ...] = (Schema(0, DEFAULT_SCHEMA), *SYSTEM_TABLES)
-_POSTGRES_SCHEMAS = ("pg_catalog", "information_schema")
 
 
 class Catalog:
@@ -41,6 +44,7 @@ class Catalog:
         numbers = [0, *self._own]
         for definition in self._own.values():
             numbers += [column.since for column in getattr(definition, "columns", ())]
+            numbers += [*definition.reads, *definition.feeds] if isinstance(definition, Role) else []
             numbers += [derivation.as_of for derivation in [derivation_of(definition)] if derivation]
         return max(numbers)
 
@@ -68,25 +72,29 @@ class Catalog:
         gone = {definition.oid for definition in removed}
         return Catalog(d for d in (*self._own.values(), *added) if d.oid not in gone)
 
-    def find(self, name: Name | str) -> Definition | None:
+    def find(self, name: Name | RoleName | str) -> Definition | None:
         """A plain string names a schema."""
         return self._by_name.get(name)
 
     def relation(self, name: Name, position: int | None = None, kind: str = "relation") -> Relation:
         if isinstance(found := self.find(name), Relation):
             return found
-        if name.schema in _POSTGRES_SCHEMAS or name.name.startswith("pg_"):
-            hint = "SELECT * FROM tcq_streams lists the streams."
-            raise not_built(f"the system catalog {name}", hint, position)
+        if known := PG_TABLES.get(Name("pg_catalog", name.name) if name.schema == DEFAULT_SCHEMA else name):
+            return known
+        if name.schema in SYSTEM_SCHEMAS or name.name.startswith("pg_"):
+            raise not_built(f"the system catalog {name}", position=position)
         if name.name in PLANNED_SYSTEM_TABLES:
             raise not_built(name.name, position=position)
         raise SqlError(SqlState.UNDEFINED_TABLE, f'{kind} "{name}" does not exist', position=position)
 
-    def check_free(self, name: Name | str) -> None:
+    def check_free(self, name: Name | RoleName | str) -> None:
         """Raise unless something can be created under this name."""
         if isinstance(name, str):
-            if self.find(name) or name in _POSTGRES_SCHEMAS:
+            if self.find(name) or name in SYSTEM_SCHEMAS:
                 raise SqlError(SqlState.DUPLICATE_SCHEMA, f'schema "{name}" already exists')
+        elif isinstance(name, RoleName):
+            if self.find(name) or name.name == "public" or name.name.startswith("pg_"):
+                raise SqlError(SqlState.DUPLICATE_OBJECT, f'role "{name}" already exists, or the name is reserved')
         elif isinstance(found := self.find(name), Function):
             hint = "A name has one function, whatever its arguments."
             raise SqlError(SqlState.DUPLICATE_FUNCTION, f'function "{name}" already exists', hint=hint)
@@ -123,7 +131,7 @@ class Catalog:
             )
 
     def _needs(self, definition: Definition) -> Iterator[int]:
-        if not isinstance(definition, Schema):
+        if not isinstance(definition, Schema | Role):
             yield self._by_name[definition.name.schema].oid
         if derivation := derivation_of(definition):
             yield from derivation.needs

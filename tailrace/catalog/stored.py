@@ -10,12 +10,15 @@ from tailrace.model.definitions import (
     CQSEQ,
     ActiveTable,
     Column,
+    Constraint,
     Definition,
     Derivation,
     Function,
     FunctionName,
     Name,
     Relation,
+    Role,
+    RoleName,
     Schema,
     Stream,
     Table,
@@ -27,7 +30,7 @@ from tailrace.model.types import SqlType
 CATALOG_TABLE = "tcq_catalog"
 CREATE_CATALOG = f"CREATE TABLE IF NOT EXISTS {CATALOG_TABLE} (oid BIGINT, definition VARCHAR)"
 
-_CLASSES: dict[str, Any] = {cls.kind: cls for cls in (Schema, Table, Stream, ActiveTable, View, Function)}
+_CLASSES: dict[str, Any] = {cls.kind: cls for cls in (Schema, Table, Stream, ActiveTable, View, Function, Role)}
 
 
 def to_json(definition: Definition) -> str:
@@ -37,14 +40,16 @@ def to_json(definition: Definition) -> str:
 def from_json(text: str) -> Definition:
     fields = json.loads(text)
     cls = _CLASSES[fields.pop("kind")]
-    if cls is not Schema:
+    if cls is Role:
+        fields |= {"name": RoleName(**fields["name"]), "reads": tuple(fields["reads"]), "feeds": tuple(fields["feeds"])}
+    elif cls is not Schema:
         fields["name"] = (FunctionName if cls is Function else Name)(**fields["name"])
     for key in fields.keys() & {"columns", "parameters"}:
         fields[key] = tuple(Column(**column | {"type": SqlType(**column["type"])}) for column in fields[key])
     if cls is Function:
         fields["returns"] = SqlType(**fields["returns"])
     if "constraints" in fields:
-        fields["constraints"] = tuple(fields["constraints"])
+        fields["constraints"] = tuple(Constraint(**c | {"columns": tuple(c["columns"])}) for c in fields["constraints"])
     if derivation := fields.get("derivation"):
         fields["derivation"] = Derivation(**derivation | {key: tuple(derivation[key]) for key in ("needs", "live")})
     definition: Definition = cls(**fields)
@@ -93,7 +98,7 @@ def _clauses(relation: Relation) -> Iterator[str]:
                 clause += f" CHECK ({length_check(identifier(column.name), column)})"
         yield clause
     if isinstance(relation, Table):
-        yield from relation.constraints
+        yield from (constraint.sql for constraint in relation.constraints)
     if isinstance(relation, Stream):
         yield f"{CQSEQ.name} BIGINT USING COMPRESSION bitpacking"
     if isinstance(relation, ActiveTable):

@@ -24,7 +24,13 @@ def backup(path: Path, host: str, port: int) -> None:
         if any(DataFolder(parent).database.exists() for parent in path.resolve().parents):
             raise StartupError(f'"{path}" is inside a data folder; put the backup somewhere else')
         with (
-            psycopg.connect(host=host, port=port, autocommit=True, connect_timeout=_PATIENCE) as sql,
+            psycopg.connect(
+                host=host,
+                port=port,
+                autocommit=True,
+                connect_timeout=_PATIENCE,
+                password=os.environ.get("TAILRACE_PASSWORD"),
+            ) as sql,
             sql.cursor().copy("BACKUP") as copy,
         ):
             path.mkdir(mode=0o700, parents=True, exist_ok=True)

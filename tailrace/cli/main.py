@@ -42,13 +42,19 @@ def _parser() -> argparse.ArgumentParser:
         serve.add_argument(f"--{name}", metavar=metavar, type=kind, default=default, help=purpose)
 
     flag("data", "DIR", Path, "tailrace-data", "the data folder")
-    flag("host", "ADDRESS", str, "127.0.0.1", "the loopback address to listen on")
+    flag("host", "ADDRESS", str, "127.0.0.1", "the address to listen on; beyond loopback it needs a password")
     purposes = ("for SQL; 0 takes a free port", "for rows as CSV", "for results as CSV", "reserved for the console")
     for (name, port), purpose in zip(DEFAULT_PORTS.items(), purposes, strict=True):
         flag(name, "N", _port, port, purpose)
     flag("init", "FILE.sql", Path, None, "SQL to run if the database is empty")
     flag("functions", "MODULE", str, None, "a module or .py file of functions marked with @tailrace.function")
     flag("snapshot-rows", "N", _count, 1_000_000, "save a query's windows after this many rows, to bound recovery")
+    flag("password", "TEXT", str, None, "the administrator's; other users can see a flag, so prefer the variable")
+    flag("password-file", "FILE", Path, None, "the same, from a file's first line")
+    flag("tls-cert", "FILE.pem", str, None, "the certificate chain for all ports")
+    flag("tls-key", "FILE.pem", str, None, "its private key, unless that is in the same file")
+    flag("max-connections", "N", _count, 1000, "to the SQL port")
+    flag("authentication-timeout", "SECONDS", _count, 60, "for a new connection to say who it is")
     flag("files", "DIR", Path, None, "not supported yet")
 
     backup = commands.add_parser("backup", help="copy a running server's data into a new data folder")
@@ -75,14 +81,28 @@ def _count(text: str) -> int:
 
 
 def _serve(arguments: argparse.Namespace) -> int:
+    from tailrace.server.access import Limits
     from tailrace.server.supervisor import Options, serve
 
     if arguments.files:
         raise StartupError("--files is not supported yet")
     ports = {"sql": arguments.port, "ingress": arguments.ingress_port, "egress": arguments.egress_port}
-    return serve(
-        Options(arguments.data, arguments.host, ports, arguments.init, arguments.functions, arguments.snapshot_rows)
-    )
+    limits = Limits(arguments.max_connections, arguments.authentication_timeout)
+    running = (arguments.init, arguments.functions, arguments.snapshot_rows)
+    security = (_password(arguments), arguments.tls_cert, arguments.tls_key)
+    return serve(Options(arguments.data, arguments.host, ports, *running, *security, limits))
+
+
+def _password(arguments: argparse.Namespace) -> str | None:
+    password: str | None = arguments.password
+    if path := arguments.password_file:
+        try:
+            password = path.read_text().partition("\n")[0].removesuffix("\r")
+        except (OSError, UnicodeDecodeError) as error:
+            raise StartupError(f'cannot read "{path}": {getattr(error, "strerror", "it is not UTF-8")}') from None
+    if password == "":
+        raise StartupError("the password is empty")
+    return password
 
 
 def _backup(arguments: argparse.Namespace) -> int:

@@ -16,6 +16,13 @@ _STATES = [
     for pattern, state in (
         (r"^Invalid Input Error: (Division|Modulo) by zero", SqlState.DIVISION_BY_ZERO),
         (r"^Invalid Input Error: More than one row", SqlState.CARDINALITY_VIOLATION),
+        (r"^(Out of Range|Invalid Input) Error: cannot take square root", SqlState.INVALID_POWER),
+        (r"^(Out of Range|Invalid Input) Error: cannot take logarithm", SqlState.INVALID_LOGARITHM),
+        (r"^Binder Error: LIMIT/OFFSET cannot be negative", SqlState.INVALID_LIMIT),
+        (
+            r"^Invalid Input Error: (missing|unexpected|invalid|bad|no argument)[^:]*: ",
+            SqlState.INVALID_REGULAR_EXPRESSION,
+        ),
         (r"^Out of Range Error", SqlState.OUT_OF_RANGE),
         (r"^Conversion Error: Unimplemented type for cast", SqlState.DATATYPE_MISMATCH),
         (r"^Conversion Error: (date|time|timestamp) field value out of range", SqlState.DATETIME_OUT_OF_RANGE),

@@ -4,13 +4,17 @@ from collections.abc import Iterable
 
 from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlState
-from tailrace.model.types import JSON, UUID
 
 RAISED_PREFIX = "SQLSTATE "
 
 
 def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
+
+
+def as_written(name: str) -> str:
+    """Return a name for people to read: quoted only if it must be."""
+    return name if name.isascii() and name.isidentifier() and name == name.lower() else identifier(name)
 
 
 def identifiers(names: Iterable[str]) -> str:
@@ -26,7 +30,7 @@ def typed_rows(columns: Iterable[Column], source: str, *more: str) -> str:
 
     def typed(column: Column) -> str:
         name = identifier(column.name)
-        return f"CAST({name} AS {column.type.duck}) AS {name}" if column.type.element in (UUID, JSON) else name
+        return f"CAST({name} AS {column.type.duck}) AS {name}" if column.type.element.duck in ("UUID", "JSON") else name
 
     return f"SELECT {', '.join([*map(typed, columns), *map(identifier, more)])} FROM {identifier(source)}"
 

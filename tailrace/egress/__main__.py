@@ -9,7 +9,11 @@ from tailrace.ipc.process import Assignment, listen_until_stopped, run_child
 async def main(assignment: Assignment) -> None:
     runtime = RuntimeClient(DataFolder(Path(assignment.data)).scratch)
     await runtime.connect(assignment.links["runtime"])
-    await listen_until_stopped(assignment, runtime.link, lambda peer, server: serve_reader(peer, server, runtime))
+    await listen_until_stopped(
+        assignment,
+        runtime.link,
+        lambda peer, server: serve_reader(peer, server, runtime, assignment.authentication_seconds),
+    )
 
 
 if __name__ == "__main__":

@@ -10,10 +10,10 @@ from tailrace.model.feeds import TextLayout
 from tailrace.model.plans import QueryPlan
 
 
-async def serve_reader(peer: Peer, server: Link, runtime: RuntimeClient) -> None:
+async def serve_reader(peer: Peer, server: Link, runtime: RuntimeClient, patience: float) -> None:
     try:
-        if (first_line := await peer.read_first_line()) or not peer.finished.is_set():
-            plan, layout = await server.request(ResolveReader(first_line))
+        if (first_line := await peer.read_first_line(patience)) or not peer.finished.is_set():
+            plan, layout = await server.request(ResolveReader(first_line, peer.is_private))
             channel, _ = await runtime.subscribe(plan, plan.text)
             try:
                 await _send_results(peer, channel, plan, layout, runtime)

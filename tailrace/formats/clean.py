@@ -8,14 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from tailrace.duck.text_forms import FALSE_WORDS, TRUE_WORDS
 from tailrace.formats.records import MAX_ROW_BYTES, NEWLINE, Records, positions
-from tailrace.formats.values import FALSE_WORDS, TRUE_WORDS, parse_values
+from tailrace.formats.values import parse_values
 from tailrace.model import types
 from tailrace.model.definitions import Column, arrow_schema
 from tailrace.model.feeds import TextLayout
 from tailrace.model.times import UTC
+from tailrace.model.types import SqlType
 
-_PARSED_APART = (types.TIME, types.INTERVAL, types.UUID, types.JSON)
 _RETURN = ord("\r")
 # A large run is parsed in blocks, on all cores. No line that gets this far is longer than a block.
 _BLOCK_BYTES = MAX_ROW_BYTES // 2
@@ -46,7 +47,7 @@ class CleanReader:
         def parsed_as(column: Column) -> pa.DataType:
             if column.type == types.TIMESTAMPTZ and not zoned:
                 return types.TIMESTAMP.arrow
-            return pa.string() if column.type in _PARSED_APART else column.type.arrow
+            return pa.string() if _is_parsed_apart(column.type) else column.type.arrow
 
         return pa.csv.ConvertOptions(
             column_types={column.name: parsed_as(column) for column in self._columns},
@@ -97,6 +98,10 @@ class CleanReader:
         return bool(np.isin(view[quotes[::2] - 1], edges).all() and np.isin(view[quotes[1::2] + 1], edges).all())
 
 
+def _is_parsed_apart(sql_type: SqlType) -> bool:
+    return sql_type.array or sql_type.is_hidden or sql_type.name in ("time", "interval", "uuid", "json", "bytea")
+
+
 def _is_utf8(data: bytes) -> bool:
     try:
         data.decode()
@@ -109,7 +114,7 @@ def _checked(values: pa.ChunkedArray, column: Column) -> pa.ChunkedArray | pa.Ar
     sql_type = column.type
     if column.not_null and values.null_count:
         return None
-    if sql_type in _PARSED_APART:
+    if _is_parsed_apart(sql_type):
         parsed = parse_values(values.combine_chunks(), sql_type)
         return parsed if parsed.null_count == values.null_count else None
     if sql_type.is_float and pc.all(pc.is_finite(values)).as_py() is False:

@@ -7,7 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.duck.connection import calculator
+from tailrace.duck import text_forms
+from tailrace.duck.templates import piped
+from tailrace.formats.values import computed
 from tailrace.model import types
 from tailrace.model.definitions import Column
 from tailrace.model.feeds import TextLayout
@@ -16,6 +18,15 @@ from tailrace.model.types import SqlType
 
 # Arrow prints a decimal with a larger scale in scientific notation.
 _PLAIN_DECIMAL_SCALE = 6
+# PostgreSQL gives a quotient 16 digits or a few more. A double has no more than that, so only exact ones are padded.
+_QUOTIENT = piped(
+    f"{{size: abs($1), text: CASE WHEN abs($1) BETWEEN 1e-20 AND 1e-4 THEN CAST(CAST($1 AS DECIMAL(38,36)) AS VARCHAR) "
+    f"WHEN abs($1) >= 1e15 AND isfinite($1) THEN printf('%.0f', $1) ELSE {text_forms.writer(types.DOUBLE)} END}}",
+    "{text: if($1.size < 1e-4 AND $1.size >= 1e-20, regexp_extract(rtrim($1.text, '0'), '^-?[0.]*\\d{1,16}'), $1.text), "
+    "scale: CAST(16 - 4 * floor(log10(greatest(least($1.size, 1e15), 0.5)) / 4) AS INTEGER)}",
+    r"CASE WHEN regexp_full_match($1.text, '[-\d.]{1,15}') AND len(split_part($1.text, '.', 2)) < $1.scale THEN "
+    "split_part($1.text, '.', 1) || '.' || rpad(split_part($1.text, '.', 2), $1.scale, '0') ELSE $1.text END",
+)
 _TEXT_ESCAPES = (("\\", "\\\\"), ("\n", "\\n"), ("\r", "\\r"), ("\t", "\\t"))
 
 
@@ -35,6 +46,8 @@ def render(values: pa.Array, sql_type: SqlType, zone: str = UTC) -> pa.StringArr
             return _floats(values, plain_below=6)
         case "double precision":
             return _floats(values, plain_below=15)
+        case "numeric" if sql_type.scale is None:
+            return computed(_QUOTIENT, values).cast(pa.string())
         case "numeric":
             plain = values.type.scale <= _PLAIN_DECIMAL_SCALE
             text = values.cast(pa.string()) if plain else _by_duckdb(values)
@@ -46,8 +59,8 @@ def render(values: pa.Array, sql_type: SqlType, zone: str = UTC) -> pa.StringArr
             return _by_duckdb(values, zone)
         case "date" | "timestamp" | "timestamptz":
             return _instants(values, sql_type)
-        case "interval":
-            return pc.replace_substring(_by_duckdb(values), "month", "mon")
+        case "interval" | "bytea" | "inet" | "cidr" | "character" | "int2vector" | "oidvector":
+            return computed(text_forms.writer(sql_type), values).cast(pa.string())
     return values.cast(pa.string())
 
 
@@ -98,8 +111,7 @@ def _without_trailing_zeros(text: pa.StringArray) -> pa.StringArray:
 
 
 def _by_duckdb(values: pa.Array, zone: str = UTC) -> pa.StringArray:
-    result = calculator(zone).query("SELECT CAST(v AS VARCHAR) FROM rendered", {"rendered": pa.table({"v": values})})
-    return result.column(0).combine_chunks().cast(pa.string())
+    return computed("CAST($1 AS VARCHAR)", values, zone).cast(pa.string())
 
 
 def _instants(values: pa.Array, sql_type: SqlType) -> pa.StringArray:

@@ -1,40 +1,24 @@
-"""Text as typed values, a column at a time, where any value may be bad.
-
-DuckDB's casts accept more than PostgreSQL does ('1.5' as an integer, '1_0', '0x10'), so each value must
-first have the shape of its type.
-"""
+"""Text as typed values, a column at a time, where any value may be bad."""
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.duck import text_forms
 from tailrace.duck.connection import calculator
+from tailrace.duck.quoting import identifier
+from tailrace.duck.templates import filled
+from tailrace.duck.text_forms import NOT_FINITE, NUMBER_SHAPES
 from tailrace.model import types
 from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import UTC, format_duration
 from tailrace.model.types import SqlType
 
-TRUE_WORDS = ("t", "tr", "tru", "true", "y", "ye", "yes", "on", "1")
-FALSE_WORDS = ("f", "fa", "fal", "fals", "false", "n", "no", "of", "off", "0")
-
-_NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?"
-_NOT_FINITE = r"[+-]?(inf|infinity|nan)"
 _DATE = r"\d{4}-\d\d?-\d\d?"
 _TIME = r"\d\d?:\d\d(:\d\d(\.\d*)?)?"
 _ZONE = r"(z|utc|[+-]\d\d(:?\d\d)?)"
 _TIMESTAMP = rf"{_DATE}([ t](\d\d|{_TIME}) ?{_ZONE}?)?"
-_SHAPES = {
-    "smallint": r"[+-]?\d+",
-    "integer": r"[+-]?\d+",
-    "bigint": r"[+-]?\d+",
-    "real": f"{_NUMBER}|{_NOT_FINITE}",
-    "double precision": f"{_NUMBER}|{_NOT_FINITE}",
-    "numeric": _NUMBER,
-    "date": _TIMESTAMP,
-    "time": _TIME,
-    "timestamp": _TIMESTAMP,
-    "timestamptz": _TIMESTAMP,
-}
+_TIME_SHAPES = {"date": _TIMESTAMP, "time": _TIME, "timestamp": _TIMESTAMP, "timestamptz": _TIMESTAMP}
 # DuckDB wants seconds before a zone, and no space there.
 _TIMESTAMP_SPELLINGS = (
     (rf"(?i)^({_DATE})[ t]", r"\1 "),
@@ -49,24 +33,25 @@ _TIME_TYPES = (types.DATE, types.TIME, types.TIMESTAMP, types.TIMESTAMPTZ, types
 def parse_values(text: pa.StringArray, sql_type: SqlType, zone: str = UTC) -> pa.Array:
     """Return the values, with NULL also where the text is not valid for the type."""
     if sql_type.is_text:
-        if sql_type.max_characters is None:
-            return text
-        return pc.if_else(pc.less_equal(pc.utf8_length(text), sql_type.max_characters), text, None)
-    if sql_type != types.JSON:
+        text = pc.ascii_rtrim(text, " ") if sql_type.name == "character" else text
+        limit = sql_type.max_characters
+        return text if limit is None else pc.if_else(pc.less_equal(pc.utf8_length(text), limit), text, None)
+    template = text_forms.reader(sql_type)
+    if shape := None if sql_type.array else _TIME_SHAPES.get(sql_type.name) or NUMBER_SHAPES.get(sql_type.name):
         text = pc.ascii_trim_whitespace(text)
-    if sql_type == types.BOOLEAN:
-        place = pc.index_in(pc.ascii_lower(text), pa.array(TRUE_WORDS + FALSE_WORDS))
-        return pc.less(place, len(TRUE_WORDS))
-    if shape := _SHAPES.get(sql_type.name):
-        text = pc.if_else(_matches(text, shape), text, None)
+        text, template = pc.if_else(_matches(text, shape), text, None), f"TRY_CAST($1 AS {sql_type.duck})"
     if shape == _TIMESTAMP:
         for pattern, replacement in _TIMESTAMP_SPELLINGS:
             text = pc.replace_substring_regex(text, pattern, replacement, max_replacements=1)
-    cast = f"SELECT TRY_CAST(v AS {sql_type.duck}) FROM parsed"
-    values = calculator(zone).query(cast, {"parsed": pa.table({"v": text})}).column(0).combine_chunks()
+    values = computed(template, text, zone)
     if sql_type.is_float:
-        values = pc.if_else(pc.or_(pc.is_finite(values), _matches(text, _NOT_FINITE)), values, None)
+        values = pc.if_else(pc.or_(pc.is_finite(values), _matches(text, NOT_FINITE)), values, None)
     return values.cast(sql_type.arrow)
+
+
+def computed(template: str, values: pa.Array, zone: str = UTC) -> pa.Array:
+    sql = f"SELECT {filled(template, identifier('v'))} FROM given"
+    return calculator(zone).query(sql, {"given": pa.table({"v": values})}).column(0).combine_chunks()
 
 
 def explain_bad_value(text: str | None, column: Column) -> tuple[SqlState, str]:
@@ -81,7 +66,7 @@ def explain_bad_value(text: str | None, column: Column) -> tuple[SqlState, str]:
         example = {types.TIME: "09:30:00", types.INTERVAL: format_duration(90_000_000)}.get(sql_type)
         message = f'invalid input syntax for type {sql_type}: "{shown}" {where}'
         return SqlState.INVALID_DATETIME, f"{message}; write it like {example or '2026-01-05 09:30:00'}"
-    if sql_type.name in _SHAPES and _matches(pa.scalar(text.strip()), _SHAPES[sql_type.name]).as_py():
+    if sql_type.name in NUMBER_SHAPES and _matches(pa.scalar(text.strip()), NUMBER_SHAPES[sql_type.name]).as_py():
         return SqlState.OUT_OF_RANGE, f'value "{shown}" is out of range for type {sql_type} {where}'
     return SqlState.INVALID_TEXT, f'invalid input syntax for type {sql_type}: "{shown}" {where}'
 

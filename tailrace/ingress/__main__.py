@@ -6,7 +6,11 @@ from tailrace.ipc.process import Assignment, listen_until_stopped, run_child
 
 async def main(assignment: Assignment) -> None:
     runtime, credit = await Link.open(assignment.links["runtime"], lambda _: None), Credit()
-    await listen_until_stopped(assignment, runtime, lambda peer, server: serve_sender(peer, server, runtime, credit))
+    await listen_until_stopped(
+        assignment,
+        runtime,
+        lambda peer, server: serve_sender(peer, server, runtime, credit, assignment.authentication_seconds),
+    )
 
 
 if __name__ == "__main__":

@@ -15,10 +15,10 @@ from tailrace.model.errors import SqlError, one_line
 from tailrace.model.feeds import FeedTarget
 
 
-async def serve_sender(peer: Peer, server: Link, runtime: Link, credit: Credit) -> None:
+async def serve_sender(peer: Peer, server: Link, runtime: Link, credit: Credit, patience: float) -> None:
     try:
-        if (first_line := await peer.read_first_line()) or not peer.finished.is_set():
-            await _Sender(peer, await server.request(ResolveFeed(first_line)), runtime, credit).run()
+        if (first_line := await peer.read_first_line(patience)) or not peer.finished.is_set():
+            await _Sender(peer, await server.request(ResolveFeed(first_line, peer.is_private)), runtime, credit).run()
     except SqlError as error:
         await peer.close_after(f"ERROR {error.as_line()}\n")
 

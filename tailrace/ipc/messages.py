@@ -13,7 +13,7 @@ from tailrace.model.times import UTC, Int64s
 
 T = TypeVar("T")
 
-# The name under which `Execute.rows` can be read.
+# The name under which an Execute reads the rows that it writes.
 SUPPLIED = "#supplied"
 
 
@@ -144,7 +144,7 @@ class Execute(Request[int]):
     columns: tuple[Column, ...] | None = None
     transaction: int | None = None
     system_tables: tuple[SystemTable, ...] = ()
-    rows: pa.Table | None = None
+    tables: dict[str, pa.Table] = field(default_factory=dict)
     zone: str = UTC
 
 
@@ -208,9 +208,11 @@ class Ended:
 
 @dataclass(frozen=True)
 class ResolveFeed(Request[FeedTarget]):
-    first_line: str
+    first_line: str = field(repr=False)
+    is_private: bool
 
 
 @dataclass(frozen=True)
 class ResolveReader(Request[tuple[QueryPlan, TextLayout]]):
-    first_line: str
+    first_line: str = field(repr=False)
+    is_private: bool

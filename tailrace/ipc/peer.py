@@ -1,11 +1,14 @@
 """Clients' TCP connections, as all three listeners use them."""
 
 import asyncio
+import ipaddress
 import logging
 import socket
+import ssl
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
+from tailrace.ipc.tls import HANDSHAKE, Tls
 from tailrace.model.errors import SqlError, SqlState
 
 log = logging.getLogger(__name__)
@@ -19,12 +22,16 @@ _MAX_FIRST_LINE = 1 << 20
 class Peer(asyncio.Protocol):
     """Unlike asyncio's streams, this hands over all waiting bytes without a copy, and keeps them after a reset."""
 
-    def __init__(self, on_connect: Callable[["Peer"], None]) -> None:
+    def __init__(self, on_connect: Callable[["Peer"], None], tls: ssl.SSLContext | None = None) -> None:
+        self._tls_context = tls
+        self._tls: Tls | None = None
+        self._is_new = True
+        self.address = ""
         self._on_connect = on_connect
         self._transport: asyncio.Transport
         self._chunks: list[bytes] = []
         self._size = 0
-        self._readable = asyncio.Event()
+        self.readable = asyncio.Event()
         self.writable = asyncio.Event()
         self.writable.set()
         self.finished = asyncio.Event()
@@ -37,12 +44,25 @@ class Peer(asyncio.Protocol):
         self.stopping = asyncio.Event()
         """The server is shutting down."""
 
+    @property
+    def can_start_tls(self) -> bool:
+        return self._tls_context is not None and self._tls is None
+
+    @property
+    def is_private(self) -> bool:
+        """Is it safe from being overheard?"""
+        return self._tls is not None or ipaddress.ip_address(self.address.removeprefix("::ffff:")).is_loopback
+
+    def start_tls(self) -> None:
+        assert self._tls_context
+        self._tls = Tls(self._tls_context)
+
     async def read(self) -> bytes:
         """Return all bytes that are waiting, or none at the end."""
         return b"".join(await self.read_chunks())
 
     async def read_chunks(self) -> list[bytes]:
-        await self._readable.wait()
+        await self.readable.wait()
         seen = 0
         while seen + _BULK_BYTES <= self._size < _READ_BYTES and not self.finished.is_set():
             seen = self._size
@@ -50,30 +70,35 @@ class Peer(asyncio.Protocol):
         self.backlogged = self._size >= _READ_BYTES
         chunks, self._chunks, self._size = self._chunks, [], 0
         if not self.finished.is_set():
-            self._readable.clear()
+            self.readable.clear()
             self._transport.resume_reading()
         return chunks
 
-    async def read_first_line(self) -> str:
+    async def read_first_line(self, patience: float) -> str:
         """Return the first line, and leave the rest to be read."""
         data = b""
-        while b"\n" not in data and len(data) <= _MAX_FIRST_LINE and (more := await self.read()):
-            data += more
+        try:
+            async with asyncio.timeout(patience):
+                while b"\n" not in data and len(data) <= _MAX_FIRST_LINE and (more := await self.read()):
+                    data += more
+        except TimeoutError:
+            raise SqlError(SqlState.QUERY_CANCELED, f"no first line came within {patience:g} s") from None
         line, _, rest = data.partition(b"\n")
         if len(line) > _MAX_FIRST_LINE:
             raise SqlError(SqlState.PROGRAM_LIMIT, "the first line is longer than 1 MiB")
         if rest:
             self._chunks.insert(0, rest)
             self._size += len(rest)
-            self._readable.set()
+            self.readable.set()
         try:
             return line.decode("utf-8-sig").strip()
         except UnicodeDecodeError:
             raise SqlError(SqlState.INVALID_ENCODING, "the first line is not valid UTF-8") from None
 
     def write(self, data: bytes | memoryview) -> None:
-        if not self._transport.is_closing():
-            self._transport.write(data)
+        if self._tls and data:
+            self._tls.encrypt(data)
+        self._send(self._tls.outgoing.read() if self._tls else data)
 
     async def drain(self) -> None:
         """Wait for room to write. Other connections get a turn even if there is room."""
@@ -83,6 +108,10 @@ class Peer(asyncio.Protocol):
     async def close_after(self, last_words: str, patience: float = 2.0) -> None:
         """Closing with bytes unread would reset the connection, and might destroy what was just sent."""
         self.write(last_words.encode())
+        if self._tls:
+            self._tls.end()
+            self._send(self._tls.outgoing.read())
+            self._tls = None
         if not self._transport.is_closing():
             self._transport.write_eof()
         try:
@@ -104,17 +133,25 @@ class Peer(asyncio.Protocol):
     def connection_made(self, transport: Any) -> None:
         self._transport = transport
         transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        self.address = (transport.get_extra_info("peername") or ["0.0.0.0"])[0]
         self._on_connect(self)
 
     def data_received(self, data: bytes) -> None:
-        self._chunks.append(data)
-        self._size += len(data)
-        self._readable.set()
+        if self._is_new and data[0] == HANDSHAKE and self.can_start_tls:
+            self.start_tls()
+        self._is_new = False
+        if self._tls:
+            data = self._decrypt(self._tls, data)
+        if data:
+            self._chunks.append(data)
+            self._size += len(data)
+            self.readable.set()
         if self._size >= _READ_BYTES:
             self._transport.pause_reading()
 
     def eof_received(self) -> bool:
-        self.closed_cleanly = True
+        # Anyone on the way could cut a TLS connection, so there only the client's own word counts.
+        self.closed_cleanly |= self._tls is None
         self._finish()
         return True
 
@@ -129,22 +166,49 @@ class Peer(asyncio.Protocol):
     def resume_writing(self) -> None:
         self.writable.set()
 
+    def _send(self, data: bytes | memoryview) -> None:
+        if data and not self._transport.is_closing():
+            self._transport.write(data)
+
+    def _decrypt(self, tls: Tls, data: bytes) -> bytes:
+        try:
+            data = tls.decrypt(data)
+        except ssl.SSLError:
+            self._send(tls.outgoing.read())
+            self._transport.close()
+            return b""
+        self._send(tls.outgoing.read())
+        if tls.has_ended:
+            self.closed_cleanly = True
+            self._finish()
+        return data
+
     def _finish(self) -> None:
         self.finished.set()
-        self._readable.set()
+        self.readable.set()
 
 
 class Listener:
-    """Runs `serve` for each connection. One that fails costs that connection alone."""
+    """Runs `serve` for each connection. One that fails costs that connection alone.
 
-    def __init__(self, serve: Callable[[Peer], Awaitable[None]]) -> None:
+    Past `most` connections, a new one is sent `refusal` and closed.
+    """
+
+    def __init__(
+        self, serve: Callable[[Peer], Awaitable[None]], tls: ssl.SSLContext | None, most: int, refusal: bytes
+    ) -> None:
+        self._tls = tls
+        self._most = most
+        self._refusal = refusal
         self._serve = serve
         self._server: asyncio.Server | None = None
         self.peers: dict[Peer, asyncio.Task[None]] = {}
 
     async def start(self, listening: socket.socket) -> None:
         loop = asyncio.get_running_loop()
-        self._server = await loop.create_server(lambda: Peer(self._accept), sock=listening, backlog=socket.SOMAXCONN)
+        self._server = await loop.create_server(
+            lambda: Peer(self._accept, self._tls), sock=listening, backlog=socket.SOMAXCONN
+        )
 
     async def stop(self, patience: float) -> None:
         """Take no more connections or bytes, and give those in hand some time to finish."""
@@ -158,7 +222,11 @@ class Listener:
                 task.cancel()
 
     def _accept(self, peer: Peer) -> None:
-        self.peers[peer] = asyncio.create_task(self._run(peer))
+        if len(self.peers) < self._most:
+            self.peers[peer] = asyncio.create_task(self._run(peer))
+        else:
+            peer.write(self._refusal)
+            peer.close()
 
     async def _run(self, peer: Peer) -> None:
         try:

@@ -5,11 +5,13 @@ import errno
 import json
 import logging
 import os
+import resource
 import signal
 import socket
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any, NoReturn
 
@@ -18,10 +20,12 @@ import uvloop
 from tailrace.ipc.link import Call, Link, LinkEnd
 from tailrace.ipc.messages import Stop
 from tailrace.ipc.peer import Listener, Peer
+from tailrace.ipc.tls import server_context
 from tailrace.model.errors import SqlError, SqlState
 
 log = logging.getLogger(__name__)
 
+MAX_PORT_CONNECTIONS = 10_000
 DISK_FULL_STATUS = errno.ENOSPC
 _STOP_PATIENCE = 5.0
 _ORPHAN_PATIENCE = 0.5
@@ -39,6 +43,9 @@ class Assignment:
     listener: int
     functions: str | None
     snapshot_rows: int
+    certificate: str | None
+    key: str | None
+    authentication_seconds: int
 
     def to_argument(self) -> str:
         return json.dumps(asdict(self))
@@ -54,6 +61,10 @@ def set_up_process(role: str) -> None:
     logging.basicConfig(level=logging.INFO, format=f"%(asctime)s {role} %(levelname)s %(message)s")
     # At the default of 5 ms, a busy Python thread delays every DuckDB call that another thread returns from.
     sys.setswitchinterval(0.0002)
+    # Many systems allow 1,024 open files unless asked for more.
+    with suppress(ValueError, OSError):
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 1 << 16) if most > 0 else 1 << 16, most))
 
 
 def run_child(role: str, main: Callable[[Assignment], Coroutine[Any, Any, None]]) -> NoReturn:
@@ -85,7 +96,8 @@ async def listen_until_stopped(
     """
     calls: asyncio.Queue[Call | None] = asyncio.Queue()
     server = await Link.open(assignment.links["server"], calls.put_nowait)
-    listener = Listener(lambda peer: serve(peer, server))
+    tls = server_context(assignment.certificate, assignment.key) if assignment.certificate else None
+    listener = Listener(lambda peer: serve(peer, server), tls, MAX_PORT_CONNECTIONS, b"ERROR too many connections\n")
     runtime_ended = asyncio.create_task(runtime.closed.wait())
     runtime_ended.add_done_callback(lambda _: calls.put_nowait(None))
     while (call := await calls.get()) and not isinstance(call.message, Stop):

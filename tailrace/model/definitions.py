@@ -1,7 +1,7 @@
 """What CREATE makes: schemas, tables, streams and active tables."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Self
 
 import pyarrow as pa
@@ -10,6 +10,7 @@ from tailrace.model.times import DAY, UTC
 from tailrace.model.types import BIGINT, SqlType
 
 DEFAULT_SCHEMA = "public"
+SYSTEM_SCHEMAS = ("pg_catalog", "information_schema")
 DEFAULT_MAX_STATE = 1 << 30
 
 
@@ -36,6 +37,8 @@ class Column:
     serial: bool = False
     generated: str | None = None
     since: int = 0
+    written: str | None = None
+    """The default or generating expression, for people to read."""
 
 
 CQSEQ = Column("cqseq", BIGINT)
@@ -70,11 +73,19 @@ class Relation:
 
 
 @dataclass(frozen=True)
-class Table(Relation):
-    """`constraints` are clauses in DuckDB's SQL."""
+class Constraint:
+    """`kind` is PRIMARY KEY, UNIQUE or CHECK. `sql` is the clause in DuckDB's SQL, and `written` is for people."""
 
+    kind: str
+    columns: tuple[str, ...]
+    sql: str
+    written: str
+
+
+@dataclass(frozen=True)
+class Table(Relation):
     kind = "table"
-    constraints: tuple[str, ...] = ()
+    constraints: tuple[Constraint, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -158,7 +169,41 @@ class Function:
     strict: bool = False
 
 
-Definition = Schema | Relation | Function
+@dataclass(frozen=True)
+class RoleName:
+    """Roles have a namespace of their own."""
+
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Role:
+    """`verifier` checks its password. `reads` and `feeds` are the oids of what it may SELECT from and INSERT into."""
+
+    kind: ClassVar[str] = "role"
+    oid: int
+    name: RoleName
+    verifier: str | None = field(default=None, repr=False)
+    is_administrator: bool = False
+    may_log_in: bool = True
+    reads_all: bool = False
+    reads: tuple[int, ...] = ()
+    feeds: tuple[int, ...] = ()
+
+    def may_read(self, relation: Relation) -> bool:
+        is_open = relation.name.schema in SYSTEM_SCHEMAS
+        return self.is_administrator or self.reads_all or is_open or relation.oid in self.reads
+
+    def may_feed(self, relation: Relation) -> bool:
+        return self.is_administrator or relation.oid in self.feeds
+
+
+ADMINISTRATOR = Role(0, RoleName("tailrace"), is_administrator=True)
+
+Definition = Schema | Relation | Function | Role
 
 
 def derivation_of(definition: Definition) -> Derivation | None:

@@ -14,9 +14,15 @@ class SqlState(StrEnum):
     DATA_EXCEPTION = "22000"
     STRING_TOO_LONG = "22001"
     OUT_OF_RANGE = "22003"
+    NULL_NOT_ALLOWED = "22004"
     INVALID_DATETIME = "22007"
     DATETIME_OUT_OF_RANGE = "22008"
     DIVISION_BY_ZERO = "22012"
+    INVALID_REGULAR_EXPRESSION = "2201B"
+    INVALID_LOGARITHM = "2201E"
+    INVALID_POWER = "2201F"
+    INVALID_LIMIT = "2201W"
+    INVALID_OFFSET = "2201X"
     INVALID_ENCODING = "22021"
     INVALID_PARAMETER_VALUE = "22023"
     INVALID_TEXT = "22P02"
@@ -31,22 +37,28 @@ class SqlState(StrEnum):
     IN_FAILED_TRANSACTION = "25P02"
     IDLE_IN_TRANSACTION = "25P03"
     UNDEFINED_STATEMENT = "26000"
+    INVALID_AUTHORIZATION = "28000"
+    INVALID_PASSWORD = "28P01"
     DEPENDENT_OBJECTS = "2BP01"
     UNDEFINED_CURSOR = "34000"
     EXTERNAL_ROUTINE = "38000"
+    INVALID_SAVEPOINT = "3B001"
     UNDEFINED_SCHEMA = "3F000"
     SERIALIZATION_FAILURE = "40001"
+    INSUFFICIENT_PRIVILEGE = "42501"
     SYNTAX_ERROR = "42601"
     INVALID_NAME = "42602"
     DUPLICATE_COLUMN = "42701"
     AMBIGUOUS_COLUMN = "42702"
     UNDEFINED_COLUMN = "42703"
     UNDEFINED_OBJECT = "42704"
+    DUPLICATE_OBJECT = "42710"
     DUPLICATE_ALIAS = "42712"
     DUPLICATE_FUNCTION = "42723"
     GROUPING_ERROR = "42803"
     DATATYPE_MISMATCH = "42804"
     WRONG_OBJECT_TYPE = "42809"
+    CANNOT_COERCE = "42846"
     UNDEFINED_FUNCTION = "42883"
     GENERATED_ALWAYS = "428C9"
     UNDEFINED_TABLE = "42P01"
@@ -66,10 +78,10 @@ class SqlState(StrEnum):
     PROGRAM_LIMIT = "54000"
     TOO_COMPLEX = "54001"
     NOT_IN_PREREQUISITE_STATE = "55000"
+    CANNOT_CHANGE_SETTING = "55P02"
     QUERY_CANCELED = "57014"
     ADMIN_SHUTDOWN = "57P01"
     CRASH_SHUTDOWN = "57P02"
-    CANNOT_CONNECT_NOW = "57P03"
     IO_ERROR = "58030"
     INTERNAL_ERROR = "XX000"
     DATA_LOST = "XX001"
@@ -121,8 +133,12 @@ def not_built(feature: str, hint: str | None = None, position: int | None = None
     return SqlError(SqlState.FEATURE_NOT_SUPPORTED, f"{feature} is not supported yet", hint=hint, position=position)
 
 
-def canceled() -> SqlError:
-    return SqlError(SqlState.QUERY_CANCELED, "canceling statement due to user request")
+def denied(what: str) -> SqlError:
+    return SqlError(SqlState.INSUFFICIENT_PRIVILEGE, f"permission denied for {what}")
+
+
+def canceled(cause: str = "user request") -> SqlError:
+    return SqlError(SqlState.QUERY_CANCELED, f"canceling statement due to {cause}")
 
 
 def shutting_down() -> SqlError:

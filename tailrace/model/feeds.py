@@ -1,6 +1,6 @@
 """Rows on their way in and out as text: how they are laid out, and which were refused."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from tailrace.model.definitions import Column, Relation
@@ -16,17 +16,27 @@ REPORTED_REFUSALS = 100
 
 @dataclass(frozen=True)
 class TextLayout:
-    """CSV, or with no `quote`, PostgreSQL's tab-separated text format."""
+    """CSV, or with no `quote`, PostgreSQL's tab-separated text format. Or else its `binary` format."""
 
     delimiter: str = ","
     quote: str | None = '"'
     null: str = ""
     header: bool = False
     zone: str = UTC
+    binary: bool = False
 
 
 CSV = TextLayout()
 POSTGRES_TEXT = TextLayout("\t", None, "\\N")
+
+
+@dataclass(frozen=True)
+class Credentials:
+    user: str | None = None
+    password: str | None = field(default=None, repr=False)
+
+
+NOBODY = Credentials()
 
 
 @dataclass(frozen=True)

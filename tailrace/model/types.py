@@ -1,7 +1,7 @@
 """SQL types, each with its name in PostgreSQL, in DuckDB and in Arrow."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -13,37 +13,66 @@ MAX_PRECISION = 38
 WIDE_SCALE = 9
 
 
-class _Facts(NamedTuple):
+class Facts(NamedTuple):
+    """`short_name`, the oids, `size` and `category` are those of PostgreSQL's pg_type."""
+
     duck: str
     arrow: pa.DataType
+    short_name: str
     oid: int
     array_oid: int
     size: int
+    category: str
 
 
-_FACTS = {
-    "boolean": _Facts("BOOLEAN", pa.bool_(), 16, 1000, 1),
-    "smallint": _Facts("SMALLINT", pa.int16(), 21, 1005, 2),
-    "integer": _Facts("INTEGER", pa.int32(), 23, 1007, 4),
-    "bigint": _Facts("BIGINT", pa.int64(), 20, 1016, 8),
-    "real": _Facts("FLOAT", pa.float32(), 700, 1021, 4),
-    "double precision": _Facts("DOUBLE", pa.float64(), 701, 1022, 8),
-    "numeric": _Facts("DECIMAL", pa.null(), 1700, 1231, -1),
-    "text": _Facts("VARCHAR", pa.string(), 25, 1009, -1),
-    "character varying": _Facts("VARCHAR", pa.string(), 1043, 1015, -1),
-    "date": _Facts("DATE", pa.date32(), 1082, 1182, 4),
-    "time": _Facts("TIME", pa.time64("us"), 1083, 1183, 8),
-    "timestamp": _Facts("TIMESTAMP", pa.timestamp("us"), 1114, 1115, 8),
-    "timestamptz": _Facts("TIMESTAMP WITH TIME ZONE", pa.timestamp("us", "UTC"), 1184, 1185, 8),
-    "interval": _Facts("INTERVAL", pa.month_day_nano_interval(), 1186, 1187, 16),
-    "uuid": _Facts("UUID", pa.string(), 2950, 2951, 16),
-    "json": _Facts("JSON", pa.string(), 114, 199, -1),
+# Of the types that DuckDB holds alike, the first is the one that it means.
+FACTS = {
+    "boolean": Facts("BOOLEAN", pa.bool_(), "bool", 16, 1000, 1, "B"),
+    "smallint": Facts("SMALLINT", pa.int16(), "int2", 21, 1005, 2, "N"),
+    "integer": Facts("INTEGER", pa.int32(), "int4", 23, 1007, 4, "N"),
+    "bigint": Facts("BIGINT", pa.int64(), "int8", 20, 1016, 8, "N"),
+    "real": Facts("FLOAT", pa.float32(), "float4", 700, 1021, 4, "N"),
+    "double precision": Facts("DOUBLE", pa.float64(), "float8", 701, 1022, 8, "N"),
+    "numeric": Facts("DECIMAL", pa.null(), "numeric", 1700, 1231, -1, "N"),
+    "text": Facts("VARCHAR", pa.string(), "text", 25, 1009, -1, "S"),
+    "character varying": Facts("VARCHAR", pa.string(), "varchar", 1043, 1015, -1, "S"),
+    "character": Facts("VARCHAR", pa.string(), "bpchar", 1042, 1014, -1, "S"),
+    "date": Facts("DATE", pa.date32(), "date", 1082, 1182, 4, "D"),
+    "time": Facts("TIME", pa.time64("us"), "time", 1083, 1183, 8, "D"),
+    "timestamp": Facts("TIMESTAMP", pa.timestamp("us"), "timestamp", 1114, 1115, 8, "D"),
+    "timestamptz": Facts("TIMESTAMP WITH TIME ZONE", pa.timestamp("us", "UTC"), "timestamptz", 1184, 1185, 8, "D"),
+    "interval": Facts("INTERVAL", pa.month_day_nano_interval(), "interval", 1186, 1187, 16, "T"),
+    "uuid": Facts("UUID", pa.string(), "uuid", 2950, 2951, 16, "U"),
+    "bytea": Facts("BLOB", pa.binary(), "bytea", 17, 1001, -1, "U"),
+    "json": Facts("JSON", pa.string(), "json", 114, 199, -1, "U"),
+    "jsonb": Facts("JSON", pa.string(), "jsonb", 3802, 3807, -1, "U"),
+    "inet": Facts("VARCHAR", pa.string(), "inet", 869, 1041, -1, "I"),
+    "cidr": Facts("VARCHAR", pa.string(), "cidr", 650, 651, -1, "I"),
+    "name": Facts("VARCHAR", pa.string(), "name", 19, 1003, 64, "S"),
+    '"char"': Facts("VARCHAR", pa.string(), "char", 18, 1002, 1, "Z"),
+    "oid": Facts("BIGINT", pa.int64(), "oid", 26, 1028, 4, "N"),
+    "regproc": Facts("BIGINT", pa.int64(), "regproc", 24, 1008, 4, "N"),
+    "regclass": Facts("BIGINT", pa.int64(), "regclass", 2205, 2210, 4, "N"),
+    "regtype": Facts("BIGINT", pa.int64(), "regtype", 2206, 2211, 4, "N"),
+    "regnamespace": Facts("BIGINT", pa.int64(), "regnamespace", 4089, 4090, 4, "N"),
+    "regrole": Facts("BIGINT", pa.int64(), "regrole", 4096, 4097, 4, "N"),
+    "int2vector": Facts("SMALLINT[]", pa.list_(pa.int16()), "int2vector", 22, 1006, -1, "A"),
+    "oidvector": Facts("BIGINT[]", pa.list_(pa.int64()), "oidvector", 30, 1013, -1, "A"),
+}
+_VECTORS = {"int2vector": "smallint", "oidvector": "oid"}
+_LONG_NAMES = {
+    "time": "time without time zone",
+    "timestamp": "timestamp without time zone",
+    "timestamptz": "timestamp with time zone",
 }
 
 
 @dataclass(frozen=True)
 class SqlType:
-    """`length` is a varchar's limit or a numeric's precision. `array` makes it a list of that type."""
+    """`length` is a varchar's limit or a numeric's precision. `array` makes it a list of that type.
+
+    A numeric with no `scale` is a quotient or average of exact numbers. It is computed as a double.
+    """
 
     name: str
     length: int | None = None
@@ -56,32 +85,64 @@ class SqlType:
 
     @property
     def element(self) -> "SqlType":
-        return SqlType(self.name, self.length, self.scale)
+        return SqlType(_VECTORS.get(self.name, self.name), self.length, self.scale)
+
+    @property
+    def as_array(self) -> "SqlType":
+        return replace(self.element, array=True)
+
+    @property
+    def unlimited(self) -> "SqlType":
+        """The same with no limit to its length or digits."""
+        has_digits = self.name == "numeric" and self.scale is not None
+        return replace(self, length=None, scale=max(WIDE_SCALE, self.scale or 0) if has_digits else None)
+
+    @property
+    def long_name(self) -> str:
+        return _LONG_NAMES.get(self.name, self.name) + "[]" * self.array
+
+    @property
+    def modifier(self) -> int:
+        """PostgreSQL's one number for a length, or for a precision and scale."""
+        if self.length is None:
+            return -1
+        return (self.length if self.scale is None else self.length << 16 | self.scale) + 4
+
+    @property
+    def is_hidden(self) -> bool:
+        """Would DuckDB's type for it pass for one that is printed or compared otherwise?"""
+        return self.name != "character varying" and from_duck(self.duck).name != self.name
+
+    @property
+    def is_oid(self) -> bool:
+        return not self.array and (self.name == "oid" or self.name.startswith("reg"))
 
     @property
     def duck(self) -> str:
+        if self.name == "numeric" and self.scale is None:
+            return "DOUBLE" + "[]" * self.array
         digits = f"({self.length or MAX_PRECISION},{self.scale})" if self.name == "numeric" else ""
-        return _FACTS[self.name].duck + digits + "[]" * self.array
+        return FACTS[self.name].duck + digits + "[]" * self.array
 
     @property
     def arrow(self) -> pa.DataType:
         if self.array:
             return pa.list_(self.element.arrow)
         if self.name == "numeric":
-            return pa.decimal128(self.length or MAX_PRECISION, self.scale)
-        return _FACTS[self.name].arrow
+            return pa.float64() if self.scale is None else pa.decimal128(self.length or MAX_PRECISION, self.scale)
+        return FACTS[self.name].arrow
 
     @property
     def oid(self) -> int:
-        return _FACTS[self.name].array_oid if self.array else _FACTS[self.name].oid
+        return FACTS[self.name].array_oid if self.array else FACTS[self.name].oid
 
     @property
     def size(self) -> int:
-        return -1 if self.array else _FACTS[self.name].size
+        return -1 if self.array else FACTS[self.name].size
 
     @property
     def max_characters(self) -> int | None:
-        return self.length if self.name == "character varying" and not self.array else None
+        return self.length if self.is_text else None
 
     @property
     def is_integer(self) -> bool:
@@ -93,22 +154,27 @@ class SqlType:
 
     @property
     def is_numeric(self) -> bool:
-        return self.name == "numeric" and not self.array
+        return self.name == "numeric" and not self.array and self.scale is not None
 
     @property
     def is_text(self) -> bool:
-        return self.duck == "VARCHAR"
+        return self.duck == "VARCHAR" and self.name not in ("inet", "cidr")
 
     @property
     def is_timestamp(self) -> bool:
         return self in (TIMESTAMP, TIMESTAMPTZ)
 
 
-class Parameter(NamedTuple):
-    """A value for `$n`. With no `type_name`, it takes its type from where it stands, like a quoted literal."""
+@dataclass
+class Parameter:
+    """A value for `$n`. With no `sql_type`, it takes its type from where it stands, like a quoted literal."""
 
     text: str | None
-    type_name: str | None
+    sql_type: SqlType | None
+
+    def __deepcopy__(self, memo: object) -> "Parameter":
+        """Planning fills in its type through any copy of the tree that holds it."""
+        return self
 
 
 BOOLEAN = SqlType("boolean")
@@ -127,8 +193,14 @@ TIMESTAMPTZ = SqlType("timestamptz")
 INTERVAL = SqlType("interval")
 UUID = SqlType("uuid")
 JSON = SqlType("json")
+JSONB = SqlType("jsonb")
+BYTEA = SqlType("bytea")
+INET = SqlType("inet")
+OID = SqlType("oid")
+NAME = SqlType("name")
+QUOTIENT = SqlType("numeric")
 
-_BY_DUCK_NAME = {facts.duck: SqlType(name) for name, facts in reversed(_FACTS.items())} | {
+_BY_DUCK_NAME = {facts.duck: SqlType(name) for name, facts in reversed(FACTS.items()) if name not in _VECTORS} | {
     '"NULL"': TEXT,
     "TINYINT": SMALLINT,
     "UTINYINT": SMALLINT,
@@ -156,9 +228,20 @@ def from_duck(name: str) -> SqlType:
     return SqlType(found.name, found.length, found.scale, array)
 
 
-def name_of_oid(oid: int) -> str | None:
-    """Return the SQL name of a PostgreSQL type, or None if it is not one of ours."""
-    for name, facts in _FACTS.items():
+def named(name: str) -> SqlType:
+    """Return a type by either of its names in FACTS, with no length.
+
+    >>> print(named("int4[]"))
+    integer[]
+    """
+    element = name.removesuffix("[]")
+    element = element if element in FACTS else {facts.short_name: long for long, facts in FACTS.items()}[element]
+    found = NUMERIC if element == "numeric" else SqlType(element)
+    return found.as_array if name.endswith("[]") else found
+
+
+def with_oid(oid: int) -> SqlType | None:
+    for name, facts in FACTS.items():
         if oid in (facts.oid, facts.array_oid):
-            return name if oid == facts.oid else f"{name}[]"
+            return named(name if oid == facts.oid else f"{name}[]")
     return None

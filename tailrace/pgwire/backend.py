@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 
 from tailrace.model.definitions import Column
 from tailrace.model.errors import Notice, SqlError
-from tailrace.model.types import SqlType
 
 
 def _message(kind: bytes, *parts: bytes) -> bytes:
@@ -22,7 +21,6 @@ def _string(text: str) -> bytes:
     return text.replace("\0", "\ufffd").encode(errors="replace") + b"\0"
 
 
-NO_ENCRYPTION = b"N"
 AUTHENTICATION_OK = _message(b"R", bytes(4))
 PARSE_COMPLETE = _message(b"1")
 BIND_COMPLETE = _message(b"2")
@@ -36,6 +34,14 @@ COPY_DONE = _message(b"c")
 def negotiate_version(unknown_options: Sequence[str]) -> bytes:
     """Offer protocol 3.0 to a client that asked for more."""
     return _message(b"v", struct.pack("!ii", 3 << 16, len(unknown_options)), *map(_string, unknown_options))
+
+
+def sasl_offer(mechanism: str) -> bytes:
+    return _message(b"R", (10).to_bytes(4), _string(mechanism), b"\0")
+
+
+def sasl_step(data: str, is_last: bool = False) -> bytes:
+    return _message(b"R", (11 + is_last).to_bytes(4), data.encode())
 
 
 def parameter_status(name: str, value: str) -> bytes:
@@ -67,17 +73,18 @@ def parameter_description(oids: Sequence[int]) -> bytes:
     return _message(b"t", struct.pack(f"!H{len(oids)}i", len(oids), *oids))
 
 
-def row_description(columns: Sequence[Column] | None) -> bytes:
+def row_description(columns: Sequence[Column] | None, binary: Sequence[bool] = ()) -> bytes:
     if columns is None:
         return NO_DATA
     fields = (
-        _string(c.name) + struct.pack("!ihihih", 0, 0, c.type.oid, c.type.size, _modifier(c.type), 0) for c in columns
+        _string(c.name) + struct.pack("!ihihih", 0, 0, c.type.oid, c.type.size, c.type.modifier, is_binary)
+        for c, is_binary in zip(columns, binary or [False] * len(columns), strict=True)
     )
     return _message(b"T", len(columns).to_bytes(2), *fields)
 
 
-def copy_in_response(column_count: int) -> bytes:
-    return _message(b"G", b"\0", column_count.to_bytes(2), bytes(2 * column_count))
+def copy_in_response(column_count: int, binary: bool) -> bytes:
+    return _message(b"G", bytes([binary]), column_count.to_bytes(2), int(binary).to_bytes(2) * column_count)
 
 
 def copy_out_response(column_count: int, binary: bool = False) -> bytes:
@@ -88,13 +95,13 @@ def copy_bytes(data: bytes) -> bytes:
     return _message(b"d", data)
 
 
-def data_rows(texts: Sequence[pa.StringArray]) -> pa.BinaryArray:
-    """Return one DataRow message for each row of these rendered columns."""
-    parts = [pa.scalar(len(texts).to_bytes(2))]
-    for text in texts:
-        sizes = pc.fill_null(pc.binary_length(text), -1).to_numpy()
-        parts += [_int32s(sizes), pc.fill_null(text.cast(pa.binary()), b"")]
-    return _messages(b"D", pc.binary_join_element_wise(*parts, b""))
+def data_rows(tuples: pa.BinaryArray) -> pa.BinaryArray:
+    return _messages(b"D", tuples)
+
+
+def notifications(process_id: int, channel: str, payloads: pa.StringArray) -> pa.BinaryArray:
+    head = process_id.to_bytes(4) + _string(channel)
+    return _messages(b"A", pc.binary_join_element_wise(head, payloads.cast(pa.binary()), b"\0", b""))
 
 
 def copy_data(lines: pa.StringArray) -> pa.BinaryArray:
@@ -114,9 +121,3 @@ def _int32s(numbers: npt.NDArray[np.int32]) -> pa.BinaryArray:
 def _report(kind: bytes, severity: str, **fields: str | None) -> bytes:
     fields = {"S": severity, "V": severity} | fields
     return _message(kind, *(code.encode() + _string(text) for code, text in fields.items() if text), b"\0")
-
-
-def _modifier(sql_type: SqlType) -> int:
-    if sql_type.length is None:
-        return -1
-    return (sql_type.length if sql_type.scale is None else sql_type.length << 16 | sql_type.scale) + 4

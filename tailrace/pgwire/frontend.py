@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from tailrace.model.errors import SqlError, SqlState, not_built
@@ -23,7 +23,12 @@ class Startup:
 
 @dataclass(frozen=True)
 class EncryptionRequest:
-    pass
+    is_tls: bool
+
+
+@dataclass(frozen=True)
+class Password:
+    data: bytes = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -110,7 +115,7 @@ class Unreadable:
 
 Opening = Startup | EncryptionRequest | CancelRequest
 Extended = Parse | Bind | Describe | Execute | Close
-Message = Opening | Query | Extended | CopyData | CopyFail | CopyDone | Flush | Sync | Terminate | Unreadable
+Message = Opening | Password | Query | Extended | CopyData | CopyFail | CopyDone | Flush | Sync | Terminate | Unreadable
 
 
 class ProtocolError(Exception):
@@ -175,6 +180,7 @@ _READERS: dict[int, Callable[[_Fields], Message]] = {
     ord("E"): lambda f: Execute(f.string(), f.int32()),
     ord("C"): lambda f: Close(f.is_portal(), f.string()),
     ord("f"): lambda f: CopyFail(f.string()),
+    ord("p"): lambda f: Password(f.rest()),
     ord("c"): lambda _: CopyDone(),
     ord("H"): lambda _: Flush(),
     ord("S"): lambda _: Sync(),
@@ -191,6 +197,8 @@ class MessageReader:
     def __init__(self) -> None:
         self._buffer = bytearray()
         self._started = False
+        self.most_bytes = MAX_STARTUP_BYTES
+        """The longest message. It is short until the client has authenticated."""
 
     @property
     def has_input(self) -> bool:
@@ -208,8 +216,8 @@ class MessageReader:
         kind, size = _HEADER.unpack_from(self._buffer)
         if (kind not in _READERS and kind != _COPY_DATA) or size < 4:
             raise ProtocolError(_violation(f"invalid frontend message of type {kind} and length {size}"))
-        if size > MAX_MESSAGE_BYTES:
-            raise ProtocolError(SqlError(SqlState.PROGRAM_LIMIT, "a message is longer than 64 MiB"))
+        if size > self.most_bytes:
+            raise ProtocolError(SqlError(SqlState.PROGRAM_LIMIT, f"a message is longer than {self.most_bytes} bytes"))
         if kind == _COPY_DATA:
             return self._copy_data()
         if (fields := self._take(_HEADER.size, size + 1)) is None:
@@ -243,7 +251,7 @@ class MessageReader:
             return None
         code = fields.int32()
         if code in _ENCRYPTION_CODES:
-            return EncryptionRequest()
+            return EncryptionRequest(code == _ENCRYPTION_CODES[0])
         if code == _CANCEL_CODE:
             return CancelRequest(fields.rest())
         major, minor = divmod(code, 1 << 16)

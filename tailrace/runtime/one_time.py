@@ -13,14 +13,14 @@ import pyarrow as pa
 
 from tailrace.duck.connection import Connection, conform
 from tailrace.ipc.link import Call, Link
-from tailrace.ipc.messages import SUPPLIED, EndTransaction, Execute, Results
+from tailrace.ipc.messages import EndTransaction, Execute, Results
 from tailrace.model.definitions import SystemTable, arrow_schema
 from tailrace.model.errors import SqlError, SqlState, canceled, internal
 from tailrace.runtime.storage import Storage
 
 log = logging.getLogger(__name__)
 
-_WORKERS = 16
+_WORKERS = 64
 # DuckDB forgets an interrupt that comes just before a query starts, so it is repeated.
 _INTERRUPT_EVERY = 0.05
 _MAY_BE_FATAL = (SqlState.DISK_FULL, SqlState.IO_ERROR, SqlState.INTERNAL_ERROR)
@@ -143,8 +143,7 @@ class OneTimeRunner:
             raise canceled()
         job.database.in_zone(request.zone)
         inputs = {table.stored_name: self._read_system_table(table) for table in request.system_tables}
-        if request.rows is not None:
-            inputs[SUPPLIED] = request.rows
+        inputs |= request.tables
         if request.columns is None:
             return job.database.execute(request.sql, inputs)
         count, schema = 0, arrow_schema(request.columns)

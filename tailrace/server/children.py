@@ -55,7 +55,7 @@ class Children:
             [sys.executable, "-P", "-m", f"tailrace.{role}", assignment.to_argument()],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
-            env=_ALLOCATOR | dict(os.environ),
+            env=_ALLOCATOR | {name: value for name, value in os.environ.items() if name != "TAILRACE_PASSWORD"},
             # The folder stays locked for as long as the process that writes to it lives.
             pass_fds=given + [self._lock] * (role == "runtime"),
             # A terminal's Ctrl-C is for the supervisor, which stops the children in order.

@@ -1,10 +1,14 @@
 """A connected SQL client, as a running statement sees it: messages in, bytes out, and waits that can be cancelled."""
 
 import asyncio
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from tailrace.ipc.channels import Channel
 from tailrace.ipc.peer import Peer, first_of
+from tailrace.model.definitions import ADMINISTRATOR
 from tailrace.model.errors import Notice, SqlError, SqlState, canceled, shutting_down
 from tailrace.pgwire import backend, frontend
 from tailrace.server.settings import REPORTED, Settings
@@ -20,7 +24,10 @@ class ClientGoneError(Exception):
 class Client:
     def __init__(self, peer: Peer) -> None:
         self.peer = peer
+        self.process_id = secrets.randbits(31) | 1
+        self.user = self.database = ADMINISTRATOR.name.name
         self.settings = Settings()
+        self._has_timed_out = False
         self.cancel_requested = asyncio.Event()
         self._reader = frontend.MessageReader()
         self._unsent = bytearray()
@@ -29,6 +36,30 @@ class Client:
     @property
     def has_input(self) -> bool:
         return self._reader.has_input
+
+    def accept(self, user: str, database: str) -> None:
+        self.user, self.database = user, database
+        self._reader.most_bytes = frontend.MAX_MESSAGE_BYTES
+        self.send(backend.AUTHENTICATION_OK)
+
+    @contextmanager
+    def timed(self) -> Iterator[None]:
+        """Cancel what runs inside when statement_timeout has passed."""
+
+        def time_out() -> None:
+            self._has_timed_out = True
+            self.cancel_requested.set()
+
+        seconds = self.settings.seconds("statement_timeout")
+        timer = asyncio.get_running_loop().call_later(seconds, time_out) if seconds else None
+        try:
+            yield
+        finally:
+            if timer:
+                timer.cancel()
+            if self._has_timed_out:
+                self._has_timed_out = False
+                self.cancel_requested.clear()
 
     async def receive(self) -> frontend.Message:
         """Return the next message. What is unsent goes out first if the client may be waiting for it."""
@@ -54,7 +85,8 @@ class Client:
 
     def report_ready(self, status: str) -> None:
         """Drivers learn of changed settings here."""
-        for name, value in map(self.settings.get, REPORTED):
+        values = self.settings.values
+        for name, value in ((name, values[name]) for name in REPORTED):
             if self._reported.get(name) != value:
                 self._reported[name] = value
                 self.send(backend.parameter_status(name, value))
@@ -78,7 +110,7 @@ class Client:
             raise ClientGoneError
         if self.cancel_requested.is_set():
             self.cancel_requested.clear()
-            raise canceled()
+            raise canceled("statement timeout" if self._has_timed_out else "user request")
 
     async def wait_for_news(self, channel: Channel, endless: bool, timeout: float | None = None) -> None:
         """Wait until the channel changes or the time is up, and pass on its warnings."""
@@ -103,7 +135,7 @@ class Client:
             raise
 
     async def wait_for(self, answer: "asyncio.Future[T]") -> T:
-        """Wait for the runtime's answer to a request that may take long."""
+        """Wait for something that may take long, unless the statement must stop first."""
         done = asyncio.Event()
         answer.add_done_callback(lambda _: done.set())
         while not answer.done():

@@ -15,15 +15,19 @@ from tailrace.ipc.peer import first_of
 from tailrace.model.definitions import ActiveTable, Relation, Stream
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.plans import QueryPlan
+from tailrace.server.access import Access
 from tailrace.server.client import Client
 from tailrace.sql.plan_streams import plan_stored
 
+# They share one core, but a long statement leaves the short ones a turn.
+_PLANNERS = 8
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
 class Database:
-    def __init__(self, runtime: RuntimeClient) -> None:
+    def __init__(self, runtime: RuntimeClient, access: Access) -> None:
+        self.access = access
         self.runtime = runtime
         self.credit = Credit()
         self.catalog = Catalog()
@@ -32,7 +36,7 @@ class Database:
         self._oids = itertools.count(1)
         self._outage: SqlError | None = None
         self._news = asyncio.Event()
-        self._planner = ThreadPoolExecutor(1, "planner")
+        self._planner = ThreadPoolExecutor(_PLANNERS, "planner")
 
     async def open(self, runtime: RuntimeClient) -> None:
         """Have a new runtime resume what is stored. Sessions get to use it only after that."""

@@ -1,11 +1,13 @@
 """Carrying out CREATE, ALTER, DROP, and TRUNCATE of a stream."""
 
+from dataclasses import replace
+
 from tailrace.catalog import stored
 from tailrace.catalog.catalog import describe
 from tailrace.ipc import messages
 from tailrace.ipc.messages import Undefine
-from tailrace.model.definitions import ActiveTable, Definition, Relation, Stream, derivation_of
-from tailrace.model.errors import Notice, SqlError, SqlState
+from tailrace.model.definitions import ActiveTable, Definition, Relation, Role, Stream, derivation_of
+from tailrace.model.errors import Notice, SqlError, SqlState, warning
 from tailrace.model.plans import QueryPlan
 from tailrace.server.client import Client
 from tailrace.server.database import Database
@@ -35,15 +37,18 @@ async def create(command: Create, client: Client, database: Database, transactio
         if plan:
             await _await_history(definition, client, database, is_new=old is None)
     elif old:
-        await client.wait_for_end(transaction.execute(stored.update_sql(old, definition), writes=[definition])[0])
+        if old not in transaction.created and not database.catalog.is_current(old):
+            raise SqlError(SqlState.SERIALIZATION_FAILURE, f"another session has changed {describe([old])}")
+        await transaction.write(client, stored.update_sql(old, definition), [definition])
         transaction.created.append(definition)
     else:
-        await client.wait_for_end(transaction.execute(stored.create_sql(definition), writes=[definition])[0])
+        await transaction.write(client, stored.create_sql(definition), [definition])
         transaction.created.append(definition)
     if fill := command.fill:
-        channel, count = transaction.execute(fill.sql, fill.relations, fill.targets)
-        await client.wait_for_end(channel)
-        return fill.tag.format(count.result())
+        return fill.tag.format((await transaction.change(client, replace(fill, only_inserts=True)))[1])
+    if isinstance(definition, Role) and not old and not database.access.has_password:
+        message = "the server has no password, so anyone can connect as an administrator under another name"
+        client.notify(warning(message, hint="Start it with --password-file or TAILRACE_PASSWORD."))
     return command.tag or f"CREATE {definition.kind.upper()}"
 
 
@@ -88,7 +93,7 @@ async def drop(command: Drop, client: Client, database: Database, transaction: T
     going = with_dependents()
     if not any(isinstance(definition, Stream | ActiveTable) for definition in going):
         for definition in going:
-            await client.wait_for_end(transaction.execute(stored.drop_sql(definition), writes=[definition])[0])
+            await transaction.write(client, stored.drop_sql(definition), [definition])
             transaction.dropped.append(definition)
     else:
         await settle_for_streams(going, None, transaction)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tailrace.ipc.messages import Undefine
 from tailrace.ipc.peer import Peer
+from tailrace.model.definitions import ADMINISTRATOR
 from tailrace.model.errors import Notice, SqlError, SqlState, StartupError
 from tailrace.model.feeds import FeedTarget
 from tailrace.model.plans import QueryPlan
@@ -42,7 +43,7 @@ async def run_script(path: Path, text: str, database: Database) -> None:
     if any(database.catalog):
         log.info('the database is not empty, so "%s" is not run', path)
         return
-    session = Session(_Nobody(), database)
+    session = Session(_Nobody(), database, ADMINISTRATOR)
     number = 0
     try:
         for statement in await database.think(parse, text):

@@ -1,5 +1,6 @@
 """Commands that are ready to run or running. SQL's cursors and the protocol's portals share one namespace."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tailrace.model.errors import SqlError, SqlState
@@ -18,11 +19,16 @@ class Portal:
     started: bool = False
     lasting: bool = False
     tag: str = ""
+    binary: Sequence[bool] = ()
+    """For each column, whether it is sent in binary."""
 
 
 class Portals:
     def __init__(self) -> None:
         self._by_name: dict[str, Portal] = {}
+
+    def items(self) -> list[tuple[str, Portal]]:
+        return list(self._by_name.items())
 
     def get(self, name: str) -> Portal:
         if name not in self._by_name:

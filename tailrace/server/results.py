@@ -1,14 +1,17 @@
 """Rows on their way from a channel to a client."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
 
-from tailrace.formats.render import concatenated, render_columns
+from tailrace.formats import binary_copy
+from tailrace.formats.binary import write_values
+from tailrace.formats.render import concatenated, render, render_header, render_rows
 from tailrace.ipc.channels import PAGE_ROWS, Channel
 from tailrace.model.definitions import Column
+from tailrace.model.feeds import TextLayout
 from tailrace.pgwire import backend
 from tailrace.server.client import Client
 
@@ -23,8 +26,13 @@ class Result:
     columns: tuple[Column, ...]
     continuous: bool
 
-    def as_data_rows(self, zone: str, rows: pa.Table) -> pa.Array:
-        return backend.data_rows(render_columns(rows, self.columns, zone))
+    def as_data_rows(self, zone: str, binary: Sequence[bool], rows: pa.Table) -> pa.Array:
+        flags, values = binary or [False] * len(self.columns), [each.combine_chunks() for each in rows.columns]
+        fields = [
+            write_values(each, column.type) if is_binary else render(each, column.type, zone)
+            for each, column, is_binary in zip(values, self.columns, flags, strict=True)
+        ]
+        return backend.data_rows(binary_copy.tuples(fields))
 
 
 async def send_rows(client: Client, result: Result, encode: Encoder, limit: int | None = None) -> int:
@@ -42,6 +50,25 @@ async def send_rows(client: Client, result: Result, encode: Encoder, limit: int 
         else:
             await client.wait_for_news(channel, result.continuous)
     return sent
+
+
+async def copy_out(client: Client, result: Result, layout: TextLayout) -> int:
+    """Each row is a message. The binary header shares the first, where readers expect it."""
+    header = binary_copy.HEADER * layout.binary
+
+    def encode(rows: pa.Table) -> pa.Array:
+        nonlocal header
+        if not layout.binary:
+            return backend.copy_data(render_rows(rows, result.columns, layout))
+        encoded, first, header = binary_copy.binary_rows(rows, result.columns), header, b""
+        return backend.copy_data(pa.concat_arrays([pa.array([first + encoded[0].as_py()]), encoded[1:]]))
+
+    client.send(backend.copy_out_response(len(result.columns), layout.binary))
+    if layout.header:
+        client.send(concatenated(backend.copy_data(render_header(result.columns, layout))))
+    count = await send_rows(client, result, encode)
+    client.send(backend.copy_bytes(header + binary_copy.TRAILER) * layout.binary + backend.COPY_DONE)
+    return count
 
 
 async def fetch(client: Client, result: Result, encode: Encoder, count: int | None, timeout: float | None) -> int:

@@ -1,36 +1,45 @@
 """One client's SQL state, and running its commands. The protocol's messages are `connection`'s business."""
 
-from dataclasses import dataclass
+import asyncio
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TypeVar
 
 import pyarrow as pa
 
-from tailrace.formats.render import concatenated, render_header, render_rows
+from tailrace.catalog.catalog import Catalog
+from tailrace.catalog.pg_rows import as_table, table_of
 from tailrace.ipc.messages import CountSharers, Heartbeat, Ping
-from tailrace.model.definitions import Column, Stream
-from tailrace.model.errors import SqlError, SqlState, warning
+from tailrace.model.definitions import Column, Role, Stream, SystemTable
+from tailrace.model.errors import SqlError, SqlState, denied, warning
 from tailrace.model.feeds import FeedTarget
 from tailrace.model.plans import QueryPlan
 from tailrace.model.sizes import parse_size
 from tailrace.model.times import SECOND
-from tailrace.model.types import TEXT
-from tailrace.pgwire import backend
+from tailrace.model.types import TEXT, Parameter
 from tailrace.server import ddl, writes
+from tailrace.server.access import current_role
 from tailrace.server.backup import send_backup
 from tailrace.server.client import Client
 from tailrace.server.database import Database
 from tailrace.server.explain import explain
+from tailrace.server.listens import Listens
 from tailrace.server.portals import Portal, Portals
-from tailrace.server.results import Result, fetch, send_rows
+from tailrace.server.prepared import Statements
+from tailrace.server.results import Result, copy_out, fetch, send_rows
+from tailrace.server.settings import Changes
 from tailrace.server.transaction import Transaction
 from tailrace.sql import commands, planner, syntax
-from tailrace.sql.scope import Context
+from tailrace.sql.scope import Context, SessionFacts
 
+T = TypeVar("T")
 _PLAN_COLUMN = Column("QUERY PLAN", TEXT)
+_SETTING_COLUMNS = tuple(Column(name, TEXT) for name in ("name", "setting", "description"))
 _CHANGES = (
     commands.Write,
     commands.InsertIntoStream,
     commands.Create,
+    commands.Several,
     commands.Restart,
     commands.Drop,
     commands.Advance,
@@ -38,34 +47,48 @@ _CHANGES = (
 )
 
 
-@dataclass(frozen=True)
-class Prepared:
-    text: str
-    parameter_oids: list[int]
-
-
 class Session:
-    def __init__(self, client: Client, database: Database) -> None:
+    def __init__(self, client: Client, database: Database, role: Role) -> None:
         self._client = client
         self._database = database
-        self.transaction = Transaction(database, client.settings)
+        self._role = role
+        self.transaction = Transaction(database, client.settings, self._catalog_table)
         self.portals = Portals()
-        self.prepared: dict[str, Prepared] = {}
+        self.statements = Statements()
+        self.listens = Listens()
 
     @property
     def status(self) -> str:
         return "E" if self.transaction.failed else "T" if self.transaction.explicit else "I"
 
-    async def plan(self, statement: syntax.Statement) -> commands.Command:
-        if self.transaction.failed and not isinstance(statement, syntax.End):
-            raise _aborted()
+    async def plan(self, statement: syntax.Statement, described: Sequence[Parameter] = ()) -> commands.Command:
+        """Planning fills in the types that the `described` parameters lack."""
+        client, transaction = self._client, self.transaction
+        self._check_usable(statement)
         if not isinstance(statement, syntax.End):
-            await self._database.wait_for_runtime(self._client)
+            await self._database.wait_for_runtime(client)
         if isinstance(statement, syntax.SessionStatement):
             return statement
-        settings = self._client.settings
-        context = Context(self.transaction.catalog, parse_size(settings.get("max_state")[1]), settings.zone)
-        return await self._database.think(planner.plan, statement, context, self._database.new_oid)
+        values, role = client.settings.values, current_role(self._role, self._database.catalog)
+        settings = {name.lower(): value for name, value in values.items()}
+        facts = SessionFacts(client.user, client.database, client.process_id, transaction.began, settings)
+        context = Context(
+            transaction.catalog,
+            parse_size(values["max_state"]),
+            values["TimeZone"],
+            role=role,
+            session=facts,
+            parameters=described,
+        )
+        return await self.think(planner.plan, statement, context, self._database.new_oid)
+
+    async def think(self, work: Callable[..., T], *arguments: object) -> T:
+        """Parse or plan, unless the statement is cancelled first."""
+        task = asyncio.ensure_future(self._database.think(work, *arguments))
+        try:
+            return await self._client.wait_for(task)
+        finally:
+            task.cancel()
 
     def columns(self, command: commands.Command | None) -> tuple[Column, ...] | None:
         """Return the columns of the rows that a command returns, if it returns any."""
@@ -74,6 +97,8 @@ class Session:
                 return command.columns
             case syntax.Fetch(move=False):
                 return self.columns(self.portals.get(command.name).command)
+            case syntax.Show(name="all"):
+                return _SETTING_COLUMNS
             case syntax.Show():
                 return (Column(self._client.settings.get(command.name)[0], TEXT),)
             case commands.Explain():
@@ -82,8 +107,7 @@ class Session:
 
     async def run(self, portal: Portal, limit: int | None = None) -> str | None:
         """Run a portal and send its rows. Return its command tag, or None if `limit` cut it short."""
-        if self.transaction.failed and not isinstance(portal.command, syntax.End):
-            raise _aborted()
+        self._check_usable(portal.command)
         if not portal.started:
             portal.started = True
             await self._start(portal)
@@ -91,7 +115,8 @@ class Session:
             return portal.tag
         if limit and not result.continuous:
             await self._client.wait_for_end(result.channel)
-        sent = await send_rows(self._client, result, partial(result.as_data_rows, self._client.settings.zone), limit)
+        encode = partial(result.as_data_rows, self._client.settings.zone, portal.binary)
+        sent = await send_rows(self._client, result, encode, limit)
         return None if sent == limit else portal.tag or f"SELECT {sent}"
 
     async def finish_implicit(self) -> None:
@@ -108,28 +133,49 @@ class Session:
 
     async def close(self) -> None:
         self.portals.close_all()
+        self.listens.stop(None)
         await self.transaction.roll_back()
+
+    def _check_usable(self, command: object) -> None:
+        goes_back = isinstance(command, syntax.Savepoint) and command.tag == "ROLLBACK"
+        if self.transaction.failed and not (goes_back or isinstance(command, syntax.End)):
+            message = "current transaction is aborted, commands ignored until end of transaction block"
+            raise SqlError(SqlState.IN_FAILED_TRANSACTION, message)
+
+    def _catalog_table(self, table: SystemTable, catalog: Catalog) -> pa.Table:
+        match table.name.name:
+            case "pg_settings":
+                return as_table(table, ({"name": n, "setting": v} for n, v in self._client.settings.values.items()))
+            case "pg_cursors":
+                return as_table(table, ({"name": n, "is_holdable": p.lasting} for n, p in self.portals.items() if n))
+            case "pg_prepared_statements":
+                return as_table(
+                    table, ({"name": n, "statement": s.text} for n, s in self.statements.by_name.items() if n)
+                )
+        return table_of(table, catalog, self._client.database)
 
     async def _start(self, portal: Portal) -> None:
         client, command = self._client, portal.command
-        if isinstance(command, _CHANGES) and self.transaction.read_only:
+        if isinstance(command, _CHANGES) and client.settings.values["transaction_read_only"] == "on":
             raise SqlError(SqlState.READ_ONLY_TRANSACTION, "cannot change anything in a read-only transaction")
         match command:
             case commands.Read() | QueryPlan():
                 portal.result = await self._open(command)
             case commands.Write():
-                channel, count = self.transaction.execute(
-                    command.sql, command.relations, command.targets, command.columns
-                )
-                await client.wait_for_end(channel)
-                portal.tag = command.tag.format(count.result())
+                channel, count = await self.transaction.change(client, command)
+                portal.tag = command.tag.format(count)
                 portal.result = Result(channel, command.columns, continuous=False) if command.columns else None
             case commands.Explain():
                 sharers = await self._database.runtime.link.request(CountSharers(command.plan))
-                portal.result, portal.tag = self._lines(_PLAN_COLUMN, explain(command.plan, sharers)), "EXPLAIN"
+                portal.result, portal.tag = self._texts((_PLAN_COLUMN,), explain(command.plan, sharers)), "EXPLAIN"
+            case syntax.Show(name="all"):
+                names, values = zip(*sorted(client.settings.values.items()), strict=True)
+                portal.result, portal.tag = self._texts(_SETTING_COLUMNS, names, values, [""] * len(names)), "SHOW"
+            case syntax.Fetch():
+                portal.tag = f"{'MOVE' if command.move else 'FETCH'} {await self._fetch(command, portal.binary)}"
             case syntax.Show():
                 name, value = client.settings.get(command.name)
-                portal.result, portal.tag = self._lines(Column(name, TEXT), [value]), "SHOW"
+                portal.result, portal.tag = self._texts((Column(name, TEXT),), [value]), "SHOW"
             case _ if isinstance(command, _CHANGES):
                 portal.tag = await self._change(command)
             case _ if command is not None:
@@ -140,6 +186,10 @@ class Session:
         match command:
             case commands.Create():
                 return await ddl.create(command, client, database, transaction)
+            case commands.Several():
+                for each in command.changes:
+                    await ddl.create(each, client, database, transaction)
+                return command.tag
             case commands.Restart():
                 return await ddl.restart(command, database, transaction)
             case commands.Drop():
@@ -173,52 +223,81 @@ class Session:
                 lasting = command.hold or not self.transaction.explicit
                 self.portals.add(command.name, Portal(command.query, result, started=True, lasting=lasting))
                 return "DECLARE CURSOR"
-            case syntax.Fetch():
-                return f"{'MOVE' if command.move else 'FETCH'} {await self._fetch(command)}"
+            case commands.Listen():
+                if command.name not in self.listens.channels:
+                    self.listens.check_room()
+                    self.listens.channels[command.name] = (
+                        await self._open(command.plan, f"LISTEN {command.name}")
+                    ).channel
+                return "LISTEN"
+            case syntax.Unlisten():
+                self.listens.stop(command.name)
+                return "UNLISTEN"
             case syntax.CloseCursor():
                 self.portals.close_cursors(command.name)
                 return "CLOSE CURSOR" if command.name else "CLOSE CURSOR ALL"
             case commands.CopyOut():
                 return f"COPY {await self._copy_out(command)}"
             case syntax.Backup():
+                if not current_role(self._role, self._database.catalog).is_administrator:
+                    raise denied("BACKUP")
                 return await send_backup(client, self._database)
-            case syntax.Begin():
-                if self.transaction.explicit:
-                    client.notify(warning("there is already a transaction in progress", SqlState.ACTIVE_TRANSACTION))
-                else:
-                    self.transaction.explicit, self.transaction.read_only = True, command.read_only
-                return "BEGIN"
-            case syntax.End():
-                if not self.transaction.explicit:
-                    client.notify(warning("there is no transaction in progress", SqlState.NO_ACTIVE_TRANSACTION))
-                await self._end(commit := command.commit and not self.transaction.failed)
-                return "COMMIT" if commit else "ROLLBACK"
+            case syntax.Begin() | syntax.End() | syntax.Savepoint():
+                return await self._control(command)
             case syntax.Set():
-                client.settings.set(command.name, command.value)
+                if command.local and not self.transaction.explicit:
+                    client.notify(warning("SET LOCAL is for transaction blocks", SqlState.NO_ACTIVE_TRANSACTION))
+                client.settings.set(command.name, command.value, command.local)
                 return command.tag
             case syntax.Deallocate(name=str() as name):
-                self.statement(name)
-                del self.prepared[name]
+                self.statements.get(name)
+                del self.statements.by_name[name]
                 return "DEALLOCATE"
             case syntax.Deallocate():
-                self.prepared.clear()
+                self.statements.by_name.clear()
                 return "DEALLOCATE ALL"
-            case syntax.DiscardAll():
-                self.portals.close_cursors(None)
-                self.prepared.clear()
-                client.settings.set(None, None)
-                return "DISCARD ALL"
+            case syntax.Discard():
+                if command.what == "ALL":
+                    if self.transaction.explicit:
+                        raise SqlError(SqlState.ACTIVE_TRANSACTION, "DISCARD ALL cannot run inside a transaction block")
+                    self.portals.close_cursors(None)
+                    self.statements.by_name.clear()
+                    self.listens.stop(None)
+                    client.settings.set(None, None)
+                return f"DISCARD {command.what}"
         assert isinstance(command, commands.Skip)
         client.notify(command.notice)
         return command.tag
 
-    def statement(self, name: str) -> Prepared:
-        if name not in self.prepared:
-            raise SqlError(SqlState.UNDEFINED_STATEMENT, f'prepared statement "{name}" does not exist')
-        return self.prepared[name]
+    async def _control(self, command: syntax.Begin | syntax.End | syntax.Savepoint) -> str:
+        client, transaction = self._client, self.transaction
+        match command:
+            case syntax.Begin():
+                if transaction.explicit:
+                    client.notify(warning("there is already a transaction in progress", SqlState.ACTIVE_TRANSACTION))
+                elif command.read_only is not None:
+                    client.settings.set("transaction_read_only", str(command.read_only))
+                transaction.explicit = True
+                return "BEGIN"
+            case syntax.End():
+                if not transaction.explicit:
+                    client.notify(warning("there is no transaction in progress", SqlState.NO_ACTIVE_TRANSACTION))
+                await self._end(commit := command.commit and not transaction.failed)
+                self.transaction.explicit = command.chain and transaction.explicit
+                return "COMMIT" if commit else "ROLLBACK"
+        if not transaction.explicit:
+            raise SqlError(SqlState.NO_ACTIVE_TRANSACTION, "savepoints can only be used in transaction blocks")
+        if command.tag == "ROLLBACK":
+            await transaction.roll_back_to(client, command.name)
+            self._warn_of_streams(transaction)
+        else:
+            (transaction.save if command.tag == "SAVEPOINT" else transaction.release)(command.name)
+        return command.tag
 
     async def _open(self, query: commands.Query, name: str | None = None) -> Result:
         if isinstance(query, commands.Read):
+            for setting in query.settings:
+                self._client.settings.set(*setting)
             channel, _ = self.transaction.execute(query.sql, query.relations, columns=query.columns)
             return Result(channel, query.columns, continuous=False)
         await ddl.settle_for_streams(needed := ddl.needs_of(query, self.transaction), None, self.transaction)
@@ -228,7 +307,7 @@ class Session:
         self._client.notify(*query.notices, *notices)
         return Result(channel, query.columns, continuous=True)
 
-    async def _fetch(self, command: syntax.Fetch) -> int:
+    async def _fetch(self, command: syntax.Fetch, binary: Sequence[bool]) -> int:
         portal = self.portals.get(command.name)
         if not portal.started and isinstance(portal.command, commands.Query):
             portal.started, portal.result = True, await self._open(portal.command)
@@ -240,41 +319,33 @@ class Session:
             # Rows that a sender has had acknowledged may still be in the ring.
             await self._database.runtime.link.request(Ping())
         timeout = None if command.timeout is None else command.timeout / SECOND
-        encode = (lambda _: None) if command.move else partial(result.as_data_rows, self._client.settings.zone)
+        encode = (lambda _: None) if command.move else partial(result.as_data_rows, self._client.settings.zone, binary)
         return await fetch(self._client, result, encode, command.count, timeout)
 
     async def _copy_out(self, command: commands.CopyOut) -> int:
-        client, layout = self._client, command.layout
         result = await self._open(command.query)
         try:
-            client.send(backend.copy_out_response(len(result.columns)))
-            if layout.header:
-                client.send(concatenated(backend.copy_data(render_header(result.columns, layout))))
-            count = await send_rows(
-                client, result, lambda rows: backend.copy_data(render_rows(rows, result.columns, layout))
-            )
+            return await copy_out(self._client, result, command.layout)
         finally:
             result.channel.close()
-        client.send(backend.COPY_DONE)
-        return count
 
-    def _lines(self, column: Column, lines: list[str]) -> Result:
+    def _texts(self, columns: tuple[Column, ...], *values: Sequence[str]) -> Result:
         channel = self._database.runtime.new_channel()
-        channel.spool.put(pa.table({column.name: lines}))
+        channel.spool.put(pa.table([list(each) for each in values], names=[column.name for column in columns]))
         channel.end(None)
-        return Result(channel, (column,), continuous=False)
+        return Result(channel, columns, continuous=False)
 
     async def _end(self, commit: bool) -> None:
-        ended, self.transaction = self.transaction, Transaction(self._database, self._client.settings)
+        ended, settings = self.transaction, self._client.settings
+        settings.changes = Changes((settings.changes if commit else ended.first_settings).lasting, {})
+        self.transaction = Transaction(self._database, settings, self._catalog_table)
         self.portals.close_at_transaction_end()
         if commit:
             await ended.commit()
-            return
-        await ended.roll_back()
-        if ended.explicit and ended.touched_streams:
+        else:
+            await ended.roll_back()
+            self._warn_of_streams(ended)
+
+    def _warn_of_streams(self, rolled_back: Transaction) -> None:
+        if rolled_back.explicit and rolled_back.touched_streams:
             self._client.notify(warning("writes to streams and stream DDL are not rolled back: they stay"))
-
-
-def _aborted() -> SqlError:
-    message = "current transaction is aborted, commands ignored until end of transaction block"
-    return SqlError(SqlState.IN_FAILED_TRANSACTION, message)

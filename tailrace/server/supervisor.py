@@ -5,9 +5,10 @@ import ipaddress
 import logging
 import signal
 import socket
+import ssl
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import uvloop
@@ -19,11 +20,14 @@ from tailrace.ipc.channels import RuntimeClient
 from tailrace.ipc.link import Call, Link
 from tailrace.ipc.peer import Listener, first_of, in_background
 from tailrace.ipc.process import DISK_FULL_STATUS, Assignment, set_up_process
-from tailrace.model.errors import SqlError, StartupError, disk_full, internal, shutting_down
+from tailrace.ipc.tls import server_context
+from tailrace.model.errors import SqlError, SqlState, StartupError, disk_full, internal, shutting_down
+from tailrace.pgwire import backend
+from tailrace.server.access import Access, Limits
 from tailrace.server.children import Children, fate
-from tailrace.server.connection import SqlPort
 from tailrace.server.database import Database
 from tailrace.server.init_script import read_script, run_script
+from tailrace.server.startup import SqlPort
 from tailrace.sql.planner import plan_feed, plan_reader
 
 log = logging.getLogger(__name__)
@@ -48,6 +52,10 @@ class Options:
     init: Path | None
     functions: str | None
     snapshot_rows: int
+    password: str | None = field(repr=False)
+    certificate: str | None
+    key: str | None
+    limits: Limits
 
 
 def serve(options: Options) -> int:
@@ -59,25 +67,35 @@ def serve(options: Options) -> int:
     if options.functions:
         load_functions(options.functions)
     folder = DataFolder(options.data.absolute())
-    address = _loopback_address(options.host)
+    address = _listening_address(options)
+    tls, access = _security(options)
     lock = folder.claim()
     sockets = {name: _listen(address, port, name) for name, port in options.ports.items()}
     ready = " ".join(f"{name}={_address(listening)}" for name, listening in sockets.items())
-    children = Children(Assignment(str(folder.path), {}, -1, options.functions, options.snapshot_rows), lock, sockets)
+    shared = (options.functions, options.snapshot_rows, options.certificate, options.key)
+    children = Children(
+        Assignment(str(folder.path), {}, -1, *shared, options.limits.authentication_seconds), lock, sockets
+    )
+    database, limits = Database(RuntimeClient(folder.scratch), access), options.limits
+    # Those that have not authenticated, or only cancel, must find room too.
+    crowded = backend.error_response(SqlError(SqlState.TOO_MANY_CONNECTIONS, "too many clients already"), "FATAL")
+    sessions = Listener(SqlPort(database, limits).serve, tls, 2 * limits.connections + 1000, crowded)
     try:
-        return uvloop.run(_Supervisor(options, script, folder, children).run(sockets["sql"], ready))
+        return uvloop.run(_Supervisor(options, script, children, database, sessions).run(sockets["sql"], ready))
     finally:
         children.kill()
 
 
 class _Supervisor:
-    def __init__(self, options: Options, script: str | None, folder: DataFolder, children: Children) -> None:
+    def __init__(
+        self, options: Options, script: str | None, children: Children, database: Database, sessions: Listener
+    ) -> None:
         self._options = options
         self._script = script
         self._children = children
-        self._scratch = folder.scratch
-        self._database = Database(RuntimeClient(folder.scratch))
-        self._sessions = Listener(SqlPort(self._database).serve)
+        self._scratch = DataFolder(options.data.absolute()).scratch
+        self._database = database
+        self._sessions = sessions
         self._links: dict[str, Link] = {}
         self._stop_requested = asyncio.Event()
 
@@ -189,7 +207,10 @@ class _Supervisor:
         """Plan the first line of a connection to the ingress or egress port."""
         planner = plan_feed if isinstance(call.message, messages.ResolveFeed) else plan_reader
         try:
-            call.reply(await self._database.think(planner, call.message.first_line, self._database.catalog))
+            (access := self._database.access).check_transport(call.message.is_private)
+            call.reply(
+                await self._database.think(planner, call.message.first_line, self._database.catalog, access.check)
+            )
         except SqlError as error:
             call.reply(error)
         except Exception as error:
@@ -197,15 +218,31 @@ class _Supervisor:
             call.reply(internal(error))
 
 
-def _loopback_address(host: str) -> str:
+def _security(options: Options) -> tuple[ssl.SSLContext | None, Access]:
+    if options.key and not options.certificate:
+        raise StartupError("--tls-key needs --tls-cert")
+    try:
+        tls = server_context(options.certificate, options.key) if options.certificate else None
+        return tls, Access(options.password, tls is not None)
+    except OSError as error:
+        raise StartupError(
+            f'cannot use the certificate "{options.certificate}" and its key: {error.strerror}'
+        ) from error
+    except SqlError as error:
+        raise StartupError(error.message) from error
+
+
+def _listening_address(options: Options) -> str:
+    host = options.host
     try:
         addresses = [str(info[4][0]) for info in socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)]
     except (OSError, UnicodeError) as error:
         raise StartupError(f'cannot listen on "{host}": it is no known address') from error
     if not all(ipaddress.ip_address(address).is_loopback for address in addresses):
-        raise StartupError(
-            f'cannot listen on "{host}": the server has no passwords yet, so it listens on loopback only'
-        )
+        if options.password is None:
+            raise StartupError(f'listening on "{host}" needs a password: give --password-file or TAILRACE_PASSWORD')
+        if options.certificate is None:
+            log.warning("without --tls-cert, rows and the passwords of the CSV ports cross the network in the clear")
     return min(addresses, key=lambda address: ":" in address)
 
 

@@ -5,23 +5,39 @@ It has no DuckDB transaction before its first write, since an open one stops che
 
 import asyncio
 import itertools
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 import pyarrow as pa
 
 from tailrace.catalog.catalog import Catalog
+from tailrace.duck.quoting import identifier, identifiers
 from tailrace.ipc.channels import Channel
-from tailrace.ipc.messages import EndTransaction, Execute, Undefine
-from tailrace.model.definitions import Column, Definition, Relation, Stream, SystemTable, derivation_of
+from tailrace.ipc.messages import SUPPLIED, EndTransaction, Execute, Undefine
+from tailrace.model.definitions import Column, Definition, Relation, Stream, SystemTable, arrow_schema, derivation_of
 from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.system import SYSTEM_TABLES
+from tailrace.server.client import Client
 from tailrace.server.database import Database
+from tailrace.server.savepoints import Redo, Savepoint, Savepoints
 from tailrace.server.settings import Settings
+from tailrace.sql.commands import Write
 
 _numbers = itertools.count(1)
+_MOST_READ_BACK = 100_000
+# DuckDB numbers the rows that a transaction adds from here on, in order.
+_FIRST_UNCOMMITTED_ROW = 36028797018960000
 
 
 class Transaction:
-    def __init__(self, database: Database, settings: Settings) -> None:
+    def __init__(
+        self, database: Database, settings: Settings, describe: Callable[[SystemTable, Catalog], pa.Table]
+    ) -> None:
+        self._describe = describe
+        self._savepoints = Savepoints()
+        self._began: int | None = None
+        self.first_settings = settings.changes
         self._database = database
         self._settings = settings
         self._number = next(_numbers)
@@ -32,7 +48,6 @@ class Transaction:
         self.created: list[Definition] = []
         self.dropped: list[Definition] = []
         self.explicit = False
-        self.read_only = False
         self.failed = False
         self.touched_streams = False
         self._is_behind_streams = False
@@ -40,6 +55,12 @@ class Transaction:
     @property
     def has_written(self) -> bool:
         return bool(self._written)
+
+    @property
+    def began(self) -> int:
+        """The wall time of its first statement."""
+        self._began = self._began or time.time_ns() // 1000
+        return self._began
 
     @property
     def catalog(self) -> Catalog:
@@ -61,6 +82,7 @@ class Transaction:
         writes: Iterable[Definition] = (),
         columns: tuple[Column, ...] | None = None,
         rows: pa.Table | None = None,
+        zone: str | None = None,
     ) -> tuple[Channel, asyncio.Future[int]]:
         """Start SQL in the runtime. Return its results' channel, which ends with it, and its future row count.
 
@@ -80,10 +102,12 @@ class Transaction:
         if not self._written:
             self._runtime = self._database.runtime
         self._written |= written
-        system_tables = tuple(relation for relation in reads if isinstance(relation, SystemTable))
-        channel = self._runtime.new_channel()
+        system = [relation for relation in reads if isinstance(relation, SystemTable)]
+        tables = {each.stored_name: self._describe(each, self.catalog) for each in system if each not in SYSTEM_TABLES}
+        tables |= {} if rows is None else {SUPPLIED: rows}
+        channel, own = self._runtime.new_channel(), tuple(each for each in system if each in SYSTEM_TABLES)
         request = Execute(
-            channel.number, sql, columns, self._number if inside else None, system_tables, rows, self._settings.zone
+            channel.number, sql, columns, self._number if inside else None, own, tables, zone or self._settings.zone
         )
         count = self._runtime.link.request(request)
 
@@ -96,8 +120,49 @@ class Transaction:
             self._running = count
         return channel, count
 
+    async def write(self, client: Client, sql: str, writes: list[Definition], rows: pa.Table | None = None) -> None:
+        """Run SQL that returns nothing, and that would do the same again."""
+        channel, count = self.execute(sql, writes=writes, rows=rows)
+        await client.wait_for_end(channel)
+        self._note(Redo(sql, tuple(writes), rows, count.result()))
+
+    async def change(self, client: Client, command: Write) -> tuple[Channel, int]:
+        """Run INSERT, UPDATE or DELETE. Return the channel of its RETURNING, and its row count."""
+        channel, answer = self.execute(command.sql, command.relations, command.targets, command.columns)
+        await client.wait_for_end(channel)
+        count = answer.result()
+        if command.is_repeatable and not (command.only_inserts and command.relations):
+            self._note(Redo(command.sql, command.targets, None, count, returns=command.columns))
+        elif self.explicit and command.only_inserts:
+            self._note(await self._inserted(client, command.targets[0], count))
+        else:
+            self._note(Redo(None))
+        return channel, count
+
+    def save(self, name: str) -> None:
+        writes = len(self._savepoints.log)
+        self._savepoints.add(Savepoint(name, writes, list(self.created), list(self.dropped), self._settings.changes))
+
+    def release(self, name: str) -> None:
+        self._savepoints.release(name)
+
+    async def roll_back_to(self, client: Client, name: str) -> None:
+        savepoint = self._savepoints.back_to(name)
+        if self.failed or len(self._savepoints.log) > savepoint.writes:
+            self.failed = True
+            await self.roll_back()
+            for redo in self._savepoints.take_log(savepoint):
+                channel, count = self.execute(redo.sql or "", (), redo.writes, redo.returns, redo.rows, redo.zone)
+                await client.wait_for_end(channel)
+                channel.close()
+                if count.result() != redo.count:
+                    raise SqlError(SqlState.SERIALIZATION_FAILURE, "another session has changed what this one wrote")
+        self.created, self.dropped, self.failed = list(savepoint.created), list(savepoint.dropped), False
+        self._settings.changes = savepoint.settings
+
     async def commit(self) -> None:
         """Commit what has been done so far. More may follow."""
+        self._savepoints = Savepoints()
         if not (self.created or self.dropped):
             await self._end(commit=True)
             return
@@ -115,6 +180,31 @@ class Transaction:
 
     async def roll_back(self) -> None:
         await self._end(commit=False)
+
+    def _note(self, redo: Redo) -> None:
+        self._savepoints.note(replace(redo, zone=self._settings.zone))
+
+    async def _inserted(self, client: Client, table: Relation, count: int) -> Redo:
+        """Read back what an INSERT made, since its serial numbers or its query might come out otherwise again."""
+        has_new_sequence = table in self.created and any(column.serial for column in table.columns)
+        if (
+            has_new_sequence
+            or count > _MOST_READ_BACK
+            or any(column.name.lower() == "rowid" for column in table.columns)
+        ):
+            return Redo(None)
+        names, target = identifiers(column.name for column in table.columns), identifier(table.stored_name)
+        sql = f"SELECT {names} FROM {target} WHERE rowid >= {_FIRST_UNCOMMITTED_ROW} ORDER BY rowid DESC LIMIT {count}"
+        channel, _ = self.execute(sql, writes=[table], columns=table.columns)
+        await client.wait_for_end(channel)
+        rows = pa.concat_tables([arrow_schema(table.columns).empty_table(), *channel.spool.peek_all()])
+        channel.close()
+        return Redo(
+            f"INSERT INTO {target} ({names}) FROM {identifier(SUPPLIED)}",
+            (table,),
+            rows[::-1] if count else rows,
+            count,
+        )
 
     async def _end(self, commit: bool) -> None:
         if self._running:

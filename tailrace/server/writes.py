@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 import numpy as np
 
 from tailrace.duck.quoting import identifier, identifiers
+from tailrace.formats.binary_copy import BinaryDecoder
 from tailrace.formats.careful import Decoded
 from tailrace.formats.decoder import Decoder
 from tailrace.formats.records import Control
@@ -59,7 +60,7 @@ async def copy_into_table(client: Client, transaction: Transaction, target: Feed
     async for decoded in _copied_rows(client, target):
         if decoded.refusals and not target.skip_bad_rows:
             raise _copy_error(target, decoded.refusals[0])
-        await client.wait_for_end(transaction.execute(sql, writes=[table], rows=decoded.rows)[0])
+        await transaction.write(client, sql, [table], decoded.rows)
         tally += Tally(decoded.rows.num_rows, decoded.malformed)
         refusals = refusals or decoded.refusals
     _warn_of_refusals(client, refusals, tally)
@@ -67,8 +68,13 @@ async def copy_into_table(client: Client, transaction: Transaction, target: Feed
 
 
 async def _copied_rows(client: Client, target: FeedTarget) -> AsyncIterator[Decoded]:
-    client.send(backend.copy_in_response(len(target.columns)))
-    decoder = Decoder(target.columns, target.layout, on_port=False, numbered=target.producer is not None)
+    client.send(backend.copy_in_response(len(target.columns), target.layout.binary))
+    numbered = target.producer is not None
+    decoder = (
+        BinaryDecoder(target.columns)
+        if target.layout.binary
+        else Decoder(target.columns, target.layout, False, numbered)
+    )
     ended = False
     while True:
         message, data = await client.receive(), b""

@@ -5,10 +5,11 @@ from typing import Protocol
 
 from sqlglot import exp
 
+from tailrace.catalog.pg_rows import is_private
 from tailrace.model.definitions import CQSEQ, DEFAULT_SCHEMA, Derivation, Name, Relation, Stream, View
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.plans import QueryPlan
-from tailrace.sql import trees
+from tailrace.sql import kinds, trees
 from tailrace.sql.liveness import check_replayable
 from tailrace.sql.parse_query import emit_of
 from tailrace.sql.parser import parse_stored
@@ -20,6 +21,8 @@ class QueryBinder(Protocol):
     context: Context
     aliases: Labels
     inlines_all: bool
+    uses_session: bool
+    settings_made: list[tuple[str, str, bool]]
 
     def query(self, node: exp.Expr, outer: Scope | None) -> tuple[exp.Expr, list[Output]]: ...
 
@@ -27,7 +30,11 @@ class QueryBinder(Protocol):
 
     def inline_stream(self, node: exp.Expr, outer: Scope | None, name: str) -> tuple[Stream, QueryPlan, list[str]]: ...
 
-    def reading(self, derivation: Derivation, position: int | None) -> AbstractContextManager[None]: ...
+    def reading(
+        self, derivation: Derivation, position: int | None, is_view: bool = False
+    ) -> AbstractContextManager[None]: ...
+
+    def may_read(self, relation: Relation) -> None: ...
 
     def need(self, oid: int) -> None: ...
 
@@ -63,7 +70,10 @@ class FromBinder:
         outputs = renamed([Output(c.name, c.name, c.type.duck, c.type) for c in columns], names or [], "")
         hidden = [Output(CQSEQ.name, CQSEQ.name, CQSEQ.type.duck)] if isinstance(relation, Stream) else []
         hidden = [] if CQSEQ.name in (names or []) else hidden
-        alias = self._expose(item, relation.name.name, outputs, hidden, relation.name.schema)
+        private = [output for output, column in zip(outputs, columns, strict=True) if is_private(relation, column)]
+        alias = self._expose(
+            item, relation.name.name, outputs[: len(outputs) - len(private)], hidden + private, relation.name.schema
+        )
         node = _table(
             relation.stored_name, alias, outputs + [Output("", CQSEQ.name, "BIGINT")] * isinstance(relation, Stream)
         )
@@ -88,13 +98,13 @@ class FromBinder:
             first = self.bind(item, nested)
             first.set("joins", nested)
             return first
-        trees.refuse_clauses(item, "this", "alias", "db", "expressions", "only")
+        trees.refuse_clauses(item, "this", "alias", "db", "expressions", "only", "ordinality", "offset")
         inner = item.this
         if isinstance(item, exp.Lateral):
-            if item.args.get("alias"):
+            if item.args.get("alias") and isinstance(inner, exp.Subquery | exp.Unnest):
                 inner.set("alias", item.args["alias"])
             if not isinstance(inner, exp.Subquery):
-                return self._function(inner, inner)
+                return self._function(inner if isinstance(inner, exp.Unnest) else item, inner)
             node = self._subquery(inner, inner.this, self._scope, "")
             alias = node.args["alias"].pop()
             return exp.Lateral(this=node, alias=alias)
@@ -122,6 +132,7 @@ class FromBinder:
                 raise not_built("a window over a recursive WITH query", position=position)
             return _table(cte.label, self._expose(table, table.name, cte.outputs), cte.outputs)
         relation = self._binder.context.catalog.relation(relation_name(table), position)
+        self._binder.may_read(relation)
         if isinstance(relation, View):
             self._binder.need(relation.oid)
             names = [column.name for column in relation.columns]
@@ -144,7 +155,7 @@ class FromBinder:
     ) -> exp.Expr:
         """With a window after it, or ISTREAM or its like in it, it is an inline derived stream."""
         is_stream, known_as = "clause" in item.meta or emit_of(query) is not None, known_as or []
-        with self._binder.reading(view.derivation, trees.position_of(item)) if view else nullcontext():
+        with self._binder.reading(view.derivation, trees.position_of(item), is_view=True) if view else nullcontext():
             if is_stream:
                 stream, plan, names = self._binder.inline_stream(query, outer, item.alias or name)
             else:
@@ -161,17 +172,39 @@ class FromBinder:
         return exp.Subquery(this=query, alias=trees.table_alias(alias))
 
     def _function(self, item: exp.Expr, function: exp.Expr) -> exp.Expr:
-        if isinstance(function, exp.GenerateSeries):
-            name, arguments = "generate_series", [function.args.get(key) for key in ("start", "end", "step")]
-        elif isinstance(function, exp.Unnest) and len(function.expressions) == 1:
-            name, arguments = "unnest", function.expressions
-        else:
-            raise not_built(f"{trees.function_name(function) or 'this'} in FROM", position=trees.position_of(item))
-        bound = [self._binder.expression(argument, self._scope) for argument in arguments if argument]
-        node = exp.Table(this=trees.call(name, *bound))
+        """A function that returns no set is a table of one row."""
+        name, names = (
+            "unnest" if isinstance(function, exp.Unnest) else trees.function_name(function),
+            item.alias_column_names,
+        )
+        if isinstance(function, exp.Unnest):
+            function = exp.Explode(this=function.expressions[0], expressions=function.expressions[1:])
+        if not isinstance(function, exp.Func):
+            raise not_built("this in FROM", position=trees.position_of(item))
+        rows = self._binder.expression(function, self._scope)
+        narrowed = rows if isinstance(rows, exp.Cast) and isinstance(rows.this, exp.Explode) else None
+        items = (
+            (narrowed.this if narrowed else rows).this
+            if narrowed or isinstance(rows, exp.Explode)
+            else exp.Array(expressions=[rows])
+        )
+        node = exp.Table(this=items if trees.function_name(items) == "generate_series" else trees.call("unnest", items))
         [duck_type] = trees.describe(exp.Select(expressions=[exp.Star()], from_=exp.From(this=node.copy())))
-        alias = self._expose(item, name, [Output(item.alias or name, name, duck_type)])
-        node.set("alias", trees.table_alias(alias, [name]))
+        outputs = [
+            Output("value" if "elements" in name else item.alias or name, "value", duck_type, kinds.declared(rows))
+        ]
+        if ordinality := item.args.get("ordinality") or item.args.get("offset"):
+            node.set("ordinality", True)
+            outputs.append(
+                Output(ordinality.name if isinstance(ordinality, exp.Identifier) else "ordinality", "n", "BIGINT")
+            )
+        alias = self._expose(item, name, outputs)
+        field = self._scope.sources[-1].fields[0]
+        if narrowed:
+            field.value = trees.cast(field.value, "INTEGER")
+        if "elements" in name and not names:
+            self._scope.fields.append(Field(item.alias, field.value, hidden=True))
+        node.set("alias", trees.table_alias(alias, [output.label for output in outputs]))
         return node
 
     def _expose(

@@ -1,15 +1,19 @@
 """Calls of users' own functions: those written in SQL are put in line, and those in Python get their real name."""
 
+from itertools import islice
+
 from sqlglot import exp
 
 from tailrace.duck.functions import LOADED
 from tailrace.model.definitions import DEFAULT_SCHEMA, Function, FunctionName
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.types import SqlType
-from tailrace.sql import trees
+from tailrace.sql import casts, kinds, trees
 from tailrace.sql.bind_from import QueryBinder
 from tailrace.sql.scope import Field, Scope
 from tailrace.sql.tokens import Tokens, tokenize
+
+MAX_INLINED_NODES = 20_000
 
 
 def bind_call(node: exp.Expr, binder: QueryBinder, scope: Scope) -> exp.Expr | None:
@@ -34,10 +38,12 @@ def bind_body(function: Function, arguments: list[exp.Expr], binder: QueryBinder
     text = function.derivation.text
     with binder.reading(function.derivation, None):
         body = binder.expression(Tokens(text, tokenize(text)).tree(exp.Condition), Scope(fields=named + numbered))
-    result: exp.Expr = trees.cast(body, function.returns.duck)
+    if next(islice(body.walk(), MAX_INLINED_NODES, None), None) is not None:
+        raise SqlError(SqlState.TOO_COMPLEX, f"the call of {function.name} is too large once it is put in line")
+    result: exp.Expr = casts.converted(body, function.returns, explicit=True)
     if function.strict and arguments:
         all_given = exp.and_(*(exp.Paren(this=each.copy()).is_(exp.Null()).not_() for each in arguments), copy=False)
-        result = exp.Case(ifs=[exp.If(this=all_given, true=result)])
+        result = kinds.declare(exp.Case(ifs=[exp.If(this=all_given, true=result)]), function.returns)
     return result
 
 
@@ -55,7 +61,4 @@ def _arguments(call: exp.Expr, name: str, wanted: list[SqlType], binder: QueryBi
         )
         raise SqlError(SqlState.UNDEFINED_FUNCTION, message, hint=hint, position=trees.position_of(call))
     bound = [binder.expression(argument, scope) for argument in given]
-    return [
-        value if value.meta.get("type") == kind.duck else trees.cast(value, kind.duck)
-        for value, kind in zip(bound, wanted, strict=True)
-    ]
+    return [casts.converted(value, kind) for value, kind in zip(bound, wanted, strict=True)]

@@ -7,21 +7,26 @@ from dataclasses import replace
 from sqlglot import exp
 
 from tailrace.model.definitions import Derivation, Relation, Stream
-from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.model.errors import SqlError, SqlState, denied, not_built
 from tailrace.model.plans import Bound, QueryPlan
-from tailrace.model.types import TIMESTAMP, SqlType
-from tailrace.sql import trees
+from tailrace.model.types import BIGINT, BOOLEAN, TIMESTAMP, SqlType
+from tailrace.sql import casts, kinds, trees
 from tailrace.sql.bind_from import FromBinder, renamed
 from tailrace.sql.bind_functions import bind_call
+from tailrace.sql.bind_system import bind_oid_cast, bind_session_call
+from tailrace.sql.calls import expect
 from tailrace.sql.continuous import Bounded
 from tailrace.sql.mends import mend
+from tailrace.sql.parameters import unknown_parameter
 from tailrace.sql.parse_query import emit_of
 from tailrace.sql.scope import Context, Cte, Field, Labels, Output, Scope, output_name
 from tailrace.sql.syntax import Select
 from tailrace.sql.tokens import syntax_error
 
+MAX_QUERIES = 2000
 _TAIL = ("with_", "order", "limit", "offset")
 _SELECT_CLAUSES = ("expressions", "distinct", "from_", "joins", "where", "group", "having", "windows", *_TAIL)
+_PLAIN_COLLATIONS = ("default", "C", "POSIX", "ucs_basic")
 _BOUND_FUNCTIONS = {bound.value: bound for bound in Bound}
 _END_AGGREGATES = ("advance_agg", "wtime")
 
@@ -43,11 +48,20 @@ class Binder:
         self._make_stream = make_stream
         self._time_type: SqlType | None = None
         self._stored_at: list[int | None] = []
+        self._open_views = self._query_count = 0
+        self.uses_session = False
+        self.settings_made: list[tuple[str, str, bool]] = []
+        """For each set_config: the name, the value, and whether it is for the transaction alone."""
 
     def bounded(self, tree: exp.Expr, outputs: list[Output], select: Select) -> Bounded:
         return Bounded(
             tree, outputs, select.text, emit_of(select.tree), self._time_type or TIMESTAMP, tuple(sorted(self.needs))
         )
+
+    def may_read(self, relation: Relation) -> None:
+        """Whoever may read a view need not be allowed what it reads."""
+        if not self._open_views and not self.context.role.may_read(relation):
+            raise denied(f'{relation.kind} "{relation.name}"')
 
     def need(self, oid: int) -> None:
         self.needs.add(oid)
@@ -63,10 +77,11 @@ class Binder:
         return self._stored_at[0] if self._stored_at else position
 
     @contextmanager
-    def reading(self, derivation: Derivation, position: int | None) -> Iterator[None]:
+    def reading(self, derivation: Derivation, position: int | None, is_view: bool = False) -> Iterator[None]:
         """Bind the stored text of a view or function, which the user named at `position`."""
         context, self.context = self.context, replace(self.context, as_of=derivation.as_of)
         self._stored_at.append(position)
+        self._open_views += is_view
         try:
             yield
         except SqlError as error:
@@ -75,6 +90,7 @@ class Binder:
         finally:
             self.context = context
             self._stored_at.pop()
+            self._open_views -= is_view
 
     def inline_stream(self, node: exp.Expr, outer: Scope | None, name: str) -> tuple[Stream, QueryPlan, list[str]]:
         """Also return the names of the query's columns."""
@@ -87,6 +103,9 @@ class Binder:
 
     def query(self, node: exp.Expr, outer: Scope | None = None) -> tuple[exp.Expr, list[Output]]:
         """Return the query as a Select or a SetOperation, and its columns."""
+        self._query_count += 1
+        if self._query_count > MAX_QUERIES:
+            raise SqlError(SqlState.TOO_COMPLEX, f"with its views put in, the statement has over {MAX_QUERIES} queries")
         while isinstance(node, exp.Subquery) and not any(node.args.get(key) for key in _TAIL):
             node = node.this
         if isinstance(node, exp.Subquery | exp.Values):
@@ -97,13 +116,26 @@ class Binder:
         outputs = self._select(node, outer) if isinstance(node, exp.Select) else self._set_operation(node, outer)
         self._limit(node, Scope(outer))
         types = trees.describe(node)
-        return node, [Output(o.name, o.label, kind, o.declared) for o, kind in zip(outputs, types, strict=True)]
+        if isinstance(node, exp.Select):
+            visible = [kinds.visible_type(each.this, kind) for each, kind in zip(node.expressions, types, strict=True)]
+        else:
+            visible = [
+                o.declared if o.declared and o.declared.duck == kind else None
+                for o, kind in zip(outputs, types, strict=True)
+            ]
+        return node, [Output(o.name, o.label, kind, v) for o, kind, v in zip(outputs, types, visible, strict=True)]
 
     def expression(self, node: exp.Expr, scope: Scope) -> exp.Expr:
+        if (answered := bind_session_call(node, self, scope)) is not None:
+            return answered
         if isinstance(node, exp.Column):
             if node.is_star:
                 raise not_built("a whole row as a value", position=trees.position_of(node))
             return scope.resolve(node)
+        if isinstance(node, exp.Collate):
+            if node.expression.name not in _PLAIN_COLLATIONS:
+                raise not_built(f'the collation "{node.expression.name}"', position=trees.position_of(node.expression))
+            return self.expression(node.this, scope)
         if isinstance(node, exp.Star) and not isinstance(node.parent, exp.Func):
             raise syntax_error('syntax error at or near "*"', trees.position_of(node))
         if isinstance(node, exp.Query) and emit_of(node):
@@ -113,22 +145,25 @@ class Binder:
             return scope.resolve(exp.column(name))
         if (called := bind_call(node, self, scope)) is not None:
             return called
-        if isinstance(node, exp.Select | exp.SetOperation | exp.Values):
-            return self.query(node, scope)[0]
-        if isinstance(node, exp.Subquery):
-            return exp.Subquery(this=self.query(node, scope)[0])
+        if isinstance(node, exp.Query | exp.Values):
+            query, outputs = self.query(node, scope)
+            return kinds.declare(
+                exp.Subquery(this=query) if isinstance(node, exp.Subquery) else query, outputs[0].declared
+            )
         if isinstance(node, exp.Parameter | exp.Placeholder):
-            message = f"there is no parameter {node.sql('postgres')}"
-            raise SqlError(SqlState.UNDEFINED_PARAMETER, message, position=trees.position_of(node))
-        if isinstance(node, exp.Dot) and node.this.name == "pg_catalog" and isinstance(node.expression, exp.Func):
-            return self.expression(node.expression, scope)
+            return unknown_parameter(node, self.context.parameters)
+        if isinstance(node, exp.Dot) and isinstance(node.this, exp.Paren):
+            return trees.template(
+                "struct_extract($1, $2)", self.expression(node.this, scope), exp.Literal.string(node.name)
+            )
         if isinstance(node, exp.Table | exp.Dot | exp.Lambda | exp.Columns | exp.PositionalColumn):
             raise not_built(f"the expression {node.sql('postgres')}", position=trees.position_of(node))
         if (name := trees.function_name(node)) in _BOUND_FUNCTIONS or name in _END_AGGREGATES:
             return self._window_bound(node, name, scope)
-        if not isinstance(node, exp.DataType):
-            exp.replace_children(node, lambda child: self.expression(child, scope))
-        return mend(node)
+        if isinstance(node, exp.DataType | exp.JSONPath):
+            return node
+        exp.replace_children(node, lambda child: self.expression(child, scope))
+        return bind_oid_cast(node, self) or mend(node)
 
     def projections(self, nodes: list[exp.Expr], scope: Scope) -> tuple[list[exp.Expr], list[Output]]:
         """Bind a select list. The outputs' types are left empty."""
@@ -143,7 +178,7 @@ class Binder:
         if not fields:
             raise syntax_error("the query has no columns")
         labels = Labels()
-        outputs = [Output(f.name, labels.new(f.name), "", f.value.meta.get("declared")) for f in fields]
+        outputs = [Output(f.name, labels.new(f.name), "", kinds.declared(f.value)) for f in fields]
         return [trees.aliased(f.value, output.label) for f, output in zip(fields, outputs, strict=True)], outputs
 
     def with_clause(self, node: exp.Expr, outer: Scope | None) -> Scope | None:
@@ -186,6 +221,7 @@ class Binder:
         for clause in (select.args.get("where"), select.args.get("having")):
             if clause:
                 exp.replace_children(clause, lambda child: self.expression(child, scope))
+                expect(clause.this, BOOLEAN)
         if group := select.args.get("group"):
             exp.replace_children(group, lambda key: self._group_key(key, projections, outputs, scope))
         if (distinct := select.args.get("distinct")) and (keys := distinct.args.get("on")):
@@ -204,11 +240,14 @@ class Binder:
             raise syntax_error("VALUES lists must all be the same length")
         names = [f"column{number + 1}" for number in range(len(rows[0].expressions))]
         alias = self.aliases.new("values")
-        values = exp.Values(
-            expressions=[self.expression(r, scope) for r in rows], alias=trees.table_alias(alias, names)
-        )
-        select.set("from_", exp.From(this=values))
-        select.set("expressions", [trees.aliased(exp.column(name, alias, quoted=True), name) for name in names])
+        rows = [self.expression(row, scope) for row in rows]
+        select.set("from_", exp.From(this=exp.Values(expressions=rows, alias=trees.table_alias(alias, names))))
+        for index, name in enumerate(names):
+            casts.unify([row.expressions[index] for row in rows], "VALUES")
+            hidden = next(filter(None, (kinds.hidden_type(row.expressions[index]) for row in rows)), None)
+            select.append(
+                "expressions", trees.aliased(kinds.declare(exp.column(name, alias, quoted=True), hidden), name)
+            )
         return self._order_by_outputs(select, [Output(name, name, "") for name in names])
 
     def _set_operation(self, node: exp.SetOperation, outer: Scope | None) -> list[Output]:
@@ -221,7 +260,10 @@ class Binder:
             sides.append(outputs)
         if len(sides[0]) != len(sides[1]):
             raise syntax_error(f"each {node.key.upper()} query must have the same number of columns")
-        return self._order_by_outputs(node, [Output(output.name, output.label, "") for output in sides[0]])
+        both = [_unify_columns(node, index, pair) for index, pair in enumerate(zip(*sides, strict=True))]
+        return self._order_by_outputs(
+            node, [Output(o.name, o.label, "", kind) for o, kind in zip(sides[0], both, strict=True)]
+        )
 
     def _order_by_outputs(self, node: exp.Expr, outputs: list[Output]) -> list[Output]:
         for ordered in node.args["order"].expressions if node.args.get("order") else []:
@@ -263,6 +305,11 @@ class Binder:
             node.set("limit", None if unlimited else exp.Limit(expression=self.expression(count, scope)))
         if offset := node.args.get("offset"):
             offset.set("expression", self.expression(offset.expression, scope))
+        for key, state in (("limit", SqlState.INVALID_LIMIT), ("offset", SqlState.INVALID_OFFSET)):
+            if clause := node.args.get(key):
+                if isinstance(clause.expression, exp.Neg) and clause.expression.this.is_int:
+                    raise SqlError(state, f"{key.upper()} must not be negative")
+                expect(clause.expression, BIGINT)
 
     def _window_bound(self, call: exp.Expr, name: str, scope: Scope) -> exp.Expr:
         position, is_aggregate = trees.position_of(call), name in _END_AGGREGATES
@@ -279,6 +326,22 @@ class Binder:
         node.meta.update(type=(self._time_type or TIMESTAMP).duck, position=position)
         node.meta.update(function=name, aggregate=is_aggregate)
         return node
+
+
+def _unify_columns(node: exp.SetOperation, index: int, outputs: tuple[Output, Output]) -> SqlType | None:
+    """Give a constant on one side the hidden type of the other, and return that."""
+    hidden = next((each.declared for each in outputs if each.declared and each.declared.is_hidden), None)
+    for side, output in zip((node.this, node.expression), outputs, strict=True):
+        value = select.expressions[index].this if isinstance(select := side.unnest(), exp.Select) else None
+        if hidden and value is not None and kinds.is_untyped(value):
+            casts.replace(value, hidden.unlimited)
+        elif (
+            hidden
+            and hidden.name in ("inet", "cidr")
+            and not (output.declared and output.declared.name in ("inet", "cidr"))
+        ):
+            raise SqlError(SqlState.DATATYPE_MISMATCH, f"{node.key.upper()} cannot match {hidden} with another type")
+    return hidden
 
 
 def _as_select(node: exp.Expr) -> exp.Expr:

@@ -9,7 +9,8 @@ from tailrace.duck.connection import calculator
 from tailrace.duck.quoting import assigned
 from tailrace.model.definitions import CQSEQ, Column
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.sql import trees
+from tailrace.model.types import SqlType
+from tailrace.sql import casts, kinds, trees
 from tailrace.sql.queries import new_binder
 from tailrace.sql.scope import Context, Field, Scope
 from tailrace.sql.syntax import ColumnClause
@@ -25,26 +26,36 @@ def declared(clauses: list[ColumnClause], context: Context, of_stream: bool = Fa
             if clause.default is not None or clause.system_time:
                 raise invalid(f'generated column "{clause.name}" cannot have another source', position=clause.position)
             columns[index] = replace(
-                columns[index], generated=row_expression(clause.generated, given, context, "a generated column")
+                columns[index],
+                generated=row_expression(clause.generated, given, context, "a generated column", clause.type),
+                written=written(clause.generated),
             )
         elif clause.default is not None:
-            default = row_expression(clause.default, [], context, "a default")
+            default = row_expression(clause.default, [], context, "a default", clause.type)
             # A default that cannot be computed would otherwise fail every row that needs it.
             calculator().query(f"SELECT {assigned(default, columns[index])}")
-            columns[index] = replace(columns[index], default=default)
+            columns[index] = replace(columns[index], default=default, written=written(clause.default))
     return checked(columns, of_stream)
 
 
-def row_expression(node: exp.Expr, columns: Sequence[Column], context: Context, place: str) -> str:
+def row_expression(node: exp.Expr, columns: Sequence[Column], context: Context, place: str, result: SqlType) -> str:
     """Return DuckDB's SQL for an expression over one row's columns."""
-    scope = Scope(fields=[Field(column.name, trees.column("", column.name, column.type.duck)) for column in columns])
-    bound = new_binder(context).expression(node.copy(), scope)
+    scope = Scope(fields=[Field(column.name, kinds.column("", column.name, column.type)) for column in columns])
+    bound = casts.converted(new_binder(replace(context, session=None)).expression(node.copy(), scope), result)
     if bound.find(exp.Select, exp.Window, exp.Placeholder) or any(map(trees.is_aggregate, bound.walk())):
         raise invalid(f"{place} cannot have a subquery, aggregate or window", position=trees.position_of(node))
     trees.type_of(bound)
     for column in bound.find_all(exp.Column):
         column.set("table", None)
     return trees.to_sql(bound)
+
+
+def written(node: exp.Expr) -> str:
+    """Return an expression for people to read, with quotes only around the names that need them."""
+    node = node.copy()
+    for name in node.find_all(exp.Identifier):
+        name.set("quoted", not (name.name.isidentifier() and name.name.islower()))
+    return node.sql("postgres", normalize_functions="lower")
 
 
 def named(columns: Sequence[Column], names: list[str]) -> tuple[Column, ...]:

@@ -16,6 +16,8 @@ class Read:
     sql: str
     columns: tuple[Column, ...]
     relations: tuple[Relation, ...]
+    settings: tuple[tuple[str, str, bool], ...] = ()
+    """What its calls of set_config set."""
 
 
 Query = Read | QueryPlan
@@ -30,6 +32,9 @@ class Write:
     targets: tuple[Relation, ...]
     relations: tuple[Relation, ...] = ()
     columns: tuple[Column, ...] | None = None
+    only_inserts: bool = False
+    is_repeatable: bool = True
+    """Run again on the same tables, it would do the same."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,20 @@ class Create:
     old: Definition | None = None
     """What it replaces or alters."""
     tag: str | None = None
+
+
+@dataclass(frozen=True)
+class Several:
+    changes: list[Create]
+    tag: str
+
+
+@dataclass(frozen=True)
+class Listen:
+    """`plan` gives each row as one text."""
+
+    name: str
+    plan: QueryPlan
 
 
 @dataclass(frozen=True)
@@ -102,6 +121,8 @@ Command = (
     | Write
     | InsertIntoStream
     | Create
+    | Several
+    | Listen
     | Restart
     | Drop
     | Skip

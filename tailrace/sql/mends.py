@@ -2,73 +2,109 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
+from decimal import Decimal
 
 from sqlglot import exp
 
 from tailrace import __version__
 from tailrace.model import types
-from tailrace.model.definitions import DEFAULT_SCHEMA
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.system import POSTGRES_VERSION
-from tailrace.sql import trees
+from tailrace.sql import casts, kinds, trees
+from tailrace.sql.built_calls import build_call, captured
+from tailrace.sql.calls import bind_operands
+from tailrace.sql.function_table import BUILT, OVERLOADS
 from tailrace.sql.type_names import sql_type
 
 _PLANNED_FUNCTIONS = {
     *("approx_count_distinct", "approx_percentile", "approx_top_k", "approx_self_join_size", "approx_histogram"),
-    *("wavelet_histogram", "reservoir_sample", "window_shed", "time_bucket", "date_bin"),
-    *("regexp_matches", "to_hex"),
-    *("current_user", "session_user", "current_database", "current_catalog", "current_setting", "pg_typeof"),
+    *("wavelet_histogram", "reservoir_sample", "window_shed", "time_bucket", "row", "row_to_json"),
+    *("nextval", "currval", "setval", "jsonb_set", "json_each", "jsonb_each", "pg_notify"),
 }
-_SUM_TYPES = {"SMALLINT": "BIGINT", "INTEGER": "BIGINT", "BIGINT": types.WHOLE_NUMERIC.duck}
-_PLAIN_TIME_FORMAT = re.compile(r"(%[YmdHMS]|[^A-Za-z%])*")
+# These are DuckDB's own, and reach past a query's rows: into its settings, logs, catalog or SQL text.
+_FORBIDDEN_FUNCTIONS = re.compile(
+    r"getenv|getvariable|write_log|error|stats|setseed|sleep_ms|current_(query|connection|transaction)\w*|txid_current"
+    r"|json_(de)?serialize\w*|in_search_path|get_block_size|(duckdb|pragma|pg|python|parse|__internal)_\w+|\W.*"
+)
+_SUM_TYPES = {"SMALLINT": "BIGINT", "INTEGER": "BIGINT", "BIGINT": types.WHOLE_NUMERIC.duck, "FLOAT": "FLOAT"}
+_INTEGERS = (types.SMALLINT, types.INTEGER, types.BIGINT)
 
 
 def mend(node: exp.Expr) -> exp.Expr:
     """Apply each rewrite to a node whose children are already bound and mended."""
     for rewrite in _REWRITES:
-        node = rewrite(node)
-    return node
+        if trees.is_template(node := rewrite(node)):
+            break
+    return kinds.inherit(node)
 
 
 def _functions(node: exp.Expr) -> exp.Expr:
     name = trees.function_name(node)
     if name in _PLANNED_FUNCTIONS:
         raise not_built(f"the function {name}", position=trees.position_of(node))
-    if isinstance(node, exp.TimeToStr) and not (
-        node.args["format"].is_string and _PLAIN_TIME_FORMAT.fullmatch(node.args["format"].name)
-    ):
-        raise not_built("to_char with patterns other than YYYY, MM, DD, HH24, MI and SS")
+    is_foreign = isinstance(node, exp.Anonymous) and name not in OVERLOADS and name not in BUILT
+    if is_foreign and (_FORBIDDEN_FUNCTIONS.fullmatch(name) or not name.isidentifier()):
+        raise SqlError(SqlState.UNDEFINED_FUNCTION, f"function {name} does not exist", position=trees.position_of(node))
     if name in ("clock_timestamp", "statement_timestamp", "transaction_timestamp"):
-        return exp.CurrentTimestamp()
+        now = exp.CurrentTimestamp()
+        now.meta["is_present"] = name != "transaction_timestamp"
+        return now
     if name == "version":
-        return exp.Literal.string(f"PostgreSQL {POSTGRES_VERSION} (Tailrace {__version__})")
-    return exp.Literal.string(DEFAULT_SCHEMA) if isinstance(node, exp.CurrentSchema) else node
+        return kinds.declare(exp.Literal.string(f"PostgreSQL {POSTGRES_VERSION} (Tailrace {__version__})"), types.TEXT)
+    return node
 
 
 def _casts(node: exp.Expr) -> exp.Expr:
-    """x::numeric -> x::DECIMAL(38,9);  x::varchar(3) -> left(x::VARCHAR, 3);  '1.5'::int -> an error"""
-    if not isinstance(node, exp.Cast):
+    """A cast to timestamp(3) rounds to that many decimals."""
+    if not isinstance(node, exp.Cast) or kinds.declared(node):
         return node
-    target, value = sql_type(node.to, trees.position_of(node)), node.this
-    if target.is_integer and value.is_string and not re.fullmatch(r"\s*[+-]?\d+\s*", value.name):
-        message = f'invalid input syntax for type {target}: "{value.name}"'
-        raise SqlError(SqlState.INVALID_TEXT, message, position=trees.position_of(value))
-    node.set("to", trees.cast(exp.Null(), target.duck).to)
-    if target.is_text and not isinstance(value, exp.Literal):
-        node = _number_as_text(node)
-    return trees.call("left", node, exp.Literal.number(target.length)) if target.max_characters else node
+    digits = next((each.name for each in node.to.expressions if node.to.is_type("timestamp", "timestamptz")), "")
+    if digits.isdecimal():
+        node.to.set("expressions", None)
+    target = sql_type(node.to, trees.position_of(node))
+    result = casts.converted(node.this, target, explicit=True)
+    if digits.isdecimal() and (unit := 10 ** max(0, 6 - int(digits))) > 1:
+        excess = f"((epoch_us($1) + {unit // 2}) % {unit} + {unit}) % {unit} - {unit // 2}"
+        return kinds.declare(trees.template(f"$1 - to_microseconds({excess})", result), target)
+    return result
 
 
-def _number_as_text(cast: exp.Cast) -> exp.Expr:
-    """1::float8::text is '1', and an unconstrained numeric has no padding zeros."""
-    kind = trees.type_of(cast.this)
-    if kind in ("FLOAT", "DOUBLE") or (
-        kind.startswith("DECIMAL") and kind.endswith(")") and types.from_duck(kind).length is None
-    ):
-        return trees.call(
-            "regexp_replace", cast, exp.Literal.string(r"(\.\d*[1-9])0+$|\.0+$"), exp.Literal.string(r"\1")
+def _literals(node: exp.Expr) -> exp.Expr:
+    """1e3 is a numeric. INTERVAL '1' DAY is '1 day'::interval."""
+    if isinstance(node, exp.Literal) and not node.is_string and "e" in node.name.lower():
+        with suppress(ArithmeticError):
+            if abs((number := Decimal(node.name)).adjusted()) < types.MAX_PRECISION // 2:
+                return casts.converted(exp.Literal.string(f"{number:f}"), types.NUMERIC, explicit=True)
+        return kinds.declare(node, types.QUOTIENT)
+    if isinstance(node, exp.Interval) and isinstance(node.this, exp.Literal):
+        if not isinstance(node.args.get("unit"), exp.Var | None):
+            raise not_built("an interval with a range of fields", position=trees.position_of(node))
+        return casts.converted(exp.Literal.string(f"{node.this.name} {node.text('unit')}".strip()), types.INTERVAL)
+    return node
+
+
+def _result_types(node: exp.Expr) -> exp.Expr:
+    """Where DuckDB has the right value in another type."""
+    if isinstance(node, exp.StrPosition | exp.Ntile) and trees.whole_call(node) is node:
+        return trees.cast(node, "INTEGER")
+    if isinstance(node, exp.StrToTime):
+        return trees.cast(node, types.TIMESTAMPTZ.duck)
+    if isinstance(node, exp.Sign):
+        return trees.cast(node, "DOUBLE" if kinds.type_of(node.this) in (*_INTEGERS, types.DOUBLE) else "DECIMAL(1,0)")
+    if isinstance(node, exp.GenerateSeries):
+        is_small = all(kinds.type_of(each) in _INTEGERS[:2] for each in node.iter_expressions())
+        rows = exp.Explode(
+            this=trees.call("generate_series", *filter(None, map(node.args.get, ("start", "end", "step"))))
         )
-    return cast
+        return trees.cast(rows, "INTEGER") if is_small else rows
+    return node
+
+
+def _operators(node: exp.Expr) -> exp.Expr:
+    if isinstance(node, exp.BitwiseXor):
+        return trees.call("xor", node.this, node.expression)
+    return node
 
 
 def _rows_and_bits(node: exp.Expr) -> exp.Expr:
@@ -149,31 +185,24 @@ def _percentiles(node: exp.Expr) -> exp.Expr:
     return node
 
 
-def _extracts(node: exp.Expr) -> exp.Expr:
-    """extract(second FROM t) keeps its fraction, and no part is an integer that would divide as one."""
-    if not isinstance(node, exp.Extract):
-        return node
-    unit = node.this.name.lower().removesuffix("s")
-    if divisor := {"second": 1_000_000, "millisecond": 1000}.get(unit):
-        node.set("this", exp.Var(this="MICROSECOND"))
-        return exp.Paren(this=exp.Div(this=trees.cast(node, "DOUBLE"), expression=exp.Literal.number(divisor)))
-    return trees.cast(node, "DOUBLE")
-
-
 def _like_escapes(node: exp.Expr) -> exp.Expr:
     r"""a LIKE b -> a LIKE b ESCAPE '\'"""
     if not isinstance(node, exp.Like | exp.ILike) or isinstance(node.parent, exp.Escape):
         return node
     pattern = node.expression
-    if isinstance(pattern, exp.Any | exp.All):
-        raise not_built("LIKE with ANY or ALL", position=trees.position_of(node))
     if pattern.is_string and "\\" not in pattern.name:
         return node
     return exp.Escape(this=node, expression=exp.Literal.string("\\"))
 
 
 def _rounding(node: exp.Expr) -> exp.Expr:
-    """round(double) takes a half to the even side."""
+    """round(double) takes a half to the even side. A rounded quotient is an exact numeric."""
+    if isinstance(node, exp.Round) and trees.type_of(node.this) == "DOUBLE" and kinds.is_exact(node.this):
+        digits = node.args.get("decimals") or exp.Literal.number(0)
+        if isinstance(digits, exp.Literal) and digits.is_int and int(digits.name) < types.WIDE_SCALE:
+            # By way of its shortest spelling, or 1.005 would be a little less than that.
+            return trees.cast(trees.cast(node.this, "VARCHAR"), f"DECIMAL({types.MAX_PRECISION},{digits.name})")
+        return node
     if (
         isinstance(node, exp.Round)
         and not node.args.get("decimals")
@@ -187,7 +216,7 @@ def _negative_positions(node: exp.Expr) -> exp.Expr:
     """DuckDB counts a position below 1 from the end. In PostgreSQL it lies before the start."""
     if isinstance(node, exp.Substring) and (start := node.args.get("start")):
         if start.is_string:
-            raise not_built("substring with a pattern", position=trees.position_of(node))
+            return captured(node.this, start)
         if not (isinstance(start, exp.Literal) and start.is_int):
             if length := node.args.get("length"):
                 end = exp.Paren(this=start.copy()) + exp.Paren(this=length) - 1
@@ -216,15 +245,19 @@ def _strings(node: exp.Expr) -> exp.Expr:
 _REWRITES: tuple[Callable[[exp.Expr], exp.Expr], ...] = (
     _strings,
     _functions,
+    _literals,
     _casts,
+    build_call,
+    bind_operands,
+    _operators,
     _rows_and_bits,
     _range_frames,
     _real_arithmetic,
     _filtered_arguments,
     _percentiles,
     _integer_sums,
-    _extracts,
     _like_escapes,
     _rounding,
     _negative_positions,
+    _result_types,
 )

@@ -5,14 +5,26 @@ from dataclasses import replace
 from tailrace.duck.quoting import identifier, identifiers
 from tailrace.model.definitions import Name
 from tailrace.model.errors import SqlError, SqlState, not_built
-from tailrace.model.feeds import CSV, POSTGRES_TEXT, Producer, TextLayout
+from tailrace.model.feeds import CSV, POSTGRES_TEXT, Credentials, Producer, TextLayout
 from tailrace.sql.parse_query import parse_query
 from tailrace.sql.syntax import CopyFrom, CopyTo, Select
 from tailrace.sql.tokens import Tokens, syntax_error, tokenize
 
-_BUILT = ("format", "header", "delimiter", "quote", "null", "encoding", "on_error", "producer", "offset")
+_BUILT = (
+    "format",
+    "header",
+    "delimiter",
+    "quote",
+    "null",
+    "encoding",
+    "on_error",
+    "producer",
+    "offset",
+    "user",
+    "password",
+)
 _PLANNED = (
-    *("decimal", "datestyle", "time_format", "user", "password"),
+    *("decimal", "datestyle", "time_format"),
     *("escape", "force_quote", "force_null", "force_not_null", "freeze", "default"),
 )
 _MAX_PRODUCER_NAME = 500
@@ -32,15 +44,14 @@ def parse_copy(tokens: Tokens, default_format: str = "text") -> CopyFrom | CopyT
             options = _options(tokens)
             if (on_error := options.get("on_error", "stop").lower()) not in ("stop", "ignore"):
                 raise _invalid(f'COPY ON_ERROR "{on_error}" not recognized')
-            return CopyFrom(
-                name, column_names, _layout(options, default_format), on_error == "ignore", _producer(options)
-            )
+            layout, skips = _layout(options, default_format), on_error == "ignore"
+            return CopyFrom(name, column_names, layout, skips, _producer(options), _credentials(options))
         query = _select(name, column_names)
     tokens.expect("TO")
     _expect_client(tokens, "STDOUT")
     if _producer(options := _options(tokens)):
         raise _invalid("PRODUCER is for COPY FROM")
-    return CopyTo(query, _layout(options, default_format))
+    return CopyTo(query, _layout(options, default_format), _credentials(options))
 
 
 def parse_feed_line(line: str) -> CopyFrom:
@@ -105,6 +116,10 @@ def _options(tokens: Tokens) -> dict[str, str]:
         if name == "header" and (not parenthesised or tokens.peek() in (",", ")")):
             return name, "true"
         tokens.accept("AS")
+        if name in ("producer", "password") and not (
+            tokens.is_string() or tokens.peek() == "CAST" or tokens.peek().isdecimal()
+        ):
+            raise syntax_error(f"{name.upper()} needs text in single quotes", tokens.position)
         return name, tokens.identifier() if tokens.peek().isidentifier() else tokens.constant()
 
     tokens.accept("WITH")
@@ -115,6 +130,10 @@ def _options(tokens: Tokens) -> dict[str, str]:
     if len(dict(options)) < len(options):
         raise syntax_error("conflicting or redundant options")
     return dict(options)
+
+
+def _credentials(options: dict[str, str]) -> Credentials:
+    return Credentials(options.get("user"), options.get("password"))
 
 
 def _producer(options: dict[str, str]) -> Producer | None:
@@ -132,8 +151,12 @@ def _producer(options: dict[str, str]) -> Producer | None:
 
 def _layout(options: dict[str, str], default_format: str) -> TextLayout:
     name = options.get("format", default_format).lower()
-    if name in ("json", "binary"):
-        raise not_built(f"FORMAT {name}")
+    if name == "json" or (name == "binary" and default_format == "csv"):
+        raise not_built(f"FORMAT {name}" + " on this port" * (name == "binary"))
+    if name == "binary":
+        if clash := options.keys() & {"header", "delimiter", "quote", "null"}:
+            raise syntax_error(f"cannot specify {min(clash).upper()} in BINARY mode")
+        return replace(POSTGRES_TEXT, binary=True)
     if name not in ("csv", "text"):
         raise _invalid(f'COPY format "{name}" not recognized')
     if options.get("encoding", "utf8").lower().replace("-", "") != "utf8":

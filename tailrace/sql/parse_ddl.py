@@ -3,7 +3,7 @@
 from sqlglot import exp
 
 from tailrace.model import types
-from tailrace.model.definitions import Column, FunctionName, Name
+from tailrace.model.definitions import Column, FunctionName, Name, RoleName
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.sql.parse_query import parse_query
 from tailrace.sql.parse_window import parse_size
@@ -27,7 +27,7 @@ from tailrace.sql.type_names import sql_type
 
 _OTHER_OBJECTS = (
     *("PROCEDURE", "SOURCE", "SINK", "INDEX", "UNIQUE", "SEQUENCE", "TYPE"),
-    *("ROLE", "USER", "DATABASE", "EXTENSION", "TRIGGER", "DOMAIN", "TEMP", "TEMPORARY", "UNLOGGED", "AGGREGATE"),
+    *("DATABASE", "EXTENSION", "TRIGGER", "DOMAIN", "TEMP", "TEMPORARY", "UNLOGGED", "AGGREGATE"),
 )
 _COLUMN_OPTIONS = (
     *(",", "NOT", "NULL", "DEFAULT", "PRIMARY KEY", "UNIQUE", "CHECK", "CONSTRAINT", "REFERENCES", "COLLATE"),
@@ -122,10 +122,12 @@ def _create(tokens: Tokens) -> Create:
 
 def parse_drop(tokens: Tokens) -> Drop:
     tokens.refuse("DROP {}", *_OTHER_OBJECTS)
-    kind = _kind(tokens)
+    kind = "role" if tokens.accept_one("ROLE", "USER") else _kind(tokens)
     if_exists = tokens.accept("IF", "EXISTS")
 
-    def target() -> Name | str:
+    def target() -> Name | RoleName | str:
+        if kind == "role":
+            return RoleName(tokens.identifier())
         if kind == "schema":
             return tokens.identifier()
         name = tokens.name()
@@ -274,6 +276,6 @@ def _type(tokens: Tokens, stops: tuple[str, ...]) -> types.SqlType:
         raise SqlError(
             SqlState.UNDEFINED_OBJECT, f'type "{written.source}" does not exist', position=position
         ) from None
-    if (found := sql_type(node, position)).array:
-        raise not_built("declaring an array column", position=position)
+    if (found := sql_type(node, position)).name.startswith("reg"):
+        raise not_built(f"storing a {found}", position=position)
     return found

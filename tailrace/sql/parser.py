@@ -5,11 +5,13 @@ from collections.abc import Callable, Sequence
 from tailrace.model.errors import not_built
 from tailrace.model.types import Parameter
 from tailrace.sql import syntax
+from tailrace.sql.parameters import with_stand_ins, with_values
 from tailrace.sql.parse_copy import parse_copy
 from tailrace.sql.parse_ddl import parse_alter, parse_create, parse_drop
 from tailrace.sql.parse_query import parse_query, parse_query_or_change
+from tailrace.sql.parse_roles import parse_grant, parse_role
 from tailrace.sql.parse_window import parse_size
-from tailrace.sql.tokens import Tokens, split_statements, substitute_parameters, syntax_error
+from tailrace.sql.tokens import Tokens, check_size, split_statements, syntax_error
 
 _QUERY_STARTS = (
     "SELECT",
@@ -25,12 +27,13 @@ _QUERY_STARTS = (
     "DELETE",
 )
 _PLANNED = (
-    *("ANALYZE", "CALL", "CHECKPOINT", "COMMENT", "DO", "EXECUTE", "GRANT", "LISTEN", "LOCK", "MERGE"),
-    *("NOTIFY", "PREPARE", "REFRESH", "RELEASE", "REVOKE", "SAVEPOINT", "UNLISTEN", "VACUUM"),
+    *("ANALYZE", "CALL", "CHECKPOINT", "COMMENT", "DO", "EXECUTE", "LOCK", "MERGE", "NOTIFY", "PREPARE", "REFRESH"),
+    "VACUUM",
 )
 
 
 def parse(text: str) -> list[syntax.Statement]:
+    check_size(text)
     return [_statement(tokens) for tokens in split_statements(text)]
 
 
@@ -40,8 +43,10 @@ def parse_stored(text: str) -> syntax.Select:
     return parse_query(tokens)
 
 
-def parse_prepared(text: str, parameters: Sequence[Parameter]) -> syntax.Statement | None:
-    statements = parse(substitute_parameters(text, parameters))
+def parse_prepared(text: str, parameters: Sequence[Parameter], has_values: bool) -> syntax.Statement | None:
+    """Without values, the statement is only fit to be described."""
+    filled = with_values(text, parameters) if has_values else with_stand_ins(text, parameters)
+    statements = [_statement(tokens) for tokens in split_statements(filled)]
     if len(statements) > 1:
         raise syntax_error("cannot insert multiple commands into a prepared statement")
     return statements[0] if statements else None
@@ -101,24 +106,37 @@ def _fetch(tokens: Tokens, move: bool = False) -> syntax.Fetch:
 
 def _begin(tokens: Tokens) -> syntax.Begin:
     tokens.accept_one("WORK", "TRANSACTION")
-    read_only = False
+    return syntax.Begin(_is_read_only(tokens))
+
+
+def _is_read_only(tokens: Tokens) -> bool | None:
+    """Read a transaction's modes."""
+    read_only = None
     while not tokens.done:
         if tokens.accept("ISOLATION", "LEVEL"):
             tokens.refuse("an isolation level above READ COMMITTED", "REPEATABLE", "SERIALIZABLE")
             tokens.expect("READ")
             tokens.accept_one("COMMITTED", "UNCOMMITTED")
-        elif tokens.accept("READ", "ONLY"):
-            read_only = True
-        elif not (tokens.accept("READ", "WRITE") or tokens.accept("NOT", "DEFERRABLE") or tokens.accept(",")):
+        elif tokens.accept("READ"):
+            if not (read_only := tokens.accept("ONLY")):
+                tokens.expect("WRITE")
+        elif not (tokens.accept("NOT", "DEFERRABLE") or tokens.accept_one("DEFERRABLE", ",")):
             raise tokens.unexpected()
-    return syntax.Begin(read_only)
+    return read_only
 
 
-def _end(tokens: Tokens, commit: bool) -> syntax.End:
+def _end(tokens: Tokens, commit: bool) -> syntax.End | syntax.Savepoint:
     tokens.accept_one("WORK", "TRANSACTION")
-    tokens.refuse("a savepoint", "TO")
-    tokens.refuse("a chained or prepared transaction", "AND", "PREPARED")
-    return syntax.End(commit)
+    if not commit and tokens.accept("TO"):
+        return _savepoint(tokens, "ROLLBACK")
+    tokens.refuse("a prepared transaction", "PREPARED")
+    return syntax.End(commit, not tokens.accept("AND", "NO", "CHAIN") and tokens.accept("AND", "CHAIN"))
+
+
+def _savepoint(tokens: Tokens, tag: str) -> syntax.Savepoint:
+    if tag != "SAVEPOINT" and tokens.at + 1 < len(tokens.tokens):
+        tokens.expect("SAVEPOINT")
+    return syntax.Savepoint(tokens.identifier(), tag)
 
 
 def _setting_name(tokens: Tokens) -> str:
@@ -130,18 +148,23 @@ def _setting_name(tokens: Tokens) -> str:
 
 
 def _set(tokens: Tokens) -> syntax.Set:
-    tokens.accept("SESSION")
-    tokens.refuse("SET {}", "LOCAL", "TRANSACTION", "CHARACTERISTICS", "ROLE", "AUTHORIZATION", "CONSTRAINTS")
-    name = _setting_name(tokens)
+    local = tokens.accept_one("SESSION", "LOCAL") == "LOCAL"
+    if (prefix := "default_" * tokens.accept("CHARACTERISTICS", "AS")) or tokens.peek() == "TRANSACTION":
+        tokens.expect("TRANSACTION")
+        if (read_only := _is_read_only(tokens)) is None:
+            return syntax.Set("transaction_isolation", None)
+        return syntax.Set(f"{prefix}transaction_read_only", str(read_only))
+    tokens.refuse("SET {}", "ROLE", "AUTHORIZATION", "CONSTRAINTS")
+    name = {"names": "client_encoding", "schema": "search_path"}.get(name := _setting_name(tokens), name)
     tokens.accept_one("=", "TO")
     if tokens.accept_one("DEFAULT", "LOCAL"):
-        return syntax.Set(name, None)
+        return syntax.Set(name, None, local=local)
 
     def value() -> str:
         is_constant = tokens.is_string() or (tokens.peek() and not tokens.peek().isidentifier())
         return tokens.constant() if is_constant else tokens.identifier()
 
-    return syntax.Set(name, ", ".join(tokens.separated(value)))
+    return syntax.Set(name, ", ".join(tokens.separated(value)), local=local)
 
 
 def _deallocate(tokens: Tokens) -> syntax.Deallocate:
@@ -149,10 +172,14 @@ def _deallocate(tokens: Tokens) -> syntax.Deallocate:
     return syntax.Deallocate(None if tokens.accept("ALL") else tokens.identifier())
 
 
-def _discard(tokens: Tokens) -> syntax.DiscardAll:
-    if not tokens.accept("ALL"):
-        raise not_built("DISCARD without ALL", position=tokens.position)
-    return syntax.DiscardAll()
+def _discard(tokens: Tokens) -> syntax.Discard:
+    if not (what := tokens.accept_one("ALL", "PLANS", "SEQUENCES", "TEMP", "TEMPORARY")):
+        raise tokens.unexpected()
+    return syntax.Discard(what.removesuffix("ORARY"))
+
+
+def _is_about_role(tokens: Tokens) -> bool:
+    return tokens.peek() in ("ROLE", "USER")
 
 
 def _explain(tokens: Tokens) -> syntax.Explain:
@@ -171,8 +198,14 @@ def _truncate(tokens: Tokens) -> syntax.Truncate:
 
 
 _PARSERS: dict[str, Callable[[Tokens], syntax.Statement]] = {
-    "CREATE": parse_create,
-    "ALTER": parse_alter,
+    "CREATE": lambda tokens: parse_role(tokens, is_new=True) if _is_about_role(tokens) else parse_create(tokens),
+    "ALTER": lambda tokens: parse_role(tokens, is_new=False) if _is_about_role(tokens) else parse_alter(tokens),
+    "GRANT": lambda tokens: parse_grant(tokens, gives=True),
+    "REVOKE": lambda tokens: parse_grant(tokens, gives=False),
+    "LISTEN": lambda tokens: syntax.Listen(tokens.name()),
+    "UNLISTEN": lambda tokens: syntax.Unlisten(None if tokens.accept("*") else str(tokens.name())),
+    "SAVEPOINT": lambda tokens: _savepoint(tokens, "SAVEPOINT"),
+    "RELEASE": lambda tokens: _savepoint(tokens, "RELEASE"),
     "DROP": parse_drop,
     "COPY": parse_copy,
     "ADVANCE": _advance,

@@ -2,10 +2,13 @@
 
 from dataclasses import replace
 
+from sqlglot import exp
+
 from tailrace.catalog.catalog import Catalog, describe
-from tailrace.duck.quoting import identifier, identifiers
+from tailrace.duck.quoting import as_written, identifier, identifiers
 from tailrace.model.definitions import (
     ActiveTable,
+    Constraint,
     Definition,
     Derivation,
     Function,
@@ -19,9 +22,10 @@ from tailrace.model.definitions import (
 )
 from tailrace.model.errors import Notice, SqlError, SqlState, not_built
 from tailrace.model.plans import QueryPlan
-from tailrace.sql import commands, syntax, trees
+from tailrace.model.types import BOOLEAN
+from tailrace.sql import commands, kinds, syntax, trees
 from tailrace.sql.bind_functions import bind_body
-from tailrace.sql.columns import checked, declared, invalid, named, row_expression
+from tailrace.sql.columns import checked, declared, invalid, named, row_expression, written
 from tailrace.sql.continuous import columns_of
 from tailrace.sql.liveness import mark_live
 from tailrace.sql.parse_query import emit_of
@@ -70,7 +74,7 @@ def _outline(definition: Definition) -> list[object]:
         return [definition.returns, *(parameter.type for parameter in definition.parameters)]
     assert isinstance(definition, Relation)
     traits = [getattr(definition, name, None) for name in ("replace", "archived", "time_column", "stamped_at_end")]
-    return [*traits, *((column.name, column.type.duck) for column in definition.columns)]
+    return [*traits, *((column.name, column.type.name, column.type.duck) for column in definition.columns)]
 
 
 def _definition(statement: syntax.Create, context: Context, oid: int) -> commands.Create:
@@ -99,7 +103,9 @@ def plan_drop(statement: syntax.Drop, catalog: Catalog) -> commands.Drop:
         if found is None and statement.if_exists:
             notices.append(Notice(f'{kind} "{name}" does not exist, skipping'))
         elif found is None:
-            state = SqlState.UNDEFINED_SCHEMA if kind == "schema" else SqlState.UNDEFINED_TABLE
+            state = {"schema": SqlState.UNDEFINED_SCHEMA, "role": SqlState.UNDEFINED_OBJECT}.get(
+                kind, SqlState.UNDEFINED_TABLE
+            )
             raise SqlError(state, f'{kind} "{name}" does not exist')
         elif found.oid <= 0:
             raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'{found.kind} "{name}" is built in, and cannot be dropped')
@@ -123,10 +129,14 @@ def _table(statement: syntax.CreateTable, context: Context, oid: int) -> Table:
     for key in elements.keys:
         if unknown := next((name for name in key.columns if name not in names), None):
             raise no_such_column(unknown, names)
-        constraints.append(f"{'PRIMARY KEY' if key.primary else 'UNIQUE'} ({identifiers(key.columns)})")
-    constraints += [
-        f"CHECK ({row_expression(each, columns, context, 'a check constraint')})" for each in elements.checks
-    ]
+        kind = "PRIMARY KEY" if key.primary else "UNIQUE"
+        text = f"{kind} ({', '.join(map(as_written, key.columns))})"
+        constraints.append(Constraint(kind, tuple(key.columns), f"{kind} ({identifiers(key.columns)})", text))
+        columns = tuple(replace(c, not_null=c.not_null or (key.primary and c.name in key.columns)) for c in columns)
+    for each in elements.checks:
+        used = tuple(dict.fromkeys(column.name for column in each.find_all(exp.Column)))
+        sql = row_expression(each, columns, context, "a check constraint", BOOLEAN)
+        constraints.append(Constraint("CHECK", used, f"CHECK ({sql})", f"CHECK ({written(each)})"))
     return Table(oid, statement.name, columns, tuple(constraints))
 
 
@@ -157,7 +167,7 @@ def _function(statement: syntax.CreateFunction, context: Context, oid: int) -> F
     function = Function(
         oid, statement.name, parameters, statement.returns, Derivation(statement.body, (), oid), statement.strict
     )
-    body = bind_body(function, [trees.column("", "argument", each.type.duck) for each in parameters], binder)
+    body = bind_body(function, [kinds.column("", "argument", each.type) for each in parameters], binder)
     trees.type_of(body)
     if mark_live(body, needs_stream=False) or any(
         trees.is_aggregate(node) or trees.is_over(node) for node in trees.own_nodes(body)

@@ -8,6 +8,7 @@ from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.plans import QueryPlan
 from tailrace.model.times import DAY
 from tailrace.sql import syntax
+from tailrace.sql.casts import widens
 from tailrace.sql.columns import checked, declared, invalid, named
 from tailrace.sql.commands import Create
 from tailrace.sql.parser import parse_stored
@@ -80,6 +81,12 @@ def _derived_stream(
     columns = list(declared(statement.columns, context) if statement.columns else query.columns)
     if len(columns) != len(query.columns):
         raise invalid(f"{len(columns)} columns are declared, but the query has {len(query.columns)}")
+    for column, given in zip(columns, query.columns, strict=True):
+        if any(
+            each.type.name in ("inet", "cidr", "jsonb", "bytea") or each.type.array for each in (column, given)
+        ) and not widens(given.type, column.type):
+            message = f'column "{column.name}" is declared as {column.type}, but the query gives {given.type}'
+            raise SqlError(SqlState.DATATYPE_MISMATCH, message, hint="Cast it in the query.")
     if (clause and clause.system_time) or any(column.generated for column in columns):
         raise invalid("a derived stream cannot have CQTIME SYSTEM or a generated column")
     columns, index = with_time(query, columns, statement.columns.index(clause) if clause else None)

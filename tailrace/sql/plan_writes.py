@@ -6,20 +6,28 @@ from tailrace.catalog.catalog import Catalog
 from tailrace.duck.quoting import assigned, identifier, identifiers
 from tailrace.model import types
 from tailrace.model.definitions import ActiveTable, Column, Relation, Stream, SystemTable, View
-from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.model.errors import SqlError, SqlState, denied, not_built
 from tailrace.model.feeds import FeedTarget
-from tailrace.sql import syntax, trees
+from tailrace.sql import casts, kinds, syntax, trees
 from tailrace.sql.bind_from import FromBinder, relation_name
+from tailrace.sql.bind_system import at_transaction_time
 from tailrace.sql.binder import Binder
 from tailrace.sql.commands import InsertIntoStream, Read, Restart, Write
+from tailrace.sql.continuous import columns_of
 from tailrace.sql.liveness import check_one_time, mark_live, relations_in
 from tailrace.sql.queries import new_binder
 from tailrace.sql.scope import Context, Field, Scope, Source, no_such_column
 from tailrace.sql.tokens import syntax_error
 
 
-def plan_copy_from(statement: syntax.CopyFrom, catalog: Catalog, kind: str = "relation") -> FeedTarget:
-    relation = _writable(catalog.relation(statement.name, kind=kind))
+def check_may_feed(relation: Relation, context: Context, only_inserts: bool = True) -> None:
+    if not (context.role.may_feed(relation) if only_inserts else context.role.is_administrator):
+        raise denied(f'{relation.kind} "{relation.name}"')
+
+
+def plan_copy_from(statement: syntax.CopyFrom, context: Context, kind: str = "relation") -> FeedTarget:
+    relation = _writable(context.catalog.relation(statement.name, kind=kind))
+    check_may_feed(relation, context)
     columns = _named_columns(relation, statement.column_names)
     _check_left_out(relation, columns)
     if statement.producer and not isinstance(relation, Stream):
@@ -44,6 +52,8 @@ def plan_modify(statement: syntax.Modify, context: Context) -> Write | InsertInt
     if not isinstance(table, exp.Table):
         raise syntax_error("expected the name of a table")
     relation = _writable(context.catalog.relation(relation_name(table), trees.position_of(table)))
+    conflict = tree.args.get("conflict")
+    check_may_feed(relation, context, isinstance(tree, exp.Insert) and not (conflict and conflict.expressions))
     if isinstance(relation, Stream) and not isinstance(tree, exp.Insert):
         message = f'cannot {tree.key} rows of stream "{relation.name}"'
         raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, hint="A stream is append-only.")
@@ -113,8 +123,13 @@ class _Change:
             rows = (", ".join(map(self._value, row.expressions, columns)) for row in source.expressions)
             return columns, "VALUES " + ", ".join(f"({row})" for row in rows)
         query, outputs = self._binder.query(source, self._outer)
-        self._bound.append(query)
-        return self._first(columns, len(outputs)), f"SELECT * FROM ({trees.to_sql(query)})"
+        self._bound.append(query := at_transaction_time(query, self._binder.context))
+        columns, values = self._first(columns, len(outputs)), []
+        for index, (output, given, column) in enumerate(zip(outputs, columns_of(outputs), columns, strict=True)):
+            if isinstance(query, exp.Select) and kinds.is_untyped(constant := query.expressions[index].this):
+                casts.replace(constant, (given := column).type)
+            values.append(trees.to_sql(casts.converted(kinds.column("given", output.label, given.type), column.type)))
+        return columns, f"SELECT {', '.join(values)} FROM ({trees.to_sql(query)}) AS given"
 
     def _first(self, columns: tuple[Column, ...], count: int) -> tuple[Column, ...]:
         if count > len(columns):
@@ -128,9 +143,8 @@ class _Change:
             if not isinstance(self._relation, Stream):
                 return "DEFAULT"
             return f"CAST({column.default or 'NULL'} AS {column.type.duck})"
-        if node.is_string and column.type.is_integer:
-            node = trees.cast(node, column.type.duck)
-        return f"CAST({self._sql(node, scope or Scope(self._outer))} AS {column.type.duck})"
+        self._bound.append(value := casts.converted(self._expression(node, scope or Scope(self._outer)), column.type))
+        return trees.to_sql(value)
 
     def _assignments(self, nodes: list[exp.Expr], scope: Scope) -> str:
         if not all(isinstance(node, exp.EQ) and isinstance(node.this, exp.Column) for node in nodes):
@@ -149,7 +163,7 @@ class _Change:
         keys = f" ({identifiers(column.name for column in _named_columns(self._relation, names))})" if names else ""
         if not clause.expressions:
             return f" ON CONFLICT{keys} DO NOTHING"
-        proposed = [Field(c.name, trees.column("excluded", c.name, c.type.duck)) for c in self._relation.columns]
+        proposed = [Field(c.name, kinds.column("excluded", c.name, c.type)) for c in self._relation.columns]
         scope = Scope(self._outer, [*self._scope.sources, Source("excluded", proposed)], self._scope.fields)
         assignments = self._assignments(clause.expressions, scope)
         return f" ON CONFLICT{keys} DO UPDATE SET {assignments}{self._where(clause, scope)}"
@@ -164,17 +178,30 @@ class _Change:
             self._bound += projections
             found = trees.types_of([projection.this for projection in projections])
             columns = tuple(
-                Column(o.name, o.declared or types.from_duck(t)) for o, t in zip(outputs, found, strict=True)
+                Column(o.name, kinds.visible_type(p.this, t) or types.from_duck(t))
+                for o, p, t in zip(outputs, projections, found, strict=True)
             )
             for column in (column for projection in projections for column in projection.find_all(exp.Column)):
                 # DuckDB knows no alias in RETURNING.
                 column.set("table", None)
             sql += " RETURNING " + ", ".join(map(trees.to_sql, projections))
-        return Write(self._with + sql, tag, (self._relation,), self._relations_read(), columns)
+        only_inserts = isinstance(self._tree, exp.Insert) and not self._tree.args.get("conflict")
+        if returning:
+            self._binder.may_read(self._relation)
+        has_serials = isinstance(self._tree, exp.Insert) and any(column.serial for column in self._relation.columns)
+        is_repeatable = not has_serials and not any(
+            trees.is_volatile(each) for node in self._bound for each in node.walk()
+        )
+        return Write(
+            self._with + sql, tag, (self._relation,), self._relations_read(), columns, only_inserts, is_repeatable
+        )
 
     def _sql(self, node: exp.Expr, scope: Scope) -> str:
-        self._bound.append(self._binder.expression(node, scope))
+        self._bound.append(casts.converted(self._expression(node, scope), types.BOOLEAN))
         return trees.to_sql(self._bound[-1])
+
+    def _expression(self, node: exp.Expr, scope: Scope) -> exp.Expr:
+        return at_transaction_time(self._binder.expression(node, scope), self._binder.context)
 
     def _relations_read(self) -> tuple[Relation, ...]:
         for node in self._bound:

@@ -4,24 +4,43 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tailrace.catalog.catalog import Catalog
+from tailrace.duck.quoting import identifier, literal
 from tailrace.formats.values import parse_instant
-from tailrace.model.definitions import Relation, Stream
-from tailrace.model.errors import SqlError, SqlState, not_built
-from tailrace.model.feeds import FeedTarget, TextLayout
+from tailrace.model.definitions import Name, Relation, Role, Stream
+from tailrace.model.errors import SqlError, SqlState, denied, not_built
+from tailrace.model.feeds import NOBODY, Credentials, FeedTarget, TextLayout
 from tailrace.model.plans import QueryPlan
 from tailrace.model.times import parse_duration
 from tailrace.sql import commands, syntax
 from tailrace.sql.parse_copy import parse_feed_line, parse_reader_line
+from tailrace.sql.parser import parse_stored
 from tailrace.sql.plan_ddl import plan_create, plan_drop, plan_replace
+from tailrace.sql.plan_roles import plan_grant, plan_role
 from tailrace.sql.plan_streams import plan_alter
-from tailrace.sql.plan_writes import plan_copy_from, plan_modify, plan_truncate
+from tailrace.sql.plan_writes import check_may_feed, plan_copy_from, plan_modify, plan_truncate
 from tailrace.sql.queries import bind_continuous, plan_query
 from tailrace.sql.scope import Context
+
+# Each of these checks the role's rights to what it names.
+_NOT_ONLY_FOR_ADMINISTRATORS = (
+    *(syntax.Select, syntax.Declare, syntax.Explain, syntax.CopyTo, syntax.Listen),
+    *(syntax.Modify, syntax.CopyFrom, syntax.Advance, syntax.DefineRole),
+)
 
 
 def plan(statement: syntax.Statement, context: Context, new_oid: Callable[[], int]) -> commands.Command:
     catalog = context.catalog
+    if isinstance(statement, syntax.CopyFrom | syntax.CopyTo) and statement.credentials != NOBODY:
+        raise SqlError(SqlState.SYNTAX_ERROR, "USER and PASSWORD are for the ingress and egress ports")
+    if not (context.role.is_administrator or isinstance(statement, _NOT_ONLY_FOR_ADMINISTRATORS)):
+        raise denied("this statement, which is for administrators")
     match statement:
+        case syntax.DefineRole():
+            return plan_role(statement, context, new_oid())
+        case syntax.Grant():
+            return plan_grant(statement, catalog)
+        case syntax.Listen():
+            return _listen(statement.name, context)
         case syntax.Select():
             return plan_query(statement, context)
         case syntax.Modify():
@@ -37,7 +56,7 @@ def plan(statement: syntax.Statement, context: Context, new_oid: Callable[[], in
         case syntax.Advance():
             return _advance(statement, context)
         case syntax.CopyFrom():
-            return plan_copy_from(replace(statement, layout=replace(statement.layout, zone=context.zone)), catalog)
+            return plan_copy_from(replace(statement, layout=replace(statement.layout, zone=context.zone)), context)
         case syntax.CopyTo():
             return commands.CopyOut(plan_query(statement.query, context), replace(statement.layout, zone=context.zone))
         case syntax.Declare():
@@ -49,19 +68,31 @@ def plan(statement: syntax.Statement, context: Context, new_oid: Callable[[], in
     return plan_create(statement, context, new_oid()) if isinstance(statement, syntax.Create) else statement
 
 
-def plan_feed(first_line: str, catalog: Catalog) -> FeedTarget:
-    target = plan_copy_from(parse_feed_line(first_line), catalog, kind="stream")
+def plan_feed(first_line: str, catalog: Catalog, role_for: Callable[[Credentials, Catalog], Role]) -> FeedTarget:
+    statement = parse_feed_line(first_line)
+    target = plan_copy_from(statement, Context(catalog, role=role_for(statement.credentials, catalog)), kind="stream")
     _stream(target.relation, "Tables take rows on the SQL port.")
     return target
 
 
-def plan_reader(first_line: str, catalog: Catalog) -> tuple[QueryPlan, TextLayout]:
+def plan_reader(
+    first_line: str, catalog: Catalog, role_for: Callable[[Credentials, Catalog], Role]
+) -> tuple[QueryPlan, TextLayout]:
     statement = parse_reader_line(first_line)
-    return bind_continuous(statement.query, Context(catalog)).plan(), statement.layout
+    context = Context(catalog, role=role_for(statement.credentials, catalog))
+    return bind_continuous(statement.query, context).plan(), statement.layout
+
+
+def _listen(name: Name, context: Context) -> commands.Listen:
+    stream = _stream(context.catalog.relation(name, kind="stream"), "LISTEN delivers a stream's rows.")
+    members = ", ".join(f"{literal(column.name)}, {identifier(column.name)}" for column in stream.columns)
+    query = f"SELECT json_build_object({members}) FROM {identifier(name.schema)}.{identifier(name.name)} < NOW >"
+    return commands.Listen(str(name), bind_continuous(parse_stored(query), context).plan())
 
 
 def _advance(statement: syntax.Advance, context: Context) -> commands.Advance:
     stream = _stream(context.catalog.relation(statement.name, kind="stream"))
+    check_may_feed(stream, context)
     if stream.derivation:
         message = f'cannot advance derived stream "{stream.name}"'
         raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, hint="Its clock follows that of the stream that it reads.")

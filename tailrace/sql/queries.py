@@ -6,13 +6,14 @@ from dataclasses import replace
 from sqlglot import exp
 
 from tailrace.model.definitions import CQSEQ, Column, Name, Stream
-from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.plans import QueryPlan
 from tailrace.model.windows import NOW
 from tailrace.sql import liveness, running, shape, trees
+from tailrace.sql.bind_system import at_transaction_time, with_names_for_oids
 from tailrace.sql.binder import Binder
 from tailrace.sql.commands import Query, Read
-from tailrace.sql.continuous import Bounded, ContinuousQuery, columns_of
+from tailrace.sql.continuous import Bounded, ContinuousQuery
 from tailrace.sql.parse_query import emit_of
 from tailrace.sql.rewrites import flatten
 from tailrace.sql.scope import Context, Labels, Output
@@ -20,7 +21,7 @@ from tailrace.sql.stamps import stamp_of, with_time
 from tailrace.sql.syntax import Select
 
 # An inline derived stream is in no catalog. Its oid only has to differ from all others.
-_inline_oids = itertools.count(-1000, -1)
+_inline_oids = itertools.count(-100_000, -1)
 
 
 def new_binder(context: Context) -> Binder:
@@ -33,7 +34,8 @@ def plan_query(select: Select, context: Context) -> Query:
     if liveness.mark_live(tree, needs_stream=emit_of(select.tree) is not None):
         return _continuous(binder.bounded(tree, outputs, select), binder).plan()
     liveness.check_one_time(tree)
-    return Read(trees.to_sql(tree), columns_of(outputs), liveness.relations_in(tree))
+    tree, columns = with_names_for_oids(at_transaction_time(tree, context), outputs, binder)
+    return Read(trees.to_sql(tree), columns, liveness.relations_in(tree), tuple(binder.settings_made))
 
 
 def bind_continuous(select: Select, context: Context, replaces: bool = False) -> ContinuousQuery:
@@ -44,6 +46,8 @@ def bind_continuous(select: Select, context: Context, replaces: bool = False) ->
 
 def _continuous(query: Bounded, binder: Binder, replaces: bool = False) -> ContinuousQuery:
     liveness.mark_live(query.tree, needs_stream=True)
+    if binder.uses_session:
+        raise not_built("in a continuous query, a function of the session such as current_user")
     for select in reversed(list(query.tree.find_all(exp.Select))):
         if running.runs_along_stream(select):
             flatten(select)

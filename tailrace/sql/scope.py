@@ -2,20 +2,30 @@
 
 import difflib
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from sqlglot import exp
 
 from tailrace.catalog.catalog import Catalog
-from tailrace.model.definitions import DEFAULT_MAX_STATE
+from tailrace.model.definitions import ADMINISTRATOR, DEFAULT_MAX_STATE, Role
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import UTC
-from tailrace.model.types import SqlType
+from tailrace.model.types import FACTS, Parameter, SqlType
 from tailrace.sql import trees
+from tailrace.sql.type_names import sql_type
 
-_TYPE_COLUMN_NAMES = {"INT": "int4", "BIGINT": "int8", "SMALLINT": "int2", "FLOAT": "float4", "DOUBLE": "float8"}
-_TYPE_COLUMN_NAMES |= {"DECIMAL": "numeric", "BOOLEAN": "bool"}
+
+@dataclass(frozen=True)
+class SessionFacts:
+    """`settings` are by their names in lower case. `began` is when the transaction did."""
+
+    user: str
+    database: str
+    process_id: int
+    began: int
+    settings: Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -26,6 +36,10 @@ class Context:
     max_state: int = DEFAULT_MAX_STATE
     zone: str = UTC
     as_of: int = sys.maxsize
+    role: Role = ADMINISTRATOR
+    session: SessionFacts | None = None
+    parameters: Sequence[Parameter] = ()
+    """While a statement is only described: its parameters, whose missing types binding fills in."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +52,7 @@ class Output:
     declared: SqlType | None = None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Field:
     """A name, and the bound expression that it stands for. `*` leaves out a hidden one."""
 
@@ -151,8 +165,12 @@ def output_name(node: exp.Expr) -> str | None:
         case exp.Select() if node.expressions:
             return output_name(node.expressions[0])
         case exp.Cast():
-            type_name = getattr(node.to.this, "name", "")
-            return output_name(node.this) or _TYPE_COLUMN_NAMES.get(type_name, type_name.lower())
+            inner = node.this
+            while isinstance(inner, exp.Cast | exp.Paren):
+                inner = inner.this
+            return (not isinstance(inner, exp.Case | exp.Interval) and output_name(inner)) or _type_column_name(node.to)
+        case exp.Dot():
+            return output_name(node.expression) or node.name
         case exp.Interval():
             return "interval"
         case exp.AtTimeZone():
@@ -160,3 +178,9 @@ def output_name(node: exp.Expr) -> str | None:
         case exp.Func() if "name" in node.meta or not isinstance(node, exp.Binary):
             return trees.function_name(node)
     return None
+
+
+def _type_column_name(node: exp.Expr) -> str:
+    with suppress(SqlError):
+        return FACTS[sql_type(node).name].short_name
+    return "timestamptz" if node.this is exp.DataType.Type.TIMESTAMPTZ else "timestamp"

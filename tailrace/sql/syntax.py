@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from sqlglot import exp
 
-from tailrace.model.definitions import Column, FunctionName, Name
-from tailrace.model.feeds import Producer, TextLayout
+from tailrace.model.definitions import Column, FunctionName, Name, RoleName
+from tailrace.model.feeds import NOBODY, Credentials, Producer, TextLayout
 from tailrace.model.types import SqlType
 
 
@@ -132,7 +133,7 @@ class AlterStream:
 @dataclass(frozen=True)
 class Drop:
     kind: str
-    names: Sequence[Name | str]
+    names: Sequence[Name | RoleName | str]
     if_exists: bool
     cascade: bool
 
@@ -151,12 +152,14 @@ class CopyFrom:
     layout: TextLayout
     skip_bad_rows: bool = False
     producer: Producer | None = None
+    credentials: Credentials = NOBODY
 
 
 @dataclass(frozen=True)
 class CopyTo:
     query: Select
     layout: TextLayout
+    credentials: Credentials = NOBODY
 
 
 @dataclass(frozen=True)
@@ -169,6 +172,31 @@ class Declare:
     name: str
     hold: bool
     query: Select
+
+
+@dataclass(frozen=True)
+class DefineRole:
+    """`changes` are to a Role's fields, but for "password"."""
+
+    name: RoleName
+    is_new: bool
+    changes: dict[str, Any] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Grant:
+    """It is on the named relations, or on all that are in `schema` now."""
+
+    gives: bool
+    privileges: list[str]
+    names: list[Name]
+    schema: str | None
+    roles: list[RoleName]
+
+
+@dataclass(frozen=True)
+class Listen:
+    name: Name
 
 
 # The rest name nothing in the catalog, and so need no planning.
@@ -197,18 +225,32 @@ class Deallocate:
 
 
 @dataclass(frozen=True)
-class DiscardAll:
-    pass
+class Unlisten:
+    name: str | None
+
+
+@dataclass(frozen=True)
+class Discard:
+    what: str
 
 
 @dataclass(frozen=True)
 class Begin:
-    read_only: bool
+    read_only: bool | None
+
+
+@dataclass(frozen=True)
+class Savepoint:
+    """`tag` is SAVEPOINT, RELEASE or ROLLBACK."""
+
+    name: str
+    tag: str
 
 
 @dataclass(frozen=True)
 class End:
     commit: bool
+    chain: bool = False
 
 
 @dataclass(frozen=True)
@@ -218,6 +260,7 @@ class Set:
     name: str | None
     value: str | None
     tag: str = "SET"
+    local: bool = False
 
 
 @dataclass(frozen=True)
@@ -230,7 +273,7 @@ class Backup:
     pass
 
 
-SessionStatement = Backup | Fetch | CloseCursor | Deallocate | DiscardAll | Begin | End | Set | Show
+SessionStatement = Backup | Fetch | CloseCursor | Deallocate | Unlisten | Savepoint | Discard | Begin | End | Set | Show
 Statement = (
     Select
     | Modify
@@ -244,5 +287,8 @@ Statement = (
     | CopyTo
     | Explain
     | Declare
+    | DefineRole
+    | Grant
+    | Listen
     | SessionStatement
 )

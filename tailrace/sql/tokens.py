@@ -1,6 +1,7 @@
 """SQL text as sqlglot's tokens, and a cursor over them for the statements that we parse ourselves."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from itertools import accumulate
 from typing import ClassVar, TypeVar
 
 from sqlglot import exp
@@ -8,14 +9,14 @@ from sqlglot.dialects.postgres import Postgres
 from sqlglot.errors import ParseError, TokenError
 from sqlglot.tokenizer_core import Token, TokenType
 
-from tailrace.duck.quoting import literal
 from tailrace.model.definitions import DEFAULT_SCHEMA, Name
 from tailrace.model.errors import SqlError, SqlState, not_built
-from tailrace.model.types import Parameter
+from tailrace.sql.spelling import UNKNOWN, respelled
 
 T = TypeVar("T")
 
-MAX_PARAMETERS = 65_535
+MAX_STATEMENT_BYTES = 8 << 20
+MAX_NESTING = 200
 STRINGS = (TokenType.STRING, TokenType.BYTE_STRING, TokenType.HEREDOC_STRING, TokenType.NATIONAL_STRING)
 _NOT_WORDS = (*STRINGS, TokenType.IDENTIFIER, TokenType.HEX_STRING, TokenType.BIT_STRING, TokenType.UNICODE_STRING)
 _NESTING = {"(": 1, "[": 1, ")": -1, "]": -1}
@@ -44,9 +45,17 @@ def syntax_error(message: str, position: int | None = None, hint: str | None = N
 
 def tokenize(text: str) -> list[Token]:
     try:
-        return _Tokenizer(_POSTGRES).tokenize(text)
+        tokens = _Tokenizer(_POSTGRES).tokenize(text)
     except TokenError:
         raise syntax_error("unterminated quoted string, name or comment") from None
+    if len(tokens) > MAX_NESTING and max(accumulate(_NESTING.get(word(each), 0) for each in tokens)) > MAX_NESTING:
+        raise SqlError(SqlState.TOO_COMPLEX, f"the statement is nested more than {MAX_NESTING} deep")
+    return tokens
+
+
+def check_size(text: str) -> None:
+    if len(text) > MAX_STATEMENT_BYTES:
+        raise SqlError(SqlState.PROGRAM_LIMIT, "the statement is longer than 8 MiB", hint="Send rows with COPY.")
 
 
 def split_statements(text: str) -> Iterator["Tokens"]:
@@ -57,39 +66,6 @@ def split_statements(text: str) -> Iterator["Tokens"]:
         elif statement:
             yield Tokens(text, statement)
             statement = []
-
-
-def count_parameters(text: str) -> int:
-    return max((number for number, _, _ in _parameters(text)), default=0)
-
-
-def substitute_parameters(text: str, parameters: Sequence[Parameter]) -> str:
-    """Put a literal for each `$n`, so that one can stand anywhere, in a window too."""
-    pieces, done = [], 0
-    for number, start, end in _parameters(text):
-        value, type_name = parameters[number - 1]
-        constant = "NULL" if value is None else literal(value)
-        if type_name not in (None, "text", "character varying"):
-            constant = f"CAST({constant} AS {_exact_type(value, type_name)})"
-        pieces += [text[done:start], f" {constant} "]
-        done = end
-    return "".join(pieces) + text[done:]
-
-
-def _exact_type(value: str | None, type_name: str | None) -> str | None:
-    if type_name == "numeric" and value and (digits := value.lstrip("+-")).replace(".", "", 1).isdigit():
-        whole, _, fraction = digits.partition(".")
-        return f"numeric({len(whole) + len(fraction)},{len(fraction)})"
-    return type_name
-
-
-def _parameters(text: str) -> Iterator[tuple[int, int, int]]:
-    tokens = tokenize(text) if "$" in text else []
-    for dollar, number in zip(tokens, tokens[1:], strict=False):  # noqa: RUF007
-        if dollar.token_type is TokenType.PARAMETER and word(number).isdecimal():
-            if len(number.text) > 5 or not 1 <= int(number.text) <= MAX_PARAMETERS:
-                raise SqlError(SqlState.UNDEFINED_PARAMETER, f"there is no parameter ${number.text}")
-            yield int(number.text), dollar.start, number.end + 1
 
 
 class Tokens:
@@ -181,6 +157,7 @@ class Tokens:
         value = sign + self.take().text
         if self.accept("::"):
             self.take()
+            self.at += 3 * (self.peek() in ("WITH", "WITHOUT") and self.peek(1) == "TIME")
         return value
 
     def separated(self, read: Callable[[], T]) -> list[T]:
@@ -214,9 +191,9 @@ class Tokens:
 
     def tree(self, into: type[exp.Expr] | None = None) -> exp.Expr:
         """Parse all of the tokens with sqlglot. Names come out folded and quoted."""
-        parser = _POSTGRES.parser()
+        parser, tokens = _POSTGRES.parser(), respelled(self.tokens)
         try:
-            [tree] = parser.parse_into(into, self.tokens, self.text) if into else parser.parse(self.tokens, self.text)
+            [tree] = parser.parse_into(into, tokens, self.text) if into else parser.parse(tokens, self.text)
         except ParseError as error:
             if isinstance(error.__cause__ or error.__context__, RecursionError):
                 raise RecursionError from None
@@ -228,8 +205,10 @@ class Tokens:
             raise self.unexpected()
         for node in tree.walk():
             if isinstance(node, exp.Identifier) and not node.quoted:
-                node.set("this", fold(node.name))
+                node.set("this", fold(node.name.removeprefix(UNKNOWN)))
                 node.set("quoted", True)
+            elif isinstance(node, exp.Anonymous) and isinstance(node.this, str):
+                node.set("this", node.this.removeprefix(UNKNOWN))
             elif isinstance(node, exp.Func) and "start" in node.meta:
                 node.meta["name"] = fold(self.text[node.meta["start"] : node.meta["end"] + 1]).strip('"')
         return tree

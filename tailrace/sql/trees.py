@@ -19,8 +19,11 @@ from sqlglot.errors import UnsupportedError
 
 from tailrace.duck.connection import calculator
 from tailrace.duck.quoting import identifier
+from tailrace.duck.templates import filled
 from tailrace.model.errors import not_built
+from tailrace.sql.function_table import BUILT, OVERLOADS
 
+_TEMPLATE = "\0template"
 _CALL_WRAPPERS = (exp.Filter, exp.WithinGroup, exp.IgnoreNulls, exp.Window)
 _VOLATILE_NODES = (
     *(exp.Rand, exp.Uuid, exp.TableSample, exp.CurrentTimestamp, exp.CurrentDate, exp.CurrentTime),
@@ -36,6 +39,12 @@ _SAFE_NODES = (
 
 
 def to_sql(node: exp.Expr) -> str:
+    if any(map(is_template, node.find_all(exp.Anonymous))):
+        node = exp.Paren(this=node.copy())
+        for each in reversed(list(filter(is_template, node.find_all(exp.Anonymous)))):
+            text, *arguments = each.expressions
+            each.replace(raw(filled(text.name, *map(to_sql, arguments))))
+        node = node.this
     try:
         return node.sql("duckdb", unsupported_level=ErrorLevel.RAISE, comments=False)
     except UnsupportedError as error:
@@ -45,6 +54,15 @@ def to_sql(node: exp.Expr) -> str:
 def raw(sql: str) -> exp.Expr:
     """Wrap DuckDB text, in which all names are already quoted."""
     return exp.Var(this=sql)
+
+
+def template(text: str, *arguments: exp.Expr) -> exp.Expr:
+    """Return a node for one of `duck.templates`. Its arguments stay trees, so that planning sees into them."""
+    return call(_TEMPLATE, exp.Literal.string(text), *arguments)
+
+
+def is_template(node: exp.Expr) -> bool:
+    return isinstance(node, exp.Anonymous) and node.this == _TEMPLATE
 
 
 def name(text: str) -> exp.Identifier:
@@ -66,7 +84,9 @@ def table_alias(alias: str, labels: list[str] | None = None) -> exp.TableAlias:
 
 
 def cast(node: exp.Expr, duck_type: str) -> exp.Cast:
-    return exp.Cast(this=node, to=_data_type(duck_type).copy())
+    result = exp.Cast(this=node, to=_data_type(duck_type).copy())
+    result.meta["described"] = duck_type
+    return result
 
 
 def changes_nothing(node: exp.Cast) -> bool:
@@ -148,6 +168,8 @@ def _function_names(only_aggregates: bool) -> frozenset[str]:
 
 def is_built_in(function: str) -> bool:
     return function in _function_names(False) or function in (
+        *OVERLOADS,
+        *BUILT,
         "window_start",
         "window_mid",
         "window_end",
@@ -199,7 +221,7 @@ def query_can_fail(query: exp.Expr) -> bool:
 
 def _is_safe_arithmetic(node: exp.Expr) -> bool:
     """DuckDB's doubles overflow to infinity."""
-    if isinstance(node, exp.DataType):
+    if isinstance(node, exp.DataType) or (isinstance(node, exp.Cast) and node.meta.get("checked")):
         return True
     if (
         isinstance(node, exp.Cast)

@@ -1,5 +1,7 @@
 """Types as users write them."""
 
+from contextlib import suppress
+
 from sqlglot import exp
 
 from tailrace.model import types
@@ -24,23 +26,34 @@ _PLAIN = {
     _Kind.INTERVAL: types.INTERVAL,
     _Kind.UUID: types.UUID,
     _Kind.JSON: types.JSON,
+    _Kind.JSONB: types.JSONB,
+    _Kind.VARBINARY: types.BYTEA,
+    _Kind.INET: types.INET,
+    _Kind.NAME: types.NAME,
+    _Kind.BPCHAR: SqlType("character"),
+    _Kind.CHAR: SqlType("character", 1),
 }
 _REAL_BITS = 24
+_MAX_LENGTH = 10 << 20
 
 
 def sql_type(node: exp.Expr, position: int | None = None) -> SqlType:
     kind = node.this
     if kind is _Kind.ARRAY and len(node.expressions) == 1 and not (element := sql_type(node.expressions[0])).array:
-        return SqlType(element.name, element.length, element.scale, array=True)
-    if kind is _Kind.USERDEFINED:
+        return element.as_array
+    if kind is _Kind.USERDEFINED or isinstance(node, exp.ObjectIdentifier):
+        name = node.args["kind"] if kind is _Kind.USERDEFINED else node
+        with suppress(KeyError):
+            if not isinstance(name, exp.Dot) or name.this.name == "pg_catalog":
+                return types.named(name.name.lower() if name is node else name.name)
         raise SqlError(SqlState.UNDEFINED_OBJECT, f"type {node.sql('postgres')} does not exist", position=position)
     modifiers = [int(modifier.name) for modifier in node.expressions if modifier.name.isdecimal()]
     if isinstance(kind, _Kind) and kind in _PLAIN and len(modifiers) == len(node.expressions):
         match _PLAIN[kind].name, modifiers:
             case (_, []) | ("time" | "timestamp" | "timestamptz", [6]):
                 return _PLAIN[kind]
-            case "character varying", [length] if length > 0:
-                return SqlType("character varying", length)
+            case ("character varying" | "character") as text, [length] if 0 < length <= _MAX_LENGTH:
+                return SqlType(text, length)
             case "double precision", [bits]:
                 return types.REAL if bits <= _REAL_BITS else types.DOUBLE
             case "numeric", [precision] if 0 < precision <= MAX_PRECISION:

@@ -1,0 +1,121 @@
+"""Templates that read and write values as PostgreSQL spells them. Casts and the CSV readers both use them.
+
+DuckDB's casts accept more than PostgreSQL does ('1.5' as an integer, '1_0', '0x10'), so text must first have the
+shape of its type.
+"""
+
+from functools import cache
+
+from tailrace.duck import json_forms, networks
+from tailrace.duck.templates import filled, piped
+from tailrace.model import types
+from tailrace.model.types import SqlType
+
+TRUE_WORDS = ("t", "tr", "tru", "true", "y", "ye", "yes", "on", "1")
+FALSE_WORDS = ("f", "fa", "fal", "fals", "false", "n", "no", "of", "off", "0")
+NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?"
+NOT_FINITE = r"[+-]?(inf|infinity|nan)"
+NUMBER_SHAPES = {
+    **dict.fromkeys(("smallint", "integer", "bigint", "oid"), r"[+-]?\d+"),
+    **dict.fromkeys(("real", "double precision"), f"{NUMBER}|{NOT_FINITE}"),
+    "numeric": NUMBER,
+}
+
+_TRIMMED = r"regexp_replace($1, '^\s+|\s+$', '', 'g')"
+_ITEM = r'"(?:[^"\\]|\\.)*"|(?:[^"\\{},\s]|\\.)(?:(?:[^"\\{},]|\\.)*(?:[^"\\{},\s]|\\.))?'
+_ISO_PART = r"(-?[\d.]+)"
+INTERVAL_WORDS = piped(
+    f"lower({_TRIMMED})",
+    rf"CASE WHEN regexp_full_match($1, 'p({_ISO_PART}[ymwd])*(t({_ISO_PART}[hms])+)?') AND $1 <> 'p' THEN regexp_replace("
+    r"replace(split_part($1[2:], 't', 1), 'm', 'mon') || split_part($1, 't', 2), '([a-z]+)', ' \1 ', 'g') ELSE $1 END",
+    r"regexp_replace($1, '^([+-]?)(\d+)-(\d+)', '\1\2 years \1\3 mons')",
+    r"regexp_replace($1, '(^|\s)([+-]?\d+)\s+([+-]?\d+:)', '\1\2 days \3')",
+    r"trim(regexp_replace(replace($1, '+', ''), '^(-?[\d.]+)$', '\1 seconds'))",
+)
+_READ_BYTEA = (
+    r"CASE WHEN regexp_full_match($1, '\\x(\s*[0-9a-fA-F]{2})*\s*') THEN unhex(regexp_replace($1[3:], '\s', '', 'g')) "
+    r"WHEN NOT contains($1, '\') THEN encode($1) "
+    r"WHEN regexp_full_match($1, '(?s)([^\\]|\\\\|\\[0-3][0-7][0-7])*') THEN unhex(array_to_string(list_transform("
+    r"regexp_extract_all($1, '[^\\]+|\\\\|\\...'), lambda @p: CASE WHEN @p = '\\' THEN '5c' WHEN @p[1] = '\' THEN "
+    "printf('%02x', 64 * ascii(@p[2]) + 8 * ascii(@p[3]) + ascii(@p[4]) - 3504) ELSE hex(encode(@p)) END), '')) END"
+)
+_READERS = {
+    "boolean": piped(
+        f"lower({_TRIMMED})", f"CASE WHEN $1 IN {TRUE_WORDS} THEN true WHEN $1 IN {FALSE_WORDS} THEN false END"
+    ),
+    "interval": f"TRY_CAST({INTERVAL_WORDS} AS INTERVAL)",
+    "bytea": _READ_BYTEA,
+    "json": f"CASE WHEN {json_forms.IS_VALID} THEN CAST($1 AS JSON) END",
+    "jsonb": f"CASE WHEN {json_forms.IS_VALID} THEN {json_forms.TO_JSONB} END",
+    "inet": piped(_TRIMMED, networks.READ_INET),
+    "cidr": piped(_TRIMMED, networks.READ_CIDR),
+}
+_WITHOUT_ZEROS = r"regexp_replace(CAST($1 AS VARCHAR), '(\.\d*[1-9])0+$|\.0+$', '\1')"
+_FLOAT = piped(_WITHOUT_ZEROS, "replace(replace(replace($1, '-nan', 'nan'), 'nan', 'NaN'), 'inf', 'Infinity')")
+_WRITERS = {
+    "boolean": "CASE $1 WHEN true THEN 't' WHEN false THEN 'f' END",
+    "real": _FLOAT,
+    "double precision": _FLOAT,
+    "interval": r"regexp_replace(regexp_replace(replace(CAST($1 AS VARCHAR), 'month', 'mon'), "
+    r"'(-1 (year|mon|day))\b', '\1s', 'g'), '(-\d+ [a-z]+ )(\d)', '\1+\2', 'g')",
+    "bytea": r"'\x' || lower(hex($1))",
+    "inet": networks.SHOW_INET,
+    "cidr": networks.WITH_MASK,
+    "int2vector": "array_to_string($1, ' ')",
+    "oidvector": "array_to_string($1, ' ')",
+}
+_QUOTED_ITEM = (
+    r"""CASE WHEN $1 IS NULL THEN 'NULL' WHEN regexp_matches($1, '(?i)[{},"\\\s]|^$|^null$') """
+    r"""THEN '"' || regexp_replace($1, '(["\\])', '\\\1', 'g') || '"' ELSE $1 END"""
+)
+
+
+@cache
+def reader(sql_type: SqlType) -> str:
+    """Return a template for the value that the text $1 spells, or NULL if it spells none."""
+    if sql_type.array:
+        unquoted = (
+            r"""regexp_replace(CASE WHEN @item[1] = '"' THEN @item[2:-2] ELSE @item END, '(?s)\\(.)', '\1', 'g')"""
+        )
+        return piped(
+            rf"CASE WHEN regexp_full_match($1, '(?s)\s*\{{\s*(?:(?:{_ITEM})\s*(?:,\s*(?:{_ITEM})\s*)*)?\}}\s*') THEN "
+            f"list_transform(regexp_extract_all($1, '(?s){_ITEM}'), "
+            f"lambda @item: CASE WHEN lower(@item) <> 'null' THEN {unquoted} END) END",
+            f"{{texts: $1, items: list_transform($1, lambda @text: {filled(reader(sql_type.element), '@text')})}}",
+            "CASE WHEN list_count($1.texts) = list_count($1.items) THEN $1.items END",
+        )
+    if sql_type.is_text:
+        text = "rtrim($1, ' ')" if sql_type.name == "character" else "$1"
+        return f"CASE WHEN length({text}) <= {sql_type.length} THEN {text} END" if sql_type.length else text
+    if shape := NUMBER_SHAPES.get(types.DOUBLE.name if sql_type == types.QUOTIENT else sql_type.name):
+        return rf"CASE WHEN regexp_full_match($1, '(?i)\s*(?:{shape})\s*') THEN TRY_CAST({_TRIMMED} AS {sql_type.duck}) END"
+    return _READERS.get(sql_type.name, f"TRY_CAST({_TRIMMED} AS {sql_type.duck})")
+
+
+@cache
+def writer(sql_type: SqlType) -> str:
+    """Return a template for the text of the value $1."""
+    if sql_type.array:
+        item = piped(filled(writer(sql_type.element), "@item"), _QUOTED_ITEM)
+        return f"'{{' || array_to_string(list_transform($1, lambda @item: {item}), ',') || '}}'"
+    if sql_type.name == "numeric" and sql_type.length is None:
+        return _FLOAT
+    if sql_type.name == "character" and sql_type.length:
+        return f"rpad($1, {sql_type.length}, ' ')"
+    return _WRITERS.get(sql_type.name, "CAST($1 AS VARCHAR)")
+
+
+@cache
+def json_writer(sql_type: SqlType) -> str:
+    """Return a template for the value $1 as JSON text, or NULL."""
+    if sql_type.array:
+        item = filled(json_writer(sql_type.element), "@item")
+        return f"'[' || array_to_string(list_transform($1, lambda @item: coalesce({item}, 'null')), ',') || ']'"
+    if sql_type.duck in ("JSON", "BOOLEAN"):
+        return "CAST($1 AS VARCHAR)"
+    if sql_type.name in NUMBER_SHAPES:
+        return piped(writer(sql_type), """CASE WHEN regexp_matches($1, '[NI]') THEN '"' || $1 || '"' ELSE $1 END""")
+    text = writer(sql_type)
+    if sql_type.is_timestamp:
+        text = r"regexp_replace(regexp_replace(CAST($1 AS VARCHAR), ' ', 'T'), '(:.*[+-]\d\d)$', '\1:00')"
+    return piped(text, "CAST(to_json($1) AS VARCHAR)")
