@@ -3,9 +3,10 @@ import shutil
 import uuid
 
 import pytest
+import trustme
 from hypothesis import settings
 
-from tests.harness import Server
+from tests.harness import PASSWORD, Server
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -48,8 +49,27 @@ def schema(sql):
     sql.execute(f"DROP SCHEMA {name} CASCADE")
 
 
+@pytest.fixture(scope="session")
+def secure_server(tmp_path_factory):
+    """It has a password, and a certificate that the file `authority` vouches for."""
+    folder, authority = tmp_path_factory.mktemp("secure"), trustme.CA()
+    authority.issue_cert("127.0.0.1", "localhost").private_key_and_cert_chain_pem.write_to_path(folder / "server.pem")
+    with Server(folder, "--password", PASSWORD, "--tls-cert", str(folder / "server.pem")) as running:
+        running.authority = folder / "authority.pem"
+        authority.cert_pem.write_to_path(running.authority)
+        yield running
+        running.stop()
+        assert not any(text in running.log.read_text() for text in ("Traceback", PASSWORD))
+
+
 @pytest.fixture
 def psql():
-    if path := shutil.which("psql"):
-        return path
-    return (pytest.fail if os.environ.get("CI") else pytest.skip)("psql is not installed")
+    return program("psql")
+
+
+def program(name):
+    return needed(shutil.which(name), name)
+
+
+def needed(found, name):
+    return found or (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")

@@ -11,6 +11,7 @@ import psycopg
 
 FREE_PORTS = ["--port", "0", "--ingress-port", "0", "--egress-port", "0", "--http-port", "0"]
 PATIENCE = 60
+PASSWORD = "open-sesame"
 ROLES = ("runtime", "ingress", "egress")
 
 
@@ -65,8 +66,9 @@ class Server:
         self.process.wait()
         self.process.stdout.close()
 
-    def connect(self, autocommit=True):
-        return psycopg.connect(host="127.0.0.1", port=self.ports["sql"], user="test", autocommit=autocommit)
+    def connect(self, autocommit=True, user="test", password=PASSWORD, **options):
+        login = {"user": user, "password": password, **options}
+        return psycopg.connect(host="127.0.0.1", port=self.ports["sql"], autocommit=autocommit, **login)
 
     def dial(self, port):
         return socket.create_connection(("127.0.0.1", self.ports[port]), PATIENCE)

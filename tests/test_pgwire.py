@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tailrace.formats import binary_copy
 from tailrace.formats.render import concatenated
 from tailrace.pgwire import backend, frontend
 
@@ -18,7 +19,7 @@ def message(kind, body=b""):
 
 
 CONVERSATION = [
-    (struct.pack("!ii", 8, 80877103), frontend.EncryptionRequest()),
+    (struct.pack("!ii", 8, 80877103), frontend.EncryptionRequest(is_tls=True)),
     (STARTUP, frontend.Startup(0, {"user": "ada"})),
     (message(b"Q", "SELECT 'é'\0".encode()), frontend.Query("SELECT 'é'")),
     (message(b"P", b"s\0SELECT $1\0" + struct.pack("!hi", 1, 23)), frontend.Parse("s", "SELECT $1", [23])),
@@ -85,4 +86,4 @@ def test_data_rows_are_as_if_encoded_one_by_one(rows):
 
     columns = [pa.array(values, pa.string())[1:] for values in zip(*rows, strict=True)]
     expected = b"".join(message(b"D", struct.pack("!h", 2) + field(a) + field(b)) for a, b in rows[1:])
-    assert concatenated(backend.data_rows(columns)) == expected
+    assert concatenated(backend.data_rows(binary_copy.tuples(columns))) == expected

@@ -96,7 +96,8 @@ _INFORMATION_SCHEMA = {
     "table_constraints": f"{_OF_CONSTRAINT} {_OF_TABLE} constraint_type:varchar",
     "key_column_usage": f"{_OF_CONSTRAINT} {_OF_TABLE} column_name ordinal_position:int4",
     "constraint_column_usage": f"{_OF_TABLE} column_name {_OF_CONSTRAINT}",
-    "referential_constraints": f"{_OF_CONSTRAINT} unique_constraint_catalog unique_constraint_schema unique_constraint_name",
+    "referential_constraints": f"{_OF_CONSTRAINT} unique_constraint_catalog unique_constraint_schema "
+    "unique_constraint_name",
     "routines": "routine_catalog:name routine_schema routine_name routine_type:varchar=FUNCTION data_type:varchar",
     "sequences": "sequence_catalog:name sequence_schema sequence_name",
 }

@@ -17,8 +17,8 @@ SPACED = rf"""regexp_replace(CAST($1 AS VARCHAR) || ',', '((?:{_STRING}|[^",:])*
 _MARKED = (
     "CASE WHEN @t[-1] = ':' THEN printf('\"k%07d', strlen(json_extract_string(rtrim(@t, ':'), '$'))) || @t[2:] "
     """WHEN @t[1] = '"' THEN '"s' || @t[2:] """
-    r"""WHEN regexp_matches(@t, '^-?\d.*[eE]') THEN '"n' || coalesce(regexp_replace(CAST(TRY_CAST(@t AS DECIMAL(38,18)) """
-    r"""AS VARCHAR), '(\.\d*[1-9])0+$|\.0+$', '\1'), @t) || '"' """
+    r"""WHEN regexp_matches(@t, '^-?\d.*[eE]') THEN '"n' || coalesce(regexp_replace("""
+    r"""CAST(TRY_CAST(@t AS DECIMAL(38,18)) AS VARCHAR), '(\.\d*[1-9])0+$|\.0+$', '\1'), @t) || '"' """
     r"""WHEN regexp_matches(@t, '^-?\d') THEN '"n' || @t || '"' ELSE @t END"""
 )
 TO_JSONB = piped(
@@ -30,7 +30,10 @@ TO_JSONB = piped(
 
 _ESCAPED_KEY = "'/' || replace(replace($1, '~', '~0'), '/', '~1')"
 # A pointer's digits would also pick from an array.
-BY_KEY = f"CASE WHEN ltrim(CAST($1 AS VARCHAR), ' ' || chr(9) || chr(10) || chr(13))[1] = '{{' THEN json_extract($1, {_ESCAPED_KEY.replace('$1', '$2')}) END"
+BY_KEY = (
+    "CASE WHEN ltrim(CAST($1 AS VARCHAR), ' ' || chr(9) || chr(10) || chr(13))[1] = '{' "
+    f"THEN json_extract($1, {_ESCAPED_KEY.replace('$1', '$2')}) END"
+)
 BY_INDEX = "json_extract($1, CASE WHEN $2 < 0 THEN '$[#' ELSE '$[' END || $2 || ']')"
 BY_PATH = (
     "CASE WHEN len($2) = 0 THEN $1 ELSE json_extract($1, "
@@ -68,7 +71,8 @@ _MEMBERS = (
 _AS_LIST = f"CASE WHEN json_type($1) = 'ARRAY' THEN {ELEMENTS} ELSE [$1] END"
 JOINED = piped(
     "CASE WHEN $1 IS NULL OR $2 IS NULL THEN NULL WHEN json_type($1) = 'OBJECT' AND json_type($2) = 'OBJECT' THEN "
-    f"'{{' || array_to_string({filled(_MEMBERS, '$1', 'json_keys($2)')} || {filled(_MEMBERS, '$2', '[]')}, ',') || '}}' "
+    f"'{{' || array_to_string({filled(_MEMBERS, '$1', 'json_keys($2)')} "
+    f"|| {filled(_MEMBERS, '$2', '[]')}, ',') || '}}' "
     f"ELSE '[' || array_to_string({_AS_LIST} || {_AS_LIST.replace('$1', '$2')}, ',') || ']' END",
     TO_JSONB,
 )

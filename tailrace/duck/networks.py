@@ -115,7 +115,8 @@ PLUS = filled(
     _VALUE,
     filled(
         f"CASE WHEN $1 + ($2 >> 64) NOT BETWEEN 0 AND {(1 << 64) - 1} OR ($3 = 8 AND $2 >= {1 << 32}) THEN {_TOO_FAR} "
-        f"ELSE right(printf('%016x%016x', CAST($1 + ($2 >> 64) AS UBIGINT), CAST($2 & {(1 << 64) - 1} AS UBIGINT)), $3) END",
+        f"ELSE right(printf('%016x%016x', CAST($1 + ($2 >> 64) AS UBIGINT), "
+        f"CAST($2 & {(1 << 64) - 1} AS UBIGINT)), $3) END",
         _HIGH,
         f"{_LOW} + $2",
         _DIGITS,

@@ -26,8 +26,9 @@ _ITEM = r'"(?:[^"\\]|\\.)*"|(?:[^"\\{},\s]|\\.)(?:(?:[^"\\{},]|\\.)*(?:[^"\\{},\
 _ISO_PART = r"(-?[\d.]+)"
 INTERVAL_WORDS = piped(
     f"lower({_TRIMMED})",
-    rf"CASE WHEN regexp_full_match($1, 'p({_ISO_PART}[ymwd])*(t({_ISO_PART}[hms])+)?') AND $1 <> 'p' THEN regexp_replace("
-    r"replace(split_part($1[2:], 't', 1), 'm', 'mon') || split_part($1, 't', 2), '([a-z]+)', ' \1 ', 'g') ELSE $1 END",
+    rf"CASE WHEN regexp_full_match($1, 'p({_ISO_PART}[ymwd])*(t({_ISO_PART}[hms])+)?') AND $1 <> 'p' "
+    "THEN regexp_replace(replace(split_part($1[2:], 't', 1), 'm', 'mon') || split_part($1, 't', 2), "
+    r"'([a-z]+)', ' \1 ', 'g') ELSE $1 END",
     r"regexp_replace($1, '^([+-]?)(\d+)-(\d+)', '\1\2 years \1\3 mons')",
     r"regexp_replace($1, '(^|\s)([+-]?\d+)\s+([+-]?\d+:)', '\1\2 days \3')",
     r"trim(regexp_replace(replace($1, '+', ''), '^(-?[\d.]+)$', '\1 seconds'))",
@@ -88,7 +89,8 @@ def reader(sql_type: SqlType) -> str:
         text = "rtrim($1, ' ')" if sql_type.name == "character" else "$1"
         return f"CASE WHEN length({text}) <= {sql_type.length} THEN {text} END" if sql_type.length else text
     if shape := NUMBER_SHAPES.get(types.DOUBLE.name if sql_type == types.QUOTIENT else sql_type.name):
-        return rf"CASE WHEN regexp_full_match($1, '(?i)\s*(?:{shape})\s*') THEN TRY_CAST({_TRIMMED} AS {sql_type.duck}) END"
+        has_shape = rf"regexp_full_match($1, '(?i)\s*(?:{shape})\s*')"
+        return f"CASE WHEN {has_shape} THEN TRY_CAST({_TRIMMED} AS {sql_type.duck}) END"
     return _READERS.get(sql_type.name, f"TRY_CAST({_TRIMMED} AS {sql_type.duck})")
 
 

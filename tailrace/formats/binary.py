@@ -35,7 +35,10 @@ _ARROW_INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("time", "i8")])
 _NEGATIVE, _NOT_FINITE = 0x4000, {"NaN": 0xC000, "Infinity": 0xD000, "-Infinity": 0xF000}
 _ARRAY_HEADER = 20
 _MOST_GROUPS = 100
-_NETWORK = f"unhex(printf('%02x%02x0{{}}%02x', if($1[1] = '4', 2, 3), {networks.MASK_LENGTH}, {networks.FULL_LENGTH} // 8) || {networks.ADDRESS})"
+_NETWORK = (
+    f"unhex(printf('%02x%02x0{{}}%02x', if($1[1] = '4', 2, 3), {networks.MASK_LENGTH}, {networks.FULL_LENGTH} // 8) "
+    f"|| {networks.ADDRESS})"
+)
 
 
 def write_values(values: pa.Array, sql_type: SqlType) -> pa.BinaryArray:

@@ -22,8 +22,8 @@ _PLAIN_DECIMAL_SCALE = 6
 _QUOTIENT = piped(
     f"{{size: abs($1), text: CASE WHEN abs($1) BETWEEN 1e-20 AND 1e-4 THEN CAST(CAST($1 AS DECIMAL(38,36)) AS VARCHAR) "
     f"WHEN abs($1) >= 1e15 AND isfinite($1) THEN printf('%.0f', $1) ELSE {text_forms.writer(types.DOUBLE)} END}}",
-    "{text: if($1.size < 1e-4 AND $1.size >= 1e-20, regexp_extract(rtrim($1.text, '0'), '^-?[0.]*\\d{1,16}'), $1.text), "
-    "scale: CAST(16 - 4 * floor(log10(greatest(least($1.size, 1e15), 0.5)) / 4) AS INTEGER)}",
+    "{text: if($1.size < 1e-4 AND $1.size >= 1e-20, regexp_extract(rtrim($1.text, '0'), '^-?[0.]*\\d{1,16}'), "
+    "$1.text), scale: CAST(16 - 4 * floor(log10(greatest(least($1.size, 1e15), 0.5)) / 4) AS INTEGER)}",
     r"CASE WHEN regexp_full_match($1.text, '[-\d.]{1,15}') AND len(split_part($1.text, '.', 2)) < $1.scale THEN "
     "split_part($1.text, '.', 1) || '.' || rpad(split_part($1.text, '.', 2), $1.scale, '0') ELSE $1.text END",
 )

@@ -3,10 +3,8 @@
 import secrets
 from dataclasses import dataclass
 
-from scramp import ScramException
-
 from tailrace.catalog.catalog import Catalog
-from tailrace.catalog.passwords import SCRAM, keys_of, matches, new_verifier
+from tailrace.catalog.passwords import SCRAM, Exchange, matches, new_verifier
 from tailrace.model.definitions import ADMINISTRATOR, Role, RoleName
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.feeds import Credentials
@@ -40,17 +38,15 @@ class Access:
         """Run SCRAM on the SQL port."""
         role, verifier = self._account(user, catalog)
         if verifier is not None:
-            exchange = SCRAM.make_server(lambda _: keys_of(verifier))
             client.send(backend.sasl_offer(SCRAM.name))
             try:
                 mechanism, _, first = (await _answer(client)).partition(b"\0")
                 if mechanism.decode() != SCRAM.name:
                     raise protocol_violation("the client chose an unknown way to authenticate")
-                exchange.set_client_first(first[4:].decode())
-                client.send(backend.sasl_step(exchange.get_server_first()))
-                exchange.set_client_final((await _answer(client)).decode())
-                client.send(backend.sasl_step(exchange.get_server_final(), is_last=True))
-            except (ScramException, ValueError, LookupError):
+                exchange = Exchange(verifier, first[4:].decode())
+                client.send(backend.sasl_step(exchange.challenge))
+                client.send(backend.sasl_step(exchange.finish((await _answer(client)).decode()), is_last=True))
+            except ValueError:
                 raise _failed(user) from None
         return _if_may_log_in(role)
 

@@ -37,8 +37,11 @@ class Conversation:
             if self._skipping and not isinstance(message, frontend.Sync):
                 continue
             try:
-                with self._client.timed():
-                    await self._handle(message)
+                if isinstance(message, frontend.Query):
+                    await self._simple_query(message.text)
+                else:
+                    with self._client.timed():
+                        await self._handle(message)
             except (frontend.ProtocolError, ClientGoneError):
                 raise
             except Exception as error:
@@ -79,8 +82,6 @@ class Conversation:
     async def _handle(self, message: frontend.Message) -> None:
         client, session = self._client, self._session
         match message:
-            case frontend.Query():
-                await self._simple_query(message.text)
             case frontend.Parse():
                 await self._parse(message)
             case frontend.Bind():
@@ -117,14 +118,16 @@ class Conversation:
 
     async def _simple_query(self, text: str) -> None:
         client, session = self._client, self._session
-        statements = await session.think(parse, text)
+        with client.timed():
+            statements = await session.think(parse, text)
         if not statements:
             client.send(backend.EMPTY_QUERY)
         for statement in statements:
-            session.portals.add("", portal := Portal(await session.plan(statement)))
-            if columns := session.columns(portal.command):
-                client.send(backend.row_description(columns))
-            tag = await session.run(portal)
+            with client.timed():
+                session.portals.add("", portal := Portal(await session.plan(statement)))
+                if columns := session.columns(portal.command):
+                    client.send(backend.row_description(columns))
+                tag = await session.run(portal)
             if statement is statements[-1]:
                 await session.finish_implicit()
             client.send(backend.command_complete(tag or ""))

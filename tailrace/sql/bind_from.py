@@ -181,6 +181,8 @@ class FromBinder:
             function = exp.Explode(this=function.expressions[0], expressions=function.expressions[1:])
         if not isinstance(function, exp.Func):
             raise not_built("this in FROM", position=trees.position_of(item))
+        if trees.is_table_function(name):
+            raise not_built(f"the function {name} in FROM", position=trees.position_of(item))
         rows = self._binder.expression(function, self._scope)
         narrowed = rows if isinstance(rows, exp.Cast) and isinstance(rows.this, exp.Explode) else None
         items = (

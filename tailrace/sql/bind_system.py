@@ -54,7 +54,8 @@ _FUNCTIONS = {
     "pg_get_function_result": _lookup("_result", "pg_proc"),
     "pg_get_function_arguments": _lookup("_arguments", "pg_proc"),
     "pg_get_function_identity_arguments": _lookup("_arguments", "pg_proc"),
-    "pg_get_serial_sequence": "(SELECT _sequence FROM pg_catalog.pg_attribute WHERE attrelid = $1::regclass AND attname = $2)",
+    "pg_get_serial_sequence": "(SELECT _sequence FROM pg_catalog.pg_attribute "
+    "WHERE attrelid = $1::regclass AND attname = $2)",
     "pg_get_userbyid": _lookup("rolname", "pg_roles"),
     "pg_table_is_visible": _lookup("relnamespace IN (11, 2200)", "pg_class"),
     "pg_function_is_visible": _lookup("pronamespace IN (11, 2200)", "pg_proc"),

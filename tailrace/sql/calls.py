@@ -58,7 +58,7 @@ def bind_operands(node: exp.Expr) -> exp.Expr:
     name, position = trees.function_name(node), node.meta.get("start", -1) + 1 or None
     if isinstance(node, exp.Anonymous) and name in OVERLOADS:
         return call(name, node.expressions, position)
-    if isinstance(node, exp.Explode):
+    if isinstance(node, exp.Explode) and not kinds.declared(node):
         return call("unnest", [node.this, *node.expressions], position)
     if isinstance(node, exp.Binary) and (quantified := _quantified(node)) is not None:
         return quantified
@@ -96,6 +96,8 @@ def expect(node: exp.Expr, sql_type: SqlType) -> None:
 def _resolved(name: str, arguments: list[exp.Expr]) -> exp.Expr | None:
     given = [kinds.type_of(each) for each in arguments]
     for overload in OVERLOADS.get(name, ()):
+        if name == "||" and "array" in overload.arguments and not any(each and each.array for each in given):
+            continue
         if len(overload.arguments) == len(given) and (wanted := _wanted(overload, given)):
             values = [
                 each if target is None or (source and _fits(source, target)) else casts.converted(each, target)

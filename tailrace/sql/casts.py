@@ -32,7 +32,8 @@ def converted(node: exp.Expr, target: SqlType, explicit: bool = False) -> exp.Ex
     if isinstance(node, exp.Array) and target.array and not node.find(exp.Select):
         node.set("expressions", [converted(each, target.element, explicit) for each in node.expressions])
         return kinds.declare(trees.cast(node, target.duck), target)
-    source = kinds.evident_type(node) or kinds.type_of(node)
+    source = kinds.type_of(node) if target.is_text else kinds.evident_type(node) or kinds.type_of(node)
+    source = source and (kinds.visible_type(node, source.duck) or source)
     if not explicit and source and source.duck == target.duck and source.name == target.name:
         return node
     template = _conversion(source, target, explicit) if source else None
@@ -130,7 +131,8 @@ def _conversion(source: SqlType, target: SqlType, explicit: bool) -> str | None:
 
 
 def _strict_reader(target: SqlType) -> str:
-    state = SqlState.INVALID_DATETIME if target == types.INTERVAL else SqlState.INVALID_TEXT
+    states = {types.INTERVAL: SqlState.INVALID_DATETIME, types.BYTEA: SqlState.INVALID_PARAMETER_VALUE}
+    state = states.get(target, SqlState.INVALID_TEXT)
     error = failing(state, f'invalid input syntax for type {target}: "', """left($1, 100) || '"'""")
     if shape := None if target.array else text_forms.NUMBER_SHAPES.get(target.name):
         too_large = failing(SqlState.OUT_OF_RANGE, f"value is out of range for type {target}: ", "left($1, 100)")

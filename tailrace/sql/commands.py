@@ -85,7 +85,7 @@ class Drop:
 
 @dataclass(frozen=True)
 class Skip:
-    """IF NOT EXISTS found something there."""
+    """There is nothing to do, as when IF NOT EXISTS finds something there."""
 
     tag: str
     notice: Notice

@@ -52,6 +52,8 @@ _BIN = (
 _PLAIN_NAME = (
     "regexp_full_match($1, '[a-z_][a-z0-9_$]*') AND $1 NOT IN ('user', 'table', 'order', 'group', 'select', 'from')"
 )
+_BAD_ENCODING = failing(SqlState.FEATURE_NOT_SUPPORTED, "only hex and base64 are supported")
+_NO_ARRAY = failing(SqlState.INVALID_PARAMETER_VALUE, "the JSON value is not an array")
 _BAD_MASK = failing(SqlState.INVALID_PARAMETER_VALUE, "invalid mask length")
 _NEW_MASK = _strict(f"coalesce({networks.SET_MASK_LENGTH}, {_BAD_MASK})")
 _SIZE_UNITS = " ".join(
@@ -90,9 +92,9 @@ _LINES = {
     "to_hex(bigint) text": "lower(to_hex($1))",
     "encode(bytea, text) text": "CASE lower($2) WHEN 'hex' THEN lower(hex($1)) WHEN 'base64' THEN rtrim(regexp_replace("
     r"to_base64($1), '(.{76})', '\1' || chr(10), 'g'), chr(10)) "
-    f"ELSE {failing(SqlState.FEATURE_NOT_SUPPORTED, 'only hex and base64 are supported')} END",
-    "decode(text, text) bytea": r"CASE lower($2) WHEN 'hex' THEN unhex($1) WHEN 'base64' THEN from_base64(regexp_replace("
-    rf"$1, '\s', '', 'g')) ELSE {failing(SqlState.FEATURE_NOT_SUPPORTED, 'only hex and base64 are supported')} END",
+    f"ELSE {_BAD_ENCODING} END",
+    "decode(text, text) bytea": r"CASE lower($2) WHEN 'hex' THEN unhex($1) WHEN 'base64' THEN "
+    rf"from_base64(regexp_replace($1, '\s', '', 'g')) ELSE {_BAD_ENCODING} END",
     "sha256(bytea) bytea": "unhex(sha256($1))",
     "get_byte(bytea, integer) integer": "CAST('0x' || substr(hex($1), 2 * $2 + 1, 2) AS INTEGER)",
     "regexp_split_to_array(text, text) text[]": "regexp_split_to_array($1, $2)",
@@ -106,6 +108,9 @@ _LINES = {
     # Numbers.
     "width_bucket(double precision, double precision, double precision, integer) integer": "CAST(CASE WHEN $2 < $3 "
     f"THEN {_BUCKET} ELSE {filled(_BUCKET, '-$1', '-$2', '-$3', '$4')} END AS INTEGER)",
+    "mod(integer, integer) integer": "$1 % $2",
+    "mod(bigint, bigint) bigint": "$1 % $2",
+    "mod(numeric, numeric) numeric": "$1 % $2",
     "div(numeric, numeric) numeric": "CAST(($1 - $1 % $2) / $2 AS DECIMAL(38,9))",
     "pg_size_pretty(bigint) text": f"CASE {_SIZE_UNITS} END",
     # Times.
@@ -178,7 +183,7 @@ _LINES = {
     "-(jsonb, text[]) jsonb": _strict(json.WITHOUT_KEYS),
 }
 for _kind, _whole in (("json", str), ("jsonb", _spaced)):
-    _is_array = f"CASE WHEN json_type($1) <> 'ARRAY' THEN {failing(SqlState.INVALID_PARAMETER_VALUE, 'the JSON value is not an array')} ELSE {{}} END"
+    _is_array = f"CASE WHEN json_type($1) <> 'ARRAY' THEN {_NO_ARRAY} ELSE {{}} END"
     _LINES |= {
         f"{_kind}_typeof({_kind}) text": json.TYPE_NAME,
         f"{_kind}_array_length({_kind}) integer": _is_array.format("CAST(json_array_length($1) AS INTEGER)"),

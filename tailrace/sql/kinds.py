@@ -106,7 +106,8 @@ def visible_type(node: exp.Expr, duck_type: str) -> SqlType | None:
 
 def is_exact(node: exp.Expr) -> bool:
     """Would PostgreSQL compute this number without floating point?"""
-    if found := evident_type(node):
+    is_computed = isinstance(node, _KEEP_NUMERIC + _NUMERIC_OF_NUMERIC) and not declared(node)
+    if not is_computed and (found := evident_type(node)):
         return not found.is_float
     if isinstance(node, exp.Null):
         return True
@@ -116,4 +117,4 @@ def is_exact(node: exp.Expr) -> bool:
         return all(map(is_exact, children)) and any(each and not each.is_integer for each in given)
     if isinstance(node, _KEEP_NUMERIC):
         return isinstance(node, exp.Count) or all(map(is_exact, children))
-    return (found := type_of(node)) is not None and not found.is_float
+    return (found := type_of(trees.whole_call(node))) is not None and not found.is_float

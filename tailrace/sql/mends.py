@@ -86,7 +86,7 @@ def _literals(node: exp.Expr) -> exp.Expr:
 
 def _result_types(node: exp.Expr) -> exp.Expr:
     """Where DuckDB has the right value in another type."""
-    if isinstance(node, exp.StrPosition | exp.Ntile) and trees.whole_call(node) is node:
+    if isinstance(trees.core_of(node), exp.StrPosition | exp.Ntile) and trees.whole_call(node) is node:
         return trees.cast(node, "INTEGER")
     if isinstance(node, exp.StrToTime):
         return trees.cast(node, types.TIMESTAMPTZ.duck)

@@ -1,6 +1,7 @@
 """CREATE, ALTER and DROP."""
 
 from sqlglot import exp
+from sqlglot.tokenizer_core import Token, TokenType
 
 from tailrace.model import types
 from tailrace.model.definitions import Column, FunctionName, Name, RoleName
@@ -13,6 +14,7 @@ from tailrace.sql.syntax import (
     Create,
     CreateActiveTable,
     CreateFunction,
+    CreateIndex,
     CreateOrReplace,
     CreateSchema,
     CreateStream,
@@ -39,7 +41,9 @@ _STREAM_OPTIONS = ("max_ahead", "idle", "retention")
 _PLANNED_OPTIONS = ("late_into", "max_lag", "priority")
 
 
-def parse_create(tokens: Tokens) -> Create | CreateOrReplace:
+def parse_create(tokens: Tokens) -> Create | CreateIndex | CreateOrReplace:
+    if tokens.accept("INDEX"):
+        return _index(tokens)
     return CreateOrReplace(_create(tokens)) if tokens.accept("OR", "REPLACE") else _create(tokens)
 
 
@@ -118,6 +122,22 @@ def _create(tokens: Tokens) -> Create:
     options = _options(tokens, _STREAM_OPTIONS)
     query = parse_query(tokens.rest()) if tokens.accept("AS") else None
     return CreateStream(name, if_not_exists, columns, archived, options, query)
+
+
+def _index(tokens: Tokens) -> CreateIndex:
+    def key() -> str:
+        name = tokens.identifier()
+        tokens.accept_one("ASC", "DESC")
+        tokens.refuse("an index on an expression", "(")
+        return name
+
+    tokens.accept("IF", "NOT", "EXISTS")
+    if tokens.peek() != "ON":
+        tokens.identifier()
+    tokens.expect("ON")
+    table = tokens.name()
+    tokens.accept("USING", "BTREE")
+    return CreateIndex(table, tokens.parenthesised(key))
 
 
 def parse_drop(tokens: Tokens) -> Drop:
@@ -267,15 +287,14 @@ def _type(tokens: Tokens, stops: tuple[str, ...]) -> types.SqlType:
     position = tokens.position
     if tokens.peek() in stops:
         raise tokens.unexpected("Expected a type.")
+    # sqlglot takes a name that it does not know for a type only in a cast.
     written = tokens.until(*stops)
-    try:
-        node = written.tree(exp.DataType)
-    except SqlError:
-        if len(written.tokens) > 1:
-            raise
-        raise SqlError(
-            SqlState.UNDEFINED_OBJECT, f'type "{written.source}" does not exist', position=position
-        ) from None
+    prefix = [Token(TokenType.NULL, "NULL"), Token(TokenType.DCOLON, "::")]
+    cast = Tokens(written.text, prefix + written.tokens).tree()
+    if not isinstance(cast, exp.Cast) or not isinstance(cast.this, exp.Null):
+        written.at = 1
+        raise written.unexpected()
+    node = cast.to
     if (found := sql_type(node, position)).name.startswith("reg"):
         raise not_built(f"storing a {found}", position=position)
     return found

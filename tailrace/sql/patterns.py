@@ -86,9 +86,10 @@ def of_number(pattern: str) -> str:
     text = f"concat($1.sign, {', '.join(places) or 'NULL'})" + f" || '.' || {fraction}" * (decimals is not None)
     overflow = re.sub("[90]", "#", whole) + ("" if decimals is None else "." + "#" * scale)
     text = f"if($1.size > {width}, $1.sign || '{overflow}', {text})"
+    text = text if parts[1] else f"lpad({text}, {len(overflow) + 1}, ' ')"
     return piped(
         f"CAST($1 AS DECIMAL(38,{scale}))",
         "{sign: if($1 < 0, '-', ''), digits: lpad(replace(CAST(abs($1) AS VARCHAR), '.', ''), 40, '0')}",
         f"{{sign: $1.sign, digits: $1.digits, size: greatest({least}, len(ltrim($1.digits, '0')) - {scale})}}",
-        f"CASE WHEN $1.digits IS NOT NULL THEN {text if parts[1] else f'''lpad({text}, {len(overflow) + 1}, ' ')'''} END",
+        f"CASE WHEN $1.digits IS NOT NULL THEN {text} END",
     )

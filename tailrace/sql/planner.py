@@ -7,7 +7,7 @@ from tailrace.catalog.catalog import Catalog
 from tailrace.duck.quoting import identifier, literal
 from tailrace.formats.values import parse_instant
 from tailrace.model.definitions import Name, Relation, Role, Stream
-from tailrace.model.errors import SqlError, SqlState, denied, not_built
+from tailrace.model.errors import Notice, SqlError, SqlState, denied, not_built
 from tailrace.model.feeds import NOBODY, Credentials, FeedTarget, TextLayout
 from tailrace.model.plans import QueryPlan
 from tailrace.model.times import parse_duration
@@ -19,7 +19,7 @@ from tailrace.sql.plan_roles import plan_grant, plan_role
 from tailrace.sql.plan_streams import plan_alter
 from tailrace.sql.plan_writes import check_may_feed, plan_copy_from, plan_modify, plan_truncate
 from tailrace.sql.queries import bind_continuous, plan_query
-from tailrace.sql.scope import Context
+from tailrace.sql.scope import Context, no_such_column
 
 # Each of these checks the role's rights to what it names.
 _NOT_ONLY_FOR_ADMINISTRATORS = (
@@ -47,6 +47,11 @@ def plan(statement: syntax.Statement, context: Context, new_oid: Callable[[], in
             return plan_modify(statement, context)
         case syntax.Truncate():
             return plan_truncate(statement, catalog)
+        case syntax.CreateIndex():
+            known = [column.name for column in catalog.relation(statement.table).columns]
+            if missing := next((name for name in statement.column_names if name not in known), None):
+                raise no_such_column(missing, known)
+            return commands.Skip("CREATE INDEX", Notice("no index is made: tables are stored and scanned by column"))
         case syntax.CreateOrReplace():
             return plan_replace(statement.create, context, new_oid())
         case syntax.AlterStream():

@@ -171,6 +171,8 @@ def output_name(node: exp.Expr) -> str | None:
             return (not isinstance(inner, exp.Case | exp.Interval) and output_name(inner)) or _type_column_name(node.to)
         case exp.Dot():
             return output_name(node.expression) or node.name
+        case exp.StrPosition():
+            return "position"
         case exp.Interval():
             return "interval"
         case exp.AtTimeZone():

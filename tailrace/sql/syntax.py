@@ -117,6 +117,14 @@ Create = CreateSchema | CreateTable | CreateStream | CreateActiveTable | CreateV
 
 
 @dataclass(frozen=True)
+class CreateIndex:
+    """It changes no answer, so it is checked and then left out."""
+
+    table: Name
+    column_names: list[str]
+
+
+@dataclass(frozen=True)
 class CreateOrReplace:
     create: Create
 
@@ -279,6 +287,7 @@ Statement = (
     | Modify
     | Truncate
     | Create
+    | CreateIndex
     | CreateOrReplace
     | AlterStream
     | Drop

@@ -7,6 +7,7 @@ from typing import ClassVar, TypeVar
 from sqlglot import exp
 from sqlglot.dialects.postgres import Postgres
 from sqlglot.errors import ParseError, TokenError
+from sqlglot.parsers.postgres import PostgresParser
 from sqlglot.tokenizer_core import Token, TokenType
 
 from tailrace.model.definitions import DEFAULT_SCHEMA, Name
@@ -27,6 +28,11 @@ _POSTGRES = Postgres()
 class _Tokenizer(Postgres.Tokenizer):
     # sqlglot would take all that follows FETCH, SHOW and the like as one string.
     COMMANDS: ClassVar[set[TokenType]] = set()
+
+
+class _Parser(PostgresParser):
+    # sqlglot would take f(a -> b) for a lambda.
+    LAMBDAS: ClassVar = {TokenType.FARROW: PostgresParser.LAMBDAS[TokenType.FARROW]}
 
 
 def word(token: Token) -> str:
@@ -191,7 +197,7 @@ class Tokens:
 
     def tree(self, into: type[exp.Expr] | None = None) -> exp.Expr:
         """Parse all of the tokens with sqlglot. Names come out folded and quoted."""
-        parser, tokens = _POSTGRES.parser(), respelled(self.tokens)
+        parser, tokens = _Parser(dialect=_POSTGRES), respelled(self.tokens)
         try:
             [tree] = parser.parse_into(into, tokens, self.text) if into else parser.parse(tokens, self.text)
         except ParseError as error:

@@ -161,13 +161,18 @@ def whole_call(node: exp.Expr) -> exp.Expr:
 
 
 @cache
-def _function_names(only_aggregates: bool) -> frozenset[str]:
-    which = "function_type = 'aggregate'" if only_aggregates else "true"
-    return frozenset(calculator().query(f"SELECT function_name FROM duckdb_functions() WHERE {which}")[0].to_pylist())
+def _function_names(kind: str) -> frozenset[str]:
+    found = calculator().query(f"SELECT function_name FROM duckdb_functions() WHERE function_type LIKE '{kind}'")
+    return frozenset(found[0].to_pylist())
+
+
+def is_table_function(function: str) -> bool:
+    """Of DuckDB's, which read files and its own state."""
+    return function in _function_names("table%") and function not in ("generate_series", "unnest", "repeat")
 
 
 def is_built_in(function: str) -> bool:
-    return function in _function_names(False) or function in (
+    return function in _function_names("%") or function in (
         *OVERLOADS,
         *BUILT,
         "window_start",
@@ -185,7 +190,7 @@ def is_over(node: exp.Expr) -> bool:
 def is_aggregate(node: exp.Expr) -> bool:
     """Is this a call that folds its query's rows, and so has no OVER?"""
     folds = isinstance(node, exp.AggFunc) or (
-        isinstance(node, exp.Func) and function_name(node) in _function_names(True)
+        isinstance(node, exp.Func) and function_name(node) in _function_names("aggregate")
     )
     return folds and not isinstance(whole_call(node), exp.Window)
 

@@ -1,14 +1,14 @@
 -- Where DuckDB on its own would answer otherwise than PostgreSQL.
 SELECT 7 / 2, -7 / 2, 7 / 2.0, 16777216::real * 3 + 1;
-> 3|-3|3.5|50331649
+> 3|-3|3.5000000000000000|50331649
 SELECT sum(i) / count(*), sum(b) / count(*), sum(i) OVER () FROM (VALUES (1, 1::bigint), (2, 2)) AS v (i, b) GROUP BY i ORDER BY i LIMIT 1;
-> 1|1|3
+> 1|1.0000000000000000|3
 SELECT sum(i) / count(*), sum(b) / count(*) FROM (VALUES (1, 1::bigint), (2, 2)) AS v (i, b);
-> 1|1.5
+> 1|1.5000000000000000
 SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY x) FROM (VALUES (0.1), (0.2)) AS v (x);
 > 0.15...
 SELECT 1.23456::numeric, 'abcdef'::varchar(3), extract(second FROM timestamp '2026-01-05 09:00:01.5'), extract(minute FROM time '09:07') / 2;
-> 1.23456|abc|1.5|3.5
+> 1.23456|abc|1.500000|3.5000000000000000
 SELECT 'a%' LIKE 'a\%', 'ab' LIKE 'a\%', 'ab' NOT LIKE 'a\%', E'a\tb' = 'a' || chr(9) || 'b', $$it's$$;
 > t|f|t|t|it's
 SELECT round(2.5::float8), round(2.5), substr('hello', -1, 3), substring('hello' FROM 2 FOR 2), (ARRAY[1, 2, 3])[-1], (ARRAY[1, 2, 3])[2];

@@ -9,8 +9,6 @@ ALTER STREAM s DROP COLUMN v;
 ! 0A000
 SET search_path = other;
 ! 0A000
-SELECT regexp_matches('abc', 'b');
-! 0A000
 SELECT a.k FROM u a b PARTITION BY k EVENT FOLLOWS(a, b, '1 s');
 ! 0A000
 SELECT * FROM u MATCH_RECOGNIZE (PARTITION BY k ORDER BY ts MEASURES a.k AS m PATTERN (a) DEFINE a AS true);
@@ -23,13 +21,9 @@ CREATE STREAM r (ts timestamp CQTIME) ON OVERLOAD DROP;
 ! 0A000
 CREATE STREAM r (ts timestamp CQTIME) WITH (late_into = t);
 ! 0A000
-CREATE STREAM r (address inet, ts timestamp CQTIME);
-! 0A000
 CREATE SOURCE f FROM 'file:trades.csv' INTO s;
 ! 0A000
 SELECT * FROM tcq_queries;
 ! 0A000
-SELECT * FROM pg_catalog.pg_class;
-! 0A000
-SAVEPOINT p;
+NOTIFY s, 'text';
 ! 0A000
