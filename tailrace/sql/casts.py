@@ -36,6 +36,8 @@ def converted(node: exp.Expr, target: SqlType, explicit: bool = False) -> exp.Ex
     source = source and (kinds.visible_type(node, source.duck) or source)
     if not explicit and source and source.duck == target.duck and source.name == target.name:
         return node
+    if explicit and target == types.NUMERIC and source and source.is_numeric:
+        target = (kinds.type_of(node) or source).unlimited
     template = _conversion(source, target, explicit) if source else None
     return kinds.declare(trees.cast(trees.template(template, node) if template else node, target.duck), target)
 

@@ -60,9 +60,14 @@ _SIZE_UNITS = " ".join(
     f"WHEN abs($1) < {10240 << 10 * power} THEN CAST(round($1 / {1 << 10 * power}.0) AS BIGINT) || ' {unit}'"
     for power, unit in enumerate(("bytes", "kB", "MB", "GB", "TB"))
 )
+# Months, days and microseconds.
+INTERVAL_PARTS = (
+    "12 * datepart('year', $1) + datepart('month', $1)",
+    "datepart('day', $1)",
+    "3600000000 * datepart('hour', $1) + 60000000 * datepart('minute', $1) + datepart('microsecond', $1)",
+)
 _DIVIDED = piped(
-    "{months: (12 * datepart('year', $1) + datepart('month', $1)) * $2, days: datepart('day', $1) * $2, time: "
-    "(3600000000 * datepart('hour', $1) + 60000000 * datepart('minute', $1) + datepart('microsecond', $1)) * $2}",
+    "{{months: ({}) * $2, days: {} * $2, time: ({}) * $2}}".format(*INTERVAL_PARTS),
     "{months: trunc($1.months), days: round($1.days + 30 * ($1.months - trunc($1.months)), 11), time: $1.time}",
     "to_months(CAST($1.months AS INTEGER)) + to_days(CAST(trunc($1.days) AS INTEGER)) "
     "+ to_microseconds(CAST($1.time + 86400000000 * ($1.days - trunc($1.days)) AS BIGINT))",

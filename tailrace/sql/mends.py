@@ -14,7 +14,7 @@ from tailrace.model.system import POSTGRES_VERSION
 from tailrace.sql import casts, kinds, trees
 from tailrace.sql.built_calls import build_call, captured
 from tailrace.sql.calls import bind_operands
-from tailrace.sql.function_table import BUILT, OVERLOADS
+from tailrace.sql.function_table import BUILT, INTERVAL_PARTS, OVERLOADS
 from tailrace.sql.type_names import sql_type
 
 _PLANNED_FUNCTIONS = {
@@ -88,6 +88,8 @@ def _result_types(node: exp.Expr) -> exp.Expr:
     """Where DuckDB has the right value in another type."""
     if isinstance(trees.core_of(node), exp.StrPosition | exp.Ntile) and trees.whole_call(node) is node:
         return trees.cast(node, "INTEGER")
+    if isinstance(trees.core_of(node), exp.Corr) and trees.whole_call(node) is node:
+        return exp.Nullif(this=node, expression=trees.cast(exp.Literal.string("nan"), "DOUBLE"))
     if isinstance(node, exp.StrToTime):
         return trees.cast(node, types.TIMESTAMPTZ.duck)
     if isinstance(node, exp.Sign):
@@ -108,20 +110,37 @@ def _operators(node: exp.Expr) -> exp.Expr:
 
 
 def _rows_and_bits(node: exp.Expr) -> exp.Expr:
-    """(a, b) = (c, d) -> a = c AND b = d, since DuckDB takes NULLs in rows for equal"""
+    """(a, b) = (c, d) -> a = c AND b = d, since DuckDB takes NULLs in rows for values"""
     if isinstance(node, exp.BitString | exp.HexString):
         raise not_built("a bit string")
-    if not (isinstance(node, exp.Binary) and isinstance(node.this, exp.Tuple)):
+    if not isinstance(row := node.args.get("this"), exp.Tuple):
         return node
-    if isinstance(node, exp.EQ | exp.NEQ) and len(node.this.expressions) == len(node.expression.expressions):
-        pairs = zip(node.this.expressions, node.expression.expressions, strict=True)
-        equal = exp.Paren(
-            this=exp.and_(*(exp.EQ(this=exp.Paren(this=a), expression=exp.Paren(this=b)) for a, b in pairs), copy=False)
-        )
-        return equal if isinstance(node, exp.EQ) else exp.Not(this=equal)
     if isinstance(node, exp.Is):
         raise not_built("IS NULL of a row", position=trees.position_of(node))
+    others = node.expressions if isinstance(node, exp.In) else [node.args.get("expression")]
+    if not others or not all(isinstance(o, exp.Tuple) and len(o.expressions) == len(row.expressions) for o in others):
+        return node
+    if isinstance(node, exp.In):
+        return exp.Paren(this=exp.or_(*(_compared(exp.EQ, row.expressions, o.expressions) for o in others), copy=False))
+    if isinstance(node, exp.EQ | exp.NEQ | exp.LT | exp.LTE | exp.GT | exp.GTE):
+        return _compared(type(node), row.expressions, node.expression.expressions)
     return node
+
+
+def _compared(kind: type[exp.Expr], left: list[exp.Expr], right: list[exp.Expr]) -> exp.Expr:
+    def first(how: type[exp.Expr]) -> exp.Expr:
+        return bind_operands(how(this=exp.Paren(this=left[0].copy()), expression=exp.Paren(this=right[0].copy())))
+
+    if len(left) == 1:
+        return exp.Paren(this=first(kind))
+    rest = _compared(kind, left[1:], right[1:])
+    return exp.Paren(
+        this=exp.or_(first(exp.NEQ), rest, copy=False)
+        if kind is exp.NEQ
+        else exp.and_(first(exp.EQ), rest, copy=False)
+        if kind is exp.EQ
+        else exp.Case(ifs=[exp.If(this=first(exp.EQ), true=rest)], default=first(kind))
+    )
 
 
 def _range_frames(node: exp.Expr) -> exp.Expr:
@@ -171,9 +190,20 @@ def _integer_sums(node: exp.Expr) -> exp.Expr:
         raise SqlError(SqlState.SYNTAX_ERROR, "DISTINCT needs an argument", position=trees.position_of(node))
     if isinstance(core, exp.Sum) and trees.whole_call(node) is node:
         argument = core.this.expressions[0] if isinstance(core.this, exp.Distinct) else core.this
+        if kinds.type_of(argument) == types.INTERVAL and argument is core.this:
+            return _interval_sum(node, core)
         if not isinstance(argument, exp.Order) and (result := _SUM_TYPES.get(trees.type_of(argument))):
             return trees.cast(node, result)
     return node
+
+
+def _interval_sum(whole: exp.Expr, core: exp.Expr) -> exp.Expr:
+    value, sums = core.this, []
+    for part in INTERVAL_PARTS:
+        core.set("this", trees.template(part, value.copy()))
+        sums.append(whole.copy())
+    template = "to_months(CAST($1 AS INTEGER)) + to_days(CAST($2 AS INTEGER)) + to_microseconds(CAST($3 AS BIGINT))"
+    return kinds.declare(trees.template(template, *sums), types.INTERVAL)
 
 
 def _percentiles(node: exp.Expr) -> exp.Expr:

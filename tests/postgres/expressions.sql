@@ -79,3 +79,5 @@ select '255.255.255.255'::inet+1
 select pg_typeof(1)::text, pg_typeof(1.5)::text, pg_typeof(now())::text, pg_typeof('{}'::jsonb)::text, pg_typeof(1/2.0)::text, 'int4'::regtype::text, 23::regtype::text, 'pg_class'::regclass::oid, format_type(1043,9), format_type(1231,327686), to_regclass('nothing') is null
 select 'nothing'::regclass
 select '1'::int, 'a'::text::varchar, case when true then 1 end::text, array[1]::text[], (select 1 as a), 1::numeric(5,2), date '2024-01-01', num_nulls(1,null), current_schema
+select (1,null)<(1,2), (1,null)<(2,2), (1,2)<=(1,2), (2,1)>(1,5), (1,null) in ((1,null)), (1,2) in ((3,4),(1,2)), (1,2) not in ((1,null)), (1,'a')<>(1,'b')
+select sum(x), avg(x), sum(x) filter (where false), corr(1,1), 0.1234567890123::numeric from (values (interval '1 mon 1 s'),(interval '1 mon 4 days 2 s')) t(x)
