@@ -117,7 +117,7 @@ def _rows_and_bits(node: exp.Expr) -> exp.Expr:
         return node
     if isinstance(node, exp.Is):
         raise not_built("IS NULL of a row", position=trees.position_of(node))
-    others = node.expressions if isinstance(node, exp.In) else [node.args.get("expression")]
+    others = node.expressions if isinstance(node, exp.In) else [node.expression]
     if not others or not all(isinstance(o, exp.Tuple) and len(o.expressions) == len(row.expressions) for o in others):
         return node
     if isinstance(node, exp.In):
