@@ -155,11 +155,45 @@ def test_asyncpg_with_a_pool(story):
     asyncio.run(tell())
 
 
+@pytest.mark.parametrize(
+    ("query", "value", "expected"),
+    [
+        ("SELECT 1 <> ALL($1)", [2], True),
+        ("SELECT CASE WHEN $1 THEN 1 END", True, 1),
+        ("SELECT round(1.234, $1)", 1, Decimal("1.2")),
+        ("SELECT lag(1, $1) OVER ()", 0, 1),
+        ("SELECT count(*) OVER (ROWS $1 PRECEDING)", 2, 1),
+        ("SELECT percentile_cont($1) WITHIN GROUP (ORDER BY 3.0)", 0.5, 3),
+        ("SELECT 2 UNION SELECT $1 ORDER BY 1", 1, 1),
+        ("SELECT current_setting($1::varchar)", "timezone", "UTC"),
+        ("SELECT $1 > 0.0", Decimal("1e-12"), True),
+    ],
+)
+def test_a_parameter_takes_the_type_of_its_place(shared_server, query, value, expected):
+    async def ask():
+        connection = await asyncpg.connect(host="127.0.0.1", port=shared_server.ports["sql"])
+        assert await connection.fetchval(query, value) == expected
+        await connection.close()
+
+    asyncio.run(ask())
+
+
+def test_asyncpg_prepares_again_when_a_table_has_changed(story):
+    async def ask():
+        connection, t = await asyncpg.connect(story.url, ssl=story.tls), f"{story.schema}.t"
+        for value in (1, 1.5):
+            await connection.execute(f"DROP TABLE IF EXISTS {t}; CREATE TABLE {t} AS SELECT {value} AS a")
+            assert await connection.fetchval(f"TABLE {t}") == value
+        await connection.close()
+
+    asyncio.run(ask())
+
+
 def test_pg8000(story):
     with pg8000.dbapi.connect("test", "127.0.0.1", port=story.port, password=PASSWORD, ssl_context=story.tls) as link:
         cursor = link.cursor()
-        with pytest.raises(pg8000.dbapi.DatabaseError, match="22012"):
-            cursor.execute("SELECT 1 / %s", [0])
+        with pytest.raises(pg8000.dbapi.DatabaseError, match="42703"):
+            cursor.execute("SELECT nothing + %s", [0])
         link.rollback()
         for statement in (*story.creates, story.declare):
             cursor.execute(statement)
@@ -171,10 +205,11 @@ def test_pg8000(story):
             assert [*map(tuple, cursor.fetchall())] == TOTALS
 
 
-def test_sqlalchemy_with_pandas(story):
-    engine, schema = sqlalchemy.create_engine(story.dsn.replace("://", "+psycopg://", 1)), story.schema
+@pytest.mark.parametrize("driver", ["psycopg", "pg8000"])
+def test_sqlalchemy_with_pandas(story, driver):
+    engine, schema = sqlalchemy.create_engine(story.url.replace("://", f"+{driver}://", 1)), story.schema
     with engine.connect() as connection:
-        with pytest.raises(sqlalchemy.exc.DataError):
+        with pytest.raises(sqlalchemy.exc.DatabaseError, match="division by zero"):
             connection.exec_driver_sql("SELECT 1 / 0")
         connection.rollback()
         for statement in (*story.creates, story.declare):

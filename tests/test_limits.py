@@ -43,6 +43,16 @@ def test_statement_timeout_ends_a_wait_and_spares_the_cursor(sql, schema):
     assert len(sql.execute("FETCH 1 FROM c").fetchall()) == 1
 
 
+def test_statements_that_time_out_in_planning_hold_up_only_their_session(server):
+    with server.connect() as slow, server.connect() as other:
+        slow.execute("SET statement_timeout = 20")
+        other.execute("SET statement_timeout = '10 s'")
+        for _ in range(12):
+            with pytest.raises(errors.QueryCanceled):
+                slow.execute(f"SELECT 1 IN ({', '.join(map(str, range(200_000)))})")
+        assert other.execute("SELECT 1").fetchall() == [(1,)]
+
+
 def test_connections_and_the_time_to_authenticate(tmp_path):
     with Server(tmp_path, "--max-connections", "2", "--authentication-timeout", "1") as server:
         silent = [server.dial(port) for port in ("sql", "ingress", "egress")]

@@ -97,6 +97,9 @@ def test_revoking_and_dropping_reach_a_session_that_is_open(secure_server, admin
     administrator.execute(f"CREATE USER guest PASSWORD '{PASSWORD}-g' IN ROLE pg_read_all_data")
     with secure_server.connect(user="guest", password=f"{PASSWORD}-g") as guest:
         guest.execute("TABLE guarded.t", prepare=True)
+        guest.execute("ALTER USER guest PASSWORD 'new'")
+        with pytest.raises(errors.ActiveSqlTransaction), guest.transaction():
+            guest.execute("ALTER USER guest PASSWORD 'held open'")
         administrator.execute("REVOKE pg_read_all_data FROM guest")
         with pytest.raises(errors.InsufficientPrivilege):
             guest.execute("TABLE guarded.t", prepare=True)

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.formats.binary import numbers_at, read_as_text, sliced, with_lengths, write_values
-from tailrace.formats.careful import Decoded, malformed
+from tailrace.formats.decoded import Decoded, malformed
 from tailrace.formats.records import MAX_ROW_BYTES, TOO_LONG
 from tailrace.formats.values import explain_bad_value, parse_values
 from tailrace.model.definitions import Column, arrow_schema

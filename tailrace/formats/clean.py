@@ -10,6 +10,7 @@ import pyarrow.csv
 
 from tailrace.duck.text_forms import FALSE_WORDS, TRUE_WORDS
 from tailrace.formats.records import MAX_ROW_BYTES, NEWLINE, Records, positions
+from tailrace.formats.times import TIME_TYPES
 from tailrace.formats.values import parse_values
 from tailrace.model import types
 from tailrace.model.definitions import Column, arrow_schema
@@ -28,47 +29,48 @@ class CleanReader:
         self._layout = layout
         self._schema = arrow_schema(columns)
         self._parse = pa.csv.ParseOptions(delimiter=layout.delimiter, quote_char=layout.quote or False)
-        # pyarrow reads a timestamptz column either all with zones or all without.
+        # pyarrow reads a timestamptz column either all with zones or all without, and only as in ISO 8601.
         has_zones = layout.zone == UTC and any(column.type == types.TIMESTAMPTZ for column in columns)
-        self._conversions = [self._conversion(zoned) for zoned in ((True, False) if has_zones else (True,))]
+        ways = [] if layout.time_format else ["zoned", *["plain"] * has_zones]
+        ways += ["apart"] * (not ways or any(column.type in TIME_TYPES for column in columns))
+        self._conversions = [self._conversion(way) for way in ways]
 
     def read(self, records: Records) -> pa.Table | None:
         """Return one row for each line, or None."""
-        if not self._looks_plain(records.data) or (rows := self._parse_all(records.data)) is None:
+        if not self._looks_plain(records.data):
             return None
-        if rows.num_rows != records.line_count or all(values.null_count for values in rows.columns):
-            return None
-        checked = [_checked(values, column) for values, column in zip(rows.columns, self._columns, strict=True)]
-        if any(values is None for values in checked):
-            return None
-        return pa.Table.from_arrays(checked, schema=self._schema)
+        threads = len(records.data) > _BLOCK_BYTES
+        read = pa.csv.ReadOptions(column_names=self._schema.names, use_threads=threads, block_size=_BLOCK_BYTES)
+        for index, conversion in enumerate(self._conversions):
+            try:
+                rows = pa.csv.read_csv(pa.py_buffer(records.data), read, self._parse, conversion)
+            except pa.ArrowInvalid:
+                continue
+            if rows.num_rows != records.line_count or all(values.null_count for values in rows.columns):
+                return None
+            # The way that is not pyarrow's own stays last, or one odd time would slow all later batches.
+            if index == 1 < len(self._conversions) - 1:
+                self._conversions[:2] = self._conversions[1::-1]
+            return checked(rows, self._columns, self._layout)
+        return None
 
-    def _conversion(self, zoned: bool) -> pa.csv.ConvertOptions:
+    def _conversion(self, times: str) -> pa.csv.ConvertOptions:
         def parsed_as(column: Column) -> pa.DataType:
-            if column.type == types.TIMESTAMPTZ and not zoned:
+            if column.type == types.TIMESTAMPTZ and times == "plain":
                 return types.TIMESTAMP.arrow
-            return pa.string() if _is_parsed_apart(column.type) else column.type.arrow
+            is_apart = is_parsed_apart(column.type) or (times == "apart" and column.type in TIME_TYPES)
+            return pa.string() if is_apart else column.type.arrow
 
         return pa.csv.ConvertOptions(
             column_types={column.name: parsed_as(column) for column in self._columns},
             null_values=[self._layout.null],
             true_values=[*TRUE_WORDS, "TRUE", "True"],
             false_values=[*FALSE_WORDS, "FALSE", "False"],
+            decimal_point=self._layout.decimal,
             check_utf8=False,
             strings_can_be_null=True,
             quoted_strings_can_be_null=False,
         )
-
-    def _parse_all(self, data: bytes) -> pa.Table | None:
-        read = pa.csv.ReadOptions(
-            column_names=self._schema.names, use_threads=len(data) > _BLOCK_BYTES, block_size=_BLOCK_BYTES
-        )
-        for conversion in list(self._conversions):
-            try:
-                return pa.csv.read_csv(pa.py_buffer(data), read, self._parse, conversion)
-            except pa.ArrowInvalid:
-                self._conversions.reverse()
-        return None
 
     def _looks_plain(self, data: bytes) -> bool:
         """Searches for one byte are many times faster than for two, so they come first."""
@@ -77,7 +79,7 @@ class CleanReader:
             return False
         if b"+" in data and b"+-" in data:
             return False
-        if not data.isascii() and not _is_utf8(data):
+        if not data.isascii() and not is_utf8(data):
             return False
         view = np.frombuffer(data, np.uint8)
         if b"\r" in data and (view[positions(data, _RETURN) + 1] != NEWLINE).any():
@@ -98,11 +100,11 @@ class CleanReader:
         return bool(np.isin(view[quotes[::2] - 1], edges).all() and np.isin(view[quotes[1::2] + 1], edges).all())
 
 
-def _is_parsed_apart(sql_type: SqlType) -> bool:
+def is_parsed_apart(sql_type: SqlType) -> bool:
     return sql_type.array or sql_type.is_hidden or sql_type.name in ("time", "interval", "uuid", "json", "bytea")
 
 
-def _is_utf8(data: bytes) -> bool:
+def is_utf8(data: bytes) -> bool:
     try:
         data.decode()
     except UnicodeDecodeError:
@@ -110,12 +112,18 @@ def _is_utf8(data: bytes) -> bool:
     return True
 
 
-def _checked(values: pa.ChunkedArray, column: Column) -> pa.ChunkedArray | pa.Array | None:
+def checked(rows: pa.Table, columns: tuple[Column, ...], layout: TextLayout) -> pa.Table | None:
+    """Finish what pyarrow has parsed, or has left as text. Return None if any value is bad."""
+    values = [_checked(each, column, layout) for each, column in zip(rows.columns, columns, strict=True)]
+    return None if any(each is None for each in values) else pa.Table.from_arrays(values, schema=arrow_schema(columns))
+
+
+def _checked(values: pa.ChunkedArray, column: Column, layout: TextLayout) -> pa.ChunkedArray | pa.Array | None:
     sql_type = column.type
     if column.not_null and values.null_count:
         return None
-    if _is_parsed_apart(sql_type):
-        parsed = parse_values(values.combine_chunks(), sql_type)
+    if is_parsed_apart(sql_type) or (values.type == pa.string() and not sql_type.is_text):
+        parsed = parse_values(values.combine_chunks(), sql_type, layout)
         return parsed if parsed.null_count == values.null_count else None
     if sql_type.is_float and pc.all(pc.is_finite(values)).as_py() is False:
         return None

@@ -1,20 +1,42 @@
-"""A feed of CSV or COPY text as Arrow batches, refusals and control lines, in the order sent."""
+"""A feed of CSV, COPY text or JSON Lines as Arrow batches, refusals and control lines, in the order sent.
 
+On the ingress port, CSV has an opening that is read line by line: title lines, and then a header or a first good row,
+either of which settles the delimiter.
+"""
+
+import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from tailrace.formats.careful import Decoded, first_record_size, malformed, read_carefully, runs_by_width
-from tailrace.formats.clean import CleanReader
-from tailrace.formats.records import CUT_OFF, BrokenLine, Control, Piece, RecordCutter, Records
+from tailrace.formats import headers
+from tailrace.formats.careful import first_record_size
+from tailrace.formats.csv_rows import CsvReader
+from tailrace.formats.decoded import Decoded, malformed, matches
+from tailrace.formats.json_lines import JsonReader
+from tailrace.formats.records import (
+    COPY_CONTROLS,
+    CUT_OFF,
+    MAX_ROW_BYTES,
+    PORT_CONTROLS,
+    BrokenLine,
+    Control,
+    Piece,
+    RecordCutter,
+    Records,
+)
+from tailrace.formats.render import concatenated
+from tailrace.formats.transcoder import Transcoder
 from tailrace.model.definitions import Column, arrow_schema
 from tailrace.model.errors import SqlState
 from tailrace.model.feeds import TextLayout
 
-END_OF_DATA = "\\."
-_COPY_CONTROLS = rb"\\\."
-_PORT_CONTROLS = rb"\\\.|\\sync|\\advance(?:[ \t][^\n]{0,100})?"
+Event = Decoded | Control
+MAX_TITLE_LINES = 20
+_MAX_OPENING_LINES = 1000
+_CONTROL_LINE = re.compile(rb"(%b)[ \t]*\r?\n" % PORT_CONTROLS)
 
 
 class Decoder:
@@ -22,66 +44,173 @@ class Decoder:
 
     def __init__(self, columns: tuple[Column, ...], layout: TextLayout, on_port: bool, numbered: bool = False) -> None:
         self._columns = columns
-        self._layout = layout
         self._on_port = on_port
         self._numbered = numbered
-        self._at_start = True
-        self._readers: dict[int, CleanReader] = {}
-        # Senders that predate ALTER STREAM leave out the columns that it added.
-        self._fewest = next((i for i in range(len(columns), 1, -1) if not columns[i - 1].since), 1)
-        self._cutter = RecordCutter(layout, self._fewest, len(columns), _PORT_CONTROLS if on_port else _COPY_CONTROLS)
-        self.no_rows = pa.Table.from_batches([], arrow_schema(columns))
+        self._layout = layout
+        self._skips_first = layout.header
+        self._transcoder = Transcoder(layout, finds_line_end=on_port)
+        self._titles_left = MAX_TITLE_LINES if on_port and not layout.json else 0
+        self._names: list[str] | None = None
+        self._cutter = RecordCutter(layout, 1, 1, PORT_CONTROLS)
+        self._settle(layout.delimiter, None)
+        self.no_rows = arrow_schema(columns).empty_table()
 
-    def feed(self, *chunks: bytes) -> Iterator[Decoded | Control]:
-        return self._decode(self._cutter.feed(chunks))
+    def feed(self, *chunks: bytes) -> Iterator[Event]:
+        return self._take(self._transcoder.feed(chunks))
 
-    def finish(self, clean: bool) -> Iterator[Decoded | Control]:
+    def finish(self, clean: bool) -> Iterator[Event]:
         """A sender that is killed also closes cleanly, so a producer's rows count only if they are surely whole."""
+        yield from self._take(self._transcoder.feed([], is_last=True))
+        if self._titles_left and self._cutter.pending and clean and not self._numbered:
+            yield from self._take([b"\n"])
         if self._numbered and (rest := self._cutter.after_open_quote) is not None and not self._has_rows(rest):
-            return self._decode([self._cutter.cut_off()])
-        return self._decode(self._cutter.finish(clean and not self._numbered))
+            yield from self._decode([self._cutter.cut_off()])
+        else:
+            yield from self._decode(self._cutter.finish(clean and not self._numbered))
+
+    def save(self) -> dict[str, Any]:
+        """Return, as JSON, all that `restore` needs to go on with the next byte."""
+        cutter = self._cutter
+        return {
+            "transcoder": self._transcoder.save(),
+            "layout": [self._layout.delimiter, self._names, self._titles_left, self._skips_first],
+            "cutter": [cutter.pending.decode("latin-1"), cutter.skipping, cutter.line],
+        }
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self._transcoder.restore(saved["transcoder"])
+        delimiter, names, self._titles_left, self._skips_first = saved["layout"]
+        self._settle(delimiter, names)
+        pending, self._cutter.skipping, self._cutter.line = saved["cutter"]
+        self._cutter.pending = pending.encode("latin-1")
+
+    def _settle(self, delimiter: str, names: list[str] | None) -> None:
+        self._layout, line = replace(self._layout, delimiter=delimiter), self._cutter.line
+        fewest, most = self._read_as(names)
+        self._cutter = RecordCutter(self._layout, fewest, most, PORT_CONTROLS if self._on_port else COPY_CONTROLS)
+        self._cutter.line = line
+
+    def _read_as(self, names: list[str] | None) -> tuple[int, int]:
+        """Return the fewest and most fields of a record."""
+        fields = (names and headers.header_fields(names, self._columns, False)) or self._columns
+        # Senders that predate ALTER STREAM leave out the columns that it added.
+        fewest = len(fields) if names else next((i for i in range(len(fields), 1, -1) if not fields[i - 1].since), 1)
+        self._names = names
+        self._reader: CsvReader | JsonReader = (
+            JsonReader(fields, self._layout)
+            if self._layout.json
+            else CsvReader(fields, fewest, self._layout, self._on_port)
+        )
+        return fewest, len(fields)
+
+    def _take(self, chunks: Iterable[bytes]) -> Iterator[Event]:
+        if self._titles_left:
+            data, start, self._cutter.pending = b"".join([self._cutter.pending, *chunks]), 0, b""
+            while self._titles_left and (end := data.find(b"\n", start, start + MAX_ROW_BYTES) + 1):
+                if (events := self._opening_line(data[start:end])) is not None:
+                    start, self._cutter.line = end, self._cutter.line + 1
+                    yield from events
+            if self._titles_left and len(data) - start < MAX_ROW_BYTES:
+                self._cutter.pending = data[start:]
+                return
+            chunks, self._titles_left = [data[start:]], 0
+        yield from self._decode(self._cutter.feed(list(chunks)))
+
+    def _opening_line(self, line: bytes) -> list[Event] | None:
+        """Return None if the opening is over, and the line is the first of the rest."""
+        number, text, layout = self._cutter.line, line.decode(errors="replace"), self._layout
+        if control := _CONTROL_LINE.fullmatch(line):
+            return [Control(control[1].decode(errors="replace").strip(), number)]
+        choices = headers.DELIMITERS if layout.finds_delimiter else layout.delimiter
+        split = {each: headers.split_fields(text, each, layout.quote) for each in choices}
+        width = len(self._columns)
+        order = sorted(choices, key=lambda each: (len(split[each]) != width, -len(split[each])))
+        is_odd = layout.quote is not None and text.count(layout.quote) % 2 > 0
+        if (is_odd and re.search(f"(^|[{re.escape(choices)}]){re.escape(layout.quote or '')}", text)) or (
+            number > _MAX_OPENING_LINES
+        ):
+            self._titles_left = 0
+            self._settle(order[0], None)
+            return None
+        skips, self._skips_first = self._skips_first, False
+        for delimiter in () if is_odd else order:
+            if headers.header_fields(split[delimiter], self._columns, is_strict=not layout.header):
+                self._titles_left = 0
+                self._settle(delimiter, split[delimiter])
+                return []
+        if skips:
+            return []
+        if is_odd:
+            return list(self._decode([BrokenLine(line, number, "unterminated CSV quoted field")]))
+        return [
+            self._first_row(Records(line, number, 1), [each for each in order if len(split[each]) > 1] or order[:1])
+        ]
+
+    def _first_row(self, line: Records, delimiters: list[str]) -> Decoded:
+        """The delimiter under which it is a good row is the feed's."""
+        trials: list[Decoded] = []
+        for delimiter in delimiters if len(self._columns) > 1 or not self._layout.finds_delimiter else ",":
+            self._settle(delimiter, None)
+            trials += self._reader.read(line)
+            if trials[-1].rows.num_rows:
+                self._titles_left = 0
+                return trials[-1]
+        if len(trials) > 1:
+            self._settle(delimiters[0], None)
+        self._titles_left -= trials[0].malformed
+        advice = "; it looks like JSON, which needs the option FORMAT json" * line.data.startswith(b'{"')
+        if line.first_line == 1 and not re.search(rb"\d", line.data):
+            advice = "; if it is a header with other names than the columns', give the option HEADER"
+        return replace(trials[0], refusals=[replace(each, detail=each.detail + advice) for each in trials[0].refusals])
 
     def _has_rows(self, lines: bytes) -> bool:
         """Rows or control lines after an open quote show that it is a mistake, and not a field that was cut off."""
-        trial = Decoder(self._columns, self._layout, self._on_port)
+        trial = Decoder(self._columns, replace(self._layout, encoding="utf-8", header=False), self._on_port)
+        trial._titles_left = 0
+        trial._settle(self._layout.delimiter, self._names)
         return any(isinstance(event, Control) or event.rows.num_rows for event in trial.feed(lines))
 
-    def _decode(self, pieces: Iterable[Piece]) -> Iterator[Decoded | Control]:
+    def _decode(self, pieces: Iterable[Piece]) -> Iterator[Event]:
         for piece in pieces:
             match piece:
                 case Control():
                     yield piece
                 case BrokenLine(data, line, detail):
-                    self._at_start = False
+                    self._skips_first = False
                     refusal = malformed(line, SqlState.BAD_COPY_FORMAT, detail, data)
                     yield Decoded(self.no_rows, line, 1, [refusal], np.array([line] * (detail != CUT_OFF), np.int64))
-                case Records() if (records := self._without_header(piece)).data:
-                    if self._fewest == len(self._columns):
-                        yield self._read(records, len(self._columns))
-                    else:
-                        for run, width in runs_by_width(records, self._layout, self._fewest, len(self._columns)):
-                            yield self._read(run, width)
+                case Records() if (records := self._without_first(piece)).data:
+                    yield from self._read(records)
 
-    def _read(self, records: Records, width: int) -> Decoded:
-        columns = self._columns[:width]
-        if width not in self._readers:
-            self._readers[width] = CleanReader(columns, self._layout)
-        if (rows := self._readers[width].read(records)) is not None:
-            return Decoded(rows, records.first_line)
-        return read_carefully(records, columns, self._layout, skip_empty=self._on_port)
-
-    def _without_header(self, records: Records) -> Records:
-        """On the port, a first row of the columns' names, in any case and order, says which is which."""
-        if not self._at_start or not (self._layout.header or self._on_port):
+    def _without_first(self, records: Records) -> Records:
+        if not self._skips_first:
             return records
-        self._at_start = False
-        size = first_record_size(records, self._layout)
-        fields = records.data[:size].decode(errors="replace").split(self._layout.delimiter)
-        names = [field.strip().strip(self._layout.quote or "").lower() for field in fields]
-        by_name = {column.name.lower(): column for column in self._columns}
-        if self._on_port and sorted(names) == sorted(by_name):
-            self._columns, self._fewest = tuple(by_name[name] for name in names), len(names)
-        elif not self._layout.header:
-            return records
+        self._skips_first, size = False, first_record_size(records, self._layout)
         lines = records.data.count(b"\n", 0, size)
         return Records(records.data[size:], records.first_line + lines, records.line_count - lines)
+
+    def _read(self, records: Records) -> Iterator[Decoded]:
+        """Files that are sent one after another each have their header, which is first taken for a bad row."""
+        batches = list(self._reader.read(records))
+        refused = np.concatenate([each.refused_lines for each in batches]) - records.first_line
+        if not len(refused) or not self._on_port or self._layout.json:
+            yield from batches
+            return
+        lines, known = records.lines(), self._names or [column.name for column in self._columns]
+        found: list[tuple[int, list[str] | None]] = []
+        for index in refused[matches(lines.take(refused), headers.header_pattern(known))].tolist():
+            text = lines[index].as_py().decode(errors="replace").removeprefix("\ufeff")
+            names = headers.split_fields(text, self._layout.delimiter, self._layout.quote)
+            if sorted(map(headers.plain_name, names)) == sorted(map(headers.plain_name, known)):
+                found.append((index, names))
+        if not found:
+            yield from batches
+            return
+        start = 0
+        for end, header in [*found, (len(lines), None)]:
+            if start < end:
+                part = bytes(concatenated(lines[start:end]))
+                yield from self._reader.read(Records(part, records.first_line + start, end - start))
+            if header and header != self._names:
+                self._read_as(header)
+            start = end + 1

@@ -8,6 +8,7 @@ from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from tailrace.model.feeds import TextLayout
 from tailrace.model.times import Int64s
@@ -17,7 +18,9 @@ NEWLINE = ord("\n")
 TOO_LONG = "row is longer than 1 MiB"
 CUT_OFF = "row was cut off when the connection ended"
 _WHOLE_WITHOUT_NEWLINE = (b"\\.", b"\\sync")
-_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+COPY_CONTROLS = rb"\\\."
+PORT_CONTROLS = rb"\\\.|\\sync|\\advance(?:[ \t][^\n]{0,100})?"
+END_OF_DATA = "\\."
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,13 @@ class Records:
     data: bytes
     first_line: int
     line_count: int
+
+    def lines(self) -> pa.BinaryArray:
+        """Each with its newline."""
+        offsets = np.concatenate(([0], positions(self.data, NEWLINE) + 1)).astype(np.int32)
+        return pa.Array.from_buffers(
+            pa.binary(), self.line_count, [None, pa.py_buffer(offsets), pa.py_buffer(self.data)]
+        )
 
 
 @dataclass(frozen=True)
@@ -59,36 +69,40 @@ def _whole_lines(chunks: list[bytes]) -> tuple[bytes, bytes]:
 
 
 class RecordCutter:
-    """`controls` matches a whole control line, without its line end. Each starts with a backslash."""
+    """`controls` matches a whole control line, without its line end. Each starts with a backslash.
+
+    Each character of the layout's delimiter is taken for one.
+    """
 
     def __init__(self, layout: TextLayout, fewest: int, field_count: int, controls: bytes) -> None:
         self._quote = layout.quote.encode() if layout.quote else None
         self._control = re.compile(rb"^(" + controls + rb")[ \t]*\r?\n", re.MULTILINE)
-        self._pending = b""
-        self._skipping = False
-        self._line = 1
-        quote, delimiter = re.escape(self._quote or b'"'), re.escape(layout.delimiter.encode())
+        self.pending = b""
+        self.skipping = False
+        self.line = 1
+        quote, delimiters = re.escape(self._quote or b'"'), re.escape(layout.delimiter.encode())
+        delimiter = b"[%b]" % delimiters
         opened = rb"%b(?:[^%b]++|%b%b)*+" % (quote, quote, quote, quote)
-        field = rb"(?:%b%b|[^%b%b\n]*+)" % (opened, quote, quote, delimiter)
+        field = rb"(?:%b%b|[^%b%b\n]*+)" % (opened, quote, quote, delimiters)
         self._whole_record = re.compile(
             rb"(?:%b%b){%d,%d}%b\r?\n" % (field, delimiter, fewest - 1, field_count - 1, field)
         )
         self._open_record = re.compile(rb"(?:%b%b){0,%d}%b" % (field, delimiter, field_count - 1, opened))
 
     def feed(self, chunks: Sequence[bytes]) -> Iterator[Piece]:
-        if self._skipping:
+        if self.skipping:
             _, newline, rest = b"".join(chunks).partition(b"\n")
-            chunks, self._skipping = [rest], not newline
-        lines, unfinished = _whole_lines([self._pending, *chunks])
+            chunks, self.skipping = [rest], not newline
+        lines, unfinished = _whole_lines([self.pending, *chunks])
         used = yield from self._cut(lines, len(unfinished))
-        self._pending = lines[used:] + unfinished
-        if len(self._pending) > MAX_ROW_BYTES:
-            yield self._broken(self._pending, TOO_LONG)
-            self._pending, self._skipping = b"", True
+        self.pending = lines[used:] + unfinished
+        if len(self.pending) > MAX_ROW_BYTES:
+            yield self._broken(self.pending, TOO_LONG)
+            self.pending, self.skipping = b"", True
 
     def finish(self, clean: bool) -> Iterator[Piece]:
         """A last line with no newline counts only if the sender closed cleanly."""
-        data, self._pending = self._pending, b""
+        data, self.pending = self.pending, b""
         if data and not data.endswith(b"\n") and (clean or data in _WHOLE_WITHOUT_NEWLINE):
             data += b"\n"
         end = data.rfind(b"\n") + 1
@@ -99,17 +113,17 @@ class RecordCutter:
     @property
     def after_open_quote(self) -> bytes | None:
         """If a whole line waits for its quote to close: the whole lines after it."""
-        _, newline, rest = self._pending.partition(b"\n")
+        _, newline, rest = self.pending.partition(b"\n")
         return rest[: rest.rfind(b"\n") + 1] if newline else None
 
     def cut_off(self) -> BrokenLine:
         """Give up all that waits, as one row."""
-        data, self._pending = self._pending, b""
+        data, self.pending = self.pending, b""
         return self._broken(data, CUT_OFF)
 
     def _cut(self, data: bytes, unfinished: int) -> Generator[Piece, None, int]:
         """Yield the pieces of these whole lines, and return how many bytes they took."""
-        start = len(_BYTE_ORDER_MARK) if self._line == 1 and data.startswith(_BYTE_ORDER_MARK) else 0
+        start = 0
         spans: list[tuple[int, int]] = []
         open_lines = self._lines_with_odd_quotes(data)
         index = 0
@@ -147,17 +161,17 @@ class RecordCutter:
             for control in self._control.finditer(data):
                 if not any(first < offset + control.start() < last for first, last in multiline):
                     yield from self._records(data[start : control.start()])
-                    yield Control(control[1].decode(errors="replace").strip(), self._line)
-                    self._line += 1
+                    yield Control(control[1].decode(errors="replace").strip(), self.line)
+                    self.line += 1
                     start = control.end()
         yield from self._records(data[start:end])
 
     def _records(self, data: bytes) -> Iterator[Records]:
         if data:
             count = int(np.count_nonzero(np.frombuffer(data, np.uint8) == NEWLINE))
-            yield Records(data, self._line, count)
-            self._line += count
+            yield Records(data, self.line, count)
+            self.line += count
 
     def _broken(self, data: bytes, detail: str) -> BrokenLine:
-        self._line += 1
-        return BrokenLine(data, self._line - 1, TOO_LONG if len(data) > MAX_ROW_BYTES else detail)
+        self.line += 1
+        return BrokenLine(data, self.line - 1, TOO_LONG if len(data) > MAX_ROW_BYTES else detail)

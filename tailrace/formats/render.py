@@ -1,5 +1,6 @@
 """Arrow values as PostgreSQL prints them, and rows of them as CSV or COPY text."""
 
+import json
 import re
 from collections.abc import Sequence
 
@@ -72,10 +73,14 @@ def render_lines(texts: Sequence[pa.StringArray], layout: TextLayout) -> pa.Stri
 
 def render_rows(rows: pa.Table, columns: Sequence[Column], layout: TextLayout) -> pa.StringArray:
     """Return each row as a whole line."""
+    if layout.json:
+        return _json_lines(rows, columns, layout.zone)
     return _append(render_lines(render_columns(rows, columns, layout.zone), layout), "\n")
 
 
 def render_header(columns: Sequence[Column], layout: TextLayout) -> pa.StringArray:
+    if layout.json:
+        return pa.array([""])
     return _append(render_lines([pa.array([column.name]) for column in columns], layout), "\n")
 
 
@@ -86,6 +91,16 @@ def concatenated(values: pa.Array) -> memoryview:
     return memoryview(data or b"").cast("B")[ends[values.offset] : ends[values.offset + len(values)]]
 
 
+def _json_lines(rows: pa.Table, columns: Sequence[Column], zone: str) -> pa.StringArray:
+    parts: list[str | pa.Array] = []
+    for values, column in zip(rows.columns, columns, strict=True):
+        text = computed(text_forms.json_writer(column.type), values, zone).cast(pa.string())
+        if column.type.name == "json":
+            text = pc.replace_substring_regex(text, r"[\r\n]", " ")
+        parts += [f"{',' if parts else '{'}{json.dumps(column.name, ensure_ascii=False)}:", text.fill_null("null")]
+    return pc.binary_join_element_wise(*parts, "}\n", "")
+
+
 def _protect(text: pa.StringArray, layout: TextLayout) -> pa.StringArray:
     if (quote := layout.quote) is None:
         extra = [] if layout.delimiter == "\t" else [(layout.delimiter, "\\" + layout.delimiter)]
@@ -93,7 +108,11 @@ def _protect(text: pa.StringArray, layout: TextLayout) -> pa.StringArray:
             text = pc.replace_substring(text, character, escape)
         return text
     special = rf"[{re.escape(layout.delimiter + quote)}\r\n]|^\\\.$"
-    needs_quotes = pc.or_(pc.match_substring_regex(text, special), pc.equal(text, layout.null))
+    needs_quotes, data = pc.equal(text, layout.null), bytes(concatenated(text))
+    if any(character.encode() in data for character in f"{layout.delimiter}{quote}\r\n\\"):
+        needs_quotes = pc.or_(pc.match_substring_regex(text, special), needs_quotes)
+    if not pc.any(needs_quotes).as_py():
+        return text
     return _quote_where(needs_quotes, text, pc.replace_substring(text, quote, quote * 2), quote)
 
 

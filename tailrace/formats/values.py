@@ -1,5 +1,9 @@
 """Text as typed values, a column at a time, where any value may be bad."""
 
+import re
+from contextlib import suppress
+from dataclasses import replace
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -7,43 +11,36 @@ from tailrace.duck import text_forms
 from tailrace.duck.connection import calculator
 from tailrace.duck.quoting import identifier
 from tailrace.duck.templates import filled
-from tailrace.duck.text_forms import NOT_FINITE, NUMBER_SHAPES
+from tailrace.duck.text_forms import NOT_FINITE, NUMBER, NUMBER_SHAPES
+from tailrace.formats.time_shapes import read_shape
+from tailrace.formats.times import EPOCHS, TIME_TYPES, parse_times
 from tailrace.model import types
 from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.feeds import CSV, TextLayout
 from tailrace.model.times import UTC, format_duration
 from tailrace.model.types import SqlType
 
-_DATE = r"\d{4}-\d\d?-\d\d?"
-_TIME = r"\d\d?:\d\d(:\d\d(\.\d*)?)?"
-_ZONE = r"(z|utc|[+-]\d\d(:?\d\d)?)"
-_TIMESTAMP = rf"{_DATE}([ t](\d\d|{_TIME}) ?{_ZONE}?)?"
-_TIME_SHAPES = {"date": _TIMESTAMP, "time": _TIME, "timestamp": _TIMESTAMP, "timestamptz": _TIMESTAMP}
-# DuckDB wants seconds before a zone, and no space there.
-_TIMESTAMP_SPELLINGS = (
-    (rf"(?i)^({_DATE})[ t]", r"\1 "),
-    (r"^(\S+ \d\d)($|[^:\d])", r"\1:00\2"),
-    (r"^(\S+ \d\d?:\d\d)($|[^:\d])", r"\1:00\2"),
-    (r"(?i) ?(z|utc)$", "+00"),
-    (r" ([+-])", r"\1"),
-)
-_TIME_TYPES = (types.DATE, types.TIME, types.TIMESTAMP, types.TIMESTAMPTZ, types.INTERVAL)
 
-
-def parse_values(text: pa.StringArray, sql_type: SqlType, zone: str = UTC) -> pa.Array:
+def parse_values(text: pa.StringArray, sql_type: SqlType, layout: TextLayout = CSV) -> pa.Array:
     """Return the values, with NULL also where the text is not valid for the type."""
     if sql_type.is_text:
         text = pc.ascii_rtrim(text, " ") if sql_type.name == "character" else text
         limit = sql_type.max_characters
         return text if limit is None else pc.if_else(pc.less_equal(pc.utf8_length(text), limit), text, None)
-    template = text_forms.reader(sql_type)
-    if shape := None if sql_type.array else _TIME_SHAPES.get(sql_type.name) or NUMBER_SHAPES.get(sql_type.name):
-        text = pc.ascii_trim_whitespace(text)
-        text, template = pc.if_else(_matches(text, shape), text, None), f"TRY_CAST($1 AS {sql_type.duck})"
-    if shape == _TIMESTAMP:
-        for pattern, replacement in _TIMESTAMP_SPELLINGS:
-            text = pc.replace_substring_regex(text, pattern, replacement, max_replacements=1)
-    values = computed(template, text, zone)
+    if sql_type in TIME_TYPES:
+        return parse_times(text, sql_type, layout)
+    if sql_type.array or sql_type.name not in NUMBER_SHAPES:
+        return computed(text_forms.reader(sql_type), text, layout.zone).cast(sql_type.arrow)
+    text = pc.ascii_trim_whitespace(text)
+    if layout.decimal != ".":
+        # A point may then be a separator of thousands.
+        text = pc.replace_substring(pc.replace_substring(text, ".", "?"), layout.decimal, ".")
+    text = pc.if_else(_matches(text, NUMBER_SHAPES[sql_type.name]), text, None)
+    values = None
+    with suppress(pa.ArrowInvalid):
+        values = text.cast(sql_type.arrow) if sql_type.is_integer or sql_type.is_float else None
+    values = computed(f"TRY_CAST($1 AS {sql_type.duck})", text) if values is None else values
     if sql_type.is_float:
         values = pc.if_else(pc.or_(pc.is_finite(values), _matches(text, NOT_FINITE)), values, None)
     return values.cast(sql_type.arrow)
@@ -54,7 +51,7 @@ def computed(template: str, values: pa.Array, zone: str = UTC) -> pa.Array:
     return calculator(zone).query(sql, {"given": pa.table({"v": values})}).column(0).combine_chunks()
 
 
-def explain_bad_value(text: str | None, column: Column) -> tuple[SqlState, str]:
+def explain_bad_value(text: str | None, column: Column, layout: TextLayout = CSV) -> tuple[SqlState, str]:
     """Say why `parse_values` gave NULL, or why the column cannot take that."""
     sql_type, where = column.type, f'(column "{column.name}")'
     if text is None:
@@ -62,22 +59,44 @@ def explain_bad_value(text: str | None, column: Column) -> tuple[SqlState, str]:
     if sql_type.is_text:
         return SqlState.STRING_TOO_LONG, f"value too long for type {sql_type} {where}"
     shown = text if len(text) <= 100 else text[:100] + "..."
-    if sql_type in _TIME_TYPES:
-        example = {types.TIME: "09:30:00", types.INTERVAL: format_duration(90_000_000)}.get(sql_type)
-        message = f'invalid input syntax for type {sql_type}: "{shown}" {where}'
-        return SqlState.INVALID_DATETIME, f"{message}; write it like {example or '2026-01-05 09:30:00'}"
-    if sql_type.name in NUMBER_SHAPES and _matches(pa.scalar(text.strip()), NUMBER_SHAPES[sql_type.name]).as_py():
-        return SqlState.OUT_OF_RANGE, f'value "{shown}" is out of range for type {sql_type} {where}'
-    return SqlState.INVALID_TEXT, f'invalid input syntax for type {sql_type}: "{shown}" {where}'
+    message = f'invalid input syntax for type {sql_type}: "{shown}" {where}'
+    if sql_type in (*TIME_TYPES, types.INTERVAL):
+        return SqlState.INVALID_DATETIME, f"{message}; {_time_advice(shown.strip(), sql_type, layout)}"
+    if not sql_type.array and (shape := NUMBER_SHAPES.get(sql_type.name)):
+        number = (
+            shown.strip().replace(".", "?").replace(layout.decimal, ".") if layout.decimal != "." else shown.strip()
+        )
+        if re.fullmatch(shape, number, re.ASCII | re.IGNORECASE):
+            return SqlState.OUT_OF_RANGE, f'value "{shown}" is out of range for type {sql_type} {where}'
+        if re.fullmatch(r"[+-]?\d*,\d+", number) and not (sql_type.is_integer or layout.json):
+            message += "; if the comma is a decimal point, give the option DECIMAL ','"
+        elif re.fullmatch(r"[+-]?\d{1,3}([,? '\u00a0\u202f.]\d{3})+([.,]\d+)?", number):
+            message += "; a number cannot have separators of thousands" * (not re.fullmatch(NUMBER, number))
+    return SqlState.INVALID_TEXT, message
 
 
-def parse_instant(text: str, sql_type: SqlType, zone: str = UTC) -> int:
-    """Read a heartbeat's timestamp as a row's would be read."""
-    instant: int | None = parse_values(pa.array([text]), sql_type, zone).cast(pa.int64())[0].as_py()
-    if instant is None:
-        message = f'invalid input syntax for type {sql_type}: "{text}"'
-        raise SqlError(SqlState.INVALID_DATETIME, message, hint="Write it like 2026-01-05 09:30:00.")
-    return instant
+def _time_advice(text: str, sql_type: SqlType, layout: TextLayout) -> str:
+    if sql_type.is_timestamp and layout.time_format:
+        return f"it does not fit TIME_FORMAT '{layout.time_format}'"
+    if sql_type.is_timestamp and (number := re.fullmatch(r"(\d{9,19})(\.\d*)?", text)):
+        return f"if it counts from 1970, give the option TIME_FORMAT '{[*EPOCHS][(len(number[1]) - 8) // 3]}'"
+    shape = re.sub(r"\d", "9", text.lower())
+    if sql_type != types.TIME and layout.date_order is None and (read := read_shape(shape, True, "MDY")):
+        alone = read_shape(shape, True, None)
+        if alone is None or (alone.either and all(int(text[slice(*read.spans[p])]) <= 12 for p in ("month", "day"))):
+            return "it could be read in several ways, so give the option DATESTYLE 'MDY', 'DMY' or 'YMD'"
+    example = {types.TIME: "09:30:00", types.INTERVAL: format_duration(90_000_000)}.get(sql_type)
+    pattern = ", or give the option TIME_FORMAT" * sql_type.is_timestamp
+    return f"write it like {example or '2026-01-05 09:30:00'}{pattern}"
+
+
+def parse_instant(text: str, sql_type: SqlType, layout: TextLayout = CSV) -> int:
+    """Read a heartbeat's timestamp as a row's would be read, or else as it is usually written."""
+    for each in (layout, replace(layout, time_format=None)):
+        if (instant := parse_values(pa.array([text]), sql_type, each).cast(pa.int64())[0].as_py()) is not None:
+            return int(instant)
+    message = f'invalid input syntax for type {sql_type}: "{text}"'
+    raise SqlError(SqlState.INVALID_DATETIME, message, hint="Write it like 2026-01-05 09:30:00.")
 
 
 def _matches(text: pa.Array, shape: str) -> pa.Array:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from tailrace.formats.careful import Decoded, malformed
-from tailrace.formats.decoder import END_OF_DATA, Decoder
-from tailrace.formats.records import Control
+from tailrace.formats.decoded import Decoded, malformed
+from tailrace.formats.decoder import Decoder
+from tailrace.formats.records import END_OF_DATA, Control
 from tailrace.formats.values import parse_instant
 from tailrace.ingress.feed import Credit, Feed
 from tailrace.ipc.link import Link

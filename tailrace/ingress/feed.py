@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.formats.careful import Decoded
+from tailrace.formats.decoded import Decoded
 from tailrace.ipc.link import Link
 from tailrace.ipc.messages import Heartbeat, Rows
 from tailrace.model.definitions import Stream

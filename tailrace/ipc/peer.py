@@ -3,6 +3,7 @@
 import asyncio
 import ipaddress
 import logging
+import re
 import socket
 import ssl
 from collections.abc import Awaitable, Callable, Coroutine
@@ -17,6 +18,8 @@ log = logging.getLogger(__name__)
 _READ_BYTES = 2 << 20
 _BULK_BYTES = 64 << 10
 _MAX_FIRST_LINE = 1 << 20
+# TelegraphCQ's header ends in a NUL.
+_LINE_END = re.compile(b"[\n\0]")
 
 
 class Peer(asyncio.Protocol):
@@ -79,11 +82,13 @@ class Peer(asyncio.Protocol):
         data = b""
         try:
             async with asyncio.timeout(patience):
-                while b"\n" not in data and len(data) <= _MAX_FIRST_LINE and (more := await self.read()):
+                while (
+                    not (end := _LINE_END.search(data)) and len(data) <= _MAX_FIRST_LINE and (more := await self.read())
+                ):
                     data += more
         except TimeoutError:
             raise SqlError(SqlState.QUERY_CANCELED, f"no first line came within {patience:g} s") from None
-        line, _, rest = data.partition(b"\n")
+        line, rest = (data[: end.start()], data[end.end() :]) if end else (data, b"")
         if len(line) > _MAX_FIRST_LINE:
             raise SqlError(SqlState.PROGRAM_LIMIT, "the first line is longer than 1 MiB")
         if rest:

@@ -16,7 +16,10 @@ REPORTED_REFUSALS = 100
 
 @dataclass(frozen=True)
 class TextLayout:
-    """CSV, or with no `quote`, PostgreSQL's tab-separated text format. Or else its `binary` format."""
+    """CSV, or with no `quote`, PostgreSQL's tab-separated text format. Or else its `binary` format, or JSON Lines.
+
+    With `finds_delimiter`, the first rows say which of the usual ones it is. `encoding` is the name of a Python codec.
+    """
 
     delimiter: str = ","
     quote: str | None = '"'
@@ -24,10 +27,17 @@ class TextLayout:
     header: bool = False
     zone: str = UTC
     binary: bool = False
+    json: bool = False
+    finds_delimiter: bool = False
+    encoding: str = "utf-8"
+    decimal: str = "."
+    date_order: str | None = None
+    time_format: str | None = None
 
 
 CSV = TextLayout()
 POSTGRES_TEXT = TextLayout("\t", None, "\\N")
+JSON_LINES = TextLayout(quote=None, json=True)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import re
 import zoneinfo
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cache
 
 import numpy as np
 import numpy.typing as npt
@@ -143,12 +144,15 @@ def find_zone(name: str) -> str:
     """Return a time zone's proper name."""
     if re.fullmatch(r"(etc/)?(utc|gmt)|z|[+-]?0+(:00)?", name.lower()):
         return UTC
-    if found := next(
-        (zone for zone in zoneinfo.available_timezones() if zone.lower() == name.lower() and "/" in zone), None
-    ):
+    if found := _zones().get(name.lower()):
         return found
     hint = "Use a name such as 'Europe/Paris'."
     raise SqlError(SqlState.INVALID_PARAMETER_VALUE, f'time zone "{name}" not recognized', hint=hint)
+
+
+@cache
+def _zones() -> dict[str, str]:
+    return {zone.lower(): zone for zone in zoneinfo.available_timezones() if "/" in zone}
 
 
 def instants(column: pa.ChunkedArray) -> Int64s:

@@ -21,6 +21,7 @@ def _string(text: str) -> bytes:
     return text.replace("\0", "\ufffd").encode(errors="replace") + b"\0"
 
 
+STALE_PLAN = "cached plan must not change result type"
 AUTHENTICATION_OK = _message(b"R", bytes(4))
 PARSE_COMPLETE = _message(b"1")
 BIND_COMPLETE = _message(b"2")
@@ -62,7 +63,9 @@ def command_complete(tag: str) -> bytes:
 
 def error_response(error: SqlError, severity: str = "ERROR") -> bytes:
     position = str(error.position) if error.position else None
-    return _report(b"E", severity, C=error.state, M=error.message, D=error.detail, H=error.hint, P=position)
+    # By this name of a routine, asyncpg and JDBC know to prepare the statement again.
+    routine = "RevalidateCachedQuery" if error.message == STALE_PLAN else None
+    return _report(b"E", severity, C=error.state, M=error.message, D=error.detail, H=error.hint, P=position, R=routine)
 
 
 def notice_response(notice: Notice) -> bytes:

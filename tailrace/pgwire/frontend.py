@@ -204,6 +204,11 @@ class MessageReader:
     def has_input(self) -> bool:
         return bool(self._buffer)
 
+    @property
+    def next_kind(self) -> bytes:
+        """The type byte of the next message that is no Flush, if that has come."""
+        return bytes(self._buffer[:11]).removeprefix(b"H\0\0\0\4")[:1]
+
     def feed(self, data: bytes) -> None:
         self._buffer += data
 

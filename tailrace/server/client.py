@@ -37,6 +37,10 @@ class Client:
     def has_input(self) -> bool:
         return self._reader.has_input
 
+    @property
+    def next_kind(self) -> bytes:
+        return self._reader.next_kind
+
     def accept(self, user: str, database: str) -> None:
         self.user, self.database = user, database
         self._reader.most_bytes = frontend.MAX_MESSAGE_BYTES

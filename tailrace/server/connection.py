@@ -91,6 +91,7 @@ class Conversation:
                 client.send(backend.row_description(session.columns(portal.command), portal.binary))
             case frontend.Describe():
                 columns = await self._describe(prepared := session.statements.get(message.name))
+                prepared.described = [column.type.oid for column in columns or ()]
                 client.send(backend.parameter_description([(each or TEXT).oid for each in prepared.types]))
                 client.send(backend.row_description(columns))
             case frontend.Execute():
@@ -135,6 +136,9 @@ class Conversation:
     async def _parse(self, message: frontend.Parse) -> None:
         count = await self._session.think(count_parameters, message.text) if "$" in message.text else 0
         oids = message.parameter_oids + [0] * (count - len(message.parameter_oids))
+        if not message.parameter_oids and self._client.next_kind not in (b"B", b"D"):
+            # pg8000 falls out of step if a mistake is reported only later. Where a plan follows at once, one is enough.
+            await self._describe(Prepared(message.text, [None] * len(oids)))
         self._session.statements.add(message.name, message.text, oids)
         self._client.send(backend.PARSE_COMPLETE)
 
@@ -158,5 +162,8 @@ class Conversation:
         command = None if statement is None else await session.plan(statement)
         columns = session.columns(command)
         binary = binary_flags(message.result_formats, len(columns), "result") if columns else []
+        told, oids = prepared.described, [column.type.oid for column in columns or ()]
+        if told is not None and told != oids and (any(binary) or len(told) != len(oids)):
+            raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, backend.STALE_PLAN)
         session.portals.add(message.portal, Portal(command, binary=binary))
         self._client.send(backend.BIND_COMPLETE)

@@ -3,7 +3,7 @@
 import asyncio
 import copy
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import ParamSpec, TypeVar
 
@@ -21,6 +21,7 @@ from tailrace.sql.plan_streams import plan_stored
 
 # They share one core, but a long statement leaves the short ones a turn.
 _PLANNERS = 8
+_NOTED_TABLES = 100_000
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -34,6 +35,8 @@ class Database:
         self.ddl_lock = asyncio.Lock()
         """Held from checking a change against the catalog until the catalog has it."""
         self._oids = itertools.count(1)
+        self._places = itertools.count(1)
+        self._changed_at: dict[int, int] = {}
         self._outage: SqlError | None = None
         self._news = asyncio.Event()
         self._planner = ThreadPoolExecutor(_PLANNERS, "planner")
@@ -75,6 +78,17 @@ class Database:
                     raise SqlError(error.state, f'{each.kind} "{each.name}": {error.message}', hint=hint) from error
                 running.append((each, plan))
         return running
+
+    def note_change(self, oids: Iterable[int]) -> int:
+        """Note a commit to these tables, and return its place among all such notes."""
+        place = next(self._places)
+        self._changed_at.update(dict.fromkeys(oids, place))
+        if len(self._changed_at) > _NOTED_TABLES:
+            self._changed_at = {each.oid: self._changed_at.get(each.oid, 0) for each in self.catalog}
+        return place
+
+    def has_changed(self, oids: Iterable[int], since: int) -> bool:
+        return any(self._changed_at.get(oid, 0) > since for oid in oids)
 
     def new_oid(self) -> int:
         return next(self._oids)

@@ -40,6 +40,8 @@ async def create(command: Create, client: Client, database: Database, transactio
         if old not in transaction.created and not database.catalog.is_current(old):
             raise SqlError(SqlState.SERIALIZATION_FAILURE, f"another session has changed {describe([old])}")
         await transaction.write(client, stored.update_sql(old, definition), [definition])
+        if old not in transaction.created:
+            transaction.replaced[old.oid] = old
         transaction.created.append(definition)
     else:
         await transaction.write(client, stored.create_sql(definition), [definition])

@@ -22,6 +22,8 @@ class Prepared:
 
     text: str
     types: list[SqlType | None]
+    described: list[int] | None = None
+    """The oids of its results' types, as the client was told them."""
 
 
 class Statements:

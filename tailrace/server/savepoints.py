@@ -22,6 +22,8 @@ class Redo:
     count: int = 0
     zone: str = ""
     returns: tuple[Column, ...] | None = None
+    rests_on: tuple[int, ...] = ()
+    """The tables that no one else may have changed, or it could do something else this time."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class Savepoints:
     def take_log(self, savepoint: Savepoint) -> list[Redo]:
         """Return the writes before a savepoint, and forget those after it."""
         if any(redo.sql is None for redo in self.log[: savepoint.writes]):
-            hint = "Those were larger than 64 MB, or an UPDATE or upsert used random or serial values."
+            hint = "Those were larger than 64 MB, or an UPDATE, DELETE or upsert used chance, serials or a stream."
             raise not_built("going back to a savepoint after writes that cannot be repeated", hint)
         del self.log[savepoint.writes :]
         return self.log

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
@@ -53,6 +53,7 @@ class Session:
         self._database = database
         self._role = role
         self.transaction = Transaction(database, client.settings, self._catalog_table)
+        self._thinking: asyncio.Future[Any] | None = None
         self.portals = Portals()
         self.statements = Statements()
         self.listens = Listens()
@@ -84,11 +85,12 @@ class Session:
 
     async def think(self, work: Callable[..., T], *arguments: object) -> T:
         """Parse or plan, unless the statement is cancelled first."""
-        task = asyncio.ensure_future(self._database.think(work, *arguments))
-        try:
-            return await self._client.wait_for(task)
-        finally:
-            task.cancel()
+        # A thread cannot be stopped, so a cancelled statement holds up its own session, and takes no second thread.
+        if self._thinking and not self._thinking.done():
+            await self._client.wait_for(asyncio.ensure_future(asyncio.wait([self._thinking])))
+        self._thinking = task = asyncio.ensure_future(self._database.think(work, *arguments))
+        task.add_done_callback(lambda _: task.cancelled() or task.exception())
+        return await self._client.wait_for(task)
 
     def columns(self, command: commands.Command | None) -> tuple[Column, ...] | None:
         """Return the columns of the rows that a command returns, if it returns any."""
@@ -184,6 +186,13 @@ class Session:
     async def _change(self, command: commands.Command) -> str:
         client, database, transaction = self._client, self._database, self.transaction
         match command:
+            case commands.Create() if not current_role(self._role, database.catalog).is_administrator:
+                # Left open, a change to its own password would keep an administrator from changing the role.
+                if transaction.explicit:
+                    raise SqlError(SqlState.ACTIVE_TRANSACTION, "a role cannot change its password in a transaction")
+                tag = await ddl.create(command, client, database, transaction)
+                await transaction.commit()
+                return tag
             case commands.Create():
                 return await ddl.create(command, client, database, transaction)
             case commands.Several():
@@ -282,8 +291,11 @@ class Session:
             case syntax.End():
                 if not transaction.explicit:
                     client.notify(warning("there is no transaction in progress", SqlState.NO_ACTIVE_TRANSACTION))
+                read_only = client.settings.values["transaction_read_only"]
                 await self._end(commit := command.commit and not transaction.failed)
-                self.transaction.explicit = command.chain and transaction.explicit
+                if command.chain and transaction.explicit:
+                    self.transaction.explicit = True
+                    client.settings.set("transaction_read_only", read_only)
                 return "COMMIT" if commit else "ROLLBACK"
         if not transaction.explicit:
             raise SqlError(SqlState.NO_ACTIVE_TRANSACTION, "savepoints can only be used in transaction blocks")

@@ -126,7 +126,7 @@ class Settings:
 
     def set(self, name: str | None, value: str | None, local: bool = False) -> None:
         if name is None:
-            self.changes = Changes({}, {})
+            self.changes = Changes({}, {k: v for k, v in self.changes.local.items() if k == "transaction_read_only"})
             return
         name = _NAMES.get(name.lower(), name.lower())
         if name in _FREE:

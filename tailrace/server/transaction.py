@@ -15,7 +15,16 @@ from tailrace.catalog.catalog import Catalog
 from tailrace.duck.quoting import identifier, identifiers
 from tailrace.ipc.channels import Channel
 from tailrace.ipc.messages import SUPPLIED, EndTransaction, Execute, Undefine
-from tailrace.model.definitions import Column, Definition, Relation, Stream, SystemTable, arrow_schema, derivation_of
+from tailrace.model.definitions import (
+    Column,
+    Definition,
+    Relation,
+    Stream,
+    SystemTable,
+    Table,
+    arrow_schema,
+    derivation_of,
+)
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.system import SYSTEM_TABLES
 from tailrace.server.client import Client
@@ -44,6 +53,9 @@ class Transaction:
         self._runtime = database.runtime
         """The one that has its writes. A new one would know nothing of them."""
         self._written: set[int] = set()
+        self._first_write = 0
+        self.replaced: dict[int, Definition] = {}
+        """What its ALTER and OR REPLACE found, by oid."""
         self._running: asyncio.Future[int] | None = None
         self.created: list[Definition] = []
         self.dropped: list[Definition] = []
@@ -101,6 +113,8 @@ class Transaction:
             raise SqlError(SqlState.ACTIVE_TRANSACTION, message, hint="COMMIT first.")
         if not self._written:
             self._runtime = self._database.runtime
+        if written and not self._first_write:
+            self._first_write = self._database.note_change(())
         self._written |= written
         system = [relation for relation in reads if isinstance(relation, SystemTable)]
         tables = {each.stored_name: self._describe(each, self.catalog) for each in system if each not in SYSTEM_TABLES}
@@ -126,13 +140,15 @@ class Transaction:
         await client.wait_for_end(channel)
         self._note(Redo(sql, tuple(writes), rows, count.result()))
 
-    async def change(self, client: Client, command: Write) -> tuple[Channel, int]:
+    async def change(self, client: Client, command: Write, rows: pa.Table | None = None) -> tuple[Channel, int]:
         """Run INSERT, UPDATE or DELETE. Return the channel of its RETURNING, and its row count."""
-        channel, answer = self.execute(command.sql, command.relations, command.targets, command.columns)
+        channel, answer = self.execute(command.sql, command.relations, command.targets, command.columns, rows)
         await client.wait_for_end(channel)
-        count = answer.result()
-        if command.is_repeatable and not (command.only_inserts and command.relations):
-            self._note(Redo(command.sql, command.targets, None, count, returns=command.columns))
+        count, reads = answer.result(), () if command.only_inserts else (*command.targets, *command.relations)
+        is_ours = all(isinstance(each, Table) for each in reads)
+        if command.is_repeatable and is_ours and not (command.only_inserts and command.relations):
+            rests_on = tuple(each.oid for each in reads)
+            self._note(Redo(command.sql, command.targets, rows, count, returns=command.columns, rests_on=rests_on))
         elif self.explicit and command.only_inserts:
             self._note(await self._inserted(client, command.targets[0], count))
         else:
@@ -155,14 +171,15 @@ class Transaction:
                 channel, count = self.execute(redo.sql or "", (), redo.writes, redo.returns, redo.rows, redo.zone)
                 await client.wait_for_end(channel)
                 channel.close()
-                if count.result() != redo.count:
+                if count.result() != redo.count or self._database.has_changed(redo.rests_on, self._first_write):
+                    await self.roll_back()
                     raise SqlError(SqlState.SERIALIZATION_FAILURE, "another session has changed what this one wrote")
         self.created, self.dropped, self.failed = list(savepoint.created), list(savepoint.dropped), False
         self._settings.changes = savepoint.settings
 
     async def commit(self) -> None:
         """Commit what has been done so far. More may follow."""
-        self._savepoints = Savepoints()
+        self._savepoints, self._first_write = Savepoints(), 0
         if not (self.created or self.dropped):
             await self._end(commit=True)
             return
@@ -209,12 +226,17 @@ class Transaction:
     async def _end(self, commit: bool) -> None:
         if self._running:
             await asyncio.wait([self._running])
+            changed = self._written if commit else set()
             self._running, self._written, self._is_behind_streams = None, set(), False
+            # It takes effect at some moment between these two notes.
+            self._database.note_change(changed)
             try:
                 await self._runtime.link.request(EndTransaction(self._number, commit))
             except SqlError:
                 if commit or not self._runtime.link.closed.is_set():
                     raise
+            finally:
+                self._database.note_change(changed)
 
     def _check_catalog(self) -> None:
         """Other sessions may have changed it since this one's DDL was checked."""
@@ -222,6 +244,9 @@ class Transaction:
         dropped = [definition for definition in self.dropped if definition in catalog or definition not in self.created]
         if not all(definition in catalog for definition in dropped):
             raise SqlError(SqlState.SERIALIZATION_FAILURE, "another session has dropped what this one drops")
+        altered = [self.replaced.pop(each.oid) for each in self.created if each.oid in self.replaced]
+        if not all(map(catalog.is_current, altered)):
+            raise SqlError(SqlState.SERIALIZATION_FAILURE, "another session has changed what this one changes")
         catalog.check_no_dependents(dropped)
         catalog = catalog.changed(removed=dropped)
         for definition in self.created:

@@ -6,7 +6,7 @@ import numpy as np
 
 from tailrace.duck.quoting import identifier, identifiers
 from tailrace.formats.binary_copy import BinaryDecoder
-from tailrace.formats.careful import Decoded
+from tailrace.formats.decoded import Decoded
 from tailrace.formats.decoder import Decoder
 from tailrace.formats.records import Control
 from tailrace.ingress.feed import Feed
@@ -20,6 +20,8 @@ from tailrace.pgwire import backend, frontend
 from tailrace.server.client import Client, protocol_violation
 from tailrace.server.database import Database
 from tailrace.server.transaction import Transaction
+from tailrace.sql.commands import Write
+from tailrace.sql.plan_writes import has_changing_defaults
 
 _BATCH_ROWS = 65_536
 
@@ -56,11 +58,12 @@ async def copy_into_stream(client: Client, database: Database, target: FeedTarge
 async def copy_into_table(client: Client, transaction: Transaction, target: FeedTarget) -> int:
     table, names = target.relation, identifiers(column.name for column in target.columns)
     sql = f"INSERT INTO {identifier(table.stored_name)} ({names}) SELECT * FROM {identifier(SUPPLIED)}"
+    insert = Write(sql, "", (table,), only_inserts=True, is_repeatable=not has_changing_defaults(table))
     tally, refusals = Tally(), list[Refusal]()
     async for decoded in _copied_rows(client, target):
         if decoded.refusals and not target.skip_bad_rows:
             raise _copy_error(target, decoded.refusals[0])
-        await transaction.write(client, sql, [table], decoded.rows)
+        await transaction.change(client, insert, decoded.rows)
         tally += Tally(decoded.rows.num_rows, decoded.malformed)
         refusals = refusals or decoded.refusals
     _warn_of_refusals(client, refusals, tally)

@@ -80,6 +80,7 @@ _FUNCTIONS = {
         ("pg_table_size", "pg_relation_size", "pg_total_relation_size", "pg_database_size"), "NULL::bigint"
     ),
 }
+_PRIVILEGES = {f"has_{kind}_privilege" for kind in ("table", "column", "any_column", "schema", "database", "function")}
 _MOST_ARGUMENTS = 3
 _OF_SESSION = ("current_user", "session_user", "user", "current_role", "current_database", "current_catalog")
 
@@ -89,7 +90,7 @@ def bind_session_call(node: exp.Expr, binder: QueryBinder, scope: Scope) -> exp.
     is_bare = isinstance(node, exp.Column) and not node.table and node.name in ("user", "current_role")
     name = node.name if is_bare and not scope.resolves(node.name) else trees.function_name(node)
     is_known = name in (*_FUNCTIONS, *_OF_SESSION, "current_setting", "set_config", "pg_backend_pid")
-    if not is_known and not (name.startswith("to_") and name[3:] in _REFERENCES) and not name.endswith("_privilege"):
+    if not is_known and not (name.startswith("to_") and name[3:] in _REFERENCES) and name not in _PRIVILEGES:
         return None
     given = (
         []
@@ -112,9 +113,12 @@ def bind_session_call(node: exp.Expr, binder: QueryBinder, scope: Scope) -> exp.
         )
     if name == "pg_backend_pid":
         return exp.Literal.number(session.process_id)
-    if name.endswith("_privilege"):
-        if not binder.context.role.is_administrator:
-            raise not_built(f"{name} for a role that is no administrator")
+    if name in _PRIVILEGES:
+        names_user = len(given) > (3 if name == "has_column_privilege" else 2)
+        if not binder.context.role.is_administrator or (
+            names_user and constant_text(given[0], "a role") != session.user
+        ):
+            raise not_built(f"{name} for another role than the administrator who asks")
         return exp.true()
     return _setting(name, given, binder, session)
 

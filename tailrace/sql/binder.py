@@ -9,7 +9,7 @@ from sqlglot import exp
 from tailrace.model.definitions import Derivation, Relation, Stream
 from tailrace.model.errors import SqlError, SqlState, denied, not_built
 from tailrace.model.plans import Bound, QueryPlan
-from tailrace.model.types import BIGINT, BOOLEAN, TIMESTAMP, SqlType
+from tailrace.model.types import BIGINT, BOOLEAN, TIMESTAMP, SqlType, from_duck
 from tailrace.sql import casts, kinds, trees
 from tailrace.sql.bind_from import FromBinder, renamed
 from tailrace.sql.bind_functions import bind_call
@@ -329,12 +329,13 @@ class Binder:
 
 
 def _unify_columns(node: exp.SetOperation, index: int, outputs: tuple[Output, Output]) -> SqlType | None:
-    """Give a constant on one side the hidden type of the other, and return that."""
+    """Give a constant on one side the type of the other, and return any hidden type."""
     hidden = next((each.declared for each in outputs if each.declared and each.declared.is_hidden), None)
-    for side, output in zip((node.this, node.expression), outputs, strict=True):
+    for side, output, other in zip((node.this, node.expression), outputs, outputs[::-1], strict=True):
         value = select.expressions[index].this if isinstance(select := side.unnest(), exp.Select) else None
-        if hidden and value is not None and kinds.is_untyped(value):
-            casts.replace(value, hidden.unlimited)
+        if value is not None and kinds.is_untyped(value):
+            if hidden or other.duck_type not in ("VARCHAR", '"NULL"'):
+                casts.replace(value, (hidden or from_duck(other.duck_type)).unlimited)
         elif (
             hidden
             and hidden.name in ("inet", "cidr")

@@ -11,7 +11,7 @@ from tailrace.duck.templates import failing, filled, piped
 from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.types import SqlType
-from tailrace.sql import calls, casts, kinds, patterns, trees
+from tailrace.sql import calls, casts, kinds, patterns, trees, written_times
 
 Arguments = list[exp.Expr]
 _INTERVAL_UNITS = ("years", "months", "weeks", "days", "hours", "mins", "secs")
@@ -27,6 +27,8 @@ def build_call(node: exp.Expr) -> exp.Expr:
     name = trees.function_name(core)
     if isinstance(node, exp.Extract):
         return _extract(node.this.name, node.expression)
+    if isinstance(node, exp.AtTimeZone):
+        return written_times.at_time_zone(node.this, node.args["zone"])
     if not isinstance(core, exp.Anonymous) or trees.whole_call(node) is not node:
         return node
     try:
@@ -41,7 +43,7 @@ def build_call(node: exp.Expr) -> exp.Expr:
 def constant_text(node: exp.Expr, what: str) -> str:
     while isinstance(node, exp.Cast | exp.Paren):
         node = node.this
-    if "parameter" in node.meta:
+    if node.meta.keys() & {"parameter", "stands_in"}:
         casts.converted(node, types.TEXT)
         return ""
     if not node.is_string:
@@ -102,7 +104,16 @@ def _to_char(arguments: Arguments) -> exp.Expr:
         template, literals = patterns.of_time(text, source)
     else:
         template, literals = patterns.of_number(text), []
+        template = piped(casts.FIFTEEN_DIGITS, template) if source.duck == "DOUBLE" else template
     return _typed(template, types.TEXT, value, *map(exp.Literal.string, literals))
+
+
+def _from_text(result: SqlType, arguments: Arguments) -> exp.Expr:
+    if len(arguments) == 1 and result == types.TIMESTAMPTZ:
+        return _typed("to_timestamp($1)", result, casts.converted(arguments[0], types.DOUBLE))
+    value, pattern = arguments
+    read = exp.Literal.string(patterns.for_strptime(constant_text(pattern, "a pattern")))
+    return _typed(f"CAST(strptime($1, $2) AS {result.duck})", result, casts.converted(value, types.TEXT), read)
 
 
 def _array_to_string(arguments: Arguments) -> exp.Expr:
@@ -250,6 +261,9 @@ _BUILDERS: dict[str, Callable[[Arguments], exp.Expr]] = {
     "concat_ws": partial(_concat, "concat_ws"),
     "format": _format,
     "to_char": _to_char,
+    "to_date": partial(_from_text, types.DATE),
+    "to_timestamp": partial(_from_text, types.TIMESTAMPTZ),
+    "timezone": lambda arguments: written_times.at_time_zone(arguments[1], arguments[0]),
     "array_to_string": _array_to_string,
     "regexp_match": partial(_regexp_match, False),
     "regexp_matches": partial(_regexp_match, True),

@@ -4,7 +4,7 @@ from sqlglot import exp
 
 from tailrace.duck.templates import piped
 from tailrace.model import types
-from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.types import SqlType
 from tailrace.sql import casts, kinds, trees
 from tailrace.sql.function_table import OVERLOADS, Overload
@@ -40,6 +40,14 @@ _SHARED_OPERATORS: dict[type, str] = {
     exp.BitwiseLeftShift: "<<",
     exp.BitwiseRightShift: ">>",
 }
+_OVERLOADED = ("inet", "cidr", "jsonb", "interval", "date", "time", "timestamptz")
+# DuckDB takes no NULL in these places, so while a statement is described, a parameter there is given a value.
+_NEEDS_VALUE: dict[tuple[type, str], SqlType] = {
+    **dict.fromkeys([(exp.Round, "decimals"), (exp.Trunc, "decimals"), (exp.Ntile, "this")], types.INTEGER),
+    **dict.fromkeys([(exp.Lag, "offset"), (exp.Lead, "offset"), (exp.NthValue, "offset")], types.INTEGER),
+    **dict.fromkeys([(exp.PercentileCont, "this"), (exp.PercentileDisc, "this")], types.DOUBLE),
+    **dict.fromkeys([(exp.WindowSpec, "start"), (exp.WindowSpec, "end")], types.BIGINT),
+}
 _GUESSES = (types.TEXT, types.DOUBLE, types.INTEGER, types.TIMESTAMPTZ, types.INTERVAL, types.BOOLEAN)
 
 
@@ -56,6 +64,7 @@ def call(name: str, arguments: list[exp.Expr], position: int | None = None) -> e
 def bind_operands(node: exp.Expr) -> exp.Expr:
     """Settle a node whose children are bound."""
     name, position = trees.function_name(node), node.meta.get("start", -1) + 1 or None
+    _give_stand_ins(node)
     if isinstance(node, exp.Anonymous) and name in OVERLOADS:
         return call(name, node.expressions, position)
     if isinstance(node, exp.Explode) and not kinds.declared(node):
@@ -70,6 +79,8 @@ def bind_operands(node: exp.Expr) -> exp.Expr:
         return _arithmetic(node, symbol)
     if type(node) in _COMPARISONS or isinstance(node, exp.NullSafeEQ | exp.NullSafeNEQ | exp.Nullif):
         casts.unify([node.this, node.expression], "operator")
+        if isinstance(node, exp.LT | exp.LTE | exp.GT | exp.GTE) and kinds.declared(node.this) == types.JSONB:
+            raise not_built("the order of jsonb values", "Cast them first.", trees.position_of(node))
     elif isinstance(node, exp.In | exp.Between):
         operands = [node.this, *node.expressions, *(node.args.get(key) for key in ("low", "high", "query"))]
         casts.unify([each for each in operands if each is not None], "operator")
@@ -77,14 +88,31 @@ def bind_operands(node: exp.Expr) -> exp.Expr:
         casts.unify(kinds.alternatives(node) or node.expressions, node.key.upper())
         if isinstance(node, exp.Case) and node.this is not None:
             casts.unify([node.this, *(each.this for each in node.args["ifs"])], "operator")
+        elif isinstance(node, exp.Case):
+            for each in node.args["ifs"]:
+                expect(each.this, types.BOOLEAN)
     elif isinstance(node, exp.And | exp.Or | exp.Not):
         for child in list(node.iter_expressions()):
             expect(child, types.BOOLEAN)
     elif isinstance(node, exp.Bracket):
         expect(node.expressions[0], types.INTEGER)
-    elif isinstance(node, exp.Func | exp.Like | exp.ILike) and not isinstance(node, exp.Cast | exp.If):
+    elif (
+        isinstance(node, exp.Func | exp.Like | exp.ILike) and not isinstance(node, exp.Cast | exp.If) and name != "all"
+    ):
         _check_arguments(node, name or node.key)
     return node
+
+
+def _give_stand_ins(node: exp.Expr) -> None:
+    for child in list(node.iter_expressions()):
+        wanted, inner = (
+            _NEEDS_VALUE.get((type(node), child.arg_key or "")),
+            child.this if isinstance(child, exp.Cast) else child,
+        )
+        if wanted and inner.meta.keys() & {"parameter", "stands_in"}:
+            is_range = node.text("kind").upper() == "RANGE"
+            casts.converted(inner.copy(), types.INTERVAL if is_range else wanted)
+            child.replace(exp.Literal.string("1 s") if is_range else exp.Literal.number(1))
 
 
 def expect(node: exp.Expr, sql_type: SqlType) -> None:
@@ -169,7 +197,7 @@ def _arithmetic(node: exp.Expr, symbol: str) -> exp.Expr:
         node.meta["number"] = True
         return node
     given = [kinds.type_of(each) for each in sides]
-    if any(each and (each.array or each.name in ("inet", "cidr", "jsonb", "interval", "date")) for each in given) and (
+    if any(each and (each.array or each.name in _OVERLOADED) for each in given) and (
         (found := _resolved(symbol, sides)) is not None
     ):
         return found

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from decimal import Decimal
 
 from sqlglot import exp
 
@@ -9,13 +10,13 @@ from tailrace.duck import json_forms, networks, text_forms
 from tailrace.duck.connection import calculator
 from tailrace.duck.quoting import literal
 from tailrace.duck.templates import failing, filled, piped
+from tailrace.formats.times import TIME_TYPES
 from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.types import SqlType
-from tailrace.sql import kinds, trees
+from tailrace.sql import kinds, trees, written_times
 
-# DuckDB reads text of these types as PostgreSQL does, and tells a bad date from a bad spelling.
-_READ_BY_DUCKDB = ("date", "time", "timestamp", "timestamptz", "uuid")
+FIFTEEN_DIGITS = "printf('%.15g', $1)"
 _WIDENING = (types.SMALLINT, types.INTEGER, types.BIGINT, types.NUMERIC, types.REAL, types.DOUBLE)
 _BETWEEN_KINDS = {
     ("json", "jsonb"): json_forms.TO_JSONB,
@@ -54,7 +55,7 @@ def unify(nodes: Sequence[exp.Expr], what: str) -> None:
     for node in nodes:
         if kinds.is_untyped(node) and typed and (_is_parameter(node) or not isinstance(node, exp.Null)):
             target = (known[0] if len(known) == len(typed) else None) or kinds.type_of(typed[0])
-            if target and (_is_parameter(node) or not _is_read_alike(target)):
+            if target and (_is_parameter(node) or not _is_read_alike(target, node.unnest().name)):
                 replace(node, target.unlimited)
 
 
@@ -96,8 +97,10 @@ def _are_comparable(a: SqlType, b: SqlType) -> bool:
     )
 
 
-def _is_read_alike(target: SqlType) -> bool:
-    return not target.array and (target.name in (*_READ_BY_DUCKDB, "text", "character varying", "name", '"char"'))
+def _is_read_alike(target: SqlType, text: str) -> bool:
+    if target in TIME_TYPES:
+        return written_times.is_iso(text, target)
+    return not target.array and target.name in ("uuid", "text", "character varying", "name", '"char"')
 
 
 def _is_parameter(node: exp.Expr) -> bool:
@@ -122,14 +125,22 @@ def _conversion(source: SqlType, target: SqlType, explicit: bool) -> str | None:
         text = piped(text, "rtrim($1, ' ')") if target.name == "character" else text
         return None if text == "CAST($1 AS VARCHAR)" else text
     if source.is_text:
-        return None if _is_read_alike(target) else _strict_reader(target)
+        if target in TIME_TYPES:
+            return written_times.iso_reader(target)
+        return None if _is_read_alike(target, "") else _strict_reader(target)
     if (source.name, target.name) in _BETWEEN_KINDS and not (source.array or target.array):
         return _BETWEEN_KINDS[source.name, target.name]
     is_opaque = any(each.name in ("inet", "cidr", "bytea") for each in (source, target)) or target.duck == "JSON"
     if source.name != target.name and is_opaque:
         raise SqlError(SqlState.CANNOT_COERCE, f"cannot cast type {source} to {target}")
+    if source.name == "jsonb" and target.is_integer:
+        return f"CAST($1 AS {types.NUMERIC.duck})"
+    if source == types.TIMESTAMPTZ and target == types.TIME:
+        return "CAST($1 AS TIMESTAMP)"
+    if source.duck in ("DOUBLE", "FLOAT") and target.is_numeric:
+        return FIFTEEN_DIGITS if source.duck == "DOUBLE" else "printf('%.6g', $1)"
     # A half goes away from zero, as for any numeric.
-    return "round($1)" if source == types.QUOTIENT and target.is_integer else None
+    return f"round(CAST({FIFTEEN_DIGITS} AS DOUBLE))" if source == types.QUOTIENT and target.is_integer else None
 
 
 def _strict_reader(target: SqlType) -> str:
@@ -144,16 +155,23 @@ def _strict_reader(target: SqlType) -> str:
 
 def _constant(node: exp.Expr, target: SqlType, explicit: bool) -> exp.Expr:
     """A literal is checked now, so that a mistake in it is the statement's and not each tick's."""
-    if parameter := node.meta.get("parameter"):
+    if parameter := node.meta.pop("parameter", None):
+        node.meta["stands_in"] = True
         parameter.sql_type = parameter.sql_type or target.unlimited
     if isinstance(node, exp.Null):
-        return kinds.declare(trees.cast(exp.Null(), target.duck), target)
+        return kinds.declare(trees.cast(node if parameter else exp.Null(), target.duck), target)
     text = node.name
     if target.name == "numeric" and not target.array and re.fullmatch(rf"(?i)\s*{text_forms.NOT_FINITE}\s*", text):
         target = types.QUOTIENT if explicit and target.length is None else target
-    elif target == types.NUMERIC and (digits := re.fullmatch(r"\s*[+-]?(\d*)\.?(\d*)\s*", text)) and explicit:
-        size = len(digits[1]) + len(digits[2])
-        target = SqlType("numeric", size, len(digits[2])) if 0 < size <= types.MAX_PRECISION else target
+    elif target.name == "numeric" and target.length is None and target.scale is not None:
+        target = _with_room_for(text, target)
+    if target in TIME_TYPES:
+        try:
+            iso = written_times.as_iso(text, target)
+        except SqlError as error:
+            error.position = trees.position_of(node)
+            raise
+        return kinds.declare(trees.cast(node if iso == text else exp.Literal.string(iso), target.duck), target)
     if target.array and re.match(r"\s*(\{\s*\{|\[\d*:)", text):
         raise not_built("an array with several dimensions, or with bounds", position=trees.position_of(node))
     value: exp.Expr = node
@@ -167,6 +185,19 @@ def _constant(node: exp.Expr, target: SqlType, explicit: bool) -> exp.Expr:
     result = trees.cast(value, target.duck)
     result.meta["checked"] = template is not None
     return kinds.declare(result, target)
+
+
+def _with_room_for(text: str, target: SqlType) -> SqlType:
+    """A numeric constant keeps all of its decimals, as far as 38 digits allow."""
+    numbers = [Decimal(found[0]) for found in re.finditer(r"(?i)(\d+\.?\d*|\.\d+)(e[+-]?\d{1,3})?", text, re.ASCII)]
+    whole = max([1, *(number.adjusted() + 1 for number in numbers)])
+    scale = max([0, *(-int(number.as_tuple().exponent) for number in numbers)])
+    if not numbers or (target.array and scale <= types.WIDE_SCALE):
+        return target
+    if whole > types.MAX_PRECISION or (whole == 1 and scale >= types.MAX_PRECISION):
+        return SqlType("numeric", array=target.array)
+    scale = min(scale, types.MAX_PRECISION - whole)
+    return SqlType("numeric", None if target.array else whole + scale, scale, target.array)
 
 
 def _is_plain_number(text: str, target: SqlType) -> bool:

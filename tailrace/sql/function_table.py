@@ -49,6 +49,16 @@ _BIN = (
     f"CASE WHEN datepart('year', $1) <> 0 OR datepart('month', $1) <> 0 OR epoch_us($1) <= 0 THEN {_BAD_STRIDE} ELSE "
     "$2 - to_microseconds(((epoch_us($2) - epoch_us($3)) % epoch_us($1) + epoch_us($1)) % epoch_us($1)) END"
 )
+_TRUNCATED = (
+    "CASE WHEN lower($1) IN ('century', 'millennium') THEN date_trunc($1, $2 - INTERVAL 1 YEAR) + INTERVAL 1 YEAR "
+    "ELSE date_trunc($1, $2) END"
+)
+# An hour that the clocks repeat keeps its offset.
+_IS_SHORT = "regexp_matches(lower($1), '^(hour|minute|(micro|milli)?second)s?$')"
+_BY_LOCAL_TIME = "$2 - (CAST($2 AS TIMESTAMP) - date_trunc($1, CAST($2 AS TIMESTAMP)))"
+_ELAPSED = piped(
+    "epoch_us($1) - epoch_us($2)", "to_days(CAST($1 // 86400000000 AS INTEGER)) + to_microseconds($1 % 86400000000)"
+)
 _PLAIN_NAME = (
     "regexp_full_match($1, '[a-z_][a-z0-9_$]*') AND $1 NOT IN ('user', 'table', 'order', 'group', 'select', 'from')"
 )
@@ -104,6 +114,8 @@ _LINES = {
     "get_byte(bytea, integer) integer": "CAST('0x' || substr(hex($1), 2 * $2 + 1, 2) AS INTEGER)",
     "regexp_split_to_array(text, text) text[]": "regexp_split_to_array($1, $2)",
     "regexp_split_to_table(text, text) setof text": "regexp_split_to_array($1, $2)",
+    "regexp_replace(text, text, text) text": "regexp_replace($1, $2, $3, 's')",
+    "regexp_replace(text, text, text, text) text": "regexp_replace($1, $2, $3, 's' || $4)",
     "regexp_count(text, text) integer": "CAST(len(regexp_extract_all($1, $2)) AS INTEGER)",
     "~(text, text) boolean": "regexp_matches($1, $2, 's')",
     "~*(text, text) boolean": "regexp_matches($1, $2, 'si')",
@@ -121,13 +133,16 @@ _LINES = {
     # Times.
     "date_bin(interval, timestamp, timestamp) timestamp": _BIN,
     "date_bin(interval, timestamptz, timestamptz) timestamptz": _BIN,
-    "date_trunc(text, timestamp) timestamp": "date_trunc($1, $2)",
-    "date_trunc(text, timestamptz) timestamptz": "date_trunc($1, $2)",
+    "date_trunc(text, timestamp) timestamp": _TRUNCATED,
+    "date_trunc(text, timestamptz) timestamptz": f"CASE WHEN {_IS_SHORT} THEN {_BY_LOCAL_TIME} ELSE {_TRUNCATED} END",
     "date_trunc(text, interval) interval": "date_trunc($1, $2)",
     "date_trunc(text, timestamptz, text) timestamptz": "timezone($3, date_trunc($1, timezone($3, $2)))",
     "justify_hours(interval) interval": "$1 + to_days(CAST(datepart('hour', $1) // 24 AS INTEGER)) "
     "- to_hours(datepart('hour', $1) // 24 * 24)",
     "-(date, date) integer": "CAST($1 - $2 AS INTEGER)",
+    "-(timestamp, timestamp) interval": "$1 - $2",
+    "-(timestamptz, timestamptz) interval": _ELAPSED,
+    "-(time, time) interval": "to_microseconds(epoch_us($1) - epoch_us($2))",
     "*(interval, double precision) interval": _DIVIDED,
     "*(double precision, interval) interval": _swapped(_DIVIDED),
     "/(interval, double precision) interval": filled(_DIVIDED, "$1", "1 / $2"),
@@ -217,6 +232,7 @@ for _line, _template in _LINES.items():
 BUILT = (
     *("concat", "concat_ws", "format", "to_char", "array_to_string", "regexp_match", "regexp_matches", "date_part"),
     *("to_json", "to_jsonb", "array_to_json", "pg_typeof", "make_interval", "num_nulls", "num_nonnulls", "text"),
+    *("to_date", "to_timestamp", "timezone"),
     *(f"{kind}_{name}" for kind in ("json", "jsonb") for name in ("build_object", "build_array", "agg", "object_agg")),
     *(f"{kind}_extract_path{suffix}" for kind in ("json", "jsonb") for suffix in ("", "_text")),
 )

@@ -15,12 +15,14 @@ from tailrace.sql import casts, kinds, trees
 from tailrace.sql.built_calls import build_call, captured
 from tailrace.sql.calls import bind_operands
 from tailrace.sql.function_table import BUILT, INTERVAL_PARTS, OVERLOADS
+from tailrace.sql.numerics import mend_numerics
 from tailrace.sql.type_names import sql_type
 
 _PLANNED_FUNCTIONS = {
     *("approx_count_distinct", "approx_percentile", "approx_top_k", "approx_self_join_size", "approx_histogram"),
     *("wavelet_histogram", "reservoir_sample", "window_shed", "time_bucket", "row", "row_to_json"),
     *("nextval", "currval", "setval", "jsonb_set", "json_each", "jsonb_each", "pg_notify"),
+    *("json_each_text", "jsonb_each_text", "jsonb_pretty", "jsonb_strip_nulls", "convert_to", "convert_from"),
 }
 # These are DuckDB's own, and reach past a query's rows: into its settings, logs, catalog or SQL text.
 _FORBIDDEN_FUNCTIONS = re.compile(
@@ -90,8 +92,6 @@ def _result_types(node: exp.Expr) -> exp.Expr:
         return trees.cast(node, "INTEGER")
     if isinstance(trees.core_of(node), exp.Corr) and trees.whole_call(node) is node:
         return exp.Nullif(this=node, expression=trees.cast(exp.Literal.string("nan"), "DOUBLE"))
-    if isinstance(node, exp.StrToTime):
-        return trees.cast(node, types.TIMESTAMPTZ.duck)
     if isinstance(node, exp.Sign):
         return trees.cast(node, "DOUBLE" if kinds.type_of(node.this) in (*_INTEGERS, types.DOUBLE) else "DECIMAL(1,0)")
     if isinstance(node, exp.GenerateSeries):
@@ -225,20 +225,11 @@ def _like_escapes(node: exp.Expr) -> exp.Expr:
     return exp.Escape(this=node, expression=exp.Literal.string("\\"))
 
 
-def _rounding(node: exp.Expr) -> exp.Expr:
-    """round(double) takes a half to the even side. A rounded quotient is an exact numeric."""
-    if isinstance(node, exp.Round) and trees.type_of(node.this) == "DOUBLE" and kinds.is_exact(node.this):
-        digits = node.args.get("decimals") or exp.Literal.number(0)
-        if isinstance(digits, exp.Literal) and digits.is_int and int(digits.name) < types.WIDE_SCALE:
-            # By way of its shortest spelling, or 1.005 would be a little less than that.
-            return trees.cast(trees.cast(node.this, "VARCHAR"), f"DECIMAL({types.MAX_PRECISION},{digits.name})")
-        return node
-    if (
-        isinstance(node, exp.Round)
-        and not node.args.get("decimals")
-        and trees.type_of(node.this) in ("FLOAT", "DOUBLE")
-    ):
-        return trees.call("round_even", node.this, exp.Literal.number(0))
+def _sorted_distinct(node: exp.Expr) -> exp.Expr:
+    """array_agg(DISTINCT x) -> array_agg(DISTINCT x ORDER BY x), which is how PostgreSQL finds the distinct ones"""
+    distinct = node.this if isinstance(node, exp.ArrayAgg | exp.GroupConcat) and trees.is_aggregate(node) else None
+    if isinstance(distinct, exp.Distinct) and distinct.expressions:
+        node.set("this", exp.Order(this=distinct, expressions=[exp.Ordered(this=distinct.expressions[0].copy())]))
     return node
 
 
@@ -287,7 +278,8 @@ _REWRITES: tuple[Callable[[exp.Expr], exp.Expr], ...] = (
     _percentiles,
     _integer_sums,
     _like_escapes,
-    _rounding,
+    mend_numerics,
+    _sorted_distinct,
     _negative_positions,
     _result_types,
 )

@@ -7,6 +7,7 @@ from sqlglot.tokenizer_core import TokenType
 
 from tailrace.formats.values import parse_instant
 from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.feeds import TextLayout
 from tailrace.model.times import UTC, Span, find_zone, parse_span
 from tailrace.model.types import TIMESTAMPTZ, SqlType
 from tailrace.model.windows import Extent, Landmark, LastRows, Now, Range, Session, Unbounded, Window
@@ -32,7 +33,7 @@ class WindowClause:
     def for_stream(self, time_type: SqlType, zone: str, partition: tuple[str, ...]) -> Window:
         """Return the window with its timestamps read as the stream's rows would be."""
         times: dict[int | None, int] = {
-            utc: parse_instant(text, time_type, zone) for utc, text in self.instants.items()
+            utc: parse_instant(text, time_type, TextLayout(zone=zone)) for utc, text in self.instants.items()
         }
         extent = self.window.extent
         extent = replace(extent, at=times.get(extent.at)) if isinstance(extent, Landmark) else extent

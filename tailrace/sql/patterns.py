@@ -1,4 +1,4 @@
-"""The patterns of to_char, as templates."""
+"""The patterns of to_char, as templates, and those of to_date and to_timestamp."""
 
 import re
 
@@ -26,7 +26,7 @@ _NUMBERS = {
     "HH": ("(hour($1) + 11) % 12 + 1", 2),
     "MI": ("minute($1)", 2),
     "SS": ("second($1)", 2),
-    "SSSS": ("3600 * hour($1) + 60 * minute($1) + second($1)", 1),
+    **dict.fromkeys(("SSSS", "SSSSS"), ("3600 * hour($1) + 60 * minute($1) + second($1)", 1)),
     "MS": ("millisecond($1) % 1000", 3),
     "US": ("microsecond($1) % 1000000", 6),
 }
@@ -41,6 +41,35 @@ _NOT_BUILT = ("TZ", "OF", "BC", "AD", "CC", "RM", "FF", "TM", "TH", "J", "IY", "
 _KEYWORDS = "|".join(map(re.escape, sorted((*_NUMBERS, *_WORDS, *_NOT_BUILT), key=len, reverse=True)))
 _TIME_PIECE = re.compile(rf'"([^"]*)"|(FM)?({_KEYWORDS})|(.)', re.IGNORECASE | re.DOTALL)
 _NUMBER_PATTERN = re.compile(r"(FM)?([90,G]*)(?:[.D]([90]*))?", re.IGNORECASE)
+_DIRECTIVES = {
+    "YYYY": "%Y",
+    "YY": "%y",
+    "MM": "%m",
+    "DD": "%d",
+    "DDD": "%j",
+    "HH24": "%H",
+    "HH12": "%I",
+    "HH": "%I",
+    "MI": "%M",
+    "SS": "%S",
+    "MS": "%g",
+    "US": "%f",
+    "MONTH": "%B",
+    "MON": "%b",
+    "DAY": "%A",
+    "DY": "%a",
+    "AM": "%p",
+    "PM": "%p",
+}
+
+
+def for_strptime(pattern: str) -> str:
+    pieces = []
+    for quoted, _, keyword, other in _TIME_PIECE.findall(pattern):
+        if keyword and keyword.upper() not in _DIRECTIVES:
+            raise not_built(f"{keyword} in a pattern to read by")
+        pieces.append(_DIRECTIVES[keyword.upper()] if keyword else (quoted or other).replace("%", "%%"))
+    return "".join(pieces)
 
 
 def of_time(pattern: str, source: SqlType) -> tuple[str, list[str]]:

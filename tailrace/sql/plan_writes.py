@@ -1,9 +1,10 @@
 """Planning INSERT, UPDATE, DELETE, TRUNCATE and COPY FROM."""
 
+import sqlglot
 from sqlglot import exp
 
 from tailrace.catalog.catalog import Catalog
-from tailrace.duck.quoting import assigned, identifier, identifiers
+from tailrace.duck.quoting import assigned, identifier, identifiers, raising
 from tailrace.model import types
 from tailrace.model.definitions import ActiveTable, Column, Relation, Stream, SystemTable, View
 from tailrace.model.errors import SqlError, SqlState, denied, not_built
@@ -23,6 +24,13 @@ from tailrace.sql.tokens import syntax_error
 def check_may_feed(relation: Relation, context: Context, only_inserts: bool = True) -> None:
     if not (context.role.may_feed(relation) if only_inserts else context.role.is_administrator):
         raise denied(f'{relation.kind} "{relation.name}"')
+
+
+def has_changing_defaults(relation: Relation) -> bool:
+    defaults = [sqlglot.parse_one(column.default, "duckdb") for column in relation.columns if column.default]
+    return any(column.serial for column in relation.columns) or any(
+        trees.is_volatile(node) for default in defaults for node in default.walk()
+    )
 
 
 def plan_copy_from(statement: syntax.CopyFrom, context: Context, kind: str = "relation") -> FeedTarget:
@@ -80,6 +88,7 @@ class _Change:
         trees.refuse_clauses(tree, "this", "expression", "with_", "default", "conflict", "returning")
         columns, source = self._rows(_named_columns(relation, self._names))
         if not isinstance(relation, Stream):
+            source = self._once_for_each_key(source, columns)
             rows = f"({identifiers(column.name for column in columns)}) {source}" if columns else "DEFAULT VALUES"
             return self._write(f"INSERT INTO {trees.to_sql(self._target)} {rows}{self._on_conflict()}", "INSERT 0 {}")
         if not columns or tree.args.get("conflict") or tree.args.get("returning"):
@@ -153,13 +162,30 @@ class _Change:
         values = [self._value(node.expression, column, scope) for node, column in zip(nodes, columns, strict=True)]
         return ", ".join(f"{identifier(c.name)} = {value}" for c, value in zip(columns, values, strict=True))
 
+    def _once_for_each_key(self, source: str, columns: tuple[Column, ...]) -> str:
+        """Of two rows that would update the same one, DuckDB drops the second in silence."""
+        clause, names = self._tree.args.get("conflict"), [column.name for column in columns]
+        keys = self._conflict_keys(clause) if clause and clause.expressions else []
+        has_default = any(each.name.upper() == "DEFAULT" for each in self._tree.find_all(exp.Var, exp.Column))
+        if not keys or not set(keys) <= set(names) or has_default:
+            return source
+        twice = raising(SqlState.CARDINALITY_VIOLATION, "ON CONFLICT DO UPDATE command cannot affect row a second time")
+        has_key = " AND ".join(f"{identifier(key)} IS NOT NULL" for key in keys)
+        is_repeated = f"{has_key} AND count(*) OVER (PARTITION BY {identifiers(keys)}) > 1"
+        rows = f"SELECT *, row_number() OVER () AS {identifier('#n')} FROM ({source}) AS given ({identifiers(names)})"
+        checked = f"QUALIFY CASE WHEN {is_repeated} THEN {twice} ELSE true END ORDER BY {identifier('#n')}"
+        return f"SELECT {identifiers(names)} FROM ({rows}) {checked}"
+
+    def _conflict_keys(self, clause: exp.Expr) -> list[str]:
+        return [
+            (key.this if isinstance(key, exp.Ordered) else key).name for key in clause.args.get("conflict_keys") or []
+        ]
+
     def _on_conflict(self) -> str:
         if not (clause := self._tree.args.get("conflict")):
             return ""
         trees.refuse_clauses(clause, "action", "conflict_keys", "expressions", "where")
-        names = [
-            (key.this if isinstance(key, exp.Ordered) else key).name for key in clause.args.get("conflict_keys") or []
-        ]
+        names = self._conflict_keys(clause)
         keys = f" ({identifiers(column.name for column in _named_columns(self._relation, names))})" if names else ""
         if not clause.expressions:
             return f" ON CONFLICT{keys} DO NOTHING"
@@ -188,8 +214,8 @@ class _Change:
         only_inserts = isinstance(self._tree, exp.Insert) and not self._tree.args.get("conflict")
         if returning:
             self._binder.may_read(self._relation)
-        has_serials = isinstance(self._tree, exp.Insert) and any(column.serial for column in self._relation.columns)
-        is_repeatable = not has_serials and not any(
+        takes_defaults = isinstance(self._tree, exp.Insert) or " = DEFAULT" in sql
+        is_repeatable = not (takes_defaults and has_changing_defaults(self._relation)) and not any(
             trees.is_volatile(each) for node in self._bound for each in node.walk()
         )
         return Write(

@@ -104,7 +104,7 @@ def _advance(statement: syntax.Advance, context: Context) -> commands.Advance:
     time = (
         parse_duration(statement.value)
         if statement.relative
-        else parse_instant(statement.value, stream.time_type, context.zone)
+        else parse_instant(statement.value, stream.time_type, TextLayout(zone=context.zone))
     )
     return commands.Advance(stream, time, statement.relative)
 

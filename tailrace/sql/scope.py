@@ -171,6 +171,10 @@ def output_name(node: exp.Expr) -> str | None:
             return (not isinstance(inner, exp.Case | exp.Interval) and output_name(inner)) or _type_column_name(node.to)
         case exp.Dot():
             return output_name(node.expression) or node.name
+        case exp.GroupConcat():
+            return "string_agg"
+        case exp.Trim() if node.meta.get("name", "trim") == "trim":
+            return {"LEADING": "ltrim", "TRAILING": "rtrim"}.get(node.text("position").upper(), "btrim")
         case exp.StrPosition():
             return "position"
         case exp.Interval():

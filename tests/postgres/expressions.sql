@@ -81,3 +81,14 @@ select 'nothing'::regclass
 select '1'::int, 'a'::text::varchar, case when true then 1 end::text, array[1]::text[], (select 1 as a), 1::numeric(5,2), date '2024-01-01', num_nulls(1,null), current_schema
 select (1,null)<(1,2), (1,null)<(2,2), (1,2)<=(1,2), (2,1)>(1,5), (1,null) in ((1,null)), (1,2) in ((3,4),(1,2)), (1,2) not in ((1,null)), (1,'a')<>(1,'b')
 select sum(x), avg(x), sum(x) filter (where false), corr(1,1), 0.1234567890123::numeric from (values (interval '1 mon 1 s'),(interval '1 mon 4 days 2 s')) t(x)
+select (19.99/2)::numeric(10,2), round(4.35/10,2), to_char(4.35/10,'0.00'), round(0.3/0.2), trunc(19.99/0.01), 0.30/0.1=3, 0.3/0.1 in (3,4), (0.3/0.2)::int
+select avg(x)::numeric(10,2), round(avg(x),2), avg(x)>=1.005, ceil(count(*)/2.0)::text, trunc(max(x)/3,2)::text, round(max(x),4)::text from (values (1.00),(1.01)) t(x)
+select 1.1::real::numeric, 1.005::float8::numeric(10,2), '1e-12'::numeric, 1e9*'1.2345e-7'::numeric, '{0.0000000001}'::numeric[], 0.000123456::numeric='0.0001234561'
+select 50000000.00::numeric(12,2)*1500.123456::numeric(12,6), 50000000.00::numeric(12,2)*2000000000, 1.1::real=1.1, 1.1::real>1.1, 1.1::real='1.1'
+select '2024-01-01 10:00:00 PM'::timestamp, '12:30:00 AM'::time, '01-02-03'::date, 'Jan 5 2026'::date, '2024-07-02 10:00 PST'::timestamptz, 'Fri Jun 06 07:37:00 PDT 2003'::timestamptz, '2026-01-05 09:00:00.0000006'::timestamp, timestamp '2024-01-01 22:00'='2024-01-01 10:00 pm', '2026-01-05 09:30+02'::timestamptz
+select t at time zone 'BST', t at time zone 'CET', t at time zone 'EDT', t at time zone 'utc', t::timestamp at time zone 'PST', t::date at time zone 'Asia/Tokyo', timezone('Europe/Paris',t), t at time zone z, t::time from (values (timestamptz '2024-07-02 12:00+00','Asia/Tokyo')) v(t,z)
+select timestamptz '2024-03-10 12:00+00'-timestamptz '2024-03-08 13:00+00', timestamptz '2024-03-08 13:00+00'-timestamp '2024-03-10 12:00', time '10:00'-time '12:30', date '2024-03-10'-timestamp '2024-03-09 12:00', time '10:00'-interval '1 hour', timestamptz '2024-03-10 12:00+00'-interval '1 hour', date_trunc('century',timestamp '2024-03-05'), date_trunc('hour',timestamptz '2024-11-03 05:30+00')
+select to_date('05 Dec 2000','DD Mon YYYY'), to_timestamp('2024-01-02T03:04:05.678 PM','YYYY-MM-DD"T"HH12:MI:SS.MS AM'), to_timestamp(1.5), to_char(timestamp '2024-03-05 01:02:03','SSSSS')
+select 1 union all select '10' union all select 2 order by 1
+select string_agg(distinct q::text,','), array_agg(distinct q), trim(' a '), regexp_replace(E'a\nb','a.*',''), regexp_replace('aAa','a','x','gi'), ('{"a":2.5}'::jsonb->'a')::int from (values (3),(1),(2),(10),(1)) t(q)
+select x::timestamp from (values ('2024-01-01 10:00:00.1234'),(null)) t(x)

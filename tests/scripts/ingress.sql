@@ -68,9 +68,9 @@ COPY market.trades FROM STDIN (COLOUR 'red')
 \end
 > ERROR option "colour" not recognized
 \send
-COPY market.trades FROM STDIN (FORMAT json)
+COPY market.trades FROM STDIN (FORMAT xml)
 \end
-> ERROR FORMAT json is not supported yet
+> ERROR format "xml" not recognized
 
 -- A first row of the columns' names says which is which.
 \send

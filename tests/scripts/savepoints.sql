@@ -52,7 +52,68 @@ COMMIT;
 SELECT v FROM t;
 > 3
 
+-- What was made by chance comes back as it was.
+CREATE TABLE u (id uuid DEFAULT gen_random_uuid(), v integer PRIMARY KEY);
+BEGIN;
+INSERT INTO u (v) VALUES (5);
+CREATE TABLE ids AS SELECT id FROM u;
+SAVEPOINT a;
+DELETE FROM u;
+ROLLBACK TO a;
+SELECT count(*) FROM u JOIN ids USING (id);
+> 1
+COMMIT;
+
+-- A write that another session's commit could turn into a different one is not repeated.
+BEGIN;
+DELETE FROM u WHERE v = (SELECT min(v) FROM u) RETURNING v;
+> 5
+SAVEPOINT a;
+\session 2
+INSERT INTO u (v) VALUES (1);
+\session 1
+INSERT INTO u (v) VALUES (9);
+ROLLBACK TO a;
+! 40001
+ROLLBACK;
+INSERT INTO u (v) VALUES (7), (7) ON CONFLICT (v) DO UPDATE SET id = NULL;
+! 21000
+INSERT INTO u (v) VALUES (7), (5) ON CONFLICT (v) DO UPDATE SET id = NULL RETURNING v;
+> ...
+> ...
+SELECT v, id IS NULL FROM u ORDER BY v;
+> 1|f
+> 5|t
+> 7|f
+
+-- Nor is a change to a definition that another session has made since.
+CREATE VIEW w AS SELECT 1 AS n;
+BEGIN;
+CREATE OR REPLACE VIEW w AS SELECT 2 AS n;
+SAVEPOINT a;
+SELECT 1 / 0;
+! 22012
+\session 2
+CREATE OR REPLACE VIEW w AS SELECT 3 AS n;
+\session 1
+ROLLBACK TO a;
+COMMIT;
+! 40001
+
+-- Time is real time across a change of the clocks.
+SET TIME ZONE 'America/New_York';
+SELECT timestamptz '2024-03-10 12:00' - timestamptz '2024-03-09 12:00', date_trunc('hour', timestamptz '2024-11-03 05:30+00');
+> 23:00:00|2024-11-03 01:00:00-04
+SELECT 'Jul 4 2024 1:00 PM'::timestamptz;
+> 2024-07-04 13:00:00-04
+
 -- Settings.
+BEGIN READ ONLY;
+COMMIT AND CHAIN;
+RESET ALL;
+DELETE FROM t;
+! 25006
+ROLLBACK;
 SET TIME ZONE 'Asia/Tokyo';
 BEGIN READ ONLY;
 SET LOCAL TimeZone = 'UTC';

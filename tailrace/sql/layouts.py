@@ -1,0 +1,94 @@
+"""The options that say how rows are written: those of COPY, of the ports' first lines, and of sources and sinks."""
+
+import codecs
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+import pyarrow as pa
+
+from tailrace.formats.times import EPOCHS, parse_times
+from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.feeds import CSV, JSON_LINES, POSTGRES_TEXT, TextLayout
+from tailrace.model.types import TIMESTAMP
+
+READING_OPTIONS = ("encoding", "decimal", "datestyle", "time_format")
+LAYOUT_OPTIONS = ("format", "header", "delimiter", "quote", "null", *READING_OPTIONS)
+_BOOLEANS = {"true": True, "on": True, "1": True, "false": False, "off": False, "0": False}
+_FORMATS = {"csv": CSV, "text": POSTGRES_TEXT, "json": JSON_LINES, "binary": replace(POSTGRES_TEXT, binary=True)}
+_NOT_FOR = {
+    "text": ("quote",),
+    "json": ("header", "delimiter", "quote", "null", "decimal"),
+    "binary": LAYOUT_OPTIONS[1:],
+}
+_DATE_ORDERS = {"mdy": "MDY", "us": "MDY", "dmy": "DMY", "european": "DMY", "german": "DMY", "ymd": "YMD"}
+# The others keep state between characters, or are no character sets at all.
+_CODECS = r"utf-8|utf-16(-[lb]e)?|ascii|iso8859-\d+|cp\d+|koi8-.|mac-\w+|shift_jis|euc_(jp|kr)|gbk|gb18030|big5"
+
+
+def layout_of(options: Mapping[str, str], default_format: str, finds_delimiter: bool = False) -> TextLayout:
+    if (layout := _FORMATS.get(name := options.get("format", default_format).lower())) is None:
+        raise invalid_option(f'format "{name}" not recognized')
+    if clash := options.keys() & _NOT_FOR.get(name, ()):
+        raise invalid_option(f"{min(clash).upper()} is not available with FORMAT {name}")
+    if (header := _BOOLEANS.get(options.get("header", "false").lower())) is None:
+        raise invalid_option("HEADER requires a Boolean value")
+    layout = replace(
+        layout,
+        delimiter=options.get("delimiter", layout.delimiter).replace("\\t", "\t"),
+        quote=options.get("quote", layout.quote),
+        null=options.get("null", layout.null),
+        header=header,
+        encoding=codec_of(options.get("encoding", "utf8")),
+        decimal=options.get("decimal", "."),
+        date_order=_date_order(options["datestyle"]) if "datestyle" in options else None,
+        time_format=_time_format(options["time_format"]) if "time_format" in options else None,
+    )
+    marks = [layout.delimiter] if layout.quote is None else [layout.delimiter, layout.quote]
+    if not all(len(mark) == 1 and mark.isascii() and not mark.isalnum() and mark not in "\r\n\\" for mark in marks):
+        raise invalid_option("DELIMITER and QUOTE must each be one ASCII character, and no letter, digit or backslash")
+    if layout.delimiter == layout.quote or any(mark in layout.null for mark in (*marks, "\r", "\n")):
+        raise invalid_option("DELIMITER, QUOTE and NULL must not share a character")
+    if layout.decimal not in (".", ","):
+        raise invalid_option("DECIMAL must be '.' or ','")
+    is_free = name == "csv" and "delimiter" not in options and not {*";\t|"} & {*layout.null, layout.quote}
+    return replace(layout, finds_delimiter=finds_delimiter and is_free)
+
+
+def check_writable(options: Mapping[str, str]) -> None:
+    given = options.keys() & READING_OPTIONS
+    if clash := given - ({"encoding"} if codec_of(options.get("encoding", "utf8")) == "utf-8" else set()):
+        raise invalid_option(f"{min(clash).upper()} is for reading: rows are written in UTF-8, as PostgreSQL does")
+
+
+def codec_of(encoding: str) -> str:
+    """It takes PostgreSQL's names and Python's."""
+    try:
+        name = codecs.lookup(re.sub("(?i)^win(?=\\d)", "cp", encoding)).name.removesuffix("-sig")
+    except (LookupError, ValueError):
+        name = ""
+    if not re.fullmatch(_CODECS, name):
+        raise invalid_option(f'encoding "{encoding}" not recognized; some are UTF8, UTF-16, LATIN1 and WIN1252')
+    return name
+
+
+def invalid_option(message: str) -> SqlError:
+    return SqlError(SqlState.INVALID_PARAMETER_VALUE, message)
+
+
+def _date_order(style: str) -> str:
+    if (order := _DATE_ORDERS.get(style.lower().rpartition(",")[2].strip())) is None:
+        raise invalid_option("DATESTYLE must be 'MDY', 'DMY' or 'YMD'")
+    return order
+
+
+def _time_format(pattern: str) -> str:
+    if pattern.lower() in EPOCHS:
+        return pattern.lower()
+    if not re.search("%[YyGc]", pattern):
+        raise invalid_option(f"TIME_FORMAT must be {', '.join(EPOCHS)}, or a strptime pattern with a year, as %Y is")
+    try:
+        parse_times(pa.array([""]), TIMESTAMP, replace(CSV, time_format=pattern))
+    except SqlError as error:
+        raise invalid_option(f"TIME_FORMAT is no valid pattern: {error.message}") from None
+    return pattern
