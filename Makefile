@@ -17,6 +17,7 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-dev
 	$(BIN)/python -m bench.throughput
+	$(BIN)/python -m bench.feeds
 	$(BIN)/python -m bench.footprint
 	$(BIN)/python -m bench.eager
 	$(BIN)/python -m bench.archive

@@ -89,7 +89,7 @@ def send_feed(server, path, rows, last_line, stream="trades"):
         feed.shutdown(socket.SHUT_WR)
         answer = feed.makefile().read()
         seconds = time.perf_counter() - began
-    assert answer.startswith(f"OK accepted={rows} "), answer
+    assert answer.splitlines()[-1].startswith(f"OK accepted={rows} "), answer
     return seconds
 
 

@@ -1,6 +1,7 @@
 import os
 import shutil
 import uuid
+from pathlib import Path
 
 import pytest
 import trustme
@@ -68,7 +69,8 @@ def psql():
 
 
 def program(name):
-    return needed(shutil.which(name), name)
+    folders = [os.environ["PATH"], "/usr/sbin", *map(str, Path("/usr/lib/postgresql").glob("*/bin"))]
+    return needed(shutil.which(name, path=os.pathsep.join(folders)), name)
 
 
 def needed(found, name):

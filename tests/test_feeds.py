@@ -15,6 +15,7 @@ from tailrace.formats.careful import read_carefully
 from tailrace.formats.csv_rows import CsvReader
 from tailrace.formats.decoder import Decoder
 from tailrace.formats.json_lines import JsonReader
+from tailrace.formats.layouts import layout_of
 from tailrace.formats.records import Records
 from tailrace.formats.render import concatenated, render_rows
 from tailrace.formats.values import explain_bad_value, parse_values
@@ -22,7 +23,6 @@ from tailrace.model import types
 from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlError
 from tailrace.model.feeds import CSV, JSON_LINES
-from tailrace.sql.layouts import layout_of
 from tests.test_formats import decode
 
 TRADE = (Column("name", types.TEXT), Column("price", types.DOUBLE), Column("ts", types.TIMESTAMP, not_null=True))

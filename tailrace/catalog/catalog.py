@@ -7,6 +7,7 @@ from tailrace.catalog.pg_tables import PG_TABLES
 from tailrace.model.definitions import (
     DEFAULT_SCHEMA,
     SYSTEM_SCHEMAS,
+    Connector,
     Definition,
     Function,
     Name,
@@ -49,11 +50,16 @@ class Catalog:
         return max(numbers)
 
     def with_oids(self, oids: Iterable[int]) -> list[Definition]:
+        oids = list(oids)
         if missing := [oid for oid in oids if oid not in self._own]:
             raise SqlError(
                 SqlState.UNDEFINED_TABLE, f"something that the statement uses was dropped (oid {missing[0]})"
             )
         return [self._own[oid] for oid in oids]
+
+    def rests_on(self, definition: Definition) -> list[Definition]:
+        """Return what must be there for it to be made: its schema, its stream, and so on."""
+        return self.with_oids(oid for oid in self._needs(definition) if oid > 0)
 
     def is_current(self, definition: Definition) -> bool:
         return self._by_name.get(definition.name) == definition
@@ -98,6 +104,8 @@ class Catalog:
         elif isinstance(found := self.find(name), Function):
             hint = "A name has one function, whatever its arguments."
             raise SqlError(SqlState.DUPLICATE_FUNCTION, f'function "{name}" already exists', hint=hint)
+        elif isinstance(found, Connector):
+            raise SqlError(SqlState.DUPLICATE_OBJECT, f'{found.kind} "{name}" already exists')
         elif found:
             raise SqlError(SqlState.DUPLICATE_TABLE, f'relation "{name}" already exists')
         elif not self.find(name.schema):
@@ -135,6 +143,10 @@ class Catalog:
             yield self._by_name[definition.name.schema].oid
         if derivation := derivation_of(definition):
             yield from derivation.needs
+        if isinstance(definition, Connector):
+            yield definition.stream
+        if isinstance(definition, Stream) and definition.late_into:
+            yield definition.late_into.oid
 
 
 def describe(definitions: Iterable[Definition]) -> str:

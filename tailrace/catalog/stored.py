@@ -10,16 +10,21 @@ from tailrace.model.definitions import (
     CQSEQ,
     ActiveTable,
     Column,
+    Connector,
+    ConnectorName,
     Constraint,
     Definition,
     Derivation,
     Function,
     FunctionName,
+    LateTable,
     Name,
     Relation,
     Role,
     RoleName,
     Schema,
+    SinkConnector,
+    SourceConnector,
     Stream,
     Table,
     View,
@@ -30,7 +35,9 @@ from tailrace.model.types import SqlType
 CATALOG_TABLE = "tcq_catalog"
 CREATE_CATALOG = f"CREATE TABLE IF NOT EXISTS {CATALOG_TABLE} (oid BIGINT, definition VARCHAR)"
 
-_CLASSES: dict[str, Any] = {cls.kind: cls for cls in (Schema, Table, Stream, ActiveTable, View, Function, Role)}
+_CLASSES: dict[str, Any] = {
+    cls.kind: cls for cls in (Schema, Table, Stream, ActiveTable, View, Function, Role, SourceConnector, SinkConnector)
+}
 
 
 def to_json(definition: Definition) -> str:
@@ -42,12 +49,16 @@ def from_json(text: str) -> Definition:
     cls = _CLASSES[fields.pop("kind")]
     if cls is Role:
         fields |= {"name": RoleName(**fields["name"]), "reads": tuple(fields["reads"]), "feeds": tuple(fields["feeds"])}
+    elif issubclass(cls, Connector):
+        fields |= {"name": ConnectorName(**fields["name"]), "options": tuple(map(tuple, fields["options"]))}
     elif cls is not Schema:
         fields["name"] = (FunctionName if cls is Function else Name)(**fields["name"])
     for key in fields.keys() & {"columns", "parameters"}:
         fields[key] = tuple(Column(**column | {"type": SqlType(**column["type"])}) for column in fields[key])
     if cls is Function:
         fields["returns"] = SqlType(**fields["returns"])
+    if late := fields.get("late_into"):
+        fields["late_into"] = LateTable(**late | {"column_names": tuple(late["column_names"])})
     if "constraints" in fields:
         fields["constraints"] = tuple(Constraint(**c | {"columns": tuple(c["columns"])}) for c in fields["constraints"])
     if derivation := fields.get("derivation"):

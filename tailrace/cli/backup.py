@@ -11,28 +11,18 @@ from typing import Any
 import psycopg
 
 from tailrace.catalog.folder import DataFolder, sync_folder
+from tailrace.cli.address import Address
 from tailrace.model.errors import StartupError
 
-_PATIENCE = 10
 
-
-def backup(path: Path, host: str, port: int) -> None:
+def backup(path: Path, address: Address) -> None:
     folder = DataFolder(path)
     try:
         if path.exists() and any(path.iterdir()):
             raise StartupError(f'"{path}" is not empty; a backup needs a folder of its own')
         if any(DataFolder(parent).database.exists() for parent in path.resolve().parents):
             raise StartupError(f'"{path}" is inside a data folder; put the backup somewhere else')
-        with (
-            psycopg.connect(
-                host=host,
-                port=port,
-                autocommit=True,
-                connect_timeout=_PATIENCE,
-                password=os.environ.get("TAILRACE_PASSWORD"),
-            ) as sql,
-            sql.cursor().copy("BACKUP") as copy,
-        ):
+        with address.sql() as sql, sql.cursor().copy("BACKUP") as copy:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
             try:
                 size = _unpack(iter(copy), folder)
@@ -42,7 +32,9 @@ def backup(path: Path, host: str, port: int) -> None:
     except OSError as error:
         raise StartupError(f'cannot write the backup to "{path}": {error.strerror}') from error
     except (psycopg.Error, tarfile.TarError) as error:
-        raise StartupError(f"no backup of {host}:{port} was made: {str(error).splitlines()[0]}") from error
+        raise StartupError(
+            f"no backup of {address.host}:{address.port} was made: {str(error).splitlines()[0]}"
+        ) from error
     print(f"Copied {size / 1e6:.1f} MB. To run on the copy: tailrace serve --data {path}")
 
 

@@ -2,14 +2,29 @@
 
 import argparse
 import os
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from tailrace import __version__
 from tailrace.model.errors import StartupError
 
+if TYPE_CHECKING:
+    from tailrace.cli.address import Address
+
 DEFAULT_PORTS = {"port": 5433, "ingress-port": 5533, "egress-port": 5534, "http-port": 5580}
+_READING_FLAGS = {
+    "format": "csv, json or text (default: found from the first line)",
+    "delimiter": "default: found from the first rows",
+    "quote": 'default: "',
+    "null": "what stands for NULL (default: an empty field)",
+    "encoding": "such as latin1 or utf-16 (default: utf8, or as a byte order mark says)",
+    "decimal": "the decimal mark, . or ,",
+    "datestyle": "MDY, DMY or YMD, for dates such as 03/04/2026",
+    "time_format": "epoch, epoch_ms, epoch_us, epoch_ns, or a strptime pattern",
+}
 
 
 def main() -> int:
@@ -31,6 +46,21 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"tailrace {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
+    _add_serve(commands)
+    _add_send(commands)
+
+    watch = _client_command(commands, "watch", "show a query's rows as they come", _watch)
+    watch.add_argument("query", metavar="QUERY", help="a SELECT, or a stream's name")
+    watch.add_argument("--format", choices=("csv", "json"), help="default: a live table on a terminal, and else csv")
+
+    backup = _client_command(commands, "backup", "copy a running server's data into a new data folder", _backup)
+    backup.add_argument("folder", metavar="DIR", type=Path, help="the folder to make")
+
+    commands.add_parser("demo", help="run a server on simulated trades, and show a live VWAP").set_defaults(run=_demo)
+    return parser
+
+
+def _add_serve(commands: Any) -> None:
     serve = commands.add_parser(
         "serve", help="run the server", epilog="Each flag has an environment variable: TAILRACE_PORT and so on."
     )
@@ -55,17 +85,47 @@ def _parser() -> argparse.ArgumentParser:
     flag("tls-key", "FILE.pem", str, None, "its private key, unless that is in the same file")
     flag("max-connections", "N", _count, 1000, "to the SQL port")
     flag("authentication-timeout", "SECONDS", _count, 60, "for a new connection to say who it is")
-    flag("files", "DIR", Path, None, "not supported yet")
+    flag("files", "DIR", Path, None, "the folder that file: sources and sinks may use")
 
-    backup = commands.add_parser("backup", help="copy a running server's data into a new data folder")
-    backup.set_defaults(run=_backup)
-    backup.add_argument("folder", metavar="DIR", type=Path, help="the folder to make")
-    backup.add_argument("--host", default=os.environ.get("TAILRACE_HOST") or "127.0.0.1", help="the server's address")
-    sql_port = os.environ.get("TAILRACE_PORT") or DEFAULT_PORTS["port"]
-    backup.add_argument("--port", metavar="N", type=_port, default=sql_port, help="its SQL port (default: %(default)s)")
 
-    commands.add_parser("demo", help="run a server on simulated trades, and show a live VWAP").set_defaults(run=_demo)
-    return parser
+def _add_send(commands: Any) -> None:
+    send = _client_command(commands, "send", "send a file or a pipe into a stream", _send)
+    send.add_argument("stream", metavar="STREAM")
+    send.add_argument("file", metavar="FILE", nargs="?", help="CSV or JSON Lines, also as gzip, or Parquet; or a pipe")
+    send.add_argument("--create", action="store_true", help="make the stream from the header and the first rows")
+    send.add_argument("--speed", metavar="N", type=_rate, help="replay at N times the pace of the rows' own times")
+    send.add_argument("--time-column", metavar="NAME", help="for those two (default: the one most nearly in order)")
+    send.add_argument("--producer", metavar="ID", help="skip the rows that were delivered under this name before")
+    send.add_argument("--retry", metavar="SECONDS", type=_rate, default=60, help="to mend a connection (default: 60)")
+    reading = send.add_argument_group("how the rows are written")
+    reading.add_argument("--header", action="store_const", const="true", help="skip the first line, whatever it names")
+    for name, purpose in _READING_FLAGS.items():
+        reading.add_argument(f"--{name.replace('_', '-')}", metavar="TEXT", help=purpose)
+
+
+def _client_command(
+    commands: Any, name: str, purpose: str, run: Callable[[argparse.Namespace], int]
+) -> argparse.ArgumentParser:
+    command: argparse.ArgumentParser = commands.add_parser(name, help=purpose, description=purpose.capitalize() + ".")
+    command.set_defaults(run=run)
+    server = command.add_argument_group("the server", "Each has an environment variable, as TAILRACE_PASSWORD is one.")
+    for flag, metavar, default, meaning in (
+        ("host", "ADDRESS", "127.0.0.1", "its address"),
+        ("port", "N", DEFAULT_PORTS["port"], "its SQL port"),
+        ("ingress-port", "N", DEFAULT_PORTS["ingress-port"], "its port for rows"),
+        ("user", "NAME", None, "the role to connect as"),
+        ("tls-ca", "FILE.pem", None, "use TLS, and trust these certificates, or with 'system' the machine's"),
+    ):
+        value = os.environ.get(f"TAILRACE_{flag.upper().replace('-', '_')}") or default
+        kind, meaning = _port if metavar == "N" else str, meaning + f" (default: {default})" * bool(default)
+        server.add_argument(f"--{flag}", metavar=metavar, type=kind, default=value, help=meaning)
+    return command
+
+
+def _rate(text: str) -> float:
+    if not re.fullmatch(r"\d*\.?\d+", text, re.ASCII) or not float(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
+    return float(text)
 
 
 def _port(text: str) -> int:
@@ -84,13 +144,11 @@ def _serve(arguments: argparse.Namespace) -> int:
     from tailrace.server.access import Limits
     from tailrace.server.supervisor import Options, serve
 
-    if arguments.files:
-        raise StartupError("--files is not supported yet")
     ports = {"sql": arguments.port, "ingress": arguments.ingress_port, "egress": arguments.egress_port}
     limits = Limits(arguments.max_connections, arguments.authentication_timeout)
     running = (arguments.init, arguments.functions, arguments.snapshot_rows)
     security = (_password(arguments), arguments.tls_cert, arguments.tls_key)
-    return serve(Options(arguments.data, arguments.host, ports, *running, *security, limits))
+    return serve(Options(arguments.data, arguments.host, ports, *running, *security, limits, arguments.files))
 
 
 def _password(arguments: argparse.Namespace) -> str | None:
@@ -105,10 +163,32 @@ def _password(arguments: argparse.Namespace) -> str | None:
     return password
 
 
+def _address(arguments: argparse.Namespace) -> "Address":
+    from tailrace.cli.address import Address
+
+    return Address(arguments.host, arguments.port, arguments.ingress_port, arguments.user, arguments.tls_ca)
+
+
+def _send(arguments: argparse.Namespace) -> int:
+    from tailrace.cli.send import Request, send
+
+    given = {name: getattr(arguments, name) for name in ("header", *_READING_FLAGS)}
+    options = {name: value for name, value in given.items() if value is not None}
+    path = None if arguments.file in (None, "-") else Path(arguments.file)
+    how = (arguments.producer, arguments.create, arguments.speed, arguments.time_column, arguments.retry)
+    return send(Request(arguments.stream, path, options, *how), _address(arguments))
+
+
+def _watch(arguments: argparse.Namespace) -> int:
+    from tailrace.cli.watch import watch
+
+    return watch(arguments.query, arguments.format, _address(arguments))
+
+
 def _backup(arguments: argparse.Namespace) -> int:
     from tailrace.cli.backup import backup
 
-    backup(arguments.folder, arguments.host, arguments.port)
+    backup(arguments.folder, _address(arguments))
     return 0
 
 

@@ -1,7 +1,9 @@
 from pathlib import Path
 
 from tailrace.catalog.folder import DataFolder
+from tailrace.connectors.running import Connectors
 from tailrace.egress.connection import serve_reader
+from tailrace.egress.sinks import run_sink
 from tailrace.ipc.channels import RuntimeClient
 from tailrace.ipc.process import Assignment, listen_until_stopped, run_child
 
@@ -13,6 +15,7 @@ async def main(assignment: Assignment) -> None:
         assignment,
         runtime.link,
         lambda peer, server: serve_reader(peer, server, runtime, assignment.authentication_seconds),
+        lambda server: Connectors(runtime.link, lambda run: run_sink(run, server, runtime)).adjust,
     )
 
 

@@ -1,5 +1,7 @@
+from tailrace.connectors.running import Connectors
 from tailrace.ingress.connection import serve_sender
 from tailrace.ingress.feed import Credit
+from tailrace.ingress.sources import run_source
 from tailrace.ipc.link import Link
 from tailrace.ipc.process import Assignment, listen_until_stopped, run_child
 
@@ -10,6 +12,7 @@ async def main(assignment: Assignment) -> None:
         assignment,
         runtime,
         lambda peer, server: serve_sender(peer, server, runtime, credit, assignment.authentication_seconds),
+        lambda _: Connectors(runtime, run_source).adjust,
     )
 
 

@@ -10,9 +10,9 @@ from tailrace.ingress.feed import Credit, Feed
 from tailrace.ipc.link import Link
 from tailrace.ipc.messages import ResolveFeed
 from tailrace.ipc.peer import Peer
-from tailrace.model.definitions import Stream
+from tailrace.model.definitions import Stream, arrow_schema
 from tailrace.model.errors import SqlError, one_line
-from tailrace.model.feeds import FeedTarget
+from tailrace.model.feeds import FeedTarget, TextLayout
 
 
 async def serve_sender(peer: Peer, server: Link, runtime: Link, credit: Credit, patience: float) -> None:
@@ -23,11 +23,21 @@ async def serve_sender(peer: Peer, server: Link, runtime: Link, credit: Credit, 
         await peer.close_after(f"ERROR {error.as_line()}\n")
 
 
+def heartbeat_time(control: Control, stream: Stream, layout: TextLayout) -> int | Decoded:
+    """One that cannot be read is reported like a row, but is in no total."""
+    try:
+        return parse_instant(control.text.removeprefix("\\advance").strip().strip("'"), stream.time_type, layout)
+    except SqlError as error:
+        refusal = malformed(control.line, error.state, error.as_line(), control.text.encode())
+        return Decoded(arrow_schema(stream.sent_columns).empty_table(), None, 0, [refusal])
+
+
 class _Sender:
     def __init__(self, peer: Peer, target: FeedTarget, runtime: Link, credit: Credit) -> None:
         assert isinstance(target.relation, Stream)
         self._peer = peer
         self._stream = target.relation
+        self._layout = target.layout
         self._decoder = Decoder(target.columns, target.layout, on_port=True, numbered=target.producer is not None)
         self._feed = Feed(self._stream, runtime, credit, target.producer)
 
@@ -49,19 +59,11 @@ class _Sender:
             elif event.text == "\\sync":
                 self._peer.write((await self._answer()).encode())
                 await self._peer.drain()
+            elif isinstance(time := heartbeat_time(event, self._stream, self._layout), int):
+                await self._feed.heartbeat(time)
             else:
-                await self._advance(event)
+                await self._feed.send(time)
         return False
-
-    async def _advance(self, control: Control) -> None:
-        try:
-            time = parse_instant(control.text.removeprefix("\\advance").strip().strip("'"), self._stream.time_type)
-        except SqlError as error:
-            # It is reported like a row, but is in no total.
-            refusal = malformed(control.line, error.state, error.as_line(), control.text.encode())
-            await self._feed.send(Decoded(self._decoder.no_rows, None, 0, [refusal]))
-        else:
-            await self._feed.heartbeat(time)
 
     async def _answer(self) -> str:
         errors = [f"ERROR line {each.line}: {one_line(each.detail)}\n" for each in await self._feed.sync()]

@@ -5,7 +5,8 @@ from typing import Generic, TypeVar
 
 import pyarrow as pa
 
-from tailrace.model.definitions import Column, Definition, Relation, SystemTable
+from tailrace.model.connectors import Job, Position
+from tailrace.model.definitions import Column, Connector, Definition, Relation, SystemTable
 from tailrace.model.errors import Notice, SqlError
 from tailrace.model.feeds import Delivery, FeedTarget, Refusal, Tally, TextLayout
 from tailrace.model.plans import QueryPlan
@@ -30,6 +31,18 @@ class Ping(Request[None]):
 
 class Stop(Request[None]):
     """Finish the work in hand and save it."""
+
+
+@dataclass(frozen=True)
+class RunConnectors(Request[None]):
+    """To ingress or egress: run these and no others, starting those in `afresh` again.
+
+    With `drain`, sinks that go get some time to deliver what they have.
+    """
+
+    jobs: list[Job]
+    afresh: frozenset[int] = frozenset()
+    drain: bool = False
 
 
 # To the runtime: the catalog.
@@ -86,6 +99,13 @@ class Undefine(Request[None]):
     erase: bool
 
 
+@dataclass(frozen=True)
+class Attach(Request[list[Notice]]):
+    """Store a source or sink. A sink starts after the rows that its stream has released so far."""
+
+    connector: Connector
+
+
 class MakeBackup(Request[str]):
     """Copy the data folder into a new folder under its scratch folder, and return the path."""
 
@@ -120,6 +140,34 @@ class Heartbeat(Request[None]):
     time: int
     relative: bool = False
     feed: int | None = None
+
+
+# To the runtime: connectors.
+
+
+@dataclass(frozen=True)
+class GetPosition(Request[Position | None]):
+    stream: int
+    connector: int
+
+
+@dataclass(frozen=True)
+class Move(Request[None]):
+    """Take a source's rows, and commit them with a connector's position. It fails unless that is still `before`."""
+
+    stream: int
+    connector: int
+    before: Position | None
+    after: Position | None
+    parts: list[Rows | Heartbeat]
+
+
+@dataclass(frozen=True)
+class ConnectorNews:
+    """Its row of tcq_connectors, or None if it has stopped."""
+
+    connector: int
+    row: tuple[object, ...] | None
 
 
 # To the runtime: queries. Their results come back on `channel`.
@@ -216,3 +264,11 @@ class ResolveFeed(Request[FeedTarget]):
 class ResolveReader(Request[tuple[QueryPlan, TextLayout]]):
     first_line: str = field(repr=False)
     is_private: bool
+
+
+@dataclass(frozen=True)
+class ResolveSink(Request[QueryPlan]):
+    """The plan for a sink's columns and cqseq, from `after` on or else from now."""
+
+    job: Job
+    after: int | None

@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 import uvloop
 
 from tailrace.ipc.link import Call, Link, LinkEnd
-from tailrace.ipc.messages import Stop
+from tailrace.ipc.messages import RunConnectors, Stop
 from tailrace.ipc.peer import Listener, Peer
 from tailrace.ipc.tls import server_context
 from tailrace.model.errors import SqlError, SqlState
@@ -88,20 +88,28 @@ def exit_status(error: SqlError) -> int:
 
 
 async def listen_until_stopped(
-    assignment: Assignment, runtime: Link, serve: Callable[[Peer, Link], Awaitable[None]]
+    assignment: Assignment,
+    runtime: Link,
+    serve: Callable[[Peer, Link], Awaitable[None]],
+    connectors: Callable[[Link], Callable[[RunConnectors], Awaitable[None]]],
 ) -> None:
     """Be a child that serves a port. It starts to listen at the server's Ping, when recovery is done.
 
+    `serve` and `connectors` are given the link to the server.
     If the runtime ends first, it tells its clients and ends too.
     """
     calls: asyncio.Queue[Call | None] = asyncio.Queue()
     server = await Link.open(assignment.links["server"], calls.put_nowait)
     tls = server_context(assignment.certificate, assignment.key) if assignment.certificate else None
     listener = Listener(lambda peer: serve(peer, server), tls, MAX_PORT_CONNECTIONS, b"ERROR too many connections\n")
+    adjust = connectors(server)
     runtime_ended = asyncio.create_task(runtime.closed.wait())
     runtime_ended.add_done_callback(lambda _: calls.put_nowait(None))
     while (call := await calls.get()) and not isinstance(call.message, Stop):
-        await listener.start(socket.socket(fileno=assignment.listener))
+        if isinstance(call.message, RunConnectors):
+            await adjust(call.message)
+        else:
+            await listener.start(socket.socket(fileno=assignment.listener))
         call.reply()
     await listener.stop(_STOP_PATIENCE if call else _ORPHAN_PATIENCE)
     if call:

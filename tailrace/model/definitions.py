@@ -105,6 +105,15 @@ class Derivation:
 
 
 @dataclass(frozen=True)
+class LateTable:
+    """The table that keeps a stream's late and future rows, in these of its columns."""
+
+    oid: int
+    stored_name: str
+    column_names: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Stream(Relation):
     """With `stamped_at_end`, each CQTIME is the end of a time window, and stands for the time just before it."""
 
@@ -118,6 +127,7 @@ class Stream(Relation):
     stamped_at_end: bool = False
     derivation: Derivation | None = None
     retention: int | None = None
+    late_into: LateTable | None = None
 
     @property
     def time_type(self) -> SqlType:
@@ -170,6 +180,33 @@ class Function:
 
 
 @dataclass(frozen=True)
+class ConnectorName(Name):
+    """Sources and sinks share a namespace of their own."""
+
+
+@dataclass(frozen=True)
+class Connector:
+    """`stream` is an oid."""
+
+    kind: ClassVar[str]
+    oid: int
+    name: ConnectorName
+    stream: int
+    url: str = field(repr=False)
+    options: tuple[tuple[str, str], ...] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class SourceConnector(Connector):
+    kind = "source"
+
+
+@dataclass(frozen=True)
+class SinkConnector(Connector):
+    kind = "sink"
+
+
+@dataclass(frozen=True)
 class RoleName:
     """Roles have a namespace of their own."""
 
@@ -203,7 +240,7 @@ class Role:
 
 ADMINISTRATOR = Role(0, RoleName("tailrace"), is_administrator=True)
 
-Definition = Schema | Relation | Function | Role
+Definition = Schema | Relation | Function | Role | Connector
 
 
 def derivation_of(definition: Definition) -> Derivation | None:

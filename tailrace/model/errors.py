@@ -1,5 +1,6 @@
 """Errors and notices as a PostgreSQL client sees them."""
 
+import re
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal
@@ -161,9 +162,9 @@ def internal(error: BaseException) -> SqlError:
 
 
 def one_line(text: str) -> str:
-    r"""Escape line breaks, so that a user's text cannot pass for a line of ours.
+    r"""Escape line breaks and other controls, so that a user's text can neither pass for ours nor steer a terminal.
 
-    >>> print(one_line("a\nOK"))
-    a\nOK
+    >>> print(one_line("a\nOK\x1b"))
+    a\nOK\x1b
     """
-    return text.replace("\r", "\\r").replace("\n", "\\n")
+    return re.sub(r"[\0-\x08\n-\x1f\x7f-\x9f]", lambda control: repr(control[0])[1:-1], text)

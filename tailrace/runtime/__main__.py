@@ -58,6 +58,8 @@ class _Runtime:
                 call.reply()
             case messages.Load():
                 call.reply(self.storage.definitions())
+            case messages.ConnectorNews():
+                self._journal.note_connector(message.connector, message.row)
             case messages.Execute():
                 self._one_time.execute(call, message)
             case messages.EndTransaction():

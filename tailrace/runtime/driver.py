@@ -1,11 +1,12 @@
 """Running the shared plan from one consistent point to the next, and changing it in between."""
 
 import time
+import uuid
 from collections.abc import Callable
 
 from tailrace.catalog import stored
 from tailrace.duck.quoting import identifier
-from tailrace.model.definitions import Definition, Relation, Table
+from tailrace.model.definitions import Connector, Definition, Relation, SinkConnector, Table
 from tailrace.model.errors import Notice, SqlError, SqlState
 from tailrace.model.plans import QueryPlan
 from tailrace.runtime.checkpoints import Checkpoints
@@ -90,7 +91,20 @@ class Driver:
         if erase:
             self._writer.run_alone("; ".join(map(stored.drop_sql, definitions)))
         self.graph.remove(definitions)
-        self._run([], [], durable=True)
+        flows: list[Node] = []
+        for each in definitions:
+            if isinstance(each, Connector) and isinstance(flow := self.graph.sources.get(each.stream), Flow):
+                flow.positions.pop(str(each.oid), None)
+                flows.append(flow)
+        self._run(self.graph.downstream(flows), [], durable=True)
+
+    def attach(self, connector: Connector) -> None:
+        flow, position = self.graph.flow(connector.stream), None
+        if isinstance(connector, SinkConnector):
+            position = {"run": uuid.uuid4().hex, "cqseq": flow.fed.rows, "time": flow.fed.clock}
+        self._writer.begin_with(stored.create_sql(connector))
+        flow.positions[str(connector.oid)] = position
+        self._checkpoints.record([flow], durable=True)
 
     def restart(self, flow: Flow, emptied: list[Relation]) -> None:
         """Make a stream and all that it feeds as new, in one commit. Then start their queries again."""

@@ -111,6 +111,10 @@ class Engine:
                     raise shutting_down()
             case messages.Rows() | messages.Heartbeat():
                 self._take_input(call, message)
+            case messages.Move():
+                self._move(call, message)
+            case messages.GetPosition():
+                call.reply(self.graph.flow(message.stream).positions.get(str(message.connector)))
             case messages.Pace():
                 if sink := self._subscriptions.get((call.link, message.channel)):
                     sink.paused = message.paused
@@ -126,8 +130,20 @@ class Engine:
                 self._command(call)
 
     def _take_input(self, call: Call, message: messages.Rows | messages.Heartbeat) -> None:
-        flow, result = self.graph.flow(message.stream), None
-        self._check_room(flow, message.feed)
+        self._check_room(flow := self.graph.flow(message.stream), message.feed)
+        self._answer_when_settled(flow, call, self._take(flow, message))
+
+    def _move(self, call: Call, move: messages.Move) -> None:
+        self._check_room(flow := self.graph.flow(move.stream), None)
+        if flow.positions.get(str(move.connector)) != move.before:
+            raise SqlError(SqlState.SERIALIZATION_FAILURE, "its position has changed, as TRUNCATE or DROP does")
+        for part in move.parts:
+            self._take(flow, part)
+        flow.positions[str(move.connector)] = move.after
+        self._answer_when_settled(flow, call, None)
+
+    def _take(self, flow: Flow, message: messages.Rows | messages.Heartbeat) -> object:
+        result = None
         if flow.stream.idle is not None:
             self._follow_wall_clock(flow)
         if isinstance(message, messages.Heartbeat):
@@ -135,6 +151,10 @@ class Engine:
         else:
             result = flow.take(message)
         flow.heard_input()
+        self._unsettled[flow] = None
+        return result
+
+    def _answer_when_settled(self, flow: Flow, call: Call, result: object) -> None:
         self._unsettled[flow] = None
         self._replies.append(partial(call.reply, result))
         self._archived_input |= flow.stream.archived
@@ -172,6 +192,8 @@ class Engine:
                 notices = driver.define(message.relation, message.plan)
             case messages.Redefine():
                 notices = driver.redefine(message.old, message.relation, message.plan)
+            case messages.Attach():
+                driver.attach(message.connector)
             case messages.Restart():
                 driver.restart(self.graph.flow(message.stream), message.emptied)
             case messages.Undefine():

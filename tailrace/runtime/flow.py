@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.ipc.messages import Rows
+from tailrace.model.connectors import Position
 from tailrace.model.definitions import CQSEQ, Stream, arrow_schema
 from tailrace.model.feeds import REPORTED_REFUSALS, Refusal, Tally
 from tailrace.model.plans import StateSpec
@@ -68,10 +69,15 @@ class Flow(Source):
         """If the clock follows the wall clock while no input comes: by how much it is behind."""
         return self.stream.slack if self.stream.system_time else self._idle_offset
 
+    @property
+    def delivered(self) -> list[Fed]:
+        """How far each of its sinks has got."""
+        return [Fed(each["cqseq"], each["time"]) for each in self.positions.values() if each and "cqseq" in each]
+
     def progress(self) -> Progress:
         self.counters.waiting = self.clock.waiting_count
         own = {"clock": dict(vars(self.clock.state)), "counters": dict(vars(self.counters)), "lasts": self.lasts}
-        return super().progress() | own
+        return super().progress() | own | {"positions": dict(self.positions)}
 
     def start_afresh(self) -> None:
         super().start_afresh()
@@ -164,6 +170,8 @@ class Flow(Source):
         self.clock = StreamClock(self.stream, ClockState(**progress.get("clock", {})), follows_rows=not led)
         self.counters = Counters(**progress.get("counters", {}))
         self.producers = Producers()
+        self.positions: dict[str, Position | None] = progress.get("positions", {})
+        """Of its sources and sinks, by oid."""
         self.lasts = self.stream.archived or progress.get("lasts", False)
         self.heard_input()
 
@@ -175,6 +183,9 @@ class Flow(Source):
         rows = intake.complete(rows, self.stream, now, services.private)
         rows, lines, refusals = intake.generate(rows, self.stream, lines, services.private)
         verdict = self.clock.accept(rows, now)
+        if (table := self.stream.late_into) and len(verdict.late) + len(verdict.future):
+            kept = rows.select(table.column_names).take(np.sort(np.concatenate((verdict.late, verdict.future))))
+            services.writer.append(table.stored_name, kept)
         tally = intake.tally(rows, self.stream, verdict) + Tally(rejected=offered - rows.num_rows)
         refusals += intake.refusals(rows, self.stream, verdict, lines)
         self._count(tally, refusals)

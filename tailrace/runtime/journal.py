@@ -1,4 +1,4 @@
-"""The latest refused rows and failed ticks, for tcq_rejected and tcq_errors. Any thread may read them.
+"""The latest refused rows and failed ticks, and how the connectors fare, for the tcq_ tables. Any thread may read them.
 
 The errors of standing queries are stored too, since the tables that they explain are.
 """
@@ -27,6 +27,7 @@ class Journal:
         self._entries[system.ERRORS].extend(
             tuple(row.values())[:-1] for row in stored.slice(max(0, len(stored) - KEPT_ENTRIES)).to_pylist()
         )
+        self._connectors: dict[int, tuple[object, ...]] = {}
         self._unstored: deque[tuple[object, ...]] = deque(maxlen=KEPT_ENTRIES)
         self.stored_count: int = stored["number"][-1].as_py() if len(stored) else 0
 
@@ -41,6 +42,13 @@ class Journal:
         if lasting:
             self._unstored.append(entry)
 
+    def note_connector(self, oid: int, row: tuple[object, ...] | None) -> None:
+        with self._lock:
+            if row:
+                self._connectors[oid] = row
+            else:
+                self._connectors.pop(oid, None)
+
     def take_unstored(self) -> pa.Table | None:
         if not self._unstored:
             return None
@@ -52,7 +60,7 @@ class Journal:
 
     def read(self, table: SystemTable) -> pa.Table:
         with self._lock:
-            entries = list(self._entries[table])
+            entries = list(self._connectors.values() if table == system.CONNECTORS else self._entries[table])
         return system_rows(table, entries)
 
 

@@ -5,18 +5,21 @@ import copy
 import itertools
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import ParamSpec, TypeVar
 
 from tailrace.catalog.catalog import Catalog
 from tailrace.ingress.feed import Credit
 from tailrace.ipc.channels import RuntimeClient
-from tailrace.ipc.messages import Load, Resume
+from tailrace.ipc.link import Link
+from tailrace.ipc.messages import Load, Resume, RunConnectors
 from tailrace.ipc.peer import first_of
-from tailrace.model.definitions import ActiveTable, Relation, Stream
+from tailrace.model.definitions import ActiveTable, Relation, SinkConnector, SourceConnector, Stream
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.plans import QueryPlan
 from tailrace.server.access import Access
 from tailrace.server.client import Client
+from tailrace.sql.plan_connectors import job_of
 from tailrace.sql.plan_streams import plan_stored
 
 # They share one core, but a long statement leaves the short ones a turn.
@@ -27,7 +30,10 @@ T = TypeVar("T")
 
 
 class Database:
-    def __init__(self, runtime: RuntimeClient, access: Access) -> None:
+    def __init__(self, runtime: RuntimeClient, access: Access, files: str | None) -> None:
+        self.files = files
+        self.ports: dict[str, Link] = {}
+        """The links to the ingress and egress processes."""
         self.access = access
         self.runtime = runtime
         self.credit = Credit()
@@ -78,6 +84,15 @@ class Database:
                     raise SqlError(error.state, f'{each.kind} "{each.name}": {error.message}', hint=hint) from error
                 running.append((each, plan))
         return running
+
+    async def run_connectors(self, afresh: Iterable[int] = ()) -> None:
+        """Have those of the catalog run, and no others. Sinks go first, so that they miss no row of a source."""
+        afresh = frozenset(afresh)
+        for role, kind in (("egress", SinkConnector), ("ingress", SourceConnector)):
+            jobs = [job_of(each, self.catalog, self.files) for each in self.catalog if isinstance(each, kind)]
+            # A process that has died is told when it is replaced.
+            with suppress(SqlError):
+                await self.ports[role].request(RunConnectors(jobs, afresh))
 
     def note_change(self, oids: Iterable[int]) -> int:
         """Note a commit to these tables, and return its place among all such notes."""

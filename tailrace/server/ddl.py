@@ -4,28 +4,33 @@ from dataclasses import replace
 
 from tailrace.catalog import stored
 from tailrace.catalog.catalog import describe
+from tailrace.connectors.files import confined
+from tailrace.connectors.interface import ConnectorError
 from tailrace.ipc import messages
 from tailrace.ipc.messages import Undefine
-from tailrace.model.definitions import ActiveTable, Definition, Relation, Role, Stream, derivation_of
+from tailrace.model.definitions import ActiveTable, Connector, Definition, Relation, Role, Stream, derivation_of
 from tailrace.model.errors import Notice, SqlError, SqlState, warning
 from tailrace.model.plans import QueryPlan
 from tailrace.server.client import Client
 from tailrace.server.database import Database
 from tailrace.server.transaction import Transaction
 from tailrace.sql.commands import Create, Drop, Restart
+from tailrace.sql.plan_connectors import job_of
 
 
 async def create(command: Create, client: Client, database: Database, transaction: Transaction) -> str:
     definition, old, plan = command.definition, command.old, command.plan
-    if isinstance(definition, Stream | ActiveTable):
-        needed = needs_of(plan, transaction) + [
-            each for each in [transaction.catalog.find(definition.name.schema)] if each
-        ]
+    if isinstance(definition, Stream | ActiveTable | Connector):
+        needed = needs_of(plan, transaction) + transaction.catalog.rests_on(definition)
         await settle_for_streams(needed, definition, transaction)
         async with database.ddl_lock:
             check_committed(needed, database)
             request: messages.Request[list[Notice]]
-            if isinstance(old, Relation):
+            if isinstance(definition, Connector):
+                database.catalog.check_free(definition.name)
+                _check_path(definition, database)
+                request = messages.Attach(definition)
+            elif isinstance(old, Relation):
                 _check_unchanged(old, definition, database)
                 request = messages.Redefine(old, definition, plan)
             else:
@@ -33,8 +38,10 @@ async def create(command: Create, client: Client, database: Database, transactio
                 request = messages.Define(definition, plan)
             client.notify(*(plan.notices if plan else ()), *await database.runtime.link.request(request))
             database.catalog = database.catalog.changed([definition])
+            if isinstance(definition, Connector):
+                await database.run_connectors()
         transaction.touch_streams()
-        if plan:
+        if plan and isinstance(definition, Relation):
             await _await_history(definition, client, database, is_new=old is None)
     elif old:
         if old not in transaction.created and not database.catalog.is_current(old):
@@ -52,6 +59,14 @@ async def create(command: Create, client: Client, database: Database, transactio
         message = "the server has no password, so anyone can connect as an administrator under another name"
         client.notify(warning(message, hint="Start it with --password-file or TAILRACE_PASSWORD."))
     return command.tag or f"CREATE {definition.kind.upper()}"
+
+
+def _check_path(connector: Connector, database: Database) -> None:
+    if (job := job_of(connector, database.catalog, database.files)).url.scheme == "file":
+        try:
+            confined(job)
+        except (ConnectorError, OSError, ValueError) as error:
+            raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, str(error)) from None
 
 
 async def _await_history(relation: Relation, client: Client, database: Database, is_new: bool) -> None:
@@ -82,6 +97,11 @@ async def restart(command: Restart, database: Database, transaction: Transaction
         for stream in command.streams:
             emptied = [stream, *(database.catalog.fed_by(stream) if command.cascade else [])]
             await database.runtime.link.request(messages.Restart(stream.oid, list(filter(stored.has_rows, emptied))))
+        catalog = database.catalog
+        oids = {each.oid for stream in command.streams for each in (stream, *catalog.fed_by(stream))}
+        await database.run_connectors(
+            each.oid for each in catalog if isinstance(each, Connector) and each.stream in oids
+        )
     transaction.touch_streams()
     return "TRUNCATE TABLE"
 
@@ -93,7 +113,7 @@ async def drop(command: Drop, client: Client, database: Database, transaction: T
         return [*command.targets, *transaction.catalog.dependents(command.targets)]
 
     going = with_dependents()
-    if not any(isinstance(definition, Stream | ActiveTable) for definition in going):
+    if not any(isinstance(definition, Stream | ActiveTable | Connector) for definition in going):
         for definition in going:
             await transaction.write(client, stored.drop_sql(definition), [definition])
             transaction.dropped.append(definition)
@@ -103,6 +123,8 @@ async def drop(command: Drop, client: Client, database: Database, transaction: T
             check_committed(going := with_dependents(), database)
             await database.runtime.link.request(Undefine(going, erase=True))
             database.catalog = database.catalog.changed(removed=going)
+            if any(isinstance(definition, Connector) for definition in going):
+                await database.run_connectors()
         transaction.touch_streams()
     client.notify(*command.notices)
     if cascaded := going[len(command.targets) :]:

@@ -28,6 +28,7 @@ from tailrace.server.children import Children, fate
 from tailrace.server.database import Database
 from tailrace.server.init_script import read_script, run_script
 from tailrace.server.startup import SqlPort
+from tailrace.sql.plan_connectors import plan_sink
 from tailrace.sql.planner import plan_feed, plan_reader
 
 log = logging.getLogger(__name__)
@@ -56,6 +57,7 @@ class Options:
     certificate: str | None
     key: str | None
     limits: Limits
+    files: Path | None
 
 
 def serve(options: Options) -> int:
@@ -69,6 +71,7 @@ def serve(options: Options) -> int:
     folder = DataFolder(options.data.absolute())
     address = _listening_address(options)
     tls, access = _security(options)
+    files = _files_folder(options)
     lock = folder.claim()
     sockets = {name: _listen(address, port, name) for name, port in options.ports.items()}
     ready = " ".join(f"{name}={_address(listening)}" for name, listening in sockets.items())
@@ -76,7 +79,7 @@ def serve(options: Options) -> int:
     children = Children(
         Assignment(str(folder.path), {}, -1, *shared, options.limits.authentication_seconds), lock, sockets
     )
-    database, limits = Database(RuntimeClient(folder.scratch), access), options.limits
+    database, limits = Database(RuntimeClient(folder.scratch), access, files), options.limits
     # Those that have not authenticated, or only cancel, must find room too.
     crowded = backend.error_response(SqlError(SqlState.TOO_MANY_CONNECTIONS, "too many clients already"), "FATAL")
     sessions = Listener(SqlPort(database, limits).serve, tls, 2 * limits.connections + 1000, crowded)
@@ -168,8 +171,11 @@ class _Supervisor:
 
     async def _start(self, role: str) -> None:
         self._links[role] = await Link.open(self._children.start(role), lambda call: in_background(self._resolve(call)))
+        self._database.ports[role] = self._links[role]
 
     async def _open_ports(self, roles: Iterable[str]) -> None:
+        async with self._database.ddl_lock:
+            await self._database.run_connectors()
         # A child that dies meanwhile is noticed by its link.
         await asyncio.gather(*(self._links[role].request(messages.Ping()) for role in roles), return_exceptions=True)
 
@@ -185,9 +191,11 @@ class _Supervisor:
         self._database.report_outage(shutting_down())
         try:
             async with asyncio.timeout(_STOP_PATIENCE):
-                await asyncio.gather(self._stop_child("ingress"), self._sessions.stop(_SESSION_PATIENCE))
-                await self._stop_child("runtime")
-                await self._stop_child("egress")
+                await self._ask("ingress", messages.RunConnectors([]))
+                await asyncio.gather(self._ask("ingress", messages.Stop()), self._sessions.stop(_SESSION_PATIENCE))
+                await self._ask("egress", messages.RunConnectors([], drain=True))
+                await self._ask("runtime", messages.Stop())
+                await self._ask("egress", messages.Stop())
         except TimeoutError:
             log.critical("the children did not stop within %d s, and are killed", _STOP_PATIENCE)
             return False
@@ -195,27 +203,40 @@ class _Supervisor:
             link.close()
         return not any([await self._children.reap(role) for role in self._links])
 
-    async def _stop_child(self, role: str) -> None:
+    async def _ask(self, role: str, step: messages.Request[None]) -> None:
         try:
             if role in self._links:
-                await self._links[role].request(messages.Stop())
+                await self._links[role].request(step)
         except SqlError as error:
             if not self._links[role].closed.is_set():
                 log.error("the %s process did not stop cleanly: %s", role, error)
 
     async def _resolve(self, call: Call) -> None:
-        """Plan the first line of a connection to the ingress or egress port."""
-        planner = plan_feed if isinstance(call.message, messages.ResolveFeed) else plan_reader
+        """Plan a sink's query, or the first line of a connection to the ingress or egress port."""
+        message, database = call.message, self._database
+        planner = plan_feed if isinstance(message, messages.ResolveFeed) else plan_reader
         try:
-            (access := self._database.access).check_transport(call.message.is_private)
-            call.reply(
-                await self._database.think(planner, call.message.first_line, self._database.catalog, access.check)
-            )
+            if isinstance(message, messages.ResolveSink):
+                call.reply(await database.think(plan_sink, message.job, message.after, database.catalog))
+            else:
+                database.access.check_transport(message.is_private)
+                call.reply(await database.think(planner, message.first_line, database.catalog, database.access.check))
         except SqlError as error:
             call.reply(error)
         except Exception as error:
             log.exception("a first line could not be planned")
             call.reply(internal(error))
+
+
+def _files_folder(options: Options) -> str | None:
+    if options.files is None:
+        return None
+    files, data = options.files.resolve(), options.data.resolve()
+    if not files.is_dir():
+        raise StartupError(f'--files: "{options.files}" is not a folder')
+    if files.is_relative_to(data) or data.is_relative_to(files):
+        raise StartupError("--files and --data must be apart, or a sink could write into the database")
+    return str(files)
 
 
 def _security(options: Options) -> tuple[ssl.SSLContext | None, Access]:

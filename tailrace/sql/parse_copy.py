@@ -3,10 +3,10 @@
 import re
 
 from tailrace.duck.quoting import identifier, identifiers
+from tailrace.formats.layouts import LAYOUT_OPTIONS, check_writable, invalid_option, layout_of
 from tailrace.model.definitions import Name
 from tailrace.model.errors import not_built
 from tailrace.model.feeds import CSV, Credentials, Producer, TextLayout
-from tailrace.sql.layouts import LAYOUT_OPTIONS, check_writable, invalid_option, layout_of
 from tailrace.sql.parse_query import parse_query
 from tailrace.sql.syntax import CopyFrom, CopyTo, Select
 from tailrace.sql.tokens import Tokens, syntax_error, tokenize

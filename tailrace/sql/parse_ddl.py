@@ -4,7 +4,7 @@ from sqlglot import exp
 from sqlglot.tokenizer_core import Token, TokenType
 
 from tailrace.model import types
-from tailrace.model.definitions import Column, FunctionName, Name, RoleName
+from tailrace.model.definitions import Column, ConnectorName, FunctionName, Name, RoleName
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.sql.parse_query import parse_query
 from tailrace.sql.parse_window import parse_size
@@ -13,6 +13,7 @@ from tailrace.sql.syntax import (
     ColumnClause,
     Create,
     CreateActiveTable,
+    CreateConnector,
     CreateFunction,
     CreateIndex,
     CreateOrReplace,
@@ -23,12 +24,13 @@ from tailrace.sql.syntax import (
     Drop,
     Elements,
     Key,
+    Options,
 )
 from tailrace.sql.tokens import Tokens, tokenize, word
 from tailrace.sql.type_names import sql_type
 
 _OTHER_OBJECTS = (
-    *("PROCEDURE", "SOURCE", "SINK", "INDEX", "UNIQUE", "SEQUENCE", "TYPE"),
+    *("PROCEDURE", "INDEX", "UNIQUE", "SEQUENCE", "TYPE"),
     *("DATABASE", "EXTENSION", "TRIGGER", "DOMAIN", "TEMP", "TEMPORARY", "UNLOGGED", "AGGREGATE"),
 )
 _COLUMN_OPTIONS = (
@@ -37,8 +39,8 @@ _COLUMN_OPTIONS = (
 )
 _FUNCTION_CLAUSES = ("RETURN", "RETURNS", "AS", "LANGUAGE", "STRICT", "IMMUTABLE", "STABLE", "VOLATILE", "PARALLEL")
 _SERIALS = {"SMALLSERIAL": types.SMALLINT, "SERIAL": types.INTEGER, "BIGSERIAL": types.BIGINT}
-_STREAM_OPTIONS = ("max_ahead", "idle", "retention")
-_PLANNED_OPTIONS = ("late_into", "max_lag", "priority")
+_STREAM_OPTIONS = ("max_ahead", "idle", "retention", "late_into")
+_PLANNED_OPTIONS = ("max_lag", "priority")
 
 
 def parse_create(tokens: Tokens) -> Create | CreateIndex | CreateOrReplace:
@@ -50,7 +52,7 @@ def parse_create(tokens: Tokens) -> Create | CreateIndex | CreateOrReplace:
 def parse_alter(tokens: Tokens) -> AlterStream:
     if not tokens.accept("STREAM"):
         raise not_built(f"ALTER {tokens.peek()}", position=tokens.position)
-    name, elements, options = tokens.name(), Elements(), dict[str, int | None]()
+    name, elements, options = tokens.name(), Elements(), Options()
 
     def action() -> None:
         tokens.refuse("ALTER STREAM ... {}", "DROP", "RENAME", "OWNER", "ON")
@@ -90,6 +92,8 @@ def _create(tokens: Tokens) -> Create:
     if kind == "schema":
         return CreateSchema(tokens.identifier(), if_not_exists)
     name = tokens.name()
+    if kind in ("source", "sink"):
+        return _connector(tokens, ConnectorName(name.schema, name.name), if_not_exists, kind == "source")
     if kind == "function":
         return _function(tokens, FunctionName(name.schema, name.name), if_not_exists)
     if kind in ("view", "materialized view"):
@@ -124,6 +128,35 @@ def _create(tokens: Tokens) -> Create:
     return CreateStream(name, if_not_exists, columns, archived, options, query)
 
 
+def _connector(tokens: Tokens, name: ConnectorName, if_not_exists: bool, is_source: bool) -> CreateConnector:
+    hint = (
+        "Write CREATE SOURCE name FROM 'url' INTO stream."
+        if is_source
+        else "Write CREATE SINK name FROM stream TO 'url'."
+    )
+
+    def url() -> str:
+        if not (tokens.is_string() or tokens.peek() == "CAST"):
+            raise tokens.unexpected(hint)
+        return tokens.constant()
+
+    def option() -> tuple[str, str]:
+        key = tokens.identifier()
+        tokens.accept("=")
+        return key, tokens.identifier() if tokens.peek().isidentifier() else tokens.constant()
+
+    tokens.expect("FROM", hint=hint)
+    if is_source:
+        address = url()
+        tokens.expect("INTO", hint=hint)
+    stream = tokens.name()
+    if not is_source:
+        tokens.expect("TO", hint=hint)
+        address = url()
+    options = dict(tokens.parenthesised(option)) if tokens.accept("WITH") else {}
+    return CreateConnector(name, if_not_exists, is_source, stream, address, options)
+
+
 def _index(tokens: Tokens) -> CreateIndex:
     def key() -> str:
         name = tokens.identifier()
@@ -154,16 +187,30 @@ def parse_drop(tokens: Tokens) -> Drop:
         if kind == "function" and tokens.accept("(") and not tokens.accept(")"):
             tokens.until()
             tokens.expect(")")
-        return FunctionName(name.schema, name.name) if kind == "function" else name
+        return {"function": FunctionName, "source": ConnectorName, "sink": ConnectorName}.get(kind, Name)(
+            name.schema, name.name
+        )
 
     return Drop(kind, tokens.separated(target), if_exists, tokens.accept_one("CASCADE", "RESTRICT") == "CASCADE")
 
 
 def _kind(tokens: Tokens) -> str:
-    for kind in ("stream", "active table", "table", "schema", "view", "materialized view", "function"):
+    for kind in (
+        "stream",
+        "active table",
+        "table",
+        "schema",
+        "view",
+        "materialized view",
+        "function",
+        "source",
+        "sink",
+    ):
         if tokens.accept(*kind.upper().split()):
             return kind
-    raise tokens.unexpected("Expected STREAM, ACTIVE TABLE, TABLE, VIEW, MATERIALIZED VIEW, FUNCTION or SCHEMA.")
+    raise tokens.unexpected(
+        "Expected STREAM, ACTIVE TABLE, TABLE, VIEW, MATERIALIZED VIEW, FUNCTION, SOURCE, SINK or SCHEMA."
+    )
 
 
 def _function(tokens: Tokens, name: FunctionName, if_not_exists: bool) -> CreateFunction:
@@ -206,10 +253,13 @@ def _option_name(tokens: Tokens, allowed: tuple[str, ...]) -> str:
     return name
 
 
-def _options(tokens: Tokens, allowed: tuple[str, ...], keyword: str = "WITH") -> dict[str, int | None]:
-    def option() -> tuple[str, int | None]:
+def _options(tokens: Tokens, allowed: tuple[str, ...], keyword: str = "WITH") -> Options:
+    def option() -> tuple[str, int | Name | None]:
         name = _option_name(tokens, allowed)
         tokens.expect("=")
+        if name == "late_into":
+            text = tokens.constant() if tokens.is_string() else None
+            return name, (tokens if text is None else Tokens(text, tokenize(text))).name()
         if name == "idle" and tokens.tokens[min(tokens.at, len(tokens.tokens) - 1)].text.lower() == "off":
             tokens.take()
             return name, None

@@ -29,6 +29,7 @@ from tailrace.sql.columns import checked, declared, invalid, named, row_expressi
 from tailrace.sql.continuous import columns_of
 from tailrace.sql.liveness import mark_live
 from tailrace.sql.parse_query import emit_of
+from tailrace.sql.plan_connectors import plan_connector
 from tailrace.sql.plan_streams import plan_active_table, plan_stream
 from tailrace.sql.queries import new_binder, plan_query
 from tailrace.sql.scope import Context, no_such_column
@@ -45,7 +46,10 @@ def plan_create(statement: syntax.Create, context: Context, oid: int) -> command
 def plan_replace(statement: syntax.Create, context: Context, oid: int) -> commands.Create | commands.Skip:
     """What is replaced keeps its oid, its rows and its dependents, and so must keep its columns."""
     catalog = context.catalog
-    if isinstance(statement, syntax.CreateSchema | syntax.CreateTable) or getattr(statement, "query", True) is None:
+    if (
+        isinstance(statement, syntax.CreateSchema | syntax.CreateTable | syntax.CreateConnector)
+        or getattr(statement, "query", True) is None
+    ):
         raise invalid("OR REPLACE is for views, functions, derived streams and active tables")
     if (old := catalog.find(statement.name)) is None:
         return plan_create(statement, context, oid)
@@ -87,6 +91,8 @@ def _definition(statement: syntax.Create, context: Context, oid: int) -> command
             return commands.Create(_table(statement, context, oid))
         case syntax.CreateActiveTable():
             return plan_active_table(statement, context, oid)
+        case syntax.CreateConnector():
+            return commands.Create(plan_connector(statement, context.catalog, oid))
         case syntax.CreateView():
             return commands.Create(_view(statement, context, oid))
         case syntax.CreateFunction():
@@ -103,9 +109,8 @@ def plan_drop(statement: syntax.Drop, catalog: Catalog) -> commands.Drop:
         if found is None and statement.if_exists:
             notices.append(Notice(f'{kind} "{name}" does not exist, skipping'))
         elif found is None:
-            state = {"schema": SqlState.UNDEFINED_SCHEMA, "role": SqlState.UNDEFINED_OBJECT}.get(
-                kind, SqlState.UNDEFINED_TABLE
-            )
+            state = SqlState.UNDEFINED_OBJECT if kind in ("role", "source", "sink") else SqlState.UNDEFINED_TABLE
+            state = SqlState.UNDEFINED_SCHEMA if kind == "schema" else state
             raise SqlError(state, f'{kind} "{name}" does not exist')
         elif found.oid <= 0:
             raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'{found.kind} "{name}" is built in, and cannot be dropped')

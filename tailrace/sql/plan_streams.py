@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tailrace.catalog.catalog import Catalog
-from tailrace.model.definitions import ActiveTable, Derivation, Stream
+from tailrace.model.definitions import ActiveTable, Derivation, LateTable, Relation, Stream, Table
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.plans import QueryPlan
 from tailrace.model.times import DAY
@@ -30,7 +30,7 @@ def plan_stream(statement: syntax.CreateStream, context: Context, oid: int) -> C
     )
     if not stream.sent_columns:
         raise invalid("a stream needs a column that senders supply")
-    return Create(_with_options(stream, statement.options))
+    return Create(_with_options(stream, statement.options, context.catalog))
 
 
 def plan_active_table(statement: syntax.CreateActiveTable, context: Context, oid: int) -> Create:
@@ -57,7 +57,7 @@ def plan_alter(statement: syntax.AlterStream, stream: Stream, context: Context, 
         message = f'column "{needy.name}" needs a default, for old rows and old senders'
         raise SqlError(SqlState.NOT_NULL_VIOLATION, message)
     altered = replace(stream, columns=checked([*stream.columns, *added], of_stream=True))
-    return Create(_with_options(altered, statement.options), old=stream, tag="ALTER STREAM")
+    return Create(_with_options(altered, statement.options, context.catalog), old=stream, tag="ALTER STREAM")
 
 
 def plan_stored(relation: Stream | ActiveTable, derivation: Derivation, catalog: Catalog) -> QueryPlan:
@@ -102,10 +102,14 @@ def _derived_stream(
         stamped_at_end=stamped_at_end,
         derivation=_derivation(plan, oid),
     )
-    return Create(_with_options(stream, statement.options), plan)
+    return Create(_with_options(stream, statement.options, context.catalog), plan)
 
 
-def _with_options(stream: Stream, options: dict[str, int | None]) -> Stream:
+def _with_options(stream: Stream, options: syntax.Options, catalog: Catalog) -> Stream:
+    if "late_into" in options:
+        stream = replace(
+            stream, late_into=options["late_into"] and _late_table(stream, catalog.relation(options["late_into"]))
+        )
     if options.get("idle") is not None and (stream.derivation or stream.system_time):
         raise SqlError(SqlState.INVALID_PARAMETER_VALUE, "idle is for a stream whose clock follows its senders' rows")
     if options.get("retention") and not stream.archived:
@@ -115,6 +119,21 @@ def _with_options(stream: Stream, options: dict[str, int | None]) -> Stream:
     max_ahead = options.get("max_ahead", stream.max_ahead)
     slack, idle = options.get("slack", stream.slack) or 0, options.get("idle", stream.idle)
     return replace(stream, slack=slack, idle=idle, max_ahead=DAY if max_ahead is None else max_ahead)
+
+
+def _late_table(stream: Stream, table: Relation) -> LateTable:
+    """The runtime's commit must not fail, so nothing may be able to refuse a row."""
+    if not isinstance(table, Table):
+        raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'late_into needs a table, and "{table.name}" is not one')
+    own = {column.name: column for column in table.columns}
+    for column in stream.columns:
+        kept = own.pop(column.name, None)
+        if kept is None or kept.type not in (column.type, column.type.unlimited) or kept.not_null > column.not_null:
+            message = f'table "{table.name}" needs the column "{column.name}" {column.type}, as in the stream'
+            raise SqlError(SqlState.DATATYPE_MISMATCH, message)
+    if own or table.constraints:
+        raise invalid(f'table "{table.name}" must have no other columns than the stream, and no keys or checks')
+    return LateTable(table.oid, table.stored_name, tuple(column.name for column in stream.columns))
 
 
 def _derivation(plan: QueryPlan, as_of: int) -> Derivation:

@@ -6,9 +6,12 @@ from typing import Any
 
 from sqlglot import exp
 
-from tailrace.model.definitions import Column, FunctionName, Name, RoleName
+from tailrace.model.definitions import Column, ConnectorName, FunctionName, Name, RoleName
 from tailrace.model.feeds import NOBODY, Credentials, Producer, TextLayout
 from tailrace.model.types import SqlType
+
+Options = dict[str, Any]
+"""A stream's: a length of time each, but for the Name of late_into. None stands for the default."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,7 @@ class CreateStream:
     if_not_exists: bool
     columns: list[ColumnClause]
     archived: bool
-    options: dict[str, int | None]
+    options: Options
     query: Select | None
 
 
@@ -113,7 +116,17 @@ class CreateFunction:
     strict: bool
 
 
-Create = CreateSchema | CreateTable | CreateStream | CreateActiveTable | CreateView | CreateFunction
+@dataclass(frozen=True)
+class CreateConnector:
+    name: ConnectorName
+    if_not_exists: bool
+    is_source: bool
+    stream: Name
+    url: str = field(repr=False)
+    options: dict[str, str] = field(repr=False)
+
+
+Create = CreateSchema | CreateTable | CreateStream | CreateActiveTable | CreateView | CreateFunction | CreateConnector
 
 
 @dataclass(frozen=True)
@@ -135,7 +148,7 @@ class AlterStream:
 
     name: Name
     added: list[ColumnClause]
-    options: dict[str, int | None]
+    options: Options
 
 
 @dataclass(frozen=True)

@@ -19,10 +19,6 @@ SELECT * FROM s TABLESAMPLE BERNOULLI (10);
 ! 0A000
 CREATE STREAM r (ts timestamp CQTIME) ON OVERLOAD DROP;
 ! 0A000
-CREATE STREAM r (ts timestamp CQTIME) WITH (late_into = t);
-! 0A000
-CREATE SOURCE f FROM 'file:trades.csv' INTO s;
-! 0A000
 SELECT * FROM tcq_queries;
 ! 0A000
 NOTIFY s, 'text';

@@ -1,0 +1,83 @@
+"""tcp://host:port. It has no positions and no acknowledgements, beyond those of TCP itself."""
+
+import asyncio
+import fcntl
+import socket
+import termios
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager
+
+from tailrace.connectors.interface import (
+    PATIENCE,
+    Batch,
+    ConnectorError,
+    Piece,
+    Write,
+    as_lines,
+    header_line,
+    new_decoder,
+)
+from tailrace.model.connectors import Job, Position
+
+_READ_BYTES = 2 << 20
+
+
+@asynccontextmanager
+async def _connected(job: Job) -> AsyncIterator[tuple[asyncio.StreamReader, asyncio.StreamWriter]]:
+    async with asyncio.timeout(PATIENCE):
+        reader, writer = await asyncio.open_connection(job.url.hostname, job.url.port, limit=_READ_BYTES)
+    try:
+        writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        if first_line := job.options.get("first_line"):
+            writer.write(first_line.encode() + b"\n")
+        yield reader, writer
+    finally:
+        writer.transport.abort()
+
+
+async def read(job: Job, _: Position | None) -> AsyncGenerator[Piece, None]:
+    async with _connected(job) as (reader, _writer):
+        decoder = new_decoder(job)
+        yield Piece()
+        while data := await reader.read(_READ_BYTES):
+            yield Piece(list(decoder.feed(data)))
+        yield Piece(list(decoder.finish(clean=True)))
+    raise ConnectorError("the other end closed the connection")
+
+
+@asynccontextmanager
+async def open_sink(job: Job) -> AsyncIterator[Write]:
+    async with _connected(job) as (reader, writer):
+        ended = asyncio.create_task(_last_words(reader))
+
+        async def write(batch: Batch) -> None:
+            """A write succeeds even to a peer that is gone, so this waits until its machine has taken every byte."""
+            if not ended.done():
+                writer.write(as_lines(job, batch))
+            while not ended.done() and (writer.transport.get_write_buffer_size() or _is_unacknowledged(writer)):
+                await asyncio.sleep(0.002)
+            await asyncio.sleep(0)
+            if ended.done() or writer.transport.is_closing():
+                said = await ended
+                raise ConnectorError("the other end closed the connection" + f" after saying {said!r}" * bool(said))
+
+        try:
+            writer.write(header_line(job))
+            yield write
+        finally:
+            ended.cancel()
+
+
+async def _last_words(reader: asyncio.StreamReader) -> str:
+    said = b""
+    try:
+        while more := await reader.read(_READ_BYTES):
+            said = (said + more)[-200:]
+    except OSError:
+        pass
+    return said.decode(errors="replace").strip()
+
+
+def _is_unacknowledged(writer: asyncio.StreamWriter) -> bool:
+    descriptor = writer.get_extra_info("socket").fileno()
+    return not writer.transport.is_closing() and any(fcntl.ioctl(descriptor, termios.TIOCOUTQ, bytes(4)))

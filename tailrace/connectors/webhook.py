@@ -1,0 +1,33 @@
+"""http://... and https://...: each batch is posted as a JSON array, again and again until the answer is 2xx."""
+
+import logging
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import httpx
+
+from tailrace.connectors.interface import PATIENCE, Batch, ConnectorError, Write, as_lines
+from tailrace.model.connectors import Job
+
+# It would log each URL, which may hold a secret.
+logging.getLogger("httpx").setLevel(logging.WARNING)
+
+
+@asynccontextmanager
+async def open_sink(job: Job) -> AsyncIterator[Write]:
+    headers = {"Content-Type": "application/json"}
+    if authorization := job.options.get("authorization"):
+        headers["Authorization"] = authorization
+    tls = ssl.create_default_context()
+    async with httpx.AsyncClient(headers=headers, timeout=PATIENCE, verify=tls, trust_env=False) as client:
+
+        async def write(batch: Batch) -> None:
+            body = b"[" + as_lines(job, batch)[:-1].replace(b"\n", b",") + b"]"
+            place = {"Tailrace-Run": batch.run, "Tailrace-First-Cqseq": str(batch.numbers[0])}
+            # The answer's body is not read, since it could be of any size.
+            async with client.stream("POST", job.connector.url, content=body, headers=place) as answer:
+                if not answer.is_success:
+                    raise ConnectorError(f"the answer was {answer.status_code} {answer.reason_phrase}")
+
+        yield write

@@ -1,0 +1,163 @@
+"""A packet capture in libpcap's format, as rows of IP headers."""
+
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.formats.decoded import Decoded, Mask, malformed
+from tailrace.formats.typed import ADDRESSES, read_typed
+from tailrace.model.definitions import Column, arrow_schema
+from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.feeds import TextLayout
+from tailrace.model.times import SECOND, Int64s
+
+_FILE_HEADER, _RECORD_HEADER = 24, 16
+_LONGEST_PACKET = 1 << 18
+# For each magic number: the byte order, and the fractions of a second in a microsecond.
+_MAGIC = {
+    struct.pack(f"{order}I", number): (order, fractions)
+    for order in "<>"
+    for number, fractions in ((0xA1B2C3D4, 1), (0xA1B23C4D, 1000))
+}
+# For each link type: the size of its header, and where in it the EtherType is. Without one, IP's version tells.
+_LINKS = {
+    0: (4, None),
+    1: (14, 12),
+    101: (0, None),
+    108: (4, None),
+    113: (16, 14),
+    228: (0, None),
+    229: (0, None),
+    276: (20, 0),
+}
+_IPV4, _IPV6, _VLANS = 0x0800, 0x86DD, (0x8100, 0x88A8)
+_TCP, _UDP = 6, 17
+_HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
+
+
+class PcapDecoder:
+    def __init__(self, columns: tuple[Column, ...], layout: TextLayout) -> None:
+        self._columns = columns
+        self._layout = layout
+        self._header = self._pending = b""
+        self._count = 0
+
+    def feed(self, chunk: bytes) -> Iterator[Decoded]:
+        data = self._pending + chunk
+        if not self._header and len(data) >= _FILE_HEADER:
+            self._header, data = data[:_FILE_HEADER], data[_FILE_HEADER:]
+        self._pending = data
+        if not self._header:
+            return
+        if self._header[:4] not in _MAGIC:
+            raise _bad("the file is not in pcap format", "`editcap -F pcap` converts pcapng.")
+        order, fractions = _MAGIC[self._header[:4]]
+        if (link := struct.unpack_from(f"{order}I", self._header, 20)[0] & 0xFFFF) not in _LINKS:
+            raise _bad(f"the capture's link type, {link}, is not Ethernet, Linux's or plain IP")
+        # The number that starts at each byte.
+        words = np.ndarray((max(0, len(data) - 3),), f"{order}u4", data, strides=(1,))
+        starts = _record_starts(words, len(data), SECOND * fractions)
+        if not len(starts):
+            return
+        sizes = words[starts + 8].astype(np.int64)
+        self._pending = data[starts[-1] + _RECORD_HEADER + sizes[-1] :]
+        times = words[starts].astype(np.int64) * SECOND + words[starts + 4] // fractions
+        rows = _headers(_Packets(data, starts + _RECORD_HEADER, sizes), *_LINKS[link])
+        rows = rows.append_column("ts", pa.array(times).view(pa.timestamp("us", "UTC")))
+        rows = rows.append_column("length", pa.array(words[starts + 12].astype(np.int32)))
+        first, self._count = self._count + 1, self._count + len(starts)
+        yield read_typed(rows, first, self._columns, self._layout)
+
+    def finish(self, clean: bool) -> Iterator[Decoded]:
+        if self._pending:
+            refusal = malformed(self._count + 1, SqlState.BAD_COPY_FORMAT, "the capture ends inside a packet", b"")
+            yield Decoded(arrow_schema(self._columns).empty_table(), refusal.line, 1, [refusal])
+
+    def save(self) -> dict[str, Any]:
+        return {"header": self._header.hex(), "pending": self._pending.hex(), "count": self._count}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self._header, self._pending = bytes.fromhex(saved["header"]), bytes.fromhex(saved["pending"])
+        self._count = saved["count"]
+
+
+def _record_starts(words: Any, size: int, fractions: int) -> Int64s:
+    """Each record says only where the next is. So all places that could start one are linked, and the chain from the
+    first is followed in steps that double."""
+    if size < _RECORD_HEADER:
+        return np.empty(0, np.int64)
+    kept, whole = words[8 : size - 7], words[12:]
+    at = np.flatnonzero((kept <= _LONGEST_PACKET) & (whole > 0))
+    at = at[(kept[at] <= whole[at]) & (words[at + 4] <= fractions)]
+    if not len(at) or at[0]:
+        raise _bad("the capture is damaged")
+    ends = at + _RECORD_HEADER + kept[at]
+    following = np.searchsorted(at, ends)
+    following[at.take(following, mode="clip") != ends] = len(at)
+    chain, steps = np.zeros(1, np.int64), np.append(following, len(at))
+    while chain[-1] < len(at):
+        chain, steps = np.concatenate((chain, steps[chain])), steps[steps]
+    chain = chain[chain < len(at)]
+    starts: Int64s = at[chain[ends[chain] <= size]]
+    return starts
+
+
+class _Packets:
+    def __init__(self, data: bytes, starts: Int64s, sizes: Int64s) -> None:
+        self._data = np.frombuffer(data, np.uint8)
+        self.starts = starts
+        self.ends = starts + sizes
+
+    def number(self, at: Int64s, size: int = 1) -> Int64s:
+        value = np.zeros(len(at), np.int64)
+        for place in range(size):
+            value = value << 8 | self._data.take(at + place, mode="clip")
+        return value
+
+    def address(self, at: Int64s, size: int, present: Mask) -> pa.Array:
+        octets = self._data.take(at[:, None] + np.arange(size), mode="clip")
+        digits = _HEX[np.stack((octets >> 4, octets & 15), axis=2).reshape(len(at), -1)]
+        family, bits = (
+            np.tile(np.frombuffer(each, np.uint8), (len(at), 1))
+            for each in ((b"4", b"20") if size == 4 else (b"6", b"80"))
+        )
+        text = np.hstack((family, digits, bits, digits))
+        return pa.array(text.view(f"S{text.shape[1]}")[:, 0], pa.binary(), mask=~present).cast(pa.string())
+
+
+def _headers(packets: _Packets, link_size: int, type_at: int | None) -> pa.Table:
+    ip = packets.starts + link_size
+    kind = None if type_at is None else packets.number(packets.starts + type_at, 2)
+    for _ in range(2):
+        if kind is not None:
+            is_tagged = np.isin(kind, _VLANS)
+            kind, ip = np.where(is_tagged, packets.number(ip + 2, 2), kind), ip + 4 * is_tagged
+    first = packets.number(ip)
+    is_4 = (first >> 4 == 4) & (ip + 20 <= packets.ends) & (kind is None or kind == _IPV4)
+    is_6 = (first >> 4 == 6) & (ip + 40 <= packets.ends) & (kind is None or kind == _IPV6)
+    protocol = packets.number(ip + np.where(is_4, 9, 6))
+    inner = ip + np.where(is_4, 4 * (first & 15), 40)
+    # Only a packet's first fragment has ports.
+    is_first = is_6 | (is_4 & (packets.number(ip + 6, 2) & 0x1FFF == 0))
+    has_ports = is_first & np.isin(protocol, (_TCP, _UDP)) & (inner + 4 <= packets.ends)
+    numbers = {
+        "protocol": (protocol, is_4 | is_6),
+        "ttl": (packets.number(ip + np.where(is_4, 8, 7)), is_4 | is_6),
+        "src_port": (packets.number(inner, 2), has_ports),
+        "dst_port": (packets.number(inner + 2, 2), has_ports),
+        "tcp_flags": (packets.number(inner + 13), has_ports & (protocol == _TCP) & (inner + 14 <= packets.ends)),
+    }
+    rows = pa.table({name: pa.array(each.astype(np.int32), mask=~present) for name, (each, present) in numbers.items()})
+    for name, at_4, at_6 in (("src", 12, 8), ("dst", 16, 24)):
+        addresses = packets.address(ip + at_4, 4, is_4)
+        addresses = pc.coalesce(addresses, packets.address(ip + at_6, 16, is_6)) if is_6.any() else addresses
+        rows = rows.append_column(pa.field(name, pa.string(), metadata=ADDRESSES), addresses)
+    return rows
+
+
+def _bad(message: str, hint: str | None = None) -> SqlError:
+    return SqlError(SqlState.BAD_COPY_FORMAT, message, hint=hint)

@@ -1,0 +1,60 @@
+"""Rows that come with types of their own, from Parquet or a packet capture, as a stream's rows."""
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.duck import text_forms
+from tailrace.duck.templates import filled
+from tailrace.formats.clean import is_parsed_apart
+from tailrace.formats.decoded import Decoded, Verdicts
+from tailrace.formats.headers import named_columns
+from tailrace.formats.render import render
+from tailrace.formats.values import computed, parse_values
+from tailrace.model import types
+from tailrace.model.definitions import Column
+from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.feeds import TextLayout
+
+ADDRESSES = {b"type": b"inet"}
+"""The metadata of a field that holds addresses as `duck.networks` does."""
+
+
+def read_typed(rows: pa.Table, first_line: int, columns: tuple[Column, ...], layout: TextLayout) -> Decoded:
+    """Fields are matched by name. A value that is not of its column's type is converted through its text."""
+    places = {column: index for index, column in enumerate(named_columns(rows.column_names, columns)) if column}
+    for column in columns:
+        if column not in places and (not places or (column.not_null and column.default is None)):
+            message = f'the file has no column "{column.name}", but only {", ".join(rows.column_names[:50])}'
+            raise SqlError(SqlState.UNDEFINED_COLUMN, message)
+    texts, values = [], []
+    for column, index in places.items():
+        given, kind = rows[index].combine_chunks(), column.type
+        is_address = rows.field(index).metadata == ADDRESSES
+        if pa.types.is_timestamp(given.type) and kind.is_timestamp:
+            given = given.cast(pa.timestamp("us", given.type.tz), safe=False).view(kind.arrow)
+        is_plain = kind == types.BYTEA or not (is_parsed_apart(kind) or kind.max_characters or is_address)
+        if (given.type == kind.arrow and is_plain) or (is_address and kind == types.INET):
+            texts.append(given)
+            values.append(given)
+        else:
+            texts.append(render(given, types.INET) if is_address else as_text(given, kind.duck == "JSON"))
+            values.append(parse_values(texts[-1], kind, layout))
+    lines, raw = first_line + np.arange(len(rows)), pa.repeat(b"", len(rows))
+    return Verdicts(raw, lines, np.zeros(len(rows), bool), layout).decoded(list(places), texts, values)
+
+
+def as_text(values: pa.Array, as_json: bool = False) -> pa.StringArray:
+    """A list is spelled as an array unless it is wanted `as_json`, and a struct or map as JSON."""
+    kind = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
+    values = values.cast(kind)
+    if pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_fixed_size_binary(kind):
+        template = text_forms.writer(types.BYTEA)
+    elif hasattr(kind, "value_type") and not pa.types.is_nested(kind.value_type) and not as_json:
+        template = filled(text_forms.writer(types.TEXT.as_array), "CAST($1 AS VARCHAR[])")
+    elif pa.types.is_nested(kind):
+        template = "CAST(to_json($1) AS VARCHAR)"
+    elif pa.types.is_duration(kind) or isinstance(kind, pa.BaseExtensionType):
+        template = "CAST($1 AS VARCHAR)"
+    else:
+        return values.cast(pa.string())
+    return computed(template, values).cast(pa.string())

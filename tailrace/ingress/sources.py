@@ -1,0 +1,41 @@
+"""Running a source: each piece's rows are committed with its position, so none comes twice."""
+
+from contextlib import aclosing
+
+from tailrace.connectors.interface import Source
+from tailrace.connectors.running import Run
+from tailrace.formats.decoded import Decoded
+from tailrace.formats.decoder import Event
+from tailrace.ingress.connection import heartbeat_time
+from tailrace.ipc.messages import Heartbeat, Rows
+from tailrace.model.definitions import Stream
+from tailrace.model.feeds import TextLayout
+
+
+async def run_source(run: Run) -> None:
+    async def attempt() -> None:
+        await run.load()
+        run.started.set()
+        source: Source = (await run.module()).read
+        async with aclosing(source(run.job, run.position)) as pieces:
+            async for piece in pieces:
+                parts = [part for event in piece.events if (part := _as_message(event, run.job.stream, run.job.layout))]
+                if parts or piece.position:
+                    await run.move(piece.position or run.position, parts)
+                if piece.warning:
+                    run.note(piece.warning)
+                run.works(has_moved_rows=bool(parts))
+
+    await run.keep_trying(attempt)
+
+
+def _as_message(event: Event, stream: Stream, layout: TextLayout) -> Rows | Heartbeat | None:
+    if not isinstance(event, Decoded):
+        if not event.text.startswith("\\advance"):
+            return None
+        if isinstance(time := heartbeat_time(event, stream, layout), int):
+            return Heartbeat(stream.oid, time)
+        event = time
+    if not (event.rows.num_rows or event.refusals):
+        return None
+    return Rows(stream.oid, event.rows, event.lines, event.malformed, event.refusals)

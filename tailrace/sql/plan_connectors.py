@@ -1,0 +1,113 @@
+"""Checking CREATE SOURCE and CREATE SINK, and making the jobs that run them."""
+
+import importlib.util
+from pathlib import PurePath
+from urllib.parse import urlsplit
+
+from tailrace.catalog.catalog import Catalog
+from tailrace.duck.quoting import identifier, identifiers
+from tailrace.formats.layouts import LAYOUT_OPTIONS, check_writable, invalid_option, layout_of
+from tailrace.model.connectors import KINDS, Job
+from tailrace.model.definitions import Connector, SinkConnector, SourceConnector, Stream
+from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.plans import QueryPlan
+from tailrace.model.times import parse_duration
+from tailrace.sql import syntax
+from tailrace.sql.parser import parse_stored
+from tailrace.sql.queries import bind_continuous
+from tailrace.sql.scope import Context, no_such_column
+
+_SUFFIXES = {
+    ".json": "json",
+    ".jsonl": "json",
+    ".ndjson": "json",
+    ".parquet": "parquet",
+    ".pcap": "pcap",
+    ".cap": "pcap",
+}
+
+
+def plan_connector(statement: syntax.CreateConnector, catalog: Catalog, oid: int) -> Connector:
+    if not isinstance(stream := catalog.relation(statement.stream, kind="stream"), Stream):
+        raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'"{stream.name}" is not a stream')
+    if statement.is_source and stream.derivation:
+        raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'derived stream "{stream.name}" takes rows only from its query')
+    made = SourceConnector if statement.is_source else SinkConnector
+    connector = made(oid, statement.name, stream.oid, statement.url, tuple(statement.options.items()))
+    _check_url(connector)
+    _check_options(job_of(connector, catalog, None))
+    return connector
+
+
+def job_of(connector: Connector, catalog: Catalog, files: str | None) -> Job:
+    [stream], options, url = catalog.with_oids([connector.stream]), dict(connector.options), urlsplit(connector.url)
+    assert isinstance(stream, Stream)
+    kind, is_source = KINDS[url.scheme], isinstance(connector, SourceConnector)
+    formats = kind.source_formats if is_source else kind.sink_formats
+    usual = _SUFFIXES.get(PurePath(connector.url).suffix.lower(), "csv") if url.scheme == "file" else formats[0]
+    if (name := options.get("format", usual).lower()) not in formats:
+        raise invalid_option(f"the format of this {connector.kind} must be {' or '.join(formats)}")
+    has_header = not is_source and name == "csv" and url.scheme in ("file", "tcp")
+    given = ({"header": "true"} if has_header else {}) | options
+    layout = layout_of(given | {"format": "json" if name == "json" else "csv"}, "csv", finds_delimiter=is_source)
+    columns = tuple(
+        each for each in (stream.sent_columns if is_source else stream.columns) if each.since < connector.oid
+    )
+    return Job(connector, stream, columns, name, layout, files)
+
+
+def plan_sink(job: Job, after: int | None, catalog: Catalog) -> QueryPlan:
+    name, start = job.stream.name, "" if after is None else f"START AFTER {after}"
+    columns = identifiers(column.name for column in job.columns)
+    query = f"SELECT {columns}, cqseq FROM {identifier(name.schema)}.{identifier(name.name)} < NOW {start} >"
+    return bind_continuous(parse_stored(query), Context(catalog)).plan()
+
+
+def _check_url(connector: Connector) -> None:
+    """The URL may hold a password, so no message repeats it."""
+    try:
+        url = urlsplit(connector.url)
+        port = url.port if url.scheme in ("tcp", "mqtt", "mqtts", "http", "https") else 1
+    except ValueError:
+        raise invalid_option("the URL is not valid") from None
+    kind, is_source = KINDS.get(url.scheme), isinstance(connector, SourceConnector)
+    if kind is None or (is_source and not kind.source_formats):
+        known = [f"{scheme}:" for scheme, each in KINDS.items() if each.source_formats or not is_source]
+        raise invalid_option(f"the URL of a {connector.kind} must start with one of {' '.join(known)}")
+    needs_topic = kind.module in ("kafka", "mqtt")
+    if kind.module not in ("files", "postgres") and (
+        not url.hostname
+        or (kind.module == "tcp" and not port)
+        or (needs_topic and not (url.path.strip("/") or "#" in connector.url))
+    ):
+        raise invalid_option(f"write the URL like {url.scheme}://host:port{'/topic' * needs_topic}")
+    if kind.module == "mqtt" and not is_source and {*"+#"} & {*connector.url.rpartition("@")[2]}:
+        raise invalid_option("a sink's topic cannot have a wildcard")
+    if kind.module == "files" and connector.url.endswith((".gz", ".zip", ".zst")):
+        raise invalid_option("a compressed file cannot be followed or added to; `tailrace send` reads gzip")
+    if kind.library and importlib.util.find_spec(kind.library[0]) is None:
+        hint = f"Run pip install '.[{kind.module}]' in Tailrace's checkout, or pip install {kind.library[1]}."
+        raise SqlError(
+            SqlState.NOT_IN_PREREQUISITE_STATE, f"{url.scheme}: needs a library that is not installed", hint=hint
+        )
+
+
+def _check_options(job: Job) -> None:
+    kind, options, is_source = KINDS[job.url.scheme], job.options, isinstance(job.connector, SourceConnector)
+    own = kind.source_options if is_source else (*kind.sink_options, "linger")
+    known = (*own, *(() if kind.module == "postgres" else LAYOUT_OPTIONS))
+    if unknown := next((name for name in options if name not in known), None):
+        raise invalid_option(f'unrecognized option "{unknown}"; this {job.connector.kind} takes {", ".join(known)}')
+    if kind.module == "postgres" and (
+        missing := next((n for n in own if n in ("table", "key") and n not in options), None)
+    ):
+        raise invalid_option(f"this {job.connector.kind} needs the option {missing}")
+    if not is_source:
+        check_writable(options)
+    if kind.module == "kafka" and "key" in options and options["key"] not in (names := [c.name for c in job.columns]):
+        raise no_such_column(options["key"], names)
+    if options.get("start", "latest").lower() not in ("earliest", "latest"):
+        raise invalid_option("start must be 'earliest' or 'latest'")
+    for name in options.keys() & {"interval", "linger"}:
+        if parse_duration(options[name]) <= -(name == "linger"):
+            raise invalid_option(f"{name} is too short")
