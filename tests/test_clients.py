@@ -1,5 +1,6 @@
 """What psycopg and plain sockets can do with a running server."""
 
+import contextlib
 import socket
 import threading
 import uuid
@@ -192,6 +193,34 @@ def test_the_ingress_port_answers_only_when_asked_and_reports_a_hundred_errors(s
         'ERROR line 100: missing data for column "ts"\n',
         "OK accepted=1 rejected=150 late=0 duplicate=0 shed=0\n",
     ]
+
+
+def test_hundreds_of_slow_senders_share_the_port_with_a_fast_one_and_a_stalled_one(shared_server, s):
+    row = f"1,{T0}\n".encode()
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor(1) as pool:
+        stalled, fast, *slow = (stack.enter_context(shared_server.dial("ingress")) for _ in range(302))
+        for link in (stalled, fast, *slow):
+            link.sendall(f"{s}\n".encode())
+        stalled.sendall(b'"half a')
+        done = threading.Event()
+
+        def flood():
+            count = 0
+            while not done.is_set():
+                fast.sendall(row * 1000)
+                count += 1000
+            return count
+
+        flooding = pool.submit(flood)
+        try:
+            for link in slow:
+                link.sendall(row + b"\\sync\n")
+            assert all(link.recv(100).startswith(b"OK accepted=1 ") for link in slow)
+        finally:
+            done.set()
+        count = flooding.result()
+        fast.sendall(b"\\sync\n")
+        assert fast.recv(100).startswith(f"OK accepted={count} ".encode())
 
 
 def test_a_statement_nested_too_deeply_costs_only_itself(sql):

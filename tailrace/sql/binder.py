@@ -9,7 +9,7 @@ from sqlglot import exp
 from tailrace.model.definitions import Derivation, Relation, Stream
 from tailrace.model.errors import SqlError, SqlState, denied, not_built
 from tailrace.model.plans import Bound, QueryPlan
-from tailrace.model.types import BIGINT, BOOLEAN, TIMESTAMP, SqlType, from_duck
+from tailrace.model.types import BIGINT, BOOLEAN, TIMESTAMP, SqlType
 from tailrace.sql import casts, kinds, trees
 from tailrace.sql.bind_from import FromBinder, renamed
 from tailrace.sql.bind_functions import bind_call
@@ -19,13 +19,20 @@ from tailrace.sql.continuous import Bounded
 from tailrace.sql.mends import mend
 from tailrace.sql.parameters import unknown_parameter
 from tailrace.sql.parse_query import emit_of
+from tailrace.sql.query_clauses import (
+    TAIL,
+    as_select,
+    force_aggregation,
+    inline_named_windows,
+    output_index,
+    unify_columns,
+)
 from tailrace.sql.scope import Context, Cte, Field, Labels, Output, Scope, output_name
 from tailrace.sql.syntax import Select
 from tailrace.sql.tokens import syntax_error
 
 MAX_QUERIES = 2000
-_TAIL = ("with_", "order", "limit", "offset")
-_SELECT_CLAUSES = ("expressions", "distinct", "from_", "joins", "where", "group", "having", "windows", *_TAIL)
+_SELECT_CLAUSES = ("expressions", "distinct", "from_", "joins", "where", "group", "having", "windows", *TAIL)
 _PLAIN_COLLATIONS = ("default", "C", "POSIX", "ucs_basic")
 _BOUND_FUNCTIONS = {bound.value: bound for bound in Bound}
 _END_AGGREGATES = ("advance_agg", "wtime")
@@ -106,10 +113,10 @@ class Binder:
         self._query_count += 1
         if self._query_count > MAX_QUERIES:
             raise SqlError(SqlState.TOO_COMPLEX, f"with its views put in, the statement has over {MAX_QUERIES} queries")
-        while isinstance(node, exp.Subquery) and not any(node.args.get(key) for key in _TAIL):
+        while isinstance(node, exp.Subquery) and not any(node.args.get(key) for key in TAIL):
             node = node.this
         if isinstance(node, exp.Subquery | exp.Values):
-            node = _as_select(node)
+            node = as_select(node)
         if not isinstance(node, exp.Select | exp.SetOperation):
             raise not_built(f"{node.key.upper()} inside a query", position=trees.position_of(node))
         outer = self.with_clause(node, outer)
@@ -215,7 +222,7 @@ class Binder:
         scope = Scope(outer)
         if from_clause := select.args.get("from_"):
             from_clause.set("this", FromBinder(self, scope).bind(from_clause.this, select.args.get("joins") or []))
-        _inline_named_windows(select)
+        inline_named_windows(select)
         projections, outputs = self.projections(select.expressions, scope)
         select.set("expressions", projections)
         for clause in (select.args.get("where"), select.args.get("having")):
@@ -231,7 +238,7 @@ class Binder:
             if distinct and not distinct.args.get("on") and not ordered.this.is_int:
                 message = "for SELECT DISTINCT, ORDER BY expressions must appear in select list"
                 raise SqlError(SqlState.INVALID_COLUMN_REFERENCE, message)
-        _force_aggregation(select)
+        force_aggregation(select)
         return outputs
 
     def _values(self, select: exp.Select, scope: Scope) -> list[Output]:
@@ -251,7 +258,7 @@ class Binder:
         return self._order_by_outputs(select, [Output(name, name, "") for name in names])
 
     def _set_operation(self, node: exp.SetOperation, outer: Scope | None) -> list[Output]:
-        trees.refuse_clauses(node, "this", "expression", "distinct", *_TAIL)
+        trees.refuse_clauses(node, "this", "expression", "distinct", *TAIL)
         sides = []
         for key in ("this", "expression"):
             side = node.args[key]
@@ -260,14 +267,14 @@ class Binder:
             sides.append(outputs)
         if len(sides[0]) != len(sides[1]):
             raise syntax_error(f"each {node.key.upper()} query must have the same number of columns")
-        both = [_unify_columns(node, index, pair) for index, pair in enumerate(zip(*sides, strict=True))]
+        both = [unify_columns(node, index, pair) for index, pair in enumerate(zip(*sides, strict=True))]
         return self._order_by_outputs(
             node, [Output(o.name, o.label, "", kind) for o, kind in zip(sides[0], both, strict=True)]
         )
 
     def _order_by_outputs(self, node: exp.Expr, outputs: list[Output]) -> list[Output]:
         for ordered in node.args["order"].expressions if node.args.get("order") else []:
-            if (index := _output_index(ordered.this, outputs, None)) is None:
+            if (index := output_index(ordered.this, outputs, None)) is None:
                 message = "only the names and numbers of result columns can be used in this ORDER BY"
                 raise SqlError(SqlState.INVALID_COLUMN_REFERENCE, message, position=trees.position_of(ordered))
             ordered.set("this", trees.ordinal(index))
@@ -275,7 +282,7 @@ class Binder:
 
     def _sort_key(self, key: exp.Expr, projections: list[exp.Expr], outputs: list[Output], scope: Scope) -> exp.Expr:
         """A key that is in the select list becomes its number there."""
-        if (index := _output_index(key, outputs, projections)) is None:
+        if (index := output_index(key, outputs, projections)) is None:
             key = self.expression(key, scope)
             index = next((i for i, projection in enumerate(projections) if projection.this == key), None)
         return key if index is None else trees.ordinal(index)
@@ -286,7 +293,7 @@ class Binder:
             exp.replace_children(key, lambda each: self._group_key(each, projections, outputs, scope))
             return key
         is_input = isinstance(key, exp.Column) and scope.has(key.name)
-        if is_input or (index := _output_index(key, outputs, projections)) is None:
+        if is_input or (index := output_index(key, outputs, projections)) is None:
             return self.expression(key, scope)
         value: exp.Expr = projections[index].this
         return (
@@ -326,74 +333,3 @@ class Binder:
         node.meta.update(type=(self._time_type or TIMESTAMP).duck, position=position)
         node.meta.update(function=name, aggregate=is_aggregate)
         return node
-
-
-def _unify_columns(node: exp.SetOperation, index: int, outputs: tuple[Output, Output]) -> SqlType | None:
-    """Give a constant on one side the type of the other, and return any hidden type."""
-    hidden = next((each.declared for each in outputs if each.declared and each.declared.is_hidden), None)
-    for side, output, other in zip((node.this, node.expression), outputs, outputs[::-1], strict=True):
-        value = select.expressions[index].this if isinstance(select := side.unnest(), exp.Select) else None
-        if value is not None and kinds.is_untyped(value):
-            if hidden or other.duck_type not in ("VARCHAR", '"NULL"'):
-                casts.replace(value, (hidden or from_duck(other.duck_type)).unlimited)
-        elif (
-            hidden
-            and hidden.name in ("inet", "cidr")
-            and not (output.declared and output.declared.name in ("inet", "cidr"))
-        ):
-            raise SqlError(SqlState.DATATYPE_MISMATCH, f"{node.key.upper()} cannot match {hidden} with another type")
-    return hidden
-
-
-def _as_select(node: exp.Expr) -> exp.Expr:
-    """VALUES ... ORDER BY x, or (query) ORDER BY x, as a query that has that tail."""
-    tail = {key: node.args[key].pop() for key in _TAIL if node.args.get(key)}
-    inner = node.this.unnest() if isinstance(node, exp.Subquery) else None
-    if isinstance(inner, exp.Select | exp.SetOperation) and not any(
-        inner.args.get(key) for key in (*tail, "limit", "offset")
-    ):
-        for key, clause in tail.items():
-            inner.set(key, clause)
-        return inner
-    if isinstance(node, exp.Values):
-        select = exp.Select(**tail)
-        select.meta["rows"] = node.expressions
-        return select
-    return exp.Select(expressions=[exp.Star()], from_=exp.From(this=exp.Subquery(this=node.this)), **tail)
-
-
-def _inline_named_windows(select: exp.Select) -> None:
-    """f() OVER w ... WINDOW w AS (ORDER BY a)  ->  f() OVER (ORDER BY a)"""
-    definitions, named = select.args.pop("windows", None) or [], dict[str, exp.Expr]()
-    for window in [*definitions, *(node for node in trees.own_nodes(select) if isinstance(node, exp.Window))]:
-        if base := window.args.pop("alias", None):
-            if base.name not in named:
-                raise SqlError(
-                    SqlState.UNDEFINED_OBJECT, f'window "{base.name}" does not exist', position=trees.position_of(base)
-                )
-            for key, value in named[base.name].copy().args.items():
-                if key in ("partition_by", "order", "spec") and not window.args.get(key):
-                    window.set(key, value)
-        if isinstance(window.this, exp.Identifier):
-            named[window.name] = window
-
-
-def _output_index(key: exp.Expr, outputs: list[Output], projections: list[exp.Expr] | None) -> int | None:
-    if isinstance(key, exp.Literal) and key.is_int:
-        if not 1 <= int(key.name) <= len(outputs):
-            message = f"position {key.name} is not in select list"
-            raise SqlError(SqlState.INVALID_COLUMN_REFERENCE, message, position=trees.position_of(key))
-        return int(key.name) - 1
-    if not isinstance(key, exp.Column) or key.table:
-        return None
-    found = [index for index, output in enumerate(outputs) if output.name == key.name]
-    if any(projections is None or projections[index].this != projections[found[0]].this for index in found[1:]):
-        raise SqlError(SqlState.AMBIGUOUS_COLUMN, f'"{key.name}" is ambiguous', position=trees.position_of(key))
-    return found[0] if found else None
-
-
-def _force_aggregation(select: exp.Select) -> None:
-    """advance_agg and wtime become constants, but must still fold their query's rows into one."""
-    if any(node.meta.get("aggregate") for node in trees.own_nodes(select)) and not trees.is_grouped(select):
-        always = exp.GTE(this=exp.Count(this=exp.Star()), expression=exp.Literal.number(0))
-        select.set("having", exp.Having(this=always))
