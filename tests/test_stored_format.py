@@ -24,6 +24,14 @@ CREATE FUNCTION twice(n bigint) RETURNS bigint RETURN 2 * n;
 CREATE VIEW doubled AS SELECT twice(id) AS n, note, amount FROM "Site One".notes;
 CREATE STREAM passing (k text, v integer, w integer, ts timestamp CQTIME SLACK '2 s');
 CREATE ACTIVE TABLE passing_sums APPEND AS SELECT k, sum(v) FROM passing < VISIBLE 9 ADVANCE 3 > GROUP BY k;
+CREATE USER reader PASSWORD 'stored';
+GRANT SELECT ON doubled TO reader;
+CREATE TABLE kinds (address inet, doc jsonb, data bytea, tags text[]);
+INSERT INTO kinds VALUES ('10.1.2.3/8', '{"b": 1, "a": [2]}', '\\x00ff', '{a}');
+CREATE TABLE stragglers (n integer, ts timestamp);
+CREATE STREAM pulled (n integer, ts timestamp CQTIME) TYPE ARCHIVED WITH (late_into = stragglers);
+CREATE SOURCE pull FROM 'postgresql:///none?host=/nonexistent' INTO pulled WITH (table = t, key = n);
+CREATE SINK push FROM pulled TO 'postgresql:///none?host=/nonexistent' WITH (table = t);
 CREATE MATERIALIZED VIEW passing_totals AS SELECT k, count(*), max(w) FROM passing GROUP BY k;
 """
 
@@ -36,8 +44,11 @@ def outcome(server, inputs, was_killed):
     tables = crashes.finish(server, senders(inputs))
     with server.connect() as sql:
         sql.execute("""INSERT INTO "Site One".notes (amount) VALUES (2)""")
-        for name in ("doubled", *(() if was_killed else ("passing_sums", "passing_totals"))):
+        for name in ("doubled", "kinds", *(() if was_killed else ("passing_sums", "passing_totals"))):
             tables[name] = sorted(text_rows(sql.execute(f"TABLE {name}")))
+        tables["connectors"] = text_rows(sql.execute("SELECT name, kind, stream FROM tcq_connectors ORDER BY 1"))
+    with server.connect(user="reader", password="stored") as sql:
+        tables["granted"] = sorted(text_rows(sql.execute("TABLE doubled")))
     return {name: rows for name, rows in tables.items() if not (was_killed and name.startswith("tcq_"))}
 
 

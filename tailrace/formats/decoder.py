@@ -196,7 +196,7 @@ class Decoder:
         if not len(refused) or not self._on_port or self._layout.json:
             yield from batches
             return
-        lines, known = records.lines(), self._names or [column.name for column in self._columns]
+        lines, known = records.lines, self._names or [column.name for column in self._columns]
         found: list[tuple[int, list[str] | None]] = []
         for index in refused[matches(lines.take(refused), headers.header_pattern(known))].tolist():
             text = lines[index].as_py().decode(errors="replace").removeprefix("\ufeff")

@@ -65,7 +65,7 @@ class JsonReader:
         return checked(pa.table(values, rows.column_names), self._columns, self._layout)
 
     def read_carefully(self, records: Records) -> Decoded:
-        lines = records.lines()
+        lines = records.lines
         numbers = records.first_line + np.arange(len(lines))
         verdicts = Verdicts(lines, numbers, matches(lines, rb"^\s*$"), self._layout)
         verdicts.check_bytes(pc.binary_length(lines).to_numpy())

@@ -6,6 +6,7 @@ Where the cuts fall never depends on how the bytes arrived.
 import re
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -31,6 +32,7 @@ class Records:
     first_line: int
     line_count: int
 
+    @cached_property
     def lines(self) -> pa.BinaryArray:
         """Each with its newline."""
         offsets = np.concatenate(([0], positions(self.data, NEWLINE) + 1)).astype(np.int32)

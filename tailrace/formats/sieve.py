@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -28,6 +29,8 @@ _PATTERNS = {
 }
 # RE2 builds a state for each count, so a longer limit is left to the readers.
 _LONGEST_COUNT = 64
+# RE2 and pyarrow release the GIL, so half of the work can go to a second core.
+_helper = ThreadPoolExecutor(1, "sieve")
 
 
 def plain_line(columns: tuple[Column, ...], layout: TextLayout) -> bytes:
@@ -62,8 +65,9 @@ def read_sifted(
     fast: Callable[[Records], pa.Table | None],
     careful: Callable[[Records], Decoded],
 ) -> Decoded:
-    lines = records.lines()
-    is_plain = matches(lines, pattern)
+    lines = records.lines
+    later = _helper.submit(matches, lines[len(lines) // 2 :], pattern)
+    is_plain = np.concatenate((matches(lines[: len(lines) // 2], pattern), later.result()))
     if quote and quote.encode() in records.data:
         ends_inside = np.searchsorted(positions(records.data, ord(quote)), positions(records.data, NEWLINE)) % 2 > 0
         is_plain[1:] &= ~ends_inside[:-1]
@@ -72,11 +76,15 @@ def read_sifted(
         return Records(bytes(concatenated(lines.take(chosen))), 0, len(chosen))
 
     plain, others = np.flatnonzero(is_plain), np.flatnonzero(~is_plain)
-    if not len(plain) or (rows := fast(only(plain) if len(others) else records)) is None:
+    if not len(plain):
         return careful(records)
     if not len(others):
-        return Decoded(rows, records.first_line)
-    rest, numbers, found = careful(only(others)), others + records.first_line, plain + records.first_line
+        return careful(records) if (rows := fast(records)) is None else Decoded(rows, records.first_line)
+    parsing = _helper.submit(lambda: fast(only(plain)))
+    rest = careful(only(others))
+    if (rows := parsing.result()) is None:
+        return careful(records)
+    numbers, found = others + records.first_line, plain + records.first_line
     if rest.rows.num_rows:
         order = np.argsort(found := np.concatenate((found, numbers[rest.lines])), kind="stable")
         rows, found = pa.concat_tables([rows, rest.rows]).take(order), found[order]

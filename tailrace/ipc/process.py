@@ -57,7 +57,17 @@ class Assignment:
         return cls(**fields | {"links": links})
 
 
-def set_up_process(role: str) -> None:
+class _WithoutPandas:
+    """pyarrow and DuckDB import pandas at their first batch if they can, which stalls it for a third of a second."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+
+
+def set_up_process(role: str, functions: str | None) -> None:
+    if functions is None or role in ("ingress", "egress"):
+        sys.meta_path.insert(0, _WithoutPandas())
     logging.basicConfig(level=logging.INFO, format=f"%(asctime)s {role} %(levelname)s %(message)s")
     # At the default of 5 ms, a busy Python thread delays every DuckDB call that another thread returns from.
     sys.setswitchinterval(0.0002)
@@ -68,13 +78,14 @@ def set_up_process(role: str) -> None:
 
 
 def run_child(role: str, main: Callable[[Assignment], Coroutine[Any, Any, None]]) -> NoReturn:
-    set_up_process(role)
+    assignment = Assignment.from_argument(sys.argv[1])
+    set_up_process(role, assignment.functions)
     # A service manager may signal every process, but the supervisor decides the order of stopping.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGTTOU):
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_die_with_parent, name="lifeline", daemon=True).start()
     try:
-        uvloop.run(main(Assignment.from_argument(sys.argv[1])))
+        uvloop.run(main(assignment))
     except SqlError as error:
         log.critical("%s", error)
         os._exit(exit_status(error))

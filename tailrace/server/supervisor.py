@@ -62,7 +62,7 @@ class Options:
 
 def serve(options: Options) -> int:
     """Run until stopped, and return the exit status."""
-    set_up_process("server")
+    set_up_process("server", options.functions)
     sys.setrecursionlimit(_RECURSION_LIMIT)
     logging.getLogger("sqlglot").setLevel(logging.CRITICAL)
     script = read_script(options.init) if options.init else None
