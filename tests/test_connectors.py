@@ -2,6 +2,7 @@
 
 import contextlib
 import struct
+import sys
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -10,6 +11,12 @@ import pyarrow.parquet as pq
 import pytest
 from psycopg import errors
 
+from tailrace.catalog.catalog import Catalog
+from tailrace.model.definitions import Column, Name, Stream
+from tailrace.model.errors import SqlError
+from tailrace.model.types import TIMESTAMP
+from tailrace.sql.parser import parse
+from tailrace.sql.plan_connectors import plan_connector
 from tests import far_ends
 from tests.harness import Server, text_rows, wait_until
 
@@ -206,3 +213,12 @@ def test_files_stay_inside_their_folder_and_connectors_are_for_administrators(se
                 ask(server, f"CREATE {statement}")
     with server.connect(user="feeder") as sql, pytest.raises(errors.InsufficientPrivilege):
         sql.execute("CREATE SOURCE c FROM 'file:in.csv' INTO s")
+
+
+def test_a_missing_library_gives_the_line_that_installs_it(monkeypatch):
+    [statement] = parse("CREATE SOURCE c FROM 'kafka://127.0.0.1:9092/t' INTO s")
+    catalog = Catalog([Stream(1, Name("public", "s"), (Column("ts", TIMESTAMP),), "ts")])
+    monkeypatch.setitem(sys.modules, "confluent_kafka", None)
+    with pytest.raises(SqlError) as raised:
+        plan_connector(statement, catalog, 2)
+    assert "pip install confluent-kafka" in raised.value.hint

@@ -31,6 +31,7 @@ class Piece:
     position: Position | None = None
     """Its key "shown" is for people. None keeps the old one."""
     warning: str | None = None
+    is_connected: bool = True
 
 
 @dataclass(frozen=True)

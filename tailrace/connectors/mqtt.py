@@ -95,7 +95,7 @@ class _Session:
 
 async def read(job: Job, position: Position | None) -> AsyncGenerator[Piece, None]:
     if position is None:
-        yield Piece(position=(position := {"session": f"tailrace{uuid.uuid4().hex[:15]}"}))
+        yield Piece(position=(position := {"session": f"tailrace{uuid.uuid4().hex[:15]}"}), is_connected=False)
     session = _Session(job, position["session"])
     try:
         await session.connect(lasts=True)

@@ -24,7 +24,8 @@ async def run_source(run: Run) -> None:
                     await run.move(piece.position or run.position, parts)
                 if piece.warning:
                     run.note(piece.warning)
-                run.works(has_moved_rows=bool(parts))
+                if piece.is_connected:
+                    run.works(has_moved_rows=bool(parts))
 
     await run.keep_trying(attempt)
 
