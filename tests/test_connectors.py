@@ -154,6 +154,26 @@ def test_retention_waits_for_a_sink_and_truncate_starts_connectors_again(server,
     wait_until(lambda: far_ends.numbers_in(out.read_text()) == [*range(1, 21)] * 2)
 
 
+def test_a_file_that_is_truncated_after_its_header_or_replaced_by_a_longer_copy(server, files):
+    def write(name, numbers):
+        (files / name).write_bytes(b"n,ts\n" + far_ends.csv_lines(numbers))
+
+    write("in.csv", [])
+    ask(server, f"{STREAM}; CREATE SOURCE pull FROM 'file:in.csv' INTO s")
+    wait_until(lambda: ask(server, "SELECT position FROM tcq_connectors") == [("in.csv, byte 5",)])
+    server.stop()
+    write("in.csv.1", [1, 2])
+    write("in.csv", [3])
+    (files / "in.csv.2.gz").touch()
+    server.start()
+    wait_until(lambda: 3 in archived(server))
+    write("copy", [3, 4])
+    (files / "copy").rename(files / "in.csv")
+    wait_until(lambda: 4 in archived(server))
+    assert archived(server) == [1, 2, 3, 4]
+    assert "in.csv.2.gz is compressed" in ask(server, "SELECT last_error FROM tcq_connectors")[0][0]
+
+
 def test_a_parquet_source_converts_by_name_and_reads_each_file_once(server, files):
     times = pa.array([datetime(2026, 1, 5, 9, tzinfo=UTC)] * 3, pa.timestamp("ns", "Asia/Tokyo"))
     rows = {

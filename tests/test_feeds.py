@@ -86,6 +86,24 @@ def test_a_header_may_leave_columns_out_but_not_be_misspelled_into_a_misread():
     with pytest.raises(SqlError, match='has "prise", which is no column, and lacks "price"'):
         read("prise,name,ts\n1,2,2026-03-04\n")
     assert read(CLEAN.replace("price", "prise"))[0] == ROWS
+    for options in ({}, {"header": "on"}):
+        with pytest.raises(SqlError, match='has "cost"'):
+            read("cost,name,time\n1,2,2026-03-04\n", **options)
+
+
+def test_a_header_may_have_several_lines_and_may_come_again_where_all_is_text():
+    assert read('"Ts\n",price,name\n2026-03-04 21:30,2,b\n') == (ROWS[1:], [])
+    words = (Column("a", types.TEXT), Column("b", types.TEXT))
+    assert read('a,b\n1,2\nb,a\n4,3\n"\na,b\n",5\n', words) == ([("1", "2"), ("3", "4"), ("5", "\na,b\n")], [])
+
+
+def test_a_pattern_reads_no_short_year_and_a_timestamp_ignores_its_zone():
+    layout, texts = (
+        on_port(time_format="%d/%m/%Y %H:%M %z"),
+        pa.array(["05/01/2026 09:30 +0200", "05/01/26 09:30 +0200"]),
+    )
+    assert parse_values(texts, types.TIMESTAMP, layout).to_pylist() == [datetime(2026, 1, 5, 9, 30), None]
+    assert parse_values(texts, types.TIMESTAMPTZ, layout).to_pylist() == [datetime(2026, 1, 5, 7, 30, tzinfo=UTC), None]
 
 
 @pytest.mark.parametrize(

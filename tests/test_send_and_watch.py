@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 from contextlib import ExitStack
+from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.csv
@@ -59,7 +60,10 @@ def test_each_kind_of_file_gives_the_same_rows(shared_server, sql, schema, tmp_p
     else:
         lines = "\n".join(json.dumps(row, default=str) for row in table.to_pylist())
         path.write_bytes(
-            {"gzip": gzip.compress(TRADES.encode()), "json": lines.encode()}.get(kind, TRADES.encode("utf-16"))
+            {
+                "gzip": gzip.compress(TRADES[:99].encode()) + gzip.compress(TRADES[99:].encode()),
+                "json": lines.encode(),
+            }.get(kind, TRADES.encode("utf-16"))
         )
     assert (sent := run(shared_server, "send", f"{schema}.s", path, "--create")).returncode == 0, sent.stderr
     assert text_rows(sql.execute(f"SELECT count(*), sum(price), max(trade_time) FROM {schema}.s")) == [
@@ -141,7 +145,7 @@ def test_a_replay_is_paced_by_the_times_of_its_rows(monkeypatch):
     monkeypatch.setattr(segments_module, "time", Clock)
     data = "n,ts\n" + "".join(f"{n},2026-01-05 09:00:{n:02}\n" for n in range(60))
     layout = on_port()
-    reader = TimeReader(propose(data.encode(), True, layout, None))
+    reader = TimeReader(propose(data.encode(), True, layout, None, {}))
     sent = [(Clock.now, each.data) for each in paced(segments([data.encode()], layout), reader, 10)]
     assert b"".join(part for _, part in sent) == data.encode()
     assert [at for at, _ in sent[1:]] == pytest.approx([n / 10 for n in range(60)])
@@ -166,3 +170,31 @@ def test_on_a_terminal_watch_shows_a_table_with_data_as_text(shared_server, sql,
     os.close(its_end)
     os.close(terminal)
     assert b"[bold]" in shown and b"\x1b]0;x" not in shown
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("2026-01-05 09:30:00 UTC,up\n", "c1 timestamptz, c2 text"),
+        ("t,n\n2026-01-05T09:30+09:00,+4412345\n2026-01-06,1\n", "t timestamptz, n text"),
+        (
+            "t,n,m\n2026-01-05 09:30,12345678901234567.89,0.1234567890123456\n",
+            "t timestamp, n numeric, m double precision",
+        ),
+        ("Report\n\nat;host\n1767605400000;10.0.0.1\n1767605400001;::1\n", "at timestamptz, host inet"),
+    ],
+)
+def test_the_columns_that_are_proposed(text, expected):
+    columns = propose(text.encode(), True, on_port(), None, {}).columns
+    assert ", ".join(f"{column.name} {column.type}" for column in columns) == expected
+
+
+def test_parquet_keeps_its_types_and_is_never_read_by_position(shared_server, sql, schema, tmp_path):
+    times = pa.array([1767605400], pa.timestamp("s", "America/New_York"))
+    pq.write_table(
+        pa.table({"ts": times, "code": ["1e3"], "n": [Decimal("1234567890123456.78")]}), path := tmp_path / "p"
+    )
+    assert run(shared_server, "send", f"{schema}.s", path, "--create").returncode == 0
+    assert text_rows(sql.execute(f"TABLE {schema}.s")) == [("2026-01-05 09:30:00+00", "1e3", "1234567890123456.78")]
+    sql.execute(f"CREATE STREAM {schema}.other (ts timestamp CQTIME, code text, m numeric)")
+    assert 'the header has "n", which is no column' in run(shared_server, "send", f"{schema}.other", path).stderr

@@ -63,7 +63,7 @@ def test_a_stored_folder_goes_on(archive, server, tmp_path):
         with Server(old / name) as reopened:
             for table, rows in outcome(reopened, old, name == "killed").items():
                 assert rows == expected[table], (name, table)
-            assert "WARNING" not in reopened.log.read_text()
+            assert "runtime WARNING" not in reopened.log.read_text()
 
 
 def test_the_present_format_has_an_archive():

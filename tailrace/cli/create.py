@@ -58,9 +58,7 @@ def create_stream(address: Address, stream: str, proposal: Proposal, times: Surv
             return False
         except psycopg.Error as error:
             raise explained(error) from None
-    print(statement, file=sys.stderr)
-    if proposal.time_column is None:
-        print("No column has times, so rows are stamped as they arrive. --time-column names one.", file=sys.stderr)
+    print(statement, *proposal.notes, sep="\n", file=sys.stderr)
     return True
 
 

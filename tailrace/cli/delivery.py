@@ -116,7 +116,7 @@ class Delivery:
     async def _send(self, writer: asyncio.StreamWriter, places: deque[int]) -> None:
         headers = [each.data for each in self._headers]
         writer.write(b"".join([self._first_line(self._numbered).encode(), b"\n", *headers]))
-        line = len(headers) + 1
+        line = sum(each.line_count for each in self._headers) + 1
         while True:
             async with self._news:
                 await self._news.wait_for(lambda: len(self._unanswered) > len(places) or self._is_read)

@@ -1,6 +1,5 @@
 """A file or a pipe as chunks of UTF-8 text, whether it is gzip, Parquet or in another encoding."""
 
-import gzip
 import io
 import itertools
 import os
@@ -16,14 +15,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from tailrace.formats.headers import plain_name
 from tailrace.formats.render import concatenated, render_lines
 from tailrace.formats.transcoder import Transcoder
 from tailrace.formats.typed import as_text
+from tailrace.model import types
 from tailrace.model.errors import StartupError
 from tailrace.model.feeds import CSV, TextLayout
+from tailrace.model.types import SqlType
 
 GATHER_SECONDS = 0.05
 _CHUNK_BYTES = 8 << 20
+_GZIP = 16 + zlib.MAX_WBITS
 _SAMPLE_BYTES = 2 << 20
 _SAMPLE_PATIENCE = 1.0
 _PARQUET_ROWS = 65_536
@@ -42,6 +45,8 @@ class Input:
             raise StartupError(f'cannot read "{self.name}": {error.strerror}') from None
         self.size = status.st_size if stat.S_ISREG(status.st_mode) else None
         self.done = 0
+        self.types: dict[str, SqlType | None] = {}
+        """Those that a Parquet file declares."""
         self._start = self._file.tell() if self.size else 0
         self._is_gzip, self.is_parquet = start.startswith(b"\x1f\x8b"), start == b"PAR1"
         self._sampled: list[bytes] = []
@@ -77,10 +82,8 @@ class Input:
 
     def _text(self, layout: TextLayout) -> Iterator[bytes]:
         transcoder, self.done = Transcoder(layout, finds_line_end=True), 0
-        read = (
-            gzip.GzipFile(fileobj=self._file).read if self._is_gzip else self._file.read if self.size else self._gather
-        )
-        while chunk := read(_CHUNK_BYTES):
+        chunks = iter(lambda: (self._file.read if self.size else self._gather)(_CHUNK_BYTES), b"")
+        for chunk in _inflated(chunks) if self._is_gzip else chunks:
             self.done = self._file.tell() if self.size else self.done + len(chunk)
             yield from transcoder.feed([chunk])
         yield from transcoder.feed([], is_last=True)
@@ -98,11 +101,38 @@ class Input:
     def _parquet(self) -> Iterator[bytes]:
         """It becomes CSV with a header, which the server matches to the stream's columns."""
         file, count = pq.ParquetFile(self._file), 0
+        self.types = {plain_name(field.name): _sql_type(field.type) for field in file.schema_arrow}
         yield _csv([pa.array([name]) for name in file.schema_arrow.names])
         for batch in file.iter_batches(_PARQUET_ROWS):
             count += len(batch)
             self.done = (self.size or 0) * count // max(1, file.metadata.num_rows)
             yield _csv([as_text(values) for values in batch.columns])
+
+
+def _inflated(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Unlike the gzip module, this gives what it has without waiting for more."""
+    member = zlib.decompressobj(_GZIP)
+    for chunk in chunks:
+        while True:
+            if member.eof:
+                if not (chunk := chunk.lstrip(b"\0")):
+                    break
+                member = zlib.decompressobj(_GZIP)
+            yield (text := member.decompress(chunk, _CHUNK_BYTES))
+            if not (chunk := member.unused_data if member.eof else member.unconsumed_tail) and len(text) < _CHUNK_BYTES:
+                break
+    if not member.eof:
+        raise EOFError("the gzip data is cut short")
+
+
+def _sql_type(kind: pa.DataType) -> SqlType | None:
+    """Return None where the text must tell, as for times that are kept as strings."""
+    if pa.types.is_decimal(kind) and 0 <= kind.scale <= kind.precision <= types.MAX_PRECISION:
+        return SqlType("numeric", kind.precision, kind.scale)
+    if pa.types.is_struct(kind) or pa.types.is_map(kind):
+        return types.JSONB
+    is_text = pa.types.is_string(kind) or pa.types.is_large_string(kind)
+    return types.DOUBLE if pa.types.is_floating(kind) else types.TEXT if is_text else None
 
 
 def _csv(texts: list[pa.StringArray]) -> bytes:

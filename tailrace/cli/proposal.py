@@ -5,12 +5,13 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tailrace.formats.decoded import Decoded
 from tailrace.formats.decoder import MAX_TITLE_LINES, Decoder
@@ -28,16 +29,18 @@ _SAMPLE_ROWS = 20_000
 # A column keeps its type in spite of a few bad values, which are then reported.
 _MOST = 0.9
 Texts = dict[str, list[str]]
+Declared = Mapping[str, SqlType | None]
 
 
 @dataclass(frozen=True)
 class Proposal:
-    """`options` are those that the rows have shown to be needed."""
+    """`options` are those that the rows have shown to be needed. `notes` are for the user."""
 
     columns: tuple[Column, ...]
     time_column: str | None
     layout: TextLayout
     options: dict[str, str]
+    notes: list[str]
 
 
 class TimeReader:
@@ -51,17 +54,17 @@ class TimeReader:
     def read(self, chunk: bytes) -> Iterator[tuple[Int64s, Int64s]]:
         """Yield lines and their times."""
         for event in self._decoder.feed(chunk):
-            if isinstance(event, Decoded) and event.rows.num_rows and event.lines is not None:
-                lines = event.lines + np.arange(len(event.rows)) if isinstance(event.lines, int) else event.lines
-                yield lines, instants(event.rows[self._name])
+            if isinstance(event, Decoded) and event.rows.num_rows:
+                yield event.row_lines, instants(event.rows[self._name])
 
 
-def propose(sample: bytes, is_all: bool, layout: TextLayout, time_column: str | None) -> Proposal:
+def propose(sample: bytes, is_all: bool, layout: TextLayout, time_column: str | None, declared: Declared) -> Proposal:
+    notes: list[str] = []
     try:
         text = (sample if is_all else sample[: sample.rfind(b"\n") + 1]).decode()
     except UnicodeDecodeError:
         raise StartupError("the file is not UTF-8; give --encoding, such as latin1 or win1252") from None
-    texts, nested = _json_texts(text) if layout.json else (_csv_texts(text, layout), set())
+    texts, nested = _json_texts(text) if layout.json else (_csv_texts(text, layout, notes), set())
     if not any(texts.values()):
         raise StartupError("no rows were found to learn the columns from")
     wanted = time_column and next((name for name in texts if plain_name(name) == plain_name(time_column)), None)
@@ -71,7 +74,8 @@ def propose(sample: bytes, is_all: bool, layout: TextLayout, time_column: str | 
     layout = replace(layout, date_order=options.get("datestyle", layout.date_order))
     layout = replace(layout, time_format=options.get("time_format", layout.time_format))
     kinds = {
-        name: types.JSONB if name in nested else _type_of(name, each, layout, wanted) for name, each in texts.items()
+        name: types.JSONB if name in nested else _type_of(name, each, layout, wanted, declared.get(name))
+        for name, each in texts.items()
     }
     times = [name for name, kind in kinds.items() if kind.is_timestamp] or [n for n in kinds if kinds[n] == types.DATE]
     if wanted and wanted not in times and kinds[wanted] != types.DATE:
@@ -83,10 +87,14 @@ def propose(sample: bytes, is_all: bool, layout: TextLayout, time_column: str | 
         else Column(name, kind)
         for name, kind in kinds.items()
     )
-    return Proposal(columns, chosen, layout, options)
+    if chosen is None:
+        notes.append("No column has times, so rows are stamped as they arrive. --time-column names one.")
+    elif kinds[chosen] == types.DATE:
+        notes.append(f'Column "{chosen}" has only dates, so each row\'s time is midnight.')
+    return Proposal(columns, chosen, layout, options, notes)
 
 
-def _csv_texts(text: str, layout: TextLayout) -> Texts:
+def _csv_texts(text: str, layout: TextLayout, notes: list[str]) -> Texts:
     def rows_by(delimiter: str) -> list[list[str]]:
         rows: list[list[str]] = []
         with suppress(csv.Error):
@@ -110,10 +118,18 @@ def _csv_texts(text: str, layout: TextLayout) -> Texts:
     rows, names = [row for row in rows if len(row) == width], [f"c{number + 1}" for number in range(width)]
     for index, row in enumerate(rows[: MAX_TITLE_LINES + 1]):
         if 2 * sum(map(bool, row)) > width or layout.header:
-            if layout.header or not any(re.fullmatch(r"[\W\d_T]*\d[\W\d_TZ]*", field) for field in row):
+            has_number = any(re.fullmatch(r"[\W\d_T]*\d[\W\d_TZ]*", field) for field in row)
+            if layout.header or not (has_number or _count(row, types.TIMESTAMP, replace(layout, date_order="MDY"))):
                 names, index = [plain_name(field) for field in row], index + 1
+            else:
+                notes.append("The first row has numbers or times, so it is taken for data. If not, give --header.")
             rows = rows[index:]
             break
+    notes += [
+        f"Column {i + 1} has no name, and is left out."
+        for i, name in enumerate(names)
+        if not name and any(row[i] for row in rows)
+    ]
     if repeated := next((name for name in names if name and names.count(name) > 1), None):
         raise StartupError(f'the header names "{repeated}" twice')
     return {
@@ -128,8 +144,11 @@ def _json_texts(text: str) -> tuple[Texts, set[str]]:
     texts: Texts = {}
     nested = set()
     for line in text.split("\n")[:_SAMPLE_ROWS]:
-        with suppress(ValueError, AttributeError, RecursionError):
-            for key, value in json.loads(line, parse_float=str, parse_int=str).items():
+        with suppress(ValueError, AttributeError, TypeError, RecursionError):
+            members = json.loads(line, parse_float=str, parse_int=str)
+            if clash := next((key for key in members if key != key.lower() and key.lower() in members), None):
+                raise StartupError(f'the keys "{clash}" and "{clash.lower()}" cannot both be columns')
+            for key, value in members.items():
                 texts.setdefault(key.lower(), []).extend([] if value is None else [str(value)])
                 nested |= {key.lower()} if isinstance(value, dict | list) else set()
     return texts, nested
@@ -163,28 +182,33 @@ def _is_named_as_time(name: str) -> bool:
     return bool(re.search(r"time|date|epoch|(^|_)(t|ts|at)($|_)", name))
 
 
-def _type_of(name: str, texts: list[str], layout: TextLayout, wanted: str | None) -> SqlType:
+def _type_of(name: str, texts: list[str], layout: TextLayout, wanted: str | None, declared: SqlType | None) -> SqlType:
     def fits(kind: SqlType) -> bool:
         return _count(texts, kind, layout) >= _MOST * len(texts)
 
     def any_like(pattern: str) -> bool:
         return any(re.search(pattern, text.strip(), re.IGNORECASE) for text in texts)
 
-    if not texts:
-        return types.TEXT
+    if not texts or declared not in (None, types.TEXT):
+        return declared or types.TEXT
     if {text.strip().lower() for text in texts} <= {"true", "false", "t", "f"} and any_like("true|false"):
         return types.BOOLEAN
     is_number = fits(types.DOUBLE)
     if fits(types.TIMESTAMP) and (not is_number or name == wanted or _is_named_as_time(name)):
         elsewhere = replace(layout, zone="Asia/Tokyo")
         here, there = (parse_values(pa.array(texts), types.TIMESTAMPTZ, each) for each in (layout, elsewhere))
+        has_zones = pc.any(pc.equal(here, there)).as_py()
         is_date = not layout.time_format and not any_like(r":|\dT\d|\d{9}")
-        return types.DATE if is_date else types.TIMESTAMPTZ if here == there else types.TIMESTAMP
-    # A leading zero marks a code, which is no quantity.
-    if is_number and not any_like(r"^0\d"):
+        return types.DATE if is_date else types.TIMESTAMPTZ if has_zones else types.TIMESTAMP
+    if declared:
+        return declared
+    # A leading zero or plus marks a code, which is no quantity.
+    if is_number and not any_like(r"^0\d|^\+\d{7,}$"):
         if _count(texts, types.BIGINT, layout) == _count(texts, types.DOUBLE, layout):
             return types.BIGINT
-        return types.TEXT if all(text.strip().isdecimal() for text in texts) else types.DOUBLE
+        if all(text.strip().isdecimal() for text in texts):
+            return types.TEXT
+        return types.NUMERIC if any_like(r"\d{14}[.,]\d{1,9}$") else types.DOUBLE
     if (
         not is_number
         and not layout.json

@@ -20,6 +20,7 @@ from tailrace.formats.records import (
     Records,
     positions,
 )
+from tailrace.model.errors import StartupError
 from tailrace.model.feeds import TextLayout
 from tailrace.model.times import DAY, SECOND
 
@@ -28,7 +29,7 @@ _MOST_FIELDS = 2000
 
 @dataclass(frozen=True)
 class Segment:
-    """Whole records. One that `may_be_header` is a single line."""
+    """Whole records. One that `may_be_header` is a single record."""
 
     data: bytes
     first_line: int
@@ -39,23 +40,24 @@ class Segment:
 def segments(chunks: Iterable[bytes], layout: TextLayout) -> Iterator[Segment]:
     """The first lines go alone, since only the server can tell which of them is a header."""
     opening = MAX_TITLE_LINES + 1
-    for piece in _pieces(chunks, layout):
+    for piece in (pieces := _pieces(chunks, layout)):
         if isinstance(piece, Records):
             whole, start = Segment(piece.data, piece.first_line, piece.line_count), 0
             while opening and whole.line_count:
-                line = piece.data[start : piece.data.index(b"\n", start) + 1]
-                if layout.quote and line.count(layout.quote.encode()) % 2:
-                    opening = 0
-                    break
-                yield Segment(line, whole.first_line, 1, may_be_header=bool(line.strip()))
-                opening, start = opening - bool(line.strip(DELIMITERS.encode() + b" \r\n")), start + len(line)
-                whole = Segment(b"", whole.first_line + 1, whole.line_count - 1)
+                end = piece.data.index(b"\n", start) + 1
+                while layout.quote and piece.data.count(layout.quote.encode(), start, end) % 2:
+                    end = piece.data.index(b"\n", end) + 1
+                line, count = piece.data[start:end], piece.data.count(b"\n", start, end)
+                yield Segment(line, whole.first_line, count, may_be_header=bool(line.strip()))
+                opening, start = opening - bool(line.strip(DELIMITERS.encode() + b" \r\n")), end
+                whole = Segment(b"", whole.first_line + count, whole.line_count - count)
             if whole.line_count:
                 yield replace(whole, data=piece.data[start:])
         elif not isinstance(piece, Control):
             yield Segment(piece.data.removesuffix(b"\n") + b"\n", piece.line, 1)
         elif piece.text == END_OF_DATA:
-            return
+            if any(not isinstance(each, Records) or each.data.strip() for each in pieces):
+                raise StartupError(f"line {piece.line} is {END_OF_DATA}, which ends a feed, so the rest was not sent")
         elif piece.text != "\\sync":
             yield Segment(piece.text.encode() + b"\n", piece.line, 1)
 

@@ -85,13 +85,16 @@ def _prepare(
     layout = layout_of(options, "csv", finds_delimiter=True)
     if source.is_parquet and options:
         raise StartupError(f"--{min(options).replace('_', '-')} is not for Parquet")
-    if "format" not in options and source.sample(layout, 1)[0].lstrip().startswith(b"{"):
+    if source.is_parquet:
+        options["header"] = "match"
+        layout = layout_of(options, "csv", finds_delimiter=True)
+    elif "format" not in options and source.sample(layout, 1)[0].lstrip().startswith(b"{"):
         options["format"] = "json"
         layout = layout_of(options, "csv")
     if not (request.create or request.speed):
         return segments(source.chunks(layout), layout), ""
     sample, is_all = source.sample(layout)
-    proposal = propose(sample, is_all, layout, request.time_column)
+    proposal = propose(sample, is_all, layout, request.time_column, source.types)
     options |= proposal.options
     for name, value in proposal.options.items():
         print(f"Going by the first rows, it is read with --{name.replace('_', '-')} {value}.", file=sys.stderr)

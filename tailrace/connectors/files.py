@@ -52,7 +52,8 @@ async def _follow(job: Job, position: Position | None) -> AsyncGenerator[Piece, 
     if position and (found := rotation.find(path, position["mark"])):
         file, mark = found, position["mark"]
         decoder.restore(position["decoder"])
-        opening = Piece()
+        skipped = rotation.compressed_since(path, mark["modified"])
+        opening = Piece(warning=f"{skipped.name} is compressed, and its rows are not read" if skipped else None)
     else:
         file = OpenFile(rotation.written_since(path, position["mark"]["modified"]) if position else path)
         mark = file.mark(0)
@@ -80,10 +81,13 @@ async def _follow(job: Job, position: Position | None) -> AsyncGenerator[Piece, 
             else:
                 await asyncio.sleep(_POLL_SECONDS)
                 continue
-            events = list(decoder.finish(clean=file.has(mark)))
+            was_whole = file.has(mark)
             file.close()
-            file, decoder = OpenFile(successor), fresh()
-            mark = file.mark(0)
+            if (file := OpenFile(successor)).has(mark) and mark["offset"]:
+                # It is a longer copy, as rsync and editors leave.
+                mark = file.mark(mark["offset"])
+                continue
+            events, decoder, mark = list(decoder.finish(clean=was_whole)), fresh(), file.mark(0)
             yield Piece(events, place())
     finally:
         file.close()

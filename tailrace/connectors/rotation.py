@@ -67,13 +67,23 @@ class OpenFile:
 
 
 def find(path: Path, mark: Mark) -> OpenFile | None:
-    """Return the file that has the marked bytes: the very one if it is still there, or else a copy."""
-    candidates = [*([(path, path.stat())] if path.exists() else []), *reversed(_rotated(path))]
-    for each, _ in sorted(candidates, key=lambda candidate: candidate[1].st_ino != mark["inode"]):
+    """Return the file that goes on from the marked bytes.
+
+    A copy that was made since comes first: if little was marked, a file that was truncated has those bytes again.
+    """
+    rotated = _rotated(path)
+    others = [*([(path, path.stat())] if path.exists() else []), *reversed(rotated)]
+    others.sort(key=lambda candidate: candidate[1].st_ino != mark["inode"])
+    for each, _ in [*(each for each in rotated if each[1].st_mtime_ns > mark["modified"]), *others]:
         if (file := OpenFile(each)).has(mark):
             return file
         file.close()
     return None
+
+
+def compressed_since(path: Path, time: int) -> Path | None:
+    name = rf"{re.escape(path.name)}[._-][\d_-]+\.(gz|bz2|xz|zst)"
+    return next((p for p in path.parent.iterdir() if re.fullmatch(name, p.name) and p.lstat().st_mtime_ns > time), None)
 
 
 def written_since(path: Path, time: int) -> Path:

@@ -38,6 +38,11 @@ class Decoded:
     refusals: list[Refusal] = field(default_factory=list)
     refused_lines: Int64s = field(default_factory=lambda: np.empty(0, np.int64))
 
+    @property
+    def row_lines(self) -> Int64s:
+        assert self.lines is not None
+        return self.lines + np.arange(len(self.rows)) if isinstance(self.lines, int) else self.lines
+
 
 def malformed(line: int, state: SqlState, detail: str, raw: bytes) -> Refusal:
     text = raw[: 4 * MAX_RAW_CHARACTERS].rstrip(b"\r\n").replace(b"\0", b"\xff").decode(errors="replace")

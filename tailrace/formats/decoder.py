@@ -48,6 +48,7 @@ class Decoder:
         self._numbered = numbered
         self._layout = layout
         self._skips_first = layout.header
+        self._is_first = False
         self._transcoder = Transcoder(layout, finds_line_end=on_port)
         self._titles_left = MAX_TITLE_LINES if on_port and not layout.json else 0
         self._names: list[str] | None = None
@@ -73,13 +74,13 @@ class Decoder:
         cutter = self._cutter
         return {
             "transcoder": self._transcoder.save(),
-            "layout": [self._layout.delimiter, self._names, self._titles_left, self._skips_first],
+            "layout": [self._layout.delimiter, self._names, self._titles_left, self._skips_first, self._is_first],
             "cutter": [cutter.pending.decode("latin-1"), cutter.skipping, cutter.line],
         }
 
     def restore(self, saved: dict[str, Any]) -> None:
         self._transcoder.restore(saved["transcoder"])
-        delimiter, names, self._titles_left, self._skips_first = saved["layout"]
+        delimiter, names, self._titles_left, self._skips_first, self._is_first = saved["layout"]
         self._settle(delimiter, names)
         pending, self._cutter.skipping, self._cutter.line = saved["cutter"]
         self._cutter.pending = pending.encode("latin-1")
@@ -92,7 +93,7 @@ class Decoder:
 
     def _read_as(self, names: list[str] | None) -> tuple[int, int]:
         """Return the fewest and most fields of a record."""
-        fields = (names and headers.header_fields(names, self._columns, False)) or self._columns
+        fields = (names and headers.header_fields(names, self._columns)) or self._columns
         # Senders that predate ALTER STREAM leave out the columns that it added.
         fewest = len(fields) if names else next((i for i in range(len(fields), 1, -1) if not fields[i - 1].since), 1)
         self._names = names
@@ -129,16 +130,17 @@ class Decoder:
         if (is_odd and re.search(f"(^|[{re.escape(choices)}]){re.escape(layout.quote or '')}", text)) or (
             number > _MAX_OPENING_LINES
         ):
-            self._titles_left = 0
+            self._titles_left, self._is_first = 0, True
             self._settle(order[0], None)
             return None
         skips, self._skips_first = self._skips_first, False
         for delimiter in () if is_odd else order:
-            if headers.header_fields(split[delimiter], self._columns, is_strict=not layout.header):
+            if headers.header_fields(split[delimiter], self._columns, 0 if layout.must_match else 2):
                 self._titles_left = 0
                 self._settle(delimiter, split[delimiter])
                 return []
         if skips:
+            self._check_for_misread(split[order[0]])
             return []
         if is_odd:
             return list(self._decode([BrokenLine(line, number, "unterminated CSV quoted field")]))
@@ -159,9 +161,18 @@ class Decoder:
             self._settle(delimiters[0], None)
         self._titles_left -= trials[0].malformed
         advice = "; it looks like JSON, which needs the option FORMAT json" * line.data.startswith(b'{"')
-        if line.first_line == 1 and not re.search(rb"\d", line.data):
-            advice = "; if it is a header with other names than the columns', give the option HEADER"
+        if not re.search(rb"\d", line.data):
+            text = line.data.decode(errors="replace")
+            self._check_for_misread(headers.split_fields(text, self._layout.delimiter, self._layout.quote))
+            if line.first_line == 1:
+                advice = "; if it is a header, its names are not the columns', so the rows are read by position"
+                advice += ", and the option HEADER skips it"
         return replace(trials[0], refusals=[replace(each, detail=each.detail + advice) for each in trials[0].refusals])
+
+    def _check_for_misread(self, names: list[str]) -> None:
+        """In a line that is no row, but is as wide as one, even a single name in another column's place is too many."""
+        if len(names) == len(self._columns) and all(names):
+            headers.header_fields(names, self._columns, least=1)
 
     def _has_rows(self, lines: bytes) -> bool:
         """Rows or control lines after an open quote show that it is a mistake, and not a field that was cut off."""
@@ -176,23 +187,36 @@ class Decoder:
                 case Control():
                     yield piece
                 case BrokenLine(data, line, detail):
-                    self._skips_first = False
+                    self._skips_first = self._is_first = False
                     refusal = malformed(line, SqlState.BAD_COPY_FORMAT, detail, data)
                     yield Decoded(self.no_rows, line, 1, [refusal], np.array([line] * (detail != CUT_OFF), np.int64))
                 case Records() if (records := self._without_first(piece)).data:
                     yield from self._read(records)
 
     def _without_first(self, records: Records) -> Records:
-        if not self._skips_first:
+        """The first record may be a header, though it has several lines and so was not part of the opening."""
+        if not (self._skips_first or self._is_first):
             return records
-        self._skips_first, size = False, first_record_size(records, self._layout)
+        size, layout = first_record_size(records, self._layout), self._layout
+        skips, may_name, self._skips_first, self._is_first = self._skips_first, self._is_first, False, False
+        names = headers.split_fields(records.data[:size].decode(errors="replace"), layout.delimiter, layout.quote)
+        is_wide = may_name and len(names) == len(self._columns)
+        if is_wide and headers.header_fields(names, self._columns):
+            self._read_as(names)
+        elif not skips:
+            return records
         lines = records.data.count(b"\n", 0, size)
         return Records(records.data[size:], records.first_line + lines, records.line_count - lines)
 
     def _read(self, records: Records) -> Iterator[Decoded]:
-        """Files that are sent one after another each have their header, which is first taken for a bad row."""
+        """Files that are sent one after another each have their header, which is first taken for a row.
+
+        It is a bad one, unless all columns are text.
+        """
         batches = list(self._reader.read(records))
         refused = np.concatenate([each.refused_lines for each in batches]) - records.first_line
+        if len(self._columns) > 1 and all(column.type.is_text for column in self._columns):
+            refused = np.union1d(refused, np.concatenate([each.row_lines for each in batches]) - records.first_line)
         if not len(refused) or not self._on_port or self._layout.json:
             yield from batches
             return

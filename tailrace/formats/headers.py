@@ -34,15 +34,15 @@ def named_columns(names: Sequence[str], columns: Sequence[Column]) -> list[Colum
     return [exact.get(n.strip()) or lower.get(n.strip().lower()) or plain.get(plain_name(n)) for n in names]
 
 
-def header_fields(names: Sequence[str], columns: Sequence[Column], is_strict: bool) -> tuple[Column, ...] | None:
+def header_fields(names: Sequence[str], columns: Sequence[Column], least: int = 2) -> tuple[Column, ...] | None:
     """Return the fields of the rows below a header, or None if these names are none.
 
-    A header has only the columns' names, or all of them and others. With `is_strict`, one that is neither raises if
-    the rows would be misread by position.
+    A header has only the columns' names, or all of them and others. A line that is neither, but has at `least` some of
+    the names, raises if the rows would be misread by position. With a `least` of 0 it always raises.
     """
     found = named_columns(names, columns)
     known = [column for column in found if column]
-    if len(set(known)) < min(2, len(columns)):
+    if len(set(known)) < min(least, len(columns)):
         return None
     strangers = [name for name, column in zip(names, found, strict=True) if not column and name.strip()]
     missing = [column for column in columns if column not in known]
@@ -51,12 +51,12 @@ def header_fields(names: Sequence[str], columns: Sequence[Column], is_strict: bo
         problem = f'names column "{next(each.name for each in known if known.count(each) > 1)}" twice'
     elif strangers and missing:
         problem = f'has "{strangers[0][:100]}", which is no column, and lacks "{missing[0].name}"'
-    elif needed:
-        problem = f'lacks column "{needed[0].name}"'
+    elif needed or not known:
+        problem = f'lacks column "{(needed or missing)[0].name}"'
     else:
         return tuple(column or Column(f"{UNWANTED}{index}", TEXT) for index, column in enumerate(found))
-    if is_strict and any(each and columns.index(each) != index for index, each in enumerate(found)):
-        hint = "Correct it, or list the columns in the file's order and give the option HEADER."
+    if not least or any(each and columns.index(each) != index for index, each in enumerate(found)):
+        hint = "Give the file and the stream the same names."
         raise SqlError(SqlState.BAD_COPY_FORMAT, f"the header {problem}", hint=hint)
     return None
 

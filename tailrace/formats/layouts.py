@@ -31,14 +31,16 @@ def layout_of(options: Mapping[str, str], default_format: str, finds_delimiter: 
         raise invalid_option(f'format "{name}" not recognized')
     if clash := options.keys() & _NOT_FOR.get(name, ()):
         raise invalid_option(f"{min(clash).upper()} is not available with FORMAT {name}")
-    if (header := _BOOLEANS.get(options.get("header", "false").lower())) is None:
-        raise invalid_option("HEADER requires a Boolean value")
+    must_match = finds_delimiter and options.get("header", "").lower() == "match"
+    if (header := must_match or _BOOLEANS.get(options.get("header", "false").lower())) is None:
+        raise invalid_option("HEADER requires a Boolean value" + ", or MATCH" * finds_delimiter)
     layout = replace(
         layout,
         delimiter=options.get("delimiter", layout.delimiter).replace("\\t", "\t"),
         quote=options.get("quote", layout.quote),
         null=options.get("null", layout.null),
         header=header,
+        must_match=must_match,
         encoding=codec_of(options.get("encoding", "utf8")),
         decimal=options.get("decimal", "."),
         date_order=_date_order(options["datestyle"]) if "datestyle" in options else None,
@@ -87,6 +89,8 @@ def _time_format(pattern: str) -> str:
         return pattern.lower()
     if not re.search("%[YyGc]", pattern):
         raise invalid_option(f"TIME_FORMAT must be {', '.join(EPOCHS)}, or a strptime pattern with a year, as %Y is")
+    if "%Z" in pattern or "%z" in pattern.removesuffix("%z"):
+        raise invalid_option("TIME_FORMAT can have a zone only as %z at its end; zones' names are read without it")
     try:
         parse_times(pa.array([""]), TIMESTAMP, replace(CSV, time_format=pattern))
     except SqlError as error:

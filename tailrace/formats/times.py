@@ -141,9 +141,9 @@ def _from_epoch(text: pa.StringArray, nanoseconds: int) -> pa.Array:
 
 
 def _by_pattern(text: pa.StringArray, pattern: str, sql_type: SqlType, zone: str) -> pa.Array:
+    if sql_type == types.TIMESTAMP and pattern.endswith("%z"):
+        pattern, text = pattern.removesuffix("%z").rstrip(), pc.replace_substring_regex(text, r"\s*(Z|[+-][\d:]+)$", "")
     value = f"CAST(try_strptime(v, {literal(pattern)}) AS {sql_type.duck})"
-    sql = (
-        f"SELECT CASE WHEN isfinite(t) AND regexp_matches(v, '\\d') THEN t END FROM (SELECT v, {value} AS t FROM given)"
-    )
+    sql = f"SELECT CASE WHEN isfinite(t) AND year(t) > 100 THEN t END FROM (SELECT v, {value} AS t FROM given)"
     found = calculator(zone).query(sql, {"given": pa.table({"v": text})})
     return found.column(0).combine_chunks().cast(sql_type.arrow)

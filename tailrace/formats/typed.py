@@ -46,7 +46,7 @@ def read_typed(rows: pa.Table, first_line: int, columns: tuple[Column, ...], lay
 def as_text(values: pa.Array, as_json: bool = False) -> pa.StringArray:
     """A list is spelled as an array unless it is wanted `as_json`, and a struct or map as JSON."""
     kind = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
-    values = values.cast(kind)
+    values = values.cast(pa.timestamp(kind.unit, "UTC") if pa.types.is_timestamp(kind) and kind.tz else kind)
     if pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_fixed_size_binary(kind):
         template = text_forms.writer(types.BYTEA)
     elif hasattr(kind, "value_type") and not pa.types.is_nested(kind.value_type) and not as_json:

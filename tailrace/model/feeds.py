@@ -27,6 +27,8 @@ class TextLayout:
     header: bool = False
     zone: str = UTC
     binary: bool = False
+    must_match: bool = False
+    """The first line must be a header that names the columns."""
     json: bool = False
     finds_delimiter: bool = False
     encoding: str = "utf-8"
