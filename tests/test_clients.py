@@ -244,7 +244,10 @@ def test_rows_that_wait_for_a_slower_stream_spill_and_hold_no_sender_up(shared_s
     sql.execute(f"ADVANCE STREAM {schema}.slow TO %s", [T0])
     both = f"SELECT count(*), sum(v) FROM (SELECT v FROM {s} < NOW > JOIN {schema}.slow [ROWS 1] USING (v)) AS j"
     sql.execute(f"DECLARE c CURSOR FOR {both} < VISIBLE '1 h' ADVANCE '1 h' >")
-    sql.execute(f"INSERT INTO {s} SELECT n %% 3, %s + to_microseconds(n) FROM generate_series(1, 1500000) n", [T0])
+    # The first batch that waits stays in memory, and one statement's rows may all be one batch.
+    for first in (1, 500_001, 1_000_001):
+        numbers = f"generate_series({first}, {first + 499_999}) n"
+        sql.execute(f"INSERT INTO {s} SELECT n %% 3, %s + to_microseconds(n) FROM {numbers}", [T0])
     sql.execute(f"ADVANCE STREAM {s} BY '1 h'")
     assert any("scratch" in file for file in open_paths(shared_server.children["runtime"]))
     sql.execute(f"INSERT INTO {schema}.slow VALUES (2, %s), (0, %s)", [T0, T0 + timedelta(hours=1)])
