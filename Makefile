@@ -6,8 +6,10 @@ BIN := .venv/bin
 demo: .venv/installed
 	@$(BIN)/tailrace demo
 
+# The tests start hundreds of processes, which would each compile the package if Python may not cache it.
 test: .venv/installed-dev
-	$(BIN)/pytest -q -n 2
+	$(BIN)/python -m compileall -q tailrace
+	$(BIN)/pytest -q -n 3 --dist worksteal
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
