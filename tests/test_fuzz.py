@@ -70,13 +70,15 @@ def test_the_protocol(server):
         with server.dial("sql") as link, link.makefile("rb") as answer, contextlib.suppress(ConnectionError):
             link.sendall(damaged(rng, data) if rng.random() < 0.5 else data)
             link.shutdown(socket.SHUT_WR)
-            assert b"CXX000" not in answer.read(), data
+            assert not re.findall(b"CXX000\0M([^\0]*)", answer.read()), data
     check_health(server)
 
 
 def test_the_syntax(server):
     rng, faults = random.Random(SEED), []
     written = [step.text for path in SCRIPTS for step in read_steps(path) if not step.text.startswith(("\\", "FETCH"))]
+    # A damaged query can be valid and cost its whole window for each row, so the feeds stay small.
+    written = [text for text in written if not re.match("(?s)INSERT.*generate_series", text)]
     samples = [re.findall(r"'[^']*'|\w+|::|[<>=!]+|[^\s;]", text) for text in (*written, *STATEMENTS)]
     words = [word for sample in samples for word in sample]
     with server.connect() as sql:

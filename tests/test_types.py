@@ -8,8 +8,12 @@ from decimal import Decimal
 from ipaddress import ip_interface, ip_network
 
 import asyncpg
+import pyarrow as pa
 import pytest
 
+from tailrace.formats.binary import read_as_text
+from tailrace.model import types
+from tailrace.model.errors import SqlError
 from tests.harness import text_rows
 
 # The type, its text, and the value that drivers give for that.
@@ -91,3 +95,9 @@ def test_rows_go_from_the_ingress_port_through_windows_and_a_restart(server):
     with server.connect() as sql:
         assert text_rows(sql.execute("TABLE last")) == [TEXTS]
         assert text_rows(sql.execute("TABLE groups")) == [(*TEXTS[:18], *TEXTS[19:], "2")]
+
+
+@pytest.mark.parametrize("microseconds", [-1, 86_400_000_001, 2**62])
+def test_a_binary_time_outside_the_day_is_refused(microseconds):
+    with pytest.raises(SqlError, match="incorrect binary data format for type time"):
+        read_as_text(pa.array([microseconds.to_bytes(8, signed=True)]), types.TIME)

@@ -165,6 +165,8 @@ def _read(data: pa.BinaryArray, sql_type: SqlType) -> pa.StringArray:
             if epoch:
                 most = np.iinfo(numbers.dtype).max
                 numbers = np.where(numbers > most - epoch, most, np.where(numbers <= -most, -most, numbers + epoch))
+            if name == "time" and ((numbers < 0) | (numbers > DAY)).any():
+                raise ValueError
             return render(pa.array(numbers).cast(sql_type.arrow), sql_type)
         case "interval":
             spans = _records(raw, sizes, _INTERVAL)
