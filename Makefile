@@ -9,7 +9,7 @@ demo: .venv/installed
 # The tests start hundreds of processes, which would each compile the package if Python may not cache it.
 test: .venv/installed-dev
 	$(BIN)/python -m compileall -q tailrace
-	$(BIN)/pytest -q -n 3 --dist worksteal
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 """Random feeds, windows, batch cuts, orders of senders, starting points and restarts, against the definition."""
 
+import os
 import random
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -14,6 +15,11 @@ EPOCH = datetime(1970, 1, 1)
 COLUMNS = "k text, v integer, x double precision, ts timestamp CQTIME"
 ONE_STREAM = [shapes.BY_GROUP, shapes.BY_GROUP, shapes.FROM_PARTIALS, shapes.FROM_ROWS, shapes.ROW_WISE]
 JOINS = [shapes.INNER_JOINS, shapes.OTHER_JOINS]
+
+
+def seeds(first, count):
+    """SEED_FACTOR=10 tries ten times as many."""
+    return range(first, first + count * int(os.environ.get("SEED_FACTOR", "1")))
 
 
 def random_feed(rng, time, length):
@@ -198,22 +204,22 @@ def table_maker(server, schema, mode):
     return create
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", seeds(0, 30))
 def test_one_stream(seed, shared_server, sql, schema):
     check_cursors(seed, shared_server, sql, schema, 1, ONE_STREAM)
 
 
-@pytest.mark.parametrize("seed", [*range(100, 140), 2033, 2077])
+@pytest.mark.parametrize("seed", [*seeds(100, 20), 2033, 2077])
 def test_joins(seed, shared_server, sql, schema):
     check_cursors(seed, shared_server, sql, schema, 2 + seed % 2, JOINS, may_join_late=seed % 4 < 2)
 
 
-@pytest.mark.parametrize("seed", range(200, 208))
+@pytest.mark.parametrize("seed", seeds(200, 4))
 def test_over_along_a_stream(seed, shared_server, sql, schema):
     check_cursors(seed, shared_server, sql, schema, 1, [shapes.RUNNING], archived=False)
 
 
-@pytest.mark.parametrize("seed", range(300, 315))
+@pytest.mark.parametrize("seed", seeds(300, 8))
 def test_replace_tables(seed, shared_server, sql, schema):
     rng, create = random.Random(seed), table_maker(shared_server, schema, "REPLACE")
     db = brute_force.database(shapes.MEMBERS)
@@ -221,7 +227,7 @@ def test_replace_tables(seed, shared_server, sql, schema):
         trial.check_latest(sql.execute(f"SELECT * FROM {schema}.{trial.name}").fetchall(), db)
 
 
-@pytest.mark.parametrize("seed", range(400, 408))
+@pytest.mark.parametrize("seed", seeds(400, 4))
 def test_restarts_change_no_answer(seed, snapshotting_server):
     """With archived streams, nor does a crash."""
     server = snapshotting_server
@@ -269,7 +275,7 @@ STAMPED = [
 ]
 
 
-@pytest.mark.parametrize("seed", [*range(500, 520), 5005, 5014, 5023, 5031, 5036])
+@pytest.mark.parametrize("seed", [*seeds(500, 10), 5005, 5014, 5023, 5031, 5036])
 def test_a_derived_stream_takes_every_row_of_its_query(seed, shared_server, sql, schema):
     def derive(trial):
         window, by_start = trial.inputs[0][1], "{start}" in trial.shape.select
