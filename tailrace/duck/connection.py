@@ -1,6 +1,7 @@
 """DuckDB connections that answer as PostgreSQL does, reach no files, and read Arrow tables by name."""
 
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -52,6 +53,8 @@ class Connection:
         self._raw = raw
         self._zone = UTC
         self._slots: dict[str, _Slot] = {}
+        self.seconds = 0.0
+        """How long its queries have taken."""
 
     @classmethod
     def in_memory(cls) -> "Connection":
@@ -69,6 +72,10 @@ class Connection:
             register_functions(raw)
             raw.execute(_SETTINGS)
         return cls(raw)
+
+    @property
+    def zone(self) -> str:
+        return self._zone
 
     def another(self, zone: str | None = None) -> "Connection":
         """Open one more connection to the same database. Each operator has its own, so its inputs stay registered."""
@@ -123,7 +130,7 @@ class Connection:
 
     @contextmanager
     def _reading(self, inputs: Mapping[str, pa.Table]) -> Iterator[None]:
-        filled = []
+        filled, began = [], time.perf_counter()
         try:
             with translated():
                 for name, table in inputs.items():
@@ -136,6 +143,7 @@ class Connection:
                     filled.append(slot)
                 yield
         finally:
+            self.seconds += time.perf_counter() - began
             for slot in filled:
                 slot.table = slot.empty
 

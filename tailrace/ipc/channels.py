@@ -4,12 +4,13 @@ import asyncio
 import copy
 import itertools
 from collections import deque
+from collections.abc import Iterator
 from pathlib import Path
 
 import pyarrow as pa
 
 from tailrace.ipc.link import Call, Link, LinkEnd
-from tailrace.ipc.messages import Cancel, CaughtUp, Ended, Pace, Results, Subscribe, Warned
+from tailrace.ipc.messages import Bundle, Cancel, CaughtUp, Ended, Pace, Results, Subscribe, Warned
 from tailrace.ipc.peer import in_background
 from tailrace.ipc.spool import LIMIT_BYTES, Spool, SpoolFullError
 from tailrace.model.errors import Notice, SqlError, SqlState
@@ -137,5 +138,14 @@ class RuntimeClient:
             channel.end(copy.copy(self.link.parting_error))
 
     def _route(self, call: Call) -> None:
-        if channel := self._channels.get(call.message.channel):
-            channel.receive(call.message)
+        for message in _unbundled(call.message) if isinstance(call.message, Bundle) else [call.message]:
+            if channel := self._channels.get(message.channel):
+                channel.receive(message)
+
+
+def _unbundled(bundle: Bundle) -> Iterator[Results]:
+    """Each gets a copy, or a reader that lags would keep the rows of all in memory."""
+    (rows,), first = bundle.rows.to_batches(), 0
+    for channel, count, last_tick in bundle.parts:
+        yield Results(channel, pa.Table.from_batches([pa.concat_batches([rows.slice(first, count)])]), last_tick)
+        first += count

@@ -233,6 +233,14 @@ class Results:
 
 
 @dataclass(frozen=True)
+class Bundle:
+    """The Results of several channels. For each in turn: the channel, how many of the rows it has, and its tick."""
+
+    rows: pa.Table
+    parts: list[tuple[int, int, int | None]]
+
+
+@dataclass(frozen=True)
 class Warned:
     channel: int
     notice: Notice

@@ -8,12 +8,15 @@ A plan's SQL is DuckDB's, and reads Arrow tables that the runtime supplies for e
 It returns the tick's number, then the query's columns, then any identity columns, sorted for output.
 """
 
+import hashlib
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Self
+from functools import cached_property
+from typing import NamedTuple, Self
 
 from tailrace.model.definitions import DEFAULT_MAX_STATE, ActiveTable, Column, Relation, Stream
 from tailrace.model.errors import Notice
+from tailrace.model.predicates import ALL_ROWS, Predicate
 from tailrace.model.times import UTC
 from tailrace.model.types import SqlType
 from tailrace.model.windows import Window
@@ -21,7 +24,7 @@ from tailrace.model.windows import Window
 TICKS = "#ticks"
 ROWS = "#rows"
 TICK = "#tick"
-PANE = "#pane"
+GROUP = "#group"
 INDEX = "#index"
 KEY = "#key"
 """A group's or partition's key as bytes, which are equal exactly when the keys are."""
@@ -40,6 +43,11 @@ def rows_name(index: int) -> str:
 def seen_name(index: int) -> str:
     """The column of TICKS with the cqseq that stream `index` had reached."""
     return f"#seen{index}"
+
+
+def constant_name(index: int) -> str:
+    """The column of TICKS with the text of the query's constant `index`."""
+    return f"#constant{index}"
 
 
 def recent_name(relation: Relation) -> str:
@@ -81,23 +89,35 @@ class BufferSpec:
 
 @dataclass(frozen=True)
 class PaneSpec:
-    """Keep partial aggregates for each pane.
+    """Keep partial aggregates for each pane. Queries with any predicates and plain time windows can have the same.
 
-    `reduce_sql` reads the stream's `inputs` from ROWS, and returns PANE and `columns`: the keys and partials.
-    `merge_sql` reads PANE, cqseq and `columns`, and returns the same in fewer rows.
+    `reduce_sql` reads the stream's `inputs` and GROUP from ROWS, and returns GROUP and `columns`: keys and partials.
+    `merge_sql` reads GROUP and `columns`, and returns the same in fewer rows.
     """
 
-    width: int
     inputs: tuple[Column, ...]
     columns: tuple[Column, ...]
     reduce_sql: str
     merge_sql: str
-    phase: int = 0
-    """Each pane starts this long after a multiple of `width`."""
     zone: str = UTC
+    adaptive: bool = True
 
 
 StateSpec = BufferSpec | PaneSpec
+
+
+class PaneGrid(NamedTuple):
+    """Each pane starts `phase` after a multiple of `width`."""
+
+    width: int
+    phase: int
+
+
+class LaneKey(NamedTuple):
+    """What sets a query's part of some shared state apart. A buffer has one part, for which this is blank."""
+
+    predicate: Predicate = ALL_ROWS
+    grid: PaneGrid = PaneGrid(1, 0)
 
 
 class Fold(Enum):
@@ -214,7 +234,13 @@ class QueryPlan:
     reads_start: bool
 
     state: StateSpec | None = None
+    predicate: Predicate = ALL_ROWS
+    """What its stream's rows must satisfy before its SQL sees them."""
+    constants: tuple[str, ...] = ()
+    """Those that its SQL reads from TICKS."""
     probes: tuple[Probe, ...] = ()
+    adaptive: bool = True
+    """Otherwise its filters and probes run in the order written."""
     replaces: bool = False
     """It fills a REPLACE table."""
     can_fail: bool = True
@@ -232,6 +258,18 @@ class QueryPlan:
     def __deepcopy__(self, memo: object) -> Self:
         """Syntax trees that carry a plan are copied often, and it never changes."""
         return self
+
+    @cached_property
+    def lane(self) -> LaneKey:
+        if isinstance(self.state, PaneSpec) and (window := self.inputs[0].window.plain):
+            return LaneKey(self.predicate, PaneGrid(window.pane_width, window.phase % window.pane_width))
+        return LaneKey()
+
+    @cached_property
+    def shape(self) -> str:
+        """The ticks of SHARED queries over one stream can be evaluated in one call if this is equal."""
+        same = (self.one_tick_sql, self.many_ticks_sql, self.columns, self.state, self.lane.grid, self.zone)
+        return hashlib.sha256(repr((*same, self.inputs[0].columns, self.emit, self.adaptive)).encode()).hexdigest()
 
     @property
     def start_at(self) -> int | None:

@@ -179,7 +179,7 @@ class Engine:
                 backup = Backup(self._services.storage, self._services.writer)
                 return threading.Thread(target=_finish, args=(backup, call), name="backup", daemon=True).start()
             case messages.Subscribe():
-                sink = ChannelSink(call.link, message.channel)
+                sink = ChannelSink(call.link, message.channel, self._services.outbox)
                 notices = driver.start(message.name, message.plan, sink)
                 self._subscriptions[call.link, message.channel] = sink
                 driver.when_live(sink, sink.caught_up)

@@ -136,6 +136,8 @@ class Flow(Source):
                 kept.add(release, self.fed)
 
     def rest(self) -> None:
+        if self.latest:
+            self.latest.memo.clear()
         super().rest()
         for kept in self.kept.values():
             kept.trim()
@@ -148,8 +150,8 @@ class Flow(Source):
             clock = max(int(places[-1]), -FOREVER if after.clock is None else after.clock)
         return Release(rows, places, clock, self.clock.state.origin, replayed=True)
 
-    def new_kept(self, spec: StateSpec, fed: Fed, reach: int) -> Kept:
-        return Kept(self, spec, self._services.private, fed, reach)
+    def new_kept(self, spec: StateSpec, fed: Fed) -> Kept:
+        return Kept(self, spec, self._services.private, fed)
 
     def capture(self) -> Snapshot:
         """Return what only a clean stop saves of a stream that has no log."""

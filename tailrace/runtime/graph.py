@@ -6,6 +6,7 @@ from graphlib import TopologicalSorter
 
 import pyarrow as pa
 
+from tailrace.duck.connection import Connection
 from tailrace.model import system
 from tailrace.model.definitions import ActiveTable, Definition, Relation, Stream, Table
 from tailrace.model.errors import Notice, SqlError, SqlState
@@ -13,6 +14,7 @@ from tailrace.model.plans import QueryPlan, Strategy
 from tailrace.runtime import history, replay, swap
 from tailrace.runtime.flow import Flow
 from tailrace.runtime.journal import system_rows
+from tailrace.runtime.operators.cohort import Cohort
 from tailrace.runtime.operators.merged_query import MergedQuery
 from tailrace.runtime.operators.query import Position, Query
 from tailrace.runtime.operators.shared_query import SharedQuery
@@ -20,6 +22,7 @@ from tailrace.runtime.reader import Reader
 from tailrace.runtime.sinks import TableSink
 from tailrace.runtime.sources import Services, Sink, Source
 from tailrace.runtime.storage import Progress
+from tailrace.runtime.team import Team
 
 Node = Source | Reader
 Order = list[tuple[Node, list[Node]]]
@@ -34,6 +37,8 @@ class Graph:
         self.sources: dict[int, Source] = {}
         self.readers: dict[Sink, Reader] = {}
         """The reader that fills each sink, but for those of inline derived streams."""
+        self.teams: dict[Source, dict[str, Team]] = {}
+        """By their stream and shape."""
         self._order: Order | None = None
         self._lagging: deque[Reader] = deque()
 
@@ -82,6 +87,10 @@ class Graph:
         """Bring up to date these nodes, which `downstream` returned."""
         for node in nodes:
             node.run()
+            if isinstance(node, Flow) and node.latest:
+                for team in self.teams.get(node, {}).values():
+                    with self._services.outbox.gathering():
+                        team.take(node.latest)
         for node in nodes:
             if isinstance(node, Source):
                 node.rest()
@@ -150,7 +159,7 @@ class Graph:
         return self.readers[sink]
 
     def new_query(self, plan: QueryPlan, position: Position) -> Query:
-        database = (self._with_tables if plan.tables else self._services.private).another(plan.zone)
+        database = self._connect(plan)
         if plan.strategy is Strategy.SHARED:
             return SharedQuery(plan, position, database)
         return MergedQuery(plan, position, database, self._services.new_backlog)
@@ -196,6 +205,9 @@ class Graph:
                 rows.append((str(flow.stream.name), state.clock, state.accepted, *refused, flow.clock.waiting_count))
         return system_rows(system.STREAMS, rows)
 
+    def _connect(self, plan: QueryPlan) -> Connection:
+        return (self._with_tables if plan.tables else self._services.private).another(plan.zone)
+
     def _new_flow(self, stream: Stream, plan: QueryPlan | None, node: str | None, past: Mapping[str, Progress]) -> Flow:
         led = plan is not None and plan.stamp is not None
         return Flow(stream, self._services, node, past.get(node or "", {}), led)
@@ -216,13 +228,28 @@ class Graph:
         for source in sources:
             if isinstance(source, TableSink):
                 source.followers += 1
-        return Reader(name, self.new_query(plan, position), sink, consumer, sources, self._services, helpers)
+        reader = Reader(name, self.new_query(plan, position), sink, consumer, sources, self._services, helpers)
+        if plan.strategy is Strategy.SHARED:
+            if plan.shape not in (teams := self.teams.setdefault(sources[0], {})):
+                teams[plan.shape] = Team(Cohort(plan, self._connect(plan)))
+            teams[plan.shape].readers[reader] = None
+        return reader
 
     def _detach(self, whole: Reader) -> None:
         self._order = None
         for reader in whole.with_helpers():
             reader.query.close()
             reader.release_state()
+            self._leave_team(reader)
             for source in reader.sources:
                 if isinstance(source, TableSink):
                     source.followers -= 1
+
+    def _leave_team(self, reader: Reader) -> None:
+        if (plan := reader.query.plan).strategy is Strategy.SHARED:
+            teams = self.teams[reader.sources[0]]
+            del teams[plan.shape].readers[reader]
+            if not teams[plan.shape].readers:
+                del teams[plan.shape]
+            if not teams:
+                del self.teams[reader.sources[0]]

@@ -1,59 +1,111 @@
 """The state of a stream's plain time windows, and the queries that share it."""
 
+from dataclasses import dataclass, field
+from itertools import count
+
 from tailrace.duck.connection import Connection
-from tailrace.model.plans import PaneSpec, StateSpec
+from tailrace.model.plans import LaneKey, PaneSpec, StateSpec
 from tailrace.model.times import FOREVER
 from tailrace.runtime.operators.clock import Release
+from tailrace.runtime.operators.panes import Panes
 from tailrace.runtime.operators.shared_query import SharedQuery
-from tailrace.runtime.operators.window_state import new_state
-from tailrace.runtime.snapshots import Snapshot
+from tailrace.runtime.operators.window_state import Buffer, WindowState
+from tailrace.runtime.snapshots import Snapshot, UnusableSnapshotError
 from tailrace.runtime.sources import Fed, Saved, Source
 
 
-class Kept:
-    """It has all of the stream's rows from the place `reach` on, as far as it was `fed`."""
+@dataclass
+class Lane:
+    """It has all of its rows from the place `reach` on. Each of its `queries` has its node, if it is a standing one."""
 
-    def __init__(self, source: Source, spec: StateSpec, database: Connection, fed: Fed, reach: int) -> None:
+    number: int
+    reach: int
+    queries: dict[SharedQuery, str | None] = field(default_factory=dict)
+
+
+class Kept:
+    """It has the stream's rows as far as it was `fed`."""
+
+    def __init__(self, source: Source, spec: StateSpec, database: Connection, fed: Fed) -> None:
         self.sources = [source]
         self.fed = [fed]
-        self.reach = reach
-        self.queries: list[SharedQuery] = []
         self.saved: Saved | None = None
         self.spec = spec
-        self._state = new_state(spec, database)
+        self.lanes: dict[LaneKey, Lane] = {}
+        self.state: WindowState = Panes(spec, database) if isinstance(spec, PaneSpec) else Buffer(spec)
+        self._numbers = count()
+        self._free_numbers: list[int] = []
 
     @property
     def layout(self) -> str:
-        panes = f"panes {self.spec.width} {self.spec.phase}" if isinstance(self.spec, PaneSpec) else "rows"
-        return f"{panes}: {[(column.name, column.type.duck) for column in self.spec.columns]}"
+        kind = "panes" if isinstance(self.spec, PaneSpec) else "rows"
+        return f"{kind}: {[(column.name, column.type.duck) for column in self.spec.columns]}"
 
-    def join(self, query: SharedQuery, standing: bool) -> None:
-        self.queries.append(query)
-        query.use(self._state)
-        self._state.admit_query(query.position.first_row)
-        if standing:
+    @property
+    def queries(self) -> list[SharedQuery]:
+        return [query for lane in self.lanes.values() for query in lane.queries]
+
+    def reach_of(self, key: LaneKey) -> int:
+        return self.lanes[key].reach if key in self.lanes else FOREVER
+
+    def join(self, query: SharedQuery, node: str | None, reach: int) -> None:
+        """`reach` is for its lane, if that is new."""
+        if (lane := self.lanes.get(key := query.plan.lane)) is None:
+            number = self._free_numbers.pop() if self._free_numbers else next(self._numbers)
+            lane = self.lanes[key] = Lane(number, reach)
+            self.state.open(number, key)
+        lane.queries[query] = node
+        query.use(self.state, lane.number)
+        self.state.admit_query(query.position.first_row)
+        if node:
             self.saved = None
 
+    def leave(self, query: SharedQuery) -> None:
+        lane = self.lanes[query.plan.lane]
+        del lane.queries[query]
+        if not lane.queries:
+            del self.lanes[query.plan.lane]
+            self.state.close(lane.number)
+            self._free_numbers.append(lane.number)
+
     def add(self, release: Release, fed: Fed) -> None:
-        self._state.add(release.rows, release.places)
+        self.state.add(release)
         self.fed = [fed]
 
     def trim(self, spare: int = 0) -> None:
         """Drop what no open window holds, but for the `spare` time before."""
-        oldest = min(-FOREVER if query.oldest_needed is None else query.oldest_needed - spare for query in self.queries)
-        self._state.drop_before(oldest)
-        self.reach = max(self.reach, oldest)
+        places = {}
+        for lane in self.lanes.values():
+            needed = [query.oldest_needed for query in lane.queries]
+            oldest = places[lane.number] = min(-FOREVER if each is None else each - spare for each in needed)
+            lane.reach = max(lane.reach, oldest)
+        self.state.drop_before(places)
 
     def extend_back(self, other: "Kept") -> None:
-        """Take over the rows of state that has caught up with this, if they reach further back."""
-        if other.reach < self.reach:
-            self._state, self.reach, self.saved = other._state, other.reach, None
-            for query in self.queries:
-                query.use(self._state)
+        """Take over the lanes of state that has caught up with this, where they reach further back."""
+        for key, theirs in other.lanes.items():
+            if theirs.reach < (ours := self.lanes[key]).reach:
+                self.state.adopt(ours.number, other.state, theirs.number)
+                ours.reach, self.saved = theirs.reach, None
 
     def capture(self) -> Snapshot:
-        return Snapshot(self.layout, self._state.save(), {"fed": self.fed, "reach": self.reach})
+        """A cursor does not outlive the process, so a lane that only cursors read is left out."""
+        lanes = {
+            node: [lane.number, lane.reach, *key.grid]
+            for key, lane in self.lanes.items()
+            for node in lane.queries.values()
+            if node
+        }
+        tables = self.state.save({number for number, *_ in lanes.values()})
+        return Snapshot(self.layout, tables, {"fed": self.fed, "lanes": lanes})
 
     def restore(self, snapshot: Snapshot) -> None:
-        self._state.restore(snapshot.tables)
-        self.fed, self.reach = [Fed(*each) for each in snapshot.facts["fed"]], snapshot.facts["reach"]
+        """Its queries must have joined."""
+        numbers, saved = {}, snapshot.facts["lanes"]
+        for key, lane in self.lanes.items():
+            found = [saved.get(node, []) for node in lane.queries.values()]
+            if any(each[2:] != list(key.grid) for each in found):
+                raise UnusableSnapshotError("was made for another plan of its query")
+            numbers[lane.number], lane.reach = found[0][:2]
+        self.state.restore(snapshot.tables, numbers)
+        self.fed = [Fed(*each) for each in snapshot.facts["fed"]]

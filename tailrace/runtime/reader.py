@@ -103,7 +103,8 @@ class Reader:
     def run(self) -> None:
         with self.guarded():
             if self.lag is None:
-                self.take([source.latest for source in self.sources])
+                # A shared query has had its stream's news with its team.
+                self.take([] if isinstance(self.query, SharedQuery) else [source.latest for source in self.sources])
                 return
             # What no archive keeps must wait in the query until the replay reaches it.
             for index, source in enumerate(self.sources):
@@ -116,17 +117,8 @@ class Reader:
         """Any fault stops this query, and no other."""
         try:
             yield
-        except SqlError as error:
-            self.stop(error)
-        except SpoolFullError as full:
-            if self.node and isinstance(full.__cause__, OSError):
-                self.services.fail(disk_full(str(full)))
-            hint = "Another of its streams lags. A heartbeat or the option idle moves a quiet stream's clock."
-            message = f"the query stopped: too many rows wait for it ({full})"
-            self.stop(SqlError(SqlState.LIMIT_EXCEEDED, message, hint=hint))
         except Exception as error:
-            log.exception("query %r stopped", self.name)
-            self.stop(internal(error))
+            self.stop_for(error)
         if self.query.finished and not isinstance(self.sink, Source):
             self.stop(None)
 
@@ -185,33 +177,43 @@ class Reader:
 
     def share(self) -> None:
         """Use the state that the stream keeps for its live queries. State of its own must have caught up."""
-        query, spec, flow = self.query, self.query.plan.state, self.flows[0]
+        query, spec, flow, own = self.query, self.query.plan.state, self.flows[0], self.kept
         if isinstance(query, SharedQuery) and spec:
-            if (shared := flow.kept.get(spec)) is None:
-                if self.kept is None:
-                    self.keep_apart(flow.fed, flow.live_reach)
-                assert self.kept
-                flow.kept[spec] = self.kept
-                return
-            if self.kept:
-                shared.extend_back(self.kept)
-            shared.join(query, standing=self.node is not None)
-            self.kept = shared
+            if spec not in flow.kept:
+                flow.kept[spec] = own or flow.new_kept(spec, flow.fed)
+            if (shared := flow.kept[spec]) is not own:
+                shared.join(query, self.node, flow.live_reach)
+                self.kept = shared
+                if own:
+                    shared.extend_back(own)
 
     def keep_apart(self, fed: Fed, reach: int) -> None:
         """Give it empty state of its own, which will have the rows after `fed`."""
         query, spec, flow = self.query, self.query.plan.state, self.flows[0]
         if isinstance(query, SharedQuery) and spec:
             self.release_state()
-            self.kept = flow.new_kept(spec, fed, reach)
-            self.kept.join(query, standing=self.node is not None)
+            self.kept = flow.new_kept(spec, fed)
+            self.kept.join(query, self.node, reach)
 
     def release_state(self) -> None:
         kept, self.kept, flow = self.kept, None, self.flows[0]
         if kept and isinstance(self.query, SharedQuery):
-            kept.queries.remove(self.query)
-            if not kept.queries and flow.kept.get(kept.spec) is kept:
+            kept.leave(self.query)
+            if not kept.lanes and flow.kept.get(kept.spec) is kept:
                 del flow.kept[kept.spec]
+
+    def stop_for(self, error: Exception) -> None:
+        if isinstance(error, SqlError):
+            self.stop(error)
+        elif isinstance(error, SpoolFullError):
+            if self.node and isinstance(error.__cause__, OSError):
+                self.services.fail(disk_full(str(error)))
+            hint = "Another of its streams lags. A heartbeat or the option idle moves a quiet stream's clock."
+            message = f"the query stopped: too many rows wait for it ({error})"
+            self.stop(SqlError(SqlState.LIMIT_EXCEEDED, message, hint=hint))
+        else:
+            log.error("query %r stopped", self.name, exc_info=error)
+            self.stop(internal(error))
 
     def stop(self, error: SqlError | None) -> None:
         if not self.stopped:
@@ -222,7 +224,8 @@ class Reader:
             self.sink.end(error)
 
     def _check_size(self) -> None:
-        if self.query.state_bytes() > (limit := self.query.plan.max_state):
+        if self.query.is_too_large():
+            limit = self.query.plan.max_state
             message = f"the query stopped: its state is larger than max_state ({format_size(limit)})"
             hint = "Give it a smaller window, or SET max_state before making it."
             raise SqlError(SqlState.LIMIT_EXCEEDED, message, hint=hint)

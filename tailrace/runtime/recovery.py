@@ -148,10 +148,11 @@ class Recovery:
         first.keep_apart(first.fed[0], FOREVER)
         kept = first.kept
         assert kept
-        kept.restore(snapshot := read_snapshot(self._path(key), kept.layout))
+        snapshot = read_snapshot(self._path(key), kept.layout)
         if not first.lag:
             for reader in group:
                 reader.share()
+        kept.restore(snapshot)
         fed, spare = self._note_saved(kept, key, snapshot), first.lag and history.spare_time(first, first.lag.resumes)
         try:
             while fed != first.fed:

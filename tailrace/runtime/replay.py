@@ -137,7 +137,7 @@ def _can_be_live(reader: Reader, fed: list[Fed], goals: list[Fed], since: int | 
     if query.plan.state is None:
         return fed[0].rows == goals[0].rows
     shared, is_ahead = flow.kept.get(query.plan.state), query.position.next_tick > (goals[0].clock or 0)
-    if is_ahead and shared is not None and since is not None and shared.reach <= since:
+    if is_ahead and shared is not None and since is not None and shared.reach_of(query.plan.lane) <= since:
         fed[0] = Fed(goals[0].rows, None)
         return True
     return False

@@ -1,5 +1,7 @@
 """Where a query's results go: to a reader's channel, or into an active table."""
 
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 
@@ -15,29 +17,30 @@ from tailrace.runtime.operators.clock import Release
 from tailrace.runtime.operators.evaluation import Failed
 from tailrace.runtime.operators.query import ByKey, Emitted
 from tailrace.runtime.operators.table_changes import CHANGE_FIELDS
+from tailrace.runtime.outbox import Outbox
 from tailrace.runtime.sources import Fed, Services, Sink, Source
 from tailrace.runtime.storage import Progress, log_name
 from tailrace.runtime.writer import SUPPLIED
 
 
 class ChannelSink(Sink):
-    def __init__(self, link: Link, channel: int) -> None:
-        self._link = link
+    def __init__(self, link: Link, channel: int, outbox: Outbox) -> None:
+        self._send = partial(outbox.send, link)
         self._channel = channel
 
     def emit(self, emitted: Emitted) -> None:
         if emitted.rows.num_rows:
-            self._link.send(Results(self._channel, emitted.rows, int(emitted.ticks.ends[-1])))
+            self._send(Results(self._channel, emitted.rows, int(emitted.ticks.ends[-1])))
 
     def warn(self, failed: Failed) -> None:
         message = f"the tick at {format_instant(failed.tick)} was skipped: {failed.error.message}"
-        self._link.send(Warned(self._channel, warning(message, failed.error.state)))
+        self._send(Warned(self._channel, warning(message, failed.error.state)))
 
     def caught_up(self) -> None:
-        self._link.send(CaughtUp(self._channel))
+        self._send(CaughtUp(self._channel))
 
     def end(self, error: SqlError | None) -> None:
-        self._link.send(Ended(self._channel, error))
+        self._send(Ended(self._channel, error))
 
 
 class TableSink(Source):

@@ -1,7 +1,7 @@
 """What the shared plan is made of besides queries: sinks, which they fill, and sources, which they read."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, NoReturn
 
 import pyarrow as pa
@@ -13,6 +13,7 @@ from tailrace.runtime.operators.clock import Release
 from tailrace.runtime.operators.evaluation import Failed
 from tailrace.runtime.operators.merger import Backlog
 from tailrace.runtime.operators.query import Emitted
+from tailrace.runtime.outbox import Outbox
 from tailrace.runtime.snapshots import SnapshotKey
 from tailrace.runtime.storage import Progress, Storage
 from tailrace.runtime.writer import Writer
@@ -30,6 +31,7 @@ class Services:
     new_backlog: Callable[[], Backlog]
     fail: Callable[[SqlError], NoReturn]
     """End the process, so that it starts again from what is committed."""
+    outbox: Outbox = field(default_factory=Outbox)
 
 
 class Fed(NamedTuple):

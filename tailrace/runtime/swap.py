@@ -27,9 +27,10 @@ def carry_over(old: Reader, new: Reader) -> bool:
         position.seen = list(was.seen)
     if (window := plan.inputs[0].window.plain) and was.last_good_tick is not None:
         position.last_good_tick = window.tick_after(was.clock) - window.advance
-    if plan.state is None or plan.state != before.plan.state:
+    if plan.state is None or (plan.state, plan.lane) != (before.plan.state, before.plan.lane):
         return False
     position.first_row = was.first_row
-    if query.changes and before.changes and plan.one_tick_sql == before.plan.one_tick_sql:
+    answers = {(each.one_tick_sql, each.predicate, each.constants) for each in (plan, before.plan)}
+    if query.changes and before.changes and len(answers) == 1:
         query.changes.previous = before.changes.previous
     return True

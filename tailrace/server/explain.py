@@ -38,7 +38,7 @@ def _steps(plan: QueryPlan, sharers: int, depth: int) -> Iterator[tuple[int, str
 def _input_steps(plan: QueryPlan, index: int, spec: Input, sharers: int) -> Iterator[str]:
     shared = f" (shared with {sharers} running {'query' if sharers == 1 else 'queries'})" if sharers else ""
     if isinstance(plan.state, PaneSpec):
-        yield f"Panes of {format_duration(plan.state.width)}: partial aggregates{shared}"
+        yield f"Panes of {format_duration(plan.lane.grid.width)}: partial aggregates{shared}"
     elif plan.state:
         yield f"Buffer: the rows of open windows{shared}"
     if spec.grouping:

@@ -80,6 +80,7 @@ class Session:
             role=role,
             session=facts,
             parameters=described,
+            adaptive=values["adaptive_routing"] == "on",
         )
         return await self.think(planner.plan, statement, context, self._database.new_oid)
 

@@ -71,6 +71,7 @@ _FREE: dict[str, tuple[str, Callable[[str], str]]] = {
     "TimeZone": (UTC, find_zone),
     "client_min_messages": ("notice", _level),
     "max_state": (format_size(DEFAULT_MAX_STATE), lambda value: format_size(parse_size(value))),
+    "adaptive_routing": ("on", _switch),
     "statement_timeout": ("0", _duration),
     "idle_in_transaction_session_timeout": ("0", _duration),
     "default_transaction_read_only": ("off", _switch),

@@ -11,8 +11,10 @@ from tailrace.model import types
 from tailrace.model.definitions import ActiveTable, Column, Relation, Stream, SystemTable
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.plans import Bound, Emit, PaneSpec, QueryPlan, Stamp, Strategy
+from tailrace.model.predicates import Predicate
 from tailrace.model.types import SqlType
 from tailrace.sql import liveness, shape, strategies, trees
+from tailrace.sql.constants import lift_constants
 from tailrace.sql.frames import RESULT, TICK_END, Form, Frame
 from tailrace.sql.ordering import expose_identity, expose_sort_keys, settle_ties
 from tailrace.sql.rewrites import distinct_as_grouping, flatten
@@ -82,7 +84,7 @@ class ContinuousQuery:
         """The results are converted to `columns`. One more than the query has takes the tick's time."""
         columns, tree = tuple(columns or self.columns), self._tree.copy()
         settle_ties(tree)
-        choice = strategies.choose(tree, self.emit, self._replaces, bool(self._tail))
+        choice = strategies.choose(tree, self.emit, self._replaces, bool(self._tail), self.zone)
         frame = self._frame(choice, columns)
         one_tick = Form.UNTIMED if choice.form is Form.UNTIMED else Form.ONE_TICK
         frame.check(one_tick)
@@ -97,6 +99,8 @@ class ContinuousQuery:
         inner = {table.meta["relation"]: table.meta["inner"] for table in self.live if "inner" in table.meta}
         followed = {table.meta["relation"]: None for table in self._tables if table.meta.get("followed")}
         stored = (table.meta["relation"] for table in self._tables)
+        if isinstance(state := choice.state, PaneSpec):
+            state = replace(state, zone=self.zone, adaptive=self._context.adaptive)
         return QueryPlan(
             text=self._query.text,
             strategy=choice.strategy,
@@ -113,7 +117,10 @@ class ContinuousQuery:
             compared=self._compared(range(len(columns), len(columns) + len(frame.hidden))),
             bounds=tuple(bounds),
             reads_start=any(bound.name != Bound.END.value for bound in self._tree.find_all(exp.Placeholder)),
-            state=replace(choice.state, zone=self.zone) if isinstance(choice.state, PaneSpec) else choice.state,
+            state=state,
+            predicate=Predicate(choice.conjuncts),
+            adaptive=self._context.adaptive,
+            constants=frame.constants,
             probes=tuple(choice.probes),
             replaces=self._replaces,
             can_fail=trees.query_can_fail(self._tree),
@@ -128,6 +135,7 @@ class ContinuousQuery:
 
     def _frame(self, choice: strategies.Choice, columns: tuple[Column, ...]) -> Frame:
         tree, by_groups = choice.tree, choice.strategy is Strategy.GROUPS
+        constants, lifted = lift_constants(tree) if choice.strategy is Strategy.SHARED else ((), {})
         identity = [] if by_groups else [f"{RESULT}.{identifier(label)}" for label in expose_identity(tree)]
         sort_keys = expose_sort_keys(tree)
         distinct = tree.args.get("distinct")
@@ -138,7 +146,8 @@ class ContinuousQuery:
         multiplied = self._tables or tree.find(exp.Explode, exp.GenerateSeries, exp.Values, exp.Lateral)
         settled = identity and shape.is_row_wise(tree) and not multiplied
         order = [f"{RESULT}.{trees.to_sql(key)}" for key in sort_keys] + identity + list(values) * (not settled)
-        converted = [assigned(value, column) for value, column in zip([*values, TICK_END], columns, strict=False)]
+        shown = [lifted.get(output.label, value) for output, value in zip(self._query.outputs, values, strict=True)]
+        converted = [assigned(value, column) for value, column in zip([*shown, TICK_END], columns, strict=False)]
         hidden = identity
         if by_groups:
             compared = {sql: kind for i, (sql, kind) in enumerate(values.items()) if i in self._compared(range(0))}
@@ -150,7 +159,7 @@ class ContinuousQuery:
         streams = tuple({table.meta["relation"]: None for table in by_rank})
         inputs = [choice.columns_of(index) for index in range(len(choice.inputs))]
         driver = choice.probes[0].driver if choice.probes else 0
-        return Frame(tree, inputs, streams, self.time_type, converted, hidden, order, driver)
+        return Frame(tree, inputs, streams, self.time_type, converted, hidden, order, driver, constants)
 
     def _uses(self, table: exp.Table) -> list[exp.Table]:
         return [each for each in self.live if each.meta["relation"] == table.meta["relation"]]

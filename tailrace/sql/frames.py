@@ -9,13 +9,24 @@ from sqlglot import exp
 from tailrace.duck.connection import calculator
 from tailrace.duck.quoting import identifier, typed_rows
 from tailrace.model.definitions import CQSEQ, ActiveTable, Column, Stream, arrow_schema
-from tailrace.model.plans import CAUSE, GONE, ORDER, TICK, TICKS, Bound, recent_name, rows_name, seen_name
-from tailrace.model.types import BIGINT, SqlType
+from tailrace.model.plans import (
+    CAUSE,
+    GONE,
+    ORDER,
+    TICK,
+    TICKS,
+    Bound,
+    constant_name,
+    recent_name,
+    rows_name,
+    seen_name,
+)
+from tailrace.model.types import BIGINT, TEXT, SqlType
 from tailrace.sql import shape, trees
 
 RESULT = identifier("#result")
-_THIS_TICK = identifier("#this")
-TICK_END = f"{_THIS_TICK}.{Bound.END.value}"
+THIS_TICK = identifier("#this")
+TICK_END = f"{THIS_TICK}.{Bound.END.value}"
 _TICK = identifier(TICK)
 
 
@@ -45,6 +56,7 @@ class Frame:
     hidden: list[str]
     order: list[str]
     driver: int = 0
+    constants: tuple[str, ...] = ()
 
     def sql(self, form: Form, with_tables: bool = True) -> str:
         tree = self.tree.copy()
@@ -77,6 +89,7 @@ class Frame:
         schemas = {
             TICKS: [*(Column(b.value, self.time_type) for b in Bound), *(Column(mark, BIGINT) for mark in marks)]
         }
+        schemas[TICKS] += [Column(constant_name(index), TEXT) for index in range(len(self.constants))]
         schemas |= {rows_name(index): [*columns, Column(TICK, BIGINT)] for index, columns in enumerate(self.inputs)}
         inputs = {name: pa.Table.from_batches([], arrow_schema(columns)) for name, columns in schemas.items()}
         calculator().query(f"EXPLAIN {self.sql(form, with_tables=False)}", inputs)
@@ -85,7 +98,7 @@ class Frame:
         if form is Form.UNTIMED:
             return f"CAST('1970-01-01' AS {self.time_type.duck})"
         return (
-            f"{_THIS_TICK}.{identifier(name)}"
+            f"{THIS_TICK}.{identifier(name)}"
             if form is Form.LATERAL
             else f"(SELECT {identifier(name)} FROM {identifier(TICKS)})"
         )
@@ -96,7 +109,7 @@ class Frame:
         if isinstance(table.meta["relation"], ActiveTable):
             sql += f" AND NOT {identifier(GONE)}"
         if form is Form.LATERAL:
-            sql += f" AND {identifier(name)}.{_TICK} = {_THIS_TICK}.{_TICK}"
+            sql += f" AND {identifier(name)}.{_TICK} = {THIS_TICK}.{_TICK}"
         if form is not Form.DIRECT or not with_bounds:
             return sql
         if table.meta["window"].is_now and self.driver == 0:
@@ -131,15 +144,15 @@ class Frame:
         return f"SELECT * FROM ({' UNION ALL '.join(parts)}) WHERE {visible}"
 
     def _around(self, tree: exp.Expr, form: Form) -> str:
-        result, ticks = f"({trees.to_sql(tree)}) AS {RESULT}", f"{identifier(TICKS)} AS {_THIS_TICK}"
+        result, ticks = f"({trees.to_sql(tree)}) AS {RESULT}", f"{identifier(TICKS)} AS {THIS_TICK}"
         tick, columns = f"{RESULT}.{_TICK}", self.columns
         if form is Form.UNTIMED:
             source, columns = result, [column.replace(TICK_END, self._of_tick("", form)) for column in columns]
         elif form is Form.DIRECT:
-            needs_ticks = any(TICK_END in column for column in columns)
-            source = result + f" JOIN {ticks} ON {_THIS_TICK}.{_TICK} = {tick}" * needs_ticks
+            needs_ticks = any(THIS_TICK in column for column in columns)
+            source = result + f" JOIN {ticks} ON {THIS_TICK}.{_TICK} = {tick}" * needs_ticks
         else:
-            source, tick = f"{ticks}, {'LATERAL ' * (form is Form.LATERAL)}{result}", f"{_THIS_TICK}.{_TICK}"
+            source, tick = f"{ticks}, {'LATERAL ' * (form is Form.LATERAL)}{result}", f"{THIS_TICK}.{_TICK}"
         listed = ", ".join(f"{sql} AS c{index}" for index, sql in enumerate([tick, *columns, *self.hidden]))
         return f"SELECT {listed} FROM {source}" + f" ORDER BY {', '.join([tick, *self.order])}" * (
             form is not Form.UNTIMED

@@ -7,12 +7,11 @@ from sqlglot import exp
 from tailrace.duck.quoting import identifier, typed_rows
 from tailrace.model import types
 from tailrace.model.definitions import CQSEQ, Column
-from tailrace.model.plans import INDEX, PANE, ROWS, Fold, Grouping, PaneSpec
+from tailrace.model.plans import GROUP, INDEX, ROWS, Fold, Grouping, PaneSpec
+from tailrace.model.predicates import ALIAS
 from tailrace.model.types import SqlType
-from tailrace.sql import trees
+from tailrace.sql import predicates, trees
 
-# The stream's alias in a spec's SQL. It is always the same, so that equal work gives equal specs.
-_STREAM = "stream"
 _EXTREMES: dict[type, Fold] = {exp.Min: Fold.MIN, exp.Max: Fold.MAX, exp.LogicalAnd: Fold.MIN, exp.LogicalOr: Fold.MAX}
 # For each: what to subtract from the count, and whether to take the root.
 _SPREADS: dict[type, tuple[int, bool]] = {
@@ -74,11 +73,7 @@ class Partials:
         return list(self._partials.values())
 
     def is_own(self, node: exp.Expr) -> bool:
-        """Can this be computed from one row of the stream alone?"""
-        foreign = node.find(
-            exp.Select, exp.Placeholder, exp.Rollup, exp.Cube, exp.GroupingSets, exp.Tuple, exp.Explode, exp.Window
-        )
-        return not foreign and all(column.table == self._table.alias for column in node.find_all(exp.Column))
+        return predicates.is_own(node, self._table)
 
     def add_filter(self, condition: exp.Expr) -> None:
         self.filters.append(f"({self._pushed(condition)})")
@@ -136,25 +131,21 @@ class Partials:
         )
         return self._merged(_Partial(fold, self._pushed(argument), _storable(trees.type_of(argument)), only, place))
 
-    def pane_spec(self, width: int) -> PaneSpec:
-        keys, pane = [identifier(column.name) for column in self.keys.values()], identifier(PANE)
-        reduced = [f"{sql} AS {name}" for sql, name in zip(self.keys, keys, strict=True)]
-        reduced += [
-            f"CAST({_reduction(each)} AS {each.type.duck}) AS {identifier(c.name)}"
-            for each, c in self._partials.items()
-        ]
+    def pane_spec(self) -> PaneSpec:
+        if any(each.fold in (Fold.FIRST, Fold.LAST) for each in self._partials):
+            self._read.add(CQSEQ.name)
+        keys = [identifier(column.name) for column in self.keys.values()]
+        reduced = [f"CAST({_reduction(each)} AS {each.type.duck})" for each in self._partials]
         merged = [
-            _MERGES[each.fold].format(identifier(c.name), identifier(each.place)) for each, c in self._partials.items()
+            f"CAST({_MERGES[each.fold].format(identifier(column.name), identifier(each.place))} AS {each.type.duck})"
+            for each, column in self._partials.items()
         ]
-        numbers = [str(number) for number in range(1, len(keys) + 3)]
+        group, group_by = identifier(GROUP), f"GROUP BY {', '.join(str(i + 1) for i in range(len(keys) + 1))}"
         return PaneSpec(
-            width,
-            tuple(column for column in self._table.meta["relation"].columns if column.name in self._read),
+            tuple(column for column in (*self._table.meta["relation"].columns, CQSEQ) if column.name in self._read),
             (*self.keys.values(), *self.columns),
-            f"SELECT {', '.join([pane, *reduced])} {self._from_where(PANE)}"
-            f" GROUP BY {', '.join(numbers[:-1])} ORDER BY 1",
-            f"SELECT {', '.join([pane, 'cqseq', *keys, *merged])} FROM {identifier(ROWS)}"
-            f" GROUP BY {', '.join(numbers)} ORDER BY 1, 2",
+            f"SELECT {', '.join([group, *self.keys, *reduced])} {self._from_where(GROUP)} {group_by}",
+            f"SELECT {', '.join([group, *keys, *merged])} FROM {identifier(ROWS)} {group_by}",
         )
 
     def grouping(self, has_empty_group: bool = False) -> Grouping:
@@ -162,14 +153,17 @@ class Partials:
         measured = ", ".join([identifier(INDEX), key, *self.keys, *map(_measurement, self._partials)])
         partials = tuple((column, each.fold) for each, column in self._partials.items())
         return Grouping(
-            tuple(self.keys.values()), partials, f"SELECT {measured} {self._from_where(INDEX)}", has_empty_group
+            tuple(self.keys.values()),
+            partials,
+            f"SELECT {measured} {self._from_where(INDEX, CQSEQ.name)}",
+            has_empty_group,
         )
 
-    def _from_where(self, extra: str) -> str:
+    def _from_where(self, *more: str) -> str:
         own = [column for column in self._table.meta["relation"].columns if column.name in self._read]
-        others = sorted(self._read - {column.name for column in own} | {CQSEQ.name, extra})
+        others = sorted(self._read - {column.name for column in own} | {*more})
         condition = " AND ".join(self.filters) or "true"
-        return f"FROM ({typed_rows(own, ROWS, *others)}) AS {identifier(_STREAM)} WHERE {condition}"
+        return f"FROM ({typed_rows(own, ROWS, *others)}) AS {identifier(ALIAS)} WHERE {condition}"
 
     def _merged(self, partial: _Partial) -> str:
         names = (
@@ -185,11 +179,8 @@ class Partials:
         if not self.is_own(node):
             raise UnsuitableError
         self.may_fail |= trees.can_fail(node)
-        node = node.copy()
-        for column in node.find_all(exp.Column):
-            self._read.add(column.name)
-            column.set("table", trees.name(_STREAM))
-        return trees.to_sql(node)
+        self._read.update(column.name for column in node.find_all(exp.Column))
+        return predicates.as_shared(node)
 
 
 def _reduction(partial: _Partial) -> str:

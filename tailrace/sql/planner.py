@@ -34,6 +34,9 @@ def plan(statement: syntax.Statement, context: Context, new_oid: Callable[[], in
         raise SqlError(SqlState.SYNTAX_ERROR, "USER and PASSWORD are for the ingress and egress ports")
     if not (context.role.is_administrator or isinstance(statement, _NOT_ONLY_FOR_ADMINISTRATORS)):
         raise denied("this statement, which is for administrators")
+    if isinstance(statement, syntax.Create | syntax.CreateOrReplace):
+        # The setting is for comparing, and is not stored with a standing query.
+        context = replace(context, adaptive=True)
     match statement:
         case syntax.DefineRole():
             return plan_role(statement, context, new_oid())

@@ -40,6 +40,7 @@ class Context:
     session: SessionFacts | None = None
     parameters: Sequence[Parameter] = ()
     """While a statement is only described: its parameters, whose missing types binding fills in."""
+    adaptive: bool = True
 
 
 @dataclass(frozen=True)

@@ -8,21 +8,19 @@ SELECT k, avg(x) FROM s WHERE x > 0 GROUP BY k
 Joins to tables come after the partials, so a table is still read as it stands at the tick.
 """
 
-from dataclasses import replace
-
 from sqlglot import exp
 
 from tailrace.model.errors import SqlError
 from tailrace.model.plans import Grouping, PaneSpec
-from tailrace.model.windows import TimeWindow, Window
+from tailrace.model.windows import Window
 from tailrace.sql import shape, trees
 from tailrace.sql.partials import Partials, UnsuitableError
 
 
-def split_into_panes(tree: exp.Expr, window: TimeWindow) -> tuple[exp.Expr, PaneSpec] | None:
+def split_into_panes(tree: exp.Expr) -> tuple[exp.Expr, PaneSpec] | None:
     try:
         tree, _, partials = _split(tree, whole=False)
-        return tree, replace(partials.pane_spec(window.pane_width), phase=window.phase % window.pane_width)
+        return tree, partials.pane_spec()
     except (UnsuitableError, SqlError):
         return None
 

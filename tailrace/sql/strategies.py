@@ -21,9 +21,11 @@ from tailrace.model.plans import (
     StateSpec,
     Strategy,
 )
+from tailrace.model.predicates import Conjunct
 from tailrace.model.windows import NOW, LastRows, Window
 from tailrace.sql import shape, trees
 from tailrace.sql.frames import Form
+from tailrace.sql.predicates import take_conjuncts
 from tailrace.sql.probes import ProbePlanner
 from tailrace.sql.splitting import split_into_groups, split_into_panes
 
@@ -40,6 +42,7 @@ class Choice:
     form: Form = Form.LATERAL
     state: StateSpec | None = None
     probes: list[Probe] = field(default_factory=list)
+    conjuncts: tuple[Conjunct, ...] = ()
 
     def columns_of(self, index: int) -> list[Column]:
         """Return the columns that the runtime supplies for an input."""
@@ -53,12 +56,12 @@ class Choice:
         return [*spec.columns, CQSEQ, *(column for each in spec.running for column, _ in each.grouping.partials)]
 
 
-def choose(tree: exp.Expr, emit: Emit, replaces: bool, has_limit: bool) -> Choice:
+def choose(tree: exp.Expr, emit: Emit, replaces: bool, has_limit: bool, zone: str) -> Choice:
     """Take the first strategy that fits. The last fits all."""
     live = sorted(shape.live_tables(tree), key=lambda table: table.meta["position"] or 0)
     others = [table for table in tree.find_all(exp.Table) if "relation" in table.meta and not shape.is_live(table)]
     followed = [table for table in others if table.meta.get("followed")]
-    if not followed and (shared := _shared(tree, live)):
+    if not followed and (shared := _shared(tree, live, emit is Emit.RSTREAM and not replaces, zone)):
         return shared
 
     tables = live + [table for table in followed if getattr(table.meta["relation"], "replace", False)]
@@ -78,7 +81,8 @@ def choose(tree: exp.Expr, emit: Emit, replaces: bool, has_limit: bool) -> Choic
     return Choice(Strategy.WHOLE, tree, [_input(tree, [table]) for table in tables])
 
 
-def _shared(tree: exp.Expr, live: list[exp.Table]) -> Choice | None:
+def _shared(tree: exp.Expr, live: list[exp.Table], only_emits: bool, zone: str) -> Choice | None:
+    """If it `only_emits`, a tick whose relation is empty has no effect."""
     stream, window = live[0].meta["relation"], live[0].meta["window"]
     if any(
         (t.meta["relation"], t.meta["window"]) != (stream, window) or t.meta.keys() & {"filter", "running"}
@@ -89,15 +93,18 @@ def _shared(tree: exp.Expr, live: list[exp.Table]) -> Choice | None:
         return None
     for table in live:
         table.meta["input"] = 0
+    is_direct = window == NOW and _is_direct(tree, live[0])
+    is_routed = len(live) == 1 and (window != NOW or (is_direct and only_emits))
+    conjuncts = take_conjuncts(live[0], zone) if is_routed else ()
     inputs = [_input(tree, live)]
     if window == NOW:
-        return Choice(Strategy.SHARED, tree, inputs, Form.DIRECT if _is_direct(tree, live[0]) else Form.LATERAL)
-    if split := split_into_panes(tree, window.plain):
-        return Choice(Strategy.SHARED, split[0], inputs, state=split[1])
+        return Choice(Strategy.SHARED, tree, inputs, Form.DIRECT if is_direct else Form.LATERAL, conjuncts=conjuncts)
+    if split := split_into_panes(tree):
+        return Choice(Strategy.SHARED, split[0], inputs, state=split[1], conjuncts=conjuncts)
     # Only the columns in view, so that the spec is the same when it is planned again after ALTER STREAM.
     in_view = {label for table in live for label, _ in table.meta["columns"]}
     columns = tuple(column for column in stream.columns if column.name in in_view)
-    return Choice(Strategy.SHARED, tree, inputs, state=BufferSpec(columns))
+    return Choice(Strategy.SHARED, tree, inputs, state=BufferSpec(columns), conjuncts=conjuncts)
 
 
 def _probing(tree: exp.Expr, tables: list[exp.Table], emit: Emit, lateral: bool) -> Choice | None:

@@ -7,7 +7,8 @@ late            released               waiting             future
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -56,6 +57,8 @@ class Release:
     """The rows accepted since the release before that must still wait."""
     replayed: bool = False
     """The rows come from the archive."""
+    memo: dict[Any, Any] = field(default_factory=dict)
+    """What one operator has computed while taking this in, for the others."""
 
 
 class StreamClock:

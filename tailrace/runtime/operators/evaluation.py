@@ -11,27 +11,34 @@ from tailrace.model.errors import SqlError
 from tailrace.model.plans import TICK, TICKS, Bound, QueryPlan, rows_name
 from tailrace.model.times import NO_TIME, Int64s
 from tailrace.runtime.operators.arrays import as_times, spread
+from tailrace.runtime.operators.fanout import runs
 
 # A row of a sliding window is copied once for each tick that holds it, so calls are capped.
 MAX_CALL_ROWS = 262_144
+SEAT = "#seat"
 
 
 @dataclass(frozen=True)
 class Slices:
-    """Tick i holds `rows[first[i] : after[i]]`."""
+    """Tick i holds `rows[first[i] : after[i]]`, or with an `order`, the rows that it lists there."""
 
     rows: pa.Table
     first: Int64s
     after: Int64s
+    order: Int64s | None = None
 
     def sizes(self, start: int, end: int) -> Int64s:
         return self.after[start:end] - self.first[start:end]
 
     def tagged(self, start: int, numbers: Int64s) -> pa.Table:
         first, after = self.first[start : start + len(numbers)], self.after[start : start + len(numbers)]
-        rows = self.rows.slice(first[0], after[-1] - first[0])
-        if not np.array_equal(first[1:], after[:-1]):
-            rows = rows.take(spread(first - first[0], after - first))
+        low = first.min()
+        if self.order is not None:
+            rows = self.rows.take(self.order[spread(first, after - first)])
+        elif np.array_equal(first[1:], after[:-1]):
+            rows = self.rows.slice(low, after[-1] - low)
+        else:
+            rows = self.rows.slice(low, after.max() - low).take(spread(first - low, after - first))
         return rows.append_column(TICK, pa.array(np.repeat(numbers, after - first)))
 
 
@@ -64,6 +71,7 @@ class Ticks:
     """Ticks in order, with rising `numbers`. `marks` are further columns of TICKS: ORDER, CAUSE and the like.
 
     The first is tick `offset` of each input's `holdings`. `tables` go to each call as they are.
+    Each of `constants` is a column too, and has a value for each number in the mark SEAT.
     """
 
     numbers: Int64s
@@ -72,6 +80,7 @@ class Ticks:
     marks: Mapping[str, Int64s]
     holdings: tuple[Slices | Stays, ...] = ()
     tables: Mapping[str, pa.Table] = field(default_factory=dict)
+    constants: Mapping[str, pa.Array] = field(default_factory=dict)
     offset: int = 0
 
     def __len__(self) -> int:
@@ -83,7 +92,7 @@ class Ticks:
     def picked(self, which: slice | Int64s) -> "Ticks":
         """Return some of the ticks, without their rows."""
         marks = {name: values[which] for name, values in self.marks.items()}
-        return Ticks(self.numbers[which], self.starts[which], self.ends[which], marks, tables=self.tables)
+        return Ticks(self.numbers[which], self.starts[which], self.ends[which], marks, (), self.tables, self.constants)
 
     def bound(self, bound: Bound) -> Int64s:
         if bound is Bound.MID:
@@ -93,17 +102,13 @@ class Ticks:
     def calls(self) -> Iterator["Ticks"]:
         """Split into runs that are small enough for one call."""
         sizes = sum(holding.sizes(self.offset, self.offset + len(self)) for holding in self.holdings)
-        totals, start = np.cumsum(np.maximum(sizes, np.ones(len(self), np.int64))), 0
-        while start < len(self):
-            done = totals[start - 1] if start else 0
-            end = max(start + 1, int(np.searchsorted(totals, done + MAX_CALL_ROWS, side="right")))
-            yield self[start:end]
-            start = end
+        yield from (self[run] for run in runs(np.maximum(sizes, np.ones(len(self), np.int64)), MAX_CALL_ROWS))
 
     def inputs(self, time_type: pa.DataType) -> dict[str, pa.Table]:
         bounds = {bound.value: as_times(self.bound(bound), time_type) for bound in Bound}
         rows = {rows_name(i): holding.tagged(self.offset, self.numbers) for i, holding in enumerate(self.holdings)}
-        return {TICKS: pa.table({TICK: self.numbers, **bounds, **self.marks}), **rows, **self.tables}
+        constants = {name: values.take(self.marks[SEAT]) for name, values in self.constants.items()}
+        return {TICKS: pa.table({TICK: self.numbers, **bounds, **self.marks, **constants}), **rows, **self.tables}
 
 
 @dataclass(frozen=True)

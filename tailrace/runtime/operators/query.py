@@ -1,7 +1,7 @@
 """What all running queries do alike: evaluate ticks, and turn their relations into output."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -90,7 +90,8 @@ class Query(Stateful):
 
     @property
     def finished(self) -> bool:
-        return self.plan.limit is not None and self.position.rows_made >= self.plan.offset + self.plan.limit
+        plan = self._plan
+        return plan.limit is not None and self._position.rows_made >= plan.offset + plan.limit
 
     @property
     def has_begun(self) -> bool:
@@ -127,6 +128,9 @@ class Query(Stateful):
     def state_bytes(self) -> int:
         raise NotImplementedError
 
+    def is_too_large(self) -> bool:
+        return self.state_bytes() > self._plan.max_state
+
     def close(self) -> None:
         """Free what is not memory."""
 
@@ -153,11 +157,18 @@ class Query(Stateful):
                     return
 
     def _emit(self, ticks: Ticks, rows: pa.Table, by_key: ByKey | None = None) -> Emitted:
-        position, plan = self.position, self.plan
-        made, position.rows_made = position.rows_made, position.rows_made + rows.num_rows
-        if plan.limit is not None:
-            rows = rows.slice(0, max(0, min(rows.num_rows, plan.offset + plan.limit - made)))
-        rows = rows.slice(min(rows.num_rows, max(0, plan.offset - made)))
-        position.last_good_tick = int(ticks.ends[-1])
         at = count_up_to(ticks.numbers, instants(rows.column(0))) - 1
-        return Emitted(conform(rows.remove_column(0), self._schema), ticks.picked(slice(None)), at, by_key)
+        return self._counted(
+            Emitted(conform(rows.remove_column(0), self._schema), ticks.picked(slice(None)), at, by_key)
+        )
+
+    def _counted(self, emitted: Emitted) -> Emitted:
+        """Move the position past some output, and return the part that OFFSET and LIMIT leave."""
+        position, plan, count = self._position, self._plan, len(emitted.at)
+        made, position.rows_made = position.rows_made, position.rows_made + count
+        position.last_good_tick = int(emitted.ticks.ends[-1])
+        if plan.limit is None and plan.offset <= made:
+            return emitted
+        after = count if plan.limit is None else max(0, min(count, plan.offset + plan.limit - made))
+        first = min(after, max(0, plan.offset - made))
+        return replace(emitted, rows=emitted.rows.slice(first, after - first), at=emitted.at[first:after])

@@ -25,7 +25,7 @@ class SortedRows:
         self._empty = pa.Table.from_batches([], schema)
         self._key = key
         self._chunks: deque[_Chunk] = deque()
-        self.count = 0
+        self.count = self.nbytes = 0
 
     @property
     def first_key(self) -> int:
@@ -42,8 +42,10 @@ class SortedRows:
         while self._chunks and len(self._chunks[-1].keys) <= min(2 * rows.num_rows, _SMALL_CHUNK_ROWS):
             if rows.num_rows > _SMALL_CHUNK_ROWS:
                 break
+            self.nbytes -= self._chunks[-1].size
             rows = pa.concat_tables([self._chunks.pop().rows, rows]).combine_chunks()
         self._chunks.append(_Chunk(rows, instants(rows[self._key]), rows.nbytes))
+        self.nbytes += self._chunks[-1].size
 
     def between(self, low: int = -FOREVER, high: int = FOREVER) -> pa.Table:
         """Return the rows with a key in [low, high)."""
@@ -59,24 +61,18 @@ class SortedRows:
     def bytes_from(self, key: int) -> int:
         return sum(chunk.size for chunk in self._chunks if chunk.keys[-1] >= key)
 
-    def take_before(self, key: int) -> pa.Table:
-        taken = self.between(high=key)
-        self.drop_before(key)
-        return taken
-
     def drop_before(self, key: int) -> None:
         while self._chunks and self.first_key < key:
             rows, keys, size = self._chunks.popleft()
             cut = int(np.searchsorted(keys, key))
-            self.count -= cut
+            self.count, self.nbytes = self.count - cut, self.nbytes - size * cut // len(keys)
             if cut < len(keys):
                 self._chunks.appendleft(_Chunk(rows.slice(cut), keys[cut:], size - size * cut // len(keys)))
 
-    def take_from(self, key: int) -> pa.Table:
-        taken = self.between(low=key)
+    def drop_from(self, key: int) -> None:
         while self._chunks and self.last_key >= key:
             rows, keys, size = self._chunks.pop()
-            if cut := int(np.searchsorted(keys, key)):
+            cut = int(np.searchsorted(keys, key))
+            self.count, self.nbytes = self.count - len(keys) + cut, self.nbytes - size + size * cut // len(keys)
+            if cut:
                 self._chunks.append(_Chunk(rows.slice(0, cut), keys[:cut], size * cut // len(keys)))
-        self.count -= taken.num_rows
-        return taken
