@@ -8,7 +8,7 @@ from pathlib import Path
 from bench import trades
 from tests.harness import Server
 
-TARGET = 0.7
+TARGET = 1
 
 
 def run_tailrace(workload, feed, rows, output):

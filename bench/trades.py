@@ -35,11 +35,10 @@ class Workload:
 
     def batch_query(self, path):
         """The batch job is given panes too, so that it does no needless work."""
-        source = f"read_csv('{path}', header = false, auto_detect = false, columns = {COLUMNS})"
         panes = f"""
             SELECT {"sector" if self.by_sector else "symbol"} AS key, epoch_us(qtime) // {self.advance * 10**6} AS pane,
                    sum(price * volume) AS amount, sum(volume) AS shares, count(*) AS n
-            FROM {source} {"JOIN members USING (symbol)" * self.by_sector} GROUP BY ALL
+            FROM {read_feed(path)} {"JOIN members USING (symbol)" * self.by_sector} GROUP BY ALL
         """
         return f"""
             SELECT key, make_timestamp((pane + hop) * {self.advance * 10**6}) AS t,
@@ -68,6 +67,10 @@ def write_feed(path, rows):
                 "qtime": np.datetime64("2024-03-04T09:30:00.000") + numbers * 1000 // ROWS_PER_SECOND,
             }
             pa.csv.write_csv(pa.table(trades), file, options)
+
+
+def read_feed(path):
+    return f"read_csv('{path}', header = false, auto_detect = false, columns = {COLUMNS})"
 
 
 def create_trades(sql, more=""):

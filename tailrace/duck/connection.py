@@ -2,6 +2,7 @@
 
 import threading
 import time
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,6 +17,9 @@ from tailrace.duck.quoting import literal
 from tailrace.model.times import UTC
 
 _BATCH_ROWS = 65_536
+_FEW_ROWS = 32_768
+# For few rows, that copy costs far less than the way without it, which parses twice and binds twice.
+warnings.filterwarnings("ignore", "Arrow output on a DB-API result makes an extra copy")
 _NO_INPUTS: Mapping[str, pa.Table] = {}
 _CONFIG: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -53,6 +57,7 @@ class Connection:
         self._raw = raw
         self._zone = UTC
         self._slots: dict[str, _Slot] = {}
+        self._parsed: dict[str, duckdb.Statement] = {}
         self.seconds = 0.0
         """How long its queries have taken."""
 
@@ -91,6 +96,15 @@ class Connection:
     def query(self, sql: str, inputs: Mapping[str, pa.Table] = _NO_INPUTS) -> pa.Table:
         with self._reading(inputs):
             return self._raw.sql(sql).to_arrow_table()
+
+    def query_again(self, sql: str, inputs: Mapping[str, pa.Table]) -> pa.Table:
+        """Like `query`, for one of the few that an operator runs over and over."""
+        if sum(map(len, inputs.values())) > _FEW_ROWS:
+            return self.query(sql, inputs)
+        with self._reading(inputs):
+            if sql not in self._parsed:
+                (self._parsed[sql],) = self._raw.extract_statements(sql)
+            return self._raw.execute(self._parsed[sql]).to_arrow_table()
 
     def batches(self, sql: str, inputs: Mapping[str, pa.Table] = _NO_INPUTS) -> Iterator[pa.Table]:
         """Yield a result piece by piece, so that its size does not matter."""

@@ -20,7 +20,7 @@ from tailrace.model.types import SqlType
 
 _RETURN = ord("\r")
 # A large run is parsed in blocks, on all cores. No line that gets this far is longer than a block.
-_BLOCK_BYTES = MAX_ROW_BYTES // 2
+_BLOCK_BYTES = MAX_ROW_BYTES
 
 
 class CleanReader:

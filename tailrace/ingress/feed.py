@@ -64,7 +64,7 @@ class Feed:
                 self._number(decoded),
                 self._id,
             )
-            await self._send(message, decoded.rows.nbytes + sum(len(each.raw) for each in decoded.refusals))
+            await self._send(message, decoded.rows.get_total_buffer_size() + sum(len(each.raw) for each in decoded.refusals))
 
     async def heartbeat(self, time: int) -> None:
         await self._send(Heartbeat(self._stream.oid, time, feed=self._id), 0)

@@ -145,7 +145,8 @@ class RuntimeClient:
 
 def _unbundled(bundle: Bundle) -> Iterator[Results]:
     """Each gets a copy, or a reader that lags would keep the rows of all in memory."""
-    (rows,), first = bundle.rows.to_batches(), 0
+    first = 0
     for channel, count, last_tick in bundle.parts:
-        yield Results(channel, pa.Table.from_batches([pa.concat_batches([rows.slice(first, count)])]), last_tick)
+        copies = [pa.concat_batches([each]) for each in bundle.rows.slice(first, count).to_batches()]
+        yield Results(channel, pa.Table.from_batches(copies), last_tick)
         first += count

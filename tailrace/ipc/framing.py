@@ -13,17 +13,31 @@ import pyarrow as pa
 
 _LENGTH = struct.Struct("<Q")
 _ALIGNMENT = 64
+_FEW_ROWS = 1024
 
 
 def table_to_bytes(table: pa.Table) -> pa.Buffer:
+    if table.num_rows <= _FEW_ROWS:
+        _write(table, growing := pa.BufferOutputStream())
+        return growing.getvalue()
     # Measuring first saves growing the buffer, which would copy it.
-    meter = pa.MockOutputStream()
-    with pa.ipc.new_stream(meter, table.schema) as writer:
-        writer.write_table(table)
-    buffer = pa.allocate_buffer(meter.size())
-    with pa.ipc.new_stream(pa.FixedSizeBufferWriter(buffer), table.schema) as writer:
-        writer.write_table(table)
+    _write(table, meter := pa.MockOutputStream())
+    _write(table, pa.FixedSizeBufferWriter(buffer := pa.allocate_buffer(meter.size())))
     return buffer
+
+
+def _write(table: pa.Table, sink: object) -> None:
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+
+
+class _Pieces(list[memoryview]):
+    """As a file, it is handed the table's own buffers, and so nothing is copied."""
+
+    closed = False
+
+    def write(self, data: pa.Buffer | bytes) -> None:
+        self.append(memoryview(data).cast("B"))
 
 
 def table_from_bytes(data: pa.Buffer | bytes) -> pa.Table:
@@ -39,11 +53,14 @@ class _Pickler(pickle.Pickler):
     def persistent_id(self, obj: object) -> tuple[int, int] | None:
         if not isinstance(obj, pa.Table):
             return None
-        data = table_to_bytes(obj)
-        place = (self.size, data.size)
-        padding = bytes(-data.size % _ALIGNMENT)
-        self.parts += [memoryview(data).cast("B"), memoryview(padding)]
-        self.size += data.size + len(padding)
+        pieces = _Pieces()
+        if obj.num_rows <= _FEW_ROWS:
+            pieces.write(table_to_bytes(obj))
+        else:
+            _write(obj, pieces)
+        place = (self.size, size := sum(map(len, pieces)))
+        self.parts += [*pieces, padding := memoryview(bytes(-size % _ALIGNMENT))]
+        self.size += size + len(padding)
         return place
 
 

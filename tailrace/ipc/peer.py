@@ -15,7 +15,7 @@ from tailrace.model.errors import SqlError, SqlState
 log = logging.getLogger(__name__)
 
 # While bytes come in bulk, they gather to this size, since each batch has a fixed cost.
-_READ_BYTES = 2 << 20
+_READ_BYTES = 4 << 20
 _BULK_BYTES = 64 << 10
 _MAX_FIRST_LINE = 1 << 20
 # TelegraphCQ's header ends in a NUL.

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import gc
 import json
 import logging
 import os
@@ -71,6 +72,8 @@ def set_up_process(role: str, functions: str | None) -> None:
     logging.basicConfig(level=logging.INFO, format=f"%(asctime)s {role} %(levelname)s %(message)s")
     # At the default of 5 ms, a busy Python thread delays every DuckDB call that another thread returns from.
     sys.setswitchinterval(0.0002)
+    # What the imports made stays, so the collector need not look at it in each full pass.
+    gc.freeze()
     # Many systems allow 1,024 open files unless asked for more.
     with suppress(ValueError, OSError):
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]

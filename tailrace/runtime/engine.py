@@ -24,7 +24,7 @@ from tailrace.runtime.graph import Node
 from tailrace.runtime.sinks import ChannelSink
 from tailrace.runtime.sources import Services, Source
 from tailrace.runtime.space import check_room
-from tailrace.runtime.timers import next_due, timed_flows, wall_clock
+from tailrace.runtime.timers import first_to_prepare, next_due, timed_flows, wall_clock
 
 # The wall clock may be set while we sleep.
 _LONGEST_SLEEP = 60.0
@@ -80,9 +80,14 @@ class Engine:
         flows = timed_flows(self.graph) if self._running else []
         dues = [due for flow in flows if (due := next_due(self.graph, flow)) is not None]
         timeout = min(max(0, min(dues) - wall_clock()) / SECOND, _LONGEST_SLEEP) if dues else None
+        patience, panes = (self._running and first_to_prepare(self.graph)) or (None, None)
+        if patience is not None and (timeout is None or patience < timeout):
+            timeout = patience
         try:
             first = self.inbox.get(timeout=0 if is_busy else timeout)
         except queue.Empty:
+            if panes and timeout == patience and not is_busy:
+                panes.prepare()
             return []
         calls = [first, *(self.inbox.get() for _ in range(self.inbox.qsize()))]
         deadline = time.monotonic() + _LONGEST_LINGER
@@ -231,7 +236,7 @@ def _finish(backup: Backup, call: Call) -> None:
 
 def _worth_lingering(calls: list[Call]) -> bool:
     rows = [call.message for call in calls if isinstance(call.message, messages.Rows) and call.message.more_coming]
-    return len(rows) == len(calls) and sum(message.rows.nbytes for message in rows) < _LINGER_BYTES
+    return len(rows) == len(calls) and sum(each.rows.get_total_buffer_size() for each in rows) < _LINGER_BYTES
 
 
 def _heartbeat_time(flow: Flow, heartbeat: messages.Heartbeat) -> int:

@@ -9,13 +9,13 @@ from tailrace.ipc.link import Link
 from tailrace.ipc.messages import Bundle, Results
 
 _FEW_ROWS = 1024
-_MOST_BYTES = 4 << 20
+_MOST_ROWS = 65_536
 
 
 class Outbox:
     def __init__(self) -> None:
         self._gathered: dict[Link, list[Results]] | None = None
-        self._bytes = 0
+        self._row_count = 0
 
     @contextmanager
     def gathering(self) -> Iterator[None]:
@@ -34,8 +34,8 @@ class Outbox:
             link.send(message)
             return
         self._gathered.setdefault(link, []).append(message)
-        self._bytes += message.rows.nbytes
-        if self._bytes >= _MOST_BYTES:
+        self._row_count += len(message.rows)
+        if self._row_count >= _MOST_ROWS:
             self._flush()
 
     def _flush(self) -> None:
@@ -44,4 +44,4 @@ class Outbox:
             parts = [(each.channel, len(each.rows), each.last_tick) for each in results]
             rows = pa.concat_tables(each.rows for each in results)
             link.send(Bundle(rows.combine_chunks(), parts) if len(parts) > 1 else results[0])
-        self._bytes = 0
+        self._row_count = 0

@@ -1,9 +1,10 @@
-"""The streams whose clocks follow the wall clock, and when that next matters."""
+"""What the engine does when no input comes: it moves the clocks that follow the wall clock, and prepares for ticks."""
 
 import time
 
 from tailrace.runtime.flow import Flow
 from tailrace.runtime.graph import Graph
+from tailrace.runtime.operators.panes import Panes
 from tailrace.runtime.reader import Reader
 
 
@@ -13,6 +14,13 @@ def wall_clock() -> int:
 
 def timed_flows(graph: Graph) -> list[Flow]:
     return [each for each in graph.sources.values() if isinstance(each, Flow) and each.wall_offset is not None]
+
+
+def first_to_prepare(graph: Graph) -> tuple[float, Panes] | None:
+    """Return what can best use a pause in the input, and how many seconds that pause must have lasted."""
+    states = (kept.state for flow in graph.sources.values() if isinstance(flow, Flow) for kept in flow.kept.values())
+    waiting = [(patience, each) for each in states if isinstance(each, Panes) and (patience := each.patience)]
+    return min(waiting, key=lambda pair: pair[0], default=None)
 
 
 def next_due(graph: Graph, root: Flow) -> int | None:

@@ -18,7 +18,7 @@ _TO_SERVER = {"runtime": (_ROWS, _ROWS), "ingress": (_WORDS, _WORDS), "egress": 
 _TO_RUNTIME = {"ingress": (_ROWS, _WORDS), "egress": (_WORDS, _ROWS)}
 _EXIT_PATIENCE = 30.0
 # Left alone, glibc returns each batch's memory to the kernel and faults it in again: an eighth of ingress's time.
-_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(8 << 20), "MALLOC_TRIM_THRESHOLD_": str(16 << 20)}
+_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(16 << 20), "MALLOC_TRIM_THRESHOLD_": str(48 << 20)}
 
 
 class Children:

@@ -39,7 +39,7 @@ class Changes(Stateful):
             steps = np.append(np.full(self.previous.num_rows, -1), steps)
         keys = {f"k{index}": rows.column(column + 1) for index, column in enumerate(self._plan.compared)}
         relations = pa.table({"place": np.arange(len(steps)), "step": steps, **keys})
-        places = instants(self._database.query(self._sql, {"relations": relations}).column(0))
+        places = instants(self._database.query_again(self._sql, {"relations": relations}).column(0))
         self.previous = rows.slice(int(np.searchsorted(steps, len(ticks) - 1)))
 
         if self._plan.emit is Emit.ISTREAM:

@@ -130,7 +130,7 @@ def evaluate(plan: QueryPlan, ticks: Ticks, database: Connection) -> Iterator[Ev
     """Yield the ticks' results in order. Halving a call that fails finds the ticks at fault."""
     if sql := plan.one_tick_sql if len(ticks) == 1 else plan.many_ticks_sql:
         try:
-            rows = database.query(sql, ticks.inputs(plan.time_type.arrow))
+            rows = database.query_again(sql, ticks.inputs(plan.time_type.arrow))
         except SqlError as error:
             if len(ticks) == 1:
                 yield Failed(int(ticks.ends[0]), error, int(ticks.numbers[0]))

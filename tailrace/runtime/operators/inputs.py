@@ -53,7 +53,7 @@ def project(database: Connection, sql: str, rows: pa.Table) -> Projected:
 
     def run(some: pa.Table) -> None:
         try:
-            parts.append(database.query(sql, {ROWS: some}))
+            parts.append(database.query_again(sql, {ROWS: some}))
         except SqlError as error:
             if not some.num_rows:
                 raise

@@ -30,6 +30,7 @@ from tailrace.runtime.operators.window_state import PLACE, View
 _REDUCE_AT_ROWS, _REDUCE_AT_PARTS = 131_072, 256
 # A merge that only saves work for a later one does not pay for fewer rows.
 _WORTH_A_MERGE = 8192
+_FIRST_PATIENCE = 0.002
 _FAULTS = pa.schema(
     [*((c.name, pa.int64()) for c in (LANE, PLACE, CQSEQ)), ("state", pa.string()), ("message", pa.string())]
 )
@@ -54,11 +55,21 @@ class Panes:
         self._ways: tuple[PredicateIndex, dict[PaneGrid, _Ways]] | None = None
         self._waiting: list[tuple[pa.Table, Int64s]] = []
         self._memo: Memo = {}
-        self._first_row = self._waiting_rows = self.rows_in = self.rows_out = 0
+        self._first_row = self._waiting_rows = self._times_prepared = self.rows_in = self.rows_out = 0
 
     @property
     def nbytes(self) -> int:
         return sum(store.rows.nbytes for store in self.stores.values())
+
+    @property
+    def patience(self) -> float | None:
+        """After how many quiet seconds to `prepare`. It doubles each time, as a steady feed gains nothing by that."""
+        return _FIRST_PATIENCE * (1 << min(self._times_prepared, 16)) if self._waiting else None
+
+    def prepare(self) -> None:
+        """Do now what would otherwise delay the next tick."""
+        self._times_prepared += 1
+        self._reduce_waiting()
 
     def open(self, lane: int, key: LaneKey) -> None:
         self._reduce_waiting()
@@ -91,6 +102,7 @@ class Panes:
             self._reduce_waiting()
 
     def view(self, lane: int, start: int, end: int) -> View:
+        self._times_prepared = 0
         if self._waiting and self._waiting[0][1][0] < end:
             self._reduce_waiting()
         return self._store_of(lane).view(start, end)

@@ -54,7 +54,7 @@ class Reducer:
 
     def _call(self, database: Connection, sql: str, rows: pa.Table) -> tuple[pa.Table, Int64s]:
         """Sorting here is cheaper than ORDER BY."""
-        result = conform(database.query(sql, {ROWS: rows}), self._schema)
+        result = conform(database.query_again(sql, {ROWS: rows}), self._schema)
         if ((groups := instants(result.column(0)))[1:] < groups[:-1]).any():
             order = stable_order(groups)
             result, groups = result.take(order), groups[order]
