@@ -1,4 +1,4 @@
-"""From writing the row that closes a window of 100 groups until FETCH returns, in bare DuckDB calls over that window."""
+"""From writing the row that closes a window of 100 groups until FETCH returns, in bare DuckDB calls over it."""
 
 import argparse
 import multiprocessing
@@ -72,7 +72,8 @@ def send_steadily(port, path, bytes_a_second, stop):
         began, sent = time.monotonic(), 0
         while not stop.wait(_PAUSE):
             due = int((time.monotonic() - began) * bytes_a_second) - sent
-            assert (part := file.read(due) + file.readline()), "the feed is too short"
+            part = file.read(max(due, 0)) + file.readline()
+            assert part, "the feed is too short"
             feed.sendall(part)
             sent += len(part)
 

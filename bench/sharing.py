@@ -73,7 +73,7 @@ def time_to_add(sql):
 
 
 def run(queries, feed, rows):
-    """Return the seconds until the last cursor has been read, those to add the first query and one more, and all rows."""
+    """Return the seconds until the last cursor is read, those to add the first query and one more, and all rows."""
     with tempfile.TemporaryDirectory() as folder, Server(Path(folder)) as server, server.connect() as sql:
         trades.create_trades(sql)
         to_add_first = time_to_add(sql)
@@ -89,14 +89,9 @@ def run(queries, feed, rows):
 
 def check(queries, answers, batch):
     """Compare with each query's own pass over the feed. Return how many rows that was."""
+    sums_sql = "SELECT second, sum(price * volume), sum(volume), count(*) FROM feed WHERE {} GROUP BY 1 ORDER BY 1"
     for query, answer in zip(queries, answers, strict=True):
-        seconds, *sums = (
-            batch.sql(
-                f"SELECT second, sum(price * volume), sum(volume), count(*) FROM feed WHERE {query.condition} GROUP BY 1 ORDER BY 1"
-            )
-            .fetchnumpy()
-            .values()
-        )
+        seconds, *sums = batch.sql(sums_sql.format(query.condition)).fetchnumpy().values()
         keys, ends, values, counts = zip(*answer, strict=True)
         ends = np.array(ends, "M8[s]").astype(np.int64)
         first, after = np.searchsorted(seconds, (ends - query.visible, ends))
@@ -104,10 +99,8 @@ def check(queries, answers, batch):
         with np.errstate(invalid="ignore"):
             expected = ((amounts[after] - amounts[first]) / (shares[after] - shares[first])).astype(float)
         assert set(keys) == {query.key} and set(np.diff(ends)) == {query.advance}, query
-        assert not len(seconds) or (
-            ends[0] - query.advance <= seconds[0] and ends[-1] + query.advance - query.visible > seconds[-1]
-        ), query
-        assert np.array_equal(counts, rows[after] - rows[first]), query
+        is_covered = (seconds >= ends[0] - query.advance) & (seconds < ends[-1] + query.advance - query.visible)
+        assert is_covered.all() and np.array_equal(counts, rows[after] - rows[first]), query
         assert np.allclose(np.array(values, float), expected, rtol=1e-9, atol=0, equal_nan=True), query
     return sum(map(len, answers))
 
@@ -128,7 +121,9 @@ def main():
         trades.write_feed(feed := Path(folder) / "feed.csv", arguments.rows)
         batch.execute(f"""
             SET enable_progress_bar = false;
-            CREATE TABLE feed AS SELECT *, epoch_us(qtime) // 1000000 AS second FROM {trades.read_feed(feed)}
+            CREATE TABLE feed AS SELECT *, (epoch_us(qtime) // 1000000)::integer AS second
+            FROM {trades.read_feed(feed)} ORDER BY symbol, volume;
+            SET perfect_ht_threshold = 20
         """)
         times, checked = {name: [] for name in sets}, {}
         for _ in range(arguments.runs):

@@ -158,6 +158,7 @@ def play(
     between_batches=lambda: None,
     may_join_late=True,
     archived=None,
+    new_trial=Trial,
 ):
     """Send the feeds in random batches and turns, starting queries on the way. Return the trials."""
     time, archived = rng.choice([-7000, 1_767_603_600_000]), rng.random() < 0.4 if archived is None else archived
@@ -172,7 +173,7 @@ def play(
     trials, late = [], 0
     while unsent := [stream for stream in streams if feeds[stream]]:
         for _ in range(rng.choice([0, 0, 1, 2]) * may_join_late if trials else 8):
-            trials.append(Trial(rng, f"q{len(trials)}", schema, streams, time, families))
+            trials.append(new_trial(rng, f"q{len(trials)}", schema, streams, time, families))
             start_query(trials[-1])
         stream, size = rng.choice(unsent), rng.choice([1, 2, 5, 20, 100])
         batch, feeds[stream] = feeds[stream][:size], feeds[stream][size:]

@@ -19,7 +19,7 @@ from tailrace.model.definitions import (
     derivation_of,
 )
 from tailrace.model.errors import SqlError, SqlState, not_built
-from tailrace.model.system import PLANNED_SYSTEM_TABLES, SYSTEM_TABLES
+from tailrace.model.system import SYSTEM_STREAMS, SYSTEM_TABLES
 
 _BUILT_IN: tuple[Definition, ...] = (Schema(0, DEFAULT_SCHEMA), *SYSTEM_TABLES)
 
@@ -89,8 +89,6 @@ class Catalog:
             return known
         if name.schema in SYSTEM_SCHEMAS or name.name.startswith("pg_"):
             raise not_built(f"the system catalog {name}", position=position)
-        if name.name in PLANNED_SYSTEM_TABLES:
-            raise not_built(name.name, position=position)
         raise SqlError(SqlState.UNDEFINED_TABLE, f'{kind} "{name}" does not exist', position=position)
 
     def check_free(self, name: Name | RoleName | str) -> None:
@@ -110,8 +108,6 @@ class Catalog:
             raise SqlError(SqlState.DUPLICATE_TABLE, f'relation "{name}" already exists')
         elif not self.find(name.schema):
             raise SqlError(SqlState.UNDEFINED_SCHEMA, f'schema "{name.schema}" does not exist')
-        elif name.name in PLANNED_SYSTEM_TABLES:
-            raise SqlError(SqlState.INVALID_NAME, f'the name "{name.name}" is reserved')
 
     def dependents(self, targets: Iterable[Definition]) -> list[Definition]:
         """Return all else that could not stay if these went, each after what it needs."""
@@ -127,7 +123,8 @@ class Catalog:
         """Return the oids of the raw streams from which a definition's rows come."""
         if (derivation := derivation_of(definition)) is None:
             return {definition.oid} if isinstance(definition, Stream) else set()
-        return {oid for fed_by in derivation.live for oid in self.source_streams(self._own[fed_by])}
+        read = (self._own.get(oid) or SYSTEM_STREAMS[oid] for oid in derivation.live)
+        return {oid for stream in read for oid in self.source_streams(stream)}
 
     def check_no_dependents(self, targets: list[Definition]) -> None:
         if dependents := self.dependents(targets):

@@ -11,12 +11,10 @@ import numpy as np
 
 from tailrace.formats.decoded import Decoded
 from tailrace.ipc.link import Link
-from tailrace.ipc.messages import Heartbeat, Rows
+from tailrace.ipc.messages import WINDOW_BYTES, Heartbeat, Rows
 from tailrace.model.definitions import Stream
 from tailrace.model.feeds import REPORTED_REFUSALS, Delivery, Producer, Refusal, Tally
 
-# Enough in flight to keep the runtime busy and its batches large, and little enough to keep memory flat.
-WINDOW_BYTES = 32 << 20
 _MESSAGE_OVERHEAD = 16 << 10
 
 
@@ -64,7 +62,9 @@ class Feed:
                 self._number(decoded),
                 self._id,
             )
-            await self._send(message, decoded.rows.get_total_buffer_size() + sum(len(each.raw) for each in decoded.refusals))
+            await self._send(
+                message, decoded.rows.get_total_buffer_size() + sum(len(each.raw) for each in decoded.refusals)
+            )
 
     async def heartbeat(self, time: int) -> None:
         await self._send(Heartbeat(self._stream.oid, time, feed=self._id), 0)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from tailrace.ipc.link import Call, Link, LinkEnd
-from tailrace.ipc.messages import Bundle, Cancel, CaughtUp, Ended, Pace, Results, Subscribe, Warned
+from tailrace.ipc.messages import Bundle, Cancel, CaughtUp, Ended, Pace, Queued, Results, Subscribe, Warned
 from tailrace.ipc.peer import in_background
 from tailrace.ipc.spool import LIMIT_BYTES, Spool, SpoolFullError
 from tailrace.model.errors import Notice, SqlError, SqlState
@@ -20,6 +20,7 @@ from tailrace.model.times import format_instant
 # Rows are turned into text this many at a time.
 PAGE_ROWS = 16_384
 _MAX_NOTICES = 100
+_REPORT_SECONDS = 1.0
 # A replay waits for a reader that is this far behind, since the archive has its rows anyway.
 _REPLAY_AHEAD_BYTES = LIMIT_BYTES // 4
 
@@ -51,6 +52,7 @@ class Channel:
 
     def take(self, count: int) -> pa.Table:
         rows = self.spool.take(count)
+        self._client.note_change(self)
         if self.spool.spilled_bytes < _REPLAY_AHEAD_BYTES // 2:
             self.pause(False)
         return rows
@@ -64,6 +66,7 @@ class Channel:
         match message:
             case Results():
                 self._keep(message)
+                self._client.note_change(self)
                 if self.spool.spilled_bytes >= _REPLAY_AHEAD_BYTES:
                     self.pause(True)
             case CaughtUp():
@@ -110,6 +113,7 @@ class RuntimeClient:
         self._spool_limit = spool_limit
         self._channels: dict[int, Channel] = {}
         self._numbers = itertools.count(1)
+        self._unreported: set[int] = set()
 
     async def connect(self, end: LinkEnd) -> None:
         self.link = await Link.open(end, self._route)
@@ -128,6 +132,17 @@ class RuntimeClient:
         except BaseException:
             channel.close()
             raise
+
+    def note_change(self, channel: Channel) -> None:
+        if not channel.ended:
+            if not self._unreported:
+                asyncio.get_running_loop().call_later(_REPORT_SECONDS, self.report_queues)
+            self._unreported.add(channel.number)
+
+    def report_queues(self) -> None:
+        changed, self._unreported = self._unreported & self._channels.keys(), set()
+        if changed:
+            self.link.send(Queued({number: self._channels[number].spool.fullness for number in changed}))
 
     def forget(self, channel: Channel) -> None:
         del self._channels[channel.number]

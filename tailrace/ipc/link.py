@@ -116,6 +116,11 @@ class Link(asyncio.Protocol):
         await link._loop.create_unix_connection(lambda: link, sock=socket.socket(fileno=end.socket))
         return link
 
+    @property
+    def fullness(self) -> tuple[int, int]:
+        """The bytes that have been sent and not yet read, and how many can be before a thread must wait."""
+        return self._backlog_bytes + self._writer.written - self._writer.consumed, _MAX_BACKLOG + self._writer.capacity
+
     def request(self, message: Request[T]) -> asyncio.Future[T]:
         """Send at once, from the event loop, and return the future reply."""
         future: asyncio.Future[T] = self._loop.create_future()

@@ -16,6 +16,9 @@ T = TypeVar("T")
 
 # The name under which an Execute reads the rows that it writes.
 SUPPLIED = "#supplied"
+# What one process may have sent to the runtime and not had answered: enough to keep that busy and its batches large,
+# and little enough to keep memory flat.
+WINDOW_BYTES = 32 << 20
 
 
 class Request(Generic[T]):
@@ -215,11 +218,47 @@ class Pace:
     paused: bool
 
 
-@dataclass(frozen=True)
-class CountSharers(Request[int]):
-    """How many running queries keep the state that this plan needs?"""
+# To the runtime: looking inside.
 
+
+@dataclass(frozen=True)
+class Inspect(Request[pa.Table]):
+    table: SystemTable
+
+
+@dataclass(frozen=True)
+class Queued:
+    """By channel: the bytes of results that its reader has not taken, and how many there is room for."""
+
+    channels: dict[int, tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class Sharing:
+    """How many running queries have a plan's calls, its state and its filter, and read each stream.
+
+    `scans` and the same for its `inner` plans are by their streams' oids.
+    """
+
+    calls: int
+    state: int
+    filter: int
+    scans: dict[int, int]
+    inner: dict[int, "Sharing"]
+
+
+@dataclass(frozen=True)
+class CountSharers(Request[Sharing]):
     plan: QueryPlan
+
+
+@dataclass(frozen=True)
+class Analyze(Request[list[str]]):
+    """Describe a running query: that of a channel, that of a relation, or the oldest with a text."""
+
+    channel: int | None = None
+    oid: int | None = None
+    text: str | None = None
 
 
 # From the runtime, on a channel.

@@ -27,6 +27,7 @@ from tailrace.model.errors import SqlError, SqlState
 log = logging.getLogger(__name__)
 
 MAX_PORT_CONNECTIONS = 10_000
+_ROLE_BYTES = 8
 DISK_FULL_STATUS = errno.ENOSPC
 _STOP_PATIENCE = 5.0
 _ORPHAN_PATIENCE = 0.5
@@ -131,17 +132,18 @@ async def listen_until_stopped(
         await server.closed.wait()
 
 
-def hand_over(channel: socket.socket, end: LinkEnd) -> None:
-    socket.send_fds(channel, [b"L"], end)
+def hand_over(channel: socket.socket, role: str, end: LinkEnd) -> None:
+    socket.send_fds(channel, [role.encode().ljust(_ROLE_BYTES)], end)
 
 
-def on_handed_over(descriptor: int, take: Callable[[LinkEnd], None]) -> None:
+def on_handed_over(descriptor: int, take: Callable[[str, LinkEnd], None]) -> None:
     """Call `take`, on the event loop, with each link that `hand_over` sends."""
     channel, loop = socket.socket(fileno=descriptor), asyncio.get_running_loop()
 
     def receive() -> None:
-        if descriptors := socket.recv_fds(channel, 1, len(LinkEnd._fields))[1]:
-            take(LinkEnd(*descriptors))
+        role, descriptors, *_ = socket.recv_fds(channel, _ROLE_BYTES, len(LinkEnd._fields))
+        if descriptors:
+            take(role.decode().strip(), LinkEnd(*descriptors))
         else:
             loop.remove_reader(channel)
 

@@ -15,13 +15,14 @@ ring outlives the call that made it.
 class RingWriter:
     def __init__(self, memory: memoryview) -> None:
         self._memory = memory
+        self.capacity = len(memory)
         self.written = 0
         self.consumed = 0
         """The reader's count, as last announced."""
 
     def write(self, data: memoryview) -> int:
         """Copy in as much as fits, and return how much that was."""
-        capacity = len(self._memory)
+        capacity = self.capacity
         size = min(len(data), capacity - (self.written - self.consumed))
         start = self.written % capacity
         before_wrap = min(size, capacity - start)

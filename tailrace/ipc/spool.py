@@ -61,6 +61,11 @@ class Spool:
     def spilled_bytes(self) -> int:
         return sum(spill.written - spill.consumed for spill in self._files)
 
+    @property
+    def fullness(self) -> tuple[int, int]:
+        """The bytes that it holds, and about how many it can."""
+        return self._held_bytes + self.spilled_bytes, self._memory_bytes + self._limit_bytes
+
     def peek_all(self) -> list[pa.Table]:
         return [*self._tables, *(table for spill in self._files for table in spill.tables())]
 

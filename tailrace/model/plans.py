@@ -9,7 +9,7 @@ It returns the tick's number, then the query's columns, then any identity column
 """
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -17,9 +17,9 @@ from typing import NamedTuple, Self
 from tailrace.model.definitions import DEFAULT_MAX_STATE, ActiveTable, Column, Relation, Stream
 from tailrace.model.errors import Notice
 from tailrace.model.predicates import ALL_ROWS, Predicate
-from tailrace.model.times import UTC
+from tailrace.model.times import UTC, Span
 from tailrace.model.types import SqlType
-from tailrace.model.windows import Window
+from tailrace.model.windows import Range, Window
 
 TICKS = "#ticks"
 ROWS = "#rows"
@@ -162,7 +162,9 @@ class Input:
     relation: Stream | ActiveTable
     window: Window
     columns: tuple[Column, ...]
-    """The relation's columns that are read."""
+    """The relation's columns that are kept."""
+    read: tuple[Column, ...] = field(compare=False)
+    """Those that the query's SQL reads."""
     running: tuple[Running, ...] = ()
     select_sql: str | None = None
     filtered: bool = False
@@ -239,6 +241,8 @@ class QueryPlan:
     constants: tuple[str, ...] = ()
     """Those that its SQL reads from TICKS."""
     probes: tuple[Probe, ...] = ()
+    shares_windows: bool = False
+    """It can tell its own rows and ticks from those of a join with longer windows."""
     adaptive: bool = True
     """Otherwise its filters and probes run in the order written."""
     replaces: bool = False
@@ -270,6 +274,19 @@ class QueryPlan:
         """The ticks of SHARED queries over one stream can be evaluated in one call if this is equal."""
         same = (self.one_tick_sql, self.many_ticks_sql, self.columns, self.state, self.lane.grid, self.zone)
         return hashlib.sha256(repr((*same, self.inputs[0].columns, self.emit, self.adaptive)).encode()).hexdigest()
+
+    @cached_property
+    def join_key(self) -> object:
+        """Joins can have one state if this is equal, and is not None."""
+        if not self.shares_windows:
+            return None
+        inputs = tuple(
+            replace(each, window=replace(each.window, extent=Range(Span(0))))
+            if isinstance(each.window.extent, Range)
+            else each
+            for each in self.inputs
+        )
+        return inputs, self.streams, self.probes, self.zone, self.adaptive
 
     @property
     def start_at(self) -> int | None:

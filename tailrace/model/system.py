@@ -1,6 +1,6 @@
 """The tables through which users look inside."""
 
-from tailrace.model.definitions import DEFAULT_SCHEMA, Column, Name, SystemTable
+from tailrace.model.definitions import DEFAULT_SCHEMA, Column, Name, Stream, SystemTable
 from tailrace.model.types import BIGINT, TEXT, TIMESTAMP, TIMESTAMPTZ, SqlType
 
 # The release of PostgreSQL whose behaviour clients should expect.
@@ -32,5 +32,28 @@ CONNECTORS = _table(
     last_error_at=TIMESTAMPTZ,
 )
 
-SYSTEM_TABLES = (STREAMS, REJECTED, ERRORS, CONNECTORS)
-PLANNED_SYSTEM_TABLES = ("tcq_queries", "tcq_operators", "tcq_queues")
+QUERIES = _table(
+    -5, "tcq_queries", id=BIGINT, name=TEXT, query=TEXT, last_tick=TIMESTAMP, rows_out=BIGINT, waiting_for=TEXT
+)
+OPERATORS = _table(
+    -6,
+    "tcq_operators",
+    id=BIGINT,
+    kind=TEXT,
+    description=TEXT,
+    **dict.fromkeys(("queries", "rows_in", "rows_out", "state_bytes"), BIGINT),
+)
+QUEUES = _table(-7, "tcq_queues", name=TEXT, used_bytes=BIGINT, capacity_bytes=BIGINT)
+
+SYSTEM_TABLES = (STREAMS, REJECTED, ERRORS, CONNECTORS, QUERIES, OPERATORS, QUEUES)
+OF_THE_PLAN = (QUERIES, OPERATORS, QUEUES)
+"""Only the engine's thread can read these."""
+OF_EVENTS = (REJECTED, ERRORS)
+"""As streams, these have a row for each event. The others are sampled."""
+
+_TIME = Column("cqtime", TIMESTAMP)
+SYSTEM_STREAMS = {
+    table.oid: Stream(table.oid, table.name, (*table.columns, _TIME), _TIME.name, system_time=True)
+    for table in SYSTEM_TABLES
+}
+"""What each table is under a window, by their oid."""

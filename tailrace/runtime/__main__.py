@@ -37,19 +37,19 @@ class _Runtime:
         folder = DataFolder(Path(assignment.data))
         self.storage = storage = Storage(folder)
         self._journal = Journal(storage.journal())
-        self._links: set[Link] = set()
+        self._links: dict[Link, str] = {}
         writer, private = Writer(storage, self._fail), Connection.in_memory()
         services = Services(
             storage, writer, self._journal, private, wall_clock, lambda: Spool(folder.scratch), self._fail
         )
-        self._engine = Engine(services, assignment.snapshot_rows)
+        self._engine = Engine(services, assignment.snapshot_rows, self._outgoing)
         self._one_time = OneTimeRunner(storage, self._read_system_table, self._fail)
 
-    async def serve(self, end: LinkEnd) -> None:
+    async def serve(self, role: str, end: LinkEnd) -> None:
         """Serve another process until it is gone."""
-        self._links.add(link := await Link.open(end, self._route))
+        self._links[link := await Link.open(end, self._route)] = role
         await link.closed.wait()
-        self._links.remove(link)
+        del self._links[link]
         self._engine.inbox.put(Call(link, None, LinkClosed()))
 
     def _route(self, call: Call) -> None:
@@ -69,6 +69,9 @@ class _Runtime:
             case _:
                 self._engine.inbox.put(call)
 
+    def _outgoing(self) -> list[tuple[object, ...]]:
+        return [(f"runtime to {role}", *link.fullness) for link, role in list(self._links.items())]
+
     def _read_system_table(self, table: SystemTable) -> pa.Table:
         return self._engine.graph.stream_rows() if table == system.STREAMS else self._journal.read(table)
 
@@ -85,8 +88,8 @@ async def main(assignment: Assignment) -> None:
     if assignment.functions:
         load_functions(assignment.functions)
     runtime = _Runtime(assignment)
-    on_handed_over(assignment.listener, lambda end: in_background(runtime.serve(end)))
-    await runtime.serve(assignment.links["server"])
+    on_handed_over(assignment.listener, lambda role, end: in_background(runtime.serve(role, end)))
+    await runtime.serve("server", assignment.links["server"])
     runtime.storage.close()
 
 

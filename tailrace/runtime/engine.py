@@ -21,6 +21,9 @@ from tailrace.runtime.backup import Backup
 from tailrace.runtime.driver import Driver
 from tailrace.runtime.flow import Flow
 from tailrace.runtime.graph import Node
+from tailrace.runtime.inspector import Inspector, Row
+from tailrace.runtime.reader import Reader
+from tailrace.runtime.sampler import Sampler
 from tailrace.runtime.sinks import ChannelSink
 from tailrace.runtime.sources import Services, Source
 from tailrace.runtime.space import check_room
@@ -42,10 +45,14 @@ class LinkClosed:
 class Engine:
     """The inbox needs no bound of its own: each sender limits what it has unanswered."""
 
-    def __init__(self, services: Services, snapshot_rows: int) -> None:
+    def __init__(self, services: Services, snapshot_rows: int, links: Callable[[], list[Row]]) -> None:
         self._services = services
         self._driver = Driver(services, snapshot_rows)
         self.graph = self._driver.graph
+        self._links = links
+        self._inspector = Inspector(self.graph, services.journal, self._queues)
+        self._sampler = Sampler(self.graph, self._inspector, services)
+        self._round: list[Call] = []
         self.inbox: queue.SimpleQueue[Call] = queue.SimpleQueue()
         self._unsettled: dict[Node, None] = {}
         """What has taken input since it last ran."""
@@ -59,8 +66,8 @@ class Engine:
     def _run(self) -> None:
         try:
             while True:
-                calls, began = self._waiting_calls(), time.monotonic()
-                for call in calls:
+                self._round, began = self._waiting_calls(), time.monotonic()
+                for call in self._round:
                     try:
                         self._handle(call)
                     except SqlError as error:
@@ -70,8 +77,10 @@ class Engine:
                         if (due := next_due(self.graph, flow)) is not None and due <= wall_clock():
                             self._follow_wall_clock(flow)
                     self._settle()
+                    self._sampler.feed(self._driver.settle)
                     # History gets as much time as the live feeds took, so that it gains on them.
                     self._driver.catch_up(time.monotonic() - began)
+                self._round = []
         except Exception:
             die("the engine failed")
 
@@ -79,6 +88,7 @@ class Engine:
         is_busy = self._running and bool(self.graph.lagging)
         flows = timed_flows(self.graph) if self._running else []
         dues = [due for flow in flows if (due := next_due(self.graph, flow)) is not None]
+        dues += [due] if self._running and (due := self._sampler.next_due) is not None else []
         timeout = min(max(0, min(dues) - wall_clock()) / SECOND, _LONGEST_SLEEP) if dues else None
         patience, panes = (self._running and first_to_prepare(self.graph)) or (None, None)
         if patience is not None and (timeout is None or patience < timeout):
@@ -123,6 +133,10 @@ class Engine:
             case messages.Pace():
                 if sink := self._subscriptions.get((call.link, message.channel)):
                     sink.paused = message.paused
+            case messages.Queued():
+                for channel, fullness in message.channels.items():
+                    if sink := self._subscriptions.get((call.link, channel)):
+                        sink.queued = fullness
             case messages.Cancel():
                 self._unsubscribe([(call.link, message.channel)])
             case LinkClosed():
@@ -179,7 +193,11 @@ class Engine:
         driver, notices = self._driver, list[Notice]()
         match message := call.message:
             case messages.CountSharers():
-                return call.reply(self.graph.sharers(message.plan))
+                return call.reply(self._inspector.sharing(message.plan))
+            case messages.Inspect():
+                return call.reply(self._inspector.read(message.table))
+            case messages.Analyze():
+                return call.reply(self._inspector.analyze(self._running_query(call.link, message)))
             case messages.MakeBackup():
                 backup = Backup(self._services.storage, self._services.writer)
                 return threading.Thread(target=_finish, args=(backup, call), name="backup", daemon=True).start()
@@ -205,6 +223,22 @@ class Engine:
                 driver.undefine(message.definitions, message.erase)
         self._services.writer.flush(durable=True)
         return call.reply(notices)
+
+    def _running_query(self, link: Link, wanted: messages.Analyze) -> Reader:
+        sink = self._subscriptions.get((link, wanted.channel or 0)) or self.graph.sources.get(wanted.oid or 0)
+        for reader in self.graph.readers.values():
+            if reader.sink is sink or (wanted.text and reader.query.plan.text.split() == wanted.text.split()):
+                return reader
+        if isinstance(sink, Source) and sink.failure:
+            raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, f"its query has stopped: {sink.failure.message}")
+        hint = "EXPLAIN ANALYZE takes a running query's text, or the name of its cursor, stream or active table."
+        raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, "that query is not running", hint=hint)
+
+    def _queues(self) -> list[Row]:
+        taken = sum(each.message.rows.nbytes for each in self._round if isinstance(each.message, messages.Rows))
+        # The server and ingress each have a window.
+        own = [("rows to runtime", taken, 2 * messages.WINDOW_BYTES), ("rows to disk", *self._services.writer.fullness)]
+        return [*own, *self._links()]
 
     def _report_history(self, call: Call, source: Source) -> None:
         self._services.writer.flush(durable=True)

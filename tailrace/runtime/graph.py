@@ -13,8 +13,8 @@ from tailrace.model.errors import Notice, SqlError, SqlState
 from tailrace.model.plans import QueryPlan, Strategy
 from tailrace.runtime import history, replay, swap
 from tailrace.runtime.flow import Flow
+from tailrace.runtime.groups import Groups
 from tailrace.runtime.journal import system_rows
-from tailrace.runtime.operators.cohort import Cohort
 from tailrace.runtime.operators.merged_query import MergedQuery
 from tailrace.runtime.operators.query import Position, Query
 from tailrace.runtime.operators.shared_query import SharedQuery
@@ -22,7 +22,6 @@ from tailrace.runtime.reader import Reader
 from tailrace.runtime.sinks import TableSink
 from tailrace.runtime.sources import Services, Sink, Source
 from tailrace.runtime.storage import Progress
-from tailrace.runtime.team import Team
 
 Node = Source | Reader
 Order = list[tuple[Node, list[Node]]]
@@ -37,8 +36,7 @@ class Graph:
         self.sources: dict[int, Source] = {}
         self.readers: dict[Sink, Reader] = {}
         """The reader that fills each sink, but for those of inline derived streams."""
-        self.teams: dict[Source, dict[str, Team]] = {}
-        """By their stream and shape."""
+        self.groups = Groups(self._connect, services.outbox)
         self._order: Order | None = None
         self._lagging: deque[Reader] = deque()
 
@@ -85,18 +83,21 @@ class Graph:
 
     def run(self, nodes: list[Node]) -> None:
         """Bring up to date these nodes, which `downstream` returned."""
+        fed = set()
         for node in nodes:
+            if isinstance(node, Reader) and node.is_in_party and (party := self.groups.party_of[node]) not in fed:
+                fed.add(party)
+                party.take_news()
             node.run()
-            if isinstance(node, Flow) and node.latest:
-                for team in self.teams.get(node, {}).values():
-                    with self._services.outbox.gathering():
-                        team.take(node.latest)
+            if isinstance(node, Flow):
+                self.groups.feed_teams(node)
         for node in nodes:
             if isinstance(node, Source):
                 node.rest()
             elif node.stopped and (whole := self.readers.get(node.consumer)):
                 whole.stop(node.error)
                 self.stop(node.consumer)
+        self.groups.merge_parties()
 
     def catch_up(self) -> Reader:
         """Give the next lagging reader a slice of its history, and return it."""
@@ -126,6 +127,8 @@ class Graph:
         for relation in plan.sources:
             if relation.oid in inner:
                 self.check(inner[relation.oid], afresh)
+            elif relation.oid in system.SYSTEM_STREAMS:
+                continue
             elif (source := self.sources.get(relation.oid)) is None:
                 raise SqlError(SqlState.UNDEFINED_TABLE, "a stream or table that the query reads was dropped")
             elif isinstance(source, Flow) and source not in afresh:
@@ -191,19 +194,19 @@ class Graph:
                 self.stop(reader.sink)
         self.sources, self._order = {oid: source for oid, source in self.sources.items() if oid not in gone}, None
 
-    def sharers(self, plan: QueryPlan) -> int:
-        flow = self.sources.get(plan.streams[0].oid)
-        return len(flow.kept[plan.state].queries) if isinstance(flow, Flow) and plan.state in flow.kept else 0
-
     def stream_rows(self) -> pa.Table:
         """Return tcq_streams. Any thread may call this."""
         rows: list[tuple[object, ...]] = []
         for flow in list(self.sources.values()):
-            if isinstance(flow, Flow):
+            if isinstance(flow, Flow) and flow.stream.oid not in system.SYSTEM_STREAMS:
                 state, counters = flow.clock.state, flow.counters
                 refused = (counters.rejected, counters.late, counters.duplicate, 0)
                 rows.append((str(flow.stream.name), state.clock, state.accepted, *refused, flow.clock.waiting_count))
         return system_rows(system.STREAMS, rows)
+
+    def _add_system_stream(self, stream: Stream, past: Mapping[str, Progress]) -> None:
+        if (flow := self.add(stream, None, past)).fed.clock is None:
+            flow.advance(self._services.wall_clock())
 
     def _connect(self, plan: QueryPlan) -> Connection:
         return (self._with_tables if plan.tables else self._services.private).another(plan.zone)
@@ -216,6 +219,9 @@ class Graph:
         self, name: str, plan: QueryPlan, sink: Sink, consumer: Sink, past: Mapping[str, Progress], goes_back: bool
     ) -> Reader:
         """One that `goes_back` runs as though it had been made before its streams' first rows."""
+        for stream in plan.streams:
+            if stream.oid in system.SYSTEM_STREAMS and stream.oid not in self.sources:
+                self._add_system_stream(stream, past)
         known, helpers = dict(self.sources), []
         for index, (stream, inner) in enumerate(plan.inner):
             known[stream.oid] = flow = self._new_flow(stream, inner, sink.node and f"{sink.node}.{index}", past)
@@ -229,27 +235,20 @@ class Graph:
             if isinstance(source, TableSink):
                 source.followers += 1
         reader = Reader(name, self.new_query(plan, position), sink, consumer, sources, self._services, helpers)
-        if plan.strategy is Strategy.SHARED:
-            if plan.shape not in (teams := self.teams.setdefault(sources[0], {})):
-                teams[plan.shape] = Team(Cohort(plan, self._connect(plan)))
-            teams[plan.shape].readers[reader] = None
+        self.groups.add(reader)
         return reader
 
     def _detach(self, whole: Reader) -> None:
         self._order = None
         for reader in whole.with_helpers():
-            reader.query.close()
+            if not reader.is_in_party:
+                reader.query.close()
             reader.release_state()
-            self._leave_team(reader)
+            self.groups.remove(reader)
             for source in reader.sources:
                 if isinstance(source, TableSink):
                     source.followers -= 1
-
-    def _leave_team(self, reader: Reader) -> None:
-        if (plan := reader.query.plan).strategy is Strategy.SHARED:
-            teams = self.teams[reader.sources[0]]
-            del teams[plan.shape].readers[reader]
-            if not teams[plan.shape].readers:
-                del teams[plan.shape]
-            if not teams:
-                del self.teams[reader.sources[0]]
+        if any(oid in self.sources for oid in system.SYSTEM_STREAMS):
+            read = {flow.stream.oid for reader in self.all_readers() for flow in reader.flows}
+            for oid in system.SYSTEM_STREAMS.keys() - read:
+                self.sources.pop(oid, None)

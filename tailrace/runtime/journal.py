@@ -27,18 +27,17 @@ class Journal:
         self._entries[system.ERRORS].extend(
             tuple(row.values())[:-1] for row in stored.slice(max(0, len(stored) - KEPT_ENTRIES)).to_pylist()
         )
+        self._events: dict[SystemTable, deque[tuple[object, ...]]] = {}
         self._connectors: dict[int, tuple[object, ...]] = {}
         self._unstored: deque[tuple[object, ...]] = deque(maxlen=KEPT_ENTRIES)
         self.stored_count: int = stored["number"][-1].as_py() if len(stored) else 0
 
     def refused(self, stream: str, refusals: Iterable[Refusal]) -> None:
-        with self._lock:
-            self._entries[system.REJECTED].extend((stream, r.line, r.reason, r.detail, r.raw) for r in refusals)
+        self._note(system.REJECTED, [(stream, r.line, r.reason, r.detail, r.raw) for r in refusals])
 
     def failed(self, query: str, tick: int | None, error: SqlError, lasting: bool) -> None:
         entry = (query, tick, error.state.value, error.message[:MAX_RAW_CHARACTERS])
-        with self._lock:
-            self._entries[system.ERRORS].append(entry)
+        self._note(system.ERRORS, [entry])
         if lasting:
             self._unstored.append(entry)
 
@@ -48,6 +47,16 @@ class Journal:
                 self._connectors[oid] = row
             else:
                 self._connectors.pop(oid, None)
+
+    def watch(self, tables: set[SystemTable]) -> None:
+        """Keep the new entries of these, and of no others, for `take_events`."""
+        self._events = {table: self._events.get(table, deque(maxlen=KEPT_ENTRIES)) for table in tables}
+
+    def take_events(self) -> dict[SystemTable, pa.Table]:
+        taken = {table: system_rows(table, list(entries)) for table, entries in self._events.items() if entries}
+        for entries in self._events.values():
+            entries.clear()
+        return taken
 
     def take_unstored(self) -> pa.Table | None:
         if not self._unstored:
@@ -62,6 +71,12 @@ class Journal:
         with self._lock:
             entries = list(self._connectors.values() if table == system.CONNECTORS else self._entries[table])
         return system_rows(table, entries)
+
+    def _note(self, table: SystemTable, entries: list[tuple[object, ...]]) -> None:
+        with self._lock:
+            self._entries[table].extend(entries)
+        if table in self._events:
+            self._events[table].extend(entries)
 
 
 def system_rows(table: SystemTable, rows: Sequence[tuple[object, ...]]) -> pa.Table:

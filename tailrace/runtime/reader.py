@@ -60,6 +60,8 @@ class Reader:
     helpers: list["Reader"] = field(default_factory=list)
     kept: Kept | None = None
     """Its stream's shared state, or while it lags, state of its own."""
+    is_in_party: bool = False
+    """Its windows are those of other readers too."""
     lag: Lag | None = None
     saved: Saved | None = None
     stopped: bool = False
@@ -103,8 +105,12 @@ class Reader:
     def run(self) -> None:
         with self.guarded():
             if self.lag is None:
-                # A shared query has had its stream's news with its team.
-                self.take([] if isinstance(self.query, SharedQuery) else [source.latest for source in self.sources])
+                if not (self.is_in_party or isinstance(self.query, SharedQuery)):
+                    self.take([source.latest for source in self.sources])
+                elif not self.stopped:
+                    # It has had its ticks with the others.
+                    self.lead()
+                    self._check_size()
                 return
             # What no archive keeps must wait in the query until the replay reaches it.
             for index, source in enumerate(self.sources):

@@ -156,7 +156,7 @@ class Recovery:
         fed, spare = self._note_saved(kept, key, snapshot), first.lag and history.spare_time(first, first.lag.resumes)
         try:
             while fed != first.fed:
-                if release := replay.next_news(first, fed, first.fed, replay.MOST_ROWS)[0]:
+                if release := replay.next_news(first, fed, first.fed, replay.MOST_ROWS, group)[0]:
                     kept.add(release, fed[0])
                     kept.trim(spare or 0)
         except SqlError as error:

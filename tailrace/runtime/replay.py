@@ -10,6 +10,7 @@ so no row is missed or taken twice.
 """
 
 import time
+from collections.abc import Sequence
 
 from tailrace.model.times import EARLIEST, FOREVER
 from tailrace.runtime import history
@@ -83,14 +84,19 @@ def step(reader: Reader) -> None:
     lag.slice_rows = min(max(int(lag.slice_rows * scale), _FEWEST_ROWS), MOST_ROWS)
 
 
-def next_news(reader: Reader, fed: list[Fed], goals: list[Fed], most: int) -> list[Release | None]:
-    """Read on towards the goals, and move `fed`. Streams that are ahead of the others wait, so that few rows do."""
+def next_news(
+    reader: Reader, fed: list[Fed], goals: list[Fed], most: int, others: Sequence[Reader] = ()
+) -> list[Release | None]:
+    """Read on towards the goals, and move `fed`. Streams that are ahead of the others wait, so that few rows do.
+
+    The rows also have the columns that `others` need, which have the same sources.
+    """
     news: list[Release | None] = [None] * len(fed)
     clocks = {i: -FOREVER if each.clock is None else each.clock for i, each in enumerate(fed) if each != goals[i]}
     for index, clock in clocks.items():
         source, after, goal = reader.sources[index], fed[index], goals[index]
         is_live = index < len(reader.query.plan.streams)
-        columns = reader.query.columns_read(index) if is_live else None
+        columns = [name for each in (reader, *others) for name in each.query.columns_read(index)] if is_live else None
         has_rows = source.log is not None and (is_live or isinstance(source, TableSink))
         if not has_rows or goal.rows - after.rows <= most:
             news[index] = source.again(after, goal.rows if has_rows else after.rows, goal.clock, columns)
@@ -111,9 +117,9 @@ def finish_history(reader: Reader, resumes: bool, fed: list[Fed] | None = None, 
     made, again = query.position.rows_made, _latest_again(reader, resumes, (fed or reader.fed)[0])
     if query.plan.replaces:
         reader.deliver(again)
-    elif had_tick and isinstance(query, MergedQuery) and query.prober:
+    elif had_tick and isinstance(query, MergedQuery) and query.windows.prober:
         query.has_ticked = True
-        query.prober.take_as_seen()
+        query.windows.prober.take_as_seen()
     elif had_tick and (query.changes or (isinstance(query, MergedQuery) and query.groups)):
         list(again)
     query.position.rows_made = made
@@ -122,7 +128,8 @@ def finish_history(reader: Reader, resumes: bool, fed: list[Fed] | None = None, 
 def _starts_later(reader: Reader, fed: list[Fed]) -> bool:
     """Until its START, a query has had no tick."""
     query, start_at = reader.query, reader.query.plan.start_at
-    if isinstance(query, MergedQuery) and start_at is not None and query.latest and query.latest[1] < start_at:
+    latest = query.windows.latest if isinstance(query, MergedQuery) else []
+    if start_at is not None and latest and latest[1] < start_at:
         return True
     return any(seen > each.rows for seen, each in zip(query.position.seen, fed, strict=False))
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 from tailrace.duck.quoting import identifier
 from tailrace.ipc.link import Link
 from tailrace.ipc.messages import CaughtUp, Ended, Results, Warned
+from tailrace.ipc.spool import LIMIT_BYTES, MEMORY_BYTES
 from tailrace.model.definitions import CQSEQ, ActiveTable, arrow_schema
 from tailrace.model.errors import SqlError, warning
 from tailrace.model.plans import CAUSE, GONE, KEY, ORDER
@@ -27,6 +28,8 @@ class ChannelSink(Sink):
     def __init__(self, link: Link, channel: int, outbox: Outbox) -> None:
         self._send = partial(outbox.send, link)
         self._channel = channel
+        self.queued = (0, MEMORY_BYTES + LIMIT_BYTES)
+        """As its reader's process last said: the bytes that wait there, and how many can."""
 
     def emit(self, emitted: Emitted) -> None:
         if emitted.rows.num_rows:

@@ -18,7 +18,7 @@ def carry_over(old: Reader, new: Reader) -> bool:
         position.seen = list(was.seen)
         same = (before.plan.inputs, before.plan.probes, old.sources) == (plan.inputs, plan.probes, new.sources)
         if same and isinstance(before, MergedQuery):
-            query.take_over(before)
+            query.take_over(before, copy=old.is_in_party)
         return same and isinstance(before, MergedQuery)
 
     assert isinstance(query, SharedQuery)

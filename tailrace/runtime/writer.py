@@ -91,6 +91,11 @@ class Writer:
                 stray.unlink()
         threading.Thread(target=self._run, name="writer", daemon=True).start()
 
+    @property
+    def fullness(self) -> tuple[int, int]:
+        """The bytes of the rows that it has gathered, and at how many it writes them."""
+        return self._gathered_bytes, _GATHER_BYTES
+
     def append(self, table: str, rows: pa.Table) -> None:
         if rows.num_rows:
             self._change(_Append(table, rows))

@@ -45,7 +45,7 @@ class Children:
             assert self._to_runtime
             # If the runtime has died too, the child finds its link closed.
             with suppress(ConnectionError):
-                hand_over(self._to_runtime, runtimes)
+                hand_over(self._to_runtime, role, runtimes)
             _close(runtimes)
             listener = os.dup(self._listeners[role].fileno())
         given = [listener, *(descriptor for end in links.values() for descriptor in end)]

@@ -2,9 +2,14 @@
 
 from collections.abc import Iterator
 
-from tailrace.model.definitions import ActiveTable
-from tailrace.model.plans import Input, PaneSpec, QueryPlan, Strategy
+from tailrace.catalog.catalog import Catalog
+from tailrace.ipc.link import Link
+from tailrace.ipc.messages import Analyze, CountSharers, Sharing
+from tailrace.model.definitions import ActiveTable, Name
+from tailrace.model.plans import BufferSpec, Input, PaneSpec, QueryPlan, Strategy
 from tailrace.model.times import format_duration
+from tailrace.server.portals import Portals
+from tailrace.sql import commands, syntax
 
 _HOW = {
     Strategy.SHARED: "Evaluate",
@@ -14,33 +19,49 @@ _HOW = {
 }
 
 
-def explain(plan: QueryPlan, sharers: int) -> list[str]:
-    return ["  " * depth + "-> " * bool(depth) + step for depth, step in _steps(plan, sharers, 0)]
+async def explained(
+    command: commands.Explain | syntax.ExplainAnalyze, runtime: Link, portals: Portals, catalog: Catalog
+) -> list[str]:
+    if isinstance(command, syntax.ExplainAnalyze):
+        return await runtime.request(_running(command.target, portals, catalog))
+    steps = _steps(command.plan, await runtime.request(CountSharers(command.plan)), 0)
+    return ["  " * depth + "-> " * bool(depth) + step for depth, step in steps]
 
 
-def _steps(plan: QueryPlan, sharers: int, depth: int) -> Iterator[tuple[int, str]]:
+def _running(target: syntax.Select | Name, portals: Portals, catalog: Catalog) -> Analyze:
+    if isinstance(target, syntax.Select):
+        return Analyze(text=target.text)
+    if portal := dict(portals.items()).get(str(target)):
+        return Analyze(channel=portal.result.channel.number if portal.result else None)
+    return Analyze(oid=catalog.relation(target, kind="cursor, stream or active table").oid)
+
+
+def _steps(plan: QueryPlan, sharing: Sharing, depth: int) -> Iterator[tuple[int, str]]:
     steps = [f"{plan.emit.name}: {plan.emit.value}"]
     if plan.limit is not None:
         steps.insert(0, f"Limit: ends after {plan.limit} rows")
     calls = "all due ticks in one call" if plan.many_ticks_sql else "one call for each tick"
     tables = "".join(f", reading {t.kind} {t.name}" + " as of the tick" * (t in plan.followed) for t in plan.tables)
     window = f" {plan.inputs[0].window}" * (plan.strategy is Strategy.SHARED)
-    steps.append(f"{_HOW[plan.strategy]}{window}: {calls}{tables}")
+    steps.append(f"{_HOW[plan.strategy]}{window}: {calls}{tables}{_shared(sharing.calls)}")
+    if plan.shares_windows:
+        steps.append(f"Join: one state for all with these inputs, as long as the longest{_shared(sharing.state)}")
     yield from enumerate(steps, depth)
     for index, spec in enumerate(plan.inputs):
-        own = list(_input_steps(plan, index, spec, sharers))
+        own = list(_input_steps(plan, index, spec, sharing))
         yield from enumerate(own, depth + len(steps))
         for stream, inner in plan.inner:
             if stream == spec.relation:
-                yield from _steps(inner, 0, depth + len(steps) + len(own))
+                yield from _steps(inner, sharing.inner[stream.oid], depth + len(steps) + len(own))
 
 
-def _input_steps(plan: QueryPlan, index: int, spec: Input, sharers: int) -> Iterator[str]:
-    shared = f" (shared with {sharers} running {'query' if sharers == 1 else 'queries'})" if sharers else ""
+def _input_steps(plan: QueryPlan, index: int, spec: Input, sharing: Sharing) -> Iterator[str]:
+    filters = [f"Filter: {plan.predicate}{_shared(sharing.filter)}"] * bool(plan.predicate.conjuncts)
     if isinstance(plan.state, PaneSpec):
-        yield f"Panes of {format_duration(plan.lane.grid.width)}: partial aggregates{shared}"
-    elif plan.state:
-        yield f"Buffer: the rows of open windows{shared}"
+        yield f"Panes of {format_duration(plan.lane.grid.width)}: partial aggregates{_shared(sharing.state)}"
+    yield from filters
+    if isinstance(plan.state, BufferSpec):
+        yield f"Buffer: the rows of open windows{_shared(sharing.state)}"
     if spec.grouping:
         yield "Groups: partial aggregates, updated as rows enter and leave"
     if any(lookup.target == index for probe in plan.probes for lookup in probe.lookups):
@@ -51,4 +72,9 @@ def _input_steps(plan: QueryPlan, index: int, spec: Input, sharers: int) -> Iter
     if plan.strategy is not Strategy.SHARED:
         yield f"Window {spec.window}"
     yield from ("Running frame for OVER (incremental)" for _ in spec.running)
-    yield f"Scan {'inline ' * (spec.relation.oid < 0)}stream {spec.relation.name}"
+    inline = "inline " * any(stream == spec.relation for stream, _ in plan.inner)
+    yield f"Scan {inline}stream {spec.relation.name}{_shared(sharing.scans.get(spec.relation.oid, 0))}"
+
+
+def _shared(count: int) -> str:
+    return f" (shared with {count} running {'query' if count == 1 else 'queries'})" if count else ""

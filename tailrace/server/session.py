@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tailrace.catalog.catalog import Catalog
 from tailrace.catalog.pg_rows import as_table, table_of
-from tailrace.ipc.messages import CountSharers, Heartbeat, Ping
+from tailrace.ipc.messages import Heartbeat, Ping
 from tailrace.model.definitions import Column, Role, Stream, SystemTable
 from tailrace.model.errors import SqlError, SqlState, denied, warning
 from tailrace.model.feeds import FeedTarget
@@ -22,7 +22,7 @@ from tailrace.server.access import current_role
 from tailrace.server.backup import send_backup
 from tailrace.server.client import Client
 from tailrace.server.database import Database
-from tailrace.server.explain import explain
+from tailrace.server.explain import explained
 from tailrace.server.listens import Listens
 from tailrace.server.portals import Portal, Portals
 from tailrace.server.prepared import Statements
@@ -104,7 +104,7 @@ class Session:
                 return _SETTING_COLUMNS
             case syntax.Show():
                 return (Column(self._client.settings.get(command.name)[0], TEXT),)
-            case commands.Explain():
+            case commands.Explain() | syntax.ExplainAnalyze():
                 return (_PLAN_COLUMN,)
         return None
 
@@ -168,9 +168,9 @@ class Session:
                 channel, count = await self.transaction.change(client, command)
                 portal.tag = command.tag.format(count)
                 portal.result = Result(channel, command.columns, continuous=False) if command.columns else None
-            case commands.Explain():
-                sharers = await self._database.runtime.link.request(CountSharers(command.plan))
-                portal.result, portal.tag = self._texts((_PLAN_COLUMN,), explain(command.plan, sharers)), "EXPLAIN"
+            case commands.Explain() | syntax.ExplainAnalyze():
+                lines = await explained(command, self._database.runtime.link, self.portals, self.transaction.catalog)
+                portal.result, portal.tag = self._texts((_PLAN_COLUMN,), lines), "EXPLAIN"
             case syntax.Show(name="all"):
                 names, values = zip(*sorted(client.settings.values.items()), strict=True)
                 portal.result, portal.tag = self._texts(_SETTING_COLUMNS, names, values, [""] * len(names)), "SHOW"
@@ -311,7 +311,10 @@ class Session:
         if isinstance(query, commands.Read):
             for setting in query.settings:
                 self._client.settings.set(*setting)
-            channel, _ = self.transaction.execute(query.sql, query.relations, columns=query.columns)
+            inspected = await self.transaction.inspect(self._client, query.relations)
+            channel, _ = self.transaction.execute(
+                query.sql, query.relations, columns=query.columns, inspected=inspected
+            )
             return Result(channel, query.columns, continuous=False)
         await ddl.settle_for_streams(needed := ddl.needs_of(query, self.transaction), None, self.transaction)
         async with self._database.ddl_lock:

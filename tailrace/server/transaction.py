@@ -6,7 +6,7 @@ It has no DuckDB transaction before its first write, since an open one stops che
 import asyncio
 import itertools
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import replace
 
 import pyarrow as pa
@@ -14,7 +14,7 @@ import pyarrow as pa
 from tailrace.catalog.catalog import Catalog
 from tailrace.duck.quoting import identifier, identifiers
 from tailrace.ipc.channels import Channel
-from tailrace.ipc.messages import SUPPLIED, EndTransaction, Execute, Undefine
+from tailrace.ipc.messages import SUPPLIED, EndTransaction, Execute, Inspect, Undefine
 from tailrace.model.definitions import (
     Column,
     Definition,
@@ -26,7 +26,7 @@ from tailrace.model.definitions import (
     derivation_of,
 )
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.model.system import SYSTEM_TABLES
+from tailrace.model.system import OF_THE_PLAN, SYSTEM_TABLES
 from tailrace.server.client import Client
 from tailrace.server.database import Database
 from tailrace.server.savepoints import Redo, Savepoint, Savepoints
@@ -95,6 +95,7 @@ class Transaction:
         columns: tuple[Column, ...] | None = None,
         rows: pa.Table | None = None,
         zone: str | None = None,
+        inspected: Mapping[str, pa.Table] | None = None,
     ) -> tuple[Channel, asyncio.Future[int]]:
         """Start SQL in the runtime. Return its results' channel, which ends with it, and its future row count.
 
@@ -116,8 +117,9 @@ class Transaction:
         if written and not self._first_write:
             self._first_write = self._database.note_change(())
         self._written |= written
-        system = [relation for relation in reads if isinstance(relation, SystemTable)]
+        system = [each for each in reads if isinstance(each, SystemTable) and each not in OF_THE_PLAN]
         tables = {each.stored_name: self._describe(each, self.catalog) for each in system if each not in SYSTEM_TABLES}
+        tables |= inspected or {}
         tables |= {} if rows is None else {SUPPLIED: rows}
         channel, own = self._runtime.new_channel(), tuple(each for each in system if each in SYSTEM_TABLES)
         request = Execute(
@@ -134,6 +136,14 @@ class Transaction:
             self._running = count
         return channel, count
 
+    async def inspect(self, client: Client, reads: Container[Relation]) -> dict[str, pa.Table]:
+        """Ask the engine for the tables that describe its plan, so that no statement has to wait for it midway."""
+        runtime, found = self._database.runtime, {}
+        for table in (each for each in OF_THE_PLAN if each in reads):
+            runtime.report_queues()
+            found[table.stored_name] = await client.wait_for(runtime.link.request(Inspect(table)))
+        return found
+
     async def write(self, client: Client, sql: str, writes: list[Definition], rows: pa.Table | None = None) -> None:
         """Run SQL that returns nothing, and that would do the same again."""
         channel, count = self.execute(sql, writes=writes, rows=rows)
@@ -142,7 +152,10 @@ class Transaction:
 
     async def change(self, client: Client, command: Write, rows: pa.Table | None = None) -> tuple[Channel, int]:
         """Run INSERT, UPDATE or DELETE. Return the channel of its RETURNING, and its row count."""
-        channel, answer = self.execute(command.sql, command.relations, command.targets, command.columns, rows)
+        inspected = await self.inspect(client, command.relations)
+        channel, answer = self.execute(
+            command.sql, command.relations, command.targets, command.columns, rows, inspected=inspected
+        )
         await client.wait_for_end(channel)
         count, reads = answer.result(), () if command.only_inserts else (*command.targets, *command.relations)
         is_ours = all(isinstance(each, Table) for each in reads)

@@ -9,6 +9,7 @@ from tailrace.catalog.pg_rows import is_private
 from tailrace.model.definitions import CQSEQ, DEFAULT_SCHEMA, Derivation, Name, Relation, Stream, View
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.plans import QueryPlan
+from tailrace.model.system import SYSTEM_STREAMS, SYSTEM_TABLES
 from tailrace.sql import kinds, trees
 from tailrace.sql.liveness import check_replayable
 from tailrace.sql.parse_query import emit_of
@@ -137,6 +138,8 @@ class FromBinder:
             self._binder.need(relation.oid)
             names = [column.name for column in relation.columns]
             return self._subquery(table, parse_stored(relation.derivation.text).tree, None, table.name, names, relation)
+        if "clause" in table.meta and relation in SYSTEM_TABLES:
+            relation = SYSTEM_STREAMS[relation.oid]
         if "clause" in table.meta and not isinstance(relation, Stream):
             if relation.oid < 0:
                 raise not_built(f"a window over {relation.name}", position=position)

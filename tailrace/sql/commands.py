@@ -6,7 +6,7 @@ from tailrace.model.definitions import Column, Definition, Relation, Stream
 from tailrace.model.errors import Notice
 from tailrace.model.feeds import FeedTarget, TextLayout
 from tailrace.model.plans import QueryPlan
-from tailrace.sql.syntax import SessionStatement
+from tailrace.sql.syntax import ExplainAnalyze, SessionStatement
 
 
 @dataclass(frozen=True)
@@ -131,5 +131,6 @@ Command = (
     | CopyOut
     | Declare
     | Explain
+    | ExplainAnalyze
     | SessionStatement
 )

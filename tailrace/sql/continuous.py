@@ -99,6 +99,8 @@ class ContinuousQuery:
         inner = {table.meta["relation"]: table.meta["inner"] for table in self.live if "inner" in table.meta}
         followed = {table.meta["relation"]: None for table in self._tables if table.meta.get("followed")}
         stored = (table.meta["relation"] for table in self._tables)
+        # Otherwise the clock of the stream that it fills is held back by the oldest row in its windows.
+        is_prompt = stamp is None or stamp.bound is Bound.END or choice.inputs[stamp.input].window.is_now
         if isinstance(state := choice.state, PaneSpec):
             state = replace(state, zone=self.zone, adaptive=self._context.adaptive)
         return QueryPlan(
@@ -122,6 +124,7 @@ class ContinuousQuery:
             adaptive=self._context.adaptive,
             constants=frame.constants,
             probes=tuple(choice.probes),
+            shares_windows=choice.shares_windows and is_prompt,
             replaces=self._replaces,
             can_fail=trees.query_can_fail(self._tree),
             offset=self._tail.get("offset", 0),
@@ -190,7 +193,7 @@ class ContinuousQuery:
         for table in tables:
             relation, position = table.meta["relation"], table.meta["position"]
             if isinstance(relation, SystemTable):
-                raise not_built(f"{relation.name} in a continuous query", position=position)
+                raise not_built(f"in a continuous query, {relation.name} without a window", position=position)
             table.meta["followed"] = isinstance(relation, Stream | ActiveTable) and bool(
                 sources & catalog.source_streams(relation)
             )

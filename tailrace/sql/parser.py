@@ -182,10 +182,13 @@ def _is_about_role(tokens: Tokens) -> bool:
     return tokens.peek() in ("ROLE", "USER")
 
 
-def _explain(tokens: Tokens) -> syntax.Explain:
-    tokens.refuse("EXPLAIN {}", "ANALYZE", "VERBOSE", "INSERT", "UPDATE", "DELETE")
+def _explain(tokens: Tokens) -> syntax.Explain | syntax.ExplainAnalyze:
+    analyze = tokens.accept_one("ANALYZE", "ANALYSE") or tokens.accept("(", "ANALYZE", ")")
+    tokens.refuse("EXPLAIN {}", "VERBOSE", "INSERT", "UPDATE", "DELETE")
     if tokens.peek() == "(" and tokens.peek(1) not in _QUERY_STARTS:
         raise not_built("EXPLAIN with options", position=tokens.position)
+    if analyze:
+        return syntax.ExplainAnalyze(parse_query(tokens.rest()) if tokens.peek() in _QUERY_STARTS else tokens.name())
     return syntax.Explain(parse_query(tokens.rest()))
 
 

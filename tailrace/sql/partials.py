@@ -180,7 +180,7 @@ class Partials:
             raise UnsuitableError
         self.may_fail |= trees.can_fail(node)
         self._read.update(column.name for column in node.find_all(exp.Column))
-        return predicates.as_shared(node)
+        return predicates.as_shared(node, self._table.alias)
 
 
 def _reduction(partial: _Partial) -> str:

@@ -10,6 +10,7 @@ from tailrace.model.definitions import Name, Relation, Role, Stream
 from tailrace.model.errors import Notice, SqlError, SqlState, denied, not_built
 from tailrace.model.feeds import NOBODY, Credentials, FeedTarget, TextLayout
 from tailrace.model.plans import QueryPlan
+from tailrace.model.system import OPERATORS
 from tailrace.model.times import parse_duration
 from tailrace.sql import commands, syntax
 from tailrace.sql.parse_copy import parse_feed_line, parse_reader_line
@@ -23,7 +24,7 @@ from tailrace.sql.scope import Context, no_such_column
 
 # Each of these checks the role's rights to what it names.
 _NOT_ONLY_FOR_ADMINISTRATORS = (
-    *(syntax.Select, syntax.Declare, syntax.Explain, syntax.CopyTo, syntax.Listen),
+    *(syntax.Select, syntax.Declare, syntax.Explain, syntax.ExplainAnalyze, syntax.CopyTo, syntax.Listen),
     *(syntax.Modify, syntax.CopyFrom, syntax.Advance, syntax.DefineRole),
 )
 
@@ -73,6 +74,14 @@ def plan(statement: syntax.Statement, context: Context, new_oid: Callable[[], in
             if not isinstance(query := plan_query(statement.query, context), QueryPlan):
                 raise not_built("EXPLAIN of a one-time query")
             return commands.Explain(query)
+        case syntax.ExplainAnalyze():
+            # What it shows of shared operators is about other people's queries too.
+            if not context.role.may_read(OPERATORS):
+                raise denied(f'{OPERATORS.kind} "{OPERATORS.name}"')
+            if isinstance(statement.target, syntax.Select) and not isinstance(
+                plan_query(statement.target, context), QueryPlan
+            ):
+                raise not_built("EXPLAIN of a one-time query")
     return plan_create(statement, context, new_oid()) if isinstance(statement, syntax.Create) else statement
 
 

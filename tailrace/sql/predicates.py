@@ -42,11 +42,12 @@ def is_own(node: exp.Expr, table: exp.Table) -> bool:
     return not foreign and all(column.table == table.alias for column in node.find_all(exp.Column))
 
 
-def as_shared(node: exp.Expr) -> str:
-    """Return the SQL of an expression of one row, for a shared operator."""
+def as_shared(node: exp.Expr, alias: str) -> str:
+    """Return the SQL of an expression of one row of the table with this alias, for a shared operator."""
     node = node.copy()
     for column in node.find_all(exp.Column):
-        column.set("table", trees.name(ALIAS))
+        if column.table == alias:
+            column.set("table", trees.name(ALIAS))
     return trees.to_sql(node)
 
 
@@ -74,6 +75,7 @@ def take_conjuncts(table: exp.Table, zone: str) -> tuple[Conjunct, ...]:
 
 class _Boxer:
     def __init__(self, table: exp.Table, conditions: list[exp.Expr], zone: str) -> None:
+        self._alias = table.alias
         self._columns = (*table.meta["relation"].columns, CQSEQ)
         self._values: dict[int, Value | None] = {}
         """By the id of a constant's node: its value as that of the term that it is compared with."""
@@ -83,7 +85,7 @@ class _Boxer:
     def term(self, node: exp.Expr) -> Term:
         names, bare = {column.name for column in node.find_all(exp.Column)}, node.unnest()
         reads = tuple(column for column in self._columns if column.name in names)
-        return Term(as_shared(node), reads, bare.name if isinstance(bare, exp.Column) else None)
+        return Term(as_shared(node, self._alias), reads, bare.name if isinstance(bare, exp.Column) else None)
 
     def boxes(self, condition: exp.Expr) -> tuple[Box, ...] | None:
         try:

@@ -6,6 +6,7 @@ from sqlglot import exp
 
 from tailrace.model.plans import Lookup, Probe
 from tailrace.sql import shape, trees
+from tailrace.sql.predicates import as_shared
 
 _INTEGERS = ("SMALLINT", "INTEGER", "BIGINT")
 
@@ -79,6 +80,7 @@ class ProbePlanner:
             left, right = trees.types_of(sides)
             if left == right or (left in _INTEGERS and right in _INTEGERS):
                 common = left if left == right else "BIGINT"
-                sql = [f"CAST({trees.to_sql(side)} AS {common})" for side in sides]
-                inputs = [self._inputs[each.pop()] for each in aliases]
+                names = [each.pop() for each in aliases]
+                sql = [f"CAST({as_shared(side, name)} AS {common})" for side, name in zip(sides, names, strict=True)]
+                inputs = [self._inputs[name] for name in names]
                 self._equalities.append(_Equality(dict(zip(inputs, sql, strict=True)), for_outer))

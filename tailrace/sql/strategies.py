@@ -1,6 +1,6 @@
 """Choosing how a continuous query is evaluated, and describing its inputs for that."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
 
@@ -12,6 +12,7 @@ from tailrace.model.plans import (
     INDEX,
     KEY,
     ROWS,
+    Bound,
     BufferSpec,
     Emit,
     Grouping,
@@ -21,11 +22,12 @@ from tailrace.model.plans import (
     StateSpec,
     Strategy,
 )
-from tailrace.model.predicates import Conjunct
-from tailrace.model.windows import NOW, LastRows, Window
+from tailrace.model.predicates import ALIAS, Conjunct
+from tailrace.model.times import Span
+from tailrace.model.windows import NOW, LastRows, Now, Range, Unbounded, Window
 from tailrace.sql import shape, trees
 from tailrace.sql.frames import Form
-from tailrace.sql.predicates import take_conjuncts
+from tailrace.sql.predicates import as_shared, take_conjuncts
 from tailrace.sql.probes import ProbePlanner
 from tailrace.sql.splitting import split_into_groups, split_into_panes
 
@@ -43,6 +45,7 @@ class Choice:
     state: StateSpec | None = None
     probes: list[Probe] = field(default_factory=list)
     conjuncts: tuple[Conjunct, ...] = ()
+    shares_windows: bool = False
 
     def columns_of(self, index: int) -> list[Column]:
         """Return the columns that the runtime supplies for an input."""
@@ -53,7 +56,7 @@ class Choice:
             return [*spec.grouping.keys, *(column for column, _ in spec.grouping.partials)]
         if isinstance(spec.relation, ActiveTable):
             return [*spec.columns, Column(GONE, types.BOOLEAN)]
-        return [*spec.columns, CQSEQ, *(column for each in spec.running for column, _ in each.grouping.partials)]
+        return [*spec.read, CQSEQ, *(column for each in spec.running for column, _ in each.grouping.partials)]
 
 
 def choose(tree: exp.Expr, emit: Emit, replaces: bool, has_limit: bool, zone: str) -> Choice:
@@ -68,8 +71,11 @@ def choose(tree: exp.Expr, emit: Emit, replaces: bool, has_limit: bool, zone: st
     for index, table in enumerate(tables):
         table.meta["input"] = index
     window = live[0].meta["window"]
+    shares = not (followed or has_limit) and _can_share_windows(tree, live)
+    for table in live * shares:
+        table.meta["keeps_all"] = True
     if not replaces and (probing := _probing(tree, tables, emit, lateral=len(followed) > len(tables) - len(live))):
-        return probing
+        return replace(probing, shares_windows=shares)
     if len(tables) == 1:
         by_change = not (others or varies(tree)) and (emit is not Emit.RSTREAM or replaces)
         if replaces and (has_limit or tree.find(exp.Placeholder, exp.Explode, exp.GenerateSeries)):
@@ -78,7 +84,7 @@ def choose(tree: exp.Expr, emit: Emit, replaces: bool, has_limit: bool, zone: st
             return Choice(Strategy.GROUPS, split[0], [_input(tree, live, grouping=split[1])], Form.UNTIMED)
         if split := split_into_groups(tree, window, whole=False):
             return Choice(Strategy.WHOLE, split[0], [_input(tree, live, grouping=split[1])])
-    return Choice(Strategy.WHOLE, tree, [_input(tree, [table]) for table in tables])
+    return Choice(Strategy.WHOLE, tree, [_input(tree, [table]) for table in tables], shares_windows=shares)
 
 
 def _shared(tree: exp.Expr, live: list[exp.Table], only_emits: bool, zone: str) -> Choice | None:
@@ -101,10 +107,31 @@ def _shared(tree: exp.Expr, live: list[exp.Table], only_emits: bool, zone: str) 
         return Choice(Strategy.SHARED, tree, inputs, Form.DIRECT if is_direct else Form.LATERAL, conjuncts=conjuncts)
     if split := split_into_panes(tree):
         return Choice(Strategy.SHARED, split[0], inputs, state=split[1], conjuncts=conjuncts)
-    # Only the columns in view, so that the spec is the same when it is planned again after ALTER STREAM.
-    in_view = {label for table in live for label, _ in table.meta["columns"]}
-    columns = tuple(column for column in stream.columns if column.name in in_view)
-    return Choice(Strategy.SHARED, tree, inputs, state=BufferSpec(columns), conjuncts=conjuncts)
+    return Choice(Strategy.SHARED, tree, inputs, state=BufferSpec(_in_view(live)), conjuncts=conjuncts)
+
+
+def _in_view(tables: list[exp.Table]) -> tuple[Column, ...]:
+    """Return what any query might read of a stream. It is the same when it is planned again after ALTER STREAM."""
+    names = {label for table in tables for label, _ in table.meta["columns"]}
+    return tuple(column for column in tables[0].meta["relation"].columns if column.name in names)
+
+
+def _can_share_windows(tree: exp.Expr, live: list[exp.Table]) -> bool:
+    """Do all tick together, and would each hold, had it started later or been shorter, just its newest rows?"""
+    windows: list[Window] = [table.meta["window"] for table in live]
+    if len(live) < 2 or len({(t.meta["window"].advance, t.meta["relation"].stamped_at_end) for t in live}) > 1:
+        return False
+    reads_start = any(bound.name != Bound.END.value for bound in tree.find_all(exp.Placeholder))
+    if any("running" in table.meta for table in live) or (
+        reads_start and not isinstance(windows[0].extent, Now | Range)
+    ):
+        return False
+    spans = [each for window in windows for each in (window.advance, getattr(window.extent, "span", None)) if each]
+    return all(isinstance(each, Span) and not each.is_calendar for each in spans) and all(
+        isinstance(each.extent, Now | Range | LastRows | Unbounded)
+        and each == Window(each.extent, each.advance, each.partition)
+        for each in windows
+    )
 
 
 def _probing(tree: exp.Expr, tables: list[exp.Table], emit: Emit, lateral: bool) -> Choice | None:
@@ -181,11 +208,13 @@ def _input(
     read |= {*window.partition, *table.meta.get("read", ())}
     if tree.find(exp.Placeholder):
         read.add(getattr(relation, "time_column", ""))
-    columns = tuple(column for column in relation.columns if column.name in read)
+    columns = shown = tuple(column for column in relation.columns if column.name in read)
+    if table.meta.get("keeps_all"):
+        columns = _in_view([table])
 
     running, select_sql = table.meta.get("running", ()), None
     if condition or window.needs_keys or hashes:
-        alias, known = identifier(table.alias), dict(table.meta["columns"])
+        alias, known = identifier(ALIAS), dict(table.meta["columns"])
         key = identifier(KEY)
         if not isinstance(relation, ActiveTable):
             key = trees.key_bytes({f"{alias}.{identifier(name)}": known[name] for name in window.partition})
@@ -193,5 +222,7 @@ def _input(
         more += [column.name for each in running for column, _ in each.grouping.partials]
         selected = ", ".join([identifier(INDEX), *[key] * window.needs_keys, *hashes])
         select_sql = f"SELECT {selected} FROM ({typed_rows(columns, ROWS, INDEX, *more)}) AS {alias}"
-        select_sql += f" WHERE {trees.to_sql(condition)}" if condition else ""
-    return Input(table.meta["relation"], window, columns, running, select_sql, bool(condition), len(hashes), grouping)
+        select_sql += f" WHERE {as_shared(condition, table.alias)}" if condition else ""
+    return Input(
+        table.meta["relation"], window, columns, shown, running, select_sql, bool(condition), len(hashes), grouping
+    )

@@ -189,6 +189,13 @@ class Explain:
 
 
 @dataclass(frozen=True)
+class ExplainAnalyze:
+    """A name is that of a cursor, or else of a derived stream or active table."""
+
+    target: Select | Name
+
+
+@dataclass(frozen=True)
 class Declare:
     name: str
     hold: bool
@@ -308,6 +315,7 @@ Statement = (
     | CopyFrom
     | CopyTo
     | Explain
+    | ExplainAnalyze
     | Declare
     | DefineRole
     | Grant

@@ -79,6 +79,10 @@ class StreamClock:
         return sum(run.num_rows for run in list(self._runs))
 
     @property
+    def waiting_bytes(self) -> int:
+        return sum(run.nbytes for run in self._runs)
+
+    @property
     def next_release(self) -> int | None:
         return min((int(self._times(run)[0]) for run in self._runs), default=None)
 

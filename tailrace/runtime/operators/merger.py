@@ -22,6 +22,9 @@ class Backlog(Protocol):
 
     rows: int
 
+    @property
+    def fullness(self) -> tuple[int, int]: ...
+
     def put(self, table: pa.Table) -> None: ...
 
     def take(self, count: int) -> pa.Table: ...
@@ -43,6 +46,15 @@ class Lane(Stateful):
     @property
     def next_place(self) -> int | None:
         return int(places_of(self.head.slice(0, 1), self._stream)[0]) if self.head.num_rows else None
+
+    @property
+    def count(self) -> int:
+        return int(self.head.num_rows) + self._backlog.rows
+
+    @property
+    def fullness(self) -> tuple[int, int]:
+        used, room = self._backlog.fullness
+        return used + self.head.nbytes, room
 
     def put(self, rows: pa.Table) -> None:
         if rows.num_rows:

@@ -4,6 +4,7 @@ It only narrows down. The query's own SQL then runs on each new row with those p
 keys, and all other conditions, are settled there.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,10 +12,14 @@ import numpy as np
 from tailrace.model.plans import Lookup, Probe
 from tailrace.model.times import Int64s, instants
 from tailrace.runtime.operators.arrays import NONE, count_up_to, distinct, spread, stable_order, starts_run
+from tailrace.runtime.operators.eddy import Eddy
 from tailrace.runtime.operators.inputs import hash_name
 from tailrace.runtime.operators.keys import Index
 from tailrace.runtime.operators.stateful import Stateful
 from tailrace.runtime.operators.store import ALREADY, NEVER, Spans, Store
+
+# Looking a key up costs about as much as listing this many of its partners.
+_PAIRS_PER_SEARCH = 8
 
 
 @dataclass(frozen=True)
@@ -28,13 +33,34 @@ class Matches:
 class Prober(Stateful):
     """A hash is never negative, except for a key with a NULL, which matches nothing."""
 
-    def __init__(self, probes: tuple[Probe, ...], stores: list[Store]) -> None:
+    def __init__(self, probes: tuple[Probe, ...], stores: list[Store], adaptive: bool) -> None:
+        self._eddy, self._adaptive = Eddy[Lookup](), adaptive
+        self._rows_out = 0
         self._probes = probes
         self._stores = stores
         self._indexed = sorted({(each.target, each.target_hash) for probe in probes for each in probe.lookups})
         self.indexes = [Index(stores[target].alive) for target, _ in self._indexed]
         self.unseen = [NONE] * len(stores)
         """For each input, the rows that entered at silent ticks. They count as entering at the next real one."""
+
+    @property
+    def eddy(self) -> Eddy[Lookup]:
+        return self._eddy
+
+    @property
+    def rows_out(self) -> int:
+        """How many new rows have had all the partners that they need."""
+        return self._rows_out
+
+    def in_order(self, probe: Probe) -> Iterator[Lookup]:
+        """Next is the lookup that has lately discarded rows most cheaply, of those whose source has been found."""
+        waiting, found = list(probe.lookups), {probe.driver}
+        if self._adaptive:
+            waiting = sorted(self._eddy.order(waiting), key=lambda each: not each.required)
+        while waiting:
+            waiting.remove(lookup := next(each for each in waiting if each.source in found))
+            found.add(lookup.target)
+            yield lookup
 
     def match(self, moved: list[Spans], tick_count: int) -> Matches:
         """Find the partners of the rows that enter at these ticks, and then index those rows."""
@@ -44,7 +70,7 @@ class Prober(Stateful):
         self.unseen = [spans.ids[spans.enter >= tick_count] for spans in staying]
         self._remember([spans.ids[spans.enter < tick_count] for spans in staying])
         ticks = np.concatenate([each.ticks for each in found])
-        order = stable_order(ticks)
+        order, self._rows_out = stable_order(ticks), self._rows_out + len(ticks)
         number = np.empty_like(order)
         number[order] = np.arange(len(order))
         offsets = np.cumsum([0, *(len(each.ticks) for each in found)])
@@ -72,8 +98,8 @@ class Prober(Stateful):
         pairs = [(NONE, NONE)] * len(self._stores)
         pairs[probe.driver] = (np.arange(len(drivers.ids)), drivers.ids)
         wanted = np.ones(len(drivers.ids), bool)
-        for lookup in probe.lookups:
-            rows, ids = pairs[lookup.source]
+        for lookup in self.in_order(probe):
+            (rows, ids), offered = pairs[lookup.source], int(np.count_nonzero(wanted))
             rows, ids = rows[wanted[rows]], ids[wanted[rows]]
             hashes = self._hashes(lookup.source, lookup.source_hash, ids)
             rows, hashes = rows[hashes >= 0], hashes[hashes >= 0]
@@ -82,6 +108,8 @@ class Prober(Stateful):
                 matched = np.zeros(len(wanted), bool)
                 matched[pairs[lookup.target][0]] = True
                 wanted &= matched
+            work = len(rows) * _PAIRS_PER_SEARCH + len(pairs[lookup.target][0])
+            self._eddy.note(lookup, offered, int(np.count_nonzero(wanted)), work)
         number = np.cumsum(wanted) - 1
         return Matches(drivers.enter[wanted], [(number[rows[wanted[rows]]], ids[wanted[rows]]) for rows, ids in pairs])
 

@@ -62,8 +62,15 @@ class WindowOperator(Stateful):
         self._window = window
         self._store = store
 
+    def __str__(self) -> str:
+        return str(self._window)
+
     def begin(self, start: int, first_place: int) -> None:
         """The query starts at `start`. Rows that fill its windows may go back to `first_place`."""
+
+    def resize(self, window: Window) -> None:
+        """Take one that differs only in its length of time. Rows that have left do not come back."""
+        self._window = window
 
     def move(self, arrivals: Arrivals, beat: Beat) -> Moves:
         raise NotImplementedError

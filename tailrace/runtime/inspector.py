@@ -1,0 +1,131 @@
+"""The tcq_ tables that describe the running plan, and what EXPLAIN asks about it. For the engine's thread."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from itertools import count
+from weakref import WeakKeyDictionary
+
+import pyarrow as pa
+
+from tailrace.ipc.messages import Sharing
+from tailrace.model import system
+from tailrace.model.definitions import SystemTable
+from tailrace.model.plans import QueryPlan, Strategy
+from tailrace.model.times import format_instant
+from tailrace.runtime.flow import Flow
+from tailrace.runtime.graph import Graph
+from tailrace.runtime.journal import Journal, system_rows
+from tailrace.runtime.operator_list import operators_of
+from tailrace.runtime.operators.merged_query import MergedQuery
+from tailrace.runtime.reader import Reader
+from tailrace.runtime.sinks import ChannelSink
+from tailrace.runtime.waiting import waiting_for
+
+Row = tuple[object, ...]
+
+
+class Inspector:
+    """`queues` gives the rows for those that are outside the plan."""
+
+    def __init__(self, graph: Graph, journal: Journal, queues: Callable[[], Iterable[Row]]) -> None:
+        self._graph = graph
+        self._journal = journal
+        self._other_queues = queues
+        self._ids: WeakKeyDictionary[object, dict[Hashable, int]] = WeakKeyDictionary()
+        self._new_ids = count(1)
+
+    def read(self, table: SystemTable) -> pa.Table:
+        rows = {system.QUERIES: self._queries, system.OPERATORS: self._operators, system.QUEUES: self._queues}
+        if table in rows:
+            return system_rows(table, list(rows[table]()))
+        return self._graph.stream_rows() if table == system.STREAMS else self._journal.read(table)
+
+    def sharing(self, plan: QueryPlan) -> Sharing:
+        """Return how many running queries have each part that this plan needs."""
+        sources, groups = [self._graph.sources.get(each.oid) for each in plan.sources], self._graph.groups
+        scans = Counter(flow.stream.oid for reader in self._graph.all_readers() for flow in reader.flows)
+        calls = filters = state = 0
+        if plan.strategy is Strategy.SHARED and isinstance(flow := sources[0], Flow):
+            team, kept = groups.teams.get(flow, {}).get(plan.shape), plan.state and flow.kept.get(plan.state)
+            calls, state = len(team.readers) if team else 0, len(kept.queries) if kept else 0
+            others = (
+                kept.queries
+                if kept and plan.lane.predicate.conjuncts
+                else [r.query for r in team.readers]
+                if team
+                else []
+            )
+            filters = sum(bool(each.plan.predicate.conjuncts) for each in others)
+        elif plan.shares_windows:
+            state = max((len(each.readers) for each in groups.parties.get((*sources, plan.join_key), ())), default=0)
+        return Sharing(
+            calls, state, filters, dict(scans), {stream.oid: self.sharing(own) for stream, own in plan.inner}
+        )
+
+    def analyze(self, whole: Reader) -> list[str]:
+        position, served = whole.query.position, self._served()
+        ticked = (
+            "no tick yet" if position.last_good_tick is None else f"last tick {format_instant(position.last_good_tick)}"
+        )
+        lines = [f"Running: {ticked}, {_rows_out(whole)} rows out", f"Waiting for {waiting_for(whole)}"]
+
+        def describe(reader: Reader, depth: int) -> None:
+            for operator in operators_of(reader, self._graph.groups):
+                kind, description, rows_in, rows_out, size = operator.facts()
+                counts = f"queries={served[operator[:2]]} rows_in={rows_in} rows_out={rows_out} state_bytes={size}"
+                lines.append(f"{'  ' * depth}-> {kind.capitalize()}: {description} ({counts})")
+                depth += kind not in ("scan", "probe")
+                for helper in reader.helpers:
+                    if helper.sink is operator.owner:
+                        describe(helper, depth + 1)
+
+        describe(whole, 0)
+        return lines
+
+    def _queries(self) -> Iterator[Row]:
+        for reader in self._graph.readers.values():
+            query = reader.query
+            facts = (query.plan.text, query.position.last_good_tick, _rows_out(reader), waiting_for(reader))
+            yield self._id(reader), reader.name, *facts
+
+    def _operators(self) -> Iterator[Row]:
+        found = {
+            each[:2]: each for reader in self._graph.all_readers() for each in operators_of(reader, self._graph.groups)
+        }
+        served = self._served()
+        for key, operator in found.items():
+            kind, description, *counts = operator.facts()
+            yield self._id(*key), kind, description, served[key], *counts
+        for owner, parts in self._ids.items():
+            for part in [part for part in parts if part is not None and (owner, part) not in found]:
+                del parts[part]
+
+    def _queues(self) -> Iterator[Row]:
+        yield from self._other_queues()
+        for sink, reader in self._graph.readers.items():
+            if isinstance(sink, ChannelSink):
+                yield f"results of {reader.name}", *sink.queued
+        merging = {r.query.windows: r for r in self._graph.all_readers() if isinstance(r.query, MergedQuery)}
+        for windows, reader in merging.items():
+            for flow, lane in zip(reader.flows, windows.merger.lanes, strict=True) if len(reader.sources) > 1 else ():
+                yield f"rows of {flow.stream.name} in {reader.name}", *lane.fullness
+
+    def _served(self) -> Counter[tuple[object, Hashable]]:
+        """A query counts once, however many of its inline streams an operator serves."""
+        return Counter(
+            key
+            for whole in self._graph.readers.values()
+            for key in {
+                each[:2] for reader in whole.with_helpers() for each in operators_of(reader, self._graph.groups)
+            }
+        )
+
+    def _id(self, owner: object, part: Hashable = None) -> int:
+        if part not in (parts := self._ids.setdefault(owner, {})):
+            parts[part] = next(self._new_ids)
+        return parts[part]
+
+
+def _rows_out(reader: Reader) -> int:
+    plan, made = reader.query.plan, reader.query.position.rows_made
+    return max(0, made - plan.offset) if plan.limit is None else max(0, min(made - plan.offset, plan.limit))
