@@ -19,6 +19,9 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-dev
 	$(BIN)/python -m bench.throughput
+	$(BIN)/python -m bench.sharing
+	$(BIN)/python -m bench.adaptive
+	$(BIN)/python -m bench.latency
 	$(BIN)/python -m bench.feeds
 	$(BIN)/python -m bench.footprint
 	$(BIN)/python -m bench.eager

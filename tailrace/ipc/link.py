@@ -12,9 +12,10 @@ import socket
 import struct
 import tempfile
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from tailrace.ipc.framing import FrameReader, encode
@@ -65,6 +66,8 @@ class Call:
     link: "Link"
     number: int | None
     message: Any
+    received: int = field(default_factory=lambda: time.time_ns() // 1000)
+    """The wall time, in microseconds."""
 
     def reply(self, result: object = None) -> None:
         """Answer with a value, or with a SqlError for the sender to raise."""

@@ -2,6 +2,8 @@
 
 It takes all waiting input before it evaluates anything. So batches grow under load, where each DuckDB call's
 fixed cost matters, and stay small when it is idle, where latency does.
+
+Input is judged by when it was received, so a slow query makes no row late, and moves none to another window.
 """
 
 import contextlib
@@ -56,6 +58,7 @@ class Engine:
         self.inbox: queue.SimpleQueue[Call] = queue.SimpleQueue()
         self._unsettled: dict[Node, None] = {}
         """What has taken input since it last ran."""
+        self._heard: set[Flow] = set()
         self._replies: list[Callable[[], None]] = []
         self._archived_input = False
         self._subscriptions: dict[tuple[Link, int], ChannelSink] = {}
@@ -66,7 +69,7 @@ class Engine:
     def _run(self) -> None:
         try:
             while True:
-                self._round, began = self._waiting_calls(), time.monotonic()
+                self._round, began, now = self._waiting_calls(), time.monotonic(), wall_clock()
                 for call in self._round:
                     try:
                         self._handle(call)
@@ -74,8 +77,8 @@ class Engine:
                         call.reply(error)
                 if self._running:
                     for flow in timed_flows(self.graph):
-                        if (due := next_due(self.graph, flow)) is not None and due <= wall_clock():
-                            self._follow_wall_clock(flow)
+                        if (due := next_due(self.graph, flow)) is not None and due <= now:
+                            self._follow_wall_clock(flow, now)
                     self._settle()
                     self._sampler.feed(self._driver.settle)
                     # History gets as much time as the live feeds took, so that it gains on them.
@@ -144,32 +147,33 @@ class Engine:
             case _:
                 # A query's starting point is the clock, so those that follow the wall clock must be current.
                 for flow in timed_flows(self.graph):
-                    self._follow_wall_clock(flow)
+                    self._follow_wall_clock(flow, call.received)
                 self._settle()
                 self._command(call)
 
     def _take_input(self, call: Call, message: messages.Rows | messages.Heartbeat) -> None:
         self._check_room(flow := self.graph.flow(message.stream), message.feed)
-        self._answer_when_settled(flow, call, self._take(flow, message))
+        self._answer_when_settled(flow, call, self._take(flow, message, call.received))
 
     def _move(self, call: Call, move: messages.Move) -> None:
         self._check_room(flow := self.graph.flow(move.stream), None)
         if flow.positions.get(str(move.connector)) != move.before:
             raise SqlError(SqlState.SERIALIZATION_FAILURE, "its position has changed, as TRUNCATE or DROP does")
         for part in move.parts:
-            self._take(flow, part)
+            self._take(flow, part, call.received)
         flow.positions[str(move.connector)] = move.after
         self._answer_when_settled(flow, call, None)
 
-    def _take(self, flow: Flow, message: messages.Rows | messages.Heartbeat) -> object:
+    def _take(self, flow: Flow, message: messages.Rows | messages.Heartbeat, received: int) -> object:
         result = None
         if flow.stream.idle is not None:
-            self._follow_wall_clock(flow)
+            self._follow_wall_clock(flow, received)
         if isinstance(message, messages.Heartbeat):
             flow.clock.heartbeat(_heartbeat_time(flow, message))
         else:
-            result = flow.take(message)
-        flow.heard_input()
+            result = flow.take(message, received)
+        flow.heard_input(received)
+        self._heard.add(flow)
         self._unsettled[flow] = None
         return result
 
@@ -253,11 +257,14 @@ class Engine:
     def _settle(self) -> None:
         if self._unsettled:
             self._driver.settle(list(self._unsettled), self._replies, durable=self._archived_input)
-            self._unsettled, self._replies, self._archived_input = {}, [], False
+            # A sender that waits for its answer is not idle.
+            for flow in self._heard:
+                flow.heard_input(wall_clock())
+            self._unsettled, self._heard, self._replies, self._archived_input = {}, set(), [], False
 
-    def _follow_wall_clock(self, flow: Flow) -> None:
+    def _follow_wall_clock(self, flow: Flow, now: int) -> None:
         if (offset := flow.wall_offset) is not None:
-            flow.clock.heartbeat(wall_clock() - offset)
+            flow.clock.heartbeat(now - offset)
             self._unsettled[flow] = None
 
 

@@ -88,7 +88,7 @@ class Flow(Source):
     def alter(self, stream: Stream) -> None:
         self.stream, private = stream, self._services.private
         self.clock.alter(stream, lambda rows: intake.with_defaults(rows, stream.columns, private))
-        self.heard_input()
+        self.heard_input(self._services.wall_clock())
 
     def set_lasting(self, lasts: bool) -> None:
         """Start or give up the log of a derived stream that has no archive."""
@@ -100,25 +100,25 @@ class Flow(Source):
         else:
             writer.drop(log_name(self.node))
 
-    def heard_input(self) -> None:
+    def heard_input(self, now: int) -> None:
         clock, idle = self.clock.state.clock, self.stream.idle
-        self._idle_offset = None if clock is None or idle is None else self._services.wall_clock() + idle - clock
+        self._idle_offset = None if clock is None or idle is None else now + idle - clock
 
-    def take(self, batch: Rows) -> tuple[Tally, list[Refusal]]:
+    def take(self, batch: Rows, now: int) -> tuple[Tally, list[Refusal]]:
         """Take in a sender's rows. They have no effect until `run`."""
         duplicates = 0
         if delivery := batch.delivery:
             is_new = self.producers.unseen(delivery)
             if duplicates := int(np.count_nonzero(~is_new)):
                 batch = intake.only_new(batch, delivery, is_new)
-        tally, refusals = self._accept(batch.rows, batch.lines)
+        tally, refusals = self._accept(batch.rows, batch.lines, now)
         if delivery and duplicates < delivery.count:
             self.producers.note(delivery)
         self._count(earlier := Tally(rejected=batch.malformed, duplicate=duplicates), batch.refusals)
         return tally + earlier, sorted(batch.refusals + refusals, key=lambda each: each.line or 0)[:REPORTED_REFUSALS]
 
     def emit(self, emitted: Emitted) -> None:
-        self._accept(emitted.rows, None)
+        self._accept(emitted.rows, None, self._services.wall_clock())
 
     def advance(self, clock: int) -> None:
         self.clock.heartbeat(clock)
@@ -175,11 +175,10 @@ class Flow(Source):
         self.positions: dict[str, Position | None] = progress.get("positions", {})
         """Of its sources and sinks, by oid."""
         self.lasts = self.stream.archived or progress.get("lasts", False)
-        self.heard_input()
+        self.heard_input(self._services.wall_clock())
 
-    def _accept(self, rows: pa.Table, lines: Int64s | int | None) -> tuple[Tally, list[Refusal]]:
+    def _accept(self, rows: pa.Table, lines: Int64s | int | None, now: int) -> tuple[Tally, list[Refusal]]:
         services, state, offered = self._services, self.clock.state, rows.num_rows
-        now = services.wall_clock()
         if self.stream.system_time:
             now = max(time for time in (now, state.clock, state.newest) if time is not None)
         rows = intake.complete(rows, self.stream, now, services.private)

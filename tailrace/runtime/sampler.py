@@ -49,6 +49,6 @@ def _put(news: dict[Flow, pa.Table], time: int) -> list[Node]:
     time = max(time, *(flow.fed.clock or 0 for flow in news))
     for flow, rows in news.items():
         times = pa.array(np.full(len(rows), time)).view(flow.stream.time_type.arrow)
-        flow.take(Rows(flow.stream.oid, rows.append_column(flow.stream.time_column, times)))
+        flow.take(Rows(flow.stream.oid, rows.append_column(flow.stream.time_column, times)), time)
         flow.clock.heartbeat(time)
     return list(news)
