@@ -4,7 +4,9 @@ import argparse
 import os
 import re
 import sys
+import threading
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +30,16 @@ _READING_FLAGS = {
 
 
 def main() -> int:
-    arguments = _parser().parse_args()
+    status = _run(_parser().parse_args())
+    if any(thread.daemon for thread in threading.enumerate()):
+        # It may be inside Arrow, whose threads would then wait for the dying interpreter, and it for them.
+        with suppress(OSError):
+            sys.stdout.flush()
+        os._exit(status)
+    return status
+
+
+def _run(arguments: argparse.Namespace) -> int:
     try:
         status: int = arguments.run(arguments)
     except StartupError as error:
