@@ -70,17 +70,27 @@ def write_values(values: pa.Array, sql_type: SqlType) -> pa.BinaryArray:
     return (values if sql_type == types.BYTEA else render(values, sql_type)).cast(pa.binary())
 
 
+_NOTHING = pa.scalar(b"")
+
+
 def with_lengths(values: pa.Array) -> pa.BinaryArray:
     """Put its length before each value. That of a NULL is -1."""
-    sizes = pc.fill_null(pc.binary_length(values), -1).to_numpy().astype(">i4")
-    return pc.binary_join_element_wise(packed(sizes), pc.fill_null(values.cast(pa.binary()), b""), b"")
+    values, sizes = values.cast(pa.binary()), pc.binary_length(values)
+    if values.null_count:
+        values, sizes = values.fill_null(b""), sizes.fill_null(-1)
+    return joined(packed(sizes.to_numpy().astype(">i4")), values)
+
+
+def joined(*parts: pa.Array | pa.Scalar) -> pa.BinaryArray:
+    return pc.call_function("binary_join_element_wise", [*parts, _NOTHING])
 
 
 def packed(records: npt.NDArray[Any]) -> pa.BinaryArray:
     """Return the bytes of each item, or of each row of a matrix."""
     size = records.dtype.itemsize * (records.shape[1] if records.ndim > 1 else 1)
-    return pa.Array.from_buffers(pa.binary(size), len(records), [None, pa.py_buffer(records.tobytes())]).cast(
-        pa.binary()
+    offsets = np.arange(len(records) + 1, dtype=np.int32) * np.int32(size)
+    return pa.Array.from_buffers(
+        pa.binary(), len(records), [None, pa.py_buffer(offsets), pa.py_buffer(records.tobytes())]
     )
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.formats.binary import numbers_at, read_as_text, sliced, with_lengths, write_values
+from tailrace.formats.binary import joined, numbers_at, read_as_text, sliced, with_lengths, write_values
 from tailrace.formats.decoded import Decoded, malformed
 from tailrace.formats.records import MAX_ROW_BYTES, TOO_LONG
 from tailrace.formats.values import explain_bad_value, parse_values
@@ -22,7 +22,7 @@ TRAILER = b"\xff\xff"
 
 def tuples(fields: Sequence[pa.Array]) -> pa.BinaryArray:
     """Return each row as its number of fields, and those. A DataRow message is laid out alike."""
-    return pc.binary_join_element_wise(len(fields).to_bytes(2), *map(with_lengths, fields), b"")
+    return joined(pa.scalar(len(fields).to_bytes(2), pa.binary()), *map(with_lengths, fields))
 
 
 def binary_rows(rows: pa.Table, columns: Sequence[Column]) -> pa.BinaryArray:

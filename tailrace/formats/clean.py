@@ -125,7 +125,7 @@ def _checked(values: pa.ChunkedArray, column: Column, layout: TextLayout) -> pa.
     if is_parsed_apart(sql_type) or (values.type == pa.string() and not sql_type.is_text):
         parsed = parse_values(values.combine_chunks(), sql_type, layout)
         return parsed if parsed.null_count == values.null_count else None
-    if sql_type.is_float and pc.all(pc.is_finite(values)).as_py() is False:
+    if sql_type.is_float and not all(map(_is_finite, values.chunks)):
         return None
     if (limit := sql_type.max_characters) and _any_longer(values, limit):
         return None
@@ -137,5 +137,13 @@ def _checked(values: pa.ChunkedArray, column: Column, layout: TextLayout) -> pa.
     return values if values.type == sql_type.arrow else values.cast(sql_type.arrow)
 
 
+def _is_finite(values: pa.Array) -> bool:
+    return bool(np.isfinite((values.fill_null(0) if values.null_count else values).to_numpy()).all())
+
+
 def _any_longer(text: pa.ChunkedArray, limit: int) -> bool:
-    return all((pc.max(length(text)).as_py() or 0) > limit for length in (pc.binary_length, pc.utf8_length))
+    """Text has no more characters than bytes, and those can be read off its offsets."""
+    ends = (
+        np.frombuffer(each.buffers()[1], np.int32, len(each) + 1, 4 * each.offset) for each in text.chunks if len(each)
+    )
+    return any((each[1:] - each[:-1]).max() > limit for each in ends) and pc.max(pc.utf8_length(text)).as_py() > limit

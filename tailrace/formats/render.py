@@ -149,11 +149,11 @@ def _floats(values: pa.Array, plain_below: int) -> pa.StringArray:
     """Both print the shortest exact digits. PostgreSQL has no exponent from 1e-4 up to 1e`plain_below`, and Arrow
     none from 1e-6 up to 1e10, so the text outside the common range is respelled."""
     text = values.cast(pa.string())
-    size = pc.abs(values.cast(pa.float64()))
-    common = pc.and_(pc.greater(size, 1e-4), pc.less(size, 10.0 ** min(plain_below, 10)))
-    unusual = pc.fill_null(pc.invert(pc.or_(common, pc.equal(size, 0))), False)
-    if not pc.any(unusual).as_py():
+    size = np.abs((values.fill_null(0) if values.null_count else values).to_numpy(), dtype=np.float64)
+    is_usual = ((size > 1e-4) & (size < 10.0 ** min(plain_below, 10))) | (size == 0)
+    if is_usual.all():
         return text
+    unusual = pa.array(~is_usual)
     rules = [("^nan$", "NaN"), ("inf$", "Infinity")]
     rules += [(rf"^(-?)0\.0{{{power - 1}}}([1-9])(\d*)$", rf"\1\2.\3e-{power}") for power in (5, 6)]
     for power in range(plain_below, 10):

@@ -26,6 +26,7 @@ from tailrace.model.errors import SqlError, runtime_lost
 T = TypeVar("T")
 _COUNTS = struct.Struct("<QQ")
 _MAX_BACKLOG = 16 << 20
+_RETRY_SECONDS = 0.002
 
 
 class LinkEnd(NamedTuple):
@@ -103,12 +104,16 @@ class Link(asyncio.Protocol):
         self._frames = FrameReader()
         self._counts = b""
         self._announced = (0, 0)
+        self._is_retrying = False
         self._backlog: deque[memoryview] = deque()
         self._backlog_bytes = 0
         self._room = threading.Condition()
         self._numbers = itertools.count()
         self._waiting: dict[int | None, asyncio.Future[Any]] = {}
         self._transport: asyncio.WriteTransport
+        self._announcer = socket.socket(fileno=os.dup(end.socket))
+        """Any thread writes the counts here, which saves it waking the event loop first."""
+        self._announcer.setblocking(False)
         self.closed = asyncio.Event()
         self.parting_error = runtime_lost()
         """What requests fail with once the link is closed."""
@@ -145,10 +150,7 @@ class Link(asyncio.Protocol):
                 return
             self._backlog.extend(parts)
             self._backlog_bytes += sum(map(len, parts))
-        if on_loop:
-            self._pump()
-        else:
-            self._loop.call_soon_threadsafe(self._pump)
+        self._pump()
 
     def announce_end(self, error: SqlError) -> None:
         """Tell the other side why the link is about to close."""
@@ -173,6 +175,7 @@ class Link(asyncio.Protocol):
         with self._room:
             self.closed.set()
             self._backlog.clear()
+            self._announcer.close()
             self._room.notify_all()
         for number in list(self._waiting):
             self._deliver(_Reply(number, copy.copy(self.parting_error)))
@@ -204,7 +207,23 @@ class Link(asyncio.Protocol):
                     self._backlog.appendleft(part[count:])
                     break
             self._room.notify_all()
-        counts = (self._writer.written, self._reader.consumed)
-        if counts != self._announced and not self._transport.is_closing():
+            counts = (self._writer.written, self._reader.consumed)
+            if counts != self._announced and not self.closed.is_set():
+                self._announce(counts)
+
+    def _announce(self, counts: tuple[int, int]) -> None:
+        """So few bytes go whole or not at all. Counts only grow, so any can be left out but the last."""
+        try:
+            self._announcer.send(_COUNTS.pack(*counts))
             self._announced = counts
-            self._transport.write(_COUNTS.pack(*counts))
+        except BlockingIOError:
+            if not self._is_retrying:
+                self._is_retrying = True
+                self._loop.call_soon_threadsafe(self._loop.call_later, _RETRY_SECONDS, self._retry)
+        except OSError:
+            # The other side is gone, which the event loop is about to hear.
+            pass
+
+    def _retry(self) -> None:
+        self._is_retrying = False
+        self._pump()

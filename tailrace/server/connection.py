@@ -2,6 +2,9 @@
 
 import asyncio
 import logging
+import re
+from collections.abc import Callable
+from typing import TypeVar
 
 from tailrace.ipc.peer import first_of
 from tailrace.model.definitions import Column
@@ -16,9 +19,12 @@ from tailrace.sql.parameters import count_parameters
 from tailrace.sql.parser import parse, parse_prepared
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 # An open write transaction can stop checkpoints, and so let the database's log grow.
 IDLE_TRANSACTION_SECONDS = 300
+# This takes less time to parse than to hand to a thread.
+_SHORT_FETCH = re.compile(r"FETCH [\w \"]{0,200};?", re.IGNORECASE)
 
 
 class Conversation:
@@ -120,7 +126,7 @@ class Conversation:
     async def _simple_query(self, text: str) -> None:
         client, session = self._client, self._session
         with client.timed():
-            statements = await session.think(parse, text)
+            statements = await self._parsed(text, lambda: parse(text))
         if not statements:
             client.send(backend.EMPTY_QUERY)
         for statement in statements:
@@ -132,6 +138,9 @@ class Conversation:
             if statement is statements[-1]:
                 await session.finish_implicit()
             client.send(backend.command_complete(tag or ""))
+
+    async def _parsed(self, text: str, parser: Callable[[], T]) -> T:
+        return parser() if _SHORT_FETCH.fullmatch(text) else await self._session.think(parser)
 
     async def _parse(self, message: frontend.Parse) -> None:
         count = await self._session.think(count_parameters, message.text) if "$" in message.text else 0
@@ -158,7 +167,9 @@ class Conversation:
             for is_binary, data, known in zip(flags, message.parameters, prepared.types, strict=False)
         ):
             await self._describe(prepared)
-        statement = await session.think(lambda: parse_prepared(prepared.text, read_parameters(message, prepared), True))
+        statement = await self._parsed(
+            prepared.text, lambda: parse_prepared(prepared.text, read_parameters(message, prepared), True)
+        )
         command = None if statement is None else await session.plan(statement)
         columns = session.columns(command)
         binary = binary_flags(message.result_formats, len(columns), "result") if columns else []
