@@ -19,7 +19,7 @@ from tailrace.runtime.operator_list import operators_of
 from tailrace.runtime.operators.merged_query import MergedQuery
 from tailrace.runtime.reader import Reader
 from tailrace.runtime.sinks import ChannelSink
-from tailrace.runtime.waiting import waiting_for
+from tailrace.runtime.waiting import counted_rows, waiting_for
 
 Row = tuple[object, ...]
 
@@ -48,13 +48,8 @@ class Inspector:
         if plan.strategy is Strategy.SHARED and isinstance(flow := sources[0], Flow):
             team, kept = groups.teams.get(flow, {}).get(plan.shape), plan.state and flow.kept.get(plan.state)
             calls, state = len(team.readers) if team else 0, len(kept.queries) if kept else 0
-            others = (
-                kept.queries
-                if kept and plan.lane.predicate.conjuncts
-                else [r.query for r in team.readers]
-                if team
-                else []
-            )
+            members = [each.query for each in team.readers] if team else []
+            others = kept.queries if kept and plan.lane.predicate.conjuncts else members
             filters = sum(bool(each.plan.predicate.conjuncts) for each in others)
         elif plan.shares_windows:
             state = max((len(each.readers) for each in groups.parties.get((*sources, plan.join_key), ())), default=0)
@@ -67,7 +62,7 @@ class Inspector:
         ticked = (
             "no tick yet" if position.last_good_tick is None else f"last tick {format_instant(position.last_good_tick)}"
         )
-        lines = [f"Running: {ticked}, {_rows_out(whole)} rows out", f"Waiting for {waiting_for(whole)}"]
+        lines = [f"Running: {ticked}, {counted_rows(_rows_out(whole))} out", f"Waiting for {waiting_for(whole)}"]
 
         def describe(reader: Reader, depth: int) -> None:
             for operator in operators_of(reader, self._graph.groups):

@@ -13,7 +13,7 @@ def waiting_for(reader: Reader) -> str:
     if reader.lag:
         rows = sum(source.fed.rows - fed.rows for source, fed in zip(sources, reader.lag.fed, strict=True))
         what = "its reader to take rows" if reader.consumer.paused else "its replay of history"
-        return f"{what}, with {rows} archived rows to go"
+        return f"{what}, with {counted_rows(rows)} of the archive to go"
     if query.finished:
         return "nothing: it has reached its LIMIT"
     if clockless := [source for source in sources if source.fed.clock is None]:
@@ -22,15 +22,19 @@ def waiting_for(reader: Reader) -> str:
     clock = slowest.fed.clock or 0
     stands = f"; it is at {format_instant(clock)}"
     if isinstance(slowest, Flow) and (count := slowest.clock.waiting_count):
-        stands += f", and {count} rows wait out its slack"
+        stands += f", with {counted_rows(count)} waiting out its slack"
     if (due := min(query.next_due(), default=None)) is not None and due > clock:
         if isinstance(query, MergedQuery) and (count := query.windows.waiting_rows):
-            stands += f", and {count} rows wait for it"
+            stands += f", with {counted_rows(count)} waiting for it"
         return _through(reader, slowest, f"the clock of {_name(slowest)} to reach {format_instant(due)}{stands}")
     if isinstance(slowest, Flow) and (due := slowest.clock.next_release) is not None:
         return f"the clock of {_name(slowest)} to reach {format_instant(due)}{stands}"
     which = f" with {query.plan.predicate}" * bool(query.plan.predicate.conjuncts)
     return _through(reader, slowest, f"a row of {' or '.join(map(_name, reader.flows))}{which}")
+
+
+def counted_rows(count: int) -> str:
+    return f"{count} row" + "s" * (count != 1)
 
 
 def _through(reader: Reader, source: Source, text: str) -> str:
