@@ -21,6 +21,7 @@ README = (ROOT / "README.md").read_text()
 PAGES = {
     "tour": README[README.index("## A tour") : README.index("## Limits")],
     "cookbook": (ROOT / "docs/cookbook.md").read_text(),
+    "sharing": (ROOT / "docs/sharing.md").read_text(),
 }
 DEMO = [sys.executable, "-m", "tailrace", "demo"]
 
