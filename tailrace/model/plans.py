@@ -224,7 +224,7 @@ class QueryPlan:
     time_type: SqlType
 
     one_tick_sql: str
-    """The query as written, for a call with one tick. It defines the answer."""
+    """The query for a call with one tick. It defines the answer."""
     many_ticks_sql: str | None
     """The same for any number of ticks. None where DuckDB cannot bind that form."""
 
@@ -234,6 +234,8 @@ class QueryPlan:
     bounds: tuple[tuple[int, Bound], ...]
     """The columns that are a bound of the window."""
     reads_start: bool
+    lacks_bounds: bool = False
+    """Its SQL has stand-ins in those columns."""
 
     state: StateSpec | None = None
     predicate: Predicate = ALL_ROWS
@@ -272,8 +274,9 @@ class QueryPlan:
     @cached_property
     def shape(self) -> str:
         """The ticks of SHARED queries over one stream can be evaluated in one call if this is equal."""
-        same = (self.one_tick_sql, self.many_ticks_sql, self.columns, self.state, self.lane.grid, self.zone)
-        return hashlib.sha256(repr((*same, self.inputs[0].columns, self.emit, self.adaptive)).encode()).hexdigest()
+        same = (self.one_tick_sql, self.many_ticks_sql, self.columns, self.bounds, self.state, self.lane.grid)
+        settings = (self.zone, self.emit, self.adaptive)
+        return hashlib.sha256(repr((same, self.inputs[0].columns, settings)).encode()).hexdigest()
 
     @cached_property
     def join_key(self) -> object:

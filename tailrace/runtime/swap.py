@@ -30,7 +30,7 @@ def carry_over(old: Reader, new: Reader) -> bool:
     if plan.state is None or (plan.state, plan.lane) != (before.plan.state, before.plan.lane):
         return False
     position.first_row = was.first_row
-    answers = {(each.one_tick_sql, each.predicate, each.constants) for each in (plan, before.plan)}
+    answers = {(each.one_tick_sql, each.bounds, each.predicate, each.constants) for each in (plan, before.plan)}
     if query.changes and before.changes and len(answers) == 1:
         query.changes.previous = before.changes.previous
     return True

@@ -18,7 +18,12 @@ _TO_SERVER = {"runtime": (_ROWS, _ROWS), "ingress": (_WORDS, _WORDS), "egress": 
 _TO_RUNTIME = {"ingress": (_ROWS, _WORDS), "egress": (_WORDS, _ROWS)}
 _EXIT_PATIENCE = 30.0
 # Left alone, glibc returns each batch's memory to the kernel and faults it in again: an eighth of ingress's time.
-_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(16 << 20), "MALLOC_TRIM_THRESHOLD_": str(48 << 20)}
+# Arrow's own allocator does that too, with huge pages that must each be zeroed.
+_ALLOCATOR = {
+    "MALLOC_MMAP_THRESHOLD_": str(16 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(48 << 20),
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+}
 
 
 class Children:

@@ -86,16 +86,21 @@ class ContinuousQuery:
         settle_ties(tree)
         choice = strategies.choose(tree, self.emit, self._replaces, bool(self._tail), self.zone)
         frame = self._frame(choice, columns)
-        one_tick = Form.UNTIMED if choice.form is Form.UNTIMED else Form.ONE_TICK
+        bounds = [(index, bound) for index in range(len(self.columns)) if (bound := self.bound_of(index))]
+        bounds += [(len(self.columns), Bound.END)] * (len(columns) > len(self.columns))
+        form = choice.form
+        bounds_fit = all(columns[index].type == self.time_type for index, _ in bounds)
+        if choice.strategy is Strategy.SHARED and bounds_fit and shape.groups_plainly(frame.tree):
+            form = Form.GROUPED
+        one_tick = form if form in (Form.UNTIMED, Form.GROUPED) else Form.ONE_TICK
         frame.check(one_tick)
         try:
-            frame.check(choice.form)
-            many_ticks_sql = frame.sql(choice.form)
+            if form is not one_tick:
+                frame.check(form)
+            many_ticks_sql = frame.sql(form)
         except SqlError:
             many_ticks_sql = None
 
-        bounds = [(index, bound) for index in range(len(self.columns)) if (bound := self.bound_of(index))]
-        bounds += [(len(self.columns), Bound.END)] * (len(columns) > len(self.columns))
         inner = {table.meta["relation"]: table.meta["inner"] for table in self.live if "inner" in table.meta}
         followed = {table.meta["relation"]: None for table in self._tables if table.meta.get("followed")}
         stored = (table.meta["relation"] for table in self._tables)
@@ -118,6 +123,7 @@ class ContinuousQuery:
             emit=self.emit,
             compared=self._compared(range(len(columns), len(columns) + len(frame.hidden))),
             bounds=tuple(bounds),
+            lacks_bounds=form is Form.GROUPED,
             reads_start=any(bound.name != Bound.END.value for bound in self._tree.find_all(exp.Placeholder)),
             state=state,
             predicate=Predicate(choice.conjuncts),
@@ -150,7 +156,8 @@ class ContinuousQuery:
         settled = identity and shape.is_row_wise(tree) and not multiplied
         order = [f"{RESULT}.{trees.to_sql(key)}" for key in sort_keys] + identity + list(values) * (not settled)
         shown = [lifted.get(output.label, value) for output, value in zip(self._query.outputs, values, strict=True)]
-        converted = [assigned(value, column) for value, column in zip([*shown, TICK_END], columns, strict=False)]
+        targets = [self._unchecked(index, column) for index, column in enumerate(columns)]
+        converted = [assigned(value, column) for value, column in zip([*shown, TICK_END], targets, strict=False)]
         hidden = identity
         if by_groups:
             compared = {sql: kind for i, (sql, kind) in enumerate(values.items()) if i in self._compared(range(0))}
@@ -163,6 +170,13 @@ class ContinuousQuery:
         inputs = [choice.columns_of(index) for index in range(len(choice.inputs))]
         driver = choice.probes[0].driver if choice.probes else 0
         return Frame(tree, inputs, streams, self.time_type, converted, hidden, order, driver, constants)
+
+    def _unchecked(self, index: int, column: Column) -> Column:
+        """Text that is passed on from a column of the same type has had its length checked."""
+        is_same = index < len(self.columns) and self.columns[index].type == column.type
+        if is_same and column.type.max_characters and len(origins := self.lineage.origins(index)) == 1:
+            return replace(column, type=column.type.unlimited) if isinstance(origins[0], exp.Column) else column
+        return column
 
     def _uses(self, table: exp.Table) -> list[exp.Table]:
         return [each for each in self.live if each.meta["relation"] == table.meta["relation"]]

@@ -39,6 +39,11 @@ class Form(Enum):
     """For a query that only filters and joins: over all ticks' rows at once, joining rows of the same tick."""
     UNTIMED = auto()
     """The same, unsorted, with stand-ins for the window's bounds, which the runtime fills in."""
+    GROUPED = auto()
+    """For a plain GROUP BY: the tick is one more key. It is sorted, and has those stand-ins too."""
+
+
+_WITH_STAND_INS = (Form.UNTIMED, Form.GROUPED)
 
 
 @dataclass(frozen=True)
@@ -63,8 +68,10 @@ class Frame:
         tables = [table for table in tree.find_all(exp.Table) if "relation" in table.meta]
         driver = next(table for table in tables if table.meta.get("input") == self.driver)
         bounds = list(tree.find_all(exp.Placeholder))
-        if form in (Form.DIRECT, Form.UNTIMED):
+        if form in (Form.DIRECT, Form.UNTIMED, Form.GROUPED):
             _pass_tick_up(driver, [table for table in tables if "input" in table.meta and table is not driver])
+        if form is Form.GROUPED:
+            tree.args["group"].append("expressions", exp.column(TICK, driver.alias, quoted=True))
         for table in tables:
             if "input" in table.meta:
                 table.set("this", trees.raw(f"({self._input(table, form, bool(bounds) and table is driver)})"))
@@ -95,7 +102,7 @@ class Frame:
         calculator().query(f"EXPLAIN {self.sql(form, with_tables=False)}", inputs)
 
     def _of_tick(self, name: str, form: Form) -> str:
-        if form is Form.UNTIMED:
+        if form in _WITH_STAND_INS:
             return f"CAST('1970-01-01' AS {self.time_type.duck})"
         return (
             f"{THIS_TICK}.{identifier(name)}"
@@ -146,9 +153,9 @@ class Frame:
     def _around(self, tree: exp.Expr, form: Form) -> str:
         result, ticks = f"({trees.to_sql(tree)}) AS {RESULT}", f"{identifier(TICKS)} AS {THIS_TICK}"
         tick, columns = f"{RESULT}.{_TICK}", self.columns
-        if form is Form.UNTIMED:
-            source, columns = result, [column.replace(TICK_END, self._of_tick("", form)) for column in columns]
-        elif form is Form.DIRECT:
+        if form in _WITH_STAND_INS:
+            columns = [column.replace(TICK_END, self._of_tick("", form)) for column in columns]
+        if form in (Form.DIRECT, *_WITH_STAND_INS):
             needs_ticks = any(THIS_TICK in column for column in columns)
             source = result + f" JOIN {ticks} ON {THIS_TICK}.{_TICK} = {tick}" * needs_ticks
         else:

@@ -114,6 +114,23 @@ def is_linear(tree: exp.Expr) -> bool:
     return False
 
 
+def groups_plainly(tree: exp.Expr) -> bool:
+    """Would a further key in GROUP BY give, for each of its values, the answer for the stream's rows with that value?
+
+    Bounds of the window, and lifted constants, may only be whole columns or keys.
+    """
+    if not isinstance(tree, exp.Select) or not (group := tree.args.get("group")) or len(live := live_tables(tree)) != 1:
+        return False
+    if group.find(exp.Rollup, exp.Cube, exp.GroupingSets, exp.Tuple) or not group.expressions:
+        return False
+    if tree.args.get("distinct") or has_over(tree) or is_limited(tree):
+        return False
+    whole = [*group.expressions, *(each.this for each in tree.expressions)]
+    return any(item is live[0] and not padded for item, padded in from_items(tree)) and all(
+        any(bound is each for each in whole) for bound in tree.find_all(exp.Placeholder)
+    )
+
+
 def _holds_live(item: exp.Expr) -> bool:
     return is_live(item) or bool((query := inner_query(item)) and live_tables(query))
 

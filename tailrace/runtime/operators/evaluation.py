@@ -9,8 +9,8 @@ import pyarrow as pa
 from tailrace.duck.connection import Connection
 from tailrace.model.errors import SqlError
 from tailrace.model.plans import TICK, TICKS, Bound, QueryPlan, rows_name
-from tailrace.model.times import NO_TIME, Int64s
-from tailrace.runtime.operators.arrays import as_times, spread
+from tailrace.model.times import NO_TIME, Int64s, instants
+from tailrace.runtime.operators.arrays import as_times, count_up_to, spread
 from tailrace.runtime.operators.fanout import runs
 
 # A row of a sliding window is copied once for each tick that holds it, so calls are capped.
@@ -136,6 +136,8 @@ def evaluate(plan: QueryPlan, ticks: Ticks, database: Connection) -> Iterator[Ev
                 yield Failed(int(ticks.ends[0]), error, int(ticks.numbers[0]))
                 return
         else:
+            if plan.lacks_bounds and plan.bounds:
+                rows = with_bounds(rows, plan, ticks, count_up_to(ticks.numbers, instants(rows.column(0))) - 1)
             yield Evaluated(ticks, rows)
             return
     middle = len(ticks) // 2
