@@ -16,7 +16,10 @@ from typing import NamedTuple, Self
 
 from tailrace.model.definitions import DEFAULT_MAX_STATE, ActiveTable, Column, Relation, Stream
 from tailrace.model.errors import Notice
+from tailrace.model.events import EventPattern
+from tailrace.model.partials import Grouping
 from tailrace.model.predicates import ALL_ROWS, Predicate
+from tailrace.model.row_patterns import RowPattern
 from tailrace.model.times import UTC, Span
 from tailrace.model.types import SqlType
 from tailrace.model.windows import Range, Window
@@ -78,6 +81,8 @@ class Strategy(Enum):
     """Each new row is evaluated with just the rows that can join it."""
     GROUPS = auto()
     """Only the groups that a tick changed are evaluated."""
+    PATTERN = auto()
+    """It finds matches, for another query to read as an inline derived stream."""
 
 
 @dataclass(frozen=True)
@@ -118,29 +123,6 @@ class LaneKey(NamedTuple):
 
     predicate: Predicate = ALL_ROWS
     grid: PaneGrid = PaneGrid(1, 0)
-
-
-class Fold(Enum):
-    COUNT = auto()
-    SUM = auto()
-    MIN = auto()
-    MAX = auto()
-    FIRST = auto()
-    LAST = auto()
-    MOMENTS = auto()
-
-
-@dataclass(frozen=True)
-class Grouping:
-    """Keep each group's partial aggregates up to date as rows come and go.
-
-    For each row of ROWS that counts, `measure_sql` returns INDEX, KEY, the keys, and each partial's argument.
-    """
-
-    keys: tuple[Column, ...]
-    partials: tuple[tuple[Column, Fold], ...]
-    measure_sql: str
-    has_empty_group: bool = False
 
 
 @dataclass(frozen=True)
@@ -243,6 +225,7 @@ class QueryPlan:
     constants: tuple[str, ...] = ()
     """Those that its SQL reads from TICKS."""
     probes: tuple[Probe, ...] = ()
+    pattern: EventPattern | RowPattern | None = None
     shares_windows: bool = False
     """It can tell its own rows and ticks from those of a join with longer windows."""
     adaptive: bool = True

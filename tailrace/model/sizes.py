@@ -23,3 +23,9 @@ def parse_size(text: str) -> int:
 
 def format_size(size: int) -> str:
     return next((f"{size // each}{name}" for name, each in _UNITS.items() if size % each == 0), f"{size} bytes")
+
+
+def state_too_large(limit: int, is_pattern: bool = True) -> SqlError:
+    remedy = "Make the pattern stricter or its intervals shorter" if is_pattern else "Give it a smaller window"
+    message = f"the query stopped: its state is larger than max_state ({format_size(limit)})"
+    return SqlError(SqlState.LIMIT_EXCEEDED, message, hint=f"{remedy}, or SET max_state before making it.")

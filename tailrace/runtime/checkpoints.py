@@ -15,7 +15,7 @@ from tailrace.runtime.flow import Flow
 from tailrace.runtime.graph import Graph, Node, Order
 from tailrace.runtime.journal import KEPT_ENTRIES
 from tailrace.runtime.kept import Kept
-from tailrace.runtime.operators.merged_query import MergedQuery
+from tailrace.runtime.operators.shared_query import SharedQuery
 from tailrace.runtime.reader import Reader
 from tailrace.runtime.sinks import TableSink
 from tailrace.runtime.snapshots import Snapshot, SnapshotKey
@@ -65,7 +65,7 @@ class Checkpoints:
         changed = set(self._decide_what_lasts(sources))
         self._holders, self._held_from = {}, {}
         for reader in readers:
-            holder = reader if isinstance(reader.query, MergedQuery) else reader.kept
+            holder = reader.kept if isinstance(reader.query, SharedQuery) else reader
             if holder and holder not in self._holders and (reader.lasts or stopping):
                 self._holders[holder] = key = SnapshotKey(reader.node or "", WINDOWS)
                 if holder.saved and (holder.saved.key != key or key not in self._keys or changed & {*holder.sources}):

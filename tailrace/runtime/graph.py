@@ -10,11 +10,14 @@ from tailrace.duck.connection import Connection
 from tailrace.model import system
 from tailrace.model.definitions import ActiveTable, Definition, Relation, Stream, Table
 from tailrace.model.errors import Notice, SqlError, SqlState
+from tailrace.model.events import EventPattern
 from tailrace.model.plans import QueryPlan, Strategy
 from tailrace.runtime import history, replay, swap
 from tailrace.runtime.flow import Flow
 from tailrace.runtime.groups import Groups
 from tailrace.runtime.journal import system_rows
+from tailrace.runtime.operators.matching.event_query import EventQuery
+from tailrace.runtime.operators.matching.recognize_query import RecognizeQuery
 from tailrace.runtime.operators.merged_query import MergedQuery
 from tailrace.runtime.operators.query import Position, Query
 from tailrace.runtime.operators.shared_query import SharedQuery
@@ -165,7 +168,8 @@ class Graph:
         database = self._connect(plan)
         if plan.strategy is Strategy.SHARED:
             return SharedQuery(plan, position, database)
-        return MergedQuery(plan, position, database, self._services.new_backlog)
+        kind = EventQuery if isinstance(plan.pattern, EventPattern) else RecognizeQuery if plan.pattern else MergedQuery
+        return kind(plan, position, database, self._services.new_backlog)
 
     def redefine(self, relation: Relation, plan: QueryPlan | None) -> Source:
         source = self.sources[relation.oid]

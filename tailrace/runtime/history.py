@@ -54,6 +54,8 @@ def needed_since(reader: Reader, flow: Flow, resumes: bool) -> int | None:
     known = [start for start in (*position.starts, plan.start_at) if start is not None]
     # A stream that has no clock yet may still put the starting point anywhere.
     start = (EARLIEST if None in position.starts else min(known)) if position.start is None else position.clock
+    if plan.pattern:
+        return EARLIEST if plan.pattern.reach is None else start - plan.pattern.reach - 1
     times = []
     for each in plan.inputs:
         window = each.window
@@ -127,9 +129,11 @@ def partial_windows(plan: QueryPlan, flows: list[Flow]) -> Iterator[Notice]:
     for stream, flow in zip(plan.streams, flows, strict=True):
         state = flow.clock.state
         extents = [each.window.extent for each in plan.inputs if each.relation == stream and not each.window.is_now]
-        if extents and state.released and state.clock is not None and not stream.archived:
+        if (extents or plan.pattern) and state.released and state.clock is not None and not stream.archived:
             which = "windows are partial at first"
-            if all(isinstance(extent, Range) for extent in extents):
+            if plan.pattern:
+                which = "the pattern sees only rows from now on"
+            elif all(isinstance(extent, Range) for extent in extents):
                 longest = max(extent.span.nominal for extent in extents if isinstance(extent, Range))
                 which = f"windows that end by {format_instant(state.clock + longest)} are partial"
             hint = "A stream of TYPE ARCHIVED starts a new query with full windows."

@@ -16,7 +16,6 @@ from tailrace.runtime.flow import Flow
 from tailrace.runtime.graph import Graph
 from tailrace.runtime.journal import Journal, system_rows
 from tailrace.runtime.operator_list import operators_of
-from tailrace.runtime.operators.merged_query import MergedQuery
 from tailrace.runtime.reader import Reader
 from tailrace.runtime.sinks import ChannelSink
 from tailrace.runtime.waiting import counted_rows, waiting_for
@@ -100,10 +99,10 @@ class Inspector:
         for sink, reader in self._graph.readers.items():
             if isinstance(sink, ChannelSink):
                 yield f"results of {reader.name}", *sink.queued
-        merging = {r.query.windows: r for r in self._graph.all_readers() if isinstance(r.query, MergedQuery)}
-        for windows, reader in merging.items():
-            for flow, lane in zip(reader.flows, windows.merger.lanes, strict=True) if len(reader.sources) > 1 else ():
-                yield f"rows of {flow.stream.name} in {reader.name}", *lane.fullness
+        readers = (each for each in self._graph.all_readers() if len(each.sources) > 1)
+        lanes = {lane: (flow, r) for r in readers for flow, lane in zip(r.flows, r.query.lanes, strict=True)}
+        for lane, (flow, reader) in lanes.items():
+            yield f"rows of {flow.stream.name} in {reader.name}", *lane.fullness
 
     def _served(self) -> Counter[tuple[object, Hashable]]:
         """A query counts once, however many of its inline streams an operator serves."""

@@ -5,7 +5,10 @@ from functools import cache
 
 from tailrace.duck.connection import calculator
 from tailrace.model.definitions import Column
-from tailrace.model.plans import Grouping, QueryPlan
+from tailrace.model.events import EventPattern
+from tailrace.model.partials import Grouping
+from tailrace.model.plans import QueryPlan
+from tailrace.model.row_patterns import RowPattern
 
 
 def of_windows(plan: QueryPlan) -> str:
@@ -14,11 +17,22 @@ def of_windows(plan: QueryPlan) -> str:
         + [_of_grouping(running.grouping) for running in each.running]
         for each in plan.inputs
     ]
+    if plan.pattern:
+        inputs.append(_of_pattern(plan.pattern))
     return f"{plan.strategy.name} {inputs} keys {_key_sample()}"
 
 
 def of_previous(plan: QueryPlan) -> str:
     return f"previous {_of_columns(plan.columns)} {list(plan.compared)}"
+
+
+def _of_pattern(pattern: EventPattern | RowPattern) -> list[object]:
+    if isinstance(pattern, EventPattern):
+        return [[_of_columns(each.columns), len(each.keys), each.keep] for each in pattern.variables]
+    states, definitions = [[each.variable, *each.successors] for each in pattern.states], pattern.definitions
+    picks = [[sorted(pick.variables), pick.from_end, pick.offset] for pick, _ in definitions.picks]
+    totals = [_of_grouping(each.grouping) for each in definitions.totals]
+    return [states, pattern.lags, sorted(definitions.varying), picks, totals]
 
 
 def _of_grouping(grouping: Grouping | None) -> list[str]:

@@ -14,6 +14,7 @@ from tailrace.runtime.operators import stateful
 from tailrace.runtime.operators.cohort import Cohort
 from tailrace.runtime.operators.eddy import Gauge
 from tailrace.runtime.operators.inputs import InputOperator
+from tailrace.runtime.operators.matching.query import PatternQuery
 from tailrace.runtime.operators.merged_query import MergedQuery
 from tailrace.runtime.operators.panes import Panes
 from tailrace.runtime.operators.router import Router
@@ -43,6 +44,8 @@ def operators_of(reader: Reader, groups: Groups) -> Iterator[Operator]:
     plan = reader.query.plan
     if isinstance(reader.query, MergedQuery):
         yield from _of_merged(reader.query)
+    elif isinstance(reader.query, PatternQuery):
+        yield Operator(reader.query, None, partial(_pattern, reader.query))
     else:
         team, kept = groups.teams[reader.sources[0]][plan.shape], reader.kept
         cohort = team.cohort
@@ -86,6 +89,11 @@ def _of_merged(query: MergedQuery) -> Iterator[Operator]:
     if prober := windows.prober:
         for lookup in reversed([lookup for probe in plan.probes for lookup in prober.in_order(probe)]):
             yield Operator(windows, lookup, partial(_probe, plan, lookup, prober.eddy.gauges.get(lookup, Gauge())))
+
+
+def _pattern(query: PatternQuery) -> Facts:
+    described = query.plan.text[:_LONGEST_DESCRIPTION]
+    return Facts("pattern", described, query.rows_in, query.position.rows_made, query.state_bytes())
 
 
 def _scan(flow: Flow) -> Facts:

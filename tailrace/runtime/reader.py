@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from tailrace.ipc.spool import SpoolFullError
 from tailrace.model.errors import SqlError, SqlState, disk_full, internal
-from tailrace.model.sizes import format_size
+from tailrace.model.sizes import state_too_large
 from tailrace.runtime import layouts
 from tailrace.runtime.flow import Flow
 from tailrace.runtime.kept import Kept
@@ -231,7 +231,4 @@ class Reader:
 
     def _check_size(self) -> None:
         if self.query.is_too_large():
-            limit = self.query.plan.max_state
-            message = f"the query stopped: its state is larger than max_state ({format_size(limit)})"
-            hint = "Give it a smaller window, or SET max_state before making it."
-            raise SqlError(SqlState.LIMIT_EXCEEDED, message, hint=hint)
+            raise state_too_large(self.query.plan.max_state, self.query.plan.pattern is not None)

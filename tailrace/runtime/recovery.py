@@ -18,8 +18,8 @@ from tailrace.runtime.checkpoints import PREVIOUS, STREAM, WINDOWS, Checkpoints,
 from tailrace.runtime.flow import Flow
 from tailrace.runtime.graph import Graph, Node
 from tailrace.runtime.operators import stateful
-from tailrace.runtime.operators.merged_query import MergedQuery
 from tailrace.runtime.operators.query import MAX_REPORTED_TICKS, Position
+from tailrace.runtime.operators.shared_query import SharedQuery
 from tailrace.runtime.reader import Lag, Reader
 from tailrace.runtime.sinks import TableSink
 from tailrace.runtime.snapshots import Snapshot, SnapshotKey, UnusableSnapshotError, read_snapshot
@@ -99,12 +99,12 @@ class Recovery:
     def _restore(self, group: list[Reader]) -> list[Reader]:
         """Restore a query, or all that share some state. Return those that must be rebuilt."""
         first, failed = group[0], []
-        if isinstance(first.query, MergedQuery) or first.query.plan.state:
+        if not isinstance(first.query, SharedQuery) or first.query.plan.state:
             keys = (SnapshotKey(reader.node or "", WINDOWS) for reader in group)
             if (key := next((each for each in keys if each in self._files), None)) is None:
                 return group
             try:
-                if isinstance(first.query, MergedQuery):
+                if not isinstance(first.query, SharedQuery):
                     self._restore_query(first, key)
                 else:
                     self._restore_kept(group, key)
@@ -191,7 +191,7 @@ class Recovery:
     def _report_partial_ticks(self, reader: Reader, cause: str) -> None:
         plan, position = reader.query.plan, reader.query.position
         keeps_rows = len(plan.streams) > 1 or any(not each.window.is_now or each.running for each in plan.inputs)
-        if position.start is None or not keeps_rows:
+        if position.start is None or not (keeps_rows or plan.pattern):
             return
         window = plan.inputs[0].window.plain
         if plan.state and window:

@@ -2,7 +2,7 @@
 
 from tailrace.model.times import format_instant
 from tailrace.runtime.flow import Flow
-from tailrace.runtime.operators.merged_query import MergedQuery
+from tailrace.runtime.operators.matching.query import PatternQuery
 from tailrace.runtime.reader import Reader
 from tailrace.runtime.sinks import TableSink
 from tailrace.runtime.sources import Source
@@ -24,11 +24,13 @@ def waiting_for(reader: Reader) -> str:
     if isinstance(slowest, Flow) and (count := slowest.clock.waiting_count):
         stands += f", with {counted_rows(count)} waiting out its slack"
     if (due := min(query.next_due(), default=None)) is not None and due > clock:
-        if isinstance(query, MergedQuery) and (count := query.windows.waiting_rows):
+        if count := query.waiting_rows:
             stands += f", with {counted_rows(count)} waiting for it"
         return _through(reader, slowest, f"the clock of {_name(slowest)} to reach {format_instant(due)}{stands}")
     if isinstance(slowest, Flow) and (due := slowest.clock.next_release) is not None:
         return f"the clock of {_name(slowest)} to reach {format_instant(due)}{stands}"
+    if isinstance(query, PatternQuery):
+        return _through(reader, slowest, f"rows of {' or '.join(map(_name, reader.flows))} that complete a match")
     which = f" with {query.plan.predicate}" * bool(query.plan.predicate.conjuncts)
     return _through(reader, slowest, f"a row of {' or '.join(map(_name, reader.flows))}{which}")
 

@@ -6,7 +6,9 @@ from tailrace.catalog.catalog import Catalog
 from tailrace.ipc.link import Link
 from tailrace.ipc.messages import Analyze, CountSharers, Sharing
 from tailrace.model.definitions import ActiveTable, Name
+from tailrace.model.events import EventPattern
 from tailrace.model.plans import BufferSpec, Input, PaneSpec, QueryPlan, Strategy
+from tailrace.model.row_patterns import RowPattern
 from tailrace.model.times import format_duration
 from tailrace.server.portals import Portals
 from tailrace.sql import commands, syntax
@@ -37,15 +39,7 @@ def _running(target: syntax.Select | Name, portals: Portals, catalog: Catalog) -
 
 
 def _steps(plan: QueryPlan, sharing: Sharing, depth: int) -> Iterator[tuple[int, str]]:
-    steps = [f"{plan.emit.name}: {plan.emit.value}"]
-    if plan.limit is not None:
-        steps.insert(0, f"Limit: ends after {plan.limit} rows")
-    calls = "all due ticks in one call" if plan.many_ticks_sql else "one call for each tick"
-    tables = "".join(f", reading {t.kind} {t.name}" + " as of the tick" * (t in plan.followed) for t in plan.tables)
-    window = f" {plan.inputs[0].window}" * (plan.strategy is Strategy.SHARED)
-    steps.append(f"{_HOW[plan.strategy]}{window}: {calls}{tables}{_shared(sharing.calls)}")
-    if plan.shares_windows:
-        steps.append(f"Join: one state for all with these inputs, as long as the longest{_shared(sharing.state)}")
+    steps = [f"Pattern: {plan.text}{_tables(plan)}"] if plan.pattern else _evaluation_steps(plan, sharing)
     yield from enumerate(steps, depth)
     for index, spec in enumerate(plan.inputs):
         own = list(_input_steps(plan, index, spec, sharing))
@@ -53,6 +47,32 @@ def _steps(plan: QueryPlan, sharing: Sharing, depth: int) -> Iterator[tuple[int,
         for stream, inner in plan.inner:
             if stream == spec.relation:
                 yield from _steps(inner, sharing.inner[stream.oid], depth + len(steps) + len(own))
+
+
+def _evaluation_steps(plan: QueryPlan, sharing: Sharing) -> list[str]:
+    steps = [f"{plan.emit.name}: {plan.emit.value}"]
+    if plan.limit is not None:
+        steps.insert(0, f"Limit: ends after {plan.limit} rows")
+    calls = "all due ticks in one call" if plan.many_ticks_sql else "one call for each tick"
+    window = f" {plan.inputs[0].window}" * (plan.strategy is Strategy.SHARED)
+    steps.append(f"{_HOW[plan.strategy]}{window}: {calls}{_tables(plan)}{_shared(sharing.calls)}")
+    if plan.shares_windows:
+        steps.append(f"Join: one state for all with these inputs, as long as the longest{_shared(sharing.state)}")
+    return steps
+
+
+def _tables(plan: QueryPlan) -> str:
+    return "".join(f", reading {t.kind} {t.name}" + " as of the tick" * (t in plan.followed) for t in plan.tables)
+
+
+def _pattern_step(pattern: EventPattern | RowPattern, index: int) -> str:
+    if isinstance(pattern, RowPattern):
+        within = "with no time limit" if pattern.within is None else f"within {format_duration(pattern.within)}"
+        return f"Partial matches: {len(pattern.states) - 1} states, {within}"
+    variable = pattern.variables[index]
+    kept = "for ever" if variable.keep is None else f"for {format_duration(variable.keep)}"
+    role = "Variable" if index in pattern.bound else "Absent variable"
+    return f"{role} {variable.name}: " + (f"rows are kept {kept}" if variable.keep != 0 else "rows are not kept")
 
 
 def _input_steps(plan: QueryPlan, index: int, spec: Input, sharing: Sharing) -> Iterator[str]:
@@ -69,7 +89,9 @@ def _input_steps(plan: QueryPlan, index: int, spec: Input, sharing: Sharing) -> 
     if isinstance(spec.relation, ActiveTable):
         yield f"Follow active table {spec.relation.name}, as of each tick"
         return
-    if plan.strategy is not Strategy.SHARED:
+    if plan.pattern:
+        yield _pattern_step(plan.pattern, index)
+    elif plan.strategy is not Strategy.SHARED:
         yield f"Window {spec.window}"
     yield from ("Running frame for OVER (incremental)" for _ in spec.running)
     inline = "inline " * any(stream == spec.relation for stream, _ in plan.inner)

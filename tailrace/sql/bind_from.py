@@ -143,7 +143,8 @@ class FromBinder:
         if "clause" in table.meta and not isinstance(relation, Stream):
             if relation.oid < 0:
                 raise not_built(f"a window over {relation.name}", position=position)
-            message = f'{relation.kind} "{relation.name}" is not a stream, and so cannot have a window'
+            what = table.meta["clause"].stands_for
+            message = f'{relation.kind} "{relation.name}" is not a stream, and so cannot have {what}'
             raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, position=position)
         return self.relation(table, relation)
 

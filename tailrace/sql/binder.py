@@ -39,12 +39,16 @@ _END_AGGREGATES = ("advance_agg", "wtime")
 
 
 MakeStream = Callable[[Bounded, str, "Binder"], tuple[Stream, QueryPlan]]
+BindPattern = Callable[[exp.Select, Scope, "Binder"], list[Output]]
 
 
 class Binder:
-    """For one statement. `make_stream` plans a bound subquery as an inline derived stream."""
+    """For one statement. `make_stream` plans a bound subquery as an inline derived stream.
 
-    def __init__(self, context: Context, make_stream: MakeStream) -> None:
+    `bind_pattern` takes the place of `select` for one with EVENT or MATCH_RECOGNIZE.
+    """
+
+    def __init__(self, context: Context, make_stream: MakeStream, bind_pattern: BindPattern) -> None:
         self.context = context
         self.aliases = Labels("excluded")
         self.needs: set[int] = set()
@@ -52,7 +56,8 @@ class Binder:
         """Of all that it needs, what its own text names."""
         self.inlines_all = False
         """An inline derived stream is planned apart, so it cannot refer to a WITH query outside it."""
-        self._make_stream = make_stream
+        self.make_stream = make_stream
+        self._bind_pattern = bind_pattern
         self._time_type: SqlType | None = None
         self._stored_at: list[int | None] = []
         self._open_views = self._query_count = 0
@@ -106,7 +111,7 @@ class Binder:
         tree, outputs = self.query(node.copy(), outer)
         query = self.bounded(tree, outputs, written)
         self._time_type, self.inlines_all = before
-        return *self._make_stream(query, name, self), [output.name for output in outputs]
+        return *self.make_stream(query, name, self), [output.name for output in outputs]
 
     def query(self, node: exp.Expr, outer: Scope | None = None) -> tuple[exp.Expr, list[Output]]:
         """Return the query as a Select or a SetOperation, and its columns."""
@@ -120,7 +125,12 @@ class Binder:
         if not isinstance(node, exp.Select | exp.SetOperation):
             raise not_built(f"{node.key.upper()} inside a query", position=trees.position_of(node))
         outer = self.with_clause(node, outer)
-        outputs = self._select(node, outer) if isinstance(node, exp.Select) else self._set_operation(node, outer)
+        if isinstance(node, exp.SetOperation):
+            outputs = self._set_operation(node, outer)
+        elif "pattern" in node.meta:
+            outputs = self._bind_pattern(node, Scope(outer), self)
+        else:
+            outputs = self.select(node, Scope(outer))
         self._limit(node, Scope(outer))
         types = trees.describe(node)
         if isinstance(node, exp.Select):
@@ -215,11 +225,10 @@ class Binder:
         node.set("with_", exp.With(expressions=kept, recursive=clause.recursive) if kept else None)
         return outer
 
-    def _select(self, select: exp.Select, outer: Scope | None) -> list[Output]:
+    def select(self, select: exp.Select, scope: Scope) -> list[Output]:
         if "rows" in select.meta:
-            return self._values(select, Scope(outer))
+            return self._values(select, scope)
         trees.refuse_clauses(select, *_SELECT_CLAUSES)
-        scope = Scope(outer)
         if from_clause := select.args.get("from_"):
             from_clause.set("this", FromBinder(self, scope).bind(from_clause.this, select.args.get("joins") or []))
         inline_named_windows(select)

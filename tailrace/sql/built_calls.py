@@ -11,7 +11,7 @@ from tailrace.duck.templates import failing, filled, piped
 from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.types import SqlType
-from tailrace.sql import calls, casts, kinds, patterns, trees, written_times
+from tailrace.sql import calls, casts, kinds, to_char, trees, written_times
 
 Arguments = list[exp.Expr]
 _INTERVAL_UNITS = ("years", "months", "weeks", "days", "hours", "mins", "secs")
@@ -101,9 +101,9 @@ def _to_char(arguments: Arguments) -> exp.Expr:
     if source == types.DATE or kinds.is_untyped(value):
         value, source = casts.converted(value, types.TIMESTAMPTZ), types.TIMESTAMPTZ
     if source.is_timestamp or source in (types.TIME, types.INTERVAL):
-        template, literals = patterns.of_time(text, source)
+        template, literals = to_char.of_time(text, source)
     else:
-        template, literals = patterns.of_number(text), []
+        template, literals = to_char.of_number(text), []
         template = piped(casts.FIFTEEN_DIGITS, template) if source.duck == "DOUBLE" else template
     return _typed(template, types.TEXT, value, *map(exp.Literal.string, literals))
 
@@ -112,7 +112,7 @@ def _from_text(result: SqlType, arguments: Arguments) -> exp.Expr:
     if len(arguments) == 1 and result == types.TIMESTAMPTZ:
         return _typed("to_timestamp($1)", result, casts.converted(arguments[0], types.DOUBLE))
     value, pattern = arguments
-    read = exp.Literal.string(patterns.for_strptime(constant_text(pattern, "a pattern")))
+    read = exp.Literal.string(to_char.for_strptime(constant_text(pattern, "a pattern")))
     return _typed(f"CAST(strptime($1, $2) AS {result.duck})", result, casts.converted(value, types.TEXT), read)
 
 

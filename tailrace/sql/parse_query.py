@@ -1,14 +1,17 @@
 """Queries: the stream clauses are lifted out of the tokens, and sqlglot parses the plain SQL that is left.
 
 Afterwards a FROM item that had a window carries it as meta["clause"], and a Select that had ISTREAM or its like
-carries that as meta["emit"].
+carries that as meta["emit"]. An EVENT or MATCH_RECOGNIZE clause is a Select's meta["pattern"].
 """
 
 from sqlglot import exp
 from sqlglot.tokenizer_core import Token, TokenType
 
-from tailrace.model.errors import SqlError, not_built
+from tailrace.model.errors import SqlError
 from tailrace.model.plans import Emit
+from tailrace.sql import trees
+from tailrace.sql.parse_event import EVENT_HINT, EventClause, lift_event, starts_event
+from tailrace.sql.parse_recognize import RecognizeClause, lift_recognize, starts_recognize
 from tailrace.sql.parse_window import WINDOW_HINT, WindowClause, parse_window, starts_window
 from tailrace.sql.syntax import Modify, Select
 from tailrace.sql.tokens import Tokens, syntax_error, word
@@ -28,9 +31,9 @@ def parse_query_or_change(tokens: Tokens) -> Select | Modify:
     lifted = _Lifted(tokens)
     try:
         tree = Tokens(tokens.text, lifted.plain).tree()
-    except SqlError:
-        if pattern := next((token for token in lifted.plain if word(token) in ("EVENT", "MATCH_RECOGNIZE")), None):
-            raise not_built(f"the {word(pattern)} clause", position=pattern.start + 1) from None
+    except SqlError as error:
+        if not error.hint and any(word(token) == "EVENT" for token in lifted.plain):
+            error.hint = EVENT_HINT
         raise
     lifted.attach(tree)
     if isinstance(tree, exp.Insert | exp.Update | exp.Delete):
@@ -55,6 +58,9 @@ class _Lifted:
     def __init__(self, tokens: Tokens) -> None:
         self.plain: list[Token] = []
         self._windows: dict[int, WindowClause] = {}
+        self._patterns: dict[str, EventClause | RecognizeClause] = {}
+        self._variables: dict[int, list[str]] = {}
+        """By where the first of a list of variables starts, the others."""
         for token in tokens.tokens:
             token.comments = []
         emit = None
@@ -62,6 +68,10 @@ class _Lifted:
             before = word(self.plain[-1]) if self.plain else ""
             if self.plain and starts_window(tokens):
                 self._window(tokens)
+            elif starts_event(tokens):
+                self._event(tokens)
+            elif starts_recognize(tokens):
+                self._pattern(*lift_recognize(tokens, self.plain))
             elif before == "SELECT" and _starts_emit(tokens):
                 self.plain[-1].comments.append(word(tokens.take()))
                 _unwrap_select_list(tokens)
@@ -91,11 +101,30 @@ class _Lifted:
             for comment in select.pop_comments():
                 if comment in Emit.__members__:
                     select.meta["emit"] = Emit[comment]
+                elif comment in self._patterns:
+                    select.meta["pattern"] = self._patterns[comment]
                 elif (subquery := _from_item_around(select)) and "clause" not in subquery.meta:
                     subquery.meta["clause"] = self._windows.pop(int(comment))
         if self._windows:
             message = "a window must follow a stream, view or subquery in FROM"
             raise syntax_error(message, min(self._windows) + 1, WINDOW_HINT)
+        for item in reversed(list(tree.find_all(exp.Table, exp.Subquery))) if self._variables else ():
+            if (alias := item.args.get("alias")) and (others := self._variables.get(alias.this.meta.get("start"))):
+                _repeat_item(item, others)
+
+    def _pattern(self, select: Token, clause: EventClause | RecognizeClause) -> None:
+        if any(comment in self._patterns for comment in select.comments):
+            raise syntax_error("a query takes one EVENT clause", clause.position, "Combine events with AND (...).")
+        self._patterns[label := f"pattern {len(self._patterns)}"] = clause
+        select.comments.append(label)
+
+    def _event(self, tokens: Tokens) -> None:
+        select, clause, lists = lift_event(tokens, self.plain)
+        self._pattern(select, clause)
+        for first, *others in lists:
+            self._variables[first.start] = [Tokens(tokens.text, [each]).identifier() for each in others]
+            if others[-1].start in self._windows:
+                self._windows[first.start] = self._windows.pop(others[-1].start)
 
     def _window(self, tokens: Tokens) -> None:
         last = self.plain[-1]
@@ -118,6 +147,20 @@ class _Lifted:
             and word(self.plain[opening - 1]) == "AS"
             and word(self.plain[opening + 1]) in ("SELECT", "(", "WITH")
         )
+
+
+def _repeat_item(item: exp.Expr, aliases: list[str]) -> None:
+    """FROM reads a  ->  FROM reads a CROSS JOIN reads b"""
+    holder, select = item.parent, item.parent_select
+    assert holder and select
+    joins = select.args.get("joins") or []
+    at, copies = holder.index + 1 if holder.index is not None else 0, [item.copy() for _ in aliases]
+    for copy, alias in zip(copies, aliases, strict=True):
+        copy.set("alias", trees.table_alias(alias))
+    added = [exp.Join(this=copy, kind="CROSS") for copy in copies]
+    if on := holder.args.get("on"):
+        added[-1] = exp.Join(this=copies[-1], on=on.pop())
+    select.set("joins", [*joins[:at], *added, *joins[at:]])
 
 
 def _unwrap_select_list(tokens: Tokens) -> None:

@@ -22,13 +22,14 @@ _AFTER_A_SIZE = ("ROWS", "ROW", "ADVANCE", "SLIDE", "START", "TIME", "WHERE", "P
 class WindowClause:
     """`window` lacks its partition until the binder has resolved `partition`. `filter` is CQL's WHERE.
 
-    `instants` has the text of each timestamp in it, by its value in UTC.
+    `instants` has the text of each timestamp in it, by its value in UTC. An implied one `stands_for` a pattern.
     """
 
     window: Window
     partition: list[exp.Expr]
     filter: exp.Expr | None
     instants: dict[int, str]
+    stands_for: str = "a window"
 
     def for_stream(self, time_type: SqlType, zone: str, partition: tuple[str, ...]) -> Window:
         """Return the window with its timestamps read as the stream's rows would be."""

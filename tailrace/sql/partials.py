@@ -7,7 +7,8 @@ from sqlglot import exp
 from tailrace.duck.quoting import identifier, typed_rows
 from tailrace.model import types
 from tailrace.model.definitions import CQSEQ, Column
-from tailrace.model.plans import GROUP, INDEX, ROWS, Fold, Grouping, PaneSpec
+from tailrace.model.partials import Fold, Grouping
+from tailrace.model.plans import GROUP, INDEX, ROWS, PaneSpec
 from tailrace.model.predicates import ALIAS
 from tailrace.model.types import SqlType
 from tailrace.sql import predicates, trees

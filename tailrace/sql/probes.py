@@ -1,5 +1,6 @@
 """Planning a join that looks up each new row's partners, instead of joining whole windows at each tick."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 
 from sqlglot import exp
@@ -69,18 +70,24 @@ class ProbePlanner:
 
     def _note(self, condition: exp.Expr, for_outer: int | None) -> None:
         for conjunct in trees.conjuncts(condition):
-            equality = conjunct.unnest()
-            if not isinstance(equality, exp.EQ) or trees.can_fail(equality):
-                continue
-            sides = [equality.this, equality.expression]
-            aliases = [{column.table for column in side.find_all(exp.Column)} for side in sides]
-            if not all(len(each) == 1 and each <= self._inputs.keys() for each in aliases) or aliases[0] == aliases[1]:
-                continue
-            # Equal values hash alike only if they have one type.
-            left, right = trees.types_of(sides)
-            if left == right or (left in _INTEGERS and right in _INTEGERS):
-                common = left if left == right else "BIGINT"
-                names = [each.pop() for each in aliases]
-                sql = [f"CAST({as_shared(side, name)} AS {common})" for side, name in zip(sides, names, strict=True)]
-                inputs = [self._inputs[name] for name in names]
-                self._equalities.append(_Equality(dict(zip(inputs, sql, strict=True)), for_outer))
+            if found := comparable_sides(conjunct, self._inputs):
+                self._equalities.append(
+                    _Equality({self._inputs[name]: sql for name, sql in found[0].items()}, for_outer)
+                )
+
+
+def comparable_sides(condition: exp.Expr, tables: Container[str]) -> tuple[dict[str, str], str] | None:
+    """For an equality between two of these tables that a key can stand for, return each one's SQL, and their type."""
+    equality = condition.unnest()
+    if not isinstance(equality, exp.EQ) or trees.can_fail(equality):
+        return None
+    sides = [equality.this, equality.expression]
+    aliases = [{column.table for column in side.find_all(exp.Column)} for side in sides]
+    if not all(len(each) == 1 and min(each) in tables for each in aliases) or aliases[0] == aliases[1]:
+        return None
+    # Equal values hash alike only if they have one type.
+    left, right = trees.types_of(sides)
+    if left != right and not (left in _INTEGERS and right in _INTEGERS):
+        return None
+    common, names = left if left == right else "BIGINT", map(min, aliases)
+    return {name: f"CAST({as_shared(side, name)} AS {common})" for side, name in zip(sides, names, strict=True)}, common

@@ -1,31 +1,29 @@
 """A SELECT as a one-time query or a continuous one, with any inline derived streams in it."""
 
-import itertools
 from dataclasses import replace
 
 from sqlglot import exp
 
-from tailrace.model.definitions import CQSEQ, Column, Name, Stream
+from tailrace.model.definitions import CQSEQ, Name, Stream
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.plans import QueryPlan
-from tailrace.model.windows import NOW
-from tailrace.sql import liveness, running, shape, trees
+from tailrace.sql import inline, liveness, running, shape, trees
 from tailrace.sql.bind_system import at_transaction_time, with_names_for_oids
 from tailrace.sql.binder import Binder
 from tailrace.sql.commands import Query, Read
 from tailrace.sql.continuous import Bounded, ContinuousQuery
+from tailrace.sql.matching.events import bind_event
+from tailrace.sql.matching.recognize import bind_recognize
+from tailrace.sql.parse_event import EventClause
 from tailrace.sql.parse_query import emit_of
 from tailrace.sql.rewrites import flatten
-from tailrace.sql.scope import Context, Labels, Output
+from tailrace.sql.scope import Context, Labels, Output, Scope
 from tailrace.sql.stamps import stamp_of, with_time
 from tailrace.sql.syntax import Select
 
-# An inline derived stream is in no catalog. Its oid only has to differ from all others.
-_inline_oids = itertools.count(-100_000, -1)
-
 
 def new_binder(context: Context) -> Binder:
-    return Binder(context, _inline_stream)
+    return Binder(context, _inline_stream, _pattern)
 
 
 def plan_query(select: Select, context: Context) -> Query:
@@ -58,6 +56,12 @@ def _continuous(query: Bounded, binder: Binder, replaces: bool = False) -> Conti
     return ContinuousQuery(query, binder.context, replaces)
 
 
+def _pattern(select: exp.Select, scope: Scope, binder: Binder) -> list[Output]:
+    if isinstance(clause := select.meta.pop("pattern"), EventClause):
+        return bind_event(clause, select, scope, binder)
+    return bind_recognize(clause, select, scope, binder)
+
+
 def _inline_stream(query: Bounded, name: str, binder: Binder) -> tuple[Stream, QueryPlan]:
     """Its columns are named by their labels."""
     own = {alias.name for alias in query.tree.find_all(exp.TableAlias)}
@@ -68,9 +72,7 @@ def _inline_stream(query: Bounded, name: str, binder: Binder) -> tuple[Stream, Q
     columns, index = with_time(continuous, list(continuous.columns), None)
     columns = [replace(column, name=labels.new(column.name)) for column in columns]
     stamp, at_end = stamp_of(continuous, index, columns[index].type)
-    stream = Stream(
-        next(_inline_oids), Name("public", name), tuple(columns), columns[index].name, stamped_at_end=at_end
-    )
+    stream = Stream(inline.new_oid(), Name("public", name), tuple(columns), columns[index].name, stamped_at_end=at_end)
     return stream, continuous.plan(columns, stamp)
 
 
@@ -97,8 +99,4 @@ def _derive_input(select: exp.Select, query: Bounded, binder: Binder) -> None:
     ctes = [cte.copy() for above in (select, *shape.queries_above(select)) for cte in above.ctes]
     inner.set("with_", exp.With(expressions=ctes) if ctes else None)
     stream, plan = _inline_stream(replace(query, tree=inner, outputs=outputs, emit=None), alias, binder)
-    table = exp.Table(this=trees.name(stream.stored_name), alias=trees.table_alias(alias))
-    columns: list[Column] = [*stream.columns, CQSEQ]
-    table.meta.update(relation=stream, inner=plan, window=NOW, windowless=True, position=0)
-    table.meta["columns"] = [(column.name, column.type.duck) for column in columns]
-    select.set("from_", exp.From(this=table))
+    select.set("from_", exp.From(this=inline.as_table(stream, plan, alias)))

@@ -13,7 +13,8 @@ from sqlglot import exp
 
 from tailrace.model.definitions import CQSEQ
 from tailrace.model.errors import SqlError, SqlState, not_built
-from tailrace.model.plans import Fold, Running
+from tailrace.model.partials import Fold
+from tailrace.model.plans import Running
 from tailrace.model.times import Span, parse_span
 from tailrace.model.windows import Extent, LastRows, Range, Unbounded, Window
 from tailrace.sql import shape, trees

@@ -11,7 +11,8 @@ Joins to tables come after the partials, so a table is still read as it stands a
 from sqlglot import exp
 
 from tailrace.model.errors import SqlError
-from tailrace.model.plans import Grouping, PaneSpec
+from tailrace.model.partials import Grouping
+from tailrace.model.plans import PaneSpec
 from tailrace.model.windows import Window
 from tailrace.sql import shape, trees
 from tailrace.sql.partials import Partials, UnsuitableError

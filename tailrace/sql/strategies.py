@@ -7,6 +7,7 @@ from sqlglot import exp
 from tailrace.duck.quoting import identifier, typed_rows
 from tailrace.model import types
 from tailrace.model.definitions import CQSEQ, ActiveTable, Column, Relation
+from tailrace.model.partials import Grouping
 from tailrace.model.plans import (
     GONE,
     INDEX,
@@ -15,7 +16,6 @@ from tailrace.model.plans import (
     Bound,
     BufferSpec,
     Emit,
-    Grouping,
     Input,
     PaneSpec,
     Probe,

@@ -16,7 +16,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.model.definitions import arrow_schema
-from tailrace.model.plans import KEY, Fold, Grouping
+from tailrace.model.partials import Fold, Grouping
+from tailrace.model.plans import KEY
 from tailrace.model.times import Int64s
 from tailrace.runtime.operators.arrays import NONE, distinct, grown, stable_order, starts_run
 from tailrace.runtime.operators.folds import Count, Values, monoid_for

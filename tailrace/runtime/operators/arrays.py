@@ -89,6 +89,9 @@ class Fifo(Stateful):
     def values(self) -> Int64s:
         return self.buffer[self.offset : self.offset + self.size]
 
+    def at(self, indexes: Int64s) -> Int64s:
+        return self.buffer.take(indexes + (self.offset - self.first))
+
     def extend(self, values: Int64s) -> None:
         if self.offset + self.size + len(values) > len(self.buffer):
             self.buffer, self.offset = np.append(self.values, np.zeros(self.size + 2 * len(values), np.int64)), 0
@@ -98,6 +101,8 @@ class Fifo(Stateful):
     def drop_before(self, index: int) -> None:
         count = min(max(index - self.first, 0), self.size)
         self.offset, self.size, self.first = self.offset + count, self.size - count, self.first + count
+        if len(self.buffer) > 8 * self.size + 1024:
+            self.buffer, self.offset = self.values.copy(), 0
 
     def search(self, values: Int64s) -> Int64s:
         """Return the index of the first number that is not below each value."""

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.model import types
-from tailrace.model.plans import Fold
+from tailrace.model.partials import Fold
 from tailrace.model.times import Int64s
 from tailrace.model.types import SqlType
 

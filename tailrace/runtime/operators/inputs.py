@@ -9,7 +9,8 @@ from tailrace.duck.connection import Connection
 from tailrace.model import types
 from tailrace.model.definitions import Stream
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.model.plans import INDEX, KEY, ROWS, Fold, Grouping, Input, Running
+from tailrace.model.partials import Fold, Grouping
+from tailrace.model.plans import INDEX, KEY, ROWS, Input, Running
 from tailrace.model.times import Int64s, instants
 from tailrace.model.windows import Landmark, Session, Window
 from tailrace.runtime.operators.aggregator import FAULTY, Aggregator
@@ -82,6 +83,13 @@ def new_window(window: Window, store: Store, stamped_at_end: bool, needs_starts:
     return Slider(window, store, stamped_at_end)
 
 
+def arguments_schema(grouping: Grouping) -> pa.Schema:
+    """Return the columns of its `measure_sql`, after INDEX."""
+    arguments = [(c.name, types.DOUBLE if fold is Fold.MOMENTS else c.type) for c, fold in grouping.partials]
+    columns = [*((key.name, key.type) for key in grouping.keys), *arguments]
+    return pa.schema([(KEY, pa.binary()), *((name, sql_type.arrow) for name, sql_type in columns)])
+
+
 class _Measurer(Stateful):
     """Turns rows into an aggregator's arguments. A row that does not count has no KEY."""
 
@@ -89,9 +97,7 @@ class _Measurer(Stateful):
         self._sql = grouping.measure_sql
         self._faulty_group = b"" if grouping.has_empty_group else _FAULTY_GROUP
         self._database = database
-        arguments = [(c.name, types.DOUBLE if fold is Fold.MOMENTS else c.type) for c, fold in grouping.partials]
-        columns = [*((key.name, key.type) for key in grouping.keys), *arguments]
-        self._schema = pa.schema([(KEY, pa.binary()), *((name, sql_type.arrow) for name, sql_type in columns)])
+        self._schema = arguments_schema(grouping)
         self._no_rows = self._schema.append(pa.field(FAULTY, pa.bool_())).empty_table()
         self.fault: list[str] = []
         """The state and message of the latest error."""

@@ -21,7 +21,7 @@ from tailrace.runtime.operators.clock import Release
 from tailrace.runtime.operators.evaluation import Failed, Slices, Stays, Ticks, held_counts, with_bounds
 from tailrace.runtime.operators.group_changes import Difference, GroupChanges
 from tailrace.runtime.operators.merged_windows import MergedWindows, Moved
-from tailrace.runtime.operators.merger import Backlog
+from tailrace.runtime.operators.merger import Backlog, Lane
 from tailrace.runtime.operators.own_share import OwnShare
 from tailrace.runtime.operators.prober import Matches
 from tailrace.runtime.operators.query import MAX_REPORTED_TICKS, ByKey, Outputs, Position, Query
@@ -48,6 +48,10 @@ class MergedQuery(Query):
     @property
     def has_begun(self) -> bool:
         return self.windows.has_begun and self.position.start is not None
+
+    @property
+    def lanes(self) -> list[Lane]:
+        return self.windows.merger.lanes
 
     def columns_read(self, source: int) -> list[str]:
         return list(self.windows.merger.lanes[source].head.column_names)

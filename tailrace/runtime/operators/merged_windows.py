@@ -70,10 +70,6 @@ class MergedWindows(Stateful):
         """Those of the plan's sources."""
         return [*(lane.clock for lane in self.merger.lanes), *self.followed_clocks]
 
-    @property
-    def waiting_rows(self) -> int:
-        return sum(lane.count for lane in self.merger.lanes)
-
     def begin(self, start: int) -> None:
         self.reached = min(start, *(_or_forever(lane.next_place) for lane in self.merger.lanes))
         for index in self._live:

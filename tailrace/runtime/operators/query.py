@@ -15,6 +15,7 @@ from tailrace.runtime.operators.arrays import Mask, count_up_to, starts_run
 from tailrace.runtime.operators.changes import Changes
 from tailrace.runtime.operators.clock import Release
 from tailrace.runtime.operators.evaluation import Evaluated, Failed, Ticks, evaluate
+from tailrace.runtime.operators.merger import Lane
 from tailrace.runtime.operators.stateful import Stateful
 from tailrace.runtime.operators.ticker import MAX_EMPTY_WINDOWS
 
@@ -96,6 +97,15 @@ class Query(Stateful):
     @property
     def has_begun(self) -> bool:
         return self.position.start is not None
+
+    @property
+    def lanes(self) -> list[Lane]:
+        """Where its streams' rows wait for each other."""
+        return []
+
+    @property
+    def waiting_rows(self) -> int:
+        return sum(lane.count for lane in self.lanes)
 
     def mute(self, muted: bool) -> None:
         """While it is muted, its state moves as usual, but no tick is evaluated for output alone."""

@@ -1,0 +1,1 @@
+"""The operators of EVENT and MATCH_RECOGNIZE."""

@@ -1,0 +1,192 @@
+"""A SELECT with an EVENT clause: its variables give way to one stream of their bindings.
+
+SELECT b.x FROM s a b, t WHERE a.p AND b.y = t.y EVENT ...  ->  SELECT m.b_x FROM matches m, t WHERE m.b_y = t.y
+"""
+
+from sqlglot import exp
+
+from tailrace.model.definitions import CQSEQ, Column, Stream
+from tailrace.model.errors import Notice, SqlError, SqlState, not_built
+from tailrace.model.events import Branch, EventPattern
+from tailrace.model.windows import NOW
+from tailrace.sql import inline, kinds, liveness, shape, trees
+from tailrace.sql.binder import Binder
+from tailrace.sql.continuous import Bounded
+from tailrace.sql.matching.event_conditions import EventConditions
+from tailrace.sql.matching.event_logic import EventLogic
+from tailrace.sql.matching.matches import TIME, check_window, columns_named, table_of_matches
+from tailrace.sql.parse_event import EventClause, orders_in
+from tailrace.sql.rewrites import flatten
+from tailrace.sql.scope import Labels, Output, Scope, Source, pick
+
+_UNRELATED = Notice("some variables of EVENT are not related in time, so its state may grow")
+
+
+def bind_event(clause: EventClause, select: exp.Select, scope: Scope, binder: Binder) -> list[Output]:
+    written = _items(select)
+    places = _find_variables(clause, written)
+    texts = [_without_alias(written[place]) for place in places.values()]
+    inlined_before, binder.inlines_all = binder.inlines_all, True
+    outputs = binder.select(select, scope)
+    binder.inlines_all = inlined_before
+
+    names, items = list(places), [_items(select)[place] for place in places.values()]
+    _check_other_items([item for item in _items(select) if all(item is not each for each in items)])
+    sources = [next(source for source in scope.sources if source.name == name) for name in names]
+    partition = [[exp.Paren(this=pick(s.fields, key).value.copy()) for key in clause.partition] for s in sources]
+    conditions = [exp.Paren(this=each) for each in _take_variables_out(select, items)]
+    tables, inner_conditions = list[exp.Expr](), list[exp.Expr]()
+    for item, source, values, text in zip(items, sources, partition, texts, strict=True):
+        table, own = _as_table(item, source, [select, *conditions, *values], binder)
+        if "inner" in table.meta and (first := texts.index(text)) < len(tables):
+            # Or else a row would be two, and could follow itself.
+            table.meta.update(relation=tables[first].meta["relation"], inner=tables[first].meta["inner"])
+        check_window(table, "EVENT")
+        tables.append(table)
+        inner_conditions += own
+
+    logic = EventLogic(clause.event, names, clause.position)
+    placer = EventConditions(tables, [[each.this for each in values] for values in partition], logic.bound)
+    if left := [each for each in (*inner_conditions, *conditions) if not placer.take(each)]:
+        select.set("where", exp.Where(this=exp.and_(*left, copy=False)))
+    branches, alias = logic.branches(placer.step), binder.aliases.new("matches")
+    shown = _read_from_matches(select, alias, names, tables, logic.bound, _always_last(branches, tables))
+    for number, name in shown:
+        placer.keep(number, name)
+    variables = tuple(placer.variable(number, name, logic.keep(number)) for number, name in enumerate(names))
+    pattern = EventPattern(clause.text, variables, tuple(logic.bound), branches, placer.intake_sql(), tuple(shown))
+    notices = [_UNRELATED] * (pattern.reach is None)
+    inputs = list(zip(tables, placer.read, strict=True))
+    matches = table_of_matches(pattern, inputs, list(shown.values()), alias, binder, "", placer.tables, notices)
+    select.set("from_", exp.From(this=matches))
+    return outputs
+
+
+def _items(select: exp.Select) -> list[exp.Expr]:
+    return [select.args["from_"].this, *(join.this for join in select.args.get("joins") or [])]
+
+
+def _find_variables(clause: EventClause, items: list[exp.Expr]) -> dict[str, int]:
+    """Return each variable's place in FROM, in that order."""
+    places, named = {item.alias_or_name: place for place, item in enumerate(items)}, set()
+    for order in orders_in(clause.event):
+        for name in (order.earlier, order.later):
+            if name not in places:
+                hint = f"Its variables are the names in FROM: {', '.join(filter(None, places))}."
+                message = f'EVENT names "{name}", which is not in FROM'
+                raise SqlError(SqlState.UNDEFINED_TABLE, message, hint=hint, position=order.position)
+            named.add(name)
+    if unused := [name for name in clause.listed if name not in named]:
+        raise SqlError(
+            SqlState.WINDOWING_ERROR, f'EVENT does not name the variable "{unused[0]}"', position=clause.position
+        )
+    return {name: place for name, place in places.items() if name in named}
+
+
+def _without_alias(item: exp.Expr) -> object:
+    """Return something that is equal for items that read the same."""
+    clauses = [node.meta.get(key) for node in item.walk() for key in ("clause", "emit", "pattern") if key in node.meta]
+    return item.this.copy(), item.text("db"), clauses
+
+
+def _check_other_items(items: list[exp.Expr]) -> None:
+    for table in (table for item in items for table in item.find_all(exp.Table)):
+        if isinstance(stream := table.meta.get("relation"), Stream) and not (stream.archived or shape.is_live(table)):
+            message = f'stream "{stream.name}" has no window here, and EVENT does not name it'
+            hint = "Name it in EVENT, or give it a window to join each match with."
+            raise SqlError(SqlState.WINDOWING_ERROR, message, hint=hint, position=table.meta["position"])
+
+
+def _take_variables_out(select: exp.Select, variables: list[exp.Expr]) -> list[exp.Expr]:
+    """Leave only joins to the other items, and no WHERE. Return its conjuncts, after those of the variables' joins."""
+    kept, conditions = [], []
+    for join in [exp.Join(this=select.args["from_"].this), *(select.args.get("joins") or [])]:
+        is_variable = any(join.this is each for each in variables)
+        if join.side in ("RIGHT", "FULL") or (is_variable and join.side):
+            message = "an outer join cannot pad a variable of EVENT"
+            raise SqlError(SqlState.WINDOWING_ERROR, message, hint="NOT FOLLOWS finds the rows that have no partner.")
+        if is_variable:
+            conditions += trees.conjuncts(join.args["on"]) if join.args.get("on") else []
+        else:
+            kept.append(exp.Join(this=join.this, kind="CROSS") if shape.is_comma(join) else join)
+    if where := select.args.get("where"):
+        conditions += trees.conjuncts(where.this)
+    for key, value in {"from_": None, "joins": kept, "where": None}.items():
+        select.set(key, value)
+    return conditions
+
+
+def _as_table(item: exp.Expr, source: Source, users: list[exp.Expr], binder: Binder) -> tuple[exp.Expr, list[exp.Expr]]:
+    """Return a live table for a variable, and what its rows must meet. `users` are changed to read that table."""
+    query = None if isinstance(item, exp.Lateral) else shape.inner_query(item)
+    if not any(isinstance(table.meta.get("relation"), Stream) for table in item.find_all(exp.Table)):
+        raise SqlError(
+            SqlState.WRONG_OBJECT_TYPE, f'"{source.name}" is not a stream, and so cannot be a variable of EVENT'
+        )
+    if query is None:
+        if not isinstance(item, exp.Table):
+            raise not_built("a lateral subquery as a variable of EVENT")
+        item.meta.setdefault("window", NOW)
+        return item, []
+    [table, *_] = liveness.mark_live(query := query.copy(), needs_stream=True)
+    flatten(query)
+    values = {each.alias: each.this for each in shape.branches(query)[0].expressions}
+    if _only_filters(query):
+        # Its rows keep their places in their own stream, and so their order beside those of other variables.
+        table, where = query.args["from_"].this, query.args.get("where")
+        conditions = trees.conjuncts(where.this) if where else []
+    else:
+        position, fields = table.meta["position"], [each.value for each in source.fields]
+        outputs = [Output(each.name, each.name, each.meta["type"], kinds.declared(each)) for each in fields]
+        bounded = Bounded(query, outputs, source.name, None, table.meta["relation"].time_type, tuple(binder.needs))
+        table, conditions = inline.as_table(*binder.make_stream(bounded, source.name, binder), item.alias, position), []
+        pairs = zip(outputs, table.meta["columns"], strict=False)
+        values = {output.label: trees.column(item.alias, *column) for output, column in pairs}
+    for column in [each for user in users for each in user.find_all(exp.Column) if each.table == item.alias]:
+        value = values[column.name].copy()
+        if not isinstance(value, exp.Column):
+            value = exp.Paren(this=value) if value.find(exp.Column) else trees.cast(value, column.meta["type"])
+        column.replace(kinds.declare(value, kinds.declared(column)))
+    return table, conditions
+
+
+def _only_filters(query: exp.Expr) -> bool:
+    if not isinstance(query, exp.Select) or query.args.get("joins") or not shape.is_row_wise(query):
+        return False
+    table = query.args["from_"].this if query.args.get("from_") else query
+    special = (exp.Placeholder, exp.Explode, exp.GenerateSeries, exp.With)
+    return (
+        shape.live_tables(query) == [table]
+        and table.meta["window"].is_now
+        and not any(trees.is_volatile(node) or isinstance(node, special) for node in query.walk())
+    )
+
+
+def _always_last(branches: tuple[Branch, ...], tables: list[exp.Expr]) -> int | None:
+    """Return the variable whose time is always the tick's, if there is one."""
+    drivers = {driver for branch in branches for driver, _ in branch.drives}
+    alike = len({table.meta["relation"].time_type for table in tables}) == 1
+    return drivers.pop() if len(drivers) == 1 and alike and not any(each.deadlines for each in branches) else None
+
+
+def _read_from_matches(
+    select: exp.Select, alias: str, names: list[str], tables: list[exp.Expr], bound: list[int], last: int | None
+) -> dict[tuple[int, str], Column]:
+    """Return the columns that the stream of matches needs for it."""
+    numbers, labels = {table.alias: number for number, table in enumerate(tables)}, Labels(CQSEQ.name, TIME)
+    shown: dict[tuple[int, str], Column] = {}
+    for column in [each for each in select.find_all(exp.Column) if each.table in numbers]:
+        number, stream = numbers[column.table], tables[numbers[column.table]].meta["relation"]
+        if number not in bound:
+            message = f'"{names[number]}" is named only under NOT, so it has no row to read here'
+            hint = "Only WHERE can name it, to say which rows must be absent."
+            raise SqlError(SqlState.WINDOWING_ERROR, message, hint=hint)
+        label = TIME
+        if (number, column.name) != (last, stream.time_column):
+            if (number, column.name) not in shown:
+                [own] = columns_named(stream, {column.name})
+                shown[number, column.name] = Column(labels.new(f"{names[number]}_{own.name}"), own.type)
+            label = shown[number, column.name].name
+        column.set("table", trees.name(alias))
+        column.set("this", trees.name(label))
+    return shown
