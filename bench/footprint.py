@@ -14,19 +14,27 @@ from tests.harness import Server
 IDLE_SECONDS = 5
 
 
+def with_peak_memory(server, work):
+    """Also return the peak of the summed resident sizes, which counts shared pages once for each process."""
+    processes, peak = processes_of(server), 0
+    with ThreadPoolExecutor(1) as worker:
+        working = worker.submit(work)
+        while not working.done():
+            peak = max(peak, sum(process.memory_info().rss for process in processes))
+            time.sleep(0.02)
+    return working.result(), peak
+
+
+def processes_of(server):
+    return [psutil.Process(server.process.pid), *server.children.values()]
+
+
 def measure(workload, feed, rows):
-    """Return the peak of the summed resident sizes, which counts shared pages once for each process."""
     with tempfile.TemporaryDirectory() as folder, Server(Path(folder)) as server, server.connect() as sql:
-        processes = [psutil.Process(server.process.pid), *server.children.values()]
+        processes, last_line = processes_of(server), trades.closing_heartbeat(rows, workload)
         trades.create_trades(sql)
         sql.execute(f"CREATE ACTIVE TABLE results APPEND AS {workload.query}")
-        peak = 0
-        with ThreadPoolExecutor(1) as sender:
-            sending = sender.submit(trades.send_feed, server, feed, rows, trades.closing_heartbeat(rows, workload))
-            while not sending.done():
-                peak = max(peak, sum(process.memory_info().rss for process in processes))
-                time.sleep(0.02)
-            sending.result()
+        _, peak = with_peak_memory(server, lambda: trades.send_feed(server, feed, rows, last_line))
         time.sleep(1)
         before = cpu_seconds(processes)
         time.sleep(IDLE_SECONDS)

@@ -1,6 +1,7 @@
 """Queries that share work, added and dropped at random, answer as each would alone."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -147,3 +148,21 @@ def test_restarts_change_no_shared_answer(seed, snapshotting_server):
         assert sql.execute("SELECT * FROM tcq_errors").fetchall() == []
         for trial in trials:
             trial.check(sql.execute(f"SELECT * FROM {trial.name}").fetchall(), brute_force.database(shapes.MEMBERS))
+
+
+def test_a_slow_query_does_not_make_a_waiting_sender_look_idle(sql, shared_server, schema):
+    sql.execute(f"""
+        CREATE STREAM {schema}.costly (n integer, at timestamp CQTIME);
+        CREATE STREAM {schema}.steady (at timestamp CQTIME) WITH (idle = '1 s');
+        DECLARE ticking CURSOR FOR SELECT count(*) FROM {schema}.steady < VISIBLE '100 ms' ADVANCE '100 ms' >;
+        DECLARE slow CURSOR FOR
+        SELECT (SELECT count(*) FROM generate_series(1, n) AS g WHERE md5(g::text) < 'a') FROM {schema}.costly < NOW >
+    """)
+    with shared_server.connect() as sender, ThreadPoolExecutor(1) as pool:
+        insert = f"INSERT INTO {schema}.steady VALUES ('2026-01-05')"
+        sender.execute(insert)
+        slow = pool.submit(sql.execute, f"INSERT INTO {schema}.costly VALUES (8000000, '2026-01-05')")
+        while not slow.done():
+            assert sender.execute(insert).rowcount == 1
+        slow.result()
+        assert sender.execute(insert).rowcount == 1

@@ -16,8 +16,8 @@ _COLUMN_OR_CONSTANT = re.compile(r"""("[^"]+"\.)?"[^"#]+"|'[^']*'|-?\d+|NULL|TRU
 def filled(template: str, *arguments: str) -> str:
     """Each argument is computed once, and outside any lambda, which could hold no subquery.
 
-    >>> filled("$1 * $1", "f()")
-    'list_transform([{a0: f()}], lambda "#let": "#let".a0 * "#let".a0)[1]'
+    >>> print(filled("$1 * $1", "f()"))
+    list_transform([{a0: f()}], lambda "#let": struct_extract("#let", 'a0') * struct_extract("#let", 'a0'))[1]
     """
     places = [match[1] for match in _PLACE.finditer(template) if match[1]]
     is_plain = "lambda" not in template and len(set(places)) == len(places)
@@ -27,7 +27,7 @@ def filled(template: str, *arguments: str) -> str:
         if match[2]:
             return f'"#{match[2]}"'
         index = int(match[1]) - 1
-        return f'"#let".a{index}' if index in bound else f"({arguments[index]})"
+        return f"struct_extract(\"#let\", 'a{index}')" if index in bound else f"({arguments[index]})"
 
     body = _PLACE.sub(replacement, template)
     values = ", ".join(f"a{index}: {arguments[index]}" for index in bound)

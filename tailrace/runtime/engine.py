@@ -77,7 +77,9 @@ class Engine:
                         call.reply(error)
                 if self._running:
                     for flow in timed_flows(self.graph):
-                        if (due := next_due(self.graph, flow)) is not None and due <= now:
+                        # A sender that waits for its answer is not idle, however long ago its rows came.
+                        is_awaited = flow in self._heard and not flow.stream.system_time
+                        if not is_awaited and (due := next_due(self.graph, flow)) is not None and due <= now:
                             self._follow_wall_clock(flow, now)
                     self._settle()
                     self._sampler.feed(self._driver.settle)

@@ -170,7 +170,7 @@ class Reader:
                 self.sink.emit(result)
             else:
                 self.services.journal.failed(self.name, result.tick, result.error, lasting=self.node is not None)
-                self.sink.warn(result)
+                self.consumer.warn(result)
 
     def lead(self) -> None:
         """Move the sink's clock, if the query can tell how far."""

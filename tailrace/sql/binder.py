@@ -301,6 +301,8 @@ class Binder:
         if isinstance(key, exp.Rollup | exp.Cube | exp.GroupingSets | exp.Tuple):
             exp.replace_children(key, lambda each: self._group_key(each, projections, outputs, scope))
             return key
+        while isinstance(key, exp.Paren):
+            key = key.this
         is_input = isinstance(key, exp.Column) and scope.has(key.name)
         if is_input or (index := output_index(key, outputs, projections)) is None:
             return self.expression(key, scope)

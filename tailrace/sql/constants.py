@@ -20,6 +20,10 @@ def lift_constants(tree: exp.Expr) -> tuple[tuple[str, ...], dict[str, str]]:
     """Return their texts, and by label, the SQL for the result's columns that were one of them."""
     if not isinstance(tree, exp.Select):
         return (), {}
+    group = tree.args.get("group") or exp.Group()
+    if group.find(exp.Rollup, exp.Cube, exp.GroupingSets, *_COMPARISONS):
+        # A constant may then be a key, or a part of one.
+        return (), {}
     labelled = {each.alias: node for each in tree.expressions if (node := _label(each.this)) is not None}
     thresholds = _thresholds(having.this) if (having := tree.args.get("having")) else []
     nodes = [*labelled.values(), *thresholds][:_MOST]

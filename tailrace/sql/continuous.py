@@ -145,6 +145,8 @@ class ContinuousQuery:
     def _frame(self, choice: strategies.Choice, columns: tuple[Column, ...]) -> Frame:
         tree, by_groups = choice.tree, choice.strategy is Strategy.GROUPS
         constants, lifted = lift_constants(tree) if choice.strategy is Strategy.SHARED else ((), {})
+        for having in reversed(list(tree.find_all(exp.Having))):
+            having.set("this", trees.guarded(having.this))
         identity = [] if by_groups else [f"{RESULT}.{identifier(label)}" for label in expose_identity(tree)]
         sort_keys = expose_sort_keys(tree)
         distinct = tree.args.get("distinct")

@@ -16,7 +16,16 @@ _ORDER_HINT = (
     "The parts go in this order: PARTITION BY, ORDER BY, MEASURES, ONE ROW or ALL ROWS PER MATCH, AFTER MATCH SKIP,"
     " PATTERN, WITHIN, SUBSET, DEFINE."
 )
-_PHRASES = (("MEASURES",), ("ONE", "ROW"), ("ALL", "ROWS"), ("AFTER", "MATCH"), ("PATTERN", "("), ("ORDER BY",))
+_PHRASES = (
+    ("MEASURES",),
+    ("ONE", "ROW"),
+    ("ALL", "ROWS"),
+    ("AFTER", "MATCH"),
+    ("PATTERN", "("),
+    ("ORDER BY",),
+    ("PARTITION BY",),
+    ("DEFINE",),
+)
 
 
 @dataclass(frozen=True)
@@ -47,7 +56,7 @@ class RecognizeClause:
 
 def starts_recognize(tokens: Tokens) -> bool:
     is_call = (tokens.peek(), tokens.peek(1)) == ("MATCH_RECOGNIZE", "(")
-    return is_call and any(word(token) == "PATTERN" for token in tokens.tokens[tokens.at :])
+    return is_call and any(_starts_part(tokens, 2, phrase) for phrase in _PHRASES)
 
 
 def lift_recognize(tokens: Tokens, before: list[Token]) -> tuple[Token, RecognizeClause]:
@@ -121,8 +130,12 @@ def _expression(tokens: Tokens, kind: type[exp.Expr]) -> exp.Expr:
 def _ends_expression(tokens: Tokens) -> bool:
     if tokens.peek() == "WITHIN":
         return tokens.peek(1) != "GROUP"
-    starts_part = any(all(tokens.peek(i) == each for i, each in enumerate(phrase)) for phrase in _PHRASES)
+    starts_part = any(_starts_part(tokens, 0, phrase) for phrase in _PHRASES)
     return tokens.peek() == "," or (starts_part and word(tokens.tokens[tokens.at - 1]) not in (".", "AS"))
+
+
+def _starts_part(tokens: Tokens, ahead: int, phrase: tuple[str, ...]) -> bool:
+    return all(tokens.peek(index) == each for index, each in enumerate(phrase, ahead))
 
 
 def _rows(tokens: Tokens) -> Rows:

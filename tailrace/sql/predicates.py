@@ -68,7 +68,7 @@ def take_conjuncts(table: exp.Table, zone: str) -> tuple[Conjunct, ...]:
     own = [each for each, taken in zip(conjuncts, is_taken, strict=True) if taken]
     rest = [each for each, taken in zip(conjuncts, is_taken, strict=True) if not taken]
     boxer = _Boxer(table, own, zone)
-    found = tuple(dict.fromkeys(Conjunct(boxer.term(each), boxer.boxes(each)) for each in own))
+    found = tuple(dict.fromkeys(Conjunct(boxer.term(trees.guarded(each)), boxer.boxes(each)) for each in own))
     select.set("where", exp.Where(this=exp.and_(*rest, copy=False)) if rest else None)
     return found
 

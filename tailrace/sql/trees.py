@@ -140,6 +140,25 @@ def conjuncts(condition: exp.Expr) -> list[exp.Expr]:
     return conjuncts(inner.this) + conjuncts(inner.expression) if isinstance(inner, exp.And) else [condition]
 
 
+def guarded(condition: exp.Expr, wanted: bool = True) -> exp.Expr:
+    """Return what is true just where a condition has the `wanted` value, and skips what earlier operands decide.
+
+    a = 0 OR 1 / a > 2  ->  CASE WHEN a = 0 THEN true WHEN 1 / a > 2 THEN true ELSE false END
+
+    DuckDB does so in a plain WHERE, but not wherever planning may move a condition.
+    """
+    inner = condition.unnest() if isinstance(condition, exp.Paren) else condition
+    if isinstance(inner, exp.Not) and inner.find(exp.Connector) and can_fail(inner):
+        return guarded(inner.this, not wanted)
+    if not (isinstance(inner, exp.And | exp.Or) and can_fail(inner)):
+        return condition.copy() if wanted else exp.Not(this=exp.Paren(this=condition.copy()))
+    needs_all = isinstance(inner, exp.And) == wanted
+    operands = [guarded(each, wanted) for each in inner.flatten(unnest=False)]
+    deciding = [exp.Paren(this=each).is_(exp.true()).not_(copy=False) for each in operands] if needs_all else operands
+    cases = [exp.If(this=each, true=exp.Boolean(this=not needs_all)) for each in deciding]
+    return exp.Case(ifs=cases, default=exp.Boolean(this=needs_all))
+
+
 def function_name(node: exp.Expr) -> str:
     if isinstance(node, exp.Anonymous):
         return node.name.lower()

@@ -3,6 +3,7 @@
 from sqlglot import exp
 
 from tailrace.duck.quoting import identifier
+from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.plans import INDEX
 from tailrace.model.predicates import ALIAS
@@ -27,9 +28,12 @@ class Definer(Navigator):
         self.defined = variable
         holder = exp.Where(this=self.bind(condition))
         expect(holder.this, BOOLEAN)
+        if (kind := types.from_duck(trees.type_of(holder.this))) != BOOLEAN and not isinstance(holder.this, exp.Null):
+            message = f"a definition must be of type boolean, not {kind}"
+            raise SqlError(SqlState.DATATYPE_MISMATCH, message, position=trees.position_of(condition))
         if any(map(trees.is_volatile, holder.walk())):
             raise not_built("in DEFINE, a volatile function", position=trees.position_of(condition))
-        self._conditions[variable] = holder.this
+        self._conditions[variable] = trees.guarded(holder.this)
 
     def definitions(self) -> Definitions:
         conditions = self._conditions

@@ -95,7 +95,7 @@ class EventConditions:
             raise SqlError(SqlState.WINDOWING_ERROR, message, hint="Put both under one: NOT AND (..., ...).")
         stream, passes = self._tables[number].meta["relation"], None
         if filters := self._filters[number]:
-            passes = self._intake_column(number, _all_of([(each, self._of_row(each, number)) for each in filters]))
+            passes = self._intake_column(number, f"({self._of_row(_all_of(filters), number)}) IS TRUE")
         columns = columns_named(stream, self._kept[number])
         return Variable(name, self._streams.index(stream), columns, passes, tuple(self._keys[number]), keep)
 
@@ -139,16 +139,14 @@ class EventConditions:
                 self.keep(number, column.name)
                 reads[number, column.name] = renamed = Column(bound_name(number, column.name), found.type)
                 column.replace(trees.column(ALIAS, renamed.name, found.type.duck))
-        passes = _all_of([(each, trees.to_sql(each)) for each in copies])
+        passes = trees.to_sql(_all_of(list(copies)))
         rows = f"({typed_rows(reads.values(), ROWS, INDEX)}) AS {identifier(ALIAS)}"
         return Condition(f"SELECT {identifier(INDEX)} FROM {rows} WHERE {passes}", tuple(reads))
 
 
-def _all_of(conditions: list[tuple[exp.Expr, str]]) -> str:
+def _all_of(conditions: list[exp.Expr]) -> exp.Expr:
     """One that can fail is evaluated only if those that cannot, and those before it, hold."""
-    safe = " AND ".join(f"({sql})" for node, sql in conditions if not trees.can_fail(node))
-    ordered = [safe] * bool(safe) + [sql for node, sql in conditions if trees.can_fail(node)]
-    return f"CASE {' '.join(f'WHEN ({each}) IS NOT TRUE THEN false' for each in ordered)} ELSE true END"
+    return trees.guarded(exp.and_(*sorted(conditions, key=trees.can_fail)))
 
 
 def _all_plain(relations: list[Relation]) -> bool:

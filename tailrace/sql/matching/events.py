@@ -26,11 +26,14 @@ def bind_event(clause: EventClause, select: exp.Select, scope: Scope, binder: Bi
     written = _items(select)
     places = _find_variables(clause, written)
     texts = [_without_alias(written[place]) for place in places.values()]
+    names = list(places)
+    logic = EventLogic(clause.event, names, clause.position)
+    _leave_absent_out_of_star(select, written, [name for index, name in enumerate(names) if index not in logic.bound])
     inlined_before, binder.inlines_all = binder.inlines_all, True
     outputs = binder.select(select, scope)
     binder.inlines_all = inlined_before
 
-    names, items = list(places), [_items(select)[place] for place in places.values()]
+    items = [_items(select)[place] for place in places.values()]
     _check_other_items([item for item in _items(select) if all(item is not each for each in items)])
     sources = [next(source for source in scope.sources if source.name == name) for name in names]
     partition = [[exp.Paren(this=pick(s.fields, key).value.copy()) for key in clause.partition] for s in sources]
@@ -45,7 +48,6 @@ def bind_event(clause: EventClause, select: exp.Select, scope: Scope, binder: Bi
         tables.append(table)
         inner_conditions += own
 
-    logic = EventLogic(clause.event, names, clause.position)
     placer = EventConditions(tables, [[each.this for each in values] for values in partition], logic.bound)
     if left := [each for each in (*inner_conditions, *conditions) if not placer.take(each)]:
         select.set("where", exp.Where(this=exp.and_(*left, copy=False)))
@@ -81,6 +83,12 @@ def _find_variables(clause: EventClause, items: list[exp.Expr]) -> dict[str, int
             SqlState.WINDOWING_ERROR, f'EVENT does not name the variable "{unused[0]}"', position=clause.position
         )
     return {name: place for name, place in places.items() if name in named}
+
+
+def _leave_absent_out_of_star(select: exp.Select, items: list[exp.Expr], absent: list[str]) -> None:
+    shown = [item.alias_or_name for item in items if item.alias_or_name not in absent]
+    for star in [each for each in select.expressions if isinstance(each, exp.Star) and absent and all(shown)]:
+        star.replace([exp.Column(this=star.copy(), table=trees.name(name)) for name in shown])
 
 
 def _without_alias(item: exp.Expr) -> object:

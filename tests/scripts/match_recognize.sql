@@ -1,0 +1,96 @@
+CREATE STREAM s (k text, v numeric(6, 2), ts timestamp CQTIME);
+CREATE TABLE names (k text, name text);
+INSERT INTO names VALUES ('a', 'first');
+
+-- Mistakes.
+SELECT * FROM names MATCH_RECOGNIZE (MEASURES 1 AS x PATTERN (a));
+! 42809 not a stream
+SELECT * FROM s MATCH_RECOGNIZE (MEASURES q.v AS x PATTERN (a));
+! 42P01 no variable "q"
+SELECT * FROM s MATCH_RECOGNIZE (MEASURES a.v AS x PATTERN (a) DEFINE a AS v);
+! 42804 boolean
+SELECT * FROM s MATCH_RECOGNIZE (MEASURES a.v AS x DEFINE a AS true);
+! 42601 The parts go in this order
+SELECT * FROM s MATCH_RECOGNIZE (MEASURES a.v AS x PATTERN (a{3,2}));
+! 22023 upper bound
+SELECT * FROM s MATCH_RECOGNIZE (MEASURES a.v AS x PATTERN ((a{100}){100}));
+! 54001 over 1000
+SELECT * FROM s MATCH_RECOGNIZE (MEASURES sum(a.v + b.v) AS x PATTERN (a b));
+! 42803 of one pattern variable
+SELECT * FROM s MATCH_RECOGNIZE (MEASURES a.v AS x PATTERN (a) DEFINE a AS FINAL count(*) > 1);
+! 42601 FINAL
+SELECT * FROM s MATCH_RECOGNIZE (ORDER BY v MEASURES a.v AS x PATTERN (a));
+! 0A000 Write ORDER BY ts
+SELECT * FROM s MATCH_RECOGNIZE (MEASURES a.v AS x PATTERN (a) DEFINE a AS NEXT(v) > 1);
+! 0A000 NEXT
+SELECT * FROM s MATCH_RECOGNIZE (MEASURES a.v AS x PATTERN (^a));
+! 0A000 anchor
+
+DECLARE all_rows CURSOR FOR SELECT * FROM s MATCH_RECOGNIZE (
+    PARTITION BY k ORDER BY ts MEASURES CLASSIFIER() AS c, RUNNING sum(v) AS total, FINAL array_agg(v) AS all_v
+    ALL ROWS PER MATCH PATTERN (Low {- Mid -} High) WITHIN INTERVAL '1' MINUTE DEFINE High AS v > avg(Low.v) + 1);
+DECLARE joined CURSOR FOR SELECT name, n FROM (SELECT * FROM s WHERE v <> 2) AS t MATCH_RECOGNIZE (
+    PARTITION BY k MEASURES count(DISTINCT v) AS n PATTERN (PERMUTE (a, b)) DEFINE a AS v = 3) AS m JOIN names USING (k);
+~ no WITHIN
+DECLARE windowed CURSOR FOR SELECT count(*) FROM s MATCH_RECOGNIZE (
+    MEASURES 1 AS one PATTERN (a b) WITHIN '5 s') AS m < VISIBLE '1 minute' ADVANCE '1 minute' >;
+DECLARE no_empty CURSOR FOR SELECT v, n FROM s MATCH_RECOGNIZE (
+    MEASURES MATCH_NUMBER() AS n ALL ROWS PER MATCH OMIT EMPTY MATCHES PATTERN (a*) WITHIN '5 s' DEFINE a AS v >= 3);
+DECLARE spread CURSOR FOR SELECT * FROM s MATCH_RECOGNIZE (
+    MEASURES count(*) AS n PATTERN (a b+) WITHIN '5 s' DEFINE b AS stddev(v) <= 1);
+-- A definition that fails counts only where an attempt asks for it.
+DECLARE unasked CURSOR FOR SELECT * FROM s MATCH_RECOGNIZE (
+    MEASURES b.v AS v PATTERN (a b) WITHIN '5 s' DEFINE a AS v = 2, b AS 1 / (v - 1) > 0);
+DECLARE asked CURSOR FOR SELECT * FROM s MATCH_RECOGNIZE (
+    MEASURES b.v AS v PATTERN (a b) WITHIN '5 s' DEFINE b AS 1 / (v - 2) > 0);
+DECLARE stuck CURSOR FOR SELECT * FROM s MATCH_RECOGNIZE (
+    MEASURES a.v AS v AFTER MATCH SKIP TO FIRST a PATTERN (a) WITHIN '5 s' DEFINE a AS v = 1);
+
+INSERT INTO s VALUES ('a', 1, '2026-01-05 09:00:01'), ('a', 2, '2026-01-05 09:00:02'), ('a', 3, '2026-01-05 09:00:03'), ('b', 9, '2026-01-05 09:00:04');
+
+FETCH ALL FROM all_rows WITH (TIMEOUT 0);
+> a|2026-01-05 09:00:01|Low|1.00|{1.00,2.00,3.00}|1.00
+> a|2026-01-05 09:00:03|High|6.00|{1.00,2.00,3.00}|3.00
+FETCH ALL FROM joined WITH (TIMEOUT 0);
+> first|2
+FETCH ALL FROM spread WITH (TIMEOUT 0);
+> 3
+FETCH ALL FROM unasked WITH (TIMEOUT 0);
+> 3.00
+FETCH ALL FROM asked WITH (TIMEOUT 0);
+~ division by zero
+> 3.00
+FETCH ALL FROM stuck WITH (TIMEOUT 0);
+~ first row of a match
+
+-- A greedy match is certain only when it can grow no more.
+FETCH ALL FROM no_empty WITH (TIMEOUT 0);
+ADVANCE STREAM s TO '2026-01-05 09:01:00';
+FETCH ALL FROM no_empty WITH (TIMEOUT 0);
+> 3.00|3
+> 9.00|3
+FETCH ALL FROM windowed WITH (TIMEOUT 0);
+> 2
+
+-- Long matches, and a long run that comes to nothing.
+CREATE STREAM many (n integer, ts timestamp CQTIME);
+DECLARE fixed CURSOR FOR SELECT * FROM many MATCH_RECOGNIZE (
+    MEASURES count(*) AS n PATTERN (a+ b) WITHIN '1 s' DEFINE a AS n % 50000 <> 0, b AS n = 100000);
+DECLARE varying CURSOR FOR SELECT * FROM many MATCH_RECOGNIZE (
+    MEASURES count(*) AS n PATTERN (a b+) WITHIN '1 s' DEFINE b AS n < a.n + 40000);
+-- Partial matches that each remember something else explode, and that query stops alone.
+SET max_state = '64MB';
+DECLARE wild CURSOR FOR SELECT * FROM many MATCH_RECOGNIZE (
+    MEASURES count(*) AS n PATTERN ((a | b)+ c) WITHIN '1 s' DEFINE c AS sum(sqrt(a.n)) < 0);
+INSERT INTO many SELECT n, '2026-01-05' FROM generate_series(1, 100000) AS n;
+FETCH ALL FROM wild WITH (TIMEOUT 0);
+! 53400 max_state
+ADVANCE STREAM many BY '2 s';
+FETCH ALL FROM fixed WITH (TIMEOUT 0);
+> 50000
+FETCH ALL FROM varying WITH (TIMEOUT 0);
+> 40000
+> 40000
+> 20000
+SELECT max(state_bytes) < 100000 FROM tcq_operators WHERE description IN ('MATCH_RECOGNIZE (a+ b)', 'MATCH_RECOGNIZE (a b+)') AND rows_in > 9;
+> t
