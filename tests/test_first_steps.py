@@ -22,6 +22,7 @@ PAGES = {
     "tour": README[README.index("## A tour") : README.index("## Limits")],
     "cookbook": (ROOT / "docs/cookbook.md").read_text(),
     "sharing": (ROOT / "docs/sharing.md").read_text(),
+    "patterns": (ROOT / "docs/patterns.md").read_text(),
 }
 DEMO = [sys.executable, "-m", "tailrace", "demo"]
 
