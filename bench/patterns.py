@@ -4,6 +4,7 @@ import argparse
 import itertools
 import statistics
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
@@ -83,19 +84,32 @@ WORKS = {
 }
 
 
-def run(name, feed, rows, check):
-    """Return the rate, the peak memory and how many matches there are."""
-    query, expected, checked, _ = WORKS[name]
+@contextmanager
+def standing(query):
     with tempfile.TemporaryDirectory() as folder, Server(Path(folder)) as server, server.connect() as sql:
         sql.execute(f"CREATE STREAM reads ({', '.join(map(' '.join, COLUMNS.items()))} CQTIME)")
-        sql.execute(f"CREATE ACTIVE TABLE found APPEND WITH (retention = '12 hours') AS {query}")
+        sql.execute(f"CREATE ACTIVE TABLE found APPEND AS {query}")
+        yield server, sql
+
+
+def rate(name, feed, rows, check):
+    query, expected, checked, _ = WORKS[name]
+    with standing(query) as (server, sql):
         last_line = f"\\advance {_START + (rows + 2 * _V_ROWS) * _MS_A_ROW}\n".encode()
-        seconds, peak = with_peak_memory(server, lambda: trades.send_feed(server, feed, rows, last_line, "reads"))
+        seconds = trades.send_feed(server, feed, rows, last_line, "reads")
         if check:
             reads = duckdb.read_csv(str(feed), header=False, columns=COLUMNS)
             found = sorted(sql.execute(f"SELECT first, last FROM found WHERE {checked}"))
             assert found and found == sorted(expected(reads)), "the answer differs from the batch job's"
-        return rows / seconds, peak, sql.execute("SELECT rows_out FROM tcq_queries").fetchone()[0]
+        return rows / seconds
+
+
+def memory(name, feed, rows):
+    """Return the state's size at the end, and the server's peak. Stored matches would fill DuckDB's cache."""
+    counted = f"SELECT count(*) FROM ({WORKS[name][0]}) < VISIBLE '1 hour' ADVANCE '1 hour' >"
+    with standing(counted) as (server, sql):
+        _, peak = with_peak_memory(server, lambda: trades.send_feed(server, feed, rows, b"", "reads"))
+        return float(sql.execute("SELECT sum(state_bytes) FROM tcq_operators").fetchone()[0]), peak
 
 
 def run_w2(feed, rows):
@@ -118,15 +132,13 @@ def main():
         trades.write_feed(of_trades, 10_000_000)
         w2 = statistics.median(run_w2(of_trades, 10_000_000) for _ in range(arguments.runs))
         print(f"W2 takes {w2 / 1e6:.2f} million rows a second")
-        print("pattern            rows  million rows/s  share of W2  peak MB     matches")
         for name, (*_, target) in WORKS.items():
-            results = [run(name, short, rows, check=not turn) for turn in range(arguments.runs)]
-            for count, result in ((rows, np.median(results, axis=0)), (10 * rows, run(name, long, 10 * rows, False))):
-                rate, peak, matches = result
-                figures = f"{rate / 1e6:14.2f}  {rate / w2:11.3f}  {peak / 1e6:7.0f}  {matches:10,.0f}"
-                print(
-                    f"{name:11}  {count:10,}  {figures}" + "  misses the target" * bool(rate / w2 < target), flush=True
-                )
+            own = statistics.median(rate(name, short, rows, check=not turn) for turn in range(arguments.runs))
+            verdict = ", which misses the target" * (own / w2 < target)
+            print(f"{name}: {own / 1e6:.2f} million rows a second, {own / w2:.3f} of W2{verdict}")
+            for feed, count in ((short, rows), (long, 10 * rows)):
+                state, peak = memory(name, feed, count)
+                print(f"  {count:10,} rows: state {state / 1e6:.0f} MB, peak {peak / 1e6:.0f} MB", flush=True)
 
 
 if __name__ == "__main__":

@@ -157,3 +157,29 @@ def test_events_survive_a_crash(snapshotting_server, seed):
         for number, trial in enumerate(trials):
             assert sorted(sql.execute(f"SELECT * FROM t{number}")) == sorted(trial.expected(rows, end)), trial.select
     assert "rebuilt" not in server.log.read_text()
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "SELECT a.n, b.n AS m FROM {} a b PARTITION BY k EVENT FOLLOWS(a, b, '20 ms')",
+        "SELECT a.n FROM {} a b PARTITION BY k EVENT NOT FOLLOWS(a, b, '20 ms')",
+        "SELECT * FROM {} MATCH_RECOGNIZE (PARTITION BY k MEASURES a.n, MATCH_NUMBER() PATTERN (a b b) WITHIN '1 s')",
+    ],
+    ids=["follows", "absence", "rows"],
+)
+def test_a_new_pattern_reads_an_archive_through_a_join_as_it_would_directly(sql, schema, pattern):
+    def feed(first, last):
+        rows = "n, n * 7919 % 1009 % 50, timestamp '2026-01-05' + n / 3 * interval '1 ms'"
+        sql.execute(f"INSERT INTO {schema}.s SELECT {rows} FROM generate_series({first}, {last}) AS n")
+
+    sql.execute(f"CREATE STREAM {schema}.s (n integer, k integer, ts timestamp CQTIME) TYPE ARCHIVED")
+    sql.execute(f"CREATE TABLE {schema}.keys AS SELECT k FROM generate_series(0, 49) AS k")
+    sql.execute(f"CREATE VIEW {schema}.joined AS SELECT * FROM {schema}.s JOIN {schema}.keys USING (k)")
+    feed(0, 150_000)
+    for first, command in ((150_001, "CREATE"), (151_001, "CREATE OR REPLACE")):
+        for source in ("s", "joined"):
+            sql.execute(f"{command} ACTIVE TABLE {schema}.of_{source} APPEND AS {pattern.format(f'{schema}.{source}')}")
+        feed(first, first + 999)
+        direct, through = (sql.execute(f"SELECT * FROM {schema}.of_{each}").fetchall() for each in ("s", "joined"))
+        assert direct and through == direct

@@ -70,6 +70,7 @@ class Variable:
     """`passes` and `keys` are columns of its stream's `intake_sql`, after INDEX. None lets all pass, or be equal.
 
     Its rows can be of use for `keep` after their time, or else for ever.
+    `intake_sql` has the same columns as its stream's, but evaluates only what this variable needs.
     """
 
     name: str
@@ -78,6 +79,7 @@ class Variable:
     passes: int | None
     keys: tuple[int | None, ...]
     keep: int | None
+    intake_sql: str | None
 
 
 @dataclass(frozen=True)

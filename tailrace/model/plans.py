@@ -278,10 +278,22 @@ class QueryPlan:
     def start_at(self) -> int | None:
         return max((each.window.start_at for each in self.inputs if each.window.start_at is not None), default=None)
 
+    @property
+    def has_start(self) -> bool:
+        return any((each.window.start_at, each.window.start_after) != (None, None) for each in self.inputs)
+
     def has_history(self, stream: Stream) -> bool:
         """Can the stream's past rows be had: from its archive, or by running its inline query over archives?"""
         inner = dict(self.inner).get(stream)
         return stream.archived or (inner is not None and all(map(inner.has_history, inner.streams)))
+
+    def is_filled_through(self, stream: Stream) -> bool:
+        """Does this pattern start with the past of an inline stream, whose query is run over its archives for that?"""
+        inner = dict(self.inner).get(stream)
+        if self.pattern is None or inner is None or self.has_start or inner.has_start:
+            return False
+        is_repeatable = inner.stamp is not None and inner.limit is None and not (inner.followed or inner.offset)
+        return is_repeatable and all(each.archived for each in inner.streams)
 
     @property
     def sources(self) -> tuple[Stream | ActiveTable, ...]:

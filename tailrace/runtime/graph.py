@@ -147,7 +147,7 @@ class Graph:
         has_windows = old is not None and swap.carry_over(old, reader)
         for each in reader.with_helpers():
             if not (has_windows and each is reader):
-                notices += history.partial_windows(each.query.plan, each.flows)
+                notices += history.partial_windows(each)
             with each.guarded():
                 if has_windows and each is reader and isinstance(reader.query, MergedQuery):
                     replay.finish_history(reader, resumes=True, has_windows=True)
@@ -239,6 +239,11 @@ class Graph:
             if isinstance(source, TableSink):
                 source.followers += 1
         reader = Reader(name, self.new_query(plan, position), sink, consumer, sources, self._services, helpers)
+        for (stream, _), helper in zip(plan.inner, helpers, strict=True):
+            if plan.is_filled_through(stream) and not goes_back:
+                helper.fills = reader
+                if not saved:
+                    history.fill_through(reader, helper)
         self.groups.add(reader)
         return reader
 

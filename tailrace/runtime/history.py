@@ -28,6 +28,26 @@ def new_position(plan: QueryPlan, flows: list[Flow], from_the_first_row: bool) -
     return position
 
 
+def fill_through(pattern: Reader, helper: Reader) -> None:
+    """Give a new pattern its helper's starting point, and move the helper back as far as the pattern reaches."""
+    plan, position, storage = pattern.query.plan, helper.query.position, helper.services.storage
+    clocks = [start for start in position.starts if start is not None]
+    if not plan.pattern or len(clocks) < len(position.starts):
+        return
+    assert isinstance(helper.sink, Flow)
+    pattern.query.position.starts[pattern.flows.index(helper.sink)] = min(clocks)
+    since = EARLIEST if plan.pattern.reach is None else max(EARLIEST, min(clocks) - plan.pattern.reach - 1)
+    for index, flow in enumerate(helper.flows):
+        first = storage.first_row(flow.stream.stored_name, compare_time(flow.stream, ">=", since))
+        position.seen[index] = first - 1 if first else position.seen[index]
+        position.starts[index] = max(since, EARLIEST if flow.clock.state.origin is None else flow.clock.state.origin)
+
+
+def note_as_history(pattern: Reader, stream: Flow) -> None:
+    """No row that an inline stream has had so far causes a tick of this pattern."""
+    pattern.query.position.seen[pattern.flows.index(stream)] = stream.clock.state.accepted
+
+
 def start_after(plan: QueryPlan, oid: int) -> int | None:
     windows = (each.window for each in plan.inputs if each.relation.oid == oid)
     return max((window.start_after for window in windows if window.start_after is not None), default=None)
@@ -124,17 +144,32 @@ def lost_past(source: Source) -> Notice:
     )
 
 
-def partial_windows(plan: QueryPlan, flows: list[Flow]) -> Iterator[Notice]:
+def partial_windows(reader: Reader) -> Iterator[Notice]:
     """Say which windows lack rows that came before the query, because their stream keeps none."""
-    for stream, flow in zip(plan.streams, flows, strict=True):
-        state = flow.clock.state
+    plan = reader.query.plan
+    for stream, flow in zip(plan.streams, reader.flows, strict=True):
+        clock = _missed_until(reader, flow)
         extents = [each.window.extent for each in plan.inputs if each.relation == stream and not each.window.is_now]
-        if (extents or plan.pattern) and state.released and state.clock is not None and not stream.archived:
+        if (extents or plan.pattern) and clock is not None:
             which = "windows are partial at first"
             if plan.pattern:
                 which = "the pattern sees only rows from now on"
             elif all(isinstance(extent, Range) for extent in extents):
                 longest = max(extent.span.nominal for extent in extents if isinstance(extent, Range))
-                which = f"windows that end by {format_instant(state.clock + longest)} are partial"
+                which = f"windows that end by {format_instant(clock + longest)} are partial"
             hint = "A stream of TYPE ARCHIVED starts a new query with full windows."
+            if stream.oid < 0 and plan.has_history(stream):
+                hint = "< ... START AT 'timestamp' > reads its archives from then on."
             yield Notice(f'{which}: stream "{stream.name}" keeps no earlier rows', hint=hint)
+
+
+def _missed_until(reader: Reader, flow: Flow) -> int | None:
+    """Return the time up to which a new query lacks a stream's rows, if it lacks any."""
+    helper = next((each for each in reader.helpers if each.sink is flow), None)
+    if helper is None:
+        return flow.clock.state.clock if flow.clock.state.released and not flow.stream.archived else None
+    plan = reader.query.plan
+    if helper.fills or helper.query.plan.has_start or (plan.has_start and plan.has_history(flow.stream)):
+        return None
+    states = (flow.clock.state for each in helper.with_helpers() for flow in each.flows if flow.stream.oid > 0)
+    return max((state.clock for state in states if state.released and state.clock is not None), default=None)

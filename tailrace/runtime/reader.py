@@ -58,6 +58,8 @@ class Reader:
     sources: list[Source]
     services: Services
     helpers: list["Reader"] = field(default_factory=list)
+    fills: "Reader | None" = None
+    """The pattern for which what this helper makes of the archives' past is history."""
     kept: Kept | None = None
     """Its stream's shared state, or while it lags, state of its own."""
     is_in_party: bool = False

@@ -70,7 +70,10 @@ def step(reader: Reader) -> None:
     news = next_news(reader, lag.fed, goals, lag.slice_rows)
     if reader.kept and news[0]:
         reader.kept.add(news[0], lag.fed[0])
+    made = reader.query.position.rows_made
     reader.take(news)
+    if lag.history and reader.fills and isinstance(reader.sink, Flow) and reader.query.position.rows_made > made:
+        history.note_as_history(reader.fills, reader.sink)
     if lag.history and lag.fed == goals:
         finish_history(reader, lag.resumes, goals)
         # Recovery repeats the rows after a snapshot, but not that step.

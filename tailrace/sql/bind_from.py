@@ -11,6 +11,7 @@ from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.plans import QueryPlan
 from tailrace.model.system import SYSTEM_STREAMS, SYSTEM_TABLES
 from tailrace.sql import kinds, trees
+from tailrace.sql.continuous import Bounded
 from tailrace.sql.liveness import check_replayable
 from tailrace.sql.parse_query import emit_of
 from tailrace.sql.parser import parse_stored
@@ -29,7 +30,7 @@ class QueryBinder(Protocol):
 
     def expression(self, node: exp.Expr, scope: Scope) -> exp.Expr: ...
 
-    def inline_stream(self, node: exp.Expr, outer: Scope | None, name: str) -> tuple[Stream, QueryPlan, list[str]]: ...
+    def inline_stream(self, node: exp.Expr, outer: Scope | None, name: str) -> tuple[Stream, QueryPlan, Bounded]: ...
 
     def reading(
         self, derivation: Derivation, position: int | None, is_view: bool = False
@@ -161,12 +162,12 @@ class FromBinder:
         is_stream, known_as = "clause" in item.meta or emit_of(query) is not None, known_as or []
         with self._binder.reading(view.derivation, trees.position_of(item), is_view=True) if view else nullcontext():
             if is_stream:
-                stream, plan, names = self._binder.inline_stream(query, outer, item.alias or name)
+                stream, plan, bounded = self._binder.inline_stream(query, outer, item.alias or name)
             else:
                 query, outputs = self._binder.query(query, outer)
         if is_stream:
-            node = self.relation(item, stream, known_as + names[len(known_as) :])
-            node.meta["inner"] = plan
+            node = self.relation(item, stream, known_as + [each.name for each in bounded.outputs[len(known_as) :]])
+            node.meta.update(inner=plan, query=bounded)
             window = node.meta.get("window")
             replays = window and (window.start_at is not None or window.start_after is not None)
             if replays:

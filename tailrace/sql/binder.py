@@ -104,14 +104,14 @@ class Binder:
             self._stored_at.pop()
             self._open_views -= is_view
 
-    def inline_stream(self, node: exp.Expr, outer: Scope | None, name: str) -> tuple[Stream, QueryPlan, list[str]]:
-        """Also return the names of the query's columns."""
+    def inline_stream(self, node: exp.Expr, outer: Scope | None, name: str) -> tuple[Stream, QueryPlan, Bounded]:
+        """Also return the query as it was before planning."""
         before, self._time_type, self.inlines_all = (self._time_type, self.inlines_all), None, True
         written = Select(node, name)
         tree, outputs = self.query(node.copy(), outer)
         query = self.bounded(tree, outputs, written)
         self._time_type, self.inlines_all = before
-        return *self.make_stream(query, name, self), [output.name for output in outputs]
+        return *self.make_stream(replace(query, tree=tree.copy()), name, self), query
 
     def query(self, node: exp.Expr, outer: Scope | None = None) -> tuple[exp.Expr, list[Output]]:
         """Return the query as a Select or a SetOperation, and its columns."""

@@ -32,12 +32,17 @@ def build_call(node: exp.Expr) -> exp.Expr:
     if not isinstance(core, exp.Anonymous) or trees.whole_call(node) is not node:
         return node
     try:
-        if name.endswith("_agg") and name.startswith("json"):
+        if is_json_aggregate(core):
             return _json_aggregate(node, core, name)
         return _BUILDERS[name](core.expressions) if name in _BUILDERS and core is node else node
     except (ValueError, IndexError):
         message = f"function {name} does not take {len(core.expressions)} arguments"
         raise SqlError(SqlState.UNDEFINED_FUNCTION, message, position=trees.position_of(node)) from None
+
+
+def is_json_aggregate(call: exp.Expr) -> bool:
+    name = trees.function_name(call)
+    return name.endswith("_agg") and name.startswith("json")
 
 
 def constant_text(node: exp.Expr, what: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 from sqlglot import exp
 
@@ -35,6 +36,10 @@ class Bounded:
     emit: Emit | None
     time_type: SqlType
     needs: tuple[int, ...]
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """The trees that carry one are copied often. Whoever changes its own tree copies that first."""
+        return self
 
 
 class ContinuousQuery:

@@ -70,6 +70,8 @@ def lift_event(tokens: Tokens, before: list[Token]) -> tuple[Token, EventClause,
     tokens.expect("EVENT")
     event = _either(tokens)
     text = "EVENT " + " ".join(Tokens(tokens.text, tokens.tokens[first : tokens.at]).source.split())
+    if tokens.peek() == "PARTITION BY":
+        raise tokens.unexpected("PARTITION BY goes in FROM, after the variables.")
     select, start = _select_and_from(before, position)
     rest = Tokens(tokens.text, before[start:])
     kept, partition, lists = list[Token](), list[exp.Expr](), list[list[Token]]()

@@ -32,7 +32,7 @@ def parse_query_or_change(tokens: Tokens) -> Select | Modify:
     try:
         tree = Tokens(tokens.text, lifted.plain).tree()
     except SqlError as error:
-        if not error.hint and any(word(token) == "EVENT" for token in lifted.plain):
+        if not error.hint and any(word(token) in ("EVENT", "FOLLOWS", "PRECEDES") for token in lifted.plain):
             error.hint = EVENT_HINT
         raise
     lifted.attach(tree)

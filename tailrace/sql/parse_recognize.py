@@ -16,6 +16,8 @@ _ORDER_HINT = (
     "The parts go in this order: PARTITION BY, ORDER BY, MEASURES, ONE ROW or ALL ROWS PER MATCH, AFTER MATCH SKIP,"
     " PATTERN, WITHIN, SUBSET, DEFINE."
 )
+_MISPLACED = "MATCH_RECOGNIZE must follow a stream, view or subquery in FROM"
+_NOT_IN_AN_ITEM = ("SELECT", "ON", "USING", "WHERE", "GROUP BY", "HAVING", "WINDOW", "ORDER BY", "LIMIT", "OFFSET")
 _PHRASES = (
     ("MEASURES",),
     ("ONE", "ROW"),
@@ -69,10 +71,13 @@ def lift_recognize(tokens: Tokens, before: list[Token]) -> tuple[Token, Recogniz
     tokens.expect(")")
     depth, start = 0, len(before)
     while start and (depth or word(before[start - 1]) not in ("FROM", "JOIN", ",", "(")):
+        if not depth and word(before[start - 1]) in _NOT_IN_AN_ITEM:
+            hint = "To filter or join its rows first, write FROM (SELECT ...) MATCH_RECOGNIZE (...)."
+            raise syntax_error(_MISPLACED, opening.start + 1, hint)
         start -= 1
         depth += {")": 1, "(": -1}.get(word(before[start]), 0)
     if not 0 < start < len(before):
-        raise syntax_error("MATCH_RECOGNIZE must follow a stream, view or subquery in FROM", opening.start + 1)
+        raise syntax_error(_MISPLACED, opening.start + 1)
     kinds = (TokenType.L_PAREN, TokenType.SELECT, TokenType.STAR, TokenType.FROM, TokenType.R_PAREN)
     texts = ("(", "SELECT", "*", "FROM", ")")
     *head, closing = (
@@ -130,6 +135,8 @@ def _expression(tokens: Tokens, kind: type[exp.Expr]) -> exp.Expr:
 def _ends_expression(tokens: Tokens) -> bool:
     if tokens.peek() == "WITHIN":
         return tokens.peek(1) != "GROUP"
+    if (tokens.peek(), tokens.peek(2), tokens.peek(3)) == ("SUBSET", "=", "("):
+        return True
     starts_part = any(_starts_part(tokens, 0, phrase) for phrase in _PHRASES)
     return tokens.peek() == "," or (starts_part and word(tokens.tokens[tokens.at - 1]) not in (".", "AS"))
 

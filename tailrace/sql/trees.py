@@ -5,7 +5,8 @@ Nodes carry these facts in their `meta`:
 
     Column, Placeholder   "type": its DuckDB type; for a column also "declared", its SqlType if known
     Table                 "columns": the label and DuckDB type of each column; "relation" unless it is a CTE;
-                          "window" if it is a live stream, and "inner", its plan, if that is an inline derived one
+                          "window" if it is a live stream, and "inner", its plan, if that is an inline derived one,
+                          and then "query", as bound, if the user wrote it
 
 A Placeholder stands for a bound of the window, and is named after its `Bound`.
 """

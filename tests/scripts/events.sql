@@ -58,6 +58,7 @@ FETCH ALL FROM failing WITH (TIMEOUT 0);
 ~ division by zero
 > 1
 > 1
+> 2
 
 -- A row could still come at the deadline itself, so the clock must pass it.
 ADVANCE STREAM reads TO '2026-01-05 09:00:13';

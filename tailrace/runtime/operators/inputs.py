@@ -71,6 +71,15 @@ def project(database: Connection, sql: str, rows: pa.Table) -> Projected:
     return Projected(result.remove_column(0), instants(result.column(0)), failed, [error for _, error in failures])
 
 
+def project_all(database: Connection, sql: str, rows: pa.Table) -> pa.Table | None:
+    """Like `project`, for SQL that keeps every row. Return None if it fails on any."""
+    try:
+        numbered = rows.append_column(INDEX, pa.array(np.arange(rows.num_rows)))
+        return database.query_again(sql, {ROWS: numbered}).remove_column(0)
+    except SqlError:
+        return None
+
+
 def new_window(window: Window, store: Store, stamped_at_end: bool, needs_starts: bool = False) -> WindowOperator:
     if window.is_now:
         return NowOperator(window, store)

@@ -6,7 +6,7 @@ from typing import TypeVar
 from sqlglot import exp
 
 from tailrace.duck.quoting import identifier, typed_rows
-from tailrace.model.definitions import Column, Relation, Table
+from tailrace.model.definitions import Column, Relation, Stream, Table
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.events import Condition, Follows, Step, Variable, bound_name
 from tailrace.model.plans import INDEX, ROWS
@@ -96,20 +96,25 @@ class EventConditions:
         stream, passes = self._tables[number].meta["relation"], None
         if filters := self._filters[number]:
             passes = self._intake_column(number, f"({self._of_row(_all_of(filters), number)}) IS TRUE")
-        columns = columns_named(stream, self._kept[number])
-        return Variable(name, self._streams.index(stream), columns, passes, tuple(self._keys[number]), keep)
+        columns, keys = columns_named(stream, self._kept[number]), tuple(self._keys[number])
+        shared = self._intake[place := self._streams.index(stream)]
+        condition = "true" if passes is None else shared[passes]
+        own = [
+            sql if index == passes else f"CASE WHEN {condition} THEN {sql} END" if index in keys else "NULL"
+            for index, sql in enumerate(shared)
+        ]
+        return Variable(name, place, columns, passes, keys, keep, self._over_rows(stream, own))
 
     def intake_sql(self) -> tuple[str | None, ...]:
         """Call this after all variables are made."""
-        found: list[str | None] = []
-        for stream, values in zip(self._streams, self._intake, strict=True):
-            uses = (
-                read for read, table in zip(self.read, self._tables, strict=True) if table.meta["relation"] == stream
-            )
-            rows = typed_rows(columns_named(stream, set().union(*uses)), ROWS, INDEX)
-            listed = ", ".join([identifier(INDEX), *values])
-            found.append(f"SELECT {listed} FROM ({rows}) AS {identifier(ALIAS)}" if values else None)
-        return tuple(found)
+        return tuple(self._over_rows(*each) for each in zip(self._streams, self._intake, strict=True))
+
+    def _over_rows(self, stream: Relation, values: list[str]) -> str | None:
+        uses = (read for read, table in zip(self.read, self._tables, strict=True) if table.meta["relation"] == stream)
+        assert isinstance(stream, Stream)
+        rows = typed_rows(columns_named(stream, set().union(*uses)), ROWS, INDEX)
+        listed = ", ".join([identifier(INDEX), *values])
+        return f"SELECT {listed} FROM ({rows}) AS {identifier(ALIAS)}" if values else None
 
     def _key(self, variable: int, equalities: list[_Relating]) -> int:
         """In PARTITION BY, NULL is a key. In an equality it makes the key NULL, which equals none."""

@@ -6,18 +6,17 @@ SELECT b.x FROM s a b, t WHERE a.p AND b.y = t.y EVENT ...  ->  SELECT m.b_x FRO
 from sqlglot import exp
 
 from tailrace.model.definitions import CQSEQ, Column, Stream
-from tailrace.model.errors import Notice, SqlError, SqlState, not_built
+from tailrace.model.errors import Notice, SqlError, SqlState
 from tailrace.model.events import Branch, EventPattern
-from tailrace.model.windows import NOW
-from tailrace.sql import inline, kinds, liveness, shape, trees
+from tailrace.sql import shape, trees
 from tailrace.sql.binder import Binder
-from tailrace.sql.continuous import Bounded
 from tailrace.sql.matching.event_conditions import EventConditions
 from tailrace.sql.matching.event_logic import EventLogic
-from tailrace.sql.matching.matches import TIME, check_window, columns_named, table_of_matches
+from tailrace.sql.matching.event_variables import EventVariable, read_streams
+from tailrace.sql.matching.identity import identity_of
+from tailrace.sql.matching.matches import TIME, columns_named, table_of_matches
 from tailrace.sql.parse_event import EventClause, orders_in
-from tailrace.sql.rewrites import flatten
-from tailrace.sql.scope import Labels, Output, Scope, Source, pick
+from tailrace.sql.scope import Labels, Output, Scope, pick
 
 _UNRELATED = Notice("some variables of EVENT are not related in time, so its state may grow")
 
@@ -25,7 +24,6 @@ _UNRELATED = Notice("some variables of EVENT are not related in time, so its sta
 def bind_event(clause: EventClause, select: exp.Select, scope: Scope, binder: Binder) -> list[Output]:
     written = _items(select)
     places = _find_variables(clause, written)
-    texts = [_without_alias(written[place]) for place in places.values()]
     names = list(places)
     logic = EventLogic(clause.event, names, clause.position)
     _leave_absent_out_of_star(select, written, [name for index, name in enumerate(names) if index not in logic.bound])
@@ -35,21 +33,20 @@ def bind_event(clause: EventClause, select: exp.Select, scope: Scope, binder: Bi
 
     items = [_items(select)[place] for place in places.values()]
     _check_other_items([item for item in _items(select) if all(item is not each for each in items)])
-    sources = [next(source for source in scope.sources if source.name == name) for name in names]
-    partition = [[exp.Paren(this=pick(s.fields, key).value.copy()) for key in clause.partition] for s in sources]
-    conditions = [exp.Paren(this=each) for each in _take_variables_out(select, items)]
-    tables, inner_conditions = list[exp.Expr](), list[exp.Expr]()
-    for item, source, values, text in zip(items, sources, partition, texts, strict=True):
-        table, own = _as_table(item, source, [select, *conditions, *values], binder)
-        if "inner" in table.meta and (first := texts.index(text)) < len(tables):
-            # Or else a row would be two, and could follow itself.
-            table.meta.update(relation=tables[first].meta["relation"], inner=tables[first].meta["inner"])
-        check_window(table, "EVENT")
-        tables.append(table)
-        inner_conditions += own
+    keyed = []
+    for number, (name, item) in enumerate(zip(names, items, strict=True)):
+        fields = next(source.fields for source in scope.sources if source.name == name)
+        keys: list[exp.Expr] = [exp.Paren(this=pick(fields, key).value.copy()) for key in clause.partition]
+        keyed.append(EventVariable(name, item, keys, number in logic.bound))
+    identity = identity_of(select), clause.text, tuple(names), tuple(key.name for key in clause.partition)
+    conditions: list[exp.Expr] = [exp.Paren(this=each) for each in _take_variables_out(select, items)]
+    read_streams(keyed, [select, *conditions], binder)
+    select.set("joins", [*(join for each in keyed for join in each.joins), *select.args["joins"]])
+    tables = [each.item for each in keyed]
 
-    placer = EventConditions(tables, [[each.this for each in values] for values in partition], logic.bound)
-    if left := [each for each in (*inner_conditions, *conditions) if not placer.take(each)]:
+    placer = EventConditions(tables, [[key.this for key in each.keys] for each in keyed], logic.bound)
+    conditions[:0] = [condition for each in keyed for condition in each.conditions]
+    if left := [each for each in conditions if not placer.take(each)]:
         select.set("where", exp.Where(this=exp.and_(*left, copy=False)))
     branches, alias = logic.branches(placer.step), binder.aliases.new("matches")
     shown = _read_from_matches(select, alias, names, tables, logic.bound, _always_last(branches, tables))
@@ -60,6 +57,7 @@ def bind_event(clause: EventClause, select: exp.Select, scope: Scope, binder: Bi
     notices = [_UNRELATED] * (pattern.reach is None)
     inputs = list(zip(tables, placer.read, strict=True))
     matches = table_of_matches(pattern, inputs, list(shown.values()), alias, binder, "", placer.tables, notices)
+    matches.meta["identity"] = identity
     select.set("from_", exp.From(this=matches))
     return outputs
 
@@ -91,12 +89,6 @@ def _leave_absent_out_of_star(select: exp.Select, items: list[exp.Expr], absent:
         star.replace([exp.Column(this=star.copy(), table=trees.name(name)) for name in shown])
 
 
-def _without_alias(item: exp.Expr) -> object:
-    """Return something that is equal for items that read the same."""
-    clauses = [node.meta.get(key) for node in item.walk() for key in ("clause", "emit", "pattern") if key in node.meta]
-    return item.this.copy(), item.text("db"), clauses
-
-
 def _check_other_items(items: list[exp.Expr]) -> None:
     for table in (table for item in items for table in item.find_all(exp.Table)):
         if isinstance(stream := table.meta.get("relation"), Stream) and not (stream.archived or shape.is_live(table)):
@@ -122,52 +114,6 @@ def _take_variables_out(select: exp.Select, variables: list[exp.Expr]) -> list[e
     for key, value in {"from_": None, "joins": kept, "where": None}.items():
         select.set(key, value)
     return conditions
-
-
-def _as_table(item: exp.Expr, source: Source, users: list[exp.Expr], binder: Binder) -> tuple[exp.Expr, list[exp.Expr]]:
-    """Return a live table for a variable, and what its rows must meet. `users` are changed to read that table."""
-    query = None if isinstance(item, exp.Lateral) else shape.inner_query(item)
-    if not any(isinstance(table.meta.get("relation"), Stream) for table in item.find_all(exp.Table)):
-        raise SqlError(
-            SqlState.WRONG_OBJECT_TYPE, f'"{source.name}" is not a stream, and so cannot be a variable of EVENT'
-        )
-    if query is None:
-        if not isinstance(item, exp.Table):
-            raise not_built("a lateral subquery as a variable of EVENT")
-        item.meta.setdefault("window", NOW)
-        return item, []
-    [table, *_] = liveness.mark_live(query := query.copy(), needs_stream=True)
-    flatten(query)
-    values = {each.alias: each.this for each in shape.branches(query)[0].expressions}
-    if _only_filters(query):
-        # Its rows keep their places in their own stream, and so their order beside those of other variables.
-        table, where = query.args["from_"].this, query.args.get("where")
-        conditions = trees.conjuncts(where.this) if where else []
-    else:
-        position, fields = table.meta["position"], [each.value for each in source.fields]
-        outputs = [Output(each.name, each.name, each.meta["type"], kinds.declared(each)) for each in fields]
-        bounded = Bounded(query, outputs, source.name, None, table.meta["relation"].time_type, tuple(binder.needs))
-        table, conditions = inline.as_table(*binder.make_stream(bounded, source.name, binder), item.alias, position), []
-        pairs = zip(outputs, table.meta["columns"], strict=False)
-        values = {output.label: trees.column(item.alias, *column) for output, column in pairs}
-    for column in [each for user in users for each in user.find_all(exp.Column) if each.table == item.alias]:
-        value = values[column.name].copy()
-        if not isinstance(value, exp.Column):
-            value = exp.Paren(this=value) if value.find(exp.Column) else trees.cast(value, column.meta["type"])
-        column.replace(kinds.declare(value, kinds.declared(column)))
-    return table, conditions
-
-
-def _only_filters(query: exp.Expr) -> bool:
-    if not isinstance(query, exp.Select) or query.args.get("joins") or not shape.is_row_wise(query):
-        return False
-    table = query.args["from_"].this if query.args.get("from_") else query
-    special = (exp.Placeholder, exp.Explode, exp.GenerateSeries, exp.With)
-    return (
-        shape.live_tables(query) == [table]
-        and table.meta["window"].is_now
-        and not any(trees.is_volatile(node) or isinstance(node, special) for node in query.walk())
-    )
 
 
 def _always_last(branches: tuple[Branch, ...], tables: list[exp.Expr]) -> int | None:

@@ -5,6 +5,7 @@ from sqlglot import exp
 from tailrace.duck.quoting import assigned, identifier
 from tailrace.model import types
 from tailrace.model.definitions import Column
+from tailrace.model.errors import not_built
 from tailrace.model.plans import TICK, rows_name
 from tailrace.model.row_patterns import MATCH_NUMBER, PLACE, SHOWN, UNMATCHED, VARIABLE, Measures, Rows
 from tailrace.sql import kinds, trees
@@ -12,6 +13,7 @@ from tailrace.sql.binder import Binder
 from tailrace.sql.matching.navigation import Navigator, PatternInput, aliased_rows
 
 _IN_ANY_ORDER = (exp.Count, exp.Sum, exp.Avg, exp.Min, exp.Max)
+_NEED_OVER = (exp.FirstValue, exp.LastValue, exp.NthValue, exp.Lag, exp.Lead)
 
 
 class Measurer(Navigator):
@@ -41,7 +43,12 @@ class Measurer(Navigator):
         return sql + f" QUALIFY {identifier(SHOWN)} ORDER BY {identifier(TICK)}, {identifier(PLACE)}" * self._aggregates
 
     def _aggregate(self, call: exp.Expr, variables: frozenset[int]) -> exp.Expr:
-        self._aggregates, core = True, trees.core_of(call)
+        self._aggregates, core, position = True, trees.core_of(call), trees.position_of(call)
+        if isinstance(core, (exp.Mode, *_NEED_OVER)):
+            hint = "FIRST and LAST name a row of the match, and PREV the one before it."
+            raise not_built(
+                f"in MEASURES, {trees.function_name(core)}", hint * (not isinstance(core, exp.Mode)), position
+            )
         only: exp.Expr = self._whole_number(VARIABLE).isin(*sorted(variables))
         if isinstance(call, exp.Filter):
             call, only = call.this, exp.and_(only, call.expression.this)

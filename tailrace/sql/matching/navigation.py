@@ -15,10 +15,12 @@ from tailrace.model.row_patterns import Pick, Picks, lagged_name, picked_name
 from tailrace.model.types import SqlType
 from tailrace.sql import kinds, trees
 from tailrace.sql.binder import Binder
+from tailrace.sql.built_calls import is_json_aggregate
 from tailrace.sql.parse_recognize import NAVIGATION
 from tailrace.sql.scope import Field, Scope, pick
 
 MOST_ROWS_BACK = 100
+_OF_THE_MATCH = ("classifier", "match_number")
 
 
 class PatternInput:
@@ -116,19 +118,24 @@ class Navigator:
 
     def _rewritten(self, node: exp.Expr) -> exp.Expr:
         core = trees.core_of(node)
+        if _is_navigation(core) and (core is not node or core.find(exp.Order, exp.IgnoreNulls, exp.Distinct)):
+            feature = f"in MATCH_RECOGNIZE, {trees.function_name(core).upper()} with more than a value and an offset"
+            raise not_built(feature, position=trees.position_of(node))
+        if isinstance(node, exp.Column) and node.is_star:
+            raise not_built("in MATCH_RECOGNIZE, all columns of a variable", position=trees.position_of(node))
         if isinstance(node, exp.Column) or _is_navigation(node):
             return self._navigated(node)
-        if (name := trees.function_name(node)) in ("classifier", "match_number"):
+        if (name := trees.function_name(node)) in _OF_THE_MATCH:
             if node.expressions:
                 raise not_built(f"an argument of {name}", position=trees.position_of(node))
             return self._of_match(name)
-        if trees.is_aggregate(core):
+        if trees.is_aggregate(core) or is_json_aggregate(core):
             variables = self._variables_in(node)
             for column in list(node.find_all(exp.Column)):
                 is_all = column.is_star and isinstance(column.parent, exp.Count)
                 column.replace(exp.Star() if is_all else self.of_own_row(self._source.column(column)))
-            for call in [each for each in node.find_all(exp.Func) if trees.function_name(each) == "classifier"]:
-                call.replace(self._of_match("classifier"))
+            for call in [each for each in node.find_all(exp.Func) if trees.function_name(each) in _OF_THE_MATCH]:
+                call.replace(self._rewritten(call.copy()))
             return self._aggregate(node, variables)
         if node.meta.get("final"):
             message = "FINAL goes only before FIRST, LAST or an aggregate"

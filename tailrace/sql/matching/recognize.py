@@ -14,6 +14,7 @@ from tailrace.sql.bind_from import FromBinder
 from tailrace.sql.binder import Binder
 from tailrace.sql.matching.automaton import earliest_places, states_of
 from tailrace.sql.matching.definitions import Definer
+from tailrace.sql.matching.identity import identity_of
 from tailrace.sql.matching.matches import TIME, check_window, table_of_matches
 from tailrace.sql.matching.measures import Measurer
 from tailrace.sql.matching.navigation import PatternInput
@@ -59,6 +60,7 @@ def bind_recognize(clause: RecognizeClause, select: exp.Select, scope: Scope, bi
     notices = [Notice("MATCH_RECOGNIZE has no WITHIN here, so its state may grow", hint=hint)] * (clause.within is None)
     alias, sql = binder.aliases.new("matches"), measurer.sql(values, columns, Column(TIME, source.stream.time_type))
     matches = table_of_matches(pattern, [(table, source.read)], columns, alias, binder, sql, (), notices)
+    matches.meta["identity"] = repr(pattern), sql, identity_of(table), table.meta["window"]
     scope.fields = [Field(f.name, kinds.column(alias, c.name, c.type)) for f, c in zip(results, columns, strict=True)]
     select.set("from_", None)
     outputs = binder.select(select, scope)

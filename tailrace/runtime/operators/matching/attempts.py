@@ -22,8 +22,9 @@ START, TAKEN, MARK, STATE = range(REGISTERS := 4)
 _MOST_THREADS = 1 << 19
 _ROUNDS_BEFORE_RUNS = 4
 _SHORTEST_STRIDE = 8
-# Beyond these, each row that a thread takes counts against max_state.
+# Beyond these, each row that a thread takes counts against max_state, so that a runaway ends in a second or two.
 _FREE_STEPS_FOR_A_ROW = 256
+_BYTES_FOR_A_STEP, _BYTES_FOR_A_TESTED_STEP = 64, 512
 
 TestVarying = Callable[[Int64s, Int64s], tuple[Int64s, Int64s]]
 """It takes threads that have just taken a row for these variables. It returns those that may, and those that fail."""
@@ -54,7 +55,8 @@ class Attempts:
     ) -> None:
         self._automaton, self._pattern = automaton, automaton.pattern
         self._lines, self._limits, self._reached, self._test = rows.lines, limits, reached, test
-        self._max_state, self._steps_left = max_state, _FREE_STEPS_FOR_A_ROW * len(rows) + max_state // 8
+        price = _BYTES_FOR_A_TESTED_STEP if self._pattern.definitions.varying else _BYTES_FOR_A_STEP
+        self._max_state, self._steps_left = max_state, _FREE_STEPS_FOR_A_ROW * len(rows) + max_state // price
         self._run_ends: dict[int, Int64s] = {}
         self._stride = _SHORTEST_STRIDE
         self.last_asked = np.arange(len(rows))

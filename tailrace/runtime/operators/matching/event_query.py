@@ -6,13 +6,14 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.duck.connection import Connection
-from tailrace.model.events import EventPattern, Search, Step
+from tailrace.model.errors import SqlError
+from tailrace.model.events import EventPattern, Search, Step, Variable
 from tailrace.model.plans import QueryPlan
 from tailrace.model.sizes import state_too_large
 from tailrace.model.times import FOREVER, Int64s
 from tailrace.runtime.operators.arrays import NONE, as_times
 from tailrace.runtime.operators.evaluation import Failed, Ticks
-from tailrace.runtime.operators.inputs import project
+from tailrace.runtime.operators.inputs import project, project_all
 from tailrace.runtime.operators.keys import KeyCodes
 from tailrace.runtime.operators.matching.bindings import MOST_AT_ONCE, Finder
 from tailrace.runtime.operators.matching.occurrences import NO_KEY, Occurrences
@@ -87,17 +88,32 @@ class EventQuery(PatternQuery):
 
     def _admit(self, beat: Beat, stream: int) -> Outputs:
         rows, positions, times = beat.merged.rows[stream], beat.merged.positions[stream], beat.merged.times
+        own = [pair for pair in zip(self._pattern.variables, self.variables, strict=True) if pair[0].stream == stream]
         if not rows.num_rows:
             return
-        values = rows
-        if sql := self._pattern.intake_sql[stream]:
-            taken = project(self._intakes[stream], sql, rows)
-            failures = zip(positions[taken.failed[:MAX_REPORTED_TICKS]].tolist(), taken.errors, strict=False)
-            yield from (Failed(int(times[at]), error) for at, error in failures if beat.is_news[at])
-            values = taken.rows
-            if len(taken.failed):
-                rows, positions = rows.take(taken.kept), positions[taken.kept]
-        own = [pair for pair in zip(self._pattern.variables, self.variables, strict=True) if pair[0].stream == stream]
+        sql, database = self._pattern.intake_sql[stream], self._intakes[stream]
+        if (values := project_all(database, sql, rows) if sql else rows) is not None:
+            self._add(own, rows, values, positions, times)
+            return
+        # A row that one variable's condition fails on may still be good for another.
+        failures: dict[int, SqlError] = {}
+        for variable, occurrences in own:
+            if variable.intake_sql is None:
+                self._add([(variable, occurrences)], rows, rows, positions, times)
+                continue
+            taken = project(database, variable.intake_sql, rows)
+            failures |= zip(positions[taken.failed[:MAX_REPORTED_TICKS]].tolist(), taken.errors, strict=False)
+            self._add([(variable, occurrences)], rows.take(taken.kept), taken.rows, positions[taken.kept], times)
+        yield from (Failed(int(times[at]), failures[at]) for at in sorted(failures) if beat.is_news[at])
+
+    def _add(
+        self,
+        own: list[tuple[Variable, Occurrences]],
+        rows: pa.Table,
+        values: pa.Table,
+        positions: Int64s,
+        times: Int64s,
+    ) -> None:
         passing = [np.ones(len(rows), bool) if v.passes is None else values[v.passes].to_numpy() for v, _ in own]
         wanted = np.logical_or.reduce(passing)
         codes = {key: self._codes(values, key, wanted) for key in dict.fromkeys(k for v, _ in own for k in v.keys)}
