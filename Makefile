@@ -26,6 +26,7 @@ bench: .venv/installed-dev
 	$(BIN)/python -m bench.footprint
 	$(BIN)/python -m bench.eager
 	$(BIN)/python -m bench.patterns
+	$(BIN)/python -m bench.overload
 	$(BIN)/python -m bench.archive
 	$(BIN)/python -m bench.crashes
 

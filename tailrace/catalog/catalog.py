@@ -126,6 +126,9 @@ class Catalog:
         read = (self._own.get(oid) or SYSTEM_STREAMS[oid] for oid in derivation.live)
         return {oid for stream in read for oid in self.source_streams(stream)}
 
+    def sheds(self, oid: int) -> bool:
+        return isinstance(stream := self._own.get(oid), Stream) and stream.sheds
+
     def check_no_dependents(self, targets: list[Definition]) -> None:
         if dependents := self.dependents(targets):
             verb = "depends" if len(dependents) == 1 else "depend"

@@ -40,6 +40,10 @@ class DataFolder:
         return self.path / "snapshots"
 
     @property
+    def queues(self) -> Path:
+        return self.path / "queues"
+
+    @property
     def marker(self) -> Path:
         return self.path / "FORMAT"
 

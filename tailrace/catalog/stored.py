@@ -19,6 +19,7 @@ from tailrace.model.definitions import (
     FunctionName,
     LateTable,
     Name,
+    Overload,
     Relation,
     Role,
     RoleName,
@@ -59,6 +60,8 @@ def from_json(text: str) -> Definition:
         fields["returns"] = SqlType(**fields["returns"])
     if late := fields.get("late_into"):
         fields["late_into"] = LateTable(**late | {"column_names": tuple(late["column_names"])})
+    if "overload" in fields:
+        fields["overload"] = Overload(fields["overload"])
     if "constraints" in fields:
         fields["constraints"] = tuple(Constraint(**c | {"columns": tuple(c["columns"])}) for c in fields["constraints"])
     if derivation := fields.get("derivation"):

@@ -12,6 +12,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
+from tailrace.duck.own_functions import OWN_FUNCTIONS, PREFIX
 from tailrace.duck.quoting import RAISED_PREFIX
 from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState, StartupError
@@ -57,16 +58,29 @@ def load_functions(module: str) -> None:
 
 
 def register_functions(database: duckdb.DuckDBPyConnection) -> None:
-    for function in LOADED.values():
-        parameters: Any = [parameter.duck for parameter in function.parameters]
-        options: dict[str, Any] = {"type": "arrow", "null_handling": "special"}
-        database.create_function(function.duck_name, _guarded(function), parameters, function.returns.duck, **options)
+    for name, (python, parameters, returns) in OWN_FUNCTIONS.items():
+        _register(database, PREFIX + name, python, parameters, returns)
+    for each in LOADED.values():
+        _register(database, each.duck_name, _guarded(each), [kind.duck for kind in each.parameters], each.returns.duck)
+
+
+def _register(
+    database: duckdb.DuckDBPyConnection, name: str, python: Callable[..., pa.Array], parameters: Any, returns: Any
+) -> None:
+    def call(*arguments: pa.Array | pa.ChunkedArray) -> pa.Array:
+        return python(*(each.combine_chunks() if isinstance(each, pa.ChunkedArray) else each for each in arguments))
+
+    # DuckDB counts the parameters.
+    call.__dict__["__signature__"] = inspect.Signature(
+        [inspect.Parameter(f"argument{index}", inspect.Parameter.POSITIONAL_ONLY) for index in range(len(parameters))]
+    )
+    options: dict[str, Any] = {"type": "arrow", "null_handling": "special"}
+    database.create_function(name, call, list(parameters), returns, **options)
 
 
 def _guarded(function: PythonFunction) -> Callable[..., pa.Array]:
-    def call(*arguments: pa.Array | pa.ChunkedArray) -> pa.Array:
+    def call(*arrays: pa.Array) -> pa.Array:
         try:
-            arrays = [each.combine_chunks() if isinstance(each, pa.ChunkedArray) else each for each in arguments]
             result = function.python(*arrays)
             result = result if isinstance(result, pa.Array | pa.ChunkedArray) else pa.array(result)
             if len(result) != len(arrays[0]):
@@ -76,11 +90,6 @@ def _guarded(function: PythonFunction) -> Callable[..., pa.Array]:
             message = f"function {function.name} failed: {type(error).__name__}: {error}"
             raise RuntimeError(f"{RAISED_PREFIX}{SqlState.EXTERNAL_ROUTINE} {message}") from None
 
-    # DuckDB counts the parameters.
-    names = [f"argument{index}" for index in range(len(function.parameters))]
-    call.__dict__["__signature__"] = inspect.Signature(
-        [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in names]
-    )
     return call
 
 

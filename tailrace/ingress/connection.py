@@ -6,7 +6,7 @@ from tailrace.formats.decoded import Decoded, malformed
 from tailrace.formats.decoder import Decoder
 from tailrace.formats.records import END_OF_DATA, Control
 from tailrace.formats.values import parse_instant
-from tailrace.ingress.feed import Credit, Feed
+from tailrace.ingress.feed import Credits, Feed
 from tailrace.ipc.link import Link
 from tailrace.ipc.messages import ResolveFeed
 from tailrace.ipc.peer import Peer
@@ -15,10 +15,10 @@ from tailrace.model.errors import SqlError, one_line
 from tailrace.model.feeds import FeedTarget, TextLayout
 
 
-async def serve_sender(peer: Peer, server: Link, runtime: Link, credit: Credit, patience: float) -> None:
+async def serve_sender(peer: Peer, server: Link, runtime: Link, credits: Credits, patience: float) -> None:
     try:
         if (first_line := await peer.read_first_line(patience)) or not peer.finished.is_set():
-            await _Sender(peer, await server.request(ResolveFeed(first_line, peer.is_private)), runtime, credit).run()
+            await _Sender(peer, await server.request(ResolveFeed(first_line, peer.is_private)), runtime, credits).run()
     except SqlError as error:
         await peer.close_after(f"ERROR {error.as_line()}\n")
 
@@ -33,13 +33,13 @@ def heartbeat_time(control: Control, stream: Stream, layout: TextLayout) -> int 
 
 
 class _Sender:
-    def __init__(self, peer: Peer, target: FeedTarget, runtime: Link, credit: Credit) -> None:
+    def __init__(self, peer: Peer, target: FeedTarget, runtime: Link, credits: Credits) -> None:
         assert isinstance(target.relation, Stream)
         self._peer = peer
         self._stream = target.relation
         self._layout = target.layout
         self._decoder = Decoder(target.columns, target.layout, on_port=True, numbered=target.producer is not None)
-        self._feed = Feed(self._stream, runtime, credit, target.producer)
+        self._feed = Feed(self._stream, runtime, credits, target.producer)
 
     async def run(self) -> None:
         while chunks := await self._peer.read_chunks():
@@ -69,4 +69,4 @@ class _Sender:
         errors = [f"ERROR line {each.line}: {one_line(each.detail)}\n" for each in await self._feed.sync()]
         tally = self._feed.tally
         totals = f"accepted={tally.accepted} rejected={tally.rejected} late={tally.late} duplicate={tally.duplicate}"
-        return "".join(errors) + f"OK {totals} shed=0\n"
+        return "".join(errors) + f"OK {totals} shed={tally.shed}\n"

@@ -3,7 +3,7 @@
 import asyncio
 import copy
 import uuid
-from collections import deque
+from collections import defaultdict, deque
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +11,8 @@ import numpy as np
 
 from tailrace.formats.decoded import Decoded
 from tailrace.ipc.link import Link
-from tailrace.ipc.messages import WINDOW_BYTES, Heartbeat, Rows
-from tailrace.model.definitions import Stream
+from tailrace.ipc.messages import WINDOW_BYTES, Heartbeat, Rows, Settle
+from tailrace.model.definitions import Overload, Stream
 from tailrace.model.feeds import REPORTED_REFUSALS, Delivery, Producer, Refusal, Tally
 
 _MESSAGE_OVERHEAD = 16 << 10
@@ -38,13 +38,21 @@ class Credit:
         self._returned.set()
 
 
+Credits = defaultdict[Overload, Credit]
+
+
+def new_credits() -> Credits:
+    """Each policy has its own, so that a stream that blocks does not slow the senders of one that should not."""
+    return defaultdict(Credit)
+
+
 class Feed:
-    def __init__(self, stream: Stream, runtime: Link, credit: Credit, producer: Producer | None = None) -> None:
+    def __init__(self, stream: Stream, runtime: Link, credits: Credits, producer: Producer | None = None) -> None:
         self._id = uuid.uuid4().int
         self._producer = producer
         self._stream = stream
         self._runtime = runtime
-        self._credit = credit
+        self._credit = credits[stream.overload]
         self._unanswered: deque[asyncio.Future[Any]] = deque()
         self._refusals: list[Refusal] = []
         self.tally = Tally()
@@ -71,6 +79,8 @@ class Feed:
 
     async def sync(self) -> list[Refusal]:
         """Wait until all that was sent has had its effects. Return the first refusals since the last sync."""
+        if self._stream.overload is not Overload.BLOCK:
+            self._unanswered.append(self._runtime.request(Settle(self._stream.oid, self._id)))
         if self._unanswered:
             await asyncio.wait(self._unanswered)
         self._collect()

@@ -117,8 +117,10 @@ class MakeBackup(Request[str]):
 
 
 @dataclass(frozen=True)
-class Rows(Request[tuple[Tally, list[Refusal]]]):
+class Rows(Request[tuple[Tally, list[Refusal]] | None]):
     """Answered once the rows' effects are visible and durable, which also makes the answer a credit.
+
+    If the stream has a queue, they are answered with nothing once they are in it, and Settle tells the rest.
 
     `lines` is the line of each row, or of the first if they are consecutive. `malformed` counts the
     rows that the sender's decoder refused. With `more_coming`, the sender's next rows have already arrived.
@@ -143,6 +145,14 @@ class Heartbeat(Request[None]):
     time: int
     relative: bool = False
     feed: int | None = None
+
+
+@dataclass(frozen=True)
+class Settle(Request[tuple[Tally, list[Refusal]] | None]):
+    """Answered once all that a feed has put in a stream's queue has had its effects, with what has become of it."""
+
+    stream: int
+    feed: int
 
 
 # To the runtime: connectors.

@@ -1,13 +1,14 @@
 """What CREATE makes: schemas, tables, streams and active tables."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from typing import ClassVar, Self
 
 import pyarrow as pa
 
-from tailrace.model.times import DAY, UTC
-from tailrace.model.types import BIGINT, SqlType
+from tailrace.model.times import DAY, SECOND, UTC
+from tailrace.model.types import BIGINT, INTEGER, SqlType
 
 DEFAULT_SCHEMA = "public"
 SYSTEM_SCHEMAS = ("pg_catalog", "information_schema")
@@ -42,6 +43,8 @@ class Column:
 
 
 CQSEQ = Column("cqseq", BIGINT)
+WEIGHT = Column("#weight", INTEGER)
+"""Under SUMMARIZE, how many rows a row stands for, itself included."""
 
 
 def arrow_schema(columns: Iterable[Column]) -> pa.Schema:
@@ -113,9 +116,19 @@ class LateTable:
     column_names: tuple[str, ...]
 
 
+class Overload(StrEnum):
+    BLOCK = "BLOCK"
+    SPOOL = "SPOOL"
+    DROP = "DROP"
+    SUMMARIZE = "SUMMARIZE"
+
+
 @dataclass(frozen=True)
 class Stream(Relation):
-    """With `stamped_at_end`, each CQTIME is the end of a time window, and stands for the time just before it."""
+    """With `stamped_at_end`, each CQTIME is the end of a time window, and stands for the time just before it.
+
+    `drop_first` is the condition of DROP WHERE, in DuckDB's SQL.
+    """
 
     kind = "stream"
     time_column: str
@@ -128,6 +141,20 @@ class Stream(Relation):
     derivation: Derivation | None = None
     retention: int | None = None
     late_into: LateTable | None = None
+    overload: Overload = Overload.BLOCK
+    drop_first: str | None = None
+    max_lag: int = SECOND
+    priority: int = 0
+    max_spool: int = 1 << 30
+
+    @property
+    def sheds(self) -> bool:
+        return self.overload in (Overload.DROP, Overload.SUMMARIZE)
+
+    @property
+    def as_queried(self) -> "Stream":
+        """The same with the columns that its accepted rows have."""
+        return replace(self, columns=(*self.columns, WEIGHT)) if self.overload is Overload.SUMMARIZE else self
 
     @property
     def time_type(self) -> SqlType:

@@ -101,6 +101,7 @@ class Tally:
     late: int = 0
     slack_needed: int = 0
     duplicate: int = 0
+    shed: int = 0
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(
@@ -109,4 +110,5 @@ class Tally:
             self.late + other.late,
             max(self.slack_needed, other.slack_needed),
             self.duplicate + other.duplicate,
+            self.shed + other.shed,
         )

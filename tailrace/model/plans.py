@@ -190,6 +190,16 @@ class Stamp:
 
 
 @dataclass(frozen=True)
+class Strata:
+    """What a query's estimates go by: its window's grain, the columns that pick or group rows, and those it sums."""
+
+    stream: int
+    grain: int
+    keys: tuple[str, ...]
+    measures: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class QueryPlan:
     text: str
     strategy: Strategy
@@ -243,6 +253,9 @@ class QueryPlan:
     needs: tuple[int, ...] = ()
     """The oids of all that it names."""
     notices: tuple[Notice, ...] = ()
+    strata: tuple[Strata, ...] = ()
+    shed_logs: tuple[tuple[int, int], ...] = ()
+    """For its window_shed(): each stream's oid, and the grain of the times that it asks about."""
 
     def __deepcopy__(self, memo: object) -> Self:
         """Syntax trees that carry a plan are copied often, and it never changes."""

@@ -1,7 +1,7 @@
 """The tables through which users look inside."""
 
 from tailrace.model.definitions import DEFAULT_SCHEMA, Column, Name, Stream, SystemTable
-from tailrace.model.types import BIGINT, TEXT, TIMESTAMP, TIMESTAMPTZ, SqlType
+from tailrace.model.types import BIGINT, DOUBLE, TEXT, TIMESTAMP, TIMESTAMPTZ, SqlType
 
 # The release of PostgreSQL whose behaviour clients should expect.
 POSTGRES_VERSION = "15.0"
@@ -22,6 +22,8 @@ STREAMS = _table(
     duplicate=BIGINT,
     shed=BIGINT,
     waiting=BIGINT,
+    queued=BIGINT,
+    lag_seconds=DOUBLE,
 )
 REJECTED = _table(-2, "tcq_rejected", stream=TEXT, line=BIGINT, reason=TEXT, detail=TEXT, raw=TEXT)
 ERRORS = _table(-3, "tcq_errors", query=TEXT, tick=TIMESTAMP, sqlstate=TEXT, message=TEXT)

@@ -3,7 +3,10 @@
 import math
 from dataclasses import dataclass
 
-from tailrace.model.times import Span, format_instant
+from tailrace.model.times import SECOND, Span, format_instant
+
+# Every time zone's midnight is at a multiple of this.
+_QUARTER_HOUR = 900 * SECOND
 
 
 @dataclass(frozen=True)
@@ -114,6 +117,27 @@ class Window:
             if self == Window(Range(visible), advance, self.partition, start_at=self.start_at):
                 return TimeWindow(visible.micros, advance.micros, (self.start_at or 0) % advance.micros)
         return None
+
+    @property
+    def length(self) -> int | None:
+        """About how much time it holds, where that is fixed."""
+        span = self.extent.span if isinstance(self.extent, Range) else getattr(self.extent, "reset", None)
+        return span.nominal if span else None
+
+    @property
+    def grain(self) -> int:
+        """Each edge of each of its windows is at a multiple of this.
+
+        >>> Window(Range(Span(60)), Span(40), start_at=1010).grain
+        10
+        """
+        extent = self.extent
+        if not isinstance(self.advance, Span) or not isinstance(extent, Range | Landmark | Unbounded):
+            return 1
+        spans = [self.advance, *filter(None, (getattr(extent, name, None) for name in ("span", "reset")))]
+        by_calendar = self.zone is not None or any(each.is_calendar for each in spans)
+        starts = (self.start_at or 0, getattr(extent, "at", None) or 0)
+        return math.gcd(*(each.micros for each in spans), *starts, _QUARTER_HOUR * by_calendar)
 
     @property
     def is_now(self) -> bool:

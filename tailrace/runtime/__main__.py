@@ -6,8 +6,6 @@ import time
 from pathlib import Path
 from typing import NoReturn
 
-import pyarrow as pa
-
 from tailrace.catalog.folder import DataFolder
 from tailrace.duck.connection import Connection
 from tailrace.duck.functions import load_functions
@@ -16,8 +14,6 @@ from tailrace.ipc.link import Call, Link, LinkEnd
 from tailrace.ipc.peer import in_background
 from tailrace.ipc.process import Assignment, exit_status, on_handed_over, run_child
 from tailrace.ipc.spool import Spool
-from tailrace.model import system
-from tailrace.model.definitions import SystemTable
 from tailrace.model.errors import SqlError
 from tailrace.runtime.engine import Engine, LinkClosed
 from tailrace.runtime.journal import Journal
@@ -43,14 +39,14 @@ class _Runtime:
             storage, writer, self._journal, private, wall_clock, lambda: Spool(folder.scratch), self._fail
         )
         self._engine = Engine(services, assignment.snapshot_rows, self._outgoing)
-        self._one_time = OneTimeRunner(storage, self._read_system_table, self._fail)
+        self._one_time = OneTimeRunner(storage, self._engine.inspector.read, self._fail)
 
     async def serve(self, role: str, end: LinkEnd) -> None:
         """Serve another process until it is gone."""
         self._links[link := await Link.open(end, self._route)] = role
         await link.closed.wait()
         del self._links[link]
-        self._engine.inbox.put(Call(link, None, LinkClosed()))
+        self._engine.gate.put(Call(link, None, LinkClosed()))
 
     def _route(self, call: Call) -> None:
         match message := call.message:
@@ -67,13 +63,10 @@ class _Runtime:
             case messages.Cancel() if self._one_time.cancel(call.link, message.channel):
                 pass
             case _:
-                self._engine.inbox.put(call)
+                self._engine.gate.put(call)
 
     def _outgoing(self) -> list[tuple[object, ...]]:
         return [(f"runtime to {role}", *link.fullness) for link, role in list(self._links.items())]
-
-    def _read_system_table(self, table: SystemTable) -> pa.Table:
-        return self._engine.graph.stream_rows() if table == system.STREAMS else self._journal.read(table)
 
     def _fail(self, error: SqlError) -> NoReturn:
         """Memory is ahead of the disk, and only recovery can bring the two together. Not for the loop's thread."""

@@ -10,25 +10,25 @@ import contextlib
 import queue
 import threading
 import time
-from collections import deque
 from collections.abc import Callable
 from functools import partial
 
 from tailrace.ipc import messages
 from tailrace.ipc.link import Call, Link
 from tailrace.ipc.process import die
-from tailrace.model.errors import Notice, SqlError, SqlState, disk_full, shutting_down
-from tailrace.model.times import EARLIEST, LATEST, SECOND
+from tailrace.model.errors import Notice, SqlError, SqlState, shutting_down
+from tailrace.model.times import SECOND
 from tailrace.runtime.backup import Backup
 from tailrace.runtime.driver import Driver
+from tailrace.runtime.feeder import Feeder
 from tailrace.runtime.flow import Flow
-from tailrace.runtime.graph import Node
 from tailrace.runtime.inspector import Inspector, Row
+from tailrace.runtime.overload.gate import Gate, Wake
+from tailrace.runtime.overload.triage import Triage
 from tailrace.runtime.reader import Reader
 from tailrace.runtime.sampler import Sampler
 from tailrace.runtime.sinks import ChannelSink
 from tailrace.runtime.sources import Services, Source
-from tailrace.runtime.space import check_room
 from tailrace.runtime.timers import first_to_prepare, next_due, timed_flows, wall_clock
 
 # The wall clock may be set while we sleep.
@@ -36,8 +36,6 @@ _LONGEST_SLEEP = 60.0
 # A sender with a backlog gains nothing from an early answer, so its rows gather into larger batches.
 _LONGEST_LINGER = 0.1
 _LINGER_BYTES = 10 << 20
-# More feeds than this cannot have messages on their way at once.
-_REFUSED_FEEDS = 10_000
 
 
 class LinkClosed:
@@ -45,24 +43,18 @@ class LinkClosed:
 
 
 class Engine:
-    """The inbox needs no bound of its own: each sender limits what it has unanswered."""
-
     def __init__(self, services: Services, snapshot_rows: int, links: Callable[[], list[Row]]) -> None:
         self._services = services
         self._driver = Driver(services, snapshot_rows)
         self.graph = self._driver.graph
         self._links = links
-        self._inspector = Inspector(self.graph, services.journal, self._queues)
-        self._sampler = Sampler(self.graph, self._inspector, services)
+        self.gate = Gate()
+        self._feeder = Feeder(self._driver, services)
+        self._triage = Triage(self.graph, self.gate, self._feeder, services)
+        self.inspector = Inspector(self.graph, services.journal, self.gate, self._queues)
+        self._sampler = Sampler(self.graph, self.inspector, services)
         self._round: list[Call] = []
-        self.inbox: queue.SimpleQueue[Call] = queue.SimpleQueue()
-        self._unsettled: dict[Node, None] = {}
-        """What has taken input since it last ran."""
-        self._heard: set[Flow] = set()
-        self._replies: list[Callable[[], None]] = []
-        self._archived_input = False
         self._subscriptions: dict[tuple[Link, int], ChannelSink] = {}
-        self._refused_feeds: deque[int] = deque(maxlen=_REFUSED_FEEDS)
         self._running = self._stopped = False
         threading.Thread(target=self._run, name="engine", daemon=True).start()
 
@@ -76,22 +68,24 @@ class Engine:
                     except SqlError as error:
                         call.reply(error)
                 if self._running:
-                    for flow in timed_flows(self.graph):
+                    for flow in self._timed_flows():
                         # A sender that waits for its answer is not idle, however long ago its rows came.
-                        is_awaited = flow in self._heard and not flow.stream.system_time
+                        is_awaited = flow in self._feeder.heard and not flow.stream.system_time
                         if not is_awaited and (due := next_due(self.graph, flow)) is not None and due <= now:
-                            self._follow_wall_clock(flow, now)
-                    self._settle()
+                            self._feeder.follow_wall_clock(flow, now)
+                    self._feeder.settle()
+                    self._triage.run()
                     self._sampler.feed(self._driver.settle)
                     # History gets as much time as the live feeds took, so that it gains on them.
                     self._driver.catch_up(time.monotonic() - began)
+                self.gate.finish(self._round)
                 self._round = []
         except Exception:
             die("the engine failed")
 
     def _waiting_calls(self) -> list[Call]:
-        is_busy = self._running and bool(self.graph.lagging)
-        flows = timed_flows(self.graph) if self._running else []
+        is_busy = self._running and (bool(self.graph.lagging) or self._triage.has_work)
+        flows = self._timed_flows() if self._running else []
         dues = [due for flow in flows if (due := next_due(self.graph, flow)) is not None]
         dues += [due] if self._running and (due := self._sampler.next_due) is not None else []
         timeout = min(max(0, min(dues) - wall_clock()) / SECOND, _LONGEST_SLEEP) if dues else None
@@ -99,16 +93,16 @@ class Engine:
         if patience is not None and (timeout is None or patience < timeout):
             timeout = patience
         try:
-            first = self.inbox.get(timeout=0 if is_busy else timeout)
+            first = self.gate.inbox.get(timeout=0 if is_busy else timeout)
         except queue.Empty:
             if panes and timeout == patience and not is_busy:
                 panes.prepare()
             return []
-        calls = [first, *(self.inbox.get() for _ in range(self.inbox.qsize()))]
+        calls = [first, *(self.gate.inbox.get() for _ in range(self.gate.inbox.qsize()))]
         deadline = time.monotonic() + _LONGEST_LINGER
         with contextlib.suppress(queue.Empty):
             while not is_busy and _worth_lingering(calls):
-                calls.append(self.inbox.get(timeout=max(0, deadline - time.monotonic())))
+                calls.append(self.gate.inbox.get(timeout=max(0, deadline - time.monotonic())))
         return calls
 
     def _handle(self, call: Call) -> None:
@@ -116,23 +110,25 @@ class Engine:
             case messages.Stop():
                 # Before recovery is done, what is stored is still right.
                 if self._running:
-                    self._settle()
+                    self._feeder.settle()
+                    self._triage.stop()
                     self._driver.save_all()
                     self._services.writer.flush()
                 self._running, self._stopped = False, True
                 call.reply()
             case messages.Resume():
                 self._driver.resume(message.relations)
+                self._triage.review()
                 self._services.writer.flush()
                 self._running = True
                 call.reply()
             case _ if not self._running:
                 if call.number is not None:
                     raise shutting_down()
-            case messages.Rows() | messages.Heartbeat():
-                self._take_input(call, message)
-            case messages.Move():
-                self._move(call, message)
+            case Wake():
+                pass
+            case messages.Rows() | messages.Heartbeat() | messages.Move() | messages.Settle():
+                self._feeder.handle(call)
             case messages.GetPosition():
                 call.reply(self.graph.flow(message.stream).positions.get(str(message.connector)))
             case messages.Pace():
@@ -148,62 +144,20 @@ class Engine:
                 self._unsubscribe([key for key in self._subscriptions if key[0] is call.link])
             case _:
                 # A query's starting point is the clock, so those that follow the wall clock must be current.
-                for flow in timed_flows(self.graph):
-                    self._follow_wall_clock(flow, call.received)
-                self._settle()
+                for flow in self._timed_flows():
+                    self._feeder.follow_wall_clock(flow, call.received)
+                self._feeder.settle()
                 self._command(call)
-
-    def _take_input(self, call: Call, message: messages.Rows | messages.Heartbeat) -> None:
-        self._check_room(flow := self.graph.flow(message.stream), message.feed)
-        self._answer_when_settled(flow, call, self._take(flow, message, call.received))
-
-    def _move(self, call: Call, move: messages.Move) -> None:
-        self._check_room(flow := self.graph.flow(move.stream), None)
-        if flow.positions.get(str(move.connector)) != move.before:
-            raise SqlError(SqlState.SERIALIZATION_FAILURE, "its position has changed, as TRUNCATE or DROP does")
-        for part in move.parts:
-            self._take(flow, part, call.received)
-        flow.positions[str(move.connector)] = move.after
-        self._answer_when_settled(flow, call, None)
-
-    def _take(self, flow: Flow, message: messages.Rows | messages.Heartbeat, received: int) -> object:
-        result = None
-        if flow.stream.idle is not None:
-            self._follow_wall_clock(flow, received)
-        if isinstance(message, messages.Heartbeat):
-            flow.clock.heartbeat(_heartbeat_time(flow, message))
-        else:
-            result = flow.take(message, received)
-        flow.heard_input(received)
-        self._heard.add(flow)
-        self._unsettled[flow] = None
-        return result
-
-    def _answer_when_settled(self, flow: Flow, call: Call, result: object) -> None:
-        self._unsettled[flow] = None
-        self._replies.append(partial(call.reply, result))
-        self._archived_input |= flow.stream.archived
-
-    def _check_room(self, flow: Flow, feed: int | None) -> None:
-        if feed in self._refused_feeds:
-            raise disk_full()
-        try:
-            check_room(self._services.storage)
-        except SqlError:
-            stored = (node for node in self.graph.downstream([flow]) if isinstance(node, Source) and node.node)
-            if any(not isinstance(node, Flow) or node.lasts for node in stored):
-                self._refused_feeds.extend([] if feed is None else [feed])
-                raise
 
     def _command(self, call: Call) -> None:
         driver, notices = self._driver, list[Notice]()
         match message := call.message:
             case messages.CountSharers():
-                return call.reply(self._inspector.sharing(message.plan))
+                return call.reply(self.inspector.sharing(message.plan))
             case messages.Inspect():
-                return call.reply(self._inspector.read(message.table))
+                return call.reply(self.inspector.read(message.table))
             case messages.Analyze():
-                return call.reply(self._inspector.analyze(self._running_query(call.link, message)))
+                return call.reply(self.inspector.analyze(self._running_query(call.link, message)))
             case messages.MakeBackup():
                 backup = Backup(self._services.storage, self._services.writer)
                 return threading.Thread(target=_finish, args=(backup, call), name="backup", daemon=True).start()
@@ -225,8 +179,10 @@ class Engine:
                 driver.attach(message.connector)
             case messages.Restart():
                 driver.restart(self.graph.flow(message.stream), message.emptied)
+                self._triage.forget_input(self.graph.flow(message.stream))
             case messages.Undefine():
                 driver.undefine(message.definitions, message.erase)
+        self._triage.review(is_altered=True)
         self._services.writer.flush(durable=True)
         return call.reply(notices)
 
@@ -244,7 +200,7 @@ class Engine:
         taken = sum(each.message.rows.nbytes for each in self._round if isinstance(each.message, messages.Rows))
         # The server and ingress each have a window.
         own = [("rows to runtime", taken, 2 * messages.WINDOW_BYTES), ("rows to disk", *self._services.writer.fullness)]
-        return [*own, *self._links()]
+        return [*own, *self._triage.fullness(), *self._links()]
 
     def _report_history(self, call: Call, source: Source) -> None:
         self._services.writer.flush(durable=True)
@@ -253,21 +209,12 @@ class Engine:
     def _unsubscribe(self, keys: list[tuple[Link, int]]) -> None:
         for key in keys:
             if sink := self._subscriptions.pop(key, None):
-                self._settle()
+                self._feeder.settle()
                 self._driver.stop(sink)
 
-    def _settle(self) -> None:
-        if self._unsettled:
-            self._driver.settle(list(self._unsettled), self._replies, durable=self._archived_input)
-            # A sender that waits for its answer is not idle.
-            for flow in self._heard:
-                flow.heard_input(wall_clock())
-            self._unsettled, self._heard, self._replies, self._archived_input = {}, set(), [], False
-
-    def _follow_wall_clock(self, flow: Flow, now: int) -> None:
-        if (offset := flow.wall_offset) is not None:
-            flow.clock.heartbeat(now - offset)
-            self._unsettled[flow] = None
+    def _timed_flows(self) -> list[Flow]:
+        """While a stream's input waits in its queue, its clock must wait too."""
+        return [flow for flow in timed_flows(self.graph) if not self.gate.has_queued(flow.stream.oid)]
 
 
 def _finish(backup: Backup, call: Call) -> None:
@@ -280,13 +227,3 @@ def _finish(backup: Backup, call: Call) -> None:
 def _worth_lingering(calls: list[Call]) -> bool:
     rows = [call.message for call in calls if isinstance(call.message, messages.Rows) and call.message.more_coming]
     return len(rows) == len(calls) and sum(each.rows.get_total_buffer_size() for each in rows) < _LINGER_BYTES
-
-
-def _heartbeat_time(flow: Flow, heartbeat: messages.Heartbeat) -> int:
-    base = flow.clock.state.newest if heartbeat.relative else 0
-    if base is None:
-        message = f'stream "{flow.stream.name}" has no row to advance from'
-        raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, message, hint="Use ADVANCE STREAM ... TO 'timestamp'.")
-    if not EARLIEST <= base + heartbeat.time <= LATEST:
-        raise SqlError(SqlState.DATETIME_OUT_OF_RANGE, "a heartbeat must lie in the years 1 to 9999")
-    return base + heartbeat.time

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tailrace.ipc.messages import Rows
 from tailrace.model.connectors import Position
-from tailrace.model.definitions import CQSEQ, Stream, arrow_schema
+from tailrace.model.definitions import CQSEQ, WEIGHT, Overload, Stream, arrow_schema
 from tailrace.model.feeds import REPORTED_REFUSALS, Refusal, Tally
 from tailrace.model.plans import StateSpec
 from tailrace.model.times import FOREVER, Int64s
@@ -20,6 +20,7 @@ from tailrace.runtime.operators.query import Emitted
 from tailrace.runtime.snapshots import Snapshot
 from tailrace.runtime.sources import Fed, Services, Source
 from tailrace.runtime.storage import PRODUCERS, Progress, compare_time, log_name, one_of
+from tailrace.synopses.shed_log import ShedLog
 
 
 @dataclass
@@ -27,6 +28,7 @@ class Counters:
     rejected: int = 0
     late: int = 0
     duplicate: int = 0
+    shed: int = 0
     waiting: int = 0
 
 
@@ -45,6 +47,10 @@ class Flow(Source):
         self.lasts = False
         self.is_replayed = False
         """A standing query's recovery reads its released rows."""
+        self.taken: tuple[int, int] = tuple(progress.get("taken", (0, 0)))
+        """If it has a queue, the place up to which it has taken that."""
+        self.shed_logs: dict[int, ShedLog] = {}
+        """By each grain that a query asks for."""
         self._idle_offset: int | None = None
         self._start_from(progress, led)
 
@@ -77,17 +83,18 @@ class Flow(Source):
     def progress(self) -> Progress:
         self.counters.waiting = self.clock.waiting_count
         own = {"clock": dict(vars(self.clock.state)), "counters": dict(vars(self.counters)), "lasts": self.lasts}
-        return super().progress() | own | {"positions": dict(self.positions)}
+        return super().progress() | own | {"positions": dict(self.positions), "taken": list(self.taken)}
 
     def start_afresh(self) -> None:
         super().start_afresh()
         if self.node and self.producers.delivered:
             self._services.writer.delete(PRODUCERS, one_of("node", [self.node]))
+        self.shed_logs = {grain: ShedLog(grain) for grain in self.shed_logs}
         self._start_from({}, led=not self.clock.follows_rows)
 
     def alter(self, stream: Stream) -> None:
         self.stream, private = stream, self._services.private
-        self.clock.alter(stream, lambda rows: intake.with_defaults(rows, stream.columns, private))
+        self.clock.alter(held := stream.as_queried, lambda rows: intake.with_defaults(rows, held.columns, private))
         self.heard_input(self._services.wall_clock())
 
     def set_lasting(self, lasts: bool) -> None:
@@ -116,6 +123,13 @@ class Flow(Source):
             self.producers.note(delivery)
         self._count(earlier := Tally(rejected=batch.malformed, duplicate=duplicates), batch.refusals)
         return tally + earlier, sorted(batch.refusals + refusals, key=lambda each: each.line or 0)[:REPORTED_REFUSALS]
+
+    def keep_only(self, rows: pa.Table, shed_times: Int64s) -> None:
+        """Shed all but these of the rows that it has taken since it last ran."""
+        self.clock.keep_only(rows)
+        self.counters.shed += len(shed_times)
+        for log in self.shed_logs.values():
+            log.add(shed_times)
 
     def emit(self, emitted: Emitted) -> None:
         self._accept(emitted.rows, None, self._services.wall_clock())
@@ -155,10 +169,12 @@ class Flow(Source):
 
     def capture(self) -> Snapshot:
         """Return what only a clean stop saves of a stream that has no log."""
-        return Snapshot(self.layout, {"waiting": self.clock.waiting_rows()}, {"producers": self.producers.delivered})
+        tables = {"waiting": self.clock.waiting_rows(), **{str(g): log.save() for g, log in self.shed_logs.items()}}
+        return Snapshot(self.layout, tables, {"producers": self.producers.delivered})
 
     def restore(self, snapshot: Snapshot) -> None:
         self.clock.restore_waiting(snapshot.tables["waiting"])
+        self.shed_logs = {int(name): ShedLog(int(name), t) for name, t in snapshot.tables.items() if name.isdecimal()}
         self.producers = Producers({name: _ranges(each) for name, each in snapshot.facts["producers"].items()})
 
     def restore_from_log(self, table: str) -> None:
@@ -169,7 +185,7 @@ class Flow(Source):
         self.producers = Producers({row["producer"]: _ranges(json.loads(row["delivered"])) for row in rows})
 
     def _start_from(self, progress: Progress, led: bool) -> None:
-        self.clock = StreamClock(self.stream, ClockState(**progress.get("clock", {})), follows_rows=not led)
+        self.clock = StreamClock(self.stream.as_queried, ClockState(**progress.get("clock", {})), follows_rows=not led)
         self.counters = Counters(**progress.get("counters", {}))
         self.producers = Producers()
         self.positions: dict[str, Position | None] = progress.get("positions", {})
@@ -183,6 +199,8 @@ class Flow(Source):
             now = max(time for time in (now, state.clock, state.newest) if time is not None)
         rows = intake.complete(rows, self.stream, now, services.private)
         rows, lines, refusals = intake.generate(rows, self.stream, lines, services.private)
+        if self.stream.overload is Overload.SUMMARIZE:
+            rows = rows.append_column(WEIGHT.name, pa.array(np.ones(rows.num_rows, np.int32)))
         verdict = self.clock.accept(rows, now)
         if (table := self.stream.late_into) and len(verdict.late) + len(verdict.future):
             kept = rows.select(table.column_names).take(np.sort(np.concatenate((verdict.late, verdict.future))))

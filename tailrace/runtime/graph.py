@@ -4,8 +4,6 @@ from collections import deque
 from collections.abc import Container, Iterable, Iterator, Mapping
 from graphlib import TopologicalSorter
 
-import pyarrow as pa
-
 from tailrace.duck.connection import Connection
 from tailrace.model import system
 from tailrace.model.definitions import ActiveTable, Definition, Relation, Stream, Table
@@ -15,7 +13,6 @@ from tailrace.model.plans import QueryPlan, Strategy
 from tailrace.runtime import history, replay, swap
 from tailrace.runtime.flow import Flow
 from tailrace.runtime.groups import Groups
-from tailrace.runtime.journal import system_rows
 from tailrace.runtime.operators.matching.event_query import EventQuery
 from tailrace.runtime.operators.matching.recognize_query import RecognizeQuery
 from tailrace.runtime.operators.merged_query import MergedQuery
@@ -198,15 +195,9 @@ class Graph:
                 self.stop(reader.sink)
         self.sources, self._order = {oid: source for oid, source in self.sources.items() if oid not in gone}, None
 
-    def stream_rows(self) -> pa.Table:
-        """Return tcq_streams. Any thread may call this."""
-        rows: list[tuple[object, ...]] = []
-        for flow in list(self.sources.values()):
-            if isinstance(flow, Flow) and flow.stream.oid not in system.SYSTEM_STREAMS:
-                state, counters = flow.clock.state, flow.counters
-                refused = (counters.rejected, counters.late, counters.duplicate, 0)
-                rows.append((str(flow.stream.name), state.clock, state.accepted, *refused, flow.clock.waiting_count))
-        return system_rows(system.STREAMS, rows)
+    def flows(self) -> list[Flow]:
+        """Any thread may call this."""
+        return [each for each in list(self.sources.values()) if isinstance(each, Flow)]
 
     def _add_system_stream(self, stream: Stream, past: Mapping[str, Progress]) -> None:
         if (flow := self.add(stream, None, past)).fed.clock is None:

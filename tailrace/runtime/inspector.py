@@ -16,6 +16,7 @@ from tailrace.runtime.flow import Flow
 from tailrace.runtime.graph import Graph
 from tailrace.runtime.journal import Journal, system_rows
 from tailrace.runtime.operator_list import operators_of
+from tailrace.runtime.overload.gate import Gate
 from tailrace.runtime.reader import Reader
 from tailrace.runtime.sinks import ChannelSink
 from tailrace.runtime.waiting import counted_rows, waiting_for
@@ -26,7 +27,8 @@ Row = tuple[object, ...]
 class Inspector:
     """`queues` gives the rows for those that are outside the plan."""
 
-    def __init__(self, graph: Graph, journal: Journal, queues: Callable[[], Iterable[Row]]) -> None:
+    def __init__(self, graph: Graph, journal: Journal, gate: Gate, queues: Callable[[], Iterable[Row]]) -> None:
+        self._gate = gate
         self._graph = graph
         self._journal = journal
         self._other_queues = queues
@@ -34,10 +36,14 @@ class Inspector:
         self._new_ids = count(1)
 
     def read(self, table: SystemTable) -> pa.Table:
-        rows = {system.QUERIES: self._queries, system.OPERATORS: self._operators, system.QUEUES: self._queues}
-        if table in rows:
-            return system_rows(table, list(rows[table]()))
-        return self._graph.stream_rows() if table == system.STREAMS else self._journal.read(table)
+        """Any thread may read those that are not OF_THE_PLAN."""
+        rows = {
+            system.STREAMS: self._streams,
+            system.QUERIES: self._queries,
+            system.OPERATORS: self._operators,
+            system.QUEUES: self._queues,
+        }
+        return system_rows(table, list(rows[table]())) if table in rows else self._journal.read(table)
 
     def sharing(self, plan: QueryPlan) -> Sharing:
         """Return how many running queries have each part that this plan needs."""
@@ -75,6 +81,14 @@ class Inspector:
 
         describe(whole, 0)
         return lines
+
+    def _streams(self) -> Iterator[Row]:
+        for flow in self._graph.flows():
+            if (oid := flow.stream.oid) not in system.SYSTEM_STREAMS:
+                state, counters = flow.clock.state, flow.counters
+                totals = (state.accepted, counters.rejected, counters.late, counters.duplicate, counters.shed)
+                waiting = (flow.clock.waiting_count, self._gate.queued_rows(oid), self._gate.lag(oid))
+                yield str(flow.stream.name), state.clock, *totals, *waiting
 
     def _queries(self) -> Iterator[Row]:
         for reader in self._graph.readers.values():

@@ -88,7 +88,7 @@ def refusals(rows: pa.Table, stream: Stream, verdict: Verdict, lines: Int64s | i
     indexes = np.sort(np.concatenate((verdict.impossible, verdict.future, verdict.late)))[:MAX_REFUSALS]
     if not len(indexes):
         return []
-    refused = rows.take(indexes)
+    refused = rows.select([column.name for column in stream.columns]).take(indexes)
     raws = render_lines(render_columns(refused, stream.columns), CSV).to_pylist()
     times = instants(rows[stream.time_column])
     slacks = _slack_needed(times[verdict.late], stream, verdict)

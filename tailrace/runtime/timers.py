@@ -13,12 +13,12 @@ def wall_clock() -> int:
 
 
 def timed_flows(graph: Graph) -> list[Flow]:
-    return [each for each in graph.sources.values() if isinstance(each, Flow) and each.wall_offset is not None]
+    return [each for each in graph.flows() if each.wall_offset is not None]
 
 
 def first_to_prepare(graph: Graph) -> tuple[float, Panes] | None:
     """Return what can best use a pause in the input, and how many seconds that pause must have lasted."""
-    states = (kept.state for flow in graph.sources.values() if isinstance(flow, Flow) for kept in flow.kept.values())
+    states = (kept.state for flow in graph.flows() for kept in flow.kept.values())
     waiting = [(patience, each) for each in states if isinstance(each, Panes) and (patience := each.patience)]
     return min(waiting, key=lambda pair: pair[0], default=None)
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import ParamSpec, TypeVar
 
 from tailrace.catalog.catalog import Catalog
-from tailrace.ingress.feed import Credit
+from tailrace.ingress.feed import new_credits
 from tailrace.ipc.channels import RuntimeClient
 from tailrace.ipc.link import Link
 from tailrace.ipc.messages import Load, Resume, RunConnectors
@@ -36,7 +36,7 @@ class Database:
         """The links to the ingress and egress processes."""
         self.access = access
         self.runtime = runtime
-        self.credit = Credit()
+        self.credits = new_credits()
         self.catalog = Catalog()
         self.ddl_lock = asyncio.Lock()
         """Held from checking a change against the catalog until the catalog has it."""

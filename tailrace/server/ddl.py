@@ -36,7 +36,9 @@ async def create(command: Create, client: Client, database: Database, transactio
             else:
                 database.catalog.check_free(definition.name)
                 request = messages.Define(definition, plan)
-            client.notify(*(plan.notices if plan else ()), *await database.runtime.link.request(request))
+            client.notify(
+                *command.notices, *(plan.notices if plan else ()), *await database.runtime.link.request(request)
+            )
             database.catalog = database.catalog.changed([definition])
             if isinstance(definition, Connector):
                 await database.run_connectors()

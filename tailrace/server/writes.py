@@ -29,7 +29,7 @@ _BATCH_ROWS = 65_536
 async def insert_into_stream(client: Client, database: Database, stream: Stream, rows: Channel) -> int:
     """Every row is computed before any is sent, so that a bad one leaves the stream as it was."""
     await client.wait_for_end(rows)
-    feed = Feed(stream, database.runtime.link, database.credit)
+    feed = Feed(stream, database.runtime.link, database.credits)
     try:
         while rows.spool.rows:
             await feed.send(Decoded(rows.spool.take(_BATCH_ROWS), None))
@@ -40,7 +40,7 @@ async def insert_into_stream(client: Client, database: Database, stream: Stream,
 
 
 async def copy_into_stream(client: Client, database: Database, target: FeedTarget, stream: Stream) -> int:
-    feed = Feed(stream, database.runtime.link, database.credit, target.producer)
+    feed = Feed(stream, database.runtime.link, database.credits, target.producer)
     try:
         async for decoded in _copied_rows(client, target):
             if decoded.refusals and not target.skip_bad_rows:
@@ -122,6 +122,8 @@ def _warn_of_refusals(client: Client, refusals: list[Refusal], tally: Tally) -> 
         advice = f"SLACK '{slack}' would have admitted" if tally.slack_needed else "a heartbeat had already passed"
         message = f"{_rows(tally.late)} late, and not accepted; {advice} {'it' if tally.late == 1 else 'them'}"
         client.notify(warning(message, hint="SELECT * FROM tcq_rejected shows the rows."))
+    if tally.shed:
+        client.notify(warning(f"{_rows(tally.shed)} shed, because the stream lags by more than its max_lag"))
     if tally.duplicate:
         client.notify(Notice(f"{_rows(tally.duplicate)} skipped, as delivered before by this producer"))
     if tally.rejected:

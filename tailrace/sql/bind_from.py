@@ -1,12 +1,13 @@
 """Binding a FROM clause: its tables, streams, subqueries and joins."""
 
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Protocol
 
 from sqlglot import exp
 
 from tailrace.catalog.pg_rows import is_private
-from tailrace.model.definitions import CQSEQ, DEFAULT_SCHEMA, Derivation, Name, Relation, Stream, View
+from tailrace.model.definitions import CQSEQ, DEFAULT_SCHEMA, WEIGHT, Derivation, Name, Relation, Stream, View
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.plans import QueryPlan
 from tailrace.model.system import SYSTEM_STREAMS, SYSTEM_TABLES
@@ -15,6 +16,7 @@ from tailrace.sql.continuous import Bounded
 from tailrace.sql.liveness import check_replayable
 from tailrace.sql.parse_query import emit_of
 from tailrace.sql.parser import parse_stored
+from tailrace.sql.sampling import sampled
 from tailrace.sql.scope import Context, Field, Labels, Output, Scope, Source, pick
 from tailrace.sql.shape import is_comma
 
@@ -68,11 +70,12 @@ class FromBinder:
 
     def relation(self, item: exp.Expr, relation: Relation, names: list[str] | None = None) -> exp.Expr:
         """`names` are what an inline derived stream's columns go by."""
+        relation = relation.as_queried if isinstance(relation, Stream) else relation
         columns = [column for column in relation.columns if column.since <= self._binder.context.as_of]
         outputs = renamed([Output(c.name, c.name, c.type.duck, c.type) for c in columns], names or [], "")
         hidden = [Output(CQSEQ.name, CQSEQ.name, CQSEQ.type.duck)] if isinstance(relation, Stream) else []
         hidden = [] if CQSEQ.name in (names or []) else hidden
-        private = [output for output, column in zip(outputs, columns, strict=True) if is_private(relation, column)]
+        private = [out for out, c in zip(outputs, columns, strict=True) if c == WEIGHT or is_private(relation, c)]
         alias = self._expose(
             item, relation.name.name, outputs[: len(outputs) - len(private)], hidden + private, relation.name.schema
         )
@@ -100,6 +103,9 @@ class FromBinder:
             first = self.bind(item, nested)
             first.set("joins", nested)
             return first
+        if clause := item.args.pop("sample", None):
+            bind = partial(self._binder.expression, scope=Scope())
+            return sampled(self._item(item), clause, self._scope, self._binder.aliases.new("sample"), bind)
         trees.refuse_clauses(item, "this", "alias", "db", "expressions", "only", "ordinality", "offset")
         inner = item.this
         if isinstance(item, exp.Lateral):

@@ -16,6 +16,7 @@ from tailrace.sql.bind_functions import bind_call
 from tailrace.sql.bind_system import bind_oid_cast, bind_session_call
 from tailrace.sql.calls import expect
 from tailrace.sql.continuous import Bounded
+from tailrace.sql.estimates import shed_call
 from tailrace.sql.mends import mend
 from tailrace.sql.parameters import unknown_parameter
 from tailrace.sql.parse_query import emit_of
@@ -175,7 +176,7 @@ class Binder:
             )
         if isinstance(node, exp.Table | exp.Dot | exp.Lambda | exp.Columns | exp.PositionalColumn):
             raise not_built(f"the expression {node.sql('postgres')}", position=trees.position_of(node))
-        if (name := trees.function_name(node)) in _BOUND_FUNCTIONS or name in _END_AGGREGATES:
+        if (name := trees.function_name(node)) in _BOUND_FUNCTIONS or name in (*_END_AGGREGATES, "window_shed"):
             return self._window_bound(node, name, scope)
         if isinstance(node, exp.DataType | exp.JSONPath):
             return node
@@ -340,7 +341,13 @@ class Binder:
         for argument in call.expressions:
             if not isinstance(argument, exp.Star) and argument.name != "qtime":
                 self.expression(argument, scope)
-        node = exp.Placeholder(this=_BOUND_FUNCTIONS.get(name, Bound.END).value)
-        node.meta.update(type=(self._time_type or TIMESTAMP).duck, position=position)
-        node.meta.update(function=name, aggregate=is_aggregate)
-        return node
+
+        def placeholder(bound: Bound) -> exp.Expr:
+            node = exp.Placeholder(this=bound.value)
+            node.meta.update(type=(self._time_type or TIMESTAMP).duck, position=position)
+            node.meta.update(function=name, aggregate=is_aggregate)
+            return node
+
+        if name == "window_shed":
+            return shed_call(placeholder(Bound.START), placeholder(Bound.END))
+        return placeholder(_BOUND_FUNCTIONS.get(name, Bound.END))

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from sqlglot import exp
 
 from tailrace.duck import json_forms, text_forms
+from tailrace.duck.connection import calculator
 from tailrace.duck.templates import failing, filled, piped
 from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState, not_built
@@ -54,6 +56,13 @@ def constant_text(node: exp.Expr, what: str) -> str:
     if not node.is_string:
         raise not_built(f"{what} that is not a constant", position=trees.position_of(node))
     return str(node.name)
+
+
+def constant_value(node: exp.Expr, kind: SqlType, stand_in: object) -> Any:
+    """A parameter has no value while its statement is described, and so gives the `stand_in`."""
+    is_unknown = any(each.meta.keys() & {"parameter", "stands_in"} for each in node.walk())
+    sql = trees.to_sql(casts.converted(node, kind))
+    return stand_in if is_unknown else calculator().query(f"SELECT {sql}")[0][0].as_py()
 
 
 def captured(text: exp.Expr, pattern: exp.Expr) -> exp.Expr:
@@ -197,7 +206,7 @@ def _count_nulls(test: str, arguments: Arguments) -> exp.Expr:
     )
 
 
-def _json_text(node: exp.Expr, null: str = "'null'") -> exp.Expr:
+def json_text(node: exp.Expr, null: str = "'null'") -> exp.Expr:
     node = casts.converted(node, types.TEXT) if kinds.is_untyped(node) else node
     if (source := kinds.type_of(node)) is None:
         raise not_built("a row as JSON", "Use json_build_object.", trees.position_of(node))
@@ -215,19 +224,19 @@ def _as_json(result: SqlType, text: str, *arguments: exp.Expr) -> exp.Expr:
 
 def _to_json(result: SqlType, arguments: Arguments) -> exp.Expr:
     [value] = arguments
-    return _as_json(result, "$1", _json_text(value, "NULL"))
+    return _as_json(result, "$1", json_text(value, "NULL"))
 
 
 def _json_array(result: SqlType, arguments: Arguments) -> exp.Expr:
     items = " || ', ' || ".join(_places(len(arguments))) or "''"
-    return _as_json(result, f"'[' || {items} || ']'", *map(_json_text, arguments))
+    return _as_json(result, f"'[' || {items} || ']'", *map(json_text, arguments))
 
 
 def _json_object(result: SqlType, arguments: Arguments) -> exp.Expr:
     if len(arguments) % 2:
         raise SqlError(SqlState.INVALID_PARAMETER_VALUE, "argument list must have even number of elements")
     members = ", ', ', ".join(f"${n}, ' : ', ${n + 1}" for n in range(1, len(arguments), 2)) or "''"
-    parts = [(_json_text if index % 2 else _json_key)(each) for index, each in enumerate(arguments)]
+    parts = [(json_text if index % 2 else _json_key)(each) for index, each in enumerate(arguments)]
     return _as_json(result, f"concat('{{', {members}, '}}')", *parts)
 
 
@@ -241,7 +250,7 @@ def _json_aggregate(whole: exp.Expr, core: exp.Expr, name: str) -> exp.Expr:
     *keys, last = core.expressions
     holder = exp.ArrayAgg(this=last)
     value = next(each for each in last.walk(bfs=False) if not isinstance(each, exp.Order | exp.Distinct))
-    place, text, brackets = value.replace(exp.Null()), _json_text(value), ("[", "]")
+    place, text, brackets = value.replace(exp.Null()), json_text(value), ("[", "]")
     if "object" in name:
         [key] = keys
         text, brackets = trees.template("$1 || ' : ' || $2", _json_key(key), text), ("{ ", " }")

@@ -51,6 +51,7 @@ class Create:
     old: Definition | None = None
     """What it replaces or alters."""
     tag: str | None = None
+    notices: tuple[Notice, ...] = ()
 
 
 @dataclass(frozen=True)

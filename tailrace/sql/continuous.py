@@ -14,7 +14,7 @@ from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.plans import Bound, Emit, PaneSpec, QueryPlan, Stamp, Strategy
 from tailrace.model.predicates import Predicate
 from tailrace.model.types import SqlType
-from tailrace.sql import liveness, shape, strategies, trees
+from tailrace.sql import estimates, liveness, shape, strategies, trees
 from tailrace.sql.constants import lift_constants
 from tailrace.sql.frames import RESULT, TICK_END, Form, Frame
 from tailrace.sql.ordering import expose_identity, expose_sort_keys, settle_ties
@@ -55,11 +55,15 @@ class ContinuousQuery:
         flatten(tree)
         distinct_as_grouping(tree)
         self.live = sorted(shape.live_tables(tree), key=lambda table: table.meta["position"] or 0)
+        raw = [
+            (table, _source_streams(table.meta["relation"], table.meta.get("inner"), context)) for table in self.live
+        ]
+        self._shed_logs = estimates.count_shed(tree, context.catalog, raw)
         self.lineage = shape.Lineage(tree)
         self._linear = shape.is_linear(tree)
         if self.emit is Emit.ISTREAM and self._linear and self.live[0].meta["window"].is_now:
             self.emit = Emit.RSTREAM
-        self._tables = self._mark_followed()
+        self._tables = self._mark_followed({oid for _, oids in raw for oid in oids})
 
     def bound_of(self, index: int) -> Bound | None:
         """Return the bound of the window that a column is, if it is one."""
@@ -88,6 +92,7 @@ class ContinuousQuery:
     def plan(self, columns: Sequence[Column] | None = None, stamp: Stamp | None = None) -> QueryPlan:
         """The results are converted to `columns`. One more than the query has takes the tick's time."""
         columns, tree = tuple(columns or self.columns), self._tree.copy()
+        strata = estimates.weigh(tree)
         settle_ties(tree)
         choice = strategies.choose(tree, self.emit, self._replaces, bool(self._tail), self.zone)
         frame = self._frame(choice, columns)
@@ -145,6 +150,8 @@ class ContinuousQuery:
             zone=self.zone,
             needs=self._query.needs,
             notices=tuple(dict.fromkeys([*(each for plan in inner.values() for each in plan.notices), *self._notices])),
+            strata=strata,
+            shed_logs=self._shed_logs,
         )
 
     def _frame(self, choice: strategies.Choice, columns: tuple[Column, ...]) -> Frame:
@@ -200,14 +207,9 @@ class ContinuousQuery:
             raise not_built("in a DSTREAM, a column computed from a bound of the window")
         return (*identity, *(index for index in indexes if index not in ignored))
 
-    def _mark_followed(self) -> list[exp.Table]:
-        """Return the uses of stored relations. Those that share a source with the query are read as of each tick."""
+    def _mark_followed(self, sources: set[int]) -> list[exp.Table]:
+        """Return the uses of stored relations. Those that share one of its `sources` are read as of each tick."""
         catalog, windows = self._context.catalog, [table.meta["window"] for table in self.live]
-        sources = {
-            oid
-            for table in self.live
-            for oid in _source_streams(table.meta["relation"], table.meta.get("inner"), self._context)
-        }
         tables = [
             table for table in self._tree.find_all(exp.Table) if "relation" in table.meta and not shape.is_live(table)
         ]

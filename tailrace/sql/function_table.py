@@ -236,3 +236,13 @@ BUILT = (
     *(f"{kind}_{name}" for kind in ("json", "jsonb") for name in ("build_object", "build_array", "agg", "object_agg")),
     *(f"{kind}_extract_path{suffix}" for kind in ("json", "jsonb") for suffix in ("", "_text")),
 )
+SYNOPSES = {
+    "approx_count_distinct": "x",
+    "approx_percentile": "x, fraction",
+    "approx_histogram": "x, buckets",
+    "approx_top_k": "x, k",
+    "approx_self_join_size": "x",
+    "wavelet_histogram": "x, lo, hi, coefficients",
+    "reservoir_sample": "x, n",
+}
+"""The aggregates of `synopses`, with their arguments."""

@@ -16,18 +16,28 @@ from tailrace.sql.built_calls import build_call, captured
 from tailrace.sql.calls import bind_operands
 from tailrace.sql.function_table import BUILT, INTERVAL_PARTS, OVERLOADS
 from tailrace.sql.numerics import mend_numerics
+from tailrace.sql.synopses import bind_synopsis
 from tailrace.sql.type_names import sql_type
 
 _PLANNED_FUNCTIONS = {
-    *("approx_count_distinct", "approx_percentile", "approx_top_k", "approx_self_join_size", "approx_histogram"),
-    *("wavelet_histogram", "reservoir_sample", "window_shed", "time_bucket", "row", "row_to_json"),
-    *("nextval", "currval", "setval", "jsonb_set", "json_each", "jsonb_each", "pg_notify"),
+    *(
+        "time_bucket",
+        "row",
+        "row_to_json",
+        "nextval",
+        "currval",
+        "setval",
+        "jsonb_set",
+        "json_each",
+        "jsonb_each",
+        "pg_notify",
+    ),
     *("json_each_text", "jsonb_each_text", "jsonb_pretty", "jsonb_strip_nulls", "convert_to", "convert_from"),
 }
 # These are DuckDB's own, and reach past a query's rows: into its settings, logs, catalog or SQL text.
 _FORBIDDEN_FUNCTIONS = re.compile(
     r"getenv|getvariable|write_log|error|stats|setseed|sleep_ms|current_(query|connection|transaction)\w*|txid_current"
-    r"|json_(de)?serialize\w*|in_search_path|get_block_size|(duckdb|pragma|pg|python|parse|__internal)_\w+|\W.*"
+    r"|json_(de)?serialize\w*|in_search_path|get_block_size|(duckdb|pragma|pg|python|tailrace|parse|__internal)_\w+|\W.*"
 )
 _SUM_TYPES = {"SMALLINT": "BIGINT", "INTEGER": "BIGINT", "BIGINT": types.WHOLE_NUMERIC.duck, "FLOAT": "FLOAT"}
 _INTEGERS = (types.SMALLINT, types.INTEGER, types.BIGINT)
@@ -275,6 +285,7 @@ _REWRITES: tuple[Callable[[exp.Expr], exp.Expr], ...] = (
     _range_frames,
     _real_arithmetic,
     _filtered_arguments,
+    bind_synopsis,
     _percentiles,
     _integer_sums,
     _like_escapes,

@@ -6,6 +6,7 @@ from sqlglot.tokenizer_core import Token, TokenType
 from tailrace.model import types
 from tailrace.model.definitions import Column, ConnectorName, FunctionName, Name, RoleName
 from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.sql.parse_options import STREAM_OPTIONS, parse_option_name, parse_options, parse_overload
 from tailrace.sql.parse_query import parse_query
 from tailrace.sql.parse_window import parse_size
 from tailrace.sql.syntax import (
@@ -39,8 +40,6 @@ _COLUMN_OPTIONS = (
 )
 _FUNCTION_CLAUSES = ("RETURN", "RETURNS", "AS", "LANGUAGE", "STRICT", "IMMUTABLE", "STABLE", "VOLATILE", "PARALLEL")
 _SERIALS = {"SMALLSERIAL": types.SMALLINT, "SERIAL": types.INTEGER, "BIGSERIAL": types.BIGINT}
-_STREAM_OPTIONS = ("max_ahead", "idle", "retention", "late_into")
-_PLANNED_OPTIONS = ("max_lag", "priority")
 
 
 def parse_create(tokens: Tokens) -> Create | CreateIndex | CreateOrReplace:
@@ -62,10 +61,10 @@ def parse_alter(tokens: Tokens) -> AlterStream:
             tokens.accept("COLUMN")
             _column(tokens, elements)
         elif tokens.accept("RESET"):
-            options.update(tokens.parenthesised(lambda: (_option_name(tokens, ("slack", *_STREAM_OPTIONS)), None)))
+            options.update(tokens.parenthesised(lambda: (parse_option_name(tokens, ("slack", *STREAM_OPTIONS)), None)))
         elif tokens.peek(1) == "(":
             options.update(
-                _options(tokens, ("slack", *_STREAM_OPTIONS), tokens.peek() if tokens.peek() == "WITH" else "SET")
+                parse_options(tokens, ("slack", *STREAM_OPTIONS), tokens.peek() if tokens.peek() == "WITH" else "SET")
             )
         else:
             if tokens.accept("ALTER"):
@@ -111,21 +110,19 @@ def _create(tokens: Tokens) -> Create:
         column_names = tokens.parenthesised(tokens.identifier) if tokens.peek() == "(" else []
         if not (mode := tokens.accept_one("APPEND", "REPLACE")):
             raise tokens.unexpected("Expected APPEND, to keep every tick, or REPLACE, to keep the latest.")
-        retention = _options(tokens, ("retention",)).get("retention")
+        retention = parse_options(tokens, ("retention",)).get("retention")
         tokens.expect("AS")
         select = parse_query(tokens.rest())
         return CreateActiveTable(name, if_not_exists, column_names, mode == "REPLACE", select, retention)
 
-    columns = [] if tokens.peek() in ("AS", "TYPE", "WITH") else _elements(tokens, of_stream=True).columns
+    columns = [] if tokens.peek() in ("AS", "TYPE", "ON", "WITH") else _elements(tokens, of_stream=True).columns
     archived = tokens.accept("TYPE", "ARCHIVED")
     if not archived and tokens.accept("TYPE"):
         tokens.expect("UNARCHIVED", hint="Expected ARCHIVED or UNARCHIVED.")
-    if tokens.accept("ON", "OVERLOAD"):
-        tokens.refuse("ON OVERLOAD {}", "SPOOL", "DROP", "SUMMARIZE")
-        tokens.expect("BLOCK")
-    options = _options(tokens, _STREAM_OPTIONS)
+    overload, drop_first = parse_overload(tokens)
+    options = parse_options(tokens, STREAM_OPTIONS)
     query = parse_query(tokens.rest()) if tokens.accept("AS") else None
-    return CreateStream(name, if_not_exists, columns, archived, options, query)
+    return CreateStream(name, if_not_exists, columns, archived, options, query, overload, drop_first)
 
 
 def _connector(tokens: Tokens, name: ConnectorName, if_not_exists: bool, is_source: bool) -> CreateConnector:
@@ -242,30 +239,6 @@ def _function(tokens: Tokens, name: FunctionName, if_not_exists: bool) -> Create
     if body is None:
         raise tokens.unexpected("Expected RETURN expression.")
     return CreateFunction(name, if_not_exists, parameters, returns, body, strict)
-
-
-def _option_name(tokens: Tokens, allowed: tuple[str, ...]) -> str:
-    position, name = tokens.position, tokens.identifier()
-    if name in _PLANNED_OPTIONS:
-        raise not_built(f"the option {name}", position=position)
-    if name not in allowed:
-        raise SqlError(SqlState.INVALID_PARAMETER_VALUE, f'unrecognized option "{name}"', position=position)
-    return name
-
-
-def _options(tokens: Tokens, allowed: tuple[str, ...], keyword: str = "WITH") -> Options:
-    def option() -> tuple[str, int | Name | None]:
-        name = _option_name(tokens, allowed)
-        tokens.expect("=")
-        if name == "late_into":
-            text = tokens.constant() if tokens.is_string() else None
-            return name, (tokens if text is None else Tokens(text, tokenize(text))).name()
-        if name == "idle" and tokens.tokens[min(tokens.at, len(tokens.tokens) - 1)].text.lower() == "off":
-            tokens.take()
-            return name, None
-        return name, parse_size(tokens, name, zero_allowed=name != "retention")
-
-    return dict(tokens.parenthesised(option)) if tokens.accept(keyword) else {}
 
 
 def _elements(tokens: Tokens, of_stream: bool) -> Elements:

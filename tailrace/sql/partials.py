@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from sqlglot import exp
 
 from tailrace.duck.quoting import identifier, typed_rows
+from tailrace.duck.templates import filled
 from tailrace.model import types
 from tailrace.model.definitions import CQSEQ, Column
 from tailrace.model.partials import Fold, Grouping
@@ -12,6 +13,8 @@ from tailrace.model.plans import GROUP, INDEX, ROWS, PaneSpec
 from tailrace.model.predicates import ALIAS
 from tailrace.model.types import SqlType
 from tailrace.sql import predicates, trees
+from tailrace.sql.sampling import lot
+from tailrace.sql.synopses import Synopsis
 
 _EXTREMES: dict[type, Fold] = {exp.Min: Fold.MIN, exp.Max: Fold.MAX, exp.LogicalAnd: Fold.MIN, exp.LogicalOr: Fold.MAX}
 # For each: what to subtract from the count, and whether to take the root.
@@ -44,9 +47,9 @@ class UnsuitableError(Exception):
 
 @dataclass(frozen=True)
 class _Partial:
-    """`only` is its FILTER. FIRST and LAST are merged by the partial named `place`."""
+    """`only` is its FILTER. FIRST, LAST and a sample are merged by the partial named `place`."""
 
-    fold: Fold
+    fold: Fold | Synopsis
     argument: str
     type: SqlType
     only: str | None
@@ -85,6 +88,8 @@ class Partials:
     def aggregate(self, call: exp.Expr, condition: exp.Expr | None = None) -> str:
         """Return how to get a call, with this FILTER, from the partials."""
         argument, only = call.this, None if condition is None else self._pushed(condition)
+        if synopsis := call.meta.get("synopsis"):
+            return self._synopsis(synopsis, call.expressions[0], only)
         if argument is None or call.expressions or isinstance(argument, exp.Distinct):
             raise UnsuitableError
         if isinstance(argument, exp.Order):
@@ -138,7 +143,7 @@ class Partials:
         keys = [identifier(column.name) for column in self.keys.values()]
         reduced = [f"CAST({_reduction(each)} AS {each.type.duck})" for each in self._partials]
         merged = [
-            f"CAST({_MERGES[each.fold].format(identifier(column.name), identifier(each.place))} AS {each.type.duck})"
+            f"CAST({_merge(each, identifier(column.name), identifier(each.place))} AS {each.type.duck})"
             for each, column in self._partials.items()
         ]
         group, group_by = identifier(GROUP), f"GROUP BY {', '.join(str(i + 1) for i in range(len(keys) + 1))}"
@@ -152,13 +157,21 @@ class Partials:
     def grouping(self, has_empty_group: bool = False) -> Grouping:
         key = trees.key_bytes({sql: column.type.duck for sql, column in self.keys.items()})
         measured = ", ".join([identifier(INDEX), key, *self.keys, *map(_measurement, self._partials)])
-        partials = tuple((column, each.fold) for each, column in self._partials.items())
+        partials = tuple((column, each.fold) for each, column in self._partials.items() if isinstance(each.fold, Fold))
         return Grouping(
             tuple(self.keys.values()),
             partials,
             f"SELECT {measured} {self._from_where(INDEX, CQSEQ.name)}",
             has_empty_group,
         )
+
+    def _synopsis(self, synopsis: Synopsis, argument: exp.Expr, only: str | None) -> str:
+        value = self._pushed(argument.expressions[0] if isinstance(argument, exp.Distinct) else argument)
+        place = ""
+        if lots := synopsis.ranked:
+            self._read.add(CQSEQ.name)
+            place = self._column(_Partial(lots, value, lots.type, only)).name
+        return self._merged(_Partial(synopsis, value, _storable(synopsis.type.duck), only, place))
 
     def _from_where(self, *more: str) -> str:
         own = [column for column in self._table.meta["relation"].columns if column.name in self._read]
@@ -167,11 +180,11 @@ class Partials:
         return f"FROM ({typed_rows(own, ROWS, *others)}) AS {identifier(ALIAS)} WHERE {condition}"
 
     def _merged(self, partial: _Partial) -> str:
-        names = (
+        own, place = (
             f"{identifier(self._table.alias)}.{identifier(name)}"
             for name in (self._column(partial).name, partial.place)
         )
-        return ("{0}" if self._whole else _MERGES[partial.fold]).format(*names)
+        return own if self._whole else _merge(partial, own, place)
 
     def _column(self, partial: _Partial) -> Column:
         return self._partials.setdefault(partial, Column(f"#{self._prefix}part{len(self._partials)}", partial.type))
@@ -184,12 +197,24 @@ class Partials:
         return predicates.as_shared(node, self._table.alias)
 
 
+def _merge(partial: _Partial, own: str, place: str) -> str:
+    """Return the aggregate that merges a partial's column."""
+    fold = partial.fold
+    return _MERGES[fold].format(own, place) if isinstance(fold, Fold) else fold.merged.format(own, place)
+
+
 def _reduction(partial: _Partial) -> str:
     """Return the aggregate that makes a partial of a pane's rows."""
 
-    def of(function: str, more: str = "") -> str:
-        return f"{function}({partial.argument}{more})" + (f" FILTER (WHERE {partial.only})" if partial.only else "")
+    only = f" FILTER (WHERE {partial.only})" if partial.only else ""
 
+    def of(function: str, more: str = "") -> str:
+        return f"{function}({partial.argument}{more}){only}"
+
+    if isinstance(partial.fold, Synopsis):
+        synopsis = partial.fold
+        gathered = filled(synopsis.gathered, partial.argument, filled(lot(0), CQSEQ.name))
+        return filled(synopsis.made, gathered[1:-1] + only)
     if partial.fold is Fold.MOMENTS:
         return f"[{of('count')}, {of('avg')}, {of('var_pop')} * {of('count')}]"
     if partial.fold in (Fold.FIRST, Fold.LAST):
@@ -203,7 +228,7 @@ def _measurement(partial: _Partial) -> str:
     is_number = given.is_integer or given.is_float or given.is_numeric
     if partial.fold in (Fold.MIN, Fold.MAX) and not (is_number or given.is_timestamp or given in _OTHER_ORDERED):
         raise UnsuitableError
-    if partial.fold in (Fold.FIRST, Fold.LAST) and partial.only:
+    if isinstance(partial.fold, Synopsis) or (partial.fold in (Fold.FIRST, Fold.LAST) and partial.only):
         raise UnsuitableError
     value = f"CASE WHEN ({partial.argument}) IS NOT NULL THEN 1 END" if partial.fold is Fold.COUNT else partial.argument
     value = f"CASE WHEN {partial.only} THEN {value} END" if partial.only else value

@@ -1,15 +1,20 @@
 """Planning the DDL of what runs: streams, derived streams and active tables."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
+from typing import Any
+
+from sqlglot import exp
 
 from tailrace.catalog.catalog import Catalog
-from tailrace.model.definitions import ActiveTable, Derivation, LateTable, Relation, Stream, Table
-from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.duck.connection import calculator
+from tailrace.duck.quoting import identifier
+from tailrace.model.definitions import ActiveTable, Column, Derivation, LateTable, Overload, Relation, Stream, Table
+from tailrace.model.errors import SqlError, SqlState, not_built, warning
 from tailrace.model.plans import QueryPlan
-from tailrace.model.times import DAY
+from tailrace.model.types import BOOLEAN
 from tailrace.sql import syntax
 from tailrace.sql.casts import widens
-from tailrace.sql.columns import checked, declared, invalid, named
+from tailrace.sql.columns import checked, declared, invalid, named, row_expression
 from tailrace.sql.commands import Create
 from tailrace.sql.parser import parse_stored
 from tailrace.sql.queries import bind_continuous
@@ -19,6 +24,8 @@ from tailrace.sql.stamps import stamp_of, with_time
 
 def plan_stream(statement: syntax.CreateStream, context: Context, oid: int) -> Create:
     clause = _time_clause(statement.columns)
+    if statement.query and statement.overload is not Overload.BLOCK:
+        raise _only_for_raw("ON OVERLOAD")
     if statement.query:
         return _derived_stream(statement, statement.query, clause, context, oid)
     if clause is None:
@@ -30,7 +37,14 @@ def plan_stream(statement: syntax.CreateStream, context: Context, oid: int) -> C
     )
     if not stream.sent_columns:
         raise invalid("a stream needs a column that senders supply")
-    return Create(_with_options(stream, statement.options, context.catalog))
+    stream = _with_options(stream, statement.options, context.catalog)
+    chosen = replace(
+        stream, overload=statement.overload, drop_first=_drop_first(statement.drop_first, columns, context)
+    )
+    if chosen.sheds and stream.archived:
+        message = f'archived streams never shed, so "{stream.name}" slows its senders instead'
+        return Create(stream, notices=(warning(message, hint="ON OVERLOAD SPOOL lets them keep their pace."),))
+    return Create(chosen)
 
 
 def plan_active_table(statement: syntax.CreateActiveTable, context: Context, oid: int) -> Create:
@@ -115,10 +129,29 @@ def _with_options(stream: Stream, options: syntax.Options, catalog: Catalog) -> 
     if options.get("retention") and not stream.archived:
         message = f'retention is for archives, and stream "{stream.name}" has none'
         raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, hint="Create it with TYPE ARCHIVED.")
-    stream = replace(stream, retention=options.get("retention", stream.retention))
-    max_ahead = options.get("max_ahead", stream.max_ahead)
-    slack, idle = options.get("slack", stream.slack) or 0, options.get("idle", stream.idle)
-    return replace(stream, slack=slack, idle=idle, max_ahead=DAY if max_ahead is None else max_ahead)
+    if stream.derivation and (name := next((n for n in ("max_lag", "priority", "max_spool") if n in options), None)):
+        raise _only_for_raw(name)
+    defaults = {each.name: each.default for each in fields(stream)}
+    given: dict[str, Any] = {name: defaults[name] if value is None else value for name, value in options.items()}
+    given.pop("late_into", None)
+    return replace(stream, **given)
+
+
+def _only_for_raw(what: str) -> SqlError:
+    message, hint = f"{what} is for a stream that has senders", "Give it to the streams that this one reads."
+    return SqlError(SqlState.INVALID_PARAMETER_VALUE, message, hint=hint)
+
+
+def _drop_first(condition: exp.Expr | None, columns: tuple[Column, ...], context: Context) -> str | None:
+    if condition is None:
+        return None
+    sql = row_expression(condition, columns, context, "DROP WHERE", BOOLEAN)
+    nulls = ", ".join(f"CAST(NULL AS {each.type.duck}) AS {identifier(each.name)}" for each in columns)
+    try:
+        calculator().describe(f"SELECT TRY({sql}) FROM (SELECT {nulls})")
+    except SqlError:
+        raise invalid("the condition of DROP WHERE must depend on the row alone") from None
+    return sql
 
 
 def _late_table(stream: Stream, table: Relation) -> LateTable:

@@ -68,6 +68,7 @@ def _split(tree: exp.Expr, whole: bool) -> tuple[exp.Expr, exp.Expr, Partials]:
         if outer is not call and not (isinstance(outer, exp.Filter) and outer.this is call):
             raise UnsuitableError
         merged = partials.aggregate(call, None if outer is call else outer.expression.this)
+        outer = outer.parent if "synopsis" in call.meta and outer.parent else outer
         replacement = trees.cast(trees.raw(merged), trees.type_of(outer))
         replacement.meta["aggregated"] = True
         outer.replace(replacement)

@@ -6,12 +6,12 @@ from typing import Any
 
 from sqlglot import exp
 
-from tailrace.model.definitions import Column, ConnectorName, FunctionName, Name, RoleName
+from tailrace.model.definitions import Column, ConnectorName, FunctionName, Name, Overload, RoleName
 from tailrace.model.feeds import NOBODY, Credentials, Producer, TextLayout
 from tailrace.model.types import SqlType
 
 Options = dict[str, Any]
-"""A stream's: a length of time each, but for the Name of late_into. None stands for the default."""
+"""A stream's: a number each, but for the Name of late_into. None stands for the default."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,8 @@ class CreateStream:
     archived: bool
     options: Options
     query: Select | None
+    overload: Overload
+    drop_first: exp.Expr | None
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,8 @@ class _Tokenizer(Postgres.Tokenizer):
 class _Parser(PostgresParser):
     # sqlglot would take f(a -> b) for a lambda.
     LAMBDAS: ClassVar = {TokenType.FARROW: PostgresParser.LAMBDAS[TokenType.FARROW]}
+    # Other dialects' synopses take other arguments.
+    FUNCTIONS: ClassVar = {name: build for name, build in PostgresParser.FUNCTIONS.items() if "APPROX" not in name}
 
 
 def word(token: Token) -> str:

@@ -22,7 +22,7 @@ from tailrace.duck.connection import calculator
 from tailrace.duck.quoting import identifier
 from tailrace.duck.templates import filled
 from tailrace.model.errors import not_built
-from tailrace.sql.function_table import BUILT, OVERLOADS
+from tailrace.sql.function_table import BUILT, OVERLOADS, SYNOPSES
 
 _TEMPLATE = "\0template"
 _CALL_WRAPPERS = (exp.Filter, exp.WithinGroup, exp.IgnoreNulls, exp.Window)
@@ -60,6 +60,12 @@ def raw(sql: str) -> exp.Expr:
 def template(text: str, *arguments: exp.Expr) -> exp.Expr:
     """Return a node for one of `duck.templates`. Its arguments stay trees, so that planning sees into them."""
     return call(_TEMPLATE, exp.Literal.string(text), *arguments)
+
+
+def cannot_fail(node: exp.Expr) -> exp.Expr:
+    """Mark a template that can raise no error of its own."""
+    node.meta["cannot_fail"] = True
+    return node
 
 
 def is_template(node: exp.Expr) -> bool:
@@ -195,9 +201,11 @@ def is_built_in(function: str) -> bool:
     return function in _function_names("%") or function in (
         *OVERLOADS,
         *BUILT,
+        *SYNOPSES,
         "window_start",
         "window_mid",
         "window_end",
+        "window_shed",
         "advance_agg",
         "wtime",
     )
@@ -209,9 +217,8 @@ def is_over(node: exp.Expr) -> bool:
 
 def is_aggregate(node: exp.Expr) -> bool:
     """Is this a call that folds its query's rows, and so has no OVER?"""
-    folds = isinstance(node, exp.AggFunc) or (
-        isinstance(node, exp.Func) and function_name(node) in _function_names("aggregate")
-    )
+    name = function_name(node)
+    folds = isinstance(node, exp.AggFunc) or name in SYNOPSES or (bool(name) and name in _function_names("aggregate"))
     return folds and not isinstance(whole_call(node), exp.Window)
 
 
@@ -246,7 +253,11 @@ def query_can_fail(query: exp.Expr) -> bool:
 
 def _is_safe_arithmetic(node: exp.Expr) -> bool:
     """DuckDB's doubles overflow to infinity."""
-    if isinstance(node, exp.DataType) or (isinstance(node, exp.Cast) and node.meta.get("checked")):
+    if (
+        isinstance(node, exp.DataType)
+        or "cannot_fail" in node.meta
+        or (isinstance(node, exp.Cast) and node.meta.get("checked"))
+    ):
         return True
     if (
         isinstance(node, exp.Cast)

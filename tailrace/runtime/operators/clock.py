@@ -89,6 +89,15 @@ class StreamClock:
     def waiting_rows(self) -> pa.Table:
         return self._sorted(self._runs)
 
+    def fresh_rows(self) -> pa.Table:
+        """Return those accepted since the last release, in their order of arrival."""
+        return pa.concat_tables(self._fresh or [self._no_rows])
+
+    def keep_only(self, rows: pa.Table) -> None:
+        """Put these in place of the fresh rows. The clock stays where all of those have moved it."""
+        self.state.accepted += rows.num_rows - sum(map(len, self._fresh))
+        self._fresh = [rows]
+
     def alter(self, stream: Stream, widen: Callable[[pa.Table], pa.Table]) -> None:
         self._stream, self._no_rows, self._runs = stream, widen(self._no_rows), [widen(run) for run in self._runs]
 

@@ -1,0 +1,107 @@
+"""Senders' input on its way into the shared plan, and the answers that wait for its effects."""
+
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+
+from tailrace.ipc import messages
+from tailrace.ipc.link import Call
+from tailrace.model.errors import SqlError, SqlState, disk_full
+from tailrace.model.feeds import Refusal, Tally
+from tailrace.model.times import EARLIEST, LATEST
+from tailrace.runtime.driver import Driver
+from tailrace.runtime.flow import Flow
+from tailrace.runtime.graph import Node
+from tailrace.runtime.sources import Services, Source
+from tailrace.runtime.space import check_room
+from tailrace.runtime.timers import wall_clock
+
+# More feeds than this cannot have messages on their way at once.
+_REFUSED_FEEDS = 10_000
+
+
+class Feeder:
+    def __init__(self, driver: Driver, services: Services) -> None:
+        self._driver = driver
+        self._graph = driver.graph
+        self._services = services
+        self._unsettled: dict[Node, None] = {}
+        """What has taken input since it last ran."""
+        self.heard: set[Flow] = set()
+        self._then: list[Callable[[], None]] = []
+        self._is_durable = False
+        self._refused_feeds: deque[int] = deque(maxlen=_REFUSED_FEEDS)
+
+    def handle(self, call: Call) -> None:
+        """Take a call with a stream's input. It is answered once that has had its effects."""
+        flow = self._graph.flow((message := call.message).stream)
+        if isinstance(message, messages.Settle):
+            self.answer_when_settled(flow, call, None)
+            return
+        self._check_room(flow, getattr(message, "feed", None))
+        if not isinstance(message, messages.Move):
+            self.answer_when_settled(flow, call, self.take(flow, message, call.received))
+            return
+        if flow.positions.get(str(message.connector)) != message.before:
+            raise SqlError(SqlState.SERIALIZATION_FAILURE, "its position has changed, as TRUNCATE or DROP does")
+        for part in message.parts:
+            self.take(flow, part, call.received)
+        flow.positions[str(message.connector)] = message.after
+        self.answer_when_settled(flow, call, None)
+
+    def take(
+        self, flow: Flow, message: messages.Rows | messages.Heartbeat, received: int
+    ) -> tuple[Tally, list[Refusal]] | None:
+        result = None
+        if flow.stream.idle is not None:
+            self.follow_wall_clock(flow, received)
+        if isinstance(message, messages.Heartbeat):
+            flow.clock.heartbeat(_heartbeat_time(flow, message))
+        else:
+            result = flow.take(message, received)
+        flow.heard_input(received)
+        self.heard.add(flow)
+        self._unsettled[flow] = None
+        return result
+
+    def answer_when_settled(self, flow: Flow, call: Call, result: object) -> None:
+        self.when_settled(flow, partial(call.reply, result))
+
+    def when_settled(self, flow: Flow, then: Callable[[], None], durable: bool = False) -> None:
+        self._unsettled[flow] = None
+        self._then.append(then)
+        self._is_durable |= durable or flow.stream.archived
+
+    def follow_wall_clock(self, flow: Flow, now: int) -> None:
+        if (offset := flow.wall_offset) is not None:
+            flow.clock.heartbeat(now - offset)
+            self._unsettled[flow] = None
+
+    def settle(self) -> None:
+        if self._unsettled:
+            self._driver.settle(list(self._unsettled), self._then, durable=self._is_durable)
+            # A sender that waits for its answer is not idle.
+            for flow in self.heard:
+                flow.heard_input(wall_clock())
+            self._unsettled, self.heard, self._then, self._is_durable = {}, set(), [], False
+
+    def _check_room(self, flow: Flow, feed: int | None) -> None:
+        if feed in self._refused_feeds:
+            raise disk_full()
+        try:
+            check_room(self._services.storage)
+        except SqlError:
+            stored = (node for node in self._graph.downstream([flow]) if isinstance(node, Source) and node.node)
+            if any(not isinstance(node, Flow) or node.lasts for node in stored):
+                self._refused_feeds.extend([] if feed is None else [feed])
+                raise
+
+
+def _heartbeat_time(flow: Flow, heartbeat: messages.Heartbeat) -> int:
+    base = flow.clock.state.newest if heartbeat.relative else 0
+    if base is None:
+        message = f'stream "{flow.stream.name}" has no row to advance from'
+        raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, message, hint="Use ADVANCE STREAM ... TO 'timestamp'.")
+    if not EARLIEST <= base + heartbeat.time <= LATEST:
+        raise SqlError(SqlState.DATETIME_OUT_OF_RANGE, "a heartbeat must lie in the years 1 to 9999")
+    return base + heartbeat.time

@@ -1,0 +1,58 @@
+"""Where the event loop leaves calls for the engine: in a stream's queue if it has one, and otherwise in the inbox."""
+
+import queue
+from collections import deque
+
+from tailrace.ipc import messages
+from tailrace.ipc.link import Call
+from tailrace.model.times import SECOND
+from tailrace.runtime.overload.queue import InputQueue
+from tailrace.runtime.timers import wall_clock
+
+_INPUT = (messages.Rows, messages.Heartbeat, messages.Move, messages.Settle)
+
+
+class Wake:
+    """In the inbox: a queue has input."""
+
+
+class Gate:
+    """The inbox needs no bound of its own: each sender limits what it has unanswered."""
+
+    def __init__(self) -> None:
+        self.inbox: queue.SimpleQueue[Call] = queue.SimpleQueue()
+        self.queues: dict[int, InputQueue] = {}
+        """By their streams' oids. Only the engine changes this."""
+        self._unfinished: deque[tuple[int, int]] = deque()
+        """The stream and the time of each call with input that went to the inbox."""
+
+    def put(self, call: Call) -> None:
+        if not isinstance(message := call.message, _INPUT):
+            self.inbox.put(call)
+        elif (own := self.queues.get(message.stream)) is None:
+            self._unfinished.append((message.stream, call.received))
+            self.inbox.put(call)
+        else:
+            own.put(call)
+            if self.inbox.empty():
+                self.inbox.put(Call(call.link, None, Wake()))
+
+    def finish(self, calls: list[Call]) -> None:
+        """The engine is done with these, which it took from the inbox."""
+        for call in calls:
+            if isinstance(call.message, _INPUT):
+                self._unfinished.popleft()
+
+    def lag(self, stream: int) -> float:
+        """Return for how many seconds the oldest input that the engine is not done with has waited."""
+        if own := self.queues.get(stream):
+            oldest = own.oldest
+        else:
+            oldest = next((time for each, time in self._unfinished.copy() if each == stream), None)
+        return 0.0 if oldest is None else max(0, wall_clock() - oldest) / SECOND
+
+    def queued_rows(self, stream: int) -> int:
+        return own.rows if (own := self.queues.get(stream)) else 0
+
+    def has_queued(self, stream: int) -> bool:
+        return (own := self.queues.get(stream)) is not None and not own.is_empty

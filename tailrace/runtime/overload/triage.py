@@ -1,0 +1,223 @@
+"""Giving each queued stream its turns at the engine."""
+
+import logging
+import math
+import shutil
+import time
+from collections import OrderedDict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from tailrace.duck.own_functions import SHED_LOGS
+from tailrace.ipc import messages
+from tailrace.ipc.link import Call
+from tailrace.model.definitions import Overload
+from tailrace.model.errors import SqlError, SqlState, internal, shutting_down
+from tailrace.model.feeds import REPORTED_REFUSALS, Refusal, Tally
+from tailrace.model.plans import PaneSpec, Strata
+from tailrace.model.times import SECOND, Int64s
+from tailrace.runtime.feeder import Feeder
+from tailrace.runtime.flow import Flow
+from tailrace.runtime.graph import Graph, Order
+from tailrace.runtime.operators.controller import Controller, Turn, turn_seconds
+from tailrace.runtime.operators.panes import Panes
+from tailrace.runtime.overload.gate import Gate
+from tailrace.runtime.overload.queue import InputQueue, Piece, Place
+from tailrace.runtime.overload.shedder import shed
+from tailrace.runtime.reader import Reader
+from tailrace.runtime.sources import Services
+from tailrace.runtime.space import check_room
+from tailrace.synopses.shed_log import ShedLog
+
+log = logging.getLogger(__name__)
+
+# The part of a turn that a stream gets while one of higher priority is behind. An estimate needs some rows.
+_OUTRANKED_SHARES = {Overload.SPOOL: 0.0, Overload.DROP: 0.0, Overload.SUMMARIZE: 1 / 16}
+_MOST_ACCOUNTS = 10_000
+_MOST_PIECES = 1024
+
+Outcome = tuple[Tally, list[Refusal]]
+
+
+@dataclass
+class _Lane:
+    """A queued stream. `took_time` says that its last turn was a whole one."""
+
+    flow: Flow
+    queue: InputQueue
+    controller: Controller = field(init=False)
+    setting: object = None
+    strata: list[Strata] = field(default_factory=list)
+    downstream: list[Flow] = field(default_factory=list)
+    last_began: float = 0.0
+    took_time: bool = False
+
+
+class Triage:
+    """For the engine's thread."""
+
+    def __init__(self, graph: Graph, gate: Gate, feeder: Feeder, services: Services) -> None:
+        self._graph = graph
+        self._feeder = feeder
+        self._services = services
+        self._gate = gate
+        self._reviewed: Order | None = None
+        self._lanes: dict[int, _Lane] = {}
+        self._accounts: OrderedDict[int | None, Outcome | SqlError] = OrderedDict()
+        """By feed: what became of its rows since it last asked."""
+
+    @property
+    def has_work(self) -> bool:
+        return not all(each.is_empty for each in self._gate.queues.values())
+
+    def review(self, is_altered: bool = False) -> None:
+        """Follow the plan, if that has changed."""
+        if self._reviewed is (order := self._graph.order) and not is_altered:
+            return
+        is_first, self._reviewed = self._reviewed is None, order
+        flows = {flow.stream.oid: flow for flow in self._graph.flows() if flow.stream.overload is not Overload.BLOCK}
+        for oid in self._lanes.keys() - flows.keys():
+            self._lanes.pop(oid)
+            self._gate.queues.pop(oid).close(SqlError(SqlState.UNDEFINED_TABLE, "the stream was dropped"), erase=True)
+        folder, room = self._services.storage.folder.queues, partial(check_room, self._services.storage)
+        for stray in folder.glob("*") if is_first else ():
+            if stray.name not in map(str, flows):
+                shutil.rmtree(stray, ignore_errors=True)
+        turn = min((turn_seconds(flow.stream.max_lag / SECOND) for flow in flows.values()), default=0)
+        SHED_LOGS.clear()
+        for oid, flow in flows.items():
+            if oid not in self._lanes:
+                queue = InputQueue(folder / str(oid), oid, Place(*flow.taken), self._services.wall_clock(), room)
+                self._lanes[oid] = _Lane(flow, queue)
+            self._adjust(self._lanes[oid], turn)
+            self._gate.queues[oid] = self._lanes[oid].queue
+            SHED_LOGS.update({(oid, grain): log for grain, log in flow.shed_logs.items()})
+
+    def run(self) -> None:
+        """Give each stream that has input one turn, the highest priority first."""
+        self.review()
+        lanes = sorted(self._lanes.values(), key=lambda lane: -lane.flow.stream.priority)
+        for lane in lanes:
+            if lane.queue.is_empty:
+                lane.took_time, lane.last_began = False, math.inf
+                continue
+            stream, began = lane.flow.stream, time.monotonic()
+            higher = (flow.stream for flow in self._graph.flows() if flow.stream.priority > stream.priority)
+            is_outranked = any(self._gate.lag(each.oid) * SECOND > each.max_lag / 4 for each in higher)
+            can_get_more = any(each.took_time for each in lanes if each.flow.stream.priority < stream.priority)
+            waiting = lane.queue.waiting(self._services.wall_clock())
+            share = _OUTRANKED_SHARES[stream.overload] if is_outranked else 1
+            turn = lane.controller.plan(waiting, began - lane.last_began, share, may_shed=not can_get_more)
+            lane.last_began, lane.took_time = began, turn.keep > 0 and not is_outranked
+            self._take_turn(lane, turn, int(waiting.rows.sum()))
+
+    def forget_input(self, flow: Flow) -> None:
+        """The stream has been made as new."""
+        if queue := self._gate.queues.get(flow.stream.oid):
+            queue.clear()
+            self._settle(flow, queue, durable=True)
+
+    def stop(self) -> None:
+        error = shutting_down()
+        error.message += "; rows that wait in the stream's queue will be processed after a restart"
+        for queue in self._gate.queues.values():
+            queue.close(error, erase=False)
+
+    def fullness(self) -> Iterator[tuple[str, int, int]]:
+        return ((f"input of {lane.flow.stream.name}", *lane.queue.fullness) for lane in self._lanes.values())
+
+    def _adjust(self, lane: _Lane, turn: float) -> None:
+        flow, stream = lane.flow, lane.flow.stream
+        nodes = self._graph.downstream([flow])
+        plans = [node.query.plan for node in nodes if isinstance(node, Reader)]
+        lane.queue.max_bytes = stream.max_spool
+        lane.downstream = [node for node in nodes if isinstance(node, Flow)]
+        lane.strata = [each for plan in plans for each in plan.strata if each.stream == stream.oid]
+        grains = {grain for plan in plans for oid, grain in plan.shed_logs if oid == stream.oid}
+        flow.shed_logs = {grain: flow.shed_logs.get(grain) or ShedLog(grain) for grain in grains}
+        unreduced = (each for plan in plans if not isinstance(plan.state, PaneSpec) for each in plan.inputs)
+        spans = (each.window.length for each in unreduced if each.window.ticks_by_time and not each.grouping)
+        span = max(filter(None, spans), default=None)
+        # Other queries have another cost, which must be learnt anew.
+        if lane.setting != (setting := (stream.max_lag, turn, span, {id(plan) for plan in plans})):
+            max_lag = stream.max_lag / SECOND if stream.sheds else math.inf
+            lane.controller, lane.setting = Controller(max_lag, turn, span), setting
+
+    def _take_turn(self, lane: _Lane, turn: Turn, waiting: int) -> None:
+        flow, queue, taken, size = lane.flow, lane.queue, 0, 0
+        outcomes: list[tuple[int | None, Outcome]] = []
+        item = None
+        for _ in range(_MOST_PIECES):
+            if size >= messages.WINDOW_BYTES or not isinstance(item := queue.take(turn.take - taken), Piece):
+                break
+            if isinstance(message := item.message, messages.Rows):
+                taken, size = taken + message.rows.num_rows, size + message.rows.nbytes
+            if outcome := self._accept(flow, item):
+                outcomes.append((message.feed, outcome))
+        accepted = np.cumsum([0, *(tally.accepted for _, (tally, _) in outcomes)])
+        sheds = turn.keep < turn.take and taken
+        kept = self._thin(lane, math.ceil(turn.keep * taken / turn.take), accepted) if sheds else accepted
+        for (feed, (tally, refusals)), count in zip(outcomes, np.diff(kept).tolist(), strict=True):
+            self._credit(feed, (replace(tally, accepted=count, shed=tally.accepted - count), refusals))
+        began = time.monotonic()
+        if isinstance(item, Call):
+            self._answer(flow, item)
+        if isinstance(item, Call) or queue.place != flow.taken:
+            self._settle(flow, queue)
+        # Panes put their work off, which would hide what the rows cost.
+        for state in (kept.state for each in lane.downstream for kept in each.kept.values()):
+            if isinstance(state, Panes) and flow.stream.sheds:
+                state.prepare()
+        queue.end_turn()
+        lane.controller.learn(Turn(taken, int(kept[-1])), time.monotonic() - began, waiting - taken, flow.fed.clock)
+
+    def _accept(self, flow: Flow, piece: Piece) -> Outcome | None:
+        """Once a feed's message has failed, its later ones would leave a gap."""
+        try:
+            if not isinstance(self._accounts.get(piece.message.feed), SqlError):
+                return self._feeder.take(flow, piece.message, piece.received)
+        except Exception as fault:
+            # To end the process would only bring the same message back.
+            self._credit(piece.message.feed, self._report(flow, fault))
+        return None
+
+    def _thin(self, lane: _Lane, keep: int, accepted: Int64s) -> Int64s:
+        """Take the running count of the pieces' accepted rows, and return that of the rows that are kept."""
+        try:
+            return np.searchsorted(shed(lane.flow, keep, lane.strata, self._services.private), accepted)
+        except Exception as fault:
+            self._report(lane.flow, fault)
+            return accepted
+
+    def _report(self, flow: Flow, fault: Exception) -> SqlError:
+        if not isinstance(fault, SqlError):
+            log.error("the input of stream %r failed", str(flow.stream.name), exc_info=fault)
+            fault = internal(fault)
+        self._services.journal.failed(str(flow.stream.name), flow.fed.clock, fault, lasting=True)
+        return fault
+
+    def _credit(self, feed: int | None, outcome: Outcome | SqlError) -> None:
+        before = self._accounts.pop(feed, (Tally(), []))
+        if isinstance(before, SqlError) or isinstance(outcome, SqlError):
+            self._accounts[feed] = before if isinstance(before, SqlError) else outcome
+        else:
+            self._accounts[feed] = before[0] + outcome[0], (before[1] + outcome[1])[:REPORTED_REFUSALS]
+        if len(self._accounts) > _MOST_ACCOUNTS:
+            self._accounts.popitem(last=False)
+
+    def _answer(self, flow: Flow, call: Call) -> None:
+        if isinstance(message := call.message, messages.Settle):
+            self._feeder.answer_when_settled(flow, call, self._accounts.pop(message.feed, None))
+            return
+        try:
+            self._feeder.handle(call)
+        except SqlError as error:
+            call.reply(error)
+
+    def _settle(self, flow: Flow, queue: InputQueue, durable: bool = False) -> None:
+        flow.taken = queue.place
+        self._feeder.when_settled(flow, partial(queue.remove_before, queue.place), durable)
+        self._feeder.settle()

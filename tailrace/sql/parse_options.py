@@ -1,0 +1,58 @@
+"""The options of streams and active tables, and ON OVERLOAD."""
+
+from sqlglot import exp
+
+from tailrace.model import sizes
+from tailrace.model.definitions import Name, Overload
+from tailrace.model.errors import SqlError, SqlState
+from tailrace.sql.parse_window import parse_size
+from tailrace.sql.syntax import Options
+from tailrace.sql.tokens import Tokens, tokenize
+
+STREAM_OPTIONS = ("max_ahead", "idle", "retention", "late_into", "max_lag", "priority", "max_spool")
+
+
+def parse_overload(tokens: Tokens) -> tuple[Overload, exp.Expr | None]:
+    """Return the policy, and the condition of DROP WHERE."""
+    if not tokens.accept("ON", "OVERLOAD"):
+        return Overload.BLOCK, None
+    if not (policy := tokens.accept_one(*Overload)):
+        raise tokens.unexpected("Expected BLOCK, SPOOL, DROP or SUMMARIZE.")
+    if policy == Overload.DROP and tokens.accept("WHERE"):
+        return Overload.DROP, tokens.until("WITH", "AS").tree(exp.Condition)
+    return Overload(policy), None
+
+
+def parse_option_name(tokens: Tokens, allowed: tuple[str, ...]) -> str:
+    position, name = tokens.position, tokens.identifier()
+    if name not in allowed:
+        hint = f"There are: {', '.join(allowed)}."
+        raise SqlError(SqlState.INVALID_PARAMETER_VALUE, f'unrecognized option "{name}"', hint=hint, position=position)
+    return name
+
+
+def parse_options(tokens: Tokens, allowed: tuple[str, ...], keyword: str = "WITH") -> Options:
+    def option() -> tuple[str, int | Name | None]:
+        name = parse_option_name(tokens, allowed)
+        tokens.expect("=")
+        return name, _value(tokens, name)
+
+    return dict(tokens.parenthesised(option)) if tokens.accept(keyword) else {}
+
+
+def _value(tokens: Tokens, name: str) -> int | Name | None:
+    if name == "late_into":
+        text = tokens.constant() if tokens.is_string() else None
+        return (tokens if text is None else Tokens(text, tokenize(text))).name()
+    if name == "max_spool":
+        return sizes.parse_size(tokens.constant())
+    if name == "priority":
+        position, digits = tokens.position, tokens.constant()
+        if not (len(digits) < 10 and digits.removeprefix("-").isdecimal()):
+            message = "priority must be a whole number of up to nine digits"
+            raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, position=position)
+        return int(digits)
+    if name == "idle" and tokens.tokens[min(tokens.at, len(tokens.tokens) - 1)].text.lower() == "off":
+        tokens.take()
+        return None
+    return parse_size(tokens, name, zero_allowed=name not in ("retention", "max_lag"))
