@@ -43,20 +43,21 @@ class Controller:
         self._turn = turn
         self._batch = 4 * LEAST_BATCH
         self._recent: deque[tuple[int, float]] = deque(maxlen=16)
-        self._overhead = self._strain = 0.0
+        self._overhead = self._strain = self._cycle = 0.0
         self._full_turns = 0
         self._ceiling = _Ceiling(max_lag, span) if span and math.isfinite(max_lag) else None
 
     def plan(self, waiting: Waiting, cycle: float, share: float = 1.0, may_shed: bool = True) -> Turn:
         """`cycle` is the time since its last turn began. `share` is the part of a batch that other streams leave it."""
         total, lag = int(waiting.rows.sum()), waiting.seconds.max(initial=0)
+        self._cycle += (min(cycle, self._max_lag) - self._cycle) / 2
         keep = min(total, int(self._batch * share))
         # What a few rows cost says little about many, so nothing is shed on the word of small turns.
         is_measured = self._full_turns >= 2 and self._strain >= 1.5 * self._target
         if not (may_shed and lag >= self._max_lag / 2 and (is_measured or share < 1)):
             take = keep = keep if share >= 1 else 0
         else:
-            cycle = min(max(cycle, self._target), self._max_lag / 2)
+            cycle = min(max(self._cycle, self._target), self._max_lag / 2)
             turns_left = np.maximum((self._max_lag - waiting.seconds) / cycle, 1)
             take = min(total, max(keep, math.ceil((np.cumsum(waiting.rows) / turns_left).max())))
         return Turn(take, min(keep, self._ceiling.allows(take)) if self._ceiling else keep)
@@ -69,24 +70,28 @@ class Controller:
             return
         is_full = left > 0 or done.keep >= self._batch
         self._full_turns, self._strain = (self._full_turns + 1, self._strain + seconds) if is_full else (0, 0.0)
-        self._note_overhead(done.keep, seconds)
+        is_stale = self._note_overhead(done.keep, seconds)
         fitting = done.keep * self._target / max(seconds, 1e-6)
         if seconds <= self._target:
             batch = max(self._batch, min(fitting, _GROWTH * done.keep))
         else:
             batch = fitting if 2 * done.keep >= self._batch else max(fitting, self._batch / 4)
-        self._batch = max(LEAST_BATCH, int(batch))
+        self._batch = max(LEAST_BATCH, done.keep // 4 if is_stale and is_full else int(batch))
 
     @property
     def _target(self) -> float:
         return max(self._turn, min(2 * self._overhead, self._max_lag))
 
-    def _note_overhead(self, rows: int, seconds: float) -> None:
-        """Where a turn costs much however small it is, shrinking the batch would only lose rows."""
+    def _note_overhead(self, rows: int, seconds: float) -> bool:
+        """Where a turn costs much however small it is, shrinking the batch would only lose rows.
+
+        Return whether turns are long on that account, and no small one has lately borne it out.
+        """
         self._recent.append((rows, seconds))
         most = max(count for count, _ in self._recent)
         small = [took for count, took in self._recent if 4 * count <= most or count <= LEAST_BATCH]
-        self._overhead = min(small, default=0.9 * self._overhead)
+        self._overhead = min(small, default=self._overhead)
+        return not small and self._target > self._turn
 
 
 @dataclass

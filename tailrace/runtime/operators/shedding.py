@@ -12,6 +12,8 @@ from tailrace.model.times import Int64s
 from tailrace.runtime.operators.arrays import Mask, stable_order, starts_run
 
 _MOST_COLUMNS = 4
+_STRATA_IN_A_RUN = 4
+_SHARING_ROUNDS = 5
 
 
 def survivors(goes_first: Mask, keep: int, chance: np.random.Generator) -> Int64s:
@@ -28,33 +30,56 @@ def representatives(
     """Return the indexes of about so many rows, and how many rows each stands for.
 
     Rows are lined up by pane, key and value, and cut into strata of neighbours. One row is drawn from each, and has its
-    stratum's size as its weight. So any weighted sum is unbiased, and nearly exact if it goes by those columns. Large
-    values get small strata. While there is room, no stratum spans two panes or keys, which makes their counts exact.
+    stratum's size as its weight. So any weighted sum is unbiased, and nearly exact if it goes by those columns. No
+    stratum spans two panes, or two keys that have many rows, while there is room for that.
     """
     count = rows.num_rows
     runs, run_count = _codes(pa.array(panes))
-    edges = runs if run_count <= max(keep // 2, 2) else None
-    runs = np.zeros(count, np.int64) if edges is None else runs
-    for index, name in enumerate(keys[:_MOST_COLUMNS]):
-        codes, size = _codes(rows[name])
-        finer, finer_count = _codes(pa.array(runs * size + codes))
-        if finer_count <= keep // 2:
-            edges = runs = finer
-        elif index == 0:
-            runs = runs * size + codes
-            break
+    if run_count > max(keep // 4, 2):
+        runs, run_count = np.zeros(count, np.int64), 1
+    for name in [name for index, name in enumerate(keys) if not index or name not in measures][:_MOST_COLUMNS]:
+        runs, run_count = _refined(runs, run_count, rows[name], _STRATA_IN_A_RUN * count / keep)
     values = [each for each in (_magnitudes(rows[name]) for name in measures[:_MOST_COLUMNS]) if each is not None]
     order = np.argsort(values[0]) if values else np.arange(count)
     order = order[stable_order(runs[order])]
-    is_edge = starts_run(np.zeros(count, bool) if edges is None else edges[order])
-    mass = sum((np.abs(each) / np.abs(each).sum() for each in values), np.full(count, max(len(values), 1) / count))
-    progress = np.cumsum(mass[order])
-    strata = max(keep - int(np.count_nonzero(is_edge)), 1)
-    first = np.flatnonzero(is_edge | starts_run(np.ceil(progress * (strata / progress[-1]))))
+    is_edge = starts_run(runs[order])
+    claims = [np.ones(count), *(_claims(each[order], is_sorted=each is values[0]) for each in values)]
+    first = np.flatnonzero(is_edge | _cuts(sum(each / each.sum() for each in claims), is_edge, keep))
     sizes = np.diff(first, append=count)
     drawn = order[first + chance.integers(sizes)]
     in_order = np.argsort(drawn)
     return drawn[in_order], sizes[in_order]
+
+
+def _refined(runs: Int64s, run_count: int, key: pa.ChunkedArray, least: float) -> tuple[Int64s, int]:
+    """Split from each run the rows of each value that it has at least so often."""
+    codes, size = _codes(key)
+    pairs = runs * size + codes
+    if run_count * size > 4 * len(runs):
+        pairs = _codes(pa.array(pairs))[0]
+    is_common = np.bincount(pairs) >= least
+    numbers = np.where(is_common, run_count + np.cumsum(is_common) - 1, -1)[pairs]
+    return np.where(numbers < 0, runs, numbers), run_count + int(np.count_nonzero(is_common))
+
+
+def _claims(values: npt.NDArray[Any], is_sorted: bool) -> npt.NDArray[Any]:
+    """Return each row's claim to a stratum of its own: a large value, and a large step from the one before."""
+    large = np.abs(values)
+    steps = np.sqrt(np.maximum(np.diff(values, prepend=values[0]), 0))
+    return np.asarray(large + steps * (large.sum() / steps.sum()) if is_sorted and steps.any() else large)
+
+
+def _cuts(claims: Any, is_edge: Mask, wanted: int) -> Mask:
+    """Share out so many strata, the edges included. What a row claims beyond one whole stratum goes to the others."""
+    claims = np.where(is_edge, 0, claims)
+    wanted = max(wanted - int(np.count_nonzero(is_edge)), 0)
+    shares = np.zeros(len(claims))
+    for _ in range(_SHARING_ROUNDS):
+        left, open_claims = wanted - shares.sum(), np.where(shares < 1, claims, 0)
+        if left <= wanted / 100 or not open_claims.any():
+            break
+        shares = np.minimum(shares + open_claims * (left / open_claims.sum()), 1)
+    return starts_run(np.floor(np.cumsum(shares))) | (shares >= 1)
 
 
 def _codes(values: pa.Array | pa.ChunkedArray) -> tuple[Int64s, int]:

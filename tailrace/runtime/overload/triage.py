@@ -44,7 +44,7 @@ Outcome = tuple[Tally, list[Refusal]]
 
 @dataclass
 class _Lane:
-    """A queued stream. `took_time` says that its last turn was a whole one."""
+    """A queued stream. Its times are monotonic: when its last turn began, and when its last whole one did."""
 
     flow: Flow
     queue: InputQueue
@@ -52,8 +52,8 @@ class _Lane:
     setting: object = None
     strata: list[Strata] = field(default_factory=list)
     downstream: list[Flow] = field(default_factory=list)
-    last_began: float = 0.0
-    took_time: bool = False
+    last_began: float = math.inf
+    last_whole: float = -math.inf
 
 
 class Triage:
@@ -99,19 +99,20 @@ class Triage:
     def run(self) -> None:
         """Give each stream that has input one turn, the highest priority first."""
         self.review()
-        lanes = sorted(self._lanes.values(), key=lambda lane: -lane.flow.stream.priority)
-        for lane in lanes:
+        for lane in sorted(self._lanes.values(), key=lambda lane: -lane.flow.stream.priority):
             if lane.queue.is_empty:
-                lane.took_time, lane.last_began = False, math.inf
+                lane.last_began = math.inf
                 continue
             stream, began = lane.flow.stream, time.monotonic()
             higher = (flow.stream for flow in self._graph.flows() if flow.stream.priority > stream.priority)
             is_outranked = any(self._gate.lag(each.oid) * SECOND > each.max_lag / 4 for each in higher)
-            can_get_more = any(each.took_time for each in lanes if each.flow.stream.priority < stream.priority)
+            lower = (each for each in self._lanes.values() if each.flow.stream.priority < stream.priority)
+            # It has yet to see what it can do with the time that those have lately had.
+            may_shed = all((began - each.last_whole) * SECOND > 0.75 * stream.max_lag for each in lower)
             waiting = lane.queue.waiting(self._services.wall_clock())
             share = _OUTRANKED_SHARES[stream.overload] if is_outranked else 1
-            turn = lane.controller.plan(waiting, began - lane.last_began, share, may_shed=not can_get_more)
-            lane.last_began, lane.took_time = began, turn.keep > 0 and not is_outranked
+            turn = lane.controller.plan(waiting, max(0, began - lane.last_began), share, may_shed)
+            lane.last_began, lane.last_whole = began, began if turn.keep and not is_outranked else lane.last_whole
             self._take_turn(lane, turn, int(waiting.rows.sum()))
 
     def forget_input(self, flow: Flow) -> None:
