@@ -12,6 +12,7 @@ from pathlib import Path
 
 import duckdb
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.csv
 
@@ -75,13 +76,15 @@ class Outcome:
     vital_lost: float
     overall_error: float
     group_error: float
-    peak: int = 0
+    peak: int
+    stolen: float
+    """The share of the machine's time that its host gave to others, which lowers what the query can take."""
 
     def __str__(self):
         return (
             f"p99 lag {self.lag:5.2f} s, sender {self.behind:5.2f} s behind, shed {self.shed:6.1%}"
             f" (of vital rows {self.vital_lost:5.1%}), error {self.overall_error:7.3%} overall and"
-            f" {self.group_error:7.3%} in a group, peak {self.peak / 1e6:.0f} MB"
+            f" {self.group_error:7.3%} in a group, peak {self.peak / 1e6:.0f} MB, stolen {self.stolen:.0%}"
         )
 
 
@@ -145,7 +148,9 @@ def run(*streams, is_paced=True):
                 sent = [pool.submit(feed.send, server, name, began[0], is_paced) for name, feed in feeds.items()]
                 return [(*one.result(), *other.result()) for one, other in zip(watched, sent, strict=True)]
 
+        psutil.cpu_times_percent()
         results, peak = with_peak_memory(server, offer)
+        stolen = psutil.cpu_times_percent().steal / 100
         outcomes = []
         for (name, feed), (lags, in_windows, behind, totals) in zip(feeds.items(), results, strict=True):
             counted = sql.execute("SELECT accepted, shed FROM tcq_streams WHERE name = %s", [name]).fetchone()
@@ -154,7 +159,7 @@ def run(*streams, is_paced=True):
             overall, in_group, vital = errors(feed, sql.execute(f"SELECT * FROM {name}_found").fetchall())
             assert totals["shed"] or max(overall, in_group) < 1e-9, "nothing was shed, and yet the answer is wrong"
             lag = np.percentile(lags, 99) if is_paced else lags[-1] + feed.seconds
-            outcomes.append(Outcome(lag, behind, in_windows / len(feed.rows), vital, overall, in_group, peak))
+            outcomes.append(Outcome(lag, behind, in_windows / len(feed.rows), vital, overall, in_group, peak, stolen))
         return outcomes
 
 

@@ -23,6 +23,7 @@ PAGES = {
     "cookbook": (ROOT / "docs/cookbook.md").read_text(),
     "sharing": (ROOT / "docs/sharing.md").read_text(),
     "patterns": (ROOT / "docs/patterns.md").read_text(),
+    "approximation": (ROOT / "docs/overload.md").read_text() + (ROOT / "docs/synopses.md").read_text(),
 }
 DEMO = [sys.executable, "-m", "tailrace", "demo"]
 

@@ -34,11 +34,13 @@ def representatives(
     stratum spans two panes, or two keys that have many rows, while there is room for that.
     """
     count = rows.num_rows
-    runs, run_count = _codes(pa.array(panes))
-    if run_count > max(keep // 4, 2):
-        runs, run_count = np.zeros(count, np.int64), 1
+    pane_numbers, pane_count = _codes(pa.array(panes))
+    if pane_count > max(keep // 4, 2):
+        pane_numbers, pane_count = np.zeros(count, np.int64), 1
+    runs, run_count, least = np.zeros(count, np.int64), 1, max(_STRATA_IN_A_RUN, 2 * pane_count) * count / keep
     for name in [name for index, name in enumerate(keys) if not index or name not in measures][:_MOST_COLUMNS]:
-        runs, run_count = _refined(runs, run_count, rows[name], _STRATA_IN_A_RUN * count / keep)
+        runs, run_count = _refined(runs, run_count, rows[name], least)
+    runs += pane_numbers * run_count
     values = [each for each in (_magnitudes(rows[name]) for name in measures[:_MOST_COLUMNS]) if each is not None]
     order = np.argsort(values[0]) if values else np.arange(count)
     order = order[stable_order(runs[order])]

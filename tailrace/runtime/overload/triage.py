@@ -170,7 +170,7 @@ class Triage:
             self._settle(flow, queue)
         # Panes put their work off, which would hide what the rows cost.
         for state in (kept.state for each in lane.downstream for kept in each.kept.values()):
-            if isinstance(state, Panes) and flow.stream.sheds:
+            if isinstance(state, Panes):
                 state.prepare()
         queue.end_turn()
         lane.controller.learn(Turn(taken, int(kept[-1])), time.monotonic() - began, waiting - taken, flow.fed.clock)
