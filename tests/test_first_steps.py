@@ -59,6 +59,7 @@ def test_the_demo_ends_by_itself_and_takes_other_ports_if_its_own_are_busy():
         finished = subprocess.run(DEMO, capture_output=True, text=True, timeout=PATIENCE)
     assert finished.returncode == 0, finished.stderr
     assert int(re.search(r"psql -h 127.0.0.1 -p (\d+)", finished.stdout)[1]) != DEFAULT_PORTS["port"]
+    assert re.search(r"Console: +http://127.0.0.1:\d+", finished.stdout)
     assert len(re.findall(r"ACME\W+\d+\.\d\d", finished.stdout)) == 4
 
 

@@ -2,28 +2,21 @@
 
 import asyncio
 import contextlib
-import itertools
 import signal
 import socket
 import sys
 import tempfile
-import time
 from collections.abc import AsyncIterator
 from typing import Any
 
-import numpy as np
 import psycopg
-import pyarrow as pa
-import pyarrow.csv
 from rich.console import Console
 from rich.live import Live
 from rich.table import Table
 
+from tailrace.cli.simulate import TRADES_PER_SECOND, trades
 from tailrace.model.errors import StartupError
 
-_SYMBOLS = np.array(["ACME", "BOLT", "CORE", "DYNA", "ECHO", "FLUX", "GLOW", "HALO"])
-_TRADES_PER_SECOND = 20_000
-_SENDS_PER_SECOND = 10
 _WINDOWS_WITHOUT_TERMINAL = 4
 _STREAM = "CREATE STREAM trades (symbol varchar(5), price double precision, volume integer, qtime timestamp CQTIME)"
 _VWAP = """SELECT symbol, sum(price * volume) / sum(volume) AS vwap, count(*) AS trades, window_end() AS t
@@ -65,9 +58,10 @@ async def _run(server: asyncio.subprocess.Process) -> None:
             await sql.execute(f"CREATE ACTIVE TABLE vwap REPLACE AS {_VWAP}")
             await sql.execute(f"DECLARE live CURSOR FOR {_VWAP}")
             console.print(
-                f"{_TRADES_PER_SECOND:,} simulated trades a second go to port {ports['ingress']}. This runs on them:"
+                f"{TRADES_PER_SECOND:,} simulated trades a second go to port {ports['ingress']}. This runs on them:"
             )
             console.print(f"\n{_VWAP}\n", style="cyan")
+            console.print(f"Console:  http://127.0.0.1:{ports['http']}", style="bold")
             console.print(f"Join in:  psql -h 127.0.0.1 -p {ports['sql']}", style="bold")
             console.print("and try:  SELECT * FROM vwap;\n")
             feeding = asyncio.create_task(_feed(ports["ingress"]))
@@ -82,24 +76,11 @@ async def _run(server: asyncio.subprocess.Process) -> None:
 
 async def _feed(port: int) -> None:
     _, writer = await asyncio.open_connection("127.0.0.1", port)
-    random = np.random.default_rng()
-    prices = random.uniform(20, 400, len(_SYMBOLS))
-    count = _TRADES_PER_SECOND // _SENDS_PER_SECOND
+    batches = trades()
     with contextlib.closing(writer):
         writer.write(b"trades\n")
-        for send_at in itertools.count(time.monotonic(), 1 / _SENDS_PER_SECOND):
-            await asyncio.sleep(send_at - time.monotonic())
-            prices *= random.normal(1, 0.002, len(prices))
-            chosen = random.integers(len(_SYMBOLS), size=count)
-            trades = {
-                "symbol": _SYMBOLS[chosen],
-                "price": (prices[chosen] * random.normal(1, 0.0005, count)).round(2),
-                "volume": random.integers(1, 50, count) * 100,
-                "qtime": np.full(count, np.datetime64(time.time_ns() // 1000, "us")),
-            }
-            text = pa.BufferOutputStream()
-            pa.csv.write_csv(pa.table(trades), text, pa.csv.WriteOptions(include_header=False))
-            writer.write(text.getvalue().to_pybytes())
+        while True:
+            writer.write(await asyncio.to_thread(next, batches))
             await writer.drain()
 
 
@@ -110,8 +91,8 @@ async def _windows(sql: psycopg.AsyncConnection[Any]) -> AsyncIterator[Table]:
         table = Table("symbol", title=f"10 seconds to {end:%H:%M:%S} UTC")
         table.add_column("vwap", justify="right")
         table.add_column("trades", justify="right")
-        for symbol, vwap, trades, _ in (row for row in rows if row[-1] == end):
-            table.add_row(symbol, f"{vwap:10.2f}", f"{trades:,}")
+        for symbol, vwap, count, _ in (row for row in rows if row[-1] == end):
+            table.add_row(symbol, f"{vwap:10.2f}", f"{count:,}")
         yield table
 
 

@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tailrace import __version__
-from tailrace.model.errors import StartupError
+from tailrace.model.errors import SqlError, StartupError
+from tailrace.model.sizes import format_size, parse_size
 
 if TYPE_CHECKING:
     from tailrace.cli.address import Address
 
 DEFAULT_PORTS = {"port": 5433, "ingress-port": 5533, "egress-port": 5534, "http-port": 5580}
+_LEAST_MEMORY = 512 << 20
 _READING_FLAGS = {
     "format": "csv, json or text (default: found from the first line)",
     "delimiter": "default: found from the first rows",
@@ -68,6 +70,7 @@ def _parser() -> argparse.ArgumentParser:
     backup.add_argument("folder", metavar="DIR", type=Path, help="the folder to make")
 
     commands.add_parser("demo", help="run a server on simulated trades, and show a live VWAP").set_defaults(run=_demo)
+    commands.add_parser("simulate", help="write the demo's trades as CSV, until stopped").set_defaults(run=_simulate)
     return parser
 
 
@@ -84,7 +87,7 @@ def _add_serve(commands: Any) -> None:
 
     flag("data", "DIR", Path, "tailrace-data", "the data folder")
     flag("host", "ADDRESS", str, "127.0.0.1", "the address to listen on; beyond loopback it needs a password")
-    purposes = ("for SQL; 0 takes a free port", "for rows as CSV", "for results as CSV", "reserved for the console")
+    purposes = ("for SQL; 0 takes a free port", "for rows as CSV", "for results as CSV", "for the console and metrics")
     for (name, port), purpose in zip(DEFAULT_PORTS.items(), purposes, strict=True):
         flag(name, "N", _port, port, purpose)
     flag("init", "FILE.sql", Path, None, "SQL to run if the database is empty")
@@ -97,6 +100,9 @@ def _add_serve(commands: Any) -> None:
     flag("max-connections", "N", _count, 1000, "to the SQL port")
     flag("authentication-timeout", "SECONDS", _count, 60, "for a new connection to say who it is")
     flag("files", "DIR", Path, None, "the folder that file: sources and sinks may use")
+    flag("http-hosts", "NAME,...", str, None, "other names by which the HTTP port is reached")
+    flag("memory-limit", "SIZE", _memory, None, "for all processes together, such as 4GB")
+    flag("log-format", "text|json", _log_format, "text", "of the lines on standard error")
 
 
 def _add_send(commands: Any) -> None:
@@ -151,15 +157,31 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _memory(text: str) -> int:
+    with suppress(SqlError):
+        if (size := parse_size(text)) >= _LEAST_MEMORY:
+            return size
+    raise argparse.ArgumentTypeError(f"{text!r} is not a size of {format_size(_LEAST_MEMORY)} or more, such as 4GB")
+
+
+def _log_format(text: str) -> str:
+    if text not in ("text", "json"):
+        raise argparse.ArgumentTypeError(f"{text!r} is neither text nor json")
+    return text
+
+
 def _serve(arguments: argparse.Namespace) -> int:
     from tailrace.server.access import Limits
-    from tailrace.server.supervisor import Options, serve
+    from tailrace.server.options import Options
+    from tailrace.server.supervisor import serve
 
     ports = {"sql": arguments.port, "ingress": arguments.ingress_port, "egress": arguments.egress_port}
+    ports["http"], names = arguments.http_port, tuple((arguments.http_hosts or "").replace(",", " ").split())
     limits = Limits(arguments.max_connections, arguments.authentication_timeout)
     running = (arguments.init, arguments.functions, arguments.snapshot_rows)
     security = (_password(arguments), arguments.tls_cert, arguments.tls_key)
-    return serve(Options(arguments.data, arguments.host, ports, *running, *security, limits, arguments.files))
+    more = {"http_hosts": names, "memory_limit": arguments.memory_limit, "logs_json": arguments.log_format == "json"}
+    return serve(Options(arguments.data, arguments.host, ports, *running, *security, limits, arguments.files, **more))
 
 
 def _password(arguments: argparse.Namespace) -> str | None:
@@ -207,3 +229,9 @@ def _demo(_: argparse.Namespace) -> int:
     from tailrace.cli.demo import demo
 
     return demo(DEFAULT_PORTS)
+
+
+def _simulate(_: argparse.Namespace) -> int:
+    from tailrace.cli.simulate import simulate
+
+    return simulate()

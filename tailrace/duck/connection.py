@@ -62,13 +62,14 @@ class Connection:
         """How long its queries have taken."""
 
     @classmethod
-    def in_memory(cls) -> "Connection":
+    def in_memory(cls, memory_bytes: int | None = None) -> "Connection":
         """Open a private database that computes on the calling thread."""
-        return cls._open(":memory:", threads=1, temp_directory="")
+        limit = {"memory_limit": f"{memory_bytes}B"} if memory_bytes else {}
+        return cls._open(":memory:", threads=1, temp_directory="", **limit)
 
     @classmethod
-    def to_file(cls, path: Path, scratch: Path, memory_limit: str) -> "Connection":
-        return cls._open(str(path), temp_directory=str(scratch), memory_limit=memory_limit)
+    def to_file(cls, path: Path, scratch: Path, memory_bytes: int) -> "Connection":
+        return cls._open(str(path), temp_directory=str(scratch), memory_limit=f"{memory_bytes}B")
 
     @classmethod
     def _open(cls, path: str, **config: str | int) -> "Connection":

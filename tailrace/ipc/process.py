@@ -19,6 +19,7 @@ from typing import Any, NoReturn
 import uvloop
 
 from tailrace.ipc.link import Call, Link, LinkEnd
+from tailrace.ipc.logs import set_up_logs
 from tailrace.ipc.messages import RunConnectors, Stop
 from tailrace.ipc.peer import Listener, Peer
 from tailrace.ipc.tls import server_context
@@ -48,6 +49,8 @@ class Assignment:
     certificate: str | None
     key: str | None
     authentication_seconds: int
+    memory_limit: int | None
+    logs_json: bool
 
     def to_argument(self) -> str:
         return json.dumps(asdict(self))
@@ -67,10 +70,10 @@ class _WithoutPandas:
             raise ModuleNotFoundError(name=name)
 
 
-def set_up_process(role: str, functions: str | None) -> None:
+def set_up_process(role: str, functions: str | None, logs_json: bool) -> None:
     if functions is None or role in ("ingress", "egress"):
         sys.meta_path.insert(0, _WithoutPandas())
-    logging.basicConfig(level=logging.INFO, format=f"%(asctime)s {role} %(levelname)s %(message)s")
+    set_up_logs(role, logs_json)
     # At the default of 5 ms, a busy Python thread delays every DuckDB call that another thread returns from.
     sys.setswitchinterval(0.0002)
     # What the imports made stays, so the collector need not look at it in each full pass.
@@ -83,7 +86,7 @@ def set_up_process(role: str, functions: str | None) -> None:
 
 def run_child(role: str, main: Callable[[Assignment], Coroutine[Any, Any, None]]) -> NoReturn:
     assignment = Assignment.from_argument(sys.argv[1])
-    set_up_process(role, assignment.functions)
+    set_up_process(role, assignment.functions, assignment.logs_json)
     # A service manager may signal every process, but the supervisor decides the order of stopping.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGTTOU):
         signal.signal(number, signal.SIG_IGN)

@@ -7,10 +7,10 @@ HANDSHAKE = 0x16
 """The first byte that a TLS client sends. No first line, and no PostgreSQL start-up, begins with it."""
 
 
-def server_context(certificate: str, key: str | None) -> ssl.SSLContext:
+def server_context(certificate: str, key: str | None, protocol: str = "postgresql") -> ssl.SSLContext:
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
-    context.set_alpn_protocols(["postgresql"])
+    context.set_alpn_protocols([protocol])
     # A sender may never read, and bytes that it leaves unread would reset its connection.
     context.num_tickets = 0
     context.load_cert_chain(certificate, key, password="")

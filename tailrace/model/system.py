@@ -35,7 +35,16 @@ CONNECTORS = _table(
 )
 
 QUERIES = _table(
-    -5, "tcq_queries", id=BIGINT, name=TEXT, query=TEXT, last_tick=TIMESTAMP, rows_out=BIGINT, waiting_for=TEXT
+    -5,
+    "tcq_queries",
+    id=BIGINT,
+    name=TEXT,
+    query=TEXT,
+    last_tick=TIMESTAMP,
+    rows_out=BIGINT,
+    waiting_for=TEXT,
+    state_bytes=BIGINT,
+    operator=BIGINT,
 )
 OPERATORS = _table(
     -6,
@@ -44,6 +53,7 @@ OPERATORS = _table(
     kind=TEXT,
     description=TEXT,
     **dict.fromkeys(("queries", "rows_in", "rows_out", "state_bytes"), BIGINT),
+    inputs=BIGINT.as_array,
 )
 QUEUES = _table(-7, "tcq_queues", name=TEXT, used_bytes=BIGINT, capacity_bytes=BIGINT)
 

@@ -14,6 +14,7 @@ from tailrace.ipc.link import Call, Link, LinkEnd
 from tailrace.ipc.peer import in_background
 from tailrace.ipc.process import Assignment, exit_status, on_handed_over, run_child
 from tailrace.ipc.spool import Spool
+from tailrace.model import system
 from tailrace.model.errors import SqlError
 from tailrace.runtime.engine import Engine, LinkClosed
 from tailrace.runtime.journal import Journal
@@ -26,19 +27,21 @@ from tailrace.runtime.writer import Writer
 log = logging.getLogger(__name__)
 
 _PARTING_SECONDS = 0.2
+_DATABASE_BYTES = 512_000_000
 
 
 class _Runtime:
     def __init__(self, assignment: Assignment) -> None:
         folder = DataFolder(Path(assignment.data))
-        self.storage = storage = Storage(folder)
+        limit = assignment.memory_limit
+        self.storage = storage = Storage(folder, limit // 4 if limit else _DATABASE_BYTES)
         self._journal = Journal(storage.journal())
         self._links: dict[Link, str] = {}
-        writer, private = Writer(storage, self._fail), Connection.in_memory()
+        writer, private = Writer(storage, self._fail), Connection.in_memory(limit and limit // 2)
         services = Services(
             storage, writer, self._journal, private, wall_clock, lambda: Spool(folder.scratch), self._fail
         )
-        self._engine = Engine(services, assignment.snapshot_rows, self._outgoing)
+        self._engine = Engine(services, assignment.snapshot_rows, limit, self._outgoing)
         self._one_time = OneTimeRunner(storage, self._engine.inspector.read, self._fail)
 
     async def serve(self, role: str, end: LinkEnd) -> None:
@@ -56,6 +59,8 @@ class _Runtime:
                 call.reply(self.storage.definitions())
             case messages.ConnectorNews():
                 self._journal.note_connector(message.connector, message.row)
+            case messages.Inspect() if message.table not in system.OF_THE_PLAN:
+                call.reply(self._engine.inspector.read(message.table))
             case messages.Execute():
                 self._one_time.execute(call, message)
             case messages.EndTransaction():

@@ -64,6 +64,12 @@ class Driver:
         self.graph.stop(sink)
         self._run([], [], durable=False)
 
+    def abort(self, reader: Reader, error: SqlError) -> None:
+        """Stop a query for good, as a fault of its own would."""
+        reader.stop(error)
+        self.graph.stop(reader.sink)
+        self._run(self.graph.downstream([reader.sink] if isinstance(reader.sink, Source) else []), [], durable=True)
+
     def define(self, relation: Relation, plan: QueryPlan | None) -> list[Notice]:
         if plan:
             self.graph.check(plan)

@@ -23,6 +23,7 @@ from tailrace.runtime.driver import Driver
 from tailrace.runtime.feeder import Feeder
 from tailrace.runtime.flow import Flow
 from tailrace.runtime.inspector import Inspector, Row
+from tailrace.runtime.memory import MemoryGuard
 from tailrace.runtime.overload.gate import Gate, Wake
 from tailrace.runtime.overload.triage import Triage
 from tailrace.runtime.reader import Reader
@@ -43,13 +44,16 @@ class LinkClosed:
 
 
 class Engine:
-    def __init__(self, services: Services, snapshot_rows: int, links: Callable[[], list[Row]]) -> None:
+    def __init__(
+        self, services: Services, snapshot_rows: int, memory_limit: int | None, links: Callable[[], list[Row]]
+    ) -> None:
         self._services = services
         self._driver = Driver(services, snapshot_rows)
         self.graph = self._driver.graph
         self._links = links
         self.gate = Gate()
-        self._feeder = Feeder(self._driver, services)
+        self._memory = MemoryGuard(memory_limit, self._driver)
+        self._feeder = Feeder(self._driver, services, self._memory)
         self._triage = Triage(self.graph, self.gate, self._feeder, services)
         self.inspector = Inspector(self.graph, services.journal, self.gate, self._queues)
         self._sampler = Sampler(self.graph, self.inspector, services)
@@ -78,6 +82,7 @@ class Engine:
                     self._sampler.feed(self._driver.settle)
                     # History gets as much time as the live feeds took, so that it gains on them.
                     self._driver.catch_up(time.monotonic() - began)
+                    self._memory.check()
                 self.gate.finish(self._round)
                 self._round = []
         except Exception:

@@ -1,17 +1,19 @@
 """Senders' input on its way into the shared plan, and the answers that wait for its effects."""
 
-from collections import deque
+import copy
+from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
 
 from tailrace.ipc import messages
 from tailrace.ipc.link import Call
-from tailrace.model.errors import SqlError, SqlState, disk_full
+from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.feeds import Refusal, Tally
 from tailrace.model.times import EARLIEST, LATEST
 from tailrace.runtime.driver import Driver
 from tailrace.runtime.flow import Flow
 from tailrace.runtime.graph import Node
+from tailrace.runtime.memory import MemoryGuard
 from tailrace.runtime.sources import Services, Source
 from tailrace.runtime.space import check_room
 from tailrace.runtime.timers import wall_clock
@@ -21,7 +23,8 @@ _REFUSED_FEEDS = 10_000
 
 
 class Feeder:
-    def __init__(self, driver: Driver, services: Services) -> None:
+    def __init__(self, driver: Driver, services: Services, memory: MemoryGuard) -> None:
+        self._memory = memory
         self._driver = driver
         self._graph = driver.graph
         self._services = services
@@ -30,7 +33,7 @@ class Feeder:
         self.heard: set[Flow] = set()
         self._then: list[Callable[[], None]] = []
         self._is_durable = False
-        self._refused_feeds: deque[int] = deque(maxlen=_REFUSED_FEEDS)
+        self._refused_feeds: OrderedDict[int, SqlError] = OrderedDict()
 
     def handle(self, call: Call) -> None:
         """Take a call with a stream's input. It is answered once that has had its effects."""
@@ -38,7 +41,7 @@ class Feeder:
         if isinstance(message, messages.Settle):
             self.answer_when_settled(flow, call, None)
             return
-        self._check_room(flow, getattr(message, "feed", None))
+        self._admit(flow, message)
         if not isinstance(message, messages.Move):
             self.answer_when_settled(flow, call, self.take(flow, message, call.received))
             return
@@ -85,15 +88,26 @@ class Feeder:
                 flow.heard_input(wall_clock())
             self._unsettled, self.heard, self._then, self._is_durable = {}, set(), [], False
 
-    def _check_room(self, flow: Flow, feed: int | None) -> None:
-        if feed in self._refused_feeds:
-            raise disk_full()
+    def _admit(self, flow: Flow, message: messages.Rows | messages.Heartbeat | messages.Move) -> None:
+        if (feed := getattr(message, "feed", None)) in self._refused_feeds:
+            raise copy.copy(self._refused_feeds[feed or 0])
+        try:
+            self._check_disk(flow)
+            if not isinstance(message, messages.Heartbeat):
+                self._memory.check_room(flow)
+        except SqlError as error:
+            if feed is not None:
+                self._refused_feeds[feed] = copy.copy(error)
+            if len(self._refused_feeds) > _REFUSED_FEEDS:
+                self._refused_feeds.popitem(last=False)
+            raise
+
+    def _check_disk(self, flow: Flow) -> None:
         try:
             check_room(self._services.storage)
         except SqlError:
             stored = (node for node in self._graph.downstream([flow]) if isinstance(node, Source) and node.node)
             if any(not isinstance(node, Flow) or node.lasts for node in stored):
-                self._refused_feeds.extend([] if feed is None else [feed])
                 raise
 
 

@@ -1,8 +1,8 @@
 """The tcq_ tables that describe the running plan, and what EXPLAIN asks about it. For the engine's thread."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from itertools import count
+from itertools import count, pairwise
 from weakref import WeakKeyDictionary
 
 import pyarrow as pa
@@ -94,16 +94,22 @@ class Inspector:
         for reader in self._graph.readers.values():
             query = reader.query
             facts = (query.plan.text, query.position.last_good_tick, _rows_out(reader), waiting_for(reader))
-            yield self._id(reader), reader.name, *facts
+            yield self._id(reader), reader.name, *facts, reader.state_bytes(), self._last_id(reader)
 
     def _operators(self) -> Iterator[Row]:
-        found = {
-            each[:2]: each for reader in self._graph.all_readers() for each in operators_of(reader, self._graph.groups)
-        }
-        served = self._served()
+        own = {reader: list(operators_of(reader, self._graph.groups)) for reader in self._graph.all_readers()}
+        found = {each[:2]: each for operators in own.values() for each in operators}
+        served, inputs = self._served(), defaultdict[int, set[int]](set)
+        for reader, operators in own.items():
+            ids = [self._id(*each[:2]) for each in operators]
+            chain, scans = ids[: -len(reader.flows)], ids[-len(reader.flows) :]
+            for later, earlier in (*pairwise(chain), *((chain[-1], scan) for scan in scans)):
+                inputs[later].add(earlier)
+            if (reader.sink, None) in found:
+                inputs[self._id(reader.sink)].add(ids[0])
         for key, operator in found.items():
             kind, description, *counts = operator.facts()
-            yield self._id(*key), kind, description, served[key], *counts
+            yield (number := self._id(*key)), kind, description, served[key], *counts, sorted(inputs[number])
         for owner, parts in self._ids.items():
             for part in [part for part in parts if part is not None and (owner, part) not in found]:
                 del parts[part]
@@ -127,6 +133,10 @@ class Inspector:
                 each[:2] for reader in whole.with_helpers() for each in operators_of(reader, self._graph.groups)
             }
         )
+
+    def _last_id(self, reader: Reader) -> int:
+        """Return that of the operator that makes its output."""
+        return self._id(*next(operators_of(reader, self._graph.groups))[:2])
 
     def _id(self, owner: object, part: Hashable = None) -> int:
         if part not in (parts := self._ids.setdefault(owner, {})):

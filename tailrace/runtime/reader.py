@@ -92,6 +92,10 @@ class Reader:
             yield from helper.with_helpers()
         yield self
 
+    def state_bytes(self) -> int:
+        """Its helpers' too. State that it shares counts in full."""
+        return sum(each.query.state_bytes() for each in self.with_helpers())
+
     def reads_archive(self, index: int) -> bool:
         streams = self.query.plan.streams
         return index < len(streams) and streams[index].archived

@@ -16,8 +16,6 @@ from tailrace.model.plans import KEY
 from tailrace.model.times import EARLIEST, instants
 from tailrace.runtime.snapshots import SnapshotKey
 
-# Past this, DuckDB evicts table pages and spills one-time queries to the scratch folder.
-MEMORY_LIMIT = "512MB"
 PROGRESS = "tcq_progress"
 SNAPSHOTS = "tcq_snapshots"
 PRODUCERS = "tcq_producers"
@@ -39,10 +37,11 @@ Progress = dict[str, Any]
 class Storage:
     """Reads only, for one thread at a time. The writer makes all changes."""
 
-    def __init__(self, folder: DataFolder) -> None:
+    def __init__(self, folder: DataFolder, memory_bytes: int) -> None:
+        """Past that much memory, DuckDB evicts table pages and spills one-time queries to the scratch folder."""
         self.folder = folder
         shutil.rmtree(folder.spill, ignore_errors=True)
-        self._database = Connection.to_file(folder.database, folder.spill, MEMORY_LIMIT)
+        self._database = Connection.to_file(folder.database, folder.spill, memory_bytes)
         self._database.execute(_CREATE)
 
     def connect(self) -> Connection:

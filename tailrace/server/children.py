@@ -80,6 +80,9 @@ class Children:
             process.stdin.close()
         return await asyncio.to_thread(process.wait)
 
+    def process_ids(self) -> dict[str, int]:
+        return {"server": os.getpid(), **{role: process.pid for role, process in self._processes.items()}}
+
     def close_ports(self) -> None:
         for role in _TO_RUNTIME:
             self._listeners[role].close()

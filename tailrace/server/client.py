@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -150,6 +150,22 @@ class Client:
     def pass_on_notices(self, channel: Channel) -> None:
         self.notify(*channel.notices)
         channel.notices.clear()
+
+
+class WirelessClient(Client):
+    """For a session that the server itself drives. Rows are not sent, and notices go to `on_notice`."""
+
+    def __init__(self, on_notice: Callable[[Notice], None]) -> None:
+        super().__init__(Peer(lambda _: None))
+        self._on_notice = on_notice
+
+    def send(self, data: bytes | memoryview) -> None:
+        pass
+
+    def notify(self, *notices: Notice) -> None:
+        for notice in notices:
+            if self.settings.shows(notice.severity):
+                self._on_notice(notice)
 
 
 def protocol_violation(message: str) -> SqlError:

@@ -4,12 +4,11 @@ import logging
 from pathlib import Path
 
 from tailrace.ipc.messages import Undefine
-from tailrace.ipc.peer import Peer
 from tailrace.model.definitions import ADMINISTRATOR
-from tailrace.model.errors import Notice, SqlError, SqlState, StartupError
+from tailrace.model.errors import SqlError, SqlState, StartupError
 from tailrace.model.feeds import FeedTarget
 from tailrace.model.plans import QueryPlan
-from tailrace.server.client import Client
+from tailrace.server.client import WirelessClient
 from tailrace.server.database import Database
 from tailrace.server.portals import Portal
 from tailrace.server.session import Session
@@ -17,18 +16,6 @@ from tailrace.sql.commands import CopyOut
 from tailrace.sql.parser import parse
 
 log = logging.getLogger(__name__)
-
-
-class _Nobody(Client):
-    def __init__(self) -> None:
-        super().__init__(Peer(lambda _: None))
-
-    def send(self, data: bytes | memoryview) -> None:
-        pass
-
-    def notify(self, *notices: Notice) -> None:
-        for notice in notices:
-            log.info("%s: %r", notice.severity, notice.message)
 
 
 def read_script(path: Path) -> str:
@@ -43,7 +30,9 @@ async def run_script(path: Path, text: str, database: Database) -> None:
     if any(database.catalog):
         log.info('the database is not empty, so "%s" is not run', path)
         return
-    session = Session(_Nobody(), database, ADMINISTRATOR)
+    session = Session(
+        WirelessClient(lambda each: log.info("%s: %r", each.severity, each.message)), database, ADMINISTRATOR
+    )
     number = 0
     try:
         for statement in await database.think(parse, text):

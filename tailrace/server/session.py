@@ -108,12 +108,16 @@ class Session:
                 return (_PLAN_COLUMN,)
         return None
 
-    async def run(self, portal: Portal, limit: int | None = None) -> str | None:
-        """Run a portal and send its rows. Return its command tag, or None if `limit` cut it short."""
+    async def start(self, portal: Portal) -> None:
+        """Run a portal's command, unless that has been done. Any rows are left in its result."""
         self._check_usable(portal.command)
         if not portal.started:
             portal.started = True
             await self._start(portal)
+
+    async def run(self, portal: Portal, limit: int | None = None) -> str | None:
+        """Run a portal and send its rows. Return its command tag, or None if `limit` cut it short."""
+        await self.start(portal)
         if (result := portal.result) is None:
             return portal.tag
         if limit and not result.continuous:

@@ -5,11 +5,8 @@ import ipaddress
 import logging
 import signal
 import socket
-import ssl
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from pathlib import Path
 
 import uvloop
 
@@ -23,11 +20,12 @@ from tailrace.ipc.process import DISK_FULL_STATUS, Assignment, set_up_process
 from tailrace.ipc.tls import server_context
 from tailrace.model.errors import SqlError, SqlState, StartupError, disk_full, internal, shutting_down
 from tailrace.pgwire import backend
-from tailrace.server.access import Access, Limits
 from tailrace.server.children import Children, fate
 from tailrace.server.database import Database
 from tailrace.server.init_script import read_script, run_script
+from tailrace.server.options import Options, address_of, files_folder, listen, listening_address, security
 from tailrace.server.startup import SqlPort
+from tailrace.server.web.port import HttpPort, SiteSettings
 from tailrace.sql.plan_connectors import plan_sink
 from tailrace.sql.planner import plan_feed, plan_reader
 
@@ -42,56 +40,46 @@ _MOST_FAILURES = 10
 _PORT_ROLES = ("ingress", "egress")
 # Planning recurses a few frames for each level of a statement, and a chain of ORs is one level for each.
 _RECURSION_LIMIT = 5000
-_PORT_FLAGS = {"sql": "--port", "ingress": "--ingress-port", "egress": "--egress-port"}
-
-
-@dataclass(frozen=True)
-class Options:
-    data: Path
-    host: str
-    ports: dict[str, int]
-    init: Path | None
-    functions: str | None
-    snapshot_rows: int
-    password: str | None = field(repr=False)
-    certificate: str | None
-    key: str | None
-    limits: Limits
-    files: Path | None
 
 
 def serve(options: Options) -> int:
     """Run until stopped, and return the exit status."""
-    set_up_process("server", options.functions)
+    set_up_process("server", options.functions, options.logs_json)
     sys.setrecursionlimit(_RECURSION_LIMIT)
     logging.getLogger("sqlglot").setLevel(logging.CRITICAL)
     script = read_script(options.init) if options.init else None
     if options.functions:
         load_functions(options.functions)
     folder = DataFolder(options.data.absolute())
-    address = _listening_address(options)
-    tls, access = _security(options)
-    files = _files_folder(options)
+    address = listening_address(options)
+    tls, access = security(options)
+    files = files_folder(options)
     lock = folder.claim()
-    sockets = {name: _listen(address, port, name) for name, port in options.ports.items()}
-    ready = " ".join(f"{name}={_address(listening)}" for name, listening in sockets.items())
+    sockets = {name: listen(address, port, name) for name, port in options.ports.items()}
+    ready = " ".join(f"{name}={address_of(listening)}" for name, listening in sockets.items())
     shared = (options.functions, options.snapshot_rows, options.certificate, options.key)
-    children = Children(
-        Assignment(str(folder.path), {}, -1, *shared, options.limits.authentication_seconds), lock, sockets
-    )
+    running = (options.limits.authentication_seconds, options.memory_limit, options.logs_json)
+    children = Children(Assignment(str(folder.path), {}, -1, *shared, *running), lock, sockets)
     database, limits = Database(RuntimeClient(folder.scratch), access, files), options.limits
     # Those that have not authenticated, or only cancel, must find room too.
     crowded = backend.error_response(SqlError(SqlState.TOO_MANY_CONNECTIONS, "too many clients already"), "FATAL")
     sessions = Listener(SqlPort(database, limits).serve, tls, 2 * limits.connections + 1000, crowded)
+    http = _http_port(options, address, children, database)
     try:
-        return uvloop.run(_Supervisor(options, script, children, database, sessions).run(sockets["sql"], ready))
+        return uvloop.run(_Supervisor(options, script, children, database, sessions, http).run(sockets, ready))
     finally:
         children.kill()
 
 
 class _Supervisor:
     def __init__(
-        self, options: Options, script: str | None, children: Children, database: Database, sessions: Listener
+        self,
+        options: Options,
+        script: str | None,
+        children: Children,
+        database: Database,
+        sessions: Listener,
+        http: HttpPort,
     ) -> None:
         self._options = options
         self._script = script
@@ -99,25 +87,27 @@ class _Supervisor:
         self._scratch = DataFolder(options.data.absolute()).scratch
         self._database = database
         self._sessions = sessions
+        self._http = http
         self._links: dict[str, Link] = {}
         self._stop_requested = asyncio.Event()
 
-    async def run(self, sql_socket: socket.socket, ready: str) -> int:
+    async def run(self, sockets: dict[str, socket.socket], ready: str) -> int:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._stop_requested.set)
         try:
-            await self._live(sql_socket, ready)
+            await self._live(sockets, ready)
         finally:
             stopped_well = await self._stop()
         return 0 if stopped_well else 1
 
-    async def _live(self, sql_socket: socket.socket, ready: str) -> None:
+    async def _live(self, sockets: dict[str, socket.socket], ready: str) -> None:
         if not await self._recover(is_first=True):
             return
         if self._options.init and self._script is not None:
             await run_script(self._options.init, self._script, self._database)
         await self._open_ports(_PORT_ROLES)
-        await self._sessions.start(sql_socket)
+        await self._sessions.start(sockets["sql"])
+        self._http.start(sockets["http"])
         print(f"tailrace ready {ready}", flush=True)
         while await self._replace_the_dead():
             pass
@@ -192,7 +182,8 @@ class _Supervisor:
         try:
             async with asyncio.timeout(_STOP_PATIENCE):
                 await self._ask("ingress", messages.RunConnectors([]))
-                await asyncio.gather(self._ask("ingress", messages.Stop()), self._sessions.stop(_SESSION_PATIENCE))
+                clients = (self._sessions.stop(_SESSION_PATIENCE), self._http.stop())
+                await asyncio.gather(self._ask("ingress", messages.Stop()), *clients)
                 await self._ask("egress", messages.RunConnectors([], drain=True))
                 await self._ask("runtime", messages.Stop())
                 await self._ask("egress", messages.Stop())
@@ -228,55 +219,8 @@ class _Supervisor:
             call.reply(internal(error))
 
 
-def _files_folder(options: Options) -> str | None:
-    if options.files is None:
-        return None
-    files, data = options.files.resolve(), options.data.resolve()
-    if not files.is_dir():
-        raise StartupError(f'--files: "{options.files}" is not a folder')
-    if files.is_relative_to(data) or data.is_relative_to(files):
-        raise StartupError("--files and --data must be apart, or a sink could write into the database")
-    return str(files)
-
-
-def _security(options: Options) -> tuple[ssl.SSLContext | None, Access]:
-    if options.key and not options.certificate:
-        raise StartupError("--tls-key needs --tls-cert")
-    try:
-        tls = server_context(options.certificate, options.key) if options.certificate else None
-        return tls, Access(options.password, tls is not None)
-    except OSError as error:
-        raise StartupError(
-            f'cannot use the certificate "{options.certificate}" and its key: {error.strerror}'
-        ) from error
-    except SqlError as error:
-        raise StartupError(error.message) from error
-
-
-def _listening_address(options: Options) -> str:
-    host = options.host
-    try:
-        addresses = [str(info[4][0]) for info in socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)]
-    except (OSError, UnicodeError) as error:
-        raise StartupError(f'cannot listen on "{host}": it is no known address') from error
-    if not all(ipaddress.ip_address(address).is_loopback for address in addresses):
-        if options.password is None:
-            raise StartupError(f'listening on "{host}" needs a password: give --password-file or TAILRACE_PASSWORD')
-        if options.certificate is None:
-            log.warning("without --tls-cert, rows and the passwords of the CSV ports cross the network in the clear")
-    return min(addresses, key=lambda address: ":" in address)
-
-
-def _listen(address: str, port: int, name: str) -> socket.socket:
-    try:
-        return socket.create_server((address, port), family=socket.AF_INET6 if ":" in address else socket.AF_INET)
-    except OSError as error:
-        reason = (error.strerror or str(error)).partition(" (")[0].lower()
-        raise StartupError(
-            f"cannot listen on {address}:{port}: {reason}; choose another with {_PORT_FLAGS[name]}"
-        ) from error
-
-
-def _address(listening: socket.socket) -> str:
-    host, port = listening.getsockname()[:2]
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+def _http_port(options: Options, address: str, children: Children, database: Database) -> HttpPort:
+    names = frozenset(name.lower() for name in ("localhost", options.host, *options.http_hosts))
+    patience, is_local = options.limits.authentication_seconds, ipaddress.ip_address(address).is_loopback
+    tls = server_context(options.certificate, options.key, "http/1.1") if options.certificate else None
+    return HttpPort(database, SiteSettings(names, is_local, patience, children.process_ids, options.memory_limit), tls)

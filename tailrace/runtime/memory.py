@@ -1,0 +1,85 @@
+"""Holding the whole server to its memory limit, by ending what has grown before the system ends everything."""
+
+import contextlib
+import ctypes
+import gc
+import logging
+import time
+
+import psutil
+
+from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.sizes import format_size
+from tailrace.runtime.driver import Driver
+from tailrace.runtime.flow import Flow
+
+log = logging.getLogger(__name__)
+
+_CHECK_SECONDS, _FAMILY_SECONDS, _WARNING_SECONDS = 0.1, 5.0, 60.0
+# What holds less of the limit than this is not why it was reached.
+_TO_BLAME = 0.1
+
+
+class MemoryGuard:
+    """For the engine's thread, between rounds. So an idle server does not look, and does not grow."""
+
+    def __init__(self, limit: int | None, driver: Driver) -> None:
+        self._limit = limit
+        self._driver = driver
+        self._family: list[psutil.Process] = []
+        self._checked = self._listed = self._warned = -float("inf")
+        self._crowded: set[Flow] = set()
+
+    def check_room(self, flow: Flow) -> None:
+        """Raise if the stream must take no rows for now."""
+        if self._limit and flow in self._crowded and flow.clock.waiting_bytes > _TO_BLAME * self._limit:
+            message = (
+                f'{self._reached}, and the rows of "{flow.stream.name}" that wait out its slack take too much of it'
+            )
+            raise SqlError(
+                SqlState.OUT_OF_MEMORY, message, hint="A heartbeat releases them. A shorter slack holds fewer."
+            )
+
+    def check(self) -> None:
+        if self._limit is None or (now := time.monotonic()) < self._checked + _CHECK_SECONDS:
+            return
+        self._checked, self._crowded = now, set()
+        if self._used(now) <= self._limit:
+            return
+        _return_freed_memory()
+        if (used := self._used(now)) <= self._limit:
+            return
+        graph = self._driver.graph
+        sizes = {whole: whole.state_bytes() for whole in graph.readers.values()}
+        waiting = sum(flow.clock.waiting_bytes for flow in graph.flows())
+        if sum(sizes.values()) > max(waiting, _TO_BLAME * self._limit):
+            largest = max(sizes, key=sizes.__getitem__)
+            message = f"the query stopped: {self._reached}, and it had the largest state ({sizes[largest] >> 20}MB)"
+            log.warning("%r: %s", largest.name, message)
+            self._driver.abort(largest, SqlError(SqlState.OUT_OF_MEMORY, message, hint="Give it a smaller window."))
+            return
+        self._crowded = set(graph.flows())
+        if now > self._warned + _WARNING_SECONDS:
+            self._warned = now
+            log.warning("%s: it takes %dMB, and no query's state is the cause", self._reached, used >> 20)
+
+    @property
+    def _reached(self) -> str:
+        return f"the server has reached its memory limit ({format_size(self._limit or 0)})"
+
+    def _used(self, now: float) -> int:
+        """Add up the processes' own pages, and once those that they share."""
+        if now > self._listed + _FAMILY_SECONDS and (parent := psutil.Process().parent()):
+            self._family, self._listed = [parent, *parent.children()], now
+        own = shared = 0
+        for process in self._family:
+            with contextlib.suppress(psutil.Error):
+                memory = process.memory_info()
+                own, shared = own + memory.rss - memory.shared, max(shared, memory.shared)
+        return own + shared
+
+
+def _return_freed_memory() -> None:
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

@@ -1,0 +1,71 @@
+"""Which requests the HTTP port answers, and for whom."""
+
+import ipaddress
+import secrets
+import time
+from collections import OrderedDict
+from urllib.parse import urlsplit
+
+from tailrace.model.definitions import Role
+from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.feeds import Credentials
+from tailrace.server.access import current_role
+from tailrace.server.database import Database
+from tailrace.server.web.port import SiteSettings
+
+_MOST_LOGINS = 1000
+_IDLE_SECONDS = 12 * 3600
+
+
+def refusal(host: str, origin: str | None, settings: SiteSettings) -> str | None:
+    """A foreign page names its own origin. One that points its name at this server still sends that name as Host."""
+    try:
+        name, origin_host = urlsplit(f"//{host}").hostname or "", origin and urlsplit(origin).netloc
+    except ValueError:
+        return "the Host or Origin header is malformed"
+    if "@" in host or not (name in settings.names or _is_own_address(name, settings)):
+        return "this server does not go by that name; --http-hosts lists the names that it should"
+    return None if origin is None or origin_host == host else "requests from other origins are refused"
+
+
+def is_loopback(address: str) -> bool:
+    return ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback
+
+
+def _is_own_address(name: str, settings: SiteSettings) -> bool:
+    """Beyond loopback, any address may be translated to this server's."""
+    try:
+        return is_loopback(name) or not settings.is_local
+    except ValueError:
+        return False
+
+
+class Logins:
+    """A page holds a token in place of the password. It is no cookie, which other ports of the host would get too."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._by_token: OrderedDict[str, tuple[Role, float]] = OrderedDict()
+
+    async def check(self, given: Credentials) -> Role:
+        return await self._database.think(self._database.access.check, given, self._database.catalog)
+
+    async def log_in(self, given: Credentials) -> str:
+        role = await self.check(given)
+        self._by_token[token := secrets.token_urlsafe()] = role, time.monotonic()
+        if len(self._by_token) > _MOST_LOGINS:
+            self._by_token.popitem(last=False)
+        return token
+
+    def log_out(self, token: str) -> None:
+        self._by_token.pop(token, None)
+
+    def role_of(self, token: str) -> Role:
+        """A token ends with its role's password, or its right to log in."""
+        role, used = self._by_token.pop(token, (None, 0.0))
+        if role is not None and time.monotonic() - used < _IDLE_SECONDS:
+            now = current_role(role, self._database.catalog)
+            if now.may_log_in and now.verifier == role.verifier:
+                self._by_token[token] = role, time.monotonic()
+                return now
+        raise SqlError(SqlState.INVALID_AUTHORIZATION, "sign in again")

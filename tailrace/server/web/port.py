@@ -1,0 +1,91 @@
+"""Connections to the HTTP port. With a certificate, each may start with TLS or without, as on the CSV ports."""
+
+import asyncio
+import contextlib
+import importlib
+import socket
+import ssl
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tailrace.ipc.peer import first_of, in_background
+from tailrace.ipc.tls import HANDSHAKE
+from tailrace.server.database import Database
+
+if TYPE_CHECKING:
+    from tailrace.server.web.site import Site
+
+MAX_CONNECTIONS = 500
+
+
+@dataclass(frozen=True)
+class SiteSettings:
+    """`names` may be in a Host header, besides addresses. `patience` is for a new connection to ask something."""
+
+    names: frozenset[str]
+    is_local: bool
+    patience: int
+    process_ids: Callable[[], dict[str, int]]
+    memory_limit: int | None
+
+
+class HttpPort:
+    def __init__(self, database: Database, settings: SiteSettings, tls: ssl.SSLContext | None) -> None:
+        self._database = database
+        self._settings = settings
+        self._tls = tls
+        self._site: Site | None = None
+        self._loading = asyncio.Lock()
+        self._accepting: asyncio.Task[None] | None = None
+        self._opening = 0
+
+    def start(self, listening: socket.socket) -> None:
+        listening.setblocking(False)
+        self._accepting = asyncio.create_task(self._accept(listening))
+
+    async def stop(self) -> None:
+        if self._accepting:
+            self._accepting.cancel()
+        async with self._loading:
+            if self._site:
+                await self._site.stop()
+
+    async def _accept(self, listening: socket.socket) -> None:
+        with listening:
+            while True:
+                try:
+                    client, _ = await asyncio.get_running_loop().sock_accept(listening)
+                except OSError:
+                    # There may be no file descriptor left.
+                    await asyncio.sleep(0.1)
+                    continue
+                if self._opening + (self._site.connection_count if self._site else 0) >= MAX_CONNECTIONS:
+                    client.close()
+                else:
+                    self._opening += 1
+                    in_background(self._open(client))
+
+    async def _open(self, client: socket.socket) -> None:
+        loop, has_spoken = asyncio.get_running_loop(), asyncio.Event()
+        try:
+            loop.add_reader(client.fileno(), has_spoken.set)
+            try:
+                await first_of(has_spoken, timeout=self._settings.patience)
+            finally:
+                loop.remove_reader(client.fileno())
+            tls = self._tls if client.recv(1, socket.MSG_PEEK) == bytes([HANDSHAKE]) else None
+            await loop.connect_accepted_socket((await self._loaded()).new_protocol, client, ssl=tls)
+        except OSError:
+            with contextlib.suppress(OSError):
+                client.close()
+        finally:
+            self._opening -= 1
+
+    async def _loaded(self) -> "Site":
+        """A server that no one looks at saves the web library's time and memory."""
+        async with self._loading:
+            if self._site is None:
+                module = await asyncio.to_thread(importlib.import_module, "tailrace.server.web.site")
+                self._site = await module.Site.open(self._database, self._settings)
+        return self._site
