@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tailrace import __version__
+from tailrace.ipc.extras import do_without_extras
 from tailrace.model.errors import SqlError, StartupError
 from tailrace.model.sizes import format_size, parse_size
 
@@ -171,6 +172,8 @@ def _log_format(text: str) -> str:
 
 
 def _serve(arguments: argparse.Namespace) -> int:
+    if arguments.functions is None:
+        do_without_extras()
     from tailrace.server.access import Limits
     from tailrace.server.options import Options
     from tailrace.server.supervisor import serve

@@ -18,6 +18,7 @@ from typing import Any, NoReturn
 
 import uvloop
 
+from tailrace.ipc.extras import do_without_extras
 from tailrace.ipc.link import Call, Link, LinkEnd
 from tailrace.ipc.logs import set_up_logs
 from tailrace.ipc.messages import RunConnectors, Stop
@@ -62,17 +63,7 @@ class Assignment:
         return cls(**fields | {"links": links})
 
 
-class _WithoutPandas:
-    """pyarrow and DuckDB import pandas at their first batch if they can, which stalls it for a third of a second."""
-
-    def find_spec(self, name: str, path: object, target: object = None) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError(name=name)
-
-
-def set_up_process(role: str, functions: str | None, logs_json: bool) -> None:
-    if functions is None or role in ("ingress", "egress"):
-        sys.meta_path.insert(0, _WithoutPandas())
+def set_up_process(role: str, logs_json: bool) -> None:
     set_up_logs(role, logs_json)
     # At the default of 5 ms, a busy Python thread delays every DuckDB call that another thread returns from.
     sys.setswitchinterval(0.0002)
@@ -86,7 +77,9 @@ def set_up_process(role: str, functions: str | None, logs_json: bool) -> None:
 
 def run_child(role: str, main: Callable[[Assignment], Coroutine[Any, Any, None]]) -> NoReturn:
     assignment = Assignment.from_argument(sys.argv[1])
-    set_up_process(role, assignment.functions, assignment.logs_json)
+    if assignment.functions is None or role != "runtime":
+        do_without_extras()
+    set_up_process(role, assignment.logs_json)
     # A service manager may signal every process, but the supervisor decides the order of stopping.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGTTOU):
         signal.signal(number, signal.SIG_IGN)

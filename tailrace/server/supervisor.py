@@ -44,7 +44,7 @@ _RECURSION_LIMIT = 5000
 
 def serve(options: Options) -> int:
     """Run until stopped, and return the exit status."""
-    set_up_process("server", options.functions, options.logs_json)
+    set_up_process("server", options.logs_json)
     sys.setrecursionlimit(_RECURSION_LIMIT)
     logging.getLogger("sqlglot").setLevel(logging.CRITICAL)
     script = read_script(options.init) if options.init else None
