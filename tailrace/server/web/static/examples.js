@@ -19,7 +19,7 @@ function ofStream(columns) {
   const { table_schema: schema, table_name: table } = columns[0];
   const stream = [...(schema === "public" ? [] : [schema]), table].map(identifier).join(".");
   const first = (pattern) => columns.filter((each) => pattern.test(each.data_type)).map((each) => identifier(each.column_name))[0];
-  const [key, value] = [first(/^(text|character)/), first(/^(double|real|numeric)/) ?? first(/int/)];
+  const [key, value] = [first(/^(text|character)/), first(/^(double|real|numeric)/) ?? first(/^(smallint|integer|bigint)$/)];
   const window = `FROM ${stream} < VISIBLE '5 seconds' ADVANCE '1 second' >`;
   const grouped = (listed) => `SELECT ${key ? `${key}, ` : ""}${listed}, window_end()\n${window}${key ? `\nGROUP BY ${key}\nORDER BY ${key}` : ""};`;
   return {

@@ -57,4 +57,5 @@ export function read(...queries) {
 }
 
 export const literal = (text) => `'${text.replaceAll("'", "''")}'`;
-export const identifier = (name) => (/^[a-z_][a-z0-9_]*$/.test(name) ? name : `"${name.replaceAll('"', '""')}"`);
+const RESERVED = /^(all|and|as|case|check|default|desc|end|from|group|in|left|limit|not|offset|on|or|order|right|select|table|to|user|when|where|window)$/;
+export const identifier = (name) => (/^[a-z_][a-z0-9_]*$/.test(name) && !RESERVED.test(name) ? name : `"${name.replaceAll('"', '""')}"`);
