@@ -1,5 +1,6 @@
 """Real overload. A function makes each row dear, or holds the engine while a file exists."""
 
+import socket
 from contextlib import contextmanager
 
 import numpy as np
@@ -79,6 +80,11 @@ def test_summaries_respect_filters_groups_and_joins(server):
         "nested": f"SELECT 0, count(k), sum(m), avg(m) FROM (SELECT k, n AS m FROM s {SECONDS} WHERE k = 1"
         " UNION ALL SELECT k, factor FROM factors) u",
     }
+    counted = {
+        "of_view": (f"plain {SECONDS}", ROWS // 4),
+        "of_union": (f"(SELECT k FROM s {SECONDS} UNION ALL SELECT max(k) FROM factors) u", ROWS // 4 + 1),
+        "of_top": (f"(SELECT row_number() OVER (ORDER BY n) AS r FROM s {SECONDS}) t WHERE r = 1", 1),
+    }
     with server.connect() as sql:
         sql.execute("CREATE TABLE factors AS SELECT * FROM (VALUES (0, 2), (1, 2), (1, 3)) v (k, factor)")
         sql.execute(f"CREATE STREAM s {COLUMNS} ON OVERLOAD SUMMARIZE WITH (max_lag = '500 ms')")
@@ -88,11 +94,19 @@ def test_summaries_respect_filters_groups_and_joins(server):
             twin = query.replace("FROM s ", "FROM exact ").replace("dear(n)", "true")
             sql.execute(f"DECLARE exact_{name} CURSOR FOR {twin} ORDER BY 1")
         sql.execute(f"DECLARE whole CURSOR FOR SELECT count(*), count(DISTINCT n) + window_shed() FROM s {SECONDS}")
+        sql.execute("CREATE VIEW plain AS SELECT k, n FROM s WHERE n >= 0")
+        for name, (source, _) in counted.items():
+            sql.execute(f"DECLARE {name} CURSOR FOR SELECT count(*) FROM {source}")
+        both = f"(SELECT count(*) FROM s {SECONDS}), (SELECT count(DISTINCT n) FROM s < VISIBLE '9 s' ADVANCE '1 s' >)"
+        sql.execute(f"DECLARE widest CURSOR FOR SELECT {both} + window_shed()")
         sql.execute("CREATE MATERIALIZED VIEW running AS SELECT count(*) AS n FROM s")
         assert totals(server.send(f"s\n{lines()}{END}"))["shed"] > ROWS / 2
         server.send(f"exact\n{lines()}{END}")
         assert sql.execute("FETCH ALL FROM whole").fetchall() == [(ROWS // 4, ROWS // 4)] * 4
         assert sql.execute("SELECT n FROM running").fetchone() == (ROWS,)
+        assert sql.execute("FETCH ALL FROM widest").fetchall() == [(ROWS // 4, ROWS // 4 * n) for n in (1, 2, 3, 4)]
+        for name, (_, count) in counted.items():
+            assert sql.execute(f"FETCH ALL FROM {name}").fetchall() == [(count,)] * 4, name
         for name in queries:
             found, exact = (
                 np.array(sql.execute(f"FETCH ALL FROM {c}").fetchall(), float) for c in (name, f"exact_{name}")
@@ -165,6 +179,8 @@ def test_truncate_forgets_what_is_spooled(server):
             feed.sendall(f"s\n{lines()}".encode())
             wait_until(lambda: counts(sql, "accepted + queued")[0] == ROWS)
         sql.execute("TRUNCATE s CASCADE")
+        feed.shutdown(socket.SHUT_WR)
+        assert feed.recv(1000).startswith(b"ERROR the stream was truncated")
         with pytest.raises(errors.ObjectNotInPrerequisiteState, match="no row to advance from"):
             sql.execute("ADVANCE STREAM s BY '1 s'")
     server.kill()

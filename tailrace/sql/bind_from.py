@@ -76,9 +76,8 @@ class FromBinder:
         hidden = [Output(CQSEQ.name, CQSEQ.name, CQSEQ.type.duck)] if isinstance(relation, Stream) else []
         hidden = [] if CQSEQ.name in (names or []) else hidden
         private = [out for out, c in zip(outputs, columns, strict=True) if c == WEIGHT or is_private(relation, c)]
-        alias = self._expose(
-            item, relation.name.name, outputs[: len(outputs) - len(private)], hidden + private, relation.name.schema
-        )
+        shown = [output for output in outputs if output not in private]
+        alias = self._expose(item, relation.name.name, shown, hidden + private, relation.name.schema)
         node = _table(
             relation.stored_name, alias, outputs + [Output("", CQSEQ.name, "BIGINT")] * isinstance(relation, Stream)
         )

@@ -9,7 +9,7 @@ from tailrace.duck.connection import calculator
 from tailrace.duck.quoting import assigned
 from tailrace.model.definitions import CQSEQ, Column
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.model.types import SqlType
+from tailrace.model.types import BOOLEAN, SqlType
 from tailrace.sql import casts, kinds, trees
 from tailrace.sql.queries import new_binder
 from tailrace.sql.scope import Context, Field, Scope
@@ -41,7 +41,11 @@ def declared(clauses: list[ColumnClause], context: Context, of_stream: bool = Fa
 def row_expression(node: exp.Expr, columns: Sequence[Column], context: Context, place: str, result: SqlType) -> str:
     """Return DuckDB's SQL for an expression over one row's columns."""
     scope = Scope(fields=[Field(column.name, kinds.column("", column.name, column.type)) for column in columns])
-    bound = casts.converted(new_binder(replace(context, session=None)).expression(node.copy(), scope), result)
+    bound = new_binder(replace(context, session=None)).expression(node.copy(), scope)
+    if result == BOOLEAN and (given := kinds.type_of(bound)) not in (None, BOOLEAN):
+        message = f"{place} must be of type boolean, not {given}"
+        raise SqlError(SqlState.DATATYPE_MISMATCH, message, position=trees.position_of(node))
+    bound = casts.converted(bound, result)
     if bound.find(exp.Select, exp.Window, exp.Placeholder) or any(map(trees.is_aggregate, bound.walk())):
         raise invalid(f"{place} cannot have a subquery, aggregate or window", position=trees.position_of(node))
     trees.type_of(bound)

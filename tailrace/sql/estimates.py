@@ -6,6 +6,7 @@ pass gives the exact result for the kept rows plus the estimate for the others, 
 count(*), sum(x), avg(x)  ->  sum(w), sum(x * w), sum(x * w) / sum(w)
 """
 
+import math
 from collections.abc import Iterable, Iterator
 from functools import reduce
 
@@ -14,10 +15,11 @@ from sqlglot import exp
 from tailrace.catalog.catalog import Catalog
 from tailrace.duck.own_functions import PREFIX
 from tailrace.model import types
-from tailrace.model.definitions import WEIGHT, Overload, Stream
+from tailrace.model.definitions import WEIGHT
+from tailrace.model.errors import not_built
 from tailrace.model.plans import Strata
 from tailrace.model.times import FOREVER
-from tailrace.model.windows import LastRows, Now, Range, Window
+from tailrace.model.windows import Landmark, LastRows, Now, Range, Unbounded, Window
 from tailrace.sql import kinds, shape, trees
 
 SHED = f"{PREFIX}shed"
@@ -59,20 +61,43 @@ def count_shed(
     Return the stream and the grain of each log that they read.
     """
     calls = [node for node in tree.find_all(exp.Anonymous) if node.this == SHED]
-    spans: dict[tuple[int, int], str] = {}
+    windows: dict[int, list[Window]] = {}
     for table, oids in sources if calls else ():
         window: Window = table.meta["window"]
-        start = f"coalesce(epoch_us($1), {-FOREVER})"
-        if table is not sources[0][0] and isinstance(window.extent, Range) and not window.extent.span.is_calendar:
-            start = f"epoch_us($2) - {window.extent.span.micros}"
-        for oid in sorted(oids):
-            if catalog.sheds(oid) and all(oid != known for known, _ in spans):
-                spans[oid, window.grain] = f"{start}, epoch_us($2) + {int(not window.ticks_by_time)}"
-    total = " + ".join(f"{SHED}({oid}, {grain}, {span})" for (oid, grain), span in spans.items())
+        for oid in filter(catalog.sheds, sorted(oids)):
+            if table.meta["relation"].stamped_at_end and not window.ticks_by_time:
+                hint = "Call it in the query that has the time window, and pass that column on."
+                raise not_built("window_shed() for single rows that are results of time windows", hint)
+            windows.setdefault(oid, []).append(window)
+    logs, terms = [], []
+    for oid, own in windows.items():
+        logs.append((oid, grain := math.gcd(*(each.grain for each in own))))
+        starts = ", ".join(_start(each, is_first=each == sources[0][0].meta["window"]) for each in own)
+        terms.append(
+            f"{SHED}({oid}, {grain}, least({starts}), epoch_us($2) + {int(not all(w.ticks_by_time for w in own))})"
+        )
     for call in calls:
         bounds = [each.copy() for each in call.find_all(exp.Placeholder, bfs=False)]
-        call.replace(trees.template(total, *bounds) if spans else trees.cast(exp.Literal.number(0), "BIGINT"))
-    return tuple(spans)
+        call.replace(
+            trees.template(" + ".join(terms), *bounds) if terms else trees.cast(exp.Literal.number(0), "BIGINT")
+        )
+    return tuple(logs)
+
+
+def pass_weight_on(tree: exp.Expr) -> bool:
+    """Add the weight as the last column of a subquery that is to be a stream, if it only passes on rows."""
+    live = shape.live_tables(tree)
+    if not (shape.is_linear(tree) and live[0].meta["window"].is_now and WEIGHT in live[0].meta["relation"].columns):
+        return False
+    live[0].meta["passes_weight"] = True
+    return _passes_weight(tree)
+
+
+def _start(window: Window, is_first: bool) -> str:
+    """The bounds, $1 and $2, are those of the query's first window. Another's start is taken from its length."""
+    if not is_first and isinstance(window.extent, Range | Landmark | Unbounded):
+        return f"epoch_us($2) - {window.length}" if window.length else str(-FOREVER)
+    return f"coalesce(epoch_us($1), {-FOREVER})"
 
 
 def shed_call(start: exp.Expr, end: exp.Expr) -> exp.Expr:
@@ -83,8 +108,8 @@ def shed_call(start: exp.Expr, end: exp.Expr) -> exp.Expr:
 
 def _has_weights(table: exp.Expr) -> bool:
     """A window of so many rows is full whatever was shed."""
-    stream: Stream = table.meta["relation"]
-    return stream.overload is Overload.SUMMARIZE and not isinstance(table.meta["window"].extent, Now | LastRows)
+    is_by_rows = isinstance(table.meta["window"].extent, Now | LastRows) and "passes_weight" not in table.meta
+    return WEIGHT in table.meta["relation"].columns and not is_by_rows
 
 
 def _can_be_estimated(node: exp.Expr) -> bool:
@@ -110,14 +135,18 @@ def _weight(select: exp.Expr) -> exp.Expr | None:
 
 
 def _passes_weight(query: exp.Expr) -> bool:
-    """Add the weight to a subquery's columns, if its rows are its inputs' rows."""
+    """Add the weight to a subquery's columns. It is 1 in a branch whose rows depend on each other."""
     selects = shape.branches(query)
     if any(each.alias == WEIGHT.name for each in selects[0].expressions):
-        return any(map(_has_weights, shape.live_tables(query)))
-    operations = [each for each in query.find_all(exp.SetOperation) if shape.branches(each)[0] in selects]
-    if any(shape.folds_rows(each) or shape.is_limited(each) for each in (*selects, *operations)):
-        return False
-    weights = [_weight(each) for each in selects]
+        return True
+
+    def is_row_wise(select: exp.Expr) -> bool:
+        around = (each for each in query.find_all(exp.SetOperation) if any(select is b for b in shape.branches(each)))
+        return not any(
+            shape.folds_rows(each) or shape.is_limited(each) for each in (select, *around)
+        ) and not shape.has_over(select)
+
+    weights = [_weight(each) if is_row_wise(each) else None for each in selects]
     if all(each is None for each in weights):
         return False
     for select, weight in zip(selects, weights, strict=True):

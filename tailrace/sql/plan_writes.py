@@ -79,6 +79,7 @@ class _Change:
         self._names = [name.name for name in tree.this.expressions] or table.alias_column_names
         if alias := table.args.get("alias"):
             alias.set("columns", None)
+        trees.refuse_clauses(table, "this", "db", "catalog", "alias", "only")
         self._target = FromBinder(binder, self._scope).relation(table, relation)
         self._bound: list[exp.Expr] = [clause] if (clause := tree.args.get("with_")) else []
         self._with = "".join(f"{trees.to_sql(each)} " for each in self._bound)

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from tailrace.model.definitions import CQSEQ, Name, Stream
+from tailrace.model.definitions import CQSEQ, WEIGHT, Name, Stream
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.plans import QueryPlan
-from tailrace.sql import inline, liveness, running, shape, trees
+from tailrace.sql import estimates, inline, liveness, running, shape, trees
 from tailrace.sql.bind_system import at_transaction_time, with_names_for_oids
 from tailrace.sql.binder import Binder
 from tailrace.sql.commands import Query, Read
@@ -68,9 +68,15 @@ def _inline_stream(query: Bounded, name: str, binder: Binder) -> tuple[Stream, Q
     if foreign := next((column for column in query.tree.find_all(exp.Column) if column.table not in own), None):
         message = f'a subquery that is a stream cannot refer to the outer column "{foreign.name}"'
         raise SqlError(SqlState.INVALID_COLUMN_REFERENCE, message)
+    liveness.mark_live(query.tree, needs_stream=True)
+    if is_weighted := estimates.pass_weight_on(query.tree):
+        query = replace(query, outputs=[*query.outputs, Output(WEIGHT.name, WEIGHT.name, WEIGHT.type.duck)])
     continuous, labels = _continuous(query, binder), Labels(CQSEQ.name)
     columns, index = with_time(continuous, list(continuous.columns), None)
-    columns = [replace(column, name=labels.new(column.name)) for column in columns]
+    columns = [
+        column if is_weighted and column == WEIGHT else replace(column, name=labels.new(column.name))
+        for column in columns
+    ]
     stamp, at_end = stamp_of(continuous, index, columns[index].type)
     stream = Stream(inline.new_oid(), Name("public", name), tuple(columns), columns[index].name, stamped_at_end=at_end)
     return stream, continuous.plan(columns, stamp)

@@ -30,7 +30,7 @@ def sampled(
 ) -> exp.Expr:
     """Take a bound FROM item, which is the last in view, and bring the sample into view in its place."""
     position = trees.position_of(clause)
-    if clause.text("method").upper() != "BERNOULLI" or clause.args.get("size"):
+    if clause.text("method").upper() != "BERNOULLI":
         raise not_built("this kind of TABLESAMPLE", "Write TABLESAMPLE BERNOULLI (percent).", position)
     if not isinstance(item, exp.Table) or "relation" not in item.meta:
         message = "TABLESAMPLE can only be applied to tables and streams"
@@ -41,8 +41,12 @@ def sampled(
     )
     if percent is None or not 0 <= percent <= 100:
         raise SqlError(SqlState.INVALID_SAMPLE, "sample percentage must be between 0 and 100", position=position)
+    if seed is None and clause.args.get("seed"):
+        raise SqlError(SqlState.INVALID_PARAMETER_VALUE, "the seed of REPEATABLE cannot be null", position=position)
     if isinstance(item.meta["relation"], Stream):
         template = lot(zlib.crc32(repr(item.alias if seed is None else seed).encode()))
+        # An archive's row has no cqseq while it waits out the slack.
+        template = f"CASE WHEN $1 IS NULL THEN CAST(random() * {_LOTS} AS BIGINT) ELSE {template} END"
         drawn = trees.cannot_fail(trees.template(template, trees.column(item.alias, CQSEQ.name, "BIGINT")))
         condition = exp.LT(this=drawn, expression=exp.Literal.number(round(percent / 100 * _LOTS)))
     elif seed is None:

@@ -15,10 +15,11 @@ from tailrace.duck.own_functions import PREFIX
 from tailrace.duck.templates import piped
 from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.model.times import DAY
 from tailrace.model.types import SqlType
 from tailrace.sql import casts, kinds, trees
 from tailrace.sql.built_calls import constant_value, json_text
-from tailrace.sql.function_table import SYNOPSES
+from tailrace.sql.function_table import INTERVAL_PARTS, SYNOPSES
 from tailrace.synopses import cells, distinct, frequent
 
 MOST_BUCKETS, MOST_SAMPLED = 1000, 100_000
@@ -108,7 +109,7 @@ def bind_synopsis(whole: exp.Expr) -> exp.Expr:
 
 
 def _count_distinct(gather: Gather, value: exp.Expr) -> exp.Expr:
-    coupons = gather(_COUPONS, piped(_HASH, _COUPON), _typed(value))
+    coupons = gather(_COUPONS, piped(_HASH, _COUPON), _hashable(value))
     return _answer("distinct_count(len($1))", coupons, types.BIGINT)
 
 
@@ -129,7 +130,7 @@ def _top(gather: Gather, value: exp.Expr, count: exp.Expr) -> exp.Expr:
 
 
 def _self_join_size(gather: Gather, value: exp.Expr) -> exp.Expr:
-    counts = gather(_CELLS, f"CAST({_HASH} % {cells.SIGNED_CELLS} AS BIGINT)", _typed(value))
+    counts = gather(_CELLS, f"CAST({_HASH} % {cells.SIGNED_CELLS} AS BIGINT)", _hashable(value))
     return _answer("second_moment($1)", counts, types.DOUBLE)
 
 
@@ -170,6 +171,14 @@ def _typed(value: exp.Expr) -> exp.Expr:
     return casts.converted(value, types.TEXT) if kinds.is_untyped(value) else value
 
 
+def _hashable(value: exp.Expr) -> exp.Expr:
+    """DuckDB's hash of an interval confuses its fields, so it becomes the length by which it is compared."""
+    if kinds.type_of(value := _typed(value)) != types.INTERVAL:
+        return value
+    months, days, micros = (f"CAST({each} AS HUGEINT)" for each in INTERVAL_PARTS)
+    return trees.cannot_fail(trees.template(f"CAST(({months} * 30 + {days}) * {DAY} + {micros} AS VARCHAR)", value))
+
+
 def _number(value: exp.Expr) -> exp.Expr:
     if (given := kinds.type_of(value)) is None:
         return casts.converted(value, types.DOUBLE)
@@ -180,8 +189,12 @@ def _number(value: exp.Expr) -> exp.Expr:
 
 
 def _setting(node: exp.Expr, what: str, kind: SqlType, least: float, most: float, stand_in: float = 1) -> Any:
-    if node.find(exp.Column, exp.Select, exp.Placeholder) or any(map(trees.is_volatile, node.walk())):
+    if node.find(exp.Column, exp.Select, exp.Placeholder) or any(
+        trees.is_volatile(each) or trees.is_aggregate(each) for each in node.walk()
+    ):
         raise SqlError(SqlState.INVALID_PARAMETER_VALUE, f"{what} must be a constant")
+    if (given := kinds.type_of(node)) and not (given.is_integer or given.is_float or given.is_numeric):
+        raise SqlError(SqlState.UNDEFINED_FUNCTION, f"{what} must be a number, not {given}")
     value = constant_value(node, kind, stand_in)
     if value is None or not (math.isfinite(value) and least <= value <= most):
         raise SqlError(SqlState.INVALID_PARAMETER_VALUE, f"{what} must be from {least:g} to {most:g}")

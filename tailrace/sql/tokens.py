@@ -36,6 +36,14 @@ class _Parser(PostgresParser):
     # Other dialects' synopses take other arguments.
     FUNCTIONS: ClassVar = {name: build for name, build in PostgresParser.FUNCTIONS.items() if "APPROX" not in name}
 
+    def _parse_table_sample(self, as_modifier: bool = False) -> exp.TableSample | None:
+        """sqlglot's takes only bare numbers."""
+        if not self._match(TokenType.TABLE_SAMPLE):
+            return None
+        method, percent = self._parse_var(any_token=True, upper=True), self._parse_wrapped(self._parse_assignment)
+        seed = self._parse_wrapped(self._parse_assignment) if self._match_text_seq("REPEATABLE") else None
+        return exp.TableSample(method=method, percent=percent, seed=seed)
+
 
 def word(token: Token) -> str:
     """Return a keyword, bare name or symbol in capitals, and nothing for quoted text."""

@@ -72,6 +72,10 @@ FETCH ALL FROM none;
 > 1|0
 
 -- Mistakes.
+CREATE STREAM bad (v integer, ts timestamp CQTIME) ON OVERLOAD DROP WHERE v;
+! 42804 boolean
+SELECT window_shed() FROM (SELECT count(*) FROM s < VISIBLE '1 s' ADVANCE '1 s' >) counts < NOW >;
+! 0A000 pass that column on
 SELECT window_shed() FROM sectors;
 ! 42P20 window_shed needs a stream with a window
 CREATE STREAM bad (ts timestamp CQTIME) ON OVERLOAD SHED;

@@ -73,7 +73,24 @@ SELECT count(*) FROM (SELECT * FROM many a TABLESAMPLE BERNOULLI (50) REPEATABLE
 SELECT count(*), count(none.v) FROM t TABLESAMPLE BERNOULLI (100) LEFT JOIN t none TABLESAMPLE BERNOULLI (0) USING (k);
 > 5|0
 
+CREATE STREAM waiting (n integer, ts timestamp CQTIME SLACK '1 hour') TYPE ARCHIVED;
+INSERT INTO waiting SELECT n, '2026-01-05' FROM generate_series(1, 1000) n;
+SELECT count(*) BETWEEN 400 AND 600 FROM waiting TABLESAMPLE BERNOULLI (25 + 25);
+> t
+
+-- Equal intervals are one value, and others are not.
+SELECT approx_count_distinct(v::interval), approx_self_join_size(v::interval) FROM (VALUES ('1 day'), ('24 hours'), ('1 mon'), ('1 year'), ('360 days')) t (v);
+> 3|9
+
 -- Mistakes.
+DELETE FROM t TABLESAMPLE BERNOULLI (1);
+! 0A000 TABLESAMPLE
+UPDATE t TABLESAMPLE BERNOULLI (1) SET v = 0;
+! 0A000 TABLESAMPLE
+SELECT approx_top_k(k, count(*)) FROM t;
+! 22023 k must be a constant
+SELECT approx_percentile(v, ARRAY[0.5]) FROM t;
+! 42883 must be a number
 SELECT approx_percentile(v, 50) FROM t;
 ! 22023 approx_percentile: the fraction must be from 0 to 1
 SELECT approx_percentile(v) FROM t;

@@ -18,7 +18,7 @@ from tailrace.runtime.overload import records
 from tailrace.runtime.overload.log import MessageLog
 
 _MOST_ARRIVALS = 1024
-_REFUSED_FEEDS = 10_000
+_MOST_FEEDS = 10_000
 
 
 class Place(NamedTuple):
@@ -54,7 +54,9 @@ class InputQueue:
         self._calls: deque[tuple[int, Call]] = deque()
         """Each with the number of the message that it precedes."""
         self._held: deque[Call] = deque()
-        self._refused_feeds: deque[int] = deque(maxlen=_REFUSED_FEEDS)
+        self._refused_feeds: deque[int] = deque(maxlen=_MOST_FEEDS)
+        self._last_of: dict[int, int] = {}
+        """The number of each recent feed's last message, the oldest first."""
         self._arrivals: deque[_Arrival] = deque()
         self._rest: Piece | None = None
         self._error: SqlError | None = None
@@ -112,12 +114,14 @@ class InputQueue:
         with self._lock:
             self._log.remove_before(place.number)
 
-    def clear(self) -> None:
-        """Forget the rows that wait."""
+    def clear(self) -> list[int]:
+        """Forget the rows that wait, and return the feeds that sent them."""
         with self._lock:
+            feeds = [feed for feed, number in self._last_of.items() if number >= self.place.number]
             self._log.skip_all()
             self._arrivals.clear()
             self.place, self.rows, self._rest = Place(self._log.end), 0, None
+        return feeds
 
     def close(self, error: SqlError, erase: bool) -> None:
         """Answer all who wait, and all who come later."""
@@ -184,6 +188,10 @@ class InputQueue:
             return error
         except OSError as error:
             return disk_full(str(error))
+        self._last_of.pop(feed := message.feed or 0, None)
+        self._last_of[feed] = self._log.end - 1
+        if len(self._last_of) > _MOST_FEEDS:
+            del self._last_of[next(iter(self._last_of))]
         if isinstance(message, Rows) and (count := message.rows.num_rows):
             self.rows += count
             # Arrivals close in time are one, more coarsely the longer the queue is.

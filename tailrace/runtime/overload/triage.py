@@ -118,7 +118,9 @@ class Triage:
     def forget_input(self, flow: Flow) -> None:
         """The stream has been made as new."""
         if queue := self._gate.queues.get(flow.stream.oid):
-            queue.clear()
+            for feed in queue.clear():
+                message = "the stream was truncated while rows from this sender waited in its queue"
+                self._credit(feed, SqlError(SqlState.SERIALIZATION_FAILURE, message))
             self._settle(flow, queue, durable=True)
 
     def stop(self) -> None:
