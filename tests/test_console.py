@@ -91,6 +91,21 @@ def test_a_visit(page, tmp_path):
         expect(page.locator("#count")).to_have_text("300,000 rows · showing only the latest 200")
         expect(page.locator("#rows td").last).to_have_text("300000")
 
+        run(page, f'SELECT k, v, ts FROM "{NAME}"')
+        expect(page.locator("#state")).to_have_text("Live")
+        later = f"""INSERT INTO "{NAME}" SELECT least(n, 13), 1234567, timestamp '2026-01-06' + n * interval '1 s'"""
+        for numbers in ("1, 12", "13, 60"):
+            sql.execute(f"{later} FROM generate_series({numbers}) n")
+        expect(page.locator(".u-legend")).to_contain_text("2026-01-06 00:01:00131,234,567")
+
+        run(page, "SELECT 1; SELECT count(*) FROM generate_series(1, 100000000000)")
+        expect(page.locator("#count")).to_have_text("1 row")
+        expect(page.locator("#state")).to_have_text("Running")
+        page.keyboard.press("Escape")
+        expect(page.locator("#state")).to_have_text("Stopped")
+
+        run(page, f'SELECT v FROM "{NAME}"')
+        wait_until(lambda: running() == 2)
         light = page.evaluate("getComputedStyle(document.body).backgroundColor")
         page.emulate_media(color_scheme="dark")
         expect(page.locator("body")).not_to_have_css("background-color", light)

@@ -136,9 +136,15 @@ def test_at_the_memory_limit_what_has_grown_ends_and_the_rest_goes_on(tmp_path):
         assert stopped == [("large", "53200")]
         sent += sql.execute(fill.format("s")).rowcount
         assert sql.execute("SELECT * FROM small").fetchall() == [(sent,)]
+        for least in range(30):
+            shared = f"SELECT v FROM s [RANGE 1 DAY SLIDE 1 DAY] GROUP BY v HAVING count(*) > {least}"
+            sql.execute(f"DECLARE sharer{least} CURSOR FOR {shared}")
+        sql.execute(fill.format("s").replace("20000", "10000"))
         with pytest.raises(errors.OutOfMemory, match="wait out its slack"):
             for _ in range(20):
                 sql.execute(fill.format("slack"))
+        assert sql.execute("SELECT count(*) FROM tcq_queries").fetchone() == (31,)
+        assert 'recent_errors{query="large",sqlstate="53200"} 1' in http(server).get("/metrics").text
         sql.execute("ADVANCE STREAM slack TO '2026-01-05'")
         assert sql.execute("INSERT INTO slack VALUES ('y', '2026-01-06')").rowcount == 1
 

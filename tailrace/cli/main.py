@@ -101,7 +101,7 @@ def _add_serve(commands: Any) -> None:
     flag("max-connections", "N", _count, 1000, "to the SQL port")
     flag("authentication-timeout", "SECONDS", _count, 60, "for a new connection to say who it is")
     flag("files", "DIR", Path, None, "the folder that file: sources and sinks may use")
-    flag("http-hosts", "NAME,...", str, None, "other names by which the HTTP port is reached")
+    flag("http-hosts", "NAME,...", _host_names, None, "other names by which the HTTP port is reached")
     flag("memory-limit", "SIZE", _memory, None, "for all processes together, such as 4GB")
     flag("log-format", "text|json", _log_format, "text", "of the lines on standard error")
 
@@ -162,7 +162,16 @@ def _memory(text: str) -> int:
     with suppress(SqlError):
         if (size := parse_size(text)) >= _LEAST_MEMORY:
             return size
-    raise argparse.ArgumentTypeError(f"{text!r} is not a size of {format_size(_LEAST_MEMORY)} or more, such as 4GB")
+    raise argparse.ArgumentTypeError(
+        f"{text!r} is not a whole number of MB or GB, from {format_size(_LEAST_MEMORY)} up"
+    )
+
+
+def _host_names(text: str) -> tuple[str, ...]:
+    names = tuple(text.replace(",", " ").split())
+    if odd := next((name for name in names if not re.fullmatch(r"[\w.-]+", name)), None):
+        raise argparse.ArgumentTypeError(f"{odd!r} is not a host's name alone, with no scheme or port")
+    return names
 
 
 def _log_format(text: str) -> str:
@@ -179,7 +188,7 @@ def _serve(arguments: argparse.Namespace) -> int:
     from tailrace.server.supervisor import serve
 
     ports = {"sql": arguments.port, "ingress": arguments.ingress_port, "egress": arguments.egress_port}
-    ports["http"], names = arguments.http_port, tuple((arguments.http_hosts or "").replace(",", " ").split())
+    ports["http"], names = arguments.http_port, arguments.http_hosts or ()
     limits = Limits(arguments.max_connections, arguments.authentication_timeout)
     running = (arguments.init, arguments.functions, arguments.snapshot_rows)
     security = (_password(arguments), arguments.tls_cert, arguments.tls_key)

@@ -21,7 +21,9 @@ class Name:
     name: str
 
     def __str__(self) -> str:
-        return self.name if self.schema == DEFAULT_SCHEMA else f"{self.schema}.{self.name}"
+        """A part that has a dot is quoted, so that no two names look alike."""
+        parts = (self.name,) if self.schema == DEFAULT_SCHEMA else (self.schema, self.name)
+        return ".".join(f'"{part}"' if "." in part else part for part in parts)
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,15 @@ from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.sizes import format_size
 from tailrace.runtime.driver import Driver
 from tailrace.runtime.flow import Flow
+from tailrace.runtime.graph import Graph
+from tailrace.runtime.kept import Kept
+from tailrace.runtime.reader import Reader
 
 log = logging.getLogger(__name__)
 
 _CHECK_SECONDS, _FAMILY_SECONDS, _WARNING_SECONDS = 0.1, 5.0, 60.0
 # What holds less of the limit than this is not why it was reached.
-_TO_BLAME = 0.1
+_TO_BLAME = 0.15
 
 
 class MemoryGuard:
@@ -50,11 +53,11 @@ class MemoryGuard:
         if (used := self._used(now)) <= self._limit:
             return
         graph = self._driver.graph
-        sizes = {whole: whole.state_bytes() for whole in graph.readers.values()}
+        states = _states(graph)
         waiting = sum(flow.clock.waiting_bytes for flow in graph.flows())
-        if sum(sizes.values()) > max(waiting, _TO_BLAME * self._limit):
-            largest = max(sizes, key=sizes.__getitem__)
-            message = f"the query stopped: {self._reached}, and it had the largest state ({sizes[largest] >> 20}MB)"
+        if sum(size for size, _ in states) > max(waiting, _TO_BLAME * self._limit):
+            size, largest = max(states, key=lambda each: each[0])
+            message = f"the query stopped: {self._reached}, and it had the largest state ({size >> 20}MB)"
             log.warning("%r: %s", largest.name, message)
             self._driver.abort(largest, SqlError(SqlState.OUT_OF_MEMORY, message, hint="Give it a smaller window."))
             return
@@ -77,6 +80,17 @@ class MemoryGuard:
                 memory = process.memory_info()
                 own, shared = own + memory.rss - memory.shared, max(shared, memory.shared)
         return own + shared
+
+
+def _states(graph: Graph) -> list[tuple[int, Reader]]:
+    """Return each state's size once, however many share it, with the query that needs the most of it."""
+    found: dict[object, tuple[int, Reader]] = {}
+    for whole in graph.readers.values():
+        for reader in whole.with_helpers():
+            owner, own = reader.kept or graph.groups.party_of.get(reader) or reader, reader.query.state_bytes()
+            if owner not in found or own > found[owner][0]:
+                found[owner] = own, whole
+    return [(owner.state.nbytes if isinstance(owner, Kept) else own, whole) for owner, (own, whole) in found.items()]
 
 
 def _return_freed_memory() -> None:

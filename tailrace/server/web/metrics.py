@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import psutil
+import pyarrow as pa
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
@@ -55,6 +57,10 @@ _OF_TABLES: dict[SystemTable, tuple[Mapping[str, str], tuple[_Family, ...]]] = {
             _Family("query_last_tick_timestamp_seconds", "last_tick", "The time of the query's last good tick."),
         ),
     ),
+    system.ERRORS: (
+        {"query": "query", "sqlstate": "sqlstate"},
+        (_Family("query_recent_errors", "count", "Failed ticks and stops, among the latest 10,000 of the server."),),
+    ),
     system.CONNECTORS: (
         {"connector": "name", "kind": "kind", "stream": "stream", "state": "state"},
         (_Family("connector_info", "", "A source or sink, with its state."),),
@@ -85,7 +91,7 @@ class Metrics:
         tables = {table: each.result() for table, each in asked.items() if each.done() and not each.exception()}
         families: list[Metric] = []
         for table, rows in tables.items():
-            families += _families(*_OF_TABLES[table], rows.to_pylist())
+            families += _families(*_OF_TABLES[table], _counted(rows) if table == system.ERRORS else rows.to_pylist())
         families += _families({"process": "name"}, _OF_PROCESSES, list(self._processes()))
         whole = {"version": __version__, "answers": system.QUERIES in tables, "limit": self._settings.memory_limit}
         families += _families({"version": "version"}, [_Family("build_info", "", "The release.")], [whole])
@@ -120,6 +126,13 @@ def _families(labels: Mapping[str, str], wanted: Iterable[_Family], rows: list[R
                     values, value.replace(tzinfo=UTC).timestamp() if isinstance(value, datetime) else value
                 )
         yield family
+
+
+def _counted(errors: pa.Table) -> list[Row]:
+    counts = Counter(
+        (_label(row, "query"), row["sqlstate"]) for row in errors.select(["query", "sqlstate"]).to_pylist()
+    )
+    return [{"query": query, "sqlstate": state, "count": count} for (query, state), count in counts.items()]
 
 
 def _label(row: Row, column: str) -> str:

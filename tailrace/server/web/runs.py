@@ -21,7 +21,7 @@ from aiohttp import web
 from tailrace.formats.render import render_columns
 from tailrace.ipc.channels import PAGE_ROWS
 from tailrace.model.definitions import Role
-from tailrace.model.errors import SqlError, SqlState, internal
+from tailrace.model.errors import Notice, SqlError, SqlState, internal
 from tailrace.model.feeds import FeedTarget
 from tailrace.pgwire.frontend import ProtocolError
 from tailrace.server.client import ClientGoneError, WirelessClient
@@ -90,7 +90,8 @@ class Run:
         client.settings.begin_session(client.user, role.is_administrator)
         session = Session(client, self._database, role)
         try:
-            for statement in await session.think(parse, text):
+            statements = await session.think(parse, text)
+            for number, statement in enumerate(statements, 1):
                 with client.timed():
                     portal = Portal(await session.plan(statement))
                     if isinstance(portal.command, _NEED_A_SQL_CLIENT):
@@ -101,6 +102,8 @@ class Run:
                         raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, hint=hint)
                     session.portals.add("", portal)
                     await session.start(portal)
+                    if portal.result and portal.result.continuous and number < len(statements):
+                        client.notify(Notice("the statements after a continuous query run only once it ends by itself"))
                     count = await self._show(portal.result) if portal.result else 0
                     await session.finish_implicit()
                 await self._send({"tag": portal.tag or f"SELECT {count}"})

@@ -27,8 +27,13 @@ function paint(faultAt = -1) {
   byId("painted").replaceChildren(...parts, text.slice(MOST_PAINTED), end);
 }
 
+/** As if typed, so that it can be undone. */
 export function setText(text) {
-  box.value = text;
+  const focused = document.activeElement;
+  box.select();
+  box.focus();
+  if (!document.execCommand("insertText", false, text)) box.value = text;
+  focused.focus();
   changed();
 }
 
@@ -52,4 +57,5 @@ function changed() {
 }
 
 box.addEventListener("input", changed);
-setText(sessionStorage.getItem("sql") ?? "");
+box.value = sessionStorage.getItem("sql") ?? "";
+paint();

@@ -66,6 +66,7 @@ form.addEventListener("submit", async (event) => {
 
 byId("sign-out").addEventListener("click", async () => {
   await signOut();
+  sessionStorage.removeItem("sql");
   location.reload();
 });
 
@@ -84,7 +85,7 @@ byId("theme").addEventListener("click", () => {
 });
 
 addEventListener("keydown", (event) => {
-  const name = event.altKey && !event.ctrlKey && Object.keys(VIEWS)[event.key - 1];
+  const name = event.altKey && !event.ctrlKey && Object.keys(VIEWS)[event.code.replace("Digit", "") - 1];
   if (name) {
     event.preventDefault();
     location.hash = name;
@@ -93,8 +94,11 @@ addEventListener("keydown", (event) => {
 addEventListener("hashchange", show);
 addEventListener("signedout", () => {
   if (!login()) return;
+  const hadPassword = login().has_password;
   sessionStorage.removeItem("login");
-  start();
+  // Whoever signs in next must find nothing that was read with the old rights.
+  if (hadPassword) location.reload();
+  else start();
 });
 followPreference();
 start();

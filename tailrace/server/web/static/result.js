@@ -12,24 +12,27 @@ const isTime = ({ type }) => /^timestamp(tz)?$/.test(type);
 
 const chart = new Chart(byId("chart"));
 let shown = null;
+let isRunning = false;
 
-export function clear() {
+/** Until a statement gives rows, there is only the state. */
+export function start() {
   shown = null;
-  byId("result").hidden = true;
-  byId("no-result").hidden = false;
+  isRunning = true;
+  for (const id of ["no-result", "axes", "modes", "chart", "rows"]) byId(id).hidden = true;
+  byId("result").hidden = false;
+  byId("count").textContent = "";
+  setState("Running");
 }
 
 export function begin(columns, isLive) {
   const where = (test) => columns.flatMap((column, index) => (test(column) ? [index] : []));
   const [times, values, others] = [where(isTime), where(isNumber), where((each) => !isTime(each) && !isNumber(each))];
   const canChart = times.length > 0 && values.length > 0;
-  shown = { columns, isLive, isRunning: true, rows: [], total: 0, hasGaps: false, time: times.at(-1), asChart: canChart && isLive };
+  shown = { columns, isLive, rows: [], total: 0, hasGaps: false, time: times.at(-1), asChart: canChart && isLive };
   const options = (indexes) => indexes.map((index) => element("option", { value: index }, columns[index].name));
   byId("value").replaceChildren(...options(values));
   byId("key").replaceChildren(...options(others), element("option", { value: "" }, "(one line)"), ...options(values));
   byId("modes").hidden = !canChart;
-  byId("no-result").hidden = true;
-  byId("result").hidden = false;
   setState(isLive ? "Live" : "Running");
   chart.reset();
   draw();
@@ -43,8 +46,8 @@ export function add(rows, total) {
 }
 
 export function end(state) {
-  if (!shown?.isRunning) return;
-  shown.isRunning = false;
+  if (!isRunning) return;
+  isRunning = false;
   setState(state);
   draw();
 }
@@ -67,7 +70,7 @@ function draw() {
 }
 
 function drawTable() {
-  const { columns, isLive, isRunning, total } = shown;
+  const { columns, isLive, total } = shown;
   const place = byId("rows");
   const rows = isLive ? shown.rows.slice(-LIVE_TABLE_ROWS) : shown.rows.slice(0, ONE_TIME_TABLE_ROWS);
   const follows = isLive && place.scrollHeight - place.scrollTop - place.clientHeight < 40;
@@ -82,11 +85,11 @@ function drawTable() {
 function drawChart() {
   const { columns, rows, time, total, isLive, hasGaps } = shown;
   const value = byId("value").value;
-  const drawn = chart.draw(rows, { time, value, key: byId("key").value }, columns[value].name);
+  const drawn = chart.draw(rows, { time, value, key: byId("key").value }, columns[value].name, isLive);
   const isCut = hasGaps || rows.length < total || drawn.omitsTimes;
   return [
     isCut && `showing only the ${isLive ? "latest" : "first"} rows`,
-    drawn.omitsKeys && `lines for the first ${drawn.keys} keys`,
+    drawn.omitsKeys && `lines for only ${drawn.keys} of the keys`,
     drawn.overlaps && "the last value at each time",
   ];
 }

@@ -1,6 +1,8 @@
 // Signing in, and running SQL. The console knows the server only as a SQL client does.
 
 const LOST = { state: "08006", message: "the connection to the server was lost" };
+const TOO_LONG = { state: "54000", message: "the console takes up to 4 MiB of SQL" };
+const [CLOSED_AS_USUAL, TOO_BIG] = [1000, 1009];
 export const SIGNED_OUT = "28000";
 
 async function post(route, fields) {
@@ -32,8 +34,8 @@ export function run(sql, onEvent) {
     onEvent(event);
     if (event.rows) socket.send("ready");
   };
-  socket.onclose = ({ wasClean }) => {
-    if (!wasClean) onEvent({ error: LOST });
+  socket.onclose = ({ code }) => {
+    if (code !== CLOSED_AS_USUAL) onEvent({ error: code === TOO_BIG ? TOO_LONG : LOST });
     onEvent({ end: true });
   };
   return () => {
@@ -57,5 +59,9 @@ export function read(...queries) {
 }
 
 export const literal = (text) => `'${text.replaceAll("'", "''")}'`;
-const RESERVED = /^(all|and|as|case|check|default|desc|end|from|group|in|left|limit|not|offset|on|or|order|right|select|table|to|user|when|where|window)$/;
-export const identifier = (name) => (/^[a-z_][a-z0-9_]*$/.test(name) && !RESERVED.test(name) ? name : `"${name.replaceAll('"', '""')}"`);
+const RESERVED = new Set(`all and any array as asc both case cast check collate column constraint create cross current_date
+  current_time current_timestamp current_user default desc distinct do else end except false fetch for foreign from full
+  grant group having in inner intersect into is join lateral leading left like limit localtime natural not null offset on
+  only or order outer primary references returning right select session_user some table then to trailing true union unique
+  user using when where window with`.split(/\s+/));
+export const identifier = (name) => (/^[a-z_][a-z0-9_]*$/.test(name) && !RESERVED.has(name) ? name : `"${name.replaceAll('"', '""')}"`);

@@ -24,16 +24,17 @@ function start() {
   byId("error").hidden = true;
   byId("messages").replaceChildren();
   editor.clearFault();
-  result.clear();
+  result.start();
   byId("stop").disabled = false;
+  let hasRows = false;
   stopRun = run(text, (event) => {
-    if (event.columns) result.begin(event.columns, event.continuous);
+    if (event.columns) result.begin(event.columns, event.continuous), (hasRows = true);
     if (event.rows) result.add(event.rows, event.total);
     if (event.notice) note([`${event.notice.severity}: ${event.notice.message}.`, event.notice.hint].join(" "));
-    if (event.tag && !event.tag.startsWith("SELECT")) note(event.tag);
-    if (event.tag) result.end("Done"), (byId("no-result").hidden = true);
+    if (event.tag && !(hasRows && event.tag.startsWith("SELECT"))) note(event.tag);
+    if (event.tag) hasRows = false;
     if (event.error) fail(event.error, text);
-    if (event.end) stop(), refresh();
+    if (event.end) result.end("Done"), stop(), refresh();
   });
 }
 
@@ -70,7 +71,7 @@ function fail({ state, message, detail, hint, position }, text) {
 byId("run").addEventListener("click", start);
 byId("stop").addEventListener("click", stop);
 byId("examples").addEventListener("change", ({ target }) => target.value && editor.setText(texts[target.value]));
-editor.box.addEventListener("input", () => (byId("examples").value = ""));
+editor.box.addEventListener("input", () => texts.includes(editor.box.value) || (byId("examples").value = ""));
 addEventListener("keydown", (event) => {
   if (byId("view-sql").hidden) return;
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.preventDefault(), start();
