@@ -42,7 +42,7 @@ class Feed:
             {
                 "k": names.take(random.choice(KEYS, count, p=shares / shares.sum())),
                 "v": random.lognormal(3, 1, count).round(2),
-                "vital": random.random(count) < 0.05,
+                "vital": random.random(count) < 0.02,
                 "ts": _START + np.sort(steps * STEP * 1e6).astype(np.int64),
             }
         )
@@ -208,11 +208,11 @@ def main():
             print(f"{policy:9} {load:5} x  {outcome}", flush=True)
         print(f"{policy:9}  bursts  {run((f'ON OVERLOAD {policy}', bursts))[0]}", flush=True)
     if "DROP" in arguments.policies:
-        flood, light = Feed(steady(10 * capacity, seconds)), Feed(steady(0.5 * capacity, seconds), seed=10)
+        flood, light = Feed(steady(10 * capacity, seconds)), Feed(steady(0.25 * capacity, seconds), seed=10)
         for name, feed in (("10 x", flood), ("bursts", bursts)):
             print(f"DROP WHERE NOT vital, {name}: {run(('ON OVERLOAD DROP WHERE NOT vital', feed))[0]}", flush=True)
             high, low = run(("ON OVERLOAD DROP WITH (priority = 1)", light), ("ON OVERLOAD DROP", feed))
-            print(f"priority 1 at 0.5 x: {high}\npriority 0, {name}: {low}", flush=True)
+            print(f"priority 1 at 0.25 x: {high}\npriority 0, {name}: {low}", flush=True)
     if arguments.plot:
         plot(sweep, arguments.plot)
 

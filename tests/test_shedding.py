@@ -38,6 +38,12 @@ def test_a_twentieth_of_skewed_rows_gives_their_totals(values):
     assert weights @ v[kept] == pytest.approx(v.sum(), rel=0.01)
 
 
+def test_a_quiet_pane_is_not_thinned_like_the_burst_beside_it():
+    panes, chance = (np.arange(100_000) >= 98_000).astype(np.int64), np.random.default_rng(4)
+    kept, _ = representatives(pa.table({"v": chance.random(100_000)}), panes, [], ["v"], 5000, chance)
+    assert panes[kept].sum() > 1000
+
+
 def test_each_row_counts_once_on_average():
     chance, totals = np.random.default_rng(3), np.zeros(60)
     rows = pa.table({"k": np.arange(60) % 7 // 4, "v": [None, float("nan"), *(1.2 ** np.arange(58))]})

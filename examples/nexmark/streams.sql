@@ -1,5 +1,8 @@
 -- NEXMark: people open auctions, and bid in them. queries.sql has the 23 queries.
 
+-- q16 remembers each bidder and auction of each channel.
+SET max_state = '8GB';
+
 CREATE STREAM person (id bigint, name text, email text, card text, city text, state text, ts timestamp CQTIME, extra text);
 CREATE STREAM auction (
     id bigint, item text, description text, initial_bid bigint, reserve bigint, ts timestamp CQTIME, expires timestamp,

@@ -46,7 +46,9 @@ def representatives(
     order = order[stable_order(runs[order])]
     is_edge = starts_run(runs[order])
     claims = [np.ones(count), *(_claims(each[order], is_sorted=each is values[0]) for each in values)]
-    first = np.flatnonzero(is_edge | _cuts(sum(each / each.sum() for each in claims), is_edge, keep))
+    # A quiet pane beside a busy one keeps a larger share, since its answers are as much wanted.
+    by_pane = (np.bincount(pane_numbers) ** -0.75)[pane_numbers[order]]
+    first = np.flatnonzero(is_edge | _cuts(by_pane * sum(each / each.sum() for each in claims), is_edge, keep))
     sizes = np.diff(first, append=count)
     drawn = order[first + chance.integers(sizes)]
     in_order = np.argsort(drawn)
