@@ -13,17 +13,16 @@ CREATE STREAM road (
 CREATE TABLE toll_history (vid integer, day integer, xway integer, tolls integer);
 CREATE TABLE usual_traffic (xway integer, dow integer, hour integer, dir integer, seg integer, speed integer, toll integer);
 
--- Each position report, with what the vehicle's earlier ones say of it. A vehicle reports every 30 seconds.
+-- Each position report, with what the vehicle's one before says of it. A vehicle reports every 30 seconds.
 CREATE STREAM moves AS
 SELECT vid, time, speed, xway, lane, dir, seg, pos, ts,
     count(*) OVER last_two = 1 AS starts_trip,
     first_value(seg) OVER last_two AS seg_before,
     first_value(speed) OVER last_two AS speed_before,
-    count(*) OVER last_four = 4 AND min(pos * 5 + lane) OVER last_four = max(pos * 5 + lane) OVER last_four AS is_stopped
+    first_value(pos * 5 + lane) OVER last_two = pos * 5 + lane AS is_in_place
 FROM road
 WHERE type = 0
-WINDOW last_two AS (PARTITION BY vid ORDER BY ts RANGE '30 seconds' PRECEDING),
-    last_four AS (PARTITION BY vid ORDER BY ts RANGE '90 seconds' PRECEDING);
+WINDOW last_two AS (PARTITION BY vid ORDER BY ts RANGE '30 seconds' PRECEDING);
 
 -- Segment statistics. A vehicle's second report in a minute and segment moves its mean halfway to the new speed.
 CREATE STREAM segment_minutes AS
@@ -44,9 +43,14 @@ FROM (SELECT xway, dir, seg, round(avg(speed) * 1e6) / 1e6 AS mean_speed,
       FROM segment_minutes < VISIBLE '5 minutes' ADVANCE '1 minute' >
       GROUP BY xway, dir, seg) AS recent;
 
--- Accidents. A vehicle counts as stopped until its next report, so two are in one until the earlier of those.
-CREATE STREAM stops AS SELECT vid, time, xway, lane, dir, seg, pos, ts FROM moves WHERE is_stopped AND lane BETWEEN 1 AND 3;
+-- Accidents. Four reports from one place are three in a row that repeat the one before.
+CREATE STREAM stops AS
+SELECT vid, time, xway, lane, dir, seg, pos, ts
+FROM (SELECT *, count(*) OVER (PARTITION BY vid ORDER BY ts RANGE '60 seconds' PRECEDING) AS repeats
+      FROM moves WHERE is_in_place AND NOT starts_trip AND lane BETWEEN 1 AND 3) AS still
+WHERE repeats = 3;
 
+-- A vehicle counts as stopped until its next report, so two are in an accident until the earlier of those.
 CREATE STREAM accidents AS
 SELECT s.xway, s.dir, s.seg, s.time / 60 AS first_minute, (other.time + 29) / 60 AS last_minute, s.ts
 FROM stops s < NOW > JOIN stops other < VISIBLE '29 seconds' > USING (xway, lane, dir, pos)

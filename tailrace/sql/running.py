@@ -74,9 +74,10 @@ def make_running(select: exp.Expr) -> None:
     assert isinstance(table, exp.Table)
     # What the frames read is no longer named in the tree afterwards.
     table.meta["read"] = {*table.meta.get("read", ()), *(column.name for column in select.find_all(exp.Column))}
+    shared: _Shared = {}
     for over in _overs(select):
         try:
-            value = _Over(over, table, select.args.get("where")).value()
+            value = _Over(over, table, select.args.get("where"), shared).value()
         except UnsuitableError:
             what = "along a stream, this function or frame in OVER"
             raise not_built(what, _WINDOW_HINT, trees.position_of(over)) from None
@@ -87,8 +88,13 @@ def _overs(select: exp.Expr) -> list[exp.Expr]:
     return [node for node in trees.own_nodes(select) if isinstance(node, exp.Window)]
 
 
+_Shared = dict[tuple[Extent, tuple[exp.Expr, ...]], tuple[int, Partials]]
+"""By frame and keys: the number of the stage that the calls over them share, and its partials so far."""
+
+
 class _Over:
-    def __init__(self, over: exp.Expr, table: exp.Table, where: exp.Expr | None) -> None:
+    def __init__(self, over: exp.Expr, table: exp.Table, where: exp.Expr | None, shared: _Shared) -> None:
+        self._shared = shared
         self._over = over
         self._table = table
         self._where = where
@@ -106,7 +112,7 @@ class _Over:
             starts_a_time = exp.Case(
                 ifs=[exp.If(this=self._stage(Range(Span()), Partials.count).eq(1), true=exp.true())]
             )
-            return self._stage(Unbounded(), lambda p: p.count(starts_a_time))
+            return self._stage(Unbounded(), lambda p: p.count(starts_a_time), reads=starts_a_time)
         if name == "rank":
             before_peers = self._stage(Unbounded(), Partials.count) - self._stage(Range(Span()), Partials.count)
             return before_peers + 1
@@ -146,22 +152,29 @@ class _Over:
         picked = self._stage(
             LastRows(offset + 1),
             lambda p: f"CASE WHEN {p.count()} > {offset} THEN {p.pick(Fold.FIRST, _as_stored(value))} END",
+            reads=value,
         )
         picked.set("default", default.copy() if default else None)
         return picked
 
-    def _stage(self, extent: Extent, of: Callable[[Partials], str]) -> exp.Expr:
-        stages: tuple[Running, ...] = self._table.meta.get("running", ())
-        partials = Partials(self._table, whole=True, prefix=f"over{len(stages)}")
-        for key in self._over.args.get("partition_by") or []:
-            partials.key(_as_stored(key))
-        if self._where:
+    def _stage(self, extent: Extent, of: Callable[[Partials], str], reads: exp.Expr | None = None) -> exp.Expr:
+        """A call that `reads` what a stage has appended needs a later stage than that."""
+        stages: list[Running] = list(self._table.meta.get("running", ()))
+        keys = tuple(_as_stored(key) for key in self._over.args.get("partition_by") or [])
+        follows = reads is not None and any(column.name.startswith("#over") for column in reads.find_all(exp.Column))
+        if follows or (extent, keys) not in self._shared:
+            self._shared[extent, keys] = len(stages), Partials(self._table, whole=True, prefix=f"over{len(stages)}")
+        number, partials = self._shared[extent, keys]
+        for key in keys:
+            partials.key(key)
+        if self._where and not partials.filters:
             partials.add_filter(self._where.this)
         value = sqlglot.parse_one(of(partials), read="duckdb")
         frame = Window(extent, partition=tuple(key.name for key in partials.keys.values()))
-        self._table.meta["running"] = (*stages, Running(frame, partials.grouping()))
+        stages[number : number + 1] = [Running(frame, partials.grouping())]
+        self._table.meta["running"] = tuple(stages)
         added = {column.name: column.type.duck for column in partials.columns}
-        self._table.meta["columns"] = [*self._table.meta["columns"], *added.items()]
+        self._table.meta["columns"] = list((dict(self._table.meta["columns"]) | added).items())
         for column in value.find_all(exp.Column):
             column.meta["type"] = added[column.name]
         return value
