@@ -19,7 +19,7 @@ SELECT vid, time, speed, xway, lane, dir, seg, pos, ts,
     count(*) OVER last_two = 1 AS starts_trip,
     first_value(seg) OVER last_two AS seg_before,
     first_value(speed) OVER last_two AS speed_before,
-    first_value(pos * 5 + lane) OVER last_two = pos * 5 + lane AS is_in_place
+    first_value(pos) OVER last_two = pos AND first_value(lane) OVER last_two = lane AS is_in_place
 FROM road
 WHERE type = 0
 WINDOW last_two AS (PARTITION BY vid ORDER BY ts RANGE '30 seconds' PRECEDING);

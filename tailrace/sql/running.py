@@ -158,13 +158,15 @@ class _Over:
         return picked
 
     def _stage(self, extent: Extent, of: Callable[[Partials], str], reads: exp.Expr | None = None) -> exp.Expr:
-        """A call that `reads` what a stage has appended needs a later stage than that."""
+        """A call has a stage of its own if it `reads` what another has appended, or if a row could fail it."""
         stages: list[Running] = list(self._table.meta.get("running", ()))
         keys = tuple(_as_stored(key) for key in self._over.args.get("partition_by") or [])
         follows = reads is not None and any(column.name.startswith("#over") for column in reads.find_all(exp.Column))
-        if follows or (extent, keys) not in self._shared:
-            self._shared[extent, keys] = len(stages), Partials(self._table, whole=True, prefix=f"over{len(stages)}")
-        number, partials = self._shared[extent, keys]
+        call = trees.core_of(self._over)
+        given = [*call.iter_expressions(), *([] if self._over.this is call else [self._over.this.expression])]
+        number, partials = len(stages), Partials(self._table, whole=True, prefix=f"over{len(stages)}")
+        if not (follows or any(map(trees.can_fail, given))):
+            number, partials = self._shared.setdefault((extent, keys), (number, partials))
         for key in keys:
             partials.key(key)
         if self._where and not partials.filters:
