@@ -19,6 +19,7 @@ from tests.harness import Server, wait_until
 
 APPLICATION = (Path(__file__).parent.parent / "examples/streambench/streambench.sql").read_text()
 _START, _STEP = np.datetime64("2024-03-04T09:30:00.000000"), 0.02
+_KEPT_PACE_SECONDS = 0.5
 _PORTS = np.array([443, 80, 53, 22, 25, 5432, 8080, 51413])
 _FRAME = np.dtype(
     [
@@ -173,7 +174,7 @@ def main():
     parser.add_argument("--packets", type=int, default=5_000_000, help="in the capture")
     parser.add_argument("--seconds", type=int, default=10, help="for each rate")
     parser.add_argument(
-        "--rates", type=int, nargs="+", default=[50, 200, 300, 400, 500, 600, 800, 1200], help="in thousands"
+        "--rates", type=int, nargs="+", default=[50, 100, 150, 200, 300, 400, 500, 600, 800, 1200], help="in thousands"
     )
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as files:
@@ -182,10 +183,14 @@ def main():
         print(f"from a capture: {rate:,.0f} packets a second", flush=True)
     shares = {}
     for rate in arguments.rates:
-        shares[rate], error, responses, behind = offer(1000 * rate, arguments.seconds)
+        share, error, responses, behind = offer(1000 * rate, arguments.seconds)
         median, p99 = np.percentile(responses, [50, 99])
-        print(f"{rate:5},000 a second: {shares[rate]:6.1%} taken, sender {behind:.2f} s behind;", end=" ")
+        print(f"{rate:5},000 a second: {share:6.1%} taken, sender {behind:.2f} s behind;", end=" ")
         print(f"task 2 off by {error:.3%}; task 1 in {median:.3f} s, p99 {p99:.3f} s", flush=True)
+        # A sender that is slowed has not offered that rate, nor would it any higher one.
+        if behind > _KEPT_PACE_SECONDS:
+            break
+        shares[rate] = share
     for least in (1, 0.98, 0.95):
         print(f"{least:.0%} are taken up to {max((r for r in shares if shares[r] >= least), default=0)},000 a second")
 
