@@ -123,6 +123,21 @@ def test_health_follows_the_processes_and_logs_name_them(tmp_path):
     assert len({each["pid"] for each in lines if each["process"] == "runtime"}) == 2
 
 
+def test_a_connection_that_has_not_spoken_is_closed_at_a_stop(server):
+    with server.dial("http") as early, http(server) as client:
+        assert client.get("/healthz").status_code == 200
+        runtime = server.children["runtime"]
+        # The stop then waits for the runtime, with the HTTP port already closed.
+        runtime.suspend()
+        try:
+            server.process.terminate()
+            early.settimeout(PATIENCE / 4)
+            assert early.recv(1) == b""
+        finally:
+            runtime.resume()
+    assert server.process.wait(PATIENCE) == 0 and "Traceback" not in server.log.read_text()
+
+
 def test_at_the_memory_limit_what_has_grown_ends_and_the_rest_goes_on(tmp_path):
     fill = "INSERT INTO {} SELECT repeat('x', 2000) || n, '2026-01-05' FROM generate_series(1, 20000) n"
     with Server(tmp_path, "--memory-limit", "512MB") as server, server.connect() as sql:

@@ -39,12 +39,14 @@ class HttpPort:
         self._loading = asyncio.Lock()
         self._accepting: asyncio.Task[None] | None = None
         self._opening = 0
+        self._stopping = asyncio.Event()
 
     def start(self, listening: socket.socket) -> None:
         listening.setblocking(False)
         self._accepting = asyncio.create_task(self._accept(listening))
 
     async def stop(self) -> None:
+        self._stopping.set()
         if self._accepting:
             self._accepting.cancel()
         async with self._loading:
@@ -71,11 +73,14 @@ class HttpPort:
         try:
             loop.add_reader(client.fileno(), has_spoken.set)
             try:
-                await first_of(has_spoken, timeout=self._settings.patience)
+                await first_of(has_spoken, self._stopping, timeout=self._settings.patience)
             finally:
                 loop.remove_reader(client.fileno())
             tls = self._tls if client.recv(1, socket.MSG_PEEK) == bytes([HANDSHAKE]) else None
-            await loop.connect_accepted_socket((await self._loaded()).new_protocol, client, ssl=tls)
+            site = await self._loaded()
+            if self._stopping.is_set():
+                raise ConnectionAbortedError
+            await loop.connect_accepted_socket(site.new_protocol, client, ssl=tls)
         except OSError:
             with contextlib.suppress(OSError):
                 client.close()
