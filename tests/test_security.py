@@ -13,7 +13,7 @@ from tests.harness import PASSWORD, PATIENCE, serve_command
 ROW = "1,2026-01-05 09:00:00\n"
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def administrator(secure_server):
     with secure_server.connect() as connection:
         connection.execute(f"""
