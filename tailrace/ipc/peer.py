@@ -54,7 +54,7 @@ class Peer(asyncio.Protocol):
     @property
     def is_private(self) -> bool:
         """Is it safe from being overheard?"""
-        return self._tls is not None or ipaddress.ip_address(self.address.removeprefix("::ffff:")).is_loopback
+        return self._tls is not None or is_loopback(self.address)
 
     def start_tls(self) -> None:
         assert self._tls_context
@@ -241,6 +241,10 @@ class Listener:
         finally:
             del self.peers[peer]
             peer.close()
+
+
+def is_loopback(address: str) -> bool:
+    return ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback
 
 
 async def first_of(*events: asyncio.Event, timeout: float | None = None) -> None:

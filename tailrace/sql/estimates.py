@@ -1,7 +1,7 @@
 """Queries over streams that shed: weighted aggregates, and window_shed().
 
 Under SUMMARIZE a row that is kept has a weight: one for itself, and one for each shed row that it stands for. So one
-pass gives the exact result for the kept rows plus the estimate for the others, through any filter, join and grouping.
+pass gives the exact result for the kept rows plus the estimate for the others, through filters, inner joins and groups.
 
 count(*), sum(x), avg(x)  ->  sum(w), sum(x * w), sum(x * w) / sum(w)
 """

@@ -1,11 +1,11 @@
 """Which requests the HTTP port answers, and for whom."""
 
-import ipaddress
 import secrets
 import time
 from collections import OrderedDict
 from urllib.parse import urlsplit
 
+from tailrace.ipc.peer import is_loopback
 from tailrace.model.definitions import Role
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.feeds import Credentials
@@ -26,10 +26,6 @@ def refusal(host: str, origin: str | None, settings: SiteSettings) -> str | None
     if "@" in host or not (name in settings.names or _is_own_address(name, settings)):
         return "this server does not go by that name; --http-hosts lists the names that it should"
     return None if origin is None or origin_host == host else "requests from other origins are refused"
-
-
-def is_loopback(address: str) -> bool:
-    return ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback
 
 
 def _is_own_address(name: str, settings: SiteSettings) -> bool:

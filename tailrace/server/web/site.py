@@ -11,6 +11,7 @@ from typing import Any, Self
 from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
 
+from tailrace.ipc.peer import is_loopback
 from tailrace.model import system
 from tailrace.model.errors import SqlError, denied
 from tailrace.model.feeds import NOBODY, Credentials
@@ -92,7 +93,7 @@ class Site:
             return web.Response(status=403, text=f"{reason}\n")
         try:
             if request.path != "/healthz":
-                self._database.access.check_transport(request.secure or guard.is_loopback(request.remote or "0.0.0.0"))
+                self._database.access.check_transport(request.secure or is_loopback(request.remote or "0.0.0.0"))
             return await handler(request)
         except SqlError as error:
             return web.Response(status=403, text=f"{error.message}\n")
