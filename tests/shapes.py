@@ -151,4 +151,6 @@ RUNNING = [
     "avg(x) OVER (PARTITION BY k {order} ROWS 2 PRECEDING), first_value(v) OVER ({order} ROWS 3 PRECEDING)",
     "count(*) OVER (PARTITION BY k ORDER BY {time} RANGE {two_seconds} PRECEDING), rank() OVER (ORDER BY {time}), dense_rank() OVER (ORDER BY {time})",
     "min(v) OVER ({order} ROWS BETWEEN 3 PRECEDING AND 1 PRECEDING), count(*) OVER ({order} ROWS BETWEEN UNBOUNDED PRECEDING AND 2 PRECEDING)",
+    "sum(v) OVER (PARTITION BY k ORDER BY {time} RANGE {two_seconds} PRECEDING), count(x) OVER (PARTITION BY k, v ORDER BY {time} RANGE {two_seconds} PRECEDING)",
+    "sum(v) OVER (PARTITION BY k {order} ROWS 4 PRECEDING), first_value(x) OVER (PARTITION BY v {order}), lag(x, 20) OVER ({order})",
 ]

@@ -6,7 +6,7 @@ SET max_state = '8GB';
 CREATE STREAM road (
     type integer, time integer, vid integer, speed integer, xway integer, lane integer, dir integer, seg integer,
     pos integer, qid integer, first_seg integer, last_seg integer, dow integer, tod integer, day integer,
-    ts timestamp GENERATED ALWAYS AS (to_timestamp(time) AT TIME ZONE 'UTC') CQTIME
+    ts timestamptz GENERATED ALWAYS AS (to_timestamp(time)) CQTIME
 );
 
 -- What each vehicle paid on each of the last 69 days, and what each segment is usually like at each hour of the week.

@@ -70,7 +70,7 @@ def generate(
         )
         for index, error, raw in zip(failed, made.errors, raws, strict=False)
     ]
-    whole = beside(rows.take(made.kept), conform(made.rows, arrow_schema(generated)))
+    whole = beside(rows.take(made.kept) if len(made.failed) else rows, conform(made.rows, arrow_schema(generated)))
     return (
         whole.select([column.name for column in stream.columns]),
         None if all_lines is None else all_lines[made.kept],

@@ -25,6 +25,8 @@ def spread(first: Int64s, counts: Int64s) -> Int64s:
 
 def stable_order(codes: Int64s) -> Int64s:
     """Argsort small non-negative numbers. Sorting them with their places in the low bits is several times faster."""
+    if (codes[1:] >= codes[:-1]).all():
+        return np.arange(len(codes))
     bits = len(codes).bit_length()
     order: Int64s = np.sort(codes << bits | np.arange(len(codes))) & ((1 << bits) - 1)
     return order

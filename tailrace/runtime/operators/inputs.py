@@ -7,26 +7,23 @@ import pyarrow as pa
 
 from tailrace.duck.connection import Connection
 from tailrace.model import types
-from tailrace.model.definitions import Stream
+from tailrace.model.definitions import Stream, arrow_schema
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.partials import Fold, Grouping
 from tailrace.model.plans import INDEX, KEY, ROWS, Input, Running
 from tailrace.model.times import Int64s, instants
-from tailrace.model.windows import Landmark, Session, Window
+from tailrace.model.windows import Landmark
 from tailrace.runtime.operators.aggregator import FAULTY, Aggregator
 from tailrace.runtime.operators.arrays import NONE, beside
-from tailrace.runtime.operators.keyed_windows import EveryKthByKey, Sessions
+from tailrace.runtime.operators.frames import new_frames
 from tailrace.runtime.operators.stateful import Stateful
 from tailrace.runtime.operators.store import NEVER, Spans, Store
+from tailrace.runtime.operators.window_kinds import new_window
 from tailrace.runtime.operators.windows import (
     PARTITION,
     TIME,
     Arrivals,
     Beat,
-    LastRowsByKey,
-    NowOperator,
-    Slider,
-    WindowOperator,
 )
 
 # No key that DuckDB makes is this byte alone.
@@ -80,18 +77,6 @@ def project_all(database: Connection, sql: str, rows: pa.Table) -> pa.Table | No
         return None
 
 
-def new_window(window: Window, store: Store, stamped_at_end: bool, needs_starts: bool = False) -> WindowOperator:
-    if window.is_now:
-        return NowOperator(window, store)
-    if isinstance(window.extent, Session):
-        return Sessions(window, store)
-    if window.ticks_by_key:
-        return EveryKthByKey(window, store, stamped_at_end)
-    if window.needs_keys:
-        return LastRowsByKey(window, store, stamped_at_end, needs_starts)
-    return Slider(window, store, stamped_at_end)
-
-
 def arguments_schema(grouping: Grouping) -> pa.Schema:
     """Return the columns of its `measure_sql`, after INDEX."""
     arguments = [(c.name, types.DOUBLE if fold is Fold.MOMENTS else c.type) for c, fold in grouping.partials]
@@ -140,13 +125,9 @@ class _RunningStage(Stateful):
     """Appends to each row the partials of its own frame. A row that cannot be measured is not in this one."""
 
     def __init__(self, running: Running, database: Connection) -> None:
-        self._keeps_all = running.frame.keeps_all
-        self._names = [column.name for column, _ in running.grouping.partials]
+        self._no_partials = arrow_schema(column for column, _ in running.grouping.partials).empty_table()
         self.measurer = _Measurer(running.grouping, database)
-        self.store = Store()
-        self.window = new_window(running.frame, self.store, stamped_at_end=False)
-        self.aggregator = Aggregator(running.grouping, self.store)
-        self.aggregator.start(self.measurer.no_rows)
+        self.frames = new_frames(running, self.measurer.no_rows)
 
     def extend(self, rows: pa.Table, times: Int64s) -> tuple[pa.Table, Int64s]:
         """Return the longer rows, and the indexes of those that failed."""
@@ -154,17 +135,11 @@ class _RunningStage(Stateful):
         faulty = measured[FAULTY].is_valid().to_numpy()
         counted = np.flatnonzero(measured[KEY].is_valid().to_numpy() & ~faulty)
         measured = measured if len(counted) == len(rows) else measured.take(counted)
-        ids = self.store.add(measured.append_column(PARTITION, measured[KEY]))
-        ticks = np.arange(len(ids))
-        moves = self.window.move(Arrivals(ids, ticks), Beat(times[counted], times[counted], ticks, 0))
-        regrouped = self.aggregator.regroup(moves.spans, len(ticks))
-        # Versions are made in order of group, and read in that order, which is far faster than at random.
-        places = np.full(len(rows), -1)
-        places[counted[regrouped.entered - (self.store.next_id - len(ids))]] = ticks
-        partials = self.aggregator.versions.take(regrouped.made, self._names).take(pa.array(places, mask=places < 0))
-        self.aggregator.versions.settle(regrouped.spans, regrouped.gone)
-        self.store.settle(moves.spans, ids if self._keeps_all else moves.gone)
-        return beside(rows, partials), np.flatnonzero(faulty)
+        partials, places = self._no_partials, np.full(len(rows), -1)
+        if len(counted):
+            partials, owners = self.frames.partials(measured, times[counted])
+            places[counted[owners]] = np.arange(len(owners))
+        return beside(rows, partials.take(pa.array(places, mask=places < 0))), np.flatnonzero(faulty)
 
 
 class InputOperator(Stateful):
