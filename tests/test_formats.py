@@ -8,11 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tailrace.duck import text_forms
 from tailrace.formats.careful import read_carefully
 from tailrace.formats.clean import CleanReader
 from tailrace.formats.decoder import Decoder
 from tailrace.formats.records import MAX_ROW_BYTES, Control, Records
 from tailrace.formats.render import concatenated, render, render_rows
+from tailrace.formats.values import computed, parse_values
 from tailrace.model import types
 from tailrace.model.definitions import Column, arrow_schema
 from tailrace.model.feeds import CSV, POSTGRES_TEXT, TextLayout
@@ -130,3 +132,20 @@ def test_a_double_prints_its_shortest_digits_in_postgres_layout(value):
     mantissa, _, exponent = f"{digits:e}".partition("e")
     expected = f"{digits:f}" if -4 <= digits.adjusted() < 15 else f"{mantissa}e{int(exponent):+03}"
     assert render(pa.array([value]), types.DOUBLE).to_pylist() == [expected]
+
+
+octets = st.integers(0, 260).map(str) | st.sampled_from(["007", "00", "0255", "", " 1", "1\n", "\u0661"])
+addresses = st.builds(
+    lambda parts, mask: ".".join(parts) + mask,
+    st.lists(octets, min_size=4, max_size=4) | st.lists(octets, max_size=5),
+    st.sampled_from(["", "", "", "/32", "/8"]),
+)
+
+
+@given(st.lists(addresses | st.sampled_from([None, "::1", "::ffff:1.2.3.4", "0:20::/32"]), min_size=1, max_size=20))
+def test_the_quick_ways_for_addresses_agree_with_the_general_ones(texts):
+    text = pa.array(["1.2.3.4", *texts], pa.string())[1:]
+    values = parse_values(text, types.INET)
+    assert values.to_pylist() == computed(text_forms.reader(types.INET), text).to_pylist()
+    shown = render(pa.concat_arrays([values[:1], values])[1:], types.INET)
+    assert shown.to_pylist() == computed(text_forms.writer(types.INET), values).to_pylist()

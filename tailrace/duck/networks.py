@@ -8,6 +8,7 @@ from tailrace.duck.templates import failing, filled, piped
 from tailrace.model.errors import SqlState
 
 _OCTET = r"(25[0-5]|2[0-4]\d|[01]?\d?\d)"
+DOTTED_QUAD = rf"{_OCTET}(\.{_OCTET}){{3}}"
 _DIGITS = "(CASE WHEN $1[1] = '4' THEN 8 ELSE 32 END)"
 
 FAMILY = "CAST($1[1] AS INTEGER)"
@@ -28,7 +29,7 @@ _VALUE = (
 )
 
 _V4_DIGITS = (
-    rf"CASE WHEN regexp_full_match($1, '{_OCTET}(\.{_OCTET}){{3}}') THEN array_to_string("
+    f"CASE WHEN regexp_full_match($1, '{DOTTED_QUAD}') THEN array_to_string("
     "list_transform(string_split($1, '.'), lambda @o: printf('%02x', CAST(@o AS INTEGER))), '') END"
 )
 _V6_DIGITS = piped(

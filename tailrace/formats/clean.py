@@ -75,13 +75,15 @@ class CleanReader:
     def _looks_plain(self, data: bytes) -> bool:
         """Searches for one byte are many times faster than for two, so they come first."""
         # pyarrow reads hexadecimal integers, drops a byte order mark, and ends a line at a lone CR.
-        if b"\0" in data or any(x in data and b"0" + x in data for x in (b"x", b"X")) or data.startswith(b"\xef\xbb"):
+        view = np.frombuffer(data, np.uint8)
+        if b"\0" in data or data.startswith(b"\xef\xbb"):
+            return False
+        if any(x in data and ((view[:-1] == ord("0")) & (view[1:] == x)).any() for x in b"xX"):
             return False
         if b"+" in data and b"+-" in data:
             return False
         if not data.isascii() and not is_utf8(data):
             return False
-        view = np.frombuffer(data, np.uint8)
         if b"\r" in data and (view[positions(data, _RETURN) + 1] != NEWLINE).any():
             return False
         half = _BLOCK_BYTES // 2

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.formats.addresses import from_octets
 from tailrace.formats.decoded import Decoded, Mask, malformed
 from tailrace.formats.typed import ADDRESSES, read_typed
 from tailrace.model.definitions import Column, arrow_schema
@@ -36,7 +37,6 @@ _LINKS = {
 }
 _IPV4, _IPV6, _VLANS = 0x0800, 0x86DD, (0x8100, 0x88A8)
 _TCP, _UDP = 6, 17
-_HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
 
 
 class PcapDecoder:
@@ -119,14 +119,7 @@ class _Packets:
         return value
 
     def address(self, at: Int64s, size: int, present: Mask) -> pa.Array:
-        octets = self._data.take(at[:, None] + np.arange(size), mode="clip")
-        digits = _HEX[np.stack((octets >> 4, octets & 15), axis=2).reshape(len(at), -1)]
-        family, bits = (
-            np.tile(np.frombuffer(each, np.uint8), (len(at), 1))
-            for each in ((b"4", b"20") if size == 4 else (b"6", b"80"))
-        )
-        text = np.hstack((family, digits, bits, digits))
-        return pa.array(text.view(f"S{text.shape[1]}")[:, 0], pa.binary(), mask=~present).cast(pa.string())
+        return from_octets(self._data.take(at[:, None] + np.arange(size), mode="clip"), present)
 
 
 def _headers(packets: _Packets, link_size: int, type_at: int | None) -> pa.Table:

@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 
 from tailrace.duck import text_forms
 from tailrace.duck.templates import piped
-from tailrace.formats.values import computed
+from tailrace.formats.addresses import is_v4_host, show_v4_hosts
+from tailrace.formats.values import computed, mostly
 from tailrace.model import types
 from tailrace.model.definitions import Column
 from tailrace.model.feeds import TextLayout
@@ -60,7 +61,9 @@ def render(values: pa.Array, sql_type: SqlType, zone: str = UTC) -> pa.StringArr
             return _by_duckdb(values, zone)
         case "date" | "timestamp" | "timestamptz":
             return _instants(values, sql_type)
-        case "interval" | "bytea" | "inet" | "cidr" | "character" | "int2vector" | "oidvector":
+        case "inet":
+            return mostly(is_v4_host(values), show_v4_hosts, text_forms.writer(sql_type), values)
+        case "interval" | "bytea" | "cidr" | "character" | "int2vector" | "oidvector":
             return computed(text_forms.writer(sql_type), values).cast(pa.string())
     return values.cast(pa.string())
 

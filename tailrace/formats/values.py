@@ -1,6 +1,7 @@
 """Text as typed values, a column at a time, where any value may be bad."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from tailrace.duck.connection import calculator
 from tailrace.duck.quoting import identifier
 from tailrace.duck.templates import filled
 from tailrace.duck.text_forms import NOT_FINITE, NUMBER, NUMBER_SHAPES
+from tailrace.formats.addresses import is_dotted_quad, read_dotted_quads
 from tailrace.formats.time_shapes import read_shape
 from tailrace.formats.times import EPOCHS, TIME_TYPES, parse_times
 from tailrace.model import types
@@ -30,6 +32,8 @@ def parse_values(text: pa.StringArray, sql_type: SqlType, layout: TextLayout = C
         return text if limit is None else pc.if_else(pc.less_equal(pc.utf8_length(text), limit), text, None)
     if sql_type in TIME_TYPES:
         return parse_times(text, sql_type, layout)
+    if sql_type == types.INET:
+        return mostly(is_dotted_quad(text), read_dotted_quads, text_forms.reader(sql_type), text)
     if sql_type.array or sql_type.name not in NUMBER_SHAPES:
         return computed(text_forms.reader(sql_type), text, layout.zone).cast(sql_type.arrow)
     text = pc.ascii_trim_whitespace(text)
@@ -49,6 +53,18 @@ def parse_values(text: pa.StringArray, sql_type: SqlType, layout: TextLayout = C
 def computed(template: str, values: pa.Array, zone: str = UTC) -> pa.Array:
     sql = f"SELECT {filled(template, identifier('v'))} FROM given"
     return calculator(zone).query(sql, {"given": pa.table({"v": values})}).column(0).combine_chunks()
+
+
+def mostly(is_usual: pa.Array, quickly: Callable[[pa.Array], pa.Array], template: str, text: pa.Array) -> pa.Array:
+    """Like `computed`, from text to text, where there is a quicker way for the usual values."""
+    if is_usual.true_count == len(text) > 0:
+        return quickly(text)
+    result = pa.nulls(len(text), pa.string())
+    if is_usual.true_count:
+        result = pc.replace_with_mask(result, is_usual, quickly(text.filter(is_usual)))
+    if (is_odd := pc.and_not(text.is_valid(), is_usual)).true_count:
+        result = pc.replace_with_mask(result, is_odd, computed(template, text.filter(is_odd)).cast(pa.string()))
+    return result
 
 
 def explain_bad_value(text: str | None, column: Column, layout: TextLayout = CSV) -> tuple[SqlState, str]:
