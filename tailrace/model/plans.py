@@ -228,6 +228,8 @@ class QueryPlan:
     reads_start: bool
     lacks_bounds: bool = False
     """Its SQL has stand-ins in those columns."""
+    copies: tuple[str, ...] = ()
+    """If its SQL does nothing but pass on some columns of each tick's row: their names."""
 
     state: StateSpec | None = None
     predicate: Predicate = ALL_ROWS

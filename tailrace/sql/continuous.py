@@ -95,6 +95,7 @@ class ContinuousQuery:
         strata = estimates.weigh(tree)
         settle_ties(tree)
         choice = strategies.choose(tree, self.emit, self._replaces, bool(self._tail), self.zone)
+        copies = strategies.copied_columns(choice, columns) if self.emit is Emit.RSTREAM else ()
         frame = self._frame(choice, columns)
         bounds = [(index, bound) for index in range(len(self.columns)) if (bound := self.bound_of(index))]
         bounds += [(len(self.columns), Bound.END)] * (len(columns) > len(self.columns))
@@ -134,6 +135,7 @@ class ContinuousQuery:
             compared=self._compared(range(len(columns), len(columns) + len(frame.hidden))),
             bounds=tuple(bounds),
             lacks_bounds=form is Form.GROUPED,
+            copies=copies,
             reads_start=any(bound.name != Bound.END.value for bound in self._tree.find_all(exp.Placeholder)),
             state=state,
             predicate=Predicate(choice.conjuncts),

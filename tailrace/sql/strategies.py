@@ -87,6 +87,19 @@ def choose(tree: exp.Expr, emit: Emit, replaces: bool, has_limit: bool, zone: st
     return Choice(Strategy.WHOLE, tree, [_input(tree, [table]) for table in tables], shares_windows=shares)
 
 
+def copied_columns(choice: Choice, results: tuple[Column, ...]) -> tuple[str, ...]:
+    """Return the names of the stream's columns that are the results just as they stand, if that is the whole query."""
+    tree, own = choice.tree, {column.name: column.type for column in choice.columns_of(0)}
+    clauses = {name for name, value in tree.args.items() if value}
+    if choice.strategy is not Strategy.SHARED or choice.form is not Form.DIRECT or clauses != {"expressions", "from_"}:
+        return ()
+    selected = [each.unalias() for each in tree.expressions]
+    if not shape.is_live(tree.args["from_"].this) or not all(isinstance(each, exp.Column) for each in selected):
+        return ()
+    names = tuple(each.name for each in selected)
+    return names if [own.get(name) for name in names] == [column.type for column in results] else ()
+
+
 def _shared(tree: exp.Expr, live: list[exp.Table], only_emits: bool, zone: str) -> Choice | None:
     """If it `only_emits`, a tick whose relation is empty has no effect."""
     stream, window = live[0].meta["relation"], live[0].meta["window"]

@@ -128,6 +128,9 @@ class Failed:
 
 def evaluate(plan: QueryPlan, ticks: Ticks, database: Connection) -> Iterator[Evaluated | Failed]:
     """Yield the ticks' results in order. Halving a call that fails finds the ticks at fault."""
+    if plan.copies:
+        yield Evaluated(ticks, ticks.holdings[0].tagged(ticks.offset, ticks.numbers).select([TICK, *plan.copies]))
+        return
     if sql := plan.one_tick_sql if len(ticks) == 1 else plan.many_ticks_sql:
         try:
             rows = database.query_again(sql, ticks.inputs(plan.time_type.arrow))
