@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from bench.nexmark import events, flink
-from bench.nexmark.run import COLUMNS, QUERIES, Checker, run
+from bench.nexmark.run import COLUMNS, QUERIES, Checker, run, run_to_file
 from tests.harness import Server
 
 
@@ -18,6 +18,13 @@ def on_tailrace(folder, rows, name, checker):
         seconds = run(server, folder, rows, [name])
         if checker:
             checker.check(server, name)
+    return seconds
+
+
+def on_tailrace_to_file(folder, rows, name, checker):
+    with tempfile.TemporaryDirectory() as own, Server(Path(own)) as server:
+        seconds = run_to_file(server, folder, rows, name, checker.count(name))
+    checker.check_files(folder / "found.csv", name)
     return seconds
 
 
@@ -49,7 +56,11 @@ def main():
             line = f"{query:4}{rate:6.2f} million events a second, {first / seconds:.2f} of the first"
             if arguments.flink and query in flink.QUERIES:
                 theirs = min(on_flink(arguments.flink, folder, query, each, checker) for each in (1, 2))
+                ours = statistics.median(
+                    on_tailrace_to_file(folder, rows, query, checker) for _ in range(arguments.runs)
+                )
                 line += f"; Flink {arguments.events / theirs / 1e6:.2f}, ratio {theirs / seconds:.1f}"
+                line += f"; to a file as Flink does, {arguments.events / ours / 1e6:.2f}, ratio {theirs / ours:.1f}"
             print(line, flush=True)
 
 

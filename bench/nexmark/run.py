@@ -22,11 +22,41 @@ _COMPARED = {"q12": "(SELECT bidder, sum(count) FROM q12 GROUP BY bidder)"}
 
 
 def run(server, folder, rows, names):
-    """Send each stream that the queries read, all at once. Return the seconds until every result is stored."""
+    """Return the seconds until every result is stored in its table."""
     with server.connect() as sql:
         sql.execute(_DEFINITIONS)
         for name in names:
             sql.execute(QUERIES[name])
+    return _feed(server, folder, rows)
+
+
+def run_to_file(server, folder, rows, name, count):
+    """Return the seconds until the query's `count` rows have come from the egress port, and are in found.csv."""
+    with server.connect() as sql:
+        sql.execute(_DEFINITIONS)
+        sql.execute(re.sub(rf"ACTIVE TABLE {name} APPEND", f"VIEW {name}", QUERIES[name]))
+
+    def copy(peer, lines=0):
+        with (folder / "found.csv").open("wb") as file:
+            while lines < count:
+                data = peer.recv(1 << 20)
+                assert data, "the server closed the connection"
+                lines += data.count(b"\n")
+                file.write(data)
+
+    with server.dial("egress") as peer, ThreadPoolExecutor(1) as pool:
+        peer.sendall(f"SELECT * FROM {name}\n".encode())
+        header = peer.recv(1000)
+        assert header.count(b"\n") == 1 and not header.startswith(b"ERROR"), header
+        copying, seconds = pool.submit(copy, peer), _feed(server, folder, rows)
+        fed = time.perf_counter()
+        copying.result()
+        return seconds + time.perf_counter() - fed
+
+
+def _feed(server, folder, rows):
+    """Send each stream that is read, all at once. Return the seconds until all are answered."""
+    with server.connect() as sql:
         scans = [text for (text,) in sql.execute("SELECT description FROM tcq_operators WHERE kind = 'scan'")]
 
     def send(stream):
@@ -49,6 +79,9 @@ class Checker:
         for name, columns in COLUMNS.items():
             self._batch.execute(f"CREATE TABLE {name} AS FROM {_read(folder / f'{name}.csv', columns)}")
         self._batch.execute(Path(__file__).with_name("expected.sql").read_text())
+
+    def count(self, name):
+        return self._batch.sql(f"SELECT count(*) FROM {name}").fetchone()[0]
 
     def check(self, server, name):
         """Raise unless the server's table has just the rows that it should. Return how many."""
