@@ -17,6 +17,8 @@ from tailrace.duck.quoting import literal
 from tailrace.model.times import UTC
 
 _BATCH_ROWS = 65_536
+# A join with up to this many keys on one side skips the blocks of a table whose ranges have none of them.
+_FEW_JOIN_KEYS = 1024
 _FEW_ROWS = 32_768
 # For few rows, that copy costs far less than the way without it, which parses twice and binds twice.
 warnings.filterwarnings("ignore", "Arrow output on a DB-API result makes an extra copy")
@@ -69,7 +71,8 @@ class Connection:
 
     @classmethod
     def to_file(cls, path: Path, scratch: Path, memory_bytes: int) -> "Connection":
-        return cls._open(str(path), temp_directory=str(scratch), memory_limit=f"{memory_bytes}B")
+        memory, keys = f"{memory_bytes}B", _FEW_JOIN_KEYS
+        return cls._open(str(path), temp_directory=str(scratch), memory_limit=memory, dynamic_or_filter_threshold=keys)
 
     @classmethod
     def _open(cls, path: str, **config: str | int) -> "Connection":
