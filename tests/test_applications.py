@@ -11,14 +11,14 @@ from tests.harness import Server
 def test_linear_road(server, tmp_path):
     source = traffic.Traffic(2, scale=0.2, miles=8)
     seconds = linear_road.write_input(tmp_path, source.steps(0, 540))
-    linear_road.run(server, tmp_path, seconds, history := traffic.history(2, source.vehicles))
-    verdicts = validator.validate(tmp_path, 2, history)
+    linear_road.run(server, tmp_path, seconds, traffic.history(2, source.vehicles))
+    verdicts = validator.validate(tmp_path, 2, source.vehicles)
     assert all(each.telling and not each.wrong for each in verdicts.values()), verdicts
 
     balances = tmp_path / "balances.csv"
     first, second, *rest = balances.read_text().splitlines()
     balances.write_text("\n".join([f"{first}1", *rest]))
-    assert second and validator.validate(tmp_path, 2, history)["balances"].wrong == 2
+    assert second and validator.validate(tmp_path, 2, source.vehicles)["balances"].wrong == 2
 
 
 def test_nexmark(server, tmp_path):

@@ -20,7 +20,7 @@ def main():
     parser.add_argument("--xways", type=int, default=1, help="L, the number of expressways")
     parser.add_argument("--paced", type=int, default=0, metavar="MINUTES")
     parser.add_argument("--warm", type=int, default=6, metavar="MINUTES", help="sent unpaced before the paced ones")
-    parser.add_argument("--history", type=int, default=500_000, metavar="VEHICLES", help="that have 69 days of tolls")
+    parser.add_argument("--history", type=int, metavar="VEHICLES", help="that have 69 days of tolls, if not all")
     arguments = parser.parse_args()
     paced_from = traffic.SECONDS - 60 * arguments.paced if arguments.paced else math.inf
     first, source = paced_from - 60 * arguments.warm if arguments.paced else 0, traffic.Traffic(arguments.xways)
@@ -28,7 +28,7 @@ def main():
         folder = Path(name)
         seconds = write_input(folder, source.steps(first, traffic.SECONDS))
         rows = pyarrow.parquet.read_metadata(folder / "road.parquet").num_rows
-        history = traffic.history(arguments.xways, with_past := min(source.vehicles, arguments.history))
+        history = traffic.history(arguments.xways, with_past := arguments.history or source.vehicles)
         print(
             f"L = {arguments.xways}: {rows:,} rows of {source.vehicles:,} vehicles, {with_past:,} with a past",
             flush=True,
@@ -39,7 +39,7 @@ def main():
             )
         print(f"the unpaced part took {unpaced:.1f} s; peak memory {peak / 1e6:,.0f} MB", flush=True)
         holds = True
-        for answer, verdict in validate(folder, arguments.xways, history).items():
+        for answer, verdict in validate(folder, arguments.xways, with_past).items():
             times, deadline = responses[answer], ANSWERS[answer][0]
             line = f"{answer:16}{verdict.answers:12,} answers, {verdict.telling:,} not 0, {verdict.wrong:,} wrong"
             if len(times):

@@ -18,12 +18,13 @@ def reports_a_second(time):
     return PEAK_REPORTS * ((time + STEP) / SECONDS) ** 0.53
 
 
-def history(xways, vehicles):
-    """Return SQL that fills the two tables. Only the first so many vehicles have a past."""
+def history(xways, vehicles, only="true"):
+    """Return SQL that fills the two tables, with 69 days for the first so many vehicles, if `only` holds of `v`."""
     return f"""
         INSERT INTO toll_history
         SELECT v, d, v % {xways}, (v % 1009 * 31 + d * 17) % 100
-        FROM generate_series(0, {vehicles - 1}) AS vs (v), generate_series(1, 69) AS ds (d);
+        FROM (SELECT n / 69 AS v, n % 69 + 1 AS d FROM generate_series(0, {69 * vehicles - 1}) AS ns (n)) AS days
+        WHERE {only};
         INSERT INTO usual_traffic
         SELECT x, w, h, d, s, 20 + (x * 7 + w * 11 + h * 13 + d * 17 + s * 19) % 60, (x + w + h + s * 7) % 40
         FROM generate_series(0, {xways - 1}) AS xs (x), generate_series(1, 7) AS ws (w),

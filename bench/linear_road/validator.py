@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import duckdb
 
+from bench.linear_road import traffic
+
 ANSWERS = {
     "toll_notices": (5, "vid", {"mean_speed": "double", "toll": "bigint"}),
     "accident_alerts": (5, "vid", {"accident_seg": "integer"}),
@@ -28,10 +30,14 @@ class Verdict(NamedTuple):
     wrong: int
 
 
-def validate(folder, xways, history):
+def validate(folder, xways, with_past):
     """The folder has the input as road.parquet, and each answer as CSV. Vehicles keep to their expressways."""
     with duckdb.connect(config={"temp_directory": str(folder / "spill"), "preserve_insertion_order": False}) as batch:
-        batch.execute(f"SET enable_progress_bar = false; {_TABLES} {history}")
+        history = traffic.history(
+            xways, with_past, f"v IN (SELECT vid FROM '{folder / 'road.parquet'}' WHERE type = 3)"
+        )
+        batch.execute(f"SET enable_progress_bar = false; SET integer_division = true; {_TABLES}")
+        batch.execute(history)
         for name, (_, key, values) in ANSWERS.items():
             columns = {"time": "integer", key: "integer", **values}
             found = f"read_csv('{folder / name}.csv', columns = {columns}, auto_detect = false)"

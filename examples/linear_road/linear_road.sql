@@ -93,7 +93,7 @@ SELECT r.time, r.qid, coalesce(a.balance, 0) AS balance
 FROM requests r < NOW > LEFT JOIN accounts a < PARTITION BY vid VISIBLE 1 ROWS > USING (vid)
 WHERE r.type = 2;
 
--- A table is scanned at each tick, so requests for history gather for a few seconds.
+-- A tick reads the parts of a table that may have its keys. So history is loaded in order of vid, and requests gather.
 CREATE STREAM daily_spending AS
 SELECT r.time, r.qid, coalesce(h.tolls, 0) AS tolls
 FROM requests r < VISIBLE '4 seconds' ADVANCE '4 seconds' > LEFT JOIN toll_history h USING (vid, day, xway)
