@@ -19,6 +19,7 @@ from tailrace.model.errors import Notice
 from tailrace.model.events import EventPattern
 from tailrace.model.partials import Grouping
 from tailrace.model.predicates import ALL_ROWS, Predicate
+from tailrace.model.rereads import Reread
 from tailrace.model.row_patterns import RowPattern
 from tailrace.model.times import UTC, Span
 from tailrace.model.types import SqlType
@@ -152,6 +153,13 @@ class Input:
     filtered: bool = False
     hashes: int = 0
     grouping: Grouping | None = None
+    rereads: tuple[Reread, ...] = ()
+
+    @property
+    def appended(self) -> list[Column]:
+        """The columns that OVER along the stream adds to each row."""
+        partials = [column for each in self.running for column, _ in each.grouping.partials]
+        return [*partials, *(each.value for each in self.rereads)]
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,7 @@ def needed_since(reader: Reader, flow: Flow, resumes: bool) -> int | None:
         window = each.window
         if each.relation.oid != flow.stream.oid or isinstance(query, SharedQuery):
             continue
-        if each.running or (each.filtered and not window.is_now) or isinstance(window.advance, int):
+        if each.appended or (each.filtered and not window.is_now) or isinstance(window.advance, int):
             times.append(EARLIEST)
         elif isinstance(window.extent, Range):
             reach = window.extent.span.nominal + (window.advance.nominal if isinstance(window.advance, Span) else 0)

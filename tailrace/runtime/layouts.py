@@ -15,6 +15,7 @@ def of_windows(plan: QueryPlan) -> str:
     inputs = [
         [str(each.window), _of_columns(each.columns), each.hashes, _of_grouping(each.grouping)]
         + [_of_grouping(running.grouping) for running in each.running]
+        + [_of_columns([*reread.columns, reread.value]) for reread in each.rereads]
         for each in plan.inputs
     ]
     if plan.pattern:

@@ -190,7 +190,7 @@ class Recovery:
 
     def _report_partial_ticks(self, reader: Reader, cause: str) -> None:
         plan, position = reader.query.plan, reader.query.position
-        keeps_rows = len(plan.streams) > 1 or any(not each.window.is_now or each.running for each in plan.inputs)
+        keeps_rows = len(plan.streams) > 1 or any(not each.window.is_now or each.appended for each in plan.inputs)
         if position.start is None or not (keeps_rows or plan.pattern):
             return
         window = plan.inputs[0].window.plain

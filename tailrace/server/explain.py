@@ -94,6 +94,7 @@ def _input_steps(plan: QueryPlan, index: int, spec: Input, sharing: Sharing) -> 
     elif plan.strategy is not Strategy.SHARED:
         yield f"Window {spec.window}"
     yield from ("Running frame for OVER (incremental)" for _ in spec.running)
+    yield from ("Rows of the frames for OVER (read again)" for _ in spec.rereads)
     inline = "inline " * any(stream == spec.relation for stream, _ in plan.inner)
     yield f"Scan {inline}stream {spec.relation.name}{_shared(sharing.scans.get(spec.relation.oid, 0))}"
 

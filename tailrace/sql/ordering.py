@@ -128,6 +128,14 @@ def _order_over(window: exp.Window, keys: list[exp.Expr]) -> None:
         _order_aggregate(call, own + keys)
 
 
+def settle_aggregate(call: exp.Expr, key: exp.Expr) -> None:
+    """For a call that is given its rows in stream order, but sorts them, or picks among equals."""
+    if isinstance(call, exp.Mode) or (
+        isinstance(call, _ORDER_SENSITIVE) and isinstance(call.this, exp.Order | exp.Distinct)
+    ):
+        _order_aggregate(call, [key])
+
+
 def _order_aggregate(call: exp.Expr, keys: list[exp.Expr]) -> None:
     argument = call.this
     if isinstance(argument.this if isinstance(argument, exp.Order) else argument, exp.Distinct):

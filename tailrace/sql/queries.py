@@ -91,9 +91,11 @@ def _derive_input(select: exp.Select, query: Bounded, binder: Binder) -> None:
     inner = exp.Select(**{key: select.args.get(key) for key in ("from_", "joins", "where")})
     for key in ("from_", "joins", "where"):
         select.args.pop(key, None)
-    used = [column for column in select.find_all(exp.Column) if column.table in aliases]
+    varying = running.varying_operands(select)
+    nodes = select.walk(prune=lambda node: any(node is each for each in varying))
+    used = [node for node in nodes if isinstance(node, exp.Column) and node.table in aliases] + varying
     read = list(dict.fromkeys(column.copy() for column in used))
-    outputs = [Output(f"c{index}", f"c{index}", column.meta["type"]) for index, column in enumerate(read)]
+    outputs = [Output(f"c{index}", f"c{index}", kind) for index, kind in enumerate(trees.types_of(read))]
     inner.set(
         "expressions", [trees.aliased(column, output.label) for column, output in zip(read, outputs, strict=True)]
     )

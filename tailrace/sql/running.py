@@ -4,6 +4,8 @@ Each frame is an eager window whose groups are the partitions. The runtime appen
 aggregates, and the OVER becomes an expression over those.
 
     lag(x, 2) OVER (PARTITION BY k)  ->  CASE WHEN count = 3 THEN first(x) END, over the last 3 rows of each k
+
+What has no such partials is left to `rereading`.
 """
 
 from collections.abc import Callable
@@ -12,15 +14,16 @@ import sqlglot
 from sqlglot import exp
 
 from tailrace.model.definitions import CQSEQ
-from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.partials import Fold
 from tailrace.model.plans import Running
 from tailrace.model.times import Span, parse_span
 from tailrace.model.windows import Extent, LastRows, Range, Unbounded, Window
-from tailrace.sql import shape, trees
+from tailrace.sql import rereading, shape, trees
 from tailrace.sql.partials import Partials, UnsuitableError
 
 _WINDOW_HINT = "Give the stream a window, and OVER then runs within each tick."
+_APPENDED = ("#over", "#reread")
 
 
 def runs_along_stream(select: exp.Expr) -> bool:
@@ -36,11 +39,16 @@ def runs_along_stream(select: exp.Expr) -> bool:
 
 
 def check_order(select: exp.Expr, lineage: shape.Lineage) -> None:
-    """Each OVER must take the rows in stream order, and look only back. Its ORDER BY is then of no more use."""
+    """Each OVER must take the rows in stream order, and look only back. Only a RANGE of cqseq keeps its ORDER BY."""
     for over in _overs(select):
         position, spec = trees.position_of(over), over.args.get("spec")
         ahead = spec and "FOLLOWING" in (spec.text("start_side").upper(), spec.text("end_side").upper())
-        if ahead or trees.function_name(trees.core_of(over)) in ("lead", "ntile", "percent_rank", "cume_dist"):
+        call = trees.core_of(over)
+        offset = call.args.get("offset") if isinstance(call, exp.Lag) else None
+        while isinstance(offset, exp.Cast):
+            offset = offset.this
+        ahead = ahead or (isinstance(offset, exp.Neg) and offset.this.is_int and int(offset.this.name) > 0)
+        if ahead or trees.function_name(call) in ("lead", "ntile", "percent_rank", "cume_dist"):
             message = "OVER along a stream cannot see the rows that are still to come"
             raise SqlError(SqlState.WINDOWING_ERROR, message, hint=_WINDOW_HINT, position=position)
         keys = over.args["order"].expressions if over.args.get("order") else []
@@ -54,18 +62,31 @@ def check_order(select: exp.Expr, lineage: shape.Lineage) -> None:
             lineage.is_stream_time(o) for key in keys for o in lineage.follow(key.this)
         )
         over.meta["type"] = trees.type_of(over)
-        over.set("order", None)
+        by_range = spec and spec.text("kind").upper() == "RANGE" and not over.meta["by_time"]
+        if not (spec and by_range and any(isinstance(spec.args.get(side), exp.Expr) for side in ("start", "end"))):
+            over.set("order", None)
 
 
 def reads_stream_alone(select: exp.Expr) -> bool:
     items = [item for item, _ in shape.from_items(select)]
     parts = [*_overs(select), *filter(None, [select.args.get("where")])]
-    varies = any(
-        isinstance(node, exp.Select | exp.Placeholder) or trees.is_volatile(node)
-        for part in parts
-        for node in part.walk()
-    )
-    return len(items) == 1 and shape.is_live(items[0]) and not varies
+    if len(items) != 1 or not isinstance(table := items[0], exp.Table) or not shape.is_live(table):
+        return False
+    if any(map(_varies, parts)):
+        return False
+    # Frames that are read again hold the stream's own columns, and not what an OVER in a subquery has appended.
+    appended = any(column.name.startswith(_APPENDED) for part in parts for column in part.find_all(exp.Column))
+    return not appended or all(_has_partials(over, table, select) for over in _overs(select))
+
+
+def varying_operands(select: exp.Expr) -> list[exp.Expr]:
+    """Return what its OVERs need of each row, but the row alone does not settle."""
+    operands = [[*rereading.operands(over), *(over.args.get("partition_by") or [])] for over in _overs(select)]
+    return [operand for each in operands for operand in each if _varies(operand)]
+
+
+def _varies(node: exp.Expr) -> bool:
+    return any(isinstance(each, exp.Select | exp.Placeholder) or trees.is_volatile(each) for each in node.walk())
 
 
 def make_running(select: exp.Expr) -> None:
@@ -75,13 +96,21 @@ def make_running(select: exp.Expr) -> None:
     # What the frames read is no longer named in the tree afterwards.
     table.meta["read"] = {*table.meta.get("read", ()), *(column.name for column in select.find_all(exp.Column))}
     shared: _Shared = {}
+    where = select.args.get("where")
     for over in _overs(select):
-        try:
-            value = _Over(over, table, select.args.get("where"), shared).value()
-        except UnsuitableError:
-            what = "along a stream, this function or frame in OVER"
-            raise not_built(what, _WINDOW_HINT, trees.position_of(over)) from None
-        over.replace(trees.cast(value, trees.type_of(over)))
+        if _has_partials(over, table, select):
+            over.replace(trees.cast(_Over(over, table, where, shared).value(), trees.type_of(over)))
+        else:
+            rereading.reread(over, table, where)
+
+
+def _has_partials(over: exp.Expr, table: exp.Table, select: exp.Expr) -> bool:
+    """It tries on a copy, so that an unsuitable call leaves nothing in the stages that others share."""
+    try:
+        _Over(over, table.copy(), select.args.get("where"), {}).value()
+    except UnsuitableError:
+        return False
+    return True
 
 
 def _overs(select: exp.Expr) -> list[exp.Expr]:

@@ -6,7 +6,7 @@ from sqlglot import exp
 
 from tailrace.duck.quoting import identifier, typed_rows
 from tailrace.model import types
-from tailrace.model.definitions import CQSEQ, ActiveTable, Column, Relation
+from tailrace.model.definitions import CQSEQ, ActiveTable, Column, Stream
 from tailrace.model.partials import Grouping
 from tailrace.model.plans import (
     GONE,
@@ -32,6 +32,7 @@ from tailrace.sql.probes import ProbePlanner
 from tailrace.sql.splitting import split_into_groups, split_into_panes
 
 _LATEST_BY_KEY = Window(LastRows(1), partition=(KEY,))
+_ALONG = {"running", "rereads"}
 
 
 @dataclass
@@ -56,7 +57,7 @@ class Choice:
             return [*spec.grouping.keys, *(column for column, _ in spec.grouping.partials)]
         if isinstance(spec.relation, ActiveTable):
             return [*spec.columns, Column(GONE, types.BOOLEAN)]
-        return [*spec.read, CQSEQ, *(column for each in spec.running for column, _ in each.grouping.partials)]
+        return [*spec.read, CQSEQ, *spec.appended]
 
 
 def choose(tree: exp.Expr, emit: Emit, replaces: bool, has_limit: bool, zone: str) -> Choice:
@@ -91,8 +92,7 @@ def _shared(tree: exp.Expr, live: list[exp.Table], only_emits: bool, zone: str) 
     """If it `only_emits`, a tick whose relation is empty has no effect."""
     stream, window = live[0].meta["relation"], live[0].meta["window"]
     if any(
-        (t.meta["relation"], t.meta["window"]) != (stream, window) or t.meta.keys() & {"filter", "running"}
-        for t in live
+        (t.meta["relation"], t.meta["window"]) != (stream, window) or t.meta.keys() & {"filter", *_ALONG} for t in live
     ):
         return None
     if window != NOW and not window.plain:
@@ -122,7 +122,7 @@ def _can_share_windows(tree: exp.Expr, live: list[exp.Table]) -> bool:
     if len(live) < 2 or len({(t.meta["window"].advance, t.meta["relation"].stamped_at_end) for t in live}) > 1:
         return False
     reads_start = any(bound.name != Bound.END.value for bound in tree.find_all(exp.Placeholder))
-    if any("running" in table.meta for table in live) or (
+    if any(table.meta.keys() & _ALONG for table in live) or (
         reads_start and not isinstance(windows[0].extent, Now | Range)
     ):
         return False
@@ -201,7 +201,7 @@ def _input(
 ) -> Input:
     """The tables are all the same relation and window."""
     table, hashes = tables[0], hashes or []
-    relation: Relation = table.meta["relation"]
+    relation: Stream | ActiveTable = table.meta["relation"]
     window, condition = table.meta.get("window", _LATEST_BY_KEY), table.meta.get("filter")
     aliases = {each.alias for each in tables}
     read = {c.name for part in filter(None, (tree, condition)) for c in part.find_all(exp.Column) if c.table in aliases}
@@ -212,7 +212,7 @@ def _input(
     if table.meta.get("keeps_all"):
         columns = _in_view([table])
 
-    running, select_sql = table.meta.get("running", ()), None
+    running, rereads, select_sql = table.meta.get("running", ()), table.meta.get("rereads", ()), None
     if condition or window.needs_keys or hashes:
         alias, known = identifier(ALIAS), dict(table.meta["columns"])
         key = identifier(KEY)
@@ -221,8 +221,7 @@ def _input(
         more = [KEY] if isinstance(relation, ActiveTable) else [CQSEQ.name]
         more += [column.name for each in running for column, _ in each.grouping.partials]
         selected = ", ".join([identifier(INDEX), *[key] * window.needs_keys, *hashes])
-        select_sql = f"SELECT {selected} FROM ({typed_rows(columns, ROWS, INDEX, *more)}) AS {alias}"
+        typed = [*columns, *(each.value for each in rereads)]
+        select_sql = f"SELECT {selected} FROM ({typed_rows(typed, ROWS, INDEX, *more)}) AS {alias}"
         select_sql += f" WHERE {as_shared(condition, table.alias)}" if condition else ""
-    return Input(
-        table.meta["relation"], window, columns, shown, running, select_sql, bool(condition), len(hashes), grouping
-    )
+    return Input(relation, window, columns, shown, running, select_sql, bool(condition), len(hashes), grouping, rereads)

@@ -20,6 +20,7 @@ from tailrace.runtime.operators.inputs import InputOperator
 from tailrace.runtime.operators.merger import Backlog, Merged, Merger
 from tailrace.runtime.operators.prober import Matches, Prober
 from tailrace.runtime.operators.query import MAX_REPORTED_TICKS, Position, gap
+from tailrace.runtime.operators.rereading import RereadingInput
 from tailrace.runtime.operators.stateful import Stateful
 from tailrace.runtime.operators.store import Spans
 from tailrace.runtime.operators.table_changes import TableChanges
@@ -51,7 +52,12 @@ class MergedWindows(Stateful):
         no_rows = [arrow_schema(self._read_of(stream)).empty_table() for stream in plan.streams]
         self.merger = Merger(plan.streams, no_rows, new_backlog)
         self.followed_clocks: list[int | None] = [None] * (len(plan.sources) - len(plan.streams))
-        self.inputs = [InputOperator(spec, database, plan.reads_start and not i) for i, spec in enumerate(plan.inputs)]
+        self.inputs = [
+            RereadingInput(spec, database, plan.reads_start and not i, plan.max_state)
+            if spec.rereads
+            else InputOperator(spec, database, plan.reads_start and not i)
+            for i, spec in enumerate(plan.inputs)
+        ]
         self.tables = [TableChanges(plan, i) for i in range(len(plan.inputs)) if i not in self._live]
         stores = [each.store for each in self.inputs]
         self.prober = Prober(plan.probes, stores, plan.adaptive) if plan.probes else None

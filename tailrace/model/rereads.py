@@ -1,0 +1,26 @@
+"""The plan of an OVER along a stream that is computed from its frame's rows, and not from partial aggregates."""
+
+from dataclasses import dataclass
+
+from tailrace.model.definitions import Column
+
+INSTANT = "#instant"
+"""A row's CQTIME, in microseconds."""
+IS_NEW = "#new"
+
+
+@dataclass(frozen=True)
+class Reread:
+    """Rows are kept with their `columns`, cqseq, KEY and INSTANT. Each SQL reads ROWS.
+
+    `key_sql` returns INDEX and KEY for each new row that counts, and fails where an argument does.
+    `value_sql` returns the `value` of each row that IS_NEW, and `keep_sql` whether a later frame may hold each row.
+    Both go in stream order. No frame holds a row that is more than `reach` older than its own.
+    """
+
+    columns: tuple[Column, ...]
+    value: Column
+    key_sql: str
+    value_sql: str
+    keep_sql: str | None
+    reach: int | None
