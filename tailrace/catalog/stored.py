@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from tailrace.duck.quoting import identifier, length_check, literal
+from tailrace.duck.quoting import assigned, identifier, length_check, literal
 from tailrace.model.definitions import (
     CQSEQ,
     ActiveTable,
@@ -81,11 +81,14 @@ def create_sql(definition: Definition) -> str:
 def update_sql(old: Definition, new: Definition) -> str:
     statements = [f"UPDATE {CATALOG_TABLE} SET definition = {literal(to_json(new))} WHERE oid = {new.oid}"]
     if isinstance(old, Stream) and isinstance(new, Stream) and new.archived:
-        for column in new.columns[len(old.columns) :]:
-            table, name = identifier(new.stored_name), identifier(column.name)
+        table, added = identifier(new.stored_name), new.columns[len(old.columns) :]
+        for column in added:
+            name = identifier(column.name)
             statements.append(
                 f"ALTER TABLE {table} ADD COLUMN {name} {column.type.duck} DEFAULT ({column.default or 'NULL'})"
             )
+        if made := [f"{identifier(each.name)} = {assigned(each.generated, each)}" for each in added if each.generated]:
+            statements.append(f"UPDATE {table} SET {', '.join(made)}")
     return "; ".join(statements)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from tailrace.catalog import stored
 from tailrace.duck.quoting import identifier
-from tailrace.model.definitions import Connector, Definition, Relation, SinkConnector, Table
+from tailrace.model.definitions import Connector, Definition, Relation, SinkConnector, Stream, Table
 from tailrace.model.errors import Notice, SqlError, SqlState
 from tailrace.model.plans import QueryPlan
 from tailrace.runtime.checkpoints import Checkpoints
@@ -82,6 +82,8 @@ class Driver:
 
     def redefine(self, old: Relation, relation: Relation, plan: QueryPlan | None) -> list[Notice]:
         if plan is None:
+            if isinstance(relation, Stream):
+                self.graph.flow(relation.oid).check_alter(relation)
             self._writer.run_alone(stored.update_sql(old, relation))
             self.settle([self.graph.redefine(relation, None)])
             return []

@@ -92,9 +92,14 @@ class Flow(Source):
         self.shed_logs = {grain: ShedLog(grain) for grain in self.shed_logs}
         self._start_from({}, led=not self.clock.follows_rows)
 
+    def check_alter(self, stream: Stream) -> None:
+        """Raise the error that a new generated column gives for a row that waits."""
+        if any(column.generated for column in stream.columns[len(self.stream.columns) :]):
+            intake.widened(self.clock.waiting_rows(), stream, self._services.private)
+
     def alter(self, stream: Stream) -> None:
         self.stream, private = stream, self._services.private
-        self.clock.alter(held := stream.as_queried, lambda rows: intake.with_defaults(rows, held.columns, private))
+        self.clock.alter(stream.as_queried, lambda rows: intake.widened(rows, stream, private))
         self.heard_input(self._services.wall_clock())
 
     def set_lasting(self, lasts: bool) -> None:

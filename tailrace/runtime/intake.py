@@ -47,6 +47,18 @@ def with_defaults(rows: pa.Table, columns: Sequence[Column], database: Connectio
     return rows.select([column.name for column in columns])
 
 
+def widened(rows: pa.Table, stream: Stream, database: Connection) -> pa.Table:
+    """Give rows that were accepted before ALTER STREAM the columns that it adds."""
+    columns = stream.as_queried.columns
+    made = [column for column in columns if column.generated and column.name not in rows.column_names]
+    rows = with_defaults(rows, given := [column for column in columns if column not in made], database)
+    if made:
+        values = ", ".join(assigned(column.generated or "", column) for column in made)
+        sql = f"SELECT {values} FROM ({typed_rows(given, ROWS)})"
+        rows = beside(rows, conform(database.query(sql, {ROWS: rows}), arrow_schema(made)))
+    return rows.select([column.name for column in columns])
+
+
 def generate(
     rows: pa.Table, stream: Stream, lines: Int64s | int | None, database: Connection
 ) -> tuple[pa.Table, Int64s | int | None, list[Refusal]]:

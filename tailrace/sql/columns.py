@@ -18,9 +18,13 @@ from tailrace.sql.syntax import ColumnClause
 MAX_COLUMNS = 1600
 
 
-def declared(clauses: list[ColumnClause], context: Context, of_stream: bool = False) -> tuple[Column, ...]:
+def declared(
+    clauses: list[ColumnClause], context: Context, of_stream: bool = False, earlier: Sequence[Column] = ()
+) -> tuple[Column, ...]:
+    """A generated column may also read the `earlier` ones, to which these are added."""
     columns = [Column(c.name, c.type, c.not_null or c.cqtime, serial=c.serial) for c in clauses]
-    given = [column for column, clause in zip(columns, clauses, strict=True) if clause.generated is None]
+    given = [column for column in earlier if not column.generated]
+    given += [column for column, clause in zip(columns, clauses, strict=True) if clause.generated is None]
     for index, clause in enumerate(clauses):
         if clause.generated is not None:
             if clause.default is not None or clause.system_time:

@@ -9,7 +9,7 @@ from tailrace.catalog.catalog import Catalog
 from tailrace.duck.connection import calculator
 from tailrace.duck.quoting import identifier
 from tailrace.model.definitions import ActiveTable, Column, Derivation, LateTable, Overload, Relation, Stream, Table
-from tailrace.model.errors import SqlError, SqlState, not_built, warning
+from tailrace.model.errors import SqlError, SqlState, warning
 from tailrace.model.plans import QueryPlan
 from tailrace.model.types import BOOLEAN
 from tailrace.sql import syntax
@@ -64,10 +64,11 @@ def plan_alter(statement: syntax.AlterStream, stream: Stream, context: Context, 
     if stream.derivation and (statement.added or "slack" in statement.options):
         message = f'cannot change the columns or slack of derived stream "{stream.name}"'
         raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, hint="They follow from its query.")
-    if any(clause.generated for clause in statement.added):
-        raise not_built("adding a generated column")
-    added = [replace(column, since=oid) for column in declared(statement.added, context)] if statement.added else []
-    if needy := next((column for column in added if column.not_null and column.default is None), None):
+    new = declared(statement.added, context, earlier=stream.columns) if statement.added else ()
+    added = [replace(column, since=oid) for column in new]
+    if needy := next(
+        (column for column in added if column.not_null and not (column.default or column.generated)), None
+    ):
         message = f'column "{needy.name}" needs a default, for old rows and old senders'
         raise SqlError(SqlState.NOT_NULL_VIOLATION, message)
     altered = replace(stream, columns=checked([*stream.columns, *added], of_stream=True))

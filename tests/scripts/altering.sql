@@ -133,7 +133,29 @@ CREATE STREAM buffered (v integer, ts timestamp CQTIME);
 CREATE ACTIVE TABLE kinds APPEND AS SELECT count(DISTINCT v) FROM buffered < VISIBLE 10 ADVANCE 10 >;
 INSERT INTO buffered VALUES (1, '2026-01-05 09:00:00');
 ALTER STREAM buffered ADD COLUMN site text;
+
+-- An added generated column is computed for archived rows and waiting ones, or else it is not added.
+CREATE STREAM docs (doc jsonb, ts timestamp CQTIME SLACK '5 s') TYPE ARCHIVED;
+CREATE STREAM loose_docs (doc jsonb, ts timestamp CQTIME SLACK '5 s');
+INSERT INTO docs VALUES ('{"n": 0}', '2026-01-05 09:00:00'), ('{"n": 2}', '2026-01-05 09:00:06');
+INSERT INTO loose_docs VALUES ('{"n": 2}', '2026-01-05 09:00:06');
+ALTER STREAM docs ADD COLUMN n integer GENERATED ALWAYS AS (6 / (doc ->> 'n')::integer);
+! 22012
+ALTER STREAM loose_docs ADD COLUMN m text NOT NULL GENERATED ALWAYS AS (doc ->> 'm');
+! 23502
+ALTER STREAM docs ADD n integer NOT NULL GENERATED ALWAYS AS ((doc ->> 'n')::integer + base), ADD base integer DEFAULT 10;
+ALTER STREAM loose_docs ADD n integer GENERATED ALWAYS AS ((doc ->> 'n')::integer);
+CREATE ACTIVE TABLE ns APPEND AS SELECT n FROM docs < NOW > UNION ALL SELECT -n FROM loose_docs;
+INSERT INTO docs VALUES ('{"n": 3}', '2026-01-05 09:00:12', 20);
+ADVANCE STREAM loose_docs TO '2026-01-05 09:01';
 \restart
 INSERT INTO buffered VALUES (2, '2026-01-05 09:00:01'), (3, '2026-01-05 09:00:10');
 SELECT * FROM kinds;
 > 2
+\send
+docs
+"{""n"": 4}",2026-01-05 09:00:20
+\end
+> OK accepted=1 rejected=0 late=0 duplicate=0 shed=0
+SELECT string_agg(n::text, ' ' ORDER BY ts), (SELECT array_agg(n ORDER BY n) FROM ns) FROM docs;
+> 10 12 23 14|{-2,12,23}
