@@ -37,6 +37,11 @@ class State:
     excluded: bool = False
 
 
+def first_start(states: tuple[State, ...]) -> int:
+    """Return the state in which the attempt at a partition's first row starts. Only ^ makes that other than 0."""
+    return len(states) - 1 if states[-1].variable == EMPTY else 0
+
+
 @dataclass(frozen=True)
 class Pick:
     """One of the rows so far that are mapped to these variables, or with `final`, of all in the match."""

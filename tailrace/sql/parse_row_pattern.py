@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sqlglot.tokenizer_core import Token, TokenType
 
-from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.model.errors import SqlError, SqlState
 from tailrace.sql.tokens import Tokens, word
 
 MOST_PERMUTED = 5
@@ -35,7 +35,12 @@ class Excluded:
     term: "Term"
 
 
-Term = str | Sequence | Choice | Repeat | Excluded
+@dataclass(frozen=True)
+class Start:
+    """The anchor ^, which holds before a partition's first row."""
+
+
+Term = str | Start | Sequence | Choice | Repeat | Excluded
 
 
 class PatternParser:
@@ -62,8 +67,14 @@ class PatternParser:
 
     def _primary(self) -> Term:
         tokens, position = self._tokens, self._tokens.position
-        if tokens.peek() == "^" or "$" in tokens.peek():
-            raise not_built("an anchor in PATTERN", position=position)
+        if "$" in tokens.peek():
+            message, hint = (
+                "the anchor $ cannot match, since a stream has no last row",
+                "EVENT NOT FOLLOWS finds silence.",
+            )
+            raise SqlError(SqlState.WINDOWING_ERROR, message, hint=hint, position=position)
+        if tokens.accept("^"):
+            return Start()
         if tokens.accept("(", ")"):
             return Sequence(())
         if tokens.accept("("):

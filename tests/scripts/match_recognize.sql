@@ -23,8 +23,23 @@ SELECT * FROM s MATCH_RECOGNIZE (ORDER BY v MEASURES a.v AS x PATTERN (a));
 ! 0A000 Write ORDER BY ts
 SELECT * FROM s MATCH_RECOGNIZE (MEASURES a.v AS x PATTERN (a) DEFINE a AS NEXT(v) > 1);
 ! 0A000 NEXT
-SELECT * FROM s MATCH_RECOGNIZE (MEASURES a.v AS x PATTERN (^a));
-! 0A000 anchor
+SELECT * FROM s MATCH_RECOGNIZE (MEASURES a.v AS x PATTERN (a$));
+! 42P20 no last row
+
+-- ^ holds before each key's first row, and never again.
+CREATE STREAM keyed (k text, v integer, ts timestamp CQTIME);
+DECLARE anchored CURSOR FOR SELECT * FROM keyed MATCH_RECOGNIZE (
+    PARTITION BY k MEASURES array_agg(v) AS vs PATTERN ((^ | low) high | ^ low low) WITHIN '1 s'
+    DEFINE low AS v < 5, high AS v >= 5);
+INSERT INTO keyed VALUES ('a', 5, '2026-01-05'), ('a', 6, '2026-01-05'), ('b', 1, '2026-01-05');
+INSERT INTO keyed VALUES ('a', 7, '2026-01-05'), ('b', 2, '2026-01-05'), ('b', 3, '2026-01-05'), ('b', 4, '2026-01-05');
+INSERT INTO keyed VALUES ('b', 8, '2026-01-05'), ('a', 9, '2026-01-06'), ('c', 9, '2026-01-06');
+FETCH ALL FROM anchored;
+> a|{5}
+> b|{1,2}
+> b|{4,8}
+> c|{9}
+CLOSE anchored;
 
 DECLARE all_rows CURSOR FOR SELECT * FROM s MATCH_RECOGNIZE (
     PARTITION BY k ORDER BY ts MEASURES CLASSIFIER() AS c, RUNNING sum(v) AS total, FINAL array_agg(v) AS all_v

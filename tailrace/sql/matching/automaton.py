@@ -6,16 +6,21 @@ A+ B   ->   0: [1]    1 (A): [1, 2]    2 (B): accepts
 from collections.abc import Iterable
 
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.model.row_patterns import EMPTY, State
-from tailrace.sql.parse_row_pattern import Choice, Excluded, Repeat, Sequence, Term
+from tailrace.model.row_patterns import EMPTY, State, first_start
+from tailrace.sql.parse_row_pattern import Choice, Excluded, Repeat, Sequence, Start, Term
 
 MAX_STATES = 1000
 _ACCEPT = -1
 
 
 def states_of(pattern: Term, variables: list[str]) -> tuple[State, ...]:
-    builder = _Builder(variables)
+    """Where ^ makes a difference, a last state stands in for state 0 before a partition's first row."""
+    builder = _Builder(variables, at_start=False)
     builder.successors[0] = builder.build(pattern, [_ACCEPT], excluded=False)
+    # Both number their states alike. Once a row is taken, ^ no longer holds, so only the ways to start can differ.
+    if (anchored := _Builder(variables, at_start=True).build(pattern, [_ACCEPT], False)) != builder.successors[0]:
+        builder.places.append((EMPTY, False))
+        builder.successors.append(anchored)
     states = []
     for (variable, excluded), successors in zip(builder.places, builder.successors, strict=True):
         # What it likes less than ending the match would never be tried.
@@ -27,7 +32,8 @@ def states_of(pattern: Term, variables: list[str]) -> tuple[State, ...]:
 def earliest_places(states: tuple[State, ...]) -> dict[int, int]:
     """Return, for each variable that can match, the fewest rows of a match that come before one of its own."""
     places: dict[int, int] = {}
-    reached, latest, depth = {0}, {0}, 0
+    reached = latest = {0, first_start(states)}
+    depth = 0
     while latest := {each for state in latest for each in states[state].successors} - reached:
         places = {states[state].variable: depth for state in latest} | places
         reached, depth = reached | latest, depth + 1
@@ -37,8 +43,9 @@ def earliest_places(states: tuple[State, ...]) -> dict[int, int]:
 class _Builder:
     """It builds from the end, so that each part knows what may come after it."""
 
-    def __init__(self, variables: list[str]) -> None:
+    def __init__(self, variables: list[str], at_start: bool) -> None:
         self._variables = variables
+        self._at_start = at_start
         self._rounds = 0
         self.places = [(EMPTY, False)]
         self.successors: list[list[int]] = [[]]
@@ -49,6 +56,8 @@ class _Builder:
             message = f"with its quantifiers written out, PATTERN has over {MAX_STATES} variables"
             raise SqlError(SqlState.TOO_COMPLEX, message, hint="Write A+, and bound count(A.*) in DEFINE.")
         match term:
+            case Start():
+                return after if self._at_start else []
             case Excluded():
                 return self.build(term.term, after, excluded=True)
             case Choice():

@@ -7,7 +7,7 @@ from tailrace.model import types
 from tailrace.model.definitions import CQSEQ, Column
 from tailrace.model.errors import Notice, SqlError, SqlState, not_built
 from tailrace.model.plans import INDEX, ROWS
-from tailrace.model.row_patterns import Pick, RowPattern, Rows
+from tailrace.model.row_patterns import Pick, RowPattern, Rows, first_start
 from tailrace.model.windows import NOW
 from tailrace.sql import kinds, trees
 from tailrace.sql.bind_from import FromBinder
@@ -50,7 +50,8 @@ def bind_recognize(clause: RecognizeClause, select: exp.Select, scope: Scope, bi
         within=clause.within,
         key_sql=_key_sql([source.column(each) for each in clause.partition]),
         lags=tuple(source.lags),
-        lookback=source.lookback,
+        # A row that is kept from before is what tells later ones that they are not the first.
+        lookback=max(source.lookback, int(first_start(states) > 0)),
         definitions=definer.definitions(),
         skip=clause.skip,
         skip_to=skip_to,

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tailrace.model.row_patterns import RowPattern
+from tailrace.model.row_patterns import RowPattern, first_start
 from tailrace.model.sizes import state_too_large
 from tailrace.model.times import FOREVER, Int64s
 from tailrace.runtime.operators.arrays import NONE, Mask, run_starts, stable_order, starts_run
@@ -44,6 +44,7 @@ class Automaton:
         self.is_varying = is_among(self.variables, pattern.definitions.varying)
         self.is_marked = is_among(self.variables, pattern.skip_to.variables if pattern.skip_to else frozenset())
         self.registers = Registers(pattern.definitions)
+        self.first_start = first_start(states)
         self.pattern = pattern
 
 
@@ -57,6 +58,7 @@ class Attempts:
         self._lines, self._limits, self._reached, self._test = rows.lines, limits, reached, test
         price = _BYTES_FOR_A_TESTED_STEP if self._pattern.definitions.varying else _BYTES_FOR_A_STEP
         self._max_state, self._steps_left = max_state, _FREE_STEPS_FOR_A_ROW * len(rows) + max_state // price
+        self._firsts, self._owners = rows.firsts, rows.owners
         self._run_ends: dict[int, Int64s] = {}
         self._stride = _SHORTEST_STRIDE
         self.last_asked = np.arange(len(rows))
@@ -64,12 +66,16 @@ class Attempts:
         self.has_expired = np.zeros(len(rows), bool)
 
     def begin(self, starts: Int64s) -> Int64s:
-        self._lines[LENGTH, starts] = 0 if self._automaton.accepts[0] else block.NO_MATCH
+        automaton, states = self._automaton, np.zeros(len(starts), np.int64)
+        if automaton.first_start:
+            states[starts == self._firsts[self._owners[starts]]] = automaton.first_start
+        self._lines[LENGTH, starts] = np.where(automaton.accepts[states], 0, block.NO_MATCH)
         self._lines[STATUS, starts], self._lines[END_MARK, starts] = block.DECIDED, NO_ROW
-        blank = np.append([0, 0, NO_ROW, 0], self._automaton.registers.blank)
+        blank = np.append([0, 0, NO_ROW, 0], automaton.registers.blank)
         threads = np.repeat(blank[:, None], len(starts), axis=1)
-        threads[START] = starts
-        return threads if self._automaton.successors.counts[0] else threads[:, :0]
+        threads[START], threads[STATE] = starts, states
+        can_go_on = automaton.successors.counts[states] > 0
+        return threads if can_go_on.all() else threads[:, can_go_on]
 
     def run(self, threads: Int64s, patience: int = FOREVER) -> Int64s:
         """Return those that wait for more rows.
