@@ -56,6 +56,7 @@ class Engine:
         self._feeder = Feeder(self._driver, services, self._memory)
         self._triage = Triage(self.graph, self.gate, self._feeder, services)
         self.inspector = Inspector(self.graph, services.journal, self.gate, self._queues)
+        self.graph.inspect = self.inspector.read
         self._sampler = Sampler(self.graph, self.inspector, services)
         self._round: list[Call] = []
         self._subscriptions: dict[tuple[Link, int], ChannelSink] = {}

@@ -1,12 +1,14 @@
 """The shared plan: streams and active tables, and the queries that lead from one to the next."""
 
 from collections import deque
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from graphlib import TopologicalSorter
+
+import pyarrow as pa
 
 from tailrace.duck.connection import Connection
 from tailrace.model import system
-from tailrace.model.definitions import ActiveTable, Definition, Relation, Stream, Table
+from tailrace.model.definitions import ActiveTable, Definition, Relation, Stream, SystemTable, Table
 from tailrace.model.errors import Notice, SqlError, SqlState
 from tailrace.model.events import EventPattern
 from tailrace.model.plans import QueryPlan, Strategy
@@ -37,6 +39,8 @@ class Graph:
         self.readers: dict[Sink, Reader] = {}
         """The reader that fills each sink, but for those of inline derived streams."""
         self.groups = Groups(self._connect, services.outbox)
+        self.inspect: Callable[[SystemTable], pa.Table] = services.journal.read
+        """Reads a tcq_ table. The inspector, which is made from this graph and knows them all, takes this over."""
         self._order: Order | None = None
         self._lagging: deque[Reader] = deque()
 
@@ -165,7 +169,9 @@ class Graph:
         database = self._connect(plan)
         if plan.strategy is Strategy.SHARED:
             return SharedQuery(plan, position, database)
-        kind = EventQuery if isinstance(plan.pattern, EventPattern) else RecognizeQuery if plan.pattern else MergedQuery
+        if not plan.pattern:
+            return MergedQuery(plan, position, database, self._services.new_backlog, self.inspect)
+        kind = EventQuery if isinstance(plan.pattern, EventPattern) else RecognizeQuery
         return kind(plan, position, database, self._services.new_backlog)
 
     def redefine(self, relation: Relation, plan: QueryPlan | None) -> Source:

@@ -121,12 +121,23 @@ class FromBinder:
         if isinstance(item, exp.Subquery):
             if not isinstance(inner, exp.Table) and not (isinstance(inner, exp.Subquery) and inner.args.get("joins")):
                 return self._subquery(item, inner, self._scope.parent, "")
-            if item.alias:
-                raise not_built("an alias for a join in parentheses", position=trees.position_of(item))
-            return exp.Subquery(this=self._item(inner))
+            return self._parenthesised_join(item)
         if isinstance(inner, exp.Identifier):
             return self._named(item)
         return self._function(item, inner if isinstance(item, exp.Table) else item)
+
+    def _parenthesised_join(self, item: exp.Subquery) -> exp.Expr:
+        """An alias hides the names of the join's own items."""
+        sources, fields = self._scope.sources, self._scope.fields
+        first_source, first_field = len(sources), len(fields)
+        node = exp.Subquery(this=self._item(item.this))
+        if item.alias:
+            shown = [field for field in fields[first_field:] if not field.hidden]
+            outputs = renamed([Output(field.name, "", "") for field in shown], item.alias_column_names, item.alias)
+            fields[first_field:] = [Field(each.name, field.value) for each, field in zip(outputs, shown, strict=True)]
+            del sources[first_source:]
+            self._scope.add(Source(item.alias, fields[first_field:]))
+        return node
 
     def _named(self, table: exp.Expr) -> exp.Expr:
         position = trees.position_of(table)
@@ -136,7 +147,8 @@ class FromBinder:
                     table, cte.body.copy(), cte.scope, table.name, [each.name for each in cte.outputs]
                 )
             if "clause" in table.meta:
-                raise not_built("a window over a recursive WITH query", position=position)
+                message = f'recursive reference to query "{table.name}" cannot have a window'
+                raise SqlError(SqlState.INVALID_RECURSION, message, position=position)
             return _table(cte.label, self._expose(table, table.name, cte.outputs), cte.outputs)
         relation = self._binder.context.catalog.relation(relation_name(table), position)
         self._binder.may_read(relation)

@@ -23,13 +23,16 @@ from tailrace.sql.parse_query import emit_of
 from tailrace.sql.query_clauses import (
     TAIL,
     as_select,
+    drop_unused_ctes,
     force_aggregation,
     inline_named_windows,
     output_index,
+    select_from_recursive,
     unify_columns,
 )
 from tailrace.sql.scope import Context, Cte, Field, Labels, Output, Scope, output_name
 from tailrace.sql.syntax import Select
+from tailrace.sql.ties import with_ties
 from tailrace.sql.tokens import syntax_error
 
 MAX_QUERIES = 2000
@@ -132,9 +135,10 @@ class Binder:
             outputs = self._bind_pattern(node, Scope(outer), self)
         else:
             outputs = self.select(node, Scope(outer))
-        self._limit(node, Scope(outer))
+        node = self._limit(node, Scope(outer))
+        drop_unused_ctes(node)
         types = trees.describe(node)
-        if isinstance(node, exp.Select):
+        if isinstance(node, exp.Select) and not node.meta.get("around_ties"):
             visible = [kinds.visible_type(each.this, kind) for each, kind in zip(node.expressions, types, strict=True)]
         else:
             visible = [
@@ -218,9 +222,13 @@ class Binder:
             inline = (
                 streams and not recursive and (bool(emit_of(written)) or not any(map(trees.is_volatile, body.walk())))
             )
-            known = Cte(label, renamed(outputs, names, name), None if recursive else written, outer, inline)
+            if recursive and clause.meta.get("alone"):
+                written = None
+            elif recursive:
+                written = select_from_recursive(cte.args["alias"], written)
+            known = Cte(label, renamed(outputs, names, name), written, outer, inline)
             outer = Scope(outer, ctes={name: known})
-            inline = inline or (self.inlines_all and not recursive)
+            inline = inline or (self.inlines_all and written is not None)
             if not inline:
                 kept.append(exp.CTE(this=body, alias=trees.table_alias(label)))
         node.set("with_", exp.With(expressions=kept, recursive=clause.recursive) if kept else None)
@@ -314,11 +322,14 @@ class Binder:
             else value.copy()
         )
 
-    def _limit(self, node: exp.Expr, scope: Scope) -> None:
+    def _limit(self, node: exp.Expr, scope: Scope) -> exp.Expr:
+        keeps_ties = False
         if limit := node.args.get("limit"):
             options = limit.args.get("limit_options")
-            if options and (options.args.get("with_ties") or options.args.get("percent")):
-                raise not_built("FETCH FIRST with TIES or PERCENT", position=trees.position_of(limit))
+            if options and options.args.get("percent"):
+                raise not_built("FETCH FIRST with PERCENT", position=trees.position_of(limit))
+            if (keeps_ties := bool(options and options.args.get("with_ties"))) and not node.args.get("order"):
+                raise syntax_error("WITH TIES cannot be specified without ORDER BY clause", trees.position_of(limit))
             count = limit.expression or limit.args.get("count") or exp.Literal.number(1)
             unlimited = isinstance(count, exp.Null) or (not count.is_string and count.name.lower() == "all")
             node.set("limit", None if unlimited else exp.Limit(expression=self.expression(count, scope)))
@@ -329,6 +340,7 @@ class Binder:
                 if isinstance(clause.expression, exp.Neg) and clause.expression.this.is_int:
                     raise SqlError(state, f"{key.upper()} must not be negative")
                 expect(clause.expression, BIGINT)
+        return with_ties(node, self.aliases) if keeps_ties and node.args.get("limit") else node
 
     def _window_bound(self, call: exp.Expr, name: str, scope: Scope) -> exp.Expr:
         position, is_aggregate = trees.position_of(call), name in _END_AGGREGATES

@@ -13,6 +13,7 @@ from tailrace.model.definitions import ActiveTable, Column, Relation, Stream, Sy
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.plans import Bound, Emit, PaneSpec, QueryPlan, Stamp, Strategy
 from tailrace.model.predicates import Predicate
+from tailrace.model.system import SYSTEM_TABLES
 from tailrace.model.types import SqlType
 from tailrace.sql import estimates, liveness, shape, strategies, trees
 from tailrace.sql.constants import lift_constants
@@ -49,7 +50,7 @@ class ContinuousQuery:
         self._query, self._context, self._replaces = query, context, replaces
         self._tree = tree = query.tree
         self.columns, self.time_type, self.zone = columns_of(query.outputs), query.time_type, context.zone
-        self._tail = _take_tail(tree)
+        self._tail = take_tail(tree)
         self._notices = (*liveness.widen_windowless(tree), *liveness.surprises(tree))
         self.emit = Emit.RSTREAM if replaces else query.emit or _default_emit(tree)
         flatten(tree)
@@ -204,7 +205,8 @@ class ContinuousQuery:
         else:
             identity, ignored = range(0), [index for index in timed if not self.lineage.depends_on_rows(index)]
         if self.emit is Emit.DSTREAM and not all(self.bound_of(index) for index in timed if index in ignored):
-            raise not_built("in a DSTREAM, a column computed from a bound of the window")
+            feature = "in a DSTREAM, window_shed(), or a column that is computed from a bound by or with a subquery"
+            raise not_built(feature, "Select the bound itself, and compute the column in a query around this one.")
         return (*identity, *(index for index in indexes if index not in ignored))
 
     def _mark_followed(self, sources: set[int]) -> list[exp.Table]:
@@ -215,8 +217,8 @@ class ContinuousQuery:
         ]
         for table in tables:
             relation, position = table.meta["relation"], table.meta["position"]
-            if isinstance(relation, SystemTable):
-                raise not_built(f"in a continuous query, {relation.name} without a window", position=position)
+            if isinstance(relation, SystemTable) and relation not in SYSTEM_TABLES:
+                raise not_built(f"in a continuous query, {relation.name}", position=position)
             table.meta["followed"] = isinstance(relation, Stream | ActiveTable) and bool(
                 sources & catalog.source_streams(relation)
             )
@@ -245,7 +247,7 @@ def _is_bound(node: exp.Expr) -> bool:
     return isinstance(node, exp.Placeholder)
 
 
-def _take_tail(tree: exp.Expr) -> dict[str, int]:
+def take_tail(tree: exp.Expr) -> dict[str, int]:
     """Remove and return the top-level LIMIT and OFFSET that, with no ORDER BY, count the rows of all ticks together."""
     counts: dict[str, int] = {}
     for key in () if tree.args.get("order") else ("offset", "limit"):

@@ -6,8 +6,8 @@ from sqlglot import exp
 
 from tailrace.model.definitions import CQSEQ, WEIGHT, Name, Stream
 from tailrace.model.errors import SqlError, SqlState, not_built
-from tailrace.model.plans import QueryPlan
-from tailrace.sql import estimates, inline, liveness, running, shape, trees
+from tailrace.model.plans import Emit, QueryPlan
+from tailrace.sql import departures, estimates, inline, liveness, running, shape, trees
 from tailrace.sql.bind_system import at_transaction_time, with_names_for_oids
 from tailrace.sql.binder import Binder
 from tailrace.sql.commands import Query, Read
@@ -53,6 +53,11 @@ def _continuous(query: Bounded, binder: Binder, replaces: bool = False) -> Conti
             if not running.reads_stream_alone(select):
                 _derive_input(select, query, binder)
             running.make_running(select)
+    if query.emit is Emit.DSTREAM and not replaces:
+        alias = binder.aliases.new("removed")
+        query = departures.computed_afterwards(
+            query, alias, lambda inner: inline.as_table(*_inline_stream(inner, alias, binder), alias)
+        )
     return ContinuousQuery(query, binder.context, replaces)
 
 

@@ -2,6 +2,7 @@
 
 from sqlglot import exp
 
+from tailrace.model.definitions import Stream
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.types import SqlType, from_duck
 from tailrace.sql import casts, kinds, trees
@@ -42,6 +43,24 @@ def as_select(node: exp.Expr) -> exp.Expr:
         select.meta["rows"] = node.expressions
         return select
     return exp.Select(expressions=[exp.Star()], from_=exp.From(this=exp.Subquery(this=node.this)), **tail)
+
+
+def select_from_recursive(alias: exp.TableAlias, body: exp.Expr) -> exp.Expr:
+    """Return a recursive WITH query as a subquery that stands alone, which an inline derived stream needs."""
+    clause = exp.With(expressions=[exp.CTE(this=body, alias=alias.copy())], recursive=True)
+    clause.meta["alone"] = True
+    return exp.Select(expressions=[exp.Star()], from_=exp.From(this=exp.Table(this=alias.this.copy())), with_=clause)
+
+
+def drop_unused_ctes(query: exp.Expr) -> None:
+    """In a bound query. The streams in a WITH query whose every use has a window must not make this one tick."""
+    if not (clause := query.args.get("with_")):
+        return
+    for cte in reversed(list(clause.expressions)):
+        own = {id(table) for table in cte.find_all(exp.Table)}
+        is_used = any(table.name == cte.alias and id(table) not in own for table in query.find_all(exp.Table))
+        if not is_used and any(isinstance(table.meta.get("relation"), Stream) for table in cte.find_all(exp.Table)):
+            (cte if len(clause.expressions) > 1 else clause).pop()
 
 
 def inline_named_windows(select: exp.Select) -> None:

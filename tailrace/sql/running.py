@@ -31,7 +31,7 @@ def runs_along_stream(select: exp.Expr) -> bool:
     tables = [table for item in items for table in shape.live_tables(item)]
     folds = any(shape.folds_rows(query) for item in items for query in shape.live_queries(item))
     return (
-        shape.has_over(select)
+        bool(_overs(select))
         and bool(tables)
         and all(t.meta["windowless"] for t in tables)
         and not (folds or trees.is_grouped(select))
@@ -114,7 +114,8 @@ def _has_partials(over: exp.Expr, table: exp.Table, select: exp.Expr) -> bool:
 
 
 def _overs(select: exp.Expr) -> list[exp.Expr]:
-    return [node for node in trees.own_nodes(select) if isinstance(node, exp.Window)]
+    """The one that stands for WITH TIES is a LIMIT, and so stays within a tick."""
+    return [node for node in trees.own_nodes(select) if isinstance(node, exp.Window) and "per_tick" not in node.meta]
 
 
 _Shared = dict[tuple[Extent, tuple[exp.Expr, ...]], tuple[int, Partials]]

@@ -6,7 +6,7 @@ from sqlglot import exp
 
 from tailrace.duck.quoting import identifier, typed_rows
 from tailrace.model import types
-from tailrace.model.definitions import CQSEQ, ActiveTable, Column, Stream
+from tailrace.model.definitions import CQSEQ, ActiveTable, Column, Stream, SystemTable
 from tailrace.model.partials import Grouping
 from tailrace.model.plans import (
     GONE,
@@ -65,14 +65,16 @@ def choose(tree: exp.Expr, emit: Emit, replaces: bool, has_limit: bool, zone: st
     live = sorted(shape.live_tables(tree), key=lambda table: table.meta["position"] or 0)
     others = [table for table in tree.find_all(exp.Table) if "relation" in table.meta and not shape.is_live(table)]
     followed = [table for table in others if table.meta.get("followed")]
-    if not followed and (shared := _shared(tree, live, emit is Emit.RSTREAM and not replaces, zone)):
+    # Only a query with windows of its own is handed the tcq_ tables.
+    is_apart = bool(followed) or any(isinstance(table.meta["relation"], SystemTable) for table in others)
+    if not is_apart and (shared := _shared(tree, live, emit is Emit.RSTREAM and not replaces, zone)):
         return shared
 
     tables = live + [table for table in followed if getattr(table.meta["relation"], "replace", False)]
     for index, table in enumerate(tables):
         table.meta["input"] = index
     window = live[0].meta["window"]
-    shares = not (followed or has_limit) and _can_share_windows(tree, live)
+    shares = not (is_apart or has_limit) and _can_share_windows(tree, live)
     for table in live * shares:
         table.meta["keeps_all"] = True
     if not replaces and (probing := _probing(tree, tables, emit, lateral=len(followed) > len(tables) - len(live))):

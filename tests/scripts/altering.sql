@@ -134,6 +134,19 @@ CREATE ACTIVE TABLE kinds APPEND AS SELECT count(DISTINCT v) FROM buffered < VIS
 INSERT INTO buffered VALUES (1, '2026-01-05 09:00:00');
 ALTER STREAM buffered ADD COLUMN site text;
 
+-- Less usual parts of SELECT, in standing queries that outlast the restart below.
+CREATE STREAM parts (k text, v integer, ts timestamp CQTIME) TYPE ARCHIVED;
+CREATE TABLE bonus AS SELECT 'a' AS k, 10 AS extra;
+CREATE ACTIVE TABLE stayed APPEND AS SELECT DSTREAM v, window_end() - ts AS stay FROM parts < VISIBLE 2 ADVANCE 1 > ORDER BY 2;
+CREATE ACTIVE TABLE emptied APPEND AS
+SELECT DSTREAM k, count(*), to_char(window_end(), 'SS') FROM parts < VISIBLE 2 ADVANCE 1 > GROUP BY 1, 3;
+CREATE ACTIVE TABLE tied APPEND AS SELECT RSTREAM v FROM parts < VISIBLE 2 ADVANCE 2 > ORDER BY k FETCH FIRST ROW WITH TIES;
+CREATE ACTIVE TABLE joined APPEND AS SELECT j.key, j.v + j.extra AS total FROM (parts < NOW > JOIN bonus USING (k)) j (key);
+CREATE ACTIVE TABLE counted_up APPEND AS
+WITH RECURSIVE up (n) AS (SELECT v FROM parts < VISIBLE 1 ADVANCE 1 > UNION SELECT n + 1 FROM up WHERE n < 4)
+SELECT sum(n) FROM up < VISIBLE 2 ADVANCE 2 >;
+INSERT INTO parts VALUES ('a', 1, '2026-01-05 09:00:00'), ('a', 2, '2026-01-05 09:00:00.5'), ('b', 3, '2026-01-05 09:00:01');
+
 -- An added generated column is computed for archived rows and waiting ones, or else it is not added.
 CREATE STREAM docs (doc jsonb, ts timestamp CQTIME SLACK '5 s') TYPE ARCHIVED;
 CREATE STREAM loose_docs (doc jsonb, ts timestamp CQTIME SLACK '5 s');
@@ -159,3 +172,17 @@ docs
 > OK accepted=1 rejected=0 late=0 duplicate=0 shed=0
 SELECT string_agg(n::text, ' ' ORDER BY ts), (SELECT array_agg(n ORDER BY n) FROM ns) FROM docs;
 > 10 12 23 14|{-2,12,23}
+ADVANCE STREAM parts BY '2 s';
+SELECT * FROM stayed;
+> 2|00:00:02.5
+> 1|00:00:03
+SELECT * FROM emptied;
+> a|2|03
+SELECT * FROM tied;
+> 1
+> 2
+SELECT * FROM joined;
+> a|11
+> a|12
+SELECT * FROM counted_up;
+> 17

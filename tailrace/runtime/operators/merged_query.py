@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.duck.connection import Connection
-from tailrace.model.definitions import CQSEQ, ActiveTable, Stream, arrow_schema
+from tailrace.model.definitions import CQSEQ, ActiveTable, Stream, SystemTable, arrow_schema
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.plans import CAUSE, KEY, ORDER, Bound, QueryPlan, Strategy, recent_name, seen_name
 from tailrace.model.times import NO_TIME, instants
@@ -35,9 +35,15 @@ class MergedQuery(Query):
     """Its windows may be those of other queries too, and then hold more than its `share`."""
 
     def __init__(
-        self, plan: QueryPlan, position: Position, database: Connection, new_backlog: Callable[[], Backlog]
+        self,
+        plan: QueryPlan,
+        position: Position,
+        database: Connection,
+        new_backlog: Callable[[], Backlog],
+        inspect: Callable[[SystemTable], pa.Table],
     ) -> None:
         super().__init__(plan, position, database)
+        self._inspect = inspect
         self._recent = {recent_name(each): _no_recent_rows(each) for each in plan.followed if each in plan.tables}
         self.windows = MergedWindows(plan, database, new_backlog)
         self.share = OwnShare(plan)
@@ -154,7 +160,8 @@ class MergedQuery(Query):
 
     def _evaluate(self, ticks: Ticks, moved: list[Spans], matches: Matches | None, every_tick: bool) -> Outputs:
         is_first, self.has_ticked = not self.has_ticked, True
-        ticks = self.share.with_own_starts(replace(ticks, tables=self._recent))
+        present = {each.stored_name: self._inspect(each) for each in self.plan.tables if isinstance(each, SystemTable)}
+        ticks = self.share.with_own_starts(replace(ticks, tables=self._recent | present))
         if matches:
             yield from self._probe(ticks, matches)
         elif self.groups:

@@ -1,0 +1,47 @@
+"""FETCH FIRST ... WITH TIES, which DuckDB lacks."""
+
+from sqlglot import exp
+
+from tailrace.sql import shape, trees
+from tailrace.sql.ordering import expose_sort_keys
+from tailrace.sql.scope import Labels
+
+
+def with_ties(query: exp.Expr, aliases: Labels) -> exp.Expr:
+    """... ORDER BY a OFFSET 1 LIMIT 3  ->  ... QUALIFY rank() OVER (ORDER BY a) <= 1 + 3 ORDER BY a OFFSET 1"""
+    order = query.args["order"]
+    is_plain = isinstance(query, exp.Select) and not query.args.get("distinct")
+    if not is_plain or any(part.find(exp.Window, exp.Explode) for part in (*query.expressions, order)):
+        query = _around(query, aliases.new("ties"))
+    keys = [key.copy() for key in query.args["order"].expressions]
+    for key in keys:
+        if key.this.is_int:
+            key.set("this", query.expressions[int(key.this.name) - 1].this.copy())
+    rank = exp.Window(this=trees.call("rank"), order=exp.Order(expressions=keys), over="OVER")
+    rank.meta["per_tick"] = True
+    count = trees.cast(query.args.pop("limit").expression, "BIGINT")
+    skipped = offset.expression.copy() if (offset := query.args.get("offset")) else exp.Literal.number(0)
+    # The last row that is counted must be there to tie with.
+    kept = trees.template("$2 > 0 AND $1 <= $2 + coalesce(CAST($3 AS BIGINT), 0)", rank, count, skipped)
+    query.set("qualify", exp.Qualify(this=kept))
+    return query
+
+
+def _around(query: exp.Expr, alias: str) -> exp.Expr:
+    """Return a Select that has the query's tail, for rows that exist only after the place where QUALIFY would act."""
+    width, keys = len(shape.branches(query)[0].expressions), expose_sort_keys(query)
+    tail = {key: query.args.pop(key, None) for key in ("limit", "offset")}
+    labels = [each.alias for each in shape.branches(query)[0].expressions]
+    columns = {
+        label: trees.column(alias, label, kind) for label, kind in zip(labels, trees.describe(query), strict=True)
+    }
+    for key in keys:
+        key.set("this", columns[key.this.name].copy())
+    select = exp.Select(
+        expressions=[trees.aliased(columns[label], label) for label in labels[:width]],
+        from_=exp.From(this=exp.Subquery(this=query.copy(), alias=trees.table_alias(alias))),
+        order=exp.Order(expressions=keys),
+        **tail,
+    )
+    select.meta["around_ties"] = True
+    return select
