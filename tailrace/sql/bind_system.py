@@ -80,7 +80,16 @@ _FUNCTIONS = {
         ("pg_table_size", "pg_relation_size", "pg_total_relation_size", "pg_database_size"), "NULL::bigint"
     ),
 }
-_PRIVILEGES = {f"has_{kind}_privilege" for kind in ("table", "column", "any_column", "schema", "database", "function")}
+_PRIVILEGES = {
+    **{f"has_{kind}_privilege": "regclass" for kind in ("table", "column", "any_column")},
+    "has_schema_privilege": "regnamespace",
+    **dict.fromkeys(("has_database_privilege", "has_function_privilege")),
+}
+# Tools compute these names, with schemas and quotes of their own.
+_IS_RELATION = (
+    "(SELECT bool_or(true) FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace "
+    """WHERE lower(replace($1, '"', '')) IN (lower(c.relname), lower(n.nspname || '.' || c.relname)))"""
+)
 _MOST_ARGUMENTS = 3
 _OF_SESSION = ("current_user", "session_user", "user", "current_role", "current_database", "current_catalog")
 
@@ -119,8 +128,21 @@ def bind_session_call(node: exp.Expr, binder: QueryBinder, scope: Scope) -> exp.
             names_user and constant_text(given[0], "a role") != session.user
         ):
             raise not_built(f"{name} for another role than the administrator who asks")
-        return exp.true()
+        return _privilege(name, given[names_user:], binder)
     return _setting(name, given, binder, session)
+
+
+def _privilege(function: str, given: list[exp.Expr], binder: QueryBinder) -> exp.Expr:
+    """An administrator may do anything to what exists. A constant name that does not is an error; else it is NULL."""
+    if len(given) != (3 if function == "has_column_privilege" else 2):
+        raise SqlError(SqlState.UNDEFINED_FUNCTION, f"function {function} does not take these arguments")
+    if (kind := _PRIVILEGES[function]) is None:
+        return exp.true()
+    source = kinds.type_of(given[0])
+    if kind == "regclass" and source and source.is_text and given[0].find(exp.Column):
+        return _inlined(_IS_RELATION, given[:1], binder)
+    target = _reference(given[0], types.named(kind), binder, must_exist=True)
+    return _inlined(_lookup("true", _REFERENCES[kind][0]), [target], binder)
 
 
 def bind_oid_cast(node: exp.Expr, binder: QueryBinder) -> exp.Expr | None:

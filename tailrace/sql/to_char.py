@@ -104,6 +104,9 @@ def of_number(pattern: str) -> str:
     width, scale = len(whole.replace(",", "")), len(decimals or "")
     # The digits that show even if they are leading zeros.
     least = len(whole[whole.index("0") :].replace(",", "")) if "0" in whole else int(not scale)
+    # Under FM, a zero whose decimals all go shows one digit, and not a point alone.
+    shown_zeros = f"if(ltrim($1.digits, '0') = '', {max(least, 1)}, {least})"
+    fewest = shown_zeros if parts[1] and width and "0" not in (decimals or "") else least
     places, left = [], width
     for mark in whole:
         shown = "','" if mark == "," else f"$1.digits[-{left + scale}]"
@@ -119,6 +122,6 @@ def of_number(pattern: str) -> str:
     return piped(
         f"CAST($1 AS DECIMAL(38,{scale}))",
         "{sign: if($1 < 0, '-', ''), digits: lpad(replace(CAST(abs($1) AS VARCHAR), '.', ''), 40, '0')}",
-        f"{{sign: $1.sign, digits: $1.digits, size: greatest({least}, len(ltrim($1.digits, '0')) - {scale})}}",
+        f"{{sign: $1.sign, digits: $1.digits, size: greatest({fewest}, len(ltrim($1.digits, '0')) - {scale})}}",
         f"CASE WHEN $1.digits IS NOT NULL THEN {text} END",
     )

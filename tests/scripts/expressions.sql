@@ -53,6 +53,18 @@ SELECT n, m FROM unnest(ARRAY[1, 2]) AS n, LATERAL (SELECT n * 2 AS m) AS double
 SELECT istream, rstream + 1, visible < advance, session < now FROM (VALUES (1, 2, 3, 4, 5, 6)) AS v (istream, rstream, visible, advance, session, now);
 > 1|3|t|t
 
+SELECT to_char(0, 'FM999.99'), to_char(0.001, 'FM9.99'), to_char(0.1, 'FM9.99'), to_char(0, 'FM999.00');
+> 0.|0.|.1|.00
+SELECT has_table_privilege('tcq_streams', 'SELECT'), has_table_privilege(99999, 'SELECT'), has_table_privilege(name, 'SELECT')
+FROM (VALUES ('"pg_catalog".pg_class'), ('missing')) AS v (name) ORDER BY 3;
+> t|NULL|t
+> t|NULL|NULL
+SELECT has_table_privilege('missing', 'SELECT');
+! 42P01
+SELECT x FROM unnest(ARRAY[1, 2, 2, 3, 3]) x ORDER BY x OFFSET 1 FETCH FIRST 1 ROW WITH TIES;
+> 2
+> 2
+
 -- No SQL reaches a file.
 SELECT * FROM read_csv('data/FORMAT');
 ! 0A000
