@@ -125,8 +125,10 @@ def _rows_and_bits(node: exp.Expr) -> exp.Expr:
         raise not_built("a bit string")
     if not isinstance(row := node.args.get("this"), exp.Tuple):
         return node
-    if isinstance(node, exp.Is):
-        raise not_built("IS NULL of a row", position=trees.position_of(node))
+    if isinstance(node, exp.Is) and isinstance(node.expression, exp.Null):
+        # A row with both kinds of field is neither NULL nor NOT NULL.
+        tests = [exp.Paren(this=each).is_(exp.Null()) for each in row.expressions]
+        return exp.Paren(this=exp.and_(*(each.not_() if node.args.get("negate") else each for each in tests)))
     others = node.expressions if isinstance(node, exp.In) else [node.expression]
     if not others or not all(isinstance(o, exp.Tuple) and len(o.expressions) == len(row.expressions) for o in others):
         return node
@@ -191,6 +193,16 @@ def _filtered_arguments(node: exp.Expr) -> exp.Expr:
         else:
             exp.replace_children(node.this, guard)
     return node
+
+
+def _filtered_picks(node: exp.Expr) -> exp.Expr:
+    """last(x) FILTER (...) OVER w -> (array_agg(x) FILTER (...) OVER w)[-1], since DuckDB takes it for last_value"""
+    call = trees.core_of(node)
+    if not (trees.is_over(node) and isinstance(node.this, exp.Filter) and isinstance(call, exp.First | exp.Last)):
+        return node
+    call.replace(exp.ArrayAgg(this=(value := call.this)))
+    picked = trees.template(f"$1[{1 if isinstance(call, exp.First) else -1}]", node)
+    return kinds.declare(picked, kinds.declared(value))
 
 
 def _integer_sums(node: exp.Expr) -> exp.Expr:
@@ -285,6 +297,7 @@ _REWRITES: tuple[Callable[[exp.Expr], exp.Expr], ...] = (
     _range_frames,
     _real_arithmetic,
     _filtered_arguments,
+    _filtered_picks,
     bind_synopsis,
     _percentiles,
     _integer_sums,

@@ -61,6 +61,9 @@ FROM (VALUES ('"pg_catalog".pg_class'), ('missing')) AS v (name) ORDER BY 3;
 > t|NULL|NULL
 SELECT has_table_privilege('missing', 'SELECT');
 ! 42P01
+SELECT (1, x) IS NULL, (1, x) IS NOT NULL, (x, x) IS NULL, NOT (1, x) IS NULL FROM (VALUES (NULL::integer), (2)) AS v (x);
+> f|f|t|t
+> f|t|f|t
 SELECT x FROM unnest(ARRAY[1, 2, 2, 3, 3]) x ORDER BY x OFFSET 1 FETCH FIRST 1 ROW WITH TIES;
 > 2
 > 2

@@ -38,6 +38,7 @@ SELECT * FROM again;
 -- A row whose argument fails costs its own tick. Arguments may read tables, and other OVERs.
 CREATE TABLE weights AS SELECT 'a' AS k, 2 AS w;
 DECLARE failing CURSOR FOR SELECT array_agg(6 / v) OVER (), lag(v, v - 1, -1) OVER (ORDER BY ts) FROM s WHERE k = 'c';
+DECLARE picked CURSOR FOR SELECT last(v) FILTER (WHERE k = 'a') OVER (), first(v) FILTER (WHERE v < 2) OVER (ROWS 1 PRECEDING) FROM s;
 DECLARE nested CURSOR FOR
 SELECT array_agg(total) OVER (ROWS 1 PRECEDING), sum(total * coalesce((SELECT w FROM weights WHERE weights.k = x.k), 0)) OVER ()
 FROM (SELECT k, sum(v) OVER () AS total FROM s) x;
@@ -47,6 +48,11 @@ FETCH ALL FROM failing;
 ~ 00:00:05 was skipped
 > {3}|-1
 > {3,3}|2
+FETCH ALL FROM picked;
+> NULL|NULL
+> NULL|0
+> 1|0
+> 1|1
 FETCH ALL FROM nested;
 > {2}|0
 > {2,2}|0
