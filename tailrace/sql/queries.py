@@ -6,8 +6,8 @@ from sqlglot import exp
 
 from tailrace.model.definitions import CQSEQ, WEIGHT, Name, Stream
 from tailrace.model.errors import SqlError, SqlState, not_built
-from tailrace.model.plans import QueryPlan
-from tailrace.sql import estimates, inline, liveness, running, shape, trees
+from tailrace.model.plans import Emit, QueryPlan
+from tailrace.sql import departures, estimates, inline, liveness, running, shape, trees
 from tailrace.sql.bind_system import at_transaction_time, with_names_for_oids
 from tailrace.sql.binder import Binder
 from tailrace.sql.commands import Query, Read
@@ -53,6 +53,11 @@ def _continuous(query: Bounded, binder: Binder, replaces: bool = False) -> Conti
             if not running.reads_stream_alone(select):
                 _derive_input(select, query, binder)
             running.make_running(select)
+    if query.emit is Emit.DSTREAM and not replaces:
+        alias = binder.aliases.new("removed")
+        query = departures.computed_afterwards(
+            query, alias, lambda inner: inline.as_table(*_inline_stream(inner, alias, binder), alias)
+        )
     return ContinuousQuery(query, binder.context, replaces)
 
 
@@ -91,9 +96,11 @@ def _derive_input(select: exp.Select, query: Bounded, binder: Binder) -> None:
     inner = exp.Select(**{key: select.args.get(key) for key in ("from_", "joins", "where")})
     for key in ("from_", "joins", "where"):
         select.args.pop(key, None)
-    used = [column for column in select.find_all(exp.Column) if column.table in aliases]
+    varying = running.varying_operands(select)
+    nodes = select.walk(prune=lambda node: any(node is each for each in varying))
+    used = [node for node in nodes if isinstance(node, exp.Column) and node.table in aliases] + varying
     read = list(dict.fromkeys(column.copy() for column in used))
-    outputs = [Output(f"c{index}", f"c{index}", column.meta["type"]) for index, column in enumerate(read)]
+    outputs = [Output(f"c{index}", f"c{index}", kind) for index, kind in enumerate(trees.types_of(read))]
     inner.set(
         "expressions", [trees.aliased(column, output.label) for column, output in zip(read, outputs, strict=True)]
     )
