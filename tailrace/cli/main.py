@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tailrace import __version__
-from tailrace.ipc.extras import do_without_extras
+from tailrace.ipc.imports import do_without_extras, lasting_imports
 from tailrace.model.errors import SqlError, StartupError
 from tailrace.model.sizes import format_size, parse_size
 
@@ -183,9 +183,10 @@ def _log_format(text: str) -> str:
 def _serve(arguments: argparse.Namespace) -> int:
     if arguments.functions is None:
         do_without_extras()
-    from tailrace.server.access import Limits
-    from tailrace.server.options import Options
-    from tailrace.server.supervisor import serve
+    with lasting_imports():
+        from tailrace.server.access import Limits
+        from tailrace.server.options import Options
+        from tailrace.server.supervisor import serve
 
     ports = {"sql": arguments.port, "ingress": arguments.ingress_port, "egress": arguments.egress_port}
     ports["http"], names = arguments.http_port, arguments.http_hosts or ()
@@ -215,7 +216,8 @@ def _address(arguments: argparse.Namespace) -> "Address":
 
 
 def _send(arguments: argparse.Namespace) -> int:
-    from tailrace.cli.send import Request, send
+    with lasting_imports():
+        from tailrace.cli.send import Request, send
 
     given = {name: getattr(arguments, name) for name in ("header", *_READING_FLAGS)}
     options = {name: value for name, value in given.items() if value is not None}
@@ -225,25 +227,29 @@ def _send(arguments: argparse.Namespace) -> int:
 
 
 def _watch(arguments: argparse.Namespace) -> int:
-    from tailrace.cli.watch import watch
+    with lasting_imports():
+        from tailrace.cli.watch import watch
 
     return watch(arguments.query, arguments.format, _address(arguments))
 
 
 def _backup(arguments: argparse.Namespace) -> int:
-    from tailrace.cli.backup import backup
+    with lasting_imports():
+        from tailrace.cli.backup import backup
 
     backup(arguments.folder, _address(arguments))
     return 0
 
 
 def _demo(_: argparse.Namespace) -> int:
-    from tailrace.cli.demo import demo
+    with lasting_imports():
+        from tailrace.cli.demo import demo
 
     return demo(DEFAULT_PORTS)
 
 
 def _simulate(_: argparse.Namespace) -> int:
-    from tailrace.cli.simulate import simulate
+    with lasting_imports():
+        from tailrace.cli.simulate import simulate
 
     return simulate()

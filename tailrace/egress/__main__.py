@@ -1,11 +1,14 @@
 from pathlib import Path
 
-from tailrace.catalog.folder import DataFolder
-from tailrace.connectors.running import Connectors
-from tailrace.egress.connection import serve_reader
-from tailrace.egress.sinks import run_sink
-from tailrace.ipc.channels import RuntimeClient
-from tailrace.ipc.process import Assignment, listen_until_stopped, run_child
+from tailrace.ipc.imports import lasting_imports
+
+with lasting_imports():
+    from tailrace.catalog.folder import DataFolder
+    from tailrace.connectors.running import Connectors
+    from tailrace.egress.connection import serve_reader
+    from tailrace.egress.sinks import run_sink
+    from tailrace.ipc.channels import RuntimeClient
+    from tailrace.ipc.process import Assignment, listen_until_stopped, run_child
 
 
 async def main(assignment: Assignment) -> None:

@@ -1,9 +1,12 @@
-from tailrace.connectors.running import Connectors
-from tailrace.ingress.connection import serve_sender
-from tailrace.ingress.feed import new_credits
-from tailrace.ingress.sources import run_source
-from tailrace.ipc.link import Link
-from tailrace.ipc.process import Assignment, listen_until_stopped, run_child
+from tailrace.ipc.imports import lasting_imports
+
+with lasting_imports():
+    from tailrace.connectors.running import Connectors
+    from tailrace.ingress.connection import serve_sender
+    from tailrace.ingress.feed import new_credits
+    from tailrace.ingress.sources import run_source
+    from tailrace.ipc.link import Link
+    from tailrace.ipc.process import Assignment, listen_until_stopped, run_child
 
 
 async def main(assignment: Assignment) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import errno
-import gc
 import json
 import logging
 import os
@@ -18,7 +17,7 @@ from typing import Any, NoReturn
 
 import uvloop
 
-from tailrace.ipc.extras import do_without_extras
+from tailrace.ipc.imports import do_without_extras
 from tailrace.ipc.link import Call, Link, LinkEnd
 from tailrace.ipc.logs import set_up_logs
 from tailrace.ipc.messages import RunConnectors, Stop
@@ -67,8 +66,6 @@ def set_up_process(role: str, logs_json: bool) -> None:
     set_up_logs(role, logs_json)
     # At the default of 5 ms, a busy Python thread delays every DuckDB call that another thread returns from.
     sys.setswitchinterval(0.0002)
-    # What the imports made stays, so the collector need not look at it in each full pass.
-    gc.freeze()
     # Many systems allow 1,024 open files unless asked for more.
     with suppress(ValueError, OSError):
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]

@@ -6,23 +6,26 @@ import time
 from pathlib import Path
 from typing import NoReturn
 
-from tailrace.catalog.folder import DataFolder
-from tailrace.duck.connection import Connection
-from tailrace.duck.functions import load_functions
-from tailrace.ipc import messages
-from tailrace.ipc.link import Call, Link, LinkEnd
-from tailrace.ipc.peer import in_background
-from tailrace.ipc.process import Assignment, exit_status, on_handed_over, run_child
-from tailrace.ipc.spool import Spool
-from tailrace.model import system
-from tailrace.model.errors import SqlError
-from tailrace.runtime.engine import Engine, LinkClosed
-from tailrace.runtime.journal import Journal
-from tailrace.runtime.one_time import OneTimeRunner
-from tailrace.runtime.sources import Services
-from tailrace.runtime.storage import Storage
-from tailrace.runtime.timers import wall_clock
-from tailrace.runtime.writer import Writer
+from tailrace.ipc.imports import lasting_imports
+
+with lasting_imports():
+    from tailrace.catalog.folder import DataFolder
+    from tailrace.duck.connection import Connection
+    from tailrace.duck.functions import load_functions
+    from tailrace.ipc import messages
+    from tailrace.ipc.link import Call, Link, LinkEnd
+    from tailrace.ipc.peer import in_background
+    from tailrace.ipc.process import Assignment, exit_status, on_handed_over, run_child
+    from tailrace.ipc.spool import Spool
+    from tailrace.model import system
+    from tailrace.model.errors import SqlError
+    from tailrace.runtime.engine import Engine, LinkClosed
+    from tailrace.runtime.journal import Journal
+    from tailrace.runtime.one_time import OneTimeRunner
+    from tailrace.runtime.sources import Services
+    from tailrace.runtime.storage import Storage
+    from tailrace.runtime.timers import wall_clock
+    from tailrace.runtime.writer import Writer
 
 log = logging.getLogger(__name__)
 

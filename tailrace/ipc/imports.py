@@ -1,7 +1,21 @@
-"""What our libraries would start unasked, and only users' Python functions can want."""
+"""Keeping imports cheap, since they are most of what a start costs."""
 
+import gc
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def lasting_imports() -> Iterator[None]:
+    """For a process's first imports. What they make stays, so the collector need not look at it, now or later."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 class _WithoutPandas:
@@ -13,6 +27,7 @@ class _WithoutPandas:
 
 
 def do_without_extras() -> None:
+    """Turn off what our libraries would start unasked, and only users' Python functions can want."""
     sys.meta_path.insert(0, _WithoutPandas())
     # NumPy's threads for linear algebra spin when they start, in this process and in its children.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
