@@ -8,11 +8,11 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from tailrace.catalog.folder import sync_folder
 from tailrace.connectors import rotation
-from tailrace.connectors.interface import Batch, ConnectorError, Piece, Write, as_lines, header_line, new_decoder
+from tailrace.connectors.interface import Batch, ConnectorError, Piece, Write
+from tailrace.connectors.payloads import as_lines, header_line, new_decoder
 from tailrace.connectors.rotation import OpenFile
 from tailrace.formats.decoder import Decoder
 from tailrace.formats.pcap import PcapDecoder
@@ -95,6 +95,9 @@ async def _follow(job: Job, position: Position | None) -> AsyncGenerator[Piece, 
 
 async def _read_parquet(job: Job, position: Position | None) -> AsyncGenerator[Piece, None]:
     """A Parquet file does not grow. One that takes its place is read from its start."""
+    # The server imports this module for `confined` alone.
+    import pyarrow.parquet as pq
+
     while True:
         with OpenFile(path := confined(job)) as file:
             digest = file.mark(file.status.st_size)["digest"]
@@ -137,6 +140,8 @@ def _append(job: Job, batch: Batch) -> None:
 
 def _write_parquet(job: Job, batch: Batch) -> None:
     """Each batch is a file, which has its name only once it is whole."""
+    import pyarrow.parquet as pq
+
     path, rows = confined(job), batch.rows
     for index, column in enumerate(job.columns):
         if column.type.element.name in ("inet", "cidr", "interval"):

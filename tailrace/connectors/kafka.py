@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
-from tailrace.connectors.interface import PATIENCE, Batch, ConnectorError, Piece, Write, as_messages, decode_messages
+from tailrace.connectors.interface import PATIENCE, Batch, ConnectorError, Piece, Write
+from tailrace.connectors.payloads import as_messages, decode_messages
 from tailrace.formats.render import render
 from tailrace.model.connectors import Job, Position
 

@@ -17,7 +17,8 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
-from tailrace.connectors.interface import PATIENCE, Batch, ConnectorError, Piece, Write, as_messages, decode_messages
+from tailrace.connectors.interface import PATIENCE, Batch, ConnectorError, Piece, Write
+from tailrace.connectors.payloads import as_messages, decode_messages
 from tailrace.model.connectors import Job, Position
 
 _IN_FLIGHT = 10_000

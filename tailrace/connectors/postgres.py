@@ -12,7 +12,8 @@ import numpy as np
 import psycopg
 from psycopg.sql import SQL, Composable, Identifier, Literal
 
-from tailrace.connectors.interface import PATIENCE, Batch, ConnectorError, Piece, Write, as_lines
+from tailrace.connectors.interface import PATIENCE, Batch, ConnectorError, Piece, Write
+from tailrace.connectors.payloads import as_lines
 from tailrace.formats.decoder import Decoder
 from tailrace.formats.headers import named_columns
 from tailrace.model.connectors import Job, Position

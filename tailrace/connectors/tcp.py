@@ -7,16 +7,8 @@ import termios
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
 
-from tailrace.connectors.interface import (
-    PATIENCE,
-    Batch,
-    ConnectorError,
-    Piece,
-    Write,
-    as_lines,
-    header_line,
-    new_decoder,
-)
+from tailrace.connectors.interface import PATIENCE, Batch, ConnectorError, Piece, Write
+from tailrace.connectors.payloads import as_lines, header_line, new_decoder
 from tailrace.model.connectors import Job, Position
 
 _READ_BYTES = 2 << 20

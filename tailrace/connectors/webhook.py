@@ -7,7 +7,8 @@ from contextlib import asynccontextmanager
 
 import httpx
 
-from tailrace.connectors.interface import PATIENCE, Batch, ConnectorError, Write, as_lines
+from tailrace.connectors.interface import PATIENCE, Batch, ConnectorError, Write
+from tailrace.connectors.payloads import as_lines
 from tailrace.model.connectors import Job
 
 # It would log each URL, which may hold a secret.

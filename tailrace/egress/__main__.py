@@ -1,3 +1,5 @@
+"""The egress process. It loads the writers of formats, and DuckDB with them, at its first reader or sink."""
+
 from pathlib import Path
 
 from tailrace.ipc.imports import lasting_imports
@@ -5,19 +7,26 @@ from tailrace.ipc.imports import lasting_imports
 with lasting_imports():
     from tailrace.catalog.folder import DataFolder
     from tailrace.connectors.running import Connectors
-    from tailrace.egress.connection import serve_reader
     from tailrace.egress.sinks import run_sink
     from tailrace.ipc.channels import RuntimeClient
+    from tailrace.ipc.link import Link
+    from tailrace.ipc.peer import Peer
     from tailrace.ipc.process import Assignment, listen_until_stopped, run_child
 
 
 async def main(assignment: Assignment) -> None:
     runtime = RuntimeClient(DataFolder(Path(assignment.data)).scratch)
     await runtime.connect(assignment.links["runtime"])
+
+    async def serve(peer: Peer, server: Link) -> None:
+        from tailrace.egress.connection import serve_reader
+
+        await serve_reader(peer, server, runtime, assignment.authentication_seconds)
+
     await listen_until_stopped(
         assignment,
         runtime.link,
-        lambda peer, server: serve_reader(peer, server, runtime, assignment.authentication_seconds),
+        serve,
         lambda server: Connectors(runtime.link, lambda run: run_sink(run, server, runtime)).adjust,
     )
 

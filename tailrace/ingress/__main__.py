@@ -1,22 +1,42 @@
+"""The ingress process. It loads the readers of formats, and DuckDB with them, at its first sender or source."""
+
+from functools import cache
+from typing import TYPE_CHECKING
+
 from tailrace.ipc.imports import lasting_imports
 
 with lasting_imports():
-    from tailrace.connectors.running import Connectors
-    from tailrace.ingress.connection import serve_sender
-    from tailrace.ingress.feed import new_credits
-    from tailrace.ingress.sources import run_source
+    from tailrace.connectors.running import Connectors, Run
     from tailrace.ipc.link import Link
+    from tailrace.ipc.peer import Peer
     from tailrace.ipc.process import Assignment, listen_until_stopped, run_child
+
+if TYPE_CHECKING:
+    from tailrace.ingress.feed import Credits
+
+
+@cache
+def _credits() -> "Credits":
+    from tailrace.ingress.feed import new_credits
+
+    return new_credits()
+
+
+async def _run_source(run: Run) -> None:
+    from tailrace.ingress.sources import run_source
+
+    await run_source(run)
 
 
 async def main(assignment: Assignment) -> None:
-    runtime, credits = await Link.open(assignment.links["runtime"], lambda _: None), new_credits()
-    await listen_until_stopped(
-        assignment,
-        runtime,
-        lambda peer, server: serve_sender(peer, server, runtime, credits, assignment.authentication_seconds),
-        lambda _: Connectors(runtime, run_source).adjust,
-    )
+    runtime = await Link.open(assignment.links["runtime"], lambda _: None)
+
+    async def serve(peer: Peer, server: Link) -> None:
+        from tailrace.ingress.connection import serve_sender
+
+        await serve_sender(peer, server, runtime, _credits(), assignment.authentication_seconds)
+
+    await listen_until_stopped(assignment, runtime, serve, lambda _: Connectors(runtime, _run_source).adjust)
 
 
 if __name__ == "__main__":

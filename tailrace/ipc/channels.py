@@ -6,6 +6,7 @@ import itertools
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
@@ -14,8 +15,10 @@ from tailrace.ipc.messages import Bundle, Cancel, CaughtUp, Ended, Pace, Queued,
 from tailrace.ipc.peer import in_background
 from tailrace.ipc.spool import LIMIT_BYTES, Spool, SpoolFullError
 from tailrace.model.errors import Notice, SqlError, SqlState
-from tailrace.model.plans import QueryPlan
 from tailrace.model.times import format_instant
+
+if TYPE_CHECKING:
+    from tailrace.model.plans import QueryPlan
 
 # Rows are turned into text this many at a time.
 PAGE_ROWS = 16_384
@@ -124,7 +127,7 @@ class RuntimeClient:
         self._channels[channel.number] = channel
         return channel
 
-    async def subscribe(self, plan: QueryPlan, name: str) -> tuple[Channel, list[Notice]]:
+    async def subscribe(self, plan: "QueryPlan", name: str) -> tuple[Channel, list[Notice]]:
         channel = self.new_channel()
         channel.expect_history()
         try:

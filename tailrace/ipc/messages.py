@@ -1,7 +1,9 @@
 """Everything that the processes say to each other. A `Request[T]` is answered with a T."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 import pyarrow as pa
 
@@ -9,8 +11,11 @@ from tailrace.model.connectors import Job, Position
 from tailrace.model.definitions import Column, Connector, Definition, Relation, SystemTable
 from tailrace.model.errors import Notice, SqlError
 from tailrace.model.feeds import Delivery, FeedTarget, Refusal, Tally, TextLayout
-from tailrace.model.plans import QueryPlan
 from tailrace.model.times import UTC, Int64s
+
+if TYPE_CHECKING:
+    # Ingress never sees a plan, and elsewhere unpickling the first one imports this.
+    from tailrace.model.plans import QueryPlan
 
 T = TypeVar("T")
 
@@ -254,7 +259,7 @@ class Sharing:
     state: int
     filter: int
     scans: dict[int, int]
-    inner: dict[int, "Sharing"]
+    inner: dict[int, Sharing]
 
 
 @dataclass(frozen=True)
@@ -318,13 +323,13 @@ class ResolveFeed(Request[FeedTarget]):
 
 
 @dataclass(frozen=True)
-class ResolveReader(Request[tuple[QueryPlan, TextLayout]]):
+class ResolveReader(Request[tuple["QueryPlan", TextLayout]]):
     first_line: str = field(repr=False)
     is_private: bool
 
 
 @dataclass(frozen=True)
-class ResolveSink(Request[QueryPlan]):
+class ResolveSink(Request["QueryPlan"]):
     """The plan for a sink's columns and cqseq, from `after` on or else from now."""
 
     job: Job
