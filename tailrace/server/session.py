@@ -1,4 +1,7 @@
-"""One client's SQL state, and running its commands. The protocol's messages are `connection`'s business."""
+"""One client's SQL state, and the commands that concern only that. It passes the others to `reads` and `changes`.
+
+The protocol's messages are `connection`'s business.
+"""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -9,24 +12,22 @@ import pyarrow as pa
 
 from tailrace.catalog.catalog import Catalog
 from tailrace.catalog.pg_rows import as_table, table_of
-from tailrace.ipc.messages import Heartbeat, Ping
-from tailrace.model.definitions import Column, Role, Stream, SystemTable
+from tailrace.model.definitions import Column, Role, SystemTable
 from tailrace.model.errors import SqlError, SqlState, denied, warning
-from tailrace.model.feeds import FeedTarget
 from tailrace.model.plans import QueryPlan
 from tailrace.model.sizes import parse_size
-from tailrace.model.times import SECOND
 from tailrace.model.types import TEXT, Parameter
-from tailrace.server import ddl, writes
+from tailrace.server import reads
 from tailrace.server.access import current_role
 from tailrace.server.backup import send_backup
+from tailrace.server.changes import CHANGES, change
 from tailrace.server.client import Client
 from tailrace.server.database import Database
 from tailrace.server.explain import explained
 from tailrace.server.listens import Listens
 from tailrace.server.portals import Portal, Portals
 from tailrace.server.prepared import Statements
-from tailrace.server.results import Result, copy_out, fetch, send_rows
+from tailrace.server.results import Result, send_rows
 from tailrace.server.settings import Changes
 from tailrace.server.transaction import Transaction
 from tailrace.sql import commands, planner, syntax
@@ -35,16 +36,6 @@ from tailrace.sql.scope import Context, SessionFacts
 T = TypeVar("T")
 _PLAN_COLUMN = Column("QUERY PLAN", TEXT)
 _SETTING_COLUMNS = tuple(Column(name, TEXT) for name in ("name", "setting", "description"))
-_CHANGES = (
-    commands.Write,
-    commands.InsertIntoStream,
-    commands.Create,
-    commands.Several,
-    commands.Restart,
-    commands.Drop,
-    commands.Advance,
-    FeedTarget,
-)
 
 
 class Session:
@@ -162,8 +153,8 @@ class Session:
         return table_of(table, catalog, self._client.database)
 
     async def _start(self, portal: Portal) -> None:
-        client, command = self._client, portal.command
-        if isinstance(command, _CHANGES) and client.settings.values["transaction_read_only"] == "on":
+        client, database, command = self._client, self._database, portal.command
+        if isinstance(command, CHANGES) and client.settings.values["transaction_read_only"] == "on":
             raise SqlError(SqlState.READ_ONLY_TRANSACTION, "cannot change anything in a read-only transaction")
         match command:
             case commands.Read() | QueryPlan():
@@ -173,58 +164,23 @@ class Session:
                 portal.tag = command.tag.format(count)
                 portal.result = Result(channel, command.columns, continuous=False) if command.columns else None
             case commands.Explain() | syntax.ExplainAnalyze():
-                lines = await explained(command, self._database.runtime.link, self.portals, self.transaction.catalog)
-                portal.result, portal.tag = self._texts((_PLAN_COLUMN,), lines), "EXPLAIN"
+                lines = await explained(command, database.runtime.link, self.portals, self.transaction.catalog)
+                portal.result, portal.tag = reads.text_result(database, (_PLAN_COLUMN,), lines), "EXPLAIN"
             case syntax.Show(name="all"):
                 names, values = zip(*sorted(client.settings.values.items()), strict=True)
-                portal.result, portal.tag = self._texts(_SETTING_COLUMNS, names, values, [""] * len(names)), "SHOW"
+                portal.result = reads.text_result(database, _SETTING_COLUMNS, names, values, [""] * len(names))
+                portal.tag = "SHOW"
             case syntax.Fetch():
-                portal.tag = f"{'MOVE' if command.move else 'FETCH'} {await self._fetch(command, portal.binary)}"
+                cursor = self.portals.get(command.name)
+                count = await reads.fetch_from(cursor, command, portal.binary, client, database, self.transaction)
+                portal.tag = f"{'MOVE' if command.move else 'FETCH'} {count}"
             case syntax.Show():
                 name, value = client.settings.get(command.name)
-                portal.result, portal.tag = self._texts((Column(name, TEXT),), [value]), "SHOW"
-            case _ if isinstance(command, _CHANGES):
-                portal.tag = await self._change(command)
+                portal.result, portal.tag = reads.text_result(database, (Column(name, TEXT),), [value]), "SHOW"
+            case _ if isinstance(command, CHANGES):
+                portal.tag = await change(command, client, database, self.transaction, self._role)
             case _ if command is not None:
                 portal.tag = await self._utility(command)
-
-    async def _change(self, command: commands.Command) -> str:
-        client, database, transaction = self._client, self._database, self.transaction
-        match command:
-            case commands.Create() if not current_role(self._role, database.catalog).is_administrator:
-                # Left open, a change to its own password would keep an administrator from changing the role.
-                if transaction.explicit:
-                    raise SqlError(SqlState.ACTIVE_TRANSACTION, "a role cannot change its password in a transaction")
-                tag = await ddl.create(command, client, database, transaction)
-                await transaction.commit()
-                return tag
-            case commands.Create():
-                return await ddl.create(command, client, database, transaction)
-            case commands.Several():
-                for each in command.changes:
-                    await ddl.create(each, client, database, transaction)
-                return command.tag
-            case commands.Restart():
-                return await ddl.restart(command, database, transaction)
-            case commands.Drop():
-                return await ddl.drop(command, client, database, transaction)
-            case FeedTarget() if not isinstance(command.relation, Stream):
-                return f"COPY {await writes.copy_into_table(client, transaction, command)}"
-        if not transaction.explicit:
-            # The ticks that this causes must see the tables as the statements before it left them.
-            await transaction.commit()
-        match command:
-            case FeedTarget(relation=Stream() as stream):
-                transaction.touch_streams()
-                return f"COPY {await writes.copy_into_stream(client, database, command, stream)}"
-            case commands.InsertIntoStream():
-                rows = (await self._open(command.rows)).channel
-                transaction.touch_streams()
-                return f"INSERT 0 {await writes.insert_into_stream(client, database, command.stream, rows)}"
-        assert isinstance(command, commands.Advance)
-        transaction.touch_streams()
-        await database.runtime.link.request(Heartbeat(command.stream.oid, command.time, command.relative))
-        return "ADVANCE STREAM"
 
     async def _utility(self, command: commands.Command) -> str:
         client = self._client
@@ -251,7 +207,7 @@ class Session:
                 self.portals.close_cursors(command.name)
                 return "CLOSE CURSOR" if command.name else "CLOSE CURSOR ALL"
             case commands.CopyOut():
-                return f"COPY {await self._copy_out(command)}"
+                return f"COPY {await reads.copy_query(command, client, self._database, self.transaction)}"
             case syntax.Backup():
                 if not current_role(self._role, self._database.catalog).is_administrator:
                     raise denied("BACKUP")
@@ -312,48 +268,7 @@ class Session:
         return command.tag
 
     async def _open(self, query: commands.Query, name: str | None = None) -> Result:
-        if isinstance(query, commands.Read):
-            for setting in query.settings:
-                self._client.settings.set(*setting)
-            inspected = await self.transaction.inspect(self._client, query.relations)
-            channel, _ = self.transaction.execute(
-                query.sql, query.relations, columns=query.columns, inspected=inspected
-            )
-            return Result(channel, query.columns, continuous=False)
-        await ddl.settle_for_streams(needed := ddl.needs_of(query, self.transaction), None, self.transaction)
-        async with self._database.ddl_lock:
-            ddl.check_committed(needed, self._database)
-            channel, notices = await self._database.runtime.subscribe(query, name or query.text)
-        self._client.notify(*query.notices, *notices)
-        return Result(channel, query.columns, continuous=True)
-
-    async def _fetch(self, command: syntax.Fetch, binary: Sequence[bool]) -> int:
-        portal = self.portals.get(command.name)
-        if not portal.started and isinstance(portal.command, commands.Query):
-            portal.started, portal.result = True, await self._open(portal.command)
-        if (result := portal.result) is None:
-            raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, f'portal "{command.name}" cannot be fetched from')
-        if not result.continuous:
-            await self._client.wait_for_end(result.channel)
-        elif command.count is None or result.channel.spool.rows < command.count:
-            # Rows that a sender has had acknowledged may still be in the ring.
-            await self._database.runtime.link.request(Ping())
-        timeout = None if command.timeout is None else command.timeout / SECOND
-        encode = (lambda _: None) if command.move else partial(result.as_data_rows, self._client.settings.zone, binary)
-        return await fetch(self._client, result, encode, command.count, timeout)
-
-    async def _copy_out(self, command: commands.CopyOut) -> int:
-        result = await self._open(command.query)
-        try:
-            return await copy_out(self._client, result, command.layout)
-        finally:
-            result.channel.close()
-
-    def _texts(self, columns: tuple[Column, ...], *values: Sequence[str]) -> Result:
-        channel = self._database.runtime.new_channel()
-        channel.spool.put(pa.table([list(each) for each in values], names=[column.name for column in columns]))
-        channel.end(None)
-        return Result(channel, columns, continuous=False)
+        return await reads.open_query(query, self._client, self._database, self.transaction, name)
 
     async def _end(self, commit: bool) -> None:
         ended, settings = self.transaction, self._client.settings
