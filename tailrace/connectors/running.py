@@ -11,7 +11,7 @@ from types import ModuleType
 from tailrace.connectors.interface import ConnectorError
 from tailrace.ipc.link import Link
 from tailrace.ipc.messages import ConnectorNews, GetPosition, Heartbeat, Move, Rows, RunConnectors
-from tailrace.ipc.peer import first_of
+from tailrace.ipc.tasks import first_of
 from tailrace.model.connectors import KINDS, Job, Position
 from tailrace.model.errors import SqlError, one_line
 from tailrace.model.feeds import MAX_RAW_CHARACTERS

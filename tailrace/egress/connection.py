@@ -4,7 +4,8 @@ from tailrace.formats.render import concatenated, render_header, render_rows
 from tailrace.ipc.channels import PAGE_ROWS, Channel, RuntimeClient
 from tailrace.ipc.link import Link
 from tailrace.ipc.messages import Ping, ResolveReader
-from tailrace.ipc.peer import Peer, first_of
+from tailrace.ipc.peer import Peer
+from tailrace.ipc.tasks import first_of
 from tailrace.model.errors import SqlError, shutting_down
 from tailrace.model.feeds import TextLayout
 from tailrace.model.plans import QueryPlan

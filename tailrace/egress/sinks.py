@@ -10,7 +10,7 @@ from tailrace.connectors.running import Run
 from tailrace.ipc.channels import PAGE_ROWS, Channel, RuntimeClient
 from tailrace.ipc.link import Link
 from tailrace.ipc.messages import Ping, ResolveSink
-from tailrace.ipc.peer import first_of
+from tailrace.ipc.tasks import first_of
 from tailrace.model.connectors import Position
 from tailrace.model.definitions import CQSEQ
 from tailrace.model.errors import SqlError, SqlState

@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from tailrace.ipc.link import Call, Link, LinkEnd
 from tailrace.ipc.messages import Bundle, Cancel, CaughtUp, Ended, Pace, Queued, Results, Subscribe, Warned
-from tailrace.ipc.peer import in_background
 from tailrace.ipc.spool import LIMIT_BYTES, Spool, SpoolFullError
+from tailrace.ipc.tasks import in_background
 from tailrace.model.errors import Notice, SqlError, SqlState
 from tailrace.model.times import format_instant
 

@@ -19,9 +19,10 @@ import uvloop
 
 from tailrace.ipc.imports import do_without_extras
 from tailrace.ipc.link import Call, Link, LinkEnd
+from tailrace.ipc.listener import Listener
 from tailrace.ipc.logs import set_up_logs
 from tailrace.ipc.messages import RunConnectors, Stop
-from tailrace.ipc.peer import Listener, Peer
+from tailrace.ipc.peer import Peer
 from tailrace.ipc.tls import server_context
 from tailrace.model.errors import SqlError, SqlState
 

@@ -14,9 +14,9 @@ with lasting_imports():
     from tailrace.duck.functions import load_functions
     from tailrace.ipc import messages
     from tailrace.ipc.link import Call, Link, LinkEnd
-    from tailrace.ipc.peer import in_background
     from tailrace.ipc.process import Assignment, exit_status, on_handed_over, run_child
     from tailrace.ipc.spool import Spool
+    from tailrace.ipc.tasks import in_background
     from tailrace.model import system
     from tailrace.model.errors import SqlError
     from tailrace.runtime.engine import Engine, LinkClosed

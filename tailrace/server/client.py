@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from tailrace.ipc.channels import Channel
-from tailrace.ipc.peer import Peer, first_of
+from tailrace.ipc.peer import Peer
+from tailrace.ipc.tasks import first_of
 from tailrace.model.definitions import ADMINISTRATOR
 from tailrace.model.errors import Notice, SqlError, SqlState, canceled, shutting_down
 from tailrace.pgwire import backend, frontend

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import TypeVar
 
-from tailrace.ipc.peer import first_of
+from tailrace.ipc.tasks import first_of
 from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlError, SqlState, internal
 from tailrace.model.types import TEXT, Parameter

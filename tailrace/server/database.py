@@ -13,7 +13,7 @@ from tailrace.ingress.feed import new_credits
 from tailrace.ipc.channels import RuntimeClient
 from tailrace.ipc.link import Link
 from tailrace.ipc.messages import Load, Resume, RunConnectors
-from tailrace.ipc.peer import first_of
+from tailrace.ipc.tasks import first_of
 from tailrace.model.definitions import ActiveTable, Relation, SinkConnector, SourceConnector, Stream
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.plans import QueryPlan

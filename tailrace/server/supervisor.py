@@ -15,8 +15,9 @@ from tailrace.duck.functions import load_functions
 from tailrace.ipc import messages
 from tailrace.ipc.channels import RuntimeClient
 from tailrace.ipc.link import Call, Link
-from tailrace.ipc.peer import Listener, first_of, in_background
+from tailrace.ipc.listener import Listener
 from tailrace.ipc.process import DISK_FULL_STATUS, Assignment, set_up_process
+from tailrace.ipc.tasks import first_of, in_background
 from tailrace.ipc.tls import server_context
 from tailrace.model.errors import SqlError, SqlState, StartupError, disk_full, internal, shutting_down
 from tailrace.pgwire import backend

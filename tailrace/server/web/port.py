@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from tailrace.ipc.peer import first_of, in_background
+from tailrace.ipc.tasks import first_of, in_background
 from tailrace.ipc.tls import HANDSHAKE
 from tailrace.server.database import Database
 
