@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from tailrace.cli.main import DEFAULT_PORTS
+from tailrace.cli.arguments import DEFAULT_PORTS
 from tests.harness import PATIENCE
 
 ROOT = Path(__file__).parent.parent

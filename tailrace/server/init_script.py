@@ -18,13 +18,6 @@ from tailrace.sql.parser import parse
 log = logging.getLogger(__name__)
 
 
-def read_script(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeDecodeError) as error:
-        raise StartupError(f'cannot read "{path}": {getattr(error, "strerror", "it is not UTF-8")}') from error
-
-
 async def run_script(path: Path, text: str, database: Database) -> None:
     """If it fails, all that it made is dropped, so that the next start runs it again."""
     if any(database.catalog):

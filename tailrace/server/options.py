@@ -34,6 +34,20 @@ class Options:
     logs_json: bool
 
 
+def read_text(path: Path, encoding: str | None = None) -> str:
+    try:
+        return path.read_text(encoding)
+    except (OSError, UnicodeDecodeError) as error:
+        raise StartupError(f'cannot read "{path}": {getattr(error, "strerror", "it is not UTF-8")}') from None
+
+
+def given_password(text: str | None, file: Path | None) -> str | None:
+    password = read_text(file).partition("\n")[0].removesuffix("\r") if file else text
+    if password == "":
+        raise StartupError("the password is empty")
+    return password
+
+
 def files_folder(options: Options) -> str | None:
     if options.files is None:
         return None

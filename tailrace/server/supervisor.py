@@ -23,8 +23,8 @@ from tailrace.model.errors import SqlError, SqlState, StartupError, disk_full, i
 from tailrace.pgwire import backend
 from tailrace.server.children import Children, fate
 from tailrace.server.database import Database
-from tailrace.server.init_script import read_script, run_script
-from tailrace.server.options import Options, address_of, files_folder, listen, listening_address, security
+from tailrace.server.init_script import run_script
+from tailrace.server.options import Options, address_of, files_folder, listen, listening_address, read_text, security
 from tailrace.server.startup import SqlPort
 from tailrace.server.web.port import HttpPort, SiteSettings
 from tailrace.sql.plan_connectors import plan_sink
@@ -48,7 +48,7 @@ def serve(options: Options) -> int:
     set_up_process("server", options.logs_json)
     sys.setrecursionlimit(_RECURSION_LIMIT)
     logging.getLogger("sqlglot").setLevel(logging.CRITICAL)
-    script = read_script(options.init) if options.init else None
+    script = read_text(options.init, "utf-8-sig") if options.init else None
     if options.functions:
         load_functions(options.functions)
     folder = DataFolder(options.data.absolute())

@@ -1,0 +1,151 @@
+"""The commands' flags, their environment variables, and the checks of their values."""
+
+import argparse
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from tailrace import __version__
+from tailrace.model.errors import SqlError
+from tailrace.model.sizes import format_size, parse_size
+
+DEFAULT_PORTS = {"port": 5433, "ingress-port": 5533, "egress-port": 5534, "http-port": 5580}
+_LEAST_MEMORY = 512 << 20
+READING_FLAGS = {
+    "format": "csv, json or text (default: found from the first line)",
+    "delimiter": "default: found from the first rows",
+    "quote": 'default: "',
+    "null": "what stands for NULL (default: an empty field)",
+    "encoding": "such as latin1 or utf-16 (default: utf8, or as a byte order mark says)",
+    "decimal": "the decimal mark, . or ,",
+    "datestyle": "MDY, DMY or YMD, for dates such as 03/04/2026",
+    "time_format": "epoch, epoch_ms, epoch_us, epoch_ns, or a strptime pattern",
+}
+
+
+def new_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "tailrace", description="Standing SQL queries over streams, for PostgreSQL clients."
+    )
+    parser.add_argument("--version", action="version", version=f"tailrace {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    _add_serve(commands)
+    _add_send(commands)
+
+    watch = _client_command(commands, "watch", "show a query's rows as they come")
+    watch.add_argument("query", metavar="QUERY", help="a SELECT, or a stream's name")
+    watch.add_argument("--format", choices=("csv", "json"), help="default: a live table on a terminal, and else csv")
+
+    backup = _client_command(commands, "backup", "copy a running server's data into a new data folder")
+    backup.add_argument("folder", metavar="DIR", type=Path, help="the folder to make")
+
+    commands.add_parser("demo", help="run a server on simulated trades, and show a live VWAP")
+    commands.add_parser("simulate", help="write the demo's trades as CSV, until stopped")
+    return parser
+
+
+def _add_serve(commands: Any) -> None:
+    serve = commands.add_parser(
+        "serve", help="run the server", epilog="Each flag has an environment variable: TAILRACE_PORT and so on."
+    )
+
+    def flag(name: str, metavar: str, kind: Callable[[str], object], default: object, purpose: str) -> None:
+        purpose += "" if default is None else f" (default: {default})"
+        serve.add_argument(f"--{name}", metavar=metavar, type=kind, default=_variable(name) or default, help=purpose)
+
+    flag("data", "DIR", Path, "tailrace-data", "the data folder")
+    flag("host", "ADDRESS", str, "127.0.0.1", "the address to listen on; beyond loopback it needs a password")
+    purposes = ("for SQL; 0 takes a free port", "for rows as CSV", "for results as CSV", "for the console and metrics")
+    for (name, port), purpose in zip(DEFAULT_PORTS.items(), purposes, strict=True):
+        flag(name, "N", _port, port, purpose)
+    flag("init", "FILE.sql", Path, None, "SQL to run if the database is empty")
+    flag("functions", "MODULE", str, None, "a module or .py file of functions marked with @tailrace.function")
+    flag("snapshot-rows", "N", _count, 1_000_000, "save a query's windows after this many rows, to bound recovery")
+    flag("password", "TEXT", str, None, "the administrator's; other users can see a flag, so prefer the variable")
+    flag("password-file", "FILE", Path, None, "the same, from a file's first line")
+    flag("tls-cert", "FILE.pem", str, None, "the certificate chain for all ports")
+    flag("tls-key", "FILE.pem", str, None, "its private key, unless that is in the same file")
+    flag("max-connections", "N", _count, 1000, "to the SQL port")
+    flag("authentication-timeout", "SECONDS", _count, 60, "for a new connection to say who it is")
+    flag("files", "DIR", Path, None, "the folder that file: sources and sinks may use")
+    flag("http-hosts", "NAME,...", _host_names, None, "other names by which the HTTP port is reached")
+    flag("memory-limit", "SIZE", _memory, None, "for all processes together, such as 4GB")
+    flag("log-format", "text|json", _log_format, "text", "of the lines on standard error")
+
+
+def _add_send(commands: Any) -> None:
+    send = _client_command(commands, "send", "send a file or a pipe into a stream")
+    send.add_argument("stream", metavar="STREAM")
+    send.add_argument("file", metavar="FILE", nargs="?", help="CSV or JSON Lines, also as gzip, or Parquet; or a pipe")
+    send.add_argument("--create", action="store_true", help="make the stream from the header and the first rows")
+    send.add_argument("--speed", metavar="N", type=_rate, help="replay at N times the pace of the rows' own times")
+    send.add_argument("--time-column", metavar="NAME", help="for those two (default: the one most nearly in order)")
+    send.add_argument("--producer", metavar="ID", help="skip the rows that were delivered under this name before")
+    send.add_argument("--retry", metavar="SECONDS", type=_rate, default=60, help="to mend a connection (default: 60)")
+    reading = send.add_argument_group("how the rows are written")
+    reading.add_argument("--header", action="store_const", const="true", help="skip the first line, whatever it names")
+    for name, purpose in READING_FLAGS.items():
+        reading.add_argument(f"--{name.replace('_', '-')}", metavar="TEXT", help=purpose)
+
+
+def _client_command(commands: Any, name: str, purpose: str) -> argparse.ArgumentParser:
+    command: argparse.ArgumentParser = commands.add_parser(name, help=purpose, description=purpose.capitalize() + ".")
+    server = command.add_argument_group("the server", "Each has an environment variable, as TAILRACE_PASSWORD is one.")
+    for flag, metavar, default, meaning in (
+        ("host", "ADDRESS", "127.0.0.1", "its address"),
+        ("port", "N", DEFAULT_PORTS["port"], "its SQL port"),
+        ("ingress-port", "N", DEFAULT_PORTS["ingress-port"], "its port for rows"),
+        ("user", "NAME", None, "the role to connect as"),
+        ("tls-ca", "FILE.pem", None, "use TLS, and trust these certificates, or with 'system' the machine's"),
+    ):
+        kind, meaning = _port if metavar == "N" else str, meaning + f" (default: {default})" * bool(default)
+        server.add_argument(f"--{flag}", metavar=metavar, type=kind, default=_variable(flag) or default, help=meaning)
+    return command
+
+
+def _variable(flag: str) -> str | None:
+    return os.environ.get(f"TAILRACE_{flag.upper().replace('-', '_')}")
+
+
+def _rate(text: str) -> float:
+    if not re.fullmatch(r"\d*\.?\d+", text, re.ASCII) or not float(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
+    return float(text)
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a port from 0 to 65535")
+    return int(text)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _memory(text: str) -> int:
+    with suppress(SqlError):
+        if (size := parse_size(text)) >= _LEAST_MEMORY:
+            return size
+    raise argparse.ArgumentTypeError(
+        f"{text!r} is not a whole number of MB or GB, from {format_size(_LEAST_MEMORY)} up"
+    )
+
+
+def _host_names(text: str) -> tuple[str, ...]:
+    names = tuple(text.replace(",", " ").split())
+    if odd := next((name for name in names if not re.fullmatch(r"[\w.-]+", name)), None):
+        raise argparse.ArgumentTypeError(f"{odd!r} is not a host's name alone, with no scheme or port")
+    return names
+
+
+def _log_format(text: str) -> str:
+    if text not in ("text", "json"):
+        raise argparse.ArgumentTypeError(f"{text!r} is neither text nor json")
+    return text
