@@ -68,6 +68,7 @@ def _address(arguments: argparse.Namespace) -> "Address":
 
 
 def _send(arguments: argparse.Namespace) -> int:
+    do_without_extras()
     with lasting_imports():
         from tailrace.cli.send import Request, send
 
