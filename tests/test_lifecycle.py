@@ -90,6 +90,12 @@ def test_init_runs_until_it_succeeds_and_then_no_more(tmp_path):
             assert sql.execute("SELECT * FROM t").fetchall() == [(1,)]
 
 
+def test_the_port_processes_start_without_what_only_their_clients_need():
+    code = "import sys, tailrace.ingress.__main__, tailrace.egress.__main__; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"duckdb", "pyarrow.compute", "sqlglot"} & set(loaded)
+
+
 def test_flags_have_environment_variables(tmp_path):
     command = [sys.executable, "-m", "tailrace", "serve", "--data", tmp_path]
     finished = subprocess.run(command, env=os.environ | {"TAILRACE_EGRESS_PORT": "x"}, capture_output=True, text=True)

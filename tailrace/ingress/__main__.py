@@ -23,9 +23,13 @@ def _credits() -> "Credits":
 
 
 async def _run_source(run: Run) -> None:
-    from tailrace.ingress.sources import run_source
+    async def attempt() -> None:
+        from tailrace.ingress.sources import run_source
 
-    await run_source(run)
+        await run_source(run)
+
+    # The import can fail too, if senders hold all file descriptors.
+    await run.keep_trying(attempt)
 
 
 async def main(assignment: Assignment) -> None:
