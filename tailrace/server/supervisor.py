@@ -15,15 +15,16 @@ from tailrace.duck.functions import load_functions
 from tailrace.ipc import messages
 from tailrace.ipc.channels import RuntimeClient
 from tailrace.ipc.link import Call, Link
-from tailrace.ipc.peer import Listener, first_of, in_background
+from tailrace.ipc.listener import Listener
 from tailrace.ipc.process import DISK_FULL_STATUS, Assignment, set_up_process
+from tailrace.ipc.tasks import first_of, in_background
 from tailrace.ipc.tls import server_context
 from tailrace.model.errors import SqlError, SqlState, StartupError, disk_full, internal, shutting_down
 from tailrace.pgwire import backend
 from tailrace.server.children import Children, fate
 from tailrace.server.database import Database
-from tailrace.server.init_script import read_script, run_script
-from tailrace.server.options import Options, address_of, files_folder, listen, listening_address, security
+from tailrace.server.init_script import run_script
+from tailrace.server.options import Options, address_of, files_folder, listen, listening_address, read_text, security
 from tailrace.server.startup import SqlPort
 from tailrace.server.web.port import HttpPort, SiteSettings
 from tailrace.sql.plan_connectors import plan_sink
@@ -47,7 +48,7 @@ def serve(options: Options) -> int:
     set_up_process("server", options.logs_json)
     sys.setrecursionlimit(_RECURSION_LIMIT)
     logging.getLogger("sqlglot").setLevel(logging.CRITICAL)
-    script = read_script(options.init) if options.init else None
+    script = read_text(options.init, "utf-8-sig") if options.init else None
     if options.functions:
         load_functions(options.functions)
     folder = DataFolder(options.data.absolute())
