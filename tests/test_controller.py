@@ -89,3 +89,13 @@ def test_a_spool_drains_near_the_engines_pace(turn_cost):
     came, lags, taken, kept = simulate([100_000] * 10, max_lag=math.inf, turn_cost=turn_cost)
     assert kept.sum() == taken.sum() == 1_000_000
     assert (came + lags).max() < 100 * (1.1 if turn_cost < 0.1 else 3)
+
+
+def test_a_turn_grows_to_the_time_that_it_is_allowed_and_shrinks_again():
+    controller, backlog = Controller(math.inf, 0.125), Waiting(np.array([60.0]), np.array([10**9]))
+    for allowed, fitting in ((1.0, 10_000), (0.0, 1250)):
+        controller.allow(allowed)
+        for _ in range(10):
+            turn = controller.plan(backlog, 1)
+            controller.learn(turn, turn.keep * 1e-4, 10**9)
+        assert turn.take == pytest.approx(fitting, rel=0.01)

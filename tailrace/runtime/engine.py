@@ -60,7 +60,7 @@ class Engine:
         self._sampler = Sampler(self.graph, self.inspector, services)
         self._round: list[Call] = []
         self._subscriptions: dict[tuple[Link, int], ChannelSink] = {}
-        self._running = self._stopped = False
+        self._running = False
         threading.Thread(target=self._run, name="engine", daemon=True).start()
 
     def _run(self) -> None:
@@ -79,7 +79,7 @@ class Engine:
                         if not is_awaited and (due := next_due(self.graph, flow)) is not None and due <= now:
                             self._feeder.follow_wall_clock(flow, now)
                     self._feeder.settle()
-                    self._triage.run()
+                    self._triage.run(time.monotonic() - began)
                     self._sampler.feed(self._driver.settle)
                     # History gets as much time as the live feeds took, so that it gains on them.
                     self._driver.catch_up(time.monotonic() - began)
@@ -120,7 +120,7 @@ class Engine:
                     self._triage.stop()
                     self._driver.save_all()
                     self._services.writer.flush()
-                self._running, self._stopped = False, True
+                self._running = False
                 call.reply()
             case messages.Resume():
                 self._driver.resume(message.relations)

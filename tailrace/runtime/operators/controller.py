@@ -43,9 +43,14 @@ class Controller:
         self._turn = turn
         self._batch = 4 * LEAST_BATCH
         self._recent: deque[tuple[int, float]] = deque(maxlen=16)
-        self._overhead = self._strain = self._cycle = 0.0
+        self._overhead = self._strain = self._cycle = self._allowed = 0.0
         self._full_turns = 0
         self._ceiling = _Ceiling(max_lag, span) if span and math.isfinite(max_lag) else None
+
+    def allow(self, seconds: float) -> None:
+        """Its next turn may take this long, if that is longer than usual."""
+        usual, self._allowed = self._target, seconds
+        self._batch = max(LEAST_BATCH, round(self._batch * self._target / usual))
 
     def plan(self, waiting: Waiting, cycle: float, share: float = 1.0, may_shed: bool = True) -> Turn:
         """`cycle` is the time since its last turn began. `share` is the part of a batch that other streams leave it."""
@@ -80,18 +85,21 @@ class Controller:
 
     @property
     def _target(self) -> float:
-        return max(self._turn, min(2 * self._overhead, self._max_lag))
+        return max(self._turn, self._allowed, min(2 * self._overhead, self._max_lag))
 
     def _note_overhead(self, rows: int, seconds: float) -> bool:
         """Where a turn costs much however small it is, shrinking the batch would only lose rows.
 
         Return whether turns are long on that account, and no small one has lately borne it out.
         """
+        # Beside a turn that had leave to be long, an ordinary one would pass for small.
+        if self._turn < seconds <= 1.5 * self._allowed:
+            return False
         self._recent.append((rows, seconds))
         most = max(count for count, _ in self._recent)
         small = [took for count, took in self._recent if 4 * count <= most or count <= LEAST_BATCH]
         self._overhead = min(small, default=self._overhead)
-        return not small and self._target > self._turn
+        return not small and self._target > max(self._turn, self._allowed)
 
 
 @dataclass
