@@ -29,6 +29,9 @@ bench: .venv/installed-dev
 	$(BIN)/python -m bench.overload
 	$(BIN)/python -m bench.archive
 	$(BIN)/python -m bench.crashes
+	$(BIN)/python -m bench.nexmark
+	$(BIN)/python -m bench.streambench
+	$(BIN)/python -m bench.linear_road --xways 2
 
 clean:
 	rm -rf .venv dist

@@ -49,7 +49,7 @@ PASSING = (
     "SELECT symbol FROM trades [RANGE 1 SECOND] JOIN quotes q [ROWS 9999] USING (symbol, account) WHERE q.price > {}",
     "SELECT count(*) FROM trades WHERE price > {}",
 )
-_STEP, _CURSORS = 0.1, 10
+_STEP, _CURSORS, _MOST_GROWTH = 0.1, 10, 1.1
 
 
 def feed(server, stream, rate, seconds):
@@ -115,6 +115,7 @@ def main():
             sql.execute(STANDING)
         feeds = [pool.submit(feed, server, stream, arguments.rate, seconds) for stream in ("trades", "quotes")]
         visiting, processes, began = pool.submit(visit, server, is_over), processes_of(server), time.monotonic()
+        medians = []
         print("until minute   memory, MB   open files   data folder, MB   (the median and the most)")
         try:
             for part in range(1, 7):
@@ -122,19 +123,25 @@ def main():
                 while time.monotonic() < began + seconds * part / 6:
                     samples.append(sample(server, processes))
                     time.sleep(1)
-                pairs = zip(np.median(samples, axis=0), np.max(samples, axis=0), strict=True)
+                medians.append(np.median(samples, axis=0))
+                pairs = zip(medians[-1], np.max(samples, axis=0), strict=True)
                 print(
                     f"{seconds * part / 360:12.0f}", *(f"{usual:7.0f} {most:5.0f}" for usual, most in pairs), flush=True
                 )
         finally:
             is_over.set()
         accepted = [each.result() for each in feeds]
+        assert accepted == [round(arguments.rate * _STEP) * round(seconds / _STEP)] * 2, accepted
         with server.connect() as sql:
             assert sql.execute("SELECT sum(n) FROM counted").fetchone()[0] == accepted[0], (
                 "trades are missing or doubled"
             )
             assert not (errors := sql.execute("SELECT * FROM tcq_errors LIMIT 5").fetchall()), errors
         print(f"{sum(accepted):,} rows, {visiting.result():,} cursors")
+        # The first sixth is left out, as windows and retention fill in it.
+        growth = np.max(medians[-2:], axis=0) / np.max(medians[1:3], axis=0)
+        print("the last third is {:.2f}, {:.2f} and {:.2f} times the first".format(*growth))
+        assert growth.max() <= _MOST_GROWTH, "it is not flat"
 
 
 if __name__ == "__main__":

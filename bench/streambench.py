@@ -19,7 +19,8 @@ from tests.harness import Server, wait_until
 
 APPLICATION = (Path(__file__).parent.parent / "examples/streambench/streambench.sql").read_text()
 _START, _STEP = np.datetime64("2024-03-04T09:30:00.000000"), 0.02
-_KEPT_PACE_SECONDS = 0.5
+# A run that ends later than this has a backlog that max_lag does not allow, or has slowed its sender.
+_KEPT_PACE_SECONDS = 1.5
 _PORTS = np.array([443, 80, 53, 22, 25, 5432, 8080, 51413])
 _FRAME = np.dtype(
     [
@@ -133,7 +134,7 @@ def from_capture(server, files, count, seconds):
 
 
 def offer(rate, seconds):
-    """Return the share of packets taken, task 2's worst error, task 1's response times, and the sender's delay."""
+    """Return the share of packets taken, task 2's worst error, task 1's response times, and how late it all ended."""
     rows, steps = packets(int(rate * seconds), seconds), round(seconds / _STEP)
     edges, text = np.linspace(0, len(rows), steps + 1).astype(int), as_text(rows)
     pieces = [as_csv(text[first:after]) for first, after in zip(edges, edges[1:], strict=False)]  # noqa: RUF007
@@ -146,9 +147,9 @@ def offer(rate, seconds):
             for step, piece in enumerate(pieces, 1):
                 time.sleep(max(0, began + step * _STEP - time.monotonic()))
                 feed.sendall(piece)
-            behind = time.monotonic() - began - seconds
             feed.sendall(f"\\advance {_START + seconds * 1_000_000}\n\\.\n".encode())
             taken = int(feed.makefile().read().split()[1].removeprefix("accepted="))
+            behind = time.monotonic() - began - seconds
             wait_until(lambda: lines[0] >= taken)
             reader.shutdown(socket.SHUT_RDWR)
         found, exact = (
@@ -172,9 +173,9 @@ def _responses(peer, began, lines):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--packets", type=int, default=5_000_000, help="in the capture")
-    parser.add_argument("--seconds", type=int, default=10, help="for each rate")
+    parser.add_argument("--seconds", type=int, default=20, help="for each rate")
     parser.add_argument(
-        "--rates", type=int, nargs="+", default=[50, 100, 150, 200, 300, 400, 500, 600, 800, 1200], help="in thousands"
+        "--rates", type=int, nargs="+", default=[100, 400, 600, 800, 1000, 1200, 1400, 1600], help="in thousands"
     )
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as files:
@@ -185,9 +186,8 @@ def main():
     for rate in arguments.rates:
         share, error, responses, behind = offer(1000 * rate, arguments.seconds)
         median, p99 = np.percentile(responses, [50, 99])
-        print(f"{rate:5},000 a second: {share:6.1%} taken, sender {behind:.2f} s behind;", end=" ")
+        print(f"{rate:5},000 a second: {share:6.1%} taken, done {behind:.2f} s after the last;", end=" ")
         print(f"task 2 off by {error:.3%}; task 1 in {median:.3f} s, p99 {p99:.3f} s", flush=True)
-        # A sender that is slowed has not offered that rate, nor would it any higher one.
         if behind > _KEPT_PACE_SECONDS:
             break
         shares[rate] = share

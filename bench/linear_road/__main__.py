@@ -47,7 +47,7 @@ def main():
                 line += f"; p50 {median:.2f} s, p99 {p99:.2f} s, worst {worst:.2f} s, of {deadline} s"
             holds &= not verdict.wrong and times.max(initial=0) <= deadline
             print(line, flush=True)
-        print("it holds" if holds else "it does not hold")
+        print("it fails" if not holds else "it holds" if arguments.paced else "all is right; no deadline was tried")
         raise SystemExit(not holds)
 
 

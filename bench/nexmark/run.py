@@ -1,6 +1,7 @@
 """Running some of the queries on a server, and comparing their tables with the batch job's answers."""
 
 import re
+import select
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -18,6 +19,7 @@ COLUMNS = {
     name: dict(each.split()[:2] for each in re.search(rf"STREAM {name} \(([^;]*)\);", _DEFINITIONS)[1].split(","))
     for name in events.STREAMS
 }
+_QUIET_SECONDS = 0.3
 _COMPARED = {"q12": "(SELECT bidder, sum(count) FROM q12 GROUP BY bidder)"}
 
 
@@ -51,7 +53,9 @@ def run_to_file(server, folder, rows, name, count):
         copying, seconds = pool.submit(copy, peer), _feed(server, folder, rows)
         fed = time.perf_counter()
         copying.result()
-        return seconds + time.perf_counter() - fed
+        seconds += time.perf_counter() - fed
+        assert not select.select([peer], [], [], _QUIET_SECONDS)[0], f"{name} has too many rows"
+        return seconds
 
 
 def _feed(server, folder, rows):
