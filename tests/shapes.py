@@ -153,4 +153,5 @@ RUNNING = [
     "min(v) OVER ({order} ROWS BETWEEN 3 PRECEDING AND 1 PRECEDING), count(*) OVER ({order} ROWS BETWEEN UNBOUNDED PRECEDING AND 2 PRECEDING)",
     "sum(v) OVER (PARTITION BY k ORDER BY {time} RANGE {two_seconds} PRECEDING), count(x) OVER (PARTITION BY k, v ORDER BY {time} RANGE {two_seconds} PRECEDING)",
     "sum(v) OVER (PARTITION BY k {order} ROWS 4 PRECEDING), first_value(x) OVER (PARTITION BY v {order}), lag(x, 20) OVER ({order})",
+    "min(k) OVER (PARTITION BY v {order} ROWS 2 PRECEDING), nth_value(x, 2) OVER (PARTITION BY k {order} ROWS 3 PRECEDING)",
 ]

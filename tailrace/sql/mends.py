@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal
+from typing import Any
 
 from sqlglot import exp
 
@@ -123,20 +124,24 @@ def _rows_and_bits(node: exp.Expr) -> exp.Expr:
     """(a, b) = (c, d) -> a = c AND b = d, since DuckDB takes NULLs in rows for values"""
     if isinstance(node, exp.BitString | exp.HexString):
         raise not_built("a bit string")
-    if not isinstance(row := node.args.get("this"), exp.Tuple):
+    if not isinstance(row := _bare(node.args.get("this")), exp.Tuple):
         return node
     if isinstance(node, exp.Is) and isinstance(node.expression, exp.Null):
         # A row with both kinds of field is neither NULL nor NOT NULL.
         tests = [exp.Paren(this=each).is_(exp.Null()) for each in row.expressions]
         return exp.Paren(this=exp.and_(*(each.not_() if node.args.get("negate") else each for each in tests)))
-    others = node.expressions if isinstance(node, exp.In) else [node.expression]
+    others = [_bare(each) for each in (node.expressions if isinstance(node, exp.In) else [node.expression])]
     if not others or not all(isinstance(o, exp.Tuple) and len(o.expressions) == len(row.expressions) for o in others):
         return node
     if isinstance(node, exp.In):
         return exp.Paren(this=exp.or_(*(_compared(exp.EQ, row.expressions, o.expressions) for o in others), copy=False))
     if isinstance(node, exp.EQ | exp.NEQ | exp.LT | exp.LTE | exp.GT | exp.GTE):
-        return _compared(type(node), row.expressions, node.expression.expressions)
+        return _compared(type(node), row.expressions, others[0].expressions)
     return node
+
+
+def _bare(node: Any) -> Any:
+    return node.unnest() if isinstance(node, exp.Paren) else node
 
 
 def _compared(kind: type[exp.Expr], left: list[exp.Expr], right: list[exp.Expr]) -> exp.Expr:

@@ -76,7 +76,7 @@ def _arrival_order(select: exp.Expr) -> list[exp.Expr]:
     if inner is None:
         # Rows that one stream row made with several rows of a table go by those rows' values.
         stored = [item for item in items if not shape.is_live(item)]
-        labels = [(item.alias, label) for item in stored for label in _labels(item)]
+        labels = [(item.alias, label) for item in stored for label in shape.labels_of(item)]
         return _row_identity(select) + [exp.column(label, alias, quoted=True) for alias, label in labels]
     keys: list[exp.Expr] = []
     for ordered in expose_sort_keys(inner):
@@ -101,12 +101,6 @@ def expose_sort_keys(query: exp.Expr) -> list[exp.Expr]:
         key.set("this", exp.column(select.expressions[int(ordered.this.name) - 1].alias, quoted=True))
         keys.append(key)
     return keys
-
-
-def _labels(item: exp.Expr) -> list[str]:
-    if inner := shape.inner_query(item):
-        return [each.alias for each in shape.branches(inner)[0].expressions]
-    return [label for label, _ in item.meta["columns"]] if "columns" in item.meta else item.alias_column_names
 
 
 def _group_keys(select: exp.Expr) -> list[exp.Expr]:

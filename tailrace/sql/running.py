@@ -184,7 +184,7 @@ class _Over:
             lambda p: f"CASE WHEN {p.count()} > {offset} THEN {p.pick(Fold.FIRST, _as_stored(value))} END",
             reads=value,
         )
-        picked.set("default", default.copy() if default else None)
+        picked.set("default", _as_stored(default).copy() if default else None)
         return picked
 
     def _stage(self, extent: Extent, of: Callable[[Partials], str], reads: exp.Expr | None = None) -> exp.Expr:

@@ -2,15 +2,24 @@
 
 from sqlglot import exp
 
+from tailrace.duck.quoting import raising
+from tailrace.model.errors import SqlState
 from tailrace.sql import shape, trees
 from tailrace.sql.ordering import expose_sort_keys
 from tailrace.sql.scope import Labels
+
+# Of a row's rank, the count and the offset. The last row that is counted must be there to tie with.
+_KEPT = (
+    f"CASE WHEN $2 < 0 THEN {raising(SqlState.INVALID_LIMIT, 'LIMIT must not be negative')} "
+    "ELSE $2 IS NULL OR $2 > 0 AND $1 <= $2 + coalesce(CAST($3 AS BIGINT), 0) END"
+)
 
 
 def with_ties(query: exp.Expr, aliases: Labels) -> exp.Expr:
     """... ORDER BY a OFFSET 1 LIMIT 3  ->  ... QUALIFY rank() OVER (ORDER BY a) <= 1 + 3 ORDER BY a OFFSET 1"""
     order = query.args["order"]
     is_plain = isinstance(query, exp.Select) and not query.args.get("distinct")
+    is_plain &= not any(map(trees.is_volatile, query.walk()))
     if not is_plain or any(part.find(exp.Window, exp.Explode) for part in (*query.expressions, order)):
         query = _around(query, aliases.new("ties"))
     keys = [key.copy() for key in query.args["order"].expressions]
@@ -21,8 +30,7 @@ def with_ties(query: exp.Expr, aliases: Labels) -> exp.Expr:
     rank.meta["per_tick"] = True
     count = trees.cast(query.args.pop("limit").expression, "BIGINT")
     skipped = offset.expression.copy() if (offset := query.args.get("offset")) else exp.Literal.number(0)
-    # The last row that is counted must be there to tie with.
-    kept = trees.template("$2 > 0 AND $1 <= $2 + coalesce(CAST($3 AS BIGINT), 0)", rank, count, skipped)
+    kept = trees.template(_KEPT, rank, count, skipped)
     query.set("qualify", exp.Qualify(this=kept))
     return query
 

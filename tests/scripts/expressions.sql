@@ -67,6 +67,14 @@ SELECT (1, x) IS NULL, (1, x) IS NOT NULL, (x, x) IS NULL, NOT (1, x) IS NULL FR
 SELECT x FROM unnest(ARRAY[1, 2, 2, 3, 3]) x ORDER BY x OFFSET 1 FETCH FIRST 1 ROW WITH TIES;
 > 2
 > 2
+SELECT count(*) FROM (SELECT x FROM unnest(ARRAY[1, 2]) x ORDER BY x FETCH FIRST (SELECT NULL::int) ROWS WITH TIES) t;
+> 2
+SELECT x FROM unnest(ARRAY[1, 2]) x ORDER BY x FETCH FIRST (1 - 2) ROWS WITH TIES;
+! 2201W
+SELECT x FROM unnest(ARRAY[7, 7, 7]) x ORDER BY random() FETCH FIRST 1 ROW WITH TIES;
+> 7
+SELECT ((1, NULL)) IS NOT NULL, ((NULL::int, NULL::int)) IS NULL, ((1, NULL)) = ((1, NULL));
+> f|t|NULL
 
 -- No SQL reaches a file.
 SELECT * FROM read_csv('data/FORMAT');

@@ -62,3 +62,22 @@ SELECT lag(v, -1) OVER () FROM s;
 ! 42P20 still to come
 SELECT sum(v) OVER (ROWS v PRECEDING) FROM s;
 ! 42P10 must be a constant
+
+-- Keys that come in different batches each keep their own last rows.
+CREATE STREAM turns (k text, v integer, u uuid, ts timestamp CQTIME SYSTEM);
+DECLARE lists CURSOR FOR SELECT array_agg(v) OVER (PARTITION BY k ROWS 2 PRECEDING) FROM turns;
+DECLARE ids CURSOR FOR SELECT lag(u, 1, u) OVER () FROM turns LIMIT 1;
+INSERT INTO turns (k, v, u) VALUES ('a', 1, '00000000-0000-0000-0000-000000000001'), ('b', 2, NULL), ('b', 3, NULL);
+INSERT INTO turns (k, v) VALUES ('a', 4);
+INSERT INTO turns (k, v) VALUES ('a', 5), ('b', 6);
+INSERT INTO turns (k, v) VALUES ('b', 7);
+FETCH ALL FROM lists;
+> {1}
+> {2}
+> {2,3}
+> {1,4}
+> {1,4,5}
+> {2,3,6}
+> {3,6,7}
+FETCH ALL FROM ids;
+> 00000000-0000-0000-0000-000000000001

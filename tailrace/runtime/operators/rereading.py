@@ -23,7 +23,7 @@ Failures = dict[int, SqlError]
 
 
 class _Frames(Stateful):
-    """`kept` are the rows that a later frame may hold, in stream order."""
+    """`kept` are the rows that a later frame may hold. Each key's are in stream order."""
 
     def __init__(self, spec: Reread, database: Connection, max_bytes: int) -> None:
         self._spec, self._database, self._max_bytes = spec, database, max_bytes
@@ -56,7 +56,7 @@ class _Frames(Stateful):
 
     def _add(self, new: pa.Table, indexes: Int64s, failures: Failures) -> pa.Table:
         is_touched = pc.is_in(self.kept[KEY], new[KEY].combine_chunks())
-        rows = pa.concat_tables([self.kept.filter(is_touched), new])
+        rows = pa.concat_tables([self.kept.filter(is_touched).sort_by(CQSEQ.name), new])
         values = self._evaluate(rows, indexes, failures)
         if self._spec.keep_sql:
             rows = rows.filter(self._database.query_again(self._spec.keep_sql, {ROWS: rows}).column(0))
