@@ -196,7 +196,6 @@ JSON = SqlType("json")
 JSONB = SqlType("jsonb")
 BYTEA = SqlType("bytea")
 INET = SqlType("inet")
-OID = SqlType("oid")
 NAME = SqlType("name")
 QUOTIENT = SqlType("numeric")
 

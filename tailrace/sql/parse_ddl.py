@@ -8,7 +8,7 @@ from tailrace.model.definitions import Column, ConnectorName, FunctionName, Name
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.sql.parse_options import STREAM_OPTIONS, parse_option_name, parse_options, parse_overload
 from tailrace.sql.parse_query import parse_query
-from tailrace.sql.parse_window import parse_size
+from tailrace.sql.parse_window import parse_micros
 from tailrace.sql.syntax import (
     AlterStream,
     ColumnClause,
@@ -74,7 +74,7 @@ def parse_alter(tokens: Tokens) -> AlterStream:
             tokens.expect(
                 "SLACK", hint="Expected ADD COLUMN, SET SLACK 'interval', SET (option = value) or RESET (option)."
             )
-            options["slack"] = parse_size(tokens, "SLACK", zero_allowed=True)
+            options["slack"] = parse_micros(tokens, "SLACK", zero_allowed=True)
 
     tokens.separated(action)
     if elements.keys or elements.checks or any(c.cqtime or c.serial for c in elements.columns):
@@ -301,7 +301,7 @@ def _column(tokens: Tokens, elements: Elements) -> None:
                 if tokens.peek(1) != "ALWAYS":
                     tokens.accept("GENERATED")
         elif column.cqtime and tokens.accept("SLACK"):
-            column.slack = parse_size(tokens, "SLACK", zero_allowed=True)
+            column.slack = parse_micros(tokens, "SLACK", zero_allowed=True)
         elif not tokens.accept("NULL") and not _constraint(tokens, elements, name):
             raise tokens.unexpected()
 

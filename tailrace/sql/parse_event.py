@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sqlglot import exp
 from sqlglot.tokenizer_core import Token, TokenType
 
-from tailrace.sql.parse_window import parse_size
+from tailrace.sql.parse_window import parse_micros
 from tailrace.sql.tokens import Tokens, syntax_error, word
 
 EVENT_HINT = "An event is written like EVENT AND (FOLLOWS(a, b, '1 minute'), NOT PRECEDES(c, b, '1 hour'))."
@@ -185,7 +185,7 @@ def _order(tokens: Tokens) -> Event:
     tokens.expect(",", hint=usage)
     second = tokens.identifier()
     tokens.expect(",", hint=usage)
-    within = parse_size(tokens, f"the interval of {kind}")
+    within = parse_micros(tokens, f"the interval of {kind}")
     tokens.expect(")", hint=usage)
     if first == second:
         raise syntax_error(f"{kind} needs two different variables", position, "Name the stream twice: FROM reads a b.")

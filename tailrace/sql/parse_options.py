@@ -5,7 +5,7 @@ from sqlglot import exp
 from tailrace.model import sizes
 from tailrace.model.definitions import Name, Overload
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.sql.parse_window import parse_size
+from tailrace.sql.parse_window import parse_micros
 from tailrace.sql.syntax import Options
 from tailrace.sql.tokens import Tokens, tokenize
 
@@ -55,4 +55,4 @@ def _value(tokens: Tokens, name: str) -> int | Name | None:
     if name == "idle" and tokens.tokens[min(tokens.at, len(tokens.tokens) - 1)].text.lower() == "off":
         tokens.take()
         return None
-    return parse_size(tokens, name, zero_allowed=name not in ("retention", "max_lag"))
+    return parse_micros(tokens, name, zero_allowed=name not in ("retention", "max_lag"))

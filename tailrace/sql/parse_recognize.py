@@ -7,7 +7,7 @@ from sqlglot.tokenizer_core import Token, TokenType
 
 from tailrace.model.row_patterns import Rows, Skip
 from tailrace.sql.parse_row_pattern import PatternParser, Term
-from tailrace.sql.parse_window import parse_size
+from tailrace.sql.parse_window import parse_micros
 from tailrace.sql.spelling import UNKNOWN
 from tailrace.sql.tokens import Tokens, syntax_error, word
 
@@ -181,7 +181,7 @@ def _within(tokens: Tokens) -> int | None:
     while not tokens.done and tokens.peek() not in ("SUBSET", "DEFINE"):
         tokens.take()
     span = Tokens(tokens.text, tokens.tokens[start : tokens.at] or [tokens.take()])
-    within = parse_size(span, "WITHIN")
+    within = parse_micros(span, "WITHIN")
     span.expect_end()
     return within
 

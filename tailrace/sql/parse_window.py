@@ -80,7 +80,7 @@ def parse_window(tokens: Tokens) -> WindowClause:
     return WindowClause(window if window.zone else _in_utc(window), partition, condition, instants)
 
 
-def parse_size(tokens: Tokens, clause: str, zero_allowed: bool = False) -> int:
+def parse_micros(tokens: Tokens, clause: str, zero_allowed: bool = False) -> int:
     """Read an interval that has one length."""
     position = tokens.position
     if (span := _span(tokens, clause, zero_allowed).in_utc()).months:
@@ -93,7 +93,7 @@ def _angled(tokens: Tokens, instants: dict[int, str]) -> Window:
     if tokens.accept("NOW"):
         return Window(Now())
     if tokens.accept("SESSION"):
-        return Window(Session(parse_size(tokens, "SESSION")))
+        return Window(Session(parse_micros(tokens, "SESSION")))
     if tokens.accept("LANDMARK"):
         at = None if tokens.peek() in ("RESET", "ADVANCE") else _instant(tokens, instants)
         extent = Landmark(at, _span(tokens, "RESET") if tokens.accept("RESET") else None)

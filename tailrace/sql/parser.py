@@ -10,7 +10,7 @@ from tailrace.sql.parse_copy import parse_copy
 from tailrace.sql.parse_ddl import parse_alter, parse_create, parse_drop
 from tailrace.sql.parse_query import parse_query, parse_query_or_change
 from tailrace.sql.parse_roles import parse_grant, parse_role
-from tailrace.sql.parse_window import parse_size
+from tailrace.sql.parse_window import parse_micros
 from tailrace.sql.tokens import Tokens, check_size, split_statements, syntax_error
 
 _QUERY_STARTS = (
@@ -99,7 +99,7 @@ def _fetch(tokens: Tokens, move: bool = False) -> syntax.Fetch:
     if tokens.accept("WITH"):
         tokens.expect("(", "TIMEOUT", hint="Write WITH (TIMEOUT '2 s').")
         tokens.accept("=")
-        timeout = parse_size(tokens, "TIMEOUT", zero_allowed=True)
+        timeout = parse_micros(tokens, "TIMEOUT", zero_allowed=True)
         tokens.expect(")")
     return syntax.Fetch(name, count, timeout, move)
 

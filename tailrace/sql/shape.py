@@ -180,3 +180,10 @@ class Lineage:
             if test(each) or any(origin is not each and self._depends(origin, test) for origin in origins):
                 return True
         return False
+
+
+def labels_of(item: exp.Expr) -> list[str]:
+    """Return the names of the columns of an item in FROM."""
+    if inner := inner_query(item):
+        return [each.alias for each in branches(inner)[0].expressions]
+    return [label for label, _ in item.meta["columns"]] if "columns" in item.meta else item.alias_column_names

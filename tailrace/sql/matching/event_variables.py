@@ -71,7 +71,7 @@ def _take_apart(variable: EventVariable, users: list[exp.Expr], with_joins: bool
         if (query := query_of(item)) is None or not _passes_rows_on(item) or not _has_rows_of_first(query):
             return
         query = query.copy()
-        values = dict(zip(_labels(item), (each.this for each in query.expressions), strict=False))
+        values = dict(zip(shape.labels_of(item), (each.this for each in query.expressions), strict=False))
         first, joins = query.args["from_"].this, query.args.get("joins") or []
         keys = [values.get(column.name) for column in _columns(variable.keys, item)]
         keys_are_joined = any(each.table != first.alias for key in keys if key for each in key.find_all(exp.Column))
@@ -138,7 +138,7 @@ def _planned(variable: EventVariable, binder: Binder) -> exp.Expr:
     values = [each.this for each in shape.branches(query)[0].expressions]
     outputs = [
         Output(label, label, kind, kinds.visible_type(value, kind) if isinstance(query, exp.Select) else None)
-        for label, value, kind in zip(_labels(item), values, trees.describe(query), strict=True)
+        for label, value, kind in zip(shape.labels_of(item), values, trees.describe(query), strict=True)
     ]
     bounded = Bounded(query, outputs, variable.name, None, table.meta["relation"].time_type, tuple(binder.needs))
     return inline.as_table(*binder.make_stream(bounded, variable.name, binder), item.alias, table.meta["position"])
@@ -150,17 +150,11 @@ def _read(variable: EventVariable, planned: exp.Expr, users: list[exp.Expr]) -> 
     table.meta["window"] = variable.window
     if not shape.is_live(item) or item.meta["relation"] != planned.meta["relation"]:
         columns = [trees.column(item.alias, *column) for column in planned.meta["columns"]]
-        values: dict[str, exp.Expr] = dict(zip(_labels(item), columns, strict=False))
+        values: dict[str, exp.Expr] = dict(zip(shape.labels_of(item), columns, strict=False))
         _substitute(variable, users, {CQSEQ.name: columns[-1], **values})
     if "inner" in table.meta and variable.window != NOW:
         liveness.check_replayable(table.meta["inner"], table.meta["position"])
     variable.item = table
-
-
-def _labels(item: exp.Expr) -> list[str]:
-    if query := shape.inner_query(item):
-        return [each.alias for each in shape.branches(query)[0].expressions]
-    return [label for label, _ in item.meta["columns"]]
 
 
 def _all_users(variable: EventVariable, users: list[exp.Expr]) -> list[exp.Expr]:
