@@ -21,6 +21,10 @@ APPLICATION = (Path(__file__).parent.parent / "examples/streambench/streambench.
 _START, _STEP = np.datetime64("2024-03-04T09:30:00.000000"), 0.02
 # A run that ends later than this has a backlog that max_lag does not allow, or has slowed its sender.
 _KEPT_PACE_SECONDS = 1.5
+# The four tasks cost less than reading the packets, so it takes a fifth to overload the queries.
+_BURDEN = """
+    CREATE ACTIVE TABLE burden APPEND AS SELECT count(*) FROM packets < VISIBLE '1 second' ADVANCE '1 second' >
+    WHERE md5(repeat(src_port::text, 400)) <> ''"""
 _PORTS = np.array([443, 80, 53, 22, 25, 5432, 8080, 51413])
 _FRAME = np.dtype(
     [
@@ -133,13 +137,13 @@ def from_capture(server, files, count, seconds):
     return rate
 
 
-def offer(rate, seconds):
+def offer(rate, seconds, application=APPLICATION):
     """Return the share of packets taken, task 2's worst error, task 1's response times, and how late it all ended."""
     rows, steps = packets(int(rate * seconds), seconds), round(seconds / _STEP)
     edges, text = np.linspace(0, len(rows), steps + 1).astype(int), as_text(rows)
     pieces = [as_csv(text[first:after]) for first, after in zip(edges, edges[1:], strict=False)]  # noqa: RUF007
     with tempfile.TemporaryDirectory() as folder, Server(Path(folder)) as server, server.connect() as sql:
-        sql.execute(APPLICATION)
+        sql.execute(application)
         with _open_headers(server) as reader, server.dial("ingress") as feed, ThreadPoolExecutor(1) as pool:
             began, lines = time.monotonic(), [0]
             reading = pool.submit(_responses, reader, began, lines)
@@ -170,6 +174,14 @@ def _responses(peer, began, lines):
     return times
 
 
+def report(thousands, seconds, application):
+    share, error, responses, behind = offer(1000 * thousands, seconds, application)
+    median, p99 = np.percentile(responses, [50, 99])
+    print(f"{thousands:5},000 a second: {share:6.1%} taken, done {behind:.2f} s after the last;", end=" ")
+    print(f"task 2 off by {error:.3%}; task 1 in {median:.3f} s, p99 {p99:.3f} s", flush=True)
+    return share, behind
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--packets", type=int, default=5_000_000, help="in the capture")
@@ -177,6 +189,7 @@ def main():
     parser.add_argument(
         "--rates", type=int, nargs="+", default=[100, 400, 600, 800, 1000, 1200, 1400, 1600], help="in thousands"
     )
+    parser.add_argument("--overload", type=int, default=600, help="the rate beside a costly query, in thousands")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as files:
         with Server(Path(folder), "--files", files) as server:
@@ -184,15 +197,14 @@ def main():
         print(f"from a capture: {rate:,.0f} packets a second", flush=True)
     shares = {}
     for rate in arguments.rates:
-        share, error, responses, behind = offer(1000 * rate, arguments.seconds)
-        median, p99 = np.percentile(responses, [50, 99])
-        print(f"{rate:5},000 a second: {share:6.1%} taken, done {behind:.2f} s after the last;", end=" ")
-        print(f"task 2 off by {error:.3%}; task 1 in {median:.3f} s, p99 {p99:.3f} s", flush=True)
+        share, behind = report(rate, arguments.seconds, APPLICATION)
         if behind > _KEPT_PACE_SECONDS:
             break
         shares[rate] = share
     for least in (1, 0.98, 0.95):
         print(f"{least:.0%} are taken up to {max((r for r in shares if shares[r] >= least), default=0)},000 a second")
+    print("beside a costly query:")
+    report(arguments.overload, arguments.seconds, APPLICATION + _BURDEN)
 
 
 if __name__ == "__main__":

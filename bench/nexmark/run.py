@@ -85,7 +85,7 @@ class Checker:
         self._batch.execute(Path(__file__).with_name("expected.sql").read_text())
 
     def count(self, name):
-        return self._batch.sql(f"SELECT count(*) FROM {name}").fetchone()[0]
+        return self._batch.sql(f"SELECT count(*) FROM {name}").fetchall()[0][0]
 
     def check(self, server, name):
         """Raise unless the server's table has just the rows that it should. Return how many."""

@@ -35,7 +35,8 @@ def read_dotted_quads(text: pa.StringArray) -> pa.StringArray:
 
 
 def is_v4_host(values: pa.StringArray) -> pa.BooleanArray:
-    return pc.match_like(values, "4________20%").fill_null(False)
+    has_all_bits = pc.equal(pc.binary_slice(values.cast(pa.binary()), 9, 11), b"20")
+    return pc.and_(pc.equal(pc.binary_length(values), _V4_LENGTH), has_all_bits).fill_null(False)
 
 
 def show_v4_hosts(values: pa.StringArray) -> pa.StringArray:
