@@ -178,7 +178,7 @@ def report(thousands, seconds, application):
     share, error, responses, behind = offer(1000 * thousands, seconds, application)
     median, p99 = np.percentile(responses, [50, 99])
     print(f"{thousands:5},000 a second: {share:6.1%} taken, done {behind:.2f} s after the last;", end=" ")
-    print(f"task 2 off by {error:.3%}; task 1 in {median:.3f} s, p99 {p99:.3f} s", flush=True)
+    print(f"task 2 off by {error:.4%}; task 1 in {median:.3f} s, p99 {p99:.3f} s", flush=True)
     return share, behind
 
 

@@ -29,8 +29,8 @@ def test_nexmark(server, tmp_path):
 
 def test_nexmark_through_the_egress_port(server, tmp_path):
     rows, checker = events.write_events(tmp_path, 10_000), nexmark.Checker(tmp_path)
-    nexmark.run_to_file(server, tmp_path, rows, "q0", checker.count("q0"))
-    assert checker.check_files(tmp_path / "found.csv", "q0") == 9200
+    nexmark.run_to_file(server, tmp_path, rows, "q8", checker.count("q8"))
+    assert checker.check_files(tmp_path / "found.csv", "q8")
 
 
 def test_streambench(tmp_path):

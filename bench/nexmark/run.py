@@ -37,6 +37,11 @@ def run_to_file(server, folder, rows, name, count):
     with server.connect() as sql:
         sql.execute(_DEFINITIONS)
         sql.execute(re.sub(rf"ACTIVE TABLE {name} APPEND", f"VIEW {name}", QUERIES[name]))
+        # A view may add a time of its own, which the table has not.
+        found = sql.execute(
+            "SELECT column_name FROM information_schema.columns WHERE table_name = %s ORDER BY ordinal_position", [name]
+        )
+        columns = ", ".join(f'"{each}"' for (each,) in found if each != "cqtime")
 
     def copy(peer, lines=0):
         with (folder / "found.csv").open("wb") as file:
@@ -47,7 +52,7 @@ def run_to_file(server, folder, rows, name, count):
                 file.write(data)
 
     with server.dial("egress") as peer, ThreadPoolExecutor(1) as pool:
-        peer.sendall(f"SELECT * FROM {name}\n".encode())
+        peer.sendall(f"SELECT {columns} FROM {name}\n".encode())
         header = peer.recv(1000)
         assert header.count(b"\n") == 1 and not header.startswith(b"ERROR"), header
         copying, seconds = pool.submit(copy, peer), _feed(server, folder, rows)
