@@ -93,8 +93,10 @@ def _feed(server, path, seconds, paced_from):
                 peer.sendall(b"\\sync\n")
                 answers.readline()
                 warming, zero = time.monotonic() - began, time.monotonic() - second
+            # Read before it is due, so that the sender's disk is not timed.
+            rows = file.read(end - file.tell()) + _heartbeat(second + 1)
             time.sleep(0 if zero is None else max(0, zero + second - time.monotonic()))
-            peer.sendall(file.read(end - file.tell()) + _heartbeat(second + 1))
+            peer.sendall(rows)
         peer.sendall(_heartbeat(seconds[-1][0] + 31))
         peer.shutdown(socket.SHUT_WR)
         assert "rejected=0 late=0" in (answer := answers.read()), answer
