@@ -109,3 +109,14 @@ class Fifo(Stateful):
     def search(self, values: Int64s) -> Int64s:
         """Return the index of the first number that is not below each value."""
         return np.searchsorted(self.values, values) + self.first
+
+
+def search(ascending: Int64s, wanted: Int64s) -> Int64s:
+    """As numpy's searchsorted, but in order, since searching a large array at random misses the cache at each step.
+
+    >>> search(np.array([2, 5, 7]), np.array([7, 0, 6, 2])).tolist()
+    [2, 0, 2, 0]
+    """
+    order, found = stable_order(wanted), np.empty_like(wanted)
+    found[order] = np.searchsorted(ascending, wanted[order])
+    return found

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.model.times import FOREVER, Int64s
-from tailrace.runtime.operators.arrays import NONE, Mask, grown, stable_order
+from tailrace.runtime.operators.arrays import NONE, Mask, grown, search, stable_order
 from tailrace.runtime.operators.stateful import Stateful
 
 ALREADY = -1
@@ -16,6 +16,8 @@ NEVER = FOREVER
 
 _DEAD, _OUTSIDE, _INSIDE = 0, 1, 2
 _MERGE_BELOW_ROWS = 32_768
+# Searching for an id at random costs more than laying out the states of this many.
+_IDS_PER_SEARCH = 32
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,12 @@ class Store(Stateful):
         return np.arange(self.next_id - count, self.next_id)
 
     def alive(self, ids: Int64s) -> Mask:
+        swept = self.swept_ids
+        if self._has_gaps and self.next_id - swept[0] <= _IDS_PER_SEARCH * len(ids):
+            by_id = np.zeros(self.next_id - swept[0] + 1, bool)
+            by_id[swept - swept[0]] = self.states[: len(swept)] != _DEAD
+            by_id[len(swept) - self.slots - 1 : -1] = self.states[len(swept) : self.slots] != _DEAD
+            return by_id[np.maximum(ids - swept[0], -1)]
         slots = self._slots(ids)
         alive: Mask = slots >= 0
         alive[alive] = self.states[slots[alive]] != _DEAD
@@ -134,6 +142,10 @@ class Store(Stateful):
             ]
             self.states, self.swept_ids, self.slots, self.dead = self.states[kept], ids, len(kept), 0
 
+    @property
+    def _has_gaps(self) -> bool:
+        return len(swept := self.swept_ids) > 0 and swept[-1] - swept[0] >= len(swept)
+
     def _ids(self, slots: Int64s) -> Int64s:
         ids = slots + (self.next_id - self.slots)
         swept = slots < len(self.swept_ids)
@@ -145,8 +157,8 @@ class Store(Stateful):
         swept = self.swept_ids
         slots = ids - (self.next_id - self.slots)
         if len(old := np.flatnonzero(slots < len(swept))) and len(swept):
-            consecutive = swept[-1] - swept[0] == len(swept) - 1
-            found = ids[old] - swept[0] if consecutive else np.searchsorted(swept, ids[old])
+            consecutive = not self._has_gaps
+            found = ids[old] - swept[0] if consecutive else search(swept, ids[old])
             found = np.clip(found, 0, len(swept) - 1)
             slots[old] = np.where((found + swept[0] if consecutive else swept[found]) == ids[old], found, -1)
         elif len(old):
