@@ -79,7 +79,7 @@ class Store(Stateful):
             by_id = np.zeros(self.next_id - swept[0] + 1, bool)
             by_id[swept - swept[0]] = self.states[: len(swept)] != _DEAD
             by_id[len(swept) - self.slots - 1 : -1] = self.states[len(swept) : self.slots] != _DEAD
-            return by_id[np.maximum(ids - swept[0], -1)]
+            return np.asarray(by_id[np.maximum(ids - swept[0], -1)], bool)
         slots = self._slots(ids)
         alive: Mask = slots >= 0
         alive[alive] = self.states[slots[alive]] != _DEAD
