@@ -99,3 +99,18 @@ def test_a_turn_grows_to_the_time_that_it_is_allowed_and_shrinks_again():
             turn = controller.plan(backlog, 1)
             controller.learn(turn, turn.keep * 1e-4, 10**9)
         assert turn.take == pytest.approx(fitting, rel=0.01)
+
+
+@pytest.mark.parametrize(("row_cost", "overhead"), [(1e-6, 0), (1e-6, 0.1), (1e-4, 0), (1e-4, 0.1)])
+def test_after_a_doubt_turns_stay_short_and_soon_are_full_again(row_cost, overhead):
+    controller, backlog = Controller(math.inf, 0.125), Waiting(np.array([60.0]), np.array([10**9]))
+
+    def take_turn(cost):
+        turn = controller.plan(backlog, 1)
+        controller.learn(turn, seconds := overhead + turn.keep * cost, 10**9)
+        return seconds
+
+    before = [take_turn(1e-6) for _ in range(12)]
+    controller.doubt()
+    turns = [take_turn(row_cost) for _ in range(4)]
+    assert max(turns) < 0.35 and turns[-1] >= 0.99 * before[-1]

@@ -44,13 +44,17 @@ class Controller:
         self._batch = 4 * LEAST_BATCH
         self._recent: deque[tuple[int, float]] = deque(maxlen=16)
         self._overhead = self._strain = self._cycle = self._allowed = 0.0
-        self._full_turns = 0
+        self._full_turns = self._doubted = 0
         self._ceiling = _Ceiling(max_lag, span) if span and math.isfinite(max_lag) else None
 
     def allow(self, seconds: float) -> None:
         """Its next turn may take this long, if that is longer than usual."""
         usual, self._allowed = self._target, seconds
         self._batch = max(LEAST_BATCH, round(self._batch * self._target / usual))
+
+    def doubt(self) -> None:
+        """Rows may cost more from now on. Start small, and return to the batch as fast as the turns bear it out."""
+        self._doubted, self._batch = max(self._doubted, self._batch), min(self._batch, 4 * LEAST_BATCH)
 
     def plan(self, waiting: Waiting, cycle: float, share: float = 1.0, may_shed: bool = True) -> Turn:
         """`cycle` is the time since its last turn began. `share` is the part of a batch that other streams leave it."""
@@ -78,8 +82,10 @@ class Controller:
         is_stale = self._note_overhead(done.keep, seconds)
         fitting = done.keep * self._target / max(seconds, 1e-6)
         if seconds <= self._target:
-            batch = max(self._batch, min(fitting, _GROWTH * done.keep))
+            net = done.keep * (self._target - self._overhead) / max(seconds - self._overhead, 1e-6)
+            batch = max(self._batch, min(max(fitting, min(net, self._doubted)), _GROWTH * done.keep))
         else:
+            self._doubted = 0
             batch = fitting if 2 * done.keep >= self._batch else max(fitting, self._batch / 4)
         self._batch = max(LEAST_BATCH, done.keep // 4 if is_stale and is_full else int(batch))
 

@@ -17,7 +17,7 @@ from tailrace.ipc.link import Call
 from tailrace.model.definitions import Overload
 from tailrace.model.errors import SqlError, SqlState, internal, shutting_down
 from tailrace.model.feeds import REPORTED_REFUSALS, Refusal, Tally
-from tailrace.model.plans import PaneSpec, QueryPlan, Strata, Strategy
+from tailrace.model.plans import PaneSpec, QueryPlan, Strata
 from tailrace.model.times import SECOND, Int64s
 from tailrace.runtime.feeder import Feeder
 from tailrace.runtime.flow import Flow
@@ -38,7 +38,6 @@ log = logging.getLogger(__name__)
 _OUTRANKED_SHARES = {Overload.SPOOL: 0.0, Overload.DROP: 0.0, Overload.SUMMARIZE: 1 / 16}
 _MOST_ACCOUNTS = 10_000
 _MOST_PIECES = 1024
-_MOST_KINDS = 1000
 _LONGEST_ALLOWED = 2.0
 
 Outcome = tuple[Tally, list[Refusal]]
@@ -52,8 +51,7 @@ class _Lane:
     queue: InputQueue
     controller: Controller = field(init=False)
     setting: object = None
-    kinds: set[object] = field(default_factory=set)
-    """Of the queries whose cost its controller has had to learn."""
+    plans: dict[int, QueryPlan] = field(default_factory=dict)
     strata: list[Strata] = field(default_factory=list)
     downstream: list[Flow] = field(default_factory=list)
     last_began: float = math.inf
@@ -154,12 +152,14 @@ class Triage:
         unreduced = (each for plan in plans if not isinstance(plan.state, PaneSpec) for each in plan.inputs)
         spans = (each.window.length for each in unreduced if each.window.ticks_by_time and not each.grouping)
         span = max(filter(None, spans), default=None)
-        # A new kind of query has a cost that must be learnt. Starting anew for each that comes or goes would stall.
-        kinds = set(map(_kind_of, plans))
-        if lane.setting != (setting := (stream.max_lag, turn, span)) or not kinds <= lane.kinds:
+        # Other queries have another cost. Where nothing is shed, to start anew for each would let the spool grow.
+        known, lane.plans = lane.plans, {id(plan): plan for plan in plans}
+        setting = (stream.max_lag, turn, span, set(lane.plans)) if stream.sheds else turn
+        if lane.setting != setting:
             max_lag = stream.max_lag / SECOND if stream.sheds else math.inf
             lane.controller, lane.setting = Controller(max_lag, turn, span), setting
-            lane.kinds = kinds | lane.kinds if len(lane.kinds) < _MOST_KINDS else kinds
+        elif lane.plans.keys() - known.keys():
+            lane.controller.doubt()
 
     def _take_turn(self, lane: _Lane, turn: Turn, waiting: int) -> None:
         flow, queue, taken, size = lane.flow, lane.queue, 0, 0
@@ -236,9 +236,3 @@ class Triage:
         flow.taken = queue.place
         self._feeder.when_settled(flow, partial(queue.remove_before, queue.place), durable)
         self._feeder.settle()
-
-
-def _kind_of(plan: QueryPlan) -> object:
-    """Queries that differ only in what they compare with cost about the same."""
-    costly = tuple(each.test.sql for each in plan.predicate.conjuncts if each.boxes is None)
-    return plan.text if plan.strategy is not Strategy.SHARED else (plan.shape, str(plan.inputs[0].window), costly)
