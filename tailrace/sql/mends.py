@@ -130,11 +130,17 @@ def _rows_and_bits(node: exp.Expr) -> exp.Expr:
         # A row with both kinds of field is neither NULL nor NOT NULL.
         tests = [exp.Paren(this=each).is_(exp.Null()) for each in row.expressions]
         return exp.Paren(this=exp.and_(*(each.not_() if node.args.get("negate") else each for each in tests)))
-    others = [_bare(each) for each in (node.expressions if isinstance(node, exp.In) else [node.expression])]
+    ends = [node.args["low"], node.args["high"]] if isinstance(node, exp.Between) else [node.expression]
+    others = [_bare(each) for each in (node.expressions if isinstance(node, exp.In) else ends)]
     if not others or not all(isinstance(o, exp.Tuple) and len(o.expressions) == len(row.expressions) for o in others):
         return node
     if isinstance(node, exp.In):
         return exp.Paren(this=exp.or_(*(_compared(exp.EQ, row.expressions, o.expressions) for o in others), copy=False))
+    if isinstance(node, exp.Between):
+        own, low, high = (each.expressions for each in (row, *others))
+        ranges = [(low, high), (high, low)] if node.args.get("symmetric") else [(low, high)]
+        within = (exp.and_(_compared(exp.GTE, own, a), _compared(exp.LTE, own, b)) for a, b in ranges)
+        return exp.Paren(this=exp.or_(*within))
     if isinstance(node, exp.EQ | exp.NEQ | exp.LT | exp.LTE | exp.GT | exp.GTE):
         return _compared(type(node), row.expressions, others[0].expressions)
     return node

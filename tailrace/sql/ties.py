@@ -3,7 +3,7 @@
 from sqlglot import exp
 
 from tailrace.duck.quoting import raising
-from tailrace.model.errors import SqlState
+from tailrace.model.errors import SqlState, not_built
 from tailrace.sql import shape, trees
 from tailrace.sql.ordering import expose_sort_keys
 from tailrace.sql.scope import Labels
@@ -11,13 +11,15 @@ from tailrace.sql.scope import Labels
 # Of a row's rank, the count and the offset. The last row that is counted must be there to tie with.
 _KEPT = (
     f"CASE WHEN $2 < 0 THEN {raising(SqlState.INVALID_LIMIT, 'LIMIT must not be negative')} "
-    "ELSE $2 IS NULL OR $2 > 0 AND $1 <= $2 + coalesce(CAST($3 AS BIGINT), 0) END"
+    "ELSE $2 IS NULL OR $2 > 0 AND $1 - coalesce(CAST($3 AS BIGINT), 0) <= $2 END"
 )
 
 
 def with_ties(query: exp.Expr, aliases: Labels) -> exp.Expr:
     """... ORDER BY a OFFSET 1 LIMIT 3  ->  ... QUALIFY rank() OVER (ORDER BY a) <= 1 + 3 ORDER BY a OFFSET 1"""
-    order = query.args["order"]
+    order, counts = query.args["order"], filter(None, map(query.args.get, ("limit", "offset")))
+    if any(trees.is_volatile(node) for each in counts for node in each.walk()):
+        raise not_built("a volatile count or offset under WITH TIES")
     is_plain = isinstance(query, exp.Select) and not query.args.get("distinct")
     is_plain &= not any(map(trees.is_volatile, query.walk()))
     if not is_plain or any(part.find(exp.Window, exp.Explode) for part in (*query.expressions, order)):
@@ -38,7 +40,7 @@ def with_ties(query: exp.Expr, aliases: Labels) -> exp.Expr:
 def _around(query: exp.Expr, alias: str) -> exp.Expr:
     """Return a Select that has the query's tail, for rows that exist only after the place where QUALIFY would act."""
     width, keys = len(shape.branches(query)[0].expressions), expose_sort_keys(query)
-    tail = {key: query.args.pop(key, None) for key in ("limit", "offset")}
+    tail = {key: query.args.pop(key, None) for key in ("with_", "limit", "offset")}
     labels = [each.alias for each in shape.branches(query)[0].expressions]
     columns = {
         label: trees.column(alias, label, kind) for label, kind in zip(labels, trees.describe(query), strict=True)
