@@ -16,6 +16,7 @@ class Reread:
     `key_sql` returns INDEX and KEY for each new row that counts, and fails where an argument does.
     `value_sql` returns the `value` of each row that IS_NEW, and `keep_sql` whether a later frame may hold each row.
     Both go in stream order. No frame holds a row that is more than `reach` older than its own.
+    If it `copies_frames`, `value_sql` takes memory for each row of each new row's frame.
     """
 
     columns: tuple[Column, ...]
@@ -24,3 +25,4 @@ class Reread:
     value_sql: str
     keep_sql: str | None
     reach: int | None
+    copies_frames: bool

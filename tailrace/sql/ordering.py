@@ -6,7 +6,8 @@ from tailrace.model.definitions import CQSEQ
 from tailrace.sql import shape, trees
 
 _ORDER_SENSITIVE = (exp.First, exp.Last, exp.ArrayAgg, exp.GroupConcat, exp.AnyValue)
-_COUNTS_ROWS = {"row_number", "lag", "lead", "ntile", "first_value"}
+_COUNTS_ROWS = {"row_number", "lag", "lead", "ntile"}
+_COUNTS_PEERS = {"rank", "dense_rank", "percent_rank", "cume_dist"}
 _PICKS_FROM_FRAME = (*_ORDER_SENSITIVE, exp.LastValue, exp.NthValue)
 _IDENTITY = "#identity{}"
 
@@ -110,11 +111,16 @@ def _group_keys(select: exp.Expr) -> list[exp.Expr]:
 
 
 def _order_over(window: exp.Window, keys: list[exp.Expr]) -> None:
-    """Where rows that tie are peers, more keys in the OVER would change the frame, so they go in the call."""
-    spec, call = window.args.get("spec"), trees.core_of(window)
-    by_rows = spec is not None and spec.text("kind").upper() == "ROWS"
+    """Where rows that tie are peers, more keys in the OVER would change the answer, so they go in the call."""
+    name = trees.function_name(call := trees.core_of(window))
+    if name in _COUNTS_ROWS | _COUNTS_PEERS:
+        window.set("spec", None)
+    if spec := window.args.get("spec"):
+        has_peers = spec.text("kind").upper() != "ROWS" or spec.text("exclude").upper() in ("GROUP", "TIES")
+    else:
+        has_peers = name not in (*_COUNTS_ROWS, "first_value")
     own = [key.copy() for key in window.args["order"].expressions] if window.args.get("order") else []
-    if by_rows or (spec is None and trees.function_name(call) in _COUNTS_ROWS):
+    if not has_peers:
         _extend_order(window, keys)
     elif isinstance(call, exp.NthValue) and keys:
         call.set("offset", exp.Order(this=call.args["offset"], expressions=_ascending(own + keys)))

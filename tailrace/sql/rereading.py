@@ -10,7 +10,7 @@ from tailrace.duck.connection import calculator
 from tailrace.duck.quoting import identifier, raising, typed_rows
 from tailrace.model import types
 from tailrace.model.definitions import CQSEQ, Column
-from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.plans import INDEX, KEY, ROWS
 from tailrace.model.predicates import ALIAS
 from tailrace.model.rereads import INSTANT, IS_NEW, Reread
@@ -20,7 +20,7 @@ from tailrace.sql.ordering import settle_aggregate
 from tailrace.sql.predicates import as_shared
 
 _KEY, _NEW, _ALIAS = map(identifier, (KEY, IS_NEW, ALIAS))
-_PLACE, _FIRST, _LAST = map(identifier, ("#place", "#first", "#last"))
+_PLACE, _FIRST, _LAST, _HOLDS_ROW = map(identifier, ("#place", "#first", "#last", "#holds row"))
 _TIME = f"make_timestamp({identifier(INSTANT)})"
 _BY_PEERS = ("rank", "dense_rank")
 _LOOKS_AHEAD = raising(SqlState.WINDOWING_ERROR, "along a stream, the offset of lag cannot be negative")
@@ -66,19 +66,35 @@ def reread(over: exp.Expr, table: exp.Table, where: exp.Expr | None) -> None:
     over.replace(trees.raw(f"{as_shared(over.this, alias)} OVER ({frame.of_call(trees.function_name(call))})"))
     rows = typed_rows(columns, ROWS, CQSEQ.name, KEY, INSTANT, IS_NEW)
     placed = f"SELECT *, row_number() OVER (PARTITION BY {_KEY} ORDER BY cqseq) AS {_PLACE} FROM ({rows})"
+    framed = f"SELECT *, {frame.edges()} FROM ({placed}) AS {_ALIAS}"
+    framed = _copied_for_each_row(framed, columns) if frame.has_gap else framed
     value_sql = (
         f"SELECT CAST({trees.to_sql(holder)} AS {value.type.duck})"
-        f" FROM (SELECT *, {frame.edges()} FROM ({placed}) AS {_ALIAS}) AS {_ALIAS} QUALIFY {_NEW} ORDER BY cqseq"
+        f" FROM ({framed}) AS {_ALIAS} QUALIFY {_NEW} ORDER BY cqseq"
     )
     keep, reach = frame.kept() if not isinstance(call, exp.Lag) else (None, None)
     keep_sql = keep and f"SELECT {keep} FROM {identifier(ROWS)} AS {_ALIAS} ORDER BY cqseq"
-    table.meta["rereads"] = (*rereads, Reread(columns, value, key_sql, value_sql, keep_sql, reach))
+    table.meta["rereads"] = (*rereads, Reread(columns, value, key_sql, value_sql, keep_sql, reach, frame.has_gap))
     table.meta["columns"] = [*table.meta["columns"], (value.name, value.type.duck)]
+
+
+def _copied_for_each_row(framed: str, columns: tuple[Column, ...]) -> str:
+    """EXCLUDE TIES leaves a gap before the row. So each new row gets a partition, of its earlier rows and itself."""
+    values = "".join(f"member.{identifier(column.name)}, " for column in columns)
+    places = f"list_append(range({_FIRST}, {_LAST} + 1), {_PLACE})"
+    owners = f"SELECT cqseq, {_KEY}, {_HOLDS_ROW}, unnest({places}) AS place FROM framed WHERE {_NEW}"
+    return (
+        f"WITH framed AS MATERIALIZED ({framed}) SELECT {values}member.cqseq, own.cqseq AS {_KEY},"
+        f" member.cqseq = own.cqseq AS {_NEW},"
+        f" row_number() OVER (PARTITION BY own.cqseq ORDER BY own.place) AS {_PLACE},"
+        f" 1 AS {_FIRST}, count(*) OVER (PARTITION BY own.cqseq) - CAST(NOT own.{_HOLDS_ROW} AS INTEGER) AS {_LAST}"
+        f" FROM ({owners}) AS own JOIN framed AS member ON member.{_KEY} = own.{_KEY} AND member.{_PLACE} = own.place"
+    )
 
 
 class _Frame:
     def __init__(self, over: exp.Expr) -> None:
-        position, name = trees.position_of(over), trees.function_name(trees.core_of(over))
+        name = trees.function_name(trees.core_of(over))
         spec = None if name in (*_BY_PEERS, "row_number") else over.args.get("spec")
         spec = spec or exp.WindowSpec(kind="ROWS", start="UNBOUNDED")
         self._kind, self._excluded = spec.text("kind").upper(), spec.text("exclude").upper()
@@ -89,19 +105,18 @@ class _Frame:
         self._start, self._end = spec.args["start"], spec.args.get("end") or "CURRENT ROW"
         self._back = self._distance(self._start)
         self._distance(self._end)
-        if self._excluded == "TIES" and self._by_time:
-            raise not_built("along a stream, EXCLUDE TIES", position=position)
+        self.has_gap = self._excluded == "TIES" and self._by_time and name != "lag"
 
     def edges(self) -> str:
         """Return the columns with the places of each frame's first row and last."""
         order = CQSEQ.name if self._kind == "ROWS" else self._order
         between = f"{self._kind} BETWEEN {_bound(self._start)} AND {_bound(self._end)}"
         written = f"OVER (PARTITION BY {_KEY} ORDER BY {order} {between})"
-        latest = {
-            "CURRENT ROW": f"{_PLACE} - 1",
-            "GROUP": f"rank() OVER (PARTITION BY {_KEY} ORDER BY {self._order}) - 1",
-        }.get(self._excluded, _PLACE)
-        return f"min({_PLACE}) {written} AS {_FIRST}, least(max({_PLACE}) {written}, {latest}) AS {_LAST}"
+        latest = f"{_PLACE} - 1" if self._excluded == "CURRENT ROW" else _PLACE
+        if self._excluded == "GROUP" or self.has_gap:
+            latest = f"rank() OVER (PARTITION BY {_KEY} ORDER BY {self._order}) - 1"
+        edges = f"min({_PLACE}) {written} AS {_FIRST}, least(max({_PLACE}) {written}, {latest}) AS {_LAST}"
+        return edges + f", coalesce(max({_PLACE}) {written} >= {_PLACE}, false) AS {_HOLDS_ROW}" * self.has_gap
 
     def of_call(self, function: str) -> str:
         """The rows that were kept have had their values, so their frames are empty."""

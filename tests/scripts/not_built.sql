@@ -1,8 +1,6 @@
 -- What is not built says so. It never guesses.
 CREATE STREAM s (k text, v integer, ts timestamp CQTIME) TYPE ARCHIVED;
 CREATE STREAM u (k text, ts timestamp CQTIME);
-SELECT count(*) OVER (ORDER BY ts ROWS 3 PRECEDING EXCLUDE TIES) FROM u;
-! 0A000 EXCLUDE TIES
 ALTER TABLE t ADD COLUMN c text;
 ! 0A000
 ALTER STREAM s DROP COLUMN v;

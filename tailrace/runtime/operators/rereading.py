@@ -18,6 +18,7 @@ from tailrace.runtime.operators.windows import Arrivals, Beat
 # One row's value can be as large as its frame, so a call takes as many rows as the last call's values allow.
 _CALL_BYTES = 16 << 20
 _FIRST_CALL_ROWS = 64
+_COPYING_CALL_ROWS = 512
 
 Failures = dict[int, SqlError]
 
@@ -42,7 +43,7 @@ class _Frames(Stateful):
         )
         parts, done, size = [self._value.empty_table()], 0, 0
         while done < len(new):
-            some = new.slice(done, self._call_rows)
+            some = new.slice(done, self._next_call_rows())
             parts.append(self._add(some, keyed.kept[done : done + len(some)], failures))
             done, size = done + len(some), size + parts[-1].nbytes
             if size > self._max_bytes:
@@ -53,6 +54,12 @@ class _Frames(Stateful):
         places = np.full(len(rows), -1)
         places[keyed.kept] = np.arange(len(new))
         return pa.concat_tables(parts).take(pa.array(places, mask=places < 0)), failures
+
+    def _next_call_rows(self) -> int:
+        if not self._spec.copies_frames:
+            return self._call_rows
+        longest_frame = pc.max(pc.value_counts(self.kept[KEY]).field("counts")).as_py() or 0
+        return max(1, min(self._call_rows, _COPYING_CALL_ROWS**2 // max(longest_frame, _COPYING_CALL_ROWS)))
 
     def _add(self, new: pa.Table, indexes: Int64s, failures: Failures) -> pa.Table:
         is_touched = pc.is_in(self.kept[KEY], new[KEY].combine_chunks())
