@@ -15,8 +15,9 @@ from tailrace.runtime.operators.window_state import PLACE, Spoiled, View
 
 LANE = Column("#lane", BIGINT)
 _MARKS = (PLACE, CQSEQ, LANE)
-# Fewer rows than this are not worth a pass to get rid of.
+# Fewer rows than this are not worth a pass to get rid of, unless they are large, as synopses are.
 _FEW_ROWS = 64
+_FEW_BYTES = 16 << 10
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ class PaneStore:
         count = (rows := self.rows.between(place := self.rows.last_key)).num_rows
         if place != was_newest:
             self._merged_rows = count
-        elif count > 2 * self._merged_rows + _FEW_ROWS:
+        elif count > 2 * self._merged_rows + (_FEW_ROWS if rows.nbytes < _FEW_BYTES else 0):
             self.rows.drop_from(place)
             # The cqseqs take the places' part, so that rows with different ones stay apart.
             pieces = self._merged(Pieces(rows.select(self._names), *(instants(rows[c.name]) for c in (CQSEQ, LANE))))
