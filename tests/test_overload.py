@@ -1,6 +1,7 @@
 """Real overload. A function makes each row dear, or holds the engine while a file exists."""
 
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import numpy as np
@@ -70,6 +71,16 @@ def test_dropped_rows_move_the_clock_and_are_counted_alike_everywhere(server):
         assert counts(sql, "accepted", "shed") == (sent["accepted"], sent["shed"])
         assert sql.execute("SELECT kept + shed, vital FROM t").fetchall() == [(ROWS // 4, 20)] * 4
         assert sql.execute("SELECT sum(shed) FROM t").fetchone() == (sent["shed"],)
+
+
+def test_queries_that_come_and_go_do_not_keep_a_stream_from_shedding(server):
+    with server.connect() as sql, ThreadPoolExecutor(1) as pool:
+        sql.execute(f"CREATE STREAM s {COLUMNS} ON OVERLOAD DROP")
+        sql.execute(f"CREATE ACTIVE TABLE t APPEND AS SELECT count(*) FROM s {SECONDS} WHERE dear(n)")
+        sent = pool.submit(server.send, f"s\n{lines()}")
+        while not sent.done():
+            sql.execute("DECLARE passing CURSOR FOR SELECT n FROM s WHERE k < 0; CLOSE passing")
+        assert totals(sent.result())["shed"] > ROWS / 2
 
 
 def test_summaries_respect_filters_groups_and_joins(server):

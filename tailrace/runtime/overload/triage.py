@@ -51,6 +51,7 @@ class _Lane:
     queue: InputQueue
     controller: Controller = field(init=False)
     setting: object = None
+    learning_since: float = -math.inf
     plans: dict[int, QueryPlan] = field(default_factory=dict)
     strata: list[Strata] = field(default_factory=list)
     downstream: list[Flow] = field(default_factory=list)
@@ -152,12 +153,15 @@ class Triage:
         unreduced = (each for plan in plans if not isinstance(plan.state, PaneSpec) for each in plan.inputs)
         spans = (each.window.length for each in unreduced if each.window.ticks_by_time and not each.grouping)
         span = max(filter(None, spans), default=None)
-        # Other queries have another cost. Where nothing is shed, to start anew for each would let the spool grow.
+        # Other queries have another cost. But to start anew for each would let a spool grow, and to do it often
+        # would leave no time to learn that rows must be shed.
         known, lane.plans = lane.plans, {id(plan): plan for plan in plans}
-        setting = (stream.max_lag, turn, span, set(lane.plans)) if stream.sheds else turn
-        if lane.setting != setting:
+        setting = (stream.max_lag, turn, span) if stream.sheds else turn
+        has_learnt = (time.monotonic() - lane.learning_since) * SECOND >= stream.max_lag
+        if lane.setting != setting or (stream.sheds and has_learnt and lane.plans.keys() != known.keys()):
             max_lag = stream.max_lag / SECOND if stream.sheds else math.inf
             lane.controller, lane.setting = Controller(max_lag, turn, span), setting
+            lane.learning_since = time.monotonic()
         elif lane.plans.keys() - known.keys():
             lane.controller.doubt()
 
