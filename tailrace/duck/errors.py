@@ -37,6 +37,7 @@ _STATES = [
         (r"^Catalog Error: Table", SqlState.UNDEFINED_TABLE),
         (r"^Catalog Error", SqlState.UNDEFINED_OBJECT),
         (r"^Binder Error: (No function matches|Could not choose|Cannot compare)", SqlState.UNDEFINED_FUNCTION),
+        (r"^Binder Error: .* argument .* must be a constant", SqlState.FEATURE_NOT_SUPPORTED),
         (r"^Binder Error: .*window function", SqlState.WINDOWING_ERROR),
         (r"^Binder Error: .*(GROUP BY|aggregate)", SqlState.GROUPING_ERROR),
         (r"^Binder Error: .*(conflict target|ON CONFLICT)", SqlState.INVALID_COLUMN_REFERENCE),

@@ -18,7 +18,7 @@ from tailrace.model.types import SqlType
 from tailrace.sql import estimates, liveness, shape, strategies, trees
 from tailrace.sql.constants import lift_constants
 from tailrace.sql.frames import RESULT, TICK_END, Form, Frame
-from tailrace.sql.ordering import expose_identity, expose_sort_keys, settle_ties
+from tailrace.sql.ordering import expose_identity, expose_order, expose_sort_keys, settle_ties
 from tailrace.sql.rewrites import distinct_as_grouping, flatten
 from tailrace.sql.scope import Context, Output
 
@@ -163,7 +163,8 @@ class ContinuousQuery:
         for having in reversed(list(tree.find_all(exp.Having))):
             having.set("this", trees.guarded(having.this))
         identity = [] if by_groups else [f"{RESULT}.{identifier(label)}" for label in expose_identity(tree)]
-        sort_keys = expose_sort_keys(tree)
+        has_sets = any(isinstance(node, exp.Explode) or shape.is_function(node) for node in tree.walk())
+        sort_keys = expose_order(tree) if has_sets and not by_groups else expose_sort_keys(tree)
         distinct = tree.args.get("distinct")
         if not shape.is_limited(tree) and not (isinstance(distinct, exp.Distinct) and distinct.args.get("on")):
             tree.set("order", None)

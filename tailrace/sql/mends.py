@@ -132,6 +132,8 @@ def _rows_and_bits(node: exp.Expr) -> exp.Expr:
         return exp.Paren(this=exp.and_(*(each.not_() if node.args.get("negate") else each for each in tests)))
     ends = [node.args["low"], node.args["high"]] if isinstance(node, exp.Between) else [node.expression]
     others = [_bare(each) for each in (node.expressions if isinstance(node, exp.In) else ends)]
+    nulls = exp.Tuple(expressions=[exp.Null() for _ in row.expressions])
+    others = [nulls if isinstance(each, exp.Null) else each for each in others]
     if not others or not all(isinstance(o, exp.Tuple) and len(o.expressions) == len(row.expressions) for o in others):
         return node
     if isinstance(node, exp.In):

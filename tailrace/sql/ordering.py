@@ -9,7 +9,9 @@ _ORDER_SENSITIVE = (exp.First, exp.Last, exp.ArrayAgg, exp.GroupConcat, exp.AnyV
 _COUNTS_ROWS = {"row_number", "lag", "lead", "ntile"}
 _COUNTS_PEERS = {"rank", "dense_rank", "percent_rank", "cume_dist"}
 _PICKS_FROM_FRAME = (*_ORDER_SENSITIVE, exp.LastValue, exp.NthValue)
-_IDENTITY = "#identity{}"
+_IDENTITY, _SORT_KEY = "#identity{}", "#key{}"
+_ADDED = (_IDENTITY.format(""), _SORT_KEY.format(""))
+_ORDINALITY = "#ordinality"
 
 
 def expose_identity(query: exp.Expr) -> list[str]:
@@ -55,7 +57,7 @@ def settle_ties(tree: exp.Expr) -> None:
     for query in reversed(shape.live_queries(tree)):
         is_select = isinstance(query, exp.Select)
         for node in list(trees.own_nodes(query)) if is_select else []:
-            if isinstance(node, _ORDER_SENSITIVE) and trees.is_aggregate(node):
+            if isinstance(node, (*_ORDER_SENSITIVE, exp.Mode)) and node.this and trees.is_aggregate(node):
                 _order_aggregate(node, _arrival_order(query))
             elif isinstance(node, exp.Window):
                 _order_over(node, _group_keys(query) if trees.is_grouped(query) else _arrival_order(query))
@@ -67,24 +69,77 @@ def settle_ties(tree: exp.Expr) -> None:
             )
             by_arrival = is_select and not trees.is_grouped(query) and (distinct_on or not distinct)
             columns = [trees.ordinal(index) for index in range(len(shape.branches(query)[0].expressions))]
-            _extend_order(query, first + (_arrival_order(query) if by_arrival else []) + columns)
+            _extend_order(query, first + (_arrival_order(query) + _positions(query) if by_arrival else []) + columns)
 
 
 def _arrival_order(select: exp.Expr) -> list[exp.Expr]:
-    """A subquery with ORDER BY hands on its rows in that order, as users of PostgreSQL expect."""
-    items = [item for item, _ in shape.from_items(select)]
-    inner = shape.inner_query(items[0]) if len(items) == 1 else None
-    if inner is None:
-        # Rows that one stream row made with several rows of a table go by those rows' values.
-        stored = [item for item in items if not shape.is_live(item)]
-        labels = [(item.alias, label) for item in stored for label in shape.labels_of(item)]
-        return _row_identity(select) + [exp.column(label, alias, quoted=True) for alias, label in labels]
-    keys: list[exp.Expr] = []
-    for ordered in expose_sort_keys(inner):
-        ordered.set("this", exp.column(ordered.this.name, items[0].alias, quoted=True))
-        keys.append(ordered)
-    columns = [exp.column(each.alias, items[0].alias, quoted=True) for each in shape.branches(inner)[0].expressions]
-    return keys + (_row_identity(select) or list(columns))
+    """Return keys that order the rows of its FROM: by the streams' rows, and then by what each is joined to."""
+    items = sorted((item for item, _ in shape.from_items(select)), key=lambda item: not shape.holds_live(item))
+    return [key for item in items for key in _item_order(item)]
+
+
+def _item_order(item: exp.Expr) -> list[exp.Expr]:
+    """A function's rows go as it returns them, and a table's by their values."""
+    if shape.is_live(item):
+        return [trees.column(item.alias, CQSEQ.name, "BIGINT")]
+    if inner := shape.inner_query(item):
+        keys = expose_order(inner)
+        for key in keys:
+            key.this.set("table", trees.name(item.alias))
+        return keys
+    if shape.is_function(item) and not item.args.get("ordinality"):
+        item.set("ordinality", True)
+        item.args["alias"].append("columns", trees.name(_ORDINALITY))
+    labels = shape.labels_of(item)[-1:] if shape.is_function(item) else shape.labels_of(item)
+    return [exp.column(label, item.alias, quoted=True) for label in labels]
+
+
+def expose_order(query: exp.Expr) -> list[exp.Expr]:
+    """Add the columns that put all of a query's rows in order, and return those as sort keys.
+
+    A subquery hands on its rows by its ORDER BY, or else as they came to it, as users of PostgreSQL expect.
+    """
+    if "order" not in query.meta:
+        columns, keys = _written(shape.branches(query)[0]), expose_sort_keys(query)
+        if isinstance(query, exp.SetOperation) or query.args.get("distinct"):
+            keys += _by_labels([*expose_identity(query), *(each.alias for each in columns)])
+        else:
+            sets = [each.alias for each in columns if _own_sets(each)]
+            if trees.is_grouped(query):
+                keys += _by_labels([each.alias for each in columns if each.alias not in sets])
+            else:
+                keys += _exposed(query, _arrival_order(query))
+            keys += _exposed(query, _positions(query)) + _by_labels(sets)
+        query.meta["order"] = keys
+    return [key.copy() for key in query.meta["order"]]
+
+
+def _exposed(select: exp.Expr, keys: list[exp.Expr]) -> list[exp.Expr]:
+    for key in (keys := _ascending(keys)):
+        select.append("expressions", trees.aliased(key.this, label := _SORT_KEY.format(len(select.expressions))))
+        key.set("this", exp.column(label, quoted=True))
+    return keys
+
+
+def _by_labels(labels: list[str]) -> list[exp.Expr]:
+    return _ascending([exp.column(label, quoted=True) for label in labels])
+
+
+def _written(select: exp.Expr) -> list[exp.Expr]:
+    """Return its columns but those that were added here."""
+    return [each for each in select.expressions if not each.alias.startswith(_ADDED)]
+
+
+def _own_sets(projection: exp.Expr) -> list[exp.Expr]:
+    nodes = projection.walk(prune=lambda node: isinstance(node, exp.Query))
+    return [node for node in nodes if isinstance(node, exp.Explode)]
+
+
+def _positions(select: exp.Expr) -> list[exp.Expr]:
+    """SELECT unnest(a)  ->  the place of each element in a, unless a might differ when it is computed again."""
+    lists = [node.this for each in _written(select) for node in _own_sets(each)]
+    steady = [each for each in lists if not _own_sets(each) and not any(map(trees.is_volatile, each.walk()))]
+    return [exp.Explode(this=trees.template("range(len($1))", each.copy())) for each in steady]
 
 
 def expose_sort_keys(query: exp.Expr) -> list[exp.Expr]:
@@ -96,7 +151,7 @@ def expose_sort_keys(query: exp.Expr) -> list[exp.Expr]:
     select = shape.branches(query)[0]
     for ordered in query.args["order"].expressions if query.args.get("order") else []:
         if not (isinstance(ordered.this, exp.Literal) and ordered.this.is_int):
-            select.append("expressions", trees.aliased(ordered.this, f"#key{len(select.expressions)}"))
+            select.append("expressions", trees.aliased(ordered.this, _SORT_KEY.format(len(select.expressions))))
             ordered.set("this", trees.ordinal(len(select.expressions) - 1))
         key = ordered.copy()
         key.set("this", exp.column(select.expressions[int(ordered.this.name) - 1].alias, quoted=True))
@@ -107,7 +162,10 @@ def expose_sort_keys(query: exp.Expr) -> list[exp.Expr]:
 def _group_keys(select: exp.Expr) -> list[exp.Expr]:
     sets = (exp.Group, exp.Rollup, exp.Cube, exp.GroupingSets, exp.Tuple)
     nodes = select.args["group"].walk(prune=lambda node: not isinstance(node, sets)) if select.args.get("group") else []
-    return [node.copy() for node in nodes if not isinstance(node, (*sets, exp.Literal))]
+    keys = [node for node in nodes if not isinstance(node, (*sets, exp.Literal))]
+    # A subtotal has NULL for a key, as a group may.
+    totalled = [key for key in keys if not isinstance(key.parent, exp.Group) and not key.find(exp.Placeholder)]
+    return [key.copy() for key in keys] + [trees.call("grouping", key.copy()) for key in totalled]
 
 
 def _order_over(window: exp.Window, keys: list[exp.Expr]) -> None:
@@ -118,13 +176,14 @@ def _order_over(window: exp.Window, keys: list[exp.Expr]) -> None:
     if spec := window.args.get("spec"):
         has_peers = spec.text("kind").upper() != "ROWS" or spec.text("exclude").upper() in ("GROUP", "TIES")
     else:
-        has_peers = name not in (*_COUNTS_ROWS, "first_value")
+        takes_first_row = name == "first_value" and window.this is call and not isinstance(call.this, exp.Order)
+        has_peers = name not in _COUNTS_ROWS and not takes_first_row
     own = [key.copy() for key in window.args["order"].expressions] if window.args.get("order") else []
     if not has_peers:
         _extend_order(window, keys)
     elif isinstance(call, exp.NthValue) and keys:
         call.set("offset", exp.Order(this=call.args["offset"], expressions=_ascending(own + keys)))
-    elif isinstance(call, (*_PICKS_FROM_FRAME, exp.FirstValue)):
+    elif isinstance(call, (*_PICKS_FROM_FRAME, exp.FirstValue, exp.Mode)):
         _order_aggregate(call, own + keys)
 
 

@@ -5,7 +5,7 @@ from sqlglot import exp
 from tailrace.model.definitions import Stream
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.types import SqlType, from_duck
-from tailrace.sql import casts, kinds, trees
+from tailrace.sql import casts, kinds, shape, trees
 from tailrace.sql.scope import Output
 
 TAIL = ("with_", "order", "limit", "offset")
@@ -42,7 +42,11 @@ def as_select(node: exp.Expr) -> exp.Expr:
         select = exp.Select(**tail)
         select.meta["rows"] = node.expressions
         return select
-    return exp.Select(expressions=[exp.Star()], from_=exp.From(this=exp.Subquery(this=node.this)), **tail)
+    select = exp.Select(expressions=[exp.Star()], from_=exp.From(this=exp.Subquery(this=node.this)), **tail)
+    # ISTREAM and its kin are for the whole, and would otherwise make the inner query a stream.
+    if emit := shape.branches(node.this)[0].meta.pop("emit", None):
+        select.meta["emit"] = emit
+    return select
 
 
 def select_from_recursive(alias: exp.TableAlias, body: exp.Expr) -> exp.Expr:

@@ -23,6 +23,10 @@ def is_live(node: exp.Expr) -> bool:
     return isinstance(node, exp.Table) and "window" in node.meta
 
 
+def is_function(item: exp.Expr) -> bool:
+    return isinstance(item, exp.Table) and isinstance(item.this, exp.Func)
+
+
 def live_tables(node: exp.Expr) -> list[exp.Table]:
     return [table for table in node.find_all(exp.Table, bfs=False) if is_live(table)]
 
@@ -107,7 +111,7 @@ def is_linear(tree: exp.Expr) -> bool:
         return False
     query: exp.Expr | None = tree
     while isinstance(query, exp.Select):
-        item = next((item for item, padded in from_items(query) if not padded and _holds_live(item)), None)
+        item = next((item for item, padded in from_items(query) if not padded and holds_live(item)), None)
         if item is None or is_live(item):
             return item is not None
         query = None if isinstance(item, exp.Lateral) else inner_query(item)
@@ -131,7 +135,7 @@ def groups_plainly(tree: exp.Expr) -> bool:
     )
 
 
-def _holds_live(item: exp.Expr) -> bool:
+def holds_live(item: exp.Expr) -> bool:
     return is_live(item) or bool((query := inner_query(item)) and live_tables(query))
 
 

@@ -93,3 +93,5 @@ SELECT * FROM "data/FORMAT";
 ! 42P01
 SELECT * FROM tcq_catalog;
 ! 42P01
+SELECT (NULL::integer, 1) BETWEEN NULL AND (2, 2), (1, 2) IN (NULL, (1, 2));
+> NULL|t
