@@ -13,7 +13,7 @@ from tailrace.duck.templates import failing, filled, piped
 from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.types import SqlType
-from tailrace.sql import calls, casts, kinds, to_char, trees, written_times
+from tailrace.sql import calls, casts, kinds, separators, to_char, trees, written_times
 
 Arguments = list[exp.Expr]
 _INTERVAL_UNITS = ("years", "months", "weeks", "days", "hours", "mins", "secs")
@@ -31,6 +31,8 @@ def build_call(node: exp.Expr) -> exp.Expr:
         return _extract(node.this.name, node.expression)
     if isinstance(node, exp.AtTimeZone):
         return written_times.at_time_zone(node.this, node.args["zone"])
+    if isinstance(core, exp.GroupConcat) and trees.whole_call(node) is node:
+        return separators.with_own_separators(node, core)
     if not isinstance(core, exp.Anonymous) or trees.whole_call(node) is not node:
         return node
     try:

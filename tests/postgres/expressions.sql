@@ -92,3 +92,7 @@ select to_date('05 Dec 2000','DD Mon YYYY'), to_timestamp('2024-01-02T03:04:05.6
 select 1 union all select '10' union all select 2 order by 1
 select string_agg(distinct q::text,','), array_agg(distinct q), trim(' a '), regexp_replace(E'a\nb','a.*',''), regexp_replace('aAa','a','x','gi'), ('{"a":2.5}'::jsonb->'a')::int from (values (3),(1),(2),(10),(1)) t(q)
 select x::timestamp from (values ('2024-01-01 10:00:00.1234'),(null)) t(x)
+select string_agg(v, s), string_agg(v, s order by n desc), string_agg(v, s) filter (where n > 1), string_agg(v, s) filter (where v is null), string_agg(v, s) filter (where n > 9) from (values (1,'a','-'),(2,null,'+'),(3,'b',null),(4,'','*'),(5,'c','é')) t(n,v,s)
+select string_agg(distinct v, s), string_agg(distinct v, s order by v desc), string_agg(distinct v, s order by s) from (values ('b','-'),('a','+'),('b','-'),('b',null),('b',null),('a','*')) t(v,s)
+select string_agg(v, case when n % 2 = 0 then ',' else ';' end) over (order by n rows 2 preceding), string_agg(v, (select '/')) over () from (values (1,'a'),(2,'b'),(3,null),(4,'d')) t(n,v) order by n
+select string_agg(distinct v, v order by n) from (values (1,'a')) t(n,v)

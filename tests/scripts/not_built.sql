@@ -15,5 +15,3 @@ ALTER STREAM u ON OVERLOAD DROP;
 ! 0A000
 NOTIFY s, 'text';
 ! 0A000
-SELECT string_agg(k, k) FROM s;
-! 0A000 must be a constant
