@@ -76,3 +76,19 @@ def test_within_a_tick(sql, schema, kind, excluded):
         reference.execute("CREATE TABLE s (g, v)")
         reference.executemany("INSERT INTO s VALUES (?, ?)", rows)
         assert sql.execute("FETCH ALL FROM c").fetchall() == reference.execute(query.format("s")).fetchall()
+
+
+@pytest.mark.parametrize("excluded", ["GROUP", "TIES"])
+def test_a_frame_that_counts_ties_and_leaves_them_out_does_not_depend_on_batches(sql, schema, excluded):
+    draw, answers = random.Random(excluded), []
+    rows = [f"({draw.randrange(4)}, {value}, '{START + timedelta(seconds=value // 100)}')" for value in range(600)]
+    over = f"OVER (ORDER BY g ROWS BETWEEN 5 PRECEDING AND 5 FOLLOWING EXCLUDE {excluded})"
+    for size in (600, 37):
+        stream = f"{schema}.s{size}"
+        sql.execute(f"CREATE STREAM {stream} (g integer, v integer, ts timestamp CQTIME)")
+        sql.execute(f"DECLARE c{size} CURSOR FOR SELECT RSTREAM v, sum(v) {over} FROM {stream} < VISIBLE 2 ADVANCE 1 >")
+        for start in range(0, len(rows), size):
+            sql.execute(f"INSERT INTO {stream} VALUES " + ", ".join(rows[start : start + size]))
+        answers.append(sql.execute(f"FETCH ALL FROM c{size}").fetchall())
+    assert len(answers[0]) == 900
+    assert answers[0] == answers[1]

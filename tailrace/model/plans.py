@@ -226,7 +226,7 @@ class QueryPlan:
     one_tick_sql: str
     """The query for a call with one tick. It defines the answer."""
     many_ticks_sql: str | None
-    """The same for any number of ticks. None where DuckDB cannot bind that form."""
+    """The same for any number of ticks. None where DuckDB cannot bind that form, or would sort ties otherwise."""
 
     emit: Emit
     compared: tuple[int, ...]
@@ -236,6 +236,8 @@ class QueryPlan:
     reads_start: bool
     lacks_bounds: bool = False
     """Its SQL has stand-ins in those columns."""
+    padded_bounds: tuple[int, ...] = ()
+    """Those of them that an outer join or a subtotal may make NULL."""
     copies: tuple[str, ...] = ()
     """If its SQL does nothing but pass on some columns of each tick's row: their names."""
 

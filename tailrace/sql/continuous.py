@@ -18,7 +18,7 @@ from tailrace.model.types import SqlType
 from tailrace.sql import estimates, liveness, shape, strategies, trees
 from tailrace.sql.constants import lift_constants
 from tailrace.sql.frames import RESULT, TICK_END, Form, Frame
-from tailrace.sql.ordering import expose_identity, expose_order, expose_sort_keys, settle_ties
+from tailrace.sql.ordering import expose_identity, expose_order, expose_sort_keys, leaves_ties_open, settle_ties
 from tailrace.sql.rewrites import distinct_as_grouping, flatten
 from tailrace.sql.scope import Context, Output
 
@@ -71,6 +71,13 @@ class ContinuousQuery:
         names = {node.name if isinstance(node, exp.Placeholder) else None for node in self.lineage.origins(index)}
         return Bound(name) if len(names) == 1 and (name := names.pop()) else None
 
+    def is_padded_bound(self, index: int) -> bool:
+        """Is a column a bound of the window that an outer join or a subtotal may make NULL?"""
+        origins = self.lineage.origins(index)
+        keys = [key for group in self._tree.find_all(exp.Group) for key in shape.subtotalled_keys(group)]
+        is_subtotalled = any(origin in origins for key in keys for origin in self.lineage.follow(key))
+        return bool(self.bound_of(index)) and (is_subtotalled or any(map(shape.may_be_padded, origins)))
+
     def timed_by(self, index: int) -> list[exp.Table]:
         """Return the live tables whose CQTIME a column passes on, if it is nothing else."""
         origins = self.lineage.origins(index)
@@ -109,7 +116,8 @@ class ContinuousQuery:
         try:
             if form is not one_tick:
                 frame.check(form)
-            many_ticks_sql = frame.sql(form)
+            # How DuckDB's sort leaves ties depends on the other ticks in the call.
+            many_ticks_sql = None if leaves_ties_open(frame.tree) else frame.sql(form)
         except SqlError:
             many_ticks_sql = None
 
@@ -136,6 +144,7 @@ class ContinuousQuery:
             compared=self._compared(range(len(columns), len(columns) + len(frame.hidden))),
             bounds=tuple(bounds),
             lacks_bounds=form is Form.GROUPED,
+            padded_bounds=tuple(index for index in range(len(self.columns)) if self.is_padded_bound(index)),
             copies=copies,
             reads_start=any(bound.name != Bound.END.value for bound in self._tree.find_all(exp.Placeholder)),
             state=state,
@@ -202,7 +211,7 @@ class ContinuousQuery:
     def _compared(self, identity: range) -> tuple[int, ...]:
         """Columns that say only where the window is do not count."""
         indexes, depends_on = range(len(self.columns)), self.lineage.depends_on
-        timed = [index for index in indexes if depends_on(index, _is_bound)]
+        timed = [index for index in indexes if depends_on(index, shape.is_bound)]
         if identity and shape.is_row_wise(self._tree):
             ignored = [*timed, *(index for index in indexes if depends_on(index, trees.is_volatile))]
         else:
@@ -244,10 +253,6 @@ def _default_emit(tree: exp.Expr) -> Emit:
     if all(table.meta["window"].is_eager for table in shape.live_tables(tree)):
         return Emit.ISTREAM
     return Emit.RSTREAM if any(map(shape.folds_rows, shape.live_queries(tree))) else Emit.ISTREAM
-
-
-def _is_bound(node: exp.Expr) -> bool:
-    return isinstance(node, exp.Placeholder)
 
 
 def take_tail(tree: exp.Expr) -> dict[str, int]:

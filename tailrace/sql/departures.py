@@ -14,16 +14,18 @@ from sqlglot import exp
 from tailrace.model.plans import Emit
 from tailrace.sql import estimates, shape, trees
 from tailrace.sql.continuous import Bounded, take_tail
-from tailrace.sql.rewrites import flatten
+from tailrace.sql.hoisting import hoist_bounds
+from tailrace.sql.rewrites import flatten, selected_from
 from tailrace.sql.scope import Output
 
 
 def computed_afterwards(query: Bounded, alias: str, as_stream: Callable[[Bounded], exp.Table]) -> Bounded:
     """`as_stream` plans the inner query as an inline derived stream with this alias."""
-    if not isinstance(inner := query.tree.copy(), exp.Select):
-        return query
-    tail = take_tail(inner)
+    tail = take_tail(inner := query.tree.copy())
+    if not isinstance(inner, exp.Select):
+        inner = selected_from(inner, f"{alias}#all")
     flatten(inner)
+    hoist_bounds(inner)
     row_wise, aliases = shape.is_row_wise(inner), {item.alias for item, _ in shape.from_items(inner)}
     lineage, outputs = shape.Lineage(inner), list(query.outputs)
     stale = [

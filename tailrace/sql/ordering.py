@@ -187,6 +187,16 @@ def _order_over(window: exp.Window, keys: list[exp.Expr]) -> None:
         _order_aggregate(call, own + keys)
 
 
+def leaves_ties_open(tree: exp.Expr) -> bool:
+    """Does a frame both count rows and leave out peers? No key can order its ties, as they would cease to be peers."""
+    return any(
+        spec.text("kind").upper() == "ROWS"
+        and spec.text("exclude").upper() in ("GROUP", "TIES")
+        and any(isinstance(spec.args.get(side), exp.Expr) for side in ("start", "end"))
+        for spec in tree.find_all(exp.WindowSpec)
+    )
+
+
 def settle_aggregate(call: exp.Expr, key: exp.Expr) -> None:
     """For a call that is given its rows in stream order, but sorts them, or picks among equals."""
     if isinstance(call, exp.Mode) or (

@@ -3,6 +3,7 @@
 from sqlglot import exp
 
 from tailrace.sql import shape, trees
+from tailrace.sql.ordering import expose_sort_keys
 
 
 def flatten(tree: exp.Expr) -> None:
@@ -31,6 +32,24 @@ def distinct_as_grouping(tree: exp.Expr) -> None:
             ):
                 select.set("distinct", None)
                 select.set("group", exp.Group(expressions=[value.copy() for value in values]))
+
+
+def selected_from(query: exp.Expr, alias: str) -> exp.Expr:
+    """query ORDER BY a LIMIT 3  ->  SELECT ... FROM (query) ORDER BY a LIMIT 3"""
+    width, keys = len(shape.branches(query)[0].expressions), expose_sort_keys(query)
+    tail = {key: query.args.pop(key, None) for key in ("with_", "limit", "offset")}
+    labels = [each.alias for each in shape.branches(query)[0].expressions]
+    columns = {
+        label: trees.column(alias, label, kind) for label, kind in zip(labels, trees.describe(query), strict=True)
+    }
+    for key in keys:
+        key.set("this", columns[key.this.name].copy())
+    return exp.Select(
+        expressions=[trees.aliased(columns[label], label) for label in labels[:width]],
+        from_=exp.From(this=exp.Subquery(this=query.copy(), alias=trees.table_alias(alias))),
+        order=exp.Order(expressions=keys) if keys else None,
+        **tail,
+    )
 
 
 def _is_plain(inner: exp.Select, outer: exp.Select) -> bool:

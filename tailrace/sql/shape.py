@@ -23,6 +23,10 @@ def is_live(node: exp.Expr) -> bool:
     return isinstance(node, exp.Table) and "window" in node.meta
 
 
+def is_bound(node: exp.Expr) -> bool:
+    return isinstance(node, exp.Placeholder)
+
+
 def is_function(item: exp.Expr) -> bool:
     return isinstance(item, exp.Table) and isinstance(item.this, exp.Func)
 
@@ -92,6 +96,23 @@ def may_be_padded(table: exp.Expr) -> bool:
     return any(node is table for item in padded for node in item.walk())
 
 
+def subtotalled_keys(group: exp.Expr) -> set[exp.Expr]:
+    """Return the keys of a GROUP BY that one of its grouping sets leaves out."""
+
+    def in_some_and_in_all(node: exp.Expr) -> tuple[set[exp.Expr], set[exp.Expr]]:
+        if not isinstance(node, exp.Group | exp.Rollup | exp.Cube | exp.GroupingSets | exp.Tuple | exp.Paren):
+            return {node}, {node}
+        parts = [in_some_and_in_all(each) for each in node.iter_expressions()]
+        some = {key for keys, _ in parts for key in keys}
+        if isinstance(node, exp.Rollup | exp.Cube):
+            return some, set()
+        needs = all if isinstance(node, exp.GroupingSets) else any
+        return some, {key for key in some if needs(key in always for _, always in parts)}
+
+    some, always = in_some_and_in_all(group)
+    return some - always
+
+
 def inner_query(item: exp.Expr) -> exp.Expr | None:
     """Return the query of a FROM item that is a subquery."""
     while isinstance(item, exp.Subquery | exp.Lateral):
@@ -151,7 +172,7 @@ class Lineage:
         return self._origins(self._tree, index)
 
     def depends_on(self, index: int, test: Callable[[exp.Expr], bool]) -> bool:
-        return any(self._depends(origin, test) for origin in self.origins(index))
+        return any(self.depends(origin, test) for origin in self.origins(index))
 
     def depends_on_rows(self, index: int) -> bool:
         def reads_rows(node: exp.Expr) -> bool:
@@ -178,10 +199,10 @@ class Lineage:
             return self._origins(query, [each.alias for each in branches(query)[0].expressions].index(node.name))
         return [node]
 
-    def _depends(self, node: exp.Expr, test: Callable[[exp.Expr], bool]) -> bool:
+    def depends(self, node: exp.Expr, test: Callable[[exp.Expr], bool]) -> bool:
         for each in node.walk():
             origins = self.follow(each) if isinstance(each, exp.Column) else []
-            if test(each) or any(origin is not each and self._depends(origin, test) for origin in origins):
+            if test(each) or any(origin is not each and self.depends(origin, test) for origin in origins):
                 return True
         return False
 

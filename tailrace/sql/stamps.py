@@ -55,7 +55,7 @@ def _lets_rows_go(window: Window) -> bool:
 def _natural_time(query: ContinuousQuery, columns: list[Column]) -> int:
     """A row's own time will do only if it is never NULL, and never late."""
     timestamps = [index for index, column in enumerate(columns) if column.type.is_timestamp]
-    ends = [index for index in timestamps if query.bound_of(index) is Bound.END]
+    ends = [index for index in timestamps if query.bound_of(index) is Bound.END and not query.is_padded_bound(index)]
     single_istream = query.emit is Emit.ISTREAM and len({table.meta["relation"] for table in query.live}) == 1
     passed = [
         index

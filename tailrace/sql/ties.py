@@ -4,8 +4,8 @@ from sqlglot import exp
 
 from tailrace.duck.quoting import raising
 from tailrace.model.errors import SqlState, not_built
-from tailrace.sql import shape, trees
-from tailrace.sql.ordering import expose_sort_keys
+from tailrace.sql import trees
+from tailrace.sql.rewrites import selected_from
 from tailrace.sql.scope import Labels
 
 # Of a row's rank, the count and the offset. The last row that is counted must be there to tie with.
@@ -23,7 +23,9 @@ def with_ties(query: exp.Expr, aliases: Labels) -> exp.Expr:
     is_plain = isinstance(query, exp.Select) and not query.args.get("distinct")
     is_plain &= not any(map(trees.is_volatile, query.walk()))
     if not is_plain or any(part.find(exp.Window, exp.Explode) for part in (*query.expressions, order)):
-        query = _around(query, aliases.new("ties"))
+        # Its rows exist only after the place where QUALIFY would act.
+        query = selected_from(query, aliases.new("ties"))
+        query.meta["around_ties"] = True
     keys = [key.copy() for key in query.args["order"].expressions]
     for key in keys:
         if key.this.is_int:
@@ -35,23 +37,3 @@ def with_ties(query: exp.Expr, aliases: Labels) -> exp.Expr:
     kept = trees.template(_KEPT, rank, count, skipped)
     query.set("qualify", exp.Qualify(this=kept))
     return query
-
-
-def _around(query: exp.Expr, alias: str) -> exp.Expr:
-    """Return a Select that has the query's tail, for rows that exist only after the place where QUALIFY would act."""
-    width, keys = len(shape.branches(query)[0].expressions), expose_sort_keys(query)
-    tail = {key: query.args.pop(key, None) for key in ("with_", "limit", "offset")}
-    labels = [each.alias for each in shape.branches(query)[0].expressions]
-    columns = {
-        label: trees.column(alias, label, kind) for label, kind in zip(labels, trees.describe(query), strict=True)
-    }
-    for key in keys:
-        key.set("this", columns[key.this.name].copy())
-    select = exp.Select(
-        expressions=[trees.aliased(columns[label], label) for label in labels[:width]],
-        from_=exp.From(this=exp.Subquery(this=query.copy(), alias=trees.table_alias(alias))),
-        order=exp.Order(expressions=keys),
-        **tail,
-    )
-    select.meta["around_ties"] = True
-    return select

@@ -152,6 +152,9 @@ def with_bounds(rows: pa.Table, plan: QueryPlan, ticks: Ticks, at: Int64s) -> pa
     """Make the bounds in rows, laid out as the plan's SQL returns them, those of the ticks `at`."""
     rows = rows.set_column(0, rows.field(0), pa.array(ticks.numbers[at]))
     for column, bound in plan.bounds:
-        times = as_times(ticks.bound(bound)[at], plan.time_type.arrow)
+        values = ticks.bound(bound)[at]
+        if column in plan.padded_bounds:
+            values = np.where(rows.column(column + 1).is_null().to_numpy(), NO_TIME, values)
+        times = as_times(values, plan.time_type.arrow)
         rows = rows.set_column(column + 1, rows.field(column + 1), times.cast(rows.field(column + 1).type))
     return rows
