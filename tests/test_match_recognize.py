@@ -16,6 +16,7 @@ class Match:
     rows: list
     start: int
     labels: tuple
+    within: int
 
     def of(self, names="ABC"):
         return [self.rows[self.start + i] for i, label in enumerate(self.labels) if label in names]
@@ -25,6 +26,12 @@ class Match:
         return (
             self.rows[places[index] - back].v if -len(places) <= index < len(places) and places[index] >= back else None
         )
+
+    def ahead(self, names, index, rows_ahead):
+        """It sees no row beyond WITHIN."""
+        places = [self.start + i + rows_ahead for i, label in enumerate(self.labels) if label in names]
+        later = self.rows[places[index] :] if -len(places) <= index < len(places) else []
+        return later[0].v if later and later[0].second <= self.rows[self.start].second + self.within else None
 
     def values(self, names):
         return [row.v for row in self.of(names) if row.v is not None]
@@ -57,7 +64,16 @@ VARYING = [
     ("avg(v::float) > 1.5", lambda m: sum(m.values("ABC")) > 1.5 * len(m.values("ABC"))),
     ("max(v) - min(v) < 4", lambda m: bool(m.values("ABC")) and max(m.values("ABC")) - min(m.values("ABC")) < 4),
 ]
+AHEAD = [
+    ("v < NEXT(v)", lambda m: below(m.v, m.ahead("ABC", -1, 1))),
+    ("coalesce(v >= NEXT(v), true)", lambda m: not below(m.v, m.ahead("ABC", -1, 1))),
+    ("NEXT(v + 1, 2) IS DISTINCT FROM 3", lambda m: m.ahead("ABC", -1, 2) != 2),
+    ("NEXT(FIRST(A.v), 2) IS DISTINCT FROM 1", lambda m: m.ahead("A", 0, 2) != 1),
+    ("CLASSIFIER() = 'B' OR v > 1", lambda m: m.labels[-1] == "B" or below(1, m.v)),
+]
 MEASURES = {
+    "NEXT(v)": lambda m, whole: m.ahead("ABC", -1, 1),
+    "NEXT(FINAL LAST(B.v), 2)": lambda m, whole: whole.ahead("B", -1, 2),
     "FIRST(n)": lambda m, whole: m.of()[0].n if m.labels else None,
     "CLASSIFIER()": lambda m, whole: m.labels[-1] if m.labels else None,
     "B.v": lambda m, whole: m.pick("B", -1),
@@ -99,8 +115,11 @@ class TooSlowError(Exception):
 class Trial:
     def __init__(self, rng, source):
         pattern, self.term = random_term(rng, "".join(rng.sample("ABC", 3)) + rng.choice(["", "A"]), 0)
-        self.defined = {name: rng.choice(FIXED + VARYING * (rng.random() < 0.4)) for name in "ABC"}
+        self.defined = {
+            name: rng.choice(FIXED + VARYING * (rng.random() < 0.4) + AHEAD * (rng.random() < 0.3)) for name in "ABC"
+        }
         self.within, self.is_partitioned = rng.choice([None, 3, 8, 40]), rng.random() < 0.6
+        self.span = self.within or 10**9
         self.skip = rng.choice(["PAST LAST ROW", "PAST LAST ROW", "TO NEXT ROW", "TO FIRST B", "TO LAST U"])
         self.rows = rng.choice(["ONE ROW PER MATCH", "ALL ROWS PER MATCH", "ALL ROWS PER MATCH WITH UNMATCHED ROWS"])
         self.measures = rng.sample(list(MEASURES), 3)
@@ -112,6 +131,8 @@ class Trial:
                 PATTERN ({pattern}) {f"WITHIN '{self.within} s'" * bool(self.within)} SUBSET U = (A, B)
                 DEFINE {", ".join(f"{name} AS {text}" for name, (text, _) in self.defined.items())})
         """
+        texts = [*self.measures, *(text for text, _ in self.defined.values())]
+        self.lookahead = max((2 if ", 2)" in text else 1 for text in texts if "NEXT" in text), default=0)
 
     def expected(self, rows, end):
         """Return None if backtracking takes too long."""
@@ -128,14 +149,14 @@ class Trial:
         while start < len(rows):
             self.rows_seen, self.start, self.furthest = rows, start, start
             labels = next(self._ways(self.term, ()), None)
-            deadline = rows[start].second + (self.within or 10**9)
-            if self.furthest < len(rows) and rows[self.furthest].second <= deadline:
-                moment = max(moment, (rows[self.furthest].second, 0, rows[self.furthest].n))
+            deadline = rows[start].second + self.span
+            if (awaited := self.furthest + self.lookahead) < len(rows) and rows[awaited].second <= deadline:
+                moment = max(moment, (rows[awaited].second, 0, rows[awaited].n))
             elif deadline < end:
                 moment = max(moment, (deadline, 1, 0))
             else:
                 return
-            match, skip = Match(rows, start, labels or ()), 1
+            match, skip = Match(rows, start, labels or (), self.span), 1
             if labels and self.skip != "TO NEXT ROW":
                 marked = [i for i, label in enumerate(labels) if label in ("B" if "FIRST" in self.skip else "AB")] or [
                     0
@@ -151,7 +172,9 @@ class Trial:
     def _output(self, match, number):
         if "ONE" in self.rows:
             return [(number, *(MEASURES[each](match, match) for each in self.measures))]
-        parts = [Match(match.rows, match.start, match.labels[: i + 1]) for i in range(len(match.labels) or 1)]
+        parts = [
+            Match(match.rows, match.start, match.labels[: i + 1], self.span) for i in range(len(match.labels) or 1)
+        ]
         return [
             (match.rows[match.start + i].n, number, *(MEASURES[each](part, match) for each in self.measures))
             for i, part in enumerate(parts)
@@ -166,10 +189,8 @@ class Trial:
         match term:
             case str():
                 self.furthest = max(self.furthest, position)
-                in_time = position < len(rows) and rows[position].second <= rows[self.start].second + (
-                    self.within or 10**9
-                )
-                if in_time and self.defined[term][1](Match(rows, self.start, (*labels, term))):
+                in_time = position < len(rows) and rows[position].second <= rows[self.start].second + self.span
+                if in_time and self.defined[term][1](Match(rows, self.start, (*labels, term), self.span)):
                     yield (*labels, term)
             case " ", first, second:
                 for longer in self._ways(first, labels):

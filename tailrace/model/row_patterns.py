@@ -16,7 +16,7 @@ MATCH_NUMBER = "#match"
 
 
 def lagged_name(column: str, rows_back: int) -> str:
-    """Each row is kept with the columns that PREV reads of the rows before it."""
+    """Each row is kept with the columns that PREV reads of the rows before it. NEXT counts back negatively."""
     return f"#{rows_back}.{column}" if rows_back else column
 
 
@@ -74,7 +74,7 @@ class Tests:
 
 @dataclass(frozen=True)
 class Definitions:
-    """Those that look at one row and the rows before it are `fixed`: they are the same in every attempt.
+    """Those that look only at one row and the rows before it are `fixed`: they are the same in every attempt.
 
     The others read `columns` of the row at hand, `picks` and `totals`. `sql` returns INDEX for each row of ROWS that
     meets its VARIABLE's.
@@ -117,18 +117,27 @@ class Measures:
 
 @dataclass(frozen=True)
 class RowPattern:
-    """`lags` are the columns that PREV reads, and how far back. It can reach `lookback` rows before a match."""
+    """`lags` are the columns that PREV reads, and how far back. It can reach `lookback` rows before a match.
+
+    `leads` are those that NEXT reads, and how far ahead.
+    """
 
     text: str
     states: tuple[State, ...]
     within: int | None
     key_sql: str | None
     lags: tuple[tuple[str, int], ...]
+    leads: tuple[tuple[str, int], ...]
     lookback: int
     definitions: Definitions
     skip: Skip
     skip_to: Pick | None
     measures: Measures
+
+    @property
+    def lookahead(self) -> int:
+        """An attempt takes a row once this many more of its key are there, or its deadline has passed."""
+        return max((ahead for _, ahead in self.leads), default=0)
 
     @property
     def has_deadlines(self) -> bool:

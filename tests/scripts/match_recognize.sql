@@ -21,10 +21,31 @@ SELECT * FROM s MATCH_RECOGNIZE (MEASURES a.v AS x PATTERN (a) DEFINE a AS FINAL
 ! 42601 FINAL
 SELECT * FROM s MATCH_RECOGNIZE (ORDER BY v MEASURES a.v AS x PATTERN (a));
 ! 0A000 Write ORDER BY ts
-SELECT * FROM s MATCH_RECOGNIZE (MEASURES a.v AS x PATTERN (a) DEFINE a AS NEXT(v) > 1);
-! 0A000 NEXT
+SELECT * FROM s MATCH_RECOGNIZE (MEASURES a.v AS x PATTERN (a) DEFINE a AS NEXT(PREV(v)) > 1);
+! 42803 cannot be nested
 SELECT * FROM s MATCH_RECOGNIZE (MEASURES a.v AS x PATTERN (a$));
 ! 42P20 no last row
+SELECT * FROM s MATCH_RECOGNIZE (MEASURES a.v AS x PATTERN (a b) DEFINE b AS count(*) FILTER (WHERE CLASSIFIER() = 'A') = 1);
+! 0A000 inside an aggregate
+
+-- NEXT waits for the key's next row, but sees none beyond WITHIN, which is elapsed time in any zone.
+SET TimeZone = 'Europe/Berlin';
+CREATE STREAM zoned (k text, v integer, ts timestamptz CQTIME);
+DECLARE peaks CURSOR FOR SELECT * FROM zoned MATCH_RECOGNIZE (
+    PARTITION BY k MEASURES v AS peak PATTERN (top) DEFINE top AS v > PREV(v) AND v > NEXT(v));
+~ no WITHIN
+DECLARE following CURSOR FOR SELECT * FROM (SELECT k, v FROM zoned WHERE k = 'a') a MATCH_RECOGNIZE (
+    MEASURES NEXT(v) AS later PATTERN (each) WITHIN '30 days');
+INSERT INTO zoned VALUES ('a', 1, '2026-03-01 00:00Z'), ('b', 1, '2026-03-01 00:00Z'), ('a', 5, '2026-03-31 00:00Z');
+INSERT INTO zoned VALUES ('b', 7, '2026-04-01 00:00Z');
+FETCH ALL FROM peaks WITH (TIMEOUT 0);
+INSERT INTO zoned VALUES ('a', 2, '2026-04-30 00:00:00.000001Z'), ('b', 8, '2026-05-01 00:00Z');
+FETCH ALL FROM peaks;
+> a|5
+FETCH ALL FROM following;
+> 5
+> NULL
+RESET TimeZone;
 
 -- ^ holds before each key's first row, and never again.
 CREATE STREAM keyed (k text, v integer, ts timestamp CQTIME);

@@ -36,11 +36,11 @@ class Definer(Navigator):
         self._conditions[variable] = trees.guarded(holder.this)
 
     def definitions(self) -> Definitions:
-        conditions = self._conditions
+        conditions, known_on_arrival = self._conditions, self.own.keys() - self._source.leads.keys()
         varying = {
             variable: condition
             for variable, condition in conditions.items()
-            if any(column.name not in self.own for column in condition.find_all(exp.Column))
+            if any(column.name not in known_on_arrival for column in condition.find_all(exp.Column))
         }
         fixed = [each for each in conditions if each not in varying]
         # An error counts only if an attempt asks for that variable, so each that can fail has a call of its own.
@@ -93,7 +93,9 @@ class Definer(Navigator):
         return self._standing_for(holder.this)
 
     def _of_match(self, function: str) -> exp.Expr:
-        raise not_built(f"in DEFINE, {function.upper()}")
+        if function != "classifier" or self.defined is None:
+            raise not_built(f"in DEFINE, {function.upper()}")
+        return trees.cast(exp.Literal.string(self._source.spellings[self.defined]), types.TEXT.duck)
 
     def _is_final(self, call: exp.Expr) -> bool:
         if call.meta.get("final"):

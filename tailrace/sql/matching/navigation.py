@@ -26,7 +26,14 @@ _OF_THE_MATCH = ("classifier", "match_number")
 class PatternInput:
     """The stream's columns and the pattern's variables by name, and what is read of them."""
 
-    def __init__(self, table: exp.Expr, fields: list[Field], spellings: dict[str, str], depths: dict[int, int]) -> None:
+    def __init__(
+        self,
+        table: exp.Expr,
+        fields: list[Field],
+        spellings: dict[str, str],
+        depths: dict[int, int],
+        within: int | None,
+    ) -> None:
         self.stream = table.meta["relation"]
         self.fields = fields
         self.spellings = list(spellings.values())
@@ -34,7 +41,10 @@ class PatternInput:
         self.everything = frozenset(range(len(spellings)))
         self.read: set[str] = set()
         self.lags: dict[tuple[str, int], None] = {}
+        self.leads: dict[str, tuple[str, int]] = {}
+        """By the name under which each is supplied."""
         self.lookback = 0
+        self.within = within
         self._depths = depths
 
     def column(self, reference: exp.Expr) -> Column:
@@ -50,7 +60,10 @@ class PatternInput:
         return self.sets[name] if name else self.everything
 
     def lagged(self, column: Column, rows_back: int, variables: frozenset[int]) -> Column:
-        if rows_back:
+        self.read.add(column.name)
+        if rows_back < 0:
+            self.leads[lagged_name(column.name, rows_back)] = column.name, -rows_back
+        elif rows_back:
             self.lags[column.name, rows_back] = None
             depth = min((self._depths[each] for each in variables if each in self._depths), default=rows_back)
             self.lookback = max(self.lookback, rows_back - depth)
@@ -135,6 +148,9 @@ class Navigator:
                 is_all = column.is_star and isinstance(column.parent, exp.Count)
                 column.replace(exp.Star() if is_all else self.of_own_row(self._source.column(column)))
             for call in [each for each in node.find_all(exp.Func) if trees.function_name(each) in _OF_THE_MATCH]:
+                if self.defined is not None:
+                    feature = f"in DEFINE, {trees.function_name(call).upper()} inside an aggregate"
+                    raise not_built(feature, position=trees.position_of(call))
                 call.replace(self._rewritten(call.copy()))
             return self._aggregate(node, variables)
         if node.meta.get("final"):
@@ -145,40 +161,55 @@ class Navigator:
 
     def _navigated(self, node: exp.Expr) -> exp.Expr:
         rows_back, offset, from_end, final = 0, 0, True, False
-        if trees.function_name(node) == "next":
-            raise not_built("NEXT", "Match the next row too, and use PREV there.", trees.position_of(node))
-        if trees.function_name(node) == "prev":
-            node, rows_back = _value_and_offset(node, default=1)
+        if direction := {"prev": 1, "next": -1}.get(trees.function_name(node)):
+            node, distance = _value_and_offset(node, default=1)
+            rows_back = direction * distance
         if trees.function_name(node) in ("first", "last"):
             from_end, final = trees.function_name(node) == "last", self._is_final(node)
             node, offset = _value_and_offset(node, default=0)
         holder = exp.Paren(this=node.copy())
         if any(trees.is_aggregate(each) or trees.function_name(each) == "classifier" for each in holder.walk()):
-            raise not_built("an aggregate or CLASSIFIER inside PREV, FIRST or LAST", position=trees.position_of(node))
+            raise not_built(
+                "an aggregate or CLASSIFIER inside PREV, NEXT, FIRST or LAST", position=trees.position_of(node)
+            )
         wanted = Pick(self._variables_in(holder), from_end, offset, final)
 
-        def read(column: Column) -> exp.Expr:
-            if self.defined in wanted.variables and from_end and not offset:
-                return self.of_own_row(self._source.lagged(column, rows_back, frozenset({self.defined})))
-            column = self._source.lagged(column, rows_back, wanted.variables)
-            self._picks.setdefault(wanted, {})[column.name] = None
-            return self._supply(Column(picked_name(list(self._picks).index(wanted), column.name), column.type))
-
-        if isinstance(node, exp.Column):
-            return read(self._source.column(node))
         for column in list(holder.find_all(exp.Column)):
-            column.replace(read(self._source.column(column)))
+            column.replace(self._read(self._source.column(column), wanted, rows_back))
+        if isinstance(node, exp.Column) and rows_back >= 0:
+            value: exp.Expr = holder.this
+            return value
         # With no such row, the whole is NULL, and not just its columns.
-        self._source.read.add(CQSEQ.name)
-        return exp.Case(ifs=[exp.If(this=read(CQSEQ).is_(exp.Null()).not_(), true=holder)])
+        return exp.Case(ifs=[exp.If(this=self._is_there(wanted, rows_back), true=holder)])
+
+    def _read(self, column: Column, wanted: Pick, rows_back: int) -> exp.Expr:
+        if self.defined in wanted.variables and wanted.from_end and not wanted.offset:
+            return self.of_own_row(self._source.lagged(column, rows_back, frozenset({self.defined})))
+        column = self._source.lagged(column, rows_back, wanted.variables)
+        self._picks.setdefault(wanted, {})[column.name] = None
+        return self._supply(Column(picked_name(list(self._picks).index(wanted), column.name), column.type))
+
+    def _is_there(self, wanted: Pick, rows_back: int) -> exp.Expr:
+        """NEXT sees no row beyond WITHIN, which may not have come when the match is due."""
+        source = self._source
+        if rows_back >= 0 or source.within is None:
+            return self._read(CQSEQ, wanted, rows_back).is_(exp.Null()).not_()
+        time = Column(source.stream.time_column, source.stream.time_type)
+        seconds, micros = divmod(source.within, 1_000_000)
+        span = exp.cast(exp.Literal.string(f"{seconds}.{micros:06} seconds"), "INTERVAL")
+        return (
+            self._read(time, wanted, rows_back) <= self._read(time, Pick(source.everything, from_end=False), 0) + span
+        )
 
     def _variables_in(self, node: exp.Expr) -> frozenset[int]:
         position = trees.position_of(node)
         if any(map(_is_navigation, node.walk())):
-            message = "PREV, FIRST, LAST and aggregates cannot be nested, but for FIRST or LAST inside PREV"
+            message = (
+                "PREV, NEXT, FIRST, LAST and aggregates cannot be nested, but for FIRST or LAST inside PREV or NEXT"
+            )
             raise SqlError(SqlState.GROUPING_ERROR, message, position=position)
         if len(names := {column.table for column in node.find_all(exp.Column)}) > 1:
-            message = "all columns inside PREV, FIRST, LAST or an aggregate must be of one pattern variable"
+            message = "all columns inside PREV, NEXT, FIRST, LAST or an aggregate must be of one pattern variable"
             raise SqlError(SqlState.GROUPING_ERROR, message, position=position)
         return self._source.variables(names.pop() if names else "", position)
 

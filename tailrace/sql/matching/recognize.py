@@ -30,7 +30,7 @@ def bind_recognize(clause: RecognizeClause, select: exp.Select, scope: Scope, bi
         raise SqlError(SqlState.TOO_COMPLEX, f"PATTERN must have from 1 to {MAX_VARIABLES} variables")
     table, fields = _bind_input(select.args["from_"].this, scope, binder)
     states = states_of(clause.pattern, list(clause.spellings))
-    source = PatternInput(table, fields, clause.spellings, earliest_places(states))
+    source = PatternInput(table, fields, clause.spellings, earliest_places(states), clause.within)
     _check_order(clause, source)
     _add_subsets(clause, source)
     definer, measurer = Definer(source, binder), Measurer(source, binder, clause.rows)
@@ -50,6 +50,7 @@ def bind_recognize(clause: RecognizeClause, select: exp.Select, scope: Scope, bi
         within=clause.within,
         key_sql=_key_sql([source.column(each) for each in clause.partition]),
         lags=tuple(source.lags),
+        leads=tuple(source.leads.values()),
         # A row that is kept from before is what tells later ones that they are not the first.
         lookback=max(source.lookback, int(first_start(states) > 0)),
         definitions=definer.definitions(),

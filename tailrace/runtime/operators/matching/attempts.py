@@ -75,7 +75,8 @@ class Attempts:
         threads = np.repeat(blank[:, None], len(starts), axis=1)
         threads[START], threads[STATE] = starts, states
         can_go_on = automaton.successors.counts[states] > 0
-        return threads if can_go_on.all() else threads[:, can_go_on]
+        # Under NEXT, even one that can take no row is decided only when the rows ahead of it are there.
+        return threads if can_go_on.all() or self._pattern.lookahead else threads[:, can_go_on]
 
     def run(self, threads: Int64s, patience: int = FOREVER) -> Int64s:
         """Return those that wait for more rows.

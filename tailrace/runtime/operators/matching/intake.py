@@ -46,6 +46,19 @@ class Intake:
         block.lines[MEETS, positions], block.lines[FAULTS, positions] = meets, faults
         store.add(rows)
 
+    def read(self, store: Store, block: Block, names: list[str], positions: Int64s) -> pa.Table:
+        """Return columns of the rows at these positions. What NEXT reads is not stored, as it comes later."""
+        leads = {lagged_name(column, -ahead): (column, ahead) for column, ahead in self._pattern.leads}
+        ids, wanted = block.lines[ID], dict.fromkeys(names)
+        rows = store.take(ids[positions], [name for name in wanted if name not in leads])
+        for name in filter(leads.__contains__, wanted):
+            column, ahead = leads[name]
+            is_there = positions + ahead < block.afters[block.owners[positions]]
+            found = store.take(ids[positions[is_there] + ahead], [column])
+            led = found.take(pa.array(np.cumsum(is_there) - 1, mask=~is_there))
+            rows = beside(rows, led.rename_columns([name]))
+        return rows
+
     def _lagged(self, rows: pa.Table, store: Store, block: Block, positions: Int64s, rows_back: int) -> pa.Table:
         names = [name for name, back in self._pattern.lags if back == rows_back]
         is_missing = positions - rows_back < block.firsts[block.owners[positions]]

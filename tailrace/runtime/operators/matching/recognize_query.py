@@ -70,7 +70,7 @@ class RecognizeQuery(PatternQuery):
             return
         block, threads = self._take_up(keys, arrivals[keys], codes, beat)
         test = self._test_for(block)
-        search = Search(self._automaton, block, block.afters[block.owners], beat.reached, test, self.plan.max_state)
+        search = Search(self._automaton, block, self._limits(block, beat), beat.reached, test, self.plan.max_state)
         counted, heads, threads = search.chain(block, threads)
         if len(counted):
             yield from self._report(beat, block, keys, counted, *self._moments(beat, block, search, counted), test)
@@ -94,11 +94,21 @@ class RecognizeQuery(PatternQuery):
             self._intake.admit(beat.merged.rows[0], self.store, block, positions)
         return block, threads
 
+    def _limits(self, block: Block, beat: Beat) -> Int64s:
+        afters, lookahead, within = block.afters[block.owners], self._pattern.lookahead, self._pattern.within
+        if not lookahead:
+            return afters
+        return afters - lookahead * (True if within is None else block.lines[TIME] + within >= beat.reached)
+
     def _test_for(self, block: Block) -> TestVarying:
         definitions = self._pattern.definitions
         names = [*definitions.columns, *(name for _, names in definitions.picks for name in names)]
         names += [column.name for total in definitions.totals for column, _ in total.grouping.partials]
-        rows = self.store.take(block.lines[ID], list(dict.fromkeys(names))).combine_chunks() if names else pa.table({})
+        rows = (
+            self._intake.read(self.store, block, names, np.arange(len(block))).combine_chunks()
+            if names
+            else pa.table({})
+        )
         self._automaton.registers.set_arguments(rows)
         return partial(self._test, rows)
 
@@ -117,7 +127,11 @@ class RecognizeQuery(PatternQuery):
         """
         times, has_expired = beat.merged.times, search.has_expired[counted]
         deadlines = block.lines[TIME][counted] + (self._pattern.within or 0)
-        orders = np.maximum(2 * (block.lines[ID][search.last_asked[counted]] - self.rows_in) + 1, 0)
+        awaited = search.last_asked[counted] + self._pattern.lookahead
+        if self._pattern.lookahead and self._pattern.within is not None:
+            has_expired |= awaited >= block.afters[block.owners[counted]]
+            has_expired |= block.lines[TIME].take(awaited, mode="clip") > deadlines
+        orders = np.maximum(2 * (block.lines[ID].take(awaited, mode="clip") - self.rows_in) + 1, 0)
         orders[has_expired] = 2 * np.searchsorted(times, deadlines[has_expired], "right")
         apart = block.owners[counted] * (2 * len(times) + 2)
         orders = np.maximum.accumulate(orders + apart) - apart
@@ -147,11 +161,8 @@ class RecognizeQuery(PatternQuery):
         scratch, limits = replace(block, lines=block.lines.copy()), np.zeros(len(block), np.int64)
         tracer = Tracer(self._automaton, scratch, limits, beat.reached, test, self.plan.max_state)
         measures = self._pattern.measures
-        names = list(dict.fromkeys([*measures.columns, *(name for _, names in measures.picks for name in names)]))
-
-        def take(positions: Int64s) -> pa.Table:
-            return self.store.take(block.lines[ID][positions], names)
-
+        names = [*measures.columns, *(name for _, names in measures.picks for name in names)]
+        take = partial(self._intake.read, self.store, block, names)
         for part in runs(np.maximum(lengths[out], 1), MAX_CALL_ROWS):
             some = out[part]
             held = tracer.rows_of(starts[some], lengths[some], numbers[some], take)
