@@ -78,17 +78,22 @@ def test_within_a_tick(sql, schema, kind, excluded):
         assert sql.execute("FETCH ALL FROM c").fetchall() == reference.execute(query.format("s")).fetchall()
 
 
-@pytest.mark.parametrize("excluded", ["GROUP", "TIES"])
-def test_a_frame_that_counts_ties_and_leaves_them_out_does_not_depend_on_batches(sql, schema, excluded):
-    draw, answers = random.Random(excluded), []
-    rows = [f"({draw.randrange(4)}, {value}, '{START + timedelta(seconds=value // 100)}')" for value in range(600)]
-    over = f"OVER (ORDER BY g ROWS BETWEEN 5 PRECEDING AND 5 FOLLOWING EXCLUDE {excluded})"
-    for size in (600, 37):
+@pytest.mark.parametrize(
+    "query",
+    [
+        "v, sum(v) OVER (ORDER BY g ROWS 5 PRECEDING EXCLUDE TIES) FROM {} < VISIBLE 200 ADVANCE 100 >",
+        "v, sum(v) OVER (ORDER BY v % 2 ROWS 1 PRECEDING EXCLUDE GROUP) FROM {} < VISIBLE 30 ROWS ADVANCE 7 ROWS >",
+        "max_by(v, v % 2), min_by(v, g) FROM {} < VISIBLE 30 ROWS ADVANCE 7 ROWS >",
+    ],
+)
+def test_ties_do_not_depend_on_batches(sql, schema, query):
+    draw, answers = random.Random(0), []
+    rows = [f"({draw.randrange(4)}, {value}, '{START + timedelta(seconds=value)}')" for value in range(450)]
+    for size in (450, 37, 9):
         stream = f"{schema}.s{size}"
         sql.execute(f"CREATE STREAM {stream} (g integer, v integer, ts timestamp CQTIME)")
-        sql.execute(f"DECLARE c{size} CURSOR FOR SELECT RSTREAM v, sum(v) {over} FROM {stream} < VISIBLE 2 ADVANCE 1 >")
+        sql.execute(f"DECLARE c{size} CURSOR FOR SELECT RSTREAM {query.format(stream)}")
         for start in range(0, len(rows), size):
             sql.execute(f"INSERT INTO {stream} VALUES " + ", ".join(rows[start : start + size]))
         answers.append(sql.execute(f"FETCH ALL FROM c{size}").fetchall())
-    assert len(answers[0]) == 900
-    assert answers[0] == answers[1]
+    assert answers[0] == answers[1] == answers[2]

@@ -73,10 +73,8 @@ class ContinuousQuery:
 
     def is_padded_bound(self, index: int) -> bool:
         """Is a column a bound of the window that an outer join or a subtotal may make NULL?"""
-        origins = self.lineage.origins(index)
-        keys = [key for group in self._tree.find_all(exp.Group) for key in shape.subtotalled_keys(group)]
-        is_subtotalled = any(origin in origins for key in keys for origin in self.lineage.follow(key))
-        return bool(self.bound_of(index)) and (is_subtotalled or any(map(shape.may_be_padded, origins)))
+        is_padded = any(map(shape.may_be_padded, self.lineage.origins(index)))
+        return bool(self.bound_of(index)) and (is_padded or self.lineage.is_subtotalled(index))
 
     def timed_by(self, index: int) -> list[exp.Table]:
         """Return the live tables whose CQTIME a column passes on, if it is nothing else."""
@@ -217,7 +215,7 @@ class ContinuousQuery:
         else:
             identity, ignored = range(0), [index for index in timed if not self.lineage.depends_on_rows(index)]
         if self.emit is Emit.DSTREAM and not all(self.bound_of(index) for index in timed if index in ignored):
-            feature = "in a DSTREAM, window_shed(), or a column that is computed from a bound by or with a subquery"
+            feature = "in a DSTREAM, window_shed(), or this way of computing a column from the window's bounds"
             raise not_built(feature, "Select the bound itself, and compute the column in a query around this one.")
         return (*identity, *(index for index in indexes if index not in ignored))
 

@@ -31,13 +31,16 @@ def computed_afterwards(query: Bounded, alias: str, as_stream: Callable[[Bounded
     stale = [
         index
         for index, each in enumerate(inner.expressions)
-        if each.find(exp.Placeholder)
+        if lineage.depends(each, shape.is_bound)
+        and not isinstance(each.this, exp.Column)
         and not isinstance(lineage.origins(index)[0], exp.Placeholder)
         and not each.find(exp.Explode, exp.Table)
         and not any(node.name == estimates.SHED for node in each.find_all(exp.Anonymous))
         and (row_wise or not lineage.depends_on_rows(index))
     ]
-    if not stale:
+    # Whether a subtotal has made a computed key NULL cannot be told from the bound.
+    computed = [key for key in lineage.subtotalled if not isinstance(key, exp.Column | exp.Placeholder)]
+    if not stale or any(lineage.depends(key, shape.is_bound) for key in computed):
         return query
     for key in inner.args["order"].expressions if inner.args.get("order") else []:
         if key.this.is_int and int(key.this.name) - 1 in stale:

@@ -11,18 +11,24 @@ from tailrace.sql import shape, trees
 
 
 def hoist_bounds(select: exp.Expr) -> None:
-    """A column that cannot be moved stays as it is."""
+    """A column that cannot be moved stays as it is. None can be moved past a subtotal, which would make it NULL."""
     lineage, row_wise = shape.Lineage(select), shape.is_row_wise(select)
+    if any(lineage.depends(key, shape.is_bound) for key in lineage.subtotalled):
+        return
 
     def hoisted(value: exp.Expr, owner: exp.Expr) -> exp.Expr:
         holder, items = exp.Paren(this=value.copy()), {each[0].alias: each for each in shape.from_items(owner)}
         for column in [each for each in holder.find_all(exp.Column) if each.table in items]:
             item, padded = items[column.table]
-            if not ((query := shape.inner_query(item)) and lineage.depends(column, shape.is_bound)):
+            if not lineage.depends(column, shape.is_bound):
+                continue
+            if isinstance(item, exp.Values) and len(item.expressions) == 1:
+                column.replace(item.expressions[0].expressions[shape.labels_of(item).index(column.name)].copy())
+            if not (query := shape.inner_query(item)):
                 continue
             index, branches = shape.labels_of(item).index(column.name), shape.branches(query)
             values = [hoisted(each.expressions[index].this, each) for each in branches]
-            if not all(map(_can_move, values)):
+            if not all(_can_move(each, lineage) for each in values):
                 continue
             values = [_as_type(each, column.meta["type"]) for each in values]
             if not (padded or values[0].find(exp.Column)) and all(each == values[0] for each in values):
@@ -37,11 +43,17 @@ def hoist_bounds(select: exp.Expr) -> None:
             projection.set("this", hoisted(projection.this, select))
 
 
-def _can_move(value: exp.Expr) -> bool:
-    return not any(
-        isinstance(node, exp.Select | exp.Explode | exp.Window) or trees.is_aggregate(node) or trees.is_volatile(node)
-        for node in value.walk()
-    )
+def _can_move(value: exp.Expr, lineage: shape.Lineage) -> bool:
+    def stays(node: exp.Expr) -> bool:
+        if isinstance(node, exp.Column):
+            return lineage.depends(node, shape.is_bound) and not all(map(shape.is_bound, lineage.follow(node)))
+        return (
+            isinstance(node, exp.Select | exp.Explode | exp.Window)
+            or trees.is_aggregate(node)
+            or trees.is_volatile(node)
+        )
+
+    return not any(map(stays, value.walk()))
 
 
 def _as_type(value: exp.Expr, wanted: str) -> exp.Expr:

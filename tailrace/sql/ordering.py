@@ -5,7 +5,7 @@ from sqlglot import exp
 from tailrace.model.definitions import CQSEQ
 from tailrace.sql import shape, trees
 
-_ORDER_SENSITIVE = (exp.First, exp.Last, exp.ArrayAgg, exp.GroupConcat, exp.AnyValue)
+_ORDER_SENSITIVE = (exp.First, exp.Last, exp.ArrayAgg, exp.GroupConcat, exp.AnyValue, exp.ArgMax, exp.ArgMin)
 _COUNTS_ROWS = {"row_number", "lag", "lead", "ntile"}
 _COUNTS_PEERS = {"rank", "dense_rank", "percent_rank", "cume_dist"}
 _PICKS_FROM_FRAME = (*_ORDER_SENSITIVE, exp.LastValue, exp.NthValue)
@@ -206,13 +206,17 @@ def settle_aggregate(call: exp.Expr, key: exp.Expr) -> None:
 
 
 def _order_aggregate(call: exp.Expr, keys: list[exp.Expr]) -> None:
-    argument = call.this
+    # ORDER BY stands after the last argument.
+    last = (
+        "this" if not isinstance(call, exp.ArgMax | exp.ArgMin) else "count" if call.args.get("count") else "expression"
+    )
+    argument = call.args[last]
     if isinstance(argument.this if isinstance(argument, exp.Order) else argument, exp.Distinct):
         keys = [] if isinstance(argument, exp.Order) else [argument.expressions[0].copy()]
     if isinstance(argument, exp.Order):
         argument.set("expressions", argument.expressions + _ascending(keys))
     elif keys:
-        call.set("this", exp.Order(this=argument, expressions=_ascending(keys)))
+        call.set(last, exp.Order(this=argument, expressions=_ascending(keys)))
 
 
 def _extend_order(node: exp.Expr, keys: list[exp.Expr]) -> None:

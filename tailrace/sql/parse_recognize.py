@@ -8,7 +8,7 @@ from sqlglot.tokenizer_core import Token, TokenType
 from tailrace.model.row_patterns import Rows, Skip
 from tailrace.sql.parse_row_pattern import PatternParser, Term
 from tailrace.sql.parse_window import parse_micros
-from tailrace.sql.spelling import UNKNOWN
+from tailrace.sql.spelling import UNKNOWN, like
 from tailrace.sql.tokens import Tokens, syntax_error, word
 
 NAVIGATION = ("PREV", "NEXT", "FIRST", "LAST")
@@ -113,22 +113,30 @@ def _list(tokens: Tokens, kind: type[exp.Expr]) -> list[exp.Expr]:
 
 def _expression(tokens: Tokens, kind: type[exp.Expr]) -> exp.Expr:
     """It ends at a comma, or at a phrase that starts another part."""
-    taken, finals, depth = list[Token](), set[int](), 0
+    taken, finals, open_finals, depth = list[Token](), set[int](), set[int](), 0
     while not tokens.done and (depth or not taken or not _ends_expression(tokens)):
         depth += {"(": 1, "[": 1, ")": -1, "]": -1}.get(current := tokens.peek(), 0)
         token = tokens.take()
         if current in ("RUNNING", "FINAL") and tokens.peek().isidentifier() and tokens.peek(1) == "(":
             if tokens.peek() not in ("AND", "OR", "IN", "NOT"):
-                finals |= {tokens.position - 1} if current == "FINAL" else set()
+                # FINAL f(x) is parsed as final(f(x)), since sqlglot gives some calls no position to find them by.
+                if current == "FINAL":
+                    taken += [like(token, TokenType.VAR, UNKNOWN + "final"), like(token, TokenType.L_PAREN, "(")]
+                    finals.add(token.start)
+                    open_finals.add(depth)
                 continue
         elif current in NAVIGATION and tokens.peek() == "(":
-            token = Token(TokenType.VAR, UNKNOWN + current.lower(), token.line, token.col, token.start, token.end, [])
+            token = like(token, TokenType.VAR, UNKNOWN + current.lower())
         taken.append(token)
+        if current == ")" and depth in open_finals:
+            taken.append(token)
+            open_finals.remove(depth)
     if not taken:
         raise tokens.unexpected()
-    tree = Tokens(tokens.text, taken).tree(kind)
-    for call in tree.find_all(exp.Func):
-        call.meta["final"] = call.meta.get("start") in finals
+    holder = exp.Paren(this=Tokens(tokens.text, taken).tree(kind))
+    for marker in [each for each in holder.find_all(exp.Anonymous) if each.meta.get("start") in finals]:
+        marker.replace(marker.expressions[0]).meta["final"] = True
+    tree: exp.Expr = holder.this.pop()
     return tree
 
 

@@ -23,17 +23,26 @@ def with_own_separators(whole: exp.Expr, core: exp.Expr) -> exp.Expr:
         return whole
     keys, value = (core.this.expressions, core.this.this) if isinstance(core.this, exp.Order) else ([], core.this)
     is_distinct = isinstance(value, exp.Distinct)
-    arguments = [value.expressions[0] if is_distinct else value, separator]
-    if is_distinct and any(key.this not in arguments for key in keys):
+    arguments = [_bare(value.expressions[0] if is_distinct else value), _bare(separator)]
+    for each in arguments:
+        if (found := kinds.type_of(each)) and found.duck != types.TEXT.duck:
+            message = f"function string_agg does not take {found}"
+            raise SqlError(SqlState.UNDEFINED_FUNCTION, message, position=trees.position_of(whole))
+    if is_distinct and any(_bare(key.this) not in arguments for key in keys):
         message = "in an aggregate with DISTINCT, ORDER BY expressions must appear in argument list"
         raise SqlError(SqlState.INVALID_COLUMN_REFERENCE, message, position=trees.position_of(whole))
     pair: exp.Expr = trees.template("[$1, $2]", *(casts.converted(each.copy(), types.TEXT) for each in arguments))
     keys = keys + [exp.Ordered(this=each.copy(), nulls_first=False) for each in arguments if is_distinct]
     pairs = exp.ArrayAgg(this=exp.Order(this=pair, expressions=keys) if keys else pair)
+    pairs.meta["is_joined"] = True
     if core is not whole:
         core.replace(pairs)
     joined = piped(_WITHOUT_REPEATS, _JOINED) if is_distinct else _JOINED
     return kinds.declare(trees.template(joined, pairs if core is whole else whole), types.TEXT)
+
+
+def _bare(node: exp.Expr) -> exp.Expr:
+    return node.unnest() if isinstance(node, exp.Paren) else node
 
 
 def _varies(node: exp.Expr) -> bool:

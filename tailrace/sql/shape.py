@@ -165,6 +165,7 @@ class Lineage:
 
     def __init__(self, tree: exp.Expr) -> None:
         self._tree = tree
+        self.subtotalled = [key for group in tree.find_all(exp.Group) for key in subtotalled_keys(group)]
         self._items = {item.alias: item for select in tree.find_all(exp.Select) for item, _ in from_items(select)}
 
     def origins(self, index: int) -> list[exp.Expr]:
@@ -180,6 +181,10 @@ class Lineage:
             return is_stored or isinstance(node, exp.Table | exp.Window) or trees.is_aggregate(node)
 
         return self.depends_on(index, reads_rows)
+
+    def is_subtotalled(self, index: int) -> bool:
+        """Does a result column pass on a key that is NULL in a subtotal?"""
+        return any(origin in self.origins(index) for key in self.subtotalled for origin in self.follow(key))
 
     def is_stream_time(self, node: exp.Expr) -> bool:
         item = self._items.get(node.table) if isinstance(node, exp.Column) else None
@@ -201,10 +206,18 @@ class Lineage:
 
     def depends(self, node: exp.Expr, test: Callable[[exp.Expr], bool]) -> bool:
         for each in node.walk():
-            origins = self.follow(each) if isinstance(each, exp.Column) else []
-            if test(each) or any(origin is not each and self.depends(origin, test) for origin in origins):
+            sources = self._made_from(each) if isinstance(each, exp.Column) else []
+            if test(each) or any(self.depends(source, test) for source in sources):
                 return True
         return False
+
+    def _made_from(self, column: exp.Column) -> list[exp.Expr]:
+        item = self._items.get(column.table)
+        if isinstance(item, exp.Values):
+            return [row.expressions[labels_of(item).index(column.name)] for row in item.expressions]
+        if item is not None and is_function(item):
+            return [item.this]
+        return [origin for origin in self.follow(column) if origin is not column]
 
 
 def labels_of(item: exp.Expr) -> list[str]:

@@ -25,12 +25,12 @@ def respelled(tokens: list[Token]) -> list[Token]:
             at = closing + 1
         elif ahead[0] + ahead[1] in ("<<=", ">>=") and token.end + 1 == tokens[at].start:
             parts = [(TokenType.OPERATOR, "OPERATOR"), (TokenType.L_PAREN, "("), (TokenType.VAR, ahead[0] + ahead[1])]
-            result += [_like(token, kind, text) for kind, text in (*parts, (TokenType.R_PAREN, ")"))]
+            result += [like(token, kind, text) for kind, text in (*parts, (TokenType.R_PAREN, ")"))]
             at += 1
         elif ahead[0] in _OWN_FUNCTIONS and ahead[1] == "(":
-            result.append(_like(token, TokenType.VAR, UNKNOWN + ahead[0]))
+            result.append(like(token, TokenType.VAR, UNKNOWN + ahead[0]))
         elif token.token_type is TokenType.OBJECT_IDENTIFIER:
-            result.append(_like(token, TokenType.VAR, UNKNOWN + token.text))
+            result.append(like(token, TokenType.VAR, UNKNOWN + token.text))
         else:
             result.append(token)
     return result
@@ -46,5 +46,5 @@ def _bare(token: Token) -> str:
     return "" if is_quoted else token.text.lower()
 
 
-def _like(token: Token, kind: TokenType, text: str) -> Token:
+def like(token: Token, kind: TokenType, text: str) -> Token:
     return Token(kind, text, token.line, token.col, token.start, token.end, list(token.comments))

@@ -62,7 +62,7 @@ def _natural_time(query: ContinuousQuery, columns: list[Column]) -> int:
         for index in timestamps
         if (tables := query.timed_by(index))
         and (single_istream or all(table.meta["window"].is_now for table in tables))
-        and not any(map(shape.may_be_padded, tables))
+        and not (any(map(shape.may_be_padded, tables)) or query.lineage.is_subtotalled(index))
         and stamp_of(query, index, columns[index].type)[0]
     ]
     return next((found[0] for found in (ends, passed) if len(found) == 1), len(columns))

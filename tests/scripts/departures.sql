@@ -56,3 +56,23 @@ FETCH ALL FROM subtotals;
 FETCH ALL FROM from_table;
 > x|2026-01-05 09:00:00
 > y|NULL
+
+-- The same through VALUES, and for a bound that a subtotal makes NULL. What cannot be done is refused.
+CREATE STREAM c (k text, ts timestamp CQTIME);
+CREATE VIEW recent AS SELECT * FROM c < VISIBLE 2 ADVANCE 1 >;
+DECLARE listed CURSOR FOR SELECT DSTREAM k, age FROM recent, LATERAL (VALUES (window_end() - ts)) ages (age);
+DECLARE later CURSOR FOR
+SELECT DSTREAM k, e + interval '1 s' FROM (SELECT DISTINCT k, window_end() AS e FROM recent) ends
+GROUP BY ROLLUP (k, e) HAVING count(*) > 0 ORDER BY k, e;
+INSERT INTO c VALUES ('x', '2026-01-05 09:00:00');
+ADVANCE STREAM c BY '9 s';
+FETCH ALL FROM listed;
+> x|00:00:03
+FETCH ALL FROM later;
+> x|2026-01-05 09:00:04
+> x|NULL
+> NULL|NULL
+SELECT DSTREAM date_trunc('minute', window_end()), count(*) FROM recent GROUP BY ROLLUP (1);
+! 0A000 in a DSTREAM
+SELECT DSTREAM k, e FROM recent, unnest(ARRAY[window_end()]) e;
+! 0A000 in a DSTREAM

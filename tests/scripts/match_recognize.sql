@@ -47,6 +47,23 @@ FETCH ALL FROM following;
 > NULL
 RESET TimeZone;
 
+-- FINAL holds for calls that have a syntax of their own.
+CREATE STREAM words (word text, gap text, ts timestamp CQTIME);
+DECLARE phrases CURSOR FOR SELECT so_far, whole, listed FROM words MATCH_RECOGNIZE (
+    MEASURES string_agg(word, gap) AS so_far, FINAL string_agg(word, gap) AS whole,
+             FINAL string_agg(word, ',') FILTER (WHERE word < 'c') AS listed
+    ALL ROWS PER MATCH PATTERN (w{3}) WITHIN '1 s');
+DECLARE along CURSOR FOR SELECT string_agg(word, gap) OVER (ROWS 1 PRECEDING) FROM words;
+INSERT INTO words VALUES ('a', '?', '2026-01-05'), ('b', '-', '2026-01-05'), ('c', '+', '2026-01-05');
+FETCH ALL FROM phrases;
+> a|a-b+c|a,b
+> a-b|a-b+c|a,b
+> a-b+c|a-b+c|a,b
+FETCH ALL FROM along;
+> a
+> a-b
+> b+c
+
 -- ^ holds before each key's first row, and never again.
 CREATE STREAM keyed (k text, v integer, ts timestamp CQTIME);
 DECLARE anchored CURSOR FOR SELECT * FROM keyed MATCH_RECOGNIZE (

@@ -1,4 +1,4 @@
--- A window's end that can be NULL is not a derived stream's time. The tick's time is added instead.
+-- A window's end or a row's time that can be NULL is not a derived stream's time. The tick's time is added instead.
 CREATE STREAM s (k text, ts timestamp CQTIME);
 CREATE VIEW seconds AS SELECT * FROM s < VISIBLE 1 ADVANCE 1 >;
 CREATE TABLE known AS SELECT 'x' AS k;
@@ -7,6 +7,8 @@ CREATE STREAM subtotals AS SELECT count(*), e FROM (SELECT window_end() AS e FRO
 CREATE STREAM other_key AS SELECT window_end(), k FROM seconds GROUP BY ROLLUP (k) ORDER BY k;
 CREATE STREAM every_set AS
 SELECT e, k FROM (SELECT k, window_end() AS e FROM seconds) ends GROUP BY GROUPING SETS ((e, k), (e)) ORDER BY k;
+CREATE STREAM own_time AS SELECT k, ts FROM s < NOW > WHERE k = 'x' GROUP BY k, ROLLUP (ts) ORDER BY ts;
+DECLARE e CURSOR FOR SELECT * FROM own_time;
 DECLARE a CURSOR FOR SELECT * FROM padded;
 DECLARE b CURSOR FOR SELECT * FROM subtotals;
 DECLARE c CURSOR FOR SELECT * FROM other_key;
@@ -27,3 +29,6 @@ FETCH ALL FROM d;
 > 2026-01-05 09:00:01|x
 > 2026-01-05 09:00:01|y
 > 2026-01-05 09:00:01|NULL
+FETCH ALL FROM e;
+> x|2026-01-05 09:00:00|2026-01-05 09:00:00
+> x|NULL|2026-01-05 09:00:00

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.duck.connection import Connection
+from tailrace.model.definitions import CQSEQ
 from tailrace.model.errors import SqlError
 from tailrace.model.plans import TICK, TICKS, Bound, QueryPlan, rows_name
 from tailrace.model.times import NO_TIME, Int64s, instants
@@ -133,7 +134,10 @@ def evaluate(plan: QueryPlan, ticks: Ticks, database: Connection) -> Iterator[Ev
         return
     if sql := plan.one_tick_sql if len(ticks) == 1 else plan.many_ticks_sql:
         try:
-            rows = database.query_again(sql, ticks.inputs(plan.time_type.arrow))
+            inputs = ticks.inputs(plan.time_type.arrow)
+            if not plan.many_ticks_sql:
+                inputs = {name: _in_stream_order(table) for name, table in inputs.items()}
+            rows = database.query_again(sql, inputs)
         except SqlError as error:
             if len(ticks) == 1:
                 yield Failed(int(ticks.ends[0]), error, int(ticks.numbers[0]))
@@ -146,6 +150,11 @@ def evaluate(plan: QueryPlan, ticks: Ticks, database: Connection) -> Iterator[Ev
     middle = len(ticks) // 2
     yield from evaluate(plan, ticks[:middle], database)
     yield from evaluate(plan, ticks[middle:], database)
+
+
+def _in_stream_order(rows: pa.Table) -> pa.Table:
+    """How DuckDB's sort leaves ties depends on the order of its input, which would depend on the batches."""
+    return rows.sort_by(CQSEQ.name) if CQSEQ.name in rows.column_names else rows
 
 
 def with_bounds(rows: pa.Table, plan: QueryPlan, ticks: Ticks, at: Int64s) -> pa.Table:
