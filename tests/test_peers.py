@@ -83,7 +83,7 @@ def test_within_a_tick(sql, schema, kind, excluded):
     [
         "v, sum(v) OVER (ORDER BY g ROWS 5 PRECEDING EXCLUDE TIES) FROM {} < VISIBLE 200 ADVANCE 100 >",
         "v, sum(v) OVER (ORDER BY v % 2 ROWS 1 PRECEDING EXCLUDE GROUP) FROM {} < VISIBLE 30 ROWS ADVANCE 7 ROWS >",
-        "max_by(v, v % 2), min_by(v, g) FROM {} < VISIBLE 30 ROWS ADVANCE 7 ROWS >",
+        "max_by(v, v % 2), min_by(v, g), max_by(DISTINCT v, g) FROM {} < VISIBLE 30 ROWS ADVANCE 7 ROWS >",
     ],
 )
 def test_ties_do_not_depend_on_batches(sql, schema, query):

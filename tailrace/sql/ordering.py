@@ -206,10 +206,11 @@ def settle_aggregate(call: exp.Expr, key: exp.Expr) -> None:
 
 
 def _order_aggregate(call: exp.Expr, keys: list[exp.Expr]) -> None:
-    # ORDER BY stands after the last argument.
-    last = (
-        "this" if not isinstance(call, exp.ArgMax | exp.ArgMin) else "count" if call.args.get("count") else "expression"
-    )
+    last = "this"
+    if isinstance(call, exp.ArgMax | exp.ArgMin):
+        # ORDER BY stands after the last argument. Under DISTINCT it may name only arguments.
+        last = "count" if call.args.get("count") else "expression"
+        keys = [call.this.expressions[0].copy()] if isinstance(call.this, exp.Distinct) else keys
     argument = call.args[last]
     if isinstance(argument.this if isinstance(argument, exp.Order) else argument, exp.Distinct):
         keys = [] if isinstance(argument, exp.Order) else [argument.expressions[0].copy()]

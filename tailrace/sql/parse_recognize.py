@@ -11,6 +11,8 @@ from tailrace.sql.parse_window import parse_micros
 from tailrace.sql.spelling import UNKNOWN, like
 from tailrace.sql.tokens import Tokens, syntax_error, word
 
+# Before one of these, FINAL and RUNNING are names of columns.
+_AFTER_A_VALUE = ("AND", "OR", "IN", "NOT", "WHEN", "THEN", "ELSE", "BETWEEN", "LIKE", "ILIKE", "ESCAPE", "FROM", "FOR")
 NAVIGATION = ("PREV", "NEXT", "FIRST", "LAST")
 _ORDER_HINT = (
     "The parts go in this order: PARTITION BY, ORDER BY, MEASURES, ONE ROW or ALL ROWS PER MATCH, AFTER MATCH SKIP,"
@@ -118,7 +120,7 @@ def _expression(tokens: Tokens, kind: type[exp.Expr]) -> exp.Expr:
         depth += {"(": 1, "[": 1, ")": -1, "]": -1}.get(current := tokens.peek(), 0)
         token = tokens.take()
         if current in ("RUNNING", "FINAL") and tokens.peek().isidentifier() and tokens.peek(1) == "(":
-            if tokens.peek() not in ("AND", "OR", "IN", "NOT"):
+            if tokens.peek() not in _AFTER_A_VALUE:
                 # FINAL f(x) is parsed as final(f(x)), since sqlglot gives some calls no position to find them by.
                 if current == "FINAL":
                     taken += [like(token, TokenType.VAR, UNKNOWN + "final"), like(token, TokenType.L_PAREN, "(")]

@@ -54,6 +54,9 @@ def selected_from(query: exp.Expr, alias: str) -> exp.Expr:
 
 def _is_plain(inner: exp.Select, outer: exp.Select) -> bool:
     items = [item for item, _ in shape.from_items(inner)]
+    # Two columns with the same value would become one key, though a subtotal may leave out only one of them.
+    if (group := outer.args.get("group")) and shape.subtotalled_keys(group):
+        return False
     if len(items) != 1 or not shape.is_live(items[0]) or shape.folds_rows(inner) or shape.has_over(inner):
         return False
     if any(inner.args.get(key) for key in ("order", "limit", "offset", "with_")):

@@ -196,12 +196,11 @@ class Lineage:
     def follow(self, node: exp.Expr) -> list[exp.Expr]:
         while isinstance(node, exp.Paren) or (isinstance(node, exp.Cast) and trees.changes_nothing(node)):
             node = node.this
-        if (
-            isinstance(node, exp.Column)
-            and node.table in self._items
-            and (query := inner_query(self._items[node.table]))
-        ):
-            return self._origins(query, [each.alias for each in branches(query)[0].expressions].index(node.name))
+        item = self._items.get(node.table) if isinstance(node, exp.Column) else None
+        if item is not None and (query := inner_query(item)):
+            return self._origins(query, labels_of(item).index(node.name))
+        if isinstance(item, exp.Values) and len(item.expressions) == 1:
+            return self.follow(item.expressions[0].expressions[labels_of(item).index(node.name)])
         return [node]
 
     def depends(self, node: exp.Expr, test: Callable[[exp.Expr], bool]) -> bool:

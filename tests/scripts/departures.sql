@@ -64,10 +64,20 @@ DECLARE listed CURSOR FOR SELECT DSTREAM k, age FROM recent, LATERAL (VALUES (wi
 DECLARE later CURSOR FOR
 SELECT DSTREAM k, e + interval '1 s' FROM (SELECT DISTINCT k, window_end() AS e FROM recent) ends
 GROUP BY ROLLUP (k, e) HAVING count(*) > 0 ORDER BY k, e;
+DECLARE by_value CURSOR FOR SELECT DSTREAM DISTINCT k, e FROM recent, (VALUES (window_end())) ends (e);
+DECLARE twins CURSOR FOR
+SELECT k, e FROM (SELECT k, k AS same, window_end() AS e, window_end() AS w FROM recent) doubled
+GROUP BY k, e, ROLLUP (same, w);
 INSERT INTO c VALUES ('x', '2026-01-05 09:00:00');
 ADVANCE STREAM c BY '9 s';
 FETCH ALL FROM listed;
 > x|00:00:03
+FETCH ALL FROM by_value;
+> x|2026-01-05 09:00:03
+FETCH 3 FROM twins;
+> x|2026-01-05 09:00:01
+> x|2026-01-05 09:00:01
+> x|2026-01-05 09:00:01
 FETCH ALL FROM later;
 > x|2026-01-05 09:00:04
 > x|NULL
@@ -75,4 +85,6 @@ FETCH ALL FROM later;
 SELECT DSTREAM date_trunc('minute', window_end()), count(*) FROM recent GROUP BY ROLLUP (1);
 ! 0A000 in a DSTREAM
 SELECT DSTREAM k, e FROM recent, unnest(ARRAY[window_end()]) e;
+! 0A000 in a DSTREAM
+SELECT DSTREAM e FROM (SELECT window_end() AS w, window_end() + interval '1 s' AS e FROM recent) q GROUP BY e, ROLLUP (w);
 ! 0A000 in a DSTREAM

@@ -27,6 +27,10 @@ SELECT * FROM s MATCH_RECOGNIZE (MEASURES a.v AS x PATTERN (a$));
 ! 42P20 no last row
 SELECT * FROM s MATCH_RECOGNIZE (MEASURES a.v AS x PATTERN (a b) DEFINE b AS count(*) FILTER (WHERE CLASSIFIER() = 'A') = 1);
 ! 0A000 inside an aggregate
+SELECT * FROM s MATCH_RECOGNIZE (MEASURES sum(sum(v)) AS x PATTERN (a));
+! 42803 cannot be nested
+SELECT * FROM s MATCH_RECOGNIZE (MEASURES FINAL PREV(v) AS x PATTERN (a));
+! 42601 FINAL goes only
 
 -- NEXT waits for the key's next row, but sees none beyond WITHIN, which is elapsed time in any zone.
 SET TimeZone = 'Europe/Berlin';
@@ -54,11 +58,15 @@ DECLARE phrases CURSOR FOR SELECT so_far, whole, listed FROM words MATCH_RECOGNI
              FINAL string_agg(word, ',') FILTER (WHERE word < 'c') AS listed
     ALL ROWS PER MATCH PATTERN (w{3}) WITHIN '1 s');
 DECLARE along CURSOR FOR SELECT string_agg(word, gap) OVER (ROWS 1 PRECEDING) FROM words;
+DECLARE named CURSOR FOR SELECT * FROM (SELECT word AS final FROM words) w MATCH_RECOGNIZE (
+    MEASURES CASE final WHEN ('c') THEN final ELSE ('?') END AS x PATTERN (a) WITHIN '1 s' DEFINE a AS a.final LIKE ('c'));
 INSERT INTO words VALUES ('a', '?', '2026-01-05'), ('b', '-', '2026-01-05'), ('c', '+', '2026-01-05');
 FETCH ALL FROM phrases;
 > a|a-b+c|a,b
 > a-b|a-b+c|a,b
 > a-b+c|a-b+c|a,b
+FETCH ALL FROM named;
+> c
 FETCH ALL FROM along;
 > a
 > a-b

@@ -153,25 +153,23 @@ class Navigator:
                     raise not_built(feature, position=trees.position_of(call))
                 call.replace(self._rewritten(call.copy()))
             return self._aggregate(node, variables)
-        if node.meta.get("final"):
-            message = "FINAL goes only before FIRST, LAST or an aggregate"
-            raise SqlError(SqlState.SYNTAX_ERROR, message, position=trees.position_of(node))
+        _refuse_final(node)
         exp.replace_children(node, self._rewritten)
         return node
 
     def _navigated(self, node: exp.Expr) -> exp.Expr:
         rows_back, offset, from_end, final = 0, 0, True, False
         if direction := {"prev": 1, "next": -1}.get(trees.function_name(node)):
+            _refuse_final(node)
             node, distance = _value_and_offset(node, default=1)
             rows_back = direction * distance
         if trees.function_name(node) in ("first", "last"):
             from_end, final = trees.function_name(node) == "last", self._is_final(node)
             node, offset = _value_and_offset(node, default=0)
         holder = exp.Paren(this=node.copy())
-        if any(trees.is_aggregate(each) or trees.function_name(each) == "classifier" for each in holder.walk()):
-            raise not_built(
-                "an aggregate or CLASSIFIER inside PREV, NEXT, FIRST or LAST", position=trees.position_of(node)
-            )
+        if any(trees.is_aggregate(each) or trees.function_name(each) in _OF_THE_MATCH for each in holder.walk()):
+            feature = "an aggregate, CLASSIFIER or MATCH_NUMBER inside PREV, NEXT, FIRST or LAST"
+            raise not_built(feature, position=trees.position_of(node))
         wanted = Pick(self._variables_in(holder), from_end, offset, final)
 
         for column in list(holder.find_all(exp.Column)):
@@ -203,7 +201,8 @@ class Navigator:
 
     def _variables_in(self, node: exp.Expr) -> frozenset[int]:
         position = trees.position_of(node)
-        if any(map(_is_navigation, node.walk())):
+        calls = [each for each in node.walk() if trees.is_aggregate(each) or is_json_aggregate(each)]
+        if len(calls) > 1 or any(map(_is_navigation, node.walk())):
             message = (
                 "PREV, NEXT, FIRST, LAST and aggregates cannot be nested, but for FIRST or LAST inside PREV or NEXT"
             )
@@ -216,6 +215,12 @@ class Navigator:
 
 def aliased_rows(sql: str) -> str:
     return f"({sql}) AS {identifier(ALIAS)}"
+
+
+def _refuse_final(node: exp.Expr) -> None:
+    if node.meta.get("final"):
+        message = "FINAL goes only before FIRST, LAST or an aggregate"
+        raise SqlError(SqlState.SYNTAX_ERROR, message, position=trees.position_of(node))
 
 
 def _is_navigation(node: exp.Expr) -> bool:
