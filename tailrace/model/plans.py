@@ -226,7 +226,7 @@ class QueryPlan:
     one_tick_sql: str
     """The query for a call with one tick. It defines the answer."""
     many_ticks_sql: str | None
-    """The same for any number of ticks. None where DuckDB cannot bind that form, or would sort ties otherwise."""
+    """The same for any number of ticks. None where DuckDB cannot bind that form, or it `leaves_ties_open`."""
 
     emit: Emit
     compared: tuple[int, ...]
@@ -237,7 +237,9 @@ class QueryPlan:
     lacks_bounds: bool = False
     """Its SQL has stand-ins in those columns."""
     padded_bounds: tuple[int, ...] = ()
-    """Those of them that an outer join or a subtotal may make NULL."""
+    """The columns in `bounds` that an outer join or a subtotal may make NULL."""
+    leaves_ties_open: bool = False
+    """DuckDB's sort orders them by all that a call holds, so each call gets one tick, with its rows in stream order."""
     copies: tuple[str, ...] = ()
     """If its SQL does nothing but pass on some columns of each tick's row: their names."""
 

@@ -111,11 +111,11 @@ class ContinuousQuery:
             form = Form.GROUPED
         one_tick = form if form in (Form.UNTIMED, Form.GROUPED) else Form.ONE_TICK
         frame.check(one_tick)
+        has_open_ties = leaves_ties_open(frame.tree)
         try:
             if form is not one_tick:
                 frame.check(form)
-            # How DuckDB's sort leaves ties depends on the other ticks in the call.
-            many_ticks_sql = None if leaves_ties_open(frame.tree) else frame.sql(form)
+            many_ticks_sql = None if has_open_ties else frame.sql(form)
         except SqlError:
             many_ticks_sql = None
 
@@ -143,6 +143,7 @@ class ContinuousQuery:
             bounds=tuple(bounds),
             lacks_bounds=form is Form.GROUPED,
             padded_bounds=tuple(index for index in range(len(self.columns)) if self.is_padded_bound(index)),
+            leaves_ties_open=has_open_ties,
             copies=copies,
             reads_start=any(bound.name != Bound.END.value for bound in self._tree.find_all(exp.Placeholder)),
             state=state,

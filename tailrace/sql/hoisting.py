@@ -23,7 +23,7 @@ def hoist_bounds(select: exp.Expr) -> None:
             if not lineage.depends(column, shape.is_bound):
                 continue
             if isinstance(item, exp.Values) and len(item.expressions) == 1:
-                column.replace(item.expressions[0].expressions[shape.labels_of(item).index(column.name)].copy())
+                column.replace(shape.listed_values(item, column.name)[0].copy())
             if not (query := shape.inner_query(item)):
                 continue
             index, branches = shape.labels_of(item).index(column.name), shape.branches(query)

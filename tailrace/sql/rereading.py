@@ -48,10 +48,10 @@ def reread(over: exp.Expr, table: exp.Table, where: exp.Expr | None) -> None:
         call.set("offset", trees.template(f"CASE WHEN $1 < 0 THEN {_LOOKS_AHEAD} ELSE $1 END", offset))
     # A synopsis, or string_agg's list of pairs, is as large as its frame, so only its answer is handed on.
     whole = over.parent.parent if "synopsis" in call.meta and over.parent and over.parent.parent else over
+    whole = over.parent if "is_joined" in call.meta and over.parent else whole
     read = {column.name for part in filter(None, (over, where)) for column in part.find_all(exp.Column)}
     columns = tuple(column for column in table.meta["relation"].columns if column.name in read)
     over.set("spec", None)
-    whole = over.parent if "is_joined" in call.meta and over.parent else whole
     kind, rereads = trees.type_of(whole), table.meta.get("rereads", ())
     value = Column(f"#reread{len(rereads)}", types.from_duck(kind))
 

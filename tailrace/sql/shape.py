@@ -1,6 +1,7 @@
 """Questions about the shape of a bound continuous query."""
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
 
 from sqlglot import exp
 
@@ -165,8 +166,11 @@ class Lineage:
 
     def __init__(self, tree: exp.Expr) -> None:
         self._tree = tree
-        self.subtotalled = [key for group in tree.find_all(exp.Group) for key in subtotalled_keys(group)]
         self._items = {item.alias: item for select in tree.find_all(exp.Select) for item, _ in from_items(select)}
+
+    @cached_property
+    def subtotalled(self) -> list[exp.Expr]:
+        return [key for group in self._tree.find_all(exp.Group) for key in subtotalled_keys(group)]
 
     def origins(self, index: int) -> list[exp.Expr]:
         """Return the expressions that a result column passes on unchanged."""
@@ -200,7 +204,7 @@ class Lineage:
         if item is not None and (query := inner_query(item)):
             return self._origins(query, labels_of(item).index(node.name))
         if isinstance(item, exp.Values) and len(item.expressions) == 1:
-            return self.follow(item.expressions[0].expressions[labels_of(item).index(node.name)])
+            return self.follow(listed_values(item, node.name)[0])
         return [node]
 
     def depends(self, node: exp.Expr, test: Callable[[exp.Expr], bool]) -> bool:
@@ -213,10 +217,16 @@ class Lineage:
     def _made_from(self, column: exp.Column) -> list[exp.Expr]:
         item = self._items.get(column.table)
         if isinstance(item, exp.Values):
-            return [row.expressions[labels_of(item).index(column.name)] for row in item.expressions]
+            return listed_values(item, column.name)
         if item is not None and is_function(item):
             return [item.this]
         return [origin for origin in self.follow(column) if origin is not column]
+
+
+def listed_values(values: exp.Values, label: str) -> list[exp.Expr]:
+    """Return what each row of a VALUES has in this column."""
+    index = labels_of(values).index(label)
+    return [row.expressions[index] for row in values.expressions]
 
 
 def labels_of(item: exp.Expr) -> list[str]:

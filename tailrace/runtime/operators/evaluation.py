@@ -135,7 +135,7 @@ def evaluate(plan: QueryPlan, ticks: Ticks, database: Connection) -> Iterator[Ev
     if sql := plan.one_tick_sql if len(ticks) == 1 else plan.many_ticks_sql:
         try:
             inputs = ticks.inputs(plan.time_type.arrow)
-            if not plan.many_ticks_sql:
+            if plan.leaves_ties_open:
                 inputs = {name: _in_stream_order(table) for name, table in inputs.items()}
             rows = database.query_again(sql, inputs)
         except SqlError as error:
@@ -153,7 +153,6 @@ def evaluate(plan: QueryPlan, ticks: Ticks, database: Connection) -> Iterator[Ev
 
 
 def _in_stream_order(rows: pa.Table) -> pa.Table:
-    """How DuckDB's sort leaves ties depends on the order of its input, which would depend on the batches."""
     return rows.sort_by(CQSEQ.name) if CQSEQ.name in rows.column_names else rows
 
 
