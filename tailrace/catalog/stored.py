@@ -31,6 +31,7 @@ from tailrace.model.definitions import (
     View,
 )
 from tailrace.model.plans import CAUSE, KEY, ORDER
+from tailrace.model.secrets import Secret
 from tailrace.model.types import SqlType
 
 CATALOG_TABLE = "tcq_catalog"
@@ -42,7 +43,7 @@ _CLASSES: dict[str, Any] = {
 
 
 def to_json(definition: Definition) -> str:
-    return json.dumps({"kind": definition.kind, **asdict(definition)})
+    return json.dumps({"kind": definition.kind, **asdict(definition)}, default=Secret.reveal)
 
 
 def from_json(text: str) -> Definition:
@@ -51,7 +52,8 @@ def from_json(text: str) -> Definition:
     if cls is Role:
         fields |= {"name": RoleName(**fields["name"]), "reads": tuple(fields["reads"]), "feeds": tuple(fields["feeds"])}
     elif issubclass(cls, Connector):
-        fields |= {"name": ConnectorName(**fields["name"]), "options": tuple(map(tuple, fields["options"]))}
+        options = tuple((name, Secret(value)) for name, value in fields["options"])
+        fields |= {"name": ConnectorName(**fields["name"]), "url": Secret(fields["url"]), "options": options}
     elif cls is not Schema:
         fields["name"] = (FunctionName if cls is Function else Name)(**fields["name"])
     for key in fields.keys() & {"columns", "parameters"}:

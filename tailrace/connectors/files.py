@@ -5,7 +5,6 @@ import os
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
-from urllib.parse import unquote
 
 import pyarrow as pa
 
@@ -28,10 +27,10 @@ _POLL_SECONDS = 0.1
 
 def confined(job: Job) -> Path:
     """It is resolved at each use, since a link may have been put in its way."""
-    if job.files is None:
+    if job.site.files is None:
         raise ConnectorError("the server was started without --files, so it reads and writes no files")
-    folder, name = Path(job.files), unquote(job.connector.url.partition(":")[2])
-    path = (folder / name.removeprefix("//")).resolve()
+    folder, name = Path(job.site.files), job.url.path
+    path = (folder / name).resolve()
     if folder not in path.parents:
         raise ConnectorError(f'"{name}" is not inside the folder that --files names')
     return path

@@ -24,6 +24,18 @@ class ConnectorError(Exception):
     """Its text is for the user."""
 
 
+class RefusedRowsError(ConnectorError):
+    """The other end will never take some row of a batch, because of what the row holds. The sink can go on writing.
+
+    `undelivered` are the rising indexes of the rows that did not arrive, if any others did. The caller writes those
+    again in ever smaller batches, and sets aside each row that is refused alone.
+    """
+
+    def __init__(self, cause: str, undelivered: Sequence[int] | None = None) -> None:
+        super().__init__(cause)
+        self.undelivered = undelivered
+
+
 @dataclass(frozen=True)
 class Piece:
     """Rows, and the position after them. The two are committed together, before the source is asked for more."""
@@ -32,6 +44,7 @@ class Piece:
     position: Position | None = None
     """Its key "shown" is for people. None keeps the old one."""
     warning: str | None = None
+    """Rows are lost, or may be. It is committed to tcq_errors with the position, and shown as the last error."""
     is_connected: bool = True
 
 
@@ -45,7 +58,7 @@ class Batch:
 
 
 Write = Callable[[Batch], Awaitable[None]]
-"""Returns once the other end has the rows."""
+"""Returns once the other end has the rows, or raises RefusedRowsError."""
 Source = Callable[[Job, Position | None], AsyncGenerator[Piece, None]]
 """It yields an empty piece once it is connected."""
 Sink = Callable[[Job], AbstractAsyncContextManager[Write]]

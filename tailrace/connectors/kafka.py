@@ -30,10 +30,10 @@ class _Client:
 
     def __init__(self, job: Job, kind: Callable[[dict[str, Any]], Any], settings: dict[str, Any]) -> None:
         self.errors: list[KafkaError] = []
-        self._topic = job.topic
-        settings |= {"bootstrap.servers": job.url.netloc.rpartition("@")[2], "client.id": "tailrace"}
-        if job.login:
-            settings |= {"sasl.username": job.login[0], "sasl.password": job.login[1]}
+        self._topic = job.url.path
+        settings |= {"bootstrap.servers": job.url.address, "client.id": "tailrace"}
+        if login := job.url.login:
+            settings |= {"sasl.username": login[0], "sasl.password": login[1].reveal()}
             settings |= {"security.protocol": "SASL_SSL", "sasl.mechanism": job.options.get("sasl_mechanism", "PLAIN")}
         if protocol := job.options.get("security_protocol"):
             settings["security.protocol"] = protocol
@@ -79,12 +79,12 @@ async def read(job: Job, position: Position | None) -> AsyncGenerator[Piece, Non
     def assign(partitions: set[int], from_end: bool) -> str | None:
         warning = None
         for each in partitions:
-            if not (ends := client.raw.get_watermark_offsets(TopicPartition(job.topic, each), _METADATA_SECONDS)):
+            if not (ends := client.raw.get_watermark_offsets(TopicPartition(job.url.path, each), _METADATA_SECONDS)):
                 raise ConnectorError("the broker did not give the topic's offsets in time")
             if not ends[0] <= offsets.setdefault(each, ends[from_end]) <= ends[1]:
                 warning = f"partition {each} no longer has offset {offsets[each]}, so it is read from {ends[0]}"
                 offsets[each] = ends[0]
-        client.raw.incremental_assign([TopicPartition(job.topic, each, offsets[each]) for each in partitions])
+        client.raw.incremental_assign([TopicPartition(job.url.path, each, offsets[each]) for each in partitions])
         return warning
 
     def consume() -> list[bytes]:
@@ -120,7 +120,7 @@ async def open_sink(job: Job) -> AsyncIterator[Write]:
         failures: list[KafkaError] = []
         keys = render(batch.rows[key.name].combine_chunks(), key.type).to_pylist() if key else [None] * len(batch.rows)
         for value, each in zip(as_messages(job, batch), keys, strict=True):
-            client.raw.produce(job.topic, value, each, on_delivery=lambda error, _: failures.append(error))
+            client.raw.produce(job.url.path, value, each, on_delivery=lambda error, _: failures.append(error))
         if client.raw.flush(2 * PATIENCE):
             raise ConnectorError("the broker did not take the rows in time")
         if failed := next(filter(None, failures), None):

@@ -47,11 +47,11 @@ class _Session:
     async def connect(self, lasts: bool) -> None:
         url, properties = self._job.url, Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
         properties.ReceiveMaximum, properties.SessionExpiryInterval = _IN_FLIGHT, _SESSION_SECONDS * lasts
-        if login := self._job.login:
-            self.client.username_pw_set(*login)
+        if login := url.login:
+            self.client.username_pw_set(login[0], login[1].reveal())
         if url.scheme == "mqtts":
             self.client.tls_set_context()
-        host, port = url.hostname or "", url.port or (8883 if url.scheme == "mqtts" else 1883)
+        host, port = url.host, url.port or (8883 if url.scheme == "mqtts" else 1883)
         await asyncio.to_thread(self.client.connect, host, port, clean_start=not lasts, properties=properties)
         self.client.loop_start()
         await self.wait_for_answers(1)
@@ -102,7 +102,7 @@ async def read(job: Job, position: Position | None) -> AsyncGenerator[Piece, Non
         await session.connect(lasts=True)
         # A retained message would otherwise come again with each connection.
         options = SubscribeOptions(1, retainHandling=SubscribeOptions.RETAIN_SEND_IF_NEW_SUB)
-        session.client.subscribe(job.topic, options=options)
+        session.client.subscribe(job.url.path, options=options)
         await session.wait_for_answers(2)
         yield Piece()
         while True:
@@ -122,7 +122,7 @@ async def open_sink(job: Job) -> AsyncIterator[Write]:
     async def write(batch: Batch) -> None:
         expected = session.answers + len(batch.rows)
         await asyncio.to_thread(
-            lambda: [session.client.publish(job.topic, each, 1) for each in as_messages(job, batch)]
+            lambda: [session.client.publish(job.url.path, each, 1) for each in as_messages(job, batch)]
         )
         await session.wait_for_answers(expected)
 

@@ -29,7 +29,7 @@ Connection = psycopg.AsyncConnection[Any]
 @asynccontextmanager
 async def _connected(job: Job) -> AsyncIterator[tuple[Connection, Composable]]:
     connection = await psycopg.AsyncConnection.connect(
-        job.connector.url,
+        job.connector.url.reveal(),
         autocommit=True,
         connect_timeout=int(PATIENCE),
         client_encoding="UTF8",

@@ -83,7 +83,7 @@ class Run:
             str(job.connector.name),
             job.connector.kind,
             str(job.stream.name),
-            job.shown_url,
+            str(job.url),
             self._state,
             shown or None,
         )

@@ -17,11 +17,11 @@ _READ_BYTES = 2 << 20
 @asynccontextmanager
 async def _connected(job: Job) -> AsyncIterator[tuple[asyncio.StreamReader, asyncio.StreamWriter]]:
     async with asyncio.timeout(PATIENCE):
-        reader, writer = await asyncio.open_connection(job.url.hostname, job.url.port, limit=_READ_BYTES)
+        reader, writer = await asyncio.open_connection(job.url.host, job.url.port, limit=_READ_BYTES)
     try:
         writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        if first_line := job.options.get("first_line"):
-            writer.write(first_line.encode() + b"\n")
+        if first_line := job.secret_option("first_line"):
+            writer.write(first_line.reveal().encode() + b"\n")
         yield reader, writer
     finally:
         writer.transport.abort()

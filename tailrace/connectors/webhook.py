@@ -18,8 +18,8 @@ logging.getLogger("httpx").setLevel(logging.WARNING)
 @asynccontextmanager
 async def open_sink(job: Job) -> AsyncIterator[Write]:
     headers = {"Content-Type": "application/json"}
-    if authorization := job.options.get("authorization"):
-        headers["Authorization"] = authorization
+    if authorization := job.secret_option("authorization"):
+        headers["Authorization"] = authorization.reveal()
     tls = ssl.create_default_context()
     async with httpx.AsyncClient(headers=headers, timeout=PATIENCE, verify=tls, trust_env=False) as client:
 
@@ -27,7 +27,7 @@ async def open_sink(job: Job) -> AsyncIterator[Write]:
             body = b"[" + as_lines(job, batch)[:-1].replace(b"\n", b",") + b"]"
             place = {"Tailrace-Run": batch.run, "Tailrace-First-Cqseq": str(batch.numbers[0])}
             # The answer's body is not read, since it could be of any size.
-            async with client.stream("POST", job.connector.url, content=body, headers=place) as answer:
+            async with client.stream("POST", job.connector.url.reveal(), content=body, headers=place) as answer:
                 if not answer.is_success:
                     raise ConnectorError(f"the answer was {answer.status_code} {answer.reason_phrase}")
 

@@ -1,14 +1,18 @@
 """The kinds of sources and sinks, and what one needs in order to run."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
-from urllib.parse import SplitResult, unquote, urlsplit
+from urllib.parse import quote
 
 from tailrace.model.definitions import Column, Connector, Stream
 from tailrace.model.feeds import TextLayout
+from tailrace.model.secrets import HIDDEN, Secret
+from tailrace.model.urls import Url
 
 Position = dict[str, Any]
 """How far a connector has got, as JSON. A sink's has "run", "cqseq" and "time"; a source's is its own business."""
+SECRET_OPTIONS = ("authorization", "first_line")
 
 
 @dataclass(frozen=True)
@@ -33,12 +37,25 @@ KINDS = {
     "kafka": Kind(
         "kafka", _MESSAGES, _MESSAGES, ("start", *_LOGIN), ("key", *_LOGIN), ("confluent_kafka", "confluent-kafka")
     ),
-    **dict.fromkeys(("mqtt", "mqtts"), Kind("mqtt", _MESSAGES, _MESSAGES, library=("paho", "paho-mqtt"))),
+    **dict.fromkeys(
+        ("mqtt", "mqtts"), Kind("mqtt", _MESSAGES, _MESSAGES, ("client_id",), library=("paho", "paho-mqtt"))
+    ),
     **dict.fromkeys(
         ("postgresql", "postgres"), Kind("postgres", ("csv",), ("csv",), ("table", "key", "interval"), ("table",))
     ),
     **dict.fromkeys(("http", "https"), Kind("webhook", (), ("json",), (), ("authorization",), ("httpx", "httpx"))),
 }
+
+
+@dataclass(frozen=True)
+class Site:
+    """What connectors need to know of their server."""
+
+    files: str | None = None
+    """The folder that `file:` is confined to."""
+    folder_id: str = ""
+    """The data folder's identity, which no copy of it has. It is empty for a folder that began in format 1."""
+    runs_connectors: bool = True
 
 
 @dataclass(frozen=True)
@@ -50,37 +67,28 @@ class Job:
     columns: tuple[Column, ...]
     format: str
     layout: TextLayout
-    files: str | None
-    """The folder that `file:` is confined to."""
+    site: Site
 
-    @property
-    def url(self) -> SplitResult:
-        return urlsplit(self.connector.url)
+    @cached_property
+    def url(self) -> Url:
+        return Url.parse(self.connector.url)
 
     @property
     def options(self) -> dict[str, str]:
-        return dict(self.connector.options)
+        return plain_options(self.connector)
 
-    @property
-    def topic(self) -> str:
-        """In an MQTT filter, # is a wildcard and no fragment."""
-        return unquote(urlsplit(self.connector.url, allow_fragments=False).path.removeprefix("/"))
-
-    @property
-    def login(self) -> tuple[str, str] | None:
-        return None if self.url.username is None else (unquote(self.url.username), unquote(self.url.password or ""))
-
-    @property
-    def shown_url(self) -> str:
-        """With nothing that may be a secret, as a webhook's path often is."""
-        url = urlsplit(self.connector.url, allow_fragments=False)
-        path = "/..." * bool(url.path.strip("/")) if url.scheme.startswith("http") else url.path
-        return f"{url.scheme}:{'//' * bool(url.netloc)}{url.netloc.rpartition('@')[2]}{path}"
+    def secret_option(self, name: str) -> Secret | None:
+        return dict(self.connector.options).get(name)
 
     def without_secrets(self, text: str) -> str:
-        text = text.replace(self.connector.url, self.shown_url)
-        for secret in filter(
-            None, (self.url.password, self.login and self.login[1], self.options.get("authorization"))
-        ):
-            text = text.replace(secret, "...")
+        """A library or the other end may repeat a secret in an error message, as it is or escaped."""
+        passwords = [value for name, value in self.url.parameters.items() if "password" in name]
+        secrets = [self.connector.url, self.url.password, *passwords, *map(self.secret_option, SECRET_OPTIONS)]
+        for secret in filter(None, (each.reveal().strip() for each in secrets if each)):
+            for spelling in (secret, repr(secret)[1:-1], repr(secret.encode())[2:-1], quote(secret, safe="")):
+                text = text.replace(spelling, HIDDEN)
         return text
+
+
+def plain_options(connector: Connector) -> dict[str, str]:
+    return {name: value.reveal() for name, value in connector.options if name not in SECRET_OPTIONS}

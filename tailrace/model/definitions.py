@@ -7,6 +7,7 @@ from typing import ClassVar, Self
 
 import pyarrow as pa
 
+from tailrace.model.secrets import Secret
 from tailrace.model.times import DAY, SECOND, UTC
 from tailrace.model.types import BIGINT, INTEGER, SqlType
 
@@ -221,8 +222,9 @@ class Connector:
     oid: int
     name: ConnectorName
     stream: int
-    url: str = field(repr=False)
-    options: tuple[tuple[str, str], ...] = field(repr=False)
+    url: Secret
+    options: tuple[tuple[str, Secret], ...]
+    is_paused: bool = False
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from tailrace.ipc.channels import RuntimeClient
 from tailrace.ipc.link import Link
 from tailrace.ipc.messages import Load, Resume, RunConnectors
 from tailrace.ipc.tasks import first_of
+from tailrace.model.connectors import Site
 from tailrace.model.definitions import ActiveTable, Relation, SinkConnector, SourceConnector, Stream
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.plans import QueryPlan
@@ -30,8 +31,8 @@ T = TypeVar("T")
 
 
 class Database:
-    def __init__(self, runtime: RuntimeClient, access: Access, files: str | None) -> None:
-        self.files = files
+    def __init__(self, runtime: RuntimeClient, access: Access, site: Site) -> None:
+        self.site = site
         self.ports: dict[str, Link] = {}
         """The links to the ingress and egress processes."""
         self.access = access
@@ -89,7 +90,7 @@ class Database:
         """Have those of the catalog run, and no others. Sinks go first, so that they miss no row of a source."""
         afresh = frozenset(afresh)
         for role, kind in (("egress", SinkConnector), ("ingress", SourceConnector)):
-            jobs = [job_of(each, self.catalog, self.files) for each in self.catalog if isinstance(each, kind)]
+            jobs = [job_of(each, self.catalog, self.site) for each in self.catalog if isinstance(each, kind)]
             # A process that has died is told when it is replaced.
             with suppress(SqlError):
                 await self.ports[role].request(RunConnectors(jobs, afresh))

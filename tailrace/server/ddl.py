@@ -64,7 +64,7 @@ async def create(command: Create, client: Client, database: Database, transactio
 
 
 def _check_path(connector: Connector, database: Database) -> None:
-    if (job := job_of(connector, database.catalog, database.files)).url.scheme == "file":
+    if (job := job_of(connector, database.catalog, database.site)).url.scheme == "file":
         try:
             confined(job)
         except (ConnectorError, OSError, ValueError) as error:

@@ -19,6 +19,7 @@ from tailrace.ipc.listener import Listener
 from tailrace.ipc.process import DISK_FULL_STATUS, Assignment, set_up_process
 from tailrace.ipc.tasks import first_of, in_background
 from tailrace.ipc.tls import server_context
+from tailrace.model.connectors import Site
 from tailrace.model.errors import SqlError, SqlState, StartupError, disk_full, internal, shutting_down
 from tailrace.pgwire import backend
 from tailrace.server.children import Children, fate
@@ -61,7 +62,7 @@ def serve(options: Options) -> int:
     shared = (options.functions, options.snapshot_rows, options.certificate, options.key)
     running = (options.limits.authentication_seconds, options.memory_limit, options.logs_json)
     children = Children(Assignment(str(folder.path), {}, -1, *shared, *running), lock, sockets)
-    database, limits = Database(RuntimeClient(folder.scratch), access, files), options.limits
+    database, limits = Database(RuntimeClient(folder.scratch), access, Site(files)), options.limits
     # Those that have not authenticated, or only cancel, must find room too.
     crowded = backend.error_response(SqlError(SqlState.TOO_MANY_CONNECTIONS, "too many clients already"), "FATAL")
     sessions = Listener(SqlPort(database, limits).serve, tls, 2 * limits.connections + 1000, crowded)

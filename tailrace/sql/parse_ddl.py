@@ -6,6 +6,7 @@ from sqlglot.tokenizer_core import Token, TokenType
 from tailrace.model import types
 from tailrace.model.definitions import Column, ConnectorName, FunctionName, Name, RoleName
 from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.model.secrets import Secret
 from tailrace.sql.parse_options import STREAM_OPTIONS, parse_option_name, parse_options, parse_overload
 from tailrace.sql.parse_query import parse_query
 from tailrace.sql.parse_window import parse_micros
@@ -132,15 +133,15 @@ def _connector(tokens: Tokens, name: ConnectorName, if_not_exists: bool, is_sour
         else "Write CREATE SINK name FROM stream TO 'url'."
     )
 
-    def url() -> str:
+    def url() -> Secret:
         if not (tokens.is_string() or tokens.peek() == "CAST"):
             raise tokens.unexpected(hint)
-        return tokens.constant()
+        return Secret(tokens.constant())
 
-    def option() -> tuple[str, str]:
+    def option() -> tuple[str, Secret]:
         key = tokens.identifier()
         tokens.accept("=")
-        return key, tokens.identifier() if tokens.peek().isidentifier() else tokens.constant()
+        return key, Secret(tokens.identifier() if tokens.peek().isidentifier() else tokens.constant())
 
     tokens.expect("FROM", hint=hint)
     if is_source:

@@ -1,17 +1,18 @@
 """Checking CREATE SOURCE and CREATE SINK, and making the jobs that run them."""
 
 import importlib.util
+import re
 from pathlib import PurePath
-from urllib.parse import urlsplit
 
 from tailrace.catalog.catalog import Catalog
 from tailrace.duck.quoting import identifier, identifiers
 from tailrace.formats.layouts import LAYOUT_OPTIONS, check_writable, invalid_option, layout_of
-from tailrace.model.connectors import KINDS, Job
+from tailrace.model.connectors import KINDS, Job, Site, plain_options
 from tailrace.model.definitions import Connector, SinkConnector, SourceConnector, Stream
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.plans import QueryPlan
 from tailrace.model.times import parse_duration
+from tailrace.model.urls import Url
 from tailrace.sql import syntax
 from tailrace.sql.parser import parse_stored
 from tailrace.sql.queries import bind_continuous
@@ -35,16 +36,16 @@ def plan_connector(statement: syntax.CreateConnector, catalog: Catalog, oid: int
     made = SourceConnector if statement.is_source else SinkConnector
     connector = made(oid, statement.name, stream.oid, statement.url, tuple(statement.options.items()))
     _check_url(connector)
-    _check_options(job_of(connector, catalog, None))
+    _check_options(job_of(connector, catalog, Site()))
     return connector
 
 
-def job_of(connector: Connector, catalog: Catalog, files: str | None) -> Job:
-    [stream], options, url = catalog.with_oids([connector.stream]), dict(connector.options), urlsplit(connector.url)
+def job_of(connector: Connector, catalog: Catalog, site: Site) -> Job:
+    [stream], options, url = catalog.with_oids([connector.stream]), plain_options(connector), Url.parse(connector.url)
     assert isinstance(stream, Stream)
     kind, is_source = KINDS[url.scheme], isinstance(connector, SourceConnector)
     formats = kind.source_formats if is_source else kind.sink_formats
-    usual = _SUFFIXES.get(PurePath(connector.url).suffix.lower(), "csv") if url.scheme == "file" else formats[0]
+    usual = _SUFFIXES.get(PurePath(url.path).suffix.lower(), "csv") if url.scheme == "file" else formats[0]
     if (name := options.get("format", usual).lower()) not in formats:
         raise invalid_option(f"the format of this {connector.kind} must be {' or '.join(formats)}")
     has_header = not is_source and name == "csv" and url.scheme in ("file", "tcp")
@@ -53,7 +54,7 @@ def job_of(connector: Connector, catalog: Catalog, files: str | None) -> Job:
     columns = tuple(
         each for each in (stream.sent_columns if is_source else stream.columns) if each.since < connector.oid
     )
-    return Job(connector, stream, columns, name, layout, files)
+    return Job(connector, stream, columns, name, layout, site)
 
 
 def plan_sink(job: Job, after: int | None, catalog: Catalog) -> QueryPlan:
@@ -65,25 +66,23 @@ def plan_sink(job: Job, after: int | None, catalog: Catalog) -> QueryPlan:
 
 def _check_url(connector: Connector) -> None:
     """The URL may hold a password, so no message repeats it."""
-    try:
-        url = urlsplit(connector.url)
-        port = url.port if url.scheme in ("tcp", "mqtt", "mqtts", "http", "https") else 1
-    except ValueError:
-        raise invalid_option("the URL is not valid") from None
+    url = Url.parse(connector.url)
     kind, is_source = KINDS.get(url.scheme), isinstance(connector, SourceConnector)
     if kind is None or (is_source and not kind.source_formats):
         known = [f"{scheme}:" for scheme, each in KINDS.items() if each.source_formats or not is_source]
         raise invalid_option(f"the URL of a {connector.kind} must start with one of {' '.join(known)}")
-    needs_topic = kind.module in ("kafka", "mqtt")
+    has_several_hosts, needs_topic = kind.module in ("kafka", "postgres"), kind.module in ("kafka", "mqtt")
+    addresses = url.address.split(",") if has_several_hosts else [url.address]
+    if not all(map(_is_address, addresses)) or (has_several_hosts and url.may_hide_a_login):
+        hint = "In a password, write / as %2F. After the host, write @ as %40."
+        raise SqlError(SqlState.INVALID_PARAMETER_VALUE, "the URL is not valid", hint=hint)
     if kind.module not in ("files", "postgres") and (
-        not url.hostname
-        or (kind.module == "tcp" and not port)
-        or (needs_topic and not (url.path.strip("/") or "#" in connector.url))
+        not url.address.partition(":")[0] or (kind.module == "tcp" and not url.port) or (needs_topic and not url.path)
     ):
         raise invalid_option(f"write the URL like {url.scheme}://host:port{'/topic' * needs_topic}")
-    if kind.module == "mqtt" and not is_source and {*"+#"} & {*connector.url.rpartition("@")[2]}:
+    if kind.module == "mqtt" and not is_source and {*"+#"} & {*url.path}:
         raise invalid_option("a sink's topic cannot have a wildcard")
-    if kind.module == "files" and connector.url.endswith((".gz", ".zip", ".zst")):
+    if kind.module == "files" and url.path.endswith((".gz", ".zip", ".zst")):
         raise invalid_option("a compressed file cannot be followed or added to; `tailrace send` reads gzip")
     if kind.library and importlib.util.find_spec(kind.library[0]) is None:
         hint = f"Run pip install '.[{kind.module}]' in Tailrace's checkout, or pip install {kind.library[1]}."
@@ -92,11 +91,16 @@ def _check_url(connector: Connector) -> None:
         )
 
 
+def _is_address(text: str) -> bool:
+    found = re.fullmatch(r"(\[[\w:.%]+\]|[^\[\]:\s]*)(?::(?P<port>[0-9]{0,5}))?", text)
+    return found is not None and int(found["port"] or 0) <= 65535
+
+
 def _check_options(job: Job) -> None:
     kind, options, is_source = KINDS[job.url.scheme], job.options, isinstance(job.connector, SourceConnector)
     own = kind.source_options if is_source else (*kind.sink_options, "linger")
     known = (*own, *(() if kind.module == "postgres" else LAYOUT_OPTIONS))
-    if unknown := next((name for name in options if name not in known), None):
+    if unknown := next((name for name, _ in job.connector.options if name not in known), None):
         raise invalid_option(f'unrecognized option "{unknown}"; this {job.connector.kind} takes {", ".join(known)}')
     if kind.module == "postgres" and (
         missing := next((n for n in own if n in ("table", "key") and n not in options), None)

@@ -8,6 +8,7 @@ from sqlglot import exp
 
 from tailrace.model.definitions import Column, ConnectorName, FunctionName, Name, Overload, RoleName
 from tailrace.model.feeds import NOBODY, Credentials, Producer, TextLayout
+from tailrace.model.secrets import Secret
 from tailrace.model.types import SqlType
 
 Options = dict[str, Any]
@@ -124,8 +125,8 @@ class CreateConnector:
     if_not_exists: bool
     is_source: bool
     stream: Name
-    url: str = field(repr=False)
-    options: dict[str, str] = field(repr=False)
+    url: Secret
+    options: dict[str, Secret]
 
 
 Create = CreateSchema | CreateTable | CreateStream | CreateActiveTable | CreateView | CreateFunction | CreateConnector

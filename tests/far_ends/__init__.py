@@ -1,0 +1,27 @@
+"""What is at the other end of each kind of connector: real servers, on loopback.
+
+Each has `source` and `sink`, the rest of a CREATE statement; `give`, which offers numbers to the source; `taken`, the
+numbers that the sink has delivered; and `drop`, which breaks every connection.
+"""
+
+from tests.far_ends.common import TS, csv_lines, numbers_in
+from tests.far_ends.files import CsvFile, JsonFile, ParquetFiles
+from tests.far_ends.kafka import Kafka
+from tests.far_ends.mqtt import Mqtt
+from tests.far_ends.postgres import Postgres
+from tests.far_ends.tcp import Tcp
+from tests.far_ends.webhook import Webhook
+
+__all__ = [
+    "TS",
+    "CsvFile",
+    "JsonFile",
+    "Kafka",
+    "Mqtt",
+    "ParquetFiles",
+    "Postgres",
+    "Tcp",
+    "Webhook",
+    "csv_lines",
+    "numbers_in",
+]
