@@ -27,7 +27,7 @@ def have_ended(processes):
         return all(not each.is_running() or each.status() == psutil.STATUS_ZOMBIE for each in processes)
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 def test_a_stop_tells_clients_and_leaves_nothing_behind(server, number):
     assert sorted(children := server.children) == ["egress", "ingress", "runtime"]
     with server.connect() as sql, server.dial("ingress") as feed, server.dial("egress") as reader:

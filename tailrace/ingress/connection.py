@@ -60,7 +60,7 @@ class _Sender:
                 self._peer.write((await self._answer()).encode())
                 await self._peer.drain()
             elif isinstance(time := heartbeat_time(event, self._stream, self._layout), int):
-                await self._feed.heartbeat(time)
+                await self._feed.heartbeat(time, event.line)
             else:
                 await self._feed.send(time)
         return False

@@ -74,8 +74,8 @@ class Feed:
                 message, decoded.rows.get_total_buffer_size() + sum(len(each.raw) for each in decoded.refusals)
             )
 
-    async def heartbeat(self, time: int) -> None:
-        await self._send(Heartbeat(self._stream.oid, time, feed=self._id), 0)
+    async def heartbeat(self, time: int, line: int) -> None:
+        await self._send(Heartbeat(self._stream.oid, time, feed=self._id, line=line), 0)
 
     async def sync(self) -> list[Refusal]:
         """Wait until all that was sent has had its effects. Return the first refusals since the last sync."""

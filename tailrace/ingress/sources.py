@@ -35,7 +35,7 @@ def _as_message(event: Event, stream: Stream, layout: TextLayout) -> Rows | Hear
         if not event.text.startswith("\\advance"):
             return None
         if isinstance(time := heartbeat_time(event, stream, layout), int):
-            return Heartbeat(stream.oid, time)
+            return Heartbeat(stream.oid, time, line=event.line)
         event = time
     if not (event.rows.num_rows or event.refusals):
         return None

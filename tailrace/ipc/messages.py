@@ -143,13 +143,17 @@ class Rows(Request[tuple[Tally, list[Refusal]] | None]):
 
 
 @dataclass(frozen=True)
-class Heartbeat(Request[None]):
-    """Move the clock to `time`, or if `relative`, to that long past the newest row."""
+class Heartbeat(Request[tuple[Tally, list[Refusal]] | None]):
+    """Move the clock to `time`, or if `relative`, to that long past the newest row.
+
+    One that is too far ahead is answered with its refusal, so that the rows after it still count.
+    """
 
     stream: int
     time: int
     relative: bool = False
     feed: int | None = None
+    line: int | None = None
 
 
 @dataclass(frozen=True)

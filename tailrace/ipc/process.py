@@ -79,7 +79,7 @@ def run_child(role: str, main: Callable[[Assignment], Coroutine[Any, Any, None]]
         do_without_extras()
     set_up_process(role, assignment.logs_json)
     # A service manager may signal every process, but the supervisor decides the order of stopping.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGTTOU):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGTTOU):
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_die_with_parent, name="lifeline", daemon=True).start()
     try:

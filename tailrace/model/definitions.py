@@ -149,6 +149,8 @@ class Stream(Relation):
     max_lag: int = SECOND
     priority: int = 0
     max_spool: int = 1 << 30
+    lateness: int | None = None
+    """How far below the clock a row is still accepted, if the user has said."""
 
     @property
     def sheds(self) -> bool:

@@ -309,6 +309,12 @@ class QueryPlan:
     def has_start(self) -> bool:
         return any((each.window.start_at, each.window.start_after) != (None, None) for each in self.inputs)
 
+    @property
+    def keeps_rows(self) -> bool:
+        """Does a row still matter to it after that row's own tick?"""
+        has_windows = any(not each.window.is_now or each.appended for each in self.inputs)
+        return has_windows or len(self.streams) > 1 or self.pattern is not None
+
     def has_history(self, stream: Stream) -> bool:
         """Can the stream's past rows be had: from its archive, or by running its inline query over archives?"""
         inner = dict(self.inner).get(stream)

@@ -112,6 +112,20 @@ def parse_span(text: str) -> Span:
     return span
 
 
+def has_clear_units(interval: str) -> bool:
+    """A bare number may be meant as days, and an m as months, unless it stands beside hours or seconds.
+
+    >>> [has_clear_units(each) for each in ("30", "6m", "1d 6 M", "2 days 3", "1h30m", "6 min", "0:30", "PT6M")]
+    [False, False, False, False, True, True, True, True]
+    """
+    text = interval.lower().strip()
+    if _ISO.fullmatch(text):
+        return True
+    units = [part["unit"] for part in _PART.finditer(text) if part["amount"]]
+    is_time_of_day = any(_UNITS.get(unit) in (Span(HOUR), Span(SECOND)) for unit in units)
+    return "" not in units and ("m" not in units or is_time_of_day)
+
+
 def parse_duration(text: str) -> int:
     """Read an interval that must have one length."""
     if (span := parse_span(text).in_utc()).months:

@@ -44,6 +44,7 @@ class Checkpoints:
         self._held_from: dict[Source, list[Holder]] = {}
         self._previous: dict[Reader, pa.Table | None] = {}
         self._ticks: dict[Reader, int | None] = {}
+        self._at_risk: dict[Node, set[str]] = {}
         self._tidied: dict[Source, str] = {}
         self._progress: dict[str, Progress | None] = {}
         self._snapshots: dict[SnapshotKey, Snapshot | None] = {}
@@ -77,6 +78,7 @@ class Checkpoints:
         keys = {*self._holders.values(), *(SnapshotKey(reader.node or "", PREVIOUS) for reader in compared)}
         self._previous = {reader: self._previous[reader] for reader in compared if reader in self._previous}
         self._ticks = {reader: self._ticks[reader] for reader in readers if reader in self._ticks}
+        self._at_risk = {node: self._at_risk[node] for node, _ in order if node in self._at_risk}
         self._tidied = {source: self._tidied[source] for source in sources if source in self._tidied}
         self._snapshots |= dict.fromkeys(self._keys - keys)
         self._keys &= keys
@@ -89,6 +91,7 @@ class Checkpoints:
         readers = [node for node in nodes if isinstance(node, Reader) and self._fillers.get(node.sink) is node]
         self._save_what_is_due(sources, readers)
         durable |= bool(list(filter(self._has_ticked_by_time, readers)))
+        durable |= bool([node for node in nodes if node.node and self._has_more_to_lose(node)])
         for source in sources:
             self._note_progress(source)
         tidying = [
@@ -176,7 +179,8 @@ class Checkpoints:
         if saved.nbytes - _SMALL_BYTES > (time.monotonic() - saved.taken) * _SAVED_BYTES_A_SECOND:
             return False
         pairs = list(zip(holder.sources, saved.fed, holder.fed, strict=True))
-        in_the_way = any(old != new and retention.is_past(source, old) for source, old, new in pairs)
+        wall = self._services.wall_clock()
+        in_the_way = any(old != new and retention.is_past(source, old, wall) for source, old, new in pairs)
         return in_the_way or sum(new.rows - old.rows for _, old, new in pairs) >= self._snapshot_rows
 
     def _save(self, holder: Holder) -> None:
@@ -200,14 +204,25 @@ class Checkpoints:
         before, self._ticks[reader] = self._ticks.get(reader), reader.query.position.last_good_tick
         return before != self._ticks[reader] and any(each.window.ticks_by_time for each in reader.query.plan.inputs)
 
+    def _has_more_to_lose(self, node: Node) -> bool:
+        """Recovery can report only the losses that stored progress shows, so each first sign of one is committed."""
+        signs = {}
+        if isinstance(node, Reader) and not all(flow.lasts for flow in node.flows) and node.query.plan.keeps_rows:
+            signs = {"begun": node.query.has_begun} | {flow.node or "": flow.fed.rows > 0 for flow in node.flows}
+        elif isinstance(node, Flow) and not node.lasts:
+            signs = {"waiting": node.clock.waiting_count > 0}
+        before, self._at_risk[node] = self._at_risk.get(node, set()), {name for name, holds in signs.items() if holds}
+        return bool(self._at_risk[node] - before)
+
     def _tidying(self, source: Source) -> list[str]:
-        if source.node not in self._nodes or (source.log is None and retention.cutoff(source) is None):
+        wall = self._services.wall_clock()
+        if source.node not in self._nodes or (source.log is None and retention.cutoff(source, wall) is None):
             return []
         needed: list[Fed] = [
             holder.saved.fed[holder.sources.index(source)] for holder in self._held_from.get(source, ()) if holder.saved
         ]
         needed += [each.fed[each.sources.index(source)] for each in self._graph.lagging if source in each.sources]
-        if (removal := retention.removal(source, needed)) is None or self._tidied.get(source) == removal:
+        if (removal := retention.removal(source, needed, wall)) is None or self._tidied.get(source) == removal:
             return []
         self._tidied[source] = removal
         self._note_progress(source)

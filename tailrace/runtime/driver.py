@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from tailrace.catalog import stored
 from tailrace.duck.quoting import identifier
@@ -49,9 +49,11 @@ class Driver:
         else:
             then()
 
-    def start(self, name: str, plan: QueryPlan, sink: Sink, with_sql: str | None = None) -> list[Notice]:
-        """`with_sql` changes the catalog, in the commit of the query's first progress."""
-        self.graph.check(plan)
+    def start(
+        self, name: str, plan: QueryPlan, sink: Sink, with_sql: str | None = None, afresh: Container[Source] = ()
+    ) -> list[Notice]:
+        """`with_sql` changes the catalog, in the commit of the query's first progress. `afresh` were just truncated."""
+        self.graph.check(plan, afresh)
         if isinstance(sink, Source):
             self._commit_followed(self.graph.downstream([sink]))
         nodes, notices = self.graph.start(name, plan, sink)
@@ -135,7 +137,7 @@ class Driver:
         graph.reorder()
         self._checkpoints.record(list(sources), durable=True)
         for reader in readers:
-            self.start(reader.name, reader.query.plan, reader.sink)
+            self.start(reader.name, reader.query.plan, reader.sink, afresh=sources)
 
     def resume(self, relations: list[tuple[Relation, QueryPlan | None]]) -> None:
         never_ran = Recovery(self.graph, self._checkpoints, self._services).run(relations)

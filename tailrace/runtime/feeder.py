@@ -9,10 +9,11 @@ from tailrace.ipc import messages
 from tailrace.ipc.link import Call
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.feeds import Refusal, Tally
-from tailrace.model.times import EARLIEST, LATEST
+from tailrace.model.times import EARLIEST, LATEST, format_instant
 from tailrace.runtime.driver import Driver
 from tailrace.runtime.flow import Flow
 from tailrace.runtime.graph import Node
+from tailrace.runtime.intake import future_refusal
 from tailrace.runtime.memory import MemoryGuard
 from tailrace.runtime.sources import Services, Source
 from tailrace.runtime.space import check_room
@@ -55,11 +56,10 @@ class Feeder:
     def take(
         self, flow: Flow, message: messages.Rows | messages.Heartbeat, received: int
     ) -> tuple[Tally, list[Refusal]] | None:
-        result = None
         if flow.stream.idle is not None:
             self.follow_wall_clock(flow, received)
         if isinstance(message, messages.Heartbeat):
-            flow.clock.heartbeat(_heartbeat_time(flow, message))
+            result = self._take_heartbeat(flow, message, received)
         else:
             result = flow.take(message, received)
         flow.heard_input(received)
@@ -87,6 +87,18 @@ class Feeder:
             for flow in self.heard:
                 flow.heard_input(wall_clock())
             self._unsettled, self.heard, self._then, self._is_durable = {}, set(), [], False
+
+    def _take_heartbeat(
+        self, flow: Flow, heartbeat: messages.Heartbeat, received: int
+    ) -> tuple[Tally, list[Refusal]] | None:
+        """A mistyped year would make every later row late, so a heartbeat may be no further ahead than a row."""
+        if (time := _heartbeat_time(flow, heartbeat)) <= received + flow.stream.max_ahead:
+            flow.clock.heartbeat(time)
+            return None
+        raw = f"\\advance {format_instant(time)}"
+        refusal = future_refusal(heartbeat.line, time, flow.stream, raw)
+        self._services.journal.refused(str(flow.stream.name), [refusal])
+        return Tally(), [refusal]
 
     def _admit(self, flow: Flow, message: messages.Rows | messages.Heartbeat | messages.Move) -> None:
         if (feed := getattr(message, "feed", None)) in self._refused_feeds:

@@ -19,6 +19,9 @@ def new_position(plan: QueryPlan, flows: list[Flow], from_the_first_row: bool) -
     position = Position()
     for stream, flow in zip(plan.streams, flows, strict=True):
         state, after = flow.clock.state, start_after(plan, stream.oid)
+        if after and after > state.released and stream.oid > 0:
+            # TRUNCATE is starting the query again, and the number is that of a row which is gone.
+            after = 0
         if from_the_first_row and plan.start_at is None:
             after = after or 0
         goes_back = plan.has_history(stream) and (after is not None or plan.start_at is not None)
@@ -55,7 +58,13 @@ def start_after(plan: QueryPlan, oid: int) -> int | None:
 
 def check_rows_are_kept(plan: QueryPlan, flow: Flow, storage: Storage) -> None:
     """A reader that resumes must not miss rows without knowing. START AFTER 0 asks for whatever there is."""
-    if (after := start_after(plan, flow.stream.oid)) and after + 1 < (first := first_kept_row(flow, storage)):
+    if not (after := start_after(plan, flow.stream.oid)):
+        return
+    if after > flow.fed.rows:
+        message = f'stream "{flow.stream.name}" has no row {after}: its last cqseq is {flow.fed.rows}'
+        hint = "TRUNCATE, a restore or a crash may have taken its numbers back. START AFTER 0 reads all that it has."
+        raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, message, hint=hint)
+    if after + 1 < (first := first_kept_row(flow, storage)):
         message = f'retention has removed rows {after + 1} to {first - 1} of stream "{flow.stream.name}"'
         raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, message, hint=f"START AFTER {first - 1} reads all the rest.")
 

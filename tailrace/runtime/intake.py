@@ -111,8 +111,7 @@ def refusals(rows: pa.Table, stream: Stream, verdict: Verdict, lines: Int64s | i
         line = None if lines is None else lines + index if isinstance(lines, int) else int(lines[index])
         time, state = format_instant(times[index]), SqlState.DATETIME_OUT_OF_RANGE
         if index in future:
-            ahead = format_duration(stream.max_ahead)
-            return Refusal(line, "future", state, f"{time} is more than max_ahead ({ahead}) past the wall clock", raw)
+            return future_refusal(line, int(times[index]), stream, raw)
         if index not in late:
             return Refusal(line, "malformed", state, "CQTIME is before the year 1", raw)
         slack = int(slacks[late[index]])
@@ -121,6 +120,11 @@ def refusals(rows: pa.Table, stream: Stream, verdict: Verdict, lines: Int64s | i
         return Refusal(line, "late", state, f"late row: {time} is before the stream's clock, {clock}; {advice}", raw)
 
     return [refusal(index, raw[:MAX_RAW_CHARACTERS]) for index, raw in zip(indexes.tolist(), raws, strict=True)]
+
+
+def future_refusal(line: int | None, time: int, stream: Stream, raw: str) -> Refusal:
+    detail = f"{format_instant(time)} is more than max_ahead ({format_duration(stream.max_ahead)}) past the wall clock"
+    return Refusal(line, "future", SqlState.DATETIME_OUT_OF_RANGE, detail, raw)
 
 
 def _slack_needed(late_times: Int64s, stream: Stream, verdict: Verdict) -> Int64s:

@@ -190,8 +190,11 @@ class Recovery:
 
     def _report_partial_ticks(self, reader: Reader, cause: str) -> None:
         plan, position = reader.query.plan, reader.query.position
-        keeps_rows = len(plan.streams) > 1 or any(not each.window.is_now or each.appended for each in plan.inputs)
-        if position.start is None or not (keeps_rows or plan.pattern):
+        if not plan.keeps_rows:
+            return
+        if position.start is None:
+            if any(flow.fed.rows > seen for flow, seen in zip(reader.flows, position.seen, strict=True)):
+                self._report(reader.name, None, f"{cause}, so its first windows lack the rows from before")
             return
         window = plan.inputs[0].window.plain
         if plan.state and window:

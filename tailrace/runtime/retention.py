@@ -8,28 +8,28 @@ from tailrace.runtime.sinks import TableSink
 from tailrace.runtime.sources import Fed, Source
 from tailrace.runtime.storage import compare_time
 
-# Rows go in this many steps for each retention period. So which are gone depends on the clock alone.
+# Rows go in this many steps for each retention period. So which are gone does not depend on the batches.
 _STEPS = 8
 
 
-def cutoff(source: Source) -> int | None:
-    """Return the time before which its rows need not be kept."""
+def cutoff(source: Source, wall: int) -> int | None:
+    """Return the time before which its rows need not be kept. A clock that is ahead of the wall's may be wrong."""
     relation = source.stream if isinstance(source, Flow) else source.table if isinstance(source, TableSink) else None
     if relation is None or relation.retention is None or (clock := source.fed.clock) is None:
         return None
     step = max(1, relation.retention // _STEPS)
-    return max(EARLIEST, (clock - relation.retention) // step * step)
+    return max(EARLIEST, (min(clock, wall) - relation.retention) // step * step)
 
 
-def is_past(source: Source, fed: Fed) -> bool:
+def is_past(source: Source, fed: Fed, wall: int) -> bool:
     """Might retention want to remove rows of an archive that come after this point?"""
-    before = cutoff(source) if isinstance(source, Flow) else None
+    before = cutoff(source, wall) if isinstance(source, Flow) else None
     return before is not None and (fed.clock is None or fed.clock < before)
 
 
-def removal(source: Source, needed: list[Fed]) -> str | None:
+def removal(source: Source, needed: list[Fed], wall: int) -> str | None:
     """Return SQL that removes what can go, given that the rows after each of `needed` must stay."""
-    before = cutoff(source)
+    before = cutoff(source, wall)
     if isinstance(source, TableSink) and before is not None:
         return f"DELETE FROM {identifier(source.table.stored_name)} WHERE {identifier(ORDER)} < {2 * before}"
     if isinstance(source, Flow) and source.stream.archived:

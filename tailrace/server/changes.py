@@ -61,5 +61,7 @@ async def change(
             return f"INSERT 0 {await writes.insert_into_stream(client, database, command.stream, rows)}"
     assert isinstance(command, commands.Advance)
     transaction.touch_streams()
-    await database.runtime.link.request(Heartbeat(command.stream.oid, command.time, command.relative))
+    if outcome := await database.runtime.link.request(Heartbeat(command.stream.oid, command.time, command.relative)):
+        _, [refusal] = outcome
+        raise SqlError(refusal.state, refusal.detail, hint="For a simulation that runs ahead, raise max_ahead.")
     return "ADVANCE STREAM"

@@ -17,10 +17,13 @@ from tailrace.server.transaction import Transaction
 from tailrace.sql.commands import Create, Drop, Restart
 from tailrace.sql.plan_connectors import job_of
 
+# Their DDL takes effect at once, and is not rolled back.
+_AT_ONCE = (Stream, ActiveTable, Connector)
+
 
 async def create(command: Create, client: Client, database: Database, transaction: Transaction) -> str:
     definition, old, plan = command.definition, command.old, command.plan
-    if isinstance(definition, Stream | ActiveTable | Connector):
+    if isinstance(definition, _AT_ONCE):
         needed = needs_of(plan, transaction) + transaction.catalog.rests_on(definition)
         await settle_for_streams(needed, definition, transaction)
         async with database.ddl_lock:
@@ -115,11 +118,12 @@ async def drop(command: Drop, client: Client, database: Database, transaction: T
         return [*command.targets, *transaction.catalog.dependents(command.targets)]
 
     going = with_dependents()
-    if not any(isinstance(definition, Stream | ActiveTable | Connector) for definition in going):
+    if not any(isinstance(definition, _AT_ONCE) for definition in going):
         for definition in going:
             await transaction.write(client, stored.drop_sql(definition), [definition])
             transaction.dropped.append(definition)
     else:
+        _check_not_in_block(command.targets, going, transaction)
         await settle_for_streams(going, None, transaction)
         async with database.ddl_lock:
             check_committed(going := with_dependents(), database)
@@ -132,6 +136,19 @@ async def drop(command: Drop, client: Client, database: Database, transaction: T
     if cascaded := going[len(command.targets) :]:
         client.notify(Notice(f"drop cascades to {describe(cascaded)}"))
     return command.tag
+
+
+def _check_not_in_block(targets: list[Definition], going: list[Definition], transaction: Transaction) -> None:
+    """ROLLBACK is expected to bring back a table, view, function or schema, but cannot if a stream went with it."""
+    transactional = [each for each in targets if not isinstance(each, _AT_ONCE)]
+    if transactional and transaction.explicit:
+        running = [each for each in going if isinstance(each, _AT_ONCE)]
+        raise SqlError(
+            SqlState.ACTIVE_TRANSACTION,
+            f"cannot drop {describe(transactional)} inside a transaction block",
+            detail=f"It would take {describe(running)} with it, which ROLLBACK cannot undo.",
+            hint="Run the statement outside BEGIN, or drop its dependents first.",
+        )
 
 
 def needs_of(plan: QueryPlan | None, transaction: Transaction) -> list[Definition]:

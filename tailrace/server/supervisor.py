@@ -94,7 +94,9 @@ class _Supervisor:
         self._stop_requested = asyncio.Event()
 
     async def run(self, sockets: dict[str, socket.socket], ready: str) -> int:
-        for number in (signal.SIGTERM, signal.SIGINT):
+        # Under nohup, the server is meant to outlive its terminal.
+        hangups = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
+        for number in (signal.SIGTERM, signal.SIGINT, *hangups):
             asyncio.get_running_loop().add_signal_handler(number, self._stop_requested.set)
         try:
             await self._live(sockets, ready)

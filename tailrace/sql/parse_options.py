@@ -4,12 +4,13 @@ from sqlglot import exp
 
 from tailrace.model import sizes
 from tailrace.model.definitions import Name, Overload
-from tailrace.model.errors import SqlError, SqlState
-from tailrace.sql.parse_window import parse_micros
+from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.model.times import has_clear_units
+from tailrace.sql.parse_window import parse_interval_text, parse_micros
 from tailrace.sql.syntax import Options
 from tailrace.sql.tokens import Tokens, tokenize
 
-STREAM_OPTIONS = ("max_ahead", "idle", "retention", "late_into", "max_lag", "priority", "max_spool")
+STREAM_OPTIONS = ("max_ahead", "idle", "retention", "lateness", "late_into", "max_lag", "priority", "max_spool")
 
 
 def parse_overload(tokens: Tokens) -> tuple[Overload, exp.Expr | None]:
@@ -55,4 +56,20 @@ def _value(tokens: Tokens, name: str) -> int | Name | None:
     if name == "idle" and tokens.tokens[min(tokens.at, len(tokens.tokens) - 1)].text.lower() == "off":
         tokens.take()
         return None
-    return parse_micros(tokens, name, zero_allowed=name not in ("retention", "max_lag"))
+    if name == "retention":
+        return _retention(tokens)
+    position, micros = tokens.position, parse_micros(tokens, name, zero_allowed=name != "max_lag")
+    if name == "lateness" and micros:
+        raise not_built("a lateness other than '0'", "SLACK admits rows that come out of order.", position)
+    return micros
+
+
+def _retention(tokens: Tokens) -> int:
+    """A retention deletes rows, so one that may have been meant in days or months is not guessed at."""
+    start, position, text = tokens.at, tokens.position, parse_interval_text(tokens)
+    tokens.at = start
+    micros = parse_micros(tokens, "retention")
+    if not has_clear_units(text):
+        message, hint = f'retention "{text}" needs a clear unit', "Write it out, as in '30 days' or '6 minutes'."
+        raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, hint=hint, position=position)
+    return micros

@@ -185,15 +185,20 @@ def _count(tokens: Tokens, clause: str, least: int = 1) -> int:
     return int(text)
 
 
-def _span(tokens: Tokens, clause: str, zero_allowed: bool = False) -> Span:
+def parse_interval_text(tokens: Tokens) -> str:
     """As in CQL, a number's unit may follow it without quotes."""
-    position, text = tokens.position, tokens.constant()
+    text = tokens.constant()
     if (
         text.replace(".", "").isdecimal()
         and tokens.peek().isalpha()
         and tokens.peek() not in (*_AFTER_A_SIZE, "NOT", "DEFAULT")
     ):
         text += " " + tokens.take().text
+    return text
+
+
+def _span(tokens: Tokens, clause: str, zero_allowed: bool = False) -> Span:
+    position, text = tokens.position, parse_interval_text(tokens)
     try:
         span = parse_span(text)
     except SqlError as error:

@@ -21,6 +21,8 @@ from tailrace.sql.queries import bind_continuous
 from tailrace.sql.scope import Context
 from tailrace.sql.stamps import stamp_of, with_time
 
+_OPTIONS_OF_RAW_STREAMS = ("lateness", "max_lag", "priority", "max_spool")
+
 
 def plan_stream(statement: syntax.CreateStream, context: Context, oid: int) -> Create:
     clause = _time_clause(statement.columns)
@@ -130,7 +132,7 @@ def _with_options(stream: Stream, options: syntax.Options, catalog: Catalog) -> 
     if options.get("retention") and not stream.archived:
         message = f'retention is for archives, and stream "{stream.name}" has none'
         raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, hint="Create it with TYPE ARCHIVED.")
-    if stream.derivation and (name := next((n for n in ("max_lag", "priority", "max_spool") if n in options), None)):
+    if stream.derivation and (name := next((each for each in _OPTIONS_OF_RAW_STREAMS if each in options), None)):
         raise _only_for_raw(name)
     defaults = {each.name: each.default for each in fields(stream)}
     given: dict[str, Any] = {name: defaults[name] if value is None else value for name, value in options.items()}

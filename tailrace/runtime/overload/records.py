@@ -36,7 +36,7 @@ class Head(NamedTuple):
 def encode(number: int, received: int, message: Rows | Heartbeat) -> list[bytes | pa.Buffer]:
     facts: dict[str, object]
     if isinstance(message, Heartbeat):
-        count, table, facts = 0, b"", {"feed": message.feed, "time": message.time}
+        count, table, facts = 0, b"", {"feed": message.feed, "time": message.time, "line": message.line}
     else:
         rows, lines, delivery = message.rows, message.lines, message.delivery
         if isinstance(lines, np.ndarray):
@@ -62,7 +62,7 @@ def is_whole(head: Head, body: bytes) -> bool:
 def decode(stream: int, head: Head, body: bytes) -> Rows | Heartbeat:
     facts = json.loads(body[: head.header_bytes])
     if "time" in facts:
-        return Heartbeat(stream, facts["time"], feed=facts["feed"])
+        return Heartbeat(stream, facts["time"], feed=facts["feed"], line=facts.get("line"))
     rows, lines = table_from_bytes(pa.py_buffer(body).slice(head.header_bytes)), facts["line"]
     if _LINES in rows.column_names:
         rows, lines = rows.drop_columns(_LINES), rows[_LINES].to_numpy()
