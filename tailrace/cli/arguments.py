@@ -72,9 +72,10 @@ def _add_serve(commands: Any) -> None:
     flag("max-connections", "N", _count, 1000, "to the SQL port")
     flag("authentication-timeout", "SECONDS", _count, 60, "for a new connection to say who it is")
     flag("files", "DIR", Path, None, "the folder that file: sources and sinks may use")
+    flag("connectors", "on|off", _either("on", "off"), "on", "off runs no source or sink, as for trying a copy")
     flag("http-hosts", "NAME,...", _host_names, None, "other names by which the HTTP port is reached")
     flag("memory-limit", "SIZE", _memory, None, "for all processes together, such as 4GB")
-    flag("log-format", "text|json", _log_format, "text", "of the lines on standard error")
+    flag("log-format", "text|json", _either("text", "json"), "text", "of the lines on standard error")
 
 
 def _add_send(commands: Any) -> None:
@@ -145,7 +146,10 @@ def _host_names(text: str) -> tuple[str, ...]:
     return names
 
 
-def _log_format(text: str) -> str:
-    if text not in ("text", "json"):
-        raise argparse.ArgumentTypeError(f"{text!r} is neither text nor json")
-    return text
+def _either(one: str, other: str) -> Callable[[str], str]:
+    def checked(text: str) -> str:
+        if text not in (one, other):
+            raise argparse.ArgumentTypeError(f"{text!r} is neither {one} nor {other}")
+        return text
+
+    return checked

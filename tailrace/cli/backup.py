@@ -5,12 +5,13 @@ import os
 import shutil
 import tarfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import psycopg
 
-from tailrace.catalog.folder import DataFolder, sync_folder
+from tailrace.catalog.folder import OWNER_ONLY_UMASK, DataFolder, make_private, sync_folder
 from tailrace.cli.address import Address
 from tailrace.model.errors import StartupError
 
@@ -18,17 +19,12 @@ from tailrace.model.errors import StartupError
 def backup(path: Path, address: Address) -> None:
     folder = DataFolder(path)
     try:
-        if path.exists() and any(path.iterdir()):
+        if path.exists() and any(path.iterdir()) and not folder.unfinished_backup.exists():
             raise StartupError(f'"{path}" is not empty; a backup needs a folder of its own')
         if any(DataFolder(parent).database.exists() for parent in path.resolve().parents):
             raise StartupError(f'"{path}" is inside a data folder; put the backup somewhere else')
-        with address.sql() as sql, sql.cursor().copy("BACKUP") as copy:
-            path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            try:
-                size = _unpack(iter(copy), folder)
-            except BaseException:
-                _empty(folder)
-                raise
+        with address.sql() as sql, _unfinished(folder), sql.cursor().copy("BACKUP") as copy:
+            size = _unpack(iter(copy), folder)
     except OSError as error:
         raise StartupError(f'cannot write the backup to "{path}": {error.strerror}') from error
     except (psycopg.Error, tarfile.TarError) as error:
@@ -36,6 +32,24 @@ def backup(path: Path, address: Address) -> None:
             f"no backup of {address.host}:{address.port} was made: {str(error).splitlines()[0]}"
         ) from error
     print(f"Copied {size / 1e6:.1f} MB. To run on the copy: tailrace serve --data {path}")
+
+
+@contextmanager
+def _unfinished(folder: DataFolder) -> Iterator[None]:
+    """However a backup fails, it leaves a mark, since a server would take an empty folder for a new database."""
+    folder.path.mkdir(parents=True, exist_ok=True)
+    os.umask(OWNER_ONLY_UMASK)
+    folder.unfinished_backup.touch()
+    make_private(folder.path)
+    sync_folder(folder.path)
+    _empty(folder)
+    try:
+        yield
+    except BaseException:
+        _empty(folder)
+        raise
+    folder.unfinished_backup.unlink()
+    sync_folder(folder.path)
 
 
 def _unpack(chunks: Iterator[Any], folder: DataFolder) -> int:
@@ -60,7 +74,7 @@ def _unpack(chunks: Iterator[Any], folder: DataFolder) -> int:
 
 def _empty(folder: DataFolder) -> None:
     shutil.rmtree(folder.snapshots, ignore_errors=True)
-    for file in (folder.database, folder.marker):
+    for file in (folder.marker, folder.last_commit, folder.database):
         file.unlink(missing_ok=True)
 
 

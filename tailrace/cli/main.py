@@ -58,6 +58,7 @@ def _serve(arguments: argparse.Namespace) -> int:
     running = (arguments.init, arguments.functions, arguments.snapshot_rows)
     security = (given_password(arguments.password, arguments.password_file), arguments.tls_cert, arguments.tls_key)
     more = {"http_hosts": names, "memory_limit": arguments.memory_limit, "logs_json": arguments.log_format == "json"}
+    more["runs_connectors"] = arguments.connectors == "on"
     return serve(Options(arguments.data, arguments.host, ports, *running, *security, limits, arguments.files, **more))
 
 

@@ -9,7 +9,7 @@ from typing import NoReturn
 from tailrace.ipc.imports import lasting_imports
 
 with lasting_imports():
-    from tailrace.catalog.folder import DataFolder
+    from tailrace.catalog.folder import OWNER_ONLY_UMASK, DataFolder
     from tailrace.duck.connection import Connection
     from tailrace.duck.functions import load_functions
     from tailrace.ipc import messages
@@ -18,7 +18,7 @@ with lasting_imports():
     from tailrace.ipc.spool import Spool
     from tailrace.ipc.tasks import in_background
     from tailrace.model import system
-    from tailrace.model.errors import SqlError
+    from tailrace.model.errors import SqlError, SqlState
     from tailrace.runtime.engine import Engine, LinkClosed
     from tailrace.runtime.journal import Journal
     from tailrace.runtime.one_time import OneTimeRunner
@@ -85,10 +85,23 @@ class _Runtime:
         os._exit(exit_status(error))
 
 
+async def _refuse(end: LinkEnd, error: SqlError) -> NoReturn:
+    """Tell the server why the folder cannot be used, and end without closing the database, which would write to it."""
+    link = await Link.open(end, lambda call: call.reply(error if isinstance(call.message, messages.Load) else None))
+    await link.closed.wait()
+    os._exit(0)
+
+
 async def main(assignment: Assignment) -> None:
     if assignment.functions:
         load_functions(assignment.functions)
-    runtime = _Runtime(assignment)
+    os.umask(OWNER_ONLY_UMASK)
+    try:
+        runtime = _Runtime(assignment)
+    except SqlError as error:
+        if error.state is not SqlState.DATA_LOST:
+            raise
+        await _refuse(assignment.links["server"], error)
     on_handed_over(assignment.listener, lambda role, end: in_background(runtime.serve(role, end)))
     await runtime.serve("server", assignment.links["server"])
     runtime.storage.close()

@@ -40,6 +40,8 @@ class Backup:
         return str(self._to.path)
 
     def _fix_moment(self) -> None:
+        # It is read first, so that the copy surely has that commit.
+        self._to.last_commit.write_text(str(self._from.last_commit_number() or 0))
         self._database.execute(f"ATTACH {literal(str(self._to.database))} AS {self._name}; BEGIN")
         shutil.copy(self._from.marker, self._to.marker)
         self._to.snapshots.mkdir()

@@ -54,6 +54,7 @@ class OneTimeRunner:
         fail: Callable[[SqlError], NoReturn],
     ) -> None:
         self._root = storage.connect()
+        self._commits = storage.commits
         self._log = storage.folder.write_ahead_log
         self._read_system_table = read_system_table
         self._fail = fail
@@ -84,7 +85,8 @@ class OneTimeRunner:
     def end_transaction(self, call: Call, request: EndTransaction) -> None:
         transaction = self._transactions.pop(request.transaction, None)
         if transaction and (database := transaction.database):
-            self._submit(call, lambda: database.execute("COMMIT" if request.commit else "ROLLBACK"), database.close)
+            end = self._commits.commit if request.commit else Connection.roll_back
+            self._submit(call, lambda: end(database), database.close)
         else:
             call.reply(_aborted() if request.commit else None)
 

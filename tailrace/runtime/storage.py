@@ -14,6 +14,7 @@ from tailrace.duck.quoting import identifier, identifiers, literal
 from tailrace.model.definitions import CQSEQ, ActiveTable, Definition, Stream, arrow_schema
 from tailrace.model.plans import KEY
 from tailrace.model.times import EARLIEST, instants
+from tailrace.runtime.commits import Commits
 from tailrace.runtime.snapshots import SnapshotKey
 
 PROGRESS = "tcq_progress"
@@ -42,6 +43,7 @@ class Storage:
         self.folder = folder
         shutil.rmtree(folder.spill, ignore_errors=True)
         self._database = Connection.to_file(folder.database, folder.spill, memory_bytes)
+        self.commits = Commits(folder, self._database)
         self._database.execute(_CREATE)
 
     def connect(self) -> Connection:

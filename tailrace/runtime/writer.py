@@ -75,6 +75,7 @@ class _Task:
 class Writer:
     def __init__(self, storage: Storage, fail: Callable[[SqlError], NoReturn]) -> None:
         self._database = storage.connect()
+        self._commits = storage.commits
         self._folder = storage.folder.snapshots
         self._fail = fail
         self._queue: queue.Queue[_Append | _Statement | Mark | _Task] = queue.Queue(_QUEUE_LENGTH)
@@ -133,7 +134,7 @@ class Writer:
 
     def run_alone(self, sql: str) -> None:
         """Run SQL in a transaction of its own, whose failure is the caller's."""
-        self.between_commits(lambda: self._attempt(f"{sql}; COMMIT"))
+        self.between_commits(lambda: self._attempt(sql, commits=True))
 
     def begin_with(self, sql: str) -> None:
         """Run SQL whose failure is the caller's. If it works, it is committed with the next mark."""
@@ -208,7 +209,7 @@ class Writer:
                 self._gathered[PROGRESS] = [pa.table({"node": list(kept), "progress": list(kept.values())})]
         self._insert_gathered()
         if self._open:
-            self._execute("COMMIT")
+            self._commits.commit(self._database)
         self._open, self._progress, self._snapshots = False, {}, {}
         for name in replaced:
             (self._folder / name).unlink(missing_ok=True)
@@ -247,14 +248,16 @@ class Writer:
     def _tidy(self, sql: str) -> None:
         """A session may be correcting the very rows. The next round removes them."""
         try:
-            self._attempt(f"{sql}; COMMIT")
+            self._attempt(sql, commits=True)
         except SqlError as error:
             self._check_usable(error)
             log.warning("old rows stay for now: %r", error.message)
 
-    def _attempt(self, sql: str) -> None:
+    def _attempt(self, sql: str, commits: bool = False) -> None:
         try:
             self._database.execute(f"BEGIN; {sql}")
+            if commits:
+                self._commits.commit(self._database)
         except SqlError:
             self._database.roll_back()
             raise

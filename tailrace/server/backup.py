@@ -20,7 +20,7 @@ async def send_backup(client: Client, database: Database) -> str:
         copy = DataFolder(Path(await client.wait_for(made)))
         client.send(backend.copy_out_response(1, binary=True))
         # The marker comes last, so that a copy that was cut short is no data folder.
-        for path in (copy.database, *copy.snapshots.iterdir(), copy.marker):
+        for path in (copy.database, *copy.snapshots.iterdir(), copy.last_commit, copy.marker):
             await _send_file(client, path, path.relative_to(copy.path))
         client.send(backend.copy_bytes(bytes(2 * tarfile.BLOCKSIZE)) + backend.COPY_DONE)
     finally:

@@ -32,6 +32,7 @@ class Options:
     http_hosts: tuple[str, ...]
     memory_limit: int | None
     logs_json: bool
+    runs_connectors: bool
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:

@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 from collections.abc import Iterable
+from dataclasses import replace
 
 import uvloop
 
@@ -62,7 +63,10 @@ def serve(options: Options) -> int:
     shared = (options.functions, options.snapshot_rows, options.certificate, options.key)
     running = (options.limits.authentication_seconds, options.memory_limit, options.logs_json)
     children = Children(Assignment(str(folder.path), {}, -1, *shared, *running), lock, sockets)
-    database, limits = Database(RuntimeClient(folder.scratch), access, Site(files)), options.limits
+    database, limits = (
+        Database(RuntimeClient(folder.scratch), access, Site(files, runs_connectors=options.runs_connectors)),
+        options.limits,
+    )
     # Those that have not authenticated, or only cancel, must find room too.
     crowded = backend.error_response(SqlError(SqlState.TOO_MANY_CONNECTIONS, "too many clients already"), "FATAL")
     sessions = Listener(SqlPort(database, limits).serve, tls, 2 * limits.connections + 1000, crowded)
@@ -86,7 +90,7 @@ class _Supervisor:
         self._options = options
         self._script = script
         self._children = children
-        self._scratch = DataFolder(options.data.absolute()).scratch
+        self._folder = DataFolder(options.data.absolute())
         self._database = database
         self._sessions = sessions
         self._http = http
@@ -107,6 +111,7 @@ class _Supervisor:
     async def _live(self, sockets: dict[str, socket.socket], ready: str) -> None:
         if not await self._recover(is_first=True):
             return
+        self._database.site = replace(self._database.site, folder_id=self._folder.adopt())
         if self._options.init and self._script is not None:
             await run_script(self._options.init, self._script, self._database)
         await self._open_ports(_PORT_ROLES)
@@ -139,7 +144,7 @@ class _Supervisor:
         """Start all children, again and again if need be. Return False if the server is to stop instead."""
         failures = 0
         while not self._stop_requested.is_set():
-            runtime = RuntimeClient(self._scratch)
+            runtime = RuntimeClient(self._folder.scratch)
             await runtime.connect(self._children.start("runtime"))
             self._links["runtime"] = runtime.link
             for role in _PORT_ROLES:
