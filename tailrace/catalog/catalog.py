@@ -19,9 +19,9 @@ from tailrace.model.definitions import (
     derivation_of,
 )
 from tailrace.model.errors import SqlError, SqlState, not_built
-from tailrace.model.system import SYSTEM_STREAMS, SYSTEM_TABLES
+from tailrace.model.system import BUILT_IN_TABLES, SYSTEM_STREAMS
 
-_BUILT_IN: tuple[Definition, ...] = (Schema(0, DEFAULT_SCHEMA), *SYSTEM_TABLES)
+_BUILT_IN: tuple[Definition, ...] = (Schema(0, DEFAULT_SCHEMA), *BUILT_IN_TABLES)
 
 
 class Catalog:

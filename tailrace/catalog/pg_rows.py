@@ -32,7 +32,7 @@ from tailrace.model.definitions import (
     arrow_schema,
     derivation_of,
 )
-from tailrace.model.system import SYSTEM_TABLES
+from tailrace.model.system import BUILT_IN_TABLES
 from tailrace.model.types import FACTS
 
 Row = dict[str, Any]
@@ -80,7 +80,7 @@ class Description:
         self._schemas |= {each.name: public_oid(each.oid) for each in catalog if isinstance(each, Schema)}
         self._procedures: dict[str, int] = {}
         self._add_fixed_rows()
-        for each in (ADMINISTRATOR, *PG_TABLES.values(), *SYSTEM_TABLES, *catalog):
+        for each in (ADMINISTRATOR, *PG_TABLES.values(), *BUILT_IN_TABLES, *catalog):
             if isinstance(each, Relation):
                 self._add_relation(each)
             elif isinstance(each, Function):
@@ -159,7 +159,7 @@ class Description:
 
     def _add_relation(self, relation: Relation) -> None:
         oid, name, derivation = public_oid(relation.oid), relation.name.name, derivation_of(relation)
-        schema = "pg_catalog" if relation in SYSTEM_TABLES else relation.name.schema
+        schema = "pg_catalog" if relation in BUILT_IN_TABLES else relation.name.schema
         constraints = relation.constraints if isinstance(relation, Table) else ()
         columns = [column for column in relation.columns if not is_private(relation, column)]
         is_view, query = isinstance(relation, View), derivation and derivation.text

@@ -80,6 +80,10 @@ def create_sql(definition: Definition) -> str:
     return "; ".join(statements)
 
 
+def create_built_in_sql(table: Table) -> str:
+    return f"CREATE TABLE IF NOT EXISTS {identifier(table.stored_name)} ({', '.join(_clauses(table))})"
+
+
 def update_sql(old: Definition, new: Definition) -> str:
     statements = [f"UPDATE {CATALOG_TABLE} SET definition = {literal(to_json(new))} WHERE oid = {new.oid}"]
     if isinstance(old, Stream) and isinstance(new, Stream) and new.archived:
@@ -99,6 +103,8 @@ def drop_sql(definition: Definition) -> str:
     if isinstance(definition, Relation) and has_rows(definition):
         statements.append(f"DROP TABLE {identifier(definition.stored_name)}")
         statements += [f"DROP SEQUENCE {sequence}" for sequence in _sequences(definition)]
+    if isinstance(definition, SinkConnector):
+        statements.append(f"DROP TABLE IF EXISTS {identifier(definition.backlog_table)}")
     return "; ".join(statements)
 
 

@@ -50,7 +50,10 @@ class Piece:
 
 @dataclass(frozen=True)
 class Batch:
-    """Rows that are durable, if their stream is archived. `numbers` rise, and within one `run` each means one row."""
+    """Rows that are durable, if their stream is archived. `numbers` rise.
+
+    A number and a `run` mean one row for good, in every copy of the data folder.
+    """
 
     rows: pa.Table
     numbers: Int64s

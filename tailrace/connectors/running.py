@@ -19,18 +19,19 @@ from tailrace.model.feeds import MAX_RAW_CHARACTERS
 log = logging.getLogger(__name__)
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
-_DRAIN_SECONDS = 5.0
 
 
-class Run:
+class Runner:
     """One connector's position and state, as the runtime knows them."""
 
     def __init__(self, job: Job, runtime: Link) -> None:
         self.job = job
         self.position: Position | None = None
         self.started = asyncio.Event()
-        """A sink will miss no row from now on."""
+        """It has its row in tcq_connectors."""
         self.stopping = asyncio.Event()
+        self.drains = False
+        """A sink is to deliver its backlog before it stops."""
         self._runtime = runtime
         self._pause = _FIRST_PAUSE
         self._state = "starting"
@@ -42,24 +43,32 @@ class Run:
         return await asyncio.to_thread(importlib.import_module, name)
 
     async def load(self) -> None:
-        self.position = await self._runtime.request(GetPosition(self.job.stream.oid, self.job.connector.oid))
-        self._tell()
+        self.moved_to(await self._runtime.request(GetPosition(self.job.stream.oid, self.job.connector.oid)))
 
-    async def move(self, position: Position | None, parts: list[Rows | Heartbeat] | None = None) -> None:
-        """Return once the position, these rows, and all that the stream has released so far are committed."""
-        position = copy.deepcopy(position)
-        await self._runtime.request(
-            Move(self.job.stream.oid, self.job.connector.oid, self.position, position, parts or [])
-        )
+    async def move(self, position: Position | None, parts: list[Rows | Heartbeat], warning: str | None) -> None:
+        """Return once a source's position is committed, with these rows and this warning."""
+        connector, position = self.job.connector, copy.deepcopy(position)
+        loss = None if warning is None else (f"source {connector.name}", self._shown(warning))
+        await self._runtime.request(Move(connector.stream, connector.oid, self.position, position, parts, loss))
+        self.moved_to(position)
+        if warning:
+            self.note(warning)
+
+    def moved_to(self, position: Position | None) -> None:
         self.position = position
         self._tell()
+
+    async def stand_by(self) -> None:
+        """Only show where it stands."""
+        self._state = "paused" if self.job.connector.is_paused else "off"
+        await self.keep_trying(self.load)
 
     def works(self, has_moved_rows: bool) -> None:
         self._state, self._pause = "running", _FIRST_PAUSE if has_moved_rows else self._pause
         self._tell()
 
     def note(self, error: str) -> None:
-        text = one_line(self.job.without_secrets(error))[:MAX_RAW_CHARACTERS]
+        text = self._shown(error)
         if not self._error or self._error[0] != text:
             log.warning("%s %r: %s", self.job.connector.kind, str(self.job.connector.name), text)
         self._error = text, time.time_ns() // 1000
@@ -71,11 +80,16 @@ class Run:
                 return await attempt()
             except Exception as error:
                 self._state = "retrying"
-                self.note(_described(error))
-                self.started.set()
+                self.note(_description(error))
             await first_of(self.stopping, timeout=self._pause)
             self._pause = min(2 * self._pause, _LONGEST_PAUSE)
         return None
+
+    def described(self, error: Exception) -> str:
+        return self._shown(_description(error))
+
+    def _shown(self, text: str) -> str:
+        return one_line(self.job.without_secrets(text).replace("\n", " "))[:MAX_RAW_CHARACTERS]
 
     def _tell(self) -> None:
         job, shown = self.job, self.position and self.position.get("shown")
@@ -90,39 +104,49 @@ class Run:
         if (news := ConnectorNews(job.connector.oid, (*row, *(self._error or (None, None))))) != self._told:
             self._told = news
             self._runtime.send(news)
+        self.started.set()
 
 
 class Connectors:
-    def __init__(self, runtime: Link, work: Callable[[Run], Awaitable[None]]) -> None:
+    """One that is to stop gets `patience` seconds to do so by itself."""
+
+    def __init__(self, runtime: Link, work: Callable[[Runner], Awaitable[None]], patience: float) -> None:
         self._runtime = runtime
         self._work = work
-        self._running: dict[int, tuple[Run, asyncio.Future[None]]] = {}
+        self._patience = patience
+        self._running: dict[int, tuple[Runner, asyncio.Future[None]]] = {}
 
     async def adjust(self, wanted: RunConnectors) -> None:
         """Return once those that are not wanted have stopped, and the new ones have started."""
         jobs = {job.connector.oid: job for job in wanted.jobs}
-        going = {oid: each for oid, each in self._running.items() if oid not in jobs or oid in wanted.afresh}
-        for run, _ in going.values():
-            run.stopping.set()
-        if going and wanted.drain:
-            await asyncio.wait([task for _, task in going.values()], timeout=_DRAIN_SECONDS)
+        staying = {job.connector for oid, job in jobs.items() if oid not in wanted.afresh}
+        going = {
+            oid: (runner, task) for oid, (runner, task) in self._running.items() if runner.job.connector not in staying
+        }
+        for runner, _ in going.values():
+            runner.drains = wanted.drain
+            runner.stopping.set()
+        if going:
+            await asyncio.wait([task for _, task in going.values()], timeout=self._patience)
         for oid, (_, task) in going.items():
             task.cancel()
             await asyncio.wait([task])
             del self._running[oid]
-            self._runtime.send(ConnectorNews(oid, None))
+            if oid not in jobs:
+                self._runtime.send(ConnectorNews(oid, None))
         for oid in sorted(jobs.keys() - self._running.keys()):
-            run = Run(jobs[oid], self._runtime)
-            self._running[oid] = run, asyncio.ensure_future(self._work(run))
-            await run.started.wait()
+            runner = Runner(job := jobs[oid], self._runtime)
+            runs = job.site.runs_connectors and not job.connector.is_paused
+            self._running[oid] = runner, asyncio.ensure_future(self._work(runner) if runs else runner.stand_by())
+            await runner.started.wait()
 
 
-def _described(error: Exception) -> str:
+def _description(error: Exception) -> str:
     if isinstance(error, SqlError):
         return error.as_line()
     if isinstance(error, TimeoutError):
         return "the other end did not answer in time"
     if isinstance(error, OSError) and error.strerror:
         return error.strerror
-    text = str(error).partition("\nLINE ")[0].replace("\n", " ")
+    text = str(error).partition("\nLINE ")[0]
     return text if text and (isinstance(error, ConnectorError) or " " in text) else repr(error)

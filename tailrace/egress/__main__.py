@@ -13,6 +13,9 @@ with lasting_imports():
     from tailrace.ipc.peer import Peer
     from tailrace.ipc.process import Assignment, listen_until_stopped, run_child
 
+# A sink that is stopped in mid-write would repeat those rows.
+_LAST_WRITE_SECONDS = 5.0
+
 
 async def main(assignment: Assignment) -> None:
     runtime = RuntimeClient(DataFolder(Path(assignment.data)).scratch)
@@ -23,12 +26,8 @@ async def main(assignment: Assignment) -> None:
 
         await serve_reader(peer, server, runtime, assignment.authentication_seconds)
 
-    await listen_until_stopped(
-        assignment,
-        runtime.link,
-        serve,
-        lambda server: Connectors(runtime.link, lambda run: run_sink(run, server, runtime)).adjust,
-    )
+    sinks = Connectors(runtime.link, lambda runner: run_sink(runner, runtime.link), _LAST_WRITE_SECONDS)
+    await listen_until_stopped(assignment, runtime.link, serve, sinks.adjust)
 
 
 if __name__ == "__main__":

@@ -1,109 +1,126 @@
 """Running a sink. Its position follows its deliveries, so a failure may repeat rows, but loses none."""
 
-import time
-import uuid
+import asyncio
+from dataclasses import dataclass, replace
+from typing import Any
 
-import pyarrow as pa
+import numpy as np
 
-from tailrace.connectors.interface import Batch, Sink
-from tailrace.connectors.running import Run
-from tailrace.ipc.channels import PAGE_ROWS, Channel, RuntimeClient
+from tailrace.connectors.interface import Batch, RefusedRowsError, Sink, Write
+from tailrace.connectors.running import Runner
 from tailrace.ipc.link import Link
-from tailrace.ipc.messages import Ping, ResolveSink
-from tailrace.ipc.tasks import first_of
-from tailrace.model.connectors import Position
+from tailrace.ipc.messages import Delivered, NextBatch, RefusedRow
 from tailrace.model.definitions import CQSEQ
 from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.feeds import JSON_LINES
 from tailrace.model.times import SECOND, instants, parse_duration
 
 _BATCH_ROWS = {"webhook": 1000, "parquet": 1 << 20}
+_USUAL_BATCH_ROWS = 16_384
 _PARQUET_LINGER = "10 s"
 
 
-async def run_sink(run: Run, server: Link, runtime: RuntimeClient) -> None:
-    pusher = _Pusher(run, server, runtime)
-    try:
-        await run.keep_trying(pusher.attempt)
-    finally:
-        pusher.unsubscribe()
+@dataclass(frozen=True)
+class _Part:
+    """Rows to write. Once they are, all up to `cqseq`, whose CQTIME is `time`, have arrived or been set aside."""
+
+    batch: Batch
+    cqseq: int
+    time: int
+
+
+async def run_sink(runner: Runner, runtime: Link) -> None:
+    await runner.keep_trying(_Pusher(runner, runtime).attempt)
 
 
 class _Pusher:
-    """Its subscription and the batch in hand outlast a failure of the other end, for streams that have no archive."""
-
-    def __init__(self, run: Run, server: Link, runtime: RuntimeClient) -> None:
-        self._run = run
-        self._server = server
+    def __init__(self, runner: Runner, runtime: Link) -> None:
+        self._runner = runner
         self._runtime = runtime
-        self._channel: Channel | None = None
-        self._batch: Batch | None = None
-        job = run.job
-        self._most = _BATCH_ROWS.get("webhook" if job.url.scheme.startswith("http") else job.format, PAGE_ROWS)
+        self._in_hand: list[_Part] = []
+        """The parts of a batch that are still to be written, the next one last. A new attempt goes on with them."""
+        job = runner.job
+        self._oids = job.stream.oid, job.connector.oid
+        self._most = _BATCH_ROWS.get("webhook" if job.url.scheme.startswith("http") else job.format, _USUAL_BATCH_ROWS)
         self._linger = parse_duration(job.options.get("linger", _PARQUET_LINGER if job.format == "parquet" else "0 s"))
 
     async def attempt(self) -> None:
-        run = self._run
-        channel = self._channel = self._channel or await self._subscribe()
-        run.started.set()
-        sink: Sink = (await run.module()).open_sink
-        async with sink(run.job) as write:
-            if self._batch is None:
-                run.works(has_moved_rows=False)
-            while batch := self._batch or await self._next_batch(channel):
-                self._batch = batch
-                # After a crash, a number that was not committed could go to another row.
-                await self._move(run.position)
-                await write(batch)
-                self._batch, last = None, int(batch.numbers[-1])
-                stamp = int(instants(batch.rows[run.job.stream.time_column])[-1])
-                await self._move({"run": batch.run, "cqseq": last, "time": stamp, "shown": f"cqseq {last}"})
-                run.works(has_moved_rows=True)
+        runner = self._runner
+        await runner.load()
+        sink: Sink = (await runner.module()).open_sink
+        async with sink(runner.job) as write:
+            if not self._in_hand:
+                runner.works(has_moved_rows=False)
+            while runner.drains or not runner.stopping.is_set():
+                if not self._in_hand:
+                    if (batch := await self._next_batch()) is None:
+                        return
+                    self._in_hand.append(self._as_part(batch))
+                await self._write_next_part(write)
 
-    def unsubscribe(self) -> None:
-        if self._channel:
-            self._channel.close()
-        self._channel = self._batch = None
-
-    async def _subscribe(self) -> Channel:
-        run, is_archived = self._run, self._run.job.stream.archived
-        await run.load()
-        if run.position is None or not is_archived:
-            await run.move({"run": uuid.uuid4().hex, "cqseq": 0, "time": None})
-        assert run.position
-        plan = await self._server.request(ResolveSink(run.job, run.position["cqseq"] if is_archived else None))
-        return (await self._runtime.subscribe(plan, f"sink {run.job.connector.name}"))[0]
-
-    async def _move(self, position: Position | None) -> None:
+    async def _write_next_part(self, write: Write) -> None:
+        """A refused batch is halved until each row at fault is alone. The parts go in order, as the position does."""
+        part = self._in_hand[-1]
         try:
-            await self._run.move(position)
-        except SqlError as error:
-            if error.state is not SqlState.DISK_FULL:
-                self.unsubscribe()
-            raise
+            await write(part.batch)
+        except RefusedRowsError as refused:
+            if len(part.batch.rows) > 1:
+                self._in_hand[-1:] = reversed(self._halves(part, refused))
+                return
+            await self._set_aside(part, self._runner.described(refused))
+        else:
+            await self._acknowledge(part)
+        self._in_hand.pop()
+        self._runner.works(has_moved_rows=True)
 
-    async def _next_batch(self, channel: Channel) -> Batch | None:
-        """Return None when the server stops, and all has been delivered."""
-        run = self._run
-        while not channel.spool.rows:
-            if channel.ended:
-                self.unsubscribe()
-                raise channel.error or SqlError(SqlState.UNDEFINED_TABLE, "its query has ended")
-            if run.stopping.is_set():
-                await self._runtime.link.request(Ping())
-                if not channel.spool.rows:
-                    return None
-            channel.changed.clear()
-            await first_of(channel.changed, run.stopping)
-        deadline = time.monotonic() + self._linger / SECOND
-        while (
-            channel.spool.rows < self._most and (left := deadline - time.monotonic()) > 0 and not run.stopping.is_set()
-        ):
-            channel.changed.clear()
-            await first_of(channel.changed, run.stopping, timeout=left)
-        parts, count = [], 0
-        while channel.spool.rows and count < self._most:
-            parts.append(channel.take(self._most - count))
-            count += len(parts[-1])
-        rows = pa.concat_tables(parts).combine_chunks()
-        assert run.position
-        return Batch(rows.drop_columns(CQSEQ.name), rows[CQSEQ.name].to_numpy(), run.position["run"])
+    def _halves(self, part: _Part, refused: RefusedRowsError) -> list[_Part]:
+        batch = part.batch
+        indexes = np.array(range(len(batch.rows)) if refused.undelivered is None else refused.undelivered)
+        *first, last = (
+            self._as_part(Batch(batch.rows.take(half), batch.numbers[half], batch.run))
+            for half in np.array_split(indexes, min(2, len(indexes)))
+        )
+        return [*first, replace(part, batch=last.batch)]
+
+    def _as_part(self, batch: Batch) -> _Part:
+        return _Part(batch, int(batch.numbers[-1]), int(instants(batch.rows[self._runner.job.stream.time_column])[-1]))
+
+    async def _set_aside(self, part: _Part, cause: str) -> None:
+        # Egress starts without the writers of formats.
+        from tailrace.formats.render import render_rows
+
+        content = render_rows(part.batch.rows, self._runner.job.columns, JSON_LINES)[0].as_py().rstrip()
+        await self._acknowledge(part, RefusedRow(int(part.batch.numbers[0]), cause, content))
+        self._runner.note(f"a row was refused, and is kept in tcq_undelivered: {cause}")
+
+    async def _acknowledge(self, part: _Part, refused: RefusedRow | None = None) -> None:
+        try:
+            position = await self._runtime.request(
+                Delivered(*self._oids, part.batch.run, part.cqseq, part.time, refused)
+            )
+        except SqlError as error:
+            if error.state is not SqlState.LIMIT_EXCEEDED:
+                self._in_hand.clear()
+            raise
+        self._runner.moved_to(position)
+
+    async def _next_batch(self) -> Batch | None:
+        """Return None when the sink is to stop, and there is no row."""
+        batch = await self._await_rows(1, None)
+        if batch and self._linger and len(batch.rows) < self._most:
+            batch = await self._await_rows(self._most, self._linger / SECOND)
+        return batch
+
+    async def _await_rows(self, least: int, patience: float | None) -> Batch | None:
+        """Wait until so many rows have gathered, the time is up, or the sink is to stop. Then take what there is."""
+        answer = self._runtime.request(NextBatch(*self._oids, least, self._most))
+        stopping: asyncio.Future[Any] = asyncio.ensure_future(self._runner.stopping.wait())
+        try:
+            await asyncio.wait([answer, stopping], timeout=patience, return_when=asyncio.FIRST_COMPLETED)
+            found = await (answer if answer.done() else self._runtime.request(NextBatch(*self._oids, 0, self._most)))
+        finally:
+            answer.cancel()
+            stopping.cancel()
+        if found is None or not len(found.rows):
+            return None
+        return Batch(found.rows.drop_columns(CQSEQ.name), found.rows[CQSEQ.name].to_numpy(), found.run)

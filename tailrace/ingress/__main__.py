@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from tailrace.ipc.imports import lasting_imports
 
 with lasting_imports():
-    from tailrace.connectors.running import Connectors, Run
+    from tailrace.connectors.running import Connectors, Runner
     from tailrace.ipc.link import Link
     from tailrace.ipc.peer import Peer
     from tailrace.ipc.process import Assignment, listen_until_stopped, run_child
@@ -22,14 +22,14 @@ def _credits() -> "Credits":
     return new_credits()
 
 
-async def _run_source(run: Run) -> None:
+async def _run_source(runner: Runner) -> None:
     async def attempt() -> None:
         from tailrace.ingress.sources import run_source
 
-        await run_source(run)
+        await run_source(runner)
 
     # The import can fail too, if senders hold all file descriptors.
-    await run.keep_trying(attempt)
+    await runner.keep_trying(attempt)
 
 
 async def main(assignment: Assignment) -> None:
@@ -40,7 +40,7 @@ async def main(assignment: Assignment) -> None:
 
         await serve_sender(peer, server, runtime, _credits(), assignment.authentication_seconds)
 
-    await listen_until_stopped(assignment, runtime, serve, lambda _: Connectors(runtime, _run_source).adjust)
+    await listen_until_stopped(assignment, runtime, serve, Connectors(runtime, _run_source, patience=0).adjust)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 from contextlib import aclosing
 
 from tailrace.connectors.interface import Source
-from tailrace.connectors.running import Run
+from tailrace.connectors.running import Runner
 from tailrace.formats.decoded import Decoded
 from tailrace.formats.decoder import Event
 from tailrace.ingress.connection import heartbeat_time
@@ -12,22 +12,21 @@ from tailrace.model.definitions import Stream
 from tailrace.model.feeds import TextLayout
 
 
-async def run_source(run: Run) -> None:
+async def run_source(runner: Runner) -> None:
     async def attempt() -> None:
-        await run.load()
-        run.started.set()
-        source: Source = (await run.module()).read
-        async with aclosing(source(run.job, run.position)) as pieces:
+        await runner.load()
+        source: Source = (await runner.module()).read
+        async with aclosing(source(runner.job, runner.position)) as pieces:
             async for piece in pieces:
-                parts = [part for event in piece.events if (part := _as_message(event, run.job.stream, run.job.layout))]
-                if parts or piece.position:
-                    await run.move(piece.position or run.position, parts)
-                if piece.warning:
-                    run.note(piece.warning)
+                parts = [
+                    part for event in piece.events if (part := _as_message(event, runner.job.stream, runner.job.layout))
+                ]
+                if parts or piece.position or piece.warning:
+                    await runner.move(piece.position or runner.position, parts, piece.warning)
                 if piece.is_connected:
-                    run.works(has_moved_rows=bool(parts))
+                    runner.works(has_moved_rows=bool(parts))
 
-    await run.keep_trying(attempt)
+    await runner.keep_trying(attempt)
 
 
 def _as_message(event: Event, stream: Stream, layout: TextLayout) -> Rows | Heartbeat | None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 import pyarrow as pa
 
 from tailrace.model.connectors import Job, Position
-from tailrace.model.definitions import Column, Connector, Definition, Relation, SystemTable
+from tailrace.model.definitions import Column, Connector, Definition, Relation, SinkConnector, SystemTable
 from tailrace.model.errors import Notice, SqlError
 from tailrace.model.feeds import Delivery, FeedTarget, Refusal, Tally, TextLayout
 from tailrace.model.times import UTC, Int64s
@@ -43,9 +43,9 @@ class Stop(Request[None]):
 
 @dataclass(frozen=True)
 class RunConnectors(Request[None]):
-    """To ingress or egress: run these and no others, starting those in `afresh` again.
+    """To ingress or egress: run these and no others, starting again those that have changed or are in `afresh`.
 
-    With `drain`, sinks that go get some time to deliver what they have.
+    With `drain`, sinks that go get some time to deliver their backlogs.
     """
 
     jobs: list[Job]
@@ -62,9 +62,10 @@ class Load(Request[list[Definition]]):
 
 @dataclass(frozen=True)
 class Resume(Request[None]):
-    """Run the stored streams and standing queries again."""
+    """Run the stored streams and standing queries again, and keep rows for these sinks."""
 
     relations: list[tuple[Relation, QueryPlan | None]]
+    sinks: list[SinkConnector]
 
 
 @dataclass(frozen=True)
@@ -109,9 +110,13 @@ class Undefine(Request[None]):
 
 @dataclass(frozen=True)
 class Attach(Request[list[Notice]]):
-    """Store a source or sink. A sink starts after the rows that its stream has released so far."""
+    """Store a source or sink. A sink starts after the rows that its stream has released so far.
+
+    One that takes the place of an `old` definition keeps its position.
+    """
 
     connector: Connector
+    old: Connector | None = None
 
 
 class MakeBackup(Request[str]):
@@ -175,13 +180,52 @@ class GetPosition(Request[Position | None]):
 
 @dataclass(frozen=True)
 class Move(Request[None]):
-    """Take a source's rows, and commit them with a connector's position. It fails unless that is still `before`."""
+    """Take a source's rows, and commit them with its position. It fails unless that is still `before`."""
 
     stream: int
     connector: int
     before: Position | None
     after: Position | None
     parts: list[Rows | Heartbeat]
+    loss: tuple[str, str] | None = None
+    """For tcq_errors: the source's name, and what it may have lost."""
+
+
+@dataclass(frozen=True)
+class Numbered:
+    """Rows with their cqseq, all of one run."""
+
+    rows: pa.Table
+    run: str
+
+
+@dataclass(frozen=True)
+class NextBatch(Request[Numbered | None]):
+    """Return a sink's next rows, once `least` have gathered. If it asks again before that, this one gets None."""
+
+    stream: int
+    connector: int
+    least: int
+    most: int
+
+
+@dataclass(frozen=True)
+class RefusedRow:
+    cqseq: int
+    cause: str
+    content: str
+
+
+@dataclass(frozen=True)
+class Delivered(Request[Position]):
+    """Move a sink past the row `cqseq`, whose CQTIME is `time`, and keep a `refused` row in the same commit."""
+
+    stream: int
+    connector: int
+    run: str
+    cqseq: int
+    time: int
+    refused: RefusedRow | None
 
 
 @dataclass(frozen=True)
@@ -330,11 +374,3 @@ class ResolveFeed(Request[FeedTarget]):
 class ResolveReader(Request[tuple["QueryPlan", TextLayout]]):
     first_line: str = field(repr=False)
     is_private: bool
-
-
-@dataclass(frozen=True)
-class ResolveSink(Request["QueryPlan"]):
-    """The plan for a sink's columns and cqseq, from `after` on or else from now."""
-
-    job: Job
-    after: int | None

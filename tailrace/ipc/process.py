@@ -100,18 +100,17 @@ async def listen_until_stopped(
     assignment: Assignment,
     runtime: Link,
     serve: Callable[[Peer, Link], Awaitable[None]],
-    connectors: Callable[[Link], Callable[[RunConnectors], Awaitable[None]]],
+    adjust: Callable[[RunConnectors], Awaitable[None]],
 ) -> None:
     """Be a child that serves a port. It starts to listen at the server's Ping, when recovery is done.
 
-    `serve` and `connectors` are given the link to the server.
+    `serve` is given the link to the server.
     If the runtime ends first, it tells its clients and ends too.
     """
     calls: asyncio.Queue[Call | None] = asyncio.Queue()
     server = await Link.open(assignment.links["server"], calls.put_nowait)
     tls = server_context(assignment.certificate, assignment.key) if assignment.certificate else None
     listener = Listener(lambda peer: serve(peer, server), tls, MAX_PORT_CONNECTIONS, b"ERROR too many connections\n")
-    adjust = connectors(server)
     runtime_ended = asyncio.create_task(runtime.closed.wait())
     runtime_ended.add_done_callback(lambda _: calls.put_nowait(None))
     while (call := await calls.get()) and not isinstance(call.message, Stop):

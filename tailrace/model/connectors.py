@@ -5,13 +5,13 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
-from tailrace.model.definitions import Column, Connector, Stream
+from tailrace.model.definitions import Column, Connector, SourceConnector, Stream
 from tailrace.model.feeds import TextLayout
 from tailrace.model.secrets import HIDDEN, Secret
 from tailrace.model.urls import Url
 
 Position = dict[str, Any]
-"""How far a connector has got, as JSON. A sink's has "run", "cqseq" and "time"; a source's is its own business."""
+"""How far a connector has got, as JSON. Its key "shown" is for people, and the rest is its owner's business."""
 SECRET_OPTIONS = ("authorization", "first_line")
 
 
@@ -92,3 +92,9 @@ class Job:
 
 def plain_options(connector: Connector) -> dict[str, str]:
     return {name: value.reveal() for name, value in connector.options if name not in SECRET_OPTIONS}
+
+
+def columns_of(connector: Connector, stream: Stream) -> tuple[Column, ...]:
+    """Return those that the stream had when the connector was made."""
+    columns = stream.sent_columns if isinstance(connector, SourceConnector) else stream.columns
+    return tuple(column for column in columns if column.since < connector.oid)

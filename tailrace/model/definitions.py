@@ -238,6 +238,11 @@ class SourceConnector(Connector):
 class SinkConnector(Connector):
     kind = "sink"
 
+    @property
+    def backlog_table(self) -> str:
+        """The DuckDB table for the rows that it has yet to deliver, if its stream has no archive."""
+        return f"#backlog {self.oid}"
+
 
 @dataclass(frozen=True)
 class RoleName:

@@ -1,7 +1,7 @@
 """The tables through which users look inside."""
 
-from tailrace.model.definitions import DEFAULT_SCHEMA, Column, Name, Stream, SystemTable
-from tailrace.model.types import BIGINT, DOUBLE, TEXT, TIMESTAMP, TIMESTAMPTZ, SqlType
+from tailrace.model.definitions import DEFAULT_SCHEMA, Column, Name, Stream, SystemTable, Table
+from tailrace.model.types import BIGINT, DOUBLE, JSON, TEXT, TIMESTAMP, TIMESTAMPTZ, SqlType
 
 # The release of PostgreSQL whose behaviour clients should expect.
 POSTGRES_VERSION = "15.0"
@@ -56,8 +56,18 @@ OPERATORS = _table(
     inputs=BIGINT.as_array,
 )
 QUEUES = _table(-7, "tcq_queues", name=TEXT, used_bytes=BIGINT, capacity_bytes=BIGINT)
+UNDELIVERED = Table(
+    -8,
+    Name(DEFAULT_SCHEMA, "tcq_undelivered"),
+    (
+        *(Column("sink", TEXT), Column("stream", TEXT), Column("cqseq", BIGINT)),
+        *(Column("refused_at", TIMESTAMPTZ), Column("cause", TEXT), Column("content", JSON)),
+    ),
+)
+"""The rows that sinks' other ends have refused. It is stored like any table, so that users can delete from it."""
 
 SYSTEM_TABLES = (STREAMS, REJECTED, ERRORS, CONNECTORS, QUERIES, OPERATORS, QUEUES)
+BUILT_IN_TABLES = (*SYSTEM_TABLES, UNDELIVERED)
 OF_THE_PLAN = (QUERIES, OPERATORS, QUEUES)
 """Only the engine's thread can read these."""
 OF_EVENTS = (REJECTED, ERRORS)

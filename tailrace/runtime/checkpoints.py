@@ -122,6 +122,8 @@ class Checkpoints:
         for node, _ in self._graph.order:
             if isinstance(node, Flow) and node.node and not node.lasts:
                 self._snapshots[SnapshotKey(node.node, STREAM)] = node.capture()
+                for backlog in node.backlogs.values():
+                    backlog.store()
         self._mark(Mark({}, {}, self._store_errors(), durable=True))
 
     def _mark(self, mark: Mark) -> None:
@@ -210,7 +212,7 @@ class Checkpoints:
         if isinstance(node, Reader) and not all(flow.lasts for flow in node.flows) and node.query.plan.keeps_rows:
             signs = {"begun": node.query.has_begun} | {flow.node or "": flow.fed.rows > 0 for flow in node.flows}
         elif isinstance(node, Flow) and not node.lasts:
-            signs = {"waiting": node.clock.waiting_count > 0}
+            signs = {"waiting": node.clock.waiting_count > 0, "for sinks": bool(node.backlogs and node.fed.rows)}
         before, self._at_risk[node] = self._at_risk.get(node, set()), {name for name, holds in signs.items() if holds}
         return bool(self._at_risk[node] - before)
 

@@ -1,7 +1,6 @@
 """Running the shared plan from one consistent point to the next, and changing it in between."""
 
 import time
-import uuid
 from collections.abc import Callable, Container
 
 from tailrace.catalog import stored
@@ -9,6 +8,7 @@ from tailrace.duck.quoting import identifier
 from tailrace.model.definitions import Connector, Definition, Relation, SinkConnector, Stream, Table
 from tailrace.model.errors import Notice, SqlError, SqlState
 from tailrace.model.plans import QueryPlan
+from tailrace.runtime.backlog import Backlog
 from tailrace.runtime.checkpoints import Checkpoints
 from tailrace.runtime.flow import Flow
 from tailrace.runtime.graph import Graph, Node
@@ -105,15 +105,16 @@ class Driver:
         for each in definitions:
             if isinstance(each, Connector) and isinstance(flow := self.graph.sources.get(each.stream), Flow):
                 flow.positions.pop(str(each.oid), None)
+                flow.backlogs.pop(each.oid, None)
                 flows.append(flow)
         self._run(self.graph.downstream(flows), [], durable=True)
 
-    def attach(self, connector: Connector) -> None:
-        flow, position = self.graph.flow(connector.stream), None
-        if isinstance(connector, SinkConnector):
-            position = {"run": uuid.uuid4().hex, "cqseq": flow.fed.rows, "time": flow.fed.clock}
-        self._writer.begin_with(stored.create_sql(connector))
-        flow.positions[str(connector.oid)] = position
+    def attach(self, connector: Connector, old: Connector | None) -> None:
+        flow = self.graph.flow(connector.stream)
+        self._writer.begin_with(stored.update_sql(old, connector) if old else stored.create_sql(connector))
+        if isinstance(connector, SinkConnector) and not old:
+            flow.backlogs[connector.oid] = Backlog(connector, flow.stream, flow.fed, self._services)
+            flow.backlogs[connector.oid].create()
         self._checkpoints.record([flow], durable=True)
 
     def restart(self, flow: Flow, emptied: list[Relation]) -> None:
@@ -139,8 +140,8 @@ class Driver:
         for reader in readers:
             self.start(reader.name, reader.query.plan, reader.sink, afresh=sources)
 
-    def resume(self, relations: list[tuple[Relation, QueryPlan | None]]) -> None:
-        never_ran = Recovery(self.graph, self._checkpoints, self._services).run(relations)
+    def resume(self, relations: list[tuple[Relation, QueryPlan | None]], sinks: list[SinkConnector]) -> None:
+        never_ran = Recovery(self.graph, self._checkpoints, self._services).run(relations, sinks)
         self._checkpoints.review()
         self.graph.run([node for node, _ in self.graph.order])
         self._checkpoints.record_recovery()

@@ -19,6 +19,7 @@ from tailrace.ipc.process import die
 from tailrace.model.errors import Notice, SqlError, SqlState, shutting_down
 from tailrace.model.times import SECOND
 from tailrace.runtime.backup import Backup
+from tailrace.runtime.deliveries import Deliveries
 from tailrace.runtime.driver import Driver
 from tailrace.runtime.feeder import Feeder
 from tailrace.runtime.flow import Flow
@@ -54,6 +55,7 @@ class Engine:
         self.gate = Gate()
         self._memory = MemoryGuard(memory_limit, self._driver)
         self._feeder = Feeder(self._driver, services, self._memory)
+        self._deliveries = Deliveries(self.graph, self._feeder, services)
         self._triage = Triage(self.graph, self.gate, self._feeder, services)
         self.inspector = Inspector(self.graph, services.journal, self.gate, self._queues)
         self.graph.inspect = self.inspector.read
@@ -84,6 +86,7 @@ class Engine:
                     # History gets as much time as the live feeds took, so that it gains on them.
                     self._driver.catch_up(time.monotonic() - began)
                     self._memory.check()
+                    self._deliveries.hand_out()
                 self.gate.finish(self._round)
                 self._round = []
         except Exception:
@@ -123,7 +126,7 @@ class Engine:
                 self._running = False
                 call.reply()
             case messages.Resume():
-                self._driver.resume(message.relations)
+                self._driver.resume(message.relations, message.sinks)
                 self._triage.review()
                 self._services.writer.flush()
                 self._running = True
@@ -136,7 +139,11 @@ class Engine:
             case messages.Rows() | messages.Heartbeat() | messages.Move() | messages.Settle():
                 self._feeder.handle(call)
             case messages.GetPosition():
-                call.reply(self.graph.flow(message.stream).positions.get(str(message.connector)))
+                call.reply(self.graph.flow(message.stream).all_positions().get(str(message.connector)))
+            case messages.NextBatch():
+                self._deliveries.ask(call)
+            case messages.Delivered():
+                self._deliveries.acknowledge(call)
             case messages.Pace():
                 if sink := self._subscriptions.get((call.link, message.channel)):
                     sink.paused = message.paused
@@ -182,7 +189,7 @@ class Engine:
             case messages.Redefine():
                 notices = driver.redefine(message.old, message.relation, message.plan)
             case messages.Attach():
-                driver.attach(message.connector)
+                driver.attach(message.connector, message.old)
             case messages.Restart():
                 driver.restart(self.graph.flow(message.stream), message.emptied)
                 self._triage.forget_input(self.graph.flow(message.stream))

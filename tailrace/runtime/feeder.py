@@ -42,16 +42,22 @@ class Feeder:
         if isinstance(message, messages.Settle):
             self.answer_when_settled(flow, call, None)
             return
-        self._admit(flow, message)
         if not isinstance(message, messages.Move):
+            self._admit(flow, message)
             self.answer_when_settled(flow, call, self.take(flow, message, call.received))
             return
         if flow.positions.get(str(message.connector)) != message.before:
             raise SqlError(SqlState.SERIALIZATION_FAILURE, "its position has changed, as TRUNCATE or DROP does")
+        if message.parts:
+            self._admit(flow, message)
         for part in message.parts:
             self.take(flow, part, call.received)
         flow.positions[str(message.connector)] = message.after
-        self.answer_when_settled(flow, call, None)
+        if message.loss:
+            name, text = message.loss
+            self._services.journal.failed(name, None, SqlError(SqlState.DATA_LOST, text), lasting=True)
+        # A position that comes with no rows, such as the name of a broker's session, is one that others rely on.
+        self.when_settled(flow, call.reply, durable=not message.parts)
 
     def take(
         self, flow: Flow, message: messages.Rows | messages.Heartbeat, received: int
@@ -119,7 +125,7 @@ class Feeder:
             check_room(self._services.storage)
         except SqlError:
             stored = (node for node in self._graph.downstream([flow]) if isinstance(node, Source) and node.node)
-            if any(not isinstance(node, Flow) or node.lasts for node in stored):
+            if any(not isinstance(node, Flow) or node.lasts or node.backlogs for node in stored):
                 raise
 
 

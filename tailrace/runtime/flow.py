@@ -13,6 +13,7 @@ from tailrace.model.feeds import REPORTED_REFUSALS, Refusal, Tally
 from tailrace.model.plans import StateSpec
 from tailrace.model.times import FOREVER, Int64s
 from tailrace.runtime import intake
+from tailrace.runtime.backlog import Backlog
 from tailrace.runtime.kept import Kept
 from tailrace.runtime.operators.clock import ClockState, Release, StreamClock, places_of
 from tailrace.runtime.operators.producers import Producers
@@ -44,6 +45,8 @@ class Flow(Source):
         super().__init__(services, node, progress)
         self.stream = stream
         self.kept: dict[StateSpec, Kept] = {}
+        self.backlogs: dict[int, Backlog] = {}
+        """Of its sinks, by oid."""
         self.lasts = False
         self.is_replayed = False
         """A standing query's recovery reads its released rows."""
@@ -75,21 +78,21 @@ class Flow(Source):
         """If the clock follows the wall clock while no input comes: by how much it is behind."""
         return self.stream.slack if self.stream.system_time else self._idle_offset
 
-    @property
-    def delivered(self) -> list[Fed]:
-        """How far each of its sinks has got."""
-        return [Fed(each["cqseq"], each["time"]) for each in self.positions.values() if each and "cqseq" in each]
+    def all_positions(self) -> dict[str, Position | None]:
+        return self.positions | {str(oid): backlog.position() for oid, backlog in self.backlogs.items()}
 
     def progress(self) -> Progress:
         self.counters.waiting = self.clock.waiting_count
         own = {"clock": dict(vars(self.clock.state)), "counters": dict(vars(self.counters)), "lasts": self.lasts}
-        return super().progress() | own | {"positions": dict(self.positions), "taken": list(self.taken)}
+        return super().progress() | own | {"positions": self.all_positions(), "taken": list(self.taken)}
 
     def start_afresh(self) -> None:
         super().start_afresh()
         if self.node and self.producers.delivered:
             self._services.writer.delete(PRODUCERS, one_of("node", [self.node]))
         self.shed_logs = {grain: ShedLog(grain) for grain in self.shed_logs}
+        for backlog in self.backlogs.values():
+            backlog.start_afresh()
         self._start_from({}, led=not self.clock.follows_rows)
 
     def check_alter(self, stream: Stream) -> None:
@@ -153,6 +156,8 @@ class Flow(Source):
                 self._store(table, release)
             for kept in self.kept.values():
                 kept.add(release, self.fed)
+            for backlog in self.backlogs.values():
+                backlog.add(release.rows, self.lasts)
 
     def rest(self) -> None:
         if self.latest:
@@ -194,7 +199,7 @@ class Flow(Source):
         self.counters = Counters(**progress.get("counters", {}))
         self.producers = Producers()
         self.positions: dict[str, Position | None] = progress.get("positions", {})
-        """Of its sources and sinks, by oid."""
+        """Of its sources, by oid."""
         self.lasts = self.stream.archived or progress.get("lasts", False)
         self.heard_input(self._services.wall_clock())
 

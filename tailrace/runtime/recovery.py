@@ -9,11 +9,12 @@ import logging
 import time
 from pathlib import Path
 
-from tailrace.model.definitions import Relation
+from tailrace.model.definitions import Relation, SinkConnector
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.plans import QueryPlan
 from tailrace.model.times import FOREVER
 from tailrace.runtime import history, layouts, replay
+from tailrace.runtime.backlog import Backlog
 from tailrace.runtime.checkpoints import PREVIOUS, STREAM, WINDOWS, Checkpoints, Holder
 from tailrace.runtime.flow import Flow
 from tailrace.runtime.graph import Graph, Node
@@ -42,7 +43,9 @@ class Recovery:
         """The streams whose rows a crash took."""
         self._replayed_rows = 0
 
-    def run(self, relations: list[tuple[Relation, QueryPlan | None]]) -> list[tuple[str, QueryPlan, Source]]:
+    def run(
+        self, relations: list[tuple[Relation, QueryPlan | None]], sinks: list[SinkConnector]
+    ) -> list[tuple[str, QueryPlan, Source]]:
         """Return the queries that were defined and never ran."""
         began, never_ran = time.monotonic(), []
         for relation, plan in relations:
@@ -74,6 +77,8 @@ class Recovery:
                 self._rebuild(reader)
             elif self._lost.intersection(reader.flows):
                 self._report_partial_ticks(reader, _CRASHED)
+        for sink in sinks:
+            self._restore_backlog(sink)
         self._graph.reorder()
         log.info("recovered in %.2f s, after replaying %d rows", time.monotonic() - began, self._replayed_rows)
         return never_ran
@@ -95,6 +100,18 @@ class Recovery:
             self._report(
                 str(flow.stream.name), flow.fed.clock, f"{_CRASHED}, and lost {flow.counters.waiting} rows that waited"
             )
+
+    def _restore_backlog(self, sink: SinkConnector) -> None:
+        flow = self._graph.flow(sink.stream)
+        flow.backlogs[sink.oid] = backlog = Backlog(sink, flow.stream, flow.fed, self._services)
+        position = flow.positions.pop(str(sink.oid), None)
+        if not (flow.stream.archived or self._services.storage.has_table(sink.backlog_table)):
+            # Format 1 kept no backlog.
+            backlog.create()
+            return
+        backlog.resume(position or backlog.position() | {"cqseq": 0, "time": None})
+        if flow in self._lost and flow.fed.rows:
+            self._report(f"sink {sink.name}", None, f"{_CRASHED}, so the rows that it had yet to deliver may be lost")
 
     def _restore(self, group: list[Reader]) -> list[Reader]:
         """Restore a query, or all that share some state. Return those that must be rebuilt."""

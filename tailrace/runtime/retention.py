@@ -36,7 +36,7 @@ def removal(source: Source, needed: list[Fed], wall: int) -> str | None:
         if before is None:
             return None
         # No row comes after a point that is older than the clock at that point.
-        needed = needed + source.delivered
+        needed = needed + [backlog.delivered for backlog in source.backlogs.values()]
         before = min([before, *(EARLIEST if fed.clock is None else fed.clock for fed in needed)])
         source.removed_before = max(before, source.removed_before or EARLIEST)
         return f"DELETE FROM {identifier(source.stream.stored_name)} WHERE {compare_time(source.stream, '<', before)}"

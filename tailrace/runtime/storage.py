@@ -13,6 +13,7 @@ from tailrace.duck.connection import Connection, conform
 from tailrace.duck.quoting import identifier, identifiers, literal
 from tailrace.model.definitions import CQSEQ, ActiveTable, Definition, Stream, arrow_schema
 from tailrace.model.plans import KEY
+from tailrace.model.system import UNDELIVERED
 from tailrace.model.times import EARLIEST, instants
 from tailrace.runtime.commits import Commits
 from tailrace.runtime.snapshots import SnapshotKey
@@ -23,6 +24,7 @@ PRODUCERS = "tcq_producers"
 JOURNAL = "tcq_journal"
 _CREATE = f"""
     {stored.CREATE_CATALOG};
+    {stored.create_built_in_sql(UNDELIVERED)};
     CREATE TABLE IF NOT EXISTS {PROGRESS} (node VARCHAR, progress VARCHAR);
     CREATE TABLE IF NOT EXISTS {SNAPSHOTS} (node VARCHAR, part VARCHAR, file VARCHAR);
     CREATE TABLE IF NOT EXISTS {PRODUCERS} (node VARCHAR, producer VARCHAR, delivered VARCHAR);
@@ -72,6 +74,12 @@ class Storage:
         # They were stored in order, so asking DuckDB to sort would only cost time.
         numbers = instants(rows[CQSEQ.name])
         return rows if (numbers[1:] > numbers[:-1]).all() else rows.sort_by(CQSEQ.name)
+
+    def has_table(self, table: str) -> bool:
+        return bool(self._number(f"SELECT count(*) FROM duckdb_tables() WHERE table_name = {literal(table)}"))
+
+    def count(self, table: str, condition: str) -> int:
+        return self._number(f"SELECT count(*) FROM {identifier(table)} WHERE {condition}") or 0
 
     def first_row(self, table: str, condition: str = "true") -> int | None:
         where = f"cqseq IS NOT NULL AND {condition}"

@@ -52,7 +52,8 @@ class Database:
         """Have a new runtime resume what is stored. Sessions get to use it only after that."""
         async with self.ddl_lock:
             catalog = Catalog(await runtime.link.request(Load()))
-            await runtime.link.request(Resume(await self._plan_standing(catalog)))
+            sinks = [each for each in catalog if isinstance(each, SinkConnector)]
+            await runtime.link.request(Resume(await self._plan_standing(catalog), sinks))
             self.runtime, self.catalog = runtime, catalog
             self._oids = itertools.count(max(self.new_oid(), catalog.last_oid + 1))
         self.report_outage(None)
@@ -87,7 +88,7 @@ class Database:
         return running
 
     async def run_connectors(self, afresh: Iterable[int] = ()) -> None:
-        """Have those of the catalog run, and no others. Sinks go first, so that they miss no row of a source."""
+        """Have those of the catalog run, and no others."""
         afresh = frozenset(afresh)
         for role, kind in (("egress", SinkConnector), ("ingress", SourceConnector)):
             jobs = [job_of(each, self.catalog, self.site) for each in self.catalog if isinstance(each, kind)]

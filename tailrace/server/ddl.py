@@ -29,7 +29,12 @@ async def create(command: Create, client: Client, database: Database, transactio
         async with database.ddl_lock:
             check_committed(needed, database)
             request: messages.Request[list[Notice]]
-            if isinstance(definition, Connector):
+            if isinstance(definition, Connector) and isinstance(old, Connector):
+                _check_unchanged(old, definition, database)
+                if definition.url != old.url:
+                    _check_path(definition, database)
+                request = messages.Attach(definition, old)
+            elif isinstance(definition, Connector):
                 database.catalog.check_free(definition.name)
                 _check_path(definition, database)
                 request = messages.Attach(definition)

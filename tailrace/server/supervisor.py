@@ -29,7 +29,6 @@ from tailrace.server.init_script import run_script
 from tailrace.server.options import Options, address_of, files_folder, listen, listening_address, read_text, security
 from tailrace.server.startup import SqlPort
 from tailrace.server.web.port import HttpPort, SiteSettings
-from tailrace.sql.plan_connectors import plan_sink
 from tailrace.sql.planner import plan_feed, plan_reader
 
 log = logging.getLogger(__name__)
@@ -212,15 +211,12 @@ class _Supervisor:
                 log.error("the %s process did not stop cleanly: %s", role, error)
 
     async def _resolve(self, call: Call) -> None:
-        """Plan a sink's query, or the first line of a connection to the ingress or egress port."""
+        """Plan the first line of a connection to the ingress or egress port."""
         message, database = call.message, self._database
         planner = plan_feed if isinstance(message, messages.ResolveFeed) else plan_reader
         try:
-            if isinstance(message, messages.ResolveSink):
-                call.reply(await database.think(plan_sink, message.job, message.after, database.catalog))
-            else:
-                database.access.check_transport(message.is_private)
-                call.reply(await database.think(planner, message.first_line, database.catalog, database.access.check))
+            database.access.check_transport(message.is_private)
+            call.reply(await database.think(planner, message.first_line, database.catalog, database.access.check))
         except SqlError as error:
             call.reply(error)
         except Exception as error:

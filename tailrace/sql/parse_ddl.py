@@ -6,16 +6,16 @@ from sqlglot.tokenizer_core import Token, TokenType
 from tailrace.model import types
 from tailrace.model.definitions import Column, ConnectorName, FunctionName, Name, RoleName
 from tailrace.model.errors import SqlError, SqlState, not_built
-from tailrace.model.secrets import Secret
+from tailrace.sql.parse_connectors import parse_alter_connector, parse_create_connector
 from tailrace.sql.parse_options import STREAM_OPTIONS, parse_option_name, parse_options, parse_overload
 from tailrace.sql.parse_query import parse_query
 from tailrace.sql.parse_window import parse_micros
 from tailrace.sql.syntax import (
+    AlterConnector,
     AlterStream,
     ColumnClause,
     Create,
     CreateActiveTable,
-    CreateConnector,
     CreateFunction,
     CreateIndex,
     CreateOrReplace,
@@ -49,7 +49,9 @@ def parse_create(tokens: Tokens) -> Create | CreateIndex | CreateOrReplace:
     return CreateOrReplace(_create(tokens)) if tokens.accept("OR", "REPLACE") else _create(tokens)
 
 
-def parse_alter(tokens: Tokens) -> AlterStream:
+def parse_alter(tokens: Tokens) -> AlterStream | AlterConnector:
+    if kind := tokens.accept_one("SOURCE", "SINK"):
+        return parse_alter_connector(tokens, kind.lower())
     if not tokens.accept("STREAM"):
         raise not_built(f"ALTER {tokens.peek()}", position=tokens.position)
     name, elements, options = tokens.name(), Elements(), Options()
@@ -93,7 +95,7 @@ def _create(tokens: Tokens) -> Create:
         return CreateSchema(tokens.identifier(), if_not_exists)
     name = tokens.name()
     if kind in ("source", "sink"):
-        return _connector(tokens, ConnectorName(name.schema, name.name), if_not_exists, kind == "source")
+        return parse_create_connector(tokens, ConnectorName(name.schema, name.name), if_not_exists, kind == "source")
     if kind == "function":
         return _function(tokens, FunctionName(name.schema, name.name), if_not_exists)
     if kind in ("view", "materialized view"):
@@ -124,35 +126,6 @@ def _create(tokens: Tokens) -> Create:
     options = parse_options(tokens, STREAM_OPTIONS)
     query = parse_query(tokens.rest()) if tokens.accept("AS") else None
     return CreateStream(name, if_not_exists, columns, archived, options, query, overload, drop_first)
-
-
-def _connector(tokens: Tokens, name: ConnectorName, if_not_exists: bool, is_source: bool) -> CreateConnector:
-    hint = (
-        "Write CREATE SOURCE name FROM 'url' INTO stream."
-        if is_source
-        else "Write CREATE SINK name FROM stream TO 'url'."
-    )
-
-    def url() -> Secret:
-        if not (tokens.is_string() or tokens.peek() == "CAST"):
-            raise tokens.unexpected(hint)
-        return Secret(tokens.constant())
-
-    def option() -> tuple[str, Secret]:
-        key = tokens.identifier()
-        tokens.accept("=")
-        return key, Secret(tokens.identifier() if tokens.peek().isidentifier() else tokens.constant())
-
-    tokens.expect("FROM", hint=hint)
-    if is_source:
-        address = url()
-        tokens.expect("INTO", hint=hint)
-    stream = tokens.name()
-    if not is_source:
-        tokens.expect("TO", hint=hint)
-        address = url()
-    options = dict(tokens.parenthesised(option)) if tokens.accept("WITH") else {}
-    return CreateConnector(name, if_not_exists, is_source, stream, address, options)
 
 
 def _index(tokens: Tokens) -> CreateIndex:

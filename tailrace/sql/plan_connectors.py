@@ -1,22 +1,19 @@
-"""Checking CREATE SOURCE and CREATE SINK, and making the jobs that run them."""
+"""Checking CREATE and ALTER of sources and sinks, and making the jobs that run them."""
 
 import importlib.util
 import re
+from dataclasses import replace
 from pathlib import PurePath
 
 from tailrace.catalog.catalog import Catalog
-from tailrace.duck.quoting import identifier, identifiers
 from tailrace.formats.layouts import LAYOUT_OPTIONS, check_writable, invalid_option, layout_of
-from tailrace.model.connectors import KINDS, Job, Site, plain_options
+from tailrace.model.connectors import KINDS, Job, Site, columns_of, plain_options
 from tailrace.model.definitions import Connector, SinkConnector, SourceConnector, Stream
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.model.plans import QueryPlan
 from tailrace.model.times import parse_duration
 from tailrace.model.urls import Url
-from tailrace.sql import syntax
-from tailrace.sql.parser import parse_stored
-from tailrace.sql.queries import bind_continuous
-from tailrace.sql.scope import Context, no_such_column
+from tailrace.sql import commands, syntax
+from tailrace.sql.scope import no_such_column
 
 _SUFFIXES = {
     ".json": "json",
@@ -40,6 +37,32 @@ def plan_connector(statement: syntax.CreateConnector, catalog: Catalog, oid: int
     return connector
 
 
+def plan_alter_connector(statement: syntax.AlterConnector, catalog: Catalog) -> commands.Create:
+    if not isinstance(old := catalog.find(statement.name), Connector):
+        raise SqlError(SqlState.UNDEFINED_OBJECT, f'{statement.kind} "{statement.name}" does not exist')
+    if old.kind != statement.kind:
+        message = f'"{old.name}" is not a {statement.kind}'
+        raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, hint=f"Use ALTER {old.kind.upper()}.")
+    tag = f"ALTER {old.kind.upper()}"
+    if statement.is_paused is not None:
+        return commands.Create(replace(old, is_paused=statement.is_paused), old=old, tag=tag)
+    if unset := next((n for n, value in statement.options.items() if not value and n not in dict(old.options)), None):
+        raise invalid_option(f'this {old.kind} has no option "{unset}" to reset')
+    options = {name: value for name, value in (dict(old.options) | statement.options).items() if value}
+    new = replace(old, url=options.pop("url", old.url), options=tuple(options.items()))
+    _check_url(new)
+    before, after = (job_of(each, catalog, Site()) for each in (old, new))
+    _check_options(after)
+    if isinstance(old, SourceConnector) and _kind_of_position(before) != _kind_of_position(after):
+        message = f'the position of source "{old.name}" would mean nothing in another kind of source or file'
+        raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, hint="Create another source.")
+    return commands.Create(new, old=old, tag=tag)
+
+
+def _kind_of_position(job: Job) -> tuple[str, str | None]:
+    return KINDS[job.url.scheme].module, job.format if job.url.scheme == "file" else None
+
+
 def job_of(connector: Connector, catalog: Catalog, site: Site) -> Job:
     [stream], options, url = catalog.with_oids([connector.stream]), plain_options(connector), Url.parse(connector.url)
     assert isinstance(stream, Stream)
@@ -51,17 +74,7 @@ def job_of(connector: Connector, catalog: Catalog, site: Site) -> Job:
     has_header = not is_source and name == "csv" and url.scheme in ("file", "tcp")
     given = ({"header": "true"} if has_header else {}) | options
     layout = layout_of(given | {"format": "json" if name == "json" else "csv"}, "csv", finds_delimiter=is_source)
-    columns = tuple(
-        each for each in (stream.sent_columns if is_source else stream.columns) if each.since < connector.oid
-    )
-    return Job(connector, stream, columns, name, layout, site)
-
-
-def plan_sink(job: Job, after: int | None, catalog: Catalog) -> QueryPlan:
-    name, start = job.stream.name, "" if after is None else f"START AFTER {after}"
-    columns = identifiers(column.name for column in job.columns)
-    query = f"SELECT {columns}, cqseq FROM {identifier(name.schema)}.{identifier(name.name)} < NOW {start} >"
-    return bind_continuous(parse_stored(query), Context(catalog)).plan()
+    return Job(connector, stream, columns_of(connector, stream), name, layout, site)
 
 
 def _check_url(connector: Connector) -> None:
@@ -115,3 +128,5 @@ def _check_options(job: Job) -> None:
     for name in options.keys() & {"interval", "linger"}:
         if parse_duration(options[name]) <= -(name == "linger"):
             raise invalid_option(f"{name} is too short")
+    if (secret := job.secret_option("authorization")) and not re.fullmatch(r"[ -~]*", secret.reveal().strip()):
+        raise invalid_option("authorization must be one line of ASCII")

@@ -159,7 +159,7 @@ def _drop_first(condition: exp.Expr | None, columns: tuple[Column, ...], context
 
 def _late_table(stream: Stream, table: Relation) -> LateTable:
     """The runtime's commit must not fail, so nothing may be able to refuse a row."""
-    if not isinstance(table, Table):
+    if not isinstance(table, Table) or table.oid < 0:
         raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'late_into needs a table, and "{table.name}" is not one')
     own = {column.name: column for column in table.columns}
     for column in stream.columns:

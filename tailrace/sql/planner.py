@@ -15,6 +15,7 @@ from tailrace.model.times import parse_duration
 from tailrace.sql import commands, syntax
 from tailrace.sql.parse_copy import parse_feed_line, parse_reader_line
 from tailrace.sql.parser import parse_stored
+from tailrace.sql.plan_connectors import plan_alter_connector
 from tailrace.sql.plan_ddl import plan_create, plan_drop, plan_replace
 from tailrace.sql.plan_roles import plan_grant, plan_role
 from tailrace.sql.plan_streams import plan_alter
@@ -60,6 +61,8 @@ def plan(statement: syntax.Statement, context: Context, new_oid: Callable[[], in
             return plan_replace(statement.create, context, new_oid())
         case syntax.AlterStream():
             return plan_alter(statement, _stream(catalog.relation(statement.name, kind="stream")), context, new_oid())
+        case syntax.AlterConnector():
+            return plan_alter_connector(statement, catalog)
         case syntax.Drop():
             return plan_drop(statement, catalog)
         case syntax.Advance():

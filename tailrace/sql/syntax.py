@@ -155,6 +155,16 @@ class AlterStream:
 
 
 @dataclass(frozen=True)
+class AlterConnector:
+    """The option url is the URL. An option whose value is None goes back to its default."""
+
+    kind: str
+    name: ConnectorName
+    is_paused: bool | None
+    options: dict[str, Secret | None]
+
+
+@dataclass(frozen=True)
 class Drop:
     kind: str
     names: Sequence[Name | RoleName | str]
@@ -313,6 +323,7 @@ Statement = (
     | CreateIndex
     | CreateOrReplace
     | AlterStream
+    | AlterConnector
     | Drop
     | Advance
     | CopyFrom

@@ -1,0 +1,80 @@
+"""The runtime's side of sinks: handing out their backlogs, and taking note of what became of the rows."""
+
+from functools import partial
+
+import pyarrow as pa
+
+from tailrace.ipc import messages
+from tailrace.ipc.link import Call
+from tailrace.model.definitions import arrow_schema
+from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.system import UNDELIVERED
+from tailrace.runtime.backlog import Backlog
+from tailrace.runtime.feeder import Feeder
+from tailrace.runtime.flow import Flow
+from tailrace.runtime.graph import Graph
+from tailrace.runtime.sources import Fed, Services
+from tailrace.runtime.storage import one_of
+from tailrace.runtime.writer import Mark
+
+MAX_UNDELIVERED = 10_000
+
+
+class Deliveries:
+    """For the engine's thread."""
+
+    def __init__(self, graph: Graph, feeder: Feeder, services: Services) -> None:
+        self._graph = graph
+        self._feeder = feeder
+        self._services = services
+        self._waiting: dict[int, Call] = {}
+        """Each sink's NextBatch, by its oid."""
+
+    def ask(self, call: Call) -> None:
+        if superseded := self._waiting.get(call.message.connector):
+            superseded.reply(None)
+        self._waiting[call.message.connector] = call
+
+    def hand_out(self) -> None:
+        """Answer the sinks whose rows have come. The plan must be settled."""
+        for oid, call in list(self._waiting.items()):
+            try:
+                flow, backlog = self._backlog(wanted := call.message)
+                if backlog.size < wanted.least:
+                    continue
+                rows = backlog.next_rows(wanted.most)
+            except SqlError as error:
+                self._waiting.pop(oid).reply(error)
+                continue
+            if not len(rows) and wanted.least:
+                continue
+            reply = partial(self._waiting.pop(oid).reply, messages.Numbered(rows.combine_chunks(), backlog.run))
+            if flow.lasts:
+                # Rows that a crash took would be made again, and then be delivered twice.
+                self._services.writer.mark(Mark({}, {}, then=[reply]))
+            else:
+                reply()
+
+    def acknowledge(self, call: Call) -> None:
+        flow, backlog = self._backlog(done := call.message)
+        if done.run != backlog.run or done.cqseq <= backlog.delivered.rows:
+            raise SqlError(SqlState.SERIALIZATION_FAILURE, "its position has changed, as TRUNCATE does")
+        if done.refused:
+            self._set_aside(flow, str(backlog.sink.name), done.refused, call.received)
+        backlog.acknowledge(Fed(done.cqseq, done.time))
+        self._feeder.answer_when_settled(flow, call, backlog.position())
+
+    def _backlog(self, request: messages.NextBatch | messages.Delivered) -> tuple[Flow, Backlog]:
+        flow = self._graph.flow(request.stream)
+        if request.connector not in flow.backlogs:
+            raise SqlError(SqlState.UNDEFINED_OBJECT, "the sink was dropped")
+        return flow, flow.backlogs[request.connector]
+
+    def _set_aside(self, flow: Flow, sink: str, row: messages.RefusedRow, now: int) -> None:
+        """The table is never trimmed, since it may have a row's only copy. When it is full, the sink waits."""
+        if self._services.storage.count(UNDELIVERED.stored_name, one_of("sink", [sink])) >= MAX_UNDELIVERED:
+            message = f"{UNDELIVERED.name} has {MAX_UNDELIVERED} rows of this sink, and one more is refused"
+            raise SqlError(SqlState.LIMIT_EXCEEDED, f"{message}: {row.cause}", hint="Mend the cause, or DELETE some.")
+        values = (sink, str(flow.stream.name), row.cqseq, now, row.cause, row.content)
+        rows = pa.table([[value] for value in values], schema=arrow_schema(UNDELIVERED.columns))
+        self._services.writer.append(UNDELIVERED.stored_name, rows)
