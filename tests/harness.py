@@ -66,6 +66,14 @@ class Server:
         self.process.wait()
         self.process.stdout.close()
 
+    def start_backup(self, folder):
+        command = [sys.executable, "-m", "tailrace", "backup", folder, "--port", str(self.ports["sql"])]
+        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+    def back_up(self, folder):
+        with self.start_backup(folder) as backup:
+            assert backup.wait(PATIENCE) == 0, backup.stderr.read()
+
     def connect(self, autocommit=True, user="test", password=PASSWORD, **options):
         login = {"user": user, "password": password, **options}
         return psycopg.connect(host="127.0.0.1", port=self.ports["sql"], autocommit=autocommit, **login)

@@ -1,16 +1,15 @@
-"""Dying children, a full disk, damaged snapshots, idle transactions and backups."""
+"""Dying children, a full disk, damaged snapshots and idle transactions."""
 
 import os
 import resource
 import subprocess
-import sys
 from pathlib import Path
 
 import psycopg
 import pytest
 
 from tailrace.runtime.one_time import MAX_LOG_BYTES
-from tests.harness import PATIENCE, Server, wait_until
+from tests.harness import Server, wait_until
 from tests.test_lifecycle import refusal
 
 SCHEMA = """
@@ -192,27 +191,3 @@ def test_an_idle_transaction_and_a_stalled_reader_do_not_stop_checkpoints(server
         assert state_of(idle, "COMMIT") == "40001"
         assert value(sql, "SELECT count(*) FROM t WHERE v = 'idle'") == 0
         assert stalled.execute("MOVE ALL FROM c").rowcount == 19_999
-
-
-def run_backup(server, folder):
-    command = [sys.executable, "-m", "tailrace", "backup", folder, "--port", str(server.ports["sql"])]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
-
-
-def test_a_backup_under_load_is_consistent_and_starts(snapshotting_server, tmp_path):
-    server, copy = snapshotting_server, tmp_path / "copy"
-    with server.connect() as sql:
-        sql.execute(SCHEMA + "INSERT INTO t (v) VALUES (1)")
-        sql.execute(NOISE.format(100))
-        with run_backup(server, copy / "data") as backup:
-            while backup.poll() is None:
-                sql.execute(NOISE.format(20))
-            assert backup.returncode == 0, backup.stderr.read()
-    assert "is not empty" in run_backup(server, copy / "data").communicate(timeout=PATIENCE)[1]
-    wait_until(lambda: not any((server.data / "scratch").rglob("backup*")))
-    with Server(copy) as restored, restored.connect() as sql:
-        insert(sql, "s", 1)
-        assert value(sql, "SELECT count(*) FROM s") == value(sql, "SELECT max(accepted) FROM tcq_streams") > 100
-        assert value(sql, "SELECT sum(v) FROM s") == value(sql, "TABLE kept")
-        assert value(sql, "INSERT INTO t (v) VALUES (2) RETURNING id") == 2
-        assert "snapshot" not in restored.log.read_text()

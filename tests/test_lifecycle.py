@@ -47,8 +47,19 @@ def test_a_stop_tells_clients_and_leaves_nothing_behind(server, number):
         with pytest.raises(psycopg.OperationalError):
             sql.execute("SELECT 1")
     assert not any(child.is_running() for child in children.values())
-    assert sorted(path.name for path in server.data.iterdir()) == ["FORMAT", "scratch", "snapshots", "tailrace.duckdb"]
+    entries = ["FORMAT", "IDENTITY", "LAST_COMMIT", "scratch", "snapshots", "tailrace.duckdb"]
+    assert sorted(path.name for path in server.data.iterdir()) == entries
     assert not any((server.data / "scratch").iterdir())
+
+
+def test_under_nohup_a_hangup_changes_nothing(tmp_path):
+    with Server(tmp_path, prefix=["nohup"]) as server:
+        for process in (server.process, *server.children.values()):
+            process.send_signal(signal.SIGHUP)
+        with server.connect() as sql:
+            sql.execute("CREATE STREAM s (ts timestamp CQTIME)")
+        assert server.send("s\n2026-01-05\n")[0].startswith("OK accepted=1 ")
+        assert "stopping" not in server.log.read_text()
 
 
 def test_children_end_when_the_parent_is_killed(server):

@@ -8,7 +8,7 @@ import pytest
 from psycopg import errors
 from psycopg.sql import SQL, Identifier, Literal
 
-from tests.harness import PASSWORD, PATIENCE, serve_command
+from tests.harness import PASSWORD, PATIENCE, serve_command, wait_until
 
 ROW = "1,2026-01-05 09:00:00\n"
 
@@ -106,6 +106,46 @@ def test_revoking_and_dropping_reach_a_session_that_is_open(secure_server, admin
         administrator.execute("DROP USER guest")
         with pytest.raises(errors.InvalidAuthorizationSpecification):
             guest.execute("SELECT 1")
+
+
+def test_revoking_and_dropping_end_feeds_and_queries_that_are_running(sql, schema, shared_server):
+    sql.execute(f"""
+        CREATE STREAM {schema}.s (v integer, ts timestamp CQTIME) TYPE ARCHIVED;
+        CREATE VIEW {schema}.shown AS SELECT v FROM {schema}.s < NOW >;
+        CREATE USER leaver;
+        GRANT SELECT, INSERT ON {schema}.s, {schema}.shown TO leaver""")
+    with (
+        shared_server.connect(user="leaver") as leaver,
+        shared_server.dial("ingress") as feed,
+        shared_server.dial("egress") as reader,
+    ):
+        answers, results = feed.makefile(), reader.makefile()
+        feed.sendall(f"COPY {schema}.s FROM STDIN (USER leaver)\n\\sync\n".encode())
+        reader.sendall(f"COPY {schema}.s TO STDOUT (USER leaver, HEADER)\n".encode())
+        assert (answers.readline()[:2], results.readline()) == ("OK", "v,ts\n")
+        leaver.execute(f"DECLARE revoked CURSOR FOR SELECT v FROM {schema}.s < NOW >")
+        sql.execute(f"REVOKE SELECT ON {schema}.s FROM leaver")
+        leaver.execute(f"DECLARE granted CURSOR FOR TABLE {schema}.shown")
+        sql.execute(f"REVOKE INSERT ON {schema}.s FROM leaver; INSERT INTO {schema}.s VALUES (1, '2026-01-05')")
+        feed.sendall(ROW.encode())
+        assert answers.read() == results.read() == 'ERROR permission denied: it was revoked from "leaver"\n'
+        with pytest.raises(errors.InsufficientPrivilege):
+            leaver.execute("FETCH ALL FROM revoked")
+        assert leaver.execute("FETCH ALL FROM granted").fetchall() == [(1,)]
+        sql.execute("DROP USER leaver")
+        wait_until(lambda: not sql.execute("SELECT 1 FROM tcq_queries WHERE name = 'granted'").rowcount)
+    assert sql.execute(f"SELECT count(*) FROM {schema}.s").fetchone() == (1,)
+
+
+@pytest.mark.parametrize("columns", ["v integer, w integer", "v text, w text", "v text"])
+@pytest.mark.parametrize("before", ["", "1,2\n", '1,"2\n', "1,"])
+def test_a_repeated_first_line_shows_no_password(sql, schema, shared_server, columns, before):
+    sql.execute(f"CREATE STREAM {schema}.s ({columns}, ts timestamp CQTIME SYSTEM) TYPE ARCHIVED")
+    line = f"COPY {schema}.s FROM STDIN (USER 'test', PASSWORD '{PASSWORD}')\n"
+    answer = shared_server.send(line + before + line)
+    refused = sql.execute(f"SELECT detail, raw FROM tcq_rejected WHERE stream = '{schema}.s'").fetchall()
+    assert refused[-1][1].endswith("PASSWORD ...")
+    assert PASSWORD not in str([answer, refused, sql.execute(f"TABLE {schema}.s").fetchall()])
 
 
 def test_no_password_is_shown_or_stored(secure_server, administrator):

@@ -27,7 +27,7 @@ async def main(assignment: Assignment) -> None:
         await serve_reader(peer, server, runtime, assignment.authentication_seconds)
 
     sinks = Connectors(runtime.link, lambda runner: run_sink(runner, runtime.link), _LAST_WRITE_SECONDS)
-    await listen_until_stopped(assignment, runtime.link, serve, sinks.adjust)
+    await listen_until_stopped(assignment, runtime.link, serve, sinks.adjust, runtime.note_roles)
 
 
 if __name__ == "__main__":

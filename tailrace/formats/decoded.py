@@ -8,7 +8,7 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.formats.records import MAX_ROW_BYTES, TOO_LONG
+from tailrace.formats.records import MAX_ROW_BYTES, TOO_LONG, Records
 from tailrace.formats.values import explain_bad_value
 from tailrace.model.definitions import Column, arrow_schema
 from tailrace.model.errors import SqlState
@@ -23,6 +23,8 @@ NOT_ASCII = (
     rb"|\xf4[\x80-\x8f][\x80-\xbf]{2}"
 )
 """One valid character of UTF-8."""
+LOGIN = rb"(?i:COPY\b.*?\bSTD(?:IN|OUT)\b.*?\bPASSWORD\b)"
+"""A port's first line, up to its password. A sender that starts again on an open connection repeats it as a row."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,11 @@ class Decoded:
 
 
 def malformed(line: int, state: SqlState, detail: str, raw: bytes) -> Refusal:
-    text = raw[: 4 * MAX_RAW_CHARACTERS].rstrip(b"\r\n").replace(b"\0", b"\xff").decode(errors="replace")
+    raw = raw[: 4 * MAX_RAW_CHARACTERS]
+    if b"password" in raw.lower() and (login := pc.extract_regex(raw, b"(?P<text>%b)" % LOGIN).as_py()):
+        # The detail may quote a field, and so the password too.
+        raw, detail = login["text"] + b" ...", "COPY with a password can only be a connection's first line"
+    text = raw.rstrip(b"\r\n").replace(b"\0", b"\xff").decode(errors="replace")
     return Refusal(line, "malformed", state, detail, text[:MAX_RAW_CHARACTERS])
 
 
@@ -114,3 +120,22 @@ def matches(values: pa.Array, pattern: bytes) -> Mask:
 def mask(values: pa.BooleanArray) -> Mask:
     result: Mask = (values.fill_null(False) if values.null_count else values).to_numpy(zero_copy_only=False)
     return result
+
+
+def without_logins(batch: Decoded, records: Records) -> Decoded:
+    """Refuse the rows that are a first line with a password. Where all columns are text, one can pass for a row."""
+    if not batch.rows.num_rows:
+        return batch
+    lines = batch.row_lines
+    texts = records.lines.take(lines - records.first_line)
+    if not (is_login := matches(texts, b"^" + LOGIN)).any():
+        return batch
+    found = zip(lines[is_login][:MAX_REFUSALS].tolist(), texts.filter(pa.array(is_login)), strict=False)
+    refusals = batch.refusals + [malformed(line, SqlState.BAD_COPY_FORMAT, "", text.as_py()) for line, text in found]
+    return Decoded(
+        batch.rows.filter(pa.array(~is_login)),
+        lines[~is_login],
+        batch.malformed + int(is_login.sum()),
+        sorted(refusals, key=lambda each: each.line or 0)[:MAX_REFUSALS],
+        np.union1d(batch.refused_lines, lines[is_login]),
+    )

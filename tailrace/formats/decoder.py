@@ -14,7 +14,7 @@ import numpy as np
 from tailrace.formats import headers
 from tailrace.formats.careful import first_record_size
 from tailrace.formats.csv_rows import CsvReader
-from tailrace.formats.decoded import Decoded, malformed, matches
+from tailrace.formats.decoded import Decoded, malformed, matches, without_logins
 from tailrace.formats.json_lines import JsonReader
 from tailrace.formats.records import (
     COPY_CONTROLS,
@@ -44,6 +44,7 @@ class Decoder:
 
     def __init__(self, columns: tuple[Column, ...], layout: TextLayout, on_port: bool, numbered: bool = False) -> None:
         self._columns = columns
+        self._is_all_text = all(column.type.is_text for column in columns)
         self._on_port = on_port
         self._numbered = numbered
         self._layout = layout
@@ -153,7 +154,7 @@ class Decoder:
         trials: list[Decoded] = []
         for delimiter in delimiters if len(self._columns) > 1 or not self._layout.finds_delimiter else ",":
             self._settle(delimiter, None)
-            trials += self._reader.read(line)
+            trials += self._rows_in(line)
             if trials[-1].rows.num_rows:
                 self._titles_left = 0
                 return trials[-1]
@@ -208,14 +209,19 @@ class Decoder:
         lines = records.data.count(b"\n", 0, size)
         return Records(records.data[size:], records.first_line + lines, records.line_count - lines)
 
+    def _rows_in(self, records: Records) -> Iterator[Decoded]:
+        may_have_login = self._on_port and self._is_all_text and not self._layout.json
+        for batch in self._reader.read(records):
+            yield without_logins(batch, records) if may_have_login else batch
+
     def _read(self, records: Records) -> Iterator[Decoded]:
         """Files that are sent one after another each have their header, which is first taken for a row.
 
         It is a bad one, unless all columns are text.
         """
-        batches = list(self._reader.read(records))
+        batches = list(self._rows_in(records))
         refused = np.concatenate([each.refused_lines for each in batches]) - records.first_line
-        if len(self._columns) > 1 and all(column.type.is_text for column in self._columns):
+        if len(self._columns) > 1 and self._is_all_text:
             refused = np.union1d(refused, np.concatenate([each.row_lines for each in batches]) - records.first_line)
         if not len(refused) or not self._on_port or self._layout.json:
             yield from batches
@@ -234,7 +240,7 @@ class Decoder:
         for end, header in [*found, (len(lines), None)]:
             if start < end:
                 part = bytes(concatenated(lines[start:end]))
-                yield from self._reader.read(Records(part, records.first_line + start, end - start))
+                yield from self._rows_in(Records(part, records.first_line + start, end - start))
             if header and header != self._names:
                 self._read_as(header)
             start = end + 1

@@ -10,6 +10,7 @@ with lasting_imports():
     from tailrace.ipc.link import Link
     from tailrace.ipc.peer import Peer
     from tailrace.ipc.process import Assignment, listen_until_stopped, run_child
+    from tailrace.model.permits import Rights
 
 if TYPE_CHECKING:
     from tailrace.ingress.feed import Credits
@@ -34,13 +35,16 @@ async def _run_source(runner: Runner) -> None:
 
 async def main(assignment: Assignment) -> None:
     runtime = await Link.open(assignment.links["runtime"], lambda _: None)
+    rights = Rights()
 
     async def serve(peer: Peer, server: Link) -> None:
         from tailrace.ingress.connection import serve_sender
 
-        await serve_sender(peer, server, runtime, _credits(), assignment.authentication_seconds)
+        await serve_sender(peer, server, runtime, _credits(), rights, assignment.authentication_seconds)
 
-    await listen_until_stopped(assignment, runtime, serve, Connectors(runtime, _run_source, patience=0).adjust)
+    await listen_until_stopped(
+        assignment, runtime, serve, Connectors(runtime, _run_source, patience=0).adjust, rights.update
+    )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The ingress port's protocol: a first line, then rows and control lines. It writes nothing unless asked."""
 
 from collections.abc import Iterable
+from functools import partial
 
 from tailrace.formats.decoded import Decoded, malformed
 from tailrace.formats.decoder import Decoder
@@ -13,12 +14,16 @@ from tailrace.ipc.peer import Peer
 from tailrace.model.definitions import Stream, arrow_schema
 from tailrace.model.errors import SqlError, one_line
 from tailrace.model.feeds import FeedTarget, TextLayout
+from tailrace.model.permits import Rights
 
 
-async def serve_sender(peer: Peer, server: Link, runtime: Link, credits: Credits, patience: float) -> None:
+async def serve_sender(
+    peer: Peer, server: Link, runtime: Link, credits: Credits, rights: Rights, patience: float
+) -> None:
     try:
         if (first_line := await peer.read_first_line(patience)) or not peer.finished.is_set():
-            await _Sender(peer, await server.request(ResolveFeed(first_line, peer.is_private)), runtime, credits).run()
+            target = await server.request(ResolveFeed(first_line, peer.is_private))
+            await _Sender(peer, target, runtime, credits, rights).run()
     except SqlError as error:
         await peer.close_after(f"ERROR {error.as_line()}\n")
 
@@ -33,9 +38,10 @@ def heartbeat_time(control: Control, stream: Stream, layout: TextLayout) -> int 
 
 
 class _Sender:
-    def __init__(self, peer: Peer, target: FeedTarget, runtime: Link, credits: Credits) -> None:
+    def __init__(self, peer: Peer, target: FeedTarget, runtime: Link, credits: Credits, rights: Rights) -> None:
         assert isinstance(target.relation, Stream)
         self._peer = peer
+        self._check_rights = partial(rights.check, target.permit)
         self._stream = target.relation
         self._layout = target.layout
         self._decoder = Decoder(target.columns, target.layout, on_port=True, numbered=target.producer is not None)
@@ -52,6 +58,7 @@ class _Sender:
     async def _handle(self, events: Iterable[Decoded | Control]) -> bool:
         """Return whether the sender has said that this is the end."""
         for event in events:
+            self._check_rights()
             if isinstance(event, Decoded):
                 await self._feed.send(event, more_coming=self._peer.backlogged)
             elif event.text == END_OF_DATA:

@@ -14,7 +14,9 @@ from tailrace.ipc.link import Call, Link, LinkEnd
 from tailrace.ipc.messages import Bundle, Cancel, CaughtUp, Ended, Pace, Queued, Results, Subscribe, Warned
 from tailrace.ipc.spool import LIMIT_BYTES, Spool, SpoolFullError
 from tailrace.ipc.tasks import in_background
+from tailrace.model.definitions import Role
 from tailrace.model.errors import Notice, SqlError, SqlState
+from tailrace.model.permits import Permit, Rights
 from tailrace.model.times import format_instant
 
 if TYPE_CHECKING:
@@ -40,6 +42,7 @@ class Channel:
         self.notices: deque[Notice] = deque(maxlen=_MAX_NOTICES)
         self.ended = False
         self.error: SqlError | None = None
+        self.permit: Permit | None = None
         self.changed = asyncio.Event()
         self._replaying = self._paused = False
         self._client = client
@@ -112,6 +115,7 @@ class RuntimeClient:
     link: Link
 
     def __init__(self, scratch: Path, spool_limit: int = LIMIT_BYTES) -> None:
+        self.rights = Rights()
         self._scratch = scratch
         self._spool_limit = spool_limit
         self._channels: dict[int, Channel] = {}
@@ -128,13 +132,26 @@ class RuntimeClient:
         return channel
 
     async def subscribe(self, plan: "QueryPlan", name: str) -> tuple[Channel, list[Notice]]:
+        if plan.permit:
+            self.rights.check(plan.permit)
         channel = self.new_channel()
+        channel.permit = plan.permit
         channel.expect_history()
         try:
             return channel, await self.link.request(Subscribe(channel.number, plan, name))
         except BaseException:
             channel.close()
             raise
+
+    def note_roles(self, roles: list[Role]) -> None:
+        """End the queries whose roles may no longer read what they do."""
+        self.rights.update(roles)
+        for channel in list(self._channels.values()):
+            try:
+                if channel.permit:
+                    self.rights.check(channel.permit)
+            except SqlError as error:
+                channel.cancel(error)
 
     def note_change(self, channel: Channel) -> None:
         if not channel.ended:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 import pyarrow as pa
 
 from tailrace.model.connectors import Job, Position
-from tailrace.model.definitions import Column, Connector, Definition, Relation, SinkConnector, SystemTable
+from tailrace.model.definitions import Column, Connector, Definition, Relation, Role, SinkConnector, SystemTable
 from tailrace.model.errors import Notice, SqlError
 from tailrace.model.feeds import Delivery, FeedTarget, Refusal, Tally, TextLayout
 from tailrace.model.times import UTC, Int64s
@@ -51,6 +51,13 @@ class RunConnectors(Request[None]):
     jobs: list[Job]
     afresh: frozenset[int] = frozenset()
     drain: bool = False
+
+
+@dataclass(frozen=True)
+class Roles(Request[None]):
+    """To ingress or egress: these are all the roles now."""
+
+    roles: list[Role]
 
 
 # To the runtime: the catalog.

@@ -21,9 +21,10 @@ from tailrace.ipc.imports import do_without_extras
 from tailrace.ipc.link import Call, Link, LinkEnd
 from tailrace.ipc.listener import Listener
 from tailrace.ipc.logs import set_up_logs
-from tailrace.ipc.messages import RunConnectors, Stop
+from tailrace.ipc.messages import Roles, RunConnectors, Stop
 from tailrace.ipc.peer import Peer
 from tailrace.ipc.tls import server_context
+from tailrace.model.definitions import Role
 from tailrace.model.errors import SqlError, SqlState
 
 log = logging.getLogger(__name__)
@@ -101,6 +102,7 @@ async def listen_until_stopped(
     runtime: Link,
     serve: Callable[[Peer, Link], Awaitable[None]],
     adjust: Callable[[RunConnectors], Awaitable[None]],
+    note_roles: Callable[[list[Role]], None],
 ) -> None:
     """Be a child that serves a port. It starts to listen at the server's Ping, when recovery is done.
 
@@ -108,7 +110,16 @@ async def listen_until_stopped(
     If the runtime ends first, it tells its clients and ends too.
     """
     calls: asyncio.Queue[Call | None] = asyncio.Queue()
-    server = await Link.open(assignment.links["server"], calls.put_nowait)
+
+    def receive(call: Call) -> None:
+        if isinstance(call.message, Roles):
+            # At once, since the server's next answer may rest on a right that it has just granted.
+            note_roles(call.message.roles)
+            call.reply()
+        else:
+            calls.put_nowait(call)
+
+    server = await Link.open(assignment.links["server"], receive)
     tls = server_context(assignment.certificate, assignment.key) if assignment.certificate else None
     listener = Listener(lambda peer: serve(peer, server), tls, MAX_PORT_CONNECTIONS, b"ERROR too many connections\n")
     runtime_ended = asyncio.create_task(runtime.closed.wait())

@@ -5,6 +5,7 @@ from typing import Literal
 
 from tailrace.model.definitions import Column, Relation
 from tailrace.model.errors import SqlState
+from tailrace.model.permits import Permit
 from tailrace.model.times import UTC, Int64s
 
 # A batch keeps this many refusals in full. The rest are only counted.
@@ -78,7 +79,8 @@ class FeedTarget:
     columns: tuple[Column, ...]
     layout: TextLayout
     skip_bad_rows: bool
-    producer: Producer | None = None
+    producer: Producer | None
+    permit: Permit
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from tailrace.model.definitions import DEFAULT_MAX_STATE, ActiveTable, Column, R
 from tailrace.model.errors import Notice
 from tailrace.model.events import EventPattern
 from tailrace.model.partials import Grouping
+from tailrace.model.permits import Permit
 from tailrace.model.predicates import ALL_ROWS, Predicate
 from tailrace.model.rereads import Reread
 from tailrace.model.row_patterns import RowPattern
@@ -270,6 +271,7 @@ class QueryPlan:
     strata: tuple[Strata, ...] = ()
     shed_logs: tuple[tuple[int, int], ...] = ()
     """For its window_shed(): each stream's oid, and the grain of the times that it asks about."""
+    permit: Permit | None = None
 
     def __deepcopy__(self, memo: object) -> Self:
         """Syntax trees that carry a plan are copied often, and it never changes."""
@@ -308,6 +310,12 @@ class QueryPlan:
     @property
     def has_start(self) -> bool:
         return any((each.window.start_at, each.window.start_after) != (None, None) for each in self.inputs)
+
+    @property
+    def oids_read(self) -> set[int]:
+        """Those of views and tcq_ tables too."""
+        own = {*self.needs, *(relation.oid for relation in (*self.streams, *self.tables))}
+        return own.union(*(plan.oids_read for _, plan in self.inner))
 
     @property
     def keeps_rows(self) -> bool:

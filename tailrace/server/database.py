@@ -6,16 +6,17 @@ import itertools
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from typing import ParamSpec, TypeVar
 
 from tailrace.catalog.catalog import Catalog
 from tailrace.ingress.feed import new_credits
 from tailrace.ipc.channels import RuntimeClient
 from tailrace.ipc.link import Link
-from tailrace.ipc.messages import Load, Resume, RunConnectors
+from tailrace.ipc.messages import Load, Resume, Roles, RunConnectors
 from tailrace.ipc.tasks import first_of
 from tailrace.model.connectors import Site
-from tailrace.model.definitions import ActiveTable, Relation, SinkConnector, SourceConnector, Stream
+from tailrace.model.definitions import ActiveTable, Relation, Role, SinkConnector, SourceConnector, Stream
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.plans import QueryPlan
 from tailrace.server.access import Access
@@ -95,6 +96,13 @@ class Database:
             # A process that has died is told when it is replaced.
             with suppress(SqlError):
                 await self.ports[role].request(RunConnectors(jobs, afresh))
+
+    async def announce_roles(self) -> None:
+        """Tell each process that serves clients of the catalog's roles, so that what has lost its rights ends."""
+        roles = [replace(each, verifier=None) for each in self.catalog if isinstance(each, Role)]
+        self.runtime.note_roles(roles)
+        # A process that has died has no clients.
+        await asyncio.gather(*(link.request(Roles(roles)) for link in self.ports.values()), return_exceptions=True)
 
     def note_change(self, oids: Iterable[int]) -> int:
         """Note a commit to these tables, and return its place among all such notes."""

@@ -19,6 +19,7 @@ from tailrace.model.definitions import (
     Column,
     Definition,
     Relation,
+    Role,
     Stream,
     SystemTable,
     Table,
@@ -204,7 +205,9 @@ class Transaction:
                 raise
             await self._end(commit=True)
             self._database.catalog = self.catalog
-            dropped, self.created, self.dropped = self.dropped, [], []
+            created, dropped, self.created, self.dropped = self.created, self.dropped, [], []
+            if any(isinstance(each, Role) for each in (*created, *dropped)):
+                await self._database.announce_roles()
             if dropped:
                 await self._database.runtime.link.request(Undefine(dropped, erase=False))
 

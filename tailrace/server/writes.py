@@ -43,6 +43,7 @@ async def copy_into_stream(client: Client, database: Database, target: FeedTarge
     feed = Feed(stream, database.runtime.link, database.credits, target.producer)
     try:
         async for decoded in _copied_rows(client, target):
+            database.runtime.rights.check(target.permit)
             if decoded.refusals and not target.skip_bad_rows:
                 await feed.send(_up_to_first_refusal(decoded))
                 raise _copy_error(target, decoded.refusals[0])

@@ -11,6 +11,7 @@ from tailrace.duck.quoting import assigned, identifier
 from tailrace.model import types
 from tailrace.model.definitions import ActiveTable, Column, Relation, Stream, SystemTable
 from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.model.permits import Permit
 from tailrace.model.plans import Bound, Emit, PaneSpec, QueryPlan, Stamp, Strategy
 from tailrace.model.predicates import Predicate
 from tailrace.model.system import SYSTEM_TABLES
@@ -126,7 +127,7 @@ class ContinuousQuery:
         is_prompt = stamp is None or stamp.bound is Bound.END or choice.inputs[stamp.input].window.is_now
         if isinstance(state := choice.state, PaneSpec):
             state = replace(state, zone=self.zone, adaptive=self._context.adaptive)
-        return QueryPlan(
+        plan = QueryPlan(
             text=self._query.text,
             strategy=choice.strategy,
             inputs=tuple(choice.inputs),
@@ -164,6 +165,7 @@ class ContinuousQuery:
             strata=strata,
             shed_logs=self._shed_logs,
         )
+        return replace(plan, permit=Permit.to_read(self._context.role, plan.oids_read))
 
     def _frame(self, choice: strategies.Choice, columns: tuple[Column, ...]) -> Frame:
         tree, by_groups = choice.tree, choice.strategy is Strategy.GROUPS

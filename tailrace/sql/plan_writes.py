@@ -9,6 +9,7 @@ from tailrace.model import types
 from tailrace.model.definitions import ActiveTable, Column, Relation, Stream, SystemTable, View
 from tailrace.model.errors import SqlError, SqlState, denied, not_built
 from tailrace.model.feeds import FeedTarget
+from tailrace.model.permits import Permit
 from tailrace.sql import casts, kinds, syntax, trees
 from tailrace.sql.bind_from import FromBinder, relation_name
 from tailrace.sql.bind_system import at_transaction_time
@@ -40,7 +41,8 @@ def plan_copy_from(statement: syntax.CopyFrom, context: Context, kind: str = "re
     _check_left_out(relation, columns)
     if statement.producer and not isinstance(relation, Stream):
         raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'PRODUCER is for streams, and "{relation.name}" is not one')
-    return FeedTarget(relation, columns, statement.layout, statement.skip_bad_rows, statement.producer)
+    permit = Permit.to_feed(context.role, relation.oid)
+    return FeedTarget(relation, columns, statement.layout, statement.skip_bad_rows, statement.producer, permit)
 
 
 def plan_truncate(statement: syntax.Truncate, catalog: Catalog) -> Write | Restart:
