@@ -15,28 +15,45 @@ from tests.far_ends.common import (
 from tests.harness import wait_until
 
 
-class Postgres:
-    def __init__(self, stack, files):
-        folder, port = stack.enter_context(tempfile.TemporaryDirectory()), free_port()
+class Cluster:
+    """A PostgreSQL server with default settings but for `flags`, or a standby of `primary`. `sql` is its superuser."""
+
+    def __init__(self, stack, *flags, primary=None):
+        self.folder, self.port = stack.enter_context(tempfile.TemporaryDirectory()), free_port()
         # PostgreSQL refuses to run as root.
-        account = {"cwd": folder} | ({"user": "nobody"} if os.geteuid() == 0 else {})
-        shutil.chown(folder, account.get("user", os.geteuid()))
+        account = {"cwd": self.folder} | ({"user": "nobody"} if os.geteuid() == 0 else {})
+        shutil.chown(self.folder, account.get("user", os.geteuid()))
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        initdb = [program("initdb"), "-A", "trust", "-U", "test", "-E", "UTF8", "--locale=C", "--no-sync", "data"]
-        subprocess.run(initdb, check=True, **account, **quiet)
-        command = [program("postgres"), "-D", "data", "-F", "-h", "127.0.0.1", "-p", str(port), "-k", ""]
+        if primary:
+            make = [program("pg_basebackup"), "-d", primary.url(), "-R", "-c", "fast"]
+        else:
+            make = [program("initdb"), "-A", "trust", "-U", "test", "-E", "UTF8", "--locale=C"]
+        subprocess.run([*make, "--no-sync", "-D", "data"], check=True, **account, **quiet)
+        listening = ["-h", "127.0.0.1", "-p", str(self.port), "-k", self.folder]
+        command = [program("postgres"), "-D", "data", "-F", *listening, *flags]
         server = stack.enter_context(subprocess.Popen(command, **account, **quiet))
         stack.callback(server.send_signal, signal.SIGINT)
-        url = f"postgresql://test:hush@127.0.0.1:{port}/postgres"
-        self.sql = stack.enter_context(wait_until(lambda: _connected(url)))
-        self.sql.execute(
-            'CREATE TABLE given (id serial, "N" integer, ts timestamp); CREATE TABLE "Taken" (ts timestamp, n bigint)'
-        )
-        self.source = f"FROM '{url}' INTO s WITH (table = given, key = id, interval = '20 ms')"
-        self.sink = f"""FROM s TO '{url}' WITH (table = '"Taken"')"""
+        self.sql = stack.enter_context(wait_until(lambda: _connected(self.url())))
+
+    def url(self, user="test", database="postgres"):
+        return f"postgresql://{user}:hush@127.0.0.1:{self.port}/{database}"
+
+
+class Postgres:
+    def __init__(self, stack, files):
+        cluster = Cluster(stack)
+        self.sql = cluster.sql
+        self.sql.execute('CREATE TABLE given (id serial, "N" bigint, ts timestamp)')
+        self.sql.execute('CREATE TABLE "Taken" (ts timestamp, n bigint CHECK (n <> -999))')
+        self.source = f"FROM '{cluster.url()}' INTO s WITH (table = given, key = id, interval = '20 ms')"
+        self.sink = f"""FROM s TO '{cluster.url()}' WITH (table = '"Taken"')"""
 
     def give(self, numbers):
-        self.sql.execute('INSERT INTO given ("N", ts) SELECT unnest(%s::integer[]), %s', [list(numbers), TS])
+        self.sql.execute('INSERT INTO given ("N", ts) SELECT unnest(%s::bigint[]), %s', [list(numbers), TS])
+
+    def give_poison(self):
+        """A number that is too large for an integer."""
+        self.give([1 << 40])
 
     def taken(self):
         return [n for (n,) in self.sql.execute('SELECT n FROM "Taken"')]
