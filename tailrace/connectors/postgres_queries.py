@@ -1,0 +1,160 @@
+"""What a poll asks about a table's rows. Keys travel as text, and only PostgreSQL compares them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from psycopg.sql import SQL, Composable, Identifier, Literal
+
+from tailrace.connectors.postgres_bookmark import Recount, Snapshot, Span
+from tailrace.connectors.postgres_catalog import Description
+from tailrace.connectors.postgres_identity import Evidence
+from tailrace.connectors.postgres_session import Session
+
+ROWS_PER_POLL = 50_000
+_MOST_MARKS = 1000
+
+_SPAN_ENDS = SQL("""
+    SELECT k::text FROM (
+        SELECT k, row_number() OVER (ORDER BY k DESC) AS place, count(*) OVER () AS keys
+        FROM (SELECT {key} AS k FROM {table} t WHERE {keys} ORDER BY 1 {direction} LIMIT {most}) AS found GROUP BY k
+    ) AS placed WHERE place & (place - 1) = 0 OR place = keys ORDER BY place DESC
+""")
+# OFFSET 0 keeps the planner from computing each expression again for every aggregate.
+_COUNTS = SQL("""
+    SELECT span, sum(n)::bigint, sum(key_sum)::bigint, min(witness),
+        (array_agg(mark) FILTER (WHERE mark IS NOT NULL))[1:{most_marks}],
+        sum(fresh)::bigint, sum(fresh_sum)::bigint
+    FROM (
+        SELECT span, mark, count(*) AS n, sum(hash) AS key_sum, min(witness) AS witness,
+            count(*) FILTER (WHERE is_fresh) AS fresh, coalesce(sum(hash) FILTER (WHERE is_fresh), 0) AS fresh_sum
+        FROM (
+            SELECT {span} AS span, hashtext({key}::text COLLATE "C") AS hash, {is_fresh} AS is_fresh, {mark} AS mark,
+                CASE WHEN {key} IN ({ends}) THEN {row_hash} END AS witness
+            FROM {table} t WHERE {keys} OFFSET 0
+        ) AS each_row GROUP BY span, mark
+    ) AS each_mark GROUP BY span
+""")
+_WITNESSES = SQL("SELECT bool_or({is_same}) FROM {table} t WHERE {key} IN ({ends}) GROUP BY {key}")
+_IS_SURVIVOR = SQL("age(t.xmin) > (SELECT min(age(c.xmin)) FROM pg_class c WHERE c.oid::bigint = ANY ({}::bigint[]))")
+
+
+@dataclass(frozen=True)
+class KeyRange:
+    """The keys above `after`, and at most `end`. None is no limit."""
+
+    after: str | None
+    end: str | None
+
+
+class Queries:
+    """Where a method takes a `snapshot`, that must be the current transaction's."""
+
+    def __init__(self, session: Session, table: str, key: str, wanted: Sequence[str], description: Description) -> None:
+        self.description = description
+        self._session = session
+        self._table = SQL(table)
+        self._key = Identifier("t", key)
+        self._wanted = SQL(", ").join(Identifier("t", name) for name in wanted)
+        self._row_hash = SQL('hashtextextended(ROW({}, {})::text COLLATE "C", 0)').format(self._key, self._wanted)
+
+    async def lock(self) -> None:
+        """TRUNCATE and ALTER TABLE hide rows from older snapshots, so this comes before a snapshot is taken."""
+        if self.description.kind in ("r", "p", "v"):
+            await self._session.execute(SQL("LOCK {} IN ACCESS SHARE MODE").format(self._table))
+
+    async def highest_key(self, after: str | None) -> str | None:
+        query = SQL("SELECT k::text FROM (SELECT {} AS k FROM {} t WHERE {} ORDER BY 1 DESC LIMIT 1) AS highest")
+        keys = self._within(KeyRange(after, None))
+        highest: str | None = await self._session.value(query.format(self._key, self._table, keys))
+        return highest
+
+    async def has_rows(self, end: str | None) -> bool:
+        return await self._exists(self._within(KeyRange(None, end)))
+
+    async def span_ends(self, keys: KeyRange, from_top: bool = False) -> list[str]:
+        """Of a poll's worth of rows, return the first key, and the last, 2nd last, 4th last, 8th last and so on."""
+        direction = SQL("DESC" if from_top else "ASC")
+        query = _SPAN_ENDS.format(
+            key=self._key, table=self._table, keys=self._within(keys), direction=direction, most=ROWS_PER_POLL
+        )
+        return [end for (end,) in await self._session.rows(query)]
+
+    async def recount(self, after: str | None, spans: Sequence[Span], snapshot: Snapshot) -> list[Recount]:
+        """Count consecutive spans, of which the first starts above `after`."""
+        if not spans:
+            return []
+        query = _COUNTS.format(
+            table=self._table,
+            key=self._key,
+            keys=self._within(KeyRange(after, spans[-1].end)),
+            ends=SQL(", ").join(Literal(span.end) for span in spans),
+            span=self._by_span(spans, [Literal(index) for index in range(len(spans))]),
+            is_fresh=self._by_span(spans, [self._is_fresh(span, snapshot) for span in spans]),
+            mark=self._mark(spans[-1], snapshot),
+            row_hash=self._row_hash,
+            most_marks=_MOST_MARKS,
+        )
+        counts = {index: values for index, *values in await self._session.rows(query)}
+        recounts, counted_in = [], snapshot.text if self.description.has_xmin else None
+        for index, span in enumerate(spans):
+            rows, key_sum, witness, marks, *fresh = counts.get(index, (0, 0, None, None, 0, 0))
+            now = Span(span.end, rows, key_sum, witness, span.has_lost_rows, counted_in, marks or [])
+            recounts.append(Recount(span, replace(now, has_lost_rows=True) if rows < span.rows else now, *fresh))
+        return recounts
+
+    async def evidence(self, spans: Sequence[Span]) -> Evidence:
+        verdicts = []
+        if known := [span for span in spans if span.witness is not None]:
+            is_same = self._by_span(known, [SQL("{} = {}").format(self._row_hash, span.witness) for span in known])
+            ends = SQL(", ").join(Literal(span.end) for span in known)
+            query = _WITNESSES.format(is_same=is_same, table=self._table, key=self._key, ends=ends)
+            verdicts = [same for (same,) in await self._session.rows(query)]
+        has_survivors = False
+        if self.description.has_xmin and not any(verdicts):
+            was_read = self._within(KeyRange(None, spans[-1].end))
+            is_survivor = _IS_SURVIVOR.format(self.description.written)
+            has_survivors = await self._exists(SQL("{} AND {}").format(was_read, is_survivor))
+        return Evidence(verdicts.count(True), verdicts.count(False), has_survivors)
+
+    async def read(self, late: Sequence[tuple[KeyRange, Span]], new: KeyRange | None, snapshot: Snapshot) -> bytes:
+        """Return the fresh rows of the `late` spans, and all the `new` rows, in the order of their keys."""
+        choices: list[Composable] = [self._within(new)] if new else []
+        choices += [SQL("{} AND {}").format(self._within(keys), self._is_fresh(span, snapshot)) for keys, span in late]
+        if not choices:
+            return b""
+        query = SQL("SELECT {} FROM {} t WHERE {} ORDER BY {}")
+        condition = SQL(" OR ").join(choices)
+        return await self._session.copy_out(query.format(self._wanted, self._table, condition, self._key))
+
+    async def _exists(self, condition: Composable) -> bool:
+        query = SQL("SELECT EXISTS (SELECT FROM {} t WHERE {})").format(self._table, condition)
+        return bool(await self._session.value(query))
+
+    def _within(self, keys: KeyRange) -> Composable:
+        lower = SQL("{} IS NOT NULL" if keys.after is None else "{} > {}").format(self._key, keys.after)
+        return lower if keys.end is None else SQL("{} AND {} <= {}").format(lower, self._key, keys.end)
+
+    def _by_span(self, spans: Sequence[Span], values: Sequence[Composable]) -> Composable:
+        pairs = zip(spans, values, strict=True)
+        cases = (SQL("WHEN {} <= {} THEN {}").format(self._key, span.end, value) for span, value in pairs)
+        return SQL("CASE {} END").format(SQL(" ").join(cases))
+
+    def _is_fresh(self, span: Span, snapshot: Snapshot) -> Composable:
+        """A guess at whether a row was written since its span was counted. `Recount` checks it."""
+        if self.description.has_xmin and span.snapshot:
+            return SQL(
+                "(NOT txid_visible_in_snapshot({0}, {1}) OR ({0} >= {2} AND {0} <> ALL ({3}::bigint[])))"
+            ).format(_xid(snapshot), span.snapshot, Snapshot(span.snapshot).first_marked, span.marks)
+        if not self.description.has_xmin and span.marks:
+            return SQL("{} <> ALL ({}::bigint[])").format(self._row_hash, span.marks)
+        return Literal(False)
+
+    def _mark(self, last: Span, snapshot: Snapshot) -> Composable:
+        if self.description.has_xmin:
+            return SQL("CASE WHEN {0} >= {1} THEN {0} END").format(_xid(snapshot), snapshot.first_marked)
+        return SQL("CASE WHEN {} = {} THEN {} END").format(self._key, last.end, self._row_hash)
+
+
+def _xid(snapshot: Snapshot) -> Composable:
+    """A row's xmin has only the low 32 bits of its xid, which is below the xmax of a snapshot that sees the row."""
+    return SQL("({0} - (({0} - t.xmin::text::bigint) & 4294967295))").format(snapshot.xmax)

@@ -1,0 +1,219 @@
+"""Polling a table by a rising key.
+
+A poll first finds how far it is safe to read. Then, in one snapshot, it checks that the table is still the same, counts
+the latest spans again to find late rows, and reads those and the new rows.
+"""
+
+import codecs
+import time
+from asyncio import sleep
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass, replace
+
+import psycopg
+from psycopg.sql import SQL
+
+from tailrace.connectors import postgres_catalog as catalog
+from tailrace.connectors.interface import ConnectorError, Piece
+from tailrace.connectors.postgres_bookmark import Bookmark, Recount, Snapshot, Span, thinned
+from tailrace.connectors.postgres_fences import Fences, open_writers
+from tailrace.connectors.postgres_identity import Verdict, judge
+from tailrace.connectors.postgres_queries import ROWS_PER_POLL, KeyRange, Queries
+from tailrace.connectors.postgres_session import Session, connected
+from tailrace.formats.decoder import Decoder, Event
+from tailrace.model.connectors import Job, Position
+from tailrace.model.definitions import Column
+from tailrace.model.feeds import POSTGRES_TEXT
+from tailrace.model.times import SECOND, parse_duration
+
+LONG_WAIT_SECONDS = 5.0
+_IN_ONE_SNAPSHOT = "ISOLATION LEVEL REPEATABLE READ READ ONLY"
+# Each poll counts the latest rows again. A deep count goes further back, and takes at most a hundredth of the time.
+_RECOUNTED_ROWS, _DEEPLY_RECOUNTED_ROWS, _DEEP_COUNT_SHARE = 10_000, 1_000_000, 0.01
+
+
+async def read(job: Job, position: Position | None) -> AsyncGenerator[Piece, None]:
+    interval = parse_duration(job.options.get("interval", "1 s")) / SECOND
+    bookmark, shown_obstacle = Bookmark.of(position, job.options["key"]), None
+    async with connected(job.url) as session:
+        poller = _Poller(session, job, bookmark)
+        await session.patiently(poller.start)
+        yield Piece()
+        is_first = True
+        while True:
+            poll = await session.patiently(poller.poll)
+            obstacle = poller.fences.obstacle(since=time.monotonic() - LONG_WAIT_SECONDS)
+            # The stored position may still tell of a wait that is over.
+            has_news = (poll.bookmark, obstacle) != (bookmark, shown_obstacle) or (is_first and position is not None)
+            poller.bookmark = bookmark = poll.bookmark
+            shown_obstacle, is_first = obstacle, False
+            if has_news or poll.warning:
+                yield Piece(_decoded(poll.lines, poller.columns), bookmark.as_position(obstacle), poll.warning)
+            if not poll.has_more:
+                await sleep(interval)
+
+
+def _decoded(lines: bytes, columns: tuple[Column, ...]) -> list[Event]:
+    decoder = Decoder(columns, POSTGRES_TEXT, on_port=False)
+    # With a byte order mark of our own in front, the start of the first value cannot pass for one.
+    return [*decoder.feed(codecs.BOM_UTF8, lines), *decoder.finish(clean=True)] if lines else []
+
+
+@dataclass(frozen=True)
+class _Poll:
+    bookmark: Bookmark
+    lines: bytes = b""
+    warning: str | None = None
+    has_more: bool = False
+
+
+class _Poller:
+    """A poll leaves the `bookmark` as it is, so one that is cancelled halfway can be repeated."""
+
+    columns: tuple[Column, ...]
+    _table: str
+    _cluster: str
+    _queries: Queries
+
+    def __init__(self, session: Session, job: Job, bookmark: Bookmark) -> None:
+        self.bookmark = bookmark
+        self.fences = Fences()
+        self._session = session
+        self._job = job
+        self._key = job.options["key"]
+        self._next_deep_count = 0.0
+
+    async def start(self) -> None:
+        self._table = await catalog.spelled(self._session, self._job.options["table"])
+        self._cluster = await catalog.cluster_id(self._session)
+        await self._adapt_to(await self._describe())
+        if self.bookmark.column != self._key:
+            await self._accept_renamed_key()
+        if self.bookmark.spans and self.bookmark.storage is None:
+            await self._summarise()
+
+    async def poll(self) -> _Poll:
+        await self._add_fence()
+        async with self._session.transaction(_IN_ONE_SNAPSHOT):
+            await self._queries.lock()
+            if (description := await self._describe()) != self._queries.description:
+                await self._adapt_to(description)
+                return _Poll(self.bookmark, has_more=True)
+            return await self._check_and_read(await self._snapshot())
+
+    async def _describe(self) -> catalog.Description:
+        return await catalog.describe(self._session, self._cluster, self._table, self._key)
+
+    async def _snapshot(self) -> Snapshot:
+        return Snapshot(await self._session.value(SQL("SELECT txid_current_snapshot()::text")))
+
+    async def _adapt_to(self, description: catalog.Description) -> None:
+        """The fences are dropped, since their keys may be those of rows that are gone."""
+        names = await catalog.far_names(self._session, self._table, self._job.columns)
+        for column in self._job.columns:
+            if column not in names and (not names or (column.not_null and column.default is None)):
+                raise ConnectorError(f'the table has no column "{column.name}"')
+        self.columns, self.fences, self._next_deep_count = tuple(names), Fences(), 0.0
+        self._queries = Queries(self._session, self._table, self._key, list(names.values()), description)
+
+    async def _accept_renamed_key(self) -> None:
+        """A position says nothing about another column, unless that has the same value in every row."""
+        try:
+            evidence = await self._queries.evidence(self.bookmark.spans)
+            is_renamed = evidence.same_witnesses > 0 and not evidence.changed_witnesses
+        except psycopg.DataError:
+            is_renamed = False
+        if not is_renamed:
+            raise ConnectorError(
+                f'the position is {self.bookmark.column} = {self.bookmark.key}, which says nothing of "{self._key}"; '
+                "set the key back, or drop the source and create it again to read the whole table"
+            )
+        self.bookmark = replace(self.bookmark, column=self._key)
+
+    async def _summarise(self) -> None:
+        """Given only a key, take all rows up to it for read."""
+        key = self.bookmark.spans[-1].end
+        async with self._session.transaction(_IN_ONE_SNAPSHOT):
+            await self._queries.lock()
+            ends = await self._queries.span_ends(KeyRange(None, key), from_top=True)
+            spans = [Span(end) for end in dict.fromkeys([*ends, key])]
+            counts = await self._queries.recount(None, spans, await self._snapshot())
+        self.bookmark = Bookmark(self._key, tuple(each.now for each in counts), self._queries.description.storage)
+
+    async def _add_fence(self) -> None:
+        if (highest := await self._queries.highest_key(after=self.bookmark.key)) is None:
+            self.fences = Fences()
+        else:
+            self.fences.add(highest, await open_writers(self._session, self._queries.description), time.monotonic())
+
+    async def _check_and_read(self, snapshot: Snapshot) -> _Poll:
+        bookmark, storage = self.bookmark, self._queries.description.storage
+        recounts = await self._recount(snapshot)
+        has_no_latest_rows = bool(recounts) and not any(each.now.rows for each in recounts)
+        is_empty = has_no_latest_rows and not await self._queries.has_rows(bookmark.key)
+        verdict = Verdict.SAME_ROWS if is_empty else await self._verdict()
+        if verdict is Verdict.OTHER_ROWS:
+            self.fences = Fences()
+            warning = (
+                f"the keys of {self._table} have started again, so it is read from its beginning; "
+                f"rows that it had after {self._key} = {bookmark.key} are lost, if there were any"
+            )
+            return _Poll(Bookmark(self._key), warning=warning, has_more=True)
+        new = await self._new_spans(snapshot)
+        if is_empty and not new:
+            return _Poll(replace(bookmark, was_emptied=True))
+        older = bookmark.spans[: len(bookmark.spans) - len(recounts)]
+        spans = thinned([*older, *(each.now for each in recounts), *new])
+        return _Poll(
+            Bookmark(self._key, spans, storage) if spans else bookmark,
+            await self._read(recounts, new, snapshot),
+            self._warning(verdict, recounts),
+            has_more=sum(span.rows for span in new) >= ROWS_PER_POLL,
+        )
+
+    async def _verdict(self) -> Verdict:
+        old, new, was_emptied = self.bookmark.storage, self._queries.description.storage, self.bookmark.was_emptied
+        if old is None or (old == new and not was_emptied):
+            return Verdict.SAME_ROWS
+        return judge(old, new, await self._queries.evidence(self.bookmark.spans), was_emptied)
+
+    async def _recount(self, snapshot: Snapshot) -> list[Recount]:
+        if not (spans := self.bookmark.spans):
+            return []
+        started = time.monotonic()
+        is_deep = started >= self._next_deep_count
+        start = self.bookmark.start_of_latest(_DEEPLY_RECOUNTED_ROWS if is_deep else _RECOUNTED_ROWS)
+        recounts = await self._queries.recount(spans[start - 1].end if start else None, spans[start:], snapshot)
+        if is_deep:
+            self._next_deep_count = started + (time.monotonic() - started) / _DEEP_COUNT_SHARE
+        return recounts
+
+    async def _new_spans(self, snapshot: Snapshot) -> list[Span]:
+        if self.fences.safe_key is None:
+            return []
+        ends = await self._queries.span_ends(KeyRange(self.bookmark.key, self.fences.safe_key))
+        return [each.now for each in await self._queries.recount(self.bookmark.key, list(map(Span, ends)), snapshot)]
+
+    async def _read(self, recounts: list[Recount], new: list[Span], snapshot: Snapshot) -> bytes:
+        spans, late = self.bookmark.spans, []
+        for index, recount in enumerate(recounts, len(spans) - len(recounts)):
+            if recount.fresh_rows_are_late:
+                late.append((KeyRange(spans[index - 1].end if index else None, spans[index].end), spans[index]))
+        return await self._queries.read(late, KeyRange(self.bookmark.key, new[-1].end) if new else None, snapshot)
+
+    def _warning(self, verdict: Verdict, recounts: list[Recount]) -> str | None:
+        if verdict is Verdict.DOUBTFUL:
+            return (
+                f"{self._table} was rewritten or replaced, and its rows up to {self._key} = {self.bookmark.key} have "
+                "changed; they are taken for updated, and are not read again"
+            )
+        old, new = self.bookmark.storage, self._queries.description.storage
+        has_same_key_type = old is not None and old.key_type == new.key_type
+        missed = [each for each in recounts if each.late_rows(has_same_key_type) and not each.fresh_rows_are_late]
+        if not missed:
+            return None
+        count = sum(each.late_rows(has_same_key_type) for each in missed)
+        return (
+            f"skipped {count} or more rows that appeared in {self._table} at or below {self._key} = "
+            f"{missed[-1].now.end}, since they cannot be told from rows that were read"
+        )
