@@ -1,5 +1,6 @@
 import os
 import shutil
+import subprocess
 import uuid
 from pathlib import Path
 
@@ -71,6 +72,14 @@ def psql():
 def program(name):
     folders = [os.environ["PATH"], "/usr/sbin", *map(str, Path("/usr/lib/postgresql").glob("*/bin"))]
     return needed(shutil.which(name, path=os.pathsep.join(folders)), name)
+
+
+def on_small_disk(data):
+    """Return the prefix for a server whose data folder is a file system of 64 MB."""
+    data.mkdir()
+    mount = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=64m none "$0" && exec "$@"', str(data)]
+    works = subprocess.run(["env", *mount, "true"], capture_output=True).returncode == 0
+    return needed(works and mount, "an unshare that can mount a tmpfs")
 
 
 def needed(found, name):

@@ -1,14 +1,13 @@
 """Dying children, a full disk, damaged snapshots and idle transactions."""
 
-import os
 import resource
-import subprocess
 from pathlib import Path
 
 import psycopg
 import pytest
 
 from tailrace.runtime.one_time import MAX_LOG_BYTES
+from tests.conftest import on_small_disk
 from tests.harness import Server, wait_until
 from tests.test_lifecycle import refusal
 
@@ -86,11 +85,7 @@ def test_a_dead_port_process_costs_only_its_own_clients(server, role):
 @pytest.fixture
 def small_disk(tmp_path):
     """A server whose data folder is a file system of 64 MB, and the path of a file that takes room there."""
-    (tmp_path / "data").mkdir()
-    mount = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=64m none "$0" && exec "$@"', str(tmp_path / "data")]
-    if subprocess.run(["env", *mount, "true"], capture_output=True).returncode:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("unshare cannot mount a tmpfs")
-    with Server(tmp_path, prefix=mount) as server:
+    with Server(tmp_path, prefix=on_small_disk(tmp_path / "data")) as server:
         yield server, Path(f"/proc/{server.process.pid}/root{server.data}/ballast")
 
 

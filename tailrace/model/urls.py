@@ -7,9 +7,9 @@ from urllib.parse import unquote, urlsplit
 from tailrace.model.secrets import HIDDEN, Secret
 
 # People paste passwords unescaped, and libpq accepts that. So a login runs to the last @ before the path.
-_LOGIN = re.compile(r"(?P<user>[^:/?#]*)(?::(?P<password>[^/]*))?@")
+_LOGIN = re.compile(r"(?P<user>[^:/]*)(?::(?P<password>[^/]*))?@")
 _ADDRESS = re.compile(r"[^/?#]*")
-_WEB_ADDRESS_AND_QUERY = re.compile(r"[^:/?#@]*:\d+\?[^=/]*=")
+_ADDRESS_AND_QUERY = re.compile(r"[^:/?#@]*(:\d+)?\?\w+=")
 _WEB_SCHEMES = ("http", "https")
 
 
@@ -36,7 +36,7 @@ class Url:
         if (scheme := scheme.lower()) == "file" or not rest.startswith("//"):
             return cls(scheme, Secret(rest.removeprefix("//")))
         rest, user, password = rest[2:], None, None
-        if not (scheme in _WEB_SCHEMES and _WEB_ADDRESS_AND_QUERY.match(rest)) and (login := _LOGIN.match(rest)):
+        if not _ADDRESS_AND_QUERY.match(rest) and (login := _LOGIN.match(rest)):
             rest, user = rest[login.end() :], unquote(login["user"])
             password = None if login["password"] is None else Secret(unquote(login["password"]))
         address = _ADDRESS.findall(rest)[0]
@@ -46,7 +46,7 @@ class Url:
         """Return what may be shown."""
         if self.scheme == "file":
             return f"file:{self.target.reveal()}"
-        if self.may_hide_a_login:
+        if self.may_hide_a_login or (self.user is None and ":" in self.address and "@" in self.target.reveal()):
             return f"{self.scheme}://{HIDDEN}"
         path = self.target.reveal().partition("?")[0]
         if self.scheme in _WEB_SCHEMES:

@@ -52,10 +52,10 @@ def plan_alter_connector(statement: syntax.AlterConnector, catalog: Catalog) -> 
     new = replace(old, url=options.pop("url", old.url), options=tuple(options.items()))
     _check_url(new)
     before, after = (job_of(each, catalog, Site()) for each in (old, new))
-    _check_options(after)
     if isinstance(old, SourceConnector) and _kind_of_position(before) != _kind_of_position(after):
         message = f'the position of source "{old.name}" would mean nothing in another kind of source or file'
         raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, hint="Create another source.")
+    _check_options(after)
     return commands.Create(new, old=old, tag=tag)
 
 

@@ -20,9 +20,9 @@ import pyarrow as pa
 import pytest
 from psycopg.conninfo import conninfo_to_dict
 
-from tailrace.connectors import postgres, postgres_queries, postgres_session, postgres_source
+from tailrace.connectors import postgres
 from tailrace.connectors.interface import Batch, ConnectorError, RefusedRowsError
-from tailrace.connectors.postgres_keywords import keywords_of
+from tailrace.connectors.postgres.keywords import keywords_of
 from tailrace.formats.decoder import Decoder
 from tailrace.formats.headers import named_columns
 from tailrace.formats.typed import read_typed
@@ -75,7 +75,7 @@ class Source:
     def poll(self):
         """Poll until one finds nothing more to do, and return all values so far."""
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(postgres_source, "sleep", self._pause)
+            patch.setattr(postgres.source, "sleep", self._pause)
             self._runner.run(self._until_pause())
         return self.values
 
@@ -236,12 +236,12 @@ def other_db(primary_and_standby):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(postgres_session, "PATIENCE", 0.8)
+    monkeypatch.setattr(postgres.session, "PATIENCE", 0.8)
 
 
 @pytest.fixture
 def shows_waits(monkeypatch):
-    monkeypatch.setattr(postgres_source, "LONG_WAIT_SECONDS", 0)
+    monkeypatch.setattr(postgres.source, "LONG_WAIT_SECONDS", 0)
 
 
 # Commits out of key order
@@ -386,7 +386,7 @@ def test_more_rows_with_the_last_key(db, table):
 
 
 def test_more_than_a_polls_worth_with_one_key(db):
-    most = postgres_queries.ROWS_PER_POLL
+    most = postgres.queries.ROWS_PER_POLL
     db.run(f"{PLAIN}; INSERT INTO t SELECT 1 + n / {most + 10}, n FROM generate_series(0, {most + 19}) n")
     source = db.source()
     assert sorted(source.poll()) == list(range(most + 20))

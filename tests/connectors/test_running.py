@@ -62,3 +62,54 @@ def test_a_missing_library_gives_the_line_that_installs_it(monkeypatch):
     with pytest.raises(SqlError) as raised:
         plan_connector(statement, catalog, 2)
     assert "pip install confluent-kafka" in raised.value.hint
+
+
+def test_alter_keeps_the_position(server, files):
+    def states():
+        return ask(server, "SELECT state, url FROM tcq_connectors ORDER BY name")
+
+    def give(name, numbers):
+        with (files / name).open("ab") as file:
+            file.write(far_ends.csv_lines(numbers))
+
+    give("in.csv", [1, 2])
+    ask(server, f"{STREAM}; CREATE SINK push FROM s TO 'file:out.csv'; CREATE SOURCE pull FROM 'file:in.csv' INTO s")
+    wait_until(lambda: ("cqseq 2",) in ask(server, "SELECT position FROM tcq_connectors"))
+    ask(server, "ALTER SOURCE pull PAUSE; ALTER SINK push PAUSE")
+    ask(server, f"INSERT INTO s VALUES (3, '{far_ends.TS}')")
+    (files / "in.csv").rename(files / "moved.csv")
+    give("moved.csv", [4])
+    ask(server, "ALTER SOURCE pull SET (url = 'file:moved.csv')")
+    ask(server, "ALTER SINK push SET (url = 'file:new.txt', delimiter = ';', header = false)")
+    ask(server, "ALTER SINK push RESET (delimiter)")
+    server.kill()
+    server.start()
+    assert states() == [("paused", "file:moved.csv"), ("paused", "file:new.txt")]
+    assert archived(server) == [1, 2, 3]
+    ask(server, "ALTER SOURCE pull RESUME; ALTER SINK push RESUME")
+    wait_until(lambda: ("cqseq 4",) in ask(server, "SELECT position FROM tcq_connectors"))
+    assert archived(server) == [1, 2, 3, 4]
+    assert (files / "new.txt").read_bytes() == far_ends.csv_lines([3, 4])
+
+
+def test_a_copy_can_be_tried_with_its_connectors_off(server, files):
+    (files / "in.csv").write_bytes(far_ends.csv_lines([1]))
+    server.stop()
+    server.flags += ("--connectors", "off")
+    server.start()
+    ask(server, f"{STREAM}; CREATE SINK push FROM s TO 'file:out.csv'; CREATE SOURCE pull FROM 'file:in.csv' INTO s")
+    ask(server, f"INSERT INTO s VALUES (0, '{far_ends.TS}')")
+    assert ask(server, "SELECT state FROM tcq_connectors") == [("off",), ("off",)]
+    server.stop()
+    assert not (files / "out.csv").exists()
+    server.flags = server.flags[:-2]
+    server.start()
+    wait_until(lambda: ("cqseq 2",) in ask(server, "SELECT position FROM tcq_connectors"))
+    assert far_ends.numbers_in((files / "out.csv").read_text()) == [0, 1]
+
+
+def test_a_mistyped_heartbeat_from_a_source_costs_only_itself(server, files):
+    (files / "in.csv").write_bytes(far_ends.csv_lines([1]) + b"\\advance 2162-01-05\n" + far_ends.csv_lines([2]))
+    ask(server, f"{STREAM}; CREATE SOURCE pull FROM 'file:in.csv' INTO s")
+    wait_until(lambda: archived(server) == [1, 2])
+    assert ask(server, "SELECT line, reason FROM tcq_rejected") == [("2", "future")]

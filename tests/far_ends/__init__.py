@@ -4,7 +4,7 @@ Each has `source` and `sink`, the rest of a CREATE statement; `give`, which offe
 numbers that the sink has delivered; and `drop`, which breaks every connection.
 """
 
-from tests.far_ends.common import TS, csv_lines, numbers_in
+from tests.far_ends.common import POISON, TS, csv_lines, numbers_in
 from tests.far_ends.files import CsvFile, JsonFile, ParquetFiles
 from tests.far_ends.kafka import Kafka
 from tests.far_ends.mqtt import Mqtt
@@ -13,6 +13,7 @@ from tests.far_ends.tcp import Tcp
 from tests.far_ends.webhook import Webhook
 
 __all__ = [
+    "POISON",
     "TS",
     "CsvFile",
     "JsonFile",

@@ -9,6 +9,8 @@ import threading
 import psutil
 
 TS = "2026-01-05 09:00:00"
+POISON = -999
+"""The number of a row that is larger than a megabyte."""
 
 
 def csv_lines(numbers):
@@ -20,7 +22,9 @@ def json_message(n):
 
 
 def numbers_in(text):
-    return [int(line.partition(",")[0]) for line in text.splitlines(True) if line[0].isdigit() and line[-1] == "\n"]
+    return [
+        int(line.partition(",")[0]) for line in text.splitlines(True) if line[0] in "-0123456789" and line[-1] == "\n"
+    ]
 
 
 def free_port():

@@ -18,5 +18,12 @@ class Tcp:
     def give(self, numbers):
         self.readers.get(timeout=PATIENCE).sendall(csv_lines(numbers))
 
+    def give_to_all(self, count, data):
+        """Wait for so many sources to have connected, and send each the same."""
+        links = [self.readers.get(timeout=PATIENCE) for _ in range(count)]
+        for link in links:
+            link.sendall(data)
+            self.readers.put(link)
+
     def taken(self):
         return list(self.received)

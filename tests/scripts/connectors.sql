@@ -25,6 +25,28 @@ CREATE SINK c TO 'file:out.csv' FROM s;
 ! 42601 CREATE SINK name FROM stream TO 'url'
 DROP SINK c;
 ! 42704
+CREATE SOURCE c FROM 'postgresql:///none?host=/nonexistent' INTO s WITH (table = t, key = v);
+ALTER SINK c PAUSE;
+! 42809 Use ALTER SOURCE
+ALTER SOURCE missing PAUSE;
+! 42704
+ALTER SOURCE c STOP;
+! 42601 Expected PAUSE, RESUME
+ALTER SOURCE c SET (intervall = '1 s');
+! 22023 unrecognized option "intervall"
+ALTER SOURCE c RESET (key);
+! 22023 needs the option key
+ALTER SOURCE c RESET (url);
+! 22023 has no option "url"
+ALTER SOURCE c SET (url = 'tcp://127.0.0.1:9');
+! 22023 would mean nothing
+ALTER SOURCE c PAUSE;
+= ALTER SOURCE
+SELECT state FROM tcq_connectors;
+> paused
+DROP SOURCE c;
+DROP TABLE tcq_undelivered;
+! 42809 is built in
 
 -- A table keeps the late and future rows, through a crash too.
 CREATE TABLE keyed (v integer PRIMARY KEY, ts timestamp);

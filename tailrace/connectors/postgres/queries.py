@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 from psycopg.sql import SQL, Composable, Identifier, Literal
 
-from tailrace.connectors.postgres_bookmark import Recount, Snapshot, Span
-from tailrace.connectors.postgres_catalog import Description
-from tailrace.connectors.postgres_identity import Evidence
-from tailrace.connectors.postgres_session import Session
+from tailrace.connectors.postgres.bookmark import Recount, Snapshot, Span
+from tailrace.connectors.postgres.catalog import Description
+from tailrace.connectors.postgres.identity import Evidence
+from tailrace.connectors.postgres.session import Session
 
 ROWS_PER_POLL = 50_000
 _MOST_MARKS = 1000

@@ -13,10 +13,10 @@ import numpy as np
 import psycopg
 from psycopg.sql import SQL, Identifier
 
-from tailrace.connectors import postgres_catalog as catalog
 from tailrace.connectors.interface import Batch, ConnectorError, RefusedRowsError, Write
 from tailrace.connectors.payloads import as_lines
-from tailrace.connectors.postgres_session import Session, Statement, connected
+from tailrace.connectors.postgres import catalog
+from tailrace.connectors.postgres.session import Session, Statement, connected
 from tailrace.model.connectors import Job
 
 _CREATE_PROGRESS = "CREATE TABLE IF NOT EXISTS tailrace_sinks (run text PRIMARY KEY, sink text, cqseq bigint NOT NULL)"

@@ -6,7 +6,7 @@ The catalogs cannot say it alone: VACUUM FULL gives new files just as TRUNCATE d
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from tailrace.connectors.postgres_catalog import Storage
+from tailrace.connectors.postgres.catalog import Storage
 
 
 class Verdict(Enum):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from psycopg.sql import SQL
 
 from tailrace.connectors.interface import ConnectorError
-from tailrace.connectors.postgres_session import Session
+from tailrace.connectors.postgres.session import Session
 from tailrace.formats.headers import named_columns
 from tailrace.model.definitions import Column
 

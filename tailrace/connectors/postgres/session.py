@@ -18,7 +18,7 @@ from psycopg.pq import TransactionStatus
 from psycopg.sql import SQL, Composed
 
 from tailrace.connectors.interface import PATIENCE, ConnectorError
-from tailrace.connectors.postgres_keywords import keywords_of, without_password_parts
+from tailrace.connectors.postgres.keywords import keywords_of, without_password_parts
 from tailrace.model.urls import Url
 
 T = TypeVar("T")

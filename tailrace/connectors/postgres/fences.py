@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 
 from psycopg.sql import SQL
 
-from tailrace.connectors.postgres_catalog import Description
-from tailrace.connectors.postgres_session import Session
+from tailrace.connectors.postgres.catalog import Description
+from tailrace.connectors.postgres.session import Session
 
 # Autovacuum has no user. Neither it nor pg_dump ever adds a row.
 _WRITERS = SQL("""

@@ -13,13 +13,13 @@ from dataclasses import dataclass, replace
 import psycopg
 from psycopg.sql import SQL
 
-from tailrace.connectors import postgres_catalog as catalog
 from tailrace.connectors.interface import ConnectorError, Piece
-from tailrace.connectors.postgres_bookmark import Bookmark, Recount, Snapshot, Span, thinned
-from tailrace.connectors.postgres_fences import Fences, open_writers
-from tailrace.connectors.postgres_identity import Verdict, judge
-from tailrace.connectors.postgres_queries import ROWS_PER_POLL, KeyRange, Queries
-from tailrace.connectors.postgres_session import Session, connected
+from tailrace.connectors.postgres import catalog
+from tailrace.connectors.postgres.bookmark import Bookmark, Recount, Snapshot, Span, thinned
+from tailrace.connectors.postgres.fences import Fences, open_writers
+from tailrace.connectors.postgres.identity import Verdict, judge
+from tailrace.connectors.postgres.queries import ROWS_PER_POLL, KeyRange, Queries
+from tailrace.connectors.postgres.session import Session, connected
 from tailrace.formats.decoder import Decoder, Event
 from tailrace.model.connectors import Job, Position
 from tailrace.model.definitions import Column

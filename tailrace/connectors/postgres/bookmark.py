@@ -11,7 +11,7 @@ witnesses have changed, the table may be another.
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 
-from tailrace.connectors.postgres_catalog import Storage
+from tailrace.connectors.postgres.catalog import Storage
 from tailrace.model.connectors import Position
 
 _MOST_SPANS = 24
