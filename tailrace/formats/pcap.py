@@ -17,7 +17,10 @@ from tailrace.model.feeds import TextLayout
 from tailrace.model.times import SECOND, Int64s
 
 _FILE_HEADER, _RECORD_HEADER = 24, 16
-_LONGEST_PACKET = 1 << 18
+# A record may be as long as the file's snap length says, within these bounds. Writers do not all keep to a small one.
+_LEAST_SNAP_LENGTH, _MOST_SNAP_LENGTH = 1 << 18, 1 << 24
+# No column is read from further into a record.
+_READ_RECORD_BYTES = 256
 # For each magic number: the byte order, and the fractions of a second in a microsecond.
 _MAGIC = {
     struct.pack(f"{order}I", number): (order, fractions)
@@ -45,9 +48,13 @@ class PcapDecoder:
         self._layout = layout
         self._header = self._pending = b""
         self._count = 0
+        self._is_damaged = self._may_hold_rows = False
 
     def feed(self, chunk: bytes) -> Iterator[Decoded]:
-        data = self._pending + chunk
+        """Damage is refused like a bad row. No record after it can be found, so more bytes raise."""
+        if self._is_damaged:
+            raise _bad(self._damage)
+        data, self._may_hold_rows = self._pending + chunk, False
         if not self._header and len(data) >= _FILE_HEADER:
             self._header, data = data[:_FILE_HEADER], data[_FILE_HEADER:]
         self._pending = data
@@ -60,57 +67,102 @@ class PcapDecoder:
             raise _bad(f"the capture's link type, {link}, is not Ethernet, Linux's or plain IP")
         # The number that starts at each byte.
         words = np.ndarray((max(0, len(data) - 3),), f"{order}u4", data, strides=(1,))
-        starts = _record_starts(words, len(data), SECOND * fractions)
-        if not len(starts):
-            return
-        sizes = words[starts + 8].astype(np.int64)
-        self._pending = data[starts[-1] + _RECORD_HEADER + sizes[-1] :]
-        times = words[starts].astype(np.int64) * SECOND + words[starts + 4] // fractions
-        rows = _headers(_Packets(data, starts + _RECORD_HEADER, sizes), *_LINKS[link])
-        rows = rows.append_column("ts", pa.array(times).view(pa.timestamp("us", "UTC")))
-        rows = rows.append_column("length", pa.array(words[starts + 12].astype(np.int32)))
-        first, self._count = self._count + 1, self._count + len(starts)
-        yield read_typed(rows, first, self._columns, self._layout)
+        magic, snap_length = struct.unpack_from(f"{order}I12xI", self._header)
+        longest = min(max(snap_length or _MOST_SNAP_LENGTH, _LEAST_SNAP_LENGTH), _MOST_SNAP_LENGTH)
+        starts = _record_starts(words, len(data), longest, SECOND * fractions, magic)
+        ends = starts + _RECORD_HEADER + words[starts + 8]
+        # The chain of records stops only where no whole record header follows, or at damage.
+        is_damaged = ends.max(initial=0) + _RECORD_HEADER <= len(data)
+        starts, ends = starts[ends <= len(data)], ends[ends <= len(data)]
+        self._pending = data[ends.max(initial=0) :]
+        if len(starts):
+            rows = _headers(_Packets(data, starts + _RECORD_HEADER, ends), *_LINKS[link])
+            yield self._decoded(rows, words[starts], words[starts + 4] // fractions, words[starts + 12])
+        if is_damaged:
+            self._pending, self._is_damaged = b"", True
+            yield self._refusal(self._damage)
+
+    def release_held_rows(self) -> Iterator[Decoded]:
+        """A state that the first release saved may hold whole records, which it took for damage."""
+        if self._may_hold_rows:
+            yield from self.feed(b"")
 
     def finish(self, clean: bool) -> Iterator[Decoded]:
+        yield from self.release_held_rows()
         if self._pending:
-            refusal = malformed(self._count + 1, SqlState.BAD_COPY_FORMAT, "the capture ends inside a packet", b"")
-            yield Decoded(arrow_schema(self._columns).empty_table(), refusal.line, 1, [refusal])
+            yield self._refusal("the capture ends inside a packet")
 
     def save(self) -> dict[str, Any]:
-        return {"header": self._header.hex(), "pending": self._pending.hex(), "count": self._count}
+        """Of a packet that is not whole yet, the payload is saved only as a count of `omitted` bytes."""
+        saved = {"header": self._header.hex(), "pending": self._pending.hex(), "count": self._count}
+        if self._may_hold_rows:
+            return saved
+        kept = self._pending[:_READ_RECORD_BYTES]
+        return saved | {"pending": kept.hex(), "omitted": len(self._pending) - len(kept), "damaged": self._is_damaged}
 
     def restore(self, saved: dict[str, Any]) -> None:
-        self._header, self._pending = bytes.fromhex(saved["header"]), bytes.fromhex(saved["pending"])
-        self._count = saved["count"]
+        self._header = bytes.fromhex(saved["header"])
+        self._pending = bytes.fromhex(saved["pending"]) + bytes(saved.get("omitted", 0))
+        self._count, self._is_damaged = saved["count"], saved.get("damaged", False)
+        self._may_hold_rows = "omitted" not in saved
+
+    @property
+    def _damage(self) -> str:
+        return f"the capture is damaged after packet {self._count}"
+
+    def _decoded(self, rows: pa.Table, seconds: Any, microseconds: Any, lengths: Any) -> Decoded:
+        # A fraction that is out of range could put a packet an hour ahead, and so make those after it late.
+        times = seconds.astype(np.int64) * SECOND + np.minimum(microseconds, SECOND)
+        rows = rows.append_column("ts", pa.array(times).view(pa.timestamp("us", "UTC")))
+        rows = rows.append_column("length", pa.array(lengths.astype(np.int32), mask=lengths >= 1 << 31))
+        first, self._count = self._count + 1, self._count + len(rows)
+        return read_typed(rows, first, self._columns, self._layout)
+
+    def _refusal(self, detail: str) -> Decoded:
+        refusal = malformed(self._count + 1, SqlState.BAD_COPY_FORMAT, detail, b"")
+        return Decoded(arrow_schema(self._columns).empty_table(), refusal.line, 1, [refusal])
 
 
-def _record_starts(words: Any, size: int, fractions: int) -> Int64s:
-    """Each record says only where the next is. So all places that could start one are linked, and the chain from the
-    first is followed in steps that double."""
+def _record_starts(words: Any, size: int, longest: int, fractions: int, magic: int) -> Int64s:
+    """Return where the records start, up to any damage. The last may be cut off.
+
+    As in libpcap, a record's wire length and time may be anything. But zeros alone are no record, and neither is
+    another file's header.
+    """
     if size < _RECORD_HEADER:
         return np.empty(0, np.int64)
-    kept, whole = words[8 : size - 7], words[12:]
-    at = np.flatnonzero((kept <= _LONGEST_PACKET) & (whole > 0))
+    seconds, kept, whole = words[: size - 15], words[8 : size - 7], words[12:]
+    fits = kept <= longest
+    # Far fewer places look like an ordinary record, and most captures have no others.
+    at = np.flatnonzero(fits & (whole > 0))
     at = at[(kept[at] <= whole[at]) & (words[at + 4] <= fractions)]
+    starts = _chain(at, kept)
+    if len(starts) and starts[-1] + kept[starts[-1]] + 2 * _RECORD_HEADER > size:
+        return starts
+    at = np.flatnonzero(fits & ((seconds | kept | whole) != 0))
+    return _chain(at[seconds[at] != magic], kept)
+
+
+def _chain(at: Int64s, kept: Any) -> Int64s:
+    """Each record says only where the next is. So all places `at` which one could start are linked, and the chain from
+    the first byte is followed in steps that double."""
     if not len(at) or at[0]:
-        raise _bad("the capture is damaged")
+        return np.empty(0, np.int64)
     ends = at + _RECORD_HEADER + kept[at]
     following = np.searchsorted(at, ends)
     following[at.take(following, mode="clip") != ends] = len(at)
     chain, steps = np.zeros(1, np.int64), np.append(following, len(at))
     while chain[-1] < len(at):
         chain, steps = np.concatenate((chain, steps[chain])), steps[steps]
-    chain = chain[chain < len(at)]
-    starts: Int64s = at[chain[ends[chain] <= size]]
+    starts: Int64s = at[chain[chain < len(at)]]
     return starts
 
 
 class _Packets:
-    def __init__(self, data: bytes, starts: Int64s, sizes: Int64s) -> None:
+    def __init__(self, data: bytes, starts: Int64s, ends: Int64s) -> None:
         self._data = np.frombuffer(data, np.uint8)
         self.starts = starts
-        self.ends = starts + sizes
+        self.ends = ends
 
     def number(self, at: Int64s, size: int = 1) -> Int64s:
         value = np.zeros(len(at), np.int64)
