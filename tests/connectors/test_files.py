@@ -24,14 +24,13 @@ def test_a_file_that_is_truncated_after_its_header_or_replaced_by_a_longer_copy(
     server.stop()
     write("in.csv.1", [1, 2])
     write("in.csv", [3])
-    (files / "in.csv.2.gz").touch()
     server.start()
     wait_until(lambda: 3 in archived(server))
     write("copy", [3, 4])
     (files / "copy").rename(files / "in.csv")
     wait_until(lambda: 4 in archived(server))
     assert archived(server) == [1, 2, 3, 4]
-    assert "in.csv.2.gz is compressed" in ask(server, "SELECT last_error FROM tcq_connectors")[0][0]
+    assert ask(server, "SELECT last_error FROM tcq_connectors") == [(None,)]
 
 
 def test_a_parquet_source_converts_by_name_and_reads_each_file_once(server, files):

@@ -1,0 +1,132 @@
+"""A place in a file, known by the bytes that lead up to it."""
+
+import hashlib
+import zlib
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, Self
+
+from tailrace.connectors.files.access import OpenFile
+
+READ_BYTES = 4 << 20
+_FIRST_READ_BYTES = 1 << 14
+_SAMPLE_BYTES = 1024
+_CHECKED_LINES = 8
+
+
+class Likeness(Enum):
+    """How a file compares with the marked bytes."""
+
+    SAME = auto()
+    """It starts with all of them."""
+    PART = auto()
+    """It is their beginning."""
+    MAYBE_PART = auto()
+    """It is shorter, and agrees up to the last checkpoint that it reaches."""
+    ALTERED = auto()
+    """It agrees for more than a line, and then differs."""
+    OTHER = auto()
+
+
+def sample_digest(file: OpenFile, end: int) -> str:
+    """Return a digest of the first and last KiB before `end`."""
+    return _digest(*_samples(file, end))
+
+
+@dataclass
+class Mark:
+    """Sums of a file's first `offset` bytes.
+
+    `digest` covers their first and last KiB, and is quick to check. `crc` covers them all. `checkpoints` are pairs of
+    an offset and the CRC up to it, which tell a file that is being written again from one with other rows. They are at
+    the ends of the first lines, and then ever further apart:
+
+        header|row|row|row|.......|................|..................................|......... offset
+
+    A mark of the first release has only `offset` and `digest`, until it is compared with a file that is the SAME.
+    """
+
+    offset: int = 0
+    digest: str = hashlib.sha256().hexdigest()
+    crc: int | None = 0
+    checkpoints: list[list[int]] = field(default_factory=list)
+    lines: int = 0
+    """How many checkpoints are at the end of a line."""
+    _head: bytes = b""
+    _tail: bytes = b""
+
+    @classmethod
+    def restored(cls, saved: dict[str, Any]) -> Self:
+        """It can advance only once `has_samples` or `compare` has found its bytes in a file."""
+        checkpoints = list(saved.get("checkpoints", []))
+        return cls(saved["offset"], saved["digest"], saved.get("crc"), checkpoints, saved.get("lines", 0))
+
+    def save(self) -> dict[str, Any]:
+        return self.save_briefly() | {"checkpoints": list(self.checkpoints), "lines": self.lines}
+
+    def save_briefly(self) -> dict[str, Any]:
+        """Return enough to know a file that is the SAME."""
+        return {"offset": self.offset, "digest": self.digest, "crc": self.crc}
+
+    def advance(self, data: bytes) -> None:
+        assert self.crc is not None
+        start = 0
+        while start < len(data):
+            last = self.checkpoints[-1][0] if self.checkpoints else 0
+            end = 2 * last + 32 - self.offset
+            if self.lines < _CHECKED_LINES and (line_end := data.find(b"\n", start, end) + 1):
+                end, self.lines = line_end, self.lines + 1
+            self.crc = zlib.crc32(memoryview(data)[start:end], self.crc)
+            if end <= len(data):
+                self.checkpoints.append([self.offset + end, self.crc])
+            start = end
+        self.offset += len(data)
+        self._head = (self._head + data[:_SAMPLE_BYTES])[:_SAMPLE_BYTES]
+        self._tail = (self._tail + data[-_SAMPLE_BYTES:])[-_SAMPLE_BYTES:]
+        self.digest = _digest(self._head, self._tail)
+
+    def has_samples(self, file: OpenFile) -> bool:
+        """Check only the first and last KiB."""
+        head, tail = _samples(file, self.offset)
+        if _digest(head, tail) != self.digest:
+            return False
+        self._head, self._tail = head, tail
+        return True
+
+    def compare(self, file: OpenFile) -> Likeness:
+        """It reads all the marked bytes if the file may have them, and otherwise few."""
+        may_be_same = file.is_compressed or self.has_samples(file)
+        end = self.offset if may_be_same else min(self.offset, READ_BYTES)
+        seen, size = Mark(), _FIRST_READ_BYTES
+        while seen.offset < end and (data := file.read(seen.offset, min(size, end - seen.offset))):
+            seen.advance(data)
+            size = READ_BYTES
+            if self.checkpoints and seen.checkpoints != [each for each in self.checkpoints if each[0] <= seen.offset]:
+                return self._unlike(file, seen)
+        if seen.digest == self.digest and seen.offset == self.offset and self.crc in (None, seen.crc):
+            self.crc, self.checkpoints, self.lines = seen.crc, seen.checkpoints, seen.lines
+            self._head, self._tail = seen._head, seen._tail
+            return Likeness.SAME
+        if seen.offset == self.offset:
+            return self._unlike(file, seen)
+        if seen.offset == end:
+            # The file may have grown to the mark since its samples were checked.
+            if not file.read(self.offset - 1, 1) or self.has_samples(file):
+                return Likeness.MAYBE_PART if self.checkpoints else Likeness.OTHER
+            return self._unlike(file, seen)
+        if not seen.offset or [seen.offset, seen.crc] in self.checkpoints:
+            return Likeness.PART
+        return Likeness.OTHER if self.crc is None else Likeness.MAYBE_PART
+
+    def _unlike(self, file: OpenFile, seen: "Mark") -> Likeness:
+        agreed = max((each[0] for each in seen.checkpoints if each in self.checkpoints), default=0)
+        return Likeness.ALTERED if file.read(0, min(agreed, READ_BYTES)).count(b"\n") > 1 else Likeness.OTHER
+
+
+def _samples(file: OpenFile, end: int) -> tuple[bytes, bytes]:
+    size = min(end, _SAMPLE_BYTES)
+    return file.read(0, size), file.read(end - size, size)
+
+
+def _digest(head: bytes, tail: bytes) -> str:
+    return hashlib.sha256(head + tail).hexdigest()

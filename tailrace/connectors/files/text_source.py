@@ -1,0 +1,120 @@
+"""A source that follows a growing file of CSV, JSON Lines or packets."""
+
+import asyncio
+import time
+import zlib
+from collections.abc import AsyncGenerator, Iterator
+
+from tailrace.connectors.files.follower import Chunk, Follower, Switch
+from tailrace.connectors.interface import Piece
+from tailrace.formats.decoded import Decoded
+from tailrace.formats.decoder import Decoder, Event
+from tailrace.formats.pcap import PcapDecoder
+from tailrace.model.connectors import Job, Position
+from tailrace.model.errors import SqlError
+
+_POLL_SECONDS = 0.1
+_OPEN_QUOTE_SECONDS = 10.0
+
+
+async def follow(job: Job, position: Position | None) -> AsyncGenerator[Piece, None]:
+    follower = Follower(job, position)
+    decoding, is_connected = _Decoding(job, position, follower), False
+    try:
+        while True:
+            step = await asyncio.to_thread(follower.poll)
+            try:
+                events = decoding.take(step)
+            except SqlError as error:
+                # Until another file waits, the user can still mend this one, or the options.
+                if not (step := await asyncio.to_thread(follower.give_up, error.message)):
+                    raise
+                decoding.drop()
+                events = []
+            # A new source has no place until it has opened its file.
+            reached = follower.place.save() | decoding.save() if follower.place.name else None
+            if reached != position or events or follower.warnings or not is_connected:
+                warning = "; ".join(follower.warnings) or None
+                follower.warnings.clear()
+                position, is_connected = reached, True
+                yield Piece(events, position, warning)
+            if step is None:
+                await asyncio.sleep(_POLL_SECONDS)
+    finally:
+        follower.close()
+
+
+class _Decoding:
+    """Keeps a decoder in step with the follower's place."""
+
+    _decoder: "PcapDecoder | _TextDecoder"
+    _options: int
+    """A checksum of the options under which the decoder started."""
+
+    def __init__(self, job: Job, position: Position | None, follower: Follower) -> None:
+        self._job = job
+        self._follower = follower
+        self._wanted_options = zlib.crc32(repr((job.format, sorted(job.options.items()))).encode())
+        self._start_anew()
+        if position:
+            self._decoder.restore(position["decoder"])
+            self._options = position.get("options", self._wanted_options)
+
+    def save(self) -> Position:
+        return {"decoder": self._decoder.save(), "options": self._options}
+
+    def take(self, step: Chunk | Switch | None) -> list[Event]:
+        if isinstance(step, Chunk):
+            return self._decode(step)
+        if step and step.is_new:
+            return self._finish(step.was_whole)
+        return list(self._decoder.release_held_rows())
+
+    def drop(self) -> None:
+        """Forget a file that the follower has given up. The rows of a longer copy of it are not given again."""
+        self._follower.rewind()
+        self._start_anew()
+
+    def _decode(self, chunk: Chunk) -> list[Event]:
+        if self._options != self._wanted_options:
+            # What the decoder has made of the header holds only for the old options.
+            self.drop()
+            return []
+        events: list[Event] = list(self._decoder.feed(chunk.data))
+        self._follower.accept(chunk, has_rows=any(isinstance(each, Decoded) and len(each.rows) for each in events))
+        return [] if chunk.is_known else events
+
+    def _finish(self, was_whole: bool) -> list[Event]:
+        decoder = self._decoder
+        self._start_anew()
+        try:
+            return list(decoder.finish(clean=was_whole))
+        except SqlError as error:
+            self._follower.warnings.append(f"the end of the file before {self._follower.place.name}: {error.message}")
+            return []
+
+    def _start_anew(self) -> None:
+        job, self._options = self._job, self._wanted_options
+        self._decoder = PcapDecoder(job.columns, job.layout) if job.format == "pcap" else _TextDecoder(job)
+
+
+class _TextDecoder(Decoder):
+    def __init__(self, job: Job) -> None:
+        super().__init__(job.columns, job.layout, on_port=True)
+        self._waiting_line, self._waiting_since = 0, 0.0
+
+    def release_held_rows(self) -> Iterator[Event]:
+        """Refuse a line whose open quote has held up rows for long. A file has no end that would release them."""
+        cutter = self._cutter
+        if not (lines := cutter.after_open_quote):
+            return
+        if cutter.line != self._waiting_line:
+            self._waiting_line, self._waiting_since = cutter.line, time.monotonic()
+        if time.monotonic() - self._waiting_since < _OPEN_QUOTE_SECONDS:
+            return
+        self._waiting_since = time.monotonic()
+        if self._has_rows(lines):
+            whole, newline, unfinished = cutter.pending.rpartition(b"\n")
+            cutter.pending = whole + newline
+            yield from self._decode(cutter.finish(clean=False))
+            cutter.pending = unfinished
