@@ -70,6 +70,20 @@ class Decoder:
         else:
             yield from self._decode(self._cutter.finish(clean and not self._numbered))
 
+    @property
+    def line_with_open_quote(self) -> int | None:
+        """Its number, if whole lines wait behind it."""
+        return self._cutter.line if self._cutter.after_open_quote else None
+
+    def give_up_open_quote(self) -> Iterator[Event]:
+        """Refuse that line and read those behind it, unless they are no rows, and so may be part of its field."""
+        cutter = self._cutter
+        if self._has_rows(cutter.after_open_quote or b""):
+            whole, newline, unfinished = cutter.pending.rpartition(b"\n")
+            cutter.pending = whole + newline
+            yield from self._decode(cutter.finish(clean=False))
+            cutter.pending = unfinished
+
     def save(self) -> dict[str, Any]:
         """Return, as JSON, all that `restore` needs to go on with the next byte."""
         cutter = self._cutter

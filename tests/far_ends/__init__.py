@@ -1,7 +1,8 @@
 """What is at the other end of each kind of connector: real servers, on loopback.
 
-Each has `source` and `sink`, the rest of a CREATE statement; `give`, which offers numbers to the source; `taken`, the
-numbers that the sink has delivered; and `drop`, which breaks every connection.
+Each has `source` and `sink`, the rest of a CREATE statement; `give`, which offers numbers to the source, and
+`give_poison`, which offers what is no row; `taken`, the numbers that the sink has delivered; and `drop`, which breaks
+every connection.
 """
 
 from tests.far_ends.common import POISON, TS, csv_lines, numbers_in
@@ -9,7 +10,7 @@ from tests.far_ends.files import CsvFile, JsonFile, ParquetFiles
 from tests.far_ends.kafka import Kafka
 from tests.far_ends.mqtt import Mqtt
 from tests.far_ends.postgres import Postgres
-from tests.far_ends.tcp import Tcp
+from tests.far_ends.tcp import Tcp, TcpFeed
 from tests.far_ends.webhook import Webhook
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "ParquetFiles",
     "Postgres",
     "Tcp",
+    "TcpFeed",
     "Webhook",
     "csv_lines",
     "numbers_in",

@@ -18,6 +18,9 @@ class CsvFile:
         with (self.files / "in.csv").open("ab") as file:
             file.write(b"n,ts\n" * (not file.tell()) + csv_lines(numbers))
 
+    def give_poison(self):
+        self.give(["\0\xff"])
+
     def taken(self):
         return [n for path in self.files.glob("out/*") for n in numbers_in(path.read_text())]
 
@@ -38,6 +41,10 @@ class JsonFile:
     def give(self, numbers):
         with self.path.open("a") as file:
             file.writelines(json.dumps({"n": n, "ts": TS}) + "\n" for n in numbers)
+
+    def give_poison(self):
+        with self.path.open("a") as file:
+            file.write('{"n": 1, "ts\n')
 
     def taken(self):
         return [json.loads(line)["n"] for line in self.out.read_text().splitlines(True) if line[-1] == "\n"]

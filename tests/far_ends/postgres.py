@@ -44,7 +44,7 @@ class Postgres:
         cluster = Cluster(stack)
         self.sql = cluster.sql
         self.sql.execute('CREATE TABLE given (id serial, "N" bigint, ts timestamp)')
-        self.sql.execute('CREATE TABLE "Taken" (ts timestamp, n bigint CHECK (n <> -999))')
+        self.sql.execute('CREATE TABLE "Taken" (ts timestamp, n bigint CHECK (n <> -999), note text)')
         self.source = f"FROM '{cluster.url()}' INTO s WITH (table = given, key = id, interval = '20 ms')"
         self.sink = f"""FROM s TO '{cluster.url()}' WITH (table = '"Taken"')"""
 

@@ -1,4 +1,5 @@
 import queue
+import threading
 
 from tests.far_ends.common import Listening, csv_lines, numbers_in
 from tests.harness import PATIENCE
@@ -18,12 +19,28 @@ class Tcp:
     def give(self, numbers):
         self.readers.get(timeout=PATIENCE).sendall(csv_lines(numbers))
 
-    def give_to_all(self, count, data):
-        """Wait for so many sources to have connected, and send each the same."""
-        links = [self.readers.get(timeout=PATIENCE) for _ in range(count)]
-        for link in links:
-            link.sendall(data)
-            self.readers.put(link)
-
     def taken(self):
         return list(self.received)
+
+
+class TcpFeed:
+    """It keeps what it is given for the first source that connects, and from then on sends it to all that have."""
+
+    def __init__(self, stack, files):
+        self.data, self.links, self.lock = b"", [], threading.Lock()
+        self.source = f"FROM 'tcp://127.0.0.1:{Listening(stack, self.serve).port}' INTO s"
+
+    def serve(self, link):
+        with self.lock:
+            link.sendall(self.data)
+            self.data = b""
+            self.links.append(link)
+
+    def give(self, numbers):
+        with self.lock:
+            self.data += b"" if self.links else csv_lines(numbers)
+            for link in self.links:
+                link.sendall(csv_lines(numbers))
+
+    def give_poison(self):
+        self.give(["\0\xff"])

@@ -105,16 +105,10 @@ class _TextDecoder(Decoder):
 
     def release_held_rows(self) -> Iterator[Event]:
         """Refuse a line whose open quote has held up rows for long. A file has no end that would release them."""
-        cutter = self._cutter
-        if not (lines := cutter.after_open_quote):
+        if (line := self.line_with_open_quote) is None:
             return
-        if cutter.line != self._waiting_line:
-            self._waiting_line, self._waiting_since = cutter.line, time.monotonic()
-        if time.monotonic() - self._waiting_since < _OPEN_QUOTE_SECONDS:
-            return
-        self._waiting_since = time.monotonic()
-        if self._has_rows(lines):
-            whole, newline, unfinished = cutter.pending.rpartition(b"\n")
-            cutter.pending = whole + newline
-            yield from self._decode(cutter.finish(clean=False))
-            cutter.pending = unfinished
+        if line != self._waiting_line:
+            self._waiting_line, self._waiting_since = line, time.monotonic()
+        if time.monotonic() - self._waiting_since >= _OPEN_QUOTE_SECONDS:
+            self._waiting_since = time.monotonic()
+            yield from self.give_up_open_quote()
