@@ -1,0 +1,1 @@
+"""Older data folders, which every release must open."""

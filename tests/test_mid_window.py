@@ -1,0 +1,26 @@
+"""A folder that a release left in mid-window goes on as it did under that release. See formats/mid_window/."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from tests.formats.mid_window.resume import resume
+
+ARCHIVES = sorted((Path(__file__).parent / "formats/mid_window").glob("*.tar.xz"))
+
+
+@pytest.mark.parametrize("name", ["stopped", "killed"])
+@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
+def test_a_folder_in_mid_window_gives_the_recorded_answers(archive, name, tmp_path):
+    with tarfile.open(archive) as files:
+        files.extractall(tmp_path, filter="data")
+    recorded = json.loads((tmp_path / name / "answers.json").read_text())
+    answers = resume(tmp_path, name, [key for key in recorded if key.startswith(("TABLE ", "SELECT "))])
+    differing = [key for key in recorded if answers[key] != recorded[key]]
+    for key in differing:
+        assert answers[key] == recorded[key], differing
+    log = (tmp_path / name / "log").read_text()
+    assert "Traceback" not in log
+    assert "runtime WARNING" not in log
