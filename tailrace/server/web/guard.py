@@ -46,22 +46,35 @@ class Logins:
     async def check(self, given: Credentials) -> Role:
         return await self._database.think(self._database.access.check, given, self._database.catalog)
 
-    async def log_in(self, given: Credentials) -> str:
+    async def log_in(self, given: Credentials) -> tuple[str, Role]:
         role = await self.check(given)
         self._by_token[token := secrets.token_urlsafe()] = role, time.monotonic()
         if len(self._by_token) > _MOST_LOGINS:
             self._by_token.popitem(last=False)
-        return token
+        return token, role
 
     def log_out(self, token: str) -> None:
         self._by_token.pop(token, None)
 
+    def holds(self, token: str) -> bool:
+        """Asking is no use of the token, so a page that only asks still falls idle."""
+        try:
+            self._current_role(token)
+        except SqlError:
+            return False
+        return True
+
     def role_of(self, token: str) -> Role:
+        role = self._current_role(token)
+        self._by_token[token] = self._by_token.pop(token)[0], time.monotonic()
+        return role
+
+    def _current_role(self, token: str) -> Role:
         """A token ends with its role's password, or its right to log in."""
-        role, used = self._by_token.pop(token, (None, 0.0))
+        role, used = self._by_token.get(token, (None, 0.0))
         if role is not None and time.monotonic() - used < _IDLE_SECONDS:
             now = current_role(role, self._database.catalog)
             if now.may_log_in and now.verifier == role.verifier:
-                self._by_token[token] = role, time.monotonic()
                 return now
+        self.log_out(token)
         raise SqlError(SqlState.INVALID_AUTHORIZATION, "sign in again")

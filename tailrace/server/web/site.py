@@ -50,6 +50,7 @@ class Site:
         app.router.add_get("/healthz", self._health)
         app.router.add_get("/metrics", self._scrape)
         app.router.add_post("/console/login", self._log_in)
+        app.router.add_post("/console/check", self._check)
         app.router.add_post("/console/logout", self._log_out)
         app.router.add_get("/console/run", self._run)
         for route in self._files:
@@ -124,11 +125,16 @@ class Site:
         fields = await self._texts(request)
         given = Credentials(fields.get("user"), fields.get("password"))
         try:
-            token = await self._logins.log_in(given)
+            token, role = await self._logins.log_in(given)
         except SqlError as error:
             _note_refusal(request, given, error)
             return web.json_response({"message": error.message}, status=401)
-        return web.json_response({"token": token, "has_password": self._database.access.has_password})
+        # The oid tells a role from a later one of the same name.
+        login = {"token": token, "role": f"{role.oid} {role.name}", "has_password": self._database.access.has_password}
+        return web.json_response(login)
+
+    async def _check(self, request: web.Request) -> web.Response:
+        return web.json_response({"holds": self._logins.holds((await self._texts(request)).get("token", ""))})
 
     async def _log_out(self, request: web.Request) -> web.Response:
         self._logins.log_out((await self._texts(request)).get("token", ""))

@@ -1,6 +1,7 @@
 // The SQL text box: colours, and a mark at the place of an error.
 
 import { byId, element } from "./dom.js";
+import * as draft from "./draft.js";
 
 const KEYWORDS = new Set(`active advance after all alter and append archived as asc at begin between by case commit cqtime
   create delete desc distinct drop dstream else end event except exists explain filter from full group having in inner
@@ -53,9 +54,12 @@ export function markFault(position) {
 
 function changed() {
   paint();
-  sessionStorage.setItem("sql", box.value.slice(0, MOST_PAINTED * 10));
+  draft.save(box.value);
+}
+
+export function openFor(role) {
+  box.value = draft.claim(role);
+  paint();
 }
 
 box.addEventListener("input", changed);
-box.value = sessionStorage.getItem("sql") ?? "";
-paint();

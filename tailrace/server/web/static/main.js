@@ -1,15 +1,20 @@
 // The frame: signing in, the theme, and which view is shown and kept up to date.
+//
+// A page serves one role. When that role's sign-in ends the page is loaded anew, which is the one way to be rid of all
+// that it holds: results, charts, errors, the views' contents, and the editor's undo history.
 
 import { byId } from "./dom.js";
+import * as editor from "./editor.js";
 import * as plan from "./plan.js";
 import * as queries from "./queries.js";
-import { SIGNED_OUT, login, signIn, signOut } from "./server.js";
+import { SIGNED_OUT, confirmSignIn, login, signIn, signOut } from "./server.js";
 import * as sql from "./sql.js";
 import * as streams from "./streams.js";
 
 const VIEWS = { sql, streams, queries, plan };
 const REFRESH_MILLISECONDS = 1000;
 const form = byId("sign-in");
+let hasOwner = false;
 let timer;
 let showing = 0;
 
@@ -19,6 +24,11 @@ function say(place, text) {
 }
 
 function show() {
+  if (login() && !hasOwner) {
+    hasOwner = true;
+    editor.openFor(login().role);
+    keepSignedIn();
+  }
   const wanted = location.hash.slice(1);
   const name = login() && (Object.hasOwn(VIEWS, wanted) ? wanted : "sql");
   for (const each of Object.keys(VIEWS)) byId(`view-${each}`).hidden = each !== name;
@@ -42,10 +52,9 @@ async function keepFresh(view, turn) {
   if (view !== sql || error) timer = setTimeout(() => keepFresh(view, turn), REFRESH_MILLISECONDS);
 }
 
-/** A server with no password takes anyone. */
 async function start() {
   try {
-    if (!login()) await signIn({});
+    await confirmSignIn();
   } catch (error) {
     if (error.state !== SIGNED_OUT) {
       say(byId("trouble"), `Cannot sign in: ${error.message}.`);
@@ -53,22 +62,40 @@ async function start() {
       return;
     }
   }
+  addEventListener("hashchange", show);
   show();
+}
+
+function leave() {
+  document.documentElement.hidden = true;
+  signOut();
+  location.reload();
+}
+
+/** A server that does not answer may only be busy, so that ends nothing. */
+const checkSignIn = () => login() && confirmSignIn().catch((error) => error.state === SIGNED_OUT && leave());
+
+/** The SQL view asks the server for nothing, and would otherwise stay on the screen after its sign-in has ended. */
+function keepSignedIn() {
+  setTimeout(async () => {
+    await checkSignIn();
+    keepSignedIn();
+  }, REFRESH_MILLISECONDS);
 }
 
 form.addEventListener("submit", async (event) => {
   event.preventDefault();
+  // One attempt at a time, or a slow one could sign another role in to a page that already has its owner.
+  if (form.ariaBusy) return;
+  form.ariaBusy = true;
   const error = await signIn(Object.fromEntries(new FormData(form))).catch((fault) => fault);
+  form.ariaBusy = null;
   say(form.querySelector(".problem"), error?.message);
   form.elements.password.value = "";
   show();
 });
 
-byId("sign-out").addEventListener("click", async () => {
-  await signOut();
-  sessionStorage.removeItem("sql");
-  location.reload();
-});
+byId("sign-out").addEventListener("click", leave);
 
 function setTheme(theme) {
   document.documentElement.dataset.theme = theme;
@@ -91,14 +118,9 @@ addEventListener("keydown", (event) => {
     location.hash = name;
   }
 });
-addEventListener("hashchange", show);
-addEventListener("signedout", () => {
-  if (!login()) return;
-  const hadPassword = login().has_password;
-  sessionStorage.removeItem("login");
-  // Whoever signs in next must find nothing that was read with the old rights.
-  if (hadPassword) location.reload();
-  else start();
-});
+addEventListener("signedout", checkSignIn);
+// Back and Forward can bring a page back whole, after another role has signed in to the tab.
+addEventListener("pagehide", () => (document.documentElement.hidden = true));
+addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
 followPreference();
 start();

@@ -6,22 +6,40 @@ const [CLOSED_AS_USUAL, TOO_BIG] = [1000, 1009];
 export const SIGNED_OUT = "28000";
 
 async function post(route, fields) {
-  const response = await fetch(`console/${route}`, { method: "POST", body: JSON.stringify(fields) }).catch(() => null);
+  // With keepalive, signing out reaches the server although the page is reloaded at once.
+  const request = { method: "POST", body: JSON.stringify(fields), keepalive: route === "logout" };
+  const response = await fetch(`console/${route}`, request).catch(() => null);
   if (!response) throw LOST;
   if (response.ok) return response.json();
   throw response.status === 401 ? { ...(await response.json()), state: SIGNED_OUT } : { message: await response.text() };
 }
 
-export const login = () => JSON.parse(sessionStorage.getItem("login"));
+let current = null;
+
+/** Return {token, role, has_password}, once the server has confirmed them to this page. */
+export const login = () => current;
 
 export async function signIn(fields) {
-  sessionStorage.setItem("login", JSON.stringify({ ...(await post("login", fields)), user: fields.user }));
+  current = await post("login", fields);
+  sessionStorage.setItem("login", JSON.stringify(current));
 }
 
-export async function signOut() {
-  const { token } = login();
+/** Go on with the tab's sign-in if it still holds. If not, try for a new one: a server with no password takes anyone. */
+export async function confirmSignIn() {
+  const known = current ?? JSON.parse(sessionStorage.getItem("login"));
+  if (known && (await post("check", { token: known.token })).holds) {
+    current = known;
+    return;
+  }
+  if (!current) sessionStorage.clear();
+  if (current?.has_password) throw { state: SIGNED_OUT };
+  await signIn({});
+}
+
+export function signOut() {
+  if (current) post("logout", { token: current.token }).catch(() => {});
+  current = null;
   sessionStorage.removeItem("login");
-  await post("logout", { token }).catch(() => {});
 }
 
 /** Call onEvent with each of the server's events, and lastly with {end}. Return a function that stops the run. */
