@@ -66,8 +66,12 @@ def test_a_stored_folder_goes_on(archive, server, tmp_path):
             assert "runtime WARNING" not in reopened.log.read_text()
 
 
-def test_the_present_format_has_an_archive():
-    assert (ARCHIVES / f"{FORMAT_VERSION}.tar.xz").exists()
+def test_each_released_format_has_an_archive():
+    """A format can still change for as long as the changelog announces it as unreleased."""
+    latest_changes = (ARCHIVES.parents[1] / "CHANGELOG.md").read_text().split("\n## ")[1]
+    is_unreleased = latest_changes.startswith("Unreleased") and f"becomes format {FORMAT_VERSION}" in latest_changes
+    for number in range(1, FORMAT_VERSION + (not is_unreleased)):
+        assert (ARCHIVES / f"{number}.tar.xz").exists()
 
 
 def make_archive(folder):

@@ -11,6 +11,7 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
 from tests import far_ends
+from tests.far_ends.common import in_thread
 from tests.harness import PATIENCE, wait_until
 
 ADDRESS = "127.26.1.5"
@@ -31,15 +32,15 @@ class Relay:
 
         def accept():
             while True:
-                far_ends.in_thread(self._serve, listening.accept()[0])
+                in_thread(self._serve, listening.accept()[0])
 
-        far_ends.in_thread(accept)
+        in_thread(accept)
 
     def _serve(self, near):
         with near:
             if self.target:
                 with socket.create_connection(("127.0.0.1", self.target)) as far:
-                    far_ends.in_thread(_copy, far, near)
+                    in_thread(_copy, far, near)
                     _copy(near, far)
 
 
