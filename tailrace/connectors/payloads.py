@@ -5,7 +5,9 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.connectors.entries import as_events
 from tailrace.connectors.interface import Batch
+from tailrace.connectors.messages import read_messages
 from tailrace.formats.decoder import Decoder, Event
 from tailrace.formats.render import concatenated, render_header, render_rows
 from tailrace.model.connectors import Job
@@ -16,15 +18,11 @@ def new_decoder(job: Job) -> Decoder:
 
 
 def decode_messages(job: Job, payloads: Sequence[bytes]) -> list[Event]:
-    """A message is one JSON object, on however many lines, or else whole rows of CSV."""
-    data = b"\n".join(payloads) + b"\n"
-    if job.layout.json and data.count(b"\n") > len(payloads):
-        # A message of JSON Lines has a later line that starts with a brace; an object that is laid out has none.
-        data = b"\n".join(
-            each if b"\n{" in each else each.replace(b"\n", b" ").replace(b"\r", b" ") for each in payloads
-        )
-    decoder = new_decoder(job)
-    return [*decoder.feed(data), *decoder.finish(clean=True)]
+    """A message is one JSON object on however many lines, JSON Lines, or whole rows of CSV.
+
+    Each is read as if it had come alone, and its lines are numbered from 1.
+    """
+    return as_events(read_messages(job, payloads), job.columns)
 
 
 def as_lines(job: Job, batch: Batch) -> bytes:
