@@ -1,0 +1,422 @@
+"""The Kafka source and sink, against librdkafka's broker."""
+
+import asyncio
+import contextlib
+import json
+import random
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from confluent_kafka import KafkaError
+
+from tailrace.catalog.catalog import Catalog
+from tailrace.connectors import kafka, kafka_client, kafka_source
+from tailrace.connectors.entries import MESSAGE
+from tailrace.connectors.interface import Batch, ConnectorError, RefusedRowsError
+from tailrace.connectors.kafka_partition import Partition
+from tailrace.connectors.kafka_position import Bookmark
+from tailrace.connectors.merge import TimeMerge
+from tailrace.formats.records import Control
+from tailrace.model.connectors import Site
+from tailrace.model.definitions import Column, Name, Stream
+from tailrace.model.times import NO_TIME
+from tailrace.model.types import INTEGER, TEXT, TIMESTAMP
+from tailrace.sql.parser import parse
+from tailrace.sql.plan_connectors import job_of, plan_connector
+from tests.connectors.helpers import STREAM, archived, ask, wait_for_state
+from tests.far_ends.common import free_port
+from tests.far_ends.kafka import FETCH, FIND_COORDINATOR, PRODUCE, Broker
+from tests.harness import PATIENCE, wait_until
+
+N, TS = Column("n", INTEGER), Column("ts", TIMESTAMP)
+TIMED = Stream(1, Name("public", "s"), (N, TS), "ts")
+with_and_without_ids = pytest.mark.parametrize("gives_ids", [True, False])
+
+
+@pytest.fixture
+def stack():
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def gives_ids():
+    return True
+
+
+@pytest.fixture
+def broker(stack, gives_ids):
+    broker = Broker(stack, gives_ids)
+    broker.create("t")
+    return broker
+
+
+def job_for(statement, stream):
+    catalog = Catalog([stream])
+    return job_of(plan_connector(parse(statement)[0], catalog, 2), catalog, Site())
+
+
+def time_of(n):
+    return datetime(2026, 1, 5) + timedelta(seconds=n)
+
+
+def message(*numbers):
+    return "\n".join(json.dumps({"n": n, "ts": str(time_of(n))}) for n in numbers)
+
+
+def send(broker, placed):
+    """`placed` are pairs of a partition and a message."""
+    producer = broker.producer(batch_num_messages=500)
+    for partition, value in placed:
+        producer.produce("t", value, partition=partition)
+    assert not producer.flush(PATIENCE)
+
+
+def spread(numbers):
+    return [(n % 4, message(n)) for n in numbers]
+
+
+def make_anew(broker, numbers):
+    broker.delete("t")
+    broker.create("t")
+    send(broker, spread(numbers))
+
+
+class Source:
+    """Runs a source as the server does, but only while it is asked for more."""
+
+    def __init__(self, stack, address, position=None, stream=TIMED, options="format = json"):
+        self.job = job_for(f"CREATE SOURCE pull FROM 'kafka://{address}/t' INTO s WITH ({options})", stream)
+        self.position, self.taken, self.refused, self.warnings, self.errors = position, [], 0, [], []
+        self._runner, self._pieces = stack.enter_context(asyncio.Runner()), None
+        stack.callback(self.stop)
+
+    def stop(self):
+        if self._pieces:
+            self._runner.run(asyncio.wait_for(self._pieces.aclose(), PATIENCE))
+        self._pieces = None
+
+    def step(self):
+        self._pieces = self._pieces or kafka.read(self.job, self.position)
+        try:
+            piece = self._runner.run(asyncio.wait_for(anext(self._pieces), PATIENCE))
+        except ConnectorError as error:
+            self.errors.append(str(error))
+            return self.stop()
+        self.position = json.loads(json.dumps(piece.position))
+        self.warnings += filter(None, [piece.warning])
+        for event in piece.events:
+            if isinstance(event, Control):
+                self.taken.append(event.text)
+            else:
+                self.taken += event.rows["n"].to_pylist()
+                self.refused += event.malformed
+        return None
+
+    def take(self, total):
+        while len(self.taken) < total:
+            assert len(self.errors) < 5, self.errors
+            self.step()
+        return self.taken
+
+
+def released(merge, held, most=1000):
+    """`held` are the entries of each partition, which lose those that are released."""
+    if (release := merge.release(most)) is None:
+        return []
+    taken = [held[partition].pop(0) for partition, count in release.counts.items() for _ in range(count)]
+    return [taken[index] for index in release.order]
+
+
+def merge_of(held):
+    merge = TimeMerge(skew=1)
+    for partition, times in held.items():
+        merge.include(partition)
+        merge.add(partition, np.array(times, np.int64), now=0)
+    return merge
+
+
+def test_the_merge_waits_for_a_partition_until_it_is_caught_up():
+    merge = merge_of(held := {0: [1, 4], 1: [2, 3, 9], 2: []})
+    assert released(merge, held) == []
+    merge.catch_up(2, merge.settled_time(now=0.9))
+    assert released(merge, held) == []
+    merge.catch_up(2, merge.settled_time(now=1))
+    assert released(merge, held) == [1, 2, 3, 4]
+    merge.catch_up(0, merge.settled_time(now=1))
+    assert released(merge, held) == [9]
+
+
+def test_the_merge_keeps_each_partitions_order():
+    merge = merge_of(held := {0: [NO_TIME, 5, 2, NO_TIME, 8], 1: [3, 6, 8]})
+    assert released(merge, held) == [NO_TIME, 3, 5, 2, NO_TIME, 6, 8, 8]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_merge_sorts_however_the_partitions_are_fetched(seed):
+    chance, merge = random.Random(seed), merge_of(held := {partition: [] for partition in range(4)})
+    owners = np.array(chance.choices(range(4), [20, 5, 1, 0], k=500))
+    unread, taken = {partition: np.flatnonzero(owners == partition) for partition in held}, []
+    for now in range(2000):
+        partition, count = chance.randrange(4), chance.randrange(30)
+        fetched, unread[partition] = unread[partition][:count], unread[partition][count:]
+        held[partition] += fetched.tolist()
+        merge.add(partition, fetched, now)
+        if not len(unread[partition]):
+            merge.catch_up(partition, merge.settled_time(now))
+        taken += released(merge, held, most=chance.randrange(1, 40))
+    assert taken == list(range(500))
+
+
+def test_a_bookmark_crosses_gaps_between_offsets():
+    partition = Partition(Bookmark(3, entries=1))
+    # Compaction has removed the message at 3, so no entry is passed over.
+    assert partition.hold(pa.table({MESSAGE: [5, 5, 9]})) == 0
+    partition.read_up_to(12)
+    bookmarks = [partition.take(1) and partition.bookmark for _ in range(3)]
+    assert bookmarks == [Bookmark(5, 1), Bookmark(9), Bookmark(12)]
+
+
+def test_a_skewed_backlog_comes_in_time_order_within_bounded_memory(stack, broker, monkeypatch):
+    monkeypatch.setattr(kafka_source, "_HELD_BYTES", 0)
+    monkeypatch.setattr(kafka_source, "_LEAST_SHARE", 20_000)
+    monkeypatch.setattr(kafka_source, "_MESSAGES_PER_FETCH", 500)
+    sizes, hold = [], Partition.hold
+    monkeypatch.setattr(Partition, "hold", lambda self, entries: sizes.append(self.held_bytes) or hold(self, entries))
+    send(broker, [(2 - n // 4000, message(n)) for n in range(12_000)])
+    source = Source(stack, broker.address)
+    assert source.take(12_000) == list(range(12_000))
+    assert max(sizes) <= 20_000 and not source.errors
+
+
+def test_each_row_comes_once_and_in_order_across_stops(stack, broker, monkeypatch):
+    monkeypatch.setattr(kafka_source, "_ENTRIES_PER_PIECE", 17)
+    send(broker, [(p, message(*range(start + p, start + 20, 4))) for start in range(0, 100, 20) for p in range(4)])
+    source = Source(stack, broker.address)
+    while len(source.taken) < 100:
+        source.take(len(source.taken) + 1)
+        source.stop()
+    assert source.taken == list(range(100))
+    assert (source.position["shown"], source.position["entries"], source.warnings) == ("0:5, 1:5, 2:5, 3:5", {}, [])
+
+
+def test_odd_messages_neither_stall_nor_reorder_the_rest(stack, broker):
+    future, heartbeat = json.dumps({"n": -1, "ts": "2999-01-01"}), f"\\advance {time_of(100)}"
+    odd = [(0, future), (1, "nonsense"), (2, None), (3, future)]
+    send(broker, [*odd, *spread(range(50)), *odd, (0, heartbeat), *[(1 + n % 3, message(n)) for n in range(50, 150)]])
+    source = Source(stack, broker.address)
+    taken = [each for each in source.take(155) if each != -1]
+    assert (taken, source.refused) == ([*range(100), heartbeat, *range(100, 150)], 2)
+
+
+def test_a_row_that_reaches_its_partition_a_little_late_keeps_its_place(stack, broker, monkeypatch):
+    add, stragglers = TimeMerge.add, [[(1, message(1))]]
+
+    def add_and_then_send(*arguments):
+        add(*arguments)
+        if stragglers:
+            send(broker, stragglers.pop())
+
+    monkeypatch.setattr(TimeMerge, "add", add_and_then_send)
+    send(broker, [(0, message(2))])
+    assert Source(stack, broker.address).take(2) == [1, 2]
+
+
+def test_the_markers_of_transactions_stall_nothing(stack, broker):
+    producer = broker.producer(transactional_id="test")
+    producer.init_transactions(PATIENCE)
+    for start in (0, 6):
+        producer.begin_transaction()
+        for partition, value in spread(range(start, start + 6)):
+            producer.produce("t", value, partition=partition)
+        producer.commit_transaction(PATIENCE)
+    assert Source(stack, broker.address).take(12) == list(range(12))
+
+
+def test_a_generated_cqtime_orders_the_rows(stack, broker):
+    send(broker, [(n % 4, json.dumps({"n": n})) for n in range(100)] + [(0, "nonsense")])
+    stream = replace(TIMED, columns=(N, replace(TS, generated="make_timestamp(CAST(n AS BIGINT))")))
+    assert Source(stack, broker.address, stream=stream).take(100) == list(range(100))
+
+
+@pytest.mark.parametrize(
+    "stream", [replace(TIMED, system_time=True), replace(TIMED, columns=(N, replace(TS, generated="unknown(n)")))]
+)
+def test_rows_with_no_time_come_as_they_are_fetched(stack, broker, stream):
+    send(broker, spread(range(100)))
+    assert sorted(Source(stack, broker.address, stream=stream).take(100)) == list(range(100))
+
+
+@with_and_without_ids
+@pytest.mark.parametrize("stops", [True, False])
+@pytest.mark.parametrize("count", [3, 40, 100])
+def test_a_topic_that_is_made_anew_is_reported_and_read(stack, broker, gives_ids, stops, count):
+    send(broker, spread(range(40)))
+    source = Source(stack, broker.address)
+    source.take(40)
+    assert bool(source.position["topic_id"]) == gives_ids
+    if stops:
+        source.stop()
+    make_anew(broker, range(40, 40 + count))
+    source.take(40 + count)
+    source.stop()
+    send(broker, spread([40 + count]))
+    assert source.take(41 + count) == list(range(41 + count))
+    [warning] = source.warnings
+    assert "made anew" in warning
+
+
+@with_and_without_ids
+@pytest.mark.parametrize("position", [None, {"offsets": {"0": 2, "1": 2, "2": 2, "3": 2}}])
+def test_a_new_topic_is_noticed_before_any_message_was_taken(stack, broker, position):
+    send(broker, spread(range(8)))
+    source = Source(stack, broker.address, position, options="start = latest")
+    source.step()
+    source.stop()
+    make_anew(broker, range(8, 40))
+    assert (source.take(32), len(source.warnings)) == (list(range(8, 40)), 1)
+
+
+@with_and_without_ids
+def test_a_position_of_format_1_goes_on_exactly_also_at_another_address(stack, broker):
+    send(broker, spread(range(20)))
+    old = Source(stack, broker.address, {"offsets": {"0": 3, "1": 3, "2": 2, "3": 2}, "shown": "0:3, 1:3, 2:2, 3:2"})
+    assert old.take(10) == list(range(10, 20))
+    send(broker, spread(range(20, 30)))
+    moved = Source(stack, f"localhost:{broker.port}", old.position)
+    assert (moved.take(10), old.warnings, moved.warnings) == (list(range(20, 30)), [], [])
+
+
+@with_and_without_ids
+def test_retention_is_reported_only_if_it_drops_unread_messages(stack, broker):
+    send(broker, [(0, message(0)), (1, message(1))])
+    source = Source(stack, broker.address)
+    source.take(2)
+    source.stop()
+    send(broker, [(1, message(2))])
+    send(broker, [(0, message(3)), (1, message(4))])
+    broker.drop_before("t", 0, 1)
+    broker.drop_before("t", 1, 2)
+    assert source.take(4) == [0, 1, 3, 4]
+    assert source.warnings == ["partition 1 no longer has offset 1, so it is read from 2"]
+
+
+@with_and_without_ids
+@pytest.mark.parametrize("code", [KafkaError.GROUP_AUTHORIZATION_FAILED, KafkaError.COORDINATOR_NOT_AVAILABLE])
+def test_a_source_needs_no_group(stack, broker, code):
+    broker.refuse(FIND_COORDINATOR, code, times=1000)
+    send(broker, spread(range(10)))
+    source = Source(stack, broker.address)
+    assert (source.take(10), source.errors) == (list(range(10)), [])
+
+
+def test_fetches_that_bring_nothing_end_in_a_timeout(stack, broker, monkeypatch):
+    monkeypatch.setattr(kafka_source, "PATIENCE", 0.1)
+    send(broker, spread(range(10)))
+    broker.refuse(FETCH, KafkaError.NOT_LEADER_FOR_PARTITION, times=1000)
+    source = Source(stack, broker.address)
+    source.step()
+    source.step()
+    assert source.errors == ["the broker did not send the messages of partition 0 in time"]
+
+
+@pytest.mark.parametrize("options", ["security_protocol = sasl_plaintext", "sasl_mechanism = hush"])
+def test_no_error_has_the_password(stack, monkeypatch, options):
+    monkeypatch.setattr(kafka_client, "REQUEST_SECONDS", 0.2)
+    source = Source(stack, f"me:hush@127.0.0.1:{free_port()}", options=options)
+    source.step()
+    [error] = source.errors
+    assert "hush" not in error
+
+
+def write_each(broker, *batches):
+    """Write lists of texts through one sink. Return what each write raised."""
+    stream = replace(TIMED, columns=(Column("note", TEXT),))
+    job = job_for(f"CREATE SINK push FROM s TO 'kafka://{broker.address}/one' WITH (format = csv)", stream)
+
+    async def run():
+        raised = []
+        async with kafka.open_sink(job) as write:
+            for notes in batches:
+                batch = Batch(pa.table({"note": notes}), np.arange(len(notes)), "run")
+                raised += await asyncio.gather(write(batch), return_exceptions=True)
+        return raised
+
+    broker.create("one", partitions=1)
+    return asyncio.run(run())
+
+
+def written(stack, broker, count):
+    return [each.value().decode() for each in broker.consumer(stack, "one").consume(count, PATIENCE)]
+
+
+def test_a_sink_names_the_rows_that_are_too_large_and_goes_on(stack, broker):
+    large = "x" * 1_100_000
+    among, alone, after = write_each(broker, ["a", large, "b", large], [large], ["c"])
+    assert (among.undelivered, alone.undelivered, after) == ([1, 3], None, None)
+    assert "too large" in str(alone)
+    assert written(stack, broker, 3) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("code", ["MSG_SIZE_TOO_LARGE", "RECORD_LIST_TOO_LARGE", "INVALID_RECORD"])
+def test_a_sink_names_the_rows_that_the_broker_refuses_and_goes_on(stack, broker, code):
+    broker.refuse(PRODUCE, getattr(KafkaError, code))
+    # The two do not fit in one request.
+    notes = ["a" * 600_000, "b" * 600_000]
+    refused, after = write_each(broker, notes, ["c"])
+    assert (refused.undelivered, after) == ([0], None)
+    assert written(stack, broker, 2) == [notes[1], "c"]
+
+
+def test_a_lack_of_rights_is_no_fault_of_a_row(broker):
+    broker.refuse(PRODUCE, KafkaError.TOPIC_AUTHORIZATION_FAILED)
+    [error] = write_each(broker, ["x" * 1_100_000, "a"])
+    assert isinstance(error, ConnectorError) and not isinstance(error, RefusedRowsError)
+
+
+def start_source(server, broker, options="format = json"):
+    ask(server, f"{STREAM}; CREATE SOURCE pull FROM 'kafka://{broker.address}/t' INTO s WITH ({options})")
+
+
+def wait_for_rows(server, count):
+    """Return how many were accepted, late and rejected."""
+    counts = "SELECT accepted, late, rejected FROM tcq_streams"
+    wait_until(lambda: sum(map(int, ask(server, counts)[0])) >= count)
+    return tuple(map(int, ask(server, counts)[0]))
+
+
+def test_a_server_accepts_all_of_a_backlog(server, broker):
+    send(broker, spread(range(8000)))
+    start_source(server, broker)
+    assert wait_for_rows(server, 8000) == (8000, 0, 0)
+
+
+def test_a_server_reads_a_topic_that_was_made_anew_while_it_was_stopped(server, broker):
+    send(broker, [(0, message(n)) for n in range(10)])
+    start_source(server, broker)
+    wait_for_rows(server, 10)
+    server.stop()
+    make_anew(broker, range(10, 110))
+    server.start()
+    wait_until(lambda: 109 in archived(server))
+    assert sorted(archived(server)) == list(range(110))
+    assert "made anew" in str(ask(server, "SELECT last_error FROM tcq_connectors"))
+
+
+def test_a_server_loses_only_the_bad_message(server, broker):
+    ordinary = [f"{n},{time_of(n)}" for n in range(2, 1002)]
+    odd = [f"0,{time_of(0)}".encode("utf-16"), f"ts,n\n{time_of(1)},1", '2,"open']
+    send(broker, [(0, each) for each in odd + ordinary])
+    start_source(server, broker, "format = csv")
+    assert wait_for_rows(server, 1003) == (1002, 0, 1)
+
+
+def test_a_server_reads_from_a_broker_that_denies_groups(server, broker):
+    broker.refuse(FIND_COORDINATOR, KafkaError.GROUP_AUTHORIZATION_FAILED, times=1000)
+    send(broker, [(0, message(n)) for n in range(10)])
+    start_source(server, broker)
+    assert wait_for_rows(server, 10) == (10, 0, 0)
+    wait_for_state(server, "running")
