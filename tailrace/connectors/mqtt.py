@@ -2,6 +2,7 @@
 
 mqtt_source, mqtt_sink    messages to pieces, and batches to messages
 mqtt_session, mqtt_gaps   a source's position: its session at the broker, and the packet ids that it has seen
+mqtt_pace                 how fast a sink goes
 mqtt_connection           the socket, its pings and its timeouts
 mqtt_packets              the bytes
 """

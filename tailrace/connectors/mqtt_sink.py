@@ -1,12 +1,15 @@
 """Publishing a sink's rows, one message for each."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from tailrace.connectors import mqtt_packets as packets
 from tailrace.connectors.interface import PATIENCE, Batch, ConnectorError, RefusedRowsError
 from tailrace.connectors.mqtt_connection import Connection, DisconnectedError
+from tailrace.connectors.mqtt_pace import Pace
 from tailrace.connectors.mqtt_packets import Packet
 from tailrace.connectors.payloads import as_messages
 from tailrace.model.connectors import Job
@@ -19,6 +22,7 @@ _SEND_BYTES = 1 << 18
 class Publisher:
     def __init__(self, job: Job) -> None:
         self._job = job
+        self._pace = Pace()
         self._connection: Connection | None = None
 
     async def connect(self) -> Connection:
@@ -35,7 +39,7 @@ class Publisher:
 
     async def write(self, batch: Batch) -> None:
         payloads = await asyncio.to_thread(as_messages, self._job, batch)
-        delivery = _Delivery(await self.connect(), self._job.url.path, payloads)
+        delivery = _Delivery(await self.connect(), self._pace, self._job.url.path, payloads)
         try:
             await delivery.run()
         except DisconnectedError as error:
@@ -48,42 +52,55 @@ class Publisher:
             raise RefusedRowsError(delivery.refusal, delivery.undelivered())
 
 
+class _Sent(NamedTuple):
+    row: int
+    time: float
+
+
 class _Delivery:
     """One batch on its way, with no more messages unacknowledged than the broker's Receive Maximum."""
 
-    def __init__(self, connection: Connection, topic: str, payloads: list[bytes]) -> None:
+    def __init__(self, connection: Connection, pace: Pace, topic: str, payloads: list[bytes]) -> None:
         self.refusal: str | None = None
         """Why the first of the refused rows was refused."""
         self._connection = connection
+        self._pace = pace
         self._topic = topic
         self._payloads = payloads
         self._unsent = deque(range(len(payloads)))
-        self._in_flight: dict[int, int] = {}
-        """Rows, by their packet ids."""
+        self._in_flight: dict[int, _Sent] = {}
+        """By packet id."""
         self._free_ids = deque(range(1, min(connection.welcome.receive_maximum, len(payloads)) + 1))
         self._refused: list[int] = []
 
     async def run(self) -> None:
         while self._unsent or self._in_flight:
-            if self._unsent and self._free_ids:
-                await self._connection.send(self._next_packets())
+            if self._can_send():
+                await self._send_some()
             else:
                 await self._wait_for_acknowledgements()
 
     def undelivered(self) -> list[int]:
-        return sorted([*self._refused, *self._in_flight.values(), *self._unsent])
+        return sorted([*self._refused, *(each.row for each in self._in_flight.values()), *self._unsent])
 
-    def _next_packets(self) -> bytes:
-        data, limit = bytearray(), self._connection.welcome.max_packet_bytes
-        while self._unsent and self._free_ids and len(data) < _SEND_BYTES:
+    def _can_send(self) -> bool:
+        return bool(self._unsent and self._free_ids) and len(self._in_flight) < self._pace.window
+
+    async def _send_some(self) -> None:
+        data, count, now = bytearray(), 0, time.monotonic()
+        limit = self._connection.welcome.max_packet_bytes
+        while self._can_send() and len(data) < _SEND_BYTES:
             row = self._unsent.popleft()
             packet = packets.publish(self._topic, self._free_ids[0], self._payloads[row])
             if len(packet) > limit:
                 self._refuse(row, f"the row's packet has {len(packet)} bytes, and the broker takes at most {limit}")
             else:
-                self._in_flight[self._free_ids.popleft()] = row
+                self._in_flight[self._free_ids.popleft()] = _Sent(row, now)
                 data += packet
-        return bytes(data)
+                count += 1
+        await self._connection.send(bytes(data))
+        if pause := self._pace.pause_after(count, now):
+            await asyncio.sleep(pause)
 
     async def _wait_for_acknowledgements(self) -> None:
         """Answers to pings do not put the timeout off."""
@@ -99,7 +116,8 @@ class _Delivery:
             packet_id, reason = packets.read_acknowledgement(packet)
             if packet_id not in self._in_flight:
                 raise ConnectorError("the broker acknowledged a message that was not sent")
-            row = self._in_flight.pop(packet_id)
+            row, sent_at = self._in_flight.pop(packet_id)
+            self._pace.note_round_trip(time.monotonic() - sent_at)
             self._free_ids.append(packet_id)
             if reason in _FAULTS_OF_A_ROW:
                 self._refuse(row, _refusal(reason))

@@ -9,6 +9,7 @@ import resource
 import socket
 import ssl
 import subprocess
+import time
 
 import numpy as np
 import pyarrow as pa
@@ -398,9 +399,10 @@ def test_a_changed_topic_ends_the_old_subscriptions(broker, source):
 # Sinks
 
 
-def test_a_large_batch_is_delivered_whole(broker, run):
-    received = broker.subscribe("t")
+def test_a_large_batch_is_delivered_whole_at_a_pace_that_subscribers_can_follow(broker, run):
+    received, start = broker.subscribe("t"), time.monotonic()
     assert run(write_all(f"{broker.url}/t", batch([""] * 16_384))) == [None]
+    assert time.monotonic() - start > 3
     wait_until(lambda: len(received) >= 16_384)
     assert numbers_of(received) == list(range(16_384))
 
