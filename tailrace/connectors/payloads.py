@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.entries import as_events
 from tailrace.connectors.interface import Batch
-from tailrace.connectors.messages import read_messages
+from tailrace.connectors.messages.entries import as_events
+from tailrace.connectors.messages.reading import read_messages
 from tailrace.formats.decoder import Decoder, Event
 from tailrace.formats.render import concatenated, render_header, render_rows
 from tailrace.model.connectors import Job

@@ -38,7 +38,7 @@ KINDS = {
         "kafka", _MESSAGES, _MESSAGES, ("start", *_LOGIN), ("key", *_LOGIN), ("confluent_kafka", "confluent-kafka")
     ),
     **dict.fromkeys(
-        ("mqtt", "mqtts"), Kind("mqtt", _MESSAGES, _MESSAGES, ("client_id",), library=("paho", "paho-mqtt"))
+        ("mqtt", "mqtts"), Kind("mqtt", _MESSAGES, _MESSAGES, ("client_id",), ("max_rate",), ("paho", "paho-mqtt"))
     ),
     **dict.fromkeys(
         ("postgresql", "postgres"), Kind("postgres", ("csv",), ("csv",), ("table", "key", "interval"), ("table",))

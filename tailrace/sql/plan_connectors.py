@@ -125,6 +125,8 @@ def _check_options(job: Job) -> None:
         raise no_such_column(options["key"], names)
     if options.get("start", "latest").lower() not in ("earliest", "latest"):
         raise invalid_option("start must be 'earliest' or 'latest'")
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", options.get("max_rate", "1")):
+        raise invalid_option("max_rate must be a whole number of messages a second, above 0")
     for name in options.keys() & {"interval", "linger"}:
         if parse_duration(options[name]) <= -(name == "linger"):
             raise invalid_option(f"{name} is too short")

@@ -22,13 +22,14 @@ BACKLOG = 5000
 REFUSE_POISON = ("Webhook", "Kafka", "Postgres")
 
 
-def rounds():
-    return (range(start, start + ROUND) for start in range(0, 100 * ROUND, ROUND))
+def rounds(size=ROUND):
+    return (range(start, start + size) for start in range(0, 100 * size, size))
 
 
 @pytest.mark.parametrize("kind", SOURCES)
 def test_a_source(server, end, kind):
-    numbers = rounds()
+    # Mosquitto keeps a thousand messages for a subscriber that is away, those that it has not acknowledged included.
+    numbers = rounds(ROUND // 2 if kind == "Mqtt" else ROUND)
 
     def give_and_see(count):
         end.give(given := next(numbers))

@@ -13,12 +13,12 @@ import pytest
 from confluent_kafka import KafkaError
 
 from tailrace.catalog.catalog import Catalog
-from tailrace.connectors import kafka, kafka_client, kafka_source
-from tailrace.connectors.entries import MESSAGE
+from tailrace.connectors import kafka
 from tailrace.connectors.interface import Batch, ConnectorError, RefusedRowsError
-from tailrace.connectors.kafka_partition import Partition
-from tailrace.connectors.kafka_position import Bookmark
-from tailrace.connectors.merge import TimeMerge
+from tailrace.connectors.kafka.merge import TimeMerge
+from tailrace.connectors.kafka.partition import Partition
+from tailrace.connectors.kafka.position import Bookmark
+from tailrace.connectors.messages.entries import MESSAGE
 from tailrace.formats.records import Control
 from tailrace.model.connectors import Site
 from tailrace.model.definitions import Column, Name, Stream
@@ -181,9 +181,9 @@ def test_a_bookmark_crosses_gaps_between_offsets():
 
 
 def test_a_skewed_backlog_comes_in_time_order_within_bounded_memory(stack, broker, monkeypatch):
-    monkeypatch.setattr(kafka_source, "_HELD_BYTES", 0)
-    monkeypatch.setattr(kafka_source, "_LEAST_SHARE", 20_000)
-    monkeypatch.setattr(kafka_source, "_MESSAGES_PER_FETCH", 500)
+    monkeypatch.setattr(kafka.source, "_HELD_BYTES", 0)
+    monkeypatch.setattr(kafka.source, "_LEAST_SHARE", 20_000)
+    monkeypatch.setattr(kafka.source, "_MESSAGES_PER_FETCH", 500)
     sizes, hold = [], Partition.hold
     monkeypatch.setattr(Partition, "hold", lambda self, entries: sizes.append(self.held_bytes) or hold(self, entries))
     send(broker, [(2 - n // 4000, message(n)) for n in range(12_000)])
@@ -193,7 +193,7 @@ def test_a_skewed_backlog_comes_in_time_order_within_bounded_memory(stack, broke
 
 
 def test_each_row_comes_once_and_in_order_across_stops(stack, broker, monkeypatch):
-    monkeypatch.setattr(kafka_source, "_ENTRIES_PER_PIECE", 17)
+    monkeypatch.setattr(kafka.source, "_ENTRIES_PER_PIECE", 17)
     send(broker, [(p, message(*range(start + p, start + 20, 4))) for start in range(0, 100, 20) for p in range(4)])
     source = Source(stack, broker.address)
     while len(source.taken) < 100:
@@ -314,7 +314,7 @@ def test_a_source_needs_no_group(stack, broker, code):
 
 
 def test_fetches_that_bring_nothing_end_in_a_timeout(stack, broker, monkeypatch):
-    monkeypatch.setattr(kafka_source, "PATIENCE", 0.1)
+    monkeypatch.setattr(kafka.source, "PATIENCE", 0.1)
     send(broker, spread(range(10)))
     broker.refuse(FETCH, KafkaError.NOT_LEADER_FOR_PARTITION, times=1000)
     source = Source(stack, broker.address)
@@ -325,7 +325,7 @@ def test_fetches_that_bring_nothing_end_in_a_timeout(stack, broker, monkeypatch)
 
 @pytest.mark.parametrize("options", ["security_protocol = sasl_plaintext", "sasl_mechanism = hush"])
 def test_no_error_has_the_password(stack, monkeypatch, options):
-    monkeypatch.setattr(kafka_client, "REQUEST_SECONDS", 0.2)
+    monkeypatch.setattr(kafka.client, "REQUEST_SECONDS", 0.2)
     source = Source(stack, f"me:hush@127.0.0.1:{free_port()}", options=options)
     source.step()
     [error] = source.errors

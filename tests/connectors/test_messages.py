@@ -7,7 +7,7 @@ import random
 import pytest
 
 from tailrace.catalog.catalog import Catalog
-from tailrace.connectors import messages
+from tailrace.connectors.messages import reading
 from tailrace.connectors.payloads import decode_messages
 from tailrace.formats.records import Control
 from tailrace.model.connectors import Site
@@ -143,7 +143,7 @@ def test_all_refused_rows_are_counted():
     ],
 )
 def test_ordinary_messages_are_read_in_bulk(monkeypatch, options, payload):
-    monkeypatch.delattr(messages, "_decode_alone")
+    monkeypatch.delattr(reading, "_decode_alone")
     [event] = decode_messages(job_with(options), [payload] * 1000)
     assert event.rows.num_rows == 1000
 
@@ -158,7 +158,7 @@ def test_ordinary_messages_are_read_in_bulk(monkeypatch, options, payload):
     ],
 )
 def test_messages_together_mean_what_each_means_alone(monkeypatch, options, columns):
-    monkeypatch.setattr(messages, "_GROUP_BYTES", 1500)
+    monkeypatch.setattr(reading, "_GROUP_BYTES", 1500)
     chance, job, kind = random.Random(options), job_with(options, columns), options.partition(",")[0]
     samples = [payload for payload, _, _ in CASES[kind].values() if len(payload) < 1000]
     scraps = [b"", b'"', b"\n", b"\r", b",", b";", b"\0", b"\xff", b"\\", b"{", b"}", b"a,b", codecs.BOM_UTF8]

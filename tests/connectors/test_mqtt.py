@@ -20,10 +20,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tailrace.catalog.catalog import Catalog
-from tailrace.connectors import mqtt, mqtt_connection, mqtt_sink, mqtt_source
-from tailrace.connectors import mqtt_packets as packets
+from tailrace.connectors import mqtt
 from tailrace.connectors.interface import Batch, ConnectorError, RefusedRowsError
-from tailrace.connectors.mqtt_gaps import GapFinder
+from tailrace.connectors.mqtt import packets
+from tailrace.connectors.mqtt.gaps import GapFinder
 from tailrace.model.connectors import Site
 from tailrace.model.definitions import Column, Name, Stream
 from tailrace.model.types import INTEGER, TEXT, TIMESTAMP
@@ -217,8 +217,8 @@ def test_a_message_comes_again_until_it_is_committed(broker, source):
 
 
 def test_a_backlog_longer_than_the_buffers_comes_in_bounded_pieces(broker, source, monkeypatch):
-    monkeypatch.setattr(mqtt_connection, "_READ_AHEAD_BYTES", 20_000)
-    monkeypatch.setattr(mqtt_connection, "_RECEIVE_BYTES", 10_000)
+    monkeypatch.setattr(mqtt.connection, "_READ_AHEAD_BYTES", 20_000)
+    monkeypatch.setattr(mqtt.connection, "_RECEIVE_BYTES", 10_000)
     position = source(f"{broker.url}/t").connect().stop()
     broker.burst("t", messages(range(500), note="x" * 1000))
     pull = source(f"{broker.url}/t", position)
@@ -322,7 +322,7 @@ def test_after_a_gap_the_source_connects_again_for_what_the_broker_held_back(sta
     def published(numbers):
         return b"".join(packets.publish("t", n, messages([n])[0]) for n in numbers)
 
-    monkeypatch.setattr(mqtt_source, "_QUIET_SECONDS", 0.01)
+    monkeypatch.setattr(mqtt.source, "_QUIET_SECONDS", 0.01)
     resent = b"\x3a" + published([20])[1:]
     greetings = iter([WELCOME + published([*range(1, 20), 21]), b"\x20\x03\1\0\0" + resent])
     answers = {packets.SUBSCRIBE: b"\x90\x04\0\1\0\1", packets.PINGREQ: PONG}
@@ -475,7 +475,7 @@ def test_a_stall_ends_in_a_timeout(stack, run, source, monkeypatch, answers, end
         async for _ in pieces:
             pass
 
-    for module in (mqtt_connection, mqtt_source, mqtt_sink):
+    for module in (mqtt.connection, mqtt.source, mqtt.sink):
         monkeypatch.setattr(module, "PATIENCE", 0.2)
     url = scripted(stack, lambda packet: answers.get(packet.kind))
     for end in ends:

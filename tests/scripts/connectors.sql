@@ -21,6 +21,8 @@ CREATE SINK c FROM s TO 'file:out.csv' WITH (format = pcap);
 ! 22023 must be csv or json or parquet
 CREATE SINK c FROM s TO 'mqtt://127.0.0.1/a/#';
 ! 22023 wildcard
+CREATE SINK c FROM s TO 'mqtt://127.0.0.1/a' WITH (max_rate = 0);
+! 22023 max_rate must be
 CREATE SINK c TO 'file:out.csv' FROM s;
 ! 42601 CREATE SINK name FROM stream TO 'url'
 DROP SINK c;

@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.csv_messages import read_csv_messages
-from tailrace.connectors.entries import entries_of, in_order
-from tailrace.connectors.message_texts import Texts
+from tailrace.connectors.messages.csv import read_csv_messages
+from tailrace.connectors.messages.entries import entries_of, in_order
+from tailrace.connectors.messages.texts import Texts
 from tailrace.formats.decoded import Decoded, malformed, matches
 from tailrace.formats.decoder import Decoder, Event
 from tailrace.formats.json_lines import JsonReader

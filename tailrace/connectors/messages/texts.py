@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.entries import entries_of
+from tailrace.connectors.messages.entries import entries_of
 from tailrace.formats.csv_rows import CsvReader
 from tailrace.formats.decoded import Mask, matches
 from tailrace.formats.json_lines import JsonReader

@@ -1,20 +1,20 @@
 """mqtt://host:port/topic, with MQTT 5 at QoS 1.
 
-mqtt_source, mqtt_sink    messages to pieces, and batches to messages
-mqtt_session, mqtt_gaps   a source's position: its session at the broker, and the packet ids that it has seen
-mqtt_pace                 how fast a sink goes
-mqtt_connection           the socket, its pings and its timeouts
-mqtt_packets              the bytes
+source, sink    messages to pieces, and batches to messages
+session, gaps   a source's position: its session at the broker, and the packet ids that it has seen
+pace            how fast a sink goes
+connection      the socket, its pings and its timeouts
+packets         the bytes
 """
 
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 
 from tailrace.connectors.interface import Piece, Write
-from tailrace.connectors.mqtt_connection import Connection
-from tailrace.connectors.mqtt_session import choose_session
-from tailrace.connectors.mqtt_sink import Publisher
-from tailrace.connectors.mqtt_source import Subscriber
+from tailrace.connectors.mqtt.connection import Connection
+from tailrace.connectors.mqtt.session import choose_session
+from tailrace.connectors.mqtt.sink import Publisher
+from tailrace.connectors.mqtt.source import Subscriber
 from tailrace.model.connectors import Job, Position
 
 _SESSION_SECONDS = 7 * 24 * 3600

@@ -19,7 +19,7 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient
 
 from tailrace.connectors.interface import PATIENCE, ConnectorError
-from tailrace.connectors.kafka_client import (
+from tailrace.connectors.kafka.client import (
     CONSUMER_SETTINGS,
     REQUEST_SECONDS,
     Clients,

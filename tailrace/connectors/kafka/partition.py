@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tailrace.connectors.entries import MESSAGE
-from tailrace.connectors.kafka_position import Bookmark
+from tailrace.connectors.kafka.position import Bookmark
+from tailrace.connectors.messages.entries import MESSAGE
 
 
 class Goal(NamedTuple):

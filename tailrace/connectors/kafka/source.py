@@ -15,15 +15,15 @@ import numpy as np
 import pyarrow as pa
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
-from tailrace.connectors.entries import MESSAGE, as_events, with_numbers
-from tailrace.connectors.entry_times import entry_times
 from tailrace.connectors.interface import PATIENCE, ConnectorError, Piece
-from tailrace.connectors.kafka_client import CONSUMER_SETTINGS, Clients, is_about_group
-from tailrace.connectors.kafka_partition import Goal, Partition
-from tailrace.connectors.kafka_position import Bookmark, TopicPosition, resume
-from tailrace.connectors.kafka_topic import Fingerprint, Topic
-from tailrace.connectors.merge import TimeMerge
-from tailrace.connectors.messages import read_messages
+from tailrace.connectors.kafka.client import CONSUMER_SETTINGS, Clients, is_about_group
+from tailrace.connectors.kafka.entry_times import entry_times
+from tailrace.connectors.kafka.merge import TimeMerge
+from tailrace.connectors.kafka.partition import Goal, Partition
+from tailrace.connectors.kafka.position import Bookmark, TopicPosition, resume
+from tailrace.connectors.kafka.topic import Fingerprint, Topic
+from tailrace.connectors.messages.entries import MESSAGE, as_events, with_numbers
+from tailrace.connectors.messages.reading import read_messages
 from tailrace.model.connectors import Job, Position
 
 _MESSAGES_PER_FETCH = _ENTRIES_PER_PIECE = 20_000

@@ -5,7 +5,7 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 
-from tailrace.connectors.entries import CONTROL
+from tailrace.connectors.messages.entries import CONTROL
 from tailrace.duck.connection import calculator
 from tailrace.duck.quoting import typed_rows
 from tailrace.formats.decoded import mask

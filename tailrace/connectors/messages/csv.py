@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.entries import MESSAGE, messages_with_rows
-from tailrace.connectors.message_texts import Texts
+from tailrace.connectors.messages.entries import MESSAGE, messages_with_rows
+from tailrace.connectors.messages.texts import Texts
 from tailrace.formats import headers
 from tailrace.formats.csv_rows import CsvReader
 from tailrace.formats.decoded import Mask, matches

@@ -4,9 +4,9 @@ import asyncio
 import ssl
 from contextlib import suppress
 
-from tailrace.connectors import mqtt_packets as packets
 from tailrace.connectors.interface import PATIENCE, ConnectorError
-from tailrace.connectors.mqtt_packets import Packet, Welcome
+from tailrace.connectors.mqtt import packets
+from tailrace.connectors.mqtt.packets import Packet, Welcome
 from tailrace.model.urls import Url
 
 _READ_AHEAD_BYTES = 64 << 20

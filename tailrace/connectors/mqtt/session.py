@@ -3,7 +3,7 @@
 import uuid
 from dataclasses import asdict, dataclass, field
 
-from tailrace.connectors.mqtt_gaps import GapFinder
+from tailrace.connectors.mqtt.gaps import GapFinder
 from tailrace.duck.quoting import as_written, literal
 from tailrace.model.connectors import Job, Position
 from tailrace.model.definitions import DEFAULT_SCHEMA

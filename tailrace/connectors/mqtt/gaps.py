@@ -8,7 +8,7 @@ gap counts only if the broker has been seen to count upward, and never to start 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tailrace.connectors.mqtt_packets import MAX_PACKET_ID, Message
+from tailrace.connectors.mqtt.packets import MAX_PACKET_ID, Message
 
 _CONVINCING_STREAK = 10
 

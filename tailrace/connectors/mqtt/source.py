@@ -7,12 +7,12 @@ behind that. So each piece takes all that has come while the one before was bein
 import asyncio
 from collections.abc import AsyncGenerator
 
-from tailrace.connectors import mqtt_packets as packets
 from tailrace.connectors.interface import PATIENCE, ConnectorError, Piece
-from tailrace.connectors.mqtt_connection import Connection
-from tailrace.connectors.mqtt_gaps import GapFinder
-from tailrace.connectors.mqtt_packets import Message, Packet
-from tailrace.connectors.mqtt_session import Session
+from tailrace.connectors.mqtt import packets
+from tailrace.connectors.mqtt.connection import Connection
+from tailrace.connectors.mqtt.gaps import GapFinder
+from tailrace.connectors.mqtt.packets import Message, Packet
+from tailrace.connectors.mqtt.session import Session
 from tailrace.connectors.payloads import decode_messages
 from tailrace.model.connectors import Job
 

@@ -6,11 +6,11 @@ from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from tailrace.connectors import mqtt_packets as packets
 from tailrace.connectors.interface import PATIENCE, Batch, ConnectorError, RefusedRowsError
-from tailrace.connectors.mqtt_connection import Connection, DisconnectedError
-from tailrace.connectors.mqtt_pace import Pace
-from tailrace.connectors.mqtt_packets import Packet
+from tailrace.connectors.mqtt import packets
+from tailrace.connectors.mqtt.connection import Connection, DisconnectedError
+from tailrace.connectors.mqtt.pace import USUAL_RATE, Pace
+from tailrace.connectors.mqtt.packets import Packet
 from tailrace.connectors.payloads import as_messages
 from tailrace.model.connectors import Job
 
@@ -22,7 +22,7 @@ _SEND_BYTES = 1 << 18
 class Publisher:
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._pace = Pace()
+        self._pace = Pace(int(job.options.get("max_rate", USUAL_RATE)))
         self._connection: Connection | None = None
 
     async def connect(self) -> Connection:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tailrace.connectors.kafka_topic import Fingerprint, Topic
+from tailrace.connectors.kafka.topic import Fingerprint, Topic
 from tailrace.model.connectors import Position
 
 

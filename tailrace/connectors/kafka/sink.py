@@ -7,7 +7,7 @@ from functools import partial
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from tailrace.connectors.interface import PATIENCE, Batch, ConnectorError, RefusedRowsError, Write
-from tailrace.connectors.kafka_client import Clients, topic_metadata
+from tailrace.connectors.kafka.client import Clients, topic_metadata
 from tailrace.connectors.payloads import as_messages
 from tailrace.formats.render import render
 from tailrace.model.connectors import Job
