@@ -6,8 +6,8 @@ from collections import deque
 import numpy as np
 import pytest
 
+from tailrace.engine.streams.controller import Controller, Waiting, turn_seconds
 from tailrace.model.times import SECOND
-from tailrace.runtime.operators.controller import Controller, Waiting, turn_seconds
 
 STEP = 0.01
 

@@ -11,14 +11,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tailrace.formats.careful import read_carefully
-from tailrace.formats.csv_rows import CsvReader
-from tailrace.formats.decoder import Decoder
-from tailrace.formats.json_lines import JsonReader
 from tailrace.formats.layouts import layout_of
-from tailrace.formats.records import Records
-from tailrace.formats.render import concatenated, render_rows
-from tailrace.formats.values import explain_bad_value, parse_values
+from tailrace.formats.text.careful import read_carefully
+from tailrace.formats.text.csv_rows import CsvReader
+from tailrace.formats.text.decoder import Decoder
+from tailrace.formats.text.json_lines import JsonReader
+from tailrace.formats.text.records import Records
+from tailrace.formats.values.parse import explain_bad_value, parse_values
+from tailrace.formats.values.render import concatenated, render_rows
 from tailrace.model import types
 from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlError

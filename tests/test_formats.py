@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tailrace.duck import text_forms
-from tailrace.formats.careful import read_carefully
-from tailrace.formats.clean import CleanReader
-from tailrace.formats.decoder import Decoder
-from tailrace.formats.records import MAX_ROW_BYTES, Control, Records
-from tailrace.formats.render import concatenated, render, render_rows
-from tailrace.formats.values import computed, parse_values
+from tailrace.formats.text.careful import read_carefully
+from tailrace.formats.text.clean import CleanReader
+from tailrace.formats.text.decoder import Decoder
+from tailrace.formats.text.records import MAX_ROW_BYTES, Control, Records
+from tailrace.formats.values.parse import computed, parse_values
+from tailrace.formats.values.render import concatenated, render, render_rows
 from tailrace.model import types
 from tailrace.model.definitions import Column, arrow_schema
 from tailrace.model.feeds import CSV, POSTGRES_TEXT, TextLayout

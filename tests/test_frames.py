@@ -5,15 +5,15 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tailrace.engine.aggregates.aggregator import FAULTY
+from tailrace.engine.aggregates.frames import new_frames
 from tailrace.model import types
 from tailrace.model.definitions import Column
-from tailrace.model.partials import Fold, Grouping
-from tailrace.model.plans import KEY, Running
 from tailrace.model.times import Span
-from tailrace.model.windows import LastRows, Range, Unbounded, Window
-from tailrace.runtime.operators import stateful
-from tailrace.runtime.operators.aggregator import FAULTY
-from tailrace.runtime.operators.frames import new_frames
+from tailrace.plan.partials import Fold, Grouping
+from tailrace.plan.plans import KEY, Running
+from tailrace.plan.windows import LastRows, Range, Unbounded, Window
+from tailrace.state import stateful
 
 OF_VALUES = {
     Fold.COUNT: lambda frame: sum(value is not None for value in frame),

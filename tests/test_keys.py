@@ -3,8 +3,8 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tailrace.runtime.operators import stateful
-from tailrace.runtime.operators.keys import KeyCodes
+from tailrace.state import stateful
+from tailrace.state.keys import KeyCodes
 
 keys = st.lists(st.binary(max_size=2) | st.binary(min_size=6, max_size=40) | st.integers(0, 20).map(bytes), max_size=80)
 

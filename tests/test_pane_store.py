@@ -1,9 +1,9 @@
 import numpy as np
 import pyarrow as pa
 
+from tailrace.engine.shared.pane_store import PaneStore, Pieces
 from tailrace.model.definitions import Column
 from tailrace.model.types import TEXT
-from tailrace.runtime.operators.pane_store import PaneStore, Pieces
 
 
 def test_large_pieces_of_a_pane_do_not_wait_to_be_many():

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tailrace.formats import binary_copy
-from tailrace.formats.render import concatenated
+from tailrace.formats.values.render import concatenated
 from tailrace.pgwire import backend, frontend
 
 STARTUP = struct.pack("!ii", 18, 3 << 16) + b"user\0ada\0\0"

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tailrace.engine.streams.shedding import representatives, survivors
 from tailrace.ipc.messages import Heartbeat, Rows
 from tailrace.model.errors import SqlState
 from tailrace.model.feeds import Delivery, Refusal
-from tailrace.runtime.intake import only_new
-from tailrace.runtime.operators.shedding import representatives, survivors
+from tailrace.runtime.nodes.intake import only_new
 from tailrace.runtime.overload import records
 from tailrace.runtime.overload.log import MessageLog
 from tailrace.synopses.shed_log import MAX_ENTRIES, ShedLog

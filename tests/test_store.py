@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tailrace.runtime.operators.store import NO_SPANS, Store
+from tailrace.state.store import NO_SPANS, Store
 
 
 @pytest.mark.parametrize("dying", [0.3, 0.6, 0.97, 1])

@@ -11,7 +11,7 @@ import asyncpg
 import pyarrow as pa
 import pytest
 
-from tailrace.formats.binary import read_as_text
+from tailrace.formats.values.binary import read_as_text
 from tailrace.model import types
 from tailrace.model.errors import SqlError
 from tests.harness import text_rows

@@ -30,9 +30,9 @@ from tailrace.model.definitions import (
     Table,
     View,
 )
-from tailrace.model.plans import CAUSE, KEY, ORDER
 from tailrace.model.secrets import Secret
 from tailrace.model.types import SqlType
+from tailrace.plan.plans import CAUSE, KEY, ORDER
 
 CATALOG_TABLE = "tcq_catalog"
 CREATE_CATALOG = f"CREATE TABLE IF NOT EXISTS {CATALOG_TABLE} (oid BIGINT, definition VARCHAR)"

@@ -16,7 +16,7 @@ from contextlib import suppress
 
 from tailrace.cli.address import Address
 from tailrace.cli.segments import Segment
-from tailrace.formats.records import CUT_OFF, MAX_ROW_BYTES
+from tailrace.formats.text.records import CUT_OFF, MAX_ROW_BYTES
 from tailrace.model.errors import StartupError
 
 _SYNCS = b"\\sync\n\\sync\n"

@@ -15,10 +15,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tailrace.formats.headers import plain_name
-from tailrace.formats.render import concatenated, render_lines
-from tailrace.formats.transcoder import Transcoder
+from tailrace.formats.text.headers import plain_name
+from tailrace.formats.text.transcoder import Transcoder
 from tailrace.formats.typed import as_text
+from tailrace.formats.values.render import concatenated, render_lines
 from tailrace.model import types
 from tailrace.model.errors import StartupError
 from tailrace.model.feeds import CSV, TextLayout

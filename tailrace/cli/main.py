@@ -48,7 +48,7 @@ def _serve(arguments: argparse.Namespace) -> int:
     if arguments.functions is None:
         do_without_extras()
     with lasting_imports():
-        from tailrace.server.access import Limits
+        from tailrace.server.clients.access import Limits
         from tailrace.server.options import Options, given_password
         from tailrace.server.supervisor import serve
 

@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.formats.decoded import Decoded
-from tailrace.formats.decoder import MAX_TITLE_LINES, Decoder
-from tailrace.formats.headers import DELIMITERS, plain_name
-from tailrace.formats.times import EPOCHS
-from tailrace.formats.values import parse_values
+from tailrace.formats.text.decoded import Decoded
+from tailrace.formats.text.decoder import MAX_TITLE_LINES, Decoder
+from tailrace.formats.text.headers import DELIMITERS, plain_name
+from tailrace.formats.values.parse import parse_values
+from tailrace.formats.values.times import EPOCHS
 from tailrace.model import types
 from tailrace.model.definitions import Column
 from tailrace.model.errors import StartupError

@@ -8,9 +8,9 @@ import numpy as np
 
 from tailrace.cli.inputs import GATHER_SECONDS
 from tailrace.cli.proposal import TimeReader
-from tailrace.formats.decoder import MAX_TITLE_LINES
-from tailrace.formats.headers import DELIMITERS
-from tailrace.formats.records import (
+from tailrace.formats.text.decoder import MAX_TITLE_LINES
+from tailrace.formats.text.headers import DELIMITERS
+from tailrace.formats.text.records import (
     END_OF_DATA,
     NEWLINE,
     PORT_CONTROLS,

@@ -14,7 +14,7 @@ from tailrace.model.connectors import Job, Position
 from tailrace.model.times import Int64s
 
 if TYPE_CHECKING:
-    from tailrace.formats.decoder import Event
+    from tailrace.formats.text.decoder import Event
 
 PATIENCE = 30.0
 """For the other end to connect or to answer."""

@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 from tailrace.connectors.interface import Batch
 from tailrace.connectors.messages.entries import as_events
 from tailrace.connectors.messages.reading import read_messages
-from tailrace.formats.decoder import Decoder, Event
-from tailrace.formats.render import concatenated, render_header, render_rows
+from tailrace.formats.text.decoder import Decoder, Event
+from tailrace.formats.values.render import concatenated, render_header, render_rows
 from tailrace.model.connectors import Job
 
 

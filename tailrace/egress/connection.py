@@ -1,6 +1,6 @@
 """The egress port's protocol: one line in, then CSV out until the reader leaves."""
 
-from tailrace.formats.render import concatenated, render_header, render_rows
+from tailrace.formats.values.render import concatenated, render_header, render_rows
 from tailrace.ipc.channels import PAGE_ROWS, Channel, RuntimeClient
 from tailrace.ipc.link import Link
 from tailrace.ipc.messages import Ping, ResolveReader
@@ -8,7 +8,7 @@ from tailrace.ipc.peer import Peer
 from tailrace.ipc.tasks import first_of
 from tailrace.model.errors import SqlError, shutting_down
 from tailrace.model.feeds import TextLayout
-from tailrace.model.plans import QueryPlan
+from tailrace.plan.plans import QueryPlan
 
 
 async def serve_reader(peer: Peer, server: Link, runtime: RuntimeClient, patience: float) -> None:

@@ -87,7 +87,7 @@ class _Pusher:
 
     async def _set_aside(self, part: _Part, cause: str) -> None:
         # Egress starts without the writers of formats.
-        from tailrace.formats.render import render_rows
+        from tailrace.formats.values.render import render_rows
 
         content = render_rows(part.batch.rows, self._runner.job.columns, JSON_LINES)[0].as_py().rstrip()
         await self._acknowledge(part, RefusedRow(int(part.batch.numbers[0]), cause, content))

@@ -1,1 +1,4 @@
-"""Text to Arrow and back. No I/O."""
+"""Bytes to Arrow and back. There is no I/O here.
+
+`text` reads records of CSV and JSON Lines, and `values` single columns. The other formats have a file each.
+"""

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.formats.binary import joined, numbers_at, read_as_text, sliced, with_lengths, write_values
-from tailrace.formats.decoded import Decoded, malformed
-from tailrace.formats.records import MAX_ROW_BYTES, TOO_LONG
-from tailrace.formats.values import explain_bad_value, parse_values
+from tailrace.formats.text.decoded import Decoded, malformed
+from tailrace.formats.text.records import MAX_ROW_BYTES, TOO_LONG
+from tailrace.formats.values.binary import joined, numbers_at, read_as_text, sliced, with_lengths, write_values
+from tailrace.formats.values.parse import explain_bad_value, parse_values
 from tailrace.model.definitions import Column, arrow_schema
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.feeds import MAX_REFUSALS

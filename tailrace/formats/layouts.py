@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from tailrace.formats.times import EPOCHS, parse_times
+from tailrace.formats.values.times import EPOCHS, parse_times
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.feeds import CSV, JSON_LINES, POSTGRES_TEXT, TextLayout
 from tailrace.model.types import TIMESTAMP

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.formats.addresses import from_octets
-from tailrace.formats.decoded import Decoded, Mask, malformed
+from tailrace.formats.text.decoded import Decoded, Mask, malformed
 from tailrace.formats.typed import ADDRESSES, read_typed
+from tailrace.formats.values.addresses import from_octets
 from tailrace.model.definitions import Column, arrow_schema
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.feeds import TextLayout

@@ -5,11 +5,11 @@ import pyarrow as pa
 
 from tailrace.duck import text_forms
 from tailrace.duck.templates import filled
-from tailrace.formats.clean import is_parsed_apart
-from tailrace.formats.decoded import Decoded, Verdicts
-from tailrace.formats.headers import named_columns
-from tailrace.formats.render import render
-from tailrace.formats.values import computed, parse_values
+from tailrace.formats.text.clean import is_parsed_apart
+from tailrace.formats.text.decoded import Decoded, Verdicts
+from tailrace.formats.text.headers import named_columns
+from tailrace.formats.values.parse import computed, parse_values
+from tailrace.formats.values.render import render
 from tailrace.model import types
 from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlError, SqlState

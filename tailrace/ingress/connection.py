@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from functools import partial
 
-from tailrace.formats.decoded import Decoded, malformed
-from tailrace.formats.decoder import Decoder
-from tailrace.formats.records import END_OF_DATA, Control
-from tailrace.formats.values import parse_instant
+from tailrace.formats.text.decoded import Decoded, malformed
+from tailrace.formats.text.decoder import Decoder
+from tailrace.formats.text.records import END_OF_DATA, Control
+from tailrace.formats.values.parse import parse_instant
 from tailrace.ingress.feed import Credits, Feed
 from tailrace.ipc.link import Link
 from tailrace.ipc.messages import ResolveFeed

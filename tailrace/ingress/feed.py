@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tailrace.formats.decoded import Decoded
+from tailrace.formats.text.decoded import Decoded
 from tailrace.ipc.link import Link
 from tailrace.ipc.messages import WINDOW_BYTES, Heartbeat, Rows, Settle
 from tailrace.model.definitions import Overload, Stream

@@ -4,8 +4,8 @@ from contextlib import aclosing
 
 from tailrace.connectors.interface import Source
 from tailrace.connectors.running import Runner
-from tailrace.formats.decoded import Decoded
-from tailrace.formats.decoder import Event
+from tailrace.formats.text.decoded import Decoded
+from tailrace.formats.text.decoder import Event
 from tailrace.ingress.connection import heartbeat_time
 from tailrace.ipc.messages import Heartbeat, Rows
 from tailrace.model.definitions import Stream

@@ -20,7 +20,7 @@ from tailrace.model.permits import Permit, Rights
 from tailrace.model.times import format_instant
 
 if TYPE_CHECKING:
-    from tailrace.model.plans import QueryPlan
+    from tailrace.plan.plans import QueryPlan
 
 # Rows are turned into text this many at a time.
 PAGE_ROWS = 16_384

@@ -15,7 +15,7 @@ from tailrace.model.times import UTC, Int64s
 
 if TYPE_CHECKING:
     # Ingress never sees a plan, and elsewhere unpickling the first one imports this.
-    from tailrace.model.plans import QueryPlan
+    from tailrace.plan.plans import QueryPlan
 
 T = TypeVar("T")
 

@@ -1,1 +1,1 @@
-"""Frozen values that every other part shares: errors, types, definitions, windows and plans."""
+"""Frozen values that every other part shares: errors, types, times and definitions. It imports no other part."""

@@ -1,1 +1,15 @@
-"""The runtime process: the shared plan, and the only owner of the database file."""
+"""The runtime process, which runs the shared plan and is the only owner of the database file.
+
+Each entry imports only those below it:
+
+scheduler, one_time   the thread that runs standing queries, and those that run other statements
+inspect               the tcq_ tables and EXPLAIN ANALYZE
+overload              the queues of streams that do not block
+deliveries, feeder    rows on their way out to sinks, and in from senders
+memory                the memory limit
+driver                running and changing the plan, from one consistent point to the next
+durability            what is saved, what can go, and recovery
+graph                 the plan as a whole, and starting a query in it
+nodes                 its streams, tables and tasks
+storage               the database file, and the one thread that writes it
+"""

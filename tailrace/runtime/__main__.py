@@ -19,13 +19,13 @@ with lasting_imports():
     from tailrace.ipc.tasks import in_background
     from tailrace.model import system
     from tailrace.model.errors import SqlError, SqlState
-    from tailrace.runtime.engine import Engine, LinkClosed
-    from tailrace.runtime.journal import Journal
+    from tailrace.runtime.graph.timers import wall_clock
+    from tailrace.runtime.nodes.sources import Services
     from tailrace.runtime.one_time import OneTimeRunner
-    from tailrace.runtime.sources import Services
-    from tailrace.runtime.storage import Storage
-    from tailrace.runtime.timers import wall_clock
-    from tailrace.runtime.writer import Writer
+    from tailrace.runtime.scheduler import Engine, LinkClosed
+    from tailrace.runtime.storage.database import Storage
+    from tailrace.runtime.storage.journal import Journal
+    from tailrace.runtime.storage.writer import Writer
 
 log = logging.getLogger(__name__)
 

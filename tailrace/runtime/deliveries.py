@@ -9,13 +9,13 @@ from tailrace.ipc.link import Call
 from tailrace.model.definitions import arrow_schema
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.system import UNDELIVERED
-from tailrace.runtime.backlog import Backlog
 from tailrace.runtime.feeder import Feeder
-from tailrace.runtime.flow import Flow
-from tailrace.runtime.graph import Graph
-from tailrace.runtime.sources import Fed, Services
-from tailrace.runtime.storage import one_of
-from tailrace.runtime.writer import Mark
+from tailrace.runtime.graph.graph import Graph
+from tailrace.runtime.nodes.backlog import Backlog
+from tailrace.runtime.nodes.sources import Fed, Services
+from tailrace.runtime.nodes.stream import Flow
+from tailrace.runtime.storage.database import one_of
+from tailrace.runtime.storage.writer import Mark
 
 MAX_UNDELIVERED = 10_000
 

@@ -7,14 +7,14 @@ from tailrace.catalog import stored
 from tailrace.duck.quoting import identifier
 from tailrace.model.definitions import Connector, Definition, Relation, SinkConnector, Stream, Table
 from tailrace.model.errors import Notice, SqlError, SqlState
-from tailrace.model.plans import QueryPlan
-from tailrace.runtime.backlog import Backlog
-from tailrace.runtime.checkpoints import Checkpoints
-from tailrace.runtime.flow import Flow
-from tailrace.runtime.graph import Graph, Node
-from tailrace.runtime.reader import Reader
-from tailrace.runtime.recovery import Recovery
-from tailrace.runtime.sources import Services, Sink, Source
+from tailrace.plan.plans import QueryPlan
+from tailrace.runtime.durability.checkpoints import Checkpoints
+from tailrace.runtime.durability.recovery import Recovery
+from tailrace.runtime.graph.graph import Graph, Node
+from tailrace.runtime.nodes.backlog import Backlog
+from tailrace.runtime.nodes.sources import Services, Sink, Source
+from tailrace.runtime.nodes.stream import Flow
+from tailrace.runtime.nodes.task import Reader
 
 
 class Driver:

@@ -11,13 +11,13 @@ from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.feeds import Refusal, Tally
 from tailrace.model.times import EARLIEST, LATEST, format_instant
 from tailrace.runtime.driver import Driver
-from tailrace.runtime.flow import Flow
-from tailrace.runtime.graph import Node
-from tailrace.runtime.intake import future_refusal
+from tailrace.runtime.graph.graph import Node
+from tailrace.runtime.graph.timers import wall_clock
 from tailrace.runtime.memory import MemoryGuard
-from tailrace.runtime.sources import Services, Source
-from tailrace.runtime.space import check_room
-from tailrace.runtime.timers import wall_clock
+from tailrace.runtime.nodes.intake import future_refusal
+from tailrace.runtime.nodes.sources import Services, Source
+from tailrace.runtime.nodes.stream import Flow
+from tailrace.runtime.storage.space import check_room
 
 # More feeds than this cannot have messages on their way at once.
 _REFUSED_FEEDS = 10_000

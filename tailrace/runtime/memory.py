@@ -11,10 +11,10 @@ import psutil
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.sizes import format_size
 from tailrace.runtime.driver import Driver
-from tailrace.runtime.flow import Flow
-from tailrace.runtime.graph import Graph
-from tailrace.runtime.kept import Kept
-from tailrace.runtime.reader import Reader
+from tailrace.runtime.graph.graph import Graph
+from tailrace.runtime.nodes.shared_state import Kept
+from tailrace.runtime.nodes.stream import Flow
+from tailrace.runtime.nodes.task import Reader
 
 log = logging.getLogger(__name__)
 

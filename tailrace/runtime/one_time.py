@@ -16,7 +16,7 @@ from tailrace.ipc.link import Call, Link
 from tailrace.ipc.messages import EndTransaction, Execute, Results
 from tailrace.model.definitions import SystemTable, arrow_schema
 from tailrace.model.errors import SqlError, SqlState, canceled, internal
-from tailrace.runtime.storage import Storage
+from tailrace.runtime.storage.database import Storage
 
 log = logging.getLogger(__name__)
 

@@ -1,1 +1,5 @@
-"""The server process: supervisor, SQL sessions and cursors."""
+"""The server process: the supervisor, and the SQL and HTTP ports.
+
+`startup` and `connection` speak PostgreSQL's protocol, and `web` serves the console. Both run `statements` against the
+`database` that all sessions share, for one of the `clients`.
+"""

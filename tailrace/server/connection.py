@@ -11,12 +11,12 @@ from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlError, SqlState, internal
 from tailrace.model.types import TEXT, Parameter
 from tailrace.pgwire import backend, frontend
-from tailrace.server.client import Client, ClientGoneError, protocol_violation
-from tailrace.server.portals import Portal
-from tailrace.server.prepared import Prepared, binary_flags, read_parameters
-from tailrace.server.session import Session
-from tailrace.sql.parameters import count_parameters
-from tailrace.sql.parser import parse, parse_prepared
+from tailrace.server.clients.client import Client, ClientGoneError, protocol_violation
+from tailrace.server.clients.portals import Portal
+from tailrace.server.clients.prepared import Prepared, binary_flags, read_parameters
+from tailrace.server.statements.session import Session
+from tailrace.sql.parse.parameters import count_parameters
+from tailrace.sql.parse.parser import parse, parse_prepared
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

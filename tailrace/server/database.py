@@ -18,11 +18,11 @@ from tailrace.ipc.tasks import first_of
 from tailrace.model.connectors import Site
 from tailrace.model.definitions import ActiveTable, Relation, Role, SinkConnector, SourceConnector, Stream
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.model.plans import QueryPlan
-from tailrace.server.access import Access
-from tailrace.server.client import Client
-from tailrace.sql.plan_connectors import job_of
-from tailrace.sql.plan_streams import plan_stored
+from tailrace.plan.plans import QueryPlan
+from tailrace.server.clients.access import Access
+from tailrace.server.clients.client import Client
+from tailrace.sql.statements.connectors import job_of
+from tailrace.sql.statements.streams import plan_stored
 
 # They share one core, but a long statement leaves the short ones a turn.
 _PLANNERS = 8

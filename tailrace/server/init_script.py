@@ -7,13 +7,13 @@ from tailrace.ipc.messages import Undefine
 from tailrace.model.definitions import ADMINISTRATOR
 from tailrace.model.errors import SqlError, SqlState, StartupError
 from tailrace.model.feeds import FeedTarget
-from tailrace.model.plans import QueryPlan
-from tailrace.server.client import WirelessClient
+from tailrace.plan.plans import QueryPlan
+from tailrace.server.clients.client import WirelessClient
+from tailrace.server.clients.portals import Portal
 from tailrace.server.database import Database
-from tailrace.server.portals import Portal
-from tailrace.server.session import Session
-from tailrace.sql.commands import CopyOut
-from tailrace.sql.parser import parse
+from tailrace.server.statements.session import Session
+from tailrace.sql.parse.parser import parse
+from tailrace.sql.statements.commands import CopyOut
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tailrace.ipc.tls import server_context
 from tailrace.model.errors import SqlError, StartupError
-from tailrace.server.access import Access, Limits
+from tailrace.server.clients.access import Access, Limits
 
 log = logging.getLogger(__name__)
 

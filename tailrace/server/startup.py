@@ -11,11 +11,11 @@ from tailrace.ipc.peer import Peer
 from tailrace.model.definitions import Role
 from tailrace.model.errors import SqlError, SqlState, warning
 from tailrace.pgwire import backend, frontend
-from tailrace.server.access import Limits
-from tailrace.server.client import Client, ClientGoneError, protocol_violation
+from tailrace.server.clients.access import Limits
+from tailrace.server.clients.client import Client, ClientGoneError, protocol_violation
 from tailrace.server.connection import Conversation
 from tailrace.server.database import Database
-from tailrace.server.session import Session
+from tailrace.server.statements.session import Session
 
 log = logging.getLogger(__name__)
 

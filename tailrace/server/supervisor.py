@@ -29,7 +29,7 @@ from tailrace.server.init_script import run_script
 from tailrace.server.options import Options, address_of, files_folder, listen, listening_address, read_text, security
 from tailrace.server.startup import SqlPort
 from tailrace.server.web.port import HttpPort, SiteSettings
-from tailrace.sql.planner import plan_feed, plan_reader
+from tailrace.sql.statements.planner import plan_feed, plan_reader
 
 log = logging.getLogger(__name__)
 

@@ -15,8 +15,8 @@ from tailrace.connectors.interface import Batch
 from tailrace.model.connectors import Site
 from tailrace.model.definitions import Column, Name, Stream, arrow_schema
 from tailrace.model.types import INTEGER, TIMESTAMP
-from tailrace.sql.parser import parse
-from tailrace.sql.plan_connectors import job_of, plan_connector
+from tailrace.sql.parse.parser import parse
+from tailrace.sql.statements.connectors import job_of, plan_connector
 from tests.far_ends import csv_lines
 
 HEADER = b"n,ts\n"

@@ -19,13 +19,13 @@ from tailrace.connectors.kafka.merge import TimeMerge
 from tailrace.connectors.kafka.partition import Partition
 from tailrace.connectors.kafka.position import Bookmark
 from tailrace.connectors.messages.entries import MESSAGE
-from tailrace.formats.records import Control
+from tailrace.formats.text.records import Control
 from tailrace.model.connectors import Site
 from tailrace.model.definitions import Column, Name, Stream
 from tailrace.model.times import NO_TIME
 from tailrace.model.types import INTEGER, TEXT, TIMESTAMP
-from tailrace.sql.parser import parse
-from tailrace.sql.plan_connectors import job_of, plan_connector
+from tailrace.sql.parse.parser import parse
+from tailrace.sql.statements.connectors import job_of, plan_connector
 from tests.connectors.helpers import STREAM, archived, ask, wait_for_state
 from tests.far_ends.common import free_port
 from tests.far_ends.kafka import FETCH, FIND_COORDINATOR, PRODUCE, Broker

@@ -9,12 +9,12 @@ import pytest
 from tailrace.catalog.catalog import Catalog
 from tailrace.connectors.messages import reading
 from tailrace.connectors.payloads import decode_messages
-from tailrace.formats.records import Control
+from tailrace.formats.text.records import Control
 from tailrace.model.connectors import Site
 from tailrace.model.definitions import Column, Name, Stream
 from tailrace.model.types import INTEGER, TEXT
-from tailrace.sql.parser import parse
-from tailrace.sql.plan_connectors import job_of, plan_connector
+from tailrace.sql.parse.parser import parse
+from tailrace.sql.statements.connectors import job_of, plan_connector
 
 COLUMNS = (Column("a", INTEGER), Column("b", INTEGER), Column("note", TEXT))
 ALL_TEXT = (Column("a", TEXT), Column("b", TEXT), Column("note", TEXT))

@@ -27,8 +27,8 @@ from tailrace.connectors.mqtt.gaps import GapFinder
 from tailrace.model.connectors import Site
 from tailrace.model.definitions import Column, Name, Stream
 from tailrace.model.types import INTEGER, TEXT, TIMESTAMP
-from tailrace.sql.parser import parse
-from tailrace.sql.plan_connectors import job_of, plan_connector
+from tailrace.sql.parse.parser import parse
+from tailrace.sql.statements.connectors import job_of, plan_connector
 from tests.conftest import program
 from tests.connectors.helpers import STREAM, archived, ask, wait_for_state
 from tests.far_ends.common import TS, Listening

@@ -23,8 +23,8 @@ from psycopg.conninfo import conninfo_to_dict
 from tailrace.connectors import postgres
 from tailrace.connectors.interface import Batch, ConnectorError, RefusedRowsError
 from tailrace.connectors.postgres.keywords import keywords_of
-from tailrace.formats.decoder import Decoder
-from tailrace.formats.headers import named_columns
+from tailrace.formats.text.decoder import Decoder
+from tailrace.formats.text.headers import named_columns
 from tailrace.formats.typed import read_typed
 from tailrace.model import types
 from tailrace.model.connectors import Job, Site

@@ -8,8 +8,8 @@ from tailrace.catalog.catalog import Catalog
 from tailrace.model.definitions import Column, Name, Stream
 from tailrace.model.errors import SqlError
 from tailrace.model.types import TIMESTAMP
-from tailrace.sql.parser import parse
-from tailrace.sql.plan_connectors import plan_connector
+from tailrace.sql.parse.parser import parse
+from tailrace.sql.statements.connectors import plan_connector
 from tests import far_ends
 from tests.connectors.helpers import STREAM, archived, ask, wait_for_state
 from tests.harness import wait_until

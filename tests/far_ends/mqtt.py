@@ -8,7 +8,7 @@ import paho.mqtt.client as mqtt
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
-from tailrace.connectors import mqtt_packets as packets
+from tailrace.connectors.mqtt import packets
 from tests.conftest import program
 from tests.far_ends.common import (
     Listening,

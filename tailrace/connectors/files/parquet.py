@@ -22,8 +22,8 @@ from tailrace.connectors.files.access import OpenFile, Stamp, confined, folder_o
 from tailrace.connectors.files.marks import sample_digest
 from tailrace.connectors.files.rotation import regular_stamp
 from tailrace.connectors.interface import Batch, ConnectorError, Piece
-from tailrace.formats.render import render
 from tailrace.formats.typed import read_typed
+from tailrace.formats.values.render import render
 from tailrace.model.connectors import Job, Position
 from tailrace.model.errors import SqlError
 

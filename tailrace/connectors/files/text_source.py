@@ -7,9 +7,9 @@ from collections.abc import AsyncGenerator, Iterator
 
 from tailrace.connectors.files.follower import Chunk, Follower, Switch
 from tailrace.connectors.interface import Piece
-from tailrace.formats.decoded import Decoded
-from tailrace.formats.decoder import Decoder, Event
 from tailrace.formats.pcap import PcapDecoder
+from tailrace.formats.text.decoded import Decoded
+from tailrace.formats.text.decoder import Decoder, Event
 from tailrace.model.connectors import Job, Position
 from tailrace.model.errors import SqlError
 

@@ -8,8 +8,8 @@ import pyarrow as pa
 from tailrace.connectors.messages.entries import CONTROL
 from tailrace.duck.connection import calculator
 from tailrace.duck.quoting import typed_rows
-from tailrace.formats.decoded import mask
-from tailrace.formats.values import parse_instant
+from tailrace.formats.text.decoded import mask
+from tailrace.formats.values.parse import parse_instant
 from tailrace.model.connectors import Job
 from tailrace.model.errors import SqlError
 from tailrace.model.times import NO_TIME, Int64s

@@ -9,7 +9,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer
 from tailrace.connectors.interface import PATIENCE, Batch, ConnectorError, RefusedRowsError, Write
 from tailrace.connectors.kafka.client import Clients, topic_metadata
 from tailrace.connectors.payloads import as_messages
-from tailrace.formats.render import render
+from tailrace.formats.values.render import render
 from tailrace.model.connectors import Job
 
 _SETTINGS = {

@@ -14,10 +14,10 @@ import pyarrow.compute as pc
 
 from tailrace.connectors.messages.entries import MESSAGE, messages_with_rows
 from tailrace.connectors.messages.texts import Texts
-from tailrace.formats import headers
-from tailrace.formats.csv_rows import CsvReader
-from tailrace.formats.decoded import Mask, matches
-from tailrace.formats.render import concatenated
+from tailrace.formats.text import headers
+from tailrace.formats.text.csv_rows import CsvReader
+from tailrace.formats.text.decoded import Mask, matches
+from tailrace.formats.values.render import concatenated
 from tailrace.model.connectors import Job
 from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlError

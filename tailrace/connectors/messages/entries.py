@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.formats.decoded import Decoded, mask
-from tailrace.formats.decoder import Event
-from tailrace.formats.records import Control
+from tailrace.formats.text.decoded import Decoded, mask
+from tailrace.formats.text.decoder import Event
+from tailrace.formats.text.records import Control
 from tailrace.model.definitions import Column, arrow_schema
 from tailrace.model.errors import SqlState
 from tailrace.model.feeds import MAX_REFUSALS, Refusal

@@ -15,9 +15,9 @@ import pyarrow.compute as pc
 from tailrace.connectors.messages.csv import read_csv_messages
 from tailrace.connectors.messages.entries import entries_of, in_order
 from tailrace.connectors.messages.texts import Texts
-from tailrace.formats.decoded import Decoded, malformed, matches
-from tailrace.formats.decoder import Decoder, Event
-from tailrace.formats.json_lines import JsonReader
+from tailrace.formats.text.decoded import Decoded, malformed, matches
+from tailrace.formats.text.decoder import Decoder, Event
+from tailrace.formats.text.json_lines import JsonReader
 from tailrace.model.connectors import Job
 from tailrace.model.errors import SqlError
 

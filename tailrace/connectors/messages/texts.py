@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors.messages.entries import entries_of
-from tailrace.formats.csv_rows import CsvReader
-from tailrace.formats.decoded import Mask, matches
-from tailrace.formats.json_lines import JsonReader
-from tailrace.formats.records import Records
-from tailrace.formats.render import concatenated
-from tailrace.formats.transcoder import Transcoder
+from tailrace.formats.text.csv_rows import CsvReader
+from tailrace.formats.text.decoded import Mask, matches
+from tailrace.formats.text.json_lines import JsonReader
+from tailrace.formats.text.records import Records
+from tailrace.formats.text.transcoder import Transcoder
+from tailrace.formats.values.render import concatenated
 from tailrace.model.definitions import Column
 from tailrace.model.feeds import TextLayout
 from tailrace.model.times import Int64s

@@ -7,7 +7,7 @@ from psycopg.sql import SQL
 
 from tailrace.connectors.interface import ConnectorError
 from tailrace.connectors.postgres.session import Session
-from tailrace.formats.headers import named_columns
+from tailrace.formats.text.headers import named_columns
 from tailrace.model.definitions import Column
 
 _NAMES = SQL("""

@@ -20,7 +20,7 @@ from tailrace.connectors.postgres.fences import Fences, open_writers
 from tailrace.connectors.postgres.identity import Verdict, judge
 from tailrace.connectors.postgres.queries import ROWS_PER_POLL, KeyRange, Queries
 from tailrace.connectors.postgres.session import Session, connected
-from tailrace.formats.decoder import Decoder, Event
+from tailrace.formats.text.decoder import Decoder, Event
 from tailrace.model.connectors import Job, Position
 from tailrace.model.definitions import Column
 from tailrace.model.feeds import POSTGRES_TEXT

@@ -6,8 +6,8 @@ from collections import deque
 from tailrace.ipc import messages
 from tailrace.ipc.link import Call
 from tailrace.model.times import SECOND
+from tailrace.runtime.graph.timers import wall_clock
 from tailrace.runtime.overload.queue import InputQueue
-from tailrace.runtime.timers import wall_clock
 
 _INPUT = (messages.Rows, messages.Heartbeat, messages.Move, messages.Settle)
 

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tailrace.engine.streams.controller import Waiting
 from tailrace.ipc.link import Call
 from tailrace.ipc.messages import Heartbeat, Rows
 from tailrace.model.errors import SqlError, disk_full
 from tailrace.model.times import SECOND
-from tailrace.runtime.operators.controller import Waiting
 from tailrace.runtime.overload import records
 from tailrace.runtime.overload.log import MessageLog
 

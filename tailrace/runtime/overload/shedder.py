@@ -7,12 +7,12 @@ import pyarrow as pa
 
 from tailrace.duck.connection import Connection
 from tailrace.duck.quoting import identifier, typed_rows
+from tailrace.engine.streams import shedding
 from tailrace.model.definitions import WEIGHT, Overload, Stream
-from tailrace.model.plans import INDEX, ROWS, Strata
 from tailrace.model.times import FOREVER, Int64s, instants
-from tailrace.runtime.flow import Flow
-from tailrace.runtime.operators import shedding
-from tailrace.runtime.operators.arrays import Mask
+from tailrace.plan.plans import INDEX, ROWS, Strata
+from tailrace.runtime.nodes.stream import Flow
+from tailrace.state.arrays import Mask
 
 
 def shed(flow: Flow, keep: int, strata: Sequence[Strata], database: Connection) -> Int64s:

@@ -12,24 +12,24 @@ from functools import partial
 import numpy as np
 
 from tailrace.duck.own_functions import SHED_LOGS
+from tailrace.engine.shared.panes import Panes
+from tailrace.engine.streams.controller import Controller, Turn, turn_seconds
 from tailrace.ipc import messages
 from tailrace.ipc.link import Call
 from tailrace.model.definitions import Overload
 from tailrace.model.errors import SqlError, SqlState, internal, shutting_down
 from tailrace.model.feeds import REPORTED_REFUSALS, Refusal, Tally
-from tailrace.model.plans import PaneSpec, QueryPlan, Strata
 from tailrace.model.times import SECOND, Int64s
+from tailrace.plan.plans import PaneSpec, QueryPlan, Strata
 from tailrace.runtime.feeder import Feeder
-from tailrace.runtime.flow import Flow
-from tailrace.runtime.graph import Graph, Order
-from tailrace.runtime.operators.controller import Controller, Turn, turn_seconds
-from tailrace.runtime.operators.panes import Panes
+from tailrace.runtime.graph.graph import Graph, Order
+from tailrace.runtime.nodes.sources import Services
+from tailrace.runtime.nodes.stream import Flow
+from tailrace.runtime.nodes.task import Reader
 from tailrace.runtime.overload.gate import Gate
 from tailrace.runtime.overload.queue import InputQueue, Piece, Place
 from tailrace.runtime.overload.shedder import shed
-from tailrace.runtime.reader import Reader
-from tailrace.runtime.sources import Services
-from tailrace.runtime.space import check_room
+from tailrace.runtime.storage.space import check_room
 from tailrace.synopses.shed_log import ShedLog
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from tailrace.ipc.peer import is_loopback
 from tailrace.model.definitions import Role
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.feeds import Credentials
-from tailrace.server.access import current_role
+from tailrace.server.clients.access import current_role
 from tailrace.server.database import Database
 from tailrace.server.web.port import SiteSettings
 

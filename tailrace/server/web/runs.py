@@ -18,19 +18,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from aiohttp import web
 
-from tailrace.formats.render import render_columns
+from tailrace.formats.values.render import render_columns
 from tailrace.ipc.channels import PAGE_ROWS
 from tailrace.model.definitions import Role
 from tailrace.model.errors import Notice, SqlError, SqlState, internal
 from tailrace.model.feeds import FeedTarget
 from tailrace.pgwire.frontend import ProtocolError
-from tailrace.server.client import ClientGoneError, WirelessClient
+from tailrace.server.clients.client import ClientGoneError, WirelessClient
+from tailrace.server.clients.portals import Portal
+from tailrace.server.clients.results import Result
 from tailrace.server.database import Database
-from tailrace.server.portals import Portal
-from tailrace.server.results import Result
-from tailrace.server.session import Session
-from tailrace.sql import commands, syntax
-from tailrace.sql.parser import parse
+from tailrace.server.statements.session import Session
+from tailrace.sql.parse import syntax
+from tailrace.sql.parse.parser import parse
+from tailrace.sql.statements import commands
 
 log = logging.getLogger(__name__)
 

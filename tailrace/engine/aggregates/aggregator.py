@@ -1,0 +1,209 @@
+"""Each group's partial aggregates, kept up to date as rows enter and leave a window.
+
+A group's rows must leave in the order that they entered. For one beat, a group is then a sequence
+
+    [rows that leave] [all that stay, as one] [rows that enter]
+
+and its value at any tick is a range of that. The rows that stay come from two stacks: the old ones (`front`) have
+the aggregate of every suffix ready, and the newer ones (`back`) are one running aggregate. When a beat reaches past
+the front, all rows become the front. That costs a pass over the window, once for each window's worth of rows.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.engine.aggregates.folds import Count, Values, monoid_for
+from tailrace.model.definitions import arrow_schema
+from tailrace.model.times import Int64s
+from tailrace.plan.partials import Fold, Grouping
+from tailrace.plan.plans import KEY
+from tailrace.state.arrays import NONE, distinct, grown, stable_order, starts_run
+from tailrace.state.keys import KeyCodes
+from tailrace.state.stateful import Stateful
+from tailrace.state.store import ALREADY, NEVER, NO_SPANS, Spans, Store
+
+FAULTY = "#faulty"
+"""For a row: not NULL if it could not be measured. For a group: how many such rows it has."""
+_PICKS = (Fold.FIRST, Fold.LAST)
+
+
+@dataclass(frozen=True)
+class Regrouped:
+    """`spans` and `gone` are of `Aggregator.versions`. The row `entered[i]` made the version `made[i]`."""
+
+    spans: Spans
+    gone: Int64s
+    entered: Int64s
+    made: Int64s
+
+
+class Aggregator(Stateful):
+    """`rows` holds the measured rows. If none ever leaves the window, they are needed only as they enter."""
+
+    def __init__(self, grouping: Grouping, rows: Store) -> None:
+        self._grouping = grouping
+        self._rows = rows
+        self._monoids = [Count(), *(monoid_for(fold, column.type) for column, fold in grouping.partials)]
+        self._arguments = [FAULTY, *(column.name for column, _ in grouping.partials)]
+        self.codes = KeyCodes()
+        self.versions = Store()
+        """A row for each state that a group has had: KEY, the keys, FAULTY and the partials."""
+        self.current = NONE
+        self.sizes = NONE
+        self.back = [monoid.identity[:, :0] for monoid in self._monoids]
+        self.front = [monoid.identity for monoid in self._monoids]
+        self.front_at = np.empty((2, 0), np.int64)
+        """For each group, its first row in `front` that is still inside, and the end of its rows there."""
+
+    def start(self, no_rows: pa.Table) -> None:
+        """With no GROUP BY, the one group is there before any row."""
+        if self.versions.chunks:
+            return
+        count = int(self._grouping.has_empty_group)
+        blank = pa.table([pa.nulls(count, field.type) for field in no_rows.schema], schema=no_rows.schema)
+        keys = pa.chunked_array([pa.array([b""] * count, pa.binary())])
+        self._room_for(self.codes.encode(keys))
+        values = [monoid.identity[:, :count] for monoid in self._monoids]
+        ids = self.versions.add(self._version_rows(blank.set_column(0, KEY, keys), values, NONE))
+        self.versions.settle(Spans(ids, ids, ids + NEVER), NONE)
+        self.current[:count] = ids
+
+    def regroup(self, moved: Spans, tick_count: int) -> Regrouped:
+        """`moved` is in order of id, and has only rows that enter or leave."""
+        rows = self._rows.take(moved.ids)
+        if rows[KEY].null_count:
+            counted = rows[KEY].is_valid()
+            rows, moved = rows.filter(counted), moved[counted.to_numpy()]
+        if not rows.num_rows:
+            return Regrouped(NO_SPANS, NONE, NONE, NONE)
+        codes = self.codes.encode(rows[KEY])
+        self._room_for(codes)
+        leaving, touched = int(np.count_nonzero(moved.enter == ALREADY)), distinct(codes)
+        stay = self._staying(touched, codes[:leaving], moved.ids[:leaving])
+
+        # The sequence, sorted by group. Ticks are shifted by one, so that ALREADY is 0.
+        def spliced(of_rows: Values, of_groups: Values) -> Values:
+            return np.concatenate((of_rows[..., :leaving], of_groups, of_rows[..., leaving:]), axis=-1)
+
+        order = stable_order(all_codes := spliced(codes, touched))
+        stride = tick_count + 2
+        base = all_codes[order] * stride
+        enters = base + spliced(moved.enter, np.full(len(touched), ALREADY))[order] + 1
+        leave_ticks = spliced(moved.leave, np.full(len(touched), NEVER))[order]
+        leaves = (base + leave_ticks + 1)[leave_ticks != NEVER]
+        # An element's entering or leaving, with which of the two in the lowest bit. Equal ones are one event.
+        is_new = enters != base
+        moves = np.sort(np.append(2 * enters[is_new] + 1, 2 * leaves), kind="stable")
+        ends_event = np.append(moves[1:] >> 1 != moves[:-1] >> 1, True)
+        group, tick = np.divmod(moves[ends_event] >> 1, stride)
+        entered = np.cumsum(moves & 1)[ends_event]
+        left = np.flatnonzero(ends_event) + 1 - entered
+
+        is_first = starts_run(group)
+        nth = np.cumsum(is_first) - 1
+        group_start = np.flatnonzero(starts_run(base))
+        middle = np.flatnonzero((order >= leaving) & (order < leaving + len(touched)))
+        entered_here, gone_count = (n - np.append(0, n[:-1])[is_first][nth] for n in (entered, left))
+        first, after = group_start[nth] + gone_count, middle[nth] + 1 + entered_here
+        first += first > middle[nth]
+        sizes = self.sizes[group] + entered_here - gone_count
+
+        is_last = np.append(is_first[1:], True)
+        # After each event's range comes, for each group, that of the rows that enter and stay.
+        # With no front, and nothing leaving, the back is simply the group's last value.
+        only_back = not len(leaves) and self.front[0].shape[1] == 1
+        firsts = first if only_back else np.append(first, np.maximum(first[is_last], middle + 1))
+        afters = after if only_back else np.append(after, after[is_last])
+        values = []
+        for index, monoid in enumerate(self._monoids):
+            if not index and not (rows[FAULTY].null_count < len(rows) or stay[0].any()):
+                values.append(np.zeros((1, len(group)), np.int64))
+                continue
+            sequence = spliced(self._lift(index, rows, moved.ids), stay[index]).take(order, axis=1)
+            ranges = monoid.ranges(sequence, firsts, afters)
+            values.append(ranges[:, : len(group)])
+            back, entered_and_stay = self.back[index], ranges[:, len(group) :]
+            back[:, touched] = (
+                ranges.compress(is_last, axis=1)
+                if only_back
+                else monoid.combine(back.take(touched, axis=1), entered_and_stay)
+            )
+
+        exists = (sizes > 0) | self._grouping.has_empty_group
+        # Any of a group's rows has its keys. The stand-in for those that stay is never both first and last.
+        sample = np.where(
+            middle > group_start, order[group_start], order[np.minimum(middle + 1, len(order) - 1)] - len(touched)
+        )
+        keys = rows.select([KEY, *(key.name for key in self._grouping.keys)]).take(sample[nth[exists]])
+        ids = np.full(len(group), -1)
+        old = self.current[touched]
+        ids[exists] = self.versions.add(
+            self._version_rows(
+                keys, values if exists.all() else [v.compress(exists, axis=1) for v in values], old[nth[exists]]
+            )
+        )
+        self.current[touched], self.sizes[touched] = ids[is_last], sizes[is_last]
+        self.codes.release(touched[ids[is_last] < 0])
+
+        replaced = Spans(old, np.full(len(old), ALREADY), tick[is_first] - 1)[
+            np.argsort(old)[np.count_nonzero(old < 0) :]
+        ]
+        spans = replaced + Spans(ids, tick - 1, np.where(is_last, NEVER, np.append(tick[1:], 0) - 1))[exists]
+        made = np.repeat(ids, np.diff(entered, prepend=0))
+        return Regrouped(spans, spans.ids[spans.leave != NEVER], moved.ids[order[is_new] - len(touched)], made)
+
+    def _room_for(self, codes: Int64s) -> None:
+        size = int(codes.max(initial=-1)) + 1
+        self.current, self.sizes = grown(self.current, size, -1), grown(self.sizes, size, 0)
+        self.front_at = grown(self.front_at, size, 0)
+        self.back = [grown(back, size, monoid.identity) for back, monoid in zip(self.back, self._monoids, strict=True)]
+
+    def _staying(self, touched: Int64s, leaving_codes: Int64s, leaving_ids: Int64s) -> list[Values]:
+        np.add.at(self.front_at[0], leaving_codes, 1)
+        if (self.front_at[0, touched] > self.front_at[1, touched]).any():
+            self._flip(np.setdiff1d(self._rows.inside(), leaving_ids, assume_unique=True))
+        at, end = self.front_at[:, touched]
+        at = np.where(at < end, at, -1)
+        stacks = zip(self._monoids, self.front, self.back, strict=True)
+        return [monoid.combine(front.take(at, axis=1), back.take(touched, axis=1)) for monoid, front, back in stacks]
+
+    def _flip(self, ids: Int64s) -> None:
+        rows = self._rows.take(ids, [KEY, *self._arguments])
+        counted = rows[KEY].is_valid()
+        rows, ids = rows.filter(counted), ids[counted.to_numpy()]
+        codes = self.codes.encode(rows[KEY])
+        order, counts = stable_order(codes), np.bincount(codes, minlength=self.front_at.shape[1])
+        ends = np.cumsum(counts)
+        self.front_at = np.array([ends - counts, ends])
+        for index, monoid in enumerate(self._monoids):
+            suffixes = monoid.suffixes(self._lift(index, rows, ids).take(order, axis=1), ends[codes[order]])
+            self.front[index] = np.hstack((suffixes, monoid.identity))
+            self.back[index][:] = monoid.identity
+
+    def _lift(self, index: int, rows: pa.Table, ids: Int64s) -> Values:
+        is_pick = index and self._grouping.partials[index - 1][1] in _PICKS
+        return self._monoids[index].lift(pa.array(ids) if is_pick else rows[self._arguments[index]].combine_chunks())
+
+    def _version_rows(self, keys: pa.Table, values: list[Values], previous: Int64s) -> pa.Table:
+        """`previous` is each group's version before this beat."""
+        rows = keys.select([KEY, *(key.name for key in self._grouping.keys)])
+        rows = rows.append_column(FAULTY, self._monoids[0].lower(values[0]))
+        fields = arrow_schema(column for column, _ in self._grouping.partials)
+        for index, (column, fold) in enumerate(self._grouping.partials, 1):
+            partial = self._monoids[index].lower(values[index])
+            if fold in _PICKS:
+                partial = self._picked(column.name, partial, previous) if len(previous) else pa.nulls(len(partial))
+            rows = rows.append_column(fields.field(index - 1), partial.cast(column.type.arrow))
+        return rows
+
+    def _picked(self, name: str, row_ids: pa.Array, previous: Int64s) -> pa.Array:
+        """A row that is no longer stored was picked before, so its value is in the group's previous version."""
+        ids = pc.fill_null(row_ids, -1).to_numpy()
+        stored = self._rows.alive(ids)
+        earlier = ~stored & (ids >= 0)
+        parts = [self._rows.take(ids[stored], [name])[name], self.versions.take(previous[earlier], [name])[name]]
+        places = np.where(stored, np.cumsum(stored) - 1, np.count_nonzero(stored) + np.cumsum(earlier) - 1)
+        return pa.concat_arrays([part.combine_chunks() for part in parts]).take(pa.array(places, mask=ids < 0))

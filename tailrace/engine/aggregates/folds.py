@@ -1,0 +1,239 @@
+"""Partial aggregates as columns of numbers that combine in any grouping.
+
+Only whole numbers are ever subtracted. Floats are always combined afresh, so a NaN or a huge value leaves no trace
+once its row has gone.
+"""
+
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.model import types
+from tailrace.model.times import Int64s
+from tailrace.model.types import SqlType
+from tailrace.plan.partials import Fold
+
+Values = npt.NDArray[Any]
+"""One row for each component of a partial, and one column for each row or group."""
+
+_LARGEST = np.iinfo(np.int64).max
+_LIMB = 32
+
+
+class Monoid:
+    identity: Values
+
+    def lift(self, arguments: pa.Array) -> Values:
+        raise NotImplementedError
+
+    def combine(self, a: Values, b: Values) -> Values:
+        raise NotImplementedError
+
+    def lower(self, values: Values) -> pa.Array:
+        raise NotImplementedError
+
+    def ranges(self, values: Values, first: Int64s, after: Int64s) -> Values:
+        """Combine each `values[first:after]`, from blocks of 1, 2, 4, ... as the bits of its length say."""
+        result = np.repeat(self.identity, len(first), axis=1)
+        lengths, at, size = after - first, first.copy(), 1
+        longest = lengths.max(initial=0)
+        blocks = np.hstack((values, self.identity))
+        while size <= longest:
+            # Ranges that have no block of this size take the identity, which is last.
+            bit = lengths & size
+            result = self.combine(result, blocks.take(at | (bit - 1) >> 63, axis=1))
+            at += bit
+            if 2 * size <= longest:
+                blocks[:, : -size - 1] = self.combine(blocks[:, : -size - 1], blocks[:, size:-1])
+            size *= 2
+        return result
+
+    def suffixes(self, values: Values, ends: Int64s) -> Values:
+        """Combine each `values[i : ends[i]]`."""
+        lengths, size = ends - np.arange(len(ends)), 1
+        while size < lengths.max(initial=0):
+            np.copyto(
+                values[:, :-size], self.combine(values[:, :-size], values[:, size:]), where=lengths[:-size] > size
+            )
+            size *= 2
+        return values
+
+
+class Count(Monoid):
+    identity = np.zeros((1, 1), np.int64)
+
+    def lift(self, arguments: pa.Array) -> Values:
+        return _present(arguments).astype(np.int64)[None]
+
+    def combine(self, a: Values, b: Values) -> Values:
+        return np.asarray(a + b)
+
+    def lower(self, values: Values) -> pa.Array:
+        return pa.array(values[0])
+
+    def ranges(self, values: Values, first: Int64s, after: Int64s) -> Values:
+        totals = np.hstack((self.identity, np.cumsum(values, axis=1)))
+        return np.asarray(totals.take(after, axis=1) - totals.take(first, axis=1))
+
+    def suffixes(self, values: Values, ends: Int64s) -> Values:
+        return self.ranges(values, np.arange(len(ends)), ends)
+
+
+class WholeSum(Count):
+    """(count, sum), of integers small enough that the sum fits."""
+
+    identity = np.zeros((2, 1), np.int64)
+
+    def lift(self, arguments: pa.Array) -> Values:
+        return np.array([_present(arguments), pc.fill_null(arguments, 0).to_numpy()], np.int64)
+
+    def lower(self, values: Values) -> pa.Array:
+        return pa.array(values[1], mask=values[0] == 0)
+
+
+class DecimalSum(Count):
+    """The count, and a sum for each 32 bits of the 128. Carries wait until the end."""
+
+    identity = np.zeros((5, 1), np.int64)
+
+    def __init__(self, sql_type: SqlType) -> None:
+        self._type = sql_type.arrow
+
+    def lift(self, arguments: pa.Array) -> Values:
+        words = np.frombuffer(arguments.buffers()[1] or b"", np.uint32)[4 * arguments.offset :][: 4 * len(arguments)]
+        limbs = words.reshape(-1, 4).T.astype(np.int64)
+        limbs[3] = limbs[3].astype(np.int32)
+        return np.vstack((np.ones(len(arguments), np.int64), limbs)) * _present(arguments)
+
+    def lower(self, values: Values) -> pa.Array:
+        limbs = values[1:].copy()
+        for index in range(3):
+            limbs[index + 1] += limbs[index] >> _LIMB
+        # A total past 128 bits is pinned to a value that no DECIMAL(38) can hold, and so fails when it is cast.
+        limbs[3] = np.clip(limbs[3], -(2**31), 2**31 - 1)
+        data = pa.py_buffer(np.ascontiguousarray(limbs.T.astype(np.uint32)).tobytes())
+        return pc.if_else(
+            pa.array(values[0] > 0), pa.Array.from_buffers(self._type, limbs.shape[1], [None, data]), None
+        )
+
+
+class FloatSum(Monoid):
+    """The sum is one component and the count the other, held as one complex number so that they move together."""
+
+    identity = np.zeros((1, 1), np.complex128)
+
+    def lift(self, arguments: pa.Array) -> Values:
+        values = np.empty((1, len(arguments)), np.complex128)
+        values.real, values.imag = pc.fill_null(arguments, 0).to_numpy(), _present(arguments)
+        return values
+
+    def combine(self, a: Values, b: Values) -> Values:
+        with np.errstate(all="ignore"):
+            return np.asarray(a + b)
+
+    def lower(self, values: Values) -> pa.Array:
+        return pa.array(np.ascontiguousarray(values[0].real), mask=values[0].imag == 0)
+
+
+class Extreme(Monoid):
+    """(whether absent, value). Values become integers that sort alike, flipped for a maximum."""
+
+    identity = np.array([[1], [_LARGEST]])
+
+    def __init__(self, sql_type: SqlType, largest: bool) -> None:
+        self._type = sql_type
+        self._flip = -int(largest)
+
+    def lift(self, arguments: pa.Array) -> Values:
+        if self._type.is_float:
+            floats = pc.fill_null(arguments, 0).to_numpy().astype(np.float64)
+            numbers = _float_order(np.where(np.isnan(floats), np.nan, floats).view(np.int64))
+        else:
+            whole = arguments.cast(pa.int32()) if self._type == types.DATE else arguments
+            numbers = pc.fill_null(whole.cast(pa.int64()), 0).to_numpy()
+        present = _present(arguments)
+        return np.array([~present, np.where(present, numbers ^ self._flip, _LARGEST)], np.int64)
+
+    def combine(self, a: Values, b: Values) -> Values:
+        return np.asarray(np.minimum(a, b))
+
+    def lower(self, values: Values) -> pa.Array:
+        absent, numbers = values[0] == 1, np.where(values[0] == 1, 0, values[1] ^ self._flip)
+        if self._type.is_float:
+            return pa.array(_float_order(numbers).view(np.float64), mask=absent).cast(self._type.arrow)
+        whole = pa.array(numbers, mask=absent)
+        return (whole.cast(pa.int32()) if self._type == types.DATE else whole).cast(self._type.arrow)
+
+
+class DecimalExtreme(Monoid):
+    """(whether absent, high 64 bits, low 64 bits), compared in that order."""
+
+    identity = np.array([[1], [0], [0]])
+
+    def __init__(self, sql_type: SqlType, largest: bool) -> None:
+        self._type = sql_type.arrow
+        # The low bits have no sign, so their top bit is flipped to make them sort as if they had.
+        self._flips = np.array([[0], [~_LARGEST]]) ^ -int(largest)
+
+    def lift(self, arguments: pa.Array) -> Values:
+        words = np.frombuffer(arguments.buffers()[1] or b"", np.int64)[2 * arguments.offset :][: 2 * len(arguments)]
+        return np.vstack((~_present(arguments), words.reshape(-1, 2).T[::-1] ^ self._flips))
+
+    def combine(self, a: Values, b: Values) -> Values:
+        a_first = np.where(a[0] != b[0], a[0] < b[0], np.where(a[1] != b[1], a[1] < b[1], a[2] <= b[2]))
+        return np.where(a_first, a, b)
+
+    def lower(self, values: Values) -> pa.Array:
+        data = pa.py_buffer((values[1:] ^ self._flips)[::-1].T.tobytes())
+        return pc.if_else(
+            pa.array(values[0] == 1), None, pa.Array.from_buffers(self._type, values.shape[1], [None, data])
+        )
+
+
+class Moments(Monoid):
+    """(count, mean, sum of squared deviations), merged by Chan's formula."""
+
+    identity = np.zeros((3, 1))
+
+    def lift(self, arguments: pa.Array) -> Values:
+        return np.array([_present(arguments), pc.fill_null(arguments, 0).to_numpy(), np.zeros(len(arguments))], float)
+
+    def combine(self, a: Values, b: Values) -> Values:
+        count, step = a[0] + b[0], b[1] - a[1]
+        share = b[0] / np.maximum(count, 1)
+        with np.errstate(all="ignore"):
+            return np.array([count, a[1] + step * share, a[2] + b[2] + step * (step * a[0] * share)])
+
+    def lower(self, values: Values) -> pa.Array:
+        offsets = pa.array(np.arange(values.shape[1] + 1, dtype=np.int32) * 3)
+        return pa.ListArray.from_arrays(offsets, pa.array(values.T.ravel()), mask=pa.array(values[0] == 0))
+
+
+def monoid_for(fold: Fold, sql_type: SqlType) -> Monoid:
+    """FIRST and LAST find the row's id, from which the caller gets the value."""
+    match fold:
+        case Fold.COUNT:
+            return Count()
+        case Fold.SUM:
+            return FloatSum() if sql_type.is_float else DecimalSum(sql_type) if sql_type.is_numeric else WholeSum()
+        case Fold.MIN | Fold.MAX:
+            return (DecimalExtreme if sql_type.is_numeric else Extreme)(sql_type, fold is Fold.MAX)
+        case Fold.FIRST | Fold.LAST:
+            return Extreme(types.BIGINT, fold is Fold.LAST)
+    return Moments()
+
+
+def _present(values: pa.Array) -> npt.NDArray[np.bool_]:
+    return (
+        np.asarray(values.is_valid().to_numpy(zero_copy_only=False))
+        if values.null_count
+        else np.ones(len(values), bool)
+    )
+
+
+def _float_order(bits: Int64s) -> Int64s:
+    """Its own inverse. NaN sorts above infinity, as in PostgreSQL."""
+    return bits ^ (bits >> 63 & _LARGEST)

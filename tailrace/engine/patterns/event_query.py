@@ -1,0 +1,196 @@
+"""EVENT: each row finds the bindings that it completes. Those wait, if they must, until their absences are certain."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.duck.connection import Connection
+from tailrace.engine.patterns.bindings import MOST_AT_ONCE, Finder
+from tailrace.engine.patterns.occurrences import NO_KEY, Occurrences
+from tailrace.engine.patterns.query import Beat, PatternQuery
+from tailrace.engine.relational.inputs import project, project_all
+from tailrace.engine.streams.merger import Backlog
+from tailrace.engine.ticks.evaluation import Failed, Ticks
+from tailrace.engine.ticks.query import MAX_REPORTED_TICKS, Emitted, Outputs, Position
+from tailrace.model.errors import SqlError
+from tailrace.model.sizes import state_too_large
+from tailrace.model.times import FOREVER, Int64s
+from tailrace.plan.events import EventPattern, Search, Step, Variable
+from tailrace.plan.plans import QueryPlan
+from tailrace.state.arrays import NONE, as_times
+from tailrace.state.keys import KeyCodes
+from tailrace.state.stateful import Stateful
+
+
+class Agenda(Stateful):
+    """Columns of numbers, whose first line says when each is due. They are kept as a few sorted runs."""
+
+    def __init__(self) -> None:
+        self.runs: list[Int64s] = []
+
+    @property
+    def first_due(self) -> int:
+        return min((int(run[0, 0]) for run in self.runs), default=FOREVER)
+
+    def add(self, entries: Int64s) -> None:
+        if entries.shape[1]:
+            while self.runs and self.runs[-1].shape[1] <= 2 * entries.shape[1]:
+                entries = np.hstack((self.runs.pop(), entries))
+            self.runs.append(entries[:, np.argsort(entries[0], kind="stable")])
+
+    def take_before(self, due: int) -> list[Int64s]:
+        cuts = [(run, int(np.searchsorted(run[0], due))) for run in self.runs]
+        self.runs = [run[:, cut:] for run, cut in cuts if cut < run.shape[1]]
+        return [run[:, :cut] for run, cut in cuts]
+
+
+class EventQuery(PatternQuery):
+    def __init__(
+        self, plan: QueryPlan, position: Position, database: Connection, new_backlog: Callable[[], Backlog]
+    ) -> None:
+        super().__init__(plan, position, database, new_backlog)
+        assert isinstance(plan.pattern, EventPattern)
+        self._pattern = pattern = plan.pattern
+        self._intakes = [database.another() for _ in plan.streams]
+        steps = [step for branch in pattern.branches for _, own in branch.drives for step in own]
+        steps += [step for branch in pattern.branches for step in _steps_of(branch.absences)]
+        self.variables = [
+            Occurrences(len(each.keys), {step.key for step in steps if step.variable == number})
+            for number, each in enumerate(pattern.variables)
+        ]
+        self._finder = Finder(pattern, list(self.variables), database, self._note_fault)
+        self.keys = KeyCodes()
+        self.dropped = 0
+        """The rows that have gone since keys were last released."""
+        self.agenda = Agenda()
+
+    def _next_deadline(self) -> int:
+        return FOREVER if (due := self.agenda.first_due) == FOREVER else due >> 1
+
+    def _take(self, beat: Beat) -> Outputs:
+        times, done, size = beat.merged.times, 0, len(beat.merged.times)
+        for stream in range(len(self.plan.streams)):
+            yield from self._admit(beat, stream)
+        # Output is in order of ticks, so the rows go in runs short enough for all their bindings to be at hand.
+        while True:
+            end = min(done + size, len(times))
+            if (bindings := self._ending_in(done, end)) is None:
+                size = max((end - done) // 4, 1)
+                continue
+            yield from self._settle(beat, bindings, int(times[end]) if end < len(times) else beat.reached)
+            if end == len(times):
+                break
+            if sum(run.nbytes for run in self.agenda.runs) > self.plan.max_state:
+                raise state_too_large(self.plan.max_state)
+            done, size = end, size * (1 + (4 * bindings.shape[1] < MOST_AT_ONCE))
+        self._forget(beat.reached)
+
+    def _admit(self, beat: Beat, stream: int) -> Outputs:
+        rows, positions, times = beat.merged.rows[stream], beat.merged.positions[stream], beat.merged.times
+        own = [pair for pair in zip(self._pattern.variables, self.variables, strict=True) if pair[0].stream == stream]
+        if not rows.num_rows:
+            return
+        sql, database = self._pattern.intake_sql[stream], self._intakes[stream]
+        if (values := project_all(database, sql, rows) if sql else rows) is not None:
+            self._add(own, rows, values, positions, times)
+            return
+        # A row that one variable's condition fails on may still be good for another.
+        failures: dict[int, SqlError] = {}
+        for variable, occurrences in own:
+            if variable.intake_sql is None:
+                self._add([(variable, occurrences)], rows, rows, positions, times)
+                continue
+            taken = project(database, variable.intake_sql, rows)
+            failures |= zip(positions[taken.failed[:MAX_REPORTED_TICKS]].tolist(), taken.errors, strict=False)
+            self._add([(variable, occurrences)], rows.take(taken.kept), taken.rows, positions[taken.kept], times)
+        yield from (Failed(int(times[at]), failures[at]) for at in sorted(failures) if beat.is_news[at])
+
+    def _add(
+        self,
+        own: list[tuple[Variable, Occurrences]],
+        rows: pa.Table,
+        values: pa.Table,
+        positions: Int64s,
+        times: Int64s,
+    ) -> None:
+        passing = [np.ones(len(rows), bool) if v.passes is None else values[v.passes].to_numpy() for v, _ in own]
+        wanted = np.logical_or.reduce(passing)
+        codes = {key: self._codes(values, key, wanted) for key in dict.fromkeys(k for v, _ in own for k in v.keys)}
+        for (variable, occurrences), passes in zip(own, passing, strict=True):
+            if len(which := np.flatnonzero(passes)):
+                kept = rows.select([column.name for column in variable.columns])
+                kept, at = kept.take(which) if kept.num_columns else kept, positions[which]
+                occurrences.add(kept, self.rows_in + at, times[at], [codes[key][which] for key in variable.keys])
+
+    def _codes(self, values: pa.Table, key: int | None, wanted: Int64s) -> Int64s:
+        if key is None:
+            return np.zeros(len(wanted), np.int64)
+        codes, keys = np.full(len(wanted), NO_KEY), values[key]
+        which = np.flatnonzero(wanted & keys.is_valid().to_numpy() if keys.null_count else wanted)
+        if len(which):
+            codes[which] = self.keys.encode(keys if len(which) == len(keys) else keys.take(which))
+        return codes
+
+    def _ending_in(self, first: int, after: int) -> Int64s | None:
+        """Return the bindings that these rows of the beat complete, or None if fewer rows should be tried."""
+        parts, count = [np.empty((len(self.variables), 0), np.int64)], 0
+        for part in self._finder.ending_in(self.rows_in + first, self.rows_in + after):
+            parts.append(part)
+            if (count := count + part.shape[1]) > MOST_AT_ONCE:
+                if after - first > 1:
+                    return None
+                if sum(each.nbytes for each in parts) > self.plan.max_state:
+                    raise state_too_large(self.plan.max_state)
+        return np.hstack(parts)
+
+    def _settle(self, beat: Beat, new: Int64s, reached: int) -> Outputs:
+        """Emit each binding at the first of its branches that holds, and keep it while another still can."""
+        entries = np.hstack([np.vstack((np.full(new.shape[1], -FOREVER), new)), *self.agenda.take_before(2 * reached)])
+        if not entries.shape[1]:
+            return
+        untried_from, bindings = entries[0], entries[1:]
+        holds_at, next_due = np.full((2, len(untried_from)), FOREVER)
+        failed = np.zeros(len(untried_from), bool)
+        for branch in self._pattern.branches:
+            dues = self._finder.dues(bindings, branch)
+            is_ripe = (dues != FOREVER) & ((dues & 1 == 0) | (dues < 2 * reached))
+            next_due = np.where(is_ripe, next_due, np.minimum(next_due, dues))
+            asked = np.flatnonzero(is_ripe & (untried_from <= dues) & (dues < holds_at))
+            clear, spoiled = self._finder.find_nothing(bindings[:, asked], branch.absences)
+            settled = asked[clear | spoiled]
+            holds_at[settled], failed[settled] = dues[settled], spoiled[clear | spoiled]
+        waiting = (holds_at == FOREVER) & (next_due != FOREVER)
+        self.agenda.add(np.vstack((next_due[waiting], bindings[:, waiting])))
+        out = np.flatnonzero(holds_at != FOREVER)
+        bindings, dues, failed = bindings[:, out], holds_at[out], failed[out]
+        last = self._finder.last_ordinals(bindings)
+        heard = self._is_heard(beat, np.where(dues & 1, -1, last - self.rows_in), dues >> 1)
+        yield from self._failures(np.sort(dues[heard & failed] >> 1))
+        if len(out := np.flatnonzero(heard & ~failed)):
+            ties = bindings[list(reversed(self._pattern.bound))][:, out]
+            out = out[np.lexsort((*ties, last[out], dues[out]))]
+            yield self._emitted(bindings[:, out], dues[out] >> 1)
+
+    def _emitted(self, bindings: Int64s, times: Int64s) -> Emitted:
+        shown = [self.variables[each].store.take(bindings[each], [name])[0] for each, name in self._pattern.shown]
+        rows = pa.Table.from_arrays([*shown, as_times(times, self.plan.time_type.arrow)], schema=self._schema)
+        numbers = np.arange(len(times))
+        return self._counted(Emitted(rows, Ticks(numbers, times, times, {}), numbers))
+
+    def _forget(self, reached: int) -> None:
+        for variable, occurrences in zip(self._pattern.variables, self.variables, strict=True):
+            if variable.keep is not None:
+                self.dropped += occurrences.drop_before(reached - variable.keep)
+        if self.dropped > (kept := sum(each.times.size for each in self.variables)):
+            if kept:
+                codes = np.concatenate([NONE, *(fifo.values for each in self.variables for fifo in each.codes)])
+                self.keys.release_all_but(codes[(codes != NO_KEY) & (codes < self.keys.size)])
+            else:
+                self.keys = KeyCodes()
+            self.dropped = 0
+
+
+def _steps_of(searches: tuple[Search, ...]) -> Iterator[Step]:
+    for search in searches:
+        yield from (*search.steps, *_steps_of(search.absences))

@@ -1,0 +1,195 @@
+"""MATCH_RECOGNIZE: each beat takes up the keys that it has rows or deadlines for, and puts back what is still open."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.duck.connection import Connection
+from tailrace.engine.fanout import runs
+from tailrace.engine.patterns.attempts import REGISTERS, START, TAKEN, Automaton, TestVarying
+from tailrace.engine.patterns.block import (
+    END_MARK,
+    FAILED,
+    ID,
+    IS_COVERED,
+    LENGTH,
+    LINES,
+    NO_MATCH,
+    PASSED,
+    STATUS,
+    TIME,
+    Block,
+)
+from tailrace.engine.patterns.intake import Intake
+from tailrace.engine.patterns.matches import Tracer
+from tailrace.engine.patterns.query import Beat, PatternQuery
+from tailrace.engine.patterns.search import Search
+from tailrace.engine.patterns.shelves import Shelves
+from tailrace.engine.relational.inputs import project
+from tailrace.engine.streams.merger import Backlog
+from tailrace.engine.ticks.evaluation import MAX_CALL_ROWS, Ticks
+from tailrace.engine.ticks.query import Outputs, Position
+from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.times import FOREVER, Int64s
+from tailrace.plan.plans import QueryPlan
+from tailrace.plan.row_patterns import VARIABLE, RowPattern, Rows, Skip
+from tailrace.state.arrays import NONE, grown, run_starts, spread, stable_order, starts_run
+from tailrace.state.keys import KeyCodes
+from tailrace.state.store import NO_SPANS, Store
+
+
+class RecognizeQuery(PatternQuery):
+    """A key's rows are kept from its first undecided attempt on. A row's id counts the rows before it."""
+
+    def __init__(
+        self, plan: QueryPlan, position: Position, database: Connection, new_backlog: Callable[[], Backlog]
+    ) -> None:
+        super().__init__(plan, position, database, new_backlog)
+        assert isinstance(plan.pattern, RowPattern)
+        self._pattern, self._automaton = plan.pattern, Automaton(plan.pattern)
+        self._intake = Intake(plan.pattern, database, self._note_fault)
+        self._for_keys, self._for_tests = database.another(), database.another()
+        self.keys, self.store = KeyCodes(), Store()
+        self.kept = Shelves(LINES)
+        self.threads = Shelves(REGISTERS + len(self._automaton.registers.blank))
+        self.deadlines = self.match_counts = NONE
+        """By key."""
+
+    def _next_deadline(self) -> int:
+        return int(self.deadlines.min(initial=FOREVER))
+
+    def _take(self, beat: Beat) -> Outputs:
+        codes = self._codes(beat.merged.rows[0])
+        size = int(codes.max(initial=-1)) + 1
+        self.deadlines, self.match_counts = grown(self.deadlines, size, FOREVER), grown(self.match_counts, size, 0)
+        arrivals = np.bincount(codes, minlength=len(self.deadlines))
+        if not len(keys := np.flatnonzero((arrivals > 0) | (self.deadlines < beat.reached))):
+            return
+        block, threads = self._take_up(keys, arrivals[keys], codes, beat)
+        test = self._test_for(block)
+        search = Search(self._automaton, block, self._limits(block, beat), beat.reached, test, self.plan.max_state)
+        counted, heads, threads = search.chain(block, threads)
+        if len(counted):
+            yield from self._report(beat, block, keys, counted, *self._moments(beat, block, search, counted), test)
+        self._put_back(keys, block, heads, threads)
+
+    def _codes(self, rows: pa.Table) -> Int64s:
+        if not (self._pattern.key_sql and rows.num_rows):
+            return np.zeros(rows.num_rows, np.int64)
+        return self.keys.encode(project(self._for_keys, self._pattern.key_sql, rows).rows[0])
+
+    def _take_up(self, keys: Int64s, arrivals: Int64s, codes: Int64s, beat: Beat) -> tuple[Block, Int64s]:
+        (old, counts), (threads, thread_counts) = self.kept.take(keys), self.threads.take(keys)
+        block = Block.of(np.zeros((LINES, old.shape[1] + len(codes)), np.int64), counts + arrivals)
+        block.lines[:, spread(block.firsts, counts)] = old
+        threads[START] += np.repeat(block.firsts, thread_counts)
+        if len(codes):
+            positions = np.empty(len(codes), np.int64)
+            positions[stable_order(codes)] = spread(block.firsts + counts, arrivals)
+            block.lines[ID, positions] = self.rows_in + np.arange(len(codes))
+            block.lines[TIME, positions] = beat.merged.times
+            self._intake.admit(beat.merged.rows[0], self.store, block, positions)
+        return block, threads
+
+    def _limits(self, block: Block, beat: Beat) -> Int64s:
+        afters, lookahead, within = block.afters[block.owners], self._pattern.lookahead, self._pattern.within
+        if not lookahead:
+            return afters
+        return afters - lookahead * (True if within is None else block.lines[TIME] + within >= beat.reached)
+
+    def _test_for(self, block: Block) -> TestVarying:
+        definitions = self._pattern.definitions
+        names = [*definitions.columns, *(name for _, names in definitions.picks for name in names)]
+        names += [column.name for total in definitions.totals for column, _ in total.grouping.partials]
+        rows = (
+            self._intake.read(self.store, block, names, np.arange(len(block))).combine_chunks()
+            if names
+            else pa.table({})
+        )
+        self._automaton.registers.set_arguments(rows)
+        return partial(self._test, rows)
+
+    def _test(self, rows: pa.Table, threads: Int64s, variables: Int64s) -> tuple[Int64s, Int64s]:
+        definitions, positions = self._pattern.definitions, threads[START] + threads[TAKEN] - 1
+        columns = {VARIABLE: variables} | {name: rows[name].take(positions) for name in definitions.columns}
+        columns |= self._automaton.registers.columns(threads[REGISTERS:], threads[START], rows)
+        tested = project(self._for_tests, definitions.sql, pa.table(columns))
+        self._note_fault(tested.errors)
+        return tested.kept, tested.failed
+
+    def _moments(self, beat: Beat, block: Block, search: Search, counted: Int64s) -> tuple[Int64s, Int64s]:
+        """Return when each became certain, which is not before those of its key that come before it.
+
+        That is a time, and an order: twice the rows of the beat before it, plus one if it is on a row.
+        """
+        times, has_expired = beat.merged.times, search.has_expired[counted]
+        deadlines = block.lines[TIME][counted] + (self._pattern.within or 0)
+        awaited = search.last_asked[counted] + self._pattern.lookahead
+        if self._pattern.lookahead and self._pattern.within is not None:
+            has_expired |= awaited >= block.afters[block.owners[counted]]
+            has_expired |= block.lines[TIME].take(awaited, mode="clip") > deadlines
+        orders = np.maximum(2 * (block.lines[ID].take(awaited, mode="clip") - self.rows_in) + 1, 0)
+        orders[has_expired] = 2 * np.searchsorted(times, deadlines[has_expired], "right")
+        apart = block.owners[counted] * (2 * len(times) + 2)
+        orders = np.maximum.accumulate(orders + apart) - apart
+        last_expired = np.maximum.accumulate(np.where(has_expired, np.arange(len(counted)), 0))
+        return np.where(orders & 1, np.append(times, 0)[orders >> 1], deadlines[last_expired]), orders
+
+    def _report(
+        self, beat: Beat, block: Block, keys: Int64s, starts: Int64s, times: Int64s, orders: Int64s, test: TestVarying
+    ) -> Outputs:
+        lengths, rows = block.lines[LENGTH][starts], self._pattern.measures.rows
+        is_heard = self._is_heard(beat, np.where(orders & 1, orders >> 1, -1), times)
+        yield from self._failures(np.sort(times[is_heard & (lengths == FAILED)]))
+        if self._pattern.skip is Skip.TO_VARIABLE:
+            is_stuck = (lengths > 0) & (block.lines[END_MARK][starts] < 1)
+            message = "AFTER MATCH SKIP cannot go to the first row of a match, or to a variable that has no row in it"
+            yield from self._failures(np.sort(times[is_heard & is_stuck]), SqlError(SqlState.DATA_EXCEPTION, message))
+            lengths[is_stuck] = FAILED
+        is_shown, numbers = lengths >= (rows is Rows.ALL_BUT_EMPTY), self._numbered(keys[block.owners[starts]], lengths)
+        if rows is Rows.ALL_AND_UNMATCHED:
+            reach = np.zeros(len(block), np.int64)
+            reach[starts] = starts + np.maximum(lengths, 0)
+            block.lines[IS_COVERED] |= np.maximum.accumulate(reach) > np.arange(len(block))
+            is_shown |= (lengths == NO_MATCH) & (block.lines[IS_COVERED][starts] == 0)
+        if not len(out := np.flatnonzero(is_heard & is_shown)):
+            return
+        out = out[np.lexsort((block.lines[ID][starts[out]], times[out], orders[out]))]
+        scratch, limits = replace(block, lines=block.lines.copy()), np.zeros(len(block), np.int64)
+        tracer = Tracer(self._automaton, scratch, limits, beat.reached, test, self.plan.max_state)
+        measures = self._pattern.measures
+        names = [*measures.columns, *(name for _, names in measures.picks for name in names)]
+        take = partial(self._intake.read, self.store, block, names)
+        for part in runs(np.maximum(lengths[out], 1), MAX_CALL_ROWS):
+            some = out[part]
+            held = tracer.rows_of(starts[some], lengths[some], numbers[some], take)
+            yield from self._run(Ticks(np.arange(len(some)), times[some], times[some], {}, (held,)))
+
+    def _numbered(self, keys: Int64s, lengths: Int64s) -> Int64s:
+        """Return the MATCH_NUMBER of each of these attempts, which are in order of key."""
+        if not self._pattern.measures.numbers_matches:
+            return lengths
+        is_match = lengths >= 0
+        before: Int64s = np.cumsum(is_match) - is_match
+        numbers: Int64s = self.match_counts[keys] + before - before[run_starts(keys)] + is_match
+        is_last = np.append(starts_run(keys)[1:], True)
+        self.match_counts[keys[is_last]] = numbers[is_last]
+        return numbers
+
+    def _put_back(self, keys: Int64s, block: Block, heads: Int64s, threads: Int64s) -> None:
+        lines, firsts = block.lines, np.maximum(heads - self._pattern.lookback, block.firsts)
+        lines[STATUS, spread(firsts, heads - firsts)] = PASSED
+        self.store.settle(NO_SPANS, lines[ID][spread(block.firsts, firsts - block.firsts)])
+        self.kept.put(keys, lines.take(spread(firsts, block.afters - firsts), axis=1), block.afters - firsts)
+        counts = block.count_by_key(threads[START])
+        threads[START] -= np.repeat(firsts, counts)
+        self.threads.put(keys, threads, counts)
+        if (within := self._pattern.within) is not None:
+            deadlines = lines[TIME].take(heads, mode="clip") + within
+            self.deadlines[keys] = np.where(heads < block.afters, deadlines, FOREVER)
+        if self._pattern.key_sql:
+            self.keys.release(keys[(firsts == block.afters) & (self.match_counts[keys] == 0)])
+        self._automaton.registers.forget_arguments()

@@ -1,0 +1,207 @@
+"""One input of a query: its rows are prepared, kept, moved by its window, and perhaps aggregated."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.duck.connection import Connection
+from tailrace.engine.aggregates.aggregator import FAULTY, Aggregator
+from tailrace.engine.aggregates.frames import new_frames
+from tailrace.engine.windows.kinds import new_window
+from tailrace.engine.windows.windows import PARTITION, TIME, Arrivals, Beat
+from tailrace.model import types
+from tailrace.model.definitions import Stream, arrow_schema
+from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.times import Int64s, instants
+from tailrace.plan.partials import Fold, Grouping
+from tailrace.plan.plans import INDEX, KEY, ROWS, Input, Running
+from tailrace.plan.windows import Landmark
+from tailrace.state.arrays import NONE, beside
+from tailrace.state.stateful import Stateful
+from tailrace.state.store import NEVER, Spans, Store
+
+# No key that DuckDB makes is this byte alone.
+_FAULTY_GROUP = b"\xff"
+
+
+def hash_name(index: int) -> str:
+    return f"#hash{index}"
+
+
+@dataclass(frozen=True)
+class Projected:
+    """`rows` are the results for the input rows `kept`. The rows `failed` made the SQL fail."""
+
+    rows: pa.Table
+    kept: Int64s
+    failed: Int64s
+    errors: list[SqlError]
+
+
+def project(database: Connection, sql: str, rows: pa.Table) -> Projected:
+    """Run SQL that maps ROWS to INDEX and more, row by row. Halving a call that fails finds the rows at fault."""
+    parts: list[pa.Table] = []
+    failures: list[tuple[int, SqlError]] = []
+
+    def run(some: pa.Table) -> None:
+        try:
+            parts.append(database.query_again(sql, {ROWS: some}))
+        except SqlError as error:
+            if not some.num_rows:
+                raise
+            if some.num_rows == 1:
+                failures.append((some[INDEX][0].as_py(), error))
+                return
+            run(some.slice(0, some.num_rows // 2))
+            run(some.slice(some.num_rows // 2))
+
+    run(rows := rows.append_column(INDEX, pa.array(np.arange(rows.num_rows))))
+    if not parts:
+        run(rows.slice(0, 0))
+    result, failed = pa.concat_tables(parts), np.array([index for index, _ in failures], np.int64)
+    return Projected(result.remove_column(0), instants(result.column(0)), failed, [error for _, error in failures])
+
+
+def project_all(database: Connection, sql: str, rows: pa.Table) -> pa.Table | None:
+    """Like `project`, for SQL that keeps every row. Return None if it fails on any."""
+    try:
+        numbered = rows.append_column(INDEX, pa.array(np.arange(rows.num_rows)))
+        return database.query_again(sql, {ROWS: numbered}).remove_column(0)
+    except SqlError:
+        return None
+
+
+def arguments_schema(grouping: Grouping) -> pa.Schema:
+    """Return the columns of its `measure_sql`, after INDEX."""
+    arguments = [(c.name, types.DOUBLE if fold is Fold.MOMENTS else c.type) for c, fold in grouping.partials]
+    columns = [*((key.name, key.type) for key in grouping.keys), *arguments]
+    return pa.schema([(KEY, pa.binary()), *((name, sql_type.arrow) for name, sql_type in columns)])
+
+
+class _Measurer(Stateful):
+    """Turns rows into an aggregator's arguments. A row that does not count has no KEY."""
+
+    def __init__(self, grouping: Grouping, database: Connection) -> None:
+        self._sql = grouping.measure_sql
+        self._faulty_group = b"" if grouping.has_empty_group else _FAULTY_GROUP
+        self._database = database
+        self._schema = arguments_schema(grouping)
+        self._no_rows = self._schema.append(pa.field(FAULTY, pa.bool_())).empty_table()
+        self.fault: list[str] = []
+        """The state and message of the latest error."""
+
+    @property
+    def no_rows(self) -> pa.Table:
+        return self._no_rows
+
+    @property
+    def error(self) -> SqlError:
+        return SqlError(SqlState(self.fault[0]), self.fault[1])
+
+    def measure(self, rows: pa.Table) -> pa.Table:
+        if not rows.num_rows:
+            return self._no_rows
+        projected = project(self._database, self._sql, rows)
+        measured = projected.rows.rename_columns(self._schema.names).cast(self._schema)
+        measured = measured.append_column(FAULTY, pa.nulls(measured.num_rows, pa.bool_()))
+        if len(projected.kept) == rows.num_rows:
+            return measured
+        places = np.full(rows.num_rows, -1)
+        places[projected.kept], places[projected.failed] = np.arange(measured.num_rows), measured.num_rows
+        if projected.errors:
+            self.fault = [projected.errors[-1].state.value, projected.errors[-1].message]
+            faulty = pa.Table.from_pylist([{KEY: self._faulty_group, FAULTY: True}], measured.schema)
+            measured = pa.concat_tables([measured, faulty])
+        return measured.take(pa.array(places, mask=places < 0))
+
+
+class _RunningStage(Stateful):
+    """Appends to each row the partials of its own frame. A row that cannot be measured is not in this one."""
+
+    def __init__(self, running: Running, database: Connection) -> None:
+        self._no_partials = arrow_schema(column for column, _ in running.grouping.partials).empty_table()
+        self.measurer = _Measurer(running.grouping, database)
+        self.frames = new_frames(running, self.measurer.no_rows)
+
+    def extend(self, rows: pa.Table, times: Int64s) -> tuple[pa.Table, Int64s]:
+        """Return the longer rows, and the indexes of those that failed."""
+        measured = self.measurer.measure(rows)
+        faulty = measured[FAULTY].is_valid().to_numpy()
+        counted = np.flatnonzero(measured[KEY].is_valid().to_numpy() & ~faulty)
+        measured = measured if len(counted) == len(rows) else measured.take(counted)
+        partials, places = self._no_partials, np.full(len(rows), -1)
+        if len(counted):
+            partials, owners = self.frames.partials(measured, times[counted])
+            places[counted[owners]] = np.arange(len(owners))
+        return beside(rows, partials.take(pa.array(places, mask=places < 0))), np.flatnonzero(faulty)
+
+
+class InputOperator(Stateful):
+    def __init__(self, spec: Input, database: Connection, needs_starts: bool) -> None:
+        self._spec = spec
+        self._database = database.another()
+        self.stages = [_RunningStage(running, database.another()) for running in spec.running]
+        self.store = Store()
+        at_end = isinstance(spec.relation, Stream) and spec.relation.stamped_at_end
+        self._lag = int(at_end)
+        self.window = new_window(spec.window, self.store, at_end, needs_starts)
+        self.measurer = _Measurer(spec.grouping, database.another()) if spec.grouping else None
+        self.aggregator = Aggregator(spec.grouping, self.store) if spec.grouping else None
+        if self.aggregator and self.measurer:
+            self.aggregator.start(self.measurer.no_rows)
+        self._unsettled: list[tuple[Store, Spans, Int64s]] = []
+
+    @property
+    def visible(self) -> Store:
+        """What the query's SQL reads: the rows, or their groups."""
+        return self.aggregator.versions if self.aggregator else self.store
+
+    def oldest(self, clock: int, outside: bool = False) -> int:
+        """Return the place of the oldest row that it keeps, or that no tick has reached. Failing any, `clock`."""
+        if not len(ids := self.store.first(outside)):
+            return clock
+        return int(self.store.take(ids, [TIME])[TIME][0].as_py()) - self._lag
+
+    def admit(self, rows: pa.Table, positions: Int64s, beat: Beat) -> tuple[Arrivals, list[tuple[int, SqlError]]]:
+        """Store the rows that pass the window's filter. Also return the position and error of each that failed."""
+        spec, failures = self._spec, list[tuple[int, SqlError]]()
+        if not rows.num_rows and self.store.chunks:
+            return Arrivals(NONE, NONE), failures
+        if isinstance(extent := spec.window.extent, Landmark) and (extent.at is not None or not extent.reset):
+            early = int(np.searchsorted(beat.places[positions], extent.at or 0))
+            rows, positions = rows.slice(early), positions[early:]
+        spoiled: dict[int, SqlError] = {}
+        for stage in self.stages:
+            rows, failed = stage.extend(rows, beat.times[positions])
+            spoiled |= dict.fromkeys(failed.tolist(), stage.measurer.error) if len(failed) else {}
+        if spoiled:
+            failures += [(int(positions[index]), error) for index, error in sorted(spoiled.items())]
+            kept = np.delete(np.arange(len(rows)), list(spoiled))
+            rows, positions = rows.take(kept), positions[kept]
+        extras = pa.table({TIME: beat.times[positions]})
+        if spec.select_sql:
+            selected = project(self._database, spec.select_sql, rows)
+            failures += zip(positions[selected.failed].tolist(), selected.errors, strict=True)
+            if len(selected.kept) < rows.num_rows:
+                rows, extras, positions = rows.take(selected.kept), extras.take(selected.kept), positions[selected.kept]
+            names = [PARTITION] * spec.window.needs_keys + [hash_name(index) for index in range(spec.hashes)]
+            extras = beside(extras, selected.rows.rename_columns(names))
+        if self.measurer:
+            rows = self.measurer.measure(rows)
+        return Arrivals(self.store.add(beside(rows, extras)), positions), failures
+
+    def apply(self, moved: Spans, gone: Int64s, tick_count: int) -> Spans:
+        """Return how the ticks move `visible`. Until `settle`, it has all that they show."""
+        if not self.aggregator:
+            self._unsettled = [(self.store, moved, gone)]
+            return moved
+        regrouped = self.aggregator.regroup(moved, tick_count)
+        gone = moved.ids[moved.leave == NEVER] if self._spec.window.keeps_all else gone
+        self._unsettled = [(self.store, moved, gone), (self.aggregator.versions, regrouped.spans, regrouped.gone)]
+        return regrouped.spans
+
+    def settle(self) -> None:
+        for store, moved, gone in self._unsettled:
+            store.settle(moved, gone)
+        self._unsettled = []

@@ -1,0 +1,220 @@
+"""Any windows over any number of streams, moved together.
+
+The input comes in beats. For each, the windows say when they tick and which rows they move, and their ticks are merged
+into one run. Rows from before the query was made move the windows in the same way, but their ticks are silent.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tailrace.duck.connection import Connection
+from tailrace.engine.relational.inputs import InputOperator
+from tailrace.engine.relational.prober import Matches, Prober
+from tailrace.engine.relational.rereading import RereadingInput
+from tailrace.engine.relational.table_changes import TableChanges
+from tailrace.engine.streams.clock import Release
+from tailrace.engine.streams.merger import Backlog, Merged, Merger
+from tailrace.engine.ticks.evaluation import Failed, Ticks
+from tailrace.engine.ticks.query import MAX_REPORTED_TICKS, Position, gap
+from tailrace.engine.windows.windows import Beat, Moves
+from tailrace.model.definitions import CQSEQ, Column, Stream, arrow_schema
+from tailrace.model.times import FOREVER, NO_TIME, Int64s
+from tailrace.plan.plans import CAUSE, ORDER, QueryPlan, seen_name
+from tailrace.state.arrays import NONE, Mask, count_up_to, distinct, run_starts
+from tailrace.state.stateful import Stateful
+from tailrace.state.store import Spans
+
+# Where only the last tick matters, longer beats change each row of the table fewer times.
+_COLLAPSED_BEATS = 4
+
+
+@dataclass(frozen=True)
+class Moved:
+    """A beat's ticks that are not silent, how they move each input, and the partners of the rows that enter.
+
+    `clock` and `seen` are for the position of a query that has evaluated them.
+    """
+
+    ticks: Ticks
+    spans: list[Spans]
+    matches: Matches | None
+    clock: int
+    seen: list[int]
+
+
+class MergedWindows(Stateful):
+    def __init__(self, plan: QueryPlan, database: Connection, new_backlog: Callable[[], Backlog]) -> None:
+        self._plan = plan
+        self._live = [i for i, spec in enumerate(plan.inputs) if isinstance(spec.relation, Stream)]
+        self._lane_of = [plan.sources.index(spec.relation) for spec in plan.inputs]
+        no_rows = [arrow_schema(self._read_of(stream)).empty_table() for stream in plan.streams]
+        self.merger = Merger(plan.streams, no_rows, new_backlog)
+        self.followed_clocks: list[int | None] = [None] * (len(plan.sources) - len(plan.streams))
+        self.inputs = [
+            RereadingInput(spec, database, plan.reads_start and not i, plan.max_state)
+            if spec.rereads
+            else InputOperator(spec, database, plan.reads_start and not i)
+            for i, spec in enumerate(plan.inputs)
+        ]
+        self.tables = [TableChanges(plan, i) for i in range(len(plan.inputs)) if i not in self._live]
+        stores = [each.store for each in self.inputs]
+        self.prober = Prober(plan.probes, stores, plan.adaptive) if plan.probes else None
+        self.merged_up_to = [0] * len(plan.streams)
+        self.latest_start = self.reached = NO_TIME
+        """`reached` is how far the windows have moved, which is before the starting point while history fills them."""
+        self.latest: list[int] = []
+        """The start, end and marks of the latest tick, silent or not."""
+
+    @property
+    def has_begun(self) -> bool:
+        return self.reached != NO_TIME
+
+    @property
+    def clocks(self) -> list[int | None]:
+        """Those of the plan's sources."""
+        return [*(lane.clock for lane in self.merger.lanes), *self.followed_clocks]
+
+    def begin(self, start: int) -> None:
+        self.reached = min(start, *(_or_forever(lane.next_place) for lane in self.merger.lanes))
+        for index in self._live:
+            self.inputs[index].window.begin(start, _or_forever(self.merger.lanes[self._lane_of[index]].next_place))
+
+    def push(self, source: int, release: Release) -> None:
+        if source < len(lanes := self.merger.lanes):
+            lanes[source].put(release.rows)
+            lanes[source].clock = release.clock
+        else:
+            self.followed_clocks[source - len(lanes)] = release.clock
+        for table in self.tables:
+            if self._lane_of[table.input] == source:
+                table.put(release.rows)
+
+    def beats(
+        self, position: Position, every_tick: bool, only_last: bool, is_over: Callable[[], bool]
+    ) -> Iterator[Moved | Failed]:
+        """Move as far as all sources allow. The caller moves `position`, which says which ticks are silent.
+
+        Without `every_tick`, beats are longer. With `only_last`, all but the last tick of each are silent.
+        """
+        lanes, clocks = self.merger.lanes, [clock for clock in self.clocks if clock is not None]
+        windows = [self.inputs[index].window for index in self._live]
+        while len(clocks) == len(self._plan.sources) and not is_over():
+            for index, window in zip(self._live, windows, strict=True):
+                skipped = window.skip_gap(min(*clocks, _or_forever(lanes[self._lane_of[index]].next_place)))
+                if skipped is not None and skipped > position.clock:
+                    yield gap(skipped)
+            horizon = min(*clocks, *(window.horizon() for window in windows))
+            most = min(window.most_rows() for window in windows) * (1 if every_tick else _COLLAPSED_BEATS)
+            yield from self._beat(merged := self.merger.take(horizon, most), position, only_last)
+            if merged.clock >= min(clocks) and (not len(merged.places) or not any(len(lane.head) for lane in lanes)):
+                break
+
+    def next_due(self) -> Iterator[int]:
+        yield from (tick for index in self._live if (tick := self.inputs[index].window.next_tick()) is not None)
+        yield from (lane.next_place + 1 for lane in self.merger.lanes if lane.next_place is not None)
+
+    def close(self) -> None:
+        """Drop the rows that wait."""
+        for lane in self.merger.lanes:
+            lane.close()
+            lane.take(lane.head.num_rows)
+
+    def _read_of(self, stream: Stream) -> list[Column]:
+        names = {column.name for spec in self._plan.inputs if spec.relation == stream for column in spec.columns}
+        return [*(column for column in stream.columns if column.name in {*names, stream.time_column}), CQSEQ]
+
+    def _beat(self, merged: Merged, position: Position, only_last: bool) -> Iterator[Moved | Failed]:
+        plan = self._plan
+        beat = Beat(merged.places, merged.times, NONE, merged.clock)
+        is_news = self._news(merged, position)
+        arrivals = {}
+        for index in self._live:
+            lane, names = self._lane_of[index], [column.name for column in (*plan.inputs[index].columns, CQSEQ)]
+            arrivals[index], failures = self.inputs[index].admit(
+                merged.rows[lane].select(names), merged.positions[lane], beat
+            )
+            yield from (
+                Failed(int(merged.times[at]), error) for at, error in failures[:MAX_REPORTED_TICKS] if is_news[at]
+            )
+        passing = [each.positions for each in arrivals.values()]
+        beat = replace(beat, ticking=passing[0] if len(passing) == 1 else distinct(np.concatenate(passing)))
+        moves = {index: self.inputs[index].window.move(arrivals[index], beat) for index in self._live}
+
+        orders, ends, own_ticks = _merge_ticks(moves)
+        ticks = self._all_ticks(merged, orders, ends, moves[0], own_ticks[0])
+        heard = np.where(orders & 1, np.append(is_news, False)[orders >> 1], ends > position.clock)
+        kept = np.flatnonzero(heard)[-1 if only_last else 0 :]
+        renumber = count_up_to(kept, np.arange(len(orders)) - 1)
+        ticks = replace(ticks.picked(kept), numbers=np.arange(len(kept)))
+
+        moved = []
+        for index, operator in enumerate(self.inputs):
+            if index not in moves:
+                spans, gone = next(each for each in self.tables if each.input == index).advance(operator, ticks)
+            elif plan.inputs[index].window.is_now:
+                at, gone = renumber[own_ticks[index]], moves[index].gone
+                spans = Spans(moves[index].spans.ids, at, at + 1)[np.append(kept, -1)[at] == own_ticks[index]]
+            else:
+                spans, gone = moves[index].spans.renumbered(renumber[own_ticks[index]]), moves[index].gone
+            moved.append(operator.apply(spans, gone, len(ticks)))
+        matches = self.prober.match(moved, len(ticks)) if self.prober else None
+        yield Moved(ticks, moved, matches, merged.clock, list(self.merged_up_to))
+        for operator in self.inputs:
+            operator.settle()
+        self.reached = merged.clock
+
+    def _news(self, merged: Merged, position: Position) -> Mask:
+        """Which of the rows may cause a tick?"""
+        is_news = np.empty(len(merged.places), bool)
+        for lane, positions in enumerate(merged.positions):
+            is_news[positions] = merged.cqseqs(lane) > position.seen[lane]
+        return is_news if self._plan.start_at is None else is_news & (merged.times >= self._plan.start_at)
+
+    def _all_ticks(self, merged: Merged, orders: Int64s, ends: Int64s, first: Moves, its_ticks: Int64s) -> Ticks:
+        """`first` is of the first window, whose start is the query's."""
+        rows_before, is_row = orders >> 1, orders & 1
+        marks = {ORDER: np.where(is_row, 2 * np.append(merged.places, 0)[rows_before] + 1, 2 * ends), CAUSE: NONE}
+        for lane, positions in enumerate(merged.positions):
+            cqseqs = np.append(self.merged_up_to[lane], merged.cqseqs(lane))
+            marks[seen_name(lane)] = cqseqs[count_up_to(positions, rows_before + is_row - 1)]
+            self.merged_up_to[lane] = int(cqseqs[-1])
+        marks[CAUSE] = marks[seen_name(0)] * is_row
+        own_starts = np.append(self.latest_start, first.starts)
+        self.latest_start = int(own_starts[-1])
+        numbers = np.arange(len(orders))
+        starts = ends if self._plan.inputs[0].window.is_now else own_starts[count_up_to(its_ticks, numbers)]
+        if len(orders):
+            self.latest = [int(values[-1]) for values in (starts, ends, *marks.values())]
+        return Ticks(numbers, starts, ends, marks)
+
+
+def _merge_ticks(moves: dict[int, Moves]) -> tuple[Int64s, Int64s, dict[int, Int64s]]:
+    """Return the orders and ends of the query's ticks, and which of them each window's ticks are.
+
+    Ticks of different windows are one if they are at the same point. Sessions that close together stay apart.
+    """
+    first = moves[0]
+    if all(
+        np.array_equal(each.orders, first.orders) and np.array_equal(each.ends, first.ends) for each in moves.values()
+    ):
+        return first.orders, first.ends, dict.fromkeys(moves, np.arange(len(first.orders)))
+    repeats = [np.arange(len(m.ends)) - np.maximum(run_starts(m.ends), run_starts(m.orders)) for m in moves.values()]
+    points = np.array(
+        [
+            np.concatenate(repeats),
+            *(np.concatenate([getattr(m, name) for m in moves.values()]) for name in ("ends", "orders")),
+        ]
+    )
+    order = np.lexsort(points) if (points[2] % 2 == 0).any() else np.argsort(points[2], kind="stable")
+    points = points[:, order]
+    is_new = np.append(True, (points[:, 1:] != points[:, :-1]).any(axis=0))
+    numbers = np.empty_like(order)
+    numbers[order] = np.cumsum(is_new) - 1
+    own = np.split(numbers, np.cumsum([len(each.orders) for each in moves.values()])[:-1])
+    return points[2, is_new], points[1, is_new], dict(zip(moves, own, strict=True))
+
+
+def _or_forever(time: int | None) -> int:
+    return FOREVER if time is None else time

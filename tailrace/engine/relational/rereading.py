@@ -1,0 +1,107 @@
+"""OVER along a stream, where partial aggregates will not do: the frames' rows are kept, and read again for new rows."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.duck.connection import Connection, conform
+from tailrace.engine.relational.inputs import InputOperator, project
+from tailrace.engine.windows.windows import Arrivals, Beat
+from tailrace.model.definitions import CQSEQ, arrow_schema
+from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.times import Int64s
+from tailrace.plan.plans import KEY, ROWS, Input
+from tailrace.plan.rereads import INSTANT, IS_NEW, Reread
+from tailrace.state.arrays import beside
+from tailrace.state.stateful import Stateful
+
+# One row's value can be as large as its frame, so a call takes as many rows as the last call's values allow.
+_CALL_BYTES = 16 << 20
+_FIRST_CALL_ROWS = 64
+_COPYING_CALL_ROWS = 512
+
+Failures = dict[int, SqlError]
+
+
+class _Frames(Stateful):
+    """`kept` are the rows that a later frame may hold. Each key's are in stream order."""
+
+    def __init__(self, spec: Reread, database: Connection, max_bytes: int) -> None:
+        self._spec, self._database, self._max_bytes = spec, database, max_bytes
+        self._value = arrow_schema([spec.value])
+        self._call_rows = _FIRST_CALL_ROWS
+        marks = [pa.field(KEY, pa.binary()), pa.field(INSTANT, pa.int64())]
+        self.kept = pa.schema([*arrow_schema([*spec.columns, CQSEQ]), *marks]).empty_table()
+
+    def values(self, rows: pa.Table, times: Int64s) -> tuple[pa.Table, Failures]:
+        """Return each row's value. A row whose own arguments fail is in no frame."""
+        rows = rows.select(self.kept.column_names[:-2])
+        keyed = project(self._database, self._spec.key_sql, rows)
+        failures = dict(zip(keyed.failed.tolist(), keyed.errors, strict=True))
+        new = pa.Table.from_arrays(
+            [*rows.take(keyed.kept).columns, keyed.rows.column(0), pa.array(times[keyed.kept])], schema=self.kept.schema
+        )
+        parts, done, size = [self._value.empty_table()], 0, 0
+        while done < len(new):
+            some = new.slice(done, self._next_call_rows())
+            parts.append(self._add(some, keyed.kept[done : done + len(some)], failures))
+            done, size = done + len(some), size + parts[-1].nbytes
+            if size > self._max_bytes:
+                message = "the values of OVER for one batch have outgrown max_state"
+                raise SqlError(SqlState.LIMIT_EXCEEDED, message, hint="Give it a shorter frame.")
+            fitting = len(some) * _CALL_BYTES // max(parts[-1].nbytes, 1)
+            self._call_rows = max(1, min(fitting, max(self._call_rows, 4 * len(some))))
+        places = np.full(len(rows), -1)
+        places[keyed.kept] = np.arange(len(new))
+        return pa.concat_tables(parts).take(pa.array(places, mask=places < 0)), failures
+
+    def _next_call_rows(self) -> int:
+        if not self._spec.copies_frames:
+            return self._call_rows
+        longest_frame = pc.max(pc.value_counts(self.kept[KEY]).field("counts")).as_py() or 0
+        return max(1, min(self._call_rows, _COPYING_CALL_ROWS**2 // max(longest_frame, _COPYING_CALL_ROWS)))
+
+    def _add(self, new: pa.Table, indexes: Int64s, failures: Failures) -> pa.Table:
+        is_touched = pc.is_in(self.kept[KEY], new[KEY].combine_chunks())
+        rows = pa.concat_tables([self.kept.filter(is_touched).sort_by(CQSEQ.name), new])
+        values = self._evaluate(rows, indexes, failures)
+        if self._spec.keep_sql:
+            rows = rows.filter(self._database.query_again(self._spec.keep_sql, {ROWS: rows}).column(0))
+        kept = pa.concat_tables([self.kept.filter(pc.invert(is_touched)), rows])
+        if self._spec.reach is not None:
+            kept = kept.filter(pc.greater_equal(kept[INSTANT], new[INSTANT][-1].as_py() - self._spec.reach))
+        self.kept = kept.combine_chunks()
+        return values
+
+    def _evaluate(self, rows: pa.Table, indexes: Int64s, failures: Failures) -> pa.Table:
+        """The last of the rows are the batch's `indexes`. Halving a call that fails finds those at fault."""
+        old, half = len(rows) - len(indexes), len(indexes) // 2
+        marked = rows.append_column(IS_NEW, pa.array(np.arange(len(rows)) >= old))
+        try:
+            return conform(self._database.query_again(self._spec.value_sql, {ROWS: marked}), self._value)
+        except SqlError as error:
+            if not half:
+                failures[int(indexes[0])] = error
+                return pa.table([pa.nulls(1, self._value[0].type)], schema=self._value)
+        first = self._evaluate(rows.slice(0, old + half), indexes[:half], failures)
+        return pa.concat_tables([first, self._evaluate(rows, indexes[half:], failures)])
+
+
+class RereadingInput(InputOperator):
+    """Each row gains the values of `spec.rereads` as it is admitted."""
+
+    def __init__(self, spec: Input, database: Connection, needs_starts: bool, max_bytes: int) -> None:
+        super().__init__(spec, database, needs_starts)
+        self.frames = [_Frames(each, database.another(), max_bytes) for each in spec.rereads]
+
+    def admit(self, rows: pa.Table, positions: Int64s, beat: Beat) -> tuple[Arrivals, list[tuple[int, SqlError]]]:
+        spoiled: Failures = {}
+        for frames in self.frames:
+            values, failures = frames.values(rows, beat.times[positions])
+            rows, spoiled = beside(rows, values), spoiled | failures
+        failed = [(int(positions[index]), error) for index, error in spoiled.items()]
+        if spoiled:
+            kept = np.delete(np.arange(len(rows)), list(spoiled))
+            rows, positions = rows.take(kept), positions[kept]
+        arrivals, others = super().admit(rows, positions, beat)
+        return arrivals, sorted(failed + others, key=lambda failure: failure[0])

@@ -1,0 +1,195 @@
+"""Evaluating the ticks of all queries of one shape in one call.
+
+They differ only in their predicates, windows and constants, and in where they stand. Those that differ in nothing
+share a seat. Each seat's ticks are numbered after those of the seat before.
+"""
+
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import groupby, pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.duck.connection import Connection, conform
+from tailrace.engine.fanout import runs
+from tailrace.engine.shared.router import Batch, Memo, Router, by_predicate
+from tailrace.engine.shared.window_state import Spoiled, View, WindowState
+from tailrace.engine.streams.clock import places_of
+from tailrace.engine.ticks.evaluation import MAX_CALL_ROWS, SEAT, Evaluated, Failed, Slices, Ticks, evaluate
+from tailrace.engine.ticks.query import MAX_REPORTED_TICKS, Emitted
+from tailrace.model.definitions import CQSEQ, arrow_schema
+from tailrace.model.errors import SqlError
+from tailrace.model.times import Int64s, instants
+from tailrace.plan.plans import CAUSE, ORDER, Emit, PaneSpec, QueryPlan, constant_name
+from tailrace.plan.predicates import Predicate
+from tailrace.state.arrays import count_up_to, distinct, run_starts, spread, stable_order, starts_run
+
+Results = Iterator[tuple[int, Evaluated | Emitted | Failed]]
+"""Each with its seat. Rows that are not yet the query's output come as Evaluated."""
+
+
+class Seat(NamedTuple):
+    """Its `predicate` is given by its key. Under NOW, no ticks are `due` by time."""
+
+    predicate: str
+    constants: tuple[str, ...]
+    lane: int = 0
+    first_row: int = 0
+    visible: int = 0
+    due: range = range(0)
+
+
+class Cohort:
+    """`router` settles the predicates that the state has not."""
+
+    def __init__(self, plan: QueryPlan, database: Connection) -> None:
+        self.plan = plan
+        self.router = Router(database, plan.adaptive)
+        self.rows_in = self.rows_out = 0
+        self._database = database
+        self._schema = arrow_schema(plan.columns)
+        self._has_lanes = isinstance(plan.state, PaneSpec)
+        read = plan.state.columns if isinstance(plan.state, PaneSpec) else plan.inputs[0].columns
+        self._names = [column.name for column in (*read, CQSEQ)]
+        self._numbers: dict[str, int] = {}
+
+    def serve(self, predicates: Mapping[str, Predicate]) -> None:
+        if not self._has_lanes and predicates.keys() != self._numbers.keys():
+            self._numbers = {key: number for number, key in enumerate(predicates)}
+            self.router.serve(list(predicates.values()))
+
+    def tick(self, state: WindowState, seats: Sequence[Seat], memo: Memo) -> Results:
+        counts = np.array([len(each.due) for each in seats])
+        facts = [
+            (s.due.start, s.due.step, s.visible, s.first_row, self._numbers.get(s.predicate, s.lane)) for s in seats
+        ]
+        for run in runs(counts, MAX_CALL_ROWS):
+            seated = np.repeat(np.arange(run.start, run.stop), counts[run])
+            first_ends, advances, visibles, first_rows, lanes = np.repeat(np.array(facts[run]).T, counts[run], axis=1)
+            ends = first_ends + spread(np.zeros_like(counts[run]), counts[run]) * advances
+            marks = {ORDER: 2 * ends, CAUSE: np.zeros_like(ends), SEAT: seated}
+            ticks = Ticks(np.arange(len(ends)), ends - visibles, ends, marks, constants=_constants(seats))
+            view = state.view(seats[run.start].lane, int(ticks.starts.min()), int(ends.max()))
+            yield from self._tick_in(view, ticks, lanes, first_rows, memo)
+
+    def tick_on_rows(self, rows: pa.Table, seats: Sequence[Seat], memo: Memo) -> Results:
+        """Each row that satisfies a seat's predicate is a tick of it."""
+        stream, count, constants = self.plan.streams[0], rows.num_rows, _constants(seats)
+        times, places, cqseqs = instants(rows[stream.time_column]), places_of(rows, stream), instants(rows[CQSEQ.name])
+        lanes, shown = np.array([self._numbers[each.predicate] for each in seats]), rows.select(self._names)
+        for predicates, keys, faults in self._routed(rows, None, memo):
+            own = np.flatnonzero((lanes >= predicates.start) & (lanes < predicates.stop))
+            first, after = np.searchsorted(keys, (lanes[own] * count, (lanes[own] + 1) * count))
+            for run in runs(sizes := after - first, MAX_CALL_ROWS):
+                of_rows = keys[spread(first[run], sizes[run])]
+                at, numbers = of_rows % count, np.arange(len(of_rows))
+                marks = {ORDER: 2 * places[at] + 1, CAUSE: cqseqs[at], SEAT: np.repeat(own[run], sizes[run])}
+                ticks = Ticks(numbers, times[at], times[at], marks, constants=constants)
+                faulty = np.flatnonzero(np.isin(of_rows, list(faults))).tolist() if faults else []
+                errors = {index: faults[int(of_rows[index])] for index in faulty}
+                yield from self._evaluate(ticks, Slices(shown, at, at + 1), errors)
+
+    def _tick_in(self, view: View, ticks: Ticks, lanes: Int64s, first_rows: Int64s, memo: Memo) -> Results:
+        rows, count = view.rows.select(self._names), len(view.places)
+        first = np.maximum(np.searchsorted(view.places, ticks.starts), np.searchsorted(view.cqseqs, first_rows))
+        after = np.maximum(np.searchsorted(view.places, ticks.ends), first)
+        if self._has_lanes or self.router.passes_all or not count:
+            held = Slices(rows, first, after)
+            if view.lanes is not None:
+                order = stable_order(view.lanes)
+                held = _by_lane(rows, view.lanes[order] * count + order, lanes, first, after)
+            yield from self._evaluate(ticks, held, _errors(view.faults, ticks, lanes, first_rows))
+            return
+        for predicates, keys, at_fault in self._routed(view.rows, distinct(np.append(first, after)), memo):
+            own = np.flatnonzero((lanes >= predicates.start) & (lanes < predicates.stop))
+            faults = {
+                (key // count, int(view.places[key % count]), int(view.cqseqs[key % count])): error
+                for key, error in at_fault.items()
+            }
+            some, held = ticks.picked(own), _by_lane(rows, keys, lanes[own], first[own], after[own])
+            yield from self._evaluate(some, held, _errors(faults, some, lanes[own], first_rows[own]))
+
+    def _routed(
+        self, rows: pa.Table, units: Int64s | None, memo: Memo
+    ) -> Iterator[tuple[range, Int64s, dict[int, SqlError]]]:
+        """Yield runs of predicates with their rows, and the errors of all, by `predicate * row_count + row`."""
+        if self.router.passes_all:
+            yield range(1), np.arange(rows.num_rows), {}
+            return
+        routed = list(self.router.route(Batch.of(rows, memo), units))
+        faults = {
+            owner * rows.num_rows + row: error
+            for each in routed
+            for row, cell, error in each.faults
+            for owner in each.index.owners_of(cell)
+        }
+        yield from ((predicates, keys, faults) for predicates, keys in by_predicate(routed, rows.num_rows))
+
+    def _evaluate(self, ticks: Ticks, held: Slices, errors: dict[int, SqlError]) -> Results:
+        """`errors` are by index, of the ticks that are known to fail. Each seat's results come in its ticks' order."""
+        ticks = replace(ticks, numbers=np.arange(len(ticks)))
+        seats, is_good = ticks.marks[SEAT], np.ones(len(ticks), bool)
+        is_good[list(errors)] = False
+        stretches = np.cumsum(starts_run(seats) | starts_run(is_good), dtype=np.int64)
+        reported = ~is_good & (ticks.numbers - run_starts(stretches) < MAX_REPORTED_TICKS)
+        failures = deque(Failed(int(ticks.ends[i]), errors[i], i) for i in np.flatnonzero(reported).tolist())
+        if errors:
+            good = np.flatnonzero(is_good)
+            ticks, held = ticks.picked(good), replace(held, first=held.first[good], after=held.after[good])
+        self.rows_in += int((held.after - held.first).sum())
+        for call in replace(ticks, holdings=(held,)).calls():
+            for whole in evaluate(self.plan, call, self._database):
+                for number, result in (
+                    [(whole.number, whole)] if isinstance(whole, Failed) else self._cut(whole, stretches)
+                ):
+                    while failures and failures[0].number < number:
+                        yield int(seats[failures[0].number]), failures.popleft()
+                    yield int(seats[number]), result
+        yield from ((int(seats[each.number]), each) for each in failures)
+
+    def _cut(self, whole: Evaluated, stretches: Int64s) -> Iterator[tuple[int, Evaluated | Emitted]]:
+        """Yield each stretch's part, with its first tick's number."""
+        ticks, rows, output = whole.ticks, whole.rows, None
+        self.rows_out += rows.num_rows
+        if self.plan.emit is Emit.RSTREAM:
+            # If one query's value does not fit its type, it must find that out for itself.
+            with suppress(SqlError):
+                output = conform(rows.remove_column(0), self._schema)
+        at = count_up_to(ticks.numbers, instants(rows.column(0))) - 1
+        cuts = np.append(np.flatnonzero(starts_run(stretches[ticks.numbers])), len(ticks))
+        for (start, end), (first, after) in zip(
+            pairwise(cuts.tolist()), pairwise(np.searchsorted(at, cuts).tolist()), strict=True
+        ):
+            own, number = ticks.picked(slice(start, end)), int(ticks.numbers[start])
+            if output is None:
+                yield number, Evaluated(own, rows.slice(first, after - first))
+            else:
+                yield number, Emitted(output.slice(first, after - first), own, at[first:after] - start)
+
+
+def _constants(seats: Sequence[Seat]) -> dict[str, pa.Array]:
+    columns = zip(*(each.constants for each in seats), strict=True)
+    return {constant_name(index): pa.array(texts, pa.string()) for index, texts in enumerate(columns)}
+
+
+def _by_lane(rows: pa.Table, keys: Int64s, lanes: Int64s, first: Int64s, after: Int64s) -> Slices:
+    """`keys` are the sorted numbers `lane * row_count + row`. A tick holds its lane's rows in [first, after)."""
+    count = max(rows.num_rows, 1)
+    first, after = np.searchsorted(keys, (lanes * count + first, lanes * count + after))
+    return Slices(rows, first, after, keys % count)
+
+
+def _errors(faults: Mapping[Spoiled, SqlError], ticks: Ticks, lanes: Int64s, first_rows: Int64s) -> dict[int, SqlError]:
+    """Return, by index, the first error in each tick's window."""
+    errors: dict[int, SqlError] = {}
+    for lane, group in groupby(sorted(faults), lambda spoiled: spoiled[0]):
+        spoiled, own = list(group), np.flatnonzero(lanes == lane)
+        _, places, cqseqs = np.array(spoiled).T
+        first = np.maximum(np.searchsorted(places, ticks.starts[own]), np.searchsorted(cqseqs, first_rows[own]))
+        hit = first < np.searchsorted(places, ticks.ends[own])
+        errors |= {tick: faults[spoiled[at]] for tick, at in zip(own[hit].tolist(), first[hit].tolist(), strict=True)}
+    return errors

@@ -1,0 +1,104 @@
+"""The partial aggregates of all lanes that have one grid, in the order of their panes."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.engine.shared.window_state import PLACE, Spoiled, View
+from tailrace.model.definitions import CQSEQ, Column, arrow_schema
+from tailrace.model.errors import SqlError
+from tailrace.model.times import Int64s, instants
+from tailrace.model.types import BIGINT
+from tailrace.state.sorted_rows import SortedRows
+
+LANE = Column("#lane", BIGINT)
+_MARKS = (PLACE, CQSEQ, LANE)
+# Fewer rows than this are not worth a pass to get rid of, unless they are large, as synopses are.
+_FEW_ROWS = 64
+_FEW_BYTES = 16 << 10
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """Partial aggregates, each of a place and an owner: a cell, a node or a lane. The places never fall."""
+
+    rows: pa.Table
+    places: Int64s
+    owners: Int64s
+
+
+def marks_schema(columns: Iterable[Column]) -> pa.Schema:
+    return arrow_schema([*columns, *_MARKS])
+
+
+class PaneStore:
+    """`merged` returns pieces with one row for each place, owner and key."""
+
+    def __init__(self, columns: tuple[Column, ...], merged: Callable[[Pieces], Pieces]) -> None:
+        self._names = [column.name for column in columns]
+        self._schema = marks_schema(columns)
+        self._merged = merged
+        self.rows = SortedRows(self._schema, PLACE.name)
+        self.lanes: set[int] = set()
+        self.faults: dict[Spoiled, SqlError] = {}
+        self._merged_rows = self._swept_rows = 0
+        self._by_lane: tuple[Int64s, Int64s] | None = None
+
+    def append(self, pieces: Pieces, cqseqs: Int64s | int) -> None:
+        marks = (pieces.places, np.broadcast_to(cqseqs, len(pieces.places)), pieces.owners)
+        self.rows.append(pa.Table.from_arrays([*pieces.rows.columns, *map(pa.array, marks)], schema=self._schema))
+        self._by_lane = None
+
+    def view(self, start: int, end: int) -> View:
+        rows = self.rows.between(start, end)
+        lanes = instants(rows[LANE.name]) if len(self.lanes) > 1 else None
+        faults = {spoiled: error for spoiled, error in self.faults.items() if start <= spoiled[1] < end}
+        return View(rows, instants(rows[PLACE.name]), instants(rows[CQSEQ.name]), lanes, faults)
+
+    def bytes_from(self, lane: int, place: int) -> int:
+        if len(self.lanes) == 1 or not (count := self.rows.count):
+            return self.rows.bytes_from(place)
+        if self._by_lane is None:
+            rows = self.rows.between()
+            self._by_lane = np.sort(instants(rows[LANE.name]) * count + np.arange(count)), instants(rows[PLACE.name])
+        keys, places = self._by_lane
+        first, after = np.searchsorted(keys, (lane * count + int(np.searchsorted(places, place)), (lane + 1) * count))
+        return int(after - first) * self.rows.nbytes // count
+
+    def remove(self, lane: int) -> None:
+        rows = self.rows.between()
+        self.replace(rows.filter(pa.array(instants(rows[LANE.name]) != lane)))
+        self.faults = {spoiled: error for spoiled, error in self.faults.items() if spoiled[0] != lane}
+
+    def replace(self, rows: pa.Table) -> None:
+        self.rows, self._by_lane = SortedRows(self._schema, PLACE.name), None
+        self.rows.append(rows)
+        self._swept_rows = rows.num_rows
+
+    def drop_before(self, places: Mapping[int, int]) -> None:
+        """The panes of lanes with short windows stay behind those with long ones, until the store has doubled."""
+        own, before = [places[lane] for lane in self.lanes], self.rows.count
+        self.rows.drop_before(min(own))
+        self._by_lane = self._by_lane if self.rows.count == before else None
+        self._swept_rows = min(self._swept_rows, self.rows.count)
+        self.faults = {spoiled: error for spoiled, error in self.faults.items() if spoiled[1] >= places[spoiled[0]]}
+        if self.rows.count > 2 * self._swept_rows + _FEW_ROWS and min(own) < max(own):
+            oldest, rows = np.zeros(max(self.lanes) + 1, np.int64), self.rows.between()
+            oldest[list(self.lanes)] = own
+            self.replace(rows.filter(pa.array(instants(rows[PLACE.name]) >= oldest[instants(rows[LANE.name])])))
+
+    def merge_newest_pane(self, was_newest: int) -> None:
+        """A long pane is reduced in many pieces. Merging each time they have doubled keeps its size near its keys'."""
+        if not self.rows.count:
+            return
+        count = (rows := self.rows.between(place := self.rows.last_key)).num_rows
+        if place != was_newest:
+            self._merged_rows = count
+        elif count > 2 * self._merged_rows + (_FEW_ROWS if rows.nbytes < _FEW_BYTES else 0):
+            self.rows.drop_from(place)
+            # The cqseqs take the places' part, so that rows with different ones stay apart.
+            pieces = self._merged(Pieces(rows.select(self._names), *(instants(rows[c.name]) for c in (CQSEQ, LANE))))
+            self.append(Pieces(pieces.rows, np.full(len(pieces.places), place), pieces.owners), pieces.places)
+            self._merged_rows = len(pieces.places)

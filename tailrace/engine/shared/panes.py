@@ -1,0 +1,252 @@
+"""Partial aggregates for all queries with the same keys and aggregates, whatever their predicates and windows.
+
+A row is reduced once for each cell of the predicate index that it falls in, and in a slice of time that no lane's
+panes cut. From there on, only partial aggregates are passed on and merged:
+
+    rows -> (slice, cell) -> (pane, cell) -> (pane, node) -> (pane, lane)
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.duck.connection import Connection
+from tailrace.engine.fanout import Fanout, runs
+from tailrace.engine.shared.pane_store import LANE, PaneStore, Pieces, marks_schema
+from tailrace.engine.shared.predicate_index import PredicateIndex
+from tailrace.engine.shared.reducer import Reducer, with_groups
+from tailrace.engine.shared.router import MAX_PAIRS, Batch, Memo, Router, picked
+from tailrace.engine.shared.window_state import PLACE, View
+from tailrace.engine.streams.clock import Release
+from tailrace.model.definitions import CQSEQ
+from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.times import FOREVER, Int64s, instants
+from tailrace.plan.plans import LaneKey, PaneGrid, PaneSpec
+from tailrace.state.arrays import distinct, starts_run
+
+# Each DuckDB call has a fixed cost, so rows gather until a tick needs them or they reach one of these limits.
+_REDUCE_AT_ROWS, _REDUCE_AT_PARTS = 131_072, 256
+# A merge that only saves work for a later one does not pay for fewer rows.
+_WORTH_A_MERGE = 8192
+_FIRST_PATIENCE = 0.002
+_FAULTS = pa.schema(
+    [*((c.name, pa.int64()) for c in (LANE, PLACE, CQSEQ)), ("state", pa.string()), ("message", pa.string())]
+)
+
+
+class _Ways(NamedTuple):
+    """From cells to one grid's lanes. If it `converges`, a lane has several cells."""
+
+    nodes: Fanout
+    lanes: Fanout
+    converges: bool
+
+
+class Panes:
+    def __init__(self, spec: PaneSpec, database: Connection) -> None:
+        self._spec = spec
+        self._reducer = Reducer(spec, database.another(spec.zone))
+        self.router = Router(database.another(spec.zone), spec.adaptive)
+        self.stores: dict[PaneGrid, PaneStore] = {}
+        self._keys: dict[int, LaneKey] = {}
+        self._is_served = False
+        self._ways: tuple[PredicateIndex, dict[PaneGrid, _Ways]] | None = None
+        self._waiting: list[tuple[pa.Table, Int64s]] = []
+        self._memo: Memo = {}
+        self._first_row = self._waiting_rows = self._times_prepared = self.rows_in = self.rows_out = 0
+
+    @property
+    def nbytes(self) -> int:
+        return sum(store.rows.nbytes for store in self.stores.values())
+
+    @property
+    def patience(self) -> float | None:
+        """After how many quiet seconds to `prepare`. It doubles each time, as a steady feed gains nothing by that."""
+        return _FIRST_PATIENCE * (1 << min(self._times_prepared, 16)) if self._waiting else None
+
+    def prepare(self) -> None:
+        """Do now what would otherwise delay the next tick."""
+        self._times_prepared += 1
+        self._reduce_waiting()
+
+    def open(self, lane: int, key: LaneKey) -> None:
+        self._reduce_waiting()
+        self._keys[lane], self._is_served = key, False
+        if key.grid not in self.stores:
+            self.stores[key.grid] = PaneStore(self._spec.columns, self._reducer.merged)
+        self.stores[key.grid].lanes.add(lane)
+
+    def close(self, lane: int) -> None:
+        store = self.stores[grid := self._keys.pop(lane).grid]
+        store.lanes.remove(lane)
+        self._is_served = False
+        if store.lanes:
+            store.remove(lane)
+        else:
+            del self.stores[grid]
+
+    def admit_query(self, first_row: int) -> None:
+        if first_row > self._first_row:
+            self._reduce_waiting()
+            self._first_row = first_row
+
+    def add(self, release: Release) -> None:
+        self._memo = release.memo
+        if count := release.rows.num_rows:
+            self._serve()
+            self._waiting.append((release.rows.select(self._names), release.places))
+            self._waiting_rows += count
+        if self._waiting_rows >= _REDUCE_AT_ROWS or len(self._waiting) >= _REDUCE_AT_PARTS:
+            self._reduce_waiting()
+
+    def view(self, lane: int, start: int, end: int) -> View:
+        self._times_prepared = 0
+        if self._waiting and self._waiting[0][1][0] < end:
+            self._reduce_waiting()
+        return self._store_of(lane).view(start, end)
+
+    def bytes_from(self, lane: int, place: int) -> int:
+        return self._store_of(lane).bytes_from(lane, place)
+
+    def drop_before(self, places: Mapping[int, int]) -> None:
+        for store in self.stores.values():
+            store.drop_before(places)
+
+    def adopt(self, lane: int, other: Self, its_lane: int) -> None:
+        self._reduce_waiting()
+        self._store_of(lane).remove(lane)
+        self.restore(other.save({its_lane}), {lane: its_lane})
+
+    def save(self, lanes: set[int]) -> dict[str, pa.Table]:
+        self._reduce_waiting()
+        stores = self.stores.values()
+        rows = pa.concat_tables([marks_schema(self._spec.columns).empty_table(), *(s.rows.between() for s in stores)])
+        if len(lanes) < len(self._keys):
+            rows = rows.filter(pa.array(np.isin(instants(rows[LANE.name]), list(lanes))))
+        faults = [
+            dict(zip(_FAULTS.names, (*spoiled, error.state.value, error.message), strict=True))
+            for store in stores
+            for spoiled, error in store.faults.items()
+            if spoiled[0] in lanes
+        ]
+        return {"partials": rows, "faults": pa.Table.from_pylist(faults, _FAULTS)}
+
+    def restore(self, saved: dict[str, pa.Table], lanes: Mapping[int, int]) -> None:
+        partials, were = saved["partials"], instants(saved["partials"][LANE.name])
+        self._first_row = int(instants(partials[CQSEQ.name]).max(initial=self._first_row))
+        for store in self.stores.values():
+            pairs = np.array([(lanes[lane], lane) for lane in store.lanes & lanes.keys()], np.int64).reshape(-1, 2)
+            renamed = Fanout(pairs[:, 0], pairs[:, 1], int(were.max(initial=0)) + 1)
+            which, now = renamed.follow(were)
+            rows = partials.take(which).set_column(partials.num_columns - 1, LANE.name, pa.array(now))
+            rows = pa.concat_tables([store.rows.between(), rows])
+            store.replace(rows.take(np.lexsort([instants(rows[each.name]) for each in (CQSEQ, PLACE)])))
+            for was, place, cqseq, state, message in (fault.values() for fault in saved["faults"].to_pylist()):
+                for lane in pairs[pairs[:, 0] == was, 1].tolist():
+                    store.faults[lane, place, cqseq] = SqlError(SqlState(state), message)
+
+    def _store_of(self, lane: int) -> PaneStore:
+        return self.stores[self._keys[lane].grid]
+
+    def _serve(self) -> None:
+        if not self._is_served:
+            self._numbers = {each: i for i, each in enumerate({key.predicate: 0 for key in self._keys.values()})}
+            read = (*self._spec.inputs, *(column for each in self._numbers for column in each.reads), CQSEQ)
+            self._names = list({column.name: 0 for column in read})
+            self.router.serve(list(self._numbers))
+            self._is_served = True
+
+    def _reduce_waiting(self) -> None:
+        if not self._waiting:
+            return
+        self._serve()
+        rows = pa.concat_tables([each.select(self._names) for each, _ in self._waiting])
+        places = np.concatenate([each for _, each in self._waiting]) if len(self._waiting) > 1 else self._waiting[0][1]
+        self._waiting, self._waiting_rows = [], 0
+        newest = {store: store.rows.last_key if store.rows.count else -FOREVER for store in self.stores.values()}
+        starts = distinct(np.concatenate([_pane_starts(places, grid) for grid in self.stores]))
+        for index, grouped, errors in self._grouped(rows, starts):
+            partials, groups, more = self._reducer.reduce(grouped)
+            slices, cells = np.divmod(groups, index.cell_count)
+            self._spread(index, Pieces(partials, places[starts][slices], cells))
+            for group, error in (more | errors).items():
+                self._note_fault(index, int(places[starts[group // index.cell_count]]), group % index.cell_count, error)
+            self.rows_in += grouped.num_rows
+        for store, place in newest.items():
+            store.merge_newest_pane(place)
+
+    def _grouped(
+        self, rows: pa.Table, starts: Int64s
+    ) -> Iterator[tuple[PredicateIndex, pa.Table, dict[int, SqlError]]]:
+        """Yield each row once for each of its cells, with a number for its slice and cell, and the groups at fault."""
+        slices = np.repeat(np.arange(len(starts)), np.diff(starts, append=rows.num_rows))
+        inputs = rows.select([column.name for column in self._spec.inputs])
+        if self.router.passes_all:
+            yield self.router.index, with_groups(inputs, slices), {}
+            return
+        parts, errors = [with_groups(inputs.slice(0, 0), slices[:0])], dict[int, SqlError]()
+        for routed in self.router.route(Batch.of(rows, self._memo), starts):
+            size = routed.index.cell_count
+            for each in routed.lineages:
+                parts.append(with_groups(picked(inputs, each.rows), slices[each.rows] * size + each.cells))
+            for row, cell, error in routed.faults:
+                errors.setdefault(int(slices[row]) * size + cell, error)
+            if sum(map(len, parts)) >= MAX_PAIRS // 4:
+                yield routed.index, pa.concat_tables(parts), errors
+                parts, errors = parts[:1], {}
+        if errors or sum(map(len, parts)):
+            yield routed.index, pa.concat_tables(parts), errors
+
+    def _spread(self, index: PredicateIndex, fragments: Pieces) -> None:
+        slice_count = np.count_nonzero(starts_run(fragments.places))
+        for grid, ways in self._ways_of(index).items():
+            pieces = Pieces(fragments.rows, _pane_of(fragments.places, grid), fragments.owners)
+            is_coarser = bool(np.count_nonzero(starts_run(pieces.places)) < slice_count)
+            if is_coarser and ways.converges and len(pieces.places) > _WORTH_A_MERGE:
+                pieces = self._reducer.merged(pieces)
+            for at_nodes in _followed(pieces, ways.nodes):
+                pays = ways.nodes.converges and ways.lanes.widest > 1 and len(at_nodes.places) > _WORTH_A_MERGE
+                for at_lanes in _followed(self._reducer.merged(at_nodes) if pays else at_nodes, ways.lanes):
+                    done = self._reducer.merged(at_lanes) if is_coarser or ways.converges else at_lanes
+                    self.stores[grid].append(done, self._first_row)
+                    self.rows_out += len(done.places)
+
+    def _note_fault(self, index: PredicateIndex, place: int, cell: int, error: SqlError) -> None:
+        for grid, ways in self._ways_of(index).items():
+            for lane in ways.lanes.follow(ways.nodes.follow(np.array([cell]))[1])[1].tolist():
+                pane = int(_pane_of(np.array(place), grid))
+                self.stores[grid].faults.setdefault((lane, pane, self._first_row), error)
+
+    def _ways_of(self, index: PredicateIndex) -> dict[PaneGrid, _Ways]:
+        if self._ways is None or self._ways[0] is not index:
+            self._ways = index, {}
+            for grid, store in self.stores.items():
+                lanes = np.array(list(store.lanes))
+                numbers = np.array([self._numbers[self._keys[lane].predicate] for lane in store.lanes])
+                which, lanes = Fanout(numbers, lanes, index.predicate_count).follow(index.owners.targets)
+                owners = Fanout(index.owners.sources[which], lanes, index.owners.size)
+                is_used = owners.counts[index.nodes.targets] > 0
+                nodes = Fanout(index.nodes.sources[is_used], index.nodes.targets[is_used], index.cell_count)
+                self._ways[1][grid] = _Ways(nodes, owners, nodes.converges or owners.converges)
+        return self._ways[1]
+
+
+def _followed(pieces: Pieces, way: Fanout) -> Iterator[Pieces]:
+    for run in runs(way.counts[pieces.owners], MAX_PAIRS):
+        which, owners = way.follow(pieces.owners[run])
+        if len(which := which + run.start):
+            yield Pieces(picked(pieces.rows, which), pieces.places[which], owners)
+
+
+def _pane_of(places: Int64s, grid: PaneGrid) -> Int64s:
+    return places - (places - grid.phase) % grid.width
+
+
+def _pane_starts(places: Int64s, grid: PaneGrid) -> Int64s:
+    """Return the index of each pane's first row, perhaps more than once."""
+    first, last = _pane_of(places[[0, -1]], grid).tolist()
+    if (last - first) // grid.width > len(places) // 16:
+        return np.flatnonzero(starts_run(_pane_of(places, grid)))
+    return np.searchsorted(places, np.arange(first, last + 1, grid.width))

@@ -1,0 +1,109 @@
+"""What is kept of a stream for its open windows. Each instance serves all queries whose plans have its spec.
+
+It is kept in lanes, which have numbers. A query reads one lane, from its own `first_row` on. For that, every kept
+row has a cqseq: its own, or for a partial aggregate, the `first_row` of the newest query that sees it.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol, Self
+
+import pyarrow as pa
+
+from tailrace.engine.streams.clock import Release
+from tailrace.model.definitions import CQSEQ, Column, arrow_schema
+from tailrace.model.errors import SqlError
+from tailrace.model.times import Int64s, instants
+from tailrace.model.types import BIGINT
+from tailrace.plan.plans import BufferSpec, LaneKey
+from tailrace.state.sorted_rows import SortedRows
+
+PLACE = Column("#place", BIGINT)
+Spoiled = tuple[int, int, int]
+"""A lane, a place and a cqseq whose rows could not be kept. A window that holds them fails."""
+
+
+@dataclass(frozen=True)
+class View:
+    """Neither `places` nor `cqseqs` ever fall. Without `lanes`, the rows are all of one."""
+
+    rows: pa.Table
+    places: Int64s
+    cqseqs: Int64s
+    lanes: Int64s | None
+    faults: Mapping[Spoiled, SqlError]
+
+
+class WindowState(Protocol):
+    rows_in: int
+
+    @property
+    def nbytes(self) -> int: ...
+
+    def open(self, lane: int, key: LaneKey) -> None: ...
+
+    def close(self, lane: int) -> None: ...
+
+    def admit_query(self, first_row: int) -> None:
+        """Keep the rows from `first_row` on apart from those before."""
+
+    def add(self, release: Release) -> None: ...
+
+    def view(self, lane: int, start: int, end: int) -> View:
+        """Return what is kept of [start, end), whose rows have all been added, in all lanes with this one's grid."""
+
+    def bytes_from(self, lane: int, place: int) -> int: ...
+
+    def drop_before(self, places: Mapping[int, int]) -> None:
+        """Take a place for each lane."""
+
+    def adopt(self, lane: int, other: Self, its_lane: int) -> None:
+        """Replace a lane's rows with those of an equal lane."""
+
+    def save(self, lanes: set[int]) -> dict[str, pa.Table]: ...
+
+    def restore(self, saved: dict[str, pa.Table], lanes: Mapping[int, int]) -> None:
+        """Take, for each open lane, the number that it was saved under."""
+
+
+class Buffer:
+    def __init__(self, spec: BufferSpec) -> None:
+        self._names = [column.name for column in (*spec.columns, CQSEQ)]
+        self._rows = SortedRows(arrow_schema([*spec.columns, CQSEQ, PLACE]), PLACE.name)
+        self.rows_in = 0
+
+    @property
+    def nbytes(self) -> int:
+        return self._rows.nbytes
+
+    def open(self, lane: int, key: LaneKey) -> None:
+        """It has one lane, whatever that is called."""
+
+    def close(self, lane: int) -> None:
+        pass
+
+    def admit_query(self, first_row: int) -> None:
+        """Each row has its own cqseq already."""
+
+    def add(self, release: Release) -> None:
+        self.rows_in += release.rows.num_rows
+        self._rows.append(release.rows.select(self._names).append_column(PLACE.name, pa.array(release.places)))
+
+    def view(self, lane: int, start: int, end: int) -> View:
+        rows = self._rows.between(start, end)
+        return View(rows, instants(rows[PLACE.name]), instants(rows[CQSEQ.name]), None, {})
+
+    def bytes_from(self, lane: int, place: int) -> int:
+        return self._rows.bytes_from(place)
+
+    def drop_before(self, places: Mapping[int, int]) -> None:
+        self._rows.drop_before(min(places.values()))
+
+    def adopt(self, lane: int, other: Self, its_lane: int) -> None:
+        self._rows = other._rows
+
+    def save(self, lanes: set[int]) -> dict[str, pa.Table]:
+        return {"rows": self._rows.between()}
+
+    def restore(self, saved: dict[str, pa.Table], lanes: Mapping[int, int]) -> None:
+        self._rows.append(saved["rows"])

@@ -1,0 +1,127 @@
+"""One order for the rows of several streams, whichever sender is faster.
+
+Rows go by (place, rank). A stream can still supply any row from (its clock, its rank) on, so a row is let through
+only if no stream's such frontier sorts before it.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.engine.streams.clock import places_of
+from tailrace.model.definitions import CQSEQ, Stream
+from tailrace.model.times import Int64s, instants
+from tailrace.state.stateful import Stateful
+
+
+class Backlog(Protocol):
+    """A queue of rows that may spill to disk."""
+
+    rows: int
+
+    @property
+    def fullness(self) -> tuple[int, int]: ...
+
+    def put(self, table: pa.Table) -> None: ...
+
+    def take(self, count: int) -> pa.Table: ...
+
+    def peek_all(self) -> list[pa.Table]: ...
+
+    def close(self) -> None: ...
+
+
+class Lane(Stateful):
+    """One stream's waiting rows: the oldest in `head`, the rest in the backlog."""
+
+    def __init__(self, stream: Stream, no_rows: pa.Table, backlog: Backlog) -> None:
+        self._stream = stream
+        self._backlog = backlog
+        self.head = no_rows
+        self.clock: int | None = None
+
+    @property
+    def next_place(self) -> int | None:
+        return int(places_of(self.head.slice(0, 1), self._stream)[0]) if self.head.num_rows else None
+
+    @property
+    def count(self) -> int:
+        return int(self.head.num_rows) + self._backlog.rows
+
+    @property
+    def fullness(self) -> tuple[int, int]:
+        used, room = self._backlog.fullness
+        return used + self.head.nbytes, room
+
+    def put(self, rows: pa.Table) -> None:
+        if rows.num_rows:
+            rows = rows.select(self.head.column_names)
+            if self.head.num_rows:
+                self._backlog.put(rows)
+            else:
+                self.head = rows
+
+    def peek(self, most: int) -> tuple[Int64s, int]:
+        """Return the places of up to `most` rows, and the least place that a row after those can have."""
+        assert self.clock is not None
+        if self._backlog.rows and self.head.num_rows < most:
+            self.head = pa.concat_tables([self.head, self._backlog.take(most)]).combine_chunks()
+        places = places_of(self.head.slice(0, most), self._stream)
+        return places, int(places[-1]) if self._backlog.rows or self.head.num_rows > most else self.clock
+
+    def take(self, count: int) -> pa.Table:
+        taken, self.head = self.head.slice(0, count), self.head.slice(count)
+        if not self.head.num_rows and self._backlog.rows:
+            self.head = self._backlog.take(max(count, 1))
+        return taken
+
+    def close(self) -> None:
+        self._backlog.close()
+
+    def state_to_save(self) -> dict[str, Any]:
+        return super().state_to_save() | {"head": pa.concat_tables([self.head, *self._backlog.peek_all()])}
+
+
+@dataclass(frozen=True)
+class Merged:
+    """For each stream its rows, and their positions in the one order. `places` and `times` are in that order."""
+
+    rows: list[pa.Table]
+    positions: list[Int64s]
+    places: Int64s
+    times: Int64s
+    clock: int
+
+    def cqseqs(self, lane: int) -> Int64s:
+        return instants(self.rows[lane][CQSEQ.name])
+
+
+class Merger(Stateful):
+    def __init__(
+        self, streams: tuple[Stream, ...], no_rows: list[pa.Table], new_backlog: Callable[[], Backlog]
+    ) -> None:
+        self._streams = streams
+        # A row stamped with a window's end has the place just before its time, and is the last of that place.
+        self._by_rank = sorted(range(len(streams)), key=lambda index: streams[index].stamped_at_end)
+        self.lanes = [Lane(stream, rows, new_backlog()) for stream, rows in zip(streams, no_rows, strict=True)]
+
+    def take(self, horizon: int, most: int) -> Merged:
+        """Let through what no later input can precede, up to `most` rows of each stream and the time `horizon`."""
+        peeked = [self.lanes[index].peek(most) for index in self._by_rank]
+        clock, first_rank = min((horizon, len(peeked)), *((limit, rank) for rank, (_, limit) in enumerate(peeked)))
+        ready = [
+            places[: np.searchsorted(places, clock, "right" if rank <= first_rank else "left")]
+            for rank, (places, _) in enumerate(peeked)
+        ]
+        places, counts = np.concatenate(ready), [len(each) for each in ready]
+        times = places + np.repeat([self._streams[index].stamped_at_end for index in self._by_rank], counts)
+        positions = np.arange(len(places))
+        if np.count_nonzero(counts) > 1:
+            order = np.argsort(places, kind="stable")
+            places, times, positions[order] = places[order], times[order], positions.copy()
+        by_lane = dict(zip(self._by_rank, np.split(positions, np.cumsum(counts)[:-1]), strict=True))
+        own = [by_lane[index] for index in range(len(self.lanes))]
+        return Merged([lane.take(len(at)) for lane, at in zip(self.lanes, own, strict=True)], own, places, times, clock)

@@ -1,0 +1,168 @@
+"""A plan's SQL over many ticks in one call."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.duck.connection import Connection
+from tailrace.engine.fanout import runs
+from tailrace.model.definitions import CQSEQ
+from tailrace.model.errors import SqlError
+from tailrace.model.times import NO_TIME, Int64s, instants
+from tailrace.plan.plans import TICK, TICKS, Bound, QueryPlan, rows_name
+from tailrace.state.arrays import as_times, count_up_to, spread
+
+# A row of a sliding window is copied once for each tick that holds it, so calls are capped.
+MAX_CALL_ROWS = 262_144
+SEAT = "#seat"
+
+
+@dataclass(frozen=True)
+class Slices:
+    """Tick i holds `rows[first[i] : after[i]]`, or with an `order`, the rows that it lists there."""
+
+    rows: pa.Table
+    first: Int64s
+    after: Int64s
+    order: Int64s | None = None
+
+    def sizes(self, start: int, end: int) -> Int64s:
+        return self.after[start:end] - self.first[start:end]
+
+    def tagged(self, start: int, numbers: Int64s) -> pa.Table:
+        first, after = self.first[start : start + len(numbers)], self.after[start : start + len(numbers)]
+        low = first.min()
+        if self.order is not None:
+            rows = self.rows.take(self.order[spread(first, after - first)])
+        elif np.array_equal(first[1:], after[:-1]):
+            rows = self.rows.slice(low, after[-1] - low)
+        else:
+            rows = self.rows.slice(low, after.max() - low).take(spread(first - low, after - first))
+        return rows.append_column(TICK, pa.array(np.repeat(numbers, after - first)))
+
+
+@dataclass(frozen=True)
+class Stays:
+    """Row i is held by the ticks [enter[i], leave[i])."""
+
+    rows: pa.Table
+    enter: Int64s
+    leave: Int64s
+
+    def sizes(self, start: int, end: int) -> Int64s:
+        return held_counts(self.enter - start, self.leave - start, end - start)
+
+    def tagged(self, start: int, numbers: Int64s) -> pa.Table:
+        first = np.maximum(self.enter - start, 0)
+        counts = np.maximum(np.minimum(self.leave - start, len(numbers)) - first, 0)
+        rows = self.rows.take(np.repeat(np.arange(len(counts)), counts))
+        return rows.append_column(TICK, pa.array(numbers[spread(first, counts)]))
+
+
+def held_counts(enter: Int64s, leave: Int64s, tick_count: int) -> Int64s:
+    """Return how many of the spans [enter, leave) hold each tick."""
+    came, went = (np.bincount(np.clip(ticks, 0, tick_count), minlength=tick_count + 1) for ticks in (enter, leave))
+    return np.cumsum(came - went)[:tick_count]
+
+
+@dataclass(frozen=True)
+class Ticks:
+    """Ticks in order, with rising `numbers`. `marks` are further columns of TICKS: ORDER, CAUSE and the like.
+
+    The first is tick `offset` of each input's `holdings`. `tables` go to each call as they are.
+    Each of `constants` is a column too, and has a value for each number in the mark SEAT.
+    """
+
+    numbers: Int64s
+    starts: Int64s
+    ends: Int64s
+    marks: Mapping[str, Int64s]
+    holdings: tuple[Slices | Stays, ...] = ()
+    tables: Mapping[str, pa.Table] = field(default_factory=dict)
+    constants: Mapping[str, pa.Array] = field(default_factory=dict)
+    offset: int = 0
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, part: slice) -> "Ticks":
+        return replace(self.picked(part), holdings=self.holdings, offset=self.offset + (part.start or 0))
+
+    def picked(self, which: slice | Int64s) -> "Ticks":
+        """Return some of the ticks, without their rows."""
+        marks = {name: values[which] for name, values in self.marks.items()}
+        return Ticks(self.numbers[which], self.starts[which], self.ends[which], marks, (), self.tables, self.constants)
+
+    def bound(self, bound: Bound) -> Int64s:
+        if bound is Bound.MID:
+            return np.where(self.starts == NO_TIME, NO_TIME, self.starts + (self.ends - self.starts) // 2)
+        return self.starts if bound is Bound.START else self.ends
+
+    def calls(self) -> Iterator["Ticks"]:
+        """Split into runs that are small enough for one call."""
+        sizes = sum(holding.sizes(self.offset, self.offset + len(self)) for holding in self.holdings)
+        yield from (self[run] for run in runs(np.maximum(sizes, np.ones(len(self), np.int64)), MAX_CALL_ROWS))
+
+    def inputs(self, time_type: pa.DataType) -> dict[str, pa.Table]:
+        bounds = {bound.value: as_times(self.bound(bound), time_type) for bound in Bound}
+        rows = {rows_name(i): holding.tagged(self.offset, self.numbers) for i, holding in enumerate(self.holdings)}
+        constants = {name: values.take(self.marks[SEAT]) for name, values in self.constants.items()}
+        return {TICKS: pa.table({TICK: self.numbers, **bounds, **self.marks, **constants}), **rows, **self.tables}
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    """`rows` are as the plan's SQL returns them."""
+
+    ticks: Ticks
+    rows: pa.Table
+
+
+@dataclass(frozen=True)
+class Failed:
+    tick: int
+    error: SqlError
+    number: int = 0
+
+
+def evaluate(plan: QueryPlan, ticks: Ticks, database: Connection) -> Iterator[Evaluated | Failed]:
+    """Yield the ticks' results in order. Halving a call that fails finds the ticks at fault."""
+    if plan.copies:
+        yield Evaluated(ticks, ticks.holdings[0].tagged(ticks.offset, ticks.numbers).select([TICK, *plan.copies]))
+        return
+    if sql := plan.one_tick_sql if len(ticks) == 1 else plan.many_ticks_sql:
+        try:
+            inputs = ticks.inputs(plan.time_type.arrow)
+            if plan.leaves_ties_open:
+                inputs = {name: _in_stream_order(table) for name, table in inputs.items()}
+            rows = database.query_again(sql, inputs)
+        except SqlError as error:
+            if len(ticks) == 1:
+                yield Failed(int(ticks.ends[0]), error, int(ticks.numbers[0]))
+                return
+        else:
+            if plan.lacks_bounds and plan.bounds:
+                rows = with_bounds(rows, plan, ticks, count_up_to(ticks.numbers, instants(rows.column(0))) - 1)
+            yield Evaluated(ticks, rows)
+            return
+    middle = len(ticks) // 2
+    yield from evaluate(plan, ticks[:middle], database)
+    yield from evaluate(plan, ticks[middle:], database)
+
+
+def _in_stream_order(rows: pa.Table) -> pa.Table:
+    return rows.sort_by(CQSEQ.name) if CQSEQ.name in rows.column_names else rows
+
+
+def with_bounds(rows: pa.Table, plan: QueryPlan, ticks: Ticks, at: Int64s) -> pa.Table:
+    """Make the bounds in rows, laid out as the plan's SQL returns them, those of the ticks `at`."""
+    rows = rows.set_column(0, rows.field(0), pa.array(ticks.numbers[at]))
+    for column, bound in plan.bounds:
+        values = ticks.bound(bound)[at]
+        if column in plan.padded_bounds:
+            values = np.where(rows.column(column + 1).is_null().to_numpy(), NO_TIME, values)
+        times = as_times(values, plan.time_type.arrow)
+        rows = rows.set_column(column + 1, rows.field(column + 1), times.cast(rows.field(column + 1).type))
+    return rows

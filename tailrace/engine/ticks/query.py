@@ -1,0 +1,184 @@
+"""What all running queries do alike: evaluate ticks, and turn their relations into output."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.duck.connection import Connection, conform
+from tailrace.engine.streams.clock import Release
+from tailrace.engine.streams.merger import Lane
+from tailrace.engine.ticks.changes import Changes
+from tailrace.engine.ticks.evaluation import Evaluated, Failed, Ticks, evaluate
+from tailrace.engine.windows.ticker import MAX_EMPTY_WINDOWS
+from tailrace.model.definitions import arrow_schema
+from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.times import Int64s, instants
+from tailrace.plan.plans import Emit, QueryPlan, Strategy
+from tailrace.state.arrays import Mask, count_up_to, starts_run
+from tailrace.state.stateful import Stateful
+
+# Of the ticks that one bad row spoils together, this many are reported one by one.
+MAX_REPORTED_TICKS = 1000
+
+
+@dataclass
+class Position:
+    """Where a query stands, as committed with its output.
+
+    For each of its streams: the cqseq of the last row that it has `seen` or came too late for, and the stream's own
+    starting point. `start` is the query's, once each has one. All up to `clock` has been evaluated.
+    """
+
+    seen: list[int] = field(default_factory=list)
+    starts: list[int | None] = field(default_factory=list)
+    start: int | None = None
+    clock: int = 0
+    first_row: int = 0
+    next_tick: int = 0
+    quiet_from: int = 0
+    last_good_tick: int | None = None
+    rows_made: int = 0
+
+
+@dataclass(frozen=True)
+class ByKey:
+    """For a REPLACE table that is updated by key: each emitted row's key, and the keys whose rows go, and when."""
+
+    keys: pa.ChunkedArray
+    removed: pa.ChunkedArray
+    removed_at: Int64s
+    afresh: bool
+    """The table's earlier rows all go."""
+
+
+@dataclass(frozen=True)
+class Emitted:
+    """The output of one or more ticks. Row i is from the tick `ticks[at[i]]`."""
+
+    rows: pa.Table
+    ticks: Ticks
+    at: Int64s
+    by_key: ByKey | None = None
+
+
+Outputs = Iterator[Emitted | Failed]
+
+
+def gap(first_skipped: int) -> Failed:
+    message = f"{MAX_EMPTY_WINDOWS} windows in a row were empty; the rest of the gap is skipped"
+    return Failed(first_skipped, SqlError(SqlState.PROGRAM_LIMIT, message))
+
+
+class Query(Stateful):
+    def __init__(self, plan: QueryPlan, position: Position, database: Connection) -> None:
+        self._plan = plan
+        self._position = position
+        self._database = database
+        self._schema = arrow_schema(plan.columns)
+        self._muted = False
+        compares = plan.emit is not Emit.RSTREAM and plan.strategy in (Strategy.SHARED, Strategy.WHOLE)
+        self.changes = Changes(plan, database) if compares else None
+
+    @property
+    def plan(self) -> QueryPlan:
+        return self._plan
+
+    @property
+    def position(self) -> Position:
+        return self._position
+
+    @property
+    def finished(self) -> bool:
+        plan = self._plan
+        return plan.limit is not None and self._position.rows_made >= plan.offset + plan.limit
+
+    @property
+    def has_begun(self) -> bool:
+        return self.position.start is not None
+
+    @property
+    def lanes(self) -> list[Lane]:
+        """Where its streams' rows wait for each other."""
+        return []
+
+    @property
+    def waiting_rows(self) -> int:
+        return sum(lane.count for lane in self.lanes)
+
+    def mute(self, muted: bool) -> None:
+        """While it is muted, its state moves as usual, but no tick is evaluated for output alone."""
+        self._muted = muted
+
+    def columns_read(self, source: int) -> list[str]:
+        """Return the columns that `push` needs of a live stream."""
+        raise NotImplementedError
+
+    def begin(self, start: int) -> None:
+        """Set the starting point."""
+        self.position.start = self.position.clock = start
+
+    def push(self, source: int, release: Release) -> None:
+        """Take news from `plan.sources[source]`."""
+        raise NotImplementedError
+
+    def step(self, every_tick: bool) -> Outputs:
+        """Evaluate all that is due. Without `every_tick`, only the last matters."""
+        raise NotImplementedError
+
+    def output_clock(self) -> int:
+        """Return the earliest stamp that can still come out."""
+        raise NotImplementedError
+
+    def next_due(self) -> Iterator[int]:
+        """Yield times at which the clock alone would have an effect."""
+        raise NotImplementedError
+
+    def state_bytes(self) -> int:
+        raise NotImplementedError
+
+    def is_too_large(self) -> bool:
+        return self.state_bytes() > self._plan.max_state
+
+    def close(self) -> None:
+        """Free what is not memory."""
+
+    def _run_around(self, ticks: Ticks, spoiled: Mask, error_at: Callable[[int], SqlError]) -> Outputs:
+        """Evaluate the ticks, except those that are known to fail."""
+        edges = [*np.flatnonzero(starts_run(spoiled)).tolist(), len(ticks)]
+        for start, end in zip(edges, edges[1:], strict=False):  # noqa: RUF007
+            if not spoiled[start]:
+                yield from self._run(ticks[start:end])
+            elif not self.finished:
+                for index in range(start, min(end, start + MAX_REPORTED_TICKS)):
+                    yield Failed(int(ticks.ends[index]), error_at(index))
+
+    def _run(self, ticks: Ticks) -> Outputs:
+        for call in () if self._muted else ticks.calls():
+            if self.finished:
+                return
+            for result in evaluate(self.plan, call, self._database):
+                if isinstance(result, Evaluated):
+                    yield self._emit(result.ticks, self.changes.of(result) if self.changes else result.rows)
+                else:
+                    yield result
+                if self.finished:
+                    return
+
+    def _emit(self, ticks: Ticks, rows: pa.Table, by_key: ByKey | None = None) -> Emitted:
+        at = count_up_to(ticks.numbers, instants(rows.column(0))) - 1
+        return self._counted(
+            Emitted(conform(rows.remove_column(0), self._schema), ticks.picked(slice(None)), at, by_key)
+        )
+
+    def _counted(self, emitted: Emitted) -> Emitted:
+        """Move the position past some output, and return the part that OFFSET and LIMIT leave."""
+        position, plan, count = self._position, self._plan, len(emitted.at)
+        made, position.rows_made = position.rows_made, position.rows_made + count
+        position.last_good_tick = int(emitted.ticks.ends[-1])
+        if plan.limit is None and plan.offset <= made:
+            return emitted
+        after = count if plan.limit is None else max(0, min(count, plan.offset + plan.limit - made))
+        first = min(after, max(0, plan.offset - made))
+        return replace(emitted, rows=emitted.rows.slice(first, after - first), at=emitted.at[first:after])

@@ -1,0 +1,119 @@
+"""Text as typed values, a column at a time, where any value may be bad."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.duck import text_forms
+from tailrace.duck.connection import calculator
+from tailrace.duck.quoting import identifier
+from tailrace.duck.templates import filled
+from tailrace.duck.text_forms import NOT_FINITE, NUMBER, NUMBER_SHAPES
+from tailrace.formats.values.addresses import is_dotted_quad, read_dotted_quads
+from tailrace.formats.values.time_shapes import read_shape
+from tailrace.formats.values.times import EPOCHS, TIME_TYPES, parse_times
+from tailrace.model import types
+from tailrace.model.definitions import Column
+from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.feeds import CSV, TextLayout
+from tailrace.model.times import UTC, format_duration
+from tailrace.model.types import SqlType
+
+
+def parse_values(text: pa.StringArray, sql_type: SqlType, layout: TextLayout = CSV) -> pa.Array:
+    """Return the values, with NULL also where the text is not valid for the type."""
+    if sql_type.is_text:
+        text = pc.ascii_rtrim(text, " ") if sql_type.name == "character" else text
+        limit = sql_type.max_characters
+        return text if limit is None else pc.if_else(pc.less_equal(pc.utf8_length(text), limit), text, None)
+    if sql_type in TIME_TYPES:
+        return parse_times(text, sql_type, layout)
+    if sql_type == types.INET:
+        return mostly(is_dotted_quad(text), read_dotted_quads, text_forms.reader(sql_type), text)
+    if sql_type.array or sql_type.name not in NUMBER_SHAPES:
+        return computed(text_forms.reader(sql_type), text, layout.zone).cast(sql_type.arrow)
+    text = pc.ascii_trim_whitespace(text)
+    if layout.decimal != ".":
+        # A point may then be a separator of thousands.
+        text = pc.replace_substring(pc.replace_substring(text, ".", "?"), layout.decimal, ".")
+    text = pc.if_else(_matches(text, NUMBER_SHAPES[sql_type.name]), text, None)
+    values = None
+    with suppress(pa.ArrowInvalid):
+        values = text.cast(sql_type.arrow) if sql_type.is_integer or sql_type.is_float else None
+    values = computed(f"TRY_CAST($1 AS {sql_type.duck})", text) if values is None else values
+    if sql_type.is_float:
+        values = pc.if_else(pc.or_(pc.is_finite(values), _matches(text, NOT_FINITE)), values, None)
+    return values.cast(sql_type.arrow)
+
+
+def computed(template: str, values: pa.Array, zone: str = UTC) -> pa.Array:
+    sql = f"SELECT {filled(template, identifier('v'))} FROM given"
+    return calculator(zone).query(sql, {"given": pa.table({"v": values})}).column(0).combine_chunks()
+
+
+def mostly(is_usual: pa.Array, quickly: Callable[[pa.Array], pa.Array], template: str, text: pa.Array) -> pa.Array:
+    """Like `computed`, from text to text, where there is a quicker way for the usual values."""
+    if is_usual.true_count == len(text) > 0:
+        return quickly(text)
+    result = pa.nulls(len(text), pa.string())
+    if is_usual.true_count:
+        result = pc.replace_with_mask(result, is_usual, quickly(text.filter(is_usual)))
+    if (is_odd := pc.and_not(text.is_valid(), is_usual)).true_count:
+        result = pc.replace_with_mask(result, is_odd, computed(template, text.filter(is_odd)).cast(pa.string()))
+    return result
+
+
+def explain_bad_value(text: str | None, column: Column, layout: TextLayout = CSV) -> tuple[SqlState, str]:
+    """Say why `parse_values` gave NULL, or why the column cannot take that."""
+    sql_type, where = column.type, f'(column "{column.name}")'
+    if text is None:
+        return SqlState.NOT_NULL_VIOLATION, f"null value violates not-null constraint {where}"
+    if sql_type.is_text:
+        return SqlState.STRING_TOO_LONG, f"value too long for type {sql_type} {where}"
+    shown = text if len(text) <= 100 else text[:100] + "..."
+    message = f'invalid input syntax for type {sql_type}: "{shown}" {where}'
+    if sql_type in (*TIME_TYPES, types.INTERVAL):
+        return SqlState.INVALID_DATETIME, f"{message}; {_time_advice(shown.strip(), sql_type, layout)}"
+    if not sql_type.array and (shape := NUMBER_SHAPES.get(sql_type.name)):
+        number = (
+            shown.strip().replace(".", "?").replace(layout.decimal, ".") if layout.decimal != "." else shown.strip()
+        )
+        if re.fullmatch(shape, number, re.ASCII | re.IGNORECASE):
+            return SqlState.OUT_OF_RANGE, f'value "{shown}" is out of range for type {sql_type} {where}'
+        if re.fullmatch(r"[+-]?\d*,\d+", number) and not (sql_type.is_integer or layout.json):
+            message += "; if the comma is a decimal point, give the option DECIMAL ','"
+        elif re.fullmatch(r"[+-]?\d{1,3}([,? '\u00a0\u202f.]\d{3})+([.,]\d+)?", number):
+            message += "; a number cannot have separators of thousands" * (not re.fullmatch(NUMBER, number))
+    return SqlState.INVALID_TEXT, message
+
+
+def _time_advice(text: str, sql_type: SqlType, layout: TextLayout) -> str:
+    if sql_type.is_timestamp and layout.time_format:
+        return f"it does not fit TIME_FORMAT '{layout.time_format}'"
+    if sql_type.is_timestamp and (number := re.fullmatch(r"(\d{9,19})(\.\d*)?", text)):
+        return f"if it counts from 1970, give the option TIME_FORMAT '{[*EPOCHS][(len(number[1]) - 8) // 3]}'"
+    shape = re.sub(r"\d", "9", text.lower())
+    if sql_type != types.TIME and layout.date_order is None and (read := read_shape(shape, True, "MDY")):
+        alone = read_shape(shape, True, None)
+        if alone is None or (alone.either and all(int(text[slice(*read.spans[p])]) <= 12 for p in ("month", "day"))):
+            return "it could be read in several ways, so give the option DATESTYLE 'MDY', 'DMY' or 'YMD'"
+    example = {types.TIME: "09:30:00", types.INTERVAL: format_duration(90_000_000)}.get(sql_type)
+    pattern = ", or give the option TIME_FORMAT" * sql_type.is_timestamp
+    return f"write it like {example or '2026-01-05 09:30:00'}{pattern}"
+
+
+def parse_instant(text: str, sql_type: SqlType, layout: TextLayout = CSV) -> int:
+    """Read a heartbeat's timestamp as a row's would be read, or else as it is usually written."""
+    for each in (layout, replace(layout, time_format=None)):
+        if (instant := parse_values(pa.array([text]), sql_type, each).cast(pa.int64())[0].as_py()) is not None:
+            return int(instant)
+    message = f'invalid input syntax for type {sql_type}: "{text}"'
+    raise SqlError(SqlState.INVALID_DATETIME, message, hint="Write it like 2026-01-05 09:30:00.")
+
+
+def _matches(text: pa.Array, shape: str) -> pa.Array:
+    return pc.match_substring_regex(text, f"(?i)^(?:{shape})$")

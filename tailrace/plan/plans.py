@@ -1,0 +1,341 @@
+"""Plans of continuous queries. They are frozen, so equal parts of two plans are one operator.
+
+A plan's SQL is DuckDB's, and reads Arrow tables that the runtime supplies for each call:
+
+    TICKS          one row for each tick: its number in this call, its window's bounds, and where it sorts
+    rows_name(i)   input i's rows (or partial aggregates) in those windows, each tagged with its tick's number
+
+It returns the tick's number, then the query's columns, then any identity columns, sorted for output.
+"""
+
+import hashlib
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from functools import cached_property
+from typing import NamedTuple, Self
+
+from tailrace.model.definitions import DEFAULT_MAX_STATE, ActiveTable, Column, Relation, Stream
+from tailrace.model.errors import Notice
+from tailrace.model.permits import Permit
+from tailrace.model.times import UTC, Span
+from tailrace.model.types import SqlType
+from tailrace.plan.events import EventPattern
+from tailrace.plan.partials import Grouping
+from tailrace.plan.predicates import ALL_ROWS, Predicate
+from tailrace.plan.rereads import Reread
+from tailrace.plan.row_patterns import RowPattern
+from tailrace.plan.windows import Range, Window
+
+TICKS = "#ticks"
+ROWS = "#rows"
+TICK = "#tick"
+GROUP = "#group"
+INDEX = "#index"
+KEY = "#key"
+"""A group's or partition's key as bytes, which are equal exactly when the keys are."""
+GONE = "#gone"
+"""Marks the entry in a REPLACE table's changes that removes its key's row."""
+ORDER = "#order"
+"""Where a tick sorts: twice its time, or for a row's tick, twice the row's place plus one."""
+CAUSE = "#cause"
+"""For ticks of equal ORDER: the cqseq that the query's first stream had reached."""
+
+
+def rows_name(index: int) -> str:
+    return f"{ROWS}{index}"
+
+
+def seen_name(index: int) -> str:
+    """The column of TICKS with the cqseq that stream `index` had reached."""
+    return f"#seen{index}"
+
+
+def constant_name(index: int) -> str:
+    """The column of TICKS with the text of the query's constant `index`."""
+    return f"#constant{index}"
+
+
+def recent_name(relation: Relation) -> str:
+    """The rows of an archive or APPEND table that are not committed yet."""
+    return f"#recent{relation.oid}"
+
+
+class Bound(Enum):
+    """The value is the bound's column in TICKS."""
+
+    START = "window_start"
+    MID = "window_mid"
+    END = "window_end"
+
+
+class Emit(Enum):
+    RSTREAM = "all rows of each tick"
+    ISTREAM = "rows added since the tick before"
+    DSTREAM = "rows removed since the tick before"
+
+
+class Strategy(Enum):
+    SHARED = auto()
+    """One plain time window or NOW, over state that the stream's queries share."""
+    WHOLE = auto()
+    """Any windows. Each tick reads all that they hold."""
+    PROBE = auto()
+    """Each new row is evaluated with just the rows that can join it."""
+    GROUPS = auto()
+    """Only the groups that a tick changed are evaluated."""
+    PATTERN = auto()
+    """It finds matches, for another query to read as an inline derived stream."""
+
+
+@dataclass(frozen=True)
+class BufferSpec:
+    """Keep a stream's rows as they are."""
+
+    columns: tuple[Column, ...]
+
+
+@dataclass(frozen=True)
+class PaneSpec:
+    """Keep partial aggregates for each pane. Queries with any predicates and plain time windows can have the same.
+
+    `reduce_sql` reads the stream's `inputs` and GROUP from ROWS, and returns GROUP and `columns`: keys and partials.
+    `merge_sql` reads GROUP and `columns`, and returns the same in fewer rows.
+    """
+
+    inputs: tuple[Column, ...]
+    columns: tuple[Column, ...]
+    reduce_sql: str
+    merge_sql: str
+    zone: str = UTC
+    adaptive: bool = True
+
+
+StateSpec = BufferSpec | PaneSpec
+
+
+class PaneGrid(NamedTuple):
+    """Each pane starts `phase` after a multiple of `width`."""
+
+    width: int
+    phase: int
+
+
+class LaneKey(NamedTuple):
+    """What sets a query's part of some shared state apart. A buffer has one part, for which this is blank."""
+
+    predicate: Predicate = ALL_ROWS
+    grid: PaneGrid = PaneGrid(1, 0)
+
+
+@dataclass(frozen=True)
+class Running:
+    """OVER along a stream: each row gains its own group's partials over an eager window."""
+
+    frame: Window
+    grouping: Grouping
+
+
+@dataclass(frozen=True)
+class Input:
+    """One window. Over a REPLACE table, it holds that table as of each tick, and causes none.
+
+    For each row of ROWS that passes the window's own filter, `select_sql` returns INDEX, then KEY if the window
+    needs keys, then `hashes` columns for probes.
+    """
+
+    relation: Stream | ActiveTable
+    window: Window
+    columns: tuple[Column, ...]
+    """The relation's columns that are kept."""
+    read: tuple[Column, ...] = field(compare=False)
+    """Those that the query's SQL reads."""
+    running: tuple[Running, ...] = ()
+    select_sql: str | None = None
+    filtered: bool = False
+    hashes: int = 0
+    grouping: Grouping | None = None
+    rereads: tuple[Reread, ...] = ()
+
+    @property
+    def appended(self) -> list[Column]:
+        """The columns that OVER along the stream adds to each row."""
+        partials = [column for each in self.running for column, _ in each.grouping.partials]
+        return [*partials, *(each.value for each in self.rereads)]
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """Find the rows of input `target` whose hash column `target_hash` equals `source_hash` of `source`'s rows.
+
+    Rows that enter at the same tick are `too_new` if their own probe finds the pair.
+    """
+
+    source: int
+    source_hash: int
+    target: int
+    target_hash: int
+    required: bool
+    too_new: bool
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What to look up, in order, for each row that enters input `driver`."""
+
+    driver: int
+    lookups: tuple[Lookup, ...]
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """What a derived stream's rows are stamped with: a bound, or else the time of a row of `input`.
+
+    With `emits_once`, a row comes out at the first tick that sees it, or never.
+    """
+
+    bound: Bound | None
+    input: int = 0
+    emits_once: bool = False
+
+
+@dataclass(frozen=True)
+class Strata:
+    """What a query's estimates go by: its window's grain, the columns that pick or group rows, and those it sums."""
+
+    stream: int
+    grain: int
+    keys: tuple[str, ...]
+    measures: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class QueryPlan:
+    text: str
+    strategy: Strategy
+    inputs: tuple[Input, ...]
+    streams: tuple[Stream, ...]
+    """The live streams, in the order that they take at equal times."""
+    followed: tuple[Stream | ActiveTable, ...]
+    """Archives and active tables that are read as of each tick, which therefore waits for them."""
+    tables: tuple[Relation, ...]
+    """What is read from the database."""
+    inner: tuple[tuple[Stream, "QueryPlan"], ...]
+    """Inline derived streams, which live as long as this query."""
+    columns: tuple[Column, ...]
+    time_type: SqlType
+
+    one_tick_sql: str
+    """The query for a call with one tick. It defines the answer."""
+    many_ticks_sql: str | None
+    """The same for any number of ticks. None where DuckDB cannot bind that form, or it `leaves_ties_open`."""
+
+    emit: Emit
+    compared: tuple[int, ...]
+    """The columns, identity ones included, by which ISTREAM and DSTREAM tell rows apart."""
+    bounds: tuple[tuple[int, Bound], ...]
+    """The columns that are a bound of the window."""
+    reads_start: bool
+    lacks_bounds: bool = False
+    """Its SQL has stand-ins in those columns."""
+    padded_bounds: tuple[int, ...] = ()
+    """The columns in `bounds` that an outer join or a subtotal may make NULL."""
+    leaves_ties_open: bool = False
+    """DuckDB's sort orders them by all that a call holds, so each call gets one tick, with its rows in stream order."""
+    copies: tuple[str, ...] = ()
+    """If its SQL does nothing but pass on some columns of each tick's row: their names."""
+
+    state: StateSpec | None = None
+    predicate: Predicate = ALL_ROWS
+    """What its stream's rows must satisfy before its SQL sees them."""
+    constants: tuple[str, ...] = ()
+    """Those that its SQL reads from TICKS."""
+    probes: tuple[Probe, ...] = ()
+    pattern: EventPattern | RowPattern | None = None
+    shares_windows: bool = False
+    """It can tell its own rows and ticks from those of a join with longer windows."""
+    adaptive: bool = True
+    """Otherwise its filters and probes run in the order written."""
+    replaces: bool = False
+    """It fills a REPLACE table."""
+    can_fail: bool = True
+    offset: int = 0
+    limit: int | None = None
+    """The query ends after this many rows."""
+    stamp: Stamp | None = None
+    max_state: int = DEFAULT_MAX_STATE
+    zone: str = UTC
+    """Its creator's TimeZone."""
+    needs: tuple[int, ...] = ()
+    """The oids of all that it names."""
+    notices: tuple[Notice, ...] = ()
+    strata: tuple[Strata, ...] = ()
+    shed_logs: tuple[tuple[int, int], ...] = ()
+    """For its window_shed(): each stream's oid, and the grain of the times that it asks about."""
+    permit: Permit | None = None
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """Syntax trees that carry a plan are copied often, and it never changes."""
+        return self
+
+    @cached_property
+    def lane(self) -> LaneKey:
+        if isinstance(self.state, PaneSpec) and (window := self.inputs[0].window.plain):
+            return LaneKey(self.predicate, PaneGrid(window.pane_width, window.phase % window.pane_width))
+        return LaneKey()
+
+    @cached_property
+    def shape(self) -> str:
+        """The ticks of SHARED queries over one stream can be evaluated in one call if this is equal."""
+        same = (self.one_tick_sql, self.many_ticks_sql, self.columns, self.bounds, self.state, self.lane.grid)
+        settings = (self.zone, self.emit, self.adaptive)
+        return hashlib.sha256(repr((same, self.inputs[0].columns, settings)).encode()).hexdigest()
+
+    @cached_property
+    def join_key(self) -> object:
+        """Joins can have one state if this is equal, and is not None."""
+        if not self.shares_windows:
+            return None
+        inputs = tuple(
+            replace(each, window=replace(each.window, extent=Range(Span(0))))
+            if isinstance(each.window.extent, Range)
+            else each
+            for each in self.inputs
+        )
+        return inputs, self.streams, self.probes, self.zone, self.adaptive
+
+    @property
+    def start_at(self) -> int | None:
+        return max((each.window.start_at for each in self.inputs if each.window.start_at is not None), default=None)
+
+    @property
+    def has_start(self) -> bool:
+        return any((each.window.start_at, each.window.start_after) != (None, None) for each in self.inputs)
+
+    @property
+    def oids_read(self) -> set[int]:
+        """Those of views and tcq_ tables too."""
+        own = {*self.needs, *(relation.oid for relation in (*self.streams, *self.tables))}
+        return own.union(*(plan.oids_read for _, plan in self.inner))
+
+    @property
+    def keeps_rows(self) -> bool:
+        """Does a row still matter to it after that row's own tick?"""
+        has_windows = any(not each.window.is_now or each.appended for each in self.inputs)
+        return has_windows or len(self.streams) > 1 or self.pattern is not None
+
+    def has_history(self, stream: Stream) -> bool:
+        """Can the stream's past rows be had: from its archive, or by running its inline query over archives?"""
+        inner = dict(self.inner).get(stream)
+        return stream.archived or (inner is not None and all(map(inner.has_history, inner.streams)))
+
+    def is_filled_through(self, stream: Stream) -> bool:
+        """Does this pattern start with the past of an inline stream, whose query is run over its archives for that?"""
+        inner = dict(self.inner).get(stream)
+        if self.pattern is None or inner is None or self.has_start or inner.has_start:
+            return False
+        is_repeatable = inner.stamp is not None and inner.limit is None and not (inner.followed or inner.offset)
+        return is_repeatable and all(each.archived for each in inner.streams)
+
+    @property
+    def sources(self) -> tuple[Stream | ActiveTable, ...]:
+        return (*self.streams, *(each for each in self.followed if each not in self.streams))

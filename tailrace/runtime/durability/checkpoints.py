@@ -1,0 +1,239 @@
+"""What is committed with each batch so that recovery can rebuild the plan: progress, logs and snapshots.
+
+Each piece of state has a snapshot of its own, taken when that pays. Recovery loads it, and feeds it the rows that
+its sources have logged since. So a source must keep its rows from the oldest snapshot of its readers on.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+
+from tailrace.engine.shared.shared_query import SharedQuery
+from tailrace.runtime.durability import retention
+from tailrace.runtime.graph.graph import Graph, Node, Order
+from tailrace.runtime.nodes import layouts
+from tailrace.runtime.nodes.shared_state import Kept
+from tailrace.runtime.nodes.sinks import TableSink
+from tailrace.runtime.nodes.sources import Fed, Saved, Services, Sink, Source
+from tailrace.runtime.nodes.stream import Flow
+from tailrace.runtime.nodes.task import Reader
+from tailrace.runtime.storage.database import JOURNAL, PRODUCERS, Progress, log_name, one_of
+from tailrace.runtime.storage.journal import KEPT_ENTRIES
+from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey
+from tailrace.runtime.storage.writer import Mark
+
+WINDOWS, PREVIOUS, STREAM = "windows", "previous", "stream"
+# Large state is saved less often, so that saving it takes a small share of the time.
+_SAVED_BYTES_A_SECOND = 20 << 20
+_SMALL_BYTES = 1 << 20
+
+Holder = Reader | Kept
+
+
+class Checkpoints:
+    def __init__(self, graph: Graph, services: Services, snapshot_rows: int) -> None:
+        self._graph = graph
+        self._services = services
+        self._snapshot_rows = snapshot_rows
+        self._reviewed: Order | None = None
+        self._nodes = set(services.storage.progress())
+        self._keys = set(services.storage.snapshot_files())
+        self._fillers: dict[Sink, Reader] = {}
+        self._holders: dict[Holder, SnapshotKey] = {}
+        self._held_from: dict[Source, list[Holder]] = {}
+        self._previous: dict[Reader, pa.Table | None] = {}
+        self._ticks: dict[Reader, int | None] = {}
+        self._at_risk: dict[Node, set[str]] = {}
+        self._tidied: dict[Source, str] = {}
+        self._progress: dict[str, Progress | None] = {}
+        self._snapshots: dict[SnapshotKey, Snapshot | None] = {}
+        self._looks_at_all = False
+
+    def note_restored(self, reader: Reader) -> None:
+        """Its previous relation is the one that is stored."""
+        if reader.query.changes and reader.lasts:
+            self._previous[reader] = reader.query.changes.previous
+
+    def review(self, stopping: bool = False) -> None:
+        """If the plan has changed, work out anew what is logged and saved. When `stopping`, all state is saved."""
+        if self._reviewed is (order := self._graph.order) and not stopping:
+            return
+        self._reviewed, self._looks_at_all = order, True
+        readers = [node for node, _ in order if isinstance(node, Reader) and node.node]
+        sources = [node for node, _ in order if isinstance(node, Source) and node.node]
+        self._fillers = {reader.sink: reader for reader in readers}
+        changed = set(self._decide_what_lasts(sources))
+        self._holders, self._held_from = {}, {}
+        for reader in readers:
+            holder = reader.kept if isinstance(reader.query, SharedQuery) else reader
+            if holder and holder not in self._holders and (reader.lasts or stopping):
+                self._holders[holder] = key = SnapshotKey(reader.node or "", WINDOWS)
+                if holder.saved and (holder.saved.key != key or key not in self._keys or changed & {*holder.sources}):
+                    holder.saved = None
+                for source in holder.sources:
+                    self._held_from.setdefault(source, []).append(holder)
+        self._decide_what_is_logged(sources)
+        compared = [reader for reader in readers if reader.query.changes and (reader.lasts or stopping)]
+        keys = {*self._holders.values(), *(SnapshotKey(reader.node or "", PREVIOUS) for reader in compared)}
+        self._previous = {reader: self._previous[reader] for reader in compared if reader in self._previous}
+        self._ticks = {reader: self._ticks[reader] for reader in readers if reader in self._ticks}
+        self._at_risk = {node: self._at_risk[node] for node, _ in order if node in self._at_risk}
+        self._tidied = {source: self._tidied[source] for source in sources if source in self._tidied}
+        self._snapshots |= dict.fromkeys(self._keys - keys)
+        self._keys &= keys
+        self._forget(self._nodes - {source.node for source in sources})
+
+    def record(self, nodes: list[Node], then: Sequence[Callable[[], None]] = (), durable: bool = False) -> None:
+        """Mark a consistent point, after these nodes have run."""
+        self.review()
+        sources = [node for node in nodes if isinstance(node, Source) and node.node]
+        readers = [node for node in nodes if isinstance(node, Reader) and self._fillers.get(node.sink) is node]
+        self._save_what_is_due(sources, readers)
+        durable |= bool(list(filter(self._has_ticked_by_time, readers)))
+        durable |= bool([node for node in nodes if node.node and self._has_more_to_lose(node)])
+        for source in sources:
+            self._note_progress(source)
+        tidying = [
+            sql
+            for source in dict.fromkeys([*sources, *(s for r in readers for s in r.sources)])
+            for sql in self._tidying(source)
+        ]
+        self._mark(Mark({}, {}, [*tidying, *self._store_errors()], then, durable))
+
+    def record_recovery(self) -> None:
+        """Like `record` for all nodes, but it leaves for later what need not be written, in case the disk is full."""
+        self.review()
+        self._ticks = {reader: reader.query.position.last_good_tick for reader in self._fillers.values()}
+        self._save_what_is_due([], [])
+        for node, _ in self._graph.order:
+            if isinstance(node, Source):
+                self._note_progress(node)
+        self._mark(Mark({}, {}))
+
+    def save_all(self) -> None:
+        """Save also what a crash would lose."""
+        self.review(stopping=True)
+        for holder in self._holders:
+            if holder.saved is None or holder.saved.fed != holder.fed:
+                self._save(holder)
+        for reader in self._fillers.values():
+            self._save_previous(reader)
+        for node, _ in self._graph.order:
+            if isinstance(node, Flow) and node.node and not node.lasts:
+                self._snapshots[SnapshotKey(node.node, STREAM)] = node.capture()
+                for backlog in node.backlogs.values():
+                    backlog.store()
+        self._mark(Mark({}, {}, self._store_errors(), durable=True))
+
+    def _mark(self, mark: Mark) -> None:
+        self._services.writer.mark(replace(mark, progress=self._progress, snapshots=self._snapshots))
+        self._progress, self._snapshots = {}, {}
+
+    def _note_progress(self, source: Source) -> None:
+        assert source.node
+        if source in self._fillers or source is self._graph.sources.get(int(source.node.partition(".")[0])):
+            reader = self._fillers.get(source)
+            self._progress[source.node] = source.progress() | (reader.progress() if reader else {})
+            self._nodes.add(source.node)
+
+    def _decide_what_lasts(self, sources: list[Source]) -> Iterator[Flow]:
+        for flow in sources:
+            reader = self._fillers.get(flow)
+            if isinstance(flow, Flow) and reader and not flow.stream.archived and flow.lasts != reader.lasts:
+                flow.set_lasting(reader.lasts)
+                self._note_progress(flow)
+                yield flow
+
+    def _decide_what_is_logged(self, sources: list[Source]) -> None:
+        for source in sources:
+            is_needed = any(not isinstance(each, Reader) or each.lasts for each in self._held_from.get(source, ()))
+            if isinstance(source, Flow):
+                source.is_replayed = is_needed
+            elif isinstance(source, TableSink) and source.table.replace and source.is_logged != is_needed:
+                source.set_logged(is_needed)
+                self._note_progress(source)
+
+    def _forget(self, nodes: set[str]) -> None:
+        self._nodes -= nodes
+        self._progress |= dict.fromkeys(nodes)
+        for node in nodes:
+            self._services.writer.drop(log_name(node))
+        if nodes:
+            self._services.writer.delete(PRODUCERS, one_of("node", nodes))
+
+    def _save_what_is_due(self, sources: list[Source], readers: list[Reader]) -> None:
+        touched = [holder for source in sources for holder in self._held_from.get(source, ())]
+        touched += [
+            holder for reader in readers for holder in (reader, reader.kept) if holder and holder in self._holders
+        ]
+        for holder in dict.fromkeys(self._holders if self._looks_at_all else touched):
+            if self._is_due(holder):
+                self._save(holder)
+        for reader in self._fillers.values() if self._looks_at_all else readers:
+            if reader.lasts:
+                self._save_previous(reader)
+        self._looks_at_all = False
+
+    def _is_due(self, holder: Holder) -> bool:
+        if (saved := holder.saved) is None:
+            return True
+        if saved.nbytes - _SMALL_BYTES > (time.monotonic() - saved.taken) * _SAVED_BYTES_A_SECOND:
+            return False
+        pairs = list(zip(holder.sources, saved.fed, holder.fed, strict=True))
+        wall = self._services.wall_clock()
+        in_the_way = any(old != new and retention.is_past(source, old, wall) for source, old, new in pairs)
+        return in_the_way or sum(new.rows - old.rows for _, old, new in pairs) >= self._snapshot_rows
+
+    def _save(self, holder: Holder) -> None:
+        key = self._holders[holder]
+        self._snapshots[key] = snapshot = holder.capture()
+        self._keys.add(key)
+        holder.saved = Saved(key, holder.fed, snapshot.nbytes, time.monotonic())
+
+    def _save_previous(self, reader: Reader) -> None:
+        """The relation that the next tick is compared with may rest on tables or chance, so it is always stored."""
+        changes, key = reader.query.changes, SnapshotKey(reader.node or "", PREVIOUS)
+        if changes and not (reader in self._previous and self._previous[reader] is changes.previous):
+            self._previous[reader] = rows = changes.previous
+            if rows is not None or key in self._keys:
+                layout = layouts.of_previous(reader.query.plan)
+                self._snapshots[key] = None if rows is None else Snapshot(layout, {PREVIOUS: rows})
+                self._keys.add(key)
+
+    def _has_ticked_by_time(self, reader: Reader) -> bool:
+        """Such a tick is committed even with no output, or a crash would repeat it with an empty window."""
+        before, self._ticks[reader] = self._ticks.get(reader), reader.query.position.last_good_tick
+        return before != self._ticks[reader] and any(each.window.ticks_by_time for each in reader.query.plan.inputs)
+
+    def _has_more_to_lose(self, node: Node) -> bool:
+        """Recovery can report only the losses that stored progress shows, so each first sign of one is committed."""
+        signs = {}
+        if isinstance(node, Reader) and not all(flow.lasts for flow in node.flows) and node.query.plan.keeps_rows:
+            signs = {"begun": node.query.has_begun} | {flow.node or "": flow.fed.rows > 0 for flow in node.flows}
+        elif isinstance(node, Flow) and not node.lasts:
+            signs = {"waiting": node.clock.waiting_count > 0, "for sinks": bool(node.backlogs and node.fed.rows)}
+        before, self._at_risk[node] = self._at_risk.get(node, set()), {name for name, holds in signs.items() if holds}
+        return bool(self._at_risk[node] - before)
+
+    def _tidying(self, source: Source) -> list[str]:
+        wall = self._services.wall_clock()
+        if source.node not in self._nodes or (source.log is None and retention.cutoff(source, wall) is None):
+            return []
+        needed: list[Fed] = [
+            holder.saved.fed[holder.sources.index(source)] for holder in self._held_from.get(source, ()) if holder.saved
+        ]
+        needed += [each.fed[each.sources.index(source)] for each in self._graph.lagging if source in each.sources]
+        if (removal := retention.removal(source, needed, wall)) is None or self._tidied.get(source) == removal:
+            return []
+        self._tidied[source] = removal
+        self._note_progress(source)
+        return [removal]
+
+    def _store_errors(self) -> list[str]:
+        journal, before = self._services.journal, self._services.journal.stored_count
+        if (rows := journal.take_unstored()) is not None:
+            self._services.writer.append(JOURNAL, rows)
+        is_long = journal.stored_count // KEPT_ENTRIES > before // KEPT_ENTRIES
+        return [f"DELETE FROM {JOURNAL} WHERE number <= {journal.stored_count - KEPT_ENTRIES}"] * is_long

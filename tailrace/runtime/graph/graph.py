@@ -1,0 +1,260 @@
+"""The shared plan: streams and active tables, and the queries that lead from one to the next."""
+
+from collections import deque
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from graphlib import TopologicalSorter
+
+import pyarrow as pa
+
+from tailrace.duck.connection import Connection
+from tailrace.engine.patterns.event_query import EventQuery
+from tailrace.engine.patterns.recognize_query import RecognizeQuery
+from tailrace.engine.relational.merged_query import MergedQuery
+from tailrace.engine.shared.shared_query import SharedQuery
+from tailrace.engine.ticks.query import Position, Query
+from tailrace.model import system
+from tailrace.model.definitions import ActiveTable, Definition, Relation, Stream, SystemTable, Table
+from tailrace.model.errors import Notice, SqlError, SqlState
+from tailrace.plan.events import EventPattern
+from tailrace.plan.plans import QueryPlan, Strategy
+from tailrace.runtime.graph import history, replay, swap
+from tailrace.runtime.graph.groups import Groups
+from tailrace.runtime.nodes.sinks import TableSink
+from tailrace.runtime.nodes.sources import Services, Sink, Source
+from tailrace.runtime.nodes.stream import Flow
+from tailrace.runtime.nodes.task import Reader
+from tailrace.runtime.storage.database import Progress
+
+Node = Source | Reader
+Order = list[tuple[Node, list[Node]]]
+"""Each node with its inputs, and after them."""
+_NEW: Mapping[str, Progress] = {}
+
+
+class Graph:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._with_tables = services.storage.connect()
+        self.sources: dict[int, Source] = {}
+        self.readers: dict[Sink, Reader] = {}
+        """The reader that fills each sink, but for those of inline derived streams."""
+        self.groups = Groups(self._connect, services.outbox)
+        self.inspect: Callable[[SystemTable], pa.Table] = services.journal.read
+        """Reads a tcq_ table. The inspector, which is made from this graph and knows them all, takes this over."""
+        self._order: Order | None = None
+        self._lagging: deque[Reader] = deque()
+
+    @property
+    def order(self) -> Order:
+        """It is the same list for as long as the plan stays the same."""
+        if self._order is None:
+            inputs: dict[Node, list[Node]] = {source: [] for source in self.sources.values()}
+            for reader in self.all_readers():
+                inputs[reader] = list(reader.sources)
+                if isinstance(reader.sink, Source):
+                    inputs[reader.sink] = [reader]
+            self._order = [(node, inputs.get(node, [])) for node in TopologicalSorter(inputs).static_order()]
+            self._lagging = deque(node for node, _ in self._order if isinstance(node, Reader) and node.lag)
+        return self._order
+
+    @property
+    def lagging(self) -> list[Reader]:
+        """The readers that have history to read, and someone to read it for."""
+        return [reader for reader in self._lagging if not reader.consumer.paused] if self.order else []
+
+    def reorder(self) -> None:
+        """Call this after changing a reader from outside."""
+        self._order = None
+
+    def all_readers(self) -> Iterator[Reader]:
+        return (each for reader in self.readers.values() for each in reader.with_helpers())
+
+    def flow(self, oid: int) -> Flow:
+        if not isinstance(flow := self.sources.get(oid), Flow):
+            raise SqlError(SqlState.UNDEFINED_TABLE, "the stream was dropped")
+        return flow
+
+    def is_behind(self, sink: Sink) -> bool:
+        return sink in self.readers and any(each.lag for each in self.readers[sink].with_helpers())
+
+    def downstream(self, changed: Iterable[Node]) -> list[Node]:
+        """Return these nodes and all that they feed, each after its inputs."""
+        found = set(changed)
+        for node, inputs in self.order:
+            if not found.isdisjoint(inputs):
+                found.add(node)
+        return [node for node, _ in self.order if node in found]
+
+    def run(self, nodes: list[Node]) -> None:
+        """Bring up to date these nodes, which `downstream` returned."""
+        fed = set()
+        for node in nodes:
+            if isinstance(node, Reader) and node.is_in_party and (party := self.groups.party_of[node]) not in fed:
+                fed.add(party)
+                party.take_news()
+            node.run()
+            if isinstance(node, Flow):
+                self.groups.feed_teams(node)
+        for node in nodes:
+            if isinstance(node, Source):
+                node.rest()
+            elif node.stopped and (whole := self.readers.get(node.consumer)):
+                whole.stop(node.error)
+                self.stop(node.consumer)
+        self.groups.merge_parties()
+
+    def catch_up(self) -> Reader:
+        """Give the next lagging reader a slice of its history, and return it."""
+        self._lagging.remove(reader := self.lagging[0])
+        self._lagging.append(reader)
+        with reader.guarded():
+            replay.step(reader)
+        if reader.lag is None:
+            self._order = None
+        return reader
+
+    def add(self, relation: Relation, plan: QueryPlan | None, past: Mapping[str, Progress] = _NEW) -> Source:
+        node = str(relation.oid)
+        if isinstance(relation, ActiveTable):
+            source: Source = TableSink(relation, self._services, node, past.get(node, {}))
+        else:
+            assert isinstance(relation, Stream)
+            source = self._new_flow(relation, plan, node, past)
+        self.sources[relation.oid], self._order = source, None
+        return source
+
+    def check(self, plan: QueryPlan, afresh: Container[Source] = ()) -> None:
+        """Raise if the query cannot start, once these sources are as new. It also commits what the start reads."""
+        inner = {stream.oid: own for stream, own in plan.inner}
+        if plan.followed or any(stream.archived for stream in plan.streams):
+            self._services.writer.flush()
+        for relation in plan.sources:
+            if relation.oid in inner:
+                self.check(inner[relation.oid], afresh)
+            elif relation.oid in system.SYSTEM_STREAMS:
+                continue
+            elif (source := self.sources.get(relation.oid)) is None:
+                raise SqlError(SqlState.UNDEFINED_TABLE, "a stream or table that the query reads was dropped")
+            elif isinstance(source, Flow) and source not in afresh:
+                history.check_rows_are_kept(plan, source, self._services.storage)
+
+    def start(self, name: str, plan: QueryPlan, sink: Sink) -> tuple[list[Node], list[Notice]]:
+        """Fold a checked query into the running plan, in place of any that fills the same sink.
+
+        Return the nodes to run next, and what to tell its creator.
+        """
+        old, notices = self.readers.pop(sink, None), list[Notice]()
+        reader = self.attach(name, plan, sink)
+        has_windows = old is not None and swap.carry_over(old, reader)
+        for each in reader.with_helpers():
+            if not (has_windows and each is reader):
+                notices += history.partial_windows(each)
+            with each.guarded():
+                if has_windows and each is reader and isinstance(reader.query, MergedQuery):
+                    replay.finish_history(reader, resumes=True, has_windows=True)
+                else:
+                    notices += map(history.lost_past, replay.begin(each, resumes=bool(old) and each is reader))
+        if old:
+            self._detach(old)
+        return list(reader.with_helpers()), notices
+
+    def attach(self, name: str, plan: QueryPlan, sink: Sink, past: Mapping[str, Progress] = _NEW) -> Reader:
+        """Connect a query that has empty windows and has not begun."""
+        self.readers[sink], self._order = self._new_reader(name, plan, sink, sink, past, False), None
+        if isinstance(sink, Source):
+            sink.failure = None
+        return self.readers[sink]
+
+    def new_query(self, plan: QueryPlan, position: Position) -> Query:
+        database = self._connect(plan)
+        if plan.strategy is Strategy.SHARED:
+            return SharedQuery(plan, position, database)
+        if not plan.pattern:
+            return MergedQuery(plan, position, database, self._services.new_backlog, self.inspect)
+        kind = EventQuery if isinstance(plan.pattern, EventPattern) else RecognizeQuery
+        return kind(plan, position, database, self._services.new_backlog)
+
+    def redefine(self, relation: Relation, plan: QueryPlan | None) -> Source:
+        source = self.sources[relation.oid]
+        if isinstance(source, Flow) and isinstance(relation, Stream):
+            source.alter(relation)
+            if plan:
+                source.clock.follows_rows = plan.stamp is None
+        elif isinstance(source, TableSink) and isinstance(relation, ActiveTable):
+            source.table = relation
+            if source.followers:
+                self._services.writer.flush()
+                source.as_it_stands()
+        return source
+
+    def stop(self, sink: Sink) -> None:
+        if sink in self.readers:
+            self._detach(self.readers.pop(sink))
+
+    def remove(self, definitions: list[Definition]) -> None:
+        gone = {each.oid: each for each in definitions if isinstance(each, Stream | Table | ActiveTable)}
+        for reader in list(self.readers.values()):
+            if dropped := next(
+                (gone[oid] for oid in (*reader.query.plan.needs, int(reader.node or 0)) if oid in gone), None
+            ):
+                reader.sink.end(SqlError(SqlState.UNDEFINED_TABLE, f'{dropped.kind} "{dropped.name}" was dropped'))
+                self.stop(reader.sink)
+        self.sources, self._order = {oid: source for oid, source in self.sources.items() if oid not in gone}, None
+
+    def flows(self) -> list[Flow]:
+        """Any thread may call this."""
+        return [each for each in list(self.sources.values()) if isinstance(each, Flow)]
+
+    def _add_system_stream(self, stream: Stream, past: Mapping[str, Progress]) -> None:
+        if (flow := self.add(stream, None, past)).fed.clock is None:
+            flow.advance(self._services.wall_clock())
+
+    def _connect(self, plan: QueryPlan) -> Connection:
+        return (self._with_tables if plan.tables else self._services.private).another(plan.zone)
+
+    def _new_flow(self, stream: Stream, plan: QueryPlan | None, node: str | None, past: Mapping[str, Progress]) -> Flow:
+        led = plan is not None and plan.stamp is not None
+        return Flow(stream, self._services, node, past.get(node or "", {}), led)
+
+    def _new_reader(
+        self, name: str, plan: QueryPlan, sink: Sink, consumer: Sink, past: Mapping[str, Progress], goes_back: bool
+    ) -> Reader:
+        """One that `goes_back` runs as though it had been made before its streams' first rows."""
+        for stream in plan.streams:
+            if stream.oid in system.SYSTEM_STREAMS and stream.oid not in self.sources:
+                self._add_system_stream(stream, past)
+        known, helpers = dict(self.sources), []
+        for index, (stream, inner) in enumerate(plan.inner):
+            known[stream.oid] = flow = self._new_flow(stream, inner, sink.node and f"{sink.node}.{index}", past)
+            starts = goes_back or plan.start_at is not None or history.start_after(plan, stream.oid) is not None
+            helpers.append(self._new_reader(name, inner, flow, consumer, past, starts and plan.has_history(stream)))
+        sources = [known[relation.oid] for relation in plan.sources]
+        flows = [source for source in sources[: len(plan.streams)] if isinstance(source, Flow)]
+        saved = past.get(sink.node or "", {}).get("query")
+        position = Position(**saved) if saved else history.new_position(plan, flows, goes_back)
+        for source in sources:
+            if isinstance(source, TableSink):
+                source.followers += 1
+        reader = Reader(name, self.new_query(plan, position), sink, consumer, sources, self._services, helpers)
+        for (stream, _), helper in zip(plan.inner, helpers, strict=True):
+            if plan.is_filled_through(stream) and not goes_back:
+                helper.fills = reader
+                if not saved:
+                    history.fill_through(reader, helper)
+        self.groups.add(reader)
+        return reader
+
+    def _detach(self, whole: Reader) -> None:
+        self._order = None
+        for reader in whole.with_helpers():
+            if not reader.is_in_party:
+                reader.query.close()
+            reader.release_state()
+            self.groups.remove(reader)
+            for source in reader.sources:
+                if isinstance(source, TableSink):
+                    source.followers -= 1
+        if any(oid in self.sources for oid in system.SYSTEM_STREAMS):
+            read = {flow.stream.oid for reader in self.all_readers() for flow in reader.flows}
+            for oid in system.SYSTEM_STREAMS.keys() - read:
+                self.sources.pop(oid, None)

@@ -1,0 +1,149 @@
+"""The tcq_ tables that describe the running plan, and what EXPLAIN asks about it. For the engine's thread."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from itertools import count, pairwise
+from weakref import WeakKeyDictionary
+
+import pyarrow as pa
+
+from tailrace.ipc.messages import Sharing
+from tailrace.model import system
+from tailrace.model.definitions import SystemTable
+from tailrace.model.times import format_instant
+from tailrace.plan.plans import QueryPlan, Strategy
+from tailrace.runtime.graph.graph import Graph
+from tailrace.runtime.inspect.operator_list import operators_of
+from tailrace.runtime.inspect.waiting import counted_rows, waiting_for
+from tailrace.runtime.nodes.sinks import ChannelSink
+from tailrace.runtime.nodes.stream import Flow
+from tailrace.runtime.nodes.task import Reader
+from tailrace.runtime.overload.gate import Gate
+from tailrace.runtime.storage.journal import Journal, system_rows
+
+Row = tuple[object, ...]
+
+
+class Inspector:
+    """`queues` gives the rows for those that are outside the plan."""
+
+    def __init__(self, graph: Graph, journal: Journal, gate: Gate, queues: Callable[[], Iterable[Row]]) -> None:
+        self._gate = gate
+        self._graph = graph
+        self._journal = journal
+        self._other_queues = queues
+        self._ids: WeakKeyDictionary[object, dict[Hashable, int]] = WeakKeyDictionary()
+        self._new_ids = count(1)
+
+    def read(self, table: SystemTable) -> pa.Table:
+        """Any thread may read those that are not OF_THE_PLAN."""
+        rows = {
+            system.STREAMS: self._streams,
+            system.QUERIES: self._queries,
+            system.OPERATORS: self._operators,
+            system.QUEUES: self._queues,
+        }
+        return system_rows(table, list(rows[table]())) if table in rows else self._journal.read(table)
+
+    def sharing(self, plan: QueryPlan) -> Sharing:
+        """Return how many running queries have each part that this plan needs."""
+        sources, groups = [self._graph.sources.get(each.oid) for each in plan.sources], self._graph.groups
+        scans = Counter(flow.stream.oid for reader in self._graph.all_readers() for flow in reader.flows)
+        calls = filters = state = 0
+        if plan.strategy is Strategy.SHARED and isinstance(flow := sources[0], Flow):
+            team, kept = groups.teams.get(flow, {}).get(plan.shape), plan.state and flow.kept.get(plan.state)
+            calls, state = len(team.readers) if team else 0, len(kept.queries) if kept else 0
+            members = [each.query for each in team.readers] if team else []
+            others = kept.queries if kept and plan.lane.predicate.conjuncts else members
+            filters = sum(bool(each.plan.predicate.conjuncts) for each in others)
+        elif plan.shares_windows:
+            state = max((len(each.readers) for each in groups.parties.get((*sources, plan.join_key), ())), default=0)
+        return Sharing(
+            calls, state, filters, dict(scans), {stream.oid: self.sharing(own) for stream, own in plan.inner}
+        )
+
+    def analyze(self, whole: Reader) -> list[str]:
+        position, served = whole.query.position, self._served()
+        ticked = (
+            "no tick yet" if position.last_good_tick is None else f"last tick {format_instant(position.last_good_tick)}"
+        )
+        lines = [f"Running: {ticked}, {counted_rows(_rows_out(whole))} out", f"Waiting for {waiting_for(whole)}"]
+
+        def describe(reader: Reader, depth: int) -> None:
+            for operator in operators_of(reader, self._graph.groups):
+                kind, description, rows_in, rows_out, size = operator.facts()
+                counts = f"queries={served[operator[:2]]} rows_in={rows_in} rows_out={rows_out} state_bytes={size}"
+                lines.append(f"{'  ' * depth}-> {kind.capitalize()}: {description} ({counts})")
+                depth += kind not in ("scan", "probe")
+                for helper in reader.helpers:
+                    if helper.sink is operator.owner:
+                        describe(helper, depth + 1)
+
+        describe(whole, 0)
+        return lines
+
+    def _streams(self) -> Iterator[Row]:
+        for flow in self._graph.flows():
+            if (oid := flow.stream.oid) not in system.SYSTEM_STREAMS:
+                state, counters = flow.clock.state, flow.counters
+                totals = (state.accepted, counters.rejected, counters.late, counters.duplicate, counters.shed)
+                waiting = (flow.clock.waiting_count, self._gate.queued_rows(oid), self._gate.lag(oid))
+                yield str(flow.stream.name), state.clock, *totals, *waiting
+
+    def _queries(self) -> Iterator[Row]:
+        for reader in self._graph.readers.values():
+            query = reader.query
+            facts = (query.plan.text, query.position.last_good_tick, _rows_out(reader), waiting_for(reader))
+            yield self._id(reader), reader.name, *facts, reader.state_bytes(), self._last_id(reader)
+
+    def _operators(self) -> Iterator[Row]:
+        own = {reader: list(operators_of(reader, self._graph.groups)) for reader in self._graph.all_readers()}
+        found = {each[:2]: each for operators in own.values() for each in operators}
+        served, inputs = self._served(), defaultdict[int, set[int]](set)
+        for reader, operators in own.items():
+            ids = [self._id(*each[:2]) for each in operators]
+            chain, scans = ids[: -len(reader.flows)], ids[-len(reader.flows) :]
+            for later, earlier in (*pairwise(chain), *((chain[-1], scan) for scan in scans)):
+                inputs[later].add(earlier)
+            if (reader.sink, None) in found:
+                inputs[self._id(reader.sink)].add(ids[0])
+        for key, operator in found.items():
+            kind, description, *counts = operator.facts()
+            yield (number := self._id(*key)), kind, description, served[key], *counts, sorted(inputs[number])
+        for owner, parts in self._ids.items():
+            for part in [part for part in parts if part is not None and (owner, part) not in found]:
+                del parts[part]
+
+    def _queues(self) -> Iterator[Row]:
+        yield from self._other_queues()
+        for sink, reader in self._graph.readers.items():
+            if isinstance(sink, ChannelSink):
+                yield f"results of {reader.name}", *sink.queued
+        readers = (each for each in self._graph.all_readers() if len(each.sources) > 1)
+        lanes = {lane: (flow, r) for r in readers for flow, lane in zip(r.flows, r.query.lanes, strict=True)}
+        for lane, (flow, reader) in lanes.items():
+            yield f"rows of {flow.stream.name} in {reader.name}", *lane.fullness
+
+    def _served(self) -> Counter[tuple[object, Hashable]]:
+        """A query counts once, however many of its inline streams an operator serves."""
+        return Counter(
+            key
+            for whole in self._graph.readers.values()
+            for key in {
+                each[:2] for reader in whole.with_helpers() for each in operators_of(reader, self._graph.groups)
+            }
+        )
+
+    def _last_id(self, reader: Reader) -> int:
+        """Return that of the operator that makes its output."""
+        return self._id(*next(operators_of(reader, self._graph.groups))[:2])
+
+    def _id(self, owner: object, part: Hashable = None) -> int:
+        if part not in (parts := self._ids.setdefault(owner, {})):
+            parts[part] = next(self._new_ids)
+        return parts[part]
+
+
+def _rows_out(reader: Reader) -> int:
+    plan, made = reader.query.plan, reader.query.position.rows_made
+    return max(0, made - plan.offset) if plan.limit is None else max(0, min(made - plan.offset, plan.limit))

@@ -1,0 +1,54 @@
+"""Feeding the tcq_ streams. Each is in the plan only while a query reads it."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.ipc.messages import Rows
+from tailrace.model import system
+from tailrace.model.definitions import SystemTable
+from tailrace.model.times import SECOND
+from tailrace.runtime.graph.graph import Graph, Node
+from tailrace.runtime.inspect.inspector import Inspector
+from tailrace.runtime.nodes.sources import Services
+from tailrace.runtime.nodes.stream import Flow
+
+
+class Sampler:
+    def __init__(self, graph: Graph, inspector: Inspector, services: Services) -> None:
+        self._graph = graph
+        self._inspector = inspector
+        self._services = services
+        self._last_second = 0
+
+    @property
+    def next_due(self) -> int | None:
+        """The wall time of the next sample."""
+        return (self._last_second + 1) * SECOND if self._flows(of_events=False) else None
+
+    def feed(self, settle: Callable[[list[Node]], None]) -> None:
+        journal, second = self._services.journal, self._services.wall_clock() // SECOND
+        if second != self._last_second and (sampled := self._flows(of_events=False)):
+            self._last_second = second
+            settle(_put({flow: self._inspector.read(table) for table, flow in sampled.items()}, second * SECOND))
+        watched, events = self._flows(of_events=True), journal.take_events()
+        if news := {flow: events[table] for table, flow in watched.items() if table in events}:
+            settle(_put(news, self._services.wall_clock()))
+            # A query that fails on an error's row would otherwise feed itself for ever.
+            journal.take_events()
+        journal.watch(set(watched))
+
+    def _flows(self, of_events: bool) -> dict[SystemTable, Flow]:
+        tables = (table for table in system.SYSTEM_TABLES if (table in system.OF_EVENTS) == of_events)
+        return {table: self._graph.flow(table.oid) for table in tables if table.oid in self._graph.sources}
+
+
+def _put(news: dict[Flow, pa.Table], time: int) -> list[Node]:
+    """All get one time, so that they can be joined on it."""
+    time = max(time, *(flow.fed.clock or 0 for flow in news))
+    for flow, rows in news.items():
+        times = pa.array(np.full(len(rows), time)).view(flow.stream.time_type.arrow)
+        flow.take(Rows(flow.stream.oid, rows.append_column(flow.stream.time_column, times)), time)
+        flow.clock.heartbeat(time)
+    return list(news)

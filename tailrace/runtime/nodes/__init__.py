@@ -1,0 +1,1 @@
+"""What the shared plan is made of: streams and active tables, the tasks that run queries between them, and sinks."""

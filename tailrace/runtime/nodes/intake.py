@@ -1,0 +1,132 @@
+"""Rows as they reach a stream: filling in what the sender left out, and explaining those that are refused."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.duck.connection import Connection, conform
+from tailrace.duck.quoting import assigned, identifier, typed_rows
+from tailrace.engine.relational.inputs import project
+from tailrace.engine.streams.clock import Verdict
+from tailrace.formats.values.render import render_columns, render_lines
+from tailrace.ipc.messages import Rows
+from tailrace.model.definitions import Column, Stream, arrow_schema
+from tailrace.model.errors import SqlState
+from tailrace.model.feeds import CSV, MAX_RAW_CHARACTERS, MAX_REFUSALS, Delivery, Refusal, Tally
+from tailrace.model.times import Int64s, format_duration, format_instant, instants
+from tailrace.plan.plans import INDEX, ROWS
+from tailrace.state.arrays import Mask, beside
+
+
+def only_new(batch: Rows, delivery: Delivery, is_new: Mask) -> Rows:
+    """Leave out the rows, malformed ones too, whose numbers were delivered before."""
+    kept, refused = np.flatnonzero(np.delete(is_new, delivery.refused)), is_new[delivery.refused]
+    lines = None if batch.lines is None else batch.lines + kept if isinstance(batch.lines, int) else batch.lines[kept]
+    refusals = [each for index, each in enumerate(batch.refusals) if index >= len(refused) or refused[index]]
+    malformed = batch.malformed - int(np.count_nonzero(~refused))
+    return replace(batch, rows=batch.rows.take(kept), lines=lines, malformed=malformed, refusals=refusals)
+
+
+def complete(rows: pa.Table, stream: Stream, now: int, database: Connection) -> pa.Table:
+    """Return the rows with all of the stream's columns that are not generated, in its order."""
+    schema = arrow_schema(columns := [column for column in stream.columns if not column.generated])
+    if rows.schema == schema:
+        return rows
+    if stream.system_time and stream.time_column not in rows.column_names:
+        rows = rows.append_column(stream.time_column, pa.array(np.full(len(rows), now)).view(stream.time_type.arrow))
+    return with_defaults(rows, columns, database)
+
+
+def with_defaults(rows: pa.Table, columns: Sequence[Column], database: Connection) -> pa.Table:
+    if missing := [column for column in columns if column.name not in rows.column_names]:
+        defaults = ", ".join(assigned(column.default or "NULL", column) for column in missing)
+        values = conform(database.query(f"SELECT {defaults} FROM range({len(rows)})"), arrow_schema(missing))
+        rows = beside(rows, values)
+    return rows.select([column.name for column in columns])
+
+
+def widened(rows: pa.Table, stream: Stream, database: Connection) -> pa.Table:
+    """Give rows that were accepted before ALTER STREAM the columns that it adds."""
+    columns = stream.as_queried.columns
+    made = [column for column in columns if column.generated and column.name not in rows.column_names]
+    rows = with_defaults(rows, given := [column for column in columns if column not in made], database)
+    if made:
+        values = ", ".join(assigned(column.generated or "", column) for column in made)
+        sql = f"SELECT {values} FROM ({typed_rows(given, ROWS)})"
+        rows = beside(rows, conform(database.query(sql, {ROWS: rows}), arrow_schema(made)))
+    return rows.select([column.name for column in columns])
+
+
+def generate(
+    rows: pa.Table, stream: Stream, lines: Int64s | int | None, database: Connection
+) -> tuple[pa.Table, Int64s | int | None, list[Refusal]]:
+    """Add the generated columns. Return the rows for which that worked, their lines, and the first refusals."""
+    if not (generated := [column for column in stream.columns if column.generated]):
+        return rows, lines, []
+    given = [column for column in stream.columns if not column.generated]
+    values = ", ".join(assigned(column.generated or "", column) for column in generated)
+    sql = f"SELECT {identifier(INDEX)}, {values} FROM ({typed_rows(given, ROWS, INDEX)})"
+    made = project(database, sql, rows)
+    all_lines = lines + np.arange(len(rows)) if isinstance(lines, int) else lines
+    failed = made.failed[:MAX_REFUSALS]
+    raws = render_lines(render_columns(rows.take(failed), given), CSV).to_pylist()
+    refused = [
+        Refusal(
+            None if all_lines is None else int(all_lines[index]),
+            "malformed",
+            error.state,
+            error.message,
+            raw[:MAX_RAW_CHARACTERS],
+        )
+        for index, error, raw in zip(failed, made.errors, raws, strict=False)
+    ]
+    whole = beside(rows.take(made.kept) if len(made.failed) else rows, conform(made.rows, arrow_schema(generated)))
+    return (
+        whole.select([column.name for column in stream.columns]),
+        None if all_lines is None else all_lines[made.kept],
+        refused,
+    )
+
+
+def tally(rows: pa.Table, stream: Stream, verdict: Verdict) -> Tally:
+    rejected, late = len(verdict.impossible) + len(verdict.future), len(verdict.late)
+    needed = _slack_needed(instants(rows[stream.time_column].take(verdict.late)), stream, verdict) if late else [0]
+    return Tally(rows.num_rows - rejected - late, rejected, late, int(np.max(needed)))
+
+
+def refusals(rows: pa.Table, stream: Stream, verdict: Verdict, lines: Int64s | int | None) -> list[Refusal]:
+    indexes = np.sort(np.concatenate((verdict.impossible, verdict.future, verdict.late)))[:MAX_REFUSALS]
+    if not len(indexes):
+        return []
+    refused = rows.select([column.name for column in stream.columns]).take(indexes)
+    raws = render_lines(render_columns(refused, stream.columns), CSV).to_pylist()
+    times = instants(rows[stream.time_column])
+    slacks = _slack_needed(times[verdict.late], stream, verdict)
+    late = {index: place for place, index in enumerate(verdict.late[:MAX_REFUSALS].tolist())}
+    future = set(verdict.future[:MAX_REFUSALS].tolist())
+
+    def refusal(index: int, raw: str) -> Refusal:
+        line = None if lines is None else lines + index if isinstance(lines, int) else int(lines[index])
+        time, state = format_instant(times[index]), SqlState.DATETIME_OUT_OF_RANGE
+        if index in future:
+            return future_refusal(line, int(times[index]), stream, raw)
+        if index not in late:
+            return Refusal(line, "malformed", state, "CQTIME is before the year 1", raw)
+        slack = int(slacks[late[index]])
+        advice = f"SLACK '{format_duration(slack)}' would have admitted it" if slack else "a heartbeat had passed it"
+        clock = format_instant(verdict.clocks[late[index]])
+        return Refusal(line, "late", state, f"late row: {time} is before the stream's clock, {clock}; {advice}", raw)
+
+    return [refusal(index, raw[:MAX_RAW_CHARACTERS]) for index, raw in zip(indexes.tolist(), raws, strict=True)]
+
+
+def future_refusal(line: int | None, time: int, stream: Stream, raw: str) -> Refusal:
+    detail = f"{format_instant(time)} is more than max_ahead ({format_duration(stream.max_ahead)}) past the wall clock"
+    return Refusal(line, "future", SqlState.DATETIME_OUT_OF_RANGE, detail, raw)
+
+
+def _slack_needed(late_times: Int64s, stream: Stream, verdict: Verdict) -> Int64s:
+    """Zero where a heartbeat had set the clock, since no slack would have helped."""
+    return np.where(verdict.clocks == verdict.newest - stream.slack, verdict.newest - late_times, 0)

@@ -1,0 +1,54 @@
+"""Descriptions of a query's state, which say whether a snapshot fits it. They leave out the wording of its SQL."""
+
+from collections.abc import Iterable
+from functools import cache
+
+from tailrace.duck.connection import calculator
+from tailrace.model.definitions import Column
+from tailrace.plan.events import EventPattern
+from tailrace.plan.partials import Grouping
+from tailrace.plan.plans import QueryPlan
+from tailrace.plan.row_patterns import RowPattern
+
+
+def of_windows(plan: QueryPlan) -> str:
+    inputs = [
+        [str(each.window), _of_columns(each.columns), each.hashes, _of_grouping(each.grouping)]
+        + [_of_grouping(running.grouping) for running in each.running]
+        + [_of_columns([*reread.columns, reread.value]) for reread in each.rereads]
+        for each in plan.inputs
+    ]
+    if plan.pattern:
+        inputs.append(_of_pattern(plan.pattern))
+    return f"{plan.strategy.name} {inputs} keys {_key_sample()}"
+
+
+def of_previous(plan: QueryPlan) -> str:
+    return f"previous {_of_columns(plan.columns)} {list(plan.compared)}"
+
+
+def _of_pattern(pattern: EventPattern | RowPattern) -> list[object]:
+    if isinstance(pattern, EventPattern):
+        return [[_of_columns(each.columns), len(each.keys), each.keep] for each in pattern.variables]
+    states, definitions = [[each.variable, *each.successors] for each in pattern.states], pattern.definitions
+    picks = [[sorted(pick.variables), pick.from_end, pick.offset] for pick, _ in definitions.picks]
+    totals = [_of_grouping(each.grouping) for each in definitions.totals]
+    return [states, pattern.lags, sorted(definitions.varying), picks, totals]
+
+
+def _of_grouping(grouping: Grouping | None) -> list[str]:
+    if grouping is None:
+        return []
+    return _of_columns(grouping.keys) + [f"{fold.name} {column.type.duck}" for column, fold in grouping.partials]
+
+
+def _of_columns(columns: Iterable[Column]) -> list[str]:
+    return [f"{column.name} {column.type.duck}" for column in columns]
+
+
+@cache
+def _key_sample() -> str:
+    """State holds DuckDB's hashes and sort keys, which another version of DuckDB may compute differently."""
+    values = ["'a sample of some length'", "'a'", "7", "7::BIGINT", "7.5", "7.5::DOUBLE", "TIMESTAMP '2001-02-03'"]
+    ordered = ", ".join(f"{value}, 'ASC NULLS LAST'" for value in values)
+    return str(calculator().query(f"SELECT hash({', '.join(values)}, create_sort_key({ordered}))")[0][0])

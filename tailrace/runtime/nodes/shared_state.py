@@ -1,0 +1,111 @@
+"""The state of a stream's plain time windows, and the queries that share it."""
+
+from dataclasses import dataclass, field
+from itertools import count
+
+from tailrace.duck.connection import Connection
+from tailrace.engine.shared.panes import Panes
+from tailrace.engine.shared.shared_query import SharedQuery
+from tailrace.engine.shared.window_state import Buffer, WindowState
+from tailrace.engine.streams.clock import Release
+from tailrace.model.times import FOREVER
+from tailrace.plan.plans import LaneKey, PaneSpec, StateSpec
+from tailrace.runtime.nodes.sources import Fed, Saved, Source
+from tailrace.runtime.storage.snapshots import Snapshot, UnusableSnapshotError
+
+
+@dataclass
+class Lane:
+    """It has all of its rows from the place `reach` on. Each of its `queries` has its node, if it is a standing one."""
+
+    number: int
+    reach: int
+    queries: dict[SharedQuery, str | None] = field(default_factory=dict)
+
+
+class Kept:
+    """It has the stream's rows as far as it was `fed`."""
+
+    def __init__(self, source: Source, spec: StateSpec, database: Connection, fed: Fed) -> None:
+        self.sources = [source]
+        self.fed = [fed]
+        self.saved: Saved | None = None
+        self.spec = spec
+        self.lanes: dict[LaneKey, Lane] = {}
+        self.state: WindowState = Panes(spec, database) if isinstance(spec, PaneSpec) else Buffer(spec)
+        self._numbers = count()
+        self._free_numbers: list[int] = []
+
+    @property
+    def layout(self) -> str:
+        kind = "panes" if isinstance(self.spec, PaneSpec) else "rows"
+        return f"{kind}: {[(column.name, column.type.duck) for column in self.spec.columns]}"
+
+    @property
+    def queries(self) -> list[SharedQuery]:
+        return [query for lane in self.lanes.values() for query in lane.queries]
+
+    def reach_of(self, key: LaneKey) -> int:
+        return self.lanes[key].reach if key in self.lanes else FOREVER
+
+    def join(self, query: SharedQuery, node: str | None, reach: int) -> None:
+        """`reach` is for its lane, if that is new."""
+        if (lane := self.lanes.get(key := query.plan.lane)) is None:
+            number = self._free_numbers.pop() if self._free_numbers else next(self._numbers)
+            lane = self.lanes[key] = Lane(number, reach)
+            self.state.open(number, key)
+        lane.queries[query] = node
+        query.use(self.state, lane.number)
+        self.state.admit_query(query.position.first_row)
+        if node:
+            self.saved = None
+
+    def leave(self, query: SharedQuery) -> None:
+        lane = self.lanes[query.plan.lane]
+        del lane.queries[query]
+        if not lane.queries:
+            del self.lanes[query.plan.lane]
+            self.state.close(lane.number)
+            self._free_numbers.append(lane.number)
+
+    def add(self, release: Release, fed: Fed) -> None:
+        self.state.add(release)
+        self.fed = [fed]
+
+    def trim(self, spare: int = 0) -> None:
+        """Drop what no open window holds, but for the `spare` time before."""
+        places = {}
+        for lane in self.lanes.values():
+            needed = [query.oldest_needed for query in lane.queries]
+            oldest = places[lane.number] = min(-FOREVER if each is None else each - spare for each in needed)
+            lane.reach = max(lane.reach, oldest)
+        self.state.drop_before(places)
+
+    def extend_back(self, other: "Kept") -> None:
+        """Take over the lanes of state that has caught up with this, where they reach further back."""
+        for key, theirs in other.lanes.items():
+            if theirs.reach < (ours := self.lanes[key]).reach:
+                self.state.adopt(ours.number, other.state, theirs.number)
+                ours.reach, self.saved = theirs.reach, None
+
+    def capture(self) -> Snapshot:
+        """A cursor does not outlive the process, so a lane that only cursors read is left out."""
+        lanes = {
+            node: [lane.number, lane.reach, *key.grid]
+            for key, lane in self.lanes.items()
+            for node in lane.queries.values()
+            if node
+        }
+        tables = self.state.save({number for number, *_ in lanes.values()})
+        return Snapshot(self.layout, tables, {"fed": self.fed, "lanes": lanes})
+
+    def restore(self, snapshot: Snapshot) -> None:
+        """Its queries must have joined."""
+        numbers, saved = {}, snapshot.facts["lanes"]
+        for key, lane in self.lanes.items():
+            found = [saved.get(node, []) for node in lane.queries.values()]
+            if any(each[2:] != list(key.grid) for each in found):
+                raise UnusableSnapshotError("was made for another plan of its query")
+            numbers[lane.number], lane.reach = found[0][:2]
+        self.state.restore(snapshot.tables, numbers)
+        self.fed = [Fed(*each) for each in snapshot.facts["fed"]]

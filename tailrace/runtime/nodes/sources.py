@@ -1,0 +1,130 @@
+"""What the shared plan is made of besides queries: sinks, which they fill, and sources, which they read."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple, NoReturn
+
+import pyarrow as pa
+
+from tailrace.duck.connection import Connection
+from tailrace.engine.streams.clock import Release
+from tailrace.engine.streams.merger import Backlog
+from tailrace.engine.ticks.evaluation import Failed
+from tailrace.engine.ticks.query import Emitted
+from tailrace.model.errors import SqlError, SqlState
+from tailrace.runtime.nodes.outbox import Outbox
+from tailrace.runtime.storage.database import Progress, Storage
+from tailrace.runtime.storage.journal import Journal
+from tailrace.runtime.storage.snapshots import SnapshotKey
+from tailrace.runtime.storage.writer import Writer
+
+
+@dataclass(frozen=True)
+class Services:
+    """What the whole plan uses. `private` is an in-memory database, for all that reads no table."""
+
+    storage: Storage
+    writer: Writer
+    journal: Journal
+    private: Connection
+    wall_clock: Callable[[], int]
+    new_backlog: Callable[[], Backlog]
+    fail: Callable[[SqlError], NoReturn]
+    """End the process, so that it starts again from what is committed."""
+    outbox: Outbox = field(default_factory=Outbox)
+
+
+class Fed(NamedTuple):
+    """A point in a source's output: after this many rows, with the clock at this time."""
+
+    rows: int
+    clock: int | None
+
+
+@dataclass(frozen=True)
+class Saved:
+    """The latest snapshot of some state: how far each of its sources had fed it, and when it was taken."""
+
+    key: SnapshotKey
+    fed: list[Fed]
+    nbytes: int
+    taken: float
+
+
+class Sink:
+    node: str | None = None
+    """Its name in the database, if it outlives its session."""
+    paused = False
+    """It wants no more history for now."""
+
+    @property
+    def every_tick(self) -> bool:
+        """Unless this is set, only the last of a run of ticks matters."""
+        return True
+
+    def emit(self, emitted: Emitted) -> None:
+        raise NotImplementedError
+
+    def warn(self, failed: Failed) -> None:
+        """A tick was lost. It is in tcq_errors already."""
+
+    def advance(self, clock: int) -> None:
+        """No row still to come is stamped before this."""
+
+    def end(self, error: SqlError | None) -> None:
+        """Nothing more will come."""
+
+
+class Source(Sink):
+    """A stream or active table. Its output is numbered, and can be read again from its `log` if it has one."""
+
+    def __init__(self, services: Services, node: str | None, progress: Progress) -> None:
+        self.node = node
+        self.latest: Release | None = None
+        stopped = progress.get("stopped")
+        self.failure = SqlError(SqlState(stopped[0]), stopped[1]) if stopped else None
+        """Why the query that fills it has stopped."""
+        self.removed_before: int | None = progress.get("removed_before")
+        """Retention has taken the rows before this time."""
+        self._services = services
+
+    @property
+    def fed(self) -> Fed:
+        raise NotImplementedError
+
+    @property
+    def log(self) -> str | None:
+        raise NotImplementedError
+
+    def run(self) -> None:
+        """Put into `latest` what has come since the last run."""
+        raise NotImplementedError
+
+    def rest(self) -> None:
+        """All of its readers have had `latest`."""
+        self.latest = None
+
+    def again(self, after: Fed, last: int, clock: int | None, columns: list[str] | None = None) -> Release:
+        """Return its rows from `after` to `last`, and then `clock`, or else as much as those rows say of the clock."""
+        raise NotImplementedError
+
+    def progress(self) -> Progress:
+        stopped = self.failure and [self.failure.state.value, self.failure.message]
+        return {"stopped": stopped, "removed_before": self.removed_before}
+
+    def start_afresh(self) -> None:
+        self.removed_before = None
+
+    def end(self, error: SqlError | None) -> None:
+        self.failure = error
+
+    def _logged_rows(self, schema: pa.Schema, after: int, last: int) -> pa.Table:
+        if after >= last or (table := self.log) is None:
+            return schema.empty_table()
+        storage = self._services.storage
+        if len(rows := storage.numbered_rows(table, schema, after, last)) < last - after:
+            self._services.writer.flush()
+            rows = storage.numbered_rows(table, schema, after, last)
+        if len(rows) < last - after:
+            raise SqlError(SqlState.LIMIT_EXCEEDED, f"the reader is too slow: retention has removed row {after + 1}")
+        return rows

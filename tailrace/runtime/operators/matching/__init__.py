@@ -1,1 +1,0 @@
-"""The operators of EVENT and MATCH_RECOGNIZE."""

@@ -1,0 +1,242 @@
+"""The thread that runs the shared plan.
+
+It takes all waiting input before it evaluates anything. So batches grow under load, where each DuckDB call's
+fixed cost matters, and stay small when it is idle, where latency does.
+
+Input is judged by when it was received, so a slow query makes no row late, and moves none to another window.
+"""
+
+import contextlib
+import queue
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+
+from tailrace.ipc import messages
+from tailrace.ipc.link import Call, Link
+from tailrace.ipc.process import die
+from tailrace.model.errors import Notice, SqlError, SqlState, shutting_down
+from tailrace.model.times import SECOND
+from tailrace.runtime.deliveries import Deliveries
+from tailrace.runtime.driver import Driver
+from tailrace.runtime.feeder import Feeder
+from tailrace.runtime.graph.timers import first_to_prepare, next_due, timed_flows, wall_clock
+from tailrace.runtime.inspect.inspector import Inspector, Row
+from tailrace.runtime.inspect.sampler import Sampler
+from tailrace.runtime.memory import MemoryGuard
+from tailrace.runtime.nodes.sinks import ChannelSink
+from tailrace.runtime.nodes.sources import Services, Source
+from tailrace.runtime.nodes.stream import Flow
+from tailrace.runtime.nodes.task import Reader
+from tailrace.runtime.overload.gate import Gate, Wake
+from tailrace.runtime.overload.triage import Triage
+from tailrace.runtime.storage.backup import Backup
+
+# The wall clock may be set while we sleep.
+_LONGEST_SLEEP = 60.0
+# A sender with a backlog gains nothing from an early answer, so its rows gather into larger batches.
+_LONGEST_LINGER = 0.1
+_LINGER_BYTES = 10 << 20
+
+
+class LinkClosed:
+    """In the inbox: the process at the other end is gone."""
+
+
+class Engine:
+    def __init__(
+        self, services: Services, snapshot_rows: int, memory_limit: int | None, links: Callable[[], list[Row]]
+    ) -> None:
+        self._services = services
+        self._driver = Driver(services, snapshot_rows)
+        self.graph = self._driver.graph
+        self._links = links
+        self.gate = Gate()
+        self._memory = MemoryGuard(memory_limit, self._driver)
+        self._feeder = Feeder(self._driver, services, self._memory)
+        self._deliveries = Deliveries(self.graph, self._feeder, services)
+        self._triage = Triage(self.graph, self.gate, self._feeder, services)
+        self.inspector = Inspector(self.graph, services.journal, self.gate, self._queues)
+        self.graph.inspect = self.inspector.read
+        self._sampler = Sampler(self.graph, self.inspector, services)
+        self._round: list[Call] = []
+        self._subscriptions: dict[tuple[Link, int], ChannelSink] = {}
+        self._running = False
+        threading.Thread(target=self._run, name="engine", daemon=True).start()
+
+    def _run(self) -> None:
+        try:
+            while True:
+                self._round, began, now = self._waiting_calls(), time.monotonic(), wall_clock()
+                for call in self._round:
+                    try:
+                        self._handle(call)
+                    except SqlError as error:
+                        call.reply(error)
+                if self._running:
+                    for flow in self._timed_flows():
+                        # A sender that waits for its answer is not idle, however long ago its rows came.
+                        is_awaited = flow in self._feeder.heard and not flow.stream.system_time
+                        if not is_awaited and (due := next_due(self.graph, flow)) is not None and due <= now:
+                            self._feeder.follow_wall_clock(flow, now)
+                    self._feeder.settle()
+                    self._triage.run(time.monotonic() - began)
+                    self._sampler.feed(self._driver.settle)
+                    # History gets as much time as the live feeds took, so that it gains on them.
+                    self._driver.catch_up(time.monotonic() - began)
+                    self._memory.check()
+                    self._deliveries.hand_out()
+                self.gate.finish(self._round)
+                self._round = []
+        except Exception:
+            die("the engine failed")
+
+    def _waiting_calls(self) -> list[Call]:
+        is_busy = self._running and (bool(self.graph.lagging) or self._triage.has_work)
+        flows = self._timed_flows() if self._running else []
+        dues = [due for flow in flows if (due := next_due(self.graph, flow)) is not None]
+        dues += [due] if self._running and (due := self._sampler.next_due) is not None else []
+        timeout = min(max(0, min(dues) - wall_clock()) / SECOND, _LONGEST_SLEEP) if dues else None
+        patience, panes = (self._running and first_to_prepare(self.graph)) or (None, None)
+        if patience is not None and (timeout is None or patience < timeout):
+            timeout = patience
+        try:
+            first = self.gate.inbox.get(timeout=0 if is_busy else timeout)
+        except queue.Empty:
+            if panes and timeout == patience and not is_busy:
+                panes.prepare()
+            return []
+        calls = [first, *(self.gate.inbox.get() for _ in range(self.gate.inbox.qsize()))]
+        deadline = time.monotonic() + _LONGEST_LINGER
+        with contextlib.suppress(queue.Empty):
+            while not is_busy and _worth_lingering(calls):
+                calls.append(self.gate.inbox.get(timeout=max(0, deadline - time.monotonic())))
+        return calls
+
+    def _handle(self, call: Call) -> None:
+        match message := call.message:
+            case messages.Stop():
+                # Before recovery is done, what is stored is still right.
+                if self._running:
+                    self._feeder.settle()
+                    self._triage.stop()
+                    self._driver.save_all()
+                    self._services.writer.flush()
+                self._running = False
+                call.reply()
+            case messages.Resume():
+                self._driver.resume(message.relations, message.sinks)
+                self._triage.review()
+                self._services.writer.flush()
+                self._running = True
+                call.reply()
+            case _ if not self._running:
+                if call.number is not None:
+                    raise shutting_down()
+            case Wake():
+                pass
+            case messages.Rows() | messages.Heartbeat() | messages.Move() | messages.Settle():
+                self._feeder.handle(call)
+            case messages.GetPosition():
+                call.reply(self.graph.flow(message.stream).all_positions().get(str(message.connector)))
+            case messages.NextBatch():
+                self._deliveries.ask(call)
+            case messages.Delivered():
+                self._deliveries.acknowledge(call)
+            case messages.Pace():
+                if sink := self._subscriptions.get((call.link, message.channel)):
+                    sink.paused = message.paused
+            case messages.Queued():
+                for channel, fullness in message.channels.items():
+                    if sink := self._subscriptions.get((call.link, channel)):
+                        sink.queued = fullness
+            case messages.Cancel():
+                self._unsubscribe([(call.link, message.channel)])
+            case LinkClosed():
+                self._unsubscribe([key for key in self._subscriptions if key[0] is call.link])
+            case _:
+                # A query's starting point is the clock, so those that follow the wall clock must be current.
+                for flow in self._timed_flows():
+                    self._feeder.follow_wall_clock(flow, call.received)
+                self._feeder.settle()
+                self._command(call)
+
+    def _command(self, call: Call) -> None:
+        driver, notices = self._driver, list[Notice]()
+        match message := call.message:
+            case messages.CountSharers():
+                return call.reply(self.inspector.sharing(message.plan))
+            case messages.Inspect():
+                return call.reply(self.inspector.read(message.table))
+            case messages.Analyze():
+                return call.reply(self.inspector.analyze(self._running_query(call.link, message)))
+            case messages.MakeBackup():
+                backup = Backup(self._services.storage, self._services.writer)
+                return threading.Thread(target=_finish, args=(backup, call), name="backup", daemon=True).start()
+            case messages.Subscribe():
+                sink = ChannelSink(call.link, message.channel, self._services.outbox)
+                notices = driver.start(message.name, message.plan, sink)
+                self._subscriptions[call.link, message.channel] = sink
+                driver.when_live(sink, sink.caught_up)
+                return call.reply(notices)
+            case messages.AwaitHistory():
+                if (source := self.graph.sources.get(message.oid)) is None:
+                    raise SqlError(SqlState.UNDEFINED_TABLE, "another session has dropped it")
+                return driver.when_live(source, partial(self._report_history, call, source))
+            case messages.Define():
+                notices = driver.define(message.relation, message.plan)
+            case messages.Redefine():
+                notices = driver.redefine(message.old, message.relation, message.plan)
+            case messages.Attach():
+                driver.attach(message.connector, message.old)
+            case messages.Restart():
+                driver.restart(self.graph.flow(message.stream), message.emptied)
+                self._triage.forget_input(self.graph.flow(message.stream))
+            case messages.Undefine():
+                driver.undefine(message.definitions, message.erase)
+        self._triage.review(is_altered=True)
+        self._services.writer.flush(durable=True)
+        return call.reply(notices)
+
+    def _running_query(self, link: Link, wanted: messages.Analyze) -> Reader:
+        sink = self._subscriptions.get((link, wanted.channel or 0)) or self.graph.sources.get(wanted.oid or 0)
+        for reader in self.graph.readers.values():
+            if reader.sink is sink or (wanted.text and reader.query.plan.text.split() == wanted.text.split()):
+                return reader
+        if isinstance(sink, Source) and sink.failure:
+            raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, f"its query has stopped: {sink.failure.message}")
+        hint = "EXPLAIN ANALYZE takes a running query's text, or the name of its cursor, stream or active table."
+        raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, "that query is not running", hint=hint)
+
+    def _queues(self) -> list[Row]:
+        taken = sum(each.message.rows.nbytes for each in self._round if isinstance(each.message, messages.Rows))
+        # The server and ingress each have a window.
+        own = [("rows to runtime", taken, 2 * messages.WINDOW_BYTES), ("rows to disk", *self._services.writer.fullness)]
+        return [*own, *self._triage.fullness(), *self._links()]
+
+    def _report_history(self, call: Call, source: Source) -> None:
+        self._services.writer.flush(durable=True)
+        call.reply(source.failure)
+
+    def _unsubscribe(self, keys: list[tuple[Link, int]]) -> None:
+        for key in keys:
+            if sink := self._subscriptions.pop(key, None):
+                self._feeder.settle()
+                self._driver.stop(sink)
+
+    def _timed_flows(self) -> list[Flow]:
+        """While a stream's input waits in its queue, its clock must wait too."""
+        return [flow for flow in timed_flows(self.graph) if not self.gate.has_queued(flow.stream.oid)]
+
+
+def _finish(backup: Backup, call: Call) -> None:
+    try:
+        call.reply(backup.finish())
+    except SqlError as error:
+        call.reply(error)
+
+
+def _worth_lingering(calls: list[Call]) -> bool:
+    rows = [call.message for call in calls if isinstance(call.message, messages.Rows) and call.message.more_coming]
+    return len(rows) == len(calls) and sum(each.rows.get_total_buffer_size() for each in rows) < _LINGER_BYTES

@@ -1,0 +1,133 @@
+"""The database file: what the runtime keeps there besides users' tables, and how it reads that back."""
+
+import json
+import shutil
+from collections.abc import Iterable
+from typing import Any
+
+import pyarrow as pa
+
+from tailrace.catalog import stored
+from tailrace.catalog.folder import DataFolder
+from tailrace.duck.connection import Connection, conform
+from tailrace.duck.quoting import identifier, identifiers, literal
+from tailrace.model.definitions import CQSEQ, ActiveTable, Definition, Stream, arrow_schema
+from tailrace.model.system import UNDELIVERED
+from tailrace.model.times import EARLIEST, instants
+from tailrace.plan.plans import KEY
+from tailrace.runtime.storage.commits import Commits
+from tailrace.runtime.storage.snapshots import SnapshotKey
+
+PROGRESS = "tcq_progress"
+SNAPSHOTS = "tcq_snapshots"
+PRODUCERS = "tcq_producers"
+JOURNAL = "tcq_journal"
+_CREATE = f"""
+    {stored.CREATE_CATALOG};
+    {stored.create_built_in_sql(UNDELIVERED)};
+    CREATE TABLE IF NOT EXISTS {PROGRESS} (node VARCHAR, progress VARCHAR);
+    CREATE TABLE IF NOT EXISTS {SNAPSHOTS} (node VARCHAR, part VARCHAR, file VARCHAR);
+    CREATE TABLE IF NOT EXISTS {PRODUCERS} (node VARCHAR, producer VARCHAR, delivered VARCHAR);
+    CREATE TABLE IF NOT EXISTS {JOURNAL} (
+        query VARCHAR, tick TIMESTAMP, sqlstate VARCHAR, message VARCHAR, number BIGINT
+    );
+"""
+
+Progress = dict[str, Any]
+"""Where one node stands, and the query that fills it. A node is an oid, or "oid.n" for an inline derived stream."""
+
+
+class Storage:
+    """Reads only, for one thread at a time. The writer makes all changes."""
+
+    def __init__(self, folder: DataFolder, memory_bytes: int) -> None:
+        """Past that much memory, DuckDB evicts table pages and spills one-time queries to the scratch folder."""
+        self.folder = folder
+        shutil.rmtree(folder.spill, ignore_errors=True)
+        self._database = Connection.to_file(folder.database, folder.spill, memory_bytes)
+        self.commits = Commits(folder, self._database)
+        self._database.execute(_CREATE)
+
+    def connect(self) -> Connection:
+        return self._database.another()
+
+    def definitions(self) -> list[Definition]:
+        rows = self._database.query(f"SELECT definition FROM {stored.CATALOG_TABLE} ORDER BY oid")
+        return [stored.from_json(text) for text in rows.column(0).to_pylist()]
+
+    def progress(self) -> dict[str, Progress]:
+        rows = self._database.query(f"FROM {PROGRESS}").to_pylist()
+        return {row["node"]: json.loads(row["progress"]) for row in rows}
+
+    def snapshot_files(self) -> dict[SnapshotKey, str]:
+        return snapshot_files(self._database)
+
+    def producers(self, node: str) -> pa.Table:
+        return self._database.query(f"FROM {PRODUCERS} WHERE node = {literal(node)}")
+
+    def journal(self) -> pa.Table:
+        return self._database.query(f"FROM {JOURNAL} ORDER BY number")
+
+    def numbered_rows(self, table: str, schema: pa.Schema, after: int, last: int) -> pa.Table:
+        """Return, in order, those of the rows (after, last] that are committed and still kept."""
+        rows = self._select(table, schema, f"WHERE cqseq > {after} AND cqseq <= {last}")
+        # They were stored in order, so asking DuckDB to sort would only cost time.
+        numbers = instants(rows[CQSEQ.name])
+        return rows if (numbers[1:] > numbers[:-1]).all() else rows.sort_by(CQSEQ.name)
+
+    def has_table(self, table: str) -> bool:
+        return bool(self._number(f"SELECT count(*) FROM duckdb_tables() WHERE table_name = {literal(table)}"))
+
+    def count(self, table: str, condition: str) -> int:
+        return self._number(f"SELECT count(*) FROM {identifier(table)} WHERE {condition}") or 0
+
+    def first_row(self, table: str, condition: str = "true") -> int | None:
+        where = f"cqseq IS NOT NULL AND {condition}"
+        return self._number(f"SELECT cqseq FROM {identifier(table)} WHERE {where} ORDER BY cqseq LIMIT 1")
+
+    def last_time_before(self, stream: Stream, time: int) -> int | None:
+        column, where = identifier(stream.time_column), f"cqseq IS NOT NULL AND {compare_time(stream, '<', time)}"
+        table = identifier(stream.stored_name)
+        return self._number(f"SELECT epoch_us({column}) FROM {table} WHERE {where} ORDER BY {column} DESC LIMIT 1")
+
+    def waiting(self, table: str, stream: Stream) -> pa.Table:
+        """Return the rows with no cqseq, in stream order. A scan keeps the order of arrival, and so does the sort."""
+        return self._select(table, arrow_schema(stream.columns), "WHERE cqseq IS NULL").sort_by(stream.time_column)
+
+    def contents(self, table: ActiveTable) -> pa.Table:
+        """Return a REPLACE table's rows, with their keys."""
+        return self._select(table.stored_name, arrow_schema(table.columns).append(pa.field(KEY, pa.binary())))
+
+    def reusable_bytes(self) -> int:
+        """The file never shrinks, but it uses again the blocks of rows that were deleted."""
+        own = f"database_name = {literal(self.folder.database.stem)}"
+        return self._number(f"SELECT free_blocks * block_size FROM pragma_database_size() WHERE {own}") or 0
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _select(self, table: str, schema: pa.Schema, clauses: str = "") -> pa.Table:
+        sql = f"SELECT {identifiers(schema.names)} FROM {identifier(table)} {clauses}"
+        return conform(self._database.query(sql), schema)
+
+    def _number(self, sql: str) -> int | None:
+        return next(iter(self._database.query(sql).column(0).to_pylist()), None)
+
+
+def snapshot_files(database: Connection) -> dict[SnapshotKey, str]:
+    rows = database.query(f"FROM {SNAPSHOTS}").to_pylist()
+    return {SnapshotKey(row["node"], row["part"]): row["file"] for row in rows}
+
+
+def log_name(node: str) -> str:
+    """The table that keeps a node's output for recovery, if it has no archive."""
+    return f"#log {node}"
+
+
+def compare_time(stream: Stream, operator: str, time: int) -> str:
+    instant = f"CAST(make_timestamp({max(time, EARLIEST)}::BIGINT) AS {stream.time_type.duck})"
+    return f"{identifier(stream.time_column)} {operator} {instant}"
+
+
+def one_of(column: str, values: Iterable[str]) -> str:
+    return f"{column} IN ({', '.join(map(literal, values))})"

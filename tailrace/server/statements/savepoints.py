@@ -1,0 +1,79 @@
+"""Savepoints, which DuckDB lacks. Going back to one rolls the transaction back, and does again what came before it."""
+
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from tailrace.model.definitions import Column, Definition
+from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.server.clients.settings import Changes
+
+MAX_REDO_BYTES = 64 << 20
+MAX_SAVEPOINTS = 10_000
+
+
+@dataclass(frozen=True)
+class Redo:
+    """A write as it can be repeated, and how many rows it must change. With no `sql`, it cannot be."""
+
+    sql: str | None
+    writes: tuple[Definition, ...] = ()
+    rows: pa.Table | None = None
+    count: int = 0
+    zone: str = ""
+    returns: tuple[Column, ...] | None = None
+    rests_on: tuple[int, ...] = ()
+    """The tables that no one else may have changed, or it could do something else this time."""
+
+
+@dataclass(frozen=True)
+class Savepoint:
+    name: str
+    writes: int
+    created: list[Definition]
+    dropped: list[Definition]
+    settings: Changes
+
+
+@dataclass
+class Savepoints:
+    log: list[Redo] = field(default_factory=list)
+    _marks: list[Savepoint] = field(default_factory=list)
+    _bytes: int = 0
+
+    @property
+    def room(self) -> int:
+        return MAX_REDO_BYTES - self._bytes
+
+    def note(self, redo: Redo) -> None:
+        self._bytes += len(redo.sql or "") + (0 if redo.rows is None else redo.rows.nbytes)
+        self.log.append(redo if self.room > 0 else _LOST)
+
+    def add(self, savepoint: Savepoint) -> None:
+        if len(self._marks) >= MAX_SAVEPOINTS:
+            raise SqlError(SqlState.LIMIT_EXCEEDED, f"a transaction has at most {MAX_SAVEPOINTS} savepoints")
+        self._marks.append(savepoint)
+
+    def release(self, name: str) -> None:
+        del self._marks[self._index(name) :]
+
+    def back_to(self, name: str) -> Savepoint:
+        del self._marks[self._index(name) + 1 :]
+        return self._marks[-1]
+
+    def take_log(self, savepoint: Savepoint) -> list[Redo]:
+        """Return the writes before a savepoint, and forget those after it."""
+        if any(redo.sql is None for redo in self.log[: savepoint.writes]):
+            hint = "Those were larger than 64 MB, or an UPDATE, DELETE or upsert used chance, serials or a stream."
+            raise not_built("going back to a savepoint after writes that cannot be repeated", hint)
+        del self.log[savepoint.writes :]
+        return self.log
+
+    def _index(self, name: str) -> int:
+        for index in reversed(range(len(self._marks))):
+            if self._marks[index].name == name:
+                return index
+        raise SqlError(SqlState.INVALID_SAVEPOINT, f'savepoint "{name}" does not exist')
+
+
+_LOST = Redo(None)

@@ -1,0 +1,287 @@
+"""One client's SQL state, and the commands that concern only that. It passes the others to `reads` and `changes`.
+
+The protocol's messages are `connection`'s business.
+"""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from tailrace.catalog.catalog import Catalog
+from tailrace.catalog.pg_rows import as_table, table_of
+from tailrace.model.definitions import Column, Role, SystemTable
+from tailrace.model.errors import SqlError, SqlState, denied, warning
+from tailrace.model.sizes import parse_size
+from tailrace.model.types import TEXT, Parameter
+from tailrace.plan.plans import QueryPlan
+from tailrace.server.clients.access import current_role
+from tailrace.server.clients.client import Client
+from tailrace.server.clients.listens import Listens
+from tailrace.server.clients.portals import Portal, Portals
+from tailrace.server.clients.prepared import Statements
+from tailrace.server.clients.results import Result, send_rows
+from tailrace.server.clients.settings import Changes
+from tailrace.server.database import Database
+from tailrace.server.statements import reads
+from tailrace.server.statements.backup import send_backup
+from tailrace.server.statements.changes import CHANGES, change
+from tailrace.server.statements.explain import explained
+from tailrace.server.statements.transaction import Transaction
+from tailrace.sql.bound.scope import Context, SessionFacts
+from tailrace.sql.parse import syntax
+from tailrace.sql.statements import commands, planner
+
+T = TypeVar("T")
+_PLAN_COLUMN = Column("QUERY PLAN", TEXT)
+_SETTING_COLUMNS = tuple(Column(name, TEXT) for name in ("name", "setting", "description"))
+
+
+class Session:
+    def __init__(self, client: Client, database: Database, role: Role) -> None:
+        self._client = client
+        self._database = database
+        self._role = role
+        self.transaction = Transaction(database, client.settings, self._catalog_table)
+        self._thinking: asyncio.Future[Any] | None = None
+        self.portals = Portals()
+        self.statements = Statements()
+        self.listens = Listens()
+
+    @property
+    def status(self) -> str:
+        return "E" if self.transaction.failed else "T" if self.transaction.explicit else "I"
+
+    async def plan(self, statement: syntax.Statement, described: Sequence[Parameter] = ()) -> commands.Command:
+        """Planning fills in the types that the `described` parameters lack."""
+        client, transaction = self._client, self.transaction
+        self._check_usable(statement)
+        if not isinstance(statement, syntax.End):
+            await self._database.wait_for_runtime(client)
+        if isinstance(statement, syntax.SessionStatement):
+            return statement
+        values, role = client.settings.values, current_role(self._role, self._database.catalog)
+        settings = {name.lower(): value for name, value in values.items()}
+        facts = SessionFacts(client.user, client.database, client.process_id, transaction.began, settings)
+        context = Context(
+            transaction.catalog,
+            parse_size(values["max_state"]),
+            values["TimeZone"],
+            role=role,
+            session=facts,
+            parameters=described,
+            adaptive=values["adaptive_routing"] == "on",
+        )
+        return await self.think(planner.plan, statement, context, self._database.new_oid)
+
+    async def think(self, work: Callable[..., T], *arguments: object) -> T:
+        """Parse or plan, unless the statement is cancelled first."""
+        # A thread cannot be stopped, so a cancelled statement holds up its own session, and takes no second thread.
+        if self._thinking and not self._thinking.done():
+            await self._client.wait_for(asyncio.ensure_future(asyncio.wait([self._thinking])))
+        self._thinking = task = asyncio.ensure_future(self._database.think(work, *arguments))
+        task.add_done_callback(lambda _: task.cancelled() or task.exception())
+        return await self._client.wait_for(task)
+
+    def columns(self, command: commands.Command | None) -> tuple[Column, ...] | None:
+        """Return the columns of the rows that a command returns, if it returns any."""
+        match command:
+            case commands.Read() | QueryPlan() | commands.Write():
+                return command.columns
+            case syntax.Fetch(move=False):
+                return self.columns(self.portals.get(command.name).command)
+            case syntax.Show(name="all"):
+                return _SETTING_COLUMNS
+            case syntax.Show():
+                return (Column(self._client.settings.get(command.name)[0], TEXT),)
+            case commands.Explain() | syntax.ExplainAnalyze():
+                return (_PLAN_COLUMN,)
+        return None
+
+    async def start(self, portal: Portal) -> None:
+        """Run a portal's command, unless that has been done. Any rows are left in its result."""
+        self._check_usable(portal.command)
+        if not portal.started:
+            portal.started = True
+            await self._start(portal)
+
+    async def run(self, portal: Portal, limit: int | None = None) -> str | None:
+        """Run a portal and send its rows. Return its command tag, or None if `limit` cut it short."""
+        await self.start(portal)
+        if (result := portal.result) is None:
+            return portal.tag
+        if limit and not result.continuous:
+            await self._client.wait_for_end(result.channel)
+        encode = partial(result.as_data_rows, self._client.settings.zone, portal.binary)
+        sent = await send_rows(self._client, result, encode, limit)
+        return None if sent == limit else portal.tag or f"SELECT {sent}"
+
+    async def finish_implicit(self) -> None:
+        """Statements outside BEGIN commit once all that were sent together have run."""
+        if not self.transaction.explicit:
+            await self._end(commit=True)
+
+    async def fail(self) -> None:
+        if self.transaction.explicit:
+            self.transaction.failed = True
+            await self.transaction.roll_back()
+        else:
+            await self._end(commit=False)
+
+    async def close(self) -> None:
+        self.portals.close_all()
+        self.listens.stop(None)
+        await self.transaction.roll_back()
+
+    def _check_usable(self, command: object) -> None:
+        goes_back = isinstance(command, syntax.Savepoint) and command.tag == "ROLLBACK"
+        if self.transaction.failed and not (goes_back or isinstance(command, syntax.End)):
+            message = "current transaction is aborted, commands ignored until end of transaction block"
+            raise SqlError(SqlState.IN_FAILED_TRANSACTION, message)
+
+    def _catalog_table(self, table: SystemTable, catalog: Catalog) -> pa.Table:
+        match table.name.name:
+            case "pg_settings":
+                return as_table(table, ({"name": n, "setting": v} for n, v in self._client.settings.values.items()))
+            case "pg_cursors":
+                return as_table(table, ({"name": n, "is_holdable": p.lasting} for n, p in self.portals.items() if n))
+            case "pg_prepared_statements":
+                return as_table(
+                    table, ({"name": n, "statement": s.text} for n, s in self.statements.by_name.items() if n)
+                )
+        return table_of(table, catalog, self._client.database)
+
+    async def _start(self, portal: Portal) -> None:
+        client, database, command = self._client, self._database, portal.command
+        if isinstance(command, CHANGES) and client.settings.values["transaction_read_only"] == "on":
+            raise SqlError(SqlState.READ_ONLY_TRANSACTION, "cannot change anything in a read-only transaction")
+        match command:
+            case commands.Read() | QueryPlan():
+                portal.result = await self._open(command)
+            case commands.Write():
+                channel, count = await self.transaction.change(client, command)
+                portal.tag = command.tag.format(count)
+                portal.result = Result(channel, command.columns, continuous=False) if command.columns else None
+            case commands.Explain() | syntax.ExplainAnalyze():
+                lines = await explained(command, database.runtime.link, self.portals, self.transaction.catalog)
+                portal.result, portal.tag = reads.text_result(database, (_PLAN_COLUMN,), lines), "EXPLAIN"
+            case syntax.Show(name="all"):
+                names, values = zip(*sorted(client.settings.values.items()), strict=True)
+                portal.result = reads.text_result(database, _SETTING_COLUMNS, names, values, [""] * len(names))
+                portal.tag = "SHOW"
+            case syntax.Fetch():
+                cursor = self.portals.get(command.name)
+                count = await reads.fetch_from(cursor, command, portal.binary, client, database, self.transaction)
+                portal.tag = f"{'MOVE' if command.move else 'FETCH'} {count}"
+            case syntax.Show():
+                name, value = client.settings.get(command.name)
+                portal.result, portal.tag = reads.text_result(database, (Column(name, TEXT),), [value]), "SHOW"
+            case _ if isinstance(command, CHANGES):
+                portal.tag = await change(command, client, database, self.transaction, self._role)
+            case _ if command is not None:
+                portal.tag = await self._utility(command)
+
+    async def _utility(self, command: commands.Command) -> str:
+        client = self._client
+        match command:
+            case commands.Declare():
+                self.portals.check_free(command.name)
+                result = await self._open(command.query, command.name)
+                if not result.continuous:
+                    await client.wait_for_end(result.channel)
+                lasting = command.hold or not self.transaction.explicit
+                self.portals.add(command.name, Portal(command.query, result, started=True, lasting=lasting))
+                return "DECLARE CURSOR"
+            case commands.Listen():
+                if command.name not in self.listens.channels:
+                    self.listens.check_room()
+                    self.listens.channels[command.name] = (
+                        await self._open(command.plan, f"LISTEN {command.name}")
+                    ).channel
+                return "LISTEN"
+            case syntax.Unlisten():
+                self.listens.stop(command.name)
+                return "UNLISTEN"
+            case syntax.CloseCursor():
+                self.portals.close_cursors(command.name)
+                return "CLOSE CURSOR" if command.name else "CLOSE CURSOR ALL"
+            case commands.CopyOut():
+                return f"COPY {await reads.copy_query(command, client, self._database, self.transaction)}"
+            case syntax.Backup():
+                if not current_role(self._role, self._database.catalog).is_administrator:
+                    raise denied("BACKUP")
+                return await send_backup(client, self._database)
+            case syntax.Begin() | syntax.End() | syntax.Savepoint():
+                return await self._control(command)
+            case syntax.Set():
+                if command.local and not self.transaction.explicit:
+                    client.notify(warning("SET LOCAL is for transaction blocks", SqlState.NO_ACTIVE_TRANSACTION))
+                client.settings.set(command.name, command.value, command.local)
+                return command.tag
+            case syntax.Deallocate(name=str() as name):
+                self.statements.get(name)
+                del self.statements.by_name[name]
+                return "DEALLOCATE"
+            case syntax.Deallocate():
+                self.statements.by_name.clear()
+                return "DEALLOCATE ALL"
+            case syntax.Discard():
+                if command.what == "ALL":
+                    if self.transaction.explicit:
+                        raise SqlError(SqlState.ACTIVE_TRANSACTION, "DISCARD ALL cannot run inside a transaction block")
+                    self.portals.close_cursors(None)
+                    self.statements.by_name.clear()
+                    self.listens.stop(None)
+                    client.settings.set(None, None)
+                return f"DISCARD {command.what}"
+        assert isinstance(command, commands.Skip)
+        client.notify(command.notice)
+        return command.tag
+
+    async def _control(self, command: syntax.Begin | syntax.End | syntax.Savepoint) -> str:
+        client, transaction = self._client, self.transaction
+        match command:
+            case syntax.Begin():
+                if transaction.explicit:
+                    client.notify(warning("there is already a transaction in progress", SqlState.ACTIVE_TRANSACTION))
+                elif command.read_only is not None:
+                    client.settings.set("transaction_read_only", str(command.read_only))
+                transaction.explicit = True
+                return "BEGIN"
+            case syntax.End():
+                if not transaction.explicit:
+                    client.notify(warning("there is no transaction in progress", SqlState.NO_ACTIVE_TRANSACTION))
+                read_only = client.settings.values["transaction_read_only"]
+                await self._end(commit := command.commit and not transaction.failed)
+                if command.chain and transaction.explicit:
+                    self.transaction.explicit = True
+                    client.settings.set("transaction_read_only", read_only)
+                return "COMMIT" if commit else "ROLLBACK"
+        if not transaction.explicit:
+            raise SqlError(SqlState.NO_ACTIVE_TRANSACTION, "savepoints can only be used in transaction blocks")
+        if command.tag == "ROLLBACK":
+            await transaction.roll_back_to(client, command.name)
+            self._warn_of_streams(transaction)
+        else:
+            (transaction.save if command.tag == "SAVEPOINT" else transaction.release)(command.name)
+        return command.tag
+
+    async def _open(self, query: commands.Query, name: str | None = None) -> Result:
+        return await reads.open_query(query, self._client, self._database, self.transaction, name)
+
+    async def _end(self, commit: bool) -> None:
+        ended, settings = self.transaction, self._client.settings
+        settings.changes = Changes((settings.changes if commit else ended.first_settings).lasting, {})
+        self.transaction = Transaction(self._database, settings, self._catalog_table)
+        self.portals.close_at_transaction_end()
+        if commit:
+            await ended.commit()
+        else:
+            await ended.roll_back()
+            self._warn_of_streams(ended)
+
+    def _warn_of_streams(self, rolled_back: Transaction) -> None:
+        if rolled_back.explicit and rolled_back.touched_streams:
+            self._client.notify(warning("writes to streams and stream DDL are not rolled back: they stay"))

@@ -1,0 +1,296 @@
+"""Binding a FROM clause: its tables, streams, subqueries and joins."""
+
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Protocol
+
+from sqlglot import exp
+
+from tailrace.catalog.pg_rows import is_private
+from tailrace.model.definitions import CQSEQ, DEFAULT_SCHEMA, WEIGHT, Derivation, Name, Relation, Stream, View
+from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.model.system import SYSTEM_STREAMS, SYSTEM_TABLES
+from tailrace.plan.plans import QueryPlan
+from tailrace.sql.bound import kinds, trees
+from tailrace.sql.bound.scope import Context, Field, Labels, Output, Scope, Source, pick
+from tailrace.sql.bound.shape import is_comma
+from tailrace.sql.lowering.continuous import Bounded
+from tailrace.sql.parse.parser import parse_stored
+from tailrace.sql.parse.query import emit_of
+from tailrace.sql.postgres.sampling import sampled
+from tailrace.sql.rules.liveness import check_replayable
+
+
+class QueryBinder(Protocol):
+    context: Context
+    aliases: Labels
+    inlines_all: bool
+    uses_session: bool
+    settings_made: list[tuple[str, str, bool]]
+
+    def query(self, node: exp.Expr, outer: Scope | None) -> tuple[exp.Expr, list[Output]]: ...
+
+    def expression(self, node: exp.Expr, scope: Scope) -> exp.Expr: ...
+
+    def inline_stream(self, node: exp.Expr, outer: Scope | None, name: str) -> tuple[Stream, QueryPlan, Bounded]: ...
+
+    def reading(
+        self, derivation: Derivation, position: int | None, is_view: bool = False
+    ) -> AbstractContextManager[None]: ...
+
+    def may_read(self, relation: Relation) -> None: ...
+
+    def need(self, oid: int) -> None: ...
+
+    def met(self, relation: Relation, position: int | None) -> int | None: ...
+
+
+def relation_name(table: exp.Expr) -> Name:
+    if not isinstance(table.this, exp.Identifier):
+        raise SqlError(SqlState.SYNTAX_ERROR, "expected the name of a table", position=trees.position_of(table))
+    return Name(table.text("db") or DEFAULT_SCHEMA, table.name)
+
+
+class FromBinder:
+    """Fills `scope` with what the clause brings into view."""
+
+    def __init__(self, binder: QueryBinder, scope: Scope) -> None:
+        self._binder = binder
+        self._scope = scope
+
+    def bind(self, first: exp.Expr, joins: list[exp.Join]) -> exp.Expr:
+        """Return the bound first item. The joins are bound in place."""
+        before = len(self._scope.fields)
+        first = self._item(first)
+        for join in joins:
+            if is_comma(join):
+                before = len(self._scope.fields)
+            self._join(join, before)
+        return first
+
+    def relation(self, item: exp.Expr, relation: Relation, names: list[str] | None = None) -> exp.Expr:
+        """`names` are what an inline derived stream's columns go by."""
+        relation = relation.as_queried if isinstance(relation, Stream) else relation
+        columns = [column for column in relation.columns if column.since <= self._binder.context.as_of]
+        outputs = renamed([Output(c.name, c.name, c.type.duck, c.type) for c in columns], names or [], "")
+        hidden = [Output(CQSEQ.name, CQSEQ.name, CQSEQ.type.duck)] if isinstance(relation, Stream) else []
+        hidden = [] if CQSEQ.name in (names or []) else hidden
+        private = [out for out, c in zip(outputs, columns, strict=True) if c == WEIGHT or is_private(relation, c)]
+        shown = [output for output in outputs if output not in private]
+        alias = self._expose(item, relation.name.name, shown, hidden + private, relation.name.schema)
+        node = _table(
+            relation.stored_name, alias, outputs + [Output("", CQSEQ.name, "BIGINT")] * isinstance(relation, Stream)
+        )
+        node.meta.update(relation=relation, position=self._binder.met(relation, trees.position_of(item)))
+        if (clause := item.meta.get("clause")) and isinstance(relation, Stream):
+            own = Scope(None, self._scope.sources[-1:], self._scope.sources[-1].fields)
+            partition = (own.resolve(column).name for column in clause.partition)
+            node.meta["window"] = clause.for_stream(relation.time_type, self._binder.context.zone, tuple(partition))
+            if clause.filter:
+                node.meta["filter"] = condition = self._binder.expression(clause.filter.copy(), own)
+                if (
+                    condition.find(exp.Select, exp.Placeholder, exp.Window, exp.AggFunc)
+                    or trees.type_of(condition) != "BOOLEAN"
+                ):
+                    message = "a window's WHERE must be a condition on the row alone"
+                    raise SqlError(SqlState.WINDOWING_ERROR, message, position=trees.position_of(clause.filter))
+        return node
+
+    def _item(self, item: exp.Expr) -> exp.Expr:
+        if nested := item.args.get("joins"):
+            item.set("joins", None)
+            first = self.bind(item, nested)
+            first.set("joins", nested)
+            return first
+        if clause := item.args.pop("sample", None):
+            bind = partial(self._binder.expression, scope=Scope())
+            return sampled(self._item(item), clause, self._scope, self._binder.aliases.new("sample"), bind)
+        trees.refuse_clauses(item, "this", "alias", "db", "expressions", "only", "ordinality", "offset")
+        inner = item.this
+        if isinstance(item, exp.Lateral):
+            if item.args.get("alias") and isinstance(inner, exp.Subquery | exp.Unnest):
+                inner.set("alias", item.args["alias"])
+            if not isinstance(inner, exp.Subquery):
+                return self._function(inner if isinstance(inner, exp.Unnest) else item, inner)
+            node = self._subquery(inner, inner.this, self._scope, "")
+            alias = node.args["alias"].pop()
+            return exp.Lateral(this=node, alias=alias)
+        if isinstance(item, exp.Values):
+            rows = exp.Values(expressions=item.expressions)
+            return self._subquery(item, rows, self._scope.parent, "")
+        if isinstance(item, exp.Subquery):
+            if not isinstance(inner, exp.Table) and not (isinstance(inner, exp.Subquery) and inner.args.get("joins")):
+                return self._subquery(item, inner, self._scope.parent, "")
+            return self._parenthesised_join(item)
+        if isinstance(inner, exp.Identifier):
+            return self._named(item)
+        return self._function(item, inner if isinstance(item, exp.Table) else item)
+
+    def _parenthesised_join(self, item: exp.Subquery) -> exp.Expr:
+        """An alias hides the names of the join's own items."""
+        sources, fields = self._scope.sources, self._scope.fields
+        first_source, first_field = len(sources), len(fields)
+        node = exp.Subquery(this=self._item(item.this))
+        if item.alias:
+            shown = [field for field in fields[first_field:] if not field.hidden]
+            outputs = renamed([Output(field.name, "", "") for field in shown], item.alias_column_names, item.alias)
+            fields[first_field:] = [Field(each.name, field.value) for each, field in zip(outputs, shown, strict=True)]
+            del sources[first_source:]
+            self._scope.add(Source(item.alias, fields[first_field:]))
+        return node
+
+    def _named(self, table: exp.Expr) -> exp.Expr:
+        position = trees.position_of(table)
+        if cte := None if table.text("db") else self._scope.cte(table.name):
+            if cte.body and (cte.inlined or self._binder.inlines_all or "clause" in table.meta):
+                return self._subquery(
+                    table, cte.body.copy(), cte.scope, table.name, [each.name for each in cte.outputs]
+                )
+            if "clause" in table.meta:
+                message = f'recursive reference to query "{table.name}" cannot have a window'
+                raise SqlError(SqlState.INVALID_RECURSION, message, position=position)
+            return _table(cte.label, self._expose(table, table.name, cte.outputs), cte.outputs)
+        relation = self._binder.context.catalog.relation(relation_name(table), position)
+        self._binder.may_read(relation)
+        if isinstance(relation, View):
+            self._binder.need(relation.oid)
+            names = [column.name for column in relation.columns]
+            return self._subquery(table, parse_stored(relation.derivation.text).tree, None, table.name, names, relation)
+        if "clause" in table.meta and relation in SYSTEM_TABLES:
+            relation = SYSTEM_STREAMS[relation.oid]
+        if "clause" in table.meta and not isinstance(relation, Stream):
+            if relation.oid < 0:
+                raise not_built(f"a window over {relation.name}", position=position)
+            what = table.meta["clause"].stands_for
+            message = f'{relation.kind} "{relation.name}" is not a stream, and so cannot have {what}'
+            raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, position=position)
+        return self.relation(table, relation)
+
+    def _subquery(
+        self,
+        item: exp.Expr,
+        query: exp.Expr,
+        outer: Scope | None,
+        name: str,
+        known_as: list[str] | None = None,
+        view: View | None = None,
+    ) -> exp.Expr:
+        """With a window after it, or ISTREAM or its like in it, it is an inline derived stream."""
+        is_stream, known_as = "clause" in item.meta or emit_of(query) is not None, known_as or []
+        with self._binder.reading(view.derivation, trees.position_of(item), is_view=True) if view else nullcontext():
+            if is_stream:
+                stream, plan, bounded = self._binder.inline_stream(query, outer, item.alias or name)
+            else:
+                query, outputs = self._binder.query(query, outer)
+        if is_stream:
+            node = self.relation(item, stream, known_as + [each.name for each in bounded.outputs[len(known_as) :]])
+            node.meta.update(inner=plan, query=bounded)
+            window = node.meta.get("window")
+            replays = window and (window.start_at is not None or window.start_after is not None)
+            if replays:
+                check_replayable(plan, trees.position_of(item))
+            return node
+        alias = self._expose(item, name, renamed(outputs, known_as, name), schema=view.name.schema if view else None)
+        return exp.Subquery(this=query, alias=trees.table_alias(alias))
+
+    def _function(self, item: exp.Expr, function: exp.Expr) -> exp.Expr:
+        """A function that returns no set is a table of one row."""
+        name, names = (
+            "unnest" if isinstance(function, exp.Unnest) else trees.function_name(function),
+            item.alias_column_names,
+        )
+        if isinstance(function, exp.Unnest):
+            function = exp.Explode(this=function.expressions[0], expressions=function.expressions[1:])
+        if not isinstance(function, exp.Func):
+            raise not_built("this in FROM", position=trees.position_of(item))
+        if trees.is_table_function(name):
+            raise not_built(f"the function {name} in FROM", position=trees.position_of(item))
+        rows = self._binder.expression(function, self._scope)
+        narrowed = rows if isinstance(rows, exp.Cast) and isinstance(rows.this, exp.Explode) else None
+        items = (
+            (narrowed.this if narrowed else rows).this
+            if narrowed or isinstance(rows, exp.Explode)
+            else exp.Array(expressions=[rows])
+        )
+        node = exp.Table(this=items if trees.function_name(items) == "generate_series" else trees.call("unnest", items))
+        [duck_type] = trees.describe(exp.Select(expressions=[exp.Star()], from_=exp.From(this=node.copy())))
+        outputs = [
+            Output("value" if "elements" in name else item.alias or name, "value", duck_type, kinds.declared(rows))
+        ]
+        if ordinality := item.args.get("ordinality") or item.args.get("offset"):
+            node.set("ordinality", True)
+            outputs.append(
+                Output(ordinality.name if isinstance(ordinality, exp.Identifier) else "ordinality", "n", "BIGINT")
+            )
+        alias = self._expose(item, name, outputs)
+        field = self._scope.sources[-1].fields[0]
+        if narrowed:
+            field.value = trees.cast(field.value, "INTEGER")
+        if "elements" in name and not names:
+            self._scope.fields.append(Field(item.alias, field.value, hidden=True))
+        node.set("alias", trees.table_alias(alias, [output.label for output in outputs]))
+        return node
+
+    def _expose(
+        self,
+        item: exp.Expr,
+        name: str,
+        outputs: list[Output],
+        hidden: list[Output] | None = None,
+        schema: str | None = None,
+    ) -> str:
+        """Bring an item's columns into view, and return its unique alias."""
+        name = item.alias or name
+        alias = self._binder.aliases.new(name)
+        fields: list[Field] = []
+        for output in renamed(outputs, item.alias_column_names, name) + (hidden or []):
+            value = trees.column(alias, output.label, output.duck_type)
+            value.meta["declared"] = output.declared
+            fields.append(Field(output.name, value, hidden=len(fields) >= len(outputs)))
+        self._scope.add(Source(name, fields, None if item.alias else schema))
+        self._scope.fields += fields
+        return alias
+
+    def _join(self, join: exp.Join, start: int) -> None:
+        """`start` is where the left side's fields begin."""
+        trees.refuse_clauses(join, "this", "on", "using", "side", "kind", "method")
+        if join.kind not in ("", "INNER", "OUTER", "CROSS") or join.method not in ("", "NATURAL"):
+            raise not_built(f"{join.method or join.kind} JOIN", position=trees.position_of(join))
+        fields, middle = self._scope.fields, len(self._scope.fields)
+        join.set("this", self._item(join.this))
+        left, right = fields[start:middle], fields[middle:]
+        if on := join.args.get("on"):
+            join.set("on", self._binder.expression(on, Scope(self._scope.parent, self._scope.sources, left + right)))
+        elif join.args.get("using") or join.method:
+            fields[start:] = _merge_using(join, left, right)
+
+
+def renamed(outputs: list[Output], names: list[str], owner: str) -> list[Output]:
+    if len(names) > len(outputs):
+        message = f'"{owner}" has {len(outputs)} columns available but {len(names)} columns specified'
+        raise SqlError(SqlState.INVALID_COLUMN_REFERENCE, message)
+    first = [Output(name, old.label, old.duck_type, old.declared) for name, old in zip(names, outputs, strict=False)]
+    return first + outputs[len(names) :]
+
+
+def _table(stored_name: str, alias: str, outputs: list[Output]) -> exp.Table:
+    node = exp.Table(this=trees.name(stored_name), alias=trees.table_alias(alias))
+    node.meta["columns"] = [(output.label, output.duck_type) for output in outputs]
+    return node
+
+
+def _merge_using(join: exp.Join, left: list[Field], right: list[Field]) -> list[Field]:
+    """a JOIN b USING (x) -> a JOIN b ON a.x = b.x, with one x in view, first"""
+    on_right = {field.name for field in right if not field.hidden}
+    names = join.args.get("using") or [trees.name(f.name) for f in left if f.name in on_right and not f.hidden]
+    merged, conditions = [], []
+    for name in names:
+        ours, theirs = pick(left, name).value, pick(right, name).value
+        conditions.append(exp.EQ(this=ours.copy(), expression=theirs.copy()))
+        either = exp.Coalesce(this=ours.copy(), expressions=[theirs.copy()])
+        merged.append(Field(name.name, {"RIGHT": theirs, "FULL": either}.get(join.side, ours)))
+    join.set("using", None)
+    join.set("method", None)
+    join.set("on", exp.and_(*conditions, copy=False) if conditions else exp.true())
+    used = {field.name for field in merged}
+    return merged + [field for field in left + right if field.name not in used]

@@ -1,0 +1,65 @@
+"""Calls of users' own functions: those written in SQL are put in line, and those in Python get their real name."""
+
+from itertools import islice
+
+from sqlglot import exp
+
+from tailrace.duck.functions import LOADED
+from tailrace.model.definitions import DEFAULT_SCHEMA, Function, FunctionName
+from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.types import SqlType
+from tailrace.sql.bind.from_clause import QueryBinder
+from tailrace.sql.bound import kinds, trees
+from tailrace.sql.bound.scope import Field, Scope
+from tailrace.sql.parse.tokens import Tokens, tokenize
+from tailrace.sql.postgres import casts
+
+MAX_INLINED_NODES = 20_000
+
+
+def bind_call(node: exp.Expr, binder: QueryBinder, scope: Scope) -> exp.Expr | None:
+    """Return None unless the node calls a user's function."""
+    qualified = isinstance(node, exp.Dot) and isinstance(node.this, exp.Identifier)
+    call = node.expression if qualified else node
+    if not (isinstance(call, exp.Anonymous) or "name" in call.meta):
+        return None
+    name = FunctionName(node.this.name if qualified else DEFAULT_SCHEMA, trees.function_name(call))
+    if isinstance(function := binder.context.catalog.find(name), Function):
+        binder.need(function.oid)
+        arguments = _arguments(call, name.name, [parameter.type for parameter in function.parameters], binder, scope)
+        return bind_body(function, arguments, binder)
+    if not qualified and (python := LOADED.get(name.name)):
+        return trees.call(python.duck_name, *_arguments(call, name.name, list(python.parameters), binder, scope))
+    return None
+
+
+def bind_body(function: Function, arguments: list[exp.Expr], binder: QueryBinder) -> exp.Expr:
+    named = [Field(parameter.name, value) for parameter, value in zip(function.parameters, arguments, strict=True)]
+    numbered = [Field(f"${number}", value) for number, value in enumerate(arguments, 1)]
+    text = function.derivation.text
+    with binder.reading(function.derivation, None):
+        body = binder.expression(Tokens(text, tokenize(text)).tree(exp.Condition), Scope(fields=named + numbered))
+    if next(islice(body.walk(), MAX_INLINED_NODES, None), None) is not None:
+        raise SqlError(SqlState.TOO_COMPLEX, f"the call of {function.name} is too large once it is put in line")
+    result: exp.Expr = casts.converted(body, function.returns, explicit=True)
+    if function.strict and arguments:
+        all_given = exp.and_(*(exp.Paren(this=each.copy()).is_(exp.Null()).not_() for each in arguments), copy=False)
+        result = kinds.declare(exp.Case(ifs=[exp.If(this=all_given, true=result)]), function.returns)
+    return result
+
+
+def _arguments(call: exp.Expr, name: str, wanted: list[SqlType], binder: QueryBinder, scope: Scope) -> list[exp.Expr]:
+    # Where another dialect has a function of this name, sqlglot has sorted the arguments into its slots.
+    given = (
+        call.expressions
+        if isinstance(call, exp.Anonymous)
+        else sorted(call.iter_expressions(), key=lambda each: trees.position_of(each) or 0)
+    )
+    if len(given) != len(wanted):
+        message, hint = (
+            f"function {name} does not take {len(given)} arguments",
+            f"It is {name}({', '.join(map(str, wanted))}).",
+        )
+        raise SqlError(SqlState.UNDEFINED_FUNCTION, message, hint=hint, position=trees.position_of(call))
+    bound = [binder.expression(argument, scope) for argument in given]
+    return [casts.converted(value, kind) for value, kind in zip(bound, wanted, strict=True)]

@@ -1,0 +1,105 @@
+"""Rewrites of a query's clauses that need no names resolved."""
+
+from sqlglot import exp
+
+from tailrace.model.definitions import Stream
+from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.types import SqlType, from_duck
+from tailrace.sql.bound import kinds, shape, trees
+from tailrace.sql.bound.scope import Output
+from tailrace.sql.postgres import casts
+
+TAIL = ("with_", "order", "limit", "offset")
+
+
+def unify_columns(node: exp.SetOperation, index: int, outputs: tuple[Output, Output]) -> SqlType | None:
+    """Give a constant on one side the type of the other, and return any hidden type."""
+    hidden = next((each.declared for each in outputs if each.declared and each.declared.is_hidden), None)
+    for side, output, other in zip((node.this, node.expression), outputs, outputs[::-1], strict=True):
+        value = select.expressions[index].this if isinstance(select := side.unnest(), exp.Select) else None
+        if value is not None and kinds.is_untyped(value):
+            if hidden or other.duck_type not in ("VARCHAR", '"NULL"'):
+                casts.replace(value, (hidden or from_duck(other.duck_type)).unlimited)
+        elif (
+            hidden
+            and hidden.name in ("inet", "cidr")
+            and not (output.declared and output.declared.name in ("inet", "cidr"))
+        ):
+            raise SqlError(SqlState.DATATYPE_MISMATCH, f"{node.key.upper()} cannot match {hidden} with another type")
+    return hidden
+
+
+def as_select(node: exp.Expr) -> exp.Expr:
+    """VALUES ... ORDER BY x, or (query) ORDER BY x, as a query that has that tail."""
+    tail = {key: node.args[key].pop() for key in TAIL if node.args.get(key)}
+    inner = node.this.unnest() if isinstance(node, exp.Subquery) else None
+    if isinstance(inner, exp.Select | exp.SetOperation) and not any(
+        inner.args.get(key) for key in (*tail, "limit", "offset")
+    ):
+        for key, clause in tail.items():
+            inner.set(key, clause)
+        return inner
+    if isinstance(node, exp.Values):
+        select = exp.Select(**tail)
+        select.meta["rows"] = node.expressions
+        return select
+    select = exp.Select(expressions=[exp.Star()], from_=exp.From(this=exp.Subquery(this=node.this)), **tail)
+    # ISTREAM and its kin are for the whole, and would otherwise make the inner query a stream.
+    if emit := shape.branches(node.this)[0].meta.pop("emit", None):
+        select.meta["emit"] = emit
+    return select
+
+
+def select_from_recursive(alias: exp.TableAlias, body: exp.Expr) -> exp.Expr:
+    """Return a recursive WITH query as a subquery that stands alone, which an inline derived stream needs."""
+    clause = exp.With(expressions=[exp.CTE(this=body, alias=alias.copy())], recursive=True)
+    clause.meta["alone"] = True
+    return exp.Select(expressions=[exp.Star()], from_=exp.From(this=exp.Table(this=alias.this.copy())), with_=clause)
+
+
+def drop_unused_ctes(query: exp.Expr) -> None:
+    """In a bound query. The streams in a WITH query whose every use has a window must not make this one tick."""
+    if not (clause := query.args.get("with_")):
+        return
+    for cte in reversed(list(clause.expressions)):
+        own = {id(table) for table in cte.find_all(exp.Table)}
+        is_used = any(table.name == cte.alias and id(table) not in own for table in query.find_all(exp.Table))
+        if not is_used and any(isinstance(table.meta.get("relation"), Stream) for table in cte.find_all(exp.Table)):
+            (cte if len(clause.expressions) > 1 else clause).pop()
+
+
+def inline_named_windows(select: exp.Select) -> None:
+    """f() OVER w ... WINDOW w AS (ORDER BY a)  ->  f() OVER (ORDER BY a)"""
+    definitions, named = select.args.pop("windows", None) or [], dict[str, exp.Expr]()
+    for window in [*definitions, *(node for node in trees.own_nodes(select) if isinstance(node, exp.Window))]:
+        if base := window.args.pop("alias", None):
+            if base.name not in named:
+                raise SqlError(
+                    SqlState.UNDEFINED_OBJECT, f'window "{base.name}" does not exist', position=trees.position_of(base)
+                )
+            for key, value in named[base.name].copy().args.items():
+                if key in ("partition_by", "order", "spec") and not window.args.get(key):
+                    window.set(key, value)
+        if isinstance(window.this, exp.Identifier):
+            named[window.name] = window
+
+
+def output_index(key: exp.Expr, outputs: list[Output], projections: list[exp.Expr] | None) -> int | None:
+    if isinstance(key, exp.Literal) and key.is_int:
+        if not 1 <= int(key.name) <= len(outputs):
+            message = f"position {key.name} is not in select list"
+            raise SqlError(SqlState.INVALID_COLUMN_REFERENCE, message, position=trees.position_of(key))
+        return int(key.name) - 1
+    if not isinstance(key, exp.Column) or key.table:
+        return None
+    found = [index for index, output in enumerate(outputs) if output.name == key.name]
+    if any(projections is None or projections[index].this != projections[found[0]].this for index in found[1:]):
+        raise SqlError(SqlState.AMBIGUOUS_COLUMN, f'"{key.name}" is ambiguous', position=trees.position_of(key))
+    return found[0] if found else None
+
+
+def force_aggregation(select: exp.Select) -> None:
+    """advance_agg and wtime become constants, but must still fold their query's rows into one."""
+    if any(node.meta.get("aggregate") for node in trees.own_nodes(select)) and not trees.is_grouped(select):
+        always = exp.GTE(this=exp.Count(this=exp.Star()), expression=exp.Literal.number(0))
+        select.set("having", exp.Having(this=always))

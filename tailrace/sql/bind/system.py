@@ -1,0 +1,252 @@
+"""Functions and casts that look at the catalog or the session. The catalog's are queries, put in line like users'."""
+
+import re
+
+from sqlglot import exp
+
+from tailrace.catalog.pg_rows import description_of
+from tailrace.duck.quoting import as_written, literal
+from tailrace.model import types
+from tailrace.model.definitions import DEFAULT_SCHEMA, Column
+from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.model.times import format_instant
+from tailrace.model.types import SqlType
+from tailrace.sql.bind.from_clause import QueryBinder
+from tailrace.sql.bound import kinds, trees
+from tailrace.sql.bound.scope import Context, Field, Output, Scope, SessionFacts
+from tailrace.sql.bound.type_names import sql_type
+from tailrace.sql.lowering.continuous import columns_of
+from tailrace.sql.parse.tokens import Tokens, tokenize
+from tailrace.sql.postgres import casts
+from tailrace.sql.postgres.built_calls import constant_text
+
+# For each type of reference: the table that it points into, and the column with its name.
+_REFERENCES = {
+    "regclass": ("pg_class", "_name"),
+    "regtype": ("pg_type", "_name"),
+    "regproc": ("pg_proc", "proname"),
+    "regnamespace": ("pg_namespace", "nspname"),
+    "regrole": ("pg_roles", "rolname"),
+}
+_MISSING = {
+    "regclass": SqlState.UNDEFINED_TABLE,
+    "regproc": SqlState.UNDEFINED_FUNCTION,
+    "regnamespace": SqlState.UNDEFINED_SCHEMA,
+}
+
+
+def _lookup(value: str, table: str, key: str = "oid") -> str:
+    return f"(SELECT {value} FROM pg_catalog.{table} WHERE {key} = $1::oid)"
+
+
+_MODIFIER = (
+    "CASE WHEN $2::integer < 4 OR $2::integer IS NULL THEN '' WHEN $1::oid IN (1700, 1231) THEN "
+    "'(' || ($2::integer - 4) / 65536 || ',' || ($2::integer - 4) % 65536 || ')' ELSE '(' || $2::integer - 4 || ')' END"
+)
+_DESCRIPTION = "(SELECT description FROM pg_catalog.pg_description WHERE objoid = $1::oid AND objsubid = {})"
+_FUNCTIONS = {
+    "format_type": rf"regexp_replace({_lookup('_name', 'pg_type')}, '(\[\])?$', {_MODIFIER} || '\1')",
+    "pg_get_expr": "$1::text",
+    "pg_get_viewdef": "(SELECT _query FROM pg_catalog.pg_class WHERE oid = $1::regclass AND relkind = 'v')",
+    "pg_get_constraintdef": _lookup("_definition", "pg_constraint"),
+    "pg_get_indexdef": _lookup(
+        "CASE WHEN $2::integer > 0 THEN _columns[$2::integer] ELSE _definition END", "pg_index", "indexrelid"
+    ),
+    "pg_get_function_result": _lookup("_result", "pg_proc"),
+    "pg_get_function_arguments": _lookup("_arguments", "pg_proc"),
+    "pg_get_function_identity_arguments": _lookup("_arguments", "pg_proc"),
+    "pg_get_serial_sequence": "(SELECT _sequence FROM pg_catalog.pg_attribute "
+    "WHERE attrelid = $1::regclass AND attname = $2)",
+    "pg_get_userbyid": _lookup("rolname", "pg_roles"),
+    "pg_table_is_visible": _lookup("relnamespace IN (11, 2200)", "pg_class"),
+    "pg_function_is_visible": _lookup("pronamespace IN (11, 2200)", "pg_proc"),
+    "pg_type_is_visible": _lookup("true", "pg_type"),
+    "pg_collation_is_visible": _lookup("true", "pg_collation"),
+    "obj_description": _DESCRIPTION.format(0),
+    "col_description": _DESCRIPTION.format("$2::integer"),
+    "pg_encoding_to_char": "(CASE WHEN $1::integer = 6 THEN 'UTF8' ELSE '' END)::name",
+    "pg_client_encoding": "'UTF8'::name",
+    "current_schema": f"{literal(DEFAULT_SCHEMA)}::name",
+    "current_schemas": f"CASE WHEN $1 THEN '{{pg_catalog,{DEFAULT_SCHEMA}}}' ELSE '{{{DEFAULT_SCHEMA}}}'::name[] END",
+    # These are about what Tailrace does not have, or does not measure.
+    "pg_my_temp_schema": "0::oid",
+    "pg_is_other_temp_schema": "false",
+    "pg_is_in_recovery": "false",
+    "pg_relation_is_publishable": "false",
+    "pg_advisory_unlock_all": "''::text",
+    "pg_partition_ancestors": "unnest('{}'::oid[])",
+    **dict.fromkeys(("shobj_description", "pg_get_statisticsobjdef_columns", "pg_get_partkeydef"), "NULL::text"),
+    **dict.fromkeys(("pg_get_triggerdef", "pg_get_ruledef"), "NULL::text"),
+    **dict.fromkeys(
+        ("pg_table_size", "pg_relation_size", "pg_total_relation_size", "pg_database_size"), "NULL::bigint"
+    ),
+}
+_PRIVILEGES = {
+    **{f"has_{kind}_privilege": "regclass" for kind in ("table", "column", "any_column")},
+    "has_schema_privilege": "regnamespace",
+    **dict.fromkeys(("has_database_privilege", "has_function_privilege")),
+}
+# Tools compute these names, with schemas and quotes of their own.
+_IS_RELATION = (
+    "(SELECT bool_or(true) FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace "
+    """WHERE lower(replace($1, '"', '')) IN (lower(c.relname), lower(n.nspname || '.' || c.relname)))"""
+)
+_MOST_ARGUMENTS = 3
+_OF_SESSION = ("current_user", "session_user", "user", "current_role", "current_database", "current_catalog")
+
+
+def bind_session_call(node: exp.Expr, binder: QueryBinder, scope: Scope) -> exp.Expr | None:
+    """Return None unless the node is one of these functions."""
+    is_bare = isinstance(node, exp.Column) and not node.table and node.name in ("user", "current_role")
+    name = node.name if is_bare and not scope.resolves(node.name) else trees.function_name(node)
+    is_known = name in (*_FUNCTIONS, *_OF_SESSION, "current_setting", "set_config", "pg_backend_pid")
+    if not is_known and not (name.startswith("to_") and name[3:] in _REFERENCES) and name not in _PRIVILEGES:
+        return None
+    given = (
+        []
+        if is_bare
+        else [
+            binder.expression(each, scope) for each in node.iter_expressions() if not isinstance(each, exp.Identifier)
+        ]
+    )
+    if name in _FUNCTIONS:
+        return _inlined(_FUNCTIONS[name], given, binder)
+    if name.startswith("to_") and given:
+        return _reference(given[0], types.named(name[3:]), binder, must_exist=False)
+    if (session := binder.context.session) is None:
+        raise not_built(f"{name} in a definition or on this port", position=trees.position_of(node))
+    binder.uses_session = True
+    if name in _OF_SESSION:
+        return casts.converted(
+            exp.Literal.string(session.database if "catalog" in name or "database" in name else session.user),
+            types.NAME,
+        )
+    if name == "pg_backend_pid":
+        return exp.Literal.number(session.process_id)
+    if name in _PRIVILEGES:
+        names_user = len(given) > (3 if name == "has_column_privilege" else 2)
+        if not binder.context.role.is_administrator or (
+            names_user and constant_text(given[0], "a role") != session.user
+        ):
+            raise not_built(f"{name} for another role than the administrator who asks")
+        return _privilege(name, given[names_user:], binder)
+    return _setting(name, given, binder, session)
+
+
+def _privilege(function: str, given: list[exp.Expr], binder: QueryBinder) -> exp.Expr:
+    """An administrator may do anything to what exists. A constant name that does not is an error; else it is NULL."""
+    if len(given) != (3 if function == "has_column_privilege" else 2):
+        raise SqlError(SqlState.UNDEFINED_FUNCTION, f"function {function} does not take these arguments")
+    if (kind := _PRIVILEGES[function]) is None:
+        return exp.true()
+    source = kinds.type_of(given[0])
+    if kind == "regclass" and source and source.is_text and given[0].find(exp.Column):
+        return _inlined(_IS_RELATION, given[:1], binder)
+    target = _reference(given[0], types.named(kind), binder, must_exist=True)
+    return _inlined(_lookup("true", _REFERENCES[kind][0]), [target], binder)
+
+
+def bind_oid_cast(node: exp.Expr, binder: QueryBinder) -> exp.Expr | None:
+    """Return None unless this casts between an oid and a name."""
+    if not isinstance(node, exp.Cast) or node.to.is_type("timestamp", "timestamptz"):
+        return None
+    target, source = sql_type(node.to, trees.position_of(node)), kinds.declared(node.this)
+    if target.name in _REFERENCES and not target.array:
+        return _reference(node.this, target, binder, must_exist=True)
+    return _name_of(node.this, source, binder) if source and source.name in _REFERENCES and target.is_text else None
+
+
+def with_names_for_oids(
+    tree: exp.Expr, outputs: list[Output], binder: QueryBinder
+) -> tuple[exp.Expr, tuple[Column, ...]]:
+    """A client sees a regclass or its like as its name."""
+    columns = list(columns_of(outputs))
+    for index, column in enumerate(columns):
+        if column.type.name in _REFERENCES and not column.type.array and isinstance(tree, exp.Select):
+            alias = tree.expressions[index]
+            alias.set("this", _name_of(alias.this, column.type, binder))
+            columns[index] = Column(column.name, types.TEXT)
+    return tree, tuple(columns)
+
+
+def at_transaction_time(tree: exp.Expr, context: Context) -> exp.Expr:
+    """In a statement that runs once, now() is when its transaction began."""
+    if context.session is None:
+        return tree
+    holder = exp.Paren(this=tree)
+    for node in list(holder.find_all(exp.CurrentTimestamp)):
+        if not node.meta.get("is_present"):
+            node.replace(
+                trees.cast(exp.Literal.string(f"{format_instant(context.session.began)}+00"), types.TIMESTAMPTZ.duck)
+            )
+    result: exp.Expr = holder.this.pop()
+    return result
+
+
+def _inlined(body: str, arguments: list[exp.Expr], binder: QueryBinder) -> exp.Expr:
+    padded = [*arguments, *(exp.Null() for _ in range(_MOST_ARGUMENTS))]
+    scope = Scope(fields=[Field(f"${number}", value) for number, value in enumerate(padded, 1)])
+    return binder.expression(Tokens(body, tokenize(body)).tree(exp.Condition), scope)
+
+
+def _name_of(node: exp.Expr, source: SqlType, binder: QueryBinder) -> exp.Expr:
+    table, column = _REFERENCES[source.name]
+    body = f"coalesce({_lookup(f'{column}::text', table)}, CASE WHEN $1::oid = 0 THEN '-' ELSE $1::oid::text END)"
+    return kinds.declare(_inlined(body, [node], binder), types.TEXT)
+
+
+def _reference(node: exp.Expr, target: SqlType, binder: QueryBinder, must_exist: bool) -> exp.Expr:
+    table, column = _REFERENCES[target.name]
+    if "parameter" in node.meta:
+        node = casts.converted(node, types.TEXT)
+    source, constant = kinds.type_of(node), node.this if isinstance(node, exp.Cast) else node
+    if (
+        (source and not source.is_text)
+        or isinstance(constant, exp.Null)
+        or (constant.is_string and constant.name.isdecimal())
+    ):
+        return kinds.declare(trees.cast(node, target.duck), target)
+    if not constant.is_string:
+        return kinds.declare(
+            _inlined(f"(SELECT min(oid) FROM pg_catalog.{table} WHERE {column} = $1)", [node], binder), target
+        )
+    session = binder.context.session
+    rows = description_of(binder.context.catalog, session.database if session else "").rows[table]
+    wanted = _plain_name(constant.name, target)
+    oid = next((row["oid"] for row in rows if row[column] == wanted), None)
+    if oid is None and must_exist:
+        kind = {"regclass": "relation", "regproc": "function", "regnamespace": "schema"}.get(
+            target.name, target.name[3:]
+        )
+        raise SqlError(_MISSING.get(target.name, SqlState.UNDEFINED_OBJECT), f'{kind} "{constant.name}" does not exist')
+    return kinds.declare(trees.cast(exp.Null() if oid is None else exp.Literal.number(oid), target.duck), target)
+
+
+def _plain_name(text: str, target: SqlType) -> str | None:
+    """Return a name as the catalog spells it."""
+    tokens = Tokens(text, tokenize(text))
+    try:
+        if target.name == "regtype":
+            return sql_type(tokens.tree(exp.DataType)).long_name
+        name = tokens.name()
+    except SqlError:
+        return None
+    if target.name != "regclass":
+        return name.name
+    return f"{as_written(name.schema)}." * (name.schema not in (DEFAULT_SCHEMA, "pg_catalog")) + as_written(name.name)
+
+
+def _setting(function: str, given: list[exp.Expr], binder: QueryBinder, session: SessionFacts) -> exp.Expr:
+    if len(given) not in ((1, 2) if function == "current_setting" else (3,)):
+        raise SqlError(SqlState.UNDEFINED_FUNCTION, f"function {function} does not take {len(given)} arguments")
+    name = constant_text(given[0], "a setting's name").lower()
+    is_set = len(given) > 1 and bool(re.search("true|'t'", given[-1].sql(), re.IGNORECASE))
+    if function == "set_config":
+        binder.settings_made.append((name, value := constant_text(given[1], "a setting's value"), is_set))
+        casts.converted(given[2], types.BOOLEAN)
+        return casts.converted(exp.Literal.string(value), types.TEXT)
+    if name and name not in session.settings and not is_set:
+        raise SqlError(SqlState.UNDEFINED_OBJECT, f'unrecognized configuration parameter "{name}"')
+    return casts.converted(
+        exp.Literal.string(session.settings[name]) if name in session.settings else exp.Null(), types.TEXT
+    )

@@ -1,0 +1,318 @@
+"""Building, asking about and printing bound syntax trees.
+
+In a bound tree every source has an alias that is unique in the statement, and every column is qualified by one.
+Nodes carry these facts in their `meta`:
+
+    Column, Placeholder   "type": its DuckDB type; for a column also "declared", its SqlType if known
+    Table                 "columns": the label and DuckDB type of each column; "relation" unless it is a CTE;
+                          "window" if it is a live stream, and "inner", its plan, if that is an inline derived one,
+                          and then "query", as bound, if the user wrote it
+
+A Placeholder stands for a bound of the window, and is named after its `Bound`.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+from sqlglot import ErrorLevel, exp
+from sqlglot.errors import UnsupportedError
+
+from tailrace.duck.connection import calculator
+from tailrace.duck.quoting import identifier
+from tailrace.duck.templates import filled
+from tailrace.model.errors import not_built
+from tailrace.sql.bound.function_table import BUILT, OVERLOADS, SYNOPSES
+
+_TEMPLATE = "\0template"
+_CALL_WRAPPERS = (exp.Filter, exp.WithinGroup, exp.IgnoreNulls, exp.Window)
+_VOLATILE_NODES = (
+    *(exp.Rand, exp.Uuid, exp.TableSample, exp.CurrentTimestamp, exp.CurrentDate, exp.CurrentTime),
+    *(exp.Localtimestamp, exp.Localtime),
+)
+_VOLATILE_NAMES = {"random", "uuidv4", "uuidv7", "gen_random_uuid", "nextval", "today", "get_current_timestamp", "age"}
+_SMALL_INTEGERS = ("SMALLINT", "INTEGER")
+_SAFE_NODES = (
+    *(exp.Column, exp.Identifier, exp.Literal, exp.Boolean, exp.Null, exp.Star, exp.Paren, exp.Where, exp.Distinct),
+    *(exp.And, exp.Or, exp.Not, exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE, exp.NullSafeEQ, exp.NullSafeNEQ),
+    *(exp.Is, exp.In, exp.Between, exp.Case, exp.If, exp.Coalesce, exp.Like, exp.Lower, exp.Upper, exp.Length),
+)
+
+
+def to_sql(node: exp.Expr) -> str:
+    if any(map(is_template, node.find_all(exp.Anonymous))):
+        node = exp.Paren(this=node.copy())
+        for each in reversed(list(filter(is_template, node.find_all(exp.Anonymous)))):
+            text, *arguments = each.expressions
+            each.replace(raw(filled(text.name, *map(to_sql, arguments))))
+        node = node.this
+    try:
+        return node.sql("duckdb", unsupported_level=ErrorLevel.RAISE, comments=False)
+    except UnsupportedError as error:
+        raise not_built(f"this form of SQL ({error})") from None
+
+
+def raw(sql: str) -> exp.Expr:
+    """Wrap DuckDB text, in which all names are already quoted."""
+    return exp.Var(this=sql)
+
+
+def template(text: str, *arguments: exp.Expr) -> exp.Expr:
+    """Return a node for one of `duck.templates`. Its arguments stay trees, so that planning sees into them."""
+    return call(_TEMPLATE, exp.Literal.string(text), *arguments)
+
+
+def cannot_fail(node: exp.Expr) -> exp.Expr:
+    """Mark a template that can raise no error of its own."""
+    node.meta["cannot_fail"] = True
+    return node
+
+
+def is_template(node: exp.Expr) -> bool:
+    return isinstance(node, exp.Anonymous) and node.this == _TEMPLATE
+
+
+def name(text: str) -> exp.Identifier:
+    return exp.Identifier(this=text, quoted=True)
+
+
+def column(source: str, label: str, duck_type: str) -> exp.Column:
+    node = exp.Column(this=name(label), table=name(source))
+    node.meta["type"] = duck_type
+    return node
+
+
+def aliased(node: exp.Expr, label: str) -> exp.Alias:
+    return exp.Alias(this=node, alias=name(label))
+
+
+def table_alias(alias: str, labels: list[str] | None = None) -> exp.TableAlias:
+    return exp.TableAlias(this=name(alias), columns=[name(label) for label in labels or []])
+
+
+def cast(node: exp.Expr, duck_type: str) -> exp.Cast:
+    result = exp.Cast(this=node, to=_data_type(duck_type).copy())
+    result.meta["described"] = duck_type
+    return result
+
+
+def changes_nothing(node: exp.Cast) -> bool:
+    return node.this.meta.get("type") in ("TIMESTAMP", "TIMESTAMP WITH TIME ZONE") and node.to == _data_type(
+        node.this.meta["type"]
+    )
+
+
+@cache
+def _data_type(duck_type: str) -> exp.DataType:
+    return exp.DataType.build(duck_type, dialect="duckdb")
+
+
+def call(function: str, *arguments: exp.Expr) -> exp.Anonymous:
+    return exp.Anonymous(this=function, expressions=list(arguments))
+
+
+def ordinal(index: int) -> exp.Expr:
+    return exp.Literal.number(index + 1)
+
+
+def key_bytes(values: Mapping[str, str], leading: Sequence[tuple[str, exp.Expr]] = ()) -> str:
+    """Return SQL for bytes that compare as these values do, given with their types, after any `leading` sort keys."""
+    parts = []
+    for sql, key in leading:
+        nulls = "FIRST" if key.args.get("nulls_first") else "LAST"
+        parts.append(f"{sql}, '{'DESC' if key.args.get('desc') else 'ASC'} NULLS {nulls}'")
+    # A day and 24 hours are equal.
+    parts += [f"{f'epoch({sql})' if kind == 'INTERVAL' else sql}, 'ASC NULLS LAST'" for sql, kind in values.items()]
+    # Without the text at the end, a short key would be a BIGINT.
+    return f"create_sort_key({', '.join(parts)}, '', 'ASC NULLS LAST')" if parts else "''::BLOB"
+
+
+def position_of(node: exp.Expr) -> int | None:
+    return min((each.meta["start"] + 1 for each in node.walk() if "start" in each.meta), default=None)
+
+
+def refuse_clauses(node: exp.Expr, *allowed: str) -> None:
+    """sqlglot reads many dialects' clauses. Any that we do not handle must not be dropped in silence."""
+    for key, value in node.args.items():
+        if value and key not in allowed:
+            first: Any = value[0] if isinstance(value, list) else value
+            clause = {"locks": "FOR UPDATE", "sample": "TABLESAMPLE", "match": "MATCH_RECOGNIZE"}.get(key, key.upper())
+            raise not_built(clause.rstrip("_"), position=position_of(first if isinstance(first, exp.Expr) else node))
+
+
+def conjuncts(condition: exp.Expr) -> list[exp.Expr]:
+    inner = condition
+    while isinstance(inner, exp.Paren):
+        inner = inner.this
+    return conjuncts(inner.this) + conjuncts(inner.expression) if isinstance(inner, exp.And) else [condition]
+
+
+def guarded(condition: exp.Expr, wanted: bool = True) -> exp.Expr:
+    """Return what is true just where a condition has the `wanted` value, and skips what earlier operands decide.
+
+    a = 0 OR 1 / a > 2  ->  CASE WHEN a = 0 THEN true WHEN 1 / a > 2 THEN true ELSE false END
+
+    DuckDB does so in a plain WHERE, but not wherever planning may move a condition.
+    """
+    inner = condition.unnest() if isinstance(condition, exp.Paren) else condition
+    if isinstance(inner, exp.Not) and inner.find(exp.Connector) and can_fail(inner):
+        return guarded(inner.this, not wanted)
+    if not (isinstance(inner, exp.And | exp.Or) and can_fail(inner)):
+        return condition.copy() if wanted else exp.Not(this=exp.Paren(this=condition.copy()))
+    needs_all = isinstance(inner, exp.And) == wanted
+    operands = [guarded(each, wanted) for each in inner.flatten(unnest=False)]
+    deciding = [exp.Paren(this=each).is_(exp.true()).not_(copy=False) for each in operands] if needs_all else operands
+    cases = [exp.If(this=each, true=exp.Boolean(this=not needs_all)) for each in deciding]
+    return exp.Case(ifs=cases, default=exp.Boolean(this=needs_all))
+
+
+def function_name(node: exp.Expr) -> str:
+    if isinstance(node, exp.Anonymous):
+        return node.name.lower()
+    return str(node.meta.get("name", node.sql_name().lower())) if isinstance(node, exp.Func) else ""
+
+
+def core_of(node: exp.Expr) -> exp.Expr:
+    """Return the call inside any FILTER, WITHIN GROUP and OVER."""
+    while isinstance(node, _CALL_WRAPPERS) and node.this is not None:
+        node = node.this
+    return node
+
+
+def whole_call(node: exp.Expr) -> exp.Expr:
+    """Return a call together with any FILTER, WITHIN GROUP and OVER."""
+    while isinstance(node.parent, _CALL_WRAPPERS) and node.arg_key == "this":
+        node = node.parent
+    return node
+
+
+@cache
+def _function_names(kind: str) -> frozenset[str]:
+    found = calculator().query(f"SELECT function_name FROM duckdb_functions() WHERE function_type LIKE '{kind}'")
+    return frozenset(found[0].to_pylist())
+
+
+def is_table_function(function: str) -> bool:
+    """Of DuckDB's, which read files and its own state."""
+    return function in _function_names("table%") and function not in ("generate_series", "unnest", "repeat")
+
+
+def is_built_in(function: str) -> bool:
+    return function in _function_names("%") or function in (
+        *OVERLOADS,
+        *BUILT,
+        *SYNOPSES,
+        "window_start",
+        "window_mid",
+        "window_end",
+        "window_shed",
+        "advance_agg",
+        "wtime",
+    )
+
+
+def is_over(node: exp.Expr) -> bool:
+    return isinstance(node, exp.Window)
+
+
+def is_aggregate(node: exp.Expr) -> bool:
+    """Is this a call that folds its query's rows, and so has no OVER?"""
+    name = function_name(node)
+    folds = isinstance(node, exp.AggFunc) or name in SYNOPSES or (bool(name) and name in _function_names("aggregate"))
+    return folds and not isinstance(whole_call(node), exp.Window)
+
+
+def own_nodes(node: exp.Expr) -> Iterator[exp.Expr]:
+    """Walk a query or expression, but not into the queries inside it."""
+    return node.walk(prune=lambda each: each is not node and isinstance(each, exp.Select | exp.SetOperation))
+
+
+def is_grouped(select: exp.Expr) -> bool:
+    """meta["grouped"] marks a Select whose aggregates have been replaced by text."""
+    declared = select.args.get("group") or select.args.get("having") or select.meta.get("grouped")
+    return bool(declared) or any(map(is_aggregate, own_nodes(select)))
+
+
+def is_volatile(node: exp.Expr) -> bool:
+    return isinstance(node, _VOLATILE_NODES) or function_name(node) in _VOLATILE_NAMES
+
+
+def can_fail(node: exp.Expr) -> bool:
+    """Might some row make this expression raise an error? When in doubt, it might."""
+    return not all(isinstance(each, _SAFE_NODES) or _is_safe_arithmetic(each) for each in node.walk())
+
+
+def query_can_fail(query: exp.Expr) -> bool:
+    """Like `can_fail`, for a query that at most filters and makes plain aggregates of one table."""
+    parts = (exp.Select, exp.Alias, exp.From, exp.Table, exp.TableAlias, exp.Group, exp.Having, exp.Filter, exp.Count)
+    folds = (exp.Sum, exp.Avg, exp.Min, exp.Max, exp.First, exp.Last)
+    has_decimals = any(node.meta.get("type", "").startswith("DECIMAL(38") for node in query.find_all(exp.Column))
+    safe = (*_SAFE_NODES, *parts, *folds)
+    return has_decimals or not all(isinstance(each, safe) or _is_safe_arithmetic(each) for each in query.walk())
+
+
+def _is_safe_arithmetic(node: exp.Expr) -> bool:
+    """DuckDB's doubles overflow to infinity."""
+    if (
+        isinstance(node, exp.DataType)
+        or "cannot_fail" in node.meta
+        or (isinstance(node, exp.Cast) and node.meta.get("checked"))
+    ):
+        return True
+    if (
+        isinstance(node, exp.Cast)
+        and isinstance(node.this, exp.Sum)
+        and node.this.this.meta.get("type") in _SMALL_INTEGERS
+    ):
+        return True
+    if isinstance(node, exp.Neg) and isinstance(node.this, exp.Literal):
+        return True
+    return isinstance(node, exp.Add | exp.Sub | exp.Mul | exp.Neg | exp.Cast) and _is_double(node)
+
+
+def _is_double(node: exp.Expr) -> bool:
+    if isinstance(node, exp.Add | exp.Sub | exp.Mul):
+        return _is_double(node.this) or _is_double(node.expression)
+    if isinstance(node, exp.Paren | exp.Neg | exp.Sum | exp.Avg | exp.Min | exp.Max):
+        return _is_double(node.this)
+    if isinstance(node, exp.Cast):
+        return node.to.is_type("double") and node.this.meta.get("type") in ("FLOAT", "DOUBLE", "INTEGER", "BIGINT")
+    return node.meta.get("type") == "DOUBLE"
+
+
+def types_of(nodes: list[exp.Expr]) -> list[str]:
+    """Return the DuckDB types of bound expressions."""
+    unknown = [node.copy() for node in nodes if "type" not in node.meta]
+    found = iter(describe(exp.Select(expressions=unknown)) if unknown else [])
+    return [node.meta["type"] if "type" in node.meta else next(found) for node in nodes]
+
+
+def type_of(node: exp.Expr) -> str:
+    return types_of([node])[0]
+
+
+def describe(query: exp.Expr) -> list[str]:
+    """Check a bound query, and return the DuckDB types of its columns.
+
+    The server has no tables, so each is replaced by an empty one, and each outer column by a NULL.
+    """
+    query = query.copy()
+    inner = {alias.name for alias in query.find_all(exp.TableAlias)}
+    for node in list(query.find_all(exp.Table, exp.Column, exp.Placeholder)):
+        if isinstance(node, exp.Table):
+            if "columns" in node.meta:
+                node.set("this", empty_table(node))
+        elif "type" in node.meta and node.text("table") not in inner:
+            # A bare NULL would make its whole expression one. But DuckDB takes no subquery as a RANGE frame's key.
+            null, in_over = _null(node.meta["type"]), node.find_ancestor(exp.Ordered) and node.find_ancestor(exp.Window)
+            node.replace(raw(null if in_over else f"(SELECT {null})"))
+    return calculator().describe(to_sql(query))
+
+
+def empty_table(table: exp.Table) -> exp.Expr:
+    nulls = ", ".join(f"{_null(kind)} AS {identifier(label)}" for label, kind in table.meta["columns"])
+    return raw(f"(SELECT {nulls} WHERE false)")
+
+
+def _null(duck_type: str) -> str:
+    return "NULL" if duck_type == '"NULL"' else f"CAST(NULL AS {duck_type})"

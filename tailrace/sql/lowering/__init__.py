@@ -1,0 +1,1 @@
+"""A bound continuous query as a plan (`continuous`): its strategy, its inputs, and the SQL for its ticks."""

@@ -1,0 +1,174 @@
+"""The SQL that frames a bound query, so that it reads the runtime's Arrow tables (see `plan.plans`)."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import pyarrow as pa
+from sqlglot import exp
+
+from tailrace.duck.connection import calculator
+from tailrace.duck.quoting import identifier, typed_rows
+from tailrace.model.definitions import CQSEQ, ActiveTable, Column, Stream, arrow_schema
+from tailrace.model.types import BIGINT, TEXT, SqlType
+from tailrace.plan.plans import CAUSE, GONE, ORDER, TICK, TICKS, Bound, constant_name, recent_name, rows_name, seen_name
+from tailrace.sql.bound import shape, trees
+
+RESULT = identifier("#result")
+THIS_TICK = identifier("#this")
+TICK_END = f"{THIS_TICK}.{Bound.END.value}"
+_TICK = identifier(TICK)
+
+
+class Form(Enum):
+    ONE_TICK = auto()
+    """The query as written. Its inputs hold one tick."""
+    LATERAL = auto()
+    """The query once for each row of TICKS. DuckDB turns that into joins and groups by tick."""
+    DIRECT = auto()
+    """For a query that only filters and joins: over all ticks' rows at once, joining rows of the same tick."""
+    UNTIMED = auto()
+    """The same, unsorted, with stand-ins for the window's bounds, which the runtime fills in."""
+    GROUPED = auto()
+    """For a plain GROUP BY: the tick is one more key. It is sorted, and has those stand-ins too."""
+
+
+_WITH_STAND_INS = (Form.UNTIMED, Form.GROUPED)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """`columns`, `hidden` and `order` are SQL over RESULT, which is the query in `tree`.
+
+    `inputs` are the columns of each input's Arrow table. In a direct form, the `driver` input's rows name the tick.
+    """
+
+    tree: exp.Expr
+    inputs: list[list[Column]]
+    streams: tuple[Stream, ...]
+    time_type: SqlType
+    columns: list[str]
+    hidden: list[str]
+    order: list[str]
+    driver: int = 0
+    constants: tuple[str, ...] = ()
+
+    def sql(self, form: Form, with_tables: bool = True) -> str:
+        tree = self.tree.copy()
+        tables = [table for table in tree.find_all(exp.Table) if "relation" in table.meta]
+        driver = next(table for table in tables if table.meta.get("input") == self.driver)
+        bounds = list(tree.find_all(exp.Placeholder))
+        if form in (Form.DIRECT, Form.UNTIMED, Form.GROUPED):
+            _pass_tick_up(driver, [table for table in tables if "input" in table.meta and table is not driver])
+        if form is Form.GROUPED:
+            tree.args["group"].append("expressions", exp.column(TICK, driver.alias, quoted=True))
+        for table in tables:
+            if "input" in table.meta:
+                table.set("this", trees.raw(f"({self._input(table, form, bool(bounds) and table is driver)})"))
+            elif table.meta.get("followed"):
+                table.set("this", trees.raw(f"({self._as_of_tick(table, form, with_tables)})"))
+            elif not with_tables:
+                table.set("this", trees.empty_table(table))
+        for bound in bounds:
+            if isinstance(bound.parent, exp.Group):
+                # It is the same for all of a tick's rows, but an empty window must still have no group.
+                value = "CAST(NULL AS INTEGER)"
+            elif form is Form.DIRECT:
+                value = f"{identifier(driver.alias)}.{identifier('#' + bound.name)}"
+            else:
+                value = self._of_tick(bound.name, form)
+            bound.replace(trees.raw(value))
+        return self._around(tree, form)
+
+    def check(self, form: Form) -> None:
+        """Raise the error that DuckDB would give when the query first ticks."""
+        marks = [TICK, ORDER, CAUSE, *map(seen_name, range(len(self.streams)))]
+        schemas = {
+            TICKS: [*(Column(b.value, self.time_type) for b in Bound), *(Column(mark, BIGINT) for mark in marks)]
+        }
+        schemas[TICKS] += [Column(constant_name(index), TEXT) for index in range(len(self.constants))]
+        schemas |= {rows_name(index): [*columns, Column(TICK, BIGINT)] for index, columns in enumerate(self.inputs)}
+        inputs = {name: pa.Table.from_batches([], arrow_schema(columns)) for name, columns in schemas.items()}
+        calculator().query(f"EXPLAIN {self.sql(form, with_tables=False)}", inputs)
+
+    def _of_tick(self, name: str, form: Form) -> str:
+        if form in _WITH_STAND_INS:
+            return f"CAST('1970-01-01' AS {self.time_type.duck})"
+        return (
+            f"{THIS_TICK}.{identifier(name)}"
+            if form is Form.LATERAL
+            else f"(SELECT {identifier(name)} FROM {identifier(TICKS)})"
+        )
+
+    def _input(self, table: exp.Table, form: Form, with_bounds: bool) -> str:
+        name = rows_name(table.meta["input"])
+        sql = typed_rows(self.inputs[table.meta["input"]], name, TICK) + " WHERE true"
+        if isinstance(table.meta["relation"], ActiveTable):
+            sql += f" AND NOT {identifier(GONE)}"
+        if form is Form.LATERAL:
+            sql += f" AND {identifier(name)}.{_TICK} = {THIS_TICK}.{_TICK}"
+        if form is not Form.DIRECT or not with_bounds:
+            return sql
+        if table.meta["window"].is_now and self.driver == 0:
+            time = identifier(table.meta["relation"].time_column)
+            bounds = ", ".join(f"CAST({time} AS {self.time_type.duck}) AS {identifier('#' + b.value)}" for b in Bound)
+            return f"SELECT *, {bounds} FROM ({sql})"
+        bounds = ", ".join(f"ticks.{bound.value} AS {identifier('#' + bound.value)}" for bound in Bound)
+        return f"SELECT own.*, {bounds} FROM ({sql}) AS own JOIN {identifier(TICKS)} AS ticks USING ({_TICK})"
+
+    def _as_of_tick(self, table: exp.Table, form: Form, with_tables: bool) -> str:
+        """An archive or APPEND table is what is committed and what is about to be, up to the tick."""
+        relation, order = table.meta["relation"], self._of_tick(ORDER, form)
+        marks = [CQSEQ.name] if isinstance(relation, Stream) else [ORDER, CAUSE]
+        if relation in self.streams:
+            visible = f"cqseq <= {self._of_tick(seen_name(self.streams.index(relation)), form)}"
+        elif isinstance(relation, Stream):
+            place = f"epoch_us({identifier(relation.time_column)}) - {int(relation.stamped_at_end)}"
+            visible = f"cqseq IS NOT NULL AND 2 * ({place}) + 1 < {order}"
+        else:
+            # A row that a user inserted has no tick, and is there at once.
+            own = f"coalesce({identifier(ORDER)}, {-(2**63) + 1})"
+            visible = f"{own} < {order}"
+            if relation.derivation.live == (self.streams[0].oid,):
+                visible += f" OR ({own} = {order} AND {identifier(CAUSE)} < {self._of_tick(CAUSE, form)})"
+        if with_tables:
+            parts = [
+                typed_rows(relation.columns, name, *marks) for name in (relation.stored_name, recent_name(relation))
+            ]
+        else:
+            columns = [*relation.columns, *(Column(mark, BIGINT) for mark in marks)]
+            parts = ["SELECT " + ", ".join(f"CAST(NULL AS {c.type.duck}) AS {identifier(c.name)}" for c in columns)]
+        return f"SELECT * FROM ({' UNION ALL '.join(parts)}) WHERE {visible}"
+
+    def _around(self, tree: exp.Expr, form: Form) -> str:
+        result, ticks = f"({trees.to_sql(tree)}) AS {RESULT}", f"{identifier(TICKS)} AS {THIS_TICK}"
+        tick, columns = f"{RESULT}.{_TICK}", self.columns
+        if form in _WITH_STAND_INS:
+            columns = [column.replace(TICK_END, self._of_tick("", form)) for column in columns]
+        if form in (Form.DIRECT, *_WITH_STAND_INS):
+            needs_ticks = any(THIS_TICK in column for column in columns)
+            source = result + f" JOIN {ticks} ON {THIS_TICK}.{_TICK} = {tick}" * needs_ticks
+        else:
+            source, tick = f"{ticks}, {'LATERAL ' * (form is Form.LATERAL)}{result}", f"{THIS_TICK}.{_TICK}"
+        listed = ", ".join(f"{sql} AS c{index}" for index, sql in enumerate([tick, *columns, *self.hidden]))
+        return f"SELECT {listed} FROM {source}" + f" ORDER BY {', '.join([tick, *self.order])}" * (
+            form is not Form.UNTIMED
+        )
+
+
+def _pass_tick_up(driver: exp.Table, others: list[exp.Table]) -> None:
+    """Select the driver's tick in each query above it, and join the other inputs on it."""
+    select = driver.parent_select
+    assert select is not None
+    padded = [item for item, is_padded in shape.from_items(select) if is_padded]
+    for other in others:
+        same_tick = exp.EQ(
+            this=exp.column(TICK, other.alias, quoted=True), expression=exp.column(TICK, driver.alias, quoted=True)
+        )
+        if any(other is item for item in padded) and other.parent:
+            other.parent.set("on", exp.and_(other.parent.args["on"], same_tick, copy=False))
+        else:
+            select.where(same_tick, copy=False)
+    alias = driver.alias
+    for query in shape.queries_above(driver):
+        query.append("expressions", trees.aliased(exp.column(TICK, alias, quoted=True), TICK))
+        alias = query.parent.alias if query.parent else ""

@@ -1,1 +1,0 @@
-"""Planning EVENT and MATCH_RECOGNIZE. Each becomes an inline derived stream of matches, which its query reads."""

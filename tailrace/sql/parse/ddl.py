@@ -1,0 +1,297 @@
+"""CREATE, ALTER and DROP."""
+
+from sqlglot import exp
+from sqlglot.tokenizer_core import Token, TokenType
+
+from tailrace.model import types
+from tailrace.model.definitions import Column, ConnectorName, FunctionName, Name, RoleName
+from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.sql.bound.type_names import sql_type
+from tailrace.sql.parse.connectors import parse_alter_connector, parse_create_connector
+from tailrace.sql.parse.options import STREAM_OPTIONS, parse_option_name, parse_options, parse_overload
+from tailrace.sql.parse.query import parse_query
+from tailrace.sql.parse.syntax import (
+    AlterConnector,
+    AlterStream,
+    ColumnClause,
+    Create,
+    CreateActiveTable,
+    CreateFunction,
+    CreateIndex,
+    CreateOrReplace,
+    CreateSchema,
+    CreateStream,
+    CreateTable,
+    CreateView,
+    Drop,
+    Elements,
+    Key,
+    Options,
+)
+from tailrace.sql.parse.tokens import Tokens, tokenize, word
+from tailrace.sql.parse.window import parse_micros
+
+_OTHER_OBJECTS = (
+    *("PROCEDURE", "INDEX", "UNIQUE", "SEQUENCE", "TYPE"),
+    *("DATABASE", "EXTENSION", "TRIGGER", "DOMAIN", "TEMP", "TEMPORARY", "UNLOGGED", "AGGREGATE"),
+)
+_COLUMN_OPTIONS = (
+    *(",", "NOT", "NULL", "DEFAULT", "PRIMARY KEY", "UNIQUE", "CHECK", "CONSTRAINT", "REFERENCES", "COLLATE"),
+    *("GENERATED", "CQTIME", "TIMESTAMPCOLUMN", "SLACK"),
+)
+_FUNCTION_CLAUSES = ("RETURN", "RETURNS", "AS", "LANGUAGE", "STRICT", "IMMUTABLE", "STABLE", "VOLATILE", "PARALLEL")
+_SERIALS = {"SMALLSERIAL": types.SMALLINT, "SERIAL": types.INTEGER, "BIGSERIAL": types.BIGINT}
+
+
+def parse_create(tokens: Tokens) -> Create | CreateIndex | CreateOrReplace:
+    if tokens.accept("INDEX"):
+        return _index(tokens)
+    return CreateOrReplace(_create(tokens)) if tokens.accept("OR", "REPLACE") else _create(tokens)
+
+
+def parse_alter(tokens: Tokens) -> AlterStream | AlterConnector:
+    if kind := tokens.accept_one("SOURCE", "SINK"):
+        return parse_alter_connector(tokens, kind.lower())
+    if not tokens.accept("STREAM"):
+        raise not_built(f"ALTER {tokens.peek()}", position=tokens.position)
+    name, elements, options = tokens.name(), Elements(), Options()
+
+    def action() -> None:
+        tokens.refuse("ALTER STREAM ... {}", "DROP", "RENAME", "OWNER", "ON")
+        if tokens.accept("ADD", "WRAPPER"):
+            tokens.expect("CSVWRAPPER", hint="Every stream takes CSV, and there is no other wrapper.")
+        elif tokens.accept("ADD"):
+            tokens.accept("COLUMN")
+            _column(tokens, elements)
+        elif tokens.accept("RESET"):
+            options.update(tokens.parenthesised(lambda: (parse_option_name(tokens, ("slack", *STREAM_OPTIONS)), None)))
+        elif tokens.peek(1) == "(":
+            options.update(
+                parse_options(tokens, ("slack", *STREAM_OPTIONS), tokens.peek() if tokens.peek() == "WITH" else "SET")
+            )
+        else:
+            if tokens.accept("ALTER"):
+                tokens.accept("COLUMN")
+                tokens.identifier()
+            tokens.accept("SET")
+            tokens.expect(
+                "SLACK", hint="Expected ADD COLUMN, SET SLACK 'interval', SET (option = value) or RESET (option)."
+            )
+            options["slack"] = parse_micros(tokens, "SLACK", zero_allowed=True)
+
+    tokens.separated(action)
+    if elements.keys or elements.checks or any(c.cqtime or c.serial for c in elements.columns):
+        raise SqlError(
+            SqlState.INVALID_DEFINITION, "an added column cannot be CQTIME or serial, or have a key or check"
+        )
+    return AlterStream(name, elements.columns, options)
+
+
+def _create(tokens: Tokens) -> Create:
+    tokens.refuse("CREATE {}", *_OTHER_OBJECTS)
+    kind = _kind(tokens)
+    if_not_exists = tokens.accept("IF", "NOT", "EXISTS")
+    if kind == "schema":
+        return CreateSchema(tokens.identifier(), if_not_exists)
+    name = tokens.name()
+    if kind in ("source", "sink"):
+        return parse_create_connector(tokens, ConnectorName(name.schema, name.name), if_not_exists, kind == "source")
+    if kind == "function":
+        return _function(tokens, FunctionName(name.schema, name.name), if_not_exists)
+    if kind in ("view", "materialized view"):
+        names = tokens.parenthesised(tokens.identifier) if tokens.peek() == "(" else []
+        tokens.expect("AS")
+        select = parse_query(tokens.rest())
+        if kind == "view":
+            return CreateView(name, if_not_exists, names, select)
+        return CreateActiveTable(name, if_not_exists, names, True, select)
+    if kind == "table":
+        if tokens.accept("AS"):
+            return CreateTable(name, if_not_exists, Elements(), parse_query(tokens.rest()))
+        return CreateTable(name, if_not_exists, _elements(tokens, of_stream=False), None)
+    if kind == "active table":
+        column_names = tokens.parenthesised(tokens.identifier) if tokens.peek() == "(" else []
+        if not (mode := tokens.accept_one("APPEND", "REPLACE")):
+            raise tokens.unexpected("Expected APPEND, to keep every tick, or REPLACE, to keep the latest.")
+        retention = parse_options(tokens, ("retention",)).get("retention")
+        tokens.expect("AS")
+        select = parse_query(tokens.rest())
+        return CreateActiveTable(name, if_not_exists, column_names, mode == "REPLACE", select, retention)
+
+    columns = [] if tokens.peek() in ("AS", "TYPE", "ON", "WITH") else _elements(tokens, of_stream=True).columns
+    archived = tokens.accept("TYPE", "ARCHIVED")
+    if not archived and tokens.accept("TYPE"):
+        tokens.expect("UNARCHIVED", hint="Expected ARCHIVED or UNARCHIVED.")
+    overload, drop_first = parse_overload(tokens)
+    options = parse_options(tokens, STREAM_OPTIONS)
+    query = parse_query(tokens.rest()) if tokens.accept("AS") else None
+    return CreateStream(name, if_not_exists, columns, archived, options, query, overload, drop_first)
+
+
+def _index(tokens: Tokens) -> CreateIndex:
+    def key() -> str:
+        name = tokens.identifier()
+        tokens.accept_one("ASC", "DESC")
+        tokens.refuse("an index on an expression", "(")
+        return name
+
+    tokens.accept("IF", "NOT", "EXISTS")
+    if tokens.peek() != "ON":
+        tokens.identifier()
+    tokens.expect("ON")
+    table = tokens.name()
+    tokens.accept("USING", "BTREE")
+    return CreateIndex(table, tokens.parenthesised(key))
+
+
+def parse_drop(tokens: Tokens) -> Drop:
+    tokens.refuse("DROP {}", *_OTHER_OBJECTS)
+    kind = "role" if tokens.accept_one("ROLE", "USER") else _kind(tokens)
+    if_exists = tokens.accept("IF", "EXISTS")
+
+    def target() -> Name | RoleName | str:
+        if kind == "role":
+            return RoleName(tokens.identifier())
+        if kind == "schema":
+            return tokens.identifier()
+        name = tokens.name()
+        if kind == "function" and tokens.accept("(") and not tokens.accept(")"):
+            tokens.until()
+            tokens.expect(")")
+        return {"function": FunctionName, "source": ConnectorName, "sink": ConnectorName}.get(kind, Name)(
+            name.schema, name.name
+        )
+
+    return Drop(kind, tokens.separated(target), if_exists, tokens.accept_one("CASCADE", "RESTRICT") == "CASCADE")
+
+
+def _kind(tokens: Tokens) -> str:
+    for kind in (
+        "stream",
+        "active table",
+        "table",
+        "schema",
+        "view",
+        "materialized view",
+        "function",
+        "source",
+        "sink",
+    ):
+        if tokens.accept(*kind.upper().split()):
+            return kind
+    raise tokens.unexpected(
+        "Expected STREAM, ACTIVE TABLE, TABLE, VIEW, MATERIALIZED VIEW, FUNCTION, SOURCE, SINK or SCHEMA."
+    )
+
+
+def _function(tokens: Tokens, name: FunctionName, if_not_exists: bool) -> CreateFunction:
+    def parameter() -> Column:
+        unnamed = tokens.peek(1) in (",", ")", "(")
+        return Column("" if unnamed else tokens.identifier(), _type(tokens, (",", "DEFAULT")))
+
+    parameters = [] if tokens.accept("(", ")") else tokens.parenthesised(parameter)
+    tokens.expect("RETURNS")
+    tokens.refuse("a function that returns {}", "TABLE", "SETOF", "TRIGGER")
+    returns, body, strict = _type(tokens, _FUNCTION_CLAUSES), None, False
+    while not tokens.done:
+        if tokens.accept("RETURN"):
+            body = tokens.rest().source
+        elif tokens.accept("AS"):
+            query = tokens.constant().strip().rstrip(";")
+            words = tokenize(query)
+            is_bare = not any(word(each) in ("FROM", "WHERE", "UNION", "AS") for each in words) and len(words) > 1
+            body = query[words[1].start :] if is_bare and word(words[0]) == "SELECT" else f"({query}\n)"
+        elif tokens.accept("LANGUAGE"):
+            if tokens.take().text.lower() != "sql":
+                raise not_built(
+                    "a function in another language than SQL", "Start the server with --functions for Python."
+                )
+        elif tokens.accept("STRICT") or tokens.accept("RETURNS", "NULL", "ON", "NULL", "INPUT"):
+            strict = True
+        elif not (tokens.accept_one("IMMUTABLE", "STABLE", "VOLATILE") or tokens.accept("PARALLEL", "SAFE")):
+            raise tokens.unexpected("Expected RETURN expression.")
+    if body is None:
+        raise tokens.unexpected("Expected RETURN expression.")
+    return CreateFunction(name, if_not_exists, parameters, returns, body, strict)
+
+
+def _elements(tokens: Tokens, of_stream: bool) -> Elements:
+    elements = Elements()
+
+    def element() -> None:
+        position = tokens.position
+        if not _constraint(tokens, elements, None):
+            _column(tokens, elements)
+        if of_stream and (elements.keys or elements.checks or elements.columns[-1].serial):
+            message = "a stream cannot have keys, checks or serial columns"
+            raise SqlError(SqlState.INVALID_DEFINITION, message, hint="cqseq numbers its rows.", position=position)
+        if not of_stream and elements.columns and elements.columns[-1].cqtime:
+            message = "a table cannot have a CQTIME column"
+            raise SqlError(SqlState.INVALID_DEFINITION, message, hint="Use CREATE STREAM.", position=position)
+
+    tokens.parenthesised(element)
+    return elements
+
+
+def _constraint(tokens: Tokens, elements: Elements, column: str | None) -> bool:
+    if named := tokens.accept("CONSTRAINT"):
+        tokens.identifier()
+    tokens.refuse("a foreign key", "REFERENCES", "FOREIGN KEY")
+    tokens.refuse("{} in CREATE", "LIKE", "COLLATE")
+    if key := tokens.accept_one("PRIMARY KEY", "UNIQUE"):
+        elements.keys.append(Key(key != "UNIQUE", [column] if column else tokens.parenthesised(tokens.identifier)))
+    elif tokens.accept("CHECK", "("):
+        elements.checks.append(tokens.until().tree(exp.Condition))
+        tokens.expect(")")
+    elif named and not column:
+        raise tokens.unexpected()
+    else:
+        return named
+    return True
+
+
+def _column(tokens: Tokens, elements: Elements) -> None:
+    position, name = tokens.position, tokens.identifier()
+    if serial := tokens.accept_one(*_SERIALS):
+        column = ColumnClause(name, _SERIALS[serial], position, not_null=True, serial=True)
+    else:
+        column = ColumnClause(name, _type(tokens, _COLUMN_OPTIONS), position)
+    elements.columns.append(column)
+    while not tokens.done and tokens.peek() not in (",", ")"):
+        if tokens.accept("GENERATED"):
+            if not tokens.accept("ALWAYS", "AS", "("):
+                raise not_built("an identity column", "Use serial.", tokens.position)
+            column.generated = tokens.until().tree(exp.Condition)
+            tokens.expect(")")
+            tokens.accept("STORED")
+        elif tokens.accept("NOT", "NULL"):
+            column.not_null = True
+        elif tokens.accept("DEFAULT"):
+            column.default = tokens.until(*_COLUMN_OPTIONS).tree(exp.Condition)
+        elif tokens.accept_one("CQTIME", "TIMESTAMPCOLUMN"):
+            column.cqtime = True
+            if source := tokens.accept_one("USER", "SYSTEM"):
+                column.system_time = source == "SYSTEM"
+                if tokens.peek(1) != "ALWAYS":
+                    tokens.accept("GENERATED")
+        elif column.cqtime and tokens.accept("SLACK"):
+            column.slack = parse_micros(tokens, "SLACK", zero_allowed=True)
+        elif not tokens.accept("NULL") and not _constraint(tokens, elements, name):
+            raise tokens.unexpected()
+
+
+def _type(tokens: Tokens, stops: tuple[str, ...]) -> types.SqlType:
+    position = tokens.position
+    if tokens.peek() in stops:
+        raise tokens.unexpected("Expected a type.")
+    # sqlglot takes a name that it does not know for a type only in a cast.
+    written = tokens.until(*stops)
+    prefix = [Token(TokenType.NULL, "NULL"), Token(TokenType.DCOLON, "::")]
+    cast = Tokens(written.text, prefix + written.tokens).tree()
+    if not isinstance(cast, exp.Cast) or not isinstance(cast.this, exp.Null):
+        written.at = 1
+        raise written.unexpected()
+    node = cast.to
+    if (found := sql_type(node, position)).name.startswith("reg"):
+        raise not_built(f"storing a {found}", position=position)
+    return found

@@ -1,0 +1,230 @@
+"""SQL text as sqlglot's tokens, and a cursor over them for the statements that we parse ourselves."""
+
+from collections.abc import Callable, Iterator
+from itertools import accumulate
+from typing import ClassVar, TypeVar
+
+from sqlglot import exp
+from sqlglot.dialects.postgres import Postgres
+from sqlglot.errors import ParseError, TokenError
+from sqlglot.parsers.postgres import PostgresParser
+from sqlglot.tokenizer_core import Token, TokenType
+
+from tailrace.model.definitions import DEFAULT_SCHEMA, Name
+from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.sql.parse.spelling import UNKNOWN, respelled
+
+T = TypeVar("T")
+
+MAX_STATEMENT_BYTES = 8 << 20
+MAX_NESTING = 200
+STRINGS = (TokenType.STRING, TokenType.BYTE_STRING, TokenType.HEREDOC_STRING, TokenType.NATIONAL_STRING)
+_NOT_WORDS = (*STRINGS, TokenType.IDENTIFIER, TokenType.HEX_STRING, TokenType.BIT_STRING, TokenType.UNICODE_STRING)
+_NESTING = {"(": 1, "[": 1, ")": -1, "]": -1}
+_ASCII_LOWER = str.maketrans("ABCDEFGHIJKLMNOPQRSTUVWXYZ", "abcdefghijklmnopqrstuvwxyz")
+_POSTGRES = Postgres()
+
+
+class _Tokenizer(Postgres.Tokenizer):
+    # sqlglot would take all that follows FETCH, SHOW and the like as one string.
+    COMMANDS: ClassVar[set[TokenType]] = set()
+
+
+class _Parser(PostgresParser):
+    # sqlglot would take f(a -> b) for a lambda.
+    LAMBDAS: ClassVar = {TokenType.FARROW: PostgresParser.LAMBDAS[TokenType.FARROW]}
+    # Other dialects' synopses take other arguments.
+    FUNCTIONS: ClassVar = {name: build for name, build in PostgresParser.FUNCTIONS.items() if "APPROX" not in name}
+
+    def _parse_table_sample(self, as_modifier: bool = False) -> exp.TableSample | None:
+        """sqlglot's takes only bare numbers."""
+        if not self._match(TokenType.TABLE_SAMPLE):
+            return None
+        method, percent = self._parse_var(any_token=True, upper=True), self._parse_wrapped(self._parse_assignment)
+        seed = self._parse_wrapped(self._parse_assignment) if self._match_text_seq("REPEATABLE") else None
+        return exp.TableSample(method=method, percent=percent, seed=seed)
+
+
+def word(token: Token) -> str:
+    """Return a keyword, bare name or symbol in capitals, and nothing for quoted text."""
+    return "" if token.token_type in _NOT_WORDS else token.text.upper()
+
+
+def fold(name: str) -> str:
+    """Fold a name that was not quoted. PostgreSQL folds only ASCII."""
+    return name.translate(_ASCII_LOWER)
+
+
+def syntax_error(message: str, position: int | None = None, hint: str | None = None) -> SqlError:
+    return SqlError(SqlState.SYNTAX_ERROR, message, hint=hint, position=position)
+
+
+def tokenize(text: str) -> list[Token]:
+    try:
+        tokens = _Tokenizer(_POSTGRES).tokenize(text)
+    except TokenError:
+        raise syntax_error("unterminated quoted string, name or comment") from None
+    if len(tokens) > MAX_NESTING and max(accumulate(_NESTING.get(word(each), 0) for each in tokens)) > MAX_NESTING:
+        raise SqlError(SqlState.TOO_COMPLEX, f"the statement is nested more than {MAX_NESTING} deep")
+    return tokens
+
+
+def check_size(text: str) -> None:
+    if len(text) > MAX_STATEMENT_BYTES:
+        raise SqlError(SqlState.PROGRAM_LIMIT, "the statement is longer than 8 MiB", hint="Send rows with COPY.")
+
+
+def split_statements(text: str) -> Iterator["Tokens"]:
+    statement: list[Token] = []
+    for token in [*tokenize(text), None]:
+        if token is not None and token.token_type is not TokenType.SEMICOLON:
+            statement.append(token)
+        elif statement:
+            yield Tokens(text, statement)
+            statement = []
+
+
+class Tokens:
+    """`text` is all that the client sent, so that positions in errors are the client's."""
+
+    def __init__(self, text: str, tokens: list[Token]) -> None:
+        self.text = text
+        self.tokens = tokens
+        self.at = 0
+
+    @property
+    def done(self) -> bool:
+        return self.at >= len(self.tokens)
+
+    @property
+    def position(self) -> int:
+        if self.done:
+            return self.tokens[-1].end + 2 if self.tokens else len(self.text) + 1
+        return self.tokens[self.at].start + 1
+
+    @property
+    def source(self) -> str:
+        return self.text[self.tokens[0].start : self.tokens[-1].end + 1]
+
+    def peek(self, ahead: int = 0) -> str:
+        return word(self.tokens[self.at + ahead]) if self.at + ahead < len(self.tokens) else ""
+
+    def is_string(self, ahead: int = 0) -> bool:
+        return self.at + ahead < len(self.tokens) and self.tokens[self.at + ahead].token_type in STRINGS
+
+    def accept(self, *words: str) -> bool:
+        """Take these words if they all come next."""
+        found = all(self.peek(ahead) == expected for ahead, expected in enumerate(words))
+        self.at += len(words) * found
+        return found
+
+    def accept_one(self, *choices: str) -> str | None:
+        return next((choice for choice in choices if self.accept(choice)), None)
+
+    def expect(self, *words: str, hint: str | None = None) -> None:
+        for expected in words:
+            if not self.accept(expected):
+                raise self.unexpected(hint or f"Expected {expected}.")
+
+    def expect_end(self) -> None:
+        if not self.done:
+            raise self.unexpected()
+
+    def refuse(self, feature: str, *choices: str) -> None:
+        """Fail with 0A000 if one of these words comes next."""
+        if self.peek() in choices:
+            raise not_built(feature.format(self.peek()), position=self.position)
+
+    def unexpected(self, hint: str | None = None) -> SqlError:
+        if self.done:
+            return syntax_error("syntax error at end of input", self.position, hint)
+        token = self.tokens[self.at]
+        return syntax_error(f'syntax error at or near "{self.text[token.start : token.end + 1]}"', self.position, hint)
+
+    def take(self) -> Token:
+        if self.done:
+            raise self.unexpected()
+        self.at += 1
+        return self.tokens[self.at - 1]
+
+    def identifier(self) -> str:
+        if not self.done and self.tokens[self.at].token_type is TokenType.IDENTIFIER and self.tokens[self.at].text:
+            return self.take().text
+        if not self.peek().replace("$", "_").isidentifier():
+            raise self.unexpected("Expected a name.")
+        return fold(self.take().text)
+
+    def name(self) -> Name:
+        first = self.identifier()
+        return Name(first, self.identifier()) if self.accept(".") else Name(DEFAULT_SCHEMA, first)
+
+    def constant(self) -> str:
+        """Take a string or number, typed or not, and return its text."""
+        if self.accept("CAST", "("):
+            value = self.constant()
+            self.until(")")
+            self.expect(")")
+            return value
+        if self.peek() in ("INTERVAL", "TIMESTAMP", "TIMESTAMPTZ") and self.is_string(1):
+            self.at += 1
+        sign = self.accept_one("-", "+") or ""
+        if self.done or self.tokens[self.at].token_type not in (*STRINGS, TokenType.NUMBER):
+            raise self.unexpected("Expected a constant in single quotes, or a number.")
+        value = sign + self.take().text
+        if self.accept("::"):
+            self.take()
+            self.at += 3 * (self.peek() in ("WITH", "WITHOUT") and self.peek(1) == "TIME")
+        return value
+
+    def separated(self, read: Callable[[], T]) -> list[T]:
+        items = [read()]
+        while self.accept(","):
+            items.append(read())
+        return items
+
+    def parenthesised(self, read: Callable[[], T]) -> list[T]:
+        self.expect("(")
+        items = self.separated(read)
+        self.expect(")", hint='Expected "," or ")".')
+        return items
+
+    def until(self, *stops: str) -> "Tokens":
+        """Take at least one token, up to a stop word outside brackets, or a bracket that closes."""
+        start, depth = self.at, 0
+        while not self.done:
+            if depth == 0 and (self.peek() in (")", "]") or (self.at > start and self.peek() in stops)):
+                break
+            depth += _NESTING.get(word(self.take()), 0)
+        if self.at == start:
+            raise self.unexpected()
+        return Tokens(self.text, self.tokens[start : self.at])
+
+    def rest(self) -> "Tokens":
+        if self.done:
+            raise self.unexpected()
+        start, self.at = self.at, len(self.tokens)
+        return Tokens(self.text, self.tokens[start:])
+
+    def tree(self, into: type[exp.Expr] | None = None) -> exp.Expr:
+        """Parse all of the tokens with sqlglot. Names come out folded and quoted."""
+        parser, tokens = _Parser(dialect=_POSTGRES), respelled(self.tokens)
+        try:
+            [tree] = parser.parse_into(into, tokens, self.text) if into else parser.parse(tokens, self.text)
+        except ParseError as error:
+            if isinstance(error.__cause__ or error.__context__, RecursionError):
+                raise RecursionError from None
+            place = error.errors[0] if error.errors else {}
+            found = (i for i, t in enumerate(self.tokens) if (t.line, t.col) == (place.get("line"), place.get("col")))
+            self.at = next(found, len(self.tokens))
+            raise self.unexpected() from None
+        if tree is None:
+            raise self.unexpected()
+        for node in tree.walk():
+            if isinstance(node, exp.Identifier) and not node.quoted:
+                node.set("this", fold(node.name.removeprefix(UNKNOWN)))
+                node.set("quoted", True)
+            elif isinstance(node, exp.Anonymous) and isinstance(node.this, str):
+                node.set("this", node.this.removeprefix(UNKNOWN))
+            elif isinstance(node, exp.Func) and "start" in node.meta:
+                node.meta["name"] = fold(self.text[node.meta["start"] : node.meta["end"] + 1]).strip('"')
+        return tree

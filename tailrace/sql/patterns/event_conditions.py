@@ -1,0 +1,165 @@
+"""Where each of an EVENT query's conditions is evaluated: on a row as it comes, as a key, or on a binding."""
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+from sqlglot import exp
+
+from tailrace.duck.quoting import identifier, typed_rows
+from tailrace.model.definitions import Column, Relation, Stream, Table
+from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.plan.events import Condition, Follows, Step, Variable, bound_name
+from tailrace.plan.plans import INDEX, ROWS
+from tailrace.plan.predicates import ALIAS
+from tailrace.sql.bound import trees
+from tailrace.sql.lowering.probes import comparable_sides
+from tailrace.sql.patterns.matches import columns_named
+from tailrace.sql.rules import liveness
+from tailrace.sql.rules.predicates import as_shared
+
+T = TypeVar("T")
+
+
+@dataclass(eq=False)
+class _Relating:
+    """If it is an equality that a key can stand for, `sides` has each variable's SQL, and `kind` their type."""
+
+    condition: exp.Expr
+    variables: set[int]
+    sides: dict[int, str]
+    kind: str
+    is_used: bool = False
+
+
+class EventConditions:
+    """`tables` are the variables' live tables, and `partition` has each one's values."""
+
+    def __init__(self, tables: list[exp.Expr], partition: list[list[exp.Expr]], bound: list[int]) -> None:
+        self._tables, self._bound = tables, {*bound}
+        self._numbers = {table.alias: number for number, table in enumerate(tables)}
+        self._streams = list({table.meta["relation"]: None for table in tables})
+        self._filters: list[list[exp.Expr]] = [[] for _ in tables]
+        self._relating: list[_Relating] = []
+        self._keys: list[list[int | None]] = [[] for _ in tables]
+        self._intake: list[list[str]] = [[] for _ in self._streams]
+        self._kept: list[set[str]] = [set() for _ in tables]
+        self.read: list[set[str]] = [set() for _ in tables]
+        self.tables: list[Relation] = []
+        self._partition: list[dict[str, str]] = [{} for _ in tables]
+        for values in zip(*partition, strict=True):
+            kind = trees.type_of(exp.Coalesce(this=values[0].copy(), expressions=[each.copy() for each in values]))
+            for number, value in enumerate(values):
+                self._partition[number][f"CAST({self._of_row(value, number)} AS {kind})"] = kind
+
+    def take(self, condition: exp.Expr) -> bool:
+        """Return whether the pattern sees to it. Otherwise it is left to the query over the matches."""
+        own = {alias.name for alias in condition.find_all(exp.TableAlias)}
+        aliases = {column.table for column in condition.find_all(exp.Column)} - own
+        variables = {self._numbers[alias] for alias in aliases if alias in self._numbers}
+        is_plain = len(variables) == len(aliases) and not any(
+            trees.is_volatile(node) or isinstance(node, exp.Select | exp.Placeholder) for node in condition.walk()
+        )
+        if is_plain and len(variables) == 1:
+            self._filters[variables.pop()].append(condition)
+            return True
+        if variables <= self._bound and not (variables and is_plain and not trees.can_fail(condition)):
+            return False
+        self.tables += [each for each in liveness.relations_in(condition) if each not in self.tables]
+        if len(variables) < len(aliases) or condition.find(exp.Placeholder) or not _all_plain(self.tables):
+            feature = (
+                "a condition on an absent variable that reads more than variables and, in subqueries, plain tables"
+            )
+            raise not_built(feature, hint="Write it like c.place IN (SELECT place FROM tills).")
+        by_alias, kind = (is_plain and comparable_sides(condition, self._numbers)) or ({}, "")
+        sides = {self._numbers[alias]: sql for alias, sql in by_alias.items()}
+        self._relating.append(_Relating(condition, variables, sides, kind))
+        return True
+
+    def step(self, variable: int, bound: list[int], orders: tuple[Follows, ...]) -> Step:
+        due = [each for each in self._relating if variable in each.variables <= {variable, *bound}]
+        equal = {other: [each for each in due if each.sides.keys() == {variable, other}] for other in bound}
+        source = max(bound, key=lambda other: len(equal[other]))
+        for each in due:
+            each.is_used = True
+        own_key, source_key = (self._key(each, equal[source]) for each in (variable, source))
+        rest = [each.condition for each in due if each not in equal[source]]
+        return Step(variable, own_key, source, source_key, orders, self._condition(rest) if rest else None)
+
+    def keep(self, variable: int, column: str) -> None:
+        self._kept[variable].add(column)
+        self.read[variable].add(column)
+
+    def variable(self, number: int, name: str, keep: int | None) -> Variable:
+        """Call this after all steps are made."""
+        if any(not each.is_used and number in each.variables - self._bound for each in self._relating):
+            message = f'a condition relates "{name}" to a variable that is absent under another NOT'
+            raise SqlError(SqlState.WINDOWING_ERROR, message, hint="Put both under one: NOT AND (..., ...).")
+        stream, passes = self._tables[number].meta["relation"], None
+        if filters := self._filters[number]:
+            passes = self._intake_column(number, f"({self._of_row(_all_of(filters), number)}) IS TRUE")
+        columns, keys = columns_named(stream, self._kept[number]), tuple(self._keys[number])
+        shared = self._intake[place := self._streams.index(stream)]
+        condition = "true" if passes is None else shared[passes]
+        own = [
+            sql if index == passes else f"CASE WHEN {condition} THEN {sql} END" if index in keys else "NULL"
+            for index, sql in enumerate(shared)
+        ]
+        return Variable(name, place, columns, passes, keys, keep, self._over_rows(stream, own))
+
+    def intake_sql(self) -> tuple[str | None, ...]:
+        """Call this after all variables are made."""
+        return tuple(self._over_rows(*each) for each in zip(self._streams, self._intake, strict=True))
+
+    def _over_rows(self, stream: Relation, values: list[str]) -> str | None:
+        uses = (read for read, table in zip(self.read, self._tables, strict=True) if table.meta["relation"] == stream)
+        assert isinstance(stream, Stream)
+        rows = typed_rows(columns_named(stream, set().union(*uses)), ROWS, INDEX)
+        listed = ", ".join([identifier(INDEX), *values])
+        return f"SELECT {listed} FROM ({rows}) AS {identifier(ALIAS)}" if values else None
+
+    def _key(self, variable: int, equalities: list[_Relating]) -> int:
+        """In PARTITION BY, NULL is a key. In an equality it makes the key NULL, which equals none."""
+        compared = [each.sides[variable] for each in equalities]
+        for each in equalities:
+            own = (column for column in each.condition.find_all(exp.Column) if self._numbers[column.table] == variable)
+            self.read[variable].update(column.name for column in own)
+        values = [*self._partition[variable].items(), *zip(compared, (each.kind for each in equalities), strict=True)]
+        # Parentheses keep apart equal values, which the other side need not have.
+        sql = trees.key_bytes({"(" * index + sql + ")" * index: kind for index, (sql, kind) in enumerate(values)})
+        if compared:
+            sql = f"CASE WHEN {' AND '.join(f'{each} IS NOT NULL' for each in compared)} THEN {sql} END"
+        return _index_in(self._keys[variable], self._intake_column(variable, sql) if values else None)
+
+    def _intake_column(self, variable: int, sql: str) -> int:
+        return _index_in(self._intake[self._streams.index(self._tables[variable].meta["relation"])], sql)
+
+    def _of_row(self, node: exp.Expr, variable: int) -> str:
+        self.read[variable].update(column.name for column in node.find_all(exp.Column))
+        return as_shared(node, self._tables[variable].alias)
+
+    def _condition(self, conditions: list[exp.Expr]) -> Condition:
+        copies, reads = [exp.Paren(this=each.copy()) for each in conditions], dict[tuple[int, str], Column]()
+        for column in [column for each in copies for column in each.find_all(exp.Column)]:
+            if (number := self._numbers.get(column.table)) is not None:
+                [found] = columns_named(self._tables[number].meta["relation"], {column.name})
+                self.keep(number, column.name)
+                reads[number, column.name] = renamed = Column(bound_name(number, column.name), found.type)
+                column.replace(trees.column(ALIAS, renamed.name, found.type.duck))
+        passes = trees.to_sql(_all_of(list(copies)))
+        rows = f"({typed_rows(reads.values(), ROWS, INDEX)}) AS {identifier(ALIAS)}"
+        return Condition(f"SELECT {identifier(INDEX)} FROM {rows} WHERE {passes}", tuple(reads))
+
+
+def _all_of(conditions: list[exp.Expr]) -> exp.Expr:
+    """One that can fail is evaluated only if those that cannot, and those before it, hold."""
+    return trees.guarded(exp.and_(*sorted(conditions, key=trees.can_fail)))
+
+
+def _all_plain(relations: list[Relation]) -> bool:
+    return all(isinstance(each, Table) for each in relations)
+
+
+def _index_in(items: list[T], item: T) -> int:
+    if item not in items:
+        items.append(item)
+    return items.index(item)

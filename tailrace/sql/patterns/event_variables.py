@@ -1,0 +1,174 @@
+"""The stream that each variable of EVENT reads.
+
+Variables that see the same rows must read one stream, or a row would be two and could follow itself. So views are
+taken apart for as long as they only filter, and what is left is planned once for all variables that have it.
+"""
+
+from dataclasses import dataclass, field
+
+from sqlglot import exp
+
+from tailrace.model.definitions import CQSEQ, Stream
+from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.plan.windows import NOW, Window
+from tailrace.sql.bind.binder import Binder
+from tailrace.sql.bound import kinds, shape, trees
+from tailrace.sql.bound.scope import Output
+from tailrace.sql.lowering.continuous import Bounded
+from tailrace.sql.patterns.identity import identity_of, query_of
+from tailrace.sql.patterns.matches import check_window
+from tailrace.sql.rules import inline, liveness
+
+_NOT_OF_THE_ROW_ALONE = (exp.Placeholder, exp.Explode, exp.GenerateSeries, exp.With)
+
+
+@dataclass(eq=False)
+class EventVariable:
+    """`item` gives way to what it reads, and `keys`, `conditions` and `joins` keep the meaning."""
+
+    name: str
+    item: exp.Expr
+    keys: list[exp.Expr]
+    is_bound: bool
+    window: Window = NOW
+    conditions: list[exp.Expr] = field(default_factory=list)
+    joins: list[exp.Expr] = field(default_factory=list)
+
+
+def read_streams(variables: list[EventVariable], users: list[exp.Expr], binder: Binder) -> None:
+    """Make each variable's item a live table. `users` are changed to read those."""
+    for variable in variables:
+        _check_item(variable)
+        _take_apart(variable, users, with_joins=False)
+    for variable in _doubling(variables):
+        _take_apart(variable, users, with_joins=variable.is_bound)
+    if doubling := _doubling(variables):
+        names = " and ".join(f'"{each.name}"' for each in doubling)
+        hint = "Let them all read one view that has the joins, or filter with IN (SELECT ...)."
+        raise not_built(f"in EVENT, {names} taking the rows of one stream through different joins or unions", hint)
+    planned: dict[object, exp.Expr] = {}
+    for variable in variables:
+        if (identity := identity_of(variable.item)) not in planned:
+            planned[identity] = _planned(variable, binder)
+        _read(variable, planned[identity], users)
+
+
+def _check_item(variable: EventVariable) -> None:
+    item = variable.item
+    if not any(isinstance(table.meta.get("relation"), Stream) for table in item.find_all(exp.Table)):
+        message = f'"{variable.name}" is not a stream, and so cannot be a variable of EVENT'
+        raise SqlError(SqlState.WRONG_OBJECT_TYPE, message)
+    if isinstance(item, exp.Lateral):
+        raise not_built("a lateral subquery as a variable of EVENT")
+    liveness.mark_live(item, needs_stream=True)
+
+
+def _take_apart(variable: EventVariable, users: list[exp.Expr], with_joins: bool) -> None:
+    while True:
+        item = variable.item
+        if shape.is_live(item):
+            check_window(item, "EVENT")
+            variable.window = item.meta["window"] if variable.window == NOW else variable.window
+        if (query := query_of(item)) is None or not _passes_rows_on(item) or not _has_rows_of_first(query):
+            return
+        query = query.copy()
+        values = dict(zip(shape.labels_of(item), (each.this for each in query.expressions), strict=False))
+        first, joins = query.args["from_"].this, query.args.get("joins") or []
+        keys = [values.get(column.name) for column in _columns(variable.keys, item)]
+        keys_are_joined = any(each.table != first.alias for key in keys if key for each in key.find_all(exp.Column))
+        # An inline derived stream numbers its own rows, and may have added a column of time.
+        needs_stream = any(column.name not in values for column in _columns(_all_users(variable, users), item))
+        if needs_stream or variable.window.start_after is not None or (joins and (keys_are_joined or not with_joins)):
+            return
+        _substitute(variable, users, values)
+        variable.conditions[:0] = [exp.Paren(this=each) for each in _conjuncts_of(query)]
+        variable.joins[:0] = [
+            exp.Join(this=each.this, kind="CROSS") if shape.is_comma(each) else each for each in joins
+        ]
+        variable.item = first
+
+
+def _conjuncts_of(query: exp.Expr) -> list[exp.Expr]:
+    return trees.conjuncts(query.args["where"].this) if query.args.get("where") else []
+
+
+def _passes_rows_on(item: exp.Expr) -> bool:
+    """Is each of its rows a row of a stream under NOW, as it comes?"""
+    query, emit = query_of(item), item.meta["query"].emit if "query" in item.meta else None
+    if query is None or emit is not None or not shape.is_row_wise(query):
+        return False
+    return all(table.meta["window"].is_now and "filter" not in table.meta for table in shape.live_tables(query))
+
+
+def _has_rows_of_first(query: exp.Expr) -> bool:
+    """Does it just filter and project its first item, and join that to tables?"""
+    if not isinstance(query, exp.Select) or not query.args.get("from_"):
+        return False
+    first, is_padded = next(shape.from_items(query))
+    is_plain = first is query.args["from_"].this and not (is_padded or first.args.get("joins"))
+    return (
+        is_plain
+        and len(shape.live_tables(query)) == len(shape.live_tables(first))
+        and not any(trees.is_volatile(node) or isinstance(node, _NOT_OF_THE_ROW_ALONE) for node in query.walk())
+    )
+
+
+def _doubling(variables: list[EventVariable]) -> list[EventVariable]:
+    """Return those that have rows which another variable gets by another way."""
+    ways = {each: (identity_of(each.item), _origins(each.item)) for each in variables}
+    return [
+        variable
+        for variable, (way, origins) in ways.items()
+        if any(way != other and origins & others for other, others in ways.values())
+    ]
+
+
+def _origins(item: exp.Expr) -> set[object]:
+    query = query_of(item)
+    if query is None or not _passes_rows_on(item):
+        return {identity_of(item)}
+    return {origin for table in shape.live_tables(query) for origin in _origins(table)}
+
+
+def _planned(variable: EventVariable, binder: Binder) -> exp.Expr:
+    if shape.is_live(item := variable.item):
+        return item
+    query = shape.inner_query(item)
+    assert query
+    [table, *_] = shape.live_tables(query := query.copy())
+    values = [each.this for each in shape.branches(query)[0].expressions]
+    outputs = [
+        Output(label, label, kind, kinds.visible_type(value, kind) if isinstance(query, exp.Select) else None)
+        for label, value, kind in zip(shape.labels_of(item), values, trees.describe(query), strict=True)
+    ]
+    bounded = Bounded(query, outputs, variable.name, None, table.meta["relation"].time_type, tuple(binder.needs))
+    return inline.as_table(*binder.make_stream(bounded, variable.name, binder), item.alias, table.meta["position"])
+
+
+def _read(variable: EventVariable, planned: exp.Expr, users: list[exp.Expr]) -> None:
+    item, table = variable.item, planned.copy()
+    table.set("alias", trees.table_alias(item.alias))
+    table.meta["window"] = variable.window
+    if not shape.is_live(item) or item.meta["relation"] != planned.meta["relation"]:
+        columns = [trees.column(item.alias, *column) for column in planned.meta["columns"]]
+        values: dict[str, exp.Expr] = dict(zip(shape.labels_of(item), columns, strict=False))
+        _substitute(variable, users, {CQSEQ.name: columns[-1], **values})
+    if "inner" in table.meta and variable.window != NOW:
+        liveness.check_replayable(table.meta["inner"], table.meta["position"])
+    variable.item = table
+
+
+def _all_users(variable: EventVariable, users: list[exp.Expr]) -> list[exp.Expr]:
+    return [*users, *variable.keys, *variable.conditions, *variable.joins]
+
+
+def _columns(users: list[exp.Expr], item: exp.Expr) -> list[exp.Column]:
+    return [each for user in users for each in user.find_all(exp.Column) if each.table == item.alias]
+
+
+def _substitute(variable: EventVariable, users: list[exp.Expr], values: dict[str, exp.Expr]) -> None:
+    for column in _columns(_all_users(variable, users), variable.item):
+        value = values[column.name].copy()
+        if not isinstance(value, exp.Column):
+            value = exp.Paren(this=value) if value.find(exp.Column) else trees.cast(value, column.meta["type"])
+        column.replace(kinds.declare(value, kinds.declared(column)))

@@ -1,0 +1,75 @@
+"""What both kinds of pattern share: the plan of their stream of matches, and its place in the query's FROM."""
+
+from collections.abc import Sequence
+
+from sqlglot import exp
+
+from tailrace.model.definitions import CQSEQ, Column, Name, Relation, Stream
+from tailrace.model.errors import Notice, SqlError, SqlState
+from tailrace.plan.events import EventPattern
+from tailrace.plan.plans import Bound, Emit, Input, QueryPlan, Stamp, Strategy
+from tailrace.plan.row_patterns import RowPattern
+from tailrace.sql.bind.binder import Binder
+from tailrace.sql.rules import inline
+
+TIME = "matched"
+"""The last column of a stream of matches: when each became certain."""
+
+
+def check_window(table: exp.Expr, clause: str) -> None:
+    if not table.meta["window"].is_now or "filter" in table.meta:
+        message = f"{clause} takes its rows one by one, so its streams can have no window but NOW"
+        hint = "To replay an archive, write < NOW START AT 'timestamp' >."
+        raise SqlError(SqlState.WINDOWING_ERROR, message, hint=hint, position=table.meta["position"])
+
+
+def columns_named(stream: Stream, names: set[str]) -> tuple[Column, ...]:
+    return tuple(Column(each.name, each.type) for each in (*stream.columns, CQSEQ) if each.name in names)
+
+
+def table_of_matches(
+    pattern: EventPattern | RowPattern,
+    inputs: Sequence[tuple[exp.Expr, set[str]]],
+    columns: Sequence[Column],
+    alias: str,
+    binder: Binder,
+    sql: str = "",
+    tables: Sequence[Relation] = (),
+    notices: Sequence[Notice] = (),
+) -> exp.Table:
+    """`inputs` are the live tables that it reads, each with the names of the columns."""
+    streams: tuple[Stream, ...] = tuple({table.meta["relation"]: None for table, _ in inputs})
+    inner = {table.meta["relation"]: table.meta["inner"] for table, _ in inputs if "inner" in table.meta}
+    columns = (*columns, Column(TIME, streams[0].time_type, not_null=True))
+    at_end = not pattern.has_deadlines and all(each.stamped_at_end for each in streams)
+    stream = Stream(inline.new_oid(), Name("public", "matches"), columns, TIME, stamped_at_end=at_end)
+    kept = [columns_named(table.meta["relation"], names - {CQSEQ.name}) for table, names in inputs]
+    context = binder.context
+    plan = QueryPlan(
+        text=pattern.text,
+        strategy=Strategy.PATTERN,
+        inputs=tuple(
+            Input(table.meta["relation"], table.meta["window"], own, own)
+            for (table, _), own in zip(inputs, kept, strict=True)
+        ),
+        streams=streams,
+        followed=(),
+        tables=tuple(tables),
+        inner=tuple(inner.items()),
+        columns=columns,
+        time_type=streams[0].time_type,
+        one_tick_sql=sql,
+        many_ticks_sql=sql,
+        emit=Emit.RSTREAM,
+        compared=(),
+        bounds=((len(columns) - 1, Bound.END),),
+        reads_start=False,
+        lacks_bounds=True,
+        pattern=pattern,
+        stamp=Stamp(Bound.END),
+        max_state=context.max_state,
+        zone=context.zone,
+        needs=tuple(sorted(binder.needs)),
+        notices=(*(each for own in inner.values() for each in own.notices), *notices),
+    )
+    return inline.as_table(stream, plan, alias, inputs[0][0].meta["position"])

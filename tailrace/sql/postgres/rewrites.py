@@ -1,0 +1,323 @@
+"""Rewrites of single expressions, where DuckDB would silently answer otherwise than PostgreSQL."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+
+from sqlglot import exp
+
+from tailrace import __version__
+from tailrace.model import types
+from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.model.system import POSTGRES_VERSION
+from tailrace.sql.bound import kinds, trees
+from tailrace.sql.bound.function_table import BUILT, INTERVAL_PARTS, OVERLOADS
+from tailrace.sql.bound.type_names import sql_type
+from tailrace.sql.postgres import casts
+from tailrace.sql.postgres.built_calls import build_call, captured
+from tailrace.sql.postgres.calls import bind_operands
+from tailrace.sql.postgres.numerics import mend_numerics
+from tailrace.sql.postgres.synopses import bind_synopsis
+
+_PLANNED_FUNCTIONS = {
+    *(
+        "time_bucket",
+        "row",
+        "row_to_json",
+        "nextval",
+        "currval",
+        "setval",
+        "jsonb_set",
+        "json_each",
+        "jsonb_each",
+        "pg_notify",
+    ),
+    *("json_each_text", "jsonb_each_text", "jsonb_pretty", "jsonb_strip_nulls", "convert_to", "convert_from"),
+}
+# These are DuckDB's own, and reach past a query's rows: into its settings, logs, catalog or SQL text.
+_FORBIDDEN_FUNCTIONS = re.compile(
+    r"getenv|getvariable|write_log|error|stats|setseed|sleep_ms|current_(query|connection|transaction)\w*|txid_current"
+    r"|json_(de)?serialize\w*|in_search_path|get_block_size|(duckdb|pragma|pg|python|tailrace|parse|__internal)_\w+|\W.*"
+)
+_SUM_TYPES = {"SMALLINT": "BIGINT", "INTEGER": "BIGINT", "BIGINT": types.WHOLE_NUMERIC.duck, "FLOAT": "FLOAT"}
+_INTEGERS = (types.SMALLINT, types.INTEGER, types.BIGINT)
+
+
+def mend(node: exp.Expr) -> exp.Expr:
+    """Apply each rewrite to a node whose children are already bound and mended."""
+    for rewrite in _REWRITES:
+        if trees.is_template(node := rewrite(node)):
+            break
+    return kinds.inherit(node)
+
+
+def _functions(node: exp.Expr) -> exp.Expr:
+    name = trees.function_name(node)
+    if name in _PLANNED_FUNCTIONS:
+        raise not_built(f"the function {name}", position=trees.position_of(node))
+    is_foreign = isinstance(node, exp.Anonymous) and name not in OVERLOADS and name not in BUILT
+    if is_foreign and (_FORBIDDEN_FUNCTIONS.fullmatch(name) or not name.isidentifier()):
+        raise SqlError(SqlState.UNDEFINED_FUNCTION, f"function {name} does not exist", position=trees.position_of(node))
+    if name in ("clock_timestamp", "statement_timestamp", "transaction_timestamp"):
+        now = exp.CurrentTimestamp()
+        now.meta["is_present"] = name != "transaction_timestamp"
+        return now
+    if name == "version":
+        return kinds.declare(exp.Literal.string(f"PostgreSQL {POSTGRES_VERSION} (Tailrace {__version__})"), types.TEXT)
+    return node
+
+
+def _casts(node: exp.Expr) -> exp.Expr:
+    """A cast to timestamp(3) rounds to that many decimals."""
+    if not isinstance(node, exp.Cast) or kinds.declared(node):
+        return node
+    digits = next((each.name for each in node.to.expressions if node.to.is_type("timestamp", "timestamptz")), "")
+    if digits.isdecimal():
+        node.to.set("expressions", None)
+    target = sql_type(node.to, trees.position_of(node))
+    result = casts.converted(node.this, target, explicit=True)
+    if digits.isdecimal() and (unit := 10 ** max(0, 6 - int(digits))) > 1:
+        excess = f"((epoch_us($1) + {unit // 2}) % {unit} + {unit}) % {unit} - {unit // 2}"
+        return kinds.declare(trees.template(f"$1 - to_microseconds({excess})", result), target)
+    return result
+
+
+def _literals(node: exp.Expr) -> exp.Expr:
+    """1e3 is a numeric. INTERVAL '1' DAY is '1 day'::interval."""
+    if isinstance(node, exp.Literal) and not node.is_string and "e" in node.name.lower():
+        with suppress(ArithmeticError):
+            if abs((number := Decimal(node.name)).adjusted()) < types.MAX_PRECISION // 2:
+                return casts.converted(exp.Literal.string(f"{number:f}"), types.NUMERIC, explicit=True)
+        return kinds.declare(node, types.QUOTIENT)
+    if isinstance(node, exp.Interval) and isinstance(node.this, exp.Literal):
+        if not isinstance(node.args.get("unit"), exp.Var | None):
+            raise not_built("an interval with a range of fields", position=trees.position_of(node))
+        return casts.converted(exp.Literal.string(f"{node.this.name} {node.text('unit')}".strip()), types.INTERVAL)
+    return node
+
+
+def _result_types(node: exp.Expr) -> exp.Expr:
+    """Where DuckDB has the right value in another type."""
+    if isinstance(trees.core_of(node), exp.StrPosition | exp.Ntile) and trees.whole_call(node) is node:
+        return trees.cast(node, "INTEGER")
+    if isinstance(trees.core_of(node), exp.Corr) and trees.whole_call(node) is node:
+        return exp.Nullif(this=node, expression=trees.cast(exp.Literal.string("nan"), "DOUBLE"))
+    if isinstance(node, exp.Sign):
+        return trees.cast(node, "DOUBLE" if kinds.type_of(node.this) in (*_INTEGERS, types.DOUBLE) else "DECIMAL(1,0)")
+    if isinstance(node, exp.GenerateSeries):
+        is_small = all(kinds.type_of(each) in _INTEGERS[:2] for each in node.iter_expressions())
+        rows = exp.Explode(
+            this=trees.call("generate_series", *filter(None, map(node.args.get, ("start", "end", "step"))))
+        )
+        return trees.cast(rows, "INTEGER") if is_small else rows
+    return node
+
+
+def _operators(node: exp.Expr) -> exp.Expr:
+    if isinstance(node, exp.BitwiseXor):
+        return trees.call("xor", node.this, node.expression)
+    return node
+
+
+def _rows_and_bits(node: exp.Expr) -> exp.Expr:
+    """(a, b) = (c, d) -> a = c AND b = d, since DuckDB takes NULLs in rows for values"""
+    if isinstance(node, exp.BitString | exp.HexString):
+        raise not_built("a bit string")
+    if not isinstance(row := _bare(node.args.get("this")), exp.Tuple):
+        return node
+    if isinstance(node, exp.Is) and isinstance(node.expression, exp.Null):
+        # A row with both kinds of field is neither NULL nor NOT NULL.
+        tests = [exp.Paren(this=each).is_(exp.Null()) for each in row.expressions]
+        return exp.Paren(this=exp.and_(*(each.not_() if node.args.get("negate") else each for each in tests)))
+    ends = [node.args["low"], node.args["high"]] if isinstance(node, exp.Between) else [node.expression]
+    others = [_bare(each) for each in (node.expressions if isinstance(node, exp.In) else ends)]
+    nulls = exp.Tuple(expressions=[exp.Null() for _ in row.expressions])
+    others = [nulls if isinstance(each, exp.Null) else each for each in others]
+    if not others or not all(isinstance(o, exp.Tuple) and len(o.expressions) == len(row.expressions) for o in others):
+        return node
+    if isinstance(node, exp.In):
+        return exp.Paren(this=exp.or_(*(_compared(exp.EQ, row.expressions, o.expressions) for o in others), copy=False))
+    if isinstance(node, exp.Between):
+        own, low, high = (each.expressions for each in (row, *others))
+        ranges = [(low, high), (high, low)] if node.args.get("symmetric") else [(low, high)]
+        within = (exp.and_(_compared(exp.GTE, own, a), _compared(exp.LTE, own, b)) for a, b in ranges)
+        return exp.Paren(this=exp.or_(*within))
+    if isinstance(node, exp.EQ | exp.NEQ | exp.LT | exp.LTE | exp.GT | exp.GTE):
+        return _compared(type(node), row.expressions, others[0].expressions)
+    return node
+
+
+def _bare(node: Any) -> Any:
+    return node.unnest() if isinstance(node, exp.Paren) else node
+
+
+def _compared(kind: type[exp.Expr], left: list[exp.Expr], right: list[exp.Expr]) -> exp.Expr:
+    def first(how: type[exp.Expr]) -> exp.Expr:
+        return bind_operands(how(this=exp.Paren(this=left[0].copy()), expression=exp.Paren(this=right[0].copy())))
+
+    if len(left) == 1:
+        return exp.Paren(this=first(kind))
+    rest = _compared(kind, left[1:], right[1:])
+    return exp.Paren(
+        this=exp.or_(first(exp.NEQ), rest, copy=False)
+        if kind is exp.NEQ
+        else exp.and_(first(exp.EQ), rest, copy=False)
+        if kind is exp.EQ
+        else exp.Case(ifs=[exp.If(this=first(exp.EQ), true=rest)], default=first(kind))
+    )
+
+
+def _range_frames(node: exp.Expr) -> exp.Expr:
+    """RANGE '2 s' PRECEDING -> RANGE '2 s'::INTERVAL PRECEDING"""
+    for side in ("start", "end") if isinstance(node, exp.WindowSpec) and node.text("kind").upper() == "RANGE" else ():
+        if isinstance(bound := node.args.get(side), exp.Literal) and bound.is_string and not bound.name.isdecimal():
+            node.set(side, trees.cast(bound, "INTERVAL"))
+    return node
+
+
+def _real_arithmetic(node: exp.Expr) -> exp.Expr:
+    """real * integer -> real::DOUBLE * integer"""
+    if isinstance(node, exp.Add | exp.Sub | exp.Mul | exp.Div) and any(map(_is_real, node.walk())):
+        left, right = trees.types_of([node.this, node.expression])
+        if (left == "FLOAT") != (right == "FLOAT"):
+            side = "this" if left == "FLOAT" else "expression"
+            node.set(side, trees.cast(node.args[side], "DOUBLE"))
+    return node
+
+
+def _is_real(node: exp.Expr) -> bool:
+    return node.meta.get("type") == "FLOAT" or (isinstance(node, exp.Cast) and node.to.is_type("float"))
+
+
+def _filtered_arguments(node: exp.Expr) -> exp.Expr:
+    """sum(1 / x) FILTER (WHERE p) -> sum(CASE WHEN p THEN 1 / x END) FILTER (WHERE p)"""
+    if isinstance(node, exp.Filter):
+
+        def guard(argument: exp.Expr) -> exp.Expr:
+            if isinstance(argument, exp.Distinct | exp.Order | exp.Ordered):
+                exp.replace_children(argument, guard)
+            elif argument.find(exp.Column) and trees.can_fail(argument):
+                return exp.Case(ifs=[exp.If(this=node.expression.this.copy(), true=argument)])
+            return argument
+
+        if isinstance(node.this, exp.WithinGroup):
+            guard(node.this.expression)
+        else:
+            exp.replace_children(node.this, guard)
+    return node
+
+
+def _filtered_picks(node: exp.Expr) -> exp.Expr:
+    """last(x) FILTER (...) OVER w -> (array_agg(x) FILTER (...) OVER w)[-1], since DuckDB takes it for last_value"""
+    call = trees.core_of(node)
+    if not (trees.is_over(node) and isinstance(node.this, exp.Filter) and isinstance(call, exp.First | exp.Last)):
+        return node
+    call.replace(exp.ArrayAgg(this=(value := call.this)))
+    picked = trees.template(f"$1[{1 if isinstance(call, exp.First) else -1}]", node)
+    return kinds.declare(picked, kinds.declared(value))
+
+
+def _integer_sums(node: exp.Expr) -> exp.Expr:
+    """sum(integer) -> sum(integer)::BIGINT;  sum(bigint) is numeric, so that dividing it keeps the fraction"""
+    core = trees.core_of(node)
+    if isinstance(core.this, exp.Distinct) and not core.this.expressions:
+        raise SqlError(SqlState.SYNTAX_ERROR, "DISTINCT needs an argument", position=trees.position_of(node))
+    if isinstance(core, exp.Sum) and trees.whole_call(node) is node:
+        argument = core.this.expressions[0] if isinstance(core.this, exp.Distinct) else core.this
+        if kinds.type_of(argument) == types.INTERVAL and argument is core.this:
+            return _interval_sum(node, core)
+        if not isinstance(argument, exp.Order) and (result := _SUM_TYPES.get(trees.type_of(argument))):
+            return trees.cast(node, result)
+    return node
+
+
+def _interval_sum(whole: exp.Expr, core: exp.Expr) -> exp.Expr:
+    value, sums = core.this, []
+    for part in INTERVAL_PARTS:
+        core.set("this", trees.template(part, value.copy()))
+        sums.append(whole.copy())
+    template = "to_months(CAST($1 AS INTEGER)) + to_days(CAST($2 AS INTEGER)) + to_microseconds(CAST($3 AS BIGINT))"
+    return kinds.declare(trees.template(template, *sums), types.INTERVAL)
+
+
+def _percentiles(node: exp.Expr) -> exp.Expr:
+    """percentile_cont(p) WITHIN GROUP (ORDER BY x) -> ... (ORDER BY x::DOUBLE)"""
+    if isinstance(node, exp.WithinGroup) and isinstance(node.this, exp.PercentileCont):
+        key = node.expression.expressions[0]
+        if trees.type_of(key.this).startswith(("DECIMAL", "FLOAT")):
+            key.set("this", trees.cast(key.this, "DOUBLE"))
+    return node
+
+
+def _like_escapes(node: exp.Expr) -> exp.Expr:
+    r"""a LIKE b -> a LIKE b ESCAPE '\'"""
+    if not isinstance(node, exp.Like | exp.ILike) or isinstance(node.parent, exp.Escape):
+        return node
+    pattern = node.expression
+    if pattern.is_string and "\\" not in pattern.name:
+        return node
+    return exp.Escape(this=node, expression=exp.Literal.string("\\"))
+
+
+def _sorted_distinct(node: exp.Expr) -> exp.Expr:
+    """array_agg(DISTINCT x) -> array_agg(DISTINCT x ORDER BY x), which is how PostgreSQL finds the distinct ones"""
+    distinct = node.this if isinstance(node, exp.ArrayAgg | exp.GroupConcat) and trees.is_aggregate(node) else None
+    if isinstance(distinct, exp.Distinct) and distinct.expressions:
+        node.set("this", exp.Order(this=distinct, expressions=[exp.Ordered(this=distinct.expressions[0].copy())]))
+    return node
+
+
+def _negative_positions(node: exp.Expr) -> exp.Expr:
+    """DuckDB counts a position below 1 from the end. In PostgreSQL it lies before the start."""
+    if isinstance(node, exp.Substring) and (start := node.args.get("start")):
+        if start.is_string:
+            return captured(node.this, start)
+        if not (isinstance(start, exp.Literal) and start.is_int):
+            if length := node.args.get("length"):
+                end = exp.Paren(this=start.copy()) + exp.Paren(this=length) - 1
+                node = exp.Substring(this=trees.call("left", node.this, _at_least(0, end)))
+            node.set("start", _at_least(1, start))
+    if isinstance(node, exp.Bracket) and len(node.expressions) == 1 and not isinstance(node.expressions[0], exp.Slice):
+        # sqlglot holds a subscript as counted from 0.
+        index = node.expressions[0]
+        if not (isinstance(index, exp.Literal) and index.is_int):
+            from_start = exp.GTE(this=exp.Paren(this=index.copy()), expression=exp.Literal.number(0))
+            return exp.Case(ifs=[exp.If(this=from_start, true=node)])
+    return node
+
+
+def _at_least(least: int, value: exp.Expr) -> exp.Expr:
+    """Unlike greatest, this keeps a NULL."""
+    below = exp.LT(this=exp.Paren(this=value.copy()), expression=exp.Literal.number(least))
+    return exp.Case(ifs=[exp.If(this=below, true=exp.Literal.number(least))], default=value)
+
+
+def _strings(node: exp.Expr) -> exp.Expr:
+    """E'a', N'a' and $$a$$ -> 'a'"""
+    return exp.Literal.string(node.name) if isinstance(node, exp.ByteString | exp.RawString | exp.National) else node
+
+
+_REWRITES: tuple[Callable[[exp.Expr], exp.Expr], ...] = (
+    _strings,
+    _functions,
+    _literals,
+    _casts,
+    build_call,
+    bind_operands,
+    _operators,
+    _rows_and_bits,
+    _range_frames,
+    _real_arithmetic,
+    _filtered_arguments,
+    _filtered_picks,
+    bind_synopsis,
+    _percentiles,
+    _integer_sums,
+    _like_escapes,
+    mend_numerics,
+    _sorted_distinct,
+    _negative_positions,
+    _result_types,
+)

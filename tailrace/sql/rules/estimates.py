@@ -1,0 +1,191 @@
+"""Queries over streams that shed: weighted aggregates, and window_shed().
+
+Under SUMMARIZE a row that is kept has a weight: one for itself, and one for each shed row that it stands for. So one
+pass gives the exact result for the kept rows plus the estimate for the others, through filters, inner joins and groups.
+
+count(*), sum(x), avg(x)  ->  sum(w), sum(x * w), sum(x * w) / sum(w)
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from functools import reduce
+
+from sqlglot import exp
+
+from tailrace.catalog.catalog import Catalog
+from tailrace.duck.own_functions import PREFIX
+from tailrace.model import types
+from tailrace.model.definitions import WEIGHT
+from tailrace.model.errors import not_built
+from tailrace.model.times import FOREVER
+from tailrace.plan.plans import Strata
+from tailrace.plan.windows import Landmark, LastRows, Now, Range, Unbounded, Window
+from tailrace.sql.bound import kinds, shape, trees
+
+SHED = f"{PREFIX}shed"
+
+
+def weigh(tree: exp.Expr) -> tuple[Strata, ...]:
+    """Rewrite each count, sum and avg of rows that have weights. Return what their streams should be sampled by."""
+    if not (weighted := list(filter(_has_weights, shape.live_tables(tree)))):
+        return ()
+    keys, conditions, measures, lineage = list[exp.Expr](), list[exp.Expr](), list[exp.Expr](), shape.Lineage(tree)
+    for select in list(tree.find_all(exp.Select)):
+        calls = list(filter(_can_be_estimated, trees.own_nodes(select)))
+        if calls and (weight := _weight(select)) is not None:
+            keys += [each.copy() for each in select.args["group"].expressions] if select.args.get("group") else []
+            conditions += [each.copy() for each in select.find_all(exp.Where)]
+            conditions += [each.args["on"].copy() for each in select.find_all(exp.Join) if each.args.get("on")]
+            measures += [each.this.copy() for each in calls if not isinstance(each, exp.Count)]
+            for call in calls:
+                _estimate(call, weight)
+
+    def names(nodes: Iterable[exp.Expr], table: exp.Table) -> tuple[str, ...]:
+        own = {column.name for column in table.meta["relation"].columns} - {table.meta["relation"].time_column}
+        read = (column for node in nodes for column in _columns(node, lineage) if column.table == table.alias)
+        return tuple(dict.fromkeys(column.name for column in read if column.name in own))
+
+    return tuple(
+        Strata(
+            each.meta["relation"].oid, each.meta["window"].grain, names(keys + conditions, each), names(measures, each)
+        )
+        for each in weighted
+    )
+
+
+def count_shed(
+    tree: exp.Expr, catalog: Catalog, sources: list[tuple[exp.Table, set[int]]]
+) -> tuple[tuple[int, int], ...]:
+    """Give each window_shed() its meaning. `sources` are the live tables in order, each with its raw streams.
+
+    Return the stream and the grain of each log that they read.
+    """
+    calls = [node for node in tree.find_all(exp.Anonymous) if node.this == SHED]
+    windows: dict[int, list[Window]] = {}
+    for table, oids in sources if calls else ():
+        window: Window = table.meta["window"]
+        for oid in filter(catalog.sheds, sorted(oids)):
+            if table.meta["relation"].stamped_at_end and not window.ticks_by_time:
+                hint = "Call it in the query that has the time window, and pass that column on."
+                raise not_built("window_shed() for single rows that are results of time windows", hint)
+            windows.setdefault(oid, []).append(window)
+    logs, terms = [], []
+    for oid, own in windows.items():
+        logs.append((oid, grain := math.gcd(*(each.grain for each in own))))
+        starts = ", ".join(_start(each, is_first=each == sources[0][0].meta["window"]) for each in own)
+        terms.append(
+            f"{SHED}({oid}, {grain}, least({starts}), epoch_us($2) + {int(not all(w.ticks_by_time for w in own))})"
+        )
+    for call in calls:
+        bounds = [each.copy() for each in call.find_all(exp.Placeholder, bfs=False)]
+        call.replace(
+            trees.template(" + ".join(terms), *bounds) if terms else trees.cast(exp.Literal.number(0), "BIGINT")
+        )
+    return tuple(logs)
+
+
+def pass_weight_on(tree: exp.Expr) -> bool:
+    """Add the weight as the last column of a subquery that is to be a stream, if it only passes on rows."""
+    live = shape.live_tables(tree)
+    if not (shape.is_linear(tree) and live[0].meta["window"].is_now and WEIGHT in live[0].meta["relation"].columns):
+        return False
+    live[0].meta["passes_weight"] = True
+    return _passes_weight(tree)
+
+
+def _start(window: Window, is_first: bool) -> str:
+    """The bounds, $1 and $2, are those of the query's first window. Another's start is taken from its length."""
+    if not is_first and isinstance(window.extent, Range | Landmark | Unbounded):
+        return f"epoch_us($2) - {window.length}" if window.length else str(-FOREVER)
+    return f"coalesce(epoch_us($1), {-FOREVER})"
+
+
+def shed_call(start: exp.Expr, end: exp.Expr) -> exp.Expr:
+    """Return what stands for window_shed() until it is known which streams are live."""
+    bounds = (trees.call("epoch_us", each) for each in (start, end))
+    return kinds.declare(trees.call(SHED, exp.Literal.number(0), exp.Literal.number(0), *bounds), types.BIGINT)
+
+
+def _has_weights(table: exp.Expr) -> bool:
+    """A window of so many rows is full whatever was shed."""
+    is_by_rows = isinstance(table.meta["window"].extent, Now | LastRows) and "passes_weight" not in table.meta
+    return WEIGHT in table.meta["relation"].columns and not is_by_rows
+
+
+def _can_be_estimated(node: exp.Expr) -> bool:
+    if not (isinstance(node, exp.Count | exp.Sum | exp.Avg) and trees.is_aggregate(node)):
+        return False
+    if isinstance(node.this, exp.Order):
+        node.set("this", node.this.this)
+    if isinstance(node.this, exp.Distinct | None):
+        return False
+    given = None if isinstance(node, exp.Count) else kinds.type_of(node.this)
+    return isinstance(node, exp.Count) or bool(given and (given.is_integer or given.is_float or given.is_numeric))
+
+
+def _weight(select: exp.Expr) -> exp.Expr | None:
+    """Return that of a row of its FROM clause: the product of its parts' weights."""
+    factors: list[exp.Expr] = []
+    for item, padded in shape.from_items(select):
+        inner = shape.inner_query(item)
+        if (shape.is_live(item) and _has_weights(item)) or (inner and _passes_weight(inner)):
+            factor = trees.column(item.alias, WEIGHT.name, WEIGHT.type.duck)
+            factors.append(exp.Coalesce(this=factor, expressions=[exp.Literal.number(1)]) if padded else factor)
+    return reduce(_product, factors) if factors else None
+
+
+def _passes_weight(query: exp.Expr) -> bool:
+    """Add the weight to a subquery's columns. It is 1 in a branch whose rows depend on each other."""
+    selects = shape.branches(query)
+    if any(each.alias == WEIGHT.name for each in selects[0].expressions):
+        return True
+
+    def is_row_wise(select: exp.Expr) -> bool:
+        around = (each for each in query.find_all(exp.SetOperation) if any(select is b for b in shape.branches(each)))
+        return not any(
+            shape.folds_rows(each) or shape.is_limited(each) for each in (select, *around)
+        ) and not shape.has_over(select)
+
+    weights = [_weight(each) if is_row_wise(each) else None for each in selects]
+    if all(each is None for each in weights):
+        return False
+    for select, weight in zip(selects, weights, strict=True):
+        select.append("expressions", trees.aliased(weight or exp.Literal.number(1), WEIGHT.name))
+    return True
+
+
+def _estimate(call: exp.Expr, weight: exp.Expr) -> None:
+    whole, value = trees.whole_call(call), call.this
+    result = trees.type_of(whole)
+
+    def total(argument: exp.Expr) -> exp.Expr:
+        summed = exp.Sum(this=argument)
+        return summed if whole is call else exp.Filter(this=summed, expression=whole.expression.copy())
+
+    counted = weight.copy()
+    if not isinstance(value, exp.Star):
+        counted = exp.Case(ifs=[exp.If(this=exp.Paren(this=value.copy()).is_(exp.Null()).not_(), true=counted)])
+    if isinstance(call, exp.Count):
+        estimate: exp.Expr = exp.Coalesce(this=total(counted), expressions=[exp.Literal.number(0)])
+    else:
+        estimate = total(_product(value.copy(), weight.copy()))
+    if isinstance(call, exp.Avg):
+        estimate = trees.template("CAST($1 AS DOUBLE) / $2", estimate, total(counted))
+    whole.replace(kinds.declare(trees.cast(estimate, result), kinds.declared(whole)))
+
+
+def _product(value: exp.Expr, weight: exp.Expr) -> exp.Expr:
+    """It is computed in a type that is wide enough for any weight."""
+    given = types.from_duck(trees.type_of(value))
+    exact = f"DECIMAL({types.MAX_PRECISION},{given.scale or 0})"
+    is_small = given in (types.SMALLINT, types.INTEGER)
+    wide = "DOUBLE" if given.is_float else "BIGINT" if is_small else exact
+    product = trees.template(f"CAST($1 AS {wide}) * $2", value, weight)
+    return trees.cannot_fail(product) if (given.length or 0) < types.MAX_PRECISION - 10 else product
+
+
+def _columns(node: exp.Expr, lineage: shape.Lineage) -> Iterator[exp.Column]:
+    """Yield the stored columns that an expression rests on, through any subqueries."""
+    for column in node.find_all(exp.Column, bfs=False):
+        for origin in lineage.follow(column):
+            yield from [column] if origin is column else _columns(origin, lineage)

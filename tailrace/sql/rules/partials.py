@@ -1,0 +1,244 @@
+"""Aggregates as partials that can be merged: avg(x) is sum(x) and count(x), and so on."""
+
+from dataclasses import dataclass
+
+from sqlglot import exp
+
+from tailrace.duck.quoting import identifier, typed_rows
+from tailrace.duck.templates import filled
+from tailrace.model import types
+from tailrace.model.definitions import CQSEQ, Column
+from tailrace.model.types import SqlType
+from tailrace.plan.partials import Fold, Grouping
+from tailrace.plan.plans import GROUP, INDEX, ROWS, PaneSpec
+from tailrace.plan.predicates import ALIAS
+from tailrace.sql.bound import trees
+from tailrace.sql.postgres.sampling import lot
+from tailrace.sql.postgres.synopses import Synopsis
+from tailrace.sql.rules import predicates
+
+_EXTREMES: dict[type, Fold] = {exp.Min: Fold.MIN, exp.Max: Fold.MAX, exp.LogicalAnd: Fold.MIN, exp.LogicalOr: Fold.MAX}
+# For each: what to subtract from the count, and whether to take the root.
+_SPREADS: dict[type, tuple[int, bool]] = {
+    exp.Variance: (1, False),
+    exp.VariancePop: (0, False),
+    exp.Stddev: (1, True),
+    exp.StddevSamp: (1, True),
+    exp.StddevPop: (0, True),
+}
+# Chan's formula merges (count, mean, sum of squared deviations) without cancelling nearly equal values.
+_MERGE_MOMENTS = (
+    "list_reduce(list({0}) FILTER (WHERE {0}[1] > 0), lambda a, b: [a[1] + b[1],"
+    " a[2] + (b[2] - a[2]) * b[1] / (a[1] + b[1]), a[3] + b[3] + pow(b[2] - a[2], 2) * a[1] * b[1] / (a[1] + b[1])])"
+)
+_MERGES = {
+    **dict.fromkeys((Fold.COUNT, Fold.SUM), "sum({0})"),
+    Fold.MIN: "min({0})",
+    Fold.MAX: "max({0})",
+    Fold.FIRST: "arg_min_null({0}, {1})",
+    Fold.LAST: "arg_max_null({0}, {1})",
+    Fold.MOMENTS: _MERGE_MOMENTS,
+}
+_OTHER_ORDERED = (types.DATE, types.TIME, types.BOOLEAN)
+
+
+class UnsuitableError(Exception):
+    """The query cannot take this fast path."""
+
+
+@dataclass(frozen=True)
+class _Partial:
+    """`only` is its FILTER. FIRST, LAST and a sample are merged by the partial named `place`."""
+
+    fold: Fold | Synopsis
+    argument: str
+    type: SqlType
+    only: str | None
+    place: str = ""
+
+
+class Partials:
+    """Collects what a live table's rows must be reduced to.
+
+    If `whole`, the query will read each group's partials in one row, and so need not merge them.
+    """
+
+    def __init__(self, table: exp.Table, whole: bool = False, prefix: str = "") -> None:
+        self._table = table
+        self._whole = whole
+        self._prefix = prefix
+        self._partials: dict[_Partial, Column] = {}
+        self._read: set[str] = set()
+        self.keys: dict[str, Column] = {}
+        self.filters: list[str] = []
+        self.may_fail = False
+
+    @property
+    def columns(self) -> list[Column]:
+        return list(self._partials.values())
+
+    def is_own(self, node: exp.Expr) -> bool:
+        return predicates.is_own(node, self._table)
+
+    def add_filter(self, condition: exp.Expr) -> None:
+        self.filters.append(f"({self._pushed(condition)})")
+
+    def key(self, node: exp.Expr) -> Column:
+        return self.keys.setdefault(self._pushed(node), Column(f"#key{len(self.keys)}", _storable(trees.type_of(node))))
+
+    def aggregate(self, call: exp.Expr, condition: exp.Expr | None = None) -> str:
+        """Return how to get a call, with this FILTER, from the partials."""
+        argument, only = call.this, None if condition is None else self._pushed(condition)
+        if synopsis := call.meta.get("synopsis"):
+            return self._synopsis(synopsis, call.expressions[0], only)
+        if argument is None or call.expressions or isinstance(argument, exp.Distinct):
+            raise UnsuitableError
+        if isinstance(argument, exp.Order):
+            in_stream_order = [(key.this.name, key.args.get("desc") or False) for key in argument.expressions[:1]]
+            if not isinstance(call, exp.First | exp.Last) or in_stream_order != [(CQSEQ.name, False)]:
+                raise UnsuitableError
+            return self.pick(Fold.FIRST if isinstance(call, exp.First) else Fold.LAST, argument.this, only)
+        if isinstance(call, exp.Count):
+            return self.count(argument, only)
+        value, given = self._pushed(argument), _storable(trees.type_of(argument))
+        if fold := _EXTREMES.get(type(call)):
+            return self._merged(_Partial(fold, value, given, only))
+        if not (given.is_integer or given.is_float or given.is_numeric):
+            raise UnsuitableError
+        if isinstance(call, exp.Sum | exp.Avg):
+            exact = SqlType("numeric", types.MAX_PRECISION, given.scale or 0)
+            wide = (
+                types.DOUBLE if given.is_float else types.BIGINT if given in (types.SMALLINT, types.INTEGER) else exact
+            )
+            total = self._merged(_Partial(Fold.SUM, value, wide, only))
+            return (
+                total
+                if isinstance(call, exp.Sum)
+                else f"CAST({total} AS DOUBLE) / nullif({self.count(argument, only)}, 0)"
+            )
+        if type(call) not in _SPREADS:
+            raise UnsuitableError
+        (lost_degrees, root), self.may_fail = _SPREADS[type(call)], True
+        moments = self._merged(_Partial(Fold.MOMENTS, value, SqlType(types.DOUBLE.name, array=True), only))
+        variance = f"{moments}[3] / nullif({moments}[1] - {lost_degrees}, 0)"
+        return f"sqrt({variance})" if root else variance
+
+    def count(self, argument: exp.Expr | None = None, only: str | None = None) -> str:
+        value = "1" if argument is None or isinstance(argument, exp.Star) else self._pushed(argument)
+        return f"coalesce({self._merged(_Partial(Fold.COUNT, value, types.BIGINT, only))}, 0)"
+
+    def pick(self, fold: Fold, argument: exp.Expr, only: str | None = None) -> str:
+        """Return the first or last value in stream order."""
+        place = (
+            ""
+            if self._whole
+            else self._column(
+                _Partial(Fold.MIN if fold is Fold.FIRST else Fold.MAX, CQSEQ.name, types.BIGINT, only)
+            ).name
+        )
+        return self._merged(_Partial(fold, self._pushed(argument), _storable(trees.type_of(argument)), only, place))
+
+    def pane_spec(self) -> PaneSpec:
+        if any(each.fold in (Fold.FIRST, Fold.LAST) for each in self._partials):
+            self._read.add(CQSEQ.name)
+        keys = [identifier(column.name) for column in self.keys.values()]
+        reduced = [f"CAST({_reduction(each)} AS {each.type.duck})" for each in self._partials]
+        merged = [
+            f"CAST({_merge(each, identifier(column.name), identifier(each.place))} AS {each.type.duck})"
+            for each, column in self._partials.items()
+        ]
+        group, group_by = identifier(GROUP), f"GROUP BY {', '.join(str(i + 1) for i in range(len(keys) + 1))}"
+        return PaneSpec(
+            tuple(column for column in (*self._table.meta["relation"].columns, CQSEQ) if column.name in self._read),
+            (*self.keys.values(), *self.columns),
+            f"SELECT {', '.join([group, *self.keys, *reduced])} {self._from_where(GROUP)} {group_by}",
+            f"SELECT {', '.join([group, *keys, *merged])} FROM {identifier(ROWS)} {group_by}",
+        )
+
+    def grouping(self, has_empty_group: bool = False) -> Grouping:
+        key = trees.key_bytes({sql: column.type.duck for sql, column in self.keys.items()})
+        measured = ", ".join([identifier(INDEX), key, *self.keys, *map(_measurement, self._partials)])
+        partials = tuple((column, each.fold) for each, column in self._partials.items() if isinstance(each.fold, Fold))
+        return Grouping(
+            tuple(self.keys.values()),
+            partials,
+            f"SELECT {measured} {self._from_where(INDEX, CQSEQ.name)}",
+            has_empty_group,
+        )
+
+    def _synopsis(self, synopsis: Synopsis, argument: exp.Expr, only: str | None) -> str:
+        value = self._pushed(argument.expressions[0] if isinstance(argument, exp.Distinct) else argument)
+        place = ""
+        if lots := synopsis.ranked:
+            self._read.add(CQSEQ.name)
+            place = self._column(_Partial(lots, value, lots.type, only)).name
+        return self._merged(_Partial(synopsis, value, _storable(synopsis.type.duck), only, place))
+
+    def _from_where(self, *more: str) -> str:
+        own = [column for column in self._table.meta["relation"].columns if column.name in self._read]
+        others = sorted(self._read - {column.name for column in own} | {*more})
+        condition = " AND ".join(self.filters) or "true"
+        return f"FROM ({typed_rows(own, ROWS, *others)}) AS {identifier(ALIAS)} WHERE {condition}"
+
+    def _merged(self, partial: _Partial) -> str:
+        own, place = (
+            f"{identifier(self._table.alias)}.{identifier(name)}"
+            for name in (self._column(partial).name, partial.place)
+        )
+        return own if self._whole else _merge(partial, own, place)
+
+    def _column(self, partial: _Partial) -> Column:
+        return self._partials.setdefault(partial, Column(f"#{self._prefix}part{len(self._partials)}", partial.type))
+
+    def _pushed(self, node: exp.Expr) -> str:
+        if not self.is_own(node):
+            raise UnsuitableError
+        self.may_fail |= trees.can_fail(node)
+        self._read.update(column.name for column in node.find_all(exp.Column))
+        return predicates.as_shared(node, self._table.alias)
+
+
+def _merge(partial: _Partial, own: str, place: str) -> str:
+    """Return the aggregate that merges a partial's column."""
+    fold = partial.fold
+    return _MERGES[fold].format(own, place) if isinstance(fold, Fold) else fold.merged.format(own, place)
+
+
+def _reduction(partial: _Partial) -> str:
+    """Return the aggregate that makes a partial of a pane's rows."""
+
+    only = f" FILTER (WHERE {partial.only})" if partial.only else ""
+
+    def of(function: str, more: str = "") -> str:
+        return f"{function}({partial.argument}{more}){only}"
+
+    if isinstance(partial.fold, Synopsis):
+        synopsis = partial.fold
+        gathered = filled(synopsis.gathered, partial.argument, filled(lot(0), CQSEQ.name))
+        return filled(synopsis.made, gathered[1:-1] + only)
+    if partial.fold is Fold.MOMENTS:
+        return f"[{of('count')}, {of('avg')}, {of('var_pop')} * {of('count')}]"
+    if partial.fold in (Fold.FIRST, Fold.LAST):
+        return of("arg_min_null" if partial.fold is Fold.FIRST else "arg_max_null", ", cqseq")
+    return of(partial.fold.name.lower())
+
+
+def _measurement(partial: _Partial) -> str:
+    """Return one row's contribution to a partial, for the aggregator, which compares only numbers."""
+    given = partial.type
+    is_number = given.is_integer or given.is_float or given.is_numeric
+    if partial.fold in (Fold.MIN, Fold.MAX) and not (is_number or given.is_timestamp or given in _OTHER_ORDERED):
+        raise UnsuitableError
+    if isinstance(partial.fold, Synopsis) or (partial.fold in (Fold.FIRST, Fold.LAST) and partial.only):
+        raise UnsuitableError
+    value = f"CASE WHEN ({partial.argument}) IS NOT NULL THEN 1 END" if partial.fold is Fold.COUNT else partial.argument
+    value = f"CASE WHEN {partial.only} THEN {value} END" if partial.only else value
+    return f"CAST({value} AS {'DOUBLE' if partial.fold is Fold.MOMENTS else given.duck})"
+
+
+def _storable(duck_type: str) -> SqlType:
+    """A partial must come back from Arrow as the type that it was."""
+    found = types.from_duck(duck_type)
+    if found.duck != duck_type or found.element in (types.UUID, types.JSON):
+        raise UnsuitableError
+    return found

@@ -1,0 +1,241 @@
+"""OVER along a stream that has no window: each row sees itself and the rows before it.
+
+Each frame is an eager window whose groups are the partitions. The runtime appends to each row its group's partial
+aggregates, and the OVER becomes an expression over those.
+
+    lag(x, 2) OVER (PARTITION BY k)  ->  CASE WHEN count = 3 THEN first(x) END, over the last 3 rows of each k
+
+What has no such partials is left to `rereading`.
+"""
+
+from collections.abc import Callable
+
+import sqlglot
+from sqlglot import exp
+
+from tailrace.model.definitions import CQSEQ
+from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.times import Span, parse_span
+from tailrace.plan.partials import Fold
+from tailrace.plan.plans import Running
+from tailrace.plan.windows import Extent, LastRows, Range, Unbounded, Window
+from tailrace.sql.bound import shape, trees
+from tailrace.sql.rules import rereading
+from tailrace.sql.rules.partials import Partials, UnsuitableError
+
+_WINDOW_HINT = "Give the stream a window, and OVER then runs within each tick."
+_APPENDED = ("#over", "#reread")
+
+
+def runs_along_stream(select: exp.Expr) -> bool:
+    items = [item for item, _ in shape.from_items(select)]
+    tables = [table for item in items for table in shape.live_tables(item)]
+    folds = any(shape.folds_rows(query) for item in items for query in shape.live_queries(item))
+    return (
+        bool(_overs(select))
+        and bool(tables)
+        and all(t.meta["windowless"] for t in tables)
+        and not (folds or trees.is_grouped(select))
+    )
+
+
+def check_order(select: exp.Expr, lineage: shape.Lineage) -> None:
+    """Each OVER must take the rows in stream order, and look only back. Only a RANGE of cqseq keeps its ORDER BY."""
+    for over in _overs(select):
+        position, spec = trees.position_of(over), over.args.get("spec")
+        ahead = spec and "FOLLOWING" in (spec.text("start_side").upper(), spec.text("end_side").upper())
+        call = trees.core_of(over)
+        offset = call.args.get("offset") if isinstance(call, exp.Lag) else None
+        while isinstance(offset, exp.Cast):
+            offset = offset.this
+        ahead = ahead or (isinstance(offset, exp.Neg) and offset.this.is_int and int(offset.this.name) > 0)
+        if ahead or trees.function_name(call) in ("lead", "ntile", "percent_rank", "cume_dist"):
+            message = "OVER along a stream cannot see the rows that are still to come"
+            raise SqlError(SqlState.WINDOWING_ERROR, message, hint=_WINDOW_HINT, position=position)
+        keys = over.args["order"].expressions if over.args.get("order") else []
+        for key in keys:
+            origins = lineage.follow(key.this)
+            in_order = all(lineage.is_stream_time(each) or each.name == CQSEQ.name for each in origins)
+            if key.args.get("desc") or not in_order:
+                message = "OVER along a stream can be ordered only by its CQTIME or cqseq, ascending"
+                raise SqlError(SqlState.WINDOWING_ERROR, message, hint=_WINDOW_HINT, position=position)
+        over.meta["by_time"] = bool(keys) and all(
+            lineage.is_stream_time(o) for key in keys for o in lineage.follow(key.this)
+        )
+        over.meta["type"] = trees.type_of(over)
+        by_range = spec and spec.text("kind").upper() == "RANGE" and not over.meta["by_time"]
+        if not (spec and by_range and any(isinstance(spec.args.get(side), exp.Expr) for side in ("start", "end"))):
+            over.set("order", None)
+
+
+def reads_stream_alone(select: exp.Expr) -> bool:
+    items = [item for item, _ in shape.from_items(select)]
+    parts = [*_overs(select), *filter(None, [select.args.get("where")])]
+    if len(items) != 1 or not isinstance(table := items[0], exp.Table) or not shape.is_live(table):
+        return False
+    if any(map(_varies, parts)):
+        return False
+    # Frames that are read again hold the stream's own columns, and not what an OVER in a subquery has appended.
+    appended = any(column.name.startswith(_APPENDED) for part in parts for column in part.find_all(exp.Column))
+    return not appended or all(_has_partials(over, table, select) for over in _overs(select))
+
+
+def varying_operands(select: exp.Expr) -> list[exp.Expr]:
+    """Return what its OVERs need of each row, but the row alone does not settle."""
+    operands = [[*rereading.operands(over), *(over.args.get("partition_by") or [])] for over in _overs(select)]
+    return [operand for each in operands for operand in each if _varies(operand)]
+
+
+def _varies(node: exp.Expr) -> bool:
+    return any(isinstance(each, exp.Select | exp.Placeholder) or trees.is_volatile(each) for each in node.walk())
+
+
+def make_running(select: exp.Expr) -> None:
+    """Replace each OVER, and note on the stream's table what the runtime must append for it."""
+    [(table, _)] = shape.from_items(select)
+    assert isinstance(table, exp.Table)
+    # What the frames read is no longer named in the tree afterwards.
+    table.meta["read"] = {*table.meta.get("read", ()), *(column.name for column in select.find_all(exp.Column))}
+    shared: _Shared = {}
+    where = select.args.get("where")
+    for over in _overs(select):
+        if _has_partials(over, table, select):
+            over.replace(trees.cast(_Over(over, table, where, shared).value(), trees.type_of(over)))
+        else:
+            rereading.reread(over, table, where)
+
+
+def _has_partials(over: exp.Expr, table: exp.Table, select: exp.Expr) -> bool:
+    """It tries on a copy, so that an unsuitable call leaves nothing in the stages that others share."""
+    try:
+        _Over(over, table.copy(), select.args.get("where"), {}).value()
+    except UnsuitableError:
+        return False
+    return True
+
+
+def _overs(select: exp.Expr) -> list[exp.Expr]:
+    """The one that stands for WITH TIES is a LIMIT, and so stays within a tick."""
+    return [node for node in trees.own_nodes(select) if isinstance(node, exp.Window) and "per_tick" not in node.meta]
+
+
+_Shared = dict[tuple[Extent, tuple[exp.Expr, ...]], tuple[int, Partials]]
+"""By frame and keys: the number of the stage that the calls over them share, and its partials so far."""
+
+
+class _Over:
+    def __init__(self, over: exp.Expr, table: exp.Table, where: exp.Expr | None, shared: _Shared) -> None:
+        self._shared = shared
+        self._over = over
+        self._table = table
+        self._where = where
+
+    def value(self) -> exp.Expr:
+        inner, call = self._over.this, trees.core_of(self._over)
+        if inner is not call and not (isinstance(inner, exp.Filter) and inner.this is call):
+            raise UnsuitableError
+        name = trees.function_name(call)
+        if name == "lag":
+            return self._lag(call.this, _whole_number(call.args.get("offset"), 1), call.args.get("default"))
+        if name == "row_number" or (name == "rank" and not self._over.meta["by_time"]):
+            return self._stage(Unbounded(), Partials.count)
+        if name == "dense_rank" and self._over.meta["by_time"]:
+            starts_a_time = exp.Case(
+                ifs=[exp.If(this=self._stage(Range(Span()), Partials.count).eq(1), true=exp.true())]
+            )
+            return self._stage(Unbounded(), lambda p: p.count(starts_a_time), reads=starts_a_time)
+        if name == "rank":
+            before_peers = self._stage(Unbounded(), Partials.count) - self._stage(Range(Span()), Partials.count)
+            return before_peers + 1
+        extent, delay = self._frame()
+        if (
+            name in ("first_value", "first", "last_value", "last")
+            and inner is call
+            and not isinstance(call.this, exp.Order)
+        ):
+            value = self._stage(
+                extent, lambda p: p.pick(Fold.FIRST if name.startswith("first") else Fold.LAST, _as_stored(call.this))
+            )
+        else:
+            value = self._stage(extent, lambda p: p.aggregate(call, None if inner is call else inner.expression.this))
+        # A frame that ends some rows back is the frame that that row had.
+        return self._lag(value, delay, exp.Literal.number(0) if name == "count" else None)
+
+    def _frame(self) -> tuple[Extent, int]:
+        if not (spec := self._over.args.get("spec")):
+            return Unbounded(), 0
+        start, end, kind = spec.args.get("start"), spec.args.get("end"), spec.text("kind").upper()
+        delay = 0 if end is None or _is_word(end, "CURRENT ROW") else _whole_number(end)
+        if spec.args.get("exclude") or kind not in ("ROWS", "RANGE") or (delay and kind != "ROWS"):
+            raise UnsuitableError
+        if _is_word(start, "UNBOUNDED"):
+            return Unbounded(), delay
+        at_this_row = _is_word(start, "CURRENT ROW")
+        if kind == "ROWS" and (count := (0 if at_this_row else _whole_number(start)) - delay + 1) > 0:
+            return LastRows(count), delay
+        if kind == "ROWS" or not self._over.meta["by_time"]:
+            raise UnsuitableError
+        return Range(Span() if at_this_row else _interval(start)), 0
+
+    def _lag(self, value: exp.Expr, offset: int, default: exp.Expr | None) -> exp.Expr:
+        if offset == 0:
+            return value
+        picked = self._stage(
+            LastRows(offset + 1),
+            lambda p: f"CASE WHEN {p.count()} > {offset} THEN {p.pick(Fold.FIRST, _as_stored(value))} END",
+            reads=value,
+        )
+        picked.set("default", _as_stored(default).copy() if default else None)
+        return picked
+
+    def _stage(self, extent: Extent, of: Callable[[Partials], str], reads: exp.Expr | None = None) -> exp.Expr:
+        """A call has a stage of its own if it `reads` what another has appended, or if a row could fail it."""
+        stages: list[Running] = list(self._table.meta.get("running", ()))
+        keys = tuple(_as_stored(key) for key in self._over.args.get("partition_by") or [])
+        follows = reads is not None and any(column.name.startswith("#over") for column in reads.find_all(exp.Column))
+        call = trees.core_of(self._over)
+        given = [*call.iter_expressions(), *([] if self._over.this is call else [self._over.this.expression])]
+        number, partials = len(stages), Partials(self._table, whole=True, prefix=f"over{len(stages)}")
+        if not (follows or any(map(trees.can_fail, given))):
+            number, partials = self._shared.setdefault((extent, keys), (number, partials))
+        for key in keys:
+            partials.key(key)
+        if self._where and not partials.filters:
+            partials.add_filter(self._where.this)
+        value = sqlglot.parse_one(of(partials), read="duckdb")
+        frame = Window(extent, partition=tuple(key.name for key in partials.keys.values()))
+        stages[number : number + 1] = [Running(frame, partials.grouping())]
+        self._table.meta["running"] = tuple(stages)
+        added = {column.name: column.type.duck for column in partials.columns}
+        self._table.meta["columns"] = list((dict(self._table.meta["columns"]) | added).items())
+        for column in value.find_all(exp.Column):
+            column.meta["type"] = added[column.name]
+        return value
+
+
+def _as_stored(value: exp.Expr) -> exp.Expr:
+    """Arrow carries these types as text. The OVER's own cast restores them."""
+    return trees.cast(value.copy(), "VARCHAR") if trees.type_of(value) in ("UUID", "JSON") else value
+
+
+def _is_word(bound: object, expected: str) -> bool:
+    return isinstance(bound, str) and bound.upper() == expected
+
+
+def _whole_number(node: object, default: int | None = None) -> int:
+    while isinstance(node, exp.Cast):
+        node = node.this
+    if isinstance(node, exp.Literal) and node.name.isdecimal() and len(node.name) < 12:
+        return int(node.name)
+    if node is None and default is not None:
+        return default
+    raise UnsuitableError
+
+
+def _interval(node: object) -> Span:
+    unit = node.text("unit") if isinstance(node, exp.Interval) else ""
+    while isinstance(node, exp.Cast | exp.Interval):
+        node = node.this
+    if not isinstance(node, exp.Literal) or (span := parse_span(f"{node.name} {unit}").in_utc()).nominal < 0:
+        raise UnsuitableError
+    return span

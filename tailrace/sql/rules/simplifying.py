@@ -1,0 +1,89 @@
+"""Rewrites of a bound continuous query that keep its meaning, and bring it to a shape that has a fast path."""
+
+from sqlglot import exp
+
+from tailrace.sql.bound import shape, trees
+from tailrace.sql.rules.ordering import expose_sort_keys
+
+
+def flatten(tree: exp.Expr) -> None:
+    """Pull up each subquery that only filters and projects one live stream.
+
+    SELECT y FROM (SELECT v + 1 AS y FROM s WHERE p) AS x  ->  SELECT v + 1 FROM s WHERE p
+    """
+    for select in reversed(list(tree.find_all(exp.Select))):
+        for item, padded in list(shape.from_items(select)):
+            inner = None if isinstance(item, exp.Lateral) else shape.inner_query(item)
+            if isinstance(inner, exp.Select) and not padded and _is_plain(inner, select) and not item.args.get("joins"):
+                _pull_up(select, item, inner)
+
+
+def distinct_as_grouping(tree: exp.Expr) -> None:
+    """SELECT DISTINCT a, b  ->  SELECT a, b ... GROUP BY a, b"""
+    for select in shape.live_queries(tree):
+        distinct = select.args.get("distinct")
+        if isinstance(distinct, exp.Distinct) and not distinct.args.get("on"):
+            values = [projection.this for projection in select.expressions]
+            simple = all(
+                each.find(exp.Column) and not each.find(exp.Select, exp.Placeholder, exp.Explode) for each in values
+            )
+            if simple and not (
+                trees.is_grouped(select) or shape.has_over(select) or any(map(trees.is_volatile, select.walk()))
+            ):
+                select.set("distinct", None)
+                select.set("group", exp.Group(expressions=[value.copy() for value in values]))
+
+
+def selected_from(query: exp.Expr, alias: str) -> exp.Expr:
+    """query ORDER BY a LIMIT 3  ->  SELECT ... FROM (query) ORDER BY a LIMIT 3"""
+    width, keys = len(shape.branches(query)[0].expressions), expose_sort_keys(query)
+    tail = {key: query.args.pop(key, None) for key in ("with_", "limit", "offset")}
+    labels = [each.alias for each in shape.branches(query)[0].expressions]
+    columns = {
+        label: trees.column(alias, label, kind) for label, kind in zip(labels, trees.describe(query), strict=True)
+    }
+    for key in keys:
+        key.set("this", columns[key.this.name].copy())
+    return exp.Select(
+        expressions=[trees.aliased(columns[label], label) for label in labels[:width]],
+        from_=exp.From(this=exp.Subquery(this=query.copy(), alias=trees.table_alias(alias))),
+        order=exp.Order(expressions=keys) if keys else None,
+        **tail,
+    )
+
+
+def _is_plain(inner: exp.Select, outer: exp.Select) -> bool:
+    items = [item for item, _ in shape.from_items(inner)]
+    # Two columns with the same value would become one key, though a subtotal may leave out only one of them.
+    if (group := outer.args.get("group")) and shape.subtotalled_keys(group):
+        return False
+    if len(items) != 1 or not shape.is_live(items[0]) or shape.folds_rows(inner) or shape.has_over(inner):
+        return False
+    if any(inner.args.get(key) for key in ("order", "limit", "offset", "with_")):
+        return False
+    parts = [*(projection.this for projection in inner.expressions), *filter(None, [inner.args.get("where")])]
+    if any(
+        trees.is_volatile(node) or isinstance(node, exp.Select | exp.Explode | exp.GenerateSeries)
+        for part in parts
+        for node in part.walk()
+    ):
+        return False
+    # A constant must not end up in GROUP BY or ORDER BY as a column's number, and the inner filter must still
+    # shield the outer conditions from rows on which they would fail.
+    conditions = [outer.args.get("where"), *(join.args.get("on") for join in outer.args.get("joins") or [])]
+    exposed = inner.args.get("where") and (
+        any(trees.can_fail(each) for each in conditions if each)
+        or (any(map(trees.can_fail, parts)) and any(conditions))
+    )
+    return not exposed and all(part.find(exp.Column, exp.Placeholder) for part in parts[: len(inner.expressions)])
+
+
+def _pull_up(select: exp.Select, item: exp.Expr, inner: exp.Select) -> None:
+    values = {projection.alias: projection.this for projection in inner.expressions}
+    for column in [column for column in select.find_all(exp.Column) if column.table == item.alias]:
+        value = values[column.name].copy()
+        column.replace(value if isinstance(value, exp.Column | exp.Placeholder) else exp.Paren(this=value))
+    if where := inner.args.get("where"):
+        conditions = [where.this, *([outer.this] if (outer := select.args.get("where")) else [])]
+        select.set("where", exp.Where(this=exp.and_(*conditions, copy=False)))
+    item.replace(inner.args["from_"].this)

@@ -1,0 +1,108 @@
+"""The rewrite that reduces each row once, into partial aggregates, and answers from those.
+
+SELECT k, avg(x) FROM s WHERE x > 0 GROUP BY k
+
+    as rows come:   SELECT k, sum(x) AS a, count(x) AS b FROM s WHERE x > 0 GROUP BY k
+    for each tick:  SELECT k, sum(a) / sum(b) FROM partials GROUP BY k
+
+Joins to tables come after the partials, so a table is still read as it stands at the tick.
+"""
+
+from sqlglot import exp
+
+from tailrace.model.errors import SqlError
+from tailrace.plan.partials import Grouping
+from tailrace.plan.plans import PaneSpec
+from tailrace.plan.windows import Window
+from tailrace.sql.bound import shape, trees
+from tailrace.sql.rules.partials import Partials, UnsuitableError
+
+
+def split_into_panes(tree: exp.Expr) -> tuple[exp.Expr, PaneSpec] | None:
+    try:
+        tree, _, partials = _split(tree, whole=False)
+        return tree, partials.pane_spec()
+    except (UnsuitableError, SqlError):
+        return None
+
+
+def split_into_groups(tree: exp.Expr, window: Window, whole: bool) -> tuple[exp.Expr, Grouping] | None:
+    """If `whole`, the query's groups must be the partials' own, and it then no longer aggregates at all."""
+    if window.is_now or window.ticks_by_key:
+        return None
+    try:
+        tree, select, partials = _split(tree, whole)
+        # A group's rows must leave in the order that they came, which they do only within one partition.
+        plain_keys = {sql.partition(".")[2] for sql in partials.keys}
+        if window.needs_keys and not {trees.name(name).sql() for name in window.partition} <= plain_keys:
+            return None
+        ungrouped = not select.args.get("group")
+        if whole:
+            _stop_grouping(select, partials)
+        return tree, partials.grouping(has_empty_group=whole and ungrouped)
+    except (UnsuitableError, SqlError):
+        return None
+
+
+def _split(tree: exp.Expr, whole: bool) -> tuple[exp.Expr, exp.Expr, Partials]:
+    tree = tree.copy()
+    table, *others = shape.live_tables(tree)
+    select = table.parent_select
+    if others or select is None or not trees.is_grouped(select) or any(map(trees.is_volatile, select.walk())):
+        raise UnsuitableError
+    if not any(item is table and not padded for item, padded in shape.from_items(select)):
+        raise UnsuitableError
+    select.meta["grouped"] = True
+    partials = Partials(table, whole)
+
+    conjuncts = trees.conjuncts(where.this) if (where := select.args.get("where")) else []
+    rest = [conjunct for conjunct in conjuncts if not partials.is_own(conjunct)]
+    for conjunct in filter(partials.is_own, conjuncts):
+        partials.add_filter(conjunct)
+    select.set("where", exp.Where(this=exp.and_(*rest, copy=False)) if rest else None)
+
+    for call in [node for node in trees.own_nodes(select) if trees.is_aggregate(node)]:
+        outer = trees.whole_call(call)
+        if isinstance(call, exp.Grouping) and not whole:
+            continue
+        if outer is not call and not (isinstance(outer, exp.Filter) and outer.this is call):
+            raise UnsuitableError
+        merged = partials.aggregate(call, None if outer is call else outer.expression.this)
+        outer = outer.parent if "synopsis" in call.meta and outer.parent else outer
+        replacement = trees.cast(trees.raw(merged), trees.type_of(outer))
+        replacement.meta["aggregated"] = True
+        outer.replace(replacement)
+    _push_keys(select, table, partials)
+    # Rows that a later join or filter discards must not be able to fail a partial.
+    if partials.may_fail and (len(list(shape.from_items(select))) > 1 or rest):
+        raise UnsuitableError
+    table.meta["columns"] = [(column.name, column.type.duck) for column in (*partials.keys.values(), *partials.columns)]
+    return tree, select, partials
+
+
+def _push_keys(select: exp.Expr, table: exp.Table, partials: Partials) -> None:
+    """Whatever else of the stream is read after the partials must be one of their keys."""
+    group = select.args.get("group")
+    grouped = (
+        [key.copy() for key in group.expressions if key.find(exp.Column) and partials.is_own(key)] if group else []
+    )
+
+    def is_key(node: exp.Expr) -> bool:
+        return (isinstance(node, exp.Column) and node.table == table.alias) or node in grouped
+
+    for node in [node for node in select.walk(prune=is_key) if is_key(node)]:
+        column = partials.key(node)
+        node.replace(trees.column(table.alias, column.name, column.type.duck))
+
+
+def _stop_grouping(select: exp.Expr, partials: Partials) -> None:
+    group = select.args.get("group")
+    keys = list(group.iter_expressions()) if group else []
+    same_keys = all(isinstance(key, exp.Column) for key in keys) and len(set(keys)) == len(partials.keys)
+    if not same_keys or select.args.get("where") or len(list(shape.from_items(select))) > 1:
+        raise UnsuitableError
+    having = select.args.get("having")
+    select.set("where", exp.Where(this=having.this) if having else None)
+    select.set("group", None)
+    select.set("having", None)
+    del select.meta["grouped"]

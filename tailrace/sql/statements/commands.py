@@ -1,0 +1,137 @@
+"""Statements as planned: every name is resolved, and all SQL is DuckDB's."""
+
+from dataclasses import dataclass
+
+from tailrace.model.definitions import Column, Definition, Relation, Stream
+from tailrace.model.errors import Notice
+from tailrace.model.feeds import FeedTarget, TextLayout
+from tailrace.plan.plans import QueryPlan
+from tailrace.sql.parse.syntax import ExplainAnalyze, SessionStatement
+
+
+@dataclass(frozen=True)
+class Read:
+    """A one-time query."""
+
+    sql: str
+    columns: tuple[Column, ...]
+    relations: tuple[Relation, ...]
+    settings: tuple[tuple[str, str, bool], ...] = ()
+    """What its calls of set_config set."""
+
+
+Query = Read | QueryPlan
+
+
+@dataclass(frozen=True)
+class Write:
+    """A change to tables. `columns` are those of its RETURNING. `tag` has a place for the row count."""
+
+    sql: str
+    tag: str
+    targets: tuple[Relation, ...]
+    relations: tuple[Relation, ...] = ()
+    columns: tuple[Column, ...] | None = None
+    only_inserts: bool = False
+    is_repeatable: bool = True
+    """Run again on the same tables, it would do the same."""
+
+
+@dataclass(frozen=True)
+class InsertIntoStream:
+    stream: Stream
+    rows: Read
+
+
+@dataclass(frozen=True)
+class Create:
+    definition: Definition
+    plan: QueryPlan | None = None
+    fill: Write | None = None
+    old: Definition | None = None
+    """What it replaces or alters."""
+    tag: str | None = None
+    notices: tuple[Notice, ...] = ()
+
+
+@dataclass(frozen=True)
+class Several:
+    changes: list[Create]
+    tag: str
+
+
+@dataclass(frozen=True)
+class Listen:
+    """`plan` gives each row as one text."""
+
+    name: str
+    plan: QueryPlan
+
+
+@dataclass(frozen=True)
+class Restart:
+    """TRUNCATE of streams."""
+
+    streams: list[Stream]
+    cascade: bool
+
+
+@dataclass(frozen=True)
+class Drop:
+    tag: str
+    targets: list[Definition]
+    cascade: bool
+    notices: list[Notice]
+
+
+@dataclass(frozen=True)
+class Skip:
+    """There is nothing to do, as when IF NOT EXISTS finds something there."""
+
+    tag: str
+    notice: Notice
+
+
+@dataclass(frozen=True)
+class Advance:
+    stream: Stream
+    time: int
+    relative: bool
+
+
+@dataclass(frozen=True)
+class CopyOut:
+    query: Query
+    layout: TextLayout
+
+
+@dataclass(frozen=True)
+class Declare:
+    name: str
+    hold: bool
+    query: Query
+
+
+@dataclass(frozen=True)
+class Explain:
+    plan: QueryPlan
+
+
+Command = (
+    Query
+    | Write
+    | InsertIntoStream
+    | Create
+    | Several
+    | Listen
+    | Restart
+    | Drop
+    | Skip
+    | Advance
+    | FeedTarget
+    | CopyOut
+    | Declare
+    | Explain
+    | ExplainAnalyze
+    | SessionStatement
+)

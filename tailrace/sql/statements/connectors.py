@@ -1,0 +1,135 @@
+"""Checking CREATE and ALTER of sources and sinks, and making the jobs that run them."""
+
+import importlib.util
+import re
+from dataclasses import replace
+from pathlib import PurePath
+
+from tailrace.catalog.catalog import Catalog
+from tailrace.formats.layouts import LAYOUT_OPTIONS, check_writable, invalid_option, layout_of
+from tailrace.model.connectors import KINDS, Job, Site, columns_of, plain_options
+from tailrace.model.definitions import Connector, SinkConnector, SourceConnector, Stream
+from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.times import parse_duration
+from tailrace.model.urls import Url
+from tailrace.sql.bound.scope import no_such_column
+from tailrace.sql.parse import syntax
+from tailrace.sql.statements import commands
+
+_SUFFIXES = {
+    ".json": "json",
+    ".jsonl": "json",
+    ".ndjson": "json",
+    ".parquet": "parquet",
+    ".pcap": "pcap",
+    ".cap": "pcap",
+}
+
+
+def plan_connector(statement: syntax.CreateConnector, catalog: Catalog, oid: int) -> Connector:
+    if not isinstance(stream := catalog.relation(statement.stream, kind="stream"), Stream):
+        raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'"{stream.name}" is not a stream')
+    if statement.is_source and stream.derivation:
+        raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'derived stream "{stream.name}" takes rows only from its query')
+    made = SourceConnector if statement.is_source else SinkConnector
+    connector = made(oid, statement.name, stream.oid, statement.url, tuple(statement.options.items()))
+    _check_url(connector)
+    _check_options(job_of(connector, catalog, Site()))
+    return connector
+
+
+def plan_alter_connector(statement: syntax.AlterConnector, catalog: Catalog) -> commands.Create:
+    if not isinstance(old := catalog.find(statement.name), Connector):
+        raise SqlError(SqlState.UNDEFINED_OBJECT, f'{statement.kind} "{statement.name}" does not exist')
+    if old.kind != statement.kind:
+        message = f'"{old.name}" is not a {statement.kind}'
+        raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, hint=f"Use ALTER {old.kind.upper()}.")
+    tag = f"ALTER {old.kind.upper()}"
+    if statement.is_paused is not None:
+        return commands.Create(replace(old, is_paused=statement.is_paused), old=old, tag=tag)
+    if unset := next((n for n, value in statement.options.items() if not value and n not in dict(old.options)), None):
+        raise invalid_option(f'this {old.kind} has no option "{unset}" to reset')
+    options = {name: value for name, value in (dict(old.options) | statement.options).items() if value}
+    new = replace(old, url=options.pop("url", old.url), options=tuple(options.items()))
+    _check_url(new)
+    before, after = (job_of(each, catalog, Site()) for each in (old, new))
+    if isinstance(old, SourceConnector) and _kind_of_position(before) != _kind_of_position(after):
+        message = f'the position of source "{old.name}" would mean nothing in another kind of source or file'
+        raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, hint="Create another source.")
+    _check_options(after)
+    return commands.Create(new, old=old, tag=tag)
+
+
+def _kind_of_position(job: Job) -> tuple[str, str | None]:
+    return KINDS[job.url.scheme].module, job.format if job.url.scheme == "file" else None
+
+
+def job_of(connector: Connector, catalog: Catalog, site: Site) -> Job:
+    [stream], options, url = catalog.with_oids([connector.stream]), plain_options(connector), Url.parse(connector.url)
+    assert isinstance(stream, Stream)
+    kind, is_source = KINDS[url.scheme], isinstance(connector, SourceConnector)
+    formats = kind.source_formats if is_source else kind.sink_formats
+    usual = _SUFFIXES.get(PurePath(url.path).suffix.lower(), "csv") if url.scheme == "file" else formats[0]
+    if (name := options.get("format", usual).lower()) not in formats:
+        raise invalid_option(f"the format of this {connector.kind} must be {' or '.join(formats)}")
+    has_header = not is_source and name == "csv" and url.scheme in ("file", "tcp")
+    given = ({"header": "true"} if has_header else {}) | options
+    layout = layout_of(given | {"format": "json" if name == "json" else "csv"}, "csv", finds_delimiter=is_source)
+    return Job(connector, stream, columns_of(connector, stream), name, layout, site)
+
+
+def _check_url(connector: Connector) -> None:
+    """The URL may hold a password, so no message repeats it."""
+    url = Url.parse(connector.url)
+    kind, is_source = KINDS.get(url.scheme), isinstance(connector, SourceConnector)
+    if kind is None or (is_source and not kind.source_formats):
+        known = [f"{scheme}:" for scheme, each in KINDS.items() if each.source_formats or not is_source]
+        raise invalid_option(f"the URL of a {connector.kind} must start with one of {' '.join(known)}")
+    has_several_hosts, needs_topic = kind.module in ("kafka", "postgres"), kind.module in ("kafka", "mqtt")
+    addresses = url.address.split(",") if has_several_hosts else [url.address]
+    if not all(map(_is_address, addresses)) or (has_several_hosts and url.may_hide_a_login):
+        hint = "In a password, write / as %2F. After the host, write @ as %40."
+        raise SqlError(SqlState.INVALID_PARAMETER_VALUE, "the URL is not valid", hint=hint)
+    if kind.module not in ("files", "postgres") and (
+        not url.address.partition(":")[0] or (kind.module == "tcp" and not url.port) or (needs_topic and not url.path)
+    ):
+        raise invalid_option(f"write the URL like {url.scheme}://host:port{'/topic' * needs_topic}")
+    if kind.module == "mqtt" and not is_source and {*"+#"} & {*url.path}:
+        raise invalid_option("a sink's topic cannot have a wildcard")
+    if kind.module == "files" and url.path.endswith((".gz", ".zip", ".zst")):
+        raise invalid_option("a compressed file cannot be followed or added to; `tailrace send` reads gzip")
+    if kind.library and importlib.util.find_spec(kind.library[0]) is None:
+        hint = f"Run pip install '.[{kind.module}]' in Tailrace's checkout, or pip install {kind.library[1]}."
+        raise SqlError(
+            SqlState.NOT_IN_PREREQUISITE_STATE, f"{url.scheme}: needs a library that is not installed", hint=hint
+        )
+
+
+def _is_address(text: str) -> bool:
+    found = re.fullmatch(r"(\[[\w:.%]+\]|[^\[\]:\s]*)(?::(?P<port>[0-9]{0,5}))?", text)
+    return found is not None and int(found["port"] or 0) <= 65535
+
+
+def _check_options(job: Job) -> None:
+    kind, options, is_source = KINDS[job.url.scheme], job.options, isinstance(job.connector, SourceConnector)
+    own = kind.source_options if is_source else (*kind.sink_options, "linger")
+    known = (*own, *(() if kind.module == "postgres" else LAYOUT_OPTIONS))
+    if unknown := next((name for name, _ in job.connector.options if name not in known), None):
+        raise invalid_option(f'unrecognized option "{unknown}"; this {job.connector.kind} takes {", ".join(known)}')
+    if kind.module == "postgres" and (
+        missing := next((n for n in own if n in ("table", "key") and n not in options), None)
+    ):
+        raise invalid_option(f"this {job.connector.kind} needs the option {missing}")
+    if not is_source:
+        check_writable(options)
+    if kind.module == "kafka" and "key" in options and options["key"] not in (names := [c.name for c in job.columns]):
+        raise no_such_column(options["key"], names)
+    if options.get("start", "latest").lower() not in ("earliest", "latest"):
+        raise invalid_option("start must be 'earliest' or 'latest'")
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", options.get("max_rate", "1")):
+        raise invalid_option("max_rate must be a whole number of messages a second, above 0")
+    for name in options.keys() & {"interval", "linger"}:
+        if parse_duration(options[name]) <= -(name == "linger"):
+            raise invalid_option(f"{name} is too short")
+    if (secret := job.secret_option("authorization")) and not re.fullmatch(r"[ -~]*", secret.reveal().strip()):
+        raise invalid_option("authorization must be one line of ASCII")

@@ -1,0 +1,183 @@
+"""Planning CREATE, CREATE OR REPLACE and DROP."""
+
+from dataclasses import replace
+
+from sqlglot import exp
+
+from tailrace.catalog.catalog import Catalog, describe
+from tailrace.duck.quoting import as_written, identifier, identifiers
+from tailrace.model.definitions import (
+    ActiveTable,
+    Constraint,
+    Definition,
+    Derivation,
+    Function,
+    Name,
+    Relation,
+    Schema,
+    Stream,
+    Table,
+    View,
+    derivation_of,
+)
+from tailrace.model.errors import Notice, SqlError, SqlState, not_built
+from tailrace.model.types import BOOLEAN
+from tailrace.plan.plans import QueryPlan
+from tailrace.sql.bind.functions import bind_body
+from tailrace.sql.bound import kinds, trees
+from tailrace.sql.bound.scope import Context, no_such_column
+from tailrace.sql.lowering.continuous import columns_of
+from tailrace.sql.parse import syntax
+from tailrace.sql.parse.query import emit_of
+from tailrace.sql.rules.liveness import mark_live
+from tailrace.sql.statements import commands
+from tailrace.sql.statements.columns import checked, declared, invalid, named, row_expression, written
+from tailrace.sql.statements.connectors import plan_connector
+from tailrace.sql.statements.queries import new_binder, plan_query
+from tailrace.sql.statements.streams import plan_active_table, plan_stream
+
+
+def plan_create(statement: syntax.Create, context: Context, oid: int) -> commands.Create | commands.Skip:
+    if statement.if_not_exists and (found := context.catalog.find(statement.name)):
+        notice = Notice(f'{found.kind} "{statement.name}" already exists, skipping', state=SqlState.DUPLICATE_TABLE)
+        return commands.Skip(f"CREATE {found.kind.upper()}", notice)
+    context.catalog.check_free(statement.name)
+    return _definition(statement, context, oid)
+
+
+def plan_replace(statement: syntax.Create, context: Context, oid: int) -> commands.Create | commands.Skip:
+    """What is replaced keeps its oid, its rows and its dependents, and so must keep its columns."""
+    catalog = context.catalog
+    if (
+        isinstance(statement, syntax.CreateSchema | syntax.CreateTable | syntax.CreateConnector)
+        or getattr(statement, "query", True) is None
+    ):
+        raise invalid("OR REPLACE is for views, functions, derived streams and active tables")
+    if (old := catalog.find(statement.name)) is None:
+        return plan_create(statement, context, oid)
+    command = _definition(statement, context, oid)
+    new, derivation = replace(command.definition, oid=old.oid), derivation_of(command.definition)
+    if type(old) is not type(new) or derivation_of(old) is None or derivation is None:
+        raise SqlError(
+            SqlState.WRONG_OBJECT_TYPE, f'"{old.name}" is not a {"derived " * isinstance(new, Stream)}{new.kind}'
+        )
+    dependents = catalog.dependents([old])
+    if {old.oid, *(each.oid for each in dependents)} & set(derivation.needs):
+        raise SqlError(SqlState.INVALID_RECURSION, f'{old.kind} "{old.name}" would depend on itself')
+    if _outline(old) != _outline(new)[: len(_outline(old)) if isinstance(old, View) and not dependents else None]:
+        raise invalid(f'cannot change the columns, types or kind of {old.kind} "{old.name}"', "DROP it first.")
+    running = [each for each in dependents if isinstance(each, Stream | ActiveTable)]
+    if running and isinstance(old, View | Function):
+        message = f"cannot replace {describe([old])} while {describe(running)} runs it"
+        raise SqlError(
+            SqlState.DEPENDENT_OBJECTS, message, hint="Make the new one under another name, and replace those."
+        )
+    return replace(command, definition=new, old=old)
+
+
+def _outline(definition: Definition) -> list[object]:
+    if isinstance(definition, Function):
+        return [definition.returns, *(parameter.type for parameter in definition.parameters)]
+    assert isinstance(definition, Relation)
+    traits = [getattr(definition, name, None) for name in ("replace", "archived", "time_column", "stamped_at_end")]
+    return [*traits, *((column.name, column.type.name, column.type.duck) for column in definition.columns)]
+
+
+def _definition(statement: syntax.Create, context: Context, oid: int) -> commands.Create:
+    match statement:
+        case syntax.CreateSchema():
+            return commands.Create(Schema(oid, statement.name))
+        case syntax.CreateTable(query=syntax.Select() as query):
+            return _table_as(statement.name, query, context, oid)
+        case syntax.CreateTable():
+            return commands.Create(_table(statement, context, oid))
+        case syntax.CreateActiveTable():
+            return plan_active_table(statement, context, oid)
+        case syntax.CreateConnector():
+            return commands.Create(plan_connector(statement, context.catalog, oid))
+        case syntax.CreateView():
+            return commands.Create(_view(statement, context, oid))
+        case syntax.CreateFunction():
+            return commands.Create(_function(statement, context, oid))
+    return plan_stream(statement, context, oid)
+
+
+def plan_drop(statement: syntax.Drop, catalog: Catalog) -> commands.Drop:
+    kind = statement.kind
+    targets: dict[int, Definition] = {}
+    notices = []
+    for name in statement.names:
+        found = catalog.find(name)
+        if found is None and statement.if_exists:
+            notices.append(Notice(f'{kind} "{name}" does not exist, skipping'))
+        elif found is None:
+            state = SqlState.UNDEFINED_OBJECT if kind in ("role", "source", "sink") else SqlState.UNDEFINED_TABLE
+            state = SqlState.UNDEFINED_SCHEMA if kind == "schema" else state
+            raise SqlError(state, f'{kind} "{name}" does not exist')
+        elif found.oid <= 0:
+            raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'{found.kind} "{name}" is built in, and cannot be dropped')
+        elif found.kind != kind and not (found.kind == "active table" and kind in ("table", "materialized view")):
+            message = f'"{name}" is not {"an" if kind == "active table" else "a"} {kind}'
+            raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, hint=f"Use DROP {found.kind.upper()}.")
+        else:
+            targets[found.oid] = found
+    return commands.Drop(f"DROP {kind.upper()}", list(targets.values()), statement.cascade, notices)
+
+
+def _table(statement: syntax.CreateTable, context: Context, oid: int) -> Table:
+    elements = statement.elements
+    if any(clause.generated for clause in elements.columns):
+        raise not_built("a generated column in a table")
+    columns = declared(elements.columns, context)
+    names = [column.name for column in columns]
+    if sum(key.primary for key in elements.keys) > 1:
+        raise invalid(f'multiple primary keys for table "{statement.name}" are not allowed')
+    constraints = []
+    for key in elements.keys:
+        if unknown := next((name for name in key.columns if name not in names), None):
+            raise no_such_column(unknown, names)
+        kind = "PRIMARY KEY" if key.primary else "UNIQUE"
+        text = f"{kind} ({', '.join(map(as_written, key.columns))})"
+        constraints.append(Constraint(kind, tuple(key.columns), f"{kind} ({identifiers(key.columns)})", text))
+        columns = tuple(replace(c, not_null=c.not_null or (key.primary and c.name in key.columns)) for c in columns)
+    for each in elements.checks:
+        used = tuple(dict.fromkeys(column.name for column in each.find_all(exp.Column)))
+        sql = row_expression(each, columns, context, "a check constraint", BOOLEAN)
+        constraints.append(Constraint("CHECK", used, f"CHECK ({sql})", f"CHECK ({written(each)})"))
+    return Table(oid, statement.name, columns, tuple(constraints))
+
+
+def _table_as(name: Name, select: syntax.Select, context: Context, oid: int) -> commands.Create:
+    query = plan_query(select, context)
+    if isinstance(query, QueryPlan):
+        message = "a table cannot be filled once from a continuous query"
+        raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, hint="Use CREATE ACTIVE TABLE name APPEND AS ...")
+    table = Table(oid, name, checked(query.columns))
+    fill = f"INSERT INTO {identifier(table.stored_name)} SELECT * FROM ({query.sql})"
+    return commands.Create(table, fill=commands.Write(fill, "SELECT {}", (table,), query.relations))
+
+
+def _view(statement: syntax.CreateView, context: Context, oid: int) -> View:
+    binder, select = new_binder(context), statement.query
+    tree, outputs = binder.query(select.tree.copy())
+    # Its mistakes are found now if it has windows of its own. Otherwise what it means depends on its use.
+    if emit_of(select.tree) or any(not table.meta["windowless"] for table in mark_live(tree, needs_stream=False)):
+        plan_query(select, context)
+    columns = named(columns_of(outputs), statement.column_names)
+    return View(oid, statement.name, columns, Derivation(select.text, tuple(sorted(binder.names)), oid))
+
+
+def _function(statement: syntax.CreateFunction, context: Context, oid: int) -> Function:
+    if trees.is_built_in(statement.name.name):
+        raise SqlError(SqlState.DUPLICATE_FUNCTION, f'function "{statement.name.name}" is built in')
+    parameters, binder = tuple(statement.parameters), new_binder(context)
+    function = Function(
+        oid, statement.name, parameters, statement.returns, Derivation(statement.body, (), oid), statement.strict
+    )
+    body = bind_body(function, [kinds.column("", "argument", each.type) for each in parameters], binder)
+    trees.type_of(body)
+    if mark_live(body, needs_stream=False) or any(
+        trees.is_aggregate(node) or trees.is_over(node) for node in trees.own_nodes(body)
+    ):
+        raise invalid("a function cannot read a live stream, or be an aggregate or window function")
+    return replace(function, derivation=replace(function.derivation, needs=tuple(sorted(binder.needs))))

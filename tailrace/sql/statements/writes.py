@@ -1,0 +1,273 @@
+"""Planning INSERT, UPDATE, DELETE, TRUNCATE and COPY FROM."""
+
+import sqlglot
+from sqlglot import exp
+
+from tailrace.catalog.catalog import Catalog
+from tailrace.duck.quoting import assigned, identifier, identifiers, raising
+from tailrace.model import types
+from tailrace.model.definitions import ActiveTable, Column, Relation, Stream, SystemTable, View
+from tailrace.model.errors import SqlError, SqlState, denied, not_built
+from tailrace.model.feeds import FeedTarget
+from tailrace.model.permits import Permit
+from tailrace.sql.bind.binder import Binder
+from tailrace.sql.bind.from_clause import FromBinder, relation_name
+from tailrace.sql.bind.system import at_transaction_time
+from tailrace.sql.bound import kinds, trees
+from tailrace.sql.bound.scope import Context, Field, Scope, Source, no_such_column
+from tailrace.sql.lowering.continuous import columns_of
+from tailrace.sql.parse import syntax
+from tailrace.sql.parse.tokens import syntax_error
+from tailrace.sql.postgres import casts
+from tailrace.sql.rules.liveness import check_one_time, mark_live, relations_in
+from tailrace.sql.statements.commands import InsertIntoStream, Read, Restart, Write
+from tailrace.sql.statements.queries import new_binder
+
+
+def check_may_feed(relation: Relation, context: Context, only_inserts: bool = True) -> None:
+    if not (context.role.may_feed(relation) if only_inserts else context.role.is_administrator):
+        raise denied(f'{relation.kind} "{relation.name}"')
+
+
+def has_changing_defaults(relation: Relation) -> bool:
+    defaults = [sqlglot.parse_one(column.default, "duckdb") for column in relation.columns if column.default]
+    return any(column.serial for column in relation.columns) or any(
+        trees.is_volatile(node) for default in defaults for node in default.walk()
+    )
+
+
+def plan_copy_from(statement: syntax.CopyFrom, context: Context, kind: str = "relation") -> FeedTarget:
+    relation = _writable(context.catalog.relation(statement.name, kind=kind))
+    check_may_feed(relation, context)
+    columns = _named_columns(relation, statement.column_names)
+    _check_left_out(relation, columns)
+    if statement.producer and not isinstance(relation, Stream):
+        raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'PRODUCER is for streams, and "{relation.name}" is not one')
+    permit = Permit.to_feed(context.role, relation.oid)
+    return FeedTarget(relation, columns, statement.layout, statement.skip_bad_rows, statement.producer, permit)
+
+
+def plan_truncate(statement: syntax.Truncate, catalog: Catalog) -> Write | Restart:
+    tables = tuple(_writable(catalog.relation(name)) for name in statement.names)
+    if streams := [table for table in tables if isinstance(table, Stream)]:
+        if len(streams) < len(tables):
+            raise SqlError(SqlState.WRONG_OBJECT_TYPE, "one TRUNCATE cannot have both streams and tables")
+        return Restart(streams, statement.cascade)
+    return Write(
+        "; ".join(f"DELETE FROM {identifier(table.stored_name)}" for table in tables), "TRUNCATE TABLE", tables
+    )
+
+
+def plan_modify(statement: syntax.Modify, context: Context) -> Write | InsertIntoStream:
+    tree = statement.tree.copy()
+    table = tree.this.this if isinstance(tree.this, exp.Schema) else tree.this
+    if not isinstance(table, exp.Table):
+        raise syntax_error("expected the name of a table")
+    relation = _writable(context.catalog.relation(relation_name(table), trees.position_of(table)))
+    conflict = tree.args.get("conflict")
+    check_may_feed(relation, context, isinstance(tree, exp.Insert) and not (conflict and conflict.expressions))
+    if isinstance(relation, Stream) and not isinstance(tree, exp.Insert):
+        message = f'cannot {tree.key} rows of stream "{relation.name}"'
+        raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, hint="A stream is append-only.")
+    change = _Change(tree, table, relation, new_binder(context))
+    return change.insert() if isinstance(tree, exp.Insert) else change.update_or_delete()
+
+
+class _Change:
+    def __init__(self, tree: exp.Expr, table: exp.Table, relation: Relation, binder: Binder) -> None:
+        self._tree = tree
+        self._relation = relation
+        self._binder = binder
+        self._outer = binder.with_clause(tree, None)
+        self._scope = Scope(self._outer)
+        self._names = [name.name for name in tree.this.expressions] or table.alias_column_names
+        if alias := table.args.get("alias"):
+            alias.set("columns", None)
+        trees.refuse_clauses(table, "this", "db", "catalog", "alias", "only")
+        self._target = FromBinder(binder, self._scope).relation(table, relation)
+        self._bound: list[exp.Expr] = [clause] if (clause := tree.args.get("with_")) else []
+        self._with = "".join(f"{trees.to_sql(each)} " for each in self._bound)
+
+    def insert(self) -> Write | InsertIntoStream:
+        tree, relation = self._tree, self._relation
+        trees.refuse_clauses(tree, "this", "expression", "with_", "default", "conflict", "returning")
+        columns, source = self._rows(_named_columns(relation, self._names))
+        if not isinstance(relation, Stream):
+            source = self._once_for_each_key(source, columns)
+            rows = f"({identifiers(column.name for column in columns)}) {source}" if columns else "DEFAULT VALUES"
+            return self._write(f"INSERT INTO {trees.to_sql(self._target)} {rows}{self._on_conflict()}", "INSERT 0 {}")
+        if not columns or tree.args.get("conflict") or tree.args.get("returning"):
+            raise not_built("on a stream, INSERT with DEFAULT VALUES, ON CONFLICT or RETURNING")
+        _check_left_out(relation, columns)
+        names = [column.name for column in columns]
+        values = ", ".join(assigned(f"given.{identifier(column.name)}", column) for column in columns)
+        sql = f"{self._with}SELECT {values} FROM ({source}) AS given ({identifiers(names)})"
+        return InsertIntoStream(relation, Read(sql, columns, self._relations_read()))
+
+    def update_or_delete(self) -> Write:
+        tree, target = self._tree, trees.to_sql(self._target)
+        trees.refuse_clauses(tree, "this", "expressions", "with_", "from_", "using", "where", "returning")
+        own = Scope(self._outer, list(self._scope.sources), list(self._scope.fields))
+        others = [tree.args["from_"].this] if tree.args.get("from_") else tree.args.get("using") or []
+        bound = [FromBinder(self._binder, self._scope).bind(other, []) for other in others]
+        self._bound += bound
+        joined = ", ".join(map(trees.to_sql, bound))
+        if isinstance(tree, exp.Update):
+            sql = f"UPDATE {target} SET {self._assignments(tree.expressions, self._scope)}" + f" FROM {joined}" * bool(
+                bound
+            )
+        else:
+            sql = f"DELETE FROM {target}" + f" USING {joined}" * bool(bound)
+        sql += self._where(tree, self._scope)
+        self._scope = own
+        return self._write(sql, f"{tree.key.upper()} {{}}")
+
+    def _rows(self, columns: tuple[Column, ...]) -> tuple[tuple[Column, ...], str]:
+        """Return the columns that an INSERT fills, and the query for them."""
+        source = self._tree.expression
+        if source is None:
+            if not self._tree.args.get("default"):
+                raise syntax_error("INSERT needs VALUES or a query")
+            return (), ""
+        if isinstance(source, exp.Values) and not any(source.args.get(key) for key in ("order", "limit", "offset")):
+            widths = {len(row.expressions) for row in source.expressions}
+            if len(widths) > 1:
+                raise syntax_error("VALUES lists must all be the same length")
+            columns = self._first(columns, widths.pop())
+            rows = (", ".join(map(self._value, row.expressions, columns)) for row in source.expressions)
+            return columns, "VALUES " + ", ".join(f"({row})" for row in rows)
+        query, outputs = self._binder.query(source, self._outer)
+        self._bound.append(query := at_transaction_time(query, self._binder.context))
+        columns, values = self._first(columns, len(outputs)), []
+        for index, (output, given, column) in enumerate(zip(outputs, columns_of(outputs), columns, strict=True)):
+            if isinstance(query, exp.Select) and kinds.is_untyped(constant := query.expressions[index].this):
+                casts.replace(constant, (given := column).type)
+            values.append(trees.to_sql(casts.converted(kinds.column("given", output.label, given.type), column.type)))
+        return columns, f"SELECT {', '.join(values)} FROM ({trees.to_sql(query)}) AS given"
+
+    def _first(self, columns: tuple[Column, ...], count: int) -> tuple[Column, ...]:
+        if count > len(columns):
+            raise syntax_error("INSERT has more expressions than target columns")
+        if count < len(columns) and self._names:
+            raise syntax_error("INSERT has more target columns than expressions")
+        return columns[:count]
+
+    def _value(self, node: exp.Expr, column: Column, scope: Scope | None = None) -> str:
+        if isinstance(node, exp.Var | exp.Column) and node.name.upper() == "DEFAULT" and not node.text("table"):
+            if not isinstance(self._relation, Stream):
+                return "DEFAULT"
+            return f"CAST({column.default or 'NULL'} AS {column.type.duck})"
+        self._bound.append(value := casts.converted(self._expression(node, scope or Scope(self._outer)), column.type))
+        return trees.to_sql(value)
+
+    def _assignments(self, nodes: list[exp.Expr], scope: Scope) -> str:
+        if not all(isinstance(node, exp.EQ) and isinstance(node.this, exp.Column) for node in nodes):
+            raise not_built("SET of anything but single columns")
+        columns = _named_columns(self._relation, [node.this.name for node in nodes])
+        values = [self._value(node.expression, column, scope) for node, column in zip(nodes, columns, strict=True)]
+        return ", ".join(f"{identifier(c.name)} = {value}" for c, value in zip(columns, values, strict=True))
+
+    def _once_for_each_key(self, source: str, columns: tuple[Column, ...]) -> str:
+        """Of two rows that would update the same one, DuckDB drops the second in silence."""
+        clause, names = self._tree.args.get("conflict"), [column.name for column in columns]
+        keys = self._conflict_keys(clause) if clause and clause.expressions else []
+        has_default = any(each.name.upper() == "DEFAULT" for each in self._tree.find_all(exp.Var, exp.Column))
+        if not keys or not set(keys) <= set(names) or has_default:
+            return source
+        twice = raising(SqlState.CARDINALITY_VIOLATION, "ON CONFLICT DO UPDATE command cannot affect row a second time")
+        has_key = " AND ".join(f"{identifier(key)} IS NOT NULL" for key in keys)
+        is_repeated = f"{has_key} AND count(*) OVER (PARTITION BY {identifiers(keys)}) > 1"
+        rows = f"SELECT *, row_number() OVER () AS {identifier('#n')} FROM ({source}) AS given ({identifiers(names)})"
+        checked = f"QUALIFY CASE WHEN {is_repeated} THEN {twice} ELSE true END ORDER BY {identifier('#n')}"
+        return f"SELECT {identifiers(names)} FROM ({rows}) {checked}"
+
+    def _conflict_keys(self, clause: exp.Expr) -> list[str]:
+        return [
+            (key.this if isinstance(key, exp.Ordered) else key).name for key in clause.args.get("conflict_keys") or []
+        ]
+
+    def _on_conflict(self) -> str:
+        if not (clause := self._tree.args.get("conflict")):
+            return ""
+        trees.refuse_clauses(clause, "action", "conflict_keys", "expressions", "where")
+        names = self._conflict_keys(clause)
+        keys = f" ({identifiers(column.name for column in _named_columns(self._relation, names))})" if names else ""
+        if not clause.expressions:
+            return f" ON CONFLICT{keys} DO NOTHING"
+        proposed = [Field(c.name, kinds.column("excluded", c.name, c.type)) for c in self._relation.columns]
+        scope = Scope(self._outer, [*self._scope.sources, Source("excluded", proposed)], self._scope.fields)
+        assignments = self._assignments(clause.expressions, scope)
+        return f" ON CONFLICT{keys} DO UPDATE SET {assignments}{self._where(clause, scope)}"
+
+    def _where(self, node: exp.Expr, scope: Scope) -> str:
+        return f" WHERE {self._sql(where.this, scope)}" if (where := node.args.get("where")) else ""
+
+    def _write(self, sql: str, tag: str) -> Write:
+        columns = None
+        if returning := self._tree.args.get("returning"):
+            projections, outputs = self._binder.projections(returning.expressions, self._scope)
+            self._bound += projections
+            found = trees.types_of([projection.this for projection in projections])
+            columns = tuple(
+                Column(o.name, kinds.visible_type(p.this, t) or types.from_duck(t))
+                for o, p, t in zip(outputs, projections, found, strict=True)
+            )
+            for column in (column for projection in projections for column in projection.find_all(exp.Column)):
+                # DuckDB knows no alias in RETURNING.
+                column.set("table", None)
+            sql += " RETURNING " + ", ".join(map(trees.to_sql, projections))
+        only_inserts = isinstance(self._tree, exp.Insert) and not self._tree.args.get("conflict")
+        if returning:
+            self._binder.may_read(self._relation)
+        takes_defaults = isinstance(self._tree, exp.Insert) or " = DEFAULT" in sql
+        is_repeatable = not (takes_defaults and has_changing_defaults(self._relation)) and not any(
+            trees.is_volatile(each) for node in self._bound for each in node.walk()
+        )
+        return Write(
+            self._with + sql, tag, (self._relation,), self._relations_read(), columns, only_inserts, is_repeatable
+        )
+
+    def _sql(self, node: exp.Expr, scope: Scope) -> str:
+        self._bound.append(casts.converted(self._expression(node, scope), types.BOOLEAN))
+        return trees.to_sql(self._bound[-1])
+
+    def _expression(self, node: exp.Expr, scope: Scope) -> exp.Expr:
+        return at_transaction_time(self._binder.expression(node, scope), self._binder.context)
+
+    def _relations_read(self) -> tuple[Relation, ...]:
+        for node in self._bound:
+            if live := mark_live(node, needs_stream=False):
+                message = f"{self._tree.key.upper()} cannot read a live stream"
+                hint = "CREATE ACTIVE TABLE or CREATE STREAM ... AS keeps a continuous query running."
+                raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, hint=hint, position=live[0].meta["position"])
+            check_one_time(node)
+        return tuple(relation for node in self._bound for relation in relations_in(node))
+
+
+def _writable(relation: Relation) -> Relation:
+    if isinstance(relation, View):
+        raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'cannot write to view "{relation.name}"')
+    derived = isinstance(relation, Stream) and relation.derivation is not None
+    if derived or isinstance(relation, SystemTable) or (isinstance(relation, ActiveTable) and relation.replace):
+        reason = "The server keeps it." if isinstance(relation, SystemTable) else "Its query alone fills it."
+        raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'cannot write to {relation.kind} "{relation.name}"', hint=reason)
+    return relation
+
+
+def _named_columns(relation: Relation, names: list[str]) -> tuple[Column, ...]:
+    allowed = relation.sent_columns if isinstance(relation, Stream) else relation.columns
+    by_name = {column.name: column for column in allowed}
+    for index, name in enumerate(names):
+        if name in names[:index]:
+            raise SqlError(SqlState.DUPLICATE_COLUMN, f'column "{name}" specified more than once')
+        if name not in by_name and any(column.name == name for column in relation.columns):
+            raise SqlError(SqlState.GENERATED_ALWAYS, f'cannot give a value for column "{name}": the server makes it')
+        if name not in by_name:
+            raise no_such_column(name, by_name)
+    return tuple(by_name[name] for name in names) or allowed
+
+
+def _check_left_out(relation: Relation, given: tuple[Column, ...]) -> None:
+    for column in relation.sent_columns if isinstance(relation, Stream) else ():
+        if column not in given and column.not_null and column.default is None:
+            raise SqlError(SqlState.NOT_NULL_VIOLATION, f'column "{column.name}" has no default, and needs a value')

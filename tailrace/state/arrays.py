@@ -1,0 +1,122 @@
+"""Array idioms that the operators share."""
+
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from tailrace.model.times import NO_TIME, Int64s
+from tailrace.state.stateful import Stateful
+
+Mask = npt.NDArray[np.bool_]
+NONE: Int64s = np.empty(0, np.int64)
+
+
+def spread(first: Int64s, counts: Int64s) -> Int64s:
+    """Return the ranges [first, first + count), one after the other.
+
+    >>> spread(np.array([10, 0, 5]), np.array([2, 0, 3])).tolist()
+    [10, 11, 5, 6, 7]
+    """
+    numbers: Int64s = np.arange(counts.sum()) + np.repeat(first - (np.cumsum(counts) - counts), counts)
+    return numbers
+
+
+def stable_order(codes: Int64s) -> Int64s:
+    """Argsort small non-negative numbers. Sorting them with their places in the low bits is several times faster."""
+    if (codes[1:] >= codes[:-1]).all():
+        return np.arange(len(codes))
+    bits = len(codes).bit_length()
+    order: Int64s = np.sort(codes << bits | np.arange(len(codes))) & ((1 << bits) - 1)
+    return order
+
+
+def starts_run(values: npt.NDArray[Any]) -> Mask:
+    starts = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=starts[1:])
+    return starts
+
+
+def distinct(values: Int64s) -> Int64s:
+    """Return the values sorted, each once."""
+    values = np.sort(values)
+    return values[starts_run(values)]
+
+
+def run_starts(values: Int64s) -> Int64s:
+    """Return, for each element, where its run of equal values starts."""
+    return np.maximum.accumulate(np.where(starts_run(values), np.arange(len(values)), 0))
+
+
+def count_up_to(edges: Int64s, values: Int64s) -> Int64s:
+    """Return how many of the sorted edges are at or below each value. Where they are dense, a table beats searching.
+
+    >>> count_up_to(np.array([3, 3, 5]), np.array([9, 2, 3, 4])).tolist()
+    [3, 0, 2, 2]
+    """
+    if not len(edges) or edges[-1] - edges[0] > 4 * (len(edges) + len(values)):
+        return np.searchsorted(edges, values, "right")
+    table = np.cumsum(np.bincount(edges - edges[0] + 1))
+    counts: Int64s = table.take(values - (edges[0] - 1), mode="clip")
+    return counts
+
+
+def grown(array: npt.NDArray[Any], size: int, filler: Any) -> npt.NDArray[Any]:
+    """Return the array with room for `size` along its last axis."""
+    if (have := array.shape[-1]) >= size:
+        return array
+    larger = np.empty((*array.shape[:-1], max(size, 2 * have)), array.dtype)
+    larger[..., :have], larger[..., have:] = array, filler
+    return larger
+
+
+def beside(left: pa.Table, right: pa.Table) -> pa.Table:
+    return pa.table([*left.columns, *right.columns], names=[*left.column_names, *right.column_names])
+
+
+def as_times(times: Int64s, time_type: pa.DataType) -> pa.Array:
+    missing = times == NO_TIME
+    return pa.array(times, mask=missing if missing.any() else None).view(time_type)
+
+
+class Fifo(Stateful):
+    """Numbers, added at one end and dropped at the other. Each keeps its index: the first one's is `first`."""
+
+    def __init__(self) -> None:
+        self.buffer = NONE
+        self.offset = self.size = self.first = 0
+
+    @property
+    def values(self) -> Int64s:
+        return self.buffer[self.offset : self.offset + self.size]
+
+    def at(self, indexes: Int64s) -> Int64s:
+        return self.buffer.take(indexes + (self.offset - self.first))
+
+    def extend(self, values: Int64s) -> None:
+        if self.offset + self.size + len(values) > len(self.buffer):
+            self.buffer, self.offset = np.append(self.values, np.zeros(self.size + 2 * len(values), np.int64)), 0
+        self.buffer[self.offset + self.size : self.offset + self.size + len(values)] = values
+        self.size += len(values)
+
+    def drop_before(self, index: int) -> None:
+        count = min(max(index - self.first, 0), self.size)
+        self.offset, self.size, self.first = self.offset + count, self.size - count, self.first + count
+        if len(self.buffer) > 8 * self.size + 1024:
+            self.buffer, self.offset = self.values.copy(), 0
+
+    def search(self, values: Int64s) -> Int64s:
+        """Return the index of the first number that is not below each value."""
+        return np.searchsorted(self.values, values) + self.first
+
+
+def search(ascending: Int64s, wanted: Int64s) -> Int64s:
+    """As numpy's searchsorted, but in order, since searching a large array at random misses the cache at each step.
+
+    >>> search(np.array([2, 5, 7]), np.array([7, 0, 6, 2])).tolist()
+    [2, 0, 2, 0]
+    """
+    order, found = stable_order(wanted), np.empty_like(wanted)
+    found[order] = np.searchsorted(ascending, wanted[order])
+    return found
