@@ -11,7 +11,7 @@ from tailrace.model.definitions import ADMINISTRATOR
 from tailrace.model.feeds import NOBODY
 from tailrace.server.web import guard
 from tests.conftest import program
-from tests.far_ends import free_port
+from tests.far_ends.common import free_port
 from tests.harness import PASSWORD, PATIENCE, Server, wait_until
 
 MARKUP = "<img src=x onerror=alert(1)><b>it's</b>"

@@ -22,7 +22,7 @@ with lasting_imports():
     from tailrace.runtime.graph.timers import wall_clock
     from tailrace.runtime.nodes.sources import Services
     from tailrace.runtime.one_time import OneTimeRunner
-    from tailrace.runtime.scheduler import Engine, LinkClosed
+    from tailrace.runtime.scheduler import LinkClosed, Scheduler
     from tailrace.runtime.storage.database import Storage
     from tailrace.runtime.storage.journal import Journal
     from tailrace.runtime.storage.writer import Writer
@@ -44,15 +44,15 @@ class _Runtime:
         services = Services(
             storage, writer, self._journal, private, wall_clock, lambda: Spool(folder.scratch), self._fail
         )
-        self._engine = Engine(services, assignment.snapshot_rows, limit, self._outgoing)
-        self._one_time = OneTimeRunner(storage, self._engine.inspector.read, self._fail)
+        self._scheduler = Scheduler(services, assignment.snapshot_rows, limit, self._outgoing)
+        self._one_time = OneTimeRunner(storage, self._scheduler.inspector.read, self._fail)
 
     async def serve(self, role: str, end: LinkEnd) -> None:
         """Serve another process until it is gone."""
         self._links[link := await Link.open(end, self._route)] = role
         await link.closed.wait()
         del self._links[link]
-        self._engine.gate.put(Call(link, None, LinkClosed()))
+        self._scheduler.gate.put(Call(link, None, LinkClosed()))
 
     def _route(self, call: Call) -> None:
         match message := call.message:
@@ -63,7 +63,7 @@ class _Runtime:
             case messages.ConnectorNews():
                 self._journal.note_connector(message.connector, message.row)
             case messages.Inspect() if message.table not in system.OF_THE_PLAN:
-                call.reply(self._engine.inspector.read(message.table))
+                call.reply(self._scheduler.inspector.read(message.table))
             case messages.Execute():
                 self._one_time.execute(call, message)
             case messages.EndTransaction():
@@ -71,7 +71,7 @@ class _Runtime:
             case messages.Cancel() if self._one_time.cancel(call.link, message.channel):
                 pass
             case _:
-                self._engine.gate.put(call)
+                self._scheduler.gate.put(call)
 
     def _outgoing(self) -> list[tuple[object, ...]]:
         return [(f"runtime to {role}", *link.fullness) for link, role in list(self._links.items())]

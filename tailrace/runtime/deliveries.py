@@ -12,8 +12,8 @@ from tailrace.model.system import UNDELIVERED
 from tailrace.runtime.feeder import Feeder
 from tailrace.runtime.graph.graph import Graph
 from tailrace.runtime.nodes.backlog import Backlog
-from tailrace.runtime.nodes.sources import Fed, Services
-from tailrace.runtime.nodes.stream import Flow
+from tailrace.runtime.nodes.sources import Offset, Services
+from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.storage.database import one_of
 from tailrace.runtime.storage.writer import Mark
 
@@ -39,7 +39,7 @@ class Deliveries:
         """Answer the sinks whose rows have come. The plan must be settled."""
         for oid, call in list(self._waiting.items()):
             try:
-                flow, backlog = self._backlog(wanted := call.message)
+                stream_node, backlog = self._backlog(wanted := call.message)
                 if backlog.size < wanted.least:
                     continue
                 rows = backlog.next_rows(wanted.most)
@@ -49,32 +49,32 @@ class Deliveries:
             if not len(rows) and wanted.least:
                 continue
             reply = partial(self._waiting.pop(oid).reply, messages.Numbered(rows.combine_chunks(), backlog.run))
-            if flow.lasts:
+            if stream_node.lasts:
                 # Rows that a crash took would be made again, and then be delivered twice.
                 self._services.writer.mark(Mark({}, {}, then=[reply]))
             else:
                 reply()
 
     def acknowledge(self, call: Call) -> None:
-        flow, backlog = self._backlog(done := call.message)
+        stream_node, backlog = self._backlog(done := call.message)
         if done.run != backlog.run or done.cqseq <= backlog.delivered.rows:
             raise SqlError(SqlState.SERIALIZATION_FAILURE, "its position has changed, as TRUNCATE does")
         if done.refused:
-            self._set_aside(flow, str(backlog.sink.name), done.refused, call.received)
-        backlog.acknowledge(Fed(done.cqseq, done.time))
-        self._feeder.answer_when_settled(flow, call, backlog.position())
+            self._set_aside(stream_node, str(backlog.sink.name), done.refused, call.received)
+        backlog.acknowledge(Offset(done.cqseq, done.time))
+        self._feeder.answer_when_settled(stream_node, call, backlog.position())
 
-    def _backlog(self, request: messages.NextBatch | messages.Delivered) -> tuple[Flow, Backlog]:
-        flow = self._graph.flow(request.stream)
-        if request.connector not in flow.backlogs:
+    def _backlog(self, request: messages.NextBatch | messages.Delivered) -> tuple[StreamNode, Backlog]:
+        stream_node = self._graph.stream_node(request.stream)
+        if request.connector not in stream_node.backlogs:
             raise SqlError(SqlState.UNDEFINED_OBJECT, "the sink was dropped")
-        return flow, flow.backlogs[request.connector]
+        return stream_node, stream_node.backlogs[request.connector]
 
-    def _set_aside(self, flow: Flow, sink: str, row: messages.RefusedRow, now: int) -> None:
+    def _set_aside(self, stream_node: StreamNode, sink: str, row: messages.RefusedRow, now: int) -> None:
         """The table is never trimmed, since it may have a row's only copy. When it is full, the sink waits."""
         if self._services.storage.count(UNDELIVERED.stored_name, one_of("sink", [sink])) >= MAX_UNDELIVERED:
             message = f"{UNDELIVERED.name} has {MAX_UNDELIVERED} rows of this sink, and one more is refused"
             raise SqlError(SqlState.LIMIT_EXCEEDED, f"{message}: {row.cause}", hint="Mend the cause, or DELETE some.")
-        values = (sink, str(flow.stream.name), row.cqseq, now, row.cause, row.content)
+        values = (sink, str(stream_node.stream.name), row.cqseq, now, row.cause, row.content)
         rows = pa.table([[value] for value in values], schema=arrow_schema(UNDELIVERED.columns))
         self._services.writer.append(UNDELIVERED.stored_name, rows)

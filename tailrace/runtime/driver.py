@@ -13,8 +13,8 @@ from tailrace.runtime.durability.recovery import Recovery
 from tailrace.runtime.graph.graph import Graph, Node
 from tailrace.runtime.nodes.backlog import Backlog
 from tailrace.runtime.nodes.sources import Services, Sink, Source
-from tailrace.runtime.nodes.stream import Flow
-from tailrace.runtime.nodes.task import Reader
+from tailrace.runtime.nodes.stream import StreamNode
+from tailrace.runtime.nodes.task import Task
 
 
 class Driver:
@@ -66,11 +66,11 @@ class Driver:
         self.graph.stop(sink)
         self._run([], [], durable=False)
 
-    def abort(self, reader: Reader, error: SqlError) -> None:
+    def abort(self, task: Task, error: SqlError) -> None:
         """Stop a query for good, as a fault of its own would."""
-        reader.stop(error)
-        self.graph.stop(reader.sink)
-        self._run(self.graph.downstream([reader.sink] if isinstance(reader.sink, Source) else []), [], durable=True)
+        task.stop(error)
+        self.graph.stop(task.sink)
+        self._run(self.graph.downstream([task.sink] if isinstance(task.sink, Source) else []), [], durable=True)
 
     def define(self, relation: Relation, plan: QueryPlan | None) -> list[Notice]:
         if plan:
@@ -85,7 +85,7 @@ class Driver:
     def redefine(self, old: Relation, relation: Relation, plan: QueryPlan | None) -> list[Notice]:
         if plan is None:
             if isinstance(relation, Stream):
-                self.graph.flow(relation.oid).check_alter(relation)
+                self.graph.stream_node(relation.oid).check_alter(relation)
             self._writer.run_alone(stored.update_sql(old, relation))
             self.settle([self.graph.redefine(relation, None)])
             return []
@@ -101,44 +101,46 @@ class Driver:
         if erase:
             self._writer.run_alone("; ".join(map(stored.drop_sql, definitions)))
         self.graph.remove(definitions)
-        flows: list[Node] = []
+        stream_nodes: list[Node] = []
         for each in definitions:
-            if isinstance(each, Connector) and isinstance(flow := self.graph.sources.get(each.stream), Flow):
-                flow.positions.pop(str(each.oid), None)
-                flow.backlogs.pop(each.oid, None)
-                flows.append(flow)
-        self._run(self.graph.downstream(flows), [], durable=True)
+            if isinstance(each, Connector) and isinstance(
+                stream_node := self.graph.sources.get(each.stream), StreamNode
+            ):
+                stream_node.positions.pop(str(each.oid), None)
+                stream_node.backlogs.pop(each.oid, None)
+                stream_nodes.append(stream_node)
+        self._run(self.graph.downstream(stream_nodes), [], durable=True)
 
     def attach(self, connector: Connector, old: Connector | None) -> None:
-        flow = self.graph.flow(connector.stream)
+        stream_node = self.graph.stream_node(connector.stream)
         self._writer.begin_with(stored.update_sql(old, connector) if old else stored.create_sql(connector))
         if isinstance(connector, SinkConnector) and not old:
-            flow.backlogs[connector.oid] = Backlog(connector, flow.stream, flow.fed, self._services)
-            flow.backlogs[connector.oid].create()
-        self._checkpoints.record([flow], durable=True)
+            stream_node.backlogs[connector.oid] = Backlog(
+                connector, stream_node.stream, stream_node.fed, self._services
+            )
+            stream_node.backlogs[connector.oid].create()
+        self._checkpoints.record([stream_node], durable=True)
 
-    def restart(self, flow: Flow, emptied: list[Relation]) -> None:
+    def restart(self, stream_node: StreamNode, emptied: list[Relation]) -> None:
         """Make a stream and all that it feeds as new, in one commit. Then start their queries again."""
-        nodes, graph = self.graph.downstream([flow]), self.graph
+        nodes, graph, name = self.graph.downstream([stream_node]), self.graph, stream_node.stream.name
         sources = [node for node in nodes if isinstance(node, Source)]
-        readers = [node for node in nodes if isinstance(node, Reader) and node.sink is node.consumer]
+        tasks = [node for node in nodes if isinstance(node, Task) and node.sink is node.consumer]
         for each in sources:
-            if isinstance(each, Flow) and each.stream.archived and all(each.stream.oid != r.oid for r in emptied):
-                message = (
-                    f'cannot truncate stream "{flow.stream.name}" because "{each.stream.name}" archives its effects'
-                )
+            if isinstance(each, StreamNode) and each.stream.archived and all(each.stream.oid != r.oid for r in emptied):
+                message = f'cannot truncate stream "{name}" because "{each.stream.name}" archives its effects'
                 raise SqlError(SqlState.DEPENDENT_OBJECTS, message)
-        for reader in readers:
-            graph.check(reader.query.plan, sources)
+        for task in tasks:
+            graph.check(task.query.plan, sources)
         self._writer.begin_with("; ".join(f"DELETE FROM {identifier(each.stored_name)}" for each in emptied))
-        for reader in readers:
-            graph.stop(reader.sink)
+        for task in tasks:
+            graph.stop(task.sink)
         for source in sources:
             source.start_afresh()
         graph.reorder()
         self._checkpoints.record(list(sources), durable=True)
-        for reader in readers:
-            self.start(reader.name, reader.query.plan, reader.sink, afresh=sources)
+        for task in tasks:
+            self.start(task.name, task.query.plan, task.sink, afresh=sources)
 
     def resume(self, relations: list[tuple[Relation, QueryPlan | None]], sinks: list[SinkConnector]) -> None:
         never_ran = Recovery(self.graph, self._checkpoints, self._services).run(relations, sinks)
@@ -154,7 +156,7 @@ class Driver:
 
     def _commit_followed(self, nodes: list[Node]) -> None:
         """A query reads an archive or APPEND table as what is committed, plus the rows of the batch in hand."""
-        plans = (node.query.plan for node in nodes if isinstance(node, Reader))
+        plans = (node.query.plan for node in nodes if isinstance(node, Task))
         if not all(isinstance(table, Table) for plan in plans for table in plan.tables):
             self._writer.flush()
 

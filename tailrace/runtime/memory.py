@@ -12,9 +12,9 @@ from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.sizes import format_size
 from tailrace.runtime.driver import Driver
 from tailrace.runtime.graph.graph import Graph
-from tailrace.runtime.nodes.shared_state import Kept
-from tailrace.runtime.nodes.stream import Flow
-from tailrace.runtime.nodes.task import Reader
+from tailrace.runtime.nodes.shared_state import SharedWindowState
+from tailrace.runtime.nodes.stream import StreamNode
+from tailrace.runtime.nodes.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -31,14 +31,13 @@ class MemoryGuard:
         self._driver = driver
         self._family: list[psutil.Process] = []
         self._checked = self._listed = self._warned = -float("inf")
-        self._crowded: set[Flow] = set()
+        self._crowded: set[StreamNode] = set()
 
-    def check_room(self, flow: Flow) -> None:
+    def check_room(self, stream_node: StreamNode) -> None:
         """Raise if the stream must take no rows for now."""
-        if self._limit and flow in self._crowded and flow.clock.waiting_bytes > _TO_BLAME * self._limit:
-            message = (
-                f'{self._reached}, and the rows of "{flow.stream.name}" that wait out its slack take too much of it'
-            )
+        if self._limit and stream_node in self._crowded and stream_node.clock.waiting_bytes > _TO_BLAME * self._limit:
+            name = stream_node.stream.name
+            message = f'{self._reached}, and the rows of "{name}" that wait out its slack take too much of it'
             raise SqlError(
                 SqlState.OUT_OF_MEMORY, message, hint="A heartbeat releases them. A shorter slack holds fewer."
             )
@@ -54,14 +53,14 @@ class MemoryGuard:
             return
         graph = self._driver.graph
         states = _states(graph)
-        waiting = sum(flow.clock.waiting_bytes for flow in graph.flows())
+        waiting = sum(stream_node.clock.waiting_bytes for stream_node in graph.stream_nodes())
         if sum(size for size, _ in states) > max(waiting, _TO_BLAME * self._limit):
             size, largest = max(states, key=lambda each: each[0])
             message = f"the query stopped: {self._reached}, and it had the largest state ({size >> 20}MB)"
             log.warning("%r: %s", largest.name, message)
             self._driver.abort(largest, SqlError(SqlState.OUT_OF_MEMORY, message, hint="Give it a smaller window."))
             return
-        self._crowded = set(graph.flows())
+        self._crowded = set(graph.stream_nodes())
         if now > self._warned + _WARNING_SECONDS:
             self._warned = now
             log.warning("%s: it takes %dMB, and no query's state is the cause", self._reached, used >> 20)
@@ -82,15 +81,18 @@ class MemoryGuard:
         return own + shared
 
 
-def _states(graph: Graph) -> list[tuple[int, Reader]]:
+def _states(graph: Graph) -> list[tuple[int, Task]]:
     """Return each state's size once, however many share it, with the query that needs the most of it."""
-    found: dict[object, tuple[int, Reader]] = {}
-    for whole in graph.readers.values():
-        for reader in whole.with_helpers():
-            owner, own = reader.kept or graph.groups.party_of.get(reader) or reader, reader.query.state_bytes()
+    found: dict[object, tuple[int, Task]] = {}
+    for whole in graph.tasks.values():
+        for task in whole.with_helpers():
+            owner, own = task.shared_state or graph.groups.join_of.get(task) or task, task.query.state_bytes()
             if owner not in found or own > found[owner][0]:
                 found[owner] = own, whole
-    return [(owner.state.nbytes if isinstance(owner, Kept) else own, whole) for owner, (own, whole) in found.items()]
+    return [
+        (owner.state.nbytes if isinstance(owner, SharedWindowState) else own, whole)
+        for owner, (own, whole) in found.items()
+    ]
 
 
 def _return_freed_memory() -> None:

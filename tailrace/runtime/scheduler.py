@@ -21,14 +21,14 @@ from tailrace.model.times import SECOND
 from tailrace.runtime.deliveries import Deliveries
 from tailrace.runtime.driver import Driver
 from tailrace.runtime.feeder import Feeder
-from tailrace.runtime.graph.timers import first_to_prepare, next_due, timed_flows, wall_clock
+from tailrace.runtime.graph.timers import first_to_prepare, next_due, timed_stream_nodes, wall_clock
 from tailrace.runtime.inspect.inspector import Inspector, Row
 from tailrace.runtime.inspect.sampler import Sampler
 from tailrace.runtime.memory import MemoryGuard
 from tailrace.runtime.nodes.sinks import ChannelSink
 from tailrace.runtime.nodes.sources import Services, Source
-from tailrace.runtime.nodes.stream import Flow
-from tailrace.runtime.nodes.task import Reader
+from tailrace.runtime.nodes.stream import StreamNode
+from tailrace.runtime.nodes.task import Task
 from tailrace.runtime.overload.gate import Gate, Wake
 from tailrace.runtime.overload.triage import Triage
 from tailrace.runtime.storage.backup import Backup
@@ -44,7 +44,7 @@ class LinkClosed:
     """In the inbox: the process at the other end is gone."""
 
 
-class Engine:
+class Scheduler:
     def __init__(
         self, services: Services, snapshot_rows: int, memory_limit: int | None, links: Callable[[], list[Row]]
     ) -> None:
@@ -75,11 +75,11 @@ class Engine:
                     except SqlError as error:
                         call.reply(error)
                 if self._running:
-                    for flow in self._timed_flows():
+                    for stream_node in self._timed_stream_nodes():
                         # A sender that waits for its answer is not idle, however long ago its rows came.
-                        is_awaited = flow in self._feeder.heard and not flow.stream.system_time
-                        if not is_awaited and (due := next_due(self.graph, flow)) is not None and due <= now:
-                            self._feeder.follow_wall_clock(flow, now)
+                        is_awaited = stream_node in self._feeder.heard and not stream_node.stream.system_time
+                        if not is_awaited and (due := next_due(self.graph, stream_node)) is not None and due <= now:
+                            self._feeder.follow_wall_clock(stream_node, now)
                     self._feeder.settle()
                     self._triage.run(time.monotonic() - began)
                     self._sampler.feed(self._driver.settle)
@@ -94,8 +94,8 @@ class Engine:
 
     def _waiting_calls(self) -> list[Call]:
         is_busy = self._running and (bool(self.graph.lagging) or self._triage.has_work)
-        flows = self._timed_flows() if self._running else []
-        dues = [due for flow in flows if (due := next_due(self.graph, flow)) is not None]
+        stream_nodes = self._timed_stream_nodes() if self._running else []
+        dues = [due for stream_node in stream_nodes if (due := next_due(self.graph, stream_node)) is not None]
         dues += [due] if self._running and (due := self._sampler.next_due) is not None else []
         timeout = min(max(0, min(dues) - wall_clock()) / SECOND, _LONGEST_SLEEP) if dues else None
         patience, panes = (self._running and first_to_prepare(self.graph)) or (None, None)
@@ -139,7 +139,7 @@ class Engine:
             case messages.Rows() | messages.Heartbeat() | messages.Move() | messages.Settle():
                 self._feeder.handle(call)
             case messages.GetPosition():
-                call.reply(self.graph.flow(message.stream).all_positions().get(str(message.connector)))
+                call.reply(self.graph.stream_node(message.stream).all_positions().get(str(message.connector)))
             case messages.NextBatch():
                 self._deliveries.ask(call)
             case messages.Delivered():
@@ -157,8 +157,8 @@ class Engine:
                 self._unsubscribe([key for key in self._subscriptions if key[0] is call.link])
             case _:
                 # A query's starting point is the clock, so those that follow the wall clock must be current.
-                for flow in self._timed_flows():
-                    self._feeder.follow_wall_clock(flow, call.received)
+                for stream_node in self._timed_stream_nodes():
+                    self._feeder.follow_wall_clock(stream_node, call.received)
                 self._feeder.settle()
                 self._command(call)
 
@@ -191,19 +191,19 @@ class Engine:
             case messages.Attach():
                 driver.attach(message.connector, message.old)
             case messages.Restart():
-                driver.restart(self.graph.flow(message.stream), message.emptied)
-                self._triage.forget_input(self.graph.flow(message.stream))
+                driver.restart(self.graph.stream_node(message.stream), message.emptied)
+                self._triage.forget_input(self.graph.stream_node(message.stream))
             case messages.Undefine():
                 driver.undefine(message.definitions, message.erase)
         self._triage.review(is_altered=True)
         self._services.writer.flush(durable=True)
         return call.reply(notices)
 
-    def _running_query(self, link: Link, wanted: messages.Analyze) -> Reader:
+    def _running_query(self, link: Link, wanted: messages.Analyze) -> Task:
         sink = self._subscriptions.get((link, wanted.channel or 0)) or self.graph.sources.get(wanted.oid or 0)
-        for reader in self.graph.readers.values():
-            if reader.sink is sink or (wanted.text and reader.query.plan.text.split() == wanted.text.split()):
-                return reader
+        for task in self.graph.tasks.values():
+            if task.sink is sink or (wanted.text and task.query.plan.text.split() == wanted.text.split()):
+                return task
         if isinstance(sink, Source) and sink.failure:
             raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, f"its query has stopped: {sink.failure.message}")
         hint = "EXPLAIN ANALYZE takes a running query's text, or the name of its cursor, stream or active table."
@@ -225,9 +225,13 @@ class Engine:
                 self._feeder.settle()
                 self._driver.stop(sink)
 
-    def _timed_flows(self) -> list[Flow]:
+    def _timed_stream_nodes(self) -> list[StreamNode]:
         """While a stream's input waits in its queue, its clock must wait too."""
-        return [flow for flow in timed_flows(self.graph) if not self.gate.has_queued(flow.stream.oid)]
+        return [
+            stream_node
+            for stream_node in timed_stream_nodes(self.graph)
+            if not self.gate.has_queued(stream_node.stream.oid)
+        ]
 
 
 def _finish(backup: Backup, call: Call) -> None:

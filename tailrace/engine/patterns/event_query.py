@@ -8,9 +8,9 @@ import pyarrow as pa
 from tailrace.duck.connection import Connection
 from tailrace.engine.patterns.bindings import MOST_AT_ONCE, Finder
 from tailrace.engine.patterns.occurrences import NO_KEY, Occurrences
-from tailrace.engine.patterns.query import Beat, PatternQuery
+from tailrace.engine.patterns.query import PatternBeat, PatternQuery
 from tailrace.engine.relational.inputs import project, project_all
-from tailrace.engine.streams.merger import Backlog
+from tailrace.engine.streams.merger import Overflow
 from tailrace.engine.ticks.evaluation import Failed, Ticks
 from tailrace.engine.ticks.query import MAX_REPORTED_TICKS, Emitted, Outputs, Position
 from tailrace.model.errors import SqlError
@@ -47,9 +47,9 @@ class Agenda(Stateful):
 
 class EventQuery(PatternQuery):
     def __init__(
-        self, plan: QueryPlan, position: Position, database: Connection, new_backlog: Callable[[], Backlog]
+        self, plan: QueryPlan, position: Position, database: Connection, new_overflow: Callable[[], Overflow]
     ) -> None:
-        super().__init__(plan, position, database, new_backlog)
+        super().__init__(plan, position, database, new_overflow)
         assert isinstance(plan.pattern, EventPattern)
         self._pattern = pattern = plan.pattern
         self._intakes = [database.another() for _ in plan.streams]
@@ -68,7 +68,7 @@ class EventQuery(PatternQuery):
     def _next_deadline(self) -> int:
         return FOREVER if (due := self.agenda.first_due) == FOREVER else due >> 1
 
-    def _take(self, beat: Beat) -> Outputs:
+    def _take(self, beat: PatternBeat) -> Outputs:
         times, done, size = beat.merged.times, 0, len(beat.merged.times)
         for stream in range(len(self.plan.streams)):
             yield from self._admit(beat, stream)
@@ -86,7 +86,7 @@ class EventQuery(PatternQuery):
             done, size = end, size * (1 + (4 * bindings.shape[1] < MOST_AT_ONCE))
         self._forget(beat.reached)
 
-    def _admit(self, beat: Beat, stream: int) -> Outputs:
+    def _admit(self, beat: PatternBeat, stream: int) -> Outputs:
         rows, positions, times = beat.merged.rows[stream], beat.merged.positions[stream], beat.merged.times
         own = [pair for pair in zip(self._pattern.variables, self.variables, strict=True) if pair[0].stream == stream]
         if not rows.num_rows:
@@ -144,7 +144,7 @@ class EventQuery(PatternQuery):
                     raise state_too_large(self.plan.max_state)
         return np.hstack(parts)
 
-    def _settle(self, beat: Beat, new: Int64s, reached: int) -> Outputs:
+    def _settle(self, beat: PatternBeat, new: Int64s, reached: int) -> Outputs:
         """Emit each binding at the first of its branches that holds, and keep it while another still can."""
         entries = np.hstack([np.vstack((np.full(new.shape[1], -FOREVER), new)), *self.agenda.take_before(2 * reached)])
         if not entries.shape[1]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tailrace.duck.connection import Connection
 from tailrace.engine.streams.clock import Release
-from tailrace.engine.streams.merger import Backlog, Lane, Merged, Merger
+from tailrace.engine.streams.merger import Merged, Merger, Overflow, WaitingRows
 from tailrace.engine.ticks.evaluation import Failed
 from tailrace.engine.ticks.query import MAX_REPORTED_TICKS, Emitted, Outputs, Position, Query
 from tailrace.model.definitions import CQSEQ, Column, Stream, arrow_schema
@@ -24,7 +24,7 @@ _LEAST_ROOM_FOR_MATCHES = 256 << 20
 
 
 @dataclass(frozen=True)
-class Beat:
+class PatternBeat:
     """Rows in order, and which of them may cause a tick. After them, each deadline before `reached` has passed."""
 
     merged: Merged
@@ -34,17 +34,17 @@ class Beat:
 
 class PatternQuery(Query):
     def __init__(
-        self, plan: QueryPlan, position: Position, database: Connection, new_backlog: Callable[[], Backlog]
+        self, plan: QueryPlan, position: Position, database: Connection, new_overflow: Callable[[], Overflow]
     ) -> None:
         super().__init__(plan, position, database)
         no_rows = [arrow_schema(self._read_of(stream)).empty_table() for stream in plan.streams]
-        self.merger = Merger(plan.streams, no_rows, new_backlog)
+        self.merger = Merger(plan.streams, no_rows, new_overflow)
         self.rows_in = 0
         self.fault: list[str] = []
         """The state and message of the latest error of a condition."""
 
     @property
-    def lanes(self) -> list[Lane]:
+    def lanes(self) -> list[WaitingRows]:
         return self.merger.lanes
 
     def columns_read(self, source: int) -> list[str]:
@@ -86,7 +86,7 @@ class PatternQuery(Query):
         for lane in self.merger.lanes:
             lane.close()
 
-    def _take(self, beat: Beat) -> Outputs:
+    def _take(self, beat: PatternBeat) -> Outputs:
         raise NotImplementedError
 
     def _next_deadline(self) -> int:
@@ -96,7 +96,7 @@ class PatternQuery(Query):
         if self.is_too_large():
             raise state_too_large(self.plan.max_state)
 
-    def _is_heard(self, beat: Beat, rows: Int64s, times: Int64s) -> Mask:
+    def _is_heard(self, beat: PatternBeat, rows: Int64s, times: Int64s) -> Mask:
         """Which ticks are not history? Each is on a row of the beat, or with -1 for that, at a deadline."""
         first = max(self.position.clock, NO_TIME if self.plan.start_at is None else self.plan.start_at)
         heard: Mask = np.where(rows >= 0, np.append(beat.is_news, False)[rows], times >= first)
@@ -110,7 +110,7 @@ class PatternQuery(Query):
         for time in times[:MAX_REPORTED_TICKS].tolist():
             yield Failed(time, error or SqlError(SqlState(self.fault[0]), self.fault[1]))
 
-    def _beat(self, merged: Merged) -> Beat:
+    def _beat(self, merged: Merged) -> PatternBeat:
         is_news = np.empty(len(merged.places), bool)
         for lane, positions in enumerate(merged.positions):
             is_news[positions] = merged.cqseqs(lane) > self.position.seen[lane]
@@ -119,7 +119,7 @@ class PatternQuery(Query):
         # A row that is stamped with a window's end comes through while the clock is still just before its time.
         has_deadlines = self.plan.pattern is not None and self.plan.pattern.has_deadlines
         latest = int(merged.times[-1:].max(initial=merged.clock))
-        return Beat(merged, is_news, latest if has_deadlines else merged.clock)
+        return PatternBeat(merged, is_news, latest if has_deadlines else merged.clock)
 
     def _read_of(self, stream: Stream) -> list[Column]:
         names = {column.name for spec in self.plan.inputs if spec.relation == stream for column in spec.columns}

@@ -25,11 +25,11 @@ from tailrace.engine.patterns.block import (
 )
 from tailrace.engine.patterns.intake import Intake
 from tailrace.engine.patterns.matches import Tracer
-from tailrace.engine.patterns.query import Beat, PatternQuery
+from tailrace.engine.patterns.query import PatternBeat, PatternQuery
 from tailrace.engine.patterns.search import Search
 from tailrace.engine.patterns.shelves import Shelves
 from tailrace.engine.relational.inputs import project
-from tailrace.engine.streams.merger import Backlog
+from tailrace.engine.streams.merger import Overflow
 from tailrace.engine.ticks.evaluation import MAX_CALL_ROWS, Ticks
 from tailrace.engine.ticks.query import Outputs, Position
 from tailrace.model.errors import SqlError, SqlState
@@ -45,9 +45,9 @@ class RecognizeQuery(PatternQuery):
     """A key's rows are kept from its first undecided attempt on. A row's id counts the rows before it."""
 
     def __init__(
-        self, plan: QueryPlan, position: Position, database: Connection, new_backlog: Callable[[], Backlog]
+        self, plan: QueryPlan, position: Position, database: Connection, new_overflow: Callable[[], Overflow]
     ) -> None:
-        super().__init__(plan, position, database, new_backlog)
+        super().__init__(plan, position, database, new_overflow)
         assert isinstance(plan.pattern, RowPattern)
         self._pattern, self._automaton = plan.pattern, Automaton(plan.pattern)
         self._intake = Intake(plan.pattern, database, self._note_fault)
@@ -61,7 +61,7 @@ class RecognizeQuery(PatternQuery):
     def _next_deadline(self) -> int:
         return int(self.deadlines.min(initial=FOREVER))
 
-    def _take(self, beat: Beat) -> Outputs:
+    def _take(self, beat: PatternBeat) -> Outputs:
         codes = self._codes(beat.merged.rows[0])
         size = int(codes.max(initial=-1)) + 1
         self.deadlines, self.match_counts = grown(self.deadlines, size, FOREVER), grown(self.match_counts, size, 0)
@@ -81,7 +81,7 @@ class RecognizeQuery(PatternQuery):
             return np.zeros(rows.num_rows, np.int64)
         return self.keys.encode(project(self._for_keys, self._pattern.key_sql, rows).rows[0])
 
-    def _take_up(self, keys: Int64s, arrivals: Int64s, codes: Int64s, beat: Beat) -> tuple[Block, Int64s]:
+    def _take_up(self, keys: Int64s, arrivals: Int64s, codes: Int64s, beat: PatternBeat) -> tuple[Block, Int64s]:
         (old, counts), (threads, thread_counts) = self.kept.take(keys), self.threads.take(keys)
         block = Block.of(np.zeros((LINES, old.shape[1] + len(codes)), np.int64), counts + arrivals)
         block.lines[:, spread(block.firsts, counts)] = old
@@ -94,7 +94,7 @@ class RecognizeQuery(PatternQuery):
             self._intake.admit(beat.merged.rows[0], self.store, block, positions)
         return block, threads
 
-    def _limits(self, block: Block, beat: Beat) -> Int64s:
+    def _limits(self, block: Block, beat: PatternBeat) -> Int64s:
         afters, lookahead, within = block.afters[block.owners], self._pattern.lookahead, self._pattern.within
         if not lookahead:
             return afters
@@ -120,7 +120,7 @@ class RecognizeQuery(PatternQuery):
         self._note_fault(tested.errors)
         return tested.kept, tested.failed
 
-    def _moments(self, beat: Beat, block: Block, search: Search, counted: Int64s) -> tuple[Int64s, Int64s]:
+    def _moments(self, beat: PatternBeat, block: Block, search: Search, counted: Int64s) -> tuple[Int64s, Int64s]:
         """Return when each became certain, which is not before those of its key that come before it.
 
         That is a time, and an order: twice the rows of the beat before it, plus one if it is on a row.
@@ -139,7 +139,14 @@ class RecognizeQuery(PatternQuery):
         return np.where(orders & 1, np.append(times, 0)[orders >> 1], deadlines[last_expired]), orders
 
     def _report(
-        self, beat: Beat, block: Block, keys: Int64s, starts: Int64s, times: Int64s, orders: Int64s, test: TestVarying
+        self,
+        beat: PatternBeat,
+        block: Block,
+        keys: Int64s,
+        starts: Int64s,
+        times: Int64s,
+        orders: Int64s,
+        test: TestVarying,
     ) -> Outputs:
         lengths, rows = block.lines[LENGTH][starts], self._pattern.measures.rows
         is_heard = self._is_heard(beat, np.where(orders & 1, orders >> 1, -1), times)

@@ -15,7 +15,7 @@ from tailrace.engine.relational.merged_windows import MergedWindows, Moved
 from tailrace.engine.relational.own_share import OwnShare
 from tailrace.engine.relational.prober import Matches
 from tailrace.engine.streams.clock import Release
-from tailrace.engine.streams.merger import Backlog, Lane
+from tailrace.engine.streams.merger import Overflow, WaitingRows
 from tailrace.engine.ticks.evaluation import Failed, Slices, Stays, Ticks, held_counts, with_bounds
 from tailrace.engine.ticks.query import MAX_REPORTED_TICKS, ByKey, Outputs, Position, Query
 from tailrace.model.definitions import CQSEQ, ActiveTable, Stream, SystemTable, arrow_schema
@@ -39,13 +39,13 @@ class MergedQuery(Query):
         plan: QueryPlan,
         position: Position,
         database: Connection,
-        new_backlog: Callable[[], Backlog],
+        new_overflow: Callable[[], Overflow],
         inspect: Callable[[SystemTable], pa.Table],
     ) -> None:
         super().__init__(plan, position, database)
         self._inspect = inspect
         self._recent = {recent_name(each): _no_recent_rows(each) for each in plan.followed if each in plan.tables}
-        self.windows = MergedWindows(plan, database, new_backlog)
+        self.windows = MergedWindows(plan, database, new_overflow)
         self.share = OwnShare(plan)
         self.groups = GroupChanges(plan, database) if plan.strategy is Strategy.GROUPS else None
         self._evaluating: tuple[Callable[[], tuple[Ticks, Difference]], bool, SqlError] | None = None
@@ -56,7 +56,7 @@ class MergedQuery(Query):
         return self.windows.has_begun and self.position.start is not None
 
     @property
-    def lanes(self) -> list[Lane]:
+    def lanes(self) -> list[WaitingRows]:
         return self.windows.merger.lanes
 
     def columns_read(self, source: int) -> list[str]:

@@ -15,7 +15,7 @@ from tailrace.engine.relational.prober import Matches, Prober
 from tailrace.engine.relational.rereading import RereadingInput
 from tailrace.engine.relational.table_changes import TableChanges
 from tailrace.engine.streams.clock import Release
-from tailrace.engine.streams.merger import Backlog, Merged, Merger
+from tailrace.engine.streams.merger import Merged, Merger, Overflow
 from tailrace.engine.ticks.evaluation import Failed, Ticks
 from tailrace.engine.ticks.query import MAX_REPORTED_TICKS, Position, gap
 from tailrace.engine.windows.windows import Beat, Moves
@@ -45,12 +45,12 @@ class Moved:
 
 
 class MergedWindows(Stateful):
-    def __init__(self, plan: QueryPlan, database: Connection, new_backlog: Callable[[], Backlog]) -> None:
+    def __init__(self, plan: QueryPlan, database: Connection, new_overflow: Callable[[], Overflow]) -> None:
         self._plan = plan
         self._live = [i for i, spec in enumerate(plan.inputs) if isinstance(spec.relation, Stream)]
         self._lane_of = [plan.sources.index(spec.relation) for spec in plan.inputs]
         no_rows = [arrow_schema(self._read_of(stream)).empty_table() for stream in plan.streams]
-        self.merger = Merger(plan.streams, no_rows, new_backlog)
+        self.merger = Merger(plan.streams, no_rows, new_overflow)
         self.followed_clocks: list[int | None] = [None] * (len(plan.sources) - len(plan.streams))
         self.inputs = [
             RereadingInput(spec, database, plan.reads_start and not i, plan.max_state)

@@ -17,7 +17,7 @@ from tailrace.model.times import Int64s, instants
 from tailrace.state.stateful import Stateful
 
 
-class Backlog(Protocol):
+class Overflow(Protocol):
     """A queue of rows that may spill to disk."""
 
     rows: int
@@ -34,12 +34,12 @@ class Backlog(Protocol):
     def close(self) -> None: ...
 
 
-class Lane(Stateful):
-    """One stream's waiting rows: the oldest in `head`, the rest in the backlog."""
+class WaitingRows(Stateful):
+    """One stream's waiting rows: the oldest in `head`, the rest in the overflow."""
 
-    def __init__(self, stream: Stream, no_rows: pa.Table, backlog: Backlog) -> None:
+    def __init__(self, stream: Stream, no_rows: pa.Table, overflow: Overflow) -> None:
         self._stream = stream
-        self._backlog = backlog
+        self._overflow = overflow
         self.head = no_rows
         self.clock: int | None = None
 
@@ -49,40 +49,40 @@ class Lane(Stateful):
 
     @property
     def count(self) -> int:
-        return int(self.head.num_rows) + self._backlog.rows
+        return int(self.head.num_rows) + self._overflow.rows
 
     @property
     def fullness(self) -> tuple[int, int]:
-        used, room = self._backlog.fullness
+        used, room = self._overflow.fullness
         return used + self.head.nbytes, room
 
     def put(self, rows: pa.Table) -> None:
         if rows.num_rows:
             rows = rows.select(self.head.column_names)
             if self.head.num_rows:
-                self._backlog.put(rows)
+                self._overflow.put(rows)
             else:
                 self.head = rows
 
     def peek(self, most: int) -> tuple[Int64s, int]:
         """Return the places of up to `most` rows, and the least place that a row after those can have."""
         assert self.clock is not None
-        if self._backlog.rows and self.head.num_rows < most:
-            self.head = pa.concat_tables([self.head, self._backlog.take(most)]).combine_chunks()
+        if self._overflow.rows and self.head.num_rows < most:
+            self.head = pa.concat_tables([self.head, self._overflow.take(most)]).combine_chunks()
         places = places_of(self.head.slice(0, most), self._stream)
-        return places, int(places[-1]) if self._backlog.rows or self.head.num_rows > most else self.clock
+        return places, int(places[-1]) if self._overflow.rows or self.head.num_rows > most else self.clock
 
     def take(self, count: int) -> pa.Table:
         taken, self.head = self.head.slice(0, count), self.head.slice(count)
-        if not self.head.num_rows and self._backlog.rows:
-            self.head = self._backlog.take(max(count, 1))
+        if not self.head.num_rows and self._overflow.rows:
+            self.head = self._overflow.take(max(count, 1))
         return taken
 
     def close(self) -> None:
-        self._backlog.close()
+        self._overflow.close()
 
     def state_to_save(self) -> dict[str, Any]:
-        return super().state_to_save() | {"head": pa.concat_tables([self.head, *self._backlog.peek_all()])}
+        return super().state_to_save() | {"head": pa.concat_tables([self.head, *self._overflow.peek_all()])}
 
 
 @dataclass(frozen=True)
@@ -101,12 +101,12 @@ class Merged:
 
 class Merger(Stateful):
     def __init__(
-        self, streams: tuple[Stream, ...], no_rows: list[pa.Table], new_backlog: Callable[[], Backlog]
+        self, streams: tuple[Stream, ...], no_rows: list[pa.Table], new_overflow: Callable[[], Overflow]
     ) -> None:
         self._streams = streams
         # A row stamped with a window's end has the place just before its time, and is the last of that place.
         self._by_rank = sorted(range(len(streams)), key=lambda index: streams[index].stamped_at_end)
-        self.lanes = [Lane(stream, rows, new_backlog()) for stream, rows in zip(streams, no_rows, strict=True)]
+        self.lanes = [WaitingRows(stream, rows, new_overflow()) for stream, rows in zip(streams, no_rows, strict=True)]
 
     def take(self, horizon: int, most: int) -> Merged:
         """Let through what no later input can precede, up to `most` rows of each stream and the time `horizon`."""

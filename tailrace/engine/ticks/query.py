@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tailrace.duck.connection import Connection, conform
 from tailrace.engine.streams.clock import Release
-from tailrace.engine.streams.merger import Lane
+from tailrace.engine.streams.merger import WaitingRows
 from tailrace.engine.ticks.changes import Changes
 from tailrace.engine.ticks.evaluation import Evaluated, Failed, Ticks, evaluate
 from tailrace.engine.windows.ticker import MAX_EMPTY_WINDOWS
@@ -99,7 +99,7 @@ class Query(Stateful):
         return self.position.start is not None
 
     @property
-    def lanes(self) -> list[Lane]:
+    def lanes(self) -> list[WaitingRows]:
         """Where its streams' rows wait for each other."""
         return []
 

@@ -1,7 +1,7 @@
 """What is committed with each batch so that recovery can rebuild the plan: progress, logs and snapshots.
 
 Each piece of state has a snapshot of its own, taken when that pays. Recovery loads it, and feeds it the rows that
-its sources have logged since. So a source must keep its rows from the oldest snapshot of its readers on.
+its sources have logged since. So a source must keep its rows from the oldest snapshot of its tasks on.
 """
 
 import time
@@ -14,11 +14,11 @@ from tailrace.engine.shared.shared_query import SharedQuery
 from tailrace.runtime.durability import retention
 from tailrace.runtime.graph.graph import Graph, Node, Order
 from tailrace.runtime.nodes import layouts
-from tailrace.runtime.nodes.shared_state import Kept
+from tailrace.runtime.nodes.shared_state import SharedWindowState
 from tailrace.runtime.nodes.sinks import TableSink
-from tailrace.runtime.nodes.sources import Fed, Saved, Services, Sink, Source
-from tailrace.runtime.nodes.stream import Flow
-from tailrace.runtime.nodes.task import Reader
+from tailrace.runtime.nodes.sources import Offset, Saved, Services, Sink, Source
+from tailrace.runtime.nodes.stream import StreamNode
+from tailrace.runtime.nodes.task import Task
 from tailrace.runtime.storage.database import JOURNAL, PRODUCERS, Progress, log_name, one_of
 from tailrace.runtime.storage.journal import KEPT_ENTRIES
 from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey
@@ -29,7 +29,7 @@ WINDOWS, PREVIOUS, STREAM = "windows", "previous", "stream"
 _SAVED_BYTES_A_SECOND = 20 << 20
 _SMALL_BYTES = 1 << 20
 
-Holder = Reader | Kept
+Holder = Task | SharedWindowState
 
 
 class Checkpoints:
@@ -40,45 +40,45 @@ class Checkpoints:
         self._reviewed: Order | None = None
         self._nodes = set(services.storage.progress())
         self._keys = set(services.storage.snapshot_files())
-        self._fillers: dict[Sink, Reader] = {}
+        self._fillers: dict[Sink, Task] = {}
         self._holders: dict[Holder, SnapshotKey] = {}
         self._held_from: dict[Source, list[Holder]] = {}
-        self._previous: dict[Reader, pa.Table | None] = {}
-        self._ticks: dict[Reader, int | None] = {}
+        self._previous: dict[Task, pa.Table | None] = {}
+        self._ticks: dict[Task, int | None] = {}
         self._at_risk: dict[Node, set[str]] = {}
         self._tidied: dict[Source, str] = {}
         self._progress: dict[str, Progress | None] = {}
         self._snapshots: dict[SnapshotKey, Snapshot | None] = {}
         self._looks_at_all = False
 
-    def note_restored(self, reader: Reader) -> None:
+    def note_restored(self, task: Task) -> None:
         """Its previous relation is the one that is stored."""
-        if reader.query.changes and reader.lasts:
-            self._previous[reader] = reader.query.changes.previous
+        if task.query.changes and task.lasts:
+            self._previous[task] = task.query.changes.previous
 
     def review(self, stopping: bool = False) -> None:
         """If the plan has changed, work out anew what is logged and saved. When `stopping`, all state is saved."""
         if self._reviewed is (order := self._graph.order) and not stopping:
             return
         self._reviewed, self._looks_at_all = order, True
-        readers = [node for node, _ in order if isinstance(node, Reader) and node.node]
+        tasks = [node for node, _ in order if isinstance(node, Task) and node.node]
         sources = [node for node, _ in order if isinstance(node, Source) and node.node]
-        self._fillers = {reader.sink: reader for reader in readers}
+        self._fillers = {task.sink: task for task in tasks}
         changed = set(self._decide_what_lasts(sources))
         self._holders, self._held_from = {}, {}
-        for reader in readers:
-            holder = reader.kept if isinstance(reader.query, SharedQuery) else reader
-            if holder and holder not in self._holders and (reader.lasts or stopping):
-                self._holders[holder] = key = SnapshotKey(reader.node or "", WINDOWS)
+        for task in tasks:
+            holder = task.shared_state if isinstance(task.query, SharedQuery) else task
+            if holder and holder not in self._holders and (task.lasts or stopping):
+                self._holders[holder] = key = SnapshotKey(task.node or "", WINDOWS)
                 if holder.saved and (holder.saved.key != key or key not in self._keys or changed & {*holder.sources}):
                     holder.saved = None
                 for source in holder.sources:
                     self._held_from.setdefault(source, []).append(holder)
         self._decide_what_is_logged(sources)
-        compared = [reader for reader in readers if reader.query.changes and (reader.lasts or stopping)]
-        keys = {*self._holders.values(), *(SnapshotKey(reader.node or "", PREVIOUS) for reader in compared)}
-        self._previous = {reader: self._previous[reader] for reader in compared if reader in self._previous}
-        self._ticks = {reader: self._ticks[reader] for reader in readers if reader in self._ticks}
+        compared = [task for task in tasks if task.query.changes and (task.lasts or stopping)]
+        keys = {*self._holders.values(), *(SnapshotKey(task.node or "", PREVIOUS) for task in compared)}
+        self._previous = {task: self._previous[task] for task in compared if task in self._previous}
+        self._ticks = {task: self._ticks[task] for task in tasks if task in self._ticks}
         self._at_risk = {node: self._at_risk[node] for node, _ in order if node in self._at_risk}
         self._tidied = {source: self._tidied[source] for source in sources if source in self._tidied}
         self._snapshots |= dict.fromkeys(self._keys - keys)
@@ -89,15 +89,15 @@ class Checkpoints:
         """Mark a consistent point, after these nodes have run."""
         self.review()
         sources = [node for node in nodes if isinstance(node, Source) and node.node]
-        readers = [node for node in nodes if isinstance(node, Reader) and self._fillers.get(node.sink) is node]
-        self._save_what_is_due(sources, readers)
-        durable |= bool(list(filter(self._has_ticked_by_time, readers)))
+        tasks = [node for node in nodes if isinstance(node, Task) and self._fillers.get(node.sink) is node]
+        self._save_what_is_due(sources, tasks)
+        durable |= bool(list(filter(self._has_ticked_by_time, tasks)))
         durable |= bool([node for node in nodes if node.node and self._has_more_to_lose(node)])
         for source in sources:
             self._note_progress(source)
         tidying = [
             sql
-            for source in dict.fromkeys([*sources, *(s for r in readers for s in r.sources)])
+            for source in dict.fromkeys([*sources, *(s for r in tasks for s in r.sources)])
             for sql in self._tidying(source)
         ]
         self._mark(Mark({}, {}, [*tidying, *self._store_errors()], then, durable))
@@ -105,7 +105,7 @@ class Checkpoints:
     def record_recovery(self) -> None:
         """Like `record` for all nodes, but it leaves for later what need not be written, in case the disk is full."""
         self.review()
-        self._ticks = {reader: reader.query.position.last_good_tick for reader in self._fillers.values()}
+        self._ticks = {task: task.query.position.last_good_tick for task in self._fillers.values()}
         self._save_what_is_due([], [])
         for node, _ in self._graph.order:
             if isinstance(node, Source):
@@ -118,10 +118,10 @@ class Checkpoints:
         for holder in self._holders:
             if holder.saved is None or holder.saved.fed != holder.fed:
                 self._save(holder)
-        for reader in self._fillers.values():
-            self._save_previous(reader)
+        for task in self._fillers.values():
+            self._save_previous(task)
         for node, _ in self._graph.order:
-            if isinstance(node, Flow) and node.node and not node.lasts:
+            if isinstance(node, StreamNode) and node.node and not node.lasts:
                 self._snapshots[SnapshotKey(node.node, STREAM)] = node.capture()
                 for backlog in node.backlogs.values():
                     backlog.store()
@@ -134,22 +134,27 @@ class Checkpoints:
     def _note_progress(self, source: Source) -> None:
         assert source.node
         if source in self._fillers or source is self._graph.sources.get(int(source.node.partition(".")[0])):
-            reader = self._fillers.get(source)
-            self._progress[source.node] = source.progress() | (reader.progress() if reader else {})
+            task = self._fillers.get(source)
+            self._progress[source.node] = source.progress() | (task.progress() if task else {})
             self._nodes.add(source.node)
 
-    def _decide_what_lasts(self, sources: list[Source]) -> Iterator[Flow]:
-        for flow in sources:
-            reader = self._fillers.get(flow)
-            if isinstance(flow, Flow) and reader and not flow.stream.archived and flow.lasts != reader.lasts:
-                flow.set_lasting(reader.lasts)
-                self._note_progress(flow)
-                yield flow
+    def _decide_what_lasts(self, sources: list[Source]) -> Iterator[StreamNode]:
+        for stream_node in sources:
+            task = self._fillers.get(stream_node)
+            if (
+                isinstance(stream_node, StreamNode)
+                and task
+                and not stream_node.stream.archived
+                and stream_node.lasts != task.lasts
+            ):
+                stream_node.set_lasting(task.lasts)
+                self._note_progress(stream_node)
+                yield stream_node
 
     def _decide_what_is_logged(self, sources: list[Source]) -> None:
         for source in sources:
-            is_needed = any(not isinstance(each, Reader) or each.lasts for each in self._held_from.get(source, ()))
-            if isinstance(source, Flow):
+            is_needed = any(not isinstance(each, Task) or each.lasts for each in self._held_from.get(source, ()))
+            if isinstance(source, StreamNode):
                 source.is_replayed = is_needed
             elif isinstance(source, TableSink) and source.table.replace and source.is_logged != is_needed:
                 source.set_logged(is_needed)
@@ -163,17 +168,17 @@ class Checkpoints:
         if nodes:
             self._services.writer.delete(PRODUCERS, one_of("node", nodes))
 
-    def _save_what_is_due(self, sources: list[Source], readers: list[Reader]) -> None:
+    def _save_what_is_due(self, sources: list[Source], tasks: list[Task]) -> None:
         touched = [holder for source in sources for holder in self._held_from.get(source, ())]
         touched += [
-            holder for reader in readers for holder in (reader, reader.kept) if holder and holder in self._holders
+            holder for task in tasks for holder in (task, task.shared_state) if holder and holder in self._holders
         ]
         for holder in dict.fromkeys(self._holders if self._looks_at_all else touched):
             if self._is_due(holder):
                 self._save(holder)
-        for reader in self._fillers.values() if self._looks_at_all else readers:
-            if reader.lasts:
-                self._save_previous(reader)
+        for task in self._fillers.values() if self._looks_at_all else tasks:
+            if task.lasts:
+                self._save_previous(task)
         self._looks_at_all = False
 
     def _is_due(self, holder: Holder) -> bool:
@@ -192,27 +197,33 @@ class Checkpoints:
         self._keys.add(key)
         holder.saved = Saved(key, holder.fed, snapshot.nbytes, time.monotonic())
 
-    def _save_previous(self, reader: Reader) -> None:
+    def _save_previous(self, task: Task) -> None:
         """The relation that the next tick is compared with may rest on tables or chance, so it is always stored."""
-        changes, key = reader.query.changes, SnapshotKey(reader.node or "", PREVIOUS)
-        if changes and not (reader in self._previous and self._previous[reader] is changes.previous):
-            self._previous[reader] = rows = changes.previous
+        changes, key = task.query.changes, SnapshotKey(task.node or "", PREVIOUS)
+        if changes and not (task in self._previous and self._previous[task] is changes.previous):
+            self._previous[task] = rows = changes.previous
             if rows is not None or key in self._keys:
-                layout = layouts.of_previous(reader.query.plan)
+                layout = layouts.of_previous(task.query.plan)
                 self._snapshots[key] = None if rows is None else Snapshot(layout, {PREVIOUS: rows})
                 self._keys.add(key)
 
-    def _has_ticked_by_time(self, reader: Reader) -> bool:
+    def _has_ticked_by_time(self, task: Task) -> bool:
         """Such a tick is committed even with no output, or a crash would repeat it with an empty window."""
-        before, self._ticks[reader] = self._ticks.get(reader), reader.query.position.last_good_tick
-        return before != self._ticks[reader] and any(each.window.ticks_by_time for each in reader.query.plan.inputs)
+        before, self._ticks[task] = self._ticks.get(task), task.query.position.last_good_tick
+        return before != self._ticks[task] and any(each.window.ticks_by_time for each in task.query.plan.inputs)
 
     def _has_more_to_lose(self, node: Node) -> bool:
         """Recovery can report only the losses that stored progress shows, so each first sign of one is committed."""
         signs = {}
-        if isinstance(node, Reader) and not all(flow.lasts for flow in node.flows) and node.query.plan.keeps_rows:
-            signs = {"begun": node.query.has_begun} | {flow.node or "": flow.fed.rows > 0 for flow in node.flows}
-        elif isinstance(node, Flow) and not node.lasts:
+        if (
+            isinstance(node, Task)
+            and not all(stream_node.lasts for stream_node in node.stream_nodes)
+            and node.query.plan.keeps_rows
+        ):
+            signs = {"begun": node.query.has_begun} | {
+                stream_node.node or "": stream_node.fed.rows > 0 for stream_node in node.stream_nodes
+            }
+        elif isinstance(node, StreamNode) and not node.lasts:
             signs = {"waiting": node.clock.waiting_count > 0, "for sinks": bool(node.backlogs and node.fed.rows)}
         before, self._at_risk[node] = self._at_risk.get(node, set()), {name for name, holds in signs.items() if holds}
         return bool(self._at_risk[node] - before)
@@ -221,7 +232,7 @@ class Checkpoints:
         wall = self._services.wall_clock()
         if source.node not in self._nodes or (source.log is None and retention.cutoff(source, wall) is None):
             return []
-        needed: list[Fed] = [
+        needed: list[Offset] = [
             holder.saved.fed[holder.sources.index(source)] for holder in self._held_from.get(source, ()) if holder.saved
         ]
         needed += [each.fed[each.sources.index(source)] for each in self._graph.lagging if source in each.sources]

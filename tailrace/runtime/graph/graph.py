@@ -18,14 +18,14 @@ from tailrace.model.errors import Notice, SqlError, SqlState
 from tailrace.plan.events import EventPattern
 from tailrace.plan.plans import QueryPlan, Strategy
 from tailrace.runtime.graph import history, replay, swap
-from tailrace.runtime.graph.groups import Groups
+from tailrace.runtime.graph.groups import TaskGroups
 from tailrace.runtime.nodes.sinks import TableSink
 from tailrace.runtime.nodes.sources import Services, Sink, Source
-from tailrace.runtime.nodes.stream import Flow
-from tailrace.runtime.nodes.task import Reader
+from tailrace.runtime.nodes.stream import StreamNode
+from tailrace.runtime.nodes.task import Task
 from tailrace.runtime.storage.database import Progress
 
-Node = Source | Reader
+Node = Source | Task
 Order = list[tuple[Node, list[Node]]]
 """Each node with its inputs, and after them."""
 _NEW: Mapping[str, Progress] = {}
@@ -36,46 +36,46 @@ class Graph:
         self._services = services
         self._with_tables = services.storage.connect()
         self.sources: dict[int, Source] = {}
-        self.readers: dict[Sink, Reader] = {}
-        """The reader that fills each sink, but for those of inline derived streams."""
-        self.groups = Groups(self._connect, services.outbox)
+        self.tasks: dict[Sink, Task] = {}
+        """The task that fills each sink, but for those of inline derived streams."""
+        self.groups = TaskGroups(self._connect, services.outbox)
         self.inspect: Callable[[SystemTable], pa.Table] = services.journal.read
         """Reads a tcq_ table. The inspector, which is made from this graph and knows them all, takes this over."""
         self._order: Order | None = None
-        self._lagging: deque[Reader] = deque()
+        self._lagging: deque[Task] = deque()
 
     @property
     def order(self) -> Order:
         """It is the same list for as long as the plan stays the same."""
         if self._order is None:
             inputs: dict[Node, list[Node]] = {source: [] for source in self.sources.values()}
-            for reader in self.all_readers():
-                inputs[reader] = list(reader.sources)
-                if isinstance(reader.sink, Source):
-                    inputs[reader.sink] = [reader]
+            for task in self.all_tasks():
+                inputs[task] = list(task.sources)
+                if isinstance(task.sink, Source):
+                    inputs[task.sink] = [task]
             self._order = [(node, inputs.get(node, [])) for node in TopologicalSorter(inputs).static_order()]
-            self._lagging = deque(node for node, _ in self._order if isinstance(node, Reader) and node.lag)
+            self._lagging = deque(node for node, _ in self._order if isinstance(node, Task) and node.lag)
         return self._order
 
     @property
-    def lagging(self) -> list[Reader]:
-        """The readers that have history to read, and someone to read it for."""
-        return [reader for reader in self._lagging if not reader.consumer.paused] if self.order else []
+    def lagging(self) -> list[Task]:
+        """The tasks that have history to read, and someone to read it for."""
+        return [task for task in self._lagging if not task.consumer.paused] if self.order else []
 
     def reorder(self) -> None:
-        """Call this after changing a reader from outside."""
+        """Call this after changing a task from outside."""
         self._order = None
 
-    def all_readers(self) -> Iterator[Reader]:
-        return (each for reader in self.readers.values() for each in reader.with_helpers())
+    def all_tasks(self) -> Iterator[Task]:
+        return (each for task in self.tasks.values() for each in task.with_helpers())
 
-    def flow(self, oid: int) -> Flow:
-        if not isinstance(flow := self.sources.get(oid), Flow):
+    def stream_node(self, oid: int) -> StreamNode:
+        if not isinstance(stream_node := self.sources.get(oid), StreamNode):
             raise SqlError(SqlState.UNDEFINED_TABLE, "the stream was dropped")
-        return flow
+        return stream_node
 
     def is_behind(self, sink: Sink) -> bool:
-        return sink in self.readers and any(each.lag for each in self.readers[sink].with_helpers())
+        return sink in self.tasks and any(each.lag for each in self.tasks[sink].with_helpers())
 
     def downstream(self, changed: Iterable[Node]) -> list[Node]:
         """Return these nodes and all that they feed, each after its inputs."""
@@ -89,29 +89,29 @@ class Graph:
         """Bring up to date these nodes, which `downstream` returned."""
         fed = set()
         for node in nodes:
-            if isinstance(node, Reader) and node.is_in_party and (party := self.groups.party_of[node]) not in fed:
-                fed.add(party)
-                party.take_news()
+            if isinstance(node, Task) and node.shares_join and (join := self.groups.join_of[node]) not in fed:
+                fed.add(join)
+                join.take_news()
             node.run()
-            if isinstance(node, Flow):
-                self.groups.feed_teams(node)
+            if isinstance(node, StreamNode):
+                self.groups.feed_query_batches(node)
         for node in nodes:
             if isinstance(node, Source):
                 node.rest()
-            elif node.stopped and (whole := self.readers.get(node.consumer)):
+            elif node.stopped and (whole := self.tasks.get(node.consumer)):
                 whole.stop(node.error)
                 self.stop(node.consumer)
-        self.groups.merge_parties()
+        self.groups.merge_joins()
 
-    def catch_up(self) -> Reader:
-        """Give the next lagging reader a slice of its history, and return it."""
-        self._lagging.remove(reader := self.lagging[0])
-        self._lagging.append(reader)
-        with reader.guarded():
-            replay.step(reader)
-        if reader.lag is None:
+    def catch_up(self) -> Task:
+        """Give the next lagging task a slice of its history, and return it."""
+        self._lagging.remove(task := self.lagging[0])
+        self._lagging.append(task)
+        with task.guarded():
+            replay.step(task)
+        if task.lag is None:
             self._order = None
-        return reader
+        return task
 
     def add(self, relation: Relation, plan: QueryPlan | None, past: Mapping[str, Progress] = _NEW) -> Source:
         node = str(relation.oid)
@@ -119,7 +119,7 @@ class Graph:
             source: Source = TableSink(relation, self._services, node, past.get(node, {}))
         else:
             assert isinstance(relation, Stream)
-            source = self._new_flow(relation, plan, node, past)
+            source = self._new_stream_node(relation, plan, node, past)
         self.sources[relation.oid], self._order = source, None
         return source
 
@@ -135,7 +135,7 @@ class Graph:
                 continue
             elif (source := self.sources.get(relation.oid)) is None:
                 raise SqlError(SqlState.UNDEFINED_TABLE, "a stream or table that the query reads was dropped")
-            elif isinstance(source, Flow) and source not in afresh:
+            elif isinstance(source, StreamNode) and source not in afresh:
                 history.check_rows_are_kept(plan, source, self._services.storage)
 
     def start(self, name: str, plan: QueryPlan, sink: Sink) -> tuple[list[Node], list[Notice]]:
@@ -143,40 +143,40 @@ class Graph:
 
         Return the nodes to run next, and what to tell its creator.
         """
-        old, notices = self.readers.pop(sink, None), list[Notice]()
-        reader = self.attach(name, plan, sink)
-        has_windows = old is not None and swap.carry_over(old, reader)
-        for each in reader.with_helpers():
-            if not (has_windows and each is reader):
+        old, notices = self.tasks.pop(sink, None), list[Notice]()
+        task = self.attach(name, plan, sink)
+        has_windows = old is not None and swap.carry_over(old, task)
+        for each in task.with_helpers():
+            if not (has_windows and each is task):
                 notices += history.partial_windows(each)
             with each.guarded():
-                if has_windows and each is reader and isinstance(reader.query, MergedQuery):
-                    replay.finish_history(reader, resumes=True, has_windows=True)
+                if has_windows and each is task and isinstance(task.query, MergedQuery):
+                    replay.finish_history(task, resumes=True, has_windows=True)
                 else:
-                    notices += map(history.lost_past, replay.begin(each, resumes=bool(old) and each is reader))
+                    notices += map(history.lost_past, replay.begin(each, resumes=bool(old) and each is task))
         if old:
             self._detach(old)
-        return list(reader.with_helpers()), notices
+        return list(task.with_helpers()), notices
 
-    def attach(self, name: str, plan: QueryPlan, sink: Sink, past: Mapping[str, Progress] = _NEW) -> Reader:
+    def attach(self, name: str, plan: QueryPlan, sink: Sink, past: Mapping[str, Progress] = _NEW) -> Task:
         """Connect a query that has empty windows and has not begun."""
-        self.readers[sink], self._order = self._new_reader(name, plan, sink, sink, past, False), None
+        self.tasks[sink], self._order = self._new_task(name, plan, sink, sink, past, False), None
         if isinstance(sink, Source):
             sink.failure = None
-        return self.readers[sink]
+        return self.tasks[sink]
 
     def new_query(self, plan: QueryPlan, position: Position) -> Query:
         database = self._connect(plan)
         if plan.strategy is Strategy.SHARED:
             return SharedQuery(plan, position, database)
         if not plan.pattern:
-            return MergedQuery(plan, position, database, self._services.new_backlog, self.inspect)
+            return MergedQuery(plan, position, database, self._services.new_overflow, self.inspect)
         kind = EventQuery if isinstance(plan.pattern, EventPattern) else RecognizeQuery
-        return kind(plan, position, database, self._services.new_backlog)
+        return kind(plan, position, database, self._services.new_overflow)
 
     def redefine(self, relation: Relation, plan: QueryPlan | None) -> Source:
         source = self.sources[relation.oid]
-        if isinstance(source, Flow) and isinstance(relation, Stream):
+        if isinstance(source, StreamNode) and isinstance(relation, Stream):
             source.alter(relation)
             if plan:
                 source.clock.follows_rows = plan.stamp is None
@@ -188,73 +188,79 @@ class Graph:
         return source
 
     def stop(self, sink: Sink) -> None:
-        if sink in self.readers:
-            self._detach(self.readers.pop(sink))
+        if sink in self.tasks:
+            self._detach(self.tasks.pop(sink))
 
     def remove(self, definitions: list[Definition]) -> None:
         gone = {each.oid: each for each in definitions if isinstance(each, Stream | Table | ActiveTable)}
-        for reader in list(self.readers.values()):
+        for task in list(self.tasks.values()):
             if dropped := next(
-                (gone[oid] for oid in (*reader.query.plan.needs, int(reader.node or 0)) if oid in gone), None
+                (gone[oid] for oid in (*task.query.plan.needs, int(task.node or 0)) if oid in gone), None
             ):
-                reader.sink.end(SqlError(SqlState.UNDEFINED_TABLE, f'{dropped.kind} "{dropped.name}" was dropped'))
-                self.stop(reader.sink)
+                task.sink.end(SqlError(SqlState.UNDEFINED_TABLE, f'{dropped.kind} "{dropped.name}" was dropped'))
+                self.stop(task.sink)
         self.sources, self._order = {oid: source for oid, source in self.sources.items() if oid not in gone}, None
 
-    def flows(self) -> list[Flow]:
+    def stream_nodes(self) -> list[StreamNode]:
         """Any thread may call this."""
-        return [each for each in list(self.sources.values()) if isinstance(each, Flow)]
+        return [each for each in list(self.sources.values()) if isinstance(each, StreamNode)]
 
     def _add_system_stream(self, stream: Stream, past: Mapping[str, Progress]) -> None:
-        if (flow := self.add(stream, None, past)).fed.clock is None:
-            flow.advance(self._services.wall_clock())
+        if (stream_node := self.add(stream, None, past)).fed.clock is None:
+            stream_node.advance(self._services.wall_clock())
 
     def _connect(self, plan: QueryPlan) -> Connection:
         return (self._with_tables if plan.tables else self._services.private).another(plan.zone)
 
-    def _new_flow(self, stream: Stream, plan: QueryPlan | None, node: str | None, past: Mapping[str, Progress]) -> Flow:
+    def _new_stream_node(
+        self, stream: Stream, plan: QueryPlan | None, node: str | None, past: Mapping[str, Progress]
+    ) -> StreamNode:
         led = plan is not None and plan.stamp is not None
-        return Flow(stream, self._services, node, past.get(node or "", {}), led)
+        return StreamNode(stream, self._services, node, past.get(node or "", {}), led)
 
-    def _new_reader(
+    def _new_task(
         self, name: str, plan: QueryPlan, sink: Sink, consumer: Sink, past: Mapping[str, Progress], goes_back: bool
-    ) -> Reader:
+    ) -> Task:
         """One that `goes_back` runs as though it had been made before its streams' first rows."""
         for stream in plan.streams:
             if stream.oid in system.SYSTEM_STREAMS and stream.oid not in self.sources:
                 self._add_system_stream(stream, past)
         known, helpers = dict(self.sources), []
         for index, (stream, inner) in enumerate(plan.inner):
-            known[stream.oid] = flow = self._new_flow(stream, inner, sink.node and f"{sink.node}.{index}", past)
+            known[stream.oid] = stream_node = self._new_stream_node(
+                stream, inner, sink.node and f"{sink.node}.{index}", past
+            )
             starts = goes_back or plan.start_at is not None or history.start_after(plan, stream.oid) is not None
-            helpers.append(self._new_reader(name, inner, flow, consumer, past, starts and plan.has_history(stream)))
+            helpers.append(
+                self._new_task(name, inner, stream_node, consumer, past, starts and plan.has_history(stream))
+            )
         sources = [known[relation.oid] for relation in plan.sources]
-        flows = [source for source in sources[: len(plan.streams)] if isinstance(source, Flow)]
+        stream_nodes = [source for source in sources[: len(plan.streams)] if isinstance(source, StreamNode)]
         saved = past.get(sink.node or "", {}).get("query")
-        position = Position(**saved) if saved else history.new_position(plan, flows, goes_back)
+        position = Position(**saved) if saved else history.new_position(plan, stream_nodes, goes_back)
         for source in sources:
             if isinstance(source, TableSink):
                 source.followers += 1
-        reader = Reader(name, self.new_query(plan, position), sink, consumer, sources, self._services, helpers)
+        task = Task(name, self.new_query(plan, position), sink, consumer, sources, self._services, helpers)
         for (stream, _), helper in zip(plan.inner, helpers, strict=True):
             if plan.is_filled_through(stream) and not goes_back:
-                helper.fills = reader
+                helper.fills = task
                 if not saved:
-                    history.fill_through(reader, helper)
-        self.groups.add(reader)
-        return reader
+                    history.fill_through(task, helper)
+        self.groups.add(task)
+        return task
 
-    def _detach(self, whole: Reader) -> None:
+    def _detach(self, whole: Task) -> None:
         self._order = None
-        for reader in whole.with_helpers():
-            if not reader.is_in_party:
-                reader.query.close()
-            reader.release_state()
-            self.groups.remove(reader)
-            for source in reader.sources:
+        for task in whole.with_helpers():
+            if not task.shares_join:
+                task.query.close()
+            task.release_state()
+            self.groups.remove(task)
+            for source in task.sources:
                 if isinstance(source, TableSink):
                     source.followers -= 1
         if any(oid in self.sources for oid in system.SYSTEM_STREAMS):
-            read = {flow.stream.oid for reader in self.all_readers() for flow in reader.flows}
+            read = {stream_node.stream.oid for task in self.all_tasks() for stream_node in task.stream_nodes}
             for oid in system.SYSTEM_STREAMS.keys() - read:
                 self.sources.pop(oid, None)

@@ -1,62 +1,62 @@
-"""The readers that take their news together: teams, which share calls, and parties, which share a join's state."""
+"""The tasks that take their news together: query batches, which share calls, and shared joins, which share state."""
 
 from collections.abc import Callable
 
 from tailrace.duck.connection import Connection
 from tailrace.engine.shared.cohort import Cohort
 from tailrace.plan.plans import QueryPlan, Strategy
-from tailrace.runtime.graph.query_batch import Team
-from tailrace.runtime.graph.shared_join import Party, gathered
+from tailrace.runtime.graph.query_batch import QueryBatch
+from tailrace.runtime.graph.shared_join import SharedJoin, gathered
 from tailrace.runtime.nodes.outbox import Outbox
 from tailrace.runtime.nodes.sources import Source
-from tailrace.runtime.nodes.stream import Flow
-from tailrace.runtime.nodes.task import Reader
+from tailrace.runtime.nodes.stream import StreamNode
+from tailrace.runtime.nodes.task import Task
 
 
-class Groups:
+class TaskGroups:
     def __init__(self, connect: Callable[[QueryPlan], Connection], outbox: Outbox) -> None:
         self._connect = connect
         self._outbox = outbox
-        self.teams: dict[Source, dict[str, Team]] = {}
+        self.query_batches: dict[Source, dict[str, QueryBatch]] = {}
         """By their stream and shape."""
-        self.parties: dict[object, list[Party]] = {}
+        self.joins: dict[object, list[SharedJoin]] = {}
         """By their sources and join key."""
-        self.party_of: dict[Reader, Party] = {}
+        self.join_of: dict[Task, SharedJoin] = {}
 
-    def add(self, reader: Reader) -> None:
-        if (plan := reader.query.plan).strategy is Strategy.SHARED:
-            if plan.shape not in (teams := self.teams.setdefault(reader.sources[0], {})):
-                teams[plan.shape] = Team(Cohort(plan, self._connect(plan)))
-            teams[plan.shape].readers[reader] = None
+    def add(self, task: Task) -> None:
+        if (plan := task.query.plan).strategy is Strategy.SHARED:
+            if plan.shape not in (query_batches := self.query_batches.setdefault(task.sources[0], {})):
+                query_batches[plan.shape] = QueryBatch(Cohort(plan, self._connect(plan)))
+            query_batches[plan.shape].tasks[task] = None
         elif plan.shares_windows:
-            self.party_of[reader] = party = Party(reader)
-            self.parties.setdefault((*reader.sources, plan.join_key), []).append(party)
+            self.join_of[task] = join = SharedJoin(task)
+            self.joins.setdefault((*task.sources, plan.join_key), []).append(join)
 
-    def remove(self, reader: Reader) -> None:
-        if (plan := reader.query.plan).strategy is Strategy.SHARED:
-            teams = self.teams[reader.sources[0]]
-            del teams[plan.shape].readers[reader]
-            if not teams[plan.shape].readers:
-                del teams[plan.shape]
-            if not teams:
-                del self.teams[reader.sources[0]]
-        elif party := self.party_of.pop(reader, None):
-            party.remove(reader)
-            parties = self.parties[key := (*reader.sources, plan.join_key)]
-            if not party.readers:
-                parties.remove(party)
-            if not parties:
-                del self.parties[key]
+    def remove(self, task: Task) -> None:
+        if (plan := task.query.plan).strategy is Strategy.SHARED:
+            query_batches = self.query_batches[task.sources[0]]
+            del query_batches[plan.shape].tasks[task]
+            if not query_batches[plan.shape].tasks:
+                del query_batches[plan.shape]
+            if not query_batches:
+                del self.query_batches[task.sources[0]]
+        elif join := self.join_of.pop(task, None):
+            join.remove(task)
+            joins = self.joins[key := (*task.sources, plan.join_key)]
+            if not join.tasks:
+                joins.remove(join)
+            if not joins:
+                del self.joins[key]
 
-    def feed_teams(self, flow: Flow) -> None:
-        for team in self.teams.get(flow, {}).values():
-            if flow.latest:
+    def feed_query_batches(self, stream_node: StreamNode) -> None:
+        for query_batch in self.query_batches.get(stream_node, {}).values():
+            if stream_node.latest:
                 with self._outbox.gathering():
-                    team.take(flow.latest)
+                    query_batch.take(stream_node.latest)
 
-    def merge_parties(self) -> None:
+    def merge_joins(self) -> None:
         """No source may have news in hand."""
-        for parties in self.parties.values():
-            if len(parties) > 1 and len(left := list(gathered(parties))) < len(parties):
-                parties[:] = left
-                self.party_of |= {reader: party for party in left for reader in party.readers}
+        for joins in self.joins.values():
+            if len(joins) > 1 and len(left := list(gathered(joins))) < len(joins):
+                joins[:] = left
+                self.join_of |= {task: join for join in left for task in join.tasks}

@@ -1,4 +1,4 @@
-"""Readers whose joins have one state: their inputs differ only in the lengths of their windows.
+"""Tasks whose joins have one state: their inputs differ only in the lengths of their windows.
 
 Each starts with windows of its own. Once two stand at the same point, and one has all the rows of the other, the
 smaller state is dropped. So starting, replaying and recovering a query need know nothing of this.
@@ -12,52 +12,52 @@ from tailrace.engine.relational.merged_windows import MergedWindows
 from tailrace.model.definitions import CQSEQ
 from tailrace.model.times import FOREVER
 from tailrace.plan.windows import Range
-from tailrace.runtime.nodes.task import Reader
+from tailrace.runtime.nodes.task import Task
 
 
-class Party:
-    def __init__(self, reader: Reader) -> None:
-        self.readers = [reader]
+class SharedJoin:
+    def __init__(self, task: Task) -> None:
+        self.tasks = [task]
 
     @property
     def windows(self) -> MergedWindows:
-        return _query(self.readers[0]).windows
+        return _query(self.tasks[0]).windows
 
     def take_news(self) -> None:
-        """Deliver the ticks that are due. Each reader's own `run` then moves its sink's clock."""
-        news, readers = [source.latest for source in self.readers[0].sources], self._running()
-        if not readers or not any(news):
+        """Deliver the ticks that are due. Each task's own `run` then moves its sink's clock."""
+        news, tasks = [source.latest for source in self.tasks[0].sources], self._running()
+        if not tasks or not any(news):
             return
         try:
             for index, release in enumerate(news):
                 if release is not None:
                     self.windows.push(index, release)
-            for reader in [each for each in readers if not each.query.has_begun]:
-                reader.begin(news)
-                reader.lead()
-            if not readers[0].query.has_begun:
+            for task in [each for each in tasks if not each.query.has_begun]:
+                task.begin(news)
+                task.lead()
+            if not tasks[0].query.has_begun:
                 return
             # They all stand at the same point, but the first may stop.
-            position = replace(readers[0].query.position)
+            position = replace(tasks[0].query.position)
             for beat in self.windows.beats(position, True, False, lambda: not self._running()):
-                for reader in self._running():
-                    with reader.guarded():
-                        reader.deliver(_query(reader).take_beat(beat, reader.sink.every_tick))
-                        position.clock, position.seen = reader.query.position.clock, reader.query.position.seen
+                for task in self._running():
+                    with task.guarded():
+                        task.deliver(_query(task).take_beat(beat, task.sink.every_tick))
+                        position.clock, position.seen = task.query.position.clock, task.query.position.seen
         except Exception as error:
             # A fault in a query's own SQL is a result. This is one in the work that they share.
-            for reader in readers:
-                reader.stop_for(error)
+            for task in tasks:
+                task.stop_for(error)
 
-    def remove(self, reader: Reader) -> None:
-        self.readers.remove(reader)
-        if self.readers:
+    def remove(self, task: Task) -> None:
+        self.tasks.remove(task)
+        if self.tasks:
             self._fit_windows()
 
     def point(self) -> object:
-        """Return what is equal for parties that will have the same ticks from now on. None is equal to nothing."""
-        windows, position = self.windows, self.readers[0].query.position
-        if any(each.lag or each.stopped for each in self.readers):
+        """Return what is equal for shared joins that will have the same ticks from now on. None is equal to nothing."""
+        windows, position = self.windows, self.tasks[0].query.position
+        if any(each.lag or each.stopped for each in self.tasks):
             return None
         waiting = [lane.head[CQSEQ.name][0].as_py() if len(lane.head) else FOREVER for lane in windows.merger.lanes]
         if not windows.has_begun:
@@ -74,7 +74,7 @@ class Party:
 
     def floors(self) -> list[int]:
         """Return, for each input, the cqseq of the oldest row that it has or will get."""
-        plan, position = self.readers[0].query.plan, self.readers[0].query.position
+        plan, position = self.tasks[0].query.plan, self.tasks[0].query.position
         return [
             operator.store.take(ids, [CQSEQ.name])[0][0].as_py()
             if len(ids := operator.store.first(outside=False))
@@ -82,49 +82,49 @@ class Party:
             for spec, operator in zip(plan.inputs, self.windows.inputs, strict=True)
         ]
 
-    def absorb(self, other: "Party") -> None:
+    def absorb(self, other: "SharedJoin") -> None:
         """It must stand at the same point, and have no floor below ours."""
-        for party in (self, other):
-            floors = party.floors()
-            for share in (_query(reader).share for reader in party.readers):
+        for join in (self, other):
+            floors = join.floors()
+            for share in (_query(task).share for task in join.tasks):
                 share.floors = [max(pair) for pair in zip(floors, share.floors or floors, strict=True)]
         other.windows.close()
-        for reader in other.readers:
-            _query(reader).windows = self.windows
-        self.readers += other.readers
+        for task in other.tasks:
+            _query(task).windows = self.windows
+        self.tasks += other.tasks
         self._fit_windows()
 
-    def _running(self) -> list[Reader]:
-        return [each for each in self.readers if not each.stopped]
+    def _running(self) -> list[Task]:
+        return [each for each in self.tasks if not each.stopped]
 
     def _fit_windows(self) -> None:
-        for reader in self.readers:
-            reader.is_in_party = len(self.readers) > 1
+        for task in self.tasks:
+            task.shares_join = len(self.tasks) > 1
         for index, operator in enumerate(self.windows.inputs):
-            windows = [reader.query.plan.inputs[index].window for reader in self.readers]
+            windows = [task.query.plan.inputs[index].window for task in self.tasks]
             operator.window.resize(
                 max(windows, key=lambda w: w.extent.span.micros if isinstance(w.extent, Range) else 0)
             )
 
 
-def gathered(parties: list[Party]) -> Iterator[Party]:
-    """Merge those that can be, of parties with the same sources and join key. Yield those that are left."""
-    alike: dict[object, list[Party]] = {}
-    for party in parties:
-        alike.setdefault(party.point() or party, []).append(party)
+def gathered(joins: list[SharedJoin]) -> Iterator[SharedJoin]:
+    """Merge those that can be, of shared joins with the same sources and join key. Yield those that are left."""
+    alike: dict[object, list[SharedJoin]] = {}
+    for join in joins:
+        alike.setdefault(join.point() or join, []).append(join)
     for same in alike.values():
         if len(same) == 1:
             yield same[0]
             continue
-        hosts: list[tuple[list[int], Party]] = []
-        for floors, party in sorted(((each.floors(), each) for each in same), key=lambda pair: pair[0]):
+        hosts: list[tuple[list[int], SharedJoin]] = []
+        for floors, join in sorted(((each.floors(), each) for each in same), key=lambda pair: pair[0]):
             if host := next((each for own, each in hosts if all(map(int.__le__, own, floors))), None):
-                host.absorb(party)
+                host.absorb(join)
             else:
-                hosts.append((floors, party))
-                yield party
+                hosts.append((floors, join))
+                yield join
 
 
-def _query(reader: Reader) -> MergedQuery:
-    assert isinstance(reader.query, MergedQuery)
-    return reader.query
+def _query(task: Task) -> MergedQuery:
+    assert isinstance(task.query, MergedQuery)
+    return task.query

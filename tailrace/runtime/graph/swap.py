@@ -2,10 +2,10 @@
 
 from tailrace.engine.relational.merged_query import MergedQuery
 from tailrace.engine.shared.shared_query import SharedQuery
-from tailrace.runtime.nodes.task import Reader
+from tailrace.runtime.nodes.task import Task
 
 
-def carry_over(old: Reader, new: Reader) -> bool:
+def carry_over(old: Task, new: Task) -> bool:
     """Move the new query to the old one's position. Return whether it also has the old one's windows."""
     before, query = old.query, new.query
     was, position, plan = before.position, query.position, query.plan
@@ -18,7 +18,7 @@ def carry_over(old: Reader, new: Reader) -> bool:
         position.seen = list(was.seen)
         same = (before.plan.inputs, before.plan.probes, old.sources) == (plan.inputs, plan.probes, new.sources)
         if same and isinstance(before, MergedQuery):
-            query.take_over(before, copy=old.is_in_party)
+            query.take_over(before, copy=old.shares_join)
         return same and isinstance(before, MergedQuery)
 
     assert isinstance(query, SharedQuery)

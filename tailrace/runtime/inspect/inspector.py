@@ -16,8 +16,8 @@ from tailrace.runtime.graph.graph import Graph
 from tailrace.runtime.inspect.operator_list import operators_of
 from tailrace.runtime.inspect.waiting import counted_rows, waiting_for
 from tailrace.runtime.nodes.sinks import ChannelSink
-from tailrace.runtime.nodes.stream import Flow
-from tailrace.runtime.nodes.task import Reader
+from tailrace.runtime.nodes.stream import StreamNode
+from tailrace.runtime.nodes.task import Task
 from tailrace.runtime.overload.gate import Gate
 from tailrace.runtime.storage.journal import Journal, system_rows
 
@@ -48,34 +48,40 @@ class Inspector:
     def sharing(self, plan: QueryPlan) -> Sharing:
         """Return how many running queries have each part that this plan needs."""
         sources, groups = [self._graph.sources.get(each.oid) for each in plan.sources], self._graph.groups
-        scans = Counter(flow.stream.oid for reader in self._graph.all_readers() for flow in reader.flows)
+        scans = Counter(stream_node.stream.oid for task in self._graph.all_tasks() for stream_node in task.stream_nodes)
         calls = filters = state = 0
-        if plan.strategy is Strategy.SHARED and isinstance(flow := sources[0], Flow):
-            team, kept = groups.teams.get(flow, {}).get(plan.shape), plan.state and flow.kept.get(plan.state)
-            calls, state = len(team.readers) if team else 0, len(kept.queries) if kept else 0
-            members = [each.query for each in team.readers] if team else []
-            others = kept.queries if kept and plan.lane.predicate.conjuncts else members
+        if plan.strategy is Strategy.SHARED and isinstance(stream_node := sources[0], StreamNode):
+            query_batch, shared_state = (
+                groups.query_batches.get(stream_node, {}).get(plan.shape),
+                plan.state and stream_node.shared_states.get(plan.state),
+            )
+            calls, state = (
+                len(query_batch.tasks) if query_batch else 0,
+                len(shared_state.queries) if shared_state else 0,
+            )
+            members = [each.query for each in query_batch.tasks] if query_batch else []
+            others = shared_state.queries if shared_state and plan.lane.predicate.conjuncts else members
             filters = sum(bool(each.plan.predicate.conjuncts) for each in others)
         elif plan.shares_windows:
-            state = max((len(each.readers) for each in groups.parties.get((*sources, plan.join_key), ())), default=0)
+            state = max((len(each.tasks) for each in groups.joins.get((*sources, plan.join_key), ())), default=0)
         return Sharing(
             calls, state, filters, dict(scans), {stream.oid: self.sharing(own) for stream, own in plan.inner}
         )
 
-    def analyze(self, whole: Reader) -> list[str]:
+    def analyze(self, whole: Task) -> list[str]:
         position, served = whole.query.position, self._served()
         ticked = (
             "no tick yet" if position.last_good_tick is None else f"last tick {format_instant(position.last_good_tick)}"
         )
         lines = [f"Running: {ticked}, {counted_rows(_rows_out(whole))} out", f"Waiting for {waiting_for(whole)}"]
 
-        def describe(reader: Reader, depth: int) -> None:
-            for operator in operators_of(reader, self._graph.groups):
+        def describe(task: Task, depth: int) -> None:
+            for operator in operators_of(task, self._graph.groups):
                 kind, description, rows_in, rows_out, size = operator.facts()
                 counts = f"queries={served[operator[:2]]} rows_in={rows_in} rows_out={rows_out} state_bytes={size}"
                 lines.append(f"{'  ' * depth}-> {kind.capitalize()}: {description} ({counts})")
                 depth += kind not in ("scan", "probe")
-                for helper in reader.helpers:
+                for helper in task.helpers:
                     if helper.sink is operator.owner:
                         describe(helper, depth + 1)
 
@@ -83,30 +89,30 @@ class Inspector:
         return lines
 
     def _streams(self) -> Iterator[Row]:
-        for flow in self._graph.flows():
-            if (oid := flow.stream.oid) not in system.SYSTEM_STREAMS:
-                state, counters = flow.clock.state, flow.counters
+        for stream_node in self._graph.stream_nodes():
+            if (oid := stream_node.stream.oid) not in system.SYSTEM_STREAMS:
+                state, counters = stream_node.clock.state, stream_node.counters
                 totals = (state.accepted, counters.rejected, counters.late, counters.duplicate, counters.shed)
-                waiting = (flow.clock.waiting_count, self._gate.queued_rows(oid), self._gate.lag(oid))
-                yield str(flow.stream.name), state.clock, *totals, *waiting
+                waiting = (stream_node.clock.waiting_count, self._gate.queued_rows(oid), self._gate.lag(oid))
+                yield str(stream_node.stream.name), state.clock, *totals, *waiting
 
     def _queries(self) -> Iterator[Row]:
-        for reader in self._graph.readers.values():
-            query = reader.query
-            facts = (query.plan.text, query.position.last_good_tick, _rows_out(reader), waiting_for(reader))
-            yield self._id(reader), reader.name, *facts, reader.state_bytes(), self._last_id(reader)
+        for task in self._graph.tasks.values():
+            query = task.query
+            facts = (query.plan.text, query.position.last_good_tick, _rows_out(task), waiting_for(task))
+            yield self._id(task), task.name, *facts, task.state_bytes(), self._last_id(task)
 
     def _operators(self) -> Iterator[Row]:
-        own = {reader: list(operators_of(reader, self._graph.groups)) for reader in self._graph.all_readers()}
+        own = {task: list(operators_of(task, self._graph.groups)) for task in self._graph.all_tasks()}
         found = {each[:2]: each for operators in own.values() for each in operators}
         served, inputs = self._served(), defaultdict[int, set[int]](set)
-        for reader, operators in own.items():
+        for task, operators in own.items():
             ids = [self._id(*each[:2]) for each in operators]
-            chain, scans = ids[: -len(reader.flows)], ids[-len(reader.flows) :]
+            chain, scans = ids[: -len(task.stream_nodes)], ids[-len(task.stream_nodes) :]
             for later, earlier in (*pairwise(chain), *((chain[-1], scan) for scan in scans)):
                 inputs[later].add(earlier)
-            if (reader.sink, None) in found:
-                inputs[self._id(reader.sink)].add(ids[0])
+            if (task.sink, None) in found:
+                inputs[self._id(task.sink)].add(ids[0])
         for key, operator in found.items():
             kind, description, *counts = operator.facts()
             yield (number := self._id(*key)), kind, description, served[key], *counts, sorted(inputs[number])
@@ -116,27 +122,29 @@ class Inspector:
 
     def _queues(self) -> Iterator[Row]:
         yield from self._other_queues()
-        for sink, reader in self._graph.readers.items():
+        for sink, task in self._graph.tasks.items():
             if isinstance(sink, ChannelSink):
-                yield f"results of {reader.name}", *sink.queued
-        readers = (each for each in self._graph.all_readers() if len(each.sources) > 1)
-        lanes = {lane: (flow, r) for r in readers for flow, lane in zip(r.flows, r.query.lanes, strict=True)}
-        for lane, (flow, reader) in lanes.items():
-            yield f"rows of {flow.stream.name} in {reader.name}", *lane.fullness
+                yield f"results of {task.name}", *sink.queued
+        tasks = (each for each in self._graph.all_tasks() if len(each.sources) > 1)
+        lanes = {
+            lane: (stream_node, r)
+            for r in tasks
+            for stream_node, lane in zip(r.stream_nodes, r.query.lanes, strict=True)
+        }
+        for lane, (stream_node, task) in lanes.items():
+            yield f"rows of {stream_node.stream.name} in {task.name}", *lane.fullness
 
     def _served(self) -> Counter[tuple[object, Hashable]]:
         """A query counts once, however many of its inline streams an operator serves."""
         return Counter(
             key
-            for whole in self._graph.readers.values()
-            for key in {
-                each[:2] for reader in whole.with_helpers() for each in operators_of(reader, self._graph.groups)
-            }
+            for whole in self._graph.tasks.values()
+            for key in {each[:2] for task in whole.with_helpers() for each in operators_of(task, self._graph.groups)}
         )
 
-    def _last_id(self, reader: Reader) -> int:
+    def _last_id(self, task: Task) -> int:
         """Return that of the operator that makes its output."""
-        return self._id(*next(operators_of(reader, self._graph.groups))[:2])
+        return self._id(*next(operators_of(task, self._graph.groups))[:2])
 
     def _id(self, owner: object, part: Hashable = None) -> int:
         if part not in (parts := self._ids.setdefault(owner, {})):
@@ -144,6 +152,6 @@ class Inspector:
         return parts[part]
 
 
-def _rows_out(reader: Reader) -> int:
-    plan, made = reader.query.plan, reader.query.position.rows_made
+def _rows_out(task: Task) -> int:
+    plan, made = task.query.plan, task.query.position.rows_made
     return max(0, made - plan.offset) if plan.limit is None else max(0, min(made - plan.offset, plan.limit))

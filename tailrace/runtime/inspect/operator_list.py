@@ -14,10 +14,10 @@ from tailrace.engine.shared.router import Router
 from tailrace.model.times import format_duration
 from tailrace.plan.plans import Lookup, PaneSpec, QueryPlan
 from tailrace.plan.predicates import Predicate, Term, readable
-from tailrace.runtime.graph.groups import Groups
-from tailrace.runtime.nodes.shared_state import Kept
-from tailrace.runtime.nodes.stream import Flow
-from tailrace.runtime.nodes.task import Reader
+from tailrace.runtime.graph.groups import TaskGroups
+from tailrace.runtime.nodes.shared_state import SharedWindowState
+from tailrace.runtime.nodes.stream import StreamNode
+from tailrace.runtime.nodes.task import Task
 from tailrace.state import stateful
 
 _LONGEST_DESCRIPTION = 500
@@ -39,24 +39,24 @@ class Operator(NamedTuple):
     facts: Callable[[], Facts]
 
 
-def operators_of(reader: Reader, groups: Groups) -> Iterator[Operator]:
+def operators_of(task: Task, groups: TaskGroups) -> Iterator[Operator]:
     """Yield them from its output to its inputs."""
-    plan = reader.query.plan
-    if isinstance(reader.query, MergedQuery):
-        yield from _of_merged(reader.query)
-    elif isinstance(reader.query, PatternQuery):
-        yield Operator(reader.query, None, partial(_pattern, reader.query))
+    plan = task.query.plan
+    if isinstance(task.query, MergedQuery):
+        yield from _of_merged(task.query)
+    elif isinstance(task.query, PatternQuery):
+        yield Operator(task.query, None, partial(_pattern, task.query))
     else:
-        team, kept = groups.teams[reader.sources[0]][plan.shape], reader.kept
-        cohort = team.cohort
+        query_batch, shared_state = groups.query_batches[task.sources[0]][plan.shape], task.shared_state
+        cohort = query_batch.cohort
         yield Operator(cohort, None, partial(_evaluation, cohort))
-        if kept and isinstance(kept.state, Panes):
-            yield Operator(kept, None, partial(_panes, kept.state, kept))
-            yield from _filters(kept.state.router, plan, (key.predicate for key in kept.lanes))
+        if shared_state and isinstance(shared_state.state, Panes):
+            yield Operator(shared_state, None, partial(_panes, shared_state.state, shared_state))
+            yield from _filters(shared_state.state.router, plan, (key.predicate for key in shared_state.lanes))
         else:
-            yield from _filters(cohort.router, plan, (each.query.plan.predicate for each in team.readers))
-            yield from [Operator(kept, None, partial(_buffer, kept))] if kept else []
-    yield from (Operator(flow, None, partial(_scan, flow)) for flow in reader.flows)
+            yield from _filters(cohort.router, plan, (each.query.plan.predicate for each in query_batch.tasks))
+            yield from [Operator(shared_state, None, partial(_buffer, shared_state))] if shared_state else []
+    yield from (Operator(stream_node, None, partial(_scan, stream_node)) for stream_node in task.stream_nodes)
 
 
 def _filters(router: Router, plan: QueryPlan, served: Iterable[Predicate]) -> Iterator[Operator]:
@@ -96,9 +96,11 @@ def _pattern(query: PatternQuery) -> Facts:
     return Facts("pattern", described, query.rows_in, query.position.rows_made, query.state_bytes())
 
 
-def _scan(flow: Flow) -> Facts:
-    state = flow.clock.state
-    return Facts("scan", f"stream {flow.stream.name}", state.accepted, state.released, flow.clock.waiting_bytes)
+def _scan(stream_node: StreamNode) -> Facts:
+    state = stream_node.clock.state
+    return Facts(
+        "scan", f"stream {stream_node.stream.name}", state.accepted, state.released, stream_node.clock.waiting_bytes
+    )
 
 
 def _index(router: Router, served: Iterable[Predicate]) -> Facts:
@@ -124,14 +126,20 @@ def _lately(gauge: Gauge) -> str:
     return f"lately passing {gauge.passed / gauge.offered:.1%}" if gauge.offered else "not yet run"
 
 
-def _panes(panes: Panes, kept: Kept) -> Facts:
-    assert isinstance(kept.spec, PaneSpec)
+def _panes(panes: Panes, shared_state: SharedWindowState) -> Facts:
+    assert isinstance(shared_state.spec, PaneSpec)
     widths = ", ".join(map(format_duration, sorted({grid.width for grid in panes.stores})))
     return Facts("aggregate", f"partial aggregates in panes of {widths}", panes.rows_in, panes.rows_out, panes.nbytes)
 
 
-def _buffer(kept: Kept) -> Facts:
-    return Facts("window", "the rows of open time windows", kept.state.rows_in, kept.state.rows_in, kept.state.nbytes)
+def _buffer(shared_state: SharedWindowState) -> Facts:
+    return Facts(
+        "window",
+        "the rows of open time windows",
+        shared_state.state.rows_in,
+        shared_state.state.rows_in,
+        shared_state.state.nbytes,
+    )
 
 
 def _evaluation(cohort: Cohort) -> Facts:

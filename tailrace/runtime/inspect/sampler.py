@@ -12,7 +12,7 @@ from tailrace.model.times import SECOND
 from tailrace.runtime.graph.graph import Graph, Node
 from tailrace.runtime.inspect.inspector import Inspector
 from tailrace.runtime.nodes.sources import Services
-from tailrace.runtime.nodes.stream import Flow
+from tailrace.runtime.nodes.stream import StreamNode
 
 
 class Sampler:
@@ -25,30 +25,35 @@ class Sampler:
     @property
     def next_due(self) -> int | None:
         """The wall time of the next sample."""
-        return (self._last_second + 1) * SECOND if self._flows(of_events=False) else None
+        return (self._last_second + 1) * SECOND if self._stream_nodes(of_events=False) else None
 
     def feed(self, settle: Callable[[list[Node]], None]) -> None:
         journal, second = self._services.journal, self._services.wall_clock() // SECOND
-        if second != self._last_second and (sampled := self._flows(of_events=False)):
+        if second != self._last_second and (sampled := self._stream_nodes(of_events=False)):
             self._last_second = second
-            settle(_put({flow: self._inspector.read(table) for table, flow in sampled.items()}, second * SECOND))
-        watched, events = self._flows(of_events=True), journal.take_events()
-        if news := {flow: events[table] for table, flow in watched.items() if table in events}:
+            settle(
+                _put(
+                    {stream_node: self._inspector.read(table) for table, stream_node in sampled.items()},
+                    second * SECOND,
+                )
+            )
+        watched, events = self._stream_nodes(of_events=True), journal.take_events()
+        if news := {stream_node: events[table] for table, stream_node in watched.items() if table in events}:
             settle(_put(news, self._services.wall_clock()))
             # A query that fails on an error's row would otherwise feed itself for ever.
             journal.take_events()
         journal.watch(set(watched))
 
-    def _flows(self, of_events: bool) -> dict[SystemTable, Flow]:
+    def _stream_nodes(self, of_events: bool) -> dict[SystemTable, StreamNode]:
         tables = (table for table in system.SYSTEM_TABLES if (table in system.OF_EVENTS) == of_events)
-        return {table: self._graph.flow(table.oid) for table in tables if table.oid in self._graph.sources}
+        return {table: self._graph.stream_node(table.oid) for table in tables if table.oid in self._graph.sources}
 
 
-def _put(news: dict[Flow, pa.Table], time: int) -> list[Node]:
+def _put(news: dict[StreamNode, pa.Table], time: int) -> list[Node]:
     """All get one time, so that they can be joined on it."""
-    time = max(time, *(flow.fed.clock or 0 for flow in news))
-    for flow, rows in news.items():
-        times = pa.array(np.full(len(rows), time)).view(flow.stream.time_type.arrow)
-        flow.take(Rows(flow.stream.oid, rows.append_column(flow.stream.time_column, times)), time)
-        flow.clock.heartbeat(time)
+    time = max(time, *(stream_node.fed.clock or 0 for stream_node in news))
+    for stream_node, rows in news.items():
+        times = pa.array(np.full(len(rows), time)).view(stream_node.stream.time_type.arrow)
+        stream_node.take(Rows(stream_node.stream.oid, rows.append_column(stream_node.stream.time_column, times)), time)
+        stream_node.clock.heartbeat(time)
     return list(news)

@@ -20,7 +20,7 @@ import pyarrow as pa
 from tailrace.duck.quoting import identifier
 from tailrace.model.connectors import Position, columns_of
 from tailrace.model.definitions import CQSEQ, SinkConnector, Stream, arrow_schema
-from tailrace.runtime.nodes.sources import Fed, Services
+from tailrace.runtime.nodes.sources import Offset, Services
 
 _MEMORY_BYTES = 32 << 20
 # What a small table costs in memory beyond its data.
@@ -34,7 +34,7 @@ class Run(NamedTuple):
 
 
 class Backlog:
-    def __init__(self, sink: SinkConnector, stream: Stream, delivered: Fed, services: Services) -> None:
+    def __init__(self, sink: SinkConnector, stream: Stream, delivered: Offset, services: Services) -> None:
         self.sink = sink
         self.delivered = delivered
         self._runs = [_new_run(delivered.rows)]
@@ -68,12 +68,12 @@ class Backlog:
         """Go back to a stored position."""
         earlier = [Run(0, position["run"]), *(Run(*each) for each in position.get("later_runs", ()))]
         self._runs = [*(run for run in earlier if run.after < self._released), *self._runs]
-        self._move(Fed(position["cqseq"], position["time"]))
+        self._move(Offset(position["cqseq"], position["time"]))
 
     def start_afresh(self) -> None:
         self.create()
         self._stored = self._released = 0
-        self._runs, self.delivered = [_new_run(0)], Fed(0, None)
+        self._runs, self.delivered = [_new_run(0)], Offset(0, None)
         self._forget_recent()
 
     def add(self, rows: pa.Table, lasts: bool) -> None:
@@ -104,15 +104,15 @@ class Backlog:
             if len(rows := self._in_table(after, min(last, self._stored))):
                 return rows
             # A crash took the end of this run, which recovery has reported.
-            self._move(Fed(last, self.delivered.clock))
+            self._move(Offset(last, self.delivered.clock))
         return self._schema.empty_table()
 
-    def acknowledge(self, delivered: Fed) -> None:
+    def acknowledge(self, delivered: Offset) -> None:
         if not self._is_archived and self.delivered.rows < self._stored:
             self._services.writer.delete(self._table, f"{identifier(CQSEQ.name)} <= {delivered.rows}")
         self._move(delivered)
 
-    def _move(self, delivered: Fed) -> None:
+    def _move(self, delivered: Offset) -> None:
         self.delivered, self._stored = delivered, max(self._stored, delivered.rows)
         while self._runs[1:] and self._runs[1].after <= delivered.rows:
             del self._runs[0]

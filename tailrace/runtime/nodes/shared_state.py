@@ -10,7 +10,7 @@ from tailrace.engine.shared.window_state import Buffer, WindowState
 from tailrace.engine.streams.clock import Release
 from tailrace.model.times import FOREVER
 from tailrace.plan.plans import LaneKey, PaneSpec, StateSpec
-from tailrace.runtime.nodes.sources import Fed, Saved, Source
+from tailrace.runtime.nodes.sources import Offset, Saved, Source
 from tailrace.runtime.storage.snapshots import Snapshot, UnusableSnapshotError
 
 
@@ -23,10 +23,10 @@ class Lane:
     queries: dict[SharedQuery, str | None] = field(default_factory=dict)
 
 
-class Kept:
+class SharedWindowState:
     """It has the stream's rows as far as it was `fed`."""
 
-    def __init__(self, source: Source, spec: StateSpec, database: Connection, fed: Fed) -> None:
+    def __init__(self, source: Source, spec: StateSpec, database: Connection, fed: Offset) -> None:
         self.sources = [source]
         self.fed = [fed]
         self.saved: Saved | None = None
@@ -68,7 +68,7 @@ class Kept:
             self.state.close(lane.number)
             self._free_numbers.append(lane.number)
 
-    def add(self, release: Release, fed: Fed) -> None:
+    def add(self, release: Release, fed: Offset) -> None:
         self.state.add(release)
         self.fed = [fed]
 
@@ -81,7 +81,7 @@ class Kept:
             lane.reach = max(lane.reach, oldest)
         self.state.drop_before(places)
 
-    def extend_back(self, other: "Kept") -> None:
+    def extend_back(self, other: "SharedWindowState") -> None:
         """Take over the lanes of state that has caught up with this, where they reach further back."""
         for key, theirs in other.lanes.items():
             if theirs.reach < (ours := self.lanes[key]).reach:
@@ -108,4 +108,4 @@ class Kept:
                 raise UnusableSnapshotError("was made for another plan of its query")
             numbers[lane.number], lane.reach = found[0][:2]
         self.state.restore(snapshot.tables, numbers)
-        self.fed = [Fed(*each) for each in snapshot.facts["fed"]]
+        self.fed = [Offset(*each) for each in snapshot.facts["fed"]]

@@ -18,7 +18,7 @@ from tailrace.model.errors import SqlError, warning
 from tailrace.model.times import EARLIEST, NO_TIME, Int64s, format_instant
 from tailrace.plan.plans import CAUSE, GONE, KEY, ORDER
 from tailrace.runtime.nodes.outbox import Outbox
-from tailrace.runtime.nodes.sources import Fed, Services, Sink, Source
+from tailrace.runtime.nodes.sources import Offset, Services, Sink, Source
 from tailrace.runtime.storage.database import Progress, log_name
 from tailrace.runtime.storage.writer import SUPPLIED
 from tailrace.state.arrays import NONE, run_starts, spread, stable_order
@@ -70,8 +70,8 @@ class TableSink(Source):
         return not self.table.replace or self.followers > 0
 
     @property
-    def fed(self) -> Fed:
-        return Fed(self._logged, self.clock)
+    def fed(self) -> Offset:
+        return Offset(self._logged, self.clock)
 
     @property
     def log(self) -> str | None:
@@ -126,7 +126,7 @@ class TableSink(Source):
             self._writer.append(table, self._with_numbers(changes))
             self._logged += len(changes)
 
-    def again(self, after: Fed, last: int, clock: int | None, columns: list[str] | None = None) -> Release:
+    def again(self, after: Offset, last: int, clock: int | None, columns: list[str] | None = None) -> Release:
         changes = self._logged_rows(self._with_numbers(self._no_changes).schema, after.rows, last)
         known = next((each for each in (clock, after.clock) if each is not None), EARLIEST)
         return Release(changes, NONE, known, None, replayed=True)

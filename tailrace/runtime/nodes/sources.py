@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tailrace.duck.connection import Connection
 from tailrace.engine.streams.clock import Release
-from tailrace.engine.streams.merger import Backlog
+from tailrace.engine.streams.merger import Overflow
 from tailrace.engine.ticks.evaluation import Failed
 from tailrace.engine.ticks.query import Emitted
 from tailrace.model.errors import SqlError, SqlState
@@ -28,13 +28,13 @@ class Services:
     journal: Journal
     private: Connection
     wall_clock: Callable[[], int]
-    new_backlog: Callable[[], Backlog]
+    new_overflow: Callable[[], Overflow]
     fail: Callable[[SqlError], NoReturn]
     """End the process, so that it starts again from what is committed."""
     outbox: Outbox = field(default_factory=Outbox)
 
 
-class Fed(NamedTuple):
+class Offset(NamedTuple):
     """A point in a source's output: after this many rows, with the clock at this time."""
 
     rows: int
@@ -46,7 +46,7 @@ class Saved:
     """The latest snapshot of some state: how far each of its sources had fed it, and when it was taken."""
 
     key: SnapshotKey
-    fed: list[Fed]
+    fed: list[Offset]
     nbytes: int
     taken: float
 
@@ -89,7 +89,7 @@ class Source(Sink):
         self._services = services
 
     @property
-    def fed(self) -> Fed:
+    def fed(self) -> Offset:
         raise NotImplementedError
 
     @property
@@ -101,10 +101,10 @@ class Source(Sink):
         raise NotImplementedError
 
     def rest(self) -> None:
-        """All of its readers have had `latest`."""
+        """All the tasks that read it have had `latest`."""
         self.latest = None
 
-    def again(self, after: Fed, last: int, clock: int | None, columns: list[str] | None = None) -> Release:
+    def again(self, after: Offset, last: int, clock: int | None, columns: list[str] | None = None) -> Release:
         """Return its rows from `after` to `last`, and then `clock`, or else as much as those rows say of the clock."""
         raise NotImplementedError
 

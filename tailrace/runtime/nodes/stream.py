@@ -17,8 +17,8 @@ from tailrace.model.times import FOREVER, Int64s
 from tailrace.plan.plans import StateSpec
 from tailrace.runtime.nodes import intake
 from tailrace.runtime.nodes.backlog import Backlog
-from tailrace.runtime.nodes.shared_state import Kept
-from tailrace.runtime.nodes.sources import Fed, Services, Source
+from tailrace.runtime.nodes.shared_state import SharedWindowState
+from tailrace.runtime.nodes.sources import Offset, Services, Source
 from tailrace.runtime.storage.database import PRODUCERS, Progress, compare_time, log_name, one_of
 from tailrace.runtime.storage.snapshots import Snapshot
 from tailrace.synopses.shed_log import ShedLog
@@ -33,7 +33,7 @@ class Counters:
     waiting: int = 0
 
 
-class Flow(Source):
+class StreamNode(Source):
     """As a sink, it is a derived stream. One that is `led` has its clock moved by its query, and not by its rows.
 
     It `lasts` through a crash if it is archived, or derived from a stream that lasts. Then it has a log.
@@ -44,7 +44,7 @@ class Flow(Source):
     def __init__(self, stream: Stream, services: Services, node: str | None, progress: Progress, led: bool) -> None:
         super().__init__(services, node, progress)
         self.stream = stream
-        self.kept: dict[StateSpec, Kept] = {}
+        self.shared_states: dict[StateSpec, SharedWindowState] = {}
         self.backlogs: dict[int, Backlog] = {}
         """Of its sinks, by oid."""
         self.lasts = False
@@ -58,8 +58,8 @@ class Flow(Source):
         self._start_from(progress, led)
 
     @property
-    def fed(self) -> Fed:
-        return Fed(self.clock.state.released, self.clock.state.clock)
+    def fed(self) -> Offset:
+        return Offset(self.clock.state.released, self.clock.state.clock)
 
     @property
     def log(self) -> str | None:
@@ -154,8 +154,8 @@ class Flow(Source):
         if release is not None:
             if table := self.log:
                 self._store(table, release)
-            for kept in self.kept.values():
-                kept.add(release, self.fed)
+            for shared in self.shared_states.values():
+                shared.add(release, self.fed)
             for backlog in self.backlogs.values():
                 backlog.add(release.rows, self.lasts)
 
@@ -163,10 +163,10 @@ class Flow(Source):
         if self.latest:
             self.latest.memo.clear()
         super().rest()
-        for kept in self.kept.values():
-            kept.trim()
+        for shared in self.shared_states.values():
+            shared.trim()
 
-    def again(self, after: Fed, last: int, clock: int | None, columns: list[str] | None = None) -> Release:
+    def again(self, after: Offset, last: int, clock: int | None, columns: list[str] | None = None) -> Release:
         wanted = [each for each in (*self.stream.columns, CQSEQ) if columns is None or each.name in columns]
         rows = self._logged_rows(arrow_schema(wanted), after.rows, last)
         places = places_of(rows, self.stream)
@@ -174,8 +174,8 @@ class Flow(Source):
             clock = max(int(places[-1]), -FOREVER if after.clock is None else after.clock)
         return Release(rows, places, clock, self.clock.state.origin, replayed=True)
 
-    def new_kept(self, spec: StateSpec, fed: Fed) -> Kept:
-        return Kept(self, spec, self._services.private, fed)
+    def new_shared_state(self, spec: StateSpec, fed: Offset) -> SharedWindowState:
+        return SharedWindowState(self, spec, self._services.private, fed)
 
     def capture(self) -> Snapshot:
         """Return what only a clean stop saves of a stream that has no log."""

@@ -13,10 +13,10 @@ from tailrace.ipc.spool import SpoolFullError
 from tailrace.model.errors import SqlError, SqlState, disk_full, internal
 from tailrace.model.sizes import state_too_large
 from tailrace.runtime.nodes import layouts
-from tailrace.runtime.nodes.shared_state import Kept
+from tailrace.runtime.nodes.shared_state import SharedWindowState
 from tailrace.runtime.nodes.sinks import TableSink
-from tailrace.runtime.nodes.sources import Fed, Saved, Services, Sink, Source
-from tailrace.runtime.nodes.stream import Flow
+from tailrace.runtime.nodes.sources import Offset, Saved, Services, Sink, Source
+from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.storage.database import Progress
 from tailrace.runtime.storage.snapshots import Snapshot
 from tailrace.state import stateful
@@ -33,14 +33,14 @@ class Lag:
     Up to `history`, it is still being filled. One that `resumes` goes on with an earlier query's output.
     """
 
-    fed: list[Fed]
-    history: list[Fed] | None
+    fed: list[Offset]
+    history: list[Offset] | None
     resumes: bool
     slice_rows: int = FIRST_SLICE_ROWS
 
     @classmethod
     def from_progress(cls, saved: Progress) -> "Lag":
-        fed, history = ([Fed(*each) for each in saved[name] or ()] for name in ("fed", "history"))
+        fed, history = ([Offset(*each) for each in saved[name] or ()] for name in ("fed", "history"))
         return cls(fed, history or None, saved["resumes"])
 
     def progress(self) -> Progress:
@@ -48,7 +48,7 @@ class Lag:
 
 
 @dataclass(eq=False)
-class Reader:
+class Task:
     """`helpers` fill its inline derived streams. `consumer` is its sink, or for a helper, that of the whole query."""
 
     name: str
@@ -57,13 +57,13 @@ class Reader:
     consumer: Sink
     sources: list[Source]
     services: Services
-    helpers: list["Reader"] = field(default_factory=list)
-    fills: "Reader | None" = None
+    helpers: list["Task"] = field(default_factory=list)
+    fills: "Task | None" = None
     """The pattern for which what this helper makes of the archives' past is history."""
-    kept: Kept | None = None
+    shared_state: SharedWindowState | None = None
     """Its stream's shared state, or while it lags, state of its own."""
-    is_in_party: bool = False
-    """Its windows are those of other readers too."""
+    shares_join: bool = False
+    """Its windows are those of other tasks too."""
     lag: Lag | None = None
     saved: Saved | None = None
     stopped: bool = False
@@ -74,20 +74,20 @@ class Reader:
         return self.sink.node
 
     @property
-    def flows(self) -> list[Flow]:
+    def stream_nodes(self) -> list[StreamNode]:
         """Its live streams."""
-        return [each for each in self.sources[: len(self.query.plan.streams)] if isinstance(each, Flow)]
+        return [each for each in self.sources[: len(self.query.plan.streams)] if isinstance(each, StreamNode)]
 
     @property
-    def fed(self) -> list[Fed]:
+    def fed(self) -> list[Offset]:
         return list(self.lag.fed) if self.lag else [source.fed for source in self.sources]
 
     @property
     def lasts(self) -> bool:
-        return self.node is not None and any(flow.lasts for flow in self.flows)
+        return self.node is not None and any(stream_node.lasts for stream_node in self.stream_nodes)
 
-    def with_helpers(self) -> Iterator["Reader"]:
-        """Yield each reader after those that feed it."""
+    def with_helpers(self) -> Iterator["Task"]:
+        """Yield each task after those that feed it."""
         for helper in self.helpers:
             yield from helper.with_helpers()
         yield self
@@ -111,7 +111,7 @@ class Reader:
     def run(self) -> None:
         with self.guarded():
             if self.lag is None:
-                if not (self.is_in_party or isinstance(self.query, SharedQuery)):
+                if not (self.shares_join or isinstance(self.query, SharedQuery)):
                     self.take([source.latest for source in self.sources])
                 elif not self.stopped:
                     # It has had its ticks with the others.
@@ -189,30 +189,30 @@ class Reader:
 
     def share(self) -> None:
         """Use the state that the stream keeps for its live queries. State of its own must have caught up."""
-        query, spec, flow, own = self.query, self.query.plan.state, self.flows[0], self.kept
+        query, spec, stream_node, own = self.query, self.query.plan.state, self.stream_nodes[0], self.shared_state
         if isinstance(query, SharedQuery) and spec:
-            if spec not in flow.kept:
-                flow.kept[spec] = own or flow.new_kept(spec, flow.fed)
-            if (shared := flow.kept[spec]) is not own:
-                shared.join(query, self.node, flow.live_reach)
-                self.kept = shared
+            if spec not in stream_node.shared_states:
+                stream_node.shared_states[spec] = own or stream_node.new_shared_state(spec, stream_node.fed)
+            if (shared := stream_node.shared_states[spec]) is not own:
+                shared.join(query, self.node, stream_node.live_reach)
+                self.shared_state = shared
                 if own:
                     shared.extend_back(own)
 
-    def keep_apart(self, fed: Fed, reach: int) -> None:
+    def keep_apart(self, fed: Offset, reach: int) -> None:
         """Give it empty state of its own, which will have the rows after `fed`."""
-        query, spec, flow = self.query, self.query.plan.state, self.flows[0]
+        query, spec, stream_node = self.query, self.query.plan.state, self.stream_nodes[0]
         if isinstance(query, SharedQuery) and spec:
             self.release_state()
-            self.kept = flow.new_kept(spec, fed)
-            self.kept.join(query, self.node, reach)
+            self.shared_state = stream_node.new_shared_state(spec, fed)
+            self.shared_state.join(query, self.node, reach)
 
     def release_state(self) -> None:
-        kept, self.kept, flow = self.kept, None, self.flows[0]
-        if kept and isinstance(self.query, SharedQuery):
-            kept.leave(self.query)
-            if not kept.lanes and flow.kept.get(kept.spec) is kept:
-                del flow.kept[kept.spec]
+        shared_state, self.shared_state, stream_node = self.shared_state, None, self.stream_nodes[0]
+        if shared_state and isinstance(self.query, SharedQuery):
+            shared_state.leave(self.query)
+            if not shared_state.lanes and stream_node.shared_states.get(shared_state.spec) is shared_state:
+                del stream_node.shared_states[shared_state.spec]
 
     def stop_for(self, error: Exception) -> None:
         if isinstance(error, SqlError):

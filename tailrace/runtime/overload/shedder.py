@@ -11,13 +11,13 @@ from tailrace.engine.streams import shedding
 from tailrace.model.definitions import WEIGHT, Overload, Stream
 from tailrace.model.times import FOREVER, Int64s, instants
 from tailrace.plan.plans import INDEX, ROWS, Strata
-from tailrace.runtime.nodes.stream import Flow
+from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.state.arrays import Mask
 
 
-def shed(flow: Flow, keep: int, strata: Sequence[Strata], database: Connection) -> Int64s:
+def shed(stream_node: StreamNode, keep: int, strata: Sequence[Strata], database: Connection) -> Int64s:
     """Keep about so many of the rows that it has accepted since it last ran, and return their indexes."""
-    rows, stream, chance = flow.clock.fresh_rows(), flow.stream, np.random.default_rng()
+    rows, stream, chance = stream_node.clock.fresh_rows(), stream_node.stream, np.random.default_rng()
     if keep >= rows.num_rows:
         return np.arange(rows.num_rows)
     times = instants(rows[stream.time_column])
@@ -31,7 +31,7 @@ def shed(flow: Flow, keep: int, strata: Sequence[Strata], database: Connection) 
         kept, weights = shedding.representatives(rows, times // grain, keys, measures, keep, chance)
         survivors = rows.take(kept).drop_columns(WEIGHT.name)
         survivors = survivors.append_column(WEIGHT.name, pa.array(weights, WEIGHT.type.arrow))
-    flow.keep_only(survivors, np.delete(times, kept))
+    stream_node.keep_only(survivors, np.delete(times, kept))
     return kept
 
 

@@ -24,8 +24,8 @@ from tailrace.plan.plans import PaneSpec, QueryPlan, Strata
 from tailrace.runtime.feeder import Feeder
 from tailrace.runtime.graph.graph import Graph, Order
 from tailrace.runtime.nodes.sources import Services
-from tailrace.runtime.nodes.stream import Flow
-from tailrace.runtime.nodes.task import Reader
+from tailrace.runtime.nodes.stream import StreamNode
+from tailrace.runtime.nodes.task import Task
 from tailrace.runtime.overload.gate import Gate
 from tailrace.runtime.overload.queue import InputQueue, Piece, Place
 from tailrace.runtime.overload.shedder import shed
@@ -44,17 +44,17 @@ Outcome = tuple[Tally, list[Refusal]]
 
 
 @dataclass
-class _Lane:
+class _QueuedStream:
     """A queued stream. Its times are monotonic: when its last turn began, and when its last whole one did."""
 
-    flow: Flow
+    stream_node: StreamNode
     queue: InputQueue
     controller: Controller = field(init=False)
     setting: object = None
     learning_since: float = -math.inf
     plans: dict[int, QueryPlan] = field(default_factory=dict)
     strata: list[Strata] = field(default_factory=list)
-    downstream: list[Flow] = field(default_factory=list)
+    downstream: list[StreamNode] = field(default_factory=list)
     last_began: float = math.inf
     last_whole: float = -math.inf
 
@@ -68,7 +68,7 @@ class Triage:
         self._services = services
         self._gate = gate
         self._reviewed: Order | None = None
-        self._lanes: dict[int, _Lane] = {}
+        self._queued_streams: dict[int, _QueuedStream] = {}
         self._accounts: OrderedDict[int | None, Outcome | SqlError] = OrderedDict()
         """By feed: what became of its rows since it last asked."""
 
@@ -81,23 +81,29 @@ class Triage:
         if self._reviewed is (order := self._graph.order) and not is_altered:
             return
         is_first, self._reviewed = self._reviewed is None, order
-        flows = {flow.stream.oid: flow for flow in self._graph.flows() if flow.stream.overload is not Overload.BLOCK}
-        for oid in self._lanes.keys() - flows.keys():
-            self._lanes.pop(oid)
+        stream_nodes = {
+            stream_node.stream.oid: stream_node
+            for stream_node in self._graph.stream_nodes()
+            if stream_node.stream.overload is not Overload.BLOCK
+        }
+        for oid in self._queued_streams.keys() - stream_nodes.keys():
+            self._queued_streams.pop(oid)
             self._gate.queues.pop(oid).close(SqlError(SqlState.UNDEFINED_TABLE, "the stream was dropped"), erase=True)
         folder, room = self._services.storage.folder.queues, partial(check_room, self._services.storage)
         for stray in folder.glob("*") if is_first else ():
-            if stray.name not in map(str, flows):
+            if stray.name not in map(str, stream_nodes):
                 shutil.rmtree(stray, ignore_errors=True)
-        turn = min((turn_seconds(flow.stream.max_lag / SECOND) for flow in flows.values()), default=0)
+        turn = min(
+            (turn_seconds(stream_node.stream.max_lag / SECOND) for stream_node in stream_nodes.values()), default=0
+        )
         SHED_LOGS.clear()
-        for oid, flow in flows.items():
-            if oid not in self._lanes:
-                queue = InputQueue(folder / str(oid), oid, Place(*flow.taken), self._services.wall_clock(), room)
-                self._lanes[oid] = _Lane(flow, queue)
-            self._adjust(self._lanes[oid], turn)
-            self._gate.queues[oid] = self._lanes[oid].queue
-            SHED_LOGS.update({(oid, grain): log for grain, log in flow.shed_logs.items()})
+        for oid, stream_node in stream_nodes.items():
+            if oid not in self._queued_streams:
+                queue = InputQueue(folder / str(oid), oid, Place(*stream_node.taken), self._services.wall_clock(), room)
+                self._queued_streams[oid] = _QueuedStream(stream_node, queue)
+            self._adjust(self._queued_streams[oid], turn)
+            self._gate.queues[oid] = self._queued_streams[oid].queue
+            SHED_LOGS.update({(oid, grain): log for grain, log in stream_node.shed_logs.items()})
 
     def run(self, live_seconds: float) -> None:
         """Give each stream that has input one turn, the highest priority first.
@@ -105,32 +111,42 @@ class Triage:
         Those that never shed share as much time as the other feeds just took, so that a busy one cannot starve them.
         """
         self.review()
-        spooled = [lane for lane in self._lanes.values() if not (lane.flow.stream.sheds or lane.queue.is_empty)]
-        for lane in spooled:
-            lane.controller.allow(min(live_seconds, _LONGEST_ALLOWED) / len(spooled))
-        for lane in sorted(self._lanes.values(), key=lambda lane: -lane.flow.stream.priority):
-            if lane.queue.is_empty:
-                lane.last_began = math.inf
+        spooled = [
+            queued
+            for queued in self._queued_streams.values()
+            if not (queued.stream_node.stream.sheds or queued.queue.is_empty)
+        ]
+        for queued in spooled:
+            queued.controller.allow(min(live_seconds, _LONGEST_ALLOWED) / len(spooled))
+        for queued in sorted(self._queued_streams.values(), key=lambda queued: -queued.stream_node.stream.priority):
+            if queued.queue.is_empty:
+                queued.last_began = math.inf
                 continue
-            stream, began = lane.flow.stream, time.monotonic()
-            higher = (flow.stream for flow in self._graph.flows() if flow.stream.priority > stream.priority)
+            stream, began = queued.stream_node.stream, time.monotonic()
+            higher = (
+                stream_node.stream
+                for stream_node in self._graph.stream_nodes()
+                if stream_node.stream.priority > stream.priority
+            )
             is_outranked = any(self._gate.lag(each.oid) * SECOND > each.max_lag / 4 for each in higher)
-            lower = (each for each in self._lanes.values() if each.flow.stream.priority < stream.priority)
+            lower = (
+                each for each in self._queued_streams.values() if each.stream_node.stream.priority < stream.priority
+            )
             # It has yet to see what it can do with the time that those have lately had.
             may_shed = all((began - each.last_whole) * SECOND > 0.75 * stream.max_lag for each in lower)
-            waiting = lane.queue.waiting(self._services.wall_clock())
+            waiting = queued.queue.waiting(self._services.wall_clock())
             share = _OUTRANKED_SHARES[stream.overload] if is_outranked else 1
-            turn = lane.controller.plan(waiting, max(0, began - lane.last_began), share, may_shed)
-            lane.last_began, lane.last_whole = began, began if turn.keep and not is_outranked else lane.last_whole
-            self._take_turn(lane, turn, int(waiting.rows.sum()))
+            turn = queued.controller.plan(waiting, max(0, began - queued.last_began), share, may_shed)
+            queued.last_began, queued.last_whole = began, began if turn.keep and not is_outranked else queued.last_whole
+            self._take_turn(queued, turn, int(waiting.rows.sum()))
 
-    def forget_input(self, flow: Flow) -> None:
+    def forget_input(self, stream_node: StreamNode) -> None:
         """The stream has been made as new."""
-        if queue := self._gate.queues.get(flow.stream.oid):
+        if queue := self._gate.queues.get(stream_node.stream.oid):
             for feed in queue.clear():
                 message = "the stream was truncated while rows from this sender waited in its queue"
                 self._credit(feed, SqlError(SqlState.SERIALIZATION_FAILURE, message))
-            self._settle(flow, queue, durable=True)
+            self._settle(stream_node, queue, durable=True)
 
     def stop(self) -> None:
         error = shutting_down()
@@ -139,34 +155,37 @@ class Triage:
             queue.close(error, erase=False)
 
     def fullness(self) -> Iterator[tuple[str, int, int]]:
-        return ((f"input of {lane.flow.stream.name}", *lane.queue.fullness) for lane in self._lanes.values())
+        return (
+            (f"input of {queued.stream_node.stream.name}", *queued.queue.fullness)
+            for queued in self._queued_streams.values()
+        )
 
-    def _adjust(self, lane: _Lane, turn: float) -> None:
-        flow, stream = lane.flow, lane.flow.stream
-        nodes = self._graph.downstream([flow])
-        plans = [node.query.plan for node in nodes if isinstance(node, Reader)]
-        lane.queue.max_bytes = stream.max_spool
-        lane.downstream = [node for node in nodes if isinstance(node, Flow)]
-        lane.strata = [each for plan in plans for each in plan.strata if each.stream == stream.oid]
+    def _adjust(self, queued: _QueuedStream, turn: float) -> None:
+        stream_node, stream = queued.stream_node, queued.stream_node.stream
+        nodes = self._graph.downstream([stream_node])
+        plans = [node.query.plan for node in nodes if isinstance(node, Task)]
+        queued.queue.max_bytes = stream.max_spool
+        queued.downstream = [node for node in nodes if isinstance(node, StreamNode)]
+        queued.strata = [each for plan in plans for each in plan.strata if each.stream == stream.oid]
         grains = {grain for plan in plans for oid, grain in plan.shed_logs if oid == stream.oid}
-        flow.shed_logs = {grain: flow.shed_logs.get(grain) or ShedLog(grain) for grain in grains}
+        stream_node.shed_logs = {grain: stream_node.shed_logs.get(grain) or ShedLog(grain) for grain in grains}
         unreduced = (each for plan in plans if not isinstance(plan.state, PaneSpec) for each in plan.inputs)
         spans = (each.window.length for each in unreduced if each.window.ticks_by_time and not each.grouping)
         span = max(filter(None, spans), default=None)
         # Other queries have another cost. But to start anew for each would let a spool grow, and to do it often
         # would leave no time to learn that rows must be shed.
-        known, lane.plans = lane.plans, {id(plan): plan for plan in plans}
+        known, queued.plans = queued.plans, {id(plan): plan for plan in plans}
         setting = (stream.max_lag, turn, span) if stream.sheds else turn
-        has_learnt = (time.monotonic() - lane.learning_since) * SECOND >= stream.max_lag
-        if lane.setting != setting or (stream.sheds and has_learnt and lane.plans.keys() != known.keys()):
+        has_learnt = (time.monotonic() - queued.learning_since) * SECOND >= stream.max_lag
+        if queued.setting != setting or (stream.sheds and has_learnt and queued.plans.keys() != known.keys()):
             max_lag = stream.max_lag / SECOND if stream.sheds else math.inf
-            lane.controller, lane.setting = Controller(max_lag, turn, span), setting
-            lane.learning_since = time.monotonic()
-        elif lane.plans.keys() - known.keys():
-            lane.controller.doubt()
+            queued.controller, queued.setting = Controller(max_lag, turn, span), setting
+            queued.learning_since = time.monotonic()
+        elif queued.plans.keys() - known.keys():
+            queued.controller.doubt()
 
-    def _take_turn(self, lane: _Lane, turn: Turn, waiting: int) -> None:
-        flow, queue, taken, size = lane.flow, lane.queue, 0, 0
+    def _take_turn(self, queued: _QueuedStream, turn: Turn, waiting: int) -> None:
+        stream_node, queue, taken, size = queued.stream_node, queued.queue, 0, 0
         outcomes: list[tuple[int | None, Outcome]] = []
         item = None
         for _ in range(_MOST_PIECES):
@@ -174,48 +193,50 @@ class Triage:
                 break
             if isinstance(message := item.message, messages.Rows):
                 taken, size = taken + message.rows.num_rows, size + message.rows.nbytes
-            if outcome := self._accept(flow, item):
+            if outcome := self._accept(stream_node, item):
                 outcomes.append((message.feed, outcome))
         accepted = np.cumsum([0, *(tally.accepted for _, (tally, _) in outcomes)])
         sheds = turn.keep < turn.take and taken
-        kept = self._thin(lane, math.ceil(turn.keep * taken / turn.take), accepted) if sheds else accepted
+        kept = self._thin(queued, math.ceil(turn.keep * taken / turn.take), accepted) if sheds else accepted
         for (feed, (tally, refusals)), count in zip(outcomes, np.diff(kept).tolist(), strict=True):
             self._credit(feed, (replace(tally, accepted=count, shed=tally.accepted - count), refusals))
         began = time.monotonic()
         if isinstance(item, Call):
-            self._answer(flow, item)
-        if isinstance(item, Call) or queue.place != flow.taken:
-            self._settle(flow, queue)
+            self._answer(stream_node, item)
+        if isinstance(item, Call) or queue.place != stream_node.taken:
+            self._settle(stream_node, queue)
         # Panes put their work off, which would hide what the rows cost.
-        for state in (kept.state for each in lane.downstream for kept in each.kept.values()):
+        for state in (shared.state for each in queued.downstream for shared in each.shared_states.values()):
             if isinstance(state, Panes):
                 state.prepare()
         queue.end_turn()
-        lane.controller.learn(Turn(taken, int(kept[-1])), time.monotonic() - began, waiting - taken, flow.fed.clock)
+        queued.controller.learn(
+            Turn(taken, int(kept[-1])), time.monotonic() - began, waiting - taken, stream_node.fed.clock
+        )
 
-    def _accept(self, flow: Flow, piece: Piece) -> Outcome | None:
+    def _accept(self, stream_node: StreamNode, piece: Piece) -> Outcome | None:
         """Once a feed's message has failed, its later ones would leave a gap."""
         try:
             if not isinstance(self._accounts.get(piece.message.feed), SqlError):
-                return self._feeder.take(flow, piece.message, piece.received)
+                return self._feeder.take(stream_node, piece.message, piece.received)
         except Exception as fault:
             # To end the process would only bring the same message back.
-            self._credit(piece.message.feed, self._report(flow, fault))
+            self._credit(piece.message.feed, self._report(stream_node, fault))
         return None
 
-    def _thin(self, lane: _Lane, keep: int, accepted: Int64s) -> Int64s:
+    def _thin(self, queued: _QueuedStream, keep: int, accepted: Int64s) -> Int64s:
         """Take the running count of the pieces' accepted rows, and return that of the rows that are kept."""
         try:
-            return np.searchsorted(shed(lane.flow, keep, lane.strata, self._services.private), accepted)
+            return np.searchsorted(shed(queued.stream_node, keep, queued.strata, self._services.private), accepted)
         except Exception as fault:
-            self._report(lane.flow, fault)
+            self._report(queued.stream_node, fault)
             return accepted
 
-    def _report(self, flow: Flow, fault: Exception) -> SqlError:
+    def _report(self, stream_node: StreamNode, fault: Exception) -> SqlError:
         if not isinstance(fault, SqlError):
-            log.error("the input of stream %r failed", str(flow.stream.name), exc_info=fault)
+            log.error("the input of stream %r failed", str(stream_node.stream.name), exc_info=fault)
             fault = internal(fault)
-        self._services.journal.failed(str(flow.stream.name), flow.fed.clock, fault, lasting=True)
+        self._services.journal.failed(str(stream_node.stream.name), stream_node.fed.clock, fault, lasting=True)
         return fault
 
     def _credit(self, feed: int | None, outcome: Outcome | SqlError) -> None:
@@ -227,16 +248,16 @@ class Triage:
         if len(self._accounts) > _MOST_ACCOUNTS:
             self._accounts.popitem(last=False)
 
-    def _answer(self, flow: Flow, call: Call) -> None:
+    def _answer(self, stream_node: StreamNode, call: Call) -> None:
         if isinstance(message := call.message, messages.Settle):
-            self._feeder.answer_when_settled(flow, call, self._accounts.pop(message.feed, None))
+            self._feeder.answer_when_settled(stream_node, call, self._accounts.pop(message.feed, None))
             return
         try:
             self._feeder.handle(call)
         except SqlError as error:
             call.reply(error)
 
-    def _settle(self, flow: Flow, queue: InputQueue, durable: bool = False) -> None:
-        flow.taken = queue.place
-        self._feeder.when_settled(flow, partial(queue.remove_before, queue.place), durable)
+    def _settle(self, stream_node: StreamNode, queue: InputQueue, durable: bool = False) -> None:
+        stream_node.taken = queue.place
+        self._feeder.when_settled(stream_node, partial(queue.remove_before, queue.place), durable)
         self._feeder.settle()

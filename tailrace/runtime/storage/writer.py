@@ -67,7 +67,7 @@ class Mark:
 
 
 @dataclass(frozen=True)
-class _Task:
+class _Errand:
     work: Callable[[], object]
     done: "Future[Any]"
 
@@ -78,7 +78,7 @@ class Writer:
         self._commits = storage.commits
         self._folder = storage.folder.snapshots
         self._fail = fail
-        self._queue: queue.Queue[_Append | _Statement | Mark | _Task] = queue.Queue(_QUEUE_LENGTH)
+        self._queue: queue.Queue[_Append | _Statement | Mark | _Errand] = queue.Queue(_QUEUE_LENGTH)
         self._unmarked = self._open = False
         self._gathered: dict[str, list[pa.Table]] = {}
         self._gathered_bytes = 0
@@ -128,8 +128,8 @@ class Writer:
 
     def between_commits(self, work: Callable[[], T]) -> T:
         self.flush(durable=True)
-        self._queue.put(task := _Task(work, Future()))
-        result: T = task.done.result()
+        self._queue.put(errand := _Errand(work, Future()))
+        result: T = errand.done.result()
         return result
 
     def run_alone(self, sql: str) -> None:
@@ -160,7 +160,7 @@ class Writer:
         except Exception:
             die("the writer failed")
 
-    def _handle(self, item: _Append | _Statement | Mark | _Task) -> None:
+    def _handle(self, item: _Append | _Statement | Mark | _Errand) -> None:
         match item:
             case _Append():
                 self._gathered.setdefault(item.table, []).append(item.rows)
@@ -175,7 +175,7 @@ class Writer:
                 self._execute(item.sql, {} if item.rows is None else {SUPPLIED: item.rows})
             case Mark():
                 self._mark(item)
-            case _Task():
+            case _Errand():
                 try:
                     with translated():
                         item.done.set_result(item.work())

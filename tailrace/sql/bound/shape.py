@@ -161,7 +161,7 @@ def holds_live(item: exp.Expr) -> bool:
     return is_live(item) or bool((query := inner_query(item)) and live_tables(query))
 
 
-class Lineage:
+class ColumnLineage:
     """Follows a query's columns down through its subqueries."""
 
     def __init__(self, tree: exp.Expr) -> None:

@@ -10,7 +10,7 @@ from sqlglot import exp
 from tailrace.duck.quoting import identifier
 from tailrace.plan.plans import constant_name
 from tailrace.sql.bound import trees
-from tailrace.sql.lowering.frames import THIS_TICK
+from tailrace.sql.lowering.tick_sql import THIS_TICK
 
 _COMPARISONS = (exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between)
 _MOST = 16

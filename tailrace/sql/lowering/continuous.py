@@ -20,7 +20,7 @@ from tailrace.sql.bound import shape, trees
 from tailrace.sql.bound.scope import Context, Output
 from tailrace.sql.lowering import strategies
 from tailrace.sql.lowering.constants import lift_constants
-from tailrace.sql.lowering.frames import RESULT, TICK_END, Form, Frame
+from tailrace.sql.lowering.tick_sql import RESULT, TICK_END, Form, TickSql
 from tailrace.sql.rules import estimates, liveness
 from tailrace.sql.rules.ordering import expose_identity, expose_order, expose_sort_keys, leaves_ties_open, settle_ties
 from tailrace.sql.rules.simplifying import distinct_as_grouping, flatten
@@ -63,7 +63,7 @@ class ContinuousQuery:
             (table, _source_streams(table.meta["relation"], table.meta.get("inner"), context)) for table in self.live
         ]
         self._shed_logs = estimates.count_shed(tree, context.catalog, raw)
-        self.lineage = shape.Lineage(tree)
+        self.lineage = shape.ColumnLineage(tree)
         self._linear = shape.is_linear(tree)
         if self.emit is Emit.ISTREAM and self._linear and self.live[0].meta["window"].is_now:
             self.emit = Emit.RSTREAM
@@ -105,20 +105,20 @@ class ContinuousQuery:
         settle_ties(tree)
         choice = strategies.choose(tree, self.emit, self._replaces, bool(self._tail), self.zone)
         copies = strategies.copied_columns(choice, columns) if self.emit is Emit.RSTREAM else ()
-        frame = self._frame(choice, columns)
+        tick_sql = self._frame(choice, columns)
         bounds = [(index, bound) for index in range(len(self.columns)) if (bound := self.bound_of(index))]
         bounds += [(len(self.columns), Bound.END)] * (len(columns) > len(self.columns))
         form = choice.form
         bounds_fit = all(columns[index].type == self.time_type for index, _ in bounds)
-        if choice.strategy is Strategy.SHARED and bounds_fit and shape.groups_plainly(frame.tree):
+        if choice.strategy is Strategy.SHARED and bounds_fit and shape.groups_plainly(tick_sql.tree):
             form = Form.GROUPED
         one_tick = form if form in (Form.UNTIMED, Form.GROUPED) else Form.ONE_TICK
-        frame.check(one_tick)
-        has_open_ties = leaves_ties_open(frame.tree)
+        tick_sql.check(one_tick)
+        has_open_ties = leaves_ties_open(tick_sql.tree)
         try:
             if form is not one_tick:
-                frame.check(form)
-            many_ticks_sql = None if has_open_ties else frame.sql(form)
+                tick_sql.check(form)
+            many_ticks_sql = None if has_open_ties else tick_sql.sql(form)
         except SqlError:
             many_ticks_sql = None
 
@@ -133,16 +133,16 @@ class ContinuousQuery:
             text=self._query.text,
             strategy=choice.strategy,
             inputs=tuple(choice.inputs),
-            streams=frame.streams,
+            streams=tick_sql.streams,
             followed=tuple(followed),
             tables=tuple({each: None for each in stored if not (each in followed and getattr(each, "replace", False))}),
             inner=tuple(inner.items()),
             columns=columns,
             time_type=self.time_type,
-            one_tick_sql=frame.sql(one_tick),
+            one_tick_sql=tick_sql.sql(one_tick),
             many_ticks_sql=many_ticks_sql,
             emit=self.emit,
-            compared=self._compared(range(len(columns), len(columns) + len(frame.hidden))),
+            compared=self._compared(range(len(columns), len(columns) + len(tick_sql.hidden))),
             bounds=tuple(bounds),
             lacks_bounds=form is Form.GROUPED,
             padded_bounds=tuple(index for index in range(len(self.columns)) if self.is_padded_bound(index)),
@@ -152,7 +152,7 @@ class ContinuousQuery:
             state=state,
             predicate=Predicate(choice.conjuncts),
             adaptive=self._context.adaptive,
-            constants=frame.constants,
+            constants=tick_sql.constants,
             probes=tuple(choice.probes),
             shares_windows=choice.shares_windows and is_prompt,
             replaces=self._replaces,
@@ -169,7 +169,7 @@ class ContinuousQuery:
         )
         return replace(plan, permit=Permit.to_read(self._context.role, plan.oids_read))
 
-    def _frame(self, choice: strategies.Choice, columns: tuple[Column, ...]) -> Frame:
+    def _frame(self, choice: strategies.Choice, columns: tuple[Column, ...]) -> TickSql:
         tree, by_groups = choice.tree, choice.strategy is Strategy.GROUPS
         constants, lifted = lift_constants(tree) if choice.strategy is Strategy.SHARED else ((), {})
         for having in reversed(list(tree.find_all(exp.Having))):
@@ -199,7 +199,7 @@ class ContinuousQuery:
         streams = tuple({table.meta["relation"]: None for table in by_rank})
         inputs = [choice.columns_of(index) for index in range(len(choice.inputs))]
         driver = choice.probes[0].driver if choice.probes else 0
-        return Frame(tree, inputs, streams, self.time_type, converted, hidden, order, driver, constants)
+        return TickSql(tree, inputs, streams, self.time_type, converted, hidden, order, driver, constants)
 
     def _unchecked(self, index: int, column: Column) -> Column:
         """Text that is passed on from a column of the same type has had its length checked."""

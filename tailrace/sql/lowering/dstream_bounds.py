@@ -28,7 +28,7 @@ def computed_afterwards(query: Bounded, alias: str, as_stream: Callable[[Bounded
     flatten(inner)
     hoist_bounds(inner)
     row_wise, aliases = shape.is_row_wise(inner), {item.alias for item, _ in shape.from_items(inner)}
-    lineage, outputs = shape.Lineage(inner), list(query.outputs)
+    lineage, outputs = shape.ColumnLineage(inner), list(query.outputs)
     stale = [
         index
         for index, each in enumerate(inner.expressions)

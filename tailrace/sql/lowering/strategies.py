@@ -26,8 +26,8 @@ from tailrace.plan.plans import (
 from tailrace.plan.predicates import ALIAS, Conjunct
 from tailrace.plan.windows import NOW, LastRows, Now, Range, Unbounded, Window
 from tailrace.sql.bound import shape, trees
-from tailrace.sql.lowering.frames import Form
 from tailrace.sql.lowering.probes import ProbePlanner
+from tailrace.sql.lowering.tick_sql import Form
 from tailrace.sql.rules.predicates import as_shared, take_conjuncts
 from tailrace.sql.rules.splitting import split_into_groups, split_into_panes
 

@@ -29,7 +29,12 @@ def weigh(tree: exp.Expr) -> tuple[Strata, ...]:
     """Rewrite each count, sum and avg of rows that have weights. Return what their streams should be sampled by."""
     if not (weighted := list(filter(_has_weights, shape.live_tables(tree)))):
         return ()
-    keys, conditions, measures, lineage = list[exp.Expr](), list[exp.Expr](), list[exp.Expr](), shape.Lineage(tree)
+    keys, conditions, measures, lineage = (
+        list[exp.Expr](),
+        list[exp.Expr](),
+        list[exp.Expr](),
+        shape.ColumnLineage(tree),
+    )
     for select in list(tree.find_all(exp.Select)):
         calls = list(filter(_can_be_estimated, trees.own_nodes(select)))
         if calls and (weight := _weight(select)) is not None:
@@ -184,7 +189,7 @@ def _product(value: exp.Expr, weight: exp.Expr) -> exp.Expr:
     return trees.cannot_fail(product) if (given.length or 0) < types.MAX_PRECISION - 10 else product
 
 
-def _columns(node: exp.Expr, lineage: shape.Lineage) -> Iterator[exp.Column]:
+def _columns(node: exp.Expr, lineage: shape.ColumnLineage) -> Iterator[exp.Column]:
     """Yield the stored columns that an expression rests on, through any subqueries."""
     for column in node.find_all(exp.Column, bfs=False):
         for origin in lineage.follow(column):

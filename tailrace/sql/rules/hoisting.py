@@ -12,7 +12,7 @@ from tailrace.sql.bound import shape, trees
 
 def hoist_bounds(select: exp.Expr) -> None:
     """A column that cannot be moved stays as it is. None can be moved past a subtotal, which would make it NULL."""
-    lineage, row_wise = shape.Lineage(select), shape.is_row_wise(select)
+    lineage, row_wise = shape.ColumnLineage(select), shape.is_row_wise(select)
     if any(lineage.depends(key, shape.is_bound) for key in lineage.subtotalled):
         return
 
@@ -43,7 +43,7 @@ def hoist_bounds(select: exp.Expr) -> None:
             projection.set("this", hoisted(projection.this, select))
 
 
-def _can_move(value: exp.Expr, lineage: shape.Lineage) -> bool:
+def _can_move(value: exp.Expr, lineage: shape.ColumnLineage) -> bool:
     def stays(node: exp.Expr) -> bool:
         if isinstance(node, exp.Column):
             return lineage.depends(node, shape.is_bound) and not all(map(shape.is_bound, lineage.follow(node)))

@@ -39,7 +39,7 @@ def runs_along_stream(select: exp.Expr) -> bool:
     )
 
 
-def check_order(select: exp.Expr, lineage: shape.Lineage) -> None:
+def check_order(select: exp.Expr, lineage: shape.ColumnLineage) -> None:
     """Each OVER must take the rows in stream order, and look only back. Only a RANGE of cqseq keeps its ORDER BY."""
     for over in _overs(select):
         position, spec = trees.position_of(over), over.args.get("spec")

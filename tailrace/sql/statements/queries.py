@@ -51,7 +51,7 @@ def _continuous(query: Bounded, binder: Binder, replaces: bool = False) -> Conti
     for select in reversed(list(query.tree.find_all(exp.Select))):
         if running.runs_along_stream(select):
             flatten(select)
-            running.check_order(select, shape.Lineage(select))
+            running.check_order(select, shape.ColumnLineage(select))
             if not running.reads_stream_alone(select):
                 _derive_input(select, query, binder)
             running.make_running(select)

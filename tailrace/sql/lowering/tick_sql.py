@@ -36,7 +36,7 @@ _WITH_STAND_INS = (Form.UNTIMED, Form.GROUPED)
 
 
 @dataclass(frozen=True)
-class Frame:
+class TickSql:
     """`columns`, `hidden` and `order` are SQL over RESULT, which is the query in `tree`.
 
     `inputs` are the columns of each input's Arrow table. In a direct form, the `driver` input's rows name the tick.
