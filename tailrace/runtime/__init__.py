@@ -9,7 +9,8 @@ deliveries, feeder    rows on their way out to sinks, and in from senders
 memory                the memory limit
 driver                running and changing the plan, from one consistent point to the next
 durability            what is saved, what can go, and recovery
-graph                 the plan as a whole, and starting a query in it
-nodes                 its streams, tables and tasks
+graph                 the plan as a whole, and the order in which it runs
+tasks                 the owners of its queries
+nodes                 its streams and active tables
 storage               the database file, and the one thread that writes it
 """

@@ -14,7 +14,7 @@ from tailrace.runtime.graph.graph import Graph, Node
 from tailrace.runtime.nodes.backlog import Backlog
 from tailrace.runtime.nodes.sources import Services, Sink, Source
 from tailrace.runtime.nodes.stream import StreamNode
-from tailrace.runtime.nodes.task import Task
+from tailrace.runtime.tasks.task import Task
 
 
 class Driver:

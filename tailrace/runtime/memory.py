@@ -14,7 +14,7 @@ from tailrace.runtime.driver import Driver
 from tailrace.runtime.graph.graph import Graph
 from tailrace.runtime.nodes.shared_state import SharedWindowState
 from tailrace.runtime.nodes.stream import StreamNode
-from tailrace.runtime.nodes.task import Task
+from tailrace.runtime.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +86,7 @@ def _states(graph: Graph) -> list[tuple[int, Task]]:
     found: dict[object, tuple[int, Task]] = {}
     for whole in graph.tasks.values():
         for task in whole.with_helpers():
-            owner, own = task.shared_state or graph.groups.join_of.get(task) or task, task.query.state_bytes()
+            owner, own = graph.groups.join_of.get(task) or task.state_holder, task.query.state_bytes()
             if owner not in found or own > found[owner][0]:
                 found[owner] = own, whole
     return [

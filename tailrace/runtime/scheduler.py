@@ -28,10 +28,10 @@ from tailrace.runtime.memory import MemoryGuard
 from tailrace.runtime.nodes.sinks import ChannelSink
 from tailrace.runtime.nodes.sources import Services, Source
 from tailrace.runtime.nodes.stream import StreamNode
-from tailrace.runtime.nodes.task import Task
 from tailrace.runtime.overload.gate import Gate, Wake
 from tailrace.runtime.overload.triage import Triage
 from tailrace.runtime.storage.backup import Backup
+from tailrace.runtime.tasks.task import Task
 
 # The wall clock may be set while we sleep.
 _LONGEST_SLEEP = 60.0

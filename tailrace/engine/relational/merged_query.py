@@ -59,6 +59,22 @@ class MergedQuery(Query):
     def lanes(self) -> list[WaitingRows]:
         return self.windows.merger.lanes
 
+    @property
+    def is_before_start_at(self) -> bool:
+        start_at, latest = self.plan.start_at, self.windows.latest
+        return start_at is not None and bool(latest) and latest[1] < start_at
+
+    def take_as_emitted(self, latest_tick: Outputs) -> None:
+        if self.windows.prober:
+            self.has_ticked = True
+            self.windows.prober.take_as_seen()
+        elif self.changes or self.groups:
+            list(latest_tick)
+
+    def raise_floors(self, floors: list[int]) -> None:
+        """From now on, see no row of an input below this cqseq."""
+        self.share.floors = [max(pair) for pair in zip(floors, self.share.floors or floors, strict=True)]
+
     def columns_read(self, source: int) -> list[str]:
         return list(self.windows.merger.lanes[source].head.column_names)
 

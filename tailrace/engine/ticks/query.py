@@ -41,6 +41,9 @@ class Position:
     last_good_tick: int | None = None
     rows_made: int = 0
 
+    def as_json(self) -> dict[str, object]:
+        return {name: list(value) if isinstance(value, list) else value for name, value in vars(self).items()}
+
 
 @dataclass(frozen=True)
 class ByKey:
@@ -106,6 +109,16 @@ class Query(Stateful):
     @property
     def waiting_rows(self) -> int:
         return sum(lane.count for lane in self.lanes)
+
+    @property
+    def is_before_start_at(self) -> bool:
+        """True if its windows have moved, but not yet as far as its START AT."""
+        return False
+
+    def take_as_emitted(self, latest_tick: Outputs) -> None:
+        """An earlier query has emitted the latest tick's relation, so only what differs from that is news."""
+        if self.changes:
+            list(latest_tick)
 
     def mute(self, muted: bool) -> None:
         """While it is muted, its state moves as usual, but no tick is evaluated for output alone."""

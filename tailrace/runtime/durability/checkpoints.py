@@ -1,7 +1,7 @@
 """What is committed with each batch so that recovery can rebuild the plan: progress, logs and snapshots.
 
 Each piece of state has a snapshot of its own, taken when that pays. Recovery loads it, and feeds it the rows that
-its sources have logged since. So a source must keep its rows from the oldest snapshot of its tasks on.
+its sources have logged since. So a source must keep its rows from the oldest snapshot of what it feeds.
 """
 
 import time
@@ -10,26 +10,23 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from tailrace.engine.shared.shared_query import SharedQuery
 from tailrace.runtime.durability import retention
 from tailrace.runtime.graph.graph import Graph, Node, Order
-from tailrace.runtime.nodes import layouts
-from tailrace.runtime.nodes.shared_state import SharedWindowState
+from tailrace.runtime.nodes.holder import StateHolder
 from tailrace.runtime.nodes.sinks import TableSink
-from tailrace.runtime.nodes.sources import Offset, Saved, Services, Sink, Source
+from tailrace.runtime.nodes.sources import Offset, Services, Sink, Source
 from tailrace.runtime.nodes.stream import StreamNode
-from tailrace.runtime.nodes.task import Task
 from tailrace.runtime.storage.database import JOURNAL, PRODUCERS, Progress, log_name, one_of
 from tailrace.runtime.storage.journal import KEPT_ENTRIES
 from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey
 from tailrace.runtime.storage.writer import Mark
+from tailrace.runtime.tasks import layouts
+from tailrace.runtime.tasks.task import Task
 
 WINDOWS, PREVIOUS, STREAM = "windows", "previous", "stream"
 # Large state is saved less often, so that saving it takes a small share of the time.
 _SAVED_BYTES_A_SECOND = 20 << 20
 _SMALL_BYTES = 1 << 20
-
-Holder = Task | SharedWindowState
 
 
 class Checkpoints:
@@ -41,8 +38,8 @@ class Checkpoints:
         self._nodes = set(services.storage.progress())
         self._keys = set(services.storage.snapshot_files())
         self._fillers: dict[Sink, Task] = {}
-        self._holders: dict[Holder, SnapshotKey] = {}
-        self._held_from: dict[Source, list[Holder]] = {}
+        self._holders: dict[StateHolder, SnapshotKey] = {}
+        self._held_from: dict[Source, list[StateHolder]] = {}
         self._previous: dict[Task, pa.Table | None] = {}
         self._ticks: dict[Task, int | None] = {}
         self._at_risk: dict[Node, set[str]] = {}
@@ -67,11 +64,11 @@ class Checkpoints:
         changed = set(self._decide_what_lasts(sources))
         self._holders, self._held_from = {}, {}
         for task in tasks:
-            holder = task.shared_state if isinstance(task.query, SharedQuery) else task
+            holder = task.state_holder
             if holder and holder not in self._holders and (task.lasts or stopping):
                 self._holders[holder] = key = SnapshotKey(task.node or "", WINDOWS)
                 if holder.saved and (holder.saved.key != key or key not in self._keys or changed & {*holder.sources}):
-                    holder.saved = None
+                    holder.forget_snapshot()
                 for source in holder.sources:
                     self._held_from.setdefault(source, []).append(holder)
         self._decide_what_is_logged(sources)
@@ -139,21 +136,16 @@ class Checkpoints:
             self._nodes.add(source.node)
 
     def _decide_what_lasts(self, sources: list[Source]) -> Iterator[StreamNode]:
-        for stream_node in sources:
-            task = self._fillers.get(stream_node)
-            if (
-                isinstance(stream_node, StreamNode)
-                and task
-                and not stream_node.stream.archived
-                and stream_node.lasts != task.lasts
-            ):
-                stream_node.set_lasting(task.lasts)
-                self._note_progress(stream_node)
-                yield stream_node
+        for each in sources:
+            task = self._fillers.get(each)
+            if isinstance(each, StreamNode) and task and not each.stream.archived and each.lasts != task.lasts:
+                each.set_lasting(task.lasts)
+                self._note_progress(each)
+                yield each
 
     def _decide_what_is_logged(self, sources: list[Source]) -> None:
         for source in sources:
-            is_needed = any(not isinstance(each, Task) or each.lasts for each in self._held_from.get(source, ()))
+            is_needed = any(each.is_logged_for for each in self._held_from.get(source, ()))
             if isinstance(source, StreamNode):
                 source.is_replayed = is_needed
             elif isinstance(source, TableSink) and source.table.replace and source.is_logged != is_needed:
@@ -170,9 +162,7 @@ class Checkpoints:
 
     def _save_what_is_due(self, sources: list[Source], tasks: list[Task]) -> None:
         touched = [holder for source in sources for holder in self._held_from.get(source, ())]
-        touched += [
-            holder for task in tasks for holder in (task, task.shared_state) if holder and holder in self._holders
-        ]
+        touched += [task.state_holder for task in tasks if task.state_holder and task.state_holder in self._holders]
         for holder in dict.fromkeys(self._holders if self._looks_at_all else touched):
             if self._is_due(holder):
                 self._save(holder)
@@ -181,7 +171,7 @@ class Checkpoints:
                 self._save_previous(task)
         self._looks_at_all = False
 
-    def _is_due(self, holder: Holder) -> bool:
+    def _is_due(self, holder: StateHolder) -> bool:
         if (saved := holder.saved) is None:
             return True
         if saved.nbytes - _SMALL_BYTES > (time.monotonic() - saved.taken) * _SAVED_BYTES_A_SECOND:
@@ -191,11 +181,10 @@ class Checkpoints:
         in_the_way = any(old != new and retention.is_past(source, old, wall) for source, old, new in pairs)
         return in_the_way or sum(new.rows - old.rows for _, old, new in pairs) >= self._snapshot_rows
 
-    def _save(self, holder: Holder) -> None:
+    def _save(self, holder: StateHolder) -> None:
         key = self._holders[holder]
-        self._snapshots[key] = snapshot = holder.capture()
+        self._snapshots[key] = holder.save(key)
         self._keys.add(key)
-        holder.saved = Saved(key, holder.fed, snapshot.nbytes, time.monotonic())
 
     def _save_previous(self, task: Task) -> None:
         """The relation that the next tick is compared with may rest on tables or chance, so it is always stored."""
@@ -215,14 +204,8 @@ class Checkpoints:
     def _has_more_to_lose(self, node: Node) -> bool:
         """Recovery can report only the losses that stored progress shows, so each first sign of one is committed."""
         signs = {}
-        if (
-            isinstance(node, Task)
-            and not all(stream_node.lasts for stream_node in node.stream_nodes)
-            and node.query.plan.keeps_rows
-        ):
-            signs = {"begun": node.query.has_begun} | {
-                stream_node.node or "": stream_node.fed.rows > 0 for stream_node in node.stream_nodes
-            }
+        if isinstance(node, Task) and node.query.plan.keeps_rows and not all(s.lasts for s in node.stream_nodes):
+            signs = {"begun": node.query.has_begun, "rows before that": node.has_rows_before_start}
         elif isinstance(node, StreamNode) and not node.lasts:
             signs = {"waiting": node.clock.waiting_count > 0, "for sinks": bool(node.backlogs and node.fed.rows)}
         before, self._at_risk[node] = self._at_risk.get(node, set()), {name for name, holds in signs.items() if holds}

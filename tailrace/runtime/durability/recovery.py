@@ -9,23 +9,20 @@ import logging
 import time
 from pathlib import Path
 
-from tailrace.engine.shared.shared_query import SharedQuery
-from tailrace.engine.ticks.query import MAX_REPORTED_TICKS, Position
+from tailrace.engine.ticks.query import MAX_REPORTED_TICKS
 from tailrace.model.definitions import Relation, SinkConnector
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.model.times import FOREVER
 from tailrace.plan.plans import QueryPlan
-from tailrace.runtime.durability.checkpoints import PREVIOUS, STREAM, WINDOWS, Checkpoints, Holder
-from tailrace.runtime.graph import history, replay
+from tailrace.runtime.durability.checkpoints import PREVIOUS, STREAM, WINDOWS, Checkpoints
 from tailrace.runtime.graph.graph import Graph, Node
-from tailrace.runtime.nodes import layouts
 from tailrace.runtime.nodes.backlog import Backlog
+from tailrace.runtime.nodes.holder import fed_when_saved
 from tailrace.runtime.nodes.sinks import TableSink
-from tailrace.runtime.nodes.sources import Offset, Saved, Services, Source
+from tailrace.runtime.nodes.sources import Services, Source
 from tailrace.runtime.nodes.stream import StreamNode
-from tailrace.runtime.nodes.task import Lag, Task
 from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey, UnusableSnapshotError, read_snapshot
-from tailrace.state import stateful
+from tailrace.runtime.tasks import layouts
+from tailrace.runtime.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -63,8 +60,7 @@ class Recovery:
             elif isinstance(node, TableSink) and node.followers:
                 node.as_it_stands()
         for task in tasks:
-            saved = self._progress[task.node or ""]["lag"]
-            task.lag = saved and Lag.from_progress(saved)
+            task.restore_lag(self._progress[task.node or ""])
         sharers: dict[object, list[Task]] = {}
         for task in tasks:
             is_shared = task.query.plan.state and not task.lag
@@ -119,15 +115,12 @@ class Recovery:
     def _restore(self, group: list[Task]) -> list[Task]:
         """Restore a query, or all that share some state. Return those that must be rebuilt."""
         first, failed = group[0], []
-        if not isinstance(first.query, SharedQuery) or first.query.plan.state:
+        if layout := first.layout:
             keys = (SnapshotKey(task.node or "", WINDOWS) for task in group)
             if (key := next((each for each in keys if each in self._files), None)) is None:
                 return group
             try:
-                if not isinstance(first.query, SharedQuery):
-                    self._restore_query(first, key)
-                else:
-                    self._restore_shared_state(group, key)
+                self._restore_windows(group, key, read_snapshot(self._path(key), layout))
             except UnusableSnapshotError as fault:
                 self._unusable |= dict.fromkeys(group, (self._path(key), str(fault)))
                 return group
@@ -136,69 +129,24 @@ class Recovery:
             try:
                 if task.query.changes and key in self._files:
                     snapshot = read_snapshot(self._path(key), layouts.of_previous(task.query.plan))
-                    task.query.changes.previous = snapshot.tables[PREVIOUS]
+                    task.restore_previous(snapshot.tables[PREVIOUS])
                 self._checkpoints.note_restored(task)
             except UnusableSnapshotError as fault:
                 self._unusable[task] = (self._path(key), str(fault))
                 failed.append(task)
         return failed
 
-    def _restore_query(self, task: Task, key: SnapshotKey) -> None:
-        blank, plan = task.query, task.query.plan
-        snapshot = read_snapshot(self._path(key), layouts.of_windows(plan))
-        query = self._graph.new_query(plan, Position(**snapshot.facts["position"]))
+    def _restore_windows(self, group: list[Task], key: SnapshotKey, snapshot: Snapshot) -> None:
         try:
-            stateful.restore(query, snapshot.tables)
-        except (LookupError, ValueError) as error:
-            raise UnusableSnapshotError(f"does not fit this release's operators ({error})") from error
-        fed, task.query = self._note_saved(task, key, snapshot), query
-        query.mute(True)
-        try:
-            while fed != task.fed:
-                for _ in task.evaluate(replay.next_news(task, fed, task.fed, replay.MOST_ROWS)):
-                    pass
-        except SqlError as error:
-            task.query = blank
-            raise UnusableSnapshotError(f"cannot be brought up to date ({error})") from error
-        query.mute(False)
-        vars(query.position).update(vars(blank.position))
-
-    def _restore_shared_state(self, group: list[Task], key: SnapshotKey) -> None:
-        first = group[0]
-        first.keep_apart(first.fed[0], FOREVER)
-        shared_state = first.shared_state
-        assert shared_state
-        snapshot = read_snapshot(self._path(key), shared_state.layout)
-        if not first.lag:
-            for task in group:
-                task.share()
-        shared_state.restore(snapshot)
-        fed, spare = (
-            self._note_saved(shared_state, key, snapshot),
-            first.lag and history.spare_time(first, first.lag.resumes),
-        )
-        try:
-            while fed != first.fed:
-                if release := replay.next_news(first, fed, first.fed, replay.MOST_ROWS, group)[0]:
-                    shared_state.add(release, fed[0])
-                    shared_state.trim(spare or 0)
+            group[0].restore(key, snapshot, group)
         except SqlError as error:
             raise UnusableSnapshotError(f"cannot be brought up to date ({error})") from error
-
-    def _note_saved(self, holder: Holder, key: SnapshotKey, snapshot: Snapshot) -> list[Offset]:
-        fed = [Offset(*each) for each in snapshot.facts["fed"]]
-        holder.saved = Saved(key, list(fed), snapshot.nbytes, 0.0)
-        self._replayed_rows += sum(s.fed.rows - own.rows for s, own in zip(holder.sources, fed, strict=True) if s.log)
-        return fed
+        for source, fed in zip(group[0].sources, fed_when_saved(snapshot), strict=True):
+            self._replayed_rows += source.fed.rows - fed.rows if source.log else 0
 
     def _rebuild(self, task: Task) -> None:
-        """Without a snapshot, windows are filled like those of a new query: from the archives, or not at all."""
-        plan, lag, goals = task.query.plan, task.lag, task.fed
-        task.query.close()
-        task.query, task.lag, task.saved = self._graph.new_query(plan, task.query.position), None, None
-        if lag and lag.history and task.query.position.last_good_tick is None:
-            goals = [each if task.reads_archive(i) else goals[i] for i, each in enumerate(lag.history)]
-        is_whole = not replay.begin(task, resumes=True, goals=goals) and all(each.archived for each in plan.streams)
+        """Without a snapshot, windows are filled from the archives, or not at all."""
+        is_whole = task.rebuild()
         if task not in self._unusable:
             self._report_partial_ticks(task, _CRASHED)
             return
@@ -216,9 +164,7 @@ class Recovery:
         if not plan.keeps_rows:
             return
         if position.start is None:
-            if any(
-                stream_node.fed.rows > seen for stream_node, seen in zip(task.stream_nodes, position.seen, strict=True)
-            ):
+            if task.has_rows_before_start:
                 self._report(task.name, None, f"{cause}, so its first windows lack the rows from before")
             return
         window = plan.inputs[0].window.plain

@@ -1,1 +1,1 @@
-"""The shared plan as a whole: its order, the tasks that work together, and how a new query catches up."""
+"""The shared plan as a whole: the order in which its nodes and tasks run, and the tasks that work together."""

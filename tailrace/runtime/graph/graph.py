@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from functools import partial
 from graphlib import TopologicalSorter
 
 import pyarrow as pa
@@ -17,13 +18,16 @@ from tailrace.model.definitions import ActiveTable, Definition, Relation, Stream
 from tailrace.model.errors import Notice, SqlError, SqlState
 from tailrace.plan.events import EventPattern
 from tailrace.plan.plans import QueryPlan, Strategy
-from tailrace.runtime.graph import history, replay, swap
 from tailrace.runtime.graph.groups import TaskGroups
 from tailrace.runtime.nodes.sinks import TableSink
 from tailrace.runtime.nodes.sources import Services, Sink, Source
 from tailrace.runtime.nodes.stream import StreamNode
-from tailrace.runtime.nodes.task import Task
 from tailrace.runtime.storage.database import Progress
+from tailrace.runtime.tasks import history
+from tailrace.runtime.tasks.notices import lost_past, partial_windows
+from tailrace.runtime.tasks.own_task import OwnTask
+from tailrace.runtime.tasks.shared_task import SharedTask
+from tailrace.runtime.tasks.task import Task, Wiring
 
 Node = Source | Task
 Order = list[tuple[Node, list[Node]]]
@@ -63,7 +67,7 @@ class Graph:
         return [task for task in self._lagging if not task.consumer.paused] if self.order else []
 
     def reorder(self) -> None:
-        """Call this after changing a task from outside."""
+        """Call this when tasks have begun or ceased to lag, or a stream was made as new."""
         self._order = None
 
     def all_tasks(self) -> Iterator[Task]:
@@ -89,7 +93,7 @@ class Graph:
         """Bring up to date these nodes, which `downstream` returned."""
         fed = set()
         for node in nodes:
-            if isinstance(node, Task) and node.shares_join and (join := self.groups.join_of[node]) not in fed:
+            if isinstance(node, OwnTask) and node.shares_join and (join := self.groups.join_of[node]) not in fed:
                 fed.add(join)
                 join.take_news()
             node.run()
@@ -108,7 +112,7 @@ class Graph:
         self._lagging.remove(task := self.lagging[0])
         self._lagging.append(task)
         with task.guarded():
-            replay.step(task)
+            task.catch_up()
         if task.lag is None:
             self._order = None
         return task
@@ -145,15 +149,13 @@ class Graph:
         """
         old, notices = self.tasks.pop(sink, None), list[Notice]()
         task = self.attach(name, plan, sink)
-        has_windows = old is not None and swap.carry_over(old, task)
+        has_windows = old is not None and task.take_over(old)
         for each in task.with_helpers():
-            if not (has_windows and each is task):
-                notices += history.partial_windows(each)
+            resumes, is_full = (old is not None, has_windows) if each is task else (False, False)
+            if not is_full:
+                notices += partial_windows(each)
             with each.guarded():
-                if has_windows and each is task and isinstance(task.query, MergedQuery):
-                    replay.finish_history(task, resumes=True, has_windows=True)
-                else:
-                    notices += map(history.lost_past, replay.begin(each, resumes=bool(old) and each is task))
+                notices += map(lost_past, each.start(resumes, is_full))
         if old:
             self._detach(old)
         return list(task.with_helpers()), notices
@@ -164,15 +166,6 @@ class Graph:
         if isinstance(sink, Source):
             sink.failure = None
         return self.tasks[sink]
-
-    def new_query(self, plan: QueryPlan, position: Position) -> Query:
-        database = self._connect(plan)
-        if plan.strategy is Strategy.SHARED:
-            return SharedQuery(plan, position, database)
-        if not plan.pattern:
-            return MergedQuery(plan, position, database, self._services.new_overflow, self.inspect)
-        kind = EventQuery if isinstance(plan.pattern, EventPattern) else RecognizeQuery
-        return kind(plan, position, database, self._services.new_overflow)
 
     def redefine(self, relation: Relation, plan: QueryPlan | None) -> Source:
         source = self.sources[relation.oid]
@@ -212,6 +205,13 @@ class Graph:
     def _connect(self, plan: QueryPlan) -> Connection:
         return (self._with_tables if plan.tables else self._services.private).another(plan.zone)
 
+    def _new_own_query(self, plan: QueryPlan, position: Position) -> Query:
+        database = self._connect(plan)
+        if not plan.pattern:
+            return MergedQuery(plan, position, database, self._services.new_overflow, self.inspect)
+        kind = EventQuery if isinstance(plan.pattern, EventPattern) else RecognizeQuery
+        return kind(plan, position, database, self._services.new_overflow)
+
     def _new_stream_node(
         self, stream: Stream, plan: QueryPlan | None, node: str | None, past: Mapping[str, Progress]
     ) -> StreamNode:
@@ -241,20 +241,21 @@ class Graph:
         for source in sources:
             if isinstance(source, TableSink):
                 source.followers += 1
-        task = Task(name, self.new_query(plan, position), sink, consumer, sources, self._services, helpers)
+        wiring = Wiring(name, sink, consumer, sources, helpers, self._services)
+        task: Task
+        if plan.strategy is Strategy.SHARED:
+            task = SharedTask(wiring, lambda at: SharedQuery(plan, at, self._connect(plan)), position)
+        else:
+            task = OwnTask(wiring, partial(self._new_own_query, plan), position)
         for (stream, _), helper in zip(plan.inner, helpers, strict=True):
             if plan.is_filled_through(stream) and not goes_back:
-                helper.fills = task
-                if not saved:
-                    history.fill_through(task, helper)
+                task.fill_from(helper, is_new=not saved)
         self.groups.add(task)
         return task
 
     def _detach(self, whole: Task) -> None:
         self._order = None
         for task in whole.with_helpers():
-            if not task.shares_join:
-                task.query.close()
             task.release_state()
             self.groups.remove(task)
             for source in task.sources:

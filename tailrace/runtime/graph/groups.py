@@ -4,13 +4,15 @@ from collections.abc import Callable
 
 from tailrace.duck.connection import Connection
 from tailrace.engine.shared.cohort import Cohort
-from tailrace.plan.plans import QueryPlan, Strategy
+from tailrace.plan.plans import QueryPlan
 from tailrace.runtime.graph.query_batch import QueryBatch
 from tailrace.runtime.graph.shared_join import SharedJoin, gathered
 from tailrace.runtime.nodes.outbox import Outbox
 from tailrace.runtime.nodes.sources import Source
 from tailrace.runtime.nodes.stream import StreamNode
-from tailrace.runtime.nodes.task import Task
+from tailrace.runtime.tasks.own_task import OwnTask
+from tailrace.runtime.tasks.shared_task import SharedTask
+from tailrace.runtime.tasks.task import Task
 
 
 class TaskGroups:
@@ -24,23 +26,25 @@ class TaskGroups:
         self.join_of: dict[Task, SharedJoin] = {}
 
     def add(self, task: Task) -> None:
-        if (plan := task.query.plan).strategy is Strategy.SHARED:
+        plan = task.query.plan
+        if isinstance(task, SharedTask):
             if plan.shape not in (query_batches := self.query_batches.setdefault(task.sources[0], {})):
                 query_batches[plan.shape] = QueryBatch(Cohort(plan, self._connect(plan)))
             query_batches[plan.shape].tasks[task] = None
-        elif plan.shares_windows:
+        elif plan.shares_windows and isinstance(task, OwnTask):
             self.join_of[task] = join = SharedJoin(task)
             self.joins.setdefault((*task.sources, plan.join_key), []).append(join)
 
     def remove(self, task: Task) -> None:
-        if (plan := task.query.plan).strategy is Strategy.SHARED:
+        plan = task.query.plan
+        if isinstance(task, SharedTask):
             query_batches = self.query_batches[task.sources[0]]
             del query_batches[plan.shape].tasks[task]
             if not query_batches[plan.shape].tasks:
                 del query_batches[plan.shape]
             if not query_batches:
                 del self.query_batches[task.sources[0]]
-        elif join := self.join_of.pop(task, None):
+        elif isinstance(task, OwnTask) and (join := self.join_of.pop(task, None)):
             join.remove(task)
             joins = self.joins[key := (*task.sources, plan.join_key)]
             if not join.tasks:

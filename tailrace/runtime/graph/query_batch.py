@@ -3,22 +3,20 @@
 from tailrace.engine.shared.cohort import Cohort
 from tailrace.engine.shared.shared_query import SharedQuery
 from tailrace.engine.streams.clock import Release
-from tailrace.runtime.nodes.task import Task
+from tailrace.runtime.tasks.shared_task import SharedTask
 
 
 class QueryBatch:
     def __init__(self, cohort: Cohort) -> None:
         self.cohort = cohort
-        self.tasks: dict[Task, None] = {}
+        self.tasks: dict[SharedTask, None] = {}
 
     def take(self, release: Release) -> None:
         """Deliver the ticks that are due. Each task's own `run` then moves its sink's clock."""
-        live = {r.query: r for r in self.tasks if isinstance(r.query, SharedQuery) and not (r.stopped or r.lag)}
+        live = {task.query: task for task in self.tasks if not (task.stopped or task.lag)}
         for task in [task for query, task in live.items() if not query.has_begun]:
             with task.guarded():
-                # A derived stream's first clock is its query's starting point.
                 task.begin([release])
-                task.lead()
         if not (begun := [query for query in live if query.has_begun]):
             return
         try:

@@ -12,11 +12,11 @@ from tailrace.engine.relational.merged_windows import MergedWindows
 from tailrace.model.definitions import CQSEQ
 from tailrace.model.times import FOREVER
 from tailrace.plan.windows import Range
-from tailrace.runtime.nodes.task import Task
+from tailrace.runtime.tasks.own_task import OwnTask
 
 
 class SharedJoin:
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: OwnTask) -> None:
         self.tasks = [task]
 
     @property
@@ -34,7 +34,6 @@ class SharedJoin:
                     self.windows.push(index, release)
             for task in [each for each in tasks if not each.query.has_begun]:
                 task.begin(news)
-                task.lead()
             if not tasks[0].query.has_begun:
                 return
             # They all stand at the same point, but the first may stop.
@@ -49,7 +48,7 @@ class SharedJoin:
             for task in tasks:
                 task.stop_for(error)
 
-    def remove(self, task: Task) -> None:
+    def remove(self, task: OwnTask) -> None:
         self.tasks.remove(task)
         if self.tasks:
             self._fit_windows()
@@ -86,20 +85,18 @@ class SharedJoin:
         """It must stand at the same point, and have no floor below ours."""
         for join in (self, other):
             floors = join.floors()
-            for share in (_query(task).share for task in join.tasks):
-                share.floors = [max(pair) for pair in zip(floors, share.floors or floors, strict=True)]
+            for task in join.tasks:
+                _query(task).raise_floors(floors)
         other.windows.close()
-        for task in other.tasks:
-            _query(task).windows = self.windows
         self.tasks += other.tasks
         self._fit_windows()
 
-    def _running(self) -> list[Task]:
+    def _running(self) -> list[OwnTask]:
         return [each for each in self.tasks if not each.stopped]
 
     def _fit_windows(self) -> None:
         for task in self.tasks:
-            task.shares_join = len(self.tasks) > 1
+            task.use_windows(self.windows, is_shared=len(self.tasks) > 1)
         for index, operator in enumerate(self.windows.inputs):
             windows = [task.query.plan.inputs[index].window for task in self.tasks]
             operator.window.resize(
@@ -125,6 +122,6 @@ def gathered(joins: list[SharedJoin]) -> Iterator[SharedJoin]:
                 yield join
 
 
-def _query(task: Task) -> MergedQuery:
+def _query(task: OwnTask) -> MergedQuery:
     assert isinstance(task.query, MergedQuery)
     return task.query

@@ -5,7 +5,7 @@ import time
 from tailrace.engine.shared.panes import Panes
 from tailrace.runtime.graph.graph import Graph
 from tailrace.runtime.nodes.stream import StreamNode
-from tailrace.runtime.nodes.task import Task
+from tailrace.runtime.tasks.task import Task
 
 
 def wall_clock() -> int:

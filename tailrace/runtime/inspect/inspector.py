@@ -17,9 +17,9 @@ from tailrace.runtime.inspect.operator_list import operators_of
 from tailrace.runtime.inspect.waiting import counted_rows, waiting_for
 from tailrace.runtime.nodes.sinks import ChannelSink
 from tailrace.runtime.nodes.stream import StreamNode
-from tailrace.runtime.nodes.task import Task
 from tailrace.runtime.overload.gate import Gate
 from tailrace.runtime.storage.journal import Journal, system_rows
+from tailrace.runtime.tasks.task import Task
 
 Row = tuple[object, ...]
 

@@ -17,7 +17,8 @@ from tailrace.plan.predicates import Predicate, Term, readable
 from tailrace.runtime.graph.groups import TaskGroups
 from tailrace.runtime.nodes.shared_state import SharedWindowState
 from tailrace.runtime.nodes.stream import StreamNode
-from tailrace.runtime.nodes.task import Task
+from tailrace.runtime.tasks.shared_task import SharedTask
+from tailrace.runtime.tasks.task import Task
 from tailrace.state import stateful
 
 _LONGEST_DESCRIPTION = 500
@@ -46,8 +47,8 @@ def operators_of(task: Task, groups: TaskGroups) -> Iterator[Operator]:
         yield from _of_merged(task.query)
     elif isinstance(task.query, PatternQuery):
         yield Operator(task.query, None, partial(_pattern, task.query))
-    else:
-        query_batch, shared_state = groups.query_batches[task.sources[0]][plan.shape], task.shared_state
+    elif isinstance(task, SharedTask):
+        query_batch, shared_state = groups.query_batches[task.sources[0]][plan.shape], task.state_holder
         cohort = query_batch.cohort
         yield Operator(cohort, None, partial(_evaluation, cohort))
         if shared_state and isinstance(shared_state.state, Panes):

@@ -5,7 +5,7 @@ from tailrace.model.times import format_instant
 from tailrace.runtime.nodes.sinks import TableSink
 from tailrace.runtime.nodes.sources import Source
 from tailrace.runtime.nodes.stream import StreamNode
-from tailrace.runtime.nodes.task import Task
+from tailrace.runtime.tasks.task import Task
 
 
 def waiting_for(task: Task) -> str:

@@ -1,1 +1,1 @@
-"""What the shared plan is made of: streams and active tables, the tasks that run queries between them, and sinks."""
+"""What tasks read and fill: streams, active tables, and the channels to readers. Nothing here knows of tasks."""

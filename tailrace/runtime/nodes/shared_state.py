@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from itertools import count
+from typing import Any
 
 from tailrace.duck.connection import Connection
 from tailrace.engine.shared.panes import Panes
@@ -10,8 +11,9 @@ from tailrace.engine.shared.window_state import Buffer, WindowState
 from tailrace.engine.streams.clock import Release
 from tailrace.model.times import FOREVER
 from tailrace.plan.plans import LaneKey, PaneSpec, StateSpec
-from tailrace.runtime.nodes.sources import Offset, Saved, Source
-from tailrace.runtime.storage.snapshots import Snapshot, UnusableSnapshotError
+from tailrace.runtime.nodes.holder import StateHolder
+from tailrace.runtime.nodes.sources import Offset, Source
+from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey, UnusableSnapshotError
 
 
 @dataclass
@@ -23,13 +25,12 @@ class Lane:
     queries: dict[SharedQuery, str | None] = field(default_factory=dict)
 
 
-class SharedWindowState:
+class SharedWindowState(StateHolder):
     """It has the stream's rows as far as it was `fed`."""
 
     def __init__(self, source: Source, spec: StateSpec, database: Connection, fed: Offset) -> None:
         self.sources = [source]
-        self.fed = [fed]
-        self.saved: Saved | None = None
+        self._fed = fed
         self.spec = spec
         self.lanes: dict[LaneKey, Lane] = {}
         self.state: WindowState = Panes(spec, database) if isinstance(spec, PaneSpec) else Buffer(spec)
@@ -37,9 +38,8 @@ class SharedWindowState:
         self._free_numbers: list[int] = []
 
     @property
-    def layout(self) -> str:
-        kind = "panes" if isinstance(self.spec, PaneSpec) else "rows"
-        return f"{kind}: {[(column.name, column.type.duck) for column in self.spec.columns]}"
+    def fed(self) -> list[Offset]:
+        return [self._fed]
 
     @property
     def queries(self) -> list[SharedQuery]:
@@ -58,7 +58,7 @@ class SharedWindowState:
         query.use(self.state, lane.number)
         self.state.admit_query(query.position.first_row)
         if node:
-            self.saved = None
+            self.forget_snapshot()
 
     def leave(self, query: SharedQuery) -> None:
         lane = self.lanes[query.plan.lane]
@@ -70,7 +70,7 @@ class SharedWindowState:
 
     def add(self, release: Release, fed: Offset) -> None:
         self.state.add(release)
-        self.fed = [fed]
+        self._fed = fed
 
     def trim(self, spare: int = 0) -> None:
         """Drop what no open window holds, but for the `spare` time before."""
@@ -86,9 +86,22 @@ class SharedWindowState:
         for key, theirs in other.lanes.items():
             if theirs.reach < (ours := self.lanes[key]).reach:
                 self.state.adopt(ours.number, other.state, theirs.number)
-                ours.reach, self.saved = theirs.reach, None
+                ours.reach = theirs.reach
+                self.forget_snapshot()
 
-    def capture(self) -> Snapshot:
+    def restore(self, snapshot_key: SnapshotKey, snapshot: Snapshot) -> list[Offset]:
+        """Return how far the snapshot was fed. Its queries must have joined."""
+        numbers, saved = {}, snapshot.facts["lanes"]
+        for key, lane in self.lanes.items():
+            found = [saved.get(node, []) for node in lane.queries.values()]
+            if any(each[2:] != list(key.grid) for each in found):
+                raise UnusableSnapshotError("was made for another plan of its query")
+            numbers[lane.number], lane.reach = found[0][:2]
+        self.state.restore(snapshot.tables, numbers)
+        [self._fed] = self._note_restored(snapshot_key, snapshot)
+        return self.fed
+
+    def _capture(self, facts: dict[str, Any]) -> Snapshot:
         """A cursor does not outlive the process, so a lane that only cursors read is left out."""
         lanes = {
             node: [lane.number, lane.reach, *key.grid]
@@ -97,15 +110,9 @@ class SharedWindowState:
             if node
         }
         tables = self.state.save({number for number, *_ in lanes.values()})
-        return Snapshot(self.layout, tables, {"fed": self.fed, "lanes": lanes})
+        return Snapshot(layout_of(self.spec), tables, facts | {"lanes": lanes})
 
-    def restore(self, snapshot: Snapshot) -> None:
-        """Its queries must have joined."""
-        numbers, saved = {}, snapshot.facts["lanes"]
-        for key, lane in self.lanes.items():
-            found = [saved.get(node, []) for node in lane.queries.values()]
-            if any(each[2:] != list(key.grid) for each in found):
-                raise UnusableSnapshotError("was made for another plan of its query")
-            numbers[lane.number], lane.reach = found[0][:2]
-        self.state.restore(snapshot.tables, numbers)
-        self.fed = [Offset(*each) for each in snapshot.facts["fed"]]
+
+def layout_of(spec: StateSpec) -> str:
+    kind = "panes" if isinstance(spec, PaneSpec) else "rows"
+    return f"{kind}: {[(column.name, column.type.duck) for column in spec.columns]}"

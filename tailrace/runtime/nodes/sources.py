@@ -15,7 +15,6 @@ from tailrace.model.errors import SqlError, SqlState
 from tailrace.runtime.nodes.outbox import Outbox
 from tailrace.runtime.storage.database import Progress, Storage
 from tailrace.runtime.storage.journal import Journal
-from tailrace.runtime.storage.snapshots import SnapshotKey
 from tailrace.runtime.storage.writer import Writer
 
 
@@ -39,16 +38,6 @@ class Offset(NamedTuple):
 
     rows: int
     clock: int | None
-
-
-@dataclass(frozen=True)
-class Saved:
-    """The latest snapshot of some state: how far each of its sources had fed it, and when it was taken."""
-
-    key: SnapshotKey
-    fed: list[Offset]
-    nbytes: int
-    taken: float
 
 
 class Sink:

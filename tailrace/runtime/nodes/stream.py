@@ -1,36 +1,24 @@
-"""One stream in the shared plan: its clock, its archive, and the window state that its queries share."""
+"""One stream in the shared plan: its clock, and what each release of rows is passed on to."""
 
-import json
-from dataclasses import dataclass
-
-import numpy as np
 import pyarrow as pa
 
 from tailrace.engine.streams.clock import ClockState, Release, StreamClock, places_of
-from tailrace.engine.streams.producers import Producers
 from tailrace.engine.ticks.query import Emitted
 from tailrace.ipc.messages import Rows
 from tailrace.model.connectors import Position
-from tailrace.model.definitions import CQSEQ, WEIGHT, Overload, Stream, arrow_schema
-from tailrace.model.feeds import REPORTED_REFUSALS, Refusal, Tally
+from tailrace.model.definitions import CQSEQ, Stream, arrow_schema
+from tailrace.model.feeds import Refusal, Tally
 from tailrace.model.times import FOREVER, Int64s
 from tailrace.plan.plans import StateSpec
 from tailrace.runtime.nodes import intake
+from tailrace.runtime.nodes.admission import Admission, Counters
 from tailrace.runtime.nodes.backlog import Backlog
 from tailrace.runtime.nodes.shared_state import SharedWindowState
 from tailrace.runtime.nodes.sources import Offset, Services, Source
-from tailrace.runtime.storage.database import PRODUCERS, Progress, compare_time, log_name, one_of
+from tailrace.runtime.nodes.stream_log import StreamLog
+from tailrace.runtime.storage.database import Progress
 from tailrace.runtime.storage.snapshots import Snapshot
 from tailrace.synopses.shed_log import ShedLog
-
-
-@dataclass
-class Counters:
-    rejected: int = 0
-    late: int = 0
-    duplicate: int = 0
-    shed: int = 0
-    waiting: int = 0
 
 
 class StreamNode(Source):
@@ -47,13 +35,13 @@ class StreamNode(Source):
         self.shared_states: dict[StateSpec, SharedWindowState] = {}
         self.backlogs: dict[int, Backlog] = {}
         """Of its sinks, by oid."""
-        self.lasts = False
         self.is_replayed = False
         """A standing query's recovery reads its released rows."""
         self.taken: tuple[int, int] = tuple(progress.get("taken", (0, 0)))
         """If it has a queue, the place up to which it has taken that."""
         self.shed_logs: dict[int, ShedLog] = {}
         """By each grain that a query asks for."""
+        self._log: StreamLog | None
         self._idle_offset: int | None = None
         self._start_from(progress, led)
 
@@ -63,9 +51,15 @@ class StreamNode(Source):
 
     @property
     def log(self) -> str | None:
-        if self.stream.archived:
-            return self.stream.stored_name
-        return log_name(self.node) if self.lasts and self.node else None
+        return self._log.table if self._log else None
+
+    @property
+    def lasts(self) -> bool:
+        return self._log is not None
+
+    @property
+    def counters(self) -> Counters:
+        return self._admission.counters
 
     @property
     def live_reach(self) -> int:
@@ -88,8 +82,7 @@ class StreamNode(Source):
 
     def start_afresh(self) -> None:
         super().start_afresh()
-        if self.node and self.producers.delivered:
-            self._services.writer.delete(PRODUCERS, one_of("node", [self.node]))
+        self._admission.erase_producers()
         self.shed_logs = {grain: ShedLog(grain) for grain in self.shed_logs}
         for backlog in self.backlogs.values():
             backlog.start_afresh()
@@ -108,12 +101,10 @@ class StreamNode(Source):
     def set_lasting(self, lasts: bool) -> None:
         """Start or give up the log of a derived stream that has no archive."""
         assert self.node
-        self.lasts, writer = lasts, self._services.writer
-        if lasts:
-            writer.create(log_name(self.node), arrow_schema([*self.stream.columns, CQSEQ]).empty_table())
-            self._store_waiting(log_name(self.node), self.clock.waiting_rows())
-        else:
-            writer.drop(log_name(self.node))
+        if self._log:
+            self._log.drop()
+        waiting = self.clock.waiting_rows()
+        self._log = StreamLog.create(self.stream, self.node, waiting, self._services.writer) if lasts else None
 
     def heard_input(self, now: int) -> None:
         clock, idle = self.clock.state.clock, self.stream.idle
@@ -121,16 +112,7 @@ class StreamNode(Source):
 
     def take(self, batch: Rows, now: int) -> tuple[Tally, list[Refusal]]:
         """Take in a sender's rows. They have no effect until `run`."""
-        duplicates = 0
-        if delivery := batch.delivery:
-            is_new = self.producers.unseen(delivery)
-            if duplicates := int(np.count_nonzero(~is_new)):
-                batch = intake.only_new(batch, delivery, is_new)
-        tally, refusals = self._accept(batch.rows, batch.lines, now)
-        if delivery and duplicates < delivery.count:
-            self.producers.note(delivery)
-        self._count(earlier := Tally(rejected=batch.malformed, duplicate=duplicates), batch.refusals)
-        return tally + earlier, sorted(batch.refusals + refusals, key=lambda each: each.line or 0)[:REPORTED_REFUSALS]
+        return self._admission.take(self.stream, batch, now)
 
     def keep_only(self, rows: pa.Table, shed_times: Int64s) -> None:
         """Shed all but these of the rows that it has taken since it last ran."""
@@ -140,7 +122,7 @@ class StreamNode(Source):
             log.add(shed_times)
 
     def emit(self, emitted: Emitted) -> None:
-        self._accept(emitted.rows, None, self._services.wall_clock())
+        self._admission.accept(self.stream, emitted.rows, None, self._services.wall_clock())
 
     def advance(self, clock: int) -> None:
         self.clock.heartbeat(clock)
@@ -148,12 +130,12 @@ class StreamNode(Source):
     def run(self) -> None:
         """Release the rows that the clock has reached, into `latest`, the log and the shared state."""
         self.latest = release = self.clock.release()
-        if self.producers.changed and self.stream.archived:
-            self._store_producers()
-        self.producers.changed.clear()
+        if (producers := self._admission.producers).changed and self.stream.archived:
+            self._admission.store_producers()
+        producers.changed.clear()
         if release is not None:
-            if table := self.log:
-                self._store(table, release)
+            if self._log:
+                self._log.append(self.stream, release, with_released=self.stream.archived or self.is_replayed)
             for shared in self.shared_states.values():
                 shared.add(release, self.fed)
             for backlog in self.backlogs.values():
@@ -174,81 +156,25 @@ class StreamNode(Source):
             clock = max(int(places[-1]), -FOREVER if after.clock is None else after.clock)
         return Release(rows, places, clock, self.clock.state.origin, replayed=True)
 
-    def new_shared_state(self, spec: StateSpec, fed: Offset) -> SharedWindowState:
-        return SharedWindowState(self, spec, self._services.private, fed)
-
     def capture(self) -> Snapshot:
         """Return what only a clean stop saves of a stream that has no log."""
         tables = {"waiting": self.clock.waiting_rows(), **{str(g): log.save() for g, log in self.shed_logs.items()}}
-        return Snapshot(self.layout, tables, {"producers": self.producers.delivered})
+        return Snapshot(self.layout, tables, {"producers": self._admission.producers.delivered})
 
     def restore(self, snapshot: Snapshot) -> None:
         self.clock.restore_waiting(snapshot.tables["waiting"])
         self.shed_logs = {int(name): ShedLog(int(name), t) for name, t in snapshot.tables.items() if name.isdecimal()}
-        self.producers = Producers({name: _ranges(each) for name, each in snapshot.facts["producers"].items()})
+        self._admission.restore_producers(snapshot.facts["producers"])
 
     def restore_from_log(self, table: str) -> None:
-        storage = self._services.storage
         if self.counters.waiting:
-            self.clock.restore_waiting(storage.waiting(table, self.stream))
-        rows = storage.producers(self.node or "").to_pylist()
-        self.producers = Producers({row["producer"]: _ranges(json.loads(row["delivered"])) for row in rows})
+            self.clock.restore_waiting(self._services.storage.waiting(table, self.stream))
+        self._admission.load_producers()
 
     def _start_from(self, progress: Progress, led: bool) -> None:
         self.clock = StreamClock(self.stream.as_queried, ClockState(**progress.get("clock", {})), follows_rows=not led)
-        self.counters = Counters(**progress.get("counters", {}))
-        self.producers = Producers()
         self.positions: dict[str, Position | None] = progress.get("positions", {})
         """Of its sources, by oid."""
-        self.lasts = self.stream.archived or progress.get("lasts", False)
+        self._admission = Admission(self.node, self.clock, Counters(**progress.get("counters", {})), self._services)
+        self._log = StreamLog.of(self.stream, self.node, progress.get("lasts", False), self._services.writer)
         self.heard_input(self._services.wall_clock())
-
-    def _accept(self, rows: pa.Table, lines: Int64s | int | None, now: int) -> tuple[Tally, list[Refusal]]:
-        services, state, offered = self._services, self.clock.state, rows.num_rows
-        if self.stream.system_time:
-            now = max(time for time in (now, state.clock, state.newest) if time is not None)
-        rows = intake.complete(rows, self.stream, now, services.private)
-        rows, lines, refusals = intake.generate(rows, self.stream, lines, services.private)
-        if self.stream.overload is Overload.SUMMARIZE:
-            rows = rows.append_column(WEIGHT.name, pa.array(np.ones(rows.num_rows, np.int32)))
-        verdict = self.clock.accept(rows, now)
-        if (table := self.stream.late_into) and len(verdict.late) + len(verdict.future):
-            kept = rows.select(table.column_names).take(np.sort(np.concatenate((verdict.late, verdict.future))))
-            services.writer.append(table.stored_name, kept)
-        tally = intake.tally(rows, self.stream, verdict) + Tally(rejected=offered - rows.num_rows)
-        refusals += intake.refusals(rows, self.stream, verdict, lines)
-        self._count(tally, refusals)
-        return tally, refusals
-
-    def _count(self, tally: Tally, refusals: list[Refusal]) -> None:
-        self.counters.rejected += tally.rejected
-        self.counters.late += tally.late
-        self.counters.duplicate += tally.duplicate
-        self._services.journal.refused(str(self.stream.name), refusals)
-
-    def _store(self, table: str, release: Release) -> None:
-        """A row is stored when accepted. If it had to wait, it is stored anew with its cqseq when released."""
-        writer = self._services.writer
-        if release.had_waited:
-            writer.delete(table, f"cqseq IS NULL AND {compare_time(self.stream, '<=', release.clock)}")
-        if self.stream.archived or self.is_replayed:
-            writer.append(table, release.rows)
-        if release.left_waiting is not None:
-            self._store_waiting(table, release.left_waiting)
-
-    def _store_waiting(self, table: str, rows: pa.Table) -> None:
-        self._services.writer.append(table, rows.append_column(CQSEQ.name, pa.nulls(len(rows), pa.int64())))
-
-    def _store_producers(self) -> None:
-        names, delivered, writer = self.producers.changed, self.producers.delivered, self._services.writer
-        writer.delete(PRODUCERS, f"{one_of('node', [self.node or ''])} AND {one_of('producer', names)}")
-        rows = [
-            {"node": self.node, "producer": name, "delivered": json.dumps(delivered[name])}
-            for name in names
-            if name in delivered
-        ]
-        writer.append(PRODUCERS, pa.Table.from_pylist(rows))
-
-
-def _ranges(pairs: list[list[int]]) -> list[tuple[int, int]]:
-    return [(first, after) for first, after in pairs]

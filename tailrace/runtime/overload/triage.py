@@ -25,11 +25,11 @@ from tailrace.runtime.feeder import Feeder
 from tailrace.runtime.graph.graph import Graph, Order
 from tailrace.runtime.nodes.sources import Services
 from tailrace.runtime.nodes.stream import StreamNode
-from tailrace.runtime.nodes.task import Task
 from tailrace.runtime.overload.gate import Gate
 from tailrace.runtime.overload.queue import InputQueue, Piece, Place
 from tailrace.runtime.overload.shedder import shed
 from tailrace.runtime.storage.space import check_room
+from tailrace.runtime.tasks.task import Task
 from tailrace.synopses.shed_log import ShedLog
 
 log = logging.getLogger(__name__)

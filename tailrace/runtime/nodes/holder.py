@@ -1,0 +1,57 @@
+"""State that has snapshots: a task's own windows, or those that a stream's queries share."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from tailrace.runtime.nodes.sources import Offset, Source
+from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey
+
+
+@dataclass(frozen=True)
+class Saved:
+    """The latest snapshot of some state: how far each of its sources had fed it, and when it was taken."""
+
+    key: SnapshotKey
+    fed: list[Offset]
+    nbytes: int
+    taken: float
+
+
+class StateHolder:
+    sources: list[Source]
+    _saved: Saved | None = None
+
+    @property
+    def fed(self) -> list[Offset]:
+        raise NotImplementedError
+
+    @property
+    def is_logged_for(self) -> bool:
+        """Must its sources log their rows, so that it can be brought up to date after a crash?"""
+        return True
+
+    @property
+    def saved(self) -> Saved | None:
+        """None if no snapshot and log could bring it back as it is."""
+        return self._saved
+
+    def save(self, key: SnapshotKey) -> Snapshot:
+        snapshot = self._capture({"fed": self.fed})
+        self._saved = Saved(key, self.fed, snapshot.nbytes, time.monotonic())
+        return snapshot
+
+    def forget_snapshot(self) -> None:
+        self._saved = None
+
+    def _capture(self, facts: dict[str, Any]) -> Snapshot:
+        raise NotImplementedError
+
+    def _note_restored(self, key: SnapshotKey, snapshot: Snapshot) -> list[Offset]:
+        """Return how far the snapshot was fed."""
+        self._saved = Saved(key, fed_when_saved(snapshot), snapshot.nbytes, 0.0)
+        return fed_when_saved(snapshot)
+
+
+def fed_when_saved(snapshot: Snapshot) -> list[Offset]:
+    return [Offset(*each) for each in snapshot.facts["fed"]]

@@ -1,0 +1,105 @@
+"""Where a new query starts: its position, and how far back in the archives its windows reach."""
+
+from tailrace.engine.ticks.query import Position, Query
+from tailrace.model.definitions import Stream
+from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.times import DAY, EARLIEST, Span
+from tailrace.plan.plans import QueryPlan
+from tailrace.plan.windows import Range
+from tailrace.runtime.nodes.sinks import TableSink
+from tailrace.runtime.nodes.sources import Offset
+from tailrace.runtime.nodes.stream import StreamNode
+from tailrace.runtime.storage.database import Storage, compare_time
+
+
+def new_position(plan: QueryPlan, stream_nodes: list[StreamNode], from_the_first_row: bool) -> Position:
+    position = Position()
+    for stream, stream_node in zip(plan.streams, stream_nodes, strict=True):
+        state, after = stream_node.clock.state, start_after(plan, stream.oid)
+        if after and after > state.released and stream.oid > 0:
+            # TRUNCATE is starting the query again, and the number is that of a row which is gone.
+            after = 0
+        if from_the_first_row and plan.start_at is None:
+            after = after or 0
+        goes_back = plan.has_history(stream) and (after is not None or plan.start_at is not None)
+        position.seen.append((after or 0) if goes_back else max(state.released, after or 0))
+        position.starts.append(state.origin if goes_back and after is not None else state.clock)
+    position.first_row = 0 if plan.streams[0].archived else position.seen[0] + 1
+    return position
+
+
+def start_after(plan: QueryPlan, oid: int) -> int | None:
+    windows = (each.window for each in plan.inputs if each.relation.oid == oid)
+    return max((window.start_after for window in windows if window.start_after is not None), default=None)
+
+
+def check_rows_are_kept(plan: QueryPlan, stream_node: StreamNode, storage: Storage) -> None:
+    """A reader that resumes must not miss rows without knowing. START AFTER 0 asks for whatever there is."""
+    if not (after := start_after(plan, stream_node.stream.oid)):
+        return
+    if after > stream_node.fed.rows:
+        message = f'stream "{stream_node.stream.name}" has no row {after}: its last cqseq is {stream_node.fed.rows}'
+        hint = "TRUNCATE, a restore or a crash may have taken its numbers back. START AFTER 0 reads all that it has."
+        raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, message, hint=hint)
+    if after + 1 < (first := first_kept_row(stream_node, storage)):
+        message = f'retention has removed rows {after + 1} to {first - 1} of stream "{stream_node.stream.name}"'
+        raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, message, hint=f"START AFTER {first - 1} reads all the rest.")
+
+
+def first_kept_row(stream_node: StreamNode, storage: Storage) -> int:
+    if stream_node.removed_before is None:
+        return 1
+    return storage.first_row(stream_node.stream.stored_name) or stream_node.fed.rows + 1
+
+
+def first_row_since(stream_node: StreamNode, time: int, storage: Storage) -> int | None:
+    return storage.first_row(stream_node.stream.stored_name, compare_time(stream_node.stream, ">=", time))
+
+
+def needed_since(query: Query, stream: Stream, resumes: bool, storage: Storage) -> int | None:
+    """Return how far back a query's own windows on a stream can reach, or None if they need no earlier row."""
+    plan, position = query.plan, query.position
+    known = [start for start in (*position.starts, plan.start_at) if start is not None]
+    # A stream that has no clock yet may still put the starting point anywhere.
+    start = (EARLIEST if None in position.starts else min(known)) if position.start is None else position.clock
+    if plan.pattern:
+        return EARLIEST if plan.pattern.reach is None else start - plan.pattern.reach - 1
+    times = []
+    for each in plan.inputs:
+        window = each.window
+        if each.relation.oid != stream.oid:
+            continue
+        if each.appended or (each.filtered and not window.is_now) or isinstance(window.advance, int):
+            times.append(EARLIEST)
+        elif isinstance(window.extent, Range):
+            reach = window.extent.span.nominal + (window.advance.nominal if isinstance(window.advance, Span) else 0)
+            # An eager window last moved on a row. A month or a day may be longer than is nominal.
+            moved = storage.last_time_before(stream, start) if window.is_eager else None
+            times.append((start if moved is None else moved) - reach - 1 - (reach // 8 + DAY) * (reach >= DAY))
+        elif not window.is_now:
+            times.append(EARLIEST)
+        elif resumes or plan.start_at is not None:
+            times.append(start - 1)
+    return min(times, default=None)
+
+
+def first_offset(
+    query: Query, index: int, stream_node: StreamNode, since: int | None, goal: Offset, storage: Storage
+) -> Offset:
+    """Return the point in an archive from which to read: before the rows that fill windows, and those that tick."""
+    rows = goal.rows if query.plan.start_at is not None else min(goal.rows, query.position.seen[index])
+    if since is not None and (first := first_row_since(stream_node, since, storage)):
+        rows = min(rows, first - 1)
+    return Offset(max(rows, first_kept_row(stream_node, storage) - 1), None)
+
+
+def is_removed(stream_node: StreamNode, since: int | None, storage: Storage) -> bool:
+    """Has retention taken any row from this time on?"""
+    cut = stream_node.removed_before
+    return since is not None and cut is not None and since < cut and first_kept_row(stream_node, storage) > 1
+
+
+def is_ahead(table: TableSink, position: Position) -> bool:
+    """Has a REPLACE table had ticks that sort after some which the query is yet to have?"""
+    clocks = position.starts if position.start is None else [position.clock]
+    return table.table.replace and table.clock is not None and any(c is None or c < table.clock for c in clocks)

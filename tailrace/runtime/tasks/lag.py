@@ -1,0 +1,72 @@
+"""Feeding a query from its sources' logs, a slice at a time, until it is live.
+
+    archive   ----|--------------------|-----------------|------>
+                  first needed row     history           the stream now
+                  ticks are silent,    the query's own   the lag ends, and the query
+                  unless after START   output begins     takes its sources' news
+
+Other work runs between two slices. The last slice and the change to live news are one step of the scheduler's thread,
+so no row is missed or taken twice.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tailrace.engine.streams.clock import Release
+from tailrace.engine.ticks.query import Query
+from tailrace.model.times import FOREVER
+from tailrace.runtime.nodes.sinks import TableSink
+from tailrace.runtime.nodes.sources import Offset, Source
+from tailrace.runtime.storage.database import Progress
+
+# Slices grow and shrink to take about this long, which is how long they delay other queries.
+_SLICE_SECONDS = 0.1
+_FEWEST_ROWS, _FIRST_ROWS, _MOST_ROWS = 1024, 65_536, 1 << 20
+
+
+@dataclass
+class Lag:
+    """A query that is behind its archived streams. It has been `fed` this far, and reads on in slices.
+
+    Up to `history`, it is still being filled. One that `resumes` goes on with an earlier query's output.
+    """
+
+    fed: list[Offset]
+    history: list[Offset] | None
+    resumes: bool
+    slice_rows: int = _FIRST_ROWS
+
+    @classmethod
+    def from_progress(cls, saved: Progress) -> "Lag":
+        fed, history = ([Offset(*each) for each in saved[name] or ()] for name in ("fed", "history"))
+        return cls(fed, history or None, saved["resumes"])
+
+    def progress(self) -> Progress:
+        return {"fed": list(self.fed), "history": self.history, "resumes": self.resumes}
+
+    def note_slice(self, seconds: float) -> None:
+        scale = min(_SLICE_SECONDS / max(seconds, 1e-6), 2)
+        self.slice_rows = min(max(int(self.slice_rows * scale), _FEWEST_ROWS), _MOST_ROWS)
+
+
+def read_slice(
+    sources: Sequence[Source], queries: Sequence[Query], fed: list[Offset], goals: list[Offset], most: int = _MOST_ROWS
+) -> list[Release | None]:
+    """Read on towards the goals, and move `fed`. Streams that are ahead of the others wait, so that few rows do.
+
+    The rows have the columns that any of the queries needs. Those all have these sources.
+    """
+    news: list[Release | None] = [None] * len(fed)
+    clocks = {i: -FOREVER if each.clock is None else each.clock for i, each in enumerate(fed) if each != goals[i]}
+    for index, clock in clocks.items():
+        source, after, goal = sources[index], fed[index], goals[index]
+        is_live = index < len(queries[0].plan.streams)
+        columns = [name for query in queries for name in query.columns_read(index)] if is_live else None
+        has_rows = source.log is not None and (is_live or isinstance(source, TableSink))
+        if not has_rows or goal.rows - after.rows <= most:
+            news[index] = source.again(after, goal.rows if has_rows else after.rows, goal.clock, columns)
+            fed[index] = goal
+        elif clock == min(clocks.values()):
+            news[index] = release = source.again(after, after.rows + most, None, columns)
+            fed[index] = Offset(after.rows + most, release.clock)
+    return news

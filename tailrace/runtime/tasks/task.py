@@ -1,0 +1,387 @@
+"""What every task does: start its query, feed it its sources' past and then their news, and hand on its output."""
+
+import logging
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from tailrace.engine.streams.clock import Release
+from tailrace.engine.ticks.evaluation import Failed
+from tailrace.engine.ticks.query import Emitted, Outputs, Query
+from tailrace.ipc.spool import SpoolFullError
+from tailrace.model.errors import SqlError, SqlState, disk_full, internal
+from tailrace.model.sizes import state_too_large
+from tailrace.model.times import EARLIEST
+from tailrace.runtime.nodes.holder import StateHolder
+from tailrace.runtime.nodes.sinks import TableSink
+from tailrace.runtime.nodes.sources import Offset, Services, Sink, Source
+from tailrace.runtime.nodes.stream import StreamNode
+from tailrace.runtime.storage.database import Progress
+from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey
+from tailrace.runtime.tasks import history
+from tailrace.runtime.tasks.lag import Lag, read_slice
+
+log = logging.getLogger(__name__)
+
+
+class Wiring(NamedTuple):
+    """`helpers` fill a task's inline derived streams. `consumer` is its sink, or for a helper, the whole query's."""
+
+    name: str
+    sink: Sink
+    consumer: Sink
+    sources: list[Source]
+    helpers: list["Task"]
+    services: Services
+
+
+class Task:
+    def __init__(self, wiring: Wiring) -> None:
+        self.name, self.sink, self.consumer, self.sources, self.helpers, self._services = wiring
+        self._lag: Lag | None = None
+        self._fills: Task | None = None
+        """The pattern for which what this helper makes of the archives' past is history."""
+        self._is_stopped = False
+        self._error: SqlError | None = None
+
+    @property
+    def query(self) -> Query:
+        raise NotImplementedError
+
+    @property
+    def lag(self) -> Lag | None:
+        return self._lag
+
+    @property
+    def fills_a_pattern(self) -> bool:
+        return self._fills is not None
+
+    @property
+    def stopped(self) -> bool:
+        return self._is_stopped
+
+    @property
+    def error(self) -> SqlError | None:
+        return self._error
+
+    @property
+    def node(self) -> str | None:
+        return self.sink.node
+
+    @property
+    def stream_nodes(self) -> list[StreamNode]:
+        """Its live streams."""
+        return [each for each in self.sources[: len(self.query.plan.streams)] if isinstance(each, StreamNode)]
+
+    @property
+    def fed(self) -> list[Offset]:
+        return list(self._lag.fed) if self._lag else [source.fed for source in self.sources]
+
+    @property
+    def lasts(self) -> bool:
+        return self.node is not None and any(each.lasts for each in self.stream_nodes)
+
+    @property
+    def has_rows_before_start(self) -> bool:
+        """True if rows of some streams wait in it, because another has no clock yet."""
+        seen = zip(self.stream_nodes, self.query.position.seen, strict=True)
+        return self.query.position.start is None and any(stream.fed.rows > count for stream, count in seen)
+
+    @property
+    def state_holder(self) -> StateHolder | None:
+        """What has its windows, and takes their snapshots."""
+        raise NotImplementedError
+
+    @property
+    def layout(self) -> str | None:
+        """That of its windows' snapshots, if it keeps any rows."""
+        raise NotImplementedError
+
+    def with_helpers(self) -> Iterator["Task"]:
+        """Yield each task after those that feed it."""
+        for helper in self.helpers:
+            yield from helper.with_helpers()
+        yield self
+
+    def state_bytes(self) -> int:
+        """Its helpers' too. State that it shares counts in full."""
+        return sum(each.query.state_bytes() for each in self.with_helpers())
+
+    def progress(self) -> Progress:
+        return {"query": self.query.position.as_json(), "lag": self._lag and self._lag.progress()}
+
+    # Starting.
+
+    def take_over(self, old: "Task") -> bool:
+        """Go on from where a replaced query stands. Return whether it also has that one's windows."""
+        was, position = old.query.position, self.query.position
+        if was.start is None or old.stream_nodes != self.stream_nodes:
+            return False
+        position.last_good_tick = was.last_good_tick
+        return self._take_over(old)
+
+    def fill_from(self, helper: "Task", is_new: bool) -> None:
+        """Have a pattern start with the past of an inline stream, whose query goes back as far as it reaches."""
+        helper._fills, pattern, starts = self, self.query.plan.pattern, helper.query.position.starts
+        if is_new and pattern and len(clocks := [each for each in starts if each is not None]) == len(starts):
+            self.query.position.starts[self._index_of(helper)] = min(clocks)
+            helper._go_back(EARLIEST if pattern.reach is None else max(EARLIEST, min(clocks) - pattern.reach - 1))
+
+    def start(self, resumes: bool, has_windows: bool = False, goals: list[Offset] | None = None) -> list[Source]:
+        """Return the sources that no longer have all of the past that it needs.
+
+        The archives and the tables that it follows must be committed. `goals` is where history ends, if not now.
+        """
+        query, storage = self.query, self._services.storage
+        goals, lacking = goals or [source.fed for source in self.sources], list[Source]()
+        fed, since = [Offset(goal.rows, None) for goal in goals], None
+        for index, source in enumerate(self.sources):
+            if isinstance(source, TableSink):
+                query.push(index, source.as_it_stands())
+                fed[index] = source.fed
+                lacking += [source] * history.is_ahead(source, query.position)
+            elif isinstance(source, StreamNode) and self._reads_archive(index) and goals[index].clock is not None:
+                since = self._needed_since(source, resumes)
+                fed[index] = history.first_offset(query, index, source, since, goals[index], storage)
+                lacking += [source] * history.is_removed(source, since, storage)
+        reads_history = any(self._reads_archive(i) and goal.clock is not None for i, goal in enumerate(goals))
+        if goals == self.fed and (not reads_history or self._can_skip_history(fed, since)):
+            self._go_live()
+            self._take(read_slice(self.sources, [query], fed, goals, 0))
+            self._finish_history(resumes, self.fed)
+        else:
+            removed = self.sources[0].removed_before if self.sources[0] in lacking else None
+            self._fall_behind(fed[0], max(each for each in (EARLIEST, since, removed) if each is not None))
+            self._lag = Lag(fed, goals, resumes)
+        return lacking
+
+    def catch_up(self) -> None:
+        """Read and evaluate one slice of history. There must be no changes since the writer's last mark."""
+        lag, query, began = self._lag, self.query, time.monotonic()
+        assert lag
+        if query.plan.followed:
+            self._services.writer.flush()
+        now, made = [source.fed for source in self.sources], query.position.rows_made
+        goals = [goal if self._reads_archive(i) else now[i] for i, goal in enumerate(lag.history or now)]
+        self._take_slice(read_slice(self.sources, [query], lag.fed, goals, lag.slice_rows), lag)
+        if lag.history and self._fills and query.position.rows_made > made:
+            self._fills._note_as_history(self)
+        if lag.history and lag.fed == goals:
+            self._finish_history(lag.resumes, goals)
+            lag.history = None
+        self._after_slice(lag)
+        if lag.fed == now:
+            self._lag = None
+            self._go_live()
+        lag.note_slice(time.monotonic() - began)
+
+    # Recovering.
+
+    def restore_lag(self, progress: Progress) -> None:
+        self._lag = progress["lag"] and Lag.from_progress(progress["lag"])
+
+    def restore(self, key: SnapshotKey, snapshot: Snapshot, sharers: Sequence["Task"]) -> None:
+        """Load its windows, which are those of all `sharers`, and feed them what has been logged since."""
+        raise NotImplementedError
+
+    def restore_previous(self, relation: pa.Table) -> None:
+        assert self.query.changes
+        self.query.changes.previous = relation
+
+    def rebuild(self) -> bool:
+        """Fill its windows like those of a new query. Return whether the archives had all their rows."""
+        lag, goals = self._lag, self.fed
+        self._lag = None
+        self._renew_query()
+        if lag and lag.history and self.query.position.last_good_tick is None:
+            goals = [each if self._reads_archive(i) else goals[i] for i, each in enumerate(lag.history)]
+        return not self.start(resumes=True, goals=goals) and all(each.archived for each in self.query.plan.streams)
+
+    # Running.
+
+    def run(self) -> None:
+        with self.guarded():
+            if self._is_stopped:
+                return
+            if self._lag:
+                # What no archive keeps must wait in the query until the replay reaches it.
+                for index, source in enumerate(self.sources):
+                    if source.latest is not None and not self._reads_archive(index):
+                        self.query.push(index, replace(source.latest, replayed=True))
+                        self._lag.fed[index] = source.fed
+            elif self._ticks_with_others:
+                self._after_ticks()
+            else:
+                self._take([source.latest for source in self.sources])
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Any fault stops this query, and no other."""
+        try:
+            yield
+        except Exception as error:
+            self.stop_for(error)
+        if self.query.finished and not isinstance(self.sink, Source):
+            self.stop(None)
+
+    def begin(self, news: Sequence[Release | None]) -> None:
+        """Find its starting point, if it has none yet. That is the first clock of a derived stream that it fills."""
+        if not self.query.has_begun and self._find_start(news):
+            self._lead()
+
+    def deliver(self, results: Iterable[Emitted | Failed]) -> None:
+        for result in results:
+            if isinstance(result, Emitted):
+                self.sink.emit(result)
+            else:
+                self._services.journal.failed(self.name, result.tick, result.error, lasting=self.node is not None)
+                self.consumer.warn(result)
+
+    # Stopping.
+
+    def stop_for(self, error: Exception) -> None:
+        if isinstance(error, SqlError):
+            self.stop(error)
+        elif isinstance(error, SpoolFullError):
+            if self.node and isinstance(error.__cause__, OSError):
+                self._services.fail(disk_full(str(error)))
+            hint = "Another of its streams lags. A heartbeat or the option idle moves a quiet stream's clock."
+            message = f"the query stopped: too many rows wait for it ({error})"
+            self.stop(SqlError(SqlState.LIMIT_EXCEEDED, message, hint=hint))
+        else:
+            log.error("query %r stopped", self.name, exc_info=error)
+            self.stop(internal(error))
+
+    def stop(self, error: SqlError | None) -> None:
+        if not self._is_stopped:
+            self._is_stopped, self._error = True, error
+            if error and self.sink is self.consumer:
+                tick = self.query.position.last_good_tick
+                self._services.journal.failed(self.name, tick, error, lasting=self.node is not None)
+            self.sink.end(error)
+
+    def release_state(self) -> None:
+        """Give up its part in state that others share, and free what is not memory."""
+        raise NotImplementedError
+
+    # What differs between the kinds of task.
+
+    @property
+    def _ticks_with_others(self) -> bool:
+        """True if a query batch or a shared join evaluates its ticks."""
+        raise NotImplementedError
+
+    def _renew_query(self) -> None:
+        """Put a query with empty windows in its query's place, at the same position."""
+        raise NotImplementedError
+
+    def _take_over(self, old: "Task") -> bool:
+        raise NotImplementedError
+
+    def _needed_since(self, stream: StreamNode, resumes: bool) -> int | None:
+        """Return how far back its windows on a stream can reach, or None if they need no earlier row."""
+        raise NotImplementedError
+
+    def _tick_again(self, resumes: bool, fed: Offset) -> Outputs:
+        """Evaluate the latest tick that it had, or would have had."""
+        raise NotImplementedError
+
+    def _can_skip_history(self, fed: list[Offset], since: int | None) -> bool:
+        """Has other queries' state all that it needs? If so, `fed` is moved past that."""
+        return False
+
+    def _fall_behind(self, fed: Offset, reach: int) -> None:
+        """It will read the rows after `fed` at its own pace, and so have all from the place `reach` on."""
+
+    def _take_slice(self, news: list[Release | None], lag: Lag) -> None:
+        self._take(news)
+
+    def _after_slice(self, lag: Lag) -> None:
+        pass
+
+    def _go_live(self) -> None:
+        pass
+
+    # The steps.
+
+    def _take(self, news: list[Release | None]) -> None:
+        if not self._is_stopped:
+            self._push(news)
+            self.begin(news)
+            if self.query.has_begun:
+                self.deliver(self.query.step(self.sink.every_tick))
+            self._after_ticks()
+
+    def _push(self, news: list[Release | None]) -> None:
+        for index, release in enumerate(news):
+            if release is not None:
+                self.query.push(index, release)
+
+    def _find_start(self, news: Sequence[Release | None]) -> bool:
+        """The starting point is the least of its streams', once each has one."""
+        position, plan = self.query.position, self.query.plan
+        if (start := position.start) is None:
+            for index, release in enumerate(news[: len(position.starts)]):
+                if release is not None and position.starts[index] is None:
+                    position.starts[index] = release.origin
+            if len(starts := [each for each in position.starts if each is not None]) < len(position.starts):
+                return False
+            start = min(starts)
+            if plan.start_at is not None:
+                # START moves it: forward on any stream, and back on those with a history.
+                goes_back = all(map(plan.has_history, plan.streams))
+                start = plan.start_at - 1 if goes_back else max(start, plan.start_at - 1)
+        self.query.begin(start)
+        return True
+
+    def _after_ticks(self) -> None:
+        self._lead()
+        if self.query.is_too_large():
+            raise state_too_large(self.query.plan.max_state, self.query.plan.pattern is not None)
+
+    def _lead(self) -> None:
+        """Move the sink's clock, if the query can tell how far."""
+        if not self.query.has_begun:
+            return
+        if isinstance(self.sink, TableSink):
+            self.sink.advance(self.query.position.clock)
+        elif self.query.plan.stamp:
+            self.sink.advance(self.query.output_clock())
+
+    def _finish_history(self, resumes: bool, fed: list[Offset], has_windows: bool = False) -> None:
+        """A REPLACE table starts out filled. A query that `resumes` another's output needs a relation to compare."""
+        query, position = self.query, self.query.position
+        is_full = has_windows or all(stream.archived for stream in query.plan.streams)
+        is_before_start_after = any(seen > own.rows for seen, own in zip(position.seen, fed, strict=False))
+        if not is_full or self._is_stopped or not query.has_begun or is_before_start_after or query.is_before_start_at:
+            return
+        made, again = position.rows_made, self._tick_again(resumes, fed[0])
+        if query.plan.replaces:
+            self.deliver(again)
+        elif resumes and position.last_good_tick is not None:
+            query.take_as_emitted(again)
+        position.rows_made = made
+
+    def _go_back(self, since: int) -> None:
+        position = self.query.position
+        for index, stream in enumerate(self.stream_nodes):
+            if first := history.first_row_since(stream, since, self._services.storage):
+                position.seen[index] = first - 1
+            origin = stream.clock.state.origin
+            position.starts[index] = since if origin is None else max(since, origin)
+
+    def _note_as_history(self, helper: "Task") -> None:
+        """No row that the helper's inline stream has had so far causes a tick of this pattern."""
+        index = self._index_of(helper)
+        self.query.position.seen[index] = self.stream_nodes[index].clock.state.accepted
+
+    def _index_of(self, helper: "Task") -> int:
+        return next(index for index, source in enumerate(self.sources) if source is helper.sink)
+
+    def _reads_archive(self, index: int) -> bool:
+        streams = self.query.plan.streams
+        return index < len(streams) and streams[index].archived
