@@ -8,7 +8,7 @@ import duckdb
 import pyarrow as pa
 
 from tailrace.duck.quoting import RAISED_PREFIX
-from tailrace.model.errors import SqlError, SqlState, canceled, disk_full
+from tailrace.model.errors import Canceled, SqlError, SqlState, disk_full
 
 # The first pattern found in the message decides. An Arrow reader passes on the text but not the class.
 _STATES = [
@@ -63,8 +63,6 @@ _KNOWN_STATES = frozenset(SqlState)
 
 def translate(error: Exception) -> SqlError:
     text = str(error)
-    if text.lower().startswith("interrupt"):
-        return canceled()
     if (raised := _RAISED.match(text) or _RAISED_IN_CHECK.match(text) or _RAISED_IN_PYTHON.match(text)) and raised[
         1
     ] in _KNOWN_STATES:
@@ -89,4 +87,7 @@ def translated() -> Iterator[None]:
     try:
         yield
     except (duckdb.Error, pa.ArrowException, OSError) as error:
+        # An Arrow reader passes on an interrupt's text, but not its class.
+        if str(error).lower().startswith("interrupt"):
+            raise Canceled from error
         raise translate(error) from error

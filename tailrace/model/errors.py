@@ -114,6 +114,10 @@ class SqlError(Exception):
         return one_line(f"{self.message}. {self.hint}" if self.hint else self.message)
 
 
+class Canceled(BaseException):
+    """A call was interrupted. It is no fault of any row, so nothing that retries or skips on errors may catch it."""
+
+
 class StartupError(Exception):
     """The server cannot start as it was asked to. The text is for whoever started it."""
 

@@ -15,7 +15,7 @@ from tailrace.duck.connection import Connection, conform
 from tailrace.ipc.link import Call, Link
 from tailrace.ipc.messages import EndTransaction, Execute, Results
 from tailrace.model.definitions import SystemTable, arrow_schema
-from tailrace.model.errors import SqlError, SqlState, canceled, internal
+from tailrace.model.errors import Canceled, SqlError, SqlState, canceled, internal
 from tailrace.runtime.storage.database import Storage
 
 log = logging.getLogger(__name__)
@@ -133,6 +133,8 @@ class OneTimeRunner:
         def checked() -> object:
             try:
                 return work()
+            except Canceled:
+                raise canceled() from None
             except SqlError as error:
                 if error.state in _MAY_BE_FATAL and not self._root.is_usable():
                     self._fail(error)
@@ -142,7 +144,7 @@ class OneTimeRunner:
 
     def _run(self, call: Call, request: Execute, job: _Job) -> int:
         if job.canceled:
-            raise canceled()
+            raise Canceled
         job.database.in_zone(request.zone)
         inputs = {table.stored_name: self._read_system_table(table) for table in request.system_tables}
         inputs |= request.tables
@@ -151,7 +153,7 @@ class OneTimeRunner:
         count, schema = 0, arrow_schema(request.columns)
         for rows in job.database.batches(request.sql, inputs):
             if job.canceled:
-                raise canceled()
+                raise Canceled
             if rows.num_rows:
                 call.link.send(Results(request.channel, conform(rows, schema)))
                 count += rows.num_rows

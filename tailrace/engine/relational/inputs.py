@@ -8,6 +8,7 @@ import pyarrow as pa
 from tailrace.duck.connection import Connection
 from tailrace.engine.aggregates.aggregator import FAULTY, Aggregator
 from tailrace.engine.aggregates.frames import new_frames
+from tailrace.engine.halving import Culprit, by_halves
 from tailrace.engine.windows.kinds import new_window
 from tailrace.engine.windows.windows import PARTITION, TIME, Arrivals, Beat
 from tailrace.model import types
@@ -40,27 +41,17 @@ class Projected:
 
 
 def project(database: Connection, sql: str, rows: pa.Table) -> Projected:
-    """Run SQL that maps ROWS to INDEX and more, row by row. Halving a call that fails finds the rows at fault."""
-    parts: list[pa.Table] = []
-    failures: list[tuple[int, SqlError]] = []
+    """Run SQL that maps ROWS to INDEX and more, row by row."""
+    numbered = rows.append_column(INDEX, pa.array(np.arange(rows.num_rows)))
 
-    def run(some: pa.Table) -> None:
-        try:
-            parts.append(database.query_again(sql, {ROWS: some}))
-        except SqlError as error:
-            if not some.num_rows:
-                raise
-            if some.num_rows == 1:
-                failures.append((some[INDEX][0].as_py(), error))
-                return
-            run(some.slice(0, some.num_rows // 2))
-            run(some.slice(some.num_rows // 2))
+    def run(start: int, end: int) -> pa.Table:
+        return database.query_again(sql, {ROWS: numbered.slice(start, end - start)})
 
-    run(rows := rows.append_column(INDEX, pa.array(np.arange(rows.num_rows))))
-    if not parts:
-        run(rows.slice(0, 0))
-    result, failed = pa.concat_tables(parts), np.array([index for index, _ in failures], np.int64)
-    return Projected(result.remove_column(0), instants(result.column(0)), failed, [error for _, error in failures])
+    results = list(by_halves(run, 0, rows.num_rows))
+    culprits = [each for each in results if isinstance(each, Culprit)]
+    result = pa.concat_tables([each for each in results if not isinstance(each, Culprit)] or [run(0, 0)])
+    failed = np.array([each.item for each in culprits], np.int64)
+    return Projected(result.remove_column(0), instants(result.column(0)), failed, [each.error for each in culprits])
 
 
 def project_all(database: Connection, sql: str, rows: pa.Table) -> pa.Table | None:

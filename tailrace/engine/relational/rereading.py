@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.duck.connection import Connection, conform
+from tailrace.engine.halving import Culprit, by_halves
 from tailrace.engine.relational.inputs import InputOperator, project
 from tailrace.engine.windows.windows import Arrivals, Beat
 from tailrace.model.definitions import CQSEQ, arrow_schema
@@ -74,17 +75,21 @@ class _Frames(Stateful):
         return values
 
     def _evaluate(self, rows: pa.Table, indexes: Int64s, failures: Failures) -> pa.Table:
-        """The last of the rows are the batch's `indexes`. Halving a call that fails finds those at fault."""
-        old, half = len(rows) - len(indexes), len(indexes) // 2
-        marked = rows.append_column(IS_NEW, pa.array(np.arange(len(rows)) >= old))
-        try:
+        """The last of the rows are the batch's `indexes`."""
+        old = len(rows) - len(indexes)
+
+        def values(start: int, end: int) -> pa.Table:
+            marked = rows.slice(0, old + end).append_column(IS_NEW, pa.array(np.arange(old + end) >= old + start))
             return conform(self._database.query_again(self._spec.value_sql, {ROWS: marked}), self._value)
-        except SqlError as error:
-            if not half:
-                failures[int(indexes[0])] = error
-                return pa.table([pa.nulls(1, self._value[0].type)], schema=self._value)
-        first = self._evaluate(rows.slice(0, old + half), indexes[:half], failures)
-        return pa.concat_tables([first, self._evaluate(rows, indexes[half:], failures)])
+
+        parts = []
+        for result in by_halves(values, 0, len(indexes)):
+            if isinstance(result, Culprit):
+                failures[int(indexes[result.item])] = result.error
+                parts.append(pa.table([pa.nulls(1, self._value[0].type)], schema=self._value))
+            else:
+                parts.append(result)
+        return pa.concat_tables(parts)
 
 
 class RereadingInput(InputOperator):

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.duck.connection import Connection, conform
+from tailrace.engine.halving import Culprit, by_halves
 from tailrace.engine.shared.pane_store import Pieces
 from tailrace.model.definitions import arrow_schema
 from tailrace.model.errors import SqlError
@@ -28,18 +29,14 @@ class Reducer:
         edges = np.append(np.flatnonzero(starts_run(groups)), len(groups))
         parts, errors = [(self._schema.remove(0).empty_table(), NONE)], dict[int, SqlError]()
 
-        def halve(first: int, after: int) -> None:
-            some = rows.slice(edges[first], edges[after] - edges[first])
-            try:
-                parts.append(self._call(self._reducing, self._spec.reduce_sql, some))
-            except SqlError as error:
-                if after - first == 1:
-                    errors[int(groups[edges[first]])] = error
-                else:
-                    halve(first, (first + after) // 2)
-                    halve((first + after) // 2, after)
+        def reduce_groups(start: int, end: int) -> tuple[pa.Table, Int64s]:
+            return self._call(self._reducing, self._spec.reduce_sql, rows[edges[start] : edges[end]])
 
-        halve(0, len(edges) - 1)
+        for result in by_halves(reduce_groups, 0, len(edges) - 1):
+            if isinstance(result, Culprit):
+                errors[int(groups[edges[result.item]])] = result.error
+            else:
+                parts.append(result)
         return pa.concat_tables(part for part, _ in parts), np.concatenate([own for _, own in parts]), errors
 
     def merged(self, pieces: Pieces) -> Pieces:

@@ -16,6 +16,7 @@ from tailrace.duck.connection import Connection
 from tailrace.duck.quoting import identifier, typed_rows
 from tailrace.engine.eddy import Eddy
 from tailrace.engine.fanout import Fanout, runs
+from tailrace.engine.halving import Culprit, by_halves
 from tailrace.engine.shared.predicate_index import PredicateIndex
 from tailrace.model.definitions import CQSEQ
 from tailrace.model.errors import SqlError
@@ -139,15 +140,31 @@ class Router:
                 each.ahead.remove(test)
 
     def _sift(self, batch: Batch, lineage: Lineage, units: Int64s | None) -> list[Fault]:
-        """Finish a lineage whose tests fail on some rows, by halving it until those are alone."""
+        """Finish a lineage whose tests fail on some rows. Once a row has spoiled a group, its others are not tried."""
         rows, cells = lineage.rows, lineage.cells
         groups = (rows if units is None else count_up_to(units, rows)) * (int(cells.max(initial=0)) + 1) + cells
         faults: dict[int, Fault] = {}
-        passed = [NONE]
+        passed, order = [NONE], np.argsort(groups, kind="stable")
 
-        def sift(some: Int64s, tests: list[Term]) -> None:
+        def sift(start: int, end: int) -> Int64s:
+            some = order[start:end]
             if len(some) and groups[some[0]] in faults:
                 some = some[groups[some] != groups[some[0]]]
+            return self._passing(batch, lineage.ahead, rows, some)
+
+        for result in by_halves(sift, 0, len(order)):
+            if isinstance(result, Culprit):
+                at = order[result.item]
+                faults[int(groups[at])] = Fault(int(rows[at]), int(cells[at]), result.error)
+            else:
+                passed.append(result)
+        lineage.keep(np.sort(np.concatenate(passed)))
+        lineage.ahead = []
+        return list(faults.values())
+
+    def _passing(self, batch: Batch, tests: list[Term], rows: Int64s, some: Int64s) -> Int64s:
+        """Return those of `some` whose rows pass. A test's error counts only for rows that no other test discards."""
+        while True:
             errors = {}
             for test in tests if len(some) else ():
                 try:
@@ -155,19 +172,10 @@ class Router:
                 except SqlError as error:
                     errors[test] = error
             if not (errors and len(some)):
-                passed.append(some)
-            elif len(errors) < len(tests):
-                sift(some, list(errors))
-            elif len(some) == 1:
-                faults[int(groups[some[0]])] = Fault(int(rows[some[0]]), int(cells[some[0]]), errors[tests[0]])
-            else:
-                sift(some[: len(some) // 2], tests)
-                sift(some[len(some) // 2 :], tests)
-
-        sift(np.argsort(groups, kind="stable"), lineage.ahead)
-        lineage.keep(np.sort(np.concatenate(passed)))
-        lineage.ahead = []
-        return list(faults.values())
+                return some
+            if len(errors) == len(tests):
+                raise errors[tests[0]]
+            tests = list(errors)
 
     def _verdicts(self, batch: Batch, test: Term, rows: Int64s) -> np.ndarray:
         """Return a verdict for each of the batch's rows, having tried at least these."""

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from tailrace.duck.connection import Connection
 from tailrace.engine.fanout import runs
+from tailrace.engine.halving import Culprit, by_halves
 from tailrace.model.definitions import CQSEQ
 from tailrace.model.errors import SqlError
 from tailrace.model.times import NO_TIME, Int64s, instants
@@ -128,28 +129,28 @@ class Failed:
 
 
 def evaluate(plan: QueryPlan, ticks: Ticks, database: Connection) -> Iterator[Evaluated | Failed]:
-    """Yield the ticks' results in order. Halving a call that fails finds the ticks at fault."""
+    """Yield the ticks' results in order."""
     if plan.copies:
         yield Evaluated(ticks, ticks.holdings[0].tagged(ticks.offset, ticks.numbers).select([TICK, *plan.copies]))
         return
-    if sql := plan.one_tick_sql if len(ticks) == 1 else plan.many_ticks_sql:
-        try:
-            inputs = ticks.inputs(plan.time_type.arrow)
-            if plan.leaves_ties_open:
-                inputs = {name: _in_stream_order(table) for name, table in inputs.items()}
-            rows = database.query_again(sql, inputs)
-        except SqlError as error:
-            if len(ticks) == 1:
-                yield Failed(int(ticks.ends[0]), error, int(ticks.numbers[0]))
-                return
-        else:
-            if plan.lacks_bounds and plan.bounds:
-                rows = with_bounds(rows, plan, ticks, count_up_to(ticks.numbers, instants(rows.column(0))) - 1)
-            yield Evaluated(ticks, rows)
-            return
-    middle = len(ticks) // 2
-    yield from evaluate(plan, ticks[:middle], database)
-    yield from evaluate(plan, ticks[middle:], database)
+    calls = [(0, len(ticks))] if plan.many_ticks_sql else [(each, each + 1) for each in range(len(ticks))]
+    for call in calls:
+        for result in by_halves(lambda start, end: _call(plan, ticks[start:end], database), *call):
+            if isinstance(result, Culprit):
+                yield Failed(int(ticks.ends[result.item]), result.error, int(ticks.numbers[result.item]))
+            else:
+                yield result
+
+
+def _call(plan: QueryPlan, ticks: Ticks, database: Connection) -> Evaluated:
+    sql = plan.many_ticks_sql if len(ticks) != 1 and plan.many_ticks_sql else plan.one_tick_sql
+    inputs = ticks.inputs(plan.time_type.arrow)
+    if plan.leaves_ties_open:
+        inputs = {name: _in_stream_order(table) for name, table in inputs.items()}
+    rows = database.query_again(sql, inputs)
+    if plan.lacks_bounds and plan.bounds:
+        rows = with_bounds(rows, plan, ticks, count_up_to(ticks.numbers, instants(rows.column(0))) - 1)
+    return Evaluated(ticks, rows)
 
 
 def _in_stream_order(rows: pa.Table) -> pa.Table:
