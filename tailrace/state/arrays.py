@@ -7,7 +7,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from tailrace.model.times import NO_TIME, Int64s
-from tailrace.state.stateful import Stateful
+from tailrace.state.stateful import Stateful, stored
 
 Mask = npt.NDArray[np.bool_]
 NONE: Int64s = np.empty(0, np.int64)
@@ -82,6 +82,8 @@ def as_times(times: Int64s, time_type: pa.DataType) -> pa.Array:
 
 class Fifo(Stateful):
     """Numbers, added at one end and dropped at the other. Each keeps its index: the first one's is `first`."""
+
+    STATE = stored("buffer", "offset", "size", "first")
 
     def __init__(self) -> None:
         self.buffer = NONE

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tailrace.model.times import Int64s
 from tailrace.state.arrays import NONE, Mask, grown, spread
-from tailrace.state.stateful import Stateful
+from tailrace.state.stateful import Stateful, stored
 
 _EMPTY = -1
 _SMALLEST_TABLE = 64
@@ -23,6 +23,8 @@ class _Table(Stateful):
     A slot holds a key's number. A freed number's slot stays, and matches nothing or whatever key has that number
     next, until the table is rebuilt.
     """
+
+    STATE = stored("words", "codes", "slots", "free", "size", "used_slots")
 
     def __init__(self, width: int) -> None:
         self.words = np.zeros((width, 0), np.uint64)
@@ -80,6 +82,8 @@ class KeyCodes(Stateful):
 
     Table i has the keys that fit in 2**i words, so one long key does not make all the others wide.
     """
+
+    STATE = stored("tables", "homes", "free", "size")
 
     def __init__(self) -> None:
         self.tables: list[_Table] = []
@@ -151,6 +155,8 @@ def _as_words(data: npt.NDArray[np.uint8], starts: Int64s, ends: Int64s, width: 
 
 class Index(Stateful):
     """Row ids by a number, as a few sorted runs. Ids that are no longer `alive` go when their run is merged."""
+
+    STATE = stored("keys", "ids")
 
     def __init__(self, alive: Callable[[Int64s], Mask]) -> None:
         self._alive = alive

@@ -1,19 +1,33 @@
 """Saving, restoring and weighing an operator's state.
 
-An operator's public attributes are its state, and its private ones are its configuration. State is made of whole
-numbers, None, NumPy arrays, Arrow tables, other operators, and lists of those.
+Each class declares its state in `STATE`. The names there are the stored format, and an attribute that is renamed keeps
+its name: `stored("chunks", swept_ids="first_ids")`. State is made of whole numbers, None, NumPy arrays, Arrow tables,
+other operators, and lists of those.
 """
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 
 
+def stored(*names: str, **renamed: str) -> Mapping[str, str]:
+    """Return the attribute that has each stored name."""
+    return {name: name for name in names} | renamed
+
+
 class Stateful:
+    STATE: ClassVar[Mapping[str, str]] = stored()
+    """A subclass declares only what it adds."""
+
+    def __init_subclass__(cls) -> None:
+        cls.STATE = {
+            name: attribute for base in reversed(cls.__mro__) for name, attribute in vars(base).get("STATE", {}).items()
+        }
+
     def state_to_save(self) -> dict[str, Any]:
-        """Return the public attributes, with whatever belongs in them but is kept in another form."""
+        """Return its state by name, with whatever belongs there but is kept in another form."""
         return dict(_state(self))
 
     def blank(self, name: str, index: int) -> "Stateful | None":
@@ -44,7 +58,7 @@ def restore(blank: Any, saved: dict[str, pa.Table], path: str = "") -> Any:
         for name, part in list(_state(blank)):
             if isinstance(part, list):
                 part += [blank.blank(name, index) for index in range(len(part), saved[f"{path}/{name}"][0][0].as_py())]
-            setattr(blank, name, restore(part, saved, f"{path}/{name}"))
+            setattr(blank, blank.STATE[name], restore(part, saved, f"{path}/{name}"))
         return blank
     table = saved[path]
     match table.column_names[0].split() if table.num_columns == 1 else []:
@@ -67,4 +81,4 @@ def weigh(value: Any) -> int:
 
 
 def _state(operator: Stateful) -> Iterator[tuple[str, Any]]:
-    return ((name, part) for name, part in vars(operator).items() if not name.startswith("_"))
+    return ((name, getattr(operator, attribute)) for name, attribute in operator.STATE.items())

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tailrace.model.times import FOREVER, Int64s
 from tailrace.state.arrays import NONE, Mask, grown, search, stable_order
-from tailrace.state.stateful import Stateful
+from tailrace.state.stateful import Stateful, stored
 
 ALREADY = -1
 """As the tick at which a row enters: it was inside before these ticks."""
@@ -53,6 +53,8 @@ class Store(Stateful):
 
     The dead are swept out once they are the majority, so each operation costs what it touches.
     """
+
+    STATE = stored("chunks", "states", "swept_ids", "slots", "dead", "next_id")
 
     def __init__(self) -> None:
         self.chunks: list[pa.Table] = []

@@ -22,7 +22,7 @@ from tailrace.plan.partials import Fold, Grouping
 from tailrace.plan.plans import KEY
 from tailrace.state.arrays import NONE, distinct, grown, stable_order, starts_run
 from tailrace.state.keys import KeyCodes
-from tailrace.state.stateful import Stateful
+from tailrace.state.stateful import Stateful, stored
 from tailrace.state.store import ALREADY, NEVER, NO_SPANS, Spans, Store
 
 FAULTY = "#faulty"
@@ -42,6 +42,8 @@ class Regrouped:
 
 class Aggregator(Stateful):
     """`rows` holds the measured rows. If none ever leaves the window, they are needed only as they enter."""
+
+    STATE = stored("codes", "versions", "current", "sizes", "back", "front", "front_at")
 
     def __init__(self, grouping: Grouping, rows: Store) -> None:
         self._grouping = grouping

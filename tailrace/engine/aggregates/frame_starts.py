@@ -7,7 +7,7 @@ import numpy as np
 from tailrace.engine.windows.calendar import shift
 from tailrace.model.times import Int64s, Span
 from tailrace.state.arrays import NONE, Fifo, Mask, distinct, grown, run_starts, stable_order, starts_run
-from tailrace.state.stateful import Stateful
+from tailrace.state.stateful import Stateful, stored
 
 _NO_ROW = -1
 
@@ -45,6 +45,8 @@ class FrameStarts(Stateful):
 
 
 class SinceFirst(FrameStarts):
+    STATE = stored("oldest")
+
     def __init__(self) -> None:
         self.oldest = NONE
 
@@ -57,6 +59,8 @@ class SinceFirst(FrameStarts):
 
 class FewRowsBack(FrameStarts):
     """Each key has room for `back` rows, at least one. Until it has that many, its first row fills the room."""
+
+    STATE = stored("latest")
 
     def __init__(self, back: int) -> None:
         self.latest = np.empty((back, 0), np.int64)
@@ -80,6 +84,8 @@ class FewRowsBack(FrameStarts):
 
 class TimeBack(FrameStarts):
     """Rows leave in order of arrival. Each points to the next of its key, which then becomes the key's oldest."""
+
+    STATE = stored("times", "codes", "nexts", "oldest", "newest")
 
     def __init__(self, span: Span, zone: str | None) -> None:
         self._span = span

@@ -14,7 +14,7 @@ from tailrace.plan.plans import KEY, Running
 from tailrace.plan.windows import LastRows, Range
 from tailrace.state.arrays import grown
 from tailrace.state.keys import KeyCodes
-from tailrace.state.stateful import Stateful
+from tailrace.state.stateful import Stateful, stored
 from tailrace.state.store import NO_SPANS, Store
 
 _PICKS = (Fold.FIRST, Fold.LAST)
@@ -45,6 +45,8 @@ class _FromTotals(Frames):
 
     Unless frames start at a key's first row, the totals must be whole numbers. Those may wrap around.
     """
+
+    STATE = stored("starts", "codes", "totals", "store")
 
     def __init__(self, grouping: Grouping, starts: FrameStarts) -> None:
         self._partials = grouping.partials
@@ -93,6 +95,8 @@ class _FromTotals(Frames):
 
 class _FromWindow(Frames):
     """Any frame is an eager window whose groups are the keys."""
+
+    STATE = stored("store", "window", "aggregator")
 
     def __init__(self, running: Running, no_rows: pa.Table) -> None:
         self._names = [column.name for column, _ in running.grouping.partials]

@@ -20,11 +20,13 @@ from tailrace.plan.events import EventPattern, Search, Step, Variable
 from tailrace.plan.plans import QueryPlan
 from tailrace.state.arrays import NONE, as_times
 from tailrace.state.keys import KeyCodes
-from tailrace.state.stateful import Stateful
+from tailrace.state.stateful import Stateful, stored
 
 
 class Agenda(Stateful):
     """Columns of numbers, whose first line says when each is due. They are kept as a few sorted runs."""
+
+    STATE = stored("runs")
 
     def __init__(self) -> None:
         self.runs: list[Int64s] = []
@@ -46,6 +48,8 @@ class Agenda(Stateful):
 
 
 class EventQuery(PatternQuery):
+    STATE = stored("variables", "keys", "dropped", "agenda")
+
     def __init__(
         self, plan: QueryPlan, position: Position, database: Connection, new_overflow: Callable[[], Overflow]
     ) -> None:

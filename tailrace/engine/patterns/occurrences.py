@@ -9,7 +9,7 @@ import pyarrow as pa
 from tailrace.engine.fanout import runs
 from tailrace.model.times import Int64s
 from tailrace.state.arrays import NONE, Fifo, spread
-from tailrace.state.stateful import Stateful
+from tailrace.state.stateful import Stateful, stored
 from tailrace.state.store import NO_SPANS, Store
 
 NO_KEY = -1
@@ -39,6 +39,8 @@ class Found:
 
 class OrderedIndex(Stateful):
     """A few sorted runs, each of later ids than the one before. An entry is a key's code, then an id less the base."""
+
+    STATE = stored("runs", "bases", "end")
 
     def __init__(self) -> None:
         self.runs: list[Int64s] = []
@@ -76,6 +78,8 @@ class Occurrences(Stateful):
 
     `indexes` has one for each key by which it is `searched`.
     """
+
+    STATE = stored("store", "ordinals", "times", "codes", "indexes")
 
     def __init__(self, key_count: int, searched: set[int]) -> None:
         self._searched = searched

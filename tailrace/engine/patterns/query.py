@@ -17,6 +17,7 @@ from tailrace.model.times import FOREVER, NO_TIME, Int64s
 from tailrace.plan.plans import QueryPlan
 from tailrace.state import stateful
 from tailrace.state.arrays import Mask
+from tailrace.state.stateful import stored
 
 _BEAT_ROWS = 262_144
 # The matches of one batch are in memory together, until the query over them has run.
@@ -33,6 +34,8 @@ class PatternBeat:
 
 
 class PatternQuery(Query):
+    STATE = stored("merger", "rows_in", "fault")
+
     def __init__(
         self, plan: QueryPlan, position: Position, database: Connection, new_overflow: Callable[[], Overflow]
     ) -> None:

@@ -38,11 +38,14 @@ from tailrace.plan.plans import QueryPlan
 from tailrace.plan.row_patterns import VARIABLE, RowPattern, Rows, Skip
 from tailrace.state.arrays import NONE, grown, run_starts, spread, stable_order, starts_run
 from tailrace.state.keys import KeyCodes
+from tailrace.state.stateful import stored
 from tailrace.state.store import NO_SPANS, Store
 
 
 class RecognizeQuery(PatternQuery):
     """A key's rows are kept from its first undecided attempt on. A row's id counts the rows before it."""
+
+    STATE = stored("keys", "store", "kept", "threads", "deadlines", "match_counts")
 
     def __init__(
         self, plan: QueryPlan, position: Position, database: Connection, new_overflow: Callable[[], Overflow]

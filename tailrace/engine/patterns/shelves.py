@@ -4,13 +4,15 @@ import numpy as np
 
 from tailrace.model.times import Int64s
 from tailrace.state.arrays import NONE, grown, spread
-from tailrace.state.stateful import Stateful
+from tailrace.state.stateful import Stateful, stored
 
 _SMALL = 1024
 
 
 class Shelves(Stateful):
     """An item is a column of `lines` numbers. Lists are put at the end of the heap, which is swept when it is full."""
+
+    STATE = stored("heap", "firsts", "counts", "used", "alive")
 
     def __init__(self, lines: int) -> None:
         self.heap = np.zeros((lines, 0), np.int64)

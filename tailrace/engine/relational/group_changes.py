@@ -18,7 +18,7 @@ from tailrace.model.errors import SqlError
 from tailrace.model.times import Int64s, instants
 from tailrace.plan.plans import KEY, Emit, QueryPlan
 from tailrace.state.arrays import NONE, Mask, count_up_to, run_starts, stable_order, starts_run
-from tailrace.state.stateful import Stateful
+from tailrace.state.stateful import Stateful, stored
 from tailrace.state.store import ALREADY, NEVER, Spans
 
 
@@ -41,6 +41,8 @@ class Difference:
 
 
 class GroupChanges(Stateful):
+    STATE = stored("failing", "unsent", "unsent_added")
+
     def __init__(self, plan: QueryPlan, database: Connection) -> None:
         self._plan = plan
         self._database = database

@@ -19,7 +19,7 @@ from tailrace.plan.partials import Fold, Grouping
 from tailrace.plan.plans import INDEX, KEY, ROWS, Input, Running
 from tailrace.plan.windows import Landmark
 from tailrace.state.arrays import NONE, beside
-from tailrace.state.stateful import Stateful
+from tailrace.state.stateful import Stateful, stored
 from tailrace.state.store import NEVER, Spans, Store
 
 # No key that DuckDB makes is this byte alone.
@@ -73,6 +73,8 @@ def arguments_schema(grouping: Grouping) -> pa.Schema:
 class _Measurer(Stateful):
     """Turns rows into an aggregator's arguments. A row that does not count has no KEY."""
 
+    STATE = stored("fault")
+
     def __init__(self, grouping: Grouping, database: Connection) -> None:
         self._sql = grouping.measure_sql
         self._faulty_group = b"" if grouping.has_empty_group else _FAULTY_GROUP
@@ -110,6 +112,8 @@ class _Measurer(Stateful):
 class _RunningStage(Stateful):
     """Appends to each row the partials of its own frame. A row that cannot be measured is not in this one."""
 
+    STATE = stored("measurer", "frames")
+
     def __init__(self, running: Running, database: Connection) -> None:
         self._no_partials = arrow_schema(column for column, _ in running.grouping.partials).empty_table()
         self.measurer = _Measurer(running.grouping, database)
@@ -129,6 +133,8 @@ class _RunningStage(Stateful):
 
 
 class InputOperator(Stateful):
+    STATE = stored("stages", "store", "window", "measurer", "aggregator")
+
     def __init__(self, spec: Input, database: Connection, needs_starts: bool) -> None:
         self._spec = spec
         self._database = database.another()

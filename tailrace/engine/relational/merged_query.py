@@ -25,6 +25,7 @@ from tailrace.plan.plans import CAUSE, KEY, ORDER, Bound, QueryPlan, Strategy, r
 from tailrace.plan.windows import LastRows, Range, Unbounded
 from tailrace.state import stateful
 from tailrace.state.arrays import NONE
+from tailrace.state.stateful import stored
 from tailrace.state.store import NO_SPANS, Spans
 
 _WORTH_A_THREAD = 20_000
@@ -33,6 +34,8 @@ _helper = ThreadPoolExecutor(1, "groups")
 
 class MergedQuery(Query):
     """Its windows may be those of other queries too, and then hold more than its `share`."""
+
+    STATE = stored("windows", "share", "groups", "has_ticked")
 
     def __init__(
         self,

@@ -23,7 +23,7 @@ from tailrace.model.definitions import CQSEQ, Column, Stream, arrow_schema
 from tailrace.model.times import FOREVER, NO_TIME, Int64s
 from tailrace.plan.plans import CAUSE, ORDER, QueryPlan, seen_name
 from tailrace.state.arrays import NONE, Mask, count_up_to, distinct, run_starts
-from tailrace.state.stateful import Stateful
+from tailrace.state.stateful import Stateful, stored
 from tailrace.state.store import Spans
 
 # Where only the last tick matters, longer beats change each row of the table fewer times.
@@ -45,6 +45,10 @@ class Moved:
 
 
 class MergedWindows(Stateful):
+    STATE = stored(
+        "merger", "followed_clocks", "inputs", "tables", "prober", "merged_up_to", "latest_start", "reached", "latest"
+    )
+
     def __init__(self, plan: QueryPlan, database: Connection, new_overflow: Callable[[], Overflow]) -> None:
         self._plan = plan
         self._live = [i for i, spec in enumerate(plan.inputs) if isinstance(spec.relation, Stream)]

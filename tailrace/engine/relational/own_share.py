@@ -17,12 +17,14 @@ from tailrace.model.times import FOREVER, Int64s, instants
 from tailrace.plan.plans import QueryPlan
 from tailrace.plan.windows import Range
 from tailrace.state.arrays import count_up_to
-from tailrace.state.stateful import Stateful
+from tailrace.state.stateful import Stateful, stored
 from tailrace.state.store import Spans, Store
 
 
 class OwnShare(Stateful):
     """It has no `floors`, which are a cqseq for each input, until the windows are first shared."""
+
+    STATE = stored("floors")
 
     def __init__(self, plan: QueryPlan) -> None:
         self._plan = plan

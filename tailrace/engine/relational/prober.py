@@ -15,7 +15,7 @@ from tailrace.model.times import Int64s, instants
 from tailrace.plan.plans import Lookup, Probe
 from tailrace.state.arrays import NONE, count_up_to, distinct, spread, stable_order, starts_run
 from tailrace.state.keys import Index
-from tailrace.state.stateful import Stateful
+from tailrace.state.stateful import Stateful, stored
 from tailrace.state.store import ALREADY, NEVER, Spans, Store
 
 # Looking a key up costs about as much as listing this many of its partners.
@@ -32,6 +32,8 @@ class Matches:
 
 class Prober(Stateful):
     """A hash is never negative, except for a key with a NULL, which matches nothing."""
+
+    STATE = stored("indexes", "unseen")
 
     def __init__(self, probes: tuple[Probe, ...], stores: list[Store], adaptive: bool) -> None:
         self._eddy, self._adaptive = Eddy[Lookup](), adaptive

@@ -14,7 +14,7 @@ from tailrace.model.times import Int64s
 from tailrace.plan.plans import KEY, ROWS, Input
 from tailrace.plan.rereads import INSTANT, IS_NEW, Reread
 from tailrace.state.arrays import beside
-from tailrace.state.stateful import Stateful
+from tailrace.state.stateful import Stateful, stored
 
 # One row's value can be as large as its frame, so a call takes as many rows as the last call's values allow.
 _CALL_BYTES = 16 << 20
@@ -26,6 +26,8 @@ Failures = dict[int, SqlError]
 
 class _Frames(Stateful):
     """`kept` are the rows that a later frame may hold. Each key's are in stream order."""
+
+    STATE = stored("kept")
 
     def __init__(self, spec: Reread, database: Connection, max_bytes: int) -> None:
         self._spec, self._database, self._max_bytes = spec, database, max_bytes
@@ -94,6 +96,8 @@ class _Frames(Stateful):
 
 class RereadingInput(InputOperator):
     """Each row gains the values of `spec.rereads` as it is admitted."""
+
+    STATE = stored("frames")
 
     def __init__(self, spec: Input, database: Connection, needs_starts: bool, max_bytes: int) -> None:
         super().__init__(spec, database, needs_starts)

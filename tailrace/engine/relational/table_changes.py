@@ -13,13 +13,15 @@ from tailrace.engine.windows.windows import Beat, Slider
 from tailrace.model.definitions import arrow_schema
 from tailrace.model.times import Int64s, instants
 from tailrace.plan.plans import CAUSE, GONE, KEY, ORDER, QueryPlan
-from tailrace.state.stateful import Stateful
+from tailrace.state.stateful import Stateful, stored
 from tailrace.state.store import Spans
 
 CHANGE_FIELDS = pa.schema([(KEY, pa.binary()), (GONE, pa.bool_()), (ORDER, pa.int64()), (CAUSE, pa.int64())])
 
 
 class TableChanges(Stateful):
+    STATE = stored("input", "waiting")
+
     def __init__(self, plan: QueryPlan, index: int) -> None:
         self.input = index
         derivation = plan.inputs[index].relation.derivation

@@ -14,7 +14,7 @@ import pyarrow as pa
 from tailrace.engine.streams.clock import places_of
 from tailrace.model.definitions import CQSEQ, Stream
 from tailrace.model.times import Int64s, instants
-from tailrace.state.stateful import Stateful
+from tailrace.state.stateful import Stateful, stored
 
 
 class Overflow(Protocol):
@@ -36,6 +36,8 @@ class Overflow(Protocol):
 
 class WaitingRows(Stateful):
     """One stream's waiting rows: the oldest in `head`, the rest in the overflow."""
+
+    STATE = stored("head", "clock")
 
     def __init__(self, stream: Stream, no_rows: pa.Table, overflow: Overflow) -> None:
         self._stream = stream
@@ -100,6 +102,8 @@ class Merged:
 
 
 class Merger(Stateful):
+    STATE = stored("lanes")
+
     def __init__(
         self, streams: tuple[Stream, ...], no_rows: list[pa.Table], new_overflow: Callable[[], Overflow]
     ) -> None:

@@ -7,11 +7,13 @@ from tailrace.duck.connection import Connection
 from tailrace.engine.ticks.evaluation import Evaluated, with_bounds
 from tailrace.model.times import instants
 from tailrace.plan.plans import Emit, QueryPlan
-from tailrace.state.stateful import Stateful
+from tailrace.state.stateful import Stateful, stored
 
 
 class Changes(Stateful):
     """`previous` is the relation of the last tick that succeeded."""
+
+    STATE = stored("previous")
 
     def __init__(self, plan: QueryPlan, database: Connection) -> None:
         self._plan = plan

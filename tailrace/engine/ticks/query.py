@@ -17,7 +17,7 @@ from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import Int64s, instants
 from tailrace.plan.plans import Emit, QueryPlan, Strategy
 from tailrace.state.arrays import Mask, count_up_to, starts_run
-from tailrace.state.stateful import Stateful
+from tailrace.state.stateful import Stateful, stored
 
 # Of the ticks that one bad row spoils together, this many are reported one by one.
 MAX_REPORTED_TICKS = 1000
@@ -75,6 +75,8 @@ def gap(first_skipped: int) -> Failed:
 
 
 class Query(Stateful):
+    STATE = stored("changes")
+
     def __init__(self, plan: QueryPlan, position: Position, database: Connection) -> None:
         self._plan = plan
         self._position = position

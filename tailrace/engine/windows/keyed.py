@@ -7,6 +7,7 @@ from tailrace.model.times import FOREVER, Int64s, instants
 from tailrace.plan.windows import Landmark, LastRows, Session, Window
 from tailrace.state.arrays import NONE, Fifo, distinct, grown, run_starts, spread, stable_order, starts_run
 from tailrace.state.keys import Index, KeyCodes
+from tailrace.state.stateful import stored
 from tailrace.state.store import ALREADY, NEVER, NO_SPANS, Spans, Store
 
 # Each tick lists its rows anew, so a beat is kept to about this many in all.
@@ -15,6 +16,8 @@ _ROWS_TO_ASSUME = 10_000
 
 
 class _KeyedWindow(WindowOperator):
+    STATE = stored("codes", "index", "shown", "retired")
+
     def __init__(self, window: Window, store: Store) -> None:
         super().__init__(window, store)
         self.codes = KeyCodes()
@@ -40,6 +43,8 @@ class _KeyedWindow(WindowOperator):
 
 
 class EveryKthByKey(_KeyedWindow):
+    STATE = stored("since_tick", "places")
+
     def __init__(self, window: Window, store: Store, stamped_at_end: bool) -> None:
         super().__init__(window, store)
         assert isinstance(window.advance, int)
@@ -100,6 +105,8 @@ class EveryKthByKey(_KeyedWindow):
 
 class Sessions(_KeyedWindow):
     """For each key's open session: the id and time of its first row, and of its last. FOREVER where it has none."""
+
+    STATE = stored("open")
 
     def __init__(self, window: Window, store: Store) -> None:
         super().__init__(window, store)

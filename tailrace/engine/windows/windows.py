@@ -10,7 +10,7 @@ from tailrace.model.times import DAY, FOREVER, NO_TIME, Int64s, Span, instants
 from tailrace.plan.windows import Landmark, LastRows, Range, Window
 from tailrace.state.arrays import NONE, Fifo, count_up_to, distinct, stable_order
 from tailrace.state.keys import Index, KeyCodes
-from tailrace.state.stateful import Stateful
+from tailrace.state.stateful import Stateful, stored
 from tailrace.state.store import ALREADY, NEVER, NO_SPANS, Spans, Store
 
 TIME = "#time"
@@ -122,6 +122,8 @@ class NowOperator(WindowOperator):
 class Slider(WindowOperator):
     """A window that holds the ids [first, after), both of which only grow."""
 
+    STATE = stored("places", "first", "after", "empty_run", "cursor", "first_time", "origin", "skipping")
+
     def __init__(self, window: Window, store: Store, stamped_at_end: bool) -> None:
         super().__init__(window, store)
         self._lag = int(stamped_at_end)
@@ -229,6 +231,8 @@ class Slider(WindowOperator):
 
 class LastRowsByKey(Slider):
     """PARTITION BY ... VISIBLE n ROWS: a row also leaves when the nth after it of its key enters."""
+
+    STATE = stored("codes", "index")
 
     def __init__(self, window: Window, store: Store, stamped_at_end: bool, needs_starts: bool = False) -> None:
         super().__init__(window, store, stamped_at_end)
