@@ -62,7 +62,7 @@ class FarEnds:
         )
         self.sql = self.postgres.sql
         self.sql.execute("CREATE TABLE offered (n integer, ts timestamp); CREATE TABLE delivered (LIKE offered)")
-        ports = self.kafka.port, self.mqtt.port, self.sql.info.port
+        ports = self.kafka.broker.port, self.mqtt.broker.port, self.sql.info.port
         self.relays = [Relay(stack, 21001 + index, port) for index, port in enumerate(ports)]
 
     def go_away(self):
@@ -71,14 +71,14 @@ class FarEnds:
 
     def store(self, numbers):
         """Give them to Kafka and PostgreSQL, which keep what a source has read."""
-        producer = kafka.Producer({"bootstrap.servers": f"127.0.0.1:{self.kafka.port}", "log_level": 0})
+        producer = kafka.Producer({"bootstrap.servers": f"127.0.0.1:{self.kafka.broker.port}", "log_level": 0})
         for n in numbers:
             producer.produce("in", message(n), partition=n % 7 % 4)
         assert not producer.flush(PATIENCE)
         self.sql.execute("INSERT INTO offered SELECT unnest(%s::integer[]), %s", [list(numbers), TS])
 
     def publish(self, numbers):
-        paho.mqtt.publish.multiple([("in/here", message(n), 1) for n in numbers], "127.0.0.1", self.mqtt.port)
+        paho.mqtt.publish.multiple([("in/here", message(n), 1) for n in numbers], "127.0.0.1", self.mqtt.broker.port)
 
     def taken(self):
         delivered = [n for (n,) in self.sql.execute("SELECT n FROM delivered")]
@@ -96,6 +96,6 @@ class FarEnds:
         client.on_subscribe = lambda *_: client.disconnect()
         lasting = Properties(PacketTypes.CONNECT)
         lasting.SessionExpiryInterval = 3600
-        client.connect("127.0.0.1", self.mqtt.port, clean_start=False, properties=lasting)
+        client.connect("127.0.0.1", self.mqtt.broker.port, clean_start=False, properties=lasting)
         client.subscribe("in/#", 1)
         client.loop_forever()
