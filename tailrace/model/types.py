@@ -172,10 +172,6 @@ class Parameter:
     text: str | None
     sql_type: SqlType | None
 
-    def __deepcopy__(self, memo: object) -> "Parameter":
-        """Planning fills in its type through any copy of the tree that holds it."""
-        return self
-
 
 BOOLEAN = SqlType("boolean")
 SMALLINT = SqlType("smallint")

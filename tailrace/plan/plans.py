@@ -12,7 +12,7 @@ import hashlib
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from tailrace.model.definitions import DEFAULT_MAX_STATE, ActiveTable, Column, Relation, Stream
 from tailrace.model.errors import Notice
@@ -273,10 +273,6 @@ class QueryPlan:
     """For its window_shed(): each stream's oid, and the grain of the times that it asks about."""
     permit: Permit | None = None
 
-    def __deepcopy__(self, memo: object) -> Self:
-        """Syntax trees that carry a plan are copied often, and it never changes."""
-        return self
-
     @cached_property
     def lane(self) -> LaneKey:
         if isinstance(self.state, PaneSpec) and (window := self.inputs[0].window.plain):
@@ -309,7 +305,7 @@ class QueryPlan:
 
     @property
     def has_start(self) -> bool:
-        return any((each.window.start_at, each.window.start_after) != (None, None) for each in self.inputs)
+        return any(each.window.has_start for each in self.inputs)
 
     @property
     def oids_read(self) -> set[int]:

@@ -140,6 +140,10 @@ class Window:
         return math.gcd(*(each.micros for each in spans), *starts, _QUARTER_HOUR * by_calendar)
 
     @property
+    def has_start(self) -> bool:
+        return self.start_at is not None or self.start_after is not None
+
+    @property
     def is_now(self) -> bool:
         return isinstance(self.extent, Now)
 

@@ -9,7 +9,7 @@ from sqlglot import exp
 from tailrace.model.definitions import Derivation, Relation, Stream
 from tailrace.model.errors import SqlError, SqlState, denied, not_built
 from tailrace.model.types import BIGINT, BOOLEAN, TIMESTAMP, SqlType
-from tailrace.plan.plans import Bound, QueryPlan
+from tailrace.plan.plans import Bound
 from tailrace.sql.bind.from_clause import FromBinder, renamed
 from tailrace.sql.bind.functions import bind_call
 from tailrace.sql.bind.query_clauses import (
@@ -25,10 +25,12 @@ from tailrace.sql.bind.query_clauses import (
 from tailrace.sql.bind.system import bind_oid_cast, bind_session_call
 from tailrace.sql.bind.ties import with_ties
 from tailrace.sql.bound import kinds, trees
+from tailrace.sql.bound.notes import BoundCall, Mark, Types
 from tailrace.sql.bound.scope import Context, Cte, Field, Labels, Output, Scope, output_name
+from tailrace.sql.bound.uses import InlineStream, stream_tables
 from tailrace.sql.lowering.continuous import Bounded
 from tailrace.sql.parse.parameters import unknown_parameter
-from tailrace.sql.parse.query import emit_of
+from tailrace.sql.parse.query import PatternClause, emit_of
 from tailrace.sql.parse.syntax import Select
 from tailrace.sql.parse.tokens import syntax_error
 from tailrace.sql.postgres import casts
@@ -43,8 +45,8 @@ _BOUND_FUNCTIONS = {bound.value: bound for bound in Bound}
 _END_AGGREGATES = ("advance_agg", "wtime")
 
 
-MakeStream = Callable[[Bounded, str, "Binder"], tuple[Stream, QueryPlan]]
-BindPattern = Callable[[exp.Select, Scope, "Binder"], list[Output]]
+MakeStream = Callable[[Bounded, str, "Binder"], InlineStream]
+BindPattern = Callable[[PatternClause, exp.Select, Scope, "Binder"], list[Output]]
 
 
 class Binder:
@@ -109,14 +111,15 @@ class Binder:
             self._stored_at.pop()
             self._open_views -= is_view
 
-    def inline_stream(self, node: exp.Expr, outer: Scope | None, name: str) -> tuple[Stream, QueryPlan, Bounded]:
-        """Also return the query as it was before planning."""
+    def inline_stream(self, node: exp.Expr, outer: Scope | None, name: str) -> tuple[InlineStream, list[Output]]:
+        """Plan a subquery as an inline derived stream. Also return its columns as the user named them."""
         before, self._time_type, self.inlines_all = (self._time_type, self.inlines_all), None, True
         written = Select(node, name)
         tree, outputs = self.query(node.copy(), outer)
         query = self.bounded(tree, outputs, written)
         self._time_type, self.inlines_all = before
-        return *self.make_stream(replace(query, tree=tree.copy()), name, self), query
+        planned = self.make_stream(replace(query, tree=tree.copy()), name, self)
+        return replace(planned, written=tree, emit=query.emit), outputs
 
     def query(self, node: exp.Expr, outer: Scope | None = None) -> tuple[exp.Expr, list[Output]]:
         """Return the query as a Select or a SetOperation, and its columns."""
@@ -125,6 +128,7 @@ class Binder:
             raise SqlError(SqlState.TOO_COMPLEX, f"with its views put in, the statement has over {MAX_QUERIES} queries")
         while isinstance(node, exp.Subquery) and not any(node.args.get(key) for key in TAIL):
             node = node.this
+        rows = node.expressions if isinstance(node, exp.Values) else None
         if isinstance(node, exp.Subquery | exp.Values):
             node = as_select(node)
         if not isinstance(node, exp.Select | exp.SetOperation):
@@ -132,14 +136,16 @@ class Binder:
         outer = self.with_clause(node, outer)
         if isinstance(node, exp.SetOperation):
             outputs = self._set_operation(node, outer)
-        elif "pattern" in node.meta:
-            outputs = self._bind_pattern(node, Scope(outer), self)
+        elif rows is not None:
+            outputs = self._values(node, rows, Scope(outer))
+        elif pattern := PatternClause.take_from(node):
+            outputs = self._bind_pattern(pattern, node, Scope(outer), self)
         else:
             outputs = self.select(node, Scope(outer))
-        node = self._limit(node, Scope(outer))
+        written, node = node, self._limit(node, Scope(outer))
         drop_unused_ctes(node)
         types = trees.describe(node)
-        if isinstance(node, exp.Select) and not node.meta.get("around_ties"):
+        if isinstance(node, exp.Select) and node is written:
             visible = [kinds.visible_type(each.this, kind) for each, kind in zip(node.expressions, types, strict=True)]
         else:
             visible = [
@@ -218,12 +224,12 @@ class Binder:
                 first = renamed(self.query(union.this.copy(), outer)[1], names, name)
                 inner = Scope(outer, ctes={name: Cte(label, first)})
             body, outputs = self.query(cte.this, inner)
-            streams = any(isinstance(table.meta.get("relation"), Stream) for table in body.find_all(exp.Table))
+            streams = bool(stream_tables(body))
             # A volatile one must be computed once for all of its uses.
             inline = (
                 streams and not recursive and (bool(emit_of(written)) or not any(map(trees.is_volatile, body.walk())))
             )
-            if recursive and clause.meta.get("alone"):
+            if recursive and Mark.STANDS_ALONE.is_on(clause):
                 written = None
             elif recursive:
                 written = select_from_recursive(cte.args["alias"], written)
@@ -236,8 +242,6 @@ class Binder:
         return outer
 
     def select(self, select: exp.Select, scope: Scope) -> list[Output]:
-        if "rows" in select.meta:
-            return self._values(select, scope)
         trees.refuse_clauses(select, *_SELECT_CLAUSES)
         if from_clause := select.args.get("from_"):
             from_clause.set("this", FromBinder(self, scope).bind(from_clause.this, select.args.get("joins") or []))
@@ -260,8 +264,7 @@ class Binder:
         force_aggregation(select)
         return outputs
 
-    def _values(self, select: exp.Select, scope: Scope) -> list[Output]:
-        rows = select.meta.pop("rows")
+    def _values(self, select: exp.Select, rows: list[exp.Expr], scope: Scope) -> list[Output]:
         if len({len(row.expressions) for row in rows}) > 1:
             raise syntax_error("VALUES lists must all be the same length")
         names = [f"column{number + 1}" for number in range(len(rows[0].expressions))]
@@ -356,10 +359,8 @@ class Binder:
                 self.expression(argument, scope)
 
         def placeholder(bound: Bound) -> exp.Expr:
-            node = exp.Placeholder(this=bound.value)
-            node.meta.update(type=(self._time_type or TIMESTAMP).duck, position=position)
-            node.meta.update(function=name, aggregate=is_aggregate)
-            return node
+            node = Types(given=(self._time_type or TIMESTAMP).duck).put_on(exp.Placeholder(this=bound.value))
+            return BoundCall(name, position, is_aggregate).put_on(node)
 
         if name == "window_shed":
             return shed_call(placeholder(Bound.START), placeholder(Bound.END))

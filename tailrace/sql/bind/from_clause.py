@@ -1,6 +1,7 @@
 """Binding a FROM clause: its tables, streams, subqueries and joins."""
 
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
@@ -10,13 +11,13 @@ from tailrace.catalog.pg_rows import is_private
 from tailrace.model.definitions import CQSEQ, DEFAULT_SCHEMA, WEIGHT, Derivation, Name, Relation, Stream, View
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.system import SYSTEM_STREAMS, SYSTEM_TABLES
-from tailrace.plan.plans import QueryPlan
 from tailrace.sql.bound import kinds, trees
 from tailrace.sql.bound.scope import Context, Field, Labels, Output, Scope, Source, pick
 from tailrace.sql.bound.shape import is_comma
-from tailrace.sql.lowering.continuous import Bounded
+from tailrace.sql.bound.uses import Columns, CteUse, InlineStream, Use, change_use, use_of
 from tailrace.sql.parse.parser import parse_stored
 from tailrace.sql.parse.query import emit_of
+from tailrace.sql.parse.window import WindowClause
 from tailrace.sql.postgres.sampling import sampled
 from tailrace.sql.rules.liveness import check_replayable
 
@@ -32,7 +33,7 @@ class QueryBinder(Protocol):
 
     def expression(self, node: exp.Expr, scope: Scope) -> exp.Expr: ...
 
-    def inline_stream(self, node: exp.Expr, outer: Scope | None, name: str) -> tuple[Stream, QueryPlan, Bounded]: ...
+    def inline_stream(self, node: exp.Expr, outer: Scope | None, name: str) -> tuple[InlineStream, list[Output]]: ...
 
     def reading(
         self, derivation: Derivation, position: int | None, is_view: bool = False
@@ -78,23 +79,23 @@ class FromBinder:
         private = [out for out, c in zip(outputs, columns, strict=True) if c == WEIGHT or is_private(relation, c)]
         shown = [output for output in outputs if output not in private]
         alias = self._expose(item, relation.name.name, shown, hidden + private, relation.name.schema)
-        node = _table(
-            relation.stored_name, alias, outputs + [Output("", CQSEQ.name, "BIGINT")] * isinstance(relation, Stream)
-        )
-        node.meta.update(relation=relation, position=self._binder.met(relation, trees.position_of(item)))
-        if (clause := item.meta.get("clause")) and isinstance(relation, Stream):
+        labelled = (*_labelled(outputs), *([(CQSEQ.name, "BIGINT")] if isinstance(relation, Stream) else []))
+        use = Use(relation, labelled, self._binder.met(relation, trees.position_of(item)))
+        if (clause := WindowClause.of(item)) and isinstance(relation, Stream):
             own = Scope(None, self._scope.sources[-1:], self._scope.sources[-1].fields)
             partition = (own.resolve(column).name for column in clause.partition)
-            node.meta["window"] = clause.for_stream(relation.time_type, self._binder.context.zone, tuple(partition))
+            window = clause.for_stream(relation.time_type, self._binder.context.zone, tuple(partition))
+            use = replace(use, is_live=True, window=window, has_written_window=True)
             if clause.filter:
-                node.meta["filter"] = condition = self._binder.expression(clause.filter.copy(), own)
+                condition = self._binder.expression(clause.filter.copy(), own)
+                use = replace(use, filter=condition)
                 if (
                     condition.find(exp.Select, exp.Placeholder, exp.Window, exp.AggFunc)
                     or trees.type_of(condition) != "BOOLEAN"
                 ):
                     message = "a window's WHERE must be a condition on the row alone"
                     raise SqlError(SqlState.WINDOWING_ERROR, message, position=trees.position_of(clause.filter))
-        return node
+        return use.put_on(trees.table(relation.stored_name, alias))
 
     def _item(self, item: exp.Expr) -> exp.Expr:
         if nested := item.args.get("joins"):
@@ -140,29 +141,29 @@ class FromBinder:
         return node
 
     def _named(self, table: exp.Expr) -> exp.Expr:
-        position = trees.position_of(table)
+        position, clause = trees.position_of(table), WindowClause.of(table)
         if cte := None if table.text("db") else self._scope.cte(table.name):
-            if cte.body and (cte.inlined or self._binder.inlines_all or "clause" in table.meta):
+            if cte.body and (cte.inlined or self._binder.inlines_all or clause):
                 return self._subquery(
                     table, cte.body.copy(), cte.scope, table.name, [each.name for each in cte.outputs]
                 )
-            if "clause" in table.meta:
+            if clause:
                 message = f'recursive reference to query "{table.name}" cannot have a window'
                 raise SqlError(SqlState.INVALID_RECURSION, message, position=position)
-            return _table(cte.label, self._expose(table, table.name, cte.outputs), cte.outputs)
+            alias = self._expose(table, table.name, cte.outputs)
+            return CteUse(_labelled(cte.outputs)).put_on(trees.table(cte.label, alias))
         relation = self._binder.context.catalog.relation(relation_name(table), position)
         self._binder.may_read(relation)
         if isinstance(relation, View):
             self._binder.need(relation.oid)
             names = [column.name for column in relation.columns]
             return self._subquery(table, parse_stored(relation.derivation.text).tree, None, table.name, names, relation)
-        if "clause" in table.meta and relation in SYSTEM_TABLES:
+        if clause and relation in SYSTEM_TABLES:
             relation = SYSTEM_STREAMS[relation.oid]
-        if "clause" in table.meta and not isinstance(relation, Stream):
+        if clause and not isinstance(relation, Stream):
             if relation.oid < 0:
                 raise not_built(f"a window over {relation.name}", position=position)
-            what = table.meta["clause"].stands_for
-            message = f'{relation.kind} "{relation.name}" is not a stream, and so cannot have {what}'
+            message = f'{relation.kind} "{relation.name}" is not a stream, and so cannot have {clause.stands_for}'
             raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, position=position)
         return self.relation(table, relation)
 
@@ -176,19 +177,17 @@ class FromBinder:
         view: View | None = None,
     ) -> exp.Expr:
         """With a window after it, or ISTREAM or its like in it, it is an inline derived stream."""
-        is_stream, known_as = "clause" in item.meta or emit_of(query) is not None, known_as or []
+        is_stream, known_as = WindowClause.of(item) or emit_of(query), known_as or []
         with self._binder.reading(view.derivation, trees.position_of(item), is_view=True) if view else nullcontext():
             if is_stream:
-                stream, plan, bounded = self._binder.inline_stream(query, outer, item.alias or name)
+                inline, outputs = self._binder.inline_stream(query, outer, item.alias or name)
             else:
                 query, outputs = self._binder.query(query, outer)
         if is_stream:
-            node = self.relation(item, stream, known_as + [each.name for each in bounded.outputs[len(known_as) :]])
-            node.meta.update(inner=plan, query=bounded)
-            window = node.meta.get("window")
-            replays = window and (window.start_at is not None or window.start_after is not None)
-            if replays:
-                check_replayable(plan, trees.position_of(item))
+            node = self.relation(item, inline.stream, known_as + [each.name for each in outputs[len(known_as) :]])
+            change_use(node, inline=inline)
+            if use_of(node).window.has_start:
+                check_replayable(inline.plan, trees.position_of(item))
             return node
         alias = self._expose(item, name, renamed(outputs, known_as, name), schema=view.name.schema if view else None)
         return exp.Subquery(this=query, alias=trees.table_alias(alias))
@@ -244,8 +243,7 @@ class FromBinder:
         alias = self._binder.aliases.new(name)
         fields: list[Field] = []
         for output in renamed(outputs, item.alias_column_names, name) + (hidden or []):
-            value = trees.column(alias, output.label, output.duck_type)
-            value.meta["declared"] = output.declared
+            value = kinds.declare(trees.column(alias, output.label, output.duck_type), output.declared)
             fields.append(Field(output.name, value, hidden=len(fields) >= len(outputs)))
         self._scope.add(Source(name, fields, None if item.alias else schema))
         self._scope.fields += fields
@@ -273,10 +271,8 @@ def renamed(outputs: list[Output], names: list[str], owner: str) -> list[Output]
     return first + outputs[len(names) :]
 
 
-def _table(stored_name: str, alias: str, outputs: list[Output]) -> exp.Table:
-    node = exp.Table(this=trees.name(stored_name), alias=trees.table_alias(alias))
-    node.meta["columns"] = [(output.label, output.duck_type) for output in outputs]
-    return node
+def _labelled(outputs: list[Output]) -> Columns:
+    return tuple((output.label, output.duck_type) for output in outputs)
 
 
 def _merge_using(join: exp.Join, left: list[Field], right: list[Field]) -> list[Field]:

@@ -10,6 +10,7 @@ from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.types import SqlType
 from tailrace.sql.bind.from_clause import QueryBinder
 from tailrace.sql.bound import kinds, trees
+from tailrace.sql.bound.notes import Spelling
 from tailrace.sql.bound.scope import Field, Scope
 from tailrace.sql.parse.tokens import Tokens, tokenize
 from tailrace.sql.postgres import casts
@@ -21,7 +22,7 @@ def bind_call(node: exp.Expr, binder: QueryBinder, scope: Scope) -> exp.Expr | N
     """Return None unless the node calls a user's function."""
     qualified = isinstance(node, exp.Dot) and isinstance(node.this, exp.Identifier)
     call = node.expression if qualified else node
-    if not (isinstance(call, exp.Anonymous) or "name" in call.meta):
+    if not (isinstance(call, exp.Anonymous) or Spelling.of(call)):
         return None
     name = FunctionName(node.this.name if qualified else DEFAULT_SCHEMA, trees.function_name(call))
     if isinstance(function := binder.context.catalog.find(name), Function):

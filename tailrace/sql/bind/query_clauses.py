@@ -2,11 +2,13 @@
 
 from sqlglot import exp
 
-from tailrace.model.definitions import Stream
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.types import SqlType, from_duck
 from tailrace.sql.bound import kinds, shape, trees
+from tailrace.sql.bound.notes import BoundCall, Mark
 from tailrace.sql.bound.scope import Output
+from tailrace.sql.bound.uses import stream_tables
+from tailrace.sql.parse.query import EmitClause
 from tailrace.sql.postgres import casts
 
 TAIL = ("with_", "order", "limit", "offset")
@@ -30,7 +32,7 @@ def unify_columns(node: exp.SetOperation, index: int, outputs: tuple[Output, Out
 
 
 def as_select(node: exp.Expr) -> exp.Expr:
-    """VALUES ... ORDER BY x, or (query) ORDER BY x, as a query that has that tail."""
+    """VALUES ... ORDER BY x, or (query) ORDER BY x, as a query that has that tail. The caller adds the rows."""
     tail = {key: node.args[key].pop() for key in TAIL if node.args.get(key)}
     inner = node.this.unnest() if isinstance(node, exp.Subquery) else None
     if isinstance(inner, exp.Select | exp.SetOperation) and not any(
@@ -40,20 +42,18 @@ def as_select(node: exp.Expr) -> exp.Expr:
             inner.set(key, clause)
         return inner
     if isinstance(node, exp.Values):
-        select = exp.Select(**tail)
-        select.meta["rows"] = node.expressions
-        return select
+        return exp.Select(**tail)
     select = exp.Select(expressions=[exp.Star()], from_=exp.From(this=exp.Subquery(this=node.this)), **tail)
     # ISTREAM and its kin are for the whole, and would otherwise make the inner query a stream.
-    if emit := shape.branches(node.this)[0].meta.pop("emit", None):
-        select.meta["emit"] = emit
+    if emit := EmitClause.take_from(shape.branches(node.this)[0]):
+        emit.put_on(select)
     return select
 
 
 def select_from_recursive(alias: exp.TableAlias, body: exp.Expr) -> exp.Expr:
     """Return a recursive WITH query as a subquery that stands alone, which an inline derived stream needs."""
     clause = exp.With(expressions=[exp.CTE(this=body, alias=alias.copy())], recursive=True)
-    clause.meta["alone"] = True
+    Mark.STANDS_ALONE.put_on(clause)
     return exp.Select(expressions=[exp.Star()], from_=exp.From(this=exp.Table(this=alias.this.copy())), with_=clause)
 
 
@@ -64,7 +64,7 @@ def drop_unused_ctes(query: exp.Expr) -> None:
     for cte in reversed(list(clause.expressions)):
         own = {id(table) for table in cte.find_all(exp.Table)}
         is_used = any(table.name == cte.alias and id(table) not in own for table in query.find_all(exp.Table))
-        if not is_used and any(isinstance(table.meta.get("relation"), Stream) for table in cte.find_all(exp.Table)):
+        if not is_used and stream_tables(cte):
             (cte if len(clause.expressions) > 1 else clause).pop()
 
 
@@ -100,6 +100,7 @@ def output_index(key: exp.Expr, outputs: list[Output], projections: list[exp.Exp
 
 def force_aggregation(select: exp.Select) -> None:
     """advance_agg and wtime become constants, but must still fold their query's rows into one."""
-    if any(node.meta.get("aggregate") for node in trees.own_nodes(select)) and not trees.is_grouped(select):
+    calls = filter(None, map(BoundCall.of, trees.own_nodes(select)))
+    if any(call.is_aggregate for call in calls) and not trees.is_grouped(select):
         always = exp.GTE(this=exp.Count(this=exp.Star()), expression=exp.Literal.number(0))
         select.set("having", exp.Having(this=always))

@@ -13,6 +13,7 @@ from tailrace.model.times import format_instant
 from tailrace.model.types import SqlType
 from tailrace.sql.bind.from_clause import QueryBinder
 from tailrace.sql.bound import kinds, trees
+from tailrace.sql.bound.notes import Mark, untyped_parameter
 from tailrace.sql.bound.scope import Context, Field, Output, Scope, SessionFacts
 from tailrace.sql.bound.type_names import sql_type
 from tailrace.sql.lowering.continuous import columns_of
@@ -175,7 +176,7 @@ def at_transaction_time(tree: exp.Expr, context: Context) -> exp.Expr:
         return tree
     holder = exp.Paren(this=tree)
     for node in list(holder.find_all(exp.CurrentTimestamp)):
-        if not node.meta.get("is_present"):
+        if not Mark.PRESENT_TIME.is_on(node):
             node.replace(
                 trees.cast(exp.Literal.string(f"{format_instant(context.session.began)}+00"), types.TIMESTAMPTZ.duck)
             )
@@ -197,7 +198,7 @@ def _name_of(node: exp.Expr, source: SqlType, binder: QueryBinder) -> exp.Expr:
 
 def _reference(node: exp.Expr, target: SqlType, binder: QueryBinder, must_exist: bool) -> exp.Expr:
     table, column = _REFERENCES[target.name]
-    if "parameter" in node.meta:
+    if untyped_parameter(node):
         node = casts.converted(node, types.TEXT)
     source, constant = kinds.type_of(node), node.this if isinstance(node, exp.Cast) else node
     if (

@@ -25,13 +25,11 @@ def with_ties(query: exp.Expr, aliases: Labels) -> exp.Expr:
     if not is_plain or any(part.find(exp.Window, exp.Explode) for part in (*query.expressions, order)):
         # Its rows exist only after the place where QUALIFY would act.
         query = selected_from(query, aliases.new("ties"))
-        query.meta["around_ties"] = True
     keys = [key.copy() for key in query.args["order"].expressions]
     for key in keys:
         if key.this.is_int:
             key.set("this", query.expressions[int(key.this.name) - 1].this.copy())
     rank = exp.Window(this=trees.call("rank"), order=exp.Order(expressions=keys), over="OVER")
-    rank.meta["per_tick"] = True
     count = trees.cast(query.args.pop("limit").expression, "BIGINT")
     skipped = offset.expression.copy() if (offset := query.args.get("offset")) else exp.Literal.number(0)
     kept = trees.template(_KEPT, rank, count, skipped)

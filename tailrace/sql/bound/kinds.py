@@ -1,7 +1,7 @@
 """The SQL types of bound expressions.
 
 DuckDB knows most. But it holds several SQL types in one of its own: inet is text to it, and jsonb is JSON. Such an
-expression carries its SQL type as meta["declared"], which `inherit` passes up the tree.
+expression has a declared SQL type, which `inherit` passes up the tree.
 """
 
 from sqlglot import exp
@@ -10,6 +10,7 @@ from tailrace.model import types
 from tailrace.model.errors import SqlError
 from tailrace.model.types import SqlType
 from tailrace.sql.bound import trees
+from tailrace.sql.bound.notes import Types, known_types
 
 _OF_FIRST_ARGUMENT = (
     *(exp.Paren, exp.Alias, exp.Min, exp.Max, exp.First, exp.Last, exp.AnyValue, exp.Mode, exp.Nullif, exp.Lag),
@@ -25,8 +26,8 @@ _NUMERIC_OF_NUMERIC = (exp.Sqrt, exp.Ln, exp.Log, exp.Exp, exp.Pow, exp.Ceil, ex
 
 
 def declare(node: exp.Expr, sql_type: SqlType | None) -> exp.Expr:
-    node.meta["declared"] = sql_type
-    return node
+    known = known_types(node)
+    return Types(known.given, known.described, sql_type).put_on(node)
 
 
 def column(source: str, label: str, sql_type: SqlType) -> exp.Expr:
@@ -34,8 +35,7 @@ def column(source: str, label: str, sql_type: SqlType) -> exp.Expr:
 
 
 def declared(node: exp.Expr) -> SqlType | None:
-    found: SqlType | None = node.meta.get("declared")
-    return found
+    return known_types(node).declared
 
 
 def is_untyped(node: exp.Expr) -> bool:
@@ -49,10 +49,11 @@ def type_of(node: exp.Expr) -> SqlType | None:
     """Return None for an untyped constant, and for what has no SQL type of ours."""
     if is_untyped(node) or declared(node):
         return declared(node)
-    if "described" not in node.meta:
-        node.meta["described"] = trees.type_of(node)
+    known = known_types(node)
+    described = known.described or trees.type_of(node)
+    Types(known.given, described).put_on(node)
     try:
-        return None if node.meta["described"] == '"NULL"' else types.from_duck(node.meta["described"])
+        return None if described == '"NULL"' else types.from_duck(described)
     except SqlError:
         return None
 
@@ -61,7 +62,8 @@ def evident_type(node: exp.Expr) -> SqlType | None:
     """Like `type_of`, but only if that needs no call to DuckDB."""
     if isinstance(node, exp.Literal) and not node.is_string:
         return types.INTEGER if node.is_int and len(node.name) < 10 else types.NUMERIC
-    return type_of(node) if declared(node) or node.meta.keys() & {"type", "described"} else None
+    known = known_types(node)
+    return type_of(node) if known.declared or known.given or known.described else None
 
 
 def hidden_type(node: exp.Expr | None) -> SqlType | None:

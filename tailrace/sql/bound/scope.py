@@ -14,6 +14,7 @@ from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import UTC
 from tailrace.model.types import FACTS, Parameter, SqlType
 from tailrace.sql.bound import trees
+from tailrace.sql.bound.notes import Spelling
 from tailrace.sql.bound.type_names import sql_type
 
 
@@ -174,7 +175,7 @@ def output_name(node: exp.Expr) -> str | None:
             return output_name(node.expression) or node.name
         case exp.GroupConcat():
             return "string_agg"
-        case exp.Trim() if node.meta.get("name", "trim") == "trim":
+        case exp.Trim() if trees.function_name(node) == "trim":
             return {"LEADING": "ltrim", "TRAILING": "rtrim"}.get(node.text("position").upper(), "btrim")
         case exp.StrPosition():
             return "position"
@@ -182,7 +183,7 @@ def output_name(node: exp.Expr) -> str | None:
             return "interval"
         case exp.AtTimeZone():
             return "timezone"
-        case exp.Func() if "name" in node.meta or not isinstance(node, exp.Binary):
+        case exp.Func() if Spelling.of(node) or not isinstance(node, exp.Binary):
             return trees.function_name(node)
     return None
 

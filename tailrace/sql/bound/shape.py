@@ -6,6 +6,7 @@ from functools import cached_property
 from sqlglot import exp
 
 from tailrace.sql.bound import trees
+from tailrace.sql.bound.uses import Use, table_columns, use_of
 
 
 def is_comma(join: exp.Join) -> bool:
@@ -21,7 +22,7 @@ def queries_above(node: exp.Expr) -> Iterator[exp.Query]:
 
 
 def is_live(node: exp.Expr) -> bool:
-    return isinstance(node, exp.Table) and "window" in node.meta
+    return (use := Use.of(node)) is not None and use.is_live
 
 
 def is_bound(node: exp.Expr) -> bool:
@@ -192,7 +193,7 @@ class ColumnLineage:
 
     def is_stream_time(self, node: exp.Expr) -> bool:
         item = self._items.get(node.table) if isinstance(node, exp.Column) else None
-        return item is not None and is_live(item) and node.name == item.meta["relation"].time_column
+        return item is not None and is_live(item) and node.name == use_of(item).stream.time_column
 
     def _origins(self, query: exp.Expr, index: int) -> list[exp.Expr]:
         return [origin for select in branches(query) for origin in self.follow(select.expressions[index].this)]
@@ -233,4 +234,5 @@ def labels_of(item: exp.Expr) -> list[str]:
     """Return the names of the columns of an item in FROM."""
     if inner := inner_query(item):
         return [each.alias for each in branches(inner)[0].expressions]
-    return [label for label, _ in item.meta["columns"]] if "columns" in item.meta else item.alias_column_names
+    columns = table_columns(item)
+    return item.alias_column_names if columns is None else [label for label, _ in columns]

@@ -1,12 +1,7 @@
 """Building, asking about and printing bound syntax trees.
 
 In a bound tree every source has an alias that is unique in the statement, and every column is qualified by one.
-Nodes carry these facts in their `meta`:
-
-    Column, Placeholder   "type": its DuckDB type; for a column also "declared", its SqlType if known
-    Table                 "columns": the label and DuckDB type of each column; "relation" unless it is a CTE;
-                          "window" if it is a live stream, and "inner", its plan, if that is an inline derived one,
-                          and then "query", as bound, if the user wrote it
+What else is known of a node is in `notes` and `uses`.
 
 A Placeholder stands for a bound of the window, and is named after its `Bound`.
 """
@@ -23,6 +18,8 @@ from tailrace.duck.quoting import identifier
 from tailrace.duck.templates import filled
 from tailrace.model.errors import not_built
 from tailrace.sql.bound.function_table import BUILT, OVERLOADS, SYNOPSES
+from tailrace.sql.bound.notes import Mark, Spelling, Types, known_types
+from tailrace.sql.bound.uses import table_columns
 
 _TEMPLATE = "\0template"
 _CALL_WRAPPERS = (exp.Filter, exp.WithinGroup, exp.IgnoreNulls, exp.Window)
@@ -62,10 +59,9 @@ def template(text: str, *arguments: exp.Expr) -> exp.Expr:
     return call(_TEMPLATE, exp.Literal.string(text), *arguments)
 
 
-def cannot_fail(node: exp.Expr) -> exp.Expr:
-    """Mark a template that can raise no error of its own."""
-    node.meta["cannot_fail"] = True
-    return node
+def raw_aggregate(sql: str) -> exp.Expr:
+    """Like `raw`, for text that has an aggregate in it, and so makes its query a grouped one."""
+    return exp.AnonymousAggFunc(this="", expressions=[raw(sql)])
 
 
 def is_template(node: exp.Expr) -> bool:
@@ -77,9 +73,12 @@ def name(text: str) -> exp.Identifier:
 
 
 def column(source: str, label: str, duck_type: str) -> exp.Column:
-    node = exp.Column(this=name(label), table=name(source))
-    node.meta["type"] = duck_type
-    return node
+    return Types(given=duck_type).put_on(exp.Column(this=name(label), table=name(source)))
+
+
+def given_type(node: exp.Expr) -> str:
+    """Return the DuckDB type of a column or a bound of the window, and "" for other nodes."""
+    return known_types(node).given or ""
 
 
 def aliased(node: exp.Expr, label: str) -> exp.Alias:
@@ -90,16 +89,17 @@ def table_alias(alias: str, labels: list[str] | None = None) -> exp.TableAlias:
     return exp.TableAlias(this=name(alias), columns=[name(label) for label in labels or []])
 
 
+def table(stored_name: str, alias: str) -> exp.Table:
+    return exp.Table(this=name(stored_name), alias=table_alias(alias))
+
+
 def cast(node: exp.Expr, duck_type: str) -> exp.Cast:
-    result = exp.Cast(this=node, to=_data_type(duck_type).copy())
-    result.meta["described"] = duck_type
-    return result
+    return Types(described=duck_type).put_on(exp.Cast(this=node, to=_data_type(duck_type).copy()))
 
 
 def changes_nothing(node: exp.Cast) -> bool:
-    return node.this.meta.get("type") in ("TIMESTAMP", "TIMESTAMP WITH TIME ZONE") and node.to == _data_type(
-        node.this.meta["type"]
-    )
+    given = given_type(node.this)
+    return given in ("TIMESTAMP", "TIMESTAMP WITH TIME ZONE") and node.to == _data_type(given)
 
 
 @cache
@@ -169,7 +169,9 @@ def guarded(condition: exp.Expr, wanted: bool = True) -> exp.Expr:
 def function_name(node: exp.Expr) -> str:
     if isinstance(node, exp.Anonymous):
         return node.name.lower()
-    return str(node.meta.get("name", node.sql_name().lower())) if isinstance(node, exp.Func) else ""
+    if not isinstance(node, exp.Func):
+        return ""
+    return spelling.name if (spelling := Spelling.of(node)) else node.sql_name().lower()
 
 
 def core_of(node: exp.Expr) -> exp.Expr:
@@ -228,8 +230,7 @@ def own_nodes(node: exp.Expr) -> Iterator[exp.Expr]:
 
 
 def is_grouped(select: exp.Expr) -> bool:
-    """meta["grouped"] marks a Select whose aggregates have been replaced by text."""
-    declared = select.args.get("group") or select.args.get("having") or select.meta.get("grouped")
+    declared = select.args.get("group") or select.args.get("having")
     return bool(declared) or any(map(is_aggregate, own_nodes(select)))
 
 
@@ -246,24 +247,16 @@ def query_can_fail(query: exp.Expr) -> bool:
     """Like `can_fail`, for a query that at most filters and makes plain aggregates of one table."""
     parts = (exp.Select, exp.Alias, exp.From, exp.Table, exp.TableAlias, exp.Group, exp.Having, exp.Filter, exp.Count)
     folds = (exp.Sum, exp.Avg, exp.Min, exp.Max, exp.First, exp.Last)
-    has_decimals = any(node.meta.get("type", "").startswith("DECIMAL(38") for node in query.find_all(exp.Column))
+    has_decimals = any(given_type(node).startswith("DECIMAL(38") for node in query.find_all(exp.Column))
     safe = (*_SAFE_NODES, *parts, *folds)
     return has_decimals or not all(isinstance(each, safe) or _is_safe_arithmetic(each) for each in query.walk())
 
 
 def _is_safe_arithmetic(node: exp.Expr) -> bool:
     """DuckDB's doubles overflow to infinity."""
-    if (
-        isinstance(node, exp.DataType)
-        or "cannot_fail" in node.meta
-        or (isinstance(node, exp.Cast) and node.meta.get("checked"))
-    ):
+    if isinstance(node, exp.DataType) or Mark.CANNOT_FAIL.is_on(node):
         return True
-    if (
-        isinstance(node, exp.Cast)
-        and isinstance(node.this, exp.Sum)
-        and node.this.this.meta.get("type") in _SMALL_INTEGERS
-    ):
+    if isinstance(node, exp.Cast) and isinstance(node.this, exp.Sum) and given_type(node.this.this) in _SMALL_INTEGERS:
         return True
     if isinstance(node, exp.Neg) and isinstance(node.this, exp.Literal):
         return True
@@ -276,15 +269,15 @@ def _is_double(node: exp.Expr) -> bool:
     if isinstance(node, exp.Paren | exp.Neg | exp.Sum | exp.Avg | exp.Min | exp.Max):
         return _is_double(node.this)
     if isinstance(node, exp.Cast):
-        return node.to.is_type("double") and node.this.meta.get("type") in ("FLOAT", "DOUBLE", "INTEGER", "BIGINT")
-    return node.meta.get("type") == "DOUBLE"
+        return node.to.is_type("double") and given_type(node.this) in ("FLOAT", "DOUBLE", "INTEGER", "BIGINT")
+    return given_type(node) == "DOUBLE"
 
 
 def types_of(nodes: list[exp.Expr]) -> list[str]:
     """Return the DuckDB types of bound expressions."""
-    unknown = [node.copy() for node in nodes if "type" not in node.meta]
+    unknown = [node.copy() for node in nodes if not given_type(node)]
     found = iter(describe(exp.Select(expressions=unknown)) if unknown else [])
-    return [node.meta["type"] if "type" in node.meta else next(found) for node in nodes]
+    return [given_type(node) or next(found) for node in nodes]
 
 
 def type_of(node: exp.Expr) -> str:
@@ -300,17 +293,17 @@ def describe(query: exp.Expr) -> list[str]:
     inner = {alias.name for alias in query.find_all(exp.TableAlias)}
     for node in list(query.find_all(exp.Table, exp.Column, exp.Placeholder)):
         if isinstance(node, exp.Table):
-            if "columns" in node.meta:
+            if table_columns(node) is not None:
                 node.set("this", empty_table(node))
-        elif "type" in node.meta and node.text("table") not in inner:
+        elif given_type(node) and node.text("table") not in inner:
             # A bare NULL would make its whole expression one. But DuckDB takes no subquery as a RANGE frame's key.
-            null, in_over = _null(node.meta["type"]), node.find_ancestor(exp.Ordered) and node.find_ancestor(exp.Window)
+            null, in_over = _null(given_type(node)), node.find_ancestor(exp.Ordered) and node.find_ancestor(exp.Window)
             node.replace(raw(null if in_over else f"(SELECT {null})"))
     return calculator().describe(to_sql(query))
 
 
 def empty_table(table: exp.Table) -> exp.Expr:
-    nulls = ", ".join(f"{_null(kind)} AS {identifier(label)}" for label, kind in table.meta["columns"])
+    nulls = ", ".join(f"{_null(kind)} AS {identifier(label)}" for label, kind in table_columns(table) or ())
     return raw(f"(SELECT {nulls} WHERE false)")
 
 

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
 
 from sqlglot import exp
 
 from tailrace.duck.connection import calculator
 from tailrace.duck.quoting import assigned, identifier
 from tailrace.model import types
-from tailrace.model.definitions import ActiveTable, Column, Relation, Stream, SystemTable
+from tailrace.model.definitions import ActiveTable, Column, Stream, SystemTable
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.permits import Permit
 from tailrace.model.system import SYSTEM_TABLES
@@ -18,6 +17,7 @@ from tailrace.plan.plans import Bound, Emit, PaneSpec, QueryPlan, Stamp, Strateg
 from tailrace.plan.predicates import Predicate
 from tailrace.sql.bound import shape, trees
 from tailrace.sql.bound.scope import Context, Output
+from tailrace.sql.bound.uses import Use, change_use, use_of
 from tailrace.sql.lowering import strategies
 from tailrace.sql.lowering.constants import lift_constants
 from tailrace.sql.lowering.tick_sql import RESULT, TICK_END, Form, TickSql
@@ -41,10 +41,6 @@ class Bounded:
     time_type: SqlType
     needs: tuple[int, ...]
 
-    def __deepcopy__(self, memo: object) -> Self:
-        """The trees that carry one are copied often. Whoever changes its own tree copies that first."""
-        return self
-
 
 class ContinuousQuery:
     """What it feeds can look at its columns before asking for a plan."""
@@ -58,14 +54,12 @@ class ContinuousQuery:
         self.emit = Emit.RSTREAM if replaces else query.emit or _default_emit(tree)
         flatten(tree)
         distinct_as_grouping(tree)
-        self.live = sorted(shape.live_tables(tree), key=lambda table: table.meta["position"] or 0)
-        raw = [
-            (table, _source_streams(table.meta["relation"], table.meta.get("inner"), context)) for table in self.live
-        ]
+        self.live = sorted(shape.live_tables(tree), key=lambda table: use_of(table).position or 0)
+        raw = [(table, _source_streams(use_of(table), context)) for table in self.live]
         self._shed_logs = estimates.count_shed(tree, context.catalog, raw)
         self.lineage = shape.ColumnLineage(tree)
         self._linear = shape.is_linear(tree)
-        if self.emit is Emit.ISTREAM and self._linear and self.live[0].meta["window"].is_now:
+        if self.emit is Emit.ISTREAM and self._linear and use_of(self.live[0]).window.is_now:
             self.emit = Emit.RSTREAM
         self._tables = self._mark_followed({oid for _, oids in raw for oid in oids})
 
@@ -89,7 +83,7 @@ class ContinuousQuery:
     def driving(self) -> list[exp.Table]:
         """The live tables on whose rows it can emit: one under NOW if every row of output needs that, or else all."""
         needed = [item for item, padded in shape.from_items(self._tree) if not padded]
-        now = [table for table in self.live if table.meta["window"].is_now and any(table is item for item in needed)]
+        now = [table for table in self.live if use_of(table).window.is_now and any(table is item for item in needed)]
         always_emits = trees.is_grouped(self._tree) and not self._tree.args.get("group")
         return now[:1] if now and not always_emits and self.emit is not Emit.DSTREAM else self.live
 
@@ -122,9 +116,10 @@ class ContinuousQuery:
         except SqlError:
             many_ticks_sql = None
 
-        inner = {table.meta["relation"]: table.meta["inner"] for table in self.live if "inner" in table.meta}
-        followed = {table.meta["relation"]: None for table in self._tables if table.meta.get("followed")}
-        stored = (table.meta["relation"] for table in self._tables)
+        inner = {own.stream: own.plan for table in self.live if (own := use_of(table).inline)}
+        relations = (use_of(table).relation for table in self._tables if use_of(table).is_followed)
+        followed = {each: None for each in relations if isinstance(each, Stream | ActiveTable)}
+        stored = (use_of(table).relation for table in self._tables)
         # Otherwise the clock of the stream that it fills is held back by the oldest row in its windows.
         is_prompt = stamp is None or stamp.bound is Bound.END or choice.inputs[stamp.input].window.is_now
         if isinstance(state := choice.state, PaneSpec):
@@ -195,8 +190,8 @@ class ContinuousQuery:
             leading = [(f"{RESULT}.{trees.to_sql(key.this)}", key) for key in sort_keys]
             by_order = trees.key_bytes(compared, leading) if leading and not self._replaces else same
             hidden = [same, f"CAST(hash({same}) >> 1 AS BIGINT)", by_order]
-        by_rank = sorted(self.live, key=lambda table: all(t.meta["window"].is_now for t in self._uses(table)))
-        streams = tuple({table.meta["relation"]: None for table in by_rank})
+        by_rank = sorted(self.live, key=lambda table: all(use_of(t).window.is_now for t in self._uses(table)))
+        streams = tuple({use_of(table).stream: None for table in by_rank})
         inputs = [choice.columns_of(index) for index in range(len(choice.inputs))]
         driver = choice.probes[0].driver if choice.probes else 0
         return TickSql(tree, inputs, streams, self.time_type, converted, hidden, order, driver, constants)
@@ -209,7 +204,7 @@ class ContinuousQuery:
         return column
 
     def _uses(self, table: exp.Table) -> list[exp.Table]:
-        return [each for each in self.live if each.meta["relation"] == table.meta["relation"]]
+        return [each for each in self.live if use_of(each).stream == use_of(table).stream]
 
     def _compared(self, identity: range) -> tuple[int, ...]:
         """Columns that say only where the window is do not count."""
@@ -226,34 +221,35 @@ class ContinuousQuery:
 
     def _mark_followed(self, sources: set[int]) -> list[exp.Table]:
         """Return the uses of stored relations. Those that share one of its `sources` are read as of each tick."""
-        catalog, windows = self._context.catalog, [table.meta["window"] for table in self.live]
-        tables = [
-            table for table in self._tree.find_all(exp.Table) if "relation" in table.meta and not shape.is_live(table)
-        ]
+        catalog, windows = self._context.catalog, [use_of(table).window for table in self.live]
+        tables = [table for table in self._tree.find_all(exp.Table) if Use.of(table) and not shape.is_live(table)]
         for table in tables:
-            relation, position = table.meta["relation"], table.meta["position"]
+            relation, position = use_of(table).relation, use_of(table).position
             if isinstance(relation, SystemTable) and relation not in SYSTEM_TABLES:
                 raise not_built(f"in a continuous query, {relation.name}", position=position)
-            table.meta["followed"] = isinstance(relation, Stream | ActiveTable) and bool(
+            is_followed = isinstance(relation, Stream | ActiveTable) and bool(
                 sources & catalog.source_streams(relation)
             )
-            replays = any(window.start_at is not None or window.start_after is not None for window in windows)
-            if table.meta["followed"] and replays:
+            change_use(table, is_followed=is_followed)
+            if is_followed and any(window.has_start for window in windows):
                 liveness.check_keeps_past(relation, position)
         return tables
 
 
-def _source_streams(relation: Relation, inner: QueryPlan | None, context: Context) -> set[int]:
-    if inner is None:
-        return context.catalog.source_streams(relation)
-    return {oid for stream in inner.streams for oid in _source_streams(stream, dict(inner.inner).get(stream), context)}
+def _source_streams(use: Use, context: Context) -> set[int]:
+    def of(stream: Stream, inner: QueryPlan | None) -> set[int]:
+        if inner is None:
+            return context.catalog.source_streams(stream)
+        return {oid for each in inner.streams for oid in of(each, dict(inner.inner).get(each))}
+
+    return of(use.stream, use.inline.plan if use.inline else None)
 
 
 def _default_emit(tree: exp.Expr) -> Emit:
     outer = (item for select in shape.branches(tree) for item, _ in shape.from_items(select))
-    if any(shape.is_live(item) and item.meta["window"].is_now for item in outer):
+    if any(shape.is_live(item) and use_of(item).window.is_now for item in outer):
         return Emit.RSTREAM
-    if all(table.meta["window"].is_eager for table in shape.live_tables(tree)):
+    if all(use_of(table).window.is_eager for table in shape.live_tables(tree)):
         return Emit.ISTREAM
     return Emit.RSTREAM if any(map(shape.folds_rows, shape.live_queries(tree))) else Emit.ISTREAM
 

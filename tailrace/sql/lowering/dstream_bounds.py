@@ -14,6 +14,7 @@ from sqlglot import exp
 from tailrace.plan.plans import Emit
 from tailrace.sql.bound import shape, trees
 from tailrace.sql.bound.scope import Output
+from tailrace.sql.bound.uses import use_of
 from tailrace.sql.lowering.continuous import Bounded, take_tail
 from tailrace.sql.rules import estimates
 from tailrace.sql.rules.hoisting import hoist_bounds
@@ -59,11 +60,11 @@ def computed_afterwards(query: Bounded, alias: str, as_stream: Callable[[Bounded
         for node in value.find_all(exp.Column, exp.Placeholder):
             if isinstance(node, exp.Placeholder) or node.text("table") in aliases:
                 reads.append((node, len(outputs)))
-                outputs.append(Output(label := f"#read{len(outputs)}", label, node.meta["type"]))
+                outputs.append(Output(label := f"#read{len(outputs)}", label, trees.given_type(node)))
                 inner.append("expressions", trees.aliased(node.copy(), label))
     table = as_stream(replace(query, tree=inner, outputs=outputs))
     for read, index in reads:
-        read.replace(trees.column(alias, *table.meta["columns"][index]))
+        read.replace(trees.column(alias, *use_of(table).columns[index]))
     outer = exp.Select(
         expressions=[trees.aliased(value.this, each.label) for value, each in zip(values, query.outputs, strict=True)],
         from_=exp.From(this=table),

@@ -8,6 +8,7 @@ from tailrace.model.types import SqlType
 from tailrace.plan.plans import Bound, Emit, Stamp
 from tailrace.plan.windows import LastRows, Window
 from tailrace.sql.bound import shape
+from tailrace.sql.bound.uses import use_of
 from tailrace.sql.lowering.continuous import ContinuousQuery
 
 _ADDED_TIME = "cqtime"
@@ -27,19 +28,19 @@ def stamp_of(query: ContinuousQuery, index: int, stored_as: SqlType) -> tuple[St
         # The cast between the two kinds of timestamp moves it.
         return None, False
     bound = Bound.END if index == len(query.columns) else query.bound_of(index)
-    windows: list[Window] = [table.meta["window"] for table in query.live]
+    windows: list[Window] = [use_of(table).window for table in query.live]
     if bound is Bound.END or (bound and windows[0].is_now):
-        at_end = all(table.meta["relation"].stamped_at_end for table in query.driving)
+        at_end = all(use_of(table).stream.stamped_at_end for table in query.driving)
         return Stamp(Bound.END), at_end or all(window.ticks_by_time for window in windows)
     if bound:
         return (Stamp(bound) if _lets_rows_go(windows[0]) else None), False
     tables = query.timed_by(index) if query.emit is not Emit.DSTREAM else []
-    at_end = all(table.meta["relation"].stamped_at_end for table in tables)
-    if tables and all(table.meta["window"].is_now for table in tables):
+    at_end = all(use_of(table).stream.stamped_at_end for table in tables)
+    if tables and all(use_of(table).window.is_now for table in tables):
         return Stamp(Bound.END), at_end
-    alike = len({(table.meta["relation"], table.meta["window"]) for table in query.live}) == 1
+    alike = len({(use_of(table).stream, use_of(table).window) for table in query.live}) == 1
     if tables and (alike or len(tables) == 1):
-        window, once = tables[0].meta["window"], query.emits_rows_once
+        window, once = use_of(tables[0]).window, query.emits_rows_once
         if _lets_rows_go(window) or (once and not window.ticks_by_key):
             first = next(index for index, table in enumerate(query.live) if table is tables[0])
             return Stamp(None, 0 if alike else first, once), at_end
@@ -56,12 +57,12 @@ def _natural_time(query: ContinuousQuery, columns: list[Column]) -> int:
     """A row's own time will do only if it is never NULL, and never late."""
     timestamps = [index for index, column in enumerate(columns) if column.type.is_timestamp]
     ends = [index for index in timestamps if query.bound_of(index) is Bound.END and not query.is_padded_bound(index)]
-    single_istream = query.emit is Emit.ISTREAM and len({table.meta["relation"] for table in query.live}) == 1
+    single_istream = query.emit is Emit.ISTREAM and len({use_of(table).stream for table in query.live}) == 1
     passed = [
         index
         for index in timestamps
         if (tables := query.timed_by(index))
-        and (single_istream or all(table.meta["window"].is_now for table in tables))
+        and (single_istream or all(use_of(table).window.is_now for table in tables))
         and not (any(map(shape.may_be_padded, tables)) or query.lineage.is_subtotalled(index))
         and stamp_of(query, index, columns[index].type)[0]
     ]

@@ -26,13 +26,13 @@ from tailrace.plan.plans import (
 from tailrace.plan.predicates import ALIAS, Conjunct
 from tailrace.plan.windows import NOW, LastRows, Now, Range, Unbounded, Window
 from tailrace.sql.bound import shape, trees
+from tailrace.sql.bound.uses import Along, Use, use_of
 from tailrace.sql.lowering.probes import ProbePlanner
 from tailrace.sql.lowering.tick_sql import Form
 from tailrace.sql.rules.predicates import as_shared, take_conjuncts
 from tailrace.sql.rules.splitting import split_into_groups, split_into_panes
 
 _LATEST_BY_KEY = Window(LastRows(1), partition=(KEY,))
-_ALONG = {"running", "rereads"}
 
 
 @dataclass
@@ -62,18 +62,18 @@ class Choice:
 
 def choose(tree: exp.Expr, emit: Emit, replaces: bool, has_limit: bool, zone: str) -> Choice:
     """Take the first strategy that fits. The last fits all."""
-    live = sorted(shape.live_tables(tree), key=lambda table: table.meta["position"] or 0)
-    others = [table for table in tree.find_all(exp.Table) if "relation" in table.meta and not shape.is_live(table)]
-    followed = [table for table in others if table.meta.get("followed")]
+    live = sorted(shape.live_tables(tree), key=lambda table: use_of(table).position or 0)
+    others = [table for table in tree.find_all(exp.Table) if Use.of(table) and not shape.is_live(table)]
+    followed = [table for table in others if use_of(table).is_followed]
     # Only a query with windows of its own is handed the tcq_ tables.
-    is_apart = bool(followed) or any(isinstance(table.meta["relation"], SystemTable) for table in others)
+    is_apart = bool(followed) or any(isinstance(use_of(table).relation, SystemTable) for table in others)
     if not is_apart and (shared := _shared(tree, live, emit is Emit.RSTREAM and not replaces, zone)):
         return shared
 
-    tables = live + [table for table in followed if getattr(table.meta["relation"], "replace", False)]
+    tables = live + [table for table in followed if getattr(use_of(table).relation, "replace", False)]
     for index, table in enumerate(tables):
         table.meta["input"] = index
-    window = live[0].meta["window"]
+    window = use_of(live[0]).window
     shares = not (is_apart or has_limit) and _can_share_windows(tree, live)
     for table in live * shares:
         table.meta["keeps_all"] = True
@@ -105,10 +105,8 @@ def copied_columns(choice: Choice, results: tuple[Column, ...]) -> tuple[str, ..
 
 def _shared(tree: exp.Expr, live: list[exp.Table], only_emits: bool, zone: str) -> Choice | None:
     """If it `only_emits`, a tick whose relation is empty has no effect."""
-    stream, window = live[0].meta["relation"], live[0].meta["window"]
-    if any(
-        (t.meta["relation"], t.meta["window"]) != (stream, window) or t.meta.keys() & {"filter", *_ALONG} for t in live
-    ):
+    stream, window = use_of(live[0]).stream, use_of(live[0]).window
+    if any((u.stream, u.window) != (stream, window) or u.filter or u.along != Along() for u in map(use_of, live)):
         return None
     if window != NOW and not window.plain:
         return None
@@ -127,17 +125,17 @@ def _shared(tree: exp.Expr, live: list[exp.Table], only_emits: bool, zone: str) 
 
 def _in_view(tables: list[exp.Table]) -> tuple[Column, ...]:
     """Return what any query might read of a stream. It is the same when it is planned again after ALTER STREAM."""
-    names = {label for table in tables for label, _ in table.meta["columns"]}
-    return tuple(column for column in tables[0].meta["relation"].columns if column.name in names)
+    names = {label for table in tables for label, _ in use_of(table).columns}
+    return tuple(column for column in use_of(tables[0]).stream.columns if column.name in names)
 
 
 def _can_share_windows(tree: exp.Expr, live: list[exp.Table]) -> bool:
     """Do all tick together, and would each hold, had it started later or been shorter, just its newest rows?"""
-    windows: list[Window] = [table.meta["window"] for table in live]
-    if len(live) < 2 or len({(t.meta["window"].advance, t.meta["relation"].stamped_at_end) for t in live}) > 1:
+    windows: list[Window] = [use_of(table).window for table in live]
+    if len(live) < 2 or len({(use_of(t).window.advance, use_of(t).stream.stamped_at_end) for t in live}) > 1:
         return False
     reads_start = any(bound.name != Bound.END.value for bound in tree.find_all(exp.Placeholder))
-    if any(table.meta.keys() & _ALONG for table in live) or (
+    if any(use_of(table).along != Along() for table in live) or (
         reads_start and not isinstance(windows[0].extent, Now | Range)
     ):
         return False
@@ -151,7 +149,7 @@ def _can_share_windows(tree: exp.Expr, live: list[exp.Table]) -> bool:
 
 def _probing(tree: exp.Expr, tables: list[exp.Table], emit: Emit, lateral: bool) -> Choice | None:
     """A probe is right if each row of output has a new row in it, and comes out when that enters."""
-    if emit is Emit.DSTREAM or any(table.meta.get("window", NOW).ticks_by_key for table in tables):
+    if emit is Emit.DSTREAM or any(use_of(table).window.ticks_by_key for table in tables):
         return None
     items = list(shape.from_items(tree))
     if len(tables) == 1:
@@ -162,7 +160,7 @@ def _probing(tree: exp.Expr, tables: list[exp.Table], emit: Emit, lateral: bool)
         ]
     else:
         return None
-    row_wise, now = shape.is_row_wise(tree), [table for table in required if table.meta["window"].is_now]
+    row_wise, now = shape.is_row_wise(tree), [table for table in required if use_of(table).window.is_now]
     if now:
         group = tree.args.get("group")
         ticks_without_rows = trees.is_grouped(tree) and (
@@ -216,20 +214,22 @@ def _input(
 ) -> Input:
     """The tables are all the same relation and window."""
     table, hashes = tables[0], hashes or []
-    relation: Stream | ActiveTable = table.meta["relation"]
-    window, condition = table.meta.get("window", _LATEST_BY_KEY), table.meta.get("filter")
+    use = use_of(table)
+    relation = use.relation
+    assert isinstance(relation, Stream | ActiveTable)
+    window, condition = use.window if use.is_live else _LATEST_BY_KEY, use.filter
     aliases = {each.alias for each in tables}
     read = {c.name for part in filter(None, (tree, condition)) for c in part.find_all(exp.Column) if c.table in aliases}
-    read |= {*window.partition, *table.meta.get("read", ())}
+    read |= {*window.partition, *use.along.read}
     if tree.find(exp.Placeholder):
         read.add(getattr(relation, "time_column", ""))
     columns = shown = tuple(column for column in relation.columns if column.name in read)
     if table.meta.get("keeps_all"):
         columns = _in_view([table])
 
-    running, rereads, select_sql = table.meta.get("running", ()), table.meta.get("rereads", ()), None
+    running, rereads, select_sql = use.along.running, use.along.rereads, None
     if condition or window.needs_keys or hashes:
-        alias, known = identifier(ALIAS), dict(table.meta["columns"])
+        alias, known = identifier(ALIAS), dict(use_of(table).columns)
         key = identifier(KEY)
         if not isinstance(relation, ActiveTable):
             key = trees.key_bytes({f"{alias}.{identifier(name)}": known[name] for name in window.partition})

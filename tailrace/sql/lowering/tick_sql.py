@@ -12,6 +12,7 @@ from tailrace.model.definitions import CQSEQ, ActiveTable, Column, Stream, arrow
 from tailrace.model.types import BIGINT, TEXT, SqlType
 from tailrace.plan.plans import CAUSE, GONE, ORDER, TICK, TICKS, Bound, constant_name, recent_name, rows_name, seen_name
 from tailrace.sql.bound import shape, trees
+from tailrace.sql.bound.uses import Use, use_of
 
 RESULT = identifier("#result")
 THIS_TICK = identifier("#this")
@@ -54,7 +55,7 @@ class TickSql:
 
     def sql(self, form: Form, with_tables: bool = True) -> str:
         tree = self.tree.copy()
-        tables = [table for table in tree.find_all(exp.Table) if "relation" in table.meta]
+        tables = [table for table in tree.find_all(exp.Table) if Use.of(table)]
         driver = next(table for table in tables if table.meta.get("input") == self.driver)
         bounds = list(tree.find_all(exp.Placeholder))
         if form in (Form.DIRECT, Form.UNTIMED, Form.GROUPED):
@@ -64,7 +65,7 @@ class TickSql:
         for table in tables:
             if "input" in table.meta:
                 table.set("this", trees.raw(f"({self._input(table, form, bool(bounds) and table is driver)})"))
-            elif table.meta.get("followed"):
+            elif use_of(table).is_followed:
                 table.set("this", trees.raw(f"({self._as_of_tick(table, form, with_tables)})"))
             elif not with_tables:
                 table.set("this", trees.empty_table(table))
@@ -102,14 +103,14 @@ class TickSql:
     def _input(self, table: exp.Table, form: Form, with_bounds: bool) -> str:
         name = rows_name(table.meta["input"])
         sql = typed_rows(self.inputs[table.meta["input"]], name, TICK) + " WHERE true"
-        if isinstance(table.meta["relation"], ActiveTable):
+        if isinstance(use_of(table).relation, ActiveTable):
             sql += f" AND NOT {identifier(GONE)}"
         if form is Form.LATERAL:
             sql += f" AND {identifier(name)}.{_TICK} = {THIS_TICK}.{_TICK}"
         if form is not Form.DIRECT or not with_bounds:
             return sql
-        if table.meta["window"].is_now and self.driver == 0:
-            time = identifier(table.meta["relation"].time_column)
+        if use_of(table).window.is_now and self.driver == 0:
+            time = identifier(use_of(table).stream.time_column)
             bounds = ", ".join(f"CAST({time} AS {self.time_type.duck}) AS {identifier('#' + b.value)}" for b in Bound)
             return f"SELECT *, {bounds} FROM ({sql})"
         bounds = ", ".join(f"ticks.{bound.value} AS {identifier('#' + bound.value)}" for bound in Bound)
@@ -117,7 +118,8 @@ class TickSql:
 
     def _as_of_tick(self, table: exp.Table, form: Form, with_tables: bool) -> str:
         """An archive or APPEND table is what is committed and what is about to be, up to the tick."""
-        relation, order = table.meta["relation"], self._of_tick(ORDER, form)
+        relation, order = use_of(table).relation, self._of_tick(ORDER, form)
+        assert isinstance(relation, Stream | ActiveTable)
         marks = [CQSEQ.name] if isinstance(relation, Stream) else [ORDER, CAUSE]
         if relation in self.streams:
             visible = f"cqseq <= {self._of_tick(seen_name(self.streams.index(relation)), form)}"

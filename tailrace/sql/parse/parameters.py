@@ -11,6 +11,7 @@ from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.types import Parameter, SqlType
 from tailrace.sql.bound import trees
+from tailrace.sql.bound.notes import StandIn
 from tailrace.sql.parse.tokens import check_size, tokenize, word
 from tailrace.sql.postgres import casts
 
@@ -64,7 +65,7 @@ def unknown_parameter(node: exp.Expr, parameters: Sequence[Parameter]) -> exp.Ex
         message = f"there is no parameter {node.sql('postgres')}"
         raise SqlError(SqlState.UNDEFINED_PARAMETER, message, position=trees.position_of(node))
     parameter, null = parameters[int(node.name) - 1], exp.Null()
-    null.meta["parameter"] = parameter
+    StandIn(parameter).put_on(null)
     return (
         null if parameter.sql_type is None or parameter.sql_type.is_text else casts.converted(null, parameter.sql_type)
     )

@@ -1,8 +1,12 @@
 """Queries: the stream clauses are lifted out of the tokens, and sqlglot parses the plain SQL that is left.
 
-Afterwards a FROM item that had a window carries it as meta["clause"], and a Select that had ISTREAM or its like
-carries that as meta["emit"]. An EVENT or MATCH_RECOGNIZE clause is a Select's meta["pattern"].
+Afterwards a FROM item that had a window carries a WindowClause. A Select carries an EmitClause if it had ISTREAM or
+its like, and a PatternClause if it had EVENT or MATCH_RECOGNIZE.
 """
+
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Self
 
 from sqlglot import exp
 from sqlglot.tokenizer_core import Token, TokenType
@@ -10,6 +14,7 @@ from sqlglot.tokenizer_core import Token, TokenType
 from tailrace.model.errors import SqlError
 from tailrace.plan.plans import Emit
 from tailrace.sql.bound import trees
+from tailrace.sql.bound.notes import Note
 from tailrace.sql.parse.event import EVENT_HINT, EventClause, lift_event, starts_event
 from tailrace.sql.parse.recognize import RecognizeClause, lift_recognize, starts_recognize
 from tailrace.sql.parse.syntax import Modify, Select
@@ -18,6 +23,20 @@ from tailrace.sql.parse.window import WINDOW_HINT, WindowClause, parse_window, s
 
 # After one of these, ISTREAM and its like are the name of a column.
 _AFTER_A_COLUMN = {",", "FROM", "AS", ".", "::", ")", "+", "-", "/", "=", "<", ">", "<>", "<=", ">=", "||", "IS", "["}
+
+
+@dataclass(frozen=True)
+class EmitClause(Note):
+    emit: Emit
+
+
+@dataclass(frozen=True)
+class PatternClause(Note):
+    clause: EventClause | RecognizeClause
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        """The binder changes the clause's expressions in place."""
+        return replace(self, clause=deepcopy(self.clause, memo))
 
 
 def parse_query(tokens: Tokens) -> Select:
@@ -48,8 +67,7 @@ def emit_of(query: exp.Expr) -> Emit | None:
     """Return the ISTREAM or its like that a query, as parsed, starts with."""
     while isinstance(query, exp.Subquery | exp.SetOperation):
         query = query.this
-    emit: Emit | None = query.meta.get("emit")
-    return emit
+    return clause.emit if (clause := EmitClause.of(query)) else None
 
 
 class _Lifted:
@@ -94,17 +112,17 @@ class _Lifted:
                 if (
                     isinstance(name, exp.Identifier)
                     and name.meta.get("start") in self._windows
-                    and "clause" not in item.meta
+                    and not WindowClause.of(item)
                 ):
-                    item.meta["clause"] = self._windows.pop(name.meta["start"])
+                    self._windows.pop(name.meta["start"]).put_on(item)
         for select in tree.find_all(exp.Select):
             for comment in select.pop_comments():
                 if comment in Emit.__members__:
-                    select.meta["emit"] = Emit[comment]
+                    EmitClause(Emit[comment]).put_on(select)
                 elif comment in self._patterns:
-                    select.meta["pattern"] = self._patterns[comment]
-                elif (subquery := _from_item_around(select)) and "clause" not in subquery.meta:
-                    subquery.meta["clause"] = self._windows.pop(int(comment))
+                    PatternClause(self._patterns[comment]).put_on(select)
+                elif (subquery := _from_item_around(select)) and not WindowClause.of(subquery):
+                    self._windows.pop(int(comment)).put_on(subquery)
         if self._windows:
             message = "a window must follow a stream, view or subquery in FROM"
             raise syntax_error(message, min(self._windows) + 1, WINDOW_HINT)

@@ -6,6 +6,7 @@ from sqlglot import exp
 from sqlglot.tokenizer_core import Token, TokenType
 
 from tailrace.plan.row_patterns import Rows, Skip
+from tailrace.sql.bound.notes import Mark
 from tailrace.sql.parse.row_pattern import PatternParser, Term
 from tailrace.sql.parse.spelling import UNKNOWN, like
 from tailrace.sql.parse.tokens import Tokens, syntax_error, word
@@ -137,7 +138,7 @@ def _expression(tokens: Tokens, kind: type[exp.Expr]) -> exp.Expr:
         raise tokens.unexpected()
     holder = exp.Paren(this=Tokens(tokens.text, taken).tree(kind))
     for marker in [each for each in holder.find_all(exp.Anonymous) if each.meta.get("start") in finals]:
-        marker.replace(marker.expressions[0]).meta["final"] = True
+        Mark.FINAL.put_on(marker.replace(marker.expressions[0]))
     tree: exp.Expr = holder.this.pop()
     return tree
 

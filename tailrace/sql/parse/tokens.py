@@ -12,6 +12,7 @@ from sqlglot.tokenizer_core import Token, TokenType
 
 from tailrace.model.definitions import DEFAULT_SCHEMA, Name
 from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.sql.bound.notes import Spelling
 from tailrace.sql.parse.spelling import UNKNOWN, respelled
 
 T = TypeVar("T")
@@ -226,5 +227,5 @@ class Tokens:
             elif isinstance(node, exp.Anonymous) and isinstance(node.this, str):
                 node.set("this", node.this.removeprefix(UNKNOWN))
             elif isinstance(node, exp.Func) and "start" in node.meta:
-                node.meta["name"] = fold(self.text[node.meta["start"] : node.meta["end"] + 1]).strip('"')
+                Spelling(fold(self.text[node.meta["start"] : node.meta["end"] + 1]).strip('"')).put_on(node)
         return tree

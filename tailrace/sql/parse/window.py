@@ -1,6 +1,7 @@
 """Windows, in our own angle brackets and in the square ones of TelegraphCQ and CQL."""
 
 from dataclasses import dataclass, replace
+from typing import cast
 
 from sqlglot import exp
 from sqlglot.tokenizer_core import TokenType
@@ -11,6 +12,7 @@ from tailrace.model.feeds import TextLayout
 from tailrace.model.times import UTC, Span, find_zone, parse_span
 from tailrace.model.types import TIMESTAMPTZ, SqlType
 from tailrace.plan.windows import Extent, Landmark, LastRows, Now, Range, Session, Unbounded, Window
+from tailrace.sql.bound.notes import Note
 from tailrace.sql.parse.tokens import Tokens
 
 WINDOW_HINT = "A window is written like < VISIBLE '1 minute' ADVANCE '5 seconds' >."
@@ -19,14 +21,14 @@ _AFTER_A_SIZE = ("ROWS", "ROW", "ADVANCE", "SLIDE", "START", "TIME", "WHERE", "P
 
 
 @dataclass(frozen=True)
-class WindowClause:
+class WindowClause(Note):
     """`window` lacks its partition until the binder has resolved `partition`. `filter` is CQL's WHERE.
 
     `instants` has the text of each timestamp in it, by its value in UTC. An implied one `stands_for` a pattern.
     """
 
     window: Window
-    partition: list[exp.Expr]
+    partition: list[exp.Column]
     filter: exp.Expr | None
     instants: dict[int, str]
     stands_for: str = "a window"
@@ -159,12 +161,12 @@ def _in_utc(window: Window) -> Window:
     return replace(window, extent=extent, advance=advance.in_utc() if isinstance(advance, Span) else advance)
 
 
-def _column(tokens: Tokens) -> exp.Expr:
+def _column(tokens: Tokens) -> exp.Column:
     start = tokens.at
     tokens.identifier()
     if tokens.accept("."):
         tokens.identifier()
-    return Tokens(tokens.text, tokens.tokens[start : tokens.at]).tree(exp.Column)
+    return cast(exp.Column, Tokens(tokens.text, tokens.tokens[start : tokens.at]).tree(exp.Column))
 
 
 def _size(tokens: Tokens, clause: str) -> Span | int:

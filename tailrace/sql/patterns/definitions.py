@@ -11,6 +11,8 @@ from tailrace.plan.predicates import ALIAS
 from tailrace.plan.row_patterns import VARIABLE, Definitions, Tests, Total
 from tailrace.sql.bind.binder import Binder
 from tailrace.sql.bound import trees
+from tailrace.sql.bound.notes import Mark
+from tailrace.sql.bound.uses import Use
 from tailrace.sql.patterns.navigation import Navigator, PatternInput, aliased_rows
 from tailrace.sql.postgres.calls import expect
 from tailrace.sql.rules.partials import Partials, UnsuitableError
@@ -75,8 +77,7 @@ class Definer(Navigator):
     def _aggregate(self, call: exp.Expr, variables: frozenset[int]) -> exp.Expr:
         self._is_final(trees.core_of(call))
         position, holder = trees.position_of(call), exp.Paren(this=self._binder.expression(call, self._scope))
-        table = exp.Table(this=trees.name(ALIAS), alias=trees.table_alias(ALIAS))
-        table.meta["relation"] = self._source.stream
+        table = Use(self._source.stream, (), position).put_on(trees.table(ALIAS, ALIAS))
         partials = Partials(table, whole=True, prefix=f"{len(self._totals)}.")
         try:
             for core in [each for each in holder.walk() if trees.is_aggregate(each)]:
@@ -84,7 +85,7 @@ class Definer(Navigator):
                 if whole is not core and not isinstance(whole, exp.Filter):
                     raise UnsuitableError
                 kind, only = trees.type_of(whole), whole.expression.this if whole is not core else None
-                self._values[name] = f"CAST({partials.aggregate(core, only)} AS {kind})"
+                self._values[name] = f"CAST({trees.to_sql(partials.aggregate(core, only))} AS {kind})"
                 whole.replace(trees.column(ALIAS, name, kind))
             self._totals.append(Total(variables, partials.grouping()))
         except UnsuitableError:
@@ -98,6 +99,6 @@ class Definer(Navigator):
         return trees.cast(exp.Literal.string(self._source.spellings[self.defined]), types.TEXT.duck)
 
     def _is_final(self, call: exp.Expr) -> bool:
-        if call.meta.get("final"):
+        if Mark.FINAL.is_on(call):
             raise SqlError(SqlState.SYNTAX_ERROR, "FINAL is not allowed in DEFINE", position=trees.position_of(call))
         return False

@@ -12,6 +12,7 @@ from tailrace.plan.events import Condition, Follows, Step, Variable, bound_name
 from tailrace.plan.plans import INDEX, ROWS
 from tailrace.plan.predicates import ALIAS
 from tailrace.sql.bound import trees
+from tailrace.sql.bound.uses import use_of
 from tailrace.sql.lowering.probes import comparable_sides
 from tailrace.sql.patterns.matches import columns_named
 from tailrace.sql.rules import liveness
@@ -37,7 +38,7 @@ class EventConditions:
     def __init__(self, tables: list[exp.Expr], partition: list[list[exp.Expr]], bound: list[int]) -> None:
         self._tables, self._bound = tables, {*bound}
         self._numbers = {table.alias: number for number, table in enumerate(tables)}
-        self._streams = list({table.meta["relation"]: None for table in tables})
+        self._streams = list({use_of(table).stream: None for table in tables})
         self._filters: list[list[exp.Expr]] = [[] for _ in tables]
         self._relating: list[_Relating] = []
         self._keys: list[list[int | None]] = [[] for _ in tables]
@@ -94,7 +95,7 @@ class EventConditions:
         if any(not each.is_used and number in each.variables - self._bound for each in self._relating):
             message = f'a condition relates "{name}" to a variable that is absent under another NOT'
             raise SqlError(SqlState.WINDOWING_ERROR, message, hint="Put both under one: NOT AND (..., ...).")
-        stream, passes = self._tables[number].meta["relation"], None
+        stream, passes = use_of(self._tables[number]).stream, None
         if filters := self._filters[number]:
             passes = self._intake_column(number, f"({self._of_row(_all_of(filters), number)}) IS TRUE")
         columns, keys = columns_named(stream, self._kept[number]), tuple(self._keys[number])
@@ -111,7 +112,7 @@ class EventConditions:
         return tuple(self._over_rows(*each) for each in zip(self._streams, self._intake, strict=True))
 
     def _over_rows(self, stream: Relation, values: list[str]) -> str | None:
-        uses = (read for read, table in zip(self.read, self._tables, strict=True) if table.meta["relation"] == stream)
+        uses = (read for read, table in zip(self.read, self._tables, strict=True) if use_of(table).stream == stream)
         assert isinstance(stream, Stream)
         rows = typed_rows(columns_named(stream, set().union(*uses)), ROWS, INDEX)
         listed = ", ".join([identifier(INDEX), *values])
@@ -131,7 +132,7 @@ class EventConditions:
         return _index_in(self._keys[variable], self._intake_column(variable, sql) if values else None)
 
     def _intake_column(self, variable: int, sql: str) -> int:
-        return _index_in(self._intake[self._streams.index(self._tables[variable].meta["relation"])], sql)
+        return _index_in(self._intake[self._streams.index(use_of(self._tables[variable]).stream)], sql)
 
     def _of_row(self, node: exp.Expr, variable: int) -> str:
         self.read[variable].update(column.name for column in node.find_all(exp.Column))
@@ -141,7 +142,7 @@ class EventConditions:
         copies, reads = [exp.Paren(this=each.copy()) for each in conditions], dict[tuple[int, str], Column]()
         for column in [column for each in copies for column in each.find_all(exp.Column)]:
             if (number := self._numbers.get(column.table)) is not None:
-                [found] = columns_named(self._tables[number].meta["relation"], {column.name})
+                [found] = columns_named(use_of(self._tables[number]).stream, {column.name})
                 self.keep(number, column.name)
                 reads[number, column.name] = renamed = Column(bound_name(number, column.name), found.type)
                 column.replace(trees.column(ALIAS, renamed.name, found.type.duck))

@@ -8,14 +8,15 @@ from dataclasses import dataclass, field
 
 from sqlglot import exp
 
-from tailrace.model.definitions import CQSEQ, Stream
+from tailrace.model.definitions import CQSEQ
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.plan.windows import NOW, Window
 from tailrace.sql.bind.binder import Binder
 from tailrace.sql.bound import kinds, shape, trees
 from tailrace.sql.bound.scope import Output
+from tailrace.sql.bound.uses import change_use, stream_tables, use_of
 from tailrace.sql.lowering.continuous import Bounded
-from tailrace.sql.patterns.identity import identity_of, query_of
+from tailrace.sql.patterns.identity import emit_written, identity_of, query_of
 from tailrace.sql.patterns.matches import check_window
 from tailrace.sql.rules import inline, liveness
 
@@ -55,7 +56,7 @@ def read_streams(variables: list[EventVariable], users: list[exp.Expr], binder: 
 
 def _check_item(variable: EventVariable) -> None:
     item = variable.item
-    if not any(isinstance(table.meta.get("relation"), Stream) for table in item.find_all(exp.Table)):
+    if not stream_tables(item):
         message = f'"{variable.name}" is not a stream, and so cannot be a variable of EVENT'
         raise SqlError(SqlState.WRONG_OBJECT_TYPE, message)
     if isinstance(item, exp.Lateral):
@@ -68,7 +69,7 @@ def _take_apart(variable: EventVariable, users: list[exp.Expr], with_joins: bool
         item = variable.item
         if shape.is_live(item):
             check_window(item, "EVENT")
-            variable.window = item.meta["window"] if variable.window == NOW else variable.window
+            variable.window = use_of(item).window if variable.window == NOW else variable.window
         if (query := query_of(item)) is None or not _passes_rows_on(item) or not _has_rows_of_first(query):
             return
         query = query.copy()
@@ -94,10 +95,10 @@ def _conjuncts_of(query: exp.Expr) -> list[exp.Expr]:
 
 def _passes_rows_on(item: exp.Expr) -> bool:
     """Is each of its rows a row of a stream under NOW, as it comes?"""
-    query, emit = query_of(item), item.meta["query"].emit if "query" in item.meta else None
+    query, emit = query_of(item), emit_written(item)
     if query is None or emit is not None or not shape.is_row_wise(query):
         return False
-    return all(table.meta["window"].is_now and "filter" not in table.meta for table in shape.live_tables(query))
+    return all(use_of(table).window.is_now and not use_of(table).filter for table in shape.live_tables(query))
 
 
 def _has_rows_of_first(query: exp.Expr) -> bool:
@@ -141,20 +142,20 @@ def _planned(variable: EventVariable, binder: Binder) -> exp.Expr:
         Output(label, label, kind, kinds.visible_type(value, kind) if isinstance(query, exp.Select) else None)
         for label, value, kind in zip(shape.labels_of(item), values, trees.describe(query), strict=True)
     ]
-    bounded = Bounded(query, outputs, variable.name, None, table.meta["relation"].time_type, tuple(binder.needs))
-    return inline.as_table(*binder.make_stream(bounded, variable.name, binder), item.alias, table.meta["position"])
+    bounded = Bounded(query, outputs, variable.name, None, use_of(table).stream.time_type, tuple(binder.needs))
+    return inline.as_table(binder.make_stream(bounded, variable.name, binder), item.alias, use_of(table).position)
 
 
 def _read(variable: EventVariable, planned: exp.Expr, users: list[exp.Expr]) -> None:
     item, table = variable.item, planned.copy()
     table.set("alias", trees.table_alias(item.alias))
-    table.meta["window"] = variable.window
-    if not shape.is_live(item) or item.meta["relation"] != planned.meta["relation"]:
-        columns = [trees.column(item.alias, *column) for column in planned.meta["columns"]]
+    change_use(table, window=variable.window)
+    if not shape.is_live(item) or use_of(item).stream != use_of(planned).stream:
+        columns = [trees.column(item.alias, *column) for column in use_of(planned).columns]
         values: dict[str, exp.Expr] = dict(zip(shape.labels_of(item), columns, strict=False))
         _substitute(variable, users, {CQSEQ.name: columns[-1], **values})
-    if "inner" in table.meta and variable.window != NOW:
-        liveness.check_replayable(table.meta["inner"], table.meta["position"])
+    if (inner := use_of(table).inline) and variable.window != NOW:
+        liveness.check_replayable(inner.plan, use_of(table).position)
     variable.item = table
 
 
@@ -170,5 +171,5 @@ def _substitute(variable: EventVariable, users: list[exp.Expr], values: dict[str
     for column in _columns(_all_users(variable, users), variable.item):
         value = values[column.name].copy()
         if not isinstance(value, exp.Column):
-            value = exp.Paren(this=value) if value.find(exp.Column) else trees.cast(value, column.meta["type"])
+            value = exp.Paren(this=value) if value.find(exp.Column) else trees.cast(value, trees.given_type(column))
         column.replace(kinds.declare(value, kinds.declared(column)))

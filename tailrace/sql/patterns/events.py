@@ -5,12 +5,13 @@ SELECT b.x FROM s a b, t WHERE a.p AND b.y = t.y EVENT ...  ->  SELECT m.b_x FRO
 
 from sqlglot import exp
 
-from tailrace.model.definitions import CQSEQ, Column, Stream
+from tailrace.model.definitions import CQSEQ, Column
 from tailrace.model.errors import Notice, SqlError, SqlState
 from tailrace.plan.events import Branch, EventPattern
 from tailrace.sql.bind.binder import Binder
 from tailrace.sql.bound import shape, trees
 from tailrace.sql.bound.scope import Labels, Output, Scope, pick
+from tailrace.sql.bound.uses import stream_tables, use_of
 from tailrace.sql.parse.event import EventClause, orders_in
 from tailrace.sql.patterns.event_conditions import EventConditions
 from tailrace.sql.patterns.event_logic import EventLogic
@@ -56,8 +57,9 @@ def bind_event(clause: EventClause, select: exp.Select, scope: Scope, binder: Bi
     pattern = EventPattern(clause.text, variables, tuple(logic.bound), branches, placer.intake_sql(), tuple(shown))
     notices = [_UNRELATED] * (pattern.reach is None)
     inputs = list(zip(tables, placer.read, strict=True))
-    matches = table_of_matches(pattern, inputs, list(shown.values()), alias, binder, "", placer.tables, notices)
-    matches.meta["identity"] = identity
+    matches = table_of_matches(
+        pattern, inputs, list(shown.values()), alias, binder, identity, "", placer.tables, notices
+    )
     select.set("from_", exp.From(this=matches))
     return outputs
 
@@ -90,11 +92,11 @@ def _leave_absent_out_of_star(select: exp.Select, items: list[exp.Expr], absent:
 
 
 def _check_other_items(items: list[exp.Expr]) -> None:
-    for table in (table for item in items for table in item.find_all(exp.Table)):
-        if isinstance(stream := table.meta.get("relation"), Stream) and not (stream.archived or shape.is_live(table)):
+    for table in (table for item in items for table in stream_tables(item)):
+        if not ((stream := use_of(table).stream).archived or shape.is_live(table)):
             message = f'stream "{stream.name}" has no window here, and EVENT does not name it'
             hint = "Name it in EVENT, or give it a window to join each match with."
-            raise SqlError(SqlState.WINDOWING_ERROR, message, hint=hint, position=table.meta["position"])
+            raise SqlError(SqlState.WINDOWING_ERROR, message, hint=hint, position=use_of(table).position)
 
 
 def _take_variables_out(select: exp.Select, variables: list[exp.Expr]) -> list[exp.Expr]:
@@ -119,7 +121,7 @@ def _take_variables_out(select: exp.Select, variables: list[exp.Expr]) -> list[e
 def _always_last(branches: tuple[Branch, ...], tables: list[exp.Expr]) -> int | None:
     """Return the variable whose time is always the tick's, if there is one."""
     drivers = {driver for branch in branches for driver, _ in branch.drives}
-    alike = len({table.meta["relation"].time_type for table in tables}) == 1
+    alike = len({use_of(table).stream.time_type for table in tables}) == 1
     return drivers.pop() if len(drivers) == 1 and alike and not any(each.deadlines for each in branches) else None
 
 
@@ -130,7 +132,7 @@ def _read_from_matches(
     numbers, labels = {table.alias: number for number, table in enumerate(tables)}, Labels(CQSEQ.name, TIME)
     shown: dict[tuple[int, str], Column] = {}
     for column in [each for each in select.find_all(exp.Column) if each.table in numbers]:
-        number, stream = numbers[column.table], tables[numbers[column.table]].meta["relation"]
+        number, stream = numbers[column.table], use_of(tables[numbers[column.table]]).stream
         if number not in bound:
             message = f'"{names[number]}" is named only under NOT, so it has no row to read here'
             hint = "Only WHERE can name it, to say which rows must be absent."

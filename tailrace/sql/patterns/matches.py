@@ -10,6 +10,7 @@ from tailrace.plan.events import EventPattern
 from tailrace.plan.plans import Bound, Emit, Input, QueryPlan, Stamp, Strategy
 from tailrace.plan.row_patterns import RowPattern
 from tailrace.sql.bind.binder import Binder
+from tailrace.sql.bound.uses import InlineStream, use_of
 from tailrace.sql.rules import inline
 
 TIME = "matched"
@@ -17,10 +18,10 @@ TIME = "matched"
 
 
 def check_window(table: exp.Expr, clause: str) -> None:
-    if not table.meta["window"].is_now or "filter" in table.meta:
+    if not use_of(table).window.is_now or use_of(table).filter:
         message = f"{clause} takes its rows one by one, so its streams can have no window but NOW"
         hint = "To replay an archive, write < NOW START AT 'timestamp' >."
-        raise SqlError(SqlState.WINDOWING_ERROR, message, hint=hint, position=table.meta["position"])
+        raise SqlError(SqlState.WINDOWING_ERROR, message, hint=hint, position=use_of(table).position)
 
 
 def columns_named(stream: Stream, names: set[str]) -> tuple[Column, ...]:
@@ -33,23 +34,24 @@ def table_of_matches(
     columns: Sequence[Column],
     alias: str,
     binder: Binder,
+    identity: object,
     sql: str = "",
     tables: Sequence[Relation] = (),
     notices: Sequence[Notice] = (),
 ) -> exp.Table:
     """`inputs` are the live tables that it reads, each with the names of the columns."""
-    streams: tuple[Stream, ...] = tuple({table.meta["relation"]: None for table, _ in inputs})
-    inner = {table.meta["relation"]: table.meta["inner"] for table, _ in inputs if "inner" in table.meta}
+    streams: tuple[Stream, ...] = tuple({use_of(table).stream: None for table, _ in inputs})
+    inner = {own.stream: own.plan for table, _ in inputs if (own := use_of(table).inline)}
     columns = (*columns, Column(TIME, streams[0].time_type, not_null=True))
     at_end = not pattern.has_deadlines and all(each.stamped_at_end for each in streams)
     stream = Stream(inline.new_oid(), Name("public", "matches"), columns, TIME, stamped_at_end=at_end)
-    kept = [columns_named(table.meta["relation"], names - {CQSEQ.name}) for table, names in inputs]
+    kept = [columns_named(use_of(table).stream, names - {CQSEQ.name}) for table, names in inputs]
     context = binder.context
     plan = QueryPlan(
         text=pattern.text,
         strategy=Strategy.PATTERN,
         inputs=tuple(
-            Input(table.meta["relation"], table.meta["window"], own, own)
+            Input(use_of(table).stream, use_of(table).window, own, own)
             for (table, _), own in zip(inputs, kept, strict=True)
         ),
         streams=streams,
@@ -72,4 +74,4 @@ def table_of_matches(
         needs=tuple(sorted(binder.needs)),
         notices=(*(each for own in inner.values() for each in own.notices), *notices),
     )
-    return inline.as_table(stream, plan, alias, inputs[0][0].meta["position"])
+    return inline.as_table(InlineStream(stream, plan, identity=identity), alias, use_of(inputs[0][0]).position)

@@ -15,7 +15,9 @@ from tailrace.plan.predicates import ALIAS
 from tailrace.plan.row_patterns import Pick, Picks, lagged_name, picked_name
 from tailrace.sql.bind.binder import Binder
 from tailrace.sql.bound import kinds, trees
+from tailrace.sql.bound.notes import Mark
 from tailrace.sql.bound.scope import Field, Scope, pick
+from tailrace.sql.bound.uses import use_of
 from tailrace.sql.parse.recognize import NAVIGATION
 from tailrace.sql.postgres.built_calls import is_json_aggregate
 
@@ -34,7 +36,7 @@ class PatternInput:
         depths: dict[int, int],
         within: int | None,
     ) -> None:
-        self.stream = table.meta["relation"]
+        self.stream = use_of(table).stream
         self.fields = fields
         self.spellings = list(spellings.values())
         self.sets = {name: frozenset({number}) for number, name in enumerate(spellings)}
@@ -115,7 +117,7 @@ class Navigator:
         raise NotImplementedError
 
     def _is_final(self, call: exp.Expr) -> bool:
-        return bool(call.meta.get("final"))
+        return Mark.FINAL.is_on(call)
 
     def _supply(self, column: Column) -> exp.Expr:
         self._supplied[column.name] = column
@@ -218,7 +220,7 @@ def aliased_rows(sql: str) -> str:
 
 
 def _refuse_final(node: exp.Expr) -> None:
-    if node.meta.get("final"):
+    if Mark.FINAL.is_on(node):
         message = "FINAL goes only before FIRST, LAST or an aggregate"
         raise SqlError(SqlState.SYNTAX_ERROR, message, position=trees.position_of(node))
 

@@ -11,8 +11,9 @@ from tailrace.plan.row_patterns import Pick, RowPattern, Rows, first_start
 from tailrace.plan.windows import NOW
 from tailrace.sql.bind.binder import Binder
 from tailrace.sql.bind.from_clause import FromBinder
-from tailrace.sql.bound import kinds, trees
+from tailrace.sql.bound import kinds, shape, trees
 from tailrace.sql.bound.scope import Field, Labels, Output, Scope, output_name, pick
+from tailrace.sql.bound.uses import use_of
 from tailrace.sql.parse.recognize import RecognizeClause
 from tailrace.sql.parse.window import WindowClause
 from tailrace.sql.patterns.automaton import earliest_places, states_of
@@ -61,8 +62,8 @@ def bind_recognize(clause: RecognizeClause, select: exp.Select, scope: Scope, bi
     hint = "WITHIN 'interval' after PATTERN bounds it."
     notices = [Notice("MATCH_RECOGNIZE has no WITHIN here, so its state may grow", hint=hint)] * (clause.within is None)
     alias, sql = binder.aliases.new("matches"), measurer.sql(values, columns, Column(TIME, source.stream.time_type))
-    matches = table_of_matches(pattern, [(table, source.read)], columns, alias, binder, sql, (), notices)
-    matches.meta["identity"] = repr(pattern), sql, identity_of(table), table.meta["window"]
+    identity = repr(pattern), sql, identity_of(table), use_of(table).window
+    matches = table_of_matches(pattern, [(table, source.read)], columns, alias, binder, identity, sql, (), notices)
     scope.fields = [Field(f.name, kinds.column(alias, c.name, c.type)) for f, c in zip(results, columns, strict=True)]
     select.set("from_", None)
     outputs = binder.select(select, scope)
@@ -73,9 +74,10 @@ def bind_recognize(clause: RecognizeClause, select: exp.Select, scope: Scope, bi
 def _bind_input(item: exp.Expr, scope: Scope, binder: Binder) -> tuple[exp.Expr, list[Field]]:
     """A view or subquery becomes an inline derived stream."""
     own = Scope(scope.parent)
-    item.meta.setdefault("clause", WindowClause(NOW, [], None, {}, stands_for="MATCH_RECOGNIZE"))
+    if not WindowClause.of(item):
+        WindowClause(NOW, [], None, {}, stands_for="MATCH_RECOGNIZE").put_on(item)
     table = FromBinder(binder, own).bind(item, [])
-    if "window" not in table.meta:
+    if not shape.is_live(table):
         message = "MATCH_RECOGNIZE must follow a stream, or a view or subquery over streams"
         raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, position=trees.position_of(item))
     check_window(table, "MATCH_RECOGNIZE")

@@ -14,6 +14,7 @@ from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.types import SqlType
 from tailrace.sql.bound import kinds, trees
+from tailrace.sql.bound.notes import StandIn
 from tailrace.sql.postgres import calls, casts, separators, to_char, written_times
 
 Arguments = list[exp.Expr]
@@ -53,7 +54,7 @@ def is_json_aggregate(call: exp.Expr) -> bool:
 def constant_text(node: exp.Expr, what: str) -> str:
     while isinstance(node, exp.Cast | exp.Paren):
         node = node.this
-    if node.meta.keys() & {"parameter", "stands_in"}:
+    if StandIn.of(node):
         casts.converted(node, types.TEXT)
         return ""
     if not node.is_string:
@@ -63,7 +64,7 @@ def constant_text(node: exp.Expr, what: str) -> str:
 
 def constant_value(node: exp.Expr, kind: SqlType, stand_in: object) -> Any:
     """A parameter has no value while its statement is described, and so gives the `stand_in`."""
-    is_unknown = any(each.meta.keys() & {"parameter", "stands_in"} for each in node.walk())
+    is_unknown = any(StandIn.of(each) for each in node.walk())
     sql = trees.to_sql(casts.converted(node, kind))
     return stand_in if is_unknown else calculator().query(f"SELECT {sql}")[0][0].as_py()
 

@@ -8,6 +8,7 @@ from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.types import SqlType
 from tailrace.sql.bound import kinds, trees
 from tailrace.sql.bound.function_table import OVERLOADS, Overload
+from tailrace.sql.bound.notes import Mark, StandIn, untyped_parameter
 from tailrace.sql.postgres import casts
 
 _COMPARISONS: dict[type, str] = {exp.EQ: "=", exp.NEQ: "<>", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
@@ -110,7 +111,7 @@ def _give_stand_ins(node: exp.Expr) -> None:
             _NEEDS_VALUE.get((type(node), child.arg_key or "")),
             child.this if isinstance(child, exp.Cast) else child,
         )
-        if wanted and inner.meta.keys() & {"parameter", "stands_in"}:
+        if wanted and StandIn.of(inner):
             is_range = node.text("kind").upper() == "RANGE"
             casts.converted(inner.copy(), types.INTERVAL if is_range else wanted)
             child.replace(exp.Literal.string("1 s") if is_range else exp.Literal.number(1))
@@ -118,7 +119,7 @@ def _give_stand_ins(node: exp.Expr) -> None:
 
 def expect(node: exp.Expr, sql_type: SqlType) -> None:
     """Give an untyped constant the one type that its place allows."""
-    if kinds.is_untyped(node) and ("parameter" in node.meta or node.is_string):
+    if kinds.is_untyped(node) and (untyped_parameter(node) or node.is_string):
         casts.replace(node, sql_type)
 
 
@@ -195,8 +196,7 @@ def _quantified(node: exp.Binary) -> exp.Expr | None:
 def _arithmetic(node: exp.Expr, symbol: str) -> exp.Expr:
     sides = [node.this, node.expression]
     if symbol != "||" and all(map(_is_plain_number, sides)):
-        node.meta["number"] = True
-        return node
+        return Mark.PLAIN_NUMBER.put_on(node)
     given = [kinds.type_of(each) for each in sides]
     if any(each and (each.array or each.name in _OVERLOADED) for each in given) and (
         (found := _resolved(symbol, sides)) is not None
@@ -234,7 +234,7 @@ def _is_plain_number(node: exp.Expr) -> bool:
     """Long sums are common, and asking DuckDB for the type of each part would be slow."""
     node = node.unnest() if isinstance(node, exp.Paren) else node
     found = kinds.evident_type(node)
-    return "number" in node.meta or bool(
+    return Mark.PLAIN_NUMBER.is_on(node) or bool(
         found and (found.is_float or found.is_numeric or found in (types.INTEGER, types.BIGINT))
     )
 
@@ -248,7 +248,7 @@ def _check_arguments(node: exp.Expr, name: str) -> None:
                 raise SqlError(SqlState.UNDEFINED_FUNCTION, f"function {name}({found}) does not exist")
     if isinstance(node, exp.Lag | exp.Lead) and node.args.get("default"):
         casts.unify([node.this, node.args["default"]], "operator")
-    for argument in [each for each in node.iter_expressions() if "parameter" in each.meta]:
+    for argument in [each for each in node.iter_expressions() if untyped_parameter(each)]:
         siblings = filter(None, (kinds.type_of(each) for each in arguments if each is not argument))
         for guess in (*(each.unlimited for each in siblings if isinstance(node, exp.GenerateSeries)), *_GUESSES):
             trial = argument.replace(trees.cast(exp.Null(), guess.duck))

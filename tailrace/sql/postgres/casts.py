@@ -15,6 +15,7 @@ from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.types import SqlType
 from tailrace.sql.bound import kinds, trees
+from tailrace.sql.bound.notes import Mark, StandIn, untyped_parameter
 from tailrace.sql.postgres import written_times
 
 FIFTEEN_DIGITS = "printf('%.15g', $1)"
@@ -105,7 +106,7 @@ def _is_read_alike(target: SqlType, text: str) -> bool:
 
 
 def _is_parameter(node: exp.Expr) -> bool:
-    return "parameter" in (node.unnest() if isinstance(node, exp.Paren) else node).meta
+    return untyped_parameter(node.unnest() if isinstance(node, exp.Paren) else node) is not None
 
 
 def _conversion(source: SqlType, target: SqlType, explicit: bool) -> str | None:
@@ -156,8 +157,8 @@ def _strict_reader(target: SqlType) -> str:
 
 def _constant(node: exp.Expr, target: SqlType, explicit: bool) -> exp.Expr:
     """A literal is checked now, so that a mistake in it is the statement's and not each tick's."""
-    if parameter := node.meta.pop("parameter", None):
-        node.meta["stands_in"] = True
+    if parameter := untyped_parameter(node):
+        StandIn(None).put_on(node)
         parameter.sql_type = parameter.sql_type or target.unlimited
     if isinstance(node, exp.Null):
         return kinds.declare(trees.cast(node if parameter else exp.Null(), target.duck), target)
@@ -184,7 +185,8 @@ def _constant(node: exp.Expr, target: SqlType, explicit: bool) -> exp.Expr:
             raise
         value = trees.template(template, node) if target.array else exp.Literal.string(spelled)
     result = trees.cast(value, target.duck)
-    result.meta["checked"] = template is not None
+    if template is not None:
+        Mark.CANNOT_FAIL.put_on(result)
     return kinds.declare(result, target)
 
 

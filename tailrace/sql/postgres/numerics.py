@@ -8,6 +8,7 @@ from sqlglot import exp
 
 from tailrace.model import types
 from tailrace.sql.bound import kinds, trees
+from tailrace.sql.bound.notes import known_types
 from tailrace.sql.postgres import casts
 
 _COMPARISONS = (exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between, exp.In)
@@ -32,7 +33,7 @@ def mend_numerics(node: exp.Expr) -> exp.Expr:
 
 def _may_be(node: exp.Expr, duck_type: str) -> bool:
     """A quick test, to spare a call to DuckDB."""
-    return any(str(each.meta.get("type") or each.meta.get("described")).startswith(duck_type) for each in node.walk())
+    return any((each.given or each.described or "").startswith(duck_type) for each in map(known_types, node.walk()))
 
 
 def _is_quotient(node: exp.Expr) -> bool:

@@ -14,6 +14,7 @@ from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.system import POSTGRES_VERSION
 from tailrace.sql.bound import kinds, trees
 from tailrace.sql.bound.function_table import BUILT, INTERVAL_PARTS, OVERLOADS
+from tailrace.sql.bound.notes import Mark
 from tailrace.sql.bound.type_names import sql_type
 from tailrace.sql.postgres import casts
 from tailrace.sql.postgres.built_calls import build_call, captured
@@ -62,8 +63,7 @@ def _functions(node: exp.Expr) -> exp.Expr:
         raise SqlError(SqlState.UNDEFINED_FUNCTION, f"function {name} does not exist", position=trees.position_of(node))
     if name in ("clock_timestamp", "statement_timestamp", "transaction_timestamp"):
         now = exp.CurrentTimestamp()
-        now.meta["is_present"] = name != "transaction_timestamp"
-        return now
+        return now if name == "transaction_timestamp" else Mark.PRESENT_TIME.put_on(now)
     if name == "version":
         return kinds.declare(exp.Literal.string(f"PostgreSQL {POSTGRES_VERSION} (Tailrace {__version__})"), types.TEXT)
     return node
@@ -188,7 +188,7 @@ def _real_arithmetic(node: exp.Expr) -> exp.Expr:
 
 
 def _is_real(node: exp.Expr) -> bool:
-    return node.meta.get("type") == "FLOAT" or (isinstance(node, exp.Cast) and node.to.is_type("float"))
+    return trees.given_type(node) == "FLOAT" or (isinstance(node, exp.Cast) and node.to.is_type("float"))
 
 
 def _filtered_arguments(node: exp.Expr) -> exp.Expr:

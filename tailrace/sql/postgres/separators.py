@@ -6,6 +6,7 @@ from tailrace.duck.templates import piped
 from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.sql.bound import kinds, trees
+from tailrace.sql.bound.notes import Mark
 from tailrace.sql.postgres import casts
 
 # These take a list of [value, separator]. Each value but the first has its own separator before it.
@@ -35,7 +36,7 @@ def with_own_separators(whole: exp.Expr, core: exp.Expr) -> exp.Expr:
     pair: exp.Expr = trees.template("[$1, $2]", *(casts.converted(each.copy(), types.TEXT) for each in arguments))
     keys = keys + [exp.Ordered(this=each.copy(), nulls_first=False) for each in arguments if is_distinct]
     pairs = exp.ArrayAgg(this=exp.Order(this=pair, expressions=keys) if keys else pair)
-    pairs.meta["is_joined"] = True
+    Mark.LIST_TO_JOIN.put_on(pairs)
     if core is not whole:
         core.replace(pairs)
     joined = piped(_WITHOUT_REPEATS, _JOINED) if is_distinct else _JOINED

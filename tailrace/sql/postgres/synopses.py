@@ -19,6 +19,7 @@ from tailrace.model.times import DAY
 from tailrace.model.types import SqlType
 from tailrace.sql.bound import kinds, trees
 from tailrace.sql.bound.function_table import INTERVAL_PARTS, SYNOPSES
+from tailrace.sql.bound.notes import Mark, Note
 from tailrace.sql.postgres import casts
 from tailrace.sql.postgres.built_calls import constant_value, json_text
 from tailrace.synopses import cells, distinct, frequent
@@ -27,7 +28,7 @@ MOST_BUCKETS, MOST_SAMPLED = 1000, 100_000
 
 
 @dataclass(frozen=True)
-class Synopsis:
+class Synopsis(Note):
     """`gathered` is an aggregate of each row's $1. `made` turns that into a value of `type`, and `merged` is the
     aggregate of such values, as {0}.
 
@@ -72,7 +73,7 @@ Gather = Callable[[Synopsis, str, exp.Expr], exp.Expr]
 def bind_synopsis(whole: exp.Expr) -> exp.Expr:
     """Replace the call, with any FILTER and OVER, if it is one of these.
 
-    The aggregate in the result has its Synopsis as meta["synopsis"], and what is `made` of it is right above it.
+    The aggregate in the result carries its Synopsis, and what is `made` of it is right above it.
     """
     core = trees.core_of(whole)
     name, position = trees.function_name(core), trees.position_of(whole)
@@ -88,7 +89,7 @@ def bind_synopsis(whole: exp.Expr) -> exp.Expr:
         raise SqlError(SqlState.UNDEFINED_FUNCTION, message, hint=f"Write {name}({usage}).", position=position)
 
     def gather(synopsis: Synopsis, of_row: str, value: exp.Expr) -> exp.Expr:
-        argument = value if of_row == "$1" else trees.cannot_fail(trees.template(of_row, value))
+        argument = value if of_row == "$1" else Mark.CANNOT_FAIL.put_on(trees.template(of_row, value))
         function, _, arguments = synopsis.gathered.removesuffix(")").partition("(")
         first, *others = arguments.split(", ")
         aggregate = trees.call(
@@ -96,7 +97,7 @@ def bind_synopsis(whole: exp.Expr) -> exp.Expr:
             argument if first == "$1" else exp.Distinct(expressions=[argument]),
             *(trees.raw(each.replace("$2", "random()")) for each in others),
         )
-        aggregate.meta["synopsis"] = synopsis
+        synopsis.put_on(aggregate)
         if core is not whole:
             core.replace(aggregate)
         return trees.template(synopsis.made, aggregate if core is whole else whole)
@@ -126,7 +127,7 @@ def _histogram(gather: Gather, value: exp.Expr, buckets: exp.Expr) -> exp.Expr:
 
 def _top(gather: Gather, value: exp.Expr, count: exp.Expr) -> exp.Expr:
     size = _setting(count, "k", types.INTEGER, 1, frequent.COUNTERS)
-    counters = gather(_COUNTERS, "$1", trees.cannot_fail(json_text(value, "NULL")))
+    counters = gather(_COUNTERS, "$1", Mark.CANNOT_FAIL.put_on(json_text(value, "NULL")))
     return _answer(f"top($1, {size})", counters, types.JSON)
 
 
@@ -177,7 +178,9 @@ def _hashable(value: exp.Expr) -> exp.Expr:
     if kinds.type_of(value := _typed(value)) != types.INTERVAL:
         return value
     months, days, micros = (f"CAST({each} AS HUGEINT)" for each in INTERVAL_PARTS)
-    return trees.cannot_fail(trees.template(f"CAST(({months} * 30 + {days}) * {DAY} + {micros} AS VARCHAR)", value))
+    return Mark.CANNOT_FAIL.put_on(
+        trees.template(f"CAST(({months} * 30 + {days}) * {DAY} + {micros} AS VARCHAR)", value)
+    )
 
 
 def _number(value: exp.Expr) -> exp.Expr:

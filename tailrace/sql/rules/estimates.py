@@ -21,6 +21,8 @@ from tailrace.model.times import FOREVER
 from tailrace.plan.plans import Strata
 from tailrace.plan.windows import Landmark, LastRows, Now, Range, Unbounded, Window
 from tailrace.sql.bound import kinds, shape, trees
+from tailrace.sql.bound.notes import Mark
+from tailrace.sql.bound.uses import change_use, use_of
 
 SHED = f"{PREFIX}shed"
 
@@ -46,13 +48,13 @@ def weigh(tree: exp.Expr) -> tuple[Strata, ...]:
                 _estimate(call, weight)
 
     def names(nodes: Iterable[exp.Expr], table: exp.Table) -> tuple[str, ...]:
-        own = {column.name for column in table.meta["relation"].columns} - {table.meta["relation"].time_column}
+        own = {column.name for column in use_of(table).stream.columns} - {use_of(table).stream.time_column}
         read = (column for node in nodes for column in _columns(node, lineage) if column.table == table.alias)
         return tuple(dict.fromkeys(column.name for column in read if column.name in own))
 
     return tuple(
         Strata(
-            each.meta["relation"].oid, each.meta["window"].grain, names(keys + conditions, each), names(measures, each)
+            use_of(each).stream.oid, use_of(each).window.grain, names(keys + conditions, each), names(measures, each)
         )
         for each in weighted
     )
@@ -68,16 +70,16 @@ def count_shed(
     calls = [node for node in tree.find_all(exp.Anonymous) if node.this == SHED]
     windows: dict[int, list[Window]] = {}
     for table, oids in sources if calls else ():
-        window: Window = table.meta["window"]
+        window: Window = use_of(table).window
         for oid in filter(catalog.sheds, sorted(oids)):
-            if table.meta["relation"].stamped_at_end and not window.ticks_by_time:
+            if use_of(table).stream.stamped_at_end and not window.ticks_by_time:
                 hint = "Call it in the query that has the time window, and pass that column on."
                 raise not_built("window_shed() for single rows that are results of time windows", hint)
             windows.setdefault(oid, []).append(window)
     logs, terms = [], []
     for oid, own in windows.items():
         logs.append((oid, grain := math.gcd(*(each.grain for each in own))))
-        starts = ", ".join(_start(each, is_first=each == sources[0][0].meta["window"]) for each in own)
+        starts = ", ".join(_start(each, is_first=each == use_of(sources[0][0]).window) for each in own)
         terms.append(
             f"{SHED}({oid}, {grain}, least({starts}), epoch_us($2) + {int(not all(w.ticks_by_time for w in own))})"
         )
@@ -92,9 +94,9 @@ def count_shed(
 def pass_weight_on(tree: exp.Expr) -> bool:
     """Add the weight as the last column of a subquery that is to be a stream, if it only passes on rows."""
     live = shape.live_tables(tree)
-    if not (shape.is_linear(tree) and live[0].meta["window"].is_now and WEIGHT in live[0].meta["relation"].columns):
+    if not (shape.is_linear(tree) and use_of(live[0]).window.is_now and WEIGHT in use_of(live[0]).stream.columns):
         return False
-    live[0].meta["passes_weight"] = True
+    change_use(live[0], passes_weight=True)
     return _passes_weight(tree)
 
 
@@ -113,8 +115,8 @@ def shed_call(start: exp.Expr, end: exp.Expr) -> exp.Expr:
 
 def _has_weights(table: exp.Expr) -> bool:
     """A window of so many rows is full whatever was shed."""
-    is_by_rows = isinstance(table.meta["window"].extent, Now | LastRows) and "passes_weight" not in table.meta
-    return WEIGHT in table.meta["relation"].columns and not is_by_rows
+    is_by_rows = isinstance(use_of(table).window.extent, Now | LastRows) and not use_of(table).passes_weight
+    return WEIGHT in use_of(table).stream.columns and not is_by_rows
 
 
 def _can_be_estimated(node: exp.Expr) -> bool:
@@ -186,7 +188,7 @@ def _product(value: exp.Expr, weight: exp.Expr) -> exp.Expr:
     is_small = given in (types.SMALLINT, types.INTEGER)
     wide = "DOUBLE" if given.is_float else "BIGINT" if is_small else exact
     product = trees.template(f"CAST($1 AS {wide}) * $2", value, weight)
-    return trees.cannot_fail(product) if (given.length or 0) < types.MAX_PRECISION - 10 else product
+    return Mark.CANNOT_FAIL.put_on(product) if (given.length or 0) < types.MAX_PRECISION - 10 else product
 
 
 def _columns(node: exp.Expr, lineage: shape.ColumnLineage) -> Iterator[exp.Column]:

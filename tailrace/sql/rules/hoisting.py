@@ -30,7 +30,7 @@ def hoist_bounds(select: exp.Expr) -> None:
             values = [hoisted(each.expressions[index].this, each) for each in branches]
             if not all(_can_move(each, lineage) for each in values):
                 continue
-            values = [_as_type(each, column.meta["type"]) for each in values]
+            values = [_as_type(each, trees.given_type(column)) for each in values]
             if not (padded or values[0].find(exp.Column)) and all(each == values[0] for each in values):
                 column.replace(values[0])
             elif row_wise and _takes_columns(query):
@@ -78,7 +78,7 @@ def _by_branch(values: list[exp.Expr], branches: list[exp.Expr], alias: str) -> 
 
     for number, value in enumerate(values):
         for read in list(value.find_all(exp.Column)):
-            kind = read.meta["type"]
+            kind = trees.given_type(read)
             own = [read.copy() if each == number else trees.cast(exp.Null(), kind) for each in range(len(branches))]
             read.replace(passed_up(own, kind))
     made_by = passed_up([exp.Literal.number(number) for number in range(len(branches))], "INTEGER")

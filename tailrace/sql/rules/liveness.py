@@ -4,23 +4,25 @@ from collections.abc import Iterator
 
 from sqlglot import exp
 
-from tailrace.model.definitions import ActiveTable, Relation, Stream
+from tailrace.model.definitions import ActiveTable, Relation
 from tailrace.model.errors import Notice, SqlError, SqlState
 from tailrace.plan.plans import QueryPlan
-from tailrace.plan.windows import NOW, UNBOUNDED
+from tailrace.plan.windows import UNBOUNDED
 from tailrace.sql.bound import shape
+from tailrace.sql.bound.notes import BoundCall
+from tailrace.sql.bound.uses import Use, change_use, stream_tables, use_of
 from tailrace.sql.parse.window import WINDOW_HINT
 
 
 def relations_in(tree: exp.Expr) -> tuple[Relation, ...]:
-    found = (table.meta["relation"] for table in tree.find_all(exp.Table) if "relation" in table.meta)
+    found = (use.relation for use in map(Use.of, tree.find_all(exp.Table)) if use)
     return tuple({relation.oid: relation for relation in found}.values())
 
 
 def mark_live(tree: exp.Expr, needs_stream: bool) -> list[exp.Table]:
     """Give each live use a window, NOW for the time being if it has none, and return them."""
-    streams = [table for table in tree.find_all(exp.Table, bfs=False) if isinstance(table.meta.get("relation"), Stream)]
-    live = [table for table in streams if "window" in table.meta or not table.meta["relation"].archived]
+    streams = stream_tables(tree)
+    live = [table for table in streams if use_of(table).is_live or not use_of(table).stream.archived]
     if needs_stream and not live:
         if not streams:
             message = "this needs a continuous query, but it reads no stream"
@@ -28,27 +30,26 @@ def mark_live(tree: exp.Expr, needs_stream: bool) -> list[exp.Table]:
             raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, hint=hint)
         live = streams
     for table in live:
-        table.meta.setdefault("windowless", "window" not in table.meta)
-        table.meta.setdefault("window", NOW)
+        change_use(table, is_live=True)
     return live
 
 
 def check_one_time(tree: exp.Expr) -> None:
-    if bound := tree.find(exp.Placeholder):
-        message = f"{bound.meta['function']} needs a stream with a window"
-        raise SqlError(SqlState.WINDOWING_ERROR, message, hint=WINDOW_HINT, position=bound.meta["position"])
+    if (bound := tree.find(exp.Placeholder)) and (call := BoundCall.of(bound)):
+        message = f"{call.function} needs a stream with a window"
+        raise SqlError(SqlState.WINDOWING_ERROR, message, hint=WINDOW_HINT, position=call.position)
 
 
 def widen_windowless(tree: exp.Expr) -> Iterator[Notice]:
     """A stream with no window keeps all rows where it is aggregated, or joined to another such stream."""
-    windowless = [table for table in shape.live_tables(tree) if table.meta["windowless"]]
+    windowless = [table for table in shape.live_tables(tree) if not use_of(table).has_written_window]
     for table in windowless:
         above = list(shape.queries_above(table))
         others = (other for other in windowless if other is not table)
         joined = any(isinstance(_first_common(above, other), exp.Select) for other in others)
         if joined or any(map(shape.folds_rows, above)):
-            table.meta["window"] = UNBOUNDED
-            name = table.meta["relation"].name
+            change_use(table, window=UNBOUNDED)
+            name = use_of(table).stream.name
             hint = f"A window bounds it: {name} < VISIBLE '1 hour' >, or < VISIBLE '1 minute' ADVANCE '5 seconds' >."
             yield Notice(
                 f'stream "{name}" has no window here, so it covers all rows, and its state may grow', hint=hint
@@ -58,13 +59,13 @@ def widen_windowless(tree: exp.Expr) -> Iterator[Notice]:
 def surprises(tree: exp.Expr) -> Iterator[Notice]:
     """Say beforehand what users most often take for a fault."""
     live = shape.live_tables(tree)
-    for stream in {table.meta["relation"]: None for table in live if table.meta["window"].ticks_by_time}:
+    for stream in {use_of(table).stream: None for table in live if use_of(table).window.ticks_by_time}:
         if not (stream.system_time or stream.idle is not None or stream.derivation or stream.oid < 0):
             message = f'the last window on "{stream.name}" stays open until a later row, a heartbeat or idle closes it'
             yield Notice(message, hint=f"ADVANCE STREAM {stream.name} BY 'interval' is a heartbeat.")
     for select in shape.live_queries(tree):
         sides = [(shape.live_tables(item), padded) for item, padded in shape.from_items(select)]
-        eager = [table for tables, padded in sides if padded for table in tables if table.meta["window"].is_eager]
+        eager = [table for tables, padded in sides if padded for table in tables if use_of(table).window.is_eager]
         if eager and sum(bool(tables) for tables, _ in sides) > 1:
             yield Notice("an eager outer join emits a NULL-padded row at once, and a later match does not withdraw it")
             return

@@ -22,20 +22,20 @@ def expose_identity(query: exp.Expr) -> list[str]:
     A query that folds rows has none.
     """
     query = shape.inner_query(query) or query
-    if "identity" not in query.meta:
-        selects = shape.branches(query)
-        operations = [each for each in query.find_all(exp.SetOperation) if shape.branches(each)[0] in selects]
-        folds = any(map(shape.folds_rows, selects + operations))
-        keys = [[] if folds else _row_identity(select) for select in selects]
-        width = max(map(len, keys))
-        for number, (select, values) in enumerate(zip(selects, keys, strict=True)):
-            values += [trees.cast(exp.Null(), "BIGINT") for _ in range(width - len(values))]
-            if width and len(selects) > 1:
-                values.append(exp.Literal.number(number))
-            for index, value in enumerate(values):
-                select.append("expressions", trees.aliased(value, _IDENTITY.format(index)))
-        query.meta["identity"] = [_IDENTITY.format(index) for index in range(len(keys[0]))]
-    return list(query.meta["identity"])
+    selects = shape.branches(query)
+    if exposed := [each.alias for each in selects[0].expressions if each.alias.startswith(_IDENTITY.format(""))]:
+        return exposed
+    operations = [each for each in query.find_all(exp.SetOperation) if shape.branches(each)[0] in selects]
+    folds = any(map(shape.folds_rows, selects + operations))
+    keys = [[] if folds else _row_identity(select) for select in selects]
+    width = max(map(len, keys))
+    for number, (select, values) in enumerate(zip(selects, keys, strict=True)):
+        values += [trees.cast(exp.Null(), "BIGINT") for _ in range(width - len(values))]
+        if width and len(selects) > 1:
+            values.append(exp.Literal.number(number))
+        for index, value in enumerate(values):
+            select.append("expressions", trees.aliased(value, _IDENTITY.format(index)))
+    return [_IDENTITY.format(index) for index in range(len(keys[0]))]
 
 
 def _row_identity(select: exp.Expr) -> list[exp.Expr]:
@@ -99,24 +99,23 @@ def expose_order(query: exp.Expr) -> list[exp.Expr]:
 
     A subquery hands on its rows by its ORDER BY, or else as they came to it, as users of PostgreSQL expect.
     """
-    if "order" not in query.meta:
-        columns, keys = _written(shape.branches(query)[0]), expose_sort_keys(query)
-        if isinstance(query, exp.SetOperation) or query.args.get("distinct"):
-            keys += _by_labels([*expose_identity(query), *(each.alias for each in columns)])
-        else:
-            sets = [each.alias for each in columns if _own_sets(each)]
-            if trees.is_grouped(query):
-                keys += _by_labels([each.alias for each in columns if each.alias not in sets])
-            else:
-                keys += _exposed(query, _arrival_order(query))
-            keys += _exposed(query, _positions(query)) + _by_labels(sets)
-        query.meta["order"] = keys
-    return [key.copy() for key in query.meta["order"]]
+    columns, keys = _written(shape.branches(query)[0]), expose_sort_keys(query)
+    if isinstance(query, exp.SetOperation) or query.args.get("distinct"):
+        return keys + _by_labels([*expose_identity(query), *(each.alias for each in columns)])
+    sets = [each.alias for each in columns if _own_sets(each)]
+    if trees.is_grouped(query):
+        keys += _by_labels([each.alias for each in columns if each.alias not in sets])
+    else:
+        keys += _exposed(query, _arrival_order(query))
+    return keys + _exposed(query, _positions(query)) + _by_labels(sets)
 
 
 def _exposed(select: exp.Expr, keys: list[exp.Expr]) -> list[exp.Expr]:
+    """Several calls may ask for one subquery's order, so a key that was exposed before is not added again."""
+    labels = {each.this: each.alias for each in select.expressions if each.alias.startswith(_SORT_KEY.format(""))}
     for key in (keys := _ascending(keys)):
-        select.append("expressions", trees.aliased(key.this, label := _SORT_KEY.format(len(select.expressions))))
+        if (label := labels.get(key.this)) is None:
+            select.append("expressions", trees.aliased(key.this, label := _SORT_KEY.format(len(select.expressions))))
         key.set("this", exp.column(label, quoted=True))
     return keys
 

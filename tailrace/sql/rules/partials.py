@@ -13,6 +13,7 @@ from tailrace.plan.partials import Fold, Grouping
 from tailrace.plan.plans import GROUP, INDEX, ROWS, PaneSpec
 from tailrace.plan.predicates import ALIAS
 from tailrace.sql.bound import trees
+from tailrace.sql.bound.uses import use_of
 from tailrace.sql.postgres.sampling import lot
 from tailrace.sql.postgres.synopses import Synopsis
 from tailrace.sql.rules import predicates
@@ -70,6 +71,8 @@ class Partials:
         self._partials: dict[_Partial, Column] = {}
         self._read: set[str] = set()
         self.keys: dict[str, Column] = {}
+        self.key_columns: set[str] = set()
+        """The stream's columns that are keys as they stand."""
         self.filters: list[str] = []
         self.may_fail = False
 
@@ -84,12 +87,14 @@ class Partials:
         self.filters.append(f"({self._pushed(condition)})")
 
     def key(self, node: exp.Expr) -> Column:
+        if isinstance(node, exp.Column):
+            self.key_columns.add(node.name)
         return self.keys.setdefault(self._pushed(node), Column(f"#key{len(self.keys)}", _storable(trees.type_of(node))))
 
-    def aggregate(self, call: exp.Expr, condition: exp.Expr | None = None) -> str:
+    def aggregate(self, call: exp.Expr, condition: exp.Expr | None = None) -> exp.Expr:
         """Return how to get a call, with this FILTER, from the partials."""
         argument, only = call.this, None if condition is None else self._pushed(condition)
-        if synopsis := call.meta.get("synopsis"):
+        if synopsis := Synopsis.of(call):
             return self._synopsis(synopsis, call.expressions[0], only)
         if argument is None or call.expressions or isinstance(argument, exp.Distinct):
             raise UnsuitableError
@@ -111,23 +116,22 @@ class Partials:
                 types.DOUBLE if given.is_float else types.BIGINT if given in (types.SMALLINT, types.INTEGER) else exact
             )
             total = self._merged(_Partial(Fold.SUM, value, wide, only))
-            return (
-                total
-                if isinstance(call, exp.Sum)
-                else f"CAST({total} AS DOUBLE) / nullif({self.count(argument, only)}, 0)"
-            )
+            if isinstance(call, exp.Sum):
+                return total
+            return trees.template("CAST($1 AS DOUBLE) / nullif($2, 0)", total, self.count(argument, only))
         if type(call) not in _SPREADS:
             raise UnsuitableError
         (lost_degrees, root), self.may_fail = _SPREADS[type(call)], True
         moments = self._merged(_Partial(Fold.MOMENTS, value, SqlType(types.DOUBLE.name, array=True), only))
-        variance = f"{moments}[3] / nullif({moments}[1] - {lost_degrees}, 0)"
-        return f"sqrt({variance})" if root else variance
+        variance = f"$1[3] / nullif($2[1] - {lost_degrees}, 0)"
+        return trees.template(f"sqrt({variance})" if root else variance, moments, moments.copy())
 
-    def count(self, argument: exp.Expr | None = None, only: str | None = None) -> str:
+    def count(self, argument: exp.Expr | None = None, only: str | None = None) -> exp.Expr:
         value = "1" if argument is None or isinstance(argument, exp.Star) else self._pushed(argument)
-        return f"coalesce({self._merged(_Partial(Fold.COUNT, value, types.BIGINT, only))}, 0)"
+        counted = self._merged(_Partial(Fold.COUNT, value, types.BIGINT, only))
+        return exp.Coalesce(this=counted, expressions=[exp.Literal.number(0)])
 
-    def pick(self, fold: Fold, argument: exp.Expr, only: str | None = None) -> str:
+    def pick(self, fold: Fold, argument: exp.Expr, only: str | None = None) -> exp.Expr:
         """Return the first or last value in stream order."""
         place = (
             ""
@@ -149,7 +153,7 @@ class Partials:
         ]
         group, group_by = identifier(GROUP), f"GROUP BY {', '.join(str(i + 1) for i in range(len(keys) + 1))}"
         return PaneSpec(
-            tuple(column for column in (*self._table.meta["relation"].columns, CQSEQ) if column.name in self._read),
+            tuple(column for column in (*use_of(self._table).stream.columns, CQSEQ) if column.name in self._read),
             (*self.keys.values(), *self.columns),
             f"SELECT {', '.join([group, *self.keys, *reduced])} {self._from_where(GROUP)} {group_by}",
             f"SELECT {', '.join([group, *keys, *merged])} FROM {identifier(ROWS)} {group_by}",
@@ -166,7 +170,7 @@ class Partials:
             has_empty_group,
         )
 
-    def _synopsis(self, synopsis: Synopsis, argument: exp.Expr, only: str | None) -> str:
+    def _synopsis(self, synopsis: Synopsis, argument: exp.Expr, only: str | None) -> exp.Expr:
         value = self._pushed(argument.expressions[0] if isinstance(argument, exp.Distinct) else argument)
         place = ""
         if lots := synopsis.ranked:
@@ -175,17 +179,17 @@ class Partials:
         return self._merged(_Partial(synopsis, value, _storable(synopsis.type.duck), only, place))
 
     def _from_where(self, *more: str) -> str:
-        own = [column for column in self._table.meta["relation"].columns if column.name in self._read]
+        own = [column for column in use_of(self._table).stream.columns if column.name in self._read]
         others = sorted(self._read - {column.name for column in own} | {*more})
         condition = " AND ".join(self.filters) or "true"
         return f"FROM ({typed_rows(own, ROWS, *others)}) AS {identifier(ALIAS)} WHERE {condition}"
 
-    def _merged(self, partial: _Partial) -> str:
-        own, place = (
-            f"{identifier(self._table.alias)}.{identifier(name)}"
-            for name in (self._column(partial).name, partial.place)
-        )
-        return own if self._whole else _merge(partial, own, place)
+    def _merged(self, partial: _Partial) -> exp.Expr:
+        alias, column = self._table.alias, self._column(partial)
+        if self._whole:
+            return trees.column(alias, column.name, column.type.duck)
+        own, place = (f"{identifier(alias)}.{identifier(name)}" for name in (column.name, partial.place))
+        return trees.raw_aggregate(_merge(partial, own, place))
 
     def _column(self, partial: _Partial) -> Column:
         return self._partials.setdefault(partial, Column(f"#{self._prefix}part{len(self._partials)}", partial.type))

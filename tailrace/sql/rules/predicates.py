@@ -12,6 +12,7 @@ from tailrace.model.errors import SqlError
 from tailrace.plan import predicates as sets
 from tailrace.plan.predicates import ALIAS, LOWEST, NULLS, Box, Conjunct, Cuts, Term, Value
 from tailrace.sql.bound import shape, trees
+from tailrace.sql.bound.uses import use_of
 
 _INTEGERS = ("SMALLINT", "INTEGER", "BIGINT")
 _ZONED = "TIMESTAMP WITH TIME ZONE"
@@ -76,7 +77,7 @@ def take_conjuncts(table: exp.Table, zone: str) -> tuple[Conjunct, ...]:
 class _Boxer:
     def __init__(self, table: exp.Table, conditions: list[exp.Expr], zone: str) -> None:
         self._alias = table.alias
-        self._columns = (*table.meta["relation"].columns, CQSEQ)
+        self._columns = (*use_of(table).stream.columns, CQSEQ)
         self._values: dict[int, Value | None] = {}
         """By the id of a constant's node: its value as that of the term that it is compared with."""
         with suppress(SqlError):

@@ -4,6 +4,8 @@ DuckDB would also show a row its later peers, if they came in the same batch. So
 row's first and last, and the call gets a frame of ROWS between those, cut off at the row itself.
 """
 
+from dataclasses import replace
+
 from sqlglot import exp
 
 from tailrace.duck.connection import calculator
@@ -16,6 +18,9 @@ from tailrace.plan.plans import INDEX, KEY, ROWS
 from tailrace.plan.predicates import ALIAS
 from tailrace.plan.rereads import INSTANT, IS_NEW, Reread
 from tailrace.sql.bound import trees
+from tailrace.sql.bound.notes import Mark
+from tailrace.sql.bound.uses import change_use, use_of
+from tailrace.sql.postgres.synopses import Synopsis
 from tailrace.sql.rules.ordering import settle_aggregate
 from tailrace.sql.rules.predicates import as_shared
 
@@ -41,19 +46,19 @@ def operands(over: exp.Expr) -> list[exp.Expr]:
     return [value for each in found for value in values(each)]
 
 
-def reread(over: exp.Expr, table: exp.Table, where: exp.Expr | None) -> None:
+def reread(over: exp.Expr, by_time: bool, table: exp.Table, where: exp.Expr | None) -> None:
     """Replace the OVER by a column, and note on the stream's table how the runtime computes that."""
-    call, alias, frame = trees.core_of(over), table.alias, _Frame(over)
+    call, alias, frame = trees.core_of(over), table.alias, _Frame(over, by_time)
     if isinstance(call, exp.Lag) and (offset := call.args.get("offset")):
         call.set("offset", trees.template(f"CASE WHEN $1 < 0 THEN {_LOOKS_AHEAD} ELSE $1 END", offset))
     # A synopsis, or string_agg's list of pairs, is as large as its frame, so only its answer is handed on.
-    whole = over.parent.parent if "synopsis" in call.meta and over.parent and over.parent.parent else over
-    whole = over.parent if "is_joined" in call.meta and over.parent else whole
+    whole = over.parent.parent if Synopsis.of(call) and over.parent and over.parent.parent else over
+    whole = over.parent if Mark.LIST_TO_JOIN.is_on(call) and over.parent else whole
     read = {column.name for part in filter(None, (over, where)) for column in part.find_all(exp.Column)}
-    columns = tuple(column for column in table.meta["relation"].columns if column.name in read)
+    columns = tuple(column for column in use_of(table).stream.columns if column.name in read)
     over.set("spec", None)
-    kind, rereads = trees.type_of(whole), table.meta.get("rereads", ())
-    value = Column(f"#reread{len(rereads)}", types.from_duck(kind))
+    kind, use = trees.type_of(whole), use_of(table)
+    value = Column(f"#reread{len(use.along.rereads)}", types.from_duck(kind))
 
     keys = {as_shared(key, alias): trees.type_of(key) for key in over.args.get("partition_by") or []}
     checked = [as_shared(each, alias) for each in operands(over) if trees.can_fail(each)]
@@ -75,8 +80,8 @@ def reread(over: exp.Expr, table: exp.Table, where: exp.Expr | None) -> None:
     )
     keep, reach = frame.kept() if not isinstance(call, exp.Lag) else (None, None)
     keep_sql = keep and f"SELECT {keep} FROM {identifier(ROWS)} AS {_ALIAS} ORDER BY cqseq"
-    table.meta["rereads"] = (*rereads, Reread(columns, value, key_sql, value_sql, keep_sql, reach, frame.has_gap))
-    table.meta["columns"] = [*table.meta["columns"], (value.name, value.type.duck)]
+    rereads = (*use.along.rereads, Reread(columns, value, key_sql, value_sql, keep_sql, reach, frame.has_gap))
+    change_use(table, along=replace(use.along, rereads=rereads), columns=(*use.columns, (value.name, value.type.duck)))
 
 
 def _copied_for_each_row(framed: str, columns: tuple[Column, ...]) -> str:
@@ -94,12 +99,12 @@ def _copied_for_each_row(framed: str, columns: tuple[Column, ...]) -> str:
 
 
 class _Frame:
-    def __init__(self, over: exp.Expr) -> None:
+    def __init__(self, over: exp.Expr, by_time: bool) -> None:
         name = trees.function_name(trees.core_of(over))
         spec = None if name in (*_BY_PEERS, "row_number") else over.args.get("spec")
         spec = spec or exp.WindowSpec(kind="ROWS", start="UNBOUNDED")
         self._kind, self._excluded = spec.text("kind").upper(), spec.text("exclude").upper()
-        self._by_time = over.meta["by_time"]
+        self._by_time = by_time
         self._order = _TIME if self._by_time else CQSEQ.name
         if order := over.args.get("order"):
             self._order = as_shared(key := order.expressions[0].this, next(key.find_all(exp.Column)).table)

@@ -9,8 +9,9 @@ What has no such partials is left to `rereading`.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
 
-import sqlglot
 from sqlglot import exp
 
 from tailrace.model.definitions import CQSEQ
@@ -20,11 +21,20 @@ from tailrace.plan.partials import Fold
 from tailrace.plan.plans import Running
 from tailrace.plan.windows import Extent, LastRows, Range, Unbounded, Window
 from tailrace.sql.bound import shape, trees
+from tailrace.sql.bound.notes import known_types
+from tailrace.sql.bound.uses import change_use, use_of
 from tailrace.sql.rules import rereading
 from tailrace.sql.rules.partials import Partials, UnsuitableError
 
 _WINDOW_HINT = "Give the stream a window, and OVER then runs within each tick."
 _APPENDED = ("#over", "#reread")
+
+
+class Call(NamedTuple):
+    """An OVER along a stream. Rows of equal time are peers if it is ordered `by_time`."""
+
+    over: exp.Expr
+    by_time: bool
 
 
 def runs_along_stream(select: exp.Expr) -> bool:
@@ -34,13 +44,14 @@ def runs_along_stream(select: exp.Expr) -> bool:
     return (
         bool(_overs(select))
         and bool(tables)
-        and all(t.meta["windowless"] for t in tables)
+        and not any(use_of(table).has_written_window for table in tables)
         and not (folds or trees.is_grouped(select))
     )
 
 
-def check_order(select: exp.Expr, lineage: shape.ColumnLineage) -> None:
+def checked_calls(select: exp.Expr) -> list[Call]:
     """Each OVER must take the rows in stream order, and look only back. Only a RANGE of cqseq keeps its ORDER BY."""
+    calls, lineage = [], shape.ColumnLineage(select)
     for over in _overs(select):
         position, spec = trees.position_of(over), over.args.get("spec")
         ahead = spec and "FOLLOWING" in (spec.text("start_side").upper(), spec.text("end_side").upper())
@@ -59,16 +70,16 @@ def check_order(select: exp.Expr, lineage: shape.ColumnLineage) -> None:
             if key.args.get("desc") or not in_order:
                 message = "OVER along a stream can be ordered only by its CQTIME or cqseq, ascending"
                 raise SqlError(SqlState.WINDOWING_ERROR, message, hint=_WINDOW_HINT, position=position)
-        over.meta["by_time"] = bool(keys) and all(
-            lineage.is_stream_time(o) for key in keys for o in lineage.follow(key.this)
-        )
-        over.meta["type"] = trees.type_of(over)
-        by_range = spec and spec.text("kind").upper() == "RANGE" and not over.meta["by_time"]
+        by_time = bool(keys) and all(lineage.is_stream_time(each) for key in keys for each in lineage.follow(key.this))
+        calls.append(Call(over, by_time))
+        replace(known_types(over), given=trees.type_of(over)).put_on(over)
+        by_range = spec and spec.text("kind").upper() == "RANGE" and not by_time
         if not (spec and by_range and any(isinstance(spec.args.get(side), exp.Expr) for side in ("start", "end"))):
             over.set("order", None)
+    return calls
 
 
-def reads_stream_alone(select: exp.Expr) -> bool:
+def reads_stream_alone(select: exp.Expr, calls: list[Call]) -> bool:
     items = [item for item, _ in shape.from_items(select)]
     parts = [*_overs(select), *filter(None, [select.args.get("where")])]
     if len(items) != 1 or not isinstance(table := items[0], exp.Table) or not shape.is_live(table):
@@ -77,7 +88,7 @@ def reads_stream_alone(select: exp.Expr) -> bool:
         return False
     # Frames that are read again hold the stream's own columns, and not what an OVER in a subquery has appended.
     appended = any(column.name.startswith(_APPENDED) for part in parts for column in part.find_all(exp.Column))
-    return not appended or all(_has_partials(over, table, select) for over in _overs(select))
+    return not appended or all(_has_partials(call, table, select) for call in calls)
 
 
 def varying_operands(select: exp.Expr) -> list[exp.Expr]:
@@ -90,33 +101,35 @@ def _varies(node: exp.Expr) -> bool:
     return any(isinstance(each, exp.Select | exp.Placeholder) or trees.is_volatile(each) for each in node.walk())
 
 
-def make_running(select: exp.Expr) -> None:
+def make_running(select: exp.Expr, calls: list[Call]) -> None:
     """Replace each OVER, and note on the stream's table what the runtime must append for it."""
     [(table, _)] = shape.from_items(select)
     assert isinstance(table, exp.Table)
     # What the frames read is no longer named in the tree afterwards.
-    table.meta["read"] = {*table.meta.get("read", ()), *(column.name for column in select.find_all(exp.Column))}
+    along, read = use_of(table).along, {column.name for column in select.find_all(exp.Column)}
+    change_use(table, along=replace(along, read=along.read | read))
     shared: _Shared = {}
     where = select.args.get("where")
-    for over in _overs(select):
-        if _has_partials(over, table, select):
-            over.replace(trees.cast(_Over(over, table, where, shared).value(), trees.type_of(over)))
+    for call in calls:
+        if _has_partials(call, table, select):
+            call.over.replace(trees.cast(_Over(call, table, where, shared).value(), trees.type_of(call.over)))
         else:
-            rereading.reread(over, table, where)
+            rereading.reread(call.over, call.by_time, table, where)
 
 
-def _has_partials(over: exp.Expr, table: exp.Table, select: exp.Expr) -> bool:
+def _has_partials(call: Call, table: exp.Table, select: exp.Expr) -> bool:
     """It tries on a copy, so that an unsuitable call leaves nothing in the stages that others share."""
     try:
-        _Over(over, table.copy(), select.args.get("where"), {}).value()
+        _Over(call, table.copy(), select.args.get("where"), {}).value()
     except UnsuitableError:
         return False
     return True
 
 
 def _overs(select: exp.Expr) -> list[exp.Expr]:
-    """The one that stands for WITH TIES is a LIMIT, and so stays within a tick."""
-    return [node for node in trees.own_nodes(select) if isinstance(node, exp.Window) and "per_tick" not in node.meta]
+    """The one in QUALIFY stands for WITH TIES, which is a LIMIT, and so stays within a tick."""
+    overs = (node for node in trees.own_nodes(select) if isinstance(node, exp.Window))
+    return [over for over in overs if not isinstance(over.find_ancestor(exp.Qualify, exp.Select), exp.Qualify)]
 
 
 _Shared = dict[tuple[Extent, tuple[exp.Expr, ...]], tuple[int, Partials]]
@@ -124,9 +137,9 @@ _Shared = dict[tuple[Extent, tuple[exp.Expr, ...]], tuple[int, Partials]]
 
 
 class _Over:
-    def __init__(self, over: exp.Expr, table: exp.Table, where: exp.Expr | None, shared: _Shared) -> None:
+    def __init__(self, call: Call, table: exp.Table, where: exp.Expr | None, shared: _Shared) -> None:
         self._shared = shared
-        self._over = over
+        self._over, self._by_time = call
         self._table = table
         self._where = where
 
@@ -137,9 +150,9 @@ class _Over:
         name = trees.function_name(call)
         if name == "lag":
             return self._lag(call.this, _whole_number(call.args.get("offset"), 1), call.args.get("default"))
-        if name == "row_number" or (name == "rank" and not self._over.meta["by_time"]):
+        if name == "row_number" or (name == "rank" and not self._by_time):
             return self._stage(Unbounded(), Partials.count)
-        if name == "dense_rank" and self._over.meta["by_time"]:
+        if name == "dense_rank" and self._by_time:
             starts_a_time = exp.Case(
                 ifs=[exp.If(this=self._stage(Range(Span()), Partials.count).eq(1), true=exp.true())]
             )
@@ -173,24 +186,26 @@ class _Over:
         at_this_row = _is_word(start, "CURRENT ROW")
         if kind == "ROWS" and (count := (0 if at_this_row else _whole_number(start)) - delay + 1) > 0:
             return LastRows(count), delay
-        if kind == "ROWS" or not self._over.meta["by_time"]:
+        if kind == "ROWS" or not self._by_time:
             raise UnsuitableError
         return Range(Span() if at_this_row else _interval(start)), 0
 
     def _lag(self, value: exp.Expr, offset: int, default: exp.Expr | None) -> exp.Expr:
         if offset == 0:
             return value
-        picked = self._stage(
-            LastRows(offset + 1),
-            lambda p: f"CASE WHEN {p.count()} > {offset} THEN {p.pick(Fold.FIRST, _as_stored(value))} END",
-            reads=value,
-        )
+
+        def oldest(partials: Partials) -> exp.Expr:
+            is_full = exp.GT(this=partials.count(), expression=exp.Literal.number(offset))
+            return exp.Case(ifs=[exp.If(this=is_full, true=partials.pick(Fold.FIRST, _as_stored(value)))])
+
+        picked = self._stage(LastRows(offset + 1), oldest, reads=value)
         picked.set("default", _as_stored(default).copy() if default else None)
         return picked
 
-    def _stage(self, extent: Extent, of: Callable[[Partials], str], reads: exp.Expr | None = None) -> exp.Expr:
+    def _stage(self, extent: Extent, of: Callable[[Partials], exp.Expr], reads: exp.Expr | None = None) -> exp.Expr:
         """A call has a stage of its own if it `reads` what another has appended, or if a row could fail it."""
-        stages: list[Running] = list(self._table.meta.get("running", ()))
+        use = use_of(self._table)
+        stages = list(use.along.running)
         keys = tuple(_as_stored(key) for key in self._over.args.get("partition_by") or [])
         follows = reads is not None and any(column.name.startswith("#over") for column in reads.find_all(exp.Column))
         call = trees.core_of(self._over)
@@ -202,14 +217,12 @@ class _Over:
             partials.key(key)
         if self._where and not partials.filters:
             partials.add_filter(self._where.this)
-        value = sqlglot.parse_one(of(partials), read="duckdb")
+        value = of(partials)
         frame = Window(extent, partition=tuple(key.name for key in partials.keys.values()))
         stages[number : number + 1] = [Running(frame, partials.grouping())]
-        self._table.meta["running"] = tuple(stages)
         added = {column.name: column.type.duck for column in partials.columns}
-        self._table.meta["columns"] = list((dict(self._table.meta["columns"]) | added).items())
-        for column in value.find_all(exp.Column):
-            column.meta["type"] = added[column.name]
+        columns = tuple((dict(use.columns) | added).items())
+        change_use(self._table, along=replace(use.along, running=tuple(stages)), columns=columns)
         return value
 
 

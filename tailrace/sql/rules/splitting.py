@@ -15,6 +15,8 @@ from tailrace.plan.partials import Grouping
 from tailrace.plan.plans import PaneSpec
 from tailrace.plan.windows import Window
 from tailrace.sql.bound import shape, trees
+from tailrace.sql.bound.uses import change_use
+from tailrace.sql.postgres.synopses import Synopsis
 from tailrace.sql.rules.partials import Partials, UnsuitableError
 
 
@@ -33,8 +35,7 @@ def split_into_groups(tree: exp.Expr, window: Window, whole: bool) -> tuple[exp.
     try:
         tree, select, partials = _split(tree, whole)
         # A group's rows must leave in the order that they came, which they do only within one partition.
-        plain_keys = {sql.partition(".")[2] for sql in partials.keys}
-        if window.needs_keys and not {trees.name(name).sql() for name in window.partition} <= plain_keys:
+        if window.needs_keys and not set(window.partition) <= partials.key_columns:
             return None
         ungrouped = not select.args.get("group")
         if whole:
@@ -52,7 +53,6 @@ def _split(tree: exp.Expr, whole: bool) -> tuple[exp.Expr, exp.Expr, Partials]:
         raise UnsuitableError
     if not any(item is table and not padded for item, padded in shape.from_items(select)):
         raise UnsuitableError
-    select.meta["grouped"] = True
     partials = Partials(table, whole)
 
     conjuncts = trees.conjuncts(where.this) if (where := select.args.get("where")) else []
@@ -68,15 +68,14 @@ def _split(tree: exp.Expr, whole: bool) -> tuple[exp.Expr, exp.Expr, Partials]:
         if outer is not call and not (isinstance(outer, exp.Filter) and outer.this is call):
             raise UnsuitableError
         merged = partials.aggregate(call, None if outer is call else outer.expression.this)
-        outer = outer.parent if "synopsis" in call.meta and outer.parent else outer
-        replacement = trees.cast(trees.raw(merged), trees.type_of(outer))
-        replacement.meta["aggregated"] = True
-        outer.replace(replacement)
+        outer = outer.parent if Synopsis.of(call) and outer.parent else outer
+        outer.replace(trees.cast(merged, trees.type_of(outer)))
     _push_keys(select, table, partials)
     # Rows that a later join or filter discards must not be able to fail a partial.
     if partials.may_fail and (len(list(shape.from_items(select))) > 1 or rest):
         raise UnsuitableError
-    table.meta["columns"] = [(column.name, column.type.duck) for column in (*partials.keys.values(), *partials.columns)]
+    columns = (*partials.keys.values(), *partials.columns)
+    change_use(table, columns=tuple((column.name, column.type.duck) for column in columns))
     return tree, select, partials
 
 
@@ -86,9 +85,11 @@ def _push_keys(select: exp.Expr, table: exp.Table, partials: Partials) -> None:
     grouped = (
         [key.copy() for key in group.expressions if key.find(exp.Column) and partials.is_own(key)] if group else []
     )
+    folded = {column.name for column in partials.columns}
 
     def is_key(node: exp.Expr) -> bool:
-        return (isinstance(node, exp.Column) and node.table == table.alias) or node in grouped
+        is_read = isinstance(node, exp.Column) and node.table == table.alias and node.name not in folded
+        return is_read or node in grouped
 
     for node in [node for node in select.walk(prune=is_key) if is_key(node)]:
         column = partials.key(node)
@@ -105,4 +106,3 @@ def _stop_grouping(select: exp.Expr, partials: Partials) -> None:
     select.set("where", exp.Where(this=having.this) if having else None)
     select.set("group", None)
     select.set("having", None)
-    del select.meta["grouped"]

@@ -26,6 +26,7 @@ from tailrace.plan.plans import QueryPlan
 from tailrace.sql.bind.functions import bind_body
 from tailrace.sql.bound import kinds, trees
 from tailrace.sql.bound.scope import Context, no_such_column
+from tailrace.sql.bound.uses import use_of
 from tailrace.sql.lowering.continuous import columns_of
 from tailrace.sql.parse import syntax
 from tailrace.sql.parse.query import emit_of
@@ -161,7 +162,7 @@ def _view(statement: syntax.CreateView, context: Context, oid: int) -> View:
     binder, select = new_binder(context), statement.query
     tree, outputs = binder.query(select.tree.copy())
     # Its mistakes are found now if it has windows of its own. Otherwise what it means depends on its use.
-    if emit_of(select.tree) or any(not table.meta["windowless"] for table in mark_live(tree, needs_stream=False)):
+    if emit_of(select.tree) or any(use_of(table).has_written_window for table in mark_live(tree, needs_stream=False)):
         plan_query(select, context)
     columns = named(columns_of(outputs), statement.column_names)
     return View(oid, statement.name, columns, Derivation(select.text, tuple(sorted(binder.names)), oid))

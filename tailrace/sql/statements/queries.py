@@ -6,16 +6,17 @@ from sqlglot import exp
 
 from tailrace.model.definitions import CQSEQ, WEIGHT, Name, Stream
 from tailrace.model.errors import SqlError, SqlState, not_built
-from tailrace.plan.plans import Emit, QueryPlan
+from tailrace.plan.plans import Emit
 from tailrace.sql.bind.binder import Binder
 from tailrace.sql.bind.system import at_transaction_time, with_names_for_oids
 from tailrace.sql.bound import shape, trees
 from tailrace.sql.bound.scope import Context, Labels, Output, Scope
+from tailrace.sql.bound.uses import InlineStream
 from tailrace.sql.lowering import dstream_bounds
 from tailrace.sql.lowering.continuous import Bounded, ContinuousQuery
 from tailrace.sql.lowering.stamps import stamp_of, with_time
 from tailrace.sql.parse.event import EventClause
-from tailrace.sql.parse.query import emit_of
+from tailrace.sql.parse.query import PatternClause, emit_of
 from tailrace.sql.parse.syntax import Select
 from tailrace.sql.patterns.events import bind_event
 from tailrace.sql.patterns.recognize import bind_recognize
@@ -51,25 +52,25 @@ def _continuous(query: Bounded, binder: Binder, replaces: bool = False) -> Conti
     for select in reversed(list(query.tree.find_all(exp.Select))):
         if running.runs_along_stream(select):
             flatten(select)
-            running.check_order(select, shape.ColumnLineage(select))
-            if not running.reads_stream_alone(select):
+            calls = running.checked_calls(select)
+            if not running.reads_stream_alone(select, calls):
                 _derive_input(select, query, binder)
-            running.make_running(select)
+            running.make_running(select, calls)
     if query.emit is Emit.DSTREAM and not replaces:
         alias = binder.aliases.new("removed")
         query = dstream_bounds.computed_afterwards(
-            query, alias, lambda inner: inline.as_table(*_inline_stream(inner, alias, binder), alias)
+            query, alias, lambda inner: inline.as_table(_inline_stream(inner, alias, binder), alias)
         )
     return ContinuousQuery(query, binder.context, replaces)
 
 
-def _pattern(select: exp.Select, scope: Scope, binder: Binder) -> list[Output]:
-    if isinstance(clause := select.meta.pop("pattern"), EventClause):
+def _pattern(pattern: PatternClause, select: exp.Select, scope: Scope, binder: Binder) -> list[Output]:
+    if isinstance(clause := pattern.clause, EventClause):
         return bind_event(clause, select, scope, binder)
     return bind_recognize(clause, select, scope, binder)
 
 
-def _inline_stream(query: Bounded, name: str, binder: Binder) -> tuple[Stream, QueryPlan]:
+def _inline_stream(query: Bounded, name: str, binder: Binder) -> InlineStream:
     """Its columns are named by their labels."""
     own = {alias.name for alias in query.tree.find_all(exp.TableAlias)}
     if foreign := next((column for column in query.tree.find_all(exp.Column) if column.table not in own), None):
@@ -86,7 +87,7 @@ def _inline_stream(query: Bounded, name: str, binder: Binder) -> tuple[Stream, Q
     ]
     stamp, at_end = stamp_of(continuous, index, columns[index].type)
     stream = Stream(inline.new_oid(), Name("public", name), tuple(columns), columns[index].name, stamped_at_end=at_end)
-    return stream, continuous.plan(columns, stamp)
+    return InlineStream(stream, continuous.plan(columns, stamp))
 
 
 def _derive_input(select: exp.Select, query: Bounded, binder: Binder) -> None:
@@ -113,5 +114,5 @@ def _derive_input(select: exp.Select, query: Bounded, binder: Binder) -> None:
         column.replace(trees.column(alias, outputs[index].label, outputs[index].duck_type))
     ctes = [cte.copy() for above in (select, *shape.queries_above(select)) for cte in above.ctes]
     inner.set("with_", exp.With(expressions=ctes) if ctes else None)
-    stream, plan = _inline_stream(replace(query, tree=inner, outputs=outputs, emit=None), alias, binder)
-    select.set("from_", exp.From(this=inline.as_table(stream, plan, alias)))
+    planned = _inline_stream(replace(query, tree=inner, outputs=outputs, emit=None), alias, binder)
+    select.set("from_", exp.From(this=inline.as_table(planned, alias)))

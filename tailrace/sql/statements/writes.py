@@ -15,6 +15,7 @@ from tailrace.sql.bind.from_clause import FromBinder, relation_name
 from tailrace.sql.bind.system import at_transaction_time
 from tailrace.sql.bound import kinds, trees
 from tailrace.sql.bound.scope import Context, Field, Scope, Source, no_such_column
+from tailrace.sql.bound.uses import use_of
 from tailrace.sql.lowering.continuous import columns_of
 from tailrace.sql.parse import syntax
 from tailrace.sql.parse.tokens import syntax_error
@@ -239,7 +240,7 @@ class _Change:
             if live := mark_live(node, needs_stream=False):
                 message = f"{self._tree.key.upper()} cannot read a live stream"
                 hint = "CREATE ACTIVE TABLE or CREATE STREAM ... AS keeps a continuous query running."
-                raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, hint=hint, position=live[0].meta["position"])
+                raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, hint=hint, position=use_of(live[0]).position)
             check_one_time(node)
         return tuple(relation for node in self._bound for relation in relations_in(node))
 

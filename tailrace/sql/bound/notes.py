@@ -1,0 +1,107 @@
+"""What the parser and the binder know of a node, beyond its syntax.
+
+It is kept in sqlglot's `meta`, which copies of a tree keep and comparisons ignore. Only this module goes there, but for
+the positions in the text that sqlglot itself records.
+"""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Self, TypeVar
+
+from sqlglot import exp
+
+from tailrace.model.types import Parameter, SqlType
+
+_Node = TypeVar("_Node", bound=exp.Expr)
+
+
+class Note:
+    """A frozen record about a node, which carries at most one of each class."""
+
+    @classmethod
+    def of(cls, node: exp.Expr) -> Self | None:
+        found: Self | None = node.meta_get(cls.__name__)
+        return found
+
+    @classmethod
+    def take_from(cls, node: exp.Expr) -> Self | None:
+        found: Self | None = node.meta.pop(cls.__name__, None)
+        return found
+
+    def put_on(self, node: _Node) -> _Node:
+        node.meta[type(self).__name__] = self
+        return node
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        return self
+
+
+class Mark(Enum):
+    """A note that has no fields."""
+
+    CANNOT_FAIL = auto()
+    """A template or cast that raises no error of its own."""
+    PLAIN_NUMBER = auto()
+    """Arithmetic on numbers that DuckDB and PostgreSQL treat alike."""
+    PRESENT_TIME = auto()
+    """A now() that reads the clock, even in a transaction."""
+    LIST_TO_JOIN = auto()
+    """The list of pairs that stands for string_agg. The template above it joins them."""
+    FINAL = auto()
+    """A call that has FINAL before it, in MATCH_RECOGNIZE."""
+    STANDS_ALONE = auto()
+    """A recursive WITH that has been made a subquery already."""
+
+    def is_on(self, node: exp.Expr) -> bool:
+        return bool(node.meta_get(self.name))
+
+    def put_on(self, node: _Node) -> _Node:
+        node.meta[self.name] = True
+        return node
+
+
+@dataclass(frozen=True)
+class Types(Note):
+    """An expression's types, as far as they are known."""
+
+    given: str | None = None
+    """The DuckDB type of a column, a bound of the window or an OVER along a stream, which DuckDB cannot be asked."""
+    described: str | None = None
+    """The DuckDB type of any other expression."""
+    declared: SqlType | None = None
+    """The SQL type, which may say more: inet is text to DuckDB, and jsonb is JSON."""
+
+
+_UNKNOWN = Types()
+
+
+def known_types(node: exp.Expr) -> Types:
+    return Types.of(node) or _UNKNOWN
+
+
+@dataclass(frozen=True)
+class Spelling(Note):
+    """A function's name as the user wrote it. sqlglot has one class for all its synonyms."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class StandIn(Note):
+    """A NULL in place of a parameter, while a statement is only described."""
+
+    untyped: Parameter | None
+    """The parameter, until its place has given it a type."""
+
+
+def untyped_parameter(node: exp.Expr) -> Parameter | None:
+    return stand_in.untyped if (stand_in := StandIn.of(node)) else None
+
+
+@dataclass(frozen=True)
+class BoundCall(Note):
+    """The call that a Placeholder stands for, such as window_end()."""
+
+    function: str
+    position: int | None
+    is_aggregate: bool
