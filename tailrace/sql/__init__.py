@@ -1,13 +1,13 @@
-"""SQL text to commands and plans. Nothing else uses sqlglot.
+"""SQL text to commands and plans. Only this and the logical plan use sqlglot.
 
 Each folder imports only those below it:
 
 statements   a statement as a command that the server can run
 patterns     EVENT and MATCH_RECOGNIZE, as inline streams of matches
 bind         names to columns, by PostgreSQL's rules
-lowering     a bound continuous query as a plan that the engine can run
+lowering     a logical plan as a plan that the engine can run
 rules        rewrites of a bound continuous query
 parse        text to statements
 postgres     expressions that DuckDB would answer otherwise than PostgreSQL
-bound        bound syntax trees, their types and their shapes
+bound        bound syntax trees, what is known of their nodes, and their logical plans
 """

@@ -26,9 +26,9 @@ from tailrace.sql.bind.system import bind_oid_cast, bind_session_call
 from tailrace.sql.bind.ties import with_ties
 from tailrace.sql.bound import kinds, trees
 from tailrace.sql.bound.notes import BoundCall, Mark, Types
+from tailrace.sql.bound.query import BoundQuery
 from tailrace.sql.bound.scope import Context, Cte, Field, Labels, Output, Scope, output_name
 from tailrace.sql.bound.uses import InlineStream, stream_tables
-from tailrace.sql.lowering.continuous import Bounded
 from tailrace.sql.parse.parameters import unknown_parameter
 from tailrace.sql.parse.query import PatternClause, emit_of
 from tailrace.sql.parse.syntax import Select
@@ -45,7 +45,7 @@ _BOUND_FUNCTIONS = {bound.value: bound for bound in Bound}
 _END_AGGREGATES = ("advance_agg", "wtime")
 
 
-MakeStream = Callable[[Bounded, str, "Binder"], InlineStream]
+MakeStream = Callable[[BoundQuery, str, "Binder"], InlineStream]
 BindPattern = Callable[[PatternClause, exp.Select, Scope, "Binder"], list[Output]]
 
 
@@ -72,8 +72,8 @@ class Binder:
         self.settings_made: list[tuple[str, str, bool]] = []
         """For each set_config: the name, the value, and whether it is for the transaction alone."""
 
-    def bounded(self, tree: exp.Expr, outputs: list[Output], select: Select) -> Bounded:
-        return Bounded(
+    def bounded(self, tree: exp.Expr, outputs: list[Output], select: Select) -> BoundQuery:
+        return BoundQuery(
             tree, outputs, select.text, emit_of(select.tree), self._time_type or TIMESTAMP, tuple(sorted(self.needs))
         )
 

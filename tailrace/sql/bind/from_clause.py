@@ -12,8 +12,8 @@ from tailrace.model.definitions import CQSEQ, DEFAULT_SCHEMA, WEIGHT, Derivation
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.system import SYSTEM_STREAMS, SYSTEM_TABLES
 from tailrace.sql.bound import kinds, trees
+from tailrace.sql.bound.clauses import is_comma
 from tailrace.sql.bound.scope import Context, Field, Labels, Output, Scope, Source, pick
-from tailrace.sql.bound.shape import is_comma
 from tailrace.sql.bound.uses import Columns, CteUse, InlineStream, Use, change_use, use_of
 from tailrace.sql.parse.parser import parse_stored
 from tailrace.sql.parse.query import emit_of
@@ -187,7 +187,7 @@ class FromBinder:
             node = self.relation(item, inline.stream, known_as + [each.name for each in outputs[len(known_as) :]])
             change_use(node, inline=inline)
             if use_of(node).window.has_start:
-                check_replayable(inline.plan, trees.position_of(item))
+                check_replayable(inline.planned.plan, trees.position_of(item))
             return node
         alias = self._expose(item, name, renamed(outputs, known_as, name), schema=view.name.schema if view else None)
         return exp.Subquery(this=query, alias=trees.table_alias(alias))

@@ -4,7 +4,7 @@ from sqlglot import exp
 
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.types import SqlType, from_duck
-from tailrace.sql.bound import kinds, shape, trees
+from tailrace.sql.bound import clauses, kinds, trees
 from tailrace.sql.bound.notes import BoundCall, Mark
 from tailrace.sql.bound.scope import Output
 from tailrace.sql.bound.uses import stream_tables
@@ -45,7 +45,7 @@ def as_select(node: exp.Expr) -> exp.Expr:
         return exp.Select(**tail)
     select = exp.Select(expressions=[exp.Star()], from_=exp.From(this=exp.Subquery(this=node.this)), **tail)
     # ISTREAM and its kin are for the whole, and would otherwise make the inner query a stream.
-    if emit := EmitClause.take_from(shape.branches(node.this)[0]):
+    if emit := EmitClause.take_from(clauses.branches(node.this)[0]):
         emit.put_on(select)
     return select
 

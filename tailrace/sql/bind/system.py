@@ -14,9 +14,9 @@ from tailrace.model.types import SqlType
 from tailrace.sql.bind.from_clause import QueryBinder
 from tailrace.sql.bound import kinds, trees
 from tailrace.sql.bound.notes import Mark, untyped_parameter
+from tailrace.sql.bound.query import columns_of
 from tailrace.sql.bound.scope import Context, Field, Output, Scope, SessionFacts
 from tailrace.sql.bound.type_names import sql_type
-from tailrace.sql.lowering.continuous import columns_of
 from tailrace.sql.parse.tokens import Tokens, tokenize
 from tailrace.sql.postgres import casts
 from tailrace.sql.postgres.built_calls import constant_text

@@ -1,1 +1,1 @@
-"""What all passes know of a bound syntax tree: how to build and print it, its types, its shape and its names."""
+"""What all passes know of a bound syntax tree: how to build and print it, its names, types and clauses."""

@@ -6,8 +6,8 @@ from typing import Any
 from sqlglot import exp
 
 from tailrace.model.definitions import Relation, Stream
-from tailrace.plan.plans import Emit, QueryPlan, Running
-from tailrace.plan.rereads import Reread
+from tailrace.plan.logical.sources import NOTHING_ALONG, Along, Planned
+from tailrace.plan.plans import Emit
 from tailrace.plan.windows import NOW, Window
 from tailrace.sql.bound.notes import Note
 
@@ -25,21 +25,12 @@ class InlineStream:
     """A derived stream that is in no catalog, and lives as long as the query that reads it."""
 
     stream: Stream
-    plan: QueryPlan
+    planned: Planned
     written: exp.Expr | None = None
     """Its query as bound, if the user wrote it, and `emit` is what that began with."""
     emit: Emit | None = None
     identity: object = None
     """Two streams of matches have the same rows if this is equal."""
-
-
-@dataclass(frozen=True)
-class Along:
-    """What the runtime appends to each row of a stream, for the OVERs along it. They `read` these columns."""
-
-    running: tuple[Running, ...] = ()
-    rereads: tuple[Reread, ...] = ()
-    read: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -55,7 +46,7 @@ class Use(Note):
     filter: exp.Expr | None = None
     """CQL's WHERE inside the window. Copies of the tree share it, so it must not be changed."""
     inline: InlineStream | None = None
-    along: Along = Along()
+    along: Along = NOTHING_ALONG
     passes_weight: bool = False
     """Its query hands each row's weight on, as a column."""
     is_followed: bool = False

@@ -1,1 +1,5 @@
-"""A bound continuous query as a plan (`continuous`): its strategy, its inputs, and the SQL for its ticks."""
+"""From a bound continuous query to a plan that the engine can run.
+
+`continuous` has the steps: it runs the rules, builds the logical plan, and takes the first of the LOWERINGS that fits.
+Those are in `shared_state`, `probes` and `own_windows`. `framing` and `tick_sql` then print the SQL for the ticks.
+"""

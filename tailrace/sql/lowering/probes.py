@@ -1,12 +1,19 @@
-"""Planning a join that looks up each new row's partners, instead of joining whole windows at each tick."""
+"""The lowering rule for a join that looks up each new row's partners, instead of joining whole windows."""
 
 from collections.abc import Container
 from dataclasses import dataclass
 
 from sqlglot import exp
 
-from tailrace.plan.plans import Lookup, Probe
-from tailrace.sql.bound import shape, trees
+from tailrace.plan.logical.blocks import Block
+from tailrace.plan.logical.joins import JoinKind
+from tailrace.plan.logical.operators import TopN
+from tailrace.plan.logical.sources import Scan, Window
+from tailrace.plan.plans import Emit, Lookup, Probe, Strategy
+from tailrace.sql.bound import trees
+from tailrace.sql.lowering.lowered import LogicalQuery, Lowered, input_for
+from tailrace.sql.lowering.own_windows import can_share_windows
+from tailrace.sql.lowering.tick_sql import Form, sees_bounds
 from tailrace.sql.rules.predicates import as_shared
 
 _INTEGERS = ("SMALLINT", "INTEGER", "BIGINT")
@@ -20,22 +27,71 @@ class _Equality:
     for_outer: int | None
 
 
-class ProbePlanner:
-    """The tables, which carry their input's number, must be items of the select's FROM."""
+def by_probes(query: LogicalQuery) -> Lowered | None:
+    """Join(Window, Window)  ->  each row that enters one, with the rows of the other that have its key"""
+    if not (drivers := _drivers(query)) or (block := query.block) is None:
+        return None
+    planner, numbers = _ProbePlanner(query, block), [query.inputs.index(each) for each in drivers]
+    probes, shares = tuple(planner.probe(number, numbers) for number in numbers), can_share_windows(query)
+    inputs = tuple(
+        input_for([node], query.syntax, planner.hashes[number], is_shared=shares)
+        for number, node in enumerate(query.inputs)
+    )
+    is_direct = query.root.is_row_wise and not _reads_as_of_tick(query)
+    is_direct = is_direct and sees_bounds(query.syntax, drivers[0].input.alias)
+    if not all(node in _required(query) for node in query.inputs):
+        # The ON of an outer join must be able to name the driver's tick.
+        has_comma = any(join.kind is JoinKind.COMMA for join in block.joins)
+        is_direct = is_direct and block.items[0] is drivers[0] and not has_comma
+    form, syntax = Form.DIRECT if is_direct else Form.LATERAL, query.syntax.copy()
+    return Lowered(Strategy.PROBE, syntax, inputs, query.input_numbers, form, probes=probes, shares_windows=shares)
 
-    def __init__(self, select: exp.Expr, tables: list[exp.Table]) -> None:
-        self._inputs = {table.alias: table.meta["input"] for table in tables}
-        self._optional = {
-            item.meta["input"] for item, padded in shape.from_items(select) if padded and "input" in item.meta
-        }
+
+def _drivers(query: LogicalQuery) -> list[Window]:
+    """Return the windows whose new rows probe. That is right if each row of output comes out as one of them enters."""
+    if query.replaces or query.emit is Emit.DSTREAM or any(each.window.ticks_by_key for each in query.windows):
+        return []
+    root, required = query.root, _required(query)
+    if now := [each for each in required if each.window.is_now]:
+        aggregate = query.block.aggregate if query.block else None
+        ticks_without_rows = aggregate is not None and aggregate.may_have_empty_group
+        return [] if ticks_without_rows or (query.emit is Emit.ISTREAM and not root.is_row_wise) else now[:1]
+    is_steady = not (query.varies or _reads_as_of_tick(query) or isinstance(root, TopN))
+    if query.emit is Emit.ISTREAM and root.is_row_wise and is_steady and len(required) == len(query.inputs):
+        return query.windows
+    return []
+
+
+def _required(query: LogicalQuery) -> list[Window]:
+    """Return the windows that have a row in every row of the result, if lookups can reach all other inputs."""
+    if len(query.inputs) == 1:
+        return query.windows if query.root.is_linear else []
+    block = query.block
+    if block is None or not all(node in block.items for node in query.inputs):
+        return []
+    if any(join.is_nested or join.kind.pads_left for join in block.joins):
+        return []
+    return [item for item in block.items if isinstance(item, Window) and item not in block.padded]
+
+
+def _reads_as_of_tick(query: LogicalQuery) -> bool:
+    """Does its SQL read a followed archive or APPEND table, whose rows differ from tick to tick?"""
+    return any(scan.is_followed and scan not in query.inputs for scan in query.stored)
+
+
+class _ProbePlanner:
+    def __init__(self, query: LogicalQuery, block: Block) -> None:
+        self._inputs = query.input_numbers
+        self._optional = {number for number, node in enumerate(query.inputs) if node in block.padded}
         self._equalities: list[_Equality] = []
-        self.hashes: dict[int, list[str]] = {index: [] for index in self._inputs.values()}
+        self.hashes: dict[int, list[str]] = {index: [] for index in range(len(query.inputs))}
         """For each input, the SQL of its hash columns."""
-        if where := select.args.get("where"):
-            self._note(where.this, None)
-        for join in select.args.get("joins") or []:
-            if (on := join.args.get("on")) and (not join.side or "input" in join.this.meta):
-                self._note(on, join.this.meta["input"] if join.side else None)
+        self._note(block.where.conditions if block.where else (), None)
+        for join in block.joins:
+            if not join.kind.pads_right:
+                self._note(join.on, None)
+            elif isinstance(join.right, Window | Scan) and join.right in query.inputs:
+                self._note(join.on, query.inputs.index(join.right))
 
     def probe(self, driver: int, drivers: list[int]) -> Probe:
         """Go on by an equality wherever there is one. An input that has none is looked up by a constant."""
@@ -68,8 +124,8 @@ class ProbePlanner:
             self.hashes[index].append(sql)
         return self.hashes[index].index(sql)
 
-    def _note(self, condition: exp.Expr, for_outer: int | None) -> None:
-        for conjunct in trees.conjuncts(condition):
+    def _note(self, conditions: tuple[exp.Expr, ...], for_outer: int | None) -> None:
+        for conjunct in conditions:
             if found := comparable_sides(conjunct, self._inputs):
                 self._equalities.append(
                     _Equality({self._inputs[name]: sql for name, sql in found[0].items()}, for_outer)

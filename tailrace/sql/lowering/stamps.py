@@ -5,11 +5,12 @@ from dataclasses import replace
 from tailrace.model.definitions import Column
 from tailrace.model.times import UTC
 from tailrace.model.types import SqlType
+from tailrace.plan.logical import sources
+from tailrace.plan.logical.operators import GroupBy
 from tailrace.plan.plans import Bound, Emit, Stamp
 from tailrace.plan.windows import LastRows, Window
-from tailrace.sql.bound import shape
-from tailrace.sql.bound.uses import use_of
 from tailrace.sql.lowering.continuous import ContinuousQuery
+from tailrace.sql.lowering.lowered import LogicalQuery
 
 _ADDED_TIME = "cqtime"
 
@@ -24,27 +25,41 @@ def with_time(query: ContinuousQuery, columns: list[Column], marked: int | None)
 
 def stamp_of(query: ContinuousQuery, index: int, stored_as: SqlType) -> tuple[Stamp | None, bool]:
     """Return what a column's values are, if it is known how far back they can lie, and whether they are window ends."""
-    if query.zone != UTC and index < len(query.columns) and query.columns[index].type != stored_as:
+    logical = query.logical
+    if logical.zone != UTC and index < len(query.columns) and query.columns[index].type != stored_as:
         # The cast between the two kinds of timestamp moves it.
         return None, False
-    bound = Bound.END if index == len(query.columns) else query.bound_of(index)
-    windows: list[Window] = [use_of(table).window for table in query.live]
+    bound = Bound.END if index == len(query.columns) else query.results.bound_of(index)
+    windows = [each.window for each in logical.windows]
     if bound is Bound.END or (bound and windows[0].is_now):
-        at_end = all(use_of(table).stream.stamped_at_end for table in query.driving)
+        at_end = all(each.stream.stamped_at_end for each in _driving(logical))
         return Stamp(Bound.END), at_end or all(window.ticks_by_time for window in windows)
     if bound:
         return (Stamp(bound) if _lets_rows_go(windows[0]) else None), False
-    tables = query.timed_by(index) if query.emit is not Emit.DSTREAM else []
-    at_end = all(use_of(table).stream.stamped_at_end for table in tables)
-    if tables and all(use_of(table).window.is_now for table in tables):
+    timing = _timed_by(query, index) if logical.emit is not Emit.DSTREAM else []
+    at_end = all(each.stream.stamped_at_end for each in timing)
+    if timing and all(each.window.is_now for each in timing):
         return Stamp(Bound.END), at_end
-    alike = len({(use_of(table).stream, use_of(table).window) for table in query.live}) == 1
-    if tables and (alike or len(tables) == 1):
-        window, once = use_of(tables[0]).window, query.emits_rows_once
+    alike = len({(each.stream, each.window) for each in logical.windows}) == 1
+    if timing and (alike or len(timing) == 1):
+        window = timing[0].window
+        once = logical.emit is Emit.ISTREAM and logical.root.is_linear and not (logical.stored or logical.varies)
         if _lets_rows_go(window) or (once and not window.ticks_by_key):
-            first = next(index for index, table in enumerate(query.live) if table is tables[0])
-            return Stamp(None, 0 if alike else first, once), at_end
+            return Stamp(None, 0 if alike else logical.windows.index(timing[0]), once), at_end
     return None, False
+
+
+def _timed_by(query: ContinuousQuery, index: int) -> list[sources.Window]:
+    aliases = query.results.timed_by(index)
+    return [each for each in query.logical.windows if each.input.alias in aliases]
+
+
+def _driving(query: LogicalQuery) -> list[sources.Window]:
+    """Return the windows on whose rows it can emit: one under NOW if every row of output needs that, or else all."""
+    block = query.block
+    if block is None or query.emit is Emit.DSTREAM or (block.aggregate and block.aggregate.by is GroupBy.NOTHING):
+        return query.windows
+    return [each for each in query.windows if each.window.is_now and block.requires(each)][:1] or query.windows
 
 
 def _lets_rows_go(window: Window) -> bool:
@@ -55,15 +70,16 @@ def _lets_rows_go(window: Window) -> bool:
 
 def _natural_time(query: ContinuousQuery, columns: list[Column]) -> int:
     """A row's own time will do only if it is never NULL, and never late."""
+    logical, results = query.logical, query.results
     timestamps = [index for index, column in enumerate(columns) if column.type.is_timestamp]
-    ends = [index for index in timestamps if query.bound_of(index) is Bound.END and not query.is_padded_bound(index)]
-    single_istream = query.emit is Emit.ISTREAM and len({use_of(table).stream for table in query.live}) == 1
+    timestamps = [index for index in timestamps if not results.lineage.may_be_nulled(index)]
+    ends = [index for index in timestamps if results.bound_of(index) is Bound.END]
+    single_istream = logical.emit is Emit.ISTREAM and len({each.stream for each in logical.windows}) == 1
     passed = [
         index
         for index in timestamps
-        if (tables := query.timed_by(index))
-        and (single_istream or all(use_of(table).window.is_now for table in tables))
-        and not (any(map(shape.may_be_padded, tables)) or query.lineage.is_subtotalled(index))
+        if (timing := _timed_by(query, index))
+        and (single_istream or all(each.window.is_now for each in timing))
         and stamp_of(query, index, columns[index].type)[0]
     ]
     return next((found[0] for found in (ends, passed) if len(found) == 1), len(columns))

@@ -1,5 +1,6 @@
 """The SQL that frames a bound query, so that it reads the runtime's Arrow tables (see `plan.plans`)."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -11,7 +12,7 @@ from tailrace.duck.quoting import identifier, typed_rows
 from tailrace.model.definitions import CQSEQ, ActiveTable, Column, Stream, arrow_schema
 from tailrace.model.types import BIGINT, TEXT, SqlType
 from tailrace.plan.plans import CAUSE, GONE, ORDER, TICK, TICKS, Bound, constant_name, recent_name, rows_name, seen_name
-from tailrace.sql.bound import shape, trees
+from tailrace.sql.bound import clauses, trees
 from tailrace.sql.bound.uses import Use, use_of
 
 RESULT = identifier("#result")
@@ -40,11 +41,13 @@ _WITH_STAND_INS = (Form.UNTIMED, Form.GROUPED)
 class TickSql:
     """`columns`, `hidden` and `order` are SQL over RESULT, which is the query in `tree`.
 
-    `inputs` are the columns of each input's Arrow table. In a direct form, the `driver` input's rows name the tick.
+    `inputs` are the columns of each input's Arrow table, and `numbers` say which input each alias reads.
+    In a direct form, the `driver` input's rows name the tick.
     """
 
     tree: exp.Expr
     inputs: list[list[Column]]
+    numbers: Mapping[str, int]
     streams: tuple[Stream, ...]
     time_type: SqlType
     columns: list[str]
@@ -56,14 +59,14 @@ class TickSql:
     def sql(self, form: Form, with_tables: bool = True) -> str:
         tree = self.tree.copy()
         tables = [table for table in tree.find_all(exp.Table) if Use.of(table)]
-        driver = next(table for table in tables if table.meta.get("input") == self.driver)
+        driver = next(table for table in tables if self.numbers.get(table.alias) == self.driver)
         bounds = list(tree.find_all(exp.Placeholder))
         if form in (Form.DIRECT, Form.UNTIMED, Form.GROUPED):
-            _pass_tick_up(driver, [table for table in tables if "input" in table.meta and table is not driver])
+            _pass_tick_up(driver, [table for table in tables if table.alias in self.numbers and table is not driver])
         if form is Form.GROUPED:
             tree.args["group"].append("expressions", exp.column(TICK, driver.alias, quoted=True))
         for table in tables:
-            if "input" in table.meta:
+            if table.alias in self.numbers:
                 table.set("this", trees.raw(f"({self._input(table, form, bool(bounds) and table is driver)})"))
             elif use_of(table).is_followed:
                 table.set("this", trees.raw(f"({self._as_of_tick(table, form, with_tables)})"))
@@ -101,8 +104,8 @@ class TickSql:
         )
 
     def _input(self, table: exp.Table, form: Form, with_bounds: bool) -> str:
-        name = rows_name(table.meta["input"])
-        sql = typed_rows(self.inputs[table.meta["input"]], name, TICK) + " WHERE true"
+        name = rows_name(self.numbers[table.alias])
+        sql = typed_rows(self.inputs[self.numbers[table.alias]], name, TICK) + " WHERE true"
         if isinstance(use_of(table).relation, ActiveTable):
             sql += f" AND NOT {identifier(GONE)}"
         if form is Form.LATERAL:
@@ -157,11 +160,28 @@ class TickSql:
         )
 
 
+def sees_bounds(tree: exp.Expr, alias: str) -> bool:
+    """In a direct form the bounds are columns of the live table with this alias, which must then be in view."""
+    select = next(table for table in clauses.live_tables(tree) if table.alias == alias).parent_select
+    bounds = tree.find_all(exp.Placeholder)
+    return all(bound.parent_select is select and not bound.find_ancestor(exp.Join) for bound in bounds)
+
+
+def takes_stand_ins(select: exp.Expr) -> bool:
+    """Is each bound of the window, and each lifted constant, a whole column or a whole key of its GROUP BY?"""
+    whole = [*select.args["group"].expressions, *(each.this for each in select.expressions)]
+    return all(any(bound is each for each in whole) for bound in select.find_all(exp.Placeholder))
+
+
+def reads_start(tree: exp.Expr) -> bool:
+    return any(bound.name != Bound.END.value for bound in tree.find_all(exp.Placeholder))
+
+
 def _pass_tick_up(driver: exp.Table, others: list[exp.Table]) -> None:
     """Select the driver's tick in each query above it, and join the other inputs on it."""
     select = driver.parent_select
     assert select is not None
-    padded = [item for item, is_padded in shape.from_items(select) if is_padded]
+    padded = [item for item, is_padded in clauses.from_items(select) if is_padded]
     for other in others:
         same_tick = exp.EQ(
             this=exp.column(TICK, other.alias, quoted=True), expression=exp.column(TICK, driver.alias, quoted=True)
@@ -171,6 +191,6 @@ def _pass_tick_up(driver: exp.Table, others: list[exp.Table]) -> None:
         else:
             select.where(same_tick, copy=False)
     alias = driver.alias
-    for query in shape.queries_above(driver):
+    for query in clauses.queries_above(driver):
         query.append("expressions", trees.aliased(exp.column(TICK, alias, quoted=True), TICK))
         alias = query.parent.alias if query.parent else ""

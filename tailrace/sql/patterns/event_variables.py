@@ -12,10 +12,11 @@ from tailrace.model.definitions import CQSEQ
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.plan.windows import NOW, Window
 from tailrace.sql.bind.binder import Binder
-from tailrace.sql.bound import kinds, shape, trees
+from tailrace.sql.bound import clauses, kinds, trees
+from tailrace.sql.bound.query import BoundQuery
+from tailrace.sql.bound.relational import logical_plan
 from tailrace.sql.bound.scope import Output
 from tailrace.sql.bound.uses import change_use, stream_tables, use_of
-from tailrace.sql.lowering.continuous import Bounded
 from tailrace.sql.patterns.identity import emit_written, identity_of, query_of
 from tailrace.sql.patterns.matches import check_window
 from tailrace.sql.rules import inline, liveness
@@ -67,13 +68,13 @@ def _check_item(variable: EventVariable) -> None:
 def _take_apart(variable: EventVariable, users: list[exp.Expr], with_joins: bool) -> None:
     while True:
         item = variable.item
-        if shape.is_live(item):
+        if clauses.is_live(item):
             check_window(item, "EVENT")
             variable.window = use_of(item).window if variable.window == NOW else variable.window
         if (query := query_of(item)) is None or not _passes_rows_on(item) or not _has_rows_of_first(query):
             return
         query = query.copy()
-        values = dict(zip(shape.labels_of(item), (each.this for each in query.expressions), strict=False))
+        values = dict(zip(clauses.labels_of(item), (each.this for each in query.expressions), strict=False))
         first, joins = query.args["from_"].this, query.args.get("joins") or []
         keys = [values.get(column.name) for column in _columns(variable.keys, item)]
         keys_are_joined = any(each.table != first.alias for key in keys if key for each in key.find_all(exp.Column))
@@ -84,7 +85,7 @@ def _take_apart(variable: EventVariable, users: list[exp.Expr], with_joins: bool
         _substitute(variable, users, values)
         variable.conditions[:0] = [exp.Paren(this=each) for each in _conjuncts_of(query)]
         variable.joins[:0] = [
-            exp.Join(this=each.this, kind="CROSS") if shape.is_comma(each) else each for each in joins
+            exp.Join(this=each.this, kind="CROSS") if clauses.is_comma(each) else each for each in joins
         ]
         variable.item = first
 
@@ -96,20 +97,20 @@ def _conjuncts_of(query: exp.Expr) -> list[exp.Expr]:
 def _passes_rows_on(item: exp.Expr) -> bool:
     """Is each of its rows a row of a stream under NOW, as it comes?"""
     query, emit = query_of(item), emit_written(item)
-    if query is None or emit is not None or not shape.is_row_wise(query):
+    if query is None or emit is not None or not logical_plan(query).is_row_wise:
         return False
-    return all(use_of(table).window.is_now and not use_of(table).filter for table in shape.live_tables(query))
+    return all(use_of(table).window.is_now and not use_of(table).filter for table in clauses.live_tables(query))
 
 
 def _has_rows_of_first(query: exp.Expr) -> bool:
     """Does it just filter and project its first item, and join that to tables?"""
     if not isinstance(query, exp.Select) or not query.args.get("from_"):
         return False
-    first, is_padded = next(shape.from_items(query))
+    first, is_padded = next(clauses.from_items(query))
     is_plain = first is query.args["from_"].this and not (is_padded or first.args.get("joins"))
     return (
         is_plain
-        and len(shape.live_tables(query)) == len(shape.live_tables(first))
+        and len(clauses.live_tables(query)) == len(clauses.live_tables(first))
         and not any(trees.is_volatile(node) or isinstance(node, _NOT_OF_THE_ROW_ALONE) for node in query.walk())
     )
 
@@ -128,21 +129,21 @@ def _origins(item: exp.Expr) -> set[object]:
     query = query_of(item)
     if query is None or not _passes_rows_on(item):
         return {identity_of(item)}
-    return {origin for table in shape.live_tables(query) for origin in _origins(table)}
+    return {origin for table in clauses.live_tables(query) for origin in _origins(table)}
 
 
 def _planned(variable: EventVariable, binder: Binder) -> exp.Expr:
-    if shape.is_live(item := variable.item):
+    if clauses.is_live(item := variable.item):
         return item
-    query = shape.inner_query(item)
+    query = clauses.inner_query(item)
     assert query
-    [table, *_] = shape.live_tables(query := query.copy())
-    values = [each.this for each in shape.branches(query)[0].expressions]
+    [table, *_] = clauses.live_tables(query := query.copy())
+    values = [each.this for each in clauses.branches(query)[0].expressions]
     outputs = [
         Output(label, label, kind, kinds.visible_type(value, kind) if isinstance(query, exp.Select) else None)
-        for label, value, kind in zip(shape.labels_of(item), values, trees.describe(query), strict=True)
+        for label, value, kind in zip(clauses.labels_of(item), values, trees.describe(query), strict=True)
     ]
-    bounded = Bounded(query, outputs, variable.name, None, use_of(table).stream.time_type, tuple(binder.needs))
+    bounded = BoundQuery(query, outputs, variable.name, None, use_of(table).stream.time_type, tuple(binder.needs))
     return inline.as_table(binder.make_stream(bounded, variable.name, binder), item.alias, use_of(table).position)
 
 
@@ -150,12 +151,12 @@ def _read(variable: EventVariable, planned: exp.Expr, users: list[exp.Expr]) -> 
     item, table = variable.item, planned.copy()
     table.set("alias", trees.table_alias(item.alias))
     change_use(table, window=variable.window)
-    if not shape.is_live(item) or use_of(item).stream != use_of(planned).stream:
+    if not clauses.is_live(item) or use_of(item).stream != use_of(planned).stream:
         columns = [trees.column(item.alias, *column) for column in use_of(planned).columns]
-        values: dict[str, exp.Expr] = dict(zip(shape.labels_of(item), columns, strict=False))
+        values: dict[str, exp.Expr] = dict(zip(clauses.labels_of(item), columns, strict=False))
         _substitute(variable, users, {CQSEQ.name: columns[-1], **values})
     if (inner := use_of(table).inline) and variable.window != NOW:
-        liveness.check_replayable(inner.plan, use_of(table).position)
+        liveness.check_replayable(inner.planned.plan, use_of(table).position)
     variable.item = table
 
 

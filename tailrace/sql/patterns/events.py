@@ -9,7 +9,7 @@ from tailrace.model.definitions import CQSEQ, Column
 from tailrace.model.errors import Notice, SqlError, SqlState
 from tailrace.plan.events import Branch, EventPattern
 from tailrace.sql.bind.binder import Binder
-from tailrace.sql.bound import shape, trees
+from tailrace.sql.bound import clauses, trees
 from tailrace.sql.bound.scope import Labels, Output, Scope, pick
 from tailrace.sql.bound.uses import stream_tables, use_of
 from tailrace.sql.parse.event import EventClause, orders_in
@@ -45,7 +45,8 @@ def bind_event(clause: EventClause, select: exp.Select, scope: Scope, binder: Bi
     select.set("joins", [*(join for each in keyed for join in each.joins), *select.args["joins"]])
     tables = [each.item for each in keyed]
 
-    placer = EventConditions(tables, [[key.this for key in each.keys] for each in keyed], logic.bound)
+    partition = [[key.this for key in each.keys] for each in keyed]
+    placer = EventConditions(tables, partition, logic.bound)
     conditions[:0] = [condition for each in keyed for condition in each.conditions]
     if left := [each for each in conditions if not placer.take(each)]:
         select.set("where", exp.Where(this=exp.and_(*left, copy=False)))
@@ -58,7 +59,7 @@ def bind_event(clause: EventClause, select: exp.Select, scope: Scope, binder: Bi
     notices = [_UNRELATED] * (pattern.reach is None)
     inputs = list(zip(tables, placer.read, strict=True))
     matches = table_of_matches(
-        pattern, inputs, list(shown.values()), alias, binder, identity, "", placer.tables, notices
+        pattern, inputs, partition, list(shown.values()), alias, binder, identity, "", placer.tables, notices
     )
     select.set("from_", exp.From(this=matches))
     return outputs
@@ -93,7 +94,7 @@ def _leave_absent_out_of_star(select: exp.Select, items: list[exp.Expr], absent:
 
 def _check_other_items(items: list[exp.Expr]) -> None:
     for table in (table for item in items for table in stream_tables(item)):
-        if not ((stream := use_of(table).stream).archived or shape.is_live(table)):
+        if not ((stream := use_of(table).stream).archived or clauses.is_live(table)):
             message = f'stream "{stream.name}" has no window here, and EVENT does not name it'
             hint = "Name it in EVENT, or give it a window to join each match with."
             raise SqlError(SqlState.WINDOWING_ERROR, message, hint=hint, position=use_of(table).position)
@@ -110,7 +111,7 @@ def _take_variables_out(select: exp.Select, variables: list[exp.Expr]) -> list[e
         if is_variable:
             conditions += trees.conjuncts(join.args["on"]) if join.args.get("on") else []
         else:
-            kept.append(exp.Join(this=join.this, kind="CROSS") if shape.is_comma(join) else join)
+            kept.append(exp.Join(this=join.this, kind="CROSS") if clauses.is_comma(join) else join)
     if where := select.args.get("where"):
         conditions += trees.conjuncts(where.this)
     for key, value in {"from_": None, "joins": kept, "where": None}.items():

@@ -3,7 +3,7 @@
 from sqlglot import exp
 
 from tailrace.plan.plans import Emit
-from tailrace.sql.bound import shape, trees
+from tailrace.sql.bound import clauses, trees
 from tailrace.sql.bound.uses import Use, use_of
 from tailrace.sql.rules import liveness
 
@@ -12,7 +12,7 @@ def query_of(item: exp.Expr) -> exp.Expr | None:
     """Return the query of a subquery, or of an inline derived stream that the user wrote."""
     inline = use.inline if (use := Use.of(item)) else None
     if inline is None or inline.written is None:
-        return shape.inner_query(item)
+        return clauses.inner_query(item)
     liveness.mark_live(inline.written, needs_stream=True)
     return inline.written
 
@@ -25,7 +25,7 @@ def identity_of(item: exp.Expr) -> object:
     if (query := query_of(item)) is None:
         use = use_of(item)
         return use.inline.identity if use.inline and use.inline.identity else use.relation.oid
-    live = shape.live_tables(query := query.copy())
+    live = clauses.live_tables(query := query.copy())
     streams = tuple((identity_of(each), use_of(each).window) for each in live)
     for table in live:
         table.set("this", trees.name("live"))

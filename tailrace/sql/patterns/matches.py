@@ -7,9 +7,11 @@ from sqlglot import exp
 from tailrace.model.definitions import CQSEQ, Column, Name, Relation, Stream
 from tailrace.model.errors import Notice, SqlError, SqlState
 from tailrace.plan.events import EventPattern
+from tailrace.plan.logical.sources import Match, Planned
 from tailrace.plan.plans import Bound, Emit, Input, QueryPlan, Stamp, Strategy
 from tailrace.plan.row_patterns import RowPattern
 from tailrace.sql.bind.binder import Binder
+from tailrace.sql.bound.relational import scan_of
 from tailrace.sql.bound.uses import InlineStream, use_of
 from tailrace.sql.rules import inline
 
@@ -31,6 +33,7 @@ def columns_named(stream: Stream, names: set[str]) -> tuple[Column, ...]:
 def table_of_matches(
     pattern: EventPattern | RowPattern,
     inputs: Sequence[tuple[exp.Expr, set[str]]],
+    partition: Sequence[Sequence[exp.Expr]],
     columns: Sequence[Column],
     alias: str,
     binder: Binder,
@@ -39,9 +42,9 @@ def table_of_matches(
     tables: Sequence[Relation] = (),
     notices: Sequence[Notice] = (),
 ) -> exp.Table:
-    """`inputs` are the live tables that it reads, each with the names of the columns."""
+    """`inputs` are the live tables that it reads, each with the names of the columns. `partition` has their keys."""
     streams: tuple[Stream, ...] = tuple({use_of(table).stream: None for table, _ in inputs})
-    inner = {own.stream: own.plan for table, _ in inputs if (own := use_of(table).inline)}
+    inner = {own.stream: own.planned.plan for table, _ in inputs if (own := use_of(table).inline)}
     columns = (*columns, Column(TIME, streams[0].time_type, not_null=True))
     at_end = not pattern.has_deadlines and all(each.stamped_at_end for each in streams)
     stream = Stream(inline.new_oid(), Name("public", "matches"), columns, TIME, stamped_at_end=at_end)
@@ -74,4 +77,7 @@ def table_of_matches(
         needs=tuple(sorted(binder.needs)),
         notices=(*(each for own in inner.values() for each in own.notices), *notices),
     )
-    return inline.as_table(InlineStream(stream, plan, identity=identity), alias, use_of(inputs[0][0]).position)
+    scans = tuple(scan_of(table, rank) for rank, (table, _) in enumerate(inputs))
+    root = Match(scans, pattern.text, tuple(map(tuple, partition)))
+    planned = Planned(root, plan, {scan.alias: scan.rank for scan in scans})
+    return inline.as_table(InlineStream(stream, planned, identity=identity), alias, use_of(inputs[0][0]).position)

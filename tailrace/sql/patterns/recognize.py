@@ -11,7 +11,7 @@ from tailrace.plan.row_patterns import Pick, RowPattern, Rows, first_start
 from tailrace.plan.windows import NOW
 from tailrace.sql.bind.binder import Binder
 from tailrace.sql.bind.from_clause import FromBinder
-from tailrace.sql.bound import kinds, shape, trees
+from tailrace.sql.bound import clauses, kinds, trees
 from tailrace.sql.bound.scope import Field, Labels, Output, Scope, output_name, pick
 from tailrace.sql.bound.uses import use_of
 from tailrace.sql.parse.recognize import RecognizeClause
@@ -63,7 +63,8 @@ def bind_recognize(clause: RecognizeClause, select: exp.Select, scope: Scope, bi
     notices = [Notice("MATCH_RECOGNIZE has no WITHIN here, so its state may grow", hint=hint)] * (clause.within is None)
     alias, sql = binder.aliases.new("matches"), measurer.sql(values, columns, Column(TIME, source.stream.time_type))
     identity = repr(pattern), sql, identity_of(table), use_of(table).window
-    matches = table_of_matches(pattern, [(table, source.read)], columns, alias, binder, identity, sql, (), notices)
+    inputs, keys = [(table, source.read)], [pick(fields, each).value for each in clause.partition]
+    matches = table_of_matches(pattern, inputs, [keys], columns, alias, binder, identity, sql, (), notices)
     scope.fields = [Field(f.name, kinds.column(alias, c.name, c.type)) for f, c in zip(results, columns, strict=True)]
     select.set("from_", None)
     outputs = binder.select(select, scope)
@@ -77,7 +78,7 @@ def _bind_input(item: exp.Expr, scope: Scope, binder: Binder) -> tuple[exp.Expr,
     if not WindowClause.of(item):
         WindowClause(NOW, [], None, {}, stands_for="MATCH_RECOGNIZE").put_on(item)
     table = FromBinder(binder, own).bind(item, [])
-    if not shape.is_live(table):
+    if not clauses.is_live(table):
         message = "MATCH_RECOGNIZE must follow a stream, or a view or subquery over streams"
         raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, position=trees.position_of(item))
     check_window(table, "MATCH_RECOGNIZE")

@@ -2,17 +2,15 @@
 
 Under SUMMARIZE a row that is kept has a weight: one for itself, and one for each shed row that it stands for. So one
 pass gives the exact result for the kept rows plus the estimate for the others, through filters, inner joins and groups.
-
-count(*), sum(x), avg(x)  ->  sum(w), sum(x * w), sum(x * w) / sum(w)
 """
 
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import reduce
 
 from sqlglot import exp
 
-from tailrace.catalog.catalog import Catalog
 from tailrace.duck.own_functions import PREFIX
 from tailrace.model import types
 from tailrace.model.definitions import WEIGHT
@@ -20,23 +18,27 @@ from tailrace.model.errors import not_built
 from tailrace.model.times import FOREVER
 from tailrace.plan.plans import Strata
 from tailrace.plan.windows import Landmark, LastRows, Now, Range, Unbounded, Window
-from tailrace.sql.bound import kinds, shape, trees
+from tailrace.sql.bound import clauses, kinds, trees
+from tailrace.sql.bound.lineage import ColumnLineage
 from tailrace.sql.bound.notes import Mark
+from tailrace.sql.bound.query import BoundQuery, Planning
+from tailrace.sql.bound.relational import logical_plan
 from tailrace.sql.bound.uses import change_use, use_of
+from tailrace.sql.rules.liveness import raw_streams
 
 SHED = f"{PREFIX}shed"
 
 
-def weigh(tree: exp.Expr) -> tuple[Strata, ...]:
-    """Rewrite each count, sum and avg of rows that have weights. Return what their streams should be sampled by."""
-    if not (weighted := list(filter(_has_weights, shape.live_tables(tree)))):
-        return ()
-    keys, conditions, measures, lineage = (
-        list[exp.Expr](),
-        list[exp.Expr](),
-        list[exp.Expr](),
-        shape.ColumnLineage(tree),
-    )
+def weigh_aggregates(query: BoundQuery, planning: Planning) -> BoundQuery:
+    """Count each row by its weight, and note what the streams that summarise should be sampled by.
+
+    count(*), sum(x), avg(x)  ->  sum(w), sum(x * w), sum(x * w) / sum(w)
+    """
+    tree = query.tree
+    if not (weighted := list(filter(_has_weights, clauses.live_tables(tree)))):
+        return query
+    keys, conditions, measures = list[exp.Expr](), list[exp.Expr](), list[exp.Expr]()
+    lineage = ColumnLineage(tree)
     for select in list(tree.find_all(exp.Select)):
         calls = list(filter(_can_be_estimated, trees.own_nodes(select)))
         if calls and (weight := _weight(select)) is not None:
@@ -52,34 +54,34 @@ def weigh(tree: exp.Expr) -> tuple[Strata, ...]:
         read = (column for node in nodes for column in _columns(node, lineage) if column.table == table.alias)
         return tuple(dict.fromkeys(column.name for column in read if column.name in own))
 
-    return tuple(
+    strata = tuple(
         Strata(
             use_of(each).stream.oid, use_of(each).window.grain, names(keys + conditions, each), names(measures, each)
         )
         for each in weighted
     )
+    return replace(query, strata=strata)
 
 
-def count_shed(
-    tree: exp.Expr, catalog: Catalog, sources: list[tuple[exp.Table, set[int]]]
-) -> tuple[tuple[int, int], ...]:
-    """Give each window_shed() its meaning. `sources` are the live tables in order, each with its raw streams.
+def count_shed(query: BoundQuery, planning: Planning) -> BoundQuery:
+    """Give window_shed() its meaning, and note the stream and the grain of each log that it reads.
 
-    Return the stream and the grain of each log that they read.
+    window_shed()  ->  the sum, over the raw streams that shed, of their logs between the window's bounds
     """
-    calls = [node for node in tree.find_all(exp.Anonymous) if node.this == SHED]
+    if not (calls := [node for node in query.tree.find_all(exp.Anonymous) if node.this == SHED]):
+        return query
+    catalog, live = planning.context.catalog, [use_of(table) for table in clauses.live_in_order(query.tree)]
     windows: dict[int, list[Window]] = {}
-    for table, oids in sources if calls else ():
-        window: Window = use_of(table).window
-        for oid in filter(catalog.sheds, sorted(oids)):
-            if use_of(table).stream.stamped_at_end and not window.ticks_by_time:
+    for use in live:
+        for oid in filter(catalog.sheds, sorted(raw_streams(use, catalog))):
+            if use.stream.stamped_at_end and not use.window.ticks_by_time:
                 hint = "Call it in the query that has the time window, and pass that column on."
                 raise not_built("window_shed() for single rows that are results of time windows", hint)
-            windows.setdefault(oid, []).append(window)
+            windows.setdefault(oid, []).append(use.window)
     logs, terms = [], []
     for oid, own in windows.items():
         logs.append((oid, grain := math.gcd(*(each.grain for each in own))))
-        starts = ", ".join(_start(each, is_first=each == use_of(sources[0][0]).window) for each in own)
+        starts = ", ".join(_start(each, is_first=each == live[0].window) for each in own)
         terms.append(
             f"{SHED}({oid}, {grain}, least({starts}), epoch_us($2) + {int(not all(w.ticks_by_time for w in own))})"
         )
@@ -88,13 +90,15 @@ def count_shed(
         call.replace(
             trees.template(" + ".join(terms), *bounds) if terms else trees.cast(exp.Literal.number(0), "BIGINT")
         )
-    return tuple(logs)
+    return replace(query, shed_logs=tuple(logs))
 
 
 def pass_weight_on(tree: exp.Expr) -> bool:
     """Add the weight as the last column of a subquery that is to be a stream, if it only passes on rows."""
-    live = shape.live_tables(tree)
-    if not (shape.is_linear(tree) and use_of(live[0]).window.is_now and WEIGHT in use_of(live[0]).stream.columns):
+    live = clauses.live_tables(tree)
+    if not (
+        logical_plan(tree).is_linear and use_of(live[0]).window.is_now and WEIGHT in use_of(live[0]).stream.columns
+    ):
         return False
     change_use(live[0], passes_weight=True)
     return _passes_weight(tree)
@@ -133,9 +137,9 @@ def _can_be_estimated(node: exp.Expr) -> bool:
 def _weight(select: exp.Expr) -> exp.Expr | None:
     """Return that of a row of its FROM clause: the product of its parts' weights."""
     factors: list[exp.Expr] = []
-    for item, padded in shape.from_items(select):
-        inner = shape.inner_query(item)
-        if (shape.is_live(item) and _has_weights(item)) or (inner and _passes_weight(inner)):
+    for item, padded in clauses.from_items(select):
+        inner = clauses.inner_query(item)
+        if (clauses.is_live(item) and _has_weights(item)) or (inner and _passes_weight(inner)):
             factor = trees.column(item.alias, WEIGHT.name, WEIGHT.type.duck)
             factors.append(exp.Coalesce(this=factor, expressions=[exp.Literal.number(1)]) if padded else factor)
     return reduce(_product, factors) if factors else None
@@ -143,15 +147,15 @@ def _weight(select: exp.Expr) -> exp.Expr | None:
 
 def _passes_weight(query: exp.Expr) -> bool:
     """Add the weight to a subquery's columns. It is 1 in a branch whose rows depend on each other."""
-    selects = shape.branches(query)
+    selects = clauses.branches(query)
     if any(each.alias == WEIGHT.name for each in selects[0].expressions):
         return True
 
     def is_row_wise(select: exp.Expr) -> bool:
-        around = (each for each in query.find_all(exp.SetOperation) if any(select is b for b in shape.branches(each)))
+        around = (each for each in query.find_all(exp.SetOperation) if any(select is b for b in clauses.branches(each)))
         return not any(
-            shape.folds_rows(each) or shape.is_limited(each) for each in (select, *around)
-        ) and not shape.has_over(select)
+            clauses.folds_rows(each) or clauses.is_limited(each) for each in (select, *around)
+        ) and not clauses.has_over(select)
 
     weights = [_weight(each) if is_row_wise(each) else None for each in selects]
     if all(each is None for each in weights):
@@ -191,7 +195,7 @@ def _product(value: exp.Expr, weight: exp.Expr) -> exp.Expr:
     return Mark.CANNOT_FAIL.put_on(product) if (given.length or 0) < types.MAX_PRECISION - 10 else product
 
 
-def _columns(node: exp.Expr, lineage: shape.ColumnLineage) -> Iterator[exp.Column]:
+def _columns(node: exp.Expr, lineage: ColumnLineage) -> Iterator[exp.Column]:
     """Yield the stored columns that an expression rests on, through any subqueries."""
     for column in node.find_all(exp.Column, bfs=False):
         for origin in lineage.follow(column):

@@ -7,26 +7,28 @@ from collections.abc import Sequence
 
 from sqlglot import exp
 
-from tailrace.sql.bound import shape, trees
+from tailrace.sql.bound import clauses, trees
+from tailrace.sql.bound.lineage import ColumnLineage
+from tailrace.sql.bound.relational import logical_plan
 
 
 def hoist_bounds(select: exp.Expr) -> None:
     """A column that cannot be moved stays as it is. None can be moved past a subtotal, which would make it NULL."""
-    lineage, row_wise = shape.ColumnLineage(select), shape.is_row_wise(select)
-    if any(lineage.depends(key, shape.is_bound) for key in lineage.subtotalled):
+    lineage, row_wise = ColumnLineage(select), logical_plan(select).is_row_wise
+    if any(lineage.depends(key, clauses.is_bound) for key in lineage.subtotalled):
         return
 
     def hoisted(value: exp.Expr, owner: exp.Expr) -> exp.Expr:
-        holder, items = exp.Paren(this=value.copy()), {each[0].alias: each for each in shape.from_items(owner)}
+        holder, items = exp.Paren(this=value.copy()), {each[0].alias: each for each in clauses.from_items(owner)}
         for column in [each for each in holder.find_all(exp.Column) if each.table in items]:
             item, padded = items[column.table]
-            if not lineage.depends(column, shape.is_bound):
+            if not lineage.depends(column, clauses.is_bound):
                 continue
             if isinstance(item, exp.Values) and len(item.expressions) == 1:
-                column.replace(shape.listed_values(item, column.name)[0].copy())
-            if not (query := shape.inner_query(item)):
+                column.replace(clauses.listed_values(item, column.name)[0].copy())
+            if not (query := clauses.inner_query(item)):
                 continue
-            index, branches = shape.labels_of(item).index(column.name), shape.branches(query)
+            index, branches = clauses.labels_of(item).index(column.name), clauses.branches(query)
             values = [hoisted(each.expressions[index].this, each) for each in branches]
             if not all(_can_move(each, lineage) for each in values):
                 continue
@@ -43,10 +45,10 @@ def hoist_bounds(select: exp.Expr) -> None:
             projection.set("this", hoisted(projection.this, select))
 
 
-def _can_move(value: exp.Expr, lineage: shape.ColumnLineage) -> bool:
+def _can_move(value: exp.Expr, lineage: ColumnLineage) -> bool:
     def stays(node: exp.Expr) -> bool:
         if isinstance(node, exp.Column):
-            return lineage.depends(node, shape.is_bound) and not all(map(shape.is_bound, lineage.follow(node)))
+            return lineage.depends(node, clauses.is_bound) and not all(map(clauses.is_bound, lineage.follow(node)))
         return (
             isinstance(node, exp.Select | exp.Explode | exp.Window)
             or trees.is_aggregate(node)
@@ -64,7 +66,7 @@ def _takes_columns(query: exp.Expr) -> bool:
     """Do its rows stay the same with more columns?"""
     parts = query.walk(prune=lambda node: isinstance(node, exp.Select))
     queries = [each for each in parts if isinstance(each, exp.Select | exp.SetOperation)]
-    return not any(map(shape.folds_rows, queries))
+    return not any(map(clauses.folds_rows, queries))
 
 
 def _by_branch(values: list[exp.Expr], branches: list[exp.Expr], alias: str) -> exp.Expr:

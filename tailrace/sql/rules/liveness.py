@@ -1,15 +1,19 @@
 """Which uses of streams in a bound query are live, and what those without a window mean."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from sqlglot import exp
 
-from tailrace.model.definitions import ActiveTable, Relation
-from tailrace.model.errors import Notice, SqlError, SqlState
+from tailrace.catalog.catalog import Catalog
+from tailrace.model.definitions import ActiveTable, Relation, Stream, SystemTable
+from tailrace.model.errors import Notice, SqlError, SqlState, not_built
+from tailrace.model.system import SYSTEM_TABLES
 from tailrace.plan.plans import QueryPlan
 from tailrace.plan.windows import UNBOUNDED
-from tailrace.sql.bound import shape
+from tailrace.sql.bound import clauses
 from tailrace.sql.bound.notes import BoundCall
+from tailrace.sql.bound.query import BoundQuery, Planning
 from tailrace.sql.bound.uses import Use, change_use, stream_tables, use_of
 from tailrace.sql.parse.window import WINDOW_HINT
 
@@ -40,31 +44,64 @@ def check_one_time(tree: exp.Expr) -> None:
         raise SqlError(SqlState.WINDOWING_ERROR, message, hint=WINDOW_HINT, position=call.position)
 
 
-def widen_windowless(tree: exp.Expr) -> Iterator[Notice]:
-    """A stream with no window keeps all rows where it is aggregated, or joined to another such stream."""
-    windowless = [table for table in shape.live_tables(tree) if not use_of(table).has_written_window]
+def widen_windowless(query: BoundQuery, planning: Planning) -> BoundQuery:
+    """A stream with no window keeps all rows where it is aggregated, or joined to another such stream.
+
+    SELECT sum(v) FROM s  ->  SELECT sum(v) FROM s < VISIBLE UNBOUNDED >
+    """
+    windowless = [table for table in clauses.live_tables(query.tree) if not use_of(table).has_written_window]
+    notices = list(query.notices)
     for table in windowless:
-        above = list(shape.queries_above(table))
+        above = list(clauses.queries_above(table))
         others = (other for other in windowless if other is not table)
         joined = any(isinstance(_first_common(above, other), exp.Select) for other in others)
-        if joined or any(map(shape.folds_rows, above)):
+        if joined or any(map(clauses.folds_rows, above)):
             change_use(table, window=UNBOUNDED)
             name = use_of(table).stream.name
+            message = f'stream "{name}" has no window here, so it covers all rows, and its state may grow'
             hint = f"A window bounds it: {name} < VISIBLE '1 hour' >, or < VISIBLE '1 minute' ADVANCE '5 seconds' >."
-            yield Notice(
-                f'stream "{name}" has no window here, so it covers all rows, and its state may grow', hint=hint
-            )
+            notices.append(Notice(message, hint=hint))
+    return replace(query, notices=(*notices, *_surprises(query.tree)))
 
 
-def surprises(tree: exp.Expr) -> Iterator[Notice]:
+def follow_related(query: BoundQuery, planning: Planning) -> BoundQuery:
+    """An archive or active table whose rows come from one of the query's own raw streams is read as of each tick.
+
+    FROM s < NOW > JOIN totals_of_s  ->  FROM s < NOW > JOIN (totals_of_s as of the tick)
+    """
+    catalog, live = planning.context.catalog, [use_of(table) for table in clauses.live_tables(query.tree)]
+    sources = {oid for use in live for oid in raw_streams(use, catalog)}
+    for table in clauses.stored(query.tree):
+        relation, position = use_of(table).relation, use_of(table).position
+        if isinstance(relation, SystemTable) and relation not in SYSTEM_TABLES:
+            raise not_built(f"in a continuous query, {relation.name}", position=position)
+        if isinstance(relation, Stream | ActiveTable) and sources & catalog.source_streams(relation):
+            change_use(table, is_followed=True)
+            if any(use.window.has_start for use in live):
+                _check_keeps_past(relation, position)
+    return query
+
+
+def raw_streams(use: Use, catalog: Catalog) -> set[int]:
+    """Return the oids of the raw streams from which a live table's rows come."""
+
+    def of(stream: Stream, inner: QueryPlan | None) -> set[int]:
+        if inner is None:
+            return catalog.source_streams(stream)
+        return {oid for each in inner.streams for oid in of(each, dict(inner.inner).get(each))}
+
+    return of(use.stream, use.inline.planned.plan if use.inline else None)
+
+
+def _surprises(tree: exp.Expr) -> Iterator[Notice]:
     """Say beforehand what users most often take for a fault."""
-    live = shape.live_tables(tree)
+    live = clauses.live_tables(tree)
     for stream in {use_of(table).stream: None for table in live if use_of(table).window.ticks_by_time}:
         if not (stream.system_time or stream.idle is not None or stream.derivation or stream.oid < 0):
             message = f'the last window on "{stream.name}" stays open until a later row, a heartbeat or idle closes it'
             yield Notice(message, hint=f"ADVANCE STREAM {stream.name} BY 'interval' is a heartbeat.")
-    for select in shape.live_queries(tree):
-        sides = [(shape.live_tables(item), padded) for item, padded in shape.from_items(select)]
+    for select in clauses.live_queries(tree):
+        sides = [(clauses.live_tables(item), padded) for item, padded in clauses.from_items(select)]
         eager = [table for tables, padded in sides if padded for table in tables if use_of(table).window.is_eager]
         if eager and sum(bool(tables) for tables, _ in sides) > 1:
             yield Notice("an eager outer join emits a NULL-padded row at once, and a later match does not withdraw it")
@@ -72,18 +109,18 @@ def surprises(tree: exp.Expr) -> Iterator[Notice]:
 
 
 def _first_common(above: list[exp.Query], other: exp.Expr) -> exp.Expr | None:
-    return next((query for query in shape.queries_above(other) if any(query is each for each in above)), None)
+    return next((query for query in clauses.queries_above(other) if any(query is each for each in above)), None)
 
 
 def check_replayable(plan: QueryPlan, position: int | None) -> None:
     """START runs an inline derived stream's query over the past, too."""
     for relation in plan.followed:
-        check_keeps_past(relation, position)
+        _check_keeps_past(relation, position)
     for _, inner in plan.inner:
         check_replayable(inner, position)
 
 
-def check_keeps_past(relation: Relation, position: int | None) -> None:
+def _check_keeps_past(relation: Relation, position: int | None) -> None:
     if isinstance(relation, ActiveTable) and relation.replace:
         message = f'a query with START cannot read REPLACE table "{relation.name}", which keeps no past'
         hint = "Join a derived stream of the table's query instead."

@@ -3,7 +3,8 @@
 from sqlglot import exp
 
 from tailrace.model.definitions import CQSEQ
-from tailrace.sql.bound import shape, trees
+from tailrace.sql.bound import clauses, trees
+from tailrace.sql.bound.query import BoundQuery, Planning
 
 _ORDER_SENSITIVE = (exp.First, exp.Last, exp.ArrayAgg, exp.GroupConcat, exp.AnyValue, exp.ArgMax, exp.ArgMin)
 _COUNTS_ROWS = {"row_number", "lag", "lead", "ntile"}
@@ -21,12 +22,12 @@ def expose_identity(query: exp.Expr) -> list[str]:
 
     A query that folds rows has none.
     """
-    query = shape.inner_query(query) or query
-    selects = shape.branches(query)
+    query = clauses.inner_query(query) or query
+    selects = clauses.branches(query)
     if exposed := [each.alias for each in selects[0].expressions if each.alias.startswith(_IDENTITY.format(""))]:
         return exposed
-    operations = [each for each in query.find_all(exp.SetOperation) if shape.branches(each)[0] in selects]
-    folds = any(map(shape.folds_rows, selects + operations))
+    operations = [each for each in query.find_all(exp.SetOperation) if clauses.branches(each)[0] in selects]
+    folds = any(map(clauses.folds_rows, selects + operations))
     keys = [[] if folds else _row_identity(select) for select in selects]
     width = max(map(len, keys))
     for number, (select, values) in enumerate(zip(selects, keys, strict=True)):
@@ -40,21 +41,21 @@ def expose_identity(query: exp.Expr) -> list[str]:
 
 def _row_identity(select: exp.Expr) -> list[exp.Expr]:
     identity: list[exp.Expr] = []
-    for item, _ in shape.from_items(select):
-        inner = shape.inner_query(item)
-        labels = [CQSEQ.name] if shape.is_live(item) else expose_identity(inner) if inner else []
+    for item, _ in clauses.from_items(select):
+        inner = clauses.inner_query(item)
+        labels = [CQSEQ.name] if clauses.is_live(item) else expose_identity(inner) if inner else []
         identity += [trees.column(item.alias, label, "BIGINT") for label in labels]
     return identity
 
 
-def settle_ties(tree: exp.Expr) -> None:
+def settle_ties(bound: BoundQuery, planning: Planning) -> BoundQuery:
     """Give an order to whatever would otherwise take rows as they happen to come.
 
     first(x)                ->  first(x ORDER BY s.cqseq)
     row_number() OVER (...) ->  row_number() OVER (... ORDER BY ..., s.cqseq)
     ... ORDER BY a LIMIT 3  ->  ... ORDER BY a, s.cqseq, 1, 2 LIMIT 3
     """
-    for query in reversed(shape.live_queries(tree)):
+    for query in reversed(clauses.live_queries(bound.tree)):
         is_select = isinstance(query, exp.Select)
         for node in list(trees.own_nodes(query)) if is_select else []:
             if isinstance(node, (*_ORDER_SENSITIVE, exp.Mode)) and node.this and trees.is_aggregate(node):
@@ -63,34 +64,35 @@ def settle_ties(tree: exp.Expr) -> None:
                 _order_over(node, _group_keys(query) if trees.is_grouped(query) else _arrival_order(query))
         distinct = query.args.get("distinct")
         distinct_on = distinct.args.get("on") if isinstance(distinct, exp.Distinct) else None
-        if shape.is_limited(query) or distinct_on or isinstance(query.parent, exp.Array):
+        if clauses.is_limited(query) or distinct_on or isinstance(query.parent, exp.Array):
             first = (
                 [key.copy() for key in distinct_on.expressions] if distinct_on and not query.args.get("order") else []
             )
             by_arrival = is_select and not trees.is_grouped(query) and (distinct_on or not distinct)
-            columns = [trees.ordinal(index) for index in range(len(shape.branches(query)[0].expressions))]
+            columns = [trees.ordinal(index) for index in range(len(clauses.branches(query)[0].expressions))]
             _extend_order(query, first + (_arrival_order(query) + _positions(query) if by_arrival else []) + columns)
+    return bound
 
 
 def _arrival_order(select: exp.Expr) -> list[exp.Expr]:
     """Return keys that order the rows of its FROM: by the streams' rows, and then by what each is joined to."""
-    items = sorted((item for item, _ in shape.from_items(select)), key=lambda item: not shape.holds_live(item))
+    items = sorted((item for item, _ in clauses.from_items(select)), key=lambda item: not clauses.holds_live(item))
     return [key for item in items for key in _item_order(item)]
 
 
 def _item_order(item: exp.Expr) -> list[exp.Expr]:
     """A function's rows go as it returns them, and a table's by their values."""
-    if shape.is_live(item):
+    if clauses.is_live(item):
         return [trees.column(item.alias, CQSEQ.name, "BIGINT")]
-    if inner := shape.inner_query(item):
+    if inner := clauses.inner_query(item):
         keys = expose_order(inner)
         for key in keys:
             key.this.set("table", trees.name(item.alias))
         return keys
-    if shape.is_function(item) and not item.args.get("ordinality"):
+    if clauses.is_function(item) and not item.args.get("ordinality"):
         item.set("ordinality", True)
         item.args["alias"].append("columns", trees.name(_ORDINALITY))
-    labels = shape.labels_of(item)[-1:] if shape.is_function(item) else shape.labels_of(item)
+    labels = clauses.labels_of(item)[-1:] if clauses.is_function(item) else clauses.labels_of(item)
     return [exp.column(label, item.alias, quoted=True) for label in labels]
 
 
@@ -99,7 +101,7 @@ def expose_order(query: exp.Expr) -> list[exp.Expr]:
 
     A subquery hands on its rows by its ORDER BY, or else as they came to it, as users of PostgreSQL expect.
     """
-    columns, keys = _written(shape.branches(query)[0]), expose_sort_keys(query)
+    columns, keys = _written(clauses.branches(query)[0]), expose_sort_keys(query)
     if isinstance(query, exp.SetOperation) or query.args.get("distinct"):
         return keys + _by_labels([*expose_identity(query), *(each.alias for each in columns)])
     sets = [each.alias for each in columns if _own_sets(each)]
@@ -147,7 +149,7 @@ def expose_sort_keys(query: exp.Expr) -> list[exp.Expr]:
     SELECT a FROM s ORDER BY b DESC  ->  SELECT a, b FROM s ORDER BY 2 DESC
     """
     keys = []
-    select = shape.branches(query)[0]
+    select = clauses.branches(query)[0]
     for ordered in query.args["order"].expressions if query.args.get("order") else []:
         if not (isinstance(ordered.this, exp.Literal) and ordered.this.is_int):
             select.append("expressions", trees.aliased(ordered.this, _SORT_KEY.format(len(select.expressions))))

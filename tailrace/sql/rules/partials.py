@@ -81,7 +81,7 @@ class Partials:
         return list(self._partials.values())
 
     def is_own(self, node: exp.Expr) -> bool:
-        return predicates.is_own(node, self._table)
+        return predicates.is_own(node, self._table.alias)
 
     def add_filter(self, condition: exp.Expr) -> None:
         self.filters.append(f"({self._pushed(condition)})")

@@ -1,7 +1,7 @@
 """Taking the conditions on a stream's own rows out of a query, so that queries that differ in them share the rest."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from sqlglot import exp
@@ -10,9 +10,9 @@ from tailrace.duck.connection import calculator
 from tailrace.model.definitions import CQSEQ
 from tailrace.model.errors import SqlError
 from tailrace.plan import predicates as sets
-from tailrace.plan.predicates import ALIAS, LOWEST, NULLS, Box, Conjunct, Cuts, Term, Value
-from tailrace.sql.bound import shape, trees
-from tailrace.sql.bound.uses import use_of
+from tailrace.plan.logical.sources import Scan
+from tailrace.plan.predicates import ALIAS, LOWEST, NULLS, Box, Conjunct, Cuts, Predicate, Term, Value
+from tailrace.sql.bound import trees
 
 _INTEGERS = ("SMALLINT", "INTEGER", "BIGINT")
 _ZONED = "TIMESTAMP WITH TIME ZONE"
@@ -35,12 +35,12 @@ class _NoBoxesError(Exception):
     """It is more than comparisons with constants, or too many of them."""
 
 
-def is_own(node: exp.Expr, table: exp.Table) -> bool:
-    """Can this be computed from one row of the table alone?"""
+def is_own(node: exp.Expr, alias: str) -> bool:
+    """Can this be computed from one row of the table with this alias alone?"""
     foreign = node.find(
         exp.Select, exp.Placeholder, exp.Rollup, exp.Cube, exp.GroupingSets, exp.Tuple, exp.Explode, exp.Window
     )
-    return not foreign and all(column.table == table.alias for column in node.find_all(exp.Column))
+    return not foreign and all(column.table == alias for column in node.find_all(exp.Column))
 
 
 def as_shared(node: exp.Expr, alias: str) -> str:
@@ -52,32 +52,17 @@ def as_shared(node: exp.Expr, alias: str) -> str:
     return trees.to_sql(node)
 
 
-def take_conjuncts(table: exp.Table, zone: str) -> tuple[Conjunct, ...]:
-    """Remove from WHERE, and return, what can be settled for each of the table's rows before the query sees it."""
-    select = table.parent_select
-    items = list(shape.from_items(select)) if select else []
-    if not select or not (where := select.args.get("where")) or not any(i is table and not pad for i, pad in items):
-        return ()
-    conjuncts = trees.conjuncts(where.this)
-    is_taken = [
-        is_own(each, table) and bool(each.find(exp.Column)) and not any(map(trees.is_volatile, each.walk()))
-        for each in conjuncts
-    ]
-    # A row that a join or another condition discards must not be able to fail.
-    if len(items) > 1 or not all(is_taken):
-        is_taken = [taken and not trees.can_fail(each) for each, taken in zip(conjuncts, is_taken, strict=True)]
-    own = [each for each, taken in zip(conjuncts, is_taken, strict=True) if taken]
-    rest = [each for each, taken in zip(conjuncts, is_taken, strict=True) if not taken]
-    boxer = _Boxer(table, own, zone)
-    found = tuple(dict.fromkeys(Conjunct(boxer.term(trees.guarded(each)), boxer.boxes(each)) for each in own))
-    select.set("where", exp.Where(this=exp.and_(*rest, copy=False)) if rest else None)
-    return found
+def as_predicate(conditions: Sequence[exp.Expr], scan: Scan, zone: str) -> Predicate:
+    """Return conditions on the scan's own rows in the form that the predicate index takes."""
+    boxer = _Boxer(scan, conditions, zone)
+    conjuncts = (Conjunct(boxer.term(trees.guarded(each)), boxer.boxes(each)) for each in conditions)
+    return Predicate(tuple(dict.fromkeys(conjuncts)))
 
 
 class _Boxer:
-    def __init__(self, table: exp.Table, conditions: list[exp.Expr], zone: str) -> None:
-        self._alias = table.alias
-        self._columns = (*use_of(table).stream.columns, CQSEQ)
+    def __init__(self, scan: Scan, conditions: Sequence[exp.Expr], zone: str) -> None:
+        self._alias = scan.alias
+        self._columns = (*scan.relation.columns, CQSEQ)
         self._values: dict[int, Value | None] = {}
         """By the id of a constant's node: its value as that of the term that it is compared with."""
         with suppress(SqlError):

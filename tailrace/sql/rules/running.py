@@ -20,27 +20,46 @@ from tailrace.model.times import Span, parse_span
 from tailrace.plan.partials import Fold
 from tailrace.plan.plans import Running
 from tailrace.plan.windows import Extent, LastRows, Range, Unbounded, Window
-from tailrace.sql.bound import shape, trees
+from tailrace.sql.bound import clauses, trees
+from tailrace.sql.bound.lineage import ColumnLineage
 from tailrace.sql.bound.notes import known_types
+from tailrace.sql.bound.query import BoundQuery, Planning
+from tailrace.sql.bound.scope import Output
 from tailrace.sql.bound.uses import change_use, use_of
-from tailrace.sql.rules import rereading
+from tailrace.sql.rules import inline, rereading
 from tailrace.sql.rules.partials import Partials, UnsuitableError
+from tailrace.sql.rules.simplifying import flatten
 
 _WINDOW_HINT = "Give the stream a window, and OVER then runs within each tick."
 _APPENDED = ("#over", "#reread")
 
 
-class Call(NamedTuple):
+class _Call(NamedTuple):
     """An OVER along a stream. Rows of equal time are peers if it is ordered `by_time`."""
 
     over: exp.Expr
     by_time: bool
 
 
-def runs_along_stream(select: exp.Expr) -> bool:
-    items = [item for item, _ in shape.from_items(select)]
-    tables = [table for item in items for table in shape.live_tables(item)]
-    folds = any(shape.folds_rows(query) for item in items for query in shape.live_queries(item))
+def run_over_along_streams(query: BoundQuery, planning: Planning) -> BoundQuery:
+    """Have the runtime append to each row what an OVER along its stream needs.
+
+    SELECT sum(v) OVER (PARTITION BY k) FROM s  ->  SELECT total FROM (s, with each row's total for its k)
+    """
+    for select in reversed(list(query.tree.find_all(exp.Select))):
+        if _runs_along_stream(select):
+            flatten(select)
+            calls = _checked_calls(select)
+            if not _reads_stream_alone(select, calls):
+                _derive_input(select, query, planning)
+            _make_running(select, calls)
+    return query
+
+
+def _runs_along_stream(select: exp.Expr) -> bool:
+    items = [item for item, _ in clauses.from_items(select)]
+    tables = [table for item in items for table in clauses.live_tables(item)]
+    folds = any(clauses.folds_rows(query) for item in items for query in clauses.live_queries(item))
     return (
         bool(_overs(select))
         and bool(tables)
@@ -49,9 +68,9 @@ def runs_along_stream(select: exp.Expr) -> bool:
     )
 
 
-def checked_calls(select: exp.Expr) -> list[Call]:
+def _checked_calls(select: exp.Expr) -> list[_Call]:
     """Each OVER must take the rows in stream order, and look only back. Only a RANGE of cqseq keeps its ORDER BY."""
-    calls, lineage = [], shape.ColumnLineage(select)
+    calls, lineage = [], ColumnLineage(select)
     for over in _overs(select):
         position, spec = trees.position_of(over), over.args.get("spec")
         ahead = spec and "FOLLOWING" in (spec.text("start_side").upper(), spec.text("end_side").upper())
@@ -71,7 +90,7 @@ def checked_calls(select: exp.Expr) -> list[Call]:
                 message = "OVER along a stream can be ordered only by its CQTIME or cqseq, ascending"
                 raise SqlError(SqlState.WINDOWING_ERROR, message, hint=_WINDOW_HINT, position=position)
         by_time = bool(keys) and all(lineage.is_stream_time(each) for key in keys for each in lineage.follow(key.this))
-        calls.append(Call(over, by_time))
+        calls.append(_Call(over, by_time))
         replace(known_types(over), given=trees.type_of(over)).put_on(over)
         by_range = spec and spec.text("kind").upper() == "RANGE" and not by_time
         if not (spec and by_range and any(isinstance(spec.args.get(side), exp.Expr) for side in ("start", "end"))):
@@ -79,10 +98,10 @@ def checked_calls(select: exp.Expr) -> list[Call]:
     return calls
 
 
-def reads_stream_alone(select: exp.Expr, calls: list[Call]) -> bool:
-    items = [item for item, _ in shape.from_items(select)]
+def _reads_stream_alone(select: exp.Expr, calls: list[_Call]) -> bool:
+    items = [item for item, _ in clauses.from_items(select)]
     parts = [*_overs(select), *filter(None, [select.args.get("where")])]
-    if len(items) != 1 or not isinstance(table := items[0], exp.Table) or not shape.is_live(table):
+    if len(items) != 1 or not isinstance(table := items[0], exp.Table) or not clauses.is_live(table):
         return False
     if any(map(_varies, parts)):
         return False
@@ -91,7 +110,35 @@ def reads_stream_alone(select: exp.Expr, calls: list[Call]) -> bool:
     return not appended or all(_has_partials(call, table, select) for call in calls)
 
 
-def varying_operands(select: exp.Expr) -> list[exp.Expr]:
+def _derive_input(select: exp.Select, query: BoundQuery, planning: Planning) -> None:
+    """Move a select's FROM and WHERE into an inline derived stream, for OVER to run along.
+
+    SELECT lag(a) OVER () FROM s JOIN t ...  ->  SELECT lag(a) OVER () FROM (SELECT a FROM s JOIN t ...) < NOW >
+    """
+    aliases, alias = {item.alias for item, _ in clauses.from_items(select)}, planning.aliases.new("input")
+    inner = exp.Select(**{key: select.args.get(key) for key in ("from_", "joins", "where")})
+    for key in ("from_", "joins", "where"):
+        select.args.pop(key, None)
+    varying = _varying_operands(select)
+    nodes = select.walk(prune=lambda node: any(node is each for each in varying))
+    used = [node for node in nodes if isinstance(node, exp.Column) and node.table in aliases] + varying
+    read = list(dict.fromkeys(column.copy() for column in used))
+    outputs = [Output(f"c{index}", f"c{index}", kind) for index, kind in enumerate(trees.types_of(read))]
+    inner.set(
+        "expressions", [trees.aliased(column, output.label) for column, output in zip(read, outputs, strict=True)]
+    )
+    if not read:
+        outputs = [Output("c0", "c0", "INTEGER")]
+        inner.append("expressions", trees.aliased(exp.Literal.number(1), "c0"))
+    for column, index in [(column, read.index(column)) for column in used]:
+        column.replace(trees.column(alias, outputs[index].label, outputs[index].duck_type))
+    ctes = [cte.copy() for above in (select, *clauses.queries_above(select)) for cte in above.ctes]
+    inner.set("with_", exp.With(expressions=ctes) if ctes else None)
+    planned = planning.make_stream(replace(query, tree=inner, outputs=outputs, emit=None), alias)
+    select.set("from_", exp.From(this=inline.as_table(planned, alias)))
+
+
+def _varying_operands(select: exp.Expr) -> list[exp.Expr]:
     """Return what its OVERs need of each row, but the row alone does not settle."""
     operands = [[*rereading.operands(over), *(over.args.get("partition_by") or [])] for over in _overs(select)]
     return [operand for each in operands for operand in each if _varies(operand)]
@@ -101,13 +148,14 @@ def _varies(node: exp.Expr) -> bool:
     return any(isinstance(each, exp.Select | exp.Placeholder) or trees.is_volatile(each) for each in node.walk())
 
 
-def make_running(select: exp.Expr, calls: list[Call]) -> None:
+def _make_running(select: exp.Expr, calls: list[_Call]) -> None:
     """Replace each OVER, and note on the stream's table what the runtime must append for it."""
-    [(table, _)] = shape.from_items(select)
+    [(table, _)] = clauses.from_items(select)
     assert isinstance(table, exp.Table)
     # What the frames read is no longer named in the tree afterwards.
     along, read = use_of(table).along, {column.name for column in select.find_all(exp.Column)}
-    change_use(table, along=replace(along, read=along.read | read))
+    written = (*along.calls, *(call.over.copy() for call in calls))
+    change_use(table, along=replace(along, calls=written, read=along.read | read))
     shared: _Shared = {}
     where = select.args.get("where")
     for call in calls:
@@ -117,7 +165,7 @@ def make_running(select: exp.Expr, calls: list[Call]) -> None:
             rereading.reread(call.over, call.by_time, table, where)
 
 
-def _has_partials(call: Call, table: exp.Table, select: exp.Expr) -> bool:
+def _has_partials(call: _Call, table: exp.Table, select: exp.Expr) -> bool:
     """It tries on a copy, so that an unsuitable call leaves nothing in the stages that others share."""
     try:
         _Over(call, table.copy(), select.args.get("where"), {}).value()
@@ -137,7 +185,7 @@ _Shared = dict[tuple[Extent, tuple[exp.Expr, ...]], tuple[int, Partials]]
 
 
 class _Over:
-    def __init__(self, call: Call, table: exp.Table, where: exp.Expr | None, shared: _Shared) -> None:
+    def __init__(self, call: _Call, table: exp.Table, where: exp.Expr | None, shared: _Shared) -> None:
         self._shared = shared
         self._over, self._by_time = call
         self._table = table

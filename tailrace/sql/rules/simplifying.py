@@ -2,25 +2,34 @@
 
 from sqlglot import exp
 
-from tailrace.sql.bound import shape, trees
+from tailrace.sql.bound import clauses, trees
+from tailrace.sql.bound.query import BoundQuery, Planning
 from tailrace.sql.rules.ordering import expose_sort_keys
 
 
-def flatten(tree: exp.Expr) -> None:
+def pull_up_subqueries(query: BoundQuery, planning: Planning) -> BoundQuery:
     """Pull up each subquery that only filters and projects one live stream.
 
     SELECT y FROM (SELECT v + 1 AS y FROM s WHERE p) AS x  ->  SELECT v + 1 FROM s WHERE p
     """
+    flatten(query.tree)
+    return query
+
+
+def flatten(tree: exp.Expr) -> None:
     for select in reversed(list(tree.find_all(exp.Select))):
-        for item, padded in list(shape.from_items(select)):
-            inner = None if isinstance(item, exp.Lateral) else shape.inner_query(item)
+        for item, padded in list(clauses.from_items(select)):
+            inner = None if isinstance(item, exp.Lateral) else clauses.inner_query(item)
             if isinstance(inner, exp.Select) and not padded and _is_plain(inner, select) and not item.args.get("joins"):
                 _pull_up(select, item, inner)
 
 
-def distinct_as_grouping(tree: exp.Expr) -> None:
-    """SELECT DISTINCT a, b  ->  SELECT a, b ... GROUP BY a, b"""
-    for select in shape.live_queries(tree):
+def distinct_as_grouping(query: BoundQuery, planning: Planning) -> BoundQuery:
+    """Groups can be kept as partials, which DISTINCT cannot.
+
+    SELECT DISTINCT a, b  ->  SELECT a, b ... GROUP BY a, b
+    """
+    for select in clauses.live_queries(query.tree):
         distinct = select.args.get("distinct")
         if isinstance(distinct, exp.Distinct) and not distinct.args.get("on"):
             values = [projection.this for projection in select.expressions]
@@ -28,17 +37,18 @@ def distinct_as_grouping(tree: exp.Expr) -> None:
                 each.find(exp.Column) and not each.find(exp.Select, exp.Placeholder, exp.Explode) for each in values
             )
             if simple and not (
-                trees.is_grouped(select) or shape.has_over(select) or any(map(trees.is_volatile, select.walk()))
+                trees.is_grouped(select) or clauses.has_over(select) or any(map(trees.is_volatile, select.walk()))
             ):
                 select.set("distinct", None)
                 select.set("group", exp.Group(expressions=[value.copy() for value in values]))
+    return query
 
 
 def selected_from(query: exp.Expr, alias: str) -> exp.Expr:
     """query ORDER BY a LIMIT 3  ->  SELECT ... FROM (query) ORDER BY a LIMIT 3"""
-    width, keys = len(shape.branches(query)[0].expressions), expose_sort_keys(query)
+    width, keys = len(clauses.branches(query)[0].expressions), expose_sort_keys(query)
     tail = {key: query.args.pop(key, None) for key in ("with_", "limit", "offset")}
-    labels = [each.alias for each in shape.branches(query)[0].expressions]
+    labels = [each.alias for each in clauses.branches(query)[0].expressions]
     columns = {
         label: trees.column(alias, label, kind) for label, kind in zip(labels, trees.describe(query), strict=True)
     }
@@ -53,11 +63,11 @@ def selected_from(query: exp.Expr, alias: str) -> exp.Expr:
 
 
 def _is_plain(inner: exp.Select, outer: exp.Select) -> bool:
-    items = [item for item, _ in shape.from_items(inner)]
+    items = [item for item, _ in clauses.from_items(inner)]
     # Two columns with the same value would become one key, though a subtotal may leave out only one of them.
-    if (group := outer.args.get("group")) and shape.subtotalled_keys(group):
+    if (group := outer.args.get("group")) and clauses.subtotalled_keys(group):
         return False
-    if len(items) != 1 or not shape.is_live(items[0]) or shape.folds_rows(inner) or shape.has_over(inner):
+    if len(items) != 1 or not clauses.is_live(items[0]) or clauses.folds_rows(inner) or clauses.has_over(inner):
         return False
     if any(inner.args.get(key) for key in ("order", "limit", "offset", "with_")):
         return False

@@ -25,9 +25,9 @@ from tailrace.model.types import BOOLEAN
 from tailrace.plan.plans import QueryPlan
 from tailrace.sql.bind.functions import bind_body
 from tailrace.sql.bound import kinds, trees
+from tailrace.sql.bound.query import columns_of
 from tailrace.sql.bound.scope import Context, no_such_column
 from tailrace.sql.bound.uses import use_of
-from tailrace.sql.lowering.continuous import columns_of
 from tailrace.sql.parse import syntax
 from tailrace.sql.parse.query import emit_of
 from tailrace.sql.rules.liveness import mark_live

@@ -14,9 +14,9 @@ from tailrace.sql.bind.binder import Binder
 from tailrace.sql.bind.from_clause import FromBinder, relation_name
 from tailrace.sql.bind.system import at_transaction_time
 from tailrace.sql.bound import kinds, trees
+from tailrace.sql.bound.query import columns_of
 from tailrace.sql.bound.scope import Context, Field, Scope, Source, no_such_column
 from tailrace.sql.bound.uses import use_of
-from tailrace.sql.lowering.continuous import columns_of
 from tailrace.sql.parse import syntax
 from tailrace.sql.parse.tokens import syntax_error
 from tailrace.sql.postgres import casts

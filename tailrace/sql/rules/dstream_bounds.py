@@ -1,39 +1,42 @@
 """A DSTREAM's columns that are computed from the window's bounds.
 
 Its rows were evaluated at the tick before, and the runtime restamps only columns that are a bound and no more. So the
-rest are computed afterwards:
-
-    SELECT DSTREAM window_end() - ts FROM ...  ->  SELECT e - ts FROM (SELECT DSTREAM window_end() e, ts FROM ...)
+rest are computed afterwards, over an inline derived stream.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from sqlglot import exp
 
 from tailrace.plan.plans import Emit
-from tailrace.sql.bound import shape, trees
+from tailrace.sql.bound import clauses, trees
+from tailrace.sql.bound.lineage import ColumnLineage
+from tailrace.sql.bound.query import BoundQuery, Planning
+from tailrace.sql.bound.relational import logical_plan
 from tailrace.sql.bound.scope import Output
 from tailrace.sql.bound.uses import use_of
-from tailrace.sql.lowering.continuous import Bounded, take_tail
-from tailrace.sql.rules import estimates
+from tailrace.sql.rules import estimates, inline
+from tailrace.sql.rules.emitting import take_tail
 from tailrace.sql.rules.hoisting import hoist_bounds
 from tailrace.sql.rules.simplifying import flatten, selected_from
 
 
-def computed_afterwards(query: Bounded, alias: str, as_stream: Callable[[Bounded], exp.Table]) -> Bounded:
-    """`as_stream` plans the inner query as an inline derived stream with this alias."""
+def compute_after_dstream(query: BoundQuery, planning: Planning) -> BoundQuery:
+    """SELECT DSTREAM window_end() - ts ...  ->  SELECT e - ts FROM (SELECT DSTREAM window_end() e, ts ...)"""
+    if query.emit is not Emit.DSTREAM or planning.replaces:
+        return query
+    alias = planning.aliases.new("removed")
     tail = take_tail(inner := query.tree.copy())
     if not isinstance(inner, exp.Select):
         inner = selected_from(inner, f"{alias}#all")
     flatten(inner)
     hoist_bounds(inner)
-    row_wise, aliases = shape.is_row_wise(inner), {item.alias for item, _ in shape.from_items(inner)}
-    lineage, outputs = shape.ColumnLineage(inner), list(query.outputs)
+    row_wise, aliases = logical_plan(inner).is_row_wise, {item.alias for item, _ in clauses.from_items(inner)}
+    lineage, outputs = ColumnLineage(inner), list(query.outputs)
     stale = [
         index
         for index, each in enumerate(inner.expressions)
-        if lineage.depends(each, shape.is_bound)
+        if lineage.depends(each, clauses.is_bound)
         and not isinstance(each.this, exp.Column)
         and not isinstance(lineage.origins(index)[0], exp.Placeholder)
         and not each.find(exp.Explode, exp.Table)
@@ -42,7 +45,7 @@ def computed_afterwards(query: Bounded, alias: str, as_stream: Callable[[Bounded
     ]
     # Whether a subtotal has made a computed key NULL cannot be told from the bound.
     computed = [key for key in lineage.subtotalled if not isinstance(key, exp.Column | exp.Placeholder)]
-    if not stale or any(lineage.depends(key, shape.is_bound) for key in computed):
+    if not stale or any(lineage.depends(key, clauses.is_bound) for key in computed):
         return query
     for key in inner.args["order"].expressions if inner.args.get("order") else []:
         if key.this.is_int and int(key.this.name) - 1 in stale:
@@ -62,7 +65,7 @@ def computed_afterwards(query: Bounded, alias: str, as_stream: Callable[[Bounded
                 reads.append((node, len(outputs)))
                 outputs.append(Output(label := f"#read{len(outputs)}", label, trees.given_type(node)))
                 inner.append("expressions", trees.aliased(node.copy(), label))
-    table = as_stream(replace(query, tree=inner, outputs=outputs))
+    table = inline.as_table(planning.make_stream(replace(query, tree=inner, outputs=outputs), alias), alias)
     for read, index in reads:
         read.replace(trees.column(alias, *use_of(table).columns[index]))
     outer = exp.Select(

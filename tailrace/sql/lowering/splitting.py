@@ -11,47 +11,51 @@ Joins to tables come after the partials, so a table is still read as it stands a
 from sqlglot import exp
 
 from tailrace.model.errors import SqlError
+from tailrace.plan.logical import sources
+from tailrace.plan.logical.blocks import block_requiring
 from tailrace.plan.partials import Grouping
 from tailrace.plan.plans import PaneSpec
 from tailrace.plan.windows import Window
-from tailrace.sql.bound import shape, trees
+from tailrace.sql.bound import clauses, trees
 from tailrace.sql.bound.uses import change_use
+from tailrace.sql.lowering.lowered import LogicalQuery
 from tailrace.sql.postgres.synopses import Synopsis
 from tailrace.sql.rules.partials import Partials, UnsuitableError
 
 
-def split_into_panes(tree: exp.Expr) -> tuple[exp.Expr, PaneSpec] | None:
+def is_aggregated(query: LogicalQuery, window: sources.Window) -> bool:
+    """Is it the query's one window, and under an Aggregate with only filters and joins that never pad it between?"""
+    block = block_requiring(query.root, window) if len(query.windows) == 1 else None
+    return block is not None and block.aggregate is not None
+
+
+def split_into_panes(tree: exp.Expr) -> PaneSpec | None:
+    """Make a tree whose window `is_aggregated` read partials. After None, the tree is of no use."""
     try:
-        tree, _, partials = _split(tree, whole=False)
-        return tree, partials.pane_spec()
+        return _split(tree, whole=False)[1].pane_spec()
     except (UnsuitableError, SqlError):
         return None
 
 
-def split_into_groups(tree: exp.Expr, window: Window, whole: bool) -> tuple[exp.Expr, Grouping] | None:
-    """If `whole`, the query's groups must be the partials' own, and it then no longer aggregates at all."""
-    if window.is_now or window.ticks_by_key:
-        return None
+def split_into_groups(tree: exp.Expr, window: Window, whole: bool) -> Grouping | None:
+    """Likewise. If `whole`, the query's groups must be the partials' own, and it then no longer aggregates at all."""
     try:
-        tree, select, partials = _split(tree, whole)
+        select, partials = _split(tree, whole)
         # A group's rows must leave in the order that they came, which they do only within one partition.
         if window.needs_keys and not set(window.partition) <= partials.key_columns:
             return None
         ungrouped = not select.args.get("group")
         if whole:
             _stop_grouping(select, partials)
-        return tree, partials.grouping(has_empty_group=whole and ungrouped)
+        return partials.grouping(has_empty_group=whole and ungrouped)
     except (UnsuitableError, SqlError):
         return None
 
 
-def _split(tree: exp.Expr, whole: bool) -> tuple[exp.Expr, exp.Expr, Partials]:
-    tree = tree.copy()
-    table, *others = shape.live_tables(tree)
+def _split(tree: exp.Expr, whole: bool) -> tuple[exp.Expr, Partials]:
+    [table] = clauses.live_tables(tree)
     select = table.parent_select
-    if others or select is None or not trees.is_grouped(select) or any(map(trees.is_volatile, select.walk())):
-        raise UnsuitableError
-    if not any(item is table and not padded for item, padded in shape.from_items(select)):
+    if select is None or any(map(trees.is_volatile, select.walk())):
         raise UnsuitableError
     partials = Partials(table, whole)
 
@@ -72,11 +76,11 @@ def _split(tree: exp.Expr, whole: bool) -> tuple[exp.Expr, exp.Expr, Partials]:
         outer.replace(trees.cast(merged, trees.type_of(outer)))
     _push_keys(select, table, partials)
     # Rows that a later join or filter discards must not be able to fail a partial.
-    if partials.may_fail and (len(list(shape.from_items(select))) > 1 or rest):
+    if partials.may_fail and (len(list(clauses.from_items(select))) > 1 or rest):
         raise UnsuitableError
     columns = (*partials.keys.values(), *partials.columns)
     change_use(table, columns=tuple((column.name, column.type.duck) for column in columns))
-    return tree, select, partials
+    return select, partials
 
 
 def _push_keys(select: exp.Expr, table: exp.Table, partials: Partials) -> None:
@@ -100,7 +104,7 @@ def _stop_grouping(select: exp.Expr, partials: Partials) -> None:
     group = select.args.get("group")
     keys = list(group.iter_expressions()) if group else []
     same_keys = all(isinstance(key, exp.Column) for key in keys) and len(set(keys)) == len(partials.keys)
-    if not same_keys or select.args.get("where") or len(list(shape.from_items(select))) > 1:
+    if not same_keys or select.args.get("where") or len(list(clauses.from_items(select))) > 1:
         raise UnsuitableError
     having = select.args.get("having")
     select.set("where", exp.Where(this=having.this) if having else None)

@@ -1,0 +1,69 @@
+"""The frame around a lowered query's SQL: its result's columns, their order, and the form for many ticks."""
+
+from sqlglot import exp
+
+from tailrace.duck.quoting import assigned, identifier
+from tailrace.model.definitions import Column, Stream
+from tailrace.model.types import SqlType
+from tailrace.plan.logical.operators import Distinct, GroupBy, TopN
+from tailrace.plan.plans import Strategy
+from tailrace.sql.bound import clauses, trees
+from tailrace.sql.lowering.constants import lift_constants
+from tailrace.sql.lowering.lowered import LogicalQuery, Lowered
+from tailrace.sql.lowering.results import Results
+from tailrace.sql.lowering.tick_sql import RESULT, TICK_END, TickSql, takes_stand_ins
+from tailrace.sql.rules.ordering import expose_identity, expose_order, expose_sort_keys
+
+
+def framed(
+    query: LogicalQuery, lowered: Lowered, results: Results, columns: tuple[Column, ...], time_type: SqlType
+) -> TickSql:
+    """The results are converted to `columns`. This changes the lowered syntax."""
+    tree, by_groups = lowered.syntax, lowered.strategy is Strategy.GROUPS
+    constants, lifted = lift_constants(tree) if lowered.strategy is Strategy.SHARED else ((), {})
+    for having in reversed(list(tree.find_all(exp.Having))):
+        having.set("this", trees.guarded(having.this))
+    identity = [] if by_groups else [f"{RESULT}.{identifier(label)}" for label in expose_identity(tree)]
+    has_sets = any(isinstance(node, exp.Explode) or clauses.is_function(node) for node in tree.walk())
+    sort_keys = expose_order(tree) if has_sets and not by_groups else expose_sort_keys(tree)
+    if isinstance(root := query.root, TopN) and not _order_picks_rows(root):
+        tree.set("order", None)
+    values = {f"{RESULT}.{identifier(output.label)}": output.duck_type for output in results.outputs}
+    # Unless something multiplies them, the input rows that made a row settle its order alone.
+    multiplied = query.stored or tree.find(exp.Explode, exp.GenerateSeries, exp.Values, exp.Lateral)
+    settled = identity and root.is_row_wise and not multiplied
+    order = [f"{RESULT}.{trees.to_sql(key)}" for key in sort_keys] + identity + ([] if settled else list(values))
+    shown = [lifted.get(output.label, value) for output, value in zip(results.outputs, values, strict=True)]
+    targets = [results.unchecked(index, column) for index, column in enumerate(columns)]
+    converted = [assigned(value, column) for value, column in zip([*shown, TICK_END], targets, strict=False)]
+    hidden = identity
+    if by_groups:
+        indexes = results.compared(query.emit, by_identity=False)
+        compared = {sql: kind for index, (sql, kind) in enumerate(values.items()) if index in indexes}
+        same = trees.key_bytes({} if query.replaces else compared)
+        leading = [(f"{RESULT}.{trees.to_sql(key.this)}", key) for key in sort_keys]
+        by_order = trees.key_bytes(compared, leading) if leading and not query.replaces else same
+        hidden = [same, f"CAST(hash({same}) >> 1 AS BIGINT)", by_order]
+    inputs = [lowered.columns_of(index) for index in range(len(lowered.inputs))]
+    driver, streams = lowered.probes[0].driver if lowered.probes else 0, _streams_by_rank(query)
+    return TickSql(tree, inputs, lowered.input_numbers, streams, time_type, converted, hidden, order, driver, constants)
+
+
+def groups_by_tick(query: LogicalQuery, tree: exp.Expr) -> bool:
+    """Would the tick, as a further key in GROUP BY, give each tick's answer? `tree` is the query as framed."""
+    block, window = query.block, query.windows[0]
+    if block is None or block.aggregate is None or block.aggregate.by is not GroupBy.KEYS or block.over:
+        return False
+    root = query.root.input if isinstance(query.root, TopN) and not query.root.combines_rows else query.root
+    return root is block.project and len(query.windows) == 1 and block.requires(window) and takes_stand_ins(tree)
+
+
+def _order_picks_rows(top: TopN) -> bool:
+    """Otherwise it is enough that the frame sorts."""
+    return top.combines_rows or (isinstance(top.input, Distinct) and top.input.picks)
+
+
+def _streams_by_rank(query: LogicalQuery) -> tuple[Stream, ...]:
+    """At equal times, a stream that is read only under NOW comes last, so that its row sees the others'."""
+    kept = {each.stream for each in query.windows if not each.window.is_now}
+    return tuple(sorted(dict.fromkeys(each.stream for each in query.windows), key=lambda stream: stream not in kept))

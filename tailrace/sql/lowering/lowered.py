@@ -1,0 +1,158 @@
+"""What a lowering rule takes and returns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from sqlglot import exp
+
+from tailrace.duck.quoting import identifier, typed_rows
+from tailrace.model import types
+from tailrace.model.definitions import CQSEQ, ActiveTable, Column, Stream, SystemTable
+from tailrace.plan.logical.blocks import Block, outermost_block
+from tailrace.plan.logical.node import Node
+from tailrace.plan.logical.sources import NOTHING_ALONG, Scan, Window
+from tailrace.plan.partials import Grouping
+from tailrace.plan.plans import GONE, INDEX, KEY, ROWS, Emit, Input, PaneSpec, Probe, StateSpec, Strategy
+from tailrace.plan.predicates import ALIAS, ALL_ROWS, Predicate
+from tailrace.plan.windows import LastRows
+from tailrace.plan.windows import Window as WindowSpec
+from tailrace.sql.bound import trees
+from tailrace.sql.lowering.tick_sql import Form
+from tailrace.sql.rules.predicates import as_shared
+
+_LATEST_BY_KEY = WindowSpec(LastRows(1), partition=(KEY,))
+
+
+@dataclass(frozen=True)
+class LogicalQuery:
+    """Decisions are taken from `root`. DuckDB's SQL is printed from a copy of the `syntax` that it was built from."""
+
+    root: Node
+    syntax: exp.Expr
+    emit: Emit
+    replaces: bool
+    has_limit: bool
+    """A LIMIT or OFFSET counts the rows of all ticks together."""
+    zone: str
+    adaptive: bool
+
+    @cached_property
+    def windows(self) -> list[Window]:
+        return sorted((node for node in self.root.walk() if isinstance(node, Window)), key=lambda each: each.input.rank)
+
+    @cached_property
+    def stored(self) -> list[Scan]:
+        """What it reads from the database."""
+        scans = (node for node in self.root.walk() if isinstance(node, Scan) and not node.live)
+        return sorted(scans, key=lambda scan: scan.rank)
+
+    @cached_property
+    def inputs(self) -> list[Window | Scan]:
+        """What the runtime holds for it: its windows, and each REPLACE table that it follows."""
+        followed = (scan for scan in self.stored if scan.is_followed)
+        return [*self.windows, *(s for s in followed if isinstance(s.relation, ActiveTable) and s.relation.replace)]
+
+    @cached_property
+    def input_numbers(self) -> dict[str, int]:
+        """By alias. A subquery that the binder has copied has its alias twice, and both copies read one input."""
+        return {scan_under(node).alias: number for number, node in reversed(list(enumerate(self.inputs)))}
+
+    @cached_property
+    def block(self) -> Block | None:
+        return outermost_block(self.root)
+
+    @property
+    def varies(self) -> bool:
+        """Can the same rows give another result at another tick, but for columns that are a bound of the window?"""
+        return any(node.varies for node in self.root.walk())
+
+    @property
+    def stands_apart(self) -> bool:
+        """It shares no state if its ticks wait for a followed relation, or must be handed a tcq_ table."""
+        return any(scan.is_followed or isinstance(scan.relation, SystemTable) for scan in self.stored)
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """`syntax` is what is left for DuckDB to evaluate at each tick. `input_numbers` are by the aliases in it."""
+
+    strategy: Strategy
+    syntax: exp.Expr
+    inputs: tuple[Input, ...]
+    input_numbers: Mapping[str, int]
+    form: Form = Form.LATERAL
+    state: StateSpec | None = None
+    probes: tuple[Probe, ...] = ()
+    predicate: Predicate = ALL_ROWS
+    routed: tuple[exp.Expr, ...] = ()
+    shares_windows: bool = False
+    copies: tuple[str, ...] = ()
+    """If the result is some of the stream's columns just as they stand: their names."""
+
+    def columns_of(self, index: int) -> list[Column]:
+        """Return the columns that the runtime supplies for an input."""
+        spec = self.inputs[index]
+        if isinstance(self.state, PaneSpec):
+            return list(self.state.columns)
+        if spec.grouping:
+            return [*spec.grouping.keys, *(column for column, _ in spec.grouping.partials)]
+        if isinstance(spec.relation, ActiveTable):
+            return [*spec.columns, Column(GONE, types.BOOLEAN)]
+        return [*spec.read, CQSEQ, *spec.appended]
+
+
+def scan_under(node: Window | Scan) -> Scan:
+    return node.input if isinstance(node, Window) else node
+
+
+def columns_in_view(scans: Sequence[Scan]) -> tuple[Column, ...]:
+    """Return what any query might read of a stream. It is the same when it is planned again after ALTER STREAM."""
+    labels = {label for scan in scans for label in scan.labels}
+    return tuple(column for column in scans[0].relation.columns if column.name in labels)
+
+
+def input_for(
+    nodes: Sequence[Window | Scan],
+    syntax: exp.Expr,
+    hashes: Sequence[str] = (),
+    grouping: Grouping | None = None,
+    is_shared: bool = False,
+) -> Input:
+    """Describe the one input that supplies these nodes. If it `is_shared`, it keeps columns for other queries too."""
+    node, scan = nodes[0], scan_under(nodes[0])
+    relation, aliases = scan.relation, {scan_under(each).alias for each in nodes}
+    assert isinstance(relation, Stream | ActiveTable)
+    window, condition, along = _LATEST_BY_KEY, None, NOTHING_ALONG
+    if isinstance(node, Window):
+        window, condition, along = node.window, node.filter, node.along
+    named = (column for part in filter(None, (syntax, condition)) for column in part.find_all(exp.Column))
+    read = {column.name for column in named if column.table in aliases} | {*window.partition, *along.read}
+    if isinstance(relation, Stream) and syntax.find(exp.Placeholder):
+        read.add(relation.time_column)
+    shown = tuple(column for column in relation.columns if column.name in read)
+    columns = columns_in_view([scan]) if is_shared else shown
+
+    select_sql = None
+    if condition or window.needs_keys or hashes:
+        alias, key, more = identifier(ALIAS), identifier(KEY), [KEY]
+        typed = [*columns, *(each.value for each in along.rereads)]
+        if isinstance(relation, Stream):
+            known = {column.name: column.type.duck for column in (*relation.columns, CQSEQ)}
+            key = trees.key_bytes({f"{alias}.{identifier(name)}": known[name] for name in window.partition})
+            more = [CQSEQ.name, *(column.name for each in along.running for column, _ in each.grouping.partials)]
+        selected = ", ".join([identifier(INDEX), *([key] if window.needs_keys else []), *hashes])
+        select_sql = f"SELECT {selected} FROM ({typed_rows(typed, ROWS, INDEX, *more)}) AS {alias}"
+        select_sql += f" WHERE {as_shared(condition, scan.alias)}" if condition else ""
+    return Input(
+        relation,
+        window,
+        columns,
+        shown,
+        along.running,
+        select_sql,
+        bool(condition),
+        len(hashes),
+        grouping,
+        along.rereads,
+    )
