@@ -300,6 +300,16 @@ class QueryPlan:
         return inputs, self.streams, self.probes, self.zone, self.adaptive
 
     @property
+    def calls(self) -> str:
+        """How its ticks reach DuckDB, in the words of EXPLAIN and tcq_operators."""
+        return "all due ticks in one call" if self.many_ticks_sql else "one call for each tick"
+
+    @property
+    def tables_read(self) -> str:
+        """Likewise, as the end of a sentence."""
+        return "".join(f", reading {each.kind} {each.name}" for each in self.tables)
+
+    @property
     def start_at(self) -> int | None:
         return max((each.window.start_at for each in self.inputs if each.window.start_at is not None), default=None)
 

@@ -71,13 +71,15 @@ FETCH ALL FROM silent WITH (TIMEOUT 0);
 
 EXPLAIN SELECT b.tag FROM reads a b EVENT NOT PRECEDES(a, b, '1 hour');
 > RSTREAM: ...
->   -> Evaluate < NOW >: ...
->     -> Scan inline stream matches
->       -> Pattern: EVENT NOT PRECEDES(a, b, '1 hour')
->         -> Absent variable a: rows are kept for 1 hour
->           -> Scan stream reads (shared with ...)
->         -> Variable b: rows are not kept
->           -> Scan stream reads (shared with ...)
+>   -> Evaluate: ...
+>     -> Project: tag [at most one row a tick; partitions: any]
+>       -> Window < NOW >
+>         -> Scan inline stream matches
+>           -> Match: EVENT NOT PRECEDES(a, b, '1 hour') [only appends]
+>             -> Absent variable a: rows are kept for 1 hour
+>               -> Scan stream reads (shared with ...)
+>             -> Variable b: rows are not kept
+>               -> Scan stream reads (shared with ...)
 
 -- A new query knows the archive's rows, but reports only what becomes certain from now on. START AT goes back.
 CREATE ACTIVE TABLE from_now APPEND AS SELECT a.tag FROM reads a b PARTITION BY tag EVENT NOT FOLLOWS(a, b, '10 s');

@@ -35,9 +35,12 @@ DECLARE newcomer CURSOR FOR SELECT count(*), sum(v) FROM s < VISIBLE '10 seconds
 ~ windows that end by 2026-01-05 09:00:41 are partial
 EXPLAIN SELECT count(*), sum(v) FROM s < VISIBLE '1 minute' ADVANCE '10 seconds' >;
 > RSTREAM: all rows of each tick
->   -> Evaluate < VISIBLE '1 minute' ADVANCE '10 seconds' >: all due ticks in one call (shared with 1 running query)
->     -> Panes of 10 seconds: partial aggregates (shared with 2 running queries)
->       -> Scan stream s (shared with 5 running queries)
+>   -> Evaluate: all due ticks in one call (shared with 1 running query)
+>     -> Project: count, sum [at most one row a tick]
+>       -> Aggregate: COUNT(*), SUM(s.v)
+>         -> Window < VISIBLE '1 minute' ADVANCE '10 seconds' >
+>           -> Panes of 10 seconds: keeps partial aggregates until their last window closes (shared with 2 running queries)
+>             -> Scan stream s (shared with 5 running queries)
 INSERT INTO s VALUES ('a', 16, '2026-01-05 09:00:31'), ('a', 0, '2026-01-05 09:00:40');
 FETCH ALL FROM newcomer;
 > 1|16

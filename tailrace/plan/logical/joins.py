@@ -7,7 +7,7 @@ from functools import cached_property
 
 from sqlglot import exp
 
-from tailrace.plan.logical.node import Key, Node, Partitioning, Route, Show, Unary
+from tailrace.plan.logical.node import Key, Node, Partitioning, Route, Show, Unary, all_of
 from tailrace.plan.logical.operators import Project
 from tailrace.plan.logical.sources import Scan
 
@@ -47,7 +47,7 @@ class Join(Node):
         return self.left, self.right
 
     def describe(self, show: Show) -> str:
-        return self.kind.value + (f" on {show(self.on)}" if self.on else "")
+        return self.kind.value + (f" on {all_of(self.on, show)}" if self.on else "")
 
     @property
     def is_linear(self) -> bool:

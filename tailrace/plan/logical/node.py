@@ -17,6 +17,10 @@ def column(alias: str, label: str) -> exp.Expr:
     return exp.column(label, alias or None, quoted=True)
 
 
+def all_of(conditions: Iterable[exp.Expr], show: Show) -> str:
+    return " AND ".join(show([each]) for each in conditions)
+
+
 class Route(NamedTuple):
     """Each stream's rows go to a partition by their value in `sources`. The result has that value in its `columns`."""
 

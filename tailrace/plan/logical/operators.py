@@ -6,7 +6,7 @@ from functools import cached_property
 
 from sqlglot import exp
 
-from tailrace.plan.logical.node import Key, Node, Partitioning, Route, Show, Unary, column
+from tailrace.plan.logical.node import Key, Node, Partitioning, Route, Show, Unary, all_of, column
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,7 +16,7 @@ class Filter(Unary):
     conditions: tuple[exp.Expr, ...]
 
     def describe(self, show: Show) -> str:
-        return f"Filter: {show(self.conditions)}"
+        return f"Filter: {all_of(self.conditions, show)}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,7 +148,8 @@ class TopN(Unary):
 
     def describe(self, show: Show) -> str:
         top = f"Top {show([self.limit])}" if self.limit else "Sort"
-        return top + (f" after {show([self.offset])}" if self.offset else "") + f" by {show(self.order)}"
+        top += f" after {show([self.offset])}" if self.offset else ""
+        return top + (f" by {show(self.order)}" if self.order else "")
 
     @property
     def combines_rows(self) -> bool:

@@ -74,7 +74,7 @@ def _of_merged(query: MergedQuery) -> Iterator[Operator]:
 
     def evaluation() -> Facts:
         own = stateful.weigh([query.groups, query.changes])
-        return Facts("evaluate", f"its own ticks{_tables(plan)}", taken, query.position.rows_made, own)
+        return Facts("evaluate", f"its own ticks{plan.tables_read}", taken, query.position.rows_made, own)
 
     def join() -> Facts:
         inputs = ", ".join(
@@ -144,16 +144,10 @@ def _buffer(shared_state: SharedWindowState) -> Facts:
 
 
 def _evaluation(cohort: Cohort) -> Facts:
-    calls = "all due ticks in one call" if cohort.plan.many_ticks_sql else "one call for each tick"
-    return Facts(
-        "join" if cohort.plan.tables else "evaluate", calls + _tables(cohort.plan), cohort.rows_in, cohort.rows_out
-    )
+    plan = cohort.plan
+    return Facts("join" if plan.tables else "evaluate", plan.calls + plan.tables_read, cohort.rows_in, cohort.rows_out)
 
 
 def _window(plan: QueryPlan, operator: InputOperator, weigh: Callable[[], int]) -> Facts:
     kind = "aggregate" if operator.aggregator or operator.stages else "window"
     return Facts(kind, str(plan.inputs[0].window), operator.store.next_id, operator.visible.next_id, weigh())
-
-
-def _tables(plan: QueryPlan) -> str:
-    return "".join(f", reading {each.kind} {each.name}" for each in plan.tables)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from tailrace.model.definitions import Column, Definition, Relation, Stream
 from tailrace.model.errors import Notice
 from tailrace.model.feeds import FeedTarget, TextLayout
+from tailrace.plan.logical.sources import Planned
 from tailrace.plan.plans import QueryPlan
 from tailrace.sql.parse.syntax import ExplainAnalyze, SessionStatement
 
@@ -114,7 +115,7 @@ class Declare:
 
 @dataclass(frozen=True)
 class Explain:
-    plan: QueryPlan
+    planned: Planned
 
 
 Command = (

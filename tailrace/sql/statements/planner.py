@@ -19,7 +19,7 @@ from tailrace.sql.parse.parser import parse_stored
 from tailrace.sql.statements import commands
 from tailrace.sql.statements.connectors import plan_alter_connector
 from tailrace.sql.statements.ddl import plan_create, plan_drop, plan_replace
-from tailrace.sql.statements.queries import bind_continuous, plan_query
+from tailrace.sql.statements.queries import bind_continuous, bind_query, plan_query
 from tailrace.sql.statements.roles import plan_grant, plan_role
 from tailrace.sql.statements.streams import plan_alter
 from tailrace.sql.statements.writes import check_may_feed, plan_copy_from, plan_modify, plan_truncate
@@ -75,9 +75,9 @@ def plan(statement: syntax.Statement, context: Context, new_oid: Callable[[], in
         case syntax.Declare():
             return commands.Declare(statement.name, statement.hold, plan_query(statement.query, context))
         case syntax.Explain():
-            if not isinstance(query := plan_query(statement.query, context), QueryPlan):
+            if isinstance(query := bind_query(statement.query, context), commands.Read):
                 raise not_built("EXPLAIN of a one-time query")
-            return commands.Explain(query)
+            return commands.Explain(query.planned())
         case syntax.ExplainAnalyze():
             # What it shows of shared operators is about other people's queries too.
             if not context.role.may_read(OPERATORS):

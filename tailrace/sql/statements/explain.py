@@ -1,0 +1,168 @@
+"""EXPLAIN of a continuous query: its logical plan from output to input, with the state that lowering gave it.
+
+A line says what its operator keeps and when it forgets, unless it keeps nothing.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from sqlglot import exp
+
+from tailrace.ipc.messages import Sharing
+from tailrace.model.definitions import ActiveTable
+from tailrace.model.times import format_duration
+from tailrace.plan import windows
+from tailrace.plan.events import EventPattern
+from tailrace.plan.logical.node import Node, all_of
+from tailrace.plan.logical.operators import Filter
+from tailrace.plan.logical.sources import Match, Planned, Scan, Window
+from tailrace.plan.plans import BufferSpec, Emit, PaneSpec, Strategy
+from tailrace.plan.rereads import Reread
+from tailrace.sql.bound import trees
+
+_LONGEST_EXPRESSION = 80
+_HOW = {
+    Strategy.SHARED: "Evaluate",
+    Strategy.WHOLE: "Evaluate all that the windows hold",
+    Strategy.PROBE: "Evaluate each new row with its partners (incremental)",
+    Strategy.GROUPS: "Evaluate each changed group (incremental)",
+}
+
+
+def explain(planned: Planned, sharing: Sharing) -> list[str]:
+    return ["  " * depth + "-> " * bool(depth) + line for depth, line in _Explainer(planned, sharing).query(0)]
+
+
+class _Explainer:
+    """Its methods yield lines with their depths."""
+
+    def __init__(self, planned: Planned, sharing: Sharing) -> None:
+        self._planned, self._plan, self._sharing = planned, planned.plan, sharing
+
+    def query(self, depth: int) -> Iterator[tuple[int, str]]:
+        root = self._planned.root
+        above = [] if isinstance(root, Match) else list(self._output())
+        yield from enumerate(above, depth)
+        (depth, first), *rest = self._node(root, depth + len(above))
+        yield depth, first + _properties(root)
+        yield from rest
+
+    def _node(self, node: Node, depth: int) -> Iterator[tuple[int, str]]:
+        lines = list(self._lines(node))
+        yield from enumerate(lines, depth)
+        for each in node.inputs:
+            yield from self._node(each, depth + len(lines))
+        if isinstance(node, Scan) and node.inline:
+            yield from _Explainer(node.inline, self._sharing.inner[node.relation.oid]).query(depth + len(lines))
+
+    def _output(self) -> Iterator[str]:
+        plan = self._plan
+        if plan.limit is not None:
+            yield f"Limit: ends after {plan.limit} rows"
+        compares = plan.emit is not Emit.RSTREAM and plan.strategy in (Strategy.SHARED, Strategy.WHOLE)
+        yield f"{plan.emit.name}: {plan.emit.value}" + ("; keeps each tick's result until the next" if compares else "")
+        yield f"{_HOW[plan.strategy]}: {plan.calls}{_shared(self._sharing.calls)}"
+        if plan.shares_windows:
+            yield f"Join state: one for all with these inputs, as long as the longest{_shared(self._sharing.state)}"
+
+    def _lines(self, node: Node) -> Iterator[str]:
+        if isinstance(node, Filter):
+            if rest := tuple(each for each in node.conditions if not any(each is r for r in self._planned.routed)):
+                yield replace(node, conditions=rest).describe(_show)
+        elif isinstance(node, Window):
+            yield from self._shared_window(node) if self._plan.strategy is Strategy.SHARED else self._own_window(node)
+        elif isinstance(node, Scan):
+            yield from self._scan(node)
+        elif isinstance(node, Match):
+            yield node.describe(_show) + self._plan.tables_read
+        else:
+            yield node.describe(_show)
+
+    def _shared_window(self, node: Window) -> Iterator[str]:
+        plan, until = self._plan, f"until their last window closes{_shared(self._sharing.state)}"
+        yield node.describe(_show)
+        if isinstance(plan.state, PaneSpec):
+            yield f"Panes of {format_duration(plan.lane.grid.width)}: keeps partial aggregates {until}"
+        if plan.predicate.conjuncts:
+            routed = all_of(self._planned.routed, _show)
+            yield f"Filter by the stream's predicate index: {routed}{_shared(self._sharing.filter)}"
+        if isinstance(plan.state, BufferSpec):
+            yield f"Buffer: keeps rows {until}"
+
+    def _own_window(self, node: Window) -> Iterator[str]:
+        spec, window = self._plan.inputs[self._planned.input_numbers[node.input.alias]], node.window
+        if spec.grouping:
+            until = "for ever" if window.keeps_all else "until its last row leaves"
+            yield f"Groups: keeps each group's partial aggregates {until}"
+        yield from self._index(node.input)
+        keeps_rows = not (window.is_now or (spec.grouping and window.keeps_all))
+        yield node.describe(_show) + (f": keeps each row {_until(window)}" if keeps_rows else "")
+        for stage in spec.running:
+            kept = "totals for ever" if stage.frame.keeps_all else f"each row {_until(stage.frame)}"
+            yield f"Running frame for OVER (incremental): keeps {kept}"
+        for reread in spec.rereads:
+            yield f"Rows of the frames for OVER (read again): keeps each row {_until_unreachable(reread)}"
+
+    def _scan(self, node: Scan) -> Iterator[str]:
+        pattern, number = self._plan.pattern, self._planned.input_numbers.get(node.alias)
+        if isinstance(pattern, EventPattern) and number is not None:
+            variable, role = pattern.variables[number], "Variable" if number in pattern.bound else "Absent variable"
+            kept = "for ever" if variable.keep is None else f"for {format_duration(variable.keep)}"
+            yield f"{role} {variable.name}: " + (f"rows are kept {kept}" if variable.keep != 0 else "rows are not kept")
+        elif pattern and not isinstance(pattern, EventPattern):
+            limit = "with no time limit" if pattern.within is None else f"within {format_duration(pattern.within)}"
+            yield f"Partial matches: {len(pattern.states) - 1} states; keeps each until it is decided, {limit}"
+        elif isinstance(node.relation, ActiveTable) and number is not None:
+            yield from self._index(node)
+            yield "Follow: keeps each of the table's rows until it is replaced"
+        yield node.describe(_show) + (_shared(self._sharing.scans.get(node.relation.oid, 0)) if node.live else "")
+
+    def _index(self, scan: Scan) -> Iterator[str]:
+        number = self._planned.input_numbers[scan.alias]
+        if any(lookup.target == number for probe in self._plan.probes for lookup in probe.lookups):
+            yield "Index: keeps each row's join key for as long as the row"
+
+
+def _until(window: windows.Window) -> str:
+    """Say when a row leaves a window."""
+    match window.extent:
+        case windows.Range(span):
+            return f"for {span}"
+        case windows.LastRows(count, within):
+            later = f"{count} more" + (" of its key" if window.partition else "")
+            return f"until {later} {'has' if count == 1 else 'have'} come" + (f", or for {within}" if within else "")
+        case windows.Session():
+            return "until its session ends"
+    return "for ever" if window.keeps_all else "until the next reset"
+
+
+def _until_unreachable(reread: Reread) -> str:
+    if reread.reach is not None:
+        return f"for {format_duration(reread.reach)}"
+    return "while a later frame may hold it" if reread.keep_sql else "for ever"
+
+
+def _properties(root: Node) -> str:
+    found = []
+    if (key := min(root.keys, key=len, default=None)) is not None:
+        found.append(f"key: {_show(sorted(key, key=trees.to_sql))}" if key else "at most one row a tick")
+    if root.only_appends:
+        found.append("only appends")
+    if root.partitioning.is_free:
+        found.append("partitions: any")
+    elif routes := root.partitioning.routes:
+        found.append(f"partitions: by {_show(sorted(routes[0].sources, key=trees.to_sql))}")
+    return f" [{'; '.join(found)}]" if found else ""
+
+
+def _show(expressions: Iterable[exp.Expr]) -> str:
+    """Spell them as DuckDB gets them, but with no needless quotes, and cut short."""
+    texts = (re.sub(r'"([a-z_][a-z0-9_]*)"', r"\1", trees.to_sql(each)) for each in expressions)
+    texts = (re.sub(r"\$(window_\w+)", r"\1()", text) for text in texts)
+    cut = (text if len(text) <= _LONGEST_EXPRESSION else text[: _LONGEST_EXPRESSION - 3] + "..." for text in texts)
+    return ", ".join(dict.fromkeys(cut))
+
+
+def _shared(count: int) -> str:
+    return f" (shared with {count} running {'query' if count == 1 else 'queries'})" if count else ""
