@@ -18,6 +18,11 @@ def test_a_folder_in_mid_window_gives_the_recorded_answers(archive, name, tmp_pa
         files.extractall(tmp_path, filter="data")
     recorded = json.loads((tmp_path / name / "answers.json").read_text())
     answers = resume(tmp_path, name, [key for key in recorded if key.startswith(("TABLE ", "SELECT "))])
+    # An MQTT source showed no position in format 1. Now it shows its session, which must be the one that it had.
+    session = json.loads((tmp_path / name / "far_ends.json").read_text())["mqtt_session"]
+    recorded["positions"] = [
+        [*row[:-1], f"client id {session}"] if row[0] == "mqtt_source" else row for row in recorded["positions"]
+    ]
     differing = [key for key in recorded if answers[key] != recorded[key]]
     for key in differing:
         assert answers[key] == recorded[key], differing

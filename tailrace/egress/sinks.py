@@ -9,7 +9,7 @@ import numpy as np
 from tailrace.connectors.interface import Batch, RefusedRowsError, Sink, Write
 from tailrace.connectors.running import Runner
 from tailrace.ipc.link import Link
-from tailrace.ipc.messages import Delivered, NextBatch, RefusedRow
+from tailrace.ipc.messages import Delivered, NextBatch, Numbered, RefusedRow
 from tailrace.model.definitions import CQSEQ
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.feeds import JSON_LINES
@@ -106,12 +106,14 @@ class _Pusher:
 
     async def _next_batch(self) -> Batch | None:
         """Return None when the sink is to stop, and there is no row."""
-        batch = await self._await_rows(1, None)
-        if batch and self._linger and len(batch.rows) < self._most:
-            batch = await self._await_rows(self._most, self._linger / SECOND)
-        return batch
+        found = await self._await_rows(1, None)
+        if found and self._linger and len(found.rows) < self._most and not found.has_more:
+            found = await self._await_rows(self._most, self._linger / SECOND)
+        if found is None:
+            return None
+        return Batch(found.rows.drop_columns(CQSEQ.name), found.rows[CQSEQ.name].to_numpy(), found.run)
 
-    async def _await_rows(self, least: int, patience: float | None) -> Batch | None:
+    async def _await_rows(self, least: int, patience: float | None) -> Numbered | None:
         """Wait until so many rows have gathered, the time is up, or the sink is to stop. Then take what there is."""
         answer = self._runtime.request(NextBatch(*self._oids, least, self._most))
         stopping: asyncio.Future[Any] = asyncio.ensure_future(self._runner.stopping.wait())
@@ -121,6 +123,4 @@ class _Pusher:
         finally:
             answer.cancel()
             stopping.cancel()
-        if found is None or not len(found.rows):
-            return None
-        return Batch(found.rows.drop_columns(CQSEQ.name), found.rows[CQSEQ.name].to_numpy(), found.run)
+        return found if found and len(found.rows) else None

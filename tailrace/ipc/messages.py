@@ -204,6 +204,8 @@ class Numbered:
 
     rows: pa.Table
     run: str
+    has_more: bool
+    """Further rows wait behind these."""
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ from tailrace.model.secrets import HIDDEN, Secret
 _LOGIN = re.compile(r"(?P<user>[^:/]*)(?::(?P<password>[^/]*))?@")
 _ADDRESS = re.compile(r"[^/?#]*")
 _ADDRESS_AND_QUERY = re.compile(r"[^:/?#@]*(:\d+)?\?\w+=")
+_PASSWORD_KEYWORD = re.compile(r"password\s*=", re.IGNORECASE)
+_QUERY_IN_LOGIN = re.compile(r"@.*\?\w+=")
 _WEB_SCHEMES = ("http", "https")
 
 
@@ -55,8 +57,15 @@ class Url:
 
     @property
     def may_hide_a_login(self) -> bool:
-        """If a password has an unescaped slash, its parts pass for the port and the path, as in user:12/34@host."""
-        return "@" in self.target.reveal().partition("?")[0] and (":" in self.address or self.user is not None)
+        """True if what passes for the address or the path may be part of a password.
+
+        That comes of an unescaped slash, as in user:12/34@host, of a slash too few or too many after the scheme, of &
+        for ?, and of an @ in the query's password.
+        """
+        shown = self.address + self.target.reveal().partition("?")[0]
+        login = f"{self.user}:{self.password.reveal()}" if self.password else self.user or ""
+        has_stray_at = "@" in shown and (":" in shown or self.user is not None)
+        return has_stray_at or bool(_PASSWORD_KEYWORD.search(shown) or _QUERY_IN_LOGIN.search(login))
 
     @property
     def login(self) -> tuple[str, Secret] | None:

@@ -48,7 +48,8 @@ class Deliveries:
                 continue
             if not len(rows) and wanted.least:
                 continue
-            reply = partial(self._waiting.pop(oid).reply, messages.Numbered(rows.combine_chunks(), backlog.run))
+            batch = messages.Numbered(rows.combine_chunks(), backlog.run, has_more=len(rows) < backlog.size)
+            reply = partial(self._waiting.pop(oid).reply, batch)
             if stream_node.lasts:
                 # Rows that a crash took would be made again, and then be delivered twice.
                 self._services.writer.mark(Mark({}, {}, then=[reply]))

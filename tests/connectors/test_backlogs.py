@@ -2,6 +2,7 @@
 
 import json
 
+import pyarrow.parquet as pq
 import pytest
 from psycopg import errors
 
@@ -56,6 +57,28 @@ def test_a_crash_costs_only_an_unarchived_backlog_and_says_so(server, files):
     wait_until(lambda: all(2 in delivered(files / name) for name in ("s.csv", "derived.csv")))
     assert (delivered(files / "s.csv"), delivered(files / "derived.csv")) == ([0, 2], [0, 1, 2])
     assert ask(server, "SELECT query, sqlstate FROM tcq_errors") == [("sink of_s", "XX001")]
+
+
+def test_a_backlog_of_wide_rows_is_drained_in_batches_of_bounded_size(server, files):
+    ask(server, f"{STREAM[:-15]}, note text) TYPE ARCHIVED")
+    ask(server, "CREATE SINK push FROM s TO 'file:out.parquet' WITH (linger = '0 s'); ALTER SINK push PAUSE")
+    for first in range(0, 1200, 200):
+        insert(server, first, first + 199, "repeat('x', 100000)")
+    ask(server, "ALTER SINK push RESUME")
+    wait_until(lambda: ask(server, "SELECT position FROM tcq_connectors") == [("cqseq 1200",)])
+    counts = [pq.read_metadata(path).num_rows for path in files.rglob("*.parquet") if path.is_file()]
+    assert sum(counts) == 1200 and max(counts) * 100_000 < 50 << 20
+
+
+def test_a_backlog_outlasts_a_crash_once_its_stream_is_derived_from_an_archive(server, files):
+    ask(server, f"{UNARCHIVED}; CREATE STREAM kept (n integer, ts timestamp CQTIME) TYPE ARCHIVED")
+    ask(server, "CREATE STREAM d AS SELECT * FROM s; CREATE SINK push FROM d TO 'file:out.csv'; ALTER SINK push PAUSE")
+    insert(server, 1, 2)
+    ask(server, "CREATE OR REPLACE STREAM d AS SELECT * FROM kept")
+    server.kill()
+    server.start()
+    ask(server, "ALTER SINK push RESUME")
+    wait_until(lambda: delivered(files / "out.csv") == [1, 2])
 
 
 def test_retention_waits_for_a_sink_that_was_paused_through_a_truncate(server, files):

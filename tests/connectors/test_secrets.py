@@ -25,6 +25,11 @@ from tests.harness import wait_until
         ("mqtt://app:12/hush@broker/site", "mqtt://...", None),
         ("https://hush@host/hush?hush=1", "https://host/...", None),
         ("https://app:12?hush=1@host/hook", "https://...", None),
+        ("postgresql:/app:hush@db:1/shop", "postgresql://...", None),
+        ("postgresql:///app:hush@db/shop", "postgresql://...", None),
+        ("postgresql:host=db password=hush", "postgresql://...", None),
+        ("postgresql://db:1/shop&password=hush", "postgresql://...", None),
+        ("postgresql://app@db:1?password=p@hush", "postgresql://...", "1?password=p"),
         ("file:a#b?c.csv", "file:a#b?c.csv", None),
     ],
 )

@@ -70,3 +70,16 @@ FETCH ALL FROM running;
 > 4
 DECLARE resumed CURSOR FOR SELECT v FROM numbered < NOW START AFTER 3 >;
 ! 55000 has no row 3: its last cqseq is 1
+
+-- Nor does it through a view.
+CREATE STREAM renumbered (v integer, ts timestamp CQTIME) TYPE ARCHIVED;
+CREATE VIEW seen AS SELECT v, ts FROM renumbered;
+INSERT INTO renumbered VALUES (1, '2026-01-05'), (2, '2026-01-05'), (3, '2026-01-05');
+CREATE ACTIVE TABLE going_on APPEND AS SELECT v FROM seen < NOW START AFTER 2 >;
+TRUNCATE renumbered;
+INSERT INTO renumbered VALUES (4, '2026-01-05');
+SELECT v FROM going_on ORDER BY v;
+> 3
+> 4
+CREATE ACTIVE TABLE too_far APPEND AS SELECT v FROM seen < NOW START AFTER 3 >;
+! 55000 has no row 3: its last cqseq is 1

@@ -237,7 +237,8 @@ class Graph:
         sources = [known[relation.oid] for relation in plan.sources]
         stream_nodes = [source for source in sources[: len(plan.streams)] if isinstance(source, StreamNode)]
         saved = past.get(sink.node or "", {}).get("query")
-        position = Position(**saved) if saved else history.new_position(plan, stream_nodes, goes_back)
+        to_be_filled = [helper.sink for helper in helpers if helper.has_had_input]
+        position = Position(**saved) if saved else history.new_position(plan, stream_nodes, goes_back, to_be_filled)
         for source in sources:
             if isinstance(source, TableSink):
                 source.followers += 1

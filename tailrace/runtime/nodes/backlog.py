@@ -25,6 +25,8 @@ from tailrace.runtime.nodes.sources import Offset, Services
 _MEMORY_BYTES = 32 << 20
 # What a small table costs in memory beyond its data.
 _TABLE_OVERHEAD = 2048
+_BATCH_BYTES = 32 << 20
+_FIRST_READ_ROWS, _MOST_READ_ROWS = 16, 65_536
 
 
 class Run(NamedTuple):
@@ -45,6 +47,7 @@ class Backlog:
         self._recent: deque[pa.Table] = deque()
         self._recent_bytes = 0
         self._stored = self._released = delivered.rows
+        self._read_rows = _FIRST_READ_ROWS
 
     @property
     def size(self) -> int:
@@ -130,11 +133,15 @@ class Backlog:
         return pa.concat_tables(reversed(parts)) if parts else self._schema.empty_table()
 
     def _in_table(self, after: int, last: int) -> pa.Table:
-        storage = self._services.storage
-        if len(rows := storage.numbered_rows(self._table, self._schema, after, last)) < last - after:
-            self._services.writer.flush()
-            rows = storage.numbered_rows(self._table, self._schema, after, last)
-        return rows
+        """Stop at about _BATCH_BYTES. The rows' width is not known beforehand, so each read is sized by the last."""
+        parts, size = [self._schema.empty_table()], 0
+        while after < last and size < _BATCH_BYTES:
+            end = min(last, after + self._read_rows)
+            parts.append(rows := self._services.stored_rows(self._table, self._schema, after, end))
+            after, size = end, size + rows.nbytes
+            fitting = len(rows) * _BATCH_BYTES // (2 * rows.nbytes) if rows.nbytes else _MOST_READ_ROWS
+            self._read_rows = max(1, min(fitting, 4 * self._read_rows, _MOST_READ_ROWS))
+        return pa.concat_tables(parts)
 
     def _forget_recent(self) -> None:
         self._recent.clear()

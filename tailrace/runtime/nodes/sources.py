@@ -32,6 +32,13 @@ class Services:
     """End the process, so that it starts again from what is committed."""
     outbox: Outbox = field(default_factory=Outbox)
 
+    def stored_rows(self, table: str, schema: pa.Schema, after: int, last: int) -> pa.Table:
+        """Return those of the rows (after, last] that are still kept, waiting for any that are not committed yet."""
+        if len(rows := self.storage.numbered_rows(table, schema, after, last)) < last - after:
+            self.writer.flush()
+            rows = self.storage.numbered_rows(table, schema, after, last)
+        return rows
+
 
 class Offset(NamedTuple):
     """A point in a source's output: after this many rows, with the clock at this time."""
@@ -110,10 +117,6 @@ class Source(Sink):
     def _logged_rows(self, schema: pa.Schema, after: int, last: int) -> pa.Table:
         if after >= last or (table := self.log) is None:
             return schema.empty_table()
-        storage = self._services.storage
-        if len(rows := storage.numbered_rows(table, schema, after, last)) < last - after:
-            self._services.writer.flush()
-            rows = storage.numbered_rows(table, schema, after, last)
-        if len(rows) < last - after:
+        if len(rows := self._services.stored_rows(table, schema, after, last)) < last - after:
             raise SqlError(SqlState.LIMIT_EXCEEDED, f"the reader is too slow: retention has removed row {after + 1}")
         return rows

@@ -105,6 +105,9 @@ class StreamNode(Source):
             self._log.drop()
         waiting = self.clock.waiting_rows()
         self._log = StreamLog.create(self.stream, self.node, waiting, self._services.writer) if lasts else None
+        if lasts:
+            for backlog in self.backlogs.values():
+                backlog.store()
 
     def heard_input(self, now: int) -> None:
         clock, idle = self.clock.state.clock, self.stream.idle

@@ -1,5 +1,7 @@
 """Where a new query starts: its position, and how far back in the archives its windows reach."""
 
+from collections.abc import Container
+
 from tailrace.engine.ticks.query import Position, Query
 from tailrace.model.definitions import Stream
 from tailrace.model.errors import SqlError, SqlState
@@ -12,11 +14,14 @@ from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.storage.database import Storage, compare_time
 
 
-def new_position(plan: QueryPlan, stream_nodes: list[StreamNode], from_the_first_row: bool) -> Position:
+def new_position(
+    plan: QueryPlan, stream_nodes: list[StreamNode], from_the_first_row: bool, to_be_filled: Container[object]
+) -> Position:
+    """The inline streams that are `to_be_filled` have no rows yet, but will get some from their sources' past."""
     position = Position()
     for stream, stream_node in zip(plan.streams, stream_nodes, strict=True):
         state, after = stream_node.clock.state, start_after(plan, stream.oid)
-        if after and after > state.released and stream.oid > 0:
+        if after and after > state.released and stream_node not in to_be_filled:
             # TRUNCATE is starting the query again, and the number is that of a row which is gone.
             after = 0
         if from_the_first_row and plan.start_at is None:
@@ -37,13 +42,17 @@ def check_rows_are_kept(plan: QueryPlan, stream_node: StreamNode, storage: Stora
     """A reader that resumes must not miss rows without knowing. START AFTER 0 asks for whatever there is."""
     if not (after := start_after(plan, stream_node.stream.oid)):
         return
-    if after > stream_node.fed.rows:
-        message = f'stream "{stream_node.stream.name}" has no row {after}: its last cqseq is {stream_node.fed.rows}'
-        hint = "TRUNCATE, a restore or a crash may have taken its numbers back. START AFTER 0 reads all that it has."
-        raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, message, hint=hint)
+    check_has_row(stream_node, after)
     if after + 1 < (first := first_kept_row(stream_node, storage)):
         message = f'retention has removed rows {after + 1} to {first - 1} of stream "{stream_node.stream.name}"'
         raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, message, hint=f"START AFTER {first - 1} reads all the rest.")
+
+
+def check_has_row(stream_node: StreamNode, cqseq: int) -> None:
+    if cqseq > stream_node.fed.rows:
+        message = f'stream "{stream_node.stream.name}" has no row {cqseq}: its last cqseq is {stream_node.fed.rows}'
+        hint = "TRUNCATE, a restore or a crash may have taken its numbers back. START AFTER 0 reads all that it has."
+        raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, message, hint=hint)
 
 
 def first_kept_row(stream_node: StreamNode, storage: Storage) -> int:

@@ -86,6 +86,10 @@ class Task:
         return self.node is not None and any(each.lasts for each in self.stream_nodes)
 
     @property
+    def has_had_input(self) -> bool:
+        return any(stream.fed.rows for task in self.with_helpers() for stream in task.stream_nodes)
+
+    @property
     def has_rows_before_start(self) -> bool:
         """True if rows of some streams wait in it, because another has no clock yet."""
         seen = zip(self.stream_nodes, self.query.position.seen, strict=True)
@@ -207,6 +211,7 @@ class Task:
         with self.guarded():
             if self._is_stopped:
                 return
+            self._check_start_after()
             if self._lag:
                 # What no archive keeps must wait in the query until the replay reaches it.
                 for index, source in enumerate(self.sources):
@@ -307,6 +312,16 @@ class Task:
         pass
 
     # The steps.
+
+    def _check_start_after(self) -> None:
+        """How many rows an inline stream has is known only once its query has read its past."""
+        if self.query.position.last_good_tick is not None:
+            return
+        for helper in self.helpers:
+            stream = self.stream_nodes[index := self._index_of(helper)]
+            after = history.start_after(self.query.plan, stream.stream.oid)
+            if after == self.query.position.seen[index] and not any(each.lag for each in helper.with_helpers()):
+                history.check_has_row(stream, after)
 
     def _take(self, news: list[Release | None]) -> None:
         if not self._is_stopped:
