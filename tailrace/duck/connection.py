@@ -9,14 +9,17 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 
 from tailrace.duck.errors import translated
 from tailrace.duck.functions import register_functions
 from tailrace.duck.quoting import literal
+from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import UTC
 
 _BATCH_ROWS = 65_536
+_INTERVAL = pa.month_day_nano_interval().id
 # A join with up to this many keys on one side skips the blocks of a table whose ranges have none of them.
 _FEW_JOIN_KEYS = 1024
 _FEW_ROWS = 32_768
@@ -184,4 +187,15 @@ def conform(rows: pa.Table, schema: pa.Schema) -> pa.Table:
             column if column.type == field.type else column.cast(field.type)
             for column, field in zip(rows.columns, schema, strict=False)
         ]
+    for column in columns:
+        if column.type.id == _INTERVAL:
+            _check_interval(column.drop_null().combine_chunks())
     return pa.Table.from_arrays(columns, schema=schema)
+
+
+def _check_interval(values: pa.Array) -> None:
+    """Arrow counts nanoseconds, and DuckDB lets those overflow on the way there. That leaves parts of a microsecond."""
+    nanoseconds = np.frombuffer(values.buffers()[1] or b"", np.int64, 2 * len(values), 16 * values.offset)[1::2]
+    if (nanoseconds % 1000).any():
+        hint = "Its time is under 2562047 hours. Give the rest as days."
+        raise SqlError(SqlState.DATETIME_OUT_OF_RANGE, "interval out of range", hint=hint)

@@ -44,7 +44,8 @@ _READERS = {
     "boolean": piped(
         f"lower({_TRIMMED})", f"CASE WHEN $1 IN {TRUE_WORDS} THEN true WHEN $1 IN {FALSE_WORDS} THEN false END"
     ),
-    "interval": f"TRY_CAST({INTERVAL_WORDS} AS INTERVAL)",
+    # Arrow holds no more hours than these.
+    "interval": piped(f"TRY_CAST({INTERVAL_WORDS} AS INTERVAL)", "CASE WHEN abs(hour($1)) < 2562047 THEN $1 END"),
     "bytea": _READ_BYTEA,
     "json": f"CASE WHEN {json_forms.IS_VALID} THEN CAST($1 AS JSON) END",
     "jsonb": f"CASE WHEN {json_forms.IS_VALID} THEN {json_forms.TO_JSONB} END",

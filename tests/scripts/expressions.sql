@@ -95,3 +95,16 @@ SELECT * FROM tcq_catalog;
 ! 42P01
 SELECT (NULL::integer, 1) BETWEEN NULL AND (2, 2), (1, 2) IN (NULL, (1, 2));
 > NULL|t
+
+-- An interval that is too long is refused, and does not wrap around.
+SELECT interval '300 years 2000000 hours';
+> 300 years 2000000:00:00
+SELECT interval '2000000 hours' * 4;
+! 22008 interval out of range
+CREATE STREAM waits (i interval, ts timestamp CQTIME);
+\send
+waits
+9000000 hours,2026-01-05
+\end
+> ERROR line 1: invalid input syntax for type interval: "9000000 hours" ...
+> OK accepted=0 rejected=1 late=0 duplicate=0 shed=0
