@@ -1,9 +1,12 @@
 import numpy as np
 import pyarrow as pa
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tailrace.duck.connection import calculator
 from tailrace.state import stateful
+from tailrace.state.key_bytes import key_bytes
 from tailrace.state.keys import KeyCodes
 
 keys = st.lists(st.binary(max_size=2) | st.binary(min_size=6, max_size=40) | st.integers(0, 20).map(bytes), max_size=80)
@@ -21,3 +24,45 @@ def test_keys_have_the_same_code_exactly_when_they_are_equal(steps):
         if restart:
             codes = stateful.restore(KeyCodes(), dict(stateful.save(codes)))
     assert codes.size == len(known) + len(codes.free)
+
+
+@pytest.mark.parametrize(
+    ("value", "stored"),
+    [
+        ("true", "01 01"),
+        ("-2::SMALLINT", "01 7ffe"),
+        ("1::INTEGER", "01 80000001"),
+        ("1::UBIGINT", "01 0000000000000001"),
+        ("1.5::DECIMAL(4, 1)", "01 800f"),
+        ("1.5::DECIMAL(9, 1)", "01 8000000f"),
+        ("1.5::DECIMAL(18, 1)", "01 800000000000000f"),
+        ("-1.5::DECIMAL(38, 1)", "01 7ffffffffffffffffffffffffffffff1"),
+        ("1.5::DOUBLE", "01 bff8000000000000"),
+        ("-1.5::FLOAT", "01 403fffff"),
+        ("-0.0::DOUBLE", "01 8000000000000000"),
+        ("'nan'::DOUBLE", "01 ffffffffffffffff"),
+        ("-('nan'::DOUBLE)", "01 ffffffffffffffff"),
+        ("'inf'::DOUBLE", "01 fffffffffffffffe"),
+        ("'-inf'::DOUBLE", "01 0000000000000000"),
+        ("'aé' || chr(0)", "01 62c4aa01 00"),
+        ("''", "01 00"),
+        (r"'\x00\x01\x02\xff'::BLOB", "01 0100 0101 02 ff 00"),
+        ("DATE '1970-01-02'", "01 80000001"),
+        ("TIME '00:00:01'", "01 80000000000f4240"),
+        ("'infinity'::TIMESTAMPTZ", "01 ffffffffffffffff"),
+        ("'0123abcd-0000-0000-0000-00000000ef01'::UUID", "01 0123abcd00000000000000000000ef01"),
+        ("[1, NULL]", "01 01 80000001 02 00"),
+        ("[]::INTEGER[]", "01 00"),
+        ("[['a'], []]", "01 01 016200 00 01 00 00"),
+        ("[INTERVAL 745 HOUR]", "01 01 80000001 80000001 80000000d693a400 00"),
+        ("row(1, 'a')", "01 01 80000001 01 62 00"),
+    ],
+)
+def test_the_bytes_of_a_key_are_those_of_the_stored_format(value, stored):
+    sql = f"SELECT CASE WHEN n <> 2 THEN {value} END FROM range(4) AS t(n)"
+    values, is_uuid = calculator().query(sql)[0].combine_chunks(), "UUID" in value
+    key, null = bytes.fromhex(f"{stored} 01 00"), bytes.fromhex("02" + "02 02" * value.startswith("row") + "01 00")
+    assert key_bytes([values[1:]], [is_uuid], 3).to_pylist() == [key, null, key]
+    assert key_bytes([values[3:]] * 2, [is_uuid] * 2, 1).to_pylist() == [key[:-2] + key]
+    assert key_bytes([values[2:3]], [is_uuid], 1).to_pylist() == [null]
+    assert key_bytes([values[:0]], [is_uuid], 0).to_pylist() == []

@@ -12,4 +12,4 @@ def test_large_pieces_of_a_pane_do_not_wait_to_be_many():
     for number in range(20):
         store.append(piece, 0)
         store.merge_newest_pane(was_newest=0 if number else -1)
-        assert store.rows.count <= 2
+        assert len(store.rows) <= 2

@@ -8,9 +8,11 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 from tailrace.catalog.folder import FORMAT_VERSION
+from tailrace.state import format_1, stateful
 from tests import crashes
 from tests.harness import Server, text_rows
 
@@ -94,3 +96,10 @@ def make_archive(folder):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         make_archive(Path(scratch))
+
+
+def test_the_changes_that_format_1_held_back_keep_their_signs():
+    old = dict(
+        [*stateful.save(pa.table({"n": [7, 8, 9]}), "/groups/unsent"), *stateful.save(2, "/groups/unsent_added")]
+    )
+    assert stateful.restore(None, format_1.converted(old), "/groups/unsent_counts").tolist() == [1, 1, -1]

@@ -1,6 +1,6 @@
 """Array idioms that the operators share."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -10,6 +10,8 @@ from tailrace.model.times import NO_TIME, Int64s
 from tailrace.state.stateful import Stateful, stored
 
 Mask = npt.NDArray[np.bool_]
+Rows = TypeVar("Rows", Int64s, pa.Table)
+"""An Arrow table, or an array whose last axis counts the rows."""
 NONE: Int64s = np.empty(0, np.int64)
 
 
@@ -23,9 +25,23 @@ def spread(first: Int64s, counts: Int64s) -> Int64s:
     return numbers
 
 
+def is_sorted(values: Int64s) -> bool:
+    return bool((values[1:] >= values[:-1]).all())
+
+
+def taken(rows: Rows, which: slice | Int64s) -> Rows:
+    if isinstance(rows, np.ndarray):
+        return rows[..., which] if isinstance(which, slice) else rows.take(which, axis=-1)
+    return rows[which] if isinstance(which, slice) else rows.take(which)
+
+
+def joined(parts: list[Rows]) -> Rows:
+    return np.concatenate(parts, axis=-1) if isinstance(parts[0], np.ndarray) else pa.concat_tables(parts)
+
+
 def stable_order(codes: Int64s) -> Int64s:
     """Argsort small non-negative numbers. Sorting them with their places in the low bits is several times faster."""
-    if (codes[1:] >= codes[:-1]).all():
+    if is_sorted(codes):
         return np.arange(len(codes))
     bits = len(codes).bit_length()
     order: Int64s = np.sort(codes << bits | np.arange(len(codes))) & ((1 << bits) - 1)

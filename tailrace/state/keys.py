@@ -1,13 +1,11 @@
-"""Finding rows by key, in time that follows the batch and not the state."""
-
-from collections.abc import Callable
+"""A small number for each key, found in time that follows the batch and not the state."""
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
 from tailrace.model.times import Int64s
-from tailrace.state.arrays import NONE, Mask, grown, spread
+from tailrace.state.arrays import NONE, grown, spread
 from tailrace.state.stateful import Stateful, stored
 
 _EMPTY = -1
@@ -151,44 +149,3 @@ def _as_words(data: npt.NDArray[np.uint8], starts: Int64s, ends: Int64s, width: 
         padded[np.arange(width) < lengths[:, None]] = data[spread(starts, lengths)]
     padded[np.arange(len(starts)), lengths] = 1
     return np.ascontiguousarray(padded.view(np.uint64).T)
-
-
-class Index(Stateful):
-    """Row ids by a number, as a few sorted runs. Ids that are no longer `alive` go when their run is merged."""
-
-    STATE = stored("keys", "ids")
-
-    def __init__(self, alive: Callable[[Int64s], Mask]) -> None:
-        self._alive = alive
-        self.keys: list[Int64s] = []
-        self.ids: list[Int64s] = []
-
-    def add(self, keys: Int64s, ids: Int64s) -> bool:
-        """Return whether all is now in one run, which then has no dead ids."""
-        if not len(keys):
-            return False
-        order = np.argsort(keys)
-        keys, ids, merged = keys[order], ids[order], False
-        while self.keys and len(self.keys[-1]) <= 2 * len(keys):
-            older_keys, older_ids = self.keys.pop(), self.ids.pop()
-            alive = self._alive(older_ids)
-            keys, ids, merged = np.append(older_keys[alive], keys), np.append(older_ids[alive], ids), True
-        if merged:
-            order = np.argsort(keys, kind="stable")
-            keys, ids = keys[order], ids[order]
-        self.keys.append(keys)
-        self.ids.append(ids)
-        return len(self.keys) == 1
-
-    def find(self, wanted: Int64s) -> tuple[Int64s, Int64s]:
-        """For sorted, distinct keys, return each match's place in `wanted`, and its id."""
-        places, found = [NONE], [NONE]
-        for keys, ids in zip(self.keys, self.ids, strict=True):
-            first = np.searchsorted(keys, wanted)
-            hits = np.flatnonzero(keys[np.minimum(first, len(keys) - 1)] == wanted)
-            counts = np.searchsorted(keys, wanted[hits], "right") - first[hits]
-            places.append(np.repeat(hits, counts))
-            found.append(ids[spread(first[hits], counts)])
-        ids = np.concatenate(found)
-        alive = self._alive(ids)
-        return np.concatenate(places)[alive], ids[alive]

@@ -22,6 +22,7 @@ class Stateful:
     """A subclass declares only what it adds."""
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         cls.STATE = {
             name: attribute for base in reversed(cls.__mro__) for name, attribute in vars(base).get("STATE", {}).items()
         }
@@ -29,6 +30,13 @@ class Stateful:
     def state_to_save(self) -> dict[str, Any]:
         """Return its state by name, with whatever belongs there but is kept in another form."""
         return dict(_state(self))
+
+    def derived(self) -> list[object]:
+        """Return what it also keeps, but does not store, since that follows from the rest."""
+        return []
+
+    def derive(self) -> None:
+        """Compute that anew, once the rest is restored."""
 
     def blank(self, name: str, index: int) -> "Stateful | None":
         """Return a new item for a list of operators that grows."""
@@ -59,6 +67,7 @@ def restore(blank: Any, saved: dict[str, pa.Table], path: str = "") -> Any:
             if isinstance(part, list):
                 part += [blank.blank(name, index) for index in range(len(part), saved[f"{path}/{name}"][0][0].as_py())]
             setattr(blank, blank.STATE[name], restore(part, saved, f"{path}/{name}"))
+        blank.derive()
         return blank
     table = saved[path]
     match table.column_names[0].split() if table.num_columns == 1 else []:
@@ -74,7 +83,7 @@ def restore(blank: Any, saved: dict[str, pa.Table], path: str = "") -> Any:
 
 def weigh(value: Any) -> int:
     if isinstance(value, Stateful):
-        return sum(weigh(part) for _, part in _state(value))
+        return sum(weigh(part) for _, part in _state(value)) + weigh(value.derived())
     if isinstance(value, list):
         return sum(map(weigh, value))
     return int(getattr(value, "nbytes", 0))

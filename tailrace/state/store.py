@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from tailrace.model.times import FOREVER, Int64s
 from tailrace.state.arrays import NONE, Mask, grown, search, stable_order
+from tailrace.state.delta import Delta
 from tailrace.state.stateful import Stateful, stored
 
 ALREADY = -1
@@ -33,6 +34,11 @@ class Spans:
 
     def __add__(self, other: "Spans") -> "Spans":
         return Spans(*(np.append(a, b) for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
+
+    def as_delta(self) -> Delta[Int64s]:
+        """Return the removals and then the additions. The rows are the spans' indexes."""
+        leaving, entering = np.flatnonzero(self.leave != NEVER), np.flatnonzero(self.enter != ALREADY)
+        return Delta.removing(leaving, self.leave[leaving]) + Delta(entering, self.enter[entering])
 
     def renumbered(self, ticks: Int64s) -> "Spans":
         """Tick i becomes `ticks[i]`. A row that is then inside at no tick is left out."""

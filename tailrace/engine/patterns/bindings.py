@@ -115,7 +115,7 @@ class Finder:
             high = np.minimum(high, own.ordinals.search(self._ordinals(bindings, driver) + (step.variable > driver)))
         codes = self._variables[step.source].codes[step.source_key].at(bindings[step.source])
         order = stable_order(codes + 1)
-        return order, own.indexes[step.key].find(codes[order], low[order], high[order])
+        return order, own.find(step.key, codes[order], low[order], high[order])
 
     def _test(self, bindings: Int64s, condition: Condition | None) -> tuple[Int64s, Int64s]:
         """Return the bindings that pass, and those on which it fails."""

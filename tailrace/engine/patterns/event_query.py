@@ -19,32 +19,10 @@ from tailrace.model.times import FOREVER, Int64s
 from tailrace.plan.events import EventPattern, Search, Step, Variable
 from tailrace.plan.plans import QueryPlan
 from tailrace.state.arrays import NONE, as_times
+from tailrace.state.delta import Delta
 from tailrace.state.keys import KeyCodes
-from tailrace.state.stateful import Stateful, stored
-
-
-class Agenda(Stateful):
-    """Columns of numbers, whose first line says when each is due. They are kept as a few sorted runs."""
-
-    STATE = stored("runs")
-
-    def __init__(self) -> None:
-        self.runs: list[Int64s] = []
-
-    @property
-    def first_due(self) -> int:
-        return min((int(run[0, 0]) for run in self.runs), default=FOREVER)
-
-    def add(self, entries: Int64s) -> None:
-        if entries.shape[1]:
-            while self.runs and self.runs[-1].shape[1] <= 2 * entries.shape[1]:
-                entries = np.hstack((self.runs.pop(), entries))
-            self.runs.append(entries[:, np.argsort(entries[0], kind="stable")])
-
-    def take_before(self, due: int) -> list[Int64s]:
-        cuts = [(run, int(np.searchsorted(run[0], due))) for run in self.runs]
-        self.runs = [run[:, cut:] for run, cut in cuts if cut < run.shape[1]]
-        return [run[:, :cut] for run, cut in cuts]
+from tailrace.state.stateful import stored, weigh
+from tailrace.state.trace import Trace
 
 
 class EventQuery(PatternQuery):
@@ -67,10 +45,11 @@ class EventQuery(PatternQuery):
         self.keys = KeyCodes()
         self.dropped = 0
         """The rows that have gone since keys were last released."""
-        self.agenda = Agenda()
+        self.agenda = Trace(np.empty((len(self.variables), 0), np.int64))
+        """The bindings that wait, by when they are next due."""
 
     def _next_deadline(self) -> int:
-        return FOREVER if (due := self.agenda.first_due) == FOREVER else due >> 1
+        return FOREVER if (due := self.agenda.first_key) == FOREVER else due >> 1
 
     def _take(self, beat: PatternBeat) -> Outputs:
         times, done, size = beat.merged.times, 0, len(beat.merged.times)
@@ -85,7 +64,7 @@ class EventQuery(PatternQuery):
             yield from self._settle(beat, bindings, int(times[end]) if end < len(times) else beat.reached)
             if end == len(times):
                 break
-            if sum(run.nbytes for run in self.agenda.runs) > self.plan.max_state:
+            if weigh(self.agenda) > self.plan.max_state:
                 raise state_too_large(self.plan.max_state)
             done, size = end, size * (1 + (4 * bindings.shape[1] < MOST_AT_ONCE))
         self._forget(beat.reached)
@@ -150,10 +129,10 @@ class EventQuery(PatternQuery):
 
     def _settle(self, beat: PatternBeat, new: Int64s, reached: int) -> Outputs:
         """Emit each binding at the first of its branches that holds, and keep it while another still can."""
-        entries = np.hstack([np.vstack((np.full(new.shape[1], -FOREVER), new)), *self.agenda.take_before(2 * reached)])
-        if not entries.shape[1]:
+        due = self.agenda.take_before(2 * reached)
+        untried_from, bindings = np.append(np.full(new.shape[1], -FOREVER), due.keys), np.hstack((new, due.rows))
+        if not len(untried_from):
             return
-        untried_from, bindings = entries[0], entries[1:]
         holds_at, next_due = np.full((2, len(untried_from)), FOREVER)
         failed = np.zeros(len(untried_from), bool)
         for branch in self._pattern.branches:
@@ -165,7 +144,7 @@ class EventQuery(PatternQuery):
             settled = asked[clear | spoiled]
             holds_at[settled], failed[settled] = dues[settled], spoiled[clear | spoiled]
         waiting = (holds_at == FOREVER) & (next_due != FOREVER)
-        self.agenda.add(np.vstack((next_due[waiting], bindings[:, waiting])))
+        self.agenda.add(next_due[waiting], bindings[:, waiting])
         out = np.flatnonzero(holds_at != FOREVER)
         bindings, dues, failed = bindings[:, out], holds_at[out], failed[out]
         last = self._finder.last_ordinals(bindings)
@@ -180,7 +159,7 @@ class EventQuery(PatternQuery):
         shown = [self.variables[each].store.take(bindings[each], [name])[0] for each, name in self._pattern.shown]
         rows = pa.Table.from_arrays([*shown, as_times(times, self.plan.time_type.arrow)], schema=self._schema)
         numbers = np.arange(len(times))
-        return self._counted(Emitted(rows, Ticks(numbers, times, times, {}), numbers))
+        return self._counted(Emitted(Delta(rows, numbers), Ticks(numbers, times, times, {})))
 
     def _forget(self, reached: int) -> None:
         for variable, occurrences in zip(self._pattern.variables, self.variables, strict=True):

@@ -63,7 +63,7 @@ class PatternQuery(Query):
         while len(clocks) == len(lanes):
             merged = self.merger.take(FOREVER, _BEAT_ROWS)
             for result in self._take(beat := self._beat(merged)):
-                made += result.rows.nbytes if isinstance(result, Emitted) else 0
+                made += result.delta.rows.nbytes if isinstance(result, Emitted) else 0
                 if made > max(self.plan.max_state, _LEAST_ROOM_FOR_MATCHES):
                     raise state_too_large(self.plan.max_state)
                 yield result

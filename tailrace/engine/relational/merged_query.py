@@ -10,14 +10,14 @@ import pyarrow as pa
 
 from tailrace.duck.connection import Connection
 from tailrace.engine.aggregates.aggregator import FAULTY
-from tailrace.engine.relational.group_changes import Difference, GroupChanges
+from tailrace.engine.relational.group_changes import GroupChanges, Regrouping
 from tailrace.engine.relational.merged_windows import MergedWindows, Moved
 from tailrace.engine.relational.own_share import OwnShare
 from tailrace.engine.relational.prober import Matches
 from tailrace.engine.streams.clock import Release
 from tailrace.engine.streams.merger import Overflow, WaitingRows
 from tailrace.engine.ticks.evaluation import Failed, Slices, Stays, Ticks, held_counts, with_bounds
-from tailrace.engine.ticks.query import MAX_REPORTED_TICKS, ByKey, Outputs, Position, Query
+from tailrace.engine.ticks.query import MAX_REPORTED_TICKS, Emitted, Outputs, Position, Query
 from tailrace.model.definitions import CQSEQ, ActiveTable, Stream, SystemTable, arrow_schema
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import NO_TIME, instants
@@ -51,7 +51,7 @@ class MergedQuery(Query):
         self.windows = MergedWindows(plan, database, new_overflow)
         self.share = OwnShare(plan)
         self.groups = GroupChanges(plan, database) if plan.strategy is Strategy.GROUPS else None
-        self._evaluating: tuple[Callable[[], tuple[Ticks, Difference]], bool, SqlError] | None = None
+        self._evaluating: tuple[Callable[[], Regrouping], bool, SqlError] | None = None
         self.has_ticked = False
 
     @property
@@ -230,14 +230,13 @@ class MergedQuery(Query):
         if self._evaluating is None:
             return
         (result, is_first, fault), self._evaluating = self._evaluating, None
-        ticks, difference = result()
-        for index in np.flatnonzero(difference.spoiled)[:MAX_REPORTED_TICKS]:
-            yield Failed(int(ticks.ends[index]), difference.error or fault)
-        side, by_key = difference.added or difference.removed, None
-        assert side is not None
-        if difference.added and difference.removed:
-            by_key = ByKey(side.rows[KEY], difference.removed.rows[KEY], difference.removed.at, is_first)
-        yield self._emit(ticks, with_bounds(side.rows, self.plan, ticks, side.at), by_key)
+        ticks, delta, spoiled, error = result()
+        for index in np.flatnonzero(spoiled)[:MAX_REPORTED_TICKS]:
+            yield Failed(int(ticks.ends[index]), error or fault)
+        rows = self._result_columns(with_bounds(delta.rows, self.plan, ticks, delta.at))
+        if self.plan.replaces:
+            rows = rows.append_column(KEY, delta.rows[KEY].cast(pa.binary()))
+        yield self._counted(Emitted(replace(delta, rows=rows), ticks.picked(slice(None)), afresh=is_first))
 
     def _fault(self) -> SqlError:
         measurer = self.windows.inputs[0].measurer

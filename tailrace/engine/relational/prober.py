@@ -14,9 +14,9 @@ from tailrace.engine.relational.inputs import hash_name
 from tailrace.model.times import Int64s, instants
 from tailrace.plan.plans import Lookup, Probe
 from tailrace.state.arrays import NONE, count_up_to, distinct, spread, stable_order, starts_run
-from tailrace.state.keys import Index
 from tailrace.state.stateful import Stateful, stored
 from tailrace.state.store import ALREADY, NEVER, Spans, Store
+from tailrace.state.trace import index_of
 
 # Looking a key up costs about as much as listing this many of its partners.
 _PAIRS_PER_SEARCH = 8
@@ -33,7 +33,7 @@ class Matches:
 class Prober(Stateful):
     """A hash is never negative, except for a key with a NULL, which matches nothing."""
 
-    STATE = stored("indexes", "unseen")
+    STATE = stored("unseen")
 
     def __init__(self, probes: tuple[Probe, ...], stores: list[Store], adaptive: bool) -> None:
         self._eddy, self._adaptive = Eddy[Lookup](), adaptive
@@ -41,7 +41,7 @@ class Prober(Stateful):
         self._probes = probes
         self._stores = stores
         self._indexed = sorted({(each.target, each.target_hash) for probe in probes for each in probe.lookups})
-        self.indexes = [Index(stores[target].alive) for target, _ in self._indexed]
+        self._indexes = [index_of(stores[target].alive) for target, _ in self._indexed]
         self.unseen = [NONE] * len(stores)
         """For each input, the rows that entered at silent ticks. They count as entering at the next real one."""
 
@@ -53,6 +53,13 @@ class Prober(Stateful):
     def rows_out(self) -> int:
         """How many new rows have had all the partners that they need."""
         return self._rows_out
+
+    def derived(self) -> list[object]:
+        return [self._indexes]
+
+    def derive(self) -> None:
+        inside = zip(self._stores, self.unseen, strict=True)
+        self._remember([np.setdiff1d(store.inside(), unseen, assume_unique=True) for store, unseen in inside])
 
     def in_order(self, probe: Probe) -> Iterator[Lookup]:
         """Next is the lookup that has lately discarded rows most cheaply, of those whose source has been found."""
@@ -89,10 +96,10 @@ class Prober(Stateful):
         self.unseen = [NONE] * len(self.unseen)
 
     def _remember(self, entered: list[Int64s]) -> None:
-        for (target, column), index in zip(self._indexed, self.indexes, strict=True):
-            ids = entered[target]
-            hashes = self._hashes(target, column, ids)
-            index.add(hashes[hashes >= 0], ids[hashes >= 0])
+        for (target, column), index in zip(self._indexed, self._indexes, strict=True):
+            if len(ids := entered[target]):
+                hashes = self._hashes(target, column, ids)
+                index.add(hashes[hashes >= 0], ids[hashes >= 0])
 
     def _probe(self, probe: Probe, moved: list[Spans], tick_count: int) -> Matches:
         drivers = moved[probe.driver]
@@ -127,7 +134,7 @@ class Prober(Stateful):
         # A driver's number rises with its tick, so it can stand for it.
         asked = distinct((np.cumsum(is_new_key) - 1) * stride + rows[by_hash])
 
-        key, ids = self.indexes[self._indexed.index((lookup.target, lookup.target_hash))].find(keys)
+        key, ids = self._indexes[self._indexed.index((lookup.target, lookup.target_hash))].find(keys)
         old = Spans(ids, np.full(len(ids), ALREADY), _leaving_ticks(ids, moved[moved.enter == ALREADY]))
         entering = moved[moved.enter != ALREADY]
         their_hashes = self._hashes(lookup.target, lookup.target_hash, entering.ids)

@@ -27,6 +27,7 @@ from tailrace.model.times import Int64s, instants
 from tailrace.plan.plans import CAUSE, ORDER, Emit, PaneSpec, QueryPlan, constant_name
 from tailrace.plan.predicates import Predicate
 from tailrace.state.arrays import count_up_to, distinct, run_starts, spread, stable_order, starts_run
+from tailrace.state.delta import Delta
 
 Results = Iterator[tuple[int, Evaluated | Emitted | Failed]]
 """Each with its seat. Rows that are not yet the query's output come as Evaluated."""
@@ -168,7 +169,7 @@ class Cohort:
             if output is None:
                 yield number, Evaluated(own, rows.slice(first, after - first))
             else:
-                yield number, Emitted(output.slice(first, after - first), own, at[first:after] - start)
+                yield number, Emitted(Delta(output.slice(first, after - first), at[first:after] - start), own)
 
 
 def _constants(seats: Sequence[Seat]) -> dict[str, pa.Array]:

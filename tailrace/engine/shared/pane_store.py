@@ -11,7 +11,7 @@ from tailrace.model.definitions import CQSEQ, Column, arrow_schema
 from tailrace.model.errors import SqlError
 from tailrace.model.times import Int64s, instants
 from tailrace.model.types import BIGINT
-from tailrace.state.sorted_rows import SortedRows
+from tailrace.state.trace import Trace
 
 LANE = Column("#lane", BIGINT)
 _MARKS = (PLACE, CQSEQ, LANE)
@@ -40,7 +40,7 @@ class PaneStore:
         self._names = [column.name for column in columns]
         self._schema = marks_schema(columns)
         self._merged = merged
-        self.rows = SortedRows(self._schema, PLACE.name)
+        self.rows = Trace(self._schema.empty_table())
         self.lanes: set[int] = set()
         self.faults: dict[Spoiled, SqlError] = {}
         self._merged_rows = self._swept_rows = 0
@@ -48,56 +48,57 @@ class PaneStore:
 
     def append(self, pieces: Pieces, cqseqs: Int64s | int) -> None:
         marks = (pieces.places, np.broadcast_to(cqseqs, len(pieces.places)), pieces.owners)
-        self.rows.append(pa.Table.from_arrays([*pieces.rows.columns, *map(pa.array, marks)], schema=self._schema))
+        rows = pa.Table.from_arrays([*pieces.rows.columns, *map(pa.array, marks)], schema=self._schema)
+        self.rows.add(pieces.places, rows)
         self._by_lane = None
 
     def view(self, start: int, end: int) -> View:
-        rows = self.rows.between(start, end)
+        rows = (run := self.rows.between(start, end)).rows
         lanes = instants(rows[LANE.name]) if len(self.lanes) > 1 else None
         faults = {spoiled: error for spoiled, error in self.faults.items() if start <= spoiled[1] < end}
-        return View(rows, instants(rows[PLACE.name]), instants(rows[CQSEQ.name]), lanes, faults)
+        return View(rows, run.keys, instants(rows[CQSEQ.name]), lanes, faults)
 
     def bytes_from(self, lane: int, place: int) -> int:
-        if len(self.lanes) == 1 or not (count := self.rows.count):
+        if len(self.lanes) == 1 or not (count := len(self.rows)):
             return self.rows.bytes_from(place)
         if self._by_lane is None:
-            rows = self.rows.between()
+            rows = self.rows.between().rows
             self._by_lane = np.sort(instants(rows[LANE.name]) * count + np.arange(count)), instants(rows[PLACE.name])
         keys, places = self._by_lane
         first, after = np.searchsorted(keys, (lane * count + int(np.searchsorted(places, place)), (lane + 1) * count))
         return int(after - first) * self.rows.nbytes // count
 
     def remove(self, lane: int) -> None:
-        rows = self.rows.between()
+        rows = self.rows.between().rows
         self.replace(rows.filter(pa.array(instants(rows[LANE.name]) != lane)))
         self.faults = {spoiled: error for spoiled, error in self.faults.items() if spoiled[0] != lane}
 
     def replace(self, rows: pa.Table) -> None:
-        self.rows, self._by_lane = SortedRows(self._schema, PLACE.name), None
-        self.rows.append(rows)
+        self.rows, self._by_lane = Trace(self._schema.empty_table()), None
+        self.rows.add(instants(rows[PLACE.name]), rows)
         self._swept_rows = rows.num_rows
 
     def drop_before(self, places: Mapping[int, int]) -> None:
         """The panes of lanes with short windows stay behind those with long ones, until the store has doubled."""
-        own, before = [places[lane] for lane in self.lanes], self.rows.count
-        self.rows.drop_before(min(own))
-        self._by_lane = self._by_lane if self.rows.count == before else None
-        self._swept_rows = min(self._swept_rows, self.rows.count)
+        own, before = [places[lane] for lane in self.lanes], len(self.rows)
+        self.rows.keep(low=min(own))
+        self._by_lane = self._by_lane if len(self.rows) == before else None
+        self._swept_rows = min(self._swept_rows, len(self.rows))
         self.faults = {spoiled: error for spoiled, error in self.faults.items() if spoiled[1] >= places[spoiled[0]]}
-        if self.rows.count > 2 * self._swept_rows + _FEW_ROWS and min(own) < max(own):
-            oldest, rows = np.zeros(max(self.lanes) + 1, np.int64), self.rows.between()
+        if len(self.rows) > 2 * self._swept_rows + _FEW_ROWS and min(own) < max(own):
+            oldest, rows = np.zeros(max(self.lanes) + 1, np.int64), self.rows.between().rows
             oldest[list(self.lanes)] = own
             self.replace(rows.filter(pa.array(instants(rows[PLACE.name]) >= oldest[instants(rows[LANE.name])])))
 
     def merge_newest_pane(self, was_newest: int) -> None:
         """A long pane is reduced in many pieces. Merging each time they have doubled keeps its size near its keys'."""
-        if not self.rows.count:
+        if not len(self.rows):
             return
-        count = (rows := self.rows.between(place := self.rows.last_key)).num_rows
+        count = (rows := self.rows.between(place := self.rows.last_key).rows).num_rows
         if place != was_newest:
             self._merged_rows = count
         elif count > 2 * self._merged_rows + (_FEW_ROWS if rows.nbytes < _FEW_BYTES else 0):
-            self.rows.drop_from(place)
+            self.rows.keep(high=place)
             # The cqseqs take the places' part, so that rows with different ones stay apart.
             pieces = self._merged(Pieces(rows.select(self._names), *(instants(rows[c.name]) for c in (CQSEQ, LANE))))
             self.append(Pieces(pieces.rows, np.full(len(pieces.places), place), pieces.owners), pieces.places)

@@ -22,7 +22,7 @@ from tailrace.engine.shared.window_state import PLACE, View
 from tailrace.engine.streams.clock import Release
 from tailrace.model.definitions import CQSEQ
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.model.times import FOREVER, Int64s, instants
+from tailrace.model.times import Int64s, instants
 from tailrace.plan.plans import LaneKey, PaneGrid, PaneSpec
 from tailrace.state.arrays import distinct, starts_run
 
@@ -122,7 +122,9 @@ class Panes:
     def save(self, lanes: set[int]) -> dict[str, pa.Table]:
         self._reduce_waiting()
         stores = self.stores.values()
-        rows = pa.concat_tables([marks_schema(self._spec.columns).empty_table(), *(s.rows.between() for s in stores)])
+        rows = pa.concat_tables(
+            [marks_schema(self._spec.columns).empty_table(), *(s.rows.between().rows for s in stores)]
+        )
         if len(lanes) < len(self._keys):
             rows = rows.filter(pa.array(np.isin(instants(rows[LANE.name]), list(lanes))))
         faults = [
@@ -141,7 +143,7 @@ class Panes:
             renamed = Fanout(pairs[:, 0], pairs[:, 1], int(were.max(initial=0)) + 1)
             which, now = renamed.follow(were)
             rows = partials.take(which).set_column(partials.num_columns - 1, LANE.name, pa.array(now))
-            rows = pa.concat_tables([store.rows.between(), rows])
+            rows = pa.concat_tables([store.rows.between().rows, rows])
             store.replace(rows.take(np.lexsort([instants(rows[each.name]) for each in (CQSEQ, PLACE)])))
             for was, place, cqseq, state, message in (fault.values() for fault in saved["faults"].to_pylist()):
                 for lane in pairs[pairs[:, 0] == was, 1].tolist():
@@ -165,7 +167,7 @@ class Panes:
         rows = pa.concat_tables([each.select(self._names) for each, _ in self._waiting])
         places = np.concatenate([each for _, each in self._waiting]) if len(self._waiting) > 1 else self._waiting[0][1]
         self._waiting, self._waiting_rows = [], 0
-        newest = {store: store.rows.last_key if store.rows.count else -FOREVER for store in self.stores.values()}
+        newest = {store: store.rows.last_key for store in self.stores.values()}
         starts = distinct(np.concatenate([_pane_starts(places, grid) for grid in self.stores]))
         for index, grouped, errors in self._grouped(rows, starts):
             partials, groups, more = self._reducer.reduce(grouped)

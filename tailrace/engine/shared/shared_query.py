@@ -92,7 +92,7 @@ class SharedQuery(Query):
 
     def output(self, result: Evaluated | Emitted | Failed) -> Emitted | Failed:
         if isinstance(result, Evaluated):
-            return self._emit(result.ticks, self.changes.of(result) if self.changes else result.rows)
+            return self._emit_relations(result)
         return self._counted(result) if isinstance(result, Emitted) else result
 
     def tick_again(self, tick: int) -> Outputs:

@@ -16,7 +16,7 @@ from tailrace.model.errors import SqlError
 from tailrace.model.times import Int64s, instants
 from tailrace.model.types import BIGINT
 from tailrace.plan.plans import BufferSpec, LaneKey
-from tailrace.state.sorted_rows import SortedRows
+from tailrace.state.trace import Trace
 
 PLACE = Column("#place", BIGINT)
 Spoiled = tuple[int, int, int]
@@ -69,7 +69,7 @@ class WindowState(Protocol):
 class Buffer:
     def __init__(self, spec: BufferSpec) -> None:
         self._names = [column.name for column in (*spec.columns, CQSEQ)]
-        self._rows = SortedRows(arrow_schema([*spec.columns, CQSEQ, PLACE]), PLACE.name)
+        self._rows = Trace(arrow_schema([*spec.columns, CQSEQ, PLACE]).empty_table())
         self.rows_in = 0
 
     @property
@@ -87,23 +87,24 @@ class Buffer:
 
     def add(self, release: Release) -> None:
         self.rows_in += release.rows.num_rows
-        self._rows.append(release.rows.select(self._names).append_column(PLACE.name, pa.array(release.places)))
+        rows = release.rows.select(self._names).append_column(PLACE.name, pa.array(release.places))
+        self._rows.add(release.places, rows)
 
     def view(self, lane: int, start: int, end: int) -> View:
-        rows = self._rows.between(start, end)
-        return View(rows, instants(rows[PLACE.name]), instants(rows[CQSEQ.name]), None, {})
+        run = self._rows.between(start, end)
+        return View(run.rows, run.keys, instants(run.rows[CQSEQ.name]), None, {})
 
     def bytes_from(self, lane: int, place: int) -> int:
         return self._rows.bytes_from(place)
 
     def drop_before(self, places: Mapping[int, int]) -> None:
-        self._rows.drop_before(min(places.values()))
+        self._rows.keep(low=min(places.values()))
 
     def adopt(self, lane: int, other: Self, its_lane: int) -> None:
         self._rows = other._rows
 
     def save(self, lanes: set[int]) -> dict[str, pa.Table]:
-        return {"rows": self._rows.between()}
+        return {"rows": self._rows.between().rows}
 
     def restore(self, saved: dict[str, pa.Table], lanes: Mapping[int, int]) -> None:
-        self._rows.append(saved["rows"])
+        self._rows.add(instants(saved["rows"][PLACE.name]), saved["rows"])

@@ -15,7 +15,8 @@ import pyarrow as pa
 
 from tailrace.model.definitions import CQSEQ, Stream, arrow_schema
 from tailrace.model.times import EARLIEST, FOREVER, Int64s, instants
-from tailrace.state.arrays import NONE
+from tailrace.state.arrays import NONE, is_sorted
+from tailrace.state.trace import Run, Trace
 
 
 @dataclass
@@ -70,24 +71,23 @@ class StreamClock:
         self.follows_rows = follows_rows
         self._no_rows = pa.Table.from_batches([], arrow_schema(stream.columns))
         self._fresh: list[pa.Table] = []
-        self._runs: list[pa.Table] = []
-        """Waiting rows. Each run is sorted, and arrived after the run before."""
+        self._waiting = Trace(self._no_rows)
         self._first_heartbeat: int | None = None
 
     @property
     def waiting_count(self) -> int:
-        return sum(run.num_rows for run in list(self._runs))
+        return len(self._waiting)
 
     @property
     def waiting_bytes(self) -> int:
-        return sum(run.nbytes for run in self._runs)
+        return self._waiting.nbytes
 
     @property
     def next_release(self) -> int | None:
-        return min((int(self._times(run)[0]) for run in self._runs), default=None)
+        return self._waiting.first_key if self._waiting.runs else None
 
     def waiting_rows(self) -> pa.Table:
-        return self._sorted(self._runs)
+        return self._waiting.between().rows
 
     def fresh_rows(self) -> pa.Table:
         """Return those accepted since the last release, in their order of arrival."""
@@ -99,10 +99,12 @@ class StreamClock:
         self._fresh = [rows]
 
     def alter(self, stream: Stream, widen: Callable[[pa.Table], pa.Table]) -> None:
-        self._stream, self._no_rows, self._runs = stream, widen(self._no_rows), [widen(run) for run in self._runs]
+        self._stream, self._no_rows = stream, widen(self._no_rows)
+        self.restore_waiting(widen(self.waiting_rows()))
 
     def restore_waiting(self, rows: pa.Table) -> None:
-        self._runs = [rows] if rows.num_rows else []
+        self._waiting = Trace(self._no_rows)
+        self._waiting.add(self._times(rows), rows)
 
     def accept(self, rows: pa.Table, wall: int) -> Verdict:
         """Judge each row by the clock as the rows before it left it, and keep those that pass."""
@@ -112,7 +114,7 @@ class StreamClock:
             return Verdict(NONE, NONE, NONE, NONE, NONE)
         clock = EARLIEST if state.clock is None else state.clock
         horizon = wall + self._stream.max_ahead if self.follows_rows else FOREVER
-        if times[0] >= clock and times[-1] <= horizon and _is_sorted(times):
+        if times[0] >= clock and times[-1] <= horizon and is_sorted(times):
             verdict, newest = Verdict(NONE, NONE, NONE, NONE, NONE), int(times[-1])
         else:
             impossible, future = times < EARLIEST, times > horizon
@@ -141,19 +143,20 @@ class StreamClock:
         state = self.state
         if state.clock is None:
             return None
-        old = [self._split(run, state.clock) for run in self._runs]
-        due, left = self._split(self._sorted(self._fresh), state.clock)
-        rows = self._sorted([*(head for head, _ in old), due])
-        self._fresh, self._runs = [], [tail for _, tail in old if tail.num_rows]
-        self._add_run(left)
-        times = self._times(rows)
+        fresh, self._fresh = self._sorted(self._fresh), []
+        cut = int(np.searchsorted(fresh.keys, state.clock, side="right"))
+        due, left, had_waited = fresh[:cut], fresh[cut:], self._waiting.first_key <= state.clock
+        if had_waited:
+            due = self._sorted([self._waiting.take_before(state.clock + 1).rows, due.rows])
+        self._waiting.add(left.keys, left.rows.combine_chunks())
+        rows, times = due.rows, due.keys
         if state.origin is None:
             firsts = [*times[:1].tolist(), self._first_heartbeat]
             state.origin = min((time for time in firsts if time is not None), default=None)
         numbers = np.arange(state.released + 1, state.released + 1 + len(times))
         state.released += len(times)
         rows = rows.append_column(CQSEQ.name, pa.array(numbers))
-        return Release(rows, _places(times, self._stream), state.clock, state.origin, len(times) > due.num_rows, left)
+        return Release(rows, _places(times, self._stream), state.clock, state.origin, had_waited, left.rows)
 
     def _move(self, time: int) -> bool:
         if self.state.clock is not None and time < self.state.clock:
@@ -161,24 +164,14 @@ class StreamClock:
         self.state.clock = time
         return True
 
-    def _add_run(self, run: pa.Table) -> None:
-        """Merging runs of like size keeps them few, and costs each row a logarithmic number of sorts."""
-        if run.num_rows:
-            while self._runs and self._runs[-1].num_rows <= run.num_rows:
-                run = self._sorted([self._runs.pop(), run])
-            self._runs.append(run.combine_chunks())
-
-    def _sorted(self, tables: list[pa.Table]) -> pa.Table:
+    def _sorted(self, tables: list[pa.Table]) -> Run[pa.Table]:
         rows = pa.concat_tables([table for table in tables if table.num_rows] or [self._no_rows])
         times = self._times(rows)
         # With the times in one piece, they are read from here on without a copy.
         index = rows.schema.get_field_index(self._stream.time_column)
-        rows = rows.set_column(index, rows.field(index), pa.array(times).view(rows.field(index).type))
-        return rows if _is_sorted(times) else rows.take(np.argsort(times, kind="stable"))
-
-    def _split(self, rows: pa.Table, clock: int) -> tuple[pa.Table, pa.Table]:
-        cut = int(np.searchsorted(self._times(rows), clock, side="right"))
-        return rows.slice(0, cut), rows.slice(cut)
+        return Run(
+            times, rows.set_column(index, rows.field(index), pa.array(times).view(rows.field(index).type))
+        ).sorted()
 
     def _times(self, rows: pa.Table) -> Int64s:
         return instants(rows[self._stream.time_column])
@@ -190,7 +183,3 @@ def places_of(rows: pa.Table, stream: Stream) -> Int64s:
 
 def _places(times: Int64s, stream: Stream) -> Int64s:
     return times - 1 if stream.stamped_at_end else times
-
-
-def _is_sorted(times: Int64s) -> bool:
-    return bool((times[1:] >= times[:-1]).all())

@@ -3,11 +3,12 @@
 import numpy as np
 import pyarrow as pa
 
-from tailrace.duck.connection import Connection
-from tailrace.engine.ticks.evaluation import Evaluated, with_bounds
-from tailrace.model.times import instants
+from tailrace.engine.ticks.evaluation import Ticks, with_bounds
 from tailrace.plan.plans import Emit, QueryPlan
+from tailrace.state.delta import Delta, consolidated
+from tailrace.state.key_bytes import key_bytes
 from tailrace.state.stateful import Stateful, stored
+from tailrace.state.store import ALREADY, NEVER, Spans
 
 
 class Changes(Stateful):
@@ -15,36 +16,23 @@ class Changes(Stateful):
 
     STATE = stored("previous")
 
-    def __init__(self, plan: QueryPlan, database: Connection) -> None:
+    def __init__(self, plan: QueryPlan) -> None:
         self._plan = plan
-        self._database = database
         self.previous: pa.Table | None = None
-        keys = [f"k{index}" for index in range(len(plan.compared))]
-        same = "".join(f" AND this.{key} IS NOT DISTINCT FROM other.{key}" for key in keys)
-        # Numbering equal rows turns the bags into sets. The nth copy is new if the other tick has no nth copy.
-        self._sql = f"""
-            WITH copies AS (
-                SELECT *, row_number() OVER (PARTITION BY {", ".join(["step", *keys])} ORDER BY place) AS copy
-                FROM relations
-            )
-            SELECT this.place FROM copies AS this ANTI JOIN copies AS other
-            ON other.step = this.step {"-" if plan.emit is Emit.ISTREAM else "+"} 1 AND other.copy = this.copy{same}
-            ORDER BY 1
-        """
 
-    def of(self, evaluated: Evaluated) -> pa.Table:
-        """Return the rows to emit for these ticks, in the layout of `evaluated.rows`."""
-        ticks, rows = evaluated.ticks, evaluated.rows
-        steps = np.searchsorted(ticks.numbers, instants(rows.column(0)))
+    def of(self, relations: Delta[pa.Table], ticks: Ticks) -> Delta[pa.Table]:
+        """Return the rows to emit, given each tick's whole relation. Both are as the plan's SQL returns them."""
+        rows, at = relations.rows, relations.at
         if self.previous is not None:
             rows = pa.concat_tables([self.previous.cast(rows.schema), rows])
-            steps = np.append(np.full(self.previous.num_rows, -1), steps)
-        keys = {f"k{index}": rows.column(column + 1) for index, column in enumerate(self._plan.compared)}
-        relations = pa.table({"place": np.arange(len(steps)), "step": steps, **keys})
-        places = instants(self._database.query_again(self._sql, {"relations": relations}).column(0))
-        self.previous = rows.slice(int(np.searchsorted(steps, len(ticks) - 1)))
-
-        if self._plan.emit is Emit.ISTREAM:
-            return rows.take(places[steps[places] >= 0])
-        places = places[steps[places] < len(ticks) - 1]
-        return with_bounds(rows.take(places), self._plan, ticks, steps[places] + 1)
+            at = np.append(np.full(self.previous.num_rows, ALREADY), at)
+        self.previous = rows.slice(int(np.searchsorted(at, len(ticks) - 1)))
+        compared = [rows.column(column + 1).combine_chunks() for column in self._plan.compared]
+        codes = key_bytes(compared, [False] * len(compared), len(rows)).dictionary_encode().indices
+        spans = Spans(np.arange(len(at)), at, np.where(at + 1 < len(ticks), at + 1, NEVER))
+        changes = consolidated(spans.as_delta(), codes, codes.to_numpy().astype(np.int64))
+        side = changes.side(1 if self._plan.emit is Emit.ISTREAM else -1)
+        rows = rows.take(side.rows)
+        return Delta(
+            rows if self._plan.emit is Emit.ISTREAM else with_bounds(rows, self._plan, ticks, side.at), side.at
+        )

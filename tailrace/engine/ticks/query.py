@@ -14,9 +14,10 @@ from tailrace.engine.ticks.evaluation import Evaluated, Failed, Ticks, evaluate
 from tailrace.engine.windows.ticker import MAX_EMPTY_WINDOWS
 from tailrace.model.definitions import arrow_schema
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.model.times import Int64s, instants
+from tailrace.model.times import instants
 from tailrace.plan.plans import Emit, QueryPlan, Strategy
 from tailrace.state.arrays import Mask, count_up_to, starts_run
+from tailrace.state.delta import Delta
 from tailrace.state.stateful import Stateful, stored
 
 # Of the ticks that one bad row spoils together, this many are reported one by one.
@@ -46,24 +47,16 @@ class Position:
 
 
 @dataclass(frozen=True)
-class ByKey:
-    """For a REPLACE table that is updated by key: each emitted row's key, and the keys whose rows go, and when."""
-
-    keys: pa.ChunkedArray
-    removed: pa.ChunkedArray
-    removed_at: Int64s
-    afresh: bool
-    """The table's earlier rows all go."""
-
-
-@dataclass(frozen=True)
 class Emitted:
-    """The output of one or more ticks. Row i is from the tick `ticks[at[i]]`."""
+    """The output of one or more ticks, in their order. The delta's ticks are indexes into `ticks`.
 
-    rows: pa.Table
+    Only a REPLACE table that is updated by key gets removals, and a KEY with each row. With `afresh`, all its earlier
+    rows go first.
+    """
+
+    delta: Delta[pa.Table]
     ticks: Ticks
-    at: Int64s
-    by_key: ByKey | None = None
+    afresh: bool = False
 
 
 Outputs = Iterator[Emitted | Failed]
@@ -84,7 +77,7 @@ class Query(Stateful):
         self._schema = arrow_schema(plan.columns)
         self._muted = False
         compares = plan.emit is not Emit.RSTREAM and plan.strategy in (Strategy.SHARED, Strategy.WHOLE)
-        self.changes = Changes(plan, database) if compares else None
+        self.changes = Changes(plan) if compares else None
 
     @property
     def plan(self) -> QueryPlan:
@@ -175,25 +168,30 @@ class Query(Stateful):
                 return
             for result in evaluate(self.plan, call, self._database):
                 if isinstance(result, Evaluated):
-                    yield self._emit(result.ticks, self.changes.of(result) if self.changes else result.rows)
+                    yield self._emit_relations(result)
                 else:
                     yield result
                 if self.finished:
                     return
 
-    def _emit(self, ticks: Ticks, rows: pa.Table, by_key: ByKey | None = None) -> Emitted:
-        at = count_up_to(ticks.numbers, instants(rows.column(0))) - 1
-        return self._counted(
-            Emitted(conform(rows.remove_column(0), self._schema), ticks.picked(slice(None)), at, by_key)
-        )
+    def _emit_relations(self, evaluated: Evaluated) -> Emitted:
+        ticks, rows = evaluated.ticks, evaluated.rows
+        delta = Delta(rows, count_up_to(ticks.numbers, instants(rows.column(0))) - 1)
+        if self.changes:
+            delta = self.changes.of(delta, ticks)
+        return self._counted(Emitted(Delta(self._result_columns(delta.rows), delta.at), ticks.picked(slice(None))))
+
+    def _result_columns(self, rows: pa.Table) -> pa.Table:
+        """The rows are as the plan's SQL returns them."""
+        return conform(rows.remove_column(0), self._schema)
 
     def _counted(self, emitted: Emitted) -> Emitted:
         """Move the position past some output, and return the part that OFFSET and LIMIT leave."""
-        position, plan, count = self._position, self._plan, len(emitted.at)
+        position, plan, counts = self._position, self._plan, emitted.delta.counts
+        count = len(emitted.delta) if counts is None else int(np.count_nonzero(counts > 0))
         made, position.rows_made = position.rows_made, position.rows_made + count
         position.last_good_tick = int(emitted.ticks.ends[-1])
         if plan.limit is None and plan.offset <= made:
             return emitted
         after = count if plan.limit is None else max(0, min(count, plan.offset + plan.limit - made))
-        first = min(after, max(0, plan.offset - made))
-        return replace(emitted, rows=emitted.rows.slice(first, after - first), at=emitted.at[first:after])
+        return replace(emitted, delta=emitted.delta[max(0, plan.offset - made) : after])

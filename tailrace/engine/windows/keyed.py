@@ -6,9 +6,10 @@ from tailrace.engine.windows.windows import MAX_BEAT_ROWS, PARTITION, TIME, Arri
 from tailrace.model.times import FOREVER, Int64s, instants
 from tailrace.plan.windows import Landmark, LastRows, Session, Window
 from tailrace.state.arrays import NONE, Fifo, distinct, grown, run_starts, spread, stable_order, starts_run
-from tailrace.state.keys import Index, KeyCodes
+from tailrace.state.keys import KeyCodes
 from tailrace.state.stateful import stored
 from tailrace.state.store import ALREADY, NEVER, NO_SPANS, Spans, Store
+from tailrace.state.trace import index_of
 
 # Each tick lists its rows anew, so a beat is kept to about this many in all.
 _MAX_LISTED_ROWS = 2_000_000
@@ -21,7 +22,7 @@ class _KeyedWindow(WindowOperator):
     def __init__(self, window: Window, store: Store) -> None:
         super().__init__(window, store)
         self.codes = KeyCodes()
-        self.index = Index(store.alive)
+        self.index = index_of(store.alive)
         self.shown = NONE
         """The rows of the latest tick. They are inside until the next."""
         self.retired = NONE
@@ -97,7 +98,7 @@ class EveryKthByKey(_KeyedWindow):
             starts = edges[:-1]
 
         if self.index.add(new_codes, arrivals.ids):
-            self.codes.release_all_but(np.append(self.index.keys[0], np.flatnonzero(self.since_tick)))
+            self.codes.release_all_but(np.append(self.index.runs[0].keys, np.flatnonzero(self.since_tick)))
         counts = last + 1 - first
         listed = self._show(ids[spread(first, counts)], np.repeat(np.arange(len(last)), counts), len(last), done_with)
         return Moves(2 * positions + 1, ends, starts, *listed)

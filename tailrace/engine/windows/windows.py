@@ -9,9 +9,10 @@ from tailrace.engine.windows.ticker import MAX_EMPTY_WINDOWS
 from tailrace.model.times import DAY, FOREVER, NO_TIME, Int64s, Span, instants
 from tailrace.plan.windows import Landmark, LastRows, Range, Window
 from tailrace.state.arrays import NONE, Fifo, count_up_to, distinct, stable_order
-from tailrace.state.keys import Index, KeyCodes
+from tailrace.state.keys import KeyCodes
 from tailrace.state.stateful import Stateful, stored
 from tailrace.state.store import ALREADY, NEVER, NO_SPANS, Spans, Store
+from tailrace.state.trace import index_of
 
 TIME = "#time"
 PARTITION = "#partition"
@@ -239,7 +240,7 @@ class LastRowsByKey(Slider):
         self._needs_starts = needs_starts
         self._latest = NO_SPANS
         self.codes = KeyCodes()
-        self.index = Index(store.alive)
+        self.index = index_of(store.alive)
 
     def _spans(self, first: Int64s, after: Int64s) -> tuple[Spans, Int64s]:
         assert isinstance(self._window.extent, LastRows)
@@ -264,7 +265,7 @@ class LastRowsByKey(Slider):
             spans = spans[np.argsort(ids, kind="stable")]
         stays = spans.leave[len(ids) - len(new_ids) :] == NEVER
         if self.index.add(new_codes[stays], new_ids[stays]):
-            self.codes.release_all_but(self.index.keys[0])
+            self.codes.release_all_but(self.index.runs[0].keys)
         self._latest = spans[(spans.enter < spans.leave) & ((spans.enter != ALREADY) | (spans.leave != NEVER))]
         return self._latest, spans.ids[spans.leave != NEVER]
 

@@ -8,8 +8,8 @@ import pyarrow as pa
 from tailrace.duck.quoting import identifier
 from tailrace.engine.relational.table_changes import CHANGE_FIELDS
 from tailrace.engine.streams.clock import Release
-from tailrace.engine.ticks.evaluation import Failed
-from tailrace.engine.ticks.query import ByKey, Emitted
+from tailrace.engine.ticks.evaluation import Failed, Ticks
+from tailrace.engine.ticks.query import Emitted
 from tailrace.ipc.link import Link
 from tailrace.ipc.messages import CaughtUp, Ended, Results, Warned
 from tailrace.ipc.spool import LIMIT_BYTES, MEMORY_BYTES
@@ -21,7 +21,8 @@ from tailrace.runtime.nodes.outbox import Outbox
 from tailrace.runtime.nodes.sources import Offset, Services, Sink, Source
 from tailrace.runtime.storage.database import Progress, log_name
 from tailrace.runtime.storage.writer import SUPPLIED
-from tailrace.state.arrays import NONE, run_starts, spread, stable_order
+from tailrace.state.arrays import NONE, beside, distinct, run_starts, spread, stable_order
+from tailrace.state.delta import Delta
 
 
 class ChannelSink(Sink):
@@ -32,8 +33,8 @@ class ChannelSink(Sink):
         """As its reader's process last said: the bytes that wait there, and how many can."""
 
     def emit(self, emitted: Emitted) -> None:
-        if emitted.rows.num_rows:
-            self._send(Results(self._channel, emitted.rows, int(emitted.ticks.ends[-1])))
+        if len(emitted.delta):
+            self._send(Results(self._channel, emitted.delta.rows, int(emitted.ticks.ends[-1])))
 
     def warn(self, failed: Failed) -> None:
         message = f"the tick at {format_instant(failed.tick)} was skipped: {failed.error.message}"
@@ -92,29 +93,15 @@ class TableSink(Source):
             self._writer.drop(table)
 
     def emit(self, emitted: Emitted) -> None:
-        name, rows, marks = self.table.stored_name, emitted.rows, emitted.ticks.marks
         if not self.table.replace:
-            for mark in (ORDER, CAUSE):
-                rows = rows.append_column(mark, pa.array(marks[mark][emitted.at]))
-            self._writer.append(name, rows)
-            self._changes += [rows] * bool(self.followers)
-            return
-        by_key = emitted.by_key or self._as_keyed(emitted)
-        rows = rows.append_column(KEY, by_key.keys.cast(pa.binary()))
-        if self.followers:
-            self._changes.append(self._in_order(rows, emitted, by_key))
-        if emitted.by_key is None or by_key.afresh:
-            self._writer.delete(name)
-        elif len(by_key.removed):
-            doomed = pa.table({KEY: by_key.removed})
-            self._writer.delete(name, f"{identifier(KEY)} IN (FROM {identifier(SUPPLIED)})", doomed)
-        if emitted.by_key is None:
-            rows = rows.slice(int(np.searchsorted(emitted.at, len(emitted.ticks) - 1)))
-        elif len(emitted.ticks) > 1:
-            rows = rows.take(_surviving(rows[KEY], emitted.at, by_key))
-        self._writer.append(name, rows)
-        if emitted.by_key is None or by_key.afresh:
-            self._keys = rows[KEY] if emitted.by_key is None else _numbered(NONE)
+            rows = _with_ticks(emitted.delta, emitted.ticks)
+            self._writer.append(self.table.stored_name, rows)
+            if self.followers:
+                self._changes.append(rows)
+        elif emitted.delta.counts is None:
+            self._replace_all(emitted.delta, emitted.ticks)
+        else:
+            self._update(emitted)
 
     def advance(self, clock: int) -> None:
         self.clock = clock
@@ -137,48 +124,59 @@ class TableSink(Source):
         if self.table.replace:
             rows = self._services.storage.contents(self.table)
             self._keys, zeros = rows[KEY], np.zeros(len(rows), np.int64)
-            changes = _with_marks(rows, zeros.astype(bool), zeros + NO_TIME, zeros)
+            changes = beside(rows, pa.table({GONE: zeros.astype(bool), ORDER: zeros + NO_TIME, CAUSE: zeros}))
         return Release(changes, NONE, EARLIEST if self.clock is None else self.clock, None)
 
     def _with_numbers(self, changes: pa.Table) -> pa.Table:
         return changes.append_column(CQSEQ.name, pa.array(np.arange(len(changes)) + self._logged + 1))
 
-    def _as_keyed(self, emitted: Emitted) -> ByKey:
+    def _replace_all(self, relations: Delta[pa.Table], ticks: Ticks) -> None:
         """A whole relation's rows are keyed by their number in it."""
-        counts = np.bincount(emitted.at, minlength=len(emitted.ticks))
-        fewer = np.maximum(counts[:-1] - counts[1:], 0)
-        keys = _numbered(np.arange(len(emitted.at)) - run_starts(emitted.at))
-        return ByKey(
-            keys, _numbered(spread(counts[1:], fewer)), np.repeat(np.arange(1, len(counts)), fewer), afresh=True
-        )
+        at = relations.at
+        rows = relations.rows.append_column(KEY, _numbered(np.arange(len(at)) - run_starts(at)))
+        if self.followers:
+            sizes = np.bincount(at, minlength=len(ticks))
+            fewer = np.maximum(sizes[:-1] - sizes[1:], 0)
+            removals = self._removing(_numbered(spread(sizes[1:], fewer)), np.repeat(np.arange(1, len(ticks)), fewer))
+            self._publish(self._emptying() + removals + Delta(rows, at), ticks)
+        rows = rows.slice(int(np.searchsorted(at, len(ticks) - 1)))
+        self._writer.delete(self.table.stored_name)
+        self._writer.append(self.table.stored_name, rows)
+        self._keys = rows[KEY]
 
-    def _in_order(self, rows: pa.Table, emitted: Emitted, by_key: ByKey) -> pa.Table:
-        """Within a tick, removals come first."""
-        earlier = self._keys if by_key.afresh else _numbered(NONE)
-        keys = pa.chunked_array([*earlier.chunks, *by_key.removed.cast(pa.binary()).chunks], pa.binary())
-        blanks = [pa.nulls(len(keys), field.type) for field in rows.schema][:-1]
-        at = np.concatenate((np.zeros(len(earlier), np.int64), by_key.removed_at, emitted.at))
-        order = stable_order(at)
-        changes = pa.concat_tables([pa.table([*blanks, keys], schema=rows.schema), rows]).take(order)
-        return _with_marks(
-            changes, order < len(keys), *(emitted.ticks.marks[mark][at[order]] for mark in (ORDER, CAUSE))
-        )
+    def _update(self, emitted: Emitted) -> None:
+        name, delta = self.table.stored_name, emitted.delta
+        if self.followers:
+            self._publish(self._emptying() + delta if emitted.afresh else delta, emitted.ticks)
+        keys = delta.rows[KEY].combine_chunks().dictionary_encode()
+        codes, last = keys.indices.to_numpy(), np.zeros(len(keys.dictionary), np.int64)
+        np.maximum.at(last, codes, np.arange(len(delta)))
+        if emitted.afresh:
+            self._writer.delete(name)
+            self._keys = _numbered(NONE)
+        elif len(removed := distinct(codes[delta.signs < 0])):
+            doomed = pa.table({KEY: keys.dictionary.take(removed)})
+            self._writer.delete(name, f"{identifier(KEY)} IN (FROM {identifier(SUPPLIED)})", doomed)
+        self._writer.append(name, delta.rows.take(np.sort(last[delta.signs[last] > 0])))
+
+    def _emptying(self) -> Delta[pa.Table]:
+        return self._removing(self._keys, np.zeros(len(self._keys), np.int64))
+
+    def _removing(self, keys: pa.ChunkedArray, at: Int64s) -> Delta[pa.Table]:
+        """A row is removed by its key, so its columns may be blank."""
+        schema = arrow_schema(self.table.columns)
+        blanks = pa.table([pa.nulls(len(keys), field.type) for field in schema], schema=schema)
+        return Delta.removing(blanks.append_column(KEY, keys.cast(pa.binary())), at)
+
+    def _publish(self, delta: Delta[pa.Table], ticks: Ticks) -> None:
+        self._changes.append(_with_ticks(delta[stable_order(delta.at)], ticks))
 
 
-def _surviving(keys: pa.ChunkedArray, at: Int64s, by_key: ByKey) -> Int64s:
-    """Return the added rows that no later tick removed."""
-    codes = pa.chunked_array([*keys.chunks, *by_key.removed.cast(pa.binary()).chunks], pa.binary()).combine_chunks()
-    numbers = codes.dictionary_encode().indices.to_numpy()
-    last_removed = np.full(len(numbers), -1)
-    np.maximum.at(last_removed, numbers[len(keys) :], by_key.removed_at)
-    return np.flatnonzero(at >= last_removed[numbers[: len(keys)]])
+def _with_ticks(delta: Delta[pa.Table], ticks: Ticks) -> pa.Table:
+    """Return a delta as it is stored: with the sign of each count, if it has any, and where each tick sorts."""
+    signs = {} if delta.counts is None else {GONE: delta.counts < 0}
+    return beside(delta.rows, pa.table(signs | {mark: ticks.marks[mark][delta.at] for mark in (ORDER, CAUSE)}))
 
 
 def _numbered(numbers: Int64s) -> pa.ChunkedArray:
     return pa.chunked_array([pa.array(numbers).view(pa.binary(8)).cast(pa.binary())])
-
-
-def _with_marks(rows: pa.Table, *marks: object) -> pa.Table:
-    for name, values in zip((GONE, ORDER, CAUSE), marks, strict=True):
-        rows = rows.append_column(name, pa.array(values))
-    return rows

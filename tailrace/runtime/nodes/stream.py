@@ -125,7 +125,7 @@ class StreamNode(Source):
             log.add(shed_times)
 
     def emit(self, emitted: Emitted) -> None:
-        self._admission.accept(self.stream, emitted.rows, None, self._services.wall_clock())
+        self._admission.accept(self.stream, emitted.delta.rows, None, self._services.wall_clock())
 
     def advance(self, clock: int) -> None:
         self.clock.heartbeat(clock)

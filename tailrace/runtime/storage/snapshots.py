@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from tailrace.catalog.folder import FORMAT_VERSION
 from tailrace.ipc.framing import table_from_bytes, table_to_bytes
+from tailrace.state import format_1
 
 _HEADER = "header.json"
 
@@ -39,7 +41,12 @@ class UnusableSnapshotError(Exception):
 
 
 def write_snapshot(path: Path, snapshot: Snapshot) -> None:
-    header = {"layout": snapshot.layout, "tables": list(snapshot.tables), "facts": snapshot.facts}
+    header = {
+        "format": FORMAT_VERSION,
+        "layout": snapshot.layout,
+        "tables": list(snapshot.tables),
+        "facts": snapshot.facts,
+    }
     with path.open("wb") as file:
         with zipfile.ZipFile(file, "w") as archive:
             archive.writestr(_HEADER, json.dumps(header))
@@ -64,4 +71,4 @@ def read_snapshot(path: Path, layout: str) -> Snapshot:
         raise UnusableSnapshotError(f"is damaged ({error})") from error
     if header["layout"] != layout:
         raise UnusableSnapshotError("was made for another plan of its query")
-    return Snapshot(layout, tables, header["facts"])
+    return Snapshot(layout, tables if "format" in header else format_1.converted(tables), header["facts"])

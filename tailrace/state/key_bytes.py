@@ -1,0 +1,127 @@
+"""Keys as bytes. They are stored, so they are part of the format, and no library may decide them.
+
+Two keys have equal bytes exactly when SQL groups them together. Each value is 02 for NULL, or 01 and then
+
+    a number or time   big-endian, with the sign bit flipped. A negative float has all its bits flipped
+    text               each byte plus 1, then 00
+    bytea              its bytes, with 01 before each 00 or 01, then 00
+    uuid               its 16 bytes
+    an array           its elements, then 00
+    a row              its fields
+"""
+
+from collections.abc import Iterable
+from itertools import groupby
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.model.times import DAY
+
+Bytes = npt.NDArray[np.uint8]
+Part: TypeAlias = pa.Array | Bytes | bytes
+"""A piece of each key: of any length, or a line of one length, or the same for all."""
+_VALID, _NULL, _END = b"\x01", b"\x02", b"\x00"
+_INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
+_HEX_DIGITS = np.flatnonzero(np.array(list("xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx")) == "x")
+
+
+def key_bytes(columns: Iterable[pa.Array], uuids: Iterable[bool], count: int) -> pa.Array:
+    """Arrow has a uuid as text, so `uuids` says which columns are of those.
+
+    >>> key_bytes([pa.array([258, None], pa.int16()), pa.array(["a", ""])], [False, False], 2)[0].as_py().hex(" ")
+    '01 81 02 01 62 00 01 00'
+    """
+    parts = [part for each in map(_encoded, columns, uuids) for part in each]
+    return _concatenated([*parts, _VALID, _END], count)
+
+
+def _encoded(values: pa.Array, is_uuid: bool) -> list[Part]:
+    kind = values.type
+    parts: list[Part]
+    if pa.types.is_struct(kind):
+        fields = (part for field in values.flatten() for part in _encoded(field, False))
+        return [pc.if_else(values.is_valid(), _VALID, _NULL), *fields]
+    if values.null_count == len(values):
+        return [_NULL]
+    if pa.types.is_list(kind):
+        data, edges = _contents(_concatenated(_encoded(values.values, is_uuid), len(values.values)))
+        parts = [_VALID, _binary(data, edges[values.offsets.to_numpy()]), _END]
+    elif pa.types.is_string(kind) and not is_uuid:
+        data, edges = _contents(values)
+        parts = [_VALID, _binary(data + 1, edges), _END]
+    elif pa.types.is_binary(kind):
+        escaped = pc.replace_substring(pc.replace_substring(values, b"\x01", b"\x01\x01"), b"\x00", b"\x01\x00")
+        parts = [_VALID, escaped, _END]
+    else:
+        parts = [_VALID, _uuid_bytes(values) if is_uuid else _number_bytes(values)]
+    return [pc.if_else(values.is_valid(), _concatenated(parts, len(values)), _NULL)] if values.null_count else parts
+
+
+def _number_bytes(values: pa.Array) -> Bytes:
+    """Return a line of bytes for each value."""
+    kind = values.type
+    if pa.types.is_boolean(kind):
+        return _number_bytes(values.cast(pa.uint8()))
+    if pa.types.is_decimal(kind):
+        width = next(width for digits, width in ((4, 2), (9, 4), (18, 8), (38, 16)) if kind.precision <= digits)
+        lines = _fixed(values, np.dtype("V16")).view(np.uint8).reshape(-1, 16)[:, width - 1 :: -1].copy()
+        lines[:, 0] ^= 0x80
+        return lines
+    if kind == pa.month_day_nano_interval():
+        # A month is 30 days, and a day 24 hours.
+        spans = _fixed(values, _INTERVAL)
+        more_days, microseconds = np.divmod(spans["nanoseconds"] // 1000, DAY)
+        months, days = np.divmod(30 * spans["months"].astype(np.int64) + spans["days"] + more_days, 30)
+        parts = (months.astype(np.int32), days.astype(np.int32), microseconds)
+        return np.hstack([_number_bytes(pa.array(part)) for part in parts])
+    unsigned = np.dtype(f"u{kind.byte_width}")
+    bits, sign = _fixed(values, unsigned), unsigned.type(1 << kind.bit_width - 1)
+    if pa.types.is_floating(kind):
+        floats, most = bits.view(f"f{kind.byte_width}"), ~unsigned.type(0)
+        bits = np.where(floats >= 0, bits | sign, ~bits)
+        bits[np.isnan(floats)], bits[floats == np.inf], bits[floats == -np.inf] = most, most - 1, 0
+    elif not pa.types.is_unsigned_integer(kind):
+        bits = bits ^ sign
+    return bits.astype(unsigned.newbyteorder(">")).view(np.uint8).reshape(len(values), -1)
+
+
+def _uuid_bytes(values: pa.Array) -> Bytes:
+    digits = _contents(pc.fill_null(values, "0" * 36))[0].reshape(-1, 36)[:, _HEX_DIGITS]
+    numbers = (digits & 15) + 9 * (digits >> 6)
+    return np.asarray(numbers[:, ::2] << 4 | numbers[:, 1::2], np.uint8)
+
+
+def _fixed(values: pa.Array, dtype: np.dtype) -> npt.NDArray[Any]:
+    return np.frombuffer(values.buffers()[1] or b"", dtype, len(values), values.offset * dtype.itemsize)
+
+
+def _contents(values: pa.Array) -> tuple[Bytes, npt.NDArray[np.int32]]:
+    """Return the bytes of text or binary values, and the edges between the values in those."""
+    _, offsets, data = values.buffers()
+    edges = np.frombuffer(offsets, np.int32, len(values) + 1, 4 * values.offset)
+    return np.frombuffer(data or b"", np.uint8)[edges[0] : edges[-1]], edges - edges[0]
+
+
+def _binary(data: Bytes, edges: npt.NDArray[np.signedinteger]) -> pa.Array:
+    buffers = [None, pa.py_buffer(edges.astype(np.int32, copy=False)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.binary(), len(edges) - 1, buffers)
+
+
+def _concatenated(parts: list[Part], count: int) -> pa.Array:
+    """Arrow's join costs as much for each part, so neighbours of fixed length are put together first."""
+    pieces: list[pa.Array | bytes] = []
+    for varies, group in groupby(parts, lambda part: isinstance(part, pa.Array)):
+        neighbours = list(group)
+        if varies:
+            pieces += neighbours
+        elif len(neighbours) < len(parts) and all(isinstance(part, bytes) for part in neighbours):
+            pieces.append(b"".join(map(bytes, neighbours)))
+        else:
+            arrays = [np.frombuffer(part, np.uint8) if isinstance(part, bytes) else part for part in neighbours]
+            lines = np.hstack([np.broadcast_to(each, (count, each.shape[-1])) for each in arrays])
+            pieces.append(_binary(lines.ravel(), np.arange(count + 1, dtype=np.int32) * lines.shape[1]))
+    return pieces[0] if len(pieces) == 1 else pc.binary_join_element_wise(*pieces, b"")
