@@ -1,15 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -q -n 2 --dist worksteal
+# These need other programs, or run whole applications, or put a server through kills, restores and overload.
+SLOW := tests/connectors $(patsubst %,tests/test_%.py,\
+	applications console crashes drivers faults limits mid_window overload replay restores)
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test test-slow compiled lint bench clean
 
 demo: .venv/installed
 	@$(BIN)/tailrace demo
 
+test: compiled
+	$(PYTEST) $(addprefix --ignore=,$(SLOW))
+
+test-slow: compiled
+	$(PYTEST) $(SLOW)
+
 # The tests start hundreds of processes, which would each compile the package if Python may not cache it.
-test: .venv/installed-dev
+compiled: .venv/installed-dev
 	$(BIN)/python -m compileall -q tailrace
-	$(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
