@@ -105,6 +105,9 @@ class StreamNode(Source):
             self._log.drop()
         waiting = self.clock.waiting_rows()
         self._log = StreamLog.create(self.stream, self.node, waiting, self._services.writer) if lasts else None
+        if lasts:
+            for backlog in self.backlogs.values():
+                backlog.store()
 
     def heard_input(self, now: int) -> None:
         clock, idle = self.clock.state.clock, self.stream.idle
@@ -122,7 +125,7 @@ class StreamNode(Source):
             log.add(shed_times)
 
     def emit(self, emitted: Emitted) -> None:
-        self._admission.accept(self.stream, emitted.rows, None, self._services.wall_clock())
+        self._admission.accept(self.stream, emitted.delta.rows, None, self._services.wall_clock())
 
     def advance(self, clock: int) -> None:
         self.clock.heartbeat(clock)
