@@ -10,11 +10,11 @@ It returns the tick's number, then the query's columns, then any identity column
 
 import hashlib
 from dataclasses import dataclass, field, replace
-from enum import Enum, auto
+from enum import Enum
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
-from tailrace.model.definitions import DEFAULT_MAX_STATE, ActiveTable, Column, Relation, Stream
+from tailrace.model.definitions import ActiveTable, Column, Relation, Stream
 from tailrace.model.errors import Notice
 from tailrace.model.permits import Permit
 from tailrace.model.times import UTC, Span
@@ -72,19 +72,6 @@ class Emit(Enum):
     RSTREAM = "all rows of each tick"
     ISTREAM = "rows added since the tick before"
     DSTREAM = "rows removed since the tick before"
-
-
-class Strategy(Enum):
-    SHARED = auto()
-    """One plain time window or NOW, over state that the stream's queries share."""
-    WHOLE = auto()
-    """Any windows. Each tick reads all that they hold."""
-    PROBE = auto()
-    """Each new row is evaluated with just the rows that can join it."""
-    GROUPS = auto()
-    """Only the groups that a tick changed are evaluated."""
-    PATTERN = auto()
-    """It finds matches, for another query to read as an inline derived stream."""
 
 
 @dataclass(frozen=True)
@@ -209,9 +196,121 @@ class Strata:
 
 
 @dataclass(frozen=True)
+class Shared:
+    """One plain time window or NOW, over state that the stream's queries share."""
+
+    name: ClassVar = "SHARED"
+    state: StateSpec | None = None
+    predicate: Predicate = ALL_ROWS
+    """What its stream's rows must satisfy before its SQL sees them."""
+    constants: tuple[str, ...] = ()
+    """Those that its SQL reads from TICKS."""
+    copies: tuple[str, ...] = ()
+    """If its SQL does nothing but pass on some columns of each tick's row: their names."""
+
+
+@dataclass(frozen=True)
+class Whole:
+    """Any windows. Each tick reads all that they hold."""
+
+    name: ClassVar = "WHOLE"
+    shares_windows: bool = False
+    """It can tell its own rows and ticks from those of a join with longer windows."""
+
+
+@dataclass(frozen=True)
+class Probing:
+    """Each new row is evaluated with just the rows that can join it."""
+
+    name: ClassVar = "PROBE"
+    probes: tuple[Probe, ...]
+    shares_windows: bool = False
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Only the groups that a tick changed are evaluated."""
+
+    name: ClassVar = "GROUPS"
+
+
+@dataclass(frozen=True)
+class Matching:
+    """It finds matches, for another query to read as an inline derived stream."""
+
+    name: ClassVar = "PATTERN"
+    pattern: EventPattern | RowPattern
+
+
+Strategy = Shared | Whole | Probing | Groups | Matching
+"""How a query is evaluated. Its `name` is part of the stored format."""
+_NOTHING_SHARED = Shared()
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The SQL that DuckDB runs for a query's ticks, and what its caller must know of it."""
+
+    one_tick_sql: str
+    """The query for a call with one tick. It defines the answer."""
+    many_ticks_sql: str | None
+    """The same for any number of ticks. None where DuckDB cannot bind that form, or it `leaves_ties_open`."""
+    bounds: tuple[tuple[int, Bound], ...]
+    """The columns that are a bound of the window."""
+    lacks_bounds: bool
+    """Its SQL has stand-ins in those columns."""
+    padded_bounds: tuple[int, ...] = ()
+    """The columns in `bounds` that an outer join or a subtotal may make NULL."""
+    reads_start: bool = False
+    leaves_ties_open: bool = False
+    """DuckDB's sort orders them by all that a call holds, so each call gets one tick, with its rows in stream order."""
+    can_fail: bool = True
+
+    @property
+    def calls(self) -> str:
+        """How ticks reach DuckDB, in the words of EXPLAIN and tcq_operators."""
+        return "all due ticks in one call" if self.many_ticks_sql else "one call for each tick"
+
+
+@dataclass(frozen=True)
+class OutputSpec:
+    """What comes out of each tick's relation."""
+
+    emit: Emit
+    compared: tuple[int, ...] = ()
+    """The columns, identity ones included, by which ISTREAM and DSTREAM tell rows apart."""
+    replaces: bool = False
+    """It fills a REPLACE table."""
+    offset: int = 0
+    limit: int | None = None
+    """The query ends after this many rows."""
+    stamp: Stamp | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Those of the session that made the query."""
+
+    max_state: int
+    zone: str
+    adaptive: bool = True
+    """Otherwise its filters and probes run in the order written."""
+
+
+@dataclass(frozen=True)
+class Shedding:
+    """What a query asks of its streams that shed rows."""
+
+    strata: tuple[Strata, ...] = ()
+    shed_logs: tuple[tuple[int, int], ...] = ()
+    """For its window_shed(): each stream's oid, and the grain of the times that it asks about."""
+
+
+@dataclass(frozen=True)
 class QueryPlan:
     text: str
-    strategy: Strategy
+    columns: tuple[Column, ...]
+    time_type: SqlType
     inputs: tuple[Input, ...]
     streams: tuple[Stream, ...]
     """The live streams, in the order that they take at equal times."""
@@ -221,69 +320,45 @@ class QueryPlan:
     """What is read from the database."""
     inner: tuple[tuple[Stream, "QueryPlan"], ...]
     """Inline derived streams, which live as long as this query."""
-    columns: tuple[Column, ...]
-    time_type: SqlType
-
-    one_tick_sql: str
-    """The query for a call with one tick. It defines the answer."""
-    many_ticks_sql: str | None
-    """The same for any number of ticks. None where DuckDB cannot bind that form, or it `leaves_ties_open`."""
-
-    emit: Emit
-    compared: tuple[int, ...]
-    """The columns, identity ones included, by which ISTREAM and DSTREAM tell rows apart."""
-    bounds: tuple[tuple[int, Bound], ...]
-    """The columns that are a bound of the window."""
-    reads_start: bool
-    lacks_bounds: bool = False
-    """Its SQL has stand-ins in those columns."""
-    padded_bounds: tuple[int, ...] = ()
-    """The columns in `bounds` that an outer join or a subtotal may make NULL."""
-    leaves_ties_open: bool = False
-    """DuckDB's sort orders them by all that a call holds, so each call gets one tick, with its rows in stream order."""
-    copies: tuple[str, ...] = ()
-    """If its SQL does nothing but pass on some columns of each tick's row: their names."""
-
-    state: StateSpec | None = None
-    predicate: Predicate = ALL_ROWS
-    """What its stream's rows must satisfy before its SQL sees them."""
-    constants: tuple[str, ...] = ()
-    """Those that its SQL reads from TICKS."""
-    probes: tuple[Probe, ...] = ()
-    pattern: EventPattern | RowPattern | None = None
-    shares_windows: bool = False
-    """It can tell its own rows and ticks from those of a join with longer windows."""
-    adaptive: bool = True
-    """Otherwise its filters and probes run in the order written."""
-    replaces: bool = False
-    """It fills a REPLACE table."""
-    can_fail: bool = True
-    offset: int = 0
-    limit: int | None = None
-    """The query ends after this many rows."""
-    stamp: Stamp | None = None
-    max_state: int = DEFAULT_MAX_STATE
-    zone: str = UTC
-    """Its creator's TimeZone."""
-    needs: tuple[int, ...] = ()
+    needs: tuple[int, ...]
     """The oids of all that it names."""
+    strategy: Strategy
+    evaluation: Evaluation
+    output: OutputSpec
+    settings: Settings
+    shedding: Shedding = Shedding()
     notices: tuple[Notice, ...] = ()
-    strata: tuple[Strata, ...] = ()
-    shed_logs: tuple[tuple[int, int], ...] = ()
-    """For its window_shed(): each stream's oid, and the grain of the times that it asks about."""
     permit: Permit | None = None
 
     @cached_property
+    def shared(self) -> Shared:
+        """A query of another strategy has no shared state and no predicate."""
+        return self.strategy if isinstance(self.strategy, Shared) else _NOTHING_SHARED
+
+    @property
+    def pattern(self) -> EventPattern | RowPattern | None:
+        return self.strategy.pattern if isinstance(self.strategy, Matching) else None
+
+    @property
+    def probes(self) -> tuple[Probe, ...]:
+        return self.strategy.probes if isinstance(self.strategy, Probing) else ()
+
+    @property
+    def shares_windows(self) -> bool:
+        return isinstance(self.strategy, Whole | Probing) and self.strategy.shares_windows
+
+    @cached_property
     def lane(self) -> LaneKey:
-        if isinstance(self.state, PaneSpec) and (window := self.inputs[0].window.plain):
-            return LaneKey(self.predicate, PaneGrid(window.pane_width, window.phase % window.pane_width))
+        if isinstance(self.shared.state, PaneSpec) and (window := self.inputs[0].window.plain):
+            return LaneKey(self.shared.predicate, PaneGrid(window.pane_width, window.phase % window.pane_width))
         return LaneKey()
 
     @cached_property
     def shape(self) -> str:
-        """The ticks of SHARED queries over one stream can be evaluated in one call if this is equal."""
-        same = (self.one_tick_sql, self.many_ticks_sql, self.columns, self.bounds, self.state, self.lane.grid)
-        settings = (self.zone, self.emit, self.adaptive)
+        """The ticks of Shared queries over one stream can be evaluated in one call if this is equal."""
+        sql = self.evaluation
+        same = (sql.one_tick_sql, sql.many_ticks_sql, self.columns, sql.bounds, self.shared.state, self.lane.grid)
+        settings = (self.settings.zone, self.output.emit, self.settings.adaptive)
         return hashlib.sha256(repr((same, self.inputs[0].columns, settings)).encode()).hexdigest()
 
     @cached_property
@@ -297,16 +372,11 @@ class QueryPlan:
             else each
             for each in self.inputs
         )
-        return inputs, self.streams, self.probes, self.zone, self.adaptive
-
-    @property
-    def calls(self) -> str:
-        """How its ticks reach DuckDB, in the words of EXPLAIN and tcq_operators."""
-        return "all due ticks in one call" if self.many_ticks_sql else "one call for each tick"
+        return inputs, self.streams, self.probes, self.settings.zone, self.settings.adaptive
 
     @property
     def tables_read(self) -> str:
-        """Likewise, as the end of a sentence."""
+        """The end of a description in EXPLAIN or tcq_operators."""
         return "".join(f", reading {each.kind} {each.name}" for each in self.tables)
 
     @property
@@ -339,7 +409,8 @@ class QueryPlan:
         inner = dict(self.inner).get(stream)
         if self.pattern is None or inner is None or self.has_start or inner.has_start:
             return False
-        is_repeatable = inner.stamp is not None and inner.limit is None and not (inner.followed or inner.offset)
+        output = inner.output
+        is_repeatable = output.stamp is not None and output.limit is None and not (inner.followed or output.offset)
         return is_repeatable and all(each.archived for each in inner.streams)
 
     @property

@@ -64,8 +64,8 @@ class EventQuery(PatternQuery):
             yield from self._settle(beat, bindings, int(times[end]) if end < len(times) else beat.reached)
             if end == len(times):
                 break
-            if weigh(self.agenda) > self.plan.max_state:
-                raise state_too_large(self.plan.max_state)
+            if weigh(self.agenda) > self.plan.settings.max_state:
+                raise state_too_large(self.plan.settings.max_state)
             done, size = end, size * (1 + (4 * bindings.shape[1] < MOST_AT_ONCE))
         self._forget(beat.reached)
 
@@ -123,8 +123,8 @@ class EventQuery(PatternQuery):
             if (count := count + part.shape[1]) > MOST_AT_ONCE:
                 if after - first > 1:
                     return None
-                if sum(each.nbytes for each in parts) > self.plan.max_state:
-                    raise state_too_large(self.plan.max_state)
+                if sum(each.nbytes for each in parts) > self.plan.settings.max_state:
+                    raise state_too_large(self.plan.settings.max_state)
         return np.hstack(parts)
 
     def _settle(self, beat: PatternBeat, new: Int64s, reached: int) -> Outputs:

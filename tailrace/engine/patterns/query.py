@@ -64,8 +64,8 @@ class PatternQuery(Query):
             merged = self.merger.take(FOREVER, _BEAT_ROWS)
             for result in self._take(beat := self._beat(merged)):
                 made += result.delta.rows.nbytes if isinstance(result, Emitted) else 0
-                if made > max(self.plan.max_state, _LEAST_ROOM_FOR_MATCHES):
-                    raise state_too_large(self.plan.max_state)
+                if made > max(self.plan.settings.max_state, _LEAST_ROOM_FOR_MATCHES):
+                    raise state_too_large(self.plan.settings.max_state)
                 yield result
             self.rows_in += len(merged.times)
             position.clock = max(position.clock, beat.reached)
@@ -97,7 +97,7 @@ class PatternQuery(Query):
 
     def _check_size(self) -> None:
         if self.is_too_large():
-            raise state_too_large(self.plan.max_state)
+            raise state_too_large(self.plan.settings.max_state)
 
     def _is_heard(self, beat: PatternBeat, rows: Int64s, times: Int64s) -> Mask:
         """Which ticks are not history? Each is on a row of the beat, or with -1 for that, at a deadline."""

@@ -73,7 +73,9 @@ class RecognizeQuery(PatternQuery):
             return
         block, threads = self._take_up(keys, arrivals[keys], codes, beat)
         test = self._test_for(block)
-        search = Search(self._automaton, block, self._limits(block, beat), beat.reached, test, self.plan.max_state)
+        search = Search(
+            self._automaton, block, self._limits(block, beat), beat.reached, test, self.plan.settings.max_state
+        )
         counted, heads, threads = search.chain(block, threads)
         if len(counted):
             yield from self._report(beat, block, keys, counted, *self._moments(beat, block, search, counted), test)
@@ -169,7 +171,7 @@ class RecognizeQuery(PatternQuery):
             return
         out = out[np.lexsort((block.lines[ID][starts[out]], times[out], orders[out]))]
         scratch, limits = replace(block, lines=block.lines.copy()), np.zeros(len(block), np.int64)
-        tracer = Tracer(self._automaton, scratch, limits, beat.reached, test, self.plan.max_state)
+        tracer = Tracer(self._automaton, scratch, limits, beat.reached, test, self.plan.settings.max_state)
         measures = self._pattern.measures
         names = [*measures.columns, *(name for _, names in measures.picks for name in names)]
         take = partial(self._intake.read, self.store, block, names)

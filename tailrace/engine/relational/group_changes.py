@@ -67,7 +67,7 @@ class GroupChanges(Stateful):
         self.failing += int(np.count_nonzero(bad.leave == NEVER))
 
         own = spans[indexes := instants(results.column(0))]
-        if plan.replaces:
+        if plan.output.replaces:
             # A table's rows go by key, so a row is the same only as itself.
             same = pa.array(own.ids)
             results = pa.table(
@@ -82,17 +82,19 @@ class GroupChanges(Stateful):
         if spoiled.any():
             good = np.append(np.flatnonzero(~spoiled), tick_count)
             changes = replace(changes, at=good[np.searchsorted(good, changes.at)])
-        if not plan.replaces or had_unsent or spoiled.any():
+        if not plan.output.replaces or had_unsent or spoiled.any():
             changes = consolidated(changes, results.columns[-3].combine_chunks(), instants(results.columns[-2]))
         self.unsent, self.unsent_counts = None, NONE
         if spoiled[-1] and len(unsent := changes[np.flatnonzero(changes.at == tick_count)]):
             self.unsent, self.unsent_counts = results.take(unsent.rows), unsent.signs
             changes = changes[np.flatnonzero(changes.at < tick_count)]
 
-        if plan.replaces:
+        if plan.output.replaces:
             changes = changes[stable_order(2 * changes.at + (changes.signs > 0))]
         else:
-            changes = _in_order_of_output(changes.side(-1 if plan.emit is Emit.DSTREAM else 1), results.columns[-1])
+            changes = _in_order_of_output(
+                changes.side(-1 if plan.output.emit is Emit.DSTREAM else 1), results.columns[-1]
+            )
         rows = results.select(range(results.num_columns - 3)).take(changes.rows)
         return Regrouping(ticks, Delta(rows, changes.at, changes.counts), spoiled, self._error)
 
@@ -110,7 +112,7 @@ class GroupChanges(Stateful):
         if not parts:
             none = np.zeros(1, np.int64)
             inputs = Ticks(none, none, none, {}, (Slices(groups, none, none),)).inputs(plan.time_type.arrow)
-            parts.append(self._database.query(plan.one_tick_sql, inputs))
+            parts.append(self._database.query(plan.evaluation.one_tick_sql, inputs))
         return pa.concat_tables(parts), np.array(failed, np.int64)
 
 

@@ -21,7 +21,7 @@ from tailrace.engine.ticks.query import MAX_REPORTED_TICKS, Emitted, Outputs, Po
 from tailrace.model.definitions import CQSEQ, ActiveTable, Stream, SystemTable, arrow_schema
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import NO_TIME, instants
-from tailrace.plan.plans import CAUSE, KEY, ORDER, Bound, QueryPlan, Strategy, recent_name, seen_name
+from tailrace.plan.plans import CAUSE, KEY, ORDER, Bound, Groups, QueryPlan, recent_name, seen_name
 from tailrace.plan.windows import LastRows, Range, Unbounded
 from tailrace.state import stateful
 from tailrace.state.arrays import NONE
@@ -50,7 +50,7 @@ class MergedQuery(Query):
         self._recent = {recent_name(each): _no_recent_rows(each) for each in plan.followed if each in plan.tables}
         self.windows = MergedWindows(plan, database, new_overflow)
         self.share = OwnShare(plan)
-        self.groups = GroupChanges(plan, database) if plan.strategy is Strategy.GROUPS else None
+        self.groups = GroupChanges(plan, database) if isinstance(plan.strategy, Groups) else None
         self._evaluating: tuple[Callable[[], Regrouping], bool, SqlError] | None = None
         self.has_ticked = False
 
@@ -97,7 +97,7 @@ class MergedQuery(Query):
         position, clocks = self.position, [clock for clock in self.windows.clocks if clock is not None]
         if position.start is not None and len(clocks) == len(self.plan.sources):
             # The ticks before the last are only a fallback for a REPLACE table, in case the last fails.
-            only_last = not (every_tick or self.plan.can_fail)
+            only_last = not (every_tick or self.plan.evaluation.can_fail)
             for beat in self.windows.beats(position, every_tick, only_last, lambda: self.finished):
                 yield from self.take_beat(beat, every_tick)
             yield from self._finish_groups()
@@ -127,7 +127,7 @@ class MergedQuery(Query):
             yield from self._finish_groups()
 
     def output_clock(self) -> int:
-        stamp, clock = self.plan.stamp, self.position.clock
+        stamp, clock = self.plan.output.stamp, self.position.clock
         if stamp is None or stamp.bound is Bound.END or self.plan.inputs[stamp.input].window.is_now:
             return clock
         operator, window = self.windows.inputs[stamp.input], self.plan.inputs[stamp.input].window
@@ -172,7 +172,7 @@ class MergedQuery(Query):
     def is_too_large(self) -> bool:
         """Its own share takes longer to weigh than the whole."""
         whole = self.windows_bytes() + stateful.weigh([self.groups, self.changes])
-        return whole > self.plan.max_state and super().is_too_large()
+        return whole > self.plan.settings.max_state and super().is_too_large()
 
     def close(self) -> None:
         self.windows.close()
@@ -234,7 +234,7 @@ class MergedQuery(Query):
         for index in np.flatnonzero(spoiled)[:MAX_REPORTED_TICKS]:
             yield Failed(int(ticks.ends[index]), error or fault)
         rows = self._result_columns(with_bounds(delta.rows, self.plan, ticks, delta.at))
-        if self.plan.replaces:
+        if self.plan.output.replaces:
             rows = rows.append_column(KEY, delta.rows[KEY].cast(pa.binary()))
         yield self._counted(Emitted(replace(delta, rows=rows), ticks.picked(slice(None)), afresh=is_first))
 

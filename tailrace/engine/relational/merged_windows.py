@@ -57,14 +57,14 @@ class MergedWindows(Stateful):
         self.merger = Merger(plan.streams, no_rows, new_overflow)
         self.followed_clocks: list[int | None] = [None] * (len(plan.sources) - len(plan.streams))
         self.inputs = [
-            RereadingInput(spec, database, plan.reads_start and not i, plan.max_state)
+            RereadingInput(spec, database, plan.evaluation.reads_start and not i, plan.settings.max_state)
             if spec.rereads
-            else InputOperator(spec, database, plan.reads_start and not i)
+            else InputOperator(spec, database, plan.evaluation.reads_start and not i)
             for i, spec in enumerate(plan.inputs)
         ]
         self.tables = [TableChanges(plan, i) for i in range(len(plan.inputs)) if i not in self._live]
         stores = [each.store for each in self.inputs]
-        self.prober = Prober(plan.probes, stores, plan.adaptive) if plan.probes else None
+        self.prober = Prober(plan.probes, stores, plan.settings.adaptive) if plan.probes else None
         self.merged_up_to = [0] * len(plan.streams)
         self.latest_start = self.reached = NO_TIME
         """`reached` is how far the windows have moved, which is before the starting point while history fills them."""

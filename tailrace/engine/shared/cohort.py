@@ -49,12 +49,12 @@ class Cohort:
 
     def __init__(self, plan: QueryPlan, database: Connection) -> None:
         self.plan = plan
-        self.router = Router(database, plan.adaptive)
+        self.router = Router(database, plan.settings.adaptive)
         self.rows_in = self.rows_out = 0
         self._database = database
         self._schema = arrow_schema(plan.columns)
-        self._has_lanes = isinstance(plan.state, PaneSpec)
-        read = plan.state.columns if isinstance(plan.state, PaneSpec) else plan.inputs[0].columns
+        self._has_lanes = isinstance(plan.shared.state, PaneSpec)
+        read = plan.shared.state.columns if isinstance(plan.shared.state, PaneSpec) else plan.inputs[0].columns
         self._names = [column.name for column in (*read, CQSEQ)]
         self._numbers: dict[str, int] = {}
 
@@ -156,7 +156,7 @@ class Cohort:
         """Yield each stretch's part, with its first tick's number."""
         ticks, rows, output = whole.ticks, whole.rows, None
         self.rows_out += rows.num_rows
-        if self.plan.emit is Emit.RSTREAM:
+        if self.plan.output.emit is Emit.RSTREAM:
             # If one query's value does not fit its type, it must find that out for itself.
             with suppress(SqlError):
                 output = conform(rows.remove_column(0), self._schema)

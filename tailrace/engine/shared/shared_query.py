@@ -47,9 +47,9 @@ class SharedQuery(Query):
         self._state, self._lane = state, lane
 
     def columns_read(self, source: int) -> list[str]:
-        spec, stream = self.plan.state, self.plan.streams[0]
+        spec, stream = self.plan.shared.state, self.plan.streams[0]
         read = spec.inputs if isinstance(spec, PaneSpec) else spec.columns if spec else self.plan.inputs[0].columns
-        names = (column.name for column in (*read, *self.plan.predicate.reads))
+        names = (column.name for column in (*read, *self.plan.shared.predicate.reads))
         return list(dict.fromkeys([*names, stream.time_column, CQSEQ.name]))
 
     def begin(self, start: int) -> None:
@@ -87,7 +87,7 @@ class SharedQuery(Query):
                     elif not each.finished:
                         seats.setdefault(each._seat(due), []).append(each)
             if seats:
-                cohort.serve({each._plan.predicate.key: each._plan.predicate for each in queries})
+                cohort.serve({each._plan.shared.predicate.key: each._plan.shared.predicate for each in queries})
                 yield from _to_queries(cohort.tick(queries[0]._kept(), list(seats), release.memo), seats)
 
     def output(self, result: Evaluated | Emitted | Failed) -> Emitted | Failed:
@@ -96,7 +96,7 @@ class SharedQuery(Query):
         return self._counted(result) if isinstance(result, Emitted) else result
 
     def tick_again(self, tick: int) -> Outputs:
-        self._alone.serve({self.plan.predicate.key: self.plan.predicate})
+        self._alone.serve({self.plan.shared.predicate.key: self.plan.shared.predicate})
         seat = self._seat(range(tick, tick + 1))
         yield from self._outputs(_to_queries(self._alone.tick(self._kept(), [seat], {}), {seat: [self]}))
 
@@ -104,7 +104,7 @@ class SharedQuery(Query):
         yield from self._outputs(_tick_on_rows(self._alone, [self], rows, {}))
 
     def output_clock(self) -> int:
-        position, stamp = self.position, self.plan.stamp
+        position, stamp = self.position, self.plan.output.stamp
         if self._window is None or stamp is None:
             return position.clock
         visible = self._window.visible
@@ -124,7 +124,7 @@ class SharedQuery(Query):
 
     def is_too_large(self) -> bool:
         """Its own share takes longer to weigh than the whole."""
-        return self._state is not None and self._state.nbytes > self._plan.max_state and super().is_too_large()
+        return self._state is not None and self._state.nbytes > self._plan.settings.max_state and super().is_too_large()
 
     def _kept(self) -> WindowState:
         assert self._state
@@ -132,7 +132,8 @@ class SharedQuery(Query):
 
     def _seat(self, due: range) -> Seat:
         plan, visible = self._plan, self._window.visible if self._window else 0
-        return Seat(plan.predicate.key, plan.constants, self._lane, self._position.first_row * bool(due), visible, due)
+        first_row = self._position.first_row * bool(due)
+        return Seat(plan.shared.predicate.key, plan.shared.constants, self._lane, first_row, visible, due)
 
     def _outputs(self, steps: Steps) -> Outputs:
         yield from (self.output(result) for _, result in steps)
@@ -161,13 +162,13 @@ def _tick_on_rows(cohort: Cohort, queries: Sequence[SharedQuery], rows: pa.Table
     if not seats:
         return
     last, failed = int(instants(rows[cohort.plan.streams[0].time_column])[-1]), set()
-    cohort.serve({each.plan.predicate.key: each.plan.predicate for each in queries})
+    cohort.serve({each.plan.shared.predicate.key: each.plan.shared.predicate for each in queries})
     for query, result in _to_queries(cohort.tick_on_rows(rows, list(seats), memo), seats):
         if isinstance(result, Failed) and result.tick == last:
             failed.add(query)
         yield query, result
     for each in queries:
-        if each.plan.predicate.conjuncts and not (each in failed or each.finished):
+        if each.plan.shared.predicate.conjuncts and not (each in failed or each.finished):
             each.position.last_good_tick = last
 
 

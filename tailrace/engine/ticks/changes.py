@@ -27,12 +27,12 @@ class Changes(Stateful):
             rows = pa.concat_tables([self.previous.cast(rows.schema), rows])
             at = np.append(np.full(self.previous.num_rows, ALREADY), at)
         self.previous = rows.slice(int(np.searchsorted(at, len(ticks) - 1)))
-        compared = [rows.column(column + 1).combine_chunks() for column in self._plan.compared]
+        compared = [rows.column(column + 1).combine_chunks() for column in self._plan.output.compared]
         codes = key_bytes(compared, [False] * len(compared), len(rows)).dictionary_encode().indices
         spans = Spans(np.arange(len(at)), at, np.where(at + 1 < len(ticks), at + 1, NEVER))
         changes = consolidated(spans.as_delta(), codes, codes.to_numpy().astype(np.int64))
-        side = changes.side(1 if self._plan.emit is Emit.ISTREAM else -1)
+        side = changes.side(1 if self._plan.output.emit is Emit.ISTREAM else -1)
         rows = rows.take(side.rows)
         return Delta(
-            rows if self._plan.emit is Emit.ISTREAM else with_bounds(rows, self._plan, ticks, side.at), side.at
+            rows if self._plan.output.emit is Emit.ISTREAM else with_bounds(rows, self._plan, ticks, side.at), side.at
         )

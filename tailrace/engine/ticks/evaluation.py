@@ -130,10 +130,10 @@ class Failed:
 
 def evaluate(plan: QueryPlan, ticks: Ticks, database: Connection) -> Iterator[Evaluated | Failed]:
     """Yield the ticks' results in order."""
-    if plan.copies:
-        yield Evaluated(ticks, ticks.holdings[0].tagged(ticks.offset, ticks.numbers).select([TICK, *plan.copies]))
+    if copies := plan.shared.copies:
+        yield Evaluated(ticks, ticks.holdings[0].tagged(ticks.offset, ticks.numbers).select([TICK, *copies]))
         return
-    calls = [(0, len(ticks))] if plan.many_ticks_sql else [(each, each + 1) for each in range(len(ticks))]
+    calls = [(0, len(ticks))] if plan.evaluation.many_ticks_sql else [(each, each + 1) for each in range(len(ticks))]
     for call in calls:
         for result in by_halves(lambda start, end: _call(plan, ticks[start:end], database), *call):
             if isinstance(result, Culprit):
@@ -143,12 +143,13 @@ def evaluate(plan: QueryPlan, ticks: Ticks, database: Connection) -> Iterator[Ev
 
 
 def _call(plan: QueryPlan, ticks: Ticks, database: Connection) -> Evaluated:
-    sql = plan.many_ticks_sql if len(ticks) != 1 and plan.many_ticks_sql else plan.one_tick_sql
+    one, many = plan.evaluation.one_tick_sql, plan.evaluation.many_ticks_sql
+    sql = many if len(ticks) != 1 and many else one
     inputs = ticks.inputs(plan.time_type.arrow)
-    if plan.leaves_ties_open:
+    if plan.evaluation.leaves_ties_open:
         inputs = {name: _in_stream_order(table) for name, table in inputs.items()}
     rows = database.query_again(sql, inputs)
-    if plan.lacks_bounds and plan.bounds:
+    if plan.evaluation.lacks_bounds and plan.evaluation.bounds:
         rows = with_bounds(rows, plan, ticks, count_up_to(ticks.numbers, instants(rows.column(0))) - 1)
     return Evaluated(ticks, rows)
 
@@ -160,9 +161,9 @@ def _in_stream_order(rows: pa.Table) -> pa.Table:
 def with_bounds(rows: pa.Table, plan: QueryPlan, ticks: Ticks, at: Int64s) -> pa.Table:
     """Make the bounds in rows, laid out as the plan's SQL returns them, those of the ticks `at`."""
     rows = rows.set_column(0, rows.field(0), pa.array(ticks.numbers[at]))
-    for column, bound in plan.bounds:
+    for column, bound in plan.evaluation.bounds:
         values = ticks.bound(bound)[at]
-        if column in plan.padded_bounds:
+        if column in plan.evaluation.padded_bounds:
             values = np.where(rows.column(column + 1).is_null().to_numpy(), NO_TIME, values)
         times = as_times(values, plan.time_type.arrow)
         rows = rows.set_column(column + 1, rows.field(column + 1), times.cast(rows.field(column + 1).type))

@@ -15,7 +15,7 @@ from tailrace.engine.windows.ticker import MAX_EMPTY_WINDOWS
 from tailrace.model.definitions import arrow_schema
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import instants
-from tailrace.plan.plans import Emit, QueryPlan, Strategy
+from tailrace.plan.plans import Emit, QueryPlan, Shared, Whole
 from tailrace.state.arrays import Mask, count_up_to, starts_run
 from tailrace.state.delta import Delta
 from tailrace.state.stateful import Stateful, stored
@@ -76,7 +76,7 @@ class Query(Stateful):
         self._database = database
         self._schema = arrow_schema(plan.columns)
         self._muted = False
-        compares = plan.emit is not Emit.RSTREAM and plan.strategy in (Strategy.SHARED, Strategy.WHOLE)
+        compares = plan.output.emit is not Emit.RSTREAM and isinstance(plan.strategy, Shared | Whole)
         self.changes = Changes(plan) if compares else None
 
     @property
@@ -90,7 +90,7 @@ class Query(Stateful):
     @property
     def finished(self) -> bool:
         plan = self._plan
-        return plan.limit is not None and self._position.rows_made >= plan.offset + plan.limit
+        return plan.output.limit is not None and self._position.rows_made >= plan.output.offset + plan.output.limit
 
     @property
     def has_begun(self) -> bool:
@@ -147,7 +147,7 @@ class Query(Stateful):
         raise NotImplementedError
 
     def is_too_large(self) -> bool:
-        return self.state_bytes() > self._plan.max_state
+        return self.state_bytes() > self._plan.settings.max_state
 
     def close(self) -> None:
         """Free what is not memory."""
@@ -191,7 +191,9 @@ class Query(Stateful):
         count = len(emitted.delta) if counts is None else int(np.count_nonzero(counts > 0))
         made, position.rows_made = position.rows_made, position.rows_made + count
         position.last_good_tick = int(emitted.ticks.ends[-1])
-        if plan.limit is None and plan.offset <= made:
+        if plan.output.limit is None and plan.output.offset <= made:
             return emitted
-        after = count if plan.limit is None else max(0, min(count, plan.offset + plan.limit - made))
-        return replace(emitted, delta=emitted.delta[max(0, plan.offset - made) : after])
+        after = (
+            count if plan.output.limit is None else max(0, min(count, plan.output.offset + plan.output.limit - made))
+        )
+        return replace(emitted, delta=emitted.delta[max(0, plan.output.offset - made) : after])

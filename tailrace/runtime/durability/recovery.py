@@ -63,8 +63,8 @@ class Recovery:
             task.restore_lag(self._progress[task.node or ""])
         sharers: dict[object, list[Task]] = {}
         for task in tasks:
-            is_shared = task.query.plan.state and not task.lag
-            sharers.setdefault((task.sources[0], task.query.plan.state) if is_shared else task, []).append(task)
+            is_shared = task.query.plan.shared.state and not task.lag
+            sharers.setdefault((task.sources[0], task.query.plan.shared.state) if is_shared else task, []).append(task)
         rebuilt = {task for group in sharers.values() for task in self._restore(group)}
         for task in rebuilt:
             task.release_state()
@@ -168,7 +168,7 @@ class Recovery:
                 self._report(task.name, None, f"{cause}, so its first windows lack the rows from before")
             return
         window = plan.inputs[0].window.plain
-        if plan.state and window:
+        if plan.shared.state and window:
             # Every tick is committed, so no lost row is from after the next one but for those that waited.
             ticks = range(
                 position.next_tick, position.next_tick + plan.streams[0].slack + window.visible, window.advance

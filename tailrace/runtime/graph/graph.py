@@ -17,7 +17,7 @@ from tailrace.model import system
 from tailrace.model.definitions import ActiveTable, Definition, Relation, Stream, SystemTable, Table
 from tailrace.model.errors import Notice, SqlError, SqlState
 from tailrace.plan.events import EventPattern
-from tailrace.plan.plans import QueryPlan, Strategy
+from tailrace.plan.plans import QueryPlan, Shared
 from tailrace.runtime.graph.groups import TaskGroups
 from tailrace.runtime.nodes.sinks import TableSink
 from tailrace.runtime.nodes.sources import Services, Sink, Source
@@ -172,7 +172,7 @@ class Graph:
         if isinstance(source, StreamNode) and isinstance(relation, Stream):
             source.alter(relation)
             if plan:
-                source.clock.follows_rows = plan.stamp is None
+                source.clock.follows_rows = plan.output.stamp is None
         elif isinstance(source, TableSink) and isinstance(relation, ActiveTable):
             source.table = relation
             if source.followers:
@@ -203,7 +203,7 @@ class Graph:
             stream_node.advance(self._services.wall_clock())
 
     def _connect(self, plan: QueryPlan) -> Connection:
-        return (self._with_tables if plan.tables else self._services.private).another(plan.zone)
+        return (self._with_tables if plan.tables else self._services.private).another(plan.settings.zone)
 
     def _new_own_query(self, plan: QueryPlan, position: Position) -> Query:
         database = self._connect(plan)
@@ -215,7 +215,7 @@ class Graph:
     def _new_stream_node(
         self, stream: Stream, plan: QueryPlan | None, node: str | None, past: Mapping[str, Progress]
     ) -> StreamNode:
-        led = plan is not None and plan.stamp is not None
+        led = plan is not None and plan.output.stamp is not None
         return StreamNode(stream, self._services, node, past.get(node or "", {}), led)
 
     def _new_task(
@@ -244,7 +244,7 @@ class Graph:
                 source.followers += 1
         wiring = Wiring(name, sink, consumer, sources, helpers, self._services)
         task: Task
-        if plan.strategy is Strategy.SHARED:
+        if isinstance(plan.strategy, Shared):
             task = SharedTask(wiring, lambda at: SharedQuery(plan, at, self._connect(plan)), position)
         else:
             task = OwnTask(wiring, partial(self._new_own_query, plan), position)

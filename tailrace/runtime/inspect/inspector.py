@@ -11,7 +11,7 @@ from tailrace.ipc.messages import Sharing
 from tailrace.model import system
 from tailrace.model.definitions import SystemTable
 from tailrace.model.times import format_instant
-from tailrace.plan.plans import QueryPlan, Strategy
+from tailrace.plan.plans import QueryPlan, Shared
 from tailrace.runtime.graph.graph import Graph
 from tailrace.runtime.inspect.operator_list import operators_of
 from tailrace.runtime.inspect.waiting import counted_rows, waiting_for
@@ -50,10 +50,10 @@ class Inspector:
         sources, groups = [self._graph.sources.get(each.oid) for each in plan.sources], self._graph.groups
         scans = Counter(stream_node.stream.oid for task in self._graph.all_tasks() for stream_node in task.stream_nodes)
         calls = filters = state = 0
-        if plan.strategy is Strategy.SHARED and isinstance(stream_node := sources[0], StreamNode):
+        if isinstance(plan.strategy, Shared) and isinstance(stream_node := sources[0], StreamNode):
             query_batch, shared_state = (
                 groups.query_batches.get(stream_node, {}).get(plan.shape),
-                plan.state and stream_node.shared_states.get(plan.state),
+                plan.shared.state and stream_node.shared_states.get(plan.shared.state),
             )
             calls, state = (
                 len(query_batch.tasks) if query_batch else 0,
@@ -61,7 +61,7 @@ class Inspector:
             )
             members = [each.query for each in query_batch.tasks] if query_batch else []
             others = shared_state.queries if shared_state and plan.lane.predicate.conjuncts else members
-            filters = sum(bool(each.plan.predicate.conjuncts) for each in others)
+            filters = sum(bool(each.plan.shared.predicate.conjuncts) for each in others)
         elif plan.shares_windows:
             state = max((len(each.tasks) for each in groups.joins.get((*sources, plan.join_key), ())), default=0)
         return Sharing(
@@ -154,4 +154,5 @@ class Inspector:
 
 def _rows_out(task: Task) -> int:
     plan, made = task.query.plan, task.query.position.rows_made
-    return max(0, made - plan.offset) if plan.limit is None else max(0, min(made - plan.offset, plan.limit))
+    offset, limit = plan.output.offset, plan.output.limit
+    return max(0, made - offset) if limit is None else max(0, min(made - offset, limit))

@@ -55,15 +55,15 @@ def operators_of(task: Task, groups: TaskGroups) -> Iterator[Operator]:
             yield Operator(shared_state, None, partial(_panes, shared_state.state, shared_state))
             yield from _filters(shared_state.state.router, plan, (key.predicate for key in shared_state.lanes))
         else:
-            yield from _filters(cohort.router, plan, (each.query.plan.predicate for each in query_batch.tasks))
+            yield from _filters(cohort.router, plan, (each.query.plan.shared.predicate for each in query_batch.tasks))
             yield from [Operator(shared_state, None, partial(_buffer, shared_state))] if shared_state else []
     yield from (Operator(stream_node, None, partial(_scan, stream_node)) for stream_node in task.stream_nodes)
 
 
 def _filters(router: Router, plan: QueryPlan, served: Iterable[Predicate]) -> Iterator[Operator]:
-    if plan.predicate.conjuncts:
-        tests = [each.test for each in plan.predicate.conjuncts if each.test in router.eddy.gauges]
-        for test in reversed(router.eddy.order(tests) if plan.adaptive else tests):
+    if plan.shared.predicate.conjuncts:
+        tests = [each.test for each in plan.shared.predicate.conjuncts if each.test in router.eddy.gauges]
+        for test in reversed(router.eddy.order(tests) if plan.settings.adaptive else tests):
             yield Operator(router, test, partial(_test, test, router.eddy.gauges[test]))
         yield Operator(router, None, partial(_index, router, served))
 
@@ -144,8 +144,8 @@ def _buffer(shared_state: SharedWindowState) -> Facts:
 
 
 def _evaluation(cohort: Cohort) -> Facts:
-    plan = cohort.plan
-    return Facts("join" if plan.tables else "evaluate", plan.calls + plan.tables_read, cohort.rows_in, cohort.rows_out)
+    kind = "join" if cohort.plan.tables else "evaluate"
+    return Facts(kind, cohort.plan.evaluation.calls + cohort.plan.tables_read, cohort.rows_in, cohort.rows_out)
 
 
 def _window(plan: QueryPlan, operator: InputOperator, weigh: Callable[[], int]) -> Facts:

@@ -31,7 +31,7 @@ def waiting_for(task: Task) -> str:
         return f"the clock of {_name(slowest)} to reach {format_instant(due)}{stands}"
     if isinstance(query, PatternQuery):
         return _through(task, slowest, f"rows of {' or '.join(map(_name, task.stream_nodes))} that complete a match")
-    which = f" with {query.plan.predicate}" * bool(query.plan.predicate.conjuncts)
+    which = f" with {query.plan.shared.predicate}" * bool(query.plan.shared.predicate.conjuncts)
     return _through(task, slowest, f"a row of {' or '.join(map(_name, task.stream_nodes))}{which}")
 
 

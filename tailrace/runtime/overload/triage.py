@@ -166,10 +166,10 @@ class Triage:
         plans = [node.query.plan for node in nodes if isinstance(node, Task)]
         queued.queue.max_bytes = stream.max_spool
         queued.downstream = [node for node in nodes if isinstance(node, StreamNode)]
-        queued.strata = [each for plan in plans for each in plan.strata if each.stream == stream.oid]
-        grains = {grain for plan in plans for oid, grain in plan.shed_logs if oid == stream.oid}
+        queued.strata = [each for plan in plans for each in plan.shedding.strata if each.stream == stream.oid]
+        grains = {grain for plan in plans for oid, grain in plan.shedding.shed_logs if oid == stream.oid}
         stream_node.shed_logs = {grain: stream_node.shed_logs.get(grain) or ShedLog(grain) for grain in grains}
-        unreduced = (each for plan in plans if not isinstance(plan.state, PaneSpec) for each in plan.inputs)
+        unreduced = (each for plan in plans if not isinstance(plan.shared.state, PaneSpec) for each in plan.inputs)
         spans = (each.window.length for each in unreduced if each.window.ticks_by_time and not each.grouping)
         span = max(filter(None, spans), default=None)
         # Other queries have another cost. But to start anew for each would let a spool grow, and to do it often

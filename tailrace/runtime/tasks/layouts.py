@@ -24,7 +24,7 @@ def of_windows(plan: QueryPlan) -> str:
 
 
 def of_previous(plan: QueryPlan) -> str:
-    return f"previous {_of_columns(plan.columns)} {list(plan.compared)}"
+    return f"previous {_of_columns(plan.columns)} {list(plan.output.compared)}"
 
 
 def _of_pattern(pattern: EventPattern | RowPattern) -> list[object]:

@@ -36,7 +36,7 @@ class SharedTask(Task):
 
     @property
     def layout(self) -> str | None:
-        return layout_of(spec) if (spec := self._query.plan.state) else None
+        return layout_of(spec) if (spec := self._query.plan.shared.state) else None
 
     def start(self, resumes: bool, has_windows: bool = False, goals: list[Offset] | None = None) -> list[Source]:
         """How far back it must read depends on its next tick, so it needs its starting point first."""
@@ -78,16 +78,19 @@ class SharedTask(Task):
             position.seen = list(was.seen)
         if (window := plan.inputs[0].window.plain) and was.last_good_tick is not None:
             position.last_good_tick = window.tick_after(was.clock) - window.advance
-        if plan.state is None or (plan.state, plan.lane) != (before.plan.state, before.plan.lane):
+        if plan.shared.state is None or (plan.shared.state, plan.lane) != (before.plan.shared.state, before.plan.lane):
             return False
         position.first_row = was.first_row
-        answers = {(each.one_tick_sql, each.bounds, each.predicate, each.constants) for each in (plan, before.plan)}
+        answers = {
+            (each.evaluation.one_tick_sql, each.evaluation.bounds, each.shared.predicate, each.shared.constants)
+            for each in (plan, before.plan)
+        }
         if query.changes and before.changes and len(answers) == 1:
             query.changes.previous = before.changes.previous
         return True
 
     def _needed_since(self, stream: StreamNode, resumes: bool) -> int | None:
-        if self._query.plan.state is None:
+        if self._query.plan.shared.state is None:
             return None
         oldest = self._query.oldest_needed
         return EARLIEST if oldest is None else oldest - self._spare_time(resumes)
@@ -103,16 +106,17 @@ class SharedTask(Task):
 
     def _can_skip_history(self, fed: list[Offset], since: int | None) -> bool:
         plan, now = self._query.plan, self._stream.fed
-        if plan.state is None:
+        if plan.shared.state is None:
             return fed[0].rows == now.rows
-        shared, is_ahead = self._stream.shared_states.get(plan.state), self._query.position.next_tick > (now.clock or 0)
+        shared = self._stream.shared_states.get(plan.shared.state)
+        is_ahead = self._query.position.next_tick > (now.clock or 0)
         if is_ahead and shared is not None and since is not None and shared.reach_of(plan.lane) <= since:
             fed[0] = Offset(now.rows, None)
             return True
         return False
 
     def _fall_behind(self, fed: Offset, reach: int) -> None:
-        if spec := self._query.plan.state:
+        if spec := self._query.plan.shared.state:
             self.release_state()
             self._state = SharedWindowState(self._stream, spec, self._services.private, fed)
             self._state.join(self._query, self.node, reach)
@@ -128,7 +132,7 @@ class SharedTask(Task):
 
     def _go_live(self) -> None:
         stream, own = self._stream, self._state
-        if (spec := self._query.plan.state) is None:
+        if (spec := self._query.plan.shared.state) is None:
             return
         if spec not in stream.shared_states:
             stream.shared_states[spec] = own or SharedWindowState(stream, spec, self._services.private, stream.fed)
@@ -141,7 +145,7 @@ class SharedTask(Task):
     def _spare_time(self, resumes: bool) -> int:
         """How much more than its next window it needs, if its latest tick is to be evaluated again."""
         query, window = self._query, self._query.plan.inputs[0].window.plain
-        if window is None or not (query.plan.replaces or (resumes and query.changes)):
+        if window is None or not (query.plan.output.replaces or (resumes and query.changes)):
             return 0
         return query.position.next_tick - self._latest_tick(window.advance, resumes)
 

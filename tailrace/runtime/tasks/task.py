@@ -356,7 +356,7 @@ class Task:
     def _after_ticks(self) -> None:
         self._lead()
         if self.query.is_too_large():
-            raise state_too_large(self.query.plan.max_state, self.query.plan.pattern is not None)
+            raise state_too_large(self.query.plan.settings.max_state, self.query.plan.pattern is not None)
 
     def _lead(self) -> None:
         """Move the sink's clock, if the query can tell how far."""
@@ -364,7 +364,7 @@ class Task:
             return
         if isinstance(self.sink, TableSink):
             self.sink.advance(self.query.position.clock)
-        elif self.query.plan.stamp:
+        elif self.query.plan.output.stamp:
             self.sink.advance(self.query.output_clock())
 
     def _finish_history(self, resumes: bool, fed: list[Offset], has_windows: bool = False) -> None:
@@ -375,7 +375,7 @@ class Task:
         if not is_full or self._is_stopped or not query.has_begun or is_before_start_after or query.is_before_start_at:
             return
         made, again = position.rows_made, self._tick_again(resumes, fed[0])
-        if query.plan.replaces:
+        if query.plan.output.replaces:
             self.deliver(again)
         elif resumes and position.last_good_tick is not None:
             query.take_as_emitted(again)

@@ -1,7 +1,7 @@
 """A bound continuous query, which is what a rule takes and returns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sqlglot import exp
 
@@ -9,7 +9,7 @@ from tailrace.model import types
 from tailrace.model.definitions import Column
 from tailrace.model.errors import Notice
 from tailrace.model.types import SqlType
-from tailrace.plan.plans import Emit, Strata
+from tailrace.plan.plans import Emit, Shedding
 from tailrace.sql.bound.scope import Context, Labels, Output
 from tailrace.sql.bound.uses import InlineStream
 
@@ -28,8 +28,7 @@ class BoundQuery:
     limit: int | None = None
     """It and `offset` count the rows of all ticks together."""
     notices: tuple[Notice, ...] = ()
-    shed_logs: tuple[tuple[int, int], ...] = ()
-    strata: tuple[Strata, ...] = ()
+    shedding: Shedding = field(default_factory=Shedding)
 
 
 @dataclass(frozen=True)

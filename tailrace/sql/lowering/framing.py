@@ -4,23 +4,24 @@ from sqlglot import exp
 
 from tailrace.duck.quoting import assigned, identifier
 from tailrace.model.definitions import Column, Stream
+from tailrace.model.errors import SqlError
 from tailrace.model.types import SqlType
 from tailrace.plan.logical.operators import Distinct, GroupBy, TopN
-from tailrace.plan.plans import Strategy
+from tailrace.plan.plans import Bound, Evaluation, Groups, Probing, Shared
 from tailrace.sql.bound import clauses, trees
 from tailrace.sql.lowering.constants import lift_constants
 from tailrace.sql.lowering.lowered import LogicalQuery, Lowered
 from tailrace.sql.lowering.results import Results
-from tailrace.sql.lowering.tick_sql import RESULT, TICK_END, TickSql, takes_stand_ins
-from tailrace.sql.rules.ordering import expose_identity, expose_order, expose_sort_keys
+from tailrace.sql.lowering.tick_sql import RESULT, TICK_END, Form, TickSql, reads_start, takes_stand_ins
+from tailrace.sql.rules.ordering import expose_identity, expose_order, expose_sort_keys, leaves_ties_open
 
 
 def framed(
     query: LogicalQuery, lowered: Lowered, results: Results, columns: tuple[Column, ...], time_type: SqlType
 ) -> TickSql:
     """The results are converted to `columns`. This changes the lowered syntax."""
-    tree, by_groups = lowered.syntax, lowered.strategy is Strategy.GROUPS
-    constants, lifted = lift_constants(tree) if lowered.strategy is Strategy.SHARED else ((), {})
+    tree, by_groups = lowered.syntax, isinstance(lowered.strategy, Groups)
+    constants, lifted = lift_constants(tree) if isinstance(lowered.strategy, Shared) else ((), {})
     for having in reversed(list(tree.find_all(exp.Having))):
         having.set("this", trees.guarded(having.this))
     identity = [] if by_groups else [f"{RESULT}.{identifier(label)}" for label in expose_identity(tree)]
@@ -45,11 +46,45 @@ def framed(
         by_order = trees.key_bytes(compared, leading) if leading and not query.replaces else same
         hidden = [same, f"CAST(hash({same}) >> 1 AS BIGINT)", by_order]
     inputs = [lowered.columns_of(index) for index in range(len(lowered.inputs))]
-    driver, streams = lowered.probes[0].driver if lowered.probes else 0, _streams_by_rank(query)
+    driver = lowered.strategy.probes[0].driver if isinstance(lowered.strategy, Probing) else 0
+    streams = _streams_by_rank(query)
     return TickSql(tree, inputs, lowered.input_numbers, streams, time_type, converted, hidden, order, driver, constants)
 
 
-def groups_by_tick(query: LogicalQuery, tree: exp.Expr) -> bool:
+def evaluation_of(
+    query: LogicalQuery, lowered: Lowered, results: Results, columns: tuple[Column, ...], tick_sql: TickSql
+) -> Evaluation:
+    """Print the SQL for one tick and for many, and have DuckDB check both."""
+    width = len(results.columns)
+    bounds = [(index, bound) for index in range(width) if (bound := results.bound_of(index))]
+    padded_bounds = tuple(index for index, _ in bounds if results.lineage.may_be_nulled(index))
+    if len(columns) > width:
+        bounds.append((width, Bound.END))
+    form, bounds_fit = lowered.form, all(columns[index].type == tick_sql.time_type for index, _ in bounds)
+    if isinstance(lowered.strategy, Shared) and bounds_fit and _groups_by_tick(query, tick_sql.tree):
+        form = Form.GROUPED
+    one_tick = form if form in (Form.UNTIMED, Form.GROUPED) else Form.ONE_TICK
+    tick_sql.check(one_tick)
+    has_open_ties = leaves_ties_open(tick_sql.tree)
+    try:
+        if form is not one_tick:
+            tick_sql.check(form)
+        many_ticks_sql = None if has_open_ties else tick_sql.sql(form)
+    except SqlError:
+        many_ticks_sql = None
+    return Evaluation(
+        one_tick_sql=tick_sql.sql(one_tick),
+        many_ticks_sql=many_ticks_sql,
+        bounds=tuple(bounds),
+        lacks_bounds=form is Form.GROUPED,
+        padded_bounds=padded_bounds,
+        reads_start=reads_start(query.syntax),
+        leaves_ties_open=has_open_ties,
+        can_fail=results.can_fail,
+    )
+
+
+def _groups_by_tick(query: LogicalQuery, tree: exp.Expr) -> bool:
     """Would the tick, as a further key in GROUP BY, give each tick's answer? `tree` is the query as framed."""
     block, window = query.block, query.windows[0]
     if block is None or block.aggregate is None or block.aggregate.by is not GroupBy.KEYS or block.over:

@@ -13,8 +13,19 @@ from tailrace.plan.logical.blocks import Block, outermost_block
 from tailrace.plan.logical.node import Node
 from tailrace.plan.logical.sources import NOTHING_ALONG, Scan, Window
 from tailrace.plan.partials import Grouping
-from tailrace.plan.plans import GONE, INDEX, KEY, ROWS, Emit, Input, PaneSpec, Probe, StateSpec, Strategy
-from tailrace.plan.predicates import ALIAS, ALL_ROWS, Predicate
+from tailrace.plan.plans import (
+    GONE,
+    INDEX,
+    KEY,
+    ROWS,
+    Emit,
+    Input,
+    PaneSpec,
+    Settings,
+    Shared,
+    Strategy,
+)
+from tailrace.plan.predicates import ALIAS
 from tailrace.plan.windows import LastRows
 from tailrace.plan.windows import Window as WindowSpec
 from tailrace.sql.bound import trees
@@ -34,8 +45,7 @@ class LogicalQuery:
     replaces: bool
     has_limit: bool
     """A LIMIT or OFFSET counts the rows of all ticks together."""
-    zone: str
-    adaptive: bool
+    settings: Settings
 
     @cached_property
     def windows(self) -> list[Window]:
@@ -82,19 +92,14 @@ class Lowered:
     inputs: tuple[Input, ...]
     input_numbers: Mapping[str, int]
     form: Form = Form.LATERAL
-    state: StateSpec | None = None
-    probes: tuple[Probe, ...] = ()
-    predicate: Predicate = ALL_ROWS
     routed: tuple[exp.Expr, ...] = ()
-    shares_windows: bool = False
-    copies: tuple[str, ...] = ()
-    """If the result is some of the stream's columns just as they stand: their names."""
+    """The conditions that became a Shared strategy's predicate."""
 
     def columns_of(self, index: int) -> list[Column]:
         """Return the columns that the runtime supplies for an input."""
         spec = self.inputs[index]
-        if isinstance(self.state, PaneSpec):
-            return list(self.state.columns)
+        if isinstance(self.strategy, Shared) and isinstance(self.strategy.state, PaneSpec):
+            return list(self.strategy.state.columns)
         if spec.grouping:
             return [*spec.grouping.keys, *(column for column, _ in spec.grouping.partials)]
         if isinstance(spec.relation, ActiveTable):

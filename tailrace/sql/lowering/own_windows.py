@@ -3,7 +3,7 @@
 from sqlglot import exp
 
 from tailrace.model.times import Span
-from tailrace.plan.plans import Emit, Strategy
+from tailrace.plan.plans import Emit, Groups, Strategy, Whole
 from tailrace.plan.windows import LastRows, Now, Range, Unbounded, Window
 from tailrace.sql.bound.relational import logical_plan
 from tailrace.sql.lowering.lowered import LogicalQuery, Lowered, input_for
@@ -18,21 +18,21 @@ def changed_groups(query: LogicalQuery) -> Lowered | None:
         return None
     if query.replaces and (query.has_limit or query.syntax.find(exp.Placeholder, exp.Explode, exp.GenerateSeries)):
         return None
-    lowered = _from_groups(query, Strategy.GROUPS, Form.UNTIMED)
+    lowered = _from_groups(query, Groups(), Form.UNTIMED)
     # Each group must give its own rows of the result, whatever the other groups are.
     return lowered if lowered and logical_plan(lowered.syntax).is_linear else None
 
 
 def all_groups(query: LogicalQuery) -> Lowered | None:
     """Aggregate(Window)  ->  Aggregate(Groups(Window))"""
-    return _from_groups(query, Strategy.WHOLE, Form.LATERAL)
+    return _from_groups(query, Whole(), Form.LATERAL)
 
 
 def whole_windows(query: LogicalQuery) -> Lowered:
     """Any query: each tick evaluates it over all that its windows hold."""
     shares = can_share_windows(query)
     inputs = tuple(input_for([node], query.syntax, is_shared=shares) for node in query.inputs)
-    return Lowered(Strategy.WHOLE, query.syntax.copy(), inputs, query.input_numbers, shares_windows=shares)
+    return Lowered(Whole(shares), query.syntax.copy(), inputs, query.input_numbers)
 
 
 def can_share_windows(query: LogicalQuery) -> bool:
@@ -57,6 +57,6 @@ def _from_groups(query: LogicalQuery, strategy: Strategy, form: Form) -> Lowered
     if len(query.inputs) > 1 or window.window.is_now or window.window.ticks_by_key or not is_aggregated(query, window):
         return None
     syntax = query.syntax.copy()
-    if (grouping := split_into_groups(syntax, window.window, whole=strategy is Strategy.GROUPS)) is None:
+    if (grouping := split_into_groups(syntax, window.window, whole=isinstance(strategy, Groups))) is None:
         return None
     return Lowered(strategy, syntax, (input_for([window], query.syntax, grouping=grouping),), query.input_numbers, form)

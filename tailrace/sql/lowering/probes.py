@@ -9,7 +9,7 @@ from tailrace.plan.logical.blocks import Block
 from tailrace.plan.logical.joins import JoinKind
 from tailrace.plan.logical.operators import TopN
 from tailrace.plan.logical.sources import Scan, Window
-from tailrace.plan.plans import Emit, Lookup, Probe, Strategy
+from tailrace.plan.plans import Emit, Lookup, Probe, Probing
 from tailrace.sql.bound import trees
 from tailrace.sql.lowering.lowered import LogicalQuery, Lowered, input_for
 from tailrace.sql.lowering.own_windows import can_share_windows
@@ -44,7 +44,7 @@ def by_probes(query: LogicalQuery) -> Lowered | None:
         has_comma = any(join.kind is JoinKind.COMMA for join in block.joins)
         is_direct = is_direct and block.items[0] is drivers[0] and not has_comma
     form, syntax = Form.DIRECT if is_direct else Form.LATERAL, query.syntax.copy()
-    return Lowered(Strategy.PROBE, syntax, inputs, query.input_numbers, form, probes=probes, shares_windows=shares)
+    return Lowered(Probing(probes, shares), syntax, inputs, query.input_numbers, form)
 
 
 def _drivers(query: LogicalQuery) -> list[Window]:

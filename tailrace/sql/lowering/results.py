@@ -18,6 +18,7 @@ class Results:
     def __init__(self, query: BoundQuery) -> None:
         self.outputs, self.columns = query.outputs, columns_of(query.outputs)
         self.lineage = ColumnLineage(query.tree)
+        self.can_fail = trees.query_can_fail(query.tree)
 
     def bound_of(self, index: int) -> Bound | None:
         """Return the bound of the window that a column is, if it is one."""

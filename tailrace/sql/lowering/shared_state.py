@@ -7,7 +7,7 @@ from sqlglot import exp
 from tailrace.plan.logical.blocks import block_requiring
 from tailrace.plan.logical.operators import Filter, Project
 from tailrace.plan.logical.sources import Window
-from tailrace.plan.plans import BufferSpec, Emit, Strategy
+from tailrace.plan.plans import BufferSpec, Emit, Shared
 from tailrace.plan.windows import NOW
 from tailrace.sql.bound import clauses, trees
 from tailrace.sql.lowering.lowered import LogicalQuery, Lowered, columns_in_view, input_for
@@ -21,11 +21,12 @@ def row_by_row(query: LogicalQuery) -> Lowered | None:
     if not (window := _only_window(query)) or window.window != NOW:
         return None
     if not (query.root.is_linear and sees_bounds(query.syntax, window.input.alias)):
-        return _shared(query, routed=())
+        return _shared(query, Shared(), routed=())
     # Otherwise a row that the filter discards still has an effect: its tick's relation is empty.
     only_emits = query.emit is Emit.RSTREAM and not query.replaces
     routed = _routable(query, window) if only_emits else ()
-    return replace(_shared(query, routed), form=Form.DIRECT, copies=_copied(query, window, routed))
+    copies = _copied(query, window, routed) if query.emit is Emit.RSTREAM else ()
+    return _shared(query, Shared(copies=copies), routed, Form.DIRECT)
 
 
 def into_panes(query: LogicalQuery) -> Lowered | None:
@@ -37,11 +38,9 @@ def into_panes(query: LogicalQuery) -> Lowered | None:
     spec = input_for([window], syntax)
     if (panes := split_into_panes(syntax)) is None:
         return None
-    state = replace(panes, zone=query.zone, adaptive=query.adaptive)
-    predicate = as_predicate(routed, window.input, query.zone)
-    return Lowered(
-        Strategy.SHARED, syntax, (spec,), query.input_numbers, state=state, predicate=predicate, routed=routed
-    )
+    state = replace(panes, zone=query.settings.zone, adaptive=query.settings.adaptive)
+    strategy = Shared(state, as_predicate(routed, window.input, query.settings.zone))
+    return Lowered(strategy, syntax, (spec,), query.input_numbers, routed=routed)
 
 
 def over_buffer(query: LogicalQuery) -> Lowered | None:
@@ -49,7 +48,7 @@ def over_buffer(query: LogicalQuery) -> Lowered | None:
     if not (window := _only_window(query)) or not window.window.plain:
         return None
     buffer = BufferSpec(columns_in_view([each.input for each in query.windows]))
-    return replace(_shared(query, _routable(query, window)), state=buffer)
+    return _shared(query, Shared(buffer), _routable(query, window))
 
 
 def _only_window(query: LogicalQuery) -> Window | None:
@@ -61,11 +60,10 @@ def _only_window(query: LogicalQuery) -> Window | None:
     return first
 
 
-def _shared(query: LogicalQuery, routed: tuple[exp.Expr, ...]) -> Lowered:
+def _shared(query: LogicalQuery, strategy: Shared, routed: tuple[exp.Expr, ...], form: Form = Form.LATERAL) -> Lowered:
     syntax, numbers = _without(query, routed), dict.fromkeys(query.input_numbers, 0)
-    predicate = as_predicate(routed, query.windows[0].input, query.zone)
-    inputs = (input_for(query.windows, syntax),)
-    return Lowered(Strategy.SHARED, syntax, inputs, numbers, predicate=predicate, routed=routed)
+    strategy = replace(strategy, predicate=as_predicate(routed, query.windows[0].input, query.settings.zone))
+    return Lowered(strategy, syntax, (input_for(query.windows, syntax),), numbers, form, routed)
 
 
 def _routable(query: LogicalQuery, window: Window) -> tuple[exp.Expr, ...]:

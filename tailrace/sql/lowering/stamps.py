@@ -26,7 +26,7 @@ def with_time(query: ContinuousQuery, columns: list[Column], marked: int | None)
 def stamp_of(query: ContinuousQuery, index: int, stored_as: SqlType) -> tuple[Stamp | None, bool]:
     """Return what a column's values are, if it is known how far back they can lie, and whether they are window ends."""
     logical = query.logical
-    if logical.zone != UTC and index < len(query.columns) and query.columns[index].type != stored_as:
+    if logical.settings.zone != UTC and index < len(query.columns) and query.columns[index].type != stored_as:
         # The cast between the two kinds of timestamp moves it.
         return None, False
     bound = Bound.END if index == len(query.columns) else query.results.bound_of(index)

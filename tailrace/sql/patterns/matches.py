@@ -8,7 +8,17 @@ from tailrace.model.definitions import CQSEQ, Column, Name, Relation, Stream
 from tailrace.model.errors import Notice, SqlError, SqlState
 from tailrace.plan.events import EventPattern
 from tailrace.plan.logical.sources import Match, Planned
-from tailrace.plan.plans import Bound, Emit, Input, QueryPlan, Stamp, Strategy
+from tailrace.plan.plans import (
+    Bound,
+    Emit,
+    Evaluation,
+    Input,
+    Matching,
+    OutputSpec,
+    QueryPlan,
+    Settings,
+    Stamp,
+)
 from tailrace.plan.row_patterns import RowPattern
 from tailrace.sql.bind.binder import Binder
 from tailrace.sql.bound.relational import scan_of
@@ -52,7 +62,6 @@ def table_of_matches(
     context = binder.context
     plan = QueryPlan(
         text=pattern.text,
-        strategy=Strategy.PATTERN,
         inputs=tuple(
             Input(use_of(table).stream, use_of(table).window, own, own)
             for (table, _), own in zip(inputs, kept, strict=True)
@@ -63,17 +72,10 @@ def table_of_matches(
         inner=tuple(inner.items()),
         columns=columns,
         time_type=streams[0].time_type,
-        one_tick_sql=sql,
-        many_ticks_sql=sql,
-        emit=Emit.RSTREAM,
-        compared=(),
-        bounds=((len(columns) - 1, Bound.END),),
-        reads_start=False,
-        lacks_bounds=True,
-        pattern=pattern,
-        stamp=Stamp(Bound.END),
-        max_state=context.max_state,
-        zone=context.zone,
+        strategy=Matching(pattern),
+        evaluation=Evaluation(sql, sql, bounds=((len(columns) - 1, Bound.END),), lacks_bounds=True),
+        output=OutputSpec(Emit.RSTREAM, stamp=Stamp(Bound.END)),
+        settings=Settings(context.max_state, context.zone),
         needs=tuple(sorted(binder.needs)),
         notices=(*(each for own in inner.values() for each in own.notices), *notices),
     )

@@ -60,7 +60,7 @@ def weigh_aggregates(query: BoundQuery, planning: Planning) -> BoundQuery:
         )
         for each in weighted
     )
-    return replace(query, strata=strata)
+    return replace(query, shedding=replace(query.shedding, strata=strata))
 
 
 def count_shed(query: BoundQuery, planning: Planning) -> BoundQuery:
@@ -90,7 +90,7 @@ def count_shed(query: BoundQuery, planning: Planning) -> BoundQuery:
         call.replace(
             trees.template(" + ".join(terms), *bounds) if terms else trees.cast(exp.Literal.number(0), "BIGINT")
         )
-    return replace(query, shed_logs=tuple(logs))
+    return replace(query, shedding=replace(query.shedding, shed_logs=tuple(logs)))
 
 
 def pass_weight_on(tree: exp.Expr) -> bool:

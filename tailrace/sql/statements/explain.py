@@ -17,16 +17,16 @@ from tailrace.plan.events import EventPattern
 from tailrace.plan.logical.node import Node, all_of
 from tailrace.plan.logical.operators import Filter
 from tailrace.plan.logical.sources import Match, Planned, Scan, Window
-from tailrace.plan.plans import BufferSpec, Emit, PaneSpec, Strategy
+from tailrace.plan.plans import BufferSpec, Emit, Groups, PaneSpec, Probing, Shared, Whole
 from tailrace.plan.rereads import Reread
 from tailrace.sql.bound import trees
 
 _LONGEST_EXPRESSION = 80
-_HOW = {
-    Strategy.SHARED: "Evaluate",
-    Strategy.WHOLE: "Evaluate all that the windows hold",
-    Strategy.PROBE: "Evaluate each new row with its partners (incremental)",
-    Strategy.GROUPS: "Evaluate each changed group (incremental)",
+_HOW: dict[type, str] = {
+    Shared: "Evaluate",
+    Whole: "Evaluate all that the windows hold",
+    Probing: "Evaluate each new row with its partners (incremental)",
+    Groups: "Evaluate each changed group (incremental)",
 }
 
 
@@ -58,11 +58,13 @@ class _Explainer:
 
     def _output(self) -> Iterator[str]:
         plan = self._plan
-        if plan.limit is not None:
-            yield f"Limit: ends after {plan.limit} rows"
-        compares = plan.emit is not Emit.RSTREAM and plan.strategy in (Strategy.SHARED, Strategy.WHOLE)
-        yield f"{plan.emit.name}: {plan.emit.value}" + ("; keeps each tick's result until the next" if compares else "")
-        yield f"{_HOW[plan.strategy]}: {plan.calls}{_shared(self._sharing.calls)}"
+        if plan.output.limit is not None:
+            yield f"Limit: ends after {plan.output.limit} rows"
+        compares = plan.output.emit is not Emit.RSTREAM and isinstance(plan.strategy, Shared | Whole)
+        yield f"{plan.output.emit.name}: {plan.output.emit.value}" + (
+            "; keeps each tick's result until the next" if compares else ""
+        )
+        yield f"{_HOW[type(plan.strategy)]}: {plan.evaluation.calls}{_shared(self._sharing.calls)}"
         if plan.shares_windows:
             yield f"Join state: one for all with these inputs, as long as the longest{_shared(self._sharing.state)}"
 
@@ -71,7 +73,7 @@ class _Explainer:
             if rest := tuple(each for each in node.conditions if not any(each is r for r in self._planned.routed)):
                 yield replace(node, conditions=rest).describe(_show)
         elif isinstance(node, Window):
-            yield from self._shared_window(node) if self._plan.strategy is Strategy.SHARED else self._own_window(node)
+            yield from self._shared_window(node) if isinstance(self._plan.strategy, Shared) else self._own_window(node)
         elif isinstance(node, Scan):
             yield from self._scan(node)
         elif isinstance(node, Match):
@@ -82,12 +84,12 @@ class _Explainer:
     def _shared_window(self, node: Window) -> Iterator[str]:
         plan, until = self._plan, f"until their last window closes{_shared(self._sharing.state)}"
         yield node.describe(_show)
-        if isinstance(plan.state, PaneSpec):
+        if isinstance(plan.shared.state, PaneSpec):
             yield f"Panes of {format_duration(plan.lane.grid.width)}: keeps partial aggregates {until}"
-        if plan.predicate.conjuncts:
+        if plan.shared.predicate.conjuncts:
             routed = all_of(self._planned.routed, _show)
             yield f"Filter by the stream's predicate index: {routed}{_shared(self._sharing.filter)}"
-        if isinstance(plan.state, BufferSpec):
+        if isinstance(plan.shared.state, BufferSpec):
             yield f"Buffer: keeps rows {until}"
 
     def _own_window(self, node: Window) -> Iterator[str]:

@@ -174,7 +174,12 @@ def _late_table(stream: Stream, table: Relation) -> LateTable:
 
 def _derivation(plan: QueryPlan, as_of: int) -> Derivation:
     return Derivation(
-        plan.text, plan.needs, as_of, tuple(dict.fromkeys(_named_streams(plan))), plan.max_state, plan.zone
+        plan.text,
+        plan.needs,
+        as_of,
+        tuple(dict.fromkeys(_named_streams(plan))),
+        plan.settings.max_state,
+        plan.settings.zone,
     )
 
 
