@@ -39,3 +39,19 @@ FETCH ALL FROM firsts;
 > 7|3
 FETCH ALL FROM wrapped;
 > 2
+
+-- Several calls take one subquery's order, whose keys it hands on once. A subquery that planning copies reads one window.
+CREATE STREAM copied (v integer, x integer, ts timestamp CQTIME);
+CREATE FUNCTION twice(a integer) RETURNS integer RETURN a + a;
+DECLARE ends CURSOR FOR SELECT first(v), last(v), array_agg(v)
+FROM (SELECT * FROM copied < VISIBLE '1 min' ADVANCE '1 min' > ORDER BY x LIMIT 3) lowest;
+DECLARE doubled CURSOR FOR SELECT v, twice((SELECT sum(v)::integer FROM copied < VISIBLE 2 ROWS >)) FROM copied < NOW >;
+INSERT INTO copied VALUES (4, 1, '2026-01-05'), (3, 0, '2026-01-05'), (2, 1, '2026-01-05'), (1, 1, '2026-01-05');
+ADVANCE STREAM copied BY '1 min';
+FETCH ALL FROM ends;
+> 3|2|{3,4,2}
+FETCH ALL FROM doubled;
+> 4|8
+> 3|14
+> 2|10
+> 1|6
