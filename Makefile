@@ -1,9 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q -n 2 --dist worksteal
-# These need other programs, or run whole applications, or put a server through kills, restores and overload.
-SLOW := tests/connectors $(patsubst %,tests/test_%.py,\
-	applications console crashes drivers faults limits mid_window overload replay restores)
 
 .PHONY: demo test test-slow compiled lint bench clean
 
@@ -11,10 +8,10 @@ demo: .venv/installed
 	@$(BIN)/tailrace demo
 
 test: compiled
-	$(PYTEST) $(addprefix --ignore=,$(SLOW))
+	$(PYTEST) -m 'not slow'
 
 test-slow: compiled
-	$(PYTEST) $(SLOW)
+	$(PYTEST) -m slow
 
 # The tests start hundreds of processes, which would each compile the package if Python may not cache it.
 compiled: .venv/installed-dev

@@ -13,6 +13,18 @@ from tests.harness import PASSWORD, Server
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 
+# These need other programs, or run whole applications, or put a server through kills, restores and overload.
+SLOW_SUITES = {
+    *("connectors", "test_console", "test_drivers"),
+    *("test_applications", "test_examples", "test_first_steps"),
+    *("test_crashes", "test_faults", "test_limits", "test_mid_window", "test_overload", "test_replay", "test_restores"),
+}
+
+
+def pytest_itemcollected(item):
+    if SLOW_SUITES & {item.path.stem, item.path.parent.name} or "snapshotting_server" in item.fixturenames:
+        item.add_marker("slow")
+
 
 @pytest.fixture
 def server(tmp_path):

@@ -18,8 +18,9 @@ JOINS = [shapes.INNER_JOINS, shapes.OTHER_JOINS]
 
 
 def seeds(first, count):
-    """SEED_FACTOR=10 tries ten times as many."""
-    return range(first, first + count * int(os.environ.get("SEED_FACTOR", "1")))
+    """The first quarter are in the quick suite. SEED_FACTOR=10 tries ten times as many."""
+    every = range(first, first + count * int(os.environ.get("SEED_FACTOR", "1")))
+    return [seed if seed < first + count / 4 else pytest.param(seed, marks=pytest.mark.slow) for seed in every]
 
 
 def random_feed(rng, time, length):
