@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from tailrace.duck.connection import Connection
-from tailrace.engine.relational.inputs import project
+from tailrace.engine.ticks.projection import project
 from tailrace.model.errors import Canceled
 from tailrace.plan.plans import INDEX, ROWS
 

@@ -66,3 +66,15 @@ def test_the_bytes_of_a_key_are_those_of_the_stored_format(value, stored):
     assert key_bytes([values[3:]] * 2, [is_uuid] * 2, 1).to_pylist() == [key[:-2] + key]
     assert key_bytes([values[2:3]], [is_uuid], 1).to_pylist() == [null]
     assert key_bytes([values[:0]], [is_uuid], 0).to_pylist() == []
+
+
+def test_duckdb_still_has_the_hashes_of_which_stored_sketches_are_made():
+    sql = "SELECT hash(7), hash(7::BIGINT), hash(7.5), hash(7.5::DOUBLE), hash('a'), hash('a sample of some length')"
+    assert [column[0].as_py() for column in calculator().query(sql).columns] == [
+        8736873150706563146,
+        8736873150706563146,
+        12646161226470858206,
+        8181892215276792654,
+        12561829011207016135,
+        17301472040745133651,
+    ]

@@ -108,6 +108,22 @@ def test_revoking_and_dropping_reach_a_session_that_is_open(secure_server, admin
             guest.execute("SELECT 1")
 
 
+def test_a_query_of_a_view_outlasts_the_right_to_what_the_view_reads(sql, schema, shared_server):
+    sql.execute(f"""
+        CREATE STREAM {schema}.s (v integer, ts timestamp CQTIME);
+        CREATE VIEW {schema}.shown AS SELECT v FROM {schema}.s < NOW >;
+        CREATE USER viewer;
+        GRANT SELECT ON {schema}.s, {schema}.shown TO viewer""")
+    with shared_server.connect(user="viewer") as viewer:
+        viewer.execute(f"DECLARE c CURSOR FOR TABLE {schema}.shown")
+        sql.execute(f"REVOKE SELECT ON {schema}.s FROM viewer; INSERT INTO {schema}.s VALUES (1, '2026-01-05')")
+        assert viewer.execute("FETCH ALL FROM c").fetchall() == [(1,)]
+        sql.execute(f"REVOKE SELECT ON {schema}.shown FROM viewer")
+        with pytest.raises(errors.InsufficientPrivilege):
+            viewer.execute("FETCH ALL FROM c")
+    sql.execute("DROP USER viewer")
+
+
 def test_revoking_and_dropping_end_feeds_and_queries_that_are_running(sql, schema, shared_server):
     sql.execute(f"""
         CREATE STREAM {schema}.s (v integer, ts timestamp CQTIME) TYPE ARCHIVED;

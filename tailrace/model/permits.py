@@ -17,7 +17,7 @@ class Permit:
 
     @classmethod
     def to_read(cls, role: Role, oids: set[int]) -> "Permit":
-        """What the role reads only through a view is left out."""
+        """What needs no grant, as the catalog does not, is left out."""
         return cls(role.oid, reads=frozenset(oids - _unreadable(role, oids)))
 
     @classmethod

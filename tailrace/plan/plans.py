@@ -45,6 +45,11 @@ def rows_name(index: int) -> str:
     return f"{ROWS}{index}"
 
 
+def key_part_name(index: int, duck_type: str) -> str:
+    """SQL returns a key as a struct with these fields."""
+    return f"{KEY} {index} {duck_type}"
+
+
 def seen_name(index: int) -> str:
     """The column of TICKS with the cqseq that stream `index` had reached."""
     return f"#seen{index}"
@@ -127,7 +132,7 @@ class Input:
     """One window. Over a REPLACE table, it holds that table as of each tick, and causes none.
 
     For each row of ROWS that passes the window's own filter, `select_sql` returns INDEX, then KEY if the window
-    needs keys, then `hashes` columns for probes.
+    needs keys, then `hashes` columns for probes. `hash_sql` returns INDEX and the hashes alone, for every row.
     """
 
     relation: Stream | ActiveTable
@@ -142,6 +147,7 @@ class Input:
     hashes: int = 0
     grouping: Grouping | None = None
     rereads: tuple[Reread, ...] = ()
+    hash_sql: str | None = None
 
     @property
     def appended(self) -> list[Column]:
@@ -386,12 +392,6 @@ class QueryPlan:
     @property
     def has_start(self) -> bool:
         return any(each.window.has_start for each in self.inputs)
-
-    @property
-    def oids_read(self) -> set[int]:
-        """Those of views and tcq_ tables too."""
-        own = {*self.needs, *(relation.oid for relation in (*self.streams, *self.tables))}
-        return own.union(*(plan.oids_read for _, plan in self.inner))
 
     @property
     def keeps_rows(self) -> bool:

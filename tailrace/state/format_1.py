@@ -9,6 +9,12 @@ from tailrace.state import stateful
 from tailrace.state.trace import Run
 
 Tables = dict[str, pa.Table]
+# Format 1 had DuckDB's keys, and ended a layout with a hash of some. With this hash, they are the same bytes as ours.
+_SAME_KEYS = " keys 894559782066006200"
+
+
+def layout_of(old: str) -> str:
+    return old.removesuffix(_SAME_KEYS)
 
 
 def converted(old: Tables) -> Tables:

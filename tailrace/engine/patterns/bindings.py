@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from tailrace.duck.connection import Connection
 from tailrace.engine.patterns.occurrences import Found, Occurrences
-from tailrace.engine.relational.inputs import project
+from tailrace.engine.ticks.projection import project
 from tailrace.model.errors import SqlError
 from tailrace.model.times import FOREVER, NO_TIME, Int64s
 from tailrace.plan.events import Branch, Condition, EventPattern, Follows, Search, Step, bound_name

@@ -9,9 +9,9 @@ from tailrace.duck.connection import Connection
 from tailrace.engine.patterns.bindings import MOST_AT_ONCE, Finder
 from tailrace.engine.patterns.occurrences import NO_KEY, Occurrences
 from tailrace.engine.patterns.query import PatternBeat, PatternQuery
-from tailrace.engine.relational.inputs import project, project_all
 from tailrace.engine.streams.merger import Overflow
 from tailrace.engine.ticks.evaluation import Failed, Ticks
+from tailrace.engine.ticks.projection import project, project_all
 from tailrace.engine.ticks.query import MAX_REPORTED_TICKS, Emitted, Outputs, Position
 from tailrace.model.errors import SqlError
 from tailrace.model.sizes import state_too_large

@@ -8,7 +8,8 @@ import pyarrow as pa
 from tailrace.duck.connection import Connection
 from tailrace.engine.patterns.block import FAULTS, ID, MEETS, Block
 from tailrace.engine.patterns.registers import bits_of
-from tailrace.engine.relational.inputs import arguments_schema, project
+from tailrace.engine.relational.inputs import arguments_schema
+from tailrace.engine.ticks.projection import project
 from tailrace.model.errors import SqlError
 from tailrace.model.times import Int64s
 from tailrace.plan.row_patterns import RowPattern, lagged_name

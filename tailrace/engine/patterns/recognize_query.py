@@ -28,9 +28,9 @@ from tailrace.engine.patterns.matches import Tracer
 from tailrace.engine.patterns.query import PatternBeat, PatternQuery
 from tailrace.engine.patterns.search import Search
 from tailrace.engine.patterns.shelves import Shelves
-from tailrace.engine.relational.inputs import project
 from tailrace.engine.streams.merger import Overflow
 from tailrace.engine.ticks.evaluation import MAX_CALL_ROWS, Ticks
+from tailrace.engine.ticks.projection import project
 from tailrace.engine.ticks.query import Outputs, Position
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import FOREVER, Int64s

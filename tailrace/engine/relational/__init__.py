@@ -1,5 +1,5 @@
-"""Queries with windows of their own. `merged_query` is the way in.
+"""Queries with windows of their own.
 
-`merged_windows` moves their inputs together. A tick is then evaluated whole, for its new rows (`prober`), or for the
-groups that it changed (`group_changes`).
+`merged_windows` moves a query's inputs together. A subclass of `MergedQuery`, listed in `kinds`, then evaluates each
+tick: whole, for its new rows, or for the groups that it changed.
 """

@@ -1,22 +1,20 @@
 """One input of a query: its rows are prepared, kept, moved by its window, and perhaps aggregated."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pyarrow as pa
 
 from tailrace.duck.connection import Connection
 from tailrace.engine.aggregates.aggregator import FAULTY, Aggregator
 from tailrace.engine.aggregates.frames import new_frames
-from tailrace.engine.halving import Culprit, by_halves
+from tailrace.engine.ticks.projection import project
 from tailrace.engine.windows.kinds import new_window
 from tailrace.engine.windows.windows import PARTITION, TIME, Arrivals, Beat
 from tailrace.model import types
 from tailrace.model.definitions import Stream, arrow_schema
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.model.times import Int64s, instants
+from tailrace.model.times import Int64s
 from tailrace.plan.partials import Fold, Grouping
-from tailrace.plan.plans import INDEX, KEY, ROWS, Input, Running
+from tailrace.plan.plans import KEY, Input, Running
 from tailrace.plan.windows import Landmark
 from tailrace.state.arrays import NONE, beside
 from tailrace.state.stateful import Stateful, stored
@@ -28,39 +26,6 @@ _FAULTY_GROUP = b"\xff"
 
 def hash_name(index: int) -> str:
     return f"#hash{index}"
-
-
-@dataclass(frozen=True)
-class Projected:
-    """`rows` are the results for the input rows `kept`. The rows `failed` made the SQL fail."""
-
-    rows: pa.Table
-    kept: Int64s
-    failed: Int64s
-    errors: list[SqlError]
-
-
-def project(database: Connection, sql: str, rows: pa.Table) -> Projected:
-    """Run SQL that maps ROWS to INDEX and more, row by row."""
-    numbered = rows.append_column(INDEX, pa.array(np.arange(rows.num_rows)))
-
-    def run(start: int, end: int) -> pa.Table:
-        return database.query_again(sql, {ROWS: numbered.slice(start, end - start)})
-
-    results = list(by_halves(run, 0, rows.num_rows))
-    culprits = [each for each in results if isinstance(each, Culprit)]
-    result = pa.concat_tables([each for each in results if not isinstance(each, Culprit)] or [run(0, 0)])
-    failed = np.array([each.item for each in culprits], np.int64)
-    return Projected(result.remove_column(0), instants(result.column(0)), failed, [each.error for each in culprits])
-
-
-def project_all(database: Connection, sql: str, rows: pa.Table) -> pa.Table | None:
-    """Like `project`, for SQL that keeps every row. Return None if it fails on any."""
-    try:
-        numbered = rows.append_column(INDEX, pa.array(np.arange(rows.num_rows)))
-        return database.query_again(sql, {ROWS: numbered}).remove_column(0)
-    except SqlError:
-        return None
 
 
 def arguments_schema(grouping: Grouping) -> pa.Schema:
@@ -153,6 +118,17 @@ class InputOperator(Stateful):
     def visible(self) -> Store:
         """What the query's SQL reads: the rows, or their groups."""
         return self.aggregator.versions if self.aggregator else self.store
+
+    def derive(self) -> None:
+        """Its rows' hashes are DuckDB's, and the DuckDB that stored them may have been another."""
+        if sql := self._spec.hash_sql:
+            # The hashes are the last columns.
+            kept = [chunk.select(range(chunk.num_columns - self._spec.hashes)) for chunk in self.store.chunks]
+            names = [hash_name(index) for index in range(self._spec.hashes)]
+            self.store.chunks = [
+                beside(rows, project(self._database, sql, rows).rows.rename_columns(names).combine_chunks())
+                for rows in kept
+            ]
 
     def oldest(self, clock: int, outside: bool = False) -> int:
         """Return the place of the oldest row that it keeps, or that no tick has reached. Failing any, `clock`."""

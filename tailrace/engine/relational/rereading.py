@@ -6,7 +6,8 @@ import pyarrow.compute as pc
 
 from tailrace.duck.connection import Connection, conform
 from tailrace.engine.halving import Culprit, by_halves
-from tailrace.engine.relational.inputs import InputOperator, project
+from tailrace.engine.relational.inputs import InputOperator
+from tailrace.engine.ticks.projection import project
 from tailrace.engine.windows.windows import Arrivals, Beat
 from tailrace.model.definitions import CQSEQ, arrow_schema
 from tailrace.model.errors import SqlError, SqlState

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.engine.ticks.evaluation import Ticks, with_bounds
+from tailrace.model.times import Int64s
 from tailrace.plan.plans import Emit, QueryPlan
 from tailrace.state.delta import Delta, consolidated
 from tailrace.state.key_bytes import key_bytes
@@ -27,12 +28,17 @@ class Changes(Stateful):
             rows = pa.concat_tables([self.previous.cast(rows.schema), rows])
             at = np.append(np.full(self.previous.num_rows, ALREADY), at)
         self.previous = rows.slice(int(np.searchsorted(at, len(ticks) - 1)))
-        compared = [rows.column(column + 1).combine_chunks() for column in self._plan.output.compared]
-        codes = key_bytes(compared, [False] * len(compared), len(rows)).dictionary_encode().indices
         spans = Spans(np.arange(len(at)), at, np.where(at + 1 < len(ticks), at + 1, NEVER))
-        changes = consolidated(spans.as_delta(), codes, codes.to_numpy().astype(np.int64))
+        changes = cancelled_by_value(spans.as_delta(), rows, self._plan)
         side = changes.side(1 if self._plan.output.emit is Emit.ISTREAM else -1)
         rows = rows.take(side.rows)
         return Delta(
             rows if self._plan.output.emit is Emit.ISTREAM else with_bounds(rows, self._plan, ticks, side.at), side.at
         )
+
+
+def cancelled_by_value(changes: Delta[Int64s], rows: pa.Table, plan: QueryPlan) -> Delta[Int64s]:
+    """Consolidate changes of these rows, which are as the plan's SQL returns them."""
+    compared = [rows.column(column + 1).combine_chunks() for column in plan.output.compared]
+    codes = key_bytes(compared, [False] * len(compared), len(rows)).dictionary_encode().indices
+    return consolidated(changes, codes, codes.to_numpy().astype(np.int64))

@@ -10,7 +10,7 @@ import pyarrow as pa
 from tailrace.duck.connection import Connection
 from tailrace.engine.patterns.event_query import EventQuery
 from tailrace.engine.patterns.recognize_query import RecognizeQuery
-from tailrace.engine.relational.merged_query import MergedQuery
+from tailrace.engine.relational.kinds import OPERATORS
 from tailrace.engine.shared.shared_query import SharedQuery
 from tailrace.engine.ticks.query import Position, Query
 from tailrace.model import system
@@ -208,7 +208,7 @@ class Graph:
     def _new_own_query(self, plan: QueryPlan, position: Position) -> Query:
         database = self._connect(plan)
         if not plan.pattern:
-            return MergedQuery(plan, position, database, self._services.new_overflow, self.inspect)
+            return OPERATORS[type(plan.strategy)](plan, position, database, self._services.new_overflow, self.inspect)
         kind = EventQuery if isinstance(plan.pattern, EventPattern) else RecognizeQuery
         return kind(plan, position, database, self._services.new_overflow)
 

@@ -19,7 +19,6 @@ from tailrace.runtime.nodes.shared_state import SharedWindowState
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.tasks.shared_task import SharedTask
 from tailrace.runtime.tasks.task import Task
-from tailrace.state import stateful
 
 _LONGEST_DESCRIPTION = 500
 
@@ -73,7 +72,7 @@ def _of_merged(query: MergedQuery) -> Iterator[Operator]:
     taken = sum(each.store.next_id for each in windows.inputs)
 
     def evaluation() -> Facts:
-        own = stateful.weigh([query.groups, query.changes])
+        own = query.own_bytes()
         return Facts("evaluate", f"its own ticks{plan.tables_read}", taken, query.position.rows_made, own)
 
     def join() -> Facts:

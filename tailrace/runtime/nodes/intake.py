@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from tailrace.duck.connection import Connection, conform
 from tailrace.duck.quoting import assigned, identifier, typed_rows
-from tailrace.engine.relational.inputs import project
 from tailrace.engine.streams.clock import Verdict
+from tailrace.engine.ticks.projection import project
 from tailrace.formats.values.render import render_columns, render_lines
 from tailrace.ipc.messages import Rows
 from tailrace.model.definitions import Column, Stream, arrow_schema

@@ -69,6 +69,7 @@ def read_snapshot(path: Path, layout: str) -> Snapshot:
     except Exception as error:
         # Damaged bytes make zipfile raise errors of many kinds.
         raise UnusableSnapshotError(f"is damaged ({error})") from error
-    if header["layout"] != layout:
+    is_format_1 = "format" not in header
+    if (format_1.layout_of(header["layout"]) if is_format_1 else header["layout"]) != layout:
         raise UnusableSnapshotError("was made for another plan of its query")
-    return Snapshot(layout, tables if "format" in header else format_1.converted(tables), header["facts"])
+    return Snapshot(layout, format_1.converted(tables) if is_format_1 else tables, header["facts"])

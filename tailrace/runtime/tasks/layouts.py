@@ -1,9 +1,7 @@
 """Descriptions of a query's state, which say whether a snapshot fits it. They leave out the wording of its SQL."""
 
 from collections.abc import Iterable
-from functools import cache
 
-from tailrace.duck.connection import calculator
 from tailrace.model.definitions import Column
 from tailrace.plan.events import EventPattern
 from tailrace.plan.partials import Grouping
@@ -20,7 +18,7 @@ def of_windows(plan: QueryPlan) -> str:
     ]
     if plan.pattern:
         inputs.append(_of_pattern(plan.pattern))
-    return f"{plan.strategy.name} {inputs} keys {_key_sample()}"
+    return f"{plan.strategy.name} {inputs}"
 
 
 def of_previous(plan: QueryPlan) -> str:
@@ -44,11 +42,3 @@ def _of_grouping(grouping: Grouping | None) -> list[str]:
 
 def _of_columns(columns: Iterable[Column]) -> list[str]:
     return [f"{column.name} {column.type.duck}" for column in columns]
-
-
-@cache
-def _key_sample() -> str:
-    """State holds DuckDB's hashes and sort keys, which another version of DuckDB may compute differently."""
-    values = ["'a sample of some length'", "'a'", "7", "7::BIGINT", "7.5", "7.5::DOUBLE", "TIMESTAMP '2001-02-03'"]
-    ordered = ", ".join(f"{value}, 'ASC NULLS LAST'" for value in values)
-    return str(calculator().query(f"SELECT hash({', '.join(values)}, create_sort_key({ordered}))")[0][0])

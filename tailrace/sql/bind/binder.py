@@ -8,6 +8,7 @@ from sqlglot import exp
 
 from tailrace.model.definitions import Derivation, Relation, Stream
 from tailrace.model.errors import SqlError, SqlState, denied, not_built
+from tailrace.model.permits import Permit
 from tailrace.model.types import BIGINT, BOOLEAN, TIMESTAMP, SqlType
 from tailrace.plan.plans import Bound
 from tailrace.sql.bind.from_clause import FromBinder, renamed
@@ -61,6 +62,7 @@ class Binder:
         self.needs: set[int] = set()
         self.names: set[int] = set()
         """Of all that it needs, what its own text names."""
+        self._granted: set[int] = set()
         self.inlines_all = False
         """An inline derived stream is planned apart, so it cannot refer to a WITH query outside it."""
         self.make_stream = make_stream
@@ -73,14 +75,17 @@ class Binder:
         """For each set_config: the name, the value, and whether it is for the transaction alone."""
 
     def bounded(self, tree: exp.Expr, outputs: list[Output], select: Select) -> BoundQuery:
-        return BoundQuery(
-            tree, outputs, select.text, emit_of(select.tree), self._time_type or TIMESTAMP, tuple(sorted(self.needs))
-        )
+        time_type, needs = self._time_type or TIMESTAMP, tuple(sorted(self.needs))
+        permit = Permit.to_read(self.context.role, self._granted)
+        return BoundQuery(tree, outputs, select.text, emit_of(select.tree), time_type, needs, permit)
 
     def may_read(self, relation: Relation) -> None:
         """Whoever may read a view need not be allowed what it reads."""
-        if not self._open_views and not self.context.role.may_read(relation):
+        if self._open_views:
+            return
+        if not self.context.role.may_read(relation):
             raise denied(f'{relation.kind} "{relation.name}"')
+        self._granted.add(relation.oid)
 
     def need(self, oid: int) -> None:
         self.needs.add(oid)

@@ -8,6 +8,7 @@ from sqlglot import exp
 from tailrace.model import types
 from tailrace.model.definitions import Column
 from tailrace.model.errors import Notice
+from tailrace.model.permits import Permit
 from tailrace.model.types import SqlType
 from tailrace.plan.plans import Emit, Shedding
 from tailrace.sql.bound.scope import Context, Labels, Output
@@ -24,6 +25,7 @@ class BoundQuery:
     emit: Emit | None
     time_type: SqlType
     needs: tuple[int, ...]
+    permit: Permit | None
     offset: int | None = None
     limit: int | None = None
     """It and `offset` count the rows of all ticks together."""

@@ -6,7 +6,7 @@ What else is known of a node is in `notes` and `uses`.
 A Placeholder stands for a bound of the window, and is named after its `Bound`.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -17,6 +17,7 @@ from tailrace.duck.connection import calculator
 from tailrace.duck.quoting import identifier
 from tailrace.duck.templates import filled
 from tailrace.model.errors import not_built
+from tailrace.plan.plans import key_part_name
 from tailrace.sql.bound.function_table import BUILT, OVERLOADS, SYNOPSES
 from tailrace.sql.bound.notes import Mark, Spelling, Types, known_types
 from tailrace.sql.bound.uses import table_columns
@@ -115,16 +116,29 @@ def ordinal(index: int) -> exp.Expr:
     return exp.Literal.number(index + 1)
 
 
-def key_bytes(values: Mapping[str, str], leading: Sequence[tuple[str, exp.Expr]] = ()) -> str:
-    """Return SQL for bytes that compare as these values do, given with their types, after any `leading` sort keys."""
+def key_of(values: Iterable[tuple[str, str]]) -> str:
+    """Return SQL for a key of these values, given with their types. `project` makes it the bytes that are stored."""
+    fields = [
+        f"{identifier(key_part_name(index, kind))} := {_comparable(sql, kind)}"
+        for index, (sql, kind) in enumerate(values)
+    ]
+    return f"struct_pack({', '.join(fields)})" if fields else "''::BLOB"
+
+
+def sort_key(values: Mapping[str, str], leading: Sequence[tuple[str, exp.Expr]] = ()) -> str:
+    """Return SQL for bytes that sort as these values do, after any `leading` sort keys. They are DuckDB's own."""
     parts = []
     for sql, key in leading:
         nulls = "FIRST" if key.args.get("nulls_first") else "LAST"
         parts.append(f"{sql}, '{'DESC' if key.args.get('desc') else 'ASC'} NULLS {nulls}'")
-    # A day and 24 hours are equal.
-    parts += [f"{f'epoch({sql})' if kind == 'INTERVAL' else sql}, 'ASC NULLS LAST'" for sql, kind in values.items()]
+    parts += [f"{_comparable(sql, kind)}, 'ASC NULLS LAST'" for sql, kind in values.items()]
     # Without the text at the end, a short key would be a BIGINT.
     return f"create_sort_key({', '.join(parts)}, '', 'ASC NULLS LAST')" if parts else "''::BLOB"
+
+
+def _comparable(sql: str, kind: str) -> str:
+    """A day and 24 hours are equal."""
+    return f"epoch({sql})" if kind == "INTERVAL" else sql
 
 
 def position_of(node: exp.Expr) -> int | None:

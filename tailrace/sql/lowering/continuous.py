@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tailrace.model.definitions import ActiveTable, Column, Stream
-from tailrace.model.permits import Permit
 from tailrace.plan.logical.sources import Planned
 from tailrace.plan.plans import Bound, OutputSpec, Probing, QueryPlan, Settings, Shared, Stamp, Strategy, Whole
 from tailrace.sql.bound.query import BoundQuery, Planning
@@ -37,7 +36,7 @@ class ContinuousQuery:
         query = rewritten(query, RULES, planning)
         self.results = Results(query)
         self._query = query = rewritten(replace(query, tree=query.tree.copy()), LAST_RULES, planning)
-        context, self._role = planning.context, planning.context.role
+        context = planning.context
         self.columns, self.time_type = self.results.columns, query.time_type
         assert query.emit is not None
         root, has_limit = logical_plan(query.tree), (query.offset, query.limit) != (None, None)
@@ -73,8 +72,8 @@ class ContinuousQuery:
             settings=logical.settings,
             shedding=query.shedding,
             notices=tuple(dict.fromkeys([*(each for plan in inner.values() for each in plan.notices), *query.notices])),
+            permit=query.permit,
         )
-        plan = replace(plan, permit=Permit.to_read(self._role, plan.oids_read))
         return Planned(logical.root, plan, lowered.input_numbers, lowered.routed)
 
 

@@ -41,9 +41,9 @@ def framed(
     if by_groups:
         indexes = results.compared(query.emit, by_identity=False)
         compared = {sql: kind for index, (sql, kind) in enumerate(values.items()) if index in indexes}
-        same = trees.key_bytes({} if query.replaces else compared)
+        same = trees.sort_key({} if query.replaces else compared)
         leading = [(f"{RESULT}.{trees.to_sql(key.this)}", key) for key in sort_keys]
-        by_order = trees.key_bytes(compared, leading) if leading and not query.replaces else same
+        by_order = trees.sort_key(compared, leading) if leading and not query.replaces else same
         hidden = [same, f"CAST(hash({same}) >> 1 AS BIGINT)", by_order]
     inputs = [lowered.columns_of(index) for index in range(len(lowered.inputs))]
     driver = lowered.strategy.probes[0].driver if isinstance(lowered.strategy, Probing) else 0

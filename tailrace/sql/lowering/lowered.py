@@ -138,16 +138,18 @@ def input_for(
     shown = tuple(column for column in relation.columns if column.name in read)
     columns = columns_in_view([scan]) if is_shared else shown
 
-    select_sql = None
+    select_sql = hash_sql = None
     if condition or window.needs_keys or hashes:
         alias, key, more = identifier(ALIAS), identifier(KEY), [KEY]
         typed = [*columns, *(each.value for each in along.rereads)]
         if isinstance(relation, Stream):
             known = {column.name: column.type.duck for column in (*relation.columns, CQSEQ)}
-            key = trees.key_bytes({f"{alias}.{identifier(name)}": known[name] for name in window.partition})
+            key = trees.key_of({f"{alias}.{identifier(name)}": known[name] for name in window.partition}.items())
             more = [CQSEQ.name, *(column.name for each in along.running for column, _ in each.grouping.partials)]
         selected = ", ".join([identifier(INDEX), *([key] if window.needs_keys else []), *hashes])
-        select_sql = f"SELECT {selected} FROM ({typed_rows(typed, ROWS, INDEX, *more)}) AS {alias}"
+        rows = f"({typed_rows(typed, ROWS, INDEX, *more)}) AS {alias}"
+        hash_sql = f"SELECT {', '.join([identifier(INDEX), *hashes])} FROM {rows}" if hashes else None
+        select_sql = f"SELECT {selected} FROM {rows}"
         select_sql += f" WHERE {as_shared(condition, scan.alias)}" if condition else ""
     return Input(
         relation,
@@ -160,4 +162,5 @@ def input_for(
         len(hashes),
         grouping,
         along.rereads,
+        hash_sql,
     )

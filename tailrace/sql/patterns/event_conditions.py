@@ -125,8 +125,7 @@ class EventConditions:
             own = (column for column in each.condition.find_all(exp.Column) if self._numbers[column.table] == variable)
             self.read[variable].update(column.name for column in own)
         values = [*self._partition[variable].items(), *zip(compared, (each.kind for each in equalities), strict=True)]
-        # Parentheses keep apart equal values, which the other side need not have.
-        sql = trees.key_bytes({"(" * index + sql + ")" * index: kind for index, (sql, kind) in enumerate(values)})
+        sql = trees.key_of(values)
         if compared:
             sql = f"CASE WHEN {' AND '.join(f'{each} IS NOT NULL' for each in compared)} THEN {sql} END"
         return _index_in(self._keys[variable], self._intake_column(variable, sql) if values else None)

@@ -143,7 +143,7 @@ def _planned(variable: EventVariable, binder: Binder) -> exp.Expr:
         Output(label, label, kind, kinds.visible_type(value, kind) if isinstance(query, exp.Select) else None)
         for label, value, kind in zip(clauses.labels_of(item), values, trees.describe(query), strict=True)
     ]
-    bounded = BoundQuery(query, outputs, variable.name, None, use_of(table).stream.time_type, tuple(binder.needs))
+    bounded = BoundQuery(query, outputs, variable.name, None, use_of(table).stream.time_type, tuple(binder.needs), None)
     return inline.as_table(binder.make_stream(bounded, variable.name, binder), item.alias, use_of(table).position)
 
 

@@ -134,5 +134,5 @@ def _results(clause: RecognizeClause, source: PatternInput, measurer: Measurer) 
 
 
 def _key_sql(columns: list[Column]) -> str | None:
-    key = trees.key_bytes({identifier(each.name): each.type.duck for each in columns})
+    key = trees.key_of({identifier(each.name): each.type.duck for each in columns}.items())
     return f"SELECT {identifier(INDEX)}, {key} FROM ({typed_rows(columns, ROWS, INDEX)})" if columns else None

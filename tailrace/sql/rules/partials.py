@@ -160,7 +160,7 @@ class Partials:
         )
 
     def grouping(self, has_empty_group: bool = False) -> Grouping:
-        key = trees.key_bytes({sql: column.type.duck for sql, column in self.keys.items()})
+        key = trees.key_of((sql, column.type.duck) for sql, column in self.keys.items())
         measured = ", ".join([identifier(INDEX), key, *self.keys, *map(_measurement, self._partials)])
         partials = tuple((column, each.fold) for each, column in self._partials.items() if isinstance(each.fold, Fold))
         return Grouping(

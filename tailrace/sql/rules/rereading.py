@@ -62,7 +62,7 @@ def reread(over: exp.Expr, by_time: bool, table: exp.Table, where: exp.Expr | No
 
     keys = {as_shared(key, alias): trees.type_of(key) for key in over.args.get("partition_by") or []}
     checked = [as_shared(each, alias) for each in operands(over) if trees.can_fail(each)]
-    key_sql = f"SELECT {', '.join([identifier(INDEX), trees.key_bytes(keys), *checked])}"
+    key_sql = f"SELECT {', '.join([identifier(INDEX), trees.key_of(keys.items()), *checked])}"
     key_sql += f" FROM ({typed_rows(columns, ROWS, INDEX, CQSEQ.name)}) AS {_ALIAS}"
     key_sql += f" WHERE {as_shared(where.this, alias)}" if where else ""
 

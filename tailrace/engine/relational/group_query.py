@@ -5,7 +5,10 @@ within one tick an addition and an equal removal cancel. After the query's colum
 that are equal for equal results, their hash, and bytes that give the order of output.
 """
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,14 +17,21 @@ import pyarrow.compute as pc
 
 from tailrace.duck.connection import Connection
 from tailrace.engine.aggregates.aggregator import FAULTY
-from tailrace.engine.ticks.evaluation import Evaluated, Slices, Ticks, evaluate, held_counts
+from tailrace.engine.relational.merged_query import MergedQuery
+from tailrace.engine.relational.merged_windows import Moved
+from tailrace.engine.ticks.changes import cancelled_by_value
+from tailrace.engine.ticks.evaluation import Evaluated, Failed, Slices, Ticks, evaluate, held_counts, with_bounds
+from tailrace.engine.ticks.query import MAX_REPORTED_TICKS, Emitted, Outputs
 from tailrace.model.errors import SqlError
 from tailrace.model.times import Int64s, instants
 from tailrace.plan.plans import KEY, Emit, QueryPlan
 from tailrace.state.arrays import NONE, Mask, stable_order, starts_run
 from tailrace.state.delta import Delta, consolidated
-from tailrace.state.stateful import Stateful, stored
+from tailrace.state.stateful import Stateful, stored, weigh
 from tailrace.state.store import ALREADY, NEVER, Spans
+
+_WORTH_A_THREAD = 20_000
+_helper = ThreadPoolExecutor(1, "groups")
 
 
 class Regrouping(NamedTuple):
@@ -31,6 +41,51 @@ class Regrouping(NamedTuple):
     delta: Delta[pa.Table]
     spoiled: Mask
     error: SqlError | None
+
+
+class _Evaluating(NamedTuple):
+    result: Callable[[], Regrouping]
+    is_first: bool
+    fault: SqlError
+
+
+class GroupQuery(MergedQuery):
+    """A large beat's groups are evaluated on another core, while the next beat moves the window."""
+
+    STATE = stored("groups")
+    _evaluating: _Evaluating | None = None
+
+    @cached_property
+    def groups(self) -> "GroupChanges":
+        return GroupChanges(self.plan, self._database)
+
+    def take_as_emitted(self, latest_tick: Outputs) -> None:
+        list(latest_tick)
+
+    def own_bytes(self) -> int:
+        return weigh(self.groups)
+
+    def _evaluate(self, moved: Moved, every_tick: bool) -> Outputs:
+        versions, is_first = self.windows.inputs[0].visible, not self.has_ticked
+        spans = versions.at_first_tick(moved.spans[0]) if is_first else moved.spans[0]
+        work, fault = partial(self.groups.over, versions.take(spans.ids), spans, moved.ticks, every_tick), self._fault()
+        yield from self._finish()
+        is_large = len(spans.ids) > _WORTH_A_THREAD
+        self._evaluating = _Evaluating(_helper.submit(work).result if is_large else work, is_first, fault)
+        if not is_large:
+            yield from self._finish()
+
+    def _finish(self) -> Outputs:
+        if self._evaluating is None:
+            return
+        (result, is_first, fault), self._evaluating = self._evaluating, None
+        ticks, delta, spoiled, error = result()
+        for index in np.flatnonzero(spoiled)[:MAX_REPORTED_TICKS]:
+            yield Failed(int(ticks.ends[index]), error or fault)
+        rows = self._result_columns(with_bounds(delta.rows, self.plan, ticks, delta.at))
+        if self.plan.output.replaces:
+            rows = rows.append_column(KEY, delta.rows[KEY].cast(pa.binary()))
+        yield self._counted(Emitted(replace(delta, rows=rows), ticks.picked(slice(None)), afresh=is_first))
 
 
 class GroupChanges(Stateful):
@@ -82,7 +137,10 @@ class GroupChanges(Stateful):
         if spoiled.any():
             good = np.append(np.flatnonzero(~spoiled), tick_count)
             changes = replace(changes, at=good[np.searchsorted(good, changes.at)])
-        if not plan.output.replaces or had_unsent or spoiled.any():
+        if had_unsent and not plan.output.replaces:
+            # Those rows may have been stored with another DuckDB's bytes and hashes.
+            changes = cancelled_by_value(changes, results, plan)
+        elif not plan.output.replaces or had_unsent or spoiled.any():
             changes = consolidated(changes, results.columns[-3].combine_chunks(), instants(results.columns[-2]))
         self.unsent, self.unsent_counts = None, NONE
         if spoiled[-1] and len(unsent := changes[np.flatnonzero(changes.at == tick_count)]):

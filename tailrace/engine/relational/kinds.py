@@ -1,0 +1,9 @@
+"""Which operator runs each strategy."""
+
+from tailrace.engine.relational.group_query import GroupQuery
+from tailrace.engine.relational.merged_query import MergedQuery
+from tailrace.engine.relational.probe_query import ProbeQuery
+from tailrace.engine.relational.whole_query import WholeQuery
+from tailrace.plan.plans import Groups, Probing, Whole
+
+OPERATORS: dict[type, type[MergedQuery]] = {Whole: WholeQuery, Probing: ProbeQuery, Groups: GroupQuery}
