@@ -97,6 +97,8 @@ class Bookmark:
     """That of the table when the spans were counted. It is None if they never were."""
     was_emptied: bool = False
     """All rows up to the key were seen to be gone. The spans are kept, since a restore may bring them back."""
+    held: str | None = None
+    """The keys whose rows are counted, but wait for older rows with higher keys. It is the text of an array."""
 
     @classmethod
     def of(cls, position: Position | None, column: str) -> "Bookmark":
@@ -107,7 +109,9 @@ class Bookmark:
             shown_column = position.get("shown", "").removesuffix(f" = {position['key']}")
             return cls(shown_column or column, (Span(position["key"]),))
         spans = tuple(Span(**each) for each in position["spans"])
-        return cls(position["column"], spans, Storage(**position["storage"]), position["was_emptied"])
+        return cls(
+            position["column"], spans, Storage(**position["storage"]), position["was_emptied"], position.get("held")
+        )
 
     def as_position(self, obstacle: str | None) -> Position:
         read = None if self.key is None else f"{self.column} = {self.key}"

@@ -14,6 +14,10 @@ _NAMES = SQL("""
     SELECT attname::text FROM pg_attribute
     WHERE attrelid = {}::text::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum
 """)
+_SORTS_AS_TIME = SQL("""
+    SELECT typcategory IN ('D', 'N') FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
+    WHERE attrelid = {}::text::regclass AND attname = {}
+""")
 _DESCRIPTION = SQL("""
     WITH RECURSIVE root AS (
         SELECT oid, relkind FROM pg_class WHERE oid = {table}::text::regclass
@@ -73,6 +77,8 @@ class Storage:
 class Description:
     """A source's table, at one moment."""
 
+    name: str
+    """As `spelled` gives it."""
     kind: str
     """As pg_class.relkind."""
     has_xmin: bool
@@ -95,6 +101,11 @@ async def far_names(session: Session, table: str, columns: Sequence[Column]) -> 
     return {column: name for name, column in zip(names, named_columns(names, columns), strict=True) if column}
 
 
+async def sorts_as_time(session: Session, table: str, column: str) -> bool:
+    """Times and numbers do. A time that is kept as text may not."""
+    return bool(await session.value(_SORTS_AS_TIME.format(table, column)))
+
+
 async def cluster_id(session: Session) -> str:
     """Clusters that were set up alike give their tables the same OIDs. Only this tells them apart."""
     if not await session.value(SQL("SELECT has_function_privilege('pg_control_system()', 'EXECUTE')")):
@@ -106,4 +117,4 @@ async def describe(session: Session, cluster: str, table: str, key: str) -> Desc
     if not (rows := await session.rows(_DESCRIPTION.format(table=table, key=key))):
         raise ConnectorError(f'the table has no column "{key}"')
     kind, has_xmin, key_may_be_start_time, written, oids, *storage = rows[0]
-    return Description(kind, has_xmin, key_may_be_start_time, written, Storage(f"{cluster}/{oids}", *storage))
+    return Description(table, kind, has_xmin, key_may_be_start_time, written, Storage(f"{cluster}/{oids}", *storage))

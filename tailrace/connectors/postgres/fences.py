@@ -49,8 +49,9 @@ class Writers:
         return frozenset(name for name, process in self.processes.items() if process is None)
 
 
-async def open_writers(session: Session, table: Description) -> Writers:
-    rows = await session.rows(_WRITERS.format(written=table.written, any_transaction=table.key_may_be_start_time))
+async def open_writers(session: Session, table: Description, reads_times: bool) -> Writers:
+    any_transaction = table.key_may_be_start_time or reads_times
+    rows = await session.rows(_WRITERS.format(written=table.written, any_transaction=any_transaction))
     [(oldest_xid, next_xid)] = await session.rows(_XIDS)
     return Writers(dict(rows), oldest_xid, next_xid)
 

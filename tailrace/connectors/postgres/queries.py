@@ -2,22 +2,37 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import starmap
 
-from psycopg.sql import SQL, Composable, Identifier, Literal
+from psycopg.sql import SQL, Composable, Composed, Identifier, Literal
 
-from tailrace.connectors.postgres.bookmark import Recount, Snapshot, Span
+from tailrace.connectors.postgres.bookmark import Bookmark, Recount, Snapshot, Span
 from tailrace.connectors.postgres.catalog import Description
 from tailrace.connectors.postgres.identity import Evidence
 from tailrace.connectors.postgres.session import Session
 
 ROWS_PER_POLL = 50_000
 _MOST_MARKS = 1000
+_MOST_HELD_KEYS = 1_000_000
 
 _SPAN_ENDS = SQL("""
     SELECT k::text FROM (
         SELECT k, row_number() OVER (ORDER BY k DESC) AS place, count(*) OVER () AS keys
         FROM (SELECT {key} AS k FROM {table} t WHERE {keys} ORDER BY 1 {direction} LIMIT {most}) AS found GROUP BY k
     ) AS placed WHERE place & (place - 1) = 0 OR place = keys ORDER BY place DESC
+""")
+_STOPS = SQL("""
+    SELECT k::text, horizon::text FROM (
+        SELECT {key} AS k, row_number() OVER later AS place, min({time}) OVER later AS horizon
+        FROM {table} t WHERE {keys}
+        WINDOW later AS (ORDER BY {key} DESC GROUPS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+    ) AS placed WHERE place % {most} = 0 AND k < {end} ORDER BY place
+""")
+_HELD = SQL("""
+    SELECT array_agg(k)::text FROM (
+        SELECT {key} AS k FROM {table} t WHERE {keys} GROUP BY 1 HAVING min({time}) > {horizon}
+        ORDER BY min({time}) DESC LIMIT {most}
+    ) AS newest
 """)
 # OFFSET 0 keeps the planner from computing each expression again for every aggregate.
 _COUNTS = SQL("""
@@ -34,6 +49,11 @@ _COUNTS = SQL("""
         ) AS each_row GROUP BY span, mark
     ) AS each_mark GROUP BY span
 """)
+_ROWS = SQL("""
+    SELECT {wanted} FROM {table} t
+    WHERE ({choices}) AND NOT EXISTS (SELECT FROM unnest({held}::{key_type}[]) AS held(k) WHERE held.k = {key})
+    ORDER BY {time}, {key}
+""")
 _WITNESSES = SQL("SELECT bool_or({is_same}) FROM {table} t WHERE {key} IN ({ends}) GROUP BY {key}")
 _IS_SURVIVOR = SQL("age(t.xmin) > (SELECT min(age(c.xmin)) FROM pg_class c WHERE c.oid::bigint = ANY ({}::bigint[]))")
 
@@ -46,13 +66,27 @@ class KeyRange:
     end: str | None
 
 
-class Queries:
-    """Where a method takes a `snapshot`, that must be the current transaction's."""
+@dataclass(frozen=True)
+class Stop:
+    """Where a poll ends. No row with a key above `end` has a time before `horizon`, which None leaves open."""
 
-    def __init__(self, session: Session, table: str, key: str, wanted: Sequence[str], description: Description) -> None:
+    end: str
+    horizon: str | None = None
+
+
+class Queries:
+    """Where a method takes a `snapshot`, that must be the current transaction's.
+
+    `time` is the column that gives the stream's CQTIME, unless that is the key.
+    """
+
+    def __init__(
+        self, session: Session, description: Description, key: str, wanted: Sequence[str], time: str | None
+    ) -> None:
         self.description = description
+        self.time = Identifier("t", time) if time else None
         self._session = session
-        self._table = SQL(table)
+        self._table = SQL(description.name)
         self._key = Identifier("t", key)
         self._wanted = SQL(", ").join(Identifier("t", name) for name in wanted)
         self._row_hash = SQL('hashtextextended(ROW({}, {})::text COLLATE "C", 0)').format(self._key, self._wanted)
@@ -71,22 +105,37 @@ class Queries:
     async def has_rows(self, end: str | None) -> bool:
         return await self._exists(self._within(KeyRange(None, end)))
 
+    async def stops(self, after: str | None, end: str) -> list[Stop]:
+        """Cut the keys up to `end` into polls, the last first. One scan serves a backlog of any length."""
+        if self.time is None:
+            return [Stop(end)]
+        last = self._sql(SQL("SELECT min({time})::text FROM {table} t WHERE {keys}"), KeyRange(end, None))
+        earlier = self._sql(_STOPS, KeyRange(after, None), end=end, most=ROWS_PER_POLL)
+        return [Stop(end, await self._session.value(last)), *starmap(Stop, await self._session.rows(earlier))]
+
+    async def held_keys(self, held: str | None, new: KeyRange, horizon: str) -> str | None:
+        """Return those of the `held` and `new` keys whose rows are after the horizon."""
+        keys = SQL(" OR ").join([Literal(False), *self._choices(held, new)])
+        query = _HELD.format(
+            key=self._key, table=self._table, keys=keys, time=self.time, horizon=horizon, most=_MOST_HELD_KEYS
+        )
+        still_held: str | None = await self._session.value(query)
+        return still_held
+
     async def span_ends(self, keys: KeyRange, from_top: bool = False) -> list[str]:
         """Of a poll's worth of rows, return the first key, and the last, 2nd last, 4th last, 8th last and so on."""
-        direction = SQL("DESC" if from_top else "ASC")
-        query = _SPAN_ENDS.format(
-            key=self._key, table=self._table, keys=self._within(keys), direction=direction, most=ROWS_PER_POLL
-        )
+        # A stop's horizon holds only if the poll gets there.
+        most = None if self.time and not from_top else ROWS_PER_POLL
+        query = self._sql(_SPAN_ENDS, keys, direction=SQL("DESC" if from_top else "ASC"), most=most)
         return [end for (end,) in await self._session.rows(query)]
 
     async def recount(self, after: str | None, spans: Sequence[Span], snapshot: Snapshot) -> list[Recount]:
         """Count consecutive spans, of which the first starts above `after`."""
         if not spans:
             return []
-        query = _COUNTS.format(
-            table=self._table,
-            key=self._key,
-            keys=self._within(KeyRange(after, spans[-1].end)),
+        query = self._sql(
+            _COUNTS,
+            KeyRange(after, spans[-1].end),
             ends=SQL(", ").join(Literal(span.end) for span in spans),
             span=self._by_span(spans, [Literal(index) for index in range(len(spans))]),
             is_fresh=self._by_span(spans, [self._is_fresh(span, snapshot) for span in spans]),
@@ -116,15 +165,31 @@ class Queries:
             has_survivors = await self._exists(SQL("{} AND {}").format(was_read, is_survivor))
         return Evidence(verdicts.count(True), verdicts.count(False), has_survivors)
 
-    async def read(self, late: Sequence[tuple[KeyRange, Span]], new: KeyRange | None, snapshot: Snapshot) -> bytes:
-        """Return the fresh rows of the `late` spans, and all the `new` rows, in the order of their keys."""
-        choices: list[Composable] = [self._within(new)] if new else []
+    async def read(
+        self, before: Bookmark, after: Bookmark, late: Sequence[tuple[KeyRange, Span]], snapshot: Snapshot
+    ) -> bytes:
+        """Return the rows between two bookmarks and the fresh rows of the `late` spans, by time and then by key."""
+        choices = self._choices(before.held, KeyRange(before.key, after.key))
         choices += [SQL("{} AND {}").format(self._within(keys), self._is_fresh(span, snapshot)) for keys, span in late]
         if not choices:
             return b""
-        query = SQL("SELECT {} FROM {} t WHERE {} ORDER BY {}")
-        condition = SQL(" OR ").join(choices)
-        return await self._session.copy_out(query.format(self._wanted, self._table, condition, self._key))
+        query = _ROWS.format(
+            wanted=self._wanted,
+            table=self._table,
+            choices=SQL(" OR ").join(choices),
+            held=after.held,
+            key=self._key,
+            key_type=SQL(self.description.storage.key_type),
+            time=self.time or self._key,
+        )
+        return await self._session.copy_out(query)
+
+    def _choices(self, held: str | None, new: KeyRange) -> list[Composable]:
+        choices = [self._within(new)] if new.after != new.end else []
+        return [*choices, SQL("{} = ANY ({})").format(self._key, held)] if held else choices
+
+    def _sql(self, query: SQL, keys: KeyRange, **more: object) -> Composed:
+        return query.format(table=self._table, key=self._key, time=self.time, keys=self._within(keys), **more)
 
     async def _exists(self, condition: Composable) -> bool:
         query = SQL("SELECT EXISTS (SELECT FROM {} t WHERE {})").format(self._table, condition)

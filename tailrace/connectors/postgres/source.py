@@ -2,6 +2,13 @@
 
 A poll first finds how far it is safe to read. Then, in one snapshot, it checks that the table is still the same, counts
 the latest spans again to find late rows, and reads those and the new rows.
+
+A stream needs its rows in time order, which is not key order: now() is a transaction's start, and its keys come later.
+So a fence also waits for the transactions that have not written yet, after which every row that is older than those
+below it is visible. A row is held back while one above the fence is older:
+
+    key    1   2   3 | 4   5        2 is held, and goes out after 4
+    time  10  13  11 | 12  14
 """
 
 import codecs
@@ -18,7 +25,7 @@ from tailrace.connectors.postgres import catalog
 from tailrace.connectors.postgres.bookmark import Bookmark, Recount, Snapshot, Span, thinned
 from tailrace.connectors.postgres.fences import Fences, open_writers
 from tailrace.connectors.postgres.identity import Verdict, judge
-from tailrace.connectors.postgres.queries import ROWS_PER_POLL, KeyRange, Queries
+from tailrace.connectors.postgres.queries import ROWS_PER_POLL, KeyRange, Queries, Stop
 from tailrace.connectors.postgres.session import Session, connected
 from tailrace.formats.text.decoder import Decoder, Event
 from tailrace.model.connectors import Job, Position
@@ -82,6 +89,7 @@ class _Poller:
         self._job = job
         self._key = job.options["key"]
         self._next_deep_count = 0.0
+        self._stops: list[Stop] = []
 
     async def start(self) -> None:
         self._table = await catalog.spelled(self._session, self._job.options["table"])
@@ -108,13 +116,21 @@ class _Poller:
         return Snapshot(await self._session.value(SQL("SELECT txid_current_snapshot()::text")))
 
     async def _adapt_to(self, description: catalog.Description) -> None:
-        """The fences are dropped, since their keys may be those of rows that are gone."""
-        names = await catalog.far_names(self._session, self._table, self._job.columns)
+        names = await catalog.far_names(self._session, description.name, self._job.columns)
         for column in self._job.columns:
             if column not in names and (not names or (column.not_null and column.default is None)):
                 raise ConnectorError(f'the table has no column "{column.name}"')
-        self.columns, self.fences, self._next_deep_count = tuple(names), Fences(), 0.0
-        self._queries = Queries(self._session, self._table, self._key, list(names.values()), description)
+        times = (name for column, name in names.items() if column.name == self._job.stream.time_column)
+        time_column = next(times, self._key)
+        if time_column == self._key or not await catalog.sorts_as_time(self._session, description.name, time_column):
+            time_column = ""
+        self.columns, self._next_deep_count = tuple(names), 0.0
+        self._queries = Queries(self._session, description, self._key, list(names.values()), time_column or None)
+        self._drop_fences()
+
+    def _drop_fences(self) -> None:
+        """Their keys may be those of rows that are gone."""
+        self.fences, self._stops = Fences(), []
 
     async def _accept_renamed_key(self) -> None:
         """A position says nothing about another column, unless that has the same value in every row."""
@@ -142,9 +158,10 @@ class _Poller:
 
     async def _add_fence(self) -> None:
         if (highest := await self._queries.highest_key(after=self.bookmark.key)) is None:
-            self.fences = Fences()
+            self._drop_fences()
         else:
-            self.fences.add(highest, await open_writers(self._session, self._queries.description), time.monotonic())
+            writers = await open_writers(self._session, self._queries.description, self._queries.time is not None)
+            self.fences.add(highest, writers, time.monotonic())
 
     async def _check_and_read(self, snapshot: Snapshot) -> _Poll:
         bookmark, storage = self.bookmark, self._queries.description.storage
@@ -153,22 +170,23 @@ class _Poller:
         is_empty = has_no_latest_rows and not await self._queries.has_rows(bookmark.key)
         verdict = Verdict.SAME_ROWS if is_empty else await self._verdict()
         if verdict is Verdict.OTHER_ROWS:
-            self.fences = Fences()
+            self._drop_fences()
             warning = (
                 f"the keys of {self._table} have started again, so it is read from its beginning; "
                 f"rows that it had after {self._key} = {bookmark.key} are lost, if there were any"
             )
             return _Poll(Bookmark(self._key), warning=warning, has_more=True)
-        new = await self._new_spans(snapshot)
+        new, held = await self._advance(snapshot)
         if is_empty and not new:
-            return _Poll(replace(bookmark, was_emptied=True))
+            return _Poll(replace(bookmark, was_emptied=True), has_more=bool(self._stops))
         older = bookmark.spans[: len(bookmark.spans) - len(recounts)]
         spans = thinned([*older, *(each.now for each in recounts), *new])
+        reached = Bookmark(self._key, spans, storage, held=held) if spans else bookmark
         return _Poll(
-            Bookmark(self._key, spans, storage) if spans else bookmark,
-            await self._read(recounts, new, snapshot),
+            reached,
+            await self._read(recounts, reached, snapshot),
             self._warning(verdict, recounts),
-            has_more=sum(span.rows for span in new) >= ROWS_PER_POLL,
+            has_more=bool(self._stops) or sum(span.rows for span in new) >= ROWS_PER_POLL,
         )
 
     async def _verdict(self) -> Verdict:
@@ -188,18 +206,25 @@ class _Poller:
             self._next_deep_count = started + (time.monotonic() - started) / _DEEP_COUNT_SHARE
         return recounts
 
-    async def _new_spans(self, snapshot: Snapshot) -> list[Span]:
-        if self.fences.safe_key is None:
-            return []
-        ends = await self._queries.span_ends(KeyRange(self.bookmark.key, self.fences.safe_key))
-        return [each.now for each in await self._queries.recount(self.bookmark.key, list(map(Span, ends)), snapshot)]
+    async def _advance(self, snapshot: Snapshot) -> tuple[list[Span], str | None]:
+        """Return the spans up to the next stop, and the keys that are held there."""
+        key, held = self.bookmark.key, self.bookmark.held
+        end = key if self.fences.safe_key is None else self.fences.safe_key
+        if end is None or (end == key and not held):
+            return [], None
+        self._stops = self._stops or await self._queries.stops(key, end)
+        stop = self._stops.pop()
+        keys = KeyRange(key, stop.end)
+        counts = await self._queries.recount(key, list(map(Span, await self._queries.span_ends(keys))), snapshot)
+        held = await self._queries.held_keys(held, keys, stop.horizon) if stop.horizon else None
+        return [each.now for each in counts], held
 
-    async def _read(self, recounts: list[Recount], new: list[Span], snapshot: Snapshot) -> bytes:
+    async def _read(self, recounts: list[Recount], reached: Bookmark, snapshot: Snapshot) -> bytes:
         spans, late = self.bookmark.spans, []
         for index, recount in enumerate(recounts, len(spans) - len(recounts)):
             if recount.fresh_rows_are_late:
                 late.append((KeyRange(spans[index - 1].end if index else None, spans[index].end), spans[index]))
-        return await self._queries.read(late, KeyRange(self.bookmark.key, new[-1].end) if new else None, snapshot)
+        return await self._queries.read(self.bookmark, reached, late, snapshot)
 
     def _warning(self, verdict: Verdict, recounts: list[Recount]) -> str | None:
         if verdict is Verdict.DOUBTFUL:
