@@ -505,6 +505,35 @@ def test_keys_that_start_again_are_reported_and_read(db, case, count, between):
     assert "started again" in warning
 
 
+@pytest.mark.parametrize("case", [case for case in RESTARTS if case != "made anew"])
+@pytest.mark.parametrize("count", [3, 10, 30])
+@pytest.mark.parametrize("between", [Source.poll, Source.stop])
+def test_keys_that_start_again_with_the_same_values_are_read(db, case, count, between):
+    schema, table, restart = RESTARTS[case]
+    db.run(schema)
+    db.give([7] * 10)
+    source = db.source(table=table)
+    source.poll()
+    db.run(restart)
+    between(source)
+    db.give([7] * count)
+    assert (source.poll(), len(source.warnings)) == ([7] * (10 + count), 1)
+
+
+@pytest.mark.parametrize("emptying", ["TRUNCATE t", f"DROP TABLE t; {TIMED}"])
+@pytest.mark.parametrize("difference", ["UPDATE t SET ts = now()", "UPDATE t SET n = 8 WHERE id = 9"])
+def test_a_table_that_is_refilled_with_much_the_same_rows_is_read(db, emptying, difference):
+    fill = f"INSERT INTO t SELECT generate_series(1, 10), 7, '{TS}'"
+    db.run(f"{TIMED}; {fill}")
+    source = db.source()
+    source.poll()
+    db.run(f"{emptying}; {fill}; {difference}")
+    assert (source.poll()[10:], len(source.warnings)) == (
+        db.run("SELECT array_agg(n ORDER BY id) FROM t").fetchone()[0],
+        1,
+    )
+
+
 def test_the_applications_keys_start_again(db):
     db.run(f"{PLAIN}; INSERT INTO t VALUES (1, 1), (2, 2)")
     source = db.source()
@@ -522,6 +551,8 @@ def test_the_applications_keys_start_again(db):
         ["ALTER TABLE t ALTER n TYPE integer USING n + 100"],
         ["ALTER TABLE t ALTER id TYPE bigint, ALTER n TYPE integer USING -n"],
         ["ALTER TABLE t SET UNLOGGED"],
+        ["ALTER SEQUENCE t_id_seq RESTART WITH 100", "VACUUM FULL t"],
+        ["VACUUM FULL t", "ALTER SEQUENCE t_id_seq CACHE 5"],
         ["UPDATE t SET n = -n"],
         ["UPDATE t SET n = -1 - n", "VACUUM FULL t"],
         ["DELETE FROM t WHERE id NOT IN (4, 5)", "VACUUM FULL t"],
@@ -551,13 +582,35 @@ def test_a_dump_and_restore_doubles_no_row(db, between):
     source = db.source()
     source.poll()
     schema, data = db.dump("--schema-only", "--clean"), db.dump("--data-only")
-    for emptying in (schema, "TRUNCATE t RESTART IDENTITY"):
+    for emptying in (schema, "TRUNCATE t"):
         db.run(emptying)
         between(source)
         db.run(data)
         assert source.poll() == list(range(10))
     db.give([10])
     assert (source.poll(), source.warnings) == (list(range(11)), [])
+
+
+@pytest.mark.parametrize("change", ["ts TYPE timestamptz", "n TYPE numeric(12, 1)"])
+def test_a_new_type_under_a_key_of_time_is_no_loss(db, change):
+    db.run(f"{TIMED}; INSERT INTO t (n, ts) SELECT n, date '2026-01-05' + n FROM generate_series(0, 9) n")
+    source = db.source(key="ts", columns=(Column("n", types.DOUBLE),))
+    source.poll()
+    db.run(f"SET LOCAL TimeZone = 'UTC'; ALTER TABLE t ALTER {change}; INSERT INTO t (n, ts) VALUES (10, '2026-02-01')")
+    assert (source.poll(), source.warnings) == (list(range(11)), [])
+
+
+def test_pruning_by_copy_and_swap_doubles_no_row(db):
+    db.run(TABLE)
+    db.give(range(50))
+    source = db.source()
+    source.poll()
+    db.run("""
+        ALTER TABLE t RENAME TO old; CREATE TABLE t (LIKE old INCLUDING ALL);
+        INSERT INTO t SELECT * FROM old WHERE id BETWEEN 21 AND 30
+    """)
+    db.give([50])
+    assert (source.poll(), source.warnings) == (list(range(51)), [])
 
 
 def test_rows_that_are_restored_bit_by_bit_are_not_doubled(db):

@@ -43,13 +43,15 @@ class Span:
     key_sum: int = 0
     """The sum of the hashes of their keys."""
     witness: int | None = None
-    """The hash of a row whose key is `end`."""
+    """The hash of the columns that are read, in a row whose key is `end`."""
     has_lost_rows: bool = False
     """If so, a row that appears may be one that was read, deleted and restored."""
     snapshot: str | None = field(default=None, compare=False)
     """The one that they were counted in. A view's spans have none."""
     marks: list[int] = field(default_factory=list, compare=False)
     """Their xids from `Snapshot.first_marked` on. In the last span of a view, the hashes of the rows instead."""
+    whole_witness: int | None = None
+    """The hash of all columns of such a row. A view's spans have none."""
 
     def joined(self, later: "Span") -> "Span":
         marks = []

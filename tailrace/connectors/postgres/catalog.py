@@ -20,7 +20,7 @@ _SORTS_AS_TIME = SQL("""
 """)
 _DESCRIPTION = SQL("""
     WITH RECURSIVE root AS (
-        SELECT oid, relkind FROM pg_class WHERE oid = {table}::text::regclass
+        SELECT oid, relkind, relpersistence FROM pg_class WHERE oid = {table}::text::regclass
     ), parts(oid) AS (  -- the relation, its partitions, and what its views read
         SELECT oid FROM root
         UNION
@@ -53,7 +53,10 @@ _DESCRIPTION = SQL("""
         (SELECT sum(hashtext(pg_relation_filenode(oid)::text))::text FROM parts),
         (SELECT string_agg(pg_relation_filenode(oid)::text, ',' ORDER BY oid) FROM sequences),
         (SELECT sum(hashtext(a.xmin::text))::text FROM pg_attribute a WHERE a.attrelid = root.oid AND a.attnum > 0),
-        format_type(atttypid, atttypmod)
+        format_type(atttypid, atttypmod),
+        root.relpersistence::text,
+        (SELECT string_agg(a.atttypid::text, ',' ORDER BY a.attnum) FROM pg_attribute a
+            WHERE a.attrelid = root.oid AND a.attnum > 0 AND NOT a.attisdropped)
     FROM root JOIN pg_attribute ON attrelid = root.oid AND attname = {key} JOIN pg_type t ON t.oid = atttypid
 """)
 
@@ -71,6 +74,14 @@ class Storage:
     columns: str
     """Adding or altering a column changes it."""
     key_type: str
+    persistence: str = "p"
+    """SET UNLOGGED changes it, and gives the table and its sequences new files."""
+    row_type: str = ""
+    """Whole rows can be compared only while it stays the same."""
+
+    @property
+    def database(self) -> str:
+        return self.table.rpartition("/")[0]
 
 
 @dataclass(frozen=True)

@@ -25,20 +25,32 @@ class Evidence:
     changed_witnesses: int
     has_survivors: bool
     """Some row is older than the table's entry in the catalog, as after VACUUM FULL but not after TRUNCATE."""
+    is_written_anew: bool
+    """Each row was written since it was counted. A view cannot show that."""
+    has_same_times: bool
+    """The key is a time, and each span has as many rows as before."""
 
 
 def judge(old: Storage, new: Storage, evidence: Evidence, was_emptied: bool) -> Verdict:
-    is_same_table = old.table == new.table
-    was_restarted = is_same_table and old.sequences != new.sequences and old.key_type == new.key_type
-    if was_restarted and old.files != new.files and evidence.changed_witnesses > evidence.same_witnesses:
+    """Values repeat, so equal witnesses prove little. They never outweigh a restart, nor a witness that differs."""
+    same, changed = evidence.same_witnesses, evidence.changed_witnesses
+    if old.table != new.table:
+        # A table that took over the sequence, as one made with LIKE does, cannot have used a key again.
+        has_same_sequence = new.sequences is not None and (old.database, old.sequences) == (new.database, new.sequences)
+        is_copy = not changed and (same or (has_same_sequence and not was_emptied))
+        return Verdict.SAME_ROWS if is_copy else Verdict.OTHER_ROWS
+    has_new_files = old.files != new.files
+    was_converted = (old.key_type, old.persistence) != (new.key_type, new.persistence)
+    was_restarted = old.sequences != new.sequences and not was_converted
+    if was_restarted and (was_emptied or evidence.is_written_anew or (has_new_files and not evidence.has_survivors)):
         return Verdict.OTHER_ROWS
-    if evidence.same_witnesses:
-        may_be_replaced = was_emptied or was_restarted or not is_same_table
-        return Verdict.DOUBTFUL if evidence.changed_witnesses and may_be_replaced else Verdict.SAME_ROWS
-    if was_emptied or was_restarted or not is_same_table:
-        return Verdict.OTHER_ROWS
-    # No witness is left, but it is the same table. Either all were updated or deleted, or it was truncated.
-    was_rewritten = old.columns != new.columns or evidence.has_survivors
-    if new.sequences:
-        return Verdict.SAME_ROWS if was_rewritten else Verdict.DOUBTFUL
-    return Verdict.DOUBTFUL if was_rewritten else Verdict.OTHER_ROWS
+    was_altered = was_converted or old.columns != new.columns
+    was_rewritten = was_altered or evidence.has_survivors
+    if was_emptied or (has_new_files and evidence.is_written_anew and not was_rewritten):
+        return Verdict.SAME_ROWS if same and not changed else Verdict.OTHER_ROWS
+    if same or not (has_new_files or was_restarted):
+        return Verdict.SAME_ROWS
+    # No witness is left. Either all were updated, converted or deleted, or the table was truncated.
+    if was_rewritten:
+        return Verdict.SAME_ROWS if new.sequences or (was_altered and evidence.has_same_times) else Verdict.DOUBTFUL
+    return Verdict.DOUBTFUL if new.sequences and not was_restarted else Verdict.OTHER_ROWS

@@ -7,7 +7,7 @@ from itertools import starmap
 from psycopg.sql import SQL, Composable, Composed, Identifier, Literal
 
 from tailrace.connectors.postgres.bookmark import Bookmark, Recount, Snapshot, Span
-from tailrace.connectors.postgres.catalog import Description
+from tailrace.connectors.postgres.catalog import Description, Storage
 from tailrace.connectors.postgres.identity import Evidence
 from tailrace.connectors.postgres.session import Session
 
@@ -36,15 +36,17 @@ _HELD = SQL("""
 """)
 # OFFSET 0 keeps the planner from computing each expression again for every aggregate.
 _COUNTS = SQL("""
-    SELECT span, sum(n)::bigint, sum(key_sum)::bigint, min(witness),
+    SELECT span, sum(n)::bigint, sum(key_sum)::bigint, min(witness), min(whole_witness),
         (array_agg(mark) FILTER (WHERE mark IS NOT NULL))[1:{most_marks}],
         sum(fresh)::bigint, sum(fresh_sum)::bigint
     FROM (
         SELECT span, mark, count(*) AS n, sum(hash) AS key_sum, min(witness) AS witness,
+            min(whole_witness) AS whole_witness,
             count(*) FILTER (WHERE is_fresh) AS fresh, coalesce(sum(hash) FILTER (WHERE is_fresh), 0) AS fresh_sum
         FROM (
             SELECT {span} AS span, hashtext({key}::text COLLATE "C") AS hash, {is_fresh} AS is_fresh, {mark} AS mark,
-                CASE WHEN {key} IN ({ends}) THEN {row_hash} END AS witness
+                CASE WHEN {key} IN ({ends}) THEN {row_hash} END AS witness,
+                CASE WHEN {key} IN ({ends}) THEN {whole_hash} END AS whole_witness
             FROM {table} t WHERE {keys} OFFSET 0
         ) AS each_row GROUP BY span, mark
     ) AS each_mark GROUP BY span
@@ -56,6 +58,7 @@ _ROWS = SQL("""
 """)
 _WITNESSES = SQL("SELECT bool_or({is_same}) FROM {table} t WHERE {key} IN ({ends}) GROUP BY {key}")
 _IS_SURVIVOR = SQL("age(t.xmin) > (SELECT min(age(c.xmin)) FROM pg_class c WHERE c.oid::bigint = ANY ({}::bigint[]))")
+_WHOLE_HASH = SQL('hashtextextended(ROW(t.*)::text COLLATE "C", 0)')
 
 
 @dataclass(frozen=True)
@@ -141,29 +144,49 @@ class Queries:
             is_fresh=self._by_span(spans, [self._is_fresh(span, snapshot) for span in spans]),
             mark=self._mark(spans[-1], snapshot),
             row_hash=self._row_hash,
+            whole_hash=_WHOLE_HASH if self.description.has_xmin else SQL("NULL::bigint"),
             most_marks=_MOST_MARKS,
         )
         counts = {index: values for index, *values in await self._session.rows(query)}
         recounts, counted_in = [], snapshot.text if self.description.has_xmin else None
         for index, span in enumerate(spans):
-            rows, key_sum, witness, marks, *fresh = counts.get(index, (0, 0, None, None, 0, 0))
-            now = Span(span.end, rows, key_sum, witness, span.has_lost_rows, counted_in, marks or [])
+            rows, key_sum, witness, whole, marks, *fresh = counts.get(index, (0, 0, None, None, None, 0, 0))
+            now = Span(span.end, rows, key_sum, witness, span.has_lost_rows, counted_in, marks or [], whole)
             recounts.append(Recount(span, replace(now, has_lost_rows=True) if rows < span.rows else now, *fresh))
         return recounts
 
-    async def evidence(self, spans: Sequence[Span]) -> Evidence:
-        verdicts = []
-        if known := [span for span in spans if span.witness is not None]:
-            is_same = self._by_span(known, [SQL("{} = {}").format(self._row_hash, span.witness) for span in known])
-            ends = SQL(", ").join(Literal(span.end) for span in known)
-            query = _WITNESSES.format(is_same=is_same, table=self._table, key=self._key, ends=ends)
-            verdicts = [same for (same,) in await self._session.rows(query)]
+    async def witnesses(self, spans: Sequence[Span], whole: bool = False) -> list[bool]:
+        """Say of each witness that is still there whether it is the same."""
+        if not (known := [span for span in spans if span.witness is not None]):
+            return []
+        tests = [
+            SQL("{} = {}").format(_WHOLE_HASH, span.whole_witness)
+            if whole and span.whole_witness is not None
+            else SQL("{} = {}").format(self._row_hash, span.witness)
+            for span in known
+        ]
+        ends = SQL(", ").join(Literal(span.end) for span in known)
+        query = _WITNESSES.format(is_same=self._by_span(known, tests), table=self._table, key=self._key, ends=ends)
+        return [same for (same,) in await self._session.rows(query)]
+
+    async def evidence(self, old: Storage, bookmark: Bookmark, recounts: Sequence[Recount]) -> Evidence:
+        new, has_xmin = self.description.storage, self.description.has_xmin
         has_survivors = False
-        if self.description.has_xmin and not any(verdicts):
-            was_read = self._within(KeyRange(None, spans[-1].end))
+        if has_xmin and old.table == new.table:
             is_survivor = _IS_SURVIVOR.format(self.description.written)
+            was_read = self._within(KeyRange(None, bookmark.key))
             has_survivors = await self._exists(SQL("{} AND {}").format(was_read, is_survivor))
-        return Evidence(verdicts.count(True), verdicts.count(False), has_survivors)
+        # Spans that are too old to be counted again may have witnesses from before an update.
+        whole = has_xmin and old.row_type == new.row_type and not has_survivors
+        verdicts = await self.witnesses([each.before for each in recounts], whole) or await self.witnesses(
+            bookmark.spans
+        )
+        # REFRESH writes all rows of a materialized view anew, as a matter of course.
+        is_written_anew = has_xmin and self.description.kind != "m"
+        is_written_anew &= 0 < sum(each.fresh_rows for each in recounts) == sum(each.now.rows for each in recounts)
+        has_same_times = new.key_type.startswith(("timestamp", "date"))
+        has_same_times &= all(each.now.rows == each.before.rows for each in recounts)
+        return Evidence(verdicts.count(True), verdicts.count(False), has_survivors, is_written_anew, has_same_times)
 
     async def read(
         self, before: Bookmark, after: Bookmark, late: Sequence[tuple[KeyRange, Span]], snapshot: Snapshot

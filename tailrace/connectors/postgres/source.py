@@ -135,8 +135,7 @@ class _Poller:
     async def _accept_renamed_key(self) -> None:
         """A position says nothing about another column, unless that has the same value in every row."""
         try:
-            evidence = await self._queries.evidence(self.bookmark.spans)
-            is_renamed = evidence.same_witnesses > 0 and not evidence.changed_witnesses
+            is_renamed = set(await self._queries.witnesses(self.bookmark.spans)) == {True}
         except psycopg.DataError:
             is_renamed = False
         if not is_renamed:
@@ -168,7 +167,7 @@ class _Poller:
         recounts = await self._recount(snapshot)
         has_no_latest_rows = bool(recounts) and not any(each.now.rows for each in recounts)
         is_empty = has_no_latest_rows and not await self._queries.has_rows(bookmark.key)
-        verdict = Verdict.SAME_ROWS if is_empty else await self._verdict()
+        verdict = Verdict.SAME_ROWS if is_empty else await self._verdict(recounts)
         if verdict is Verdict.OTHER_ROWS:
             self._drop_fences()
             warning = (
@@ -189,11 +188,11 @@ class _Poller:
             has_more=bool(self._stops) or sum(span.rows for span in new) >= ROWS_PER_POLL,
         )
 
-    async def _verdict(self) -> Verdict:
+    async def _verdict(self, recounts: list[Recount]) -> Verdict:
         old, new, was_emptied = self.bookmark.storage, self._queries.description.storage, self.bookmark.was_emptied
         if old is None or (old == new and not was_emptied):
             return Verdict.SAME_ROWS
-        return judge(old, new, await self._queries.evidence(self.bookmark.spans), was_emptied)
+        return judge(old, new, await self._queries.evidence(old, self.bookmark, recounts), was_emptied)
 
     async def _recount(self, snapshot: Snapshot) -> list[Recount]:
         if not (spans := self.bookmark.spans):
