@@ -51,6 +51,7 @@ PARTITIONED = """
 """
 VIEW = f"{TABLE}; CREATE VIEW inner_view AS TABLE t; CREATE VIEW v AS SELECT id, n FROM inner_view"
 PLAIN = "CREATE TABLE t (id integer, n bigint)"
+SWAP = "ALTER TABLE t RENAME TO old; CREATE TABLE t (LIKE old INCLUDING ALL)"
 EMPTY_SCHEMA = """
     DROP SCHEMA public CASCADE; CREATE SCHEMA public; GRANT USAGE ON SCHEMA public TO PUBLIC;
     ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO reader;
@@ -605,12 +606,49 @@ def test_pruning_by_copy_and_swap_doubles_no_row(db):
     db.give(range(50))
     source = db.source()
     source.poll()
-    db.run("""
-        ALTER TABLE t RENAME TO old; CREATE TABLE t (LIKE old INCLUDING ALL);
-        INSERT INTO t SELECT * FROM old WHERE id BETWEEN 21 AND 30
-    """)
+    db.run(f"{SWAP}; INSERT INTO t SELECT * FROM old WHERE id BETWEEN 21 AND 30")
     db.give([50])
     assert (source.poll(), source.warnings) == (list(range(51)), [])
+
+
+@pytest.mark.parametrize("copying", ["", "INSERT INTO t TABLE old"])
+@pytest.mark.parametrize("count", [0, 10])
+@pytest.mark.parametrize("is_stopped", [False, True])
+def test_a_table_that_is_swapped_out_is_read_to_its_end(db, copying, count, is_stopped):
+    db.run(TABLE)
+    db.give(range(count))
+    source = db.source(columns=WITH_TIME)
+    source.poll()
+    if is_stopped:
+        source.stop()
+    db.give(range(count, 15))
+    db.run(f"{SWAP}; {copying}")
+    db.give(range(15, 20))
+    assert (source.poll(), source.poll(), source.warnings) == (list(range(20)), list(range(20)), [])
+
+
+@pytest.mark.parametrize("hiding", ["DROP TABLE old CASCADE", "REVOKE SELECT ON old FROM reader"])
+def test_a_swapped_out_table_that_cannot_be_read_is_reported(db, hiding):
+    db.run(TABLE)
+    db.give([1])
+    source = db.source()
+    source.poll()
+    db.give([2])
+    db.run(f"{SWAP}; {hiding}; INSERT INTO t (id, n) VALUES (3, 3)")
+    assert (source.poll(), source.poll()) == ([1, 3], [1, 3])
+    [warning] = source.warnings
+    assert "after id = 1 are lost" in warning
+
+
+def test_a_table_that_the_option_no_longer_names_is_left(db):
+    db.run(f"{TABLE}; CREATE TABLE other (LIKE t INCLUDING ALL)")
+    db.give([1])
+    source = db.source()
+    source.poll()
+    source.stop()
+    db.run("INSERT INTO t (n) VALUES (2); INSERT INTO other (n) VALUES (3)")
+    source.options["table"] = "other"
+    assert (source.poll(), len(source.warnings)) == ([1, 3], 1)
 
 
 def test_rows_that_are_restored_bit_by_bit_are_not_doubled(db):

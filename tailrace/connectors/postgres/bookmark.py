@@ -96,24 +96,25 @@ class Bookmark:
     """The option `key`."""
     spans: tuple[Span, ...] = ()
     storage: Storage | None = None
-    """That of the table when the spans were counted. It is None if they never were."""
+    """That of the table when the spans were counted. It is None before the first poll."""
     was_emptied: bool = False
     """All rows up to the key were seen to be gone. The spans are kept, since a restore may bring them back."""
     held: str | None = None
     """The keys whose rows are counted, but wait for older rows with higher keys. It is the text of an array."""
+    table: str | None = None
+    """The name that the option `table` gave."""
 
     @classmethod
     def of(cls, position: Position | None, column: str) -> "Bookmark":
-        if not position or position["key"] is None:
+        if not position or (position["key"] is None and not position.get("storage")):
             return cls(column)
         if "spans" not in position:
             # Format 1 has only the key, and names the column in its text for people.
             shown_column = position.get("shown", "").removesuffix(f" = {position['key']}")
             return cls(shown_column or column, (Span(position["key"]),))
-        spans = tuple(Span(**each) for each in position["spans"])
-        return cls(
-            position["column"], spans, Storage(**position["storage"]), position["was_emptied"], position.get("held")
-        )
+        spans, storage = tuple(Span(**each) for each in position["spans"]), Storage(**position["storage"])
+        column = position["column"] if spans else column
+        return cls(column, spans, storage, position["was_emptied"], position.get("held"), position.get("table"))
 
     def as_position(self, obstacle: str | None) -> Position:
         read = None if self.key is None else f"{self.column} = {self.key}"

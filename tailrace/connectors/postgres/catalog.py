@@ -14,6 +14,11 @@ _NAMES = SQL("""
     SELECT attname::text FROM pg_attribute
     WHERE attrelid = {}::text::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum
 """)
+_PRESENT_NAME = SQL("""
+    SELECT c.oid::regclass::text FROM pg_class c JOIN pg_attribute ON attrelid = c.oid
+    WHERE c.oid = {}::oid AND attname = {}
+        AND has_schema_privilege(relnamespace, 'USAGE') AND has_column_privilege(c.oid, attnum, 'SELECT')
+""")
 _SORTS_AS_TIME = SQL("""
     SELECT typcategory IN ('D', 'N') FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
     WHERE attrelid = {}::text::regclass AND attname = {}
@@ -104,6 +109,12 @@ class Description:
 async def spelled(session: Session, table: str) -> str:
     """PostgreSQL reads the name, and spells it so that it is safe in a statement."""
     return str(await session.value(SQL("SELECT {}::regclass::text").format(table)))
+
+
+async def present_name(session: Session, storage: Storage, key: str) -> str | None:
+    """Return what a table of this database is called now, if it is still there and its key can be read."""
+    name: str | None = await session.value(_PRESENT_NAME.format(storage.table.rpartition("/")[2], key))
+    return name
 
 
 async def far_names(session: Session, table: str, columns: Sequence[Column]) -> dict[Column, str]:

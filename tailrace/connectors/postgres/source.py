@@ -110,7 +110,21 @@ class _Poller:
             return await self._check_and_read(await self._snapshot())
 
     async def _describe(self) -> catalog.Description:
-        return await catalog.describe(self._session, self._cluster, self._table, self._key)
+        """A table whose name has passed to another is read to its end first."""
+        description = await catalog.describe(self._session, self._cluster, self._table, self._key)
+        if name := await self._name_of_former(description.storage):
+            former = await catalog.describe(self._session, self._cluster, name, self._key)
+            queries = Queries(self._session, former, self._key, (), None)
+            if self.bookmark.held or await queries.highest_key(after=self.bookmark.key) is not None:
+                return former
+        return description
+
+    async def _name_of_former(self, new: catalog.Storage) -> str | None:
+        """Return None unless the bookmark is in another table that had this one's name, and can still be read."""
+        old = self.bookmark.storage
+        if old is None or old.table == new.table or old.database != new.database or self.bookmark.table != self._table:
+            return None
+        return await catalog.present_name(self._session, old, self._key)
 
     async def _snapshot(self) -> Snapshot:
         return Snapshot(await self._session.value(SQL("SELECT txid_current_snapshot()::text")))
@@ -180,17 +194,18 @@ class _Poller:
             return _Poll(replace(bookmark, was_emptied=True), has_more=bool(self._stops))
         older = bookmark.spans[: len(bookmark.spans) - len(recounts)]
         spans = thinned([*older, *(each.now for each in recounts), *new])
-        reached = Bookmark(self._key, spans, storage, held=held) if spans else bookmark
+        reached = Bookmark(self._key, spans, storage, held=held, table=self._table)
+        is_former = self._queries.description.name != self._table
         return _Poll(
             reached,
             await self._read(recounts, reached, snapshot),
-            self._warning(verdict, recounts),
-            has_more=bool(self._stops) or sum(span.rows for span in new) >= ROWS_PER_POLL,
+            await self._replacement_warning() if is_empty or not bookmark.spans else self._warning(verdict, recounts),
+            has_more=bool(self._stops or (is_former and new)) or sum(span.rows for span in new) >= ROWS_PER_POLL,
         )
 
     async def _verdict(self, recounts: list[Recount]) -> Verdict:
         old, new, was_emptied = self.bookmark.storage, self._queries.description.storage, self.bookmark.was_emptied
-        if old is None or (old == new and not was_emptied):
+        if old is None or not recounts or (old == new and not was_emptied):
             return Verdict.SAME_ROWS
         return judge(old, new, await self._queries.evidence(old, self.bookmark, recounts), was_emptied)
 
@@ -224,6 +239,14 @@ class _Poller:
             if recount.fresh_rows_are_late:
                 late.append((KeyRange(spans[index - 1].end if index else None, spans[index].end), spans[index]))
         return await self._queries.read(self.bookmark, reached, late, snapshot)
+
+    async def _replacement_warning(self) -> str | None:
+        """A new table with none of the rows that were read is no copy, so it lacks the unread ones too."""
+        old, new = self.bookmark.storage, self._queries.description.storage
+        if old is None or old.table == new.table or await self._name_of_former(new):
+            return None
+        after = f" after {self._key} = {self.bookmark.key}" if self.bookmark.spans else ""
+        return f"{self._table} is another table now; rows that the old one had{after} are lost, if there were any"
 
     def _warning(self, verdict: Verdict, recounts: list[Recount]) -> str | None:
         if verdict is Verdict.DOUBTFUL:
