@@ -8,6 +8,7 @@ import lzma
 import shutil
 import struct
 from datetime import datetime
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -140,6 +141,47 @@ def test_copytruncate_between_two_looks(follow, files, feed, settle, first):
     feed.write_bytes(csv([3]))
     assert settle(source) == settle(source) == [1, 2, 3]
     assert not source.warnings
+
+
+def copytruncate(feed, data):
+    shutil.copy(feed, feed.with_name("in.csv.1"))
+    feed.write_bytes(data)
+
+
+@pytest.mark.parametrize("header", [b"", b"ts,n\n"])
+@pytest.mark.parametrize("cut", [0, 2, 11, 19, 20, 22, 25])
+def test_copytruncate_inside_a_line_joins_its_halves(follow, feed, settle, header, cut):
+    rows = [b"2026-01-05 00:00:00,%d\n" % n if header else b"%d,2026-01-05 00:00:00\n" % n for n in (1, 98765, 3)]
+    source = started(follow, feed, header + rows[0] + rows[1][:cut])
+    copytruncate(feed, rows[1][cut : cut + 1])
+    settle(source)
+    append(feed, rows[1][cut + 1 :] + rows[2])
+    assert (settle(source), source.warnings, source.refusals) == ([1, 98765, 3], [], [])
+
+
+def test_a_rename_inside_a_line_joins_its_halves(follow, files, feed, settle):
+    source = started(follow, feed, b"ts,n\n2026-01-05,1\n2026-01-05,98")
+    feed.rename(files / "in.csv.1")
+    feed.write_bytes(b"765\n2026-01-05,3\n")
+    assert (settle(source), source.refusals) == ([1, 98765, 3], [])
+
+
+@pytest.mark.parametrize(
+    ("tail", "head", "is_copied"), [(b"98765,2026-0", b"21,2026-01-05\n", True), (b"98", b"21,2026-01-05\n", False)]
+)
+def test_halves_with_bytes_missing_between_them_are_both_refused(follow, feed, settle, tail, head, is_copied):
+    source = started(follow, feed, csv([1]) + tail)
+    (copytruncate if is_copied else Path.write_bytes)(feed, head + csv_lines([3]))
+    assert (settle(source), len(source.refusals)) == ([1, 3], 1)
+
+
+@pytest.mark.parametrize("header", [b"", HEADER])
+@pytest.mark.parametrize("is_renamed", [False, True])
+def test_a_last_row_with_no_newline_is_not_joined_to_the_next_file(follow, files, feed, settle, header, is_renamed):
+    source = started(follow, feed, header + csv_lines([1, 2])[:-1])
+    (shutil.move if is_renamed else shutil.copy)(feed, files / "in.csv.1")
+    feed.write_bytes(header + csv_lines([3]))
+    assert (settle(source), source.refusals) == ([1, 2, 3], [])
 
 
 def test_a_copy_that_lacks_the_last_rows_read_is_not_read_again(follow, files, feed, settle):

@@ -24,6 +24,7 @@ from tailrace.model.connectors import Job, Position
 _ALWAYS_CHECKED_BYTES = 4 << 20
 _MOST_CHECKED_BYTES = 256 << 20
 _CHECKED_BYTES_A_SECOND = 20 << 20
+_HEAD_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,10 @@ class Switch:
     is_new: bool = False
     was_whole: bool = True
     """The file that was left had been read to its end."""
+    was_truncated: bool = False
+    """The writer has the same file as before, and may not know that it was emptied."""
+    head: bytes = b""
+    """The new file's first bytes."""
 
 
 class Follower:
@@ -49,6 +54,8 @@ class Follower:
     def __init__(self, job: Job, position: Position | None) -> None:
         self.place = Place.restored(position, job) if position else Place(job.url.path, target_of(job))
         self.warnings: list[str] = []
+        self.is_inside_line = False
+        """The marked bytes end in the middle of a line, whose rest may be the next file's first line."""
         self._job = job
         self._file: OpenFile | None = None
         self._is_starting = True
@@ -221,7 +228,10 @@ class Follower:
                 continue
             if likeness is Likeness.PART or (likeness is Likeness.MAYBE_PART and self._may_be_copy(each, later)):
                 continue
-            return self._begin(each, likeness)
+            with each.open() as file:
+                head = file.read(0, _HEAD_BYTES)
+            is_unfinished = each is later[-1] and not (b"\n" in head or b"\r" in head or each.stamp.is_abandoned)
+            return None if self.is_inside_line and is_unfinished else self._begin(each, likeness, head)
         return None
 
     def _may_be_copy(self, file: Generation, later: list[Generation]) -> bool:
@@ -230,11 +240,13 @@ class Follower:
             return not file.stamp.is_abandoned
         return self._file is None and file is later[0]
 
-    def _begin(self, file: Generation, likeness: Likeness) -> Switch:
+    def _begin(self, file: Generation, likeness: Likeness, head: bytes) -> Switch:
         place, shown, was_whole = self.place, self.place.shown, self._file is not None
         is_link_back = file.target != place.target and self._is_previous(file)
         known_bytes = place.previous.offset if place.previous and is_link_back else 0
         is_rotation = any(each.stamp.inode == place.inode and not each.is_current for each in self._generations())
+        current = rotation.current_stamp(self._job, file.target)
+        was_truncated = current is not None and current.inode == place.written_inode
         self._open(file)
         if not was_whole:
             self.warnings.append(
@@ -247,7 +259,7 @@ class Follower:
             )
         place.previous = place.mark if place.has_rows else place.previous
         place.mark, place.has_rows, place.known_bytes = Mark(), False, known_bytes
-        return Switch(is_new=True, was_whole=was_whole)
+        return Switch(is_new=True, was_whole=was_whole, was_truncated=was_truncated, head=b"" if known_bytes else head)
 
     def _open(self, generation: Generation) -> None:
         place, past = self.place, [generation]
@@ -262,7 +274,8 @@ class Follower:
             del place.next_targets[: place.next_targets.index(generation.target) + 1]
         place.target, place.name, place.folder_inode = generation.target, file.name, folder_inode
         place.inode, place.checked = generation.stamp.inode, generation.stamp
-        place.by_name = place.by_name and not generation.is_current
+        if generation.is_current:
+            place.by_name, place.written_inode = False, generation.stamp.inode
         for each in past:
             self._pass(each.stamp)
 

@@ -27,6 +27,8 @@ class Place:
     """The end of the last file with rows that was left."""
     name: str = ""
     inode: int = 0
+    written_inode: int = 0
+    """That of the last file that was opened under the target's own name."""
     folder_inode: int | None = None
     checked: Stamp | None = None
     """The file's stamp when it was last seen to have the marked bytes."""
@@ -64,6 +66,7 @@ class Place:
             "has_rows": self.has_rows,
             "known_bytes": self.known_bytes,
             "previous": self.previous and self.previous.save_briefly(),
+            "written_inode": self.written_inode,
             "folder_inode": self.folder_inode,
             "checked": self.checked and list(self.checked),
             "by_name": self.by_name,
@@ -85,6 +88,7 @@ class Place:
             previous=Mark.restored(saved["previous"]) if saved.get("previous") else None,
             name=name,
             inode=saved["mark"]["inode"],
+            written_inode=saved.get("written_inode", saved["mark"]["inode"]),
             folder_inode=saved.get("folder_inode"),
             checked=Stamp(*saved["checked"]) if saved.get("checked") else None,
             modified=saved["mark"]["modified"],

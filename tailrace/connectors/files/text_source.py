@@ -10,6 +10,7 @@ from tailrace.connectors.interface import Piece
 from tailrace.formats.pcap import PcapDecoder
 from tailrace.formats.text.decoded import Decoded
 from tailrace.formats.text.decoder import Decoder, Event
+from tailrace.formats.text.transcoder import Transcoder
 from tailrace.model.connectors import Job, Position
 from tailrace.model.errors import SqlError
 
@@ -22,6 +23,7 @@ async def follow(job: Job, position: Position | None) -> AsyncGenerator[Piece, N
     decoding, is_connected = _Decoding(job, position, follower), False
     try:
         while True:
+            follower.is_inside_line = decoding.is_inside_line
             step = await asyncio.to_thread(follower.poll)
             try:
                 events = decoding.take(step)
@@ -60,13 +62,17 @@ class _Decoding:
             self._decoder.restore(position["decoder"])
             self._options = position.get("options", self._wanted_options)
 
+    @property
+    def is_inside_line(self) -> bool:
+        return isinstance(self._decoder, _TextDecoder) and self._decoder.is_inside_line
+
     def save(self) -> Position:
         return {"decoder": self._decoder.save(), "options": self._options}
 
     def take(self, step: Chunk | Switch | None) -> list[Event]:
         if isinstance(step, Chunk):
             return self._decode(step)
-        if step and step.is_new:
+        if step and step.is_new and not (isinstance(self._decoder, _TextDecoder) and self._decoder.go_on_in(step)):
             return self._finish(step.was_whole)
         return list(self._decoder.release_held_rows())
 
@@ -101,7 +107,42 @@ class _Decoding:
 class _TextDecoder(Decoder):
     def __init__(self, job: Job) -> None:
         super().__init__(job.columns, job.layout, on_port=True)
+        self._job = job
         self._waiting_line, self._waiting_since = 0, 0.0
+
+    @property
+    def is_inside_line(self) -> bool:
+        return bool(self._cutter.pending or self._cutter.skipping)
+
+    def go_on_in(self, new: Switch) -> bool:
+        """Return whether the new file continues the old one, with its header and any line that it left unfinished."""
+        transcoder = Transcoder(self._job.layout, finds_line_end=True)
+        transcoder.restore(self._transcoder.save())
+        line, newline, _ = b"".join(transcoder.feed([new.head])).partition(b"\n")
+        if not newline or not self._is_continued_by(line + newline, new):
+            return False
+        if self._cutter.pending and not new.was_whole:
+            # Bytes may be missing between the halves. No row may hold a NUL, so both are refused.
+            self._cutter.pending += b"\0"
+        self._cutter.line = 1
+        return True
+
+    def _is_continued_by(self, line: bytes, new: Switch) -> bool:
+        tail, is_row = self._cutter.pending, self._has_rows(line)
+        if not self.is_inside_line:
+            return new.was_truncated and is_row and self._names is not None
+        if self._cutter.skipping or self._has_rows(tail + line):
+            # After a rename, a half line before a good row is rather what a writer left when it crashed.
+            return new.was_truncated or not is_row
+        # The halves make no row. Unless the new file has a proper start, they are of two rows, and are refused as one.
+        if not (new.was_truncated and new.was_whole):
+            return False
+        if is_row:
+            return not (self._layout.json or self._has_rows(tail + b"\n"))
+        try:
+            return bool(list(_TextDecoder(self._job).feed(new.head[: new.head.find(b"\n") + 1])))
+        except SqlError:
+            return False
 
     def release_held_rows(self) -> Iterator[Event]:
         """Refuse a line whose open quote has held up rows for long. A file has no end that would release them."""
