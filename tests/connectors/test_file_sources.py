@@ -218,6 +218,31 @@ def test_a_file_that_was_rotated_away_costs_only_its_own_rows(follow, files, fee
     assert "is gone" in warning
 
 
+@pytest.mark.parametrize("was_elsewhere", [False, True])
+def test_a_file_that_appears_and_is_rotated_unseen_is_read(follow, files, feed, was_elsewhere):
+    (files / "in.csv.9").write_bytes(csv([-1]))
+    age(files / "in.csv.9", 1000)
+    source = started(follow, files / "other.csv", csv([0])) if was_elsewhere else follow("in.csv")
+    source.stop()
+    source.name = "in.csv"
+    with pytest.raises(FileNotFoundError):
+        source.drain()
+    for name, number in (("in.csv.2", 1), ("in.csv.1", 2), ("in.csv", 3)):
+        (files / name).write_bytes(csv([number]))
+        age(files / name, 10 - number)
+    assert (source.drain(), source.warnings) == ([0] * was_elsewhere + [1, 2, 3], [])
+
+
+def test_a_url_that_is_changed_before_the_file_is_moved_there(follow, files, feed):
+    source = started(follow, feed, csv([1]))
+    source.stop()
+    source.name = "moved.csv"
+    with pytest.raises(FileNotFoundError):
+        source.drain()
+    append(feed.rename(files / "moved.csv"), csv_lines([2]))
+    assert (source.drain(), source.warnings) == ([1, 2], [])
+
+
 COMPRESSORS = {
     "gz": gzip.compress,
     "bz2": bz2.compress,

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import random
+import time
 from dataclasses import replace
 from datetime import datetime, timedelta
 
@@ -18,6 +19,7 @@ from tailrace.connectors.interface import Batch, ConnectorError, RefusedRowsErro
 from tailrace.connectors.kafka.merge import TimeMerge
 from tailrace.connectors.kafka.partition import Partition
 from tailrace.connectors.kafka.position import Bookmark
+from tailrace.connectors.kafka.topic import Topic
 from tailrace.connectors.messages.entries import MESSAGE
 from tailrace.formats.text.records import Control
 from tailrace.model.connectors import Site
@@ -278,6 +280,30 @@ def test_a_new_topic_is_noticed_before_any_message_was_taken(stack, broker, posi
     source.stop()
     make_anew(broker, range(8, 40))
     assert (source.take(32), len(source.warnings)) == (list(range(8, 40)), 1)
+
+
+def test_latest_reads_all_of_a_topic_that_is_made_after_the_source(stack, broker):
+    broker.delete("t")
+    source = Source(stack, broker.address, options="start = latest")
+    while not source.errors:
+        source.step()
+    broker.create("t")
+    send(broker, spread(range(10)))
+    assert (source.take(10), source.warnings) == (list(range(10)), [])
+
+
+def test_latest_is_when_a_source_first_tried_to_reach_its_broker(stack, broker, monkeypatch):
+    began, early = time.time(), Source(stack, f"127.0.0.1:{free_port()}", options="start = latest")
+    with monkeypatch.context() as patch:
+        patch.setattr("tailrace.connectors.kafka.client.REQUEST_SECONDS", 0.1)
+        while not early.errors:
+            early.step()
+    since = early.position["since"]
+    assert int(began * 1000) <= since <= time.time() * 1000
+    send(broker, spread(range(10)))
+    # librdkafka's broker finds no offset by time.
+    monkeypatch.setattr(Topic, "offsets_since", lambda _, __, when: {since: {0: 2, 1: 2}}[when])
+    assert Source(stack, broker.address, early.position, options="start = latest").take(2) == [8, 9]
 
 
 @with_and_without_ids

@@ -10,7 +10,7 @@ file with them:
 """
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tailrace.connectors.files import rotation
 from tailrace.connectors.files.access import OpenFile, Stamp, confined, target_of
@@ -65,7 +65,8 @@ class Follower:
     def poll(self) -> Chunk | Switch | None:
         """Return None if there is nothing to do yet. A chunk comes again until it is accepted."""
         try:
-            if not self.place.name or self.place.url != self._job.url.path:
+            is_new_link = self.place.is_awaited and self.place.target != target_of(self._job)
+            if not self.place.name or self.place.url != self._job.url.path or is_new_link:
                 return self._take_up_url()
             if self._is_starting:
                 self.place.by_name = self.place.by_name or self.place.is_in_copied_folder(self._job)
@@ -241,7 +242,7 @@ class Follower:
         return self._file is None and file is later[0]
 
     def _begin(self, file: Generation, likeness: Likeness, head: bytes) -> Switch:
-        place, shown, was_whole = self.place, self.place.shown, self._file is not None
+        place, shown, was_whole = self.place, self.place.shown, self._file is not None or not self.place.inode
         is_link_back = file.target != place.target and self._is_previous(file)
         known_bytes = place.previous.offset if place.previous and is_link_back else 0
         is_rotation = any(each.stamp.inode == place.inode and not each.is_current for each in self._generations())
@@ -273,7 +274,7 @@ class Follower:
         if generation.target in place.next_targets and (generation.target != place.target or is_reopened):
             del place.next_targets[: place.next_targets.index(generation.target) + 1]
         place.target, place.name, place.folder_inode = generation.target, file.name, folder_inode
-        place.inode, place.checked = generation.stamp.inode, generation.stamp
+        place.inode, place.checked, place.is_awaited = generation.stamp.inode, generation.stamp, False
         if generation.is_current:
             place.by_name, place.written_inode = False, generation.stamp.inode
         for each in past:
@@ -288,16 +289,23 @@ class Follower:
         old, target = self.place, target_of(self._job)
         files = rotation.generations(self._job, target, by_name=True)
         new = Place(self._job.url.path, target, by_name=True)
+        marked = replace(new, mark=old.mark, has_rows=old.has_rows, known_bytes=old.known_bytes)
         same = (each for each in reversed(files) if old.has_rows or each.is_current)
         if old.mark.offset and (found := next((each for each in same if self._likeness(each) is Likeness.SAME), None)):
-            new.mark, new.has_rows, new.known_bytes = old.mark, old.has_rows, old.known_bytes
-            self._replace_place(new, found)
+            self._replace_place(marked, found)
             return Switch()
-        with OpenFile(path := confined(self._job)) as file:
-            self._replace_place(new, Generation(target, path, file.stamp))
         left = rotation.current_stamp(self._job, old.target)
-        was_whole = left is not None and left.size == old.mark.offset and not old.next_targets
-        if old.name and not was_whole:
+        was_whole = not old.inode or (left is not None and left.size == old.mark.offset and not old.next_targets)
+        if not (path := confined(self._job)).exists():
+            # The place is after the files that are there, so whatever appears is read, even if it is rotated unseen.
+            self.place = replace(marked, name=old.name or path.name, inode=0 if was_whole else old.inode)
+            self.place.by_name, self.place.is_awaited = False, True
+            for each in files:
+                self._pass(each.stamp)
+            return Switch()
+        with OpenFile(path) as file:
+            self._replace_place(new, Generation(target, path, file.stamp))
+        if not was_whole:
             self.warnings.append(f"the URL was changed, so any rows after {old.shown} are not read")
         return Switch(is_new=True, was_whole=was_whole)
 

@@ -36,6 +36,8 @@ class Place:
     """Generations that were last written up to this time are in the past."""
     by_name: bool = False
     """The folder was copied, so its files' times do not tell their order."""
+    is_awaited: bool = False
+    """The URL has led to no file yet. A mark is that of the URL before, and has an `inode` if rows may follow it."""
 
     @property
     def shown(self) -> str:
@@ -43,7 +45,7 @@ class Place:
 
     def is_in_copied_folder(self, job: Job) -> bool:
         """True if the files are copies that did not keep their times."""
-        if not (files := generations(job, self.target)):
+        if self.is_awaited or not (files := generations(job, self.target)):
             return False
         if self.is_in_same_folder(job):
             # Compressing replaces a file too.
@@ -70,6 +72,7 @@ class Place:
             "folder_inode": self.folder_inode,
             "checked": self.checked and list(self.checked),
             "by_name": self.by_name,
+            "is_awaited": self.is_awaited,
             "shown": self.shown,
         }
 
@@ -93,6 +96,7 @@ class Place:
             checked=Stamp(*saved["checked"]) if saved.get("checked") else None,
             modified=saved["mark"]["modified"],
             by_name=saved.get("by_name", False),
+            is_awaited=saved.get("is_awaited", False),
         )
 
 

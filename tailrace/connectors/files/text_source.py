@@ -20,7 +20,7 @@ _OPEN_QUOTE_SECONDS = 10.0
 
 async def follow(job: Job, position: Position | None) -> AsyncGenerator[Piece, None]:
     follower = Follower(job, position)
-    decoding, is_connected = _Decoding(job, position, follower), False
+    decoding, is_first = _Decoding(job, position, follower), True
     try:
         while True:
             follower.is_inside_line = decoding.is_inside_line
@@ -33,13 +33,13 @@ async def follow(job: Job, position: Position | None) -> AsyncGenerator[Piece, N
                     raise
                 decoding.drop()
                 events = []
-            # A new source has no place until it has opened its file.
+            # A new source has no place until it has looked for its file.
             reached = follower.place.save() | decoding.save() if follower.place.name else None
-            if reached != position or events or follower.warnings or not is_connected:
+            if reached != position or events or follower.warnings or is_first:
                 warning = "; ".join(follower.warnings) or None
                 follower.warnings.clear()
-                position, is_connected = reached, True
-                yield Piece(events, position, warning)
+                position, is_first = reached, False
+                yield Piece(events, position, warning, is_connected=not follower.place.is_awaited)
             if step is None:
                 await asyncio.sleep(_POLL_SECONDS)
     finally:

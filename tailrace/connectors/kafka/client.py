@@ -29,6 +29,10 @@ _quiet = logging.getLogger(__name__)
 _quiet.setLevel(logging.CRITICAL)
 
 
+class MissingTopicError(ConnectorError):
+    """The broker knows no such topic."""
+
+
 class Clients:
     """One connector's clients. Their calls block, so they have a thread. They reconnect by themselves."""
 
@@ -71,7 +75,8 @@ class Clients:
 
     def _explained(self, error: KafkaException) -> ConnectorError:
         text = ": ".join(each.str() for each in [error.args[0], *self._errors[:1]])
-        return ConnectorError(self._job.without_secrets(text))
+        is_missing = error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART
+        return (MissingTopicError if is_missing else ConnectorError)(self._job.without_secrets(text))
 
 
 def topic_metadata(client: Any, topic: str) -> Any:

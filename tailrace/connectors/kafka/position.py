@@ -23,6 +23,8 @@ class TopicPosition:
     topic_id: str | None = None
     fingerprints: dict[int, Fingerprint] = field(default_factory=dict)
     """Of each partition's last message, for brokers that give no topic id."""
+    since: int | None = None
+    """Where `start = latest` is, if the first attempt failed: its time in milliseconds, or 0 if it found no topic."""
 
     @classmethod
     def load(cls, stored: Position) -> "TopicPosition":
@@ -32,6 +34,7 @@ class TopicPosition:
             {int(key): Bookmark(offset, entries.get(key, 0)) for key, offset in stored.get("offsets", {}).items()},
             stored.get("topic_id"),
             {int(key): Fingerprint(*each) for key, each in stored.get("fingerprints", {}).items()},
+            stored.get("since"),
         )
 
     def stored(self) -> Position:
@@ -41,6 +44,7 @@ class TopicPosition:
             "entries": {str(partition): each.entries for partition, each in bookmarks if each.entries},
             "topic_id": self.topic_id,
             "fingerprints": {str(partition): list(each) for partition, each in self.fingerprints.items()},
+            "since": self.since,
             "shown": ", ".join(f"{partition}:{each.offset}" for partition, each in bookmarks),
         }
 
@@ -57,7 +61,9 @@ def resume(position: TopicPosition, topic: Topic, from_end: bool) -> tuple[Topic
     """Return a position that the topic has, with a bookmark for each partition, and a warning if rows may be lost."""
     topic_id, partitions = topic.first_id(), topic.partitions()
     starts, ends = topic.starts(partitions), topic.ends(partitions)
-    unknown = ends if from_end and not position.bookmarks else starts
+    unknown = starts
+    if from_end and not position.bookmarks and position.since != 0:
+        unknown = ends | (topic.offsets_since(partitions, position.since) if position.since else {})
     warnings = []
     if position.is_of_another_topic(topic, topic_id, ends):
         warnings.append(

@@ -16,7 +16,7 @@ import pyarrow as pa
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from tailrace.connectors.interface import PATIENCE, ConnectorError, Piece
-from tailrace.connectors.kafka.client import CONSUMER_SETTINGS, Clients, is_about_group
+from tailrace.connectors.kafka.client import CONSUMER_SETTINGS, Clients, MissingTopicError, is_about_group
 from tailrace.connectors.kafka.entry_times import entry_times
 from tailrace.connectors.kafka.merge import TimeMerge
 from tailrace.connectors.kafka.partition import Goal, Partition
@@ -37,9 +37,19 @@ _PROMPT_FETCHES = {"fetch.wait.max.ms": 100}
 
 
 async def read(job: Job, position: Position | None) -> AsyncGenerator[Piece, None]:
+    stored, began = TopicPosition.load(position or {}), time.time_ns() // 1_000_000
     reader = _Reader(job)
     try:
-        yield await reader.start(TopicPosition.load(position or {}))
+        try:
+            first = await reader.start(stored)
+        except (ConnectorError, TimeoutError) as error:
+            # The ends that a later attempt finds would be past the messages that come meanwhile.
+            if not stored.bookmarks:
+                since = began if stored.since is None else stored.since
+                stored.since = 0 if isinstance(error, MissingTopicError) else since
+                yield Piece(position=stored.stored(), is_connected=False)
+            raise
+        yield first
         while True:
             await reader.fetch()
             while piece := reader.next_piece():

@@ -68,6 +68,10 @@ class Topic:
         """A partition ends at its high watermark, or before its first open transaction."""
         return self._offsets(partitions, OFFSET_END)
 
+    def offsets_since(self, partitions: Iterable[int], milliseconds: int) -> dict[int, int]:
+        """Leave out the partitions whose messages are all older."""
+        return self._offsets(partitions, milliseconds)
+
     def first_id(self) -> str | None:
         """Return None if the broker gives no ids, as those before Kafka 2.8 do not. `id` then never asks."""
         metadata = topic_metadata(self._consumer, self.name)
@@ -129,6 +133,6 @@ class Topic:
         for each in answers:
             if each.error:
                 raise KafkaException(each.error)
-            if each.offset < 0:
+            if each.offset < 0 and which < 0:
                 raise ConnectorError(f"the broker did not give the offsets of partition {each.partition}")
-        return {each.partition: each.offset for each in answers}
+        return {each.partition: each.offset for each in answers if each.offset >= 0}
