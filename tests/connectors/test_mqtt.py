@@ -167,6 +167,21 @@ def test_a_burst_arrives_whole(server, broker):
     assert ask(server, "SELECT last_error FROM tcq_connectors") == [(None,)]
 
 
+def test_pauses_and_a_stop_double_no_row(server, broker):
+    ask(server, f"{STREAM}; CREATE SOURCE pull FROM '{broker.url}/in' INTO s")
+    wait_for_state(server, "running")
+    for first in range(0, 2000, 100):
+        for start in range(first, first + 100, 20):
+            broker.burst("in", messages(range(start, start + 20)))
+        if first == 1000:
+            server.stop()
+            server.start()
+        else:
+            ask(server, "ALTER SOURCE pull PAUSE; ALTER SOURCE pull RESUME")
+        wait_until(lambda first=first: first + 99 in archived(server))
+    assert archived(server) == list(range(2000))
+
+
 def test_rows_move_when_over_a_thousand_connections_are_open(server, broker, stack):
     received = broker.subscribe("out")
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
