@@ -159,6 +159,20 @@ def test_copytruncate_inside_a_line_joins_its_halves(follow, feed, settle, heade
     assert (settle(source), source.warnings, source.refusals) == ([1, 98765, 3], [], [])
 
 
+@pytest.mark.parametrize("count", [2, 200_000])
+@pytest.mark.parametrize("cut", [0, 3])
+def test_copytruncate_under_a_writer_that_keeps_its_offset(follow, files, feed, settle, count, cut):
+    rest = csv_lines([count, count + 1])
+    source = started(follow, feed, csv(range(count)) + rest[:cut])
+    with feed.open("r+b", buffering=0) as writer:
+        writer.read()
+        for data in (rest[cut:], csv_lines([count + 2])):
+            copytruncate(feed, b"")
+            writer.write(data)
+            settle(source)
+    assert (source.numbers, source.warnings, source.refusals) == ([*range(count + 3)], [], [])
+
+
 def test_a_rename_inside_a_line_joins_its_halves(follow, files, feed, settle):
     source = started(follow, feed, b"ts,n\n2026-01-05,1\n2026-01-05,98")
     feed.rename(files / "in.csv.1")
@@ -277,6 +291,33 @@ def test_a_finished_file_that_is_compressed_later_is_not_read_again(follow, file
     (files / "in.csv.1").touch()
     feed.write_bytes(csv([4]))
     assert settle(source) == [1, 2, 3, 4]
+
+
+def test_old_files_that_are_compressed_with_new_times_are_not_read(follow, files, feed, settle):
+    (files / "in.csv.4").write_bytes(csv([0]))
+    age(files / "in.csv.4", 1000)
+    source = started(follow, feed, csv([1]))
+    for number in (2, 3):
+        feed.rename(files / f"in.csv.{5 - number}")
+        feed.write_bytes(csv([number]))
+        age(feed, 30 - number)
+        settle(source)
+    for old in files.glob("in.csv.?"):
+        old.with_name(f"{old.name}.gz").write_bytes(gzip.compress(old.read_bytes()))
+        old.unlink()
+    feed.rename(files / "in.csv.1")
+    feed.write_bytes(csv([4]))
+    assert (settle(source), source.warnings) == ([1, 2, 3, 4], [])
+
+
+def test_a_rotated_file_that_only_starts_like_an_old_one_is_read(follow, files, feed):
+    (files / "in.csv.3").write_bytes(csv([*range(5000), 1]))
+    age(files / "in.csv.3", 1000)
+    source = started(follow, feed, csv([-1]))
+    feed.rename(files / "in.csv.2")
+    (files / "in.csv.1").write_bytes(csv([*range(5000), 2]))
+    feed.write_bytes(csv([3]))
+    assert source.drain() == [-1, *range(5000), 2, 3]
 
 
 def test_a_damaged_compressed_file_is_reported_once(follow, files, feed, settle):

@@ -10,12 +10,13 @@ file with them:
 """
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from tailrace.connectors.files import rotation
 from tailrace.connectors.files.access import OpenFile, Stamp, confined, target_of
 from tailrace.connectors.files.links import watch_link
-from tailrace.connectors.files.marks import READ_BYTES, Likeness, Mark
+from tailrace.connectors.files.marks import READ_BYTES, Likeness, Mark, fingerprint, first_bytes, is_among
 from tailrace.connectors.files.place import Place
 from tailrace.connectors.files.rotation import Generation, RotatingError
 from tailrace.model.connectors import Job, Position
@@ -25,6 +26,7 @@ _ALWAYS_CHECKED_BYTES = 4 << 20
 _MOST_CHECKED_BYTES = 256 << 20
 _CHECKED_BYTES_A_SECOND = 20 << 20
 _HEAD_BYTES = 1 << 20
+_MOST_PAST_FILES = 100
 
 
 @dataclass(frozen=True)
@@ -213,7 +215,10 @@ class Follower:
 
     def _is_unread(self, rotated: Generation) -> bool:
         place = self.place
-        return not place.by_name and rotated.stamp.modified > place.modified and not self._is_previous(rotated)
+        if place.by_name or rotated.stamp.modified <= place.modified or self._is_previous(rotated):
+            return False
+        with rotated.open() as file:
+            return not is_among(file, place.past)
 
     def _is_previous(self, file: Generation) -> bool:
         """A file that was finished may get a later time, as when it is compressed."""
@@ -230,7 +235,7 @@ class Follower:
             if likeness is Likeness.PART or (likeness is Likeness.MAYBE_PART and self._may_be_copy(each, later)):
                 continue
             with each.open() as file:
-                head = file.read(0, _HEAD_BYTES)
+                head = first_bytes(file, _HEAD_BYTES)
             is_unfinished = each is later[-1] and not (b"\n" in head or b"\r" in head or each.stamp.is_abandoned)
             return None if self.is_inside_line and is_unfinished else self._begin(each, likeness, head)
         return None
@@ -248,7 +253,9 @@ class Follower:
         is_rotation = any(each.stamp.inode == place.inode and not each.is_current for each in self._generations())
         current = rotation.current_stamp(self._job, file.target)
         was_truncated = current is not None and current.inode == place.written_inode
+        left = [fingerprint(self._file, place.mark.offset)] if self._file and place.has_rows else []
         self._open(file)
+        place.past = [*place.past, *left][-_MOST_PAST_FILES:]
         if not was_whole:
             self.warnings.append(
                 f"the file that was read up to {shown} is gone or was rewritten, so rows after that may be lost"
@@ -289,16 +296,20 @@ class Follower:
         old, target = self.place, target_of(self._job)
         files = rotation.generations(self._job, target, by_name=True)
         new = Place(self._job.url.path, target, by_name=True)
-        marked = replace(new, mark=old.mark, has_rows=old.has_rows, known_bytes=old.known_bytes)
+        marked = replace(new, mark=old.mark, has_rows=old.has_rows, known_bytes=old.known_bytes, past=old.past)
         same = (each for each in reversed(files) if old.has_rows or each.is_current)
         if old.mark.offset and (found := next((each for each in same if self._likeness(each) is Likeness.SAME), None)):
             self._replace_place(marked, found)
             return Switch()
+        for each in files[-_MOST_PAST_FILES:]:
+            if not each.is_current:
+                with suppress(PermissionError), each.open() as file:
+                    new.past.append(fingerprint(file, None if file.is_compressed else each.stamp.size))
         left = rotation.current_stamp(self._job, old.target)
         was_whole = not old.inode or (left is not None and left.size == old.mark.offset and not old.next_targets)
         if not (path := confined(self._job)).exists():
             # The place is after the files that are there, so whatever appears is read, even if it is rotated unseen.
-            self.place = replace(marked, name=old.name or path.name, inode=0 if was_whole else old.inode)
+            self.place = replace(marked, name=old.name or path.name, inode=0 if was_whole else old.inode, past=new.past)
             self.place.by_name, self.place.is_awaited = False, True
             for each in files:
                 self._pass(each.stamp)

@@ -12,6 +12,7 @@ READ_BYTES = 4 << 20
 _FIRST_READ_BYTES = 1 << 14
 _SAMPLE_BYTES = 1024
 _CHECKED_LINES = 8
+_FINGERPRINT_BYTES = 1 << 16
 
 
 class Likeness(Enum):
@@ -31,6 +32,30 @@ class Likeness(Enum):
 def sample_digest(file: OpenFile, end: int) -> str:
     """Return a digest of the first and last KiB before `end`."""
     return _digest(*_samples(file, end))
+
+
+def fingerprint(file: OpenFile, size: int | None) -> str:
+    """Return what knows a file also once it is compressed: a digest of its start, and of its end if `size` is given."""
+    start = hashlib.sha256(first_bytes(file, _FINGERPRINT_BYTES)).hexdigest()[:8]
+    return start if size is None else f"{start} {size} {sample_digest(file, size)[:8]}"
+
+
+def is_among(file: OpenFile, fingerprints: list[str]) -> bool:
+    start = fingerprint(file, None)
+    sizes = [int(each.split()[1]) for each in fingerprints if each.startswith(f"{start} ")]
+    return start in fingerprints or any(
+        fingerprint(file, size) in fingerprints and not file.read(size, 1) for size in sizes
+    )
+
+
+def first_bytes(file: OpenFile, size: int) -> bytes:
+    """Leave out the NULs that a writer without O_APPEND leaves before its place when its file is truncated."""
+    offset = 0
+    while (data := file.read(offset, size)) and not data.lstrip(b"\0"):
+        offset += len(data)
+    # The last NUL may be half a character of UTF-16.
+    hole = (offset + len(data) - len(data.lstrip(b"\0"))) // 2 * 2
+    return file.read(hole, size) if hole else data
 
 
 @dataclass
@@ -60,6 +85,11 @@ class Mark:
         """It can advance only once `has_samples` or `compare` has found its bytes in a file."""
         checkpoints = list(saved.get("checkpoints", []))
         return cls(saved["offset"], saved["digest"], saved.get("crc"), checkpoints, saved.get("lines", 0))
+
+    @property
+    def is_blank(self) -> bool:
+        """True while the marked bytes are all NULs."""
+        return not self.lines and not self._tail.strip(b"\0")
 
     def save(self) -> dict[str, Any]:
         return self.save_briefly() | {"checkpoints": list(self.checkpoints), "lines": self.lines}

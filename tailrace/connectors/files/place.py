@@ -25,6 +25,8 @@ class Place:
     """The rows before this offset were given earlier. They are decoded again only for the decoder's state."""
     previous: Mark | None = None
     """The end of the last file with rows that was left."""
+    past: list[str] = field(default_factory=list)
+    """The fingerprints of the latest generations before the place's. Their times may yet change, as by compressing."""
     name: str = ""
     inode: int = 0
     written_inode: int = 0
@@ -68,6 +70,7 @@ class Place:
             "has_rows": self.has_rows,
             "known_bytes": self.known_bytes,
             "previous": self.previous and self.previous.save_briefly(),
+            "past": list(self.past),
             "written_inode": self.written_inode,
             "folder_inode": self.folder_inode,
             "checked": self.checked and list(self.checked),
@@ -89,6 +92,7 @@ class Place:
             has_rows=saved["has_rows"],
             known_bytes=saved.get("known_bytes", 0),
             previous=Mark.restored(saved["previous"]) if saved.get("previous") else None,
+            past=list(saved.get("past", ())),
             name=name,
             inode=saved["mark"]["inode"],
             written_inode=saved.get("written_inode", saved["mark"]["inode"]),

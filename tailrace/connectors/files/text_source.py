@@ -1,9 +1,10 @@
 """A source that follows a growing file of CSV, JSON Lines or packets."""
 
 import asyncio
+import codecs
 import time
 import zlib
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Iterable, Iterator
 
 from tailrace.connectors.files.follower import Chunk, Follower, Switch
 from tailrace.connectors.interface import Piece
@@ -86,6 +87,8 @@ class _Decoding:
             # What the decoder has made of the header holds only for the old options.
             self.drop()
             return []
+        if isinstance(self._decoder, _TextDecoder):
+            self._decoder.is_in_hole = self._follower.place.mark.is_blank
         events: list[Event] = list(self._decoder.feed(chunk.data))
         self._follower.accept(chunk, has_rows=any(isinstance(each, Decoded) and len(each.rows) for each in events))
         return [] if chunk.is_known else events
@@ -107,6 +110,8 @@ class _Decoding:
 class _TextDecoder(Decoder):
     def __init__(self, job: Job) -> None:
         super().__init__(job.columns, job.layout, on_port=True)
+        self.is_in_hole = False
+        """The file has had only NULs so far, as when it was truncated under a writer that kept its offset."""
         self._job = job
         self._waiting_line, self._waiting_since = 0, 0.0
 
@@ -118,7 +123,7 @@ class _TextDecoder(Decoder):
         """Return whether the new file continues the old one, with its header and any line that it left unfinished."""
         transcoder = Transcoder(self._job.layout, finds_line_end=True)
         transcoder.restore(self._transcoder.save())
-        line, newline, _ = b"".join(transcoder.feed([new.head])).partition(b"\n")
+        line, newline, _ = b"".join(transcoder.feed([new.head])).lstrip(b"\0").partition(b"\n")
         if not newline or not self._is_continued_by(line + newline, new):
             return False
         if self._cutter.pending and not new.was_whole:
@@ -126,6 +131,9 @@ class _TextDecoder(Decoder):
             self._cutter.pending += b"\0"
         self._cutter.line = 1
         return True
+
+    def _take(self, chunks: Iterable[bytes]) -> Iterator[Event]:
+        return super()._take([b"".join(chunks).lstrip(b"\0")] if self.is_in_hole else chunks)
 
     def _is_continued_by(self, line: bytes, new: Switch) -> bool:
         tail, is_row = self._cutter.pending, self._has_rows(line)
@@ -140,7 +148,7 @@ class _TextDecoder(Decoder):
         if is_row:
             return not (self._layout.json or self._has_rows(tail + b"\n"))
         try:
-            return bool(list(_TextDecoder(self._job).feed(new.head[: new.head.find(b"\n") + 1])))
+            return bool(list(_TextDecoder(self._job).feed(codecs.BOM_UTF8, line)))
         except SqlError:
             return False
 
