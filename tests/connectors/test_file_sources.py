@@ -173,6 +173,18 @@ def test_copytruncate_under_a_writer_that_keeps_its_offset(follow, files, feed, 
     assert (source.numbers, source.warnings, source.refusals) == ([*range(count + 3)], [], [])
 
 
+@pytest.mark.parametrize("is_joined_first", [False, True])
+def test_changed_options_keep_what_a_truncated_file_began_with(follow, feed, is_joined_first):
+    source = started(follow, feed, b"ts,n\n2026-01-05,1\n2026-01-05,98")
+    copytruncate(feed, b"765\n")
+    if is_joined_first:
+        source.drain()
+    source.stop()
+    source.options = "WITH (delimiter = ',')"
+    append(feed, b"2026-01-05,3\n")
+    assert (source.drain(), source.refusals) == ([1, 98765, 3], [])
+
+
 def test_a_rename_inside_a_line_joins_its_halves(follow, files, feed, settle):
     source = started(follow, feed, b"ts,n\n2026-01-05,1\n2026-01-05,98")
     feed.rename(files / "in.csv.1")

@@ -5,6 +5,7 @@ import codecs
 import time
 import zlib
 from collections.abc import AsyncGenerator, Iterable, Iterator
+from typing import Any
 
 from tailrace.connectors.files.follower import Chunk, Follower, Switch
 from tailrace.connectors.interface import Piece
@@ -53,6 +54,8 @@ class _Decoding:
     _decoder: "PcapDecoder | _TextDecoder"
     _options: int
     """A checksum of the options under which the decoder started."""
+    _inherited: dict[str, Any] | None
+    """The decoder's state at the start of a file that continues the one before."""
 
     def __init__(self, job: Job, position: Position | None, follower: Follower) -> None:
         self._job = job
@@ -62,19 +65,22 @@ class _Decoding:
         if position:
             self._decoder.restore(position["decoder"])
             self._options = position.get("options", self._wanted_options)
+            self._inherited = position.get("inherited")
 
     @property
     def is_inside_line(self) -> bool:
         return isinstance(self._decoder, _TextDecoder) and self._decoder.is_inside_line
 
     def save(self) -> Position:
-        return {"decoder": self._decoder.save(), "options": self._options}
+        return {"decoder": self._decoder.save(), "options": self._options, "inherited": self._inherited}
 
     def take(self, step: Chunk | Switch | None) -> list[Event]:
         if isinstance(step, Chunk):
             return self._decode(step)
-        if step and step.is_new and not (isinstance(self._decoder, _TextDecoder) and self._decoder.go_on_in(step)):
-            return self._finish(step.was_whole)
+        if step and step.is_new:
+            if not (isinstance(self._decoder, _TextDecoder) and self._decoder.go_on_in(step)):
+                return self._finish(step.was_whole)
+            self._inherited = self._decoder.save()
         return list(self._decoder.release_held_rows())
 
     def drop(self) -> None:
@@ -85,7 +91,11 @@ class _Decoding:
     def _decode(self, chunk: Chunk) -> list[Event]:
         if self._options != self._wanted_options:
             # What the decoder has made of the header holds only for the old options.
+            inherited = self._inherited
             self.drop()
+            if inherited and isinstance(self._decoder, _TextDecoder):
+                self._decoder.inherit(inherited)
+                self._inherited = inherited
             return []
         if isinstance(self._decoder, _TextDecoder):
             self._decoder.is_in_hole = self._follower.place.mark.is_blank
@@ -103,7 +113,7 @@ class _Decoding:
             return []
 
     def _start_anew(self) -> None:
-        job, self._options = self._job, self._wanted_options
+        job, self._options, self._inherited = self._job, self._wanted_options, None
         self._decoder = PcapDecoder(job.columns, job.layout) if job.format == "pcap" else _TextDecoder(job)
 
 
@@ -131,6 +141,12 @@ class _TextDecoder(Decoder):
             self._cutter.pending += b"\0"
         self._cutter.line = 1
         return True
+
+    def inherit(self, saved: dict[str, Any]) -> None:
+        """Take the header and the unfinished line from a decoder that had other options."""
+        found, *rest = saved["layout"]
+        delimiter = found if self._layout.finds_delimiter else self._layout.delimiter
+        self.restore(saved | {"transcoder": self._transcoder.save(), "layout": [delimiter, *rest]})
 
     def _take(self, chunks: Iterable[bytes]) -> Iterator[Event]:
         return super()._take([b"".join(chunks).lstrip(b"\0")] if self.is_in_hole else chunks)
