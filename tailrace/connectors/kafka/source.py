@@ -38,13 +38,14 @@ _PROMPT_FETCHES = {"fetch.wait.max.ms": 100}
 
 async def read(job: Job, position: Position | None) -> AsyncGenerator[Piece, None]:
     stored, began = TopicPosition.load(position or {}), time.time_ns() // 1_000_000
+    from_end = job.options.get("start", "").lower() == "latest"
     reader = _Reader(job)
     try:
         try:
-            first = await reader.start(stored)
+            first = await reader.start(stored, from_end)
         except (ConnectorError, TimeoutError) as error:
             # The ends that a later attempt finds would be past the messages that come meanwhile.
-            if not stored.bookmarks:
+            if from_end and not stored.bookmarks:
                 since = began if stored.since is None else stored.since
                 stored.since = 0 if isinstance(error, MissingTopicError) else since
                 yield Piece(position=stored.stored(), is_connected=False)
@@ -75,8 +76,7 @@ class _Reader:
         self._partitions: dict[int, Partition] = {}
         self._position = TopicPosition()
 
-    async def start(self, position: TopicPosition) -> Piece:
-        from_end = self._job.options.get("start", "").lower() == "latest"
+    async def start(self, position: TopicPosition, from_end: bool) -> Piece:
         self._position, warning = await self._clients.call(resume, position, self._topic, from_end)
         return Piece(position=self._position.stored(), warning=warning)
 
