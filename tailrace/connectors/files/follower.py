@@ -10,12 +10,13 @@ file with them:
 """
 
 import time
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from tailrace.connectors.files import rotation
 from tailrace.connectors.files.access import OpenFile, Stamp, confined, target_of
 from tailrace.connectors.files.links import watch_link
-from tailrace.connectors.files.marks import READ_BYTES, Likeness, Mark
+from tailrace.connectors.files.marks import READ_BYTES, Likeness, Mark, fingerprint, first_bytes, is_among
 from tailrace.connectors.files.place import Place
 from tailrace.connectors.files.rotation import Generation, RotatingError
 from tailrace.model.connectors import Job, Position
@@ -24,6 +25,8 @@ from tailrace.model.connectors import Job, Position
 _ALWAYS_CHECKED_BYTES = 4 << 20
 _MOST_CHECKED_BYTES = 256 << 20
 _CHECKED_BYTES_A_SECOND = 20 << 20
+_HEAD_BYTES = 1 << 20
+_MOST_PAST_FILES = 100
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,10 @@ class Switch:
     is_new: bool = False
     was_whole: bool = True
     """The file that was left had been read to its end."""
+    was_truncated: bool = False
+    """The writer has the same file as before, and may not know that it was emptied."""
+    head: bytes = b""
+    """The new file's first bytes."""
 
 
 class Follower:
@@ -49,6 +56,8 @@ class Follower:
     def __init__(self, job: Job, position: Position | None) -> None:
         self.place = Place.restored(position, job) if position else Place(job.url.path, target_of(job))
         self.warnings: list[str] = []
+        self.is_inside_line = False
+        """The marked bytes end in the middle of a line, whose rest may be the next file's first line."""
         self._job = job
         self._file: OpenFile | None = None
         self._is_starting = True
@@ -58,7 +67,8 @@ class Follower:
     def poll(self) -> Chunk | Switch | None:
         """Return None if there is nothing to do yet. A chunk comes again until it is accepted."""
         try:
-            if not self.place.name or self.place.url != self._job.url.path:
+            is_new_link = self.place.is_awaited and self.place.target != target_of(self._job)
+            if not self.place.name or self.place.url != self._job.url.path or is_new_link:
                 return self._take_up_url()
             if self._is_starting:
                 self.place.by_name = self.place.by_name or self.place.is_in_copied_folder(self._job)
@@ -205,7 +215,10 @@ class Follower:
 
     def _is_unread(self, rotated: Generation) -> bool:
         place = self.place
-        return not place.by_name and rotated.stamp.modified > place.modified and not self._is_previous(rotated)
+        if place.by_name or rotated.stamp.modified <= place.modified or self._is_previous(rotated):
+            return False
+        with rotated.open() as file:
+            return not is_among(file, place.past)
 
     def _is_previous(self, file: Generation) -> bool:
         """A file that was finished may get a later time, as when it is compressed."""
@@ -221,7 +234,10 @@ class Follower:
                 continue
             if likeness is Likeness.PART or (likeness is Likeness.MAYBE_PART and self._may_be_copy(each, later)):
                 continue
-            return self._begin(each, likeness)
+            with each.open() as file:
+                head = first_bytes(file, _HEAD_BYTES)
+            is_unfinished = each is later[-1] and not (b"\n" in head or b"\r" in head or each.stamp.is_abandoned)
+            return None if self.is_inside_line and is_unfinished else self._begin(each, likeness, head)
         return None
 
     def _may_be_copy(self, file: Generation, later: list[Generation]) -> bool:
@@ -230,12 +246,16 @@ class Follower:
             return not file.stamp.is_abandoned
         return self._file is None and file is later[0]
 
-    def _begin(self, file: Generation, likeness: Likeness) -> Switch:
-        place, shown, was_whole = self.place, self.place.shown, self._file is not None
+    def _begin(self, file: Generation, likeness: Likeness, head: bytes) -> Switch:
+        place, shown, was_whole = self.place, self.place.shown, self._file is not None or not self.place.inode
         is_link_back = file.target != place.target and self._is_previous(file)
         known_bytes = place.previous.offset if place.previous and is_link_back else 0
         is_rotation = any(each.stamp.inode == place.inode and not each.is_current for each in self._generations())
+        current = rotation.current_stamp(self._job, file.target)
+        was_truncated = current is not None and current.inode == place.written_inode
+        left = [fingerprint(self._file, place.mark.offset)] if self._file and place.has_rows else []
         self._open(file)
+        place.past = [*place.past, *left][-_MOST_PAST_FILES:]
         if not was_whole:
             self.warnings.append(
                 f"the file that was read up to {shown} is gone or was rewritten, so rows after that may be lost"
@@ -247,7 +267,7 @@ class Follower:
             )
         place.previous = place.mark if place.has_rows else place.previous
         place.mark, place.has_rows, place.known_bytes = Mark(), False, known_bytes
-        return Switch(is_new=True, was_whole=was_whole)
+        return Switch(is_new=True, was_whole=was_whole, was_truncated=was_truncated, head=b"" if known_bytes else head)
 
     def _open(self, generation: Generation) -> None:
         place, past = self.place, [generation]
@@ -261,8 +281,9 @@ class Follower:
         if generation.target in place.next_targets and (generation.target != place.target or is_reopened):
             del place.next_targets[: place.next_targets.index(generation.target) + 1]
         place.target, place.name, place.folder_inode = generation.target, file.name, folder_inode
-        place.inode, place.checked = generation.stamp.inode, generation.stamp
-        place.by_name = place.by_name and not generation.is_current
+        place.inode, place.checked, place.is_awaited = generation.stamp.inode, generation.stamp, False
+        if generation.is_current:
+            place.by_name, place.written_inode = False, generation.stamp.inode
         for each in past:
             self._pass(each.stamp)
 
@@ -275,16 +296,27 @@ class Follower:
         old, target = self.place, target_of(self._job)
         files = rotation.generations(self._job, target, by_name=True)
         new = Place(self._job.url.path, target, by_name=True)
+        marked = replace(new, mark=old.mark, has_rows=old.has_rows, known_bytes=old.known_bytes, past=old.past)
         same = (each for each in reversed(files) if old.has_rows or each.is_current)
         if old.mark.offset and (found := next((each for each in same if self._likeness(each) is Likeness.SAME), None)):
-            new.mark, new.has_rows, new.known_bytes = old.mark, old.has_rows, old.known_bytes
-            self._replace_place(new, found)
+            self._replace_place(marked, found)
             return Switch()
-        with OpenFile(path := confined(self._job)) as file:
-            self._replace_place(new, Generation(target, path, file.stamp))
+        for each in files[-_MOST_PAST_FILES:]:
+            if not each.is_current:
+                with suppress(PermissionError), each.open() as file:
+                    new.past.append(fingerprint(file, None if file.is_compressed else each.stamp.size))
         left = rotation.current_stamp(self._job, old.target)
-        was_whole = left is not None and left.size == old.mark.offset and not old.next_targets
-        if old.name and not was_whole:
+        was_whole = not old.inode or (left is not None and left.size == old.mark.offset and not old.next_targets)
+        if not (path := confined(self._job)).exists():
+            # The place is after the files that are there, so whatever appears is read, even if it is rotated unseen.
+            self.place = replace(marked, name=old.name or path.name, inode=0 if was_whole else old.inode, past=new.past)
+            self.place.by_name, self.place.is_awaited = False, True
+            for each in files:
+                self._pass(each.stamp)
+            return Switch()
+        with OpenFile(path) as file:
+            self._replace_place(new, Generation(target, path, file.stamp))
+        if not was_whole:
             self.warnings.append(f"the URL was changed, so any rows after {old.shown} are not read")
         return Switch(is_new=True, was_whole=was_whole)
 

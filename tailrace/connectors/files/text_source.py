@@ -1,15 +1,18 @@
 """A source that follows a growing file of CSV, JSON Lines or packets."""
 
 import asyncio
+import codecs
 import time
 import zlib
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Iterable, Iterator
+from typing import Any
 
 from tailrace.connectors.files.follower import Chunk, Follower, Switch
 from tailrace.connectors.interface import Piece
 from tailrace.formats.pcap import PcapDecoder
 from tailrace.formats.text.decoded import Decoded
 from tailrace.formats.text.decoder import Decoder, Event
+from tailrace.formats.text.transcoder import Transcoder
 from tailrace.model.connectors import Job, Position
 from tailrace.model.errors import SqlError
 
@@ -19,9 +22,10 @@ _OPEN_QUOTE_SECONDS = 10.0
 
 async def follow(job: Job, position: Position | None) -> AsyncGenerator[Piece, None]:
     follower = Follower(job, position)
-    decoding, is_connected = _Decoding(job, position, follower), False
+    decoding, is_first = _Decoding(job, position, follower), True
     try:
         while True:
+            follower.is_inside_line = decoding.is_inside_line
             step = await asyncio.to_thread(follower.poll)
             try:
                 events = decoding.take(step)
@@ -31,13 +35,13 @@ async def follow(job: Job, position: Position | None) -> AsyncGenerator[Piece, N
                     raise
                 decoding.drop()
                 events = []
-            # A new source has no place until it has opened its file.
+            # A new source has no place until it has looked for its file.
             reached = follower.place.save() | decoding.save() if follower.place.name else None
-            if reached != position or events or follower.warnings or not is_connected:
+            if reached != position or events or follower.warnings or is_first:
                 warning = "; ".join(follower.warnings) or None
                 follower.warnings.clear()
-                position, is_connected = reached, True
-                yield Piece(events, position, warning)
+                position, is_first = reached, False
+                yield Piece(events, position, warning, is_connected=not follower.place.is_awaited)
             if step is None:
                 await asyncio.sleep(_POLL_SECONDS)
     finally:
@@ -50,6 +54,8 @@ class _Decoding:
     _decoder: "PcapDecoder | _TextDecoder"
     _options: int
     """A checksum of the options under which the decoder started."""
+    _inherited: dict[str, Any] | None
+    """The decoder's state at the start of a file that continues the one before."""
 
     def __init__(self, job: Job, position: Position | None, follower: Follower) -> None:
         self._job = job
@@ -59,15 +65,22 @@ class _Decoding:
         if position:
             self._decoder.restore(position["decoder"])
             self._options = position.get("options", self._wanted_options)
+            self._inherited = position.get("inherited")
+
+    @property
+    def is_inside_line(self) -> bool:
+        return isinstance(self._decoder, _TextDecoder) and self._decoder.is_inside_line
 
     def save(self) -> Position:
-        return {"decoder": self._decoder.save(), "options": self._options}
+        return {"decoder": self._decoder.save(), "options": self._options, "inherited": self._inherited}
 
     def take(self, step: Chunk | Switch | None) -> list[Event]:
         if isinstance(step, Chunk):
             return self._decode(step)
         if step and step.is_new:
-            return self._finish(step.was_whole)
+            if not (isinstance(self._decoder, _TextDecoder) and self._decoder.go_on_in(step)):
+                return self._finish(step.was_whole)
+            self._inherited = self._decoder.save()
         return list(self._decoder.release_held_rows())
 
     def drop(self) -> None:
@@ -78,8 +91,14 @@ class _Decoding:
     def _decode(self, chunk: Chunk) -> list[Event]:
         if self._options != self._wanted_options:
             # What the decoder has made of the header holds only for the old options.
+            inherited = self._inherited
             self.drop()
+            if inherited and isinstance(self._decoder, _TextDecoder):
+                self._decoder.inherit(inherited)
+                self._inherited = inherited
             return []
+        if isinstance(self._decoder, _TextDecoder):
+            self._decoder.is_in_hole = self._follower.place.mark.is_blank
         events: list[Event] = list(self._decoder.feed(chunk.data))
         self._follower.accept(chunk, has_rows=any(isinstance(each, Decoded) and len(each.rows) for each in events))
         return [] if chunk.is_known else events
@@ -94,14 +113,60 @@ class _Decoding:
             return []
 
     def _start_anew(self) -> None:
-        job, self._options = self._job, self._wanted_options
+        job, self._options, self._inherited = self._job, self._wanted_options, None
         self._decoder = PcapDecoder(job.columns, job.layout) if job.format == "pcap" else _TextDecoder(job)
 
 
 class _TextDecoder(Decoder):
     def __init__(self, job: Job) -> None:
         super().__init__(job.columns, job.layout, on_port=True)
+        self.is_in_hole = False
+        """The file has had only NULs so far, as when it was truncated under a writer that kept its offset."""
+        self._job = job
         self._waiting_line, self._waiting_since = 0, 0.0
+
+    @property
+    def is_inside_line(self) -> bool:
+        return bool(self._cutter.pending or self._cutter.skipping)
+
+    def go_on_in(self, new: Switch) -> bool:
+        """Return whether the new file continues the old one, with its header and any line that it left unfinished."""
+        transcoder = Transcoder(self._job.layout, finds_line_end=True)
+        transcoder.restore(self._transcoder.save())
+        line, newline, _ = b"".join(transcoder.feed([new.head])).lstrip(b"\0").partition(b"\n")
+        if not newline or not self._is_continued_by(line + newline, new):
+            return False
+        if self._cutter.pending and not new.was_whole:
+            # Bytes may be missing between the halves. No row may hold a NUL, so both are refused.
+            self._cutter.pending += b"\0"
+        self._cutter.line = 1
+        return True
+
+    def inherit(self, saved: dict[str, Any]) -> None:
+        """Take the header and the unfinished line from a decoder that had other options."""
+        found, *rest = saved["layout"]
+        delimiter = found if self._layout.finds_delimiter else self._layout.delimiter
+        self.restore(saved | {"transcoder": self._transcoder.save(), "layout": [delimiter, *rest]})
+
+    def _take(self, chunks: Iterable[bytes]) -> Iterator[Event]:
+        return super()._take([b"".join(chunks).lstrip(b"\0")] if self.is_in_hole else chunks)
+
+    def _is_continued_by(self, line: bytes, new: Switch) -> bool:
+        tail, is_row = self._cutter.pending, self._has_rows(line)
+        if not self.is_inside_line:
+            return new.was_truncated and is_row and self._names is not None
+        if self._cutter.skipping or self._has_rows(tail + line):
+            # After a rename, a half line before a good row is rather what a writer left when it crashed.
+            return new.was_truncated or not is_row
+        # The halves make no row. Unless the new file has a proper start, they are of two rows, and are refused as one.
+        if not (new.was_truncated and new.was_whole):
+            return False
+        if is_row:
+            return not (self._layout.json or self._has_rows(tail + b"\n"))
+        try:
+            return bool(list(_TextDecoder(self._job).feed(codecs.BOM_UTF8, line)))
+        except SqlError:
+            return False
 
     def release_held_rows(self) -> Iterator[Event]:
         """Refuse a line whose open quote has held up rows for long. A file has no end that would release them."""

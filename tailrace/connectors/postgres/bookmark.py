@@ -43,13 +43,15 @@ class Span:
     key_sum: int = 0
     """The sum of the hashes of their keys."""
     witness: int | None = None
-    """The hash of a row whose key is `end`."""
+    """The hash of the columns that are read, in a row whose key is `end`."""
     has_lost_rows: bool = False
     """If so, a row that appears may be one that was read, deleted and restored."""
     snapshot: str | None = field(default=None, compare=False)
     """The one that they were counted in. A view's spans have none."""
     marks: list[int] = field(default_factory=list, compare=False)
     """Their xids from `Snapshot.first_marked` on. In the last span of a view, the hashes of the rows instead."""
+    whole_witness: int | None = None
+    """The hash of all columns of such a row. A view's spans have none."""
 
     def joined(self, later: "Span") -> "Span":
         marks = []
@@ -94,20 +96,25 @@ class Bookmark:
     """The option `key`."""
     spans: tuple[Span, ...] = ()
     storage: Storage | None = None
-    """That of the table when the spans were counted. It is None if they never were."""
+    """That of the table when the spans were counted. It is None before the first poll."""
     was_emptied: bool = False
     """All rows up to the key were seen to be gone. The spans are kept, since a restore may bring them back."""
+    held: str | None = None
+    """The keys whose rows are counted, but wait for older rows with higher keys. It is the text of an array."""
+    table: str | None = None
+    """The name that the option `table` gave."""
 
     @classmethod
     def of(cls, position: Position | None, column: str) -> "Bookmark":
-        if not position or position["key"] is None:
+        if not position or (position["key"] is None and not position.get("storage")):
             return cls(column)
         if "spans" not in position:
             # Format 1 has only the key, and names the column in its text for people.
             shown_column = position.get("shown", "").removesuffix(f" = {position['key']}")
             return cls(shown_column or column, (Span(position["key"]),))
-        spans = tuple(Span(**each) for each in position["spans"])
-        return cls(position["column"], spans, Storage(**position["storage"]), position["was_emptied"])
+        spans, storage = tuple(Span(**each) for each in position["spans"]), Storage(**position["storage"])
+        column = position["column"] if spans else column
+        return cls(column, spans, storage, position["was_emptied"], position.get("held"), position.get("table"))
 
     def as_position(self, obstacle: str | None) -> Position:
         read = None if self.key is None else f"{self.column} = {self.key}"

@@ -14,9 +14,18 @@ _NAMES = SQL("""
     SELECT attname::text FROM pg_attribute
     WHERE attrelid = {}::text::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum
 """)
+_PRESENT_NAME = SQL("""
+    SELECT c.oid::regclass::text FROM pg_class c JOIN pg_attribute ON attrelid = c.oid
+    WHERE c.oid = {}::oid AND attname = {}
+        AND has_schema_privilege(relnamespace, 'USAGE') AND has_column_privilege(c.oid, attnum, 'SELECT')
+""")
+_SORTS_AS_TIME = SQL("""
+    SELECT typcategory IN ('D', 'N') FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
+    WHERE attrelid = {}::text::regclass AND attname = {}
+""")
 _DESCRIPTION = SQL("""
     WITH RECURSIVE root AS (
-        SELECT oid, relkind FROM pg_class WHERE oid = {table}::text::regclass
+        SELECT oid, relkind, relpersistence FROM pg_class WHERE oid = {table}::text::regclass
     ), parts(oid) AS (  -- the relation, its partitions, and what its views read
         SELECT oid FROM root
         UNION
@@ -49,7 +58,10 @@ _DESCRIPTION = SQL("""
         (SELECT sum(hashtext(pg_relation_filenode(oid)::text))::text FROM parts),
         (SELECT string_agg(pg_relation_filenode(oid)::text, ',' ORDER BY oid) FROM sequences),
         (SELECT sum(hashtext(a.xmin::text))::text FROM pg_attribute a WHERE a.attrelid = root.oid AND a.attnum > 0),
-        format_type(atttypid, atttypmod)
+        format_type(atttypid, atttypmod),
+        root.relpersistence::text,
+        (SELECT string_agg(a.atttypid::text, ',' ORDER BY a.attnum) FROM pg_attribute a
+            WHERE a.attrelid = root.oid AND a.attnum > 0 AND NOT a.attisdropped)
     FROM root JOIN pg_attribute ON attrelid = root.oid AND attname = {key} JOIN pg_type t ON t.oid = atttypid
 """)
 
@@ -67,12 +79,22 @@ class Storage:
     columns: str
     """Adding or altering a column changes it."""
     key_type: str
+    persistence: str = "p"
+    """SET UNLOGGED changes it, and gives the table and its sequences new files."""
+    row_type: str = ""
+    """Whole rows can be compared only while it stays the same."""
+
+    @property
+    def database(self) -> str:
+        return self.table.rpartition("/")[0]
 
 
 @dataclass(frozen=True)
 class Description:
     """A source's table, at one moment."""
 
+    name: str
+    """As `spelled` gives it."""
     kind: str
     """As pg_class.relkind."""
     has_xmin: bool
@@ -89,10 +111,21 @@ async def spelled(session: Session, table: str) -> str:
     return str(await session.value(SQL("SELECT {}::regclass::text").format(table)))
 
 
+async def present_name(session: Session, storage: Storage, key: str) -> str | None:
+    """Return what a table of this database is called now, if it is still there and its key can be read."""
+    name: str | None = await session.value(_PRESENT_NAME.format(storage.table.rpartition("/")[2], key))
+    return name
+
+
 async def far_names(session: Session, table: str, columns: Sequence[Column]) -> dict[Column, str]:
     """Return the table's name for each of the stream's columns that it has."""
     names = [name for (name,) in await session.rows(_NAMES.format(table))]
     return {column: name for name, column in zip(names, named_columns(names, columns), strict=True) if column}
+
+
+async def sorts_as_time(session: Session, table: str, column: str) -> bool:
+    """Times and numbers do. A time that is kept as text may not."""
+    return bool(await session.value(_SORTS_AS_TIME.format(table, column)))
 
 
 async def cluster_id(session: Session) -> str:
@@ -106,4 +139,4 @@ async def describe(session: Session, cluster: str, table: str, key: str) -> Desc
     if not (rows := await session.rows(_DESCRIPTION.format(table=table, key=key))):
         raise ConnectorError(f'the table has no column "{key}"')
     kind, has_xmin, key_may_be_start_time, written, oids, *storage = rows[0]
-    return Description(kind, has_xmin, key_may_be_start_time, written, Storage(f"{cluster}/{oids}", *storage))
+    return Description(table, kind, has_xmin, key_may_be_start_time, written, Storage(f"{cluster}/{oids}", *storage))
