@@ -8,6 +8,7 @@ import lzma
 import shutil
 import struct
 from datetime import datetime
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -142,6 +143,73 @@ def test_copytruncate_between_two_looks(follow, files, feed, settle, first):
     assert not source.warnings
 
 
+def copytruncate(feed, data):
+    shutil.copy(feed, feed.with_name("in.csv.1"))
+    feed.write_bytes(data)
+
+
+@pytest.mark.parametrize("header", [b"", b"ts,n\n"])
+@pytest.mark.parametrize("cut", [0, 2, 11, 19, 20, 22, 25])
+def test_copytruncate_inside_a_line_joins_its_halves(follow, feed, settle, header, cut):
+    rows = [b"2026-01-05 00:00:00,%d\n" % n if header else b"%d,2026-01-05 00:00:00\n" % n for n in (1, 98765, 3)]
+    source = started(follow, feed, header + rows[0] + rows[1][:cut])
+    copytruncate(feed, rows[1][cut : cut + 1])
+    settle(source)
+    append(feed, rows[1][cut + 1 :] + rows[2])
+    assert (settle(source), source.warnings, source.refusals) == ([1, 98765, 3], [], [])
+
+
+@pytest.mark.parametrize("count", [2, 200_000])
+@pytest.mark.parametrize("cut", [0, 3])
+def test_copytruncate_under_a_writer_that_keeps_its_offset(follow, files, feed, settle, count, cut):
+    rest = csv_lines([count, count + 1])
+    source = started(follow, feed, csv(range(count)) + rest[:cut])
+    with feed.open("r+b", buffering=0) as writer:
+        writer.read()
+        for data in (rest[cut:], csv_lines([count + 2])):
+            copytruncate(feed, b"")
+            writer.write(data)
+            settle(source)
+    assert (source.numbers, source.warnings, source.refusals) == ([*range(count + 3)], [], [])
+
+
+@pytest.mark.parametrize("is_joined_first", [False, True])
+def test_changed_options_keep_what_a_truncated_file_began_with(follow, feed, is_joined_first):
+    source = started(follow, feed, b"ts,n\n2026-01-05,1\n2026-01-05,98")
+    copytruncate(feed, b"765\n")
+    if is_joined_first:
+        source.drain()
+    source.stop()
+    source.options = "WITH (delimiter = ',')"
+    append(feed, b"2026-01-05,3\n")
+    assert (source.drain(), source.refusals) == ([1, 98765, 3], [])
+
+
+def test_a_rename_inside_a_line_joins_its_halves(follow, files, feed, settle):
+    source = started(follow, feed, b"ts,n\n2026-01-05,1\n2026-01-05,98")
+    feed.rename(files / "in.csv.1")
+    feed.write_bytes(b"765\n2026-01-05,3\n")
+    assert (settle(source), source.refusals) == ([1, 98765, 3], [])
+
+
+@pytest.mark.parametrize(
+    ("tail", "head", "is_copied"), [(b"98765,2026-0", b"21,2026-01-05\n", True), (b"98", b"21,2026-01-05\n", False)]
+)
+def test_halves_with_bytes_missing_between_them_are_both_refused(follow, feed, settle, tail, head, is_copied):
+    source = started(follow, feed, csv([1]) + tail)
+    (copytruncate if is_copied else Path.write_bytes)(feed, head + csv_lines([3]))
+    assert (settle(source), len(source.refusals)) == ([1, 3], 1)
+
+
+@pytest.mark.parametrize("header", [b"", HEADER])
+@pytest.mark.parametrize("is_renamed", [False, True])
+def test_a_last_row_with_no_newline_is_not_joined_to_the_next_file(follow, files, feed, settle, header, is_renamed):
+    source = started(follow, feed, header + csv_lines([1, 2])[:-1])
+    (shutil.move if is_renamed else shutil.copy)(feed, files / "in.csv.1")
+    feed.write_bytes(header + csv_lines([3]))
+    assert (settle(source), source.refusals) == ([1, 2, 3], [])
+
+
 def test_a_copy_that_lacks_the_last_rows_read_is_not_read_again(follow, files, feed, settle):
     source = started(follow, feed, csv(range(100)))
     (files / "in.csv.1").write_bytes(csv(range(98)))
@@ -174,6 +242,31 @@ def test_a_file_that_was_rotated_away_costs_only_its_own_rows(follow, files, fee
     assert source.drain() == [1, 3, 4]
     [warning] = source.warnings
     assert "is gone" in warning
+
+
+@pytest.mark.parametrize("was_elsewhere", [False, True])
+def test_a_file_that_appears_and_is_rotated_unseen_is_read(follow, files, feed, was_elsewhere):
+    (files / "in.csv.9").write_bytes(csv([-1]))
+    age(files / "in.csv.9", 1000)
+    source = started(follow, files / "other.csv", csv([0])) if was_elsewhere else follow("in.csv")
+    source.stop()
+    source.name = "in.csv"
+    with pytest.raises(FileNotFoundError):
+        source.drain()
+    for name, number in (("in.csv.2", 1), ("in.csv.1", 2), ("in.csv", 3)):
+        (files / name).write_bytes(csv([number]))
+        age(files / name, 10 - number)
+    assert (source.drain(), source.warnings) == ([0] * was_elsewhere + [1, 2, 3], [])
+
+
+def test_a_url_that_is_changed_before_the_file_is_moved_there(follow, files, feed):
+    source = started(follow, feed, csv([1]))
+    source.stop()
+    source.name = "moved.csv"
+    with pytest.raises(FileNotFoundError):
+        source.drain()
+    append(feed.rename(files / "moved.csv"), csv_lines([2]))
+    assert (source.drain(), source.warnings) == ([1, 2], [])
 
 
 COMPRESSORS = {
@@ -210,6 +303,33 @@ def test_a_finished_file_that_is_compressed_later_is_not_read_again(follow, file
     (files / "in.csv.1").touch()
     feed.write_bytes(csv([4]))
     assert settle(source) == [1, 2, 3, 4]
+
+
+def test_old_files_that_are_compressed_with_new_times_are_not_read(follow, files, feed, settle):
+    (files / "in.csv.4").write_bytes(csv([0]))
+    age(files / "in.csv.4", 1000)
+    source = started(follow, feed, csv([1]))
+    for number in (2, 3):
+        feed.rename(files / f"in.csv.{5 - number}")
+        feed.write_bytes(csv([number]))
+        age(feed, 30 - number)
+        settle(source)
+    for old in files.glob("in.csv.?"):
+        old.with_name(f"{old.name}.gz").write_bytes(gzip.compress(old.read_bytes()))
+        old.unlink()
+    feed.rename(files / "in.csv.1")
+    feed.write_bytes(csv([4]))
+    assert (settle(source), source.warnings) == ([1, 2, 3, 4], [])
+
+
+def test_a_rotated_file_that_only_starts_like_an_old_one_is_read(follow, files, feed):
+    (files / "in.csv.3").write_bytes(csv([*range(5000), 1]))
+    age(files / "in.csv.3", 1000)
+    source = started(follow, feed, csv([-1]))
+    feed.rename(files / "in.csv.2")
+    (files / "in.csv.1").write_bytes(csv([*range(5000), 2]))
+    feed.write_bytes(csv([3]))
+    assert source.drain() == [-1, *range(5000), 2, 3]
 
 
 def test_a_damaged_compressed_file_is_reported_once(follow, files, feed, settle):

@@ -25,8 +25,12 @@ class Place:
     """The rows before this offset were given earlier. They are decoded again only for the decoder's state."""
     previous: Mark | None = None
     """The end of the last file with rows that was left."""
+    past: list[str] = field(default_factory=list)
+    """The fingerprints of the latest generations before the place's. Their times may yet change, as by compressing."""
     name: str = ""
     inode: int = 0
+    written_inode: int = 0
+    """That of the last file that was opened under the target's own name."""
     folder_inode: int | None = None
     checked: Stamp | None = None
     """The file's stamp when it was last seen to have the marked bytes."""
@@ -34,6 +38,8 @@ class Place:
     """Generations that were last written up to this time are in the past."""
     by_name: bool = False
     """The folder was copied, so its files' times do not tell their order."""
+    is_awaited: bool = False
+    """The URL has led to no file yet. A mark is that of the URL before, and has an `inode` if rows may follow it."""
 
     @property
     def shown(self) -> str:
@@ -41,7 +47,7 @@ class Place:
 
     def is_in_copied_folder(self, job: Job) -> bool:
         """True if the files are copies that did not keep their times."""
-        if not (files := generations(job, self.target)):
+        if self.is_awaited or not (files := generations(job, self.target)):
             return False
         if self.is_in_same_folder(job):
             # Compressing replaces a file too.
@@ -64,9 +70,12 @@ class Place:
             "has_rows": self.has_rows,
             "known_bytes": self.known_bytes,
             "previous": self.previous and self.previous.save_briefly(),
+            "past": list(self.past),
+            "written_inode": self.written_inode,
             "folder_inode": self.folder_inode,
             "checked": self.checked and list(self.checked),
             "by_name": self.by_name,
+            "is_awaited": self.is_awaited,
             "shown": self.shown,
         }
 
@@ -83,12 +92,15 @@ class Place:
             has_rows=saved["has_rows"],
             known_bytes=saved.get("known_bytes", 0),
             previous=Mark.restored(saved["previous"]) if saved.get("previous") else None,
+            past=list(saved.get("past", ())),
             name=name,
             inode=saved["mark"]["inode"],
+            written_inode=saved.get("written_inode", saved["mark"]["inode"]),
             folder_inode=saved.get("folder_inode"),
             checked=Stamp(*saved["checked"]) if saved.get("checked") else None,
             modified=saved["mark"]["modified"],
             by_name=saved.get("by_name", False),
+            is_awaited=saved.get("is_awaited", False),
         )
 
 
