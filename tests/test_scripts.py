@@ -97,7 +97,12 @@ def matches(expected, got):
     return re.fullmatch(".*".join(map(re.escape, expected.split("..."))), got.rstrip(), re.DOTALL)
 
 
-@pytest.mark.parametrize("path", SCRIPTS, ids=lambda path: path.stem)
+def as_case(path):
+    restarts = sum(step.text in ("\\restart", "\\crash") for step in read_steps(path))
+    return pytest.param(path, id=path.stem, marks=[pytest.mark.slow] if restarts > 2 else [])
+
+
+@pytest.mark.parametrize("path", [*map(as_case, SCRIPTS)])
 def test_script(path, server):
     player, faults = Player(server), []
     for step in read_steps(path):
