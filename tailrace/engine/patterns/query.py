@@ -47,20 +47,20 @@ class PatternQuery(Query):
         """The state and message of the latest error of a condition."""
 
     @property
-    def lanes(self) -> list[WaitingRows]:
-        return self.merger.lanes
+    def queues(self) -> list[WaitingRows]:
+        return self.merger.queues
 
     def columns_read(self, source: int) -> list[str]:
-        return list(self.merger.lanes[source].head.column_names)
+        return list(self.merger.queues[source].head.column_names)
 
     def push(self, source: int, release: Release) -> None:
-        self.merger.lanes[source].put(release.rows)
-        self.merger.lanes[source].clock = release.clock
+        self.merger.queues[source].put(release.rows)
+        self.merger.queues[source].clock = release.clock
 
     def step(self, every_tick: bool) -> Outputs:
-        position, lanes, made = self.position, self.merger.lanes, 0
-        clocks = [lane.clock for lane in lanes if lane.clock is not None]
-        while len(clocks) == len(lanes):
+        position, queues, made = self.position, self.merger.queues, 0
+        clocks = [queue.clock for queue in queues if queue.clock is not None]
+        while len(clocks) == len(queues):
             merged = self.merger.take(FOREVER, _BEAT_ROWS)
             for result in self._take(beat := self._beat(merged)):
                 made += result.delta.rows.nbytes if isinstance(result, Emitted) else 0
@@ -80,14 +80,14 @@ class PatternQuery(Query):
     def next_due(self) -> Iterator[int]:
         if (deadline := self._next_deadline()) != FOREVER:
             yield deadline + 1
-        yield from (lane.next_place + 1 for lane in self.merger.lanes if lane.next_place is not None)
+        yield from (queue.next_place + 1 for queue in self.merger.queues if queue.next_place is not None)
 
     def state_bytes(self) -> int:
         return stateful.weigh(self) - stateful.weigh(self.merger)
 
     def close(self) -> None:
-        for lane in self.merger.lanes:
-            lane.close()
+        for queue in self.merger.queues:
+            queue.close()
 
     def _take(self, beat: PatternBeat) -> Outputs:
         raise NotImplementedError
@@ -115,8 +115,8 @@ class PatternQuery(Query):
 
     def _beat(self, merged: Merged) -> PatternBeat:
         is_news = np.empty(len(merged.places), bool)
-        for lane, positions in enumerate(merged.positions):
-            is_news[positions] = merged.cqseqs(lane) > self.position.seen[lane]
+        for queue, positions in enumerate(merged.positions):
+            is_news[positions] = merged.cqseqs(queue) > self.position.seen[queue]
         if self.plan.start_at is not None:
             is_news &= merged.times >= self.plan.start_at
         # A row that is stamped with a window's end comes through while the clock is still just before its time.

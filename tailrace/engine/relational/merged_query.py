@@ -48,8 +48,8 @@ class MergedQuery(Query):
         return self.windows.has_begun and self.position.start is not None
 
     @property
-    def lanes(self) -> list[WaitingRows]:
-        return self.windows.merger.lanes
+    def queues(self) -> list[WaitingRows]:
+        return self.windows.merger.queues
 
     @property
     def is_before_start_at(self) -> bool:
@@ -61,7 +61,7 @@ class MergedQuery(Query):
         self.share.floors = [max(pair) for pair in zip(floors, self.share.floors or floors, strict=True)]
 
     def columns_read(self, source: int) -> list[str]:
-        return list(self.windows.merger.lanes[source].head.column_names)
+        return list(self.windows.merger.queues[source].head.column_names)
 
     def begin(self, start: int) -> None:
         """If it goes on from another query or an earlier run, only its windows begin."""

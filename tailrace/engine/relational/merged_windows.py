@@ -52,7 +52,7 @@ class MergedWindows(Stateful):
     def __init__(self, plan: QueryPlan, database: Connection, new_overflow: Callable[[], Overflow]) -> None:
         self._plan = plan
         self._live = [i for i, spec in enumerate(plan.inputs) if isinstance(spec.relation, Stream)]
-        self._lane_of = [plan.sources.index(spec.relation) for spec in plan.inputs]
+        self._source_of = [plan.sources.index(spec.relation) for spec in plan.inputs]
         no_rows = [arrow_schema(self._read_of(stream)).empty_table() for stream in plan.streams]
         self.merger = Merger(plan.streams, no_rows, new_overflow)
         self.followed_clocks: list[int | None] = [None] * (len(plan.sources) - len(plan.streams))
@@ -78,21 +78,21 @@ class MergedWindows(Stateful):
     @property
     def clocks(self) -> list[int | None]:
         """Those of the plan's sources."""
-        return [*(lane.clock for lane in self.merger.lanes), *self.followed_clocks]
+        return [*(queue.clock for queue in self.merger.queues), *self.followed_clocks]
 
     def begin(self, start: int) -> None:
-        self.reached = min(start, *(_or_forever(lane.next_place) for lane in self.merger.lanes))
+        self.reached = min(start, *(_or_forever(queue.next_place) for queue in self.merger.queues))
         for index in self._live:
-            self.inputs[index].window.begin(start, _or_forever(self.merger.lanes[self._lane_of[index]].next_place))
+            self.inputs[index].window.begin(start, _or_forever(self.merger.queues[self._source_of[index]].next_place))
 
     def push(self, source: int, release: Release) -> None:
-        if source < len(lanes := self.merger.lanes):
-            lanes[source].put(release.rows)
-            lanes[source].clock = release.clock
+        if source < len(queues := self.merger.queues):
+            queues[source].put(release.rows)
+            queues[source].clock = release.clock
         else:
-            self.followed_clocks[source - len(lanes)] = release.clock
+            self.followed_clocks[source - len(queues)] = release.clock
         for table in self.tables:
-            if self._lane_of[table.input] == source:
+            if self._source_of[table.input] == source:
                 table.put(release.rows)
 
     def beats(
@@ -102,28 +102,28 @@ class MergedWindows(Stateful):
 
         Without `every_tick`, beats are longer. With `only_last`, all but the last tick of each are silent.
         """
-        lanes, clocks = self.merger.lanes, [clock for clock in self.clocks if clock is not None]
+        queues, clocks = self.merger.queues, [clock for clock in self.clocks if clock is not None]
         windows = [self.inputs[index].window for index in self._live]
         while len(clocks) == len(self._plan.sources) and not is_over():
             for index, window in zip(self._live, windows, strict=True):
-                skipped = window.skip_gap(min(*clocks, _or_forever(lanes[self._lane_of[index]].next_place)))
+                skipped = window.skip_gap(min(*clocks, _or_forever(queues[self._source_of[index]].next_place)))
                 if skipped is not None and skipped > position.clock:
                     yield gap(skipped)
             horizon = min(*clocks, *(window.horizon() for window in windows))
             most = min(window.most_rows() for window in windows) * (1 if every_tick else _COLLAPSED_BEATS)
             yield from self._beat(merged := self.merger.take(horizon, most), position, only_last)
-            if merged.clock >= min(clocks) and (not len(merged.places) or not any(len(lane.head) for lane in lanes)):
+            if merged.clock >= min(clocks) and (not len(merged.places) or not any(len(queue.head) for queue in queues)):
                 break
 
     def next_due(self) -> Iterator[int]:
         yield from (tick for index in self._live if (tick := self.inputs[index].window.next_tick()) is not None)
-        yield from (lane.next_place + 1 for lane in self.merger.lanes if lane.next_place is not None)
+        yield from (queue.next_place + 1 for queue in self.merger.queues if queue.next_place is not None)
 
     def close(self) -> None:
         """Drop the rows that wait."""
-        for lane in self.merger.lanes:
-            lane.close()
-            lane.take(lane.head.num_rows)
+        for queue in self.merger.queues:
+            queue.close()
+            queue.take(queue.head.num_rows)
 
     def _read_of(self, stream: Stream) -> list[Column]:
         names = {column.name for spec in self._plan.inputs if spec.relation == stream for column in spec.columns}
@@ -135,9 +135,9 @@ class MergedWindows(Stateful):
         is_news = self._news(merged, position)
         arrivals = {}
         for index in self._live:
-            lane, names = self._lane_of[index], [column.name for column in (*plan.inputs[index].columns, CQSEQ)]
+            queue, names = self._source_of[index], [column.name for column in (*plan.inputs[index].columns, CQSEQ)]
             arrivals[index], failures = self.inputs[index].admit(
-                merged.rows[lane].select(names), merged.positions[lane], beat
+                merged.rows[queue].select(names), merged.positions[queue], beat
             )
             yield from (
                 Failed(int(merged.times[at]), error) for at, error in failures[:MAX_REPORTED_TICKS] if is_news[at]
@@ -172,18 +172,18 @@ class MergedWindows(Stateful):
     def _news(self, merged: Merged, position: Position) -> Mask:
         """Which of the rows may cause a tick?"""
         is_news = np.empty(len(merged.places), bool)
-        for lane, positions in enumerate(merged.positions):
-            is_news[positions] = merged.cqseqs(lane) > position.seen[lane]
+        for queue, positions in enumerate(merged.positions):
+            is_news[positions] = merged.cqseqs(queue) > position.seen[queue]
         return is_news if self._plan.start_at is None else is_news & (merged.times >= self._plan.start_at)
 
     def _all_ticks(self, merged: Merged, orders: Int64s, ends: Int64s, first: Moves, its_ticks: Int64s) -> Ticks:
         """`first` is of the first window, whose start is the query's."""
         rows_before, is_row = orders >> 1, orders & 1
         marks = {ORDER: np.where(is_row, 2 * np.append(merged.places, 0)[rows_before] + 1, 2 * ends), CAUSE: NONE}
-        for lane, positions in enumerate(merged.positions):
-            cqseqs = np.append(self.merged_up_to[lane], merged.cqseqs(lane))
-            marks[seen_name(lane)] = cqseqs[count_up_to(positions, rows_before + is_row - 1)]
-            self.merged_up_to[lane] = int(cqseqs[-1])
+        for queue, positions in enumerate(merged.positions):
+            cqseqs = np.append(self.merged_up_to[queue], merged.cqseqs(queue))
+            marks[seen_name(queue)] = cqseqs[count_up_to(positions, rows_before + is_row - 1)]
+            self.merged_up_to[queue] = int(cqseqs[-1])
         marks[CAUSE] = marks[seen_name(0)] * is_row
         own_starts = np.append(self.latest_start, first.starts)
         self.latest_start = int(own_starts[-1])

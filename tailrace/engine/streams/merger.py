@@ -97,12 +97,12 @@ class Merged:
     times: Int64s
     clock: int
 
-    def cqseqs(self, lane: int) -> Int64s:
-        return instants(self.rows[lane][CQSEQ.name])
+    def cqseqs(self, queue: int) -> Int64s:
+        return instants(self.rows[queue][CQSEQ.name])
 
 
 class Merger(Stateful):
-    STATE = stored("lanes")
+    STATE = stored(lanes="queues")
 
     def __init__(
         self, streams: tuple[Stream, ...], no_rows: list[pa.Table], new_overflow: Callable[[], Overflow]
@@ -110,11 +110,11 @@ class Merger(Stateful):
         self._streams = streams
         # A row stamped with a window's end has the place just before its time, and is the last of that place.
         self._by_rank = sorted(range(len(streams)), key=lambda index: streams[index].stamped_at_end)
-        self.lanes = [WaitingRows(stream, rows, new_overflow()) for stream, rows in zip(streams, no_rows, strict=True)]
+        self.queues = [WaitingRows(stream, rows, new_overflow()) for stream, rows in zip(streams, no_rows, strict=True)]
 
     def take(self, horizon: int, most: int) -> Merged:
         """Let through what no later input can precede, up to `most` rows of each stream and the time `horizon`."""
-        peeked = [self.lanes[index].peek(most) for index in self._by_rank]
+        peeked = [self.queues[index].peek(most) for index in self._by_rank]
         clock, first_rank = min((horizon, len(peeked)), *((limit, rank) for rank, (_, limit) in enumerate(peeked)))
         ready = [
             places[: np.searchsorted(places, clock, "right" if rank <= first_rank else "left")]
@@ -126,6 +126,8 @@ class Merger(Stateful):
         if np.count_nonzero(counts) > 1:
             order = np.argsort(places, kind="stable")
             places, times, positions[order] = places[order], times[order], positions.copy()
-        by_lane = dict(zip(self._by_rank, np.split(positions, np.cumsum(counts)[:-1]), strict=True))
-        own = [by_lane[index] for index in range(len(self.lanes))]
-        return Merged([lane.take(len(at)) for lane, at in zip(self.lanes, own, strict=True)], own, places, times, clock)
+        by_stream = dict(zip(self._by_rank, np.split(positions, np.cumsum(counts)[:-1]), strict=True))
+        own = [by_stream[index] for index in range(len(self.queues))]
+        return Merged(
+            [queue.take(len(at)) for queue, at in zip(self.queues, own, strict=True)], own, places, times, clock
+        )

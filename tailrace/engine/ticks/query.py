@@ -97,13 +97,13 @@ class Query(Stateful):
         return self.position.start is not None
 
     @property
-    def lanes(self) -> list[WaitingRows]:
+    def queues(self) -> list[WaitingRows]:
         """Where its streams' rows wait for each other."""
         return []
 
     @property
     def waiting_rows(self) -> int:
-        return sum(lane.count for lane in self.lanes)
+        return sum(queue.count for queue in self.queues)
 
     @property
     def is_before_start_at(self) -> bool:

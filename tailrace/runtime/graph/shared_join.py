@@ -58,7 +58,7 @@ class SharedJoin:
         windows, position = self.windows, self.tasks[0].query.position
         if any(each.lag or each.stopped for each in self.tasks):
             return None
-        waiting = [lane.head[CQSEQ.name][0].as_py() if len(lane.head) else FOREVER for lane in windows.merger.lanes]
+        waiting = [queue.head[CQSEQ.name][0].as_py() if len(queue.head) else FOREVER for queue in windows.merger.queues]
         if not windows.has_begun:
             is_blank = position.start is None and min(waiting) == FOREVER
             return (*position.seen, *position.starts, *windows.clocks) if is_blank else None

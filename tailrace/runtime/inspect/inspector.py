@@ -126,13 +126,13 @@ class Inspector:
             if isinstance(sink, ChannelSink):
                 yield f"results of {task.name}", *sink.queued
         tasks = (each for each in self._graph.all_tasks() if len(each.sources) > 1)
-        lanes = {
-            lane: (stream_node, r)
+        queues = {
+            queue: (stream_node, r)
             for r in tasks
-            for stream_node, lane in zip(r.stream_nodes, r.query.lanes, strict=True)
+            for stream_node, queue in zip(r.stream_nodes, r.query.queues, strict=True)
         }
-        for lane, (stream_node, task) in lanes.items():
-            yield f"rows of {stream_node.stream.name} in {task.name}", *lane.fullness
+        for queue, (stream_node, task) in queues.items():
+            yield f"rows of {stream_node.stream.name} in {task.name}", *queue.fullness
 
     def _served(self) -> Counter[tuple[object, Hashable]]:
         """A query counts once, however many of its inline streams an operator serves."""
