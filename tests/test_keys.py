@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tailrace.duck.connection import calculator
 from tailrace.state import stateful
-from tailrace.state.key_bytes import key_bytes
+from tailrace.state.key_bytes import key_bytes, value_bytes
 from tailrace.state.keys import KeyCodes
 
 keys = st.lists(st.binary(max_size=2) | st.binary(min_size=6, max_size=40) | st.integers(0, 20).map(bytes), max_size=80)
@@ -54,18 +54,20 @@ def test_keys_have_the_same_code_exactly_when_they_are_equal(steps):
         ("[1, NULL]", "01 01 80000001 02 00"),
         ("[]::INTEGER[]", "01 00"),
         ("[['a'], []]", "01 01 016200 00 01 00 00"),
-        ("[INTERVAL 745 HOUR]", "01 01 80000001 80000001 80000000d693a400 00"),
+        ("[INTERVAL 745 HOUR]", "01 01 80000000 80000000 8000027073a84400 00"),
+        ("[INTERVAL 31 DAY]", "01 01 80000000 8000001f 8000000000000000 00"),
+        ("row('a', '00000000-0000-0000-0000-0000000000ef'::UUID)", "01 01 6200 01 000000000000000000000000000000ef"),
         ("row(1, 'a')", "01 01 80000001 01 62 00"),
     ],
 )
 def test_the_bytes_of_a_key_are_those_of_the_stored_format(value, stored):
     sql = f"SELECT CASE WHEN n <> 2 THEN {value} END FROM range(4) AS t(n)"
-    values, is_uuid = calculator().query(sql)[0].combine_chunks(), "UUID" in value
+    values, (kind,) = calculator().query(sql)[0].combine_chunks(), calculator().describe(sql)
     key, null = bytes.fromhex(f"{stored} 01 00"), bytes.fromhex("02" + "02 02" * value.startswith("row") + "01 00")
-    assert key_bytes([values[1:]], [is_uuid], 3).to_pylist() == [key, null, key]
-    assert key_bytes([values[3:]] * 2, [is_uuid] * 2, 1).to_pylist() == [key[:-2] + key]
-    assert key_bytes([values[2:3]], [is_uuid], 1).to_pylist() == [null]
-    assert key_bytes([values[:0]], [is_uuid], 0).to_pylist() == []
+    assert key_bytes([values[1:]], kind, 3).to_pylist() == [key, null, key]
+    assert key_bytes([values[3:]] * 2, f"{kind}, {kind}", 1).to_pylist() == [key[:-2] + key]
+    assert key_bytes([values[2:3]], kind, 1).to_pylist() == [null]
+    assert key_bytes([values[:0]], kind, 0).to_pylist() == []
 
 
 def test_duckdb_still_has_the_hashes_of_which_stored_sketches_are_made():
@@ -78,3 +80,9 @@ def test_duckdb_still_has_the_hashes_of_which_stored_sketches_are_made():
         12561829011207016135,
         17301472040745133651,
     ]
+
+
+def test_intervals_of_one_length_are_the_same_value():
+    sql = "FROM (VALUES ([INTERVAL 1 MONTH]), ([INTERVAL 30 DAY]), ([INTERVAL 720 HOUR]), ([INTERVAL 721 HOUR]))"
+    values = value_bytes([calculator().query(sql)[0].combine_chunks()], 4)
+    assert values.dictionary_encode().indices.to_pylist() == [0, 0, 0, 1]

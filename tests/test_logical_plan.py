@@ -19,6 +19,8 @@ DEFINITIONS = """
     CREATE STREAM s (k text, v integer, ts timestamp CQTIME);
     CREATE STREAM t (k text, v integer, ts timestamp CQTIME);
     CREATE TABLE keyed (k text PRIMARY KEY, sector text);
+    CREATE STREAM readings (k text, f float, ts timestamp CQTIME);
+    CREATE TABLE numbered (id bigint PRIMARY KEY);
     CREATE TABLE loose (k text, sector text);
 """
 WINDOWS = {
@@ -94,6 +96,9 @@ def test_the_tree(planned, select, expected):
         ("SELECT s.k AS a, t.k AS b FROM s {latest} FULL JOIN t {latest} ON s.k = t.k", []),
         ("SELECT k FROM s {latest} UNION ALL SELECT k FROM t {latest}", []),
         ("SELECT k FROM s {hop} UNION SELECT k FROM t {hop}", ["k"]),
+        ("SELECT k FROM s {now} ORDER BY unnest(ARRAY[1, 2])", []),
+        ("SELECT s.k FROM s {now} JOIN numbered ON v = id", [""]),
+        ("SELECT x.k FROM readings {now} x JOIN numbered ON f = id", []),
     ],
 )
 def test_keys(planned, select, expected):
@@ -104,7 +109,7 @@ def test_keys(planned, select, expected):
     ("select", "expected"),
     [
         ("SELECT k FROM s {all} WHERE v > 0", True),
-        ("SELECT k, window_end() FROM s {all}", True),
+        ("SELECT k, window_end() FROM s {all}", False),
         ("SELECT DISTINCT k FROM s {all}", True),
         ("SELECT s.v FROM s {all} JOIN t {all} USING (k)", True),
         ("SELECT k FROM s {all} UNION SELECT k FROM t {all}", True),

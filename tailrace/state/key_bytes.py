@@ -1,18 +1,20 @@
 """Keys as bytes. They are stored, so they are part of the format, and no library may decide them.
 
-Two keys have equal bytes exactly when SQL groups them together. Each value is 02 for NULL, or 01 and then
+Each value is 02 for NULL, or 01 and then
 
     a number or time   big-endian, with the sign bit flipped. A negative float has all its bits flipped
     text               each byte plus 1, then 00
     bytea              its bytes, with 01 before each 00 or 01, then 00
     uuid               its 16 bytes
+    an interval        its months, days and microseconds, as numbers
     an array           its elements, then 00
     a row              its fields
 """
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from itertools import groupby
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -29,35 +31,54 @@ _INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
 _HEX_DIGITS = np.flatnonzero(np.array(list("xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx")) == "x")
 
 
-def key_bytes(columns: Iterable[pa.Array], uuids: Iterable[bool], count: int) -> pa.Array:
-    """Arrow has a uuid as text, so `uuids` says which columns are of those.
+class _Rules(NamedTuple):
+    uuids: Iterator[bool]
+    """Arrow has a uuid as text, so this says of each text that is met whether it is one."""
+    evens_intervals: bool
 
-    >>> key_bytes([pa.array([258, None], pa.int16()), pa.array(["a", ""])], [False, False], 2)[0].as_py().hex(" ")
+
+def key_bytes(columns: Iterable[pa.Array], duck_types: str, count: int) -> pa.Array:
+    """Return the stored keys for these columns, given their types in order.
+
+    >>> key_bytes([pa.array([258], pa.int16()), pa.array(["a"])], "SMALLINT, VARCHAR", 1)[0].as_py().hex(" ")
     '01 81 02 01 62 00 01 00'
     """
-    parts = [part for each in map(_encoded, columns, uuids) for part in each]
-    return _concatenated([*parts, _VALID, _END], count)
+    uuids = (name == "UUID" for name in re.findall(r"\b(?:UUID|VARCHAR|JSON)\b", duck_types))
+    return _of_columns(columns, _Rules(uuids, evens_intervals=False), count)
 
 
-def _encoded(values: pa.Array, is_uuid: bool) -> list[Part]:
+def value_bytes(columns: Iterable[pa.Array], count: int) -> pa.Array:
+    """Return bytes that are equal exactly when the rows are not distinct, so that a day is the same as 24 hours."""
+    return _of_columns(columns, _Rules(iter(()), evens_intervals=True), count)
+
+
+def _of_columns(columns: Iterable[pa.Array], rules: _Rules, count: int) -> pa.Array:
+    return _concatenated([*(part for each in columns for part in _encoded(each, rules)), _VALID, _END], count)
+
+
+def _encoded(values: pa.Array, rules: _Rules) -> list[Part]:
     kind = values.type
     parts: list[Part]
     if pa.types.is_struct(kind):
-        fields = (part for field in values.flatten() for part in _encoded(field, False))
+        fields = (part for field in values.flatten() for part in _encoded(field, rules))
         return [pc.if_else(values.is_valid(), _VALID, _NULL), *fields]
-    if values.null_count == len(values):
+    if pa.types.is_null(kind):
         return [_NULL]
     if pa.types.is_list(kind):
-        data, edges = _contents(_concatenated(_encoded(values.values, is_uuid), len(values.values)))
+        data, edges = _contents(_concatenated(_encoded(values.values, rules), len(values.values)))
         parts = [_VALID, _binary(data, edges[values.offsets.to_numpy()]), _END]
-    elif pa.types.is_string(kind) and not is_uuid:
+    elif pa.types.is_string(kind) and next(rules.uuids, False):
+        parts = [_VALID, _uuid_bytes(values)]
+    elif pa.types.is_string(kind):
         data, edges = _contents(values)
         parts = [_VALID, _binary(data + 1, edges), _END]
     elif pa.types.is_binary(kind):
         escaped = pc.replace_substring(pc.replace_substring(values, b"\x01", b"\x01\x01"), b"\x00", b"\x01\x00")
         parts = [_VALID, escaped, _END]
+    elif kind == pa.month_day_nano_interval():
+        parts = [_VALID, *map(_number_bytes, _interval_fields(values, rules.evens_intervals))]
     else:
-        parts = [_VALID, _uuid_bytes(values) if is_uuid else _number_bytes(values)]
+        parts = [_VALID, _number_bytes(values)]
     return [pc.if_else(values.is_valid(), _concatenated(parts, len(values)), _NULL)] if values.null_count else parts
 
 
@@ -71,13 +92,6 @@ def _number_bytes(values: pa.Array) -> Bytes:
         lines = _fixed(values, np.dtype("V16")).view(np.uint8).reshape(-1, 16)[:, width - 1 :: -1].copy()
         lines[:, 0] ^= 0x80
         return lines
-    if kind == pa.month_day_nano_interval():
-        # A month is 30 days, and a day 24 hours.
-        spans = _fixed(values, _INTERVAL)
-        more_days, microseconds = np.divmod(spans["nanoseconds"] // 1000, DAY)
-        months, days = np.divmod(30 * spans["months"].astype(np.int64) + spans["days"] + more_days, 30)
-        parts = (months.astype(np.int32), days.astype(np.int32), microseconds)
-        return np.hstack([_number_bytes(pa.array(part)) for part in parts])
     unsigned = np.dtype(f"u{kind.byte_width}")
     bits, sign = _fixed(values, unsigned), unsigned.type(1 << kind.bit_width - 1)
     if pa.types.is_floating(kind):
@@ -86,7 +100,16 @@ def _number_bytes(values: pa.Array) -> Bytes:
         bits[np.isnan(floats)], bits[floats == np.inf], bits[floats == -np.inf] = most, most - 1, 0
     elif not pa.types.is_unsigned_integer(kind):
         bits = bits ^ sign
-    return bits.astype(unsigned.newbyteorder(">")).view(np.uint8).reshape(len(values), -1)
+    return bits.astype(unsigned.newbyteorder(">")).view(np.uint8).reshape(-1, kind.byte_width)
+
+
+def _interval_fields(values: pa.Array, evens: bool) -> list[pa.Array]:
+    spans = _fixed(values, _INTERVAL)
+    months, days, microseconds = spans["months"], spans["days"], spans["nanoseconds"] // 1000
+    if evens:
+        more_days, microseconds = np.divmod(microseconds, DAY)
+        return [pa.array(30 * months.astype(np.int64) + days + more_days), pa.array(microseconds)]
+    return [pa.array(months), pa.array(days), pa.array(microseconds)]
 
 
 def _uuid_bytes(values: pa.Array) -> Bytes:
@@ -102,7 +125,7 @@ def _fixed(values: pa.Array, dtype: np.dtype) -> npt.NDArray[Any]:
 def _contents(values: pa.Array) -> tuple[Bytes, npt.NDArray[np.int32]]:
     """Return the bytes of text or binary values, and the edges between the values in those."""
     _, offsets, data = values.buffers()
-    edges = np.frombuffer(offsets, np.int32, len(values) + 1, 4 * values.offset)
+    edges = np.frombuffer(offsets or bytes(4), np.int32, len(values) + 1, 4 * values.offset)
     return np.frombuffer(data or b"", np.uint8)[edges[0] : edges[-1]], edges - edges[0]
 
 

@@ -7,7 +7,7 @@ from tailrace.engine.ticks.evaluation import Ticks, with_bounds
 from tailrace.model.times import Int64s
 from tailrace.plan.plans import Emit, QueryPlan
 from tailrace.state.delta import Delta, consolidated
-from tailrace.state.key_bytes import key_bytes
+from tailrace.state.key_bytes import value_bytes
 from tailrace.state.stateful import Stateful, stored
 from tailrace.state.store import ALREADY, NEVER, Spans
 
@@ -40,5 +40,5 @@ class Changes(Stateful):
 def cancelled_by_value(changes: Delta[Int64s], rows: pa.Table, plan: QueryPlan) -> Delta[Int64s]:
     """Consolidate changes of these rows, which are as the plan's SQL returns them."""
     compared = [rows.column(column + 1).combine_chunks() for column in plan.output.compared]
-    codes = key_bytes(compared, [False] * len(compared), len(rows)).dictionary_encode().indices
+    codes = value_bytes(compared, len(rows)).dictionary_encode().indices
     return consolidated(changes, codes, codes.to_numpy().astype(np.int64))

@@ -53,7 +53,7 @@ def _with_key_bytes(rows: pa.Table) -> pa.Table:
     for index, field in enumerate(rows.schema):
         if pa.types.is_struct(field.type) and field.type[0].name.startswith(KEY):
             parts = rows.column(index).combine_chunks()
-            keys = key_bytes(parts.flatten(), [" UUID" in part.name for part in field.type], len(parts))
+            keys = key_bytes(parts.flatten(), " ".join(part.name for part in field.type), len(parts))
             rows = rows.set_column(
                 index, field.name, pc.if_else(parts.is_valid(), keys, None) if parts.null_count else keys
             )

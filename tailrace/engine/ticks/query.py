@@ -41,6 +41,8 @@ class Position:
     quiet_from: int = 0
     last_good_tick: int | None = None
     rows_made: int = 0
+    skips_past: bool = False
+    """The query that it replaced has emitted what START would replay."""
 
     def as_json(self) -> dict[str, object]:
         return {name: list(value) if isinstance(value, list) else value for name, value in vars(self).items()}

@@ -41,6 +41,8 @@ class Join(Node):
     """The conditions of the Filter above, whose equalities serve an inner join as its own do."""
     is_nested: bool = False
     """It is written in parentheses, or as a side of another join."""
+    inexact: frozenset[exp.Expr] = frozenset()
+    """The equalities that convert a side, so that several of its values may equal one of the other's."""
 
     @property
     def inputs(self) -> tuple[Node, ...]:
@@ -103,7 +105,7 @@ class Join(Node):
         """The pairs of a left column and a right one that are equal wherever rows are joined."""
         is_outer = self.kind.pads_left or self.kind.pads_right
         left, right = ({n.alias for n in side.walk() if isinstance(n, Scan | Project)} for side in self.inputs)
-        pairs = _equal_columns(self.on if is_outer else self.on + self.where)
+        pairs = _equal_columns(self.on if is_outer else self.on + self.where, self.inexact)
         return [(one, other) for one, other in pairs if one.table in left and other.table in right]
 
 
@@ -133,8 +135,10 @@ class Apply(Unary):
         return Partitioning() if any(query.is_live for query in self.queries) else self.input.partitioning
 
 
-def _equal_columns(conditions: tuple[exp.Expr, ...]) -> Iterator[tuple[exp.Column, exp.Column]]:
-    for condition in (each.unnest() for each in conditions):
+def _equal_columns(
+    conditions: tuple[exp.Expr, ...], inexact: frozenset[exp.Expr]
+) -> Iterator[tuple[exp.Column, exp.Column]]:
+    for condition in (each.unnest() for each in conditions if each not in inexact):
         one, other = condition.args.get("this"), condition.args.get("expression")
         if isinstance(condition, exp.EQ) and isinstance(one, exp.Column) and isinstance(other, exp.Column):
             yield from ((one, other), (other, one))

@@ -38,6 +38,11 @@ class Project(Unary):
         return tuple(frozenset(self._columns[each] for each in key) for key in kept)
 
     @property
+    def only_appends(self) -> bool:
+        """A column that is just a bound of the window does not count as varying, but it changes every row."""
+        return super().only_appends and not any(value.find(exp.Placeholder) for value in self.values)
+
+    @property
     def partitioning(self) -> Partitioning:
         below, routes = self.input.partitioning, []
         for sources, columns in below.routes:
@@ -154,6 +159,11 @@ class TopN(Unary):
     @property
     def combines_rows(self) -> bool:
         return self.limit is not None or self.offset is not None
+
+    @property
+    def keys(self) -> tuple[Key, ...]:
+        """A set-returning function multiplies rows in ORDER BY too."""
+        return () if any(key.find(exp.Explode) for key in self.order) else self.input.keys
 
 
 @dataclass(frozen=True, eq=False)

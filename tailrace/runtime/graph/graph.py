@@ -148,7 +148,9 @@ class Graph:
         Return the nodes to run next, and what to tell its creator.
         """
         old, notices = self.tasks.pop(sink, None), list[Notice]()
-        task = self.attach(name, plan, sink)
+        # Inline streams are made anew, so no position in the old ones can be taken over.
+        skips_past = bool(old and old.query.has_begun and plan.inner and not plan.output.replaces)
+        task = self.attach(name, plan, sink, skips_past=skips_past)
         has_windows = old is not None and task.take_over(old)
         for each in task.with_helpers():
             resumes, is_full = (old is not None, has_windows) if each is task else (False, False)
@@ -160,9 +162,11 @@ class Graph:
             self._detach(old)
         return list(task.with_helpers()), notices
 
-    def attach(self, name: str, plan: QueryPlan, sink: Sink, past: Mapping[str, Progress] = _NEW) -> Task:
+    def attach(
+        self, name: str, plan: QueryPlan, sink: Sink, past: Mapping[str, Progress] = _NEW, skips_past: bool = False
+    ) -> Task:
         """Connect a query that has empty windows and has not begun."""
-        self.tasks[sink], self._order = self._new_task(name, plan, sink, sink, past, False), None
+        self.tasks[sink], self._order = self._new_task(name, plan, sink, sink, past, False, skips_past), None
         if isinstance(sink, Source):
             sink.failure = None
         return self.tasks[sink]
@@ -219,7 +223,14 @@ class Graph:
         return StreamNode(stream, self._services, node, past.get(node or "", {}), led)
 
     def _new_task(
-        self, name: str, plan: QueryPlan, sink: Sink, consumer: Sink, past: Mapping[str, Progress], goes_back: bool
+        self,
+        name: str,
+        plan: QueryPlan,
+        sink: Sink,
+        consumer: Sink,
+        past: Mapping[str, Progress],
+        goes_back: bool,
+        skips_past: bool,
     ) -> Task:
         """One that `goes_back` runs as though it had been made before its streams' first rows."""
         for stream in plan.streams:
@@ -232,13 +243,20 @@ class Graph:
             )
             starts = goes_back or plan.start_at is not None or history.start_after(plan, stream.oid) is not None
             helpers.append(
-                self._new_task(name, inner, stream_node, consumer, past, starts and plan.has_history(stream))
+                self._new_task(
+                    name, inner, stream_node, consumer, past, starts and plan.has_history(stream), skips_past
+                )
             )
         sources = [known[relation.oid] for relation in plan.sources]
         stream_nodes = [source for source in sources[: len(plan.streams)] if isinstance(source, StreamNode)]
         saved = past.get(sink.node or "", {}).get("query")
         to_be_filled = [helper.sink for helper in helpers if helper.has_had_input]
-        position = Position(**saved) if saved else history.new_position(plan, stream_nodes, goes_back, to_be_filled)
+        if saved:
+            position = Position(**saved)
+        elif skips_past and (goes_back or plan.has_start):
+            position = history.position_now(plan, stream_nodes)
+        else:
+            position = history.new_position(plan, stream_nodes, goes_back, to_be_filled)
         for source in sources:
             if isinstance(source, TableSink):
                 source.followers += 1

@@ -33,6 +33,11 @@ def new_position(
     return position
 
 
+def position_now(plan: QueryPlan, stream_nodes: list[StreamNode]) -> Position:
+    seen, starts = [each.fed.rows for each in stream_nodes], [each.fed.clock for each in stream_nodes]
+    return Position(seen, starts, first_row=0 if plan.streams[0].archived else seen[0] + 1, skips_past=True)
+
+
 def start_after(plan: QueryPlan, oid: int) -> int | None:
     windows = (each.window for each in plan.inputs if each.relation.oid == oid)
     return max((window.start_after for window in windows if window.start_after is not None), default=None)

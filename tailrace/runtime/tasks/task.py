@@ -45,7 +45,7 @@ class Task:
         self._lag: Lag | None = None
         self._fills: Task | None = None
         """The pattern for which what this helper makes of the archives' past is history."""
-        self._is_stopped = False
+        self._is_new = self._is_stopped = False
         self._error: SqlError | None = None
 
     @property
@@ -140,7 +140,7 @@ class Task:
 
         The archives and the tables that it follows must be committed. `goals` is where history ends, if not now.
         """
-        query, storage = self.query, self._services.storage
+        query, storage, self._is_new = self.query, self._services.storage, not resumes
         goals, lacking = goals or [source.fed for source in self.sources], list[Source]()
         fed, since = [Offset(goal.rows, None) for goal in goals], None
         for index, source in enumerate(self.sources):
@@ -315,7 +315,7 @@ class Task:
 
     def _check_start_after(self) -> None:
         """How many rows an inline stream has is known only once its query has read its past."""
-        if self.query.position.last_good_tick is not None:
+        if not self._is_new or self.query.position.last_good_tick is not None:
             return
         for helper in self.helpers:
             stream = self.stream_nodes[index := self._index_of(helper)]
@@ -348,7 +348,7 @@ class Task:
             start = min(starts)
             if plan.start_at is not None:
                 # START moves it: forward on any stream, and back on those with a history.
-                goes_back = all(map(plan.has_history, plan.streams))
+                goes_back = all(map(plan.has_history, plan.streams)) and not position.skips_past
                 start = plan.start_at - 1 if goes_back else max(start, plan.start_at - 1)
         self.query.begin(start)
         return True

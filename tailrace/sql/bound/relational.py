@@ -91,13 +91,15 @@ class _Builder:
                 groups[-1] = self._join(groups[-1], join, where, is_nested=False)
         node = groups[0]
         for group in groups[1:]:
-            node = Join(node, group, JoinKind.COMMA, where=where)
+            node = Join(node, group, JoinKind.COMMA, where=where, inexact=_inexact(where))
         return node
 
     def _join(self, left: Node, join: exp.Join, where: tuple[exp.Expr, ...], is_nested: bool) -> Join:
         on = tuple(trees.conjuncts(join.args["on"])) if join.args.get("on") else ()
         kind = JoinKind[join.side or "INNER"]
-        return Join(left, self._item(join.this, where), kind, on, where, is_nested, varies=_varies(on))
+        return Join(
+            left, self._item(join.this, where), kind, on, where, is_nested, _inexact(on + where), varies=_varies(on)
+        )
 
     def _item(self, item: exp.Expr, where: tuple[exp.Expr, ...]) -> Node:
         node = self._item(item.this, where) if isinstance(item, exp.Subquery) and not item.alias else self._source(item)
@@ -127,6 +129,14 @@ class _Builder:
 
 def _conditions(clause: exp.Expr | None) -> tuple[exp.Expr, ...]:
     return tuple(trees.conjuncts(clause.this)) if clause else ()
+
+
+def _inexact(conditions: tuple[exp.Expr, ...]) -> frozenset[exp.Expr]:
+    def converts(condition: exp.Expr) -> bool:
+        kinds = {trees.given_type(side) for side in condition.iter_expressions() if isinstance(side, exp.Column)}
+        return len(kinds) > 1 and not kinds <= {"SMALLINT", "INTEGER", "BIGINT"}
+
+    return frozenset(each for each in conditions if converts(each.unnest()))
 
 
 def _filtered(node: Node, conditions: tuple[exp.Expr, ...]) -> Node:
