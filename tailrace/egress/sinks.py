@@ -15,8 +15,9 @@ from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.feeds import JSON_LINES
 from tailrace.model.times import SECOND, instants, parse_duration
 
-_BATCH_ROWS = {"webhook": 1000, "parquet": 1 << 20}
-_USUAL_BATCH_ROWS = 16_384
+# Each batch waits for a round of the runtime, so a file, which takes rows quickly, gets many at once.
+_BATCH_ROWS = {"http": 1000, "https": 1000, "file": 131_072}
+_USUAL_BATCH_ROWS, _PARQUET_BATCH_ROWS = 16_384, 1 << 20
 _PARQUET_LINGER = "10 s"
 
 
@@ -41,7 +42,9 @@ class _Pusher:
         """The parts of a batch that are still to be written, the next one last. A new attempt goes on with them."""
         job = runner.job
         self._oids = job.stream.oid, job.connector.oid
-        self._most = _BATCH_ROWS.get("webhook" if job.url.scheme.startswith("http") else job.format, _USUAL_BATCH_ROWS)
+        self._most = _BATCH_ROWS.get(job.url.scheme, _USUAL_BATCH_ROWS)
+        if job.format == "parquet":
+            self._most = _PARQUET_BATCH_ROWS
         self._linger = parse_duration(job.options.get("linger", _PARQUET_LINGER if job.format == "parquet" else "0 s"))
 
     async def attempt(self) -> None:
