@@ -9,14 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
-import numpy as np
 import pyarrow as pa
 
 from tailrace.duck.errors import translated
 from tailrace.duck.functions import register_functions
 from tailrace.duck.quoting import literal
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.model.times import UTC
+from tailrace.model.times import UTC, interval_parts
 
 _BATCH_ROWS = 65_536
 _INTERVAL = pa.month_day_nano_interval().id
@@ -195,7 +194,6 @@ def conform(rows: pa.Table, schema: pa.Schema) -> pa.Table:
 
 def _check_interval(values: pa.Array) -> None:
     """Arrow counts nanoseconds, and DuckDB lets those overflow on the way there. That leaves parts of a microsecond."""
-    nanoseconds = np.frombuffer(values.buffers()[1] or b"", np.int64, 2 * len(values), 16 * values.offset)[1::2]
-    if (nanoseconds % 1000).any():
+    if (interval_parts(values)["nanoseconds"] % 1000).any():
         hint = "Its time is under 2562047 hours. Give the rest as days."
         raise SqlError(SqlState.DATETIME_OUT_OF_RANGE, "interval out of range", hint=hint)

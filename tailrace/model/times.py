@@ -173,3 +173,9 @@ def instants(column: pa.ChunkedArray) -> Int64s:
     """View a timestamp or bigint column that has no NULLs as numbers."""
     numbers: Int64s = column.to_numpy().view(np.int64)
     return numbers
+
+
+def interval_parts(values: pa.Array) -> npt.NDArray[np.void]:
+    """Return the "months", "days" and "nanoseconds" of Arrow's intervals, without a copy."""
+    layout = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
+    return np.frombuffer(values.buffers()[1] or b"", layout, len(values), values.offset * layout.itemsize)

@@ -21,13 +21,12 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.model.times import DAY
+from tailrace.model.times import DAY, interval_parts
 
 Bytes = npt.NDArray[np.uint8]
 Part: TypeAlias = pa.Array | Bytes | bytes
 """A piece of each key: of any length, or a line of one length, or the same for all."""
 _VALID, _NULL, _END = b"\x01", b"\x02", b"\x00"
-_INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
 _HEX_DIGITS = np.flatnonzero(np.array(list("xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx")) == "x")
 
 
@@ -104,7 +103,7 @@ def _number_bytes(values: pa.Array) -> Bytes:
 
 
 def _interval_fields(values: pa.Array, evens: bool) -> list[pa.Array]:
-    spans = _fixed(values, _INTERVAL)
+    spans = interval_parts(values)
     months, days, microseconds = spans["months"], spans["days"], spans["nanoseconds"] // 1000
     if evens:
         more_days, microseconds = np.divmod(microseconds, DAY)

@@ -12,7 +12,7 @@ from tailrace.formats.values.parse import computed
 from tailrace.formats.values.render import concatenated, render
 from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState, not_built
-from tailrace.model.times import DAY, SECOND, Int64s
+from tailrace.model.times import DAY, SECOND, Int64s, interval_parts
 from tailrace.model.types import SqlType
 
 _YEAR_2000 = 946_684_800 * SECOND
@@ -31,7 +31,6 @@ _FIXED = {
     "timestamptz": (">i8", _YEAR_2000),
 }
 _INTERVAL = np.dtype([("time", ">i8"), ("days", ">i4"), ("months", ">i4")])
-_ARROW_INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("time", "i8")])
 _NEGATIVE, _NOT_FINITE = 0x4000, {"NaN": 0xC000, "Infinity": 0xD000, "-Infinity": 0xF000}
 _ARRAY_HEADER = 20
 _MOST_GROUPS = 100
@@ -55,9 +54,9 @@ def write_values(values: pa.Array, sql_type: SqlType) -> pa.BinaryArray:
                 numbers = np.where(numbers == most, most, np.where(numbers == -most, -most - 1, numbers - epoch))
             return _only_valid(packed(numbers.astype(layout)), values)
         case "interval":
-            given = np.frombuffer(values.buffers()[1], _ARROW_INTERVAL)[values.offset : values.offset + len(values)]
+            given = interval_parts(values)
             spans = np.empty(len(values), _INTERVAL)
-            spans["time"], spans["days"], spans["months"] = given["time"] // 1000, given["days"], given["months"]
+            spans["time"], spans["days"], spans["months"] = given["nanoseconds"] // 1000, given["days"], given["months"]
             return _only_valid(packed(spans), values)
         case "numeric":
             return _only_valid(_write_numerics(pc.fill_null(render(values, sql_type), "0")), values)

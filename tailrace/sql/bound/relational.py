@@ -134,7 +134,7 @@ def _conditions(clause: exp.Expr | None) -> tuple[exp.Expr, ...]:
 def _inexact(conditions: tuple[exp.Expr, ...]) -> frozenset[exp.Expr]:
     def converts(condition: exp.Expr) -> bool:
         kinds = {trees.given_type(side) for side in condition.iter_expressions() if isinstance(side, exp.Column)}
-        return len(kinds) > 1 and not kinds <= {"SMALLINT", "INTEGER", "BIGINT"}
+        return len(kinds) > 1 and not kinds <= trees.INTEGERS
 
     return frozenset(each for each in conditions if converts(each.unnest()))
 

@@ -30,6 +30,7 @@ _VOLATILE_NODES = (
 )
 _VOLATILE_NAMES = {"random", "uuidv4", "uuidv7", "gen_random_uuid", "nextval", "today", "get_current_timestamp", "age"}
 _SMALL_INTEGERS = ("SMALLINT", "INTEGER")
+INTEGERS = frozenset((*_SMALL_INTEGERS, "BIGINT"))
 _SAFE_NODES = (
     *(exp.Column, exp.Identifier, exp.Literal, exp.Boolean, exp.Null, exp.Star, exp.Paren, exp.Where, exp.Distinct),
     *(exp.And, exp.Or, exp.Not, exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE, exp.NullSafeEQ, exp.NullSafeNEQ),

@@ -16,8 +16,6 @@ from tailrace.sql.lowering.own_windows import can_share_windows
 from tailrace.sql.lowering.tick_sql import Form, sees_bounds
 from tailrace.sql.rules.predicates import as_shared
 
-_INTEGERS = ("SMALLINT", "INTEGER", "BIGINT")
-
 
 @dataclass(frozen=True)
 class _Equality:
@@ -143,7 +141,7 @@ def comparable_sides(condition: exp.Expr, tables: Container[str]) -> tuple[dict[
         return None
     # Equal values hash alike only if they have one type.
     left, right = trees.types_of(sides)
-    if left != right and not (left in _INTEGERS and right in _INTEGERS):
+    if left != right and not (left in trees.INTEGERS and right in trees.INTEGERS):
         return None
     common, names = left if left == right else "BIGINT", map(min, aliases)
     return {name: f"CAST({as_shared(side, name)} AS {common})" for side, name in zip(sides, names, strict=True)}, common

@@ -14,9 +14,8 @@ from tailrace.plan.logical.sources import Scan
 from tailrace.plan.predicates import ALIAS, LOWEST, NULLS, Box, Conjunct, Cuts, Predicate, Term, Value
 from tailrace.sql.bound import trees
 
-_INTEGERS = ("SMALLINT", "INTEGER", "BIGINT")
 _ZONED = "TIMESTAMP WITH TIME ZONE"
-_EXACT = (*_INTEGERS, "DECIMAL")
+_EXACT = (*trees.INTEGERS, "DECIMAL")
 # For each type of term: the types of the constants that DuckDB converts to it, or compares with it exactly.
 _CONSTANTS = {
     **dict.fromkeys(_EXACT, _EXACT),
@@ -126,7 +125,7 @@ class _Boxer:
                 is_text = isinstance(node, exp.Literal) and node.is_string
                 if isinstance(node, exp.Null) or (is_text and duck_type == "VARCHAR"):
                     self._values[id(node)] = node.name if is_text else None
-                elif isinstance(node, exp.Literal) and node.is_int and duck_type in _INTEGERS:
+                elif isinstance(node, exp.Literal) and node.is_int and duck_type in trees.INTEGERS:
                     self._note(node, int(node.name))
                 else:
                     unknown.append((node, trees.to_sql(node), duck_type))
