@@ -15,6 +15,7 @@ test-slow: compiled
 
 # The tests start hundreds of processes, which would each compile the package if Python may not cache it.
 compiled: .venv/installed-dev
+	$(BIN)/python -m tailrace.kernels.compiler
 	$(BIN)/python -m compileall -q tailrace
 
 lint: .venv/installed-dev
@@ -42,7 +43,7 @@ bench: .venv/installed-dev
 clean:
 	rm -rf .venv dist
 
-.venv/installed: pyproject.toml
+.venv/installed: pyproject.toml $(wildcard tailrace/kernels/*.py)
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
 	@touch $@

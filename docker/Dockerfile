@@ -1,7 +1,7 @@
 # Build from the repository's root: docker build -f docker/Dockerfile -t tailrace .
 FROM python:3.11-slim AS build
 WORKDIR /source
-COPY pyproject.toml README.md LICENSE ./
+COPY pyproject.toml hatch_build.py README.md LICENSE ./
 COPY tailrace tailrace
 RUN python -m venv /opt/tailrace && /opt/tailrace/bin/pip install --no-cache-dir '.[all]'
 

@@ -12,17 +12,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tailrace.formats.layouts import layout_of
-from tailrace.formats.text.careful import read_carefully
-from tailrace.formats.text.csv_rows import CsvReader
 from tailrace.formats.text.decoder import Decoder
-from tailrace.formats.text.json_lines import JsonReader
-from tailrace.formats.text.records import Records
 from tailrace.formats.values.parse import explain_bad_value, parse_values
 from tailrace.formats.values.render import concatenated, render_rows
 from tailrace.model import types
 from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlError
-from tailrace.model.feeds import CSV, JSON_LINES
+from tailrace.model.feeds import JSON_LINES
 from tests.test_formats import decode
 
 TRADE = (Column("name", types.TEXT), Column("price", types.DOUBLE), Column("ts", types.TIMESTAMP, not_null=True))
@@ -185,45 +181,11 @@ def test_json_keys_defaults_and_numbers():
     assert len(causes) == 5
 
 
-JSON_VALUES = ["1", "-0", "1.5", "1e2", "1e999", '"1"', "true", "null", '"2026-01-05"', '"é"', "[1]", "3000000000"]
-
-
-@pytest.mark.parametrize("name", ["integer", "real", "numeric", "text", "boolean", "timestamp", "date", "inet"])
-def test_the_quick_json_reader_declines_or_agrees_with_the_careful_one(name):
-    reader, quick = JsonReader((Column("v", types.named(name)),), JSON_LINES), 0
-    for value in [*JSON_VALUES, '"10.0.0.1"', '1, "v": 2', "1,", "NaN", '"\\ud800"', "01"]:
-        if (rows := reader.read_quickly(records := Records(f'{{"v": {value}}}\n'.encode(), 1, 1))) is not None:
-            assert rows == reader.read_carefully(records).rows, value
-            quick += 1
-    assert quick
-
-
 @given(st.lists(st.tuples(st.none() | st.text().filter(lambda text: "\0" not in text), st.floats(allow_nan=False))))
 def test_json_that_is_written_reads_back(rows):
     table = pa.table([pa.array([row[i] for row in rows], TRADE[i].type.arrow) for i in (0, 1)], ["name", "price"])
     written = bytes(concatenated(render_rows(table, TRADE[:2], JSON_LINES)))
     assert [row for _, row in decode([written], TRADE[:2], JSON_LINES)] == rows
-
-
-FIELDS = [
-    ["a", "é", '"q,"', '""', "", '"two\nb,1,2026-01-05 09:30:00\nlines"', "0x", "\udcff", 'a"b"'],
-    ["1.5", "", "-2", '"3"', " 4", "x", "1e999", "1,2"],
-    ["2026-01-05 09:30:00", "2026-01-05T09:30:00.25", "2026-02-30 09:30:00", "Jan 5 2026", "", "2024-02-29 00:00:00"],
-]
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_sifting_a_dirty_run_changes_nothing(seed):
-    rng = random.Random(seed)
-    lines = [",".join(rng.choice(each if rng.random() < 0.1 else each[:2]) for each in FIELDS) for _ in range(80)]
-    data = "\n".join([*lines, ""]).encode(errors="surrogateescape")
-    records = Records(data, 5, data.count(b"\n"))
-    [sifted], careful = CsvReader(TRADE, 3, CSV, True).read(records), read_carefully(records, TRADE, CSV, True)
-    assert (sifted.rows, sifted.refusals) == (careful.rows, careful.refusals)
-    assert (sifted.lines.tolist(), sifted.refused_lines.tolist()) == (
-        careful.lines.tolist(),
-        careful.refused_lines.tolist(),
-    )
 
 
 LINES = [

@@ -9,10 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tailrace.duck import text_forms
-from tailrace.formats.text.careful import read_carefully
-from tailrace.formats.text.clean import CleanReader
 from tailrace.formats.text.decoder import Decoder
-from tailrace.formats.text.records import MAX_ROW_BYTES, Control, Records
+from tailrace.formats.text.records import MAX_ROW_BYTES, Control
 from tailrace.formats.values.parse import computed, parse_values
 from tailrace.formats.values.render import concatenated, render, render_rows
 from tailrace.model import types
@@ -74,43 +72,6 @@ def test_neither_a_long_row_nor_an_open_quote_can_swallow_the_feed(size):
     found = decode(data[start : start + size] for start in range(0, len(data), size))
     assert found[:2] == [(1, "row is longer than 1 MiB"), (2, "unterminated CSV quoted field")]
     assert [row for _, row in found[2:-1]] == [("y" * 1000, 3)] * 1100
-
-
-SPELLINGS = {
-    types.INTEGER: ["7", " 7 ", "+7", "-0", "007", "7.0", "1e2", "0x1F", "1_0", "2147483648", '"7"', '""'],
-    types.DOUBLE: ["1.5", " 1.5", "+1.5", ".5", "5.", "1e3", "1E-400", "1e999", "inf", "NaN", "0x1p3", "1d3", "0.1"],
-    types.REAL: ["0.1", "1e39", "16777217", "1.00000005960464477539062500001"],
-    types.SqlType("numeric", 4, 2): ["1.5", "1.555", "99.99", "100", "1e1", "-.5", "5.", " 1", "1.500", "1e+-1"],
-    types.BOOLEAN: ["t", "TRUE", "Yes", "off", "0", " f", "2"],
-    types.DATE: ["2026-01-05", " 2026-01-05", "2026-02-30", "2026-1-5", "20260105"],
-    types.TIME: ["09:30", "09:30:01.25", "9:30", "24:00:00", "09:30:60", "09", "09:30:00."],
-    types.SqlType("character varying", 2): ["ab", "éé", "abc", '"a"b', 'a"b"', " a"],
-}
-TIMES = [
-    "",
-    " 09",
-    " 09:30",
-    "T09:30:01",
-    " 09:30:01.5",
-    " 09:30:01.123456",
-    " 09:30:01.1234567",
-    " 0930",
-    " 09:30:00.",
-    " 24:00:00",
-]
-for timestamp in (types.TIMESTAMP, types.TIMESTAMPTZ):
-    SPELLINGS[timestamp] = [f"2026-01-05{time}{zone}" for time in TIMES for zone in ("", "Z", "+02", "-0230", "+02:30")]
-
-
-@pytest.mark.parametrize("sql_type", SPELLINGS, ids=str)
-def test_the_fast_reader_declines_or_agrees_with_the_careful_one(sql_type):
-    columns, read_fast = (Column("value", sql_type), Column("n", types.INTEGER)), 0
-    for spelling in SPELLINGS[sql_type]:
-        records = Records(f"{spelling},1\n".encode(), 1, 1)
-        if (rows := CleanReader(columns, CSV).read(records)) is not None:
-            assert rows == read_carefully(records, columns, CSV, skip_empty=True).rows, spelling
-            read_fast += 1
-    assert read_fast
 
 
 @given(

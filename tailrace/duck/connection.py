@@ -1,10 +1,12 @@
 """DuckDB connections that answer as PostgreSQL does, reach no files, and read Arrow tables by name."""
 
+import json
 import threading
 import time
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,9 @@ import pyarrow as pa
 
 from tailrace.duck.errors import translated
 from tailrace.duck.functions import register_functions
-from tailrace.duck.quoting import literal
+from tailrace.duck.quoting import identifier, literal
+from tailrace.evaluator.operators import Program, translate
+from tailrace.evaluator.vectors import DeclinedError, UnsupportedError
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import UTC, interval_parts
 
@@ -22,6 +26,7 @@ _INTERVAL = pa.month_day_nano_interval().id
 # A join with up to this many keys on one side skips the blocks of a table whose ranges have none of them.
 _FEW_JOIN_KEYS = 1024
 _FEW_ROWS = 32_768
+_MOST_REPEATED, _LONGEST_REST = 1024, 64
 # For few rows, that copy costs far less than the way without it, which parses twice and binds twice.
 warnings.filterwarnings("ignore", "Arrow output on a DB-API result makes an extra copy")
 _NO_INPUTS: Mapping[str, pa.Table] = {}
@@ -54,6 +59,41 @@ class _Slot:
         return self.table.__arrow_c_stream__(requested_schema)
 
 
+class _Repeated:
+    """A query that DuckDB has answered once, which showed the schema of its `result`."""
+
+    def __init__(self, sql: str, inputs: Mapping[str, pa.Table], result: pa.Schema, zone: str) -> None:
+        self._sql = sql
+        self._schemas = {name: table.schema for name, table in inputs.items()}
+        self._result = result
+        self._zone = zone
+        self._rest = self._last_rest = 0
+        """Rows that were declined are likely to be followed by more such, so the evaluator then sits out some calls."""
+        self.parsed: duckdb.Statement | None = None
+
+    def fits(self, inputs: Mapping[str, pa.Table], zone: str) -> bool:
+        return zone == self._zone and self._schemas == {name: table.schema for name, table in inputs.items()}
+
+    def evaluate(self, inputs: Mapping[str, pa.Table]) -> pa.Table | None:
+        if self._rest or self._program is None:
+            self._rest = max(self._rest - 1, 0)
+            return None
+        try:
+            result = self._program(inputs)
+        except DeclinedError:
+            self._rest, self._last_rest = self._last_rest, min(2 * self._last_rest + 1, _LONGEST_REST)
+            return None
+        self._last_rest = 0
+        return result
+
+    @cached_property
+    def _program(self) -> Program | None:
+        try:
+            return program_for(self._sql, self._schemas, self._result, self._zone)
+        except UnsupportedError:
+            return None
+
+
 class Connection:
     """For one thread at a time, except for `interrupt`. Every failure is a SqlError."""
 
@@ -61,7 +101,7 @@ class Connection:
         self._raw = raw
         self._zone = UTC
         self._slots: dict[str, _Slot] = {}
-        self._parsed: dict[str, duckdb.Statement] = {}
+        self._repeated: dict[str, _Repeated] = {}
         self.seconds = 0.0
         """How long its queries have taken."""
 
@@ -104,13 +144,23 @@ class Connection:
             return self._raw.sql(sql).to_arrow_table()
 
     def query_again(self, sql: str, inputs: Mapping[str, pa.Table]) -> pa.Table:
-        """Like `query`, for one of the few that an operator runs over and over."""
+        """Like `query`, for one that an operator runs over and over. The small evaluator answers if it can."""
+        if (known := self._repeated.get(sql)) is None or not known.fits(inputs, self._zone):
+            result = self.query(sql, inputs)
+            if len(self._repeated) == _MOST_REPEATED:
+                self._repeated.clear()
+            self._repeated[sql] = _Repeated(sql, inputs, result.schema, self._zone)
+            return result
+        began = time.perf_counter()
+        result = known.evaluate(inputs)
+        self.seconds += time.perf_counter() - began
+        if result is not None:
+            return result
         if sum(map(len, inputs.values())) > _FEW_ROWS:
             return self.query(sql, inputs)
         with self._reading(inputs):
-            if sql not in self._parsed:
-                (self._parsed[sql],) = self._raw.extract_statements(sql)
-            return self._raw.execute(self._parsed[sql]).to_arrow_table()
+            known.parsed = known.parsed or self._raw.extract_statements(sql)[0]
+            return self._raw.execute(known.parsed).to_arrow_table()
 
     def batches(self, sql: str, inputs: Mapping[str, pa.Table] = _NO_INPUTS) -> Iterator[pa.Table]:
         """Yield a result piece by piece, so that its size does not matter."""
@@ -177,6 +227,25 @@ def calculator(zone: str = UTC) -> Connection:
         _local.connection = Connection.in_memory()
     connection: Connection = _local.connection
     return connection.in_zone(zone)
+
+
+def program_for(sql: str, inputs: Mapping[str, pa.Schema], result: pa.Schema, zone: str) -> Program:
+    """DuckDB shows its plan of a query only over tables, so empty ones stand in for the inputs."""
+
+    def read(text: str, type_name: str) -> pa.Array:
+        return scratch.query(f"SELECT CAST({literal(text)} AS {type_name})").column(0).combine_chunks()
+
+    with closing(calculator().another(zone)) as scratch:
+        try:
+            for name, schema in inputs.items():
+                scratch.execute(f"CREATE TEMP TABLE {identifier(name)} AS FROM shape", {"shape": schema.empty_table()})
+            shown = f"json_serialize_plan({literal(sql)}, optimize := false, skip_empty := true, skip_null := true)"
+            bound = json.loads(scratch.query(f"SELECT {shown}").column(0)[0].as_py())
+            if bound["error"]:
+                raise UnsupportedError
+            return translate(bound["plans"][0], result, read)
+        except (SqlError, RecursionError) as error:
+            raise UnsupportedError from error
 
 
 def conform(rows: pa.Table, schema: pa.Schema) -> pa.Table:

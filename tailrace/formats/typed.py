@@ -5,7 +5,6 @@ import pyarrow as pa
 
 from tailrace.duck import text_forms
 from tailrace.duck.templates import filled
-from tailrace.formats.text.clean import is_parsed_apart
 from tailrace.formats.text.decoded import Decoded, Verdicts
 from tailrace.formats.text.headers import named_columns
 from tailrace.formats.values.parse import computed, parse_values
@@ -14,6 +13,7 @@ from tailrace.model import types
 from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.feeds import TextLayout
+from tailrace.model.types import SqlType
 
 ADDRESSES = {b"type": b"inet"}
 """The metadata of a field that holds addresses as `duck.networks` does."""
@@ -32,7 +32,7 @@ def read_typed(rows: pa.Table, first_line: int, columns: tuple[Column, ...], lay
         is_address = rows.field(index).metadata == ADDRESSES
         if pa.types.is_timestamp(given.type) and kind.is_timestamp:
             given = given.cast(pa.timestamp("us", given.type.tz), safe=False).view(kind.arrow)
-        is_plain = kind == types.BYTEA or not (is_parsed_apart(kind) or kind.max_characters or is_address)
+        is_plain = kind == types.BYTEA or not (_needs_checking(kind) or kind.max_characters or is_address)
         if (given.type == kind.arrow and is_plain) or (is_address and kind == types.INET):
             texts.append(given)
             values.append(given)
@@ -58,3 +58,8 @@ def as_text(values: pa.Array, as_json: bool = False) -> pa.StringArray:
     else:
         return values.cast(pa.string())
     return computed(template, values).cast(pa.string())
+
+
+def _needs_checking(kind: SqlType) -> bool:
+    """Can a value of its Arrow type fail to be one of its own?"""
+    return kind.array or kind.is_hidden or kind.name in ("time", "interval", "uuid", "json")

@@ -1,4 +1,4 @@
 """Reading CSV, COPY text and JSON Lines. `decoder` is the way in.
 
-`careful` defines what a record means. `clean` and `sieve` are faster ways to the same rows.
+`careful` defines what a record means. `quick` reads the usual ones with kernels, and leaves it the rest.
 """

@@ -5,64 +5,32 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.json
 
-from tailrace.duck import json_forms, text_forms
-from tailrace.duck.connection import calculator
-from tailrace.duck.quoting import assigned
-from tailrace.duck.templates import filled
-from tailrace.formats.text.clean import checked, is_parsed_apart, is_utf8
+from tailrace.duck import json_forms
 from tailrace.formats.text.decoded import Decoded, Verdicts, mask, matches, slices
-from tailrace.formats.text.records import MAX_ROW_BYTES, NEWLINE, Records, positions
+from tailrace.formats.text.json_values import as_csv_text, unquoted, with_default
+from tailrace.formats.text.quick import QuickReader
+from tailrace.formats.text.records import Records
 from tailrace.formats.values.parse import computed, parse_values
 from tailrace.formats.values.render import concatenated
-from tailrace.formats.values.times import EPOCHS, TIME_TYPES
-from tailrace.model import types
 from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlState
 from tailrace.model.feeds import TextLayout
 
 _IS_MARK = np.isin(np.arange(256), list(b'"{}[],:'))
 _DEPTH = np.isin(np.arange(256), list(b"{[")).astype(np.int8) - np.isin(np.arange(256), list(b"}]"))
-# pyarrow takes these, and JSON or PostgreSQL does not. Each is looked for only if its first byte is there.
-_UNUSUAL = (b"NaN", b"Inf", b"\\u0000", b"\\ud", b"\\uD", b"\0")
 
 
 class JsonReader:
     def __init__(self, columns: tuple[Column, ...], layout: TextLayout) -> None:
         self._columns = columns
         self._layout = layout
-        schema = pa.schema([(column.name, self._parsed_as(column)) for column in columns])
-        self._parse = pa.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
-        self._can_be_quick = not any(column.type.array or column.type.duck == "JSON" for column in columns)
+        self._quick = QuickReader(columns, layout, self.read_carefully)
+        # Otherwise one key can stand for two columns.
+        self._can_be_quick = len({column.name.lower() for column in columns}) == len(columns)
 
     def read(self, records: Records) -> Iterator[Decoded]:
-        rows = self.read_quickly(records) if self._can_be_quick else None
-        yield self.read_carefully(records) if rows is None else Decoded(rows, records.first_line)
-
-    def read_quickly(self, records: Records) -> pa.Table | None:
-        """Only if each line is one object, with a value of the usual kind under each column's exact name."""
-        data = records.data
-        view, ends = np.frombuffer(data, np.uint8), positions(data, NEWLINE)
-        lasts, starts = ends - 1 - (view[ends - 1] == ord("\r")), np.append(0, ends[:-1] + 1)
-        if (view[starts] != ord("{")).any() or (view[lasts] != ord("}")).any():
-            return None
-        if any(each[:1] in data and each in data for each in _UNUSUAL) or not (data.isascii() or is_utf8(data)):
-            return None
-        if (ends - starts).max() >= MAX_ROW_BYTES // 2:
-            return None
-        read = pa.json.ReadOptions(use_threads=len(data) > MAX_ROW_BYTES // 2, block_size=MAX_ROW_BYTES // 2)
-        try:
-            rows = pa.json.read_json(pa.py_buffer(data), read, self._parse)
-        except pa.ArrowInvalid:
-            return None
-        if rows.num_rows != records.line_count or any(values.null_count for values in rows.columns):
-            return None
-        values = [
-            each.cast(pa.string()) if column.type.is_timestamp else each
-            for each, column in zip(rows.columns, self._columns, strict=True)
-        ]
-        return checked(pa.table(values, rows.column_names), self._columns, self._layout)
+        yield self._quick.read(records) if self._can_be_quick else self.read_carefully(records)
 
     def read_carefully(self, records: Records) -> Decoded:
         lines = records.lines
@@ -77,18 +45,11 @@ class JsonReader:
         members, texts, values = _Members(lines.take(verdicts.sound)), [], []
         for column in self._columns:
             given = members.values(column.name)
-            texts.append(_as_text(given, column))
+            texts.append(as_csv_text(given, column))
             values.append(parse_values(texts[-1], column.type, self._layout))
             if column.default and given.null_count:
-                sql = f"SELECT {assigned(column.default, column)} FROM range({len(given)})"
-                defaults = calculator().query(sql).column(0).combine_chunks().cast(column.type.arrow)
-                values[-1] = pc.if_else(given.is_null(), defaults, values[-1])
+                values[-1] = with_default(values[-1], given.is_null(), column)
         return verdicts.decoded(self._columns, texts, values)
-
-    def _parsed_as(self, column: Column) -> pa.DataType:
-        if column.type.is_timestamp and self._layout.time_format in EPOCHS:
-            return pa.int64()
-        return pa.string() if is_parsed_apart(column.type) or column.type in TIME_TYPES else column.type.arrow
 
 
 class _Members:
@@ -109,7 +70,7 @@ class _Members:
             for after in (colons - 1, colons)
         )
         keys = keys.dictionary_encode()
-        self._keys, self._key_of_member = _unquoted(keys.dictionary), keys.indices.to_numpy()
+        self._keys, self._key_of_member = unquoted(keys.dictionary), keys.indices.to_numpy()
         self._lower_keys = pc.utf8_lower(self._keys)
 
     def values(self, name: str) -> pa.StringArray:
@@ -119,25 +80,3 @@ class _Members:
             members = np.flatnonzero(mask(is_it)[self._key_of_member])
             chosen[self._rows[members]] = members
         return self._values.take(pa.array(chosen, mask=chosen < 0))
-
-
-def _as_text(given: pa.StringArray, column: Column) -> pa.StringArray:
-    """Respell JSON values as CSV would have them."""
-    given = pc.if_else(pc.equal(given, "null"), None, given)
-    if column.type.duck == "JSON":
-        return given
-    text = pc.if_else(pc.starts_with(given, '"'), _unquoted(given), given)
-    if not column.type.array:
-        return text
-    # DuckDB respells numbers, so it reads only the lists that have strings.
-    listed = filled(text_forms.writer(types.TEXT.as_array), "json_extract_string($1, '$[*]')")
-    template = f"""CASE WHEN contains($1, '"') THEN {listed} ELSE '{{' || $1[2:-2] || '}}' END"""
-    return pc.if_else(pc.starts_with(given, "["), computed(template, given).cast(pa.string()), text)
-
-
-def _unquoted(given: pa.StringArray) -> pa.StringArray:
-    text, has_escapes = pc.utf8_slice_codeunits(given, 1, -1), pc.match_substring(given, "\\").fill_null(False)
-    if not pc.any(has_escapes).as_py():
-        return text
-    unescaped = computed("json_extract_string($1, '$')", given.filter(has_escapes))
-    return pc.replace_with_mask(text, has_escapes, unescaped.cast(pa.string()))

@@ -11,10 +11,11 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from tailrace.kernels import csv_input
 from tailrace.model.feeds import TextLayout
 from tailrace.model.times import Int64s
 
-MAX_ROW_BYTES = 1 << 20
+MAX_ROW_BYTES = csv_input.MAX_ROW_BYTES
 NEWLINE = ord("\n")
 TOO_LONG = "row is longer than 1 MiB"
 CUT_OFF = "row was cut off when the connection ended"
@@ -127,7 +128,10 @@ class RecordCutter:
         """Yield the pieces of these whole lines, and return how many bytes they took."""
         start = 0
         spans: list[tuple[int, int]] = []
-        open_lines = self._lines_with_odd_quotes(data)
+        line_count, may_have_control, open_lines = self._scan(data)
+        if not (open_lines or may_have_control):
+            yield from self._records(data, line_count)
+            return len(data)
         index = 0
         while index < len(open_lines):
             line_start, line_end = open_lines[index]
@@ -148,12 +152,12 @@ class RecordCutter:
         yield from self._between(data, start, len(data), spans)
         return len(data)
 
-    def _lines_with_odd_quotes(self, data: bytes) -> list[tuple[int, int]]:
-        if self._quote is None or self._quote not in data:
-            return []
-        edges = np.concatenate(([0], positions(data, NEWLINE) + 1))
-        odd = np.flatnonzero(np.diff(np.searchsorted(positions(data, self._quote[0]), edges)) % 2)
-        return list(zip(edges[odd].tolist(), edges[odd + 1].tolist(), strict=True))
+    def _scan(self, data: bytes, room: int = 64) -> tuple[int, bool, list[tuple[int, int]]]:
+        """Return the number of lines, whether any starts with a backslash, and those with an odd number of quotes."""
+        odd, counts = np.empty((room, 2), np.int64), np.empty(2, np.int64)
+        lines = csv_input.scan_lines(np.frombuffer(data, np.uint8), self._quote[0] if self._quote else 0, odd, counts)
+        odd_lines, backslashes = counts.tolist()
+        return self._scan(data, odd_lines) if odd_lines > room else (lines, backslashes > 0, odd[:odd_lines].tolist())
 
     def _between(self, data: bytes, start: int, end: int, multiline: list[tuple[int, int]]) -> Iterator[Piece]:
         """Split off the control lines, except those inside a record of several lines."""
@@ -168,9 +172,9 @@ class RecordCutter:
                     start = control.end()
         yield from self._records(data[start:end])
 
-    def _records(self, data: bytes) -> Iterator[Records]:
+    def _records(self, data: bytes, count: int = 0) -> Iterator[Records]:
         if data:
-            count = int(np.count_nonzero(np.frombuffer(data, np.uint8) == NEWLINE))
+            count = count or self._scan(data)[0]
             yield Records(data, self.line, count)
             self.line += count
 

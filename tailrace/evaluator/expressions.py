@@ -1,0 +1,188 @@
+"""Scalar expressions of a bound plan, as functions of a frame."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.evaluator import arithmetic, logic
+from tailrace.evaluator.arithmetic import Function
+from tailrace.evaluator.vectors import (
+    BOOLEAN,
+    DeclinedError,
+    Frame,
+    Kind,
+    Node,
+    UnsupportedError,
+    Vector,
+    is_true,
+    merged,
+)
+from tailrace.model.times import DAY, HOUR, LATEST, MINUTE, SECOND
+
+Reader = Callable[[str, str], pa.Array]
+"""Has DuckDB read a literal as the named type."""
+_UNITS = {"second": SECOND, "minute": MINUTE, "hour": HOUR, "day": DAY}
+_TIMESTAMP, _ZONED = "TIMESTAMP", "TIMESTAMP WITH TIME ZONE"
+
+
+@dataclass(frozen=True)
+class Expression:
+    """If it is a `constant`, that is its value for one row."""
+
+    kind: Kind
+    run: Callable[[Frame], Vector]
+    constant: Vector | None = None
+
+
+def expression(node: Node, read: Reader) -> Expression:
+    match node["expression_class"]:
+        case "BOUND_REF":
+            index = node.get("index", 0)
+            return Expression(Kind.of(node["return_type"]), lambda frame: frame.column(index))
+        case "BOUND_CONSTANT":
+            return _constant(_literal(node["value"]))
+        case "BOUND_CASE":
+            checks = [(each["when_expr"], each["then_expr"]) for each in node["case_checks"]]
+            branches = [(expression(when, read), expression(then, read)) for when, then in checks]
+            return _case(branches, expression(node["else_expr"], read))
+        case "BOUND_FUNCTION" if node["type"] == "OPERATOR_CAST":
+            return _cast(node, read)
+        case "BOUND_FUNCTION" if node["type"] == "BOUND_FUNCTION":
+            return _function(node, read)
+        case "BOUND_OPERATOR" if node["type"] == "OPERATOR_COALESCE":
+            *firsts, last = (expression(child, read) for child in node["children"])
+            has_value = logic.condition("OPERATOR_IS_NOT_NULL", [])
+            return _case([(_applied(BOOLEAN, has_value, [each]), each) for each in firsts], last)
+        case "BOUND_FUNCTION" | "BOUND_OPERATOR" | "BOUND_CONJUNCTION":
+            # Only BETWEEN has any, and those say whether it includes its ends.
+            if not all(node.get("function_data", {}).values()):
+                raise UnsupportedError
+            arguments = [expression(child, read) for child in node["children"]]
+            return _applied(BOOLEAN, logic.condition(node["type"], [each.kind for each in arguments]), arguments)
+    raise UnsupportedError
+
+
+def _literal(written: Node) -> Vector:
+    kind, value = Kind.of(written["type"]), written.get("value")
+    if written["is_null"] and kind.arrow is not None:
+        return Vector.nulls(kind, 1)
+    if kind.is_text or kind == BOOLEAN or (kind.name == "DOUBLE" and isinstance(value, float)):
+        return Vector(kind, arrow=pa.array([value], kind.arrow))
+    if kind.is_exact and isinstance(value, int):
+        return Vector.of(kind, np.array([value], np.int64))
+    raise UnsupportedError
+
+
+def _constant(value: Vector) -> Expression:
+    if not value.kind.has_numbers or value.valid is not None:
+        return Expression(value.kind, lambda frame: value.take(np.zeros(frame.count, np.int64)), value)
+    kind, one = value.kind, value.values
+    known = {"valid": None, "magnitude": value.magnitude} if kind.is_exact else {"valid": None}
+    return Expression(kind, lambda frame: Vector(kind, values=np.full(frame.count, one[0]), **known), value)
+
+
+def _applied(kind: Kind, function: Function, arguments: list[Expression]) -> Expression:
+    """With constants alone, it is computed now."""
+    if all(each.constant is not None for each in arguments):
+        return _constant(function(*(each.constant for each in arguments)))
+    runs = [each.run for each in arguments]
+    return Expression(kind, lambda frame: function(*[run(frame) for run in runs]))
+
+
+def _cast(node: Node, read: Reader) -> Expression:
+    """TRY_CAST needs no case of its own, since a value that fails is declined."""
+    kind, [child] = Kind.of(node["return_type"]), node["children"]
+    if child["expression_class"] == "BOUND_CONSTANT" and kind.arrow is not None:
+        if child["value"]["is_null"]:
+            return _constant(Vector.nulls(kind, 1))
+        if child["value"]["type"] == {"id": "VARCHAR"} and kind.has_numbers:
+            name = f"DECIMAL({kind.width},{kind.scale})" if kind.width else kind.name
+            return _constant(Vector(kind, arrow=read(child["value"]["value"], name).cast(kind.arrow)))
+    argument = expression(child, read)
+    return argument if argument.kind == kind else _applied(kind, arithmetic.cast(argument.kind, kind), [argument])
+
+
+def _case(branches: list[tuple[Expression, Expression]], otherwise: Expression) -> Expression:
+    """A branch sees only the rows that take it."""
+
+    def run(frame: Frame) -> Vector:
+        parts, left, rest = [], np.arange(frame.count), frame
+        for when, then in branches:
+            is_taken = is_true(when.run(rest))
+            if is_taken.any():
+                if len(rows := left[is_taken]) == frame.count:
+                    return then.run(frame)
+                parts.append((rows, then.run(frame.take(rows))))
+                rest = frame.take(left := left[~is_taken])
+        last = otherwise.run(rest)
+        return merged([*parts, (left, last)], frame.count) if parts else last
+
+    if otherwise.kind.arrow is None or any(then.kind != otherwise.kind for _, then in branches):
+        raise UnsupportedError
+    return Expression(otherwise.kind, run)
+
+
+def _function(node: Node, read: Reader) -> Expression:
+    name, kind, children = node["qname"]["path"][-1], Kind.of(node["return_type"]), node.get("children", [])
+    if name == "error":
+        return Expression(kind, partial(_raise, kind))
+    if name in ("+", "-") and kind.name in (_TIMESTAMP, _ZONED) and len(children) == 2:
+        time, shift = expression(children[0], read), _duration(children[1], has_days=kind.name == _TIMESTAMP)
+        if time.kind == kind:
+            return _applied(kind, partial(_shifted, shift if name == "+" else -shift), [time])
+    arguments = [expression(child, read) for child in children]
+    kinds = [each.kind for each in arguments]
+    texts = [each.constant.arrow[0].as_py() if each.constant and each.kind.is_text else None for each in arguments]
+    match name:
+        case "struct_pack":
+            names = [member["first"] for member in node["return_type"]["type_info"]["child_types"]]
+            runs = [each.run for each in arguments]
+            return Expression(kind, lambda frame: _packed(kind, names, [run(frame) for run in runs]))
+        case "date_trunc" if texts[0] in _UNITS and kinds[1].name == kind.name == _TIMESTAMP:
+            return _applied(kind, partial(_truncated, _UNITS[texts[0]]), arguments[1:])
+        case "length" if kinds[0].is_text:
+            return _applied(kind, lambda a: Vector(kind, arrow=pc.utf8_length(a.arrow).cast(kind.arrow)), arguments)
+        # To Arrow a backslash is an escape, and to DuckDB it is not.
+        case "~~" if texts[1] is not None and "\\" not in texts[1]:
+            return _applied(kind, lambda a: Vector(kind, arrow=pc.match_like(a.arrow, texts[1])), arguments[:1])
+        case "||" if all(each.is_text for each in kinds):
+            return _applied(kind, _joined, arguments)
+    return _applied(kind, arithmetic.operation(name, kind, kinds), arguments)
+
+
+def _raise(kind: Kind, frame: Frame) -> Vector:
+    if frame.count:
+        raise DeclinedError
+    return Vector.nulls(kind, 0)
+
+
+def _packed(kind: Kind, names: list[str], members: list[Vector]) -> Vector:
+    return Vector(kind, arrow=pa.StructArray.from_arrays([each.arrow for each in members], names))
+
+
+def _joined(a: Vector, b: Vector) -> Vector:
+    return Vector(a.kind, arrow=pc.binary_join_element_wise(a.arrow, b.arrow, ""))
+
+
+def _duration(node: Node, has_days: bool) -> int:
+    """Return the microseconds of a constant interval. In a time zone, days differ in length."""
+    parts = node.get("value", {}).get("value")
+    if not isinstance(parts, dict) or parts.get("months", 1) or (parts["days"] and not has_days):
+        raise UnsupportedError
+    return int(parts["days"] * DAY + parts["micros"])
+
+
+def _shifted(shift: int, time: Vector) -> Vector:
+    if time.magnitude + abs(shift) > LATEST:
+        raise DeclinedError
+    return Vector.of(time.kind, time.values + shift, time.valid)
+
+
+def _truncated(unit: int, time: Vector) -> Vector:
+    if time.magnitude > LATEST:
+        raise DeclinedError
+    return Vector.of(time.kind, time.values - time.values % unit, time.valid)

@@ -1,0 +1,209 @@
+"""Types as DuckDB's plans name them, and columns of values on their way through a program."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from tailrace.kernels.primitives import Int64s
+from tailrace.model.arrow import Mask, fixed_width
+
+Node = dict[str, Any]
+"""An operator, an expression or a type of a bound plan, as JSON."""
+Values = npt.NDArray[Any]
+LARGEST = 2**63 - 1
+INTEGERS = {"SMALLINT": 2**15 - 1, "INTEGER": 2**31 - 1, "BIGINT": LARGEST, "HUGEINT": LARGEST}
+"""With the largest of each that is held here."""
+_ARROW = {
+    "BOOLEAN": pa.bool_(),
+    "SMALLINT": pa.int16(),
+    "INTEGER": pa.int32(),
+    "BIGINT": pa.int64(),
+    "HUGEINT": pa.decimal128(38, 0),
+    "FLOAT": pa.float32(),
+    "DOUBLE": pa.float64(),
+    "DATE": pa.date32(),
+    "TIME": pa.time64("us"),
+    "TIMESTAMP": pa.timestamp("us"),
+    "TIMESTAMP WITH TIME ZONE": pa.timestamp("us", "UTC"),
+    "VARCHAR": pa.string(),
+}
+
+
+class UnsupportedError(Exception):
+    """The evaluator cannot run this plan."""
+
+
+class DeclinedError(Exception):
+    """The evaluator cannot be sure of DuckDB's answer for these rows."""
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A type. One with no `arrow` type is opaque: its values can only be passed on."""
+
+    name: str
+    arrow: pa.DataType | None
+    width: int = 0
+    scale: int = 0
+
+    @classmethod
+    def of(cls, written: Node) -> "Kind":
+        name, more = written["id"], written.get("type_info", {})
+        if name == "DECIMAL":
+            width, scale = more["width"], more.get("scale", 0)
+            return cls(name, pa.decimal128(width, scale), width, scale)
+        return cls(repr(written), None) if more else cls(name, _ARROW.get(name))
+
+    @property
+    def is_exact(self) -> bool:
+        return self.name == "DECIMAL" or self.name in INTEGERS
+
+    @property
+    def is_float(self) -> bool:
+        return self.name in ("FLOAT", "DOUBLE")
+
+    @property
+    def is_text(self) -> bool:
+        return self.name == "VARCHAR"
+
+    @property
+    def has_numbers(self) -> bool:
+        """Do its vectors have `values`?"""
+        return self.arrow is not None and not self.is_text
+
+    @property
+    def largest(self) -> int:
+        return INTEGERS.get(self.name) or min(int(10**self.width) - 1, LARGEST)
+
+
+BOOLEAN, BIGINT = Kind.of({"id": "BOOLEAN"}), Kind.of({"id": "BIGINT"})
+
+
+class Vector:
+    """A column as Arrow, as NumPy, or both. Each form is made from the other when it is first needed.
+
+    `values` are bool, float, or for all else int64: a decimal's are its digits. Those of NULLs mean nothing.
+    `valid` is None if there is surely no NULL.
+    """
+
+    def __init__(self, kind: Kind, **forms: object) -> None:
+        self.kind = kind
+        vars(self).update(forms)
+
+    @classmethod
+    def of(cls, kind: Kind, values: Values, valid: Mask | None = None) -> "Vector":
+        return cls(kind, values=values, valid=valid)
+
+    @classmethod
+    def nulls(cls, kind: Kind, count: int) -> "Vector":
+        return cls(kind, arrow=pa.nulls(count, kind.arrow))
+
+    @property
+    def count(self) -> int:
+        return len(self.values if "values" in vars(self) else self.arrow)
+
+    @cached_property
+    def arrow(self) -> pa.Array:
+        values, arrow_type = self.values, self.kind.arrow
+        assert arrow_type is not None
+        if pa.types.is_decimal(arrow_type):
+            values = np.empty((len(values), 2), np.int64)
+            values[:, 0], values[:, 1] = self.values, self.values >> 63
+        elif values.dtype == np.int64 and arrow_type.byte_width < 8:
+            values = values.astype(f"i{arrow_type.byte_width}")
+        return fixed_width(values, self.valid, arrow_type)
+
+    @cached_property
+    def valid(self) -> Mask | None:
+        return _bits(self.arrow, 0) if self.arrow.null_count else None
+
+    @cached_property
+    def values(self) -> Values:
+        array = self.arrow
+        if self.kind == BOOLEAN:
+            return _bits(array, 1)
+        size, data = array.type.byte_width, array.buffers()[1] or b""
+        if size == 16:
+            words = np.frombuffer(data, np.int64, 2 * len(array), size * array.offset)
+            values = words[::2].copy()
+            self.decline_if(words[1::2] != values >> 63)
+        else:
+            values = np.frombuffer(data, f"{'f' if self.kind.is_float else 'i'}{size}", len(array), size * array.offset)
+        if self.valid is not None:
+            values = np.where(self.valid, values, 0)
+        # DuckDB orders NaN after all else, and makes errors of some infinities.
+        if self.kind.is_float and not np.isfinite(values).all():
+            raise DeclinedError
+        return values if self.kind.is_float else values.astype(np.int64, copy=False)
+
+    @cached_property
+    def magnitude(self) -> int:
+        """No value is further from zero."""
+        return max(int(self.values.max()), -int(self.values.min())) if len(self.values) else 0
+
+    def decline_if(self, rows: Mask) -> None:
+        """NULLs do not count."""
+        if (rows if self.valid is None else rows & self.valid).any():
+            raise DeclinedError
+
+    def take(self, rows: Int64s) -> "Vector":
+        if "values" not in vars(self):
+            return Vector(self.kind, arrow=self.arrow.take(fixed_width(rows, None, BIGINT.arrow)))
+        return Vector.of(self.kind, self.values.take(rows), None if self.valid is None else self.valid.take(rows))
+
+
+def merged(parts: Sequence[tuple[Int64s, Vector]], count: int) -> Vector:
+    """Put each part's values at its rows. A row that is in none is NULL."""
+    kind, valid = parts[0][1].kind, np.zeros(count, bool)
+    if kind.has_numbers:
+        values = np.zeros(count, parts[0][1].values.dtype)
+        for rows, part in parts:
+            values[rows], valid[rows] = part.values, True if part.valid is None else part.valid
+        return Vector.of(kind, values, None if valid.all() else valid)
+    rows, places = np.concatenate([rows for rows, _ in parts]), np.zeros(count, np.int64)
+    places[rows], valid[rows] = np.arange(len(rows)), True
+    joined = pa.concat_arrays([part.arrow for _, part in parts])
+    return Vector(kind, arrow=joined.take(fixed_width(places, valid, BIGINT.arrow)))
+
+
+def both_valid(a: Vector, b: Vector) -> Mask | None:
+    if a.valid is None or b.valid is None:
+        return b.valid if a.valid is None else a.valid
+    return a.valid & b.valid
+
+
+def is_true(condition: Vector) -> Mask:
+    result: Mask = condition.values if condition.valid is None else condition.values & condition.valid
+    return result
+
+
+def _bits(array: pa.Array, buffer: int) -> Mask:
+    packed = np.frombuffer(array.buffers()[buffer] or b"", np.uint8)[array.offset // 8 :]
+    first = array.offset % 8
+    return np.unpackbits(packed, count=first + len(array), bitorder="little")[first:].view(np.bool_)
+
+
+class Frame:
+    """Some rows. Each column is made by `make` when it is first read, so none is copied that nothing reads."""
+
+    def __init__(self, count: int, make: Callable[[int], Vector]) -> None:
+        self.count = count
+        self._make = make
+        self._columns: dict[int, Vector] = {}
+
+    def column(self, index: int) -> Vector:
+        if index not in self._columns:
+            self._columns[index] = self._make(index)
+        return self._columns[index]
+
+    def take(self, rows: Int64s) -> "Frame":
+        return Frame(len(rows), lambda index: self.column(index).take(rows))
+
+    def only(self, rows: Int64s) -> "Frame":
+        """Like `take`, for rows that rise."""
+        return self if len(rows) == self.count else self.take(rows)

@@ -1,0 +1,153 @@
+"""Reading records with the kernels. What they decline, and every row with a bad value, goes to the careful reader."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.formats.text.decoded import Decoded, mask
+from tailrace.formats.text.json_values import as_csv_text, with_default
+from tailrace.formats.text.records import Records
+from tailrace.formats.values.parse import parse_values
+from tailrace.formats.values.render import concatenated
+from tailrace.formats.values.times import EPOCHS
+from tailrace.kernels import fields, times
+from tailrace.kernels.csv_input import read_csv
+from tailrace.kernels.json_input import read_json
+from tailrace.kernels.numbers import widen_decimals
+from tailrace.kernels.primitives import Bytes
+from tailrace.model import types
+from tailrace.model.arrow import allocated, fixed_width
+from tailrace.model.definitions import Column, arrow_schema
+from tailrace.model.feeds import TextLayout
+from tailrace.model.times import UTC, Int64s
+from tailrace.model.types import SqlType
+
+_KINDS = {
+    types.DOUBLE: fields.DOUBLE,
+    types.REAL: fields.REAL,
+    types.BOOLEAN: fields.BOOLEAN,
+    types.DATE: fields.DATE,
+    types.TIME: fields.TIME,
+}
+_UNREAD = fields.TEXT | fields.ESCAPED
+_SHORTEST_OBJECT = len('{"":1}\n')
+
+
+class QuickReader:
+    def __init__(self, columns: tuple[Column, ...], layout: TextLayout, careful: Callable[[Records], Decoded]) -> None:
+        self._columns = columns
+        self._layout = layout
+        self._careful = careful
+        self._schema = arrow_schema(columns)
+        self._quote = ord(layout.quote) if layout.quote else 0
+        self._null = np.frombuffer(layout.null.encode(), np.uint8)
+        self._table, names = np.zeros((len(columns), fields.ENTRY_WORDS), np.int64), b""
+        for entry, column in zip(self._table, columns, strict=True):
+            entry[fields.KIND : fields.NAME_START] = _kind_and_settings(column.type, layout)
+            entry[fields.NAME_START] = len(names)
+            names += column.name.lower().encode()
+            entry[fields.NAME_END] = len(names)
+        self._names = np.frombuffer(names, np.uint8)
+
+    def read(self, records: Records) -> Decoded:
+        data, table, layout = np.frombuffer(records.data, np.uint8), self._table.copy(), self._layout
+        shape = len(table), min(records.line_count, 1 + len(data) // (_SHORTEST_OBJECT if layout.json else len(table)))
+        words, states = allocated(shape, np.int64), allocated(shape, np.uint8)
+        row_of_line = allocated((records.line_count,), np.int64)
+        if layout.json:
+            states.fill(fields.MISSING)
+            count = read_json(data, self._names, table, words, states, row_of_line)
+        else:
+            marks = ord(layout.delimiter), self._quote, ord(layout.decimal)
+            count = read_csv(data, *marks, self._null, table, words, states, row_of_line)
+        if not count:
+            return self._careful(records)
+        columns, bad = [], []
+        for index, (column, entry) in enumerate(zip(self._columns, table.tolist(), strict=True)):
+            own = states[index, :count]
+            columns.append(values := self._values(data, words[index, :count], own, entry, column))
+            if values.null_count and (column.not_null or entry[fields.STATES_SEEN] & _UNREAD):
+                is_bad = mask(values.is_null()) & (column.not_null | (own & _UNREAD > 0))
+                bad += [np.flatnonzero(is_bad)] if is_bad.any() else []
+        rows = pa.Table.from_arrays(columns, schema=self._schema)
+        if count == records.line_count and not bad:
+            return Decoded(rows, records.first_line)
+        return self._with_the_rest(records, rows, row_of_line, bad)
+
+    def _values(self, data: Bytes, words: Int64s, states: Bytes, entry: list[int], column: Column) -> pa.Array:
+        """Return NULL also where the text is not valid for the column."""
+        kind, seen, sql_type = entry[fields.KIND], entry[fields.STATES_SEEN], column.type
+        if kind in (fields.AS_TEXT, fields.AS_WRITTEN):
+            values = self._text(data, words, states, entry)
+            if kind == fields.AS_WRITTEN:
+                values = as_csv_text(values, column)
+            fits = entry[fields.LONGEST_TEXT] <= (sql_type.max_characters or len(data))
+            if not (sql_type.is_text and sql_type.name != "character" and fits):
+                values = parse_values(values, sql_type, self._layout)
+        elif not seen & _UNREAD:
+            values = _from_words(words, states if seen != fields.VALUE else None, sql_type)
+        else:
+            is_unread = states & _UNREAD > 0
+            text = self._text(data, words[is_unread], states[is_unread], entry)
+            values = _from_words(np.where(is_unread, 0, words), states, sql_type)
+            values = pc.replace_with_mask(values, pa.array(is_unread), parse_values(text, sql_type, self._layout))
+        if column.default and seen & fields.MISSING:
+            return with_default(values, pa.array(states == fields.MISSING), column)
+        return values
+
+    def _text(self, data: Bytes, words: Int64s, states: Bytes, entry: list[int]) -> pa.StringArray:
+        offsets, text = allocated((len(words) + 1,), np.int32), allocated((entry[fields.TEXT_BYTES] + 8,), np.uint8)
+        fields.gather_text(data, words, states, self._quote, offsets, text)
+        has_nulls = entry[fields.STATES_SEEN] & (fields.NULL | fields.MISSING)
+        validity = pa.py_buffer(np.packbits(states & _UNREAD, bitorder="little")) if has_nulls else None
+        return pa.Array.from_buffers(pa.string(), len(words), [validity, pa.py_buffer(offsets), pa.py_buffer(text)])
+
+    def _with_the_rest(self, records: Records, rows: pa.Table, row_of_line: Int64s, bad: list[Int64s]) -> Decoded:
+        """Have the careful reader judge the declined records and the `bad` rows, and put all in the order sent."""
+        # The last entry is that of the row -1.
+        is_good = np.append(np.ones(len(rows), bool), False)
+        for each in bad:
+            is_good[each] = False
+        is_settled = is_good[row_of_line]
+        lines = np.flatnonzero(is_settled & (np.diff(row_of_line, prepend=-1) != 0)) + records.first_line
+        if is_settled.all():
+            return Decoded(rows, lines)
+        rows, others = rows.filter(pa.array(is_good[:-1])) if bad else rows, np.flatnonzero(~is_settled)
+        rest = self._careful(Records(bytes(concatenated(records.lines.take(others))), 0, len(others)))
+        others += records.first_line
+        if rest.rows.num_rows:
+            order = np.argsort(lines := np.concatenate((lines, others[rest.row_lines])), kind="stable")
+            rows, lines = pa.concat_tables([rows, rest.rows]).take(order), lines[order]
+        refusals = [replace(each, line=int(others[each.line or 0])) for each in rest.refusals]
+        return Decoded(rows, lines, rest.malformed, refusals, others[rest.refused_lines])
+
+
+def _kind_and_settings(sql_type: SqlType, layout: TextLayout) -> tuple[int, int, int]:
+    if sql_type.is_integer:
+        return fields.INTEGER, 2 ** (8 * sql_type.size - 1) - 1, 0
+    if sql_type.is_numeric:
+        return fields.DECIMAL, sql_type.arrow.precision, sql_type.arrow.scale
+    if sql_type.is_timestamp and layout.time_format in EPOCHS:
+        return fields.EPOCH, 10 - len(str(EPOCHS[layout.time_format])), 0
+    if sql_type == types.TIMESTAMP and not layout.time_format:
+        return fields.TIMESTAMP, times.IGNORED, 0
+    if sql_type == types.TIMESTAMPTZ and not layout.time_format:
+        return fields.TIMESTAMP, times.OPTIONAL if layout.zone == UTC else times.REQUIRED, 0
+    if layout.json and (sql_type.array or sql_type.duck == "JSON"):
+        return fields.AS_WRITTEN, 0, 0
+    return _KINDS.get(sql_type, fields.AS_TEXT), 0, 0
+
+
+def _from_words(words: Int64s, states: Bytes | None, sql_type: SqlType) -> pa.Array:
+    arrow, valid = sql_type.arrow, None if states is None else states == fields.VALUE
+    if sql_type.is_numeric:
+        widen_decimals(words, wide := allocated((len(words), 2), np.int64))
+        return fixed_width(wide, valid, arrow)
+    if sql_type == types.REAL:
+        return fixed_width(words.view(np.float64).astype(np.float32), valid, arrow)
+    if sql_type == types.BOOLEAN:
+        return fixed_width(words != 0, valid, arrow)
+    return fixed_width(words.astype(f"i{arrow.byte_width}", copy=False), valid, arrow)

@@ -1,0 +1,67 @@
+"""Calling the compiled form of a kernel."""
+
+import ctypes
+import fcntl
+import hashlib
+import struct
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import cache, wraps
+from pathlib import Path
+from typing import Any, ParamSpec, get_args
+
+import numpy as np
+
+P = ParamSpec("P")
+FOLDER = Path(__file__).parent
+
+
+def kernel(source: Callable[P, int]) -> Callable[P, int]:
+    """Mark a function that Python calls. Other functions of its module are compiled into those that call them."""
+    dtypes = parameter_types(source)
+    frame = struct.Struct(f"{sum(1 if dtype is None else 2 for dtype in dtypes)}q")
+
+    @wraps(source)
+    def call(*arguments: Any) -> int:
+        words = []
+        for argument, dtype in zip(arguments, dtypes, strict=True):
+            if dtype is None:
+                words.append(argument)
+            elif argument.dtype == dtype and argument.flags.c_contiguous:
+                words += (argument.ctypes.data, argument.size)
+            else:
+                raise TypeError(f"{source.__name__} needs a contiguous array of {dtype}")
+        result = ctypes.c_int64()
+        if _entry(source.__name__)(ctypes.byref(result), frame.pack(*words)):
+            raise IndexError(f"{source.__name__} was stopped at the edge of an array")
+        return result.value
+
+    return call  # type: ignore[return-value]
+
+
+def parameter_types(source: Callable[..., int]) -> list[np.dtype[Any] | None]:
+    """Return the type of each array's items, and None for an integer."""
+    hints = [hint for name, hint in source.__annotations__.items() if name != "return"]
+    return [None if hint is int else np.dtype(get_args(get_args(hint)[1])[0]) for hint in hints]
+
+
+def library_path() -> Path:
+    """The name follows the source, so a library that is out of date is never loaded."""
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(FOLDER.glob("*.py"))))
+    return FOLDER / f"compiled-{digest.hexdigest()[:16]}.so"
+
+
+@cache
+def library() -> ctypes.CDLL:
+    if not (path := library_path()).exists():
+        # Only a checkout whose kernels have been edited gets here.
+        with Path(__file__).open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            subprocess.run([sys.executable, "-m", "tailrace.kernels.compiler"], cwd=FOLDER.parents[1], check=True)
+    return ctypes.CDLL(str(path))
+
+
+@cache
+def _entry(name: str) -> Callable[..., int]:
+    return library()[f"tailrace_{name}"]

@@ -1,0 +1,107 @@
+"""Builds the library of kernels: Numba turns them into machine code, and Zig's linker makes the file.
+
+Both are needed only here, so an installed server loads neither. To Numba, an array is a `Span`: a pointer and a length.
+"""
+
+import importlib
+import inspect
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+# Numba reads these when it is imported. The library must run on any machine of its kind, and is optimized once, whole.
+os.environ.update(NUMBA_CPU_NAME="generic", NUMBA_OPT="0")
+
+import numba
+from llvmlite import binding as llvm
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, register_jitable
+
+from tailrace.kernels import instructions
+from tailrace.kernels.calling import FOLDER, library_path, parameter_types
+
+_NOT_KERNELS = ("__init__", "calling", "compiler", "instructions", "primitives")
+_OPTIONS = {"_nrt": False, "boundscheck": True, "error_model": "numpy", "no_cpython_wrapper": True}
+
+
+def build() -> Path:
+    """Return the library's path, having made it if it was not there."""
+    if (path := library_path()).exists():
+        return path
+    module = llvm.parse_assembly("")
+    for source in _kernels():
+        module.link_in(_compiled(source))
+    llvm.initialize_native_asmprinter()
+    machine = llvm.Target.from_default_triple().create_target_machine(opt=3, reloc="pic", codemodel="small")
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
+    passes.getModulePassManager().run(module, passes)
+    with tempfile.TemporaryDirectory(dir=FOLDER) as folder:
+        code, linked = Path(folder) / "kernels.o", Path(folder) / path.name
+        code.write_bytes(machine.emit_object(module))
+        link = [sys.executable, "-m", "ziglang", "cc", "-shared", "-nostdlib", str(code), "-o", str(linked)]
+        subprocess.run(
+            link, check=True, env=os.environ | {"ZIG_GLOBAL_CACHE_DIR": folder, "ZIG_LOCAL_CACHE_DIR": folder}
+        )
+        for earlier in FOLDER.glob("compiled-*.so"):
+            earlier.unlink()
+        linked.rename(path)
+    return path
+
+
+def _kernels() -> list[Callable[..., int]]:
+    """Return them all, having told Numba of the functions that they call."""
+    found = []
+    for name in sorted(path.stem for path in FOLDER.glob("*.py") if path.stem not in _NOT_KERNELS):
+        module = importlib.import_module(f"{__package__}.{name}")
+        for function in vars(module).values():
+            if inspect.isfunction(function) and function.__module__ == module.__name__:
+                source = inspect.unwrap(function)
+                register_jitable(**_OPTIONS, forceinline=not source.__name__.endswith("_slowly"))(source)
+                if source is not function:
+                    found.append(source)
+    return found
+
+
+def _compiled(source: Callable[..., int]) -> Any:
+    """Return an LLVM module that exports `int tailrace_NAME(int64 *result, int64 *arguments)`."""
+    kinds = [
+        types.int64 if dtype is None else instructions.Span(numba.from_dtype(dtype))
+        for dtype in parameter_types(source)
+    ]
+
+    @intrinsic  # type: ignore[untyped-decorator]
+    def unpacked(_: Any, frame: Any) -> Any:
+        result = types.Tuple(kinds)
+        return result(frame), lambda context, builder, _, given: instructions.unpack(context, builder, result, given[0])
+
+    signature = (types.CPointer(types.int64),)
+    entry = numba.njit(types.int64(*signature), no_cfunc_wrapper=True, **_OPTIONS)(
+        lambda frame: source(*unpacked(frame))
+    )
+    module = llvm.parse_assembly(entry.inspect_llvm(signature))
+    name = entry.overloads[signature].fndesc.mangled_name
+    module.link_in(llvm.parse_assembly(str(_exported(f"tailrace_{source.__name__}", name))))
+    for each in (*module.functions, *module.global_variables):
+        if not (each.is_declaration or each.name.startswith("tailrace_")):
+            each.linkage = "internal"
+    return module
+
+
+def _exported(name: str, compiled_name: str) -> Any:
+    """Numba's functions return a status, and take places for their result and for an exception."""
+    module, pointer, status = ir.Module(), ir.PointerType(), ir.IntType(32)
+    compiled = ir.Function(module, ir.FunctionType(status, [pointer] * 3), compiled_name)
+    exported = ir.Function(module, ir.FunctionType(status, [pointer] * 2), name)
+    builder, (result, frame) = ir.IRBuilder(exported.append_basic_block()), exported.args
+    builder.ret(builder.call(compiled, [result, builder.alloca(pointer), frame]))
+    return module
+
+
+if __name__ == "__main__":
+    build()
