@@ -5,17 +5,20 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.formats.text.decoded import Decoded, Mask, malformed
 from tailrace.formats.typed import ADDRESSES, read_typed
 from tailrace.formats.values.addresses import from_octets
+from tailrace.formats.values.binary import chained
 from tailrace.model.definitions import Column, arrow_schema
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.feeds import TextLayout
 from tailrace.model.times import SECOND, Int64s
 
+_Bytes = npt.NDArray[np.uint8]
 _FILE_HEADER, _RECORD_HEADER = 24, 16
 # A record may be as long as the file's snap length says, within these bounds. Writers do not all keep to a small one.
 _LEAST_SNAP_LENGTH, _MOST_SNAP_LENGTH = 1 << 18, 1 << 24
@@ -76,7 +79,7 @@ class PcapDecoder:
         starts, ends = starts[ends <= len(data)], ends[ends <= len(data)]
         self._pending = data[ends.max(initial=0) :]
         if len(starts):
-            rows = _headers(_Packets(data, starts + _RECORD_HEADER, ends), *_LINKS[link])
+            rows = _headers(np.frombuffer(data, np.uint8), starts + _RECORD_HEADER, ends, *_LINKS[link])
             yield self._decoded(rows, words[starts], words[starts + 4] // fractions, words[starts + 12])
         if is_damaged:
             self._pending, self._is_damaged = b"", True
@@ -144,62 +147,47 @@ def _record_starts(words: Any, size: int, longest: int, fractions: int, magic: i
 
 
 def _chain(at: Int64s, kept: Any) -> Int64s:
-    """Each record says only where the next is. So all places `at` which one could start are linked, and the chain from
-    the first byte is followed in steps that double."""
-    if not len(at) or at[0]:
-        return np.empty(0, np.int64)
-    ends = at + _RECORD_HEADER + kept[at]
-    following = np.searchsorted(at, ends)
-    following[at.take(following, mode="clip") != ends] = len(at)
-    chain, steps = np.zeros(1, np.int64), np.append(following, len(at))
-    while chain[-1] < len(at):
-        chain, steps = np.concatenate((chain, steps[chain])), steps[steps]
-    starts: Int64s = at[chain[chain < len(at)]]
-    return starts
+    return at[chained(at, at + _RECORD_HEADER + kept[at])]
 
 
-class _Packets:
-    def __init__(self, data: bytes, starts: Int64s, ends: Int64s) -> None:
-        self._data = np.frombuffer(data, np.uint8)
-        self.starts = starts
-        self.ends = ends
-
-    def number(self, at: Int64s, size: int = 1) -> Int64s:
-        value = np.zeros(len(at), np.int64)
-        for place in range(size):
-            value = value << 8 | self._data.take(at + place, mode="clip")
-        return value
-
-    def address(self, at: Int64s, size: int, present: Mask) -> pa.Array:
-        return from_octets(self._data.take(at[:, None] + np.arange(size), mode="clip"), present)
+def _numbers(data: _Bytes, at: Int64s, size: int = 1) -> Int64s:
+    """Read big-endian numbers. Those past the end of a packet are garbage, which the caller masks."""
+    value = np.zeros(len(at), np.int64)
+    for place in range(size):
+        value = value << 8 | data.take(at + place, mode="clip")
+    return value
 
 
-def _headers(packets: _Packets, link_size: int, type_at: int | None) -> pa.Table:
-    ip = packets.starts + link_size
-    kind = None if type_at is None else packets.number(packets.starts + type_at, 2)
-    for _ in range(2):
-        if kind is not None:
+def _addresses(data: _Bytes, at: Int64s, size: int, present: Mask) -> pa.Array:
+    return from_octets(data.take(at[:, None] + np.arange(size), mode="clip"), present)
+
+
+def _headers(data: _Bytes, starts: Int64s, ends: Int64s, link_size: int, type_at: int | None) -> pa.Table:
+    ip = starts + link_size
+    kind = None if type_at is None else _numbers(data, starts + type_at, 2)
+    if kind is not None:
+        for _ in range(2):
             is_tagged = np.isin(kind, _VLANS)
-            kind, ip = np.where(is_tagged, packets.number(ip + 2, 2), kind), ip + 4 * is_tagged
-    first = packets.number(ip)
-    is_4 = (first >> 4 == 4) & (ip + 20 <= packets.ends) & (kind is None or kind == _IPV4)
-    is_6 = (first >> 4 == 6) & (ip + 40 <= packets.ends) & (kind is None or kind == _IPV6)
-    protocol = packets.number(ip + np.where(is_4, 9, 6))
+            kind, ip = np.where(is_tagged, _numbers(data, ip + 2, 2), kind), ip + 4 * is_tagged
+    first = _numbers(data, ip)
+    is_4 = (first >> 4 == 4) & (ip + 20 <= ends) & (kind is None or kind == _IPV4)
+    is_6 = (first >> 4 == 6) & (ip + 40 <= ends) & (kind is None or kind == _IPV6)
+    protocol = _numbers(data, ip + np.where(is_4, 9, 6))
     inner = ip + np.where(is_4, 4 * (first & 15), 40)
     # Only a packet's first fragment has ports.
-    is_first = is_6 | (is_4 & (packets.number(ip + 6, 2) & 0x1FFF == 0))
-    has_ports = is_first & np.isin(protocol, (_TCP, _UDP)) & (inner + 4 <= packets.ends)
+    is_first = is_6 | (is_4 & (_numbers(data, ip + 6, 2) & 0x1FFF == 0))
+    has_ports = is_first & np.isin(protocol, (_TCP, _UDP)) & (inner + 4 <= ends)
     numbers = {
         "protocol": (protocol, is_4 | is_6),
-        "ttl": (packets.number(ip + np.where(is_4, 8, 7)), is_4 | is_6),
-        "src_port": (packets.number(inner, 2), has_ports),
-        "dst_port": (packets.number(inner + 2, 2), has_ports),
-        "tcp_flags": (packets.number(inner + 13), has_ports & (protocol == _TCP) & (inner + 14 <= packets.ends)),
+        "ttl": (_numbers(data, ip + np.where(is_4, 8, 7)), is_4 | is_6),
+        "src_port": (_numbers(data, inner, 2), has_ports),
+        "dst_port": (_numbers(data, inner + 2, 2), has_ports),
+        "tcp_flags": (_numbers(data, inner + 13), has_ports & (protocol == _TCP) & (inner + 14 <= ends)),
     }
     rows = pa.table({name: pa.array(each.astype(np.int32), mask=~present) for name, (each, present) in numbers.items()})
     for name, at_4, at_6 in (("src", 12, 8), ("dst", 16, 24)):
-        addresses = packets.address(ip + at_4, 4, is_4)
-        addresses = pc.coalesce(addresses, packets.address(ip + at_6, 16, is_6)) if is_6.any() else addresses
+        addresses = _addresses(data, ip + at_4, 4, is_4)
+        addresses = pc.coalesce(addresses, _addresses(data, ip + at_6, 16, is_6)) if is_6.any() else addresses
         rows = rows.append_column(pa.field(name, pa.string(), metadata=ADDRESSES), addresses)
     return rows
 

@@ -34,6 +34,8 @@ _INTERVAL = np.dtype([("time", ">i8"), ("days", ">i4"), ("months", ">i4")])
 _NEGATIVE, _NOT_FINITE = 0x4000, {"NaN": 0xC000, "Infinity": 0xD000, "-Infinity": 0xF000}
 _ARRAY_HEADER = 20
 _MOST_GROUPS = 100
+_DIGIT_WEIGHTS = [1000, 100, 10, 1]
+_NOTHING = pa.scalar(b"")
 _NETWORK = (
     f"unhex(printf('%02x%02x0{{}}%02x', if($1[1] = '4', 2, 3), {networks.MASK_LENGTH}, {networks.FULL_LENGTH} // 8) "
     f"|| {networks.ADDRESS})"
@@ -67,9 +69,6 @@ def write_values(values: pa.Array, sql_type: SqlType) -> pa.BinaryArray:
         case "jsonb":
             return pc.binary_join_element_wise(b"\1", values.cast(pa.binary()), b"")
     return (values if sql_type == types.BYTEA else render(values, sql_type)).cast(pa.binary())
-
-
-_NOTHING = pa.scalar(b"")
 
 
 def with_lengths(values: pa.Array) -> pa.BinaryArray:
@@ -114,6 +113,24 @@ def numbers_at(data: bytes | memoryview, places: Int64s, layout: str) -> Int64s:
     return numbers.ravel()
 
 
+def chained(starts: Int64s, ends: Int64s) -> Int64s:
+    """Of places where a record may start, in order, return the indexes of those that follow each other from byte 0.
+
+    Each record says only where the next is. So all are linked, and the chain is followed in steps that double.
+
+    >>> chained(np.array([0, 2, 5, 6, 9]), np.array([5, 6, 9, 7, 12])).tolist()
+    [0, 2, 4]
+    """
+    if not len(starts) or starts[0]:
+        return np.empty(0, np.int64)
+    following = np.searchsorted(starts, ends)
+    following[starts.take(following, mode="clip") != ends] = len(starts)
+    chain, steps = np.zeros(1, np.int64), np.append(following, len(starts))
+    while chain[-1] < len(starts):
+        chain, steps = np.concatenate((chain, steps[chain])), steps[steps]
+    return chain[chain < len(starts)]
+
+
 def _only_valid(data: pa.BinaryArray, values: pa.Array) -> pa.BinaryArray:
     return pc.if_else(values.is_valid(), data, None) if values.null_count else data
 
@@ -136,23 +153,16 @@ def _write_numerics(text: pa.StringArray) -> pa.BinaryArray:
     digits = pc.binary_join_element_wise(
         pc.ascii_lpad(whole, 4 * before, "0"), pc.ascii_rpad(fraction, 4 * after, "0"), ""
     )
-    groups = (np.frombuffer(concatenated(digits), np.uint8) - ord("0")).reshape(len(text), before + after, 4) @ [
-        1000,
-        100,
-        10,
-        1,
-    ]
+    groups = (np.frombuffer(concatenated(digits), np.uint8) - ord("0")).reshape(-1, before + after, 4) @ _DIGIT_WEIGHTS
     first, used = (groups > 0).argmax(axis=1), (groups > 0).any(axis=1)
-    counts = used * (before + after - (groups[:, ::-1] > 0).argmax(axis=1) - first)
+    counts = np.where(used, before + after - (groups[:, ::-1] > 0).argmax(axis=1) - first, 0)
+    signs = np.where(used & pc.starts_with(text, "-").to_numpy(zero_copy_only=False), _NEGATIVE, 0)
     special = pc.fill_null(pc.index_in(text, pa.array(list(_NOT_FINITE))), -1).to_numpy()
-    signs = np.where(
-        special >= 0,
-        np.array([*_NOT_FINITE.values()])[special],
-        _NEGATIVE * (used & pc.starts_with(text, "-").to_numpy(zero_copy_only=False)),
-    )
+    signs = np.where(special >= 0, np.array([*_NOT_FINITE.values()])[special], signs)
+    weights = np.where(used, before - 1 - first, 0)
     places = np.arange(-4, before + after)
     kept = (places < 0) | ((places >= first[:, None]) & (places < (first + counts)[:, None]))
-    words = np.column_stack((counts, used * (before - 1 - first), signs, pc.binary_length(fraction).to_numpy(), groups))
+    words = np.column_stack((counts, weights, signs, pc.binary_length(fraction).to_numpy(), groups))
     sizes = 2 * (counts + 4)
     return sliced(words[kept].astype(">u2").tobytes(), np.cumsum(sizes) - sizes, sizes)
 
@@ -212,20 +222,16 @@ def _read_numerics(raw: memoryview, starts: Int64s, sizes: Int64s) -> pa.StringA
     before, after = max(int(weights.max()) + 1, 1), max(int((counts - weights).max()), int(scales.max()) // 4) + 1
     if (sizes != 8 + 2 * counts).any() or before + after > _MOST_GROUPS:
         raise ValueError
-    rows, nth = (
-        np.repeat(np.arange(len(starts)), counts),
-        np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts),
-    )
+    rows = np.repeat(np.arange(len(starts)), counts)
+    nth = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
     groups = np.zeros((len(starts), before + after), np.int64)
     groups[rows, before - 1 - weights[rows] + nth] = numbers_at(raw, starts[rows] + 8 + 2 * nth, ">u2")
     if (groups > 9999).any():
         raise ValueError
-    digits = (groups[:, :, None] // [1000, 100, 10, 1] % 10 + ord("0")).astype(np.uint8).reshape(len(starts), -1)
+    digits = (groups[:, :, None] // _DIGIT_WEIGHTS % 10 + ord("0")).astype(np.uint8).reshape(len(starts), -1)
     digits = np.insert(digits, 4 * before, ord("."), axis=1)
-    width = digits.shape[1]
-    text = sliced(digits.tobytes(), np.arange(len(starts)) * width, 4 * before + scales + (scales > 0)).cast(
-        pa.string()
-    )
+    places, lengths = np.arange(len(starts)) * digits.shape[1], 4 * before + scales + (scales > 0)
+    text = sliced(digits.tobytes(), places, lengths).cast(pa.string())
     text = pc.replace_substring_regex(text, r"^0*(\d)", r"\1", max_replacements=1)
     text = pc.binary_join_element_wise(pc.if_else(pa.array(signs == _NEGATIVE), "-", ""), text, "")
     for name, sign in _NOT_FINITE.items():
@@ -241,17 +247,12 @@ def _read_arrays(raw: memoryview, starts: Int64s, sizes: Int64s, sql_type: SqlTy
     counts[dimensions > 0] = numbers_at(raw, starts[dimensions > 0] + 12, ">i4")
     if (counts < 0).any() or (4 * counts > sizes).any():
         raise ValueError
-    firsts, places, lengths = (
-        np.cumsum(counts) - counts,
-        np.zeros(counts.sum(), np.int64),
-        np.zeros(counts.sum(), np.int64),
-    )
+    firsts = np.cumsum(counts) - counts
+    places, lengths = np.zeros(counts.sum(), np.int64), np.zeros(counts.sum(), np.int64)
     for nth in range(counts.max()):
         more = np.flatnonzero(counts > nth)
-        lengths[firsts[more] + nth], places[firsts[more] + nth] = (
-            (length := numbers_at(raw, at[more], ">i4")),
-            at[more] + 4,
-        )
+        length = numbers_at(raw, at[more], ">i4")
+        lengths[firsts[more] + nth], places[firsts[more] + nth] = length, at[more] + 4
         at[more] += 4 + np.maximum(length, 0)
     if (at != starts + sizes).any():
         raise ValueError
