@@ -12,7 +12,7 @@ from tailrace.ipc.channels import RuntimeClient
 from tailrace.ipc.framing import FrameReader, encode
 from tailrace.ipc.link import Link, create_link
 from tailrace.ipc.messages import Cancel, Ping, Results
-from tailrace.ipc.ring import RingReader, RingWriter
+from tailrace.ipc.ring import Ring
 from tailrace.ipc.spool import Spool, SpoolFullError
 from tailrace.model.errors import SqlError
 
@@ -28,7 +28,7 @@ messages = st.lists(st.binary(max_size=100) | tables | st.tuples(tables, st.inte
 @given(messages, st.integers(1, 300), st.randoms(use_true_random=False))
 def test_messages_pass_through_a_ring_of_any_size_in_pieces_of_any_size(sent, capacity, rng):
     memory = memoryview(bytearray(capacity))
-    writer, reader, frames = RingWriter(memory), RingReader(memory), FrameReader()
+    writer, reader, frames = Ring(memory), Ring(memory), FrameReader()
     unsent, received = memoryview(b"".join(part for message in sent for part in encode(message))), []
     while unsent:
         unsent = unsent[writer.write(unsent[: rng.randint(1, 400)]) :]
@@ -41,7 +41,7 @@ def test_messages_pass_through_a_ring_of_any_size_in_pieces_of_any_size(sent, ca
 
 def test_a_full_ring_takes_nothing_until_the_reader_says_that_it_has_read():
     memory = memoryview(bytearray(4))
-    writer, reader, target = RingWriter(memory), RingReader(memory), memoryview(bytearray(3))
+    writer, reader, target = Ring(memory), Ring(memory), memoryview(bytearray(3))
     assert writer.write(memoryview(b"abcdef")) == 4
     assert reader.read_into(target) == 0
     reader.written = writer.written

@@ -30,10 +30,10 @@ CONVERSATION = [
     (message(b"D", b"Pp\0"), frontend.Describe(True, "p")),
     (message(b"E", b"p\0" + struct.pack("!i", 6)), frontend.Execute("p", 6)),
     (message(b"d", b"1,2\n"), frontend.CopyData(b"1,2\n")),
-    (message(b"c"), frontend.CopyDone()),
+    (message(b"c"), frontend.Signal.COPY_DONE),
     (message(b"C", b"Ss\0"), frontend.Close(False, "s")),
-    (message(b"S"), frontend.Sync()),
-    (message(b"X"), frontend.Terminate()),
+    (message(b"S"), frontend.Signal.SYNC),
+    (message(b"X"), frontend.Signal.TERMINATE),
 ]
 
 
@@ -54,14 +54,14 @@ def test_a_conversation_reads_the_same_wherever_it_is_cut():
 
 def test_copy_data_that_arrives_together_is_one_message():
     found = read(STARTUP + message(b"d", b"1\n") + message(b"d", b"2\n") + message(b"c"))
-    assert found[1:] == [frontend.CopyData(b"1\n2\n"), frontend.CopyDone()]
+    assert found[1:] == [frontend.CopyData(b"1\n2\n"), frontend.Signal.COPY_DONE]
 
 
 @given(st.sampled_from(b"QPBDECfcHSF"), st.binary(max_size=30))
 def test_a_message_with_a_sound_length_never_costs_the_next_one(kind, body):
     found = read(STARTUP, message(bytes([kind]), body), message(b"S"))
     assert len(found) == 3
-    assert found[2] == frontend.Sync()
+    assert found[2] == frontend.Signal.SYNC
 
 
 @pytest.mark.parametrize(

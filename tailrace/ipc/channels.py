@@ -16,7 +16,7 @@ from tailrace.ipc.spool import LIMIT_BYTES, Spool, SpoolFullError
 from tailrace.ipc.tasks import in_background
 from tailrace.model.definitions import Role
 from tailrace.model.errors import Notice, SqlError, SqlState
-from tailrace.model.permits import Permit, Rights
+from tailrace.model.permits import Rights
 from tailrace.model.times import format_instant
 
 if TYPE_CHECKING:
@@ -36,15 +36,16 @@ class Channel:
     An `error` is for the reader to raise once it has read the rows that came before.
     """
 
-    def __init__(self, number: int, spool: Spool, client: "RuntimeClient") -> None:
+    def __init__(self, number: int, spool: Spool, client: "RuntimeClient", plan: "QueryPlan | None") -> None:
         self.number = number
         self.spool = spool
         self.notices: deque[Notice] = deque(maxlen=_MAX_NOTICES)
         self.ended = False
         self.error: SqlError | None = None
-        self.permit: Permit | None = None
+        self.permit = plan.permit if plan else None
         self.changed = asyncio.Event()
-        self._replaying = self._paused = False
+        self._replaying = plan is not None
+        self._paused = False
         self._client = client
         self._last_tick: int | None = None
 
@@ -52,9 +53,6 @@ class Channel:
     def history_is_coming(self) -> bool:
         """More rows are on their way, whether or not the streams get any."""
         return self._replaying and not (self._paused or self.ended)
-
-    def expect_history(self) -> None:
-        self._replaying = True
 
     def take(self, count: int) -> pa.Table:
         rows = self.spool.take(count)
@@ -86,7 +84,7 @@ class Channel:
     def end(self, error: SqlError | None) -> None:
         if not self.ended:
             self.ended, self.error = True, error
-            self._client.forget(self)
+            del self._client.channels[self.number]
             self.changed.set()
 
     def cancel(self, error: SqlError | None = None) -> None:
@@ -118,7 +116,7 @@ class RuntimeClient:
         self.rights = Rights()
         self._scratch = scratch
         self._spool_limit = spool_limit
-        self._channels: dict[int, Channel] = {}
+        self.channels: dict[int, Channel] = {}
         self._numbers = itertools.count(1)
         self._unreported: set[int] = set()
 
@@ -126,17 +124,16 @@ class RuntimeClient:
         self.link = await Link.open(end, self._route)
         in_background(self._end_all_when_closed())
 
-    def new_channel(self) -> Channel:
-        channel = Channel(next(self._numbers), Spool(self._scratch, limit_bytes=self._spool_limit), self)
-        self._channels[channel.number] = channel
+    def new_channel(self, plan: "QueryPlan | None" = None) -> Channel:
+        """Only a continuous query has a plan."""
+        channel = Channel(next(self._numbers), Spool(self._scratch, limit_bytes=self._spool_limit), self, plan)
+        self.channels[channel.number] = channel
         return channel
 
     async def subscribe(self, plan: "QueryPlan", name: str) -> tuple[Channel, list[Notice]]:
         if plan.permit:
             self.rights.check(plan.permit)
-        channel = self.new_channel()
-        channel.permit = plan.permit
-        channel.expect_history()
+        channel = self.new_channel(plan)
         try:
             return channel, await self.link.request(Subscribe(channel.number, plan, name))
         except BaseException:
@@ -146,7 +143,7 @@ class RuntimeClient:
     def note_roles(self, roles: list[Role]) -> None:
         """End the queries whose roles may no longer read what they do."""
         self.rights.update(roles)
-        for channel in list(self._channels.values()):
+        for channel in list(self.channels.values()):
             try:
                 if channel.permit:
                     self.rights.check(channel.permit)
@@ -160,21 +157,18 @@ class RuntimeClient:
             self._unreported.add(channel.number)
 
     def report_queues(self) -> None:
-        changed, self._unreported = self._unreported & self._channels.keys(), set()
+        changed, self._unreported = self._unreported & self.channels.keys(), set()
         if changed:
-            self.link.send(Queued({number: self._channels[number].spool.fullness for number in changed}))
-
-    def forget(self, channel: Channel) -> None:
-        del self._channels[channel.number]
+            self.link.send(Queued({number: self.channels[number].spool.fullness for number in changed}))
 
     async def _end_all_when_closed(self) -> None:
         await self.link.closed.wait()
-        for channel in list(self._channels.values()):
+        for channel in list(self.channels.values()):
             channel.end(copy.copy(self.link.parting_error))
 
     def _route(self, call: Call) -> None:
         for message in _unbundled(call.message) if isinstance(call.message, Bundle) else [call.message]:
-            if channel := self._channels.get(message.channel):
+            if channel := self.channels.get(message.channel):
                 channel.receive(message)
 
 

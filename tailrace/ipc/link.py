@@ -20,7 +20,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from tailrace.ipc.framing import FrameReader, encode
 from tailrace.ipc.messages import Request
-from tailrace.ipc.ring import RingReader, RingWriter
+from tailrace.ipc.ring import Ring
 from tailrace.model.errors import SqlError, runtime_lost
 
 T = TypeVar("T")
@@ -100,7 +100,7 @@ class Link(asyncio.Protocol):
         self._loop = asyncio.get_running_loop()
         self._loop_thread = threading.get_ident()
         self._on_message = on_message
-        self._writer, self._reader = RingWriter(_map(end.outgoing)), RingReader(_map(end.incoming))
+        self._writer, self._reader = Ring(_map(end.outgoing)), Ring(_map(end.incoming))
         self._frames = FrameReader()
         self._counts = b""
         self._announced = (0, 0)

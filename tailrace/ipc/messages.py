@@ -1,9 +1,9 @@
-"""Everything that the processes say to each other. A `Request[T]` is answered with a T."""
+"""Everything that the processes say to each other."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar, dataclass_transform
 
 import pyarrow as pa
 
@@ -26,8 +26,17 @@ SUPPLIED = "#supplied"
 WINDOW_BYTES = 32 << 20
 
 
-class Request(Generic[T]):
-    pass
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+class Message:
+    """Each subclass is a frozen dataclass."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        dataclass(frozen=True)(cls)
+
+
+class Request(Message, Generic[T]):
+    """A message that is answered with a T."""
 
 
 # To any child.
@@ -41,7 +50,6 @@ class Stop(Request[None]):
     """Finish the work in hand and save it."""
 
 
-@dataclass(frozen=True)
 class RunConnectors(Request[None]):
     """To ingress or egress: run these and no others, starting again those that have changed or are in `afresh`.
 
@@ -53,7 +61,6 @@ class RunConnectors(Request[None]):
     drain: bool = False
 
 
-@dataclass(frozen=True)
 class Roles(Request[None]):
     """To ingress or egress: these are all the roles now."""
 
@@ -67,7 +74,6 @@ class Load(Request[list[Definition]]):
     """Return the stored definitions, oldest first."""
 
 
-@dataclass(frozen=True)
 class Resume(Request[None]):
     """Run the stored streams and standing queries again, and keep rows for these sinks."""
 
@@ -75,7 +81,6 @@ class Resume(Request[None]):
     sinks: list[SinkConnector]
 
 
-@dataclass(frozen=True)
 class Define(Request[list[Notice]]):
     """Store and start a stream or active table."""
 
@@ -83,7 +88,6 @@ class Define(Request[list[Notice]]):
     plan: QueryPlan | None
 
 
-@dataclass(frozen=True)
 class Redefine(Request[list[Notice]]):
     """Store a relation's new definition. With a `plan`, that takes the place of its running query."""
 
@@ -92,14 +96,12 @@ class Redefine(Request[list[Notice]]):
     plan: QueryPlan | None
 
 
-@dataclass(frozen=True)
 class AwaitHistory(Request[None]):
     """Answered once the query of a derived stream or active table has caught up with its streams."""
 
     oid: int
 
 
-@dataclass(frozen=True)
 class Restart(Request[None]):
     """Make a stream forget its rows and clock, start all downstream anew, and delete the rows of `emptied`."""
 
@@ -107,7 +109,6 @@ class Restart(Request[None]):
     emptied: list[Relation]
 
 
-@dataclass(frozen=True)
 class Undefine(Request[None]):
     """Stop whatever uses these. With `erase`, also remove them from the database."""
 
@@ -115,7 +116,6 @@ class Undefine(Request[None]):
     erase: bool
 
 
-@dataclass(frozen=True)
 class Attach(Request[list[Notice]]):
     """Store a source or sink. A sink starts after the rows that its stream has released so far.
 
@@ -133,7 +133,6 @@ class MakeBackup(Request[str]):
 # To the runtime: rows.
 
 
-@dataclass(frozen=True)
 class Rows(Request[tuple[Tally, list[Refusal]] | None]):
     """Answered once the rows' effects are visible and durable, which also makes the answer a credit.
 
@@ -154,7 +153,6 @@ class Rows(Request[tuple[Tally, list[Refusal]] | None]):
     feed: int | None = None
 
 
-@dataclass(frozen=True)
 class Heartbeat(Request[tuple[Tally, list[Refusal]] | None]):
     """Move the clock to `time`, or if `relative`, to that long past the newest row.
 
@@ -168,7 +166,6 @@ class Heartbeat(Request[tuple[Tally, list[Refusal]] | None]):
     line: int | None = None
 
 
-@dataclass(frozen=True)
 class Settle(Request[tuple[Tally, list[Refusal]] | None]):
     """Answered once all that a feed has put in a stream's queue has had its effects, with what has become of it."""
 
@@ -179,13 +176,11 @@ class Settle(Request[tuple[Tally, list[Refusal]] | None]):
 # To the runtime: connectors.
 
 
-@dataclass(frozen=True)
 class GetPosition(Request[Position | None]):
     stream: int
     connector: int
 
 
-@dataclass(frozen=True)
 class Move(Request[None]):
     """Take a source's rows, and commit them with its position. It fails unless that is still `before`."""
 
@@ -208,7 +203,6 @@ class Numbered:
     """Further rows wait behind these."""
 
 
-@dataclass(frozen=True)
 class NextBatch(Request[Numbered | None]):
     """Return a sink's next rows, once `least` have gathered. If it asks again before that, this one gets None."""
 
@@ -225,7 +219,6 @@ class RefusedRow:
     content: str
 
 
-@dataclass(frozen=True)
 class Delivered(Request[Position]):
     """Move a sink past the row `cqseq`, whose CQTIME is `time`, and keep a `refused` row in the same commit."""
 
@@ -237,8 +230,7 @@ class Delivered(Request[Position]):
     refused: RefusedRow | None
 
 
-@dataclass(frozen=True)
-class ConnectorNews:
+class ConnectorNews(Message):
     """Its row of tcq_connectors, or None if it has stopped."""
 
     connector: int
@@ -248,14 +240,12 @@ class ConnectorNews:
 # To the runtime: queries. Their results come back on `channel`.
 
 
-@dataclass(frozen=True)
 class Subscribe(Request[list[Notice]]):
     channel: int
     plan: QueryPlan
     name: str
 
 
-@dataclass(frozen=True)
 class Execute(Request[int]):
     """Run SQL once, and return the number of rows read or changed.
 
@@ -271,19 +261,16 @@ class Execute(Request[int]):
     zone: str = UTC
 
 
-@dataclass(frozen=True)
 class EndTransaction(Request[None]):
     transaction: int
     commit: bool
 
 
-@dataclass(frozen=True)
-class Cancel:
+class Cancel(Message):
     channel: int
 
 
-@dataclass(frozen=True)
-class Pace:
+class Pace(Message):
     """Pause a query's replay of history, or let it go on."""
 
     channel: int
@@ -293,13 +280,11 @@ class Pace:
 # To the runtime: looking inside.
 
 
-@dataclass(frozen=True)
 class Inspect(Request[pa.Table]):
     table: SystemTable
 
 
-@dataclass(frozen=True)
-class Queued:
+class Queued(Message):
     """By channel: the bytes of results that its reader has not taken, and how many there is room for."""
 
     channels: dict[int, tuple[int, int]]
@@ -319,12 +304,10 @@ class Sharing:
     inner: dict[int, Sharing]
 
 
-@dataclass(frozen=True)
 class CountSharers(Request[Sharing]):
     plan: QueryPlan
 
 
-@dataclass(frozen=True)
 class Analyze(Request[list[str]]):
     """Describe a running query: that of a channel, that of a relation, or the oldest with a text."""
 
@@ -336,36 +319,31 @@ class Analyze(Request[list[str]]):
 # From the runtime, on a channel.
 
 
-@dataclass(frozen=True)
-class Results:
+class Results(Message):
     channel: int
     rows: pa.Table
     last_tick: int | None = None
 
 
-@dataclass(frozen=True)
-class Bundle:
+class Bundle(Message):
     """The Results of several channels. For each in turn: the channel, how many of the rows it has, and its tick."""
 
     rows: pa.Table
     parts: list[tuple[int, int, int | None]]
 
 
-@dataclass(frozen=True)
-class Warned:
+class Warned(Message):
     channel: int
     notice: Notice
 
 
-@dataclass(frozen=True)
-class CaughtUp:
+class CaughtUp(Message):
     """The query has replayed its history, if it had any, and is live."""
 
     channel: int
 
 
-@dataclass(frozen=True)
-class Ended:
+class Ended(Message):
     channel: int
     error: SqlError | None = None
 
@@ -373,13 +351,11 @@ class Ended:
 # To the server, which alone parses SQL.
 
 
-@dataclass(frozen=True)
 class ResolveFeed(Request[FeedTarget]):
     first_line: str = field(repr=False)
     is_private: bool
 
 
-@dataclass(frozen=True)
 class ResolveReader(Request[tuple["QueryPlan", TextLayout]]):
     first_line: str = field(repr=False)
     is_private: bool

@@ -1,15 +1,19 @@
-"""Clients' TCP connections, as all three listeners use them."""
+"""Clients' TCP connections, as the SQL, ingress and egress ports accept and use them."""
 
 import asyncio
 import ipaddress
+import logging
 import re
 import socket
 import ssl
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 from tailrace.ipc.tls import HANDSHAKE, Tls
 from tailrace.model.errors import SqlError, SqlState
+
+log = logging.getLogger(__name__)
 
 # While bytes come in bulk, they gather to this size, since each batch has a fixed cost.
 _READ_BYTES = 4 << 20
@@ -116,12 +120,10 @@ class Peer(asyncio.Protocol):
             self._tls = None
         if not self._transport.is_closing():
             self._transport.write_eof()
-        try:
+        with suppress(TimeoutError):
             async with asyncio.timeout(patience):
                 while await self.read():
                     pass
-        except TimeoutError:
-            pass
 
     def stop(self) -> None:
         self.stopping.set()
@@ -188,6 +190,56 @@ class Peer(asyncio.Protocol):
     def _finish(self) -> None:
         self.finished.set()
         self.readable.set()
+
+
+class Listener:
+    """Runs `serve` for each connection. One that fails costs that connection alone.
+
+    Past `most` connections, a new one is sent `refusal` and closed.
+    """
+
+    def __init__(
+        self, serve: Callable[[Peer], Awaitable[None]], tls: ssl.SSLContext | None, most: int, refusal: bytes
+    ) -> None:
+        self._tls = tls
+        self._most = most
+        self._refusal = refusal
+        self._serve = serve
+        self._server: asyncio.Server | None = None
+        self.peers: dict[Peer, asyncio.Task[None]] = {}
+
+    async def start(self, listening: socket.socket) -> None:
+        loop = asyncio.get_running_loop()
+        self._server = await loop.create_server(
+            lambda: Peer(self._accept, self._tls), sock=listening, backlog=socket.SOMAXCONN
+        )
+
+    async def stop(self, patience: float) -> None:
+        """Take no more connections or bytes, and give those in hand some time to finish."""
+        if self._server:
+            self._server.close()
+        for peer in self.peers:
+            peer.stop()
+        if self.peers:
+            _, unfinished = await asyncio.wait(self.peers.values(), timeout=patience)
+            for task in unfinished:
+                task.cancel()
+
+    def _accept(self, peer: Peer) -> None:
+        if len(self.peers) < self._most:
+            self.peers[peer] = asyncio.create_task(self._run(peer))
+        else:
+            peer.write(self._refusal)
+            peer.close()
+
+    async def _run(self, peer: Peer) -> None:
+        try:
+            await self._serve(peer)
+        except Exception:
+            log.exception("a connection failed")
+        finally:
+            del self.peers[peer]
+            peer.close()
 
 
 def is_loopback(address: str) -> bool:

@@ -12,17 +12,16 @@ import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any, NoReturn
 
 import uvloop
 
 from tailrace.ipc.imports import do_without_extras
 from tailrace.ipc.link import Call, Link, LinkEnd
-from tailrace.ipc.listener import Listener
-from tailrace.ipc.logs import set_up_logs
 from tailrace.ipc.messages import Roles, RunConnectors, Stop
-from tailrace.ipc.peer import Peer
+from tailrace.ipc.peer import Listener, Peer
 from tailrace.ipc.tls import server_context
 from tailrace.model.definitions import Role
 from tailrace.model.errors import SqlError, SqlState
@@ -38,7 +37,7 @@ _ORPHAN_PATIENCE = 0.5
 
 @dataclass(frozen=True)
 class Assignment:
-    """A child's command line. The numbers are inherited file descriptors.
+    """A child's command line, as JSON. The numbers are inherited file descriptors.
 
     On its `listener`, ingress or egress accepts clients, and the runtime receives its links to those two.
     """
@@ -54,18 +53,28 @@ class Assignment:
     memory_limit: int | None
     logs_json: bool
 
-    def to_argument(self) -> str:
-        return json.dumps(asdict(self))
 
-    @classmethod
-    def from_argument(cls, argument: str) -> "Assignment":
-        fields = json.loads(argument)
-        links = {name: LinkEnd(*end) for name, end in fields["links"].items()}
-        return cls(**fields | {"links": links})
+class _JsonLines(logging.Formatter):
+    def __init__(self, role: str) -> None:
+        super().__init__()
+        self._role = role
+
+    def format(self, record: logging.LogRecord) -> str:
+        fields = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "process": self._role,
+            "pid": record.process,
+            "level": record.levelname,
+            "message": record.getMessage(),
+        }
+        return json.dumps(fields | ({"exception": self.formatException(record.exc_info)} if record.exc_info else {}))
 
 
 def set_up_process(role: str, logs_json: bool) -> None:
-    set_up_logs(role, logs_json)
+    logging.basicConfig(level=logging.INFO, format=f"%(asctime)s {role} %(levelname)s %(message)s")
+    if logs_json:
+        logging.root.handlers[0].setFormatter(_JsonLines(role))
+    logging.captureWarnings(True)
     # At the default of 5 ms, a busy Python thread delays every DuckDB call that another thread returns from.
     sys.setswitchinterval(0.0002)
     # Many systems allow 1,024 open files unless asked for more.
@@ -75,7 +84,9 @@ def set_up_process(role: str, logs_json: bool) -> None:
 
 
 def run_child(role: str, main: Callable[[Assignment], Coroutine[Any, Any, None]]) -> NoReturn:
-    assignment = Assignment.from_argument(sys.argv[1])
+    fields = json.loads(sys.argv[1])
+    fields["links"] = {name: LinkEnd(*end) for name, end in fields["links"].items()}
+    assignment = Assignment(**fields)
     if assignment.functions is None or role != "runtime":
         do_without_extras()
     set_up_process(role, assignment.logs_json)

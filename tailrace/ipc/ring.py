@@ -12,39 +12,29 @@ ring outlives the call that made it.
 """
 
 
-class RingWriter:
+class Ring:
+    """One side's view of the memory. The other side's count is the one that it last announced."""
+
     def __init__(self, memory: memoryview) -> None:
         self._memory = memory
         self.capacity = len(memory)
-        self.written = 0
-        self.consumed = 0
-        """The reader's count, as last announced."""
+        self.written = self.consumed = 0
 
     def write(self, data: memoryview) -> int:
         """Copy in as much as fits, and return how much that was."""
-        capacity = self.capacity
-        size = min(len(data), capacity - (self.written - self.consumed))
-        start = self.written % capacity
-        before_wrap = min(size, capacity - start)
+        size = min(len(data), self.capacity - (self.written - self.consumed))
+        start = self.written % self.capacity
+        before_wrap = min(size, self.capacity - start)
         self._memory[start : start + before_wrap] = data[:before_wrap]
         self._memory[: size - before_wrap] = data[before_wrap:size]
         self.written += size
         return size
 
-
-class RingReader:
-    def __init__(self, memory: memoryview) -> None:
-        self._memory = memory
-        self.consumed = 0
-        self.written = 0
-        """The writer's count, as last announced."""
-
     def read_into(self, target: memoryview) -> int:
         """Copy out as much as is there and fits, and return how much that was."""
-        capacity = len(self._memory)
         size = min(len(target), self.written - self.consumed)
-        start = self.consumed % capacity
-        before_wrap = min(size, capacity - start)
+        start = self.consumed % self.capacity
+        before_wrap = min(size, self.capacity - start)
         target[:before_wrap] = self._memory[start : start + before_wrap]
         target[before_wrap:size] = self._memory[: size - before_wrap]
         self.consumed += size

@@ -88,23 +88,18 @@ class SqlState(StrEnum):
     DATA_LOST = "XX001"
 
 
+@dataclass(eq=False, repr=False)
 class SqlError(Exception):
     """A fault that costs one statement, row or tick. `position` counts characters from 1."""
 
-    def __init__(
-        self,
-        state: SqlState,
-        message: str,
-        detail: str | None = None,
-        hint: str | None = None,
-        position: int | None = None,
-    ) -> None:
-        super().__init__(state, message)
-        self.state = state
-        self.message = message
-        self.detail = detail
-        self.hint = hint
-        self.position = position
+    state: SqlState
+    message: str
+    detail: str | None = None
+    hint: str | None = None
+    position: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__init__(self.state, self.message)
 
     def __str__(self) -> str:
         return self.message

@@ -42,7 +42,7 @@ def sasl_offer(mechanism: str) -> bytes:
 
 
 def sasl_step(data: str, is_last: bool = False) -> bytes:
-    return _message(b"R", (11 + is_last).to_bytes(4), data.encode())
+    return _message(b"R", (12 if is_last else 11).to_bytes(4), data.encode())
 
 
 def parameter_status(name: str, value: str) -> bytes:

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import TypeVar
 
 from tailrace.model.errors import SqlError, SqlState, not_built
@@ -85,24 +86,13 @@ class CopyFail:
     reason: str
 
 
-@dataclass(frozen=True)
-class CopyDone:
-    pass
+class Signal(Enum):
+    """The messages that have no content."""
 
-
-@dataclass(frozen=True)
-class Flush:
-    pass
-
-
-@dataclass(frozen=True)
-class Sync:
-    pass
-
-
-@dataclass(frozen=True)
-class Terminate:
-    pass
+    COPY_DONE = auto()
+    FLUSH = auto()
+    SYNC = auto()
+    TERMINATE = auto()
 
 
 @dataclass(frozen=True)
@@ -115,7 +105,7 @@ class Unreadable:
 
 Opening = Startup | EncryptionRequest | CancelRequest
 Extended = Parse | Bind | Describe | Execute | Close
-Message = Opening | Password | Query | Extended | CopyData | CopyFail | CopyDone | Flush | Sync | Terminate | Unreadable
+Message = Opening | Password | Query | Extended | CopyData | CopyFail | Signal | Unreadable
 
 
 class ProtocolError(Exception):
@@ -141,7 +131,7 @@ class _Fields:
 
     def take(self, size: int) -> bytes:
         if not 0 <= size <= len(self._data) - self._at:
-            raise _violation("invalid message format")
+            raise protocol_violation("invalid message format")
         self._at += size
         return self._data[self._at - size : self._at]
 
@@ -168,7 +158,7 @@ class _Fields:
 
     def is_portal(self) -> bool:
         if (kind := self.take(1)) not in b"PS":
-            raise _violation("a message names neither a portal nor a statement")
+            raise protocol_violation("a message names neither a portal nor a statement")
         return kind == b"P"
 
 
@@ -181,10 +171,10 @@ _READERS: dict[int, Callable[[_Fields], Message]] = {
     ord("C"): lambda f: Close(f.is_portal(), f.string()),
     ord("f"): lambda f: CopyFail(f.string()),
     ord("p"): lambda f: Password(f.rest()),
-    ord("c"): lambda _: CopyDone(),
-    ord("H"): lambda _: Flush(),
-    ord("S"): lambda _: Sync(),
-    ord("X"): lambda _: Terminate(),
+    ord("c"): lambda _: Signal.COPY_DONE,
+    ord("H"): lambda _: Signal.FLUSH,
+    ord("S"): lambda _: Signal.SYNC,
+    ord("X"): lambda _: Signal.TERMINATE,
     ord("F"): lambda _: Unreadable(not_built("the function call message"), in_simple_query=True),
 }
 _COPY_DATA = ord("d")
@@ -220,7 +210,7 @@ class MessageReader:
             return None
         kind, size = _HEADER.unpack_from(self._buffer)
         if (kind not in _READERS and kind != _COPY_DATA) or size < 4:
-            raise ProtocolError(_violation(f"invalid frontend message of type {kind} and length {size}"))
+            raise ProtocolError(protocol_violation(f"invalid frontend message of type {kind} and length {size}"))
         if size > self.most_bytes:
             raise ProtocolError(SqlError(SqlState.PROGRAM_LIMIT, f"a message is longer than {self.most_bytes} bytes"))
         if kind == _COPY_DATA:
@@ -230,7 +220,7 @@ class MessageReader:
         try:
             message = _READERS[kind](fields)
             if fields.rest() and not isinstance(message, Unreadable):
-                raise _violation("invalid message format")
+                raise protocol_violation("invalid message format")
         except SqlError as error:
             return Unreadable(error, in_simple_query=kind == ord("Q"))
         return message
@@ -251,7 +241,7 @@ class MessageReader:
         if len(self._buffer) < 4:
             return None
         if not 8 <= (size := int.from_bytes(self._buffer[:4])) <= MAX_STARTUP_BYTES:
-            raise ProtocolError(_violation("invalid startup packet: this port speaks PostgreSQL's protocol"))
+            raise ProtocolError(protocol_violation("invalid startup packet: this port speaks PostgreSQL's protocol"))
         if (fields := self._take(4, size)) is None:
             return None
         code = fields.int32()
@@ -276,5 +266,5 @@ class MessageReader:
         return fields
 
 
-def _violation(message: str) -> SqlError:
+def protocol_violation(message: str) -> SqlError:
     return SqlError(SqlState.PROTOCOL_VIOLATION, message)

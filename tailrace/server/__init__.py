@@ -1,5 +1,5 @@
 """The server process: the supervisor, and the SQL and HTTP ports.
 
-`startup` and `connection` speak PostgreSQL's protocol, and `web` serves the console. Both run `statements` against the
-`database` that all sessions share, for one of the `clients`.
+`connection` speaks PostgreSQL's protocol, and `web` serves the console. Both run `statements` against the `database`
+that all sessions share, for one of the `clients`.
 """

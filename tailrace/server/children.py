@@ -1,13 +1,14 @@
 """Starting the runtime, ingress and egress processes, with the links between them."""
 
 import asyncio
+import json
 import os
 import socket
 import subprocess
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from tailrace.ipc.link import LinkEnd, create_link
 from tailrace.ipc.process import Assignment, hand_over
@@ -57,12 +58,12 @@ class Children:
         assignment = replace(self._common, links=links, listener=listener)
         self._processes[role] = subprocess.Popen(
             # -P keeps the working directory off the import path.
-            [sys.executable, "-P", "-m", f"tailrace.{role}", assignment.to_argument()],
+            [sys.executable, "-P", "-m", f"tailrace.{role}", json.dumps(asdict(assignment))],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             env=_ALLOCATOR | {name: value for name, value in os.environ.items() if name != "TAILRACE_PASSWORD"},
             # The folder stays locked for as long as the process that writes to it lives.
-            pass_fds=given + [self._lock] * (role == "runtime"),
+            pass_fds=[*given, self._lock] if role == "runtime" else given,
             # A terminal's Ctrl-C is for the supervisor, which stops the children in order.
             process_group=0,
         )

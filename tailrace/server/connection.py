@@ -1,19 +1,25 @@
-"""PostgreSQL's protocol for a connection that has started: simple and extended queries."""
+"""PostgreSQL's protocol on the SQL port: a connection's start-up, and then its simple and extended queries."""
 
 import asyncio
+import contextlib
 import logging
 import re
-from collections.abc import Callable
+import secrets
+import shlex
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from tailrace.ipc.peer import Peer
 from tailrace.ipc.tasks import first_of
-from tailrace.model.definitions import Column
-from tailrace.model.errors import SqlError, SqlState, internal
+from tailrace.model.definitions import Column, Role
+from tailrace.model.errors import SqlError, SqlState, internal, warning
 from tailrace.model.types import TEXT, Parameter
 from tailrace.pgwire import backend, frontend
-from tailrace.server.clients.client import Client, ClientGoneError, protocol_violation
-from tailrace.server.clients.portals import Portal
-from tailrace.server.clients.prepared import Prepared, binary_flags, read_parameters
+from tailrace.pgwire.frontend import Signal
+from tailrace.server.clients.access import Limits
+from tailrace.server.clients.client import Client, ClientGoneError
+from tailrace.server.clients.portals import Portal, Prepared, binary_flags, read_parameters
+from tailrace.server.database import Database
 from tailrace.server.statements.session import Session
 from tailrace.sql.parse.parameters import count_parameters
 from tailrace.sql.parse.parser import parse, parse_prepared
@@ -27,7 +33,90 @@ IDLE_TRANSACTION_SECONDS = 300
 _SHORT_FETCH = re.compile(r"FETCH [\w \"]{0,200};?", re.IGNORECASE)
 
 
-class Conversation:
+class SqlPort:
+    """Takes each connection through TLS, authentication and its settings, or passes on its request to cancel."""
+
+    def __init__(self, database: Database, limits: Limits) -> None:
+        self._database = database
+        self._limits = limits
+        self._clients: dict[bytes, Client] = {}
+        """By the key with which each can be cancelled."""
+
+    async def serve(self, peer: Peer) -> None:
+        client, session = Client(peer), None
+        key = client.process_id.to_bytes(4) + secrets.token_bytes(4)
+        try:
+            try:
+                async with asyncio.timeout(self._limits.authentication_seconds):
+                    role = await self._admit(client)
+            except TimeoutError:
+                raise SqlError(SqlState.QUERY_CANCELED, "canceling authentication due to timeout") from None
+            if role:
+                self._clients[key], session = client, Session(client, self._database, role)
+                client.send(backend.backend_key(key))
+                client.report_ready("I")
+                await _Conversation(client, session).run()
+        except (frontend.ProtocolError, SqlError) as fatal:
+            client.send(backend.error_response(fatal if isinstance(fatal, SqlError) else fatal.error, "FATAL"))
+        except ClientGoneError:
+            pass
+        finally:
+            self._clients.pop(key, None)
+            client.flush_without_waiting()
+            if session:
+                await session.close()
+        await peer.close_after("", patience=0.5)
+
+    async def _admit(self, client: Client) -> Role | None:
+        """Return None for a connection that only cancels."""
+        peer, access = client.peer, self._database.access
+        while isinstance(opening := await client.receive(), frontend.EncryptionRequest):
+            agrees = opening.is_tls and peer.can_start_tls
+            if agrees and (client.reader.has_input or peer.readable.is_set()):
+                raise frontend.protocol_violation("received unencrypted data after the request for TLS")
+            peer.write(b"S" if agrees else b"N")
+            if agrees:
+                peer.start_tls()
+        if isinstance(opening, frontend.CancelRequest):
+            if opening.key in self._clients:
+                self._clients[opening.key].cancel_requested.set()
+            return None
+        assert isinstance(opening, frontend.Startup)
+        extensions = [name for name in opening.parameters if name.startswith("_pq_.")]
+        if opening.minor_version or extensions:
+            client.send(backend.negotiate_version(extensions))
+        user = opening.parameters.get("user", "")
+        try:
+            access.check_transport(peer.is_private)
+            role = await access.authenticate(client, user, self._database.catalog)
+        except SqlError as error:
+            log.warning("refused a SQL connection from %s: %r", peer.address, error.message)
+            raise
+        if len(self._clients) >= self._limits.connections:
+            raise SqlError(SqlState.TOO_MANY_CONNECTIONS, "too many clients already")
+        client.accept(user, opening.parameters.get("database") or user)
+        for name, value in _settings(opening.parameters):
+            try:
+                client.settings.set(name, value)
+            except SqlError as error:
+                client.notify(warning(f"{error.message}, so it is ignored", error.state))
+        client.settings.begin_session(user, role.is_administrator)
+        return role
+
+
+def _settings(parameters: dict[str, str]) -> Iterator[tuple[str, str]]:
+    for name, value in parameters.items():
+        if name == "options":
+            with contextlib.suppress(ValueError):
+                for option in shlex.split(value):
+                    setting, is_set, given = option.removeprefix("-c").removeprefix("--").partition("=")
+                    if is_set:
+                        yield setting.replace("-", "_"), given
+        elif name not in ("user", "database", "replication") and not name.startswith("_pq_."):
+            yield name, value
+
+
+class _Conversation:
     def __init__(self, client: Client, session: Session) -> None:
         self._client = client
         self._session = session
@@ -37,10 +126,10 @@ class Conversation:
         """Nothing has come since the last ReadyForQuery."""
 
     async def run(self) -> None:
-        while not isinstance(message := await self._next_message(), frontend.Terminate):
+        while (message := await self._next_message()) is not Signal.TERMINATE:
             unreadable_query = isinstance(message, frontend.Unreadable) and message.in_simple_query
-            ends_exchange = isinstance(message, frontend.Query | frontend.Sync) or unreadable_query
-            if self._skipping and not isinstance(message, frontend.Sync):
+            ends_exchange = isinstance(message, frontend.Query) or message is Signal.SYNC or unreadable_query
+            if self._skipping and message is not Signal.SYNC:
                 continue
             try:
                 if isinstance(message, frontend.Query):
@@ -67,7 +156,7 @@ class Conversation:
         client, session = self._client, self._session
         limits = [IDLE_TRANSACTION_SECONDS if session.transaction.has_written else None]
         own = client.settings.seconds("idle_in_transaction_session_timeout") if session.transaction.explicit else None
-        was_idle, limit = not client.has_input, min(filter(None, [*limits, own]), default=None)
+        was_idle, limit = not client.reader.has_input, min(filter(None, [*limits, own]), default=None)
         while session.listens.channels and self._is_ready and session.status == "I" and was_idle:
             await client.flush()
             await first_of(client.peer.readable, *session.listens.news)
@@ -93,32 +182,32 @@ class Conversation:
             case frontend.Bind():
                 await self._bind(message)
             case frontend.Describe(is_portal=True):
-                portal = session.portals.get(message.name)
+                portal = session.portals[message.name]
                 client.send(backend.row_description(session.columns(portal.command), portal.binary))
             case frontend.Describe():
-                columns = await self._describe(prepared := session.statements.get(message.name))
+                columns = await self._describe(prepared := session.statements[message.name])
                 prepared.described = [column.type.oid for column in columns or ()]
                 client.send(backend.parameter_description([(each or TEXT).oid for each in prepared.types]))
                 client.send(backend.row_description(columns))
             case frontend.Execute():
-                portal = session.portals.get(message.portal)
+                portal = session.portals[message.portal]
                 tag = await session.run(portal, message.max_rows if message.max_rows > 0 else None)
                 finished = backend.command_complete(tag or "") if portal.command else backend.EMPTY_QUERY
                 client.send(backend.PORTAL_SUSPENDED if tag is None else finished)
             case frontend.Close():
                 if message.is_portal:
-                    session.portals.close(message.name)
+                    session.portals.close([message.name])
                 else:
-                    session.statements.by_name.pop(message.name, None)
+                    session.statements.pop(message.name, None)
                 client.send(backend.CLOSE_COMPLETE)
-            case frontend.Sync():
+            case Signal.SYNC:
                 await session.finish_implicit()
-            case frontend.Flush():
+            case Signal.FLUSH:
                 await client.flush()
             case frontend.Unreadable():
                 raise message.error
             case frontend.Password():
-                raise frontend.ProtocolError(protocol_violation("unexpected password message"))
+                raise frontend.ProtocolError(frontend.protocol_violation("unexpected password message"))
             case _:
                 # COPY messages that follow a failed COPY are dropped, as the protocol asks.
                 pass
@@ -145,7 +234,7 @@ class Conversation:
     async def _parse(self, message: frontend.Parse) -> None:
         count = await self._session.think(count_parameters, message.text) if "$" in message.text else 0
         oids = message.parameter_oids + [0] * (count - len(message.parameter_oids))
-        if not message.parameter_oids and self._client.next_kind not in (b"B", b"D"):
+        if not message.parameter_oids and self._client.reader.next_kind not in (b"B", b"D"):
             # pg8000 falls out of step if a mistake is reported only later. Where a plan follows at once, one is enough.
             await self._describe(Prepared(message.text, [None] * len(oids)))
         self._session.statements.add(message.name, message.text, oids)
@@ -160,7 +249,7 @@ class Conversation:
         return session.columns(command)
 
     async def _bind(self, message: frontend.Bind) -> None:
-        session, prepared = self._session, self._session.statements.get(message.statement)
+        session, prepared = self._session, self._session.statements[message.statement]
         flags = binary_flags(message.parameter_formats, len(message.parameters), "parameter")
         if any(
             is_binary and data is not None and not known

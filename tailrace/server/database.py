@@ -14,9 +14,8 @@ from tailrace.ingress.feed import new_credits
 from tailrace.ipc.channels import RuntimeClient
 from tailrace.ipc.link import Link
 from tailrace.ipc.messages import Load, Resume, Roles, RunConnectors
-from tailrace.ipc.tasks import first_of
 from tailrace.model.connectors import Site
-from tailrace.model.definitions import ActiveTable, Relation, Role, SinkConnector, SourceConnector, Stream
+from tailrace.model.definitions import ActiveTable, Role, SinkConnector, SourceConnector, Stream
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.plan.plans import QueryPlan
 from tailrace.server.clients.access import Access
@@ -53,8 +52,10 @@ class Database:
         """Have a new runtime resume what is stored. Sessions get to use it only after that."""
         async with self.ddl_lock:
             catalog = Catalog(await runtime.link.request(Load()))
+            standing = [each for each in catalog if isinstance(each, Stream | ActiveTable)]
+            plans = [(each, await self._plan_again(each, catalog)) for each in standing]
             sinks = [each for each in catalog if isinstance(each, SinkConnector)]
-            await runtime.link.request(Resume(await self._plan_standing(catalog), sinks))
+            await runtime.link.request(Resume(list(plans), sinks))
             self.runtime, self.catalog = runtime, catalog
             self._oids = itertools.count(max(self.new_oid(), catalog.last_oid + 1))
         self.report_outage(None)
@@ -69,24 +70,15 @@ class Database:
         while self.runtime.link.closed.is_set():
             if self._outage:
                 raise copy.copy(self._outage)
-            await first_of(self._news, client.cancel_requested, client.peer.stopping, client.peer.lost)
-            client.check_interrupts()
+            await client.wait(self._news)
 
-    async def _plan_standing(self, catalog: Catalog) -> list[tuple[Relation, QueryPlan | None]]:
-        running: list[tuple[Relation, QueryPlan | None]] = []
-        for each in catalog:
-            if isinstance(each, Stream | ActiveTable):
-                try:
-                    plan = await self.think(plan_stored, each, each.derivation, catalog) if each.derivation else None
-                except SqlError as error:
-                    hint = (
-                        "If it is a Python function, give --functions."
-                        if error.state is SqlState.UNDEFINED_FUNCTION
-                        else None
-                    )
-                    raise SqlError(error.state, f'{each.kind} "{each.name}": {error.message}', hint=hint) from error
-                running.append((each, plan))
-        return running
+    async def _plan_again(self, stored: Stream | ActiveTable, catalog: Catalog) -> QueryPlan | None:
+        try:
+            return await self.think(plan_stored, stored, stored.derivation, catalog) if stored.derivation else None
+        except SqlError as error:
+            lacks_function = error.state is SqlState.UNDEFINED_FUNCTION
+            hint = "If it is a Python function, give --functions." if lacks_function else None
+            raise SqlError(error.state, f'{stored.kind} "{stored.name}": {error.message}', hint=hint) from error
 
     async def run_connectors(self, afresh: Iterable[int] = ()) -> None:
         """Have those of the catalog run, and no others."""

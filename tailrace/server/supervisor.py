@@ -1,10 +1,8 @@
 """`tailrace serve`: start everything in order, watch it, and stop it in order."""
 
 import asyncio
-import ipaddress
 import logging
 import signal
-import socket
 import sys
 from collections.abc import Iterable
 from dataclasses import replace
@@ -16,19 +14,18 @@ from tailrace.duck.functions import load_functions
 from tailrace.ipc import messages
 from tailrace.ipc.channels import RuntimeClient
 from tailrace.ipc.link import Call, Link
-from tailrace.ipc.listener import Listener
+from tailrace.ipc.peer import Listener, is_loopback
 from tailrace.ipc.process import DISK_FULL_STATUS, Assignment, set_up_process
 from tailrace.ipc.tasks import first_of, in_background
-from tailrace.ipc.tls import server_context
 from tailrace.model.connectors import Site
 from tailrace.model.errors import SqlError, SqlState, StartupError, disk_full, internal, shutting_down
 from tailrace.pgwire import backend
 from tailrace.server.children import Children, fate
+from tailrace.server.connection import SqlPort
 from tailrace.server.database import Database
 from tailrace.server.init_script import run_script
 from tailrace.server.options import Options, address_of, files_folder, listen, listening_address, read_text, security
-from tailrace.server.startup import SqlPort
-from tailrace.server.web.port import HttpPort, SiteSettings
+from tailrace.server.web.port import HttpPort
 from tailrace.sql.statements.planner import plan_feed, plan_reader
 
 log = logging.getLogger(__name__)
@@ -49,73 +46,58 @@ def serve(options: Options) -> int:
     set_up_process("server", options.logs_json)
     sys.setrecursionlimit(_RECURSION_LIMIT)
     logging.getLogger("sqlglot").setLevel(logging.CRITICAL)
-    script = read_text(options.init, "utf-8-sig") if options.init else None
-    if options.functions:
-        load_functions(options.functions)
-    folder = DataFolder(options.data.absolute())
-    address = listening_address(options)
-    tls, access = security(options)
-    files = files_folder(options)
-    lock = folder.claim()
-    sockets = {name: listen(address, port, name) for name, port in options.ports.items()}
-    ready = " ".join(f"{name}={address_of(listening)}" for name, listening in sockets.items())
-    shared = (options.functions, options.snapshot_rows, options.certificate, options.key)
-    running = (options.limits.authentication_seconds, options.memory_limit, options.logs_json)
-    children = Children(Assignment(str(folder.path), {}, -1, *shared, *running), lock, sockets)
-    database, limits = (
-        Database(RuntimeClient(folder.scratch), access, Site(files, runs_connectors=options.runs_connectors)),
-        options.limits,
-    )
-    # Those that have not authenticated, or only cancel, must find room too.
-    crowded = backend.error_response(SqlError(SqlState.TOO_MANY_CONNECTIONS, "too many clients already"), "FATAL")
-    sessions = Listener(SqlPort(database, limits).serve, tls, 2 * limits.connections + 1000, crowded)
-    http = _http_port(options, address, children, database)
+    supervisor = _Supervisor(options)
     try:
-        return uvloop.run(_Supervisor(options, script, children, database, sessions, http).run(sockets, ready))
+        return uvloop.run(supervisor.run())
     finally:
-        children.kill()
+        supervisor.children.kill()
 
 
 class _Supervisor:
-    def __init__(
-        self,
-        options: Options,
-        script: str | None,
-        children: Children,
-        database: Database,
-        sessions: Listener,
-        http: HttpPort,
-    ) -> None:
-        self._options = options
-        self._script = script
-        self._children = children
-        self._folder = DataFolder(options.data.absolute())
-        self._database = database
-        self._sessions = sessions
-        self._http = http
+    def __init__(self, options: Options) -> None:
+        """Check the options, and claim the folder and the ports. Nothing runs yet."""
+        self._init, limits = options.init, options.limits
+        self._script = read_text(options.init, "utf-8-sig") if options.init else ""
+        if options.functions:
+            load_functions(options.functions)
+        self._folder = folder = DataFolder(options.data.absolute())
+        address = listening_address(options)
+        tls, access = security(options)
+        site = Site(files_folder(options), runs_connectors=options.runs_connectors)
+        lock = folder.claim()
+        self._sockets = {name: listen(address, port, name) for name, port in options.ports.items()}
+        shared = (options.functions, options.snapshot_rows, options.certificate, options.key)
+        running = (limits.authentication_seconds, options.memory_limit, options.logs_json)
+        self.children = Children(Assignment(str(folder.path), {}, -1, *shared, *running), lock, self._sockets)
+        self._database = Database(RuntimeClient(folder.scratch), access, site)
+        # Those that have not authenticated, or only cancel, must find room too.
+        crowded = backend.error_response(SqlError(SqlState.TOO_MANY_CONNECTIONS, "too many clients already"), "FATAL")
+        self._sessions = Listener(SqlPort(self._database, limits).serve, tls, 2 * limits.connections + 1000, crowded)
+        self._http = HttpPort(self._database, options, is_loopback(address), self.children.process_ids)
         self._links: dict[str, Link] = {}
         self._stop_requested = asyncio.Event()
 
-    async def run(self, sockets: dict[str, socket.socket], ready: str) -> int:
+    async def run(self) -> int:
         # Under nohup, the server is meant to outlive its terminal.
         hangups = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
         for number in (signal.SIGTERM, signal.SIGINT, *hangups):
             asyncio.get_running_loop().add_signal_handler(number, self._stop_requested.set)
         try:
-            await self._live(sockets, ready)
+            await self._live()
         finally:
             stopped_well = await self._stop()
         return 0 if stopped_well else 1
 
-    async def _live(self, sockets: dict[str, socket.socket], ready: str) -> None:
+    async def _live(self) -> None:
         if not await self._recover(is_first=True):
             return
         self._database.site = replace(self._database.site, folder_id=self._folder.adopt())
-        if self._options.init and self._script is not None:
-            await run_script(self._options.init, self._script, self._database)
+        if self._init:
+            await run_script(self._init, self._script, self._database)
         await self._open_ports(_PORT_ROLES)
-        await self._sessions.start(sockets["sql"])
-        self._http.start(sockets["http"])
+        await self._sessions.start(self._sockets["sql"])
+        self._http.start(self._sockets["http"])
+        ready = " ".join(f"{name}={address_of(listening)}" for name, listening in self._sockets.items())
         print(f"tailrace ready {ready}", flush=True)
         while await self._replace_the_dead():
             pass
@@ -133,8 +115,8 @@ class _Supervisor:
             await self._open_ports(_PORT_ROLES)
             return True
         for role in dead:
-            log.error("the %s process %s, and is started again", role, fate(status := await self._children.reap(role)))
-            await first_of(self._stop_requested, timeout=_LONGEST_PAUSE * (status > 0))
+            log.error("the %s process %s, and is started again", role, fate(status := await self.children.reap(role)))
+            await first_of(self._stop_requested, timeout=_LONGEST_PAUSE if status > 0 else 0)
             await self._start(role)
         await self._open_ports(dead)
         return True
@@ -144,7 +126,7 @@ class _Supervisor:
         failures = 0
         while not self._stop_requested.is_set():
             runtime = RuntimeClient(self._folder.scratch)
-            await runtime.connect(self._children.start("runtime"))
+            await runtime.connect(self.children.start("runtime"))
             self._links["runtime"] = runtime.link
             for role in _PORT_ROLES:
                 await self._start(role)
@@ -168,7 +150,7 @@ class _Supervisor:
         return False
 
     async def _start(self, role: str) -> None:
-        self._links[role] = await Link.open(self._children.start(role), lambda call: in_background(self._resolve(call)))
+        self._links[role] = await Link.open(self.children.start(role), lambda call: in_background(self._resolve(call)))
         self._database.ports[role] = self._links[role]
 
     async def _open_ports(self, roles: Iterable[str]) -> None:
@@ -179,13 +161,13 @@ class _Supervisor:
 
     async def _end_all(self) -> int:
         """Return the status of the runtime, which has ended. The others tell their clients, and follow it."""
-        statuses = [await self._children.reap(role, _ORPHAN_PATIENCE) for role in ("runtime", *_PORT_ROLES)]
+        statuses = [await self.children.reap(role, _ORPHAN_PATIENCE) for role in ("runtime", *_PORT_ROLES)]
         return statuses[0]
 
     async def _stop(self) -> bool:
         """Inputs first, so that the runtime saves all that was read, and readers get all that it made."""
         log.info("stopping")
-        self._children.close_ports()
+        self.children.close_ports()
         self._database.report_outage(shutting_down())
         try:
             async with asyncio.timeout(_STOP_PATIENCE):
@@ -200,7 +182,7 @@ class _Supervisor:
             return False
         for link in self._links.values():
             link.close()
-        return not any([await self._children.reap(role) for role in self._links])
+        return not any([await self.children.reap(role) for role in self._links])
 
     async def _ask(self, role: str, step: messages.Request[None]) -> None:
         try:
@@ -222,10 +204,3 @@ class _Supervisor:
         except Exception as error:
             log.exception("a first line could not be planned")
             call.reply(internal(error))
-
-
-def _http_port(options: Options, address: str, children: Children, database: Database) -> HttpPort:
-    names = frozenset(name.lower() for name in ("localhost", options.host, *options.http_hosts))
-    patience, is_local = options.limits.authentication_seconds, ipaddress.ip_address(address).is_loopback
-    tls = server_context(options.certificate, options.key, "http/1.1") if options.certificate else None
-    return HttpPort(database, SiteSettings(names, is_local, patience, children.process_ids, options.memory_limit), tls)

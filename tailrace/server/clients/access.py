@@ -9,7 +9,7 @@ from tailrace.model.definitions import ADMINISTRATOR, Role, RoleName
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.feeds import Credentials
 from tailrace.pgwire import backend, frontend
-from tailrace.server.clients.client import Client, protocol_violation
+from tailrace.server.clients.client import Client
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Access:
             try:
                 mechanism, _, first = (await _answer(client)).partition(b"\0")
                 if mechanism.decode() != SCRAM.name:
-                    raise protocol_violation("the client chose an unknown way to authenticate")
+                    raise frontend.protocol_violation("the client chose an unknown way to authenticate")
                 exchange = Exchange(verifier, first[4:].decode())
                 client.send(backend.sasl_step(exchange.challenge))
                 client.send(backend.sasl_step(exchange.finish((await _answer(client)).decode()), is_last=True))
@@ -78,7 +78,7 @@ def current_role(role: Role, catalog: Catalog) -> Role:
 
 async def _answer(client: Client) -> bytes:
     if not isinstance(message := await client.receive(), frontend.Password):
-        raise protocol_violation("expected a password")
+        raise frontend.protocol_violation("expected a password")
     return message.data
 
 

@@ -10,7 +10,7 @@ from tailrace.ipc.channels import Channel
 from tailrace.ipc.peer import Peer
 from tailrace.ipc.tasks import first_of
 from tailrace.model.definitions import ADMINISTRATOR
-from tailrace.model.errors import Notice, SqlError, SqlState, canceled, shutting_down
+from tailrace.model.errors import Notice, canceled, shutting_down
 from tailrace.pgwire import backend, frontend
 from tailrace.server.clients.settings import REPORTED, Settings
 
@@ -30,21 +30,13 @@ class Client:
         self.settings = Settings()
         self._has_timed_out = False
         self.cancel_requested = asyncio.Event()
-        self._reader = frontend.MessageReader()
+        self.reader = frontend.MessageReader()
         self._unsent = bytearray()
         self._reported: dict[str, str] = {}
 
-    @property
-    def has_input(self) -> bool:
-        return self._reader.has_input
-
-    @property
-    def next_kind(self) -> bytes:
-        return self._reader.next_kind
-
     def accept(self, user: str, database: str) -> None:
         self.user, self.database = user, database
-        self._reader.most_bytes = frontend.MAX_MESSAGE_BYTES
+        self.reader.most_bytes = frontend.MAX_MESSAGE_BYTES
         self.send(backend.AUTHENTICATION_OK)
 
     @contextmanager
@@ -68,14 +60,14 @@ class Client:
 
     async def receive(self) -> frontend.Message:
         """Return the next message. What is unsent goes out first if the client may be waiting for it."""
-        while (message := self._reader.next()) is None:
+        while (message := self.reader.next()) is None:
             await self.flush()
             data = await self.peer.read()
             if self.peer.stopping.is_set():
                 raise frontend.ProtocolError(shutting_down())
             if not data:
                 raise ClientGoneError
-            self._reader.feed(data)
+            self.reader.feed(data)
         if len(self._unsent) > _FLUSH_BYTES:
             await self.flush()
         return message
@@ -91,10 +83,10 @@ class Client:
     def report_ready(self, status: str) -> None:
         """Drivers learn of changed settings here."""
         values = self.settings.values
-        for name, value in ((name, values[name]) for name in REPORTED):
-            if self._reported.get(name) != value:
-                self._reported[name] = value
-                self.send(backend.parameter_status(name, value))
+        for name in REPORTED:
+            if self._reported.get(name) != values[name]:
+                self._reported[name] = values[name]
+                self.send(backend.parameter_status(name, values[name]))
         self.send(backend.ready_for_query(status))
 
     def flush_without_waiting(self) -> None:
@@ -117,22 +109,25 @@ class Client:
             self.cancel_requested.clear()
             raise canceled("statement timeout" if self._has_timed_out else "user request")
 
+    async def wait(self, event: asyncio.Event, endless: bool = False, timeout: float | None = None) -> None:
+        """Wait until the event is set or the time is up. Raise if the statement must stop."""
+        gone = self.peer.finished if endless else self.peer.lost
+        await first_of(event, self.cancel_requested, self.peer.stopping, gone, timeout=timeout)
+        self.check_interrupts(endless)
+
     async def wait_for_news(self, channel: Channel, endless: bool, timeout: float | None = None) -> None:
         """Wait until the channel changes or the time is up, and pass on its warnings."""
         channel.changed.clear()
         self.pass_on_notices(channel)
         await self.flush()
-        gone = self.peer.finished if endless else self.peer.lost
-        await first_of(channel.changed, self.cancel_requested, self.peer.stopping, gone, timeout=timeout)
-        self.check_interrupts(endless)
+        await self.wait(channel.changed, endless, timeout)
 
     async def wait_for_end(self, channel: Channel) -> None:
         """Wait for a one-time statement, and raise its error. It is cancelled if the wait is."""
         try:
             while not channel.ended:
                 channel.changed.clear()
-                await first_of(channel.changed, self.cancel_requested, self.peer.stopping, self.peer.lost)
-                self.check_interrupts()
+                await self.wait(channel.changed)
             if channel.error:
                 raise channel.error
         except BaseException:
@@ -144,8 +139,7 @@ class Client:
         done = asyncio.Event()
         answer.add_done_callback(lambda _: done.set())
         while not answer.done():
-            await first_of(done, self.cancel_requested, self.peer.stopping, self.peer.lost)
-            self.check_interrupts()
+            await self.wait(done)
         return answer.result()
 
     def pass_on_notices(self, channel: Channel) -> None:
@@ -167,7 +161,3 @@ class WirelessClient(Client):
         for notice in notices:
             if self.settings.shows(notice.severity):
                 self._on_notice(notice)
-
-
-def protocol_violation(message: str) -> SqlError:
-    return SqlError(SqlState.PROTOCOL_VIOLATION, message)

@@ -1,5 +1,6 @@
-"""Rows on their way from a channel to a client."""
+"""Rows on their way from a channel to a client: as a query's result, by COPY or FETCH, or as notifications."""
 
+import asyncio
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,10 +12,12 @@ from tailrace.formats.values.binary import write_values
 from tailrace.formats.values.render import concatenated, render, render_header, render_rows
 from tailrace.ipc.channels import PAGE_ROWS, Channel
 from tailrace.model.definitions import Column
+from tailrace.model.errors import SqlError, SqlState, warning
 from tailrace.model.feeds import TextLayout
 from tailrace.pgwire import backend
 from tailrace.server.clients.client import Client
 
+MAX_LISTENS = 1000
 Encoder = Callable[[pa.Table], pa.Array | None]
 
 
@@ -54,7 +57,7 @@ async def send_rows(client: Client, result: Result, encode: Encoder, limit: int 
 
 async def copy_out(client: Client, result: Result, layout: TextLayout) -> int:
     """Each row is a message. The binary header shares the first, where readers expect it."""
-    header = binary_copy.HEADER * layout.binary
+    header = binary_copy.HEADER
 
     def encode(rows: pa.Table) -> pa.Array:
         nonlocal header
@@ -67,7 +70,9 @@ async def copy_out(client: Client, result: Result, layout: TextLayout) -> int:
     if layout.header:
         client.send(concatenated(backend.copy_data(render_header(result.columns, layout))))
     count = await send_rows(client, result, encode)
-    client.send(backend.copy_bytes(header + binary_copy.TRAILER) * layout.binary + backend.COPY_DONE)
+    if layout.binary:
+        client.send(backend.copy_bytes(header + binary_copy.TRAILER))
+    client.send(backend.COPY_DONE)
     return count
 
 
@@ -82,11 +87,11 @@ async def fetch(client: Client, result: Result, encode: Encoder, count: int | No
     while not channel.ended and (count is None or channel.spool.rows < count):
         if count is not None:
             channel.pause(False)
-        left = None if deadline is None or channel.history_is_coming else deadline - time.monotonic()
-        if not channel.history_is_coming and (
-            (count is None and channel.spool.rows) or (left is not None and left <= 0)
-        ):
-            break
+        left = None
+        if not channel.history_is_coming:
+            left = None if deadline is None else deadline - time.monotonic()
+            if (count is None and channel.spool.rows) or (left is not None and left <= 0):
+                break
         await client.wait_for_news(channel, True, left)
     client.pass_on_notices(channel)
     ready = channel.spool.rows if count is None else min(count, channel.spool.rows)
@@ -105,3 +110,38 @@ async def _send_page(client: Client, channel: Channel, encode: Encoder, most: in
     if (messages := encode(rows)) is not None:
         client.send(concatenated(messages))
     return int(rows.num_rows)
+
+
+class Listens:
+    """LISTEN: a stream's rows as notifications, each one JSON object."""
+
+    def __init__(self) -> None:
+        self.channels: dict[str, Channel] = {}
+
+    @property
+    def news(self) -> list[asyncio.Event]:
+        return [channel.changed for channel in self.channels.values()]
+
+    def check_room(self) -> None:
+        if len(self.channels) >= MAX_LISTENS:
+            raise SqlError(SqlState.LIMIT_EXCEEDED, f"a session listens to at most {MAX_LISTENS} streams")
+
+    def stop(self, name: str | None) -> None:
+        for each in list(self.channels) if name is None else {name} & self.channels.keys():
+            self.channels.pop(each).close()
+
+    async def deliver(self, client: Client) -> None:
+        """Send what has come so far, and no more, so that a busy stream cannot keep the session from its client."""
+        for name, channel in list(self.channels.items()):
+            channel.changed.clear()
+            client.pass_on_notices(channel)
+            left = channel.spool.rows
+            while left and not client.peer.lost.is_set():
+                payloads = channel.take(min(left, PAGE_ROWS)).column(0).combine_chunks()
+                client.send(concatenated(backend.notifications(client.process_id, name, payloads)))
+                left -= len(payloads)
+                await client.flush()
+            if channel.ended and not channel.spool.rows:
+                if channel.error:
+                    client.notify(warning(f'LISTEN "{name}" has ended: {channel.error.message}', channel.error.state))
+                self.stop(name)

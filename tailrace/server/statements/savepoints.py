@@ -1,6 +1,6 @@
 """Savepoints, which DuckDB lacks. Going back to one rolls the transaction back, and does again what came before it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import pyarrow as pa
 
@@ -14,13 +14,13 @@ MAX_SAVEPOINTS = 10_000
 
 @dataclass(frozen=True)
 class Redo:
-    """A write as it can be repeated, and how many rows it must change. With no `sql`, it cannot be."""
+    """A write as it can be repeated, and how many rows it must change."""
 
-    sql: str | None
-    writes: tuple[Definition, ...] = ()
-    rows: pa.Table | None = None
-    count: int = 0
-    zone: str = ""
+    sql: str
+    writes: tuple[Definition, ...]
+    rows: pa.Table | None
+    count: int
+    zone: str
     returns: tuple[Column, ...] | None = None
     rests_on: tuple[int, ...] = ()
     """The tables that no one else may have changed, or it could do something else this time."""
@@ -35,19 +35,17 @@ class Savepoint:
     settings: Changes
 
 
-@dataclass
 class Savepoints:
-    log: list[Redo] = field(default_factory=list)
-    _marks: list[Savepoint] = field(default_factory=list)
-    _bytes: int = 0
+    def __init__(self) -> None:
+        self.log: list[Redo | None] = []
+        """The transaction's writes, with None for each that cannot be repeated."""
+        self._marks: list[Savepoint] = []
+        self._bytes = 0
 
-    @property
-    def room(self) -> int:
-        return MAX_REDO_BYTES - self._bytes
-
-    def note(self, redo: Redo) -> None:
-        self._bytes += len(redo.sql or "") + (0 if redo.rows is None else redo.rows.nbytes)
-        self.log.append(redo if self.room > 0 else _LOST)
+    def note(self, redo: Redo | None) -> None:
+        if redo:
+            self._bytes += len(redo.sql) + (0 if redo.rows is None else redo.rows.nbytes)
+        self.log.append(redo if self._bytes < MAX_REDO_BYTES else None)
 
     def add(self, savepoint: Savepoint) -> None:
         if len(self._marks) >= MAX_SAVEPOINTS:
@@ -63,17 +61,14 @@ class Savepoints:
 
     def take_log(self, savepoint: Savepoint) -> list[Redo]:
         """Return the writes before a savepoint, and forget those after it."""
-        if any(redo.sql is None for redo in self.log[: savepoint.writes]):
+        if None in self.log[: savepoint.writes]:
             hint = "Those were larger than 64 MB, or an UPDATE, DELETE or upsert used chance, serials or a stream."
             raise not_built("going back to a savepoint after writes that cannot be repeated", hint)
         del self.log[savepoint.writes :]
-        return self.log
+        return [redo for redo in self.log if redo]
 
     def _index(self, name: str) -> int:
         for index in reversed(range(len(self._marks))):
             if self._marks[index].name == name:
                 return index
         raise SqlError(SqlState.INVALID_SAVEPOINT, f'savepoint "{name}" does not exist')
-
-
-_LOST = Redo(None)

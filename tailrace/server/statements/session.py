@@ -1,10 +1,11 @@
-"""One client's SQL state, and the commands that concern only that. It passes the others to `reads` and `changes`.
+"""One client's SQL state, and the commands that concern only that. The others go to `reads`, `writes` and `ddl`.
 
 The protocol's messages are `connection`'s business.
 """
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -19,16 +20,12 @@ from tailrace.model.types import TEXT, Parameter
 from tailrace.plan.plans import QueryPlan
 from tailrace.server.clients.access import current_role
 from tailrace.server.clients.client import Client
-from tailrace.server.clients.listens import Listens
-from tailrace.server.clients.portals import Portal, Portals
-from tailrace.server.clients.prepared import Statements
-from tailrace.server.clients.results import Result, send_rows
+from tailrace.server.clients.portals import Portal, Portals, Statements
+from tailrace.server.clients.results import Listens, Result, copy_out, send_rows
 from tailrace.server.clients.settings import Changes
 from tailrace.server.database import Database
-from tailrace.server.statements import reads
+from tailrace.server.statements import ddl, reads, writes
 from tailrace.server.statements.backup import send_backup
-from tailrace.server.statements.changes import CHANGES, change
-from tailrace.server.statements.explain import explained
 from tailrace.server.statements.transaction import Transaction
 from tailrace.sql.bound.scope import Context, SessionFacts
 from tailrace.sql.parse import syntax
@@ -44,7 +41,7 @@ class Session:
         self._client = client
         self._database = database
         self._role = role
-        self.transaction = Transaction(database, client.settings, self._catalog_table)
+        self.transaction = Transaction(client, database, self._catalog_table)
         self._thinking: asyncio.Future[Any] | None = None
         self.portals = Portals()
         self.statements = Statements()
@@ -91,7 +88,7 @@ class Session:
             case commands.Read() | QueryPlan() | commands.Write():
                 return command.columns
             case syntax.Fetch(move=False):
-                return self.columns(self.portals.get(command.name).command)
+                return self.columns(self.portals[command.name].command)
             case syntax.Show(name="all"):
                 return _SETTING_COLUMNS
             case syntax.Show():
@@ -105,7 +102,7 @@ class Session:
         self._check_usable(portal.command)
         if not portal.started:
             portal.started = True
-            await self._start(portal)
+            portal.tag = await self._start(portal)
 
     async def run(self, portal: Portal, limit: int | None = None) -> str | None:
         """Run a portal and send its rows. Return its command tag, or None if `limit` cut it short."""
@@ -131,9 +128,10 @@ class Session:
             await self._end(commit=False)
 
     async def close(self) -> None:
-        self.portals.close_all()
+        self.portals.close(self.portals.keys())
         self.listens.stop(None)
-        await self.transaction.roll_back()
+        with suppress(SqlError):
+            await self.transaction.roll_back()
 
     def _check_usable(self, command: object) -> None:
         goes_back = isinstance(command, syntax.Savepoint) and command.tag == "ROLLBACK"
@@ -148,67 +146,75 @@ class Session:
             case "pg_cursors":
                 return as_table(table, ({"name": n, "is_holdable": p.lasting} for n, p in self.portals.items() if n))
             case "pg_prepared_statements":
-                return as_table(
-                    table, ({"name": n, "statement": s.text} for n, s in self.statements.by_name.items() if n)
-                )
+                return as_table(table, ({"name": n, "statement": s.text} for n, s in self.statements.items() if n))
         return table_of(table, catalog, self._client.database)
 
-    async def _start(self, portal: Portal) -> None:
-        client, database, command = self._client, self._database, portal.command
-        if isinstance(command, CHANGES) and client.settings.values["transaction_read_only"] == "on":
+    async def _start(self, portal: Portal) -> str:
+        """Return the command tag, unless that is a SELECT's, which counts the rows sent."""
+        client, transaction, command = self._client, self.transaction, portal.command
+        is_change = isinstance(command, commands.Write | ddl.Command | writes.Command)
+        if is_change and client.settings.values["transaction_read_only"] == "on":
             raise SqlError(SqlState.READ_ONLY_TRANSACTION, "cannot change anything in a read-only transaction")
+        if isinstance(command, ddl.Command):
+            return await ddl.run(command, transaction, self._role)
+        if isinstance(command, writes.Command):
+            return await writes.run(command, transaction)
         match command:
+            case None:
+                return ""
             case commands.Read() | QueryPlan():
-                portal.result = await self._open(command)
+                portal.result = await reads.open_query(command, transaction)
+                return ""
             case commands.Write():
-                channel, count = await self.transaction.change(client, command)
-                portal.tag = command.tag.format(count)
+                channel, count = await transaction.change(command)
                 portal.result = Result(channel, command.columns, continuous=False) if command.columns else None
+                return command.tag.format(count)
             case commands.Explain() | syntax.ExplainAnalyze():
-                lines = await explained(command, database.runtime.link, self.portals, self.transaction.catalog)
-                portal.result, portal.tag = reads.text_result(database, (_PLAN_COLUMN,), lines), "EXPLAIN"
+                portal.result = self._text_result(command, await reads.explained(command, self.portals, transaction))
+                return "EXPLAIN"
             case syntax.Show(name="all"):
                 names, values = zip(*sorted(client.settings.values.items()), strict=True)
-                portal.result = reads.text_result(database, _SETTING_COLUMNS, names, values, [""] * len(names))
-                portal.tag = "SHOW"
-            case syntax.Fetch():
-                cursor = self.portals.get(command.name)
-                count = await reads.fetch_from(cursor, command, portal.binary, client, database, self.transaction)
-                portal.tag = f"{'MOVE' if command.move else 'FETCH'} {count}"
+                portal.result = self._text_result(command, names, values, [""] * len(names))
+                return "SHOW"
             case syntax.Show():
-                name, value = client.settings.get(command.name)
-                portal.result, portal.tag = reads.text_result(database, (Column(name, TEXT),), [value]), "SHOW"
-            case _ if isinstance(command, CHANGES):
-                portal.tag = await change(command, client, database, self.transaction, self._role)
-            case _ if command is not None:
-                portal.tag = await self._utility(command)
+                portal.result = self._text_result(command, [client.settings.get(command.name)[1]])
+                return "SHOW"
+            case syntax.Fetch():
+                count = await reads.fetch_from(self.portals[command.name], command, portal.binary, transaction)
+                return f"{'MOVE' if command.move else 'FETCH'} {count}"
+            case commands.CopyOut():
+                result = await reads.open_query(command.query, transaction)
+                with closing(result.channel):
+                    return f"COPY {await copy_out(client, result, command.layout)}"
+        return await self._utility(command)
 
     async def _utility(self, command: commands.Command) -> str:
-        client = self._client
+        client, transaction = self._client, self.transaction
         match command:
             case commands.Declare():
                 self.portals.check_free(command.name)
-                result = await self._open(command.query, command.name)
+                result = await reads.open_query(command.query, transaction, command.name)
                 if not result.continuous:
                     await client.wait_for_end(result.channel)
-                lasting = command.hold or not self.transaction.explicit
+                lasting = command.hold or not transaction.explicit
                 self.portals.add(command.name, Portal(command.query, result, started=True, lasting=lasting))
                 return "DECLARE CURSOR"
             case commands.Listen():
                 if command.name not in self.listens.channels:
                     self.listens.check_room()
-                    self.listens.channels[command.name] = (
-                        await self._open(command.plan, f"LISTEN {command.name}")
-                    ).channel
+                    result = await reads.open_query(command.plan, transaction, f"LISTEN {command.name}")
+                    self.listens.channels[command.name] = result.channel
                 return "LISTEN"
             case syntax.Unlisten():
                 self.listens.stop(command.name)
                 return "UNLISTEN"
+            case syntax.CloseCursor(name=str() as name) if name:
+                self.portals.check_exists(name)
+                self.portals.close([name])
+                return "CLOSE CURSOR"
             case syntax.CloseCursor():
-                self.portals.close_cursors(command.name)
-                return "CLOSE CURSOR" if command.name else "CLOSE CURSOR ALL"
-            case commands.CopyOut():
-                return f"COPY {await reads.copy_query(command, client, self._database, self.transaction)}"
+                self.portals.close(name for name in self.portals if name)
+                return "CLOSE CURSOR ALL"
             case syntax.Backup():
                 if not current_role(self._role, self._database.catalog).is_administrator:
                     raise denied("BACKUP")
@@ -221,18 +227,18 @@ class Session:
                 client.settings.set(command.name, command.value, command.local)
                 return command.tag
             case syntax.Deallocate(name=str() as name):
-                self.statements.get(name)
-                del self.statements.by_name[name]
+                self.statements.check_exists(name)
+                del self.statements[name]
                 return "DEALLOCATE"
             case syntax.Deallocate():
-                self.statements.by_name.clear()
+                self.statements.clear()
                 return "DEALLOCATE ALL"
             case syntax.Discard():
                 if command.what == "ALL":
                     if self.transaction.explicit:
                         raise SqlError(SqlState.ACTIVE_TRANSACTION, "DISCARD ALL cannot run inside a transaction block")
-                    self.portals.close_cursors(None)
-                    self.statements.by_name.clear()
+                    self.portals.close(name for name in self.portals if name)
+                    self.statements.clear()
                     self.listens.stop(None)
                     client.settings.set(None, None)
                 return f"DISCARD {command.what}"
@@ -262,20 +268,25 @@ class Session:
         if not transaction.explicit:
             raise SqlError(SqlState.NO_ACTIVE_TRANSACTION, "savepoints can only be used in transaction blocks")
         if command.tag == "ROLLBACK":
-            await transaction.roll_back_to(client, command.name)
+            await transaction.roll_back_to(command.name)
             self._warn_of_streams(transaction)
+        elif command.tag == "SAVEPOINT":
+            transaction.save(command.name)
         else:
-            (transaction.save if command.tag == "SAVEPOINT" else transaction.release)(command.name)
+            transaction.savepoints.release(command.name)
         return command.tag
 
-    async def _open(self, query: commands.Query, name: str | None = None) -> Result:
-        return await reads.open_query(query, self._client, self._database, self.transaction, name)
+    def _text_result(self, command: commands.Command, *values: Sequence[str]) -> Result:
+        channel, columns = self._database.runtime.new_channel(), self.columns(command) or ()
+        channel.spool.put(pa.table([list(each) for each in values], names=[column.name for column in columns]))
+        channel.end(None)
+        return Result(channel, columns, continuous=False)
 
     async def _end(self, commit: bool) -> None:
         ended, settings = self.transaction, self._client.settings
         settings.changes = Changes((settings.changes if commit else ended.first_settings).lasting, {})
-        self.transaction = Transaction(self._database, settings, self._catalog_table)
-        self.portals.close_at_transaction_end()
+        self.transaction = Transaction(self._client, self._database, self._catalog_table)
+        self.portals.close(name for name, portal in self.portals.items() if not portal.lasting)
         if commit:
             await ended.commit()
         else:

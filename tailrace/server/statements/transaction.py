@@ -6,8 +6,8 @@ It has no DuckDB transaction before its first write, since an open one stops che
 import asyncio
 import itertools
 import time
-from collections.abc import Callable, Container, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 
 import pyarrow as pa
 
@@ -29,7 +29,6 @@ from tailrace.model.definitions import (
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.system import OF_THE_PLAN, SYSTEM_TABLES
 from tailrace.server.clients.client import Client
-from tailrace.server.clients.settings import Settings
 from tailrace.server.database import Database
 from tailrace.server.statements.savepoints import Redo, Savepoint, Savepoints
 from tailrace.sql.statements.commands import Write
@@ -42,14 +41,13 @@ _FIRST_UNCOMMITTED_ROW = 36028797018960000
 
 class Transaction:
     def __init__(
-        self, database: Database, settings: Settings, describe: Callable[[SystemTable, Catalog], pa.Table]
+        self, client: Client, database: Database, describe: Callable[[SystemTable, Catalog], pa.Table]
     ) -> None:
+        self.client = client
+        self.database = database
         self._describe = describe
-        self._savepoints = Savepoints()
-        self._began: int | None = None
-        self.first_settings = settings.changes
-        self._database = database
-        self._settings = settings
+        self.savepoints = Savepoints()
+        self.first_settings = client.settings.changes
         self._number = next(_numbers)
         self._runtime = database.runtime
         """The one that has its writes. A new one would know nothing of them."""
@@ -69,63 +67,60 @@ class Transaction:
     def has_written(self) -> bool:
         return bool(self._written)
 
-    @property
+    @cached_property
     def began(self) -> int:
         """The wall time of its first statement."""
-        self._began = self._began or time.time_ns() // 1000
-        return self._began
+        return time.time_ns() // 1000
 
     @property
     def catalog(self) -> Catalog:
         """The catalog as this transaction sees it."""
-        catalog = self._database.catalog
+        catalog = self.database.catalog
         return catalog.changed(self.created, self.dropped) if self.created or self.dropped else catalog
 
     def touch_streams(self) -> None:
         """DuckDB's snapshot is taken at the first write, and lacks whatever streams take after that."""
         self.touched_streams, self._is_behind_streams = True, self.has_written
 
-    def has_changed(self, definition: Definition) -> bool:
-        return definition in self.created or definition in self.dropped
-
-    def execute(
+    async def execute(
         self,
         sql: str,
-        reads: Iterable[Relation] = (),
+        reads: Sequence[Relation] = (),
         writes: Iterable[Definition] = (),
         columns: tuple[Column, ...] | None = None,
         rows: pa.Table | None = None,
         zone: str | None = None,
-        inspected: Mapping[str, pa.Table] | None = None,
     ) -> tuple[Channel, asyncio.Future[int]]:
         """Start SQL in the runtime. Return its results' channel, which ends with it, and its future row count.
 
         A read of tables that the transaction has not written runs outside it, and so sees the latest commits.
         """
-        reads, written = list(reads), {definition.oid for definition in writes}
+        tables, own = {} if rows is None else {SUPPLIED: rows}, []
+        for table in (each for each in reads if isinstance(each, SystemTable)):
+            if table in OF_THE_PLAN:
+                # The engine is asked now, so that no statement has to wait for it midway.
+                runtime = self.database.runtime
+                runtime.report_queues()
+                tables[table.stored_name] = await self.client.wait_for(runtime.link.request(Inspect(table)))
+            elif table in SYSTEM_TABLES:
+                own.append(table)
+            else:
+                tables[table.stored_name] = self._describe(table, self.catalog)
+        written = {definition.oid for definition in writes}
         inside = written or any(relation.oid in self._written for relation in reads)
-        if (
-            inside
-            and self._is_behind_streams
-            and any(isinstance(each, Stream) or derivation_of(each) for each in reads)
-        ):
+        reads_streams = any(isinstance(each, Stream) or derivation_of(each) for each in reads)
+        if inside and reads_streams and self._is_behind_streams:
             message = (
                 "this statement would not see what the transaction has written to streams since it first wrote a table"
             )
             raise SqlError(SqlState.ACTIVE_TRANSACTION, message, hint="COMMIT first.")
         if not self._written:
-            self._runtime = self._database.runtime
+            self._runtime = self.database.runtime
         if written and not self._first_write:
-            self._first_write = self._database.note_change(())
+            self._first_write = self.database.note_change(())
         self._written |= written
-        system = [each for each in reads if isinstance(each, SystemTable) and each not in OF_THE_PLAN]
-        tables = {each.stored_name: self._describe(each, self.catalog) for each in system if each not in SYSTEM_TABLES}
-        tables |= inspected or {}
-        tables |= {} if rows is None else {SUPPLIED: rows}
-        channel, own = self._runtime.new_channel(), tuple(each for each in system if each in SYSTEM_TABLES)
-        request = Execute(
-            channel.number, sql, columns, self._number if inside else None, own, tables, zone or self._settings.zone
-        )
+        channel, zone = self._runtime.new_channel(), zone or self.client.settings.zone
+        request = Execute(channel.number, sql, columns, self._number if inside else None, tuple(own), tables, zone)
         count = self._runtime.link.request(request)
 
         def finished(_: object) -> None:
@@ -137,107 +132,83 @@ class Transaction:
             self._running = count
         return channel, count
 
-    async def inspect(self, client: Client, reads: Container[Relation]) -> dict[str, pa.Table]:
-        """Ask the engine for the tables that describe its plan, so that no statement has to wait for it midway."""
-        runtime, found = self._database.runtime, {}
-        for table in (each for each in OF_THE_PLAN if each in reads):
-            runtime.report_queues()
-            found[table.stored_name] = await client.wait_for(runtime.link.request(Inspect(table)))
-        return found
+    async def write_definition(self, sql: str, definition: Definition) -> None:
+        """Run the SQL that stores or drops it."""
+        channel, count = await self.execute(sql, writes=[definition])
+        await self.client.wait_for_end(channel)
+        self.savepoints.note(Redo(sql, (definition,), None, count.result(), self.client.settings.zone))
 
-    async def write(self, client: Client, sql: str, writes: list[Definition], rows: pa.Table | None = None) -> None:
-        """Run SQL that returns nothing, and that would do the same again."""
-        channel, count = self.execute(sql, writes=writes, rows=rows)
-        await client.wait_for_end(channel)
-        self._note(Redo(sql, tuple(writes), rows, count.result()))
-
-    async def change(self, client: Client, command: Write, rows: pa.Table | None = None) -> tuple[Channel, int]:
+    async def change(self, command: Write, rows: pa.Table | None = None) -> tuple[Channel, int]:
         """Run INSERT, UPDATE or DELETE. Return the channel of its RETURNING, and its row count."""
-        inspected = await self.inspect(client, command.relations)
-        channel, answer = self.execute(
-            command.sql, command.relations, command.targets, command.columns, rows, inspected=inspected
-        )
-        await client.wait_for_end(channel)
+        channel, answer = await self.execute(command.sql, command.relations, command.targets, command.columns, rows)
+        await self.client.wait_for_end(channel)
         count, reads = answer.result(), () if command.only_inserts else (*command.targets, *command.relations)
         is_ours = all(isinstance(each, Table) for each in reads)
         if command.is_repeatable and is_ours and not (command.only_inserts and command.relations):
-            rests_on = tuple(each.oid for each in reads)
-            self._note(Redo(command.sql, command.targets, rows, count, returns=command.columns, rests_on=rests_on))
+            rests_on, zone = tuple(each.oid for each in reads), self.client.settings.zone
+            self.savepoints.note(Redo(command.sql, command.targets, rows, count, zone, command.columns, rests_on))
         elif self.explicit and command.only_inserts:
-            self._note(await self._inserted(client, command.targets[0], count))
+            self.savepoints.note(await self._inserted(command.targets[0], count))
         else:
-            self._note(Redo(None))
+            self.savepoints.note(None)
         return channel, count
 
     def save(self, name: str) -> None:
-        writes = len(self._savepoints.log)
-        self._savepoints.add(Savepoint(name, writes, list(self.created), list(self.dropped), self._settings.changes))
+        writes, settings = len(self.savepoints.log), self.client.settings.changes
+        self.savepoints.add(Savepoint(name, writes, list(self.created), list(self.dropped), settings))
 
-    def release(self, name: str) -> None:
-        self._savepoints.release(name)
-
-    async def roll_back_to(self, client: Client, name: str) -> None:
-        savepoint = self._savepoints.back_to(name)
-        if self.failed or len(self._savepoints.log) > savepoint.writes:
+    async def roll_back_to(self, name: str) -> None:
+        savepoint = self.savepoints.back_to(name)
+        if self.failed or len(self.savepoints.log) > savepoint.writes:
             self.failed = True
             await self.roll_back()
-            for redo in self._savepoints.take_log(savepoint):
-                channel, count = self.execute(redo.sql or "", (), redo.writes, redo.returns, redo.rows, redo.zone)
-                await client.wait_for_end(channel)
+            for redo in self.savepoints.take_log(savepoint):
+                channel, count = await self.execute(redo.sql, (), redo.writes, redo.returns, redo.rows, redo.zone)
+                await self.client.wait_for_end(channel)
                 channel.close()
-                if count.result() != redo.count or self._database.has_changed(redo.rests_on, self._first_write):
+                if count.result() != redo.count or self.database.has_changed(redo.rests_on, self._first_write):
                     await self.roll_back()
                     raise SqlError(SqlState.SERIALIZATION_FAILURE, "another session has changed what this one wrote")
         self.created, self.dropped, self.failed = list(savepoint.created), list(savepoint.dropped), False
-        self._settings.changes = savepoint.settings
+        self.client.settings.changes = savepoint.settings
 
     async def commit(self) -> None:
         """Commit what has been done so far. More may follow."""
-        self._savepoints, self._first_write = Savepoints(), 0
+        self.savepoints, self._first_write = Savepoints(), 0
         if not (self.created or self.dropped):
             await self._end(commit=True)
             return
-        async with self._database.ddl_lock:
+        async with self.database.ddl_lock:
             try:
                 self._check_catalog()
             except SqlError:
                 await self._end(commit=False)
                 raise
             await self._end(commit=True)
-            self._database.catalog = self.catalog
+            self.database.catalog = self.catalog
             created, dropped, self.created, self.dropped = self.created, self.dropped, [], []
             if any(isinstance(each, Role) for each in (*created, *dropped)):
-                await self._database.announce_roles()
+                await self.database.announce_roles()
             if dropped:
-                await self._database.runtime.link.request(Undefine(dropped, erase=False))
+                await self.database.runtime.link.request(Undefine(dropped, erase=False))
 
     async def roll_back(self) -> None:
         await self._end(commit=False)
 
-    def _note(self, redo: Redo) -> None:
-        self._savepoints.note(replace(redo, zone=self._settings.zone))
-
-    async def _inserted(self, client: Client, table: Relation, count: int) -> Redo:
+    async def _inserted(self, table: Relation, count: int) -> Redo | None:
         """Read back what an INSERT made, since its serial numbers or its query might come out otherwise again."""
         has_new_sequence = table in self.created and any(column.serial for column in table.columns)
-        if (
-            has_new_sequence
-            or count > _MOST_READ_BACK
-            or any(column.name.lower() == "rowid" for column in table.columns)
-        ):
-            return Redo(None)
+        hides_rowid = any(column.name.lower() == "rowid" for column in table.columns)
+        if has_new_sequence or hides_rowid or count > _MOST_READ_BACK:
+            return None
         names, target = identifiers(column.name for column in table.columns), identifier(table.stored_name)
         sql = f"SELECT {names} FROM {target} WHERE rowid >= {_FIRST_UNCOMMITTED_ROW} ORDER BY rowid DESC LIMIT {count}"
-        channel, _ = self.execute(sql, writes=[table], columns=table.columns)
-        await client.wait_for_end(channel)
+        channel, _ = await self.execute(sql, writes=[table], columns=table.columns)
+        await self.client.wait_for_end(channel)
         rows = pa.concat_tables([arrow_schema(table.columns).empty_table(), *channel.spool.peek_all()])
         channel.close()
-        return Redo(
-            f"INSERT INTO {target} ({names}) FROM {identifier(SUPPLIED)}",
-            (table,),
-            rows[::-1] if count else rows,
-            count,
-        )
+        insert = f"INSERT INTO {target} ({names}) FROM {identifier(SUPPLIED)}"
+        return Redo(insert, (table,), rows[::-1] if count else rows, count, self.client.settings.zone)
 
     async def _end(self, commit: bool) -> None:
         if self._running:
@@ -245,18 +216,18 @@ class Transaction:
             changed = self._written if commit else set()
             self._running, self._written, self._is_behind_streams = None, set(), False
             # It takes effect at some moment between these two notes.
-            self._database.note_change(changed)
+            self.database.note_change(changed)
             try:
                 await self._runtime.link.request(EndTransaction(self._number, commit))
             except SqlError:
                 if commit or not self._runtime.link.closed.is_set():
                     raise
             finally:
-                self._database.note_change(changed)
+                self.database.note_change(changed)
 
     def _check_catalog(self) -> None:
         """Other sessions may have changed it since this one's DDL was checked."""
-        catalog = self._database.catalog
+        catalog = self.database.catalog
         dropped = [definition for definition in self.dropped if definition in catalog or definition not in self.created]
         if not all(definition in catalog for definition in dropped):
             raise SqlError(SqlState.SERIALIZATION_FAILURE, "another session has dropped what this one drops")

@@ -1,4 +1,4 @@
-"""Rows from a SQL client into streams and tables: INSERT into a stream, and COPY FROM STDIN."""
+"""Rows from a SQL client into streams and tables: INSERT into a stream, ADVANCE STREAM and COPY FROM STDIN."""
 
 from collections.abc import AsyncIterator
 
@@ -10,26 +10,48 @@ from tailrace.formats.text.decoded import Decoded
 from tailrace.formats.text.decoder import Decoder
 from tailrace.formats.text.records import Control
 from tailrace.ingress.feed import Feed
-from tailrace.ipc.channels import Channel
-from tailrace.ipc.messages import SUPPLIED
+from tailrace.ipc.messages import SUPPLIED, Heartbeat
 from tailrace.model.definitions import Stream
 from tailrace.model.errors import Notice, SqlError, SqlState, warning
 from tailrace.model.feeds import FeedTarget, Refusal, Tally
 from tailrace.model.times import format_duration
 from tailrace.pgwire import backend, frontend
-from tailrace.server.clients.client import Client, protocol_violation
-from tailrace.server.database import Database
+from tailrace.server.clients.client import Client
+from tailrace.server.statements.reads import open_query
 from tailrace.server.statements.transaction import Transaction
-from tailrace.sql.statements.commands import Write
+from tailrace.sql.statements.commands import Advance, InsertIntoStream, Write
 from tailrace.sql.statements.writes import has_changing_defaults
 
 _BATCH_ROWS = 65_536
+Command = InsertIntoStream | FeedTarget | Advance
 
 
-async def insert_into_stream(client: Client, database: Database, stream: Stream, rows: Channel) -> int:
+async def run(command: Command, transaction: Transaction) -> str:
+    """Return the command tag."""
+    if isinstance(command, FeedTarget) and not isinstance(command.relation, Stream):
+        return f"COPY {await _copy_into_table(command, transaction)}"
+    if not transaction.explicit:
+        # The ticks that this causes must see the tables as the statements before it left them.
+        await transaction.commit()
+    if isinstance(command, InsertIntoStream):
+        return f"INSERT 0 {await _insert_into_stream(command, transaction)}"
+    transaction.touch_streams()
+    if isinstance(command, FeedTarget):
+        return f"COPY {await _copy_into_stream(command, transaction)}"
+    heartbeat = Heartbeat(command.stream.oid, command.time, command.relative)
+    if outcome := await transaction.database.runtime.link.request(heartbeat):
+        _, [refusal] = outcome
+        raise SqlError(refusal.state, refusal.detail, hint="For a simulation that runs ahead, raise max_ahead.")
+    return "ADVANCE STREAM"
+
+
+async def _insert_into_stream(command: InsertIntoStream, transaction: Transaction) -> int:
     """Every row is computed before any is sent, so that a bad one leaves the stream as it was."""
+    client, database = transaction.client, transaction.database
+    rows = (await open_query(command.rows, transaction)).channel
+    transaction.touch_streams()
     await client.wait_for_end(rows)
-    feed = Feed(stream, database.runtime.link, database.credits)
+    feed = Feed(command.stream, database.runtime.link, database.credits)
     try:
         while rows.spool.rows:
             await feed.send(Decoded(rows.spool.take(_BATCH_ROWS), None))
@@ -39,8 +61,10 @@ async def insert_into_stream(client: Client, database: Database, stream: Stream,
     return feed.tally.accepted
 
 
-async def copy_into_stream(client: Client, database: Database, target: FeedTarget, stream: Stream) -> int:
-    feed = Feed(stream, database.runtime.link, database.credits, target.producer)
+async def _copy_into_stream(target: FeedTarget, transaction: Transaction) -> int:
+    client, database = transaction.client, transaction.database
+    assert isinstance(target.relation, Stream)
+    feed = Feed(target.relation, database.runtime.link, database.credits, target.producer)
     try:
         async for decoded in _copied_rows(client, target):
             database.runtime.rights.check(target.permit)
@@ -56,18 +80,18 @@ async def copy_into_stream(client: Client, database: Database, target: FeedTarge
     return feed.tally.accepted
 
 
-async def copy_into_table(client: Client, transaction: Transaction, target: FeedTarget) -> int:
+async def _copy_into_table(target: FeedTarget, transaction: Transaction) -> int:
     table, names = target.relation, identifiers(column.name for column in target.columns)
     sql = f"INSERT INTO {identifier(table.stored_name)} ({names}) SELECT * FROM {identifier(SUPPLIED)}"
     insert = Write(sql, "", (table,), only_inserts=True, is_repeatable=not has_changing_defaults(table))
     tally, refusals = Tally(), list[Refusal]()
-    async for decoded in _copied_rows(client, target):
+    async for decoded in _copied_rows(transaction.client, target):
         if decoded.refusals and not target.skip_bad_rows:
             raise _copy_error(target, decoded.refusals[0])
-        await transaction.change(client, insert, decoded.rows)
+        await transaction.change(insert, decoded.rows)
         tally += Tally(decoded.rows.num_rows, decoded.malformed)
         refusals = refusals or decoded.refusals
-    _warn_of_refusals(client, refusals, tally)
+    _warn_of_refusals(transaction.client, refusals, tally)
     return tally.accepted
 
 
@@ -87,9 +111,9 @@ async def _copied_rows(client: Client, target: FeedTarget) -> AsyncIterator[Deco
             data = message.data
         elif isinstance(message, frontend.CopyFail):
             raise SqlError(SqlState.QUERY_CANCELED, f"COPY from stdin failed: {message.reason}")
-        elif not isinstance(message, frontend.CopyDone | frontend.Flush | frontend.Sync):
-            raise protocol_violation("unexpected message during COPY from stdin")
-        done = isinstance(message, frontend.CopyDone)
+        elif not isinstance(message, frontend.Signal) or message is frontend.Signal.TERMINATE:
+            raise frontend.protocol_violation("unexpected message during COPY from stdin")
+        done = message is frontend.Signal.COPY_DONE
         events = [] if ended else [*decoder.feed(data), *(decoder.finish(clean=True) if done else ())]
         for event in events:
             if ended := isinstance(event, Control):

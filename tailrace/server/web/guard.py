@@ -11,27 +11,29 @@ from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.feeds import Credentials
 from tailrace.server.clients.access import current_role
 from tailrace.server.database import Database
-from tailrace.server.web.port import SiteSettings
+from tailrace.server.web.port import HttpPort
 
 _MOST_LOGINS = 1000
 _IDLE_SECONDS = 12 * 3600
 
 
-def refusal(host: str, origin: str | None, settings: SiteSettings) -> str | None:
+def refusal(host: str, origin: str | None, port: HttpPort) -> str | None:
     """A foreign page names its own origin. One that points its name at this server still sends that name as Host."""
     try:
         name, origin_host = urlsplit(f"//{host}").hostname or "", origin and urlsplit(origin).netloc
     except ValueError:
         return "the Host or Origin header is malformed"
-    if "@" in host or not (name in settings.names or _is_own_address(name, settings)):
+    if "@" in host or not _is_own(name, port):
         return "this server does not go by that name; --http-hosts lists the names that it should"
     return None if origin is None or origin_host == host else "requests from other origins are refused"
 
 
-def _is_own_address(name: str, settings: SiteSettings) -> bool:
+def _is_own(name: str, port: HttpPort) -> bool:
     """Beyond loopback, any address may be translated to this server's."""
+    if name in map(str.lower, ("localhost", port.options.host, *port.options.http_hosts)):
+        return True
     try:
-        return is_loopback(name) or not settings.is_local
+        return is_loopback(name) or not port.is_local
     except ValueError:
         return False
 

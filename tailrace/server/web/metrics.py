@@ -16,8 +16,7 @@ from tailrace import __version__
 from tailrace.ipc.messages import Inspect
 from tailrace.model import system
 from tailrace.model.definitions import SystemTable
-from tailrace.server.database import Database
-from tailrace.server.web.port import SiteSettings
+from tailrace.server.web.port import HttpPort
 
 CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4
 _ENGINE_PATIENCE = 3.0
@@ -75,16 +74,15 @@ _OF_PROCESSES = (
 
 
 class Metrics:
-    def __init__(self, database: Database, settings: SiteSettings) -> None:
-        self._database = database
-        self._settings = settings
+    def __init__(self, port: HttpPort) -> None:
+        self._port = port
         self._asked: dict[SystemTable, asyncio.Future[Any]] = {}
 
     async def text(self) -> bytes:
         """What a busy engine does not tell in time is left out, and is not asked for twice."""
         for table in _OF_TABLES:
             if table not in self._asked or self._asked[table].done():
-                self._asked[table] = answer = self._database.runtime.link.request(Inspect(table))
+                self._asked[table] = answer = self._port.database.runtime.link.request(Inspect(table))
                 answer.add_done_callback(lambda done: done.exception())
         asked = dict(self._asked)
         await asyncio.wait(asked.values(), timeout=_ENGINE_PATIENCE)
@@ -93,7 +91,8 @@ class Metrics:
         for table, rows in tables.items():
             families += _families(*_OF_TABLES[table], _counted(rows) if table == system.ERRORS else rows.to_pylist())
         families += _families({"process": "name"}, _OF_PROCESSES, list(self._processes()))
-        whole = {"version": __version__, "answers": system.QUERIES in tables, "limit": self._settings.memory_limit}
+        limit = self._port.options.memory_limit
+        whole = {"version": __version__, "answers": system.QUERIES in tables, "limit": limit}
         families += _families({"version": "version"}, [_Family("build_info", "", "The release.")], [whole])
         of_server = (
             _Family("engine_responsive", "answers", "Whether the thread that runs the queries answered in time."),
@@ -102,7 +101,7 @@ class Metrics:
         return generate_latest(_Collected([*families, *_families({}, of_server, [whole])]))
 
     def _processes(self) -> Iterator[Row]:
-        for role, number in self._settings.process_ids().items():
+        for role, number in self._port.process_ids().items():
             with contextlib.suppress(psutil.Error), (process := psutil.Process(number)).oneshot():
                 used = {"memory": process.memory_info().rss, "cpu": sum(process.cpu_times()[:2])}
                 yield {"name": role, "files": process.num_fds(), "began": process.create_time(), **used}

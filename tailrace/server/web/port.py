@@ -4,14 +4,13 @@ import asyncio
 import contextlib
 import importlib
 import socket
-import ssl
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tailrace.ipc.tasks import first_of, in_background
-from tailrace.ipc.tls import HANDSHAKE
+from tailrace.ipc.tls import HANDSHAKE, server_context
 from tailrace.server.database import Database
+from tailrace.server.options import Options
 
 if TYPE_CHECKING:
     from tailrace.server.web.site import Site
@@ -19,22 +18,16 @@ if TYPE_CHECKING:
 MAX_CONNECTIONS = 500
 
 
-@dataclass(frozen=True)
-class SiteSettings:
-    """`names` may be in a Host header, besides addresses. `patience` is for a new connection to ask something."""
-
-    names: frozenset[str]
-    is_local: bool
-    patience: int
-    process_ids: Callable[[], dict[str, int]]
-    memory_limit: int | None
-
-
 class HttpPort:
-    def __init__(self, database: Database, settings: SiteSettings, tls: ssl.SSLContext | None) -> None:
-        self._database = database
-        self._settings = settings
-        self._tls = tls
+    def __init__(
+        self, database: Database, options: Options, is_local: bool, process_ids: Callable[[], dict[str, int]]
+    ) -> None:
+        self.database = database
+        self.options = options
+        self.is_local = is_local
+        """It listens on a loopback address."""
+        self.process_ids = process_ids
+        self._tls = server_context(options.certificate, options.key, "http/1.1") if options.certificate else None
         self._site: Site | None = None
         self._loading = asyncio.Lock()
         self._accepting: asyncio.Task[None] | None = None
@@ -73,7 +66,7 @@ class HttpPort:
         try:
             loop.add_reader(client.fileno(), has_spoken.set)
             try:
-                await first_of(has_spoken, self._stopping, timeout=self._settings.patience)
+                await first_of(has_spoken, self._stopping, timeout=self.options.limits.authentication_seconds)
             finally:
                 loop.remove_reader(client.fileno())
             tls = self._tls if client.recv(1, socket.MSG_PEEK) == bytes([HANDSHAKE]) else None
@@ -92,5 +85,5 @@ class HttpPort:
         async with self._loading:
             if self._site is None:
                 module = await asyncio.to_thread(importlib.import_module, "tailrace.server.web.site")
-                self._site = await module.Site.open(self._database, self._settings)
+                self._site = await module.Site.open(self)
         return self._site

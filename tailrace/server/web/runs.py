@@ -59,12 +59,7 @@ class Run:
         await self._socket.prepare(request)
         with contextlib.suppress(ConnectionError, ClientGoneError):
             try:
-                role, text = await self._request()
-                listening = asyncio.create_task(self._listen())
-                try:
-                    await self._run(role, text)
-                finally:
-                    listening.cancel()
+                await self._run(*await self._request())
             except (ConnectionError, ClientGoneError):
                 raise
             except Exception as fault:
@@ -90,17 +85,15 @@ class Run:
         client.user = role.name.name
         client.settings.begin_session(client.user, role.is_administrator)
         session = Session(client, self._database, role)
+        listening = asyncio.create_task(self._listen())
         try:
             statements = await session.think(parse, text)
             for number, statement in enumerate(statements, 1):
                 with client.timed():
                     portal = Portal(await session.plan(statement))
                     if isinstance(portal.command, _NEED_A_SQL_CLIENT):
-                        message, hint = (
-                            "the console has no COPY, cursors, LISTEN or BACKUP",
-                            "Run a SELECT, or use psql.",
-                        )
-                        raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, hint=hint)
+                        message = "the console has no COPY, cursors, LISTEN or BACKUP"
+                        raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, message, hint="Run a SELECT, or use psql.")
                     session.portals.add("", portal)
                     await session.start(portal)
                     if portal.result and portal.result.continuous and number < len(statements):
@@ -112,8 +105,8 @@ class Run:
                 message = "the transaction is rolled back, since each run is a session of its own"
                 raise SqlError(SqlState.ACTIVE_TRANSACTION, message, hint="End it with COMMIT in the same run.")
         finally:
-            with contextlib.suppress(SqlError):
-                await session.close()
+            listening.cancel()
+            await session.close()
 
     async def _show(self, result: Result) -> int:
         """Send a one-time query's first rows, or a continuous one's latest. Return how many it had in all."""
@@ -170,9 +163,8 @@ def _shortened(texts: pa.Array) -> pa.Array:
 
 
 def _described(fault: Exception) -> dict[str, object]:
-    if not isinstance(fault, SqlError | ProtocolError):
+    error = fault.error if isinstance(fault, ProtocolError) else fault
+    if not isinstance(error, SqlError):
         log.error("a statement failed", exc_info=fault)
-    error = (
-        fault.error if isinstance(fault, ProtocolError) else fault if isinstance(fault, SqlError) else internal(fault)
-    )
-    return {name: getattr(error, name) for name in ("state", "message", "detail", "hint", "position")}
+        error = internal(fault)
+    return asdict(error)

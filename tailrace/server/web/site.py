@@ -15,10 +15,9 @@ from tailrace.ipc.peer import is_loopback
 from tailrace.model import system
 from tailrace.model.errors import SqlError, denied
 from tailrace.model.feeds import NOBODY, Credentials
-from tailrace.server.database import Database
 from tailrace.server.web import guard
 from tailrace.server.web.metrics import CONTENT_TYPE, Metrics
-from tailrace.server.web.port import SiteSettings
+from tailrace.server.web.port import HttpPort
 from tailrace.server.web.runs import Run
 
 log = logging.getLogger(__name__)
@@ -36,11 +35,12 @@ _PARTING_SECONDS = 2.0
 
 
 class Site:
-    def __init__(self, database: Database, settings: SiteSettings) -> None:
-        self._database = database
-        self._settings = settings
-        self._logins = guard.Logins(database)
-        self._metrics = Metrics(database, settings)
+    def __init__(self, port: HttpPort) -> None:
+        self._port = port
+        self._database = port.database
+        self._patience = port.options.limits.authentication_seconds
+        self._logins = guard.Logins(port.database)
+        self._metrics = Metrics(port)
         self._runs: set[Run] = set()
         self._silent: dict[object, asyncio.TimerHandle] = {}
         self._files = {f"/{path.relative_to(_STATIC)}": path for path in _STATIC.rglob("*.*")}
@@ -57,12 +57,12 @@ class Site:
             app.router.add_get(route, self._file)
         log.addFilter(_is_our_fault)
         self._runner = web.AppRunner(
-            app, access_log=None, logger=log, keepalive_timeout=settings.patience, shutdown_timeout=_PARTING_SECONDS
+            app, access_log=None, logger=log, keepalive_timeout=self._patience, shutdown_timeout=_PARTING_SECONDS
         )
 
     @classmethod
-    async def open(cls, database: Database, settings: SiteSettings) -> Self:
-        await (site := cls(database, settings))._runner.setup()
+    async def open(cls, port: HttpPort) -> Self:
+        await (site := cls(port))._runner.setup()
         return site
 
     @property
@@ -77,7 +77,7 @@ class Site:
             del self._silent[protocol]
             protocol.force_close()
 
-        self._silent[protocol] = asyncio.get_running_loop().call_later(self._settings.patience, give_up)
+        self._silent[protocol] = asyncio.get_running_loop().call_later(self._patience, give_up)
         return protocol
 
     async def stop(self) -> None:
@@ -90,7 +90,7 @@ class Site:
     ) -> web.StreamResponse:
         if timer := self._silent.pop(request.protocol, None):
             timer.cancel()
-        if reason := guard.refusal(request.headers.get("Host", ""), request.headers.get("Origin"), self._settings):
+        if reason := guard.refusal(request.headers.get("Host", ""), request.headers.get("Origin"), self._port):
             return web.Response(status=403, text=f"{reason}\n")
         try:
             if request.path != "/healthz":
@@ -141,7 +141,7 @@ class Site:
         return web.json_response({})
 
     async def _run(self, request: web.Request) -> web.StreamResponse:
-        self._runs.add(run := Run(self._database, self._logins.role_of, self._settings.patience))
+        self._runs.add(run := Run(self._database, self._logins.role_of, self._patience))
         try:
             return await run.serve(request)
         finally:
@@ -149,7 +149,7 @@ class Site:
 
     async def _texts(self, request: web.Request) -> dict[str, str]:
         try:
-            async with asyncio.timeout(self._settings.patience):
+            async with asyncio.timeout(self._patience):
                 fields: Any = json.loads(await request.read())
             return {name: value.encode().decode() for name, value in fields.items()}
         except (ValueError, AttributeError, RecursionError, OSError):
