@@ -3,6 +3,7 @@
 import itertools
 from decimal import Decimal
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import given
@@ -14,8 +15,10 @@ from tailrace.formats.text.records import MAX_ROW_BYTES, Control
 from tailrace.formats.values.parse import computed, parse_values
 from tailrace.formats.values.render import concatenated, render, render_rows
 from tailrace.model import types
+from tailrace.model.arrow import fixed_width
 from tailrace.model.definitions import Column, arrow_schema
 from tailrace.model.feeds import CSV, POSTGRES_TEXT, TextLayout
+from tailrace.model.times import DAY, EARLIEST, LATEST
 
 PAIR = (Column("word", types.TEXT), Column("n", types.INTEGER, not_null=True))
 
@@ -110,3 +113,31 @@ def test_the_quick_ways_for_addresses_agree_with_the_general_ones(texts):
     assert values.to_pylist() == computed(text_forms.reader(types.INET), text).to_pylist()
     shown = render(pa.concat_arrays([values[:1], values])[1:], types.INET)
     assert shown.to_pylist() == computed(text_forms.writer(types.INET), values).to_pylist()
+
+
+@pytest.mark.parametrize(("sql_type", "dtype"), [(types.DOUBLE, "f8"), (types.REAL, "f4")], ids=str)
+def test_floats_of_every_size_print_the_digits_that_numpy_does(sql_type, dtype):
+    random, size = np.random.default_rng(1), np.dtype(dtype).itemsize
+    bits = np.frombuffer(random.bytes(size * 20_000), f"u{size}")
+    powers_of_two = bits >> (np.finfo(dtype).nmant) << np.finfo(dtype).nmant
+    values = np.concatenate([bits, powers_of_two, bits >> (8 * size - 12)]).view(dtype)
+    values = values[np.isfinite(values)]
+    assert list(map(Decimal, render(pa.array(values), sql_type).to_pylist())) == [Decimal(str(v)) for v in values]
+    unusual = pa.array([None, -0.0, np.nan, -np.inf, 100_000, 1e15, 0.0001, 0.00001], sql_type.arrow)
+    shown = [None, "-0", "NaN", "-Infinity", "100000", "1e+15", "0.0001", "1e-05"]
+    assert render(unusual, sql_type).to_pylist() == shown
+
+
+@pytest.mark.parametrize(
+    "sql_type",
+    [types.DATE, types.TIME, types.TIMESTAMP, types.TIMESTAMPTZ, types.NUMERIC, types.SqlType("numeric", 30, 20)],
+    ids=str,
+)
+def test_times_and_numerics_print_as_duckdb_has_them(sql_type):
+    random = np.random.default_rng(2)
+    low, high = {types.DATE: (EARLIEST // DAY, LATEST // DAY), types.TIME: (0, DAY)}.get(sql_type, (EARLIEST, LATEST))
+    numbers = random.integers(low, high, 5000)
+    numbers = np.concatenate([[low, high, 0], numbers, np.maximum(numbers - numbers % 10 ** (numbers % 7), low)])
+    words = np.column_stack((numbers, numbers >> 63)) if sql_type.is_numeric else numbers
+    values = fixed_width(words.astype("i4") if sql_type == types.DATE else words, numbers % 11 > 0, sql_type.arrow)[1:]
+    assert render(values, sql_type).to_pylist() == computed(text_forms.writer(sql_type), values).to_pylist()

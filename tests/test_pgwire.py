@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tailrace.formats import binary_copy
-from tailrace.formats.values.render import concatenated
 from tailrace.pgwire import backend, frontend
 
 STARTUP = struct.pack("!ii", 18, 3 << 16) + b"user\0ada\0\0"
@@ -86,4 +85,4 @@ def test_data_rows_are_as_if_encoded_one_by_one(rows):
 
     columns = [pa.array(values, pa.string())[1:] for values in zip(*rows, strict=True)]
     expected = b"".join(message(b"D", struct.pack("!h", 2) + field(a) + field(b)) for a, b in rows[1:])
-    assert concatenated(backend.data_rows(binary_copy.tuples(columns))) == expected
+    assert backend.data_rows(binary_copy.tuples(columns)) == expected

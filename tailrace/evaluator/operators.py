@@ -21,6 +21,7 @@ from tailrace.evaluator.vectors import (
     merged,
 )
 from tailrace.kernels.primitives import Int64s
+from tailrace.model.arrow import in_one_piece
 
 Tables = Mapping[str, pa.Table]
 Program = Callable[[Tables], pa.Table]
@@ -78,9 +79,7 @@ def _scan(node: Node, _: Reader) -> _Operator:
 
     def run(tables: Tables) -> Frame:
         def column(index: int) -> Vector:
-            chunks = table.column(places[index])
-            values = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
-            kind = kinds[places[index]]
+            values, kind = in_one_piece(table.column(places[index])), kinds[places[index]]
             if kind.arrow is not None and values.type.id != kind.arrow.id:
                 raise DeclinedError
             return Vector(kind, arrow=values)

@@ -10,7 +10,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from tailrace.kernels.primitives import Int64s
-from tailrace.model.arrow import Mask, fixed_width
+from tailrace.model.arrow import Mask, digits_of, fixed_width, numbers_of, validity_of
 
 Node = dict[str, Any]
 """An operator, an expression or a type of a bound plan, as JSON."""
@@ -120,26 +120,22 @@ class Vector:
 
     @cached_property
     def valid(self) -> Mask | None:
-        return _bits(self.arrow, 0) if self.arrow.null_count else None
+        return validity_of(self.arrow)
 
     @cached_property
     def values(self) -> Values:
-        array = self.arrow
-        if self.kind == BOOLEAN:
-            return _bits(array, 1)
-        size, data = array.type.byte_width, array.buffers()[1] or b""
-        if size == 16:
-            words = np.frombuffer(data, np.int64, 2 * len(array), size * array.offset)
-            values = words[::2].copy()
-            self.decline_if(words[1::2] != values >> 63)
-        else:
-            values = np.frombuffer(data, f"{'f' if self.kind.is_float else 'i'}{size}", len(array), size * array.offset)
-        if self.valid is not None:
-            values = np.where(self.valid, values, 0)
+        if pa.types.is_decimal(self.arrow.type):
+            if (digits := digits_of(self.arrow)) is None:
+                raise DeclinedError
+            return digits
+        if not self.kind.is_float:
+            return (
+                numbers_of(self.arrow) if self.kind == BOOLEAN else numbers_of(self.arrow).astype(np.int64, copy=False)
+            )
         # DuckDB orders NaN after all else, and makes errors of some infinities.
-        if self.kind.is_float and not np.isfinite(values).all():
+        if not np.isfinite(values := numbers_of(self.arrow, "f")).all():
             raise DeclinedError
-        return values if self.kind.is_float else values.astype(np.int64, copy=False)
+        return values
 
     @cached_property
     def magnitude(self) -> int:
@@ -180,12 +176,6 @@ def both_valid(a: Vector, b: Vector) -> Mask | None:
 def is_true(condition: Vector) -> Mask:
     result: Mask = condition.values if condition.valid is None else condition.values & condition.valid
     return result
-
-
-def _bits(array: pa.Array, buffer: int) -> Mask:
-    packed = np.frombuffer(array.buffers()[buffer] or b"", np.uint8)[array.offset // 8 :]
-    first = array.offset % 8
-    return np.unpackbits(packed, count=first + len(array), bitorder="little")[first:].view(np.bool_)
 
 
 class Frame:

@@ -7,8 +7,11 @@ import pyarrow as pa
 
 from tailrace.formats.text.decoded import Decoded, Verdicts
 from tailrace.formats.text.records import MAX_ROW_BYTES, TOO_LONG
-from tailrace.formats.values.binary import chained, joined, numbers_at, read_as_text, sliced, with_lengths, write_values
+from tailrace.formats.values.binary import chained, numbers_at, read_as_text, sliced, write_values
 from tailrace.formats.values.parse import parse_values
+from tailrace.formats.values.render import one_after_another
+from tailrace.kernels.row_output import write_tuples
+from tailrace.model.arrow import allocated, text_from_parts
 from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.feeds import CSV
@@ -21,7 +24,9 @@ TRAILER = b"\xff\xff"
 
 def tuples(fields: Sequence[pa.Array]) -> pa.BinaryArray:
     """Return each row as its number of fields, and those. A DataRow message is laid out alike."""
-    return joined(pa.scalar(len(fields).to_bytes(2), pa.binary()), *map(with_lengths, fields))
+    offsets, text, valid = one_after_another(fields)
+    ends, out = allocated((len(fields[0]) + 1,), np.int32), allocated((len(text) + 6 * len(valid) + 8,), np.uint8)
+    return text_from_parts(ends, out[: write_tuples(offsets, text, valid, ends, out)], None).view(pa.binary())
 
 
 def binary_rows(rows: pa.Table, columns: Sequence[Column]) -> pa.BinaryArray:

@@ -4,10 +4,11 @@ import struct
 from collections.abc import Sequence
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.kernels.row_output import write_messages
+from tailrace.model.arrow import allocated, text_parts
 from tailrace.model.definitions import Column
 from tailrace.model.errors import Notice, SqlError
 
@@ -98,27 +99,24 @@ def copy_bytes(data: bytes) -> bytes:
     return _message(b"d", data)
 
 
-def data_rows(tuples: pa.BinaryArray) -> pa.BinaryArray:
+def data_rows(tuples: pa.BinaryArray) -> memoryview:
     return _messages(b"D", tuples)
 
 
-def notifications(process_id: int, channel: str, payloads: pa.StringArray) -> pa.BinaryArray:
+def notifications(process_id: int, channel: str, payloads: pa.StringArray) -> memoryview:
     head = process_id.to_bytes(4) + _string(channel)
     return _messages(b"A", pc.binary_join_element_wise(head, payloads.cast(pa.binary()), b"\0", b""))
 
 
-def copy_data(lines: pa.StringArray) -> pa.BinaryArray:
+def copy_data(lines: pa.StringArray) -> memoryview:
     """Clients count on one message for each row."""
-    return _messages(b"d", lines.cast(pa.binary()))
+    return _messages(b"d", lines)
 
 
-def _messages(kind: bytes, bodies: pa.BinaryArray) -> pa.BinaryArray:
-    return pc.binary_join_element_wise(kind, _int32s(pc.binary_length(bodies).to_numpy() + 4), bodies, b"")
-
-
-def _int32s(numbers: npt.NDArray[np.int32]) -> pa.BinaryArray:
-    buffers = [None, pa.py_buffer(numbers.astype(">i4").tobytes())]
-    return pa.Array.from_buffers(pa.binary(4), len(numbers), buffers).cast(pa.binary())
+def _messages(kind: bytes, bodies: pa.Array) -> memoryview:
+    offsets, data = text_parts(bodies)
+    out = allocated((int(offsets[-1] - offsets[0]) + 5 * len(bodies) + 8,), np.uint8)
+    return out[: write_messages(offsets, data, ord(kind), out)].data
 
 
 def _report(kind: bytes, severity: str, **fields: str | None) -> bytes:

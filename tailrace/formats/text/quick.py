@@ -19,7 +19,7 @@ from tailrace.kernels.json_input import read_json
 from tailrace.kernels.numbers import widen_decimals
 from tailrace.kernels.primitives import Bytes
 from tailrace.model import types
-from tailrace.model.arrow import allocated, fixed_width
+from tailrace.model.arrow import allocated, fixed_width, text_from_parts
 from tailrace.model.definitions import Column, arrow_schema
 from tailrace.model.feeds import TextLayout
 from tailrace.model.times import UTC, Int64s
@@ -102,8 +102,7 @@ class QuickReader:
         offsets, text = allocated((len(words) + 1,), np.int32), allocated((entry[fields.TEXT_BYTES] + 8,), np.uint8)
         fields.gather_text(data, words, states, self._quote, offsets, text)
         has_nulls = entry[fields.STATES_SEEN] & (fields.NULL | fields.MISSING)
-        validity = pa.py_buffer(np.packbits(states & _UNREAD, bitorder="little")) if has_nulls else None
-        return pa.Array.from_buffers(pa.string(), len(words), [validity, pa.py_buffer(offsets), pa.py_buffer(text)])
+        return text_from_parts(offsets, text, states & _UNREAD > 0 if has_nulls else None)
 
     def _with_the_rest(self, records: Records, rows: pa.Table, row_of_line: Int64s, bad: list[Int64s]) -> Decoded:
         """Have the careful reader judge the declined records and the `bad` rows, and put all in the order sent."""

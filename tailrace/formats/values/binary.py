@@ -35,7 +35,6 @@ _NEGATIVE, _NOT_FINITE = 0x4000, {"NaN": 0xC000, "Infinity": 0xD000, "-Infinity"
 _ARRAY_HEADER = 20
 _MOST_GROUPS = 100
 _DIGIT_WEIGHTS = [1000, 100, 10, 1]
-_NOTHING = pa.scalar(b"")
 _NETWORK = (
     f"unhex(printf('%02x%02x0{{}}%02x', if($1[1] = '4', 2, 3), {networks.MASK_LENGTH}, {networks.FULL_LENGTH} // 8) "
     f"|| {networks.ADDRESS})"
@@ -71,16 +70,12 @@ def write_values(values: pa.Array, sql_type: SqlType) -> pa.BinaryArray:
     return (values if sql_type == types.BYTEA else render(values, sql_type)).cast(pa.binary())
 
 
-def with_lengths(values: pa.Array) -> pa.BinaryArray:
+def _with_lengths(values: pa.Array) -> pa.BinaryArray:
     """Put its length before each value. That of a NULL is -1."""
     values, sizes = values.cast(pa.binary()), pc.binary_length(values)
     if values.null_count:
         values, sizes = values.fill_null(b""), sizes.fill_null(-1)
-    return joined(packed(sizes.to_numpy().astype(">i4")), values)
-
-
-def joined(*parts: pa.Array | pa.Scalar) -> pa.BinaryArray:
-    return pc.call_function("binary_join_element_wise", [*parts, _NOTHING])
+    return pc.binary_join_element_wise(packed(sizes.to_numpy().astype(">i4")), values, b"")
 
 
 def packed(records: npt.NDArray[Any]) -> pa.BinaryArray:
@@ -141,7 +136,7 @@ def _write_arrays(values: pa.ListArray, element: SqlType) -> pa.BinaryArray:
     header = [counts > 0, np.diff(nulls[offsets]) > 0, np.full(len(counts), element.oid), counts, np.ones_like(counts)]
     headers = packed(np.column_stack(header).astype(">i4"))
     headers = pc.if_else(pa.array(counts > 0), headers, pc.binary_slice(headers, 0, 12))
-    bodies = pc.binary_join(pa.ListArray.from_arrays(offsets, with_lengths(items)), b"")
+    bodies = pc.binary_join(pa.ListArray.from_arrays(offsets, _with_lengths(items)), b"")
     return _only_valid(pc.binary_join_element_wise(headers, bodies, b""), values)
 
 

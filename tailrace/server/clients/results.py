@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from tailrace.formats import binary_copy
 from tailrace.formats.values.binary import write_values
-from tailrace.formats.values.render import concatenated, render, render_header, render_rows
+from tailrace.formats.values.render import render, render_header, render_rows
 from tailrace.ipc.channels import PAGE_ROWS, Channel
+from tailrace.model.arrow import in_one_piece
 from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlError, SqlState, warning
 from tailrace.model.feeds import TextLayout
@@ -18,7 +19,7 @@ from tailrace.pgwire import backend
 from tailrace.server.clients.client import Client
 
 MAX_LISTENS = 1000
-Encoder = Callable[[pa.Table], pa.Array | None]
+Encoder = Callable[[pa.Table], memoryview | None]
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,8 @@ class Result:
     columns: tuple[Column, ...]
     continuous: bool
 
-    def as_data_rows(self, zone: str, binary: Sequence[bool], rows: pa.Table) -> pa.Array:
-        flags, values = binary or [False] * len(self.columns), [each.combine_chunks() for each in rows.columns]
+    def as_data_rows(self, zone: str, binary: Sequence[bool], rows: pa.Table) -> memoryview:
+        flags, values = binary or [False] * len(self.columns), [in_one_piece(each) for each in rows.columns]
         fields = [
             write_values(each, column.type) if is_binary else render(each, column.type, zone)
             for each, column, is_binary in zip(values, self.columns, flags, strict=True)
@@ -59,7 +60,7 @@ async def copy_out(client: Client, result: Result, layout: TextLayout) -> int:
     """Each row is a message. The binary header shares the first, where readers expect it."""
     header = binary_copy.HEADER
 
-    def encode(rows: pa.Table) -> pa.Array:
+    def encode(rows: pa.Table) -> memoryview:
         nonlocal header
         if not layout.binary:
             return backend.copy_data(render_rows(rows, result.columns, layout))
@@ -68,7 +69,7 @@ async def copy_out(client: Client, result: Result, layout: TextLayout) -> int:
 
     client.send(backend.copy_out_response(len(result.columns), layout.binary))
     if layout.header:
-        client.send(concatenated(backend.copy_data(render_header(result.columns, layout))))
+        client.send(backend.copy_data(render_header(result.columns, layout)))
     count = await send_rows(client, result, encode)
     if layout.binary:
         client.send(backend.copy_bytes(header + binary_copy.TRAILER))
@@ -108,7 +109,7 @@ async def _send_page(client: Client, channel: Channel, encode: Encoder, most: in
     rows = channel.take(min(most, PAGE_ROWS))
     client.pass_on_notices(channel)
     if (messages := encode(rows)) is not None:
-        client.send(concatenated(messages))
+        client.send(messages)
     return int(rows.num_rows)
 
 
@@ -138,7 +139,7 @@ class Listens:
             left = channel.spool.rows
             while left and not client.peer.lost.is_set():
                 payloads = channel.take(min(left, PAGE_ROWS)).column(0).combine_chunks()
-                client.send(concatenated(backend.notifications(client.process_id, name, payloads)))
+                client.send(backend.notifications(client.process_id, name, payloads))
                 left -= len(payloads)
                 await client.flush()
             if channel.ended and not channel.spool.rows:
