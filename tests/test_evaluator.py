@@ -119,7 +119,7 @@ def test_it_gives_duckdbs_answer_or_none(seed):
         sql, feeds = template.format_map(Filler(rng, 0)), [some_rows(rng) for _ in range(5)]
         try:
             schema = database.query(sql, {"r": feeds[0][:0]}).schema
-            program = program_for(sql, {"r": feeds[0].schema}, schema, zone)
+            program = program_for(sql, {"r": feeds[0].schema}, schema, database)
         except (SqlError, UnsupportedError):
             outcomes["unsupported"] += len(feeds)
             continue

@@ -62,11 +62,11 @@ class _Slot:
 class _Repeated:
     """A query that DuckDB has answered once, which showed the schema of its `result`."""
 
-    def __init__(self, sql: str, inputs: Mapping[str, pa.Table], result: pa.Schema, zone: str) -> None:
+    def __init__(self, sql: str, inputs: Mapping[str, pa.Table], result: pa.Schema, database: "Connection") -> None:
         self._sql = sql
         self._schemas = {name: table.schema for name, table in inputs.items()}
         self._result = result
-        self._zone = zone
+        self._database, self._zone = database, database.zone
         self._rest = self._last_rest = 0
         """Rows that were declined are likely to be followed by more such, so the evaluator then sits out some calls."""
         self.parsed: duckdb.Statement | None = None
@@ -89,7 +89,7 @@ class _Repeated:
     @cached_property
     def _program(self) -> Program | None:
         try:
-            return program_for(self._sql, self._schemas, self._result, self._zone)
+            return program_for(self._sql, self._schemas, self._result, self._database)
         except UnsupportedError:
             return None
 
@@ -149,7 +149,7 @@ class Connection:
             result = self.query(sql, inputs)
             if len(self._repeated) == _MOST_REPEATED:
                 self._repeated.clear()
-            self._repeated[sql] = _Repeated(sql, inputs, result.schema, self._zone)
+            self._repeated[sql] = _Repeated(sql, inputs, result.schema, self)
             return result
         began = time.perf_counter()
         result = known.evaluate(inputs)
@@ -229,13 +229,13 @@ def calculator(zone: str = UTC) -> Connection:
     return connection.in_zone(zone)
 
 
-def program_for(sql: str, inputs: Mapping[str, pa.Schema], result: pa.Schema, zone: str) -> Program:
+def program_for(sql: str, inputs: Mapping[str, pa.Schema], result: pa.Schema, database: Connection) -> Program:
     """DuckDB shows its plan of a query only over tables, so empty ones stand in for the inputs."""
 
     def read(text: str, type_name: str) -> pa.Array:
         return scratch.query(f"SELECT CAST({literal(text)} AS {type_name})").column(0).combine_chunks()
 
-    with closing(calculator().another(zone)) as scratch:
+    with closing(database.another()) as scratch:
         try:
             for name, schema in inputs.items():
                 scratch.execute(f"CREATE TEMP TABLE {identifier(name)} AS FROM shape", {"shape": schema.empty_table()})

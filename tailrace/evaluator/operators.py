@@ -72,7 +72,9 @@ def _operator(node: Node, read: Reader) -> _Operator:
 
 
 def _scan(node: Node, _: Reader) -> _Operator:
-    if node["qname"]["path"] != ["seq_scan"] or node.get("table_filters") or node.get("projection_ids"):
+    if node["qname"]["path"] != ["seq_scan"] or node["function_data"]["catalog"] != "temp":
+        raise UnsupportedError
+    if node.get("table_filters") or node.get("projection_ids"):
         raise UnsupportedError
     name, places = node["function_data"]["table"], [each.get("index", 0) for each in node["column_indexes"]]
     kinds = {place: Kind.of(node["returned_types"][place]) for place in places if place != _NO_COLUMN}

@@ -9,11 +9,12 @@ import sys
 from collections.abc import Callable
 from functools import cache, wraps
 from pathlib import Path
-from typing import Any, ParamSpec, get_args
+from typing import Any, ParamSpec, TypeVar, get_args
 
 import numpy as np
 
 P = ParamSpec("P")
+T = TypeVar("T")
 FOLDER = Path(__file__).parent
 
 
@@ -38,6 +39,12 @@ def kernel(source: Callable[P, int]) -> Callable[P, int]:
         return result.value
 
     return call  # type: ignore[return-value]
+
+
+def outlined(function: Callable[P, T]) -> Callable[P, T]:
+    """Mark a function that is called, and not put in line: it is rare, or its loop needs the registers to itself."""
+    function.__dict__["is_outlined"] = True
+    return function
 
 
 def parameter_types(source: Callable[..., int]) -> list[np.dtype[Any] | None]:

@@ -20,12 +20,14 @@ import numba
 from llvmlite import binding as llvm
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, register_jitable
+from numba.extending import intrinsic, overload
 
 from tailrace.kernels import instructions
 from tailrace.kernels.calling import FOLDER, library_path, parameter_types
 
 _NOT_KERNELS = ("__init__", "calling", "compiler", "instructions", "primitives")
+_OUTLINED: list[str] = []
+"""A part of the mangled name of each."""
 _OPTIONS = {"_nrt": False, "boundscheck": True, "error_model": "numpy", "no_cpython_wrapper": True}
 
 
@@ -62,10 +64,18 @@ def _kernels() -> list[Callable[..., int]]:
         for function in vars(module).values():
             if inspect.isfunction(function) and function.__module__ == module.__name__:
                 source = inspect.unwrap(function)
-                register_jitable(**_OPTIONS, forceinline=not source.__name__.endswith("_slowly"))(source)
+                _register(source)
                 if source is not function:
                     found.append(source)
     return found
+
+
+def _register(function: Callable[..., Any]) -> None:
+    is_outlined = hasattr(function, "is_outlined")
+    options = _OPTIONS | {"forceinline": not is_outlined, "no_cfunc_wrapper": True}
+    overload(function, jit_options=options, strict=False)(lambda *_: function)
+    if is_outlined:
+        _OUTLINED.append(f"{len(function.__name__)}{function.__name__}B")
 
 
 def _compiled(source: Callable[..., int]) -> Any:
@@ -90,6 +100,8 @@ def _compiled(source: Callable[..., int]) -> Any:
     for each in (*module.functions, *module.global_variables):
         if not (each.is_declaration or each.name.startswith("tailrace_")):
             each.linkage = "internal"
+        if each.is_function and any(part in each.name for part in _OUTLINED):
+            each.add_function_attribute("noinline")
     return module
 
 

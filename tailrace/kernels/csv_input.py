@@ -3,25 +3,27 @@
 The data is whole records with balanced quotes, and ends with a newline. In COPY text, `quote` is 0.
 """
 
-from tailrace.kernels.calling import kernel
+from tailrace.kernels.calling import kernel, outlined
 from tailrace.kernels.fields import (
     BACKSLASH,
+    BARE,
     ENTRY_WORDS,
     ESCAPED,
     NEWLINE,
     NULL,
     RETURN,
+    STRETCH,
     TEXT,
-    VALUE,
     character_size,
-    read_field,
-    store,
+    convert,
+    is_at,
+    span,
 )
-from tailrace.kernels.numbers import NOT_READ
 from tailrace.kernels.primitives import BLOCK, Bytes, Int64s, bytes_equal, bytes_outside, count_ones, trailing_zeros
 
 MAX_ROW_BYTES = 1 << 20
 _DECLINED = -1
+_WINDOW, _SPACE = 64, ord(" ")
 
 
 @kernel
@@ -62,67 +64,103 @@ def read_csv(
 ) -> int:
     """Return how many rows were read. The lines of a declined record have the row -1."""
     at = row = line = 0
-    capacity = len(words) // (len(table) // ENTRY_WORDS)
+    width = len(table) // ENTRY_WORDS
     while at < len(data):
-        after, inner_lines = _read_record(data, at, delimiter, quote, point, null, table, words, states, row, capacity)
-        is_read = after != _DECLINED and after - at <= MAX_ROW_BYTES
-        if not is_read:
-            after, inner_lines = _skip_record_slowly(data, at, quote)
-        row_of_line[line] = row if is_read else -1
-        for inner in range(inner_lines):
-            row_of_line[line + 1 + inner] = row_of_line[line]
-        at, row, line = after, row + is_read, line + 1 + inner_lines
+        first = row
+        at, row, line = _find_fields(data, at, delimiter, quote, null, width, words, row, row_of_line, line)
+        convert(data, point, null, table, words, states, first, row - first)
     return row
 
 
-def _read_record(
+@outlined
+def _find_fields(
     data: Bytes,
     at: int,
     delimiter: int,
     quote: int,
-    point: int,
     null: Bytes,
-    table: Int64s,
+    width: int,
     words: Int64s,
-    states: Bytes,
-    cell: int,
-    capacity: int,
+    row: int,
+    row_of_line: Int64s,
+    line: int,
+) -> tuple[int, int, int]:
+    """Take a stretch of records. Return the place, row and line that come next."""
+    capacity = len(words) // width
+    for _ in range(STRETCH):
+        if at == len(data):
+            break
+        after, inner_lines = _read_record(data, at, delimiter, quote, null, width, words, row, capacity)
+        # A record of nothing but delimiters and spaces may be no row at all.
+        is_read = width + 1 < after - at <= MAX_ROW_BYTES or (after - at == width + 1 and data[after - 2] != RETURN)
+        if not is_read or (data[at] <= _SPACE and _is_blank(data, at, after)):
+            is_read = False
+            after, inner_lines = _skip_record(data, at, quote)
+        row_of_line[line] = row if is_read else -1
+        for inner in range(inner_lines):
+            row_of_line[line + 1 + inner] = row_of_line[line]
+        at, row, line = after, row + is_read, line + 1 + inner_lines
+    return at, row, line
+
+
+def _read_record(
+    data: Bytes, at: int, delimiter: int, quote: int, null: Bytes, width: int, words: Int64s, cell: int, capacity: int
 ) -> tuple[int, int]:
     """Return where the next record starts, and how many newlines were inside quotes."""
-    first, inner_lines, width = at, 0, len(table) // ENTRY_WORDS
-    for entry in range(0, len(table), ENTRY_WORDS):
-        start, state = at, TEXT
-        if quote and data[at] == quote:
-            start = at + 1
-            end, state, newlines = _quoted_end(data, start, quote)
-            at, inner_lines = end + 1, inner_lines + newlines
+    window, stops, inner_lines = at, _stops(data, at, delimiter, quote or BACKSLASH), 0
+    for fields_left in range(width - 1, -1, -1):
+        while not stops:
+            window += _WINDOW
+            stops = _stops(data, window, delimiter, quote or BACKSLASH)
+        end = window + trailing_zeros(stops)
+        if data[end] == (delimiter if fields_left else NEWLINE):
+            words[cell] = span(at, end, BARE)
+            at, stops = end + 1, stops & (stops - 1)
         else:
-            at = end = _bare_end(data, start, delimiter, quote or BACKSLASH)
-            if _is_at(data, start, null) and _ends_field(data, start + len(null), delimiter):
-                at, end, state = start + len(null), start, NULL
-        if end == _DECLINED:
-            return _DECLINED, 0
-        if entry + ENTRY_WORDS < len(table):
-            if data[at] != delimiter:
+            at, words[cell], newlines = _read_field(data, at, delimiter, quote, null, fields_left == 0)
+            if at == _DECLINED:
                 return _DECLINED, 0
-        else:
-            # A record of nothing but delimiters may be no row at all.
-            is_blank = at - first < width or (width > 1 and delimiter <= 32 and _is_white_slowly(data, first, at))
-            at += data[at] == RETURN
-            if data[at] != NEWLINE or is_blank:
-                return _DECLINED, 0
-        word = read_field(data, start, end, table, entry, point) if state == TEXT else NOT_READ
-        if word != NOT_READ:
-            store(word, VALUE, table, entry, words, states, cell)
-        else:
-            store(0 if state == NULL else start << 32 | (end - start), state, table, entry, words, states, cell)
-        at, cell = at + 1, cell + capacity
+            stops, inner_lines = stops & (-1 << (at - window)) if at - window < _WINDOW else 0, inner_lines + newlines
+            window = window if at - window < _WINDOW else at - _WINDOW
+        cell += capacity
     return at, inner_lines
+
+
+def _stops(data: Bytes, window: int, delimiter: int, special: int) -> int:
+    """Return a bit for each byte of the window that ends a field, or that needs a closer look."""
+    stops = 0
+    for place in range(0, _WINDOW, BLOCK):
+        stops |= _block_stops(data, window + place, delimiter, special) << place
+    return stops
+
+
+def _block_stops(data: Bytes, at: int, delimiter: int, special: int) -> int:
+    return bytes_equal(data, at, delimiter) | bytes_equal(data, at, special) | bytes_outside(data, at, RETURN + 1)
+
+
+@outlined
+def _read_field(
+    data: Bytes, start: int, delimiter: int, quote: int, null: Bytes, is_last: bool
+) -> tuple[int, int, int]:
+    """Take a field that is not plain ASCII. Return where the next starts, its span, and its number of newlines."""
+    state, newlines = BARE, 0
+    if quote and data[start] == quote:
+        start += 1
+        end, state, newlines = _quoted_end(data, start, quote)
+        at = end + 1
+    elif is_at(data, start, null) and _ends_field(data, start + len(null), delimiter):
+        at, end, state = start + len(null), start, NULL
+    else:
+        at = end = _bare_end(data, start, delimiter, quote or BACKSLASH)
+    if end == _DECLINED:
+        return _DECLINED, 0, 0
+    at += is_last and data[at] == RETURN
+    return (at + 1 if data[at] == (NEWLINE if is_last else delimiter) else _DECLINED), span(start, end, state), newlines
 
 
 def _bare_end(data: Bytes, at: int, delimiter: int, special: int) -> int:
     while True:
-        stops = bytes_equal(data, at, delimiter) | bytes_equal(data, at, special) | bytes_outside(data, at, RETURN + 1)
+        stops = _block_stops(data, at, delimiter, special)
         if not stops:
             at += BLOCK
             continue
@@ -160,25 +198,19 @@ def _quoted_end(data: Bytes, at: int, quote: int) -> tuple[int, int, int]:
     return _DECLINED, state, newlines
 
 
-def _is_at(data: Bytes, at: int, text: Bytes) -> bool:
-    """The text has no newline, so it differs before the data ends."""
-    for place in range(len(text)):  # noqa: SIM110
-        if data[at + place] != text[place]:
-            return False
-    return True
-
-
 def _ends_field(data: Bytes, at: int, delimiter: int) -> bool:
     return bool(data[at] == delimiter or data[at] == NEWLINE or data[at] == RETURN)
 
 
-def _is_white_slowly(data: Bytes, start: int, end: int) -> bool:
-    while start < end and data[start] <= 32:
+@outlined
+def _is_blank(data: Bytes, start: int, end: int) -> bool:
+    while start < end and data[start] <= _SPACE:
         start += 1
     return start == end
 
 
-def _skip_record_slowly(data: Bytes, at: int, quote: int) -> tuple[int, int]:
+@outlined
+def _skip_record(data: Bytes, at: int, quote: int) -> tuple[int, int]:
     is_quoted, inner_lines = False, 0
     while at + 1 < len(data) and (is_quoted or data[at] != NEWLINE):
         is_quoted ^= quote != 0 and data[at] == quote

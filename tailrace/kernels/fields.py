@@ -1,10 +1,11 @@
 """What the readers of CSV and JSON share: the table that describes the columns, and the cells that they fill.
 
-Each column has `capacity` cells, each a word and a state. A field that is not read here is left as text, for the
-careful reader's conversions. So these need know only the usual spellings.
+Each column has a cell for each row. A reader first finds the fields of a stretch of rows, and then `convert` takes
+those a column at a time. A field that is not read here is left as text, for the careful reader's conversions. So these
+need know only the usual spellings.
 """
 
-from tailrace.kernels.calling import kernel
+from tailrace.kernels.calling import kernel, outlined
 from tailrace.kernels.numbers import NOT_READ, read_decimal, read_double, read_integer, read_real
 from tailrace.kernels.primitives import Bytes, Int32s, Int64s, put_word, word_at
 from tailrace.kernels.times import MEMORY, read_date, read_epoch, read_time, read_timestamp
@@ -17,7 +18,12 @@ AS_TEXT, AS_WRITTEN, INTEGER, DOUBLE, REAL, DECIMAL, BOOLEAN, DATE, TIME, TIMEST
 """The kinds. AS_WRITTEN is for JSON, and keeps a string's quotes."""
 
 VALUE, TEXT, ESCAPED, NULL, MISSING = 1, 2, 4, 8, 16
-"""The states. A TEXT or ESCAPED cell holds where its field starts, above 32 bits of its length."""
+"""The states. Until it has a VALUE, a cell's word is a span: its field's start, state and size."""
+BARE = 32
+"""In a span: the field is TEXT with no quotes, and so may be the marker for NULL."""
+STRETCH = 128
+"""The rows whose text stays in the CPU's cache until it is converted."""
+SPARE = 16
 
 BACKSLASH, NEWLINE, RETURN = b"\\\n\r"
 _LOWER_CASE = 0x2020202020
@@ -26,40 +32,121 @@ _T, _F, _ONE, _ZERO, _U = b"tf10u"
 _LETTERS, _ESCAPED = (tuple(each) for each in (b"bfnrt", b"\b\f\n\r\t"))
 
 
-def read_field(data: Bytes, start: int, end: int, table: Int64s, entry: int, point: int) -> int:
-    """Return the word for its cell, or NOT_READ. `point` is the decimal point."""
-    kind, setting = table[entry + KIND], table[entry + FIRST_SETTING]
-    if kind <= AS_WRITTEN or start == end:
-        return NOT_READ
-    if kind == INTEGER:
-        return read_integer(data, start, end, setting)
-    if kind == DOUBLE:
-        return read_double(data, start, end, point)
-    if kind == TIMESTAMP:
-        return read_timestamp(data, start, end, setting, table, entry + SCRATCH)
-    if kind == DECIMAL:
-        return read_decimal(data, start, end, point, setting, table[entry + SECOND_SETTING])
-    if kind == BOOLEAN:
-        return _read_boolean(data, start, end)
-    return _read_other_slowly(data, start, end, kind, setting, point)
+def span(start: int, end: int, state: int) -> int:
+    return start << 32 | (end - start) << 8 | state
 
 
-def store(word: int, state: int, table: Int64s, entry: int, words: Int64s, states: Bytes, cell: int) -> None:
-    words[cell], states[cell] = word, state
-    table[entry + STATES_SEEN] |= state
-    if state & (TEXT | ESCAPED):
-        table[entry + TEXT_BYTES] += word & 0xFFFFFFFF
-        table[entry + LONGEST_TEXT] = max(table[entry + LONGEST_TEXT], word & 0xFFFFFFFF)
+def _parts(word: int) -> tuple[int, int, int]:
+    return word >> 32, (word >> 32) + (word >> 8 & 0xFFFFFF), word & 0xFF
 
 
-def _read_other_slowly(data: Bytes, start: int, end: int, kind: int, setting: int, point: int) -> int:
-    if kind == REAL:
-        return read_real(data, start, end, point)
-    if kind == DATE:
-        return read_date(data, start, end)
-    if kind == TIME:
-        return read_time(data, start, end)
-    return read_epoch(data, start, end, setting)
+@outlined
+def convert(
+    data: Bytes, point: int, null: Bytes, table: Int64s, words: Int64s, states: Bytes, row: int, count: int
+) -> None:
+    """Convert the cells of some rows. `point` is the decimal point."""
+    width = len(table) // ENTRY_WORDS
+    for column in range(width):
+        entry, first = column * ENTRY_WORDS, column * (len(words) // width) + row
+        kind, setting = table[entry + KIND], table[entry + FIRST_SETTING]
+        _find_states(data, null, words, states, first, first + count)
+        if kind == INTEGER:
+            _convert_integers(data, words, states, first, first + count, setting)
+        elif kind == DOUBLE:
+            _convert_doubles(data, words, states, first, first + count, point)
+        elif kind == TIMESTAMP:
+            _convert_timestamps(data, words, states, first, first + count, table, entry)
+        elif kind > AS_WRITTEN:
+            _convert_others(data, words, states, first, first + count, table, entry, point)
+        _sum_up(words, states, first, first + count, table, entry)
+
+
+@outlined
+def _find_states(data: Bytes, null: Bytes, words: Int64s, states: Bytes, first: int, after: int) -> None:
+    for cell in range(first, after):
+        start, end, state = _parts(words[cell])
+        if state == BARE:
+            state = NULL if end - start == len(null) and is_at(data, start, null) else TEXT
+        states[cell] = state
+        if state >= NULL:
+            words[cell] = 0
+
+
+@outlined
+def _convert_integers(data: Bytes, words: Int64s, states: Bytes, first: int, after: int, largest: int) -> None:
+    for cell in range(first, after):
+        if states[cell] == TEXT:
+            start, end, _ = _parts(words[cell])
+            _store(read_integer(data, start, end, largest), words, states, cell)
+
+
+@outlined
+def _convert_doubles(data: Bytes, words: Int64s, states: Bytes, first: int, after: int, point: int) -> None:
+    for cell in range(first, after):
+        if states[cell] == TEXT:
+            start, end, _ = _parts(words[cell])
+            _store(read_double(data, start, end, point), words, states, cell)
+
+
+@outlined
+def _convert_timestamps(
+    data: Bytes, words: Int64s, states: Bytes, first: int, after: int, table: Int64s, entry: int
+) -> None:
+    offsets = table[entry + FIRST_SETTING]
+    for cell in range(first, after):
+        if states[cell] == TEXT:
+            start, end, _ = _parts(words[cell])
+            _store(read_timestamp(data, start, end, offsets, table, entry + SCRATCH), words, states, cell)
+
+
+@outlined
+def _convert_others(
+    data: Bytes, words: Int64s, states: Bytes, first: int, after: int, table: Int64s, entry: int, point: int
+) -> None:
+    kind, setting, scale = table[entry + KIND], table[entry + FIRST_SETTING], table[entry + SECOND_SETTING]
+    for cell in range(first, after):
+        if states[cell] != TEXT:
+            continue
+        start, end, _ = _parts(words[cell])
+        if kind == DECIMAL:
+            word = read_decimal(data, start, end, point, setting, scale)
+        elif kind == BOOLEAN:
+            word = _read_boolean(data, start, end)
+        elif kind == REAL:
+            word = read_real(data, start, end, point)
+        elif kind == DATE:
+            word = read_date(data, start, end)
+        elif kind == TIME:
+            word = read_time(data, start, end)
+        else:
+            word = read_epoch(data, start, end, setting)
+        _store(word, words, states, cell)
+
+
+def _store(word: int, words: Int64s, states: Bytes, cell: int) -> None:
+    if word != NOT_READ:
+        words[cell], states[cell] = word, VALUE
+
+
+@outlined
+def _sum_up(words: Int64s, states: Bytes, first: int, after: int, table: Int64s, entry: int) -> None:
+    seen = total = longest = 0
+    for cell in range(first, after):
+        seen |= states[cell]
+    for cell in range(first, after if seen & (TEXT | ESCAPED) else first):
+        start, end, _ = _parts(0 if states[cell] == VALUE else words[cell])
+        total, longest = total + end - start, max(longest, end - start)
+    table[entry + STATES_SEEN] |= seen
+    table[entry + TEXT_BYTES] += total
+    table[entry + LONGEST_TEXT] = max(table[entry + LONGEST_TEXT], longest)
+
+
+def is_at(data: Bytes, at: int, text: Bytes) -> bool:
+    """The text has no newline, so it differs before the data ends."""
+    place = 0
+    while place < len(text) and data[at + place] == text[place]:
+        place += 1
+    return place == len(text)
 
 
 def _read_boolean(data: Bytes, start: int, end: int) -> int:
@@ -104,20 +191,26 @@ def code_unit(data: Bytes, at: int) -> int:
 
 @kernel
 def gather_text(data: Bytes, words: Int64s, states: Bytes, quote: int, offsets: Int32s, text: Bytes) -> int:
-    """Make Arrow's text of one column's cells. `text` has eight bytes to spare. With no `quote`, escapes are JSON's."""
+    """Make Arrow's text of one column's cells. `text` has SPARE bytes more. With no `quote`, escapes are JSON's."""
     size = offsets[0] = 0
     for row in range(len(words)):
-        start, length = words[row] >> 32, words[row] & 0xFFFFFFFF
+        start, end, _ = _parts(words[row])
         if states[row] == TEXT:
-            for place in range(0, length, 8):
-                put_word(text, size + place, word_at(data, start + place))
-            size += length
+            size = copy(data, start, end, text, size)
         elif states[row] == ESCAPED and quote:
-            size = _with_single_quotes(data, start, start + length, quote, text, size)
+            size = _with_single_quotes(data, start, end, quote, text, size)
         elif states[row] == ESCAPED:
-            size = _unescaped_slowly(data, start, start + length, text, size)
+            size = _unescaped(data, start, end, text, size)
         offsets[row + 1] = size
     return size
+
+
+def copy(text: Bytes, start: int, end: int, out: Bytes, at: int) -> int:
+    """Return where the copy ends. Up to SPARE bytes after that are spoiled."""
+    for place in range(0, end - start, SPARE):
+        put_word(out, at + place, word_at(text, start + place))
+        put_word(out, at + place + 8, word_at(text, start + place + 8))
+    return at + end - start
 
 
 def _with_single_quotes(data: Bytes, at: int, end: int, quote: int, text: Bytes, size: int) -> int:
@@ -128,7 +221,8 @@ def _with_single_quotes(data: Bytes, at: int, end: int, quote: int, text: Bytes,
     return size
 
 
-def _unescaped_slowly(data: Bytes, at: int, end: int, text: Bytes, size: int) -> int:
+@outlined
+def _unescaped(data: Bytes, at: int, end: int, text: Bytes, size: int) -> int:
     while at < end:
         if data[at] != BACKSLASH:
             text[size] = data[at]

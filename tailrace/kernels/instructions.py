@@ -106,15 +106,19 @@ def _emits(function: Callable[..., Any]) -> Callable[[Emitter], None]:
 def _load(context: Any, builder: Any, data: Any, at: Any, kind: Any, size: int) -> Any:
     """Near the end, the bytes that are there are first copied over zeros."""
     items, length = builder.extract_value(data, 0), builder.extract_value(data, 1)
-    _require(context, builder, builder.icmp_unsigned("<=", at, length))
-    start, left = builder.gep(items, [at]), builder.sub(length, at)
+    is_long = builder.icmp_signed(">=", length, _WORD(size))
+    places = builder.select(is_long, builder.sub(length, _WORD(size - 1)), _WORD(0))
     result, padded = cgutils.alloca_once(builder, kind), cgutils.alloca_once(builder, kind)
-    with builder.if_else(builder.icmp_unsigned(">=", left, _WORD(size)), likely=True) as (inside, at_end):
+    with builder.if_else(builder.icmp_unsigned("<", at, places), likely=True) as (inside, at_end):
         with inside:
-            builder.store(builder.load(builder.bitcast(start, kind.as_pointer()), align=1), result)
+            builder.store(builder.load(builder.bitcast(builder.gep(items, [at]), kind.as_pointer()), align=1), result)
         with at_end:
+            _require(context, builder, builder.icmp_signed(">=", at, _WORD(0)))
             builder.store(kind(None), padded)
-            cgutils.raw_memcpy(builder, padded, start, left, 1)
+            with cgutils.for_range(builder, builder.sub(length, at)) as loop:
+                # A plain load would make this loop a call of memcpy, around which the caller saves its registers.
+                byte = builder.load_atomic(builder.gep(items, [builder.add(at, loop.index)]), "monotonic", 1)
+                builder.store(byte, builder.gep(builder.bitcast(padded, _BYTE.as_pointer()), [loop.index]))
             builder.store(builder.load(padded), result)
     return builder.load(result)
 

@@ -3,7 +3,7 @@
 The data ends with a newline. Each function takes where something starts, and returns where it ends, or _DECLINED.
 """
 
-from tailrace.kernels.calling import kernel
+from tailrace.kernels.calling import kernel, outlined
 from tailrace.kernels.csv_input import MAX_ROW_BYTES
 from tailrace.kernels.fields import (
     AS_WRITTEN,
@@ -17,15 +17,14 @@ from tailrace.kernels.fields import (
     NEWLINE,
     NULL,
     RETURN,
-    STATES_SEEN,
+    STRETCH,
     TEXT,
-    VALUE,
     character_size,
     code_unit,
-    read_field,
-    store,
+    convert,
+    span,
 )
-from tailrace.kernels.numbers import MINUS, NOT_READ, PLUS, ZERO
+from tailrace.kernels.numbers import MINUS, PLUS, ZERO
 from tailrace.kernels.primitives import (
     BLOCK,
     Bytes,
@@ -47,14 +46,28 @@ _DEEPEST, _LONGEST_NUMBER = 60, 40
 
 @kernel
 def read_json(data: Bytes, names: Bytes, table: Int64s, words: Int64s, states: Bytes, row_of_line: Int64s) -> int:
-    """Like `read_csv`. `names` are in lower case, and all differ. `states` must all be MISSING."""
+    """Like `read_csv`. `names` all differ, and are in lower case and JSON, less their opening quote."""
     at = row = line = 0
-    capacity = len(words) // (len(table) // ENTRY_WORDS)
     while at < len(data):
-        end = _read_object(data, at, names, table, words, states, row, capacity)
+        first = row
+        at, row, line = _find_members(data, at, names, table, words, row, row_of_line, line)
+        convert(data, _POINT, names, table, words, states, first, row - first)
+    return row
+
+
+@outlined
+def _find_members(
+    data: Bytes, at: int, names: Bytes, table: Int64s, words: Int64s, row: int, row_of_line: Int64s, line: int
+) -> tuple[int, int, int]:
+    """Take a stretch of lines. Return the place, row and line that come next."""
+    capacity = len(words) // (len(table) // ENTRY_WORDS)
+    for _ in range(STRETCH):
+        if at == len(data):
+            break
+        for cell in range(row, len(words), capacity):
+            words[cell] = MISSING
+        end = _read_object(data, at, names, table, words, row, capacity)
         if end == _DECLINED or end - at >= MAX_ROW_BYTES:
-            for cell in range(row, len(states), capacity):
-                states[cell] = MISSING
             end, row_of_line[line] = at, -1
             while data[end] != NEWLINE:
                 end += 1
@@ -62,70 +75,46 @@ def read_json(data: Bytes, names: Bytes, table: Int64s, words: Int64s, states: B
             row_of_line[line] = row
             row += 1
         at, line = end + 1, line + 1
-    return row
+    return at, row, line
 
 
-def _read_object(
-    data: Bytes, at: int, names: Bytes, table: Int64s, words: Int64s, states: Bytes, row: int, capacity: int
-) -> int:
+def _read_object(data: Bytes, at: int, names: Bytes, table: Int64s, words: Int64s, row: int, capacity: int) -> int:
     if data[at] != _OPEN_OBJECT:
         return _DECLINED
-    width, column, found = len(table) // ENTRY_WORDS, -1, 0
+    width, likely = len(table) // ENTRY_WORDS, 0
     while True:
-        # Keys mostly come in the order of the columns.
-        at, named = _read_key(data, _after_spaces(data, at + 1), names, table, column + 1 if column + 1 < width else 0)
+        at, column = _read_key(data, _after_spaces(data, at + 1), names, table, likely)
         start = _after_colon(data, at)
         if start == _DECLINED:
             return _DECLINED
         at, state = _value_end(data, start)
-        if at == _DECLINED or (named >= 0 and states[named * capacity + row] != MISSING):
+        if at == _DECLINED or (column >= 0 and words[column * capacity + row] != MISSING):
             return _DECLINED
-        if named >= 0:
-            column, found = named, found + 1
-            _store_value(data, start, at, state, table, column * ENTRY_WORDS, words, states, column * capacity + row)
+        if column >= 0:
+            is_string = data[start] == _QUOTE
+            if is_string and table[column * ENTRY_WORDS + KIND] == AS_WRITTEN:
+                is_string, state = False, TEXT
+            words[column * capacity + row] = span(start + is_string, at - is_string, state)
+            # Keys mostly come in the order of the columns.
+            likely = column + 1 if column + 1 < width else 0
         at = _after_spaces(data, at)
         if data[at] != _COMMA:
             break
     if data[at] != _CLOSE_OBJECT:
         return _DECLINED
-    for column in range(width if found < width else 0):
-        if states[column * capacity + row] == MISSING:
-            words[column * capacity + row] = 0
-            table[column * ENTRY_WORDS + STATES_SEEN] |= MISSING
     at = _after_spaces(data, at + 1)
     return at if data[at] == NEWLINE else _DECLINED
-
-
-def _store_value(
-    data: Bytes, start: int, end: int, state: int, table: Int64s, entry: int, words: Int64s, states: Bytes, cell: int
-) -> None:
-    if state == NULL:
-        store(0, NULL, table, entry, words, states, cell)
-        return
-    if table[entry + KIND] == AS_WRITTEN:
-        state = TEXT
-    elif data[start] == _QUOTE:
-        start, end = start + 1, end - 1
-    word = read_field(data, start, end, table, entry, _POINT) if state == TEXT else NOT_READ
-    if word != NOT_READ:
-        store(word, VALUE, table, entry, words, states, cell)
-    else:
-        store(start << 32 | (end - start), state, table, entry, words, states, cell)
 
 
 def _read_key(data: Bytes, at: int, names: Bytes, table: Int64s, likely: int) -> tuple[int, int]:
     """Return its column too."""
     if data[at] != _QUOTE:
         return _DECLINED, _NO_COLUMN
-    end, state = _string_end(data, at)
-    if end == _DECLINED or state == ESCAPED:
-        return _DECLINED, _NO_COLUMN
     first = table[likely * ENTRY_WORDS + NAME_START]
     size = table[likely * ENTRY_WORDS + NAME_END] - first
-    if size == end - at - 2 and _are_equal(data, at + 1, names, first, size):
-        return end, likely
-    column = _column_slowly(data, at + 1, end - 1, names, table)
-    return (_DECLINED if column == _DECLINED else end), column
+    if _are_equal(data, at + 1, names, first, size):
+        return at + 1 + size, likely
+    return _find_key(data, at, names, table)
 
 
 def _are_equal(data: Bytes, at: int, names: Bytes, first: int, size: int) -> bool:
@@ -136,19 +125,23 @@ def _are_equal(data: Bytes, at: int, names: Bytes, first: int, size: int) -> boo
     return True
 
 
-def _column_slowly(data: Bytes, start: int, end: int, names: Bytes, table: Int64s) -> int:
+@outlined
+def _find_key(data: Bytes, start: int, names: Bytes, table: Int64s) -> tuple[int, int]:
     """Only ASCII's letter case is known here, so a key with other characters is declined unless it is found."""
+    end, state = _string_end(data, start)
+    if end == _DECLINED or state == ESCAPED:
+        return _DECLINED, _NO_COLUMN
     for entry in range(0, len(table), ENTRY_WORDS):
-        at, place = start, table[entry + NAME_START]
-        if table[entry + NAME_END] - place == end - start:
+        at, place = start + 1, table[entry + NAME_START]
+        if table[entry + NAME_END] - place == end - at:
             while at < end and (data[at] | 32 if _A <= data[at] <= _Z else data[at]) == names[place]:
                 at, place = at + 1, place + 1
             if at == end:
-                return entry // ENTRY_WORDS
+                return end, entry // ENTRY_WORDS
     for at in range(start, end):
         if data[at] >= 128:
-            return _DECLINED
-    return _NO_COLUMN
+            return _DECLINED, _NO_COLUMN
+    return end, _NO_COLUMN
 
 
 def _after_spaces(data: Bytes, at: int) -> int:
@@ -167,7 +160,7 @@ def _after_colon(data: Bytes, at: int) -> int:
 def _value_end(data: Bytes, at: int) -> tuple[int, int]:
     """Return the state of its cell too."""
     if data[at] == _OPEN_OBJECT or data[at] == _OPEN_ARRAY:
-        return _nested_end_slowly(data, at), TEXT
+        return _nested_end(data, at), TEXT
     return _scalar_end(data, at)
 
 
@@ -195,7 +188,7 @@ def _string_end(data: Bytes, at: int) -> tuple[int, int]:
         if data[at] == _QUOTE:
             return at + 1, state
         if data[at] == BACKSLASH:
-            size, state = _escape_size_slowly(data, at), ESCAPED
+            size, state = _escape_size(data, at), ESCAPED
         else:
             size = character_size(data, at)
         if size == 0:
@@ -203,7 +196,8 @@ def _string_end(data: Bytes, at: int) -> tuple[int, int]:
         at += size
 
 
-def _escape_size_slowly(data: Bytes, at: int) -> int:
+@outlined
+def _escape_size(data: Bytes, at: int) -> int:
     """Return 0 for one that text cannot hold."""
     for letter in _SHORT_ESCAPES:
         if data[at + 1] == letter:
@@ -240,7 +234,8 @@ def _digits_end(data: Bytes, at: int) -> int:
             return at
 
 
-def _nested_end_slowly(data: Bytes, at: int) -> int:
+@outlined
+def _nested_end(data: Bytes, at: int) -> int:
     # `objects` has a bit for each open bracket, with the innermost as the lowest. It is set for an object.
     objects = depth = 0
     while True:

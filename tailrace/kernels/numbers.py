@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tailrace.kernels.calling import kernel
+from tailrace.kernels.calling import kernel, outlined
 from tailrace.kernels.primitives import (
     Bytes,
     Int64s,
@@ -21,7 +21,8 @@ NOT_READ = -(2**63) + 1
 POWERS_OF_TEN = np.array([10**power for power in range(19)])
 MINUS, PLUS, ZERO = b"-+0"
 _LOWER_CASE, _EXPONENT = 32, ord("e")
-_ZEROS = int.from_bytes(b"00000000")
+_ONES = 0x0101010101010101
+_ZEROS = ZERO * _ONES
 _SIGN = -(2**63)
 _EXACT_POWERS = np.array([float(10**power) for power in range(23)])
 _FURTHEST_POWER = 99
@@ -37,25 +38,54 @@ SHIFT_BITS = 5
 """A decimal is read as its digits, and in its lowest bits, the power of ten that brings those to its type's scale."""
 
 
+def short_number(word: int, size: int) -> int:
+    """Return the value of the word's first `size` bytes, or -1 unless they are one to eight digits."""
+    word = (word ^ _ZEROS) << ((64 - 8 * size) & 63)
+    if not 0 < size <= 8 or _non_digits(word):
+        return -1
+    # With the last digit in the highest byte, three products add up the pairs, the fours and all eight.
+    word = shift_right(word * (1 + (10 << 8)), 8) & 0x00FF00FF00FF00FF
+    word = shift_right(word * (1 + (100 << 16)), 16) & 0x0000FFFF0000FFFF
+    return shift_right(word * (1 + (10000 << 32)), 32)
+
+
+def _non_digits(word: int) -> int:
+    """Of bytes from which _ZEROS are taken, the first that is no digit has bits in the result, and none before it."""
+    return (wrapping_add(word, 6 * _ONES) | word) & ~(15 * _ONES)
+
+
 def leading_digits(data: Bytes, start: int, end: int, value: int) -> tuple[int, int]:
     """Append to `value` the digits from `start` on. Return it, and where they end. Past 18 digits it is of no use."""
     while True:
-        word = word_at(data, start) ^ _ZEROS
-        others = (wrapping_add(word, 0x0606060606060606) | word) & ~0x0F0F0F0F0F0F0F0F
-        count = min(trailing_zeros(others) >> 3, end - start)
+        word = word_at(data, start)
+        count = min(trailing_zeros(_non_digits(word ^ _ZEROS)) >> 3, end - start)
         if count <= 0:
             return value, start
-        # With the last digit in the highest byte, three products add up the pairs, the fours and all eight.
-        word <<= 64 - 8 * count
-        word = shift_right(word * (1 + (10 << 8)), 8) & 0x00FF00FF00FF00FF
-        word = shift_right(word * (1 + (100 << 16)), 16) & 0x0000FFFF0000FFFF
-        value = wrapping_add(value * POWERS_OF_TEN[count], shift_right(word * (1 + (10000 << 32)), 32))
-        start += count
+        value, start = wrapping_add(value * POWERS_OF_TEN[count], short_number(word, count)), start + count
         if count < 8:
             return value, start
 
 
+def _fixed_point(data: Bytes, start: int, end: int, point: int) -> tuple[int, int, int, int]:
+    """Read digits with at most one point. Return their value, their number, how many are decimals, and their end."""
+    word, size = word_at(data, start), end - start
+    if size <= 8:
+        whole = min(trailing_zeros(_non_digits(word ^ _ZEROS)) >> 3, 7)
+        has_point, before = whole < size and word >> (8 * whole) & 0xFF == point, (1 << (8 * whole)) - 1
+        digits = short_number((word & before) | (word >> 8 & ~before) if has_point else word, size - has_point)
+        if digits >= 0:
+            return digits, size - has_point, size - whole - 1 if has_point else 0, end
+    digits, at = leading_digits(data, start, end, 0)
+    if at == end or data[at] != point:
+        return digits, at - start, 0, at
+    digits, after = leading_digits(data, at + 1, end, digits)
+    return digits, after - start - 1, after - at - 1, after
+
+
 def read_integer(data: Bytes, start: int, end: int, largest: int) -> int:
+    value = short_number(word_at(data, start), end - start)
+    if 0 <= value <= largest:
+        return value
     is_negative = data[start] == MINUS
     start += is_negative
     value, after = leading_digits(data, start, end, 0)
@@ -68,16 +98,11 @@ def read_integer(data: Bytes, start: int, end: int, largest: int) -> int:
 def read_decimal(data: Bytes, start: int, end: int, point: int, precision: int, scale: int) -> int:
     """One that would need rounding is not read."""
     is_negative = data[start] == MINUS
-    start += is_negative
-    digits, at = leading_digits(data, start, end, 0)
-    whole, decimals = at - start, 0
-    if at < end and data[at] == point:
-        digits, after = leading_digits(data, at + 1, end, digits)
-        decimals, at = after - at - 1, after
-    if at != end or not 0 < whole + decimals <= 17 or not 0 <= scale - decimals <= 18:
+    digits, count, decimals, at = _fixed_point(data, start + is_negative, end, point)
+    if at != end or not 0 < count <= 17 or not 0 <= scale - decimals <= 18:
         return NOT_READ
     room = precision - scale + decimals
-    if room < 18 and digits >= POWERS_OF_TEN[room]:
+    if count > room and digits >= POWERS_OF_TEN[room]:
         return NOT_READ
     return (-digits if is_negative else digits) << SHIFT_BITS | (scale - decimals)
 
@@ -96,12 +121,8 @@ def read_double(data: Bytes, start: int, end: int, point: int) -> int:
     """Return the bits of the nearest double."""
     sign = _SIGN if data[start] == MINUS else 0
     start += sign != 0
-    digits, at = leading_digits(data, start, end, 0)
-    count, power = at - start, 0
-    if at < end and data[at] == point:
-        digits, after = leading_digits(data, at + 1, end, digits)
-        power, at = at + 1 - after, after
-        count -= power
+    digits, count, decimals, at = _fixed_point(data, start, end, point)
+    power = -decimals
     if count == 0 or (count > 18 and count - _leading_zero_digits(data, start, at, point) > 18):
         return NOT_READ
     if at < end:
@@ -115,7 +136,7 @@ def read_double(data: Bytes, start: int, end: int, point: int) -> int:
     if digits < 2**53 and -22 <= power <= 22:
         # Both are exact as doubles, so there is one rounding.
         return sign | bits_of(digits / _EXACT_POWERS[-power] if power < 0 else digits * _EXACT_POWERS[power])
-    bits = _nearest_double_slowly(digits, power)
+    bits = _nearest_double(digits, power)
     return NOT_READ if bits == NOT_READ else sign | bits
 
 
@@ -127,6 +148,7 @@ def read_real(data: Bytes, start: int, end: int, point: int) -> int:
     return bits if (is_normal and not is_halfway) or bits << 1 == 0 else NOT_READ
 
 
+@outlined
 def _leading_zero_digits(data: Bytes, start: int, end: int, point: int) -> int:
     count = 0
     while start < end and (data[start] == ZERO or data[start] == point):
@@ -135,7 +157,8 @@ def _leading_zero_digits(data: Bytes, start: int, end: int, point: int) -> int:
     return count
 
 
-def _nearest_double_slowly(digits: int, power: int) -> int:
+@outlined
+def _nearest_double(digits: int, power: int) -> int:
     """Eisel and Lemire's method, with the leading word of the power alone. It gives up where the rest could matter."""
     if digits == 0 or abs(power) > _FURTHEST_POWER:
         return NOT_READ

@@ -1,12 +1,12 @@
 """Fields put together as rows: lines of CSV or COPY text, and PostgreSQL's tuples and messages.
 
 The fields are one array of Arrow's text, with a column after the other, and a byte for each that says if it is `valid`.
-Each kernel makes another such array, of the rows, and returns its size. `out` has eight bytes to spare.
+Each kernel makes another such array, of the rows, and returns its size. `out` has SPARE bytes more.
 """
 
-from tailrace.kernels.calling import kernel
-from tailrace.kernels.fields import BACKSLASH, NEWLINE, RETURN
-from tailrace.kernels.primitives import BLOCK, Bytes, Int32s, bytes_equal, put_word, word_at
+from tailrace.kernels.calling import kernel, outlined
+from tailrace.kernels.fields import BACKSLASH, NEWLINE, RETURN, copy
+from tailrace.kernels.primitives import BLOCK, Bytes, Int32s, bytes_equal, word_at
 
 _TAB, _N, _R, _T = b"\tnrt"
 _END_OF_DATA = int.from_bytes(b"\\.", "little")
@@ -32,16 +32,16 @@ def write_lines(
             start, end = offsets[field], offsets[field + 1]
             is_plain = not _has_special(text, start, end, delimiter, quote)
             if not valid[field]:
-                at = _copy(null, 0, len(null), out, at)
+                at = copy(null, 0, len(null), out, at)
             elif quote and (not is_plain or _could_be_misread(text, start, end, null)):
-                at = _write_quoted_slowly(text, start, end, quote, out, at)
+                at = _write_quoted(text, start, end, quote, out, at)
             elif is_plain:
-                at = _copy(text, start, end, out, at)
+                at = copy(text, start, end, out, at)
             else:
-                at = _write_escaped_slowly(text, start, end, delimiter, out, at)
+                at = _write_escaped(text, start, end, delimiter, out, at)
             out[at] = delimiter
             at += 1
-        out_offsets[row + 1] = at = _copy(line_end, 0, len(line_end), out, at - 1)
+        out_offsets[row + 1] = at = copy(line_end, 0, len(line_end), out, at - 1)
     return at
 
 
@@ -55,7 +55,7 @@ def write_tuples(offsets: Int32s, text: Bytes, valid: Bytes, out_offsets: Int32s
         for field in range(row, len(valid), count):
             if valid[field]:
                 at = _write_integer(offsets[field + 1] - offsets[field], 4, out, at)
-                at = _copy(text, offsets[field], offsets[field + 1], out, at)
+                at = copy(text, offsets[field], offsets[field + 1], out, at)
             else:
                 at = _write_integer(-1, 4, out, at)
         out_offsets[row + 1] = at
@@ -69,14 +69,8 @@ def write_messages(offsets: Int32s, bodies: Bytes, kind: int, out: Bytes) -> int
     for row in range(len(offsets) - 1):
         out[at] = kind
         at = _write_integer(4 + offsets[row + 1] - offsets[row], 4, out, at + 1)
-        at = _copy(bodies, offsets[row], offsets[row + 1], out, at)
+        at = copy(bodies, offsets[row], offsets[row + 1], out, at)
     return at
-
-
-def _copy(text: Bytes, start: int, end: int, out: Bytes, at: int) -> int:
-    for place in range(0, end - start, 8):
-        put_word(out, at + place, word_at(text, start + place))
-    return at + end - start
 
 
 def _write_integer(value: int, size: int, out: Bytes, at: int) -> int:
@@ -107,7 +101,8 @@ def _could_be_misread(text: Bytes, start: int, end: int, null: Bytes) -> bool:
     return start == end
 
 
-def _write_quoted_slowly(text: Bytes, start: int, end: int, quote: int, out: Bytes, at: int) -> int:
+@outlined
+def _write_quoted(text: Bytes, start: int, end: int, quote: int, out: Bytes, at: int) -> int:
     out[at] = quote
     for place in range(start, end):
         out[at + 1] = out[at + 2] = text[place]
@@ -116,7 +111,8 @@ def _write_quoted_slowly(text: Bytes, start: int, end: int, quote: int, out: Byt
     return at + 2
 
 
-def _write_escaped_slowly(text: Bytes, start: int, end: int, delimiter: int, out: Bytes, at: int) -> int:
+@outlined
+def _write_escaped(text: Bytes, start: int, end: int, delimiter: int, out: Bytes, at: int) -> int:
     for place in range(start, end):
         byte = text[place]
         letter = _N if byte == NEWLINE else _R if byte == RETURN else _T if byte == _TAB else byte

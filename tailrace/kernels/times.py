@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tailrace.kernels.numbers import MINUS, NOT_READ, PLUS, POWERS_OF_TEN, ZERO, leading_digits
+from tailrace.kernels.calling import outlined
+from tailrace.kernels.numbers import MINUS, NOT_READ, PLUS, POWERS_OF_TEN, leading_digits, short_number
 from tailrace.kernels.primitives import Bytes, Int64s, word_at
 
 SECOND = 1_000_000
@@ -47,7 +48,7 @@ def read_timestamp(data: Bytes, start: int, end: int, offsets: int, memory: Int6
         return NOT_READ
     first, second = word_at(data, start), word_at(data, start + 8)
     if first != memory[at] or second != memory[at + 1]:
-        minute = _minute_slowly(data, start)
+        minute = _minute(data, start)
         if minute == NOT_READ:
             return NOT_READ
         memory[at], memory[at + 1], memory[at + 2] = first, second, minute
@@ -81,7 +82,8 @@ def read_epoch(data: Bytes, start: int, end: int, digits_below_second: int) -> i
     return int(units * POWERS_OF_TEN[places] + fraction)
 
 
-def _minute_slowly(data: Bytes, start: int) -> int:
+@outlined
+def _minute(data: Bytes, start: int) -> int:
     days, minutes = read_date(data, start, start + 10), _minutes(data, start + 11, 23)
     if days == NOT_READ or minutes < 0 or (data[start + 10] != _SPACE and data[start + 10] != _T):
         return NOT_READ
@@ -90,8 +92,8 @@ def _minute_slowly(data: Bytes, start: int) -> int:
 
 def _two_digits(data: Bytes, at: int, largest: int) -> int:
     """Return -1 if they are none, or too large. So do the next two."""
-    tens, ones = data[at] - ZERO, data[at + 1] - ZERO
-    return 10 * tens + ones if 0 <= tens <= 9 and 0 <= ones <= 9 and 10 * tens + ones <= largest else -1
+    value = short_number(word_at(data, at), 2)
+    return value if value <= largest else -1
 
 
 def _minutes(data: Bytes, at: int, last_hour: int) -> int:
@@ -102,12 +104,15 @@ def _minutes(data: Bytes, at: int, last_hour: int) -> int:
 
 def _seconds(data: Bytes, at: int, end: int) -> tuple[int, int]:
     """Read :SS and up to six decimals. Return the microseconds, and where they end."""
-    seconds = _two_digits(data, at + 1, 59)
-    if seconds < 0 or data[at] != _COLON:
+    word = word_at(data, at)
+    seconds = short_number(word >> 8, 2)
+    if not 0 <= seconds < 60 or word & 0xFF != _COLON:
         return -1, at
-    if at + 3 == end or data[at + 3] != _POINT:
+    if at + 3 == end or word >> 24 & 0xFF != _POINT:
         return seconds * SECOND, at + 3
-    fraction, after = leading_digits(data, at + 4, end, 0)
+    fraction, after = short_number(word_at(data, at + 4), end - at - 4), end
+    if fraction < 0:
+        fraction, after = leading_digits(data, at + 4, end, 0)
     if not 0 < after - at - 4 <= 6:
         return -1, at
     return seconds * SECOND + fraction * POWERS_OF_TEN[at + 10 - after], after

@@ -1,5 +1,6 @@
 """Reading records with the kernels. What they decline, and every row with a bad value, goes to the careful reader."""
 
+import json
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -48,7 +49,7 @@ class QuickReader:
         for entry, column in zip(self._table, columns, strict=True):
             entry[fields.KIND : fields.NAME_START] = _kind_and_settings(column.type, layout)
             entry[fields.NAME_START] = len(names)
-            names += column.name.lower().encode()
+            names += json.dumps(column.name.lower(), ensure_ascii=False)[1:].encode()
             entry[fields.NAME_END] = len(names)
         self._names = np.frombuffer(names, np.uint8)
 
@@ -58,7 +59,6 @@ class QuickReader:
         words, states = allocated(shape, np.int64), allocated(shape, np.uint8)
         row_of_line = allocated((records.line_count,), np.int64)
         if layout.json:
-            states.fill(fields.MISSING)
             count = read_json(data, self._names, table, words, states, row_of_line)
         else:
             marks = ord(layout.delimiter), self._quote, ord(layout.decimal)
@@ -99,7 +99,10 @@ class QuickReader:
         return values
 
     def _text(self, data: Bytes, words: Int64s, states: Bytes, entry: list[int]) -> pa.StringArray:
-        offsets, text = allocated((len(words) + 1,), np.int32), allocated((entry[fields.TEXT_BYTES] + 8,), np.uint8)
+        offsets, text = (
+            allocated((len(words) + 1,), np.int32),
+            allocated((entry[fields.TEXT_BYTES] + fields.SPARE,), np.uint8),
+        )
         fields.gather_text(data, words, states, self._quote, offsets, text)
         has_nulls = entry[fields.STATES_SEEN] & (fields.NULL | fields.MISSING)
         return text_from_parts(offsets, text, states & _UNREAD > 0 if has_nulls else None)

@@ -13,6 +13,7 @@ from tailrace.duck import text_forms
 from tailrace.duck.templates import piped
 from tailrace.formats.values.addresses import is_v4_host, show_v4_hosts
 from tailrace.formats.values.parse import computed, mostly
+from tailrace.kernels.fields import SPARE
 from tailrace.kernels.primitives import Bytes, Int32s
 from tailrace.kernels.row_output import write_lines
 from tailrace.kernels.value_output import (
@@ -86,7 +87,7 @@ def render_lines(texts: Sequence[pa.StringArray], layout: TextLayout, line_end: 
     null, end = (np.frombuffer(each.encode(), np.uint8) for each in (layout.null, line_end))
     offsets, text, valid = one_after_another(texts)
     ends = allocated((len(texts[0]) + 1,), np.int32)
-    out = allocated((2 * len(text) + (3 + len(null) + len(end)) * len(valid) + 8,), np.uint8)
+    out = allocated((2 * len(text) + (3 + len(null) + len(end)) * len(valid) + SPARE,), np.uint8)
     marks = ord(layout.delimiter), ord(layout.quote) if layout.quote else 0
     return text_from_parts(ends, out[: write_lines(offsets, text, valid, *marks, null, end, ends, out)], None)
 
