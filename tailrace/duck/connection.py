@@ -59,7 +59,7 @@ class Connection:
 
     def __init__(self, raw: duckdb.DuckDBPyConnection) -> None:
         self._raw = raw
-        self._zone = UTC
+        self.zone = UTC
         self._slots: dict[str, _Slot] = {}
         self._parsed: dict[str, duckdb.Statement] = {}
         self.seconds = 0.0
@@ -84,19 +84,15 @@ class Connection:
             raw.execute(_SETTINGS)
         return cls(raw)
 
-    @property
-    def zone(self) -> str:
-        return self._zone
-
     def another(self, zone: str | None = None) -> "Connection":
         """Open one more connection to the same database. Each operator has its own, so its inputs stay registered."""
         with translated():
-            return Connection(self._raw.cursor()).in_zone(zone or self._zone)
+            return Connection(self._raw.cursor()).in_zone(zone or self.zone)
 
     def in_zone(self, zone: str) -> "Connection":
-        if zone != self._zone:
+        if zone != self.zone:
             self.execute(f"SET SESSION TimeZone = {literal(zone)}")
-            self._zone = zone
+            self.zone = zone
         return self
 
     def query(self, sql: str, inputs: Mapping[str, pa.Table] = _NO_INPUTS) -> pa.Table:

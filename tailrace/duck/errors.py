@@ -63,9 +63,8 @@ _KNOWN_STATES = frozenset(SqlState)
 
 def translate(error: Exception) -> SqlError:
     text = str(error)
-    if (raised := _RAISED.match(text) or _RAISED_IN_CHECK.match(text) or _RAISED_IN_PYTHON.match(text)) and raised[
-        1
-    ] in _KNOWN_STATES:
+    raised = _RAISED.match(text) or _RAISED_IN_CHECK.match(text) or _RAISED_IN_PYTHON.match(text)
+    if raised and raised[1] in _KNOWN_STATES:
         return SqlError(SqlState(raised[1]), raised[2])
     # The later lines quote our generated SQL, which the user never wrote.
     first_line = text.partition("\n")[0]

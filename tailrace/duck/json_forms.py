@@ -58,17 +58,16 @@ CONTAINS = "json_contains({}, {})".format(
         "THEN '[' || $2 || ']' ELSE CAST($2 AS VARCHAR) END",
     ),
 )
+_AS_LIST = f"CASE WHEN json_type($1) = 'ARRAY' THEN {ELEMENTS} ELSE [$1] END"
 NAMES = (
     "CASE json_type($1) WHEN 'OBJECT' THEN json_keys($1) ELSE list_transform(list_filter("
-    f"""CASE WHEN json_type($1) = 'ARRAY' THEN {ELEMENTS} ELSE [$1] END, lambda @e: json_type(@e) = 'VARCHAR'), """
-    "lambda @e: json_extract_string(@e, '$')) END"
+    f"{_AS_LIST}, lambda @e: json_type(@e) = 'VARCHAR'), lambda @e: json_extract_string(@e, '$')) END"
 )
 # The members of $1 but those whose keys are in $2, as a list of texts.
 _MEMBERS = (
     "list_transform(list_filter(list_zip(json_keys($1), json_extract($1, '$.*')), "
     "lambda @m: NOT list_contains($2, @m[1])), lambda @m: to_json(@m[1]) || ':' || @m[2])"
 )
-_AS_LIST = f"CASE WHEN json_type($1) = 'ARRAY' THEN {ELEMENTS} ELSE [$1] END"
 JOINED = piped(
     "CASE WHEN $1 IS NULL OR $2 IS NULL THEN NULL WHEN json_type($1) = 'OBJECT' AND json_type($2) = 'OBJECT' THEN "
     f"'{{' || array_to_string({filled(_MEMBERS, '$1', 'json_keys($2)')} "

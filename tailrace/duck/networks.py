@@ -4,7 +4,8 @@ A value is held as text that sorts as PostgreSQL sorts the addresses: its family
 the length of its mask, and its address. 10.1.2.3/16 is "4" "0a010000" "10" "0a010203".
 """
 
-from tailrace.duck.templates import failing, filled, piped
+from tailrace.duck.quoting import raising
+from tailrace.duck.templates import filled, piped
 from tailrace.model.errors import SqlState
 
 _OCTET = r"(25[0-5]|2[0-4]\d|[01]?\d?\d)"
@@ -103,8 +104,8 @@ def bitwise(operator: str) -> str:
     return filled(_VALUE, digits, f"greatest({MASK_LENGTH}, {of_second(MASK_LENGTH)})")
 
 
-_MIXED = failing(SqlState.INVALID_PARAMETER_VALUE, "cannot combine inet values of different sizes")
-_TOO_FAR = failing(SqlState.OUT_OF_RANGE, "result is out of range")
+_MIXED = raising(SqlState.INVALID_PARAMETER_VALUE, "cannot combine inet values of different sizes")
+_TOO_FAR = raising(SqlState.OUT_OF_RANGE, "result is out of range")
 # An address is two numbers of 64 bits, since no integer of DuckDB's is both signed and wide enough.
 _LOW = f"CAST(CAST('0x' || right({ADDRESS}, 16) AS UBIGINT) AS HUGEINT)"
 _HIGH = f"CAST(CAST('0x0' || {ADDRESS}[:-17] AS UBIGINT) AS HUGEINT)"

@@ -35,9 +35,10 @@ def typed_rows(columns: Iterable[Column], source: str, *more: str) -> str:
     return f"SELECT {', '.join([*map(typed, columns), *map(identifier, more)])} FROM {identifier(source)}"
 
 
-def raising(state: SqlState, message: str) -> str:
-    """Return an expression that fails with this error."""
-    return f"error({literal(f'{RAISED_PREFIX}{state} {message}')})"
+def raising(state: SqlState, message: str, *more: str) -> str:
+    """Return an expression that fails with this error. `more` is SQL for the rest of the message."""
+    start = literal(f"{RAISED_PREFIX}{state} {message}")
+    return f"error({' || '.join([start, *more])})"
 
 
 def length_check(value: str, column: Column) -> str:

@@ -6,9 +6,6 @@ values enter only as arguments, in the last `filled`.
 
 import re
 
-from tailrace.duck.quoting import RAISED_PREFIX, literal
-from tailrace.model.errors import SqlState
-
 _PLACE = re.compile(r"\$(\d+)|@([a-z]\w*)")
 _COLUMN_OR_CONSTANT = re.compile(r"""("[^"]+"\.)?"[^"#]+"|'[^']*'|-?\d+|NULL|TRUE|FALSE""")
 
@@ -40,8 +37,3 @@ def piped(*steps: str) -> str:
     for step in steps[1:]:
         result = filled(step, result)
     return result
-
-
-def failing(state: SqlState, message: str, more: str = "''") -> str:
-    """`more` is SQL for the rest of the message."""
-    return f"error({literal(f'{RAISED_PREFIX}{state} {message}')} || {more})"

@@ -23,6 +23,7 @@ NUMBER_SHAPES = {
 
 _TRIMMED = r"regexp_replace($1, '^\s+|\s+$', '', 'g')"
 _ITEM = r'"(?:[^"\\]|\\.)*"|(?:[^"\\{},\s]|\\.)(?:(?:[^"\\{},]|\\.)*(?:[^"\\{},\s]|\\.))?'
+_UNQUOTED_ITEM = r"""regexp_replace(CASE WHEN @item[1] = '"' THEN @item[2:-2] ELSE @item END, '(?s)\\(.)', '\1', 'g')"""
 _ISO_PART = r"(-?[\d.]+)"
 INTERVAL_WORDS = piped(
     f"lower({_TRIMMED})",
@@ -76,13 +77,10 @@ _QUOTED_ITEM = (
 def reader(sql_type: SqlType) -> str:
     """Return a template for the value that the text $1 spells, or NULL if it spells none."""
     if sql_type.array:
-        unquoted = (
-            r"""regexp_replace(CASE WHEN @item[1] = '"' THEN @item[2:-2] ELSE @item END, '(?s)\\(.)', '\1', 'g')"""
-        )
         return piped(
             rf"CASE WHEN regexp_full_match($1, '(?s)\s*\{{\s*(?:(?:{_ITEM})\s*(?:,\s*(?:{_ITEM})\s*)*)?\}}\s*') THEN "
             f"list_transform(regexp_extract_all($1, '(?s){_ITEM}'), "
-            f"lambda @item: CASE WHEN lower(@item) <> 'null' THEN {unquoted} END) END",
+            f"lambda @item: CASE WHEN lower(@item) <> 'null' THEN {_UNQUOTED_ITEM} END) END",
             f"{{texts: $1, items: list_transform($1, lambda @text: {filled(reader(sql_type.element), '@text')})}}",
             "CASE WHEN list_count($1.texts) = list_count($1.items) THEN $1.items END",
         )

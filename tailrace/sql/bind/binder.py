@@ -1,6 +1,6 @@
 """Resolves every name in a query against the catalog, and leaves a tree that DuckDB reads as PostgreSQL would."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -11,29 +11,20 @@ from tailrace.model.errors import SqlError, SqlState, denied, not_built
 from tailrace.model.permits import Permit
 from tailrace.model.types import BIGINT, BOOLEAN, TIMESTAMP, SqlType
 from tailrace.plan.plans import Bound
+from tailrace.sql.bind import query_clauses
 from tailrace.sql.bind.from_clause import FromBinder, renamed
 from tailrace.sql.bind.functions import bind_call
-from tailrace.sql.bind.query_clauses import (
-    TAIL,
-    as_select,
-    drop_unused_ctes,
-    force_aggregation,
-    inline_named_windows,
-    output_index,
-    select_from_recursive,
-    unify_columns,
-)
+from tailrace.sql.bind.query_clauses import TAIL, output_index
 from tailrace.sql.bind.system import bind_oid_cast, bind_session_call
-from tailrace.sql.bind.ties import with_ties
 from tailrace.sql.bound import kinds, trees
 from tailrace.sql.bound.notes import BoundCall, Mark, Types
 from tailrace.sql.bound.query import BoundQuery
-from tailrace.sql.bound.scope import Context, Cte, Field, Labels, Output, Scope, output_name
+from tailrace.sql.bound.scope import Context, Cte, Field, Labels, Output, Scope, errors_at, output_name
 from tailrace.sql.bound.uses import InlineStream, stream_tables
 from tailrace.sql.parse.parameters import unknown_parameter
 from tailrace.sql.parse.query import PatternClause, emit_of
 from tailrace.sql.parse.syntax import Select
-from tailrace.sql.parse.tokens import syntax_error
+from tailrace.sql.parse.tokens import Tokens, syntax_error
 from tailrace.sql.postgres import casts
 from tailrace.sql.postgres.calls import expect
 from tailrace.sql.postgres.rewrites import mend
@@ -69,7 +60,8 @@ class Binder:
         self._bind_pattern = bind_pattern
         self._time_type: SqlType | None = None
         self._stored_at: list[int | None] = []
-        self._open_views = self._query_count = 0
+        self._in_view = False
+        self._query_count = 0
         self.uses_session = False
         self.settings_made: list[tuple[str, str, bool]] = []
         """For each set_config: the name, the value, and whether it is for the transaction alone."""
@@ -81,7 +73,7 @@ class Binder:
 
     def may_read(self, relation: Relation) -> None:
         """Whoever may read a view need not be allowed what it reads."""
-        if self._open_views:
+        if self._in_view:
             return
         if not self.context.role.may_read(relation):
             raise denied(f'{relation.kind} "{relation.name}"')
@@ -105,16 +97,14 @@ class Binder:
         """Bind the stored text of a view or function, which the user named at `position`."""
         context, self.context = self.context, replace(self.context, as_of=derivation.as_of)
         self._stored_at.append(position)
-        self._open_views += is_view
+        was_in_view, self._in_view = self._in_view, self._in_view or is_view
         try:
-            yield
-        except SqlError as error:
-            error.position = position
-            raise
+            with errors_at(position):
+                yield
         finally:
             self.context = context
             self._stored_at.pop()
-            self._open_views -= is_view
+            self._in_view = was_in_view
 
     def inline_stream(self, node: exp.Expr, outer: Scope | None, name: str) -> tuple[InlineStream, list[Output]]:
         """Plan a subquery as an inline derived stream. Also return its columns as the user named them."""
@@ -135,7 +125,7 @@ class Binder:
             node = node.this
         rows = node.expressions if isinstance(node, exp.Values) else None
         if isinstance(node, exp.Subquery | exp.Values):
-            node = as_select(node)
+            node = query_clauses.as_select(node)
         if not isinstance(node, exp.Select | exp.SetOperation):
             raise not_built(f"{node.key.upper()} inside a query", position=trees.position_of(node))
         outer = self.with_clause(node, outer)
@@ -148,16 +138,15 @@ class Binder:
         else:
             outputs = self.select(node, Scope(outer))
         written, node = node, self._limit(node, Scope(outer))
-        drop_unused_ctes(node)
-        types = trees.describe(node)
-        if isinstance(node, exp.Select) and node is written:
-            visible = [kinds.visible_type(each.this, kind) for each, kind in zip(node.expressions, types, strict=True)]
-        else:
-            visible = [
-                o.declared if o.declared and o.declared.duck == kind else None
-                for o, kind in zip(outputs, types, strict=True)
-            ]
-        return node, [Output(o.name, o.label, kind, v) for o, kind, v in zip(outputs, types, visible, strict=True)]
+        query_clauses.drop_unused_ctes(node)
+        described = []
+        for index, (output, duck_type) in enumerate(zip(outputs, trees.describe(node), strict=True)):
+            if isinstance(node, exp.Select) and node is written:
+                declared = kinds.visible_type(node.expressions[index].this, duck_type)
+            else:
+                declared = output.declared if output.declared and output.declared.duck == duck_type else None
+            described.append(Output(output.name, output.label, duck_type, declared))
+        return node, described
 
     def expression(self, node: exp.Expr, scope: Scope) -> exp.Expr:
         if (answered := bind_session_call(node, self, scope)) is not None:
@@ -181,15 +170,13 @@ class Binder:
             return called
         if isinstance(node, exp.Query | exp.Values):
             query, outputs = self.query(node, scope)
-            return kinds.declare(
-                exp.Subquery(this=query) if isinstance(node, exp.Subquery) else query, outputs[0].declared
-            )
+            query = exp.Subquery(this=query) if isinstance(node, exp.Subquery) else query
+            return kinds.declare(query, outputs[0].declared)
         if isinstance(node, exp.Parameter | exp.Placeholder):
             return unknown_parameter(node, self.context.parameters)
         if isinstance(node, exp.Dot) and isinstance(node.this, exp.Paren):
-            return trees.template(
-                "struct_extract($1, $2)", self.expression(node.this, scope), exp.Literal.string(node.name)
-            )
+            row = self.expression(node.this, scope)
+            return trees.template("struct_extract($1, $2)", row, exp.Literal.string(node.name))
         if isinstance(node, exp.Table | exp.Dot | exp.Lambda | exp.Columns | exp.PositionalColumn):
             raise not_built(f"the expression {node.sql('postgres')}", position=trees.position_of(node))
         if (name := trees.function_name(node)) in _BOUND_FUNCTIONS or name in (*_END_AGGREGATES, "window_shed"):
@@ -198,6 +185,11 @@ class Binder:
             return node
         exp.replace_children(node, lambda child: self.expression(child, scope))
         return bind_oid_cast(node, self) or mend(node)
+
+    def body(self, text: str, arguments: list[exp.Expr], named: Sequence[Field] = ()) -> exp.Expr:
+        """Bind the text of a function's expression, in which $1 is the first of the bound `arguments`."""
+        numbered = [Field(f"${number}", value) for number, value in enumerate(arguments, 1)]
+        return self.expression(Tokens.of(text).tree(exp.Condition), Scope(fields=[*named, *numbered]))
 
     def projections(self, nodes: list[exp.Expr], scope: Scope) -> tuple[list[exp.Expr], list[Output]]:
         """Bind a select list. The outputs' types are left empty."""
@@ -229,15 +221,13 @@ class Binder:
                 first = renamed(self.query(union.this.copy(), outer)[1], names, name)
                 inner = Scope(outer, ctes={name: Cte(label, first)})
             body, outputs = self.query(cte.this, inner)
-            streams = bool(stream_tables(body))
             # A volatile one must be computed once for all of its uses.
-            inline = (
-                streams and not recursive and (bool(emit_of(written)) or not any(map(trees.is_volatile, body.walk())))
-            )
+            is_repeatable = bool(emit_of(written)) or not any(map(trees.is_volatile, body.walk()))
+            inline = bool(stream_tables(body)) and not recursive and is_repeatable
             if recursive and Mark.STANDS_ALONE.is_on(clause):
                 written = None
             elif recursive:
-                written = select_from_recursive(cte.args["alias"], written)
+                written = query_clauses.select_from_recursive(cte.args["alias"], written)
             known = Cte(label, renamed(outputs, names, name), written, outer, inline)
             outer = Scope(outer, ctes={name: known})
             inline = inline or (self.inlines_all and written is not None)
@@ -250,7 +240,7 @@ class Binder:
         trees.refuse_clauses(select, *_SELECT_CLAUSES)
         if from_clause := select.args.get("from_"):
             from_clause.set("this", FromBinder(self, scope).bind(from_clause.this, select.args.get("joins") or []))
-        inline_named_windows(select)
+        query_clauses.inline_named_windows(select)
         projections, outputs = self.projections(select.expressions, scope)
         select.set("expressions", projections)
         for clause in (select.args.get("where"), select.args.get("having")):
@@ -266,7 +256,7 @@ class Binder:
             if distinct and not distinct.args.get("on") and not ordered.this.is_int:
                 message = "for SELECT DISTINCT, ORDER BY expressions must appear in select list"
                 raise SqlError(SqlState.INVALID_COLUMN_REFERENCE, message)
-        force_aggregation(select)
+        query_clauses.force_aggregation(select)
         return outputs
 
     def _values(self, select: exp.Select, rows: list[exp.Expr], scope: Scope) -> list[Output]:
@@ -279,9 +269,8 @@ class Binder:
         for index, name in enumerate(names):
             casts.unify([row.expressions[index] for row in rows], "VALUES")
             hidden = next(filter(None, (kinds.hidden_type(row.expressions[index]) for row in rows)), None)
-            select.append(
-                "expressions", trees.aliased(kinds.declare(exp.column(name, alias, quoted=True), hidden), name)
-            )
+            column = kinds.declare(exp.column(name, alias, quoted=True), hidden)
+            select.append("expressions", trees.aliased(column, name))
         return self._order_by_outputs(select, [Output(name, name, "") for name in names])
 
     def _set_operation(self, node: exp.SetOperation, outer: Scope | None) -> list[Output]:
@@ -294,10 +283,10 @@ class Binder:
             sides.append(outputs)
         if len(sides[0]) != len(sides[1]):
             raise syntax_error(f"each {node.key.upper()} query must have the same number of columns")
-        both = [unify_columns(node, index, pair) for index, pair in enumerate(zip(*sides, strict=True))]
-        return self._order_by_outputs(
-            node, [Output(o.name, o.label, "", kind) for o, kind in zip(sides[0], both, strict=True)]
-        )
+        outputs = []
+        for index, (left, right) in enumerate(zip(*sides, strict=True)):
+            outputs.append(replace(left, declared=query_clauses.unify_columns(node, index, (left, right))))
+        return self._order_by_outputs(node, outputs)
 
     def _order_by_outputs(self, node: exp.Expr, outputs: list[Output]) -> list[Output]:
         for ordered in node.args["order"].expressions if node.args.get("order") else []:
@@ -319,17 +308,13 @@ class Binder:
         if isinstance(key, exp.Rollup | exp.Cube | exp.GroupingSets | exp.Tuple):
             exp.replace_children(key, lambda each: self._group_key(each, projections, outputs, scope))
             return key
-        while isinstance(key, exp.Paren):
-            key = key.this
+        key = kinds.bare(key)
         is_input = isinstance(key, exp.Column) and scope.has(key.name)
         if is_input or (index := output_index(key, outputs, projections)) is None:
             return self.expression(key, scope)
         value: exp.Expr = projections[index].this
-        return (
-            trees.ordinal(index)
-            if not value.find(exp.Column, exp.Placeholder) or value.find(exp.Select)
-            else value.copy()
-        )
+        is_constant = not value.find(exp.Column, exp.Placeholder)
+        return trees.ordinal(index) if is_constant or value.find(exp.Select) else value.copy()
 
     def _limit(self, node: exp.Expr, scope: Scope) -> exp.Expr:
         keeps_ties = False
@@ -349,7 +334,7 @@ class Binder:
                 if isinstance(clause.expression, exp.Neg) and clause.expression.this.is_int:
                     raise SqlError(state, f"{key.upper()} must not be negative")
                 expect(clause.expression, BIGINT)
-        return with_ties(node, self.aliases) if keeps_ties and node.args.get("limit") else node
+        return query_clauses.with_ties(node, self.aliases) if keeps_ties and node.args.get("limit") else node
 
     def _window_bound(self, call: exp.Expr, name: str, scope: Scope) -> exp.Expr:
         position, is_aggregate = trees.position_of(call), name in _END_AGGREGATES

@@ -1,49 +1,29 @@
 """Binding a FROM clause: its tables, streams, subqueries and joins."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
 from tailrace.catalog.pg_rows import is_private
-from tailrace.model.definitions import CQSEQ, DEFAULT_SCHEMA, WEIGHT, Derivation, Name, Relation, Stream, View
+from tailrace.model.definitions import CQSEQ, DEFAULT_SCHEMA, WEIGHT, Name, Relation, Stream, View
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.system import SYSTEM_STREAMS, SYSTEM_TABLES
 from tailrace.sql.bound import kinds, trees
 from tailrace.sql.bound.clauses import is_comma
-from tailrace.sql.bound.scope import Context, Field, Labels, Output, Scope, Source, pick
-from tailrace.sql.bound.uses import Columns, CteUse, InlineStream, Use, change_use, use_of
+from tailrace.sql.bound.scope import Field, Output, Scope, Source, pick
+from tailrace.sql.bound.uses import Columns, CteUse, Use, change_use, use_of
 from tailrace.sql.parse.parser import parse_stored
 from tailrace.sql.parse.query import emit_of
 from tailrace.sql.parse.window import WindowClause
 from tailrace.sql.postgres.sampling import sampled
 from tailrace.sql.rules.liveness import check_replayable
 
-
-class QueryBinder(Protocol):
-    context: Context
-    aliases: Labels
-    inlines_all: bool
-    uses_session: bool
-    settings_made: list[tuple[str, str, bool]]
-
-    def query(self, node: exp.Expr, outer: Scope | None) -> tuple[exp.Expr, list[Output]]: ...
-
-    def expression(self, node: exp.Expr, scope: Scope) -> exp.Expr: ...
-
-    def inline_stream(self, node: exp.Expr, outer: Scope | None, name: str) -> tuple[InlineStream, list[Output]]: ...
-
-    def reading(
-        self, derivation: Derivation, position: int | None, is_view: bool = False
-    ) -> AbstractContextManager[None]: ...
-
-    def may_read(self, relation: Relation) -> None: ...
-
-    def need(self, oid: int) -> None: ...
-
-    def met(self, relation: Relation, position: int | None) -> int | None: ...
+if TYPE_CHECKING:
+    from tailrace.sql.bind.binder import Binder
 
 
 def relation_name(table: exp.Expr) -> Name:
@@ -55,7 +35,7 @@ def relation_name(table: exp.Expr) -> Name:
 class FromBinder:
     """Fills `scope` with what the clause brings into view."""
 
-    def __init__(self, binder: QueryBinder, scope: Scope) -> None:
+    def __init__(self, binder: "Binder", scope: Scope) -> None:
         self._binder = binder
         self._scope = scope
 
@@ -69,18 +49,17 @@ class FromBinder:
             self._join(join, before)
         return first
 
-    def relation(self, item: exp.Expr, relation: Relation, names: list[str] | None = None) -> exp.Expr:
+    def relation(self, item: exp.Expr, relation: Relation, names: Sequence[str] = ()) -> exp.Expr:
         """`names` are what an inline derived stream's columns go by."""
         relation = relation.as_queried if isinstance(relation, Stream) else relation
         columns = [column for column in relation.columns if column.since <= self._binder.context.as_of]
-        outputs = renamed([Output(c.name, c.name, c.type.duck, c.type) for c in columns], names or [], "")
-        hidden = [Output(CQSEQ.name, CQSEQ.name, CQSEQ.type.duck)] if isinstance(relation, Stream) else []
-        hidden = [] if CQSEQ.name in (names or []) else hidden
+        outputs = renamed([Output(c.name, c.name, c.type.duck, c.type) for c in columns], names, "")
+        sequence = [Output(CQSEQ.name, CQSEQ.name, CQSEQ.type.duck)] if isinstance(relation, Stream) else []
+        hidden = [] if CQSEQ.name in names else sequence
         private = [out for out, c in zip(outputs, columns, strict=True) if c == WEIGHT or is_private(relation, c)]
         shown = [output for output in outputs if output not in private]
         alias = self._expose(item, relation.name.name, shown, hidden + private, relation.name.schema)
-        labelled = (*_labelled(outputs), *([(CQSEQ.name, "BIGINT")] if isinstance(relation, Stream) else []))
-        use = Use(relation, labelled, self._binder.met(relation, trees.position_of(item)))
+        use = Use(relation, _labelled(outputs + sequence), self._binder.met(relation, trees.position_of(item)))
         if (clause := WindowClause.of(item)) and isinstance(relation, Stream):
             own = Scope(None, self._scope.sources[-1:], self._scope.sources[-1].fields)
             partition = (own.resolve(column).name for column in clause.partition)
@@ -89,10 +68,8 @@ class FromBinder:
             if clause.filter:
                 condition = self._binder.expression(clause.filter.copy(), own)
                 use = replace(use, filter=condition)
-                if (
-                    condition.find(exp.Select, exp.Placeholder, exp.Window, exp.AggFunc)
-                    or trees.type_of(condition) != "BOOLEAN"
-                ):
+                reads_more = condition.find(exp.Select, exp.Placeholder, exp.Window, exp.AggFunc)
+                if reads_more or trees.type_of(condition) != "BOOLEAN":
                     message = "a window's WHERE must be a condition on the row alone"
                     raise SqlError(SqlState.WINDOWING_ERROR, message, position=trees.position_of(clause.filter))
         return use.put_on(trees.table(relation.stored_name, alias))
@@ -113,15 +90,14 @@ class FromBinder:
                 inner.set("alias", item.args["alias"])
             if not isinstance(inner, exp.Subquery):
                 return self._function(inner if isinstance(inner, exp.Unnest) else item, inner)
-            node = self._subquery(inner, inner.this, self._scope, "")
+            node = self._subquery(inner, inner.this, self._scope)
             alias = node.args["alias"].pop()
             return exp.Lateral(this=node, alias=alias)
         if isinstance(item, exp.Values):
-            rows = exp.Values(expressions=item.expressions)
-            return self._subquery(item, rows, self._scope.parent, "")
+            return self._subquery(item, exp.Values(expressions=item.expressions), self._scope.parent)
         if isinstance(item, exp.Subquery):
             if not isinstance(inner, exp.Table) and not (isinstance(inner, exp.Subquery) and inner.args.get("joins")):
-                return self._subquery(item, inner, self._scope.parent, "")
+                return self._subquery(item, inner, self._scope.parent)
             return self._parenthesised_join(item)
         if isinstance(inner, exp.Identifier):
             return self._named(item)
@@ -144,9 +120,7 @@ class FromBinder:
         position, clause = trees.position_of(table), WindowClause.of(table)
         if cte := None if table.text("db") else self._scope.cte(table.name):
             if cte.body and (cte.inlined or self._binder.inlines_all or clause):
-                return self._subquery(
-                    table, cte.body.copy(), cte.scope, table.name, [each.name for each in cte.outputs]
-                )
+                return self._subquery(table, cte.body.copy(), cte.scope, [each.name for each in cte.outputs])
             if clause:
                 message = f'recursive reference to query "{table.name}" cannot have a window'
                 raise SqlError(SqlState.INVALID_RECURSION, message, position=position)
@@ -157,7 +131,7 @@ class FromBinder:
         if isinstance(relation, View):
             self._binder.need(relation.oid)
             names = [column.name for column in relation.columns]
-            return self._subquery(table, parse_stored(relation.derivation.text).tree, None, table.name, names, relation)
+            return self._subquery(table, parse_stored(relation.derivation.text).tree, None, names, relation)
         if clause and relation in SYSTEM_TABLES:
             relation = SYSTEM_STREAMS[relation.oid]
         if clause and not isinstance(relation, Stream):
@@ -168,36 +142,31 @@ class FromBinder:
         return self.relation(table, relation)
 
     def _subquery(
-        self,
-        item: exp.Expr,
-        query: exp.Expr,
-        outer: Scope | None,
-        name: str,
-        known_as: list[str] | None = None,
-        view: View | None = None,
+        self, item: exp.Expr, query: exp.Expr, outer: Scope | None, names: Sequence[str] = (), view: View | None = None
     ) -> exp.Expr:
-        """With a window after it, or ISTREAM or its like in it, it is an inline derived stream."""
-        is_stream, known_as = WindowClause.of(item) or emit_of(query), known_as or []
+        """`names` are those of a view's or WITH query's columns.
+
+        With a window after it, or ISTREAM or its like in it, it is an inline derived stream.
+        """
+        name = item.name if isinstance(item, exp.Table) else ""
+        is_stream = WindowClause.of(item) or emit_of(query)
         with self._binder.reading(view.derivation, trees.position_of(item), is_view=True) if view else nullcontext():
             if is_stream:
                 inline, outputs = self._binder.inline_stream(query, outer, item.alias or name)
             else:
                 query, outputs = self._binder.query(query, outer)
         if is_stream:
-            node = self.relation(item, inline.stream, known_as + [each.name for each in outputs[len(known_as) :]])
+            node = self.relation(item, inline.stream, [*names, *(each.name for each in outputs[len(names) :])])
             change_use(node, inline=inline)
             if use_of(node).window.has_start:
                 check_replayable(inline.planned.plan, trees.position_of(item))
             return node
-        alias = self._expose(item, name, renamed(outputs, known_as, name), schema=view.name.schema if view else None)
+        alias = self._expose(item, name, renamed(outputs, names, name), schema=view.name.schema if view else None)
         return exp.Subquery(this=query, alias=trees.table_alias(alias))
 
     def _function(self, item: exp.Expr, function: exp.Expr) -> exp.Expr:
         """A function that returns no set is a table of one row."""
-        name, names = (
-            "unnest" if isinstance(function, exp.Unnest) else trees.function_name(function),
-            item.alias_column_names,
-        )
+        name = "unnest" if isinstance(function, exp.Unnest) else trees.function_name(function)
         if isinstance(function, exp.Unnest):
             function = exp.Explode(this=function.expressions[0], expressions=function.expressions[1:])
         if not isinstance(function, exp.Func):
@@ -205,44 +174,34 @@ class FromBinder:
         if trees.is_table_function(name):
             raise not_built(f"the function {name} in FROM", position=trees.position_of(item))
         rows = self._binder.expression(function, self._scope)
-        narrowed = rows if isinstance(rows, exp.Cast) and isinstance(rows.this, exp.Explode) else None
-        items = (
-            (narrowed.this if narrowed else rows).this
-            if narrowed or isinstance(rows, exp.Explode)
-            else exp.Array(expressions=[rows])
-        )
+        is_narrowed = isinstance(rows, exp.Cast) and isinstance(rows.this, exp.Explode)
+        call = rows.this if is_narrowed else rows
+        items = call.this if isinstance(call, exp.Explode) else exp.Array(expressions=[call])
         node = exp.Table(this=items if trees.function_name(items) == "generate_series" else trees.call("unnest", items))
         [duck_type] = trees.describe(exp.Select(expressions=[exp.Star()], from_=exp.From(this=node.copy())))
-        outputs = [
-            Output("value" if "elements" in name else item.alias or name, "value", duck_type, kinds.declared(rows))
-        ]
+        column_name = "value" if "elements" in name else item.alias or name
+        outputs = [Output(column_name, "value", duck_type, kinds.declared(rows))]
         if ordinality := item.args.get("ordinality") or item.args.get("offset"):
             node.set("ordinality", True)
-            outputs.append(
-                Output(ordinality.name if isinstance(ordinality, exp.Identifier) else "ordinality", "n", "BIGINT")
-            )
+            counter_name = ordinality.name if isinstance(ordinality, exp.Identifier) else "ordinality"
+            outputs.append(Output(counter_name, "n", "BIGINT"))
         alias = self._expose(item, name, outputs)
         field = self._scope.sources[-1].fields[0]
-        if narrowed:
+        if is_narrowed:
             field.value = trees.cast(field.value, "INTEGER")
-        if "elements" in name and not names:
+        if "elements" in name and not item.alias_column_names:
             self._scope.fields.append(Field(item.alias, field.value, hidden=True))
         node.set("alias", trees.table_alias(alias, [output.label for output in outputs]))
         return node
 
     def _expose(
-        self,
-        item: exp.Expr,
-        name: str,
-        outputs: list[Output],
-        hidden: list[Output] | None = None,
-        schema: str | None = None,
+        self, item: exp.Expr, name: str, outputs: list[Output], hidden: Sequence[Output] = (), schema: str | None = None
     ) -> str:
         """Bring an item's columns into view, and return its unique alias."""
         name = item.alias or name
         alias = self._binder.aliases.new(name)
         fields: list[Field] = []
-        for output in renamed(outputs, item.alias_column_names, name) + (hidden or []):
+        for output in (*renamed(outputs, item.alias_column_names, name), *hidden):
             value = kinds.declare(trees.column(alias, output.label, output.duck_type), output.declared)
             fields.append(Field(output.name, value, hidden=len(fields) >= len(outputs)))
         self._scope.add(Source(name, fields, None if item.alias else schema))
@@ -263,11 +222,11 @@ class FromBinder:
             fields[start:] = _merge_using(join, left, right)
 
 
-def renamed(outputs: list[Output], names: list[str], owner: str) -> list[Output]:
+def renamed(outputs: list[Output], names: Sequence[str], owner: str) -> list[Output]:
     if len(names) > len(outputs):
         message = f'"{owner}" has {len(outputs)} columns available but {len(names)} columns specified'
         raise SqlError(SqlState.INVALID_COLUMN_REFERENCE, message)
-    first = [Output(name, old.label, old.duck_type, old.declared) for name, old in zip(names, outputs, strict=False)]
+    first = [replace(old, name=name) for name, old in zip(names, outputs, strict=False)]
     return first + outputs[len(names) :]
 
 

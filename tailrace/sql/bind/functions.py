@@ -1,6 +1,7 @@
 """Calls of users' own functions: those written in SQL are put in line, and those in Python get their real name."""
 
 from itertools import islice
+from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
@@ -8,17 +9,18 @@ from tailrace.duck.functions import LOADED
 from tailrace.model.definitions import DEFAULT_SCHEMA, Function, FunctionName
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.types import SqlType
-from tailrace.sql.bind.from_clause import QueryBinder
 from tailrace.sql.bound import kinds, trees
 from tailrace.sql.bound.notes import Spelling
 from tailrace.sql.bound.scope import Field, Scope
-from tailrace.sql.parse.tokens import Tokens, tokenize
 from tailrace.sql.postgres import casts
+
+if TYPE_CHECKING:
+    from tailrace.sql.bind.binder import Binder
 
 MAX_INLINED_NODES = 20_000
 
 
-def bind_call(node: exp.Expr, binder: QueryBinder, scope: Scope) -> exp.Expr | None:
+def bind_call(node: exp.Expr, binder: "Binder", scope: Scope) -> exp.Expr | None:
     """Return None unless the node calls a user's function."""
     qualified = isinstance(node, exp.Dot) and isinstance(node.this, exp.Identifier)
     call = node.expression if qualified else node
@@ -34,12 +36,10 @@ def bind_call(node: exp.Expr, binder: QueryBinder, scope: Scope) -> exp.Expr | N
     return None
 
 
-def bind_body(function: Function, arguments: list[exp.Expr], binder: QueryBinder) -> exp.Expr:
+def bind_body(function: Function, arguments: list[exp.Expr], binder: "Binder") -> exp.Expr:
     named = [Field(parameter.name, value) for parameter, value in zip(function.parameters, arguments, strict=True)]
-    numbered = [Field(f"${number}", value) for number, value in enumerate(arguments, 1)]
-    text = function.derivation.text
     with binder.reading(function.derivation, None):
-        body = binder.expression(Tokens(text, tokenize(text)).tree(exp.Condition), Scope(fields=named + numbered))
+        body = binder.body(function.derivation.text, arguments, named)
     if next(islice(body.walk(), MAX_INLINED_NODES, None), None) is not None:
         raise SqlError(SqlState.TOO_COMPLEX, f"the call of {function.name} is too large once it is put in line")
     result: exp.Expr = casts.converted(body, function.returns, explicit=True)
@@ -49,18 +49,14 @@ def bind_body(function: Function, arguments: list[exp.Expr], binder: QueryBinder
     return result
 
 
-def _arguments(call: exp.Expr, name: str, wanted: list[SqlType], binder: QueryBinder, scope: Scope) -> list[exp.Expr]:
-    # Where another dialect has a function of this name, sqlglot has sorted the arguments into its slots.
-    given = (
-        call.expressions
-        if isinstance(call, exp.Anonymous)
-        else sorted(call.iter_expressions(), key=lambda each: trees.position_of(each) or 0)
-    )
+def _arguments(call: exp.Expr, name: str, wanted: list[SqlType], binder: "Binder", scope: Scope) -> list[exp.Expr]:
+    given = call.expressions
+    if not isinstance(call, exp.Anonymous):
+        # Where another dialect has a function of this name, sqlglot has sorted the arguments into its slots.
+        given = sorted(call.iter_expressions(), key=lambda each: trees.position_of(each) or 0)
     if len(given) != len(wanted):
-        message, hint = (
-            f"function {name} does not take {len(given)} arguments",
-            f"It is {name}({', '.join(map(str, wanted))}).",
-        )
+        message = f"function {name} does not take {len(given)} arguments"
+        hint = f"It is {name}({', '.join(map(str, wanted))})."
         raise SqlError(SqlState.UNDEFINED_FUNCTION, message, hint=hint, position=trees.position_of(call))
     bound = [binder.expression(argument, scope) for argument in given]
     return [casts.converted(value, kind) for value, kind in zip(bound, wanted, strict=True)]

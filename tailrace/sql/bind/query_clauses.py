@@ -2,16 +2,23 @@
 
 from sqlglot import exp
 
-from tailrace.model.errors import SqlError, SqlState
+from tailrace.duck.quoting import raising
+from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.types import SqlType, from_duck
 from tailrace.sql.bound import clauses, kinds, trees
 from tailrace.sql.bound.notes import BoundCall, Mark
-from tailrace.sql.bound.scope import Output
+from tailrace.sql.bound.scope import Labels, Output
 from tailrace.sql.bound.uses import stream_tables
 from tailrace.sql.parse.query import EmitClause
 from tailrace.sql.postgres import casts
+from tailrace.sql.rules.simplifying import selected_from
 
 TAIL = ("with_", "order", "limit", "offset")
+# Of a row's rank, the count and the offset. The last row that is counted must be there to tie with.
+_KEPT_WITH_TIES = (
+    f"CASE WHEN $2 < 0 THEN {raising(SqlState.INVALID_LIMIT, 'LIMIT must not be negative')} "
+    "ELSE $2 IS NULL OR $2 > 0 AND $1 - coalesce(CAST($3 AS BIGINT), 0) <= $2 END"
+)
 
 
 def unify_columns(node: exp.SetOperation, index: int, outputs: tuple[Output, Output]) -> SqlType | None:
@@ -22,11 +29,7 @@ def unify_columns(node: exp.SetOperation, index: int, outputs: tuple[Output, Out
         if value is not None and kinds.is_untyped(value):
             if hidden or other.duck_type not in ("VARCHAR", '"NULL"'):
                 casts.replace(value, (hidden or from_duck(other.duck_type)).unlimited)
-        elif (
-            hidden
-            and hidden.name in ("inet", "cidr")
-            and not (output.declared and output.declared.name in ("inet", "cidr"))
-        ):
+        elif kinds.is_address(hidden) and not kinds.is_address(output.declared):
             raise SqlError(SqlState.DATATYPE_MISMATCH, f"{node.key.upper()} cannot match {hidden} with another type")
     return hidden
 
@@ -35,9 +38,8 @@ def as_select(node: exp.Expr) -> exp.Expr:
     """VALUES ... ORDER BY x, or (query) ORDER BY x, as a query that has that tail. The caller adds the rows."""
     tail = {key: node.args[key].pop() for key in TAIL if node.args.get(key)}
     inner = node.this.unnest() if isinstance(node, exp.Subquery) else None
-    if isinstance(inner, exp.Select | exp.SetOperation) and not any(
-        inner.args.get(key) for key in (*tail, "limit", "offset")
-    ):
+    clashing = (*tail, "limit", "offset")
+    if isinstance(inner, exp.Select | exp.SetOperation) and not any(map(inner.args.get, clashing)):
         for key, clause in tail.items():
             inner.set(key, clause)
         return inner
@@ -74,9 +76,8 @@ def inline_named_windows(select: exp.Select) -> None:
     for window in [*definitions, *(node for node in trees.own_nodes(select) if isinstance(node, exp.Window))]:
         if base := window.args.pop("alias", None):
             if base.name not in named:
-                raise SqlError(
-                    SqlState.UNDEFINED_OBJECT, f'window "{base.name}" does not exist', position=trees.position_of(base)
-                )
+                message = f'window "{base.name}" does not exist'
+                raise SqlError(SqlState.UNDEFINED_OBJECT, message, position=trees.position_of(base))
             for key, value in named[base.name].copy().args.items():
                 if key in ("partition_by", "order", "spec") and not window.args.get(key):
                     window.set(key, value)
@@ -104,3 +105,28 @@ def force_aggregation(select: exp.Select) -> None:
     if any(call.is_aggregate for call in calls) and not trees.is_grouped(select):
         always = exp.GTE(this=exp.Count(this=exp.Star()), expression=exp.Literal.number(0))
         select.set("having", exp.Having(this=always))
+
+
+def with_ties(query: exp.Expr, aliases: Labels) -> exp.Expr:
+    """DuckDB lacks WITH TIES.
+
+    ... ORDER BY a OFFSET 1 LIMIT 3  ->  ... QUALIFY rank() OVER (ORDER BY a) <= 1 + 3 ORDER BY a OFFSET 1
+    """
+    order, counts = query.args["order"], filter(None, map(query.args.get, ("limit", "offset")))
+    if any(trees.is_volatile(node) for each in counts for node in each.walk()):
+        raise not_built("a volatile count or offset under WITH TIES")
+    is_plain = isinstance(query, exp.Select) and not query.args.get("distinct")
+    is_plain &= not any(map(trees.is_volatile, query.walk()))
+    if not is_plain or any(part.find(exp.Window, exp.Explode) for part in (*query.expressions, order)):
+        # Its rows exist only after the place where QUALIFY would act.
+        query = selected_from(query, aliases.new("ties"))
+    keys = [key.copy() for key in query.args["order"].expressions]
+    for key in keys:
+        if key.this.is_int:
+            key.set("this", query.expressions[int(key.this.name) - 1].this.copy())
+    rank = exp.Window(this=trees.call("rank"), order=exp.Order(expressions=keys), over="OVER")
+    count = trees.cast(query.args.pop("limit").expression, "BIGINT")
+    skipped = offset.expression.copy() if (offset := query.args.get("offset")) else exp.Literal.number(0)
+    kept = trees.template(_KEPT_WITH_TIES, rank, count, skipped)
+    query.set("qualify", exp.Qualify(this=kept))
+    return query

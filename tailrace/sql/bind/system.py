@@ -1,6 +1,7 @@
 """Functions and casts that look at the catalog or the session. The catalog's are queries, put in line like users'."""
 
 import re
+from typing import TYPE_CHECKING, NamedTuple
 
 from sqlglot import exp
 
@@ -11,28 +12,34 @@ from tailrace.model.definitions import DEFAULT_SCHEMA, Column
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.times import format_instant
 from tailrace.model.types import SqlType
-from tailrace.sql.bind.from_clause import QueryBinder
 from tailrace.sql.bound import kinds, trees
 from tailrace.sql.bound.notes import Mark, untyped_parameter
 from tailrace.sql.bound.query import columns_of
-from tailrace.sql.bound.scope import Context, Field, Output, Scope, SessionFacts
+from tailrace.sql.bound.scope import Context, Output, Scope, SessionFacts
 from tailrace.sql.bound.type_names import sql_type
-from tailrace.sql.parse.tokens import Tokens, tokenize
+from tailrace.sql.parse.tokens import Tokens
 from tailrace.sql.postgres import casts
 from tailrace.sql.postgres.built_calls import constant_text
 
-# For each type of reference: the table that it points into, and the column with its name.
+if TYPE_CHECKING:
+    from tailrace.sql.bind.binder import Binder
+
+
+class _Reference(NamedTuple):
+    """A type such as regclass points into a `table`, whose `column` has the name."""
+
+    table: str
+    column: str
+    noun: str
+    when_missing: SqlState = SqlState.UNDEFINED_OBJECT
+
+
 _REFERENCES = {
-    "regclass": ("pg_class", "_name"),
-    "regtype": ("pg_type", "_name"),
-    "regproc": ("pg_proc", "proname"),
-    "regnamespace": ("pg_namespace", "nspname"),
-    "regrole": ("pg_roles", "rolname"),
-}
-_MISSING = {
-    "regclass": SqlState.UNDEFINED_TABLE,
-    "regproc": SqlState.UNDEFINED_FUNCTION,
-    "regnamespace": SqlState.UNDEFINED_SCHEMA,
+    "regclass": _Reference("pg_class", "_name", "relation", SqlState.UNDEFINED_TABLE),
+    "regtype": _Reference("pg_type", "_name", "type"),
+    "regproc": _Reference("pg_proc", "proname", "function", SqlState.UNDEFINED_FUNCTION),
+    "regnamespace": _Reference("pg_namespace", "nspname", "schema", SqlState.UNDEFINED_SCHEMA),
+    "regrole": _Reference("pg_roles", "rolname", "role"),
 }
 
 
@@ -78,9 +85,7 @@ _FUNCTIONS = {
     "pg_partition_ancestors": "unnest('{}'::oid[])",
     **dict.fromkeys(("shobj_description", "pg_get_statisticsobjdef_columns", "pg_get_partkeydef"), "NULL::text"),
     **dict.fromkeys(("pg_get_triggerdef", "pg_get_ruledef"), "NULL::text"),
-    **dict.fromkeys(
-        ("pg_table_size", "pg_relation_size", "pg_total_relation_size", "pg_database_size"), "NULL::bigint"
-    ),
+    **{f"pg_{what}_size": "NULL::bigint" for what in ("table", "relation", "total_relation", "database")},
 }
 _PRIVILEGES = {
     **{f"has_{kind}_privilege": "regclass" for kind in ("table", "column", "any_column")},
@@ -96,58 +101,51 @@ _MOST_ARGUMENTS = 3
 _OF_SESSION = ("current_user", "session_user", "user", "current_role", "current_database", "current_catalog")
 
 
-def bind_session_call(node: exp.Expr, binder: QueryBinder, scope: Scope) -> exp.Expr | None:
+def bind_session_call(node: exp.Expr, binder: "Binder", scope: Scope) -> exp.Expr | None:
     """Return None unless the node is one of these functions."""
     is_bare = isinstance(node, exp.Column) and not node.table and node.name in ("user", "current_role")
     name = node.name if is_bare and not scope.resolves(node.name) else trees.function_name(node)
     is_known = name in (*_FUNCTIONS, *_OF_SESSION, "current_setting", "set_config", "pg_backend_pid")
     if not is_known and not (name.startswith("to_") and name[3:] in _REFERENCES) and name not in _PRIVILEGES:
         return None
-    given = (
-        []
-        if is_bare
-        else [
-            binder.expression(each, scope) for each in node.iter_expressions() if not isinstance(each, exp.Identifier)
-        ]
-    )
+    arguments = [each for each in node.iter_expressions() if not isinstance(each, exp.Identifier)]
+    given = [binder.expression(each, scope) for each in arguments]
     if name in _FUNCTIONS:
-        return _inlined(_FUNCTIONS[name], given, binder)
+        left_out = [exp.Null() for _ in range(_MOST_ARGUMENTS)]
+        return binder.body(_FUNCTIONS[name], [*given, *left_out])
     if name.startswith("to_") and given:
         return _reference(given[0], types.named(name[3:]), binder, must_exist=False)
     if (session := binder.context.session) is None:
         raise not_built(f"{name} in a definition or on this port", position=trees.position_of(node))
     binder.uses_session = True
     if name in _OF_SESSION:
-        return casts.converted(
-            exp.Literal.string(session.database if "catalog" in name or "database" in name else session.user),
-            types.NAME,
-        )
+        answer = session.database if name in ("current_database", "current_catalog") else session.user
+        return casts.converted(exp.Literal.string(answer), types.NAME)
     if name == "pg_backend_pid":
         return exp.Literal.number(session.process_id)
     if name in _PRIVILEGES:
-        names_user = len(given) > (3 if name == "has_column_privilege" else 2)
-        if not binder.context.role.is_administrator or (
-            names_user and constant_text(given[0], "a role") != session.user
-        ):
-            raise not_built(f"{name} for another role than the administrator who asks")
-        return _privilege(name, given[names_user:], binder)
+        return _privilege(name, given, binder, session)
     return _setting(name, given, binder, session)
 
 
-def _privilege(function: str, given: list[exp.Expr], binder: QueryBinder) -> exp.Expr:
+def _privilege(function: str, given: list[exp.Expr], binder: "Binder", session: SessionFacts) -> exp.Expr:
     """An administrator may do anything to what exists. A constant name that does not is an error; else it is NULL."""
-    if len(given) != (3 if function == "has_column_privilege" else 2):
+    count = 3 if function == "has_column_privilege" else 2
+    role, given = (given[0], given[1:]) if len(given) > count else (None, given)
+    if not binder.context.role.is_administrator or (role and constant_text(role, "a role") != session.user):
+        raise not_built(f"{function} for another role than the administrator who asks")
+    if len(given) != count:
         raise SqlError(SqlState.UNDEFINED_FUNCTION, f"function {function} does not take these arguments")
     if (kind := _PRIVILEGES[function]) is None:
         return exp.true()
     source = kinds.type_of(given[0])
     if kind == "regclass" and source and source.is_text and given[0].find(exp.Column):
-        return _inlined(_IS_RELATION, given[:1], binder)
+        return binder.body(_IS_RELATION, given)
     target = _reference(given[0], types.named(kind), binder, must_exist=True)
-    return _inlined(_lookup("true", _REFERENCES[kind][0]), [target], binder)
+    return binder.body(_lookup("true", _REFERENCES[kind].table), [target])
 
 
-def bind_oid_cast(node: exp.Expr, binder: QueryBinder) -> exp.Expr | None:
+def bind_oid_cast(node: exp.Expr, binder: "Binder") -> exp.Expr | None:
     """Return None unless this casts between an oid and a name."""
     if not isinstance(node, exp.Cast) or node.to.is_type("timestamp", "timestamptz"):
         return None
@@ -157,9 +155,7 @@ def bind_oid_cast(node: exp.Expr, binder: QueryBinder) -> exp.Expr | None:
     return _name_of(node.this, source, binder) if source and source.name in _REFERENCES and target.is_text else None
 
 
-def with_names_for_oids(
-    tree: exp.Expr, outputs: list[Output], binder: QueryBinder
-) -> tuple[exp.Expr, tuple[Column, ...]]:
+def with_names_for_oids(tree: exp.Expr, outputs: list[Output], binder: "Binder") -> tuple[exp.Expr, tuple[Column, ...]]:
     """A client sees a regclass or its like as its name."""
     columns = list(columns_of(outputs))
     for index, column in enumerate(columns):
@@ -177,55 +173,42 @@ def at_transaction_time(tree: exp.Expr, context: Context) -> exp.Expr:
     holder = exp.Paren(this=tree)
     for node in list(holder.find_all(exp.CurrentTimestamp)):
         if not Mark.PRESENT_TIME.is_on(node):
-            node.replace(
-                trees.cast(exp.Literal.string(f"{format_instant(context.session.began)}+00"), types.TIMESTAMPTZ.duck)
-            )
+            began = exp.Literal.string(f"{format_instant(context.session.began)}+00")
+            node.replace(trees.cast(began, types.TIMESTAMPTZ.duck))
     result: exp.Expr = holder.this.pop()
     return result
 
 
-def _inlined(body: str, arguments: list[exp.Expr], binder: QueryBinder) -> exp.Expr:
-    padded = [*arguments, *(exp.Null() for _ in range(_MOST_ARGUMENTS))]
-    scope = Scope(fields=[Field(f"${number}", value) for number, value in enumerate(padded, 1)])
-    return binder.expression(Tokens(body, tokenize(body)).tree(exp.Condition), scope)
+def _name_of(node: exp.Expr, source: SqlType, binder: "Binder") -> exp.Expr:
+    reference = _REFERENCES[source.name]
+    name = _lookup(f"{reference.column}::text", reference.table)
+    body = f"coalesce({name}, CASE WHEN $1::oid = 0 THEN '-' ELSE $1::oid::text END)"
+    return kinds.declare(binder.body(body, [node]), types.TEXT)
 
 
-def _name_of(node: exp.Expr, source: SqlType, binder: QueryBinder) -> exp.Expr:
-    table, column = _REFERENCES[source.name]
-    body = f"coalesce({_lookup(f'{column}::text', table)}, CASE WHEN $1::oid = 0 THEN '-' ELSE $1::oid::text END)"
-    return kinds.declare(_inlined(body, [node], binder), types.TEXT)
-
-
-def _reference(node: exp.Expr, target: SqlType, binder: QueryBinder, must_exist: bool) -> exp.Expr:
-    table, column = _REFERENCES[target.name]
+def _reference(node: exp.Expr, target: SqlType, binder: "Binder", must_exist: bool) -> exp.Expr:
+    table, column, noun, when_missing = _REFERENCES[target.name]
     if untyped_parameter(node):
         node = casts.converted(node, types.TEXT)
     source, constant = kinds.type_of(node), node.this if isinstance(node, exp.Cast) else node
-    if (
-        (source and not source.is_text)
-        or isinstance(constant, exp.Null)
-        or (constant.is_string and constant.name.isdecimal())
-    ):
-        return kinds.declare(trees.cast(node, target.duck), target)
+    is_number = (source and not source.is_text) or (constant.is_string and constant.name.isdecimal())
+    if is_number or isinstance(constant, exp.Null):
+        return kinds.cast(node, target)
     if not constant.is_string:
-        return kinds.declare(
-            _inlined(f"(SELECT min(oid) FROM pg_catalog.{table} WHERE {column} = $1)", [node], binder), target
-        )
+        body = f"(SELECT min(oid) FROM pg_catalog.{table} WHERE {column} = $1)"
+        return kinds.declare(binder.body(body, [node]), target)
     session = binder.context.session
     rows = description_of(binder.context.catalog, session.database if session else "").rows[table]
     wanted = _plain_name(constant.name, target)
     oid = next((row["oid"] for row in rows if row[column] == wanted), None)
     if oid is None and must_exist:
-        kind = {"regclass": "relation", "regproc": "function", "regnamespace": "schema"}.get(
-            target.name, target.name[3:]
-        )
-        raise SqlError(_MISSING.get(target.name, SqlState.UNDEFINED_OBJECT), f'{kind} "{constant.name}" does not exist')
-    return kinds.declare(trees.cast(exp.Null() if oid is None else exp.Literal.number(oid), target.duck), target)
+        raise SqlError(when_missing, f'{noun} "{constant.name}" does not exist')
+    return kinds.cast(exp.Null() if oid is None else exp.Literal.number(oid), target)
 
 
 def _plain_name(text: str, target: SqlType) -> str | None:
     """Return a name as the catalog spells it."""
-    tokens = Tokens(text, tokenize(text))
+    tokens = Tokens.of(text)
     try:
         if target.name == "regtype":
             return sql_type(tokens.tree(exp.DataType)).long_name
@@ -234,10 +217,11 @@ def _plain_name(text: str, target: SqlType) -> str | None:
         return None
     if target.name != "regclass":
         return name.name
-    return f"{as_written(name.schema)}." * (name.schema not in (DEFAULT_SCHEMA, "pg_catalog")) + as_written(name.name)
+    schema = "" if name.schema in (DEFAULT_SCHEMA, "pg_catalog") else f"{as_written(name.schema)}."
+    return schema + as_written(name.name)
 
 
-def _setting(function: str, given: list[exp.Expr], binder: QueryBinder, session: SessionFacts) -> exp.Expr:
+def _setting(function: str, given: list[exp.Expr], binder: "Binder", session: SessionFacts) -> exp.Expr:
     if len(given) not in ((1, 2) if function == "current_setting" else (3,)):
         raise SqlError(SqlState.UNDEFINED_FUNCTION, f"function {function} does not take {len(given)} arguments")
     name = constant_text(given[0], "a setting's name").lower()
@@ -248,6 +232,5 @@ def _setting(function: str, given: list[exp.Expr], binder: QueryBinder, session:
         return casts.converted(exp.Literal.string(value), types.TEXT)
     if name and name not in session.settings and not is_set:
         raise SqlError(SqlState.UNDEFINED_OBJECT, f'unrecognized configuration parameter "{name}"')
-    return casts.converted(
-        exp.Literal.string(session.settings[name]) if name in session.settings else exp.Null(), types.TEXT
-    )
+    setting = exp.Literal.string(session.settings[name]) if name in session.settings else exp.Null()
+    return casts.converted(setting, types.TEXT)

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 from tailrace.duck import json_forms as json
 from tailrace.duck import networks
-from tailrace.duck.templates import failing, filled, piped
+from tailrace.duck.quoting import raising
+from tailrace.duck.templates import filled, piped
 from tailrace.model.errors import SqlState
 
 
@@ -42,7 +43,7 @@ _LENGTH = "CAST(len($1) AS INTEGER)"
 _IF_ITEMS = "CASE WHEN $2 = 1 AND len($1) > 0 THEN {} END"
 _HAS_ALL = "list_has_all($1, $2) AND list_count($2) = len($2)"
 _BUCKET = "CASE WHEN $1 < $2 THEN 0 WHEN $1 >= $3 THEN $4 + 1 ELSE floor(($1 - $2) * $4 / ($3 - $2)) + 1 END"
-_BAD_STRIDE = failing(
+_BAD_STRIDE = raising(
     SqlState.FEATURE_NOT_SUPPORTED, "timestamps can be binned only by a positive number of days or less"
 )
 _BIN = (
@@ -62,9 +63,9 @@ _ELAPSED = piped(
 _PLAIN_NAME = (
     "regexp_full_match($1, '[a-z_][a-z0-9_$]*') AND $1 NOT IN ('user', 'table', 'order', 'group', 'select', 'from')"
 )
-_BAD_ENCODING = failing(SqlState.FEATURE_NOT_SUPPORTED, "only hex and base64 are supported")
-_NO_ARRAY = failing(SqlState.INVALID_PARAMETER_VALUE, "the JSON value is not an array")
-_BAD_MASK = failing(SqlState.INVALID_PARAMETER_VALUE, "invalid mask length")
+_BAD_ENCODING = raising(SqlState.FEATURE_NOT_SUPPORTED, "only hex and base64 are supported")
+_NO_ARRAY = raising(SqlState.INVALID_PARAMETER_VALUE, "the JSON value is not an array")
+_BAD_MASK = raising(SqlState.INVALID_PARAMETER_VALUE, "invalid mask length")
 _NEW_MASK = _strict(f"coalesce({networks.SET_MASK_LENGTH}, {_BAD_MASK})")
 _SIZE_UNITS = " ".join(
     f"WHEN abs($1) < {10240 << 10 * power} THEN CAST(round($1 / {1 << 10 * power}.0) AS BIGINT) || ' {unit}'"

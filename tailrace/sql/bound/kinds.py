@@ -34,13 +34,27 @@ def column(source: str, label: str, sql_type: SqlType) -> exp.Expr:
     return declare(trees.column(source, label, sql_type.duck), sql_type)
 
 
+def template(text: str, sql_type: SqlType | None, *arguments: exp.Expr) -> exp.Expr:
+    return declare(trees.template(text, *arguments), sql_type)
+
+
+def cast(node: exp.Expr, sql_type: SqlType) -> exp.Expr:
+    """Return DuckDB's own cast. `casts.converted` gives PostgreSQL's."""
+    return declare(trees.cast(node, sql_type.duck), sql_type)
+
+
+def bare(node: exp.Expr) -> exp.Expr:
+    """Strip parentheses, but not those of a subquery."""
+    return node.unnest() if isinstance(node, exp.Paren) else node
+
+
 def declared(node: exp.Expr) -> SqlType | None:
     return known_types(node).declared
 
 
 def is_untyped(node: exp.Expr) -> bool:
     """A quoted literal, NULL or parameter takes its type from where it stands."""
-    node = node.unnest() if isinstance(node, exp.Paren) else node
+    node = bare(node)
     is_constant = isinstance(node, exp.Null) or (isinstance(node, exp.Literal) and node.is_string)
     return is_constant and not declared(node)
 
@@ -70,6 +84,10 @@ def hidden_type(node: exp.Expr | None) -> SqlType | None:
     """Return the node's type if DuckDB cannot tell it from another."""
     found = declared(node) if node is not None else None
     return found if found and found.is_hidden else None
+
+
+def is_address(sql_type: SqlType | None) -> bool:
+    return sql_type is not None and sql_type.name in ("inet", "cidr")
 
 
 def alternatives(node: exp.Expr) -> list[exp.Expr]:
@@ -113,7 +131,8 @@ def is_exact(node: exp.Expr) -> bool:
         return not found.is_float
     if isinstance(node, exp.Null):
         return True
-    children = alternatives(node) or [node.this] * isinstance(node, _OF_FIRST_ARGUMENT) or list(node.iter_expressions())
+    operands = [node.this] if isinstance(node, _OF_FIRST_ARGUMENT) else list(node.iter_expressions())
+    children = alternatives(node) or operands
     if isinstance(node, _NUMERIC_OF_NUMERIC):
         given = [type_of(child) for child in children]
         return all(map(is_exact, children)) and any(each and not each.is_integer for each in given)

@@ -2,8 +2,8 @@
 
 import difflib
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from sqlglot import exp
@@ -140,6 +140,16 @@ def no_such_column(name: str, known: Iterable[str], position: int | None = None)
     return SqlError(SqlState.UNDEFINED_COLUMN, f'column "{name}" does not exist', hint=hint, position=position)
 
 
+@contextmanager
+def errors_at(position: int | None) -> Iterator[None]:
+    """Make any error point at this place in the user's text."""
+    try:
+        yield
+    except SqlError as error:
+        error.position = position
+        raise
+
+
 class Labels:
     """Hands out names that DuckDB, which ignores case, keeps apart. Those that start with # are the planner's."""
 
@@ -158,10 +168,8 @@ def output_name(node: exp.Expr) -> str | None:
     """Return the name that PostgreSQL gives an unbound expression's column, if it has one."""
     node = trees.core_of(node)
     match node:
-        case exp.Alias():
-            return node.alias
-        case exp.Column():
-            return node.name
+        case exp.Alias() | exp.Column():
+            return node.alias_or_name
         case exp.Paren() | exp.Subquery() | exp.Bracket():
             return output_name(node.this)
         case exp.Select() if node.expressions:

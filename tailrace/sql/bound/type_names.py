@@ -9,28 +9,14 @@ from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.types import MAX_PRECISION, SqlType
 
 _Kind = exp.DataType.Type
-_PLAIN = {
-    _Kind.BOOLEAN: types.BOOLEAN,
-    _Kind.SMALLINT: types.SMALLINT,
+# sqlglot calls most types what PostgreSQL does.
+_NAMES = {name for long_name, facts in types.FACTS.items() for name in (long_name, facts.short_name)}
+_PLAIN = {kind: types.named(kind.name.lower()) for kind in _Kind if kind.name.lower() in _NAMES} | {
     _Kind.INT: types.INTEGER,
-    _Kind.BIGINT: types.BIGINT,
     _Kind.FLOAT: types.REAL,
     _Kind.DOUBLE: types.DOUBLE,
     _Kind.DECIMAL: types.NUMERIC,
-    _Kind.TEXT: types.TEXT,
-    _Kind.VARCHAR: SqlType("character varying"),
-    _Kind.DATE: types.DATE,
-    _Kind.TIME: types.TIME,
-    _Kind.TIMESTAMP: types.TIMESTAMP,
-    _Kind.TIMESTAMPTZ: types.TIMESTAMPTZ,
-    _Kind.INTERVAL: types.INTERVAL,
-    _Kind.UUID: types.UUID,
-    _Kind.JSON: types.JSON,
-    _Kind.JSONB: types.JSONB,
     _Kind.VARBINARY: types.BYTEA,
-    _Kind.INET: types.INET,
-    _Kind.NAME: types.NAME,
-    _Kind.BPCHAR: SqlType("character"),
     _Kind.CHAR: SqlType("character", 1),
 }
 _REAL_BITS = 24

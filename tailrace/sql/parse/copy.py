@@ -22,8 +22,7 @@ def parse_copy(tokens: Tokens, default_format: str = "text") -> CopyFrom | CopyT
         query = parse_query(tokens.until())
         tokens.expect(")")
     else:
-        name = tokens.name()
-        column_names = tokens.parenthesised(tokens.identifier) if tokens.peek() == "(" else []
+        name, column_names = tokens.name(), tokens.column_names()
         if tokens.accept("FROM"):
             _expect_client(tokens, "STDIN")
             options = _options(tokens)
@@ -51,9 +50,8 @@ def parse_feed_line(line: str) -> CopyFrom:
             return statement
     elif _is_name(tokens):
         return CopyFrom(tokens.name(), [], _layout({}, "csv"))
-    raise syntax_error(
-        "the first line must name a stream", hint="Send its name, or COPY name FROM STDIN, then the rows."
-    )
+    hint = "Send its name, or COPY name FROM STDIN, then the rows."
+    raise syntax_error("the first line must name a stream", hint=hint)
 
 
 def parse_reader_line(line: str) -> CopyTo:
@@ -79,7 +77,7 @@ def _is_copy(tokens: Tokens) -> bool:
 
 def _select(name: Name, column_names: list[str]) -> Select:
     text = f"SELECT {identifiers(column_names) or '*'} FROM {identifier(name.schema)}.{identifier(name.name)}"
-    select = parse_query(Tokens(text, tokenize(text)))
+    select = parse_query(Tokens.of(text))
     for node in select.tree.walk():
         # The user never wrote this text, so a position in it would mislead.
         node.meta.pop("start", None)
@@ -104,9 +102,8 @@ def _options(tokens: Tokens) -> dict[str, str]:
         if name == "header" and (not parenthesised or tokens.peek() in (",", ")")):
             return name, "true"
         tokens.accept("AS")
-        if name in ("producer", "password") and not (
-            tokens.is_string() or tokens.peek() == "CAST" or tokens.peek().isdecimal()
-        ):
+        is_constant = tokens.is_string() or tokens.peek() == "CAST" or tokens.peek().isdecimal()
+        if name in ("producer", "password") and not is_constant:
             raise syntax_error(f"{name.upper()} needs text in single quotes", tokens.position)
         return name, tokens.identifier() if tokens.peek().isidentifier() else tokens.constant()
 

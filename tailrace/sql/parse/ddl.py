@@ -6,28 +6,11 @@ from sqlglot.tokenizer_core import Token, TokenType
 from tailrace.model import types
 from tailrace.model.definitions import Column, ConnectorName, FunctionName, Name, RoleName
 from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.model.secrets import Secret
 from tailrace.sql.bound.type_names import sql_type
-from tailrace.sql.parse.connectors import parse_alter_connector, parse_create_connector
-from tailrace.sql.parse.options import STREAM_OPTIONS, parse_option_name, parse_options, parse_overload
+from tailrace.sql.parse import options, syntax
 from tailrace.sql.parse.query import parse_query
-from tailrace.sql.parse.syntax import (
-    AlterConnector,
-    AlterStream,
-    ColumnClause,
-    Create,
-    CreateActiveTable,
-    CreateFunction,
-    CreateIndex,
-    CreateOrReplace,
-    CreateSchema,
-    CreateStream,
-    CreateTable,
-    CreateView,
-    Drop,
-    Elements,
-    Key,
-    Options,
-)
+from tailrace.sql.parse.roles import parse_role
 from tailrace.sql.parse.tokens import Tokens, tokenize, word
 from tailrace.sql.parse.window import parse_micros
 
@@ -40,21 +23,57 @@ _COLUMN_OPTIONS = (
     *("GENERATED", "CQTIME", "TIMESTAMPCOLUMN", "SLACK"),
 )
 _FUNCTION_CLAUSES = ("RETURN", "RETURNS", "AS", "LANGUAGE", "STRICT", "IMMUTABLE", "STABLE", "VOLATILE", "PARALLEL")
+_KINDS = ("stream", "active table", "table", "view", "materialized view", "function", "source", "sink", "schema")
+_NAMESPACES = {"function": FunctionName, "source": ConnectorName, "sink": ConnectorName}
+_ALTERED_OPTIONS = ("slack", *options.STREAM_OPTIONS)
 _SERIALS = {"SMALLSERIAL": types.SMALLINT, "SERIAL": types.INTEGER, "BIGSERIAL": types.BIGINT}
 
 
-def parse_create(tokens: Tokens) -> Create | CreateIndex | CreateOrReplace:
+def parse_create(tokens: Tokens) -> syntax.CatalogStatement:
+    if kind := tokens.accept_one("ROLE", "USER"):
+        return parse_role(tokens, is_new=True, is_user=kind == "USER")
     if tokens.accept("INDEX"):
         return _index(tokens)
-    return CreateOrReplace(_create(tokens)) if tokens.accept("OR", "REPLACE") else _create(tokens)
+    return syntax.CreateOrReplace(_create(tokens)) if tokens.accept("OR", "REPLACE") else _create(tokens)
 
 
-def parse_alter(tokens: Tokens) -> AlterStream | AlterConnector:
+def parse_alter(tokens: Tokens) -> syntax.CatalogStatement:
+    if tokens.accept_one("ROLE", "USER"):
+        return parse_role(tokens, is_new=False)
     if kind := tokens.accept_one("SOURCE", "SINK"):
-        return parse_alter_connector(tokens, kind.lower())
-    if not tokens.accept("STREAM"):
-        raise not_built(f"ALTER {tokens.peek()}", position=tokens.position)
-    name, elements, options = tokens.name(), Elements(), Options()
+        return _alter_connector(tokens, kind.lower())
+    if tokens.accept("STREAM"):
+        return _alter_stream(tokens)
+    raise not_built(f"ALTER {tokens.peek()}", position=tokens.position)
+
+
+def parse_drop(tokens: Tokens) -> syntax.Drop:
+    tokens.refuse("DROP {}", *_OTHER_OBJECTS)
+    kind = "role" if tokens.accept_one("ROLE", "USER") else _kind(tokens)
+    if_exists = tokens.accept("IF", "EXISTS")
+
+    def target() -> Name | RoleName | str:
+        if kind == "role":
+            return RoleName(tokens.identifier())
+        if kind == "schema":
+            return tokens.identifier()
+        name = tokens.name()
+        if kind == "function" and tokens.accept("(") and not tokens.accept(")"):
+            tokens.through_closing()
+        return _NAMESPACES.get(kind, Name)(name.schema, name.name)
+
+    return syntax.Drop(kind, tokens.separated(target), if_exists, tokens.accept_one("CASCADE", "RESTRICT") == "CASCADE")
+
+
+def _kind(tokens: Tokens) -> str:
+    for kind in _KINDS:
+        if tokens.accept(*kind.upper().split()):
+            return kind
+    raise tokens.unexpected(f"Expected {', '.join(_KINDS[:-1]).upper()} or {_KINDS[-1].upper()}.")
+
+
+def _alter_stream(tokens: Tokens) -> syntax.AlterStream:
+    name, elements, changed = tokens.name(), syntax.Elements(), syntax.Options()
 
     def action() -> None:
         tokens.refuse("ALTER STREAM ... {}", "DROP", "RENAME", "OWNER", "ON")
@@ -64,71 +83,101 @@ def parse_alter(tokens: Tokens) -> AlterStream | AlterConnector:
             tokens.accept("COLUMN")
             _column(tokens, elements)
         elif tokens.accept("RESET"):
-            options.update(tokens.parenthesised(lambda: (parse_option_name(tokens, ("slack", *STREAM_OPTIONS)), None)))
+            changed.update(tokens.parenthesised(lambda: (options.parse_option_name(tokens, _ALTERED_OPTIONS), None)))
         elif tokens.peek(1) == "(":
-            options.update(
-                parse_options(tokens, ("slack", *STREAM_OPTIONS), tokens.peek() if tokens.peek() == "WITH" else "SET")
-            )
+            if tokens.accept_one("SET", "WITH"):
+                changed.update(options.parse_options(tokens, _ALTERED_OPTIONS))
         else:
             if tokens.accept("ALTER"):
                 tokens.accept("COLUMN")
                 tokens.identifier()
             tokens.accept("SET")
-            tokens.expect(
-                "SLACK", hint="Expected ADD COLUMN, SET SLACK 'interval', SET (option = value) or RESET (option)."
-            )
-            options["slack"] = parse_micros(tokens, "SLACK", zero_allowed=True)
+            hint = "Expected ADD COLUMN, SET SLACK 'interval', SET (option = value) or RESET (option)."
+            tokens.expect("SLACK", hint=hint)
+            changed["slack"] = parse_micros(tokens, "SLACK", zero_allowed=True)
 
     tokens.separated(action)
     if elements.keys or elements.checks or any(c.cqtime or c.serial for c in elements.columns):
-        raise SqlError(
-            SqlState.INVALID_DEFINITION, "an added column cannot be CQTIME or serial, or have a key or check"
-        )
-    return AlterStream(name, elements.columns, options)
+        message = "an added column cannot be CQTIME or serial, or have a key or check"
+        raise SqlError(SqlState.INVALID_DEFINITION, message)
+    return syntax.AlterStream(name, elements.columns, changed)
 
 
-def _create(tokens: Tokens) -> Create:
+def _alter_connector(tokens: Tokens, kind: str) -> syntax.AlterConnector:
+    written = tokens.name()
+    name = ConnectorName(written.schema, written.name)
+    if action := tokens.accept_one("PAUSE", "RESUME"):
+        return syntax.AlterConnector(kind, name, action == "PAUSE", {})
+    if tokens.accept("RESET"):
+        return syntax.AlterConnector(kind, name, None, dict.fromkeys(tokens.parenthesised(tokens.identifier)))
+    tokens.expect("SET", hint="Expected PAUSE, RESUME, SET (url = '...', option = value) or RESET (option).")
+    return syntax.AlterConnector(kind, name, None, {**options.parse_connector_options(tokens)})
+
+
+def _create(tokens: Tokens) -> syntax.Create:
     tokens.refuse("CREATE {}", *_OTHER_OBJECTS)
     kind = _kind(tokens)
     if_not_exists = tokens.accept("IF", "NOT", "EXISTS")
     if kind == "schema":
-        return CreateSchema(tokens.identifier(), if_not_exists)
+        return syntax.CreateSchema(tokens.identifier(), if_not_exists)
     name = tokens.name()
     if kind in ("source", "sink"):
-        return parse_create_connector(tokens, ConnectorName(name.schema, name.name), if_not_exists, kind == "source")
+        return _connector(tokens, ConnectorName(name.schema, name.name), if_not_exists, kind == "source")
     if kind == "function":
         return _function(tokens, FunctionName(name.schema, name.name), if_not_exists)
-    if kind in ("view", "materialized view"):
-        names = tokens.parenthesised(tokens.identifier) if tokens.peek() == "(" else []
-        tokens.expect("AS")
-        select = parse_query(tokens.rest())
-        if kind == "view":
-            return CreateView(name, if_not_exists, names, select)
-        return CreateActiveTable(name, if_not_exists, names, True, select)
+    if kind == "stream":
+        return _stream(tokens, name, if_not_exists)
     if kind == "table":
         if tokens.accept("AS"):
-            return CreateTable(name, if_not_exists, Elements(), parse_query(tokens.rest()))
-        return CreateTable(name, if_not_exists, _elements(tokens, of_stream=False), None)
-    if kind == "active table":
-        column_names = tokens.parenthesised(tokens.identifier) if tokens.peek() == "(" else []
-        if not (mode := tokens.accept_one("APPEND", "REPLACE")):
-            raise tokens.unexpected("Expected APPEND, to keep every tick, or REPLACE, to keep the latest.")
-        retention = parse_options(tokens, ("retention",)).get("retention")
-        tokens.expect("AS")
-        select = parse_query(tokens.rest())
-        return CreateActiveTable(name, if_not_exists, column_names, mode == "REPLACE", select, retention)
+            return syntax.CreateTable(name, if_not_exists, syntax.Elements(), parse_query(tokens.rest()))
+        return syntax.CreateTable(name, if_not_exists, _elements(tokens, of_stream=False), None)
 
+    # A materialized view is an active table that keeps the latest tick.
+    column_names, mode, retention = tokens.column_names(), "REPLACE", None
+    if kind == "active table":
+        hint = "Expected APPEND, to keep every tick, or REPLACE, to keep the latest."
+        mode = tokens.expect_one("APPEND", "REPLACE", hint=hint)
+        retention = options.parse_options(tokens, ("retention",))["retention"] if tokens.accept("WITH") else None
+    tokens.expect("AS")
+    select = parse_query(tokens.rest())
+    if kind == "view":
+        return syntax.CreateView(name, if_not_exists, column_names, select)
+    return syntax.CreateActiveTable(name, if_not_exists, column_names, mode == "REPLACE", select, retention)
+
+
+def _stream(tokens: Tokens, name: Name, if_not_exists: bool) -> syntax.CreateStream:
     columns = [] if tokens.peek() in ("AS", "TYPE", "ON", "WITH") else _elements(tokens, of_stream=True).columns
     archived = tokens.accept("TYPE", "ARCHIVED")
     if not archived and tokens.accept("TYPE"):
         tokens.expect("UNARCHIVED", hint="Expected ARCHIVED or UNARCHIVED.")
-    overload, drop_first = parse_overload(tokens)
-    options = parse_options(tokens, STREAM_OPTIONS)
+    overload, drop_first = options.parse_overload(tokens)
+    given = options.parse_options(tokens, options.STREAM_OPTIONS) if tokens.accept("WITH") else {}
     query = parse_query(tokens.rest()) if tokens.accept("AS") else None
-    return CreateStream(name, if_not_exists, columns, archived, options, query, overload, drop_first)
+    return syntax.CreateStream(name, if_not_exists, columns, archived, given, query, overload, drop_first)
 
 
-def _index(tokens: Tokens) -> CreateIndex:
+def _connector(tokens: Tokens, name: ConnectorName, if_not_exists: bool, is_source: bool) -> syntax.CreateConnector:
+    form = "SOURCE name FROM 'url' INTO stream" if is_source else "SINK name FROM stream TO 'url'"
+    hint = f"Write CREATE {form}."
+
+    def url() -> Secret:
+        if not (tokens.is_string() or tokens.peek() == "CAST"):
+            raise tokens.unexpected(hint)
+        return Secret(tokens.constant())
+
+    tokens.expect("FROM", hint=hint)
+    if is_source:
+        address = url()
+        tokens.expect("INTO", hint=hint)
+    stream = tokens.name()
+    if not is_source:
+        tokens.expect("TO", hint=hint)
+        address = url()
+    given = options.parse_connector_options(tokens) if tokens.accept("WITH") else {}
+    return syntax.CreateConnector(name, if_not_exists, is_source, stream, address, given)
+
+
+def _index(tokens: Tokens) -> syntax.CreateIndex:
     def key() -> str:
         name = tokens.identifier()
         tokens.accept_one("ASC", "DESC")
@@ -141,50 +190,10 @@ def _index(tokens: Tokens) -> CreateIndex:
     tokens.expect("ON")
     table = tokens.name()
     tokens.accept("USING", "BTREE")
-    return CreateIndex(table, tokens.parenthesised(key))
+    return syntax.CreateIndex(table, tokens.parenthesised(key))
 
 
-def parse_drop(tokens: Tokens) -> Drop:
-    tokens.refuse("DROP {}", *_OTHER_OBJECTS)
-    kind = "role" if tokens.accept_one("ROLE", "USER") else _kind(tokens)
-    if_exists = tokens.accept("IF", "EXISTS")
-
-    def target() -> Name | RoleName | str:
-        if kind == "role":
-            return RoleName(tokens.identifier())
-        if kind == "schema":
-            return tokens.identifier()
-        name = tokens.name()
-        if kind == "function" and tokens.accept("(") and not tokens.accept(")"):
-            tokens.until()
-            tokens.expect(")")
-        return {"function": FunctionName, "source": ConnectorName, "sink": ConnectorName}.get(kind, Name)(
-            name.schema, name.name
-        )
-
-    return Drop(kind, tokens.separated(target), if_exists, tokens.accept_one("CASCADE", "RESTRICT") == "CASCADE")
-
-
-def _kind(tokens: Tokens) -> str:
-    for kind in (
-        "stream",
-        "active table",
-        "table",
-        "schema",
-        "view",
-        "materialized view",
-        "function",
-        "source",
-        "sink",
-    ):
-        if tokens.accept(*kind.upper().split()):
-            return kind
-    raise tokens.unexpected(
-        "Expected STREAM, ACTIVE TABLE, TABLE, VIEW, MATERIALIZED VIEW, FUNCTION, SOURCE, SINK or SCHEMA."
-    )
-
-
-def _function(tokens: Tokens, name: FunctionName, if_not_exists: bool) -> CreateFunction:
+def _function(tokens: Tokens, name: FunctionName, if_not_exists: bool) -> syntax.CreateFunction:
     def parameter() -> Column:
         unnamed = tokens.peek(1) in (",", ")", "(")
         return Column("" if unnamed else tokens.identifier(), _type(tokens, (",", "DEFAULT")))
@@ -203,20 +212,19 @@ def _function(tokens: Tokens, name: FunctionName, if_not_exists: bool) -> Create
             body = query[words[1].start :] if is_bare and word(words[0]) == "SELECT" else f"({query}\n)"
         elif tokens.accept("LANGUAGE"):
             if tokens.take().text.lower() != "sql":
-                raise not_built(
-                    "a function in another language than SQL", "Start the server with --functions for Python."
-                )
+                hint = "Start the server with --functions for Python."
+                raise not_built("a function in another language than SQL", hint)
         elif tokens.accept("STRICT") or tokens.accept("RETURNS", "NULL", "ON", "NULL", "INPUT"):
             strict = True
         elif not (tokens.accept_one("IMMUTABLE", "STABLE", "VOLATILE") or tokens.accept("PARALLEL", "SAFE")):
             raise tokens.unexpected("Expected RETURN expression.")
     if body is None:
         raise tokens.unexpected("Expected RETURN expression.")
-    return CreateFunction(name, if_not_exists, parameters, returns, body, strict)
+    return syntax.CreateFunction(name, if_not_exists, parameters, returns, body, strict)
 
 
-def _elements(tokens: Tokens, of_stream: bool) -> Elements:
-    elements = Elements()
+def _elements(tokens: Tokens, of_stream: bool) -> syntax.Elements:
+    elements = syntax.Elements()
 
     def element() -> None:
         position = tokens.position
@@ -233,13 +241,15 @@ def _elements(tokens: Tokens, of_stream: bool) -> Elements:
     return elements
 
 
-def _constraint(tokens: Tokens, elements: Elements, column: str | None) -> bool:
+def _constraint(tokens: Tokens, elements: syntax.Elements, column: str | None) -> bool:
     if named := tokens.accept("CONSTRAINT"):
         tokens.identifier()
     tokens.refuse("a foreign key", "REFERENCES", "FOREIGN KEY")
     tokens.refuse("{} in CREATE", "LIKE", "COLLATE")
     if key := tokens.accept_one("PRIMARY KEY", "UNIQUE"):
-        elements.keys.append(Key(key != "UNIQUE", [column] if column else tokens.parenthesised(tokens.identifier)))
+        elements.keys.append(
+            syntax.Key(key != "UNIQUE", [column] if column else tokens.parenthesised(tokens.identifier))
+        )
     elif tokens.accept("CHECK", "("):
         elements.checks.append(tokens.until().tree(exp.Condition))
         tokens.expect(")")
@@ -250,12 +260,12 @@ def _constraint(tokens: Tokens, elements: Elements, column: str | None) -> bool:
     return True
 
 
-def _column(tokens: Tokens, elements: Elements) -> None:
+def _column(tokens: Tokens, elements: syntax.Elements) -> None:
     position, name = tokens.position, tokens.identifier()
     if serial := tokens.accept_one(*_SERIALS):
-        column = ColumnClause(name, _SERIALS[serial], position, not_null=True, serial=True)
+        column = syntax.ColumnClause(name, _SERIALS[serial], position, not_null=True, serial=True)
     else:
-        column = ColumnClause(name, _type(tokens, _COLUMN_OPTIONS), position)
+        column = syntax.ColumnClause(name, _type(tokens, _COLUMN_OPTIONS), position)
     elements.columns.append(column)
     while not tokens.done and tokens.peek() not in (",", ")"):
         if tokens.accept("GENERATED"):
@@ -291,7 +301,6 @@ def _type(tokens: Tokens, stops: tuple[str, ...]) -> types.SqlType:
     if not isinstance(cast, exp.Cast) or not isinstance(cast.this, exp.Null):
         written.at = 1
         raise written.unexpected()
-    node = cast.to
-    if (found := sql_type(node, position)).name.startswith("reg"):
+    if (found := sql_type(cast.to, position)).name.startswith("reg"):
         raise not_built(f"storing a {found}", position=position)
     return found

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sqlglot import exp
 from sqlglot.tokenizer_core import Token, TokenType
 
-from tailrace.sql.parse.tokens import Tokens, syntax_error, word
+from tailrace.sql.parse.tokens import Tokens, backward, syntax_error, word
 from tailrace.sql.parse.window import parse_micros
 
 EVENT_HINT = "An event is written like EVENT AND (FOLLOWS(a, b, '1 minute'), NOT PRECEDES(c, b, '1 hour'))."
@@ -69,7 +69,7 @@ def lift_event(tokens: Tokens, before: list[Token]) -> tuple[Token, EventClause,
     position, first = tokens.position, tokens.at + 1
     tokens.expect("EVENT")
     event = _either(tokens)
-    text = "EVENT " + " ".join(Tokens(tokens.text, tokens.tokens[first : tokens.at]).source.split())
+    text = "EVENT " + " ".join(tokens.since(first).source.split())
     if tokens.peek() == "PARTITION BY":
         raise tokens.unexpected("PARTITION BY goes in FROM, after the variables.")
     select, start = _select_and_from(before, position)
@@ -78,12 +78,12 @@ def lift_event(tokens: Tokens, before: list[Token]) -> tuple[Token, EventClause,
     while not rest.done and rest.peek() not in _AFTER_FROM:
         if rest.accept("PARTITION BY"):
             partition += rest.separated(lambda: _key(rest))
-            continue
-        starts_item = not kept or word(kept[-1]) in (",", "JOIN")
-        part = _item(rest, lists) if starts_item else rest.until(*_JOIN_WORDS, *_AFTER_FROM, "PARTITION BY").tokens[:]
-        if not starts_item and word(part[0]) in (",", "JOIN"):
-            rest.at, part = rest.at - len(part) + 1, part[:1]
-        kept += part
+        elif not kept or word(kept[-1]) in (",", "JOIN"):
+            kept += _item(rest, lists)
+        elif rest.peek() in (",", "JOIN"):
+            kept.append(rest.take())
+        else:
+            kept += rest.until(*_JOIN_WORDS, *_AFTER_FROM, "PARTITION BY").tokens
     before[start:] = kept + rest.tokens[rest.at :]
     listed = [Tokens(tokens.text, [token]).identifier() for names in lists for token in names]
     return select, EventClause(event, text, position, partition, listed), lists
@@ -99,14 +99,11 @@ def orders_in(event: Event) -> Iterator[Order]:
 
 def _select_and_from(before: list[Token], position: int) -> tuple[Token, int]:
     """Return the SELECT that is open at the end of these tokens, and where its FROM items start."""
-    depth, start = 0, None
-    for index in reversed(range(len(before))):
-        current = word(before[index])
-        if (depth := depth + {")": 1, "(": -1}.get(current, 0)) < 0:
-            break
-        if depth == 0 and current == "FROM" and word(before[index - 1]) != "DISTINCT":
+    start = None
+    for index in backward(before):
+        if word(before[index]) == "FROM" and word(before[index - 1]) != "DISTINCT":
             start = index + 1
-        if depth == 0 and current == "SELECT":
+        if word(before[index]) == "SELECT":
             if start is None:
                 break
             return before[index], start
@@ -117,8 +114,7 @@ def _item(tokens: Tokens, lists: list[list[Token]]) -> list[Token]:
     """reads s c d  ->  reads s"""
     start = tokens.at
     if tokens.accept("("):
-        tokens.until()
-        tokens.expect(")")
+        tokens.through_closing()
     elif _is_name(tokens) and tokens.peek() != "LATERAL":
         tokens.name()
     else:
@@ -133,7 +129,7 @@ def _item(tokens: Tokens, lists: list[list[Token]]) -> list[Token]:
 
 
 def _is_name(tokens: Tokens) -> bool:
-    if not tokens.done and tokens.tokens[tokens.at].token_type is TokenType.IDENTIFIER:
+    if tokens.kind() is TokenType.IDENTIFIER:
         return True
     return tokens.peek().isidentifier() and tokens.peek() not in (*_JOIN_WORDS, *_AFTER_FROM, "TABLESAMPLE")
 
@@ -143,14 +139,15 @@ def _key(tokens: Tokens) -> exp.Expr:
     tokens.identifier()
     if tokens.peek() in (".", "("):
         raise tokens.unexpected("PARTITION BY takes the names of columns that every variable has.")
-    return Tokens(tokens.text, tokens.tokens[start : tokens.at]).tree(exp.Column)
+    return tokens.since(start).tree(exp.Column)
 
 
 def _either(tokens: Tokens) -> Event:
     """AND and OR may also stand between their operands."""
     alternatives = [[_operand(tokens)]]
     while joint := tokens.accept_one("AND", "OR"):
-        alternatives += [[]] * (joint == "OR")
+        if joint == "OR":
+            alternatives.append([])
         alternatives[-1].append(_operand(tokens))
     return _joined(False, [_joined(True, each) for each in alternatives])
 
@@ -176,9 +173,7 @@ def _operand(tokens: Tokens) -> Event:
 
 
 def _order(tokens: Tokens) -> Event:
-    position = tokens.position
-    if not (kind := tokens.accept_one(*_ORDERS)):
-        raise tokens.unexpected(EVENT_HINT)
+    position, kind = tokens.position, tokens.expect_one(*_ORDERS, hint=EVENT_HINT)
     usage = f"Write {kind}(a, b, '1 minute')."
     tokens.expect("(", hint=usage)
     first = tokens.identifier()

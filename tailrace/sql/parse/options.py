@@ -1,13 +1,14 @@
-"""The options of streams and active tables, and ON OVERLOAD."""
+"""The options of streams, active tables and connectors, and ON OVERLOAD."""
 
 from sqlglot import exp
 
 from tailrace.model import sizes
 from tailrace.model.definitions import Name, Overload
 from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.model.secrets import Secret
 from tailrace.model.times import has_clear_units
 from tailrace.sql.parse.syntax import Options
-from tailrace.sql.parse.tokens import Tokens, tokenize
+from tailrace.sql.parse.tokens import Tokens
 from tailrace.sql.parse.window import parse_interval_text, parse_micros
 
 STREAM_OPTIONS = ("max_ahead", "idle", "retention", "lateness", "late_into", "max_lag", "priority", "max_spool")
@@ -17,8 +18,7 @@ def parse_overload(tokens: Tokens) -> tuple[Overload, exp.Expr | None]:
     """Return the policy, and the condition of DROP WHERE."""
     if not tokens.accept("ON", "OVERLOAD"):
         return Overload.BLOCK, None
-    if not (policy := tokens.accept_one(*Overload)):
-        raise tokens.unexpected("Expected BLOCK, SPOOL, DROP or SUMMARIZE.")
+    policy = tokens.expect_one(*Overload, hint="Expected BLOCK, SPOOL, DROP or SUMMARIZE.")
     if policy == Overload.DROP and tokens.accept("WHERE"):
         return Overload.DROP, tokens.until("WITH", "AS").tree(exp.Condition)
     return Overload(policy), None
@@ -32,19 +32,28 @@ def parse_option_name(tokens: Tokens, allowed: tuple[str, ...]) -> str:
     return name
 
 
-def parse_options(tokens: Tokens, allowed: tuple[str, ...], keyword: str = "WITH") -> Options:
+def parse_options(tokens: Tokens, allowed: tuple[str, ...]) -> Options:
     def option() -> tuple[str, int | Name | None]:
         name = parse_option_name(tokens, allowed)
         tokens.expect("=")
         return name, _value(tokens, name)
 
-    return dict(tokens.parenthesised(option)) if tokens.accept(keyword) else {}
+    return dict(tokens.parenthesised(option))
+
+
+def parse_connector_options(tokens: Tokens) -> dict[str, Secret]:
+    def option() -> tuple[str, Secret]:
+        name = tokens.identifier()
+        tokens.accept("=")
+        is_word = tokens.peek().isidentifier() and tokens.peek() != "CAST"
+        return name, Secret(tokens.identifier() if is_word else tokens.constant())
+
+    return dict(tokens.parenthesised(option))
 
 
 def _value(tokens: Tokens, name: str) -> int | Name | None:
     if name == "late_into":
-        text = tokens.constant() if tokens.is_string() else None
-        return (tokens if text is None else Tokens(text, tokenize(text))).name()
+        return Tokens.of(tokens.constant()).name() if tokens.is_string() else tokens.name()
     if name == "max_spool":
         return sizes.parse_size(tokens.constant())
     if name == "priority":

@@ -40,9 +40,7 @@ def with_values(text: str, parameters: Sequence[Parameter]) -> str:
     def value(use: _Use) -> str:
         given = parameters[use.number - 1]
         constant = "NULL" if given.text is None else literal(given.text)
-        # Drivers send as text what they cannot name, and PostgreSQL would have taken it for unknown.
-        is_untyped = given.sql_type is None or given.sql_type.is_text
-        return constant if is_untyped else f"CAST({constant} AS {given.sql_type})"
+        return f"CAST({constant} AS {given.sql_type})" if _given_type(given) else constant
 
     return _substituted(text, value)
 
@@ -66,9 +64,13 @@ def unknown_parameter(node: exp.Expr, parameters: Sequence[Parameter]) -> exp.Ex
         raise SqlError(SqlState.UNDEFINED_PARAMETER, message, position=trees.position_of(node))
     parameter, null = parameters[int(node.name) - 1], exp.Null()
     StandIn(parameter).put_on(null)
-    return (
-        null if parameter.sql_type is None or parameter.sql_type.is_text else casts.converted(null, parameter.sql_type)
-    )
+    given = _given_type(parameter)
+    return casts.converted(null, given) if given else null
+
+
+def _given_type(parameter: Parameter) -> SqlType | None:
+    """Drivers send as text what they cannot name, and PostgreSQL would have taken it for unknown."""
+    return None if parameter.sql_type is None or parameter.sql_type.is_text else parameter.sql_type
 
 
 def _substituted(text: str, replacement: Callable[[_Use], str]) -> str:

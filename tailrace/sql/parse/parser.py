@@ -4,28 +4,18 @@ from collections.abc import Callable, Sequence
 
 from tailrace.model.errors import not_built
 from tailrace.model.types import Parameter
+from tailrace.plan.plans import Emit
 from tailrace.sql.parse import syntax
 from tailrace.sql.parse.copy import parse_copy
 from tailrace.sql.parse.ddl import parse_alter, parse_create, parse_drop
 from tailrace.sql.parse.parameters import with_stand_ins, with_values
 from tailrace.sql.parse.query import parse_query, parse_query_or_change
-from tailrace.sql.parse.roles import parse_grant, parse_role
+from tailrace.sql.parse.roles import parse_grant
 from tailrace.sql.parse.tokens import Tokens, check_size, split_statements, syntax_error
 from tailrace.sql.parse.window import parse_micros
 
-_QUERY_STARTS = (
-    "SELECT",
-    "WITH",
-    "VALUES",
-    "TABLE",
-    "(",
-    "ISTREAM",
-    "RSTREAM",
-    "DSTREAM",
-    "INSERT",
-    "UPDATE",
-    "DELETE",
-)
+_CHANGES = ("INSERT", "UPDATE", "DELETE")
+_QUERY_STARTS = ("SELECT", "WITH", "VALUES", "TABLE", "(", *Emit.__members__, *_CHANGES)
 _PLANNED = (
     *("ANALYZE", "CALL", "CHECKPOINT", "COMMENT", "DO", "EXECUTE", "LOCK", "MERGE", "NOTIFY", "PREPARE", "REFRESH"),
     "VACUUM",
@@ -56,9 +46,7 @@ def _statement(tokens: Tokens) -> syntax.Statement:
     if tokens.peek() in _QUERY_STARTS:
         return parse_query_or_change(tokens)
     tokens.refuse("{}", *_PLANNED)
-    if not (keyword := tokens.accept_one(*_PARSERS)):
-        raise tokens.unexpected()
-    statement = _PARSERS[keyword](tokens)
+    statement = _PARSERS[tokens.expect_one(*_PARSERS)](tokens)
     tokens.expect_end()
     return statement
 
@@ -66,8 +54,7 @@ def _statement(tokens: Tokens) -> syntax.Statement:
 def _advance(tokens: Tokens) -> syntax.Advance:
     tokens.expect("STREAM")
     name = tokens.name()
-    if not (how := tokens.accept_one("TO", "BY")):
-        raise tokens.unexpected("Expected TO 'timestamp' or BY 'interval'.")
+    how = tokens.expect_one("TO", "BY", hint="Expected TO 'timestamp' or BY 'interval'.")
     return syntax.Advance(name, how == "BY", tokens.constant())
 
 
@@ -84,7 +71,7 @@ def _declare(tokens: Tokens) -> syntax.Declare:
 
 def _fetch(tokens: Tokens, move: bool = False) -> syntax.Fetch:
     count: int | None = 1
-    if tokens.at + 1 < len(tokens.tokens) and tokens.peek(1) != "WITH":
+    if tokens.remaining > 1 and tokens.peek(1) != "WITH":
         tokens.refuse("FETCH {}", "PRIOR", "FIRST", "LAST", "ABSOLUTE", "RELATIVE", "BACKWARD")
         tokens.refuse("fetching backward", "-")
         tokens.accept_one("NEXT", "FORWARD")
@@ -134,7 +121,7 @@ def _end(tokens: Tokens, commit: bool) -> syntax.End | syntax.Savepoint:
 
 
 def _savepoint(tokens: Tokens, tag: str) -> syntax.Savepoint:
-    if tag != "SAVEPOINT" and tokens.at + 1 < len(tokens.tokens):
+    if tag != "SAVEPOINT" and tokens.remaining > 1:
         tokens.expect("SAVEPOINT")
     return syntax.Savepoint(tokens.identifier(), tag)
 
@@ -149,7 +136,8 @@ def _setting_name(tokens: Tokens) -> str:
 
 def _set(tokens: Tokens) -> syntax.Set:
     local = tokens.accept_one("SESSION", "LOCAL") == "LOCAL"
-    if (prefix := "default_" * tokens.accept("CHARACTERISTICS", "AS")) or tokens.peek() == "TRANSACTION":
+    prefix = "default_" if tokens.accept("CHARACTERISTICS", "AS") else ""
+    if prefix or tokens.peek() == "TRANSACTION":
         tokens.expect("TRANSACTION")
         if (read_only := _is_read_only(tokens)) is None:
             return syntax.Set("transaction_isolation", None)
@@ -173,18 +161,13 @@ def _deallocate(tokens: Tokens) -> syntax.Deallocate:
 
 
 def _discard(tokens: Tokens) -> syntax.Discard:
-    if not (what := tokens.accept_one("ALL", "PLANS", "SEQUENCES", "TEMP", "TEMPORARY")):
-        raise tokens.unexpected()
+    what = tokens.expect_one("ALL", "PLANS", "SEQUENCES", "TEMP", "TEMPORARY")
     return syntax.Discard(what.removesuffix("ORARY"))
-
-
-def _is_about_role(tokens: Tokens) -> bool:
-    return tokens.peek() in ("ROLE", "USER")
 
 
 def _explain(tokens: Tokens) -> syntax.Explain | syntax.ExplainAnalyze:
     analyze = tokens.accept_one("ANALYZE", "ANALYSE") or tokens.accept("(", "ANALYZE", ")")
-    tokens.refuse("EXPLAIN {}", "VERBOSE", "INSERT", "UPDATE", "DELETE")
+    tokens.refuse("EXPLAIN {}", "VERBOSE", *_CHANGES)
     if tokens.peek() == "(" and tokens.peek(1) not in _QUERY_STARTS:
         raise not_built("EXPLAIN with options", position=tokens.position)
     if analyze:
@@ -193,7 +176,7 @@ def _explain(tokens: Tokens) -> syntax.Explain | syntax.ExplainAnalyze:
 
 
 def _truncate(tokens: Tokens) -> syntax.Truncate:
-    if tokens.peek(1) not in ("CASCADE", "RESTRICT", ",", ".") and len(tokens.tokens) > 2:
+    if tokens.peek(1) not in ("CASCADE", "RESTRICT", ",", ".") and tokens.remaining > 1:
         tokens.accept_one("TABLE", "STREAM")
     names = tokens.separated(tokens.name)
     tokens.refuse("TRUNCATE with {}", "RESTART")
@@ -201,8 +184,8 @@ def _truncate(tokens: Tokens) -> syntax.Truncate:
 
 
 _PARSERS: dict[str, Callable[[Tokens], syntax.Statement]] = {
-    "CREATE": lambda tokens: parse_role(tokens, is_new=True) if _is_about_role(tokens) else parse_create(tokens),
-    "ALTER": lambda tokens: parse_role(tokens, is_new=False) if _is_about_role(tokens) else parse_alter(tokens),
+    "CREATE": parse_create,
+    "ALTER": parse_alter,
     "GRANT": lambda tokens: parse_grant(tokens, gives=True),
     "REVOKE": lambda tokens: parse_grant(tokens, gives=False),
     "LISTEN": lambda tokens: syntax.Listen(tokens.name()),

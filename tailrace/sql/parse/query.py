@@ -18,9 +18,10 @@ from tailrace.sql.bound.notes import Note
 from tailrace.sql.parse.event import EVENT_HINT, EventClause, lift_event, starts_event
 from tailrace.sql.parse.recognize import RecognizeClause, lift_recognize, starts_recognize
 from tailrace.sql.parse.syntax import Modify, Select
-from tailrace.sql.parse.tokens import Tokens, syntax_error, word
+from tailrace.sql.parse.tokens import Tokens, backward, syntax_error, word
 from tailrace.sql.parse.window import WINDOW_HINT, WindowClause, parse_window, starts_window
 
+_QUERY_STARTS = ("SELECT", "WITH", "(")
 # After one of these, ISTREAM and its like are the name of a column.
 _AFTER_A_COLUMN = {",", "FROM", "AS", ".", "::", ")", "+", "-", "/", "=", "<", ">", "<>", "<=", ">=", "||", "IS", "["}
 
@@ -81,7 +82,6 @@ class _Lifted:
         """By where the first of a list of variables starts, the others."""
         for token in tokens.tokens:
             token.comments = []
-        emit = None
         while not tokens.done:
             before = word(self.plain[-1]) if self.plain else ""
             if self.plain and starts_window(tokens):
@@ -93,15 +93,11 @@ class _Lifted:
             elif before == "SELECT" and _starts_emit(tokens):
                 self.plain[-1].comments.append(word(tokens.take()))
                 _unwrap_select_list(tokens)
-            elif (
-                tokens.peek() in Emit.__members__
-                and tokens.peek(1) == "("
-                and tokens.peek(2) in ("SELECT", "WITH", "(")
-            ):
+            elif tokens.peek() in Emit.__members__ and tokens.peek(1) == "(" and tokens.peek(2) in _QUERY_STARTS:
                 emit = word(tokens.take())
                 _main_select(tokens.tokens, tokens.at).comments.append(emit)
             else:
-                if before == ")" and tokens.peek(1) == "AS" and tokens.peek(2) == "(" and self._in_with_list():
+                if before == ")" and tokens.sees("AS", "(", ahead=1) and self._in_with_list():
                     self.plain.append(Token(TokenType.COMMA, ",", start=tokens.position, end=tokens.position))
                 self.plain.append(tokens.take())
 
@@ -109,12 +105,9 @@ class _Lifted:
         for item in tree.find_all(exp.Table, exp.Subquery):
             alias = item.args.get("alias")
             for name in (item.this, alias and alias.this):
-                if (
-                    isinstance(name, exp.Identifier)
-                    and name.meta.get("start") in self._windows
-                    and not WindowClause.of(item)
-                ):
-                    self._windows.pop(name.meta["start"]).put_on(item)
+                start = name.meta.get("start") if isinstance(name, exp.Identifier) else None
+                if start in self._windows and not WindowClause.of(item):
+                    self._windows.pop(start).put_on(item)
         for select in tree.find_all(exp.Select):
             for comment in select.pop_comments():
                 if comment in Emit.__members__:
@@ -150,8 +143,8 @@ class _Lifted:
             raise tokens.unexpected("A stream takes one window.")
         self._windows[last.start] = parse_window(tokens)
         if word(last) == ")":
-            opening = _opening(self.plain, len(self.plain) - 1)
-            if word(self.plain[opening + 1]) in ("SELECT", "WITH", "("):
+            opening = _opening(self.plain)
+            if word(self.plain[opening + 1]) in _QUERY_STARTS:
                 _main_select(self.plain, opening).comments.append(str(last.start))
             elif opening:
                 # The parentheses are an alias's column names.
@@ -159,12 +152,9 @@ class _Lifted:
 
     def _in_with_list(self) -> bool:
         """TelegraphCQ leaves out the commas between WITH queries."""
-        opening = _opening(self.plain, len(self.plain) - 1)
-        return (
-            opening > 0
-            and word(self.plain[opening - 1]) == "AS"
-            and word(self.plain[opening + 1]) in ("SELECT", "(", "WITH")
-        )
+        opening = _opening(self.plain)
+        follows_as = opening > 0 and word(self.plain[opening - 1]) == "AS"
+        return follows_as and word(self.plain[opening + 1]) in _QUERY_STARTS
 
 
 def _repeat_item(item: exp.Expr, aliases: list[str]) -> None:
@@ -186,18 +176,17 @@ def _unwrap_select_list(tokens: Tokens) -> None:
     start = tokens.at
     if tokens.accept("(") and tokens.peek() not in ("SELECT", "WITH", ")"):
         tokens.until()
-        if (tokens.peek(), tokens.peek(1)) == (")", "FROM"):
+        if tokens.sees(")", "FROM"):
             tokens.tokens = [*tokens.tokens[: tokens.at], *tokens.tokens[tokens.at + 1 :]]
             start += 1
     tokens.at = start
 
 
-def _opening(tokens: list[Token], closing: int) -> int:
-    depth = 0
-    for index in range(closing, -1, -1):
-        if not (depth := depth + {")": 1, "(": -1}.get(word(tokens[index]), 0)):
-            return index
-    raise syntax_error('syntax error at or near ")"', tokens[closing].start + 1)
+def _opening(tokens: list[Token]) -> int:
+    """Return the index of the "(" that the last token closes."""
+    if (opening := next(backward(tokens), None)) is None:
+        raise syntax_error('syntax error at or near ")"', tokens[-1].start + 1)
+    return opening
 
 
 def _main_select(tokens: list[Token], opening: int) -> Token:
@@ -223,6 +212,6 @@ def _from_item_around(select: exp.Expr) -> exp.Expr | None:
 
 
 def _starts_emit(tokens: Tokens) -> bool:
-    if tokens.peek() not in Emit.__members__ or tokens.at + 1 == len(tokens.tokens):
+    if tokens.peek() not in Emit.__members__ or tokens.remaining == 1:
         return False
     return tokens.peek(2) in ("FROM", ",") if tokens.peek(1) == "*" else tokens.peek(1) not in _AFTER_A_COLUMN

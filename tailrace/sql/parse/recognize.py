@@ -1,4 +1,4 @@
-"""The MATCH_RECOGNIZE clause. Its expressions are sqlglot's trees, in which FINAL leaves meta["final"] on a call."""
+"""The MATCH_RECOGNIZE clause. Its expressions are sqlglot's trees, in which FINAL leaves Mark.FINAL on a call."""
 
 from dataclasses import dataclass, field
 
@@ -8,8 +8,7 @@ from sqlglot.tokenizer_core import Token, TokenType
 from tailrace.plan.row_patterns import Rows, Skip
 from tailrace.sql.bound.notes import Mark
 from tailrace.sql.parse.row_pattern import PatternParser, Term
-from tailrace.sql.parse.spelling import UNKNOWN, like
-from tailrace.sql.parse.tokens import Tokens, syntax_error, word
+from tailrace.sql.parse.tokens import NESTING, UNKNOWN, Tokens, backward, like, syntax_error, word
 from tailrace.sql.parse.window import parse_micros
 
 # Before one of these, FINAL and RUNNING are names of columns.
@@ -21,16 +20,8 @@ _ORDER_HINT = (
 )
 _MISPLACED = "MATCH_RECOGNIZE must follow a stream, view or subquery in FROM"
 _NOT_IN_AN_ITEM = ("SELECT", "ON", "USING", "WHERE", "GROUP BY", "HAVING", "WINDOW", "ORDER BY", "LIMIT", "OFFSET")
-_PHRASES = (
-    ("MEASURES",),
-    ("ONE", "ROW"),
-    ("ALL", "ROWS"),
-    ("AFTER", "MATCH"),
-    ("PATTERN", "("),
-    ("ORDER BY",),
-    ("PARTITION BY",),
-    ("DEFINE",),
-)
+_PART_WORDS = ("PARTITION BY", "ORDER BY", "MEASURES", "DEFINE")
+_PART_PHRASES = (("ONE", "ROW"), ("ALL", "ROWS"), ("AFTER", "MATCH"), ("PATTERN", "("))
 
 
 @dataclass(frozen=True)
@@ -60,8 +51,7 @@ class RecognizeClause:
 
 
 def starts_recognize(tokens: Tokens) -> bool:
-    is_call = (tokens.peek(), tokens.peek(1)) == ("MATCH_RECOGNIZE", "(")
-    return is_call and any(_starts_part(tokens, 2, phrase) for phrase in _PHRASES)
+    return tokens.sees("MATCH_RECOGNIZE", "(") and _starts_part(tokens, ahead=2)
 
 
 def lift_recognize(tokens: Tokens, before: list[Token]) -> tuple[Token, RecognizeClause]:
@@ -72,21 +62,17 @@ def lift_recognize(tokens: Tokens, before: list[Token]) -> tuple[Token, Recogniz
     if not inside.done:
         raise inside.unexpected(_ORDER_HINT)
     tokens.expect(")")
-    depth, start = 0, len(before)
-    while start and (depth or word(before[start - 1]) not in ("FROM", "JOIN", ",", "(")):
-        if not depth and word(before[start - 1]) in _NOT_IN_AN_ITEM:
+    start = len(before)
+    for index in backward(before):
+        if word(before[index]) in ("FROM", "JOIN", ","):
+            break
+        if word(before[index]) in _NOT_IN_AN_ITEM:
             hint = "To filter or join its rows first, write FROM (SELECT ...) MATCH_RECOGNIZE (...)."
             raise syntax_error(_MISPLACED, opening.start + 1, hint)
-        start -= 1
-        depth += {")": 1, "(": -1}.get(word(before[start]), 0)
+        start = index
     if not 0 < start < len(before):
         raise syntax_error(_MISPLACED, opening.start + 1)
-    kinds = (TokenType.L_PAREN, TokenType.SELECT, TokenType.STAR, TokenType.FROM, TokenType.R_PAREN)
-    texts = ("(", "SELECT", "*", "FROM", ")")
-    *head, closing = (
-        Token(kind, text, opening.line, opening.col, opening.start, opening.end, [])
-        for kind, text in zip(kinds, texts, strict=True)
-    )
+    *head, closing = (like(opening, each.token_type, each.text) for each in Tokens.of("(SELECT * FROM)").tokens)
     before[start:] = [*head, *before[start:], closing]
     return head[1], clause
 
@@ -97,8 +83,7 @@ def _clause(tokens: Tokens, position: int) -> RecognizeClause:
     measures = _list(tokens, exp.Expr) if tokens.accept("MEASURES") else []
     rows, skip = _rows(tokens), _skip(tokens)
     tokens.expect("PATTERN", "(", hint=_ORDER_HINT)
-    parser = PatternParser(written := tokens.until())
-    tokens.expect(")")
+    parser = PatternParser(written := tokens.through_closing())
     text = f"MATCH_RECOGNIZE ({' '.join(written.source.split())})"
     clause = RecognizeClause(position, parser.parse(), text, parser.spellings, partition, order, measures, rows, *skip)
     clause.within = _within(tokens)
@@ -118,7 +103,7 @@ def _expression(tokens: Tokens, kind: type[exp.Expr]) -> exp.Expr:
     """It ends at a comma, or at a phrase that starts another part."""
     taken, finals, open_finals, depth = list[Token](), set[int](), set[int](), 0
     while not tokens.done and (depth or not taken or not _ends_expression(tokens)):
-        depth += {"(": 1, "[": 1, ")": -1, "]": -1}.get(current := tokens.peek(), 0)
+        depth += NESTING.get(current := tokens.peek(), 0)
         token = tokens.take()
         if current in ("RUNNING", "FINAL") and tokens.peek().isidentifier() and tokens.peek(1) == "(":
             if tokens.peek() not in _AFTER_A_VALUE:
@@ -148,12 +133,11 @@ def _ends_expression(tokens: Tokens) -> bool:
         return tokens.peek(1) != "GROUP"
     if (tokens.peek(), tokens.peek(2), tokens.peek(3)) == ("SUBSET", "=", "("):
         return True
-    starts_part = any(_starts_part(tokens, 0, phrase) for phrase in _PHRASES)
-    return tokens.peek() == "," or (starts_part and word(tokens.tokens[tokens.at - 1]) not in (".", "AS"))
+    return tokens.peek() == "," or (_starts_part(tokens) and word(tokens.tokens[tokens.at - 1]) not in (".", "AS"))
 
 
-def _starts_part(tokens: Tokens, ahead: int, phrase: tuple[str, ...]) -> bool:
-    return all(tokens.peek(index) == each for index, each in enumerate(phrase, ahead))
+def _starts_part(tokens: Tokens, ahead: int = 0) -> bool:
+    return tokens.peek(ahead) in _PART_WORDS or any(tokens.sees(*phrase, ahead=ahead) for phrase in _PART_PHRASES)
 
 
 def _rows(tokens: Tokens) -> Rows:

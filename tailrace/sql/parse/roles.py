@@ -3,17 +3,17 @@
 from typing import Any
 
 from tailrace.model.definitions import RoleName
-from tailrace.model.errors import SqlError, not_built
+from tailrace.model.errors import SqlError
 from tailrace.sql.parse.syntax import DefineRole, Grant
 from tailrace.sql.parse.tokens import Tokens, syntax_error
 
 READ_ALL = "pg_read_all_data"
+_PLANNED_PRIVILEGES = ("UPDATE", "DELETE", "TRUNCATE", "ALL", "USAGE", "CONNECT", "CREATE", "EXECUTE")
 _FLAGS = {"LOGIN": "may_log_in", "SUPERUSER": "is_administrator"}
 
 
-def parse_role(tokens: Tokens, is_new: bool) -> DefineRole:
-    changes: dict[str, Any] = {"may_log_in": tokens.take().text.upper() == "USER"}
-    changes = changes if is_new else {}
+def parse_role(tokens: Tokens, is_new: bool, is_user: bool = False) -> DefineRole:
+    changes: dict[str, Any] = {"may_log_in": is_user} if is_new else {}
     name = RoleName(tokens.identifier())
     tokens.accept("WITH")
     try:
@@ -35,12 +35,8 @@ def parse_role(tokens: Tokens, is_new: bool) -> DefineRole:
 
 def parse_grant(tokens: Tokens, gives: bool) -> Grant:
     def privilege() -> str:
-        tokens.refuse(
-            "the privilege {}", "UPDATE", "DELETE", "TRUNCATE", "ALL", "USAGE", "CONNECT", "CREATE", "EXECUTE"
-        )
-        if not (found := tokens.accept_one("SELECT", "INSERT", READ_ALL.upper())):
-            raise tokens.unexpected(f"Expected SELECT, INSERT or {READ_ALL}.")
-        return found
+        tokens.refuse("the privilege {}", *_PLANNED_PRIVILEGES)
+        return tokens.expect_one("SELECT", "INSERT", READ_ALL.upper(), hint=f"Expected SELECT, INSERT or {READ_ALL}.")
 
     privileges, names, schema = tokens.separated(privilege), [], None
     if privileges != [READ_ALL.upper()]:
@@ -52,6 +48,5 @@ def parse_grant(tokens: Tokens, gives: bool) -> Grant:
                 tokens.accept_one("TABLE", "STREAM")
             names = tokens.separated(tokens.name)
     tokens.expect("TO" if gives else "FROM")
-    if tokens.peek() == "PUBLIC":
-        raise not_built("a privilege for PUBLIC", position=tokens.position)
+    tokens.refuse("a privilege for {}", "PUBLIC")
     return Grant(gives, privileges, names, schema, [RoleName(each) for each in tokens.separated(tokens.identifier)])

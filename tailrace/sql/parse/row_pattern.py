@@ -68,10 +68,8 @@ class PatternParser:
     def _primary(self) -> Term:
         tokens, position = self._tokens, self._tokens.position
         if "$" in tokens.peek():
-            message, hint = (
-                "the anchor $ cannot match, since a stream has no last row",
-                "EVENT NOT FOLLOWS finds silence.",
-            )
+            message = "the anchor $ cannot match, since a stream has no last row"
+            hint = "EVENT NOT FOLLOWS finds silence."
             raise SqlError(SqlState.WINDOWING_ERROR, message, hint=hint, position=position)
         if tokens.accept("^"):
             return Start()

@@ -315,24 +315,7 @@ class Backup:
 
 
 SessionStatement = Backup | Fetch | CloseCursor | Deallocate | Unlisten | Savepoint | Discard | Begin | End | Set | Show
-Statement = (
-    Select
-    | Modify
-    | Truncate
-    | Create
-    | CreateIndex
-    | CreateOrReplace
-    | AlterStream
-    | AlterConnector
-    | Drop
-    | Advance
-    | CopyFrom
-    | CopyTo
-    | Explain
-    | ExplainAnalyze
-    | Declare
-    | DefineRole
-    | Grant
-    | Listen
-    | SessionStatement
-)
+QueryStatement = Select | Declare | CopyTo | Listen | Explain | ExplainAnalyze
+WriteStatement = Modify | CopyFrom | Truncate | Advance
+CatalogStatement = Create | CreateIndex | CreateOrReplace | AlterStream | AlterConnector | Drop | DefineRole | Grant
+Statement = QueryStatement | WriteStatement | CatalogStatement | SessionStatement

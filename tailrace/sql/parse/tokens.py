@@ -12,8 +12,8 @@ from sqlglot.tokenizer_core import Token, TokenType
 
 from tailrace.model.definitions import DEFAULT_SCHEMA, Name
 from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.sql.bound.function_table import BUILT, OVERLOADS
 from tailrace.sql.bound.notes import Spelling
-from tailrace.sql.parse.spelling import UNKNOWN, respelled
 
 T = TypeVar("T")
 
@@ -21,9 +21,13 @@ MAX_STATEMENT_BYTES = 8 << 20
 MAX_NESTING = 200
 STRINGS = (TokenType.STRING, TokenType.BYTE_STRING, TokenType.HEREDOC_STRING, TokenType.NATIONAL_STRING)
 _NOT_WORDS = (*STRINGS, TokenType.IDENTIFIER, TokenType.HEX_STRING, TokenType.BIT_STRING, TokenType.UNICODE_STRING)
-_NESTING = {"(": 1, "[": 1, ")": -1, "]": -1}
+NESTING = {"(": 1, "[": 1, ")": -1, "]": -1}
 _ASCII_LOWER = str.maketrans("ABCDEFGHIJKLMNOPQRSTUVWXYZ", "abcdefghijklmnopqrstuvwxyz")
 _POSTGRES = Postgres()
+# No user's name has a NUL. With it in front, sqlglot takes a function for one that it does not know.
+UNKNOWN = "\0"
+_OWN_FUNCTIONS = {name for name in (*OVERLOADS, *BUILT) if name.isidentifier()} - {"unnest", "text"}
+_SYSTEM_SCHEMAS = ("pg_catalog", "information_schema")
 
 
 class _Tokenizer(Postgres.Tokenizer):
@@ -65,9 +69,25 @@ def tokenize(text: str) -> list[Token]:
         tokens = _Tokenizer(_POSTGRES).tokenize(text)
     except TokenError:
         raise syntax_error("unterminated quoted string, name or comment") from None
-    if len(tokens) > MAX_NESTING and max(accumulate(_NESTING.get(word(each), 0) for each in tokens)) > MAX_NESTING:
+    if len(tokens) > MAX_NESTING and max(accumulate(NESTING.get(word(each), 0) for each in tokens)) > MAX_NESTING:
         raise SqlError(SqlState.TOO_COMPLEX, f"the statement is nested more than {MAX_NESTING} deep")
     return tokens
+
+
+def backward(tokens: list[Token]) -> Iterator[int]:
+    """Yield each index from the last to the "(" that is still open. Of closed parentheses, only their "(" counts."""
+    depth = 0
+    for index in reversed(range(len(tokens))):
+        depth += {")": 1, "(": -1}.get(word(tokens[index]), 0)
+        if depth < 0:
+            return
+        if depth == 0:
+            yield index
+
+
+def like(token: Token, kind: TokenType, text: str) -> Token:
+    """Return a new token at this one's place in the text."""
+    return Token(kind, text, token.line, token.col, token.start, token.end, list(token.comments))
 
 
 def check_size(text: str) -> None:
@@ -93,9 +113,17 @@ class Tokens:
         self.tokens = tokens
         self.at = 0
 
+    @classmethod
+    def of(cls, text: str) -> "Tokens":
+        return cls(text, tokenize(text))
+
+    @property
+    def remaining(self) -> int:
+        return len(self.tokens) - self.at
+
     @property
     def done(self) -> bool:
-        return self.at >= len(self.tokens)
+        return self.remaining <= 0
 
     @property
     def position(self) -> int:
@@ -108,15 +136,21 @@ class Tokens:
         return self.text[self.tokens[0].start : self.tokens[-1].end + 1]
 
     def peek(self, ahead: int = 0) -> str:
-        return word(self.tokens[self.at + ahead]) if self.at + ahead < len(self.tokens) else ""
+        return word(self.tokens[self.at + ahead]) if ahead < self.remaining else ""
+
+    def kind(self, ahead: int = 0) -> TokenType | None:
+        return self.tokens[self.at + ahead].token_type if ahead < self.remaining else None
 
     def is_string(self, ahead: int = 0) -> bool:
-        return self.at + ahead < len(self.tokens) and self.tokens[self.at + ahead].token_type in STRINGS
+        return self.kind(ahead) in STRINGS
+
+    def sees(self, *words: str, ahead: int = 0) -> bool:
+        return all(self.peek(index) == expected for index, expected in enumerate(words, ahead))
 
     def accept(self, *words: str) -> bool:
         """Take these words if they all come next."""
-        found = all(self.peek(ahead) == expected for ahead, expected in enumerate(words))
-        self.at += len(words) * found
+        if found := self.sees(*words):
+            self.at += len(words)
         return found
 
     def accept_one(self, *choices: str) -> str | None:
@@ -126,6 +160,11 @@ class Tokens:
         for expected in words:
             if not self.accept(expected):
                 raise self.unexpected(hint or f"Expected {expected}.")
+
+    def expect_one(self, *choices: str, hint: str | None = None) -> str:
+        if not (found := self.accept_one(*choices)):
+            raise self.unexpected(hint)
+        return found
 
     def expect_end(self) -> None:
         if not self.done:
@@ -149,7 +188,7 @@ class Tokens:
         return self.tokens[self.at - 1]
 
     def identifier(self) -> str:
-        if not self.done and self.tokens[self.at].token_type is TokenType.IDENTIFIER and self.tokens[self.at].text:
+        if self.kind() is TokenType.IDENTIFIER and self.tokens[self.at].text:
             return self.take().text
         if not self.peek().replace("$", "_").isidentifier():
             raise self.unexpected("Expected a name.")
@@ -163,18 +202,18 @@ class Tokens:
         """Take a string or number, typed or not, and return its text."""
         if self.accept("CAST", "("):
             value = self.constant()
-            self.until(")")
-            self.expect(")")
+            self.through_closing()
             return value
         if self.peek() in ("INTERVAL", "TIMESTAMP", "TIMESTAMPTZ") and self.is_string(1):
             self.at += 1
         sign = self.accept_one("-", "+") or ""
-        if self.done or self.tokens[self.at].token_type not in (*STRINGS, TokenType.NUMBER):
+        if self.kind() not in (*STRINGS, TokenType.NUMBER):
             raise self.unexpected("Expected a constant in single quotes, or a number.")
         value = sign + self.take().text
         if self.accept("::"):
             self.take()
-            self.at += 3 * (self.peek() in ("WITH", "WITHOUT") and self.peek(1) == "TIME")
+            if self.sees("WITH", "TIME") or self.sees("WITHOUT", "TIME"):
+                self.at += 3
         return value
 
     def separated(self, read: Callable[[], T]) -> list[T]:
@@ -189,26 +228,39 @@ class Tokens:
         self.expect(")", hint='Expected "," or ")".')
         return items
 
+    def column_names(self) -> list[str]:
+        """Take names in parentheses, if any come next."""
+        return self.parenthesised(self.identifier) if self.sees("(") else []
+
+    def since(self, start: int) -> "Tokens":
+        return Tokens(self.text, self.tokens[start : self.at])
+
     def until(self, *stops: str) -> "Tokens":
         """Take at least one token, up to a stop word outside brackets, or a bracket that closes."""
         start, depth = self.at, 0
         while not self.done:
             if depth == 0 and (self.peek() in (")", "]") or (self.at > start and self.peek() in stops)):
                 break
-            depth += _NESTING.get(word(self.take()), 0)
+            depth += NESTING.get(word(self.take()), 0)
         if self.at == start:
             raise self.unexpected()
-        return Tokens(self.text, self.tokens[start : self.at])
+        return self.since(start)
+
+    def through_closing(self) -> "Tokens":
+        """Take the rest of a parenthesis that is open, and return that without the ")"."""
+        inside = self.until()
+        self.expect(")")
+        return inside
 
     def rest(self) -> "Tokens":
         if self.done:
             raise self.unexpected()
         start, self.at = self.at, len(self.tokens)
-        return Tokens(self.text, self.tokens[start:])
+        return self.since(start)
 
     def tree(self, into: type[exp.Expr] | None = None) -> exp.Expr:
         """Parse all of the tokens with sqlglot. Names come out folded and quoted."""
-        parser, tokens = _Parser(dialect=_POSTGRES), respelled(self.tokens)
+        parser, tokens = _Parser(dialect=_POSTGRES), _respelled(self.tokens)
         try:
             [tree] = parser.parse_into(into, tokens, self.text) if into else parser.parse(tokens, self.text)
         except ParseError as error:
@@ -229,3 +281,40 @@ class Tokens:
             elif isinstance(node, exp.Func) and "start" in node.meta:
                 Spelling(fold(self.text[node.meta["start"] : node.meta["end"] + 1]).strip('"')).put_on(node)
         return tree
+
+
+def _respelled(tokens: list[Token]) -> list[Token]:
+    """sqlglot would refuse some of PostgreSQL's SQL, or read another dialect's meaning into it."""
+    result: list[Token] = []
+    texts = [_bare(token) for token in tokens] + [""] * 5
+    at = 0
+    while at < len(tokens):
+        token, before, ahead = tokens[at], texts[at - 1] if at else "", texts[at : at + 5]
+        at += 1
+        if ahead[0] in _SYSTEM_SCHEMAS and ahead[1] == "." and _qualifies_built_in(before, ahead):
+            at += 1
+        elif ahead[:4] == ["operator", "(", "pg_catalog", "."] and ")" in texts[at:]:
+            closing = texts.index(")", at)
+            result += _respelled(tokens[at + 3 : closing])
+            at = closing + 1
+        elif ahead[0] + ahead[1] in ("<<=", ">>=") and token.end + 1 == tokens[at].start:
+            parts = [(TokenType.OPERATOR, "OPERATOR"), (TokenType.L_PAREN, "("), (TokenType.VAR, ahead[0] + ahead[1])]
+            result += [like(token, kind, text) for kind, text in (*parts, (TokenType.R_PAREN, ")"))]
+            at += 1
+        elif ahead[0] in _OWN_FUNCTIONS and ahead[1] == "(":
+            result.append(like(token, TokenType.VAR, UNKNOWN + ahead[0]))
+        elif token.token_type is TokenType.OBJECT_IDENTIFIER:
+            result.append(like(token, TokenType.VAR, UNKNOWN + token.text))
+        else:
+            result.append(token)
+    return result
+
+
+def _qualifies_built_in(before: str, ahead: list[str]) -> bool:
+    """Only relations keep their schema: functions, types and collations are all built in."""
+    return before in ("::", "collate") or (ahead[3] == "(" and before != "into")
+
+
+def _bare(token: Token) -> str:
+    is_quoted = token.token_type is TokenType.IDENTIFIER or token.token_type.name.endswith("STRING")
+    return "" if is_quoted else token.text.lower()

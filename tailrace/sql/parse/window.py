@@ -13,11 +13,12 @@ from tailrace.model.times import UTC, Span, find_zone, parse_span
 from tailrace.model.types import TIMESTAMPTZ, SqlType
 from tailrace.plan.windows import Extent, Landmark, LastRows, Now, Range, Session, Unbounded, Window
 from tailrace.sql.bound.notes import Note
+from tailrace.sql.bound.scope import errors_at
 from tailrace.sql.parse.tokens import Tokens
 
 WINDOW_HINT = "A window is written like < VISIBLE '1 minute' ADVANCE '5 seconds' >."
 _MAX_ROWS = 2**40
-_AFTER_A_SIZE = ("ROWS", "ROW", "ADVANCE", "SLIDE", "START", "TIME", "WHERE", "PRECEDING", "RESET")
+_AFTER_A_SIZE = ("ROWS", "ROW", "ADVANCE", "SLIDE", "START", "TIME", "WHERE", "PRECEDING", "RESET", "NOT", "DEFAULT")
 
 
 @dataclass(frozen=True)
@@ -45,34 +46,36 @@ class WindowClause(Note):
 
 def starts_window(tokens: Tokens) -> bool:
     """No word is reserved, so this looks only for what no comparison or subscript could be."""
-    if tokens.peek() not in ("<", "[") or tokens.at + 2 >= len(tokens.tokens):
+    if tokens.peek() not in ("<", "[") or tokens.remaining <= 2:
         return False
     first, second = tokens.peek(1), tokens.peek(2)
     has_size = tokens.is_string(2) or second[:1].isdigit() or second in ("UNBOUNDED", "INTERVAL", "CAST", "NULL")
     if first == "PARTITION BY":
         return True
-    if tokens.peek() == "[":
-        return (first in ("RANGE", "ROWS") and (has_size or second == "BY")) or (
-            first == "NOW" and second in ("]", "WHERE")
-        )
+    if tokens.sees("[", "NOW"):
+        return second in ("]", "WHERE")
+    if tokens.sees("["):
+        return first in ("RANGE", "ROWS") and (has_size or second == "BY")
     if first == "NOW":
         return second in (">", "START", "TIME")
     if first in ("VISIBLE", "SESSION", "LANDMARK"):
         negative = second == "-" and tokens.peek(4) in ("ROWS", "ADVANCE")
         return has_size or negative or second in ("RESET", "ADVANCE", "TIMESTAMP", "TIMESTAMPTZ")
     # A misspelt window: any other word before a string, unless it is a type as in `< date '2026-01-05'`.
-    return tokens.tokens[tokens.at + 1].token_type is TokenType.VAR and (
-        tokens.is_string(2) or tokens.peek(3) == "ROWS"
-    )
+    return tokens.kind(1) is TokenType.VAR and (tokens.is_string(2) or tokens.peek(3) == "ROWS")
 
 
 def parse_window(tokens: Tokens) -> WindowClause:
     position, is_square = tokens.position, tokens.take().text == "["
-    partition = []
-    if tokens.accept("PARTITION BY"):
-        partition = tokens.separated(lambda: _column(tokens))
+    partition = tokens.separated(lambda: _column(tokens)) if tokens.accept("PARTITION BY") else []
     instants: dict[int, str] = {}
-    window = _more(tokens, _square(tokens) if is_square else _angled(tokens, instants), instants)
+    if tokens.accept("NOW"):
+        window = Window(Now())
+    elif is_square:
+        window = _square(tokens)
+    else:
+        window = _angled(tokens, instants)
+    window = _with_start_and_zone(tokens, window, instants)
     condition = tokens.until().tree(exp.Condition) if is_square and tokens.accept("WHERE") else None
     tokens.expect("]" if is_square else ">", hint=WINDOW_HINT)
     if partition and isinstance(window.extent, Now | Landmark):
@@ -92,8 +95,6 @@ def parse_micros(tokens: Tokens, clause: str, zero_allowed: bool = False) -> int
 
 def _angled(tokens: Tokens, instants: dict[int, str]) -> Window:
     extent: Extent
-    if tokens.accept("NOW"):
-        return Window(Now())
     if tokens.accept("SESSION"):
         return Window(Session(parse_micros(tokens, "SESSION")))
     if tokens.accept("LANDMARK"):
@@ -113,8 +114,6 @@ def _angled(tokens: Tokens, instants: dict[int, str]) -> Window:
 
 def _square(tokens: Tokens) -> Window:
     extent: Extent
-    if tokens.accept("NOW"):
-        return Window(Now())
     if tokens.accept("RANGE", "BY"):
         extent = Range(_span(tokens, "RANGE BY"))
         tokens.expect("SLIDE", "BY", hint="Write [RANGE BY '1 minute' SLIDE BY '5 seconds'].")
@@ -133,7 +132,7 @@ def _square(tokens: Tokens) -> Window:
     return Window(extent, _count(tokens, "SLIDE") if counts_rows else _size(tokens, "SLIDE"))
 
 
-def _more(tokens: Tokens, window: Window, instants: dict[int, str]) -> Window:
+def _with_start_and_zone(tokens: Tokens, window: Window, instants: dict[int, str]) -> Window:
     while True:
         if window.start_at is None and window.start_after is None and tokens.accept("START"):
             if tokens.accept("AFTER"):
@@ -166,7 +165,7 @@ def _column(tokens: Tokens) -> exp.Column:
     tokens.identifier()
     if tokens.accept("."):
         tokens.identifier()
-    return cast(exp.Column, Tokens(tokens.text, tokens.tokens[start : tokens.at]).tree(exp.Column))
+    return cast(exp.Column, tokens.since(start).tree(exp.Column))
 
 
 def _size(tokens: Tokens, clause: str) -> Span | int:
@@ -190,22 +189,15 @@ def _count(tokens: Tokens, clause: str, least: int = 1) -> int:
 def parse_interval_text(tokens: Tokens) -> str:
     """As in CQL, a number's unit may follow it without quotes."""
     text = tokens.constant()
-    if (
-        text.replace(".", "").isdecimal()
-        and tokens.peek().isalpha()
-        and tokens.peek() not in (*_AFTER_A_SIZE, "NOT", "DEFAULT")
-    ):
+    if text.replace(".", "").isdecimal() and tokens.peek().isalpha() and tokens.peek() not in _AFTER_A_SIZE:
         text += " " + tokens.take().text
     return text
 
 
 def _span(tokens: Tokens, clause: str, zero_allowed: bool = False) -> Span:
     position, text = tokens.position, parse_interval_text(tokens)
-    try:
+    with errors_at(position):
         span = parse_span(text)
-    except SqlError as error:
-        error.position = position
-        raise
     if min(span.months, span.in_utc().micros) < 0 or not (span.nominal or zero_allowed):
         raise _invalid(f"{clause} must {'not be negative' if zero_allowed else 'be greater than zero'}", position)
     return span
@@ -213,12 +205,10 @@ def _span(tokens: Tokens, clause: str, zero_allowed: bool = False) -> Span:
 
 def _instant(tokens: Tokens, instants: dict[int, str]) -> int:
     position, text = tokens.position, tokens.constant()
-    try:
-        instants[instant := parse_instant(text, TIMESTAMPTZ)] = text
-        return instant
-    except SqlError as error:
-        error.position = position
-        raise
+    with errors_at(position):
+        instant = parse_instant(text, TIMESTAMPTZ)
+    instants[instant] = text
+    return instant
 
 
 def _invalid(message: str, position: int, hint: str | None = None) -> SqlError:

@@ -9,19 +9,29 @@ from sqlglot import exp
 
 from tailrace.duck import json_forms, text_forms
 from tailrace.duck.connection import calculator
-from tailrace.duck.templates import failing, filled, piped
+from tailrace.duck.quoting import raising
+from tailrace.duck.templates import filled, piped
 from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.types import SqlType
 from tailrace.sql.bound import kinds, trees
-from tailrace.sql.bound.notes import StandIn
-from tailrace.sql.postgres import calls, casts, separators, to_char, written_times
+from tailrace.sql.bound.notes import Mark, StandIn
+from tailrace.sql.postgres import calls, casts, to_char, written_times
 
 Arguments = list[exp.Expr]
 _INTERVAL_UNITS = ("years", "months", "weeks", "days", "hours", "mins", "secs")
 _WHOLE_PARTS = (
     *("millennium", "century", "decade", "year", "isoyear", "quarter", "month", "week", "day", "dow", "isodow", "doy"),
     *("hour", "minute", "microsecond", "timezone", "timezone_hour", "timezone_minute", "julian"),
+)
+_FORMAT_PIECE = re.compile(r"([^%]+)|%(?:(\d{1,4})\$)?(-?\d{0,4})(.?)")
+_GLUED = "CASE WHEN len($1.items) = 0 THEN '' ELSE list_reduce($1.items, lambda @a, @b: @a || $1.glue || @b) END"
+# These take a list of [value, separator]. Each value but the first has its own separator before it.
+_WITHOUT_REPEATS = "list_filter($1, lambda @pair, @place: @place = 1 OR @pair IS DISTINCT FROM $1[@place - 1])"
+_JOINED_PAIRS = piped(
+    "list_filter($1, lambda @pair: @pair[1] IS NOT NULL)",
+    "list_transform($1, lambda @pair, @place: concat(CASE WHEN @place > 1 THEN @pair[2] END, @pair[1]))",
+    "list_aggregate($1, 'string_agg', '')",
 )
 
 
@@ -34,7 +44,7 @@ def build_call(node: exp.Expr) -> exp.Expr:
     if isinstance(node, exp.AtTimeZone):
         return written_times.at_time_zone(node.this, node.args["zone"])
     if isinstance(core, exp.GroupConcat) and trees.whole_call(node) is node:
-        return separators.with_own_separators(node, core)
+        return _string_aggregate(node, core)
     if not isinstance(core, exp.Anonymous) or trees.whole_call(node) is not node:
         return node
     try:
@@ -73,11 +83,15 @@ def captured(text: exp.Expr, pattern: exp.Expr) -> exp.Expr:
     """substring(text FROM pattern)"""
     group = min(1, _group_count(constant_text(pattern, "a pattern")))
     template = f"CASE WHEN regexp_matches($1, $2, 's') THEN regexp_extract($1, $2, {group}, 's') END"
-    return _typed(template, types.TEXT, text, pattern)
+    return kinds.template(template, types.TEXT, text, pattern)
 
 
-def _typed(template: str, result: SqlType, *arguments: exp.Expr) -> exp.Expr:
-    return kinds.declare(trees.template(template, *arguments), result)
+def in_place_of(core: exp.Expr, whole: exp.Expr, aggregate: exp.Expr) -> exp.Expr:
+    """Return an aggregate with the FILTER and OVER, if any, that `whole` has around `core`."""
+    if core is whole:
+        return aggregate
+    core.replace(aggregate)
+    return whole
 
 
 def _places(count: int, first: int = 1) -> list[str]:
@@ -86,18 +100,12 @@ def _places(count: int, first: int = 1) -> list[str]:
 
 def _concat(name: str, arguments: Arguments) -> exp.Expr:
     template = f"{name}({', '.join(_places(len(arguments)))})"
-    return _typed(template, types.TEXT, *(_text_or_null(each) for each in arguments))
-
-
-def _text_or_null(node: exp.Expr) -> exp.Expr:
-    return casts.converted(node, types.TEXT) if kinds.is_untyped(node) else casts.as_text(node)
+    return kinds.template(template, types.TEXT, *map(casts.as_text, arguments))
 
 
 def _format(arguments: Arguments) -> exp.Expr:
-    pieces, values, at = list[exp.Expr](), [_text_or_null(each) for each in arguments[1:]], 0
-    for text, number, width, kind in re.findall(
-        r"([^%]+)|%(?:(\d{1,4})\$)?(-?\d{0,4})(.?)", constant_text(arguments[0], "a format")
-    ):
+    pieces, values, at = list[exp.Expr](), [casts.as_text(each) for each in arguments[1:]], 0
+    for text, number, width, kind in _FORMAT_PIECE.findall(constant_text(arguments[0], "a format")):
         if text or kind == "%":
             pieces.append(exp.Literal.string(text or "%"))
             continue
@@ -110,7 +118,7 @@ def _format(arguments: Arguments) -> exp.Expr:
         padded = f"{'rpad' if '-' in width else 'lpad'}($1, CAST(greatest({size}, length($1)) AS INTEGER), ' ')"
         shown = "coalesce($1, 'NULL')" if kind == "L" else "coalesce($1, '')"
         pieces.append(trees.template(piped(shown, padded) if size else shown, value))
-    return _typed(f"concat('', {', '.join(_places(len(pieces)))})", types.TEXT, *pieces)
+    return kinds.template(f"concat('', {', '.join(_places(len(pieces)))})", types.TEXT, *pieces)
 
 
 def _to_char(arguments: Arguments) -> exp.Expr:
@@ -123,15 +131,15 @@ def _to_char(arguments: Arguments) -> exp.Expr:
     else:
         template, literals = to_char.of_number(text), []
         template = piped(casts.FIFTEEN_DIGITS, template) if source.duck == "DOUBLE" else template
-    return _typed(template, types.TEXT, value, *map(exp.Literal.string, literals))
+    return kinds.template(template, types.TEXT, value, *map(exp.Literal.string, literals))
 
 
 def _from_text(result: SqlType, arguments: Arguments) -> exp.Expr:
     if len(arguments) == 1 and result == types.TIMESTAMPTZ:
-        return _typed("to_timestamp($1)", result, casts.converted(arguments[0], types.DOUBLE))
+        return kinds.template("to_timestamp($1)", result, casts.converted(arguments[0], types.DOUBLE))
     value, pattern = arguments
     read = exp.Literal.string(to_char.for_strptime(constant_text(pattern, "a pattern")))
-    return _typed(f"CAST(strptime($1, $2) AS {result.duck})", result, casts.converted(value, types.TEXT), read)
+    return kinds.template(f"CAST(strptime($1, $2) AS {result.duck})", result, casts.converted(value, types.TEXT), read)
 
 
 def _array_to_string(arguments: Arguments) -> exp.Expr:
@@ -139,11 +147,8 @@ def _array_to_string(arguments: Arguments) -> exp.Expr:
     item = filled(text_forms.writer((kinds.type_of(array) or types.TEXT).element), "@item")
     item = f"coalesce({item}, $3)" if null else item
     items = f"list_filter(list_transform($1, lambda @item: {item}), lambda @text: @text IS NOT NULL)"
-    template = piped(f"{{items: {items}, glue: $2}}", _JOINED)
-    return _typed(template, types.TEXT, array, _text_or_null(separator), *null)
-
-
-_JOINED = "CASE WHEN len($1.items) = 0 THEN '' ELSE list_reduce($1.items, lambda @a, @b: @a || $1.glue || @b) END"
+    template = piped(f"{{items: {items}, glue: $2}}", _GLUED)
+    return kinds.template(template, types.TEXT, array, casts.as_text(separator), *null)
 
 
 def _group_count(pattern: str) -> int:
@@ -152,17 +157,15 @@ def _group_count(pattern: str) -> int:
 
 def _regexp_match(is_set: bool, arguments: Arguments) -> exp.Expr:
     text, pattern, *given = arguments
-    count, flags = (
-        _group_count(constant_text(pattern, "a pattern")),
-        "".join(constant_text(each, "a flag") for each in given),
-    )
+    count = _group_count(constant_text(pattern, "a pattern"))
+    flags = "".join(constant_text(each, "a flag") for each in given)
     if set(flags) - {"i", "g" if is_set else "i"}:
         raise not_built(f'the flags "{flags}"')
     options = "'si'" if "i" in flags else "'s'"
     groups = ", ".join(f"regexp_extract_all($1, $2, {n}, {options})[@n]" for n in range(min(1, count), count + 1))
     matches = f"list_transform(range(1, len(regexp_extract_all($1, $2, 0, {options})) + 1), lambda @n: [{groups}])"
     if not is_set:
-        return _typed(f"{matches}[1]", types.TEXT.as_array, text, pattern)
+        return kinds.template(f"{matches}[1]", types.TEXT.as_array, text, pattern)
     rows = trees.template(matches if "g" in flags else f"{matches}[1:1]", text, pattern)
     return kinds.declare(exp.Explode(this=rows), types.TEXT.as_array)
 
@@ -170,9 +173,9 @@ def _regexp_match(is_set: bool, arguments: Arguments) -> exp.Expr:
 def _extract(part: str, value: exp.Expr) -> exp.Expr:
     """It is a numeric, so seconds keep their fraction, and no part divides as an integer."""
     part = {"centuries": "century", "millennia": "millennium"}.get(part.lower(), part.lower().removesuffix("s"))
-    value = casts.converted(value, types.TIMESTAMPTZ) if kinds.is_untyped(value) else value
+    value = casts.typed(value, types.TIMESTAMPTZ)
     if part in _WHOLE_PARTS:
-        return _typed(f"CAST(datepart('{part}', $1) AS DECIMAL(18,0))", SqlType("numeric", 18, 0), value)
+        return kinds.template(f"CAST(datepart('{part}', $1) AS DECIMAL(18,0))", SqlType("numeric", 18, 0), value)
     if part not in ("second", "millisecond", "epoch"):
         raise SqlError(SqlState.INVALID_PARAMETER_VALUE, f'unit "{part}" is not recognized')
     source, scale = kinds.type_of(value), 3 if part == "millisecond" else 6
@@ -183,9 +186,8 @@ def _extract(part: str, value: exp.Expr) -> exp.Expr:
         # A year has 365.25 days, and not twelve months of 30.
         microseconds += " + 453600000000 * datepart('year', $1)"
     result = SqlType("numeric", 20, scale)
-    return _typed(
-        f"CAST(CAST({microseconds} AS DECIMAL(20,0)) * {10**-scale:.{scale}f} AS {result.duck})", result, value
-    )
+    template = f"CAST(CAST({microseconds} AS DECIMAL(20,0)) * {10**-scale:.{scale}f} AS {result.duck})"
+    return kinds.template(template, result, value)
 
 
 def _date_part(arguments: Arguments) -> exp.Expr:
@@ -198,32 +200,32 @@ def _make_interval(arguments: Arguments) -> exp.Expr:
     values = [each.expression if isinstance(each, exp.Kwarg) else each for each in arguments]
     functions = ("to_years", "to_months", "to_weeks", "to_days", "to_hours", "to_minutes", "to_seconds")
     parts = [f"{functions[_INTERVAL_UNITS.index(name)]}(${index + 1})" for index, name in enumerate(names)]
-    values = [
-        casts.converted(v, types.DOUBLE if n == "secs" else types.INTEGER) for n, v in zip(names, values, strict=True)
-    ]
-    return _typed(" + ".join([*parts, "INTERVAL '0 s'"]), types.INTERVAL, *values)
+    wanted = [types.DOUBLE if name == "secs" else types.INTEGER for name in names]
+    values = list(map(casts.converted, values, wanted))
+    return kinds.template(" + ".join([*parts, "INTERVAL '0 s'"]), types.INTERVAL, *values)
 
 
 def _count_nulls(test: str, arguments: Arguments) -> exp.Expr:
-    return _typed(
-        " + ".join(f"CAST({each} {test} AS INTEGER)" for each in _places(len(arguments))), types.INTEGER, *arguments
-    )
+    template = " + ".join(f"CAST({each} {test} AS INTEGER)" for each in _places(len(arguments)))
+    return kinds.template(template, types.INTEGER, *arguments)
 
 
 def json_text(node: exp.Expr, null: str = "'null'") -> exp.Expr:
-    node = casts.converted(node, types.TEXT) if kinds.is_untyped(node) else node
+    node = casts.typed(node)
     if (source := kinds.type_of(node)) is None:
         raise not_built("a row as JSON", "Use json_build_object.", trees.position_of(node))
     return trees.template(f"coalesce({filled(text_forms.json_writer(source), '$1')}, {null})", node)
 
 
 def _json_key(node: exp.Expr) -> exp.Expr:
-    missing = failing(SqlState.NULL_NOT_ALLOWED, "a JSON key must not be null")
-    return trees.template(f"coalesce(CAST(to_json($1) AS VARCHAR), {missing})", _text_or_null(node))
+    missing = raising(SqlState.NULL_NOT_ALLOWED, "a JSON key must not be null")
+    return trees.template(f"coalesce(CAST(to_json($1) AS VARCHAR), {missing})", casts.as_text(node))
 
 
 def _as_json(result: SqlType, text: str, *arguments: exp.Expr) -> exp.Expr:
-    return _typed(piped(text, json_forms.TO_JSONB if result == types.JSONB else "CAST($1 AS JSON)"), result, *arguments)
+    return kinds.template(
+        piped(text, json_forms.TO_JSONB if result == types.JSONB else "CAST($1 AS JSON)"), result, *arguments
+    )
 
 
 def _to_json(result: SqlType, arguments: Arguments) -> exp.Expr:
@@ -259,19 +261,46 @@ def _json_aggregate(whole: exp.Expr, core: exp.Expr, name: str) -> exp.Expr:
         [key] = keys
         text, brackets = trees.template("$1 || ' : ' || $2", _json_key(key), text), ("{ ", " }")
     place.replace(text)
-    if core is not whole:
-        core.replace(holder)
     joined = f"'{brackets[0]}' || array_to_string($1, ', ') || '{brackets[1]}'"
-    return _as_json(types.named(name.partition("_")[0]), joined, holder if core is whole else whole)
+    return _as_json(types.named(name.partition("_")[0]), joined, in_place_of(core, whole, holder))
+
+
+def _string_aggregate(whole: exp.Expr, core: exp.Expr) -> exp.Expr:
+    """DuckDB takes no separator that varies.
+
+    string_agg(x, s ORDER BY y) FILTER (...) -> the joined pairs of array_agg([x, s] ORDER BY y) FILTER (...)
+    """
+    separator = core.args.get("separator")
+    if separator is None or not any(map(_varies, separator.walk())):
+        return whole
+    keys, value = (core.this.expressions, core.this.this) if isinstance(core.this, exp.Order) else ([], core.this)
+    is_distinct = isinstance(value, exp.Distinct)
+    arguments = [kinds.bare(value.expressions[0] if is_distinct else value), kinds.bare(separator)]
+    for each in arguments:
+        if (found := kinds.type_of(each)) and found.duck != types.TEXT.duck:
+            message = f"function string_agg does not take {found}"
+            raise SqlError(SqlState.UNDEFINED_FUNCTION, message, position=trees.position_of(whole))
+    if is_distinct and any(kinds.bare(key.this) not in arguments for key in keys):
+        message = "in an aggregate with DISTINCT, ORDER BY expressions must appear in argument list"
+        raise SqlError(SqlState.INVALID_COLUMN_REFERENCE, message, position=trees.position_of(whole))
+    pair: exp.Expr = trees.template("[$1, $2]", *(casts.converted(each.copy(), types.TEXT) for each in arguments))
+    keys = keys + [exp.Ordered(this=each.copy(), nulls_first=False) for each in arguments if is_distinct]
+    pairs = exp.ArrayAgg(this=exp.Order(this=pair, expressions=keys) if keys else pair)
+    Mark.LIST_TO_JOIN.put_on(pairs)
+    joined = piped(_WITHOUT_REPEATS, _JOINED_PAIRS) if is_distinct else _JOINED_PAIRS
+    return kinds.template(joined, types.TEXT, in_place_of(core, whole, pairs))
+
+
+def _varies(node: exp.Expr) -> bool:
+    return isinstance(node, exp.Column | exp.Placeholder | exp.Select) or trees.is_volatile(node)
 
 
 def _type_name(arguments: Arguments) -> exp.Expr:
     [value] = arguments
     found = kinds.type_of(value)
     found = found and (kinds.visible_type(value, found.duck) or found)
-    return _typed(
-        "if($2 IS NULL, $1, $1)", types.TEXT, exp.Literal.string(found.long_name if found else "unknown"), value
-    )
+    name = exp.Literal.string(found.long_name if found else "unknown")
+    return kinds.template("if($2 IS NULL, $1, $1)", types.TEXT, name, value)
 
 
 _BUILDERS: dict[str, Callable[[Arguments], exp.Expr]] = {

@@ -42,6 +42,7 @@ _SHARED_OPERATORS: dict[type, str] = {
     exp.BitwiseLeftShift: "<<",
     exp.BitwiseRightShift: ">>",
 }
+_CALLS = (exp.Func, exp.Like, exp.ILike)
 _OVERLOADED = ("inet", "cidr", "jsonb", "interval", "date", "time", "timestamptz")
 # DuckDB takes no NULL in these places, so while a statement is described, a parameter there is given a value.
 _NEEDS_VALUE: dict[tuple[type, str], SqlType] = {
@@ -73,9 +74,8 @@ def bind_operands(node: exp.Expr) -> exp.Expr:
         return call("unnest", [node.this, *node.expressions], position)
     if isinstance(node, exp.Binary) and (quantified := _quantified(node)) is not None:
         return quantified
-    if (symbol := node.text("operator") if isinstance(node, exp.Operator) else _OWN_OPERATORS.get(type(node))) and (
-        not isinstance(node.parent, exp.Escape) and not node.args.get("flag")
-    ):
+    symbol = node.text("operator") if isinstance(node, exp.Operator) else _OWN_OPERATORS.get(type(node))
+    if symbol and not isinstance(node.parent, exp.Escape) and not node.args.get("flag"):
         return call(symbol, [node.this, _key(node.expression)], trees.position_of(node))
     if symbol := _SHARED_OPERATORS.get(type(node)):
         return _arithmetic(node, symbol)
@@ -98,19 +98,15 @@ def bind_operands(node: exp.Expr) -> exp.Expr:
             expect(child, types.BOOLEAN)
     elif isinstance(node, exp.Bracket):
         expect(node.expressions[0], types.INTEGER)
-    elif (
-        isinstance(node, exp.Func | exp.Like | exp.ILike) and not isinstance(node, exp.Cast | exp.If) and name != "all"
-    ):
+    elif isinstance(node, _CALLS) and not isinstance(node, exp.Cast | exp.If) and name != "all":
         _check_arguments(node, name or node.key)
     return node
 
 
 def _give_stand_ins(node: exp.Expr) -> None:
     for child in list(node.iter_expressions()):
-        wanted, inner = (
-            _NEEDS_VALUE.get((type(node), child.arg_key or "")),
-            child.this if isinstance(child, exp.Cast) else child,
-        )
+        wanted = _NEEDS_VALUE.get((type(node), child.arg_key or ""))
+        inner = child.this if isinstance(child, exp.Cast) else child
         if wanted and StandIn.of(inner):
             is_range = node.text("kind").upper() == "RANGE"
             casts.converted(inner.copy(), types.INTERVAL if is_range else wanted)
@@ -179,18 +175,19 @@ def _quantified(node: exp.Binary) -> exp.Expr | None:
     items = right.expressions[0] if isinstance(right, exp.Anonymous) else right.this
     if isinstance(items, exp.Query):
         return node
-    items, value = items.unnest() if isinstance(items, exp.Paren) else items, node.this
+    items, value = kinds.bare(items), node.this
     if kinds.is_untyped(items):
         items = casts.converted(items, (kinds.type_of(value) or types.TEXT).unlimited.as_array)
     elif kinds.is_untyped(value) and (array := kinds.type_of(items)):
         value = casts.converted(value, array.element.unlimited)
     elif isinstance(items, exp.Array):
         casts.unify([value, *items.expressions], "operator")
-    test = f"$1 {'NOT ' * bool(node.args.get('negate'))}{symbol} @item" + " ESCAPE '\\'" * (type(node) in _PATTERNS)
+    negation = "NOT " if node.args.get("negate") else ""
+    escape = " ESCAPE '\\'" if type(node) in _PATTERNS else ""
     decisive, other = ("false", "true") if is_all else ("true", "false")
     verdict = f"CASE WHEN list_contains($1, {decisive}) THEN {decisive} WHEN list_count($1) = len($1) THEN {other} END"
-    template = piped(f"list_transform($2, lambda @item: {test})", verdict)
-    return kinds.declare(trees.template(template, value, items), types.BOOLEAN)
+    template = piped(f"list_transform($2, lambda @item: $1 {negation}{symbol} @item{escape})", verdict)
+    return kinds.template(template, types.BOOLEAN, value, items)
 
 
 def _arithmetic(node: exp.Expr, symbol: str) -> exp.Expr:
@@ -198,9 +195,8 @@ def _arithmetic(node: exp.Expr, symbol: str) -> exp.Expr:
     if symbol != "||" and all(map(_is_plain_number, sides)):
         return Mark.PLAIN_NUMBER.put_on(node)
     given = [kinds.type_of(each) for each in sides]
-    if any(each and (each.array or each.name in _OVERLOADED) for each in given) and (
-        (found := _resolved(symbol, sides)) is not None
-    ):
+    may_be_overloaded = any(each and (each.array or each.name in _OVERLOADED) for each in given)
+    if may_be_overloaded and (found := _resolved(symbol, sides)) is not None:
         return found
     if symbol == "||":
         if types.BYTEA in given:
@@ -211,19 +207,14 @@ def _arithmetic(node: exp.Expr, symbol: str) -> exp.Expr:
             for each, kind in zip(sides, given, strict=True)
         ]
         return kinds.declare(exp.DPipe(this=texts[0], expression=texts[1]), types.TEXT)
-    if any(each and (each.name in ("inet", "cidr") or each.duck == "JSON") for each in given):
+    if any(each and (kinds.is_address(each) or each.duck == "JSON") for each in given):
         return call(symbol, sides, trees.position_of(node))
     for side, own, other in zip(sides, given, reversed(given), strict=True):
         if own is None and other and kinds.is_untyped(side):
-            is_time = other.is_timestamp or other == types.TIME
-            casts.replace(
-                side,
-                types.INTERVAL
-                if is_time and symbol == "+"
-                else types.INTEGER
-                if other == types.DATE
-                else other.unlimited,
-            )
+            if symbol == "+" and (other.is_timestamp or other == types.TIME):
+                casts.replace(side, types.INTERVAL)
+            else:
+                casts.replace(side, types.INTEGER if other == types.DATE else other.unlimited)
         elif own == types.SMALLINT and other == types.INTEGER:
             # DuckDB would make a small constant a smallint too.
             casts.replace(side, types.INTEGER)
@@ -232,19 +223,18 @@ def _arithmetic(node: exp.Expr, symbol: str) -> exp.Expr:
 
 def _is_plain_number(node: exp.Expr) -> bool:
     """Long sums are common, and asking DuckDB for the type of each part would be slow."""
-    node = node.unnest() if isinstance(node, exp.Paren) else node
+    node = kinds.bare(node)
     found = kinds.evident_type(node)
-    return Mark.PLAIN_NUMBER.is_on(node) or bool(
-        found and (found.is_float or found.is_numeric or found in (types.INTEGER, types.BIGINT))
-    )
+    is_number = found is not None and (found.is_float or found.is_numeric or found in (types.INTEGER, types.BIGINT))
+    return is_number or Mark.PLAIN_NUMBER.is_on(node)
 
 
 def _check_arguments(node: exp.Expr, name: str) -> None:
     """For a function of DuckDB's, which would take an address for the text that holds it."""
     arguments = list(node.iter_expressions())
     if not isinstance(node, exp.AggFunc) or isinstance(node, exp.GroupConcat):
-        for found in filter(None, map(kinds.hidden_type, arguments)):
-            if found.name in ("inet", "cidr"):
+        for found in map(kinds.hidden_type, arguments):
+            if kinds.is_address(found):
                 raise SqlError(SqlState.UNDEFINED_FUNCTION, f"function {name}({found}) does not exist")
     if isinstance(node, exp.Lag | exp.Lead) and node.args.get("default"):
         casts.unify([node.this, node.args["default"]], "operator")

@@ -8,14 +8,15 @@ from sqlglot import exp
 
 from tailrace.duck import json_forms, networks, text_forms
 from tailrace.duck.connection import calculator
-from tailrace.duck.quoting import literal
-from tailrace.duck.templates import failing, filled, piped
+from tailrace.duck.quoting import literal, raising
+from tailrace.duck.templates import filled, piped
 from tailrace.formats.values.times import TIME_TYPES
 from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.types import SqlType
 from tailrace.sql.bound import kinds, trees
 from tailrace.sql.bound.notes import Mark, StandIn, untyped_parameter
+from tailrace.sql.bound.scope import errors_at
 from tailrace.sql.postgres import written_times
 
 FIFTEEN_DIGITS = "printf('%.15g', $1)"
@@ -31,10 +32,10 @@ _BETWEEN_KINDS = {
 def converted(node: exp.Expr, target: SqlType, explicit: bool = False) -> exp.Expr:
     """An `explicit` cast cuts text to its length. Otherwise the column that stores it checks that."""
     if kinds.is_untyped(node):
-        return _constant(node.unnest() if isinstance(node, exp.Paren) else node, target, explicit)
+        return _constant(kinds.bare(node), target, explicit)
     if isinstance(node, exp.Array) and target.array and not node.find(exp.Select):
         node.set("expressions", [converted(each, target.element, explicit) for each in node.expressions])
-        return kinds.declare(trees.cast(node, target.duck), target)
+        return kinds.cast(node, target)
     source = kinds.type_of(node) if target.is_text else kinds.evident_type(node) or kinds.type_of(node)
     source = source and (kinds.visible_type(node, source.duck) or source)
     if not explicit and source and source.duck == target.duck and source.name == target.name:
@@ -42,21 +43,25 @@ def converted(node: exp.Expr, target: SqlType, explicit: bool = False) -> exp.Ex
     if explicit and target == types.NUMERIC and source and source.is_numeric:
         target = (kinds.type_of(node) or source).unlimited
     template = _conversion(source, target, explicit) if source else None
-    return kinds.declare(trees.cast(trees.template(template, node) if template else node, target.duck), target)
+    return kinds.cast(trees.template(template, node) if template else node, target)
+
+
+def typed(node: exp.Expr, default: SqlType = types.TEXT) -> exp.Expr:
+    """Give an untyped constant the `default` type."""
+    return converted(node, default) if kinds.is_untyped(node) else node
 
 
 def unify(nodes: Sequence[exp.Expr], what: str) -> None:
     """Give the untyped ones among the operands of one comparison, CASE or the like the type of the others."""
-    typed = [node for node in nodes if not kinds.is_untyped(node)]
-    known = [found for node in typed if (found := kinds.evident_type(node))]
+    others = [node for node in nodes if not kinds.is_untyped(node)]
+    known = [found for node in others if (found := kinds.evident_type(node))]
     if clash := next((each for each in known if not _are_comparable(known[0], each)), None):
         state = SqlState.UNDEFINED_FUNCTION if what == "operator" else SqlState.DATATYPE_MISMATCH
-        raise SqlError(
-            state, f"{what} types {known[0]} and {clash} cannot be matched", position=trees.position_of(typed[0])
-        )
+        message = f"{what} types {known[0]} and {clash} cannot be matched"
+        raise SqlError(state, message, position=trees.position_of(others[0]))
     for node in nodes:
-        if kinds.is_untyped(node) and typed and (_is_parameter(node) or not isinstance(node, exp.Null)):
-            target = (known[0] if len(known) == len(typed) else None) or kinds.type_of(typed[0])
+        if kinds.is_untyped(node) and others and (_is_parameter(node) or not isinstance(node, exp.Null)):
+            target = (known[0] if len(known) == len(others) else None) or kinds.type_of(others[0])
             if target and (_is_parameter(node) or not _is_read_alike(target, node.unnest().name)):
                 replace(node, target.unlimited)
 
@@ -80,6 +85,8 @@ def widens(source: SqlType, target: SqlType) -> bool:
 
 def as_text(node: exp.Expr) -> exp.Expr:
     """Return the text that a client would see."""
+    if kinds.is_untyped(node):
+        return converted(node, types.TEXT)
     source = kinds.type_of(node)
     return node if source is None or source == types.TEXT else trees.template(text_forms.writer(source), node)
 
@@ -106,7 +113,7 @@ def _is_read_alike(target: SqlType, text: str) -> bool:
 
 
 def _is_parameter(node: exp.Expr) -> bool:
-    return untyped_parameter(node.unnest() if isinstance(node, exp.Paren) else node) is not None
+    return untyped_parameter(kinds.bare(node)) is not None
 
 
 def _conversion(source: SqlType, target: SqlType, explicit: bool) -> str | None:
@@ -115,14 +122,9 @@ def _conversion(source: SqlType, target: SqlType, explicit: bool) -> str | None:
         item = _conversion(source.element, target.element, explicit)
         return item and f"list_transform($1, lambda @from: {filled(item, '@from')})"
     if target.is_text:
-        plain = source.is_text or source.is_integer or source == types.BOOLEAN
-        text = (
-            networks.WITH_MASK
-            if source == types.INET
-            else "CAST($1 AS VARCHAR)"
-            if plain
-            else text_forms.writer(source)
-        )
+        is_plain = source.is_text or source.is_integer or source == types.BOOLEAN
+        text = "CAST($1 AS VARCHAR)" if is_plain else text_forms.writer(source)
+        text = networks.WITH_MASK if source == types.INET else text
         text = piped(text, f"left($1, {target.length})") if explicit and target.length else text
         text = piped(text, "rtrim($1, ' ')") if target.name == "character" else text
         return None if text == "CAST($1 AS VARCHAR)" else text
@@ -148,9 +150,9 @@ def _conversion(source: SqlType, target: SqlType, explicit: bool) -> str | None:
 def _strict_reader(target: SqlType) -> str:
     states = {types.INTERVAL: SqlState.INVALID_DATETIME, types.BYTEA: SqlState.INVALID_PARAMETER_VALUE}
     state = states.get(target, SqlState.INVALID_TEXT)
-    error = failing(state, f'invalid input syntax for type {target}: "', """left($1, 100) || '"'""")
+    error = raising(state, f'invalid input syntax for type {target}: "', """left($1, 100) || '"'""")
     if shape := None if target.array else text_forms.NUMBER_SHAPES.get(target.name):
-        too_large = failing(SqlState.OUT_OF_RANGE, f"value is out of range for type {target}: ", "left($1, 100)")
+        too_large = raising(SqlState.OUT_OF_RANGE, f"value is out of range for type {target}: ", "left($1, 100)")
         error = rf"CASE WHEN regexp_full_match($1, '(?i)\s*(?:{shape})\s*') THEN {too_large} ELSE {error} END"
     return f"CASE WHEN $1 IS NOT NULL THEN coalesce({text_forms.reader(target)}, {error}) END"
 
@@ -161,33 +163,25 @@ def _constant(node: exp.Expr, target: SqlType, explicit: bool) -> exp.Expr:
         StandIn(None).put_on(node)
         parameter.sql_type = parameter.sql_type or target.unlimited
     if isinstance(node, exp.Null):
-        return kinds.declare(trees.cast(node if parameter else exp.Null(), target.duck), target)
+        return kinds.cast(node if parameter else exp.Null(), target)
     text = node.name
     if target.name == "numeric" and not target.array and re.fullmatch(rf"(?i)\s*{text_forms.NOT_FINITE}\s*", text):
         target = types.QUOTIENT if explicit and target.length is None else target
     elif target.name == "numeric" and target.length is None and target.scale is not None:
         target = _with_room_for(text, target)
     if target in TIME_TYPES:
-        try:
+        with errors_at(trees.position_of(node)):
             iso = written_times.as_iso(text, target)
-        except SqlError as error:
-            error.position = trees.position_of(node)
-            raise
-        return kinds.declare(trees.cast(node if iso == text else exp.Literal.string(iso), target.duck), target)
+        return kinds.cast(node if iso == text else exp.Literal.string(iso), target)
     if target.array and re.match(r"\s*(\{\s*\{|\[\d*:)", text):
         raise not_built("an array with several dimensions, or with bounds", position=trees.position_of(node))
     value: exp.Expr = node
     if (template := _conversion(types.TEXT, target, explicit)) and not _is_plain_number(text, target):
-        try:
+        with errors_at(trees.position_of(node)):
             spelled = calculator().query(f"SELECT CAST({filled(template, literal(text))} AS VARCHAR)")[0][0].as_py()
-        except SqlError as error:
-            error.position = trees.position_of(node)
-            raise
         value = trees.template(template, node) if target.array else exp.Literal.string(spelled)
-    result = trees.cast(value, target.duck)
-    if template is not None:
-        Mark.CANNOT_FAIL.put_on(result)
-    return kinds.declare(result, target)
+    result = kinds.cast(value, target)
+    return result if template is None else Mark.CANNOT_FAIL.put_on(result)
 
 
 def _with_room_for(text: str, target: SqlType) -> SqlType:

@@ -43,7 +43,7 @@ def _is_quotient(node: exp.Expr) -> bool:
 
 
 def _snapped(node: exp.Expr) -> exp.Expr:
-    return kinds.declare(trees.template(f"CAST({casts.FIFTEEN_DIGITS} AS DOUBLE)", node), types.QUOTIENT)
+    return kinds.template(f"CAST({casts.FIFTEEN_DIGITS} AS DOUBLE)", types.QUOTIENT, node)
 
 
 def _rounded(node: exp.Expr) -> exp.Expr:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal
+from types import UnionType
 from typing import Any
 
 from sqlglot import exp
@@ -23,19 +24,8 @@ from tailrace.sql.postgres.numerics import mend_numerics
 from tailrace.sql.postgres.synopses import bind_synopsis
 
 _PLANNED_FUNCTIONS = {
-    *(
-        "time_bucket",
-        "row",
-        "row_to_json",
-        "nextval",
-        "currval",
-        "setval",
-        "jsonb_set",
-        "json_each",
-        "jsonb_each",
-        "pg_notify",
-    ),
-    *("json_each_text", "jsonb_each_text", "jsonb_pretty", "jsonb_strip_nulls", "convert_to", "convert_from"),
+    *("time_bucket", "row", "row_to_json", "nextval", "currval", "setval", "pg_notify", "convert_to", "convert_from"),
+    *("json_each", "jsonb_each", "json_each_text", "jsonb_each_text", "jsonb_set", "jsonb_pretty", "jsonb_strip_nulls"),
 }
 # These are DuckDB's own, and reach past a query's rows: into its settings, logs, catalog or SQL text.
 _FORBIDDEN_FUNCTIONS = re.compile(
@@ -48,9 +38,11 @@ _INTEGERS = (types.SMALLINT, types.INTEGER, types.BIGINT)
 
 def mend(node: exp.Expr) -> exp.Expr:
     """Apply each rewrite to a node whose children are already bound and mended."""
-    for rewrite in _REWRITES:
-        if trees.is_template(node := rewrite(node)):
-            break
+    for kind, rewrite in _REWRITES:
+        if isinstance(node, kind):
+            node = rewrite(node)
+            if trees.is_template(node):
+                break
     return kinds.inherit(node)
 
 
@@ -69,9 +61,9 @@ def _functions(node: exp.Expr) -> exp.Expr:
     return node
 
 
-def _casts(node: exp.Expr) -> exp.Expr:
+def _casts(node: exp.Cast) -> exp.Expr:
     """A cast to timestamp(3) rounds to that many decimals."""
-    if not isinstance(node, exp.Cast) or kinds.declared(node):
+    if kinds.declared(node):
         return node
     digits = next((each.name for each in node.to.expressions if node.to.is_type("timestamp", "timestamptz")), "")
     if digits.isdecimal():
@@ -80,7 +72,7 @@ def _casts(node: exp.Expr) -> exp.Expr:
     result = casts.converted(node.this, target, explicit=True)
     if digits.isdecimal() and (unit := 10 ** max(0, 6 - int(digits))) > 1:
         excess = f"((epoch_us($1) + {unit // 2}) % {unit} + {unit}) % {unit} - {unit // 2}"
-        return kinds.declare(trees.template(f"$1 - to_microseconds({excess})", result), target)
+        return kinds.template(f"$1 - to_microseconds({excess})", target, result)
     return result
 
 
@@ -108,16 +100,9 @@ def _result_types(node: exp.Expr) -> exp.Expr:
         return trees.cast(node, "DOUBLE" if kinds.type_of(node.this) in (*_INTEGERS, types.DOUBLE) else "DECIMAL(1,0)")
     if isinstance(node, exp.GenerateSeries):
         is_small = all(kinds.type_of(each) in _INTEGERS[:2] for each in node.iter_expressions())
-        rows = exp.Explode(
-            this=trees.call("generate_series", *filter(None, map(node.args.get, ("start", "end", "step"))))
-        )
+        arguments = filter(None, map(node.args.get, ("start", "end", "step")))
+        rows = exp.Explode(this=trees.call("generate_series", *arguments))
         return trees.cast(rows, "INTEGER") if is_small else rows
-    return node
-
-
-def _operators(node: exp.Expr) -> exp.Expr:
-    if isinstance(node, exp.BitwiseXor):
-        return trees.call("xor", node.this, node.expression)
     return node
 
 
@@ -125,14 +110,14 @@ def _rows_and_bits(node: exp.Expr) -> exp.Expr:
     """(a, b) = (c, d) -> a = c AND b = d, since DuckDB takes NULLs in rows for values"""
     if isinstance(node, exp.BitString | exp.HexString):
         raise not_built("a bit string")
-    if not isinstance(row := _bare(node.args.get("this")), exp.Tuple):
+    if not isinstance(row := kinds.bare(node.this), exp.Tuple):
         return node
     if isinstance(node, exp.Is) and isinstance(node.expression, exp.Null):
         # A row with both kinds of field is neither NULL nor NOT NULL.
         tests = [exp.Paren(this=each).is_(exp.Null()) for each in row.expressions]
         return exp.Paren(this=exp.and_(*(each.not_() if node.args.get("negate") else each for each in tests)))
     ends = [node.args["low"], node.args["high"]] if isinstance(node, exp.Between) else [node.expression]
-    others = [_bare(each) for each in (node.expressions if isinstance(node, exp.In) else ends)]
+    others = [kinds.bare(each) for each in (node.expressions if isinstance(node, exp.In) else ends)]
     nulls = exp.Tuple(expressions=[exp.Null() for _ in row.expressions])
     others = [nulls if isinstance(each, exp.Null) else each for each in others]
     if not others or not all(isinstance(o, exp.Tuple) and len(o.expressions) == len(row.expressions) for o in others):
@@ -149,10 +134,6 @@ def _rows_and_bits(node: exp.Expr) -> exp.Expr:
     return node
 
 
-def _bare(node: Any) -> Any:
-    return node.unnest() if isinstance(node, exp.Paren) else node
-
-
 def _compared(kind: type[exp.Expr], left: list[exp.Expr], right: list[exp.Expr]) -> exp.Expr:
     def first(how: type[exp.Expr]) -> exp.Expr:
         return bind_operands(how(this=exp.Paren(this=left[0].copy()), expression=exp.Paren(this=right[0].copy())))
@@ -160,26 +141,24 @@ def _compared(kind: type[exp.Expr], left: list[exp.Expr], right: list[exp.Expr])
     if len(left) == 1:
         return exp.Paren(this=first(kind))
     rest = _compared(kind, left[1:], right[1:])
-    return exp.Paren(
-        this=exp.or_(first(exp.NEQ), rest, copy=False)
-        if kind is exp.NEQ
-        else exp.and_(first(exp.EQ), rest, copy=False)
-        if kind is exp.EQ
-        else exp.Case(ifs=[exp.If(this=first(exp.EQ), true=rest)], default=first(kind))
-    )
+    if kind is exp.EQ:
+        return exp.Paren(this=exp.and_(first(exp.EQ), rest, copy=False))
+    if kind is exp.NEQ:
+        return exp.Paren(this=exp.or_(first(exp.NEQ), rest, copy=False))
+    return exp.Paren(this=exp.Case(ifs=[exp.If(this=first(exp.EQ), true=rest)], default=first(kind)))
 
 
-def _range_frames(node: exp.Expr) -> exp.Expr:
+def _range_frames(node: exp.WindowSpec) -> exp.Expr:
     """RANGE '2 s' PRECEDING -> RANGE '2 s'::INTERVAL PRECEDING"""
-    for side in ("start", "end") if isinstance(node, exp.WindowSpec) and node.text("kind").upper() == "RANGE" else ():
+    for side in ("start", "end") if node.text("kind").upper() == "RANGE" else ():
         if isinstance(bound := node.args.get(side), exp.Literal) and bound.is_string and not bound.name.isdecimal():
             node.set(side, trees.cast(bound, "INTERVAL"))
     return node
 
 
-def _real_arithmetic(node: exp.Expr) -> exp.Expr:
+def _real_arithmetic(node: exp.Binary) -> exp.Expr:
     """real * integer -> real::DOUBLE * integer"""
-    if isinstance(node, exp.Add | exp.Sub | exp.Mul | exp.Div) and any(map(_is_real, node.walk())):
+    if any(map(_is_real, node.walk())):
         left, right = trees.types_of([node.this, node.expression])
         if (left == "FLOAT") != (right == "FLOAT"):
             side = "this" if left == "FLOAT" else "expression"
@@ -191,32 +170,30 @@ def _is_real(node: exp.Expr) -> bool:
     return trees.given_type(node) == "FLOAT" or (isinstance(node, exp.Cast) and node.to.is_type("float"))
 
 
-def _filtered_arguments(node: exp.Expr) -> exp.Expr:
+def _filtered_arguments(node: exp.Filter) -> exp.Expr:
     """sum(1 / x) FILTER (WHERE p) -> sum(CASE WHEN p THEN 1 / x END) FILTER (WHERE p)"""
-    if isinstance(node, exp.Filter):
 
-        def guard(argument: exp.Expr) -> exp.Expr:
-            if isinstance(argument, exp.Distinct | exp.Order | exp.Ordered):
-                exp.replace_children(argument, guard)
-            elif argument.find(exp.Column) and trees.can_fail(argument):
-                return exp.Case(ifs=[exp.If(this=node.expression.this.copy(), true=argument)])
-            return argument
+    def guard(argument: exp.Expr) -> exp.Expr:
+        if isinstance(argument, exp.Distinct | exp.Order | exp.Ordered):
+            exp.replace_children(argument, guard)
+        elif argument.find(exp.Column) and trees.can_fail(argument):
+            return exp.Case(ifs=[exp.If(this=node.expression.this.copy(), true=argument)])
+        return argument
 
-        if isinstance(node.this, exp.WithinGroup):
-            guard(node.this.expression)
-        else:
-            exp.replace_children(node.this, guard)
+    if isinstance(node.this, exp.WithinGroup):
+        guard(node.this.expression)
+    else:
+        exp.replace_children(node.this, guard)
     return node
 
 
-def _filtered_picks(node: exp.Expr) -> exp.Expr:
+def _filtered_picks(node: exp.Window) -> exp.Expr:
     """last(x) FILTER (...) OVER w -> (array_agg(x) FILTER (...) OVER w)[-1], since DuckDB takes it for last_value"""
     call = trees.core_of(node)
-    if not (trees.is_over(node) and isinstance(node.this, exp.Filter) and isinstance(call, exp.First | exp.Last)):
+    if not (isinstance(node.this, exp.Filter) and isinstance(call, exp.First | exp.Last)):
         return node
     call.replace(exp.ArrayAgg(this=(value := call.this)))
-    picked = trees.template(f"$1[{1 if isinstance(call, exp.First) else -1}]", node)
-    return kinds.declare(picked, kinds.declared(value))
+    return kinds.template("$1[1]" if isinstance(call, exp.First) else "$1[-1]", kinds.declared(value), node)
 
 
 def _integer_sums(node: exp.Expr) -> exp.Expr:
@@ -239,32 +216,30 @@ def _interval_sum(whole: exp.Expr, core: exp.Expr) -> exp.Expr:
         core.set("this", trees.template(part, value.copy()))
         sums.append(whole.copy())
     template = "to_months(CAST($1 AS INTEGER)) + to_days(CAST($2 AS INTEGER)) + to_microseconds(CAST($3 AS BIGINT))"
-    return kinds.declare(trees.template(template, *sums), types.INTERVAL)
+    return kinds.template(template, types.INTERVAL, *sums)
 
 
-def _percentiles(node: exp.Expr) -> exp.Expr:
+def _percentiles(node: exp.WithinGroup) -> exp.Expr:
     """percentile_cont(p) WITHIN GROUP (ORDER BY x) -> ... (ORDER BY x::DOUBLE)"""
-    if isinstance(node, exp.WithinGroup) and isinstance(node.this, exp.PercentileCont):
+    if isinstance(node.this, exp.PercentileCont):
         key = node.expression.expressions[0]
         if trees.type_of(key.this).startswith(("DECIMAL", "FLOAT")):
             key.set("this", trees.cast(key.this, "DOUBLE"))
     return node
 
 
-def _like_escapes(node: exp.Expr) -> exp.Expr:
+def _like_escapes(node: exp.Binary) -> exp.Expr:
     r"""a LIKE b -> a LIKE b ESCAPE '\'"""
-    if not isinstance(node, exp.Like | exp.ILike) or isinstance(node.parent, exp.Escape):
-        return node
     pattern = node.expression
-    if pattern.is_string and "\\" not in pattern.name:
+    if isinstance(node.parent, exp.Escape) or (pattern.is_string and "\\" not in pattern.name):
         return node
     return exp.Escape(this=node, expression=exp.Literal.string("\\"))
 
 
 def _sorted_distinct(node: exp.Expr) -> exp.Expr:
     """array_agg(DISTINCT x) -> array_agg(DISTINCT x ORDER BY x), which is how PostgreSQL finds the distinct ones"""
-    distinct = node.this if isinstance(node, exp.ArrayAgg | exp.GroupConcat) and trees.is_aggregate(node) else None
-    if isinstance(distinct, exp.Distinct) and distinct.expressions:
+    distinct = node.this
+    if isinstance(distinct, exp.Distinct) and distinct.expressions and trees.is_aggregate(node):
         node.set("this", exp.Order(this=distinct, expressions=[exp.Ordered(this=distinct.expressions[0].copy())]))
     return node
 
@@ -294,30 +269,27 @@ def _at_least(least: int, value: exp.Expr) -> exp.Expr:
     return exp.Case(ifs=[exp.If(this=below, true=exp.Literal.number(least))], default=value)
 
 
-def _strings(node: exp.Expr) -> exp.Expr:
-    """E'a', N'a' and $$a$$ -> 'a'"""
-    return exp.Literal.string(node.name) if isinstance(node, exp.ByteString | exp.RawString | exp.National) else node
-
-
-_REWRITES: tuple[Callable[[exp.Expr], exp.Expr], ...] = (
-    _strings,
-    _functions,
-    _literals,
-    _casts,
-    build_call,
-    bind_operands,
-    _operators,
-    _rows_and_bits,
-    _range_frames,
-    _real_arithmetic,
-    _filtered_arguments,
-    _filtered_picks,
-    bind_synopsis,
-    _percentiles,
-    _integer_sums,
-    _like_escapes,
-    mend_numerics,
-    _sorted_distinct,
-    _negative_positions,
-    _result_types,
+# In order, each with the nodes that it is for.
+_REWRITES: tuple[tuple[type | UnionType, Callable[[Any], exp.Expr]], ...] = (
+    # E'a', $$a$$ and N'a' -> 'a'
+    (exp.ByteString | exp.RawString | exp.National, lambda node: exp.Literal.string(node.name)),
+    (exp.Expr, _functions),
+    (exp.Literal | exp.Interval, _literals),
+    (exp.Cast, _casts),
+    (exp.Expr, build_call),
+    (exp.Expr, bind_operands),
+    (exp.BitwiseXor, lambda node: trees.call("xor", node.this, node.expression)),
+    (exp.Expr, _rows_and_bits),
+    (exp.WindowSpec, _range_frames),
+    (exp.Add | exp.Sub | exp.Mul | exp.Div, _real_arithmetic),
+    (exp.Filter, _filtered_arguments),
+    (exp.Window, _filtered_picks),
+    (exp.Expr, bind_synopsis),
+    (exp.WithinGroup, _percentiles),
+    (exp.Expr, _integer_sums),
+    (exp.Like | exp.ILike, _like_escapes),
+    (exp.Expr, mend_numerics),
+    (exp.ArrayAgg | exp.GroupConcat, _sorted_distinct),
+    (exp.Substring | exp.Bracket, _negative_positions),
+    (exp.Expr, _result_types),
 )

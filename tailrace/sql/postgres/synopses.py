@@ -21,7 +21,7 @@ from tailrace.sql.bound import kinds, trees
 from tailrace.sql.bound.function_table import INTERVAL_PARTS, SYNOPSES
 from tailrace.sql.bound.notes import Mark, Note
 from tailrace.sql.postgres import casts
-from tailrace.sql.postgres.built_calls import constant_value, json_text
+from tailrace.sql.postgres.built_calls import constant_value, in_place_of, json_text
 from tailrace.synopses import cells, distinct, frequent
 
 MOST_BUCKETS, MOST_SAMPLED = 1000, 100_000
@@ -80,9 +80,8 @@ def bind_synopsis(whole: exp.Expr) -> exp.Expr:
     if name not in SYNOPSES or not isinstance(core, exp.Anonymous) or trees.whole_call(whole) is not whole:
         return whole
     build, usage = _BUILDERS[name], SYNOPSES[name]
-    if any(isinstance(each, exp.Distinct | exp.Order) for each in core.expressions) or isinstance(
-        core.parent, exp.WithinGroup
-    ):
+    has_modifier = any(isinstance(each, exp.Distinct | exp.Order) for each in core.expressions)
+    if has_modifier or isinstance(core.parent, exp.WithinGroup):
         raise not_built(f"DISTINCT, ORDER BY or WITHIN GROUP in {name}", position=position)
     if len(core.expressions) != len(usage.split(", ")) or isinstance(core.expressions[0], exp.Star):
         message = f"function {name} does not take these arguments"
@@ -97,10 +96,7 @@ def bind_synopsis(whole: exp.Expr) -> exp.Expr:
             argument if first == "$1" else exp.Distinct(expressions=[argument]),
             *(trees.raw(each.replace("$2", "random()")) for each in others),
         )
-        synopsis.put_on(aggregate)
-        if core is not whole:
-            core.replace(aggregate)
-        return trees.template(synopsis.made, aggregate if core is whole else whole)
+        return trees.template(synopsis.made, in_place_of(core, whole, synopsis.put_on(aggregate)))
 
     value, *settings = core.expressions
     try:
@@ -152,7 +148,7 @@ def _wavelet(gather: Gather, value: exp.Expr, low: exp.Expr, high: exp.Expr, coe
 def _sample(gather: Gather, value: exp.Expr, count: exp.Expr) -> exp.Expr:
     """The rows that draw the lowest lots are a uniform sample, in a pane and in any union of panes."""
     size = _setting(count, "n", types.INTEGER, 1, MOST_SAMPLED)
-    if (given := kinds.type_of(value := _typed(value))) is None or given.array:
+    if (given := kinds.type_of(value := casts.typed(value))) is None or given.array:
         raise not_built("a sample of arrays or rows")
     lots = Synopsis(
         f"min(CASE WHEN $1 IS NOT NULL THEN $2 END, {size})",
@@ -162,25 +158,20 @@ def _sample(gather: Gather, value: exp.Expr, count: exp.Expr) -> exp.Expr:
     )
     merged = f"nullif(list_select(flatten(list({{0}})), list_grade_up(flatten(list({{1}})))[:{size}]), [])"
     values = Synopsis(f"arg_min($1, $2, {size})", "$1", merged, given.as_array, lots)
-    return kinds.declare(trees.template("$1", gather(values, "$1", value)), given.as_array)
+    return kinds.template("$1", given.as_array, gather(values, "$1", value))
 
 
 def _answer(call: str, synopsis: exp.Expr, result: SqlType) -> exp.Expr:
-    return kinds.declare(trees.template(f"CAST({PREFIX}{call} AS {result.duck})", synopsis), result)
-
-
-def _typed(value: exp.Expr) -> exp.Expr:
-    return casts.converted(value, types.TEXT) if kinds.is_untyped(value) else value
+    return kinds.template(f"CAST({PREFIX}{call} AS {result.duck})", result, synopsis)
 
 
 def _hashable(value: exp.Expr) -> exp.Expr:
     """DuckDB's hash of an interval confuses its fields, so it becomes the length by which it is compared."""
-    if kinds.type_of(value := _typed(value)) != types.INTERVAL:
+    if kinds.type_of(value := casts.typed(value)) != types.INTERVAL:
         return value
     months, days, micros = (f"CAST({each} AS HUGEINT)" for each in INTERVAL_PARTS)
-    return Mark.CANNOT_FAIL.put_on(
-        trees.template(f"CAST(({months} * 30 + {days}) * {DAY} + {micros} AS VARCHAR)", value)
-    )
+    length = f"CAST(({months} * 30 + {days}) * {DAY} + {micros} AS VARCHAR)"
+    return Mark.CANNOT_FAIL.put_on(trees.template(length, value))
 
 
 def _number(value: exp.Expr) -> exp.Expr:
@@ -193,9 +184,8 @@ def _number(value: exp.Expr) -> exp.Expr:
 
 
 def _setting(node: exp.Expr, what: str, kind: SqlType, least: float, most: float, stand_in: float = 1) -> Any:
-    if node.find(exp.Column, exp.Select, exp.Placeholder) or any(
-        trees.is_volatile(each) or trees.is_aggregate(each) for each in node.walk()
-    ):
+    varies = any(trees.is_volatile(each) or trees.is_aggregate(each) for each in node.walk())
+    if varies or node.find(exp.Column, exp.Select, exp.Placeholder):
         raise SqlError(SqlState.INVALID_PARAMETER_VALUE, f"{what} must be a constant")
     if (given := kinds.type_of(node)) and not (given.is_integer or given.is_float or given.is_numeric):
         raise SqlError(SqlState.UNDEFINED_FUNCTION, f"{what} must be a number, not {given}")

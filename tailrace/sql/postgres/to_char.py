@@ -1,74 +1,65 @@
 """The patterns of to_char, as templates, and those of to_date and to_timestamp."""
 
 import re
+from typing import NamedTuple
 
 from tailrace.duck.templates import piped
 from tailrace.model import types
 from tailrace.model.errors import not_built
 from tailrace.model.types import SqlType
 
-# For each: its value, and how many digits it takes.
-_NUMBERS = {
-    **{"Y" * size: (f"year($1) % {10**size}", size) for size in (1, 2, 3)},
-    "YYYY": ("year($1)", 4),
-    "IYYY": ("isoyear($1)", 4),
-    "MM": ("month($1)", 2),
-    "Q": ("quarter($1)", 1),
-    "DDD": ("dayofyear($1)", 3),
-    "DD": ("day($1)", 2),
-    "D": ("dayofweek($1) + 1", 1),
-    "ID": ("isodow($1)", 1),
-    "IW": ("week($1)", 2),
-    "WW": ("(dayofyear($1) + 6) // 7", 2),
-    "W": ("(day($1) + 6) // 7", 1),
-    "HH24": ("hour($1)", 2),
-    "HH12": ("(hour($1) + 11) % 12 + 1", 2),
-    "HH": ("(hour($1) + 11) % 12 + 1", 2),
-    "MI": ("minute($1)", 2),
-    "SS": ("second($1)", 2),
-    **dict.fromkeys(("SSSS", "SSSSS"), ("3600 * hour($1) + 60 * minute($1) + second($1)", 1)),
-    "MS": ("millisecond($1) % 1000", 3),
-    "US": ("microsecond($1) % 1000000", 6),
-}
-_WORDS = {
-    "MONTH": "monthname($1)",
-    "MON": "monthname($1)[:3]",
-    "DAY": "dayname($1)",
-    "DY": "dayname($1)[:3]",
-    **dict.fromkeys(("AM", "PM"), "if(hour($1) < 12, 'am', 'pm')"),
+
+class _Keyword(NamedTuple):
+    """`directive` is strptime's, if the keyword can be read. A word has no `digits`."""
+
+    value: str
+    digits: int | None
+    directive: str | None = None
+
+
+_KEYWORDS = {
+    "Y": _Keyword("year($1) % 10", 1),
+    "YY": _Keyword("year($1) % 100", 2, "%y"),
+    "YYY": _Keyword("year($1) % 1000", 3),
+    "YYYY": _Keyword("year($1)", 4, "%Y"),
+    "IYYY": _Keyword("isoyear($1)", 4),
+    "MM": _Keyword("month($1)", 2, "%m"),
+    "Q": _Keyword("quarter($1)", 1),
+    "DDD": _Keyword("dayofyear($1)", 3, "%j"),
+    "DD": _Keyword("day($1)", 2, "%d"),
+    "D": _Keyword("dayofweek($1) + 1", 1),
+    "ID": _Keyword("isodow($1)", 1),
+    "IW": _Keyword("week($1)", 2),
+    "WW": _Keyword("(dayofyear($1) + 6) // 7", 2),
+    "W": _Keyword("(day($1) + 6) // 7", 1),
+    "HH24": _Keyword("hour($1)", 2, "%H"),
+    **dict.fromkeys(("HH12", "HH"), _Keyword("(hour($1) + 11) % 12 + 1", 2, "%I")),
+    "MI": _Keyword("minute($1)", 2, "%M"),
+    "SS": _Keyword("second($1)", 2, "%S"),
+    **dict.fromkeys(("SSSS", "SSSSS"), _Keyword("3600 * hour($1) + 60 * minute($1) + second($1)", 1)),
+    "MS": _Keyword("millisecond($1) % 1000", 3, "%g"),
+    "US": _Keyword("microsecond($1) % 1000000", 6, "%f"),
+    "MONTH": _Keyword("monthname($1)", None, "%B"),
+    "MON": _Keyword("monthname($1)[:3]", None, "%b"),
+    "DAY": _Keyword("dayname($1)", None, "%A"),
+    "DY": _Keyword("dayname($1)[:3]", None, "%a"),
+    **dict.fromkeys(("AM", "PM"), _Keyword("if(hour($1) < 12, 'am', 'pm')", None, "%p")),
 }
 _NOT_BUILT = ("TZ", "OF", "BC", "AD", "CC", "RM", "FF", "TM", "TH", "J", "IY", "A.M.", "P.M.")
-_KEYWORDS = "|".join(map(re.escape, sorted((*_NUMBERS, *_WORDS, *_NOT_BUILT), key=len, reverse=True)))
-_TIME_PIECE = re.compile(rf'"([^"]*)"|(FM)?({_KEYWORDS})|(.)', re.IGNORECASE | re.DOTALL)
+_ANY_KEYWORD = "|".join(map(re.escape, sorted((*_KEYWORDS, *_NOT_BUILT), key=len, reverse=True)))
+_TIME_PIECE = re.compile(rf'"([^"]*)"|(FM)?({_ANY_KEYWORD})|(.)', re.IGNORECASE | re.DOTALL)
 _NUMBER_PATTERN = re.compile(r"(FM)?([90,G]*)(?:[.D]([90]*))?", re.IGNORECASE)
-_DIRECTIVES = {
-    "YYYY": "%Y",
-    "YY": "%y",
-    "MM": "%m",
-    "DD": "%d",
-    "DDD": "%j",
-    "HH24": "%H",
-    "HH12": "%I",
-    "HH": "%I",
-    "MI": "%M",
-    "SS": "%S",
-    "MS": "%g",
-    "US": "%f",
-    "MONTH": "%B",
-    "MON": "%b",
-    "DAY": "%A",
-    "DY": "%a",
-    "AM": "%p",
-    "PM": "%p",
-}
 
 
 def for_strptime(pattern: str) -> str:
     pieces = []
     for quoted, _, keyword, other in _TIME_PIECE.findall(pattern):
-        if keyword and keyword.upper() not in _DIRECTIVES:
+        if not keyword:
+            pieces.append((quoted or other).replace("%", "%%"))
+        elif (known := _KEYWORDS.get(keyword.upper())) and known.directive:
+            pieces.append(known.directive)
+        else:
             raise not_built(f"{keyword} in a pattern to read by")
-        pieces.append(_DIRECTIVES[keyword.upper()] if keyword else (quoted or other).replace("%", "%%"))
     return "".join(pieces)
 
 
@@ -77,23 +68,20 @@ def of_time(pattern: str, source: SqlType) -> tuple[str, list[str]]:
     pieces, texts = ["''"], list[str]()
     for quoted, unpadded, keyword, other in _TIME_PIECE.findall(pattern):
         name = keyword.upper()
-        if name in _NOT_BUILT or (name in _WORDS and source == types.INTERVAL):
+        known = _KEYWORDS.get(name)
+        if name in _NOT_BUILT or (known and not known.digits and source == types.INTERVAL):
             raise not_built(f"{name} in the pattern of to_char")
-        if name in _NUMBERS:
-            value, digits = _NUMBERS[name]
-            pieces.append(f"printf('%0{1 if unpadded and name not in ('MS', 'US') else digits}d', {value})")
-        elif name in _WORDS:
-            word = (
-                f"upper({_WORDS[name]})"
-                if keyword.isupper()
-                else f"lower({_WORDS[name]})"
-                if keyword.islower()
-                else _WORDS[name]
-            )
-            pieces.append(f"rpad({word}, 9, ' ')" if name in ("MONTH", "DAY") and not unpadded else word)
-        else:
+        if known is None:
             texts.append(quoted or other)
             pieces.append(f"${len(texts) + 1}")
+        elif known.digits:
+            digits = 1 if unpadded and name not in ("MS", "US") else known.digits
+            pieces.append(f"printf('%0{digits}d', {known.value})")
+        else:
+            word = known.value
+            if keyword.isupper() or keyword.islower():
+                word = f"upper({word})" if keyword.isupper() else f"lower({word})"
+            pieces.append(f"rpad({word}, 9, ' ')" if name in ("MONTH", "DAY") and not unpadded else word)
     return f"CASE WHEN $1 IS NOT NULL THEN concat({', '.join(pieces)}) END", texts
 
 
@@ -115,8 +103,11 @@ def of_number(pattern: str) -> str:
     fraction = f"right($1.digits, {scale})"
     if parts[1] and decimals:
         fraction = f"regexp_replace({fraction}, '0{{0,{len(decimals) - len(decimals.rstrip('9'))}}}$', '')"
-    text = f"concat($1.sign, {', '.join(places) or 'NULL'})" + f" || '.' || {fraction}" * (decimals is not None)
-    overflow = re.sub("[90]", "#", whole) + ("" if decimals is None else "." + "#" * scale)
+    text = f"concat($1.sign, {', '.join(places) or 'NULL'})"
+    overflow = re.sub("[90]", "#", whole)
+    if decimals is not None:
+        text += f" || '.' || {fraction}"
+        overflow += "." + "#" * scale
     text = f"if($1.size > {width}, $1.sign || '{overflow}', {text})"
     text = text if parts[1] else f"lpad({text}, {len(overflow) + 1}, ' ')"
     return piped(

@@ -5,7 +5,7 @@ import re
 import pyarrow as pa
 from sqlglot import exp
 
-from tailrace.duck.templates import failing
+from tailrace.duck.quoting import raising
 from tailrace.formats.values.render import render
 from tailrace.formats.values.times import parse_times
 from tailrace.formats.values.zones import OFFSETS, named_zone
@@ -34,9 +34,8 @@ def as_iso(text: str, target: SqlType) -> str:
         return text
 
     def read(kind: SqlType, zone: str = "UTC") -> str | None:
-        found: str | None = render(parse_times(pa.array([text]), kind, TextLayout(zone=zone, date_order="MDY")), kind)[
-            0
-        ].as_py()
+        times = parse_times(pa.array([text]), kind, TextLayout(zone=zone, date_order="MDY"))
+        found: str | None = render(times, kind)[0].as_py()
         return found
 
     is_local = target == types.TIMESTAMPTZ and read(target) != read(target, "Asia/Tokyo")
@@ -49,7 +48,7 @@ def as_iso(text: str, target: SqlType) -> str:
 
 def iso_reader(target: SqlType) -> str:
     """Return a template for text that is no constant."""
-    error = failing(SqlState.INVALID_DATETIME, f'invalid input syntax for type {target}: "', """left($1, 100) || '"'""")
+    error = raising(SqlState.INVALID_DATETIME, f'invalid input syntax for type {target}: "', """left($1, 100) || '"'""")
     shape = _iso(target).replace(r"\d{1,6})", r"\d+)")
     return f"CASE WHEN $1 IS NULL OR regexp_full_match($1, '{shape}') THEN $1 ELSE {error} END"
 
@@ -62,13 +61,13 @@ def at_time_zone(value: exp.Expr, zone: exp.Expr) -> exp.Expr:
         raise not_built("a time of day AT TIME ZONE", position=trees.position_of(value))
     value = value if is_local else trees.cast(value, types.TIMESTAMPTZ.duck)
     if not zone.is_string:
-        unknown = failing(SqlState.FEATURE_NOT_SUPPORTED, "a zone that is no constant must be UTC or a full name")
+        unknown = raising(SqlState.FEATURE_NOT_SUPPORTED, "a zone that is no constant must be UTC or a full name")
         template = f"timezone(CASE WHEN $2 IS NULL OR regexp_matches($2, '(?i)/|^utc$') THEN $2 ELSE {unknown} END, $1)"
-        return kinds.declare(trees.template(template, value, zone), result)
+        return kinds.template(template, result, value, zone)
     if offset := OFFSETS.get(zone.name.lower()):
         shift = f"to_microseconds({offset})"
         template = f"timezone('UTC', $1 - {shift})" if is_local else f"timezone('UTC', $1) + {shift}"
-        return kinds.declare(trees.template(template, value), result)
+        return kinds.template(template, result, value)
     if (name := "UTC" if offset == 0 else named_zone(zone.name)) is None:
         hint = "Use a name such as 'Europe/Paris', or a usual abbreviation."
         raise SqlError(SqlState.INVALID_PARAMETER_VALUE, f'time zone "{zone.name}" not recognized', hint=hint)
