@@ -108,3 +108,11 @@ waits
 \end
 > ERROR line 1: invalid input syntax for type interval: "9000000 hours" ...
 > OK accepted=0 rejected=1 late=0 duplicate=0 shed=0
+
+-- A column that is named after a clock function does not hide that function.
+SELECT k, current_date FROM (SELECT 1 k) x;
+> 1|2...
+SELECT current_timestamp, localtimestamp, localtime;
+> 2...|2...|...:...
+SELECT "current_date" = current_date FROM (SELECT current_date) x;
+> t

@@ -17,6 +17,9 @@ from tailrace.sql.bound import trees
 from tailrace.sql.bound.notes import Spelling
 from tailrace.sql.bound.type_names import sql_type
 
+# DuckDB takes each of these for a column or an alias, if one has that name.
+_CLOCK_WORDS = ("current_date", "current_time", "current_timestamp", "localtime", "localtimestamp")
+
 
 @dataclass(frozen=True)
 class SessionFacts:
@@ -158,7 +161,7 @@ class Labels:
 
     def new(self, wanted: str) -> str:
         label = wanted = wanted.lstrip("#") or "unnamed"
-        while label.lower() in self._taken:
+        while label.lower() in self._taken or label.lower() in _CLOCK_WORDS:
             label = f"{wanted}#{len(self._taken)}" if label == wanted else label + "0"
         self._taken.add(label.lower())
         return label
