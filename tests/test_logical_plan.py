@@ -8,7 +8,7 @@ import pytest
 from tailrace.catalog.catalog import Catalog
 from tailrace.ipc.messages import Sharing
 from tailrace.sql.bound.scope import Context
-from tailrace.sql.lowering.continuous import LOWERINGS
+from tailrace.sql.lowering.continuous import LOWERINGS, lower
 from tailrace.sql.parse.parser import parse, parse_stored
 from tailrace.sql.rules.rewriting import LAST_RULES, RULES
 from tailrace.sql.statements.explain import explain
@@ -38,7 +38,7 @@ def planned():
     catalog, oids = Catalog(), itertools.count(1)
     for statement in parse(DEFINITIONS):
         catalog = catalog.changed([plan(statement, Context(catalog), oids.__next__).definition])
-    return lambda select: bind_continuous(parse_stored(select.format(**WINDOWS)), Context(catalog)).planned()
+    return lambda select: lower(bind_continuous(parse_stored(select.format(**WINDOWS)), Context(catalog)))
 
 
 def outline(node):

@@ -414,5 +414,11 @@ class QueryPlan:
         return is_repeatable and all(each.archived for each in inner.streams)
 
     @property
+    def named_streams(self) -> list[Stream]:
+        """The live streams that are in the catalog, whether it reads them itself or through inline ones."""
+        inner = {stream: plan.named_streams for stream, plan in self.inner}
+        return list(dict.fromkeys(each for stream in self.streams for each in inner.get(stream, [stream])))
+
+    @property
     def sources(self) -> tuple[Stream | ActiveTable, ...]:
         return (*self.streams, *(each for each in self.followed if each not in self.streams))

@@ -104,11 +104,13 @@ class Window:
                 words.append(f"LANDMARK '{format_instant(at or 0)}'" + (f" RESET '{reset}'" if reset else ""))
             case Session(gap):
                 words.append(f"SESSION '{Span(gap)}'")
-        if self.advance:
-            words.append(
-                f"ADVANCE {self.advance} ROWS" if isinstance(self.advance, int) else f"ADVANCE '{self.advance}'"
-            )
-        return f"< {' '.join(words + [f'TIME ZONE {self.zone!r}'] * bool(self.zone))} >"
+        if isinstance(self.advance, int):
+            words.append(f"ADVANCE {self.advance} ROWS")
+        elif self.advance:
+            words.append(f"ADVANCE '{self.advance}'")
+        if self.zone:
+            words.append(f"TIME ZONE {self.zone!r}")
+        return f"< {' '.join(words)} >"
 
     @property
     def plain(self) -> TimeWindow | None:
@@ -137,7 +139,7 @@ class Window:
         spans = [self.advance, *filter(None, (getattr(extent, name, None) for name in ("span", "reset")))]
         by_calendar = self.zone is not None or any(each.is_calendar for each in spans)
         starts = (self.start_at or 0, getattr(extent, "at", None) or 0)
-        return math.gcd(*(each.micros for each in spans), *starts, _QUARTER_HOUR * by_calendar)
+        return math.gcd(*(each.micros for each in spans), *starts, _QUARTER_HOUR if by_calendar else 0)
 
     @property
     def has_start(self) -> bool:

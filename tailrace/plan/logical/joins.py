@@ -1,6 +1,5 @@
 """The joins of a logical plan."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
@@ -36,13 +35,11 @@ class Join(Node):
     left: Node
     right: Node
     kind: JoinKind
-    on: tuple[exp.Expr, ...] = ()
-    where: tuple[exp.Expr, ...] = ()
-    """The conditions of the Filter above, whose equalities serve an inner join as its own do."""
+    on: tuple[exp.Expr, ...]
+    equal: tuple[tuple[exp.Column, exp.Column], ...]
+    """Pairs of columns that ON or the Filter above makes equal in all joined rows. Each is there both ways."""
     is_nested: bool = False
     """It is written in parentheses, or as a side of another join."""
-    inexact: frozenset[exp.Expr] = frozenset()
-    """The equalities that convert a side, so that several of its values may equal one of the other's."""
 
     @property
     def inputs(self) -> tuple[Node, ...]:
@@ -102,11 +99,9 @@ class Join(Node):
 
     @cached_property
     def _equated(self) -> list[tuple[exp.Expr, exp.Expr]]:
-        """The pairs of a left column and a right one that are equal wherever rows are joined."""
-        is_outer = self.kind.pads_left or self.kind.pads_right
+        """The equal pairs of a left column and a right one."""
         left, right = ({n.alias for n in side.walk() if isinstance(n, Scan | Project)} for side in self.inputs)
-        pairs = _equal_columns(self.on if is_outer else self.on + self.where, self.inexact)
-        return [(one, other) for one, other in pairs if one.table in left and other.table in right]
+        return [(one, other) for one, other in self.equal if one.table in left and other.table in right]
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,6 +109,7 @@ class Apply(Unary):
     """Each row of its input once, with the `queries` that expressions above it read: subqueries, and WITH queries."""
 
     queries: tuple[Node, ...]
+    only_appends = False
 
     @property
     def inputs(self) -> tuple[Node, ...]:
@@ -127,18 +123,5 @@ class Apply(Unary):
         return not any(query.is_live for query in self.queries) and self.input.is_linear
 
     @property
-    def only_appends(self) -> bool:
-        return False
-
-    @property
     def partitioning(self) -> Partitioning:
         return Partitioning() if any(query.is_live for query in self.queries) else self.input.partitioning
-
-
-def _equal_columns(
-    conditions: tuple[exp.Expr, ...], inexact: frozenset[exp.Expr]
-) -> Iterator[tuple[exp.Column, exp.Column]]:
-    for condition in (each.unnest() for each in conditions if each not in inexact):
-        one, other = condition.args.get("this"), condition.args.get("expression")
-        if isinstance(condition, exp.EQ) and isinstance(one, exp.Column) and isinstance(other, exp.Column):
-            yield from ((one, other), (other, one))

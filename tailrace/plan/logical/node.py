@@ -48,6 +48,8 @@ class Partitioning:
 class Node:
     varies: bool = field(default=False, kw_only=True)
     """Its own expressions can differ from tick to tick for the same rows, as now() and window_end() do."""
+    live: bool = field(default=False, kw_only=True)
+    """It reads a live stream itself: it is a Scan, or stands for a WITH query whose plan is elsewhere in the tree."""
 
     @property
     def inputs(self) -> tuple["Node", ...]:
@@ -63,14 +65,10 @@ class Node:
     def describe(self, show: Show) -> str:
         raise NotImplementedError
 
-    @property
-    def is_live_source(self) -> bool:
-        return False
-
     @cached_property
     def is_live(self) -> bool:
         """Do its rows depend on a live stream?"""
-        return any(node.is_live_source for node in self.walk())
+        return any(node.live for node in self.walk())
 
     @property
     def combines_rows(self) -> bool:

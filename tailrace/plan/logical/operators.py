@@ -69,14 +69,11 @@ class Aggregate(Unary):
     calls: tuple[exp.Expr, ...]
     by: GroupBy
     group_keys: tuple[exp.Expr, ...]
+    combines_rows = True
 
     def describe(self, show: Show) -> str:
         by = f" by {show(self.group_keys)}" if self.group_keys else ""
         return f"Aggregate{by}" + (f": {show(self.calls)}" if self.calls else "")
-
-    @property
-    def combines_rows(self) -> bool:
-        return True
 
     @property
     def may_have_empty_group(self) -> bool:
@@ -100,13 +97,10 @@ class Over(Unary):
     """Window functions within one tick. Those along a stream belong to its Window."""
 
     calls: tuple[exp.Expr, ...]
+    combines_rows = True
 
     def describe(self, show: Show) -> str:
         return f"Over: {show(self.calls)}"
-
-    @property
-    def combines_rows(self) -> bool:
-        return True
 
     @property
     def partitioning(self) -> Partitioning:
@@ -122,13 +116,10 @@ class Distinct(Unary):
 
     on: tuple[exp.Expr, ...]
     picks: bool = False
+    combines_rows = True
 
     def describe(self, show: Show) -> str:
         return f"Distinct on {show(self.on)}" if self.picks else "Distinct"
-
-    @property
-    def combines_rows(self) -> bool:
-        return True
 
     @property
     def keys(self) -> tuple[Key, ...]:
@@ -201,9 +192,7 @@ class Recompute(Node):
 
     what: str
     operands: tuple[Node, ...] = ()
-    folds: bool = False
-    reads_live: bool = False
-    """It reads a WITH query that is live, and whose plan is elsewhere in the tree."""
+    combines_rows: bool = False
 
     @property
     def inputs(self) -> tuple[Node, ...]:
@@ -211,11 +200,3 @@ class Recompute(Node):
 
     def describe(self, show: Show) -> str:
         return f"Recompute: {self.what}"
-
-    @property
-    def is_live_source(self) -> bool:
-        return self.reads_live
-
-    @property
-    def combines_rows(self) -> bool:
-        return self.folds

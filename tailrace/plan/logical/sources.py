@@ -33,7 +33,6 @@ class Scan(Node):
     labels: tuple[str, ...]
     rank: int = 0
     """Its place among the query's scans, which is the order of the inputs in stored state."""
-    live: bool = False
     is_followed: bool = False
     """It is an archive or active table that is read as of each tick."""
     inline: Planned | None = None
@@ -44,10 +43,6 @@ class Scan(Node):
         if isinstance(self.relation, Stream) and not self.live:
             kind = "the archive of stream"
         return f"Scan {kind} {self.relation.name}" + (", as of each tick" if self.is_followed else "")
-
-    @property
-    def is_live_source(self) -> bool:
-        return self.live
 
     @property
     def keys(self) -> tuple[Key, ...]:
@@ -88,6 +83,7 @@ class Window(Unary):
     window: windows.Window
     filter: exp.Expr | None = None
     along: Along = NOTHING_ALONG
+    is_linear = True
 
     @property
     def stream(self) -> Stream:
@@ -96,10 +92,6 @@ class Window(Unary):
 
     def describe(self, show: Show) -> str:
         return f"Window {self.window}" + (f" where {show([self.filter])}" if self.filter else "")
-
-    @property
-    def is_linear(self) -> bool:
-        return True
 
     @property
     def keys(self) -> tuple[Key, ...]:
@@ -132,6 +124,8 @@ class Match(Node):
     scans: tuple[Scan, ...]
     text: str
     partition: tuple[tuple[exp.Expr, ...], ...]
+    combines_rows = True
+    only_appends = True
 
     @property
     def inputs(self) -> tuple[Node, ...]:
@@ -139,14 +133,6 @@ class Match(Node):
 
     def describe(self, show: Show) -> str:
         return f"Match: {self.text}"
-
-    @property
-    def combines_rows(self) -> bool:
-        return True
-
-    @property
-    def only_appends(self) -> bool:
-        return True
 
     @property
     def partitioning(self) -> Partitioning:

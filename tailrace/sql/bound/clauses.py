@@ -63,37 +63,46 @@ def folds_rows(query: exp.Expr) -> bool:
     return bool(query.args.get("distinct")) or trees.is_grouped(query)
 
 
+def folds_any_branch(query: exp.Expr) -> bool:
+    """Like `folds_rows`, for a query together with the sides of its set operations."""
+    query = inner_query(query) or query
+    sides = (query.this, query.expression) if isinstance(query, exp.SetOperation) else ()
+    return folds_rows(query) or any(map(folds_any_branch, sides))
+
+
 def has_over(query: exp.Expr) -> bool:
-    return any(isinstance(node, exp.Window) for node in trees.own_nodes(query))
+    return any(map(trees.is_over, trees.own_nodes(query)))
+
+
+def order_keys(node: exp.Expr) -> list[exp.Expr]:
+    """Return those of a query's or an OVER's ORDER BY."""
+    return order.expressions if (order := node.args.get("order")) else []
 
 
 def is_limited(query: exp.Expr) -> bool:
     return bool(query.args.get("limit") or query.args.get("offset"))
 
 
-def from_items(select: exp.Expr) -> Iterator[tuple[exp.Expr, bool]]:
-    """Yield each item of a FROM clause, and whether an outer join may pad it with NULLs."""
-    if clause := select.args.get("from_"):
-        yield from _joined(clause.this, select.args.get("joins") or [])
+def from_items(select: exp.Expr) -> list[tuple[exp.Expr, bool]]:
+    """Return each item of a FROM clause, and whether an outer join may pad it with NULLs."""
+    clause = select.args.get("from_")
+    return _joined(_items(clause.this), select) if clause else []
 
 
-def _joined(first: exp.Expr, joins: list[exp.Join]) -> list[tuple[exp.Expr, bool]]:
+def _items(item: exp.Expr) -> list[tuple[exp.Expr, bool]]:
+    is_parenthesised = isinstance(item, exp.Subquery) and not item.alias
+    return _joined(_items(item.this) if is_parenthesised else [(item, False)], item)
+
+
+def _joined(group: list[tuple[exp.Expr, bool]], owner: exp.Expr) -> list[tuple[exp.Expr, bool]]:
+    """Add to a group of items those that the owner's joins bring."""
     closed: list[tuple[exp.Expr, bool]] = []
-    group = _items(first)
-    for join in joins:
+    for join in owner.args.get("joins") or []:
         if is_comma(join):
             closed, group = closed + group, []
         group = [(item, padded or join.side in ("RIGHT", "FULL")) for item, padded in group]
         group += [(item, padded or join.side in ("LEFT", "FULL")) for item, padded in _items(join.this)]
     return closed + group
-
-
-def _items(item: exp.Expr) -> list[tuple[exp.Expr, bool]]:
-    own = _items(item.this) if isinstance(item, exp.Subquery) and not item.alias else [(item, False)]
-    for join in item.args.get("joins") or []:
-        own = [(each, padded or join.side in ("RIGHT", "FULL")) for each, padded in own]
-        own += [(each, padded or join.side in ("LEFT", "FULL")) for each, padded in _items(join.this)]
-    return own
 
 
 def subtotalled_keys(group: exp.Expr) -> set[exp.Expr]:
@@ -124,10 +133,6 @@ def branches(query: exp.Expr) -> list[exp.Expr]:
     """Return the Selects of a set operation, or the Select itself."""
     query = inner_query(query) or query
     return branches(query.this) + branches(query.expression) if isinstance(query, exp.SetOperation) else [query]
-
-
-def holds_live(item: exp.Expr) -> bool:
-    return is_live(item) or bool((query := inner_query(item)) and live_tables(query))
 
 
 def listed_values(values: exp.Values, label: str) -> list[exp.Expr]:

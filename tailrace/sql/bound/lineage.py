@@ -5,18 +5,7 @@ from functools import cached_property
 
 from sqlglot import exp
 
-from tailrace.sql.bound import trees
-from tailrace.sql.bound.clauses import (
-    branches,
-    from_items,
-    inner_query,
-    is_function,
-    is_live,
-    labels_of,
-    listed_values,
-    queries_above,
-    subtotalled_keys,
-)
+from tailrace.sql.bound import clauses, trees
 from tailrace.sql.bound.uses import use_of
 
 
@@ -25,11 +14,12 @@ class ColumnLineage:
 
     def __init__(self, tree: exp.Expr) -> None:
         self._tree = tree
-        self._items = {item.alias: item for select in tree.find_all(exp.Select) for item, _ in from_items(select)}
+        selects = tree.find_all(exp.Select)
+        self._items = {item.alias: item for select in selects for item, _ in clauses.from_items(select)}
 
     @cached_property
     def subtotalled(self) -> list[exp.Expr]:
-        return [key for group in self._tree.find_all(exp.Group) for key in subtotalled_keys(group)]
+        return [key for group in self._tree.find_all(exp.Group) for key in clauses.subtotalled_keys(group)]
 
     def origins(self, index: int) -> list[exp.Expr]:
         """Return the expressions that a result column passes on unchanged."""
@@ -54,19 +44,20 @@ class ColumnLineage:
 
     def is_stream_time(self, node: exp.Expr) -> bool:
         item = self._items.get(node.table) if isinstance(node, exp.Column) else None
-        return item is not None and is_live(item) and node.name == use_of(item).stream.time_column
+        return item is not None and clauses.is_live(item) and node.name == use_of(item).stream.time_column
 
     def _origins(self, query: exp.Expr, index: int) -> list[exp.Expr]:
-        return [origin for select in branches(query) for origin in self.follow(select.expressions[index].this)]
+        values = (select.expressions[index].this for select in clauses.branches(query))
+        return [origin for value in values for origin in self.follow(value)]
 
     def follow(self, node: exp.Expr) -> list[exp.Expr]:
         while isinstance(node, exp.Paren) or (isinstance(node, exp.Cast) and trees.changes_nothing(node)):
             node = node.this
         item = self._items.get(node.table) if isinstance(node, exp.Column) else None
-        if item is not None and (query := inner_query(item)):
-            return self._origins(query, labels_of(item).index(node.name))
+        if item is not None and (query := clauses.inner_query(item)):
+            return self._origins(query, clauses.labels_of(item).index(node.name))
         if isinstance(item, exp.Values) and len(item.expressions) == 1:
-            return self.follow(listed_values(item, node.name)[0])
+            return self.follow(clauses.listed_values(item, node.name)[0])
         return [node]
 
     def depends(self, node: exp.Expr, test: Callable[[exp.Expr], bool]) -> bool:
@@ -79,13 +70,13 @@ class ColumnLineage:
     def _made_from(self, column: exp.Column) -> list[exp.Expr]:
         item = self._items.get(column.table)
         if isinstance(item, exp.Values):
-            return listed_values(item, column.name)
-        if item is not None and is_function(item):
+            return clauses.listed_values(item, column.name)
+        if item is not None and clauses.is_function(item):
             return [item.this]
         return [origin for origin in self.follow(column) if origin is not column]
 
 
 def _may_be_padded(part: exp.Expr) -> bool:
     """Can an outer join, at any level, put NULLs in place of this part's row?"""
-    padded = (item for query in queries_above(part) for item, is_padded in from_items(query) if is_padded)
-    return any(node is part for item in padded for node in item.walk())
+    items = (each for query in clauses.queries_above(part) for each in clauses.from_items(query))
+    return any(node is part for item, is_padded in items if is_padded for node in item.walk())

@@ -19,7 +19,7 @@ def logical_plan(tree: exp.Expr) -> Node:
 def scan_of(table: exp.Expr, rank: int = 0) -> Scan:
     use = use_of(table)
     labels, inline = tuple(label for label, _ in use.columns), use.inline.planned if use.inline else None
-    return Scan(use.relation, table.alias, labels, rank, use.is_live, use.is_followed, inline)
+    return Scan(use.relation, table.alias, labels, rank, use.is_followed, inline, live=use.is_live)
 
 
 class _Builder:
@@ -34,44 +34,39 @@ class _Builder:
         query = clauses.inner_query(query) or query
         self._built.add(id(query))
         labels = labels or tuple(clauses.labels_of(query))
-
-        def resolved(key: exp.Expr) -> exp.Expr:
-            return column(alias, labels[int(key.name) - 1]) if isinstance(key, exp.Literal) and key.is_int else key
-
+        columns = tuple(column(alias, label) for label in labels)
         if isinstance(query, exp.SetOperation):
             left, right = (self.query(side, alias, labels) for side in (query.this, query.expression))
             node: Node = Union(left, right)
             if not isinstance(query, exp.Union):
-                node = Recompute(query.key.upper(), (left, right), folds=True)
+                node = Recompute(query.key.upper(), (left, right), combines_rows=True)
             node = self._with_subqueries(node, trees.own_nodes(query))
         else:
             node = self._select(query, alias, labels)
         distinct = query.args.get("distinct")
         if isinstance(distinct, exp.Distinct) and (on := distinct.args.get("on")):
-            node = Distinct(node, tuple(map(resolved, on.expressions)), picks=True, varies=_varies([on]))
+            node = Distinct(
+                node, tuple(_by_number(key, columns) for key in on.expressions), picks=True, varies=_varies([on])
+            )
         elif distinct:
-            node = Distinct(node, tuple(column(alias, label) for label in labels))
-        order, limit, offset = tail = [query.args.get(key) for key in ("order", "limit", "offset")]
+            node = Distinct(node, columns)
+        tail = [query.args.get(key) for key in ("order", "limit", "offset")]
         if not any(tail):
             return node
-        keys = (
-            [exp.Ordered(**{**key.args, "this": resolved(key.this).copy()}) for key in order.expressions]
-            if order
-            else []
-        )
-        counts = (clause.expression if clause else None for clause in (limit, offset))
+        keys = [key.copy() for key in clauses.order_keys(query)]
+        for key in keys:
+            key.set("this", _by_number(key.this, columns).copy())
+        counts = (clause.expression if clause else None for clause in tail[1:])
         return TopN(node, tuple(keys), *counts, varies=_varies(tail))
 
     def _select(self, select: exp.Expr, alias: str, labels: tuple[str, ...]) -> Project:
         own, values = list(trees.own_nodes(select)), tuple(each.unalias() for each in select.expressions)
-        where, having, qualify = (_conditions(select.args.get(key)) for key in ("where", "having", "qualify"))
+        where, having, qualify = (trees.conjuncts(select.args.get(key)) for key in ("where", "having", "qualify"))
         node = _filtered(self._with_subqueries(self._from(select, where), own), where)
         calls = tuple(trees.whole_call(each) for each in own if trees.is_aggregate(each))
         if (group := select.args.get("group")) or having or calls:
             written = group.iter_expressions() if group else ()
-            keys = tuple(
-                values[int(key.name) - 1] if isinstance(key, exp.Literal) and key.is_int else key for key in written
-            )
+            keys = tuple(_by_number(key, values) for key in written)
             node = _filtered(Aggregate(node, calls, _grouping(group), keys, varies=_varies([group])), having)
         if overs := tuple(filter(trees.is_over, own)):
             node = _filtered(Over(node, overs), qualify)
@@ -79,7 +74,7 @@ class _Builder:
         computed = (each for each in values if not (select is self._tree and clauses.is_bound(each)))
         return Project(node, values, alias, labels, varies=_varies(computed))
 
-    def _from(self, select: exp.Expr, where: tuple[exp.Expr, ...]) -> Node:
+    def _from(self, select: exp.Expr, where: list[exp.Expr]) -> Node:
         """A comma binds less tightly than JOIN does."""
         if not (clause := select.args.get("from_")):
             return Recompute("one row")
@@ -91,17 +86,15 @@ class _Builder:
                 groups[-1] = self._join(groups[-1], join, where, is_nested=False)
         node = groups[0]
         for group in groups[1:]:
-            node = Join(node, group, JoinKind.COMMA, where=where, inexact=_inexact(where))
+            node = Join(node, group, JoinKind.COMMA, (), _equal_columns(where))
         return node
 
-    def _join(self, left: Node, join: exp.Join, where: tuple[exp.Expr, ...], is_nested: bool) -> Join:
-        on = tuple(trees.conjuncts(join.args["on"])) if join.args.get("on") else ()
-        kind = JoinKind[join.side or "INNER"]
-        return Join(
-            left, self._item(join.this, where), kind, on, where, is_nested, _inexact(on + where), varies=_varies(on)
-        )
+    def _join(self, left: Node, join: exp.Join, where: list[exp.Expr], is_nested: bool) -> Join:
+        on, kind = trees.conjuncts(join.args.get("on")), JoinKind[join.side or "INNER"]
+        equal = _equal_columns(on + where if kind is JoinKind.INNER else on)
+        return Join(left, self._item(join.this, where), kind, tuple(on), equal, is_nested, varies=_varies(on))
 
-    def _item(self, item: exp.Expr, where: tuple[exp.Expr, ...]) -> Node:
+    def _item(self, item: exp.Expr, where: list[exp.Expr]) -> Node:
         node = self._item(item.this, where) if isinstance(item, exp.Subquery) and not item.alias else self._source(item)
         for join in item.args.get("joins") or []:
             node = self._join(node, join, where, is_nested=True)
@@ -118,7 +111,7 @@ class _Builder:
             return Recompute("VALUES", varies=_varies(item.expressions))
         if clauses.is_function(item):
             return Recompute(f"the function {trees.function_name(item.this)}", varies=_varies([item.this]))
-        return Recompute(f"the WITH query {item.name}", reads_live=item.name in self._live_ctes)
+        return Recompute(f"the WITH query {item.name}", live=item.name in self._live_ctes)
 
     def _with_subqueries(self, node: Node, own: Iterable[exp.Expr]) -> Node:
         """Add those of a query's own subqueries that are not in `node` already."""
@@ -127,20 +120,25 @@ class _Builder:
         return Apply(node, rest) if rest else node
 
 
-def _conditions(clause: exp.Expr | None) -> tuple[exp.Expr, ...]:
-    return tuple(trees.conjuncts(clause.this)) if clause else ()
+def _by_number(key: exp.Expr, columns: tuple[exp.Expr, ...]) -> exp.Expr:
+    """A key of ORDER BY, GROUP BY or DISTINCT ON may be the number of a column."""
+    return columns[int(key.name) - 1] if isinstance(key, exp.Literal) and key.is_int else key
 
 
-def _inexact(conditions: tuple[exp.Expr, ...]) -> frozenset[exp.Expr]:
-    def converts(condition: exp.Expr) -> bool:
-        kinds = {trees.given_type(side) for side in condition.iter_expressions() if isinstance(side, exp.Column)}
-        return len(kinds) > 1 and not kinds <= trees.INTEGERS
+def _equal_columns(conditions: list[exp.Expr]) -> tuple[tuple[exp.Column, exp.Column], ...]:
+    """An equality that converts a side does not count, since several of its values may equal one of the other's."""
+    pairs = []
+    for condition in (each.unnest() for each in conditions):
+        one, other = condition.args.get("this"), condition.args.get("expression")
+        if isinstance(condition, exp.EQ) and isinstance(one, exp.Column) and isinstance(other, exp.Column):
+            kinds = {trees.given_type(one), trees.given_type(other)}
+            if len(kinds) == 1 or kinds <= trees.INTEGERS:
+                pairs += [(one, other), (other, one)]
+    return tuple(pairs)
 
-    return frozenset(each for each in conditions if converts(each.unnest()))
 
-
-def _filtered(node: Node, conditions: tuple[exp.Expr, ...]) -> Node:
-    return Filter(node, conditions, varies=_varies(conditions)) if conditions else node
+def _filtered(node: Node, conditions: list[exp.Expr]) -> Node:
+    return Filter(node, tuple(conditions), varies=_varies(conditions)) if conditions else node
 
 
 def _grouping(group: exp.Expr | None) -> GroupBy:
@@ -152,5 +150,4 @@ def _grouping(group: exp.Expr | None) -> GroupBy:
 
 
 def _varies(expressions: Iterable[exp.Expr | None]) -> bool:
-    nodes = (node for each in expressions if each for node in each.walk())
-    return any(clauses.is_bound(node) or trees.is_volatile(node) for node in nodes)
+    return any(each.find(exp.Placeholder) or trees.has_volatile(each) for each in expressions if each)

@@ -29,6 +29,7 @@ _VOLATILE_NODES = (
     *(exp.Localtimestamp, exp.Localtime),
 )
 _VOLATILE_NAMES = {"random", "uuidv4", "uuidv7", "gen_random_uuid", "nextval", "today", "get_current_timestamp", "age"}
+_OF_THE_WINDOW = ("window_start", "window_mid", "window_end", "window_shed", "advance_agg", "wtime")
 _SMALL_INTEGERS = ("SMALLINT", "INTEGER")
 INTEGERS = frozenset((*_SMALL_INTEGERS, "BIGINT"))
 _SAFE_NODES = (
@@ -155,11 +156,18 @@ def refuse_clauses(node: exp.Expr, *allowed: str) -> None:
             raise not_built(clause.rstrip("_"), position=position_of(first if isinstance(first, exp.Expr) else node))
 
 
-def conjuncts(condition: exp.Expr) -> list[exp.Expr]:
-    inner = condition
-    while isinstance(inner, exp.Paren):
-        inner = inner.this
+def conjuncts(condition: exp.Expr | None) -> list[exp.Expr]:
+    """Return the operands of the ANDs in a condition, or in a WHERE, HAVING or QUALIFY that may be missing."""
+    if isinstance(condition, exp.Where | exp.Having | exp.Qualify):
+        condition = condition.this
+    if condition is None:
+        return []
+    inner = condition.unnest()
     return conjuncts(inner.this) + conjuncts(inner.expression) if isinstance(inner, exp.And) else [condition]
+
+
+def set_where(select: exp.Expr, conditions: Sequence[exp.Expr]) -> None:
+    select.set("where", exp.Where(this=exp.and_(*conditions, copy=False)) if conditions else None)
 
 
 def guarded(condition: exp.Expr, wanted: bool = True) -> exp.Expr:
@@ -215,17 +223,7 @@ def is_table_function(function: str) -> bool:
 
 
 def is_built_in(function: str) -> bool:
-    return function in _function_names("%") or function in (
-        *OVERLOADS,
-        *BUILT,
-        *SYNOPSES,
-        "window_start",
-        "window_mid",
-        "window_end",
-        "window_shed",
-        "advance_agg",
-        "wtime",
-    )
+    return function in _function_names("%") or function in (*OVERLOADS, *BUILT, *SYNOPSES, *_OF_THE_WINDOW)
 
 
 def is_over(node: exp.Expr) -> bool:
@@ -251,6 +249,10 @@ def is_grouped(select: exp.Expr) -> bool:
 
 def is_volatile(node: exp.Expr) -> bool:
     return isinstance(node, _VOLATILE_NODES) or function_name(node) in _VOLATILE_NAMES
+
+
+def has_volatile(node: exp.Expr) -> bool:
+    return any(map(is_volatile, node.walk()))
 
 
 def can_fail(node: exp.Expr) -> bool:

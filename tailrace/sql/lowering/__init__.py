@@ -1,5 +1,5 @@
 """From a bound continuous query to a plan that the engine can run.
 
-`continuous` has the steps: it runs the rules, builds the logical plan, and takes the first of the LOWERINGS that fits.
+A `LogicalQuery` runs the rules and builds the logical plan. `continuous` takes the first of the LOWERINGS that fits.
 Those are in `shared_state`, `probes` and `own_windows`. `framing` and `tick_sql` then print the SQL for the ticks.
 """

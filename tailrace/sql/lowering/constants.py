@@ -24,25 +24,23 @@ def lift_constants(tree: exp.Expr) -> tuple[tuple[str, ...], dict[str, str]]:
     if group.find(exp.Rollup, exp.Cube, exp.GroupingSets, *_COMPARISONS):
         # A constant may then be a key, or a part of one.
         return (), {}
-    labelled = {each.alias: node for each in tree.expressions if (node := _label(each.this)) is not None}
+    columns = [each for each in tree.expressions if _is_constant(each.this)]
     thresholds = _thresholds(having.this) if (having := tree.args.get("having")) else []
-    nodes = [*labelled.values(), *thresholds][:_MOST]
-    texts, columns, labels = tuple(node.name for node in nodes), {}, list(labelled)
-    selected = {each.alias: each.this for each in tree.expressions}
-    whole = [selected[labels[i]] if i < len(labels) else node for i, node in enumerate(nodes)]
-    for index, (node, duck_type) in enumerate(zip(whole, trees.types_of(whole), strict=True)):
-        if index < len(labels):
-            columns[labels[index]] = f"CAST({THIS_TICK}.{identifier(constant_name(index))} AS {duck_type})"
+    nodes = [*(each.this for each in columns), *thresholds][:_MOST]
+    texts, lifted = tuple(node.name for node in nodes), {}
+    for index, (node, duck_type) in enumerate(zip(nodes, trees.types_of(nodes), strict=True)):
+        if index < len(columns):
+            lifted[columns[index].alias] = f"CAST({THIS_TICK}.{identifier(constant_name(index))} AS {duck_type})"
             node.replace(trees.cast(exp.Null(), duck_type))
         else:
             node.replace(trees.cast(exp.Placeholder(this=constant_name(index)), duck_type))
-    return texts, columns
+    return texts, lifted
 
 
-def _label(node: exp.Expr) -> exp.Expr | None:
-    if isinstance(node, exp.Cast) and node.to.is_type("text", "varchar") and node.this.is_string:
-        node = node.this
-    return node if isinstance(node, exp.Literal) else None
+def _is_constant(node: exp.Expr) -> bool:
+    """The `name` of such a cast is that of its literal."""
+    is_text = isinstance(node, exp.Cast) and node.to.is_type("text", "varchar") and node.this.is_string
+    return is_text or isinstance(node, exp.Literal)
 
 
 def _thresholds(condition: exp.Expr) -> list[exp.Expr]:

@@ -3,24 +3,20 @@
 from sqlglot import exp
 
 from tailrace.duck.quoting import assigned, identifier
-from tailrace.model.definitions import Column, Stream
+from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlError
-from tailrace.model.types import SqlType
 from tailrace.plan.logical.operators import Distinct, GroupBy, TopN
-from tailrace.plan.plans import Bound, Evaluation, Groups, Probing, Shared
+from tailrace.plan.plans import Bound, Evaluation, Groups, Shared
 from tailrace.sql.bound import clauses, trees
 from tailrace.sql.lowering.constants import lift_constants
-from tailrace.sql.lowering.lowered import LogicalQuery, Lowered
-from tailrace.sql.lowering.results import Results
-from tailrace.sql.lowering.tick_sql import RESULT, TICK_END, Form, TickSql, reads_start, takes_stand_ins
+from tailrace.sql.lowering.lowered import Form, LogicalQuery, Lowered
+from tailrace.sql.lowering.tick_sql import RESULT, TICK_END, TickSql, reads_start, takes_stand_ins
 from tailrace.sql.rules.ordering import expose_identity, expose_order, expose_sort_keys, leaves_ties_open
 
 
-def framed(
-    query: LogicalQuery, lowered: Lowered, results: Results, columns: tuple[Column, ...], time_type: SqlType
-) -> TickSql:
+def framed(query: LogicalQuery, lowered: Lowered, columns: tuple[Column, ...]) -> TickSql:
     """The results are converted to `columns`. This changes the lowered syntax."""
-    tree, by_groups = lowered.syntax, isinstance(lowered.strategy, Groups)
+    tree, results, by_groups = lowered.syntax, query.results, isinstance(lowered.strategy, Groups)
     constants, lifted = lift_constants(tree) if isinstance(lowered.strategy, Shared) else ((), {})
     for having in reversed(list(tree.find_all(exp.Having))):
         having.set("this", trees.guarded(having.this))
@@ -45,27 +41,23 @@ def framed(
         leading = [(f"{RESULT}.{trees.to_sql(key.this)}", key) for key in sort_keys]
         by_order = trees.sort_key(compared, leading) if leading and not query.replaces else same
         hidden = [same, f"CAST(hash({same}) >> 1 AS BIGINT)", by_order]
-    inputs = [lowered.columns_of(index) for index in range(len(lowered.inputs))]
-    driver = lowered.strategy.probes[0].driver if isinstance(lowered.strategy, Probing) else 0
-    streams = _streams_by_rank(query)
-    return TickSql(tree, inputs, lowered.input_numbers, streams, time_type, converted, hidden, order, driver, constants)
+    return TickSql(query, lowered, converted, hidden, order, constants)
 
 
-def evaluation_of(
-    query: LogicalQuery, lowered: Lowered, results: Results, columns: tuple[Column, ...], tick_sql: TickSql
-) -> Evaluation:
+def evaluation_of(tick_sql: TickSql, columns: tuple[Column, ...]) -> Evaluation:
     """Print the SQL for one tick and for many, and have DuckDB check both."""
-    width = len(results.columns)
+    query, lowered = tick_sql.query, tick_sql.lowered
+    results, width = query.results, len(query.columns)
     bounds = [(index, bound) for index in range(width) if (bound := results.bound_of(index))]
     padded_bounds = tuple(index for index, _ in bounds if results.lineage.may_be_nulled(index))
     if len(columns) > width:
         bounds.append((width, Bound.END))
-    form, bounds_fit = lowered.form, all(columns[index].type == tick_sql.time_type for index, _ in bounds)
-    if isinstance(lowered.strategy, Shared) and bounds_fit and _groups_by_tick(query, tick_sql.tree):
+    form, bounds_fit = lowered.form, all(columns[index].type == query.time_type for index, _ in bounds)
+    if isinstance(lowered.strategy, Shared) and bounds_fit and _groups_by_tick(query, lowered.syntax):
         form = Form.GROUPED
     one_tick = form if form in (Form.UNTIMED, Form.GROUPED) else Form.ONE_TICK
     tick_sql.check(one_tick)
-    has_open_ties = leaves_ties_open(tick_sql.tree)
+    has_open_ties = leaves_ties_open(lowered.syntax)
     try:
         if form is not one_tick:
             tick_sql.check(form)
@@ -86,19 +78,13 @@ def evaluation_of(
 
 def _groups_by_tick(query: LogicalQuery, tree: exp.Expr) -> bool:
     """Would the tick, as a further key in GROUP BY, give each tick's answer? `tree` is the query as framed."""
-    block, window = query.block, query.windows[0]
+    block = query.window_block
     if block is None or block.aggregate is None or block.aggregate.by is not GroupBy.KEYS or block.over:
         return False
     root = query.root.input if isinstance(query.root, TopN) and not query.root.combines_rows else query.root
-    return root is block.project and len(query.windows) == 1 and block.requires(window) and takes_stand_ins(tree)
+    return root is block.project and takes_stand_ins(tree)
 
 
 def _order_picks_rows(top: TopN) -> bool:
     """Otherwise it is enough that the frame sorts."""
     return top.combines_rows or (isinstance(top.input, Distinct) and top.input.picks)
-
-
-def _streams_by_rank(query: LogicalQuery) -> tuple[Stream, ...]:
-    """At equal times, a stream that is read only under NOW comes last, so that its row sees the others'."""
-    kept = {each.stream for each in query.windows if not each.window.is_now}
-    return tuple(sorted(dict.fromkeys(each.stream for each in query.windows), key=lambda stream: stream not in kept))

@@ -2,54 +2,59 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cached_property
 
 from sqlglot import exp
 
-from tailrace.duck.quoting import identifier, typed_rows
+from tailrace.duck.quoting import identifier
 from tailrace.model import types
 from tailrace.model.definitions import CQSEQ, ActiveTable, Column, Stream, SystemTable
-from tailrace.plan.logical.blocks import Block, outermost_block
-from tailrace.plan.logical.node import Node
+from tailrace.plan.logical.blocks import Block, block_requiring, outermost_block
 from tailrace.plan.logical.sources import NOTHING_ALONG, Scan, Window
 from tailrace.plan.partials import Grouping
-from tailrace.plan.plans import (
-    GONE,
-    INDEX,
-    KEY,
-    ROWS,
-    Emit,
-    Input,
-    PaneSpec,
-    Settings,
-    Shared,
-    Strategy,
-)
+from tailrace.plan.plans import GONE, KEY, Input, PaneSpec, Probing, Settings, Shared, Strategy
 from tailrace.plan.predicates import ALIAS
 from tailrace.plan.windows import LastRows
 from tailrace.plan.windows import Window as WindowSpec
 from tailrace.sql.bound import trees
-from tailrace.sql.lowering.tick_sql import Form
-from tailrace.sql.rules.predicates import as_shared
+from tailrace.sql.bound.query import BoundQuery, Planning
+from tailrace.sql.bound.relational import logical_plan
+from tailrace.sql.lowering.results import Results
+from tailrace.sql.rules.predicates import as_shared, for_each_row
+from tailrace.sql.rules.rewriting import LAST_RULES, RULES
 
 _LATEST_BY_KEY = WindowSpec(LastRows(1), partition=(KEY,))
 
 
-@dataclass(frozen=True)
 class LogicalQuery:
-    """Decisions are taken from `root`. DuckDB's SQL is printed from a copy of the `syntax` that it was built from."""
+    """A query that has been through the rules. What it feeds can look at its columns before it is lowered.
 
-    root: Node
-    syntax: exp.Expr
-    emit: Emit
-    replaces: bool
-    has_limit: bool
-    """A LIMIT or OFFSET counts the rows of all ticks together."""
-    settings: Settings
+    Decisions are taken from `root`. DuckDB's SQL is printed from a copy of the `syntax` that that was built from.
+    """
+
+    def __init__(self, query: BoundQuery, planning: Planning) -> None:
+        for rule in RULES:
+            rule(query, planning)
+        self.results = Results(query)
+        query.tree = query.tree.copy()
+        for rule in LAST_RULES:
+            rule(query, planning)
+        assert query.emit is not None
+        self.bound, self.syntax, self.root = query, query.tree, logical_plan(query.tree)
+        self.columns, self.time_type = self.results.columns, query.time_type
+        self.emit, self.replaces = query.emit, planning.replaces
+        self.settings = Settings(planning.context.max_state, planning.context.zone, planning.context.adaptive)
 
     @cached_property
     def windows(self) -> list[Window]:
         return sorted((node for node in self.root.walk() if isinstance(node, Window)), key=lambda each: each.input.rank)
+
+    @cached_property
+    def streams(self) -> tuple[Stream, ...]:
+        """At equal times, a stream that is read only under NOW comes last, so that its row sees the others'."""
+        kept = {each.stream for each in self.windows if not each.window.is_now}
+        return tuple(sorted(dict.fromkeys(each.stream for each in self.windows), key=lambda stream: stream not in kept))
 
     @cached_property
     def stored(self) -> list[Scan]:
@@ -72,6 +77,20 @@ class LogicalQuery:
     def block(self) -> Block | None:
         return outermost_block(self.root)
 
+    @cached_property
+    def window_block(self) -> Block | None:
+        """The SELECT that has the query's only window in its FROM, unless an outer join may pad that."""
+        return block_requiring(self.root, self.windows[0]) if len(self.windows) == 1 else None
+
+    @property
+    def aggregates_window(self) -> bool:
+        return self.window_block is not None and self.window_block.aggregate is not None
+
+    @property
+    def has_limit(self) -> bool:
+        """Does a LIMIT or OFFSET count the rows of all ticks together?"""
+        return self.bound.offset is not None or self.bound.limit is not None
+
     @property
     def varies(self) -> bool:
         """Can the same rows give another result at another tick, but for columns that are a bound of the window?"""
@@ -81,6 +100,19 @@ class LogicalQuery:
     def stands_apart(self) -> bool:
         """It shares no state if its ticks wait for a followed relation, or must be handed a tcq_ table."""
         return any(scan.is_followed or isinstance(scan.relation, SystemTable) for scan in self.stored)
+
+
+class Form(Enum):
+    ONE_TICK = auto()
+    """The query as written. Its inputs hold one tick."""
+    LATERAL = auto()
+    """The query once for each row of TICKS. DuckDB turns that into joins and groups by tick."""
+    DIRECT = auto()
+    """For a query that only filters and joins: over all ticks' rows at once, joining rows of the same tick."""
+    UNTIMED = auto()
+    """The same, unsorted, with stand-ins for the window's bounds, which the runtime fills in."""
+    GROUPED = auto()
+    """For a plain GROUP BY: the tick is one more key. It is sorted, and has those stand-ins too."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +126,11 @@ class Lowered:
     form: Form = Form.LATERAL
     routed: tuple[exp.Expr, ...] = ()
     """The conditions that became a Shared strategy's predicate."""
+
+    @property
+    def driver(self) -> int:
+        """The input whose rows name the tick, in a form that has no join to TICKS."""
+        return self.strategy.probes[0].driver if isinstance(self.strategy, Probing) else 0
 
     def columns_of(self, index: int) -> list[Column]:
         """Return the columns that the runtime supplies for an input."""
@@ -146,11 +183,9 @@ def input_for(
             known = {column.name: column.type.duck for column in (*relation.columns, CQSEQ)}
             key = trees.key_of({f"{alias}.{identifier(name)}": known[name] for name in window.partition}.items())
             more = [CQSEQ.name, *(column.name for each in along.running for column, _ in each.grouping.partials)]
-        selected = ", ".join([identifier(INDEX), *([key] if window.needs_keys else []), *hashes])
-        rows = f"({typed_rows(typed, ROWS, INDEX, *more)}) AS {alias}"
-        hash_sql = f"SELECT {', '.join([identifier(INDEX), *hashes])} FROM {rows}" if hashes else None
-        select_sql = f"SELECT {selected} FROM {rows}"
-        select_sql += f" WHERE {as_shared(condition, scan.alias)}" if condition else ""
+        where = as_shared(condition, scan.alias) if condition else None
+        select_sql = for_each_row([key, *hashes] if window.needs_keys else hashes, typed, *more, where=where)
+        hash_sql = for_each_row(hashes, typed, *more) if hashes else None
     return Input(
         relation,
         window,

@@ -6,9 +6,9 @@ from tailrace.model.times import Span
 from tailrace.plan.plans import Emit, Groups, Strategy, Whole
 from tailrace.plan.windows import LastRows, Now, Range, Unbounded, Window
 from tailrace.sql.bound.relational import logical_plan
-from tailrace.sql.lowering.lowered import LogicalQuery, Lowered, input_for
-from tailrace.sql.lowering.splitting import is_aggregated, split_into_groups
-from tailrace.sql.lowering.tick_sql import Form, reads_start
+from tailrace.sql.lowering.lowered import Form, LogicalQuery, Lowered, input_for
+from tailrace.sql.lowering.splitting import split_into_groups
+from tailrace.sql.lowering.tick_sql import reads_start
 
 
 def changed_groups(query: LogicalQuery) -> Lowered | None:
@@ -54,7 +54,7 @@ def can_share_windows(query: LogicalQuery) -> bool:
 
 def _from_groups(query: LogicalQuery, strategy: Strategy, form: Form) -> Lowered | None:
     window = query.windows[0]
-    if len(query.inputs) > 1 or window.window.is_now or window.window.ticks_by_key or not is_aggregated(query, window):
+    if len(query.inputs) > 1 or window.window.is_now or window.window.ticks_by_key or not query.aggregates_window:
         return None
     syntax = query.syntax.copy()
     if (grouping := split_into_groups(syntax, window.window, whole=isinstance(strategy, Groups))) is None:

@@ -1,6 +1,6 @@
 """The lowering rule for a join that looks up each new row's partners, instead of joining whole windows."""
 
-from collections.abc import Container
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sqlglot import exp
@@ -11,18 +11,18 @@ from tailrace.plan.logical.operators import TopN
 from tailrace.plan.logical.sources import Scan, Window
 from tailrace.plan.plans import Emit, Lookup, Probe, Probing
 from tailrace.sql.bound import trees
-from tailrace.sql.lowering.lowered import LogicalQuery, Lowered, input_for
+from tailrace.sql.lowering.lowered import Form, LogicalQuery, Lowered, input_for
 from tailrace.sql.lowering.own_windows import can_share_windows
-from tailrace.sql.lowering.tick_sql import Form, sees_bounds
+from tailrace.sql.lowering.tick_sql import sees_bounds
 from tailrace.sql.rules.predicates import as_shared
 
 
 @dataclass(frozen=True)
-class _Equality:
-    """`sides` has, by input, the SQL that must be equal. `for_outer` is the input whose outer join has it in its ON."""
+class Equality:
+    """`sides` has, by the numbers of two inputs, the SQL that must be equal. Both are of this DuckDB type."""
 
     sides: dict[int, str]
-    for_outer: int | None
+    duck_type: str
 
 
 def by_probes(query: LogicalQuery) -> Lowered | None:
@@ -81,7 +81,8 @@ class _ProbePlanner:
     def __init__(self, query: LogicalQuery, block: Block) -> None:
         self._inputs = query.input_numbers
         self._optional = {number for number, node in enumerate(query.inputs) if node in block.padded}
-        self._equalities: list[_Equality] = []
+        self._equalities: dict[int | None, list[Equality]] = {}
+        """By the input whose outer join has them in its ON, or by None if they hold for all rows."""
         self.hashes: dict[int, list[str]] = {index: [] for index in range(len(query.inputs))}
         """For each input, the SQL of its hash columns."""
         self._note(block.where.conditions if block.where else (), None)
@@ -101,47 +102,41 @@ class _ProbePlanner:
             equalities = self._between(source, target)
             source = source if equalities else driver
             own, other = (self._hash(index, [each.sides[index] for each in equalities]) for index in (source, target))
-            lookups.append(
-                Lookup(source, own, target, other, target not in self._optional, target in drivers and target < driver)
-            )
+            too_new = target in drivers and target < driver
+            lookups.append(Lookup(source, own, target, other, target not in self._optional, too_new))
             reached.append(target)
         return Probe(driver, tuple(lookups))
 
-    def _between(self, source: int, target: int) -> list[_Equality]:
+    def _between(self, source: int, target: int) -> list[Equality]:
         outer = target if target in self._optional else None
-        return [each for each in self._equalities if each.sides.keys() == {source, target} and each.for_outer == outer]
+        return [each for each in self._equalities.get(outer, []) if each.sides.keys() == {source, target}]
 
     def _hash(self, index: int, values: list[str]) -> int:
         has_null = " OR ".join(f"{value} IS NULL" for value in values)
-        sql = (
-            f"CAST(CASE WHEN {has_null} THEN -1 ELSE hash({', '.join(values)}) >> 1 END AS BIGINT)"
-            if values
-            else "0::BIGINT"
-        )
+        hashed = f"CAST(CASE WHEN {has_null} THEN -1 ELSE hash({', '.join(values)}) >> 1 END AS BIGINT)"
+        sql = hashed if values else "0::BIGINT"
         if sql not in self.hashes[index]:
             self.hashes[index].append(sql)
         return self.hashes[index].index(sql)
 
     def _note(self, conditions: tuple[exp.Expr, ...], for_outer: int | None) -> None:
         for conjunct in conditions:
-            if found := comparable_sides(conjunct, self._inputs):
-                self._equalities.append(
-                    _Equality({self._inputs[name]: sql for name, sql in found[0].items()}, for_outer)
-                )
+            if equality := equality_of(conjunct, self._inputs):
+                self._equalities.setdefault(for_outer, []).append(equality)
 
 
-def comparable_sides(condition: exp.Expr, tables: Container[str]) -> tuple[dict[str, str], str] | None:
-    """For an equality between two of these tables that a key can stand for, return each one's SQL, and their type."""
+def equality_of(condition: exp.Expr, numbers: Mapping[str, int]) -> Equality | None:
+    """Return it if it equates two of the inputs, which are numbered by alias, so that a key can stand for it."""
     equality = condition.unnest()
     if not isinstance(equality, exp.EQ) or trees.can_fail(equality):
         return None
     sides = [equality.this, equality.expression]
     aliases = [{column.table for column in side.find_all(exp.Column)} for side in sides]
-    if not all(len(each) == 1 and min(each) in tables for each in aliases) or aliases[0] == aliases[1]:
+    if not all(len(each) == 1 and min(each) in numbers for each in aliases) or aliases[0] == aliases[1]:
         return None
     # Equal values hash alike only if they have one type.
     left, right = trees.types_of(sides)
     if left != right and not (left in trees.INTEGERS and right in trees.INTEGERS):
         return None
-    common, names = left if left == right else "BIGINT", map(min, aliases)
-    return {name: f"CAST({as_shared(side, name)} AS {common})" for side, name in zip(sides, names, strict=True)}, common
+    common, by_alias = left if left == right else "BIGINT", zip(map(min, aliases), sides, strict=True)
+    return Equality({numbers[alias]: f"CAST({as_shared(side, alias)} AS {common})" for alias, side in by_alias}, common)

@@ -4,15 +4,14 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from tailrace.plan.logical.blocks import block_requiring
 from tailrace.plan.logical.operators import Filter, Project
 from tailrace.plan.logical.sources import Window
 from tailrace.plan.plans import BufferSpec, Emit, Shared
 from tailrace.plan.windows import NOW
 from tailrace.sql.bound import clauses, trees
-from tailrace.sql.lowering.lowered import LogicalQuery, Lowered, columns_in_view, input_for
-from tailrace.sql.lowering.splitting import is_aggregated, split_into_panes
-from tailrace.sql.lowering.tick_sql import Form, sees_bounds
+from tailrace.sql.lowering.lowered import Form, LogicalQuery, Lowered, columns_in_view, input_for
+from tailrace.sql.lowering.splitting import split_into_panes
+from tailrace.sql.lowering.tick_sql import sees_bounds
 from tailrace.sql.rules.predicates import as_predicate, is_own
 
 
@@ -31,7 +30,7 @@ def row_by_row(query: LogicalQuery) -> Lowered | None:
 
 def into_panes(query: LogicalQuery) -> Lowered | None:
     """Aggregate(Filter(Window))  ->  Aggregate(Panes(the stream's predicate index))"""
-    if not (window := _only_window(query)) or not window.window.plain or not is_aggregated(query, window):
+    if not (window := _only_window(query)) or not window.window.plain or not query.aggregates_window:
         return None
     routed = _routable(query, window)
     syntax = _without(query, routed)
@@ -68,14 +67,11 @@ def _shared(query: LogicalQuery, strategy: Shared, routed: tuple[exp.Expr, ...],
 
 def _routable(query: LogicalQuery, window: Window) -> tuple[exp.Expr, ...]:
     """Return the conditions of WHERE that can be settled for each of the window's rows before the query sees it."""
-    block = block_requiring(query.root, window) if len(query.windows) == 1 else None
+    block, alias = query.window_block, window.input.alias
     if block is None or block.where is None:
         return ()
-    own = [
-        each
-        for each in block.where.conditions
-        if is_own(each, window.input.alias) and each.find(exp.Column) and not any(map(trees.is_volatile, each.walk()))
-    ]
+    of_row = (each for each in block.where.conditions if is_own(each, alias))
+    own = [each for each in of_row if each.find(exp.Column) and not trees.has_volatile(each)]
     # A row that a join or another condition discards must not be able to fail.
     if block.joins or len(own) < len(block.where.conditions):
         own = [each for each in own if not trees.can_fail(each)]
@@ -86,8 +82,7 @@ def _without(query: LogicalQuery, routed: tuple[exp.Expr, ...]) -> exp.Expr:
     """Return a copy of the query's syntax that lacks these conditions on its one window."""
     syntax = query.syntax.copy()
     if routed and (select := clauses.live_tables(syntax)[0].parent_select):
-        rest = [each for each in trees.conjuncts(select.args["where"].this) if each not in routed]
-        select.set("where", exp.Where(this=exp.and_(*rest, copy=False)) if rest else None)
+        trees.set_where(select, [each for each in trees.conjuncts(select.args["where"]) if each not in routed])
     return syntax
 
 

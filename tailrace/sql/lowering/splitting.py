@@ -11,26 +11,17 @@ Joins to tables come after the partials, so a table is still read as it stands a
 from sqlglot import exp
 
 from tailrace.model.errors import SqlError
-from tailrace.plan.logical import sources
-from tailrace.plan.logical.blocks import block_requiring
 from tailrace.plan.partials import Grouping
 from tailrace.plan.plans import PaneSpec
 from tailrace.plan.windows import Window
 from tailrace.sql.bound import clauses, trees
 from tailrace.sql.bound.uses import change_use
-from tailrace.sql.lowering.lowered import LogicalQuery
 from tailrace.sql.postgres.synopses import Synopsis
 from tailrace.sql.rules.partials import Partials, UnsuitableError
 
 
-def is_aggregated(query: LogicalQuery, window: sources.Window) -> bool:
-    """Is it the query's one window, and under an Aggregate with only filters and joins that never pad it between?"""
-    block = block_requiring(query.root, window) if len(query.windows) == 1 else None
-    return block is not None and block.aggregate is not None
-
-
 def split_into_panes(tree: exp.Expr) -> PaneSpec | None:
-    """Make a tree whose window `is_aggregated` read partials. After None, the tree is of no use."""
+    """Make the tree of a query that `aggregates_window` read partials. After None, the tree is of no use."""
     try:
         return _split(tree, whole=False)[1].pane_spec()
     except (UnsuitableError, SqlError):
@@ -55,28 +46,26 @@ def split_into_groups(tree: exp.Expr, window: Window, whole: bool) -> Grouping |
 def _split(tree: exp.Expr, whole: bool) -> tuple[exp.Expr, Partials]:
     [table] = clauses.live_tables(tree)
     select = table.parent_select
-    if select is None or any(map(trees.is_volatile, select.walk())):
+    if select is None or trees.has_volatile(select):
         raise UnsuitableError
     partials = Partials(table, whole)
 
-    conjuncts = trees.conjuncts(where.this) if (where := select.args.get("where")) else []
+    conjuncts = trees.conjuncts(select.args.get("where"))
     rest = [conjunct for conjunct in conjuncts if not partials.is_own(conjunct)]
     for conjunct in filter(partials.is_own, conjuncts):
         partials.add_filter(conjunct)
-    select.set("where", exp.Where(this=exp.and_(*rest, copy=False)) if rest else None)
+    trees.set_where(select, rest)
 
     for call in [node for node in trees.own_nodes(select) if trees.is_aggregate(node)]:
-        outer = trees.whole_call(call)
         if isinstance(call, exp.Grouping) and not whole:
             continue
-        if outer is not call and not (isinstance(outer, exp.Filter) and outer.this is call):
-            raise UnsuitableError
-        merged = partials.aggregate(call, None if outer is call else outer.expression.this)
+        outer = trees.whole_call(call)
+        merged = partials.aggregate(outer)
         outer = outer.parent if Synopsis.of(call) and outer.parent else outer
         outer.replace(trees.cast(merged, trees.type_of(outer)))
     _push_keys(select, table, partials)
     # Rows that a later join or filter discards must not be able to fail a partial.
-    if partials.may_fail and (len(list(clauses.from_items(select))) > 1 or rest):
+    if partials.may_fail and (len(clauses.from_items(select)) > 1 or rest):
         raise UnsuitableError
     columns = (*partials.keys.values(), *partials.columns)
     change_use(table, columns=tuple((column.name, column.type.duck) for column in columns))
@@ -85,10 +74,8 @@ def _split(tree: exp.Expr, whole: bool) -> tuple[exp.Expr, Partials]:
 
 def _push_keys(select: exp.Expr, table: exp.Table, partials: Partials) -> None:
     """Whatever else of the stream is read after the partials must be one of their keys."""
-    group = select.args.get("group")
-    grouped = (
-        [key.copy() for key in group.expressions if key.find(exp.Column) and partials.is_own(key)] if group else []
-    )
+    keys = group.expressions if (group := select.args.get("group")) else []
+    grouped = [key.copy() for key in keys if key.find(exp.Column) and partials.is_own(key)]
     folded = {column.name for column in partials.columns}
 
     def is_key(node: exp.Expr) -> bool:
@@ -104,7 +91,7 @@ def _stop_grouping(select: exp.Expr, partials: Partials) -> None:
     group = select.args.get("group")
     keys = list(group.iter_expressions()) if group else []
     same_keys = all(isinstance(key, exp.Column) for key in keys) and len(set(keys)) == len(partials.keys)
-    if not same_keys or select.args.get("where") or len(list(clauses.from_items(select))) > 1:
+    if not same_keys or select.args.get("where") or len(clauses.from_items(select)) > 1:
         raise UnsuitableError
     having = select.args.get("having")
     select.set("where", exp.Where(this=having.this) if having else None)

@@ -1,8 +1,6 @@
 """The SQL that frames a bound query, so that it reads the runtime's Arrow tables (see `plan.plans`)."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from enum import Enum, auto
 
 import pyarrow as pa
 from sqlglot import exp
@@ -10,10 +8,11 @@ from sqlglot import exp
 from tailrace.duck.connection import calculator
 from tailrace.duck.quoting import identifier, typed_rows
 from tailrace.model.definitions import CQSEQ, ActiveTable, Column, Stream, arrow_schema
-from tailrace.model.types import BIGINT, TEXT, SqlType
+from tailrace.model.types import BIGINT, TEXT
 from tailrace.plan.plans import CAUSE, GONE, ORDER, TICK, TICKS, Bound, constant_name, recent_name, rows_name, seen_name
 from tailrace.sql.bound import clauses, trees
 from tailrace.sql.bound.uses import Use, use_of
+from tailrace.sql.lowering.lowered import Form, LogicalQuery, Lowered
 
 RESULT = identifier("#result")
 THIS_TICK = identifier("#this")
@@ -21,52 +20,31 @@ TICK_END = f"{THIS_TICK}.{Bound.END.value}"
 _TICK = identifier(TICK)
 
 
-class Form(Enum):
-    ONE_TICK = auto()
-    """The query as written. Its inputs hold one tick."""
-    LATERAL = auto()
-    """The query once for each row of TICKS. DuckDB turns that into joins and groups by tick."""
-    DIRECT = auto()
-    """For a query that only filters and joins: over all ticks' rows at once, joining rows of the same tick."""
-    UNTIMED = auto()
-    """The same, unsorted, with stand-ins for the window's bounds, which the runtime fills in."""
-    GROUPED = auto()
-    """For a plain GROUP BY: the tick is one more key. It is sorted, and has those stand-ins too."""
-
-
 _WITH_STAND_INS = (Form.UNTIMED, Form.GROUPED)
 
 
 @dataclass(frozen=True)
 class TickSql:
-    """`columns`, `hidden` and `order` are SQL over RESULT, which is the query in `tree`.
+    """`columns`, `hidden` and `order` are SQL over RESULT, which is the lowered syntax."""
 
-    `inputs` are the columns of each input's Arrow table, and `numbers` say which input each alias reads.
-    In a direct form, the `driver` input's rows name the tick.
-    """
-
-    tree: exp.Expr
-    inputs: list[list[Column]]
-    numbers: Mapping[str, int]
-    streams: tuple[Stream, ...]
-    time_type: SqlType
+    query: LogicalQuery
+    lowered: Lowered
     columns: list[str]
     hidden: list[str]
     order: list[str]
-    driver: int = 0
-    constants: tuple[str, ...] = ()
+    constants: tuple[str, ...]
 
     def sql(self, form: Form, with_tables: bool = True) -> str:
-        tree = self.tree.copy()
+        tree, numbers = self.lowered.syntax.copy(), self.lowered.input_numbers
         tables = [table for table in tree.find_all(exp.Table) if Use.of(table)]
-        driver = next(table for table in tables if self.numbers.get(table.alias) == self.driver)
+        driver = next(table for table in tables if numbers.get(table.alias) == self.lowered.driver)
         bounds = list(tree.find_all(exp.Placeholder))
         if form in (Form.DIRECT, Form.UNTIMED, Form.GROUPED):
-            _pass_tick_up(driver, [table for table in tables if table.alias in self.numbers and table is not driver])
+            _pass_tick_up(driver, [table for table in tables if table.alias in numbers and table is not driver])
         if form is Form.GROUPED:
             tree.args["group"].append("expressions", exp.column(TICK, driver.alias, quoted=True))
         for table in tables:
-            if table.alias in self.numbers:
+            if table.alias in numbers:
                 table.set("this", trees.raw(f"({self._input(table, form, bool(bounds) and table is driver)})"))
             elif use_of(table).is_followed:
                 table.set("this", trees.raw(f"({self._as_of_tick(table, form, with_tables)})"))
@@ -85,36 +63,36 @@ class TickSql:
 
     def check(self, form: Form) -> None:
         """Raise the error that DuckDB would give when the query first ticks."""
-        marks = [TICK, ORDER, CAUSE, *map(seen_name, range(len(self.streams)))]
-        schemas = {
-            TICKS: [*(Column(b.value, self.time_type) for b in Bound), *(Column(mark, BIGINT) for mark in marks)]
-        }
-        schemas[TICKS] += [Column(constant_name(index), TEXT) for index in range(len(self.constants))]
-        schemas |= {rows_name(index): [*columns, Column(TICK, BIGINT)] for index, columns in enumerate(self.inputs)}
+        marks = [TICK, ORDER, CAUSE, *map(seen_name, range(len(self.query.streams)))]
+        ticks = [Column(bound.value, self.query.time_type) for bound in Bound]
+        ticks += [Column(mark, BIGINT) for mark in marks]
+        ticks += [Column(constant_name(index), TEXT) for index in range(len(self.constants))]
+        schemas = {TICKS: ticks}
+        for index in range(len(self.lowered.inputs)):
+            schemas[rows_name(index)] = [*self.lowered.columns_of(index), Column(TICK, BIGINT)]
         inputs = {name: pa.Table.from_batches([], arrow_schema(columns)) for name, columns in schemas.items()}
         calculator().query(f"EXPLAIN {self.sql(form, with_tables=False)}", inputs)
 
     def _of_tick(self, name: str, form: Form) -> str:
         if form in _WITH_STAND_INS:
-            return f"CAST('1970-01-01' AS {self.time_type.duck})"
-        return (
-            f"{THIS_TICK}.{identifier(name)}"
-            if form is Form.LATERAL
-            else f"(SELECT {identifier(name)} FROM {identifier(TICKS)})"
-        )
+            return f"CAST('1970-01-01' AS {self.query.time_type.duck})"
+        if form is Form.LATERAL:
+            return f"{THIS_TICK}.{identifier(name)}"
+        return f"(SELECT {identifier(name)} FROM {identifier(TICKS)})"
 
     def _input(self, table: exp.Table, form: Form, with_bounds: bool) -> str:
-        name = rows_name(self.numbers[table.alias])
-        sql = typed_rows(self.inputs[self.numbers[table.alias]], name, TICK) + " WHERE true"
+        number = self.lowered.input_numbers[table.alias]
+        name = rows_name(number)
+        sql = typed_rows(self.lowered.columns_of(number), name, TICK) + " WHERE true"
         if isinstance(use_of(table).relation, ActiveTable):
             sql += f" AND NOT {identifier(GONE)}"
         if form is Form.LATERAL:
             sql += f" AND {identifier(name)}.{_TICK} = {THIS_TICK}.{_TICK}"
         if form is not Form.DIRECT or not with_bounds:
             return sql
-        if use_of(table).window.is_now and self.driver == 0:
-            time = identifier(use_of(table).stream.time_column)
-            bounds = ", ".join(f"CAST({time} AS {self.time_type.duck}) AS {identifier('#' + b.value)}" for b in Bound)
+        if use_of(table).window.is_now and number == 0:
+            time = f"CAST({identifier(use_of(table).stream.time_column)} AS {self.query.time_type.duck})"
+            bounds = ", ".join(f"{time} AS {identifier('#' + bound.value)}" for bound in Bound)
             return f"SELECT *, {bounds} FROM ({sql})"
         bounds = ", ".join(f"ticks.{bound.value} AS {identifier('#' + bound.value)}" for bound in Bound)
         return f"SELECT own.*, {bounds} FROM ({sql}) AS own JOIN {identifier(TICKS)} AS ticks USING ({_TICK})"
@@ -124,8 +102,8 @@ class TickSql:
         relation, order = use_of(table).relation, self._of_tick(ORDER, form)
         assert isinstance(relation, Stream | ActiveTable)
         marks = [CQSEQ.name] if isinstance(relation, Stream) else [ORDER, CAUSE]
-        if relation in self.streams:
-            visible = f"cqseq <= {self._of_tick(seen_name(self.streams.index(relation)), form)}"
+        if relation in self.query.streams:
+            visible = f"cqseq <= {self._of_tick(seen_name(self.query.streams.index(relation)), form)}"
         elif isinstance(relation, Stream):
             place = f"epoch_us({identifier(relation.time_column)}) - {int(relation.stamped_at_end)}"
             visible = f"cqseq IS NOT NULL AND 2 * ({place}) + 1 < {order}"
@@ -133,12 +111,11 @@ class TickSql:
             # A row that a user inserted has no tick, and is there at once.
             own = f"coalesce({identifier(ORDER)}, {-(2**63) + 1})"
             visible = f"{own} < {order}"
-            if relation.derivation.live == (self.streams[0].oid,):
+            if relation.derivation.live == (self.query.streams[0].oid,):
                 visible += f" OR ({own} = {order} AND {identifier(CAUSE)} < {self._of_tick(CAUSE, form)})"
         if with_tables:
-            parts = [
-                typed_rows(relation.columns, name, *marks) for name in (relation.stored_name, recent_name(relation))
-            ]
+            names = (relation.stored_name, recent_name(relation))
+            parts = [typed_rows(relation.columns, name, *marks) for name in names]
         else:
             columns = [*relation.columns, *(Column(mark, BIGINT) for mark in marks)]
             parts = ["SELECT " + ", ".join(f"CAST(NULL AS {c.type.duck}) AS {identifier(c.name)}" for c in columns)]
@@ -151,13 +128,13 @@ class TickSql:
             columns = [column.replace(TICK_END, self._of_tick("", form)) for column in columns]
         if form in (Form.DIRECT, *_WITH_STAND_INS):
             needs_ticks = any(THIS_TICK in column for column in columns)
-            source = result + f" JOIN {ticks} ON {THIS_TICK}.{_TICK} = {tick}" * needs_ticks
+            source = f"{result} JOIN {ticks} ON {THIS_TICK}.{_TICK} = {tick}" if needs_ticks else result
         else:
-            source, tick = f"{ticks}, {'LATERAL ' * (form is Form.LATERAL)}{result}", f"{THIS_TICK}.{_TICK}"
+            source = f"{ticks}, LATERAL {result}" if form is Form.LATERAL else f"{ticks}, {result}"
+            tick = f"{THIS_TICK}.{_TICK}"
         listed = ", ".join(f"{sql} AS c{index}" for index, sql in enumerate([tick, *columns, *self.hidden]))
-        return f"SELECT {listed} FROM {source}" + f" ORDER BY {', '.join([tick, *self.order])}" * (
-            form is not Form.UNTIMED
-        )
+        order = "" if form is Form.UNTIMED else f" ORDER BY {', '.join([tick, *self.order])}"
+        return f"SELECT {listed} FROM {source}{order}"
 
 
 def sees_bounds(tree: exp.Expr, alias: str) -> bool:
@@ -183,9 +160,7 @@ def _pass_tick_up(driver: exp.Table, others: list[exp.Table]) -> None:
     assert select is not None
     padded = [item for item, is_padded in clauses.from_items(select) if is_padded]
     for other in others:
-        same_tick = exp.EQ(
-            this=exp.column(TICK, other.alias, quoted=True), expression=exp.column(TICK, driver.alias, quoted=True)
-        )
+        same_tick = exp.column(TICK, other.alias, quoted=True).eq(exp.column(TICK, driver.alias, quoted=True))
         if any(other is item for item in padded) and other.parent:
             other.parent.set("on", exp.and_(other.parent.args["on"], same_tick, copy=False))
         else:

@@ -2,11 +2,11 @@
 
 from sqlglot import exp
 
-from tailrace.duck.quoting import identifier
+from tailrace.duck.quoting import identifier, typed_rows
 from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.types import BOOLEAN
-from tailrace.plan.plans import INDEX
+from tailrace.plan.plans import INDEX, ROWS
 from tailrace.plan.predicates import ALIAS
 from tailrace.plan.row_patterns import VARIABLE, Definitions, Tests, Total
 from tailrace.sql.bind.binder import Binder
@@ -16,6 +16,7 @@ from tailrace.sql.bound.uses import Use
 from tailrace.sql.patterns.navigation import Navigator, PatternInput, aliased_rows
 from tailrace.sql.postgres.calls import expect
 from tailrace.sql.rules.partials import Partials, UnsuitableError
+from tailrace.sql.rules.predicates import for_each_row
 
 
 class Definer(Navigator):
@@ -33,7 +34,7 @@ class Definer(Navigator):
         if (kind := types.from_duck(trees.type_of(holder.this))) != BOOLEAN and not isinstance(holder.this, exp.Null):
             message = f"a definition must be of type boolean, not {kind}"
             raise SqlError(SqlState.DATATYPE_MISMATCH, message, position=trees.position_of(condition))
-        if any(map(trees.is_volatile, holder.walk())):
+        if trees.has_volatile(holder):
             raise not_built("in DEFINE, a volatile function", position=trees.position_of(condition))
         self._conditions[variable] = trees.guarded(holder.this)
 
@@ -60,13 +61,12 @@ class Definer(Navigator):
 
     def _tests(self, variables: list[int]) -> Tests:
         conditions = [self._conditions[each] for each in variables]
-        listed = ", ".join(f"CASE WHEN {trees.to_sql(each)} THEN true ELSE false END" for each in conditions)
-        rows = aliased_rows(self.rows_sql(conditions, INDEX))
-        return Tests(tuple(variables), f"SELECT {identifier(INDEX)}, {listed} FROM {rows}")
+        tests = (f"CASE WHEN {trees.to_sql(each)} THEN true ELSE false END" for each in conditions)
+        return Tests(tuple(variables), for_each_row(tests, self.columns_read(conditions)))
 
     def _varying_sql(self, conditions: dict[int, exp.Expr]) -> str:
         partials = [column.name for total in self._totals for column, _ in total.grouping.partials]
-        rows = aliased_rows(self.rows_sql(list(conditions.values()), INDEX, VARIABLE, *partials))
+        rows = aliased_rows(typed_rows(self.columns_read(conditions.values()), ROWS, INDEX, VARIABLE, *partials))
         values = "".join(f", {sql} AS {identifier(name)}" for name, sql in self._values.items())
         cases = " ".join(
             f"WHEN {identifier(VARIABLE)} = {variable} THEN CASE WHEN {trees.to_sql(condition)} THEN true END"
@@ -82,10 +82,8 @@ class Definer(Navigator):
         try:
             for core in [each for each in holder.walk() if trees.is_aggregate(each)]:
                 whole, name = trees.whole_call(core), f"#total{len(self._values)}"
-                if whole is not core and not isinstance(whole, exp.Filter):
-                    raise UnsuitableError
-                kind, only = trees.type_of(whole), whole.expression.this if whole is not core else None
-                self._values[name] = f"CAST({trees.to_sql(partials.aggregate(core, only))} AS {kind})"
+                kind = trees.type_of(whole)
+                self._values[name] = f"CAST({trees.to_sql(partials.aggregate(whole))} AS {kind})"
                 whole.replace(trees.column(ALIAS, name, kind))
             self._totals.append(Total(variables, partials.grouping()))
         except UnsuitableError:

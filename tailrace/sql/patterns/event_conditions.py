@@ -1,34 +1,32 @@
 """Where each of an EVENT query's conditions is evaluated: on a row as it comes, as a key, or on a binding."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
 from sqlglot import exp
 
-from tailrace.duck.quoting import identifier, typed_rows
 from tailrace.model.definitions import Column, Relation, Stream, Table
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.plan.events import Condition, Follows, Step, Variable, bound_name
-from tailrace.plan.plans import INDEX, ROWS
 from tailrace.plan.predicates import ALIAS
 from tailrace.sql.bound import trees
 from tailrace.sql.bound.uses import use_of
-from tailrace.sql.lowering.probes import comparable_sides
+from tailrace.sql.lowering.probes import Equality, equality_of
 from tailrace.sql.patterns.matches import columns_named
 from tailrace.sql.rules import liveness
-from tailrace.sql.rules.predicates import as_shared
+from tailrace.sql.rules.predicates import as_shared, for_each_row
 
 T = TypeVar("T")
 
 
 @dataclass(eq=False)
 class _Relating:
-    """If it is an equality that a key can stand for, `sides` has each variable's SQL, and `kind` their type."""
+    """A condition between variables. It has an `equality` if a key can stand for it."""
 
     condition: exp.Expr
     variables: set[int]
-    sides: dict[int, str]
-    kind: str
+    equality: Equality | None
     is_used: bool = False
 
 
@@ -57,28 +55,26 @@ class EventConditions:
         own = {alias.name for alias in condition.find_all(exp.TableAlias)}
         aliases = {column.table for column in condition.find_all(exp.Column)} - own
         variables = {self._numbers[alias] for alias in aliases if alias in self._numbers}
-        is_plain = len(variables) == len(aliases) and not any(
-            trees.is_volatile(node) or isinstance(node, exp.Select | exp.Placeholder) for node in condition.walk()
-        )
+        varies = condition.find(exp.Select, exp.Placeholder) or trees.has_volatile(condition)
+        is_plain = len(variables) == len(aliases) and not varies
         if is_plain and len(variables) == 1:
             self._filters[variables.pop()].append(condition)
             return True
         if variables <= self._bound and not (variables and is_plain and not trees.can_fail(condition)):
             return False
         self.tables += [each for each in liveness.relations_in(condition) if each not in self.tables]
-        if len(variables) < len(aliases) or condition.find(exp.Placeholder) or not _all_plain(self.tables):
-            feature = (
-                "a condition on an absent variable that reads more than variables and, in subqueries, plain tables"
-            )
-            raise not_built(feature, hint="Write it like c.place IN (SELECT place FROM tills).")
-        by_alias, kind = (is_plain and comparable_sides(condition, self._numbers)) or ({}, "")
-        sides = {self._numbers[alias]: sql for alias, sql in by_alias.items()}
-        self._relating.append(_Relating(condition, variables, sides, kind))
+        reads_only_tables = all(isinstance(each, Table) for each in self.tables)
+        if len(variables) < len(aliases) or condition.find(exp.Placeholder) or not reads_only_tables:
+            what = "reads more than variables and, in subqueries, plain tables"
+            hint = "Write it like c.place IN (SELECT place FROM tills)."
+            raise not_built(f"a condition on an absent variable that {what}", hint)
+        equality = equality_of(condition, self._numbers) if is_plain else None
+        self._relating.append(_Relating(condition, variables, equality))
         return True
 
     def step(self, variable: int, bound: list[int], orders: tuple[Follows, ...]) -> Step:
         due = [each for each in self._relating if variable in each.variables <= {variable, *bound}]
-        equal = {other: [each for each in due if each.sides.keys() == {variable, other}] for other in bound}
+        equal = {other: [each for each in due if each.equality and other in each.variables] for other in bound}
         source = max(bound, key=lambda other: len(equal[other]))
         for each in due:
             each.is_used = True
@@ -111,23 +107,20 @@ class EventConditions:
         """Call this after all variables are made."""
         return tuple(self._over_rows(*each) for each in zip(self._streams, self._intake, strict=True))
 
-    def _over_rows(self, stream: Relation, values: list[str]) -> str | None:
+    def _over_rows(self, stream: Stream, values: list[str]) -> str | None:
         uses = (read for read, table in zip(self.read, self._tables, strict=True) if use_of(table).stream == stream)
-        assert isinstance(stream, Stream)
-        rows = typed_rows(columns_named(stream, set().union(*uses)), ROWS, INDEX)
-        listed = ", ".join([identifier(INDEX), *values])
-        return f"SELECT {listed} FROM ({rows}) AS {identifier(ALIAS)}" if values else None
+        return for_each_row(values, columns_named(stream, set().union(*uses))) if values else None
 
     def _key(self, variable: int, equalities: list[_Relating]) -> int:
         """In PARTITION BY, NULL is a key. In an equality it makes the key NULL, which equals none."""
-        compared = [each.sides[variable] for each in equalities]
+        compared = [(each.equality.sides[variable], each.equality.duck_type) for each in equalities if each.equality]
         for each in equalities:
             own = (column for column in each.condition.find_all(exp.Column) if self._numbers[column.table] == variable)
             self.read[variable].update(column.name for column in own)
-        values = [*self._partition[variable].items(), *zip(compared, (each.kind for each in equalities), strict=True)]
+        values = [*self._partition[variable].items(), *compared]
         sql = trees.key_of(values)
         if compared:
-            sql = f"CASE WHEN {' AND '.join(f'{each} IS NOT NULL' for each in compared)} THEN {sql} END"
+            sql = f"CASE WHEN {' AND '.join(f'{side} IS NOT NULL' for side, _ in compared)} THEN {sql} END"
         return _index_in(self._keys[variable], self._intake_column(variable, sql) if values else None)
 
     def _intake_column(self, variable: int, sql: str) -> int:
@@ -145,18 +138,12 @@ class EventConditions:
                 self.keep(number, column.name)
                 reads[number, column.name] = renamed = Column(bound_name(number, column.name), found.type)
                 column.replace(trees.column(ALIAS, renamed.name, found.type.duck))
-        passes = trees.to_sql(_all_of(list(copies)))
-        rows = f"({typed_rows(reads.values(), ROWS, INDEX)}) AS {identifier(ALIAS)}"
-        return Condition(f"SELECT {identifier(INDEX)} FROM {rows} WHERE {passes}", tuple(reads))
+        return Condition(for_each_row([], reads.values(), where=trees.to_sql(_all_of(copies))), tuple(reads))
 
 
-def _all_of(conditions: list[exp.Expr]) -> exp.Expr:
+def _all_of(conditions: Iterable[exp.Expr]) -> exp.Expr:
     """One that can fail is evaluated only if those that cannot, and those before it, hold."""
     return trees.guarded(exp.and_(*sorted(conditions, key=trees.can_fail)))
-
-
-def _all_plain(relations: list[Relation]) -> bool:
-    return all(isinstance(each, Table) for each in relations)
 
 
 def _index_in(items: list[T], item: T) -> int:

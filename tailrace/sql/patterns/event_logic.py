@@ -141,16 +141,15 @@ def _alternatives(event: Event) -> list[_Conjunction]:
         return [_Conjunction(orders=(event,))]
     if isinstance(event, Not):
         return [_Conjunction(negated=(event.event,))]
-    found = [_Conjunction()] * event.needs_all
+    found = [_Conjunction()] if event.needs_all else []
     for part in map(_alternatives, event.events):
         if event.needs_all:
             found = [_Conjunction(a.orders + b.orders, a.negated + b.negated) for a in found for b in part]
         else:
             found += part
         if len(found) > MAX_BRANCHES:
-            raise SqlError(
-                SqlState.TOO_COMPLEX, f"with OR and BOTH multiplied out, EVENT has over {MAX_BRANCHES} cases"
-            )
+            message = f"with OR and BOTH multiplied out, EVENT has over {MAX_BRANCHES} cases"
+            raise SqlError(SqlState.TOO_COMPLEX, message)
     return found
 
 

@@ -13,13 +13,12 @@ from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.plan.windows import NOW, Window
 from tailrace.sql.bind.binder import Binder
 from tailrace.sql.bound import clauses, kinds, trees
-from tailrace.sql.bound.query import BoundQuery
+from tailrace.sql.bound.query import BoundQuery, as_table
 from tailrace.sql.bound.relational import logical_plan
 from tailrace.sql.bound.scope import Output
 from tailrace.sql.bound.uses import change_use, stream_tables, use_of
-from tailrace.sql.patterns.identity import emit_written, identity_of, query_of
-from tailrace.sql.patterns.matches import check_window
-from tailrace.sql.rules import inline, liveness
+from tailrace.sql.patterns.matches import check_window, emit_written, identity_of, query_of
+from tailrace.sql.rules import liveness
 
 _NOT_OF_THE_ROW_ALONE = (exp.Placeholder, exp.Explode, exp.GenerateSeries, exp.With)
 
@@ -83,15 +82,14 @@ def _take_apart(variable: EventVariable, users: list[exp.Expr], with_joins: bool
         if needs_stream or variable.window.start_after is not None or (joins and (keys_are_joined or not with_joins)):
             return
         _substitute(variable, users, values)
-        variable.conditions[:0] = [exp.Paren(this=each) for each in _conjuncts_of(query)]
-        variable.joins[:0] = [
-            exp.Join(this=each.this, kind="CROSS") if clauses.is_comma(each) else each for each in joins
-        ]
+        variable.conditions[:0] = [exp.Paren(this=each) for each in trees.conjuncts(query.args.get("where"))]
+        variable.joins[:0] = map(as_cross_join, joins)
         variable.item = first
 
 
-def _conjuncts_of(query: exp.Expr) -> list[exp.Expr]:
-    return trees.conjuncts(query.args["where"].this) if query.args.get("where") else []
+def as_cross_join(join: exp.Join) -> exp.Join:
+    """Unlike a comma, CROSS JOIN leaves the items before it in view of later ONs."""
+    return exp.Join(this=join.this, kind="CROSS") if clauses.is_comma(join) else join
 
 
 def _passes_rows_on(item: exp.Expr) -> bool:
@@ -106,13 +104,11 @@ def _has_rows_of_first(query: exp.Expr) -> bool:
     """Does it just filter and project its first item, and join that to tables?"""
     if not isinstance(query, exp.Select) or not query.args.get("from_"):
         return False
-    first, is_padded = next(clauses.from_items(query))
-    is_plain = first is query.args["from_"].this and not (is_padded or first.args.get("joins"))
-    return (
-        is_plain
-        and len(clauses.live_tables(query)) == len(clauses.live_tables(first))
-        and not any(trees.is_volatile(node) or isinstance(node, _NOT_OF_THE_ROW_ALONE) for node in query.walk())
-    )
+    first, is_padded = clauses.from_items(query)[0]
+    if first is not query.args["from_"].this or is_padded or first.args.get("joins"):
+        return False
+    has_other_streams = len(clauses.live_tables(query)) > len(clauses.live_tables(first))
+    return not (has_other_streams or query.find(*_NOT_OF_THE_ROW_ALONE) or trees.has_volatile(query))
 
 
 def _doubling(variables: list[EventVariable]) -> list[EventVariable]:
@@ -144,7 +140,7 @@ def _planned(variable: EventVariable, binder: Binder) -> exp.Expr:
         for label, value, kind in zip(clauses.labels_of(item), values, trees.describe(query), strict=True)
     ]
     bounded = BoundQuery(query, outputs, variable.name, None, use_of(table).stream.time_type, tuple(binder.needs), None)
-    return inline.as_table(binder.make_stream(bounded, variable.name, binder), item.alias, use_of(table).position)
+    return as_table(binder.make_stream(bounded, variable.name, binder), item.alias, use_of(table).position)
 
 
 def _read(variable: EventVariable, planned: exp.Expr, users: list[exp.Expr]) -> None:

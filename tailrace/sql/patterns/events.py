@@ -15,9 +15,8 @@ from tailrace.sql.bound.uses import stream_tables, use_of
 from tailrace.sql.parse.event import EventClause, orders_in
 from tailrace.sql.patterns.event_conditions import EventConditions
 from tailrace.sql.patterns.event_logic import EventLogic
-from tailrace.sql.patterns.event_variables import EventVariable, read_streams
-from tailrace.sql.patterns.identity import identity_of
-from tailrace.sql.patterns.matches import TIME, columns_named, table_of_matches
+from tailrace.sql.patterns.event_variables import EventVariable, as_cross_join, read_streams
+from tailrace.sql.patterns.matches import TIME, columns_named, identity_of, table_of_matches
 
 _UNRELATED = Notice("some variables of EVENT are not related in time, so its state may grow")
 
@@ -48,15 +47,14 @@ def bind_event(clause: EventClause, select: exp.Select, scope: Scope, binder: Bi
     partition = [[key.this for key in each.keys] for each in keyed]
     placer = EventConditions(tables, partition, logic.bound)
     conditions[:0] = [condition for each in keyed for condition in each.conditions]
-    if left := [each for each in conditions if not placer.take(each)]:
-        select.set("where", exp.Where(this=exp.and_(*left, copy=False)))
+    trees.set_where(select, [each for each in conditions if not placer.take(each)])
     branches, alias = logic.branches(placer.step), binder.aliases.new("matches")
     shown = _read_from_matches(select, alias, names, tables, logic.bound, _always_last(branches, tables))
     for number, name in shown:
         placer.keep(number, name)
     variables = tuple(placer.variable(number, name, logic.keep(number)) for number, name in enumerate(names))
     pattern = EventPattern(clause.text, variables, tuple(logic.bound), branches, placer.intake_sql(), tuple(shown))
-    notices = [_UNRELATED] * (pattern.reach is None)
+    notices = [_UNRELATED] if pattern.reach is None else []
     inputs = list(zip(tables, placer.read, strict=True))
     matches = table_of_matches(
         pattern, inputs, partition, list(shown.values()), alias, binder, identity, "", placer.tables, notices
@@ -80,9 +78,8 @@ def _find_variables(clause: EventClause, items: list[exp.Expr]) -> dict[str, int
                 raise SqlError(SqlState.UNDEFINED_TABLE, message, hint=hint, position=order.position)
             named.add(name)
     if unused := [name for name in clause.listed if name not in named]:
-        raise SqlError(
-            SqlState.WINDOWING_ERROR, f'EVENT does not name the variable "{unused[0]}"', position=clause.position
-        )
+        message = f'EVENT does not name the variable "{unused[0]}"'
+        raise SqlError(SqlState.WINDOWING_ERROR, message, position=clause.position)
     return {name: place for name, place in places.items() if name in named}
 
 
@@ -109,11 +106,10 @@ def _take_variables_out(select: exp.Select, variables: list[exp.Expr]) -> list[e
             message = "an outer join cannot pad a variable of EVENT"
             raise SqlError(SqlState.WINDOWING_ERROR, message, hint="NOT FOLLOWS finds the rows that have no partner.")
         if is_variable:
-            conditions += trees.conjuncts(join.args["on"]) if join.args.get("on") else []
+            conditions += trees.conjuncts(join.args.get("on"))
         else:
-            kept.append(exp.Join(this=join.this, kind="CROSS") if clauses.is_comma(join) else join)
-    if where := select.args.get("where"):
-        conditions += trees.conjuncts(where.this)
+            kept.append(as_cross_join(join))
+    conditions += trees.conjuncts(select.args.get("where"))
     for key, value in {"from_": None, "joins": kept, "where": None}.items():
         select.set(key, value)
     return conditions

@@ -2,7 +2,7 @@
 
 from sqlglot import exp
 
-from tailrace.duck.quoting import assigned, identifier
+from tailrace.duck.quoting import assigned, identifier, typed_rows
 from tailrace.model import types
 from tailrace.model.definitions import Column
 from tailrace.model.errors import not_built
@@ -38,17 +38,18 @@ class Measurer(Navigator):
 
     def sql(self, values: list[exp.Expr], columns: list[Column], time: Column) -> str:
         listed = [assigned(trees.to_sql(value), column) for value, column in zip(values, columns, strict=True)]
-        rows = aliased_rows(self.rows_sql(values, TICK, PLACE, SHOWN, source=rows_name(0)))
+        read = (column for column in self.columns_read(values) if column.name not in (TICK, PLACE))
+        rows = aliased_rows(typed_rows(read, rows_name(0), TICK, PLACE, SHOWN))
         sql = f"SELECT {', '.join([identifier(TICK), *listed])}, CAST(NULL AS {time.type.duck}) FROM {rows}"
-        return sql + f" QUALIFY {identifier(SHOWN)} ORDER BY {identifier(TICK)}, {identifier(PLACE)}" * self._aggregates
+        only_shown = f"QUALIFY {identifier(SHOWN)} ORDER BY {identifier(TICK)}, {identifier(PLACE)}"
+        return f"{sql} {only_shown}" if self._aggregates else sql
 
     def _aggregate(self, call: exp.Expr, variables: frozenset[int]) -> exp.Expr:
         self._aggregates, core, position = True, trees.core_of(call), trees.position_of(call)
         if isinstance(core, (exp.Mode, *_NEED_OVER)):
             hint = "FIRST and LAST name a row of the match, and PREV the one before it."
-            raise not_built(
-                f"in MEASURES, {trees.function_name(core)}", hint * (not isinstance(core, exp.Mode)), position
-            )
+            feature = f"in MEASURES, {trees.function_name(core)}"
+            raise not_built(feature, None if isinstance(core, exp.Mode) else hint, position)
         only: exp.Expr = self._whole_number(VARIABLE).isin(*sorted(variables))
         if isinstance(call, exp.Filter):
             call, only = call.this, exp.and_(only, call.expression.this)
@@ -68,10 +69,6 @@ class Measurer(Navigator):
         if function == "match_number":
             self._numbers_matches = True
             return self._whole_number(MATCH_NUMBER)
-        names = [
-            exp.If(
-                this=self._whole_number(VARIABLE).eq(number), true=trees.cast(exp.Literal.string(name), types.TEXT.duck)
-            )
-            for number, name in enumerate(self._source.spellings)
-        ]
-        return exp.Case(ifs=names)
+        names = (trees.cast(exp.Literal.string(name), types.TEXT.duck) for name in self._source.spellings)
+        variable = self._whole_number(VARIABLE)
+        return exp.Case(ifs=[exp.If(this=variable.eq(number), true=name) for number, name in enumerate(names)])

@@ -3,14 +3,14 @@
 PREV(LAST(A.price, 1), 2)  ->  the column "price, two rows back" of the pick "the last A but one"
 """
 
+from collections.abc import Iterable
+
 from sqlglot import exp
 
-from tailrace.duck.quoting import identifier, typed_rows
+from tailrace.duck.quoting import identifier
 from tailrace.model import types
 from tailrace.model.definitions import CQSEQ, Column
 from tailrace.model.errors import SqlError, SqlState, not_built
-from tailrace.model.types import SqlType
-from tailrace.plan.plans import ROWS
 from tailrace.plan.predicates import ALIAS
 from tailrace.plan.row_patterns import Pick, Picks, lagged_name, picked_name
 from tailrace.sql.bind.binder import Binder
@@ -18,7 +18,7 @@ from tailrace.sql.bound import kinds, trees
 from tailrace.sql.bound.notes import Mark
 from tailrace.sql.bound.scope import Field, Scope, pick
 from tailrace.sql.bound.uses import use_of
-from tailrace.sql.parse.recognize import NAVIGATION
+from tailrace.sql.parse.recognize import NAVIGATION, RecognizeClause
 from tailrace.sql.postgres.built_calls import is_json_aggregate
 
 MOST_ROWS_BACK = 100
@@ -28,25 +28,18 @@ _OF_THE_MATCH = ("classifier", "match_number")
 class PatternInput:
     """The stream's columns and the pattern's variables by name, and what is read of them."""
 
-    def __init__(
-        self,
-        table: exp.Expr,
-        fields: list[Field],
-        spellings: dict[str, str],
-        depths: dict[int, int],
-        within: int | None,
-    ) -> None:
+    def __init__(self, clause: RecognizeClause, table: exp.Expr, fields: list[Field], depths: dict[int, int]) -> None:
         self.stream = use_of(table).stream
         self.fields = fields
-        self.spellings = list(spellings.values())
-        self.sets = {name: frozenset({number}) for number, name in enumerate(spellings)}
-        self.everything = frozenset(range(len(spellings)))
+        self.spellings = list(clause.spellings.values())
+        self.sets = {name: frozenset({number}) for number, name in enumerate(clause.spellings)}
+        self.everything = frozenset(range(len(clause.spellings)))
         self.read: set[str] = set()
         self.lags: dict[tuple[str, int], None] = {}
         self.leads: dict[str, tuple[str, int]] = {}
         """By the name under which each is supplied."""
         self.lookback = 0
-        self.within = within
+        self.within = clause.within
         self._depths = depths
 
     def column(self, reference: exp.Expr) -> Column:
@@ -55,10 +48,8 @@ class PatternInput:
 
     def variables(self, name: str, position: int | None) -> frozenset[int]:
         if name and name not in self.sets:
-            hint = f"It has {', '.join(self.sets)}."
-            raise SqlError(
-                SqlState.UNDEFINED_TABLE, f'the pattern has no variable "{name}"', hint=hint, position=position
-            )
+            message, hint = f'the pattern has no variable "{name}"', f"It has {', '.join(self.sets)}."
+            raise SqlError(SqlState.UNDEFINED_TABLE, message, hint=hint, position=position)
         return self.sets[name] if name else self.everything
 
     def lagged(self, column: Column, rows_back: int, variables: frozenset[int]) -> Column:
@@ -100,10 +91,10 @@ class Navigator:
             raise not_built(feature, "Put it in the query around the clause.", trees.position_of(node))
         return bound
 
-    def rows_sql(self, bound: list[exp.Expr], *more: str, source: str = ROWS) -> str:
-        """Return a query for the supplied columns that these read."""
-        names = {column.name for each in bound for column in each.find_all(exp.Column)} - {*more}
-        return typed_rows([column for name, column in self._supplied.items() if name in names], source, *more)
+    def columns_read(self, bound: Iterable[exp.Expr]) -> list[Column]:
+        """Return the supplied columns that these read."""
+        names = {column.name for each in bound for column in each.find_all(exp.Column)}
+        return [column for name, column in self._supplied.items() if name in names]
 
     def of_own_row(self, column: Column) -> exp.Expr:
         self.own[column.name] = None
@@ -123,8 +114,8 @@ class Navigator:
         self._supplied[column.name] = column
         return self._standing_for(kinds.column(ALIAS, column.name, column.type))
 
-    def _whole_number(self, name: str, sql_type: SqlType = types.BIGINT) -> exp.Expr:
-        return self._supply(Column(name, sql_type))
+    def _whole_number(self, name: str) -> exp.Expr:
+        return self._supply(Column(name, types.BIGINT))
 
     def _standing_for(self, bound: exp.Expr) -> exp.Expr:
         """Return an unbound name for a bound expression."""
@@ -197,9 +188,8 @@ class Navigator:
         time = Column(source.stream.time_column, source.stream.time_type)
         seconds, micros = divmod(source.within, 1_000_000)
         span = exp.cast(exp.Literal.string(f"{seconds}.{micros:06} seconds"), "INTERVAL")
-        return (
-            self._read(time, wanted, rows_back) <= self._read(time, Pick(source.everything, from_end=False), 0) + span
-        )
+        first = Pick(source.everything, from_end=False)
+        return self._read(time, wanted, rows_back) <= self._read(time, first, 0) + span
 
     def _variables_in(self, node: exp.Expr) -> frozenset[int]:
         position = trees.position_of(node)

@@ -2,11 +2,10 @@
 
 from sqlglot import exp
 
-from tailrace.duck.quoting import identifier, typed_rows
+from tailrace.duck.quoting import identifier
 from tailrace.model import types
 from tailrace.model.definitions import CQSEQ, Column
 from tailrace.model.errors import Notice, SqlError, SqlState, not_built
-from tailrace.plan.plans import INDEX, ROWS
 from tailrace.plan.row_patterns import Pick, RowPattern, Rows, first_start
 from tailrace.plan.windows import NOW
 from tailrace.sql.bind.binder import Binder
@@ -18,12 +17,14 @@ from tailrace.sql.parse.recognize import RecognizeClause
 from tailrace.sql.parse.window import WindowClause
 from tailrace.sql.patterns.automaton import earliest_places, states_of
 from tailrace.sql.patterns.definitions import Definer
-from tailrace.sql.patterns.identity import identity_of
-from tailrace.sql.patterns.matches import TIME, check_window, table_of_matches
+from tailrace.sql.patterns.matches import TIME, check_window, identity_of, table_of_matches
 from tailrace.sql.patterns.measures import Measurer
 from tailrace.sql.patterns.navigation import PatternInput
+from tailrace.sql.rules.predicates import for_each_row
 
 MAX_VARIABLES = 62
+_WITHIN_HINT = "WITHIN 'interval' after PATTERN bounds it."
+_NO_WITHIN = Notice("MATCH_RECOGNIZE has no WITHIN here, so its state may grow", hint=_WITHIN_HINT)
 
 
 def bind_recognize(clause: RecognizeClause, select: exp.Select, scope: Scope, binder: Binder) -> list[Output]:
@@ -31,7 +32,7 @@ def bind_recognize(clause: RecognizeClause, select: exp.Select, scope: Scope, bi
         raise SqlError(SqlState.TOO_COMPLEX, f"PATTERN must have from 1 to {MAX_VARIABLES} variables")
     table, fields = _bind_input(select.args["from_"].this, scope, binder)
     states = states_of(clause.pattern, list(clause.spellings))
-    source = PatternInput(table, fields, clause.spellings, earliest_places(states), clause.within)
+    source = PatternInput(clause, table, fields, earliest_places(states))
     _check_order(clause, source)
     _add_subsets(clause, source)
     definer, measurer = Definer(source, binder), Measurer(source, binder, clause.rows)
@@ -59,8 +60,7 @@ def bind_recognize(clause: RecognizeClause, select: exp.Select, scope: Scope, bi
         skip_to=skip_to,
         measures=measurer.measures,
     )
-    hint = "WITHIN 'interval' after PATTERN bounds it."
-    notices = [Notice("MATCH_RECOGNIZE has no WITHIN here, so its state may grow", hint=hint)] * (clause.within is None)
+    notices = [_NO_WITHIN] if clause.within is None else []
     alias, sql = binder.aliases.new("matches"), measurer.sql(values, columns, Column(TIME, source.stream.time_type))
     identity = repr(pattern), sql, identity_of(table), use_of(table).window
     inputs, keys = [(table, source.read)], [pick(fields, each).value for each in clause.partition]
@@ -122,9 +122,8 @@ def _results(clause: RecognizeClause, source: PatternInput, measurer: Measurer) 
     for each in clause.partition:
         source.column(each)
     is_one = clause.rows is Rows.ONE
-    leading = list(
-        dict.fromkeys(each.name for each in clause.partition + [o.this for o in clause.order] * (not is_one))
-    )
+    keys = clause.partition if is_one else [*clause.partition, *(each.this for each in clause.order)]
+    leading = list(dict.fromkeys(each.name for each in keys))
     rest = [each.name for each in source.fields if not (is_one or each.hidden or each.name in leading)]
     measures = [Field(output_name(each) or "?column?", measurer.measure(each.unalias())) for each in clause.measures]
     if not (results := passed_on(leading) + measures + passed_on(rest)):
@@ -135,4 +134,4 @@ def _results(clause: RecognizeClause, source: PatternInput, measurer: Measurer) 
 
 def _key_sql(columns: list[Column]) -> str | None:
     key = trees.key_of({identifier(each.name): each.type.duck for each in columns}.items())
-    return f"SELECT {identifier(INDEX)}, {key} FROM ({typed_rows(columns, ROWS, INDEX)})" if columns else None
+    return for_each_row([key], columns) if columns else None

@@ -1,7 +1,5 @@
 """Rules that settle which rows a continuous query puts out."""
 
-from dataclasses import replace
-
 from sqlglot import exp
 
 from tailrace.duck.connection import calculator
@@ -13,32 +11,34 @@ from tailrace.sql.bound.relational import logical_plan
 from tailrace.sql.bound.uses import use_of
 
 
-def limit_whole_stream(query: BoundQuery, planning: Planning) -> BoundQuery:
+def limit_whole_stream(query: BoundQuery, planning: Planning) -> None:
     """With no ORDER BY, the outermost LIMIT and OFFSET count the rows of all ticks together.
 
     SELECT v FROM s LIMIT 3  ->  SELECT v FROM s, ending after 3 rows
     """
-    counts = take_tail(query.tree)
-    return replace(query, offset=counts.get("offset"), limit=counts.get("limit"))
+    if query.tree.args.get("order"):
+        return
+    query.offset, query.limit = _take_count(query.tree, "offset"), _take_count(query.tree, "limit")
+    if min(query.offset or 0, query.limit or 0) < 0:
+        raise SqlError(SqlState.INVALID_PARAMETER_VALUE, "LIMIT and OFFSET must not be negative")
 
 
-def settle_emit(query: BoundQuery, planning: Planning) -> BoundQuery:
+def settle_emit(query: BoundQuery, planning: Planning) -> None:
     """Choose for a query that does not say what it emits. A REPLACE table takes each tick whole, whatever it says.
 
     SELECT v FROM s < VISIBLE 5 ROWS >  ->  SELECT ISTREAM v FROM s < VISIBLE 5 ROWS >
     """
-    return replace(query, emit=Emit.RSTREAM if planning.replaces else query.emit or _default_emit(query.tree))
+    query.emit = Emit.RSTREAM if planning.replaces else query.emit or _default_emit(query.tree)
 
 
-def skip_comparing_new_rows(query: BoundQuery, planning: Planning) -> BoundQuery:
+def skip_comparing_new_rows(query: BoundQuery, planning: Planning) -> None:
     """Under NOW, each row of a linear query is new, so no tick needs comparing with the one before.
 
     SELECT ISTREAM v FROM s < NOW >  ->  SELECT RSTREAM v FROM s < NOW >
     """
     is_now = use_of(clauses.live_tables(query.tree)[0]).window.is_now
     if query.emit is Emit.ISTREAM and is_now and logical_plan(query.tree).is_linear:
-        return replace(query, emit=Emit.RSTREAM)
-    return query
+        query.emit = Emit.RSTREAM
 
 
 def _default_emit(tree: exp.Expr) -> Emit:
@@ -50,17 +50,11 @@ def _default_emit(tree: exp.Expr) -> Emit:
     return Emit.RSTREAM if any(map(clauses.folds_rows, clauses.live_queries(tree))) else Emit.ISTREAM
 
 
-def take_tail(tree: exp.Expr) -> dict[str, int]:
-    """Remove and return the top-level LIMIT and OFFSET that, with no ORDER BY, count the rows of all ticks together."""
-    counts: dict[str, int] = {}
-    for key in () if tree.args.get("order") else ("offset", "limit"):
-        if clause := tree.args.get(key):
-            if clause.find(exp.Select, exp.Placeholder):
-                raise not_built(f"in a continuous query, a {key.upper()} that is not a constant")
-            count = calculator().query(f"SELECT CAST({trees.to_sql(clause.expression)} AS BIGINT)")[0][0].as_py()
-            if count is not None:
-                counts[key] = count
-            tree.set(key, None)
-    if any(count < 0 for count in counts.values()):
-        raise SqlError(SqlState.INVALID_PARAMETER_VALUE, "LIMIT and OFFSET must not be negative")
-    return counts
+def _take_count(tree: exp.Expr, key: str) -> int | None:
+    if not (clause := tree.args.get(key)):
+        return None
+    tree.set(key, None)
+    if clause.find(exp.Select, exp.Placeholder):
+        raise not_built(f"in a continuous query, a {key.upper()} that is not a constant")
+    count: int | None = calculator().query(f"SELECT CAST({trees.to_sql(clause.expression)} AS BIGINT)")[0][0].as_py()
+    return count

@@ -5,7 +5,7 @@ pass gives the exact result for the kept rows plus the estimate for the others, 
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import reduce
 
@@ -25,18 +25,19 @@ from tailrace.sql.bound.query import BoundQuery, Planning
 from tailrace.sql.bound.relational import logical_plan
 from tailrace.sql.bound.uses import change_use, use_of
 from tailrace.sql.rules.liveness import raw_streams
+from tailrace.sql.rules.partials import is_number, sum_type
 
 SHED = f"{PREFIX}shed"
 
 
-def weigh_aggregates(query: BoundQuery, planning: Planning) -> BoundQuery:
+def weigh_aggregates(query: BoundQuery, planning: Planning) -> None:
     """Count each row by its weight, and note what the streams that summarise should be sampled by.
 
     count(*), sum(x), avg(x)  ->  sum(w), sum(x * w), sum(x * w) / sum(w)
     """
     tree = query.tree
     if not (weighted := list(filter(_has_weights, clauses.live_tables(tree)))):
-        return query
+        return
     keys, conditions, measures = list[exp.Expr](), list[exp.Expr](), list[exp.Expr]()
     lineage = ColumnLineage(tree)
     for select in list(tree.find_all(exp.Select)):
@@ -48,28 +49,17 @@ def weigh_aggregates(query: BoundQuery, planning: Planning) -> BoundQuery:
             measures += [each.this.copy() for each in calls if not isinstance(each, exp.Count)]
             for call in calls:
                 _estimate(call, weight)
-
-    def names(nodes: Iterable[exp.Expr], table: exp.Table) -> tuple[str, ...]:
-        own = {column.name for column in use_of(table).stream.columns} - {use_of(table).stream.time_column}
-        read = (column for node in nodes for column in _columns(node, lineage) if column.table == table.alias)
-        return tuple(dict.fromkeys(column.name for column in read if column.name in own))
-
-    strata = tuple(
-        Strata(
-            use_of(each).stream.oid, use_of(each).window.grain, names(keys + conditions, each), names(measures, each)
-        )
-        for each in weighted
-    )
-    return replace(query, shedding=replace(query.shedding, strata=strata))
+    strata = tuple(_strata(table, keys + conditions, measures, lineage) for table in weighted)
+    query.shedding = replace(query.shedding, strata=strata)
 
 
-def count_shed(query: BoundQuery, planning: Planning) -> BoundQuery:
+def count_shed(query: BoundQuery, planning: Planning) -> None:
     """Give window_shed() its meaning, and note the stream and the grain of each log that it reads.
 
     window_shed()  ->  the sum, over the raw streams that shed, of their logs between the window's bounds
     """
     if not (calls := [node for node in query.tree.find_all(exp.Anonymous) if node.this == SHED]):
-        return query
+        return
     catalog, live = planning.context.catalog, [use_of(table) for table in clauses.live_in_order(query.tree)]
     windows: dict[int, list[Window]] = {}
     for use in live:
@@ -82,25 +72,21 @@ def count_shed(query: BoundQuery, planning: Planning) -> BoundQuery:
     for oid, own in windows.items():
         logs.append((oid, grain := math.gcd(*(each.grain for each in own))))
         starts = ", ".join(_start(each, is_first=each == live[0].window) for each in own)
-        terms.append(
-            f"{SHED}({oid}, {grain}, least({starts}), epoch_us($2) + {int(not all(w.ticks_by_time for w in own))})"
-        )
+        past_end = 0 if all(each.ticks_by_time for each in own) else 1
+        terms.append(f"{SHED}({oid}, {grain}, least({starts}), epoch_us($2) + {past_end})")
     for call in calls:
         bounds = [each.copy() for each in call.find_all(exp.Placeholder, bfs=False)]
-        call.replace(
-            trees.template(" + ".join(terms), *bounds) if terms else trees.cast(exp.Literal.number(0), "BIGINT")
-        )
-    return replace(query, shedding=replace(query.shedding, shed_logs=tuple(logs)))
+        total = trees.template(" + ".join(terms), *bounds) if terms else trees.cast(exp.Literal.number(0), "BIGINT")
+        call.replace(total)
+    query.shedding = replace(query.shedding, shed_logs=tuple(logs))
 
 
 def pass_weight_on(tree: exp.Expr) -> bool:
     """Add the weight as the last column of a subquery that is to be a stream, if it only passes on rows."""
-    live = clauses.live_tables(tree)
-    if not (
-        logical_plan(tree).is_linear and use_of(live[0]).window.is_now and WEIGHT in use_of(live[0]).stream.columns
-    ):
+    table = clauses.live_tables(tree)[0]
+    if not (logical_plan(tree).is_linear and use_of(table).window.is_now and WEIGHT in use_of(table).stream.columns):
         return False
-    change_use(live[0], passes_weight=True)
+    change_use(table, passes_weight=True)
     return _passes_weight(tree)
 
 
@@ -117,6 +103,17 @@ def shed_call(start: exp.Expr, end: exp.Expr) -> exp.Expr:
     return kinds.declare(trees.call(SHED, exp.Literal.number(0), exp.Literal.number(0), *bounds), types.BIGINT)
 
 
+def _strata(table: exp.Table, keys: list[exp.Expr], measures: list[exp.Expr], lineage: ColumnLineage) -> Strata:
+    use = use_of(table)
+    own = {column.name for column in use.stream.columns} - {use.stream.time_column}
+
+    def names(nodes: list[exp.Expr]) -> tuple[str, ...]:
+        read = (column for node in nodes for column in _columns(node, lineage) if column.table == table.alias)
+        return tuple(dict.fromkeys(column.name for column in read if column.name in own))
+
+    return Strata(use.stream.oid, use.window.grain, names(keys), names(measures))
+
+
 def _has_weights(table: exp.Expr) -> bool:
     """A window of so many rows is full whatever was shed."""
     is_by_rows = isinstance(use_of(table).window.extent, Now | LastRows) and not use_of(table).passes_weight
@@ -130,8 +127,7 @@ def _can_be_estimated(node: exp.Expr) -> bool:
         node.set("this", node.this.this)
     if isinstance(node.this, exp.Distinct | None):
         return False
-    given = None if isinstance(node, exp.Count) else kinds.type_of(node.this)
-    return isinstance(node, exp.Count) or bool(given and (given.is_integer or given.is_float or given.is_numeric))
+    return isinstance(node, exp.Count) or bool((given := kinds.type_of(node.this)) and is_number(given))
 
 
 def _weight(select: exp.Expr) -> exp.Expr | None:
@@ -153,9 +149,8 @@ def _passes_weight(query: exp.Expr) -> bool:
 
     def is_row_wise(select: exp.Expr) -> bool:
         around = (each for each in query.find_all(exp.SetOperation) if any(select is b for b in clauses.branches(each)))
-        return not any(
-            clauses.folds_rows(each) or clauses.is_limited(each) for each in (select, *around)
-        ) and not clauses.has_over(select)
+        combines = any(clauses.folds_rows(each) or clauses.is_limited(each) for each in (select, *around))
+        return not (combines or clauses.has_over(select))
 
     weights = [_weight(each) if is_row_wise(each) else None for each in selects]
     if all(each is None for each in weights):
@@ -188,10 +183,7 @@ def _estimate(call: exp.Expr, weight: exp.Expr) -> None:
 def _product(value: exp.Expr, weight: exp.Expr) -> exp.Expr:
     """It is computed in a type that is wide enough for any weight."""
     given = types.from_duck(trees.type_of(value))
-    exact = f"DECIMAL({types.MAX_PRECISION},{given.scale or 0})"
-    is_small = given in (types.SMALLINT, types.INTEGER)
-    wide = "DOUBLE" if given.is_float else "BIGINT" if is_small else exact
-    product = trees.template(f"CAST($1 AS {wide}) * $2", value, weight)
+    product = trees.template(f"CAST($1 AS {sum_type(given).duck}) * $2", value, weight)
     return Mark.CANNOT_FAIL.put_on(product) if (given.length or 0) < types.MAX_PRECISION - 10 else product
 
 

@@ -1,7 +1,6 @@
 """Which uses of streams in a bound query are live, and what those without a window mean."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from sqlglot import exp
 
@@ -44,13 +43,12 @@ def check_one_time(tree: exp.Expr) -> None:
         raise SqlError(SqlState.WINDOWING_ERROR, message, hint=WINDOW_HINT, position=call.position)
 
 
-def widen_windowless(query: BoundQuery, planning: Planning) -> BoundQuery:
+def widen_windowless(query: BoundQuery, planning: Planning) -> None:
     """A stream with no window keeps all rows where it is aggregated, or joined to another such stream.
 
     SELECT sum(v) FROM s  ->  SELECT sum(v) FROM s < VISIBLE UNBOUNDED >
     """
     windowless = [table for table in clauses.live_tables(query.tree) if not use_of(table).has_written_window]
-    notices = list(query.notices)
     for table in windowless:
         above = list(clauses.queries_above(table))
         others = (other for other in windowless if other is not table)
@@ -60,11 +58,11 @@ def widen_windowless(query: BoundQuery, planning: Planning) -> BoundQuery:
             name = use_of(table).stream.name
             message = f'stream "{name}" has no window here, so it covers all rows, and its state may grow'
             hint = f"A window bounds it: {name} < VISIBLE '1 hour' >, or < VISIBLE '1 minute' ADVANCE '5 seconds' >."
-            notices.append(Notice(message, hint=hint))
-    return replace(query, notices=(*notices, *_surprises(query.tree)))
+            query.notices += (Notice(message, hint=hint),)
+    query.notices += tuple(_surprises(query.tree))
 
 
-def follow_related(query: BoundQuery, planning: Planning) -> BoundQuery:
+def follow_related(query: BoundQuery, planning: Planning) -> None:
     """An archive or active table whose rows come from one of the query's own raw streams is read as of each tick.
 
     FROM s < NOW > JOIN totals_of_s  ->  FROM s < NOW > JOIN (totals_of_s as of the tick)
@@ -79,18 +77,12 @@ def follow_related(query: BoundQuery, planning: Planning) -> BoundQuery:
             change_use(table, is_followed=True)
             if any(use.window.has_start for use in live):
                 _check_keeps_past(relation, position)
-    return query
 
 
 def raw_streams(use: Use, catalog: Catalog) -> set[int]:
     """Return the oids of the raw streams from which a live table's rows come."""
-
-    def of(stream: Stream, inner: QueryPlan | None) -> set[int]:
-        if inner is None:
-            return catalog.source_streams(stream)
-        return {oid for each in inner.streams for oid in of(each, dict(inner.inner).get(each))}
-
-    return of(use.stream, use.inline.planned.plan if use.inline else None)
+    named = use.inline.planned.plan.named_streams if use.inline else [use.stream]
+    return {oid for stream in named for oid in catalog.source_streams(stream)}
 
 
 def _surprises(tree: exp.Expr) -> Iterator[Notice]:

@@ -22,12 +22,10 @@ def expose_identity(query: exp.Expr) -> list[str]:
 
     A query that folds rows has none.
     """
-    query = clauses.inner_query(query) or query
     selects = clauses.branches(query)
     if exposed := [each.alias for each in selects[0].expressions if each.alias.startswith(_IDENTITY.format(""))]:
         return exposed
-    operations = [each for each in query.find_all(exp.SetOperation) if clauses.branches(each)[0] in selects]
-    folds = any(map(clauses.folds_rows, selects + operations))
+    folds = clauses.folds_any_branch(query)
     keys = [[] if folds else _row_identity(select) for select in selects]
     width = max(map(len, keys))
     for number, (select, values) in enumerate(zip(selects, keys, strict=True)):
@@ -48,7 +46,7 @@ def _row_identity(select: exp.Expr) -> list[exp.Expr]:
     return identity
 
 
-def settle_ties(bound: BoundQuery, planning: Planning) -> BoundQuery:
+def settle_ties(bound: BoundQuery, planning: Planning) -> None:
     """Give an order to whatever would otherwise take rows as they happen to come.
 
     first(x)                ->  first(x ORDER BY s.cqseq)
@@ -63,21 +61,23 @@ def settle_ties(bound: BoundQuery, planning: Planning) -> BoundQuery:
             elif isinstance(node, exp.Window):
                 _order_over(node, _group_keys(query) if trees.is_grouped(query) else _arrival_order(query))
         distinct = query.args.get("distinct")
-        distinct_on = distinct.args.get("on") if isinstance(distinct, exp.Distinct) else None
-        if clauses.is_limited(query) or distinct_on or isinstance(query.parent, exp.Array):
-            first = (
-                [key.copy() for key in distinct_on.expressions] if distinct_on and not query.args.get("order") else []
-            )
-            by_arrival = is_select and not trees.is_grouped(query) and (distinct_on or not distinct)
+        on = distinct.args.get("on") if isinstance(distinct, exp.Distinct) else None
+        if clauses.is_limited(query) or on or isinstance(query.parent, exp.Array):
             columns = [trees.ordinal(index) for index in range(len(clauses.branches(query)[0].expressions))]
-            _extend_order(query, first + (_arrival_order(query) + _positions(query) if by_arrival else []) + columns)
-    return bound
+            keys = [key.copy() for key in on.expressions] if on and not clauses.order_keys(query) else []
+            if is_select and not trees.is_grouped(query) and (on or not distinct):
+                keys += _arrival_order(query) + _positions(query)
+            _extend_order(query, keys + columns)
 
 
 def _arrival_order(select: exp.Expr) -> list[exp.Expr]:
     """Return keys that order the rows of its FROM: by the streams' rows, and then by what each is joined to."""
-    items = sorted((item for item, _ in clauses.from_items(select)), key=lambda item: not clauses.holds_live(item))
+    items = sorted((item for item, _ in clauses.from_items(select)), key=lambda item: not _holds_live(item))
     return [key for item in items for key in _item_order(item)]
+
+
+def _holds_live(item: exp.Expr) -> bool:
+    return clauses.is_live(item) or bool((query := clauses.inner_query(item)) and clauses.live_tables(query))
 
 
 def _item_order(item: exp.Expr) -> list[exp.Expr]:
@@ -139,7 +139,7 @@ def _own_sets(projection: exp.Expr) -> list[exp.Expr]:
 def _positions(select: exp.Expr) -> list[exp.Expr]:
     """SELECT unnest(a)  ->  the place of each element in a, unless a might differ when it is computed again."""
     lists = [node.this for each in _written(select) for node in _own_sets(each)]
-    steady = [each for each in lists if not _own_sets(each) and not any(map(trees.is_volatile, each.walk()))]
+    steady = [each for each in lists if not _own_sets(each) and not trees.has_volatile(each)]
     return [exp.Explode(this=trees.template("range(len($1))", each.copy())) for each in steady]
 
 
@@ -150,7 +150,7 @@ def expose_sort_keys(query: exp.Expr) -> list[exp.Expr]:
     """
     keys = []
     select = clauses.branches(query)[0]
-    for ordered in query.args["order"].expressions if query.args.get("order") else []:
+    for ordered in clauses.order_keys(query):
         if not (isinstance(ordered.this, exp.Literal) and ordered.this.is_int):
             select.append("expressions", trees.aliased(ordered.this, _SORT_KEY.format(len(select.expressions))))
             ordered.set("this", trees.ordinal(len(select.expressions) - 1))
@@ -179,7 +179,7 @@ def _order_over(window: exp.Window, keys: list[exp.Expr]) -> None:
     else:
         takes_first_row = name == "first_value" and window.this is call and not isinstance(call.this, exp.Order)
         has_peers = name not in _COUNTS_ROWS and not takes_first_row
-    own = [key.copy() for key in window.args["order"].expressions] if window.args.get("order") else []
+    own = [key.copy() for key in clauses.order_keys(window)]
     if not has_peers:
         _extend_order(window, keys)
     elif isinstance(call, exp.NthValue) and keys:
@@ -200,9 +200,8 @@ def leaves_ties_open(tree: exp.Expr) -> bool:
 
 def settle_aggregate(call: exp.Expr, key: exp.Expr) -> None:
     """For a call that is given its rows in stream order, but sorts them, or picks among equals."""
-    if isinstance(call, exp.Mode) or (
-        isinstance(call, _ORDER_SENSITIVE) and isinstance(call.this, exp.Order | exp.Distinct)
-    ):
+    sorts = isinstance(call, _ORDER_SENSITIVE) and isinstance(call.this, exp.Order | exp.Distinct)
+    if sorts or isinstance(call, exp.Mode):
         _order_aggregate(call, [key])
 
 
@@ -222,9 +221,8 @@ def _order_aggregate(call: exp.Expr, keys: list[exp.Expr]) -> None:
 
 
 def _extend_order(node: exp.Expr, keys: list[exp.Expr]) -> None:
-    before = node.args["order"].expressions if node.args.get("order") else []
     if keys:
-        node.set("order", exp.Order(expressions=before + _ascending(keys)))
+        node.set("order", exp.Order(expressions=clauses.order_keys(node) + _ascending(keys)))
 
 
 def _ascending(keys: list[exp.Expr]) -> list[exp.Expr]:

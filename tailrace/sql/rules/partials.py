@@ -91,8 +91,9 @@ class Partials:
             self.key_columns.add(node.name)
         return self.keys.setdefault(self._pushed(node), Column(f"#key{len(self.keys)}", _storable(trees.type_of(node))))
 
-    def aggregate(self, call: exp.Expr, condition: exp.Expr | None = None) -> exp.Expr:
-        """Return how to get a call, with this FILTER, from the partials."""
+    def aggregate(self, whole_call: exp.Expr) -> exp.Expr:
+        """Return how to get a call, which may have a FILTER, from the partials."""
+        call, condition = without_filter(whole_call)
         argument, only = call.this, None if condition is None else self._pushed(condition)
         if synopsis := Synopsis.of(call):
             return self._synopsis(synopsis, call.expressions[0], only)
@@ -108,14 +109,10 @@ class Partials:
         value, given = self._pushed(argument), _storable(trees.type_of(argument))
         if fold := _EXTREMES.get(type(call)):
             return self._merged(_Partial(fold, value, given, only))
-        if not (given.is_integer or given.is_float or given.is_numeric):
+        if not is_number(given):
             raise UnsuitableError
         if isinstance(call, exp.Sum | exp.Avg):
-            exact = SqlType("numeric", types.MAX_PRECISION, given.scale or 0)
-            wide = (
-                types.DOUBLE if given.is_float else types.BIGINT if given in (types.SMALLINT, types.INTEGER) else exact
-            )
-            total = self._merged(_Partial(Fold.SUM, value, wide, only))
+            total = self._merged(_Partial(Fold.SUM, value, sum_type(given), only))
             if isinstance(call, exp.Sum):
                 return total
             return trees.template("CAST($1 AS DOUBLE) / nullif($2, 0)", total, self.count(argument, only))
@@ -133,13 +130,8 @@ class Partials:
 
     def pick(self, fold: Fold, argument: exp.Expr, only: str | None = None) -> exp.Expr:
         """Return the first or last value in stream order."""
-        place = (
-            ""
-            if self._whole
-            else self._column(
-                _Partial(Fold.MIN if fold is Fold.FIRST else Fold.MAX, CQSEQ.name, types.BIGINT, only)
-            ).name
-        )
+        by_place = _Partial(Fold.MIN if fold is Fold.FIRST else Fold.MAX, CQSEQ.name, types.BIGINT, only)
+        place = "" if self._whole else self._column(by_place).name
         return self._merged(_Partial(fold, self._pushed(argument), _storable(trees.type_of(argument)), only, place))
 
     def pane_spec(self) -> PaneSpec:
@@ -163,12 +155,8 @@ class Partials:
         key = trees.key_of((sql, column.type.duck) for sql, column in self.keys.items())
         measured = ", ".join([identifier(INDEX), key, *self.keys, *map(_measurement, self._partials)])
         partials = tuple((column, each.fold) for each, column in self._partials.items() if isinstance(each.fold, Fold))
-        return Grouping(
-            tuple(self.keys.values()),
-            partials,
-            f"SELECT {measured} {self._from_where(INDEX, CQSEQ.name)}",
-            has_empty_group,
-        )
+        sql = f"SELECT {measured} {self._from_where(INDEX, CQSEQ.name)}"
+        return Grouping(tuple(self.keys.values()), partials, sql, has_empty_group)
 
     def _synopsis(self, synopsis: Synopsis, argument: exp.Expr, only: str | None) -> exp.Expr:
         value = self._pushed(argument.expressions[0] if isinstance(argument, exp.Distinct) else argument)
@@ -202,6 +190,25 @@ class Partials:
         return predicates.as_shared(node, self._table.alias)
 
 
+def without_filter(whole_call: exp.Expr) -> tuple[exp.Expr, exp.Expr | None]:
+    """Return the call, and the condition of its FILTER. No partials serve WITHIN GROUP or IGNORE NULLS."""
+    call = whole_call.this if isinstance(whole_call, exp.Filter) else whole_call
+    if call is not trees.core_of(call):
+        raise UnsuitableError
+    return call, None if call is whole_call else whole_call.expression.this
+
+
+def is_number(given: SqlType) -> bool:
+    return given.is_integer or given.is_float or given.is_numeric
+
+
+def sum_type(given: SqlType) -> SqlType:
+    """Return a type that is wide enough for any sum of such numbers."""
+    if given in (types.SMALLINT, types.INTEGER):
+        return types.BIGINT
+    return types.DOUBLE if given.is_float else SqlType("numeric", types.MAX_PRECISION, given.scale or 0)
+
+
 def _merge(partial: _Partial, own: str, place: str) -> str:
     """Return the aggregate that merges a partial's column."""
     fold = partial.fold
@@ -210,7 +217,6 @@ def _merge(partial: _Partial, own: str, place: str) -> str:
 
 def _reduction(partial: _Partial) -> str:
     """Return the aggregate that makes a partial of a pane's rows."""
-
     only = f" FILTER (WHERE {partial.only})" if partial.only else ""
 
     def of(function: str, more: str = "") -> str:
@@ -230,8 +236,7 @@ def _reduction(partial: _Partial) -> str:
 def _measurement(partial: _Partial) -> str:
     """Return one row's contribution to a partial, for the aggregator, which compares only numbers."""
     given = partial.type
-    is_number = given.is_integer or given.is_float or given.is_numeric
-    if partial.fold in (Fold.MIN, Fold.MAX) and not (is_number or given.is_timestamp or given in _OTHER_ORDERED):
+    if partial.fold in (Fold.MIN, Fold.MAX) and not (is_number(given) or given.is_timestamp or given in _OTHER_ORDERED):
         raise UnsuitableError
     if isinstance(partial.fold, Synopsis) or (partial.fold in (Fold.FIRST, Fold.LAST) and partial.only):
         raise UnsuitableError

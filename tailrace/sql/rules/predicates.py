@@ -1,16 +1,18 @@
 """Taking the conditions on a stream's own rows out of a query, so that queries that differ in them share the rest."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from sqlglot import exp
 
 from tailrace.duck.connection import calculator
-from tailrace.model.definitions import CQSEQ
+from tailrace.duck.quoting import identifier, typed_rows
+from tailrace.model.definitions import CQSEQ, Column
 from tailrace.model.errors import SqlError
 from tailrace.plan import predicates as sets
 from tailrace.plan.logical.sources import Scan
+from tailrace.plan.plans import INDEX, ROWS
 from tailrace.plan.predicates import ALIAS, LOWEST, NULLS, Box, Conjunct, Cuts, Predicate, Term, Value
 from tailrace.sql.bound import trees
 
@@ -26,6 +28,8 @@ _CONSTANTS = {
 }
 _MIRRORED: dict[type, type] = {exp.LT: exp.GT, exp.LTE: exp.GTE, exp.GT: exp.LT, exp.GTE: exp.LTE}
 _COMPARISONS = (exp.EQ, exp.NEQ, *_MIRRORED)
+_LISTS_OF_KEYS = (exp.Rollup, exp.Cube, exp.GroupingSets, exp.Tuple)
+_NOT_OF_ONE_ROW = (exp.Select, exp.Placeholder, exp.Explode, exp.Window, *_LISTS_OF_KEYS)
 _MAX_COMPUTED_CONSTANTS = 500
 _KNOWN: Cuts = (LOWEST, NULLS)
 
@@ -36,10 +40,7 @@ class _NoBoxesError(Exception):
 
 def is_own(node: exp.Expr, alias: str) -> bool:
     """Can this be computed from one row of the table with this alias alone?"""
-    foreign = node.find(
-        exp.Select, exp.Placeholder, exp.Rollup, exp.Cube, exp.GroupingSets, exp.Tuple, exp.Explode, exp.Window
-    )
-    return not foreign and all(column.table == alias for column in node.find_all(exp.Column))
+    return not node.find(*_NOT_OF_ONE_ROW) and all(column.table == alias for column in node.find_all(exp.Column))
 
 
 def as_shared(node: exp.Expr, alias: str) -> str:
@@ -49,6 +50,12 @@ def as_shared(node: exp.Expr, alias: str) -> str:
         if column.table == alias:
             column.set("table", trees.name(ALIAS))
     return trees.to_sql(node)
+
+
+def for_each_row(values: Iterable[str], columns: Iterable[Column], *more: str, where: str | None = None) -> str:
+    """Return a query for INDEX and the `values` of each row in ROWS, which has these columns and `more`."""
+    rows = f"({typed_rows(columns, ROWS, INDEX, *more)}) AS {identifier(ALIAS)}"
+    return f"SELECT {', '.join([identifier(INDEX), *values])} FROM {rows}" + (f" WHERE {where}" if where else "")
 
 
 def as_predicate(conditions: Sequence[exp.Expr], scan: Scan, zone: str) -> Predicate:
@@ -86,7 +93,7 @@ class _Boxer:
         if not isinstance(node, exp.And | exp.Or):
             side, cuts = self._comparison(node, wanted)
             term, others = self.term(side.unnest()), sets.complement(cuts)
-            return [((term, cuts),)] * bool(cuts), [((term, others),)] * bool(others)
+            return [((term, cuts),)] if cuts else [], [((term, others),)] if others else []
         # An OR is the AND of what it does not want. Single values go first, as they leave little for the rest.
         way = 1 if isinstance(node, exp.And) == wanted else -1
         parts = [self._split(each, wanted)[::way] for each in node.flatten(unnest=False)]

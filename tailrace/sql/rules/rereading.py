@@ -14,7 +14,7 @@ from tailrace.model import types
 from tailrace.model.definitions import CQSEQ, Column
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import DAY, LONGEST
-from tailrace.plan.plans import INDEX, KEY, ROWS
+from tailrace.plan.plans import KEY, ROWS
 from tailrace.plan.predicates import ALIAS
 from tailrace.plan.rereads import INSTANT, IS_NEW, Reread
 from tailrace.sql.bound import trees
@@ -22,7 +22,7 @@ from tailrace.sql.bound.notes import Mark
 from tailrace.sql.bound.uses import change_use, use_of
 from tailrace.sql.postgres.synopses import Synopsis
 from tailrace.sql.rules.ordering import settle_aggregate
-from tailrace.sql.rules.predicates import as_shared
+from tailrace.sql.rules.predicates import as_shared, for_each_row
 
 _KEY, _NEW, _ALIAS = map(identifier, (KEY, IS_NEW, ALIAS))
 _PLACE, _FIRST, _LAST, _HOLDS_ROW = map(identifier, ("#place", "#first", "#last", "#holds row"))
@@ -62,9 +62,8 @@ def reread(over: exp.Expr, by_time: bool, table: exp.Table, where: exp.Expr | No
 
     keys = {as_shared(key, alias): trees.type_of(key) for key in over.args.get("partition_by") or []}
     checked = [as_shared(each, alias) for each in operands(over) if trees.can_fail(each)]
-    key_sql = f"SELECT {', '.join([identifier(INDEX), trees.key_of(keys.items()), *checked])}"
-    key_sql += f" FROM ({typed_rows(columns, ROWS, INDEX, CQSEQ.name)}) AS {_ALIAS}"
-    key_sql += f" WHERE {as_shared(where.this, alias)}" if where else ""
+    condition = as_shared(where.this, alias) if where else None
+    key_sql = for_each_row([trees.key_of(keys.items()), *checked], columns, CQSEQ.name, where=condition)
 
     whole.replace(trees.cast(trees.column(alias, value.name, value.type.duck), kind))
     holder = exp.Paren(this=whole)
@@ -122,7 +121,8 @@ class _Frame:
         if self._excluded == "GROUP" or self.has_gap:
             latest = f"rank() OVER (PARTITION BY {_KEY} ORDER BY {self._order}) - 1"
         edges = f"min({_PLACE}) {written} AS {_FIRST}, least(max({_PLACE}) {written}, {latest}) AS {_LAST}"
-        return edges + f", coalesce(max({_PLACE}) {written} >= {_PLACE}, false) AS {_HOLDS_ROW}" * self.has_gap
+        holds_row = f"coalesce(max({_PLACE}) {written} >= {_PLACE}, false) AS {_HOLDS_ROW}"
+        return f"{edges}, {holds_row}" if self.has_gap else edges
 
     def of_call(self, function: str) -> str:
         """The rows that were kept have had their values, so their frames are empty."""
@@ -140,7 +140,7 @@ class _Frame:
             return None, None
         if self._kind == "RANGE" and self._by_time:
             # A month counts as 30 days here, and may be longer.
-            return None, min(LONGEST, back + (back // 8 + DAY) * (back >= 28 * DAY))
+            return None, min(LONGEST, back + back // 8 + DAY if back >= 28 * DAY else back)
         if self._kind == "RANGE":
             return f"max({self._order}) OVER (PARTITION BY {_KEY}) - {self._order} <= {back}", None
         if self._kind == "GROUPS":
@@ -152,7 +152,7 @@ class _Frame:
         if isinstance(bound, str):
             return None if bound.upper() == "UNBOUNDED" else 0
         position = trees.position_of(bound)
-        if bound.find(exp.Column, exp.Select, exp.Placeholder) or any(map(trees.is_volatile, bound.walk())):
+        if bound.find(exp.Column, exp.Select, exp.Placeholder) or trees.has_volatile(bound):
             message = "along a stream, the offset of a frame must be a constant"
             raise SqlError(SqlState.INVALID_COLUMN_REFERENCE, message, position=position)
         sql = trees.to_sql(bound)

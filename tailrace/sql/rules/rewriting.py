@@ -1,16 +1,16 @@
 """The rules, in the order in which they run. Each has a before and an after in its docstring."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from tailrace.sql.bound.query import BoundQuery, Planning
 from tailrace.sql.rules import dstream_bounds, emitting, estimates, liveness, ordering, running, simplifying
 
-Rule = Callable[[BoundQuery, Planning], BoundQuery]
+Rule = Callable[[BoundQuery, Planning], None]
 
 RULES: tuple[Rule, ...] = (
     running.run_over_along_streams,
-    dstream_bounds.compute_after_dstream,
     emitting.limit_whole_stream,
+    dstream_bounds.compute_after_dstream,
     liveness.widen_windowless,
     emitting.settle_emit,
     simplifying.pull_up_subqueries,
@@ -24,9 +24,3 @@ LAST_RULES: tuple[Rule, ...] = (
     ordering.settle_ties,
 )
 """These add weights and sort keys, which must not count when it is asked what a result column depends on."""
-
-
-def rewritten(query: BoundQuery, rules: Iterable[Rule], planning: Planning) -> BoundQuery:
-    for rule in rules:
-        query = rule(query, planning)
-    return query

@@ -23,14 +23,15 @@ from tailrace.plan.windows import Extent, LastRows, Range, Unbounded, Window
 from tailrace.sql.bound import clauses, trees
 from tailrace.sql.bound.lineage import ColumnLineage
 from tailrace.sql.bound.notes import known_types
-from tailrace.sql.bound.query import BoundQuery, Planning
+from tailrace.sql.bound.query import BoundQuery, Planning, as_table
 from tailrace.sql.bound.scope import Output
 from tailrace.sql.bound.uses import change_use, use_of
-from tailrace.sql.rules import inline, rereading
-from tailrace.sql.rules.partials import Partials, UnsuitableError
+from tailrace.sql.rules import rereading
+from tailrace.sql.rules.partials import Partials, UnsuitableError, without_filter
 from tailrace.sql.rules.simplifying import flatten
 
 _WINDOW_HINT = "Give the stream a window, and OVER then runs within each tick."
+_PICKS = {"first_value": Fold.FIRST, "first": Fold.FIRST, "last_value": Fold.LAST, "last": Fold.LAST}
 _APPENDED = ("#over", "#reread")
 
 
@@ -41,7 +42,7 @@ class _Call(NamedTuple):
     by_time: bool
 
 
-def run_over_along_streams(query: BoundQuery, planning: Planning) -> BoundQuery:
+def run_over_along_streams(query: BoundQuery, planning: Planning) -> None:
     """Have the runtime append to each row what an OVER along its stream needs.
 
     SELECT sum(v) OVER (PARTITION BY k) FROM s  ->  SELECT total FROM (s, with each row's total for its k)
@@ -53,19 +54,14 @@ def run_over_along_streams(query: BoundQuery, planning: Planning) -> BoundQuery:
             if not _reads_stream_alone(select, calls):
                 _derive_input(select, query, planning)
             _make_running(select, calls)
-    return query
 
 
 def _runs_along_stream(select: exp.Expr) -> bool:
     items = [item for item, _ in clauses.from_items(select)]
     tables = [table for item in items for table in clauses.live_tables(item)]
     folds = any(clauses.folds_rows(query) for item in items for query in clauses.live_queries(item))
-    return (
-        bool(_overs(select))
-        and bool(tables)
-        and not any(use_of(table).has_written_window for table in tables)
-        and not (folds or trees.is_grouped(select))
-    )
+    is_windowless = bool(tables) and not any(use_of(table).has_written_window for table in tables)
+    return is_windowless and bool(_overs(select)) and not (folds or trees.is_grouped(select))
 
 
 def _checked_calls(select: exp.Expr) -> list[_Call]:
@@ -82,14 +78,13 @@ def _checked_calls(select: exp.Expr) -> list[_Call]:
         if ahead or trees.function_name(call) in ("lead", "ntile", "percent_rank", "cume_dist"):
             message = "OVER along a stream cannot see the rows that are still to come"
             raise SqlError(SqlState.WINDOWING_ERROR, message, hint=_WINDOW_HINT, position=position)
-        keys = over.args["order"].expressions if over.args.get("order") else []
-        for key in keys:
-            origins = lineage.follow(key.this)
-            in_order = all(lineage.is_stream_time(each) or each.name == CQSEQ.name for each in origins)
-            if key.args.get("desc") or not in_order:
-                message = "OVER along a stream can be ordered only by its CQTIME or cqseq, ascending"
-                raise SqlError(SqlState.WINDOWING_ERROR, message, hint=_WINDOW_HINT, position=position)
-        by_time = bool(keys) and all(lineage.is_stream_time(each) for key in keys for each in lineage.follow(key.this))
+        keys = clauses.order_keys(over)
+        origins = [origin for key in keys for origin in lineage.follow(key.this)]
+        in_order = all(lineage.is_stream_time(each) or each.name == CQSEQ.name for each in origins)
+        if not in_order or any(key.args.get("desc") for key in keys):
+            message = "OVER along a stream can be ordered only by its CQTIME or cqseq, ascending"
+            raise SqlError(SqlState.WINDOWING_ERROR, message, hint=_WINDOW_HINT, position=position)
+        by_time = bool(keys) and all(map(lineage.is_stream_time, origins))
         calls.append(_Call(over, by_time))
         replace(known_types(over), given=trees.type_of(over)).put_on(over)
         by_range = spec and spec.text("kind").upper() == "RANGE" and not by_time
@@ -116,26 +111,19 @@ def _derive_input(select: exp.Select, query: BoundQuery, planning: Planning) -> 
     SELECT lag(a) OVER () FROM s JOIN t ...  ->  SELECT lag(a) OVER () FROM (SELECT a FROM s JOIN t ...) < NOW >
     """
     aliases, alias = {item.alias for item, _ in clauses.from_items(select)}, planning.aliases.new("input")
-    inner = exp.Select(**{key: select.args.get(key) for key in ("from_", "joins", "where")})
-    for key in ("from_", "joins", "where"):
-        select.args.pop(key, None)
+    inner = exp.Select(**{key: select.args.pop(key, None) for key in ("from_", "joins", "where")})
     varying = _varying_operands(select)
     nodes = select.walk(prune=lambda node: any(node is each for each in varying))
     used = [node for node in nodes if isinstance(node, exp.Column) and node.table in aliases] + varying
-    read = list(dict.fromkeys(column.copy() for column in used))
+    read = list(dict.fromkeys(column.copy() for column in used)) or [exp.Literal.number(1)]
     outputs = [Output(f"c{index}", f"c{index}", kind) for index, kind in enumerate(trees.types_of(read))]
-    inner.set(
-        "expressions", [trees.aliased(column, output.label) for column, output in zip(read, outputs, strict=True)]
-    )
-    if not read:
-        outputs = [Output("c0", "c0", "INTEGER")]
-        inner.append("expressions", trees.aliased(exp.Literal.number(1), "c0"))
+    inner.set("expressions", [trees.aliased(value, each.label) for value, each in zip(read, outputs, strict=True)])
     for column, index in [(column, read.index(column)) for column in used]:
         column.replace(trees.column(alias, outputs[index].label, outputs[index].duck_type))
     ctes = [cte.copy() for above in (select, *clauses.queries_above(select)) for cte in above.ctes]
     inner.set("with_", exp.With(expressions=ctes) if ctes else None)
     planned = planning.make_stream(replace(query, tree=inner, outputs=outputs, emit=None), alias)
-    select.set("from_", exp.From(this=inline.as_table(planned, alias)))
+    select.set("from_", exp.From(this=as_table(planned, alias)))
 
 
 def _varying_operands(select: exp.Expr) -> list[exp.Expr]:
@@ -145,7 +133,7 @@ def _varying_operands(select: exp.Expr) -> list[exp.Expr]:
 
 
 def _varies(node: exp.Expr) -> bool:
-    return any(isinstance(each, exp.Select | exp.Placeholder) or trees.is_volatile(each) for each in node.walk())
+    return bool(node.find(exp.Select, exp.Placeholder)) or trees.has_volatile(node)
 
 
 def _make_running(select: exp.Expr, calls: list[_Call]) -> None:
@@ -192,33 +180,24 @@ class _Over:
         self._where = where
 
     def value(self) -> exp.Expr:
-        inner, call = self._over.this, trees.core_of(self._over)
-        if inner is not call and not (isinstance(inner, exp.Filter) and inner.this is call):
-            raise UnsuitableError
+        call, condition = without_filter(self._over.this)
         name = trees.function_name(call)
         if name == "lag":
             return self._lag(call.this, _whole_number(call.args.get("offset"), 1), call.args.get("default"))
         if name == "row_number" or (name == "rank" and not self._by_time):
             return self._stage(Unbounded(), Partials.count)
         if name == "dense_rank" and self._by_time:
-            starts_a_time = exp.Case(
-                ifs=[exp.If(this=self._stage(Range(Span()), Partials.count).eq(1), true=exp.true())]
-            )
+            peers = self._stage(Range(Span()), Partials.count)
+            starts_a_time = exp.Case(ifs=[exp.If(this=peers.eq(1), true=exp.true())])
             return self._stage(Unbounded(), lambda p: p.count(starts_a_time), reads=starts_a_time)
         if name == "rank":
             before_peers = self._stage(Unbounded(), Partials.count) - self._stage(Range(Span()), Partials.count)
             return before_peers + 1
         extent, delay = self._frame()
-        if (
-            name in ("first_value", "first", "last_value", "last")
-            and inner is call
-            and not isinstance(call.this, exp.Order)
-        ):
-            value = self._stage(
-                extent, lambda p: p.pick(Fold.FIRST if name.startswith("first") else Fold.LAST, _as_stored(call.this))
-            )
+        if name in _PICKS and condition is None and not isinstance(call.this, exp.Order):
+            value = self._stage(extent, lambda p: p.pick(_PICKS[name], _as_stored(call.this)))
         else:
-            value = self._stage(extent, lambda p: p.aggregate(call, None if inner is call else inner.expression.this))
+            value = self._stage(extent, lambda p: p.aggregate(self._over.this))
         # A frame that ends some rows back is the frame that that row had.
         return self._lag(value, delay, exp.Literal.number(0) if name == "count" else None)
 
@@ -256,8 +235,8 @@ class _Over:
         stages = list(use.along.running)
         keys = tuple(_as_stored(key) for key in self._over.args.get("partition_by") or [])
         follows = reads is not None and any(column.name.startswith("#over") for column in reads.find_all(exp.Column))
-        call = trees.core_of(self._over)
-        given = [*call.iter_expressions(), *([] if self._over.this is call else [self._over.this.expression])]
+        call, condition = without_filter(self._over.this)
+        given = [*call.iter_expressions(), *filter(None, [condition])]
         number, partials = len(stages), Partials(self._table, whole=True, prefix=f"over{len(stages)}")
         if not (follows or any(map(trees.can_fail, given))):
             number, partials = self._shared.setdefault((extent, keys), (number, partials))

@@ -6,25 +6,26 @@ from tailrace.sql.bound import clauses, trees
 from tailrace.sql.bound.query import BoundQuery, Planning
 from tailrace.sql.rules.ordering import expose_sort_keys
 
+_NOT_IN_KEYS = (exp.Select, exp.Placeholder, exp.Explode)
 
-def pull_up_subqueries(query: BoundQuery, planning: Planning) -> BoundQuery:
+
+def pull_up_subqueries(query: BoundQuery, planning: Planning) -> None:
     """Pull up each subquery that only filters and projects one live stream.
 
     SELECT y FROM (SELECT v + 1 AS y FROM s WHERE p) AS x  ->  SELECT v + 1 FROM s WHERE p
     """
     flatten(query.tree)
-    return query
 
 
 def flatten(tree: exp.Expr) -> None:
     for select in reversed(list(tree.find_all(exp.Select))):
-        for item, padded in list(clauses.from_items(select)):
+        for item, padded in clauses.from_items(select):
             inner = None if isinstance(item, exp.Lateral) else clauses.inner_query(item)
             if isinstance(inner, exp.Select) and not padded and _is_plain(inner, select) and not item.args.get("joins"):
                 _pull_up(select, item, inner)
 
 
-def distinct_as_grouping(query: BoundQuery, planning: Planning) -> BoundQuery:
+def distinct_as_grouping(query: BoundQuery, planning: Planning) -> None:
     """Groups can be kept as partials, which DISTINCT cannot.
 
     SELECT DISTINCT a, b  ->  SELECT a, b ... GROUP BY a, b
@@ -33,15 +34,10 @@ def distinct_as_grouping(query: BoundQuery, planning: Planning) -> BoundQuery:
         distinct = select.args.get("distinct")
         if isinstance(distinct, exp.Distinct) and not distinct.args.get("on"):
             values = [projection.this for projection in select.expressions]
-            simple = all(
-                each.find(exp.Column) and not each.find(exp.Select, exp.Placeholder, exp.Explode) for each in values
-            )
-            if simple and not (
-                trees.is_grouped(select) or clauses.has_over(select) or any(map(trees.is_volatile, select.walk()))
-            ):
+            is_simple = all(each.find(exp.Column) and not each.find(*_NOT_IN_KEYS) for each in values)
+            if is_simple and not (trees.is_grouped(select) or clauses.has_over(select) or trees.has_volatile(select)):
                 select.set("distinct", None)
                 select.set("group", exp.Group(expressions=[value.copy() for value in values]))
-    return query
 
 
 def selected_from(query: exp.Expr, alias: str) -> exp.Expr:
@@ -49,13 +45,11 @@ def selected_from(query: exp.Expr, alias: str) -> exp.Expr:
     width, keys = len(clauses.branches(query)[0].expressions), expose_sort_keys(query)
     tail = {key: query.args.pop(key, None) for key in ("with_", "limit", "offset")}
     labels = [each.alias for each in clauses.branches(query)[0].expressions]
-    columns = {
-        label: trees.column(alias, label, kind) for label, kind in zip(labels, trees.describe(query), strict=True)
-    }
+    kinds = dict(zip(labels, trees.describe(query), strict=True))
     for key in keys:
-        key.set("this", columns[key.this.name].copy())
+        key.set("this", trees.column(alias, key.this.name, kinds[key.this.name]))
     return exp.Select(
-        expressions=[trees.aliased(columns[label], label) for label in labels[:width]],
+        expressions=[trees.aliased(trees.column(alias, label, kinds[label]), label) for label in labels[:width]],
         from_=exp.From(this=exp.Subquery(this=query.copy(), alias=trees.table_alias(alias))),
         order=exp.Order(expressions=keys) if keys else None,
         **tail,
@@ -72,11 +66,7 @@ def _is_plain(inner: exp.Select, outer: exp.Select) -> bool:
     if any(inner.args.get(key) for key in ("order", "limit", "offset", "with_")):
         return False
     parts = [*(projection.this for projection in inner.expressions), *filter(None, [inner.args.get("where")])]
-    if any(
-        trees.is_volatile(node) or isinstance(node, exp.Select | exp.Explode | exp.GenerateSeries)
-        for part in parts
-        for node in part.walk()
-    ):
+    if any(trees.has_volatile(part) or part.find(exp.Select, exp.Explode, exp.GenerateSeries) for part in parts):
         return False
     # A constant must not end up in GROUP BY or ORDER BY as a column's number, and the inner filter must still
     # shield the outer conditions from rows on which they would fail.
@@ -94,6 +84,5 @@ def _pull_up(select: exp.Select, item: exp.Expr, inner: exp.Select) -> None:
         value = values[column.name].copy()
         column.replace(value if isinstance(value, exp.Column | exp.Placeholder) else exp.Paren(this=value))
     if where := inner.args.get("where"):
-        conditions = [where.this, *([outer.this] if (outer := select.args.get("where")) else [])]
-        select.set("where", exp.Where(this=exp.and_(*conditions, copy=False)))
+        trees.set_where(select, [each.this for each in (where, select.args.get("where")) if each])
     item.replace(inner.args["from_"].this)

@@ -30,11 +30,8 @@ def declared(
         if clause.generated is not None:
             if clause.default is not None or clause.system_time:
                 raise invalid(f'generated column "{clause.name}" cannot have another source', position=clause.position)
-            columns[index] = replace(
-                columns[index],
-                generated=row_expression(clause.generated, given, context, "a generated column", clause.type),
-                written=written(clause.generated),
-            )
+            generated = row_expression(clause.generated, given, context, "a generated column", clause.type)
+            columns[index] = replace(columns[index], generated=generated, written=written(clause.generated))
         elif clause.default is not None:
             default = row_expression(clause.default, [], context, "a default", clause.type)
             # A default that cannot be computed would otherwise fail every row that needs it.
@@ -81,9 +78,8 @@ def checked(columns: Sequence[Column], of_stream: bool = False) -> tuple[Column,
     seen: dict[str, str] = {}
     for name in (column.name for column in columns):
         if name.startswith("#") or (of_stream and name.lower() == CQSEQ.name):
-            raise SqlError(
-                SqlState.DUPLICATE_COLUMN, f'the column name "{name}" is reserved', hint="Rename it with AS."
-            )
+            message = f'the column name "{name}" is reserved'
+            raise SqlError(SqlState.DUPLICATE_COLUMN, message, hint="Rename it with AS.")
         if (first := seen.get(name.lower())) is not None:
             clash = "specified more than once" if first == name else f'differs from "{first}" only in case'
             raise SqlError(SqlState.DUPLICATE_COLUMN, f'column "{name}" {clash}', hint="Give each a name of its own.")

@@ -15,6 +15,7 @@ from tailrace.model.urls import Url
 from tailrace.sql.bound.scope import no_such_column
 from tailrace.sql.parse import syntax
 from tailrace.sql.statements import commands
+from tailrace.sql.statements.streams import as_stream
 
 _SUFFIXES = {
     ".json": "json",
@@ -27,8 +28,7 @@ _SUFFIXES = {
 
 
 def plan_connector(statement: syntax.CreateConnector, catalog: Catalog, oid: int) -> Connector:
-    if not isinstance(stream := catalog.relation(statement.stream, kind="stream"), Stream):
-        raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'"{stream.name}" is not a stream')
+    stream = as_stream(catalog.relation(statement.stream, kind="stream"))
     if statement.is_source and stream.derivation:
         raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'derived stream "{stream.name}" takes rows only from its query')
     made = SourceConnector if statement.is_source else SinkConnector
@@ -90,19 +90,17 @@ def _check_url(connector: Connector) -> None:
     if not all(map(_is_address, addresses)) or (has_several_hosts and url.may_hide_a_login):
         hint = "In a password, write / as %2F. After the host, write @ as %40."
         raise SqlError(SqlState.INVALID_PARAMETER_VALUE, "the URL is not valid", hint=hint)
-    if kind.module not in ("files", "postgres") and (
-        not url.address.partition(":")[0] or (kind.module == "tcp" and not url.port) or (needs_topic and not url.path)
-    ):
-        raise invalid_option(f"write the URL like {url.scheme}://host:port{'/topic' * needs_topic}")
+    lacks_a_part = not url.address.partition(":")[0] or (kind.module == "tcp" and not url.port)
+    if kind.module not in ("files", "postgres") and (lacks_a_part or (needs_topic and not url.path)):
+        raise invalid_option(f"write the URL like {url.scheme}://host:port{'/topic' if needs_topic else ''}")
     if kind.module == "mqtt" and not is_source and {*"+#"} & {*url.path}:
         raise invalid_option("a sink's topic cannot have a wildcard")
     if kind.module == "files" and url.path.endswith((".gz", ".zip", ".zst")):
         raise invalid_option("a compressed file cannot be followed or added to; `tailrace send` reads gzip")
     if kind.library and importlib.util.find_spec(kind.library[0]) is None:
         hint = f"Run pip install '.[{kind.module}]' in Tailrace's checkout, or pip install {kind.library[1]}."
-        raise SqlError(
-            SqlState.NOT_IN_PREREQUISITE_STATE, f"{url.scheme}: needs a library that is not installed", hint=hint
-        )
+        message = f"{url.scheme}: needs a library that is not installed"
+        raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, message, hint=hint)
 
 
 def _is_address(text: str) -> bool:
@@ -116,10 +114,9 @@ def _check_options(job: Job) -> None:
     known = (*own, *(() if kind.module == "postgres" else LAYOUT_OPTIONS))
     if unknown := next((name for name, _ in job.connector.options if name not in known), None):
         raise invalid_option(f'unrecognized option "{unknown}"; this {job.connector.kind} takes {", ".join(known)}')
-    if kind.module == "postgres" and (
-        missing := next((n for n in own if n in ("table", "key") and n not in options), None)
-    ):
-        raise invalid_option(f"this {job.connector.kind} needs the option {missing}")
+    missing = [name for name in own if name in ("table", "key") and name not in options]
+    if kind.module == "postgres" and missing:
+        raise invalid_option(f"this {job.connector.kind} needs the option {missing[0]}")
     if not is_source:
         check_writable(options)
     if kind.module == "kafka" and "key" in options and options["key"] not in (names := [c.name for c in job.columns]):
@@ -129,7 +126,7 @@ def _check_options(job: Job) -> None:
     if not re.fullmatch(r"[1-9][0-9]{0,8}", options.get("max_rate", "1")):
         raise invalid_option("max_rate must be a whole number of messages a second, above 0")
     for name in options.keys() & {"interval", "linger"}:
-        if parse_duration(options[name]) <= -(name == "linger"):
+        if parse_duration(options[name]) < (0 if name == "linger" else 1):
             raise invalid_option(f"{name} is too short")
     if (secret := job.secret_option("authorization")) and not re.fullmatch(r"[ -~]*", secret.reveal().strip()):
         raise invalid_option("authorization must be one line of ASCII")

@@ -49,19 +49,16 @@ def plan_create(statement: syntax.Create, context: Context, oid: int) -> command
 def plan_replace(statement: syntax.Create, context: Context, oid: int) -> commands.Create | commands.Skip:
     """What is replaced keeps its oid, its rows and its dependents, and so must keep its columns."""
     catalog = context.catalog
-    if (
-        isinstance(statement, syntax.CreateSchema | syntax.CreateTable | syntax.CreateConnector)
-        or getattr(statement, "query", True) is None
-    ):
+    is_raw_stream = isinstance(statement, syntax.CreateStream) and statement.query is None
+    if is_raw_stream or isinstance(statement, syntax.CreateSchema | syntax.CreateTable | syntax.CreateConnector):
         raise invalid("OR REPLACE is for views, functions, derived streams and active tables")
     if (old := catalog.find(statement.name)) is None:
         return plan_create(statement, context, oid)
     command = _definition(statement, context, oid)
     new, derivation = replace(command.definition, oid=old.oid), derivation_of(command.definition)
     if type(old) is not type(new) or derivation_of(old) is None or derivation is None:
-        raise SqlError(
-            SqlState.WRONG_OBJECT_TYPE, f'"{old.name}" is not a {"derived " * isinstance(new, Stream)}{new.kind}'
-        )
+        kind = "derived stream" if isinstance(new, Stream) else new.kind
+        raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'"{old.name}" is not a {kind}')
     dependents = catalog.dependents([old])
     if {old.oid, *(each.oid for each in dependents)} & set(derivation.needs):
         raise SqlError(SqlState.INVALID_RECURSION, f'{old.kind} "{old.name}" would depend on itself')
@@ -70,9 +67,8 @@ def plan_replace(statement: syntax.Create, context: Context, oid: int) -> comman
     running = [each for each in dependents if isinstance(each, Stream | ActiveTable)]
     if running and isinstance(old, View | Function):
         message = f"cannot replace {describe([old])} while {describe(running)} runs it"
-        raise SqlError(
-            SqlState.DEPENDENT_OBJECTS, message, hint="Make the new one under another name, and replace those."
-        )
+        hint = "Make the new one under another name, and replace those."
+        raise SqlError(SqlState.DEPENDENT_OBJECTS, message, hint=hint)
     return replace(command, definition=new, old=old)
 
 
@@ -172,13 +168,11 @@ def _function(statement: syntax.CreateFunction, context: Context, oid: int) -> F
     if trees.is_built_in(statement.name.name):
         raise SqlError(SqlState.DUPLICATE_FUNCTION, f'function "{statement.name.name}" is built in')
     parameters, binder = tuple(statement.parameters), new_binder(context)
-    function = Function(
-        oid, statement.name, parameters, statement.returns, Derivation(statement.body, (), oid), statement.strict
-    )
+    derivation = Derivation(statement.body, (), oid)
+    function = Function(oid, statement.name, parameters, statement.returns, derivation, statement.strict)
     body = bind_body(function, [kinds.column("", "argument", each.type) for each in parameters], binder)
     trees.type_of(body)
-    if mark_live(body, needs_stream=False) or any(
-        trees.is_aggregate(node) or trees.is_over(node) for node in trees.own_nodes(body)
-    ):
+    combines_rows = any(trees.is_aggregate(node) or trees.is_over(node) for node in trees.own_nodes(body))
+    if combines_rows or mark_live(body, needs_stream=False):
         raise invalid("a function cannot read a live stream, or be an aggregate or window function")
-    return replace(function, derivation=replace(function.derivation, needs=tuple(sorted(binder.needs))))
+    return replace(function, derivation=replace(derivation, needs=tuple(sorted(binder.needs))))

@@ -31,7 +31,7 @@ _HOW: dict[type, str] = {
 
 
 def explain(planned: Planned, sharing: Sharing) -> list[str]:
-    return ["  " * depth + "-> " * bool(depth) + line for depth, line in _Explainer(planned, sharing).query(0)]
+    return [f"{'  ' * depth}-> {line}" if depth else line for depth, line in _Explainer(planned, sharing).query(0)]
 
 
 class _Explainer:
@@ -61,9 +61,8 @@ class _Explainer:
         if plan.output.limit is not None:
             yield f"Limit: ends after {plan.output.limit} rows"
         compares = plan.output.emit is not Emit.RSTREAM and isinstance(plan.strategy, Shared | Whole)
-        yield f"{plan.output.emit.name}: {plan.output.emit.value}" + (
-            "; keeps each tick's result until the next" if compares else ""
-        )
+        keeps = "; keeps each tick's result until the next" if compares else ""
+        yield f"{plan.output.emit.name}: {plan.output.emit.value}{keeps}"
         yield f"{_HOW[type(plan.strategy)]}: {plan.evaluation.calls}{_shared(self._sharing.calls)}"
         if plan.shares_windows:
             yield f"Join state: one for all with these inputs, as long as the longest{_shared(self._sharing.state)}"

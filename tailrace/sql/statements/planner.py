@@ -6,13 +6,15 @@ from dataclasses import replace
 from tailrace.catalog.catalog import Catalog
 from tailrace.duck.quoting import identifier, literal
 from tailrace.formats.values.parse import parse_instant
-from tailrace.model.definitions import Name, Relation, Role, Stream
+from tailrace.model.definitions import Name, Role
 from tailrace.model.errors import Notice, SqlError, SqlState, denied, not_built
 from tailrace.model.feeds import NOBODY, Credentials, FeedTarget, TextLayout
 from tailrace.model.system import OPERATORS
 from tailrace.model.times import parse_duration
+from tailrace.plan.logical.sources import Planned
 from tailrace.plan.plans import QueryPlan
 from tailrace.sql.bound.scope import Context, no_such_column
+from tailrace.sql.lowering.continuous import lower
 from tailrace.sql.parse import syntax
 from tailrace.sql.parse.copy import parse_feed_line, parse_reader_line
 from tailrace.sql.parse.parser import parse_stored
@@ -21,9 +23,10 @@ from tailrace.sql.statements.connectors import plan_alter_connector
 from tailrace.sql.statements.ddl import plan_create, plan_drop, plan_replace
 from tailrace.sql.statements.queries import bind_continuous, bind_query, plan_query
 from tailrace.sql.statements.roles import plan_grant, plan_role
-from tailrace.sql.statements.streams import plan_alter
+from tailrace.sql.statements.streams import as_stream, plan_alter
 from tailrace.sql.statements.writes import check_may_feed, plan_copy_from, plan_modify, plan_truncate
 
+_RoleFor = Callable[[Credentials, Catalog], Role]
 # Each of these checks the role's rights to what it names.
 _NOT_ONLY_FOR_ADMINISTRATORS = (
     *(syntax.Select, syntax.Declare, syntax.Explain, syntax.ExplainAnalyze, syntax.CopyTo, syntax.Listen),
@@ -61,7 +64,7 @@ def plan(statement: syntax.Statement, context: Context, new_oid: Callable[[], in
         case syntax.CreateOrReplace():
             return plan_replace(statement.create, context, new_oid())
         case syntax.AlterStream():
-            return plan_alter(statement, _stream(catalog.relation(statement.name, kind="stream")), context, new_oid())
+            return plan_alter(statement, as_stream(catalog.relation(statement.name, kind="stream")), context, new_oid())
         case syntax.AlterConnector():
             return plan_alter_connector(statement, catalog)
         case syntax.Drop():
@@ -75,57 +78,49 @@ def plan(statement: syntax.Statement, context: Context, new_oid: Callable[[], in
         case syntax.Declare():
             return commands.Declare(statement.name, statement.hold, plan_query(statement.query, context))
         case syntax.Explain():
-            if isinstance(query := bind_query(statement.query, context), commands.Read):
-                raise not_built("EXPLAIN of a one-time query")
-            return commands.Explain(query.planned())
+            return commands.Explain(_explained(statement.query, context))
         case syntax.ExplainAnalyze():
             # What it shows of shared operators is about other people's queries too.
             if not context.role.may_read(OPERATORS):
                 raise denied(f'{OPERATORS.kind} "{OPERATORS.name}"')
-            if isinstance(statement.target, syntax.Select) and not isinstance(
-                plan_query(statement.target, context), QueryPlan
-            ):
-                raise not_built("EXPLAIN of a one-time query")
+            if isinstance(statement.target, syntax.Select):
+                _explained(statement.target, context)
     return plan_create(statement, context, new_oid()) if isinstance(statement, syntax.Create) else statement
 
 
-def plan_feed(first_line: str, catalog: Catalog, role_for: Callable[[Credentials, Catalog], Role]) -> FeedTarget:
+def plan_feed(first_line: str, catalog: Catalog, role_for: _RoleFor) -> FeedTarget:
     statement = parse_feed_line(first_line)
     target = plan_copy_from(statement, Context(catalog, role=role_for(statement.credentials, catalog)), kind="stream")
-    _stream(target.relation, "Tables take rows on the SQL port.")
+    as_stream(target.relation, "Tables take rows on the SQL port.")
     return target
 
 
-def plan_reader(
-    first_line: str, catalog: Catalog, role_for: Callable[[Credentials, Catalog], Role]
-) -> tuple[QueryPlan, TextLayout]:
+def plan_reader(first_line: str, catalog: Catalog, role_for: _RoleFor) -> tuple[QueryPlan, TextLayout]:
     statement = parse_reader_line(first_line)
     context = Context(catalog, role=role_for(statement.credentials, catalog))
-    return bind_continuous(statement.query, context).plan(), statement.layout
+    return lower(bind_continuous(statement.query, context)).plan, statement.layout
+
+
+def _explained(select: syntax.Select, context: Context) -> Planned:
+    if isinstance(query := bind_query(select, context), commands.Read):
+        raise not_built("EXPLAIN of a one-time query")
+    return lower(query)
 
 
 def _listen(name: Name, context: Context) -> commands.Listen:
-    stream = _stream(context.catalog.relation(name, kind="stream"), "LISTEN delivers a stream's rows.")
+    stream = as_stream(context.catalog.relation(name, kind="stream"), "LISTEN delivers a stream's rows.")
     members = ", ".join(f"{literal(column.name)}, {identifier(column.name)}" for column in stream.columns)
     query = f"SELECT json_build_object({members}) FROM {identifier(name.schema)}.{identifier(name.name)} < NOW >"
-    return commands.Listen(str(name), bind_continuous(parse_stored(query), context).plan())
+    return commands.Listen(str(name), lower(bind_continuous(parse_stored(query), context)).plan)
 
 
 def _advance(statement: syntax.Advance, context: Context) -> commands.Advance:
-    stream = _stream(context.catalog.relation(statement.name, kind="stream"))
+    stream = as_stream(context.catalog.relation(statement.name, kind="stream"))
     check_may_feed(stream, context)
     if stream.derivation:
         message = f'cannot advance derived stream "{stream.name}"'
         raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, hint="Its clock follows that of the stream that it reads.")
-    time = (
-        parse_duration(statement.value)
-        if statement.relative
-        else parse_instant(statement.value, stream.time_type, TextLayout(zone=context.zone))
-    )
-    return commands.Advance(stream, time, statement.relative)
-
-
-def _stream(relation: Relation, hint: str | None = None) -> Stream:
-    if not isinstance(relation, Stream):
-        raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'"{relation.name}" is not a stream', hint=hint)
-    return relation
+    if statement.relative:
+        return commands.Advance(stream, parse_duration(statement.value), relative=True)
+    time = parse_instant(statement.value, stream.time_type, TextLayout(zone=context.zone))
+    return commands.Advance(stream, time, relative=False)

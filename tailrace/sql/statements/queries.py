@@ -10,17 +10,18 @@ from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.sql.bind.binder import Binder
 from tailrace.sql.bind.system import at_transaction_time, with_names_for_oids
 from tailrace.sql.bound import trees
-from tailrace.sql.bound.query import BoundQuery, Planning
+from tailrace.sql.bound.query import INLINE_OIDS, BoundQuery, Planning
 from tailrace.sql.bound.scope import Context, Labels, Output, Scope
 from tailrace.sql.bound.uses import InlineStream
-from tailrace.sql.lowering.continuous import ContinuousQuery
+from tailrace.sql.lowering.continuous import lower
+from tailrace.sql.lowering.lowered import LogicalQuery
 from tailrace.sql.lowering.stamps import stamp_of, with_time
 from tailrace.sql.parse.event import EventClause
 from tailrace.sql.parse.query import PatternClause, emit_of
 from tailrace.sql.parse.syntax import Select
 from tailrace.sql.patterns.events import bind_event
 from tailrace.sql.patterns.recognize import bind_recognize
-from tailrace.sql.rules import estimates, inline, liveness
+from tailrace.sql.rules import estimates, liveness
 from tailrace.sql.statements.commands import Query, Read
 
 
@@ -30,10 +31,10 @@ def new_binder(context: Context) -> Binder:
 
 def plan_query(select: Select, context: Context) -> Query:
     query = bind_query(select, context)
-    return query if isinstance(query, Read) else query.plan()
+    return query if isinstance(query, Read) else lower(query).plan
 
 
-def bind_query(select: Select, context: Context) -> Read | ContinuousQuery:
+def bind_query(select: Select, context: Context) -> Read | LogicalQuery:
     binder = new_binder(context)
     tree, outputs = binder.query(select.tree.copy())
     if liveness.mark_live(tree, needs_stream=emit_of(select.tree) is not None):
@@ -43,18 +44,18 @@ def bind_query(select: Select, context: Context) -> Read | ContinuousQuery:
     return Read(trees.to_sql(tree), columns, liveness.relations_in(tree), tuple(binder.settings_made))
 
 
-def bind_continuous(select: Select, context: Context, replaces: bool = False) -> ContinuousQuery:
+def bind_continuous(select: Select, context: Context, replaces: bool = False) -> LogicalQuery:
     """For what needs a continuous query: if nothing else in it is live, its archived streams are."""
     binder = new_binder(context)
     return _continuous(binder.bounded(*binder.query(select.tree.copy()), select), binder, replaces)
 
 
-def _continuous(query: BoundQuery, binder: Binder, replaces: bool = False) -> ContinuousQuery:
+def _continuous(query: BoundQuery, binder: Binder, replaces: bool = False) -> LogicalQuery:
     liveness.mark_live(query.tree, needs_stream=True)
     if binder.uses_session:
         raise not_built("in a continuous query, a function of the session such as current_user")
     make_stream = partial(_inline_stream, binder=binder)
-    return ContinuousQuery(query, Planning(binder.context, replaces, binder.aliases, make_stream))
+    return LogicalQuery(query, Planning(binder.context, replaces, binder.aliases, make_stream))
 
 
 def _pattern(pattern: PatternClause, select: exp.Select, scope: Scope, binder: Binder) -> list[Output]:
@@ -71,7 +72,7 @@ def _inline_stream(query: BoundQuery, name: str, binder: Binder) -> InlineStream
         raise SqlError(SqlState.INVALID_COLUMN_REFERENCE, message)
     liveness.mark_live(query.tree, needs_stream=True)
     if is_weighted := estimates.pass_weight_on(query.tree):
-        query = replace(query, outputs=[*query.outputs, Output(WEIGHT.name, WEIGHT.name, WEIGHT.type.duck)])
+        query.outputs = [*query.outputs, Output(WEIGHT.name, WEIGHT.name, WEIGHT.type.duck)]
     continuous, labels = _continuous(query, binder), Labels(CQSEQ.name)
     columns, index = with_time(continuous, list(continuous.columns), None)
     columns = [
@@ -79,5 +80,5 @@ def _inline_stream(query: BoundQuery, name: str, binder: Binder) -> InlineStream
         for column in columns
     ]
     stamp, at_end = stamp_of(continuous, index, columns[index].type)
-    stream = Stream(inline.new_oid(), Name("public", name), tuple(columns), columns[index].name, stamped_at_end=at_end)
-    return InlineStream(stream, continuous.planned(columns, stamp))
+    stream = Stream(next(INLINE_OIDS), Name("public", name), tuple(columns), columns[index].name, stamped_at_end=at_end)
+    return InlineStream(stream, lower(continuous, columns, stamp))

@@ -8,11 +8,13 @@ from sqlglot import exp
 from tailrace.catalog.catalog import Catalog
 from tailrace.duck.connection import calculator
 from tailrace.duck.quoting import identifier
+from tailrace.formats.layouts import invalid_option
 from tailrace.model.definitions import ActiveTable, Column, Derivation, LateTable, Overload, Relation, Stream, Table
 from tailrace.model.errors import SqlError, SqlState, warning
 from tailrace.model.types import BOOLEAN
 from tailrace.plan.plans import QueryPlan
 from tailrace.sql.bound.scope import Context
+from tailrace.sql.lowering.continuous import lower
 from tailrace.sql.lowering.stamps import stamp_of, with_time
 from tailrace.sql.parse import syntax
 from tailrace.sql.parse.parser import parse_stored
@@ -21,16 +23,20 @@ from tailrace.sql.statements.columns import checked, declared, invalid, named, r
 from tailrace.sql.statements.commands import Create
 from tailrace.sql.statements.queries import bind_continuous
 
+_NOT_MADE_BY_A_CAST = ("inet", "cidr", "jsonb", "bytea")
 _OPTIONS_OF_RAW_STREAMS = ("lateness", "max_lag", "priority", "max_spool")
 
 
+def as_stream(relation: Relation, hint: str | None = None) -> Stream:
+    if not isinstance(relation, Stream):
+        raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'"{relation.name}" is not a stream', hint=hint)
+    return relation
+
+
 def plan_stream(statement: syntax.CreateStream, context: Context, oid: int) -> Create:
-    clause = _time_clause(statement.columns)
-    if statement.query and statement.overload is not Overload.BLOCK:
-        raise _only_for_raw("ON OVERLOAD")
     if statement.query:
-        return _derived_stream(statement, statement.query, clause, context, oid)
-    if clause is None:
+        return _derived_stream(statement, statement.query, context, oid)
+    if (clause := _time_clause(statement.columns)) is None:
         hint = "Mark the column that holds each row's time: ts timestamp CQTIME."
         raise invalid(f'stream "{statement.name}" has no CQTIME column', hint)
     columns = declared(statement.columns, context, of_stream=True)
@@ -40,9 +46,8 @@ def plan_stream(statement: syntax.CreateStream, context: Context, oid: int) -> C
     if not stream.sent_columns:
         raise invalid("a stream needs a column that senders supply")
     stream = _with_options(stream, statement.options, context.catalog)
-    chosen = replace(
-        stream, overload=statement.overload, drop_first=_drop_first(statement.drop_first, columns, context)
-    )
+    drop_first = _drop_first(statement.drop_first, columns, context)
+    chosen = replace(stream, overload=statement.overload, drop_first=drop_first)
     if chosen.sheds and stream.archived:
         message = f'archived streams never shed, so "{stream.name}" slows its senders instead'
         return Create(stream, notices=(warning(message, hint="ON OVERLOAD SPOOL lets them keep their pace."),))
@@ -51,15 +56,12 @@ def plan_stream(statement: syntax.CreateStream, context: Context, oid: int) -> C
 
 def plan_active_table(statement: syntax.CreateActiveTable, context: Context, oid: int) -> Create:
     if statement.replace and statement.retention:
-        raise SqlError(
-            SqlState.INVALID_PARAMETER_VALUE, "retention is for APPEND tables: a REPLACE table keeps no past"
-        )
+        raise invalid_option("retention is for APPEND tables: a REPLACE table keeps no past")
     query = bind_continuous(statement.query, context, statement.replace)
-    plan = query.plan(named(query.columns, statement.column_names))
+    plan = lower(query, named(query.columns, statement.column_names)).plan
     derivation = _derivation(plan, oid)
-    return Create(
-        ActiveTable(oid, statement.name, plan.columns, statement.replace, derivation, statement.retention), plan
-    )
+    table = ActiveTable(oid, statement.name, plan.columns, statement.replace, derivation, statement.retention)
+    return Create(table, plan)
 
 
 def plan_alter(statement: syntax.AlterStream, stream: Stream, context: Context, oid: int) -> Create:
@@ -68,11 +70,10 @@ def plan_alter(statement: syntax.AlterStream, stream: Stream, context: Context, 
         raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, hint="They follow from its query.")
     new = declared(statement.added, context, earlier=stream.columns) if statement.added else ()
     added = [replace(column, since=oid) for column in new]
-    if needy := next(
-        (column for column in added if column.not_null and not (column.default or column.generated)), None
-    ):
-        message = f'column "{needy.name}" needs a default, for old rows and old senders'
-        raise SqlError(SqlState.NOT_NULL_VIOLATION, message)
+    for column in added:
+        if column.not_null and not (column.default or column.generated):
+            message = f'column "{column.name}" needs a default, for old rows and old senders'
+            raise SqlError(SqlState.NOT_NULL_VIOLATION, message)
     altered = replace(stream, columns=checked([*stream.columns, *added], of_stream=True))
     return Create(_with_options(altered, statement.options, context.catalog), old=stream, tag="ALTER STREAM")
 
@@ -80,35 +81,32 @@ def plan_alter(statement: syntax.AlterStream, stream: Stream, context: Context, 
 def plan_stored(relation: Stream | ActiveTable, derivation: Derivation, catalog: Catalog) -> QueryPlan:
     """Plan again, at a restart, the query that feeds a derived stream or active table."""
     context = Context(catalog, derivation.max_state, derivation.zone, derivation.as_of)
-    if isinstance(relation, ActiveTable):
-        return bind_continuous(parse_stored(derivation.text), context, relation.replace).plan(relation.columns)
-    query = bind_continuous(parse_stored(derivation.text), context)
-    index = [column.name for column in relation.columns].index(relation.time_column)
-    return query.plan(relation.columns, stamp_of(query, index, relation.time_type)[0])
+    replaces = isinstance(relation, ActiveTable) and relation.replace
+    query, stamp = bind_continuous(parse_stored(derivation.text), context, replaces), None
+    if isinstance(relation, Stream):
+        index = [column.name for column in relation.columns].index(relation.time_column)
+        stamp, _ = stamp_of(query, index, relation.time_type)
+    return lower(query, relation.columns, stamp).plan
 
 
-def _derived_stream(
-    statement: syntax.CreateStream,
-    select: syntax.Select,
-    clause: syntax.ColumnClause | None,
-    context: Context,
-    oid: int,
-) -> Create:
+def _derived_stream(statement: syntax.CreateStream, select: syntax.Select, context: Context, oid: int) -> Create:
+    clause = _time_clause(statement.columns)
+    if statement.overload is not Overload.BLOCK:
+        raise _only_for_raw("ON OVERLOAD")
     query = bind_continuous(select, context)
     columns = list(declared(statement.columns, context) if statement.columns else query.columns)
     if len(columns) != len(query.columns):
         raise invalid(f"{len(columns)} columns are declared, but the query has {len(query.columns)}")
     for column, given in zip(columns, query.columns, strict=True):
-        if any(
-            each.type.name in ("inet", "cidr", "jsonb", "bytea") or each.type.array for each in (column, given)
-        ) and not widens(given.type, column.type):
+        has_own_form = any(each.type.name in _NOT_MADE_BY_A_CAST or each.type.array for each in (column, given))
+        if has_own_form and not widens(given.type, column.type):
             message = f'column "{column.name}" is declared as {column.type}, but the query gives {given.type}'
             raise SqlError(SqlState.DATATYPE_MISMATCH, message, hint="Cast it in the query.")
     if (clause and clause.system_time) or any(column.generated for column in columns):
         raise invalid("a derived stream cannot have CQTIME SYSTEM or a generated column")
     columns, index = with_time(query, columns, statement.columns.index(clause) if clause else None)
     stamp, stamped_at_end = stamp_of(query, index, columns[index].type)
-    plan = query.plan(checked(columns, of_stream=True), stamp)
+    plan = lower(query, checked(columns, of_stream=True), stamp).plan
     stream = Stream(
         oid,
         statement.name,
@@ -123,20 +121,17 @@ def _derived_stream(
 
 
 def _with_options(stream: Stream, options: syntax.Options, catalog: Catalog) -> Stream:
-    if "late_into" in options:
-        stream = replace(
-            stream, late_into=options["late_into"] and _late_table(stream, catalog.relation(options["late_into"]))
-        )
+    defaults = {each.name: each.default for each in fields(stream)}
+    given: dict[str, Any] = {name: defaults[name] if value is None else value for name, value in options.items()}
+    if late_into := options.get("late_into"):
+        given["late_into"] = _late_table(stream, catalog.relation(late_into))
     if options.get("idle") is not None and (stream.derivation or stream.system_time):
-        raise SqlError(SqlState.INVALID_PARAMETER_VALUE, "idle is for a stream whose clock follows its senders' rows")
+        raise invalid_option("idle is for a stream whose clock follows its senders' rows")
     if options.get("retention") and not stream.archived:
         message = f'retention is for archives, and stream "{stream.name}" has none'
         raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, hint="Create it with TYPE ARCHIVED.")
     if stream.derivation and (name := next((each for each in _OPTIONS_OF_RAW_STREAMS if each in options), None)):
         raise _only_for_raw(name)
-    defaults = {each.name: each.default for each in fields(stream)}
-    given: dict[str, Any] = {name: defaults[name] if value is None else value for name, value in options.items()}
-    given.pop("late_into", None)
     return replace(stream, **given)
 
 
@@ -173,21 +168,8 @@ def _late_table(stream: Stream, table: Relation) -> LateTable:
 
 
 def _derivation(plan: QueryPlan, as_of: int) -> Derivation:
-    return Derivation(
-        plan.text,
-        plan.needs,
-        as_of,
-        tuple(dict.fromkeys(_named_streams(plan))),
-        plan.settings.max_state,
-        plan.settings.zone,
-    )
-
-
-def _named_streams(plan: QueryPlan) -> list[int]:
-    inner = dict(plan.inner)
-    return [
-        oid for stream in plan.streams for oid in (_named_streams(inner[stream]) if stream in inner else [stream.oid])
-    ]
+    live = tuple(stream.oid for stream in plan.named_streams)
+    return Derivation(plan.text, plan.needs, as_of, live, plan.settings.max_state, plan.settings.zone)
 
 
 def _time_clause(clauses: list[syntax.ColumnClause]) -> syntax.ColumnClause | None:

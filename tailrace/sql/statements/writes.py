@@ -32,9 +32,7 @@ def check_may_feed(relation: Relation, context: Context, only_inserts: bool = Tr
 
 def has_changing_defaults(relation: Relation) -> bool:
     defaults = [sqlglot.parse_one(column.default, "duckdb") for column in relation.columns if column.default]
-    return any(column.serial for column in relation.columns) or any(
-        trees.is_volatile(node) for default in defaults for node in default.walk()
-    )
+    return any(column.serial for column in relation.columns) or any(map(trees.has_volatile, defaults))
 
 
 def plan_copy_from(statement: syntax.CopyFrom, context: Context, kind: str = "relation") -> FeedTarget:
@@ -54,9 +52,8 @@ def plan_truncate(statement: syntax.Truncate, catalog: Catalog) -> Write | Resta
         if len(streams) < len(tables):
             raise SqlError(SqlState.WRONG_OBJECT_TYPE, "one TRUNCATE cannot have both streams and tables")
         return Restart(streams, statement.cascade)
-    return Write(
-        "; ".join(f"DELETE FROM {identifier(table.stored_name)}" for table in tables), "TRUNCATE TABLE", tables
-    )
+    sql = "; ".join(f"DELETE FROM {identifier(table.stored_name)}" for table in tables)
+    return Write(sql, "TRUNCATE TABLE", tables)
 
 
 def plan_modify(statement: syntax.Modify, context: Context) -> Write | InsertIntoStream:
@@ -112,13 +109,12 @@ class _Change:
         others = [tree.args["from_"].this] if tree.args.get("from_") else tree.args.get("using") or []
         bound = [FromBinder(self._binder, self._scope).bind(other, []) for other in others]
         self._bound += bound
-        joined = ", ".join(map(trees.to_sql, bound))
         if isinstance(tree, exp.Update):
-            sql = f"UPDATE {target} SET {self._assignments(tree.expressions, self._scope)}" + f" FROM {joined}" * bool(
-                bound
-            )
+            sql, joining = f"UPDATE {target} SET {self._assignments(tree.expressions, self._scope)}", "FROM"
         else:
-            sql = f"DELETE FROM {target}" + f" USING {joined}" * bool(bound)
+            sql, joining = f"DELETE FROM {target}", "USING"
+        if bound:
+            sql += f" {joining} {', '.join(map(trees.to_sql, bound))}"
         sql += self._where(tree, self._scope)
         self._scope = own
         return self._write(sql, f"{tree.key.upper()} {{}}")
@@ -183,9 +179,8 @@ class _Change:
         return f"SELECT {identifiers(names)} FROM ({rows}) {checked}"
 
     def _conflict_keys(self, clause: exp.Expr) -> list[str]:
-        return [
-            (key.this if isinstance(key, exp.Ordered) else key).name for key in clause.args.get("conflict_keys") or []
-        ]
+        keys = clause.args.get("conflict_keys") or []
+        return [(key.this if isinstance(key, exp.Ordered) else key).name for key in keys]
 
     def _on_conflict(self) -> str:
         if not (clause := self._tree.args.get("conflict")):
@@ -201,7 +196,10 @@ class _Change:
         return f" ON CONFLICT{keys} DO UPDATE SET {assignments}{self._where(clause, scope)}"
 
     def _where(self, node: exp.Expr, scope: Scope) -> str:
-        return f" WHERE {self._sql(where.this, scope)}" if (where := node.args.get("where")) else ""
+        if not (where := node.args.get("where")):
+            return ""
+        self._bound.append(casts.converted(self._expression(where.this, scope), types.BOOLEAN))
+        return f" WHERE {trees.to_sql(self._bound[-1])}"
 
     def _write(self, sql: str, tag: str) -> Write:
         columns = None
@@ -217,20 +215,12 @@ class _Change:
                 # DuckDB knows no alias in RETURNING.
                 column.set("table", None)
             sql += " RETURNING " + ", ".join(map(trees.to_sql, projections))
-        only_inserts = isinstance(self._tree, exp.Insert) and not self._tree.args.get("conflict")
-        if returning:
             self._binder.may_read(self._relation)
-        takes_defaults = isinstance(self._tree, exp.Insert) or " = DEFAULT" in sql
-        is_repeatable = not (takes_defaults and has_changing_defaults(self._relation)) and not any(
-            trees.is_volatile(each) for node in self._bound for each in node.walk()
-        )
-        return Write(
-            self._with + sql, tag, (self._relation,), self._relations_read(), columns, only_inserts, is_repeatable
-        )
-
-    def _sql(self, node: exp.Expr, scope: Scope) -> str:
-        self._bound.append(casts.converted(self._expression(node, scope), types.BOOLEAN))
-        return trees.to_sql(self._bound[-1])
+        is_insert, targets = isinstance(self._tree, exp.Insert), (self._relation,)
+        only_inserts = is_insert and not self._tree.args.get("conflict")
+        defaults_change = (is_insert or " = DEFAULT" in sql) and has_changing_defaults(self._relation)
+        is_repeatable = not (defaults_change or any(map(trees.has_volatile, self._bound)))
+        return Write(self._with + sql, tag, targets, self._relations_read(), columns, only_inserts, is_repeatable)
 
     def _expression(self, node: exp.Expr, scope: Scope) -> exp.Expr:
         return at_transaction_time(self._binder.expression(node, scope), self._binder.context)
