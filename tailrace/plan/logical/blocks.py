@@ -8,7 +8,7 @@ from typing import Self
 
 from tailrace.plan.logical.joins import Apply, Join
 from tailrace.plan.logical.node import Node
-from tailrace.plan.logical.operators import Aggregate, Distinct, Filter, Over, Project, TopN
+from tailrace.plan.logical.operators import Aggregate, Filter, Over, Project
 
 
 @dataclass(frozen=True)
@@ -51,15 +51,3 @@ class Block:
     def requires(self, item: Node) -> bool:
         """Is it an item of FROM that has a row in every joined row?"""
         return item in self.items and item not in self.padded
-
-
-def outermost_block(root: Node) -> Block | None:
-    """Return None for a set operation."""
-    while isinstance(root, TopN | Distinct):
-        root = root.input
-    return Block.under(root) if isinstance(root, Project) else None
-
-
-def block_requiring(root: Node, item: Node) -> Block | None:
-    blocks = (Block.under(node) for node in root.walk() if isinstance(node, Project))
-    return next((block for block in blocks if block.requires(item)), None)

@@ -191,12 +191,8 @@ class Recompute(Node):
     """What has no node of its own, and so can only be evaluated anew at each tick."""
 
     what: str
-    operands: tuple[Node, ...] = ()
+    inputs: tuple[Node, ...] = ()
     combines_rows: bool = False
-
-    @property
-    def inputs(self) -> tuple[Node, ...]:
-        return self.operands
 
     def describe(self, show: Show) -> str:
         return f"Recompute: {self.what}"

@@ -121,15 +121,11 @@ class Window(Unary):
 class Match(Node):
     """The matches of EVENT or MATCH_RECOGNIZE. `partition` has each scan's values of PARTITION BY."""
 
-    scans: tuple[Scan, ...]
     text: str
     partition: tuple[tuple[exp.Expr, ...], ...]
+    inputs: tuple[Scan, ...] = ()
     combines_rows = True
     only_appends = True
-
-    @property
-    def inputs(self) -> tuple[Node, ...]:
-        return self.scans
 
     def describe(self, show: Show) -> str:
         return f"Match: {self.text}"

@@ -49,6 +49,8 @@ class Mark(Enum):
     """The list of pairs that stands for string_agg. The template above it joins them."""
     FINAL = auto()
     """A call that has FINAL before it, in MATCH_RECOGNIZE."""
+    BY_TIME = auto()
+    """An OVER along a stream that is ordered by CQTIME, so that rows of equal time are peers."""
     STANDS_ALONE = auto()
     """A recursive WITH that has been made a subquery already."""
 

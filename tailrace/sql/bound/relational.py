@@ -45,19 +45,18 @@ class _Builder:
             node = self._select(query, alias, labels)
         distinct = query.args.get("distinct")
         if isinstance(distinct, exp.Distinct) and (on := distinct.args.get("on")):
-            node = Distinct(
-                node, tuple(_by_number(key, columns) for key in on.expressions), picks=True, varies=_varies([on])
-            )
+            picked_by = tuple(_by_number(key, columns) for key in on.expressions)
+            node = Distinct(node, picked_by, picks=True, varies=_varies([on]))
         elif distinct:
             node = Distinct(node, columns)
-        tail = [query.args.get(key) for key in ("order", "limit", "offset")]
-        if not any(tail):
+        order, limit, offset = (query.args.get(key) for key in ("order", "limit", "offset"))
+        if not (order or limit or offset):
             return node
         keys = [key.copy() for key in clauses.order_keys(query)]
         for key in keys:
             key.set("this", _by_number(key.this, columns).copy())
-        counts = (clause.expression if clause else None for clause in tail[1:])
-        return TopN(node, tuple(keys), *counts, varies=_varies(tail))
+        counts = (clause.expression if clause else None for clause in (limit, offset))
+        return TopN(node, tuple(keys), *counts, varies=_varies([order, limit, offset]))
 
     def _select(self, select: exp.Expr, alias: str, labels: tuple[str, ...]) -> Project:
         own, values = list(trees.own_nodes(select)), tuple(each.unalias() for each in select.expressions)

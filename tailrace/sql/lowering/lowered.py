@@ -1,7 +1,7 @@
 """What a lowering rule takes and returns."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 
@@ -10,7 +10,8 @@ from sqlglot import exp
 from tailrace.duck.quoting import identifier
 from tailrace.model import types
 from tailrace.model.definitions import CQSEQ, ActiveTable, Column, Stream, SystemTable
-from tailrace.plan.logical.blocks import Block, block_requiring, outermost_block
+from tailrace.plan.logical.blocks import Block
+from tailrace.plan.logical.operators import Distinct, Project, TopN
 from tailrace.plan.logical.sources import NOTHING_ALONG, Scan, Window
 from tailrace.plan.partials import Grouping
 from tailrace.plan.plans import GONE, KEY, Input, PaneSpec, Probing, Settings, Shared, Strategy
@@ -30,7 +31,7 @@ _LATEST_BY_KEY = WindowSpec(LastRows(1), partition=(KEY,))
 class LogicalQuery:
     """A query that has been through the rules. What it feeds can look at its columns before it is lowered.
 
-    Decisions are taken from `root`. DuckDB's SQL is printed from a copy of the `syntax` that that was built from.
+    Decisions are taken from `root`. DuckDB's SQL is printed from a copy of the `syntax` that it was built from.
     """
 
     def __init__(self, query: BoundQuery, planning: Planning) -> None:
@@ -75,12 +76,19 @@ class LogicalQuery:
 
     @cached_property
     def block(self) -> Block | None:
-        return outermost_block(self.root)
+        """The outermost SELECT, unless the query is a set operation."""
+        node = self.root
+        while isinstance(node, TopN | Distinct):
+            node = node.input
+        return Block.under(node) if isinstance(node, Project) else None
 
     @cached_property
     def window_block(self) -> Block | None:
         """The SELECT that has the query's only window in its FROM, unless an outer join may pad that."""
-        return block_requiring(self.root, self.windows[0]) if len(self.windows) == 1 else None
+        if len(self.windows) > 1:
+            return None
+        blocks = (Block.under(node) for node in self.root.walk() if isinstance(node, Project))
+        return next((each for each in blocks if each.requires(self.windows[0])), None)
 
     @property
     def aggregates_window(self) -> bool:
@@ -129,7 +137,7 @@ class Lowered:
 
     @property
     def driver(self) -> int:
-        """The input whose rows name the tick, in a form that has no join to TICKS."""
+        """The input whose rows name the tick, in a direct form."""
         return self.strategy.probes[0].driver if isinstance(self.strategy, Probing) else 0
 
     def columns_of(self, index: int) -> list[Column]:
@@ -174,28 +182,18 @@ def input_for(
         read.add(relation.time_column)
     shown = tuple(column for column in relation.columns if column.name in read)
     columns = columns_in_view([scan]) if is_shared else shown
+    spec = Input(relation, window, columns, shown, along.running, grouping=grouping, rereads=along.rereads)
+    if not (condition or window.needs_keys or hashes):
+        return spec
 
-    select_sql = hash_sql = None
-    if condition or window.needs_keys or hashes:
-        alias, key, more = identifier(ALIAS), identifier(KEY), [KEY]
-        typed = [*columns, *(each.value for each in along.rereads)]
-        if isinstance(relation, Stream):
-            known = {column.name: column.type.duck for column in (*relation.columns, CQSEQ)}
-            key = trees.key_of({f"{alias}.{identifier(name)}": known[name] for name in window.partition}.items())
-            more = [CQSEQ.name, *(column.name for each in along.running for column, _ in each.grouping.partials)]
-        where = as_shared(condition, scan.alias) if condition else None
-        select_sql = for_each_row([key, *hashes] if window.needs_keys else hashes, typed, *more, where=where)
-        hash_sql = for_each_row(hashes, typed, *more) if hashes else None
-    return Input(
-        relation,
-        window,
-        columns,
-        shown,
-        along.running,
-        select_sql,
-        bool(condition),
-        len(hashes),
-        grouping,
-        along.rereads,
-        hash_sql,
-    )
+    key, more = identifier(KEY), [KEY]
+    if isinstance(relation, Stream):
+        known = {column.name: column.type.duck for column in (*relation.columns, CQSEQ)}
+        parts = {f"{identifier(ALIAS)}.{identifier(name)}": known[name] for name in window.partition}
+        key = trees.key_of(parts.items())
+        more = [CQSEQ.name, *(column.name for each in along.running for column, _ in each.grouping.partials)]
+    typed = [*columns, *(each.value for each in along.rereads)]
+    where = as_shared(condition, scan.alias) if condition else None
+    select_sql = for_each_row([key, *hashes] if window.needs_keys else hashes, typed, *more, where=where)
+    hash_sql = for_each_row(hashes, typed, *more) if hashes else None
+    return replace(spec, select_sql=select_sql, filtered=bool(condition), hashes=len(hashes), hash_sql=hash_sql)

@@ -1,4 +1,4 @@
-"""What a continuous query's result columns are: bounds of the window, a stream's time, or values to compare."""
+"""What a continuous query's result columns are: bounds of the window, or values to compare."""
 
 from dataclasses import replace
 
@@ -24,11 +24,6 @@ class Results:
         """Return the bound of the window that a column is, if it is one."""
         names = {node.name if isinstance(node, exp.Placeholder) else None for node in self.lineage.origins(index)}
         return Bound(name) if len(names) == 1 and (name := names.pop()) else None
-
-    def timed_by(self, index: int) -> set[str]:
-        """Return the aliases of the live tables whose CQTIME a column passes on, if it is nothing else."""
-        origins = self.lineage.origins(index)
-        return {node.text("table") for node in origins} if all(map(self.lineage.is_stream_time, origins)) else set()
 
     def unchecked(self, index: int, column: Column) -> Column:
         """Text that is passed on from a column of the same type has had its length checked."""

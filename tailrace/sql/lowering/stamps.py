@@ -48,7 +48,10 @@ def stamp_of(query: LogicalQuery, index: int, stored_as: SqlType) -> tuple[Stamp
 
 
 def _timed_by(query: LogicalQuery, index: int) -> list[sources.Window]:
-    aliases = query.results.timed_by(index)
+    """Return the windows whose CQTIME a column passes on, if it is nothing else."""
+    lineage = query.results.lineage
+    origins = lineage.origins(index)
+    aliases = [each.text("table") for each in origins] if all(map(lineage.is_stream_time, origins)) else []
     return [each for each in query.windows if each.input.alias in aliases]
 
 

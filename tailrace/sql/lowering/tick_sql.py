@@ -18,8 +18,6 @@ RESULT = identifier("#result")
 THIS_TICK = identifier("#this")
 TICK_END = f"{THIS_TICK}.{Bound.END.value}"
 _TICK = identifier(TICK)
-
-
 _WITH_STAND_INS = (Form.UNTIMED, Form.GROUPED)
 
 

@@ -49,7 +49,7 @@ def bind_event(clause: EventClause, select: exp.Select, scope: Scope, binder: Bi
     conditions[:0] = [condition for each in keyed for condition in each.conditions]
     trees.set_where(select, [each for each in conditions if not placer.take(each)])
     branches, alias = logic.branches(placer.step), binder.aliases.new("matches")
-    shown = _read_from_matches(select, alias, names, tables, logic.bound, _always_last(branches, tables))
+    shown = _read_from_matches(select, alias, keyed, _always_last(branches, tables))
     for number, name in shown:
         placer.keep(number, name)
     variables = tuple(placer.variable(number, name, logic.keep(number)) for number, name in enumerate(names))
@@ -123,22 +123,23 @@ def _always_last(branches: tuple[Branch, ...], tables: list[exp.Expr]) -> int | 
 
 
 def _read_from_matches(
-    select: exp.Select, alias: str, names: list[str], tables: list[exp.Expr], bound: list[int], last: int | None
+    select: exp.Select, alias: str, variables: list[EventVariable], last: int | None
 ) -> dict[tuple[int, str], Column]:
     """Return the columns that the stream of matches needs for it."""
-    numbers, labels = {table.alias: number for number, table in enumerate(tables)}, Labels(CQSEQ.name, TIME)
+    numbers, labels = {each.item.alias: number for number, each in enumerate(variables)}, Labels(CQSEQ.name, TIME)
     shown: dict[tuple[int, str], Column] = {}
     for column in [each for each in select.find_all(exp.Column) if each.table in numbers]:
-        number, stream = numbers[column.table], use_of(tables[numbers[column.table]]).stream
-        if number not in bound:
-            message = f'"{names[number]}" is named only under NOT, so it has no row to read here'
+        number = numbers[column.table]
+        variable, stream = variables[number], use_of(variables[number].item).stream
+        if not variable.is_bound:
+            message = f'"{variable.name}" is named only under NOT, so it has no row to read here'
             hint = "Only WHERE can name it, to say which rows must be absent."
             raise SqlError(SqlState.WINDOWING_ERROR, message, hint=hint)
         label = TIME
         if (number, column.name) != (last, stream.time_column):
             if (number, column.name) not in shown:
                 [own] = columns_named(stream, {column.name})
-                shown[number, column.name] = Column(labels.new(f"{names[number]}_{own.name}"), own.type)
+                shown[number, column.name] = Column(labels.new(f"{variable.name}_{own.name}"), own.type)
             label = shown[number, column.name].name
         column.set("table", trees.name(alias))
         column.set("this", trees.name(label))

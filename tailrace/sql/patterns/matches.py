@@ -67,7 +67,7 @@ def table_of_matches(
         notices=(*(each for own in inner.values() for each in own.notices), *notices),
     )
     scans = tuple(scan_of(table, rank) for rank, (table, _) in enumerate(inputs))
-    root = Match(scans, pattern.text, tuple(map(tuple, partition)))
+    root = Match(pattern.text, tuple(map(tuple, partition)), scans)
     planned = Planned(root, plan, {scan.alias: scan.rank for scan in scans})
     return as_table(InlineStream(stream, planned, identity=identity), alias, use_of(inputs[0][0]).position)
 

@@ -61,11 +61,12 @@ def settle_ties(bound: BoundQuery, planning: Planning) -> None:
             elif isinstance(node, exp.Window):
                 _order_over(node, _group_keys(query) if trees.is_grouped(query) else _arrival_order(query))
         distinct = query.args.get("distinct")
-        on = distinct.args.get("on") if isinstance(distinct, exp.Distinct) else None
-        if clauses.is_limited(query) or on or isinstance(query.parent, exp.Array):
+        distinct_on = distinct.args.get("on") if isinstance(distinct, exp.Distinct) else None
+        if clauses.is_limited(query) or distinct_on or isinstance(query.parent, exp.Array):
             columns = [trees.ordinal(index) for index in range(len(clauses.branches(query)[0].expressions))]
-            keys = [key.copy() for key in on.expressions] if on and not clauses.order_keys(query) else []
-            if is_select and not trees.is_grouped(query) and (on or not distinct):
+            is_ordered = bool(clauses.order_keys(query))
+            keys = [key.copy() for key in distinct_on.expressions] if distinct_on and not is_ordered else []
+            if is_select and not trees.is_grouped(query) and (distinct_on or not distinct):
                 keys += _arrival_order(query) + _positions(query)
             _extend_order(query, keys + columns)
 

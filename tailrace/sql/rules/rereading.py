@@ -46,9 +46,9 @@ def operands(over: exp.Expr) -> list[exp.Expr]:
     return [value for each in found for value in values(each)]
 
 
-def reread(over: exp.Expr, by_time: bool, table: exp.Table, where: exp.Expr | None) -> None:
+def reread(over: exp.Expr, table: exp.Table, where: exp.Expr | None) -> None:
     """Replace the OVER by a column, and note on the stream's table how the runtime computes that."""
-    call, alias, frame = trees.core_of(over), table.alias, _Frame(over, by_time)
+    call, alias, frame = trees.core_of(over), table.alias, _Frame(over)
     if isinstance(call, exp.Lag) and (offset := call.args.get("offset")):
         call.set("offset", trees.template(f"CASE WHEN $1 < 0 THEN {_LOOKS_AHEAD} ELSE $1 END", offset))
     # A synopsis, or string_agg's list of pairs, is as large as its frame, so only its answer is handed on.
@@ -98,12 +98,12 @@ def _copied_for_each_row(framed: str, columns: tuple[Column, ...]) -> str:
 
 
 class _Frame:
-    def __init__(self, over: exp.Expr, by_time: bool) -> None:
+    def __init__(self, over: exp.Expr) -> None:
         name = trees.function_name(trees.core_of(over))
         spec = None if name in (*_BY_PEERS, "row_number") else over.args.get("spec")
         spec = spec or exp.WindowSpec(kind="ROWS", start="UNBOUNDED")
         self._kind, self._excluded = spec.text("kind").upper(), spec.text("exclude").upper()
-        self._by_time = by_time
+        self._by_time = Mark.BY_TIME.is_on(over)
         self._order = _TIME if self._by_time else CQSEQ.name
         if order := over.args.get("order"):
             self._order = as_shared(key := order.expressions[0].this, next(key.find_all(exp.Column)).table)

@@ -10,7 +10,6 @@ What has no such partials is left to `rereading`.
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
 
 from sqlglot import exp
 
@@ -22,7 +21,7 @@ from tailrace.plan.plans import Running
 from tailrace.plan.windows import Extent, LastRows, Range, Unbounded, Window
 from tailrace.sql.bound import clauses, trees
 from tailrace.sql.bound.lineage import ColumnLineage
-from tailrace.sql.bound.notes import known_types
+from tailrace.sql.bound.notes import Mark, known_types
 from tailrace.sql.bound.query import BoundQuery, Planning, as_table
 from tailrace.sql.bound.scope import Output
 from tailrace.sql.bound.uses import change_use, use_of
@@ -35,13 +34,6 @@ _PICKS = {"first_value": Fold.FIRST, "first": Fold.FIRST, "last_value": Fold.LAS
 _APPENDED = ("#over", "#reread")
 
 
-class _Call(NamedTuple):
-    """An OVER along a stream. Rows of equal time are peers if it is ordered `by_time`."""
-
-    over: exp.Expr
-    by_time: bool
-
-
 def run_over_along_streams(query: BoundQuery, planning: Planning) -> None:
     """Have the runtime append to each row what an OVER along its stream needs.
 
@@ -50,10 +42,10 @@ def run_over_along_streams(query: BoundQuery, planning: Planning) -> None:
     for select in reversed(list(query.tree.find_all(exp.Select))):
         if _runs_along_stream(select):
             flatten(select)
-            calls = _checked_calls(select)
-            if not _reads_stream_alone(select, calls):
+            _check_overs(select)
+            if not _reads_stream_alone(select):
                 _derive_input(select, query, planning)
-            _make_running(select, calls)
+            _make_running(select)
 
 
 def _runs_along_stream(select: exp.Expr) -> bool:
@@ -64,9 +56,9 @@ def _runs_along_stream(select: exp.Expr) -> bool:
     return is_windowless and bool(_overs(select)) and not (folds or trees.is_grouped(select))
 
 
-def _checked_calls(select: exp.Expr) -> list[_Call]:
+def _check_overs(select: exp.Expr) -> None:
     """Each OVER must take the rows in stream order, and look only back. Only a RANGE of cqseq keeps its ORDER BY."""
-    calls, lineage = [], ColumnLineage(select)
+    lineage = ColumnLineage(select)
     for over in _overs(select):
         position, spec = trees.position_of(over), over.args.get("spec")
         ahead = spec and "FOLLOWING" in (spec.text("start_side").upper(), spec.text("end_side").upper())
@@ -85,15 +77,15 @@ def _checked_calls(select: exp.Expr) -> list[_Call]:
             message = "OVER along a stream can be ordered only by its CQTIME or cqseq, ascending"
             raise SqlError(SqlState.WINDOWING_ERROR, message, hint=_WINDOW_HINT, position=position)
         by_time = bool(keys) and all(map(lineage.is_stream_time, origins))
-        calls.append(_Call(over, by_time))
+        if by_time:
+            Mark.BY_TIME.put_on(over)
         replace(known_types(over), given=trees.type_of(over)).put_on(over)
         by_range = spec and spec.text("kind").upper() == "RANGE" and not by_time
         if not (spec and by_range and any(isinstance(spec.args.get(side), exp.Expr) for side in ("start", "end"))):
             over.set("order", None)
-    return calls
 
 
-def _reads_stream_alone(select: exp.Expr, calls: list[_Call]) -> bool:
+def _reads_stream_alone(select: exp.Expr) -> bool:
     items = [item for item, _ in clauses.from_items(select)]
     parts = [*_overs(select), *filter(None, [select.args.get("where")])]
     if len(items) != 1 or not isinstance(table := items[0], exp.Table) or not clauses.is_live(table):
@@ -102,7 +94,7 @@ def _reads_stream_alone(select: exp.Expr, calls: list[_Call]) -> bool:
         return False
     # Frames that are read again hold the stream's own columns, and not what an OVER in a subquery has appended.
     appended = any(column.name.startswith(_APPENDED) for part in parts for column in part.find_all(exp.Column))
-    return not appended or all(_has_partials(call, table, select) for call in calls)
+    return not appended or all(_has_partials(over, table, select) for over in _overs(select))
 
 
 def _derive_input(select: exp.Select, query: BoundQuery, planning: Planning) -> None:
@@ -136,27 +128,27 @@ def _varies(node: exp.Expr) -> bool:
     return bool(node.find(exp.Select, exp.Placeholder)) or trees.has_volatile(node)
 
 
-def _make_running(select: exp.Expr, calls: list[_Call]) -> None:
+def _make_running(select: exp.Expr) -> None:
     """Replace each OVER, and note on the stream's table what the runtime must append for it."""
     [(table, _)] = clauses.from_items(select)
     assert isinstance(table, exp.Table)
     # What the frames read is no longer named in the tree afterwards.
     along, read = use_of(table).along, {column.name for column in select.find_all(exp.Column)}
-    written = (*along.calls, *(call.over.copy() for call in calls))
+    written = (*along.calls, *(over.copy() for over in _overs(select)))
     change_use(table, along=replace(along, calls=written, read=along.read | read))
     shared: _Shared = {}
     where = select.args.get("where")
-    for call in calls:
-        if _has_partials(call, table, select):
-            call.over.replace(trees.cast(_Over(call, table, where, shared).value(), trees.type_of(call.over)))
+    for over in _overs(select):
+        if _has_partials(over, table, select):
+            over.replace(trees.cast(_Over(over, table, where, shared).value(), trees.type_of(over)))
         else:
-            rereading.reread(call.over, call.by_time, table, where)
+            rereading.reread(over, table, where)
 
 
-def _has_partials(call: _Call, table: exp.Table, select: exp.Expr) -> bool:
+def _has_partials(over: exp.Expr, table: exp.Table, select: exp.Expr) -> bool:
     """It tries on a copy, so that an unsuitable call leaves nothing in the stages that others share."""
     try:
-        _Over(call, table.copy(), select.args.get("where"), {}).value()
+        _Over(over, table.copy(), select.args.get("where"), {}).value()
     except UnsuitableError:
         return False
     return True
@@ -173,9 +165,9 @@ _Shared = dict[tuple[Extent, tuple[exp.Expr, ...]], tuple[int, Partials]]
 
 
 class _Over:
-    def __init__(self, call: _Call, table: exp.Table, where: exp.Expr | None, shared: _Shared) -> None:
+    def __init__(self, over: exp.Expr, table: exp.Table, where: exp.Expr | None, shared: _Shared) -> None:
         self._shared = shared
-        self._over, self._by_time = call
+        self._over, self._by_time = over, Mark.BY_TIME.is_on(over)
         self._table = table
         self._where = where
 

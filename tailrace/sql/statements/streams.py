@@ -23,7 +23,7 @@ from tailrace.sql.statements.columns import checked, declared, invalid, named, r
 from tailrace.sql.statements.commands import Create
 from tailrace.sql.statements.queries import bind_continuous
 
-_NOT_MADE_BY_A_CAST = ("inet", "cidr", "jsonb", "bytea")
+_WITH_OWN_FORMS = ("inet", "cidr", "jsonb", "bytea")
 _OPTIONS_OF_RAW_STREAMS = ("lateness", "max_lag", "priority", "max_spool")
 
 
@@ -98,7 +98,7 @@ def _derived_stream(statement: syntax.CreateStream, select: syntax.Select, conte
     if len(columns) != len(query.columns):
         raise invalid(f"{len(columns)} columns are declared, but the query has {len(query.columns)}")
     for column, given in zip(columns, query.columns, strict=True):
-        has_own_form = any(each.type.name in _NOT_MADE_BY_A_CAST or each.type.array for each in (column, given))
+        has_own_form = any(each.type.name in _WITH_OWN_FORMS or each.type.array for each in (column, given))
         if has_own_form and not widens(given.type, column.type):
             message = f'column "{column.name}" is declared as {column.type}, but the query gives {given.type}'
             raise SqlError(SqlState.DATATYPE_MISMATCH, message, hint="Cast it in the query.")
