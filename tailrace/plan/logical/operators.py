@@ -69,14 +69,11 @@ class Aggregate(Unary):
     calls: tuple[exp.Expr, ...]
     by: GroupBy
     group_keys: tuple[exp.Expr, ...]
+    combines_rows = True
 
     def describe(self, show: Show) -> str:
         by = f" by {show(self.group_keys)}" if self.group_keys else ""
         return f"Aggregate{by}" + (f": {show(self.calls)}" if self.calls else "")
-
-    @property
-    def combines_rows(self) -> bool:
-        return True
 
     @property
     def may_have_empty_group(self) -> bool:
@@ -100,13 +97,10 @@ class Over(Unary):
     """Window functions within one tick. Those along a stream belong to its Window."""
 
     calls: tuple[exp.Expr, ...]
+    combines_rows = True
 
     def describe(self, show: Show) -> str:
         return f"Over: {show(self.calls)}"
-
-    @property
-    def combines_rows(self) -> bool:
-        return True
 
     @property
     def partitioning(self) -> Partitioning:
@@ -122,13 +116,10 @@ class Distinct(Unary):
 
     on: tuple[exp.Expr, ...]
     picks: bool = False
+    combines_rows = True
 
     def describe(self, show: Show) -> str:
         return f"Distinct on {show(self.on)}" if self.picks else "Distinct"
-
-    @property
-    def combines_rows(self) -> bool:
-        return True
 
     @property
     def keys(self) -> tuple[Key, ...]:
@@ -200,22 +191,8 @@ class Recompute(Node):
     """What has no node of its own, and so can only be evaluated anew at each tick."""
 
     what: str
-    operands: tuple[Node, ...] = ()
-    folds: bool = False
-    reads_live: bool = False
-    """It reads a WITH query that is live, and whose plan is elsewhere in the tree."""
-
-    @property
-    def inputs(self) -> tuple[Node, ...]:
-        return self.operands
+    inputs: tuple[Node, ...] = ()
+    combines_rows: bool = False
 
     def describe(self, show: Show) -> str:
         return f"Recompute: {self.what}"
-
-    @property
-    def is_live_source(self) -> bool:
-        return self.reads_live
-
-    @property
-    def combines_rows(self) -> bool:
-        return self.folds
