@@ -37,3 +37,10 @@ def by_halves(attempt: Callable[[int, int], T], start: int, end: int) -> Iterato
     middle = (start + end) // 2
     yield from by_halves(attempt, start, middle)
     yield from by_halves(attempt, middle, end)
+
+
+def parts_and_errors(attempt: Callable[[int, int], T], count: int) -> tuple[list[T], dict[int, SqlError]]:
+    """Return the results for the runs of items that succeed, and the error of each item that does not."""
+    results = list(by_halves(attempt, 0, count))
+    errors = {each.item: each.error for each in results if isinstance(each, Culprit)}
+    return [each for each in results if not isinstance(each, Culprit)], errors

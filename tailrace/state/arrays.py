@@ -48,10 +48,23 @@ def stable_order(codes: Int64s) -> Int64s:
     return order
 
 
+def inverse(order: Int64s) -> Int64s:
+    """Return where each element comes in an order."""
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    return places
+
+
 def starts_run(values: npt.NDArray[Any]) -> Mask:
     starts = np.ones(len(values), bool)
     np.not_equal(values[1:], values[:-1], out=starts[1:])
     return starts
+
+
+def ends_run(values: npt.NDArray[Any]) -> Mask:
+    ends = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=ends[:-1])
+    return ends
 
 
 def distinct(values: Int64s) -> Int64s:
@@ -89,6 +102,18 @@ def grown(array: npt.NDArray[Any], size: int, filler: Any) -> npt.NDArray[Any]:
 
 def beside(left: pa.Table, right: pa.Table) -> pa.Table:
     return pa.table([*left.columns, *right.columns], names=[*left.column_names, *right.column_names])
+
+
+def scattered(rows: pa.Table, at: Int64s, count: int) -> pa.Table:
+    """Return `count` rows, of which those `at` are the given ones, and the others are NULL."""
+    places = np.full(count, -1)
+    places[at] = np.arange(len(at))
+    return rows.take(pa.array(places, mask=places < 0))
+
+
+def raw_values(values: pa.Array, dtype: npt.DTypeLike) -> npt.NDArray[Any]:
+    """View values of fixed width as a NumPy type of that width, NULL or not."""
+    return np.frombuffer(values.buffers()[1] or b"", dtype, len(values), values.offset * values.type.byte_width)
 
 
 def as_times(times: Int64s, time_type: pa.DataType) -> pa.Array:

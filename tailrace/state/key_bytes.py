@@ -14,7 +14,7 @@ Each value is 02 for NULL, or 01 and then
 import re
 from collections.abc import Iterable, Iterator
 from itertools import groupby
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -22,6 +22,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.model.times import DAY, interval_parts
+from tailrace.state.arrays import raw_values
 
 Bytes = npt.NDArray[np.uint8]
 Part: TypeAlias = pa.Array | Bytes | bytes
@@ -64,12 +65,12 @@ def _encoded(values: pa.Array, rules: _Rules) -> list[Part]:
     if pa.types.is_null(kind):
         return [_NULL]
     if pa.types.is_list(kind):
-        data, edges = _contents(_concatenated(_encoded(values.values, rules), len(values.values)))
+        data, edges = contents(_concatenated(_encoded(values.values, rules), len(values.values)))
         parts = [_VALID, _binary(data, edges[values.offsets.to_numpy()]), _END]
     elif pa.types.is_string(kind) and next(rules.uuids, False):
         parts = [_VALID, _uuid_bytes(values)]
     elif pa.types.is_string(kind):
-        data, edges = _contents(values)
+        data, edges = contents(values)
         parts = [_VALID, _binary(data + 1, edges), _END]
     elif pa.types.is_binary(kind):
         escaped = pc.replace_substring(pc.replace_substring(values, b"\x01", b"\x01\x01"), b"\x00", b"\x01\x00")
@@ -88,11 +89,11 @@ def _number_bytes(values: pa.Array) -> Bytes:
         return _number_bytes(values.cast(pa.uint8()))
     if pa.types.is_decimal(kind):
         width = next(width for digits, width in ((4, 2), (9, 4), (18, 8), (38, 16)) if kind.precision <= digits)
-        lines = _fixed(values, np.dtype("V16")).view(np.uint8).reshape(-1, 16)[:, width - 1 :: -1].copy()
+        lines = raw_values(values, (np.uint8, 16))[:, width - 1 :: -1].copy()
         lines[:, 0] ^= 0x80
         return lines
     unsigned = np.dtype(f"u{kind.byte_width}")
-    bits, sign = _fixed(values, unsigned), unsigned.type(1 << kind.bit_width - 1)
+    bits, sign = raw_values(values, unsigned), unsigned.type(1 << kind.bit_width - 1)
     if pa.types.is_floating(kind):
         floats, most = bits.view(f"f{kind.byte_width}"), ~unsigned.type(0)
         bits = np.where(floats >= 0, bits | sign, ~bits)
@@ -112,16 +113,12 @@ def _interval_fields(values: pa.Array, evens: bool) -> list[pa.Array]:
 
 
 def _uuid_bytes(values: pa.Array) -> Bytes:
-    digits = _contents(pc.fill_null(values, "0" * 36))[0].reshape(-1, 36)[:, _HEX_DIGITS]
+    digits = contents(pc.fill_null(values, "0" * 36))[0].reshape(-1, 36)[:, _HEX_DIGITS]
     numbers = (digits & 15) + 9 * (digits >> 6)
     return np.asarray(numbers[:, ::2] << 4 | numbers[:, 1::2], np.uint8)
 
 
-def _fixed(values: pa.Array, dtype: np.dtype) -> npt.NDArray[Any]:
-    return np.frombuffer(values.buffers()[1] or b"", dtype, len(values), values.offset * dtype.itemsize)
-
-
-def _contents(values: pa.Array) -> tuple[Bytes, npt.NDArray[np.int32]]:
+def contents(values: pa.Array) -> tuple[Bytes, npt.NDArray[np.int32]]:
     """Return the bytes of text or binary values, and the edges between the values in those."""
     _, offsets, data = values.buffers()
     edges = np.frombuffer(offsets or bytes(4), np.int32, len(values) + 1, 4 * values.offset)

@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from tailrace.model.times import Int64s
 from tailrace.state.arrays import NONE, grown, spread
+from tailrace.state.key_bytes import Bytes, contents
 from tailrace.state.stateful import Stateful, stored
 
 _EMPTY = -1
@@ -69,9 +70,8 @@ class _Table(Stateful):
 
     def _home(self, words: Words) -> Int64s:
         mixed = (words ^ words >> np.uint64(32)) * _MIX
-        mixed = ((mixed ^ mixed >> np.uint64(29)) * (2 * np.arange(len(words), dtype=np.uint64) + 1)[:, None]).sum(
-            axis=0
-        )
+        weights = 2 * np.arange(len(words), dtype=np.uint64) + 1
+        mixed = ((mixed ^ mixed >> np.uint64(29)) * weights[:, None]).sum(axis=0)
         return np.asarray((mixed * _MIX) >> np.uint64(65 - len(self.slots).bit_length()), np.int64)
 
 
@@ -102,13 +102,13 @@ class KeyCodes(Stateful):
 
     def _look_up(self, keys: pa.Array, add: bool) -> Int64s:
         """To `add` those that are new, the keys must be distinct."""
-        _, offsets, data = keys.buffers()
-        edges = np.frombuffer(offsets, np.int32)[keys.offset :][: len(keys) + 1].astype(np.int64)
+        data, offsets = contents(keys)
+        edges = offsets.astype(np.int64)
         powers, codes = np.frexp(np.diff(edges) >> 3)[1], np.empty(len(keys), np.int64)
         for power in np.flatnonzero(np.bincount(powers)).tolist():
             self.tables += [_Table(1 << each) for each in range(len(self.tables), power + 1)]
             which, table = np.flatnonzero(powers == power), self.tables[power]
-            words = _as_words(np.frombuffer(data or b"", np.uint8), edges[which], edges[which + 1], 8 << power)
+            words = _as_words(data, edges[which], edges[which + 1], 8 << power)
             found = table.find(words)
             if add and len(new := np.flatnonzero(found == _EMPTY)):
                 found[new], self.free, self.size = _allot(len(new), self.free, self.size)
@@ -140,7 +140,7 @@ def _allot(count: int, free: Int64s, size: int) -> tuple[Int64s, Int64s, int]:
     return np.append(free[:count], np.arange(size, size + fresh)), free[count:], size + fresh
 
 
-def _as_words(data: npt.NDArray[np.uint8], starts: Int64s, ends: Int64s, width: int) -> Words:
+def _as_words(data: Bytes, starts: Int64s, ends: Int64s, width: int) -> Words:
     """Lay keys out as columns of words: the bytes, a 1 to mark their end, and zeros."""
     padded, lengths = np.zeros((len(starts), width), np.uint8), ends - starts
     if (lengths == lengths[0]).all() and ends[-1] - starts[0] == lengths.sum():

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.model.times import FOREVER, Int64s
-from tailrace.state.arrays import NONE, Mask, grown, search, stable_order
+from tailrace.state.arrays import NONE, Mask, grown, inverse, search, stable_order
 from tailrace.state.delta import Delta
 from tailrace.state.stateful import Stateful, stored
 
@@ -108,11 +108,7 @@ class Store(Stateful):
             own = slots[cuts[index] : cuts[index + 1]] - firsts[index]
             is_run = in_order and own[-1] - own[0] == len(own) - 1
             parts.append(chunks[index].slice(own[0], len(own)) if is_run else chunks[index].take(own))
-        if in_order:
-            return pa.concat_tables(parts)
-        back = np.empty_like(order)
-        back[order] = np.arange(len(order))
-        return pa.concat_tables(parts).take(back)
+        return pa.concat_tables(parts) if in_order else pa.concat_tables(parts).take(inverse(order))
 
     def inside(self) -> Int64s:
         return self._ids(np.flatnonzero(self.states[: self.slots] == _INSIDE))
@@ -145,9 +141,8 @@ class Store(Stateful):
             kept = np.flatnonzero(self.states[: self.slots] != _DEAD)
             rows = self.take(ids := self._ids(kept))
             # A slice would keep its whole chunk alive.
-            self.chunks = [
-                pa.table([pa.concat_arrays(c.chunks) if c.num_chunks else c for c in rows.columns], schema=rows.schema)
-            ]
+            copies = [pa.concat_arrays(each.chunks) if each.num_chunks else each for each in rows.columns]
+            self.chunks = [pa.table(copies, schema=rows.schema)]
             self.states, self.swept_ids, self.slots, self.dead = self.states[kept], ids, len(kept), 0
 
     @property

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.model.times import FOREVER, Int64s
-from tailrace.state.arrays import NONE, Mask, Rows, is_sorted, joined, spread, taken
+from tailrace.state.arrays import NONE, Mask, Rows, distinct, is_sorted, joined, spread, taken
 from tailrace.state.stateful import Stateful, stored
 
 _SHORT_RUN = 8192
@@ -143,6 +143,14 @@ class Trace(Stateful, Generic[Rows]):
 def index_of(alive: Callable[[Int64s], Mask]) -> Trace[Int64s]:
     """Return an empty index of row ids."""
     return Trace(NONE, lambda run: alive(run.rows))
+
+
+def with_earlier_rows(index: Trace[Int64s], ids: Int64s, codes: Int64s) -> tuple[Int64s, Int64s]:
+    """Before the ids and codes of new rows, put those of the indexed rows that have the same keys, oldest first."""
+    touched = distinct(codes)
+    which, old_ids = index.find(touched)
+    by_age = np.argsort(old_ids)
+    return np.append(old_ids[by_age], ids), np.append(touched[which[by_age]], codes)
 
 
 def _joined(runs: list[Run[Rows]]) -> Run[Rows]:

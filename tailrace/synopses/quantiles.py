@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -66,4 +67,4 @@ def _loaded(sketches: pa.Array) -> Iterator[Sketch | None]:
 def _each(lists: pa.Array) -> Iterator[pa.Array]:
     items, groups = unnested(lists)
     edges = np.searchsorted(groups, np.arange(len(lists) + 1)).tolist()
-    return (items[first:after] for first, after in zip(edges, edges[1:], strict=False))  # noqa: RUF007
+    return (items[first:after] for first, after in pairwise(edges))

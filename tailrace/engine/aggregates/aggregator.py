@@ -15,19 +15,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.engine.aggregates.folds import Count, Values, monoid_for
-from tailrace.model.definitions import arrow_schema
+from tailrace.engine.aggregates.folds import PICKS, Count, Values, monoid_for
 from tailrace.model.times import Int64s
-from tailrace.plan.partials import Fold, Grouping
+from tailrace.plan.partials import Grouping
 from tailrace.plan.plans import KEY
-from tailrace.state.arrays import NONE, distinct, grown, stable_order, starts_run
+from tailrace.state.arrays import NONE, distinct, ends_run, grown, stable_order, starts_run
 from tailrace.state.keys import KeyCodes
 from tailrace.state.stateful import Stateful, stored
 from tailrace.state.store import ALREADY, NEVER, NO_SPANS, Spans, Store
 
 FAULTY = "#faulty"
 """For a row: not NULL if it could not be measured. For a group: how many such rows it has."""
-_PICKS = (Fold.FIRST, Fold.LAST)
 
 
 @dataclass(frozen=True)
@@ -45,10 +43,11 @@ class Aggregator(Stateful):
 
     STATE = stored("codes", "versions", "current", "sizes", "back", "front", "front_at")
 
-    def __init__(self, grouping: Grouping, rows: Store) -> None:
+    def __init__(self, grouping: Grouping, rows: Store, no_rows: pa.Table) -> None:
         self._grouping = grouping
         self._rows = rows
         self._monoids = [Count(), *(monoid_for(fold, column.type) for column, fold in grouping.partials)]
+        self._keys = [KEY, *(key.name for key in grouping.keys)]
         self._arguments = [FAULTY, *(column.name for column, _ in grouping.partials)]
         self.codes = KeyCodes()
         self.versions = Store()
@@ -59,11 +58,7 @@ class Aggregator(Stateful):
         self.front = [monoid.identity for monoid in self._monoids]
         self.front_at = np.empty((2, 0), np.int64)
         """For each group, its first row in `front` that is still inside, and the end of its rows there."""
-
-    def start(self, no_rows: pa.Table) -> None:
-        """With no GROUP BY, the one group is there before any row."""
-        if self.versions.chunks:
-            return
+        # With no GROUP BY, the one group is there before any row.
         count = int(self._grouping.has_empty_group)
         blank = pa.table([pa.nulls(count, field.type) for field in no_rows.schema], schema=no_rows.schema)
         keys = pa.chunked_array([pa.array([b""] * count, pa.binary())])
@@ -99,12 +94,12 @@ class Aggregator(Stateful):
         # An element's entering or leaving, with which of the two in the lowest bit. Equal ones are one event.
         is_new = enters != base
         moves = np.sort(np.append(2 * enters[is_new] + 1, 2 * leaves), kind="stable")
-        ends_event = np.append(moves[1:] >> 1 != moves[:-1] >> 1, True)
+        ends_event = ends_run(moves >> 1)
         group, tick = np.divmod(moves[ends_event] >> 1, stride)
         entered = np.cumsum(moves & 1)[ends_event]
         left = np.flatnonzero(ends_event) + 1 - entered
 
-        is_first = starts_run(group)
+        is_first, is_last = starts_run(group), ends_run(group)
         nth = np.cumsum(is_first) - 1
         group_start = np.flatnonzero(starts_run(base))
         middle = np.flatnonzero((order >= leaving) & (order < leaving + len(touched)))
@@ -113,7 +108,6 @@ class Aggregator(Stateful):
         first += first > middle[nth]
         sizes = self.sizes[group] + entered_here - gone_count
 
-        is_last = np.append(is_first[1:], True)
         # After each event's range comes, for each group, that of the rows that enter and stay.
         # With no front, and nothing leaving, the back is simply the group's last value.
         only_back = not len(leaves) and self.front[0].shape[1] == 1
@@ -127,32 +121,28 @@ class Aggregator(Stateful):
             sequence = spliced(self._lift(index, rows, moved.ids), stay[index]).take(order, axis=1)
             ranges = monoid.ranges(sequence, firsts, afters)
             values.append(ranges[:, : len(group)])
-            back, entered_and_stay = self.back[index], ranges[:, len(group) :]
-            back[:, touched] = (
-                ranges.compress(is_last, axis=1)
-                if only_back
-                else monoid.combine(back.take(touched, axis=1), entered_and_stay)
-            )
+            back = self.back[index]
+            if only_back:
+                back[:, touched] = ranges.compress(is_last, axis=1)
+            else:
+                back[:, touched] = monoid.combine(back.take(touched, axis=1), ranges[:, len(group) :])
 
         exists = (sizes > 0) | self._grouping.has_empty_group
         # Any of a group's rows has its keys. The stand-in for those that stay is never both first and last.
         sample = np.where(
             middle > group_start, order[group_start], order[np.minimum(middle + 1, len(order) - 1)] - len(touched)
         )
-        keys = rows.select([KEY, *(key.name for key in self._grouping.keys)]).take(sample[nth[exists]])
+        keys = rows.select(self._keys).take(sample[nth[exists]])
         ids = np.full(len(group), -1)
         old = self.current[touched]
-        ids[exists] = self.versions.add(
-            self._version_rows(
-                keys, values if exists.all() else [v.compress(exists, axis=1) for v in values], old[nth[exists]]
-            )
-        )
+        if not exists.all():
+            values = [each.compress(exists, axis=1) for each in values]
+        ids[exists] = self.versions.add(self._version_rows(keys, values, old[nth[exists]]))
         self.current[touched], self.sizes[touched] = ids[is_last], sizes[is_last]
         self.codes.release(touched[ids[is_last] < 0])
 
-        replaced = Spans(old, np.full(len(old), ALREADY), tick[is_first] - 1)[
-            np.argsort(old)[np.count_nonzero(old < 0) :]
-        ]
+        by_id = np.argsort(old)[np.count_nonzero(old < 0) :]
+        replaced = Spans(old, np.full(len(old), ALREADY), tick[is_first] - 1)[by_id]
         spans = replaced + Spans(ids, tick - 1, np.where(is_last, NEVER, np.append(tick[1:], 0) - 1))[exists]
         made = np.repeat(ids, np.diff(entered, prepend=0))
         return Regrouped(spans, spans.ids[spans.leave != NEVER], moved.ids[order[is_new] - len(touched)], made)
@@ -186,19 +176,17 @@ class Aggregator(Stateful):
             self.back[index][:] = monoid.identity
 
     def _lift(self, index: int, rows: pa.Table, ids: Int64s) -> Values:
-        is_pick = index and self._grouping.partials[index - 1][1] in _PICKS
+        is_pick = index and self._grouping.partials[index - 1][1] in PICKS
         return self._monoids[index].lift(pa.array(ids) if is_pick else rows[self._arguments[index]].combine_chunks())
 
     def _version_rows(self, keys: pa.Table, values: list[Values], previous: Int64s) -> pa.Table:
         """`previous` is each group's version before this beat."""
-        rows = keys.select([KEY, *(key.name for key in self._grouping.keys)])
-        rows = rows.append_column(FAULTY, self._monoids[0].lower(values[0]))
-        fields = arrow_schema(column for column, _ in self._grouping.partials)
+        rows = keys.select(self._keys).append_column(FAULTY, self._monoids[0].lower(values[0]))
         for index, (column, fold) in enumerate(self._grouping.partials, 1):
             partial = self._monoids[index].lower(values[index])
-            if fold in _PICKS:
+            if fold in PICKS:
                 partial = self._picked(column.name, partial, previous) if len(previous) else pa.nulls(len(partial))
-            rows = rows.append_column(fields.field(index - 1), partial.cast(column.type.arrow))
+            rows = rows.append_column(column.name, partial.cast(column.type.arrow))
         return rows
 
     def _picked(self, name: str, row_ids: pa.Array, previous: Int64s) -> pa.Array:

@@ -15,10 +15,12 @@ from tailrace.model import types
 from tailrace.model.times import Int64s
 from tailrace.model.types import SqlType
 from tailrace.plan.partials import Fold
+from tailrace.state.arrays import Mask, raw_values
 
 Values = npt.NDArray[Any]
 """One row for each component of a partial, and one column for each row or group."""
 
+PICKS = (Fold.FIRST, Fold.LAST)
 _LARGEST = np.iinfo(np.int64).max
 _LIMB = 32
 
@@ -55,9 +57,8 @@ class Monoid:
         """Combine each `values[i : ends[i]]`."""
         lengths, size = ends - np.arange(len(ends)), 1
         while size < lengths.max(initial=0):
-            np.copyto(
-                values[:, :-size], self.combine(values[:, :-size], values[:, size:]), where=lengths[:-size] > size
-            )
+            longer = self.combine(values[:, :-size], values[:, size:])
+            np.copyto(values[:, :-size], longer, where=lengths[:-size] > size)
             size *= 2
         return values
 
@@ -103,8 +104,7 @@ class DecimalSum(Count):
         self._type = sql_type.arrow
 
     def lift(self, arguments: pa.Array) -> Values:
-        words = np.frombuffer(arguments.buffers()[1] or b"", np.uint32)[4 * arguments.offset :][: 4 * len(arguments)]
-        limbs = words.reshape(-1, 4).T.astype(np.int64)
+        limbs = raw_values(arguments, (np.uint32, 4)).T.astype(np.int64)
         limbs[3] = limbs[3].astype(np.int32)
         return np.vstack((np.ones(len(arguments), np.int64), limbs)) * _present(arguments)
 
@@ -114,10 +114,7 @@ class DecimalSum(Count):
             limbs[index + 1] += limbs[index] >> _LIMB
         # A total past 128 bits is pinned to a value that no DECIMAL(38) can hold, and so fails when it is cast.
         limbs[3] = np.clip(limbs[3], -(2**31), 2**31 - 1)
-        data = pa.py_buffer(np.ascontiguousarray(limbs.T.astype(np.uint32)).tobytes())
-        return pc.if_else(
-            pa.array(values[0] > 0), pa.Array.from_buffers(self._type, limbs.shape[1], [None, data]), None
-        )
+        return _decimals(limbs.astype(np.uint32), self._type, is_present=values[0] > 0)
 
 
 class FloatSum(Monoid):
@@ -179,18 +176,14 @@ class DecimalExtreme(Monoid):
         self._flips = np.array([[0], [~_LARGEST]]) ^ -int(largest)
 
     def lift(self, arguments: pa.Array) -> Values:
-        words = np.frombuffer(arguments.buffers()[1] or b"", np.int64)[2 * arguments.offset :][: 2 * len(arguments)]
-        return np.vstack((~_present(arguments), words.reshape(-1, 2).T[::-1] ^ self._flips))
+        return np.vstack((~_present(arguments), raw_values(arguments, (np.int64, 2)).T[::-1] ^ self._flips))
 
     def combine(self, a: Values, b: Values) -> Values:
         a_first = np.where(a[0] != b[0], a[0] < b[0], np.where(a[1] != b[1], a[1] < b[1], a[2] <= b[2]))
         return np.where(a_first, a, b)
 
     def lower(self, values: Values) -> pa.Array:
-        data = pa.py_buffer((values[1:] ^ self._flips)[::-1].T.tobytes())
-        return pc.if_else(
-            pa.array(values[0] == 1), None, pa.Array.from_buffers(self._type, values.shape[1], [None, data])
-        )
+        return _decimals((values[1:] ^ self._flips)[::-1], self._type, is_present=values[0] != 1)
 
 
 class Moments(Monoid):
@@ -226,12 +219,16 @@ def monoid_for(fold: Fold, sql_type: SqlType) -> Monoid:
     return Moments()
 
 
-def _present(values: pa.Array) -> npt.NDArray[np.bool_]:
-    return (
-        np.asarray(values.is_valid().to_numpy(zero_copy_only=False))
-        if values.null_count
-        else np.ones(len(values), bool)
-    )
+def _present(values: pa.Array) -> Mask:
+    if not values.null_count:
+        return np.ones(len(values), bool)
+    return np.asarray(values.is_valid())
+
+
+def _decimals(words: Values, kind: pa.DataType, is_present: Mask) -> pa.Array:
+    """Each column of `words` has one decimal's 128 bits, the lowest first."""
+    decimals = pa.Array.from_buffers(kind, len(is_present), [None, pa.py_buffer(words.T.tobytes())])
+    return pc.if_else(pa.array(is_present), decimals, None)
 
 
 def _float_order(bits: Int64s) -> Int64s:

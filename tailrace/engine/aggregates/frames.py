@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.engine.aggregates.aggregator import Aggregator
-from tailrace.engine.aggregates.folds import Count, Values, monoid_for
+from tailrace.engine.aggregates.folds import PICKS, Count, Values, monoid_for
 from tailrace.engine.aggregates.frame_starts import FewRowsBack, FrameStarts, Runs, SinceFirst, TimeBack
 from tailrace.engine.windows.kinds import new_window
 from tailrace.engine.windows.windows import PARTITION, Arrivals, Beat
@@ -17,7 +17,6 @@ from tailrace.state.keys import KeyCodes
 from tailrace.state.stateful import Stateful, stored
 from tailrace.state.store import NO_SPANS, Store
 
-_PICKS = (Fold.FIRST, Fold.LAST)
 # Every key has room for this many rows, whether it has them or not.
 _FEW_ROWS = 16
 
@@ -32,7 +31,7 @@ def new_frames(running: Running, no_rows: pa.Table) -> Frames:
     frame, grouping = running.frame, running.grouping
     if frame.keeps_all:
         return _FromTotals(grouping, SinceFirst())
-    if all(fold in _PICKS or isinstance(monoid_for(fold, column.type), Count) for column, fold in grouping.partials):
+    if all(fold in PICKS or isinstance(monoid_for(fold, column.type), Count) for column, fold in grouping.partials):
         if isinstance(frame.extent, Range):
             return _FromTotals(grouping, TimeBack(frame.extent.span, frame.zone))
         if isinstance(frame.extent, LastRows) and 1 < frame.extent.count <= _FEW_ROWS:
@@ -50,7 +49,7 @@ class _FromTotals(Frames):
 
     def __init__(self, grouping: Grouping, starts: FrameStarts) -> None:
         self._partials = grouping.partials
-        self._monoids = {c.name: monoid_for(fold, c.type) for c, fold in grouping.partials if fold not in _PICKS}
+        self._monoids = {c.name: monoid_for(fold, c.type) for c, fold in grouping.partials if fold not in PICKS}
         self._subtracts = not isinstance(starts, SinceFirst)
         self.starts = starts
         self.codes = KeyCodes()
@@ -74,12 +73,13 @@ class _FromTotals(Frames):
         self.store.settle(NO_SPANS, found.gone)
         self.codes.release(found.idle_keys)
         for column, fold in self._partials:
-            if fold in _PICKS:
+            if fold in PICKS:
                 values = starts[column.name] if fold is Fold.FIRST else measured[column.name].take(runs.order)
             else:
                 total = totals[column.name]
-                for part in range(len(total) * self._subtracts):
-                    total[part] -= starts[f"{column.name} {part}"].to_numpy()
+                if self._subtracts:
+                    for part in range(len(total)):
+                        total[part] -= starts[f"{column.name} {part}"].to_numpy()
                 values = self._monoids[column.name].lower(total)
             columns[column.name] = values.cast(column.type.arrow)
         return pa.table(columns), runs.order
@@ -102,8 +102,7 @@ class _FromWindow(Frames):
         self._names = [column.name for column, _ in running.grouping.partials]
         self.store = Store()
         self.window = new_window(running.frame, self.store, stamped_at_end=False)
-        self.aggregator = Aggregator(running.grouping, self.store)
-        self.aggregator.start(no_rows)
+        self.aggregator = Aggregator(running.grouping, self.store, no_rows)
 
     def partials(self, measured: pa.Table, times: Int64s) -> tuple[pa.Table, Int64s]:
         ids = self.store.add(measured.append_column(PARTITION, measured[KEY]))

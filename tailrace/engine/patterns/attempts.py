@@ -9,13 +9,12 @@ from collections.abc import Callable
 import numpy as np
 
 from tailrace.engine.fanout import Fanout
-from tailrace.engine.patterns import block
-from tailrace.engine.patterns.block import END_MARK, FAULTS, LENGTH, MEETS, STATUS, TIME, Block
+from tailrace.engine.patterns.block import DECIDED, FAILED, NO_MATCH, OPEN, UNTRIED, Block
 from tailrace.engine.patterns.registers import NO_ROW, Registers, bits_of, is_among
 from tailrace.model.sizes import state_too_large
 from tailrace.model.times import FOREVER, Int64s
 from tailrace.plan.row_patterns import RowPattern, first_start
-from tailrace.state.arrays import NONE, Mask, run_starts, stable_order, starts_run
+from tailrace.state.arrays import NONE, Mask, ends_run, run_starts, stable_order, starts_run
 
 # The lines of threads. MARK is for a subclass, and has no say in a thread's future.
 START, TAKEN, MARK, STATE = range(REGISTERS := 4)
@@ -55,10 +54,9 @@ class Attempts:
         self, automaton: Automaton, rows: Block, limits: Int64s, reached: int, test: TestVarying, max_state: int
     ) -> None:
         self._automaton, self._pattern = automaton, automaton.pattern
-        self._lines, self._limits, self._reached, self._test = rows.lines, limits, reached, test
+        self._block, self._limits, self._reached, self._test = rows, limits, reached, test
         price = _BYTES_FOR_A_TESTED_STEP if self._pattern.definitions.varying else _BYTES_FOR_A_STEP
         self._max_state, self._steps_left = max_state, _FREE_STEPS_FOR_A_ROW * len(rows) + max_state // price
-        self._firsts, self._owners = rows.firsts, rows.owners
         self._run_ends: dict[int, Int64s] = {}
         self._stride = _SHORTEST_STRIDE
         self.last_asked = np.arange(len(rows))
@@ -68,9 +66,9 @@ class Attempts:
     def begin(self, starts: Int64s) -> Int64s:
         automaton, states = self._automaton, np.zeros(len(starts), np.int64)
         if automaton.first_start:
-            states[starts == self._firsts[self._owners[starts]]] = automaton.first_start
-        self._lines[LENGTH, starts] = np.where(automaton.accepts[states], 0, block.NO_MATCH)
-        self._lines[STATUS, starts], self._lines[END_MARK, starts] = block.DECIDED, NO_ROW
+            states[starts == self._block.firsts[self._block.owners[starts]]] = automaton.first_start
+        self._block.lengths[starts] = np.where(automaton.accepts[states], 0, NO_MATCH)
+        self._block.status[starts], self._block.marks[starts] = DECIDED, NO_ROW
         blank = np.append([0, 0, NO_ROW, 0], automaton.registers.blank)
         threads = np.repeat(blank[:, None], len(starts), axis=1)
         threads[START], threads[STATE] = starts, states
@@ -83,7 +81,7 @@ class Attempts:
 
         After `patience` rounds, an attempt that starts inside another is given up, as a match may well skip it.
         """
-        self._lines[STATUS, threads[START]] = block.DECIDED
+        self._block.status[threads[START]] = DECIDED
         waiting, parts = [threads[:, :0]], [(threads, 0)]
         while parts:
             threads, rounds = parts.pop()
@@ -96,7 +94,7 @@ class Attempts:
                 continue
             if rounds >= patience:
                 reach = np.maximum.accumulate(np.append(0, starts + threads[TAKEN]))
-                self._lines[STATUS, starts[is_inside := starts < reach[run_starts(starts)]]] = block.UNTRIED
+                self._block.status[starts[is_inside := starts < reach[run_starts(starts)]]] = UNTRIED
                 threads = threads[:, ~is_inside]
             parts.append((self._step(threads) if rounds < _ROUNDS_BEFORE_RUNS else self._step_far(threads), rounds + 1))
         return np.hstack(waiting)
@@ -106,13 +104,13 @@ class Attempts:
         goes_on = positions < self._limits[starts]
         waits = ~goes_on
         if (within := self._pattern.within) is not None:
-            times = self._lines[TIME]
+            times = self._block.times
             is_late = np.where(goes_on, times.take(positions, mode="clip"), self._reached) > times[starts] + within
             self.has_expired[starts[is_late]] = True
             goes_on, waits = goes_on & ~is_late, waits & ~is_late
         if goes_on.all():
             return threads
-        self._lines[STATUS, starts[waits]] = block.OPEN
+        self._block.status[starts[waits]] = OPEN
         waiting.append(threads.take(np.flatnonzero(waits), axis=1))
         return threads.take(np.flatnonzero(goes_on), axis=1)
 
@@ -132,9 +130,9 @@ class Attempts:
             raise state_too_large(self._max_state)
         parents, states = automaton.successors.follow(threads[STATE])
         positions, variables = (threads[START] + threads[TAKEN])[parents], automaton.variables[states]
-        passing = np.flatnonzero(self._lines[MEETS][positions] >> variables & 1)
+        passing = np.flatnonzero(self._block.meets[positions] >> variables & 1)
         parents, states, positions, variables = (each[passing] for each in (parents, states, positions, variables))
-        children, failed = threads.take(parents, axis=1), self._lines[FAULTS][positions] >> variables & 1 == 1
+        children, failed = threads.take(parents, axis=1), self._block.faults[positions] >> variables & 1 == 1
         if len(children) > REGISTERS:
             taken = (children[TAKEN][:, None], positions[:, None])
             children[REGISTERS:] = automaton.registers.after(children[REGISTERS:], variables, *taken)[:, :, 0]
@@ -160,10 +158,10 @@ class Attempts:
 
     def _end(self, threads: Int64s, failed: Mask) -> None:
         """Of two of one attempt, the later counts."""
-        is_last = np.append(starts_run(threads[START])[1:], True)[: len(failed)]
+        is_last = ends_run(threads[START])
         starts = threads[START][is_last]
-        self._lines[LENGTH, starts] = np.where(failed, block.FAILED, threads[TAKEN])[is_last]
-        self._lines[END_MARK, starts] = threads[MARK][is_last]
+        self._block.lengths[starts] = np.where(failed, FAILED, threads[TAKEN])[is_last]
+        self._block.marks[starts] = threads[MARK][is_last]
 
     def _step_far(self, threads: Int64s) -> Int64s:
         """A thread that is alone in a loop takes many rows at once, so that a long match needs few rounds."""
@@ -214,7 +212,7 @@ class Attempts:
 
     def _ends_of_runs(self, variables: int) -> Int64s:
         if variables not in self._run_ends:
-            changes = starts_run(self._lines[MEETS] & variables) | starts_run(self._lines[FAULTS] & variables)
+            changes = starts_run(self._block.meets & variables) | starts_run(self._block.faults & variables)
             self._run_ends[variables] = np.append(np.flatnonzero(changes), len(changes))
         return self._run_ends[variables]
 
@@ -222,7 +220,7 @@ class Attempts:
         """Return the first position in each [low, high] that is too late for its attempt, or else `high`."""
         if (within := self._pattern.within) is None:
             return high
-        times = self._lines[TIME]
+        times = self._block.times
         while (is_open := low < high).any():
             middle = (low + high) // 2
             is_late = times.take(middle, mode="clip") > times[starts] + within
@@ -231,9 +229,7 @@ class Attempts:
 
 
 def _is_alone(attempts: Int64s) -> Mask:
-    is_first = starts_run(attempts)
-    alone: Mask = is_first & np.append(is_first[1:], True)[: len(is_first)]
-    return alone
+    return starts_run(attempts) & ends_run(attempts)
 
 
 def _repeats(threads: Int64s, attempts: Int64s, which: Int64s) -> Int64s:

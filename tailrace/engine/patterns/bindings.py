@@ -4,16 +4,14 @@ Bindings are a matrix of ids, with a line for each variable and a column for eac
 have come one at a time, since each is bounded in stream order by what is bound already.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import reduce
 
 import numpy as np
 import pyarrow as pa
 
-from tailrace.duck.connection import Connection
 from tailrace.engine.patterns.occurrences import Found, Occurrences
-from tailrace.engine.ticks.projection import project
-from tailrace.model.errors import SqlError
+from tailrace.engine.patterns.query import Test
 from tailrace.model.times import FOREVER, NO_TIME, Int64s
 from tailrace.plan.events import Branch, Condition, EventPattern, Follows, Search, Step, bound_name
 from tailrace.state.arrays import NONE, Mask, stable_order
@@ -22,18 +20,10 @@ MOST_AT_ONCE = 1 << 19
 
 
 class Finder:
-    def __init__(
-        self,
-        pattern: EventPattern,
-        variables: list[Occurrences],
-        database: Connection,
-        on_errors: Callable[[list[SqlError]], None],
-    ) -> None:
+    def __init__(self, pattern: EventPattern, variables: list[Occurrences], test: Test) -> None:
         self._pattern = pattern
         self._variables = variables
-        self._database = database
-        self._connections: dict[Condition, Connection] = {}
-        self._on_errors = on_errors
+        self._run_test = test
 
     def ending_in(self, first: int, after: int) -> Iterator[Int64s]:
         """Yield the bindings, each once, that meet some branch's orders and whose last row has such an ordinal."""
@@ -121,14 +111,11 @@ class Finder:
         """Return the bindings that pass, and those on which it fails."""
         if condition is None or not bindings.shape[1]:
             return np.arange(bindings.shape[1]), NONE
-        if condition not in self._connections:
-            self._connections[condition] = self._database.another()
         columns = {
             bound_name(variable, name): self._variables[variable].store.take(bindings[variable], [name])[0]
             for variable, name in condition.reads
         }
-        tested = project(self._connections[condition], condition.sql, pa.table(columns))
-        self._on_errors(tested.errors)
+        tested = self._run_test(condition.sql, pa.table(columns))
         return tested.kept, tested.failed
 
     def _are_in_order(self, bindings: Int64s, orders: tuple[Follows, ...]) -> Mask:

@@ -1,39 +1,68 @@
-"""The rows in hand for one beat of MATCH_RECOGNIZE: for each key that it touches, those kept and then the new ones."""
-
-from dataclasses import dataclass
+"""The rows of MATCH_RECOGNIZE: by key on shelves between beats, and in one block for the keys that a beat touches."""
 
 import numpy as np
 
 from tailrace.model.times import Int64s
+from tailrace.state.arrays import NONE, grown, spread
+from tailrace.state.stateful import Stateful, stored
 
-# The lines of a block. Each row has its own facts, and those of the attempt to start a match at it.
-ID, TIME, MEETS, FAULTS, IS_COVERED, STATUS, LENGTH, END_MARK = range(LINES := 8)
+_SMALL_HEAP = 1024
+LINES = 8
+"""How many a block has. Their order is part of the stored format."""
 UNTRIED, OPEN, DECIDED, PASSED = range(4)
-"""An attempt's STATUS. It is PASSED once the search for matches has gone beyond it."""
+"""An attempt's status. It is PASSED once the search for matches has gone beyond it."""
 NO_MATCH, FAILED = -1, -2
-"""In place of the LENGTH of an attempt's best match so far."""
+"""In place of the length of an attempt's best match so far."""
 
 
-@dataclass(frozen=True)
 class Block:
-    """A row's position is its column in `lines`. MEETS has a bit for each variable that it may be mapped to,
-    and FAULTS for those of them where that is an error.
+    """A row's position is its column in `lines`, which have its own facts, and those of the attempt that starts at it.
 
-    Key i has the positions [firsts[i], afters[i]), and `owners` has each position's i.
+    `meets` has a bit for each variable that it may be mapped to, and `faults` for those of them where that is an error.
+    Key i has the positions [firsts[i], afters[i]), first those kept and then the new. `owners` has each position's i.
     """
 
-    lines: Int64s
-    firsts: Int64s
-    afters: Int64s
-    owners: Int64s
-
-    @classmethod
-    def of(cls, lines: Int64s, counts: Int64s) -> "Block":
-        afters = np.cumsum(counts)
-        return cls(lines, afters - counts, afters, np.repeat(np.arange(len(counts)), counts))
+    def __init__(self, lines: Int64s, counts: Int64s) -> None:
+        self.lines = lines
+        self.ids, self.times, self.meets, self.faults, self.is_covered, self.status, self.lengths, self.marks = lines
+        self.afters = np.cumsum(counts)
+        self.firsts, self.owners = self.afters - counts, np.repeat(np.arange(len(counts)), counts)
 
     def __len__(self) -> int:
         return len(self.owners)
 
     def count_by_key(self, positions: Int64s) -> Int64s:
         return np.bincount(self.owners[positions], minlength=len(self.firsts))
+
+
+class Shelves(Stateful):
+    """A list for each key, taken out and put back for many keys at once, at a cost that follows those keys alone.
+
+    An item is a column of `lines` numbers. Lists are put at the end of the heap, which is swept when it is full.
+    """
+
+    STATE = stored("heap", "firsts", "counts", "used", "alive")
+
+    def __init__(self, lines: int) -> None:
+        self.heap = np.zeros((lines, 0), np.int64)
+        self.firsts = self.counts = NONE
+        self.used = self.alive = 0
+
+    def take(self, keys: Int64s) -> tuple[Int64s, Int64s]:
+        """Return the items of these sorted, distinct keys, and how many each has."""
+        self.firsts, self.counts = (grown(each, int(keys[-1]) + 1, 0) for each in (self.firsts, self.counts))
+        counts = self.counts[keys]
+        self.counts[keys], self.alive = 0, self.alive - int(counts.sum())
+        return self.heap.take(spread(self.firsts[keys], counts), axis=1), counts
+
+    def put(self, keys: Int64s, items: Int64s, counts: Int64s) -> None:
+        """The keys must have been taken."""
+        size, room = items.shape[1], self.heap.shape[1]
+        if self.used + size > room or room > 8 * (self.alive + size) + _SMALL_HEAP:
+            kept = self.heap.take(spread(self.firsts, self.counts), axis=1)
+            self.heap = np.zeros((len(kept), 2 * (self.alive + size)), np.int64)
+            self.heap[:, : self.alive] = kept
+            self.firsts, self.used = np.cumsum(self.counts) - self.counts, self.alive
+        self.heap[:, self.used : self.used + size] = items
+        self.firsts[keys], self.counts[keys] = self.used + np.cumsum(counts) - counts, counts
+        self.used, self.alive = self.used + size, self.alive + size

@@ -8,8 +8,8 @@ import pyarrow as pa
 from tailrace.duck.connection import Connection
 from tailrace.engine.patterns.bindings import MOST_AT_ONCE, Finder
 from tailrace.engine.patterns.occurrences import NO_KEY, Occurrences
-from tailrace.engine.patterns.query import PatternBeat, PatternQuery
-from tailrace.engine.streams.merger import Overflow
+from tailrace.engine.patterns.query import PatternQuery
+from tailrace.engine.streams.merger import Merged, Overflow
 from tailrace.engine.ticks.evaluation import Failed, Ticks
 from tailrace.engine.ticks.projection import project, project_all
 from tailrace.engine.ticks.query import MAX_REPORTED_TICKS, Emitted, Outputs, Position
@@ -24,6 +24,8 @@ from tailrace.state.keys import KeyCodes
 from tailrace.state.stateful import stored, weigh
 from tailrace.state.trace import Trace
 
+_VariableRows = tuple[Variable, Occurrences]
+
 
 class EventQuery(PatternQuery):
     STATE = stored("variables", "keys", "dropped", "agenda")
@@ -34,14 +36,13 @@ class EventQuery(PatternQuery):
         super().__init__(plan, position, database, new_overflow)
         assert isinstance(plan.pattern, EventPattern)
         self._pattern = pattern = plan.pattern
-        self._intakes = [database.another() for _ in plan.streams]
         steps = [step for branch in pattern.branches for _, own in branch.drives for step in own]
         steps += [step for branch in pattern.branches for step in _steps_of(branch.absences)]
         self.variables = [
             Occurrences(len(each.keys), {step.key for step in steps if step.variable == number})
             for number, each in enumerate(pattern.variables)
         ]
-        self._finder = Finder(pattern, list(self.variables), database, self._note_fault)
+        self._finder = Finder(pattern, list(self.variables), self._test)
         self.keys = KeyCodes()
         self.dropped = 0
         """The rows that have gone since keys were last released."""
@@ -51,8 +52,8 @@ class EventQuery(PatternQuery):
     def _next_deadline(self) -> int:
         return FOREVER if (due := self.agenda.first_key) == FOREVER else due >> 1
 
-    def _take(self, beat: PatternBeat) -> Outputs:
-        times, done, size = beat.merged.times, 0, len(beat.merged.times)
+    def _take(self, beat: Merged) -> Outputs:
+        times, done, size = beat.times, 0, len(beat.times)
         for stream in range(len(self.plan.streams)):
             yield from self._admit(beat, stream)
         # Output is in order of ticks, so the rows go in runs short enough for all their bindings to be at hand.
@@ -61,21 +62,21 @@ class EventQuery(PatternQuery):
             if (bindings := self._ending_in(done, end)) is None:
                 size = max((end - done) // 4, 1)
                 continue
-            yield from self._settle(beat, bindings, int(times[end]) if end < len(times) else beat.reached)
+            yield from self._settle(beat, bindings, int(times[end]) if end < len(times) else beat.clock)
             if end == len(times):
                 break
             if weigh(self.agenda) > self.plan.settings.max_state:
                 raise state_too_large(self.plan.settings.max_state)
-            done, size = end, size * (1 + (4 * bindings.shape[1] < MOST_AT_ONCE))
-        self._forget(beat.reached)
+            done, size = end, 2 * size if 4 * bindings.shape[1] < MOST_AT_ONCE else size
+        self._forget(beat.clock)
 
-    def _admit(self, beat: PatternBeat, stream: int) -> Outputs:
-        rows, positions, times = beat.merged.rows[stream], beat.merged.positions[stream], beat.merged.times
+    def _admit(self, beat: Merged, stream: int) -> Outputs:
+        rows, positions, times = beat.rows[stream], beat.positions[stream], beat.times
         own = [pair for pair in zip(self._pattern.variables, self.variables, strict=True) if pair[0].stream == stream]
         if not rows.num_rows:
             return
-        sql, database = self._pattern.intake_sql[stream], self._intakes[stream]
-        if (values := project_all(database, sql, rows) if sql else rows) is not None:
+        sql = self._pattern.intake_sql[stream]
+        if (values := project_all(self._connections[sql], sql, rows) if sql else rows) is not None:
             self._add(own, rows, values, positions, times)
             return
         # A row that one variable's condition fails on may still be good for another.
@@ -84,18 +85,13 @@ class EventQuery(PatternQuery):
             if variable.intake_sql is None:
                 self._add([(variable, occurrences)], rows, rows, positions, times)
                 continue
-            taken = project(database, variable.intake_sql, rows)
+            taken = project(self._connections[variable.intake_sql], variable.intake_sql, rows)
             failures |= zip(positions[taken.failed[:MAX_REPORTED_TICKS]].tolist(), taken.errors, strict=False)
             self._add([(variable, occurrences)], rows.take(taken.kept), taken.rows, positions[taken.kept], times)
         yield from (Failed(int(times[at]), failures[at]) for at in sorted(failures) if beat.is_news[at])
 
     def _add(
-        self,
-        own: list[tuple[Variable, Occurrences]],
-        rows: pa.Table,
-        values: pa.Table,
-        positions: Int64s,
-        times: Int64s,
+        self, own: list[_VariableRows], rows: pa.Table, values: pa.Table, positions: Int64s, times: Int64s
     ) -> None:
         passing = [np.ones(len(rows), bool) if v.passes is None else values[v.passes].to_numpy() for v, _ in own]
         wanted = np.logical_or.reduce(passing)
@@ -127,7 +123,7 @@ class EventQuery(PatternQuery):
                     raise state_too_large(self.plan.settings.max_state)
         return np.hstack(parts)
 
-    def _settle(self, beat: PatternBeat, new: Int64s, reached: int) -> Outputs:
+    def _settle(self, beat: Merged, new: Int64s, reached: int) -> Outputs:
         """Emit each binding at the first of its branches that holds, and keep it while another still can."""
         due = self.agenda.take_before(2 * reached)
         untried_from, bindings = np.append(np.full(new.shape[1], -FOREVER), due.keys), np.hstack((new, due.rows))

@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.engine.patterns.attempts import MARK, STATE, TAKEN, Attempts
-from tailrace.engine.patterns.block import END_MARK
 from tailrace.engine.patterns.registers import NO_ROW, is_among
 from tailrace.engine.ticks.evaluation import Slices
 from tailrace.model.times import Int64s
@@ -53,7 +52,7 @@ class Tracer(Attempts):
         self._nodes, self._node_count = [NONE.reshape(3, 0)], 0
         self._limits[starts] = starts + lengths[lengths > 0]
         self.run(self.begin(np.sort(starts)))
-        (earlier, state, place), nodes = np.hstack(self._nodes), self._lines[END_MARK][starts]
+        (earlier, state, place), nodes = np.hstack(self._nodes), self._block.marks[starts]
         while len(nodes):
             states[firsts + place[nodes]] = state[nodes]
             has_more = earlier[nodes] != NO_ROW

@@ -94,9 +94,8 @@ class Occurrences(Stateful):
 
     def _index(self, codes: list[Int64s], first_id: int) -> None:
         for key, index in self._indexes.items():
-            entries = (codes[key] << _ID_BITS | np.arange(len(codes[key])) + (first_id - self._base))[
-                codes[key] != NO_KEY
-            ]
+            keyed = np.flatnonzero(codes[key] != NO_KEY)
+            entries = codes[key][keyed] << _ID_BITS | keyed + (first_id - self._base)
             index.add(entries, np.empty((0, len(entries)), np.int64))
 
     def _alive(self, run: Run[Int64s]) -> Mask:

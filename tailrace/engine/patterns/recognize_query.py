@@ -1,7 +1,6 @@
 """MATCH_RECOGNIZE: each beat takes up the keys that it has rows or deadlines for, and puts back what is still open."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,25 +9,12 @@ import pyarrow as pa
 from tailrace.duck.connection import Connection
 from tailrace.engine.fanout import runs
 from tailrace.engine.patterns.attempts import REGISTERS, START, TAKEN, Automaton, TestVarying
-from tailrace.engine.patterns.block import (
-    END_MARK,
-    FAILED,
-    ID,
-    IS_COVERED,
-    LENGTH,
-    LINES,
-    NO_MATCH,
-    PASSED,
-    STATUS,
-    TIME,
-    Block,
-)
+from tailrace.engine.patterns.block import FAILED, LINES, NO_MATCH, PASSED, Block, Shelves
 from tailrace.engine.patterns.intake import Intake
 from tailrace.engine.patterns.matches import Tracer
-from tailrace.engine.patterns.query import PatternBeat, PatternQuery
+from tailrace.engine.patterns.query import PatternQuery
 from tailrace.engine.patterns.search import Search
-from tailrace.engine.patterns.shelves import Shelves
-from tailrace.engine.streams.merger import Overflow
+from tailrace.engine.streams.merger import Merged, Overflow
 from tailrace.engine.ticks.evaluation import MAX_CALL_ROWS, Ticks
 from tailrace.engine.ticks.projection import project
 from tailrace.engine.ticks.query import Outputs, Position
@@ -36,7 +22,7 @@ from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import FOREVER, Int64s
 from tailrace.plan.plans import QueryPlan
 from tailrace.plan.row_patterns import VARIABLE, RowPattern, Rows, Skip
-from tailrace.state.arrays import NONE, grown, run_starts, spread, stable_order, starts_run
+from tailrace.state.arrays import NONE, ends_run, grown, run_starts, spread, stable_order
 from tailrace.state.keys import KeyCodes
 from tailrace.state.stateful import stored
 from tailrace.state.store import NO_SPANS, Store
@@ -53,9 +39,8 @@ class RecognizeQuery(PatternQuery):
         super().__init__(plan, position, database, new_overflow)
         assert isinstance(plan.pattern, RowPattern)
         self._pattern, self._automaton = plan.pattern, Automaton(plan.pattern)
-        self._intake = Intake(plan.pattern, database, self._note_fault)
-        self._for_keys, self._for_tests = database.another(), database.another()
         self.keys, self.store = KeyCodes(), Store()
+        self._intake = Intake(plan.pattern, self.store, self._test)
         self.kept = Shelves(LINES)
         self.threads = Shelves(REGISTERS + len(self._automaton.registers.blank))
         self.deadlines = self.match_counts = NONE
@@ -64,79 +49,73 @@ class RecognizeQuery(PatternQuery):
     def _next_deadline(self) -> int:
         return int(self.deadlines.min(initial=FOREVER))
 
-    def _take(self, beat: PatternBeat) -> Outputs:
-        codes = self._codes(beat.merged.rows[0])
+    def _take(self, beat: Merged) -> Outputs:
+        codes = self._codes(beat.rows[0])
         size = int(codes.max(initial=-1)) + 1
         self.deadlines, self.match_counts = grown(self.deadlines, size, FOREVER), grown(self.match_counts, size, 0)
         arrivals = np.bincount(codes, minlength=len(self.deadlines))
-        if not len(keys := np.flatnonzero((arrivals > 0) | (self.deadlines < beat.reached))):
+        if not len(keys := np.flatnonzero((arrivals > 0) | (self.deadlines < beat.clock))):
             return
         block, threads = self._take_up(keys, arrivals[keys], codes, beat)
-        test = self._test_for(block)
-        search = Search(
-            self._automaton, block, self._limits(block, beat), beat.reached, test, self.plan.settings.max_state
-        )
-        counted, heads, threads = search.chain(block, threads)
+        test, limits = self._test_for(block), self._limits(block, beat)
+        search = Search(self._automaton, block, limits, beat.clock, test, self.plan.settings.max_state)
+        counted, heads, threads = search.chain(threads)
         if len(counted):
-            yield from self._report(beat, block, keys, counted, *self._moments(beat, block, search, counted), test)
+            yield from self._report(beat, block, keys, search, counted, test)
         self._put_back(keys, block, heads, threads)
 
     def _codes(self, rows: pa.Table) -> Int64s:
-        if not (self._pattern.key_sql and rows.num_rows):
+        sql = self._pattern.key_sql
+        if not (sql and rows.num_rows):
             return np.zeros(rows.num_rows, np.int64)
-        return self.keys.encode(project(self._for_keys, self._pattern.key_sql, rows).rows[0])
+        return self.keys.encode(project(self._connections[sql], sql, rows).rows[0])
 
-    def _take_up(self, keys: Int64s, arrivals: Int64s, codes: Int64s, beat: PatternBeat) -> tuple[Block, Int64s]:
+    def _take_up(self, keys: Int64s, arrivals: Int64s, codes: Int64s, beat: Merged) -> tuple[Block, Int64s]:
         (old, counts), (threads, thread_counts) = self.kept.take(keys), self.threads.take(keys)
-        block = Block.of(np.zeros((LINES, old.shape[1] + len(codes)), np.int64), counts + arrivals)
+        block = Block(np.zeros((LINES, old.shape[1] + len(codes)), np.int64), counts + arrivals)
         block.lines[:, spread(block.firsts, counts)] = old
         threads[START] += np.repeat(block.firsts, thread_counts)
         if len(codes):
             positions = np.empty(len(codes), np.int64)
             positions[stable_order(codes)] = spread(block.firsts + counts, arrivals)
-            block.lines[ID, positions] = self.rows_in + np.arange(len(codes))
-            block.lines[TIME, positions] = beat.merged.times
-            self._intake.admit(beat.merged.rows[0], self.store, block, positions)
+            block.ids[positions] = self.rows_in + np.arange(len(codes))
+            block.times[positions] = beat.times
+            self._intake.admit(beat.rows[0], block, positions)
         return block, threads
 
-    def _limits(self, block: Block, beat: PatternBeat) -> Int64s:
+    def _limits(self, block: Block, beat: Merged) -> Int64s:
         afters, lookahead, within = block.afters[block.owners], self._pattern.lookahead, self._pattern.within
-        if not lookahead:
-            return afters
-        return afters - lookahead * (True if within is None else block.lines[TIME] + within >= beat.reached)
+        if not lookahead or within is None:
+            return afters - lookahead
+        return np.where(block.times + within >= beat.clock, afters - lookahead, afters)
 
     def _test_for(self, block: Block) -> TestVarying:
         definitions = self._pattern.definitions
         names = [*definitions.columns, *(name for _, names in definitions.picks for name in names)]
         names += [column.name for total in definitions.totals for column, _ in total.grouping.partials]
-        rows = (
-            self._intake.read(self.store, block, names, np.arange(len(block))).combine_chunks()
-            if names
-            else pa.table({})
-        )
+        rows = self._intake.read(block, names, np.arange(len(block))).combine_chunks() if names else pa.table({})
         self._automaton.registers.set_arguments(rows)
-        return partial(self._test, rows)
+        return partial(self._test_threads, rows)
 
-    def _test(self, rows: pa.Table, threads: Int64s, variables: Int64s) -> tuple[Int64s, Int64s]:
+    def _test_threads(self, rows: pa.Table, threads: Int64s, variables: Int64s) -> tuple[Int64s, Int64s]:
         definitions, positions = self._pattern.definitions, threads[START] + threads[TAKEN] - 1
         columns = {VARIABLE: variables} | {name: rows[name].take(positions) for name in definitions.columns}
         columns |= self._automaton.registers.columns(threads[REGISTERS:], threads[START], rows)
-        tested = project(self._for_tests, definitions.sql, pa.table(columns))
-        self._note_fault(tested.errors)
+        tested = self._test(definitions.sql, pa.table(columns))
         return tested.kept, tested.failed
 
-    def _moments(self, beat: PatternBeat, block: Block, search: Search, counted: Int64s) -> tuple[Int64s, Int64s]:
+    def _moments(self, beat: Merged, block: Block, search: Search, counted: Int64s) -> tuple[Int64s, Int64s]:
         """Return when each became certain, which is not before those of its key that come before it.
 
         That is a time, and an order: twice the rows of the beat before it, plus one if it is on a row.
         """
-        times, has_expired = beat.merged.times, search.has_expired[counted]
-        deadlines = block.lines[TIME][counted] + (self._pattern.within or 0)
+        times, has_expired = beat.times, search.has_expired[counted]
+        deadlines = block.times[counted] + (self._pattern.within or 0)
         awaited = search.last_asked[counted] + self._pattern.lookahead
         if self._pattern.lookahead and self._pattern.within is not None:
             has_expired |= awaited >= block.afters[block.owners[counted]]
-            has_expired |= block.lines[TIME].take(awaited, mode="clip") > deadlines
-        orders = np.maximum(2 * (block.lines[ID].take(awaited, mode="clip") - self.rows_in) + 1, 0)
+            has_expired |= block.times.take(awaited, mode="clip") > deadlines
+        orders = np.maximum(2 * (block.ids.take(awaited, mode="clip") - self.rows_in) + 1, 0)
         orders[has_expired] = 2 * np.searchsorted(times, deadlines[has_expired], "right")
         apart = block.owners[counted] * (2 * len(times) + 2)
         orders = np.maximum.accumulate(orders + apart) - apart
@@ -144,37 +123,32 @@ class RecognizeQuery(PatternQuery):
         return np.where(orders & 1, np.append(times, 0)[orders >> 1], deadlines[last_expired]), orders
 
     def _report(
-        self,
-        beat: PatternBeat,
-        block: Block,
-        keys: Int64s,
-        starts: Int64s,
-        times: Int64s,
-        orders: Int64s,
-        test: TestVarying,
+        self, beat: Merged, block: Block, keys: Int64s, search: Search, starts: Int64s, test: TestVarying
     ) -> Outputs:
-        lengths, rows = block.lines[LENGTH][starts], self._pattern.measures.rows
+        times, orders = self._moments(beat, block, search, starts)
+        lengths, rows = block.lengths[starts], self._pattern.measures.rows
         is_heard = self._is_heard(beat, np.where(orders & 1, orders >> 1, -1), times)
         yield from self._failures(np.sort(times[is_heard & (lengths == FAILED)]))
         if self._pattern.skip is Skip.TO_VARIABLE:
-            is_stuck = (lengths > 0) & (block.lines[END_MARK][starts] < 1)
+            is_stuck = (lengths > 0) & (block.marks[starts] < 1)
             message = "AFTER MATCH SKIP cannot go to the first row of a match, or to a variable that has no row in it"
             yield from self._failures(np.sort(times[is_heard & is_stuck]), SqlError(SqlState.DATA_EXCEPTION, message))
             lengths[is_stuck] = FAILED
-        is_shown, numbers = lengths >= (rows is Rows.ALL_BUT_EMPTY), self._numbered(keys[block.owners[starts]], lengths)
+        is_shown = lengths > 0 if rows is Rows.ALL_BUT_EMPTY else lengths >= 0
+        numbers = self._numbered(keys[block.owners[starts]], lengths)
         if rows is Rows.ALL_AND_UNMATCHED:
             reach = np.zeros(len(block), np.int64)
             reach[starts] = starts + np.maximum(lengths, 0)
-            block.lines[IS_COVERED] |= np.maximum.accumulate(reach) > np.arange(len(block))
-            is_shown |= (lengths == NO_MATCH) & (block.lines[IS_COVERED][starts] == 0)
+            block.is_covered |= np.maximum.accumulate(reach) > np.arange(len(block))
+            is_shown |= (lengths == NO_MATCH) & (block.is_covered[starts] == 0)
         if not len(out := np.flatnonzero(is_heard & is_shown)):
             return
-        out = out[np.lexsort((block.lines[ID][starts[out]], times[out], orders[out]))]
-        scratch, limits = replace(block, lines=block.lines.copy()), np.zeros(len(block), np.int64)
-        tracer = Tracer(self._automaton, scratch, limits, beat.reached, test, self.plan.settings.max_state)
+        out = out[np.lexsort((block.ids[starts[out]], times[out], orders[out]))]
+        scratch, limits = Block(block.lines.copy(), block.afters - block.firsts), np.zeros(len(block), np.int64)
+        tracer = Tracer(self._automaton, scratch, limits, beat.clock, test, self.plan.settings.max_state)
         measures = self._pattern.measures
         names = [*measures.columns, *(name for _, names in measures.picks for name in names)]
-        take = partial(self._intake.read, self.store, block, names)
+        take = partial(self._intake.read, block, names)
         for part in runs(np.maximum(lengths[out], 1), MAX_CALL_ROWS):
             some = out[part]
             held = tracer.rows_of(starts[some], lengths[some], numbers[some], take)
@@ -187,20 +161,20 @@ class RecognizeQuery(PatternQuery):
         is_match = lengths >= 0
         before: Int64s = np.cumsum(is_match) - is_match
         numbers: Int64s = self.match_counts[keys] + before - before[run_starts(keys)] + is_match
-        is_last = np.append(starts_run(keys)[1:], True)
+        is_last = ends_run(keys)
         self.match_counts[keys[is_last]] = numbers[is_last]
         return numbers
 
     def _put_back(self, keys: Int64s, block: Block, heads: Int64s, threads: Int64s) -> None:
-        lines, firsts = block.lines, np.maximum(heads - self._pattern.lookback, block.firsts)
-        lines[STATUS, spread(firsts, heads - firsts)] = PASSED
-        self.store.settle(NO_SPANS, lines[ID][spread(block.firsts, firsts - block.firsts)])
-        self.kept.put(keys, lines.take(spread(firsts, block.afters - firsts), axis=1), block.afters - firsts)
+        firsts = np.maximum(heads - self._pattern.lookback, block.firsts)
+        block.status[spread(firsts, heads - firsts)] = PASSED
+        self.store.settle(NO_SPANS, block.ids[spread(block.firsts, firsts - block.firsts)])
+        self.kept.put(keys, block.lines.take(spread(firsts, block.afters - firsts), axis=1), block.afters - firsts)
         counts = block.count_by_key(threads[START])
         threads[START] -= np.repeat(firsts, counts)
         self.threads.put(keys, threads, counts)
         if (within := self._pattern.within) is not None:
-            deadlines = lines[TIME].take(heads, mode="clip") + within
+            deadlines = block.times.take(heads, mode="clip") + within
             self.deadlines[keys] = np.where(heads < block.afters, deadlines, FOREVER)
         if self._pattern.key_sql:
             self.keys.release(keys[(firsts == block.afters) & (self.match_counts[keys] == 0)])

@@ -6,7 +6,7 @@ That chain is known only once they are decided, so attempts are run ahead of nee
 import numpy as np
 
 from tailrace.engine.patterns.attempts import MARK, START, STATE, TAKEN, Attempts
-from tailrace.engine.patterns.block import DECIDED, END_MARK, LENGTH, OPEN, PASSED, STATUS, UNTRIED, Block
+from tailrace.engine.patterns.block import DECIDED, OPEN, PASSED, UNTRIED
 from tailrace.engine.patterns.registers import NO_ROW
 from tailrace.model.times import FOREVER, Int64s
 from tailrace.plan.row_patterns import Skip
@@ -19,9 +19,9 @@ _GROWTH = 8
 class Search(Attempts):
     """A thread's mark is the place of the row to skip to."""
 
-    def chain(self, rows: Block, threads: Int64s) -> tuple[Int64s, Int64s, Int64s]:
+    def chain(self, threads: Int64s) -> tuple[Int64s, Int64s, Int64s]:
         """Return the attempts that count and are decided, each key's first that is not, and the threads that wait."""
-        status, overlaps = rows.lines[STATUS], self._pattern.skip is Skip.TO_NEXT_ROW
+        rows, status, overlaps = self._block, self._block.status, self._pattern.skip is Skip.TO_NEXT_ROW
         heads = rows.firsts + rows.count_by_key(np.flatnonzero(status == PASSED))
         width, patience = len(rows), FOREVER if overlaps else _PATIENCE
         waiting, counted, keys = [self.run(threads, patience)], [NONE], np.arange(len(heads))
@@ -47,7 +47,7 @@ class Search(Attempts):
     def _follow(self, positions: Int64s, counts: Int64s) -> tuple[Int64s, Int64s]:
         """Follow each key's chain through its run of positions, in steps that double. Also return where each stops."""
         numbers, afters = np.arange(len(positions)), np.cumsum(counts)
-        is_decided = self._lines[STATUS][positions] == DECIDED
+        is_decided = self._block.status[positions] == DECIDED
         skips = np.where(is_decided, self._skips(positions), 0)
         jumps = np.where(numbers + skips < np.repeat(afters, counts), numbers + skips, numbers)
         is_reached = np.zeros(len(positions), bool)
@@ -61,8 +61,8 @@ class Search(Attempts):
     def _skips(self, positions: Int64s) -> Int64s:
         if self._pattern.skip is Skip.TO_NEXT_ROW:
             return np.ones(len(positions), np.int64)
-        lengths = self._lines[LENGTH][positions]
-        skips = lengths if self._pattern.skip is Skip.PAST_LAST_ROW else self._lines[END_MARK][positions]
+        lengths = self._block.lengths[positions]
+        skips = lengths if self._pattern.skip is Skip.PAST_LAST_ROW else self._block.marks[positions]
         return np.where(lengths > 0, np.maximum(skips, 1), 1)
 
     def _mark(self, threads: Int64s, states: Int64s) -> None:

@@ -19,9 +19,8 @@ from tailrace.duck.connection import Connection
 from tailrace.engine.aggregates.aggregator import FAULTY
 from tailrace.engine.relational.merged_query import MergedQuery
 from tailrace.engine.relational.merged_windows import Moved
-from tailrace.engine.ticks.changes import cancelled_by_value
 from tailrace.engine.ticks.evaluation import Evaluated, Failed, Slices, Ticks, evaluate, held_counts, with_bounds
-from tailrace.engine.ticks.query import MAX_REPORTED_TICKS, Emitted, Outputs
+from tailrace.engine.ticks.query import MAX_REPORTED_TICKS, Emitted, Outputs, cancelled_by_value
 from tailrace.model.errors import SqlError
 from tailrace.model.times import Int64s, instants
 from tailrace.plan.plans import KEY, Emit, QueryPlan
@@ -43,17 +42,10 @@ class Regrouping(NamedTuple):
     error: SqlError | None
 
 
-class _Evaluating(NamedTuple):
-    result: Callable[[], Regrouping]
-    is_first: bool
-    fault: SqlError
-
-
 class GroupQuery(MergedQuery):
     """A large beat's groups are evaluated on another core, while the next beat moves the window."""
 
     STATE = stored("groups")
-    _evaluating: _Evaluating | None = None
 
     @cached_property
     def groups(self) -> "GroupChanges":
@@ -69,16 +61,13 @@ class GroupQuery(MergedQuery):
         versions, is_first = self.windows.inputs[0].visible, not self.has_ticked
         spans = versions.at_first_tick(moved.spans[0]) if is_first else moved.spans[0]
         work, fault = partial(self.groups.over, versions.take(spans.ids), spans, moved.ticks, every_tick), self._fault()
-        yield from self._finish()
+        yield from self._deferred
         is_large = len(spans.ids) > _WORTH_A_THREAD
-        self._evaluating = _Evaluating(_helper.submit(work).result if is_large else work, is_first, fault)
+        self._deferred = self._outputs(_helper.submit(work).result if is_large else work, is_first, fault)
         if not is_large:
-            yield from self._finish()
+            yield from self._deferred
 
-    def _finish(self) -> Outputs:
-        if self._evaluating is None:
-            return
-        (result, is_first, fault), self._evaluating = self._evaluating, None
+    def _outputs(self, result: Callable[[], Regrouping], is_first: bool, fault: SqlError) -> Outputs:
         ticks, delta, spoiled, error = result()
         for index in np.flatnonzero(spoiled)[:MAX_REPORTED_TICKS]:
             yield Failed(int(ticks.ends[index]), error or fault)
@@ -150,9 +139,8 @@ class GroupChanges(Stateful):
         if plan.output.replaces:
             changes = changes[stable_order(2 * changes.at + (changes.signs > 0))]
         else:
-            changes = _in_order_of_output(
-                changes.side(-1 if plan.output.emit is Emit.DSTREAM else 1), results.columns[-1]
-            )
+            sign = -1 if plan.output.emit is Emit.DSTREAM else 1
+            changes = _in_order_of_output(changes.side(sign), results.columns[-1])
         rows = results.select(range(results.num_columns - 3)).take(changes.rows)
         return Regrouping(ticks, Delta(rows, changes.at, changes.counts), spoiled, self._error)
 

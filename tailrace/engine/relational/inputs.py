@@ -1,11 +1,14 @@
 """One input of a query: its rows are prepared, kept, moved by its window, and perhaps aggregated."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 
 from tailrace.duck.connection import Connection
 from tailrace.engine.aggregates.aggregator import FAULTY, Aggregator
 from tailrace.engine.aggregates.frames import new_frames
+from tailrace.engine.relational.rereading import Failures, Rereader
 from tailrace.engine.ticks.projection import project
 from tailrace.engine.windows.kinds import new_window
 from tailrace.engine.windows.windows import PARTITION, TIME, Arrivals, Beat
@@ -14,9 +17,9 @@ from tailrace.model.definitions import Stream, arrow_schema
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import Int64s
 from tailrace.plan.partials import Fold, Grouping
-from tailrace.plan.plans import KEY, Input, Running
+from tailrace.plan.plans import KEY, QueryPlan, Running
 from tailrace.plan.windows import Landmark
-from tailrace.state.arrays import NONE, beside
+from tailrace.state.arrays import NONE, beside, scattered
 from tailrace.state.stateful import Stateful, stored
 from tailrace.state.store import NEVER, Spans, Store
 
@@ -65,17 +68,15 @@ class _Measurer(Stateful):
         measured = measured.append_column(FAULTY, pa.nulls(measured.num_rows, pa.bool_()))
         if len(projected.kept) == rows.num_rows:
             return measured
-        places = np.full(rows.num_rows, -1)
-        places[projected.kept], places[projected.failed] = np.arange(measured.num_rows), measured.num_rows
         if projected.errors:
             self.fault = [projected.errors[-1].state.value, projected.errors[-1].message]
             faulty = pa.Table.from_pylist([{KEY: self._faulty_group, FAULTY: True}], measured.schema)
-            measured = pa.concat_tables([measured, faulty])
-        return measured.take(pa.array(places, mask=places < 0))
+            measured = pa.concat_tables([measured, faulty.take(np.zeros_like(projected.failed))])
+        return scattered(measured, np.append(projected.kept, projected.failed), rows.num_rows)
 
 
 class _RunningStage(Stateful):
-    """Appends to each row the partials of its own frame. A row that cannot be measured is not in this one."""
+    """Gives each row the partials of its own frame. A row that cannot be measured is not in this one."""
 
     STATE = stored("measurer", "frames")
 
@@ -84,34 +85,33 @@ class _RunningStage(Stateful):
         self.measurer = _Measurer(running.grouping, database)
         self.frames = new_frames(running, self.measurer.no_rows)
 
-    def extend(self, rows: pa.Table, times: Int64s) -> tuple[pa.Table, Int64s]:
-        """Return the longer rows, and the indexes of those that failed."""
+    def appended(self, rows: pa.Table, times: Int64s) -> tuple[pa.Table, Failures]:
         measured = self.measurer.measure(rows)
         faulty = measured[FAULTY].is_valid().to_numpy()
         counted = np.flatnonzero(measured[KEY].is_valid().to_numpy() & ~faulty)
         measured = measured if len(counted) == len(rows) else measured.take(counted)
-        partials, places = self._no_partials, np.full(len(rows), -1)
-        if len(counted):
-            partials, owners = self.frames.partials(measured, times[counted])
-            places[counted[owners]] = np.arange(len(owners))
-        return beside(rows, partials.take(pa.array(places, mask=places < 0))), np.flatnonzero(faulty)
+        partials, owners = self.frames.partials(measured, times[counted]) if len(counted) else (self._no_partials, NONE)
+        failures = dict.fromkeys(np.flatnonzero(faulty).tolist(), self.measurer.error) if faulty.any() else {}
+        return scattered(partials, counted[owners], len(rows)), failures
 
 
 class InputOperator(Stateful):
     STATE = stored("stages", "store", "window", "measurer", "aggregator")
 
-    def __init__(self, spec: Input, database: Connection, needs_starts: bool) -> None:
-        self._spec = spec
+    def __init__(self, plan: QueryPlan, index: int, database: Connection) -> None:
+        self._spec = spec = plan.inputs[index]
         self._database = database.another()
+        self._hash_names = [hash_name(each) for each in range(spec.hashes)]
+        self._rereaders = [Rereader(each, database.another(), plan.settings.max_state) for each in spec.rereads]
         self.stages = [_RunningStage(running, database.another()) for running in spec.running]
         self.store = Store()
         at_end = isinstance(spec.relation, Stream) and spec.relation.stamped_at_end
         self._lag = int(at_end)
-        self.window = new_window(spec.window, self.store, at_end, needs_starts)
-        self.measurer = _Measurer(spec.grouping, database.another()) if spec.grouping else None
-        self.aggregator = Aggregator(spec.grouping, self.store) if spec.grouping else None
-        if self.aggregator and self.measurer:
-            self.aggregator.start(self.measurer.no_rows)
+        self.window = new_window(spec.window, self.store, at_end, plan.evaluation.reads_start and index == 0)
+        self.measurer = self.aggregator = None
+        if spec.grouping:
+            self.measurer = _Measurer(spec.grouping, database.another())
+            self.aggregator = Aggregator(spec.grouping, self.store, self.measurer.no_rows)
         self._unsettled: list[tuple[Store, Spans, Int64s]] = []
 
     @property
@@ -124,9 +124,8 @@ class InputOperator(Stateful):
         if sql := self._spec.hash_sql:
             # The hashes are the last columns.
             kept = [chunk.select(range(chunk.num_columns - self._spec.hashes)) for chunk in self.store.chunks]
-            names = [hash_name(index) for index in range(self._spec.hashes)]
             self.store.chunks = [
-                beside(rows, project(self._database, sql, rows).rows.rename_columns(names).combine_chunks())
+                beside(rows, project(self._database, sql, rows).rows.rename_columns(self._hash_names).combine_chunks())
                 for rows in kept
             ]
 
@@ -136,29 +135,23 @@ class InputOperator(Stateful):
             return clock
         return int(self.store.take(ids, [TIME])[TIME][0].as_py()) - self._lag
 
-    def admit(self, rows: pa.Table, positions: Int64s, beat: Beat) -> tuple[Arrivals, list[tuple[int, SqlError]]]:
-        """Store the rows that pass the window's filter. Also return the position and error of each that failed."""
-        spec, failures = self._spec, list[tuple[int, SqlError]]()
+    def admit(self, rows: pa.Table, positions: Int64s, beat: Beat) -> tuple[Arrivals, Failures]:
+        """Store the rows that pass the window's filter. Also return the errors of those that failed, by position."""
+        spec, failures = self._spec, Failures()
         if not rows.num_rows and self.store.chunks:
             return Arrivals(NONE, NONE), failures
+        rows, positions = _extended(self._rereaders, rows, positions, beat, failures)
         if isinstance(extent := spec.window.extent, Landmark) and (extent.at is not None or not extent.reset):
             early = int(np.searchsorted(beat.places[positions], extent.at or 0))
             rows, positions = rows.slice(early), positions[early:]
-        spoiled: dict[int, SqlError] = {}
-        for stage in self.stages:
-            rows, failed = stage.extend(rows, beat.times[positions])
-            spoiled |= dict.fromkeys(failed.tolist(), stage.measurer.error) if len(failed) else {}
-        if spoiled:
-            failures += [(int(positions[index]), error) for index, error in sorted(spoiled.items())]
-            kept = np.delete(np.arange(len(rows)), list(spoiled))
-            rows, positions = rows.take(kept), positions[kept]
+        rows, positions = _extended(self.stages, rows, positions, beat, failures)
         extras = pa.table({TIME: beat.times[positions]})
         if spec.select_sql:
             selected = project(self._database, spec.select_sql, rows)
-            failures += zip(positions[selected.failed].tolist(), selected.errors, strict=True)
+            failures |= zip(positions[selected.failed].tolist(), selected.errors, strict=True)
             if len(selected.kept) < rows.num_rows:
                 rows, extras, positions = rows.take(selected.kept), extras.take(selected.kept), positions[selected.kept]
-            names = [PARTITION] * spec.window.needs_keys + [hash_name(index) for index in range(spec.hashes)]
+            names = [PARTITION, *self._hash_names] if spec.window.needs_keys else self._hash_names
             extras = beside(extras, selected.rows.rename_columns(names))
         if self.measurer:
             rows = self.measurer.measure(rows)
@@ -178,3 +171,24 @@ class InputOperator(Stateful):
         for store, moved, gone in self._unsettled:
             store.settle(moved, gone)
         self._unsettled = []
+
+
+class RereadingInput(InputOperator):
+    """The rows of rereaders have a place in the stored format only where there are any."""
+
+    STATE = stored(frames="_rereaders")
+
+
+def _extended(
+    stages: Sequence[Rereader | _RunningStage], rows: pa.Table, positions: Int64s, beat: Beat, failures: Failures
+) -> tuple[pa.Table, Int64s]:
+    """Append the columns of each OVER. A row for which one fails is left out, and added to `failures`."""
+    spoiled = Failures()
+    for stage in stages:
+        columns, failed = stage.appended(rows, beat.times[positions])
+        rows, spoiled = beside(rows, columns), spoiled | failed
+    if not spoiled:
+        return rows, positions
+    failures |= {int(positions[index]): error for index, error in spoiled.items()}
+    kept = np.delete(np.arange(len(rows)), list(spoiled))
+    return rows.take(kept), positions[kept]

@@ -8,19 +8,81 @@ import pyarrow as pa
 
 from tailrace.duck.connection import Connection
 from tailrace.engine.relational.merged_windows import MergedWindows, Moved
-from tailrace.engine.relational.own_share import OwnShare
 from tailrace.engine.streams.clock import Release
 from tailrace.engine.streams.merger import Overflow, WaitingRows
 from tailrace.engine.ticks.evaluation import Failed, Ticks
 from tailrace.engine.ticks.query import Outputs, Position, Query
+from tailrace.engine.windows.windows import TIME
 from tailrace.model.definitions import CQSEQ, ActiveTable, Stream, SystemTable, arrow_schema
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.model.times import NO_TIME
+from tailrace.model.times import FOREVER, NO_TIME, Int64s, instants
 from tailrace.plan.plans import CAUSE, ORDER, Bound, QueryPlan, recent_name, seen_name
 from tailrace.plan.windows import LastRows, Range, Unbounded
 from tailrace.state import stateful
-from tailrace.state.stateful import stored
-from tailrace.state.store import NO_SPANS
+from tailrace.state.arrays import count_up_to
+from tailrace.state.stateful import Stateful, stored
+from tailrace.state.store import NO_SPANS, Spans, Store
+
+
+class OwnShare(Stateful):
+    """What one query sees of windows that it shares: none of the rows before its own, and its own length of time.
+
+    shared    [---------------------------------)
+    floor            |
+    own                     [-------------------)
+
+    It has no `floors`, which are a cqseq for each input, until the windows are first shared.
+    """
+
+    STATE = stored("floors")
+
+    def __init__(self, plan: QueryPlan) -> None:
+        self._plan = plan
+        self.floors: list[int] = []
+
+    def rows(self, index: int, store: Store, ids: Int64s) -> pa.Table:
+        """Return rows of an input. Windows that can be shared may have more columns than the query's SQL reads."""
+        names = [column.name for column in (*self._plan.inputs[index].read, CQSEQ)]
+        return store.take(ids, names if self._plan.shares_windows else None)
+
+    def length(self, index: int) -> int | None:
+        extent = self._plan.inputs[index].window.extent
+        return extent.span.micros if isinstance(extent, Range) else None
+
+    def with_own_starts(self, ticks: Ticks) -> Ticks:
+        return replace(ticks, starts=ticks.ends - length) if self.floors and (length := self.length(0)) else ticks
+
+    def spans(self, index: int, store: Store, spans: Spans, ticks: Ticks) -> Spans:
+        if not self.floors:
+            return spans
+        is_own, last_times = self._of_rows(index, store, spans.ids)
+        own = Spans(spans.ids, spans.enter, np.minimum(spans.leave, count_up_to(ticks.ends, last_times)))
+        return own[is_own & (np.maximum(own.enter, 0) < own.leave)]
+
+    def pairs(self, index: int, store: Store, pairs: tuple[Int64s, Int64s], ticks: Ticks) -> tuple[Int64s, Int64s]:
+        """Take pairs of a tick and an id."""
+        if not self.floors:
+            return pairs
+        is_own, last_times = self._of_rows(index, store, pairs[1])
+        is_own &= ticks.ends[pairs[0]] <= last_times
+        return pairs[0][is_own], pairs[1][is_own]
+
+    def fraction(self, windows: MergedWindows) -> float:
+        if not (self.floors and windows.latest):
+            return 1.0
+        own = whole = 0
+        for index, operator in enumerate(windows.inputs):
+            is_own, last_times = self._of_rows(index, operator.store, operator.store.inside())
+            own, whole = own + int(np.count_nonzero(is_own & (windows.latest[1] <= last_times))), whole + len(is_own)
+        return own / max(whole, 1)
+
+    def _of_rows(self, index: int, store: Store, ids: Int64s) -> tuple[np.ndarray, Int64s]:
+        """Return which of the rows it may see at all, and the time of the last tick that can hold each."""
+        rows, stream = store.take(ids, [CQSEQ.name, TIME]), self._plan.inputs[index].relation
+        is_own = instants(rows[CQSEQ.name]) >= self.floors[index]
+        if (length := self.length(index)) is None:
+            return is_own, np.full(len(ids), FOREVER)
+        return is_own, instants(rows[TIME]) + (length - (isinstance(stream, Stream) and stream.stamped_at_end))
 
 
 class MergedQuery(Query):
@@ -42,6 +104,8 @@ class MergedQuery(Query):
         self.windows = MergedWindows(plan, database, new_overflow)
         self.share = OwnShare(plan)
         self.has_ticked = False
+        self._deferred: Outputs = iter(())
+        """Output that must come before that of any later tick, and before a step ends."""
 
     @property
     def has_begun(self) -> bool:
@@ -59,9 +123,6 @@ class MergedQuery(Query):
     def raise_floors(self, floors: list[int]) -> None:
         """From now on, see no row of an input below this cqseq."""
         self.share.floors = [max(pair) for pair in zip(floors, self.share.floors or floors, strict=True)]
-
-    def columns_read(self, source: int) -> list[str]:
-        return list(self.windows.merger.queues[source].head.column_names)
 
     def begin(self, start: int) -> None:
         """If it goes on from another query or an earlier run, only its windows begin."""
@@ -82,10 +143,10 @@ class MergedQuery(Query):
             only_last = not (every_tick or self.plan.evaluation.can_fail)
             for beat in self.windows.beats(position, every_tick, only_last, lambda: self.finished):
                 yield from self.take_beat(beat, every_tick)
-            yield from self._finish()
+            yield from self._deferred
             if self.finished:
                 position.clock = max(position.clock, min(clocks))
-                self.windows.close()
+                self.close()
         self._recent = {name: rows.slice(0, 0) for name, rows in self._recent.items()}
 
     def take_beat(self, beat: Moved | Failed, every_tick: bool) -> Outputs:
@@ -106,7 +167,7 @@ class MergedQuery(Query):
             unmoved = [NO_SPANS] * len(windows.inputs)
             matches = windows.prober.match(unmoved, 1) if windows.prober else None
             yield from self._take_ticks(Moved(ticks, unmoved, matches, self.position.clock, []), every_tick=True)
-            yield from self._finish()
+            yield from self._deferred
 
     def output_clock(self) -> int:
         stamp, clock = self.plan.output.stamp, self.position.clock
@@ -116,10 +177,8 @@ class MergedQuery(Query):
         clock = min(clock, self.windows.reached)
         earliest = operator.window.earliest(clock)
         if stamp.emits_once and self.has_ticked and not window.ticks_by_key:
-            return min(
-                clock,
-                max(earliest if isinstance(window.extent, Range) else NO_TIME, operator.oldest(clock, outside=True)),
-            )
+            left_edge = earliest if isinstance(window.extent, Range) else NO_TIME
+            return min(clock, max(left_edge, operator.oldest(clock, outside=True)))
         if (
             len(self.windows.inputs) > 1
             or isinstance(window.extent, LastRows | Unbounded)
@@ -158,9 +217,6 @@ class MergedQuery(Query):
         whole = self.windows_bytes() + self.own_bytes()
         return whole > self.plan.settings.max_state and super().is_too_large()
 
-    def close(self) -> None:
-        self.windows.close()
-
     def _take_ticks(self, moved: Moved, every_tick: bool) -> Outputs:
         present = {each.stored_name: self._inspect(each) for each in self.plan.tables if isinstance(each, SystemTable)}
         ticks = self.share.with_own_starts(replace(moved.ticks, tables=self._recent | present))
@@ -168,11 +224,8 @@ class MergedQuery(Query):
         self.has_ticked = True
 
     def _evaluate(self, moved: Moved, every_tick: bool) -> Outputs:
-        """Yield the output of some ticks, or leave that to the next call or to `_finish`."""
+        """Yield the output of some ticks, or leave it in `_deferred`."""
         raise NotImplementedError
-
-    def _finish(self) -> Outputs:
-        yield from ()
 
     def _fault(self) -> SqlError:
         measurer = self.windows.inputs[0].measurer

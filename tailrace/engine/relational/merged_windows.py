@@ -10,19 +10,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tailrace.duck.connection import Connection
-from tailrace.engine.relational.inputs import InputOperator
+from tailrace.engine.relational.inputs import InputOperator, RereadingInput
 from tailrace.engine.relational.prober import Matches, Prober
-from tailrace.engine.relational.rereading import RereadingInput
 from tailrace.engine.relational.table_changes import TableChanges
 from tailrace.engine.streams.clock import Release
 from tailrace.engine.streams.merger import Merged, Merger, Overflow
 from tailrace.engine.ticks.evaluation import Failed, Ticks
 from tailrace.engine.ticks.query import MAX_REPORTED_TICKS, Position, gap
 from tailrace.engine.windows.windows import Beat, Moves
-from tailrace.model.definitions import CQSEQ, Column, Stream, arrow_schema
-from tailrace.model.times import FOREVER, NO_TIME, Int64s
+from tailrace.model.definitions import CQSEQ, Stream
+from tailrace.model.times import NO_TIME, Int64s
 from tailrace.plan.plans import CAUSE, ORDER, QueryPlan, seen_name
-from tailrace.state.arrays import NONE, Mask, count_up_to, distinct, run_starts
+from tailrace.state.arrays import NONE, count_up_to, distinct, inverse, run_starts
 from tailrace.state.stateful import Stateful, stored
 from tailrace.state.store import Spans
 
@@ -53,15 +52,10 @@ class MergedWindows(Stateful):
         self._plan = plan
         self._live = [i for i, spec in enumerate(plan.inputs) if isinstance(spec.relation, Stream)]
         self._source_of = [plan.sources.index(spec.relation) for spec in plan.inputs]
-        no_rows = [arrow_schema(self._read_of(stream)).empty_table() for stream in plan.streams]
-        self.merger = Merger(plan.streams, no_rows, new_overflow)
+        self.merger = Merger(plan, new_overflow)
         self.followed_clocks: list[int | None] = [None] * (len(plan.sources) - len(plan.streams))
-        self.inputs = [
-            RereadingInput(spec, database, plan.evaluation.reads_start and not i, plan.settings.max_state)
-            if spec.rereads
-            else InputOperator(spec, database, plan.evaluation.reads_start and not i)
-            for i, spec in enumerate(plan.inputs)
-        ]
+        kinds = [RereadingInput if spec.rereads else InputOperator for spec in plan.inputs]
+        self.inputs = [kind(plan, index, database) for index, kind in enumerate(kinds)]
         self.tables = [TableChanges(plan, i) for i in range(len(plan.inputs)) if i not in self._live]
         stores = [each.store for each in self.inputs]
         self.prober = Prober(plan.probes, stores, plan.settings.adaptive) if plan.probes else None
@@ -81,14 +75,13 @@ class MergedWindows(Stateful):
         return [*(queue.clock for queue in self.merger.queues), *self.followed_clocks]
 
     def begin(self, start: int) -> None:
-        self.reached = min(start, *(_or_forever(queue.next_place) for queue in self.merger.queues))
+        self.reached = min(start, *(queue.next_place for queue in self.merger.queues))
         for index in self._live:
-            self.inputs[index].window.begin(start, _or_forever(self.merger.queues[self._source_of[index]].next_place))
+            self.inputs[index].window.begin(start, self.merger.queues[self._source_of[index]].next_place)
 
     def push(self, source: int, release: Release) -> None:
         if source < len(queues := self.merger.queues):
-            queues[source].put(release.rows)
-            queues[source].clock = release.clock
+            queues[source].put(release)
         else:
             self.followed_clocks[source - len(queues)] = release.clock
         for table in self.tables:
@@ -106,49 +99,41 @@ class MergedWindows(Stateful):
         windows = [self.inputs[index].window for index in self._live]
         while len(clocks) == len(self._plan.sources) and not is_over():
             for index, window in zip(self._live, windows, strict=True):
-                skipped = window.skip_gap(min(*clocks, _or_forever(queues[self._source_of[index]].next_place)))
+                skipped = window.skip_gap(min(*clocks, queues[self._source_of[index]].next_place))
                 if skipped is not None and skipped > position.clock:
                     yield gap(skipped)
             horizon = min(*clocks, *(window.horizon() for window in windows))
             most = min(window.most_rows() for window in windows) * (1 if every_tick else _COLLAPSED_BEATS)
-            yield from self._beat(merged := self.merger.take(horizon, most), position, only_last)
+            yield from self._beat(merged := self.merger.take(horizon, most, position.seen), position, only_last)
             if merged.clock >= min(clocks) and (not len(merged.places) or not any(len(queue.head) for queue in queues)):
                 break
 
     def next_due(self) -> Iterator[int]:
         yield from (tick for index in self._live if (tick := self.inputs[index].window.next_tick()) is not None)
-        yield from (queue.next_place + 1 for queue in self.merger.queues if queue.next_place is not None)
+        yield from self.merger.next_due()
 
     def close(self) -> None:
         """Drop the rows that wait."""
         for queue in self.merger.queues:
             queue.close()
-            queue.take(queue.head.num_rows)
-
-    def _read_of(self, stream: Stream) -> list[Column]:
-        names = {column.name for spec in self._plan.inputs if spec.relation == stream for column in spec.columns}
-        return [*(column for column in stream.columns if column.name in {*names, stream.time_column}), CQSEQ]
 
     def _beat(self, merged: Merged, position: Position, only_last: bool) -> Iterator[Moved | Failed]:
         plan = self._plan
         beat = Beat(merged.places, merged.times, NONE, merged.clock)
-        is_news = self._news(merged, position)
         arrivals = {}
         for index in self._live:
             queue, names = self._source_of[index], [column.name for column in (*plan.inputs[index].columns, CQSEQ)]
-            arrivals[index], failures = self.inputs[index].admit(
-                merged.rows[queue].select(names), merged.positions[queue], beat
-            )
-            yield from (
-                Failed(int(merged.times[at]), error) for at, error in failures[:MAX_REPORTED_TICKS] if is_news[at]
-            )
+            rows = merged.rows[queue].select(names)
+            arrivals[index], failures = self.inputs[index].admit(rows, merged.positions[queue], beat)
+            reported = sorted(failures)[:MAX_REPORTED_TICKS]
+            yield from (Failed(int(merged.times[at]), failures[at]) for at in reported if merged.is_news[at])
         passing = [each.positions for each in arrivals.values()]
         beat = replace(beat, ticking=passing[0] if len(passing) == 1 else distinct(np.concatenate(passing)))
         moves = {index: self.inputs[index].window.move(arrivals[index], beat) for index in self._live}
 
         orders, ends, own_ticks = _merge_ticks(moves)
         ticks = self._all_ticks(merged, orders, ends, moves[0], own_ticks[0])
-        heard = np.where(orders & 1, np.append(is_news, False)[orders >> 1], ends > position.clock)
+        heard = np.where(orders & 1, np.append(merged.is_news, False)[orders >> 1], ends > position.clock)
         kept = np.flatnonzero(heard)[-1 if only_last else 0 :]
         renumber = count_up_to(kept, np.arange(len(orders)) - 1)
         ticks = replace(ticks.picked(kept), numbers=np.arange(len(kept)))
@@ -168,13 +153,6 @@ class MergedWindows(Stateful):
         for operator in self.inputs:
             operator.settle()
         self.reached = merged.clock
-
-    def _news(self, merged: Merged, position: Position) -> Mask:
-        """Which of the rows may cause a tick?"""
-        is_news = np.empty(len(merged.places), bool)
-        for queue, positions in enumerate(merged.positions):
-            is_news[positions] = merged.cqseqs(queue) > position.seen[queue]
-        return is_news if self._plan.start_at is None else is_news & (merged.times >= self._plan.start_at)
 
     def _all_ticks(self, merged: Merged, orders: Int64s, ends: Int64s, first: Moves, its_ticks: Int64s) -> Ticks:
         """`first` is of the first window, whose start is the query's."""
@@ -200,25 +178,17 @@ def _merge_ticks(moves: dict[int, Moves]) -> tuple[Int64s, Int64s, dict[int, Int
     Ticks of different windows are one if they are at the same point. Sessions that close together stay apart.
     """
     first = moves[0]
-    if all(
-        np.array_equal(each.orders, first.orders) and np.array_equal(each.ends, first.ends) for each in moves.values()
-    ):
+    if all(np.array_equal(m.orders, first.orders) and np.array_equal(m.ends, first.ends) for m in moves.values()):
         return first.orders, first.ends, dict.fromkeys(moves, np.arange(len(first.orders)))
-    repeats = [np.arange(len(m.ends)) - np.maximum(run_starts(m.ends), run_starts(m.orders)) for m in moves.values()]
-    points = np.array(
-        [
-            np.concatenate(repeats),
-            *(np.concatenate([getattr(m, name) for m in moves.values()]) for name in ("ends", "orders")),
-        ]
-    )
+    points = np.hstack([(_repeats(each), each.ends, each.orders) for each in moves.values()])
     order = np.lexsort(points) if (points[2] % 2 == 0).any() else np.argsort(points[2], kind="stable")
     points = points[:, order]
     is_new = np.append(True, (points[:, 1:] != points[:, :-1]).any(axis=0))
-    numbers = np.empty_like(order)
-    numbers[order] = np.cumsum(is_new) - 1
+    numbers = (np.cumsum(is_new) - 1)[inverse(order)]
     own = np.split(numbers, np.cumsum([len(each.orders) for each in moves.values()])[:-1])
     return points[2, is_new], points[1, is_new], dict(zip(moves, own, strict=True))
 
 
-def _or_forever(time: int | None) -> int:
-    return FOREVER if time is None else time
+def _repeats(moves: Moves) -> Int64s:
+    """Return how many of the window's earlier ticks are at the same point as each."""
+    return np.arange(len(moves.ends)) - np.maximum(run_starts(moves.ends), run_starts(moves.orders))

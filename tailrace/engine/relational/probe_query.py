@@ -24,5 +24,5 @@ class ProbeQuery(MergedQuery):
         for index, (operator, pairs) in enumerate(zip(self.windows.inputs, matches.pairs, strict=True)):
             rows, ids = self.share.pairs(index, operator.store, pairs, ticks)
             after = np.cumsum(counts := np.bincount(rows, minlength=len(numbers)))
-            holdings.append(Slices(operator.store.take(ids, self.share.names[index]), after - counts, after))
+            holdings.append(Slices(self.share.rows(index, operator.store, ids), after - counts, after))
         yield from self._run(replace(ticks, holdings=tuple(holdings)))

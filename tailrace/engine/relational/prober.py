@@ -13,7 +13,7 @@ from tailrace.engine.eddy import Eddy
 from tailrace.engine.relational.inputs import hash_name
 from tailrace.model.times import Int64s, instants
 from tailrace.plan.plans import Lookup, Probe
-from tailrace.state.arrays import NONE, count_up_to, distinct, spread, stable_order, starts_run
+from tailrace.state.arrays import NONE, count_up_to, distinct, inverse, spread, stable_order, starts_run
 from tailrace.state.stateful import Stateful, stored
 from tailrace.state.store import ALREADY, NEVER, Spans, Store
 from tailrace.state.trace import index_of
@@ -80,8 +80,7 @@ class Prober(Stateful):
         self._remember([spans.ids[spans.enter < tick_count] for spans in staying])
         ticks = np.concatenate([each.ticks for each in found])
         order, self._rows_out = stable_order(ticks), self._rows_out + len(ticks)
-        number = np.empty_like(order)
-        number[order] = np.arange(len(order))
+        number = inverse(order)
         offsets = np.cumsum([0, *(len(each.ticks) for each in found)])
         pairs = []
         for index in range(len(self._stores)):

@@ -5,16 +5,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.duck.connection import Connection, conform
-from tailrace.engine.halving import Culprit, by_halves
-from tailrace.engine.relational.inputs import InputOperator
+from tailrace.engine.halving import parts_and_errors
 from tailrace.engine.ticks.projection import project
-from tailrace.engine.windows.windows import Arrivals, Beat
 from tailrace.model.definitions import CQSEQ, arrow_schema
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import Int64s
-from tailrace.plan.plans import KEY, ROWS, Input
+from tailrace.plan.plans import KEY, ROWS
 from tailrace.plan.rereads import INSTANT, IS_NEW, Reread
-from tailrace.state.arrays import beside
+from tailrace.state.arrays import scattered
 from tailrace.state.stateful import Stateful, stored
 
 # One row's value can be as large as its frame, so a call takes as many rows as the last call's values allow.
@@ -25,7 +23,7 @@ _COPYING_CALL_ROWS = 512
 Failures = dict[int, SqlError]
 
 
-class _Frames(Stateful):
+class Rereader(Stateful):
     """`kept` are the rows that a later frame may hold. Each key's are in stream order."""
 
     STATE = stored("kept")
@@ -37,14 +35,13 @@ class _Frames(Stateful):
         marks = [pa.field(KEY, pa.binary()), pa.field(INSTANT, pa.int64())]
         self.kept = pa.schema([*arrow_schema([*spec.columns, CQSEQ]), *marks]).empty_table()
 
-    def values(self, rows: pa.Table, times: Int64s) -> tuple[pa.Table, Failures]:
+    def appended(self, rows: pa.Table, times: Int64s) -> tuple[pa.Table, Failures]:
         """Return each row's value. A row whose own arguments fail is in no frame."""
         rows = rows.select(self.kept.column_names[:-2])
         keyed = project(self._database, self._spec.key_sql, rows)
         failures = dict(zip(keyed.failed.tolist(), keyed.errors, strict=True))
-        new = pa.Table.from_arrays(
-            [*rows.take(keyed.kept).columns, keyed.rows.column(0), pa.array(times[keyed.kept])], schema=self.kept.schema
-        )
+        marks = [keyed.rows.column(0), pa.array(times[keyed.kept])]
+        new = pa.Table.from_arrays([*rows.take(keyed.kept).columns, *marks], schema=self.kept.schema)
         parts, done, size = [self._value.empty_table()], 0, 0
         while done < len(new):
             some = new.slice(done, self._next_call_rows())
@@ -55,9 +52,7 @@ class _Frames(Stateful):
                 raise SqlError(SqlState.LIMIT_EXCEEDED, message, hint="Give it a shorter frame.")
             fitting = len(some) * _CALL_BYTES // max(parts[-1].nbytes, 1)
             self._call_rows = max(1, min(fitting, max(self._call_rows, 4 * len(some))))
-        places = np.full(len(rows), -1)
-        places[keyed.kept] = np.arange(len(new))
-        return pa.concat_tables(parts).take(pa.array(places, mask=places < 0)), failures
+        return scattered(pa.concat_tables(parts), keyed.kept, len(rows)), failures
 
     def _next_call_rows(self) -> int:
         if not self._spec.copies_frames:
@@ -85,33 +80,7 @@ class _Frames(Stateful):
             marked = rows.slice(0, old + end).append_column(IS_NEW, pa.array(np.arange(old + end) >= old + start))
             return conform(self._database.query_again(self._spec.value_sql, {ROWS: marked}), self._value)
 
-        parts = []
-        for result in by_halves(values, 0, len(indexes)):
-            if isinstance(result, Culprit):
-                failures[int(indexes[result.item])] = result.error
-                parts.append(pa.table([pa.nulls(1, self._value[0].type)], schema=self._value))
-            else:
-                parts.append(result)
-        return pa.concat_tables(parts)
-
-
-class RereadingInput(InputOperator):
-    """Each row gains the values of `spec.rereads` as it is admitted."""
-
-    STATE = stored("frames")
-
-    def __init__(self, spec: Input, database: Connection, needs_starts: bool, max_bytes: int) -> None:
-        super().__init__(spec, database, needs_starts)
-        self.frames = [_Frames(each, database.another(), max_bytes) for each in spec.rereads]
-
-    def admit(self, rows: pa.Table, positions: Int64s, beat: Beat) -> tuple[Arrivals, list[tuple[int, SqlError]]]:
-        spoiled: Failures = {}
-        for frames in self.frames:
-            values, failures = frames.values(rows, beat.times[positions])
-            rows, spoiled = beside(rows, values), spoiled | failures
-        failed = [(int(positions[index]), error) for index, error in spoiled.items()]
-        if spoiled:
-            kept = np.delete(np.arange(len(rows)), list(spoiled))
-            rows, positions = rows.take(kept), positions[kept]
-        arrivals, others = super().admit(rows, positions, beat)
-        return arrivals, sorted(failed + others, key=lambda failure: failure[0])
+        parts, errors = parts_and_errors(values, len(indexes))
+        failures |= {int(indexes[item]): error for item, error in errors.items()}
+        found = pa.concat_tables(parts or [self._value.empty_table()])
+        return scattered(found, np.delete(np.arange(len(indexes)), list(errors)), len(indexes)) if errors else found

@@ -37,7 +37,7 @@ class TableChanges(Stateful):
         orders, causes = instants(self.waiting[ORDER]), instants(self.waiting[CAUSE])
         earlier, same_order = (np.searchsorted(orders, ticks.marks[ORDER], side) for side in ("left", "right"))
         # A table's causes only rise, but for its time ticks, which have none and sort before rows.
-        by_cause = np.searchsorted(np.maximum.accumulate(causes), ticks.marks[CAUSE] * self._same_causes)
+        by_cause = np.searchsorted(np.maximum.accumulate(causes), ticks.marks[CAUSE]) if self._same_causes else earlier
         counts = np.maximum.accumulate(np.clip(by_cause, earlier, same_order))
         count = int(counts.max(initial=0))
         due, self.waiting, each = self.waiting.slice(0, count), self.waiting.slice(count), np.arange(count)

@@ -18,7 +18,7 @@ class WholeQuery(MergedQuery):
         inputs, ticks, held = self.windows.inputs, moved.ticks, []
         for index, (operator, own) in enumerate(zip(inputs, moved.spans, strict=True)):
             spans = self.share.spans(index, operator.store, operator.visible.with_the_rest(own), ticks)
-            held.append(Stays(operator.visible.take(spans.ids, self.share.names[index]), spans.enter, spans.leave))
+            held.append(Stays(self.share.rows(index, operator.visible, spans.ids), spans.enter, spans.leave))
         faulty = np.flatnonzero(instants(held[0].rows[FAULTY])) if inputs[0].aggregator else NONE
         spoiled = held_counts(held[0].enter[faulty], held[0].leave[faulty], len(ticks)) > 0
         ticks, end, size = replace(ticks, holdings=tuple(held)), len(ticks), len(ticks) if every_tick else 1

@@ -5,7 +5,7 @@ share a seat. Each seat's ticks are numbered after those of the seat before.
 """
 
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby, pairwise
@@ -26,7 +26,7 @@ from tailrace.model.errors import SqlError
 from tailrace.model.times import Int64s, instants
 from tailrace.plan.plans import CAUSE, ORDER, Emit, PaneSpec, QueryPlan, constant_name
 from tailrace.plan.predicates import Predicate
-from tailrace.state.arrays import count_up_to, distinct, run_starts, spread, stable_order, starts_run
+from tailrace.state.arrays import distinct, run_starts, spread, stable_order, starts_run
 from tailrace.state.delta import Delta
 
 Results = Iterator[tuple[int, Evaluated | Emitted | Failed]]
@@ -58,10 +58,13 @@ class Cohort:
         self._names = [column.name for column in (*read, CQSEQ)]
         self._numbers: dict[str, int] = {}
 
-    def serve(self, predicates: Mapping[str, Predicate]) -> None:
-        if not self._has_lanes and predicates.keys() != self._numbers.keys():
-            self._numbers = {key: number for number, key in enumerate(predicates)}
-            self.router.serve(list(predicates.values()))
+    def serve(self, predicates: Iterable[Predicate]) -> None:
+        if self._has_lanes:
+            return
+        by_key = {each.key: each for each in predicates}
+        if by_key.keys() != self._numbers.keys():
+            self._numbers = {key: number for number, key in enumerate(by_key)}
+            self.router.serve(list(by_key.values()))
 
     def tick(self, state: WindowState, seats: Sequence[Seat], memo: Memo) -> Results:
         counts = np.array([len(each.due) for each in seats])
@@ -144,9 +147,8 @@ class Cohort:
         self.rows_in += int((held.after - held.first).sum())
         for call in replace(ticks, holdings=(held,)).calls():
             for whole in evaluate(self.plan, call, self._database):
-                for number, result in (
-                    [(whole.number, whole)] if isinstance(whole, Failed) else self._cut(whole, stretches)
-                ):
+                parts = [(whole.number, whole)] if isinstance(whole, Failed) else self._cut(whole, stretches)
+                for number, result in parts:
                     while failures and failures[0].number < number:
                         yield int(seats[failures[0].number]), failures.popleft()
                     yield int(seats[number]), result
@@ -160,11 +162,10 @@ class Cohort:
             # If one query's value does not fit its type, it must find that out for itself.
             with suppress(SqlError):
                 output = conform(rows.remove_column(0), self._schema)
-        at = count_up_to(ticks.numbers, instants(rows.column(0))) - 1
+        at = ticks.indexes_of(rows)
         cuts = np.append(np.flatnonzero(starts_run(stretches[ticks.numbers])), len(ticks))
-        for (start, end), (first, after) in zip(
-            pairwise(cuts.tolist()), pairwise(np.searchsorted(at, cuts).tolist()), strict=True
-        ):
+        edges = zip(cuts.tolist(), np.searchsorted(at, cuts).tolist(), strict=True)
+        for (start, first), (end, after) in pairwise(edges):
             own, number = ticks.picked(slice(start, end)), int(ticks.numbers[start])
             if output is None:
                 yield number, Evaluated(own, rows.slice(first, after - first))

@@ -12,19 +12,19 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from tailrace.duck.connection import Connection
+from tailrace.duck.connection import Connection, conform
 from tailrace.engine.fanout import Fanout, runs
+from tailrace.engine.halving import parts_and_errors
 from tailrace.engine.shared.pane_store import LANE, PaneStore, Pieces, marks_schema
 from tailrace.engine.shared.predicate_index import PredicateIndex
-from tailrace.engine.shared.reducer import Reducer, with_groups
 from tailrace.engine.shared.router import MAX_PAIRS, Batch, Memo, Router, picked
 from tailrace.engine.shared.window_state import PLACE, View
 from tailrace.engine.streams.clock import Release
-from tailrace.model.definitions import CQSEQ
+from tailrace.model.definitions import CQSEQ, arrow_schema
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import Int64s, instants
-from tailrace.plan.plans import LaneKey, PaneGrid, PaneSpec
-from tailrace.state.arrays import distinct, starts_run
+from tailrace.plan.plans import GROUP, ROWS, LaneKey, PaneGrid, PaneSpec
+from tailrace.state.arrays import NONE, distinct, is_sorted, stable_order, starts_run
 
 # Each DuckDB call has a fixed cost, so rows gather until a tick needs them or they reach one of these limits.
 _REDUCE_AT_ROWS, _REDUCE_AT_PARTS = 131_072, 256
@@ -44,10 +44,54 @@ class _Ways(NamedTuple):
     converges: bool
 
 
+class _Reducer:
+    """A pane spec's two calls: rows to partial aggregates, and partial aggregates to fewer."""
+
+    def __init__(self, spec: PaneSpec, database: Connection) -> None:
+        self._spec = spec
+        self._reducing, self._merging = database, database.another()
+        self._schema = arrow_schema(spec.columns).insert(0, pa.field(GROUP, pa.int64()))
+
+    def reduce(self, rows: pa.Table) -> tuple[pa.Table, Int64s, dict[int, SqlError]]:
+        """Return the partials in order of GROUP, those groups, and the errors of the groups that have none."""
+        try:
+            return *self._call(self._reducing, self._spec.reduce_sql, rows), {}
+        except SqlError:
+            order = stable_order(groups := instants(rows[GROUP]))
+            rows, groups = rows.take(order), groups[order]
+        edges = np.append(np.flatnonzero(starts_run(groups)), len(groups))
+
+        def reduce_groups(start: int, end: int) -> tuple[pa.Table, Int64s]:
+            return self._call(self._reducing, self._spec.reduce_sql, rows[edges[start] : edges[end]])
+
+        parts, failed = parts_and_errors(reduce_groups, len(edges) - 1)
+        parts = parts or [(self._schema.remove(0).empty_table(), NONE)]
+        errors = {int(groups[edges[item]]): error for item, error in failed.items()}
+        return pa.concat_tables(part for part, _ in parts), np.concatenate([own for _, own in parts]), errors
+
+    def merged(self, pieces: Pieces) -> Pieces:
+        is_new, size = starts_run(pieces.places), int(pieces.owners.max(initial=0)) + 1
+        groups = (np.cumsum(is_new) - 1) * size + pieces.owners
+        try:
+            rows, groups = self._call(self._merging, self._spec.merge_sql, _with_groups(pieces.rows, groups))
+        except SqlError:
+            # A sum overflowed. The ticks that read these pieces will meet that too, and report it.
+            return pieces
+        return Pieces(rows, pieces.places[is_new][groups // size], groups % size)
+
+    def _call(self, database: Connection, sql: str, rows: pa.Table) -> tuple[pa.Table, Int64s]:
+        """Sorting here is cheaper than ORDER BY."""
+        result = conform(database.query_again(sql, {ROWS: rows}), self._schema)
+        if not is_sorted(groups := instants(result.column(0))):
+            order = stable_order(groups)
+            result, groups = result.take(order), groups[order]
+        return result.remove_column(0), groups
+
+
 class Panes:
     def __init__(self, spec: PaneSpec, database: Connection) -> None:
         self._spec = spec
-        self._reducer = Reducer(spec, database.another(spec.zone))
+        self._reducer = _Reducer(spec, database.another(spec.zone))
         self.router = Router(database.another(spec.zone), spec.adaptive)
         self.stores: dict[PaneGrid, PaneStore] = {}
         self._keys: dict[int, LaneKey] = {}
@@ -122,9 +166,8 @@ class Panes:
     def save(self, lanes: set[int]) -> dict[str, pa.Table]:
         self._reduce_waiting()
         stores = self.stores.values()
-        rows = pa.concat_tables(
-            [marks_schema(self._spec.columns).empty_table(), *(s.rows.between().rows for s in stores)]
-        )
+        no_rows = marks_schema(self._spec.columns).empty_table()
+        rows = pa.concat_tables([no_rows, *(store.rows.between().rows for store in stores)])
         if len(lanes) < len(self._keys):
             rows = rows.filter(pa.array(np.isin(instants(rows[LANE.name]), list(lanes))))
         faults = [
@@ -186,13 +229,13 @@ class Panes:
         slices = np.repeat(np.arange(len(starts)), np.diff(starts, append=rows.num_rows))
         inputs = rows.select([column.name for column in self._spec.inputs])
         if self.router.passes_all:
-            yield self.router.index, with_groups(inputs, slices), {}
+            yield self.router.index, _with_groups(inputs, slices), {}
             return
-        parts, errors = [with_groups(inputs.slice(0, 0), slices[:0])], dict[int, SqlError]()
+        parts, errors = [_with_groups(inputs.slice(0, 0), slices[:0])], dict[int, SqlError]()
         for routed in self.router.route(Batch.of(rows, self._memo), starts):
             size = routed.index.cell_count
             for each in routed.lineages:
-                parts.append(with_groups(picked(inputs, each.rows), slices[each.rows] * size + each.cells))
+                parts.append(_with_groups(picked(inputs, each.rows), slices[each.rows] * size + each.cells))
             for row, cell, error in routed.faults:
                 errors.setdefault(int(slices[row]) * size + cell, error)
             if sum(map(len, parts)) >= MAX_PAIRS // 4:
@@ -233,6 +276,10 @@ class Panes:
                 nodes = Fanout(index.nodes.sources[is_used], index.nodes.targets[is_used], index.cell_count)
                 self._ways[1][grid] = _Ways(nodes, owners, nodes.converges or owners.converges)
         return self._ways[1]
+
+
+def _with_groups(rows: pa.Table, groups: Int64s) -> pa.Table:
+    return pa.table([*rows.columns, groups], names=[*rows.column_names, GROUP])
 
 
 def _followed(pieces: Pieces, way: Fanout) -> Iterator[Pieces]:

@@ -87,16 +87,11 @@ class SharedQuery(Query):
                     elif not each.finished:
                         seats.setdefault(each._seat(due), []).append(each)
             if seats:
-                cohort.serve({each._plan.shared.predicate.key: each._plan.shared.predicate for each in queries})
+                cohort.serve(each._plan.shared.predicate for each in queries)
                 yield from _to_queries(cohort.tick(queries[0]._kept(), list(seats), release.memo), seats)
 
-    def output(self, result: Evaluated | Emitted | Failed) -> Emitted | Failed:
-        if isinstance(result, Evaluated):
-            return self._emit_relations(result)
-        return self._counted(result) if isinstance(result, Emitted) else result
-
     def tick_again(self, tick: int) -> Outputs:
-        self._alone.serve({self.plan.shared.predicate.key: self.plan.shared.predicate})
+        self._alone.serve([self.plan.shared.predicate])
         seat = self._seat(range(tick, tick + 1))
         yield from self._outputs(_to_queries(self._alone.tick(self._kept(), [seat], {}), {seat: [self]}))
 
@@ -108,9 +103,8 @@ class SharedQuery(Query):
         if self._window is None or stamp is None:
             return position.clock
         visible = self._window.visible
-        earliest = position.next_tick - {Bound.END: 0, Bound.MID: visible - visible // 2}.get(
-            stamp.bound or Bound.START, visible
-        )
+        before_end = {Bound.START: visible, Bound.MID: visible - visible // 2, Bound.END: 0}
+        earliest = position.next_tick - before_end[stamp.bound or Bound.START]
         if stamp.emits_once and position.last_good_tick is not None:
             earliest = max(earliest, position.last_good_tick)
         return min(position.clock, earliest)
@@ -132,7 +126,7 @@ class SharedQuery(Query):
 
     def _seat(self, due: range) -> Seat:
         plan, visible = self._plan, self._window.visible if self._window else 0
-        first_row = self._position.first_row * bool(due)
+        first_row = self._position.first_row if due else 0
         return Seat(plan.shared.predicate.key, plan.shared.constants, self._lane, first_row, visible, due)
 
     def _outputs(self, steps: Steps) -> Outputs:
@@ -156,13 +150,13 @@ def _due(alike: list[SharedQuery], release: Release) -> Iterator[range | Gap]:
 def _tick_on_rows(cohort: Cohort, queries: Sequence[SharedQuery], rows: pa.Table, memo: Memo) -> Steps:
     """A row that a query's predicate discards is a tick all the same."""
     seats: dict[Seat, list[SharedQuery]] = {}
-    for each in queries if rows.num_rows else ():
-        if not each.finished:
+    for each in queries:
+        if rows.num_rows and not each.finished:
             seats.setdefault(each._seat(range(0)), []).append(each)
     if not seats:
         return
     last, failed = int(instants(rows[cohort.plan.streams[0].time_column])[-1]), set()
-    cohort.serve({each.plan.shared.predicate.key: each.plan.shared.predicate for each in queries})
+    cohort.serve(each.plan.shared.predicate for each in queries)
     for query, result in _to_queries(cohort.tick_on_rows(rows, list(seats), memo), seats):
         if isinstance(result, Failed) and result.tick == last:
             failed.add(query)

@@ -156,7 +156,7 @@ class StreamClock:
         numbers = np.arange(state.released + 1, state.released + 1 + len(times))
         state.released += len(times)
         rows = rows.append_column(CQSEQ.name, pa.array(numbers))
-        return Release(rows, _places(times, self._stream), state.clock, state.origin, had_waited, left.rows)
+        return Release(rows, places_of(rows, self._stream), state.clock, state.origin, had_waited, left.rows)
 
     def _move(self, time: int) -> bool:
         if self.state.clock is not None and time < self.state.clock:
@@ -169,17 +169,13 @@ class StreamClock:
         times = self._times(rows)
         # With the times in one piece, they are read from here on without a copy.
         index = rows.schema.get_field_index(self._stream.time_column)
-        return Run(
-            times, rows.set_column(index, rows.field(index), pa.array(times).view(rows.field(index).type))
-        ).sorted()
+        rows = rows.set_column(index, rows.field(index), pa.array(times).view(rows.field(index).type))
+        return Run(times, rows).sorted()
 
     def _times(self, rows: pa.Table) -> Int64s:
         return instants(rows[self._stream.time_column])
 
 
 def places_of(rows: pa.Table, stream: Stream) -> Int64s:
-    return _places(instants(rows[stream.time_column]), stream)
-
-
-def _places(times: Int64s, stream: Stream) -> Int64s:
+    times = instants(rows[stream.time_column])
     return times - 1 if stream.stamped_at_end else times

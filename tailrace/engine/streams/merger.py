@@ -4,16 +4,18 @@ Rows go by (place, rank). A stream can still supply any row from (its clock, its
 only if no stream's such frontier sorts before it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
 
-from tailrace.engine.streams.clock import places_of
-from tailrace.model.definitions import CQSEQ, Stream
-from tailrace.model.times import Int64s, instants
+from tailrace.engine.streams.clock import Release, places_of
+from tailrace.model.definitions import CQSEQ, Stream, arrow_schema
+from tailrace.model.times import FOREVER, Int64s, instants
+from tailrace.plan.plans import QueryPlan
+from tailrace.state.arrays import Mask
 from tailrace.state.stateful import Stateful, stored
 
 
@@ -39,15 +41,17 @@ class WaitingRows(Stateful):
 
     STATE = stored("head", "clock")
 
-    def __init__(self, stream: Stream, no_rows: pa.Table, overflow: Overflow) -> None:
+    def __init__(self, stream: Stream, plan: QueryPlan, overflow: Overflow) -> None:
+        names = {column.name for spec in plan.inputs if spec.relation == stream for column in spec.columns}
+        read = [column for column in stream.columns if column.name in names or column.name == stream.time_column]
         self._stream = stream
         self._overflow = overflow
-        self.head = no_rows
+        self.head = arrow_schema([*read, CQSEQ]).empty_table()
         self.clock: int | None = None
 
     @property
-    def next_place(self) -> int | None:
-        return int(places_of(self.head.slice(0, 1), self._stream)[0]) if self.head.num_rows else None
+    def next_place(self) -> int:
+        return int(places_of(self.head.slice(0, 1), self._stream)[0]) if self.head.num_rows else FOREVER
 
     @property
     def count(self) -> int:
@@ -58,9 +62,10 @@ class WaitingRows(Stateful):
         used, room = self._overflow.fullness
         return used + self.head.nbytes, room
 
-    def put(self, rows: pa.Table) -> None:
-        if rows.num_rows:
-            rows = rows.select(self.head.column_names)
+    def put(self, release: Release) -> None:
+        self.clock = release.clock
+        if release.rows.num_rows:
+            rows = release.rows.select(self.head.column_names)
             if self.head.num_rows:
                 self._overflow.put(rows)
             else:
@@ -82,6 +87,7 @@ class WaitingRows(Stateful):
 
     def close(self) -> None:
         self._overflow.close()
+        self.head = self.head.slice(0, 0)
 
     def state_to_save(self) -> dict[str, Any]:
         return super().state_to_save() | {"head": pa.concat_tables([self.head, *self._overflow.peek_all()])}
@@ -89,12 +95,16 @@ class WaitingRows(Stateful):
 
 @dataclass(frozen=True)
 class Merged:
-    """For each stream its rows, and their positions in the one order. `places` and `times` are in that order."""
+    """For each stream its rows, and their positions in the one order.
+
+    `places`, `times` and `is_news` are in that order. A row that is not news is history, and causes no tick.
+    """
 
     rows: list[pa.Table]
     positions: list[Int64s]
     places: Int64s
     times: Int64s
+    is_news: Mask
     clock: int
 
     def cqseqs(self, queue: int) -> Int64s:
@@ -104,16 +114,21 @@ class Merged:
 class Merger(Stateful):
     STATE = stored(lanes="queues")
 
-    def __init__(
-        self, streams: tuple[Stream, ...], no_rows: list[pa.Table], new_overflow: Callable[[], Overflow]
-    ) -> None:
-        self._streams = streams
+    def __init__(self, plan: QueryPlan, new_overflow: Callable[[], Overflow]) -> None:
+        self._streams, self._start_at = plan.streams, plan.start_at
         # A row stamped with a window's end has the place just before its time, and is the last of that place.
-        self._by_rank = sorted(range(len(streams)), key=lambda index: streams[index].stamped_at_end)
-        self.queues = [WaitingRows(stream, rows, new_overflow()) for stream, rows in zip(streams, no_rows, strict=True)]
+        self._by_rank = sorted(range(len(plan.streams)), key=lambda index: plan.streams[index].stamped_at_end)
+        self.queues = [WaitingRows(stream, plan, new_overflow()) for stream in plan.streams]
 
-    def take(self, horizon: int, most: int) -> Merged:
-        """Let through what no later input can precede, up to `most` rows of each stream and the time `horizon`."""
+    def next_due(self) -> Iterator[int]:
+        """Yield the times at which waiting rows are let through."""
+        return (queue.next_place + 1 for queue in self.queues if queue.head.num_rows)
+
+    def take(self, horizon: int, most: int, seen: list[int]) -> Merged:
+        """Let through what no later input can precede, up to `most` rows of each stream and the time `horizon`.
+
+        Each stream's rows are news after the cqseq that the query has `seen`, and from its START AT on.
+        """
         peeked = [self.queues[index].peek(most) for index in self._by_rank]
         clock, first_rank = min((horizon, len(peeked)), *((limit, rank) for rank, (_, limit) in enumerate(peeked)))
         ready = [
@@ -128,6 +143,8 @@ class Merger(Stateful):
             places, times, positions[order] = places[order], times[order], positions.copy()
         by_stream = dict(zip(self._by_rank, np.split(positions, np.cumsum(counts)[:-1]), strict=True))
         own = [by_stream[index] for index in range(len(self.queues))]
-        return Merged(
-            [queue.take(len(at)) for queue, at in zip(self.queues, own, strict=True)], own, places, times, clock
-        )
+        rows = [queue.take(len(at)) for queue, at in zip(self.queues, own, strict=True)]
+        is_news = np.ones(len(times), bool) if self._start_at is None else times >= self._start_at
+        for index, at in enumerate(own):
+            is_news[at[instants(rows[index][CQSEQ.name]) <= seen[index]]] = False
+        return Merged(rows, own, places, times, is_news, clock)

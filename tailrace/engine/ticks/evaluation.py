@@ -101,6 +101,10 @@ class Ticks:
             return np.where(self.starts == NO_TIME, NO_TIME, self.starts + (self.ends - self.starts) // 2)
         return self.starts if bound is Bound.START else self.ends
 
+    def indexes_of(self, rows: pa.Table) -> Int64s:
+        """Return which of them each row belongs to, of rows as the plan's SQL returns them."""
+        return count_up_to(self.numbers, instants(rows.column(0))) - 1
+
     def calls(self) -> Iterator["Ticks"]:
         """Split into runs that are small enough for one call."""
         sizes = sum(holding.sizes(self.offset, self.offset + len(self)) for holding in self.holdings)
@@ -150,7 +154,7 @@ def _call(plan: QueryPlan, ticks: Ticks, database: Connection) -> Evaluated:
         inputs = {name: _in_stream_order(table) for name, table in inputs.items()}
     rows = database.query_again(sql, inputs)
     if plan.evaluation.lacks_bounds and plan.evaluation.bounds:
-        rows = with_bounds(rows, plan, ticks, count_up_to(ticks.numbers, instants(rows.column(0))) - 1)
+        rows = with_bounds(rows, plan, ticks, ticks.indexes_of(rows))
     return Evaluated(ticks, rows)
 
 

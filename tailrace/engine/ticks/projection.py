@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.duck.connection import Connection
-from tailrace.engine.halving import Culprit, by_halves
+from tailrace.engine.halving import parts_and_errors
 from tailrace.model.errors import SqlError
 from tailrace.model.times import Int64s, instants
 from tailrace.plan.plans import INDEX, KEY, ROWS
@@ -31,30 +31,26 @@ def project(database: Connection, sql: str, rows: pa.Table) -> Projected:
     def run(start: int, end: int) -> pa.Table:
         return database.query_again(sql, {ROWS: numbered.slice(start, end - start)})
 
-    results = list(by_halves(run, 0, rows.num_rows))
-    culprits = [each for each in results if isinstance(each, Culprit)]
-    result = pa.concat_tables([each for each in results if not isinstance(each, Culprit)] or [run(0, 0)])
-    failed = np.array([each.item for each in culprits], np.int64)
-    return Projected(
-        _with_key_bytes(result.remove_column(0)), instants(result.column(0)), failed, [each.error for each in culprits]
-    )
+    parts, errors = parts_and_errors(run, rows.num_rows)
+    result, failed = pa.concat_tables(parts or [run(0, 0)]), np.array(list(errors), np.int64)
+    return Projected(_values(result), instants(result.column(0)), failed, list(errors.values()))
 
 
 def project_all(database: Connection, sql: str, rows: pa.Table) -> pa.Table | None:
     """Like `project`, for SQL that keeps every row. Return None if it fails on any."""
     try:
         numbered = rows.append_column(INDEX, pa.array(np.arange(rows.num_rows)))
-        return _with_key_bytes(database.query_again(sql, {ROWS: numbered}).remove_column(0))
+        return _values(database.query_again(sql, {ROWS: numbered}))
     except SqlError:
         return None
 
 
-def _with_key_bytes(rows: pa.Table) -> pa.Table:
+def _values(result: pa.Table) -> pa.Table:
+    rows = result.remove_column(0)
     for index, field in enumerate(rows.schema):
         if pa.types.is_struct(field.type) and field.type[0].name.startswith(KEY):
             parts = rows.column(index).combine_chunks()
             keys = key_bytes(parts.flatten(), " ".join(part.name for part in field.type), len(parts))
-            rows = rows.set_column(
-                index, field.name, pc.if_else(parts.is_valid(), keys, None) if parts.null_count else keys
-            )
+            keys = pc.if_else(parts.is_valid(), keys, None) if parts.null_count else keys
+            rows = rows.set_column(index, field.name, keys)
     return rows

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -9,16 +10,17 @@ import pyarrow as pa
 from tailrace.duck.connection import Connection, conform
 from tailrace.engine.streams.clock import Release
 from tailrace.engine.streams.merger import WaitingRows
-from tailrace.engine.ticks.changes import Changes
-from tailrace.engine.ticks.evaluation import Evaluated, Failed, Ticks, evaluate
+from tailrace.engine.ticks.evaluation import Evaluated, Failed, Ticks, evaluate, with_bounds
 from tailrace.engine.windows.ticker import MAX_EMPTY_WINDOWS
 from tailrace.model.definitions import arrow_schema
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.model.times import instants
+from tailrace.model.times import Int64s
 from tailrace.plan.plans import Emit, QueryPlan, Shared, Whole
-from tailrace.state.arrays import Mask, count_up_to, starts_run
-from tailrace.state.delta import Delta
+from tailrace.state.arrays import Mask, starts_run
+from tailrace.state.delta import Delta, consolidated
+from tailrace.state.key_bytes import value_bytes
 from tailrace.state.stateful import Stateful, stored
+from tailrace.state.store import ALREADY, NEVER, Spans
 
 # Of the ticks that one bad row spoils together, this many are reported one by one.
 MAX_REPORTED_TICKS = 1000
@@ -67,6 +69,38 @@ Outputs = Iterator[Emitted | Failed]
 def gap(first_skipped: int) -> Failed:
     message = f"{MAX_EMPTY_WINDOWS} windows in a row were empty; the rest of the gap is skipped"
     return Failed(first_skipped, SqlError(SqlState.PROGRAM_LIMIT, message))
+
+
+class Changes(Stateful):
+    """ISTREAM or DSTREAM: the difference, as bags, from the `previous` relation, that of the last good tick."""
+
+    STATE = stored("previous")
+
+    def __init__(self, plan: QueryPlan) -> None:
+        self._plan = plan
+        self.previous: pa.Table | None = None
+
+    def of(self, relations: Delta[pa.Table], ticks: Ticks) -> Delta[pa.Table]:
+        """Return the rows to emit, given each tick's whole relation. Both are as the plan's SQL returns them."""
+        rows, at = relations.rows, relations.at
+        if self.previous is not None:
+            rows = pa.concat_tables([self.previous.cast(rows.schema), rows])
+            at = np.append(np.full(self.previous.num_rows, ALREADY), at)
+        self.previous = rows.slice(int(np.searchsorted(at, len(ticks) - 1)))
+        spans = Spans(np.arange(len(at)), at, np.where(at + 1 < len(ticks), at + 1, NEVER))
+        changes = cancelled_by_value(spans.as_delta(), rows, self._plan)
+        if self._plan.output.emit is Emit.ISTREAM:
+            added = changes.side(1)
+            return Delta(rows.take(added.rows), added.at)
+        removed = changes.side(-1)
+        return Delta(with_bounds(rows.take(removed.rows), self._plan, ticks, removed.at), removed.at)
+
+
+def cancelled_by_value(changes: Delta[Int64s], rows: pa.Table, plan: QueryPlan) -> Delta[Int64s]:
+    """Consolidate changes of these rows, which are as the plan's SQL returns them."""
+    compared = [rows.column(column + 1).combine_chunks() for column in plan.output.compared]
+    codes = value_bytes(compared, len(rows)).dictionary_encode().indices
+    return consolidated(changes, codes, codes.to_numpy().astype(np.int64))
 
 
 class Query(Stateful):
@@ -123,7 +157,7 @@ class Query(Stateful):
 
     def columns_read(self, source: int) -> list[str]:
         """Return the columns that `push` needs of a live stream."""
-        raise NotImplementedError
+        return list(self.queues[source].head.column_names)
 
     def begin(self, start: int) -> None:
         """Set the starting point."""
@@ -152,12 +186,22 @@ class Query(Stateful):
         return self.state_bytes() > self._plan.settings.max_state
 
     def close(self) -> None:
-        """Free what is not memory."""
+        """Drop the rows that wait, which may be on disk."""
+        for queue in self.queues:
+            queue.close()
+
+    def output(self, result: Evaluated | Emitted | Failed) -> Emitted | Failed:
+        """Turn the relations of some ticks into output, unless they are that already, and count it."""
+        if isinstance(result, Evaluated):
+            delta = Delta(result.rows, result.ticks.indexes_of(result.rows))
+            if self.changes:
+                delta = self.changes.of(delta, result.ticks)
+            result = Emitted(Delta(self._result_columns(delta.rows), delta.at), result.ticks.picked(slice(None)))
+        return self._counted(result) if isinstance(result, Emitted) else result
 
     def _run_around(self, ticks: Ticks, spoiled: Mask, error_at: Callable[[int], SqlError]) -> Outputs:
         """Evaluate the ticks, except those that are known to fail."""
-        edges = [*np.flatnonzero(starts_run(spoiled)).tolist(), len(ticks)]
-        for start, end in zip(edges, edges[1:], strict=False):  # noqa: RUF007
+        for start, end in pairwise([*np.flatnonzero(starts_run(spoiled)).tolist(), len(ticks)]):
             if not spoiled[start]:
                 yield from self._run(ticks[start:end])
             elif not self.finished:
@@ -165,23 +209,13 @@ class Query(Stateful):
                     yield Failed(int(ticks.ends[index]), error_at(index))
 
     def _run(self, ticks: Ticks) -> Outputs:
-        for call in () if self._muted else ticks.calls():
-            if self.finished:
-                return
+        if self._muted or self.finished:
+            return
+        for call in ticks.calls():
             for result in evaluate(self.plan, call, self._database):
-                if isinstance(result, Evaluated):
-                    yield self._emit_relations(result)
-                else:
-                    yield result
+                yield self.output(result)
                 if self.finished:
                     return
-
-    def _emit_relations(self, evaluated: Evaluated) -> Emitted:
-        ticks, rows = evaluated.ticks, evaluated.rows
-        delta = Delta(rows, count_up_to(ticks.numbers, instants(rows.column(0))) - 1)
-        if self.changes:
-            delta = self.changes.of(delta, ticks)
-        return self._counted(Emitted(Delta(self._result_columns(delta.rows), delta.at), ticks.picked(slice(None))))
 
     def _result_columns(self, rows: pa.Table) -> pa.Table:
         """The rows are as the plan's SQL returns them."""
@@ -189,13 +223,11 @@ class Query(Stateful):
 
     def _counted(self, emitted: Emitted) -> Emitted:
         """Move the position past some output, and return the part that OFFSET and LIMIT leave."""
-        position, plan, counts = self._position, self._plan, emitted.delta.counts
+        position, output, counts = self._position, self._plan.output, emitted.delta.counts
         count = len(emitted.delta) if counts is None else int(np.count_nonzero(counts > 0))
         made, position.rows_made = position.rows_made, position.rows_made + count
         position.last_good_tick = int(emitted.ticks.ends[-1])
-        if plan.output.limit is None and plan.output.offset <= made:
+        if output.limit is None and output.offset <= made:
             return emitted
-        after = (
-            count if plan.output.limit is None else max(0, min(count, plan.output.offset + plan.output.limit - made))
-        )
-        return replace(emitted, delta=emitted.delta[max(0, plan.output.offset - made) : after])
+        after = count if output.limit is None else max(0, min(count, output.offset + output.limit - made))
+        return replace(emitted, delta=emitted.delta[max(0, output.offset - made) : after])

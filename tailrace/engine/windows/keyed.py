@@ -5,11 +5,11 @@ import numpy as np
 from tailrace.engine.windows.windows import MAX_BEAT_ROWS, PARTITION, TIME, Arrivals, Beat, Moves, WindowOperator
 from tailrace.model.times import FOREVER, Int64s, instants
 from tailrace.plan.windows import Landmark, LastRows, Session, Window
-from tailrace.state.arrays import NONE, Fifo, distinct, grown, run_starts, spread, stable_order, starts_run
+from tailrace.state.arrays import NONE, Fifo, distinct, ends_run, grown, run_starts, spread, stable_order, starts_run
 from tailrace.state.keys import KeyCodes
 from tailrace.state.stateful import stored
 from tailrace.state.store import ALREADY, NEVER, NO_SPANS, Spans, Store
-from tailrace.state.trace import index_of
+from tailrace.state.trace import index_of, with_earlier_rows
 
 # Each tick lists its rows anew, so a beat is kept to about this many in all.
 _MAX_LISTED_ROWS = 2_000_000
@@ -19,8 +19,8 @@ _ROWS_TO_ASSUME = 10_000
 class _KeyedWindow(WindowOperator):
     STATE = stored("codes", "index", "shown", "retired")
 
-    def __init__(self, window: Window, store: Store) -> None:
-        super().__init__(window, store)
+    def __init__(self, window: Window, store: Store, stamped_at_end: bool) -> None:
+        super().__init__(window, store, stamped_at_end)
         self.codes = KeyCodes()
         self.index = index_of(store.alive)
         self.shown = NONE
@@ -47,10 +47,9 @@ class EveryKthByKey(_KeyedWindow):
     STATE = stored("since_tick", "places")
 
     def __init__(self, window: Window, store: Store, stamped_at_end: bool) -> None:
-        super().__init__(window, store)
+        super().__init__(window, store, stamped_at_end)
         assert isinstance(window.advance, int)
         self._step = window.advance
-        self._lag = int(stamped_at_end)
         self._count = window.extent.count if isinstance(window.extent, LastRows) else FOREVER
         self.since_tick = NONE
         """For each key, how many rows it has had since it ticked."""
@@ -63,25 +62,20 @@ class EveryKthByKey(_KeyedWindow):
     def move(self, arrivals: Arrivals, beat: Beat) -> Moves:
         new_codes = self._encode(arrivals.ids)
         self.since_tick = grown(self.since_tick, self.codes.size, 0)
-        touched = distinct(new_codes)
-        which, old_ids = self.index.find(touched)
-        by_age = np.argsort(old_ids)
-        ids, codes = np.append(old_ids[by_age], arrivals.ids), np.append(touched[which[by_age]], new_codes)
-        order = stable_order(codes)
+        ids, codes = with_earlier_rows(self.index, arrivals.ids, new_codes)
+        order, old_count = stable_order(codes), len(ids) - len(new_codes)
         ids, codes, key_start = ids[order], codes[order], run_starts(codes[order])
 
-        new = np.flatnonzero(order >= len(old_ids))
+        new = np.flatnonzero(order >= old_count)
         nth = self.since_tick[codes[new]] + np.arange(len(new)) - run_starts(codes[new]) + 1
         self.since_tick[codes[new]] = nth % self._step
         last = new[nth % self._step == 0]
         last = last[np.argsort(ids[last])]
-        positions = arrivals.positions[order[last] - len(old_ids)]
+        positions = arrivals.positions[order[last] - old_count]
         ends = beat.times[positions]
 
         first = np.maximum(key_start[last], last + 1 - self._count)
-        done_with = (
-            ids[: -self._count][codes[: -self._count] == codes[self._count :]] if self._count < len(ids) else NONE
-        )
+        done_with = ids[: -self._count][codes[: -self._count] == codes[self._count :]]
         edges = self._left_edge(np.append(ends, beat.clock), by_row=not self._lag)
         if edges is not None:
             self.places.extend(beat.places[arrivals.positions])
@@ -109,8 +103,8 @@ class Sessions(_KeyedWindow):
 
     STATE = stored("open")
 
-    def __init__(self, window: Window, store: Store) -> None:
-        super().__init__(window, store)
+    def __init__(self, window: Window, store: Store, stamped_at_end: bool) -> None:
+        super().__init__(window, store, stamped_at_end)
         assert isinstance(window.extent, Session)
         self._gap = window.extent.gap
         self.open = np.empty((4, 0), np.int64)
@@ -134,7 +128,7 @@ class Sessions(_KeyedWindow):
         begins = starts_run(codes)
         begins[1:] |= pieces[1, 1:] - pieces[3, :-1] >= self._gap
         heads, session_of = np.flatnonzero(begins), np.cumsum(begins) - 1
-        sessions = np.vstack((pieces[:2, heads], pieces[2:, np.append(heads[1:], len(codes))[: len(heads)] - 1]))
+        sessions = np.vstack((pieces[:2, heads], pieces[2:, ends_run(session_of)]))
         ends = sessions[3] + self._gap
         is_closed = ends <= beat.clock
         closed = np.flatnonzero(is_closed)

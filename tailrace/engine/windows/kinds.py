@@ -8,9 +8,9 @@ from tailrace.state.store import Store
 
 def new_window(window: Window, store: Store, stamped_at_end: bool, needs_starts: bool = False) -> WindowOperator:
     if window.is_now:
-        return NowOperator(window, store)
+        return NowOperator(window, store, stamped_at_end)
     if isinstance(window.extent, Session):
-        return Sessions(window, store)
+        return Sessions(window, store, stamped_at_end)
     if window.ticks_by_key:
         return EveryKthByKey(window, store, stamped_at_end)
     if window.needs_keys:

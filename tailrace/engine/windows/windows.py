@@ -8,11 +8,11 @@ from tailrace.engine.windows.calendar import Grid, shift
 from tailrace.engine.windows.ticker import MAX_EMPTY_WINDOWS
 from tailrace.model.times import DAY, FOREVER, NO_TIME, Int64s, Span, instants
 from tailrace.plan.windows import Landmark, LastRows, Range, Window
-from tailrace.state.arrays import NONE, Fifo, count_up_to, distinct, stable_order
+from tailrace.state.arrays import NONE, Fifo, count_up_to, stable_order
 from tailrace.state.keys import KeyCodes
 from tailrace.state.stateful import Stateful, stored
 from tailrace.state.store import ALREADY, NEVER, NO_SPANS, Spans, Store
-from tailrace.state.trace import index_of
+from tailrace.state.trace import index_of, with_earlier_rows
 
 TIME = "#time"
 PARTITION = "#partition"
@@ -59,9 +59,11 @@ NO_MOVES = Moves(NONE, NONE, NONE, NO_SPANS, NONE)
 
 
 class WindowOperator(Stateful):
-    def __init__(self, window: Window, store: Store) -> None:
+    def __init__(self, window: Window, store: Store, stamped_at_end: bool) -> None:
         self._window = window
         self._store = store
+        self._lag = int(stamped_at_end)
+        """How far a row's place is before its time."""
 
     def __str__(self) -> str:
         return str(self._window)
@@ -99,7 +101,7 @@ class WindowOperator(Stateful):
             return (self._window.extent.at or 0) if isinstance(self._window.extent, Landmark) else clock
         # A month before the 31st at 01:00 can be earlier than a month before the 30th at 23:00.
         by_months = isinstance(extent := self._window.extent, Range) and extent.span.months and tick is None
-        return int(edges[0]) - DAY * bool(by_months)
+        return int(edges[0]) - DAY if by_months else int(edges[0])
 
     def _left_edge(self, ends: Int64s, by_row: bool) -> Int64s | None:
         """Return the time before which each tick holds no row, if the window has such an edge."""
@@ -126,8 +128,7 @@ class Slider(WindowOperator):
     STATE = stored("places", "first", "after", "empty_run", "cursor", "first_time", "origin", "skipping")
 
     def __init__(self, window: Window, store: Store, stamped_at_end: bool) -> None:
-        super().__init__(window, store)
-        self._lag = int(stamped_at_end)
+        super().__init__(window, store, stamped_at_end)
         extent = window.extent
         ages_out = not (isinstance(extent, LastRows) and window.partition and not extent.within)
         self._keeps_places = ages_out and not window.keeps_all
@@ -157,7 +158,10 @@ class Slider(WindowOperator):
     def move(self, arrivals: Arrivals, beat: Beat) -> Moves:
         positions, advance = arrivals.positions, self._window.advance
         places, before = beat.places[positions], self._store.next_id - len(positions)
-        self.note(places)
+        if self._keeps_places:
+            self.places.extend(places)
+        if self.first_time is None and len(places):
+            self.first_time = int(places[0]) + self._lag
         if grid := self._grid:
             ends = grid.between(self.cursor, beat.clock) if beat.clock > self.cursor else NONE
             self.cursor = max(self.cursor, beat.clock)
@@ -167,12 +171,6 @@ class Slider(WindowOperator):
             orders, ends = 2 * ticking + 1, beat.times[ticking]
             after = before + count_up_to(positions, ticking)
         return self.tick(orders, ends, after)
-
-    def note(self, places: Int64s) -> None:
-        if self._keeps_places:
-            self.places.extend(places)
-        if self.first_time is None and len(places):
-            self.first_time = int(places[0]) + self._lag
 
     def tick(self, orders: Int64s, ends: Int64s, after: Int64s) -> Moves:
         if not len(ends):
@@ -235,7 +233,7 @@ class LastRowsByKey(Slider):
 
     STATE = stored("codes", "index")
 
-    def __init__(self, window: Window, store: Store, stamped_at_end: bool, needs_starts: bool = False) -> None:
+    def __init__(self, window: Window, store: Store, stamped_at_end: bool, needs_starts: bool) -> None:
         super().__init__(window, store, stamped_at_end)
         self._needs_starts = needs_starts
         self._latest = NO_SPANS
@@ -246,10 +244,8 @@ class LastRowsByKey(Slider):
         assert isinstance(self._window.extent, LastRows)
         count, new_ids = self._window.extent.count, np.arange(self.after, after[-1])
         new_codes = self.codes.encode(self._store.take(new_ids, [PARTITION])[PARTITION])
-        touched = distinct(new_codes)
-        which, old_ids = self.index.find(touched)
-        by_age = np.argsort(old_ids)
-        ids, codes = np.append(old_ids[by_age], new_ids), np.append(touched[which[by_age]], new_codes)
+        ids, codes = with_earlier_rows(self.index, new_ids, new_codes)
+        old_ids = ids[: len(ids) - len(new_ids)]
         order = stable_order(codes)
         displaced_by = np.full(len(ids), NEVER)
         same_key = codes[order[count:]] == codes[order[:-count]]
@@ -258,12 +254,11 @@ class LastRowsByKey(Slider):
         expired = np.arange(self.first, min(first[-1], self.after))
         expired = np.setdiff1d(expired[self._store.alive(expired)], old_ids, assume_unique=True)
         ids, displaced_by = np.append(expired, ids), np.append(np.full(len(expired), NEVER), displaced_by)
-        spans = Spans(
-            ids, self._entering(ids, after), np.minimum(_first_above(after, displaced_by), _first_above(first, ids))
-        )
+        leave = np.minimum(_first_above(after, displaced_by), _first_above(first, ids))
+        spans = Spans(ids, self._entering(ids, after), leave)
         if len(expired):
             spans = spans[np.argsort(ids, kind="stable")]
-        stays = spans.leave[len(ids) - len(new_ids) :] == NEVER
+        stays = spans.leave[len(expired) + len(old_ids) :] == NEVER
         if self.index.add(new_codes[stays], new_ids[stays]):
             self.codes.release_all_but(self.index.runs[0].keys)
         self._latest = spans[(spans.enter < spans.leave) & ((spans.enter != ALREADY) | (spans.leave != NEVER))]
