@@ -2,8 +2,8 @@
 
 import difflib
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from sqlglot import exp
@@ -16,6 +16,9 @@ from tailrace.model.types import FACTS, Parameter, SqlType
 from tailrace.sql.bound import trees
 from tailrace.sql.bound.notes import Spelling
 from tailrace.sql.bound.type_names import sql_type
+
+# DuckDB takes each of these for a column or an alias, if one has that name.
+_CLOCK_WORDS = ("current_date", "current_time", "current_timestamp", "localtime", "localtimestamp")
 
 
 @dataclass(frozen=True)
@@ -140,6 +143,16 @@ def no_such_column(name: str, known: Iterable[str], position: int | None = None)
     return SqlError(SqlState.UNDEFINED_COLUMN, f'column "{name}" does not exist', hint=hint, position=position)
 
 
+@contextmanager
+def errors_at(position: int | None) -> Iterator[None]:
+    """Make any error point at this place in the user's text."""
+    try:
+        yield
+    except SqlError as error:
+        error.position = position
+        raise
+
+
 class Labels:
     """Hands out names that DuckDB, which ignores case, keeps apart. Those that start with # are the planner's."""
 
@@ -148,7 +161,7 @@ class Labels:
 
     def new(self, wanted: str) -> str:
         label = wanted = wanted.lstrip("#") or "unnamed"
-        while label.lower() in self._taken:
+        while label.lower() in self._taken or label.lower() in _CLOCK_WORDS:
             label = f"{wanted}#{len(self._taken)}" if label == wanted else label + "0"
         self._taken.add(label.lower())
         return label
@@ -158,10 +171,8 @@ def output_name(node: exp.Expr) -> str | None:
     """Return the name that PostgreSQL gives an unbound expression's column, if it has one."""
     node = trees.core_of(node)
     match node:
-        case exp.Alias():
-            return node.alias
-        case exp.Column():
-            return node.name
+        case exp.Alias() | exp.Column():
+            return node.alias_or_name
         case exp.Paren() | exp.Subquery() | exp.Bracket():
             return output_name(node.this)
         case exp.Select() if node.expressions:
