@@ -141,7 +141,7 @@ class Connection:
 
     def query_again(self, sql: str, inputs: Mapping[str, pa.Table]) -> pa.Table:
         """Like `query`, for one that an operator runs over and over. The small evaluator answers if it can."""
-        if (known := self._repeated.get(sql)) is None or not known.fits(inputs, self._zone):
+        if (known := self._repeated.get(sql)) is None or not known.fits(inputs, self.zone):
             result = self.query(sql, inputs)
             if len(self._repeated) == _MOST_REPEATED:
                 self._repeated.clear()

@@ -1,4 +1,4 @@
-"""The ingress process. It loads the readers of formats, and DuckDB with them, at its first sender or source."""
+"""The ingress process. It loads the readers of formats, and DuckDB with them, once the server is ready."""
 
 from functools import cache
 from typing import TYPE_CHECKING
@@ -43,7 +43,12 @@ async def main(assignment: Assignment) -> None:
         await serve_sender(peer, server, runtime, _credits(), rights, assignment.authentication_seconds)
 
     await listen_until_stopped(
-        assignment, runtime, serve, Connectors(runtime, _run_source, patience=0).adjust, rights.update
+        assignment,
+        runtime,
+        serve,
+        Connectors(runtime, _run_source, patience=0).adjust,
+        rights.update,
+        "tailrace.ingress.connection",
     )
 
 

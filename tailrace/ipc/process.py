@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import importlib
 import json
 import logging
 import os
@@ -114,10 +115,12 @@ async def listen_until_stopped(
     serve: Callable[[Peer, Link], Awaitable[None]],
     adjust: Callable[[RunConnectors], Awaitable[None]],
     note_roles: Callable[[list[Role]], None],
+    preloaded: str | None = None,
 ) -> None:
     """Be a child that serves a port. It starts to listen at the server's Ping, when recovery is done.
 
-    `serve` is given the link to the server.
+    `serve` is given the link to the server. The `preloaded` module is imported once it listens, so that neither the
+    start nor the first client waits for that.
     If the runtime ends first, it tells its clients and ends too.
     """
     calls: asyncio.Queue[Call | None] = asyncio.Queue()
@@ -140,6 +143,8 @@ async def listen_until_stopped(
             await adjust(call.message)
         else:
             await listener.start(socket.socket(fileno=assignment.listener))
+            if preloaded:
+                threading.Thread(target=importlib.import_module, args=(preloaded,), daemon=True).start()
         call.reply()
     await listener.stop(_STOP_PATIENCE if call else _ORPHAN_PATIENCE)
     if call:

@@ -201,7 +201,7 @@ class Router:
     def _compute(self, sql: str, term: Term, rows: pa.Table) -> pa.ChunkedArray:
         name = f"{ROWS} {_names(term)}"
         source = f"({typed_rows(term.reads, name)}) AS {identifier(ALIAS)}"
-        return self._database.query(f"SELECT {sql} FROM {source}", {name: rows}).column(0)
+        return self._database.query_again(f"SELECT {sql} FROM {source}", {name: rows}).column(0)
 
 
 def picked(rows: pa.Table, which: Int64s) -> pa.Table:

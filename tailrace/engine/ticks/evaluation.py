@@ -151,8 +151,10 @@ def _call(plan: QueryPlan, ticks: Ticks, database: Connection) -> Evaluated:
     sql = many if len(ticks) != 1 and many else one
     inputs = ticks.inputs(plan.time_type.arrow)
     if plan.evaluation.leaves_ties_open:
-        inputs = {name: _in_stream_order(table) for name, table in inputs.items()}
-    rows = database.query_again(sql, inputs)
+        # The small evaluator would settle them otherwise, and the answer must not depend on which of the two runs.
+        rows = database.query(sql, {name: _in_stream_order(table) for name, table in inputs.items()})
+    else:
+        rows = database.query_again(sql, inputs)
     if plan.evaluation.lacks_bounds and plan.evaluation.bounds:
         rows = with_bounds(rows, plan, ticks, ticks.indexes_of(rows))
     return Evaluated(ticks, rows)

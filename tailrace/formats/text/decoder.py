@@ -6,8 +6,10 @@ either of which settles the delimiter.
 
 import re
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +39,22 @@ Event = Decoded | Control
 MAX_TITLE_LINES = 20
 _MAX_OPENING_LINES = 1000
 _CONTROL_LINE = re.compile(rb"(%b)[ \t]*\r?\n" % PORT_CONTROLS)
+_WORTH_TWO_CORES = 2 << 20
+# Kernels run without the GIL.
+_second_core = ThreadPoolExecutor(1, "reader")
+
+
+class _Ahead(NamedTuple):
+    """Records that are read before their turn. If a header comes first and changes the reader, that was in vain."""
+
+    reader: CsvReader | JsonReader
+    records: Records
+    batches: Future[list[Decoded]]
+
+
+def _halves(chunks: list[bytes]) -> list[list[bytes]]:
+    middle = len(chunks) // 2
+    return [chunks[:middle], chunks[middle:]] if middle and sum(map(len, chunks)) >= _WORTH_TWO_CORES else [chunks]
 
 
 class Decoder:
@@ -53,6 +71,7 @@ class Decoder:
         self._transcoder = Transcoder(layout, finds_line_end=on_port)
         self._titles_left = MAX_TITLE_LINES if on_port and not layout.json else 0
         self._names: list[str] | None = None
+        self._ahead: _Ahead | None = None
         self._cutter = RecordCutter(layout, 1, 1, PORT_CONTROLS)
         self._settle(layout.delimiter, None)
         self.no_rows = arrow_schema(columns).empty_table()
@@ -130,7 +149,11 @@ class Decoder:
                 self._cutter.pending = data[start:]
                 return
             chunks, self._titles_left = [data[start:]], 0
-        yield from self._decode(self._cutter.feed(list(chunks)))
+        halves = _halves(list(chunks))
+        pieces = [list(self._cutter.feed(half)) for half in halves]
+        if len(halves) > 1 and pieces[1] and isinstance(later := pieces[1][0], Records):
+            self._ahead = _Ahead(self._reader, later, _second_core.submit(list, self._reader.read(later)))
+        yield from self._decode(chain(*pieces))
 
     def _opening_line(self, line: bytes) -> list[Event] | None:
         """Return None if the opening is over, and the line is the first of the rest."""
@@ -225,7 +248,10 @@ class Decoder:
 
     def _rows_in(self, records: Records) -> Iterator[Decoded]:
         may_have_login = self._on_port and self._is_all_text and not self._layout.json
-        for batch in self._reader.read(records):
+        batches: Iterable[Decoded] = self._reader.read(records)
+        if (ahead := self._ahead) and ahead.records is records:
+            self._ahead, batches = None, ahead.batches.result() if ahead.reader is self._reader else batches
+        for batch in batches:
             yield without_logins(batch, records) if may_have_login else batch
 
     def _read(self, records: Records) -> Iterator[Decoded]:
