@@ -8,7 +8,6 @@ import stat
 import time
 import uuid
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from tailrace.model.errors import StartupError
@@ -20,51 +19,21 @@ _DRAFT_SUFFIX = ".new"
 OWNER_ONLY_UMASK = 0o077
 
 
-@dataclass(frozen=True)
 class DataFolder:
-    path: Path
-
-    @property
-    def database(self) -> Path:
-        return self.path / "tailrace.duckdb"
-
-    @property
-    def write_ahead_log(self) -> Path:
-        return self.path / "tailrace.duckdb.wal"
-
-    @property
-    def scratch(self) -> Path:
-        return self.path / "scratch"
-
-    @property
-    def spill(self) -> Path:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.database = path / "tailrace.duckdb"
+        self.write_ahead_log = path / "tailrace.duckdb.wal"
+        self.scratch = path / "scratch"
+        self.spill = self.scratch / "duckdb"
         """The only folder in which DuckDB may make files."""
-        return self.scratch / "duckdb"
-
-    @property
-    def snapshots(self) -> Path:
-        return self.path / "snapshots"
-
-    @property
-    def queues(self) -> Path:
-        return self.path / "queues"
-
-    @property
-    def marker(self) -> Path:
-        return self.path / "FORMAT"
-
-    @property
-    def last_commit(self) -> Path:
+        self.snapshots = path / "snapshots"
+        self.queues = path / "queues"
+        self.marker = path / "FORMAT"
+        self.last_commit = path / "LAST_COMMIT"
         """It has the number of a commit that the database must have."""
-        return self.path / "LAST_COMMIT"
-
-    @property
-    def identity(self) -> Path:
-        return self.path / "IDENTITY"
-
-    @property
-    def unfinished_backup(self) -> Path:
-        return self.path / "UNFINISHED_BACKUP"
+        self.identity = path / "IDENTITY"
+        self.unfinished_backup = path / "UNFINISHED_BACKUP"
 
     def claim(self) -> int:
         """Create or check the folder, and lock it. The lock lasts while any process holds the returned descriptor."""
@@ -94,7 +63,7 @@ class DataFolder:
             is_format_1 = self._format() == "1"
             if (folder_id := self._own_id()) is None:
                 folder_id = "" if is_format_1 else uuid.uuid4().hex
-                self._record_identity(folder_id)
+                write_durably(self.identity, json.dumps({"id": folder_id, "inodes": self._inodes()}))
             if is_format_1:
                 write_durably(self.marker, f"{FORMAT_VERSION}\n")
         except OSError as error:
@@ -149,9 +118,6 @@ class DataFolder:
         except (FileNotFoundError, ValueError):
             return None
         return str(recorded["id"]) if recorded["inodes"] == self._inodes() else None
-
-    def _record_identity(self, folder_id: str) -> None:
-        write_durably(self.identity, json.dumps({"id": folder_id, "inodes": self._inodes()}))
 
     def _inodes(self) -> list[int]:
         return [self.path.stat().st_ino, self.database.stat().st_ino]

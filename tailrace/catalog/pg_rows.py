@@ -39,10 +39,12 @@ Row = dict[str, Any]
 
 _FIRST_USER_OID = 16384
 _METHODS = {"heap": 2, "btree": 403, "stream": 9001, "archived_stream": 9002, "append": 9003, "replace": 9004}
+_SCHEMAS = {"pg_catalog": CATALOG_SCHEMA, DEFAULT_SCHEMA: PUBLIC_SCHEMA, "information_schema": INFORMATION_SCHEMA}
 _DEFAULT_COLLATION = 100
 # PostgreSQL names the input and output functions of its oldest types with no underscore.
 _OLD_TYPES = ("bool", "int", "float", "text", "varchar", "bpchar", "bytea", "name", "char", "oid", "reg")
 _BITS = {"smallint": 16, "integer": 32, "bigint": 64, "real": 24, "double precision": 53}
+_SECOND_DIGITS = {"date": 0, "time": 6, "timestamp": 6, "timestamptz": 6, "interval": 6}
 _CONSTRAINT_NAMES = {"PRIMARY KEY": "pkey", "UNIQUE": "key", "CHECK": "check"}
 _OWNER_NAME = ADMINISTRATOR.name.name
 
@@ -58,7 +60,9 @@ def as_table(table: SystemTable, rows: Iterable[Row]) -> pa.Table:
 
 @lru_cache(maxsize=64)
 def table_of(table: SystemTable, catalog: Catalog, database: str) -> pa.Table:
-    return as_table(table, description_of(catalog, database).rows[table.name.name])
+    """In information_schema, a catalog is a database."""
+    here = {column.name: database for column in table.columns if "catalog" in column.name.split("_")}
+    return as_table(table, (here | row for row in description_of(catalog, database).rows[table.name.name]))
 
 
 @lru_cache(maxsize=4)
@@ -71,14 +75,9 @@ class Description:
 
     def __init__(self, catalog: Catalog, database: str) -> None:
         self.rows: dict[str, list[Row]] = defaultdict(list)
-        self._database = database
-        self._schemas = {
-            "pg_catalog": CATALOG_SCHEMA,
-            DEFAULT_SCHEMA: PUBLIC_SCHEMA,
-            "information_schema": INFORMATION_SCHEMA,
-        }
-        self._schemas |= {each.name: public_oid(each.oid) for each in catalog if isinstance(each, Schema)}
+        self._schemas = _SCHEMAS | {each.name: public_oid(each.oid) for each in catalog if isinstance(each, Schema)}
         self._procedures: dict[str, int] = {}
+        self._add("pg_database", datname=database)
         self._add_fixed_rows()
         for each in (ADMINISTRATOR, *PG_TABLES.values(), *BUILT_IN_TABLES, *catalog):
             if isinstance(each, Relation):
@@ -92,7 +91,6 @@ class Description:
         self.rows[table].append(row)
 
     def _add_fixed_rows(self) -> None:
-        self._add("pg_database", datname=self._database)
         self._add("pg_tablespace", oid=1663, spcname="pg_default")
         self._add("pg_collation", oid=_DEFAULT_COLLATION, collname="default")
         self._add("pg_language", oid=14, lanname="sql")
@@ -100,35 +98,25 @@ class Description:
             self._add("pg_am", oid=oid, amname=name, amtype="i" if name == "btree" else "t")
         for name, oid in self._schemas.items():
             self._add("pg_namespace", oid=oid, nspname=name)
-            self._add("schemata", catalog_name=self._database, schema_name=name, schema_owner=_OWNER_NAME)
+            self._add("schemata", schema_name=name, schema_owner=_OWNER_NAME)
         for name, facts in FACTS.items():
-            sql_type, stem = types.named(name), facts.short_name + "_" * (not facts.short_name.startswith(_OLD_TYPES))
-            alike = {"typcollation": _DEFAULT_COLLATION * sql_type.is_text}
-            own = {"oid": facts.oid, "typname": facts.short_name, "typlen": facts.size, "typarray": facts.array_oid}
-            own |= {"typelem": sql_type.element.oid * (facts.category == "A"), "typcategory": facts.category}
-            self._add("pg_type", **own, **alike, **self._io_functions(stem), _name=sql_type.long_name)
-            array = {"oid": facts.array_oid, "typname": f"_{facts.short_name}", "typlen": -1, "typelem": facts.oid}
-            self._add(
-                "pg_type",
-                **array,
-                **alike,
-                **self._io_functions("array_"),
-                typcategory="A",
-                _name=f"{sql_type.long_name}[]",
-            )
+            sql_type, short_name = types.named(name), facts.short_name
+            own = {"typlen": facts.size, "typarray": facts.array_oid, "typcategory": facts.category}
+            own["typelem"] = sql_type.element.oid if facts.category == "A" else 0
+            own["typcollation"] = _DEFAULT_COLLATION if sql_type.is_text else 0
+            stem = short_name if short_name.startswith(_OLD_TYPES) else f"{short_name}_"
+            self._add_type(facts.oid, short_name, sql_type.long_name, stem, own)
+            array = {"typlen": -1, "typelem": facts.oid, "typcategory": "A", "typcollation": own["typcollation"]}
+            self._add_type(facts.array_oid, f"_{short_name}", f"{sql_type.long_name}[]", "array_", array)
 
-    def _io_functions(self, stem: str) -> dict[str, int]:
-        columns = {
-            "typinput": f"{stem}in",
-            "typoutput": f"{stem}out",
-            "typreceive": f"{stem}recv",
-            "typsend": f"{stem}send",
-        }
-        for name in columns.values():
-            if name not in self._procedures:
+    def _add_type(self, oid: int, short_name: str, long_name: str, stem: str, more: Row) -> None:
+        """The names of its input and output functions start with `stem`."""
+        for column, ending in {"typinput": "in", "typoutput": "out", "typreceive": "recv", "typsend": "send"}.items():
+            if (name := stem + ending) not in self._procedures:
                 self._procedures[name] = 8000 + len(self._procedures)
                 self._add("pg_proc", oid=self._procedures[name], proname=name)
-        return {column: self._procedures[name] for column, name in columns.items()}
+            more[column] = self._procedures[name]
+        self._add("pg_type", oid=oid, typname=short_name, _name=long_name, **more)
 
     def _add_role(self, role: Role) -> None:
         oid, name, is_super = public_oid(role.oid) or OWNER, role.name.name, role.is_administrator
@@ -149,13 +137,7 @@ class Description:
         self._add(
             "pg_proc", **own, prosrc=function.derivation.text, _arguments=arguments, _result=function.returns.long_name
         )
-        self._add(
-            "routines",
-            routine_catalog=self._database,
-            routine_schema=schema,
-            routine_name=name,
-            data_type=function.returns.long_name,
-        )
+        self._add("routines", routine_schema=schema, routine_name=name, data_type=function.returns.long_name)
 
     def _add_relation(self, relation: Relation) -> None:
         oid, name, derivation = public_oid(relation.oid), relation.name.name, derivation_of(relation)
@@ -175,7 +157,7 @@ class Description:
             _query=query,
             **counts,
         )
-        place = {"table_catalog": self._database, "table_schema": schema, "table_name": name}
+        place = {"table_schema": schema, "table_name": name}
         takes_rows = not (derivation and getattr(relation, "replace", True)) and not isinstance(relation, SystemTable)
         self._add(
             "tables", **place, table_type="VIEW" if is_view else "BASE TABLE", is_insertable_into=_yes(takes_rows)
@@ -186,10 +168,9 @@ class Description:
         else:
             self._add("pg_tables", schemaname=schema, tablename=name, tableowner=_OWNER_NAME, hasindexes=has_index)
         if isinstance(relation, Stream | ActiveTable):
-            about = (
-                f"stream, CQTIME {as_written(relation.time_column)}" if isinstance(relation, Stream) else relation.kind
-            )
-            self._add("pg_description", objoid=oid, description=about + f", AS {query}" * bool(query))
+            about = relation.kind
+            about += f", CQTIME {as_written(relation.time_column)}" if isinstance(relation, Stream) else ""
+            self._add("pg_description", objoid=oid, description=f"{about}, AS {query}" if query else about)
         for number, column in enumerate(columns, 1):
             self._add_column(relation, place, number, column)
         for number, constraint in enumerate(constraints):
@@ -197,40 +178,33 @@ class Description:
 
     def _add_class(self, oid: int, schema: str, name: str, **more: Any) -> None:
         prefix = "" if schema in (DEFAULT_SCHEMA, "pg_catalog") else f"{as_written(schema)}."
-        self._add(
-            "pg_class",
-            oid=oid,
-            relname=name,
-            relnamespace=self._schemas[schema],
-            _name=prefix + as_written(name),
-            **more,
-        )
+        written = prefix + as_written(name)
+        self._add("pg_class", oid=oid, relname=name, relnamespace=self._schemas[schema], _name=written, **more)
 
     def _add_column(self, relation: Relation, place: Row, number: int, column: Column) -> None:
         oid, sql_type = public_oid(relation.oid), column.type
         sequence = as_written(f"{relation.name.name}_{column.name}_seq") if column.serial else None
         default = f"nextval({literal(sequence)}::regclass)" if sequence else column.written
-        own = {"attrelid": oid, "attname": column.name, "attnum": number, "attnotnull": column.not_null}
-        own |= {
-            "atttypid": sql_type.oid,
-            "atttypmod": sql_type.modifier,
-            "attlen": sql_type.size,
-            "attndims": int(sql_type.array),
-        }
-        own |= {
-            "attstorage": "x" if sql_type.size < 0 else "p",
-            "attcollation": _DEFAULT_COLLATION * sql_type.element.is_text,
-        }
         self._add(
             "pg_attribute",
-            **own,
+            attrelid=oid,
+            attname=column.name,
+            attnum=number,
+            attnotnull=column.not_null,
+            atttypid=sql_type.oid,
+            atttypmod=sql_type.modifier,
+            attlen=sql_type.size,
+            attndims=int(sql_type.array),
+            attstorage="x" if sql_type.size < 0 else "p",
+            attcollation=_DEFAULT_COLLATION if sql_type.element.is_text else 0,
             atthasdef=default is not None,
-            attgenerated="s" * bool(column.generated),
+            attgenerated="s" if column.generated else "",
             _sequence=sequence,
         )
         if default is not None:
             self._add("pg_attrdef", oid=_part_oid(oid, 2000 + number), adrelid=oid, adnum=number, adbin=default)
         bits = None if sql_type.array else _BITS.get(sql_type.name)
+        scale = sql_type.scale if sql_type.is_numeric and sql_type.length else None
         self._add(
             "columns",
             **place,
@@ -242,16 +216,9 @@ class Description:
             character_maximum_length=sql_type.max_characters,
             numeric_precision=sql_type.length if sql_type.is_numeric else bits,
             numeric_precision_radix=10 if sql_type.is_numeric else bits and 2,
-            numeric_scale=0
-            if sql_type.is_integer
-            else sql_type.scale
-            if sql_type.is_numeric and sql_type.length
-            else None,
-            datetime_precision={"date": 0, "time": 6, "timestamp": 6, "timestamptz": 6, "interval": 6}.get(
-                str(sql_type)
-            ),
-            udt_catalog=self._database,
-            udt_name="_" * sql_type.array + FACTS[sql_type.name].short_name,
+            numeric_scale=0 if sql_type.is_integer else scale,
+            datetime_precision=_SECOND_DIGITS.get(str(sql_type)),
+            udt_name=("_" if sql_type.array else "") + FACTS[sql_type.name].short_name,
             is_generated="ALWAYS" if column.generated else "NEVER",
             generation_expression=default if column.generated else None,
         )
@@ -274,7 +241,7 @@ class Description:
         self._add(
             "pg_constraint", **own, contype=kind[0].lower(), conindid=index, conkey=keys, _definition=constraint.written
         )
-        named = place | {"constraint_catalog": self._database, "constraint_schema": schema, "constraint_name": name}
+        named = place | {"constraint_schema": schema, "constraint_name": name}
         self._add("table_constraints", **named, constraint_type=kind)
         for position, column in enumerate(constraint.columns, 1):
             self._add("constraint_column_usage", **named, column_name=column)

@@ -69,10 +69,8 @@ _PG_CATALOG = {
     ("pg_inherits", 2611): "inhrelid:oid inhparent inhseqno:int4 inhdetachpending:bool",
     ("pg_opclass", 2616): "oid:oid opcmethod opcname:name opcnamespace:oid opcintype opcdefault:bool",
     ("pg_partitioned_table", 3350): "partrelid:oid partstrat:char partnatts:int2",
-    (
-        "pg_policy",
-        3256,
-    ): "oid:oid polname:name polrelid:oid polcmd:char polpermissive:bool polroles:oid[] polqual:text polwithcheck",
+    ("pg_policy", 3256): """oid:oid polname:name polrelid:oid polcmd:char polpermissive:bool polroles:oid[]
+        polqual:text polwithcheck""",
     ("pg_publication", 6104): "oid:oid pubname:name pubowner:oid puballtables:bool",
     ("pg_publication_namespace", 6237): "oid:oid pnpubid pnnspid",
     ("pg_publication_rel", 6106): "oid:oid prpubid prrelid prqual:text prattrs:int2vector",

@@ -2,27 +2,16 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import asdict
-from typing import Any
 
+from tailrace.catalog.records import from_plain, to_plain
 from tailrace.duck.quoting import assigned, identifier, length_check, literal
 from tailrace.model.definitions import (
     CQSEQ,
     ActiveTable,
-    Column,
-    Connector,
-    ConnectorName,
-    Constraint,
     Definition,
-    Derivation,
     Function,
-    FunctionName,
-    LateTable,
-    Name,
-    Overload,
     Relation,
     Role,
-    RoleName,
     Schema,
     SinkConnector,
     SourceConnector,
@@ -30,46 +19,23 @@ from tailrace.model.definitions import (
     Table,
     View,
 )
-from tailrace.model.secrets import Secret
-from tailrace.model.types import SqlType
 from tailrace.plan.plans import CAUSE, KEY, ORDER
 
 CATALOG_TABLE = "tcq_catalog"
 CREATE_CATALOG = f"CREATE TABLE IF NOT EXISTS {CATALOG_TABLE} (oid BIGINT, definition VARCHAR)"
 
-_CLASSES: dict[str, Any] = {
+_CLASSES: dict[str, type[Definition]] = {
     cls.kind: cls for cls in (Schema, Table, Stream, ActiveTable, View, Function, Role, SourceConnector, SinkConnector)
 }
 
 
 def to_json(definition: Definition) -> str:
-    return json.dumps({"kind": definition.kind, **asdict(definition)}, default=Secret.reveal)
+    return json.dumps({"kind": definition.kind, **to_plain(definition)})
 
 
 def from_json(text: str) -> Definition:
     fields = json.loads(text)
-    cls = _CLASSES[fields.pop("kind")]
-    if cls is Role:
-        fields |= {"name": RoleName(**fields["name"]), "reads": tuple(fields["reads"]), "feeds": tuple(fields["feeds"])}
-    elif issubclass(cls, Connector):
-        options = tuple((name, Secret(value)) for name, value in fields["options"])
-        fields |= {"name": ConnectorName(**fields["name"]), "url": Secret(fields["url"]), "options": options}
-    elif cls is not Schema:
-        fields["name"] = (FunctionName if cls is Function else Name)(**fields["name"])
-    for key in fields.keys() & {"columns", "parameters"}:
-        fields[key] = tuple(Column(**column | {"type": SqlType(**column["type"])}) for column in fields[key])
-    if cls is Function:
-        fields["returns"] = SqlType(**fields["returns"])
-    if late := fields.get("late_into"):
-        fields["late_into"] = LateTable(**late | {"column_names": tuple(late["column_names"])})
-    if "overload" in fields:
-        fields["overload"] = Overload(fields["overload"])
-    if "constraints" in fields:
-        fields["constraints"] = tuple(Constraint(**c | {"columns": tuple(c["columns"])}) for c in fields["constraints"])
-    if derivation := fields.get("derivation"):
-        fields["derivation"] = Derivation(**derivation | {key: tuple(derivation[key]) for key in ("needs", "live")})
-    definition: Definition = cls(**fields)
-    return definition
+    return from_plain(_CLASSES[fields["kind"]], fields)
 
 
 def create_sql(definition: Definition) -> str:
@@ -118,7 +84,8 @@ def _clauses(relation: Relation) -> Iterator[str]:
         # The runtime's own writes are checked before they are accepted: its commit must not fail.
         if isinstance(relation, Table):
             default = f"nextval({literal(_sequence(relation, index))})" if column.serial else column.default
-            clause += " NOT NULL" * column.not_null + (f" DEFAULT ({default})" if default else "")
+            clause += " NOT NULL" if column.not_null else ""
+            clause += f" DEFAULT ({default})" if default else ""
             if column.type.max_characters:
                 clause += f" CHECK ({length_check(identifier(column.name), column)})"
         yield clause
