@@ -3,7 +3,7 @@
 import asyncio
 import os
 import ssl
-from dataclasses import dataclass
+from argparse import Namespace
 from typing import Any
 
 import psycopg
@@ -13,19 +13,15 @@ from tailrace.model.errors import StartupError, one_line
 _PATIENCE = 10
 
 
-@dataclass(frozen=True)
 class Address:
-    """`authority` is a file of certificates that vouch for the server's, or "system"."""
-
-    host: str
-    port: int
-    ingress_port: int
-    user: str | None
-    authority: str | None
-
-    @property
-    def password(self) -> str | None:
-        return os.environ.get("TAILRACE_PASSWORD") or os.environ.get("PGPASSWORD")
+    def __init__(self, arguments: Namespace) -> None:
+        self.host: str = arguments.host
+        self.port: int = arguments.port
+        self.ingress_port: int = arguments.ingress_port
+        self.user: str | None = arguments.user
+        self.password = os.environ.get("TAILRACE_PASSWORD") or os.environ.get("PGPASSWORD")
+        self.authority: str | None = arguments.tls_ca
+        """A file of certificates that vouch for the server's, or "system"."""
 
     def sql(self) -> psycopg.Connection[Any]:
         options: dict[str, Any] = {"user": self.user, "password": self.password, "connect_timeout": _PATIENCE}
@@ -44,8 +40,8 @@ class Address:
             return await asyncio.open_connection(self.host, self.ingress_port, ssl=tls or None, limit=2 << 20)
 
     def unreachable(self, port: int, reason: str) -> StartupError:
-        advice = ". Is `tailrace serve` running?" * ("refused" in reason.lower())
-        advice += ". Set TAILRACE_PASSWORD." * ("no password" in reason)
+        advice = ". Is `tailrace serve` running?" if "refused" in reason.lower() else ""
+        advice += ". Set TAILRACE_PASSWORD." if "no password" in reason else ""
         return StartupError(f"cannot connect to {self.host}:{port}: {reason}{advice}")
 
 

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -52,11 +53,7 @@ def _add_serve(commands: Any) -> None:
     serve = commands.add_parser(
         "serve", help="run the server", epilog="Each flag has an environment variable: TAILRACE_PORT and so on."
     )
-
-    def flag(name: str, metavar: str, kind: Callable[[str], object], default: object, purpose: str) -> None:
-        purpose += "" if default is None else f" (default: {default})"
-        serve.add_argument(f"--{name}", metavar=metavar, type=kind, default=_variable(name) or default, help=purpose)
-
+    flag = partial(_add_flag, serve)
     flag("data", "DIR", Path, "tailrace-data", "the data folder")
     flag("host", "ADDRESS", str, "127.0.0.1", "the address to listen on; beyond loopback it needs a password")
     purposes = ("for SQL; 0 takes a free port", "for rows as CSV", "for results as CSV", "for the console and metrics")
@@ -96,20 +93,20 @@ def _add_send(commands: Any) -> None:
 def _client_command(commands: Any, name: str, purpose: str) -> argparse.ArgumentParser:
     command: argparse.ArgumentParser = commands.add_parser(name, help=purpose, description=purpose.capitalize() + ".")
     server = command.add_argument_group("the server", "Each has an environment variable, as TAILRACE_PASSWORD is one.")
-    for flag, metavar, default, meaning in (
-        ("host", "ADDRESS", "127.0.0.1", "its address"),
-        ("port", "N", DEFAULT_PORTS["port"], "its SQL port"),
-        ("ingress-port", "N", DEFAULT_PORTS["ingress-port"], "its port for rows"),
-        ("user", "NAME", None, "the role to connect as"),
-        ("tls-ca", "FILE.pem", None, "use TLS, and trust these certificates, or with 'system' the machine's"),
-    ):
-        kind, meaning = _port if metavar == "N" else str, meaning + f" (default: {default})" * bool(default)
-        server.add_argument(f"--{flag}", metavar=metavar, type=kind, default=_variable(flag) or default, help=meaning)
+    flag = partial(_add_flag, server)
+    flag("host", "ADDRESS", str, "127.0.0.1", "its address")
+    flag("port", "N", _port, DEFAULT_PORTS["port"], "its SQL port")
+    flag("ingress-port", "N", _port, DEFAULT_PORTS["ingress-port"], "its port for rows")
+    flag("user", "NAME", str, None, "the role to connect as")
+    flag("tls-ca", "FILE.pem", str, None, "use TLS, and trust these certificates, or with 'system' the machine's")
     return command
 
 
-def _variable(flag: str) -> str | None:
-    return os.environ.get(f"TAILRACE_{flag.upper().replace('-', '_')}")
+def _add_flag(to: Any, name: str, metavar: str, kind: Callable[[str], object], default: object, purpose: str) -> None:
+    """Its environment variable takes the place of its default."""
+    purpose += "" if default is None else f" (default: {default})"
+    variable = os.environ.get(f"TAILRACE_{name.upper().replace('-', '_')}")
+    to.add_argument(f"--{name}", metavar=metavar, type=kind, default=variable or default, help=purpose)
 
 
 def _rate(text: str) -> float:

@@ -4,9 +4,9 @@ import io
 import os
 import shutil
 import tarfile
+from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import psycopg
@@ -16,7 +16,8 @@ from tailrace.cli.address import Address
 from tailrace.model.errors import StartupError
 
 
-def backup(path: Path, address: Address) -> None:
+def run(arguments: Namespace) -> None:
+    path, address = arguments.folder, Address(arguments)
     folder = DataFolder(path)
     try:
         if path.exists() and any(path.iterdir()) and not folder.unfinished_backup.exists():
@@ -28,9 +29,8 @@ def backup(path: Path, address: Address) -> None:
     except OSError as error:
         raise StartupError(f'cannot write the backup to "{path}": {error.strerror}') from error
     except (psycopg.Error, tarfile.TarError) as error:
-        raise StartupError(
-            f"no backup of {address.host}:{address.port} was made: {str(error).splitlines()[0]}"
-        ) from error
+        cause = str(error).splitlines()[0]
+        raise StartupError(f"no backup of {address.host}:{address.port} was made: {cause}") from error
     print(f"Copied {size / 1e6:.1f} MB. To run on the copy: tailrace serve --data {path}")
 
 

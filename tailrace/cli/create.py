@@ -44,10 +44,12 @@ def survey(proposal: Proposal, chunks: Iterable[bytes]) -> Survey | None:
 
 def create_stream(address: Address, stream: str, proposal: Proposal, times: Survey | None) -> bool:
     """Return False if it was there already."""
-    slack = times and times.disorder and next((n for n in _ROUND_LENGTHS if n >= times.disorder), times.disorder)
-    marks = " CQTIME" + f" SLACK '{format_duration(slack or 0)}'" * bool(slack)
-    lines = [f"{as_written(c.name)} {c.type}{marks * (c.name == proposal.time_column)}" for c in proposal.columns]
-    if proposal.time_column is None:
+    time_column, marks = proposal.time_column, " CQTIME"
+    if times and times.disorder:
+        slack = next((length for length in _ROUND_LENGTHS if length >= times.disorder), times.disorder)
+        marks += f" SLACK '{format_duration(slack)}'"
+    lines = [f"{as_written(c.name)} {c.type}{marks if c.name == time_column else ''}" for c in proposal.columns]
+    if time_column is None:
         lines.append("received_at timestamptz CQTIME SYSTEM")
     statement = f"CREATE STREAM {stream} (\n    " + ",\n    ".join(lines) + "\n) TYPE ARCHIVED;"
     with address.sql() as sql:

@@ -6,6 +6,7 @@ import signal
 import socket
 import sys
 import tempfile
+from argparse import Namespace
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -14,6 +15,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.table import Table
 
+from tailrace.cli.arguments import DEFAULT_PORTS
 from tailrace.cli.simulate import TRADES_PER_SECOND, trades
 from tailrace.model.errors import StartupError
 
@@ -24,17 +26,16 @@ FROM trades < VISIBLE '10 seconds' ADVANCE '1 second' >
 GROUP BY symbol ORDER BY symbol"""
 
 
-def demo(usual_ports: dict[str, int]) -> int:
+def run(_: Namespace) -> None:
     with tempfile.TemporaryDirectory(prefix="tailrace-demo-") as data:
-        asyncio.run(_run_until_signalled(data, usual_ports))
-    return 0
+        asyncio.run(_run_until_signalled(data))
 
 
-async def _run_until_signalled(data: str, usual_ports: dict[str, int]) -> None:
-    flags = [word for name, port in usual_ports.items() for word in (f"--{name}", str(port if _is_free(port) else 0))]
+async def _run_until_signalled(data: str) -> None:
+    flags = [f"--{name}={port if _is_free(port) else 0}" for name, port in DEFAULT_PORTS.items()]
     command = [sys.executable, "-P", "-m", "tailrace", "serve", "--data", data, "--host", "127.0.0.1", *flags]
     server = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE, process_group=0)
-    show = asyncio.create_task(_run(server))
+    show = asyncio.create_task(_demonstrate(server))
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, show.cancel)
     try:
@@ -46,7 +47,7 @@ async def _run_until_signalled(data: str, usual_ports: dict[str, int]) -> None:
         await server.wait()
 
 
-async def _run(server: asyncio.subprocess.Process) -> None:
+async def _demonstrate(server: asyncio.subprocess.Process) -> None:
     assert server.stdout
     if not (ready := (await server.stdout.readline()).decode()):
         raise StartupError("the demo's server did not start")

@@ -99,7 +99,8 @@ def _csv_texts(text: str, layout: TextLayout, notes: list[str]) -> Texts:
         rows: list[list[str]] = []
         with suppress(csv.Error):
             for row in csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, quotechar=layout.quote):
-                rows += [row] * any(row)
+                if any(row):
+                    rows.append(row)
                 if len(rows) == _SAMPLE_ROWS:
                     break
         return rows
@@ -209,15 +210,11 @@ def _type_of(name: str, texts: list[str], layout: TextLayout, wanted: str | None
         if all(text.strip().isdecimal() for text in texts):
             return types.TEXT
         return types.NUMERIC if any_like(r"\d{14}[.,]\d{1,9}$") else types.DOUBLE
-    if (
-        not is_number
-        and not layout.json
-        and _count(texts, types.DOUBLE, replace(layout, decimal=",")) >= _MOST * len(texts)
-    ):
+    with_commas = replace(layout, decimal=",")
+    if not is_number and not layout.json and _count(texts, types.DOUBLE, with_commas) >= _MOST * len(texts):
         example = next(text for text in texts if "," in text)
-        raise StartupError(
-            f'column "{name}" has numbers such as {example!r}; if that is a decimal comma, give --decimal ,'
-        )
+        advice = "if that is a decimal comma, give --decimal ,"
+        raise StartupError(f'column "{name}" has numbers such as {example!r}; {advice}')
     return next((kind for kind in (types.TIME, types.INET) if not is_number and fits(kind)), types.TEXT)
 
 

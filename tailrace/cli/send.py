@@ -5,14 +5,15 @@ import itertools
 import re
 import sys
 import uuid
+from argparse import Namespace
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
 
 from tailrace.cli.address import Address
+from tailrace.cli.arguments import READING_FLAGS
 from tailrace.cli.create import create_stream, suggestion, survey
 from tailrace.cli.delivery import Delivery
 from tailrace.cli.inputs import Input
@@ -27,34 +28,22 @@ REFUSED_ROWS_STATUS = 3
 _SHOWN_REFUSALS = 100
 
 
-@dataclass(frozen=True)
-class Request:
-    """`options` are COPY's."""
-
-    stream: str
-    path: Path | None
-    options: dict[str, str]
-    producer: str | None
-    create: bool
-    speed: float | None
-    time_column: str | None
-    patience: float
-
-
-def send(request: Request, address: Address) -> int:
-    source, options = Input(request.path), dict(request.options)
+def run(arguments: Namespace) -> int:
+    address, source = Address(arguments), Input(None if arguments.file in (None, "-") else Path(arguments.file))
+    given = {name: getattr(arguments, name) for name in ("header", *READING_FLAGS)}
+    options = {name: value for name, value in given.items() if value is not None}
     try:
-        pieces, advice = _prepare(request, address, source, options)
+        pieces, advice = _prepare(arguments, source, options)
     except SqlError as error:
         raise StartupError(error.as_line()) from None
     # The text is UTF-8 by now.
     options.pop("encoding", None)
-    options["producer"] = request.producer or f"send {uuid.uuid4()}"
+    options["producer"] = arguments.producer or f"send {uuid.uuid4()}"
     options |= {name: value for name, value in (("user", address.user), ("password", address.password)) if value}
 
     def first_line(offset: int) -> str:
         given = "".join(f"{name} {literal(value)}, " for name, value in options.items())
-        return f"COPY {request.stream} FROM STDIN ({given}OFFSET {offset})"
+        return f"COPY {arguments.stream} FROM STDIN ({given}OFFSET {offset})"
 
     console, shown = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True), 0
 
@@ -64,7 +53,7 @@ def send(request: Request, address: Address) -> int:
         if line is None or shown <= _SHOWN_REFUSALS or source.size is None:
             console.print(fault if line is None else f"line {line}: {_with_flags(fault)}")
 
-    delivery = Delivery(address, first_line, report, request.patience)
+    delivery = Delivery(address, first_line, report, arguments.retry)
     asyncio.run(_with_progress(delivery, pieces, source, console))
     totals = delivery.totals
     refused = totals["rejected"] + totals["late"]
@@ -78,10 +67,8 @@ def send(request: Request, address: Address) -> int:
     return REFUSED_ROWS_STATUS if refused or shown else 0
 
 
-def _prepare(
-    request: Request, address: Address, source: Input, options: dict[str, str]
-) -> tuple[Iterator[Segment], str]:
-    """Add to `options` what the input shows. Return its segments, and what to say at the end."""
+def _prepare(arguments: Namespace, source: Input, options: dict[str, str]) -> tuple[Iterator[Segment], str]:
+    """Add to COPY's `options` what the input shows. Return its segments, and what to say at the end."""
     layout = layout_of(options, "csv", finds_delimiter=True)
     if source.is_parquet and options:
         raise StartupError(f"--{min(options).replace('_', '-')} is not for Parquet")
@@ -91,26 +78,26 @@ def _prepare(
     elif "format" not in options and source.sample(layout, 1)[0].lstrip().startswith(b"{"):
         options["format"] = "json"
         layout = layout_of(options, "csv")
-    if not (request.create or request.speed):
+    if not (arguments.create or arguments.speed):
         return segments(source.chunks(layout), layout), ""
     sample, is_all = source.sample(layout)
-    proposal = propose(sample, is_all, layout, request.time_column, source.types)
+    proposal = propose(sample, is_all, layout, arguments.time_column, source.types)
     options |= proposal.options
     for name, value in proposal.options.items():
         print(f"Going by the first rows, it is read with --{name.replace('_', '-')} {value}.", file=sys.stderr)
     advice, last = "", list[Segment]()
-    if request.create:
+    if arguments.create:
         times = survey(proposal, itertools.chain(source.chunks(layout) if source.size else [sample], [b"\n"]))
-        if create_stream(address, request.stream, proposal, times):
-            advice = f"Next:  {suggestion(request.stream, times)}"
+        if create_stream(Address(arguments), arguments.stream, proposal, times):
+            advice = f"Next:  {suggestion(arguments.stream, times)}"
             if times and times.disorder and (source.size or is_all):
                 # Or the last rows would wait out the slack for ever.
                 last.append(Segment(f"\\advance {format_instant(times.newest)}\n".encode(), 0, 1))
     pieces = segments(source.chunks(layout), layout)
-    if request.speed:
+    if arguments.speed:
         if proposal.time_column is None:
             raise StartupError("--speed needs a column of times; name it with --time-column")
-        pieces = paced(pieces, TimeReader(proposal), request.speed)
+        pieces = paced(pieces, TimeReader(proposal), arguments.speed)
     return itertools.chain(pieces, last), advice
 
 

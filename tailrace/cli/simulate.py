@@ -1,10 +1,9 @@
 """`tailrace simulate`: made-up trades as CSV, at the pace of the wall clock."""
 
-import contextlib
 import itertools
-import os
 import sys
 import time
+from argparse import Namespace
 from collections.abc import Iterator
 
 import numpy as np
@@ -16,15 +15,11 @@ _SYMBOLS = np.array(["ACME", "BOLT", "CORE", "DYNA", "ECHO", "FLUX", "GLOW", "HA
 _BATCHES_PER_SECOND = 10
 
 
-def simulate() -> int:
-    with contextlib.suppress(BrokenPipeError):
-        sys.stdout.buffer.write(b"symbol,price,volume,qtime\n")
-        for batch in trades():
-            sys.stdout.buffer.write(batch)
-            sys.stdout.buffer.flush()
-    # The reader has gone, and flushing at exit would complain of it.
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    return 0
+def run(_: Namespace) -> None:
+    sys.stdout.buffer.write(b"symbol,price,volume,qtime\n")
+    for batch in trades():
+        sys.stdout.buffer.write(batch)
+        sys.stdout.buffer.flush()
 
 
 def trades() -> Iterator[bytes]:

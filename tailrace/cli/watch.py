@@ -1,14 +1,14 @@
 """`tailrace watch`: a query's rows as a live table on a terminal, and as CSV or JSON Lines anywhere else."""
 
 import csv
-import os
 import re
 import select
 import sys
 import time
+from argparse import Namespace
 from collections import deque
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 import psycopg
@@ -26,26 +26,20 @@ _MOST_SHOWN = 500
 _NAME = r'(?:[\w$]+|"[^"]+")'
 
 
-def watch(query: str, format_name: str | None, address: Address) -> int:
-    query = query.strip().rstrip(";")
-    with closing(address.sql()) as sql:
+def run(arguments: Namespace) -> None:
+    query = arguments.query.strip().rstrip(";")
+    with closing(Address(arguments).sql()) as sql, suppress(KeyboardInterrupt):
         sql.add_notice_handler(
             lambda notice: print(f"{notice.severity}: {one_line(notice.message_primary or '')}", file=sys.stderr)
         )
         try:
             if re.fullmatch(rf"{_NAME}(\.{_NAME})?", query):
                 query = _all_rows(sql, query)
-            options = "FORMAT json" if format_name == "json" else "FORMAT csv, HEADER"
+            options = "FORMAT json" if arguments.format == "json" else "FORMAT csv, HEADER"
             pages = _pages(sql, f"COPY (\n{query}\n) TO STDOUT ({options})")
-            _show(pages) if format_name is None and sys.stdout.isatty() else _write(pages)
+            _show(pages) if arguments.format is None and sys.stdout.isatty() else _write(pages)
         except psycopg.Error as error:
             raise explained(error) from None
-        except KeyboardInterrupt:
-            pass
-        except BrokenPipeError:
-            # As under `| head`. Python would complain when it flushes at its exit.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    return 0
 
 
 def _all_rows(sql: psycopg.Connection[Any], name: str) -> str:
