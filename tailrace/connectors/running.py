@@ -35,7 +35,8 @@ class Runner:
         self._runtime = runtime
         self._pause = _FIRST_PAUSE
         self._state = "starting"
-        self._error: tuple[str, int] | None = None
+        self._error: tuple[str | None, int | None] = None, None
+        """The last one, and its time."""
         self._told: ConnectorNews | None = None
 
     async def module(self) -> ModuleType:
@@ -48,7 +49,7 @@ class Runner:
     async def move(self, position: Position | None, parts: list[Rows | Heartbeat], warning: str | None) -> None:
         """Return once a source's position is committed, with these rows and this warning."""
         connector, position = self.job.connector, copy.deepcopy(position)
-        loss = None if warning is None else (f"source {connector.name}", self._shown(warning))
+        loss = None if warning is None else (f"source {connector.name}", self.shown(warning))
         await self._runtime.request(Move(connector.stream, connector.oid, self.position, position, parts, loss))
         self.moved_to(position)
         if warning:
@@ -68,8 +69,8 @@ class Runner:
         self._tell()
 
     def note(self, error: str) -> None:
-        text = self._shown(error)
-        if not self._error or self._error[0] != text:
+        text = self.shown(error)
+        if self._error[0] != text:
             log.warning("%s %r: %s", self.job.connector.kind, str(self.job.connector.name), text)
         self._error = text, time.time_ns() // 1000
         self._tell()
@@ -85,23 +86,14 @@ class Runner:
             self._pause = min(2 * self._pause, _LONGEST_PAUSE)
         return None
 
-    def described(self, error: Exception) -> str:
-        return self._shown(_description(error))
-
-    def _shown(self, text: str) -> str:
+    def shown(self, text: str) -> str:
         return one_line(self.job.without_secrets(text).replace("\n", " "))[:MAX_RAW_CHARACTERS]
 
     def _tell(self) -> None:
-        job, shown = self.job, self.position and self.position.get("shown")
-        row = (
-            str(job.connector.name),
-            job.connector.kind,
-            str(job.stream.name),
-            str(job.url),
-            self._state,
-            shown or None,
-        )
-        if (news := ConnectorNews(job.connector.oid, (*row, *(self._error or (None, None))))) != self._told:
+        job, position = self.job, self.position or {}
+        about = str(job.connector.name), job.connector.kind, str(job.stream.name), str(job.url)
+        news = ConnectorNews(job.connector.oid, (*about, self._state, position.get("shown") or None, *self._error))
+        if news != self._told:
             self._told = news
             self._runtime.send(news)
         self.started.set()
@@ -114,30 +106,28 @@ class Connectors:
         self._runtime = runtime
         self._work = work
         self._patience = patience
-        self._running: dict[int, tuple[Runner, asyncio.Future[None]]] = {}
+        self._tasks: dict[Runner, asyncio.Future[None]] = {}
 
     async def adjust(self, wanted: RunConnectors) -> None:
         """Return once those that are not wanted have stopped, and the new ones have started."""
         jobs = {job.connector.oid: job for job in wanted.jobs}
         staying = {job.connector for oid, job in jobs.items() if oid not in wanted.afresh}
-        going = {
-            oid: (runner, task) for oid, (runner, task) in self._running.items() if runner.job.connector not in staying
-        }
-        for runner, _ in going.values():
+        going = [runner for runner in self._tasks if runner.job.connector not in staying]
+        for runner in going:
             runner.drains = wanted.drain
             runner.stopping.set()
         if going:
-            await asyncio.wait([task for _, task in going.values()], timeout=self._patience)
-        for oid, (_, task) in going.items():
-            task.cancel()
-            await asyncio.wait([task])
-            del self._running[oid]
-            if oid not in jobs:
+            await asyncio.wait([self._tasks[runner] for runner in going], timeout=self._patience)
+        for runner in going:
+            self._tasks[runner].cancel()
+            await asyncio.wait([self._tasks[runner]])
+            del self._tasks[runner]
+            if (oid := runner.job.connector.oid) not in jobs:
                 self._runtime.send(ConnectorNews(oid, None))
-        for oid in sorted(jobs.keys() - self._running.keys()):
+        for oid in sorted(jobs.keys() - {runner.job.connector.oid for runner in self._tasks}):
             runner = Runner(job := jobs[oid], self._runtime)
             runs = job.site.runs_connectors and not job.connector.is_paused
-            self._running[oid] = runner, asyncio.ensure_future(self._work(runner) if runs else runner.stand_by())
+            self._tasks[runner] = asyncio.ensure_future(self._work(runner) if runs else runner.stand_by())
             await runner.started.wait()
 
 

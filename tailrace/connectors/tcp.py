@@ -8,10 +8,12 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
 
 from tailrace.connectors.interface import PATIENCE, Batch, ConnectorError, Piece, Write
-from tailrace.connectors.payloads import as_lines, header_line, new_decoder
+from tailrace.connectors.payloads import as_lines, header_line
+from tailrace.formats.text.decoder import Decoder
 from tailrace.model.connectors import Job, Position
 
 _READ_BYTES = 2 << 20
+_CLOSED = "the other end closed the connection"
 
 
 @asynccontextmanager
@@ -29,12 +31,12 @@ async def _connected(job: Job) -> AsyncIterator[tuple[asyncio.StreamReader, asyn
 
 async def read(job: Job, _: Position | None) -> AsyncGenerator[Piece, None]:
     async with _connected(job) as (reader, _writer):
-        decoder = new_decoder(job)
+        decoder = Decoder(job.columns, job.layout, on_port=True)
         yield Piece()
         while data := await reader.read(_READ_BYTES):
             yield Piece(list(decoder.feed(data)))
         yield Piece(list(decoder.finish(clean=True)))
-    raise ConnectorError("the other end closed the connection")
+    raise ConnectorError(_CLOSED)
 
 
 @asynccontextmanager
@@ -45,13 +47,13 @@ async def open_sink(job: Job) -> AsyncIterator[Write]:
         async def write(batch: Batch) -> None:
             """A write succeeds even to a peer that is gone, so this waits until its machine has taken every byte."""
             if not ended.done():
-                writer.write(as_lines(job, batch))
+                writer.write(as_lines(job, batch.rows))
             while not ended.done() and (writer.transport.get_write_buffer_size() or _is_unacknowledged(writer)):
                 await asyncio.sleep(0.002)
             await asyncio.sleep(0)
             if ended.done() or writer.transport.is_closing():
                 said = await ended
-                raise ConnectorError("the other end closed the connection" + f" after saying {said!r}" * bool(said))
+                raise ConnectorError(f"{_CLOSED} after saying {said!r}" if said else _CLOSED)
 
         try:
             writer.write(header_line(job))

@@ -28,7 +28,7 @@ async def open_sink(job: Job) -> AsyncIterator[Write]:
     async with httpx.AsyncClient(headers=headers, auth=login, timeout=PATIENCE, verify=tls, trust_env=False) as client:
 
         async def write(batch: Batch) -> None:
-            body = b"[" + as_lines(job, batch)[:-1].replace(b"\n", b",") + b"]"
+            body = b"[" + as_lines(job, batch.rows)[:-1].replace(b"\n", b",") + b"]"
             place = {"Tailrace-Run": batch.run, "Tailrace-First-Cqseq": str(batch.numbers[0])}
             # The answer's body is not read, since it could be of any size.
             async with client.stream("POST", url, content=body, headers=place) as answer:

@@ -16,8 +16,8 @@ from tailrace.model.feeds import JSON_LINES
 from tailrace.model.times import SECOND, instants, parse_duration
 
 # Each batch waits for a round of the runtime, so a file, which takes rows quickly, gets many at once.
-_BATCH_ROWS = {"http": 1000, "https": 1000, "file": 131_072}
-_USUAL_BATCH_ROWS, _PARQUET_BATCH_ROWS = 16_384, 1 << 20
+_BATCH_ROWS = {"http": 1000, "https": 1000, "file": 131_072, "parquet": 1 << 20}
+_USUAL_BATCH_ROWS = 16_384
 _PARQUET_LINGER = "10 s"
 
 
@@ -42,10 +42,9 @@ class _Pusher:
         """The parts of a batch that are still to be written, the next one last. A new attempt goes on with them."""
         job = runner.job
         self._oids = job.stream.oid, job.connector.oid
-        self._most = _BATCH_ROWS.get(job.url.scheme, _USUAL_BATCH_ROWS)
-        if job.format == "parquet":
-            self._most = _PARQUET_BATCH_ROWS
-        self._linger = parse_duration(job.options.get("linger", _PARQUET_LINGER if job.format == "parquet" else "0 s"))
+        kind = "parquet" if job.format == "parquet" else job.url.scheme
+        self._most = _BATCH_ROWS.get(kind, _USUAL_BATCH_ROWS)
+        self._linger = parse_duration(job.options.get("linger", _PARQUET_LINGER if kind == "parquet" else "0 s"))
 
     async def attempt(self) -> None:
         runner = self._runner
@@ -70,7 +69,7 @@ class _Pusher:
             if len(part.batch.rows) > 1:
                 self._in_hand[-1:] = reversed(self._halves(part, refused))
                 return
-            await self._set_aside(part, self._runner.described(refused))
+            await self._set_aside(part, self._runner.shown(str(refused)))
         else:
             await self._acknowledge(part)
         self._in_hand.pop()
@@ -97,15 +96,13 @@ class _Pusher:
         self._runner.note(f"a row was refused, and is kept in tcq_undelivered: {cause}")
 
     async def _acknowledge(self, part: _Part, refused: RefusedRow | None = None) -> None:
+        delivered = Delivered(*self._oids, part.batch.run, part.cqseq, part.time, refused)
         try:
-            position = await self._runtime.request(
-                Delivered(*self._oids, part.batch.run, part.cqseq, part.time, refused)
-            )
+            self._runner.moved_to(await self._runtime.request(delivered))
         except SqlError as error:
             if error.state is not SqlState.LIMIT_EXCEEDED:
                 self._in_hand.clear()
             raise
-        self._runner.moved_to(position)
 
     async def _next_batch(self) -> Batch | None:
         """Return None when the sink is to stop, and there is no row."""

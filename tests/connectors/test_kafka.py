@@ -16,8 +16,7 @@ from confluent_kafka import KafkaError
 from tailrace.catalog.catalog import Catalog
 from tailrace.connectors import kafka
 from tailrace.connectors.interface import Batch, ConnectorError, RefusedRowsError
-from tailrace.connectors.kafka.merge import TimeMerge
-from tailrace.connectors.kafka.partition import Partition
+from tailrace.connectors.kafka.merge import Goal, Partition, TimeMerge
 from tailrace.connectors.kafka.position import Bookmark
 from tailrace.connectors.kafka.topic import Topic
 from tailrace.connectors.messages.entries import MESSAGE
@@ -125,58 +124,63 @@ class Source:
         return self.taken
 
 
-def released(merge, held, most=1000):
-    """`held` are the entries of each partition, which lose those that are released."""
-    if (release := merge.release(most)) is None:
-        return []
-    taken = [held[partition].pop(0) for partition, count in release.counts.items() for _ in range(count)]
-    return [taken[index] for index in release.order]
+def released(merge, most=1000):
+    entries = merge.release(most)
+    return [] if entries is None else entries["time"].to_pylist()
 
 
-def merge_of(held):
+def add(merge, number, times, now):
+    times = np.array(times, np.int64)
+    merge.add(number, pa.table({MESSAGE: np.arange(len(times)), "time": times}), times, now)
+
+
+def catch_up(merge, number, now):
+    merge.partitions[number].pursue(Goal(end=0, settled_time=merge.settled_time(now)))
+
+
+def merge_of(*partitions):
     merge = TimeMerge(skew=1)
-    for partition, times in held.items():
-        merge.include(partition)
-        merge.add(partition, np.array(times, np.int64), now=0)
+    for number, times in enumerate(partitions):
+        merge.partitions[number] = Partition(Bookmark(0))
+        add(merge, number, times, now=0)
     return merge
 
 
 def test_the_merge_waits_for_a_partition_until_it_is_caught_up():
-    merge = merge_of(held := {0: [1, 4], 1: [2, 3, 9], 2: []})
-    assert released(merge, held) == []
-    merge.catch_up(2, merge.settled_time(now=0.9))
-    assert released(merge, held) == []
-    merge.catch_up(2, merge.settled_time(now=1))
-    assert released(merge, held) == [1, 2, 3, 4]
-    merge.catch_up(0, merge.settled_time(now=1))
-    assert released(merge, held) == [9]
+    merge = merge_of([1, 4], [2, 3, 9], [])
+    assert released(merge) == []
+    catch_up(merge, 2, now=0.9)
+    assert released(merge) == []
+    catch_up(merge, 2, now=1)
+    assert released(merge) == [1, 2, 3, 4]
+    catch_up(merge, 0, now=1)
+    assert released(merge) == [9]
 
 
 def test_the_merge_keeps_each_partitions_order():
-    merge = merge_of(held := {0: [NO_TIME, 5, 2, NO_TIME, 8], 1: [3, 6, 8]})
-    assert released(merge, held) == [NO_TIME, 3, 5, 2, NO_TIME, 6, 8, 8]
+    assert released(merge_of([NO_TIME, 5, 2, NO_TIME, 8], [3, 6, 8])) == [NO_TIME, 3, 5, 2, NO_TIME, 6, 8, 8]
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_the_merge_sorts_however_the_partitions_are_fetched(seed):
-    chance, merge = random.Random(seed), merge_of(held := {partition: [] for partition in range(4)})
+    chance, merge = random.Random(seed), merge_of([], [], [], [])
     owners = np.array(chance.choices(range(4), [20, 5, 1, 0], k=500))
-    unread, taken = {partition: np.flatnonzero(owners == partition) for partition in held}, []
+    unread, taken = {partition: np.flatnonzero(owners == partition) for partition in range(4)}, []
     for now in range(2000):
         partition, count = chance.randrange(4), chance.randrange(30)
         fetched, unread[partition] = unread[partition][:count], unread[partition][count:]
-        held[partition] += fetched.tolist()
-        merge.add(partition, fetched, now)
+        add(merge, partition, fetched, now)
         if not len(unread[partition]):
-            merge.catch_up(partition, merge.settled_time(now))
-        taken += released(merge, held, most=chance.randrange(1, 40))
+            catch_up(merge, partition, now)
+        taken += released(merge, most=chance.randrange(1, 40))
     assert taken == list(range(500))
 
 
 def test_a_bookmark_crosses_gaps_between_offsets():
     partition = Partition(Bookmark(3, entries=1))
     # Compaction has removed the message at 3, so no entry is passed over.
-    assert partition.hold(pa.table({MESSAGE: [5, 5, 9]})) == 0
+    partition.hold(pa.table({MESSAGE: [5, 5, 9]}), np.arange(3))
+    assert len(partition.held) == 3
     partition.read_up_to(12)
     bookmarks = [partition.take(1) and partition.bookmark for _ in range(3)]
     assert bookmarks == [Bookmark(5, 1), Bookmark(9), Bookmark(12)]
@@ -187,7 +191,12 @@ def test_a_skewed_backlog_comes_in_time_order_within_bounded_memory(stack, broke
     monkeypatch.setattr(kafka.source, "_LEAST_SHARE", 20_000)
     monkeypatch.setattr(kafka.source, "_MESSAGES_PER_FETCH", 500)
     sizes, hold = [], Partition.hold
-    monkeypatch.setattr(Partition, "hold", lambda self, entries: sizes.append(self.held_bytes) or hold(self, entries))
+
+    def measure_and_hold(self, *arguments):
+        sizes.append(self.held.get_total_buffer_size())
+        hold(self, *arguments)
+
+    monkeypatch.setattr(Partition, "hold", measure_and_hold)
     send(broker, [(2 - n // 4000, message(n)) for n in range(12_000)])
     source = Source(stack, broker.address)
     assert source.take(12_000) == list(range(12_000))
@@ -202,7 +211,8 @@ def test_each_row_comes_once_and_in_order_across_stops(stack, broker, monkeypatc
         source.take(len(source.taken) + 1)
         source.stop()
     assert source.taken == list(range(100))
-    assert (source.position["shown"], source.position["entries"], source.warnings) == ("0:5, 1:5, 2:5, 3:5", {}, [])
+    assert (source.position["shown"], source.warnings) == ("0:5, 1:5, 2:5, 3:5", [])
+    assert list(source.position["bookmarks"].values()) == [[5, 0]] * 4
 
 
 def test_odd_messages_neither_stall_nor_reorder_the_rest(stack, broker):

@@ -8,7 +8,7 @@ import pytest
 
 from tailrace.catalog.catalog import Catalog
 from tailrace.connectors.messages import reading
-from tailrace.connectors.payloads import decode_messages
+from tailrace.connectors.messages.reading import decode_messages
 from tailrace.formats.text.records import Control
 from tailrace.model.connectors import Site
 from tailrace.model.definitions import Column, Name, Stream

@@ -23,7 +23,7 @@ from tailrace.catalog.catalog import Catalog
 from tailrace.connectors import mqtt
 from tailrace.connectors.interface import Batch, ConnectorError, RefusedRowsError
 from tailrace.connectors.mqtt import packets
-from tailrace.connectors.mqtt.gaps import GapFinder
+from tailrace.connectors.mqtt.session import GapFinder
 from tailrace.model.connectors import Site
 from tailrace.model.definitions import Column, Name, Stream
 from tailrace.model.types import INTEGER, TEXT, TIMESTAMP
@@ -359,40 +359,40 @@ def test_a_copy_leaves_the_originals_messages_until_it_takes_over(broker, source
     broker.burst("t", messages([1]))
     copy = source(url, backup, "copy").connect()
     [warning] = copy.warnings
-    assert f"gone, ALTER SOURCE pull SET (client_id = '{backup['session']}') takes" in warning
+    assert f"gone, ALTER SOURCE pull SET (client_id = '{backup['client_id']}') takes" in warning
     original = source(url, backup, folder_id).connect()
     broker.burst("t", messages([2]))
     assert (original.read_to(2), copy.read_to(2)) == ([1, 2], [2])
     original.stop()
     position = source(url, copy.stop(), "copy").connect().stop()
     broker.burst("t", messages([3]))
-    heir = source(url, position, "copy", client_id=backup["session"])
-    assert (heir.read_to(3), heir.warnings, heir.position["session"]) == ([3], [], backup["session"])
+    heir = source(url, position, "copy", client_id=backup["client_id"])
+    assert (heir.read_to(3), heir.warnings, heir.position["client_id"]) == ([3], [], backup["client_id"])
 
 
 def test_a_copy_can_take_over_before_it_first_runs(broker, source):
     backup = source(f"{broker.url}/t", None, "original").connect().stop()
     broker.burst("t", messages([1]))
-    heir = source(f"{broker.url}/t", backup, "copy", client_id=backup["session"])
+    heir = source(f"{broker.url}/t", backup, "copy", client_id=backup["client_id"])
     assert (heir.read_to(1), heir.warnings) == ([1], [])
 
 
 def test_a_copy_does_not_obey_a_client_id_that_it_inherited(broker, source):
     url = f"{broker.url}/t"
     position = source(url, None, "original", "named").connect().stop()
-    assert position["session"] == "named"
+    assert position["client_id"] == "named"
     broker.burst("t", messages([1]))
     warnings = []
     for client_id in ("named", "named", ""):
         copy = source(url, position, "copy", client_id).connect()
         position, warnings = copy.stop(), warnings + copy.warnings
-        assert position["session"] != "named"
+        assert position["client_id"] != "named"
     assert ["set client_id to ''" in each for each in warnings] == [True]
     assert source(url, position, "copy", "named").read_to(1) == [1]
 
 
 def test_a_position_of_format_1_keeps_its_session(broker, source):
-    name = source(f"{broker.url}/t").connect().stop()["session"]
+    name = source(f"{broker.url}/t").connect().stop()["client_id"]
     broker.burst("t", messages([1]))
     pull = source(f"{broker.url}/t", {"session": name})
     assert (pull.read_to(1), pull.warnings) == ([1], [])

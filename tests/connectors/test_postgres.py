@@ -22,7 +22,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from tailrace.connectors import postgres
 from tailrace.connectors.interface import Batch, ConnectorError, RefusedRowsError
-from tailrace.connectors.postgres.keywords import keywords_of
+from tailrace.connectors.postgres.session import keywords_of
 from tailrace.formats.text.decoder import Decoder
 from tailrace.formats.text.headers import named_columns
 from tailrace.formats.typed import read_typed

@@ -8,6 +8,7 @@ import stat
 import time
 import zlib
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -71,7 +72,7 @@ class Stamp(NamedTuple):
         return time.time() - self.modified / 1e9 > _ABANDONED_SECONDS
 
 
-class OpenFile:
+class OpenFile(AbstractContextManager["OpenFile"]):
     is_compressed = False
     is_damaged = False
 
@@ -83,9 +84,6 @@ class OpenFile:
             os.close(descriptor)
             raise ConnectorError(f'"{path.name}" is not a regular file')
         self.stream = os.fdopen(descriptor, "rb", buffering=0)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -17,7 +17,7 @@ from tailrace.connectors.files import rotation
 from tailrace.connectors.files.access import OpenFile, Stamp, confined, target_of
 from tailrace.connectors.files.links import watch_link
 from tailrace.connectors.files.marks import READ_BYTES, Likeness, Mark, fingerprint, first_bytes, is_among
-from tailrace.connectors.files.place import Place
+from tailrace.connectors.files.place import Place, restored
 from tailrace.connectors.files.rotation import Generation, RotatingError
 from tailrace.model.connectors import Job, Position
 
@@ -54,7 +54,7 @@ class Follower:
     """Its methods block. `warnings` are to be committed with the `place` that it has when they are taken."""
 
     def __init__(self, job: Job, position: Position | None) -> None:
-        self.place = Place.restored(position, job) if position else Place(job.url.path, target_of(job))
+        self.place = restored(position, job) if position else Place(job.url.path, target_of(job))
         self.warnings: list[str] = []
         self.is_inside_line = False
         """The marked bytes end in the middle of a line, whose rest may be the next file's first line."""

@@ -4,7 +4,6 @@ import hashlib
 import zlib
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any, Self
 
 from tailrace.connectors.files.access import OpenFile
 
@@ -77,26 +76,15 @@ class Mark:
     checkpoints: list[list[int]] = field(default_factory=list)
     lines: int = 0
     """How many checkpoints are at the end of a line."""
-    _head: bytes = b""
-    _tail: bytes = b""
 
-    @classmethod
-    def restored(cls, saved: dict[str, Any]) -> Self:
-        """It can advance only once `has_samples` or `compare` has found its bytes in a file."""
-        checkpoints = list(saved.get("checkpoints", []))
-        return cls(saved["offset"], saved["digest"], saved.get("crc"), checkpoints, saved.get("lines", 0))
+    def __post_init__(self) -> None:
+        # These are not stored. A restored mark can advance only once `has_samples` or `compare` has found them.
+        self._head = self._tail = b""
 
     @property
     def is_blank(self) -> bool:
         """True while the marked bytes are all NULs."""
         return not self.lines and not self._tail.strip(b"\0")
-
-    def save(self) -> dict[str, Any]:
-        return self.save_briefly() | {"checkpoints": list(self.checkpoints), "lines": self.lines}
-
-    def save_briefly(self) -> dict[str, Any]:
-        """Return enough to know a file that is the SAME."""
-        return {"offset": self.offset, "digest": self.digest, "crc": self.crc}
 
     def advance(self, data: bytes) -> None:
         assert self.crc is not None

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
 
+from tailrace.catalog.records import from_plain, to_plain
 from tailrace.connectors.files.access import Stamp, confined, folder_of, path_of, target_of
 from tailrace.connectors.files.marks import Mark
 from tailrace.connectors.files.rotation import generations, is_generation
@@ -63,54 +63,20 @@ class Place:
         return path is not None and path.parent.is_dir() and self.folder_inode in (None, path.parent.stat().st_ino)
 
     def save(self) -> Position:
-        return {
-            "url": self.url,
-            "targets": [self.target, *self.next_targets],
-            "mark": self.mark.save() | {"inode": self.inode, "modified": self.modified},
-            "has_rows": self.has_rows,
-            "known_bytes": self.known_bytes,
-            "previous": self.previous and self.previous.save_briefly(),
-            "past": list(self.past),
-            "written_inode": self.written_inode,
-            "folder_inode": self.folder_inode,
-            "checked": self.checked and list(self.checked),
-            "by_name": self.by_name,
-            "is_awaited": self.is_awaited,
-            "shown": self.shown,
-        }
-
-    @classmethod
-    def restored(cls, saved: Position, job: Job) -> Self:
-        name = saved["shown"].rpartition(", byte ")[0]
-        if "url" not in saved:
-            saved = saved | _missing_in_first_release(saved, name, job)
-        return cls(
-            url=saved["url"],
-            target=saved["targets"][0],
-            next_targets=saved["targets"][1:],
-            mark=Mark.restored(saved["mark"]),
-            has_rows=saved["has_rows"],
-            known_bytes=saved.get("known_bytes", 0),
-            previous=Mark.restored(saved["previous"]) if saved.get("previous") else None,
-            past=list(saved.get("past", ())),
-            name=name,
-            inode=saved["mark"]["inode"],
-            written_inode=saved.get("written_inode", saved["mark"]["inode"]),
-            folder_inode=saved.get("folder_inode"),
-            checked=Stamp(*saved["checked"]) if saved.get("checked") else None,
-            modified=saved["mark"]["modified"],
-            by_name=saved.get("by_name", False),
-            is_awaited=saved.get("is_awaited", False),
-        )
+        return to_plain(self) | {"shown": self.shown}
 
 
-def _missing_in_first_release(saved: Position, name: str, job: Job) -> Position:
-    """Such a position has only its file's name. If the URL leads to another, it was changed or its link moved."""
-    url, target = job.url.path, target_of(job)
-    if not is_generation(name, of=Path(target).name):
-        is_linked = confined(job) != folder_of(job) / url
-        target = str(Path(target).with_name(name))
-        url = url if is_linked else target
-    decoder = saved["decoder"]
-    has_rows = decoder["count"] > 0 if job.format == "pcap" else decoder["cutter"][2] > 2
-    return {"url": url, "targets": [target], "has_rows": has_rows}
+def restored(saved: Position, job: Job) -> Place:
+    if "url" in saved:
+        return from_plain(Place, saved)
+    # The first release stored only the file's name. If the URL leads to another, it was changed or its link moved.
+    name, mark, decoder = saved["shown"].rpartition(", byte ")[0], saved["mark"], saved["decoder"]
+    place = Place(job.url.path, target_of(job), name=name, mark=Mark(mark["offset"], mark["digest"], crc=None))
+    if not is_generation(name, of=Path(place.target).name):
+        is_linked = confined(job) != folder_of(job) / place.url
+        place.target = str(Path(place.target).with_name(name))
+        place.url = place.url if is_linked else place.target
+    place.has_rows = decoder["count"] > 0 if job.format == "pcap" else decoder["cutter"][2] > 2
+    place.inode = place.written_inode = mark["inode"]
+    place.modified = mark["modified"]
+    return place

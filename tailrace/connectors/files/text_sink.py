@@ -14,7 +14,7 @@ _LONGEST_TORN_WRITE = 16 << 20
 
 def append(job: Job, batch: Batch) -> None:
     """The file is opened for each batch, so that it can be rotated, and locked, so that sinks can share it."""
-    path, lines = confined(job), as_lines(job, batch)
+    path, lines = confined(job), as_lines(job, batch.rows)
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK | os.O_NOFOLLOW, 0o666)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)

@@ -5,6 +5,7 @@ import codecs
 import time
 import zlib
 from collections.abc import AsyncGenerator, Iterable, Iterator
+from contextlib import closing
 from typing import Any
 
 from tailrace.connectors.files.follower import Chunk, Follower, Switch
@@ -21,9 +22,8 @@ _OPEN_QUOTE_SECONDS = 10.0
 
 
 async def follow(job: Job, position: Position | None) -> AsyncGenerator[Piece, None]:
-    follower = Follower(job, position)
-    decoding, is_first = _Decoding(job, position, follower), True
-    try:
+    with closing(Follower(job, position)) as follower:
+        decoding, is_first = _Decoding(job, position, follower), True
         while True:
             follower.is_inside_line = decoding.is_inside_line
             step = await asyncio.to_thread(follower.poll)
@@ -44,8 +44,6 @@ async def follow(job: Job, position: Position | None) -> AsyncGenerator[Piece, N
                 yield Piece(events, position, warning, is_connected=not follower.place.is_awaited)
             if step is None:
                 await asyncio.sleep(_POLL_SECONDS)
-    finally:
-        follower.close()
 
 
 class _Decoding:

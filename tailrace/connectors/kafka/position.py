@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tailrace.catalog.records import from_plain, to_plain
 from tailrace.connectors.kafka.topic import Fingerprint, Topic
 from tailrace.model.connectors import Position
 
@@ -28,25 +29,14 @@ class TopicPosition:
 
     @classmethod
     def load(cls, stored: Position) -> "TopicPosition":
-        """Positions in format 1 have only "offsets"."""
-        entries = stored.get("entries", {})
-        return cls(
-            {int(key): Bookmark(offset, entries.get(key, 0)) for key, offset in stored.get("offsets", {}).items()},
-            stored.get("topic_id"),
-            {int(key): Fingerprint(*each) for key, each in stored.get("fingerprints", {}).items()},
-            stored.get("since"),
-        )
+        if "offsets" in stored:
+            # That is all that format 1 has.
+            return cls({int(partition): Bookmark(offset) for partition, offset in stored["offsets"].items()})
+        return from_plain(cls, stored)
 
     def stored(self) -> Position:
-        bookmarks = sorted(self.bookmarks.items())
-        return {
-            "offsets": {str(partition): each.offset for partition, each in bookmarks},
-            "entries": {str(partition): each.entries for partition, each in bookmarks if each.entries},
-            "topic_id": self.topic_id,
-            "fingerprints": {str(partition): list(each) for partition, each in self.fingerprints.items()},
-            "since": self.since,
-            "shown": ", ".join(f"{partition}:{each.offset}" for partition, each in bookmarks),
-        }
+        shown = ", ".join(f"{partition}:{each.offset}" for partition, each in sorted(self.bookmarks.items()))
+        return to_plain(self) | {"shown": shown}
 
     def is_of_another_topic(self, topic: Topic, topic_id: str | None, ends: dict[int, int]) -> bool:
         """The ids decide, or else a message that was seen before, or else that a topic never shrinks."""

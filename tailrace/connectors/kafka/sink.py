@@ -40,19 +40,6 @@ async def open_sink(job: Job) -> AsyncIterator[Write]:
 
 
 def _write(job: Job, producer: Producer, batch: Batch) -> None:
-    failures = _produce(job, producer, batch)
-    if not failures:
-        return
-    for error in failures.values():
-        if error.code() not in _ABOUT_A_MESSAGE:
-            raise KafkaException(error)
-    undelivered = sorted(failures)
-    cause = job.without_secrets(failures[undelivered[0]].str())
-    raise RefusedRowsError(cause, undelivered if len(undelivered) < len(batch.rows) else None)
-
-
-def _produce(job: Job, producer: Producer, batch: Batch) -> dict[int, KafkaError]:
-    """Return why each row that did not arrive failed, by its index."""
     failures: dict[int, KafkaError] = {}
 
     def note_failure(index: int, error: KafkaError | None, _: Message) -> None:
@@ -60,14 +47,19 @@ def _produce(job: Job, producer: Producer, batch: Batch) -> dict[int, KafkaError
             failures[index] = error
 
     topic = job.url.path
-    for index, (value, key) in enumerate(zip(as_messages(job, batch), _keys(job, batch), strict=True)):
+    for index, (value, key) in enumerate(zip(as_messages(job, batch.rows), _keys(job, batch), strict=True)):
         try:
             producer.produce(topic, value, key, on_delivery=partial(note_failure, index))
         except KafkaException as error:
             failures[index] = error.args[0]
     if producer.flush(2 * PATIENCE):
         raise ConnectorError("the broker did not take the rows in time")
-    return failures
+    for failure in failures.values():
+        if failure.code() not in _ABOUT_A_MESSAGE:
+            raise KafkaException(failure)
+    if undelivered := sorted(failures):
+        cause = job.without_secrets(failures[undelivered[0]].str())
+        raise RefusedRowsError(cause, undelivered if len(undelivered) < len(batch.rows) else None)
 
 
 def _keys(job: Job, batch: Batch) -> list[str | None]:

@@ -6,6 +6,7 @@ is neither a header nor as wide as a row. A decoder knows what to make of those.
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -23,14 +24,9 @@ from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlError
 
 
-def read_csv_messages(job: Job, texts: Texts) -> tuple[list[pa.Table], list[int]]:
-    """Return the entries of the messages that could be read in bulk, and the numbers of the others."""
-    reading = _BulkReading(job)
-    reading.read(texts)
-    return reading.parts, reading.declined
+class CsvMessages:
+    """`parts` are the entries of the messages that could be read in bulk, and `declined` the numbers of the others."""
 
-
-class _BulkReading:
     def __init__(self, job: Job) -> None:
         self.parts: list[pa.Table] = []
         self.declined: list[int] = []
@@ -61,12 +57,10 @@ class _BulkReading:
         for index, line in enumerate(distinct.dictionary.to_pylist()):
             is_chosen = which == index
             bodies = Texts(texts.numbers, rests, first_line=2).only(is_chosen)
-            try:
-                is_read = self._read_below(line.decode(errors="replace"), bodies)
-            except SqlError:
-                is_read = False
-            if not is_read:
-                self._decline(bodies)
+            with suppress(SqlError):
+                if self._read_below(line.decode(errors="replace"), bodies):
+                    continue
+            self._decline(bodies)
 
     def _read_below(self, line: str, bodies: Texts) -> bool:
         """Return False if the line is no header. Raise if it is a wrong one."""

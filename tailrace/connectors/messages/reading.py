@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.messages.csv import read_csv_messages
-from tailrace.connectors.messages.entries import entries_of, in_order
+from tailrace.connectors.messages.csv import CsvMessages
+from tailrace.connectors.messages.entries import as_events, entries_of, in_order
 from tailrace.connectors.messages.texts import Texts
 from tailrace.formats.text.decoded import Decoded, malformed, matches
 from tailrace.formats.text.decoder import Decoder, Event
@@ -29,6 +29,11 @@ _SEVERAL_LINES = rb"(?s)^\s*[{\[].*\n."
 # Neither can be inside one JSON value: a line that opens an object where no value is due, and one that follows a
 # closed object with something other than a comma or a closing bracket.
 _JSON_LINES = rb"[^\[,:\s]\s*\n\s*\{|\}\s*\n\s*[^,}\]\s]"
+
+
+def decode_messages(job: Job, payloads: Sequence[bytes]) -> list[Event]:
+    """A message is one JSON object on however many lines, JSON Lines, or whole rows of CSV."""
+    return as_events(read_messages(job, payloads), job.columns)
 
 
 def read_messages(job: Job, payloads: Sequence[bytes]) -> pa.Table:
@@ -47,9 +52,10 @@ def _read_group(job: Job, payloads: Sequence[bytes], start: int, end: int) -> It
     if job.layout.json:
         yield _on_single_lines(texts.only(~has_control)).read(JsonReader(job.columns, job.layout), job.columns)
     else:
-        parts, declined = read_csv_messages(job, texts.only(~has_control))
-        yield from parts
-        unusual += declined
+        csv = CsvMessages(job)
+        csv.read(texts.only(~has_control))
+        yield from csv.parts
+        unusual += csv.declined
     for number in unusual:
         yield entries_of(_decode_alone(job, payloads[number]), job.columns, np.array([number]), np.array([1]))
 

@@ -25,15 +25,16 @@ class DisconnectedError(ConnectorError):
 
 class Connection:
     welcome: Welcome
+    _pinging: asyncio.Task[None]
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.keeps_session = True
-        """If false, `close` asks the broker to forget the session."""
+        """If false, `aclose` asks the broker to forget the session."""
+        self.is_closed = False
         self._reader = reader
         self._writer = writer
         self._splitter = packets.Splitter()
         self._unread: list[Packet] = []
-        self._pinging: asyncio.Task[None] | None = None
 
     @classmethod
     async def open(
@@ -75,10 +76,10 @@ class Connection:
         received, self._unread = self._unread[:count], self._unread[count:]
         return received
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         """Let the broker hang up first. A reset could make it miss acknowledgements, and send those messages again."""
-        if self._pinging:
-            self._pinging.cancel()
+        self.is_closed = True
+        self._pinging.cancel()
         try:
             with suppress(OSError, ConnectorError):
                 async with asyncio.timeout(_GOODBYE_SECONDS):
@@ -100,4 +101,4 @@ class Connection:
         with suppress(OSError, ConnectorError):
             while True:
                 await asyncio.sleep(min(self.welcome.keep_alive_seconds, PATIENCE) / 3)
-                await self.send(packets.ping())
+                await self.send(packets.PING)

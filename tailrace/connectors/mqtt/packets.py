@@ -27,6 +27,7 @@ MAX_PACKET_ID = 65_535
 MAX_READ_PACKET_BYTES = 64 << 20
 """A longer packet is cut short as it comes, so that it is never held whole."""
 KEEP_ALIVE_SECONDS = 60
+PING = bytes([PINGREQ << 4, 0])
 
 _MAX_BODY_BYTES = (1 << 28) - 1
 _CUT_BYTES = 1 << 17
@@ -132,10 +133,6 @@ def publish(topic: str, packet_id: int, payload: bytes) -> bytes:
 def acknowledge(messages: Iterable[Message]) -> bytes:
     header = bytes([PUBACK << 4, 2])
     return b"".join([header + each.packet_id.to_bytes(2) for each in messages if each.packet_id])
-
-
-def ping() -> bytes:
-    return _packet(PINGREQ, 0, b"")
 
 
 def disconnect(keeps_session: bool) -> bytes:

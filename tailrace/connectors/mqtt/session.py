@@ -1,12 +1,50 @@
 """An MQTT source's position: which session the broker keeps for it, and what that session is known to hold."""
 
 import uuid
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
-from tailrace.connectors.mqtt.gaps import GapFinder
+from tailrace.catalog.records import from_plain, to_plain
+from tailrace.connectors.mqtt.packets import MAX_PACKET_ID, Message
 from tailrace.duck.quoting import as_written, literal
 from tailrace.model.connectors import Job, Position
 from tailrace.model.definitions import DEFAULT_SCHEMA
+
+_CONVINCING_STREAK = 10
+
+
+@dataclass
+class GapFinder:
+    """Notices that a broker has dropped messages, also across a restart.
+
+    MQTT has no word for that. But Mosquitto gives a session's messages the packet ids 1, 2, ... 65535, 1, ... before it
+    decides whether there is room for them, so each one that it drops leaves a gap. Other brokers may pick any free id,
+    so a gap counts only if the broker has been seen to count upward, and never to start again from 1.
+
+    >>> GapFinder().count_missing(Message(n, False, b"") for n in [*range(1, 20), 25, 26])
+    5
+    """
+
+    last_id: int = 0
+    streak: int = 0
+    """How many ids in a row have each followed the one before. It stays once it is convincing."""
+    reuses_ids: bool = False
+
+    def count_missing(self, messages: Iterable[Message]) -> int:
+        missing = 0
+        for packet_id, is_resent, _ in messages:
+            skipped = (packet_id - self.last_id - 1) % MAX_PACKET_ID
+            # A message at QoS 0 has no id, and one that is resent may have an old one.
+            if not packet_id or (skipped and is_resent):
+                continue
+            self.last_id = packet_id
+            if skipped and packet_id == 1:
+                self.reuses_ids = True
+            elif self.streak < _CONVINCING_STREAK:
+                self.streak = 0 if skipped else self.streak + 1
+            elif not self.reuses_ids:
+                missing += skipped
+        return missing
 
 
 @dataclass
@@ -22,34 +60,20 @@ class Session:
     """True once the broker has begun to keep messages, so that to lose the session is to lose those."""
     gaps: GapFinder = field(default_factory=GapFinder)
 
-    @classmethod
-    def from_position(cls, position: Position) -> "Session":
-        """A position of format 1 has only "session"."""
-        return cls(
-            position["session"],
-            position.get("folder", ""),
-            position.get("option", ""),
-            list(position.get("topics", ())),
-            position.get("established", True),
-            GapFinder(**position.get("gaps", {})),
-        )
-
     def position(self) -> Position:
-        return {
-            "session": self.client_id,
-            "folder": self.folder_id,
-            "option": self.option,
-            "topics": list(self.topics),
-            "established": self.is_established,
-            "gaps": asdict(self.gaps),
-            "shown": f"client id {self.client_id}",
-        }
+        return to_plain(self) | {"shown": f"client id {self.client_id}"}
 
 
 def choose_session(job: Job, position: Position | None) -> tuple[Session, str | None]:
     """Return the session to use, and a warning if the position's own has to be left to another data folder."""
     option, folder_id, warning = job.options.get("client_id", ""), job.site.folder_id, None
-    session = Session(_new_client_id(), folder_id) if position is None else Session.from_position(position)
+    if position is None:
+        session = Session(_new_client_id(), folder_id)
+    elif "session" in position:
+        # That is all that format 1 has.
+        session = Session(position["session"], folder_id="", is_established=True)
+    else:
+        session = from_plain(Session, position)
     if option and option != session.option:
         if option != session.client_id:
             session.client_id, session.gaps = option, GapFinder()
@@ -68,15 +92,11 @@ def _new_client_id() -> str:
 
 
 def _copy_warning(job: Job, original: str, is_inherited: bool) -> str:
-    alter = f"ALTER SOURCE {_sql_name(job)} SET (client_id = {literal(original)})"
+    name = job.connector.name
+    parts = [name.name] if name.schema == DEFAULT_SCHEMA else [name.schema, name.name]
+    alter = f"ALTER SOURCE {'.'.join(map(as_written, parts))} SET (client_id = {literal(original)})"
     first = "set client_id to '' and let the source run; then " if is_inherited else ""
     return (
         f"this data folder is a copy, so the source has a new session, without the messages that the broker keeps for "
         f'the original\'s client id "{original}"; if the original is gone, {first}{alter} takes its session over'
     )
-
-
-def _sql_name(job: Job) -> str:
-    name = job.connector.name
-    parts = [name.name] if name.schema == DEFAULT_SCHEMA else [name.schema, name.name]
-    return ".".join(map(as_written, parts))

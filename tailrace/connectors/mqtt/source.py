@@ -1,4 +1,4 @@
-"""Reading a source's messages from one connection. A message is acknowledged only when its rows are committed.
+"""Reading a source's messages from a broker. A message is acknowledged only when its rows are committed.
 
 A broker sends up to 65,535 messages ahead of their acknowledgements, and drops those that do not fit a short queue
 behind that. So each piece takes all that has come while the one before was being committed.
@@ -6,21 +6,43 @@ behind that. So each piece takes all that has come while the one before was bein
 
 import asyncio
 from collections.abc import AsyncGenerator
+from contextlib import aclosing
 
 from tailrace.connectors.interface import PATIENCE, ConnectorError, Piece
+from tailrace.connectors.messages.reading import decode_messages
 from tailrace.connectors.mqtt import packets
 from tailrace.connectors.mqtt.connection import Connection
-from tailrace.connectors.mqtt.gaps import GapFinder
 from tailrace.connectors.mqtt.packets import Message, Packet
-from tailrace.connectors.mqtt.session import Session
-from tailrace.connectors.payloads import decode_messages
-from tailrace.model.connectors import Job
+from tailrace.connectors.mqtt.session import GapFinder, Session, choose_session
+from tailrace.model.connectors import Job, Position
 
 _QUIET_SECONDS = 1.0
 _MOSQUITTO_QUEUE = 1000
+_SESSION_SECONDS = 7 * 24 * 3600
+_LOST_SESSION = (
+    'the broker has no session for the client id "{}", so messages sent while the source was away are lost; '
+    "Mosquitto forgets sessions at a restart unless it has `persistence true`"
+)
+_DROPPED = (
+    "the broker seems to have dropped messages, since its packet ids skip {}; "
+    "Mosquitto does so when more than `max_queued_messages` wait for the source"
+)
 
 
-class Subscriber:
+async def read(job: Job, position: Position | None) -> AsyncGenerator[Piece, None]:
+    session, warning = choose_session(job, position)
+    if session.position() != position:
+        yield Piece(position=session.position(), warning=warning, is_connected=False)
+    while True:
+        # What is left of a failed first try would double retained messages. A session that the user named is kept.
+        starts_clean = not session.is_established and session.client_id != session.option
+        connection = await Connection.open(job.url, session.client_id, starts_clean, _SESSION_SECONDS)
+        async with aclosing(connection), aclosing(_Subscriber(job, session, connection).pieces()) as pieces:
+            async for piece in pieces:
+                yield piece
+
+
+class _Subscriber:
     def __init__(self, job: Job, session: Session, connection: Connection) -> None:
         self._job = job
         self._session = session
@@ -38,7 +60,7 @@ class Subscriber:
             session.is_established, session.gaps = False, GapFinder()
             # If this piece is not committed, the empty session that the broker has just made must not hide the loss.
             connection.keeps_session = False
-            yield Piece(position=session.position(), warning=_lost_session(session), is_connected=False)
+            yield Piece((), session.position(), _LOST_SESSION.format(session.client_id), is_connected=False)
             connection.keeps_session = True
         await self._subscribe()
         while True:
@@ -61,7 +83,7 @@ class Subscriber:
             session.topics = [topic]
         if old_topics := [each for each in session.topics if each != topic]:
             requests[packets.UNSUBACK] = packets.unsubscribe(old_topics)
-        requests[packets.PINGRESP] = packets.ping()
+        requests[packets.PINGRESP] = packets.PING
         self._awaited = set(requests)
         await self._connection.send(b"".join(requests.values()))
 
@@ -121,24 +143,10 @@ class Subscriber:
             self._warnings.append(f"a message of over {packets.MAX_READ_PACKET_BYTES >> 20} MiB was skipped")
         if missing := self._session.gaps.count_missing(messages):
             self._has_seen_gap = True
-            self._warnings.append(_dropped(missing))
+            self._warnings.append(_DROPPED.format(missing))
         self._resent += sum(each.is_resent for each in messages)
         self._session.is_established = True
         # On a thread, so that the event loop goes on reading the socket.
         events = await asyncio.to_thread(decode_messages, self._job, payloads) if payloads else []
         warning, self._warnings = "; ".join(self._warnings) or None, []
         return Piece(events, self._session.position(), warning, is_connected=packets.SUBACK not in self._awaited)
-
-
-def _lost_session(session: Session) -> str:
-    return (
-        f'the broker has no session for the client id "{session.client_id}", so messages sent while the source was '
-        "away are lost; Mosquitto forgets sessions at a restart unless it has `persistence true`"
-    )
-
-
-def _dropped(count: int) -> str:
-    return (
-        f"the broker seems to have dropped messages, since its packet ids skip {count}; "
-        "Mosquitto does so when more than `max_queued_messages` wait for the source"
-    )

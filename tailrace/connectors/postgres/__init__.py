@@ -8,7 +8,6 @@ source       one poll after another
 sink         each batch once, and which failures are a row's fault
 catalog      what the system catalogs say about a table
 session      a connection that never waits for ever
-keywords     libpq's keywords, from the URL
 """
 
 from tailrace.connectors.postgres.sink import open_sink

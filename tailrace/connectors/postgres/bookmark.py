@@ -9,8 +9,9 @@ witnesses have changed, the table may be another.
 """
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 
+from tailrace.catalog.records import from_plain, to_plain
 from tailrace.connectors.postgres.catalog import Storage
 from tailrace.model.connectors import Position
 
@@ -71,10 +72,12 @@ class Span:
 class Recount:
     """A span as it was and as it is. The `fresh` rows were inserted or updated in between."""
 
+    after: str | None
+    """The end of the span before it."""
     before: Span
     now: Span
-    fresh_rows: int = 0
-    fresh_key_sum: int = 0
+    fresh_rows: int
+    fresh_key_sum: int
 
     def late_rows(self, has_same_key_type: bool) -> int:
         """At least this many have appeared. A key of another type may have another hash."""
@@ -112,14 +115,13 @@ class Bookmark:
             # Format 1 has only the key, and names the column in its text for people.
             shown_column = position.get("shown", "").removesuffix(f" = {position['key']}")
             return cls(shown_column or column, (Span(position["key"]),))
-        spans, storage = tuple(Span(**each) for each in position["spans"]), Storage(**position["storage"])
-        column = position["column"] if spans else column
-        return cls(column, spans, storage, position["was_emptied"], position.get("held"), position.get("table"))
+        stored = from_plain(cls, position)
+        return stored if stored.spans else replace(stored, column=column)
 
     def as_position(self, obstacle: str | None) -> Position:
         read = None if self.key is None else f"{self.column} = {self.key}"
         shown = "; ".join(filter(None, (read, obstacle and f"waiting for {obstacle}")))
-        return asdict(self) | {"spans": list(map(asdict, self.spans)), "key": self.key, "shown": shown}
+        return to_plain(self) | {"key": self.key, "shown": shown}
 
     @property
     def key(self) -> str | None:

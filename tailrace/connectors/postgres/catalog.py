@@ -79,9 +79,9 @@ class Storage:
     columns: str
     """Adding or altering a column changes it."""
     key_type: str
-    persistence: str = "p"
+    persistence: str
     """SET UNLOGGED changes it, and gives the table and its sequences new files."""
-    row_type: str = ""
+    row_type: str
     """Whole rows can be compared only while it stays the same."""
 
     @property

@@ -8,7 +8,7 @@ pg_locks shows the open transactions to any role, also those that have no xid ye
 the top transaction ends, and INSERT locks its table. The reader holds nothing while it waits.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from psycopg.sql import SQL
 
@@ -44,10 +44,6 @@ class Writers:
     next_xid: int
     """It is 0 unless the server is a standby."""
 
-    @property
-    def prepared(self) -> frozenset[str]:
-        return frozenset(name for name, process in self.processes.items() if process is None)
-
 
 async def open_writers(session: Session, table: Description, reads_times: bool) -> Writers:
     any_transaction = table.key_may_be_start_time or reads_times
@@ -56,30 +52,21 @@ async def open_writers(session: Session, table: Description, reads_times: bool) 
     return Writers(dict(rows), oldest_xid, next_xid)
 
 
-@dataclass(frozen=True)
-class _Wait:
-    """What a fence still waits for."""
-
-    transactions: frozenset[str]
+@dataclass
+class _Fence:
+    key: str
+    since: float
+    transactions: set[str]
+    """Those that it still waits for."""
     next_xid: int
     includes_prepared: bool = False
 
-    def remaining(self, writers: Writers) -> "_Wait":
-        still_open = self.transactions.intersection(writers.processes)
-        if not still_open and not self.includes_prepared:
+    def forget_ended(self, writers: Writers) -> None:
+        self.transactions &= writers.processes.keys()
+        if not self.transactions and not self.includes_prepared:
             # PREPARE may give a transaction another virtual id, so one that seems to have ended may be among these.
-            return _Wait(writers.prepared, self.next_xid, includes_prepared=True)
-        return replace(self, transactions=still_open)
-
-    def is_over(self, writers: Writers) -> bool:
-        return not self.transactions and writers.oldest_xid >= self.next_xid
-
-
-@dataclass(frozen=True)
-class _Fence:
-    key: str
-    wait: _Wait
-    since: float
+            self.transactions = {name for name, process in writers.processes.items() if process is None}
+            self.includes_prepared = True
 
 
 class Fences:
@@ -94,19 +81,20 @@ class Fences:
     def add(self, key: str, writers: Writers, now: float) -> None:
         """Add a fence, and pass those whose transactions have ended. `writers` were found after `key` was."""
         # The newest fence covers those before it, so a long wait need not keep them all.
-        fences = [*self._pending[: self._MOST], _Fence(key, _Wait(frozenset(writers.processes), writers.next_xid), now)]
+        fences = [*self._pending[: self._MOST], _Fence(key, now, set(writers.processes), writers.next_xid)]
         self._pending, self._writers = [], writers
         for fence in fences:
-            if (wait := fence.wait.remaining(writers)).is_over(writers):
+            fence.forget_ended(writers)
+            if not fence.transactions and writers.oldest_xid >= fence.next_xid:
                 self.safe_key, self._pending = fence.key, []
             else:
-                self._pending.append(replace(fence, wait=wait))
+                self._pending.append(fence)
 
     def obstacle(self, since: float) -> str | None:
         """Say what the oldest fence waits for, if it was already waiting at that time."""
         if not self._pending or self._pending[0].since > since:
             return None
-        if not (transactions := self._pending[0].wait.transactions):
+        if not (transactions := self._pending[0].transactions):
             return f"transaction {self._writers.oldest_xid & 0xFFFFFFFF} on the primary"
         processes = sorted(filter(None, (self._writers.processes[each] for each in transactions)))
         return f"the open transaction of process {processes[0]}" if processes else "a prepared transaction"

@@ -1,7 +1,8 @@
 """What a poll asks about a table's rows. Keys travel as text, and only PostgreSQL compares them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from itertools import starmap
 
 from psycopg.sql import SQL, Composable, Composed, Identifier, Literal
@@ -30,7 +31,7 @@ _STOPS = SQL("""
 """)
 _HELD = SQL("""
     SELECT array_agg(k)::text FROM (
-        SELECT {key} AS k FROM {table} t WHERE {keys} GROUP BY 1 HAVING min({time}) > {horizon}
+        SELECT {key} AS k FROM {table} t WHERE {choices} GROUP BY 1 HAVING min({time}) > {horizon}
         ORDER BY min({time}) DESC LIMIT {most}
     ) AS newest
 """)
@@ -56,8 +57,11 @@ _ROWS = SQL("""
     WHERE ({choices}) AND NOT EXISTS (SELECT FROM unnest({held}::{key_type}[]) AS held(k) WHERE held.k = {key})
     ORDER BY {time}, {key}
 """)
+_HIGHEST = SQL("SELECT k::text FROM (SELECT {key} AS k FROM {table} t WHERE {keys} ORDER BY 1 DESC LIMIT 1) AS highest")
+_EXISTS = SQL("SELECT EXISTS (SELECT FROM {table} t WHERE {keys} AND {condition})")
 _WITNESSES = SQL("SELECT bool_or({is_same}) FROM {table} t WHERE {key} IN ({ends}) GROUP BY {key}")
 _IS_SURVIVOR = SQL("age(t.xmin) > (SELECT min(age(c.xmin)) FROM pg_class c WHERE c.oid::bigint = ANY ({}::bigint[]))")
+_IS_FRESH = SQL("(NOT txid_visible_in_snapshot({0}, {1}) OR ({0} >= {2} AND {0} <> ALL ({3}::bigint[])))")
 _WHOLE_HASH = SQL('hashtextextended(ROW(t.*)::text COLLATE "C", 0)')
 
 
@@ -78,10 +82,10 @@ class Stop:
 
 
 class Queries:
-    """Where a method takes a `snapshot`, that must be the current transaction's.
+    """`time` is the column that gives the stream's CQTIME, unless that is the key."""
 
-    `time` is the column that gives the stream's CQTIME, unless that is the key.
-    """
+    _snapshot: Snapshot
+    """That of the present `transaction`, which counting and reading need."""
 
     def __init__(
         self, session: Session, description: Description, key: str, wanted: Sequence[str], time: str | None
@@ -89,24 +93,27 @@ class Queries:
         self.description = description
         self.time = Identifier("t", time) if time else None
         self._session = session
-        self._table = SQL(description.name)
         self._key = Identifier("t", key)
-        self._wanted = SQL(", ").join(Identifier("t", name) for name in wanted)
-        self._row_hash = SQL('hashtextextended(ROW({}, {})::text COLLATE "C", 0)').format(self._key, self._wanted)
+        columns = SQL(", ").join(Identifier("t", name) for name in wanted)
+        self._row_hash = SQL('hashtextextended(ROW({}, {})::text COLLATE "C", 0)').format(self._key, columns)
+        self._names = {"table": SQL(description.name), "key": self._key, "time": self.time or self._key}
+        self._names |= {"wanted": columns, "row_hash": self._row_hash, "key_type": SQL(description.storage.key_type)}
 
-    async def lock(self) -> None:
-        """TRUNCATE and ALTER TABLE hide rows from older snapshots, so this comes before a snapshot is taken."""
-        if self.description.kind in ("r", "p", "v"):
-            await self._session.execute(SQL("LOCK {} IN ACCESS SHARE MODE").format(self._table))
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[None]:
+        async with self._session.transaction("ISOLATION LEVEL REPEATABLE READ READ ONLY"):
+            # TRUNCATE and ALTER TABLE hide rows from older snapshots, so the lock comes before the snapshot.
+            if self.description.kind in ("r", "p", "v"):
+                await self._session.execute(self._sql(SQL("LOCK {table} IN ACCESS SHARE MODE")))
+            self._snapshot = Snapshot(await self._session.value(SQL("SELECT txid_current_snapshot()::text")))
+            yield
 
     async def highest_key(self, after: str | None) -> str | None:
-        query = SQL("SELECT k::text FROM (SELECT {} AS k FROM {} t WHERE {} ORDER BY 1 DESC LIMIT 1) AS highest")
-        keys = self._within(KeyRange(after, None))
-        highest: str | None = await self._session.value(query.format(self._key, self._table, keys))
+        highest: str | None = await self._session.value(self._sql(_HIGHEST, KeyRange(after, None)))
         return highest
 
-    async def has_rows(self, end: str | None) -> bool:
-        return await self._exists(self._within(KeyRange(None, end)))
+    async def has_rows(self, end: str | None, condition: Composable | bool = True) -> bool:
+        return bool(await self._session.value(self._sql(_EXISTS, KeyRange(None, end), condition=condition)))
 
     async def stops(self, after: str | None, end: str) -> list[Stop]:
         """Cut the keys up to `end` into polls, the last first. One scan serves a backlog of any length."""
@@ -118,10 +125,8 @@ class Queries:
 
     async def held_keys(self, held: str | None, new: KeyRange, horizon: str) -> str | None:
         """Return those of the `held` and `new` keys whose rows are after the horizon."""
-        keys = SQL(" OR ").join([Literal(False), *self._choices(held, new)])
-        query = _HELD.format(
-            key=self._key, table=self._table, keys=keys, time=self.time, horizon=horizon, most=_MOST_HELD_KEYS
-        )
+        choices = SQL(" OR ").join([Literal(False), *self._choices(held, new)])
+        query = self._sql(_HELD, choices=choices, horizon=horizon, most=_MOST_HELD_KEYS)
         still_held: str | None = await self._session.value(query)
         return still_held
 
@@ -132,7 +137,7 @@ class Queries:
         query = self._sql(_SPAN_ENDS, keys, direction=SQL("DESC" if from_top else "ASC"), most=most)
         return [end for (end,) in await self._session.rows(query)]
 
-    async def recount(self, after: str | None, spans: Sequence[Span], snapshot: Snapshot) -> list[Recount]:
+    async def recount(self, after: str | None, spans: Sequence[Span]) -> list[Recount]:
         """Count consecutive spans, of which the first starts above `after`."""
         if not spans:
             return []
@@ -141,18 +146,18 @@ class Queries:
             KeyRange(after, spans[-1].end),
             ends=SQL(", ").join(Literal(span.end) for span in spans),
             span=self._by_span(spans, [Literal(index) for index in range(len(spans))]),
-            is_fresh=self._by_span(spans, [self._is_fresh(span, snapshot) for span in spans]),
-            mark=self._mark(spans[-1], snapshot),
-            row_hash=self._row_hash,
+            is_fresh=self._by_span(spans, [self._is_fresh(span) for span in spans]),
+            mark=self._mark(spans[-1]),
             whole_hash=_WHOLE_HASH if self.description.has_xmin else SQL("NULL::bigint"),
             most_marks=_MOST_MARKS,
         )
         counts = {index: values for index, *values in await self._session.rows(query)}
-        recounts, counted_in = [], snapshot.text if self.description.has_xmin else None
+        recounts, counted_in = [], self._snapshot.text if self.description.has_xmin else None
         for index, span in enumerate(spans):
             rows, key_sum, witness, whole, marks, *fresh = counts.get(index, (0, 0, None, None, None, 0, 0))
-            now = Span(span.end, rows, key_sum, witness, span.has_lost_rows, counted_in, marks or [], whole)
-            recounts.append(Recount(span, replace(now, has_lost_rows=True) if rows < span.rows else now, *fresh))
+            has_lost_rows = span.has_lost_rows or rows < span.rows
+            now = Span(span.end, rows, key_sum, witness, has_lost_rows, counted_in, marks or [], whole)
+            recounts.append(Recount(spans[index - 1].end if index else after, span, now, *fresh))
         return recounts
 
     async def witnesses(self, spans: Sequence[Span], whole: bool = False) -> list[bool]:
@@ -166,21 +171,17 @@ class Queries:
             for span in known
         ]
         ends = SQL(", ").join(Literal(span.end) for span in known)
-        query = _WITNESSES.format(is_same=self._by_span(known, tests), table=self._table, key=self._key, ends=ends)
+        query = self._sql(_WITNESSES, is_same=self._by_span(known, tests), ends=ends)
         return [same for (same,) in await self._session.rows(query)]
 
     async def evidence(self, old: Storage, bookmark: Bookmark, recounts: Sequence[Recount]) -> Evidence:
         new, has_xmin = self.description.storage, self.description.has_xmin
-        has_survivors = False
-        if has_xmin and old.table == new.table:
-            is_survivor = _IS_SURVIVOR.format(self.description.written)
-            was_read = self._within(KeyRange(None, bookmark.key))
-            has_survivors = await self._exists(SQL("{} AND {}").format(was_read, is_survivor))
+        is_survivor = _IS_SURVIVOR.format(self.description.written)
+        has_survivors = has_xmin and old.table == new.table and await self.has_rows(bookmark.key, is_survivor)
         # Spans that are too old to be counted again may have witnesses from before an update.
         whole = has_xmin and old.row_type == new.row_type and not has_survivors
-        verdicts = await self.witnesses([each.before for each in recounts], whole) or await self.witnesses(
-            bookmark.spans
-        )
+        verdicts = await self.witnesses([each.before for each in recounts], whole)
+        verdicts = verdicts or await self.witnesses(bookmark.spans)
         # REFRESH writes all rows of a materialized view anew, as a matter of course.
         is_written_anew = has_xmin and self.description.kind != "m"
         is_written_anew &= 0 < sum(each.fresh_rows for each in recounts) == sum(each.now.rows for each in recounts)
@@ -188,35 +189,23 @@ class Queries:
         has_same_times &= all(each.now.rows == each.before.rows for each in recounts)
         return Evidence(verdicts.count(True), verdicts.count(False), has_survivors, is_written_anew, has_same_times)
 
-    async def read(
-        self, before: Bookmark, after: Bookmark, late: Sequence[tuple[KeyRange, Span]], snapshot: Snapshot
-    ) -> bytes:
-        """Return the rows between two bookmarks and the fresh rows of the `late` spans, by time and then by key."""
+    async def read(self, before: Bookmark, after: Bookmark, recounts: Sequence[Recount]) -> bytes:
+        """Return the rows between two bookmarks and the late rows that were found, by time and then by key."""
         choices = self._choices(before.held, KeyRange(before.key, after.key))
-        choices += [SQL("{} AND {}").format(self._within(keys), self._is_fresh(span, snapshot)) for keys, span in late]
+        for each in recounts:
+            if each.fresh_rows_are_late:
+                keys = self._within(KeyRange(each.after, each.before.end))
+                choices.append(SQL("{} AND {}").format(keys, self._is_fresh(each.before)))
         if not choices:
             return b""
-        query = _ROWS.format(
-            wanted=self._wanted,
-            table=self._table,
-            choices=SQL(" OR ").join(choices),
-            held=after.held,
-            key=self._key,
-            key_type=SQL(self.description.storage.key_type),
-            time=self.time or self._key,
-        )
-        return await self._session.copy_out(query)
+        return await self._session.copy_out(self._sql(_ROWS, choices=SQL(" OR ").join(choices), held=after.held))
 
     def _choices(self, held: str | None, new: KeyRange) -> list[Composable]:
         choices = [self._within(new)] if new.after != new.end else []
         return [*choices, SQL("{} = ANY ({})").format(self._key, held)] if held else choices
 
-    def _sql(self, query: SQL, keys: KeyRange, **more: object) -> Composed:
-        return query.format(table=self._table, key=self._key, time=self.time, keys=self._within(keys), **more)
-
-    async def _exists(self, condition: Composable) -> bool:
-        query = SQL("SELECT EXISTS (SELECT FROM {} t WHERE {})").format(self._table, condition)
-        return bool(await self._session.value(query))
+    def _sql(self, query: SQL, keys: KeyRange | None = None, **more: object) -> Composed:
+        return query.format(keys=keys and self._within(keys), **self._names, **more)
 
     def _within(self, keys: KeyRange) -> Composable:
         lower = SQL("{} IS NOT NULL" if keys.after is None else "{} > {}").format(self._key, keys.after)
@@ -227,22 +216,19 @@ class Queries:
         cases = (SQL("WHEN {} <= {} THEN {}").format(self._key, span.end, value) for span, value in pairs)
         return SQL("CASE {} END").format(SQL(" ").join(cases))
 
-    def _is_fresh(self, span: Span, snapshot: Snapshot) -> Composable:
+    def _is_fresh(self, span: Span) -> Composable:
         """A guess at whether a row was written since its span was counted. `Recount` checks it."""
         if self.description.has_xmin and span.snapshot:
-            return SQL(
-                "(NOT txid_visible_in_snapshot({0}, {1}) OR ({0} >= {2} AND {0} <> ALL ({3}::bigint[])))"
-            ).format(_xid(snapshot), span.snapshot, Snapshot(span.snapshot).first_marked, span.marks)
+            return _IS_FRESH.format(self._xid(), span.snapshot, Snapshot(span.snapshot).first_marked, span.marks)
         if not self.description.has_xmin and span.marks:
             return SQL("{} <> ALL ({}::bigint[])").format(self._row_hash, span.marks)
         return Literal(False)
 
-    def _mark(self, last: Span, snapshot: Snapshot) -> Composable:
+    def _mark(self, last: Span) -> Composable:
         if self.description.has_xmin:
-            return SQL("CASE WHEN {0} >= {1} THEN {0} END").format(_xid(snapshot), snapshot.first_marked)
+            return SQL("CASE WHEN {0} >= {1} THEN {0} END").format(self._xid(), self._snapshot.first_marked)
         return SQL("CASE WHEN {} = {} THEN {} END").format(self._key, last.end, self._row_hash)
 
-
-def _xid(snapshot: Snapshot) -> Composable:
-    """A row's xmin has only the low 32 bits of its xid, which is below the xmax of a snapshot that sees the row."""
-    return SQL("({0} - (({0} - t.xmin::text::bigint) & 4294967295))").format(snapshot.xmax)
+    def _xid(self) -> Composable:
+        """A row's xmin has only the low 32 bits of its xid, which is below the xmax of a snapshot that sees the row."""
+        return SQL("({0} - (({0} - t.xmin::text::bigint) & 4294967295))").format(self._snapshot.xmax)

@@ -6,19 +6,22 @@ patience. If it does, it is alive, and the work is tried again with twice the pa
 
 import asyncio
 import os
+import re
 import socket
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from itertools import dropwhile
 from typing import Any, TypeVar
+from urllib.parse import unquote
 
 import psycopg
 from psycopg.conninfo import make_conninfo
-from psycopg.pq import TransactionStatus
+from psycopg.pq import Conninfo, TransactionStatus
 from psycopg.sql import SQL, Composed
 
 from tailrace.connectors.interface import PATIENCE, ConnectorError
-from tailrace.connectors.postgres.keywords import keywords_of, without_password_parts
+from tailrace.model.secrets import HIDDEN
 from tailrace.model.urls import Url
 
 T = TypeVar("T")
@@ -31,6 +34,7 @@ _SETTINGS = SQL("""
 # The last of these frees the locks of a backend whose client has vanished.
 _TIMEOUTS = SQL("SET lock_timeout = {}; SET statement_timeout = {}; SET idle_in_transaction_session_timeout = {}")
 _COPY_CHUNK_BYTES = 1 << 16
+_HOST_AND_PORT = re.compile(r"(?:\[(?P<ipv6>.*)\]|(?P<host>[^:]*))(?::(?P<port>.*))?")
 
 
 @asynccontextmanager
@@ -40,13 +44,61 @@ async def connected(url: Url) -> AsyncIterator["Session"]:
     try:
         connection = await psycopg.AsyncConnection.connect(make_conninfo("", **keywords), autocommit=True)
     except psycopg.Error as error:
-        raise ConnectorError(without_password_parts(str(error), url).replace("\n", " ")) from None
+        raise ConnectorError(_without_password_parts(str(error), url).replace("\n", " ")) from None
     try:
         session = Session(connection)
         await session.execute(_SETTINGS)
+        await session.set_patience(PATIENCE)
         yield session
     finally:
         await connection.close()
+
+
+def keywords_of(url: Url) -> dict[str, str]:
+    """libpq never sees the URL itself, since it quotes what it cannot parse. A parameter overrides the rest of it.
+
+    >>> from tailrace.model.secrets import Secret
+    >>> keywords_of(Url.parse(Secret("postgresql://[::1]:5433,%2Frun/shop?ssl=true")))
+    {'host': '::1,/run', 'port': '5433,', 'dbname': 'shop', 'sslmode': 'require'}
+    """
+    hosts, ports = zip(*map(_host_and_port, url.address.split(",")), strict=True)
+    parts = {
+        "host": ",".join(hosts),
+        "port": ",".join(ports) if any(ports) else None,
+        "dbname": url.path,
+        "user": url.user,
+        "password": url.password.reveal() if url.password else None,
+    }
+    keywords = {name: value for name, value in parts.items() if value}
+    known = {option.keyword.decode() for option in Conninfo.get_defaults()}
+    for number, (name, secret) in enumerate(url.parameters.items(), 1):
+        value = secret.reveal()
+        if (name, value) == ("ssl", "true"):
+            keywords["sslmode"] = "require"
+        elif name == "requiressl":
+            keywords["sslmode"] = "require" if value.startswith("1") else "prefer"
+        elif name in known:
+            keywords[name] = value
+        else:
+            # The name is not quoted, since it may be the rest of a password.
+            raise ConnectorError(f"parameter {number} of the URL is unknown to libpq; in a password, write & as %26")
+    if any("\0" in value for value in keywords.values()):
+        raise ConnectorError("the URL must not hold %00")
+    return keywords
+
+
+def _without_password_parts(message: str, url: Url) -> str:
+    """Hide the values of the parameters that follow a secret one: with an unescaped &, they are part of it."""
+    for _, value in dropwhile(lambda item: not re.search("password|secret", item[0]), url.parameters.items()):
+        for quote in "\"'":
+            message = message.replace(f"{quote}{value.reveal()}{quote}", f"{quote}{HIDDEN}{quote}")
+    return message
+
+
+def _host_and_port(address: str) -> tuple[str, str]:
+    found = _HOST_AND_PORT.fullmatch(address)
+    assert found
+    return unquote(found["ipv6"] or found["host"] or ""), found["port"] or ""
 
 
 class Session:
@@ -55,12 +107,9 @@ class Session:
     def __init__(self, connection: psycopg.AsyncConnection[Any]) -> None:
         self._connection = connection
         self._patience = PATIENCE
-        self._has_set_timeouts = False
 
     async def patiently(self, work: Callable[[], Awaitable[T]]) -> T:
         """Repeat the work, with ever more time for each of its statements, until it is done."""
-        if not self._has_set_timeouts:
-            await self._set_patience(PATIENCE)
         while True:
             started = time.monotonic()
             try:
@@ -69,10 +118,10 @@ class Session:
                 if time.monotonic() - started < self._patience / 2:
                     # This was no timeout: somebody cancelled the statement.
                     raise
-                await self._set_patience(2 * self._patience)
+                await self.set_patience(2 * self._patience)
                 continue
             if self._patience > PATIENCE and time.monotonic() - started < self._patience / 8:
-                await self._set_patience(self._patience / 2)
+                await self.set_patience(self._patience / 2)
             return result
 
     @asynccontextmanager
@@ -129,10 +178,10 @@ class Session:
 
         await self._unless_silent(send(), progress=lambda: sent)
 
-    async def _set_patience(self, seconds: float) -> None:
+    async def set_patience(self, seconds: float) -> None:
         milliseconds = (int(1000 * each) for each in (PATIENCE / 3, seconds / 2, seconds))
         await self.execute(_TIMEOUTS.format(*milliseconds))
-        self._patience, self._has_set_timeouts = seconds, True
+        self._patience = seconds
 
     async def _unless_silent(self, work: Awaitable[T], progress: Callable[[], int] = lambda: 0) -> T:
         """The work has a task of its own, which is never cancelled: psycopg would wait for the server to agree."""

@@ -50,7 +50,7 @@ async def open_sink(job: Job) -> AsyncIterator[Write]:
     async with connected(job.url) as session:
         sink = _Sink(session, job)
         await session.patiently(sink.start)
-        yield sink.write
+        yield lambda batch: session.patiently(lambda: sink.write(batch))
 
 
 class _Sink:
@@ -82,19 +82,14 @@ class _Sink:
                 ) from None
 
     async def write(self, batch: Batch) -> None:
-        await self._session.patiently(lambda: self._write(batch))
-
-    async def _write(self, batch: Batch) -> None:
         if batch.run != self._run:
             await self._end_abandoned_backends(batch.run)
             self._run = batch.run
         done = await self._last_delivered(batch.run)
         if (start := int(np.searchsorted(batch.numbers, done, "right"))) == len(batch.numbers):
             return
-        lines = as_lines(self._job, Batch(batch.rows[start:], batch.numbers[start:], batch.run))
-        move = _MOVE_PROGRESS.format(
-            run=batch.run, sink=str(self._job.connector.name), last=int(batch.numbers[-1]), done=done
-        )
+        lines, name = as_lines(self._job, batch.rows[start:]), str(self._job.connector.name)
+        move = _MOVE_PROGRESS.format(run=batch.run, sink=name, last=int(batch.numbers[-1]), done=done)
         try:
             async with self._session.transaction():
                 await self._session.execute(_LABEL.format(_LOCK_CLASS, _label_of(batch.run)))

@@ -18,11 +18,10 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass, replace
 
 import psycopg
-from psycopg.sql import SQL
 
 from tailrace.connectors.interface import ConnectorError, Piece
 from tailrace.connectors.postgres import catalog
-from tailrace.connectors.postgres.bookmark import Bookmark, Recount, Snapshot, Span, thinned
+from tailrace.connectors.postgres.bookmark import Bookmark, Recount, Span, thinned
 from tailrace.connectors.postgres.fences import Fences, open_writers
 from tailrace.connectors.postgres.identity import Verdict, judge
 from tailrace.connectors.postgres.queries import ROWS_PER_POLL, KeyRange, Queries, Stop
@@ -34,7 +33,6 @@ from tailrace.model.feeds import POSTGRES_TEXT
 from tailrace.model.times import SECOND, parse_duration
 
 LONG_WAIT_SECONDS = 5.0
-_IN_ONE_SNAPSHOT = "ISOLATION LEVEL REPEATABLE READ READ ONLY"
 # Each poll counts the latest rows again. A deep count goes further back, and takes at most a hundredth of the time.
 _RECOUNTED_ROWS, _DEEPLY_RECOUNTED_ROWS, _DEEP_COUNT_SHARE = 10_000, 1_000_000, 0.01
 
@@ -102,12 +100,11 @@ class _Poller:
 
     async def poll(self) -> _Poll:
         await self._add_fence()
-        async with self._session.transaction(_IN_ONE_SNAPSHOT):
-            await self._queries.lock()
+        async with self._queries.transaction():
             if (description := await self._describe()) != self._queries.description:
                 await self._adapt_to(description)
                 return _Poll(self.bookmark, has_more=True)
-            return await self._check_and_read(await self._snapshot())
+            return await self._check_and_read()
 
     async def _describe(self) -> catalog.Description:
         """A table whose name has passed to another is read to its end first."""
@@ -126,20 +123,17 @@ class _Poller:
             return None
         return await catalog.present_name(self._session, old, self._key)
 
-    async def _snapshot(self) -> Snapshot:
-        return Snapshot(await self._session.value(SQL("SELECT txid_current_snapshot()::text")))
-
     async def _adapt_to(self, description: catalog.Description) -> None:
         names = await catalog.far_names(self._session, description.name, self._job.columns)
         for column in self._job.columns:
             if column not in names and (not names or (column.not_null and column.default is None)):
                 raise ConnectorError(f'the table has no column "{column.name}"')
         times = (name for column, name in names.items() if column.name == self._job.stream.time_column)
-        time_column = next(times, self._key)
-        if time_column == self._key or not await catalog.sorts_as_time(self._session, description.name, time_column):
-            time_column = ""
+        time_column = next((name for name in times if name != self._key), None)
+        if time_column and not await catalog.sorts_as_time(self._session, description.name, time_column):
+            time_column = None
         self.columns, self._next_deep_count = tuple(names), 0.0
-        self._queries = Queries(self._session, description, self._key, list(names.values()), time_column or None)
+        self._queries = Queries(self._session, description, self._key, list(names.values()), time_column)
         self._drop_fences()
 
     def _drop_fences(self) -> None:
@@ -162,11 +156,10 @@ class _Poller:
     async def _summarise(self) -> None:
         """Given only a key, take all rows up to it for read."""
         key = self.bookmark.spans[-1].end
-        async with self._session.transaction(_IN_ONE_SNAPSHOT):
-            await self._queries.lock()
+        async with self._queries.transaction():
             ends = await self._queries.span_ends(KeyRange(None, key), from_top=True)
             spans = [Span(end) for end in dict.fromkeys([*ends, key])]
-            counts = await self._queries.recount(None, spans, await self._snapshot())
+            counts = await self._queries.recount(None, spans)
         self.bookmark = Bookmark(self._key, tuple(each.now for each in counts), self._queries.description.storage)
 
     async def _add_fence(self) -> None:
@@ -176,9 +169,9 @@ class _Poller:
             writers = await open_writers(self._session, self._queries.description, self._queries.time is not None)
             self.fences.add(highest, writers, time.monotonic())
 
-    async def _check_and_read(self, snapshot: Snapshot) -> _Poll:
+    async def _check_and_read(self) -> _Poll:
         bookmark, storage = self.bookmark, self._queries.description.storage
-        recounts = await self._recount(snapshot)
+        recounts = await self._recount()
         has_no_latest_rows = bool(recounts) and not any(each.now.rows for each in recounts)
         is_empty = has_no_latest_rows and not await self._queries.has_rows(bookmark.key)
         verdict = Verdict.SAME_ROWS if is_empty else await self._verdict(recounts)
@@ -189,7 +182,7 @@ class _Poller:
                 f"rows that it had after {self._key} = {bookmark.key} are lost, if there were any"
             )
             return _Poll(Bookmark(self._key), warning=warning, has_more=True)
-        new, held = await self._advance(snapshot)
+        new, held = await self._advance()
         if is_empty and not new:
             return _Poll(replace(bookmark, was_emptied=True), has_more=bool(self._stops))
         older = bookmark.spans[: len(bookmark.spans) - len(recounts)]
@@ -198,7 +191,7 @@ class _Poller:
         is_former = self._queries.description.name != self._table
         return _Poll(
             reached,
-            await self._read(recounts, reached, snapshot),
+            await self._queries.read(bookmark, reached, recounts),
             await self._replacement_warning() if is_empty or not bookmark.spans else self._warning(verdict, recounts),
             has_more=bool(self._stops or (is_former and new)) or sum(span.rows for span in new) >= ROWS_PER_POLL,
         )
@@ -209,18 +202,18 @@ class _Poller:
             return Verdict.SAME_ROWS
         return judge(old, new, await self._queries.evidence(old, self.bookmark, recounts), was_emptied)
 
-    async def _recount(self, snapshot: Snapshot) -> list[Recount]:
+    async def _recount(self) -> list[Recount]:
         if not (spans := self.bookmark.spans):
             return []
         started = time.monotonic()
         is_deep = started >= self._next_deep_count
         start = self.bookmark.start_of_latest(_DEEPLY_RECOUNTED_ROWS if is_deep else _RECOUNTED_ROWS)
-        recounts = await self._queries.recount(spans[start - 1].end if start else None, spans[start:], snapshot)
+        recounts = await self._queries.recount(spans[start - 1].end if start else None, spans[start:])
         if is_deep:
             self._next_deep_count = started + (time.monotonic() - started) / _DEEP_COUNT_SHARE
         return recounts
 
-    async def _advance(self, snapshot: Snapshot) -> tuple[list[Span], str | None]:
+    async def _advance(self) -> tuple[list[Span], str | None]:
         """Return the spans up to the next stop, and the keys that are held there."""
         key, held = self.bookmark.key, self.bookmark.held
         end = key if self.fences.safe_key is None else self.fences.safe_key
@@ -229,16 +222,9 @@ class _Poller:
         self._stops = self._stops or await self._queries.stops(key, end)
         stop = self._stops.pop()
         keys = KeyRange(key, stop.end)
-        counts = await self._queries.recount(key, list(map(Span, await self._queries.span_ends(keys))), snapshot)
+        counts = await self._queries.recount(key, list(map(Span, await self._queries.span_ends(keys))))
         held = await self._queries.held_keys(held, keys, stop.horizon) if stop.horizon else None
         return [each.now for each in counts], held
-
-    async def _read(self, recounts: list[Recount], reached: Bookmark, snapshot: Snapshot) -> bytes:
-        spans, late = self.bookmark.spans, []
-        for index, recount in enumerate(recounts, len(spans) - len(recounts)):
-            if recount.fresh_rows_are_late:
-                late.append((KeyRange(spans[index - 1].end if index else None, spans[index].end), spans[index]))
-        return await self._queries.read(self.bookmark, reached, late, snapshot)
 
     async def _replacement_warning(self) -> str | None:
         """A new table with none of the rows that were read is no copy, so it lacks the unread ones too."""
