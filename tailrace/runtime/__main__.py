@@ -15,17 +15,13 @@ with lasting_imports():
     from tailrace.ipc import messages
     from tailrace.ipc.link import Call, Link, LinkEnd
     from tailrace.ipc.process import Assignment, exit_status, on_handed_over, run_child
-    from tailrace.ipc.spool import Spool
     from tailrace.ipc.tasks import in_background
     from tailrace.model import system
     from tailrace.model.errors import SqlError, SqlState
-    from tailrace.runtime.graph.timers import wall_clock
     from tailrace.runtime.nodes.sources import Services
     from tailrace.runtime.one_time import OneTimeRunner
     from tailrace.runtime.scheduler import LinkClosed, Scheduler
     from tailrace.runtime.storage.database import Storage
-    from tailrace.runtime.storage.journal import Journal
-    from tailrace.runtime.storage.writer import Writer
 
 log = logging.getLogger(__name__)
 
@@ -35,17 +31,12 @@ _DATABASE_BYTES = 512_000_000
 
 class _Runtime:
     def __init__(self, assignment: Assignment) -> None:
-        folder = DataFolder(Path(assignment.data))
         limit = assignment.memory_limit
-        self.storage = storage = Storage(folder, limit // 4 if limit else _DATABASE_BYTES)
-        self._journal = Journal(storage.journal())
+        self.storage = Storage(DataFolder(Path(assignment.data)), limit // 4 if limit else _DATABASE_BYTES)
         self._links: dict[Link, str] = {}
-        writer, private = Writer(storage, self._fail), Connection.in_memory(limit and limit // 2)
-        services = Services(
-            storage, writer, self._journal, private, wall_clock, lambda: Spool(folder.scratch), self._fail
-        )
-        self._scheduler = Scheduler(services, assignment.snapshot_rows, limit, self._outgoing)
-        self._one_time = OneTimeRunner(storage, self._scheduler.inspector.read, self._fail)
+        self._services = Services(self.storage, Connection.in_memory(limit and limit // 2), self._fail)
+        self._scheduler = Scheduler(self._services, assignment.snapshot_rows, limit, self._outgoing)
+        self._one_time = OneTimeRunner(self._services)
 
     async def serve(self, role: str, end: LinkEnd) -> None:
         """Serve another process until it is gone."""
@@ -61,7 +52,7 @@ class _Runtime:
             case messages.Load():
                 call.reply(self.storage.definitions())
             case messages.ConnectorNews():
-                self._journal.note_connector(message.connector, message.row)
+                self._services.journal.note_connector(message.connector, message.row)
             case messages.Inspect() if message.table not in system.OF_THE_PLAN:
                 call.reply(self._scheduler.inspector.read(message.table))
             case messages.Execute():

@@ -52,7 +52,7 @@ class Deliveries:
             reply = partial(self._waiting.pop(oid).reply, batch)
             if stream_node.lasts:
                 # Rows that a crash took would be made again, and then be delivered twice.
-                self._services.writer.mark(Mark({}, {}, then=[reply]))
+                self._services.writer.mark(Mark(then=[reply]))
             else:
                 reply()
 
@@ -63,7 +63,7 @@ class Deliveries:
         if done.refused:
             self._set_aside(stream_node, str(backlog.sink.name), done.refused, call.received)
         backlog.acknowledge(Offset(done.cqseq, done.time))
-        self._feeder.answer_when_settled(stream_node, call, backlog.position())
+        self._feeder.when_settled(stream_node, partial(call.reply, backlog.position()))
 
     def _backlog(self, request: messages.NextBatch | messages.Delivered) -> tuple[StreamNode, Backlog]:
         stream_node = self._graph.stream_node(request.stream)

@@ -1,7 +1,7 @@
 """Running the shared plan from one consistent point to the next, and changing it in between."""
 
 import time
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 
 from tailrace.catalog import stored
 from tailrace.duck.quoting import identifier
@@ -11,7 +11,6 @@ from tailrace.plan.plans import QueryPlan
 from tailrace.runtime.durability.checkpoints import Checkpoints
 from tailrace.runtime.durability.recovery import Recovery
 from tailrace.runtime.graph.graph import Graph, Node
-from tailrace.runtime.nodes.backlog import Backlog
 from tailrace.runtime.nodes.sources import Services, Sink, Source
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.tasks.task import Task
@@ -27,18 +26,18 @@ class Driver:
         self._checkpoints = Checkpoints(self.graph, services, snapshot_rows)
         self._awaited: list[tuple[Sink, Callable[[], None]]] = []
 
-    def settle(self, changed: list[Node], then: list[Callable[[], None]] | None = None, durable: bool = False) -> None:
+    def settle(self, changed: list[Node], then: Sequence[Callable[[], None]] = (), durable: bool = False) -> None:
         """Run what these sources feed. `then` runs after the commit."""
         nodes = self.graph.downstream(changed)
         self._commit_followed(nodes)
-        self._run(nodes, then or [], durable)
+        self._run(nodes, then, durable)
 
     def catch_up(self, seconds: float) -> None:
         """Replay history for about this long, and at least one slice of it."""
         deadline = time.monotonic() + seconds
         while self.graph.lagging:
             self._commit_followed(self.graph.downstream(self.graph.lagging[:1]))
-            self._run(self.graph.downstream([self.graph.catch_up()]), [], durable=False)
+            self._run(self.graph.downstream([self.graph.catch_up()]))
             if time.monotonic() >= deadline:
                 return
 
@@ -59,18 +58,18 @@ class Driver:
         nodes, notices = self.graph.start(name, plan, sink)
         if with_sql:
             self._writer.execute(stored.CATALOG_TABLE, with_sql)
-        self._run(self.graph.downstream(nodes), [], durable=sink.node is not None)
+        self._run(self.graph.downstream(nodes), durable=sink.node is not None)
         return notices
 
     def stop(self, sink: Sink) -> None:
         self.graph.stop(sink)
-        self._run([], [], durable=False)
+        self._run([])
 
     def abort(self, task: Task, error: SqlError) -> None:
         """Stop a query for good, as a fault of its own would."""
         task.stop(error)
         self.graph.stop(task.sink)
-        self._run(self.graph.downstream([task.sink] if isinstance(task.sink, Source) else []), [], durable=True)
+        self._run(self.graph.downstream([task.sink] if isinstance(task.sink, Source) else []), durable=True)
 
     def define(self, relation: Relation, plan: QueryPlan | None) -> list[Notice]:
         if plan:
@@ -93,9 +92,8 @@ class Driver:
             message = f'cannot replace {relation.kind} "{relation.name}" while it replays history'
             raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, message)
         self.graph.check(plan)
-        return self.start(
-            str(relation.name), plan, self.graph.redefine(relation, plan), stored.update_sql(old, relation)
-        )
+        source = self.graph.redefine(relation, plan)
+        return self.start(str(relation.name), plan, source, stored.update_sql(old, relation))
 
     def undefine(self, definitions: list[Definition], erase: bool) -> None:
         if erase:
@@ -103,22 +101,18 @@ class Driver:
         self.graph.remove(definitions)
         stream_nodes: list[Node] = []
         for each in definitions:
-            if isinstance(each, Connector) and isinstance(
-                stream_node := self.graph.sources.get(each.stream), StreamNode
-            ):
+            stream_node = self.graph.sources.get(each.stream) if isinstance(each, Connector) else None
+            if isinstance(stream_node, StreamNode):
                 stream_node.positions.pop(str(each.oid), None)
                 stream_node.backlogs.pop(each.oid, None)
                 stream_nodes.append(stream_node)
-        self._run(self.graph.downstream(stream_nodes), [], durable=True)
+        self._run(self.graph.downstream(stream_nodes), durable=True)
 
     def attach(self, connector: Connector, old: Connector | None) -> None:
         stream_node = self.graph.stream_node(connector.stream)
         self._writer.begin_with(stored.update_sql(old, connector) if old else stored.create_sql(connector))
         if isinstance(connector, SinkConnector) and not old:
-            stream_node.backlogs[connector.oid] = Backlog(
-                connector, stream_node.stream, stream_node.fed, self._services
-            )
-            stream_node.backlogs[connector.oid].create()
+            stream_node.add_backlog(connector).create()
         self._checkpoints.record([stream_node], durable=True)
 
     def restart(self, stream_node: StreamNode, emptied: list[Relation]) -> None:
@@ -160,7 +154,7 @@ class Driver:
         if not all(isinstance(table, Table) for plan in plans for table in plan.tables):
             self._writer.flush()
 
-    def _run(self, nodes: list[Node], then: list[Callable[[], None]], durable: bool) -> None:
+    def _run(self, nodes: list[Node], then: Sequence[Callable[[], None]] = (), durable: bool = False) -> None:
         self._checkpoints.review()
         self.graph.run(nodes)
         self._checkpoints.record(nodes, then, durable)

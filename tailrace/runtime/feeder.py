@@ -8,19 +8,19 @@ from functools import partial
 from tailrace.ipc import messages
 from tailrace.ipc.link import Call
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.model.feeds import Refusal, Tally
+from tailrace.model.feeds import REPORTED_REFUSALS, Refusal, Tally
 from tailrace.model.times import EARLIEST, LATEST, format_instant
 from tailrace.runtime.driver import Driver
 from tailrace.runtime.graph.graph import Node
-from tailrace.runtime.graph.timers import wall_clock
 from tailrace.runtime.memory import MemoryGuard
 from tailrace.runtime.nodes.intake import future_refusal
-from tailrace.runtime.nodes.sources import Services, Source
+from tailrace.runtime.nodes.sources import Services, Source, wall_clock
 from tailrace.runtime.nodes.stream import StreamNode
-from tailrace.runtime.storage.space import check_room
 
 # More feeds than this cannot have messages on their way at once.
-_REFUSED_FEEDS = 10_000
+_MOST_ACCOUNTS = 10_000
+
+Outcome = tuple[Tally, list[Refusal]]
 
 
 class Feeder:
@@ -34,47 +34,45 @@ class Feeder:
         self.heard: set[StreamNode] = set()
         self._then: list[Callable[[], None]] = []
         self._is_durable = False
-        self._refused_feeds: OrderedDict[int, SqlError] = OrderedDict()
+        self._accounts: OrderedDict[int | None, Outcome | SqlError] = OrderedDict()
+        """By feed: why it failed, or what became of its queued rows since it last asked."""
 
     def handle(self, call: Call) -> None:
         """Take a call with a stream's input. It is answered once that has had its effects."""
         stream_node = self._graph.stream_node((message := call.message).stream)
         if isinstance(message, messages.Settle):
-            self.answer_when_settled(stream_node, call, None)
-            return
-        if not isinstance(message, messages.Move):
-            self._admit(stream_node, message)
-            self.answer_when_settled(stream_node, call, self.take(stream_node, message, call.received))
-            return
-        if stream_node.positions.get(str(message.connector)) != message.before:
-            raise SqlError(SqlState.SERIALIZATION_FAILURE, "its position has changed, as TRUNCATE or DROP does")
-        if message.parts:
-            self._admit(stream_node, message)
-        for part in message.parts:
-            self.take(stream_node, part, call.received)
-        stream_node.positions[str(message.connector)] = message.after
-        if message.loss:
-            name, text = message.loss
-            self._services.journal.failed(name, None, SqlError(SqlState.DATA_LOST, text), lasting=True)
-        # A position that comes with no rows, such as the name of a broker's session, is one that others rely on.
-        self.when_settled(stream_node, call.reply, durable=not message.parts)
-
-    def take(
-        self, stream_node: StreamNode, message: messages.Rows | messages.Heartbeat, received: int
-    ) -> tuple[Tally, list[Refusal]] | None:
-        if stream_node.stream.idle is not None:
-            self.follow_wall_clock(stream_node, received)
-        if isinstance(message, messages.Heartbeat):
-            result = self._take_heartbeat(stream_node, message, received)
+            self.when_settled(stream_node, partial(call.reply, self._accounts.pop(message.feed, None)))
+        elif isinstance(message, messages.Move):
+            self._move(stream_node, message, call)
         else:
-            result = stream_node.take(message, received)
-        stream_node.heard_input(received)
+            self._admit(stream_node, message.feed, has_rows=isinstance(message, messages.Rows))
+            self.when_settled(stream_node, partial(call.reply, self.take(stream_node, message, call.received)))
+
+    def take(self, stream_node: StreamNode, message: messages.Rows | messages.Heartbeat, now: int) -> Outcome | None:
+        """`now` is when the message was received."""
+        if stream_node.stream.idle is not None:
+            self.follow_wall_clock(stream_node, now)
+        if isinstance(message, messages.Heartbeat):
+            result = self._take_heartbeat(stream_node, message, now)
+        else:
+            result = stream_node.take(message, now)
+        stream_node.heard_input(now)
         self.heard.add(stream_node)
         self._unsettled[stream_node] = None
         return result
 
-    def answer_when_settled(self, stream_node: StreamNode, call: Call, result: object) -> None:
-        self.when_settled(stream_node, partial(call.reply, result))
+    def failure_of(self, feed: int | None) -> SqlError | None:
+        """Once a feed's message has failed, its later ones would leave a gap."""
+        return account if isinstance(account := self._accounts.get(feed), SqlError) else None
+
+    def credit(self, feed: int | None, outcome: Outcome | SqlError) -> None:
+        before = self._accounts.pop(feed, (Tally(), []))
+        if isinstance(before, SqlError) or isinstance(outcome, SqlError):
+            self._accounts[feed] = before if isinstance(before, SqlError) else outcome
+        else:
+            self._accounts[feed] = before[0] + outcome[0], (before[1] + outcome[1])[:REPORTED_REFUSALS]
+        if len(self._accounts) > _MOST_ACCOUNTS:
+            self._accounts.popitem(last=False)
 
     def when_settled(self, stream_node: StreamNode, then: Callable[[], None], durable: bool = False) -> None:
         self._unsettled[stream_node] = None
@@ -94,11 +92,23 @@ class Feeder:
                 stream_node.heard_input(wall_clock())
             self._unsettled, self.heard, self._then, self._is_durable = {}, set(), [], False
 
-    def _take_heartbeat(
-        self, stream_node: StreamNode, heartbeat: messages.Heartbeat, received: int
-    ) -> tuple[Tally, list[Refusal]] | None:
+    def _move(self, stream_node: StreamNode, move: messages.Move, call: Call) -> None:
+        if stream_node.positions.get(str(move.connector)) != move.before:
+            raise SqlError(SqlState.SERIALIZATION_FAILURE, "its position has changed, as TRUNCATE or DROP does")
+        if move.parts:
+            self._admit(stream_node, None, has_rows=True)
+        for part in move.parts:
+            self.take(stream_node, part, call.received)
+        stream_node.positions[str(move.connector)] = move.after
+        if move.loss:
+            name, text = move.loss
+            self._services.journal.failed(name, None, SqlError(SqlState.DATA_LOST, text))
+        # A position that comes with no rows, such as the name of a broker's session, is one that others rely on.
+        self.when_settled(stream_node, call.reply, durable=not move.parts)
+
+    def _take_heartbeat(self, stream_node: StreamNode, heartbeat: messages.Heartbeat, now: int) -> Outcome | None:
         """A mistyped year would make every later row late, so a heartbeat may be no further ahead than a row."""
-        if (time := _heartbeat_time(stream_node, heartbeat)) <= received + stream_node.stream.max_ahead:
+        if (time := _heartbeat_time(stream_node, heartbeat)) <= now + stream_node.stream.max_ahead:
             stream_node.clock.heartbeat(time)
             return None
         raw = f"\\advance {format_instant(time)}"
@@ -106,23 +116,21 @@ class Feeder:
         self._services.journal.refused(str(stream_node.stream.name), [refusal])
         return Tally(), [refusal]
 
-    def _admit(self, stream_node: StreamNode, message: messages.Rows | messages.Heartbeat | messages.Move) -> None:
-        if (feed := getattr(message, "feed", None)) in self._refused_feeds:
-            raise copy.copy(self._refused_feeds[feed or 0])
+    def _admit(self, stream_node: StreamNode, feed: int | None, has_rows: bool) -> None:
+        if failure := self.failure_of(feed):
+            raise copy.copy(failure)
         try:
             self._check_disk(stream_node)
-            if not isinstance(message, messages.Heartbeat):
+            if has_rows:
                 self._memory.check_room(stream_node)
         except SqlError as error:
             if feed is not None:
-                self._refused_feeds[feed] = copy.copy(error)
-            if len(self._refused_feeds) > _REFUSED_FEEDS:
-                self._refused_feeds.popitem(last=False)
+                self.credit(feed, copy.copy(error))
             raise
 
     def _check_disk(self, stream_node: StreamNode) -> None:
         try:
-            check_room(self._services.storage)
+            self._services.storage.check_room()
         except SqlError:
             stored = (node for node in self._graph.downstream([stream_node]) if isinstance(node, Source) and node.node)
             if any(not isinstance(node, StreamNode) or node.lasts or node.backlogs for node in stored):

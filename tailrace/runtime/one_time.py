@@ -7,16 +7,13 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NoReturn
-
-import pyarrow as pa
 
 from tailrace.duck.connection import Connection, conform
 from tailrace.ipc.link import Call, Link
 from tailrace.ipc.messages import EndTransaction, Execute, Results
-from tailrace.model.definitions import SystemTable, arrow_schema
+from tailrace.model.definitions import arrow_schema
 from tailrace.model.errors import Canceled, SqlError, SqlState, canceled, internal
-from tailrace.runtime.storage.database import Storage
+from tailrace.runtime.nodes.sources import Services
 
 log = logging.getLogger(__name__)
 
@@ -47,17 +44,9 @@ class _Transaction:
 class OneTimeRunner:
     """Its methods run on the event loop. A session sends one request at a time for its transaction."""
 
-    def __init__(
-        self,
-        storage: Storage,
-        read_system_table: Callable[[SystemTable], pa.Table],
-        fail: Callable[[SqlError], NoReturn],
-    ) -> None:
-        self._root = storage.connect()
-        self._commits = storage.commits
-        self._log = storage.folder.write_ahead_log
-        self._read_system_table = read_system_table
-        self._fail = fail
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._root = services.storage.connect()
         self._pool = ThreadPoolExecutor(_WORKERS, "worker")
         self._jobs: dict[tuple[Link, int], _Job] = {}
         self._transactions: dict[int, _Transaction] = {}
@@ -85,7 +74,7 @@ class OneTimeRunner:
     def end_transaction(self, call: Call, request: EndTransaction) -> None:
         transaction = self._transactions.pop(request.transaction, None)
         if transaction and (database := transaction.database):
-            end = self._commits.commit if request.commit else Connection.roll_back
+            end = self._services.storage.commits.commit if request.commit else Connection.roll_back
             self._submit(call, lambda: end(database), database.close)
         else:
             call.reply(_aborted() if request.commit else None)
@@ -111,7 +100,7 @@ class OneTimeRunner:
         """An open transaction stops checkpoints. One that is idle gives way once that starts to matter."""
         loop, log_bytes = asyncio.get_running_loop(), 0
         with suppress(FileNotFoundError):
-            log_bytes = self._log.stat().st_size
+            log_bytes = self._services.storage.folder.write_ahead_log.stat().st_size
         for each in self._transactions.values() if log_bytes > MAX_LOG_BYTES else ():
             if each.database and each.idle_since is not None and time.monotonic() - each.idle_since > IDLE_SECONDS:
                 each.database.roll_back()
@@ -137,7 +126,7 @@ class OneTimeRunner:
                 raise canceled() from None
             except SqlError as error:
                 if error.state in _MAY_BE_FATAL and not self._root.is_usable():
-                    self._fail(error)
+                    self._services.fail(error)
                 raise
 
         asyncio.get_running_loop().run_in_executor(self._pool, checked).add_done_callback(reply)
@@ -146,7 +135,7 @@ class OneTimeRunner:
         if job.canceled:
             raise Canceled
         job.database.in_zone(request.zone)
-        inputs = {table.stored_name: self._read_system_table(table) for table in request.system_tables}
+        inputs = {table.stored_name: self._services.read_system_table(table) for table in request.system_tables}
         inputs |= request.tables
         if request.columns is None:
             return job.database.execute(request.sql, inputs)
@@ -162,6 +151,5 @@ class OneTimeRunner:
 
 def _aborted() -> SqlError:
     message = f"the transaction was rolled back: it was idle for {IDLE_SECONDS:g} s while it held up a checkpoint"
-    return SqlError(
-        SqlState.SERIALIZATION_FAILURE, message, hint="Run it again, without a pause after its first write."
-    )
+    hint = "Run it again, without a pause after its first write."
+    return SqlError(SqlState.SERIALIZATION_FAILURE, message, hint=hint)

@@ -21,12 +21,11 @@ from tailrace.model.times import SECOND
 from tailrace.runtime.deliveries import Deliveries
 from tailrace.runtime.driver import Driver
 from tailrace.runtime.feeder import Feeder
-from tailrace.runtime.graph.timers import first_to_prepare, next_due, timed_stream_nodes, wall_clock
 from tailrace.runtime.inspect.inspector import Inspector, Row
 from tailrace.runtime.inspect.sampler import Sampler
 from tailrace.runtime.memory import MemoryGuard
-from tailrace.runtime.nodes.sinks import ChannelSink
-from tailrace.runtime.nodes.sources import Services, Source
+from tailrace.runtime.nodes.channels import ChannelSink
+from tailrace.runtime.nodes.sources import Services, Source, wall_clock
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.overload.gate import Gate, Wake
 from tailrace.runtime.overload.triage import Triage
@@ -58,8 +57,8 @@ class Scheduler:
         self._deliveries = Deliveries(self.graph, self._feeder, services)
         self._triage = Triage(self.graph, self.gate, self._feeder, services)
         self.inspector = Inspector(self.graph, services.journal, self.gate, self._queues)
-        self.graph.inspect = self.inspector.read
-        self._sampler = Sampler(self.graph, self.inspector, services)
+        services.read_system_table = self.inspector.read
+        self._sampler = Sampler(self._driver, services)
         self._round: list[Call] = []
         self._subscriptions: dict[tuple[Link, int], ChannelSink] = {}
         self._running = False
@@ -78,11 +77,11 @@ class Scheduler:
                     for stream_node in self._timed_stream_nodes():
                         # A sender that waits for its answer is not idle, however long ago its rows came.
                         is_awaited = stream_node in self._feeder.heard and not stream_node.stream.system_time
-                        if not is_awaited and (due := next_due(self.graph, stream_node)) is not None and due <= now:
+                        if not is_awaited and (due := self.graph.next_due(stream_node)) is not None and due <= now:
                             self._feeder.follow_wall_clock(stream_node, now)
                     self._feeder.settle()
                     self._triage.run(time.monotonic() - began)
-                    self._sampler.feed(self._driver.settle)
+                    self._sampler.feed()
                     # History gets as much time as the live feeds took, so that it gains on them.
                     self._driver.catch_up(time.monotonic() - began)
                     self._memory.check()
@@ -93,19 +92,12 @@ class Scheduler:
             die("the engine failed")
 
     def _waiting_calls(self) -> list[Call]:
-        is_busy = self._running and (bool(self.graph.lagging) or self._triage.has_work)
-        stream_nodes = self._timed_stream_nodes() if self._running else []
-        dues = [due for stream_node in stream_nodes if (due := next_due(self.graph, stream_node)) is not None]
-        dues += [due] if self._running and (due := self._sampler.next_due) is not None else []
-        timeout = min(max(0, min(dues) - wall_clock()) / SECOND, _LONGEST_SLEEP) if dues else None
-        patience, panes = (self._running and first_to_prepare(self.graph)) or (None, None)
-        if patience is not None and (timeout is None or patience < timeout):
-            timeout = patience
+        if not self._running:
+            return [self.gate.inbox.get()]
+        is_busy = bool(self.graph.lagging) or self._triage.has_work
         try:
-            first = self.gate.inbox.get(timeout=0 if is_busy else timeout)
+            first = self.gate.inbox.get_nowait() if is_busy else self._await_call()
         except queue.Empty:
-            if panes and timeout == patience and not is_busy:
-                panes.prepare()
             return []
         calls = [first, *(self.gate.inbox.get() for _ in range(self.gate.inbox.qsize()))]
         deadline = time.monotonic() + _LONGEST_LINGER
@@ -113,6 +105,21 @@ class Scheduler:
             while not is_busy and _worth_lingering(calls):
                 calls.append(self.gate.inbox.get(timeout=max(0, deadline - time.monotonic())))
         return calls
+
+    def _await_call(self) -> Call:
+        """Raise queue.Empty if something is due first, or the pause was long enough to prepare some panes in."""
+        times = [self._sampler.next_due, *map(self.graph.next_due, self._timed_stream_nodes())]
+        dues = [due for due in times if due is not None]
+        timeout = min(max(0, min(dues) - wall_clock()) / SECOND, _LONGEST_SLEEP) if dues else None
+        waiting = [panes for stream_node in self.graph.stream_nodes() for panes in stream_node.panes if panes.patience]
+        panes = min(waiting, key=lambda each: each.patience or 0, default=None)
+        if panes is None or (timeout is not None and timeout < (panes.patience or 0)):
+            return self.gate.inbox.get(timeout=timeout)
+        try:
+            return self.gate.inbox.get(timeout=panes.patience)
+        except queue.Empty:
+            panes.prepare()
+            raise
 
     def _handle(self, call: Call) -> None:
         match message := call.message:
@@ -175,7 +182,7 @@ class Scheduler:
                 backup = Backup(self._services.storage, self._services.writer)
                 return threading.Thread(target=_finish, args=(backup, call), name="backup", daemon=True).start()
             case messages.Subscribe():
-                sink = ChannelSink(call.link, message.channel, self._services.outbox)
+                sink = ChannelSink(call.link, message.channel, self.graph.groups.outbox)
                 notices = driver.start(message.name, message.plan, sink)
                 self._subscriptions[call.link, message.channel] = sink
                 driver.when_live(sink, sink.caught_up)
@@ -226,12 +233,9 @@ class Scheduler:
                 self._driver.stop(sink)
 
     def _timed_stream_nodes(self) -> list[StreamNode]:
-        """While a stream's input waits in its queue, its clock must wait too."""
-        return [
-            stream_node
-            for stream_node in timed_stream_nodes(self.graph)
-            if not self.gate.has_queued(stream_node.stream.oid)
-        ]
+        """Return those whose clocks follow the wall clock. One whose input waits in its queue must wait too."""
+        timed = (each for each in self.graph.stream_nodes() if each.wall_offset is not None)
+        return [each for each in timed if not self.gate.has_queued(each.stream.oid)]
 
 
 def _finish(backup: Backup, call: Call) -> None:

@@ -6,16 +6,15 @@ its sources have logged since. So a source must keep its rows from the oldest sn
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 
 import pyarrow as pa
 
 from tailrace.runtime.durability import retention
 from tailrace.runtime.graph.graph import Graph, Node, Order
 from tailrace.runtime.nodes.holder import StateHolder
-from tailrace.runtime.nodes.sinks import TableSink
-from tailrace.runtime.nodes.sources import Offset, Services, Sink, Source
+from tailrace.runtime.nodes.sources import Services, Sink, Source
 from tailrace.runtime.nodes.stream import StreamNode
+from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.storage.database import JOURNAL, PRODUCERS, Progress, log_name, one_of
 from tailrace.runtime.storage.journal import KEPT_ENTRIES
 from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey
@@ -71,7 +70,7 @@ class Checkpoints:
                     holder.forget_snapshot()
                 for source in holder.sources:
                     self._held_from.setdefault(source, []).append(holder)
-        self._decide_what_is_logged(sources)
+        self._decide_what_is_logged(sources, tasks)
         compared = [task for task in tasks if task.query.changes and (task.lasts or stopping)]
         keys = {*self._holders.values(), *(SnapshotKey(task.node or "", PREVIOUS) for task in compared)}
         self._previous = {task: self._previous[task] for task in compared if task in self._previous}
@@ -88,16 +87,13 @@ class Checkpoints:
         sources = [node for node in nodes if isinstance(node, Source) and node.node]
         tasks = [node for node in nodes if isinstance(node, Task) and self._fillers.get(node.sink) is node]
         self._save_what_is_due(sources, tasks)
-        durable |= bool(list(filter(self._has_ticked_by_time, tasks)))
-        durable |= bool([node for node in nodes if node.node and self._has_more_to_lose(node)])
+        ticked = [task for task in tasks if self._has_ticked_by_time(task)]
+        at_risk = [node for node in nodes if node.node and self._has_more_to_lose(node)]
         for source in sources:
             self._note_progress(source)
-        tidying = [
-            sql
-            for source in dict.fromkeys([*sources, *(s for r in tasks for s in r.sources)])
-            for sql in self._tidying(source)
-        ]
-        self._mark(Mark({}, {}, [*tidying, *self._store_errors()], then, durable))
+        touched = dict.fromkeys([*sources, *(source for task in tasks for source in task.sources)])
+        tidying = [sql for source in touched for sql in self._tidying(source)]
+        self._mark([*tidying, *self._store_errors()], then, durable or bool(ticked or at_risk))
 
     def record_recovery(self) -> None:
         """Like `record` for all nodes, but it leaves for later what need not be written, in case the disk is full."""
@@ -107,7 +103,7 @@ class Checkpoints:
         for node, _ in self._graph.order:
             if isinstance(node, Source):
                 self._note_progress(node)
-        self._mark(Mark({}, {}))
+        self._mark([], [], durable=False)
 
     def save_all(self) -> None:
         """Save also what a crash would lose."""
@@ -122,10 +118,10 @@ class Checkpoints:
                 self._snapshots[SnapshotKey(node.node, STREAM)] = node.capture()
                 for backlog in node.backlogs.values():
                     backlog.store()
-        self._mark(Mark({}, {}, self._store_errors(), durable=True))
+        self._mark(self._store_errors(), [], durable=True)
 
-    def _mark(self, mark: Mark) -> None:
-        self._services.writer.mark(replace(mark, progress=self._progress, snapshots=self._snapshots))
+    def _mark(self, tidying: list[str], then: Sequence[Callable[[], None]], durable: bool) -> None:
+        self._services.writer.mark(Mark(self._progress, self._snapshots, tidying, then, durable))
         self._progress, self._snapshots = {}, {}
 
     def _note_progress(self, source: Source) -> None:
@@ -143,9 +139,11 @@ class Checkpoints:
                 self._note_progress(each)
                 yield each
 
-    def _decide_what_is_logged(self, sources: list[Source]) -> None:
+    def _decide_what_is_logged(self, sources: list[Source], tasks: list[Task]) -> None:
+        """Sources must log their rows if state that they feed is to be brought up to date after a crash."""
+        needed = {source for task in tasks if task.lasts and task.state_holder for source in task.state_holder.sources}
         for source in sources:
-            is_needed = any(each.is_logged_for for each in self._held_from.get(source, ()))
+            is_needed = source in needed
             if isinstance(source, StreamNode):
                 source.is_replayed = is_needed
             elif isinstance(source, TableSink) and source.table.replace and source.is_logged != is_needed:
@@ -177,8 +175,7 @@ class Checkpoints:
         if saved.nbytes - _SMALL_BYTES > (time.monotonic() - saved.taken) * _SAVED_BYTES_A_SECOND:
             return False
         pairs = list(zip(holder.sources, saved.fed, holder.fed, strict=True))
-        wall = self._services.wall_clock()
-        in_the_way = any(old != new and retention.is_past(source, old, wall) for source, old, new in pairs)
+        in_the_way = any(old != new and retention.is_past(source, old) for source, old, new in pairs)
         return in_the_way or sum(new.rows - old.rows for _, old, new in pairs) >= self._snapshot_rows
 
     def _save(self, holder: StateHolder) -> None:
@@ -212,14 +209,12 @@ class Checkpoints:
         return bool(self._at_risk[node] - before)
 
     def _tidying(self, source: Source) -> list[str]:
-        wall = self._services.wall_clock()
-        if source.node not in self._nodes or (source.log is None and retention.cutoff(source, wall) is None):
+        if source.node not in self._nodes or (source.log is None and retention.cutoff(source) is None):
             return []
-        needed: list[Offset] = [
-            holder.saved.fed[holder.sources.index(source)] for holder in self._held_from.get(source, ()) if holder.saved
-        ]
+        holders = self._held_from.get(source, ())
+        needed = [each.saved.fed[each.sources.index(source)] for each in holders if each.saved]
         needed += [each.fed[each.sources.index(source)] for each in self._graph.lagging if source in each.sources]
-        if (removal := retention.removal(source, needed, wall)) is None or self._tidied.get(source) == removal:
+        if (removal := retention.removal(source, needed)) is None or self._tidied.get(source) == removal:
             return []
         self._tidied[source] = removal
         self._note_progress(source)
@@ -230,4 +225,4 @@ class Checkpoints:
         if (rows := journal.take_unstored()) is not None:
             self._services.writer.append(JOURNAL, rows)
         is_long = journal.stored_count // KEPT_ENTRIES > before // KEPT_ENTRIES
-        return [f"DELETE FROM {JOURNAL} WHERE number <= {journal.stored_count - KEPT_ENTRIES}"] * is_long
+        return [f"DELETE FROM {JOURNAL} WHERE number <= {journal.stored_count - KEPT_ENTRIES}"] if is_long else []

@@ -15,11 +15,10 @@ from tailrace.model.errors import SqlError, SqlState
 from tailrace.plan.plans import QueryPlan
 from tailrace.runtime.durability.checkpoints import PREVIOUS, STREAM, WINDOWS, Checkpoints
 from tailrace.runtime.graph.graph import Graph, Node
-from tailrace.runtime.nodes.backlog import Backlog
 from tailrace.runtime.nodes.holder import fed_when_saved
-from tailrace.runtime.nodes.sinks import TableSink
 from tailrace.runtime.nodes.sources import Services, Source
 from tailrace.runtime.nodes.stream import StreamNode
+from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey, UnusableSnapshotError, read_snapshot
 from tailrace.runtime.tasks import layouts
 from tailrace.runtime.tasks.task import Task
@@ -59,8 +58,6 @@ class Recovery:
                 self._restore_stream(node)
             elif isinstance(node, TableSink) and node.followers:
                 node.as_it_stands()
-        for task in tasks:
-            task.restore_lag(self._progress[task.node or ""])
         sharers: dict[object, list[Task]] = {}
         for task in tasks:
             is_shared = task.query.plan.shared.state and not task.lag
@@ -93,16 +90,13 @@ class Recovery:
             if self._path(key).exists():
                 raise _refusal(self._path(key), str(fault), f'stream "{stream_node.stream.name}"') from fault
         self._lost.add(stream_node)
-        if stream_node.counters.waiting:
-            self._report(
-                str(stream_node.stream.name),
-                stream_node.fed.clock,
-                f"{_CRASHED}, and lost {stream_node.counters.waiting} rows that waited",
-            )
+        if count := stream_node.counters.waiting:
+            message = f"{_CRASHED}, and lost {count} rows that waited"
+            self._report(str(stream_node.stream.name), stream_node.fed.clock, message)
 
     def _restore_backlog(self, sink: SinkConnector) -> None:
         stream_node = self._graph.stream_node(sink.stream)
-        stream_node.backlogs[sink.oid] = backlog = Backlog(sink, stream_node.stream, stream_node.fed, self._services)
+        backlog = stream_node.add_backlog(sink)
         position = stream_node.positions.pop(str(sink.oid), None)
         if not (stream_node.stream.archived or self._services.storage.has_table(sink.backlog_table)):
             # Format 1 kept no backlog.
@@ -170,16 +164,14 @@ class Recovery:
         window = plan.inputs[0].window.plain
         if plan.shared.state and window:
             # Every tick is committed, so no lost row is from after the next one but for those that waited.
-            ticks = range(
-                position.next_tick, position.next_tick + plan.streams[0].slack + window.visible, window.advance
-            )
-            for tick in ticks[:MAX_REPORTED_TICKS]:
+            end = position.next_tick + plan.streams[0].slack + window.visible
+            for tick in range(position.next_tick, end, window.advance)[:MAX_REPORTED_TICKS]:
                 self._report(task.name, tick, f"{cause}, so this tick's window may lack rows")
         else:
             self._report(task.name, position.clock, f"{cause}, so later windows lack the rows from before")
 
     def _report(self, name: str, tick: int | None, message: str) -> None:
-        self._services.journal.failed(name, tick, SqlError(SqlState.DATA_LOST, message), lasting=True)
+        self._services.journal.failed(name, tick, SqlError(SqlState.DATA_LOST, message))
 
     def _path(self, key: SnapshotKey) -> Path:
         return self._services.storage.folder.snapshots / self._files[key]

@@ -1,33 +1,25 @@
 """The shared plan: streams and active tables, and the queries that lead from one to the next."""
 
 from collections import deque
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
-from functools import partial
+from collections.abc import Container, Iterable, Iterator, Mapping
 from graphlib import TopologicalSorter
 
-import pyarrow as pa
-
-from tailrace.duck.connection import Connection
-from tailrace.engine.patterns.event_query import EventQuery
-from tailrace.engine.patterns.recognize_query import RecognizeQuery
-from tailrace.engine.relational.kinds import OPERATORS
-from tailrace.engine.shared.shared_query import SharedQuery
-from tailrace.engine.ticks.query import Position, Query
+from tailrace.engine.ticks.query import Position
 from tailrace.model import system
-from tailrace.model.definitions import ActiveTable, Definition, Relation, Stream, SystemTable, Table
+from tailrace.model.definitions import ActiveTable, Definition, Relation, Stream, Table
 from tailrace.model.errors import Notice, SqlError, SqlState
-from tailrace.plan.events import EventPattern
 from tailrace.plan.plans import QueryPlan, Shared
 from tailrace.runtime.graph.groups import TaskGroups
-from tailrace.runtime.nodes.sinks import TableSink
-from tailrace.runtime.nodes.sources import Services, Sink, Source
+from tailrace.runtime.nodes.sources import Services, Sink, Source, wall_clock
 from tailrace.runtime.nodes.stream import StreamNode
+from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.storage.database import Progress
 from tailrace.runtime.tasks import history
+from tailrace.runtime.tasks.lag import Lag
 from tailrace.runtime.tasks.notices import lost_past, partial_windows
 from tailrace.runtime.tasks.own_task import OwnTask
 from tailrace.runtime.tasks.shared_task import SharedTask
-from tailrace.runtime.tasks.task import Task, Wiring
+from tailrace.runtime.tasks.task import Task, new_query
 
 Node = Source | Task
 Order = list[tuple[Node, list[Node]]]
@@ -38,13 +30,10 @@ _NEW: Mapping[str, Progress] = {}
 class Graph:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._with_tables = services.storage.connect()
         self.sources: dict[int, Source] = {}
         self.tasks: dict[Sink, Task] = {}
         """The task that fills each sink, but for those of inline derived streams."""
-        self.groups = TaskGroups(self._connect, services.outbox)
-        self.inspect: Callable[[SystemTable], pa.Table] = services.journal.read
-        """Reads a tcq_ table. The inspector, which is made from this graph and knows them all, takes this over."""
+        self.groups = TaskGroups(services)
         self._order: Order | None = None
         self._lagging: deque[Task] = deque()
 
@@ -89,16 +78,28 @@ class Graph:
                 found.add(node)
         return [node for node, _ in self.order if node in found]
 
+    def next_due(self, root: StreamNode) -> int | None:
+        """Return the wall time at which moving this stream's clock next has an effect."""
+        clock, offset, times = root.clock.state.clock, root.wall_offset, list[int | None]()
+        if clock is None or offset is None:
+            return None
+        for node in self.downstream([root]):
+            if isinstance(node, Task):
+                times += node.query.next_due()
+            elif isinstance(node, StreamNode):
+                times.append(node.clock.next_release)
+        return min((each + offset for each in times if each is not None and each > clock), default=None)
+
     def run(self, nodes: list[Node]) -> None:
         """Bring up to date these nodes, which `downstream` returned."""
         fed = set()
         for node in nodes:
-            if isinstance(node, OwnTask) and node.shares_join and (join := self.groups.join_of[node]) not in fed:
-                fed.add(join)
-                join.take_news()
+            if isinstance(node, Task) and node.ticks_with_others:
+                group = self.groups.batch_of.get(node) or self.groups.join_of[node]
+                if group not in fed:
+                    fed.add(group)
+                    group.take_news()
             node.run()
-            if isinstance(node, StreamNode):
-                self.groups.feed_query_batches(node)
         for node in nodes:
             if isinstance(node, Source):
                 node.rest()
@@ -163,13 +164,44 @@ class Graph:
         return list(task.with_helpers()), notices
 
     def attach(
-        self, name: str, plan: QueryPlan, sink: Sink, past: Mapping[str, Progress] = _NEW, skips_past: bool = False
+        self, name: str, whole: QueryPlan, consumer: Sink, past: Mapping[str, Progress] = _NEW, skips_past: bool = False
     ) -> Task:
         """Connect a query that has empty windows and has not begun."""
-        self.tasks[sink], self._order = self._new_task(name, plan, sink, sink, past, False, skips_past), None
-        if isinstance(sink, Source):
-            sink.failure = None
-        return self.tasks[sink]
+
+        def new_task(plan: QueryPlan, sink: Sink, goes_back: bool) -> Task:
+            """One that `goes_back` runs as though it had been made before its streams' first rows."""
+            self._add_system_streams(plan, past)
+            known, helpers = dict(self.sources), []
+            for index, (stream, inner) in enumerate(plan.inner):
+                known[stream.oid] = self._new_stream_node(stream, inner, sink.node and f"{sink.node}.{index}", past)
+                starts = goes_back or plan.start_at is not None or history.start_after(plan, stream.oid) is not None
+                helpers.append(new_task(inner, known[stream.oid], starts and plan.has_history(stream)))
+            sources = [known[relation.oid] for relation in plan.sources]
+            stream_nodes = [source for source in sources[: len(plan.streams)] if isinstance(source, StreamNode)]
+            progress = past.get(sink.node or "", {})
+            if saved := progress.get("query"):
+                position = Position(**saved)
+            elif skips_past and (goes_back or plan.has_start):
+                position = history.position_now(plan, stream_nodes)
+            else:
+                to_be_filled = [helper.sink for helper in helpers if helper.has_had_input]
+                position = history.new_position(plan, stream_nodes, goes_back, to_be_filled)
+            for source in sources:
+                if isinstance(source, TableSink):
+                    source.followers += 1
+            kind = SharedTask if isinstance(plan.strategy, Shared) else OwnTask
+            query, lag = new_query(plan, position, self._services), Lag.from_progress(progress.get("lag"))
+            task: Task = kind(name, query, sink, consumer, sources, helpers, self._services, lag)
+            for (stream, _), helper in zip(plan.inner, helpers, strict=True):
+                if plan.is_filled_through(stream) and not goes_back:
+                    task.fill_from(helper, is_new=not saved)
+            self.groups.add(task)
+            return task
+
+        self.tasks[consumer], self._order = new_task(whole, consumer, goes_back=False), None
+        if isinstance(consumer, Source):
+            consumer.failure = None
+        return self.tasks[consumer]
 
     def redefine(self, relation: Relation, plan: QueryPlan | None) -> Source:
         source = self.sources[relation.oid]
@@ -191,9 +223,8 @@ class Graph:
     def remove(self, definitions: list[Definition]) -> None:
         gone = {each.oid: each for each in definitions if isinstance(each, Stream | Table | ActiveTable)}
         for task in list(self.tasks.values()):
-            if dropped := next(
-                (gone[oid] for oid in (*task.query.plan.needs, int(task.node or 0)) if oid in gone), None
-            ):
+            needed = (*task.query.plan.needs, int(task.node or 0))
+            if dropped := next((gone[oid] for oid in needed if oid in gone), None):
                 task.sink.end(SqlError(SqlState.UNDEFINED_TABLE, f'{dropped.kind} "{dropped.name}" was dropped'))
                 self.stop(task.sink)
         self.sources, self._order = {oid: source for oid, source in self.sources.items() if oid not in gone}, None
@@ -202,75 +233,17 @@ class Graph:
         """Any thread may call this."""
         return [each for each in list(self.sources.values()) if isinstance(each, StreamNode)]
 
-    def _add_system_stream(self, stream: Stream, past: Mapping[str, Progress]) -> None:
-        if (stream_node := self.add(stream, None, past)).fed.clock is None:
-            stream_node.advance(self._services.wall_clock())
-
-    def _connect(self, plan: QueryPlan) -> Connection:
-        return (self._with_tables if plan.tables else self._services.private).another(plan.settings.zone)
-
-    def _new_own_query(self, plan: QueryPlan, position: Position) -> Query:
-        database = self._connect(plan)
-        if not plan.pattern:
-            return OPERATORS[type(plan.strategy)](plan, position, database, self._services.new_overflow, self.inspect)
-        kind = EventQuery if isinstance(plan.pattern, EventPattern) else RecognizeQuery
-        return kind(plan, position, database, self._services.new_overflow)
+    def _add_system_streams(self, plan: QueryPlan, past: Mapping[str, Progress]) -> None:
+        for stream in plan.streams:
+            is_missing = stream.oid in system.SYSTEM_STREAMS and stream.oid not in self.sources
+            if is_missing and (stream_node := self.add(stream, None, past)).fed.clock is None:
+                stream_node.advance(wall_clock())
 
     def _new_stream_node(
         self, stream: Stream, plan: QueryPlan | None, node: str | None, past: Mapping[str, Progress]
     ) -> StreamNode:
         led = plan is not None and plan.output.stamp is not None
         return StreamNode(stream, self._services, node, past.get(node or "", {}), led)
-
-    def _new_task(
-        self,
-        name: str,
-        plan: QueryPlan,
-        sink: Sink,
-        consumer: Sink,
-        past: Mapping[str, Progress],
-        goes_back: bool,
-        skips_past: bool,
-    ) -> Task:
-        """One that `goes_back` runs as though it had been made before its streams' first rows."""
-        for stream in plan.streams:
-            if stream.oid in system.SYSTEM_STREAMS and stream.oid not in self.sources:
-                self._add_system_stream(stream, past)
-        known, helpers = dict(self.sources), []
-        for index, (stream, inner) in enumerate(plan.inner):
-            known[stream.oid] = stream_node = self._new_stream_node(
-                stream, inner, sink.node and f"{sink.node}.{index}", past
-            )
-            starts = goes_back or plan.start_at is not None or history.start_after(plan, stream.oid) is not None
-            helpers.append(
-                self._new_task(
-                    name, inner, stream_node, consumer, past, starts and plan.has_history(stream), skips_past
-                )
-            )
-        sources = [known[relation.oid] for relation in plan.sources]
-        stream_nodes = [source for source in sources[: len(plan.streams)] if isinstance(source, StreamNode)]
-        saved = past.get(sink.node or "", {}).get("query")
-        to_be_filled = [helper.sink for helper in helpers if helper.has_had_input]
-        if saved:
-            position = Position(**saved)
-        elif skips_past and (goes_back or plan.has_start):
-            position = history.position_now(plan, stream_nodes)
-        else:
-            position = history.new_position(plan, stream_nodes, goes_back, to_be_filled)
-        for source in sources:
-            if isinstance(source, TableSink):
-                source.followers += 1
-        wiring = Wiring(name, sink, consumer, sources, helpers, self._services)
-        task: Task
-        if isinstance(plan.strategy, Shared):
-            task = SharedTask(wiring, lambda at: SharedQuery(plan, at, self._connect(plan)), position)
-        else:
-            task = OwnTask(wiring, partial(self._new_own_query, plan), position)
-        for (stream, _), helper in zip(plan.inner, helpers, strict=True):
-            if plan.is_filled_through(stream) and not goes_back:
-                task.fill_from(helper, is_new=not saved)
-        self.groups.add(task)
-        return task
 
     def _detach(self, whole: Task) -> None:
         self._order = None

@@ -63,11 +63,8 @@ class SharedJoin:
             is_blank = position.start is None and min(waiting) == FOREVER
             return (*position.seen, *position.starts, *windows.clocks) if is_blank else None
         has_silent_ticks = any(first <= seen for first, seen in zip(waiting, position.seen, strict=True))
-        if (
-            has_silent_ticks
-            or position.clock != windows.reached
-            or (windows.prober and any(map(len, windows.prober.unseen)))
-        ):
+        has_unseen_rows = windows.prober and any(map(len, windows.prober.unseen))
+        if has_silent_ticks or has_unseen_rows or position.clock != windows.reached:
             return None
         return (*position.seen, *waiting, *windows.clocks, position.clock)
 
@@ -99,9 +96,8 @@ class SharedJoin:
             task.use_windows(self.windows, is_shared=len(self.tasks) > 1)
         for index, operator in enumerate(self.windows.inputs):
             windows = [task.query.plan.inputs[index].window for task in self.tasks]
-            operator.window.resize(
-                max(windows, key=lambda w: w.extent.span.micros if isinstance(w.extent, Range) else 0)
-            )
+            longest = max(windows, key=lambda each: each.extent.span.micros if isinstance(each.extent, Range) else 0)
+            operator.window.resize(longest)
 
 
 def gathered(joins: list[SharedJoin]) -> Iterator[SharedJoin]:

@@ -13,9 +13,9 @@ from tailrace.model.definitions import SystemTable
 from tailrace.model.times import format_instant
 from tailrace.plan.plans import QueryPlan, Shared
 from tailrace.runtime.graph.graph import Graph
-from tailrace.runtime.inspect.operator_list import operators_of
+from tailrace.runtime.inspect.operator_list import Operator, facts_of, operators_of
 from tailrace.runtime.inspect.waiting import counted_rows, waiting_for
-from tailrace.runtime.nodes.sinks import ChannelSink
+from tailrace.runtime.nodes.channels import ChannelSink
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.overload.gate import Gate
 from tailrace.runtime.storage.journal import Journal, system_rows
@@ -51,36 +51,29 @@ class Inspector:
         scans = Counter(stream_node.stream.oid for task in self._graph.all_tasks() for stream_node in task.stream_nodes)
         calls = filters = state = 0
         if isinstance(plan.strategy, Shared) and isinstance(stream_node := sources[0], StreamNode):
-            query_batch, shared_state = (
-                groups.query_batches.get(stream_node, {}).get(plan.shape),
-                plan.shared.state and stream_node.shared_states.get(plan.shared.state),
-            )
-            calls, state = (
-                len(query_batch.tasks) if query_batch else 0,
-                len(shared_state.queries) if shared_state else 0,
-            )
+            query_batch = groups.query_batches.get((stream_node, plan.shape))
+            shared_state = plan.shared.state and stream_node.shared_states.get(plan.shared.state)
             members = [each.query for each in query_batch.tasks] if query_batch else []
+            calls, state = len(members), len(shared_state.queries) if shared_state else 0
             others = shared_state.queries if shared_state and plan.lane.predicate.conjuncts else members
             filters = sum(bool(each.plan.shared.predicate.conjuncts) for each in others)
         elif plan.shares_windows:
             state = max((len(each.tasks) for each in groups.joins.get((*sources, plan.join_key), ())), default=0)
-        return Sharing(
-            calls, state, filters, dict(scans), {stream.oid: self.sharing(own) for stream, own in plan.inner}
-        )
+        inner = {stream.oid: self.sharing(own) for stream, own in plan.inner}
+        return Sharing(calls, state, filters, dict(scans), inner)
 
     def analyze(self, whole: Task) -> list[str]:
-        position, served = whole.query.position, self._served()
-        ticked = (
-            "no tick yet" if position.last_good_tick is None else f"last tick {format_instant(position.last_good_tick)}"
-        )
+        tick, served = whole.query.position.last_good_tick, self._served()
+        ticked = "no tick yet" if tick is None else f"last tick {format_instant(tick)}"
         lines = [f"Running: {ticked}, {counted_rows(_rows_out(whole))} out", f"Waiting for {waiting_for(whole)}"]
 
         def describe(task: Task, depth: int) -> None:
             for operator in operators_of(task, self._graph.groups):
-                kind, description, rows_in, rows_out, size = operator.facts()
-                counts = f"queries={served[operator[:2]]} rows_in={rows_in} rows_out={rows_out} state_bytes={size}"
+                kind, description, rows_in, rows_out, size = facts_of(operator, task, self._graph.groups)
+                counts = f"queries={served[operator]} rows_in={rows_in} rows_out={rows_out} state_bytes={size}"
                 lines.append(f"{'  ' * depth}-> {kind.capitalize()}: {description} ({counts})")
-                depth += kind not in ("scan", "probe")
+                if kind not in ("scan", "probe"):
+                    depth += 1
                 for helper in task.helpers:
                     if helper.sink is operator.owner:
                         describe(helper, depth + 1)
@@ -100,22 +93,23 @@ class Inspector:
         for task in self._graph.tasks.values():
             query = task.query
             facts = (query.plan.text, query.position.last_good_tick, _rows_out(task), waiting_for(task))
-            yield self._id(task), task.name, *facts, task.state_bytes(), self._last_id(task)
+            output = next(operators_of(task, self._graph.groups))
+            yield self._id(task), task.name, *facts, task.state_bytes(), self._id(*output)
 
     def _operators(self) -> Iterator[Row]:
         own = {task: list(operators_of(task, self._graph.groups)) for task in self._graph.all_tasks()}
-        found = {each[:2]: each for operators in own.values() for each in operators}
+        found = {operator: task for task, operators in own.items() for operator in operators}
         served, inputs = self._served(), defaultdict[int, set[int]](set)
         for task, operators in own.items():
-            ids = [self._id(*each[:2]) for each in operators]
+            ids = [self._id(*each) for each in operators]
             chain, scans = ids[: -len(task.stream_nodes)], ids[-len(task.stream_nodes) :]
             for later, earlier in (*pairwise(chain), *((chain[-1], scan) for scan in scans)):
                 inputs[later].add(earlier)
-            if (task.sink, None) in found:
+            if Operator(task.sink) in found:
                 inputs[self._id(task.sink)].add(ids[0])
-        for key, operator in found.items():
-            kind, description, *counts = operator.facts()
-            yield (number := self._id(*key)), kind, description, served[key], *counts, sorted(inputs[number])
+        for operator, task in found.items():
+            kind, description, *counts = facts_of(operator, task, self._graph.groups)
+            yield (number := self._id(*operator)), kind, description, served[operator], *counts, sorted(inputs[number])
         for owner, parts in self._ids.items():
             for part in [part for part in parts if part is not None and (owner, part) not in found]:
                 del parts[part]
@@ -125,26 +119,20 @@ class Inspector:
         for sink, task in self._graph.tasks.items():
             if isinstance(sink, ChannelSink):
                 yield f"results of {task.name}", *sink.queued
-        tasks = (each for each in self._graph.all_tasks() if len(each.sources) > 1)
-        queues = {
-            queue: (stream_node, r)
-            for r in tasks
-            for stream_node, queue in zip(r.stream_nodes, r.query.queues, strict=True)
-        }
-        for queue, (stream_node, task) in queues.items():
-            yield f"rows of {stream_node.stream.name} in {task.name}", *queue.fullness
+        names = {}
+        for task in self._graph.all_tasks():
+            if len(task.sources) > 1:
+                for stream_node, queue in zip(task.stream_nodes, task.query.queues, strict=True):
+                    names[queue] = f"rows of {stream_node.stream.name} in {task.name}"
+        yield from ((name, *queue.fullness) for queue, name in names.items())
 
-    def _served(self) -> Counter[tuple[object, Hashable]]:
+    def _served(self) -> Counter[Operator]:
         """A query counts once, however many of its inline streams an operator serves."""
         return Counter(
-            key
+            operator
             for whole in self._graph.tasks.values()
-            for key in {each[:2] for task in whole.with_helpers() for each in operators_of(task, self._graph.groups)}
+            for operator in {each for task in whole.with_helpers() for each in operators_of(task, self._graph.groups)}
         )
-
-    def _last_id(self, task: Task) -> int:
-        """Return that of the operator that makes its output."""
-        return self._id(*next(operators_of(task, self._graph.groups))[:2])
 
     def _id(self, owner: object, part: Hashable = None) -> int:
         if part not in (parts := self._ids.setdefault(owner, {})):

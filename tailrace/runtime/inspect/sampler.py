@@ -1,7 +1,5 @@
 """Feeding the tcq_ streams. Each is in the plan only while a query reads it."""
 
-from collections.abc import Callable
-
 import numpy as np
 import pyarrow as pa
 
@@ -9,16 +7,15 @@ from tailrace.ipc.messages import Rows
 from tailrace.model import system
 from tailrace.model.definitions import SystemTable
 from tailrace.model.times import SECOND
-from tailrace.runtime.graph.graph import Graph, Node
-from tailrace.runtime.inspect.inspector import Inspector
-from tailrace.runtime.nodes.sources import Services
+from tailrace.runtime.driver import Driver
+from tailrace.runtime.nodes.sources import Services, wall_clock
 from tailrace.runtime.nodes.stream import StreamNode
 
 
 class Sampler:
-    def __init__(self, graph: Graph, inspector: Inspector, services: Services) -> None:
-        self._graph = graph
-        self._inspector = inspector
+    def __init__(self, driver: Driver, services: Services) -> None:
+        self._driver = driver
+        self._graph = driver.graph
         self._services = services
         self._last_second = 0
 
@@ -27,19 +24,15 @@ class Sampler:
         """The wall time of the next sample."""
         return (self._last_second + 1) * SECOND if self._stream_nodes(of_events=False) else None
 
-    def feed(self, settle: Callable[[list[Node]], None]) -> None:
-        journal, second = self._services.journal, self._services.wall_clock() // SECOND
+    def feed(self) -> None:
+        journal, second = self._services.journal, wall_clock() // SECOND
         if second != self._last_second and (sampled := self._stream_nodes(of_events=False)):
             self._last_second = second
-            settle(
-                _put(
-                    {stream_node: self._inspector.read(table) for table, stream_node in sampled.items()},
-                    second * SECOND,
-                )
-            )
+            read = self._services.read_system_table
+            self._put({stream_node: read(table) for table, stream_node in sampled.items()}, second * SECOND)
         watched, events = self._stream_nodes(of_events=True), journal.take_events()
         if news := {stream_node: events[table] for table, stream_node in watched.items() if table in events}:
-            settle(_put(news, self._services.wall_clock()))
+            self._put(news, wall_clock())
             # A query that fails on an error's row would otherwise feed itself for ever.
             journal.take_events()
         journal.watch(set(watched))
@@ -48,12 +41,12 @@ class Sampler:
         tables = (table for table in system.SYSTEM_TABLES if (table in system.OF_EVENTS) == of_events)
         return {table: self._graph.stream_node(table.oid) for table in tables if table.oid in self._graph.sources}
 
-
-def _put(news: dict[StreamNode, pa.Table], time: int) -> list[Node]:
-    """All get one time, so that they can be joined on it."""
-    time = max(time, *(stream_node.fed.clock or 0 for stream_node in news))
-    for stream_node, rows in news.items():
-        times = pa.array(np.full(len(rows), time)).view(stream_node.stream.time_type.arrow)
-        stream_node.take(Rows(stream_node.stream.oid, rows.append_column(stream_node.stream.time_column, times)), time)
-        stream_node.clock.heartbeat(time)
-    return list(news)
+    def _put(self, news: dict[StreamNode, pa.Table], time: int) -> None:
+        """All get one time, so that they can be joined on it."""
+        time = max(time, *(stream_node.fed.clock or 0 for stream_node in news))
+        for stream_node, rows in news.items():
+            stream = stream_node.stream
+            times = pa.array(np.full(len(rows), time)).view(stream.time_type.arrow)
+            stream_node.take(Rows(stream.oid, rows.append_column(stream.time_column, times)), time)
+            stream_node.clock.heartbeat(time)
+        self._driver.settle(list(news))

@@ -2,9 +2,9 @@
 
 from tailrace.engine.patterns.query import PatternQuery
 from tailrace.model.times import format_instant
-from tailrace.runtime.nodes.sinks import TableSink
 from tailrace.runtime.nodes.sources import Source
 from tailrace.runtime.nodes.stream import StreamNode
+from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.tasks.task import Task
 
 
@@ -31,12 +31,12 @@ def waiting_for(task: Task) -> str:
         return f"the clock of {_name(slowest)} to reach {format_instant(due)}{stands}"
     if isinstance(query, PatternQuery):
         return _through(task, slowest, f"rows of {' or '.join(map(_name, task.stream_nodes))} that complete a match")
-    which = f" with {query.plan.shared.predicate}" * bool(query.plan.shared.predicate.conjuncts)
+    which = f" with {query.plan.shared.predicate}" if query.plan.shared.predicate.conjuncts else ""
     return _through(task, slowest, f"a row of {' or '.join(map(_name, task.stream_nodes))}{which}")
 
 
 def counted_rows(count: int) -> str:
-    return f"{count} row" + "s" * (count != 1)
+    return "1 row" if count == 1 else f"{count} rows"
 
 
 def _through(task: Task, source: Source, text: str) -> str:

@@ -20,36 +20,27 @@ class Saved:
 
 class StateHolder:
     sources: list[Source]
-    _saved: Saved | None = None
+    saved: Saved | None = None
+    """None if no snapshot and log could bring it back as it is."""
 
     @property
     def fed(self) -> list[Offset]:
         raise NotImplementedError
 
-    @property
-    def is_logged_for(self) -> bool:
-        """Must its sources log their rows, so that it can be brought up to date after a crash?"""
-        return True
-
-    @property
-    def saved(self) -> Saved | None:
-        """None if no snapshot and log could bring it back as it is."""
-        return self._saved
-
     def save(self, key: SnapshotKey) -> Snapshot:
         snapshot = self._capture({"fed": self.fed})
-        self._saved = Saved(key, self.fed, snapshot.nbytes, time.monotonic())
+        self.saved = Saved(key, self.fed, snapshot.nbytes, time.monotonic())
         return snapshot
 
     def forget_snapshot(self) -> None:
-        self._saved = None
+        self.saved = None
 
     def _capture(self, facts: dict[str, Any]) -> Snapshot:
         raise NotImplementedError
 
     def _note_restored(self, key: SnapshotKey, snapshot: Snapshot) -> list[Offset]:
         """Return how far the snapshot was fed."""
-        self._saved = Saved(key, fed_when_saved(snapshot), snapshot.nbytes, 0.0)
+        self.saved = Saved(key, fed_when_saved(snapshot), snapshot.nbytes, 0.0)
         return fed_when_saved(snapshot)
 
 

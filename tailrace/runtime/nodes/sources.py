@@ -1,7 +1,7 @@
 """What the shared plan is made of besides queries: sinks, which they fill, and sources, which they read."""
 
+import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import NamedTuple, NoReturn
 
 import pyarrow as pa
@@ -11,26 +11,38 @@ from tailrace.engine.streams.clock import Release
 from tailrace.engine.streams.merger import Overflow
 from tailrace.engine.ticks.evaluation import Failed
 from tailrace.engine.ticks.query import Emitted
+from tailrace.ipc.spool import Spool
+from tailrace.model.definitions import SystemTable
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.runtime.nodes.outbox import Outbox
+from tailrace.plan.plans import QueryPlan
 from tailrace.runtime.storage.database import Progress, Storage
 from tailrace.runtime.storage.journal import Journal
 from tailrace.runtime.storage.writer import Writer
 
 
-@dataclass(frozen=True)
+def wall_clock() -> int:
+    return time.time_ns() // 1000
+
+
 class Services:
     """What the whole plan uses. `private` is an in-memory database, for all that reads no table."""
 
-    storage: Storage
-    writer: Writer
-    journal: Journal
-    private: Connection
-    wall_clock: Callable[[], int]
-    new_overflow: Callable[[], Overflow]
-    fail: Callable[[SqlError], NoReturn]
-    """End the process, so that it starts again from what is committed."""
-    outbox: Outbox = field(default_factory=Outbox)
+    def __init__(self, storage: Storage, private: Connection, fail: Callable[[SqlError], NoReturn]) -> None:
+        self.storage = storage
+        self.private = private
+        self.fail = fail
+        """End the process, so that it starts again from what is committed."""
+        self.journal = Journal(storage.journal())
+        self.writer = Writer(storage, fail)
+        self.read_system_table: Callable[[SystemTable], pa.Table] = self.journal.read
+        """The inspector, which is made from the plan and knows all tcq_ tables, takes this over."""
+        self._with_tables = storage.connect()
+
+    def connect(self, plan: QueryPlan) -> Connection:
+        return (self._with_tables if plan.tables else self.private).another(plan.settings.zone)
+
+    def new_overflow(self) -> Overflow:
+        return Spool(self.storage.folder.scratch)
 
     def stored_rows(self, table: str, schema: pa.Schema, after: int, last: int) -> pa.Table:
         """Return those of the rows (after, last] that are still kept, waiting for any that are not committed yet."""
@@ -76,6 +88,7 @@ class Source(Sink):
 
     def __init__(self, services: Services, node: str | None, progress: Progress) -> None:
         self.node = node
+        self.log: str | None = None
         self.latest: Release | None = None
         stopped = progress.get("stopped")
         self.failure = SqlError(SqlState(stopped[0]), stopped[1]) if stopped else None
@@ -86,10 +99,6 @@ class Source(Sink):
 
     @property
     def fed(self) -> Offset:
-        raise NotImplementedError
-
-    @property
-    def log(self) -> str | None:
         raise NotImplementedError
 
     def run(self) -> None:

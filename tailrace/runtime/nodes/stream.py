@@ -1,30 +1,44 @@
-"""One stream in the shared plan: its clock, and what each release of rows is passed on to."""
+"""One stream in the shared plan: the rows that its clock accepts, and what each release of them is passed on to."""
 
+import json
+from dataclasses import dataclass
+
+import numpy as np
 import pyarrow as pa
 
+from tailrace.engine.shared.panes import Panes
 from tailrace.engine.streams.clock import ClockState, Release, StreamClock, places_of
+from tailrace.engine.streams.producers import Producers
 from tailrace.engine.ticks.query import Emitted
 from tailrace.ipc.messages import Rows
 from tailrace.model.connectors import Position
-from tailrace.model.definitions import CQSEQ, Stream, arrow_schema
-from tailrace.model.feeds import Refusal, Tally
+from tailrace.model.definitions import CQSEQ, WEIGHT, Overload, SinkConnector, Stream, arrow_schema
+from tailrace.model.feeds import REPORTED_REFUSALS, Refusal, Tally
 from tailrace.model.times import FOREVER, Int64s
 from tailrace.plan.plans import StateSpec
 from tailrace.runtime.nodes import intake
-from tailrace.runtime.nodes.admission import Admission, Counters
 from tailrace.runtime.nodes.backlog import Backlog
 from tailrace.runtime.nodes.shared_state import SharedWindowState
-from tailrace.runtime.nodes.sources import Offset, Services, Source
-from tailrace.runtime.nodes.stream_log import StreamLog
-from tailrace.runtime.storage.database import Progress
+from tailrace.runtime.nodes.sources import Offset, Services, Source, wall_clock
+from tailrace.runtime.storage.database import PRODUCERS, Progress, compare_time, log_name, one_of
 from tailrace.runtime.storage.snapshots import Snapshot
 from tailrace.synopses.shed_log import ShedLog
+
+
+@dataclass
+class Counters:
+    rejected: int = 0
+    late: int = 0
+    duplicate: int = 0
+    shed: int = 0
+    waiting: int = 0
 
 
 class StreamNode(Source):
     """As a sink, it is a derived stream. One that is `led` has its clock moved by its query, and not by its rows.
 
     It `lasts` through a crash if it is archived, or derived from a stream that lasts. Then it has a log.
+    A row is logged when it is accepted. If it has to wait, it is logged anew, with its cqseq, when released.
     """
 
     layout = "stream"
@@ -41,7 +55,7 @@ class StreamNode(Source):
         """If it has a queue, the place up to which it has taken that."""
         self.shed_logs: dict[int, ShedLog] = {}
         """By each grain that a query asks for."""
-        self._log: StreamLog | None
+        self._writer = services.writer
         self._idle_offset: int | None = None
         self._start_from(progress, led)
 
@@ -50,16 +64,12 @@ class StreamNode(Source):
         return Offset(self.clock.state.released, self.clock.state.clock)
 
     @property
-    def log(self) -> str | None:
-        return self._log.table if self._log else None
-
-    @property
     def lasts(self) -> bool:
-        return self._log is not None
+        return self.log is not None
 
     @property
-    def counters(self) -> Counters:
-        return self._admission.counters
+    def panes(self) -> list[Panes]:
+        return [each.state for each in self.shared_states.values() if isinstance(each.state, Panes)]
 
     @property
     def live_reach(self) -> int:
@@ -75,6 +85,10 @@ class StreamNode(Source):
     def all_positions(self) -> dict[str, Position | None]:
         return self.positions | {str(oid): backlog.position() for oid, backlog in self.backlogs.items()}
 
+    def add_backlog(self, sink: SinkConnector) -> Backlog:
+        self.backlogs[sink.oid] = Backlog(sink, self.stream, self.fed, self._services)
+        return self.backlogs[sink.oid]
+
     def progress(self) -> Progress:
         self.counters.waiting = self.clock.waiting_count
         own = {"clock": dict(vars(self.clock.state)), "counters": dict(vars(self.counters)), "lasts": self.lasts}
@@ -82,7 +96,8 @@ class StreamNode(Source):
 
     def start_afresh(self) -> None:
         super().start_afresh()
-        self._admission.erase_producers()
+        if self.node and self._producers.delivered:
+            self._writer.delete(PRODUCERS, one_of("node", [self.node]))
         self.shed_logs = {grain: ShedLog(grain) for grain in self.shed_logs}
         for backlog in self.backlogs.values():
             backlog.start_afresh()
@@ -96,16 +111,17 @@ class StreamNode(Source):
     def alter(self, stream: Stream) -> None:
         self.stream, private = stream, self._services.private
         self.clock.alter(stream.as_queried, lambda rows: intake.widened(rows, stream, private))
-        self.heard_input(self._services.wall_clock())
+        self.heard_input(wall_clock())
 
     def set_lasting(self, lasts: bool) -> None:
         """Start or give up the log of a derived stream that has no archive."""
         assert self.node
-        if self._log:
-            self._log.drop()
-        waiting = self.clock.waiting_rows()
-        self._log = StreamLog.create(self.stream, self.node, waiting, self._services.writer) if lasts else None
-        if lasts:
+        if self.log:
+            self._writer.drop(self.log)
+        self.log = log_name(self.node) if lasts else None
+        if self.log:
+            self._writer.create(self.log, arrow_schema([*self.stream.columns, CQSEQ]).empty_table())
+            self._writer.append(self.log, _unnumbered(self.clock.waiting_rows()))
             for backlog in self.backlogs.values():
                 backlog.store()
 
@@ -114,8 +130,17 @@ class StreamNode(Source):
         self._idle_offset = None if clock is None or idle is None else now + idle - clock
 
     def take(self, batch: Rows, now: int) -> tuple[Tally, list[Refusal]]:
-        """Take in a sender's rows. They have no effect until `run`."""
-        return self._admission.take(self.stream, batch, now)
+        """Take in a sender's rows, but for duplicates. They have no effect until `run`."""
+        duplicates = 0
+        if delivery := batch.delivery:
+            is_new = self._producers.unseen(delivery)
+            if duplicates := int(np.count_nonzero(~is_new)):
+                batch = intake.only_new(batch, delivery, is_new)
+        tally, refusals = self._accept(batch.rows, batch.lines, now)
+        if delivery and duplicates < delivery.count:
+            self._producers.note(delivery)
+        self._count(earlier := Tally(rejected=batch.malformed, duplicate=duplicates), batch.refusals)
+        return tally + earlier, sorted(batch.refusals + refusals, key=lambda each: each.line or 0)[:REPORTED_REFUSALS]
 
     def keep_only(self, rows: pa.Table, shed_times: Int64s) -> None:
         """Shed all but these of the rows that it has taken since it last ran."""
@@ -125,7 +150,7 @@ class StreamNode(Source):
             log.add(shed_times)
 
     def emit(self, emitted: Emitted) -> None:
-        self._admission.accept(self.stream, emitted.delta.rows, None, self._services.wall_clock())
+        self._accept(emitted.delta.rows, None, wall_clock())
 
     def advance(self, clock: int) -> None:
         self.clock.heartbeat(clock)
@@ -133,12 +158,12 @@ class StreamNode(Source):
     def run(self) -> None:
         """Release the rows that the clock has reached, into `latest`, the log and the shared state."""
         self.latest = release = self.clock.release()
-        if (producers := self._admission.producers).changed and self.stream.archived:
-            self._admission.store_producers()
-        producers.changed.clear()
+        if self._producers.changed and self.stream.archived:
+            self._store_changed_producers()
+        self._producers.changed.clear()
         if release is not None:
-            if self._log:
-                self._log.append(self.stream, release, with_released=self.stream.archived or self.is_replayed)
+            if self.log:
+                self._append_to(self.log, release)
             for shared in self.shared_states.values():
                 shared.add(release, self.fed)
             for backlog in self.backlogs.values():
@@ -162,22 +187,72 @@ class StreamNode(Source):
     def capture(self) -> Snapshot:
         """Return what only a clean stop saves of a stream that has no log."""
         tables = {"waiting": self.clock.waiting_rows(), **{str(g): log.save() for g, log in self.shed_logs.items()}}
-        return Snapshot(self.layout, tables, {"producers": self._admission.producers.delivered})
+        return Snapshot(self.layout, tables, {"producers": self._producers.delivered})
 
     def restore(self, snapshot: Snapshot) -> None:
         self.clock.restore_waiting(snapshot.tables["waiting"])
         self.shed_logs = {int(name): ShedLog(int(name), t) for name, t in snapshot.tables.items() if name.isdecimal()}
-        self._admission.restore_producers(snapshot.facts["producers"])
+        self._restore_producers(snapshot.facts["producers"])
 
     def restore_from_log(self, table: str) -> None:
         if self.counters.waiting:
             self.clock.restore_waiting(self._services.storage.waiting(table, self.stream))
-        self._admission.load_producers()
+        self._restore_producers(self._services.storage.producers(self.node or ""))
 
     def _start_from(self, progress: Progress, led: bool) -> None:
         self.clock = StreamClock(self.stream.as_queried, ClockState(**progress.get("clock", {})), follows_rows=not led)
         self.positions: dict[str, Position | None] = progress.get("positions", {})
         """Of its sources, by oid."""
-        self._admission = Admission(self.node, self.clock, Counters(**progress.get("counters", {})), self._services)
-        self._log = StreamLog.of(self.stream, self.node, progress.get("lasts", False), self._services.writer)
-        self.heard_input(self._services.wall_clock())
+        self.counters = Counters(**progress.get("counters", {}))
+        self._producers = Producers()
+        if self.stream.archived:
+            self.log = self.stream.stored_name
+        else:
+            self.log = log_name(self.node) if self.node and progress.get("lasts") else None
+        self.heard_input(wall_clock())
+
+    def _accept(self, rows: pa.Table, lines: Int64s | int | None, now: int) -> tuple[Tally, list[Refusal]]:
+        """Complete the rows, and have the clock judge them."""
+        stream, state, offered = self.stream, self.clock.state, rows.num_rows
+        if stream.system_time:
+            now = max(time for time in (now, state.clock, state.newest) if time is not None)
+        rows = intake.complete(rows, stream, now, self._services.private)
+        rows, lines, refusals = intake.generate(rows, stream, lines, self._services.private)
+        if stream.overload is Overload.SUMMARIZE:
+            rows = rows.append_column(WEIGHT.name, pa.array(np.ones(rows.num_rows, np.int32)))
+        verdict = self.clock.accept(rows, now)
+        if (table := stream.late_into) and len(verdict.late) + len(verdict.future):
+            kept = rows.select(table.column_names).take(np.sort(np.concatenate((verdict.late, verdict.future))))
+            self._writer.append(table.stored_name, kept)
+        tally = intake.tally(rows, stream, verdict) + Tally(rejected=offered - rows.num_rows)
+        refusals += intake.refusals(rows, stream, verdict, lines)
+        self._count(tally, refusals)
+        return tally, refusals
+
+    def _count(self, tally: Tally, refusals: list[Refusal]) -> None:
+        self.counters.rejected += tally.rejected
+        self.counters.late += tally.late
+        self.counters.duplicate += tally.duplicate
+        self._services.journal.refused(str(self.stream.name), refusals)
+
+    def _append_to(self, log: str, release: Release) -> None:
+        if release.had_waited:
+            self._writer.delete(log, f"cqseq IS NULL AND {compare_time(self.stream, '<=', release.clock)}")
+        if self.stream.archived or self.is_replayed:
+            self._writer.append(log, release.rows)
+        if release.left_waiting is not None:
+            self._writer.append(log, _unnumbered(release.left_waiting))
+
+    def _store_changed_producers(self) -> None:
+        node, names, delivered = self.node or "", self._producers.changed, self._producers.delivered
+        self._writer.delete(PRODUCERS, f"{one_of('node', [node])} AND {one_of('producer', names)}")
+        known = [name for name in names if name in delivered]
+        rows = [{"node": node, "producer": name, "delivered": json.dumps(delivered[name])} for name in known]
+        self._writer.append(PRODUCERS, pa.Table.from_pylist(rows))
+
+    def _restore_producers(self, delivered: dict[str, list[list[int]]]) -> None:
+        self._producers = Producers({name: [(first, after) for first, after in own] for name, own in delivered.items()})
+
+
+def _unnumbered(waiting: pa.Table) -> pa.Table:
+    return waiting.append_column(CQSEQ.name, pa.nulls(len(waiting), pa.int64()))

@@ -6,7 +6,7 @@ from collections import deque
 from tailrace.ipc import messages
 from tailrace.ipc.link import Call
 from tailrace.model.times import SECOND
-from tailrace.runtime.graph.timers import wall_clock
+from tailrace.runtime.nodes.sources import wall_clock
 from tailrace.runtime.overload.queue import InputQueue
 
 _INPUT = (messages.Rows, messages.Heartbeat, messages.Move, messages.Settle)

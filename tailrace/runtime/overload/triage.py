@@ -4,7 +4,6 @@ import logging
 import math
 import shutil
 import time
-from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,23 +11,20 @@ from functools import partial
 import numpy as np
 
 from tailrace.duck.own_functions import SHED_LOGS
-from tailrace.engine.shared.panes import Panes
 from tailrace.engine.streams.controller import Controller, Turn, turn_seconds
 from tailrace.ipc import messages
 from tailrace.ipc.link import Call
-from tailrace.model.definitions import Overload
+from tailrace.model.definitions import Overload, Stream
 from tailrace.model.errors import SqlError, SqlState, internal, shutting_down
-from tailrace.model.feeds import REPORTED_REFUSALS, Refusal, Tally
 from tailrace.model.times import SECOND, Int64s
 from tailrace.plan.plans import PaneSpec, QueryPlan, Strata
-from tailrace.runtime.feeder import Feeder
+from tailrace.runtime.feeder import Feeder, Outcome
 from tailrace.runtime.graph.graph import Graph, Order
-from tailrace.runtime.nodes.sources import Services
+from tailrace.runtime.nodes.sources import Services, wall_clock
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.overload.gate import Gate
 from tailrace.runtime.overload.queue import InputQueue, Piece, Place
 from tailrace.runtime.overload.shedder import shed
-from tailrace.runtime.storage.space import check_room
 from tailrace.runtime.tasks.task import Task
 from tailrace.synopses.shed_log import ShedLog
 
@@ -36,11 +32,8 @@ log = logging.getLogger(__name__)
 
 # The part of a turn that a stream gets while one of higher priority is behind. An estimate needs some rows.
 _OUTRANKED_SHARES = {Overload.SPOOL: 0.0, Overload.DROP: 0.0, Overload.SUMMARIZE: 1 / 16}
-_MOST_ACCOUNTS = 10_000
 _MOST_PIECES = 1024
 _LONGEST_ALLOWED = 2.0
-
-Outcome = tuple[Tally, list[Refusal]]
 
 
 @dataclass
@@ -58,6 +51,10 @@ class _QueuedStream:
     last_began: float = math.inf
     last_whole: float = -math.inf
 
+    @property
+    def stream(self) -> Stream:
+        return self.stream_node.stream
+
 
 class Triage:
     """For the engine's thread."""
@@ -69,8 +66,6 @@ class Triage:
         self._gate = gate
         self._reviewed: Order | None = None
         self._queued_streams: dict[int, _QueuedStream] = {}
-        self._accounts: OrderedDict[int | None, Outcome | SqlError] = OrderedDict()
-        """By feed: what became of its rows since it last asked."""
 
     @property
     def has_work(self) -> bool:
@@ -81,25 +76,20 @@ class Triage:
         if self._reviewed is (order := self._graph.order) and not is_altered:
             return
         is_first, self._reviewed = self._reviewed is None, order
-        stream_nodes = {
-            stream_node.stream.oid: stream_node
-            for stream_node in self._graph.stream_nodes()
-            if stream_node.stream.overload is not Overload.BLOCK
-        }
+        all_nodes = self._graph.stream_nodes()
+        stream_nodes = {each.stream.oid: each for each in all_nodes if each.stream.overload is not Overload.BLOCK}
         for oid in self._queued_streams.keys() - stream_nodes.keys():
             self._queued_streams.pop(oid)
             self._gate.queues.pop(oid).close(SqlError(SqlState.UNDEFINED_TABLE, "the stream was dropped"), erase=True)
-        folder, room = self._services.storage.folder.queues, partial(check_room, self._services.storage)
+        folder, room = self._services.storage.folder.queues, self._services.storage.check_room
         for stray in folder.glob("*") if is_first else ():
             if stray.name not in map(str, stream_nodes):
                 shutil.rmtree(stray, ignore_errors=True)
-        turn = min(
-            (turn_seconds(stream_node.stream.max_lag / SECOND) for stream_node in stream_nodes.values()), default=0
-        )
+        turn = min((turn_seconds(each.stream.max_lag / SECOND) for each in stream_nodes.values()), default=0)
         SHED_LOGS.clear()
         for oid, stream_node in stream_nodes.items():
             if oid not in self._queued_streams:
-                queue = InputQueue(folder / str(oid), oid, Place(*stream_node.taken), self._services.wall_clock(), room)
+                queue = InputQueue(folder / str(oid), oid, Place(*stream_node.taken), wall_clock(), room)
                 self._queued_streams[oid] = _QueuedStream(stream_node, queue)
             self._adjust(self._queued_streams[oid], turn)
             self._gate.queues[oid] = self._queued_streams[oid].queue
@@ -111,30 +101,21 @@ class Triage:
         Those that never shed share as much time as the other feeds just took, so that a busy one cannot starve them.
         """
         self.review()
-        spooled = [
-            queued
-            for queued in self._queued_streams.values()
-            if not (queued.stream_node.stream.sheds or queued.queue.is_empty)
-        ]
+        all_queued = self._queued_streams.values()
+        spooled = [queued for queued in all_queued if not (queued.stream.sheds or queued.queue.is_empty)]
         for queued in spooled:
             queued.controller.allow(min(live_seconds, _LONGEST_ALLOWED) / len(spooled))
-        for queued in sorted(self._queued_streams.values(), key=lambda queued: -queued.stream_node.stream.priority):
+        for queued in sorted(all_queued, key=lambda queued: -queued.stream.priority):
             if queued.queue.is_empty:
                 queued.last_began = math.inf
                 continue
-            stream, began = queued.stream_node.stream, time.monotonic()
-            higher = (
-                stream_node.stream
-                for stream_node in self._graph.stream_nodes()
-                if stream_node.stream.priority > stream.priority
-            )
+            stream, began = queued.stream, time.monotonic()
+            higher = (each.stream for each in self._graph.stream_nodes() if each.stream.priority > stream.priority)
             is_outranked = any(self._gate.lag(each.oid) * SECOND > each.max_lag / 4 for each in higher)
-            lower = (
-                each for each in self._queued_streams.values() if each.stream_node.stream.priority < stream.priority
-            )
+            lower = (each for each in all_queued if each.stream.priority < stream.priority)
             # It has yet to see what it can do with the time that those have lately had.
             may_shed = all((began - each.last_whole) * SECOND > 0.75 * stream.max_lag for each in lower)
-            waiting = queued.queue.waiting(self._services.wall_clock())
+            waiting = queued.queue.waiting(wall_clock())
             share = _OUTRANKED_SHARES[stream.overload] if is_outranked else 1
             turn = queued.controller.plan(waiting, max(0, began - queued.last_began), share, may_shed)
             queued.last_began, queued.last_whole = began, began if turn.keep and not is_outranked else queued.last_whole
@@ -145,7 +126,7 @@ class Triage:
         if queue := self._gate.queues.get(stream_node.stream.oid):
             for feed in queue.clear():
                 message = "the stream was truncated while rows from this sender waited in its queue"
-                self._credit(feed, SqlError(SqlState.SERIALIZATION_FAILURE, message))
+                self._feeder.credit(feed, SqlError(SqlState.SERIALIZATION_FAILURE, message))
             self._settle(stream_node, queue, durable=True)
 
     def stop(self) -> None:
@@ -155,13 +136,11 @@ class Triage:
             queue.close(error, erase=False)
 
     def fullness(self) -> Iterator[tuple[str, int, int]]:
-        return (
-            (f"input of {queued.stream_node.stream.name}", *queued.queue.fullness)
-            for queued in self._queued_streams.values()
-        )
+        for queued in self._queued_streams.values():
+            yield f"input of {queued.stream.name}", *queued.queue.fullness
 
     def _adjust(self, queued: _QueuedStream, turn: float) -> None:
-        stream_node, stream = queued.stream_node, queued.stream_node.stream
+        stream_node, stream = queued.stream_node, queued.stream
         nodes = self._graph.downstream([stream_node])
         plans = [node.query.plan for node in nodes if isinstance(node, Task)]
         queued.queue.max_bytes = stream.max_spool
@@ -199,29 +178,29 @@ class Triage:
         sheds = turn.keep < turn.take and taken
         kept = self._thin(queued, math.ceil(turn.keep * taken / turn.take), accepted) if sheds else accepted
         for (feed, (tally, refusals)), count in zip(outcomes, np.diff(kept).tolist(), strict=True):
-            self._credit(feed, (replace(tally, accepted=count, shed=tally.accepted - count), refusals))
+            self._feeder.credit(feed, (replace(tally, accepted=count, shed=tally.accepted - count), refusals))
         began = time.monotonic()
         if isinstance(item, Call):
-            self._answer(stream_node, item)
+            try:
+                self._feeder.handle(item)
+            except SqlError as error:
+                item.reply(error)
         if isinstance(item, Call) or queue.place != stream_node.taken:
             self._settle(stream_node, queue)
         # Panes put their work off, which would hide what the rows cost.
-        for state in (shared.state for each in queued.downstream for shared in each.shared_states.values()):
-            if isinstance(state, Panes):
-                state.prepare()
+        for panes in (panes for each in queued.downstream for panes in each.panes):
+            panes.prepare()
         queue.end_turn()
-        queued.controller.learn(
-            Turn(taken, int(kept[-1])), time.monotonic() - began, waiting - taken, stream_node.fed.clock
-        )
+        seconds = time.monotonic() - began
+        queued.controller.learn(Turn(taken, int(kept[-1])), seconds, waiting - taken, stream_node.fed.clock)
 
     def _accept(self, stream_node: StreamNode, piece: Piece) -> Outcome | None:
-        """Once a feed's message has failed, its later ones would leave a gap."""
         try:
-            if not isinstance(self._accounts.get(piece.message.feed), SqlError):
+            if not self._feeder.failure_of(piece.message.feed):
                 return self._feeder.take(stream_node, piece.message, piece.received)
         except Exception as fault:
             # To end the process would only bring the same message back.
-            self._credit(piece.message.feed, self._report(stream_node, fault))
+            self._feeder.credit(piece.message.feed, self._report(stream_node, fault))
         return None
 
     def _thin(self, queued: _QueuedStream, keep: int, accepted: Int64s) -> Int64s:
@@ -236,26 +215,8 @@ class Triage:
         if not isinstance(fault, SqlError):
             log.error("the input of stream %r failed", str(stream_node.stream.name), exc_info=fault)
             fault = internal(fault)
-        self._services.journal.failed(str(stream_node.stream.name), stream_node.fed.clock, fault, lasting=True)
+        self._services.journal.failed(str(stream_node.stream.name), stream_node.fed.clock, fault)
         return fault
-
-    def _credit(self, feed: int | None, outcome: Outcome | SqlError) -> None:
-        before = self._accounts.pop(feed, (Tally(), []))
-        if isinstance(before, SqlError) or isinstance(outcome, SqlError):
-            self._accounts[feed] = before if isinstance(before, SqlError) else outcome
-        else:
-            self._accounts[feed] = before[0] + outcome[0], (before[1] + outcome[1])[:REPORTED_REFUSALS]
-        if len(self._accounts) > _MOST_ACCOUNTS:
-            self._accounts.popitem(last=False)
-
-    def _answer(self, stream_node: StreamNode, call: Call) -> None:
-        if isinstance(message := call.message, messages.Settle):
-            self._feeder.answer_when_settled(stream_node, call, self._accounts.pop(message.feed, None))
-            return
-        try:
-            self._feeder.handle(call)
-        except SqlError as error:
-            call.reply(error)
 
     def _settle(self, stream_node: StreamNode, queue: InputQueue, durable: bool = False) -> None:
         stream_node.taken = queue.place

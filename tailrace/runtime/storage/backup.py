@@ -9,7 +9,6 @@ from tailrace.catalog.folder import DataFolder
 from tailrace.duck.errors import translated
 from tailrace.duck.quoting import identifier, literal
 from tailrace.runtime.storage.database import Storage, snapshot_files
-from tailrace.runtime.storage.space import check_room
 from tailrace.runtime.storage.writer import Writer
 
 
@@ -19,7 +18,7 @@ class Backup:
     def __init__(self, storage: Storage, writer: Writer) -> None:
         self._from, self._database = storage.folder, storage.connect()
         with translated():
-            check_room(storage, self._from.database.stat().st_size - storage.reusable_bytes())
+            storage.check_room(self._from.database.stat().st_size - storage.reusable_bytes())
             self._from.spill.mkdir(exist_ok=True)
             self._to = DataFolder(Path(tempfile.mkdtemp(prefix="backup", dir=self._from.spill)))
         self._name = identifier(self._to.path.name)

@@ -12,12 +12,15 @@ from tailrace.catalog.folder import DataFolder
 from tailrace.duck.connection import Connection, conform
 from tailrace.duck.quoting import identifier, identifiers, literal
 from tailrace.model.definitions import CQSEQ, ActiveTable, Definition, Stream, arrow_schema
+from tailrace.model.errors import disk_full
+from tailrace.model.sizes import format_size
 from tailrace.model.system import UNDELIVERED
 from tailrace.model.times import EARLIEST, instants
 from tailrace.plan.plans import KEY
 from tailrace.runtime.storage.commits import Commits
 from tailrace.runtime.storage.snapshots import SnapshotKey
 
+_RESERVE_BYTES = 128 << 20
 PROGRESS = "tcq_progress"
 SNAPSHOTS = "tcq_snapshots"
 PRODUCERS = "tcq_producers"
@@ -62,8 +65,9 @@ class Storage:
     def snapshot_files(self) -> dict[SnapshotKey, str]:
         return snapshot_files(self._database)
 
-    def producers(self, node: str) -> pa.Table:
-        return self._database.query(f"FROM {PRODUCERS} WHERE node = {literal(node)}")
+    def producers(self, node: str) -> dict[str, list[list[int]]]:
+        rows = self._database.query(f"FROM {PRODUCERS} WHERE node = {literal(node)}").to_pylist()
+        return {row["producer"]: json.loads(row["delivered"]) for row in rows}
 
     def journal(self) -> pa.Table:
         return self._database.query(f"FROM {JOURNAL} ORDER BY number")
@@ -102,6 +106,14 @@ class Storage:
         """The file never shrinks, but it uses again the blocks of rows that were deleted."""
         own = f"database_name = {literal(self.folder.database.stem)}"
         return self._number(f"SELECT free_blocks * block_size FROM pragma_database_size() WHERE {own}") or 0
+
+    def check_room(self, extra_bytes: int = 0) -> None:
+        """Raise while the disk is nearly full, so that commits, checkpoints and DROP still have room."""
+        disk = shutil.disk_usage(self.folder.path)
+        free, reserve = disk.free - extra_bytes, min(_RESERVE_BYTES, disk.total // 4)
+        # Blocks inside the database file can take rows, but not its write-ahead log.
+        if free < reserve // 2 or (free < reserve and free + self.reusable_bytes() < reserve):
+            raise disk_full(f"Less than {format_size(reserve)} would be left.")
 
     def close(self) -> None:
         self._database.close()

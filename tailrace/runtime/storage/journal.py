@@ -35,7 +35,7 @@ class Journal:
     def refused(self, stream: str, refusals: Iterable[Refusal]) -> None:
         self._note(system.REJECTED, [(stream, r.line, r.reason, r.detail, r.raw) for r in refusals])
 
-    def failed(self, query: str, tick: int | None, error: SqlError, lasting: bool) -> None:
+    def failed(self, query: str, tick: int | None, error: SqlError, lasting: bool = True) -> None:
         entry = (query, tick, error.state.value, error.message[:MAX_RAW_CHARACTERS])
         self._note(system.ERRORS, [entry])
         if lasting:

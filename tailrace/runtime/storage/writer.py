@@ -15,8 +15,9 @@ import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
-from typing import Any, NoReturn, TypeVar
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NoReturn, TypeVar
 
 import pyarrow as pa
 
@@ -38,27 +39,11 @@ _GATHER_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
-class _Append:
-    table: str
-    rows: pa.Table
-
-
-@dataclass(frozen=True)
-class _Statement:
-    """SQL that changes `table`, and can read `rows` as SUPPLIED."""
-
-    table: str
-    sql: str
-    rows: pa.Table | None = None
-    empties: bool = False
-
-
-@dataclass(frozen=True)
 class Mark:
     """None removes a node's progress or a snapshot. `tidying` is SQL to run after the commit, which may fail."""
 
-    progress: Mapping[str, Progress | None]
-    snapshots: Mapping[SnapshotKey, Snapshot | None]
+    progress: Mapping[str, Progress | None] = field(default_factory=dict)
+    snapshots: Mapping[SnapshotKey, Snapshot | None] = field(default_factory=dict)
     tidying: Sequence[str] = ()
     then: Sequence[Callable[[], None]] = ()
     durable: bool = False
@@ -66,19 +51,15 @@ class Mark:
     urgent: bool = False
 
 
-@dataclass(frozen=True)
-class _Errand:
-    work: Callable[[], object]
-    done: "Future[Any]"
-
-
 class Writer:
+    """Its public methods are for the engine's thread. They queue the steps that its own thread takes."""
+
     def __init__(self, storage: Storage, fail: Callable[[SqlError], NoReturn]) -> None:
         self._database = storage.connect()
         self._commits = storage.commits
         self._folder = storage.folder.snapshots
         self._fail = fail
-        self._queue: queue.Queue[_Append | _Statement | Mark | _Errand] = queue.Queue(_QUEUE_LENGTH)
+        self._queue: queue.Queue[Callable[[], None]] = queue.Queue(_QUEUE_LENGTH)
         self._unmarked = self._open = False
         self._gathered: dict[str, list[pa.Table]] = {}
         self._gathered_bytes = 0
@@ -99,38 +80,54 @@ class Writer:
 
     def append(self, table: str, rows: pa.Table) -> None:
         if rows.num_rows:
-            self._change(_Append(table, rows))
+            self._change(partial(self._gather, table, rows))
 
     def delete(self, table: str, where: str | None = None, rows: pa.Table | None = None) -> None:
-        sql = f"DELETE FROM {identifier(table)} WHERE {where or 'true'}"
-        self._change(_Statement(table, sql, rows, empties=where is None))
+        self.execute(table, f"DELETE FROM {identifier(table)} WHERE {where or 'true'}", rows, empties=where is None)
 
     def create(self, table: str, no_rows: pa.Table) -> None:
         sql = f"CREATE OR REPLACE TABLE {identifier(table)} AS FROM {identifier(SUPPLIED)}"
-        self._change(_Statement(table, sql, no_rows, empties=True))
+        self.execute(table, sql, no_rows, empties=True)
 
     def drop(self, table: str) -> None:
-        self._change(_Statement(table, f"DROP TABLE IF EXISTS {identifier(table)}", empties=True))
+        self.execute(table, f"DROP TABLE IF EXISTS {identifier(table)}", empties=True)
 
-    def execute(self, table: str, sql: str) -> None:
-        self._change(_Statement(table, sql))
+    def execute(self, table: str, sql: str, rows: pa.Table | None = None, empties: bool = False) -> None:
+        """Run SQL that changes `table`, and can read `rows` as SUPPLIED."""
+
+        def step() -> None:
+            if empties:
+                self._gathered.pop(table, None)
+            elif table in self._gathered:
+                self._insert_gathered()
+            self._execute(sql, {} if rows is None else {SUPPLIED: rows})
+
+        self._change(step)
 
     def mark(self, mark: Mark) -> None:
         self._unmarked = False
-        self._queue.put(mark)
+        self._queue.put(partial(self._mark, mark))
 
     def flush(self, durable: bool = False) -> None:
         """Wait until all changes so far are committed."""
         assert not self._unmarked, "changes would be committed without their progress"
         done = threading.Event()
-        self._queue.put(Mark({}, {}, then=[done.set], durable=durable, urgent=True))
+        self.mark(Mark(then=[done.set], durable=durable, urgent=True))
         done.wait()
 
     def between_commits(self, work: Callable[[], T]) -> T:
+        def step() -> None:
+            try:
+                with translated():
+                    done.set_result(work())
+            except SqlError as error:
+                self._check_usable(error)
+                done.set_exception(error)
+
+        done: Future[T] = Future()
         self.flush(durable=True)
-        self._queue.put(errand := _Errand(work, Future()))
-        result: T = errand.done.result()
-        return result
+        self._queue.put(step)
+        return done.result()
 
     def run_alone(self, sql: str) -> None:
         """Run SQL in a transaction of its own, whose failure is the caller's."""
@@ -146,42 +143,25 @@ class Writer:
         self.between_commits(work)
         self._unmarked = True
 
-    def _change(self, change: _Append | _Statement) -> None:
+    def _change(self, step: Callable[[], None]) -> None:
         self._unmarked = True
-        self._queue.put(change)
+        self._queue.put(step)
 
     def _run(self) -> None:
         try:
             with translated():
                 while True:
-                    self._handle(self._queue.get())
+                    self._queue.get()()
         except SqlError as error:
             self._fail(error)
         except Exception:
             die("the writer failed")
 
-    def _handle(self, item: _Append | _Statement | Mark | _Errand) -> None:
-        match item:
-            case _Append():
-                self._gathered.setdefault(item.table, []).append(item.rows)
-                self._gathered_bytes += item.rows.nbytes
-                if self._gathered_bytes > _GATHER_BYTES:
-                    self._insert_gathered()
-            case _Statement():
-                if item.empties:
-                    self._gathered.pop(item.table, None)
-                elif item.table in self._gathered:
-                    self._insert_gathered()
-                self._execute(item.sql, {} if item.rows is None else {SUPPLIED: item.rows})
-            case Mark():
-                self._mark(item)
-            case _Errand():
-                try:
-                    with translated():
-                        item.done.set_result(item.work())
-                except SqlError as error:
-                    self._check_usable(error)
-                    item.done.set_exception(error)
+    def _gather(self, table: str, rows: pa.Table) -> None:
+        self._gathered.setdefault(table, []).append(rows)
+        self._gathered_bytes += rows.nbytes
+        if self._gathered_bytes > _GATHER_BYTES:
+            self._insert_gathered()
 
     def _mark(self, mark: Mark) -> None:
         self._progress |= mark.progress
@@ -233,10 +213,8 @@ class Writer:
         for table, parts in self._gathered.items():
             # A few names in turn, so that a steady feed's inputs stay registered.
             rows = f"#written{hash(table) % 64}"
-            self._execute(
-                f"INSERT INTO {identifier(table)} BY NAME FROM {identifier(rows)}",
-                {rows: pa.concat_tables(parts).combine_chunks()},
-            )
+            sql = f"INSERT INTO {identifier(table)} BY NAME FROM {identifier(rows)}"
+            self._execute(sql, {rows: pa.concat_tables(parts).combine_chunks()})
         self._gathered, self._gathered_bytes = {}, 0
 
     def _execute(self, sql: str, inputs: dict[str, pa.Table] | None = None) -> None:

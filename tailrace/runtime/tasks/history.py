@@ -8,9 +8,9 @@ from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import DAY, EARLIEST, Span
 from tailrace.plan.plans import QueryPlan
 from tailrace.plan.windows import Range
-from tailrace.runtime.nodes.sinks import TableSink
 from tailrace.runtime.nodes.sources import Offset
 from tailrace.runtime.nodes.stream import StreamNode
+from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.storage.database import Storage, compare_time
 
 
@@ -89,7 +89,8 @@ def needed_since(query: Query, stream: Stream, resumes: bool, storage: Storage) 
             reach = window.extent.span.nominal + (window.advance.nominal if isinstance(window.advance, Span) else 0)
             # An eager window last moved on a row. A month or a day may be longer than is nominal.
             moved = storage.last_time_before(stream, start) if window.is_eager else None
-            times.append((start if moved is None else moved) - reach - 1 - (reach // 8 + DAY) * (reach >= DAY))
+            leeway = reach // 8 + DAY if reach >= DAY else 0
+            times.append((start if moved is None else moved) - reach - 1 - leeway)
         elif not window.is_now:
             times.append(EARLIEST)
         elif resumes or plan.start_at is not None:

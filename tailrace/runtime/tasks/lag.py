@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from tailrace.engine.streams.clock import Release
 from tailrace.engine.ticks.query import Query
 from tailrace.model.times import FOREVER
-from tailrace.runtime.nodes.sinks import TableSink
 from tailrace.runtime.nodes.sources import Offset, Source
+from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.storage.database import Progress
 
 # Slices grow and shrink to take about this long, which is how long they delay other queries.
@@ -37,7 +37,9 @@ class Lag:
     slice_rows: int = _FIRST_ROWS
 
     @classmethod
-    def from_progress(cls, saved: Progress) -> "Lag":
+    def from_progress(cls, saved: Progress | None) -> "Lag | None":
+        if not saved:
+            return None
         fed, history = ([Offset(*each) for each in saved[name] or ()] for name in ("fed", "history"))
         return cls(fed, history or None, saved["resumes"])
 

@@ -5,23 +5,19 @@ from collections.abc import Iterator
 from tailrace.model.errors import Notice, warning
 from tailrace.model.times import format_instant
 from tailrace.plan.windows import Range
-from tailrace.runtime.nodes.sinks import TableSink
 from tailrace.runtime.nodes.sources import Source
 from tailrace.runtime.nodes.stream import StreamNode
+from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.tasks.task import Task
 
 
 def lost_past(source: Source) -> Notice:
     if isinstance(source, TableSink):
-        until = format_instant(source.clock or 0)
-        return warning(
-            f'REPLACE table "{source.table.name}" keeps no past, so ticks before {until} see it as it is now'
-        )
+        name, until = source.table.name, format_instant(source.clock or 0)
+        return warning(f'REPLACE table "{name}" keeps no past, so ticks before {until} see it as it is now')
     assert isinstance(source, StreamNode)
-    before = format_instant(source.removed_before or 0)
-    return warning(
-        f'retention has removed the rows of stream "{source.stream.name}" before {before}; windows lack them'
-    )
+    name, before = source.stream.name, format_instant(source.removed_before or 0)
+    return warning(f'retention has removed the rows of stream "{name}" before {before}; windows lack them')
 
 
 def partial_windows(task: Task) -> Iterator[Notice]:
@@ -49,11 +45,7 @@ def _missed_until(task: Task, stream_node: StreamNode) -> int | None:
     if helper is None:
         return stream_node.fed.clock if stream_node.fed.rows and not stream_node.stream.archived else None
     plan = task.query.plan
-    if (
-        helper.fills_a_pattern
-        or helper.query.plan.has_start
-        or (plan.has_start and plan.has_history(stream_node.stream))
-    ):
+    if helper.fills or helper.query.plan.has_start or (plan.has_start and plan.has_history(stream_node.stream)):
         return None
     named = (each.fed for task in helper.with_helpers() for each in task.stream_nodes if each.stream.oid > 0)
     return max((fed.clock for fed in named if fed.rows and fed.clock is not None), default=None)

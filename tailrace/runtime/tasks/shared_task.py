@@ -3,11 +3,11 @@
 While it lags, it has such state to itself. That joins the stream's once it has caught up.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from tailrace.engine.shared.shared_query import SharedQuery
 from tailrace.engine.streams.clock import Release
-from tailrace.engine.ticks.query import Outputs, Position
+from tailrace.engine.ticks.query import Outputs
 from tailrace.model.times import EARLIEST, FOREVER
 from tailrace.runtime.nodes.shared_state import SharedWindowState, layout_of
 from tailrace.runtime.nodes.sources import Offset, Source
@@ -15,20 +15,17 @@ from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey
 from tailrace.runtime.tasks import history
 from tailrace.runtime.tasks.lag import Lag, read_slice
-from tailrace.runtime.tasks.task import Task, Wiring
+from tailrace.runtime.tasks.task import Task
 
 
 class SharedTask(Task):
-    def __init__(self, wiring: Wiring, new_query: Callable[[Position], SharedQuery], position: Position) -> None:
-        super().__init__(wiring)
-        self._new_query = new_query
-        self._query = new_query(position)
-        self._state: SharedWindowState | None = None
-        [self._stream] = self.stream_nodes
+    query: SharedQuery
+    ticks_with_others = True
+    _state: SharedWindowState | None = None
 
     @property
-    def query(self) -> SharedQuery:
-        return self._query
+    def _stream(self) -> StreamNode:
+        return self.stream_nodes[0]
 
     @property
     def state_holder(self) -> SharedWindowState | None:
@@ -36,21 +33,21 @@ class SharedTask(Task):
 
     @property
     def layout(self) -> str | None:
-        return layout_of(spec) if (spec := self._query.plan.shared.state) else None
+        return layout_of(spec) if (spec := self.query.plan.shared.state) else None
 
     def start(self, resumes: bool, has_windows: bool = False, goals: list[Offset] | None = None) -> list[Source]:
         """How far back it must read depends on its next tick, so it needs its starting point first."""
-        if self._query.has_begun or self._find_start([]):
+        if self.query.has_begun or self._find_start([]):
             self._lead()
         return super().start(resumes, goals=goals)
 
     def restore(self, key: SnapshotKey, snapshot: Snapshot, sharers: Sequence[Task]) -> None:
         self._fall_behind(self.fed[0], FOREVER)
-        for task in () if self._lag else sharers:
+        for task in () if self.lag else sharers:
             task._go_live()
         state, queries = self._state, [task.query for task in sharers]
         assert state
-        fed, spare = state.restore(key, snapshot), self._spare_time(self._lag.resumes) if self._lag else 0
+        fed, spare = state.restore(key, snapshot), self._spare_time(self.lag.resumes) if self.lag else 0
         while fed != self.fed:
             if release := read_slice(self.sources, queries, fed, self.fed)[0]:
                 state.add(release, fed[0])
@@ -59,19 +56,12 @@ class SharedTask(Task):
     def release_state(self) -> None:
         state, self._state = self._state, None
         if state:
-            state.leave(self._query)
+            state.leave(self.query)
             if not state.lanes and self._stream.shared_states.get(state.spec) is state:
                 del self._stream.shared_states[state.spec]
 
-    @property
-    def _ticks_with_others(self) -> bool:
-        return True
-
-    def _renew_query(self) -> None:
-        self._query = self._new_query(self._query.position)
-
     def _take_over(self, old: Task) -> bool:
-        before, query = old.query, self._query
+        before, query = old.query, self.query
         was, position, plan = before.position, query.position, query.plan
         if plan.start_at is not None:
             query.begin(max(was.clock, plan.start_at - 1))
@@ -90,13 +80,13 @@ class SharedTask(Task):
         return True
 
     def _needed_since(self, stream: StreamNode, resumes: bool) -> int | None:
-        if self._query.plan.shared.state is None:
+        if self.query.plan.shared.state is None:
             return None
-        oldest = self._query.oldest_needed
+        oldest = self.query.oldest_needed
         return EARLIEST if oldest is None else oldest - self._spare_time(resumes)
 
     def _tick_again(self, resumes: bool, fed: Offset) -> Outputs:
-        query, stream = self._query, self._stream
+        query, stream = self.query, self._stream
         if window := query.plan.inputs[0].window.plain:
             tick, origin = self._latest_tick(window.advance, resumes), stream.clock.state.origin
             if origin is not None and tick > origin and (query.plan.start_at is None or tick >= query.plan.start_at):
@@ -105,26 +95,26 @@ class SharedTask(Task):
             yield from query.tick_on_rows(stream.again(Offset(fed.rows - 1, None), fed.rows, fed.clock).rows)
 
     def _can_skip_history(self, fed: list[Offset], since: int | None) -> bool:
-        plan, now = self._query.plan, self._stream.fed
+        plan, now = self.query.plan, self._stream.fed
         if plan.shared.state is None:
             return fed[0].rows == now.rows
         shared = self._stream.shared_states.get(plan.shared.state)
-        is_ahead = self._query.position.next_tick > (now.clock or 0)
+        is_ahead = self.query.position.next_tick > (now.clock or 0)
         if is_ahead and shared is not None and since is not None and shared.reach_of(plan.lane) <= since:
             fed[0] = Offset(now.rows, None)
             return True
         return False
 
     def _fall_behind(self, fed: Offset, reach: int) -> None:
-        if spec := self._query.plan.shared.state:
+        if spec := self.query.plan.shared.state:
             self.release_state()
             self._state = SharedWindowState(self._stream, spec, self._services.private, fed)
-            self._state.join(self._query, self.node, reach)
+            self._state.join(self.query, self.node, reach)
 
-    def _take_slice(self, news: list[Release | None], lag: Lag) -> None:
-        if self._state and news[0]:
-            self._state.add(news[0], lag.fed[0])
-        self._take(news)
+    def _take(self, news: list[Release | None]) -> None:
+        if self.lag and self._state and news[0]:
+            self._state.add(news[0], self.lag.fed[0])
+        super()._take(news)
 
     def _after_slice(self, lag: Lag) -> None:
         if self._state:
@@ -132,24 +122,24 @@ class SharedTask(Task):
 
     def _go_live(self) -> None:
         stream, own = self._stream, self._state
-        if (spec := self._query.plan.shared.state) is None:
+        if (spec := self.query.plan.shared.state) is None:
             return
         if spec not in stream.shared_states:
             stream.shared_states[spec] = own or SharedWindowState(stream, spec, self._services.private, stream.fed)
         if (shared := stream.shared_states[spec]) is not own:
-            shared.join(self._query, self.node, stream.live_reach)
+            shared.join(self.query, self.node, stream.live_reach)
             self._state = shared
             if own:
                 shared.extend_back(own)
 
     def _spare_time(self, resumes: bool) -> int:
         """How much more than its next window it needs, if its latest tick is to be evaluated again."""
-        query, window = self._query, self._query.plan.inputs[0].window.plain
+        query, window = self.query, self.query.plan.inputs[0].window.plain
         if window is None or not (query.plan.output.replaces or (resumes and query.changes)):
             return 0
         return query.position.next_tick - self._latest_tick(window.advance, resumes)
 
     def _latest_tick(self, advance: int, resumes: bool) -> int:
-        position = self._query.position
+        position = self.query.position
         had_tick = position.last_good_tick if resumes else None
         return position.next_tick - advance if had_tick is None else had_tick

@@ -4,22 +4,27 @@ import logging
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
+from tailrace.engine.patterns.event_query import EventQuery
+from tailrace.engine.patterns.recognize_query import RecognizeQuery
+from tailrace.engine.relational.kinds import OPERATORS
+from tailrace.engine.shared.shared_query import SharedQuery
 from tailrace.engine.streams.clock import Release
 from tailrace.engine.ticks.evaluation import Failed
-from tailrace.engine.ticks.query import Emitted, Outputs, Query
+from tailrace.engine.ticks.query import Emitted, Outputs, Position, Query
 from tailrace.ipc.spool import SpoolFullError
 from tailrace.model.errors import SqlError, SqlState, disk_full, internal
 from tailrace.model.sizes import state_too_large
 from tailrace.model.times import EARLIEST
+from tailrace.plan.events import EventPattern
+from tailrace.plan.plans import QueryPlan, Shared
 from tailrace.runtime.nodes.holder import StateHolder
-from tailrace.runtime.nodes.sinks import TableSink
 from tailrace.runtime.nodes.sources import Offset, Services, Sink, Source
 from tailrace.runtime.nodes.stream import StreamNode
+from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.storage.database import Progress
 from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey
 from tailrace.runtime.tasks import history
@@ -28,45 +33,36 @@ from tailrace.runtime.tasks.lag import Lag, read_slice
 log = logging.getLogger(__name__)
 
 
-class Wiring(NamedTuple):
-    """`helpers` fill a task's inline derived streams. `consumer` is its sink, or for a helper, the whole query's."""
+def new_query(plan: QueryPlan, position: Position, services: Services) -> Query:
+    """Return one with empty windows."""
+    database = services.connect(plan)
+    if isinstance(plan.strategy, Shared):
+        return SharedQuery(plan, position, database)
+    if plan.pattern:
+        kind = EventQuery if isinstance(plan.pattern, EventPattern) else RecognizeQuery
+        return kind(plan, position, database, services.new_overflow)
+    return OPERATORS[type(plan.strategy)](plan, position, database, services.new_overflow, services.read_system_table)
+
+
+@dataclass(eq=False, repr=False)
+class Task:
+    """`helpers` fill its inline derived streams. `consumer` is its sink, or for a helper, the whole query's."""
 
     name: str
+    query: Query
     sink: Sink
     consumer: Sink
     sources: list[Source]
     helpers: list["Task"]
-    services: Services
-
-
-class Task:
-    def __init__(self, wiring: Wiring) -> None:
-        self.name, self.sink, self.consumer, self.sources, self.helpers, self._services = wiring
-        self._lag: Lag | None = None
-        self._fills: Task | None = None
-        """The pattern for which what this helper makes of the archives' past is history."""
-        self._is_new = self._is_stopped = False
-        self._error: SqlError | None = None
-
-    @property
-    def query(self) -> Query:
-        raise NotImplementedError
-
-    @property
-    def lag(self) -> Lag | None:
-        return self._lag
-
-    @property
-    def fills_a_pattern(self) -> bool:
-        return self._fills is not None
-
-    @property
-    def stopped(self) -> bool:
-        return self._is_stopped
-
-    @property
-    def error(self) -> SqlError | None:
-        return self._error
+    _services: Services
+    lag: Lag | None = None
+    stopped: bool = False
+    error: SqlError | None = None
+    fills: "Task | None" = None
+    """The pattern for which what this helper makes of the archives' past is history."""
+    ticks_with_others = False
+    """True if a query batch or a shared join evaluates its ticks."""
+    _is_new = False
 
     @property
     def node(self) -> str | None:
@@ -79,7 +75,7 @@ class Task:
 
     @property
     def fed(self) -> list[Offset]:
-        return list(self._lag.fed) if self._lag else [source.fed for source in self.sources]
+        return list(self.lag.fed) if self.lag else [source.fed for source in self.sources]
 
     @property
     def lasts(self) -> bool:
@@ -116,7 +112,7 @@ class Task:
         return sum(each.query.state_bytes() for each in self.with_helpers())
 
     def progress(self) -> Progress:
-        return {"query": self.query.position.as_json(), "lag": self._lag and self._lag.progress()}
+        return {"query": self.query.position.as_json(), "lag": self.lag and self.lag.progress()}
 
     # Starting.
 
@@ -130,7 +126,7 @@ class Task:
 
     def fill_from(self, helper: "Task", is_new: bool) -> None:
         """Have a pattern start with the past of an inline stream, whose query goes back as far as it reaches."""
-        helper._fills, pattern, starts = self, self.query.plan.pattern, helper.query.position.starts
+        helper.fills, pattern, starts = self, self.query.plan.pattern, helper.query.position.starts
         if is_new and pattern and len(clocks := [each for each in starts if each is not None]) == len(starts):
             self.query.position.starts[self._index_of(helper)] = min(clocks)
             helper._go_back(EARLIEST if pattern.reach is None else max(EARLIEST, min(clocks) - pattern.reach - 1))
@@ -147,11 +143,13 @@ class Task:
             if isinstance(source, TableSink):
                 query.push(index, source.as_it_stands())
                 fed[index] = source.fed
-                lacking += [source] * history.is_ahead(source, query.position)
+                if history.is_ahead(source, query.position):
+                    lacking.append(source)
             elif isinstance(source, StreamNode) and self._reads_archive(index) and goals[index].clock is not None:
                 since = self._needed_since(source, resumes)
                 fed[index] = history.first_offset(query, index, source, since, goals[index], storage)
-                lacking += [source] * history.is_removed(source, since, storage)
+                if history.is_removed(source, since, storage):
+                    lacking.append(source)
         reads_history = any(self._reads_archive(i) and goal.clock is not None for i, goal in enumerate(goals))
         if goals == self.fed and (not reads_history or self._can_skip_history(fed, since)):
             self._go_live()
@@ -160,33 +158,30 @@ class Task:
         else:
             removed = self.sources[0].removed_before if self.sources[0] in lacking else None
             self._fall_behind(fed[0], max(each for each in (EARLIEST, since, removed) if each is not None))
-            self._lag = Lag(fed, goals, resumes)
+            self.lag = Lag(fed, goals, resumes)
         return lacking
 
     def catch_up(self) -> None:
         """Read and evaluate one slice of history. There must be no changes since the writer's last mark."""
-        lag, query, began = self._lag, self.query, time.monotonic()
+        lag, query, began = self.lag, self.query, time.monotonic()
         assert lag
         if query.plan.followed:
             self._services.writer.flush()
         now, made = [source.fed for source in self.sources], query.position.rows_made
         goals = [goal if self._reads_archive(i) else now[i] for i, goal in enumerate(lag.history or now)]
-        self._take_slice(read_slice(self.sources, [query], lag.fed, goals, lag.slice_rows), lag)
-        if lag.history and self._fills and query.position.rows_made > made:
-            self._fills._note_as_history(self)
+        self._take(read_slice(self.sources, [query], lag.fed, goals, lag.slice_rows))
+        if lag.history and self.fills and query.position.rows_made > made:
+            self.fills._note_as_history(self)
         if lag.history and lag.fed == goals:
             self._finish_history(lag.resumes, goals)
             lag.history = None
         self._after_slice(lag)
         if lag.fed == now:
-            self._lag = None
+            self.lag = None
             self._go_live()
         lag.note_slice(time.monotonic() - began)
 
     # Recovering.
-
-    def restore_lag(self, progress: Progress) -> None:
-        self._lag = progress["lag"] and Lag.from_progress(progress["lag"])
 
     def restore(self, key: SnapshotKey, snapshot: Snapshot, sharers: Sequence["Task"]) -> None:
         """Load its windows, which are those of all `sharers`, and feed them what has been logged since."""
@@ -198,9 +193,9 @@ class Task:
 
     def rebuild(self) -> bool:
         """Fill its windows like those of a new query. Return whether the archives had all their rows."""
-        lag, goals = self._lag, self.fed
-        self._lag = None
-        self._renew_query()
+        lag, goals = self.lag, self.fed
+        self.lag = None
+        self.query = new_query(self.query.plan, self.query.position, self._services)
         if lag and lag.history and self.query.position.last_good_tick is None:
             goals = [each if self._reads_archive(i) else goals[i] for i, each in enumerate(lag.history)]
         return not self.start(resumes=True, goals=goals) and all(each.archived for each in self.query.plan.streams)
@@ -209,16 +204,16 @@ class Task:
 
     def run(self) -> None:
         with self.guarded():
-            if self._is_stopped:
+            if self.stopped:
                 return
             self._check_start_after()
-            if self._lag:
+            if self.lag:
                 # What no archive keeps must wait in the query until the replay reaches it.
                 for index, source in enumerate(self.sources):
                     if source.latest is not None and not self._reads_archive(index):
                         self.query.push(index, replace(source.latest, replayed=True))
-                        self._lag.fed[index] = source.fed
-            elif self._ticks_with_others:
+                        self.lag.fed[index] = source.fed
+            elif self.ticks_with_others:
                 self._after_ticks()
             else:
                 self._take([source.latest for source in self.sources])
@@ -262,8 +257,8 @@ class Task:
             self.stop(internal(error))
 
     def stop(self, error: SqlError | None) -> None:
-        if not self._is_stopped:
-            self._is_stopped, self._error = True, error
+        if not self.stopped:
+            self.stopped, self.error = True, error
             if error and self.sink is self.consumer:
                 tick = self.query.position.last_good_tick
                 self._services.journal.failed(self.name, tick, error, lasting=self.node is not None)
@@ -274,15 +269,6 @@ class Task:
         raise NotImplementedError
 
     # What differs between the kinds of task.
-
-    @property
-    def _ticks_with_others(self) -> bool:
-        """True if a query batch or a shared join evaluates its ticks."""
-        raise NotImplementedError
-
-    def _renew_query(self) -> None:
-        """Put a query with empty windows in its query's place, at the same position."""
-        raise NotImplementedError
 
     def _take_over(self, old: "Task") -> bool:
         raise NotImplementedError
@@ -301,9 +287,6 @@ class Task:
 
     def _fall_behind(self, fed: Offset, reach: int) -> None:
         """It will read the rows after `fed` at its own pace, and so have all from the place `reach` on."""
-
-    def _take_slice(self, news: list[Release | None], lag: Lag) -> None:
-        self._take(news)
 
     def _after_slice(self, lag: Lag) -> None:
         pass
@@ -324,7 +307,7 @@ class Task:
                 history.check_has_row(stream, after)
 
     def _take(self, news: list[Release | None]) -> None:
-        if not self._is_stopped:
+        if not self.stopped:
             self._push(news)
             self.begin(news)
             if self.query.has_begun:
@@ -372,7 +355,7 @@ class Task:
         query, position = self.query, self.query.position
         is_full = has_windows or all(stream.archived for stream in query.plan.streams)
         is_before_start_after = any(seen > own.rows for seen, own in zip(position.seen, fed, strict=False))
-        if not is_full or self._is_stopped or not query.has_begun or is_before_start_after or query.is_before_start_at:
+        if not is_full or self.stopped or not query.has_begun or is_before_start_after or query.is_before_start_at:
             return
         made, again = position.rows_made, self._tick_again(resumes, fed[0])
         if query.plan.output.replaces:

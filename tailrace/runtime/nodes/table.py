@@ -1,6 +1,4 @@
-"""Where a query's results go: to a reader's channel, or into an active table."""
-
-from functools import partial
+"""One active table in the shared plan: storing its query's results, and passing on its changes."""
 
 import numpy as np
 import pyarrow as pa
@@ -8,43 +6,16 @@ import pyarrow as pa
 from tailrace.duck.quoting import identifier
 from tailrace.engine.relational.table_changes import CHANGE_FIELDS
 from tailrace.engine.streams.clock import Release
-from tailrace.engine.ticks.evaluation import Failed, Ticks
+from tailrace.engine.ticks.evaluation import Ticks
 from tailrace.engine.ticks.query import Emitted
-from tailrace.ipc.link import Link
-from tailrace.ipc.messages import CaughtUp, Ended, Results, Warned
-from tailrace.ipc.spool import LIMIT_BYTES, MEMORY_BYTES
 from tailrace.model.definitions import CQSEQ, ActiveTable, arrow_schema
-from tailrace.model.errors import SqlError, warning
-from tailrace.model.times import EARLIEST, NO_TIME, Int64s, format_instant
+from tailrace.model.times import EARLIEST, NO_TIME, Int64s
 from tailrace.plan.plans import CAUSE, GONE, KEY, ORDER
-from tailrace.runtime.nodes.outbox import Outbox
-from tailrace.runtime.nodes.sources import Offset, Services, Sink, Source
+from tailrace.runtime.nodes.sources import Offset, Services, Source
 from tailrace.runtime.storage.database import Progress, log_name
 from tailrace.runtime.storage.writer import SUPPLIED
 from tailrace.state.arrays import NONE, beside, distinct, run_starts, spread, stable_order
 from tailrace.state.delta import Delta
-
-
-class ChannelSink(Sink):
-    def __init__(self, link: Link, channel: int, outbox: Outbox) -> None:
-        self._send = partial(outbox.send, link)
-        self._channel = channel
-        self.queued = (0, MEMORY_BYTES + LIMIT_BYTES)
-        """As its reader's process last said: the bytes that wait there, and how many can."""
-
-    def emit(self, emitted: Emitted) -> None:
-        if len(emitted.delta):
-            self._send(Results(self._channel, emitted.delta.rows, int(emitted.ticks.ends[-1])))
-
-    def warn(self, failed: Failed) -> None:
-        message = f"the tick at {format_instant(failed.tick)} was skipped: {failed.error.message}"
-        self._send(Warned(self._channel, warning(message, failed.error.state)))
-
-    def caught_up(self) -> None:
-        self._send(CaughtUp(self._channel))
-
-    def end(self, error: SqlError | None) -> None:
-        self._send(Ended(self._channel, error))
 
 
 class TableSink(Source):
@@ -58,7 +29,7 @@ class TableSink(Source):
         self.table = table
         self.followers = 0
         self.clock: int | None = progress.get("clock")
-        self.is_logged: bool = progress.get("is_logged", False)
+        self.log = log_name(node) if progress.get("is_logged") else None
         self._logged: int = progress.get("logged", 0)
         self._writer = services.writer
         self._no_changes = pa.schema([*arrow_schema(table.columns), *CHANGE_FIELDS]).empty_table()
@@ -75,8 +46,8 @@ class TableSink(Source):
         return Offset(self._logged, self.clock)
 
     @property
-    def log(self) -> str | None:
-        return log_name(self.node) if self.is_logged and self.node else None
+    def is_logged(self) -> bool:
+        return self.log is not None
 
     def progress(self) -> Progress:
         return super().progress() | {"clock": self.clock, "is_logged": self.is_logged, "logged": self._logged}
@@ -86,7 +57,8 @@ class TableSink(Source):
         self.clock = None
 
     def set_logged(self, is_logged: bool) -> None:
-        self.is_logged, table = is_logged, log_name(self.node or "")
+        table = log_name(self.node or "")
+        self.log = table if is_logged else None
         if is_logged:
             self._writer.create(table, self._with_numbers(self._no_changes))
         else:
@@ -109,8 +81,8 @@ class TableSink(Source):
     def run(self) -> None:
         changes, self._changes = pa.concat_tables(self._changes) if self._changes else self._no_changes, []
         self.latest = None if self.clock is None else Release(changes, NONE, self.clock, None)
-        if table := self.log:
-            self._writer.append(table, self._with_numbers(changes))
+        if self.log:
+            self._writer.append(self.log, self._with_numbers(changes))
             self._logged += len(changes)
 
     def again(self, after: Offset, last: int, clock: int | None, columns: list[str] | None = None) -> Release:
