@@ -11,8 +11,8 @@ from tailrace.ipc.messages import Heartbeat, Rows
 from tailrace.model.errors import SqlState
 from tailrace.model.feeds import Delivery, Refusal
 from tailrace.runtime.nodes.intake import only_new
-from tailrace.runtime.overload import records
 from tailrace.runtime.overload.log import MessageLog
+from tailrace.runtime.overload.queue import split
 from tailrace.synopses.shed_log import MAX_ENTRIES, ShedLog
 
 
@@ -71,7 +71,7 @@ def batch(is_bad):
 @given(st.lists(st.booleans(), min_size=1, max_size=12), st.data())
 def test_a_message_that_is_cut_keeps_each_row_with_its_number(is_bad, data):
     whole = batch(is_bad)
-    parts = records.split(whole, data.draw(st.integers(0, len(whole.rows))))
+    parts = split(whole, data.draw(st.integers(0, len(whole.rows))))
     assert sum(part.delivery.count for part in parts) == len(is_bad)
     for part in parts:
         for place in range(part.delivery.count):

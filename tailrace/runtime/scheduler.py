@@ -107,16 +107,17 @@ class Scheduler:
         return calls
 
     def _await_call(self) -> Call:
-        """Raise queue.Empty if something is due first, or the pause was long enough to prepare some panes in."""
+        """Raise queue.Empty if something is due first. A pause in the input is used to prepare panes for their tick."""
         times = [self._sampler.next_due, *map(self.graph.next_due, self._timed_stream_nodes())]
         dues = [due for due in times if due is not None]
         timeout = min(max(0, min(dues) - wall_clock()) / SECOND, _LONGEST_SLEEP) if dues else None
-        waiting = [panes for stream_node in self.graph.stream_nodes() for panes in stream_node.panes if panes.patience]
-        panes = min(waiting, key=lambda each: each.patience or 0, default=None)
-        if panes is None or (timeout is not None and timeout < (panes.patience or 0)):
+        all_panes = (panes for stream_node in self.graph.stream_nodes() for panes in stream_node.panes)
+        waiting = [(patience, panes) for panes in all_panes if (patience := panes.patience)]
+        patience, panes = min(waiting, key=lambda pair: pair[0], default=(0.0, None))
+        if panes is None or (timeout is not None and timeout < patience):
             return self.gate.inbox.get(timeout=timeout)
         try:
-            return self.gate.inbox.get(timeout=panes.patience)
+            return self.gate.inbox.get(timeout=patience)
         except queue.Empty:
             panes.prepare()
             raise
@@ -220,7 +221,9 @@ class Scheduler:
         taken = sum(each.message.rows.nbytes for each in self._round if isinstance(each.message, messages.Rows))
         # The server and ingress each have a window.
         own = [("rows to runtime", taken, 2 * messages.WINDOW_BYTES), ("rows to disk", *self._services.writer.fullness)]
-        return [*own, *self._triage.fullness(), *self._links()]
+        for oid, waiting in self.gate.queues.items():
+            own.append((f"input of {self.graph.stream_node(oid).stream.name}", *waiting.fullness))
+        return [*own, *self._links()]
 
     def _report_history(self, call: Call, source: Source) -> None:
         self._services.writer.flush(durable=True)

@@ -146,7 +146,7 @@ class Checkpoints:
             is_needed = source in needed
             if isinstance(source, StreamNode):
                 source.is_replayed = is_needed
-            elif isinstance(source, TableSink) and source.table.replace and source.is_logged != is_needed:
+            elif isinstance(source, TableSink) and source.table.replace and bool(source.log) != is_needed:
                 source.set_logged(is_needed)
                 self._note_progress(source)
 

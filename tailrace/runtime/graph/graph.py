@@ -181,7 +181,7 @@ class Graph:
             progress = past.get(sink.node or "", {})
             if saved := progress.get("query"):
                 position = Position(**saved)
-            elif skips_past and (goes_back or plan.has_start):
+            elif skips_past:
                 position = history.position_now(plan, stream_nodes)
             else:
                 to_be_filled = [helper.sink for helper in helpers if helper.has_had_input]

@@ -1,7 +1,6 @@
 """The state of a stream's plain time windows, and the queries that share it."""
 
 from dataclasses import dataclass, field
-from itertools import count
 from typing import Any
 
 from tailrace.duck.connection import Connection
@@ -34,7 +33,6 @@ class SharedWindowState(StateHolder):
         self.spec = spec
         self.lanes: dict[LaneKey, Lane] = {}
         self.state: WindowState = Panes(spec, database) if isinstance(spec, PaneSpec) else Buffer(spec)
-        self._numbers = count()
         self._free_numbers: list[int] = []
 
     @property
@@ -51,7 +49,7 @@ class SharedWindowState(StateHolder):
     def join(self, query: SharedQuery, node: str | None, reach: int) -> None:
         """`reach` is for its lane, if that is new."""
         if (lane := self.lanes.get(key := query.plan.lane)) is None:
-            number = self._free_numbers.pop() if self._free_numbers else next(self._numbers)
+            number = self._free_numbers.pop() if self._free_numbers else len(self.lanes)
             lane = self.lanes[key] = Lane(number, reach)
             self.state.open(number, key)
         lane.queries[query] = node

@@ -45,12 +45,8 @@ class TableSink(Source):
     def fed(self) -> Offset:
         return Offset(self._logged, self.clock)
 
-    @property
-    def is_logged(self) -> bool:
-        return self.log is not None
-
     def progress(self) -> Progress:
-        return super().progress() | {"clock": self.clock, "is_logged": self.is_logged, "logged": self._logged}
+        return super().progress() | {"clock": self.clock, "is_logged": bool(self.log), "logged": self._logged}
 
     def start_afresh(self) -> None:
         super().start_afresh()

@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,8 +13,8 @@ from tailrace.engine.streams.controller import Waiting
 from tailrace.ipc.link import Call
 from tailrace.ipc.messages import Heartbeat, Rows
 from tailrace.model.errors import SqlError, disk_full
+from tailrace.model.feeds import Delivery
 from tailrace.model.times import SECOND
-from tailrace.runtime.overload import records
 from tailrace.runtime.overload.log import MessageLog
 
 _MOST_ARRIVALS = 1024
@@ -63,7 +63,8 @@ class InputQueue:
         self._in_hand: int | None = None
         self.place = place
         self.rows = sum(head.rows for head in self._log.recover(place.number))
-        self._arrivals.extend([_Arrival(now, self.rows)] if self.rows else [])
+        if self.rows:
+            self._arrivals.append(_Arrival(now, self.rows))
         if not self._log.unread_bytes:
             # A message of that number may have been lost with the machine's power.
             self.place = Place(self._log.end + bool(place.rows))
@@ -155,7 +156,7 @@ class InputQueue:
 
     def _cut(self, piece: Piece, count: int) -> Piece:
         assert isinstance(piece.message, Rows)
-        first, rest = records.split(piece.message, count)
+        first, rest = split(piece.message, count)
         self._rest, self.place = Piece(rest, piece.received), Place(self.place.number, self.place.rows + count)
         self._depart(count)
         return Piece(first, piece.received)
@@ -175,7 +176,8 @@ class InputQueue:
                 # Draining makes room, if there is anything to drain.
                 if is_full or (error and self._log.unread_bytes):
                     break
-                self._refused_feeds.extend([feed] if error else [])
+                if error:
+                    self._refused_feeds.append(feed)
                 answers.append((call, error))
             self._held.popleft()
         return answers
@@ -210,6 +212,27 @@ class InputQueue:
             oldest.rows, count = oldest.rows - gone, count - gone
             if not oldest.rows:
                 self._arrivals.popleft()
+
+
+def split(message: Rows, count: int) -> tuple[Rows, Rows]:
+    """Cut after so many rows. Malformed ones go with their numbers, or with the first part if they have none."""
+    lines, delivery = message.lines, message.delivery
+    first = replace(message, rows=message.rows.slice(0, count))
+    rest = replace(message, rows=message.rows.slice(count), malformed=0, refusals=[])
+    if isinstance(lines, np.ndarray):
+        first, rest = replace(first, lines=lines[:count]), replace(rest, lines=lines[count:])
+    elif lines is not None:
+        rest = replace(rest, lines=lines + count)
+    if delivery is None:
+        return first, rest
+    bad = int(np.searchsorted(delivery.refused - np.arange(len(delivery.refused)), count, "right"))
+    used, later = count + bad, len(delivery.refused) - bad
+    before = replace(delivery, count=used, refused=delivery.refused[:bad])
+    after = Delivery(delivery.producer, delivery.first + used, delivery.count - used, delivery.refused[bad:] - used)
+    return (
+        replace(first, delivery=before, malformed=message.malformed - later, refusals=message.refusals[:bad]),
+        replace(rest, delivery=after, malformed=later, refusals=message.refusals[bad:]),
+    )
 
 
 def _answer(answers: list[tuple[Call, SqlError | None]]) -> None:

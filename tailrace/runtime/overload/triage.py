@@ -4,7 +4,6 @@ import logging
 import math
 import shutil
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -134,10 +133,6 @@ class Triage:
         error.message += "; rows that wait in the stream's queue will be processed after a restart"
         for queue in self._gate.queues.values():
             queue.close(error, erase=False)
-
-    def fullness(self) -> Iterator[tuple[str, int, int]]:
-        for queued in self._queued_streams.values():
-            yield f"input of {queued.stream.name}", *queued.queue.fullness
 
     def _adjust(self, queued: _QueuedStream, turn: float) -> None:
         stream_node, stream = queued.stream_node, queued.stream

@@ -59,7 +59,7 @@ class Writer:
         self._commits = storage.commits
         self._folder = storage.folder.snapshots
         self._fail = fail
-        self._queue: queue.Queue[Callable[[], None]] = queue.Queue(_QUEUE_LENGTH)
+        self._steps: queue.Queue[Callable[[], None]] = queue.Queue(_QUEUE_LENGTH)
         self._unmarked = self._open = False
         self._gathered: dict[str, list[pa.Table]] = {}
         self._gathered_bytes = 0
@@ -106,7 +106,7 @@ class Writer:
 
     def mark(self, mark: Mark) -> None:
         self._unmarked = False
-        self._queue.put(partial(self._mark, mark))
+        self._steps.put(partial(self._mark, mark))
 
     def flush(self, durable: bool = False) -> None:
         """Wait until all changes so far are committed."""
@@ -126,7 +126,7 @@ class Writer:
 
         done: Future[T] = Future()
         self.flush(durable=True)
-        self._queue.put(step)
+        self._steps.put(step)
         return done.result()
 
     def run_alone(self, sql: str) -> None:
@@ -145,13 +145,13 @@ class Writer:
 
     def _change(self, step: Callable[[], None]) -> None:
         self._unmarked = True
-        self._queue.put(step)
+        self._steps.put(step)
 
     def _run(self) -> None:
         try:
             with translated():
                 while True:
-                    self._queue.get()()
+                    self._steps.get()()
         except SqlError as error:
             self._fail(error)
         except Exception:
@@ -170,7 +170,7 @@ class Writer:
             self._group_began = time.monotonic()
         self._waiting.append(mark)
         changed = self._open or self._gathered or self._snapshots or any(m.durable or m.tidying for m in self._waiting)
-        more_coming = not self._queue.empty() and time.monotonic() - self._group_began < _LONGEST_GROUP
+        more_coming = not self._steps.empty() and time.monotonic() - self._group_began < _LONGEST_GROUP
         if changed and more_coming and not mark.urgent:
             return
         if changed:

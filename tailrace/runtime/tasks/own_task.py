@@ -49,8 +49,9 @@ class OwnTask(Task, StateHolder):
         try:
             while fed != self.fed:
                 self._push(news := read_slice(self.sources, [query], fed, self.fed))
-                for _ in query.step(self.sink.every_tick) if query.has_begun or self._find_start(news) else ():
-                    pass
+                if query.has_begun or self._find_start(news):
+                    for _ in query.step(self.sink.every_tick):
+                        pass
         except SqlError:
             self.query = blank
             raise

@@ -43,8 +43,9 @@ class SharedTask(Task):
 
     def restore(self, key: SnapshotKey, snapshot: Snapshot, sharers: Sequence[Task]) -> None:
         self._fall_behind(self.fed[0], FOREVER)
-        for task in () if self.lag else sharers:
-            task._go_live()
+        if not self.lag:
+            for task in sharers:
+                task._go_live()
         state, queries = self._state, [task.query for task in sharers]
         assert state
         fed, spare = state.restore(key, snapshot), self._spare_time(self.lag.resumes) if self.lag else 0
