@@ -1,8 +1,8 @@
 """Calling the compiled form of a kernel."""
 
 import ctypes
-import fcntl
 import hashlib
+import re
 import struct
 import subprocess
 import sys
@@ -34,7 +34,7 @@ def kernel(source: Callable[P, int]) -> Callable[P, int]:
             else:
                 raise TypeError(f"{source.__name__} needs a contiguous array of {dtype}")
         result = ctypes.c_int64()
-        if _entry(source.__name__)(ctypes.byref(result), frame.pack(*words)):
+        if _entry(source)(ctypes.byref(result), frame.pack(*words)):
             raise IndexError(f"{source.__name__} was stopped at the edge of an array")
         return result.value
 
@@ -53,22 +53,24 @@ def parameter_types(source: Callable[..., int]) -> list[np.dtype[Any] | None]:
     return [None if hint is int else np.dtype(get_args(get_args(hint)[1])[0]) for hint in hints]
 
 
-def library_path() -> Path:
-    """The name follows the source, so a library that is out of date is never loaded."""
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(FOLDER.glob("*.py"))))
-    return FOLDER / f"compiled-{digest.hexdigest()[:16]}.so"
+def library_path(module: str) -> Path:
+    """The name follows the source of the module and of all that it imports, so a library out of date is never loaded."""
+    sources, wanted = dict[str, str](), [module, "compiler", "instructions"]
+    while wanted:
+        if (name := wanted.pop()) not in sources:
+            sources[name] = (FOLDER / f"{name}.py").read_text("utf-8")
+            wanted += re.findall(r"^from tailrace\.kernels\.(\w+) import", sources[name], re.MULTILINE)
+    return FOLDER / "compiled" / f"{module}-{hashlib.sha256(repr(sources).encode()).hexdigest()[:16]}.so"
 
 
 @cache
-def library() -> ctypes.CDLL:
-    if not (path := library_path()).exists():
+def _entry(source: Callable[..., int]) -> Callable[..., int]:
+    return _library(source.__module__.rpartition(".")[2])[f"tailrace_{source.__name__}"]
+
+
+@cache
+def _library(module: str) -> ctypes.CDLL:
+    if not (path := library_path(module)).exists():
         # Only a checkout whose kernels have been edited gets here.
-        with Path(__file__).open() as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            subprocess.run([sys.executable, "-m", "tailrace.kernels.compiler"], cwd=FOLDER.parents[1], check=True)
+        subprocess.run([sys.executable, "-m", "tailrace.kernels.compiler"], cwd=FOLDER.parents[1], check=True)
     return ctypes.CDLL(str(path))
-
-
-@cache
-def _entry(name: str) -> Callable[..., int]:
-    return library()[f"tailrace_{name}"]

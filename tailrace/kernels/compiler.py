@@ -1,14 +1,16 @@
-"""Builds the library of kernels: Numba turns them into machine code, and Zig's linker makes the file.
+"""Builds the libraries of kernels: Numba turns them into machine code, and Zig's linker makes the files.
 
 Both are needed only here, so an installed server loads neither. To Numba, an array is a `Span`: a pointer and a length.
 """
 
+import fcntl
 import importlib
 import inspect
 import os
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -31,43 +33,50 @@ _OUTLINED: list[str] = []
 _OPTIONS = {"_nrt": False, "boundscheck": True, "error_model": "numpy", "no_cpython_wrapper": True}
 
 
-def build() -> Path:
-    """Return the library's path, having made it if it was not there."""
-    if (path := library_path()).exists():
-        return path
-    module = llvm.parse_assembly("")
-    for source in _kernels():
-        module.link_in(_compiled(source))
-    llvm.initialize_native_asmprinter()
-    machine = llvm.Target.from_default_triple().create_target_machine(opt=3, reloc="pic", codemodel="small")
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
-    passes.getModulePassManager().run(module, passes)
-    with tempfile.TemporaryDirectory(dir=FOLDER) as folder:
-        code, linked = Path(folder) / "kernels.o", Path(folder) / path.name
-        code.write_bytes(machine.emit_object(module))
-        link = [sys.executable, "-m", "ziglang", "cc", "-shared", "-nostdlib", str(code), "-o", str(linked)]
-        subprocess.run(
-            link, check=True, env=os.environ | {"ZIG_GLOBAL_CACHE_DIR": folder, "ZIG_LOCAL_CACHE_DIR": folder}
-        )
-        for earlier in FOLDER.glob("compiled-*.so"):
-            earlier.unlink()
-        linked.rename(path)
-    return path
+def build() -> None:
+    """Make each module's library, unless it is there."""
+    with Path(__file__).open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        (compiled := FOLDER / "compiled").mkdir(exist_ok=True)
+        libraries = {library_path(module): kernels for module, kernels in _kernels().items()}
+        for path in set(compiled.glob("*.so")) - libraries.keys():
+            path.unlink()
+        for path, kernels in libraries.items():
+            if not path.exists():
+                _link(_machine_code(kernels), path)
 
 
-def _kernels() -> list[Callable[..., int]]:
-    """Return them all, having told Numba of the functions that they call."""
-    found = []
+def _kernels() -> dict[str, list[Callable[..., int]]]:
+    """Return them by module, having told Numba of the functions that they call."""
+    found = defaultdict(list)
     for name in sorted(path.stem for path in FOLDER.glob("*.py") if path.stem not in _NOT_KERNELS):
         module = importlib.import_module(f"{__package__}.{name}")
         for function in vars(module).values():
             if inspect.isfunction(function) and function.__module__ == module.__name__:
-                source = inspect.unwrap(function)
-                _register(source)
+                _register(source := inspect.unwrap(function))
                 if source is not function:
-                    found.append(source)
+                    found[name].append(source)
     return found
+
+
+def _machine_code(kernels: list[Callable[..., int]]) -> bytes:
+    module = llvm.parse_assembly("")
+    for source in kernels:
+        module.link_in(_compiled(source))
+    machine = llvm.Target.from_default_triple().create_target_machine(opt=3, reloc="pic", codemodel="small")
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
+    passes.getModulePassManager().run(module, passes)
+    return bytes(machine.emit_object(module))
+
+
+def _link(code: bytes, path: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        (Path(folder) / "code.o").write_bytes(code)
+        caches = {"ZIG_GLOBAL_CACHE_DIR": folder, "ZIG_LOCAL_CACHE_DIR": folder}
+        command = [sys.executable, "-m", "ziglang", "cc", "-shared", "-nostdlib", "code.o", "-o", path.name]
+        subprocess.run(command, check=True, cwd=folder, env=os.environ | caches)
+        (Path(folder) / path.name).rename(path)
 
 
 def _register(function: Callable[..., Any]) -> None:
