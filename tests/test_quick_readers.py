@@ -175,6 +175,26 @@ def test_floats_are_rounded_to_the_nearest(seed):
     check_csv(encoded(f"{text},{text if 1e-40 < float(text) < 1e38 else 0}" for text in texts), columns)
 
 
+def test_the_usual_spellings_need_no_conversion_of_text(monkeypatch):
+    monkeypatch.delattr("tailrace.formats.text.quick.parse_values")
+    usual = {
+        types.SMALLINT: ["7", "-32767"],
+        types.BIGINT: ["12345678", "-9223372036854775806"],
+        types.DOUBLE: ["230.32", "-0", "0.30000000000000004", "-1.5E-40", "1e3"],
+        types.REAL: ["0.1"],
+        types.NUMERIC: ["19.99", "-1234567.123456789"],
+        types.BOOLEAN: ["t", "FALSE", "1"],
+        types.DATE: ["2024-02-29"],
+        types.TIME: ["09:30:00.25"],
+        types.TIMESTAMP: ["2024-03-04 09:30:00", "2024-03-04T09:30:00.123456"],
+        types.TIMESTAMPTZ: ["2024-03-04T09:30:00.000Z", "2024-03-04 09:30:00-02:30", "2024-03-04 09:30:00.5+02"],
+        types.TEXT: ["é"],
+    }
+    for kind, spellings in usual.items():
+        assert not check_csv(encoded(spellings), (Column("v", kind),))
+        assert not check_json(encoded(f'{{"V": "{each}"}}' for each in spellings), (Column("v", kind),))
+
+
 def test_every_day_of_four_centuries():
     days = np.arange("1899-12-01", "2301-01-01", dtype="M8[D]").astype(str).tolist()
     wrong = [f"{year}-{day}" for year in (1900, 2023, 2024) for day in ("02-30", "04-31", "00-01", "13-01", "01-00")]

@@ -17,7 +17,6 @@ from tailrace.evaluator.vectors import (
     Kind,
     Node,
     UnsupportedError,
-    Values,
     Vector,
     is_true,
     merged,
@@ -27,7 +26,6 @@ from tailrace.kernels.primitives import Int64s
 from tailrace.model.arrow import allocated, text_parts
 
 _SEED = secrets.randbits(63)
-_FEW_KEYS = 16_383
 _MINUS_ZERO = -(2**63)
 
 
@@ -61,25 +59,17 @@ def grouped(keys: Sequence[Vector], count: int) -> tuple[Groups, Int64s]:
     words += [key.values if key.valid is None else np.where(key.valid, key.values, 0) for key in numbers]
     texts = [key.arrow if key.valid is None else key.arrow.fill_null("") for key in keys if key.kind.is_text]
     prefix = words.pop().astype(np.int64, copy=False) if words and len(words + texts) > 1 else np.zeros(count, np.int64)
+    slots = allocated((2 << (count * 5 // 8).bit_length(),), np.int64)
+    found = allocated((count, groups.KEY_WORDS), np.int64)
     for column in (*words, *texts):
-        # A small hash table stays in the CPU's cache, and is soon found to be too small if it is.
-        found = _refined(prefix, column, min(count, _FEW_KEYS)) or _refined(prefix, column, count)
-        assert found
-        prefix = found[0].codes
-    assert found
-    return found
-
-
-def _refined(prefix: Int64s, column: pa.Array | Values, most: int) -> tuple[Groups, Int64s] | None:
-    """Group by one column more. Return None if there are more than `most` groups."""
-    slots, keys = allocated((2 << most.bit_length(),), np.int32), allocated((most, groups.KEY_WORDS), np.int64)
-    slots.fill(0)
-    codes = allocated((len(prefix),), np.int64)
-    if isinstance(column, pa.Array):
-        count = groups.text_codes(prefix, *text_parts(column), _SEED, slots, keys, codes)
-    else:
-        count = groups.word_codes(prefix, column.astype(np.int64, copy=False), _SEED, slots, keys, codes)
-    return None if count < 0 else (Groups(codes, count), keys[:count, 0].copy())
+        slots.fill(0)
+        codes = allocated((count,), np.int64)
+        if isinstance(column, pa.Array):
+            distinct = groups.text_codes(prefix, *text_parts(column), _SEED, slots, found, codes)
+        else:
+            distinct = groups.word_codes(prefix, column.astype(np.int64, copy=False), _SEED, slots, found, codes)
+        prefix = codes
+    return Groups(prefix, distinct), found[:distinct, 0].copy()
 
 
 def aggregate(node: Node, read: Reader) -> Aggregate:

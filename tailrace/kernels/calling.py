@@ -54,7 +54,7 @@ def parameter_types(source: Callable[..., int]) -> list[np.dtype[Any] | None]:
 
 
 def library_path(module: str) -> Path:
-    """The name follows the source of the module and of all that it imports, so a library out of date is never loaded."""
+    """The name follows the source of the module and of all that it imports, so a stale library is never loaded."""
     sources, wanted = dict[str, str](), [module, "compiler", "instructions"]
     while wanted:
         if (name := wanted.pop()) not in sources:

@@ -1,70 +1,80 @@
 """Key codes, and aggregates by them. Keys get the codes 0, 1, 2 and so on, in the order that they first come.
 
 A key is a word, its `prefix`, and a word or a text. So the codes of some columns are the prefix for one column more.
-`slots` is a hash table of zeros, whose size is a power of two above the number of `keys`. It holds codes plus one.
+`slots` is a hash table of zeros, whose size is a power of two above the number of rows. A slot has a code plus one,
+below the upper half of the key's hash. Senders do not know the `seed`, and so cannot choose keys that collide.
 """
 
 from tailrace.kernels.calling import kernel, outlined
-from tailrace.kernels.primitives import Bytes, Floats, Int32s, Int64s, high_product, shift_right, word_at, wrapping_add
+from tailrace.kernels.primitives import Bytes, Floats, Int32s, Int64s, high_product, prefetch, shift_right, word_at
 
 KEY_WORDS = 4
-"""`keys` has these for each code: its first row, its prefix, its word or its first eight bytes, and its text's size."""
+"""`keys` has these for each code: its first row, its prefix, and its word or the two that stand for its text."""
 _ODD, _OTHER_ODD = 0x2D358DCCAA6C78A5, 0x4B33A62ED433D4A3
+_LOWER_HALF = 2**32 - 1
+_LONGEST_IN_WORDS = 15
+_STRETCH = 32
+"""Rows go in stretches, so that all their slots and keys are on their way from memory at once."""
+_IN_CACHE = 8192
 
 
 @kernel
-def word_codes(prefix: Int64s, words: Int64s, seed: int, slots: Int32s, keys: Int64s, codes: Int64s) -> int:
-    """Return how many keys there are, or -1 if they do not fit. The secret `seed` keeps collisions rare."""
+def word_codes(prefix: Int64s, words: Int64s, seed: int, slots: Int64s, keys: Int64s, codes: Int64s) -> int:
+    """Return how many keys there are."""
     count = 0
-    for row in range(len(codes)):
-        slot = _mixed(_mixed(seed, prefix[row]), words[row])
-        while True:
-            slot &= len(slots) - 1
-            code = slots[slot] - 1
-            if code < 0:
-                if KEY_WORDS * count == len(keys):
-                    return -1
-                code, count, slots[slot] = count, count + 1, count + 1
-                keys[KEY_WORDS * code], keys[KEY_WORDS * code + 1] = row, prefix[row]
-                keys[KEY_WORDS * code + 2] = words[row]
-                break
-            if keys[KEY_WORDS * code + 1] == prefix[row] and keys[KEY_WORDS * code + 2] == words[row]:
-                break
-            slot += 1
-        codes[row] = code
+    for first in range(0, len(codes), _STRETCH):
+        after = min(first + _STRETCH, len(codes))
+        for row in range(first, after):
+            codes[row] = _mixed(_mixed(seed, prefix[row]), words[row])
+        _fetch(codes, first, after if count > _IN_CACHE else first, slots, keys)
+        for row in range(first, after):
+            codes[row], _ = _find(codes[row], codes[row], row, prefix[row], words[row], 0, slots, keys, count)
+            count += codes[row] == count
     return count
 
 
 @kernel
 def text_codes(
-    prefix: Int64s, offsets: Int32s, text: Bytes, seed: int, slots: Int32s, keys: Int64s, codes: Int64s
+    prefix: Int64s, offsets: Int32s, text: Bytes, seed: int, slots: Int64s, keys: Int64s, codes: Int64s
 ) -> int:
-    count, previous, mixed_prefix = 0, 0, _mixed(seed, 0)
-    for row in range(len(codes)):
-        start, own = offsets[row], prefix[row]
-        size = offsets[row + 1] - start
-        head = _head(text, start, size)
-        if own != previous:
-            previous, mixed_prefix = own, _mixed(seed, own)
-        slot = _mixed(mixed_prefix ^ size, head)
-        if size > 8:
-            slot = _with_tail(slot, text, start, size)
-        while True:
-            slot &= len(slots) - 1
-            code = slots[slot] - 1
-            key = KEY_WORDS * code
-            if code < 0:
-                if KEY_WORDS * count == len(keys):
-                    return -1
-                code, key, count, slots[slot] = count, KEY_WORDS * count, count + 1, count + 1
-                keys[key], keys[key + 1], keys[key + 2], keys[key + 3] = row, own, head, size
-                break
-            is_alike = keys[key + 1] == own and keys[key + 2] == head and keys[key + 3] == size
-            if is_alike and (size <= 8 or _have_equal_tails(text, start, offsets[keys[key]], size)):
-                break
-            slot += 1
-        codes[row] = code
+    count = 0
+    for first in range(0, len(codes), _STRETCH):
+        after = min(first + _STRETCH, len(codes))
+        for row in range(first, after):
+            head, tail = _as_words(text, offsets[row], offsets[row + 1] - offsets[row], seed)
+            codes[row] = _mixed(_mixed(_mixed(seed, prefix[row]), tail), head)
+        _fetch(codes, first, after if count > _IN_CACHE else first, slots, keys)
+        for row in range(first, after):
+            start, size = offsets[row], offsets[row + 1] - offsets[row]
+            head, tail = _as_words(text, start, size, seed)
+            code, slot = _find(codes[row], codes[row], row, prefix[row], head, tail, slots, keys, count)
+            while size > _LONGEST_IN_WORDS and not _is_text_of(keys[KEY_WORDS * code], offsets, text, start, size):
+                code, slot = _find(codes[row], slot + 1, row, prefix[row], head, tail, slots, keys, count)
+            codes[row], count = code, count + (code == count)
     return count
+
+
+def _find(
+    hashed: int, slot: int, row: int, prefix: int, head: int, tail: int, slots: Int64s, keys: Int64s, count: int
+) -> tuple[int, int]:
+    """Return the code of these words, which is `count` if they are new, and their slot. Look from `slot` on."""
+    while True:
+        slot &= len(slots) - 1
+        if not slots[slot]:
+            slots[slot], key = hashed & ~_LOWER_HALF | count + 1, KEY_WORDS * count
+            keys[key], keys[key + 1], keys[key + 2], keys[key + 3] = row, prefix, head, tail
+            return count, slot
+        code = (slots[slot] ^ (hashed & ~_LOWER_HALF)) - 1
+        if 0 <= code < count:
+            key = KEY_WORDS * code
+            if not (keys[key + 3] ^ tail | keys[key + 2] ^ head | keys[key + 1] ^ prefix):
+                return code, slot
+        slot += 1
+
+
+def _fetch(hashes: Int64s, first: int, after: int, slots: Int64s, keys: Int64s) -> None:
+    for row in range(first, after):
+        prefetch(keys, KEY_WORDS * ((slots[hashes[row] & (len(slots) - 1)] & _LOWER_HALF) - 1))
 
 
 def _mixed(hash_so_far: int, word: int) -> int:
@@ -73,24 +83,27 @@ def _mixed(hash_so_far: int, word: int) -> int:
     return factor * _ODD ^ high_product(factor, _ODD)
 
 
-def _head(text: Bytes, start: int, size: int) -> int:
-    word = word_at(text, start)
-    return word if size >= 8 else word & ((1 << (8 * size)) - 1)
+def _as_words(text: Bytes, start: int, size: int, seed: int) -> tuple[int, int]:
+    """Short text is whole in two words, with its size. Longer text has a hash in the second, which is negative."""
+    if size < 8:
+        return _leading(text, start, size), size << 56
+    if size <= _LONGEST_IN_WORDS:
+        return word_at(text, start), _leading(text, start + 8, size - 8) | size << 56
+    for at in range(start + 8, start + size - 8, 8):
+        seed = _mixed(seed, word_at(text, at))
+    return word_at(text, start), _mixed(seed + size, word_at(text, start + size - 8)) | -(2**63)
+
+
+def _leading(text: Bytes, start: int, size: int) -> int:
+    return word_at(text, start) & ((1 << (8 * size)) - 1)
 
 
 @outlined
-def _with_tail(hash_so_far: int, text: Bytes, start: int, size: int) -> int:
-    for place in range(8, size, 8):
-        hash_so_far = _mixed(hash_so_far, _head(text, start + place, size - place))
-    return hash_so_far
-
-
-@outlined
-def _have_equal_tails(text: Bytes, one: int, other: int, size: int) -> bool:
-    for place in range(8, size, 8):
-        if _head(text, one + place, size - place) != _head(text, other + place, size - place):
-            return False
-    return True
+def _is_text_of(row: int, offsets: Int32s, text: Bytes, start: int, size: int) -> bool:
+    other, differences = offsets[row], offsets[row + 1] - offsets[row] - size
+    for place in range(8, size - 8, 8):
+        differences |= word_at(text, start + place) ^ word_at(text, other + place)
+    return not differences | word_at(text, start + size - 8) ^ word_at(text, other + size - 8)
 
 
 @kernel
@@ -113,7 +126,7 @@ def add_integers(codes: Int64s, values: Int64s, totals: Int64s) -> int:
     overflows = 0
     for row in range(len(codes)):
         before = totals[codes[row]]
-        totals[codes[row]] = after = wrapping_add(before, values[row])
+        totals[codes[row]] = after = before + values[row]
         overflows |= (before ^ after) & (values[row] ^ after)
     return shift_right(overflows, 63)
 

@@ -90,9 +90,27 @@ def _set(context: Any, builder: Any, signature: Any, given: Any) -> Any:
     return context.get_dummy_value()
 
 
+def _wrap_around(operation: str) -> None:
+    """Numba's own arithmetic promises LLVM that it never overflows, and a kernel that did would be compiled wrongly."""
+    for function in (getattr(operator, operation), getattr(operator, f"i{operation}")):
+        lower_builtin(function, types.int64, types.int64)(
+            lambda _, builder, __, given: getattr(builder, operation)(*given)
+        )
+
+
+for _operation in ("add", "sub", "mul"):
+    _wrap_around(_operation)
+
+
 def _emits(function: Callable[..., Any]) -> Callable[[Emitter], None]:
     """Give a primitive its instructions. Its types are those of its annotations."""
-    known = {int: types.int64, float: types.float64, bool: types.boolean, None: types.none}
+    known = {
+        int: types.int64,
+        float: types.float64,
+        bool: types.boolean,
+        None: types.none,
+        primitives.Int64s: Span(types.int64),
+    }
     *parameters, result = (known.get(hint, Span(types.uint8)) for hint in function.__annotations__.values())
 
     def register(emit: Emitter) -> None:
@@ -138,6 +156,17 @@ def _put_word(context: Any, builder: Any, data: Any, at: Any, word: Any) -> Any:
     return context.get_dummy_value()
 
 
+@_emits(primitives.prefetch)
+def _prefetch(context: Any, builder: Any, words: Any, at: Any) -> Any:
+    place, number = builder.gep(builder.extract_value(words, 0), [at]), ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [place.type, number, number, number])
+    # The numbers say: to read, into all levels of the cache, as data.
+    builder.call(
+        cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), [place, *map(number, (0, 3, 1))]
+    )
+    return context.get_dummy_value()
+
+
 @_emits(primitives.high_product)
 def _high_product(context: Any, builder: Any, a: Any, b: Any) -> Any:
     double = ir.IntType(128)
@@ -155,7 +184,6 @@ _emits(primitives.trailing_zeros)(lambda _, builder, word: builder.cttz(word, _Z
 _emits(primitives.leading_zeros)(lambda _, builder, word: builder.ctlz(word, _ZERO_IS_UNDEFINED))
 _emits(primitives.count_ones)(lambda _, builder, word: builder.ctpop(word))
 _emits(primitives.shift_right)(lambda _, builder, word, places: builder.lshr(word, builder.and_(places, _WORD(63))))
-_emits(primitives.wrapping_add)(lambda _, builder, a, b: builder.add(a, b))
 _emits(primitives.is_below)(lambda _, builder, a, b: builder.icmp_unsigned("<", a, b))
 _emits(primitives.bits_of)(lambda _, builder, value: builder.bitcast(value, _WORD))
 _emits(primitives.float_of)(lambda _, builder, bits: builder.bitcast(bits, ir.DoubleType()))

@@ -13,7 +13,6 @@ from tailrace.kernels.primitives import (
     shift_right,
     trailing_zeros,
     word_at,
-    wrapping_add,
 )
 
 NOT_READ = -(2**63) + 1
@@ -51,7 +50,7 @@ def short_number(word: int, size: int) -> int:
 
 def _non_digits(word: int) -> int:
     """Of bytes from which _ZEROS are taken, the first that is no digit has bits in the result, and none before it."""
-    return (wrapping_add(word, 6 * _ONES) | word) & ~(15 * _ONES)
+    return ((word + 6 * _ONES) | word) & ~(15 * _ONES)
 
 
 def leading_digits(data: Bytes, start: int, end: int, value: int) -> tuple[int, int]:
@@ -61,7 +60,7 @@ def leading_digits(data: Bytes, start: int, end: int, value: int) -> tuple[int, 
         count = min(trailing_zeros(_non_digits(word ^ _ZEROS)) >> 3, end - start)
         if count <= 0:
             return value, start
-        value, start = wrapping_add(value * POWERS_OF_TEN[count], short_number(word, count)), start + count
+        value, start = value * POWERS_OF_TEN[count] + short_number(word, count), start + count
         if count < 8:
             return value, start
 
@@ -113,7 +112,7 @@ def widen_decimals(values: Int64s, wide: Int64s) -> int:
     for row in range(len(values)):
         digits, factor = values[row] >> SHIFT_BITS, POWERS_OF_TEN[values[row] & ((1 << SHIFT_BITS) - 1)]
         wide[2 * row] = digits * factor
-        wide[2 * row + 1] = wrapping_add(high_product(digits, factor), -factor if digits < 0 else 0)
+        wide[2 * row + 1] = high_product(digits, factor) - (factor if digits < 0 else 0)
     return 0
 
 
@@ -167,7 +166,7 @@ def _nearest_double(digits: int, power: int) -> int:
     high, low = high_product(digits, factor), digits * factor
     spare = 10 if high < 0 else 9
     mantissa, rest = shift_right(high, spare), high & ((1 << spare) - 1)
-    may_carry = rest == (1 << spare) - 1 and is_below(wrapping_add(low, digits), digits)
+    may_carry = rest == (1 << spare) - 1 and is_below(low + digits, digits)
     if may_carry or (rest == 0 and low == 0):
         return NOT_READ
     # 217706 / 2**16 is log2(10). A mantissa that is rounded up to the next power of two carries into the exponent.

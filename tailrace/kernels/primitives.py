@@ -1,6 +1,6 @@
 """What kernels can do besides arithmetic and indexing. `compiler` has a few instructions for each of these.
 
-Integers have 64 bits and a sign. A product wraps around, but a sum must not overflow.
+Integers have 64 bits and a sign. Sums and products wrap around.
 """
 
 import struct
@@ -53,8 +53,8 @@ def shift_right(word: int, places: int) -> int:
     return _signed(word % 2**64 >> places)
 
 
-def wrapping_add(a: int, b: int) -> int:
-    return _signed(a + b)
+def prefetch(words: Int64s, at: int) -> None:
+    """Start to bring a word into the CPU's cache. Any index will do, as nothing is read."""
 
 
 def is_below(a: int, b: int) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tailrace.kernels.calling import kernel
 from tailrace.kernels.numbers import MINUS, PLUS, POWERS_OF_TEN, ZERO
-from tailrace.kernels.primitives import Bytes, Int32s, Int64s, high_product, is_below, put_word, wrapping_add
+from tailrace.kernels.primitives import Bytes, Int32s, Int64s, high_product, is_below, put_word
 from tailrace.kernels.times import DAY, MINUTE, SECOND
 
 LONGEST = 48
@@ -140,7 +140,7 @@ def _shortest(mantissa: int, twos: int, is_power_of_two: bool) -> tuple[int, int
 def _scaled(factor: int, power: int) -> int:
     """Return the top word of a product with a power of ten, made odd if it is not exact."""
     upper, lower = _LEADING_BITS[power - _LOWEST_POWER, 0], _LEADING_BITS[power - _LOWEST_POWER, 1]
-    middle = wrapping_add(upper * factor, high_product(lower, factor))
+    middle = upper * factor + high_product(lower, factor)
     return (high_product(upper, factor) + is_below(middle, upper * factor)) | is_below(1, middle)
 
 
