@@ -23,7 +23,7 @@ from tailrace.evaluator.vectors import (
 )
 from tailrace.kernels import groups
 from tailrace.kernels.primitives import Int64s
-from tailrace.model.arrow import allocated, text_parts
+from tailrace.model.arrow import text_parts
 
 _SEED = secrets.randbits(63)
 _MINUS_ZERO = -(2**63)
@@ -59,11 +59,11 @@ def grouped(keys: Sequence[Vector], count: int) -> tuple[Groups, Int64s]:
     words += [key.values if key.valid is None else np.where(key.valid, key.values, 0) for key in numbers]
     texts = [key.arrow if key.valid is None else key.arrow.fill_null("") for key in keys if key.kind.is_text]
     prefix = words.pop().astype(np.int64, copy=False) if words and len(words + texts) > 1 else np.zeros(count, np.int64)
-    slots = allocated((2 << (count * 5 // 8).bit_length(),), np.int64)
-    found = allocated((count, groups.KEY_WORDS), np.int64)
+    slots = np.empty(2 << (count * 5 // 8).bit_length(), np.int64)
+    found = np.empty((count, groups.KEY_WORDS), np.int64)
     for column in (*words, *texts):
         slots.fill(0)
-        codes = allocated((count,), np.int64)
+        codes = np.empty(count, np.int64)
         if isinstance(column, pa.Array):
             distinct = groups.text_codes(prefix, *text_parts(column), _SEED, slots, found, codes)
         else:

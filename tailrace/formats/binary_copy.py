@@ -12,7 +12,7 @@ from tailrace.formats.values.parse import parse_values
 from tailrace.formats.values.render import one_after_another
 from tailrace.kernels.fields import SPARE
 from tailrace.kernels.row_output import write_tuples
-from tailrace.model.arrow import allocated, text_from_parts
+from tailrace.model.arrow import text_from_parts
 from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.feeds import CSV
@@ -26,7 +26,7 @@ TRAILER = b"\xff\xff"
 def tuples(fields: Sequence[pa.Array]) -> pa.BinaryArray:
     """Return each row as its number of fields, and those. A DataRow message is laid out alike."""
     offsets, text, valid = one_after_another(fields)
-    ends, out = allocated((len(fields[0]) + 1,), np.int32), allocated((len(text) + 6 * len(valid) + SPARE,), np.uint8)
+    ends, out = np.empty(len(fields[0]) + 1, np.int32), np.empty(len(text) + 6 * len(valid) + SPARE, np.uint8)
     return text_from_parts(ends, out[: write_tuples(offsets, text, valid, ends, out)], None).view(pa.binary())
 
 

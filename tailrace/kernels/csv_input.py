@@ -33,12 +33,16 @@ def scan_lines(data: Bytes, quote: int, odd: Int64s, counts: Int64s) -> int:
     `odd` gets the start and end of as many of the first kind as fit.
     """
     count = found = backslashes = start = parity = 0
-    for at in range(0, len(data), BLOCK):
-        newlines, quotes = bytes_equal(data, at, NEWLINE), bytes_equal(data, at, quote) if quote else 0
+    for at in range(0, len(data), _WINDOW):
+        newlines = quotes = 0
+        for place in range(0, _WINDOW, BLOCK):
+            newlines |= bytes_equal(data, at + place, NEWLINE) << place
+            quotes |= bytes_equal(data, at + place, quote or NEWLINE) << place
+        quotes &= ~newlines
         parity ^= quotes
         while newlines:
             end = trailing_zeros(newlines) + 1
-            later = quotes >> end << end
+            later = quotes & -(newlines & -newlines)
             if parity != later and count_ones(parity ^ later) & 1:
                 if 2 * found < len(odd):
                     odd[2 * found], odd[2 * found + 1] = start, at + end
@@ -85,45 +89,45 @@ def _find_fields(
     row_of_line: Int64s,
     line: int,
 ) -> tuple[int, int, int]:
-    """Take a stretch of records. Return the place, row and line that come next."""
-    capacity = len(words) // width
+    """Take a stretch of records. Return the place, row and line that come next.
+
+    `stops` are those of the window that lie at or after `at`.
+    """
+    capacity, window, stops = len(words) // width, at - _WINDOW, 0
     for _ in range(STRETCH):
         if at == len(data):
             break
-        after, inner_lines = _read_record(data, at, delimiter, quote, null, width, words, row, capacity)
-        # A record of nothing but delimiters and spaces may be no row at all.
-        is_read = width + 1 < after - at <= MAX_ROW_BYTES or (after - at == width + 1 and data[after - 2] != RETURN)
-        if not is_read or (data[at] <= _SPACE and _is_blank(data, at, after)):
-            is_read = False
-            after, inner_lines = _skip_record(data, at, quote)
+        first, cell, inner_lines = at, row, 0
+        for fields_left in range(width - 1, -1, -1):
+            while not stops:
+                window += _WINDOW
+                stops = _stops(data, window, delimiter, quote or BACKSLASH)
+            end = window + trailing_zeros(stops)
+            if data[end] == (delimiter if fields_left else NEWLINE):
+                words[cell] = span(at, end, BARE)
+                at, stops = end + 1, stops & (stops - 1)
+            else:
+                at, words[cell], newlines = _read_field(data, at, delimiter, quote, null, fields_left == 0)
+                if at == _DECLINED:
+                    break
+                window, stops = (window, stops & (-1 << (at - window))) if at - window < _WINDOW else (at - _WINDOW, 0)
+                inner_lines += newlines
+            cell += capacity
+        is_read = _is_row(data, first, at, width)
+        if not is_read:
+            at, inner_lines = _skip_record(data, first, quote)
+            window, stops = at - _WINDOW, 0
         row_of_line[line] = row if is_read else -1
         for inner in range(inner_lines):
             row_of_line[line + 1 + inner] = row_of_line[line]
-        at, row, line = after, row + is_read, line + 1 + inner_lines
+        row, line = row + is_read, line + 1 + inner_lines
     return at, row, line
 
 
-def _read_record(
-    data: Bytes, at: int, delimiter: int, quote: int, null: Bytes, width: int, words: Int64s, cell: int, capacity: int
-) -> tuple[int, int]:
-    """Return where the next record starts, and how many newlines were inside quotes."""
-    window, stops, inner_lines = at, _stops(data, at, delimiter, quote or BACKSLASH), 0
-    for fields_left in range(width - 1, -1, -1):
-        while not stops:
-            window += _WINDOW
-            stops = _stops(data, window, delimiter, quote or BACKSLASH)
-        end = window + trailing_zeros(stops)
-        if data[end] == (delimiter if fields_left else NEWLINE):
-            words[cell] = span(at, end, BARE)
-            at, stops = end + 1, stops & (stops - 1)
-        else:
-            at, words[cell], newlines = _read_field(data, at, delimiter, quote, null, fields_left == 0)
-            if at == _DECLINED:
-                return _DECLINED, 0
-            stops, inner_lines = stops & (-1 << (at - window)) if at - window < _WINDOW else 0, inner_lines + newlines
-            window = window if at - window < _WINDOW else at - _WINDOW
-        cell += capacity
-    return at, inner_lines
+def _is_row(data: Bytes, start: int, end: int, width: int) -> bool:
+    """A record of nothing but delimiters and spaces may be none."""
+    has_text = width + 1 < end - start <= MAX_ROW_BYTES or (end - start == width + 1 and data[end - 2] != RETURN)
+    return has_text and not (data[start] <= _SPACE and _is_blank(data, start, end))
 
 
 def _stops(data: Bytes, window: int, delimiter: int, special: int) -> int:

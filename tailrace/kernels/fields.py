@@ -7,7 +7,17 @@ need know only the usual spellings.
 
 from tailrace.kernels.calling import kernel, outlined
 from tailrace.kernels.numbers import NOT_READ, read_decimal, read_double, read_integer, read_real
-from tailrace.kernels.primitives import Bytes, Int32s, Int64s, put_word, word_at
+from tailrace.kernels.primitives import (
+    BLOCK,
+    Bytes,
+    Int32s,
+    Int64s,
+    bytes_equal,
+    prefetch_bytes,
+    put_word,
+    trailing_zeros,
+    word_at,
+)
 from tailrace.kernels.times import MEMORY, read_date, read_epoch, read_time, read_timestamp
 
 KIND, FIRST_SETTING, SECOND_SETTING, NAME_START, NAME_END, STATES_SEEN, TEXT_BYTES, LONGEST_TEXT, SCRATCH = range(9)
@@ -19,11 +29,12 @@ AS_TEXT, AS_WRITTEN, INTEGER, DOUBLE, REAL, DECIMAL, BOOLEAN, DATE, TIME, TIMEST
 
 VALUE, TEXT, ESCAPED, NULL, MISSING = 1, 2, 4, 8, 16
 """The states. Until it has a VALUE, a cell's word is a span: its field's start, state and size."""
-BARE = 32
+BARE = 32 | TEXT
 """In a span: the field is TEXT with no quotes, and so may be the marker for NULL."""
 STRETCH = 128
 """The rows whose text stays in the CPU's cache until it is converted."""
 SPARE = 16
+_AHEAD = 16
 
 BACKSLASH, NEWLINE, RETURN = b"\\\n\r"
 _LOWER_CASE = 0x2020202020
@@ -64,12 +75,13 @@ def convert(
 @outlined
 def _find_states(data: Bytes, null: Bytes, words: Int64s, states: Bytes, first: int, after: int) -> None:
     for cell in range(first, after):
-        start, end, state = _parts(words[cell])
-        if state == BARE:
-            state = NULL if end - start == len(null) and is_at(data, start, null) else TEXT
-        states[cell] = state
-        if state >= NULL:
-            words[cell] = 0
+        word = words[cell]
+        # This is without a branch where the marker is empty, since NULLs come at random.
+        is_null = word & 0xFFFFFFFF == span(0, len(null), BARE)
+        if len(null) and is_null:
+            is_null = is_at(data, word >> 32, null)
+        states[cell] = NULL if is_null else word & (TEXT | ESCAPED | NULL | MISSING)
+        words[cell] = 0 if is_null or word & (NULL | MISSING) else word
 
 
 @outlined
@@ -191,15 +203,19 @@ def code_unit(data: Bytes, at: int) -> int:
 
 @kernel
 def gather_text(data: Bytes, words: Int64s, states: Bytes, quote: int, offsets: Int32s, text: Bytes) -> int:
-    """Make Arrow's text of one column's cells. `text` has SPARE bytes more. With no `quote`, escapes are JSON's."""
+    """Make Arrow's text of cells that have no VALUE. `text` has SPARE bytes more.
+
+    With no `quote`, escapes are JSON's.
+    """
     size = offsets[0] = 0
     for row in range(len(words)):
+        prefetch_bytes(data, words[min(row + _AHEAD, len(words) - 1)] >> 32)
         start, end, _ = _parts(words[row])
-        if states[row] == TEXT:
+        if states[row] != ESCAPED:
             size = copy(data, start, end, text, size)
-        elif states[row] == ESCAPED and quote:
+        elif quote:
             size = _with_single_quotes(data, start, end, quote, text, size)
-        elif states[row] == ESCAPED:
+        else:
             size = _unescaped(data, start, end, text, size)
         offsets[row + 1] = size
     return size
@@ -207,17 +223,30 @@ def gather_text(data: Bytes, words: Int64s, states: Bytes, quote: int, offsets: 
 
 def copy(text: Bytes, start: int, end: int, out: Bytes, at: int) -> int:
     """Return where the copy ends. Up to SPARE bytes after that are spoiled."""
-    for place in range(0, end - start, SPARE):
+    place = 0
+    while True:
         put_word(out, at + place, word_at(text, start + place))
         put_word(out, at + place + 8, word_at(text, start + place + 8))
-    return at + end - start
+        place += SPARE
+        if place >= end - start:
+            return at + end - start
 
 
+def _copy_until(data: Bytes, at: int, end: int, byte: int, text: Bytes, size: int) -> int:
+    """Copy up to a block that has no such byte, and return how much that is."""
+    count = min(trailing_zeros(bytes_equal(data, at, byte)), BLOCK, end - at)
+    return copy(data, at, at + count, text, size) - size
+
+
+@outlined
 def _with_single_quotes(data: Bytes, at: int, end: int, quote: int, text: Bytes, size: int) -> int:
     while at < end:
-        text[size] = data[at]
-        at += 2 if data[at] == quote else 1
-        size += 1
+        if data[at] == quote:
+            text[size] = quote
+            at, size = at + 2, size + 1
+        else:
+            count = _copy_until(data, at, end, quote, text, size)
+            at, size = at + count, size + count
     return size
 
 
@@ -225,8 +254,8 @@ def _with_single_quotes(data: Bytes, at: int, end: int, quote: int, text: Bytes,
 def _unescaped(data: Bytes, at: int, end: int, text: Bytes, size: int) -> int:
     while at < end:
         if data[at] != BACKSLASH:
-            text[size] = data[at]
-            at, size = at + 1, size + 1
+            count = _copy_until(data, at, end, BACKSLASH, text, size)
+            at, size = at + count, size + count
         elif data[at + 1] != _U:
             text[size] = data[at + 1]
             for index in range(len(_LETTERS)):

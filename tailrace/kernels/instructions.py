@@ -156,9 +156,11 @@ def _put_word(context: Any, builder: Any, data: Any, at: Any, word: Any) -> Any:
     return context.get_dummy_value()
 
 
-@_emits(primitives.prefetch)
 def _prefetch(context: Any, builder: Any, words: Any, at: Any) -> Any:
-    place, number = builder.gep(builder.extract_value(words, 0), [at]), ir.IntType(32)
+    place, number = (
+        builder.bitcast(builder.gep(builder.extract_value(words, 0), [at]), _BYTE.as_pointer()),
+        ir.IntType(32),
+    )
     kind = ir.FunctionType(ir.VoidType(), [place.type, number, number, number])
     # The numbers say: to read, into all levels of the cache, as data.
     builder.call(
@@ -173,6 +175,8 @@ def _high_product(context: Any, builder: Any, a: Any, b: Any) -> Any:
     return builder.trunc(builder.lshr(builder.mul(builder.zext(a, double), builder.zext(b, double)), double(64)), _WORD)
 
 
+_emits(primitives.prefetch)(_prefetch)
+_emits(primitives.prefetch_bytes)(_prefetch)
 _emits(primitives.word_at)(lambda context, builder, data, at: _load(context, builder, data, at, _WORD, 8))
 _emits(primitives.bytes_equal)(
     lambda context, builder, data, at, byte: _compared(context, builder, data, at, "==", byte)

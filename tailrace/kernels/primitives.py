@@ -57,6 +57,10 @@ def prefetch(words: Int64s, at: int) -> None:
     """Start to bring a word into the CPU's cache. Any index will do, as nothing is read."""
 
 
+def prefetch_bytes(data: Bytes, at: int) -> None:
+    """Likewise."""
+
+
 def is_below(a: int, b: int) -> bool:
     """Compare two words as if they had no sign."""
     return a % 2**64 < b % 2**64

@@ -1,6 +1,5 @@
 """Arrow's arrays as NumPy's and back, without copies. Kernels work on those."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -8,14 +7,6 @@ import numpy.typing as npt
 import pyarrow as pa
 
 Mask = npt.NDArray[np.bool_]
-_SMALL = 8192
-
-
-def allocated(shape: tuple[int, ...], dtype: type[np.generic]) -> npt.NDArray[Any]:
-    """Like `np.empty`. Arrow's allocator reuses large blocks, where the system's maps new pages for each."""
-    if (count := math.prod(shape)) < _SMALL:
-        return np.empty(shape, dtype)
-    return np.frombuffer(pa.allocate_buffer(count * np.dtype(dtype).itemsize), dtype).reshape(shape)
 
 
 def fixed_width(values: npt.NDArray[Any], valid: Mask | None, arrow_type: pa.DataType) -> pa.Array:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from tailrace.kernels.fields import SPARE
 from tailrace.kernels.row_output import write_messages
-from tailrace.model.arrow import allocated, text_parts
+from tailrace.model.arrow import text_parts
 from tailrace.model.definitions import Column
 from tailrace.model.errors import Notice, SqlError
 
@@ -116,7 +116,7 @@ def copy_data(lines: pa.StringArray) -> memoryview:
 
 def _messages(kind: bytes, bodies: pa.Array) -> memoryview:
     offsets, data = text_parts(bodies)
-    out = allocated((int(offsets[-1] - offsets[0]) + 5 * len(bodies) + SPARE,), np.uint8)
+    out = np.empty(int(offsets[-1] - offsets[0]) + 5 * len(bodies) + SPARE, np.uint8)
     return out[: write_messages(offsets, data, ord(kind), out)].data
 
 

@@ -20,7 +20,7 @@ from tailrace.kernels.json_input import read_json
 from tailrace.kernels.numbers import widen_decimals
 from tailrace.kernels.primitives import Bytes
 from tailrace.model import types
-from tailrace.model.arrow import allocated, fixed_width, text_from_parts
+from tailrace.model.arrow import fixed_width, text_from_parts
 from tailrace.model.definitions import Column, arrow_schema
 from tailrace.model.feeds import TextLayout
 from tailrace.model.times import UTC, Int64s
@@ -56,8 +56,8 @@ class QuickReader:
     def read(self, records: Records) -> Decoded:
         data, table, layout = np.frombuffer(records.data, np.uint8), self._table.copy(), self._layout
         shape = len(table), min(records.line_count, 1 + len(data) // (_SHORTEST_OBJECT if layout.json else len(table)))
-        words, states = allocated(shape, np.int64), allocated(shape, np.uint8)
-        row_of_line = allocated((records.line_count,), np.int64)
+        words, states = np.empty(shape, np.int64), np.empty(shape, np.uint8)
+        row_of_line = np.empty(records.line_count, np.int64)
         if layout.json:
             count = read_json(data, self._names, table, words, states, row_of_line)
         else:
@@ -100,8 +100,8 @@ class QuickReader:
 
     def _text(self, data: Bytes, words: Int64s, states: Bytes, entry: list[int]) -> pa.StringArray:
         offsets, text = (
-            allocated((len(words) + 1,), np.int32),
-            allocated((entry[fields.TEXT_BYTES] + fields.SPARE,), np.uint8),
+            np.empty(len(words) + 1, np.int32),
+            np.empty(entry[fields.TEXT_BYTES] + fields.SPARE, np.uint8),
         )
         fields.gather_text(data, words, states, self._quote, offsets, text)
         has_nulls = entry[fields.STATES_SEEN] & (fields.NULL | fields.MISSING)
@@ -146,7 +146,7 @@ def _kind_and_settings(sql_type: SqlType, layout: TextLayout) -> tuple[int, int,
 def _from_words(words: Int64s, states: Bytes | None, sql_type: SqlType) -> pa.Array:
     arrow, valid = sql_type.arrow, None if states is None else states == fields.VALUE
     if sql_type.is_numeric:
-        widen_decimals(words, wide := allocated((len(words), 2), np.int64))
+        widen_decimals(words, wide := np.empty((len(words), 2), np.int64))
         return fixed_width(wide, valid, arrow)
     if sql_type == types.REAL:
         return fixed_width(words.view(np.float64).astype(np.float32), valid, arrow)

@@ -28,7 +28,6 @@ from tailrace.kernels.value_output import (
 )
 from tailrace.model import types
 from tailrace.model.arrow import (
-    allocated,
     digits_of,
     in_one_piece,
     numbers_of,
@@ -86,8 +85,8 @@ def render_lines(texts: Sequence[pa.StringArray], layout: TextLayout, line_end: 
     """Join rendered columns into one line for each row."""
     null, end = (np.frombuffer(each.encode(), np.uint8) for each in (layout.null, line_end))
     offsets, text, valid = one_after_another(texts)
-    ends = allocated((len(texts[0]) + 1,), np.int32)
-    out = allocated((2 * len(text) + (3 + len(null) + len(end)) * len(valid) + SPARE,), np.uint8)
+    ends = np.empty(len(texts[0]) + 1, np.int32)
+    out = np.empty(2 * len(text) + (3 + len(null) + len(end)) * len(valid) + SPARE, np.uint8)
     marks = ord(layout.delimiter), ord(layout.quote) if layout.quote else 0
     return text_from_parts(ends, out[: write_lines(offsets, text, valid, *marks, null, end, ends, out)], None)
 
@@ -129,7 +128,7 @@ def _json_lines(rows: pa.Table, columns: Sequence[Column], zone: str) -> pa.Stri
 
 
 def _written(write: Callable[..., int], values: pa.Array, words: npt.NDArray[Any], *settings: int) -> pa.StringArray:
-    offsets, text = allocated((len(words) + 1,), np.int32), allocated((LONGEST * len(words),), np.uint8)
+    offsets, text = np.empty(len(words) + 1, np.int32), np.empty(LONGEST * len(words), np.uint8)
     size = write(words.astype(np.int64, copy=False), *settings, offsets, text)
     return text_from_parts(offsets, text[:size], validity_of(values))
 
