@@ -64,6 +64,7 @@ def test_a_link_carries_messages_larger_than_its_rings_and_fails_requests_when_t
         near = await Link.open(near_end, lambda _: None)
         far = await Link.open(far_end, lambda call: isinstance(call.message, Echo) and call.reply(call.message.rows))
         sent = [numbers(0, size) for size in (50_000, 0, 3)]
+        assert await near.request(Echo([*sent, numbers(7, 2000)])) == [*sent, numbers(7, 2000)]
         assert await asyncio.gather(*(near.request(Echo(rows)) for rows in sent)) == sent
         unanswered = near.request(Ping())
         far.close()

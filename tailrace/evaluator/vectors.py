@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -12,6 +11,7 @@ import pyarrow as pa
 from tailrace.kernels.primitives import Int64s
 from tailrace.model.arrow import Mask, digits_of, fixed_width, numbers_of, validity_of
 
+T = TypeVar("T")
 Node = dict[str, Any]
 """An operator, an expression or a type of a bound plan, as JSON."""
 Values = npt.NDArray[Any]
@@ -84,6 +84,17 @@ class Kind:
 BOOLEAN, BIGINT = Kind.of({"id": "BOOLEAN"}), Kind.of({"id": "BIGINT"})
 
 
+class _computed_once(Generic[T]):
+    """Like `functools.cached_property`, which before Python 3.12 takes a lock that all threads share."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: object, _: type) -> T:
+        value = vars(instance)[self._compute.__name__] = self._compute(instance)
+        return value
+
+
 class Vector:
     """A column as Arrow, as NumPy, or both. Each form is made from the other when it is first needed.
 
@@ -107,7 +118,7 @@ class Vector:
     def count(self) -> int:
         return len(self.values if "values" in vars(self) else self.arrow)
 
-    @cached_property
+    @_computed_once
     def arrow(self) -> pa.Array:
         values, arrow_type = self.values, self.kind.arrow
         assert arrow_type is not None
@@ -118,11 +129,11 @@ class Vector:
             values = values.astype(f"i{arrow_type.byte_width}")
         return fixed_width(values, self.valid, arrow_type)
 
-    @cached_property
+    @_computed_once
     def valid(self) -> Mask | None:
         return validity_of(self.arrow)
 
-    @cached_property
+    @_computed_once
     def values(self) -> Values:
         if pa.types.is_decimal(self.arrow.type):
             if (digits := digits_of(self.arrow)) is None:
@@ -137,7 +148,7 @@ class Vector:
             raise DeclinedError
         return values
 
-    @cached_property
+    @_computed_once
     def magnitude(self) -> int:
         """No value is further from zero."""
         return max(int(self.values.max()), -int(self.values.min())) if len(self.values) else 0

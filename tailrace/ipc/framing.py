@@ -6,14 +6,18 @@ Only our own processes read these frames, and none is ever stored.
 import io
 import pickle
 import struct
+from collections import deque
 from collections.abc import Callable, Iterator
+from functools import lru_cache
+from itertools import accumulate, chain, pairwise
 from typing import Any
 
 import pyarrow as pa
 
 _LENGTH = struct.Struct("<Q")
-_ALIGNMENT = 64
 _FEW_ROWS = 1024
+_KEPT_SCHEMAS = 32
+_recent_schemas: deque[tuple[pa.Schema, bytes]] = deque(maxlen=_KEPT_SCHEMAS)
 
 
 def table_to_bytes(table: pa.Table) -> pa.Buffer:
@@ -45,43 +49,62 @@ def table_from_bytes(data: pa.Buffer | bytes) -> pa.Table:
 
 
 class _Pickler(pickle.Pickler):
+    """A large table goes beside the pickle, and a small one into it."""
+
     def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self.parts: list[memoryview] = []
-        self.size = 0
+        super().__init__(file, pickle.HIGHEST_PROTOCOL, buffer_callback=lambda _: False)
+        self.tables: list[_Pieces] = []
 
-    def persistent_id(self, obj: object) -> tuple[int, int] | None:
+    def reducer_override(self, obj: object) -> Any:
         if not isinstance(obj, pa.Table):
-            return None
-        pieces = _Pieces()
+            return NotImplemented
         if obj.num_rows <= _FEW_ROWS:
-            pieces.write(table_to_bytes(obj))
-        else:
-            _write(obj, pieces)
-        place = (self.size, size := sum(map(len, pieces)))
-        self.parts += [*pieces, padding := memoryview(bytes(-size % _ALIGNMENT))]
-        self.size += size + len(padding)
-        return place
+            return _small_table, (
+                _schema_to_bytes(obj.schema),
+                [each.serialize().to_pybytes() for each in obj.to_batches()],
+            )
+        self.tables.append(pieces := _Pieces())
+        _write(obj, pieces)
+        # The reader is given the table's bytes in place of this buffer.
+        return table_from_bytes, (pickle.PickleBuffer(bytearray()),)
 
 
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, frame: pa.Buffer) -> None:
-        view = memoryview(frame)
-        (tables_size,) = _LENGTH.unpack(view[-_LENGTH.size :])
-        super().__init__(io.BytesIO(view[tables_size:]))
-        self._frame = frame
+def _schema_to_bytes(schema: pa.Schema) -> bytes:
+    """A schema takes longer to write or read than a few rows do, and longer to hash than to compare."""
+    for known, written in tuple(_recent_schemas):
+        if known.equals(schema, check_metadata=True):
+            return written
+    _recent_schemas.appendleft((schema, written := bytes(schema.serialize())))
+    return written
 
-    def persistent_load(self, pid: tuple[int, int]) -> pa.Table:
-        return table_from_bytes(self._frame.slice(*pid))
+
+@lru_cache(_KEPT_SCHEMAS)
+def _schema_from_bytes(data: bytes) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(data))
+
+
+def _small_table(schema_bytes: bytes, batches: list[bytes]) -> pa.Table:
+    schema = _schema_from_bytes(schema_bytes)
+    return pa.Table.from_batches([pa.ipc.read_record_batch(pa.py_buffer(each), schema) for each in batches], schema)
 
 
 def encode(message: object) -> list[memoryview]:
-    """Return a frame in pieces: its length, the tables, the pickle, and where the pickle starts."""
+    """Return a frame in pieces: its length, the large tables, the pickle, the tables' sizes, and their number."""
     tail = io.BytesIO()
-    pickler = _Pickler(tail)
-    pickler.dump(message)
-    tail.write(_LENGTH.pack(pickler.size))
-    return [memoryview(_LENGTH.pack(pickler.size + tail.tell())), *pickler.parts, memoryview(tail.getvalue())]
+    (pickler := _Pickler(tail)).dump(message)
+    sizes = [sum(map(len, pieces)) for pieces in pickler.tables]
+    tail.write(struct.pack(f"<{len(sizes) + 1}Q", *sizes, len(sizes)))
+    length = _LENGTH.pack(sum(sizes) + tail.tell())
+    if not sizes:
+        return [memoryview(length + tail.getvalue())]
+    return [memoryview(length), *chain(*pickler.tables), memoryview(tail.getvalue())]
+
+
+def _decode(frame: pa.Buffer) -> Any:
+    """Arrow pads each table to a multiple of eight bytes, so all are aligned."""
+    (count,) = _LENGTH.unpack_from(frame, -_LENGTH.size)
+    edges = [0, *accumulate(struct.unpack_from(f"<{count}Q", frame, -_LENGTH.size * (count + 1)))]
+    return pickle.loads(memoryview(frame)[edges[-1] :], buffers=[frame[start:end] for start, end in pairwise(edges)])
 
 
 class FrameReader:
@@ -102,4 +125,4 @@ class FrameReader:
             self._buffer = pa.allocate_buffer(_LENGTH.size if was_body else _LENGTH.unpack(full)[0])
             self._in_body, self._filled = not was_body, 0
             if was_body:
-                yield _Unpickler(full).load()
+                yield _decode(full)
