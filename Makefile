@@ -26,6 +26,9 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-dev
 	$(BIN)/python -m bench.throughput
+	$(BIN)/python -m bench.orders
+	$(BIN)/python -m bench.statements
+	$(BIN)/python -m bench.senders
 	$(BIN)/python -m bench.sharing
 	$(BIN)/python -m bench.adaptive
 	$(BIN)/python -m bench.latency

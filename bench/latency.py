@@ -15,7 +15,7 @@ from bench import trades
 from tests.harness import Server
 
 GROUPS, ROWS_PER_GROUP = 100, 10
-_TARGETS = {50: 3, 99: 10}
+_TARGETS = {50: 1, 99: 3}
 _WARM_UP = 20
 _PAUSE = 0.01
 _SELECTED = "symbol, sum(price * volume) / sum(volume) AS value, count(*) AS n"

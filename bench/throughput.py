@@ -8,7 +8,7 @@ from pathlib import Path
 from bench import trades
 from tests.harness import Server
 
-TARGET = 1
+TARGET = 2
 
 
 def run_tailrace(workload, feed, rows, output):

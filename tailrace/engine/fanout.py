@@ -42,9 +42,9 @@ def runs(sizes: Int64s, most: int) -> Iterator[slice]:
     >>> [(each.start, each.stop) for each in runs(np.array([2, 2, 9, 1]), 5)]
     [(0, 2), (2, 3), (3, 4)]
     """
-    totals, start = np.cumsum(sizes), 0
+    totals, start = sizes.cumsum(), 0
     while start < len(sizes):
         done = totals[start - 1] if start else 0
-        end = max(start + 1, int(np.searchsorted(totals, done + most, side="right")))
+        end = max(start + 1, int(totals.searchsorted(done + most, side="right")))
         yield slice(start, end)
         start = end

@@ -157,7 +157,9 @@ class GroupChanges(Stateful):
                 self._error = result.error
         if not parts:
             none = np.zeros(1, np.int64)
-            inputs = Ticks(none, none, none, {}, (Slices(groups, none, none),)).inputs(plan.time_type.arrow)
+            inputs = Ticks(none, none, none, {}, (Slices(groups, none, none),)).inputs(
+                plan.evaluation.one_tick_sql, plan.time_type.arrow
+            )
             parts.append(self._database.query(plan.evaluation.one_tick_sql, inputs))
         return pa.concat_tables(parts), np.array(failed, np.int64)
 

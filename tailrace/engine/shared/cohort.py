@@ -136,12 +136,15 @@ class Cohort:
     def _evaluate(self, ticks: Ticks, held: Slices, errors: dict[int, SqlError]) -> Results:
         """`errors` are by index, of the ticks that are known to fail. Each seat's results come in its ticks' order."""
         ticks = replace(ticks, numbers=np.arange(len(ticks)))
-        seats, is_good = ticks.marks[SEAT], np.ones(len(ticks), bool)
-        is_good[list(errors)] = False
-        stretches = np.cumsum(starts_run(seats) | starts_run(is_good), dtype=np.int64)
-        reported = ~is_good & (ticks.numbers - run_starts(stretches) < MAX_REPORTED_TICKS)
-        failures = deque(Failed(int(ticks.ends[i]), errors[i], i) for i in np.flatnonzero(reported).tolist())
+        # The ticks of a stretch have one seat, and are all good or all known to fail.
+        seats = stretches = ticks.marks[SEAT]
+        failures = deque[Failed]()
         if errors:
+            is_good = np.ones(len(ticks), bool)
+            is_good[list(errors)] = False
+            stretches = np.cumsum(starts_run(seats) | starts_run(is_good), dtype=np.int64)
+            reported = ~is_good & (ticks.numbers - run_starts(stretches) < MAX_REPORTED_TICKS)
+            failures.extend(Failed(int(ticks.ends[i]), errors[i], i) for i in np.flatnonzero(reported).tolist())
             good = np.flatnonzero(is_good)
             ticks, held = ticks.picked(good), replace(held, first=held.first[good], after=held.after[good])
         self.rows_in += int((held.after - held.first).sum())

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tailrace.model.arrow import fixed_width
 from tailrace.model.definitions import CQSEQ, Stream, arrow_schema
 from tailrace.model.times import EARLIEST, FOREVER, Int64s, instants
 from tailrace.state.arrays import NONE, is_sorted
@@ -148,14 +149,14 @@ class StreamClock:
         due, left, had_waited = fresh[:cut], fresh[cut:], self._waiting.first_key <= state.clock
         if had_waited:
             due = self._sorted([self._waiting.take_before(state.clock + 1).rows, due.rows])
-        self._waiting.add(left.keys, left.rows.combine_chunks())
+        self._waiting.add(left.keys, left.rows.combine_chunks() if len(left) else left.rows)
         rows, times = due.rows, due.keys
         if state.origin is None:
             firsts = [*times[:1].tolist(), self._first_heartbeat]
             state.origin = min((time for time in firsts if time is not None), default=None)
         numbers = np.arange(state.released + 1, state.released + 1 + len(times))
         state.released += len(times)
-        rows = rows.append_column(CQSEQ.name, pa.array(numbers))
+        rows = rows.append_column(CQSEQ.name, fixed_width(numbers, None, pa.int64()))
         return Release(rows, places_of(rows, self._stream), state.clock, state.origin, had_waited, left.rows)
 
     def _move(self, time: int) -> bool:
@@ -168,8 +169,9 @@ class StreamClock:
         rows = pa.concat_tables([table for table in tables if table.num_rows] or [self._no_rows])
         times = self._times(rows)
         # With the times in one piece, they are read from here on without a copy.
-        index = rows.schema.get_field_index(self._stream.time_column)
-        rows = rows.set_column(index, rows.field(index), pa.array(times).view(rows.field(index).type))
+        if rows[self._stream.time_column].num_chunks > 1:
+            field = rows.field(index := rows.schema.get_field_index(self._stream.time_column))
+            rows = rows.set_column(index, field, fixed_width(times, None, field.type))
         return Run(times, rows).sorted()
 
     def _times(self, rows: pa.Table) -> Int64s:

@@ -9,6 +9,7 @@ import pyarrow as pa
 from tailrace.duck.connection import Connection
 from tailrace.engine.fanout import runs
 from tailrace.engine.halving import Culprit, by_halves
+from tailrace.model.arrow import fixed_width
 from tailrace.model.definitions import CQSEQ
 from tailrace.model.errors import SqlError
 from tailrace.model.times import NO_TIME, Int64s, instants
@@ -41,7 +42,7 @@ class Slices:
             rows = self.rows.slice(low, after[-1] - low)
         else:
             rows = self.rows.slice(low, after.max() - low).take(spread(first - low, after - first))
-        return rows.append_column(TICK, pa.array(np.repeat(numbers, after - first)))
+        return rows.append_column(TICK, fixed_width(np.repeat(numbers, after - first), None, pa.int64()))
 
 
 @dataclass(frozen=True)
@@ -110,9 +111,11 @@ class Ticks:
         sizes = sum(holding.sizes(self.offset, self.offset + len(self)) for holding in self.holdings)
         yield from (self[run] for run in runs(np.maximum(sizes, np.ones(len(self), np.int64)), MAX_CALL_ROWS))
 
-    def inputs(self, time_type: pa.DataType) -> dict[str, pa.Table]:
-        bounds = {bound.value: as_times(self.bound(bound), time_type) for bound in Bound}
+    def inputs(self, sql: str, time_type: pa.DataType) -> dict[str, pa.Table]:
         rows = {rows_name(i): holding.tagged(self.offset, self.numbers) for i, holding in enumerate(self.holdings)}
+        if TICKS not in sql:
+            return {**rows, **self.tables}
+        bounds = {bound.value: as_times(self.bound(bound), time_type) for bound in Bound}
         constants = {name: values.take(self.marks[SEAT]) for name, values in self.constants.items()}
         return {TICKS: pa.table({TICK: self.numbers, **bounds, **self.marks, **constants}), **rows, **self.tables}
 
@@ -149,7 +152,7 @@ def evaluate(plan: QueryPlan, ticks: Ticks, database: Connection) -> Iterator[Ev
 def _call(plan: QueryPlan, ticks: Ticks, database: Connection) -> Evaluated:
     one, many = plan.evaluation.one_tick_sql, plan.evaluation.many_ticks_sql
     sql = many if len(ticks) != 1 and many else one
-    inputs = ticks.inputs(plan.time_type.arrow)
+    inputs = ticks.inputs(sql, plan.time_type.arrow)
     if plan.evaluation.leaves_ties_open:
         # The small evaluator would settle them otherwise, and the answer must not depend on which of the two runs.
         rows = database.query(sql, {name: _in_stream_order(table) for name, table in inputs.items()})
