@@ -59,7 +59,11 @@ FORMS = {
         *("(whole % {number})", "(- {number})", "abs({number})", "length({text})", "nullif({number}, 0)"),
         *(f"CAST({{number}} AS {name})" for name in ("INT", "BIGINT", "HUGEINT", "DOUBLE", "DECIMAL(12,3)")),
         *("CAST(digits AS INT)", "CAST(digits AS DECIMAL(3,1))", "CAST(digits AS DOUBLE)", "CAST('2.5' AS DOUBLE)"),
-        *("coalesce({number}, {number})", "CASE WHEN {truth} THEN {number} WHEN {truth} THEN {number} END"),
+        *(
+            "coalesce({number}, {number})",
+            "coalesce({number}, 0)",
+            "CASE WHEN {truth} THEN {number} WHEN {truth} THEN {number} END",
+        ),
         "CASE WHEN {truth} THEN error('raised') ELSE {number} END",
     ],
     "text": ["word", "digits", "'a'", "({text} || {text})", "coalesce({text}, 'x')", "if({truth}, {text}, {text})"],

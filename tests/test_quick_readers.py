@@ -15,7 +15,7 @@ from tailrace.formats.text.json_lines import JsonReader
 from tailrace.formats.text.quick import QuickReader
 from tailrace.formats.text.records import COPY_CONTROLS, RecordCutter, Records
 from tailrace.kernels import fields
-from tailrace.kernels.csv_input import read_csv
+from tailrace.kernels.csv_input import read_csv, scan_lines
 from tailrace.model import types
 from tailrace.model.definitions import Column
 from tailrace.model.feeds import CSV, JSON_LINES, POSTGRES_TEXT, TextLayout
@@ -209,3 +209,14 @@ def test_a_kernel_stops_at_the_edge_of_an_array():
     with pytest.raises(IndexError):
         read_csv(data, ord(","), 0, ord("."), data[:0], table, words[:1], states, rows)
     assert words[1] == 0
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_lines_are_scanned_as_they_would_be_one_by_one(seed):
+    rng = random.Random(seed)
+    lines = ["".join(rng.choices('"\\a', [1, 1, 9], k=rng.choice([0, 3, 63, 70]))) + "\n" for _ in range(seed * 3)]
+    ends, odd, counts = np.cumsum([0, *map(len, lines)]).tolist(), np.zeros((99, 2), np.int64), np.zeros(2, np.int64)
+    assert scan_lines(np.frombuffer("".join(lines).encode(), np.uint8), ord('"'), odd, counts) == len(lines)
+    expected = [ends[index : index + 2] for index, line in enumerate(lines) if line.count('"') % 2]
+    assert counts.tolist() == [len(expected), any(line.startswith("\\") for line in lines)]
+    assert odd[: len(expected)].tolist() == expected[:99]

@@ -76,8 +76,9 @@ def _exact(kind: Kind, bound: int, values: Values, valid: Mask | None) -> Vector
 
 
 def _rescaled(kind: Kind, factor: int, value: Vector) -> Vector:
-    if factor == 1 and value.kind.largest < kind.largest:
-        return Vector.of(kind, value.values, value.valid)
+    if factor == 1:
+        result = Vector.of(kind, value.values, value.valid)
+        return result if value.kind.largest <= kind.largest else checked(result)
     return _exact(kind, value.magnitude * factor, value.values * factor, value.valid)
 
 

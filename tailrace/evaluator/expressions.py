@@ -55,6 +55,8 @@ def expression(node: Node, read: Reader) -> Expression:
             return _function(node, read)
         case "BOUND_OPERATOR" if node["type"] == "OPERATOR_COALESCE":
             *firsts, last = (expression(child, read) for child in node["children"])
+            if len(firsts) == 1 and last.constant and last.constant.valid is None and last.kind.has_numbers:
+                return _applied(last.kind, partial(_filled, last.constant), firsts)
             has_value = logic.condition("OPERATOR_IS_NOT_NULL", [])
             return _case([(_applied(BOOLEAN, has_value, [each]), each) for each in firsts], last)
         case "BOUND_FUNCTION" | "BOUND_OPERATOR" | "BOUND_CONJUNCTION":
@@ -152,6 +154,10 @@ def _function(node: Node, read: Reader) -> Expression:
         case "||" if all(each.is_text for each in kinds):
             return _applied(kind, _joined, arguments)
     return _applied(kind, arithmetic.operation(name, kind, kinds), arguments)
+
+
+def _filled(default: Vector, value: Vector) -> Vector:
+    return value if value.valid is None else Vector.of(value.kind, np.where(value.valid, value.values, default.values))
 
 
 def _raise(kind: Kind, frame: Frame) -> Vector:

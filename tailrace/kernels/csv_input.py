@@ -19,7 +19,16 @@ from tailrace.kernels.fields import (
     is_at,
     span,
 )
-from tailrace.kernels.primitives import BLOCK, Bytes, Int64s, bytes_equal, bytes_outside, count_ones, trailing_zeros
+from tailrace.kernels.primitives import (
+    BLOCK,
+    Bytes,
+    Int64s,
+    bytes_equal,
+    bytes_outside,
+    count_ones,
+    leading_zeros,
+    trailing_zeros,
+)
 
 MAX_ROW_BYTES = 1 << 20
 _DECLINED = -1
@@ -28,29 +37,33 @@ _WINDOW, _SPACE = 64, ord(" ")
 
 @kernel
 def scan_lines(data: Bytes, quote: int, odd: Int64s, counts: Int64s) -> int:
-    """Count the lines. `counts` gets how many have an odd number of quotes, and how many start with a backslash.
+    """Count the lines. `counts` gets how many have an odd number of quotes, and 1 if any starts with a backslash.
 
-    `odd` gets the start and end of as many of the first kind as fit.
+    `odd` gets the start and end of as many of those with odd quotes as fit.
     """
-    count = found = backslashes = start = parity = 0
+    count = found = backslashes = start = is_odd = 0
     for at in range(0, len(data), _WINDOW):
-        newlines = quotes = 0
+        newlines = quotes = marks = 0
         for place in range(0, _WINDOW, BLOCK):
             newlines |= bytes_equal(data, at + place, NEWLINE) << place
             quotes |= bytes_equal(data, at + place, quote or NEWLINE) << place
-        quotes &= ~newlines
-        parity ^= quotes
-        while newlines:
-            end = trailing_zeros(newlines) + 1
-            later = quotes & -(newlines & -newlines)
-            if parity != later and count_ones(parity ^ later) & 1:
-                if 2 * found < len(odd):
-                    odd[2 * found], odd[2 * found + 1] = start, at + end
-                found += 1
-            backslashes += data[start] == BACKSLASH
-            count, start, parity = count + 1, at + end, later
-            newlines &= newlines - 1
-    counts[0], counts[1] = found, backslashes
+            marks |= bytes_equal(data, at + place, BACKSLASH) << place
+        backslashes |= marks & (newlines << 1 | (start == at))
+        # `inside` gets a bit for each byte that follows an odd number of quotes, counted from the line at `start`.
+        inside = quotes & ~newlines
+        for distance in (1, 2, 4, 8, 16, 32):
+            inside ^= inside << distance
+        inside ^= -is_odd
+        while inside & newlines:
+            end = 1 << trailing_zeros(inside & newlines)
+            if newlines & (end - 1):
+                start = at + _WINDOW - leading_zeros(newlines & (end - 1))
+            if 2 * found < len(odd):
+                odd[2 * found], odd[2 * found + 1] = start, at + trailing_zeros(end) + 1
+            found, inside = found + 1, inside ^ -end
+        count, is_odd = count + count_ones(newlines), int(inside < 0)
+        start = at + _WINDOW - leading_zeros(newlines) if newlines else start
+    counts[0], counts[1] = found, backslashes != 0
     return count
 
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from tailrace.formats.text.decoded import Decoded, mask
 from tailrace.formats.text.json_values import as_csv_text, with_default
-from tailrace.formats.text.records import Records
+from tailrace.formats.text.records import MAX_ROW_BYTES, Records
 from tailrace.formats.values.parse import parse_values
 from tailrace.formats.values.render import concatenated
 from tailrace.formats.values.times import EPOCHS
@@ -34,6 +34,7 @@ _KINDS = {
     types.TIME: fields.TIME,
 }
 _UNREAD = fields.TEXT | fields.ESCAPED
+_NO_ROWS = np.empty(0, np.int64)
 _SHORTEST_OBJECT = len('{"":1}\n')
 
 
@@ -43,6 +44,8 @@ class QuickReader:
         self._layout = layout
         self._careful = careful
         self._schema = arrow_schema(columns)
+        self._types = self._schema.types
+        self._longest_plain = [_longest_plain(column.type) for column in columns]
         self._quote = ord(layout.quote) if layout.quote else 0
         self._null = np.frombuffer(layout.null.encode(), np.uint8)
         self._table, names = np.zeros((len(columns), fields.ENTRY_WORDS), np.int64), b""
@@ -66,37 +69,38 @@ class QuickReader:
         if not count:
             return self._careful(records)
         columns, bad = [], []
-        for index, (column, entry) in enumerate(zip(self._columns, table.tolist(), strict=True)):
-            own = states[index, :count]
-            columns.append(values := self._values(data, words[index, :count], own, entry, column))
-            if values.null_count and (column.not_null or entry[fields.STATES_SEEN] & _UNREAD):
-                is_bad = mask(values.is_null()) & (column.not_null | (own & _UNREAD > 0))
-                bad += [np.flatnonzero(is_bad)] if is_bad.any() else []
+        for index, entry in enumerate(table.tolist()):
+            values, bad_rows = self._column(index, data, words[index, :count], states[index, :count], entry)
+            columns.append(values)
+            if len(bad_rows):
+                bad.append(bad_rows)
         rows = pa.Table.from_arrays(columns, schema=self._schema)
         if count == records.line_count and not bad:
             return Decoded(rows, records.first_line)
         return self._with_the_rest(records, rows, row_of_line, bad)
 
-    def _values(self, data: Bytes, words: Int64s, states: Bytes, entry: list[int], column: Column) -> pa.Array:
-        """Return NULL also where the text is not valid for the column."""
-        kind, seen, sql_type = entry[fields.KIND], entry[fields.STATES_SEEN], column.type
+    def _column(
+        self, index: int, data: Bytes, words: Int64s, states: Bytes, entry: list[int]
+    ) -> tuple[pa.Array, Int64s]:
+        """Return its values, and the rows in which it has none that is valid."""
+        column, kind, seen = self._columns[index], entry[fields.KIND], entry[fields.STATES_SEEN]
         if kind in (fields.AS_TEXT, fields.AS_WRITTEN):
             values = self._text(data, words, states, entry)
-            if kind == fields.AS_WRITTEN:
-                values = as_csv_text(values, column)
-            fits = entry[fields.LONGEST_TEXT] <= (sql_type.max_characters or len(data))
-            if not (sql_type.is_text and sql_type.name != "character" and fits):
-                values = parse_values(values, sql_type, self._layout)
-        elif not seen & _UNREAD:
-            values = _from_words(words, states if seen != fields.VALUE else None, sql_type)
-        else:
+            if is_converted := entry[fields.LONGEST_TEXT] > self._longest_plain[index]:
+                text = as_csv_text(values, column) if kind == fields.AS_WRITTEN else values
+                values = parse_values(text, column.type, self._layout)
+        elif is_converted := seen & _UNREAD > 0:
             is_unread = states & _UNREAD > 0
-            text = self._text(data, words[is_unread], states[is_unread], entry)
-            values = _from_words(np.where(is_unread, 0, words), states, sql_type)
-            values = pc.replace_with_mask(values, pa.array(is_unread), parse_values(text, sql_type, self._layout))
+            read = parse_values(self._text(data, words[is_unread], states[is_unread], entry), column.type, self._layout)
+            values = _from_words(np.where(is_unread, 0, words), states, kind, read.type)
+            values = pc.replace_with_mask(values, pa.array(is_unread), read)
+        else:
+            values = _from_words(words, None if seen == fields.VALUE else states, kind, self._types[index])
         if column.default and seen & fields.MISSING:
-            return with_default(values, pa.array(states == fields.MISSING), column)
-        return values
+            values = with_default(values, pa.array(states == fields.MISSING), column)
+        if not ((is_converted or column.not_null) and values.null_count):
+            return values, _NO_ROWS
+        return values, np.flatnonzero(mask(values.is_null()) & (column.not_null | (states & _UNREAD > 0)))
 
     def _text(self, data: Bytes, words: Int64s, states: Bytes, entry: list[int]) -> pa.StringArray:
         offsets, text = (
@@ -143,13 +147,18 @@ def _kind_and_settings(sql_type: SqlType, layout: TextLayout) -> tuple[int, int,
     return _KINDS.get(sql_type, fields.AS_TEXT), 0, 0
 
 
-def _from_words(words: Int64s, states: Bytes | None, sql_type: SqlType) -> pa.Array:
-    arrow, valid = sql_type.arrow, None if states is None else states == fields.VALUE
-    if sql_type.is_numeric:
+def _longest_plain(sql_type: SqlType) -> int:
+    """Return up to how many bytes any text is a value of the type as it stands, or -1."""
+    return (sql_type.max_characters or MAX_ROW_BYTES) if sql_type.is_text and sql_type.name != "character" else -1
+
+
+def _from_words(words: Int64s, states: Bytes | None, kind: int, arrow_type: pa.DataType) -> pa.Array:
+    valid = None if states is None else states == fields.VALUE
+    if kind == fields.DECIMAL:
         widen_decimals(words, wide := np.empty((len(words), 2), np.int64))
-        return fixed_width(wide, valid, arrow)
-    if sql_type == types.REAL:
-        return fixed_width(words.view(np.float64).astype(np.float32), valid, arrow)
-    if sql_type == types.BOOLEAN:
-        return fixed_width(words != 0, valid, arrow)
-    return fixed_width(words.astype(f"i{arrow.byte_width}", copy=False), valid, arrow)
+        return fixed_width(wide, valid, arrow_type)
+    if kind == fields.REAL:
+        return fixed_width(words.view(np.float64).astype(np.float32), valid, arrow_type)
+    if kind == fields.BOOLEAN:
+        return fixed_width(words != 0, valid, arrow_type)
+    return fixed_width(words.astype(f"i{arrow_type.byte_width}", copy=False), valid, arrow_type)
