@@ -27,7 +27,8 @@ def fixed_width(values: npt.NDArray[Any], valid: Mask | None, arrow_type: pa.Dat
 def text_parts(values: pa.Array) -> tuple[npt.NDArray[np.int32], npt.NDArray[np.uint8]]:
     """Return where each value of a string or binary array starts, and the last ends, and the bytes."""
     _, offsets, data = values.buffers()
-    return np.frombuffer(offsets, np.int32, len(values) + 1, 4 * values.offset), np.frombuffer(data or b"", np.uint8)
+    edges = np.frombuffer(offsets or bytes(4), np.int32, len(values) + 1, 4 * values.offset)
+    return edges, np.frombuffer(data or b"", np.uint8)
 
 
 def text_from_parts(offsets: npt.NDArray[np.int32], data: npt.NDArray[np.uint8], valid: Mask | None) -> pa.Array:

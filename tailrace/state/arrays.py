@@ -1,11 +1,13 @@
 """Array idioms that the operators share."""
 
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from tailrace.kernels import ordering
+from tailrace.model.arrow import allocated
 from tailrace.model.times import NO_TIME, Int64s
 from tailrace.state.stateful import Stateful, stored
 
@@ -13,6 +15,14 @@ Mask = npt.NDArray[np.bool_]
 Rows = TypeVar("Rows", Int64s, pa.Table)
 """An Arrow table, or an array whose last axis counts the rows."""
 NONE: Int64s = np.empty(0, np.int64)
+# A table with a place for each number in a range pays while it has no more than this many for each value at hand.
+_DENSE = 4
+_FEW = 128
+
+
+def flat(numbers: npt.NDArray[Any]) -> Int64s:
+    """Return whole numbers as a kernel takes them."""
+    return np.ascontiguousarray(numbers, np.int64)
 
 
 def spread(first: Int64s, counts: Int64s) -> Int64s:
@@ -21,7 +31,8 @@ def spread(first: Int64s, counts: Int64s) -> Int64s:
     >>> spread(np.array([10, 0, 5]), np.array([2, 0, 3])).tolist()
     [10, 11, 5, 6, 7]
     """
-    numbers: Int64s = np.arange(counts.sum()) + np.repeat(first - (np.cumsum(counts) - counts), counts)
+    numbers = allocated((int(counts.sum()),), np.int64)
+    ordering.spread(flat(first), flat(counts), numbers)
     return numbers
 
 
@@ -40,12 +51,16 @@ def joined(parts: list[Rows]) -> Rows:
 
 
 def stable_order(codes: Int64s) -> Int64s:
-    """Argsort small non-negative numbers. Sorting them with their places in the low bits is several times faster."""
+    """Argsort small non-negative numbers: by counting, or if they are sparse, with their places in the low bits."""
     if is_sorted(codes):
         return np.arange(len(codes))
+    least, greatest = int(codes.min()), int(codes.max())
+    if greatest - least < _DENSE * len(codes):
+        order = allocated(codes.shape, np.int64)
+        ordering.counting_sort(flat(codes), least, np.zeros(greatest - least + 1, np.int32), order)
+        return order
     bits = len(codes).bit_length()
-    order: Int64s = np.sort(codes << bits | np.arange(len(codes))) & ((1 << bits) - 1)
-    return order
+    return np.sort(codes << bits | np.arange(len(codes))) & ((1 << bits) - 1)
 
 
 def inverse(order: Int64s) -> Int64s:
@@ -79,15 +94,26 @@ def run_starts(values: Int64s) -> Int64s:
 
 
 def count_up_to(edges: Int64s, values: Int64s) -> Int64s:
-    """Return how many of the sorted edges are at or below each value. Where they are dense, a table beats searching.
+    """Return how many of the sorted edges are at or below each value.
 
     >>> count_up_to(np.array([3, 3, 5]), np.array([9, 2, 3, 4])).tolist()
     [3, 0, 2, 2]
     """
-    if not len(edges) or edges[-1] - edges[0] > 4 * (len(edges) + len(values)):
-        return np.searchsorted(edges, values, "right")
-    table = np.cumsum(np.bincount(edges - edges[0] + 1))
-    counts: Int64s = table.take(values - (edges[0] - 1), mode="clip")
+    return search(edges, values, "right")
+
+
+def search(edges: Int64s, values: Int64s, side: Literal["left", "right"] = "left") -> Int64s:
+    """As numpy's searchsorted, which misses the cache at each step. For many values, the edges are put in buckets.
+
+    >>> search(np.array([2, 5, 7]), np.array([7, 0, 6, 2])).tolist()
+    [2, 0, 2, 0]
+    """
+    if not len(edges) or len(values) < _FEW + len(edges) // 16:
+        return np.searchsorted(edges, values, side)
+    span, counts = int(edges[-1]) - int(edges[0]), allocated(values.shape, np.int64)
+    shift = 0 if span < _DENSE * (len(edges) + len(values)) else (span // len(edges)).bit_length()
+    buckets = np.zeros((span >> shift) + 2, np.int32)
+    ordering.search(flat(edges), flat(values), side == "right", shift, buckets, counts)
     return counts
 
 
@@ -109,11 +135,6 @@ def scattered(rows: pa.Table, at: Int64s, count: int) -> pa.Table:
     places = np.full(count, -1)
     places[at] = np.arange(len(at))
     return rows.take(pa.array(places, mask=places < 0))
-
-
-def raw_values(values: pa.Array, dtype: npt.DTypeLike) -> npt.NDArray[Any]:
-    """View values of fixed width as a NumPy type of that width, NULL or not."""
-    return np.frombuffer(values.buffers()[1] or b"", dtype, len(values), values.offset * values.type.byte_width)
 
 
 def as_times(times: Int64s, time_type: pa.DataType) -> pa.Array:
@@ -151,15 +172,4 @@ class Fifo(Stateful):
 
     def search(self, values: Int64s) -> Int64s:
         """Return the index of the first number that is not below each value."""
-        return np.searchsorted(self.values, values) + self.first
-
-
-def search(ascending: Int64s, wanted: Int64s) -> Int64s:
-    """As numpy's searchsorted, but in order, since searching a large array at random misses the cache at each step.
-
-    >>> search(np.array([2, 5, 7]), np.array([7, 0, 6, 2])).tolist()
-    [2, 0, 2, 0]
-    """
-    order, found = stable_order(wanted), np.empty_like(wanted)
-    found[order] = np.searchsorted(ascending, wanted[order])
-    return found
+        return search(self.values, values) + self.first

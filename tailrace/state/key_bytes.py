@@ -21,8 +21,8 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.model.arrow import numbers_of, text_parts
 from tailrace.model.times import DAY, interval_parts
-from tailrace.state.arrays import raw_values
 
 Bytes = npt.NDArray[np.uint8]
 Part: TypeAlias = pa.Array | Bytes | bytes
@@ -65,12 +65,12 @@ def _encoded(values: pa.Array, rules: _Rules) -> list[Part]:
     if pa.types.is_null(kind):
         return [_NULL]
     if pa.types.is_list(kind):
-        data, edges = contents(_concatenated(_encoded(values.values, rules), len(values.values)))
+        edges, data = text_parts(_concatenated(_encoded(values.values, rules), len(values.values)))
         parts = [_VALID, _binary(data, edges[values.offsets.to_numpy()]), _END]
     elif pa.types.is_string(kind) and next(rules.uuids, False):
         parts = [_VALID, _uuid_bytes(values)]
     elif pa.types.is_string(kind):
-        data, edges = contents(values)
+        data, edges = _own_bytes(values)
         parts = [_VALID, _binary(data + 1, edges), _END]
     elif pa.types.is_binary(kind):
         escaped = pc.replace_substring(pc.replace_substring(values, b"\x01", b"\x01\x01"), b"\x00", b"\x01\x00")
@@ -89,11 +89,11 @@ def _number_bytes(values: pa.Array) -> Bytes:
         return _number_bytes(values.cast(pa.uint8()))
     if pa.types.is_decimal(kind):
         width = next(width for digits, width in ((4, 2), (9, 4), (18, 8), (38, 16)) if kind.precision <= digits)
-        lines = raw_values(values, (np.uint8, 16))[:, width - 1 :: -1].copy()
+        lines = np.ascontiguousarray(numbers_of(values)).view(np.uint8)[:, width - 1 :: -1].copy()
         lines[:, 0] ^= 0x80
         return lines
     unsigned = np.dtype(f"u{kind.byte_width}")
-    bits, sign = raw_values(values, unsigned), unsigned.type(1 << kind.bit_width - 1)
+    bits, sign = numbers_of(values).view(unsigned), unsigned.type(1 << kind.bit_width - 1)
     if pa.types.is_floating(kind):
         floats, most = bits.view(f"f{kind.byte_width}"), ~unsigned.type(0)
         bits = np.where(floats >= 0, bits | sign, ~bits)
@@ -113,16 +113,15 @@ def _interval_fields(values: pa.Array, evens: bool) -> list[pa.Array]:
 
 
 def _uuid_bytes(values: pa.Array) -> Bytes:
-    digits = contents(pc.fill_null(values, "0" * 36))[0].reshape(-1, 36)[:, _HEX_DIGITS]
+    digits = _own_bytes(pc.fill_null(values, "0" * 36))[0].reshape(-1, 36)[:, _HEX_DIGITS]
     numbers = (digits & 15) + 9 * (digits >> 6)
     return np.asarray(numbers[:, ::2] << 4 | numbers[:, 1::2], np.uint8)
 
 
-def contents(values: pa.Array) -> tuple[Bytes, npt.NDArray[np.int32]]:
-    """Return the bytes of text or binary values, and the edges between the values in those."""
-    _, offsets, data = values.buffers()
-    edges = np.frombuffer(offsets or bytes(4), np.int32, len(values) + 1, 4 * values.offset)
-    return np.frombuffer(data or b"", np.uint8)[edges[0] : edges[-1]], edges - edges[0]
+def _own_bytes(values: pa.Array) -> tuple[Bytes, npt.NDArray[np.int32]]:
+    """Return the bytes of these values alone, which may be a slice of many more, and the edges between them."""
+    edges, data = text_parts(values)
+    return data[edges[0] : edges[-1]], edges - edges[0]
 
 
 def _binary(data: Bytes, edges: npt.NDArray[np.signedinteger]) -> pa.Array:

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.model.times import FOREVER, Int64s
-from tailrace.state.arrays import NONE, Mask, Rows, distinct, is_sorted, joined, spread, taken
+from tailrace.state.arrays import NONE, Mask, Rows, distinct, is_sorted, joined, search, spread, taken
 from tailrace.state.stateful import Stateful, stored
 
 _SHORT_RUN = 8192
@@ -96,9 +96,9 @@ class Trace(Stateful, Generic[Rows]):
         """For sorted, distinct keys, return each live match's place in `wanted`, and its row."""
         places, found = [NONE], [self._empty]
         for run in self.runs:
-            first = np.searchsorted(run.keys, wanted)
+            first = search(run.keys, wanted)
             hits = np.flatnonzero(run.keys[np.minimum(first, len(run) - 1)] == wanted)
-            counts = np.searchsorted(run.keys, wanted[hits], "right") - first[hits]
+            counts = search(run.keys, wanted[hits], "right") - first[hits]
             places.append(np.repeat(hits, counts))
             found.append(run[spread(first[hits], counts)])
         matches = _joined(found)

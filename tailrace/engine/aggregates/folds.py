@@ -11,11 +11,13 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.kernels.ordering import sum_ranges
 from tailrace.model import types
+from tailrace.model.arrow import allocated, numbers_of
 from tailrace.model.times import Int64s
 from tailrace.model.types import SqlType
 from tailrace.plan.partials import Fold
-from tailrace.state.arrays import Mask, raw_values
+from tailrace.state.arrays import Mask, flat
 
 Values = npt.NDArray[Any]
 """One row for each component of a partial, and one column for each row or group."""
@@ -104,7 +106,7 @@ class DecimalSum(Count):
         self._type = sql_type.arrow
 
     def lift(self, arguments: pa.Array) -> Values:
-        limbs = raw_values(arguments, (np.uint32, 4)).T.astype(np.int64)
+        limbs = np.ascontiguousarray(numbers_of(arguments)).view(np.uint32).T.astype(np.int64)
         limbs[3] = limbs[3].astype(np.int32)
         return np.vstack((np.ones(len(arguments), np.int64), limbs)) * _present(arguments)
 
@@ -133,6 +135,14 @@ class FloatSum(Monoid):
 
     def lower(self, values: Values) -> pa.Array:
         return pa.array(np.ascontiguousarray(values[0].real), mask=values[0].imag == 0)
+
+    def ranges(self, values: Values, first: Int64s, after: Int64s) -> Values:
+        pairs, sums = np.ascontiguousarray(values).view(np.float64), allocated((1, len(first)), np.complex128)
+        sum_ranges(pairs, flat(first), flat(after), allocated(pairs.shape, np.float64), sums.view(np.float64))
+        return sums
+
+    def suffixes(self, values: Values, ends: Int64s) -> Values:
+        return self.ranges(values, np.arange(len(ends)), ends)
 
 
 class Extreme(Monoid):
@@ -176,7 +186,7 @@ class DecimalExtreme(Monoid):
         self._flips = np.array([[0], [~_LARGEST]]) ^ -int(largest)
 
     def lift(self, arguments: pa.Array) -> Values:
-        return np.vstack((~_present(arguments), raw_values(arguments, (np.int64, 2)).T[::-1] ^ self._flips))
+        return np.vstack((~_present(arguments), numbers_of(arguments).T[::-1] ^ self._flips))
 
     def combine(self, a: Values, b: Values) -> Values:
         a_first = np.where(a[0] != b[0], a[0] < b[0], np.where(a[1] != b[1], a[1] < b[1], a[2] <= b[2]))
@@ -220,9 +230,7 @@ def monoid_for(fold: Fold, sql_type: SqlType) -> Monoid:
 
 
 def _present(values: pa.Array) -> Mask:
-    if not values.null_count:
-        return np.ones(len(values), bool)
-    return np.asarray(values.is_valid())
+    return np.asarray(values.is_valid()) if values.null_count else np.ones(len(values), bool)
 
 
 def _decimals(words: Values, kind: pa.DataType, is_present: Mask) -> pa.Array:

@@ -2,6 +2,8 @@
 
 An attempt is a list of threads: the partial matches from its first row, in order of preference. A thread that accepts
 ends all that come after it, so the last to accept is the match that backtracking would find. An error does the same.
+
+Rounds are for definitions that depend on the attempt: one SQL call tests all of a round's threads.
 """
 
 from collections.abc import Callable
@@ -9,11 +11,13 @@ from collections.abc import Callable
 import numpy as np
 
 from tailrace.engine.fanout import Fanout
-from tailrace.engine.patterns.block import DECIDED, FAILED, NO_MATCH, OPEN, UNTRIED, Block
-from tailrace.engine.patterns.registers import NO_ROW, Registers, bits_of, is_among
+from tailrace.engine.patterns.block import Block
+from tailrace.engine.patterns.registers import Registers, bits_of, is_among
+from tailrace.kernels import automaton as kernels
+from tailrace.kernels.automaton import DECIDED, FAILED, NO_MATCH, NO_ROW, OPEN, UNTRIED
 from tailrace.model.sizes import state_too_large
 from tailrace.model.times import FOREVER, Int64s
-from tailrace.plan.row_patterns import RowPattern, first_start
+from tailrace.plan.row_patterns import RowPattern, Skip, first_start
 from tailrace.state.arrays import NONE, Mask, ends_run, run_starts, stable_order, starts_run
 
 # The lines of threads. MARK is for a subclass, and has no say in a thread's future.
@@ -23,10 +27,17 @@ _ROUNDS_BEFORE_RUNS = 4
 _SHORTEST_STRIDE = 8
 # Beyond these, each row that a thread takes counts against max_state, so that a runaway ends in a second or two.
 _FREE_STEPS_FOR_A_ROW = 256
-_BYTES_FOR_A_STEP, _BYTES_FOR_A_TESTED_STEP = 64, 512
+_BYTES_FOR_A_TESTED_STEP = 512
+_SKIPS = {Skip.TO_NEXT_ROW: kernels.BY_ONE, Skip.PAST_LAST_ROW: kernels.BY_LENGTH, Skip.TO_VARIABLE: kernels.BY_MARK}
 
 TestVarying = Callable[[Int64s, Int64s], tuple[Int64s, Int64s]]
 """It takes threads that have just taken a row for these variables. It returns those that may, and those that fail."""
+TraceStates = Callable[[Int64s, Int64s], Int64s]
+"""It takes the starts and lengths of matches, and returns the state of each row. What has no rows gets one 0."""
+
+
+def allowed_steps(rows: int, max_state: int, bytes_for_a_step: int) -> int:
+    return _FREE_STEPS_FOR_A_ROW * rows + max_state // bytes_for_a_step
 
 
 class Automaton:
@@ -39,12 +50,26 @@ class Automaton:
         self.accepts = np.array([state.accepts for state in states])
         self.excluded = np.array([state.excluded for state in states])
         self.loops = np.array([number in state.successors for number, state in enumerate(states)])
-        self.asks_about = [bits_of(tuple(states[each].variable for each in state.successors)) for state in states]
         self.is_varying = is_among(self.variables, pattern.definitions.varying)
         self.is_marked = is_among(self.variables, pattern.skip_to.variables if pattern.skip_to else frozenset())
         self.registers = Registers(pattern.definitions)
         self.first_start = first_start(states)
+        self.skip = _SKIPS[pattern.skip]
         self.pattern = pattern
+        asks_about = np.array([bits_of(tuple(states[each].variable for each in state.successors)) for state in states])
+        # Loops that ask about the same variables have the same runs of rows.
+        kinds_of_runs, runs = np.unique(asks_about * self.loops, return_inverse=True)
+        afters, counts = np.cumsum(self.successors.counts), self.successors.counts
+        marks = kernels.MARKS_LAST if pattern.skip_to and pattern.skip_to.from_end else kernels.MARKS_FIRST
+        words = (self.variables, afters - counts, afters, self.accepts, marks * self.is_marked, asks_about, runs)
+        self.table, self.run_lines = np.column_stack(words).ravel(), len(kinds_of_runs)
+        """The states, as kernels read them."""
+
+    def first_states(self, block: Block, starts: Int64s) -> Int64s:
+        states = np.zeros(len(starts), np.int64)
+        if self.first_start:
+            states[starts == block.firsts[block.owners[starts]]] = self.first_start
+        return states
 
 
 class Attempts:
@@ -55,18 +80,14 @@ class Attempts:
     ) -> None:
         self._automaton, self._pattern = automaton, automaton.pattern
         self._block, self._limits, self._reached, self._test = rows, limits, reached, test
-        price = _BYTES_FOR_A_TESTED_STEP if self._pattern.definitions.varying else _BYTES_FOR_A_STEP
-        self._max_state, self._steps_left = max_state, _FREE_STEPS_FOR_A_ROW * len(rows) + max_state // price
-        self._run_ends: dict[int, Int64s] = {}
+        self._max_state, self._steps_left = max_state, allowed_steps(len(rows), max_state, _BYTES_FOR_A_TESTED_STEP)
         self._stride = _SHORTEST_STRIDE
         self.last_asked = np.arange(len(rows))
         """For each attempt, the position of the last row that it looked at."""
         self.has_expired = np.zeros(len(rows), bool)
 
     def begin(self, starts: Int64s) -> Int64s:
-        automaton, states = self._automaton, np.zeros(len(starts), np.int64)
-        if automaton.first_start:
-            states[starts == self._block.firsts[self._block.owners[starts]]] = automaton.first_start
+        automaton, states = self._automaton, self._automaton.first_states(self._block, starts)
         self._block.lengths[starts] = np.where(automaton.accepts[states], 0, NO_MATCH)
         self._block.status[starts], self._block.marks[starts] = DECIDED, NO_ROW
         blank = np.append([0, 0, NO_ROW, 0], automaton.registers.blank)
@@ -168,22 +189,8 @@ class Attempts:
         is_looping = _is_alone(threads[START]) & self._automaton.loops[threads[STATE]]
         if not (is_looping.any() and self._automaton.registers.takes_runs):
             return self._step(threads)
-        far = self._gallop if self._pattern.definitions.varying else self._jump
-        threads = np.hstack((far(threads[:, is_looping]), self._step(threads[:, ~is_looping])))
+        threads = np.hstack((self._gallop(threads[:, is_looping]), self._step(threads[:, ~is_looping])))
         return threads.take(stable_order(threads[START]), axis=1)
-
-    def _jump(self, threads: Int64s) -> Int64s:
-        """If a row leaves a thread as it was, so do all that meet the same definitions. It goes to the last of them."""
-        children = self._step(threads)
-        before = threads[STATE][np.searchsorted(threads[START], children[START])]
-        stayed = _is_alone(children[START]) & (children[STATE] == before)
-        for state in np.unique(before[stayed]).tolist():
-            starts = children[START, which := np.flatnonzero(stayed & (before == state))]
-            positions = starts + children[TAKEN, which]
-            run_ends = self._ends_of_runs(self._automaton.asks_about[state])
-            afters = np.minimum(run_ends[np.searchsorted(run_ends, positions)], self._limits[starts])
-            children[TAKEN, which] = np.maximum(positions, self._in_time(starts, positions, afters) - 1) - starts
-        return children
 
     def _gallop(self, threads: Int64s) -> Int64s:
         """Suppose that they stay as they are, test all of the next rows so, and keep what that has proved right."""
@@ -209,12 +216,6 @@ class Attempts:
         ends &= steps <= last[owners]
         self._end(children[:, ends], failed[ends])
         return children[:, lives & (steps == last[owners])]
-
-    def _ends_of_runs(self, variables: int) -> Int64s:
-        if variables not in self._run_ends:
-            changes = starts_run(self._block.meets & variables) | starts_run(self._block.faults & variables)
-            self._run_ends[variables] = np.append(np.flatnonzero(changes), len(changes))
-        return self._run_ends[variables]
 
     def _in_time(self, starts: Int64s, low: Int64s, high: Int64s) -> Int64s:
         """Return the first position in each [low, high] that is too late for its attempt, or else `high`."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tailrace.kernels.automaton import PASSED
 from tailrace.model.times import Int64s
 from tailrace.state.arrays import NONE, grown, spread
 from tailrace.state.stateful import Stateful, stored
@@ -9,10 +10,6 @@ from tailrace.state.stateful import Stateful, stored
 _SMALL_HEAP = 1024
 LINES = 8
 """How many a block has. Their order is part of the stored format."""
-UNTRIED, OPEN, DECIDED, PASSED = range(4)
-"""An attempt's status. It is PASSED once the search for matches has gone beyond it."""
-NO_MATCH, FAILED = -1, -2
-"""In place of the length of an attempt's best match so far."""
 
 
 class Block:
@@ -30,6 +27,10 @@ class Block:
 
     def __len__(self) -> int:
         return len(self.owners)
+
+    def heads(self) -> Int64s:
+        """Return each key's first attempt that the search has not gone beyond."""
+        return self.firsts + self.count_by_key(np.flatnonzero(self.status == PASSED))
 
     def count_by_key(self, positions: Int64s) -> Int64s:
         return np.bincount(self.owners[positions], minlength=len(self.firsts))

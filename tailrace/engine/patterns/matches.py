@@ -8,63 +8,42 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 
-from tailrace.engine.patterns.attempts import MARK, STATE, TAKEN, Attempts
-from tailrace.engine.patterns.registers import NO_ROW, is_among
+from tailrace.engine.patterns.attempts import Automaton, TraceStates
+from tailrace.engine.patterns.registers import is_among
 from tailrace.engine.ticks.evaluation import Slices
 from tailrace.model.times import Int64s
 from tailrace.plan.row_patterns import EMPTY, MATCH_NUMBER, PLACE, SHOWN, UNMATCHED, VARIABLE, Pick, Rows, picked_name
-from tailrace.state.arrays import NONE, spread
+from tailrace.state.arrays import spread
 
 
-class Tracer(Attempts):
-    """A thread's mark is its latest node. A node has the one before it, a state, and the place where that begins."""
-
-    _nodes: list[Int64s]
-    _node_count: int
-
-    def rows_of(self, starts: Int64s, lengths: Int64s, numbers: Int64s, take: Callable[[Int64s], pa.Table]) -> Slices:
-        """A length of 0 is an empty match, and a negative one a row in no match. `take` reads rows by position."""
-        measures, sizes = self._pattern.measures, np.maximum(lengths, 1)
-        afters = np.cumsum(sizes)
-        owners, states = np.repeat(np.arange(len(starts)), sizes), self._states(starts, lengths, afters - sizes)
-        variables = np.where(states > 0, self._automaton.variables[states], np.where(lengths, UNMATCHED, EMPTY)[owners])
-        is_shown = ~self._automaton.excluded[states]
-        if measures.rows is Rows.ONE:
-            is_shown[:], is_shown[afters - 1] = False, True
-        positions = spread(starts, sizes)
-        at = np.arange(len(owners)) if measures.aggregates else np.flatnonzero(is_shown)
-        owners = owners[at]
-        firsts, lasts = (afters - sizes)[owners], afters[owners] - 1
-        rows = take(positions)
-        columns = {name: rows[name].take(at) for name in measures.columns}
-        for number, (pick, names) in enumerate(measures.picks):
-            picked = _picked(pick, variables, firsts, lasts if pick.final else at)
-            columns |= {picked_name(number, name): rows[name].take(picked) for name in names}
-        facts = {PLACE: at - firsts, VARIABLE: variables[at], SHOWN: is_shown[at], MATCH_NUMBER: numbers[owners]}
-        counts = np.bincount(owners, minlength=len(starts))
-        return Slices(pa.table(columns | facts), np.cumsum(counts) - counts, np.cumsum(counts))
-
-    def _states(self, starts: Int64s, lengths: Int64s, firsts: Int64s) -> Int64s:
-        """Return the state of each row of the matches, one match after the other."""
-        states = np.full(int(np.maximum(lengths, 1).sum()), NO_ROW)
-        states[firsts] = 0
-        starts, firsts = starts[lengths > 0], firsts[lengths > 0]
-        self._nodes, self._node_count = [NONE.reshape(3, 0)], 0
-        self._limits[starts] = starts + lengths[lengths > 0]
-        self.run(self.begin(np.sort(starts)))
-        (earlier, state, place), nodes = np.hstack(self._nodes), self._block.marks[starts]
-        while len(nodes):
-            states[firsts + place[nodes]] = state[nodes]
-            has_more = earlier[nodes] != NO_ROW
-            nodes, firsts = earlier[nodes[has_more]], firsts[has_more]
-        filled: Int64s = states[np.maximum.accumulate(np.where(states == NO_ROW, 0, np.arange(len(states))))]
-        return filled
-
-    def _mark(self, threads: Int64s, states: Int64s) -> None:
-        changing = np.flatnonzero(threads[STATE] != states)
-        self._nodes.append(np.array([threads[MARK][changing], states[changing], threads[TAKEN][changing]]))
-        threads[MARK, changing] = self._node_count + np.arange(len(changing))
-        self._node_count += len(changing)
+def rows_of(
+    automaton: Automaton,
+    trace: TraceStates,
+    starts: Int64s,
+    lengths: Int64s,
+    numbers: Int64s,
+    take: Callable[[Int64s], pa.Table],
+) -> Slices:
+    """A length of 0 is an empty match, and a negative one a row in no match. `take` reads rows by position."""
+    measures, sizes = automaton.pattern.measures, np.maximum(lengths, 1)
+    afters = np.cumsum(sizes)
+    owners, states = np.repeat(np.arange(len(starts)), sizes), trace(starts, lengths)
+    variables = np.where(states > 0, automaton.variables[states], np.where(lengths, UNMATCHED, EMPTY)[owners])
+    is_shown = ~automaton.excluded[states]
+    if measures.rows is Rows.ONE:
+        is_shown[:], is_shown[afters - 1] = False, True
+    positions = spread(starts, sizes)
+    at = np.arange(len(owners)) if measures.aggregates else np.flatnonzero(is_shown)
+    owners = owners[at]
+    firsts, lasts = (afters - sizes)[owners], afters[owners] - 1
+    rows = take(positions)
+    columns = {name: rows[name].take(at) for name in measures.columns}
+    for number, (pick, names) in enumerate(measures.picks):
+        picked = _picked(pick, variables, firsts, lasts if pick.final else at)
+        columns |= {picked_name(number, name): rows[name].take(picked) for name in names}
+    facts = {PLACE: at - firsts, VARIABLE: variables[at], SHOWN: is_shown[at], MATCH_NUMBER: numbers[owners]}
+    counts = np.bincount(owners, minlength=len(starts))
+    return Slices(pa.table(columns | facts), np.cumsum(counts) - counts, np.cumsum(counts))
 
 
 def _picked(pick: Pick, variables: Int64s, firsts: Int64s, lasts: Int64s) -> pa.Array:

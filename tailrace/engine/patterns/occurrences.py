@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tailrace.engine.fanout import runs
 from tailrace.model.times import Int64s
-from tailrace.state.arrays import NONE, Fifo, Mask, spread
+from tailrace.state.arrays import NONE, Fifo, Mask, search, spread
 from tailrace.state.stateful import Stateful, stored
 from tailrace.state.store import NO_SPANS, Store
 from tailrace.state.trace import Run, Trace
@@ -65,8 +65,8 @@ class Occurrences(Stateful):
         """Look up the ids in [low, high) under each code. It is fastest if the codes are sorted."""
         edges = [(codes << _ID_BITS) + np.clip(ids - self._base, 0, _ID_MASK) for ids in (low, np.maximum(low, high))]
         runs = self._indexes[key].runs
-        starts = [np.searchsorted(run.keys, edges[0]) for run in runs]
-        counts = [np.searchsorted(run.keys, edges[1]) - first for run, first in zip(runs, starts, strict=True)]
+        starts = [search(run.keys, edges[0]) for run in runs]
+        counts = [search(run.keys, edges[1]) - first for run, first in zip(runs, starts, strict=True)]
         return Found(runs, self._base, starts, counts, sum(counts, np.zeros(len(codes), np.int64)))
 
     def add(self, rows: pa.Table, ordinals: Int64s, times: Int64s, codes: list[Int64s]) -> None:

@@ -9,15 +9,17 @@ import pyarrow as pa
 from tailrace.duck.connection import Connection
 from tailrace.engine.fanout import runs
 from tailrace.engine.patterns.attempts import REGISTERS, START, TAKEN, Automaton, TestVarying
-from tailrace.engine.patterns.block import FAILED, LINES, NO_MATCH, PASSED, Block, Shelves
+from tailrace.engine.patterns.block import LINES, Block, Shelves
+from tailrace.engine.patterns.fixed_search import FixedSearch
 from tailrace.engine.patterns.intake import Intake
-from tailrace.engine.patterns.matches import Tracer
+from tailrace.engine.patterns.matches import rows_of
 from tailrace.engine.patterns.query import PatternQuery
 from tailrace.engine.patterns.search import Search
 from tailrace.engine.streams.merger import Merged, Overflow
 from tailrace.engine.ticks.evaluation import MAX_CALL_ROWS, Ticks
 from tailrace.engine.ticks.projection import project
 from tailrace.engine.ticks.query import Outputs, Position
+from tailrace.kernels.automaton import FAILED, NO_MATCH, PASSED
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import FOREVER, Int64s
 from tailrace.plan.plans import QueryPlan
@@ -57,11 +59,10 @@ class RecognizeQuery(PatternQuery):
         if not len(keys := np.flatnonzero((arrivals > 0) | (self.deadlines < beat.clock))):
             return
         block, threads = self._take_up(keys, arrivals[keys], codes, beat)
-        test, limits = self._test_for(block), self._limits(block, beat)
-        search = Search(self._automaton, block, limits, beat.clock, test, self.plan.settings.max_state)
+        search = self._search(block, beat)
         counted, heads, threads = search.chain(threads)
         if len(counted):
-            yield from self._report(beat, block, keys, search, counted, test)
+            yield from self._report(beat, block, keys, search, counted)
         self._put_back(keys, block, heads, threads)
 
     def _codes(self, rows: pa.Table) -> Int64s:
@@ -82,6 +83,12 @@ class RecognizeQuery(PatternQuery):
             block.times[positions] = beat.times
             self._intake.admit(beat.rows[0], block, positions)
         return block, threads
+
+    def _search(self, block: Block, beat: Merged) -> Search | FixedSearch:
+        limits, max_state = self._limits(block, beat), self.plan.settings.max_state
+        if self._pattern.definitions.varying:
+            return Search(self._automaton, block, limits, beat.clock, self._test_for(block), max_state)
+        return FixedSearch(self._automaton, block, limits, beat.clock, max_state)
 
     def _limits(self, block: Block, beat: Merged) -> Int64s:
         afters, lookahead, within = block.afters[block.owners], self._pattern.lookahead, self._pattern.within
@@ -104,7 +111,9 @@ class RecognizeQuery(PatternQuery):
         tested = self._test(definitions.sql, pa.table(columns))
         return tested.kept, tested.failed
 
-    def _moments(self, beat: Merged, block: Block, search: Search, counted: Int64s) -> tuple[Int64s, Int64s]:
+    def _moments(
+        self, beat: Merged, block: Block, search: Search | FixedSearch, counted: Int64s
+    ) -> tuple[Int64s, Int64s]:
         """Return when each became certain, which is not before those of its key that come before it.
 
         That is a time, and an order: twice the rows of the beat before it, plus one if it is on a row.
@@ -123,7 +132,7 @@ class RecognizeQuery(PatternQuery):
         return np.where(orders & 1, np.append(times, 0)[orders >> 1], deadlines[last_expired]), orders
 
     def _report(
-        self, beat: Merged, block: Block, keys: Int64s, search: Search, starts: Int64s, test: TestVarying
+        self, beat: Merged, block: Block, keys: Int64s, search: Search | FixedSearch, starts: Int64s
     ) -> Outputs:
         times, orders = self._moments(beat, block, search, starts)
         lengths, rows = block.lengths[starts], self._pattern.measures.rows
@@ -144,14 +153,12 @@ class RecognizeQuery(PatternQuery):
         if not len(out := np.flatnonzero(is_heard & is_shown)):
             return
         out = out[np.lexsort((block.ids[starts[out]], times[out], orders[out]))]
-        scratch, limits = Block(block.lines.copy(), block.afters - block.firsts), np.zeros(len(block), np.int64)
-        tracer = Tracer(self._automaton, scratch, limits, beat.clock, test, self.plan.settings.max_state)
-        measures = self._pattern.measures
+        trace, measures = search.tracer(), self._pattern.measures
         names = [*measures.columns, *(name for _, names in measures.picks for name in names)]
         take = partial(self._intake.read, block, names)
         for part in runs(np.maximum(lengths[out], 1), MAX_CALL_ROWS):
             some = out[part]
-            held = tracer.rows_of(starts[some], lengths[some], numbers[some], take)
+            held = rows_of(self._automaton, trace, starts[some], lengths[some], numbers[some], take)
             yield from self._run(Ticks(np.arange(len(some)), times[some], times[some], {}, (held,)))
 
     def _numbered(self, keys: Int64s, lengths: Int64s) -> Int64s:

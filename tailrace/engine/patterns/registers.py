@@ -10,12 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.engine.aggregates.folds import FloatSum, Monoid, Values, monoid_for
+from tailrace.kernels.automaton import NO_ROW
 from tailrace.model.times import Int64s
 from tailrace.plan.partials import Fold
 from tailrace.plan.row_patterns import Definitions, Pick, picked_name
 from tailrace.state.arrays import Mask
-
-NO_ROW = -1
 
 
 class _Picked:

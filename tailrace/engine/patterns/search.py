@@ -5,9 +5,9 @@ That chain is known only once they are decided, so attempts are run ahead of nee
 
 import numpy as np
 
-from tailrace.engine.patterns.attempts import MARK, START, STATE, TAKEN, Attempts
-from tailrace.engine.patterns.block import DECIDED, OPEN, PASSED, UNTRIED
-from tailrace.engine.patterns.registers import NO_ROW
+from tailrace.engine.patterns.attempts import MARK, START, STATE, TAKEN, Attempts, TraceStates
+from tailrace.engine.patterns.block import Block
+from tailrace.kernels.automaton import NO_ROW, OPEN, UNTRIED, follow
 from tailrace.model.times import FOREVER, Int64s
 from tailrace.plan.row_patterns import Skip
 from tailrace.state.arrays import NONE, spread, stable_order
@@ -22,19 +22,20 @@ class Search(Attempts):
     def chain(self, threads: Int64s) -> tuple[Int64s, Int64s, Int64s]:
         """Return the attempts that count and are decided, each key's first that is not, and the threads that wait."""
         rows, status, overlaps = self._block, self._block.status, self._pattern.skip is Skip.TO_NEXT_ROW
-        heads = rows.firsts + rows.count_by_key(np.flatnonzero(status == PASSED))
+        heads, is_counted = rows.heads(), np.zeros(len(rows), bool)
         width, patience = len(rows), FOREVER if overlaps else _PATIENCE
-        waiting, counted, keys = [self.run(threads, patience)], [NONE], np.arange(len(heads))
+        waiting, keys = [self.run(threads, patience)], np.arange(len(heads))
         # The attempts that were open go first, since their matches may skip the new rows.
         starts_more = not threads.shape[1]
         while len(keys := keys[(heads[keys] < rows.afters[keys]) & (status.take(heads[keys], mode="clip") != OPEN)]):
             before, counts = heads[keys], np.minimum(rows.afters[keys] - heads[keys], width)
-            positions = spread(before, counts)
             if starts_more:
+                positions = spread(before, counts)
                 waiting.append(self.run(self.begin(positions[status[positions] == UNTRIED]), patience))
-            found, heads[keys] = self._follow(positions, counts)
-            counted.append(found)
-            if starts_more and (heads[keys] - before).sum() > _PATIENCE * len(found):
+            moved = before.copy()
+            found = follow(rows.lines, self._automaton.skip, moved, before + counts, is_counted.view(np.uint8))
+            heads[keys] = moved
+            if starts_more and (moved - before).sum() > _PATIENCE * found:
                 # The matches are long, so most attempts would be run for nothing.
                 width, patience = _GROWTH, _PATIENCE
             elif starts_more:
@@ -42,28 +43,12 @@ class Search(Attempts):
             starts_more = True
         threads = np.hstack(waiting)
         which = np.flatnonzero(threads[START] >= heads[rows.owners[threads[START]]])
-        return np.sort(np.concatenate(counted)), heads, threads.take(which[stable_order(threads[START][which])], axis=1)
+        return np.flatnonzero(is_counted), heads, threads.take(which[stable_order(threads[START][which])], axis=1)
 
-    def _follow(self, positions: Int64s, counts: Int64s) -> tuple[Int64s, Int64s]:
-        """Follow each key's chain through its run of positions, in steps that double. Also return where each stops."""
-        numbers, afters = np.arange(len(positions)), np.cumsum(counts)
-        is_decided = self._block.status[positions] == DECIDED
-        skips = np.where(is_decided, self._skips(positions), 0)
-        jumps = np.where(numbers + skips < np.repeat(afters, counts), numbers + skips, numbers)
-        is_reached = np.zeros(len(positions), bool)
-        is_reached[reached := afters - counts] = True
-        while not is_reached[further := jumps[reached]].all():
-            is_reached[further] = True
-            reached, jumps = np.flatnonzero(is_reached), jumps[jumps]
-        last = reached[np.searchsorted(reached, afters) - 1]
-        return positions[reached[is_decided[reached]]], positions[last] + skips[last]
-
-    def _skips(self, positions: Int64s) -> Int64s:
-        if self._pattern.skip is Skip.TO_NEXT_ROW:
-            return np.ones(len(positions), np.int64)
-        lengths = self._block.lengths[positions]
-        skips = lengths if self._pattern.skip is Skip.PAST_LAST_ROW else self._block.marks[positions]
-        return np.where(lengths > 0, np.maximum(skips, 1), 1)
+    def tracer(self) -> TraceStates:
+        scratch = Block(self._block.lines.copy(), self._block.afters - self._block.firsts)
+        limits = np.zeros(len(scratch), np.int64)
+        return _Tracer(self._automaton, scratch, limits, self._reached, self._test, self._max_state).states
 
     def _mark(self, threads: Int64s, states: Int64s) -> None:
         if not (target := self._pattern.skip_to):
@@ -73,3 +58,32 @@ class Search(Attempts):
             threads[MARK] = np.where(is_marked[states], places, np.where(is_marked[threads[STATE]], places - 1, marks))
         else:
             threads[MARK] = np.where(is_marked[states] & (marks == NO_ROW), places, marks)
+
+
+class _Tracer(Attempts):
+    """A thread's mark is its latest node. A node has the one before it, a state, and the place where that begins."""
+
+    _nodes: list[Int64s]
+    _node_count: int
+
+    def states(self, starts: Int64s, lengths: Int64s) -> Int64s:
+        sizes = np.maximum(lengths, 1)
+        firsts, states = np.cumsum(sizes) - sizes, np.full(int(sizes.sum()), NO_ROW)
+        states[firsts] = 0
+        starts, firsts = starts[lengths > 0], firsts[lengths > 0]
+        self._nodes, self._node_count = [NONE.reshape(3, 0)], 0
+        self._limits[starts] = starts + lengths[lengths > 0]
+        self.run(self.begin(np.sort(starts)))
+        (earlier, state, place), nodes = np.hstack(self._nodes), self._block.marks[starts]
+        while len(nodes):
+            states[firsts + place[nodes]] = state[nodes]
+            has_more = earlier[nodes] != NO_ROW
+            nodes, firsts = earlier[nodes[has_more]], firsts[has_more]
+        filled: Int64s = states[np.maximum.accumulate(np.where(states == NO_ROW, 0, np.arange(len(states))))]
+        return filled
+
+    def _mark(self, threads: Int64s, states: Int64s) -> None:
+        changing = np.flatnonzero(threads[STATE] != states)
+        self._nodes.append(np.array([threads[MARK][changing], states[changing], threads[TAKEN][changing]]))
+        threads[MARK, changing] = self._node_count + np.arange(len(changing))
+        self._node_count += len(changing)

@@ -11,9 +11,11 @@ import numpy as np
 
 from tailrace.engine.eddy import Eddy
 from tailrace.engine.relational.inputs import hash_name
+from tailrace.kernels import hash_tables
+from tailrace.model.arrow import allocated
 from tailrace.model.times import Int64s, instants
 from tailrace.plan.plans import Lookup, Probe
-from tailrace.state.arrays import NONE, count_up_to, distinct, inverse, spread, stable_order, starts_run
+from tailrace.state.arrays import NONE, distinct, inverse, is_sorted, search, stable_order
 from tailrace.state.stateful import Stateful, stored
 from tailrace.state.store import ALREADY, NEVER, Spans, Store
 from tailrace.state.trace import index_of
@@ -124,34 +126,33 @@ class Prober(Stateful):
     def _look_up(
         self, lookup: Lookup, rows: Int64s, hashes: Int64s, ticks: Int64s, moved: Spans
     ) -> tuple[Int64s, Int64s]:
-        """Sort the askers by key and tick. Those that a stored row answers are then one range."""
+        """The askers are sorted, and so are the pairs."""
         if not len(rows):
             return NONE, NONE
-        by_hash = np.argsort(hashes)
-        is_new_key = starts_run(hashes[by_hash])
-        keys, stride = hashes[by_hash][is_new_key], len(ticks) + 1
-        # A driver's number rises with its tick, so it can stand for it.
-        asked = distinct((np.cumsum(is_new_key) - 1) * stride + rows[by_hash])
-
+        keys = distinct(hashes)
         key, ids = self._indexes[self._indexed.index((lookup.target, lookup.target_hash))].find(keys)
         old = Spans(ids, np.full(len(ids), ALREADY), _leaving_ticks(ids, moved[moved.enter == ALREADY]))
-        entering = moved[moved.enter != ALREADY]
-        their_hashes = self._hashes(lookup.target, lookup.target_hash, entering.ids)
-        by_hash = np.argsort(their_hashes)
-        their_key = np.minimum(np.searchsorted(keys, their_hashes[by_hash]), len(keys) - 1)
-        hit = keys[their_key] == their_hashes[by_hash]
-        key, spans = np.append(key, their_key[hit]), old + entering[by_hash[hit]]
-
-        first_driver = np.append(count_up_to(ticks, np.arange(-1, ticks[-1])), len(ticks))
-        since, until = (
-            np.searchsorted(asked, key * stride + first_driver[np.clip(tick, 0, ticks[-1] + 1)])
-            for tick in (spans.enter + lookup.too_new, spans.leave)
-        )
-        counts = np.maximum(until - since, 0)
-        return asked[spread(since, counts)] % stride, np.repeat(spans.ids, counts)
+        new = moved[moved.enter != ALREADY]
+        new = new if is_sorted(new.enter) else new[stable_order(new.enter)]
+        their_hashes = np.append(keys[key], self._hashes(lookup.target, lookup.target_hash, new.ids))
+        spans = old + new
+        rows, partners = _probed(rows, hashes, ticks, their_hashes, spans.enter + lookup.too_new, spans.leave)
+        return rows, spans.ids[partners]
 
     def _hashes(self, index: int, column: int, ids: Int64s) -> Int64s:
         return instants(self._stores[index].take(ids, [hash_name(column)]).column(0))
+
+
+def _probed(
+    askers: Int64s, asked: Int64s, ticks: Int64s, hashes: Int64s, enters: Int64s, leaves: Int64s
+) -> tuple[Int64s, Int64s]:
+    """If the pairs are more than was guessed, they are found a second time."""
+    size, room, count = len(hashes), -1, 2 * len(askers)
+    while count > room:
+        room, chains = count, np.full(size + (2 << size.bit_length()), hash_tables.EMPTY)
+        last_asker, pairs = allocated((size,), np.int64), allocated((2, room), np.int64)
+        count = hash_tables.probe(askers, asked, ticks, hashes, enters, leaves, chains, last_asker, *pairs)
+    return pairs[0, :count], pairs[1, :count]
 
 
 def _with_unseen(moved: Spans, unseen: Int64s) -> Spans:
@@ -166,6 +167,6 @@ def _leaving_ticks(ids: Int64s, leaving: Spans) -> Int64s:
     leave = np.full(len(ids), NEVER)
     if len(leaving.ids):
         near = np.flatnonzero(ids <= leaving.ids[-1])
-        at = np.searchsorted(leaving.ids, ids[near])
+        at = search(leaving.ids, ids[near])
         leave[near] = np.where(leaving.ids[at] == ids[near], leaving.leave[at], NEVER)
     return leave
