@@ -1,8 +1,11 @@
-"""The kernels of keys, joins and row patterns agree with obvious Python."""
+"""The kernels of keys, joins, groups and row patterns agree with obvious Python."""
 
 import bisect
 import random
+from collections import defaultdict
+from dataclasses import replace
 from functools import cache
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
@@ -10,14 +13,19 @@ import pytest
 
 from tailrace.engine.aggregates.folds import FloatSum
 from tailrace.engine.patterns.attempts import REGISTERS, Automaton
-from tailrace.engine.patterns.block import LINES, Block
+from tailrace.engine.patterns.block import LINES, Block, Shelves
 from tailrace.engine.patterns.fixed_search import FixedSearch
+from tailrace.engine.patterns.search import Search
+from tailrace.engine.relational.merged_windows import _merge_ticks
 from tailrace.engine.relational.prober import _probed
+from tailrace.engine.windows.windows import NO_MOVES
 from tailrace.kernels.automaton import FAILED, NO_MATCH
+from tailrace.kernels.ordering import sweep_groups
 from tailrace.model.times import FOREVER
 from tailrace.plan.row_patterns import Definitions, Measures, RowPattern, Rows, Skip, State
 from tailrace.state.arrays import search, spread, stable_order
 from tailrace.state.keys import KeyCodes
+from tailrace.state.store import ALREADY, NEVER
 
 seeded = pytest.mark.parametrize("seed", range(20))
 
@@ -99,7 +107,7 @@ def backtracked(pattern, block, start, after):
     return best(0, start)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(120))
 def test_the_automaton_finds_what_backtracking_does(seed):
     rng, skip = random.Random(seed), Skip.TO_NEXT_ROW if seed % 3 == 0 else Skip.PAST_LAST_ROW
     ways = [tuple(rng.sample(range(1, 5), rng.randrange(4))) for _ in range(5)]
@@ -116,10 +124,62 @@ def test_the_automaton_finds_what_backtracking_does(seed):
             expected[start] = match = backtracked(pattern, block, start, after)
             start += max(len(match), 1) if isinstance(match, tuple) and skip is Skip.PAST_LAST_ROW else 1
 
-    matching = FixedSearch(Automaton(pattern), block, block.afters[block.owners], 10**6, 1 << 30)
-    starts, heads, waiting = matching.chain(np.empty((REGISTERS, 0), np.int64))
+    automaton, limits, waiting = Automaton(pattern), block.afters[block.owners], np.empty((REGISTERS, 0), np.int64)
+    if seed % 4 == 1:
+        *_, waiting = FixedSearch(automaton, block, limits - 40, 0, 1 << 30).chain(waiting)
+    elif seed % 4 == 2:
+        # A snapshot may have many open attempts for a key, as rounds leave them.
+        *_, waiting = Search(automaton, block, limits - 40, 0, None, 1 << 30).chain(waiting)
+    matching = FixedSearch(automaton, block, limits, 10**6, 1 << 30)
+    starts, heads, waiting = matching.chain(waiting)
     assert (starts.tolist(), heads.tolist(), waiting.size) == (list(expected), block.afters.tolist(), 0)
     lengths = block.lengths[starts]
     assert lengths.tolist() == [len(each) if isinstance(each, tuple) else each for each in expected.values()]
     paths = [each if each and isinstance(each, tuple) else (0,) for each in expected.values()]
     assert matching.tracer()(starts, lengths).tolist() == [state for path in paths for state in path]
+
+
+@seeded
+def test_ticks_of_different_windows_are_one_if_they_are_at_the_same_point(seed):
+    rng = random.Random(seed)
+    windows = [sorted((rng.randrange(6), rng.randrange(3)) for _ in range(rng.choice([0, 5, 30]))) for _ in range(3)]
+    numbered = [[(*point, own[:at].count(point)) for at, point in enumerate(own)] for own in windows]
+    expected = sorted({point for own in numbered for point in own})
+    columns = [np.array(own, np.int64).reshape(-1, 2).T for own in windows]
+    orders, ends, ticks = _merge_ticks({i: replace(NO_MOVES, orders=a, ends=b) for i, (a, b) in enumerate(columns)})
+    assert np.c_[orders, ends].tolist() == [[order, end] for order, end, _ in expected]
+    assert [[expected[tick] for tick in own] for own in ticks.values()] == numbered
+
+
+@seeded
+def test_a_sweep_finds_each_groups_rows_at_each_tick_that_changes_it(seed):
+    rng, spans, middles, expected = random.Random(seed), [], [], []
+    for group in range(12):
+        old, new, start = rng.randrange(3), rng.randrange(4), len(spans)
+        enters = [ALREADY] * old + sorted(rng.choices(range(5), k=new))
+        leaves = [*accumulate((max(each, 0) + rng.randrange(1, 3) for each in enters), max)]
+        gone = rng.randint(old, old + new)
+        own = [*zip(enters, leaves[:gone] + [NEVER] * (old + new - gone), strict=True)]
+        spans += [*own[:old], (ALREADY, NEVER), *own[old:]]
+        middles.append(start + old)
+        for tick in sorted({tick for span in own for tick in span} - {ALREADY, NEVER}):
+            inside = [start + at + (at >= old) for at, (enter, leave) in enumerate(own) if enter <= tick < leave]
+            expected.append((group, tick, inside, len(inside) - old))
+    events = np.empty((5, 2 * len(spans)), np.int64)
+    count = sweep_groups(*np.array(spans).T.copy(), np.array(middles), NEVER, *events)
+    assert expected == [
+        (group, tick, [at for at in range(first, after) if at != middles[group]], gained)
+        for group, tick, first, after, gained in events[:, :count].T
+    ]
+
+
+@seeded
+def test_shelves_give_back_each_keys_list(seed):
+    rng, shelves, lists = np.random.default_rng(seed), Shelves(2), defaultdict(list)
+    for _ in range(10):
+        keys = np.unique(rng.integers(9, size=4))
+        room, firsts, counts = rng.integers(5, size=(3, len(keys)))
+        expected = [item for key, zeros in np.c_[keys, room] for item in lists[key] + [[0, 0]] * zeros]
+        assert shelves.take(keys, room)[0].T.tolist() == expected
+        shelves.put(keys, items := rng.integers(100, size=(2, 8)), firsts, counts)
+        lists |= {key: items.T[first : first + count].tolist() for key, first, count in np.c_[keys, firsts, counts]}

@@ -1,4 +1,4 @@
-"""The hash tables of operators: that of `state/keys.py`, which lasts, and a join's, which is made for one beat."""
+"""The hash tables of operators: that of `state/keys.py`, which lasts, and those that are made for one beat."""
 
 from tailrace.kernels.calling import kernel
 from tailrace.kernels.primitives import Bytes, Int32s, Int64s, leading_zeros, shift_right, word_at, wrapping_add
@@ -8,43 +8,55 @@ _MIX = 0x9E3779B97F4A7C15 - 2**64
 
 
 @kernel
-def encode_keys(
+def find_keys(
+    offsets: Int32s, text: Bytes, width: int, words: Int64s, codes: Int64s, slots: Int32s, rows: Int64s, found: Int64s
+) -> int:
+    """Find the codes of those keys that are in their home slots. Move the other `rows` to the front, and count them.
+
+    No branch here waits for the table, so many of its cache misses overlap.
+    """
+    for each in range(len(rows)):
+        found[rows[each]] = _home(_hash(offsets, text, rows[each]), len(slots))
+    for each in range(len(rows)):
+        found[rows[each]] = max(slots[found[rows[each]]], 0)
+    count = 0
+    for each in range(len(rows)):
+        rows[count] = row = rows[each]
+        count += _differs(offsets, text, row, width, words, found[row], len(codes))
+        found[row] = codes[found[row]]
+    return count
+
+
+@kernel
+def add_keys(
     offsets: Int32s,
     text: Bytes,
-    first_row: int,
     width: int,
     words: Int64s,
     codes: Int64s,
     slots: Int32s,
+    rows: Int64s,
+    found: Int64s,
     spare_numbers: Int64s,
     spare_codes: Int64s,
-    found: Int64s,
 ) -> int:
-    """Find the codes of the keys that belong in a table of this `width`. A new one takes a spare number and code.
-
-    Return the row of the first key for which none is left, or else the number of rows.
-    """
+    """Find the codes of any keys. New ones take spare numbers and codes. Return how many rows those were enough for."""
     added = 0
-    for row in range(first_row, len(found)):
-        start, size = offsets[row], offsets[row + 1] - offsets[row]
-        if not width >> 1 <= size >> 3 < width:
-            continue
-        total = 0
-        for line in range((size >> 3) + 1):
-            total = _with_word(total, line, _word(text, start, size, line))
-        slot = _home(total, len(slots))
-        while slots[slot] != EMPTY and not _is_key(words, slots[slot], len(codes), width, text, start, size):
+    for each in range(len(rows)):
+        row = rows[each]
+        slot = _home(_hash(offsets, text, row), len(slots))
+        while slots[slot] != EMPTY and _differs(offsets, text, row, width, words, slots[slot], len(codes)):
             slot = (slot + 1) & (len(slots) - 1)
         if slots[slot] == EMPTY:
             if added == len(spare_numbers):
-                return row
+                return each
             slots[slot] = number = spare_numbers[added]
             codes[number] = spare_codes[added]
             added += 1
             for line in range(width):
-                words[line * len(codes) + number] = _word(text, start, size, line)
+                words[line * len(codes) + number] = _word(offsets, text, row, line)
         found[row] = codes[slots[slot]]
-    return len(found)
+    return len(rows)
 
 
 @kernel
@@ -62,22 +74,28 @@ def place_keys(width: int, words: Int64s, numbers: Int64s, slots: Int32s) -> int
     return 0
 
 
-def _word(text: Bytes, start: int, size: int, line: int) -> int:
+def _word(offsets: Int32s, text: Bytes, row: int, line: int) -> int:
     """A key's words are its bytes, a 1 to mark their end, and zeros."""
-    left = size - 8 * line
-    if left >= 8:
-        return word_at(text, start + 8 * line)
+    start = offsets[row] + 8 * line
+    left = offsets[row + 1] - start
     if left < 0:
         return 0
-    marker = 1 << (8 * left)
-    return word_at(text, start + 8 * line) & (marker - 1) | marker
+    marker = 1 << (8 * left) if left < 8 else 0
+    return int(word_at(text, start) & (marker - 1) | marker)
 
 
-def _is_key(words: Int64s, number: int, room: int, width: int, text: Bytes, start: int, size: int) -> bool:
-    line = 0
-    while line < width and words[line * room + number] == _word(text, start, size, line):
-        line += 1
-    return line == width
+def _differs(offsets: Int32s, text: Bytes, row: int, width: int, words: Int64s, number: int, room: int) -> bool:
+    bits = words[number] ^ _word(offsets, text, row, 0)
+    for line in range(1, width):
+        bits |= words[line * room + number] ^ _word(offsets, text, row, line)
+    return bool(bits)
+
+
+def _hash(offsets: Int32s, text: Bytes, row: int) -> int:
+    total = _with_word(0, 0, _word(offsets, text, row, 0))
+    for line in range(1, ((offsets[row + 1] - offsets[row]) >> 3) + 1):
+        total = _with_word(total, line, _word(offsets, text, row, line))
+    return total
 
 
 def _with_word(total: int, line: int, word: int) -> int:
@@ -140,3 +158,25 @@ def _reverse(rows: Int64s, low: int, high: int) -> None:
     while low < high:
         rows[low], rows[high] = rows[high], rows[low]
         low, high = low + 1, high - 1
+
+
+@kernel
+def cancel(ticks: Int64s, hashes: Int64s, signs: Int64s, slots: Int32s, firsts: Int64s, remains: Bytes) -> int:
+    """Cancel changes of opposite signs that have one tick and hash, so that the last remain.
+
+    `slots` starts as EMPTY. `firsts` gets the first change that is like each, and the `signs` of those are overwritten.
+    """
+    for change in range(len(ticks)):
+        slot, remains[change] = _home(_with_word(hashes[change], 0, ticks[change]), len(slots)), signs[change] > 0
+        while slots[slot] != EMPTY and (hashes[slots[slot]] != hashes[change] or ticks[slots[slot]] != ticks[change]):
+            slot = (slot + 1) & (len(slots) - 1)
+        if slots[slot] == EMPTY:
+            slots[slot] = change
+        else:
+            signs[slots[slot]] += signs[change]
+        firsts[change] = slots[slot]
+    for change in range(len(ticks) - 1, -1, -1):
+        sign = 2 * remains[change] - 1
+        remains[change] = signs[firsts[change]] * sign > 0
+        signs[firsts[change]] -= sign * remains[change]
+    return 0

@@ -1,4 +1,4 @@
-"""Sorting small numbers, searching sorted ones, and going over ranges."""
+"""Sorting small numbers, searching and merging sorted ones, and going over ranges."""
 
 from tailrace.kernels.calling import kernel
 from tailrace.kernels.primitives import Floats, Int32s, Int64s, shift_right, wrapping_add
@@ -11,6 +11,18 @@ def spread(firsts: Int64s, counts: Int64s, numbers: Int64s) -> int:
         for number in range(firsts[each], firsts[each] + counts[each]):
             numbers[at] = number
             at += 1
+    return 0
+
+
+@kernel
+def copy_ranges(height: int, source: Int64s, firsts: Int64s, counts: Int64s, target: Int64s, places: Int64s) -> int:
+    """Copy ranges of one matrix's columns to places in another."""
+    source_width, target_width = len(source) // height, len(target) // height
+    for each in range(len(counts)):
+        for column in range(counts[each]):
+            read, written = firsts[each] + column, places[each] + column
+            for line in range(height):
+                target[line * target_width + written] = source[line * source_width + read]
     return 0
 
 
@@ -67,6 +79,66 @@ def first_above(edges: Int64s, low: int, high: int, value: int, strictly: int) -
         else:
             high = middle
     return low
+
+
+@kernel
+def merge_pairs(ones: Int64s, others: Int64s, merged: Int64s, places_of_ones: Int64s, places_of_others: Int64s) -> int:
+    """Merge two sorted lists of pairs, and count the result. The nth equal pair of one is the nth of the other."""
+    one = other = count = 0
+    while one < len(ones) or other < len(others):
+        takes_one, takes_other = one < len(ones), other < len(others)
+        if takes_one and takes_other:
+            part = 1 if ones[one] == others[other] else 0
+            takes_one, takes_other = ones[one + part] <= others[other + part], others[other + part] <= ones[one + part]
+        if takes_one:
+            merged[2 * count], merged[2 * count + 1], places_of_ones[one >> 1] = ones[one], ones[one + 1], count
+            one += 2
+        if takes_other:
+            merged[2 * count], merged[2 * count + 1] = others[other], others[other + 1]
+            places_of_others[other >> 1] = count
+            other += 2
+        count += 1
+    return count
+
+
+@kernel
+def sweep_groups(
+    enters: Int64s,
+    leaves: Int64s,
+    middles: Int64s,
+    never: int,
+    groups: Int64s,
+    ticks: Int64s,
+    firsts: Int64s,
+    afters: Int64s,
+    sizes: Int64s,
+) -> int:
+    """List each group's ticks at which rows enter or leave, with the range that it then has. Return how many.
+
+    A group is its rows that were there and leave, a `middle` that stands for all that stay, and the rows that enter.
+    Only those have a tick in `enters`. `sizes` gets how many rows it has gained.
+    """
+    count = first = 0
+    for group in range(len(middles)):
+        middle, after, size = middles[group], middles[group] + 1, 0
+        while True:
+            leaving = first + (first == middle)
+            tick = min(_entering(enters, after, never), leaves[leaving] if leaving < after else never)
+            if tick == never:
+                break
+            while _entering(enters, after, never) == tick:
+                after, size = after + 1, size + 1
+            while leaving < after and leaves[leaving] == tick:
+                first, size = leaving + 1, size - 1
+                leaving = first + (first == middle)
+            groups[count], ticks[count], firsts[count], afters[count], sizes[count] = group, tick, first, after, size
+            count += 1
+        first = after
+    return count
+
+
+def _entering(enters: Int64s, at: int, never: int) -> int:
+    return int(enters[at]) if at < len(enters) and enters[at] >= 0 else never
 
 
 @kernel

@@ -6,8 +6,9 @@ from typing import Generic
 import numpy as np
 import pyarrow as pa
 
+from tailrace.kernels.hash_tables import EMPTY, cancel
 from tailrace.model.times import Int64s
-from tailrace.state.arrays import Rows, joined, run_starts, stable_order, starts_run, taken
+from tailrace.state.arrays import Mask, Rows, flat, joined, taken
 
 
 @dataclass(frozen=True)
@@ -55,23 +56,23 @@ def consolidated(delta: Delta[Int64s], values: pa.Array, hashes: Int64s) -> Delt
     >>> consolidated(delta, letters, hashes).rows.tolist()
     [2, 3]
     """
-    rows, at, signs = delta.rows, delta.at, delta.signs
-    if abs(signs.sum()) == len(signs):
+    if abs(delta.signs.sum()) == len(delta):
         return delta
-    # Sorting by tick, then value, then sign, in one number. A part of the hash stands for the value.
-    spare_bits = 61 - len(rows).bit_length() - int(at.max()).bit_length()
-    changes = (at << spare_bits | hashes[rows] & ((1 << spare_bits) - 1)) << 1 | (signs < 0)
-    order = stable_order(changes)
-    repeats = np.flatnonzero(~starts_run(changes[order] >> 1))
+    firsts, remains = _cancelled(delta, hashes)
+    repeats = np.flatnonzero(firsts != np.arange(len(firsts)))
     if not len(repeats):
         return delta
-    if not values.take(rows[order[repeats]]).equals(values.take(rows[order[repeats - 1]])):
-        # Unequal values share that part of their hashes.
-        changes = (at * len(values) + values.dictionary_encode().indices.to_numpy()[rows]) << 1 | (signs < 0)
-        order = np.argsort(changes, kind="stable")
-    changes = changes[order]
-    group = np.cumsum(starts_run(changes >> 1)) - 1
-    opposed = np.bincount(2 * group + (changes & 1), minlength=2 * group[-1] + 2)[2 * group + (~changes & 1)]
-    remains = np.empty(len(order), bool)
-    remains[order] = np.arange(len(order)) - run_starts(changes) >= opposed
+    if not values.take(delta.rows[repeats]).equals(values.take(delta.rows[firsts[repeats]])):
+        # Unequal values share a hash.
+        _, remains = _cancelled(delta, values.dictionary_encode().indices.to_numpy())
     return delta[np.flatnonzero(remains)]
+
+
+def _cancelled(delta: Delta[Int64s], hashes: Int64s) -> tuple[Int64s, Mask]:
+    """Return the first change that is like each, and which remain."""
+    slots = np.full(2 << len(delta).bit_length(), EMPTY, np.int32)
+    firsts, remains = np.empty(len(delta), np.int64), np.empty(len(delta), bool)
+    cancel(
+        flat(delta.at), flat(hashes[delta.rows]), delta.signs.astype(np.int64), slots, firsts, remains.view(np.uint8)
+    )
+    return firsts, remains

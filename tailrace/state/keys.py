@@ -3,7 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from tailrace.kernels.hash_tables import EMPTY, encode_keys, place_keys
+from tailrace.kernels.hash_tables import EMPTY, add_keys, find_keys, place_keys
+from tailrace.kernels.primitives import Bytes, Int32s
 from tailrace.model.arrow import allocated, in_one_piece, text_parts
 from tailrace.model.times import Int64s
 from tailrace.state.arrays import NONE, grown
@@ -29,10 +30,10 @@ class _Table(Stateful):
         self.free = NONE
         self.size = self.used_slots = 0
 
-    def encode(self, keys: pa.Array, first_row: int, numbers: Int64s, codes: Int64s, found: Int64s) -> int:
-        """Return the row at which new keys have used up these spare numbers and codes, or else the number of rows."""
-        table = (len(self.words), self.words.view(np.int64), self.codes, self.slots)
-        return encode_keys(*text_parts(keys), first_row, *table, numbers, codes, found)
+    @property
+    def parts(self) -> tuple[int, Int64s, Int64s, Int32s]:
+        """As kernels take them."""
+        return len(self.words), self.words.view(np.int64), self.codes, self.slots
 
     def spare_numbers(self, most: int) -> Int64s:
         """Make room for at least one more key, and return the numbers that the next ones are to have."""
@@ -71,29 +72,32 @@ class KeyCodes(Stateful):
         found = allocated((len(keys),), np.int64)
         if not len(keys):
             return found
-        batch = in_one_piece(keys).cast(pa.binary())
-        sizes = np.diff(text_parts(batch)[0])
-        lowest, highest = ((int(size) >> 3).bit_length() for size in (sizes.min(), sizes.max()))
+        offsets, text = text_parts(in_one_piece(keys).cast(pa.binary()))
+        whole_words = (offsets[1:] - offsets[:-1]) >> 3
+        lowest, highest = int(whole_words.min()).bit_length(), int(whole_words.max()).bit_length()
         self.tables += [_Table(1 << power) for power in range(len(self.tables), highest + 1)]
         for power in range(lowest, highest + 1):
-            row = self.tables[power].encode(batch, 0, NONE, NONE, found)
-            while row < len(batch):
-                row = self._add(power, batch, row, found)
+            table, width = self.tables[power], 1 << power
+            rows = np.flatnonzero((width >> 1 <= whole_words) & (whole_words < width))
+            if table.size:
+                rows = rows[: find_keys(offsets, text, *table.parts, rows, found)]
+            while len(rows):
+                rows = self._add(power, offsets, text, rows, found)
         return found
 
-    def _add(self, power: int, keys: pa.Array, first_row: int, found: Int64s) -> int:
-        """Go on from a new key, until the table has to grow again."""
+    def _add(self, power: int, offsets: Int32s, text: Bytes, rows: Int64s, found: Int64s) -> Int64s:
+        """Return the rows that are left when the table has to grow again."""
         table = self.tables[power]
-        numbers = table.spare_numbers(len(keys) - first_row)
+        numbers = table.spare_numbers(len(rows))
         codes = _next_numbers(len(numbers), self.free, self.size)
-        row = table.encode(keys, first_row, numbers, codes, found)
+        done = add_keys(offsets, text, *table.parts, rows, found, numbers, codes)
         count = int(np.count_nonzero(table.codes[numbers] != EMPTY))
         table.used_slots += count
         for owner in (table, self):
             owner.free, owner.size = owner.free[count:], owner.size + max(0, count - len(owner.free))
         self.homes = grown(self.homes, self.size, 0)
         self.homes[0, codes[:count]], self.homes[1, codes[:count]] = power, numbers[:count]
-        return row
+        return rows[done:]
 
     def blank(self, name: str, index: int) -> _Table:
         return _Table(1 << index)

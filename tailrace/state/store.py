@@ -30,6 +30,8 @@ class Spans:
     leave: Int64s
 
     def __getitem__(self, which: Mask | Int64s) -> "Spans":
+        if which.dtype == bool and which.all():
+            return self
         return Spans(self.ids[which], self.enter[which], self.leave[which])
 
     def __add__(self, other: "Spans") -> "Spans":

@@ -16,6 +16,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.engine.aggregates.folds import PICKS, Count, Values, monoid_for
+from tailrace.kernels.ordering import sweep_groups
+from tailrace.model.arrow import allocated
 from tailrace.model.times import Int64s
 from tailrace.plan.partials import Grouping
 from tailrace.plan.plans import KEY
@@ -81,71 +83,62 @@ class Aggregator(Stateful):
         leaving, touched = int(np.count_nonzero(moved.enter == ALREADY)), distinct(codes)
         stay = self._staying(touched, codes[:leaving], moved.ids[:leaving])
 
-        # The sequence, sorted by group. Ticks are shifted by one, so that ALREADY is 0.
+        # The sequence, sorted by group.
         def spliced(of_rows: Values, of_groups: Values) -> Values:
             return np.concatenate((of_rows[..., :leaving], of_groups, of_rows[..., leaving:]), axis=-1)
 
-        order = stable_order(all_codes := spliced(codes, touched))
-        stride = tick_count + 2
-        base = all_codes[order] * stride
-        enters = base + spliced(moved.enter, np.full(len(touched), ALREADY))[order] + 1
-        leave_ticks = spliced(moved.leave, np.full(len(touched), NEVER))[order]
-        leaves = (base + leave_ticks + 1)[leave_ticks != NEVER]
-        # An element's entering or leaving, with which of the two in the lowest bit. Equal ones are one event.
-        is_new = enters != base
-        moves = np.sort(np.append(2 * enters[is_new] + 1, 2 * leaves), kind="stable")
-        ends_event = ends_run(moves >> 1)
-        group, tick = np.divmod(moves[ends_event] >> 1, stride)
-        entered = np.cumsum(moves & 1)[ends_event]
-        left = np.flatnonzero(ends_event) + 1 - entered
-
-        is_first, is_last = starts_run(group), ends_run(group)
-        nth = np.cumsum(is_first) - 1
-        group_start = np.flatnonzero(starts_run(base))
-        middle = np.flatnonzero((order >= leaving) & (order < leaving + len(touched)))
-        entered_here, gone_count = (n - np.append(0, n[:-1])[is_first][nth] for n in (entered, left))
-        first, after = group_start[nth] + gone_count, middle[nth] + 1 + entered_here
-        first += first > middle[nth]
-        sizes = self.sizes[group] + entered_here - gone_count
+        order = stable_order(spliced(codes, touched))
+        enters = spliced(moved.enter, np.full(len(touched), ALREADY))[order]
+        leaves = spliced(moved.leave, np.full(len(touched), NEVER))[order]
+        middle = np.flatnonzero((enters == ALREADY) & (leaves == NEVER))
+        # An event is a tick at which a group changes. It is of the nth of those touched.
+        events = allocated((5, 2 * len(codes)), np.int64)
+        nth, tick, first, after, gained = events[:, : sweep_groups(enters, leaves, middle, NEVER, *events)]
+        heads, lasts = np.flatnonzero(starts_run(nth)), np.flatnonzero(ends_run(nth))
+        sizes = self.sizes[touched][nth] + gained
 
         # After each event's range comes, for each group, that of the rows that enter and stay.
         # With no front, and nothing leaving, the back is simply the group's last value.
-        only_back = not len(leaves) and self.front[0].shape[1] == 1
-        firsts = first if only_back else np.append(first, np.maximum(first[is_last], middle + 1))
-        afters = after if only_back else np.append(after, after[is_last])
+        only_back = moved.leave.min() == NEVER and self.front[0].shape[1] == 1
+        firsts = first if only_back else np.append(first, np.maximum(first[lasts], middle + 1))
+        afters = after if only_back else np.append(after, after[lasts])
         values = []
         for index, monoid in enumerate(self._monoids):
             if not index and not (rows[FAULTY].null_count < len(rows) or stay[0].any()):
-                values.append(np.zeros((1, len(group)), np.int64))
+                values.append(np.zeros((1, len(nth)), np.int64))
                 continue
             sequence = spliced(self._lift(index, rows, moved.ids), stay[index]).take(order, axis=1)
             ranges = monoid.ranges(sequence, firsts, afters)
-            values.append(ranges[:, : len(group)])
+            values.append(ranges[:, : len(nth)])
             back = self.back[index]
             if only_back:
-                back[:, touched] = ranges.compress(is_last, axis=1)
+                back[:, touched] = ranges.take(lasts, axis=1)
             else:
-                back[:, touched] = monoid.combine(back.take(touched, axis=1), ranges[:, len(group) :])
+                back[:, touched] = monoid.combine(back.take(touched, axis=1), ranges[:, len(nth) :])
 
         exists = (sizes > 0) | self._grouping.has_empty_group
-        # Any of a group's rows has its keys. The stand-in for those that stay is never both first and last.
-        sample = np.where(
-            middle > group_start, order[group_start], order[np.minimum(middle + 1, len(order) - 1)] - len(touched)
-        )
+        # Any of a group's rows has its keys: its last, or if that is the stand-in, the one before.
+        sample = order[after[lasts] - 1 - (after[lasts] - 1 == middle)]
+        sample -= len(touched) * (sample >= leaving)
         keys = rows.select(self._keys).take(sample[nth[exists]])
-        ids = np.full(len(group), -1)
+        ids = np.full(len(nth), -1)
         old = self.current[touched]
         if not exists.all():
             values = [each.compress(exists, axis=1) for each in values]
         ids[exists] = self.versions.add(self._version_rows(keys, values, old[nth[exists]]))
-        self.current[touched], self.sizes[touched] = ids[is_last], sizes[is_last]
-        self.codes.release(touched[ids[is_last] < 0])
+        self.current[touched], self.sizes[touched] = ids[lasts], sizes[lasts]
+        self.codes.release(touched[ids[lasts] < 0])
 
-        by_id = np.argsort(old)[np.count_nonzero(old < 0) :]
-        replaced = Spans(old, np.full(len(old), ALREADY), tick[is_first] - 1)[by_id]
-        spans = replaced + Spans(ids, tick - 1, np.where(is_last, NEVER, np.append(tick[1:], 0) - 1))[exists]
-        made = np.repeat(ids, np.diff(entered, prepend=0))
-        return Regrouped(spans, spans.ids[spans.leave != NEVER], moved.ids[order[is_new] - len(touched)], made)
+        by_id = np.flatnonzero(old >= 0)
+        by_id = by_id[stable_order(old[by_id])]
+        replaced = Spans(old[by_id], np.full(len(by_id), ALREADY), tick[heads[by_id]])
+        made = Spans(ids, tick, np.append(tick[1:], NEVER))
+        made.leave[lasts] = NEVER
+        spans = replaced + made[exists]
+        before = np.append(0, after[:-1])
+        before[heads] = middle + 1
+        entered = moved.ids[order[enters != ALREADY] - len(touched)]
+        return Regrouped(spans, spans.ids[spans.leave != NEVER], entered, np.repeat(ids, after - before))
 
     def _room_for(self, codes: Int64s) -> None:
         size = int(codes.max(initial=-1)) + 1

@@ -62,8 +62,9 @@ class Automaton:
         afters, counts = np.cumsum(self.successors.counts), self.successors.counts
         marks = kernels.MARKS_LAST if pattern.skip_to and pattern.skip_to.from_end else kernels.MARKS_FIRST
         words = (self.variables, afters - counts, afters, self.accepts, marks * self.is_marked, asks_about, runs)
-        self.table, self.run_lines = np.column_stack(words).ravel(), len(kinds_of_runs)
-        """The states, as kernels read them."""
+        self.run_lines = len(kinds_of_runs)
+        self.tables: tuple[Int64s, Int64s] = (np.column_stack(words).ravel(), self.successors.targets)
+        """The states and their successors, as kernels read them."""
 
     def first_states(self, block: Block, starts: Int64s) -> Int64s:
         states = np.zeros(len(starts), np.int64)

@@ -3,8 +3,9 @@
 import numpy as np
 
 from tailrace.kernels.automaton import PASSED
+from tailrace.kernels.ordering import copy_ranges
 from tailrace.model.times import Int64s
-from tailrace.state.arrays import NONE, grown, spread
+from tailrace.state.arrays import NONE, grown
 from tailrace.state.stateful import Stateful, stored
 
 _SMALL_HEAP = 1024
@@ -49,21 +50,24 @@ class Shelves(Stateful):
         self.firsts = self.counts = NONE
         self.used = self.alive = 0
 
-    def take(self, keys: Int64s) -> tuple[Int64s, Int64s]:
-        """Return the items of these sorted, distinct keys, and how many each has."""
+    def take(self, keys: Int64s, room: Int64s | int = 0) -> tuple[Int64s, Int64s]:
+        """Return the items of these sorted, distinct keys, with `room` of zeros after each key's, and their counts."""
         self.firsts, self.counts = (grown(each, int(keys[-1]) + 1, 0) for each in (self.firsts, self.counts))
         counts = self.counts[keys]
         self.counts[keys], self.alive = 0, self.alive - int(counts.sum())
-        return self.heap.take(spread(self.firsts[keys], counts), axis=1), counts
+        afters = np.cumsum(counts + room)
+        items = np.zeros((len(self.heap), afters[-1]), np.int64)
+        copy_ranges(len(items), self.heap, self.firsts[keys], counts, items, afters - counts - room)
+        return items, counts
 
-    def put(self, keys: Int64s, items: Int64s, counts: Int64s) -> None:
-        """The keys must have been taken."""
-        size, room = items.shape[1], self.heap.shape[1]
+    def put(self, keys: Int64s, items: Int64s, firsts: Int64s, counts: Int64s) -> None:
+        """Give each key a range of the items. The keys must have been taken."""
+        size, (height, room) = int(counts.sum()), self.heap.shape
         if self.used + size > room or room > 8 * (self.alive + size) + _SMALL_HEAP:
-            kept = self.heap.take(spread(self.firsts, self.counts), axis=1)
-            self.heap = np.zeros((len(kept), 2 * (self.alive + size)), np.int64)
-            self.heap[:, : self.alive] = kept
-            self.firsts, self.used = np.cumsum(self.counts) - self.counts, self.alive
-        self.heap[:, self.used : self.used + size] = items
-        self.firsts[keys], self.counts[keys] = self.used + np.cumsum(counts) - counts, counts
+            heap, places = np.zeros((height, 2 * (self.alive + size)), np.int64), np.cumsum(self.counts) - self.counts
+            copy_ranges(height, self.heap, self.firsts, self.counts, heap, places)
+            self.heap, self.firsts, self.used = heap, places, self.alive
+        places = self.used + np.cumsum(counts) - counts
+        copy_ranges(height, np.ascontiguousarray(items), firsts, counts, self.heap, places)
+        self.firsts[keys], self.counts[keys] = places, counts
         self.used, self.alive = self.used + size, self.alive + size

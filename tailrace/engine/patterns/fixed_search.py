@@ -31,15 +31,16 @@ class FixedSearch:
         # Only a key's first open attempt keeps its threads.
         block.status[threads[START]] = UNTRIED
         within = -1 if pattern.within is None else pattern.within
-        rules = (automaton.table, automaton.successors.targets, automaton.first_start, automaton.skip, within)
+        rules = (*automaton.tables, automaton.first_start, automaton.skip, within, pattern.lookahead)
         rows = (block.lines, block.times, block.afters, self._limits, self._reached, np.ascontiguousarray(threads.T))
         run_ends = np.zeros(automaton.run_lines * len(block), np.int32)
         scratch = (np.empty(2 * THREAD_WORDS * (len(seen) + 1), np.int64), seen, run_ends)
         outcomes = (heads, is_counted.view(np.uint8), self.last_asked, self.has_expired.view(np.uint8))
+        arguments = (*rules, *rows, *scratch, *outcomes)
         progress, parts = np.array([0, allowed_steps(len(block), self._max_state, _BYTES_FOR_A_STEP)]), []
         while progress[0] < len(heads):
             waiting = np.empty(REGISTERS * (len(heads) + len(seen)), np.int64)
-            used = kernels.search(*rules, pattern.lookahead, *rows, *scratch, *outcomes, waiting, progress)
+            used = kernels.search(*arguments, waiting, progress)
             if progress[1] < 0:
                 raise state_too_large(self._max_state)
             parts.append(waiting[:used].reshape(-1, REGISTERS).T)
@@ -50,10 +51,11 @@ class FixedSearch:
 
     def _states(self, starts: Int64s, lengths: Int64s) -> Int64s:
         automaton, block = self._automaton, self._block
-        rules, rows = (automaton.table, automaton.successors.targets), (block.meets, block.faults)
         matches = (starts, automaton.first_states(block, starts), lengths)
         path = np.empty(np.maximum(lengths, 1).sum(), np.int64)
         room = THREAD_WORDS * 2 * (int(lengths.max(initial=0)) + len(self._seen) + 2)
-        while kernels.trace(*rules, *rows, *matches, np.empty(room, np.int64), self._seen, path):
+        while kernels.trace(
+            *automaton.tables, block.meets, block.faults, *matches, np.empty(room, np.int64), self._seen, path
+        ):
             room *= 4
         return path

@@ -72,9 +72,8 @@ class RecognizeQuery(PatternQuery):
         return self.keys.encode(project(self._connections[sql], sql, rows).rows[0])
 
     def _take_up(self, keys: Int64s, arrivals: Int64s, codes: Int64s, beat: Merged) -> tuple[Block, Int64s]:
-        (old, counts), (threads, thread_counts) = self.kept.take(keys), self.threads.take(keys)
-        block = Block(np.zeros((LINES, old.shape[1] + len(codes)), np.int64), counts + arrivals)
-        block.lines[:, spread(block.firsts, counts)] = old
+        (lines, counts), (threads, thread_counts) = self.kept.take(keys, arrivals), self.threads.take(keys)
+        block = Block(lines, counts + arrivals)
         threads[START] += np.repeat(block.firsts, thread_counts)
         if len(codes):
             positions = np.empty(len(codes), np.int64)
@@ -176,10 +175,10 @@ class RecognizeQuery(PatternQuery):
         firsts = np.maximum(heads - self._pattern.lookback, block.firsts)
         block.status[spread(firsts, heads - firsts)] = PASSED
         self.store.settle(NO_SPANS, block.ids[spread(block.firsts, firsts - block.firsts)])
-        self.kept.put(keys, block.lines.take(spread(firsts, block.afters - firsts), axis=1), block.afters - firsts)
+        self.kept.put(keys, block.lines, firsts, block.afters - firsts)
         counts = block.count_by_key(threads[START])
         threads[START] -= np.repeat(firsts, counts)
-        self.threads.put(keys, threads, counts)
+        self.threads.put(keys, threads, np.cumsum(counts) - counts, counts)
         if (within := self._pattern.within) is not None:
             deadlines = block.times.take(heads, mode="clip") + within
             self.deadlines[keys] = np.where(heads < block.afters, deadlines, FOREVER)

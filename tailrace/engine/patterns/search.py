@@ -6,7 +6,6 @@ That chain is known only once they are decided, so attempts are run ahead of nee
 import numpy as np
 
 from tailrace.engine.patterns.attempts import MARK, START, STATE, TAKEN, Attempts, TraceStates
-from tailrace.engine.patterns.block import Block
 from tailrace.kernels.automaton import NO_ROW, OPEN, UNTRIED, follow
 from tailrace.model.times import FOREVER, Int64s
 from tailrace.plan.row_patterns import Skip
@@ -46,9 +45,9 @@ class Search(Attempts):
         return np.flatnonzero(is_counted), heads, threads.take(which[stable_order(threads[START][which])], axis=1)
 
     def tracer(self) -> TraceStates:
-        scratch = Block(self._block.lines.copy(), self._block.afters - self._block.firsts)
-        limits = np.zeros(len(scratch), np.int64)
-        return _Tracer(self._automaton, scratch, limits, self._reached, self._test, self._max_state).states
+        """It overwrites the outcomes of the attempts that it traces."""
+        limits = np.zeros(len(self._block), np.int64)
+        return _Tracer(self._automaton, self._block, limits, self._reached, self._test, self._max_state).states
 
     def _mark(self, threads: Int64s, states: Int64s) -> None:
         if not (target := self._pattern.skip_to):

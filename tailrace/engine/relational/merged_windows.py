@@ -18,10 +18,11 @@ from tailrace.engine.streams.merger import Merged, Merger, Overflow
 from tailrace.engine.ticks.evaluation import Failed, Ticks
 from tailrace.engine.ticks.query import MAX_REPORTED_TICKS, Position, gap
 from tailrace.engine.windows.windows import Beat, Moves
+from tailrace.kernels.ordering import merge_pairs
 from tailrace.model.definitions import CQSEQ, Stream
 from tailrace.model.times import NO_TIME, Int64s
 from tailrace.plan.plans import CAUSE, ORDER, QueryPlan, seen_name
-from tailrace.state.arrays import NONE, count_up_to, distinct, inverse, run_starts
+from tailrace.state.arrays import NONE, count_up_to, distinct
 from tailrace.state.stateful import Stateful, stored
 from tailrace.state.store import Spans
 
@@ -180,15 +181,11 @@ def _merge_ticks(moves: dict[int, Moves]) -> tuple[Int64s, Int64s, dict[int, Int
     first = moves[0]
     if all(np.array_equal(m.orders, first.orders) and np.array_equal(m.ends, first.ends) for m in moves.values()):
         return first.orders, first.ends, dict.fromkeys(moves, np.arange(len(first.orders)))
-    points = np.hstack([(_repeats(each), each.ends, each.orders) for each in moves.values()])
-    order = np.lexsort(points) if (points[2] % 2 == 0).any() else np.argsort(points[2], kind="stable")
-    points = points[:, order]
-    is_new = np.append(True, (points[:, 1:] != points[:, :-1]).any(axis=0))
-    numbers = (np.cumsum(is_new) - 1)[inverse(order)]
-    own = np.split(numbers, np.cumsum([len(each.orders) for each in moves.values()])[:-1])
-    return points[2, is_new], points[1, is_new], dict(zip(moves, own, strict=True))
-
-
-def _repeats(moves: Moves) -> Int64s:
-    """Return how many of the window's earlier ticks are at the same point as each."""
-    return np.arange(len(moves.ends)) - np.maximum(run_starts(moves.ends), run_starts(moves.orders))
+    points, own = NONE.reshape(0, 2), dict[int, Int64s]()
+    for index, each in moves.items():
+        more = np.column_stack((each.orders, each.ends))
+        merged = np.empty((len(points) + len(more), 2), np.int64)
+        of_earlier, of_more = np.empty(len(points), np.int64), np.empty(len(more), np.int64)
+        points = merged[: merge_pairs(points, more, merged, of_earlier, of_more)]
+        own = {earlier: of_earlier[ticks] for earlier, ticks in own.items()} | {index: of_more}
+    return points[:, 0].copy(), points[:, 1].copy(), own

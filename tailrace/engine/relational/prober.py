@@ -110,7 +110,8 @@ class Prober(Stateful):
         wanted = np.ones(len(drivers.ids), bool)
         for lookup in self.in_order(probe):
             (rows, ids), offered = pairs[lookup.source], int(np.count_nonzero(wanted))
-            rows, ids = rows[wanted[rows]], ids[wanted[rows]]
+            if offered < len(wanted):
+                rows, ids = rows[wanted[rows]], ids[wanted[rows]]
             hashes = self._hashes(lookup.source, lookup.source_hash, ids)
             rows, hashes = rows[hashes >= 0], hashes[hashes >= 0]
             pairs[lookup.target] = self._look_up(lookup, rows, hashes, drivers.enter, moved[lookup.target])
@@ -120,6 +121,8 @@ class Prober(Stateful):
                 wanted &= matched
             work = len(rows) * _PAIRS_PER_SEARCH + len(pairs[lookup.target][0])
             self._eddy.note(lookup, offered, int(np.count_nonzero(wanted)), work)
+        if wanted.all():
+            return Matches(drivers.enter, pairs)
         number = np.cumsum(wanted) - 1
         return Matches(drivers.enter[wanted], [(number[rows[wanted[rows]]], ids[wanted[rows]]) for rows, ids in pairs])
 
