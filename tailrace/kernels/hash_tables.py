@@ -1,7 +1,7 @@
 """The hash tables of operators: that of `state/keys.py`, which lasts, and those that are made for one beat."""
 
 from tailrace.kernels.calling import kernel
-from tailrace.kernels.primitives import Bytes, Int32s, Int64s, leading_zeros, shift_right, word_at, wrapping_add
+from tailrace.kernels.primitives import Bytes, Int32s, Int64s, leading_zeros, shift_right, word_at
 
 EMPTY = -1
 _MIX = 0x9E3779B97F4A7C15 - 2**64
@@ -101,7 +101,7 @@ def _hash(offsets: Int32s, text: Bytes, row: int) -> int:
 def _with_word(total: int, line: int, word: int) -> int:
     """Slots are stored, so this hash is part of the format. A word of zeros adds nothing."""
     mixed = (word ^ shift_right(word, 32)) * _MIX
-    return wrapping_add(total, (mixed ^ shift_right(mixed, 29)) * (2 * line + 1))
+    return total + (mixed ^ shift_right(mixed, 29)) * (2 * line + 1)
 
 
 def _home(total: int, slot_count: int) -> int:

@@ -1,7 +1,7 @@
 """Sorting small numbers, searching and merging sorted ones, and going over ranges."""
 
 from tailrace.kernels.calling import kernel
-from tailrace.kernels.primitives import Floats, Int32s, Int64s, shift_right, wrapping_add
+from tailrace.kernels.primitives import Floats, Int32s, Int64s, shift_right
 
 
 @kernel
@@ -67,7 +67,7 @@ def search(edges: Int64s, values: Int64s, or_equal: int, shift: int, buckets: In
 
 
 def _bucket(value: int, least: int, shift: int) -> int:
-    return shift_right(wrapping_add(value, least * -1), shift)
+    return shift_right(value - least, shift)
 
 
 def first_above(edges: Int64s, low: int, high: int, value: int, strictly: int) -> int:

@@ -21,8 +21,8 @@ _EXIT_PATIENCE = 30.0
 # Left alone, glibc returns each batch's memory to the kernel and faults it in again: an eighth of ingress's time.
 # Arrow's own allocator does that too, with huge pages that must each be zeroed.
 _ALLOCATOR = {
-    "MALLOC_MMAP_THRESHOLD_": str(16 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(48 << 20),
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
     "ARROW_DEFAULT_MEMORY_POOL": "system",
 }
 
