@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable
 from functools import partial
+from weakref import WeakValueDictionary
 
 from tailrace.formats.text.decoded import Decoded, malformed
 from tailrace.formats.text.decoder import Decoder
 from tailrace.formats.text.records import END_OF_DATA, Control
+from tailrace.formats.text.together import Unread
 from tailrace.formats.values.parse import parse_instant
-from tailrace.ingress.feed import Credits, Feed
+from tailrace.ingress.feed import Credits
+from tailrace.ingress.gathering import SMALL_BYTES, GatheredFeed, Gatherer
 from tailrace.ipc.link import Link
 from tailrace.ipc.messages import ResolveFeed
 from tailrace.ipc.peer import Peer
@@ -15,6 +18,9 @@ from tailrace.model.definitions import Stream, arrow_schema
 from tailrace.model.errors import SqlError, one_line
 from tailrace.model.feeds import FeedTarget, TextLayout
 from tailrace.model.permits import Rights
+
+_gatherers: WeakValueDictionary[int, Gatherer] = WeakValueDictionary()
+"""By stream, for as long as that has senders."""
 
 
 async def serve_sender(
@@ -45,22 +51,31 @@ class _Sender:
         self._stream = target.relation
         self._layout = target.layout
         self._decoder = Decoder(target.columns, target.layout, on_port=True, numbered=target.producer is not None)
-        self._feed = Feed(self._stream, runtime, credits, target.producer)
+        self._gatherer = _gatherers.setdefault(self._stream.oid, Gatherer(runtime))
+        self._feed = GatheredFeed(self._stream, runtime, credits, target.producer, self._gatherer)
 
     async def run(self) -> None:
-        while chunks := await self._peer.read_chunks():
-            if await self._handle(self._decoder.feed(*chunks)):
-                break
-        else:
-            await self._handle(self._decoder.finish(self._peer.closed_cleanly))
-        await self._peer.close_after(await self._answer())
+        feed, decoder = self._feed, self._decoder
+        try:
+            while chunks := await self._peer.read_chunks():
+                feed.is_gathering = self._gatherer.has_company(feed) and sum(map(len, chunks)) <= SMALL_BYTES
+                if await self._handle(decoder.feed_lazily(*chunks) if feed.is_gathering else decoder.feed(*chunks)):
+                    break
+            else:
+                await self._handle(decoder.finish(self._peer.closed_cleanly))
+            answer = await self._answer()
+        finally:
+            self._gatherer.forget(feed)
+        await self._peer.close_after(answer)
 
-    async def _handle(self, events: Iterable[Decoded | Control]) -> bool:
+    async def _handle(self, events: Iterable[Decoded | Unread | Control]) -> bool:
         """Return whether the sender has said that this is the end."""
         for event in events:
             self._check_rights()
             if isinstance(event, Decoded):
                 await self._feed.send(event, more_coming=self._peer.backlogged)
+            elif isinstance(event, Unread):
+                await self._feed.send_unread(event)
             elif event.text == END_OF_DATA:
                 return True
             elif event.text == "\\sync":

@@ -10,12 +10,15 @@ from typing import Any
 import numpy as np
 
 from tailrace.formats.text.decoded import Decoded
+from tailrace.formats.text.together import Unread
 from tailrace.ipc.link import Link
 from tailrace.ipc.messages import WINDOW_BYTES, Heartbeat, Rows, Settle
 from tailrace.model.definitions import Overload, Stream
 from tailrace.model.feeds import REPORTED_REFUSALS, Delivery, Producer, Refusal, Tally
 
 _MESSAGE_OVERHEAD = 16 << 10
+
+Content = Decoded | Unread | Heartbeat | Settle
 
 
 class Credit:
@@ -55,23 +58,15 @@ class Feed:
         self._credit = credits[stream.overload]
         self._unanswered: deque[asyncio.Future[Any]] = deque()
         self._refusals: list[Refusal] = []
+        self._more_coming = False
         self.tally = Tally()
 
     async def send(self, decoded: Decoded, more_coming: bool = False) -> None:
         """Return once the rows are on their way, which is later if the runtime lags."""
         if decoded.rows.num_rows or decoded.refusals:
-            message = Rows(
-                self._stream.oid,
-                decoded.rows,
-                decoded.lines,
-                decoded.malformed,
-                decoded.refusals,
-                more_coming,
-                self._number(decoded),
-                self._id,
-            )
+            self._more_coming = more_coming
             await self._send(
-                message, decoded.rows.get_total_buffer_size() + sum(len(each.raw) for each in decoded.refusals)
+                decoded, decoded.rows.get_total_buffer_size() + sum(len(each.raw) for each in decoded.refusals)
             )
 
     async def heartbeat(self, time: int, line: int) -> None:
@@ -80,7 +75,7 @@ class Feed:
     async def sync(self) -> list[Refusal]:
         """Wait until all that was sent has had its effects. Return the first refusals since the last sync."""
         if self._stream.overload is not Overload.BLOCK:
-            self._unanswered.append(self._runtime.request(Settle(self._stream.oid, self._id)))
+            self._unanswered.append(self._request(Settle(self._stream.oid, self._id)))
         if self._unanswered:
             await asyncio.wait(self._unanswered)
         self._collect()
@@ -88,6 +83,25 @@ class Feed:
             raise copy.copy(self._runtime.parting_error)
         refusals, self._refusals = self._refusals, []
         return refusals
+
+    def message(self, content: Decoded | Heartbeat | Settle) -> Rows | Heartbeat | Settle:
+        """Rows get their producer's numbers here, so they must come in order."""
+        if not isinstance(content, Decoded):
+            return content
+        return Rows(
+            self._stream.oid,
+            content.rows,
+            content.lines,
+            content.malformed,
+            content.refusals,
+            self._more_coming,
+            self._number(content),
+            self._id,
+        )
+
+    def _request(self, content: Content) -> asyncio.Future[Any]:
+        assert not isinstance(content, Unread)
+        return self._runtime.request(self.message(content))
 
     def _number(self, decoded: Decoded) -> Delivery | None:
         if (producer := self._producer) is None:
@@ -99,11 +113,11 @@ class Feed:
         self._producer = replace(producer, offset=producer.offset + count)
         return Delivery(producer.name, producer.offset, count, refused)
 
-    async def _send(self, message: Rows | Heartbeat, size: int) -> None:
+    async def _send(self, content: Content, size: int) -> None:
         size += _MESSAGE_OVERHEAD
         self._collect()
         await self._credit.take(size)
-        answer: asyncio.Future[Any] = self._runtime.request(message)
+        answer = self._request(content)
 
         def answered(_: object) -> None:
             self._credit.give_back(size)

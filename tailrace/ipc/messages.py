@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Generic, TypeVar, dataclass_transform
 
@@ -10,7 +11,7 @@ import pyarrow as pa
 from tailrace.model.connectors import Job, Position
 from tailrace.model.definitions import Column, Connector, Definition, Relation, Role, SinkConnector, SystemTable
 from tailrace.model.errors import Notice, SqlError
-from tailrace.model.feeds import Delivery, FeedTarget, Refusal, Tally, TextLayout
+from tailrace.model.feeds import MAX_REFUSALS, Delivery, FeedTarget, Refusal, Tally, TextLayout
 from tailrace.model.times import UTC, Int64s
 
 if TYPE_CHECKING:
@@ -151,6 +152,42 @@ class Rows(Request[tuple[Tally, list[Refusal]] | None]):
     more_coming: bool = False
     delivery: Delivery | None = None
     feed: int | None = None
+
+
+class Gathered(Request[list[tuple[Tally, list[Refusal]] | SqlError | None]]):
+    """One of the `alike_runs` of several feeds' Rows, in one table. It is answered with the answer to each."""
+
+    stream: int
+    rows: pa.Table
+    parts: list[tuple[int, Int64s | int | None, int, list[Refusal], Delivery | None, int | None]]
+    """Each one's count of rows, and its other fields."""
+
+    @classmethod
+    def of(cls, batches: Sequence[Rows]) -> Gathered:
+        parts = [(b.rows.num_rows, b.lines, b.malformed, b.refusals, b.delivery, b.feed) for b in batches]
+        return cls(batches[0].stream, pa.concat_tables([each.rows for each in batches]).combine_chunks(), parts)
+
+    def batches(self) -> Iterator[Rows]:
+        first = 0
+        for count, lines, malformed, refusals, delivery, feed in self.parts:
+            yield Rows(self.stream, self.rows.slice(first, count), lines, malformed, refusals, False, delivery, feed)
+            first += count
+
+
+def alike_runs(messages: Sequence[object]) -> Iterator[slice]:
+    """Cut into runs of Rows that can be judged as one batch. Any other message is a run of its own.
+
+    They have the same columns, and so few rows that a batch keeps the refusals of all.
+    """
+    start, count, schema = 0, 0, None
+    for index, message in enumerate(messages):
+        own, size = (message.rows.schema, message.rows.num_rows) if isinstance(message, Rows) else (None, 0)
+        if index and (own is None or schema is None or own != schema or count + size > MAX_REFUSALS):
+            yield slice(start, index)
+            start, count = index, 0
+        count, schema = count + size, own
+    if messages:
+        yield slice(start, len(messages))
 
 
 class Heartbeat(Request[tuple[Tally, list[Refusal]] | None]):

@@ -2,25 +2,26 @@
 
 import copy
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from tailrace.ipc import messages
 from tailrace.ipc.link import Call
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.model.feeds import REPORTED_REFUSALS, Refusal, Tally
+from tailrace.model.feeds import REPORTED_REFUSALS, Tally
 from tailrace.model.times import EARLIEST, LATEST, format_instant
 from tailrace.runtime.driver import Driver
 from tailrace.runtime.graph.graph import Node
 from tailrace.runtime.memory import MemoryGuard
-from tailrace.runtime.nodes.intake import future_refusal
+from tailrace.runtime.nodes.intake import Outcome, future_refusal
 from tailrace.runtime.nodes.sources import Services, Source, wall_clock
 from tailrace.runtime.nodes.stream import StreamNode
 
 # More feeds than this cannot have messages on their way at once.
 _MOST_ACCOUNTS = 10_000
 
-Outcome = tuple[Tally, list[Refusal]]
+_Run = Sequence[messages.Rows | messages.Heartbeat]
+"""One of `messages.alike_runs`."""
 
 
 class Feeder:
@@ -44,18 +45,24 @@ class Feeder:
             self.when_settled(stream_node, partial(call.reply, self._accounts.pop(message.feed, None)))
         elif isinstance(message, messages.Move):
             self._move(stream_node, message, call)
+        elif isinstance(message, messages.Gathered):
+            results = self._take_admitted(stream_node, list(message.batches()), call.received)
+            self.when_settled(stream_node, partial(call.reply, results))
         else:
-            self._admit(stream_node, message.feed, has_rows=isinstance(message, messages.Rows))
-            self.when_settled(stream_node, partial(call.reply, self.take(stream_node, message, call.received)))
+            [result] = self._take_admitted(stream_node, [message], call.received)
+            if isinstance(result, SqlError):
+                raise result
+            self.when_settled(stream_node, partial(call.reply, result))
 
-    def take(self, stream_node: StreamNode, message: messages.Rows | messages.Heartbeat, now: int) -> Outcome | None:
-        """`now` is when the message was received."""
+    def take(self, stream_node: StreamNode, run: _Run, now: int) -> Sequence[Outcome | SqlError | None]:
+        """Return what became of each message. `now` is when they were received."""
         if stream_node.stream.idle is not None:
             self.follow_wall_clock(stream_node, now)
-        if isinstance(message, messages.Heartbeat):
-            result = self._take_heartbeat(stream_node, message, now)
+        result: Sequence[Outcome | SqlError | None]
+        if isinstance(run[0], messages.Heartbeat):
+            result = [self._take_heartbeat(stream_node, run[0], now)]
         else:
-            result = stream_node.take(message, now)
+            result = stream_node.take([each for each in run if isinstance(each, messages.Rows)], now)
         stream_node.heard_input(now)
         self.heard.add(stream_node)
         self._unsettled[stream_node] = None
@@ -92,13 +99,21 @@ class Feeder:
                 stream_node.heard_input(wall_clock())
             self._unsettled, self.heard, self._then, self._is_durable = {}, set(), [], False
 
+    def _take_admitted(self, stream_node: StreamNode, run: _Run, now: int) -> list[Outcome | SqlError | None]:
+        failures = [self.failure_of(each.feed) for each in run]
+        results: Iterator[Outcome | SqlError | None] = iter(())
+        if sound := [each for each, failure in zip(run, failures, strict=True) if not failure]:
+            self._admit(stream_node, [each.feed for each in sound], has_rows=isinstance(run[0], messages.Rows))
+            results = iter(self.take(stream_node, sound, now))
+        return [copy.copy(failure) if failure else next(results) for failure in failures]
+
     def _move(self, stream_node: StreamNode, move: messages.Move, call: Call) -> None:
         if stream_node.positions.get(str(move.connector)) != move.before:
             raise SqlError(SqlState.SERIALIZATION_FAILURE, "its position has changed, as TRUNCATE or DROP does")
         if move.parts:
-            self._admit(stream_node, None, has_rows=True)
+            self._admit(stream_node, [], has_rows=True)
         for part in move.parts:
-            self.take(stream_node, part, call.received)
+            self.take(stream_node, [part], call.received)
         stream_node.positions[str(move.connector)] = move.after
         if move.loss:
             name, text = move.loss
@@ -116,15 +131,13 @@ class Feeder:
         self._services.journal.refused(str(stream_node.stream.name), [refusal])
         return Tally(), [refusal]
 
-    def _admit(self, stream_node: StreamNode, feed: int | None, has_rows: bool) -> None:
-        if failure := self.failure_of(feed):
-            raise copy.copy(failure)
+    def _admit(self, stream_node: StreamNode, feeds: Sequence[int | None], has_rows: bool) -> None:
         try:
             self._check_disk(stream_node)
             if has_rows:
                 self._memory.check_room(stream_node)
         except SqlError as error:
-            if feed is not None:
+            for feed in set(feeds) - {None}:
                 self.credit(feed, copy.copy(error))
             raise
 

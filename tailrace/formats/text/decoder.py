@@ -29,11 +29,12 @@ from tailrace.formats.text.records import (
     RecordCutter,
     Records,
 )
+from tailrace.formats.text.together import Unread
 from tailrace.formats.text.transcoder import Transcoder
 from tailrace.formats.values.render import concatenated
 from tailrace.model.definitions import Column, arrow_schema
 from tailrace.model.errors import SqlState
-from tailrace.model.feeds import TextLayout
+from tailrace.model.feeds import MAX_REFUSALS, TextLayout
 
 Event = Decoded | Control
 MAX_TITLE_LINES = 20
@@ -78,6 +79,17 @@ class Decoder:
 
     def feed(self, *chunks: bytes) -> Iterator[Event]:
         return self._take(self._transcoder.feed(chunks))
+
+    def feed_lazily(self, *chunks: bytes) -> Iterator[Event | Unread]:
+        """Like `feed`, but leave unread the short runs of records that cannot change how later ones are read."""
+        if self._titles_left or self._skips_first or self._is_first:
+            yield from self.feed(*chunks)
+            return
+        for piece in list(self._cutter.feed(self._transcoder.feed(chunks))):
+            if isinstance(piece, Records) and piece.line_count <= MAX_REFUSALS and self._is_only_rows(piece):
+                yield Unread(piece, self._reader, self._settings)
+            else:
+                yield from self._decode([piece])
 
     def finish(self, clean: bool) -> Iterator[Event]:
         """A sender that is killed also closes cleanly, so a producer's rows count only if they are surely whole."""
@@ -136,7 +148,18 @@ class Decoder:
             if self._layout.json
             else CsvReader(fields, fewest, self._layout, self._on_port)
         )
+        self._settings = repr((fields, self._layout, self._on_port))
+        self._has_one_width = fewest == len(fields)
+        self._header_words = headers.words_of(names or [column.name for column in self._columns])
         return fewest, len(fields)
+
+    def _is_only_rows(self, records: Records) -> bool:
+        """Are they surely of one width, with no header or login among them?"""
+        if self._layout.json:
+            return True
+        text = records.data.decode(errors="replace").lower().replace(self._layout.quote or "", "")
+        may_have_login = self._is_all_text and "password" in text
+        return self._has_one_width and not may_have_login and not all(word in text for word in self._header_words)
 
     def _take(self, chunks: Iterable[bytes]) -> Iterator[Event]:
         if self._titles_left:

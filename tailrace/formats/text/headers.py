@@ -98,7 +98,10 @@ def header_fields(names: Sequence[str], columns: Sequence[Column], least: int = 
     return None
 
 
+def words_of(names: Sequence[str]) -> set[str]:
+    return {word for name in names for word in re.findall("[a-z0-9]+", name.lower())}
+
+
 def header_pattern(names: Sequence[str]) -> bytes:
     """Return a pattern for lines that may be the same names again, in any order."""
-    words = {word for name in names for word in re.findall("[a-z0-9]+", name.lower())}
-    return f"(?i)^(?:[^a-z0-9]|{'|'.join(sorted(words)) or '_'})*$".encode()
+    return f"(?i)^(?:[^a-z0-9]|{'|'.join(sorted(words_of(names))) or '_'})*$".encode()

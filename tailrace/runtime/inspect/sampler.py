@@ -47,6 +47,6 @@ class Sampler:
         for stream_node, rows in news.items():
             stream = stream_node.stream
             times = pa.array(np.full(len(rows), time)).view(stream.time_type.arrow)
-            stream_node.take(Rows(stream.oid, rows.append_column(stream.time_column, times)), time)
+            stream_node.take([Rows(stream.oid, rows.append_column(stream.time_column, times))], time)
             stream_node.clock.heartbeat(time)
         self._driver.settle(list(news))

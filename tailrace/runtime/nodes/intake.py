@@ -1,7 +1,11 @@
 """Rows as they reach a stream: filling in what the sender left out, and explaining those that are refused."""
 
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,15 +13,57 @@ import pyarrow as pa
 from tailrace.duck.connection import Connection, conform
 from tailrace.duck.quoting import assigned, identifier, typed_rows
 from tailrace.engine.streams.clock import Verdict
+from tailrace.engine.streams.producers import Producers
 from tailrace.engine.ticks.projection import project
 from tailrace.formats.values.render import render_columns, render_lines
 from tailrace.ipc.messages import Rows
 from tailrace.model.definitions import Column, Stream, arrow_schema
-from tailrace.model.errors import SqlState
+from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.feeds import CSV, MAX_RAW_CHARACTERS, MAX_REFUSALS, Delivery, Refusal, Tally
 from tailrace.model.times import Int64s, format_duration, format_instant, instants
 from tailrace.plan.plans import INDEX, ROWS
 from tailrace.state.arrays import Mask, beside
+
+Outcome = tuple[Tally, list[Refusal]]
+
+
+class Screened(NamedTuple):
+    batch: Rows
+    duplicates: int
+    """How many rows have been left out of it."""
+
+
+def screened(batches: Sequence[Rows], producers: Producers) -> list[Screened | SqlError]:
+    """Leave out what was delivered before, also by an earlier one of these. The producers stay as they are."""
+    names = (each.delivery.producer for each in batches if each.delivery)
+    trial = Producers({name: producers.delivered.get(name, []) for name in names})
+
+    def screen(batch: Rows) -> Screened | SqlError:
+        if (delivery := batch.delivery) is None:
+            return Screened(batch, 0)
+        try:
+            is_new = trial.unseen(delivery)
+        except SqlError as error:
+            return error
+        if new := int(np.count_nonzero(is_new)):
+            trial.note(delivery)
+        return Screened(batch if new == delivery.count else only_new(batch, delivery, is_new), delivery.count - new)
+
+    return list(map(screen, batches))
+
+
+def shared_out(batches: Sequence[Rows], whole: Tally, refusals: list[Refusal]) -> Iterator[Outcome]:
+    """Yield each one's part in the outcome of all their rows. That has every refusal, with its row's index as line."""
+    starts = [0, *accumulate(each.rows.num_rows for each in batches)]
+    refused: dict[int, list[Refusal]] = defaultdict(list)
+    for refusal in refusals:
+        index = bisect_right(starts, refusal.line or 0) - 1
+        lines, row = batches[index].lines, (refusal.line or 0) - starts[index]
+        refused[index].append(replace(refusal, line=_line_of(row, lines)))
+    for index, batch in enumerate(batches):
+        own = refused[index]
+        late = sum(each.reason == "late" for each in own)
+        yield Tally(batch.rows.num_rows - len(own), len(own) - late, late, whole.slack_needed if late else 0), own
 
 
 def only_new(batch: Rows, delivery: Delivery, is_new: Mask) -> Rows:
@@ -108,7 +154,7 @@ def refusals(rows: pa.Table, stream: Stream, verdict: Verdict, lines: Int64s | i
     future = set(verdict.future[:MAX_REFUSALS].tolist())
 
     def refusal(index: int, raw: str) -> Refusal:
-        line = None if lines is None else lines + index if isinstance(lines, int) else int(lines[index])
+        line = _line_of(index, lines)
         time, state = format_instant(times[index]), SqlState.DATETIME_OUT_OF_RANGE
         if index in future:
             return future_refusal(line, int(times[index]), stream, raw)
@@ -125,6 +171,10 @@ def refusals(rows: pa.Table, stream: Stream, verdict: Verdict, lines: Int64s | i
 def future_refusal(line: int | None, time: int, stream: Stream, raw: str) -> Refusal:
     detail = f"{format_instant(time)} is more than max_ahead ({format_duration(stream.max_ahead)}) past the wall clock"
     return Refusal(line, "future", SqlState.DATETIME_OUT_OF_RANGE, detail, raw)
+
+
+def _line_of(row: int, lines: Int64s | int | None) -> int | None:
+    return None if lines is None else lines + row if isinstance(lines, int) else int(lines[row])
 
 
 def _slack_needed(late_times: Int64s, stream: Stream, verdict: Verdict) -> Int64s:

@@ -1,6 +1,7 @@
 """One stream in the shared plan: the rows that its clock accepts, and what each release of them is passed on to."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,11 +14,13 @@ from tailrace.engine.ticks.query import Emitted
 from tailrace.ipc.messages import Rows
 from tailrace.model.connectors import Position
 from tailrace.model.definitions import CQSEQ, WEIGHT, Overload, SinkConnector, Stream, arrow_schema
+from tailrace.model.errors import SqlError
 from tailrace.model.feeds import REPORTED_REFUSALS, Refusal, Tally
 from tailrace.model.times import FOREVER, Int64s
 from tailrace.plan.plans import StateSpec
 from tailrace.runtime.nodes import intake
 from tailrace.runtime.nodes.backlog import Backlog
+from tailrace.runtime.nodes.intake import Outcome
 from tailrace.runtime.nodes.shared_state import SharedWindowState
 from tailrace.runtime.nodes.sources import Offset, Services, Source, wall_clock
 from tailrace.runtime.storage.database import PRODUCERS, Progress, compare_time, log_name, one_of
@@ -129,18 +132,16 @@ class StreamNode(Source):
         clock, idle = self.clock.state.clock, self.stream.idle
         self._idle_offset = None if clock is None or idle is None else now + idle - clock
 
-    def take(self, batch: Rows, now: int) -> tuple[Tally, list[Refusal]]:
-        """Take in a sender's rows, but for duplicates. They have no effect until `run`."""
-        duplicates = 0
-        if delivery := batch.delivery:
-            is_new = self._producers.unseen(delivery)
-            if duplicates := int(np.count_nonzero(~is_new)):
-                batch = intake.only_new(batch, delivery, is_new)
-        tally, refusals = self._accept(batch.rows, batch.lines, now)
-        if delivery and duplicates < delivery.count:
-            self._producers.note(delivery)
-        self._count(earlier := Tally(rejected=batch.malformed, duplicate=duplicates), batch.refusals)
-        return tally + earlier, sorted(batch.refusals + refusals, key=lambda each: each.line or 0)[:REPORTED_REFUSALS]
+    def take(self, batches: Sequence[Rows], now: int) -> list[Outcome | SqlError]:
+        """Take in a run of `alike_runs`, but for duplicates, as if one by one. They have no effect until `run`."""
+        screened = intake.screened(batches, self._producers)
+        sound = [each.batch for each in screened if not isinstance(each, SqlError)]
+        if len(sound) > 1:
+            rows = pa.concat_tables([each.rows for each in sound]).combine_chunks()
+            outcomes = intake.shared_out(sound, *self._accept(rows, 0, now))
+        else:
+            outcomes = iter([self._accept(each.rows, each.lines, now) for each in sound])
+        return [each if isinstance(each, SqlError) else self._note(each, *next(outcomes)) for each in screened]
 
     def keep_only(self, rows: pa.Table, shed_times: Int64s) -> None:
         """Shed all but these of the rows that it has taken since it last ran."""
@@ -150,7 +151,7 @@ class StreamNode(Source):
             log.add(shed_times)
 
     def emit(self, emitted: Emitted) -> None:
-        self._accept(emitted.delta.rows, None, wall_clock())
+        self._count(*self._accept(emitted.delta.rows, None, wall_clock()))
 
     def advance(self, clock: int) -> None:
         self.clock.heartbeat(clock)
@@ -211,7 +212,7 @@ class StreamNode(Source):
             self.log = log_name(self.node) if self.node and progress.get("lasts") else None
         self.heard_input(wall_clock())
 
-    def _accept(self, rows: pa.Table, lines: Int64s | int | None, now: int) -> tuple[Tally, list[Refusal]]:
+    def _accept(self, rows: pa.Table, lines: Int64s | int | None, now: int) -> Outcome:
         """Complete the rows, and have the clock judge them."""
         stream, state, offered = self.stream, self.clock.state, rows.num_rows
         if stream.system_time:
@@ -225,15 +226,24 @@ class StreamNode(Source):
             kept = rows.select(table.column_names).take(np.sort(np.concatenate((verdict.late, verdict.future))))
             self._writer.append(table.stored_name, kept)
         tally = intake.tally(rows, stream, verdict) + Tally(rejected=offered - rows.num_rows)
-        refusals += intake.refusals(rows, stream, verdict, lines)
-        self._count(tally, refusals)
-        return tally, refusals
+        return tally, refusals + intake.refusals(rows, stream, verdict, lines)
+
+    def _note(self, screened: intake.Screened, tally: Tally, refusals: list[Refusal]) -> Outcome:
+        """Count a batch that the clock has judged, and return its whole outcome."""
+        batch, duplicates = screened
+        if batch.delivery and duplicates < batch.delivery.count:
+            self._producers.note(batch.delivery)
+        if batch.malformed or duplicates:
+            tally += Tally(rejected=batch.malformed, duplicate=duplicates)
+        self._count(tally, refusals + batch.refusals)
+        return tally, sorted(batch.refusals + refusals, key=lambda each: each.line or 0)[:REPORTED_REFUSALS]
 
     def _count(self, tally: Tally, refusals: list[Refusal]) -> None:
         self.counters.rejected += tally.rejected
         self.counters.late += tally.late
         self.counters.duplicate += tally.duplicate
-        self._services.journal.refused(str(self.stream.name), refusals)
+        if refusals:
+            self._services.journal.refused(str(self.stream.name), refusals)
 
     def _append_to(self, log: str, release: Release) -> None:
         if release.had_waited:

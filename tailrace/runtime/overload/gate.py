@@ -1,7 +1,11 @@
 """Where the event loop leaves calls for the engine: in a stream's queue if it has one, and otherwise in the inbox."""
 
 import queue
+import threading
 from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 
 from tailrace.ipc import messages
 from tailrace.ipc.link import Call
@@ -9,11 +13,36 @@ from tailrace.model.times import SECOND
 from tailrace.runtime.nodes.sources import wall_clock
 from tailrace.runtime.overload.queue import InputQueue
 
-_INPUT = (messages.Rows, messages.Heartbeat, messages.Move, messages.Settle)
+_INPUT = (messages.Rows, messages.Gathered, messages.Heartbeat, messages.Move, messages.Settle)
 
 
 class Wake:
     """In the inbox: a queue has input."""
+
+
+@dataclass(frozen=True)
+class _Part(Call):
+    note_answer: Callable[[object], None] = field(kw_only=True)
+
+    def reply(self, result: object = None) -> None:
+        self.note_answer(result)
+
+
+def _parts(whole: Call) -> list[Call]:
+    """A queue keeps each feed's message apart. The whole is answered when all are, which two threads may do."""
+    batches, answers, lock = list(whole.message.batches()), dict[int, object](), threading.Lock()
+
+    def note(index: int, answer: object) -> None:
+        with lock:
+            answers[index] = answer
+            is_last = len(answers) == len(batches)
+        if is_last:
+            whole.reply([answers[each] for each in range(len(batches))])
+
+    return [
+        _Part(whole.link, None, batch, whole.received, note_answer=partial(note, index))
+        for index, batch in enumerate(batches)
+    ]
 
 
 class Gate:
@@ -33,7 +62,7 @@ class Gate:
             self._unfinished.append((message.stream, call.received))
             self.inbox.put(call)
         else:
-            own.put(call)
+            own.put(*_parts(call) if isinstance(message, messages.Gathered) else [call])
             if self.inbox.empty():
                 self.inbox.put(Call(call.link, None, Wake()))
 

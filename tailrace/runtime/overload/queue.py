@@ -11,7 +11,7 @@ import numpy as np
 
 from tailrace.engine.streams.controller import Waiting
 from tailrace.ipc.link import Call
-from tailrace.ipc.messages import Heartbeat, Rows
+from tailrace.ipc.messages import Heartbeat, Rows, Settle
 from tailrace.model.errors import SqlError, disk_full
 from tailrace.model.feeds import Delivery
 from tailrace.model.times import SECOND
@@ -98,9 +98,9 @@ class InputQueue:
             times, rows = np.array([(each.time, each.rows) for each in self._arrivals], np.int64).reshape(-1, 2).T
         return Waiting((now - times) / SECOND, rows)
 
-    def put(self, call: Call) -> None:
+    def put(self, *calls: Call) -> None:
         with self._lock:
-            self._held.append(call)
+            self._held.extend(calls)
             answers = self._admit()
         _answer(answers)
 
@@ -109,6 +109,14 @@ class InputQueue:
         with self._lock:
             taken, answers = self._take(most_rows), self._admit()
         _answer(answers)
+        return taken
+
+    def take_settles(self) -> list[Call]:
+        """Return the feeds' requests for their totals that are next, so that one commit can serve them all."""
+        taken = []
+        with self._lock:
+            while self._has_call_next() and isinstance(self._calls[0][1].message, Settle):
+                taken.append(self._calls.popleft()[1])
         return taken
 
     def remove_before(self, place: Place) -> None:
@@ -134,11 +142,14 @@ class InputQueue:
                 self._log.remove()
         _answer(answers)
 
-    def _take(self, most_rows: int) -> Piece | Call | None:
+    def _has_call_next(self) -> bool:
         has_messages = bool(self._rest or self._log.unread_bytes)
-        if self._calls and (not has_messages or self._calls[0][0] <= self.place.number):
+        return bool(self._calls) and (not has_messages or self._calls[0][0] <= self.place.number)
+
+    def _take(self, most_rows: int) -> Piece | Call | None:
+        if self._has_call_next():
             return self._calls.popleft()[1]
-        if not has_messages:
+        if not (self._rest or self._log.unread_bytes):
             return None
         piece, self._rest = self._rest or self._read(), None
         count = piece.message.rows.num_rows if isinstance(piece.message, Rows) else 0

@@ -6,6 +6,7 @@ import shutil
 import time
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import groupby
 
 import numpy as np
 
@@ -17,8 +18,9 @@ from tailrace.model.definitions import Overload, Stream
 from tailrace.model.errors import SqlError, SqlState, internal, shutting_down
 from tailrace.model.times import SECOND, Int64s
 from tailrace.plan.plans import PaneSpec, QueryPlan, Strata
-from tailrace.runtime.feeder import Feeder, Outcome
+from tailrace.runtime.feeder import Feeder
 from tailrace.runtime.graph.graph import Graph, Order
+from tailrace.runtime.nodes.intake import Outcome
 from tailrace.runtime.nodes.sources import Services, wall_clock
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.overload.gate import Gate
@@ -160,27 +162,32 @@ class Triage:
 
     def _take_turn(self, queued: _QueuedStream, turn: Turn, waiting: int) -> None:
         stream_node, queue, taken, size = queued.stream_node, queued.queue, 0, 0
-        outcomes: list[tuple[int | None, Outcome]] = []
+        pieces: list[Piece] = []
         item = None
         for _ in range(_MOST_PIECES):
             if size >= messages.WINDOW_BYTES or not isinstance(item := queue.take(turn.take - taken), Piece):
                 break
             if isinstance(message := item.message, messages.Rows):
                 taken, size = taken + message.rows.num_rows, size + message.rows.nbytes
-            if outcome := self._accept(stream_node, item):
-                outcomes.append((message.feed, outcome))
+            pieces.append(item)
+        outcomes: list[tuple[int | None, Outcome]] = []
+        # Those that were gathered came at the same time.
+        for received, together in groupby(pieces, lambda piece: piece.received):
+            inputs = [piece.message for piece in together]
+            for run in messages.alike_runs(inputs):
+                outcomes += self._accept(stream_node, inputs[run], received)
         accepted = np.cumsum([0, *(tally.accepted for _, (tally, _) in outcomes)])
         sheds = turn.keep < turn.take and taken
         kept = self._thin(queued, math.ceil(turn.keep * taken / turn.take), accepted) if sheds else accepted
         for (feed, (tally, refusals)), count in zip(outcomes, np.diff(kept).tolist(), strict=True):
             self._feeder.credit(feed, (replace(tally, accepted=count, shed=tally.accepted - count), refusals))
         began = time.monotonic()
-        if isinstance(item, Call):
+        for call in (calls := [item, *queue.take_settles()] if isinstance(item, Call) else []):
             try:
-                self._feeder.handle(item)
+                self._feeder.handle(call)
             except SqlError as error:
-                item.reply(error)
-        if isinstance(item, Call) or queue.place != stream_node.taken:
+                call.reply(error)
+        if calls or queue.place != stream_node.taken:
             self._settle(stream_node, queue)
         # Panes put their work off, which would hide what the rows cost.
         for panes in (panes for each in queued.downstream for panes in each.panes):
@@ -189,14 +196,26 @@ class Triage:
         seconds = time.monotonic() - began
         queued.controller.learn(Turn(taken, int(kept[-1])), seconds, waiting - taken, stream_node.fed.clock)
 
-    def _accept(self, stream_node: StreamNode, piece: Piece) -> Outcome | None:
+    def _accept(
+        self, stream_node: StreamNode, run: list[messages.Rows | messages.Heartbeat], received: int
+    ) -> list[tuple[int | None, Outcome]]:
+        """Return the feed and the outcome of each message that has one."""
+        run = [each for each in run if not self._feeder.failure_of(each.feed)]
         try:
-            if not self._feeder.failure_of(piece.message.feed):
-                return self._feeder.take(stream_node, piece.message, piece.received)
+            results = self._feeder.take(stream_node, run, received) if run else []
         except Exception as fault:
-            # To end the process would only bring the same message back.
-            self._feeder.credit(piece.message.feed, self._report(stream_node, fault))
-        return None
+            # To end the process would only bring the same messages back.
+            error = self._report(stream_node, fault)
+            for message in run:
+                self._feeder.credit(message.feed, error)
+            return []
+        outcomes = []
+        for message, result in zip(run, results, strict=True):
+            if isinstance(result, SqlError):
+                self._feeder.credit(message.feed, self._report(stream_node, result))
+            elif result:
+                outcomes.append((message.feed, result))
+        return outcomes
 
     def _thin(self, queued: _QueuedStream, keep: int, accepted: Int64s) -> Int64s:
         """Take the running count of the pieces' accepted rows, and return that of the rows that are kept."""
