@@ -1,4 +1,4 @@
-"""W2 on an archived stream: the live feed, its replay, recovery after a kill, and the disk under retention."""
+"""W1, W2 and W4 on an archived stream, live and replayed. Then recovery after a kill, and the disk under retention."""
 
 import argparse
 import re
@@ -11,19 +11,19 @@ from bench import trades
 from bench.trades import W2
 from tests.harness import Server
 
-TARGET = 0.4
-FROM_THE_START = W2.query.replace(" >", " START AT '2024-03-04 09:30:05' >")
+TARGET = 0.8
 
 
-def run_once(feed, rows, ours, theirs):
+def run_once(workload, feed, rows, ours, theirs):
     """Return the seconds of the live feed, of its replay, and of DuckDB's batch job."""
-    batch = trades.run_batch(W2, feed, theirs)
+    batch = trades.run_batch(workload, feed, theirs)
+    from_the_start = workload.query.replace(" >", f" START AT '2024-03-04 09:30:{workload.advance:02}' >")
     with tempfile.TemporaryDirectory() as folder, Server(Path(folder)) as server, server.connect() as sql:
         trades.create_trades(sql, "TYPE ARCHIVED")
-        sql.execute(f"CREATE ACTIVE TABLE live APPEND AS {W2.query}")
-        live = trades.send_feed(server, feed, rows, trades.closing_heartbeat(rows, W2))
+        sql.execute(f"CREATE ACTIVE TABLE live APPEND AS {workload.query}")
+        live = trades.send_feed(server, feed, rows, trades.closing_heartbeat(rows, workload))
         began = time.perf_counter()
-        sql.execute(f"CREATE ACTIVE TABLE replayed APPEND AS {FROM_THE_START}")
+        sql.execute(f"CREATE ACTIVE TABLE replayed APPEND AS {from_the_start}")
         replay = time.perf_counter() - began
         for table in ("live", "replayed"):
             trades.export(sql, table, ours)
@@ -58,11 +58,14 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         feed, ours, theirs = (Path(folder) / name for name in ("feed.csv", "ours.csv", "theirs.csv"))
         trades.write_feed(feed, rows)
-        times = [run_once(feed, rows, ours, theirs) for _ in range(arguments.runs)]
-        live, replay, batch = (rows / statistics.median(each) / 1e6 for each in zip(*times, strict=True))
         print(f"{rows:,} rows; million rows a second, the median of {arguments.runs} runs")
-        print(f"live {live:.2f}, DuckDB {batch:.2f}: {live / batch:.2f} (target {TARGET})")
-        print(f"replay {replay:.2f}: {replay / live:.2f} of live (target 1)", flush=True)
+        print("workload   live  duckdb  ratio  replay  times live")
+        for workload in (trades.W1, W2, trades.W4):
+            times = [run_once(workload, feed, rows, ours, theirs) for _ in range(arguments.runs)]
+            live, replay, batch = (rows / statistics.median(each) / 1e6 for each in zip(*times, strict=True))
+            note = f"  below the target of {TARGET}" * (live / batch < TARGET) + "  replay is slower" * (replay < live)
+            figures = f"{live:5.2f}  {batch:6.2f}  {live / batch:5.2f}  {replay:6.2f}  {replay / live:10.2f}"
+            print(f"{workload.name:8}  {figures}{note}", flush=True)
         print("rows        retention  recovery s  replayed  folder MB")
         for count in (rows * 3 // 10, rows * 3):
             trades.write_feed(feed, count)

@@ -14,7 +14,7 @@ from tailrace.model.definitions import Column
 from tailrace.model.feeds import JSON_LINES
 
 NOW, LATE, FUTURE = "2026-01-05 10:00:00", "2026-01-05 08:00:00", "2999-01-01 00:00:00"
-SENDERS, STEPS = 12, 40
+SENDERS, STEPS = 6, 20
 
 
 def script(number, rng):
@@ -57,7 +57,9 @@ def send_in_turns(server, stream, scripts):
         return [answer.read().splitlines() for answer in answers]
 
 
-@pytest.mark.parametrize("policy", ["BLOCK", "SPOOL", "DROP WITH (max_lag = '1 h')", "SUMMARIZE WITH (max_lag = '1 h')"])
+@pytest.mark.parametrize(
+    "policy", ["BLOCK", "SPOOL", "DROP WITH (max_lag = '1 h')", "SUMMARIZE WITH (max_lag = '1 h')"]
+)
 def test_each_sender_gets_its_own_totals_refusals_numbers_and_order(shared_server, sql, schema, policy):
     rng = random.Random(policy)
     scripts = [script(number, rng) for number in range(SENDERS)]

@@ -59,6 +59,7 @@ class Feed:
         self._unanswered: deque[asyncio.Future[Any]] = deque()
         self._refusals: list[Refusal] = []
         self._more_coming = False
+        """The last rows were answered before their commit, or will be."""
         self.tally = Tally()
 
     async def send(self, decoded: Decoded, more_coming: bool = False) -> None:
@@ -74,7 +75,7 @@ class Feed:
 
     async def sync(self) -> list[Refusal]:
         """Wait until all that was sent has had its effects. Return the first refusals since the last sync."""
-        if self._stream.overload is not Overload.BLOCK:
+        if self._stream.overload is not Overload.BLOCK or self._more_coming:
             self._unanswered.append(self._request(Settle(self._stream.oid, self._id)))
         if self._unanswered:
             await asyncio.wait(self._unanswered)

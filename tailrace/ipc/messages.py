@@ -140,7 +140,8 @@ class Rows(Request[tuple[Tally, list[Refusal]] | None]):
     If the stream has a queue, they are answered with nothing once they are in it, and Settle tells the rest.
 
     `lines` is the line of each row, or of the first if they are consecutive. `malformed` counts the
-    rows that the sender's decoder refused. With `more_coming`, the sender's next rows have already arrived.
+    rows that the sender's decoder refused. With `more_coming`, the sender's next rows have already arrived,
+    and the answer need not wait for the commit: that of a later message, or of Settle, vouches for these rows too.
     Once a message of a `feed` has been refused, so are its later ones, which would leave a gap.
     """
 
@@ -204,7 +205,7 @@ class Heartbeat(Request[tuple[Tally, list[Refusal]] | None]):
 
 
 class Settle(Request[tuple[Tally, list[Refusal]] | None]):
-    """Answered once all that a feed has put in a stream's queue has had its effects, with what has become of it."""
+    """Answered once all that a feed has sent has had its effects, with what has become of its queued rows."""
 
     stream: int
     feed: int

@@ -26,11 +26,13 @@ class Driver:
         self._checkpoints = Checkpoints(self.graph, services, snapshot_rows)
         self._awaited: list[tuple[Sink, Callable[[], None]]] = []
 
-    def settle(self, changed: list[Node], then: Sequence[Callable[[], None]] = (), durable: bool = False) -> None:
-        """Run what these sources feed. `then` runs after the commit."""
+    def settle(
+        self, changed: list[Node], then: Sequence[Callable[[], None]] = (), durable: bool = False, patient: bool = False
+    ) -> None:
+        """Run what these sources feed. `then` runs after the commit, unless it is `patient`, as in `Mark`."""
         nodes = self.graph.downstream(changed)
         self._commit_followed(nodes)
-        self._run(nodes, then, durable)
+        self._run(nodes, then, durable, patient)
 
     def catch_up(self, seconds: float) -> None:
         """Replay history for about this long, and at least one slice of it."""
@@ -154,10 +156,12 @@ class Driver:
         if not all(isinstance(table, Table) for plan in plans for table in plan.tables):
             self._writer.flush()
 
-    def _run(self, nodes: list[Node], then: Sequence[Callable[[], None]] = (), durable: bool = False) -> None:
+    def _run(
+        self, nodes: list[Node], then: Sequence[Callable[[], None]] = (), durable: bool = False, patient: bool = False
+    ) -> None:
         self._checkpoints.review()
         self.graph.run(nodes)
-        self._checkpoints.record(nodes, then, durable)
+        self._checkpoints.record(nodes, then, durable, patient)
         awaited, self._awaited = self._awaited, []
         for sink, callback in awaited:
             self.when_live(sink, callback)

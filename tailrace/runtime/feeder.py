@@ -35,6 +35,8 @@ class Feeder:
         self.heard: set[StreamNode] = set()
         self._then: list[Callable[[], None]] = []
         self._is_durable = False
+        self._is_patient = True
+        """All of that input is from senders with a backlog, who want their credit back and no more."""
         self._accounts: OrderedDict[int | None, Outcome | SqlError] = OrderedDict()
         """By feed: why it failed, or what became of its queued rows since it last asked."""
 
@@ -52,7 +54,8 @@ class Feeder:
             [result] = self._take_admitted(stream_node, [message], call.received)
             if isinstance(result, SqlError):
                 raise result
-            self.when_settled(stream_node, partial(call.reply, result))
+            is_patient = isinstance(message, messages.Rows) and message.more_coming
+            self.when_settled(stream_node, partial(call.reply, result), patient=is_patient)
 
     def take(self, stream_node: StreamNode, run: _Run, now: int) -> Sequence[Outcome | SqlError | None]:
         """Return what became of each message. `now` is when they were received."""
@@ -81,23 +84,28 @@ class Feeder:
         if len(self._accounts) > _MOST_ACCOUNTS:
             self._accounts.popitem(last=False)
 
-    def when_settled(self, stream_node: StreamNode, then: Callable[[], None], durable: bool = False) -> None:
+    def when_settled(
+        self, stream_node: StreamNode, then: Callable[[], None], durable: bool = False, patient: bool = False
+    ) -> None:
         self._unsettled[stream_node] = None
         self._then.append(then)
         self._is_durable |= durable or stream_node.stream.archived
+        self._is_patient &= patient
 
     def follow_wall_clock(self, stream_node: StreamNode, now: int) -> None:
         if (offset := stream_node.wall_offset) is not None:
             stream_node.clock.heartbeat(now - offset)
             self._unsettled[stream_node] = None
+            self._is_patient = False
 
     def settle(self) -> None:
         if self._unsettled:
-            self._driver.settle(list(self._unsettled), self._then, durable=self._is_durable)
+            self._driver.settle(list(self._unsettled), self._then, self._is_durable, self._is_patient)
             # A sender that waits for its answer is not idle.
             for stream_node in self.heard:
                 stream_node.heard_input(wall_clock())
-            self._unsettled, self.heard, self._then, self._is_durable = {}, set(), [], False
+            self._unsettled, self.heard, self._then = {}, set(), []
+            self._is_durable, self._is_patient = False, True
 
     def _take_admitted(self, stream_node: StreamNode, run: _Run, now: int) -> list[Outcome | SqlError | None]:
         failures = [self.failure_of(each.feed) for each in run]

@@ -81,7 +81,9 @@ class Checkpoints:
         self._keys &= keys
         self._forget(self._nodes - {source.node for source in sources})
 
-    def record(self, nodes: list[Node], then: Sequence[Callable[[], None]] = (), durable: bool = False) -> None:
+    def record(
+        self, nodes: list[Node], then: Sequence[Callable[[], None]] = (), durable: bool = False, patient: bool = False
+    ) -> None:
         """Mark a consistent point, after these nodes have run."""
         self.review()
         sources = [node for node in nodes if isinstance(node, Source) and node.node]
@@ -93,7 +95,7 @@ class Checkpoints:
             self._note_progress(source)
         touched = dict.fromkeys([*sources, *(source for task in tasks for source in task.sources)])
         tidying = [sql for source in touched for sql in self._tidying(source)]
-        self._mark([*tidying, *self._store_errors()], then, durable or bool(ticked or at_risk))
+        self._mark([*tidying, *self._store_errors()], then, durable or bool(ticked or at_risk), patient)
 
     def record_recovery(self) -> None:
         """Like `record` for all nodes, but it leaves for later what need not be written, in case the disk is full."""
@@ -120,8 +122,10 @@ class Checkpoints:
                     backlog.store()
         self._mark(self._store_errors(), [], durable=True)
 
-    def _mark(self, tidying: list[str], then: Sequence[Callable[[], None]], durable: bool) -> None:
-        self._services.writer.mark(Mark(self._progress, self._snapshots, tidying, then, durable))
+    def _mark(
+        self, tidying: list[str], then: Sequence[Callable[[], None]], durable: bool, patient: bool = False
+    ) -> None:
+        self._services.writer.mark(Mark(self._progress, self._snapshots, tidying, then, durable, patient=patient))
         self._progress, self._snapshots = {}, {}
 
     def _note_progress(self, source: Source) -> None:

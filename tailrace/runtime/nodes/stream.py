@@ -255,7 +255,8 @@ class StreamNode(Source):
 
     def _store_changed_producers(self) -> None:
         node, names, delivered = self.node or "", self._producers.changed, self._producers.delivered
-        self._writer.delete(PRODUCERS, f"{one_of('node', [node])} AND {one_of('producer', names)}")
+        if forgotten := [name for name in names if name not in delivered]:
+            self._writer.delete(PRODUCERS, f"{one_of('node', [node])} AND {one_of('producer', forgotten)}")
         known = [name for name in names if name in delivered]
         rows = [{"node": node, "producer": name, "delivered": json.dumps(delivered[name])} for name in known]
         self._writer.append(PRODUCERS, pa.Table.from_pylist(rows))

@@ -25,6 +25,8 @@ PROGRESS = "tcq_progress"
 SNAPSHOTS = "tcq_snapshots"
 PRODUCERS = "tcq_producers"
 JOURNAL = "tcq_journal"
+LAST_ROW_WINS = {PROGRESS: "node", PRODUCERS: "node, producer"}
+"""Tables in which a row supersedes the earlier ones with its key, which saves each commit a DELETE."""
 _CREATE = f"""
     {stored.CREATE_CATALOG};
     {stored.create_built_in_sql(UNDELIVERED)};
@@ -60,14 +62,14 @@ class Storage:
 
     def progress(self) -> dict[str, Progress]:
         rows = self._database.query(f"FROM {PROGRESS}").to_pylist()
-        return {row["node"]: json.loads(row["progress"]) for row in rows}
+        return _last_values((row["node"], row["progress"]) for row in rows)
 
     def snapshot_files(self) -> dict[SnapshotKey, str]:
         return snapshot_files(self._database)
 
     def producers(self, node: str) -> dict[str, list[list[int]]]:
         rows = self._database.query(f"FROM {PRODUCERS} WHERE node = {literal(node)}").to_pylist()
-        return {row["producer"]: json.loads(row["delivered"]) for row in rows}
+        return _last_values((row["producer"], row["delivered"]) for row in rows)
 
     def journal(self) -> pa.Table:
         return self._database.query(f"FROM {JOURNAL} ORDER BY number")
@@ -124,6 +126,15 @@ class Storage:
 
     def _number(self, sql: str) -> int | None:
         return next(iter(self._database.query(sql).column(0).to_pylist()), None)
+
+
+def _last_values(rows: Iterable[tuple[str, str]]) -> dict[str, Any]:
+    """Return each key's last JSON value, in the order of those."""
+    last: dict[str, str] = {}
+    for key, text in rows:
+        last.pop(key, None)
+        last[key] = text
+    return {key: json.loads(text) for key, text in last.items()}
 
 
 def snapshot_files(database: Connection) -> dict[SnapshotKey, str]:

@@ -3,19 +3,23 @@
 The engine hands it changes, and marks each point at which they are consistent. It commits only at such a mark,
 together with the progress that belongs to it, and takes in more marks first if they are waiting. Whatever
 must wait for durability runs after the commit. A commit that fails ends the process, so nothing is acknowledged.
+While nobody waits, as when all senders have a backlog, commits are fewer: a large one costs half as much for each row,
+because DuckDB writes whole row groups straight to the file, and all else to its log first.
 
 A snapshot file is written and synced before the commit that names it, and the one that it replaces is removed after.
 """
 
 import json
 import logging
+import math
 import queue
 import threading
 import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NoReturn, TypeVar
 
@@ -26,7 +30,7 @@ from tailrace.duck.errors import translated
 from tailrace.duck.quoting import identifier
 from tailrace.ipc.process import die
 from tailrace.model.errors import SqlError
-from tailrace.runtime.storage.database import PROGRESS, SNAPSHOTS, Progress, Storage, one_of
+from tailrace.runtime.storage.database import LAST_ROW_WINS, PROGRESS, SNAPSHOTS, Progress, Storage, one_of
 from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey, write_snapshot
 
 log = logging.getLogger(__name__)
@@ -35,7 +39,10 @@ T = TypeVar("T")
 SUPPLIED = "#supplied"
 _QUEUE_LENGTH = 32
 _LONGEST_GROUP = 0.1
+_LONGEST_PATIENCE = 0.5
 _GATHER_BYTES = 16 << 20
+_ROW_GROUP = 122_880
+_MOST_SUPERSEDED = 10_000
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,8 @@ class Mark:
     durable: bool = False
     """Commit the progress even if nothing else changed."""
     urgent: bool = False
+    patient: bool = False
+    """Nobody waits for the commit. `then` only asks for more input, and runs as soon as the writer gets here."""
 
 
 class Writer:
@@ -67,7 +76,10 @@ class Writer:
         self._snapshots: dict[SnapshotKey, Snapshot | None] = {}
         self._files = storage.snapshot_files()
         self._waiting: list[Mark] = []
-        self._group_began = 0.0
+        self._commit_by = math.inf
+        self._is_at_mark = False
+        # An earlier run may have left some.
+        self._superseded = dict.fromkeys(LAST_ROW_WINS, _MOST_SUPERSEDED)
         for stray in {*self._folder.iterdir()} - {self._folder / name for name in self._files.values()}:
             if stray.suffix == ".zip":
                 stray.unlink()
@@ -151,31 +163,50 @@ class Writer:
         try:
             with translated():
                 while True:
-                    self._steps.get()()
+                    self._next_step()()
         except SqlError as error:
             self._fail(error)
         except Exception:
             die("the writer failed")
 
+    def _next_step(self) -> Callable[[], None]:
+        is_at_mark, self._is_at_mark = self._is_at_mark, False
+        if not (is_at_mark and self._waiting):
+            return self._steps.get()
+        is_patient = all(mark.patient for mark in self._waiting)
+        if (left := self._commit_by - time.monotonic()) > 0:
+            with suppress(queue.Empty):
+                return self._steps.get(block=is_patient, timeout=left)
+        return self._finish_group
+
     def _gather(self, table: str, rows: pa.Table) -> None:
         self._gathered.setdefault(table, []).append(rows)
         self._gathered_bytes += rows.nbytes
         if self._gathered_bytes > _GATHER_BYTES:
-            self._insert_gathered()
+            self._insert_gathered(whole_groups=True)
 
     def _mark(self, mark: Mark) -> None:
         self._progress |= mark.progress
         self._snapshots |= mark.snapshots
-        if not self._waiting:
-            self._group_began = time.monotonic()
-        self._waiting.append(mark)
-        changed = self._open or self._gathered or self._snapshots or any(m.durable or m.tidying for m in self._waiting)
-        more_coming = not self._steps.empty() and time.monotonic() - self._group_began < _LONGEST_GROUP
-        if changed and more_coming and not mark.urgent:
-            return
-        if changed:
+        # A call that has been answered must not keep its rows in memory.
+        self._waiting.append(replace(mark, snapshots={}, then=() if mark.patient else mark.then))
+        longest = _LONGEST_PATIENCE if mark.patient else _LONGEST_GROUP
+        self._commit_by, self._is_at_mark = min(self._commit_by, time.monotonic() + longest), True
+        for ask_for_more in mark.then if mark.patient else ():
+            ask_for_more()
+        if mark.urgent or not self._has_changes:
+            self._finish_group()
+
+    @property
+    def _has_changes(self) -> bool:
+        return bool(
+            self._open or self._gathered or self._snapshots or any(m.durable or m.tidying for m in self._waiting)
+        )
+
+    def _finish_group(self) -> None:
+        if self._has_changes:
             self._commit()
-        marks, self._waiting = self._waiting, []
+        marks, self._waiting, self._commit_by = self._waiting, [], math.inf
         for sql in (sql for each in marks for sql in each.tidying):
             self._tidy(sql)
         for acknowledge in (then for each in marks for then in each.then):
@@ -183,10 +214,10 @@ class Writer:
 
     def _commit(self) -> None:
         replaced = self._write_snapshots() if self._snapshots else []
-        if self._progress:
-            self._execute(f"DELETE FROM {PROGRESS} WHERE {one_of('node', self._progress)}")
-            if kept := {node: json.dumps(each) for node, each in self._progress.items() if each is not None}:
-                self._gathered[PROGRESS] = [pa.table({"node": list(kept), "progress": list(kept.values())})]
+        if gone := [node for node, each in self._progress.items() if each is None]:
+            self._execute(f"DELETE FROM {PROGRESS} WHERE {one_of('node', gone)}")
+        if kept := {node: json.dumps(each) for node, each in self._progress.items() if each is not None}:
+            self._gathered[PROGRESS] = [pa.table({"node": list(kept), "progress": list(kept.values())})]
         self._insert_gathered()
         if self._open:
             self._commits.commit(self._database)
@@ -209,13 +240,31 @@ class Writer:
             self._execute(f"DELETE FROM {SNAPSHOTS} WHERE {one_of('file', replaced)}")
         return replaced
 
-    def _insert_gathered(self) -> None:
-        for table, parts in self._gathered.items():
-            # A few names in turn, so that a steady feed's inputs stay registered.
-            rows = f"#written{hash(table) % 64}"
-            sql = f"INSERT INTO {identifier(table)} BY NAME FROM {identifier(rows)}"
-            self._execute(sql, {rows: pa.concat_tables(parts).combine_chunks()})
-        self._gathered, self._gathered_bytes = {}, 0
+    def _insert_gathered(self, whole_groups: bool = False) -> None:
+        """With `whole_groups`, rows that would leave a large table's last row group short wait for more."""
+        gathered, self._gathered, self._gathered_bytes = self._gathered, {}, 0
+        for table, parts in gathered.items():
+            rows = pa.concat_tables(parts)
+            if whole_groups:
+                rest = rows.slice(len(rows) - len(rows) % _ROW_GROUP)
+                if len(rest) and self._gathered_bytes + rest.nbytes <= _GATHER_BYTES // 2:
+                    self._gathered[table], rows = [rest], rows.slice(0, len(rows) - len(rest))
+                    self._gathered_bytes += rest.nbytes
+            if len(rows):
+                self._insert(table, rows)
+
+    def _insert(self, table: str, rows: pa.Table) -> None:
+        if key := LAST_ROW_WINS.get(table):
+            self._superseded[table] += len(rows)
+            if self._superseded[table] > _MOST_SUPERSEDED:
+                self._execute(f"DELETE FROM {table} WHERE rowid NOT IN (SELECT max(rowid) FROM {table} GROUP BY {key})")
+                self._superseded[table] = 0
+        # DuckDB gives each batch to a thread, and copies once more those that are no whole row group.
+        groups = [rows.slice(first, _ROW_GROUP).combine_chunks() for first in range(0, len(rows), _ROW_GROUP)]
+        # A few names in turn, so that a steady feed's inputs stay registered.
+        name = f"#written{hash(table) % 64}"
+        sql = f"INSERT INTO {identifier(table)} BY NAME FROM {identifier(name)}"
+        self._execute(sql, {name: pa.concat_tables(groups)})
 
     def _execute(self, sql: str, inputs: dict[str, pa.Table] | None = None) -> None:
         if not self._open:
