@@ -186,3 +186,16 @@ def test_an_idle_transaction_and_a_stalled_reader_do_not_stop_checkpoints(server
         assert state_of(idle, "COMMIT") == "40001"
         assert value(sql, "SELECT count(*) FROM t WHERE v = 'idle'") == 0
         assert stalled.execute("MOVE ALL FROM c").rowcount == 19_999
+
+
+def test_a_sender_with_a_backlog_is_told_ok_only_of_what_is_committed(server):
+    rows = 1_000_000
+    with server.connect() as sql:
+        sql.execute("CREATE STREAM s (n integer, ts timestamp CQTIME) TYPE ARCHIVED")
+    feed = "COPY s FROM STDIN (PRODUCER 'p')\n" + "".join(f"{n},2026-01-05\n" for n in range(rows))
+    assert server.send(feed)[0].startswith(f"OK accepted={rows} ")
+    server.kill()
+    server.start()
+    with server.connect() as sql:
+        assert value(sql, "SELECT count(*) FROM s WHERE cqseq = n + 1") == rows
+    assert server.send(feed) == [f"OK accepted=0 rejected=0 late=0 duplicate={rows} shed=0"]

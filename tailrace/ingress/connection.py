@@ -51,7 +51,7 @@ class _Sender:
         self._stream = target.relation
         self._layout = target.layout
         self._decoder = Decoder(target.columns, target.layout, on_port=True, numbered=target.producer is not None)
-        self._gatherer = _gatherers.setdefault(self._stream.oid, Gatherer(runtime))
+        self._gatherer = _gatherers.setdefault(self._stream.oid, Gatherer(self._stream, runtime))
         self._feed = GatheredFeed(self._stream, runtime, credits, target.producer, self._gatherer)
 
     async def run(self) -> None:

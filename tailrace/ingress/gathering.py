@@ -15,13 +15,14 @@ from tailrace.formats.text.decoded import Decoded
 from tailrace.formats.text.together import Unread, read_together
 from tailrace.ingress.feed import Content, Credits, Feed
 from tailrace.ipc.link import Link
-from tailrace.ipc.messages import Gathered, Heartbeat, Rows, Settle, alike_runs
+from tailrace.ipc.messages import Gathered, Heartbeat, Rows, Settle, SettleAll, alike_runs
 from tailrace.model.definitions import Stream
 from tailrace.model.feeds import MAX_REFUSALS, Producer
+from tailrace.model.times import SECOND
 
 SMALL_BYTES = 64 << 10
 _RECENT_SECONDS = 1.0
-_PAUSE_PER_SENDER, _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.0005, 0.001, 0.05
+_PAUSE_PER_SENDER, _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.00025, 0.001, 0.1
 
 
 class _Held(NamedTuple):
@@ -33,8 +34,11 @@ class _Held(NamedTuple):
 class Gatherer:
     """One for each stream. What it holds counts against the feeds' credit."""
 
-    def __init__(self, runtime: Link) -> None:
+    def __init__(self, stream: Stream, runtime: Link) -> None:
+        self._stream = stream.oid
         self._runtime = runtime
+        # A pause must not pass for the senders' silence.
+        self._longest_pause = _LONGEST_PAUSE if stream.idle is None else min(_LONGEST_PAUSE, stream.idle / SECOND / 2)
         self._heard: OrderedDict[GatheredFeed, float] = OrderedDict()
         """When each recent sender last sent, the oldest first."""
         self._held: list[_Held] = []
@@ -63,7 +67,7 @@ class Gatherer:
         self._held.append(_Held(feed, content, answer := loop.create_future()))
         self._waiting.add(feed)
         self._lines += lines
-        pause = min(_PAUSE_PER_SENDER * (len(self._heard) - 1), _LONGEST_PAUSE)
+        pause = min(_PAUSE_PER_SENDER * (len(self._heard) - 1), self._longest_pause)
         if len(self._waiting) >= len(self._heard) or (self._timer is None and pause < _SHORTEST_PAUSE):
             self.flush()
         elif self._timer is None:
@@ -76,10 +80,9 @@ class Gatherer:
         if self._timer:
             self._timer.cancel()
         all_held, self._held, self._waiting, self._lines, self._timer = self._held, [], set(), 0, None
-        # A sender that waits for its totals sends nothing more, so its Settle need not part the others' rows.
-        all_held.sort(key=lambda held: isinstance(held.content, Settle))
         messages: list[Rows | Heartbeat | Settle] = []
         answers: list[asyncio.Future[Any]] = []
+        settling: dict[int, asyncio.Future[Any]] = {}
         for (feed, _, answer), content in zip(all_held, _read([held.content for held in all_held]), strict=True):
             if isinstance(content, Exception):
                 feed.failure = feed.failure or content
@@ -88,6 +91,9 @@ class Gatherer:
                 answer.set_exception(feed.failure)
             elif isinstance(content, Decoded) and not (content.rows.num_rows or content.refusals):
                 answer.set_result(None)
+            elif isinstance(content, Settle):
+                # Its sender sends nothing more until it is answered, so it need not part the others' rows.
+                settling[content.feed] = answer
             else:
                 messages.append(feed.message(content))
                 answers.append(answer)
@@ -95,6 +101,9 @@ class Gatherer:
             rows = [each for each in messages[run] if isinstance(each, Rows)]
             request = self._runtime.request(Gathered.of(rows) if len(rows) > 1 else messages[run.start])
             request.add_done_callback(partial(_share_out, answers[run]))
+        if settling:
+            settled = self._runtime.request(SettleAll(self._stream, list(settling)))
+            settled.add_done_callback(partial(_share_out, list(settling.values())))
         self._last_sent = time.monotonic()
 
 
@@ -136,9 +145,9 @@ def _share_out(answers: list[asyncio.Future[Any]], request: asyncio.Future[Any])
     if error := request.exception():
         results = [copy.copy(error) for _ in answers]
     else:
-        results = request.result() if len(answers) > 1 else [request.result()]
-    for answer, result in zip(answers, results, strict=True):
-        if isinstance(result, BaseException):
-            answer.set_exception(result)
+        results = result if isinstance(result := request.result(), list) else [result]
+    for answer, own in zip(answers, results, strict=True):
+        if isinstance(own, BaseException):
+            answer.set_exception(own)
         else:
-            answer.set_result(result)
+            answer.set_result(own)

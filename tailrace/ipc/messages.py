@@ -211,6 +211,13 @@ class Settle(Request[tuple[Tally, list[Refusal]] | None]):
     feed: int
 
 
+class SettleAll(Request[list[tuple[Tally, list[Refusal]] | SqlError | None]]):
+    """Settle, for several feeds."""
+
+    stream: int
+    feeds: list[int]
+
+
 # To the runtime: connectors.
 
 
@@ -273,6 +280,10 @@ class ConnectorNews(Message):
 
     connector: int
     row: tuple[object, ...] | None
+
+
+Input = Rows | Gathered | Heartbeat | Settle | SettleAll | Move
+"""All that takes its turn in a stream's input."""
 
 
 # To the runtime: queries. Their results come back on `channel`.

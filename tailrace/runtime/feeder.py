@@ -45,6 +45,9 @@ class Feeder:
         stream_node = self._graph.stream_node((message := call.message).stream)
         if isinstance(message, messages.Settle):
             self.when_settled(stream_node, partial(call.reply, self._accounts.pop(message.feed, None)))
+        elif isinstance(message, messages.SettleAll):
+            accounts = [self._accounts.pop(feed, None) for feed in message.feeds]
+            self.when_settled(stream_node, partial(call.reply, accounts))
         elif isinstance(message, messages.Move):
             self._move(stream_node, message, call)
         elif isinstance(message, messages.Gathered):

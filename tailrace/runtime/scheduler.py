@@ -144,7 +144,7 @@ class Scheduler:
                     raise shutting_down()
             case Wake():
                 pass
-            case messages.Rows() | messages.Gathered() | messages.Heartbeat() | messages.Move() | messages.Settle():
+            case _ if isinstance(message, messages.Input):
                 self._feeder.handle(call)
             case messages.GetPosition():
                 call.reply(self.graph.stream_node(message.stream).all_positions().get(str(message.connector)))

@@ -13,8 +13,6 @@ from tailrace.model.times import SECOND
 from tailrace.runtime.nodes.sources import wall_clock
 from tailrace.runtime.overload.queue import InputQueue
 
-_INPUT = (messages.Rows, messages.Gathered, messages.Heartbeat, messages.Move, messages.Settle)
-
 
 class Wake:
     """In the inbox: a queue has input."""
@@ -56,7 +54,7 @@ class Gate:
         """The stream and the time of each call with input that went to the inbox."""
 
     def put(self, call: Call) -> None:
-        if not isinstance(message := call.message, _INPUT):
+        if not isinstance(message := call.message, messages.Input):
             self.inbox.put(call)
         elif (own := self.queues.get(message.stream)) is None:
             self._unfinished.append((message.stream, call.received))
@@ -69,7 +67,7 @@ class Gate:
     def finish(self, calls: list[Call]) -> None:
         """The engine is done with these, which it took from the inbox."""
         for call in calls:
-            if isinstance(call.message, _INPUT):
+            if isinstance(call.message, messages.Input):
                 self._unfinished.popleft()
 
     def lag(self, stream: int) -> float:

@@ -11,7 +11,7 @@ import numpy as np
 
 from tailrace.engine.streams.controller import Waiting
 from tailrace.ipc.link import Call
-from tailrace.ipc.messages import Heartbeat, Rows, Settle
+from tailrace.ipc.messages import Heartbeat, Rows
 from tailrace.model.errors import SqlError, disk_full
 from tailrace.model.feeds import Delivery
 from tailrace.model.times import SECOND
@@ -111,14 +111,6 @@ class InputQueue:
         _answer(answers)
         return taken
 
-    def take_settles(self) -> list[Call]:
-        """Return the feeds' requests for their totals that are next, so that one commit can serve them all."""
-        taken = []
-        with self._lock:
-            while self._has_call_next() and isinstance(self._calls[0][1].message, Settle):
-                taken.append(self._calls.popleft()[1])
-        return taken
-
     def remove_before(self, place: Place) -> None:
         with self._lock:
             self._log.remove_before(place.number)
@@ -142,14 +134,11 @@ class InputQueue:
                 self._log.remove()
         _answer(answers)
 
-    def _has_call_next(self) -> bool:
-        has_messages = bool(self._rest or self._log.unread_bytes)
-        return bool(self._calls) and (not has_messages or self._calls[0][0] <= self.place.number)
-
     def _take(self, most_rows: int) -> Piece | Call | None:
-        if self._has_call_next():
+        has_messages = bool(self._rest or self._log.unread_bytes)
+        if self._calls and (not has_messages or self._calls[0][0] <= self.place.number):
             return self._calls.popleft()[1]
-        if not (self._rest or self._log.unread_bytes):
+        if not has_messages:
             return None
         piece, self._rest = self._rest or self._read(), None
         count = piece.message.rows.num_rows if isinstance(piece.message, Rows) else 0

@@ -182,12 +182,12 @@ class Triage:
         for (feed, (tally, refusals)), count in zip(outcomes, np.diff(kept).tolist(), strict=True):
             self._feeder.credit(feed, (replace(tally, accepted=count, shed=tally.accepted - count), refusals))
         began = time.monotonic()
-        for call in (calls := [item, *queue.take_settles()] if isinstance(item, Call) else []):
+        if isinstance(item, Call):
             try:
-                self._feeder.handle(call)
+                self._feeder.handle(item)
             except SqlError as error:
-                call.reply(error)
-        if calls or queue.place != stream_node.taken:
+                item.reply(error)
+        if isinstance(item, Call) or queue.place != stream_node.taken:
             self._settle(stream_node, queue)
         # Panes put their work off, which would hide what the rows cost.
         for panes in (panes for each in queued.downstream for panes in each.panes):
