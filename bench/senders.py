@@ -98,10 +98,10 @@ def measure(devices, rate, seconds, policy, careful):
     return cpu / (len(rows) - warm), behind
 
 
-def unit():
+def bare_calls():
     rows = window_rows(np.random.default_rng(3))
     with duckdb.connect() as database:
-        return np.median([bare_call(database, rows)[0] for _ in range(200)])
+        return [bare_call(database, rows)[0] for _ in range(200)]
 
 
 def main():
@@ -112,10 +112,11 @@ def main():
     parser.add_argument("--policy", default="BLOCK")
     parser.add_argument("--careful", action="store_true", help="each device is a producer, and syncs after each row")
     arguments = parser.parse_args()
-    call = unit()
+    calls = bare_calls()
     cpu, behind = measure(**vars(arguments))
+    call = float(np.median(calls + bare_calls()))
     print(f"{arguments.devices} devices, {arguments.rate} rows a second each; a bare call takes {1000 * call:.2f} ms")
-    note = f"  over the target of {TARGET}" * int(cpu > TARGET * call) + "  it falls behind" * (behind > _MOST_BEHIND)
+    note = f"  over the target of {TARGET}" * (cpu > TARGET * call) + "  it falls behind" * (behind > _MOST_BEHIND)
     print(f"CPU for a row: {1e6 * cpu:.0f} us, {cpu / call:.3f} calls; done {behind:.2f} s after the last row{note}")
 
 

@@ -20,6 +20,8 @@ NEWLINE = ord("\n")
 TOO_LONG = "row is longer than 1 MiB"
 CUT_OFF = "row was cut off when the connection ended"
 _WHOLE_WITHOUT_NEWLINE = (b"\\.", b"\\sync")
+# For so few, a kernel's call costs more than its work.
+_FEW_BYTES = 1024
 COPY_CONTROLS = rb"\\\."
 PORT_CONTROLS = rb"\\\.|\\sync|\\advance(?:[ \t][^\n]{0,100})?"
 END_OF_DATA = "\\."
@@ -154,6 +156,8 @@ class RecordCutter:
 
     def _scan(self, data: bytes, room: int = 64) -> tuple[int, bool, list[tuple[int, int]]]:
         """Return the number of lines, whether any starts with a backslash, and those with an odd number of quotes."""
+        if len(data) <= _FEW_BYTES and not (self._quote and self._quote in data):
+            return data.count(b"\n"), data.startswith(b"\\") or b"\n\\" in data, []
         odd, counts = np.empty((room, 2), np.int64), np.empty(2, np.int64)
         lines = csv_input.scan_lines(np.frombuffer(data, np.uint8), self._quote[0] if self._quote else 0, odd, counts)
         odd_lines, backslashes = counts.tolist()
