@@ -1,7 +1,11 @@
 """Where the event loop leaves calls for the engine: in a stream's queue if it has one, and otherwise in the inbox."""
 
 import queue
+import threading
 from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 
 from tailrace.ipc import messages
 from tailrace.ipc.link import Call
@@ -9,11 +13,34 @@ from tailrace.model.times import SECOND
 from tailrace.runtime.nodes.sources import wall_clock
 from tailrace.runtime.overload.queue import InputQueue
 
-_INPUT = (messages.Rows, messages.Heartbeat, messages.Move, messages.Settle)
-
 
 class Wake:
     """In the inbox: a queue has input."""
+
+
+@dataclass(frozen=True)
+class _Part(Call):
+    note_answer: Callable[[object], None] = field(kw_only=True)
+
+    def reply(self, result: object = None) -> None:
+        self.note_answer(result)
+
+
+def _parts(whole: Call) -> list[Call]:
+    """A queue keeps each feed's message apart. The whole is answered when all are, which two threads may do."""
+    batches, answers, lock = list(whole.message.batches()), dict[int, object](), threading.Lock()
+
+    def note(index: int, answer: object) -> None:
+        with lock:
+            answers[index] = answer
+            is_last = len(answers) == len(batches)
+        if is_last:
+            whole.reply([answers[each] for each in range(len(batches))])
+
+    return [
+        _Part(whole.link, None, batch, whole.received, note_answer=partial(note, index))
+        for index, batch in enumerate(batches)
+    ]
 
 
 class Gate:
@@ -27,20 +54,20 @@ class Gate:
         """The stream and the time of each call with input that went to the inbox."""
 
     def put(self, call: Call) -> None:
-        if not isinstance(message := call.message, _INPUT):
+        if not isinstance(message := call.message, messages.Input):
             self.inbox.put(call)
         elif (own := self.queues.get(message.stream)) is None:
             self._unfinished.append((message.stream, call.received))
             self.inbox.put(call)
         else:
-            own.put(call)
+            own.put(*_parts(call) if isinstance(message, messages.Gathered) else [call])
             if self.inbox.empty():
                 self.inbox.put(Call(call.link, None, Wake()))
 
     def finish(self, calls: list[Call]) -> None:
         """The engine is done with these, which it took from the inbox."""
         for call in calls:
-            if isinstance(call.message, _INPUT):
+            if isinstance(call.message, messages.Input):
                 self._unfinished.popleft()
 
     def lag(self, stream: int) -> float:
