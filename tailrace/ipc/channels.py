@@ -130,6 +130,13 @@ class RuntimeClient:
         self.channels[channel.number] = channel
         return channel
 
+    def channel_of(self, rows: pa.Table) -> Channel:
+        """Return one that has ended, for rows that the runtime has no part in."""
+        channel = self.new_channel()
+        channel.spool.put(rows)
+        channel.end(None)
+        return channel
+
     async def subscribe(self, plan: "QueryPlan", name: str) -> tuple[Channel, list[Notice]]:
         if plan.permit:
             self.rights.check(plan.permit)

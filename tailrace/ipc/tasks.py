@@ -9,12 +9,25 @@ async def first_of(*events: asyncio.Event, timeout: float | None = None) -> None
     """Wait until one of the events is set, or the time is up."""
     if any(event.is_set() for event in events):
         return
-    waits = [asyncio.create_task(event.wait()) for event in events]
+    loop = asyncio.get_running_loop()
+    woken: asyncio.Future[bool] = loop.create_future()
+    timer = None if timeout is None else loop.call_later(timeout, _wake, woken)
+    # One future joins the waiters of all, as in `Event.wait`. A task for each would cost ten times as much.
+    queues = [event._waiters for event in events]
+    for waiters in queues:
+        waiters.append(woken)
     try:
-        await asyncio.wait(waits, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+        await woken
     finally:
-        for wait in waits:
-            wait.cancel()
+        if timer:
+            timer.cancel()
+        for waiters in queues:
+            waiters.remove(woken)
+
+
+def _wake(future: asyncio.Future[bool]) -> None:
+    if not future.done():
+        future.set_result(True)
 
 
 _background: set[asyncio.Task[None]] = set()

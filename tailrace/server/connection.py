@@ -3,11 +3,10 @@
 import asyncio
 import contextlib
 import logging
-import re
 import secrets
 import shlex
-from collections.abc import Callable, Iterator
-from typing import TypeVar
+from collections.abc import Iterator
+from functools import lru_cache
 
 from tailrace.ipc.peer import Peer
 from tailrace.ipc.tasks import first_of
@@ -23,14 +22,15 @@ from tailrace.server.database import Database
 from tailrace.server.statements.session import Session
 from tailrace.sql.parse.parameters import count_parameters
 from tailrace.sql.parse.parser import parse, parse_prepared
+from tailrace.sql.statements.commands import Command
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 # An open write transaction can stop checkpoints, and so let the database's log grow.
 IDLE_TRANSACTION_SECONDS = 300
-# This takes less time to parse than to hand to a thread.
-_SHORT_FETCH = re.compile(r"FETCH [\w \"]{0,200};?", re.IGNORECASE)
+# A text this short takes less time to scan than to hand to a thread, and some drivers send it for each execution.
+_SHORT_TEXT, _SHORT_VALUES = 500, 4096
+_count_in_short = lru_cache(1024)(count_parameters)
 
 
 class SqlPort:
@@ -164,7 +164,7 @@ class _Conversation:
                 break
             await session.listens.deliver(client)
         try:
-            async with asyncio.timeout(limit):
+            async with asyncio.timeout(limit) if limit else contextlib.nullcontext():
                 message = await client.receive()
         except TimeoutError:
             text = f"terminating connection: its transaction was idle for {limit:g} s"
@@ -214,25 +214,37 @@ class _Conversation:
 
     async def _simple_query(self, text: str) -> None:
         client, session = self._client, self._session
+        if (known := session.recall(text)) is not None:
+            with client.timed():
+                tag = await self._run_whole(known)
+            await session.finish_implicit()
+            client.send(backend.command_complete(tag))
+            return
         with client.timed():
-            statements = await self._parsed(text, lambda: parse(text))
+            statements = await session.think(parse, text)
         if not statements:
             client.send(backend.EMPTY_QUERY)
         for statement in statements:
             with client.timed():
-                session.portals.add("", portal := Portal(await session.plan(statement)))
-                if columns := session.columns(portal.command):
-                    client.send(backend.row_description(columns))
-                tag = await session.run(portal)
+                command = await session.plan(statement)
+                if len(statements) == 1:
+                    await session.remember(text, (), command)
+                tag = await self._run_whole(command)
             if statement is statements[-1]:
                 await session.finish_implicit()
-            client.send(backend.command_complete(tag or ""))
+            client.send(backend.command_complete(tag))
 
-    async def _parsed(self, text: str, parser: Callable[[], T]) -> T:
-        return parser() if _SHORT_FETCH.fullmatch(text) else await self._session.think(parser)
+    async def _run_whole(self, command: Command) -> str:
+        self._session.portals.add("", portal := Portal(command))
+        if columns := self._session.columns(command):
+            self._client.send(backend.row_description(columns))
+        return await self._session.run(portal) or ""
 
     async def _parse(self, message: frontend.Parse) -> None:
-        count = await self._session.think(count_parameters, message.text) if "$" in message.text else 0
+        if len(message.text) <= _SHORT_TEXT:
+            count = _count_in_short(message.text)
+        else:
+            count = await self._session.think(count_parameters, message.text) if "$" in message.text else 0
         oids = message.parameter_oids + [0] * (count - len(message.parameter_oids))
         if not message.parameter_oids and self._client.reader.next_kind not in (b"B", b"D"):
             # pg8000 falls out of step if a mistake is reported only later. Where a plan follows at once, one is enough.
@@ -256,10 +268,13 @@ class _Conversation:
             for is_binary, data, known in zip(flags, message.parameters, prepared.types, strict=False)
         ):
             await self._describe(prepared)
-        statement = await self._parsed(
-            prepared.text, lambda: parse_prepared(prepared.text, read_parameters(message, prepared), True)
-        )
-        command = None if statement is None else await session.plan(statement)
+        if len(message.parameters) + sum(map(len, filter(None, message.parameters))) <= _SHORT_VALUES:
+            parameters = read_parameters(message, prepared)
+        else:
+            parameters = await session.think(read_parameters, message, prepared)
+        command = session.recall(prepared.text, parameters)
+        if command is None and (statement := await session.think(parse_prepared, prepared.text, parameters, True)):
+            await session.remember(prepared.text, parameters, command := await session.plan(statement))
         columns = session.columns(command)
         binary = binary_flags(message.result_formats, len(columns), "result") if columns else []
         told, oids = prepared.described, [column.type.oid for column in columns or ()]

@@ -20,6 +20,7 @@ from tailrace.model.errors import SqlError, SqlState
 from tailrace.plan.plans import QueryPlan
 from tailrace.server.clients.access import Access
 from tailrace.server.clients.client import Client
+from tailrace.server.copies import Copies
 from tailrace.sql.statements.connectors import job_of
 from tailrace.sql.statements.streams import plan_stored
 
@@ -39,6 +40,7 @@ class Database:
         self.runtime = runtime
         self.credits = new_credits()
         self.catalog = Catalog()
+        self.copies = Copies()
         self.ddl_lock = asyncio.Lock()
         """Held from checking a change against the catalog until the catalog has it."""
         self._oids = itertools.count(1)

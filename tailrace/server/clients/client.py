@@ -15,7 +15,9 @@ from tailrace.pgwire import backend, frontend
 from tailrace.server.clients.settings import REPORTED, Settings
 
 T = TypeVar("T")
-_FLUSH_BYTES = 64 << 10
+_FLUSH_BYTES = 8 << 10
+# What is unsent waits this long for the rest of its answer, since each packet wakes the client.
+_FLUSH_SECONDS = 0.005
 
 
 class ClientGoneError(Exception):
@@ -32,6 +34,7 @@ class Client:
         self.cancel_requested = asyncio.Event()
         self.reader = frontend.MessageReader()
         self._unsent = bytearray()
+        self._flush_timer: asyncio.TimerHandle | None = None
         self._reported: dict[str, str] = {}
 
     def accept(self, user: str, database: str) -> None:
@@ -68,8 +71,7 @@ class Client:
             if not data:
                 raise ClientGoneError
             self.reader.feed(data)
-        if len(self._unsent) > _FLUSH_BYTES:
-            await self.flush()
+        await self.make_room()
         return message
 
     def send(self, data: bytes | memoryview) -> None:
@@ -89,7 +91,15 @@ class Client:
                 self.send(backend.parameter_status(name, values[name]))
         self.send(backend.ready_for_query(status))
 
+    async def make_room(self) -> None:
+        if len(self._unsent) > _FLUSH_BYTES or not self.peer.writable.is_set():
+            self.flush_without_waiting()
+            await self.peer.drain()
+
     def flush_without_waiting(self) -> None:
+        if self._flush_timer:
+            self._flush_timer.cancel()
+            self._flush_timer = None
         if self._unsent:
             self.peer.write(bytes(self._unsent))
             self._unsent.clear()
@@ -119,7 +129,9 @@ class Client:
         """Wait until the channel changes or the time is up, and pass on its warnings."""
         channel.changed.clear()
         self.pass_on_notices(channel)
-        await self.flush()
+        await self.make_room()
+        if self._unsent and not self._flush_timer:
+            self._flush_timer = asyncio.get_running_loop().call_later(_FLUSH_SECONDS, self.flush_without_waiting)
         await self.wait(channel.changed, endless, timeout)
 
     async def wait_for_end(self, channel: Channel) -> None:

@@ -8,6 +8,7 @@ from typing import NoReturn, TypeVar
 import pyarrow as pa
 
 from tailrace.formats.values.binary import read_as_text
+from tailrace.formats.values.plain import binary_as_text
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.types import Parameter, SqlType, with_oid
 from tailrace.pgwire.frontend import Bind, decode_text, protocol_violation
@@ -106,7 +107,9 @@ def read_parameters(bind: Bind, prepared: Prepared) -> list[Parameter]:
     for index, is_binary in enumerate(binary_flags(bind.parameter_formats, len(prepared.types), "parameter")):
         data, sql_type = bind.parameters[index], prepared.types[index]
         if data is not None and is_binary and sql_type and not sql_type.is_text:
-            by_type[sql_type].append(index)
+            texts[index] = binary_as_text(data, sql_type)
+            if texts[index] is None:
+                by_type[sql_type].append(index)
         else:
             texts[index] = None if data is None else decode_text(data)
     for sql_type, indexes in by_type.items():

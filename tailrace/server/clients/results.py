@@ -52,6 +52,8 @@ async def send_rows(client: Client, result: Result, encode: Encoder, limit: int 
                 raise channel.error
             break
         else:
+            if sent and result.continuous:
+                client.flush_without_waiting()
             await client.wait_for_news(channel, result.continuous)
     return sent
 
@@ -105,7 +107,7 @@ async def fetch(client: Client, result: Result, encode: Encoder, count: int | No
 
 
 async def _send_page(client: Client, channel: Channel, encode: Encoder, most: int) -> int:
-    await client.flush()
+    await client.make_room()
     rows = channel.take(min(most, PAGE_ROWS))
     client.pass_on_notices(channel)
     if (messages := encode(rows)) is not None:

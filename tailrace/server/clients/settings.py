@@ -1,7 +1,7 @@
 """A session's settings. One that would change an answer is accepted only with the value that we honour."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from tailrace import __version__
@@ -98,11 +98,16 @@ class Settings:
     def __init__(self) -> None:
         self._defaults = _DEFAULTS | {"is_superuser": "on", "session_authorization": ""}
         self.changes = Changes({}, {})
+        self._merged: tuple[Changes | None, Mapping[str, str]] = (None, {})
 
     @property
-    def values(self) -> dict[str, str]:
-        values = self._defaults | self.changes.lasting
-        return values | {"transaction_read_only": values["default_transaction_read_only"]} | self.changes.local
+    def values(self) -> Mapping[str, str]:
+        """It is the same object until there are other `changes`."""
+        if self._merged[0] is not self.changes:
+            values = self._defaults | self.changes.lasting
+            values |= {"transaction_read_only": values["default_transaction_read_only"]} | self.changes.local
+            self._merged = self.changes, values
+        return self._merged[1]
 
     @property
     def zone(self) -> str:
@@ -115,11 +120,11 @@ class Settings:
         return name, value
 
     def seconds(self, name: str) -> float | None:
-        return _milliseconds(self.values[name]) / 1000 or None
+        return None if (value := self.values[name]) == "0" else _milliseconds(value) / 1000
 
     def begin_session(self, user: str, is_administrator: bool) -> None:
         """What the client asked for at start-up is what RESET goes back to."""
-        self._defaults = self.values | {
+        self._defaults = dict(self.values) | {
             "session_authorization": user,
             "is_superuser": "on" if is_administrator else "off",
         }

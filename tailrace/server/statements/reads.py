@@ -19,6 +19,10 @@ async def open_query(query: commands.Query, transaction: Transaction, name: str 
     """`name` is what tcq_queries calls a continuous one."""
     client, database = transaction.client, transaction.database
     if isinstance(query, commands.Read):
+        if query.lookup and not transaction.has_written_to(query.relations):
+            rows = database.copies.find(query.lookup, database.runtime)
+            if rows is not None:
+                return Result(database.runtime.channel_of(rows), query.columns, continuous=False)
         for setting in query.settings:
             client.settings.set(*setting)
         channel, _ = await transaction.execute(query.sql, query.relations, columns=query.columns)
@@ -37,10 +41,11 @@ async def fetch_from(portal: Portal, command: syntax.Fetch, binary: Sequence[boo
         portal.started, portal.result = True, await open_query(portal.command, transaction)
     if (result := portal.result) is None:
         raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, f'portal "{command.name}" cannot be fetched from')
+    may_stop_short = command.timeout is not None or result.channel.ended
     if not result.continuous:
         await client.wait_for_end(result.channel)
-    elif command.count is None or result.channel.spool.rows < command.count:
-        # Rows that a sender has had acknowledged may still be in the ring.
+    elif command.count is None or (result.channel.spool.rows < command.count and may_stop_short):
+        # Rows that a sender has had acknowledged may still be in the ring. Any other FETCH waits for them anyway.
         await transaction.database.runtime.link.request(Ping())
     timeout = None if command.timeout is None else command.timeout / SECOND
     encode = (lambda _: None) if command.move else partial(result.as_data_rows, client.settings.zone, binary)

@@ -20,6 +20,7 @@ from tailrace.model.types import TEXT, Parameter
 from tailrace.plan.plans import QueryPlan
 from tailrace.server.clients.access import current_role
 from tailrace.server.clients.client import Client
+from tailrace.server.clients.plans import Plans, Unplanned
 from tailrace.server.clients.portals import Portal, Portals, Statements
 from tailrace.server.clients.results import Listens, Result, copy_out, send_rows
 from tailrace.server.clients.settings import Changes
@@ -30,8 +31,10 @@ from tailrace.server.statements.transaction import Transaction
 from tailrace.sql.bound.scope import Context, SessionFacts
 from tailrace.sql.parse import syntax
 from tailrace.sql.statements import commands, planner
+from tailrace.sql.statements.generic import GenericPlan, Reusable, plan_generic
 
 T = TypeVar("T")
+_CHANGES = commands.Write | ddl.Command | writes.Command
 _PLAN_COLUMN = Column("QUERY PLAN", TEXT)
 _SETTING_COLUMNS = tuple(Column(name, TEXT) for name in ("name", "setting", "description"))
 
@@ -46,6 +49,7 @@ class Session:
         self.portals = Portals()
         self.statements = Statements()
         self.listens = Listens()
+        self._plans = Plans(database.catalog, client.settings.values)
 
     @property
     def status(self) -> str:
@@ -53,16 +57,46 @@ class Session:
 
     async def plan(self, statement: syntax.Statement, described: Sequence[Parameter] = ()) -> commands.Command:
         """Planning fills in the types that the `described` parameters lack."""
-        client, transaction = self._client, self.transaction
         self._check_usable(statement)
         if not isinstance(statement, syntax.End):
-            await self._database.wait_for_runtime(client)
+            await self._database.wait_for_runtime(self._client)
         if isinstance(statement, syntax.SessionStatement):
             return statement
+        return await self.think(planner.plan, statement, self._context(described), self._database.new_oid)
+
+    def recall(self, text: str, parameters: Sequence[Parameter] = ()) -> commands.Command | None:
+        """Return the command for a statement that needs neither parsing nor planning."""
+        if self.transaction.failed or self._database.runtime.link.closed.is_set():
+            return None
+        entry = self._current_plans().get(text, parameters)
+        if isinstance(entry, GenericPlan):
+            return entry.command(parameters, self.transaction.began)
+        return None if isinstance(entry, Unplanned) else entry
+
+    async def remember(self, text: str, parameters: Sequence[Parameter], command: commands.Command) -> None:
+        """Note a statement that was planned afresh. The second time, it is worth a generic plan."""
+        plans = self._current_plans()
+        if isinstance(command, syntax.SessionStatement) and not parameters:
+            plans.put(text, parameters, command)
+        elif isinstance(command, Reusable):
+            if (entry := plans.get(text, parameters)) is None:
+                plans.put(text, parameters, Unplanned.SEEN_ONCE)
+            elif entry is Unplanned.SEEN_ONCE:
+                generic = await self.think(plan_generic, text, [each.sql_type for each in parameters], self._context())
+                plans.put(text, parameters, generic or Unplanned.NEEDS_VALUES)
+
+    def _current_plans(self) -> Plans:
+        catalog, settings = self.transaction.catalog, self._client.settings.values
+        if not self._plans.hold_for(catalog, settings):
+            self._plans = Plans(catalog, settings)
+        return self._plans
+
+    def _context(self, described: Sequence[Parameter] = ()) -> Context:
+        client, transaction = self._client, self.transaction
         values, role = client.settings.values, current_role(self._role, self._database.catalog)
         settings = {name.lower(): value for name, value in values.items()}
         facts = SessionFacts(client.user, client.database, client.process_id, transaction.began, settings)
-        context = Context(
+        return Context(
             transaction.catalog,
             parse_size(values["max_state"]),
             values["TimeZone"],
@@ -71,7 +105,6 @@ class Session:
             parameters=described,
             adaptive=values["adaptive_routing"] == "on",
         )
-        return await self.think(planner.plan, statement, context, self._database.new_oid)
 
     async def think(self, work: Callable[..., T], *arguments: object) -> T:
         """Parse or plan, unless the statement is cancelled first."""
@@ -152,8 +185,7 @@ class Session:
     async def _start(self, portal: Portal) -> str:
         """Return the command tag, unless that is a SELECT's, which counts the rows sent."""
         client, transaction, command = self._client, self.transaction, portal.command
-        is_change = isinstance(command, commands.Write | ddl.Command | writes.Command)
-        if is_change and client.settings.values["transaction_read_only"] == "on":
+        if isinstance(command, _CHANGES) and client.settings.values["transaction_read_only"] == "on":
             raise SqlError(SqlState.READ_ONLY_TRANSACTION, "cannot change anything in a read-only transaction")
         if isinstance(command, ddl.Command):
             return await ddl.run(command, transaction, self._role)
@@ -277,14 +309,14 @@ class Session:
         return command.tag
 
     def _text_result(self, command: commands.Command, *values: Sequence[str]) -> Result:
-        channel, columns = self._database.runtime.new_channel(), self.columns(command) or ()
-        channel.spool.put(pa.table([list(each) for each in values], names=[column.name for column in columns]))
-        channel.end(None)
-        return Result(channel, columns, continuous=False)
+        columns = self.columns(command) or ()
+        rows = pa.table([list(each) for each in values], names=[column.name for column in columns])
+        return Result(self._database.runtime.channel_of(rows), columns, continuous=False)
 
     async def _end(self, commit: bool) -> None:
         ended, settings = self.transaction, self._client.settings
-        settings.changes = Changes((settings.changes if commit else ended.first_settings).lasting, {})
+        kept = settings.changes if commit else ended.first_settings
+        settings.changes = Changes(kept.lasting, {}) if kept.local else kept
         self.transaction = Transaction(self._client, self._database, self._catalog_table)
         self.portals.close(name for name, portal in self.portals.items() if not portal.lasting)
         if commit:

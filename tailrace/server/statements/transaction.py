@@ -67,6 +67,9 @@ class Transaction:
     def has_written(self) -> bool:
         return bool(self._written)
 
+    def has_written_to(self, relations: Iterable[Relation]) -> bool:
+        return any(relation.oid in self._written for relation in relations)
+
     @cached_property
     def began(self) -> int:
         """The wall time of its first statement."""
@@ -107,7 +110,7 @@ class Transaction:
             else:
                 tables[table.stored_name] = self._describe(table, self.catalog)
         written = {definition.oid for definition in writes}
-        inside = written or any(relation.oid in self._written for relation in reads)
+        inside = written or self.has_written_to(reads)
         reads_streams = any(isinstance(each, Stream) or derivation_of(each) for each in reads)
         if inside and reads_streams and self._is_behind_streams:
             message = (
@@ -218,7 +221,8 @@ class Transaction:
             # It takes effect at some moment between these two notes.
             self.database.note_change(changed)
             try:
-                await self._runtime.link.request(EndTransaction(self._number, commit))
+                with self.database.copies.changing(changed):
+                    await self._runtime.link.request(EndTransaction(self._number, commit))
             except SqlError:
                 if commit or not self._runtime.link.closed.is_set():
                     raise

@@ -1,6 +1,7 @@
 """Rows from a SQL client into streams and tables: INSERT into a stream, ADVANCE STREAM and COPY FROM STDIN."""
 
 from collections.abc import AsyncIterator
+from contextlib import closing
 
 import numpy as np
 
@@ -48,15 +49,17 @@ async def run(command: Command, transaction: Transaction) -> str:
 async def _insert_into_stream(command: InsertIntoStream, transaction: Transaction) -> int:
     """Every row is computed before any is sent, so that a bad one leaves the stream as it was."""
     client, database = transaction.client, transaction.database
-    rows = (await open_query(command.rows, transaction)).channel
+    rows = (await open_query(command.rows, transaction)).channel if command.given is None else None
     transaction.touch_streams()
-    await client.wait_for_end(rows)
     feed = Feed(command.stream, database.runtime.link, database.credits)
-    try:
-        while rows.spool.rows:
-            await feed.send(Decoded(rows.spool.take(_BATCH_ROWS), None))
-    finally:
-        rows.close()
+    if rows is None:
+        client.check_interrupts()
+        await feed.send(Decoded(command.given, None))
+    else:
+        await client.wait_for_end(rows)
+        with closing(rows):
+            while rows.spool.rows:
+                await feed.send(Decoded(rows.spool.take(_BATCH_ROWS), None))
     _warn_of_refusals(client, await feed.sync(), feed.tally)
     return feed.tally.accepted
 

@@ -13,7 +13,7 @@ from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.times import format_instant
 from tailrace.model.types import SqlType
 from tailrace.sql.bound import kinds, trees
-from tailrace.sql.bound.notes import Mark, untyped_parameter
+from tailrace.sql.bound.notes import Mark, Slot, untyped_parameter
 from tailrace.sql.bound.query import columns_of
 from tailrace.sql.bound.scope import Context, Output, Scope, SessionFacts
 from tailrace.sql.bound.type_names import sql_type
@@ -173,8 +173,9 @@ def at_transaction_time(tree: exp.Expr, context: Context) -> exp.Expr:
     holder = exp.Paren(this=tree)
     for node in list(holder.find_all(exp.CurrentTimestamp)):
         if not Mark.PRESENT_TIME.is_on(node):
-            began = exp.Literal.string(f"{format_instant(context.session.began)}+00")
-            node.replace(trees.cast(began, types.TIMESTAMPTZ.duck))
+            began = context.session.began
+            time = Slot(0).put_on(exp.Null()) if began is None else exp.Literal.string(f"{format_instant(began)}+00")
+            node.replace(trees.cast(time, types.TIMESTAMPTZ.duck))
     result: exp.Expr = holder.this.pop()
     return result
 

@@ -96,6 +96,13 @@ class StandIn(Note):
     """The parameter, until its place has given it a type."""
 
 
+@dataclass(frozen=True)
+class Slot(Note):
+    """A NULL in a generic plan, whose place in the SQL each execution fills with a value."""
+
+    number: int
+
+
 def untyped_parameter(node: exp.Expr) -> Parameter | None:
     return stand_in.untyped if (stand_in := StandIn.of(node)) else None
 

@@ -23,12 +23,12 @@ _CLOCK_WORDS = ("current_date", "current_time", "current_timestamp", "localtime"
 
 @dataclass(frozen=True)
 class SessionFacts:
-    """`settings` are by their names in lower case. `began` is when the transaction did."""
+    """`settings` are by their names in lower case. `began` is when the transaction did, or None in a generic plan."""
 
     user: str
     database: str
     process_id: int
-    began: int
+    began: int | None
     settings: Mapping[str, str]
 
 

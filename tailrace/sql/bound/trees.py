@@ -6,6 +6,8 @@ What else is known of a node is in `notes` and `uses`.
 A Placeholder stands for a bound of the window, and is named after its `Bound`.
 """
 
+import re
+import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -19,10 +21,12 @@ from tailrace.duck.templates import filled
 from tailrace.model.errors import not_built
 from tailrace.plan.plans import key_part_name
 from tailrace.sql.bound.function_table import BUILT, OVERLOADS, SYNOPSES
-from tailrace.sql.bound.notes import Mark, Spelling, Types, known_types
+from tailrace.sql.bound.notes import Mark, Slot, Spelling, Types, known_types
 from tailrace.sql.bound.uses import table_columns
 
 _TEMPLATE = "\0template"
+# No text that a user writes can have this.
+_SLOT = f"NULL/*{secrets.token_hex(12)} {{}}*/"
 _CALL_WRAPPERS = (exp.Filter, exp.WithinGroup, exp.IgnoreNulls, exp.Window)
 _VOLATILE_NODES = (
     *(exp.Rand, exp.Uuid, exp.TableSample, exp.CurrentTimestamp, exp.CurrentDate, exp.CurrentTime),
@@ -40,8 +44,11 @@ _SAFE_NODES = (
 
 
 def to_sql(node: exp.Expr) -> str:
-    if any(map(is_template, node.find_all(exp.Anonymous))):
+    if any(is_template(each) or Slot.of(each) for each in node.find_all(exp.Anonymous, exp.Null)):
         node = exp.Paren(this=node.copy())
+        for null in list(node.find_all(exp.Null)):
+            if slot := Slot.of(null):
+                null.replace(raw(_SLOT.format(slot.number)))
         for each in reversed(list(filter(is_template, node.find_all(exp.Anonymous)))):
             text, *arguments = each.expressions
             each.replace(raw(filled(text.name, *map(to_sql, arguments))))
@@ -50,6 +57,11 @@ def to_sql(node: exp.Expr) -> str:
         return node.sql("duckdb", unsupported_level=ErrorLevel.RAISE, comments=False)
     except UnsupportedError as error:
         raise not_built(f"this form of SQL ({error})") from None
+
+
+def split_at_slots(sql: str) -> list[str]:
+    """Return the text around the slots, with their numbers in between."""
+    return re.split(r"(\d+)".join(map(re.escape, _SLOT.split("{}"))), sql)
 
 
 def raw(sql: str) -> exp.Expr:

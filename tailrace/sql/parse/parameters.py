@@ -11,7 +11,7 @@ from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.types import Parameter, SqlType
 from tailrace.sql.bound import trees
-from tailrace.sql.bound.notes import StandIn
+from tailrace.sql.bound.notes import Slot, StandIn
 from tailrace.sql.parse.tokens import check_size, tokenize, word
 from tailrace.sql.postgres import casts
 
@@ -40,7 +40,7 @@ def with_values(text: str, parameters: Sequence[Parameter]) -> str:
     def value(use: _Use) -> str:
         given = parameters[use.number - 1]
         constant = "NULL" if given.text is None else literal(given.text)
-        return f"CAST({constant} AS {given.sql_type})" if _given_type(given) else constant
+        return f"CAST({constant} AS {given.sql_type})" if given_type(given.sql_type) else constant
 
     return _substituted(text, value)
 
@@ -64,13 +64,15 @@ def unknown_parameter(node: exp.Expr, parameters: Sequence[Parameter]) -> exp.Ex
         raise SqlError(SqlState.UNDEFINED_PARAMETER, message, position=trees.position_of(node))
     parameter, null = parameters[int(node.name) - 1], exp.Null()
     StandIn(parameter).put_on(null)
-    given = _given_type(parameter)
+    if slot := Slot.of(node):
+        slot.put_on(null)
+    given = given_type(parameter.sql_type)
     return casts.converted(null, given) if given else null
 
 
-def _given_type(parameter: Parameter) -> SqlType | None:
+def given_type(sent: SqlType | None) -> SqlType | None:
     """Drivers send as text what they cannot name, and PostgreSQL would have taken it for unknown."""
-    return None if parameter.sql_type is None or parameter.sql_type.is_text else parameter.sql_type
+    return None if sent is None or sent.is_text else sent
 
 
 def _substituted(text: str, replacement: Callable[[_Use], str]) -> str:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import pyarrow as pa
+
 from tailrace.model.definitions import Column, Definition, Relation, Stream
 from tailrace.model.errors import Notice
 from tailrace.model.feeds import FeedTarget, TextLayout
@@ -19,6 +21,15 @@ class Read:
     relations: tuple[Relation, ...]
     settings: tuple[tuple[str, str, bool], ...] = ()
     """What its calls of set_config set."""
+    lookup: "Lookup | None" = None
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """A query's rows are those of `whole` that end with the columns of this primary key, without those."""
+
+    whole: Read
+    key: list[object]
 
 
 Query = Read | QueryPlan
@@ -42,6 +53,8 @@ class Write:
 class InsertIntoStream:
     stream: Stream
     rows: Read
+    given: pa.Table | None = None
+    """The rows, if they are known without running that query."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,113 @@
+"""Copies of tables that are often read by key, so that such a lookup needs neither the runtime nor DuckDB.
+
+Only sessions change a table that has a key, so the server knows of every commit, and drops the copies before it.
+A copy is made again once lookups have cost about as much as making it does, which bounds the work that is wasted.
+"""
+
+import asyncio
+from bisect import bisect_left
+from collections import Counter, OrderedDict
+from collections.abc import Collection, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from tailrace.ipc.channels import RuntimeClient
+from tailrace.ipc.messages import Execute
+from tailrace.ipc.spool import Spool
+from tailrace.ipc.tasks import in_background
+from tailrace.model.definitions import arrow_schema
+from tailrace.model.errors import SqlError
+from tailrace.sql.statements.commands import Lookup, Read
+
+_MOST_COPIES = 256
+_MOST_BYTES, _ALL_BYTES = 32 << 20, 64 << 20
+_FIRST_TRY = 8
+
+
+class _Sorted:
+    """Rows in the order of their last columns, which are the key."""
+
+    def __init__(self, spool: Spool, whole: Read, width: int) -> None:
+        rows = pa.concat_tables([arrow_schema(whole.columns).empty_table(), *spool.peek_all()])
+        rows = rows.rename_columns(names := list(map(str, range(rows.num_columns))))
+        rows = rows.sort_by([(name, "ascending") for name in names[-width:]])
+        columns = [column.combine_chunks() for column in rows.columns]
+        self._rows, self._keys = pa.record_batch(columns[:-width], names[:-width]), columns[-width:]
+        self.bytes: int = rows.nbytes
+
+    def find(self, key: list[object]) -> pa.Table:
+        end = 0 if None in key else len(self._rows)
+        at = bisect_left(range(end), key, key=self._key_at)
+        found = self._rows.slice(at, 1) if at < end and self._key_at(at) == key else self._rows.slice(0, 0)
+        # A slice would keep all rows in memory for as long as its portal is open.
+        return pa.Table.from_batches([pa.concat_batches([found])])
+
+    def _key_at(self, index: int) -> list[object]:
+        return [column[index].as_py() for column in self._keys]
+
+
+@dataclass
+class _Copy:
+    table: int
+    rows: _Sorted | None = None
+    misses: int = 0
+    next_try: float = _FIRST_TRY
+
+
+class Copies:
+    def __init__(self) -> None:
+        self._copies: OrderedDict[str, _Copy] = OrderedDict()
+        """By the query for their rows. The one that was used last is at the end."""
+        self._changing: Counter[int] = Counter()
+        self._is_loading = False
+
+    def find(self, lookup: Lookup, runtime: RuntimeClient) -> pa.Table | None:
+        """Return the committed row with the key, or no row. Return None if the runtime must be asked."""
+        whole = lookup.whole
+        if (copy := self._copies.get(whole.sql)) is None:
+            if whole.relations[0].oid in self._changing:
+                return None
+            copy = self._copies[whole.sql] = _Copy(whole.relations[0].oid)
+            self._evict()
+        self._copies.move_to_end(whole.sql)
+        if copy.rows:
+            return copy.rows.find(lookup.key)
+        copy.misses += 1
+        if copy.misses >= copy.next_try and not self._is_loading:
+            self._is_loading = True
+            in_background(self._load(copy, lookup, runtime))
+        return None
+
+    @contextmanager
+    def changing(self, tables: Collection[int]) -> Iterator[None]:
+        """These have no copies while the commit inside runs."""
+        self._copies = OrderedDict((sql, copy) for sql, copy in self._copies.items() if copy.table not in tables)
+        self._changing += Counter(tables)
+        try:
+            yield
+        finally:
+            self._changing -= Counter(tables)
+
+    async def _load(self, copy: _Copy, lookup: Lookup, runtime: RuntimeClient) -> None:
+        """The table's size is not known, so each try reads up to four times as many rows as the last."""
+        whole, most = lookup.whole, 16 * int(copy.next_try) ** 2
+        next_try, copy.next_try = 2 * copy.next_try, float("inf")
+        try:
+            with closing(channel := runtime.new_channel()), suppress(SqlError):
+                count = await runtime.link.request(Execute(channel.number, f"{whole.sql} LIMIT {most}", whole.columns))
+                if channel.error or channel.spool.fullness[0] > _MOST_BYTES:
+                    return
+                if count == most:
+                    copy.next_try = next_try
+                else:
+                    copy.rows = await asyncio.to_thread(_Sorted, channel.spool, whole, len(lookup.key))
+                    self._evict()
+        finally:
+            self._is_loading = False
+
+    def _evict(self) -> None:
+        copies = self._copies
+        while len(copies) > _MOST_COPIES or sum(each.rows.bytes for each in copies.values() if each.rows) > _ALL_BYTES:
+            copies.popitem(last=False)
