@@ -26,7 +26,7 @@ from tailrace.model.errors import SqlError, runtime_lost
 T = TypeVar("T")
 _COUNTS = struct.Struct("<QQ")
 _MAX_BACKLOG = 16 << 20
-_RETRY_SECONDS = 0.002
+_RETRY_SECONDS, _LAZY_SECONDS = 0.002, 0.02
 
 
 class LinkEnd(NamedTuple):
@@ -169,7 +169,12 @@ class Link(asyncio.Protocol):
             self._counts = self._counts[whole:]
             for message in self._frames.read(self._reader.read_into):
                 self._deliver(message)
-            self._pump()
+            # Telling of a little room would wake the other side for nothing. The next message does it, or the timer.
+            if self._backlog or self._reader.consumed - self._announced[1] > self._reader.capacity // 8:
+                self._pump()
+            elif self._reader.consumed != self._announced[1] and not self._is_retrying:
+                self._is_retrying = True
+                self._loop.call_later(_LAZY_SECONDS, self._retry)
 
     def connection_lost(self, exc: Exception | None) -> None:
         with self._room:
