@@ -82,22 +82,17 @@ def parameters(column):
 def test_values_are_stored_and_compared_alike(sql, schema, column, zone):
     sql.execute(f"SET TimeZone = '{zone.replace('CET', 'Europe/Paris')}'")
     for name in ("kept", "fresh"):
-        sql.execute(f"CREATE STREAM {schema}.{name} (v {column}, ts timestamp CQTIME SYSTEM)")
-        sql.execute(f"DECLARE {name} CURSOR FOR SELECT v FROM {schema}.{name} < NOW >")
+        sql.execute(f"CREATE STREAM {schema}.{name} (v {column}, ts timestamp CQTIME SYSTEM) TYPE ARCHIVED")
     for kind, binary, value in parameters(column):
-        kept = outcome(sql, f"INSERT INTO {schema}.kept VALUES ($1)", [value], kind, binary)
+        # The names take the same room, so that errors have the same positions.
+        kept = outcome(sql, f"INSERT INTO {schema}.kept  VALUES ($1)", [value], kind, binary)
         fresh = outcome(sql, afresh(f"INSERT INTO {schema}.fresh VALUES ($1)"), [value], kind, binary)
-        assert kept[0][:4] == fresh[0][:4], (kind, value)
-        assert kept[1:] == fresh[1:], (kind, value)
-    sql.execute(f"ADVANCE STREAM {schema}.kept BY '1 s'; ADVANCE STREAM {schema}.fresh BY '1 s'")
-    stored = text_rows(sql.execute("FETCH ALL FROM kept"))
-    assert stored == text_rows(sql.execute("FETCH ALL FROM fresh"))
+        assert kept == fresh, (kind, value)
+    kept, fresh = (text_rows(sql.execute(f"SELECT v FROM {schema}.{s} ORDER BY cqseq")) for s in ("kept", "fresh"))
+    assert kept
+    assert kept == fresh
 
-    sql.execute(f"CREATE TABLE {schema}.t (v {column})")
-    with sql.cursor().copy(f"COPY {schema}.t FROM STDIN") as copy:
-        for row in dict.fromkeys(stored):
-            copy.write_row(row)
-    query = f"SELECT v FROM {schema}.t WHERE v = $1" + " OR NOT (v <= $1)" * (column != "jsonb")
+    query = f"SELECT v FROM {schema}.kept WHERE v = $1" + " OR NOT (v <= $1)" * (column != "jsonb")
     for kind, binary, value in parameters(column):
         assert outcome(sql, query, [value], kind, binary) == outcome(sql, afresh(query), [value], kind, binary)
 

@@ -4,11 +4,9 @@ import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import TypeVar
+from functools import lru_cache
 
 from tailrace.model.errors import SqlError, SqlState, not_built
-
-T = TypeVar("T")
 
 MAX_STARTUP_BYTES = 10_000
 MAX_MESSAGE_BYTES = 64 << 20
@@ -138,23 +136,22 @@ class _Fields:
     def rest(self) -> bytes:
         return self.take(len(self._data) - self._at)
 
-    def int16(self) -> int:
-        return int.from_bytes(self.take(2))
-
     def int32(self) -> int:
         return int.from_bytes(self.take(4), signed=True)
 
     def string(self) -> str:
         text = self.take(self._data.find(b"\0", self._at) - self._at)
-        self.take(1)
+        self._at += 1
         return decode_text(text)
 
-    def value(self) -> bytes | None:
-        size = self.int32()
-        return None if size == -1 else self.take(size)
+    def values(self) -> list[bytes | None]:
+        sizes = (self.int32() for _ in range(int.from_bytes(self.take(2))))
+        return [None if size == -1 else self.take(size) for size in sizes]
 
-    def counted(self, read: Callable[[], T]) -> list[T]:
-        return [read() for _ in range(self.int16())]
+    def numbers(self, code: str) -> list[int]:
+        """Read a count, and so many numbers of this format of `struct`."""
+        layout = f"!{int.from_bytes(self.take(2))}{code}"
+        return list(struct.unpack(layout, self.take(struct.calcsize(layout))))
 
     def is_portal(self) -> bool:
         if (kind := self.take(1)) not in b"PS":
@@ -164,8 +161,8 @@ class _Fields:
 
 _READERS: dict[int, Callable[[_Fields], Message]] = {
     ord("Q"): lambda f: Query(f.string()),
-    ord("P"): lambda f: Parse(f.string(), f.string(), f.counted(f.int32)),
-    ord("B"): lambda f: Bind(f.string(), f.string(), f.counted(f.int16), f.counted(f.value), f.counted(f.int16)),
+    ord("P"): lambda f: Parse(f.string(), f.string(), f.numbers("i")),
+    ord("B"): lambda f: Bind(f.string(), f.string(), f.numbers("H"), f.values(), f.numbers("H")),
     ord("D"): lambda f: Describe(f.is_portal(), f.string()),
     ord("E"): lambda f: Execute(f.string(), f.int32()),
     ord("C"): lambda f: Close(f.is_portal(), f.string()),
@@ -179,6 +176,17 @@ _READERS: dict[int, Callable[[_Fields], Message]] = {
 }
 _COPY_DATA = ord("d")
 _HEADER = struct.Struct("!BI")
+
+
+def _read(kind: int, body: bytes) -> Message:
+    message = _READERS[kind](fields := _Fields(body))
+    if fields.rest() and not isinstance(message, Unreadable):
+        raise protocol_violation("invalid message format")
+    return message
+
+
+# Describe, Execute and Sync come with each statement, and are mostly the same.
+_read_again = lru_cache(256)(_read)
 
 
 class MessageReader:
@@ -215,15 +223,12 @@ class MessageReader:
             raise ProtocolError(SqlError(SqlState.PROGRAM_LIMIT, f"a message is longer than {self.most_bytes} bytes"))
         if kind == _COPY_DATA:
             return self._copy_data()
-        if (fields := self._take(_HEADER.size, size + 1)) is None:
+        if (body := self._take(_HEADER.size, size + 1)) is None:
             return None
         try:
-            message = _READERS[kind](fields)
-            if fields.rest() and not isinstance(message, Unreadable):
-                raise protocol_violation("invalid message format")
+            return (_read_again if kind in b"DES" and size < 100 else _read)(kind, body)
         except SqlError as error:
             return Unreadable(error, in_simple_query=kind == ord("Q"))
-        return message
 
     def _copy_data(self) -> CopyData | None:
         """A client may send a message for each row, so all that are here become one."""
@@ -242,8 +247,9 @@ class MessageReader:
             return None
         if not 8 <= (size := int.from_bytes(self._buffer[:4])) <= MAX_STARTUP_BYTES:
             raise ProtocolError(protocol_violation("invalid startup packet: this port speaks PostgreSQL's protocol"))
-        if (fields := self._take(4, size)) is None:
+        if (body := self._take(4, size)) is None:
             return None
+        fields = _Fields(body)
         code = fields.int32()
         if code in _ENCRYPTION_CODES:
             return EncryptionRequest(code == _ENCRYPTION_CODES[0])
@@ -258,12 +264,12 @@ class MessageReader:
         except SqlError as error:
             raise ProtocolError(error) from None
 
-    def _take(self, start: int, end: int) -> _Fields | None:
+    def _take(self, start: int, end: int) -> bytes | None:
         if len(self._buffer) < end:
             return None
-        fields = _Fields(bytes(self._buffer[start:end]))
+        body = bytes(self._buffer[start:end])
         del self._buffer[:end]
-        return fields
+        return body
 
 
 def protocol_violation(message: str) -> SqlError:

@@ -148,12 +148,15 @@ class _Conversation:
             self._is_ready = ends_exchange
             if ends_exchange:
                 self._skipping = False
-                if self._session.status == "I":
+                if self._session.listens.channels and self._session.status == "I":
                     await self._session.listens.deliver(self._client)
                 self._client.report_ready(self._session.status)
 
     async def _next_message(self) -> frontend.Message:
         client, session = self._client, self._session
+        if (message := client.reader.next()) is not None:
+            await client.make_room()
+            return message
         limits = [IDLE_TRANSACTION_SECONDS if session.transaction.has_written else None]
         own = client.settings.seconds("idle_in_transaction_session_timeout") if session.transaction.explicit else None
         was_idle, limit = not client.reader.has_input, min(filter(None, [*limits, own]), default=None)

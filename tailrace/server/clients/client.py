@@ -2,8 +2,8 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TypeVar
 
 from tailrace.ipc.channels import Channel
@@ -18,6 +18,7 @@ T = TypeVar("T")
 _FLUSH_BYTES = 8 << 10
 # What is unsent waits this long for the rest of its answer, since each packet wakes the client.
 _FLUSH_SECONDS = 0.005
+_UNTIMED = nullcontext()
 
 
 class ClientGoneError(Exception):
@@ -35,28 +36,28 @@ class Client:
         self.reader = frontend.MessageReader()
         self._unsent = bytearray()
         self._flush_timer: asyncio.TimerHandle | None = None
-        self._reported: dict[str, str] = {}
+        self._reported: Mapping[str, str] = {}
 
     def accept(self, user: str, database: str) -> None:
         self.user, self.database = user, database
         self.reader.most_bytes = frontend.MAX_MESSAGE_BYTES
         self.send(backend.AUTHENTICATION_OK)
 
-    @contextmanager
-    def timed(self) -> Iterator[None]:
+    def timed(self) -> AbstractContextManager[None]:
         """Cancel what runs inside when statement_timeout has passed."""
+        return self._timed(seconds) if (seconds := self.settings.seconds("statement_timeout")) else _UNTIMED
 
+    @contextmanager
+    def _timed(self, seconds: float) -> Iterator[None]:
         def time_out() -> None:
             self._has_timed_out = True
             self.cancel_requested.set()
 
-        seconds = self.settings.seconds("statement_timeout")
-        timer = asyncio.get_running_loop().call_later(seconds, time_out) if seconds else None
+        timer = asyncio.get_running_loop().call_later(seconds, time_out)
         try:
             yield
         finally:
-            if timer:
-                timer.cancel()
+            timer.cancel()
             if self._has_timed_out:
                 self._has_timed_out = False
                 self.cancel_requested.clear()
@@ -64,7 +65,10 @@ class Client:
     async def receive(self) -> frontend.Message:
         """Return the next message. What is unsent goes out first if the client may be waiting for it."""
         while (message := self.reader.next()) is None:
-            await self.flush()
+            self.flush_without_waiting()
+            # If there is nothing to read, other connections get their turn anyway.
+            if self.peer.readable.is_set() or not self.peer.writable.is_set():
+                await self.peer.drain()
             data = await self.peer.read()
             if self.peer.stopping.is_set():
                 raise frontend.ProtocolError(shutting_down())
@@ -85,10 +89,11 @@ class Client:
     def report_ready(self, status: str) -> None:
         """Drivers learn of changed settings here."""
         values = self.settings.values
-        for name in REPORTED:
-            if self._reported.get(name) != values[name]:
-                self._reported[name] = values[name]
-                self.send(backend.parameter_status(name, values[name]))
+        if values is not self._reported:
+            for name in REPORTED:
+                if self._reported.get(name) != values[name]:
+                    self.send(backend.parameter_status(name, values[name]))
+            self._reported = values
         self.send(backend.ready_for_query(status))
 
     async def make_room(self) -> None:

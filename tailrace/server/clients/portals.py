@@ -106,12 +106,14 @@ def read_parameters(bind: Bind, prepared: Prepared) -> list[Parameter]:
     by_type: dict[SqlType, list[int]] = defaultdict(list)
     for index, is_binary in enumerate(binary_flags(bind.parameter_formats, len(prepared.types), "parameter")):
         data, sql_type = bind.parameters[index], prepared.types[index]
-        if data is not None and is_binary and sql_type and not sql_type.is_text:
-            texts[index] = binary_as_text(data, sql_type)
-            if texts[index] is None:
-                by_type[sql_type].append(index)
+        if data is None:
+            texts[index] = None
+        elif is_binary and sql_type and (text := binary_as_text(data, sql_type)):
+            texts[index] = text
+        elif is_binary and sql_type and not sql_type.is_text:
+            by_type[sql_type].append(index)
         else:
-            texts[index] = None if data is None else decode_text(data)
+            texts[index] = decode_text(data)
     for sql_type, indexes in by_type.items():
         data = pa.array([bind.parameters[index] for index in indexes], pa.binary())
         texts |= zip(indexes, read_as_text(data, sql_type).to_pylist(), strict=True)
