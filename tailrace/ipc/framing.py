@@ -3,7 +3,9 @@
 Only our own processes read these frames, and none is ever stored.
 """
 
+import copyreg
 import io
+import itertools
 import pickle
 import struct
 from collections.abc import Callable, Iterator
@@ -13,7 +15,11 @@ import pyarrow as pa
 
 _LENGTH = struct.Struct("<Q")
 _ALIGNMENT = 64
-_FEW_ROWS = 1024
+_FEW_ROWS, _FEW_BYTES = 1024, 16 << 10
+# Without these, pyarrow makes them for each table, and reads the environment for that.
+_WRITING, _READING = pa.ipc.IpcWriteOptions(), pa.ipc.IpcReadOptions()
+# The one buffer that is left out of a pickle. The reader puts the whole frame in its place.
+_FRAME = pickle.PickleBuffer(bytearray())
 
 
 def table_to_bytes(table: pa.Table) -> pa.Buffer:
@@ -27,7 +33,7 @@ def table_to_bytes(table: pa.Table) -> pa.Buffer:
 
 
 def _write(table: pa.Table, sink: object) -> None:
-    with pa.ipc.new_stream(sink, table.schema) as writer:
+    with pa.ipc.new_stream(sink, table.schema, options=_WRITING) as writer:
         writer.write_table(table)
 
 
@@ -41,65 +47,53 @@ class _Pieces(list[memoryview]):
 
 
 def table_from_bytes(data: pa.Buffer | bytes) -> pa.Table:
-    return pa.ipc.open_stream(data).read_all()
+    return pa.ipc.open_stream(pa.BufferReader(data), options=_READING).read_all()
 
 
-class _Pickler(pickle.Pickler):
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self.parts: list[memoryview] = []
-        self.size = 0
-
-    def persistent_id(self, obj: object) -> tuple[int, int] | None:
-        if not isinstance(obj, pa.Table):
-            return None
-        pieces = _Pieces()
-        if obj.num_rows <= _FEW_ROWS:
-            pieces.write(table_to_bytes(obj))
-        else:
-            _write(obj, pieces)
-        place = (self.size, size := sum(map(len, pieces)))
-        self.parts += [*pieces, padding := memoryview(bytes(-size % _ALIGNMENT))]
-        self.size += size + len(padding)
-        return place
-
-
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, frame: pa.Buffer) -> None:
-        view = memoryview(frame)
-        (tables_size,) = _LENGTH.unpack(view[-_LENGTH.size :])
-        super().__init__(io.BytesIO(view[tables_size:]))
-        self._frame = frame
-
-    def persistent_load(self, pid: tuple[int, int]) -> pa.Table:
-        return table_from_bytes(self._frame.slice(*pid))
+def _table_in(frame: pa.Buffer, start: int, size: int) -> pa.Table:
+    return table_from_bytes(frame.slice(start, size))
 
 
 def encode(message: object) -> list[memoryview]:
     """Return a frame in pieces: its length, the tables, the pickle, and where the pickle starts."""
-    tail = io.BytesIO()
-    pickler = _Pickler(tail)
+    parts, tail, end = _Pieces(), io.BytesIO(), 0
+
+    def set_aside(table: pa.Table) -> tuple[object, ...]:
+        nonlocal end
+        first, start = len(parts), end
+        if table.num_rows <= _FEW_ROWS:
+            parts.write(table_to_bytes(table))
+        else:
+            _write(table, parts)
+        size = sum(map(len, parts[first:]))
+        parts.write(bytes(-size % _ALIGNMENT))
+        end += size + len(parts[-1])
+        return _table_in, (_FRAME, start, size)
+
+    pickler = pickle.Pickler(tail, pickle.HIGHEST_PROTOCOL, buffer_callback=lambda buffer: buffer is not _FRAME)
+    pickler.dispatch_table = {**copyreg.dispatch_table, pa.Table: set_aside}
     pickler.dump(message)
-    tail.write(_LENGTH.pack(pickler.size))
-    return [memoryview(_LENGTH.pack(pickler.size + tail.tell())), *pickler.parts, memoryview(tail.getvalue())]
+    tail.write(_LENGTH.pack(end))
+    pieces = [memoryview(_LENGTH.pack(end + tail.tell())), *parts, memoryview(tail.getvalue())]
+    return [memoryview(b"".join(pieces))] if end < _FEW_BYTES else pieces
 
 
 class FrameReader:
     """Gathers frames that arrive in pieces of any size. Each frame gets memory of its own."""
 
     def __init__(self) -> None:
-        self._in_body = False
-        self._buffer = pa.allocate_buffer(_LENGTH.size)
-        self._filled = 0
+        self._length = self._unfilled = memoryview(bytearray(_LENGTH.size))
+        self._frame: pa.Buffer | None = None
 
     def read(self, read_into: Callable[[memoryview], int]) -> Iterator[Any]:
         """Yield the messages that `read_into` completes, until it runs dry."""
-        while count := read_into(memoryview(self._buffer).cast("B")[self._filled :]):
-            self._filled += count
-            if self._filled < self._buffer.size:
-                continue
-            full, was_body = self._buffer, self._in_body
-            self._buffer = pa.allocate_buffer(_LENGTH.size if was_body else _LENGTH.unpack(full)[0])
-            self._in_body, self._filled = not was_body, 0
-            if was_body:
-                yield _Unpickler(full).load()
+        while count := read_into(self._unfilled):
+            if count < len(self._unfilled):
+                self._unfilled = self._unfilled[count:]
+            elif (frame := self._frame) is None:
+                self._frame = pa.allocate_buffer(_LENGTH.unpack(self._length)[0])
+                self._unfilled = memoryview(self._frame).cast("B")
+            else:
+                self._frame, self._unfilled, view = None, self._length, memoryview(frame)
+                (tables_size,) = _LENGTH.unpack(view[-_LENGTH.size :])
+                yield pickle.loads(view[tables_size:], buffers=itertools.repeat(frame))
