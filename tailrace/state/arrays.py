@@ -26,7 +26,7 @@ def spread(first: Int64s, counts: Int64s) -> Int64s:
 
 
 def is_sorted(values: Int64s) -> bool:
-    return bool((values[1:] >= values[:-1]).all())
+    return len(values) < 2 or bool((values[1:] >= values[:-1]).all())
 
 
 def taken(rows: Rows, which: slice | Int64s) -> Rows:

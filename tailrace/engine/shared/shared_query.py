@@ -135,7 +135,7 @@ class SharedQuery(Query):
 
 def _due(alike: list[SharedQuery], release: Release) -> Iterator[range | Gap]:
     """Yield the ticks of queries that have the same window and stand at the same point, and then move them on."""
-    window, position = alike[0].plan.inputs[0].window.plain, alike[0].position
+    window, position = alike[0]._window, alike[0].position
     assert window
     ticker = Ticker(window, position.next_tick, position.quiet_from)
     for due in ticker.due(release.places, release.clock):

@@ -145,10 +145,12 @@ class StreamClock:
             return None
         fresh, self._fresh = self._sorted(self._fresh), []
         cut = int(np.searchsorted(fresh.keys, state.clock, side="right"))
-        due, left, had_waited = fresh[:cut], fresh[cut:], self._waiting.first_key <= state.clock
+        due, left = (fresh, Run(NONE, self._no_rows)) if cut == len(fresh) > 0 else (fresh[:cut], fresh[cut:])
+        had_waited = self._waiting.first_key <= state.clock
         if had_waited:
             due = self._sorted([self._waiting.take_before(state.clock + 1).rows, due.rows])
-        self._waiting.add(left.keys, left.rows.combine_chunks())
+        if len(left):
+            self._waiting.add(left.keys, left.rows.combine_chunks())
         rows, times = due.rows, due.keys
         if state.origin is None:
             firsts = [*times[:1].tolist(), self._first_heartbeat]
@@ -167,9 +169,10 @@ class StreamClock:
     def _sorted(self, tables: list[pa.Table]) -> Run[pa.Table]:
         rows = pa.concat_tables([table for table in tables if table.num_rows] or [self._no_rows])
         times = self._times(rows)
-        # With the times in one piece, they are read from here on without a copy.
-        index = rows.schema.get_field_index(self._stream.time_column)
-        rows = rows.set_column(index, rows.field(index), pa.array(times).view(rows.field(index).type))
+        if rows.column(self._stream.time_column).num_chunks != 1:
+            # With the times in one piece, they are read from here on without a copy.
+            index = rows.schema.get_field_index(self._stream.time_column)
+            rows = rows.set_column(index, rows.field(index), pa.array(times).view(rows.field(index).type))
         return Run(times, rows).sorted()
 
     def _times(self, rows: pa.Table) -> Int64s:

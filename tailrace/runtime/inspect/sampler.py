@@ -38,8 +38,8 @@ class Sampler:
         journal.watch(set(watched))
 
     def _stream_nodes(self, of_events: bool) -> dict[SystemTable, StreamNode]:
-        tables = (table for table in system.SYSTEM_TABLES if (table in system.OF_EVENTS) == of_events)
-        return {table: self._graph.stream_node(table.oid) for table in tables if table.oid in self._graph.sources}
+        tables = [table for table in system.SYSTEM_TABLES if table.oid in self._graph.sources]
+        return {each: self._graph.stream_node(each.oid) for each in tables if (each in system.OF_EVENTS) == of_events}
 
     def _put(self, news: dict[StreamNode, pa.Table], time: int) -> None:
         """All get one time, so that they can be joined on it."""

@@ -92,14 +92,14 @@ def generate(
 
 def tally(rows: pa.Table, stream: Stream, verdict: Verdict) -> Tally:
     rejected, late = len(verdict.impossible) + len(verdict.future), len(verdict.late)
-    needed = _slack_needed(instants(rows[stream.time_column].take(verdict.late)), stream, verdict) if late else [0]
-    return Tally(rows.num_rows - rejected - late, rejected, late, int(np.max(needed)))
+    needed = _slack_needed(instants(rows[stream.time_column].take(verdict.late)), stream, verdict).max() if late else 0
+    return Tally(rows.num_rows - rejected - late, rejected, late, int(needed))
 
 
 def refusals(rows: pa.Table, stream: Stream, verdict: Verdict, lines: Int64s | int | None) -> list[Refusal]:
-    indexes = np.sort(np.concatenate((verdict.impossible, verdict.future, verdict.late)))[:MAX_REFUSALS]
-    if not len(indexes):
+    if not len(verdict.impossible) + len(verdict.future) + len(verdict.late):
         return []
+    indexes = np.sort(np.concatenate((verdict.impossible, verdict.future, verdict.late)))[:MAX_REFUSALS]
     refused = rows.select([column.name for column in stream.columns]).take(indexes)
     raws = render_lines(render_columns(refused, stream.columns), CSV).to_pylist()
     times = instants(rows[stream.time_column])

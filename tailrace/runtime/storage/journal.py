@@ -33,7 +33,8 @@ class Journal:
         self.stored_count: int = stored["number"][-1].as_py() if len(stored) else 0
 
     def refused(self, stream: str, refusals: Iterable[Refusal]) -> None:
-        self._note(system.REJECTED, [(stream, r.line, r.reason, r.detail, r.raw) for r in refusals])
+        if entries := [(stream, r.line, r.reason, r.detail, r.raw) for r in refusals]:
+            self._note(system.REJECTED, entries)
 
     def failed(self, query: str, tick: int | None, error: SqlError, lasting: bool = True) -> None:
         entry = (query, tick, error.state.value, error.message[:MAX_RAW_CHARACTERS])
