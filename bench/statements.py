@@ -15,6 +15,7 @@ from tests.harness import Server
 _TARGET = 0.1
 _START = datetime(2024, 3, 4, 9, 30)
 _READINGS = "readings (device integer, place text, value double precision, at timestamp{})"
+_LOOKUP = "SELECT owner, balance, opened FROM accounts WHERE id = %s"
 _TOTALS = "count(*), sum(device), sum(length(place)), sum(value), max(at)"
 
 
@@ -38,10 +39,13 @@ class Subject:
             for key in range(keys):
                 copy.write_row((key, *account(key)))
 
-    def look_up(self):
+    def look_up(self, query=_LOOKUP):
         key = next(self._keys)
-        rows = self.sql.execute("SELECT owner, balance, opened FROM accounts WHERE id = %s", [key]).fetchall()
-        assert rows == [account(key)], "the lookup's answer is wrong"
+        assert self.sql.execute(query, [key]).fetchall() == [account(key)], "the lookup's answer is wrong"
+
+    def filter(self):
+        """DuckDB answers this, as it does a lookup in a table that is too large to copy, or that keeps changing."""
+        self.look_up(f"{_LOOKUP} AND balance >= 0")
 
     def insert(self):
         assert self.sql.execute("INSERT INTO readings VALUES (%s, %s, %s, %s)", reading(self.inserted)).rowcount == 1
@@ -60,12 +64,12 @@ def rate(work, count):
     return count / (time.perf_counter() - began)
 
 
-def compare(name, ours, theirs, count, runs):
+def compare(name, ours, theirs, count, runs, target=_TARGET):
     """The two take turns, so that a noisy moment costs both."""
     pairs = [(rate(ours, count), rate(theirs, count)) for _ in range(runs + 1)][1:]
     ratio = statistics.median(one / other for one, other in pairs)
     rates = "".join(f"  {statistics.median(each):10,.0f}" for each in zip(*pairs, strict=True))
-    print(f"{name:18}{rates}  {ratio:6.1%}" + f"  under the target of {_TARGET:.0%}" * (ratio < _TARGET), flush=True)
+    print(f"{name:22}{rates}  {ratio:6.1%}" + f"  under the target of {target:.0%}" * (ratio < target), flush=True)
 
 
 def main():
@@ -81,8 +85,9 @@ def main():
         theirs.sql.execute(f"CREATE UNLOGGED TABLE {_READINGS.format('')}")
         ours.sql.execute(f"CREATE STREAM {_READINGS.format(' CQTIME')}")
         ours.sql.execute(f"DECLARE c CURSOR FOR SELECT {_TOTALS} FROM readings < VISIBLE '1 day' ADVANCE '1 day' >")
-        print(f"{'statements a second':20}  Tailrace  PostgreSQL   share")
+        print(f"{'statements a second':24}  Tailrace  PostgreSQL   share")
         compare("lookup by key", ours.look_up, theirs.look_up, arguments.statements, arguments.runs)
+        compare("by key, with a filter", ours.filter, theirs.filter, arguments.statements // 4, arguments.runs, 0)
         compare("one-row INSERT", ours.insert, theirs.insert, arguments.statements, arguments.runs)
         ours.sql.execute("ADVANCE STREAM readings TO '2024-03-05'")
         ours.check_inserts("FETCH 1 FROM c")

@@ -47,9 +47,9 @@ BINARIES = {
 NUMBERS = ["int2", "int8", "float8", "numeric"]
 # Each type of column, and the types of the parameters that it meets besides its own and none.
 COLUMNS = {
-    **{"bool": [], "int2": ["int8"], "int4 NOT NULL": NUMBERS, "int8": ["int2"], "float4": NUMBERS, "float8": NUMBERS},
-    **{"numeric(5,2)": NUMBERS, "numeric": ["int8"], "text": ["int4"], "varchar(3)": ["text"], "char(3)": ["text"]},
-    **{"uuid": [], "date": ["timestamp"], "timestamp": ["date", "timestamptz"], "timestamptz": ["timestamp"]},
+    "bool": [], "int2": ["int8"], "int4 NOT NULL": NUMBERS, "int8": ["int2"], "float4": NUMBERS, "float8": NUMBERS,
+    "numeric(5,2)": NUMBERS, "numeric": ["int8"], "text": ["int4"], "varchar(3)": ["text"], "char(3)": ["text"],
+    "uuid": [], "date": ["timestamp"], "timestamp": ["date", "timestamptz"], "timestamptz": ["timestamp"],
     "jsonb": [],
 }
 _fresh = itertools.count()

@@ -131,11 +131,13 @@ class _Row:
 
     def of(self, values: list[object]) -> pa.Table | None:
         """Return None if a value does not fit its column as it is."""
-        is_too_long = any(len(str(values[slot] or "")) > most for slot, most in self._limits)
-        if is_too_long or any(values[slot] is None for slot in self._required):
+        for slot, most in self._limits:
+            if len(str(values[slot] or "")) > most:
+                return None
+        if None in [values[slot] for slot in self._required]:
             return None
         try:
-            row = pa.array([tuple(values[slot] for slot in self._slots)], self._type)
+            row = pa.array([tuple(map(values.__getitem__, self._slots))], self._type)
         except (ValueError, OverflowError):
             return None
         return pa.Table.from_batches([pa.RecordBatch.from_struct_array(row)])
