@@ -58,7 +58,7 @@ def encode(message: object) -> list[memoryview]:
     """Return a frame in pieces: its length, the tables, the pickle, and where the pickle starts."""
     parts, tail, end = _Pieces(), io.BytesIO(), 0
 
-    def set_aside(table: pa.Table) -> tuple[object, ...]:
+    def set_aside(table: pa.Table) -> tuple[Callable[..., pa.Table], tuple[object, ...]]:
         nonlocal end
         first, start = len(parts), end
         if table.num_rows <= _FEW_ROWS:

@@ -73,7 +73,7 @@ class Journal:
             entries = list(self._connectors.values() if table == system.CONNECTORS else self._entries[table])
         return system_rows(table, entries)
 
-    def _note(self, table: SystemTable, entries: list[tuple[object, ...]]) -> None:
+    def _note(self, table: SystemTable, entries: Sequence[tuple[object, ...]]) -> None:
         with self._lock:
             self._entries[table].extend(entries)
         if table in self._events:
