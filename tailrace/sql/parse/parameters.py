@@ -34,6 +34,10 @@ def count_parameters(text: str) -> int:
     return max((use.number for use in _uses(text)), default=0)
 
 
+def count_uses(text: str) -> int:
+    return sum(1 for _ in _uses(text))
+
+
 def with_values(text: str, parameters: Sequence[Parameter]) -> str:
     check_size(text)
 

@@ -24,7 +24,7 @@ from tailrace.sql.bound.notes import Slot
 from tailrace.sql.bound.scope import Context
 from tailrace.sql.bound.type_names import sql_type
 from tailrace.sql.parse import syntax
-from tailrace.sql.parse.parameters import given_type
+from tailrace.sql.parse.parameters import count_uses, given_type
 from tailrace.sql.parse.parser import parse
 from tailrace.sql.statements.commands import InsertIntoStream, Lookup, Read, Write
 from tailrace.sql.statements.queries import bind_query
@@ -76,13 +76,15 @@ class GenericPlan:
 
 
 def plan_generic(text: str, given: Sequence[SqlType | None], context: Context) -> GenericPlan | None:
-    """For a query, INSERT, UPDATE or DELETE. Return None if each execution needs a plan of its own."""
+    """Return None if each execution needs a plan of its own."""
     assert context.session
     with suppress(SqlError):
         [statement] = parse(text)
-        assert isinstance(statement, syntax.Select | syntax.Modify)
-        uses = list(statement.tree.find_all(exp.Parameter))
-        if not all(use.name.isdecimal() and _may_be_slot(use, statement.tree) for use in uses):
+        if not isinstance(statement, syntax.Select | syntax.Modify):
+            return None
+        # Windows and patterns are not part of the tree, nor are their parameters.
+        uses = [each for each in statement.tree.find_all(exp.Parameter) if each.name.isdecimal()]
+        if len(uses) != count_uses(text) or not all(_may_be_slot(use, statement.tree) for use in uses):
             return None
         indexes = [int(use.name) - 1 for use in uses]
         parameters = [Parameter(None, given_type(given[index])) for index in indexes]
@@ -117,7 +119,7 @@ def _may_be_slot(node: exp.Expr, root: exp.Expr) -> bool:
         return False
     while isinstance(place := place.parent, exp.And | exp.Or | exp.Not | exp.Paren):
         pass
-    return place is root or (isinstance(place, exp.Where | exp.Join) and place.parent is root)
+    return place.parent is root if isinstance(place, exp.Where | exp.Join) else place is root and root.key == "update"
 
 
 class _Row:
