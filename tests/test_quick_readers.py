@@ -15,7 +15,7 @@ from tailrace.formats.text.json_lines import JsonReader
 from tailrace.formats.text.quick import QuickReader
 from tailrace.formats.text.records import COPY_CONTROLS, RecordCutter, Records
 from tailrace.kernels import fields
-from tailrace.kernels.csv_input import read_csv
+from tailrace.kernels.csv_input import read_csv, scan_lines
 from tailrace.model import types
 from tailrace.model.definitions import Column
 from tailrace.model.feeds import CSV, JSON_LINES, POSTGRES_TEXT, TextLayout
@@ -175,6 +175,26 @@ def test_floats_are_rounded_to_the_nearest(seed):
     check_csv(encoded(f"{text},{text if 1e-40 < float(text) < 1e38 else 0}" for text in texts), columns)
 
 
+def test_the_usual_spellings_need_no_conversion_of_text(monkeypatch):
+    monkeypatch.delattr("tailrace.formats.text.quick.parse_values")
+    usual = {
+        types.SMALLINT: ["7", "-32767"],
+        types.BIGINT: ["12345678", "-9223372036854775806"],
+        types.DOUBLE: ["230.32", "-0", "0.30000000000000004", "-1.5E-40", "1e3"],
+        types.REAL: ["0.1"],
+        types.NUMERIC: ["19.99", "-1234567.123456789"],
+        types.BOOLEAN: ["t", "FALSE", "1"],
+        types.DATE: ["2024-02-29"],
+        types.TIME: ["09:30:00.25"],
+        types.TIMESTAMP: ["2024-03-04 09:30:00", "2024-03-04T09:30:00.123456"],
+        types.TIMESTAMPTZ: ["2024-03-04T09:30:00.000Z", "2024-03-04 09:30:00-02:30", "2024-03-04 09:30:00.5+02"],
+        types.TEXT: ["é"],
+    }
+    for kind, spellings in usual.items():
+        assert not check_csv(encoded(spellings), (Column("v", kind),))
+        assert not check_json(encoded(f'{{"V": "{each}"}}' for each in spellings), (Column("v", kind),))
+
+
 def test_every_day_of_four_centuries():
     days = np.arange("1899-12-01", "2301-01-01", dtype="M8[D]").astype(str).tolist()
     wrong = [f"{year}-{day}" for year in (1900, 2023, 2024) for day in ("02-30", "04-31", "00-01", "13-01", "01-00")]
@@ -189,3 +209,14 @@ def test_a_kernel_stops_at_the_edge_of_an_array():
     with pytest.raises(IndexError):
         read_csv(data, ord(","), 0, ord("."), data[:0], table, words[:1], states, rows)
     assert words[1] == 0
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_lines_are_scanned_as_they_would_be_one_by_one(seed):
+    rng = random.Random(seed)
+    lines = ["".join(rng.choices('"\\a', [1, 1, 9], k=rng.choice([0, 3, 63, 70]))) + "\n" for _ in range(seed * 3)]
+    ends, odd, counts = np.cumsum([0, *map(len, lines)]).tolist(), np.zeros((99, 2), np.int64), np.zeros(2, np.int64)
+    assert scan_lines(np.frombuffer("".join(lines).encode(), np.uint8), ord('"'), odd, counts) == len(lines)
+    expected = [ends[index : index + 2] for index, line in enumerate(lines) if line.count('"') % 2]
+    assert counts.tolist() == [len(expected), any(line.startswith("\\") for line in lines)]
+    assert odd[: len(expected)].tolist() == expected[:99]

@@ -3,23 +3,23 @@
 Only our own processes read these frames, and none is ever stored.
 """
 
-import copyreg
 import io
-import itertools
 import pickle
 import struct
+from collections import deque
 from collections.abc import Callable, Iterator
+from functools import lru_cache
+from itertools import accumulate, chain, pairwise
 from typing import Any
 
 import pyarrow as pa
 
 _LENGTH = struct.Struct("<Q")
-_ALIGNMENT = 64
-_FEW_ROWS, _FEW_BYTES = 1024, 16 << 10
-# Without these, pyarrow makes them for each table, and reads the environment for that.
-_WRITING, _READING = pa.ipc.IpcWriteOptions(), pa.ipc.IpcReadOptions()
-# The one buffer that is left out of a pickle. The reader puts the whole frame in its place.
-_FRAME = pickle.PickleBuffer(bytearray())
+_FEW_ROWS = 1024
+_KEPT_SCHEMAS = 32
+# The reader is given a table's bytes in place of this buffer. Others, such as NumPy's, stay in the pickle.
+_BESIDE = pickle.PickleBuffer(bytearray())
+_recent_schemas: deque[tuple[pa.Schema, bytes]] = deque(maxlen=_KEPT_SCHEMAS)
 
 
 def table_to_bytes(table: pa.Table) -> pa.Buffer:
@@ -33,7 +33,7 @@ def table_to_bytes(table: pa.Table) -> pa.Buffer:
 
 
 def _write(table: pa.Table, sink: object) -> None:
-    with pa.ipc.new_stream(sink, table.schema, options=_WRITING) as writer:
+    with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)
 
 
@@ -47,35 +47,65 @@ class _Pieces(list[memoryview]):
 
 
 def table_from_bytes(data: pa.Buffer | bytes) -> pa.Table:
-    return pa.ipc.open_stream(pa.BufferReader(data), options=_READING).read_all()
+    return pa.ipc.open_stream(data).read_all()
 
 
-def _table_in(frame: pa.Buffer, start: int, size: int) -> pa.Table:
-    return table_from_bytes(frame.slice(start, size))
+class _Pickler(pickle.Pickler):
+    """A large table goes beside the pickle, and a small one into it."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL, buffer_callback=lambda buffer: buffer is not _BESIDE)
+        self.tables: list[_Pieces] = []
+
+    def reducer_override(self, obj: object) -> Any:
+        if not isinstance(obj, pa.Table):
+            return NotImplemented
+        if obj.num_rows <= _FEW_ROWS:
+            return _small_table, (
+                _schema_to_bytes(obj.schema),
+                [each.serialize().to_pybytes() for each in obj.to_batches()],
+            )
+        self.tables.append(pieces := _Pieces())
+        _write(obj, pieces)
+        return table_from_bytes, (_BESIDE,)
+
+
+def _schema_to_bytes(schema: pa.Schema) -> bytes:
+    """A schema takes longer to write or read than a few rows do, and longer to hash than to compare."""
+    for known, written in tuple(_recent_schemas):
+        if known.equals(schema, check_metadata=True):
+            return written
+    _recent_schemas.appendleft((schema, written := bytes(schema.serialize())))
+    return written
+
+
+@lru_cache(_KEPT_SCHEMAS)
+def _schema_from_bytes(data: bytes) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(data))
+
+
+def _small_table(schema_bytes: bytes, batches: list[bytes]) -> pa.Table:
+    schema = _schema_from_bytes(schema_bytes)
+    return pa.Table.from_batches([pa.ipc.read_record_batch(pa.py_buffer(each), schema) for each in batches], schema)
 
 
 def encode(message: object) -> list[memoryview]:
-    """Return a frame in pieces: its length, the tables, the pickle, and where the pickle starts."""
-    parts, tail, end = _Pieces(), io.BytesIO(), 0
+    """Return a frame in pieces: its length, the large tables, the pickle, the tables' sizes, and their number."""
+    tail = io.BytesIO()
+    (pickler := _Pickler(tail)).dump(message)
+    sizes = [sum(map(len, pieces)) for pieces in pickler.tables]
+    tail.write(struct.pack(f"<{len(sizes) + 1}Q", *sizes, len(sizes)))
+    length = _LENGTH.pack(sum(sizes) + tail.tell())
+    if not sizes:
+        return [memoryview(length + tail.getvalue())]
+    return [memoryview(length), *chain(*pickler.tables), memoryview(tail.getvalue())]
 
-    def set_aside(table: pa.Table) -> tuple[Callable[..., pa.Table], tuple[object, ...]]:
-        nonlocal end
-        first, start = len(parts), end
-        if table.num_rows <= _FEW_ROWS:
-            parts.write(table_to_bytes(table))
-        else:
-            _write(table, parts)
-        size = sum(map(len, parts[first:]))
-        parts.write(bytes(-size % _ALIGNMENT))
-        end += size + len(parts[-1])
-        return _table_in, (_FRAME, start, size)
 
-    pickler = pickle.Pickler(tail, pickle.HIGHEST_PROTOCOL, buffer_callback=lambda buffer: buffer is not _FRAME)
-    pickler.dispatch_table = {**copyreg.dispatch_table, pa.Table: set_aside}
-    pickler.dump(message)
-    tail.write(_LENGTH.pack(end))
-    pieces = [memoryview(_LENGTH.pack(end + tail.tell())), *parts, memoryview(tail.getvalue())]
-    return [memoryview(b"".join(pieces))] if end < _FEW_BYTES else pieces
+def _decode(frame: pa.Buffer) -> Any:
+    """Arrow pads each table to a multiple of eight bytes, so all are aligned."""
+    (count,) = _LENGTH.unpack_from(frame, -_LENGTH.size)
+    edges = [0, *accumulate(struct.unpack_from(f"<{count}Q", frame, -_LENGTH.size * (count + 1)))]
+    return pickle.loads(memoryview(frame)[edges[-1] :], buffers=[frame[start:end] for start, end in pairwise(edges)])
 
 
 class FrameReader:
@@ -94,6 +124,5 @@ class FrameReader:
                 self._frame = pa.allocate_buffer(_LENGTH.unpack(self._length)[0])
                 self._unfilled = memoryview(self._frame).cast("B")
             else:
-                self._frame, self._unfilled, view = None, self._length, memoryview(frame)
-                (tables_size,) = _LENGTH.unpack(view[-_LENGTH.size :])
-                yield pickle.loads(view[tables_size:], buffers=itertools.repeat(frame))
+                self._frame, self._unfilled = None, self._length
+                yield _decode(frame)

@@ -19,7 +19,16 @@ from tailrace.kernels.fields import (
     is_at,
     span,
 )
-from tailrace.kernels.primitives import BLOCK, Bytes, Int64s, bytes_equal, bytes_outside, count_ones, trailing_zeros
+from tailrace.kernels.primitives import (
+    BLOCK,
+    Bytes,
+    Int64s,
+    bytes_equal,
+    bytes_outside,
+    count_ones,
+    leading_zeros,
+    trailing_zeros,
+)
 
 MAX_ROW_BYTES = 1 << 20
 _DECLINED = -1
@@ -28,25 +37,33 @@ _WINDOW, _SPACE = 64, ord(" ")
 
 @kernel
 def scan_lines(data: Bytes, quote: int, odd: Int64s, counts: Int64s) -> int:
-    """Count the lines. `counts` gets how many have an odd number of quotes, and how many start with a backslash.
+    """Count the lines. `counts` gets how many have an odd number of quotes, and 1 if any starts with a backslash.
 
-    `odd` gets the start and end of as many of the first kind as fit.
+    `odd` gets the start and end of as many of those with odd quotes as fit.
     """
-    count = found = backslashes = start = parity = 0
-    for at in range(0, len(data), BLOCK):
-        newlines, quotes = bytes_equal(data, at, NEWLINE), bytes_equal(data, at, quote) if quote else 0
-        parity ^= quotes
-        while newlines:
-            end = trailing_zeros(newlines) + 1
-            later = quotes >> end << end
-            if parity != later and count_ones(parity ^ later) & 1:
-                if 2 * found < len(odd):
-                    odd[2 * found], odd[2 * found + 1] = start, at + end
-                found += 1
-            backslashes += data[start] == BACKSLASH
-            count, start, parity = count + 1, at + end, later
-            newlines &= newlines - 1
-    counts[0], counts[1] = found, backslashes
+    count = found = backslashes = start = is_odd = 0
+    for at in range(0, len(data), _WINDOW):
+        newlines = quotes = marks = 0
+        for place in range(0, _WINDOW, BLOCK):
+            newlines |= bytes_equal(data, at + place, NEWLINE) << place
+            quotes |= bytes_equal(data, at + place, quote or NEWLINE) << place
+            marks |= bytes_equal(data, at + place, BACKSLASH) << place
+        backslashes |= marks & (newlines << 1 | (start == at))
+        # `inside` gets a bit for each byte that follows an odd number of quotes, counted from the line at `start`.
+        inside = quotes & ~newlines
+        for distance in (1, 2, 4, 8, 16, 32):
+            inside ^= inside << distance
+        inside ^= -is_odd
+        while inside & newlines:
+            end = 1 << trailing_zeros(inside & newlines)
+            if newlines & (end - 1):
+                start = at + _WINDOW - leading_zeros(newlines & (end - 1))
+            if 2 * found < len(odd):
+                odd[2 * found], odd[2 * found + 1] = start, at + trailing_zeros(end) + 1
+            found, inside = found + 1, inside ^ -end
+        count, is_odd = count + count_ones(newlines), int(inside < 0)
+        start = at + _WINDOW - leading_zeros(newlines) if newlines else start
+    counts[0], counts[1] = found, backslashes != 0
     return count
 
 
@@ -85,45 +102,45 @@ def _find_fields(
     row_of_line: Int64s,
     line: int,
 ) -> tuple[int, int, int]:
-    """Take a stretch of records. Return the place, row and line that come next."""
-    capacity = len(words) // width
+    """Take a stretch of records. Return the place, row and line that come next.
+
+    `stops` are those of the window that lie at or after `at`.
+    """
+    capacity, window, stops = len(words) // width, at - _WINDOW, 0
     for _ in range(STRETCH):
         if at == len(data):
             break
-        after, inner_lines = _read_record(data, at, delimiter, quote, null, width, words, row, capacity)
-        # A record of nothing but delimiters and spaces may be no row at all.
-        is_read = width + 1 < after - at <= MAX_ROW_BYTES or (after - at == width + 1 and data[after - 2] != RETURN)
-        if not is_read or (data[at] <= _SPACE and _is_blank(data, at, after)):
-            is_read = False
-            after, inner_lines = _skip_record(data, at, quote)
+        first, cell, inner_lines = at, row, 0
+        for fields_left in range(width - 1, -1, -1):
+            while not stops:
+                window += _WINDOW
+                stops = _stops(data, window, delimiter, quote or BACKSLASH)
+            end = window + trailing_zeros(stops)
+            if data[end] == (delimiter if fields_left else NEWLINE):
+                words[cell] = span(at, end, BARE)
+                at, stops = end + 1, stops & (stops - 1)
+            else:
+                at, words[cell], newlines = _read_field(data, at, delimiter, quote, null, fields_left == 0)
+                if at == _DECLINED:
+                    break
+                window, stops = (window, stops & (-1 << (at - window))) if at - window < _WINDOW else (at - _WINDOW, 0)
+                inner_lines += newlines
+            cell += capacity
+        is_read = _is_row(data, first, at, width)
+        if not is_read:
+            at, inner_lines = _skip_record(data, first, quote)
+            window, stops = at - _WINDOW, 0
         row_of_line[line] = row if is_read else -1
         for inner in range(inner_lines):
             row_of_line[line + 1 + inner] = row_of_line[line]
-        at, row, line = after, row + is_read, line + 1 + inner_lines
+        row, line = row + is_read, line + 1 + inner_lines
     return at, row, line
 
 
-def _read_record(
-    data: Bytes, at: int, delimiter: int, quote: int, null: Bytes, width: int, words: Int64s, cell: int, capacity: int
-) -> tuple[int, int]:
-    """Return where the next record starts, and how many newlines were inside quotes."""
-    window, stops, inner_lines = at, _stops(data, at, delimiter, quote or BACKSLASH), 0
-    for fields_left in range(width - 1, -1, -1):
-        while not stops:
-            window += _WINDOW
-            stops = _stops(data, window, delimiter, quote or BACKSLASH)
-        end = window + trailing_zeros(stops)
-        if data[end] == (delimiter if fields_left else NEWLINE):
-            words[cell] = span(at, end, BARE)
-            at, stops = end + 1, stops & (stops - 1)
-        else:
-            at, words[cell], newlines = _read_field(data, at, delimiter, quote, null, fields_left == 0)
-            if at == _DECLINED:
-                return _DECLINED, 0
-            stops, inner_lines = stops & (-1 << (at - window)) if at - window < _WINDOW else 0, inner_lines + newlines
-            window = window if at - window < _WINDOW else at - _WINDOW
-        cell += capacity
-    return at, inner_lines
+def _is_row(data: Bytes, start: int, end: int, width: int) -> bool:
+    """A record of nothing but delimiters and spaces may be none."""
+    has_text = width + 1 < end - start <= MAX_ROW_BYTES or (end - start == width + 1 and data[end - 2] != RETURN)
+    return has_text and not (data[start] <= _SPACE and _is_blank(data, start, end))
 
 
 def _stops(data: Bytes, window: int, delimiter: int, special: int) -> int:
