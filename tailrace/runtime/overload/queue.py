@@ -98,9 +98,9 @@ class InputQueue:
             times, rows = np.array([(each.time, each.rows) for each in self._arrivals], np.int64).reshape(-1, 2).T
         return Waiting((now - times) / SECOND, rows)
 
-    def put(self, call: Call) -> None:
+    def put(self, *calls: Call) -> None:
         with self._lock:
-            self._held.append(call)
+            self._held.extend(calls)
             answers = self._admit()
         _answer(answers)
 
