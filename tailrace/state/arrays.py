@@ -7,7 +7,6 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from tailrace.kernels import ordering
-from tailrace.model.arrow import allocated
 from tailrace.model.times import NO_TIME, Int64s
 from tailrace.state.stateful import Stateful, stored
 
@@ -31,7 +30,7 @@ def spread(first: Int64s, counts: Int64s) -> Int64s:
     >>> spread(np.array([10, 0, 5]), np.array([2, 0, 3])).tolist()
     [10, 11, 5, 6, 7]
     """
-    numbers = allocated((int(counts.sum()),), np.int64)
+    numbers = np.empty((int(counts.sum()),), np.int64)
     ordering.spread(flat(first), flat(counts), numbers)
     return numbers
 
@@ -56,7 +55,7 @@ def stable_order(codes: Int64s) -> Int64s:
         return np.arange(len(codes))
     least, greatest = int(codes.min()), int(codes.max())
     if greatest - least < _DENSE * len(codes):
-        order = allocated(codes.shape, np.int64)
+        order = np.empty(codes.shape, np.int64)
         ordering.counting_sort(flat(codes), least, np.zeros(greatest - least + 1, np.int32), order)
         return order
     bits = len(codes).bit_length()
@@ -110,7 +109,7 @@ def search(edges: Int64s, values: Int64s, side: Literal["left", "right"] = "left
     """
     if not len(edges) or len(values) < _FEW + len(edges) // 16:
         return np.searchsorted(edges, values, side)
-    span, counts = int(edges[-1]) - int(edges[0]), allocated(values.shape, np.int64)
+    span, counts = int(edges[-1]) - int(edges[0]), np.empty(values.shape, np.int64)
     shift = 0 if span < _DENSE * (len(edges) + len(values)) else (span // len(edges)).bit_length()
     buckets = np.zeros((span >> shift) + 2, np.int32)
     ordering.search(flat(edges), flat(values), side == "right", shift, buckets, counts)

@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from tailrace.kernels.hash_tables import EMPTY, add_keys, find_keys, place_keys
 from tailrace.kernels.primitives import Bytes, Int32s
-from tailrace.model.arrow import allocated, in_one_piece, text_parts
+from tailrace.model.arrow import in_one_piece, text_parts
 from tailrace.model.times import Int64s
 from tailrace.state.arrays import NONE, grown
 from tailrace.state.stateful import Stateful, stored
@@ -69,7 +69,7 @@ class KeyCodes(Stateful):
         """One more than the highest code."""
 
     def encode(self, keys: pa.ChunkedArray) -> Int64s:
-        found = allocated((len(keys),), np.int64)
+        found = np.empty((len(keys),), np.int64)
         if not len(keys):
             return found
         offsets, text = text_parts(in_one_piece(keys).cast(pa.binary()))

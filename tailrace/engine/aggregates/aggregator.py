@@ -17,7 +17,6 @@ import pyarrow.compute as pc
 
 from tailrace.engine.aggregates.folds import PICKS, Count, Values, monoid_for
 from tailrace.kernels.ordering import sweep_groups
-from tailrace.model.arrow import allocated
 from tailrace.model.times import Int64s
 from tailrace.plan.partials import Grouping
 from tailrace.plan.plans import KEY
@@ -92,7 +91,7 @@ class Aggregator(Stateful):
         leaves = spliced(moved.leave, np.full(len(touched), NEVER))[order]
         middle = np.flatnonzero((enters == ALREADY) & (leaves == NEVER))
         # An event is a tick at which a group changes. It is of the nth of those touched.
-        events = allocated((5, 2 * len(codes)), np.int64)
+        events = np.empty((5, 2 * len(codes)), np.int64)
         nth, tick, first, after, gained = events[:, : sweep_groups(enters, leaves, middle, NEVER, *events)]
         heads, lasts = np.flatnonzero(starts_run(nth)), np.flatnonzero(ends_run(nth))
         sizes = self.sizes[touched][nth] + gained

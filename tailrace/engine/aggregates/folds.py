@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from tailrace.kernels.ordering import sum_ranges
 from tailrace.model import types
-from tailrace.model.arrow import allocated, numbers_of
+from tailrace.model.arrow import numbers_of
 from tailrace.model.times import Int64s
 from tailrace.model.types import SqlType
 from tailrace.plan.partials import Fold
@@ -137,8 +137,8 @@ class FloatSum(Monoid):
         return pa.array(np.ascontiguousarray(values[0].real), mask=values[0].imag == 0)
 
     def ranges(self, values: Values, first: Int64s, after: Int64s) -> Values:
-        pairs, sums = np.ascontiguousarray(values).view(np.float64), allocated((1, len(first)), np.complex128)
-        sum_ranges(pairs, flat(first), flat(after), allocated(pairs.shape, np.float64), sums.view(np.float64))
+        pairs, sums = np.ascontiguousarray(values).view(np.float64), np.empty((1, len(first)), np.complex128)
+        sum_ranges(pairs, flat(first), flat(after), np.empty(pairs.shape, np.float64), sums.view(np.float64))
         return sums
 
     def suffixes(self, values: Values, ends: Int64s) -> Values:

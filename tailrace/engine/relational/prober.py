@@ -12,7 +12,6 @@ import numpy as np
 from tailrace.engine.eddy import Eddy
 from tailrace.engine.relational.inputs import hash_name
 from tailrace.kernels import hash_tables
-from tailrace.model.arrow import allocated
 from tailrace.model.times import Int64s, instants
 from tailrace.plan.plans import Lookup, Probe
 from tailrace.state.arrays import NONE, distinct, inverse, is_sorted, search, stable_order
@@ -153,7 +152,7 @@ def _probed(
     size, room, count = len(hashes), -1, 2 * len(askers)
     while count > room:
         room, chains = count, np.full(size + (2 << size.bit_length()), hash_tables.EMPTY)
-        last_asker, pairs = allocated((size,), np.int64), allocated((2, room), np.int64)
+        last_asker, pairs = np.empty((size,), np.int64), np.empty((2, room), np.int64)
         count = hash_tables.probe(askers, asked, ticks, hashes, enters, leaves, chains, last_asker, *pairs)
     return pairs[0, :count], pairs[1, :count]
 
