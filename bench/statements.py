@@ -43,9 +43,9 @@ class Subject:
         key = next(self._keys)
         assert self.sql.execute(query, [key]).fetchall() == [account(key)], "the lookup's answer is wrong"
 
-    def filter(self):
+    def compute(self):
         """DuckDB answers this, as it does a lookup in a table that is too large to copy, or that keeps changing."""
-        self.look_up(f"{_LOOKUP} AND balance >= 0")
+        self.look_up(_LOOKUP.replace("balance", "abs(balance)"))
 
     def insert(self):
         assert self.sql.execute("INSERT INTO readings VALUES (%s, %s, %s, %s)", reading(self.inserted)).rowcount == 1
@@ -87,7 +87,7 @@ def main():
         ours.sql.execute(f"DECLARE c CURSOR FOR SELECT {_TOTALS} FROM readings < VISIBLE '1 day' ADVANCE '1 day' >")
         print(f"{'statements a second':24}  Tailrace  PostgreSQL   share")
         compare("lookup by key", ours.look_up, theirs.look_up, arguments.statements, arguments.runs)
-        compare("by key, with a filter", ours.filter, theirs.filter, arguments.statements // 4, arguments.runs, 0)
+        compare("the same, with abs()", ours.compute, theirs.compute, arguments.statements // 4, arguments.runs, 0)
         compare("one-row INSERT", ours.insert, theirs.insert, arguments.statements, arguments.runs)
         ours.sql.execute("ADVANCE STREAM readings TO '2024-03-05'")
         ours.check_inserts("FETCH 1 FROM c")
