@@ -17,6 +17,8 @@ import pyarrow as pa
 _LENGTH = struct.Struct("<Q")
 _FEW_ROWS = 1024
 _KEPT_SCHEMAS = 32
+# The reader is given a table's bytes in place of this buffer. Others, such as NumPy's, stay in the pickle.
+_BESIDE = pickle.PickleBuffer(bytearray())
 _recent_schemas: deque[tuple[pa.Schema, bytes]] = deque(maxlen=_KEPT_SCHEMAS)
 
 
@@ -52,7 +54,7 @@ class _Pickler(pickle.Pickler):
     """A large table goes beside the pickle, and a small one into it."""
 
     def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file, pickle.HIGHEST_PROTOCOL, buffer_callback=lambda _: False)
+        super().__init__(file, pickle.HIGHEST_PROTOCOL, buffer_callback=lambda buffer: buffer is not _BESIDE)
         self.tables: list[_Pieces] = []
 
     def reducer_override(self, obj: object) -> Any:
@@ -65,8 +67,7 @@ class _Pickler(pickle.Pickler):
             )
         self.tables.append(pieces := _Pieces())
         _write(obj, pieces)
-        # The reader is given the table's bytes in place of this buffer.
-        return table_from_bytes, (pickle.PickleBuffer(bytearray()),)
+        return table_from_bytes, (_BESIDE,)
 
 
 def _schema_to_bytes(schema: pa.Schema) -> bytes:
@@ -111,18 +112,17 @@ class FrameReader:
     """Gathers frames that arrive in pieces of any size. Each frame gets memory of its own."""
 
     def __init__(self) -> None:
-        self._in_body = False
-        self._buffer = pa.allocate_buffer(_LENGTH.size)
-        self._filled = 0
+        self._length = self._unfilled = memoryview(bytearray(_LENGTH.size))
+        self._frame: pa.Buffer | None = None
 
     def read(self, read_into: Callable[[memoryview], int]) -> Iterator[Any]:
         """Yield the messages that `read_into` completes, until it runs dry."""
-        while count := read_into(memoryview(self._buffer).cast("B")[self._filled :]):
-            self._filled += count
-            if self._filled < self._buffer.size:
-                continue
-            full, was_body = self._buffer, self._in_body
-            self._buffer = pa.allocate_buffer(_LENGTH.size if was_body else _LENGTH.unpack(full)[0])
-            self._in_body, self._filled = not was_body, 0
-            if was_body:
-                yield _decode(full)
+        while count := read_into(self._unfilled):
+            if count < len(self._unfilled):
+                self._unfilled = self._unfilled[count:]
+            elif (frame := self._frame) is None:
+                self._frame = pa.allocate_buffer(_LENGTH.unpack(self._length)[0])
+                self._unfilled = memoryview(self._frame).cast("B")
+            else:
+                self._frame, self._unfilled = None, self._length
+                yield _decode(frame)

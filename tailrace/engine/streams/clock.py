@@ -146,7 +146,8 @@ class StreamClock:
             return None
         fresh, self._fresh = self._sorted(self._fresh), []
         cut = int(np.searchsorted(fresh.keys, state.clock, side="right"))
-        due, left, had_waited = fresh[:cut], fresh[cut:], self._waiting.first_key <= state.clock
+        due, left = (fresh, Run(NONE, self._no_rows)) if cut == len(fresh) else (fresh[:cut], fresh[cut:])
+        had_waited = self._waiting.first_key <= state.clock
         if had_waited:
             due = self._sorted([self._waiting.take_before(state.clock + 1).rows, due.rows])
         self._waiting.add(left.keys, left.rows.combine_chunks() if len(left) else left.rows)
