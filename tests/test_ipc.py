@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import given
@@ -66,6 +67,8 @@ def test_a_link_carries_messages_larger_than_its_rings_and_fails_requests_when_t
         sent = [numbers(0, size) for size in (50_000, 0, 3)]
         assert await near.request(Echo([*sent, numbers(7, 2000)])) == [*sent, numbers(7, 2000)]
         assert await asyncio.gather(*(near.request(Echo(rows)) for rows in sent)) == sent
+        rows, lines = await near.request(Echo([sent[0], np.arange(5)]))
+        assert (rows, lines.tolist()) == (sent[0], [0, 1, 2, 3, 4])
         unanswered = near.request(Ping())
         far.close()
         with pytest.raises(SqlError):
