@@ -2,7 +2,7 @@
 
 import asyncio
 import copy
-import uuid
+import random
 from collections import defaultdict, deque
 from dataclasses import replace
 from typing import Any
@@ -51,7 +51,7 @@ def new_credits() -> Credits:
 
 class Feed:
     def __init__(self, stream: Stream, runtime: Link, credits: Credits, producer: Producer | None = None) -> None:
-        self._id = uuid.uuid4().int
+        self._id = random.getrandbits(128)
         self._producer = producer
         self._stream = stream
         self._runtime = runtime

@@ -81,6 +81,8 @@ class PaneStore:
     def drop_before(self, places: Mapping[int, int]) -> None:
         """The panes of lanes with short windows stay behind those with long ones, until the store has doubled."""
         own, before = [places[lane] for lane in self.lanes], len(self.rows)
+        if not self.faults and max(own) <= self.rows.first_key:
+            return
         self.rows.keep(low=min(own))
         self._by_lane = self._by_lane if len(self.rows) == before else None
         self._swept_rows = min(self._swept_rows, len(self.rows))

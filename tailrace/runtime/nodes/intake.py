@@ -77,8 +77,8 @@ def only_new(batch: Rows, delivery: Delivery, is_new: Mask) -> Rows:
 
 def complete(rows: pa.Table, stream: Stream, now: int, database: Connection) -> pa.Table:
     """Return the rows with all of the stream's columns that are not generated, in its order."""
-    schema = arrow_schema(columns := [column for column in stream.columns if not column.generated])
-    if rows.schema == schema:
+    columns = [column for column in stream.columns if not column.generated]
+    if rows.schema.names == [column.name for column in columns]:
         return rows
     if stream.system_time and stream.time_column not in rows.column_names:
         rows = rows.append_column(stream.time_column, pa.array(np.full(len(rows), now)).view(stream.time_type.arrow))

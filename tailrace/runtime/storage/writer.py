@@ -69,6 +69,8 @@ class Writer:
         self._folder = storage.folder.snapshots
         self._fail = fail
         self._steps: queue.Queue[Callable[[], None]] = queue.Queue(_QUEUE_LENGTH)
+        self._queued = self._taken = self._settled = 0
+        """Counts of steps. The last is as it was when the thread last had nothing to commit or to answer."""
         self._unmarked = self._open = False
         self._gathered: dict[str, list[pa.Table]] = {}
         self._gathered_bytes = 0
@@ -118,7 +120,13 @@ class Writer:
 
     def mark(self, mark: Mark) -> None:
         self._unmarked = False
-        self._steps.put(partial(self._mark, mark))
+        if self._settled < self._queued or mark.durable or mark.snapshots or mark.tidying:
+            self._queue(partial(self._mark, mark))
+            return
+        # The thread is idle and there is nothing to commit, so waking it would only delay the answers.
+        self._progress |= mark.progress
+        for acknowledge in mark.then:
+            acknowledge()
 
     def flush(self, durable: bool = False) -> None:
         """Wait until all changes so far are committed."""
@@ -138,7 +146,7 @@ class Writer:
 
         done: Future[T] = Future()
         self.flush(durable=True)
-        self._steps.put(step)
+        self._queue(step)
         return done.result()
 
     def run_alone(self, sql: str) -> None:
@@ -157,6 +165,10 @@ class Writer:
 
     def _change(self, step: Callable[[], None]) -> None:
         self._unmarked = True
+        self._queue(step)
+
+    def _queue(self, step: Callable[[], None]) -> None:
+        self._queued += 1
         self._steps.put(step)
 
     def _run(self) -> None:
@@ -164,6 +176,8 @@ class Writer:
             with translated():
                 while True:
                     self._next_step()()
+                    if not (self._waiting or self._has_changes):
+                        self._settled = self._taken
         except SqlError as error:
             self._fail(error)
         except Exception:
@@ -172,12 +186,17 @@ class Writer:
     def _next_step(self) -> Callable[[], None]:
         is_at_mark, self._is_at_mark = self._is_at_mark, False
         if not (is_at_mark and self._waiting):
-            return self._steps.get()
+            return self._take()
         is_patient = all(mark.patient for mark in self._waiting)
         if (left := self._commit_by - time.monotonic()) > 0:
             with suppress(queue.Empty):
-                return self._steps.get(block=is_patient, timeout=left)
+                return self._take(left if is_patient else 0)
         return self._finish_group
+
+    def _take(self, timeout: float | None = None) -> Callable[[], None]:
+        step = self._steps.get(timeout=timeout)
+        self._taken += 1
+        return step
 
     def _gather(self, table: str, rows: pa.Table) -> None:
         self._gathered.setdefault(table, []).append(rows)
