@@ -61,7 +61,7 @@ FORMS = {
         *("CAST(digits AS INT)", "CAST(digits AS DECIMAL(3,1))", "CAST(digits AS DOUBLE)", "CAST('2.5' AS DOUBLE)"),
         *(
             "coalesce({number}, {number})",
-            "coalesce({number}, 0)",
+            "coalesce({number}, {number}, 0)",
             "CASE WHEN {truth} THEN {number} WHEN {truth} THEN {number} END",
         ),
         "CASE WHEN {truth} THEN error('raised') ELSE {number} END",
@@ -96,6 +96,9 @@ QUERIES = [
     "SELECT id FROM r ORDER BY {any} DESC, {any} NULLS FIRST, id LIMIT 9 OFFSET 1",
     "SELECT id, {any} FROM r ORDER BY {any}, id DESC",
     "SELECT * FROM (SELECT id, {text} AS k, whole FROM r) JOIN (SELECT id, word AS k, whole FROM r) USING (k, whole)",
+    "SELECT CASE WHEN {truth} THEN q END FROM (SELECT *, {number} AS q FROM r)",
+    "SELECT id FROM (SELECT *, {number} AS q FROM r WHERE {truth}) WHERE q > 0 AND {truth}",
+    "SELECT id FROM r JOIN (SELECT whole + 1 AS other FROM r) ON whole = other WHERE {truth}",
     "SELECT (SELECT {any} FROM r WHERE id = 3), * FROM (SELECT id FROM r), (SELECT {aggregate} FROM r)",
 ]
 
@@ -167,3 +170,41 @@ def test_an_error_is_duckdbs_own_and_the_next_rows_are_answered():
         else:
             with pytest.raises(SqlError, match="division by zero"):
                 database.query_again(sql, rows)
+
+
+def answers(sql, rows):
+    """Return what a query gives each time, as DuckDB and then the evaluator are asked."""
+    database, found = Connection.in_memory(), []
+    database.query_again(sql, {"r": rows[:0]})
+    for ask in (database.query, database.query_again):
+        try:
+            found.append(ask(sql, {"r": rows}).to_pylist())
+        except SqlError as error:
+            found.append(error.message)
+    return found
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT CASE WHEN v > 1 THEN q END FROM (SELECT v, 10 / v AS q FROM r GROUP BY v)",
+        "SELECT a.k FROM r AS a JOIN r AS b ON a.k = b.k WHERE 10 / a.v > 0",
+        "SELECT k FROM (SELECT a.k, 10 / a.v AS q FROM r AS a JOIN r AS b ON a.k = b.k) WHERE q > 0",
+    ],
+)
+def test_an_error_in_a_row_that_would_be_discarded_is_still_duckdbs(sql):
+    assert answers(sql, pa.table({"k": [1, None], "v": [1, 0]})) == ["division by zero"] * 2
+
+
+def test_a_join_that_would_copy_much_text_is_declined():
+    sql, database = "SELECT sum(length(b.message)) FROM r AS a JOIN r AS b USING (k)", Connection.in_memory()
+    rows = pa.table({"k": [1] * 1400, "message": ["x" * 1200] * 1400})
+    program = program_for(sql, {"r": rows.schema}, database.query(sql, {"r": rows[:0]}).schema, database)
+    assert program({"r": rows[:2]}).column(0).to_pylist() == [4800]
+    with pytest.raises(DeclinedError):
+        program({"r": rows})
+
+
+def test_nested_coalesce_computes_each_argument_once():
+    sql = f"SELECT {'coalesce(' * 40}v{''.join(f', k + {depth})' for depth in range(40))} AS c FROM r"
+    assert answers(sql, pa.table({"k": [1, 5], "v": [None, 3]})) == [[{"c": 1}, {"c": 3}]] * 2

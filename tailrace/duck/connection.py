@@ -80,7 +80,7 @@ class _Repeated:
             return None
         try:
             result = self._program(inputs)
-        except DeclinedError:
+        except (DeclinedError, pa.ArrowException, MemoryError):
             self._rest, self._last_rest = self._last_rest, min(2 * self._last_rest + 1, _LONGEST_REST)
             return None
         self._last_rest = 0

@@ -97,7 +97,8 @@ def _aggregate(name: str, kind: Kind, arguments: list[Expression]) -> Aggregate:
         return lambda _, by: Vector.of(BIGINT, by.sizes())
     if name == "count":
         return lambda frame, by: Vector.of(BIGINT, _with_values(arguments[0].run(frame), by)[1].sizes())
-    if name == "sum" and (kinds[0].name == "DOUBLE" or kinds[0].is_exact):
+    # DuckDB multiplies a constant, which rounds otherwise than adding it does.
+    if name == "sum" and (kinds[0].is_exact or (kinds[0].name == "DOUBLE" and not arguments[0].constant)):
         return lambda frame, by: _sum(kind, *_with_values(arguments[0].run(frame), by))
     if name == "first" and kind.arrow is not None:
         return lambda frame, by: _pick(arguments[0].run(frame), np.zeros(frame.count, np.int64), by)

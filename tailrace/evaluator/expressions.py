@@ -54,11 +54,7 @@ def expression(node: Node, read: Reader) -> Expression:
         case "BOUND_FUNCTION" if node["type"] == "BOUND_FUNCTION":
             return _function(node, read)
         case "BOUND_OPERATOR" if node["type"] == "OPERATOR_COALESCE":
-            *firsts, last = (expression(child, read) for child in node["children"])
-            if len(firsts) == 1 and last.constant and last.constant.valid is None and last.kind.has_numbers:
-                return _applied(last.kind, partial(_filled, last.constant), firsts)
-            has_value = logic.condition("OPERATOR_IS_NOT_NULL", [])
-            return _case([(_applied(BOOLEAN, has_value, [each]), each) for each in firsts], last)
+            return _coalesce([expression(child, read) for child in node["children"]])
         case "BOUND_FUNCTION" | "BOUND_OPERATOR" | "BOUND_CONJUNCTION":
             # Only BETWEEN has any, and those say whether it includes its ends.
             if not all(node.get("function_data", {}).values()):
@@ -66,6 +62,21 @@ def expression(node: Node, read: Reader) -> Expression:
             arguments = [expression(child, read) for child in node["children"]]
             return _applied(BOOLEAN, logic.condition(node["type"], [each.kind for each in arguments]), arguments)
     raise UnsupportedError
+
+
+def can_fail(node: Node | list[Node]) -> bool:
+    """Could DuckDB raise an error for some row, in any expression of this part of a plan?"""
+    if isinstance(node, dict) and node.get("type") == "OPERATOR_CAST":
+        [child] = node["children"]
+        if child["expression_class"] == "BOUND_CONSTANT":
+            return False
+        source, target = Kind.of(child.get("return_type", {"id": "BOOLEAN"})), Kind.of(node["return_type"])
+        widens = source.name in ("SMALLINT", "INTEGER") and target.name in ("INTEGER", "BIGINT", "HUGEINT", "DOUBLE")
+        return can_fail(child) if widens or source == target else True
+    if isinstance(node, dict) and node.get("type") == "BOUND_FUNCTION":
+        return node["qname"]["path"][-1] not in ("length", "~~", "||") or can_fail(node["children"])
+    parts = node.values() if isinstance(node, dict) else node
+    return any(can_fail(part) for part in parts if isinstance(part, dict | list))
 
 
 def _literal(written: Node) -> Vector:
@@ -81,7 +92,9 @@ def _literal(written: Node) -> Vector:
 
 def _constant(value: Vector) -> Expression:
     if not value.kind.has_numbers or value.valid is not None:
-        return Expression(value.kind, lambda frame: value.take(np.zeros(frame.count, np.int64)), value)
+        return Expression(
+            value.kind, lambda frame: value.if_small(frame.count).take(np.zeros(frame.count, np.int64)), value
+        )
     kind, one = value.kind, value.values
     known = {"valid": None, "magnitude": value.magnitude} if kind.is_exact else {"valid": None}
     return Expression(kind, lambda frame: Vector(kind, values=np.full(frame.count, one[0]), **known), value)
@@ -128,6 +141,26 @@ def _case(branches: list[tuple[Expression, Expression]], otherwise: Expression) 
     return Expression(otherwise.kind, run)
 
 
+def _coalesce(arguments: list[Expression]) -> Expression:
+    """An argument sees only the rows for which all before it are NULL."""
+    first, *others = arguments
+    if not others:
+        return first
+    rest = _coalesce(others)
+
+    def run(frame: Frame) -> Vector:
+        if (valid := (value := first.run(frame)).valid) is None:
+            return value
+        if rest.constant and rest.constant.valid is None and first.kind.has_numbers:
+            return Vector.of(first.kind, np.where(valid, value.values, rest.constant.values))
+        nulls = np.flatnonzero(~valid)
+        return merged([(np.arange(frame.count), value), (nulls, rest.run(frame.take(nulls)))], frame.count)
+
+    if first.kind.arrow is None or first.kind != rest.kind:
+        raise UnsupportedError
+    return Expression(first.kind, run)
+
+
 def _function(node: Node, read: Reader) -> Expression:
     name, kind, children = node["qname"]["path"][-1], Kind.of(node["return_type"]), node.get("children", [])
     if name == "error":
@@ -156,10 +189,6 @@ def _function(node: Node, read: Reader) -> Expression:
     return _applied(kind, arithmetic.operation(name, kind, kinds), arguments)
 
 
-def _filled(default: Vector, value: Vector) -> Vector:
-    return value if value.valid is None else Vector.of(value.kind, np.where(value.valid, value.values, default.values))
-
-
 def _raise(kind: Kind, frame: Frame) -> Vector:
     if frame.count:
         raise DeclinedError
@@ -171,7 +200,7 @@ def _packed(kind: Kind, names: list[str], members: list[Vector]) -> Vector:
 
 
 def _joined(a: Vector, b: Vector) -> Vector:
-    return Vector(a.kind, arrow=pc.binary_join_element_wise(a.arrow, b.arrow, ""))
+    return Vector(a.kind, arrow=pc.binary_join_element_wise(a.if_small(2).arrow, b.if_small(2).arrow, ""))
 
 
 def _duration(node: Node, has_days: bool) -> int:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.evaluator.aggregates import Groups, aggregate, can_be_key, grouped
-from tailrace.evaluator.expressions import Expression, Reader, expression
+from tailrace.evaluator.expressions import Expression, Reader, can_fail, expression
 from tailrace.evaluator.vectors import (
     BIGINT,
     DeclinedError,
@@ -28,6 +28,7 @@ Program = Callable[[Tables], pa.Table]
 # Larger joins are left to DuckDB, which keeps to a memory limit and can be interrupted.
 _MOST_PAIRS = 1 << 21
 _NO_COLUMN = 2**64 - 1
+_DISCARDING = ("LOGICAL_FILTER", "LOGICAL_COMPARISON_JOIN", "LOGICAL_CROSS_PRODUCT")
 _ORDERS = {"ASCENDING": "ascending", "DESCENDING": "descending"}
 
 
@@ -68,7 +69,27 @@ def _as_type(values: pa.Array, wanted: pa.DataType) -> pa.Array:
 def _operator(node: Node, read: Reader) -> _Operator:
     if node["type"] not in _OPERATORS or any("projection_map" in name for name in node):
         raise UnsupportedError
+    if node["type"] in _DISCARDING and _could_fail_earlier(node):
+        raise UnsupportedError
     return _OPERATORS[node["type"]](node, read, *(_operator(child, read) for child in node.get("children", [])))
+
+
+def _could_fail_earlier(node: Node) -> bool:
+    """DuckDB may move this operator's conditions below another that discards rows, and so meet errors that we do not.
+
+    The expressions between the two go with them.
+    """
+    own = [node.get(part, []) for part in ("expressions", "conditions")]
+    if node["type"] == "LOGICAL_AGGREGATE_AND_GROUP_BY":
+        own = [node.get("groups", [])]
+    children = node.get("children", [])
+    return any(map(_discards, children)) and (any(map(can_fail, own)) or any(map(_could_fail_earlier, children)))
+
+
+def _discards(node: Node) -> bool:
+    conditions = node.get("expressions", []) if node["type"] == "LOGICAL_FILTER" else [{}]
+    is_idle = all(each.get("value", {}).get("value") is True for each in conditions)
+    return (node["type"] in _DISCARDING and not is_idle) or any(map(_discards, node.get("children", [])))
 
 
 def _scan(node: Node, _: Reader) -> _Operator:
@@ -94,10 +115,15 @@ def _scan(node: Node, _: Reader) -> _Operator:
 
 def _projection(node: Node, read: Reader, source: _Operator) -> _Operator:
     runs = [expression(each, read).run for each in node["expressions"]]
+    risky = [index for index, each in enumerate(node["expressions"]) if can_fail(each)]
 
     def run(tables: Tables) -> Frame:
         frame = source.run(tables)
-        return Frame(frame.count, lambda index: runs[index](frame))
+        result = Frame(frame.count, lambda index: runs[index](frame))
+        # DuckDB computes a column, and fails on it, even if only a branch that no row takes reads it.
+        for index in risky:
+            result.column(index)
+        return result
 
     return _Operator(len(runs), run)
 
@@ -186,7 +212,7 @@ def _cross_product(_: Node, __: Reader, left: _Operator, right: _Operator) -> _O
         if a.count != 1 and b.count != 1:
             raise DeclinedError
         zeros = np.zeros(a.count * b.count, np.int64)
-        return _beside(a.take(zeros), b, left.width) if a.count == 1 else _beside(a, b.take(zeros), left.width)
+        return _beside(a.repeat(zeros), b, left.width) if a.count == 1 else _beside(a, b.repeat(zeros), left.width)
 
     return _Operator(left.width + right.width, run)
 
@@ -204,7 +230,7 @@ def _join(node: Node, read: Reader, left: _Operator, right: _Operator) -> _Opera
     def run(tables: Tables) -> Frame:
         a, b = left.run(tables), right.run(tables)
         from_a, from_b = _pairs(a, b, keys)
-        return _beside(a.take(from_a), b.take(from_b), left.width)
+        return _beside(a.repeat(from_a), b.repeat(from_b), left.width)
 
     return _Operator(left.width + right.width, run)
 

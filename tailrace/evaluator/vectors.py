@@ -16,6 +16,7 @@ Node = dict[str, Any]
 """An operator, an expression or a type of a bound plan, as JSON."""
 Values = npt.NDArray[Any]
 LARGEST = 2**63 - 1
+_MOST_BYTES = 32 << 20
 INTEGERS = {"SMALLINT": 2**15 - 1, "INTEGER": 2**31 - 1, "BIGINT": LARGEST, "HUGEINT": LARGEST}
 """With the largest of each that is held here."""
 _ARROW = {
@@ -158,6 +159,12 @@ class Vector:
         if (rows if self.valid is None else rows & self.valid).any():
             raise DeclinedError
 
+    def if_small(self, copies: int) -> "Vector":
+        """DuckDB repeats text without copying it, and keeps to a memory limit."""
+        if copies > 1 and not self.kind.has_numbers and copies * self.arrow.nbytes > _MOST_BYTES:
+            raise DeclinedError
+        return self
+
     def take(self, rows: Int64s) -> "Vector":
         if "values" not in vars(self):
             return Vector(self.kind, arrow=self.arrow.take(fixed_width(rows, None, BIGINT.arrow)))
@@ -165,15 +172,17 @@ class Vector:
 
 
 def merged(parts: Sequence[tuple[Int64s, Vector]], count: int) -> Vector:
-    """Put each part's values at its rows. A row that is in none is NULL."""
+    """Put each part's values at its rows, in turn. A row that is in none is NULL."""
     kind, valid = parts[0][1].kind, np.zeros(count, bool)
     if kind.has_numbers:
         values = np.zeros(count, parts[0][1].values.dtype)
         for rows, part in parts:
             values[rows], valid[rows] = part.values, True if part.valid is None else part.valid
         return Vector.of(kind, values, None if valid.all() else valid)
-    rows, places = np.concatenate([rows for rows, _ in parts]), np.zeros(count, np.int64)
-    places[rows], valid[rows] = np.arange(len(rows)), True
+    places, first = np.zeros(count, np.int64), 0
+    for rows, _ in parts:
+        places[rows], valid[rows] = np.arange(first, first + len(rows)), True
+        first += len(rows)
     joined = pa.concat_arrays([part.arrow for _, part in parts])
     return Vector(kind, arrow=joined.take(fixed_width(places, valid, BIGINT.arrow)))
 
@@ -204,6 +213,11 @@ class Frame:
 
     def take(self, rows: Int64s) -> "Frame":
         return Frame(len(rows), lambda index: self.column(index).take(rows))
+
+    def repeat(self, rows: Int64s) -> "Frame":
+        """Like `take`, for rows that may come many times."""
+        most = int(np.bincount(rows).max(initial=0))
+        return Frame(len(rows), lambda index: self.column(index).if_small(most).take(rows))
 
     def only(self, rows: Int64s) -> "Frame":
         """Like `take`, for rows that rise."""
