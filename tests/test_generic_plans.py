@@ -1,10 +1,12 @@
 """A statement that is repeated must do what it does when it is planned afresh."""
 
+import asyncio
 import itertools
 import random
 import struct
 import uuid
 from datetime import datetime
+from types import SimpleNamespace
 
 import psycopg
 import pyarrow as pa
@@ -12,7 +14,12 @@ import pytest
 
 from tailrace.formats.values.binary import read_as_text
 from tailrace.formats.values.plain import binary_as_text
+from tailrace.ipc.channels import RuntimeClient
+from tailrace.ipc.messages import Results
 from tailrace.model import types
+from tailrace.model.definitions import Column
+from tailrace.server.copies import Copies
+from tailrace.sql.statements.commands import Lookup, Read
 from tests.harness import text_rows
 
 KEY = "0b9f6c1e-3a52-4d7e-8c11-5e2f7a9d4b60"
@@ -238,3 +245,29 @@ def test_lookups_see_each_commit_and_their_own_writes(sql, schema, shared_server
             writer.execute("ROLLBACK" if turn == 3 else "COMMIT")
             rows = rows if turn == 3 else changed
         check(sql, rows)
+
+
+def test_commits_do_not_make_lookups_read_a_large_table_again_and_again(tmp_path):
+    columns, read = (Column("body", types.TEXT), Column("id", types.BIGINT)), []
+    rows = pa.table({"body": ["x" * 50_000] * 1000, "id": range(1000)})
+    lookup = Lookup(Read("SELECT", columns, (SimpleNamespace(oid=1),)), [7])
+
+    async def answer(message):
+        read.append(count := min(len(rows), int(message.sql.split()[-1])))
+        runtime.channels[message.channel].receive(Results(message.channel, rows.take(list(range(count))), None))
+        runtime.channels[message.channel].end(None)
+        return count
+
+    async def run():
+        copies = Copies()
+        for _ in range(30):
+            for _ in range(10):
+                assert copies.find(lookup, runtime) is None
+                await asyncio.sleep(0)
+            with copies.changing([1]):
+                pass
+
+    runtime = RuntimeClient(tmp_path)
+    runtime.link = SimpleNamespace(request=answer)
+    asyncio.run(run())
+    assert 0 < sum(read) < 100

@@ -76,7 +76,7 @@ class Feed:
     async def sync(self) -> list[Refusal]:
         """Wait until all that was sent has had its effects. Return the first refusals since the last sync."""
         if self._stream.overload is not Overload.BLOCK or self._more_coming:
-            self._unanswered.append(self._request(Settle(self._stream.oid, self._id)))
+            self._expect(self._request(Settle(self._stream.oid, self._id)))
         if self._unanswered:
             await asyncio.wait(self._unanswered)
         self._collect()
@@ -119,13 +119,12 @@ class Feed:
         self._collect()
         await self._credit.take(size)
         answer = self._request(content)
+        answer.add_done_callback(lambda _: self._credit.give_back(size))
+        self._expect(answer)
 
-        def answered(_: object) -> None:
-            self._credit.give_back(size)
-            # Only the first error is raised, and asyncio would log the others as forgotten.
-            answer.exception()
-
-        answer.add_done_callback(answered)
+    def _expect(self, answer: asyncio.Future[Any]) -> None:
+        # Only the first error is raised, and asyncio would log the others as forgotten.
+        answer.add_done_callback(asyncio.Future.exception)
         self._unanswered.append(answer)
 
     def _collect(self) -> None:

@@ -97,6 +97,8 @@ def search(
                 # If a row leaves a thread as it was, so do all that meet the same definitions. It goes to the last.
                 after = min(_run_end(states, alone_in, block, size, run_ends, at), limits[start])
                 taken = max(taken, first_above(times, at, after, deadline, 1) - 1 - start)
+                if states[STATE_WORDS * alone_in + _MARKS] == MARKS_LAST:
+                    threads[low + _MARK] = taken - 1
 
         block[_STATUS * size + start] = OPEN if low < high else DECIDED
         for thread in range(low, high, THREAD_WORDS):

@@ -23,7 +23,8 @@ from tailrace.sql.statements.commands import Lookup, Read
 
 _MOST_COPIES = 256
 _MOST_BYTES, _ALL_BYTES = 32 << 20, 64 << 20
-_FIRST_TRY = 8
+_FIRST_TRY, _FIRST_ROWS = 8, 32
+_ROWS_PER_LOOKUP, _BYTES_PER_LOOKUP = 2000, 100_000
 
 
 class _Sorted:
@@ -49,11 +50,30 @@ class _Sorted:
 
 
 @dataclass
+class _Size:
+    """What the tries so far have shown of a table. It outlasts a commit, or each would allow the same waste again."""
+
+    rows: int = 0
+    bytes: int = 0
+
+    @property
+    def most_rows(self) -> int:
+        """How many to ask for next: four times as many, but no more than may fit, and one to show if they do not."""
+        return 1 + min(4 * self.rows, self.rows * _MOST_BYTES // max(self.bytes, 1)) if self.rows else _FIRST_ROWS
+
+    @property
+    def cost(self) -> int:
+        """That of a copy, in lookups."""
+        return _FIRST_TRY + self.rows // _ROWS_PER_LOOKUP + self.bytes // _BYTES_PER_LOOKUP
+
+
+@dataclass
 class _Copy:
     table: int
+    size: _Size
     rows: _Sorted | None = None
     misses: int = 0
-    next_try: float = _FIRST_TRY
+    is_too_large: bool = False
 
 
 class Copies:
@@ -67,15 +87,15 @@ class Copies:
         """Return the committed row with the key, or no row. Return None if the runtime must be asked."""
         whole = lookup.whole
         if (copy := self._copies.get(whole.sql)) is None:
-            if whole.relations[0].oid in self._changing:
-                return None
-            copy = self._copies[whole.sql] = _Copy(whole.relations[0].oid)
+            copy = self._copies[whole.sql] = _Copy(whole.relations[0].oid, _Size())
             self._evict()
         self._copies.move_to_end(whole.sql)
         if copy.rows:
             return copy.rows.find(lookup.key)
         copy.misses += 1
-        if copy.misses >= copy.next_try and not self._is_loading:
+        if copy.misses >= copy.size.cost and not (
+            copy.is_too_large or self._is_loading or copy.table in self._changing
+        ):
             self._is_loading = True
             in_background(self._load(copy, lookup, runtime))
         return None
@@ -83,7 +103,10 @@ class Copies:
     @contextmanager
     def changing(self, tables: Collection[int]) -> Iterator[None]:
         """These have no copies while the commit inside runs."""
-        self._copies = OrderedDict((sql, copy) for sql, copy in self._copies.items() if copy.table not in tables)
+        # A load that is under way fills the old record, which nothing reads.
+        self._copies |= {
+            sql: _Copy(copy.table, copy.size) for sql, copy in self._copies.items() if copy.table in tables
+        }
         self._changing += Counter(tables)
         try:
             yield
@@ -91,17 +114,13 @@ class Copies:
             self._changing -= Counter(tables)
 
     async def _load(self, copy: _Copy, lookup: Lookup, runtime: RuntimeClient) -> None:
-        """The table's size is not known, so each try reads up to four times as many rows as the last."""
-        whole, most = lookup.whole, 16 * int(copy.next_try) ** 2
-        next_try, copy.next_try = 2 * copy.next_try, float("inf")
+        whole, most, copy.misses = lookup.whole, copy.size.most_rows, 0
         try:
             with closing(channel := runtime.new_channel()), suppress(SqlError):
                 count = await runtime.link.request(Execute(channel.number, f"{whole.sql} LIMIT {most}", whole.columns))
-                if channel.error or channel.spool.fullness[0] > _MOST_BYTES:
-                    return
-                if count == most:
-                    copy.next_try = next_try
-                else:
+                copy.size.rows, copy.size.bytes = count, channel.spool.fullness[0]
+                copy.is_too_large = copy.size.bytes > _MOST_BYTES
+                if count < most and not (copy.is_too_large or channel.error):
                     copy.rows = await asyncio.to_thread(_Sorted, channel.spool, whole, len(lookup.key))
                     self._evict()
         finally:

@@ -155,3 +155,12 @@ FETCH ALL FROM varying WITH (TIMEOUT 0);
 > 20000
 SELECT max(state_bytes) < 100000 FROM tcq_operators WHERE description IN ('MATCH_RECOGNIZE (a+ b)', 'MATCH_RECOGNIZE (a b+)') AND rows_in > 9;
 > t
+
+-- The row that SKIP TO goes to is found also at the end of a run that was taken at once.
+CREATE STREAM runs (i integer, v integer, ts timestamp CQTIME);
+DECLARE skipping CURSOR FOR SELECT * FROM runs MATCH_RECOGNIZE (
+    MEASURES first(i) AS f, last(c.i) AS c, last(i) AS l AFTER MATCH SKIP TO LAST c PATTERN (a c+ b) WITHIN '1 hour'
+    DEFINE a AS v > 0, c AS v > 0, b AS v > 0);
+INSERT INTO runs SELECT g, (g <= 12)::int, timestamp '2026-01-05' + g * interval '1 s' FROM generate_series(1, 13) AS g;
+FETCH ALL FROM skipping WITH (TIMEOUT 0);
+> 1|11|12
