@@ -1,7 +1,11 @@
-"""Values, names, types and SQLSTATEs, against what a real PostgreSQL 15 answered."""
+"""Values, names, types and SQLSTATEs, against what a real PostgreSQL 15 answered.
+
+Each line of a file in `postgres/` is a statement. To record the answers of a database in the C.UTF-8 locale:
+
+    python -m tests.test_postgres_answers DSN [TOPIC ...]
+"""
 
 import json
-import math
 import sys
 from pathlib import Path
 
@@ -11,8 +15,11 @@ import pytest
 from tests.harness import text_rows
 
 FOLDER = Path(__file__).parent / "postgres"
-STATEMENTS = [line for line in (FOLDER / "expressions.sql").read_text().splitlines() if not line.startswith("--")]
-NUMERIC = 1700
+TOPICS = sorted(path.stem for path in FOLDER.glob("*.sql"))
+
+
+def statements(topic):
+    return [line for line in (FOLDER / f"{topic}.sql").read_text().splitlines() if line and not line.startswith("--")]
 
 
 def answer(connection, statement):
@@ -26,30 +33,16 @@ def answer(connection, statement):
     }
 
 
-def as_number(text, oid):
-    """A numeric may have other trailing zeros, and a quotient has fewer digits."""
-    return pytest.approx(float(text), rel=1e-15) if oid == NUMERIC and text and math.isfinite(float(text)) else text
-
-
-def test_every_statement_gets_the_recorded_answer(sql):
-    recorded, faults = dict(map(json.loads, (FOLDER / "answers.jsonl").read_text().splitlines())), []
-    for statement in STATEMENTS:
-        expected, got = recorded[statement], answer(sql, statement)
-        if (
-            "rows" not in expected
-            or expected["columns"] != got.get("columns")
-            or len(expected["rows"]) != len(got["rows"])
-        ):
-            faults += [(statement, expected, got)] * (got != expected)
-            continue
-        for theirs, ours in zip(expected["rows"], got["rows"], strict=True):
-            for (name, oid), right, text in zip(expected["columns"], theirs, ours, strict=True):
-                if text != right and not (oid == NUMERIC and text and as_number(right, oid) == float(text)):
-                    faults.append((statement, name, right, text))
-    assert not faults, "\n".join(map(str, faults))
+@pytest.mark.parametrize("topic", TOPICS)
+def test_every_statement_gets_the_recorded_answer(sql, topic):
+    recorded = dict(map(json.loads, (FOLDER / f"{topic}.jsonl").read_text().splitlines()))
+    answers = [(statement, recorded[statement], answer(sql, statement)) for statement in statements(topic)]
+    faults = [f"{statement}\n  wanted {wanted}\n  got    {got}" for statement, wanted, got in answers if got != wanted]
+    assert not faults, "\n".join(faults)
 
 
 if __name__ == "__main__":
     with psycopg.connect(sys.argv[1], autocommit=True, options="-c TimeZone=UTC") as postgres:
-        lines = [json.dumps([statement, answer(postgres, statement)]) + "\n" for statement in STATEMENTS]
-    (FOLDER / "answers.jsonl").write_text("".join(lines))
+        for name in sys.argv[2:] or TOPICS:
+            lines = [json.dumps([statement, answer(postgres, statement)]) + "\n" for statement in statements(name)]
+            (FOLDER / f"{name}.jsonl").write_text("".join(lines))

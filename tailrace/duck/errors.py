@@ -53,7 +53,7 @@ _STATES = [
 ]
 _RAISED = re.compile(rf"Invalid Input Error: {RAISED_PREFIX}(\w{{5}}) (.*)", re.DOTALL)
 _RAISED_IN_CHECK = re.compile(rf"Constraint Error: CHECK .*\(Error: {RAISED_PREFIX}(\w{{5}}) (.*)\)", re.DOTALL)
-_RAISED_IN_PYTHON = re.compile(rf"[^\n]*RuntimeError: {RAISED_PREFIX}(38000) ([^\n]*)")
+_RAISED_IN_PYTHON = re.compile(rf"[^\n]*RuntimeError: {RAISED_PREFIX}(\w{{5}}) ([^\n]*)")
 _NO_ROOM = re.compile("No space left on device|Disk quota exceeded|File too large")
 _OF_STORAGE = re.compile(r"(IO|FATAL|Transaction\w*) Error")
 _MISSING_FUNCTION = re.compile(r"Function with name \"?(.+?)\"? does not exist")

@@ -12,8 +12,10 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from tailrace.duck.own_functions import OWN_FUNCTIONS, PREFIX
+from tailrace.duck.own_functions import OWN_FUNCTIONS
 from tailrace.duck.quoting import RAISED_PREFIX
+from tailrace.functions.registry import FUNCTIONS
+from tailrace.functions.signature import PREFIX
 from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState, StartupError
 from tailrace.model.types import SqlType
@@ -58,7 +60,7 @@ def load_functions(module: str) -> None:
 
 
 def register_functions(database: duckdb.DuckDBPyConnection) -> None:
-    for name, (python, parameters, returns) in OWN_FUNCTIONS.items():
+    for name, (python, parameters, returns) in (FUNCTIONS | OWN_FUNCTIONS).items():
         _register(database, PREFIX + name, python, parameters, returns)
     for each in LOADED.values():
         _register(database, each.duck_name, _guarded(each), [kind.duck for kind in each.parameters], each.returns.duck)
@@ -68,7 +70,11 @@ def _register(
     database: duckdb.DuckDBPyConnection, name: str, python: Callable[..., pa.Array], parameters: Any, returns: Any
 ) -> None:
     def call(*arguments: pa.Array | pa.ChunkedArray) -> pa.Array:
-        return python(*(each.combine_chunks() if isinstance(each, pa.ChunkedArray) else each for each in arguments))
+        try:
+            return python(*(each.combine_chunks() if isinstance(each, pa.ChunkedArray) else each for each in arguments))
+        except SqlError as error:
+            # DuckDB passes on only the text of an exception.
+            raise RuntimeError(f"{RAISED_PREFIX}{error.state} {error.message}") from None
 
     # DuckDB counts the parameters.
     call.__dict__["__signature__"] = inspect.Signature(
@@ -88,7 +94,7 @@ def _guarded(function: PythonFunction) -> Callable[..., pa.Array]:
             return result.cast(function.returns.arrow)
         except Exception as error:
             message = f"function {function.name} failed: {type(error).__name__}: {error}"
-            raise RuntimeError(f"{RAISED_PREFIX}{SqlState.EXTERNAL_ROUTINE} {message}") from None
+            raise SqlError(SqlState.EXTERNAL_ROUTINE, message) from None
 
     return call
 

@@ -21,6 +21,9 @@ from tailrace.evaluator.vectors import (
     is_true,
     merged,
 )
+from tailrace.functions.registry import FUNCTIONS
+from tailrace.functions.signature import PREFIX
+from tailrace.model.errors import SqlError
 from tailrace.model.times import DAY, HOUR, LATEST, MINUTE, SECOND
 
 Reader = Callable[[str, str], pa.Array]
@@ -172,6 +175,8 @@ def _function(node: Node, read: Reader) -> Expression:
     arguments = [expression(child, read) for child in children]
     kinds = [each.kind for each in arguments]
     texts = [each.constant.arrow[0].as_py() if each.constant and each.kind.is_text else None for each in arguments]
+    if name.startswith(PREFIX) and (own := FUNCTIONS.get(name.removeprefix(PREFIX))):
+        return _applied(kind, partial(_called, own.compute, kind), arguments)
     match name:
         case "struct_pack":
             names = [member["first"] for member in node["return_type"]["type_info"]["child_types"]]
@@ -187,6 +192,13 @@ def _function(node: Node, read: Reader) -> Expression:
         case "||" if all(each.is_text for each in kinds):
             return _applied(kind, _joined, arguments)
     return _applied(kind, arithmetic.operation(name, kind, kinds), arguments)
+
+
+def _called(compute: Callable[..., pa.Array], kind: Kind, *arguments: Vector) -> Vector:
+    try:
+        return Vector(kind, arrow=compute(*(each.arrow for each in arguments)))
+    except SqlError as error:
+        raise DeclinedError from error
 
 
 def _raise(kind: Kind, frame: Frame) -> Vector:

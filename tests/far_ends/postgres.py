@@ -27,7 +27,7 @@ class Cluster:
         if primary:
             make = [program("pg_basebackup"), "-d", primary.url(), "-R", "-c", "fast"]
         else:
-            make = [program("initdb"), "-A", "trust", "-U", "test", "-E", "UTF8", "--locale=C"]
+            make = [program("initdb"), "-A", "trust", "-U", "test", "-E", "UTF8", "--locale=C.UTF-8"]
         subprocess.run([*make, "--no-sync", "-D", "data"], check=True, **account, **quiet)
         listening = ["-h", "127.0.0.1", "-p", str(self.port), "-k", self.folder]
         command = [program("postgres"), "-D", "data", "-F", *listening, *flags]

@@ -19,7 +19,7 @@ from tailrace.sql.bound.scope import Context, Output, Scope, SessionFacts
 from tailrace.sql.bound.type_names import sql_type
 from tailrace.sql.parse.tokens import Tokens
 from tailrace.sql.postgres import casts
-from tailrace.sql.postgres.built_calls import constant_text
+from tailrace.sql.postgres.arguments import constant_text
 
 if TYPE_CHECKING:
     from tailrace.sql.bind.binder import Binder

@@ -19,7 +19,7 @@ from tailrace.sql.bound.notes import Mark
 from tailrace.sql.bound.scope import Field, Scope, pick
 from tailrace.sql.bound.uses import use_of
 from tailrace.sql.parse.recognize import NAVIGATION, RecognizeClause
-from tailrace.sql.postgres.built_calls import is_json_aggregate
+from tailrace.sql.postgres.json_calls import is_json_aggregate
 
 MOST_ROWS_BACK = 100
 _OF_THE_MATCH = ("classifier", "match_number")

@@ -14,11 +14,11 @@ from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.system import POSTGRES_VERSION
 from tailrace.sql.bound import kinds, trees
-from tailrace.sql.bound.function_table import BUILT, INTERVAL_PARTS, OVERLOADS
+from tailrace.sql.bound.function_table import BUILT, OVERLOADS
 from tailrace.sql.bound.notes import Mark
 from tailrace.sql.bound.type_names import sql_type
-from tailrace.sql.postgres import casts
-from tailrace.sql.postgres.built_calls import build_call, captured
+from tailrace.sql.postgres import casts, text_calls, time_calls
+from tailrace.sql.postgres.built_calls import build_call
 from tailrace.sql.postgres.calls import bind_operands
 from tailrace.sql.postgres.numerics import mend_numerics
 from tailrace.sql.postgres.synopses import bind_synopsis
@@ -204,19 +204,10 @@ def _integer_sums(node: exp.Expr) -> exp.Expr:
     if isinstance(core, exp.Sum) and trees.whole_call(node) is node:
         argument = core.this.expressions[0] if isinstance(core.this, exp.Distinct) else core.this
         if kinds.type_of(argument) == types.INTERVAL and argument is core.this:
-            return _interval_sum(node, core)
+            return time_calls.interval_sum(node, core)
         if not isinstance(argument, exp.Order) and (result := _SUM_TYPES.get(trees.type_of(argument))):
             return trees.cast(node, result)
     return node
-
-
-def _interval_sum(whole: exp.Expr, core: exp.Expr) -> exp.Expr:
-    value, sums = core.this, []
-    for part in INTERVAL_PARTS:
-        core.set("this", trees.template(part, value.copy()))
-        sums.append(whole.copy())
-    template = "to_months(CAST($1 AS INTEGER)) + to_days(CAST($2 AS INTEGER)) + to_microseconds(CAST($3 AS BIGINT))"
-    return kinds.template(template, types.INTERVAL, *sums)
 
 
 def _percentiles(node: exp.WithinGroup) -> exp.Expr:
@@ -226,14 +217,6 @@ def _percentiles(node: exp.WithinGroup) -> exp.Expr:
         if trees.type_of(key.this).startswith(("DECIMAL", "FLOAT")):
             key.set("this", trees.cast(key.this, "DOUBLE"))
     return node
-
-
-def _like_escapes(node: exp.Binary) -> exp.Expr:
-    r"""a LIKE b -> a LIKE b ESCAPE '\'"""
-    pattern = node.expression
-    if isinstance(node.parent, exp.Escape) or (pattern.is_string and "\\" not in pattern.name):
-        return node
-    return exp.Escape(this=node, expression=exp.Literal.string("\\"))
 
 
 def _sorted_distinct(node: exp.Expr) -> exp.Expr:
@@ -246,14 +229,6 @@ def _sorted_distinct(node: exp.Expr) -> exp.Expr:
 
 def _negative_positions(node: exp.Expr) -> exp.Expr:
     """DuckDB counts a position below 1 from the end. In PostgreSQL it lies before the start."""
-    if isinstance(node, exp.Substring) and (start := node.args.get("start")):
-        if start.is_string:
-            return captured(node.this, start)
-        if not (isinstance(start, exp.Literal) and start.is_int):
-            if length := node.args.get("length"):
-                end = exp.Paren(this=start.copy()) + exp.Paren(this=length) - 1
-                node = exp.Substring(this=trees.call("left", node.this, _at_least(0, end)))
-            node.set("start", _at_least(1, start))
     if isinstance(node, exp.Bracket) and len(node.expressions) == 1 and not isinstance(node.expressions[0], exp.Slice):
         # sqlglot holds a subscript as counted from 0.
         index = node.expressions[0]
@@ -261,12 +236,6 @@ def _negative_positions(node: exp.Expr) -> exp.Expr:
             from_start = exp.GTE(this=exp.Paren(this=index.copy()), expression=exp.Literal.number(0))
             return exp.Case(ifs=[exp.If(this=from_start, true=node)])
     return node
-
-
-def _at_least(least: int, value: exp.Expr) -> exp.Expr:
-    """Unlike greatest, this keeps a NULL."""
-    below = exp.LT(this=exp.Paren(this=value.copy()), expression=exp.Literal.number(least))
-    return exp.Case(ifs=[exp.If(this=below, true=exp.Literal.number(least))], default=value)
 
 
 # In order, each with the nodes that it is for.
@@ -287,9 +256,10 @@ _REWRITES: tuple[tuple[type | UnionType, Callable[[Any], exp.Expr]], ...] = (
     (exp.Expr, bind_synopsis),
     (exp.WithinGroup, _percentiles),
     (exp.Expr, _integer_sums),
-    (exp.Like | exp.ILike, _like_escapes),
+    (exp.Like | exp.ILike, text_calls.like_escapes),
     (exp.Expr, mend_numerics),
     (exp.ArrayAgg | exp.GroupConcat, _sorted_distinct),
-    (exp.Substring | exp.Bracket, _negative_positions),
+    (exp.Substring, text_calls.mend_substring),
+    (exp.Bracket, _negative_positions),
     (exp.Expr, _result_types),
 )

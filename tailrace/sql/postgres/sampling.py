@@ -17,7 +17,7 @@ from tailrace.sql.bound import trees
 from tailrace.sql.bound.notes import Mark
 from tailrace.sql.bound.scope import Scope
 from tailrace.sql.bound.uses import Use, use_of
-from tailrace.sql.postgres.built_calls import constant_value
+from tailrace.sql.postgres.arguments import constant_value
 
 _LOTS = 1 << 62
 

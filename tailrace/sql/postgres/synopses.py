@@ -11,17 +11,19 @@ from typing import Any
 
 from sqlglot import exp
 
-from tailrace.duck.own_functions import PREFIX
 from tailrace.duck.templates import piped
+from tailrace.functions.signature import PREFIX
 from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.times import DAY
 from tailrace.model.types import SqlType
 from tailrace.sql.bound import kinds, trees
-from tailrace.sql.bound.function_table import INTERVAL_PARTS, SYNOPSES
+from tailrace.sql.bound.function_table import SYNOPSES
 from tailrace.sql.bound.notes import Mark, Note
+from tailrace.sql.bound.overloads.times import INTERVAL_PARTS
 from tailrace.sql.postgres import casts
-from tailrace.sql.postgres.built_calls import constant_value, in_place_of, json_text
+from tailrace.sql.postgres.arguments import constant_value, in_place_of
+from tailrace.sql.postgres.json_calls import json_text
 from tailrace.synopses import cells, distinct, frequent
 
 MOST_BUCKETS, MOST_SAMPLED = 1000, 100_000

@@ -11,7 +11,7 @@ from functools import reduce
 
 from sqlglot import exp
 
-from tailrace.duck.own_functions import PREFIX
+from tailrace.functions.signature import PREFIX
 from tailrace.model import types
 from tailrace.model.definitions import WEIGHT
 from tailrace.model.errors import not_built

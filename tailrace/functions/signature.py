@@ -1,0 +1,16 @@
+"""What a caller must know of a function."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import pyarrow as pa
+
+PREFIX = "tailrace_"
+
+
+class Function(NamedTuple):
+    """`compute` takes arrays of one length, which may hold NULLs, and raises SqlError. The types are DuckDB's."""
+
+    compute: Callable[..., pa.Array]
+    parameters: tuple[str, ...]
+    returns: str

@@ -1,0 +1,1 @@
+"""The lines of `function_table`, by topic. Each module has its LINES, and the names of its BUILT functions."""
