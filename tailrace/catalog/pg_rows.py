@@ -204,7 +204,7 @@ class Description:
         if default is not None:
             self._add("pg_attrdef", oid=_part_oid(oid, 2000 + number), adrelid=oid, adnum=number, adbin=default)
         bits = None if sql_type.array else _BITS.get(sql_type.name)
-        scale = sql_type.scale if sql_type.is_numeric and sql_type.length else None
+        scale = sql_type.scale if sql_type.is_decimal else None
         self._add(
             "columns",
             **place,

@@ -6,6 +6,7 @@ import runpy
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,14 @@ import pyarrow as pa
 from tailrace.duck.own_functions import OWN_FUNCTIONS
 from tailrace.duck.quoting import RAISED_PREFIX
 from tailrace.functions.registry import FUNCTIONS
-from tailrace.functions.signature import PREFIX
+from tailrace.functions.signature import ANY, PREFIX
 from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState, StartupError
 from tailrace.model.types import SqlType
 
 _PREFIX = "python_"
+# A Python function is given Arrow's decimals, so its "numeric" needs a scale.
+_NUMERIC = SqlType("numeric", types.MAX_PRECISION, 9)
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,15 @@ def _register(
         [inspect.Parameter(f"argument{index}", inspect.Parameter.POSITIONAL_ONLY) for index in range(len(parameters))]
     )
     options: dict[str, Any] = {"type": "arrow", "null_handling": "special"}
-    database.create_function(name, call, list(parameters), returns, **options)
+    given = None if ANY in parameters else list(map(_duck_type, parameters))
+    database.create_function(name, call, given, _duck_type(returns), **options)
+
+
+@cache
+def _duck_type(name: str) -> Any:
+    """Reading a type's name is most of what it costs to register a function."""
+    with duckdb.connect() as scratch:
+        return scratch.sqltype(name)
 
 
 def _guarded(function: PythonFunction) -> Callable[..., pa.Array]:
@@ -101,7 +112,7 @@ def _guarded(function: PythonFunction) -> Callable[..., pa.Array]:
 
 def _sql_type(name: str, scratch: duckdb.DuckDBPyConnection) -> SqlType:
     # These two mean less in DuckDB than in PostgreSQL.
-    if known := {"float": types.DOUBLE, "numeric": types.NUMERIC}.get(name.lower()):
+    if known := {"float": types.DOUBLE, "numeric": _NUMERIC}.get(name.lower()):
         return known
     try:
         return types.from_duck(str(scratch.sql(f"SELECT CAST(NULL AS {name})").types[0]))

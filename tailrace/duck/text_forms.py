@@ -6,9 +6,8 @@ shape of its type.
 
 from functools import cache
 
-from tailrace.duck import json_forms, networks
+from tailrace.duck import json_forms, networks, numeric_forms
 from tailrace.duck.templates import filled, piped
-from tailrace.model import types
 from tailrace.model.types import SqlType
 
 TRUE_WORDS = ("t", "tr", "tru", "true", "y", "ye", "yes", "on", "1")
@@ -87,7 +86,9 @@ def reader(sql_type: SqlType) -> str:
     if sql_type.is_text:
         text = "rtrim($1, ' ')" if sql_type.name == "character" else "$1"
         return f"CASE WHEN length({text}) <= {sql_type.length} THEN {text} END" if sql_type.length else text
-    if shape := NUMBER_SHAPES.get(types.DOUBLE.name if sql_type == types.QUOTIENT else sql_type.name):
+    if sql_type.is_numeric:
+        return numeric_forms.reader(sql_type)
+    if shape := NUMBER_SHAPES.get(sql_type.name):
         has_shape = rf"regexp_full_match($1, '(?i)\s*(?:{shape})\s*')"
         return f"CASE WHEN {has_shape} THEN TRY_CAST({_TRIMMED} AS {sql_type.duck}) END"
     return _READERS.get(sql_type.name, f"TRY_CAST({_TRIMMED} AS {sql_type.duck})")
@@ -99,8 +100,9 @@ def writer(sql_type: SqlType) -> str:
     if sql_type.array:
         item = piped(filled(writer(sql_type.element), "@item"), _QUOTED_ITEM)
         return f"'{{' || array_to_string(list_transform($1, lambda @item: {item}), ',') || '}}'"
-    if sql_type.name == "numeric" and sql_type.length is None:
-        return _FLOAT
+    # DuckDB would leave out the zero before the point of a numeric(2, 2).
+    if sql_type.is_numeric and sql_type.length == sql_type.scale:
+        return numeric_forms.TEXT
     if sql_type.name == "character" and sql_type.length:
         return f"rpad($1, {sql_type.length}, ' ')"
     return _WRITERS.get(sql_type.name, "CAST($1 AS VARCHAR)")

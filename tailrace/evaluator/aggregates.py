@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -21,8 +21,11 @@ from tailrace.evaluator.vectors import (
     is_true,
     merged,
 )
+from tailrace.functions.numeric.columns import Numerics
 from tailrace.kernels import groups
+from tailrace.kernels.numeric_sums import extreme_rows
 from tailrace.kernels.primitives import Int64s
+from tailrace.model import types
 from tailrace.model.arrow import text_parts
 
 _SEED = secrets.randbits(63)
@@ -49,7 +52,7 @@ Aggregate = Callable[[Frame, Groups], Vector]
 
 
 def can_be_key(kind: Kind) -> bool:
-    return kind.arrow is not None and not kind.is_float
+    return kind.is_comparable and not kind.is_float
 
 
 def grouped(keys: Sequence[Vector], count: int) -> tuple[Groups, Int64s]:
@@ -76,17 +79,18 @@ def aggregate(node: Node, read: Reader) -> Aggregate:
     if node["aggregate_type"] != "NON_DISTINCT" or node.get("state_export", "NONE") != "NONE" or "order_bys" in node:
         raise UnsupportedError
     arguments = [expression(child, read) for child in node.get("children", [])]
-    run = _aggregate(node["qname"]["path"][-1], Kind.of(node["return_type"]), arguments)
+    name, kind = node["qname"]["path"][-1], Kind.of(node["return_type"])
     if "filter" not in node:
-        return run
+        return _aggregate(name, kind, arguments)
     passes = expression(node["filter"], read).run
+    computed = [replace(each, run=partial(Frame.column, index=index)) for index, each in enumerate(arguments)]
+    run = _aggregate(name, kind, computed)
 
     def filtered(frame: Frame, by: Groups) -> Vector:
         # DuckDB computes the arguments for all rows, and so fails on those that the filter discards.
-        for each in arguments:
-            each.run(frame)
+        values = Frame(frame.count, [each.run(frame) for each in arguments].__getitem__)
         rows = np.flatnonzero(is_true(passes(frame)))
-        return run(frame.only(rows), by.only(rows))
+        return run(values.only(rows), by.only(rows))
 
     return filtered
 
@@ -104,7 +108,24 @@ def _aggregate(name: str, kind: Kind, arguments: list[Expression]) -> Aggregate:
         return lambda frame, by: _pick(arguments[0].run(frame), np.zeros(frame.count, np.int64), by)
     if name in ("min", "max", "arg_min_null", "arg_max_null") and kinds[-1].has_numbers and kind == kinds[0]:
         return partial(_extreme, arguments[0], arguments[-1], "max" in name)
+    if name in ("min", "max") and kind == kinds[0] and kind.name == "NUMERIC":
+        return lambda frame, by: _extreme_numeric(name == "max", *_with_values(arguments[0].run(frame), by))
+    if name == "list" and kinds[0].name == "NUMERIC":
+        return partial(_no_list, kind)
     raise UnsupportedError
+
+
+def _no_list(kind: Kind, frame: Frame, by: Groups) -> Vector:
+    """An exact sum lists the values that are too long for its limbs, and there seldom are any."""
+    if frame.count:
+        raise DeclinedError
+    return Vector(kind, arrow=pa.nulls(by.count, types.NUMERIC.as_array.arrow))
+
+
+def _extreme_numeric(is_greatest: bool, value: Vector, by: Groups) -> Vector:
+    own, rows = Numerics.of(value.arrow), np.full(by.count, -1)
+    extreme_rows(by.codes, own.offsets, own.keys, own.scales, 1 if is_greatest else -1, rows)
+    return Vector(value.kind, arrow=value.arrow.take(pa.array(rows, mask=rows < 0)))
 
 
 def _with_values(value: Vector, by: Groups) -> tuple[Vector, Groups]:

@@ -1,5 +1,7 @@
 """Scalar expressions of a bound plan, as functions of a frame."""
 
+import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -77,7 +79,9 @@ def can_fail(node: Node | list[Node]) -> bool:
         widens = source.name in ("SMALLINT", "INTEGER") and target.name in ("INTEGER", "BIGINT", "HUGEINT", "DOUBLE")
         return can_fail(child) if widens or source == target else True
     if isinstance(node, dict) and node.get("type") == "BOUND_FUNCTION":
-        return node["qname"]["path"][-1] not in ("length", "~~", "||") or can_fail(node["children"])
+        return node["qname"]["path"][-1] not in ("length", "~~", "||", "struct_extract", "struct_pack") or can_fail(
+            node["children"]
+        )
     parts = node.values() if isinstance(node, dict) else node
     return any(can_fail(part) for part in parts if isinstance(part, dict | list))
 
@@ -176,12 +180,13 @@ def _function(node: Node, read: Reader) -> Expression:
     kinds = [each.kind for each in arguments]
     texts = [each.constant.arrow[0].as_py() if each.constant and each.kind.is_text else None for each in arguments]
     if name.startswith(PREFIX) and (own := FUNCTIONS.get(name.removeprefix(PREFIX))):
-        return _applied(kind, partial(_called, own.compute, kind), arguments)
+        return _once(_applied(kind, partial(_called, own.compute, kind), arguments), _spelling(node))
     match name:
         case "struct_pack":
             names = [member["first"] for member in node["return_type"]["type_info"]["child_types"]]
-            runs = [each.run for each in arguments]
-            return Expression(kind, lambda frame: _packed(kind, names, [run(frame) for run in runs]))
+            return _applied(kind, lambda *members: _packed(kind, names, members), arguments)
+        case "struct_extract":
+            return _applied(kind, lambda a: Vector(kind, arrow=pc.struct_field(a.arrow, texts[1])), arguments[:1])
         case "date_trunc" if texts[0] in _UNITS and kinds[1].name == kind.name == _TIMESTAMP:
             return _applied(kind, partial(_truncated, _UNITS[texts[0]]), arguments[1:])
         case "length" if kinds[0].is_text:
@@ -195,10 +200,26 @@ def _function(node: Node, read: Reader) -> Expression:
 
 
 def _called(compute: Callable[..., pa.Array], kind: Kind, *arguments: Vector) -> Vector:
+    if not arguments[0].count and kind.arrow is not None:
+        return Vector.nulls(kind, 0)
     try:
         return Vector(kind, arrow=compute(*(each.arrow for each in arguments)))
     except SqlError as error:
         raise DeclinedError from error
+
+
+def _once(call: Expression, spelling: str) -> Expression:
+    def run(frame: Frame) -> Vector:
+        if spelling not in frame.calls:
+            frame.calls[spelling] = call.run(frame)
+        return frame.calls[spelling]
+
+    return call if call.constant else Expression(call.kind, run)
+
+
+def _spelling(node: Node) -> str:
+    """Return a text that is the same for equal expressions."""
+    return re.sub(r'"query_location\w*": \d+', "", json.dumps(node))
 
 
 def _raise(kind: Kind, frame: Frame) -> Vector:
@@ -207,7 +228,7 @@ def _raise(kind: Kind, frame: Frame) -> Vector:
     return Vector.nulls(kind, 0)
 
 
-def _packed(kind: Kind, names: list[str], members: list[Vector]) -> Vector:
+def _packed(kind: Kind, names: list[str], members: tuple[Vector, ...]) -> Vector:
     return Vector(kind, arrow=pa.StructArray.from_arrays([each.arrow for each in members], names))
 
 

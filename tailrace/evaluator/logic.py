@@ -29,7 +29,7 @@ def condition(name: str, kinds: list[Kind]) -> Function:
             return lambda a: Vector.of(BOOLEAN, ~_is_valid(a))
         case "OPERATOR_IS_NOT_NULL":
             return lambda a: Vector.of(BOOLEAN, _is_valid(a))
-    if kinds[0].arrow is None or any(kind != kinds[0] for kind in kinds):
+    if not kinds[0].is_comparable or any(kind != kinds[0] for kind in kinds):
         raise UnsupportedError
     match name:
         case "OPERATOR_NOT":

@@ -180,10 +180,9 @@ def _sort(node: Node, read: Reader, source: _Operator) -> _Operator:
                 columns.append(value.arrow.is_null())
                 orders.append("ascending" if nulls == "NULLS LAST" else "descending")
             # Reading its values declines a NaN.
-            columns.append(
-                Vector.of(value.kind, value.values, value.valid).arrow if value.kind.is_float else value.arrow
-            )
-            orders.append(_ORDERS[order])
+            own = Vector.of(value.kind, value.values, value.valid).arrow if value.kind.is_float else value.arrow
+            columns += (parts := [own] if value.kind.is_comparable else own.flatten())
+            orders += [_ORDERS[order]] * len(parts)
         if not columns:
             return frame
         names = list(map(str, range(len(columns))))

@@ -9,6 +9,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from tailrace.kernels.primitives import Int64s
+from tailrace.model import types
 from tailrace.model.arrow import Mask, digits_of, fixed_width, numbers_of, validity_of
 
 T = TypeVar("T")
@@ -58,6 +59,9 @@ class Kind:
         if name == "DECIMAL":
             width, scale = more["width"], more.get("scale", 0)
             return cls(name, pa.decimal128(width, scale), width, scale)
+        members = [(each["first"], cls.of(each["second"]).arrow) for each in more.get("child_types", [])]
+        if name == "STRUCT" and members == [(each.name, each.type) for each in types.NUMERIC.arrow]:
+            return cls("NUMERIC", types.NUMERIC.arrow)
         return cls(repr(written), None) if more else cls(name, _ARROW.get(name))
 
     @property
@@ -75,7 +79,12 @@ class Kind:
     @property
     def has_numbers(self) -> bool:
         """Do its vectors have `values`?"""
-        return self.arrow is not None and not self.is_text
+        return self.is_comparable and not self.is_text
+
+    @property
+    def is_comparable(self) -> bool:
+        """A plain numeric is compared only through its key."""
+        return self.arrow is not None and self.name != "NUMERIC"
 
     @property
     def largest(self) -> int:
@@ -205,6 +214,8 @@ class Frame:
         self.count = count
         self._make = make
         self._columns: dict[int, Vector] = {}
+        self.calls: dict[str, Vector] = {}
+        """The results of our own functions, which the SQL of an exact sum calls many times over."""
 
     def column(self, index: int) -> Vector:
         if index not in self._columns:

@@ -62,4 +62,4 @@ def as_text(values: pa.Array, as_json: bool = False) -> pa.StringArray:
 
 def _needs_checking(kind: SqlType) -> bool:
     """Can a value of its Arrow type fail to be one of its own?"""
-    return kind.array or kind.is_hidden or kind.name in ("time", "interval", "uuid", "json")
+    return kind.array or kind.is_hidden or kind == types.NUMERIC or kind.name in ("time", "interval", "uuid", "json")

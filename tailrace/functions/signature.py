@@ -6,6 +6,8 @@ from typing import NamedTuple
 import pyarrow as pa
 
 PREFIX = "tailrace_"
+ANY = "ANY"
+"""If a parameter has this type, DuckDB converts none of the function's arguments."""
 
 
 class Function(NamedTuple):

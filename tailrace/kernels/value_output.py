@@ -25,15 +25,12 @@ _LEADING_BITS = np.array(
 
 
 @kernel
-def write_decimals(values: Int64s, scale: int, keeps_zeros: int, offsets: Int32s, text: Bytes) -> int:
+def write_decimals(values: Int64s, scale: int, offsets: Int32s, text: Bytes) -> int:
     """The values are their digits, and none is the lowest integer."""
     at = offsets[0] = 0
     for row in range(len(values)):
-        digits, decimals = abs(values[row]), scale
-        while decimals and not keeps_zeros and digits % 10 == 0:
-            digits, decimals = digits // 10, decimals - 1
         text[at] = MINUS
-        offsets[row + 1] = at = _write_fixed(digits, decimals, text, at + (values[row] < 0))
+        offsets[row + 1] = at = _write_fixed(abs(values[row]), scale, text, at + (values[row] < 0))
     return at
 
 

@@ -9,8 +9,10 @@ import pyarrow as pa
 from tailrace.model.errors import not_built
 
 MAX_PRECISION = 38
-# A numeric with no precision keeps this many decimals: few enough that a product of three still has room.
-WIDE_SCALE = 9
+"""Of a numeric(p, s), which is a DECIMAL to DuckDB."""
+# A plain numeric, as `functions.numeric` holds it.
+_PLAIN_DUCK = "STRUCT(digits VARCHAR, scale SMALLINT)"
+_PLAIN_ARROW = pa.struct([("digits", pa.string()), ("scale", pa.int16())])
 
 
 class Facts(NamedTuple):
@@ -33,7 +35,7 @@ FACTS = {
     "bigint": Facts("BIGINT", pa.int64(), "int8", 20, 1016, 8, "N"),
     "real": Facts("FLOAT", pa.float32(), "float4", 700, 1021, 4, "N"),
     "double precision": Facts("DOUBLE", pa.float64(), "float8", 701, 1022, 8, "N"),
-    "numeric": Facts("DECIMAL", pa.null(), "numeric", 1700, 1231, -1, "N"),
+    "numeric": Facts(_PLAIN_DUCK, _PLAIN_ARROW, "numeric", 1700, 1231, -1, "N"),
     "text": Facts("VARCHAR", pa.string(), "text", 25, 1009, -1, "S"),
     "character varying": Facts("VARCHAR", pa.string(), "varchar", 1043, 1015, -1, "S"),
     "character": Facts("VARCHAR", pa.string(), "bpchar", 1042, 1014, -1, "S"),
@@ -69,10 +71,7 @@ _LONG_NAMES = {
 
 @dataclass(frozen=True)
 class SqlType:
-    """`length` is a varchar's limit or a numeric's precision. `array` makes it a list of that type.
-
-    A numeric with no `scale` is a quotient or average of exact numbers. It is computed as a double.
-    """
+    """`length` is a varchar's limit or a numeric's precision. `array` makes it a list of that type."""
 
     name: str
     length: int | None = None
@@ -94,8 +93,7 @@ class SqlType:
     @property
     def unlimited(self) -> "SqlType":
         """The same with no limit to its length or digits."""
-        has_digits = self.name == "numeric" and self.scale is not None
-        return replace(self, length=None, scale=max(WIDE_SCALE, self.scale or 0) if has_digits else None)
+        return replace(self, length=None, scale=None)
 
     @property
     def long_name(self) -> str:
@@ -119,18 +117,14 @@ class SqlType:
 
     @property
     def duck(self) -> str:
-        if self.name == "numeric" and self.scale is None:
-            return "DOUBLE" + "[]" * self.array
-        digits = f"({self.length or MAX_PRECISION},{self.scale})" if self.name == "numeric" else ""
-        return FACTS[self.name].duck + digits + "[]" * self.array
+        own = FACTS[self.name].duck if self.scale is None else f"DECIMAL({self.length},{self.scale})"
+        return own + "[]" * self.array
 
     @property
     def arrow(self) -> pa.DataType:
         if self.array:
             return pa.list_(self.element.arrow)
-        if self.name == "numeric":
-            return pa.float64() if self.scale is None else pa.decimal128(self.length or MAX_PRECISION, self.scale)
-        return FACTS[self.name].arrow
+        return FACTS[self.name].arrow if self.scale is None else pa.decimal128(self.length, self.scale)
 
     @property
     def oid(self) -> int:
@@ -154,7 +148,16 @@ class SqlType:
 
     @property
     def is_numeric(self) -> bool:
-        return self.name == "numeric" and not self.array and self.scale is not None
+        return self.name == "numeric" and not self.array
+
+    @property
+    def is_decimal(self) -> bool:
+        """Is it a numeric(p, s), and not a plain one?"""
+        return self.is_numeric and self.scale is not None
+
+    @property
+    def is_exact(self) -> bool:
+        return self.is_integer or self.is_numeric
 
     @property
     def is_text(self) -> bool:
@@ -179,7 +182,7 @@ INTEGER = SqlType("integer")
 BIGINT = SqlType("bigint")
 REAL = SqlType("real")
 DOUBLE = SqlType("double precision")
-NUMERIC = SqlType("numeric", None, WIDE_SCALE)
+NUMERIC = SqlType("numeric")
 WHOLE_NUMERIC = SqlType("numeric", MAX_PRECISION, 0)
 TEXT = SqlType("text")
 DATE = SqlType("date")
@@ -193,7 +196,6 @@ JSONB = SqlType("jsonb")
 BYTEA = SqlType("bytea")
 INET = SqlType("inet")
 NAME = SqlType("name")
-QUOTIENT = SqlType("numeric")
 
 _BY_DUCK_NAME = {facts.duck: SqlType(name) for name, facts in reversed(FACTS.items()) if name not in _VECTORS} | {
     '"NULL"': TEXT,
@@ -214,9 +216,7 @@ def from_duck(name: str) -> SqlType:
     """
     element, array = name.removesuffix("[]"), name.endswith("[]")
     if digits := re.fullmatch(r"DECIMAL\((\d+),(\d+)\)", element):
-        precision, scale = map(int, digits.groups())
-        unconstrained = precision == MAX_PRECISION and scale >= WIDE_SCALE
-        return SqlType("numeric", None if unconstrained else precision, scale, array)
+        return SqlType("numeric", int(digits[1]), int(digits[2]), array)
     if element not in _BY_DUCK_NAME:
         raise not_built(f"a value of type {name.lower()}")
     found = _BY_DUCK_NAME[element]
@@ -231,8 +231,7 @@ def named(name: str) -> SqlType:
     """
     element = name.removesuffix("[]")
     element = element if element in FACTS else {facts.short_name: long for long, facts in FACTS.items()}[element]
-    found = NUMERIC if element == "numeric" else SqlType(element)
-    return found.as_array if name.endswith("[]") else found
+    return SqlType(element).as_array if name.endswith("[]") else SqlType(element)
 
 
 def with_oid(oid: int) -> SqlType | None:

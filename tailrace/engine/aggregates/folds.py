@@ -11,6 +11,8 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.functions.numeric import sums
+from tailrace.functions.numeric.columns import Numerics
 from tailrace.kernels.ordering import sum_ranges
 from tailrace.model import types
 from tailrace.model.arrow import numbers_of
@@ -196,6 +198,78 @@ class DecimalExtreme(Monoid):
         return _decimals((values[1:] ^ self._flips)[::-1], self._type, is_present=values[0] != 1)
 
 
+class _Numerics(Monoid):
+    """For plain numerics: the scale, what `_kinds` makes of NULL, NaN and the infinities, and the limbs."""
+
+    def lift(self, arguments: pa.Array) -> Values:
+        values = Numerics.of(arguments)
+        limbs, _ = sums.split(values, 2 * sums.FOLDED_LIMBS, sums.FOLDED_LIMBS)
+        return np.vstack((values.scales * values.is_finite, limbs, self._kinds(values) * values.present))
+
+    def _kinds(self, values: Numerics) -> Values:
+        raise NotImplementedError
+
+    def _lowered(self, values: Values, floats: Values, is_present: Mask) -> pa.Array:
+        result = sums.joined(values[1 : 1 + 2 * sums.FOLDED_LIMBS], sums.FOLDED_LIMBS, values[0].copy())
+        return result.with_floats(~np.isfinite(floats), floats).only(is_present).arrow
+
+
+class NumericSum(_Numerics):
+    """It counts all values, those that are infinite upwards, and downwards. NaN is both."""
+
+    identity = np.zeros((2 * sums.FOLDED_LIMBS + 4, 1), np.int64)
+
+    def _kinds(self, values: Numerics) -> Values:
+        floats = values.stand_ins
+        return np.array([values.present, ~(floats < np.inf), ~(floats > -np.inf)])
+
+    def combine(self, a: Values, b: Values) -> Values:
+        total = np.asarray(a + b)
+        total[0] = np.maximum(a[0], b[0])
+        return total
+
+    def lower(self, values: Values) -> pa.Array:
+        count, up, down = values[-3:] > 0
+        return self._lowered(values, np.select([up & down, up, down], [np.nan, np.inf, -np.inf]), count)
+
+    def ranges(self, values: Values, first: Int64s, after: Int64s) -> Values:
+        totals = np.hstack((self.identity, np.cumsum(values, axis=1)))
+        result = np.asarray(totals.take(after, axis=1) - totals.take(first, axis=1))
+        result[:1] = _Greatest().ranges(values[:1], first, after)
+        return result
+
+    def suffixes(self, values: Values, ends: Int64s) -> Values:
+        return self.ranges(values, np.arange(len(ends)), ends)
+
+
+class _Greatest(Monoid):
+    identity = np.zeros((1, 1), np.int64)
+
+    def combine(self, a: Values, b: Values) -> Values:
+        return np.asarray(np.maximum(a, b))
+
+
+class NumericExtreme(_Numerics):
+    """The last component ranks -Infinity, finite values, Infinity and NaN from 1 to 4. They compare from the last."""
+
+    identity = np.zeros((2 * sums.FOLDED_LIMBS + 2, 1), np.int64)
+
+    def __init__(self, largest: bool) -> None:
+        self._sign = 1 if largest else -1
+
+    def _kinds(self, values: Numerics) -> Values:
+        floats = values.stand_ins
+        return np.select([np.isnan(floats), floats == np.inf, floats == -np.inf], [4, 3, 1], 2)[None]
+
+    def combine(self, a: Values, b: Values) -> Values:
+        steps = (a - b)[::-1]
+        deciding = np.take_along_axis(steps, (steps != 0).argmax(axis=0)[None], axis=0)[0]
+        return np.where((b[-1] == 0) | ((a[-1] != 0) & (self._sign * deciding >= 0)), a, b)
+
+    def lower(self, values: Values) -> pa.Array:
+        return self._lowered(values, np.array([0, -np.inf, 0, np.inf, np.nan])[values[-1]], values[-1] > 0)
+
+
 class Moments(Monoid):
     """(count, mean, sum of squared deviations), merged by Chan's formula."""
 
@@ -220,6 +294,8 @@ def monoid_for(fold: Fold, sql_type: SqlType) -> Monoid:
     match fold:
         case Fold.COUNT:
             return Count()
+        case Fold.SUM | Fold.MIN | Fold.MAX if sql_type == types.NUMERIC:
+            return NumericSum() if fold is Fold.SUM else NumericExtreme(fold is Fold.MAX)
         case Fold.SUM:
             return FloatSum() if sql_type.is_float else DecimalSum(sql_type) if sql_type.is_numeric else WholeSum()
         case Fold.MIN | Fold.MAX:

@@ -8,7 +8,9 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.functions.numeric.columns import Numerics
 from tailrace.model.times import Int64s
+from tailrace.model.types import NUMERIC
 from tailrace.state.arrays import Mask, stable_order, starts_run
 
 _MOST_COLUMNS = 4
@@ -91,14 +93,17 @@ def _codes(values: pa.Array | pa.ChunkedArray) -> tuple[Int64s, int]:
     if pa.types.is_list(values.type):
         return np.zeros(len(values), np.int64), 1
     whole = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+    whole = whole.flatten()[0] if whole.type == NUMERIC.arrow else whole
     encoded = pc.dictionary_encode(whole, null_encoding="encode")
     return encoded.indices.to_numpy().astype(np.int64), len(encoded.dictionary)
 
 
 def _magnitudes(values: pa.ChunkedArray) -> npt.NDArray[Any] | None:
     """Return numbers between -1 and 1, unless the column is not of numbers or has only zeros."""
+    if values.type == NUMERIC.arrow:
+        values = Numerics.of(values.combine_chunks()).text.cast(pa.float64())
     if not (pa.types.is_integer(values.type) or pa.types.is_floating(values.type) or pa.types.is_decimal(values.type)):
         return None
-    numbers = np.nan_to_num(values.cast(pa.float64(), safe=False).to_numpy(), posinf=0, neginf=0)
+    numbers = np.nan_to_num(values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), posinf=0, neginf=0)
     largest = np.abs(numbers).max()
     return numbers / largest if largest else None

@@ -134,7 +134,7 @@ class QuickReader:
 def _kind_and_settings(sql_type: SqlType, layout: TextLayout) -> tuple[int, int, int]:
     if sql_type.is_integer:
         return fields.INTEGER, 2 ** (8 * sql_type.size - 1) - 1, 0
-    if sql_type.is_numeric:
+    if sql_type.is_decimal:
         return fields.DECIMAL, sql_type.arrow.precision, sql_type.arrow.scale
     if sql_type.is_timestamp and layout.time_format in EPOCHS:
         return fields.EPOCH, 10 - len(str(EPOCHS[layout.time_format])), 0

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from tailrace.duck import networks
 from tailrace.formats.values.parse import computed
 from tailrace.formats.values.render import concatenated, render
+from tailrace.kernels.numeric_keys import MOST_DIGITS
 from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.times import DAY, SECOND, Int64s, interval_parts
@@ -33,7 +34,7 @@ _FIXED = {
 _INTERVAL = np.dtype([("time", ">i8"), ("days", ">i4"), ("months", ">i4")])
 _NEGATIVE, _NOT_FINITE = 0x4000, {"NaN": 0xC000, "Infinity": 0xD000, "-Infinity": 0xF000}
 _ARRAY_HEADER = 20
-_MOST_GROUPS = 100
+_MOST_GROUPS = 2 * MOST_DIGITS // 4 + 2
 _DIGIT_WEIGHTS = [1000, 100, 10, 1]
 _NETWORK = (
     f"unhex(printf('%02x%02x0{{}}%02x', if($1[1] = '4', 2, 3), {networks.MASK_LENGTH}, {networks.FULL_LENGTH} // 8) "

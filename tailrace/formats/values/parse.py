@@ -16,6 +16,8 @@ from tailrace.duck.text_forms import NOT_FINITE, NUMBER, NUMBER_SHAPES
 from tailrace.formats.values.addresses import is_dotted_quad, read_dotted_quads
 from tailrace.formats.values.time_shapes import read_shape
 from tailrace.formats.values.times import EPOCHS, TIME_TYPES, parse_times
+from tailrace.functions.numeric.columns import read as read_numerics
+from tailrace.functions.numeric.narrowing import fitted
 from tailrace.model import types
 from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlError, SqlState
@@ -36,10 +38,15 @@ def parse_values(text: pa.StringArray, sql_type: SqlType, layout: TextLayout = C
         return mostly(is_dotted_quad(text), read_dotted_quads, text_forms.reader(sql_type), text)
     if sql_type.array or sql_type.name not in NUMBER_SHAPES:
         return computed(text_forms.reader(sql_type), text, layout.zone).cast(sql_type.arrow)
-    text = pc.ascii_trim_whitespace(text)
     if layout.decimal != ".":
         # A point may then be a separator of thousands.
         text = pc.replace_substring(pc.replace_substring(text, ".", "?"), layout.decimal, ".")
+    if sql_type.is_numeric:
+        numerics = read_numerics(text, is_strict=False)
+        if sql_type.length is None or sql_type.scale is None:
+            return numerics.arrow
+        return fitted(numerics, sql_type.length, sql_type.scale, is_strict=False).cast(sql_type.arrow)
+    text = pc.ascii_trim_whitespace(text)
     text = pc.if_else(_matches(text, NUMBER_SHAPES[sql_type.name]), text, None)
     values = None
     with suppress(pa.ArrowInvalid):

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.duck import text_forms
-from tailrace.duck.templates import piped
 from tailrace.formats.values.addresses import is_v4_host, show_v4_hosts
 from tailrace.formats.values.parse import computed, mostly
+from tailrace.functions.numeric.columns import Numerics
 from tailrace.kernels.fields import SPARE
 from tailrace.kernels.primitives import Bytes, Int32s
 from tailrace.kernels.row_output import write_lines
@@ -40,15 +40,6 @@ from tailrace.model.feeds import TextLayout
 from tailrace.model.times import DAY, EARLIEST, LATEST, UTC
 from tailrace.model.types import SqlType
 
-# PostgreSQL gives a quotient 16 digits or a few more. A double has no more than that, so only exact ones are padded.
-_QUOTIENT = piped(
-    f"{{size: abs($1), text: CASE WHEN abs($1) BETWEEN 1e-20 AND 1e-4 THEN CAST(CAST($1 AS DECIMAL(38,36)) AS VARCHAR) "
-    f"WHEN abs($1) >= 1e15 AND isfinite($1) THEN printf('%.0f', $1) ELSE {text_forms.writer(types.DOUBLE)} END}}",
-    "{text: if($1.size < 1e-4 AND $1.size >= 1e-20, regexp_extract(rtrim($1.text, '0'), '^-?[0.]*\\d{1,16}'), "
-    "$1.text), scale: CAST(16 - 4 * floor(log10(greatest(least($1.size, 1e15), 0.5)) / 4) AS INTEGER)}",
-    r"CASE WHEN regexp_full_match($1.text, '[-\d.]{1,15}') AND len(split_part($1.text, '.', 2)) < $1.scale THEN "
-    "split_part($1.text, '.', 1) || '.' || rpad(split_part($1.text, '.', 2), $1.scale, '0') ELSE $1.text END",
-)
 _INSTANTS = {"date": DATES, "time": TIMES, "timestamp": TIMESTAMPS, "timestamptz": ZONED}
 
 
@@ -66,10 +57,8 @@ def render(values: pa.Array, sql_type: SqlType, zone: str = UTC) -> pa.StringArr
             return pc.if_else(values, "t", "f")
         case "real" | "double precision":
             return _written(write_floats, values, numbers_of(values), sql_type == types.REAL)
-        case "numeric" if sql_type.scale is None:
-            return computed(_QUOTIENT, values).cast(pa.string())
         case "numeric":
-            return _decimals(values, keeps_zeros=sql_type.length is not None)
+            return _numerics(values)
         case "timestamptz" if zone != UTC:
             return _by_duckdb(values, zone)
         case "date" | "time" | "timestamp" | "timestamptz":
@@ -137,11 +126,11 @@ def _by_duckdb(values: pa.Array, zone: str = UTC) -> pa.StringArray:
     return computed("CAST($1 AS VARCHAR)", values, zone).cast(pa.string())
 
 
-def _decimals(values: pa.Array, keeps_zeros: bool) -> pa.StringArray:
-    if (digits := digits_of(values)) is not None and digits.min(initial=0) > -(2**63):
-        return _written(write_decimals, values, digits, values.type.scale, keeps_zeros)
-    text = _by_duckdb(values)
-    return text if keeps_zeros or not values.type.scale else pc.ascii_rtrim(pc.ascii_rtrim(text, "0"), ".")
+def _numerics(values: pa.Array) -> pa.StringArray:
+    digits = digits_of(values) if pa.types.is_decimal(values.type) else None
+    if digits is not None and digits.min(initial=0) > -(2**63):
+        return _written(write_decimals, values, digits, values.type.scale)
+    return Numerics.of(values).text
 
 
 def _instants(values: pa.Array, sql_type: SqlType) -> pa.StringArray:

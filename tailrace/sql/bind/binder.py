@@ -17,7 +17,7 @@ from tailrace.sql.bind.functions import bind_call
 from tailrace.sql.bind.query_clauses import TAIL, output_index
 from tailrace.sql.bind.system import bind_oid_cast, bind_session_call
 from tailrace.sql.bound import kinds, trees
-from tailrace.sql.bound.notes import BoundCall, Mark, Types
+from tailrace.sql.bound.notes import BoundCall, Mark, Types, known_types
 from tailrace.sql.bound.query import BoundQuery
 from tailrace.sql.bound.scope import Context, Cte, Field, Labels, Output, Scope, errors_at, output_name
 from tailrace.sql.bound.uses import InlineStream, stream_tables
@@ -25,9 +25,9 @@ from tailrace.sql.parse.parameters import unknown_parameter
 from tailrace.sql.parse.query import PatternClause, emit_of
 from tailrace.sql.parse.syntax import Select
 from tailrace.sql.parse.tokens import Tokens, syntax_error
-from tailrace.sql.postgres import casts
 from tailrace.sql.postgres.calls import expect
 from tailrace.sql.postgres.rewrites import mend
+from tailrace.sql.postgres.unifying import unify
 from tailrace.sql.rules.estimates import shed_call
 
 MAX_QUERIES = 2000
@@ -142,7 +142,8 @@ class Binder:
         described = []
         for index, (output, duck_type) in enumerate(zip(outputs, trees.describe(node), strict=True)):
             if isinstance(node, exp.Select) and node is written:
-                declared = kinds.visible_type(node.expressions[index].this, duck_type)
+                declared = kinds.visible_type(value := node.expressions[index].this, duck_type)
+                replace(known_types(value), described=duck_type).put_on(value)
             else:
                 declared = output.declared if output.declared and output.declared.duck == duck_type else None
             described.append(Output(output.name, output.label, duck_type, declared))
@@ -171,7 +172,8 @@ class Binder:
         if isinstance(node, exp.Query | exp.Values):
             query, outputs = self.query(node, scope)
             query = exp.Subquery(this=query) if isinstance(node, exp.Subquery) else query
-            return kinds.declare(query, outputs[0].declared)
+            is_value = isinstance(node, exp.Subquery) and len(outputs) == 1
+            return Types(None, outputs[0].duck_type if is_value else None, outputs[0].declared).put_on(query)
         if isinstance(node, exp.Parameter | exp.Placeholder):
             return unknown_parameter(node, self.context.parameters)
         if isinstance(node, exp.Dot) and isinstance(node.this, exp.Paren):
@@ -218,9 +220,11 @@ class Binder:
             label, inner = self.aliases.new(name), outer
             recursive = clause.recursive and any(table.name == name for table in written.find_all(exp.Table))
             if recursive and isinstance(union := written.unnest(), exp.Union):
-                first = renamed(self.query(union.this.copy(), outer)[1], names, name)
+                first = renamed(query_clauses.as_recursive(self.query(union.this.copy(), outer)[1]), names, name)
                 inner = Scope(outer, ctes={name: Cte(label, first)})
             body, outputs = self.query(cte.this, inner)
+            if inner is not outer:
+                outputs = query_clauses.settle_recursive(body, outputs)
             # A volatile one must be computed once for all of its uses.
             is_repeatable = bool(emit_of(written)) or not any(map(trees.is_volatile, body.walk()))
             inline = bool(stream_tables(body)) and not recursive and is_repeatable
@@ -267,7 +271,7 @@ class Binder:
         rows = [self.expression(row, scope) for row in rows]
         select.set("from_", exp.From(this=exp.Values(expressions=rows, alias=trees.table_alias(alias, names))))
         for index, name in enumerate(names):
-            casts.unify([row.expressions[index] for row in rows], "VALUES")
+            unify([row.expressions[index] for row in rows], "VALUES")
             hidden = next(filter(None, (kinds.hidden_type(row.expressions[index]) for row in rows)), None)
             column = kinds.declare(exp.column(name, alias, quoted=True), hidden)
             select.append("expressions", trees.aliased(column, name))

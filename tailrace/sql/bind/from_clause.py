@@ -19,6 +19,7 @@ from tailrace.sql.bound.uses import Columns, CteUse, Use, change_use, use_of
 from tailrace.sql.parse.parser import parse_stored
 from tailrace.sql.parse.query import emit_of
 from tailrace.sql.parse.window import WindowClause
+from tailrace.sql.postgres.rewrites import mend
 from tailrace.sql.postgres.sampling import sampled
 from tailrace.sql.rules.liveness import check_replayable
 
@@ -241,8 +242,8 @@ def _merge_using(join: exp.Join, left: list[Field], right: list[Field]) -> list[
     merged, conditions = [], []
     for name in names:
         ours, theirs = pick(left, name).value, pick(right, name).value
-        conditions.append(exp.EQ(this=ours.copy(), expression=theirs.copy()))
-        either = exp.Coalesce(this=ours.copy(), expressions=[theirs.copy()])
+        conditions.append(mend(exp.EQ(this=ours.copy(), expression=theirs.copy())))
+        either = mend(exp.Coalesce(this=ours.copy(), expressions=[theirs.copy()]))
         merged.append(Field(name.name, {"RIGHT": theirs, "FULL": either}.get(join.side, ours)))
     join.set("using", None)
     join.set("method", None)

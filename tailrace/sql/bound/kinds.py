@@ -6,28 +6,28 @@ expression has a declared SQL type, which `inherit` passes up the tree.
 
 from sqlglot import exp
 
+from tailrace.duck import numeric_forms
 from tailrace.model import types
 from tailrace.model.errors import SqlError
 from tailrace.model.types import SqlType
 from tailrace.sql.bound import trees
-from tailrace.sql.bound.notes import Types, known_types
+from tailrace.sql.bound.notes import Types, known_duck_type, known_types
 
-_OF_FIRST_ARGUMENT = (
+OF_FIRST_ARGUMENT = (
     *(exp.Paren, exp.Alias, exp.Min, exp.Max, exp.First, exp.Last, exp.AnyValue, exp.Mode, exp.Nullif, exp.Lag),
     *(exp.Lead, exp.FirstValue, exp.LastValue, exp.NthValue, exp.Window, exp.Filter, exp.Order, exp.Ordered),
+    *(exp.ArgMax, exp.ArgMin, exp.IgnoreNulls),
 )
-# Of exact numbers, PostgreSQL gives a numeric for these.
-_KEEP_NUMERIC = (
-    *(exp.Add, exp.Sub, exp.Mul, exp.Div, exp.Mod, exp.Neg, exp.Abs, exp.Sum, exp.Avg, exp.Round, exp.Trunc),
-    *(exp.Stddev, exp.StddevSamp, exp.StddevPop, exp.Variance, exp.VariancePop, exp.Case, exp.If, exp.Coalesce),
-    *(exp.Greatest, exp.Least, exp.Distinct, exp.Count, exp.Star, *_OF_FIRST_ARGUMENT),
-)
-_NUMERIC_OF_NUMERIC = (exp.Sqrt, exp.Ln, exp.Log, exp.Exp, exp.Pow, exp.Ceil, exp.Floor)
 
 
 def declare(node: exp.Expr, sql_type: SqlType | None) -> exp.Expr:
     known = known_types(node)
     return Types(known.given, known.described, sql_type).put_on(node)
+
+
+def note(node: exp.Expr, sql_type: SqlType) -> exp.Expr:
+    """Record the type that DuckDB gives an expression, to spare asking it."""
+    return Types(described=sql_type.duck).put_on(node)
 
 
 def column(source: str, label: str, sql_type: SqlType) -> exp.Expr:
@@ -64,7 +64,7 @@ def type_of(node: exp.Expr) -> SqlType | None:
     if is_untyped(node) or declared(node):
         return declared(node)
     known = known_types(node)
-    described = known.described or trees.type_of(node)
+    described = known.described or known_duck_type(node) or trees.type_of(node)
     Types(known.given, described).put_on(node)
     try:
         return None if described == '"NULL"' else types.from_duck(described)
@@ -74,10 +74,26 @@ def type_of(node: exp.Expr) -> SqlType | None:
 
 def evident_type(node: exp.Expr) -> SqlType | None:
     """Like `type_of`, but only if that needs no call to DuckDB."""
-    if isinstance(node, exp.Literal) and not node.is_string:
-        return types.INTEGER if node.is_int and len(node.name) < 10 else types.NUMERIC
     known = known_types(node)
-    return type_of(node) if known.declared or known.given or known.described else None
+    if known.declared or known.given or known.described:
+        return type_of(node)
+    if isinstance(node, exp.Paren | exp.Neg):
+        return evident_type(node.this)
+    if not isinstance(node, exp.Literal) or node.is_string:
+        return None
+    whole, point, fraction = node.name.partition(".")
+    if point:
+        return SqlType("numeric", len(whole + fraction), len(fraction))
+    return types.INTEGER if int(whole) < 2**31 else types.BIGINT
+
+
+def digits(node: exp.Expr) -> tuple[int, int]:
+    """Return how many an integer or a decimal can have before its point, and after it."""
+    if (inner := bare(node)).is_int and isinstance(inner, exp.Literal | exp.Neg):
+        return len(str(inner.to_py()).lstrip("-")), 0
+    found = evident_type(node) or type_of(node)
+    assert found is not None
+    return numeric_forms.digits(found)
 
 
 def hidden_type(node: exp.Expr | None) -> SqlType | None:
@@ -98,44 +114,41 @@ def alternatives(node: exp.Expr) -> list[exp.Expr]:
 
 
 def inherit(node: exp.Expr) -> exp.Expr:
-    """Give a node the hidden type that follows from its children's."""
+    """Give a node the type that follows from its children's, if that is a hidden one or a numeric."""
     if declared(node):
         return node
     if isinstance(node, exp.WithinGroup):
-        found = None if isinstance(node.this, exp.PercentileCont) else hidden_type(node.expression.expressions[0])
+        found = None if isinstance(node.this, exp.PercentileCont) else _inherited(node.expression.expressions[0])
+        is_many = found and isinstance(node.this, exp.PercentileDisc) and trees.type_of(node.this.this).endswith("]")
+        found = found.as_array if found and is_many else found
     elif isinstance(node, exp.Distinct):
-        found = hidden_type(next(iter(node.expressions), None))
-    elif isinstance(node, _OF_FIRST_ARGUMENT):
-        found = hidden_type(node.this)
+        found = _inherited(next(iter(node.expressions), None))
+    elif isinstance(node, OF_FIRST_ARGUMENT):
+        found = _inherited(node.this)
+        found = found.as_array if found and (node.args.get("count") or _has_count(node)) else found
     elif isinstance(node, exp.Array | exp.ArrayAgg):
         items = [node.this] if isinstance(node, exp.ArrayAgg) else node.expressions
-        found = next((each.as_array for each in map(hidden_type, items) if each), None)
-    elif isinstance(node, exp.Bracket) and (found := hidden_type(node.this)):
+        found = next((each.as_array for each in map(_inherited, items) if each and not each.array), None)
+    elif isinstance(node, exp.Bracket) and (found := _inherited(node.this)):
         found = found if isinstance(node.expressions[0], exp.Slice) else found.element
     else:
-        found = next((each for each in map(hidden_type, alternatives(node)) if each and each != types.QUOTIENT), None)
-    return declare(node, found) if found else node
+        found = next(filter(None, map(_inherited, alternatives(node))), None)
+    if found is None:
+        return node
+    # Only a column or a cast has a declared precision.
+    return note(node, found) if found.scale is not None else declare(node, found)
+
+
+def _inherited(node: exp.Expr | None) -> SqlType | None:
+    found = evident_type(node) if node is not None else None
+    return found if found and (found.is_hidden or found.name == "numeric") else None
+
+
+def _has_count(call: exp.Expr) -> bool:
+    """DuckDB's min(x, n) is a list."""
+    return isinstance(call, exp.Min | exp.Max) and bool(call.expressions)
 
 
 def visible_type(node: exp.Expr, duck_type: str) -> SqlType | None:
     """Return the SQL type of a result column, if that says more than DuckDB's type does."""
-    if (found := declared(node)) and found.duck == duck_type:
-        return found
-    return types.QUOTIENT if duck_type == "DOUBLE" and is_exact(node) else None
-
-
-def is_exact(node: exp.Expr) -> bool:
-    """Would PostgreSQL compute this number without floating point?"""
-    is_computed = isinstance(node, _KEEP_NUMERIC + _NUMERIC_OF_NUMERIC) and not declared(node)
-    if not is_computed and (found := evident_type(node)):
-        return not found.is_float
-    if isinstance(node, exp.Null):
-        return True
-    operands = [node.this] if isinstance(node, _OF_FIRST_ARGUMENT) else list(node.iter_expressions())
-    children = alternatives(node) or operands
-    if isinstance(node, _NUMERIC_OF_NUMERIC):
-        given = [type_of(child) for child in children]
-        return all(map(is_exact, children)) and any(each and not each.is_integer for each in given)
-    if isinstance(node, _KEEP_NUMERIC):
-        return isinstance(node, exp.Count) or all(map(is_exact, children))
-    return (found := type_of(trees.whole_call(node))) is not None and not found.is_float
+    return found if (found := declared(node)) and found.duck == duck_type else None

@@ -41,8 +41,8 @@ class Mark(Enum):
 
     CANNOT_FAIL = auto()
     """A template or cast that raises no error of its own."""
-    PLAIN_NUMBER = auto()
-    """Arithmetic on numbers that DuckDB and PostgreSQL treat alike."""
+    KEY = auto()
+    """The text that a constant is compared by."""
     PRESENT_TIME = auto()
     """A now() that reads the clock, even in a transaction."""
     LIST_TO_JOIN = auto()
@@ -79,6 +79,23 @@ _UNKNOWN = Types()
 
 def known_types(node: exp.Expr) -> Types:
     return Types.of(node) or _UNKNOWN
+
+
+def known_duck_type(node: exp.Expr) -> str:
+    """Return "" if only DuckDB could tell."""
+    known = known_types(node)
+    found = known.given or known.described or (known.declared.duck if known.declared else "")
+    return known_duck_type(node.this) if not found and isinstance(node, exp.Paren) else found
+
+
+@dataclass(frozen=True)
+class ExactAggregate(Note):
+    """sum, avg or a variance, whose result is a plain numeric."""
+
+    name: str
+    argument: SqlType
+    in_one_list: bool = False
+    """Its values are gathered and then summed, which is the shorter SQL but takes more memory."""
 
 
 @dataclass(frozen=True)

@@ -9,19 +9,21 @@ A Placeholder stands for a bound of the window, and is named after its `Bound`.
 import re
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from sqlglot import ErrorLevel, exp
 from sqlglot.errors import UnsupportedError
 
+from tailrace.duck.comparing import key_sql, key_type
 from tailrace.duck.connection import calculator
 from tailrace.duck.quoting import identifier
 from tailrace.duck.templates import filled
 from tailrace.model.errors import not_built
 from tailrace.plan.plans import key_part_name
 from tailrace.sql.bound.function_table import BUILT, OVERLOADS, SYNOPSES
-from tailrace.sql.bound.notes import Mark, Slot, Spelling, Types, known_types
+from tailrace.sql.bound.notes import ExactAggregate, Mark, Slot, Spelling, Types, known_types
 from tailrace.sql.bound.uses import table_columns
 
 _TEMPLATE = "\0template"
@@ -44,15 +46,27 @@ _SAFE_NODES = (
 
 
 def to_sql(node: exp.Expr) -> str:
-    if any(is_template(each) or Slot.of(each) for each in node.find_all(exp.Anonymous, exp.Null)):
+    from tailrace.sql.bound import by_value, exact_aggregates
+
+    if any(
+        is_template(each) or Slot.of(each) or ExactAggregate.of(each) or by_value.has_key(each) for each in node.walk()
+    ):
         node = exp.Paren(this=node.copy())
+        by_value.rewrite(node, to_sql)
+        for call in reversed(list(node.find_all(exp.AggFunc))):
+            if exact := ExactAggregate.of(call):
+                exact_aggregates.rewrite(call, exact, to_sql)
         for null in list(node.find_all(exp.Null)):
             if slot := Slot.of(null):
                 null.replace(raw(_SLOT.format(slot.number)))
         for each in reversed(list(filter(is_template, node.find_all(exp.Anonymous)))):
             text, *arguments = each.expressions
-            each.replace(raw(filled(text.name, *map(to_sql, arguments))))
+            each.replace(raw(filled(text.name, *map(_printed, arguments))))
         node = node.this
+    return _printed(node)
+
+
+def _printed(node: exp.Expr) -> str:
     try:
         return node.sql("duckdb", unsupported_level=ErrorLevel.RAISE, comments=False)
     except UnsupportedError as error:
@@ -133,7 +147,7 @@ def ordinal(index: int) -> exp.Expr:
 def key_of(values: Iterable[tuple[str, str]]) -> str:
     """Return SQL for a key of these values, given with their types. `project` makes it the bytes that are stored."""
     fields = [
-        f"{identifier(key_part_name(index, kind))} := {_comparable(sql, kind)}"
+        f"{identifier(key_part_name(index, key_type(kind)))} := {_comparable(key_sql(sql, kind), kind)}"
         for index, (sql, kind) in enumerate(values)
     ]
     return f"struct_pack({', '.join(fields)})" if fields else "''::BLOB"
@@ -276,7 +290,7 @@ def query_can_fail(query: exp.Expr) -> bool:
     """Like `can_fail`, for a query that at most filters and makes plain aggregates of one table."""
     parts = (exp.Select, exp.Alias, exp.From, exp.Table, exp.TableAlias, exp.Group, exp.Having, exp.Filter, exp.Count)
     folds = (exp.Sum, exp.Avg, exp.Min, exp.Max, exp.First, exp.Last)
-    has_decimals = any(given_type(node).startswith("DECIMAL(38") for node in query.find_all(exp.Column))
+    has_decimals = any(given_type(node).startswith(("DECIMAL(38", "STRUCT")) for node in query.find_all(exp.Column))
     safe = (*_SAFE_NODES, *parts, *folds)
     return has_decimals or not all(isinstance(each, safe) or _is_safe_arithmetic(each) for each in query.walk())
 
@@ -328,6 +342,9 @@ def describe(query: exp.Expr) -> list[str]:
             # A bare NULL would make its whole expression one. But DuckDB takes no subquery as a RANGE frame's key.
             null, in_over = _null(given_type(node)), node.find_ancestor(exp.Ordered) and node.find_ancestor(exp.Window)
             node.replace(raw(null if in_over else f"(SELECT {null})"))
+    for call in query.find_all(exp.AggFunc):
+        if exact := ExactAggregate.of(call):
+            replace(exact, in_one_list=True).put_on(call)
     return calculator().describe(to_sql(query))
 
 

@@ -2,12 +2,14 @@
 
 from sqlglot import exp
 
+from tailrace.duck.comparing import key_sql
 from tailrace.duck.quoting import assigned, identifier
 from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlError
 from tailrace.plan.logical.operators import Distinct, GroupBy, TopN
 from tailrace.plan.plans import Bound, Evaluation, Groups, Shared
 from tailrace.sql.bound import clauses, trees
+from tailrace.sql.bound.notes import known_duck_type
 from tailrace.sql.lowering.constants import lift_constants
 from tailrace.sql.lowering.lowered import Form, LogicalQuery, Lowered
 from tailrace.sql.lowering.tick_sql import RESULT, TICK_END, TickSql, reads_start, takes_stand_ins
@@ -29,7 +31,8 @@ def framed(query: LogicalQuery, lowered: Lowered, columns: tuple[Column, ...]) -
     # Unless something multiplies them, the input rows that made a row settle its order alone.
     multiplied = query.stored or tree.find(exp.Explode, exp.GenerateSeries, exp.Values, exp.Lateral)
     settled = identity and root.is_row_wise and not multiplied
-    order = [f"{RESULT}.{trees.to_sql(key)}" for key in sort_keys] + identity + ([] if settled else list(values))
+    sort_keys = [_of_result(key, tree) for key in sort_keys]
+    order = [*map(trees.to_sql, sort_keys), *identity] + ([] if settled else list(values))
     shown = [lifted.get(output.label, value) for output, value in zip(results.outputs, values, strict=True)]
     targets = [results.unchecked(index, column) for index, column in enumerate(columns)]
     converted = [assigned(value, column) for value, column in zip([*shown, TICK_END], targets, strict=False)]
@@ -38,10 +41,18 @@ def framed(query: LogicalQuery, lowered: Lowered, columns: tuple[Column, ...]) -
         indexes = results.compared(query.emit, by_identity=False)
         compared = {sql: kind for index, (sql, kind) in enumerate(values.items()) if index in indexes}
         same = trees.sort_key({} if query.replaces else compared)
-        leading = [(f"{RESULT}.{trees.to_sql(key.this)}", key) for key in sort_keys]
+        leading = [(trees.to_sql(key.this), key) for key in sort_keys]
         by_order = trees.sort_key(compared, leading) if leading and not query.replaces else same
         hidden = [same, f"CAST(hash({same}) >> 1 AS BIGINT)", by_order]
     return TickSql(query, lowered, converted, hidden, order, constants)
+
+
+def _of_result(ordered: exp.Expr, tree: exp.Expr) -> exp.Expr:
+    """Make a sort key that names one of the tree's columns read it from the tree's result."""
+    label = ordered.this.name
+    value = next(each.this for each in clauses.branches(tree)[0].expressions if each.alias == label)
+    ordered.set("this", trees.raw(key_sql(f"{RESULT}.{identifier(label)}", known_duck_type(value))))
+    return ordered
 
 
 def evaluation_of(tick_sql: TickSql, columns: tuple[Column, ...]) -> Evaluation:

@@ -6,10 +6,11 @@ from tailrace.duck.templates import piped
 from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.types import SqlType
-from tailrace.sql.bound import kinds, trees
+from tailrace.sql.bound import by_value, kinds, trees
 from tailrace.sql.bound.function_table import OVERLOADS, Overload
-from tailrace.sql.bound.notes import Mark, StandIn, untyped_parameter
+from tailrace.sql.bound.notes import StandIn, untyped_parameter
 from tailrace.sql.postgres import casts
+from tailrace.sql.postgres.unifying import compare, compare_rows, unify
 
 _COMPARISONS: dict[type, str] = {exp.EQ: "=", exp.NEQ: "<>", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
 _PATTERNS: dict[type, str] = {exp.Like: "LIKE", exp.ILike: "ILIKE"}
@@ -79,17 +80,21 @@ def bind_operands(node: exp.Expr) -> exp.Expr:
         return call(symbol, [node.this, _key(node.expression)], trees.position_of(node))
     if symbol := _SHARED_OPERATORS.get(type(node)):
         return _arithmetic(node, symbol)
-    if type(node) in _COMPARISONS or isinstance(node, exp.NullSafeEQ | exp.NullSafeNEQ | exp.Nullif):
-        casts.unify([node.this, node.expression], "operator")
+    if isinstance(node, exp.Nullif):
+        return _null_if(node)
+    if type(node) in _COMPARISONS or isinstance(node, exp.NullSafeEQ | exp.NullSafeNEQ):
         if isinstance(node, exp.LT | exp.LTE | exp.GT | exp.GTE) and kinds.declared(node.this) == types.JSONB:
             raise not_built("the order of jsonb values", "Cast them first.", trees.position_of(node))
+        compare([node.this, node.expression])
+    elif isinstance(node, exp.In) and isinstance(row := kinds.bare(node.this), exp.Tuple) and node.args.get("query"):
+        compare_rows([row, node.args["query"]])
     elif isinstance(node, exp.In | exp.Between):
         operands = [node.this, *node.expressions, *(node.args.get(key) for key in ("low", "high", "query"))]
-        casts.unify([each for each in operands if each is not None], "operator")
+        compare([each for each in operands if each is not None])
     elif isinstance(node, exp.Array) or kinds.alternatives(node):
-        casts.unify(kinds.alternatives(node) or node.expressions, node.key.upper())
+        unify(kinds.alternatives(node) or node.expressions, node.key.upper())
         if isinstance(node, exp.Case) and node.this is not None:
-            casts.unify([node.this, *(each.this for each in node.args["ifs"])], "operator")
+            compare([node.this, *(each.this for each in node.args["ifs"])])
         elif isinstance(node, exp.Case):
             for each in node.args["ifs"]:
                 expect(each.this, types.BOOLEAN)
@@ -101,6 +106,18 @@ def bind_operands(node: exp.Expr) -> exp.Expr:
     elif isinstance(node, _CALLS) and not isinstance(node, exp.Cast | exp.If) and name != "all":
         _check_arguments(node, name or node.key)
     return node
+
+
+def _null_if(node: exp.Nullif) -> exp.Expr:
+    """The result has the type that the two are compared in, and the first one's scale."""
+    unify([node.this, node.expression], "operator")
+    own, other = map(kinds.evident_type, (node.this, node.expression))
+    if own and own.is_integer and other and other.is_numeric:
+        node.set("this", casts.as_written(node.this, types.NUMERIC))
+    if not by_value.has_key(node.this):
+        return node
+    is_equal = exp.EQ(this=by_value.key(node.this.copy()), expression=by_value.key(node.expression))
+    return kinds.declare(exp.Case(ifs=[exp.If(this=is_equal, true=exp.Null())], default=node.this), own)
 
 
 def _give_stand_ins(node: exp.Expr) -> None:
@@ -174,14 +191,25 @@ def _quantified(node: exp.Binary) -> exp.Expr | None:
         return None
     items = right.expressions[0] if isinstance(right, exp.Anonymous) else right.this
     if isinstance(items, exp.Query):
+        compare([node.this, right])
         return node
     items, value = kinds.bare(items), node.this
     if kinds.is_untyped(items):
         items = casts.converted(items, (kinds.type_of(value) or types.TEXT).unlimited.as_array)
     elif kinds.is_untyped(value) and (array := kinds.type_of(items)):
         value = casts.converted(value, array.element.unlimited)
-    elif isinstance(items, exp.Array):
-        casts.unify([value, *items.expressions], "operator")
+    elif isinstance(items, exp.Array) and all(map(kinds.is_untyped, items.expressions)):
+        value = unify([value, *items.expressions], "operator")[0]
+    given = [kinds.type_of(value), kinds.type_of(items)]
+    if (
+        given[0]
+        and given[1]
+        and any(each and each.name == "numeric" for each in given)
+        and symbol in _COMPARISONS.values()
+    ):
+        common = types.DOUBLE if given[0].is_float or given[1].element.is_float else types.NUMERIC
+        value, items = casts.converted(value, common), casts.converted(items, common.as_array)
+    value, items = by_value.key(value), by_value.key(items)
     negation = "NOT " if node.args.get("negate") else ""
     escape = " ESCAPE '\\'" if type(node) in _PATTERNS else ""
     decisive, other = ("false", "true") if is_all else ("true", "false")
@@ -193,14 +221,14 @@ def _quantified(node: exp.Binary) -> exp.Expr | None:
 def _arithmetic(node: exp.Expr, symbol: str) -> exp.Expr:
     sides = [node.this, node.expression]
     if symbol != "||" and all(map(_is_plain_number, sides)):
-        return Mark.PLAIN_NUMBER.put_on(node)
+        return node
     given = [kinds.type_of(each) for each in sides]
     may_be_overloaded = any(each and (each.array or each.name in _OVERLOADED) for each in given)
     if may_be_overloaded and (found := _resolved(symbol, sides)) is not None:
         return found
     if symbol == "||":
         if types.BYTEA in given:
-            casts.unify(sides, "operator")
+            unify(sides, "operator")
             return node
         texts = [
             each if kind is None or kind.is_text else casts.converted(each, types.TEXT)
@@ -214,7 +242,8 @@ def _arithmetic(node: exp.Expr, symbol: str) -> exp.Expr:
             if symbol == "+" and (other.is_timestamp or other == types.TIME):
                 casts.replace(side, types.INTERVAL)
             else:
-                casts.replace(side, types.INTEGER if other == types.DATE else other.unlimited)
+                wanted = types.INTEGER if other == types.DATE else other.unlimited
+                side.replace(exp.Null()).replace(casts.as_written(side, wanted))
         elif own == types.SMALLINT and other == types.INTEGER:
             # DuckDB would make a small constant a smallint too.
             casts.replace(side, types.INTEGER)
@@ -223,10 +252,8 @@ def _arithmetic(node: exp.Expr, symbol: str) -> exp.Expr:
 
 def _is_plain_number(node: exp.Expr) -> bool:
     """Long sums are common, and asking DuckDB for the type of each part would be slow."""
-    node = kinds.bare(node)
     found = kinds.evident_type(node)
-    is_number = found is not None and (found.is_float or found.is_numeric or found in (types.INTEGER, types.BIGINT))
-    return is_number or Mark.PLAIN_NUMBER.is_on(node)
+    return found is not None and (found.is_float or found.is_numeric or found in (types.INTEGER, types.BIGINT))
 
 
 def _check_arguments(node: exp.Expr, name: str) -> None:
@@ -237,7 +264,7 @@ def _check_arguments(node: exp.Expr, name: str) -> None:
             if kinds.is_address(found):
                 raise SqlError(SqlState.UNDEFINED_FUNCTION, f"function {name}({found}) does not exist")
     if isinstance(node, exp.Lag | exp.Lead) and node.args.get("default"):
-        casts.unify([node.this, node.args["default"]], "operator")
+        unify([node.this, node.args["default"]], name)
     for argument in [each for each in node.iter_expressions() if untyped_parameter(each)]:
         siblings = filter(None, (kinds.type_of(each) for each in arguments if each is not argument))
         for guess in (*(each.unlimited for each in siblings if isinstance(node, exp.GenerateSeries)), *_GUESSES):

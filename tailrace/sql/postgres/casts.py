@@ -1,16 +1,16 @@
 """Converting a bound expression to another type, and giving untyped constants the type of their surroundings."""
 
 import re
-from collections.abc import Sequence
 from decimal import Decimal
 
 from sqlglot import exp
 
-from tailrace.duck import json_forms, networks, text_forms
+from tailrace.duck import json_forms, networks, numeric_forms, text_forms
 from tailrace.duck.connection import calculator
 from tailrace.duck.quoting import literal, raising
 from tailrace.duck.templates import filled, piped
 from tailrace.formats.values.times import TIME_TYPES
+from tailrace.functions.numeric.columns import constant
 from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.types import SqlType
@@ -19,7 +19,6 @@ from tailrace.sql.bound.notes import Mark, StandIn, untyped_parameter
 from tailrace.sql.bound.scope import errors_at
 from tailrace.sql.postgres import written_times
 
-FIFTEEN_DIGITS = "printf('%.15g', $1)"
 _WIDENING = (types.SMALLINT, types.INTEGER, types.BIGINT, types.NUMERIC, types.REAL, types.DOUBLE)
 _BETWEEN_KINDS = {
     ("json", "jsonb"): json_forms.TO_JSONB,
@@ -37,13 +36,54 @@ def converted(node: exp.Expr, target: SqlType, explicit: bool = False) -> exp.Ex
         node.set("expressions", [converted(each, target.element, explicit) for each in node.expressions])
         return kinds.cast(node, target)
     source = kinds.type_of(node) if target.is_text else kinds.evident_type(node) or kinds.type_of(node)
-    source = source and (kinds.visible_type(node, source.duck) or source)
     if not explicit and source and source.duck == target.duck and source.name == target.name:
         return node
-    if explicit and target == types.NUMERIC and source and source.is_numeric:
-        target = (kinds.type_of(node) or source).unlimited
+    if (
+        (number := _number_text(node))
+        and source
+        and (target == types.NUMERIC or (target.is_float and source.is_numeric))
+    ):
+        return _constant(exp.Literal.string(number), target, explicit)
     template = _conversion(source, target, explicit) if source else None
     return kinds.cast(trees.template(template, node) if template else node, target)
+
+
+def as_written(node: exp.Expr, target: SqlType, explicit: bool = False) -> exp.Expr:
+    """Like `converted`, for a value that is not stored. As a plain numeric it stays a decimal if it can be one."""
+    if target != types.NUMERIC:
+        return converted(node, target, explicit)
+    if kinds.is_untyped(node):
+        number = _decimal_of(kinds.bare(node).name) if kinds.bare(node).is_string else None
+        return converted(node, target, explicit) if number is None else number
+    if (source := kinds.type_of(node)) and source.is_exact and source != target:
+        whole, scale = numeric_forms.digits(source)
+        return Mark.CANNOT_FAIL.put_on(trees.cast(node, f"DECIMAL({whole + scale},{scale})"))
+    return converted(node, target, explicit)
+
+
+def _decimal_of(text: str) -> exp.Expr | None:
+    if not re.fullmatch(r"(?i)\s*[+-]?(\d{1,40}\.?\d{0,40}|\.\d{1,40})(e[+-]?\d\d?)?\s*", text, re.ASCII):
+        return None
+    whole, _, fraction = (spelled := f"{Decimal(text):f}").lstrip("-").partition(".")
+    if len(whole + fraction) > types.MAX_PRECISION:
+        return None
+    number = trees.cast(exp.Literal.string(spelled), f"DECIMAL({len(whole + fraction)},{len(fraction)})")
+    return Mark.CANNOT_FAIL.put_on(number)
+
+
+def _number_text(node: exp.Expr) -> str | None:
+    """Return the text of an exact constant: a number with any sign, or what `_decimal_of` made."""
+    node = kinds.bare(node)
+    if isinstance(node, exp.Neg) and (text := _number_text(node.this)):
+        return text[1:] if text[0] == "-" else f"-{text}" if text.strip("0.") else text
+    if (
+        isinstance(node, exp.Cast)
+        and Mark.CANNOT_FAIL.is_on(node)
+        and node.to.is_type("decimal")
+        and node.this.is_string
+    ):
+        return str(node.this.name) if not kinds.declared(node) and node.this.name.strip("-0.") else None
+    return node.name if isinstance(node, exp.Literal) and not node.is_string else None
 
 
 def typed(node: exp.Expr, default: SqlType = types.TEXT) -> exp.Expr:
@@ -51,25 +91,34 @@ def typed(node: exp.Expr, default: SqlType = types.TEXT) -> exp.Expr:
     return converted(node, default) if kinds.is_untyped(node) else node
 
 
-def unify(nodes: Sequence[exp.Expr], what: str) -> None:
-    """Give the untyped ones among the operands of one comparison, CASE or the like the type of the others."""
-    others = [node for node in nodes if not kinds.is_untyped(node)]
-    known = [found for node in others if (found := kinds.evident_type(node))]
-    if clash := next((each for each in known if not _are_comparable(known[0], each)), None):
-        state = SqlState.UNDEFINED_FUNCTION if what == "operator" else SqlState.DATATYPE_MISMATCH
-        message = f"{what} types {known[0]} and {clash} cannot be matched"
-        raise SqlError(state, message, position=trees.position_of(others[0]))
-    for node in nodes:
-        if kinds.is_untyped(node) and others and (_is_parameter(node) or not isinstance(node, exp.Null)):
-            target = (known[0] if len(known) == len(others) else None) or kinds.type_of(others[0])
-            if target and (_is_parameter(node) or not _is_read_alike(target, node.unnest().name)):
-                replace(node, target.unlimited)
+def needs_type(node: exp.Expr, target: SqlType | None = None) -> bool:
+    """Is it an untyped constant or parameter that DuckDB would not by itself read as PostgreSQL does?"""
+    if not kinds.is_untyped(node) or _is_parameter(node):
+        return kinds.is_untyped(node)
+    return not isinstance(node, exp.Null) and not (target and _is_read_alike(target, node.unnest().name))
 
 
 def replace(node: exp.Expr, target: SqlType) -> None:
     """Convert a node where it stands in its tree."""
     place = node.replace(exp.Null())
     place.replace(converted(node, target))
+
+
+def widen(node: exp.Expr, target: SqlType) -> exp.Expr:
+    """Like `replace`, from a number to a type that holds all such, and return what stands in its place."""
+    source = kinds.evident_type(node) or kinds.type_of(node)
+    if source and source.duck == target.duck:
+        return node
+    place = node.replace(exp.Null())
+    place.replace(result := converted(node, target))
+    for each in (
+        (result, result.this)
+        if isinstance(result, exp.Cast) and not (target.is_float and source == types.NUMERIC)
+        else ()
+    ):
+        if each is not node:
+            Mark.CANNOT_FAIL.put_on(each)
+    return kinds.note(result, target) if target.scale is not None else result
 
 
 def widens(source: SqlType, target: SqlType) -> bool:
@@ -96,16 +145,6 @@ def _rank(sql_type: SqlType) -> int | None:
     return _WIDENING.index(plain) if plain in _WIDENING and not sql_type.array else None
 
 
-def _are_comparable(a: SqlType, b: SqlType) -> bool:
-    return (
-        widens(a, b)
-        or widens(b, a)
-        or a.duck == b.duck == "JSON"
-        or {a.name, b.name} <= {"date", "timestamp"}
-        or (a.duck.endswith("]") and b.duck == a.duck and not (a.array and b.array))
-    )
-
-
 def _is_read_alike(target: SqlType, text: str) -> bool:
     if target in TIME_TYPES:
         return written_times.is_iso(text, target)
@@ -128,6 +167,9 @@ def _conversion(source: SqlType, target: SqlType, explicit: bool) -> str | None:
         text = piped(text, f"left($1, {target.length})") if explicit and target.length else text
         text = piped(text, "rtrim($1, ' ')") if target.name == "character" else text
         return None if text == "CAST($1 AS VARCHAR)" else text
+    is_number = [each.is_exact or each.is_float for each in (source, target)]
+    if (source.is_numeric or target.is_numeric) and (is_number[0] or source.is_text) and is_number[1]:
+        return numeric_forms.conversion(source, target)
     if source.is_text:
         if target in TIME_TYPES:
             return written_times.iso_reader(target)
@@ -135,16 +177,17 @@ def _conversion(source: SqlType, target: SqlType, explicit: bool) -> str | None:
     if (source.name, target.name) in _BETWEEN_KINDS and not (source.array or target.array):
         return _BETWEEN_KINDS[source.name, target.name]
     is_opaque = any(each.name in ("inet", "cidr", "bytea") for each in (source, target)) or target.duck == "JSON"
-    if source.name != target.name and is_opaque:
+    if source.name == "jsonb" and (target.is_exact or target.is_float):
+        return (
+            piped("CAST($1 AS VARCHAR)", numeric_forms.conversion(types.TEXT, target.element) or "$1")
+            if not target.is_float
+            else None
+        )
+    if source.name != target.name and (is_opaque or types.NUMERIC in (source, target)):
         raise SqlError(SqlState.CANNOT_COERCE, f"cannot cast type {source} to {target}")
-    if source.name == "jsonb" and target.is_integer:
-        return f"CAST($1 AS {types.NUMERIC.duck})"
     if source == types.TIMESTAMPTZ and target == types.TIME:
         return "CAST($1 AS TIMESTAMP)"
-    if source.duck in ("DOUBLE", "FLOAT") and target.is_numeric:
-        return FIFTEEN_DIGITS if source.duck == "DOUBLE" else "printf('%.6g', $1)"
-    # A half goes away from zero, as for any numeric.
-    return f"round(CAST({FIFTEEN_DIGITS} AS DOUBLE))" if source == types.QUOTIENT and target.is_integer else None
+    return None
 
 
 def _strict_reader(target: SqlType) -> str:
@@ -165,36 +208,26 @@ def _constant(node: exp.Expr, target: SqlType, explicit: bool) -> exp.Expr:
     if isinstance(node, exp.Null):
         return kinds.cast(node if parameter else exp.Null(), target)
     text = node.name
-    if target.name == "numeric" and not target.array and re.fullmatch(rf"(?i)\s*{text_forms.NOT_FINITE}\s*", text):
-        target = types.QUOTIENT if explicit and target.length is None else target
-    elif target.name == "numeric" and target.length is None and target.scale is not None:
-        target = _with_room_for(text, target)
+    if target == types.NUMERIC:
+        with errors_at(trees.position_of(node)):
+            key, scale = constant(text)
+        value = kinds.template(numeric_forms.CONSTANT, target, exp.Literal.string(key), exp.Literal.number(scale))
+        for each in value.walk():
+            Mark.CANNOT_FAIL.put_on(each)
+        return value
     if target in TIME_TYPES:
         with errors_at(trees.position_of(node)):
             iso = written_times.as_iso(text, target)
         return kinds.cast(node if iso == text else exp.Literal.string(iso), target)
     if target.array and re.match(r"\s*(\{\s*\{|\[\d*:)", text):
         raise not_built("an array with several dimensions, or with bounds", position=trees.position_of(node))
-    value: exp.Expr = node
+    value = node
     if (template := _conversion(types.TEXT, target, explicit)) and not _is_plain_number(text, target):
         with errors_at(trees.position_of(node)):
             spelled = calculator().query(f"SELECT CAST({filled(template, literal(text))} AS VARCHAR)")[0][0].as_py()
         value = trees.template(template, node) if target.array else exp.Literal.string(spelled)
     result = kinds.cast(value, target)
     return result if template is None else Mark.CANNOT_FAIL.put_on(result)
-
-
-def _with_room_for(text: str, target: SqlType) -> SqlType:
-    """A numeric constant keeps all of its decimals, as far as 38 digits allow."""
-    numbers = [Decimal(found[0]) for found in re.finditer(r"(?i)(\d+\.?\d*|\.\d+)(e[+-]?\d{1,3})?", text, re.ASCII)]
-    whole = max([1, *(number.adjusted() + 1 for number in numbers)])
-    scale = max([0, *(-int(number.as_tuple().exponent) for number in numbers)])
-    if not numbers or (target.array and scale <= types.WIDE_SCALE):
-        return target
-    if whole > types.MAX_PRECISION or (whole == 1 and scale >= types.MAX_PRECISION):
-        return SqlType("numeric", array=target.array)
-    scale = min(scale, types.MAX_PRECISION - whole)
-    return SqlType("numeric", None if target.array else whole + scale, scale, target.array)
 
 
 def _is_plain_number(text: str, target: SqlType) -> bool:

@@ -1,80 +1,203 @@
-"""Rewrites that keep numerics exact.
+"""Arithmetic and functions of exact numbers.
 
-A quotient or average of exact numbers is computed as a double, in which 19.99 / 2 is a little less than 9.995. So it
-is cut to 15 digits before it is rounded, compared or stored.
+DuckDB's decimals do the work where the types prove that the result fits them, and has one scale. All else is a plain
+numeric, which `functions.numeric` computes.
 """
 
 from sqlglot import exp
 
+from tailrace.duck import numeric_forms as forms
 from tailrace.model import types
+from tailrace.model.errors import SqlError
+from tailrace.model.types import MAX_PRECISION, SqlType
 from tailrace.sql.bound import kinds, trees
-from tailrace.sql.bound.notes import known_types
+from tailrace.sql.bound.notes import ExactAggregate, Mark, StandIn
 from tailrace.sql.postgres import casts
 
-_COMPARISONS = (exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between, exp.In)
-_SHORT_DECIMAL_DIGITS = 18
+_OPERATORS: dict[type, str] = {
+    exp.Add: "add",
+    exp.Sub: "subtract",
+    exp.Mul: "multiply",
+    exp.Div: "divide",
+    exp.Mod: "mod",
+}
+_AGGREGATES: dict[type, str] = {
+    exp.Sum: "sum",
+    exp.Avg: "avg",
+    exp.Variance: "var_samp",
+    exp.VariancePop: "var_pop",
+    exp.Stddev: "stddev_samp",
+    exp.StddevSamp: "stddev_samp",
+    exp.StddevPop: "stddev_pop",
+}
+_SYNONYMS = {"ceiling": "ceil", "pow": "power", "log10": "log"}
+# By name and number of arguments. Given only integers, the first kind are functions of integers or of doubles.
+_OF_NUMERICS = {
+    *((name, 1) for name in ("abs", "sign", "round", "trunc", "ceil", "floor", "sqrt", "exp", "ln", "log")),
+    *((name, 2) for name in ("power", "mod", "gcd", "lcm")),
+    ("width_bucket", 4),
+}
+_OF_ANY_EXACT = {("round", 2), ("trunc", 2), ("log", 2), ("div", 2), ("scale", 1), ("min_scale", 1), ("trim_scale", 1)}
+_ENDS_WITH_INTEGER = {("round", 2), ("trunc", 2), ("width_bucket", 4)}
+_INTERPOLATING = (exp.Median, exp.Quantile)
+# No RANGE frame takes a struct.
+_RANGE_KEY = SqlType("numeric", MAX_PRECISION, 18)
 
 
-def mend_numerics(node: exp.Expr) -> exp.Expr:
-    if isinstance(node, exp.Round | exp.Trunc | exp.Ceil | exp.Floor):
-        return _rounded(node)
-    if isinstance(node, _COMPARISONS):
-        sides = [side for side in node.iter_expressions() if not isinstance(side, exp.Query)]
-        has_real = [_may_be(side, "FLOAT") and kinds.type_of(side) == types.REAL for side in sides]
-        for side, is_real in zip(sides, has_real, strict=True):
-            if is_real and not all(has_real) and not node.args.get("query"):
-                casts.replace(side, types.DOUBLE)
-            elif _is_quotient(side):
-                side.replace(exp.Null()).replace(_snapped(side))
-    if isinstance(node, exp.Mul) and _may_be(node, "DECIMAL"):
-        _widen(node)
-    return node
-
-
-def _may_be(node: exp.Expr, duck_type: str) -> bool:
-    """A quick test, to spare a call to DuckDB."""
-    return any((each.given or each.described or "").startswith(duck_type) for each in map(known_types, node.walk()))
-
-
-def _is_quotient(node: exp.Expr) -> bool:
-    may_be = any(isinstance(each, exp.Div | exp.Avg) or kinds.declared(each) == types.QUOTIENT for each in node.walk())
-    found = kinds.type_of(node) if may_be and not isinstance(node, exp.Any | exp.All | exp.Tuple) else None
-    return found is not None and found.duck == "DOUBLE" and kinds.is_exact(node)
-
-
-def _snapped(node: exp.Expr) -> exp.Expr:
-    return kinds.template(f"CAST({casts.FIFTEEN_DIGITS} AS DOUBLE)", types.QUOTIENT, node)
-
-
-def _rounded(node: exp.Expr) -> exp.Expr:
-    """round(double) takes a half to the even side. A numeric comes out with the decimals that were asked for."""
-    source, digits = kinds.type_of(node.this), node.args.get("decimals")
-    while isinstance(digits, exp.Cast):
-        digits = digits.this
-    scale = 0 if digits is None else int(digits.name) if isinstance(digits, exp.Literal) and digits.is_int else None
-    scale = int(digits.name) if digits is not None and digits.is_string and digits.name.isdecimal() else scale
-    is_quotient = source is not None and source.duck == "DOUBLE" and kinds.is_exact(node.this)
-    if is_quotient and scale is not None and scale < types.WIDE_SCALE:
-        # With enough decimals to tell the last digit of any double that is not far below the unit asked for.
-        exact = f"CAST({casts.FIFTEEN_DIGITS} AS DECIMAL({types.MAX_PRECISION},{scale + 12}))"
-        node.set("this", trees.template(exact, node.this))
-    elif is_quotient:
-        node.set("this", _snapped(node.this))
+def operator(node: exp.Binary) -> exp.Expr:
+    """For + - * / and %, whose operands have types."""
+    sides = [node.this, node.expression]
+    left, right = given = [kinds.evident_type(each) or kinds.type_of(each) for each in sides]
+    if not (left and right and all(each and (each.is_exact or each.is_float) for each in given)):
         return node
-    elif source and source.is_float and digits is None and isinstance(node, exp.Round):
-        return trees.call("round_even", node.this, exp.Literal.number(0))
-    elif not (source and source.is_numeric and scale and scale < types.WIDE_SCALE):
+    if left.is_float or right.is_float:
+        for side, own in zip(sides, (left, right), strict=True):
+            if own.is_numeric:
+                casts.widen(side, types.DOUBLE)
+        return kinds.note(node, types.DOUBLE) if types.DOUBLE in given else node
+    if left.is_integer and right.is_integer:
+        return kinds.note(node, max(left, right, key=lambda each: each.size))
+    if types.NUMERIC not in given and not isinstance(node, exp.Div) and (result := _in_decimals(node)):
+        return kinds.note(node if isinstance(node, exp.Mod) else Mark.CANNOT_FAIL.put_on(node), result)
+    return _called(_OPERATORS[type(node)], *sides)
+
+
+def _in_decimals(node: exp.Binary) -> SqlType | None:
+    """Return the type of DuckDB's result if any result fits it, having given the operands the types for that."""
+    (a_whole, a_scale), (b_whole, b_scale) = kinds.digits(node.this), kinds.digits(node.expression)
+
+    def precision() -> int:
+        if isinstance(node, exp.Mul):
+            return a_whole + b_whole + scale
+        return max(a_whole, b_whole) + scale + (not isinstance(node, exp.Mod))
+
+    scale = a_scale + b_scale if isinstance(node, exp.Mul) else max(a_scale, b_scale)
+    if max(a_whole + a_scale, b_whole + b_scale) <= forms.SHORT_DIGITS < precision():
+        a_whole = forms.SHORT_DIGITS + 1 - a_scale
+    if precision() > MAX_PRECISION:
+        return None
+    for side, whole, own_scale in ((node.this, a_whole, a_scale), (node.expression, b_whole, b_scale)):
+        casts.widen(side, SqlType("numeric", whole + own_scale, own_scale))
+    return SqlType("numeric", precision(), scale)
+
+
+def negation(node: exp.Neg) -> exp.Expr:
+    if kinds.evident_type(node.this) != types.NUMERIC:
         return node
-    return trees.cast(node, f"DECIMAL({types.MAX_PRECISION},{scale})")
+    return _called("multiply", node.this, exp.Literal.number(-1))
 
 
-def _widen(product: exp.Expr) -> None:
-    """DuckDB keeps the product of two short decimals short, and so it overflows at 18 digits."""
-    sides = [kinds.type_of(product.this), kinds.type_of(product.expression)]
-    digits = [side.length if side.is_numeric else 2 * side.size + 2 for side in sides if side and not side.is_float]
-    is_short = len(digits) == 2 and all(each and each <= _SHORT_DECIMAL_DIGITS for each in digits)
-    if is_short and sum(each or 0 for each in digits) > _SHORT_DECIMAL_DIGITS:
-        for key, side in zip(("this", "expression"), sides, strict=True):
-            if side and side.is_numeric:
-                product.set(key, trees.cast(product.args[key], f"DECIMAL({_SHORT_DECIMAL_DIGITS + 1},{side.scale})"))
-                break
+def function(node: exp.Expr) -> exp.Expr:
+    """Replace a call that PostgreSQL would compute in numerics."""
+    name = "power" if isinstance(node, exp.Pow) else trees.function_name(node)
+    name, arguments = _SYNONYMS.get(name, name), _arguments(node)
+    if (name, len(arguments)) not in _OF_NUMERICS | _OF_ANY_EXACT:
+        return node
+    numbers = arguments[:-1] if (name, len(arguments)) in _ENDS_WITH_INTEGER else arguments
+    given = [kinds.type_of(each) for each in numbers if not kinds.is_untyped(each)]
+    if not all(each and each.is_exact for each in given):
+        return node
+    if (name, len(arguments)) in _OF_NUMERICS and not any(each and each.is_numeric for each in given):
+        return node
+    values = [casts.typed(each, types.NUMERIC) for each in numbers]
+    for whole in arguments[len(numbers) :]:
+        if (own := kinds.type_of(whole)) and not casts.widens(own, types.INTEGER):
+            return node
+        values.append(casts.converted(whole, types.INTEGER))
+    return _function(name, values)
+
+
+def _arguments(call: exp.Expr) -> list[exp.Expr]:
+    if isinstance(call, exp.Anonymous):
+        return list(call.expressions)
+    return [each for key in call.arg_types if isinstance(each := call.args.get(key), exp.Expr)]
+
+
+def _function(name: str, values: list[exp.Expr]) -> exp.Expr:
+    if name == "mod":
+        return operator(exp.Mod(this=exp.Paren(this=values[0]), expression=exp.Paren(this=values[1])))
+    if (given := kinds.type_of(values[0])) and given.is_decimal and (native := _of_decimal(name, given, *values)):
+        return native
+    if name == "min_scale":
+        name, values = "scale", [_called("trim_scale", *values)]
+    elif name in ("round", "trunc") and len(values) == 1:
+        values = [*values, exp.Literal.number(0)]
+    elif name == "log" and len(values) == 1:
+        values = [exp.Literal.number(10), *values]
+    return _called(name, *values, result=types.INTEGER if name in ("scale", "width_bucket") else types.NUMERIC)
+
+
+def _of_decimal(name: str, given: SqlType, value: exp.Expr, *more: exp.Expr) -> exp.Expr | None:
+    whole, scale = forms.digits(given)
+    if name == "abs":
+        return kinds.note(trees.call("abs", value), given)
+    if name == "sign":
+        return trees.cast(trees.call("sign", value), "DECIMAL(1,0)")
+    places = more[0].this if more and isinstance(more[0], exp.Cast) else next(iter(more), exp.Literal.number(0))
+    is_constant = isinstance(places, exp.Literal) and places.name.isdecimal() and not StandIn.of(places)
+    if name not in ("round", "trunc", "ceil", "floor") or not is_constant:
+        return None
+    if (wanted := int(places.name)) >= scale:
+        fits = whole + wanted <= MAX_PRECISION
+        return trees.cast(value, f"DECIMAL({whole + wanted},{wanted})") if fits else None
+    call = trees.call(name, value, *([exp.Literal.number(wanted)] if more else []))
+    return trees.cast(call, f"DECIMAL({whole + 1 + wanted},{wanted})")
+
+
+def extreme(node: exp.Greatest | exp.Least) -> exp.Expr:
+    result, *others = kinds.alternatives(node)
+    if kinds.evident_type(result) != types.NUMERIC:
+        return node
+    for other in others:
+        result = _called("extreme", result, other, exp.Literal.number(1 if isinstance(node, exp.Greatest) else -1))
+    return result
+
+
+def aggregate(call: exp.Expr) -> exp.Expr:
+    if (name := _AGGREGATES.get(type(call))) is None or call.this is None or isinstance(call.this, exp.Star):
+        return call
+    argument = call.this.this if isinstance(call.this, exp.Order) else call.this
+    argument = next(iter(argument.expressions), argument) if isinstance(argument, exp.Distinct) else argument
+    if isinstance(argument, exp.Distinct) or not ((given := kinds.type_of(argument)) and given.is_exact):
+        return call
+    if name == "sum" and given != types.NUMERIC:
+        return kinds.note(call, forms.sum_type(given)) if given.is_decimal else call
+    return kinds.declare(ExactAggregate(name, given).put_on(call), types.NUMERIC)
+
+
+def as_doubles(call: exp.Expr) -> exp.Expr:
+    """Convert the plain numerics that one of DuckDB's functions, such as sin or corr, would not take for numbers."""
+    given = [each for each in call.iter_expressions() for each in _values_in(each)]
+    if not (plain := [each for each in given if kinds.evident_type(each) == types.NUMERIC]) or kinds.declared(call):
+        return call
+    if not isinstance(call, (exp.Cast, exp.If, exp.Case, *kinds.OF_FIRST_ARGUMENT)) and not _takes_structs(call):
+        for each in plain:
+            casts.replace(each, types.DOUBLE)
+    return call
+
+
+def _values_in(argument: exp.Expr) -> list[exp.Expr]:
+    if isinstance(argument, exp.Order):
+        return _values_in(argument.this)
+    return argument.expressions if isinstance(argument, exp.Distinct) else [argument]
+
+
+def _takes_structs(call: exp.Expr) -> bool:
+    try:
+        return bool(trees.type_of(call)) and not isinstance(call, _INTERPOLATING)
+    except SqlError:
+        return False
+
+
+def range_key(over: exp.Window) -> exp.Expr:
+    spec, order = over.args.get("spec"), over.args.get("order")
+    if spec and order and spec.text("kind").upper() == "RANGE":
+        offsets = [each for side in ("start", "end") if isinstance(each := spec.args.get(side), exp.Expr)]
+        for each in [order.expressions[0].this, *offsets] if offsets else []:
+            if kinds.evident_type(each) == types.NUMERIC:
+                each.replace(exp.Null()).replace(kinds.template(forms.unrounded(_RANGE_KEY), _RANGE_KEY, each))
+    return over
+
+
+def _called(name: str, *arguments: exp.Expr, result: SqlType = types.NUMERIC) -> exp.Expr:
+    return kinds.template(forms.call(name, *(f"${n + 1}" for n in range(len(arguments)))), result, *arguments)

@@ -2,8 +2,6 @@
 
 import re
 from collections.abc import Callable
-from contextlib import suppress
-from decimal import Decimal
 from types import UnionType
 from typing import Any
 
@@ -17,10 +15,9 @@ from tailrace.sql.bound import kinds, trees
 from tailrace.sql.bound.function_table import BUILT, OVERLOADS
 from tailrace.sql.bound.notes import Mark
 from tailrace.sql.bound.type_names import sql_type
-from tailrace.sql.postgres import casts, text_calls, time_calls
+from tailrace.sql.postgres import casts, numerics, text_calls, time_calls
 from tailrace.sql.postgres.built_calls import build_call
 from tailrace.sql.postgres.calls import bind_operands
-from tailrace.sql.postgres.numerics import mend_numerics
 from tailrace.sql.postgres.synopses import bind_synopsis
 
 _PLANNED_FUNCTIONS = {
@@ -69,7 +66,7 @@ def _casts(node: exp.Cast) -> exp.Expr:
     if digits.isdecimal():
         node.to.set("expressions", None)
     target = sql_type(node.to, trees.position_of(node))
-    result = casts.converted(node.this, target, explicit=True)
+    result = casts.as_written(node.this, target, explicit=True)
     if digits.isdecimal() and (unit := 10 ** max(0, 6 - int(digits))) > 1:
         excess = f"((epoch_us($1) + {unit // 2}) % {unit} + {unit}) % {unit} - {unit // 2}"
         return kinds.template(f"$1 - to_microseconds({excess})", target, result)
@@ -78,16 +75,39 @@ def _casts(node: exp.Cast) -> exp.Expr:
 
 def _literals(node: exp.Expr) -> exp.Expr:
     """1e3 is a numeric. INTERVAL '1' DAY is '1 day'::interval."""
-    if isinstance(node, exp.Literal) and not node.is_string and "e" in node.name.lower():
-        with suppress(ArithmeticError):
-            if abs((number := Decimal(node.name)).adjusted()) < types.MAX_PRECISION // 2:
-                return casts.converted(exp.Literal.string(f"{number:f}"), types.NUMERIC, explicit=True)
-        return kinds.declare(node, types.QUOTIENT)
+    if isinstance(node, exp.Literal) and not node.is_string and not _is_read_exactly(node):
+        return casts.as_written(exp.Literal.string(node.name), types.NUMERIC)
     if isinstance(node, exp.Interval) and isinstance(node.this, exp.Literal):
         if not isinstance(node.args.get("unit"), exp.Var | None):
             raise not_built("an interval with a range of fields", position=trees.position_of(node))
         return casts.converted(exp.Literal.string(f"{node.this.name} {node.text('unit')}".strip()), types.INTERVAL)
     return node
+
+
+def _is_read_exactly(number: exp.Literal) -> bool:
+    """DuckDB takes a number with an exponent, or with many digits, for a double."""
+    if number.name.isdecimal():
+        return len(number.name) < 20 and int(number.name) < 2**63 + isinstance(number.parent, exp.Neg)
+    return "e" not in number.name.lower() and len(number.name) <= types.MAX_PRECISION + 1
+
+
+def _reals_compared(node: exp.Expr) -> exp.Expr:
+    """real = integer -> real::DOUBLE = integer"""
+    sides = [side for side in node.iter_expressions() if not isinstance(side, exp.Query)]
+    has_real = [any(map(_is_real, side.walk())) and kinds.type_of(side) == types.REAL for side in sides]
+    for side, is_real in zip(sides, has_real, strict=True):
+        if is_real and not all(has_real) and not node.args.get("query"):
+            casts.replace(side, types.DOUBLE)
+    return node
+
+
+def _halves_to_even(node: exp.Round) -> exp.Expr:
+    is_float = (source := kinds.type_of(node.this)) and source.is_float
+    return (
+        trees.call("round_even", node.this, exp.Literal.number(0))
+        if is_float and not node.args.get("decimals")
+        else node
+    )
 
 
 def _result_types(node: exp.Expr) -> exp.Expr:
@@ -97,7 +117,7 @@ def _result_types(node: exp.Expr) -> exp.Expr:
     if isinstance(trees.core_of(node), exp.Corr) and trees.whole_call(node) is node:
         return exp.Nullif(this=node, expression=trees.cast(exp.Literal.string("nan"), "DOUBLE"))
     if isinstance(node, exp.Sign):
-        return trees.cast(node, "DOUBLE" if kinds.type_of(node.this) in (*_INTEGERS, types.DOUBLE) else "DECIMAL(1,0)")
+        return trees.cast(node, "DOUBLE")
     if isinstance(node, exp.GenerateSeries):
         is_small = all(kinds.type_of(each) in _INTEGERS[:2] for each in node.iter_expressions())
         arguments = filter(None, map(node.args.get, ("start", "end", "step")))
@@ -201,7 +221,7 @@ def _integer_sums(node: exp.Expr) -> exp.Expr:
     core = trees.core_of(node)
     if isinstance(core.this, exp.Distinct) and not core.this.expressions:
         raise SqlError(SqlState.SYNTAX_ERROR, "DISTINCT needs an argument", position=trees.position_of(node))
-    if isinstance(core, exp.Sum) and trees.whole_call(node) is node:
+    if isinstance(core, exp.Sum) and trees.whole_call(node) is node and not kinds.declared(core):
         argument = core.this.expressions[0] if isinstance(core.this, exp.Distinct) else core.this
         if kinds.type_of(argument) == types.INTERVAL and argument is core.this:
             return time_calls.interval_sum(node, core)
@@ -214,8 +234,8 @@ def _percentiles(node: exp.WithinGroup) -> exp.Expr:
     """percentile_cont(p) WITHIN GROUP (ORDER BY x) -> ... (ORDER BY x::DOUBLE)"""
     if isinstance(node.this, exp.PercentileCont):
         key = node.expression.expressions[0]
-        if trees.type_of(key.this).startswith(("DECIMAL", "FLOAT")):
-            key.set("this", trees.cast(key.this, "DOUBLE"))
+        if (given := kinds.type_of(key.this)) and (given.is_numeric or given == types.REAL):
+            casts.replace(key.this, types.DOUBLE)
     return node
 
 
@@ -246,7 +266,13 @@ _REWRITES: tuple[tuple[type | UnionType, Callable[[Any], exp.Expr]], ...] = (
     (exp.Literal | exp.Interval, _literals),
     (exp.Cast, _casts),
     (exp.Expr, build_call),
+    (exp.Func, numerics.function),
     (exp.Expr, bind_operands),
+    (exp.Add | exp.Sub | exp.Mul | exp.Div | exp.Mod, numerics.operator),
+    (exp.Neg, numerics.negation),
+    (exp.Greatest | exp.Least, numerics.extreme),
+    (exp.AggFunc, numerics.aggregate),
+    (exp.Window, numerics.range_key),
     (exp.BitwiseXor, lambda node: trees.call("xor", node.this, node.expression)),
     (exp.Expr, _rows_and_bits),
     (exp.WindowSpec, _range_frames),
@@ -257,9 +283,11 @@ _REWRITES: tuple[tuple[type | UnionType, Callable[[Any], exp.Expr]], ...] = (
     (exp.WithinGroup, _percentiles),
     (exp.Expr, _integer_sums),
     (exp.Like | exp.ILike, text_calls.like_escapes),
-    (exp.Expr, mend_numerics),
+    (exp.EQ | exp.NEQ | exp.LT | exp.LTE | exp.GT | exp.GTE | exp.Between | exp.In, _reals_compared),
+    (exp.Round, _halves_to_even),
     (exp.ArrayAgg | exp.GroupConcat, _sorted_distinct),
     (exp.Substring, text_calls.mend_substring),
     (exp.Bracket, _negative_positions),
+    (exp.Func, numerics.as_doubles),
     (exp.Expr, _result_types),
 )

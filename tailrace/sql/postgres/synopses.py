@@ -17,7 +17,7 @@ from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.times import DAY
 from tailrace.model.types import SqlType
-from tailrace.sql.bound import kinds, trees
+from tailrace.sql.bound import by_value, kinds, trees
 from tailrace.sql.bound.function_table import SYNOPSES
 from tailrace.sql.bound.notes import Mark, Note
 from tailrace.sql.bound.overloads.times import INTERVAL_PARTS
@@ -170,7 +170,7 @@ def _answer(call: str, synopsis: exp.Expr, result: SqlType) -> exp.Expr:
 def _hashable(value: exp.Expr) -> exp.Expr:
     """DuckDB's hash of an interval confuses its fields, so it becomes the length by which it is compared."""
     if kinds.type_of(value := casts.typed(value)) != types.INTERVAL:
-        return value
+        return by_value.key(value)
     months, days, micros = (f"CAST({each} AS HUGEINT)" for each in INTERVAL_PARTS)
     length = f"CAST(({months} * 30 + {days}) * {DAY} + {micros} AS VARCHAR)"
     return Mark.CANNOT_FAIL.put_on(trees.template(length, value))
@@ -182,7 +182,7 @@ def _number(value: exp.Expr) -> exp.Expr:
     if not (given.is_integer or given.is_float or given.is_numeric):
         hint = "extract(epoch FROM x) makes a number of a time or an interval."
         raise SqlError(SqlState.UNDEFINED_FUNCTION, f"it takes numbers, not {given}", hint=hint)
-    return value
+    return casts.converted(value, types.DOUBLE) if given == types.NUMERIC else value
 
 
 def _setting(node: exp.Expr, what: str, kind: SqlType, least: float, most: float, stand_in: float = 1) -> Any:

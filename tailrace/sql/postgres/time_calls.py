@@ -4,7 +4,6 @@ from functools import partial
 
 from sqlglot import exp
 
-from tailrace.duck.templates import piped
 from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.types import SqlType
@@ -29,7 +28,7 @@ def _to_char(arguments: Arguments) -> exp.Expr:
         template, literals = to_char.of_time(text, source)
     else:
         template, literals = to_char.of_number(text), []
-        template = piped(casts.FIFTEEN_DIGITS, template) if source.duck == "DOUBLE" else template
+        value = casts.converted(value, types.NUMERIC)
     return kinds.template(template, types.TEXT, value, *map(exp.Literal.string, literals))
 
 

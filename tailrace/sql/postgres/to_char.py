@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from tailrace.duck import numeric_forms
 from tailrace.duck.templates import piped
 from tailrace.model import types
 from tailrace.model.errors import not_built
@@ -111,7 +112,7 @@ def of_number(pattern: str) -> str:
     text = f"if($1.size > {width}, $1.sign || '{overflow}', {text})"
     text = text if parts[1] else f"lpad({text}, {len(overflow) + 1}, ' ')"
     return piped(
-        f"CAST($1 AS DECIMAL(38,{scale}))",
+        f"CAST({numeric_forms.call('fitted', '$1', 38, scale, 'true')} AS DECIMAL(38,{scale}))",
         "{sign: if($1 < 0, '-', ''), digits: lpad(replace(CAST(abs($1) AS VARCHAR), '.', ''), 40, '0')}",
         f"{{sign: $1.sign, digits: $1.digits, size: greatest({fewest}, len(ltrim($1.digits, '0')) - {scale})}}",
         f"CASE WHEN $1.digits IS NOT NULL THEN {text} END",

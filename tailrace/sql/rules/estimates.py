@@ -11,6 +11,7 @@ from functools import reduce
 
 from sqlglot import exp
 
+from tailrace.duck import numeric_forms
 from tailrace.functions.signature import PREFIX
 from tailrace.model import types
 from tailrace.model.definitions import WEIGHT
@@ -20,12 +21,12 @@ from tailrace.plan.plans import Strata
 from tailrace.plan.windows import Landmark, LastRows, Now, Range, Unbounded, Window
 from tailrace.sql.bound import clauses, kinds, trees
 from tailrace.sql.bound.lineage import ColumnLineage
-from tailrace.sql.bound.notes import Mark
+from tailrace.sql.bound.notes import ExactAggregate, Mark
 from tailrace.sql.bound.query import BoundQuery, Planning
 from tailrace.sql.bound.relational import logical_plan
 from tailrace.sql.bound.uses import change_use, use_of
 from tailrace.sql.rules.liveness import raw_streams
-from tailrace.sql.rules.partials import is_number, sum_type
+from tailrace.sql.rules.partials import is_number
 
 SHED = f"{PREFIX}shed"
 
@@ -166,6 +167,8 @@ def _estimate(call: exp.Expr, weight: exp.Expr) -> None:
 
     def total(argument: exp.Expr) -> exp.Expr:
         summed = exp.Sum(this=argument)
+        if kinds.declared(argument) == types.NUMERIC:
+            ExactAggregate("sum", types.NUMERIC).put_on(summed)
         return summed if whole is call else exp.Filter(this=summed, expression=whole.expression.copy())
 
     counted = weight.copy()
@@ -176,14 +179,17 @@ def _estimate(call: exp.Expr, weight: exp.Expr) -> None:
     else:
         estimate = total(_product(value.copy(), weight.copy()))
     if isinstance(call, exp.Avg):
-        estimate = trees.template("CAST($1 AS DOUBLE) / $2", estimate, total(counted))
+        quotient = numeric_forms.call("divide", "$1", "$2") if ExactAggregate.of(call) else "CAST($1 AS DOUBLE) / $2"
+        estimate = trees.template(quotient, estimate, total(counted))
     whole.replace(kinds.declare(trees.cast(estimate, result), kinds.declared(whole)))
 
 
 def _product(value: exp.Expr, weight: exp.Expr) -> exp.Expr:
     """It is computed in a type that is wide enough for any weight."""
     given = types.from_duck(trees.type_of(value))
-    product = trees.template(f"CAST($1 AS {sum_type(given).duck}) * $2", value, weight)
+    if given == types.NUMERIC:
+        return kinds.template(numeric_forms.call("multiply", "$1", "$2"), given, value, weight)
+    product = trees.template(f"CAST($1 AS {numeric_forms.sum_type(given).duck}) * $2", value, weight)
     return Mark.CANNOT_FAIL.put_on(product) if (given.length or 0) < types.MAX_PRECISION - 10 else product
 
 

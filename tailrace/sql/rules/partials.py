@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from sqlglot import exp
 
+from tailrace.duck import numeric_forms
+from tailrace.duck.numeric_forms import sum_type
 from tailrace.duck.quoting import identifier, typed_rows
 from tailrace.duck.templates import filled
 from tailrace.model import types
@@ -13,6 +15,7 @@ from tailrace.plan.partials import Fold, Grouping
 from tailrace.plan.plans import GROUP, INDEX, ROWS, PaneSpec
 from tailrace.plan.predicates import ALIAS
 from tailrace.sql.bound import trees
+from tailrace.sql.bound.notes import ExactAggregate
 from tailrace.sql.bound.uses import use_of
 from tailrace.sql.postgres.sampling import lot
 from tailrace.sql.postgres.synopses import Synopsis
@@ -33,7 +36,7 @@ _MERGE_MOMENTS = (
     " a[2] + (b[2] - a[2]) * b[1] / (a[1] + b[1]), a[3] + b[3] + pow(b[2] - a[2], 2) * a[1] * b[1] / (a[1] + b[1])])"
 )
 _MERGES = {
-    **dict.fromkeys((Fold.COUNT, Fold.SUM), "sum({0})"),
+    Fold.COUNT: "sum({0})",
     Fold.MIN: "min({0})",
     Fold.MAX: "max({0})",
     Fold.FIRST: "arg_min_null({0}, {1})",
@@ -111,6 +114,8 @@ class Partials:
             return self._merged(_Partial(fold, value, given, only))
         if not is_number(given):
             raise UnsuitableError
+        if (exact := ExactAggregate.of(call)) and exact.name != "sum":
+            return self._statistic(exact, argument, only)
         if isinstance(call, exp.Sum | exp.Avg):
             total = self._merged(_Partial(Fold.SUM, value, sum_type(given), only))
             if isinstance(call, exp.Sum):
@@ -158,6 +163,12 @@ class Partials:
         sql = f"SELECT {measured} {self._from_where(INDEX, CQSEQ.name)}"
         return Grouping(tuple(self.keys.values()), partials, sql, has_empty_group)
 
+    def _statistic(self, exact: ExactAggregate, argument: exp.Expr, only: str | None) -> exp.Expr:
+        terms = [(self._pushed(argument), exact.argument)]
+        terms += [] if exact.name == "avg" else [numeric_forms.square(*terms[0])]
+        sums = [self._merged(_Partial(Fold.SUM, sql, sum_type(kind), only)) for sql, kind in terms]
+        return trees.template(numeric_forms.statistic(exact.name, "$1", "$2", "$3"), self.count(argument, only), *sums)
+
     def _synopsis(self, synopsis: Synopsis, argument: exp.Expr, only: str | None) -> exp.Expr:
         value = self._pushed(argument.expressions[0] if isinstance(argument, exp.Distinct) else argument)
         place = ""
@@ -199,19 +210,13 @@ def without_filter(whole_call: exp.Expr) -> tuple[exp.Expr, exp.Expr | None]:
 
 
 def is_number(given: SqlType) -> bool:
-    return given.is_integer or given.is_float or given.is_numeric
-
-
-def sum_type(given: SqlType) -> SqlType:
-    """Return a type that is wide enough for any sum of such numbers."""
-    if given in (types.SMALLINT, types.INTEGER):
-        return types.BIGINT
-    return types.DOUBLE if given.is_float else SqlType("numeric", types.MAX_PRECISION, given.scale or 0)
+    return given.is_exact or given.is_float
 
 
 def _merge(partial: _Partial, own: str, place: str) -> str:
     """Return the aggregate that merges a partial's column."""
-    fold = partial.fold
+    if (fold := partial.fold) is Fold.SUM:
+        return numeric_forms.total(own, partial.type)
     return _MERGES[fold].format(own, place) if isinstance(fold, Fold) else fold.merged.format(own, place)
 
 
@@ -226,6 +231,8 @@ def _reduction(partial: _Partial) -> str:
         synopsis = partial.fold
         gathered = filled(synopsis.gathered, partial.argument, filled(lot(0), CQSEQ.name))
         return filled(synopsis.made, gathered[1:-1] + only)
+    if partial.fold is Fold.SUM:
+        return numeric_forms.total(partial.argument, partial.type, partial.only)
     if partial.fold is Fold.MOMENTS:
         return f"[{of('count')}, {of('avg')}, {of('var_pop')} * {of('count')}]"
     if partial.fold in (Fold.FIRST, Fold.LAST):
@@ -242,6 +249,8 @@ def _measurement(partial: _Partial) -> str:
         raise UnsuitableError
     value = f"CASE WHEN ({partial.argument}) IS NOT NULL THEN 1 END" if partial.fold is Fold.COUNT else partial.argument
     value = f"CASE WHEN {partial.only} THEN {value} END" if partial.only else value
+    if given == types.NUMERIC and partial.fold not in (Fold.FIRST, Fold.LAST):
+        return numeric_forms.call("foldable", value)
     return f"CAST({value} AS {'DOUBLE' if partial.fold is Fold.MOMENTS else given.duck})"
 
 

@@ -68,13 +68,14 @@ def reread(over: exp.Expr, table: exp.Table, where: exp.Expr | None) -> None:
     whole.replace(trees.cast(trees.column(alias, value.name, value.type.duck), kind))
     holder = exp.Paren(this=whole)
     settle_aggregate(call, exp.column(CQSEQ.name, alias, quoted=True))
-    over.replace(trees.raw(f"{as_shared(over.this, alias)} OVER ({frame.of_call(trees.function_name(call))})"))
+    frame_sql = trees.raw(f"({frame.of_call(trees.function_name(call))})")
+    over.replace(exp.Window(this=over.this, alias=frame_sql, over="OVER"))
     rows = typed_rows(columns, ROWS, CQSEQ.name, KEY, INSTANT, IS_NEW)
     placed = f"SELECT *, row_number() OVER (PARTITION BY {_KEY} ORDER BY cqseq) AS {_PLACE} FROM ({rows})"
     framed = f"SELECT *, {frame.edges()} FROM ({placed}) AS {_ALIAS}"
     framed = _copied_for_each_row(framed, columns) if frame.has_gap else framed
     value_sql = (
-        f"SELECT CAST({trees.to_sql(holder)} AS {value.type.duck})"
+        f"SELECT CAST({as_shared(holder, alias)} AS {value.type.duck})"
         f" FROM ({framed}) AS {_ALIAS} QUALIFY {_NEW} ORDER BY cqseq"
     )
     keep, reach = frame.kept() if not isinstance(call, exp.Lag) else (None, None)

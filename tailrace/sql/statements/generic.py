@@ -13,6 +13,7 @@ from sqlglot import exp
 
 from tailrace.duck.quoting import literal
 from tailrace.formats.values.plain import READERS
+from tailrace.functions.numeric.columns import constant
 from tailrace.model import types
 from tailrace.model.definitions import Column, Table, arrow_schema
 from tailrace.model.errors import SqlError
@@ -129,6 +130,7 @@ class _Row:
         self._slots = slots
         self._type = pa.struct(arrow_schema(columns))
         self._required = [slot for slot, column in zip(slots, columns, strict=True) if column.not_null]
+        self._plain = [place for place, column in enumerate(columns) if column.type == types.NUMERIC]
         self._limits = [(s, most) for s, c in zip(slots, columns, strict=True) if (most := c.type.max_characters)]
 
     def of(self, values: list[object]) -> pa.Table | None:
@@ -138,8 +140,11 @@ class _Row:
                 return None
         if None in [values[slot] for slot in self._required]:
             return None
+        fields = list(map(values.__getitem__, self._slots))
+        for place in self._plain:
+            fields[place] = None if fields[place] is None else constant(str(fields[place]))
         try:
-            row = pa.array([tuple(map(values.__getitem__, self._slots))], self._type)
+            row = pa.array([tuple(fields)], self._type)
         except (ValueError, OverflowError):
             return None
         return pa.Table.from_batches([pa.RecordBatch.from_struct_array(row)])

@@ -13,8 +13,6 @@ LINES = {
     f"THEN {_BUCKET} ELSE {filled(_BUCKET, '-$1', '-$2', '-$3', '$4')} END AS INTEGER)",
     "mod(integer, integer) integer": "$1 % $2",
     "mod(bigint, bigint) bigint": "$1 % $2",
-    "mod(numeric, numeric) numeric": "$1 % $2",
-    "div(numeric, numeric) numeric": "CAST(($1 - $1 % $2) / $2 AS DECIMAL(38,9))",
     "pg_size_pretty(bigint) text": f"CASE {_SIZE_UNITS} END",
 }
-BUILT: tuple[str, ...] = ()
+BUILT: tuple[str, ...] = ("div", "scale", "min_scale", "trim_scale")

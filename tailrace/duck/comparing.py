@@ -1,0 +1,24 @@
+"""Types whose equal values DuckDB would tell apart, such as the numerics 1.0 and 1.00. They are compared by a key."""
+
+from tailrace.duck import numeric_forms
+from tailrace.duck.templates import filled
+from tailrace.model import types
+
+_KEYS = {types.NUMERIC.duck: (numeric_forms.KEY, "VARCHAR")}
+_KEYS |= {
+    f"{name}[]": (f"list_transform($1, lambda @keyed: {filled(key, '@keyed')})", f"{key_type}[]")
+    for name, (key, key_type) in _KEYS.items()
+}
+
+
+def key_template(duck_type: str) -> str | None:
+    """Return a template for what is equal, and sorts, just as the type's values do. Most types need none."""
+    return _KEYS[duck_type][0] if duck_type in _KEYS else None
+
+
+def key_type(duck_type: str) -> str:
+    return _KEYS[duck_type][1] if duck_type in _KEYS else duck_type
+
+
+def key_sql(sql: str, duck_type: str) -> str:
+    return filled(template, sql) if (template := key_template(duck_type)) else sql

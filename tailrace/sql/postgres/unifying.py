@@ -1,0 +1,105 @@
+"""One type for the operands of a comparison, the branches of a CASE, or a column of a UNION."""
+
+from collections.abc import Callable, Sequence
+
+from sqlglot import exp
+
+from tailrace.model import types
+from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.types import MAX_PRECISION, SqlType
+from tailrace.sql.bound import by_value, clauses, kinds, trees
+from tailrace.sql.postgres import casts
+
+
+def unify(nodes: Sequence[exp.Expr], what: str) -> list[exp.Expr]:
+    """Convert them where they stand, and return what stands there now. `what` is "operator" for a comparison."""
+    return _unify_numbers(_type_constants(nodes, what), what == "operator")
+
+
+def compare(nodes: Sequence[exp.Expr]) -> None:
+    """Make the operands of a comparison compare by value. A query stands for its one column."""
+    for operand in unify([value for node in nodes for value in _compared_values(node)], "operator"):
+        by_value.replace_by_key(operand)
+
+
+def compare_rows(rows: Sequence[exp.Expr]) -> None:
+    """Likewise for (a, b) IN (SELECT ...)."""
+    for index in range(len(rows[0].expressions)):
+        compare([rows[0].expressions[index], *column_of(rows[1], index)])
+
+
+def column_of(query: exp.Expr, index: int) -> list[exp.Expr]:
+    """Return its value in each branch of a bound query."""
+    selects = clauses.branches(query.unnest())
+    return [select.expressions[index].this for select in selects if index < len(select.expressions)]
+
+
+def _compared_values(node: exp.Expr) -> list[exp.Expr]:
+    is_set = isinstance(node, exp.Any | exp.All) or (node.arg_key == "query" and isinstance(node.parent, exp.In))
+    query = node.this if isinstance(node, exp.Any | exp.All) else node
+    return column_of(query, 0) if is_set and isinstance(query, exp.Query) else [node]
+
+
+def _type_constants(nodes: Sequence[exp.Expr], what: str) -> list[exp.Expr]:
+    others = [node for node in nodes if not kinds.is_untyped(node)]
+    known = [found for node in others if (found := kinds.evident_type(node))]
+    if clash := next((each for each in known if not _are_comparable(known[0], each)), None):
+        state = SqlState.UNDEFINED_FUNCTION if what == "operator" else SqlState.DATATYPE_MISMATCH
+        message = f"{what} types {known[0]} and {clash} cannot be matched"
+        raise SqlError(state, message, position=trees.position_of(others[0]))
+    if not others or not any(map(casts.needs_type, nodes)):
+        return list(nodes)
+    given = known if len(known) == len(others) else list(filter(None, map(kinds.type_of, others)))
+    target = next((a for a in given if all(casts.widens(b, a) for b in given)), next(iter(given), None))
+    return [_typed(node, target) if target and casts.needs_type(node, target) else node for node in nodes]
+
+
+def _typed(constant: exp.Expr, target: SqlType) -> exp.Expr:
+    return _in_place(constant, lambda: casts.as_written(constant, target.unlimited))
+
+
+def _in_place(node: exp.Expr, make: Callable[[], exp.Expr]) -> exp.Expr:
+    place = node.replace(exp.Null())
+    place.replace(made := make())
+    return made
+
+
+def _are_comparable(a: SqlType, b: SqlType) -> bool:
+    return (
+        casts.widens(a, b)
+        or casts.widens(b, a)
+        or a.duck == b.duck == "JSON"
+        or {a.name, b.name} <= {"date", "timestamp"}
+        or (a.duck.endswith("]") and b.duck == a.duck and not (a.array and b.array))
+    )
+
+
+def _unify_numbers(nodes: list[exp.Expr], only_compared: bool) -> list[exp.Expr]:
+    """DuckDB would round to make two decimals one type, and would give all values the larger scale."""
+    if not any((found := kinds.evident_type(node)) and found.name == "numeric" for node in nodes):
+        return nodes
+    typed = [(node, found) for node in nodes if (found := kinds.evident_type(node) or kinds.type_of(node))]
+    if (target := _common_number(typed, only_compared)) is None:
+        return nodes
+    numbers = {id(node) for node, _ in typed}
+    return [casts.widen(node, target) if id(node) in numbers or target == types.NUMERIC else node for node in nodes]
+
+
+def _common_number(typed: list[tuple[exp.Expr, SqlType]], only_compared: bool) -> SqlType | None:
+    """Return None if they may stay as they are."""
+    given = [found for _, found in typed]
+    elements, is_array = [each.element for each in given], given[0].array
+    if not all(each.array == is_array and (each.element.is_exact or each.element.is_float) for each in given):
+        return None
+    if any(each.is_float for each in elements):
+        target = types.DOUBLE if only_compared or types.DOUBLE in elements else types.REAL
+    elif is_array:
+        return None if len({each.duck for each in given}) == 1 and given[0].length else types.NUMERIC.as_array
+    elif types.NUMERIC in given:
+        target = types.NUMERIC
+    else:
+        wholes, scales = zip(*(kinds.digits(node) for node, _ in typed), strict=True)
+        if (precision := max(wholes) + max(scales)) > MAX_PRECISION or not (only_compared or len(set(scales)) == 1):
+            return types.NUMERIC
+        return None if only_compared else SqlType("numeric", precision, max(scales))
+    return target.as_array if is_array else target
