@@ -7,12 +7,11 @@ from collections.abc import Callable
 
 from sqlglot import exp
 
-from tailrace.duck import numeric_forms
 from tailrace.duck.comparing import key_template, key_type
 from tailrace.duck.quoting import identifier
 from tailrace.duck.templates import filled
 from tailrace.sql.bound import trees
-from tailrace.sql.bound.notes import Mark, Types, known_duck_type
+from tailrace.sql.bound.notes import Constant, Mark, Types, known_duck_type
 
 _LISTS_OF_KEYS = (exp.Group, exp.Rollup, exp.Cube, exp.GroupingSets, exp.Tuple)
 _SIDE = identifier("#side")
@@ -33,8 +32,8 @@ def key(node: exp.Expr) -> exp.Expr:
     """Return what stands for a value in comparisons. The node itself becomes part of that."""
     if (template := key_template(duck_type := known_duck_type(node))) is None:
         return node
-    if trees.is_template(node) and node.expressions[0].name == numeric_forms.CONSTANT:
-        return Types(described="VARCHAR").put_on(Mark.KEY.put_on(exp.Literal.string(node.expressions[1].name)))
+    if constant := Constant.of(node):
+        return Types(described="VARCHAR").put_on(constant.put_on(exp.Literal.string(node.expressions[1].name)))
     return Types(described=key_type(duck_type)).put_on(Mark.CANNOT_FAIL.put_on(trees.template(template, node)))
 
 

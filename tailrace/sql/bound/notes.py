@@ -41,8 +41,6 @@ class Mark(Enum):
 
     CANNOT_FAIL = auto()
     """A template or cast that raises no error of its own."""
-    KEY = auto()
-    """The text that a constant is compared by."""
     PRESENT_TIME = auto()
     """A now() that reads the clock, even in a transaction."""
     LIST_TO_JOIN = auto()
@@ -96,6 +94,13 @@ class ExactAggregate(Note):
     argument: SqlType
     in_one_list: bool = False
     """Its values are gathered and then summed, which is the shorter SQL but takes more memory."""
+
+
+@dataclass(frozen=True)
+class Constant(Note):
+    """A plain numeric constant, or the key that it is compared by, with the number as it was written."""
+
+    text: str
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from sqlglot import exp
 from tailrace.duck.quoting import identifier
 from tailrace.plan.plans import constant_name
 from tailrace.sql.bound import trees
-from tailrace.sql.bound.notes import Mark
+from tailrace.sql.bound.notes import Constant
 from tailrace.sql.lowering.tick_sql import THIS_TICK
 
 _COMPARISONS = (exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between)
@@ -47,4 +47,4 @@ def _is_constant(node: exp.Expr) -> bool:
 def _thresholds(condition: exp.Expr) -> list[exp.Expr]:
     nodes = condition.walk(bfs=False, prune=lambda each: not isinstance(each, exp.And | exp.Or | exp.Not | exp.Paren))
     sides = (side for node in nodes if isinstance(node, _COMPARISONS) for side in node.iter_expressions())
-    return [side for side in sides if isinstance(side, exp.Literal) and (side.is_number or Mark.KEY.is_on(side))]
+    return [side for side in sides if isinstance(side, exp.Literal) and (side.is_number or Constant.of(side))]

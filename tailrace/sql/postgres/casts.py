@@ -15,7 +15,7 @@ from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.types import SqlType
 from tailrace.sql.bound import kinds, trees
-from tailrace.sql.bound.notes import Mark, StandIn, untyped_parameter
+from tailrace.sql.bound.notes import Constant, Mark, StandIn, untyped_parameter
 from tailrace.sql.bound.scope import errors_at
 from tailrace.sql.postgres import written_times
 
@@ -212,9 +212,7 @@ def _constant(node: exp.Expr, target: SqlType, explicit: bool) -> exp.Expr:
         with errors_at(trees.position_of(node)):
             key, scale = constant(text)
         value = kinds.template(numeric_forms.CONSTANT, target, exp.Literal.string(key), exp.Literal.number(scale))
-        for each in value.walk():
-            Mark.CANNOT_FAIL.put_on(each)
-        return value
+        return Constant(text).put_on(Mark.CANNOT_FAIL.put_on(value))
     if target in TIME_TYPES:
         with errors_at(trees.position_of(node)):
             iso = written_times.as_iso(text, target)

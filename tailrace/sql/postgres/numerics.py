@@ -8,7 +8,7 @@ from sqlglot import exp
 
 from tailrace.duck import numeric_forms as forms
 from tailrace.model import types
-from tailrace.model.errors import SqlError
+from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.types import MAX_PRECISION, SqlType
 from tailrace.sql.bound import kinds, trees
 from tailrace.sql.bound.notes import ExactAggregate, Mark, StandIn
@@ -39,6 +39,17 @@ _OF_NUMERICS = {
 }
 _OF_ANY_EXACT = {("round", 2), ("trunc", 2), ("log", 2), ("div", 2), ("scale", 1), ("min_scale", 1), ("trim_scale", 1)}
 _ENDS_WITH_INTEGER = {("round", 2), ("trunc", 2), ("width_bucket", 4)}
+_OF_ANY_TYPE = (
+    exp.Cast,
+    exp.If,
+    exp.Case,
+    exp.Coalesce,
+    exp.Array,
+    exp.ArrayAgg,
+    exp.Count,
+    exp.Grouping,
+    *kinds.OF_FIRST_ARGUMENT,
+)
 _INTERPOLATING = (exp.Median, exp.Quantile)
 # No RANGE frame takes a struct.
 _RANGE_KEY = SqlType("numeric", MAX_PRECISION, 18)
@@ -170,7 +181,7 @@ def as_doubles(call: exp.Expr) -> exp.Expr:
     given = [each for each in call.iter_expressions() for each in _values_in(each)]
     if not (plain := [each for each in given if kinds.evident_type(each) == types.NUMERIC]) or kinds.declared(call):
         return call
-    if not isinstance(call, (exp.Cast, exp.If, exp.Case, *kinds.OF_FIRST_ARGUMENT)) and not _takes_structs(call):
+    if not isinstance(call, _OF_ANY_TYPE) and not _takes_structs(call):
         for each in plain:
             casts.replace(each, types.DOUBLE)
     return call
@@ -185,8 +196,8 @@ def _values_in(argument: exp.Expr) -> list[exp.Expr]:
 def _takes_structs(call: exp.Expr) -> bool:
     try:
         return bool(trees.type_of(call)) and not isinstance(call, _INTERPOLATING)
-    except SqlError:
-        return False
+    except SqlError as error:
+        return error.state not in (SqlState.UNDEFINED_FUNCTION, SqlState.DATATYPE_MISMATCH)
 
 
 def range_key(over: exp.Window) -> exp.Expr:
