@@ -3,7 +3,7 @@
 A **span** is a range of row ids for which an expression has one value: a row, a group, or a window's rows.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import psycopg
@@ -22,6 +22,8 @@ PARTS = [(1, 3), (4, 6), (7, 9)]
 class Failure:
     sqlstate: str
     message: str
+    text_from_there: str = ""
+    """The rest of the statement, from where the error points."""
 
     def __str__(self) -> str:
         return f"ERROR {self.sqlstate} {self.message}"
@@ -78,12 +80,19 @@ class Session:
         try:
             cursor = self._connection.execute(sql, prepare=False)
         except psycopg.Error as error:
-            failure = Failure(error.sqlstate or "08006", str(error).partition("\n")[0])
+            position = error.diag.statement_position
+            rest = sql[int(position) - 1 :] if position else ""
+            failure = Failure(error.sqlstate or "08006", str(error).partition("\n")[0], rest)
             if self._connection.closed:
                 self._open()
             return failure
         result = cursor.pgresult
         return Result(text_rows(cursor), [result.ftype(column) for column in range(result.nfields)])
+
+    def copy(self, target: str, rows: Iterable[Sequence[str | None]]) -> None:
+        with self._connection.cursor().copy(f"COPY {target} FROM STDIN") as copy:
+            for row in rows:
+                copy.write_row(row)
 
     def close(self) -> None:
         self._connection.close()
@@ -98,6 +107,10 @@ def whole_answer(session: Session, expression: Expression) -> Answer:
     if isinstance(result, Failure):
         return Answer(dict.fromkeys(EACH_ROW, result))
     return Answer({(int(row), int(row)): cell for row, cell in result.rows}, result.type_oids[1])
+
+
+def fails(postgres: Session, scalar: Expression, span: Span) -> bool:
+    return isinstance(postgres.ask(f"SELECT {scalar.sql} FROM t WHERE id BETWEEN {span[0]} AND {span[1]}"), Failure)
 
 
 def reference(postgres: Session, expression: Expression, spans: Sequence[Span]) -> Answer:

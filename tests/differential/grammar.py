@@ -16,6 +16,8 @@ _SLOT = re.compile(r"\{(\w+)\}")
 _CHOICE = re.compile(r"\{([^{}]*,[^{}]*)\}")
 _LINE = re.compile(r"(?:T in (?P<each>[\w ]+) -> )?(?P<result>\w+)(?: ~(?P<tolerance>\w+))?: (?P<templates>.*)")
 _NOT_TYPES = ("aggregate", "over", "query")
+# A whole query shares its planning with no other.
+_WEIGHTS = {"query": 0.3, "aggregate": 1.5}
 _BARE_NUMBERS = {"integer": r"-?\d+", "numeric": r"-?\d+\.\d+"}
 _CONSTANT_SHARE, _NULL_SHARE, _AWKWARD_SHARE = 0.08, 0.03, 0.2
 
@@ -80,7 +82,7 @@ def _forms() -> Iterator[Form]:
             for written in parts["templates"].split(" ; "):
                 names = _chosen(written)
                 # A template that stands for many is drawn more often than another, but not that many times more.
-                weight = 1 / math.sqrt(len(names) * len(kinds))
+                weight = 1 / math.sqrt(len(names) * len(kinds)) * _WEIGHTS.get(parts["result"], 1)
                 for name, kind in itertools.product(names, kinds):
                     template = re.sub(r"(?<![A-Za-z'\"])T(?![A-Za-z])", kind, name)
                     result = kind if parts["result"] == "T" else parts["result"]
@@ -123,9 +125,11 @@ class Generator:
 
     def expression(self) -> Expression:
         form = self._form(self._roots)
-        if form.result in _NOT_TYPES:
-            return self._filled(form, self._rng.choice((1, 1, 2)), is_constant=False)
-        return self._filled(form, self._rng.choice((1, 2, 2, 3)), self._rng.random() < _CONSTANT_SHARE)
+        if form.result not in _NOT_TYPES:
+            return self._filled(form, self._rng.choice((1, 2, 2, 3)), self._rng.random() < _CONSTANT_SHARE)
+        found = self._filled(form, self._rng.choice((1, 1, 2)), is_constant=False)
+        # A function in FROM that reads no column is joined to the rows in an order of the planner's choosing.
+        return self.expression() if "@rows, " in form.template and not found.columns else found
 
     def _form(self, forms: list[Form]) -> Form:
         return self._rng.choices(forms, [form.weight for form in forms])[0]

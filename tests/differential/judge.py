@@ -1,25 +1,25 @@
 """Compares Tailrace's answer with PostgreSQL's. The text of each value must be the same, and so a numeric's scale.
 
-An expression **differs** if any span has another value, or a value where PostgreSQL has an error. Else it is **refused**
-if any span has an error where PostgreSQL has a value. Else it is the **same**, or if no span has a value, **both fail**.
+An expression **differs** if any span has another value, or a value where PostgreSQL has an error. Else it is
+**refused** if any span has an error where PostgreSQL has a value. Else it is the **same**, or with no value in any
+span, **both fail**.
 
 There is a tolerance only where PostgreSQL's own answer is not determined. A line of signatures.txt names its own:
 
-| Mark | Where | What passes |
-|---|---|---|
-| `~libm` | transcendental functions of doubles, which are the C library's | 4 units in the last place |
-| `~sum`, `~squares`, `~ratio` | sums, variances and correlations of floats, which depend on the order of summing | an error that is small beside the result, or beside the largest input (or its square) |
-| `~pick` | which of several equal values `min` and its like show | an equal value that is spelled as one of the inputs is |
-| `~equal` | what is computed from such a pick, as by `sum(DISTINCT x)` | an equal value |
+- `~libm`: transcendental functions of doubles are the C library's, and may be 4 units off in the last place.
+- `~sum`, `~squares`, `~ratio`: sums, variances and correlations of floats depend on the order of summing. They may be
+  off by 1e-11 of the result, plus 1e-14 of the largest input, of its square, or of 1. For a `real`, both are 1e-6.
+- `~pick`: `min` and its like show one of several equal values. Any equal value passes that is spelled as an input is.
+- `~equal`: what is computed from such a pick, as by `sum(DISTINCT x)`, need only be equal.
 
-PostgreSQL also leaves open whether an argument is evaluated if the result does not need it, as in `false AND 1 / x > 0`.
-So a value passes in place of an argument's error if PostgreSQL gives that value whatever stands for the argument.
+PostgreSQL also leaves open whether it evaluates an argument that is not needed, as in `false AND 1 / x > 0`. So a
+value passes in place of an argument's error if PostgreSQL gives that value whatever stands for the argument.
 """
 
 import math
 from dataclasses import dataclass, replace
 
-from tests.differential.answers import ALL_ROWS, Cell, Failure, Result, Session, Span, reference
+from tests.differential.answers import ALL_ROWS, Cell, Failure, Result, Session, Span, fails, reference
 from tests.differential.grammar import Expression, literal
 from tests.differential.one_time import Case
 from tests.differential.values import TYPES, quoted
@@ -109,17 +109,13 @@ def _mended(postgres: Session, expression: Expression, span: Span, depth: int, t
     """Put NULL, or in later trials a value, in place of the parts that fail and are `depth` levels down."""
     if depth == 0:
         domain = TYPES[expression.kind][0]
-        return literal(expression.kind, domain.values[(trial - 1) % len(domain.values)] if trial else None, domain.sql_type)
+        value = domain.values[(trial - 1) % len(domain.values)] if trial else None
+        return literal(expression.kind, value, domain.sql_type)
     arguments = [
-        _mended(postgres, each, span, depth - 1, trial) if each.form and _fails(postgres, each, span) else each
+        _mended(postgres, each, span, depth - 1, trial) if each.form and fails(postgres, each, span) else each
         for each in expression.arguments
     ]
     return replace(expression, arguments=tuple(arguments))
-
-
-def _fails(postgres: Session, argument: Expression, span: Span) -> bool:
-    sql = f"SELECT {argument.sql} FROM t WHERE id BETWEEN {span[0]} AND {span[1]}"
-    return isinstance(postgres.ask(sql), Failure)
 
 
 def _cell(postgres: Session, expression: Expression, span: Span) -> Cell:

@@ -7,11 +7,12 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import psycopg
 
-from tests.differential.answers import EACH_ROW, Cell, Failure, Session, Span, reference
+from tests.differential.answers import ALL_ROWS, EACH_ROW, Cell, Failure, Session, Span, fails, reference
 from tests.differential.grammar import Expression, Generator
 from tests.differential.judge import BOTH_FAIL, DIFFERS, REFUSED, SAME, Verdict, judge
 from tests.differential.one_time import Case, OneTime
@@ -21,8 +22,8 @@ from tests.differential.values import COLUMNS, ZONES, quoted
 from tests.far_ends.postgres import Cluster
 from tests.harness import Server
 
-ROUND_SIZE = 250
-_NULL_SHARE = 0.1
+ROUND_SIZE = 500
+_NULL_SHARE, _INHERITED_SHARE = 0.1, 0.2
 _KEYS = {"id": "integer", "part": "integer", "stamp": "timestamp"}
 _SQL_TYPES = _KEYS | {name: domain.sql_type for name, domain in COLUMNS.items()}
 Way = OneTime | Standing
@@ -33,8 +34,8 @@ class Options:
     seed: int
     count: int
     topics: Sequence[str] = ()
-    standing_share: float = 0.1
-    evaluator_share: float = 0.04
+    standing_share: float = 0.05
+    evaluator_share: float = 0.02
 
     @property
     def rounds(self) -> range:
@@ -56,7 +57,8 @@ def servers() -> Iterator[Servers]:
         spy = shutil.copy(Path(__file__).with_name("evaluator_spy.py"), folder)
         cluster = Cluster(stack, "-c", "jit=off")
         server = stack.enter_context(Server(folder, "--functions", str(spy)))
-        postgres = stack.enter_context(contextlib.closing(Session(lambda: psycopg.connect(cluster.url(), autocommit=True))))
+        connect = partial(psycopg.connect, cluster.url(), autocommit=True)
+        postgres = stack.enter_context(contextlib.closing(Session(connect)))
         tailrace = stack.enter_context(contextlib.closing(Session(server.connect)))
         columns = ", ".join(f"{name} {sql_type}" for name, sql_type in _SQL_TYPES.items())
         for session in (postgres, tailrace):
@@ -81,19 +83,19 @@ def run(options: Options, numbers: Sequence[int]) -> Report:
 
 
 def _unstorable(pair: Servers, report: Report) -> set[tuple[str, str]]:
-    """Return the types and values that Tailrace's columns refuse. They are reported once, and stay among the literals."""
+    """Return the columns and values that Tailrace refuses to store. They are reported once, and stay as literals."""
     found = set()
 
     def store(name: str, values: list[str]) -> None:
-        rows = ", ".join(f"({quoted(value)})" for value in values)
-        if not isinstance(result := pair.tailrace.ask(f"INSERT INTO t ({name}) VALUES {rows}"), Failure):
-            return
-        if len(values) == 1:
-            found.add((name, values[0]))
-            report.add(NOT_STORED, f"{quoted(values[0])} as {_SQL_TYPES[name]}", str(result))
-        else:
-            store(name, values[: len(values) // 2])
-            store(name, values[len(values) // 2 :])
+        try:
+            pair.tailrace.copy(f"t ({name})", [[value] for value in values])
+        except psycopg.Error as error:
+            if len(values) == 1:
+                found.add((name, values[0]))
+                report.add(NOT_STORED, f"{quoted(values[0])} as {_SQL_TYPES[name]}", error.diag.message_primary)
+            else:
+                store(name, values[: len(values) // 2])
+                store(name, values[len(values) // 2 :])
 
     for name, domain in COLUMNS.items():
         if domain.sql_type != "text":
@@ -129,11 +131,10 @@ class Round:
         self._through_the_evaluator(passed)
 
     def load(self) -> None:
-        rows = ", ".join(f"({', '.join(map(quoted, row.values()))})" for row in self._rows.values())
         for session in (self._pair.postgres, self._pair.tailrace):
             session.set_zone(self._zone)
             session.run("TRUNCATE t")
-            session.run(f"INSERT INTO t VALUES {rows}")
+            session.copy("t", [list(row.values()) for row in self._rows.values()])
 
     def _draw(self) -> list[Case]:
         """Bare literals can leave a call ambiguous. What PostgreSQL rejects for its types is drawn again."""
@@ -143,8 +144,19 @@ class Round:
             if _is_ill_typed(case):
                 self._report.counts["drawn again, as ill-typed"] += 1
             else:
+                case.failing_span = self._failing_span(case)
                 cases.append(case)
         return cases
+
+    def _failing_span(self, case: Case) -> Span | None:
+        """Each costs a query. An error that only comes up from a part is tried less often, as parts are roots too."""
+        failing = case.wanted.spans(failing=True)
+        self._rng.shuffle(failing)
+        parts = [each for each in case.expression.arguments if each.form]
+        for span in failing:
+            if not any(fails(self._pair.postgres, part, span) for part in parts):
+                return span
+        return failing[0] if failing and (not case.good_spans or self._rng.random() < _INHERITED_SHARE) else None
 
     def _case(self, way: Way, expression: Expression) -> Case:
         return Case(expression, reference(self._pair.postgres, expression, way.spans(expression)))
@@ -197,6 +209,8 @@ class Round:
             got = culprit.got.cells[found.span]
             name = culprit.expression.name + (f"  [{got.sqlstate}]" if isinstance(got, Failure) else "")
             where = "" if way is self._one_time else f"{way.name}: "
+            if culprit.fails_only_in_case:
+                name = "a row that CASE leaves out"
             self._report.add(verdict.outcome, where + name, self._example(way, culprit, found.span))
         return passed
 
@@ -213,13 +227,14 @@ class Round:
 
     def _shrunk(self, way: Way, case: Case, verdict: Verdict) -> tuple[Case, Verdict]:
         """Go down to the smallest part that is at fault by itself, on the same rows."""
-        low, high = (1, len(EACH_ROW)) if case.expression.shape == "over" else verdict.span
+        low, high = ALL_ROWS if case.expression.shape == "over" else verdict.span
         for argument in sorted(case.expression.arguments, key=lambda each: each.form is None):
             if argument.form is None and not argument.is_column and "::" not in argument.text:
                 continue
             asker = self._one_time if argument.shape == "constant" else way
             spans = [span for span in asker.spans(argument) if low <= span[0] <= high or not argument.columns]
             part = Case(argument, reference(self._pair.postgres, argument, spans))
+            part.failing_span = next(iter(part.wanted.spans(failing=True)), None)
             asker.answer([part])
             part.got.cells = {span: cell for span, cell in part.got.cells.items() if span in spans}
             found = judge(self._pair.postgres, part)
@@ -230,10 +245,12 @@ class Round:
     def _example(self, way: Way, case: Case, span: Span) -> str:
         expression = case.expression
         sql = expression.sql if expression.shape == "query" else f"SELECT {expression.sql}"
+        if case.fails_only_in_case:
+            sql = f"SELECT {case.guarded_sql}"
         if expression.shape != "constant":
             names = [key for key in _KEYS if re.search(rf"\b{key}\b", sql)] + sorted(expression.columns) or ["id"]
-            low, high = (1, len(EACH_ROW)) if expression.shape == "over" else span
-            rows = ", ".join(self._values(row, names) for row in range(low, high + 1))
+            low, high = ALL_ROWS if expression.shape == "over" or case.fails_only_in_case else span
+            rows = ", ".join(self._values(row, names, is_typed=row == low) for row in range(low, high + 1))
             sql = sql.replace("@rows", "t") if expression.shape == "query" else f"{sql} FROM t"
             sql = f"WITH t({', '.join(names)}) AS (VALUES {rows}) {sql}"
         if self._zone != "UTC" and re.search("timestamptz|to_timestamp|ZONE|date", sql):
@@ -241,10 +258,12 @@ class Round:
         place = f"row {span[0]}: " if expression.shape == "over" else ""
         if isinstance(way, Standing) and expression.shape == "aggregate":
             place = f"< {way.window.clause} >, ids {span[0]} to {span[1]}: "
-        return f"{sql};\n  -- {place}wanted {_shown(case.wanted.cells[span])}, got {_shown(case.got.cells[span])}"
+        return f"{sql};\n  -- {place}{_contrast(case.wanted.cells[span], case.got.cells[span])}"
 
-    def _values(self, row: int, names: list[str]) -> str:
-        return f"({', '.join(f'{quoted(self._rows[row][name])}::{_SQL_TYPES[name]}' for name in names)})"
+    def _values(self, row: int, names: list[str], is_typed: bool) -> str:
+        """Later rows of a VALUES take the first one's type, but not its precision or length."""
+        cells = [(quoted(self._rows[row][name]), _SQL_TYPES[name]) for name in names]
+        return "(" + ", ".join(f"{text}::{kind}" if is_typed or "(" in kind else text for text, kind in cells) + ")"
 
 
 def _is_ill_typed(case: Case) -> bool:
@@ -259,6 +278,15 @@ def _unlikely_parts(expression: Expression) -> int:
 def _type_name(oid: int) -> str:
     known = psycopg.postgres.types.get(oid)
     return str(oid) if known is None else known.name + "[]" * (oid == known.array_oid)
+
+
+def _contrast(wanted: Cell, got: Cell) -> str:
+    """Long values are shown from a little before their first difference."""
+    if isinstance(wanted, str) and isinstance(got, str):
+        alike = next((at for at, pair in enumerate(zip(wanted, got, strict=False)) if pair[0] != pair[1]), len(got))
+        if alike > 100:
+            wanted, got = f"...{wanted[alike - 40 :]}", f"...{got[alike - 40 :]}"
+    return f"wanted {_shown(wanted)}, got {_shown(got)}"
 
 
 def _shown(cell: Cell) -> str:

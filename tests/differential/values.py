@@ -37,8 +37,10 @@ def quoted(value: str | None) -> str:
 
 
 _DOCUMENTS = (
-    '{"a": 1, "p": 19.99}|{"p":1.50,"a":{"b":[1,2.0,null]},"k":"v"}|[1, 2, 3]|["a", "b", {"a": 1}]|{"a": 1.0, "p": 19.990}'
-    '|{"k": "é", "b": true, "a": null}|{"p": 1234567890.123456789, "bb": 1, "a": [10, 20]}|{"a": "7", "p": "2.50"}',
+    '{"a": 1, "p": 19.99}|{"p":1.50,"a":{"b":[1,2.0,null]},"k":"v"}|[1, 2, 3]|["a", "b", {"a": 1}]'
+    '|{"a": 1.0, "p": 19.990}'
+    '|{"k": "é", "b": true, "a": null}|{"p": 1234567890.123456789, "bb": 1, "a": [10, 20]}'
+    '|{"a": "7", "p": "2.50"}',
     '{}|[]|null|1|1.0|"a"|true|{"a": 1, "a": 2}|{"p": 1e3, "a": -0.0}|{"p": 12345678901234567890123}|[[1, [2]], []]'
     r'|{"k": "q\"\\\n\u00e9\ud83d\ude00/"}|{ "é" : 1 , "" : 2, "a.b": 3, "0": 4 }|[1E-7, 0.10]|""',
 )
@@ -96,7 +98,8 @@ TYPES = {
         Domain(
             "text",
             "a|abc|Hello World|250ms|a,b,,c|foo_bar-baz 42|  padded  |héllo wörld|ABC|user@example.com|10.5%",
-            "|ß|İstanbul|ǆ ǅ|ΟΔΟΣ|日本語 テキスト|😀 ok|e\u0301|\u00a0x\u00a0|a\nb|\ttab|it's|a\\b|\"q\"|NULL| |o'neil mc-2x|٣٤",
+            "|ß|İstanbul|ǆ ǅ|ΟΔΟΣ|日本語 テキスト|😀 ok|e\u0301|\u00a0x\u00a0"
+            "|a\nb|\ttab|it's|a\\b|\"q\"|NULL| |o'neil mc-2x|٣٤",
         ),
         Domain("text", "a|b|abc|Abc|ab |x y|é", "|Straße|z|{a}"),
     ],
@@ -134,7 +137,9 @@ TYPES = {
         )
     ],
     "bytea": [Domain("bytea", r"\x616263|\xdeadbeef|\x01", r"\x|\x00ff5c27|\xc3a9")],
-    "inet": [Domain("inet", "10.1.2.3|10.0.0.0/8|192.168.1.5/24|2001:db8::1", "0.0.0.0/0|255.255.255.255|::ffff:1.2.3.4")],
+    "inet": [
+        Domain("inet", "10.1.2.3|10.0.0.0/8|192.168.1.5/24|2001:db8::1", "0.0.0.0/0|255.255.255.255|::ffff:1.2.3.4")
+    ],
     # Arguments.
     "count": [Domain("integer", "1|2|3|4", "0|-1|-2|7|12|31", column_share=0.2)],
     "code": [Domain("integer", "65|97|233|8364", "0|10|128512|55296", column_share=0.5)],
@@ -163,12 +168,16 @@ TYPES = {
     "number_format": [Domain("text", "FM999,999.00|999.99|0000|FM990.0", "S999|9,999,999", column_share=0)],
     # Text that a feed might bring, to be cast.
     "integer_text": [Domain("text", "7|-12|0|1999", " 42 |+5|007|1.5|1e3||abc|0x10|1_000|3000000000")],
-    "number_text": [Domain("text", "7|19.99|-0.50|1.005|1e3", " 1.5 |.5|5.|+1|1E-2|NaN|inf||1,5|1e400|1_0|0.1234567890123")],
+    "number_text": [
+        Domain("text", "7|19.99|-0.50|1.005|1e3", " 1.5 |.5|5.|+1|1E-2|NaN|inf||1,5|1e400|1_0|0.1234567890123")
+    ],
     "boolean_text": [Domain("text", "true|f|yes|0|1|off", " TRUE |on|n|tr|2|")],
     "uuid_text": [Domain("text", "A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11|a0eebc999c0b4ef8bb6d6bb9bd380a11", "a0eebc99|")],
     "json_text": [Domain("text", _DOCUMENTS[0], _DOCUMENTS[1] + "|{a: 1}|[1,]|NaN||01")],
     "time_text": [Domain("text", "10:02|10:02:03.5|23:59:59", "1:2:3|10:02 PM|24:00|25:00|10:02:03.1234565|10:02+02|")],
-    "interval_text": [Domain("text", _INTERVALS[0], "1.5 days|1.5 months|P1DT2H|2 weeks ago|1h 30m|10|1-2|250 ms|soon")],
+    "interval_text": [
+        Domain("text", _INTERVALS[0], "1.5 days|1.5 months|P1DT2H|2 weeks ago|1h 30m|10|1-2|250 ms|soon")
+    ],
     "moment_text": [
         Domain(
             "text",
