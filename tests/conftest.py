@@ -20,6 +20,8 @@ SLOW_SUITES = {
     *("test_crashes", "test_faults", "test_limits", "test_overload", "test_replay", "test_restores"),
     *("test_mid_window", "test_stored_format"),
 }
+# Importing this file, as the search for doctests would, patches the evaluator. Only a server is to load it.
+collect_ignore = ["differential/evaluator_spy.py"]
 
 
 def pytest_itemcollected(item):

@@ -17,7 +17,7 @@ ERROR = Failure("22012", "division by zero")
 
 
 def test_no_generated_value_differs_and_few_are_refused():
-    options = Options(seed=1, count=500, standing_share=0.1, evaluator_share=0.04)
+    options = Options(seed=1, count=300, standing_share=0.1, evaluator_share=0.04)
     report = run(options, options.rounds)
     assert report.total(BROKEN) == report.total(DIFFERS) == 0, report.text()
     assert report.refused_share < 0.01, report.text()

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from tests.differential.judge import DIFFERS, OUTCOMES, REFUSED
+from tests.differential.one_time import OneTime
 
 OTHER_TYPE, OTHER_SQLSTATE, NOT_STORED, BROKEN = "other type", "other SQLSTATE", "not stored", "broken round"
 _EXAMPLES = 2
@@ -38,10 +39,8 @@ class Report:
 
     @property
     def refused_share(self) -> float:
-        """Only what passes in a one-time query is asked in other ways, so add up the shares that each stage refuses."""
-        first, *later = list(self.outcomes.values()) or [Counter()]
-        rest = sum(later, Counter())
-        return first[REFUSED] / max(first.total(), 1) + rest[REFUSED] / max(rest.total(), 1)
+        """The share of all expressions that were refused in any way of asking."""
+        return self.total(REFUSED) / max(self.outcomes[OneTime.name].total(), 1)
 
     @property
     def passes(self) -> bool:
