@@ -63,7 +63,8 @@ class OneTime:
             if shape == "query" or (shape == "over" and not case.never_fails):
                 case.got = whole_answer(self._session, case.expression)
                 continue
-            if case.never_fails or (shape == "scalar" and case.good_spans):
+            has_all_spans = len(case.wanted.cells) == len(self.spans(case.expression))
+            if has_all_spans and (case.never_fails or (shape == "scalar" and case.good_spans)):
                 batched[shape].append(case)
             elif case.good_spans:
                 self._alone(case, case.good_spans)
