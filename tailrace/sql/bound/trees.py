@@ -330,18 +330,30 @@ def type_of(node: exp.Expr) -> str:
 def describe(query: exp.Expr) -> list[str]:
     """Check a bound query, and return the DuckDB types of its columns.
 
-    The server has no tables, so each is replaced by an empty one, and each outer column by a NULL.
+    The server has no tables, so each is replaced by an empty one, and each outer column by a stand-in.
     """
     query = query.copy()
+    has_no_rows = isinstance(query, exp.Select) and not any(
+        value for key, value in query.args.items() if key != "expressions"
+    )
+    stand_ins: dict[str, str] = {}
     inner = {alias.name for alias in query.find_all(exp.TableAlias)}
     for node in list(query.find_all(exp.Table, exp.Column, exp.Placeholder)):
         if isinstance(node, exp.Table):
             if table_columns(node) is not None:
                 node.set("this", empty_table(node))
         elif given_type(node) and node.text("table") not in inner:
-            # A bare NULL would make its whole expression one. But DuckDB takes no subquery as a RANGE frame's key.
-            null, in_over = _null(given_type(node)), node.find_ancestor(exp.Ordered) and node.find_ancestor(exp.Window)
-            node.replace(raw(null if in_over else f"(SELECT {null})"))
+            # A bare NULL would make its whole expression one, and DuckDB takes no subquery in some places.
+            null = _null(given_type(node))
+            if has_no_rows and null != "NULL":
+                node.replace(raw(stand_ins.setdefault(null, identifier(f"#outer{len(stand_ins)}"))))
+            else:
+                in_over = node.find_ancestor(exp.Ordered) and node.find_ancestor(exp.Window)
+                node.replace(raw(null if in_over else f"(SELECT {null})"))
+    if stand_ins:
+        # As keys, they may stand both inside and outside aggregates.
+        columns = ", ".join(f"{null} AS {label}" for null, label in stand_ins.items())
+        query.set("from_", exp.From(this=raw(f"(SELECT {columns}) GROUP BY {', '.join(stand_ins.values())}")))
     for call in query.find_all(exp.AggFunc):
         if exact := ExactAggregate.of(call):
             replace(exact, in_one_list=True).put_on(call)
