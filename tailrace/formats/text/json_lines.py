@@ -6,13 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.duck import json_forms
 from tailrace.formats.text.decoded import Decoded, Verdicts, mask, matches, slices
 from tailrace.formats.text.json_values import as_csv_text, unquoted, with_default
 from tailrace.formats.text.quick import QuickReader
 from tailrace.formats.text.records import Records
-from tailrace.formats.values.parse import computed, parse_values
+from tailrace.formats.values.parse import parse_values
 from tailrace.formats.values.render import concatenated
+from tailrace.functions import json
 from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlState
 from tailrace.model.feeds import TextLayout
@@ -39,7 +39,7 @@ class JsonReader:
         verdicts.check_bytes(pc.binary_length(lines).to_numpy())
         verdicts.refuse(~matches(lines, rb"^\s*\{"), SqlState.INVALID_TEXT, "the line is not a JSON object")
         invalid, sound = np.zeros(len(lines), bool), verdicts.sound
-        invalid[sound] = ~mask(computed(json_forms.IS_VALID, lines.take(sound).cast(pa.string())))
+        invalid[sound] = mask(json.read(lines.take(sound).cast(pa.string()), is_jsonb=False).is_null())
         verdicts.refuse(invalid, SqlState.INVALID_TEXT, "the line is not valid JSON, or not all of one object")
         verdicts.refuse(matches(lines, rb"[^\\](\\\\)*\\u0000"), SqlState.INVALID_TEXT, "text cannot hold \\u0000")
         members, texts, values = _Members(lines.take(verdicts.sound)), [], []

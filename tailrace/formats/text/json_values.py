@@ -6,8 +6,9 @@ import pyarrow.compute as pc
 from tailrace.duck import text_forms
 from tailrace.duck.connection import calculator
 from tailrace.duck.quoting import assigned
-from tailrace.duck.templates import filled
 from tailrace.formats.values.parse import computed
+from tailrace.functions import json
+from tailrace.kernels.json_parts import AS_TEXT
 from tailrace.model import types
 from tailrace.model.definitions import Column
 
@@ -25,10 +26,12 @@ def as_csv_text(given: pa.StringArray, column: Column) -> pa.StringArray:
     text = pc.if_else(pc.starts_with(given, '"'), unquoted(given), given)
     if not column.type.array:
         return text
-    # DuckDB respells numbers, so it reads only the lists that have strings.
-    listed = filled(text_forms.writer(types.TEXT.as_array), "json_extract_string($1, '$[*]')")
-    template = f"""CASE WHEN contains($1, '"') THEN {listed} ELSE '{{' || $1[2:-2] || '}}' END"""
-    return pc.if_else(pc.starts_with(given, "["), computed(template, given).cast(pa.string()), text)
+    is_list = pc.starts_with(given, "[")
+    elements = json.parts(pc.if_else(is_list, given, None), 0 if column.type.element.duck == "JSON" else AS_TEXT)
+    if column.type.element.duck == "JSON":
+        items = pc.if_else(pc.equal(elements.values, "null"), None, elements.values)
+        elements = pa.ListArray.from_arrays(elements.offsets, items)
+    return pc.if_else(is_list, computed(text_forms.writer(types.TEXT.as_array), elements).cast(pa.string()), text)
 
 
 def unquoted(given: pa.StringArray) -> pa.StringArray:

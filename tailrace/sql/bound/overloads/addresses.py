@@ -27,8 +27,8 @@ LINES = {
     "&&(inet, inet) boolean": f"({networks.within('>=')}) OR ({swapped(networks.within('>='))})",
     "+(inet, bigint) inet": networks.PLUS,
     "+(bigint, inet) inet": swapped(networks.PLUS),
-    "-(inet, bigint) inet": filled(networks.PLUS, "$1", "-$2"),
     "-(inet, inet) bigint": networks.DIFFERENCE,
+    "-(inet, bigint) inet": filled(networks.PLUS, "$1", "-$2"),
     "&(inet, inet) inet": networks.bitwise("&"),
     "|(inet, inet) inet": networks.bitwise("|"),
 }
