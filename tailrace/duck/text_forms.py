@@ -48,8 +48,8 @@ _READERS = {
     # Arrow holds no more hours than these.
     "interval": piped(f"TRY_CAST({INTERVAL_WORDS} AS INTERVAL)", "CASE WHEN abs(hour($1)) < 2562047 THEN $1 END"),
     "bytea": _READ_BYTEA,
-    "json": f"CASE WHEN {json_forms.IS_VALID} THEN CAST($1 AS JSON) END",
-    "jsonb": f"CASE WHEN {json_forms.IS_VALID} THEN {json_forms.TO_JSONB} END",
+    "json": json_forms.reader(is_jsonb=False),
+    "jsonb": json_forms.reader(is_jsonb=True),
     "inet": piped(_TRIMMED, networks.READ_INET),
     "cidr": piped(_TRIMMED, networks.READ_CIDR),
 }
@@ -114,9 +114,9 @@ def json_writer(sql_type: SqlType) -> str:
         return f"'[' || array_to_string(list_transform($1, lambda @item: coalesce({item}, 'null')), ',') || ']'"
     if sql_type.duck in ("JSON", "BOOLEAN"):
         return "CAST($1 AS VARCHAR)"
-    if sql_type.name in NUMBER_SHAPES:
+    if sql_type.name in NUMBER_SHAPES and not sql_type.is_oid:
         return piped(writer(sql_type), """CASE WHEN regexp_matches($1, '[NI]') THEN '"' || $1 || '"' ELSE $1 END""")
     text = writer(sql_type)
     if sql_type.is_timestamp:
         text = r"regexp_replace(regexp_replace(CAST($1 AS VARCHAR), ' ', 'T'), '(:.*[+-]\d\d)$', '\1:00')"
-    return piped(text, "CAST(to_json($1) AS VARCHAR)")
+    return piped(text, json_forms.QUOTED if sql_type.is_text else "CAST(to_json($1) AS VARCHAR)")

@@ -216,7 +216,7 @@ def gather_text(data: Bytes, words: Int64s, states: Bytes, quote: int, offsets: 
         elif quote:
             size = _with_single_quotes(data, start, end, quote, text, size)
         else:
-            size = _unescaped(data, start, end, text, size)
+            size = unescaped(data, start, end, text, size)
         offsets[row + 1] = size
     return size
 
@@ -251,7 +251,7 @@ def _with_single_quotes(data: Bytes, at: int, end: int, quote: int, text: Bytes,
 
 
 @outlined
-def _unescaped(data: Bytes, at: int, end: int, text: Bytes, size: int) -> int:
+def unescaped(data: Bytes, at: int, end: int, text: Bytes, size: int) -> int:
     while at < end:
         if data[at] != BACKSLASH:
             count = _copy_until(data, at, end, BACKSLASH, text, size)

@@ -16,6 +16,7 @@ from tailrace.duck.text_forms import NOT_FINITE, NUMBER, NUMBER_SHAPES
 from tailrace.formats.values.addresses import is_dotted_quad, read_dotted_quads
 from tailrace.formats.values.time_shapes import read_shape
 from tailrace.formats.values.times import EPOCHS, TIME_TYPES, parse_times
+from tailrace.functions import json
 from tailrace.model import types
 from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlError, SqlState
@@ -34,6 +35,8 @@ def parse_values(text: pa.StringArray, sql_type: SqlType, layout: TextLayout = C
         return parse_times(text, sql_type, layout)
     if sql_type == types.INET:
         return mostly(is_dotted_quad(text), read_dotted_quads, text_forms.reader(sql_type), text)
+    if sql_type.duck == "JSON":
+        return json.read(text, is_jsonb=sql_type == types.JSONB)
     if sql_type.array or sql_type.name not in NUMBER_SHAPES:
         return computed(text_forms.reader(sql_type), text, layout.zone).cast(sql_type.arrow)
     text = pc.ascii_trim_whitespace(text)

@@ -19,6 +19,7 @@ from tailrace.sql.bound.uses import Columns, CteUse, Use, change_use, use_of
 from tailrace.sql.parse.parser import parse_stored
 from tailrace.sql.parse.query import emit_of
 from tailrace.sql.parse.window import WindowClause
+from tailrace.sql.postgres import json_calls
 from tailrace.sql.postgres.sampling import sampled
 from tailrace.sql.rules.liveness import check_replayable
 
@@ -171,6 +172,8 @@ class FromBinder:
             function = exp.Explode(this=function.expressions[0], expressions=function.expressions[1:])
         if not isinstance(function, exp.Func):
             raise not_built("this in FROM", position=trees.position_of(item))
+        if name in json_calls.OF_MEMBERS:
+            return self._members(item, name, function.expressions)
         if trees.is_table_function(name):
             raise not_built(f"the function {name} in FROM", position=trees.position_of(item))
         rows = self._binder.expression(function, self._scope)
@@ -193,6 +196,18 @@ class FromBinder:
             self._scope.fields.append(Field(item.alias, field.value, hidden=True))
         node.set("alias", trees.table_alias(alias, [output.label for output in outputs]))
         return node
+
+    def _members(self, item: exp.Expr, name: str, arguments: list[exp.Expr]) -> exp.Expr:
+        """json_each and its kin give two columns."""
+        pairs, columns = json_calls.members(name, [self._binder.expression(each, self._scope) for each in arguments])
+        counter = [Output("ordinality", "n", "BIGINT")] if item.args.get("ordinality") else []
+        outputs = [Output(label, "pair", kind.duck, kind) for label, kind in columns.items()]
+        alias = self._expose(item, name, outputs + counter)
+        for field, (label, kind) in zip(self._scope.sources[-1].fields, columns.items(), strict=False):
+            pair = trees.column(alias, "pair", json_calls.PAIR)
+            field.value = kinds.template(f"CAST(struct_extract($1, '{label}') AS {kind.duck})", kind, pair)
+        labels = trees.table_alias(alias, ["pair", *(each.label for each in counter)])
+        return exp.Table(this=trees.call("unnest", pairs), ordinality=bool(counter) or None, alias=labels)
 
     def _expose(
         self, item: exp.Expr, name: str, outputs: list[Output], hidden: Sequence[Output] = (), schema: str | None = None

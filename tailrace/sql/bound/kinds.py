@@ -110,8 +110,6 @@ def inherit(node: exp.Expr) -> exp.Expr:
     elif isinstance(node, exp.Array | exp.ArrayAgg):
         items = [node.this] if isinstance(node, exp.ArrayAgg) else node.expressions
         found = next((each.as_array for each in map(hidden_type, items) if each), None)
-    elif isinstance(node, exp.Bracket) and (found := hidden_type(node.this)):
-        found = found if isinstance(node.expressions[0], exp.Slice) else found.element
     else:
         found = next((each for each in map(hidden_type, alternatives(node)) if each and each != types.QUOTIENT), None)
     return declare(node, found) if found else node

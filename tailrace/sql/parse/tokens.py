@@ -40,6 +40,14 @@ class _Parser(PostgresParser):
     LAMBDAS: ClassVar = {TokenType.FARROW: PostgresParser.LAMBDAS[TokenType.FARROW]}
     # Other dialects' synopses take other arguments.
     FUNCTIONS: ClassVar = {name: build for name, build in PostgresParser.FUNCTIONS.items() if "APPROX" not in name}
+    # sqlglot would take all of `p -> k` for the right side of `j #- p -> k`.
+    JSON_OPERATORS: ClassVar = PostgresParser.JSON_OPERATORS | {
+        TokenType.HASH_DASH: lambda _, this, path: exp.JSONBDeleteAtPath(this=this, expression=path)
+    }
+    # sqlglot would take the end of the slice a[:n] for a parameter.
+    PLACEHOLDER_PARSERS: ClassVar = {
+        token: parse for token, parse in PostgresParser.PLACEHOLDER_PARSERS.items() if token != TokenType.COLON
+    }
 
     def _parse_table_sample(self, as_modifier: bool = False) -> exp.TableSample | None:
         """sqlglot's takes only bare numbers."""

@@ -25,6 +25,7 @@ _OWN_OPERATORS: dict[type, str] = {
     exp.JSONExtractScalar: "->>",
     exp.JSONBExtract: "#>",
     exp.JSONBExtractScalar: "#>>",
+    exp.JSONBDeleteAtPath: "#-",
     exp.JSONBContainsTopKey: "?",
     exp.JSONBContainsAnyTopKeys: "?|",
     exp.JSONBContainsAllTopKeys: "?&",
@@ -96,8 +97,6 @@ def bind_operands(node: exp.Expr) -> exp.Expr:
     elif isinstance(node, exp.And | exp.Or | exp.Not):
         for child in list(node.iter_expressions()):
             expect(child, types.BOOLEAN)
-    elif isinstance(node, exp.Bracket):
-        expect(node.expressions[0], types.INTEGER)
     elif isinstance(node, _CALLS) and not isinstance(node, exp.Cast | exp.If) and name != "all":
         _check_arguments(node, name or node.key)
     return node

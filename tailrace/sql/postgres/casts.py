@@ -137,8 +137,11 @@ def _conversion(source: SqlType, target: SqlType, explicit: bool) -> str | None:
     is_opaque = any(each.name in ("inet", "cidr", "bytea") for each in (source, target)) or target.duck == "JSON"
     if source.name != target.name and is_opaque:
         raise SqlError(SqlState.CANNOT_COERCE, f"cannot cast type {source} to {target}")
-    if source.name == "jsonb" and target.is_integer:
-        return f"CAST($1 AS {types.NUMERIC.duck})"
+    if source == types.JSONB and (target == types.BOOLEAN or _rank(target) is not None):
+        text = json_forms.scalar(target)
+        return text if target.is_integer or target == types.BOOLEAN else piped(text, _strict_reader(target))
+    if source.duck == "JSON" and source.name != target.name:
+        raise SqlError(SqlState.CANNOT_COERCE, f"cannot cast type {source} to {target}")
     if source == types.TIMESTAMPTZ and target == types.TIME:
         return "CAST($1 AS TIMESTAMP)"
     if source.duck in ("DOUBLE", "FLOAT") and target.is_numeric:
@@ -148,6 +151,8 @@ def _conversion(source: SqlType, target: SqlType, explicit: bool) -> str | None:
 
 
 def _strict_reader(target: SqlType) -> str:
+    if target.duck == "JSON":
+        return json_forms.TO_JSONB if target == types.JSONB else json_forms.TO_JSON
     states = {types.INTERVAL: SqlState.INVALID_DATETIME, types.BYTEA: SqlState.INVALID_PARAMETER_VALUE}
     state = states.get(target, SqlState.INVALID_TEXT)
     error = raising(state, f'invalid input syntax for type {target}: "', """left($1, 100) || '"'""")

@@ -16,16 +16,18 @@ from tailrace.model.system import POSTGRES_VERSION
 from tailrace.sql.bound import kinds, trees
 from tailrace.sql.bound.function_table import BUILT, OVERLOADS
 from tailrace.sql.bound.notes import Mark
+from tailrace.sql.bound.overloads import json
 from tailrace.sql.bound.type_names import sql_type
-from tailrace.sql.postgres import casts, text_calls, time_calls
+from tailrace.sql.postgres import casts, json_calls, text_calls, time_calls
 from tailrace.sql.postgres.built_calls import build_call
 from tailrace.sql.postgres.calls import bind_operands
 from tailrace.sql.postgres.numerics import mend_numerics
+from tailrace.sql.postgres.subscripts import bind_subscript, one_dimension
 from tailrace.sql.postgres.synopses import bind_synopsis
 
 _PLANNED_FUNCTIONS = {
     *("time_bucket", "row", "row_to_json", "nextval", "currval", "setval", "pg_notify", "convert_to", "convert_from"),
-    *("json_each", "jsonb_each", "json_each_text", "jsonb_each_text", "jsonb_set", "jsonb_pretty", "jsonb_strip_nulls"),
+    *(*json_calls.OF_MEMBERS, *json.NOT_BUILT, "array_fill", "abbrev", "inet_merge"),
 }
 # These are DuckDB's own, and reach past a query's rows: into its settings, logs, catalog or SQL text.
 _FORBIDDEN_FUNCTIONS = re.compile(
@@ -227,17 +229,6 @@ def _sorted_distinct(node: exp.Expr) -> exp.Expr:
     return node
 
 
-def _negative_positions(node: exp.Expr) -> exp.Expr:
-    """DuckDB counts a position below 1 from the end. In PostgreSQL it lies before the start."""
-    if isinstance(node, exp.Bracket) and len(node.expressions) == 1 and not isinstance(node.expressions[0], exp.Slice):
-        # sqlglot holds a subscript as counted from 0.
-        index = node.expressions[0]
-        if not (isinstance(index, exp.Literal) and index.is_int):
-            from_start = exp.GTE(this=exp.Paren(this=index.copy()), expression=exp.Literal.number(0))
-            return exp.Case(ifs=[exp.If(this=from_start, true=node)])
-    return node
-
-
 # In order, each with the nodes that it is for.
 _REWRITES: tuple[tuple[type | UnionType, Callable[[Any], exp.Expr]], ...] = (
     # E'a', $$a$$ and N'a' -> 'a'
@@ -245,6 +236,8 @@ _REWRITES: tuple[tuple[type | UnionType, Callable[[Any], exp.Expr]], ...] = (
     (exp.Expr, _functions),
     (exp.Literal | exp.Interval, _literals),
     (exp.Cast, _casts),
+    (exp.Bracket, bind_subscript),
+    (exp.Array | exp.ArrayAgg, one_dimension),
     (exp.Expr, build_call),
     (exp.Expr, bind_operands),
     (exp.BitwiseXor, lambda node: trees.call("xor", node.this, node.expression)),
@@ -260,6 +253,5 @@ _REWRITES: tuple[tuple[type | UnionType, Callable[[Any], exp.Expr]], ...] = (
     (exp.Expr, mend_numerics),
     (exp.ArrayAgg | exp.GroupConcat, _sorted_distinct),
     (exp.Substring, text_calls.mend_substring),
-    (exp.Bracket, _negative_positions),
     (exp.Expr, _result_types),
 )
