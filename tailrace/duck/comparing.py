@@ -2,9 +2,10 @@
 
 from tailrace.duck import numeric_forms
 from tailrace.duck.templates import filled
+from tailrace.functions.signature import PREFIX
 from tailrace.model import types
 
-_KEYS = {types.NUMERIC.duck: (numeric_forms.KEY, "VARCHAR")}
+_KEYS = {types.NUMERIC.duck: (numeric_forms.KEY, "VARCHAR"), types.JSONB.duck: (f"{PREFIX}jsonb_key($1)", "BLOB")}
 _KEYS |= {
     f"{name}[]": (f"list_transform($1, lambda @keyed: {filled(key, '@keyed')})", f"{key_type}[]")
     for name, (key, key_type) in _KEYS.items()

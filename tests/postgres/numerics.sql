@@ -55,3 +55,4 @@ select variance(x), var_pop(x), stddev_pop(x) from (values (1.50)) t(x)
 select sum(x) over w, avg(x) filter (where k > 1) over w, stddev(k) over w from (values (1.5, 1), (2.25, 2), (3, 3)) t(x, k) window w as (order by k rows 1 preceding) order by k
 select sum(sum(x)) over (), sum(x) / sum(k), percentile_cont(0.5) within group (order by x), percentile_disc(0.5) within group (order by x), corr(x, k) from (values (1.5, 1), (2.25, 2)) t(x, k)
 select sum(x + 0 * random()::numeric(2,1)), array_agg(x order by x desc), string_agg(x::text, ',' order by x) from (values (1.5), (10.25), (9)) t(x)
+select array_position(array[1.0, 2.00], 2), array_remove(array[1.0, 1.00, 3], 1), array[1.0, 2.00] @> array[2.0], jsonb_agg(distinct x) = '[1, 2]' from (values (1.0), (1), (2)) t(x)

@@ -11,7 +11,7 @@ from tailrace.duck.comparing import key_template, key_type
 from tailrace.duck.quoting import identifier
 from tailrace.duck.templates import filled
 from tailrace.sql.bound import trees
-from tailrace.sql.bound.notes import Constant, Mark, Types, known_duck_type
+from tailrace.sql.bound.notes import Constant, Mark, Types, known_duck_type, known_types
 
 _LISTS_OF_KEYS = (exp.Group, exp.Rollup, exp.Cube, exp.GroupingSets, exp.Tuple)
 _SIDE = identifier("#side")
@@ -25,12 +25,14 @@ _KEPT = {
 
 
 def has_key(node: exp.Expr) -> bool:
-    return key_template(known_duck_type(node)) is not None
+    """To DuckDB, json is the same as jsonb. But it has no equality, and is only ever sorted to settle ties."""
+    declared = known_types(node).declared
+    return key_template(known_duck_type(node)) is not None and not (declared and declared.name == "json")
 
 
 def key(node: exp.Expr) -> exp.Expr:
     """Return what stands for a value in comparisons. The node itself becomes part of that."""
-    if (template := key_template(duck_type := known_duck_type(node))) is None:
+    if (template := key_template(duck_type := known_duck_type(node))) is None or not has_key(node):
         return node
     if constant := Constant.of(node):
         return Types(described="VARCHAR").put_on(constant.put_on(exp.Literal.string(node.expressions[1].name)))

@@ -129,8 +129,6 @@ def inherit(node: exp.Expr) -> exp.Expr:
     elif isinstance(node, exp.Array | exp.ArrayAgg):
         items = [node.this] if isinstance(node, exp.ArrayAgg) else node.expressions
         found = next((each.as_array for each in map(_inherited, items) if each and not each.array), None)
-    elif isinstance(node, exp.Bracket) and (found := _inherited(node.this)):
-        found = found if isinstance(node.expressions[0], exp.Slice) else found.element
     else:
         found = next(filter(None, map(_inherited, alternatives(node))), None)
     if found is None:

@@ -4,7 +4,7 @@ from sqlglot import exp
 
 from tailrace.duck.templates import piped
 from tailrace.model import types
-from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.types import SqlType
 from tailrace.sql.bound import by_value, kinds, trees
 from tailrace.sql.bound.function_table import OVERLOADS, Overload
@@ -26,6 +26,7 @@ _OWN_OPERATORS: dict[type, str] = {
     exp.JSONExtractScalar: "->>",
     exp.JSONBExtract: "#>",
     exp.JSONBExtractScalar: "#>>",
+    exp.JSONBDeleteAtPath: "#-",
     exp.JSONBContainsTopKey: "?",
     exp.JSONBContainsAnyTopKeys: "?|",
     exp.JSONBContainsAllTopKeys: "?&",
@@ -83,8 +84,6 @@ def bind_operands(node: exp.Expr) -> exp.Expr:
     if isinstance(node, exp.Nullif):
         return _null_if(node)
     if type(node) in _COMPARISONS or isinstance(node, exp.NullSafeEQ | exp.NullSafeNEQ):
-        if isinstance(node, exp.LT | exp.LTE | exp.GT | exp.GTE) and kinds.declared(node.this) == types.JSONB:
-            raise not_built("the order of jsonb values", "Cast them first.", trees.position_of(node))
         compare([node.this, node.expression])
     elif isinstance(node, exp.In) and isinstance(row := kinds.bare(node.this), exp.Tuple) and node.args.get("query"):
         compare_rows([row, node.args["query"]])
@@ -101,8 +100,6 @@ def bind_operands(node: exp.Expr) -> exp.Expr:
     elif isinstance(node, exp.And | exp.Or | exp.Not):
         for child in list(node.iter_expressions()):
             expect(child, types.BOOLEAN)
-    elif isinstance(node, exp.Bracket):
-        expect(node.expressions[0], types.INTEGER)
     elif isinstance(node, _CALLS) and not isinstance(node, exp.Cast | exp.If) and name != "all":
         _check_arguments(node, name or node.key)
     return node
@@ -140,6 +137,8 @@ def _resolved(name: str, arguments: list[exp.Expr]) -> exp.Expr | None:
     given = [kinds.type_of(each) for each in arguments]
     for overload in OVERLOADS.get(name, ()):
         if name == "||" and "array" in overload.arguments and not any(each and each.array for each in given):
+            continue
+        if "numeric[]" in overload.arguments and not any(each and each.name == "numeric" for each in given):
             continue
         if len(overload.arguments) == len(given) and (wanted := _wanted(overload, given)):
             values = [

@@ -177,13 +177,12 @@ def _conversion(source: SqlType, target: SqlType, explicit: bool) -> str | None:
     if (source.name, target.name) in _BETWEEN_KINDS and not (source.array or target.array):
         return _BETWEEN_KINDS[source.name, target.name]
     is_opaque = any(each.name in ("inet", "cidr", "bytea") for each in (source, target)) or target.duck == "JSON"
-    if source.name == "jsonb" and (target.is_exact or target.is_float):
-        return (
-            piped("CAST($1 AS VARCHAR)", numeric_forms.conversion(types.TEXT, target.element) or "$1")
-            if not target.is_float
-            else None
-        )
-    if source.name != target.name and (is_opaque or types.NUMERIC in (source, target)):
+    if source == types.JSONB and (target == types.BOOLEAN or _rank(target) is not None):
+        text = json_forms.scalar(target)
+        if target.is_exact:
+            return piped(text, numeric_forms.conversion(types.TEXT, target) or "$1")
+        return text if target == types.BOOLEAN else piped(text, _strict_reader(target))
+    if source.name != target.name and (is_opaque or source.duck == "JSON" or types.NUMERIC in (source, target)):
         raise SqlError(SqlState.CANNOT_COERCE, f"cannot cast type {source} to {target}")
     if source == types.TIMESTAMPTZ and target == types.TIME:
         return "CAST($1 AS TIMESTAMP)"
@@ -191,6 +190,8 @@ def _conversion(source: SqlType, target: SqlType, explicit: bool) -> str | None:
 
 
 def _strict_reader(target: SqlType) -> str:
+    if target.duck == "JSON":
+        return json_forms.TO_JSONB if target == types.JSONB else json_forms.TO_JSON
     states = {types.INTERVAL: SqlState.INVALID_DATETIME, types.BYTEA: SqlState.INVALID_PARAMETER_VALUE}
     state = states.get(target, SqlState.INVALID_TEXT)
     error = raising(state, f'invalid input syntax for type {target}: "', """left($1, 100) || '"'""")

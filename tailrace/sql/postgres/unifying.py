@@ -19,6 +19,8 @@ def unify(nodes: Sequence[exp.Expr], what: str) -> list[exp.Expr]:
 def compare(nodes: Sequence[exp.Expr]) -> None:
     """Make the operands of a comparison compare by value. A query stands for its one column."""
     for operand in unify([value for node in nodes for value in _compared_values(node)], "operator"):
+        if (found := kinds.declared(operand)) and found.name == "json":
+            raise SqlError(SqlState.UNDEFINED_FUNCTION, "json values cannot be compared", hint="Cast them to jsonb.")
         by_value.replace_by_key(operand)
 
 
