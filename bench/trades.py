@@ -73,8 +73,9 @@ def read_feed(path):
     return f"read_csv('{path}', header = false, auto_detect = false, columns = {COLUMNS})"
 
 
-def create_trades(sql, more=""):
-    sql.execute(f"CREATE STREAM trades ({', '.join(map(' '.join, COLUMNS.items()))} CQTIME) {more}")
+def create_trades(sql, more="", price=COLUMNS["price"]):
+    columns = COLUMNS | {"price": price}
+    sql.execute(f"CREATE STREAM trades ({', '.join(map(' '.join, columns.items()))} CQTIME) {more}")
     sql.execute("CREATE TABLE members (symbol varchar(5), sector text)")
     with sql.cursor().copy("COPY members FROM STDIN") as copy:
         for member in MEMBERS:

@@ -349,7 +349,7 @@ def describe(query: exp.Expr) -> list[str]:
                 node.replace(raw(stand_ins.setdefault(null, identifier(f"#outer{len(stand_ins)}"))))
             else:
                 in_over = node.find_ancestor(exp.Ordered) and node.find_ancestor(exp.Window)
-                node.replace(raw(null if in_over else f"(SELECT {null})"))
+                node.replace(raw(null if in_over or "STRUCT" in null else f"(SELECT {null})"))
     if stand_ins:
         # As keys, they may stand both inside and outside aggregates.
         columns = ", ".join(f"{null} AS {label}" for null, label in stand_ins.items())
