@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from tailrace.duck.templates import filled
 from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlState
 
@@ -47,11 +48,22 @@ def length_check(value: str, column: Column) -> str:
     return f"CASE WHEN length({value}) > {column.type.max_characters} THEN {too_long} ELSE true END"
 
 
+def fitted(value: str, column: Column) -> str:
+    """Return `value` without any spaces past the column's length. It fails if more than spaces lie there."""
+    if (most := column.type.element.max_characters) is None:
+        return value
+    # The message has the column's name, which cannot be part of a template.
+    fit = f"CASE WHEN length($1) <= {most} THEN $1 WHEN length(rtrim($1, ' ')) <= {most} THEN left($1, {most}) "
+    fit += f"WHEN $1 IS NOT NULL THEN {raising(SqlState.STRING_TOO_LONG, 'value too long for type ', '$2')} END"
+    if column.type.array:
+        fit = f"list_transform($1, lambda @item: {fit.replace('$1', '@item')})"
+    return filled(fit, value, literal(f'{column.type.element} (column "{column.name}")'))
+
+
 def assigned(value: str, column: Column) -> str:
     """Return the expression `value` as the column would store it: cast, and checked."""
-    result = cast = f"CAST({value} AS {column.type.duck})"
-    if column.type.max_characters:
-        result = f"CASE WHEN {length_check(cast, column)} THEN {cast} END"
+    cast = f"CAST({value} AS {column.type.duck})"
+    result = fitted(cast, column)
     if column.not_null:
         message = f'null value in column "{column.name}" violates not-null constraint'
         result = f"CASE WHEN {cast} IS NULL THEN {raising(SqlState.NOT_NULL_VIOLATION, message)} ELSE {result} END"

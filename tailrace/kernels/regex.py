@@ -4,7 +4,7 @@ A match is found first: of those that start earliest, the longest, or for a non-
 is then divided among the pattern's parts, from the outside in, which gives the groups.
 
 `states` holds nondeterministic automata, as rows of (kind, argument, following state). They read kinds of character:
-the code points from one of `edges` to the next are of one kind, and `members` has a row for each set, of the kinds in it.
+the code points from one of `edges` to the next are of one kind, and `members` has a row of kinds for each set.
 
 `steps` says how to divide a text, as rows of (kind, first, rest, inner step, next step, wants the shortest). `first` is
 an automaton that reads forward, and `rest` one that reads backward.

@@ -121,12 +121,13 @@ def _shortest(mantissa: int, twos: int, is_power_of_two: bool) -> tuple[int, int
     """Return the digits and the power of ten of `mantissa * 2**twos`, by Giulietti's Schubfach method.
 
     The value, and the halfway points to its neighbours, are scaled so that about one integer lies between those.
+    PostgreSQL never takes a halfway point itself, even where that would read back: 1e23 is 9.999999999999999e+22.
     All three are counted in quarters. The constants are log10(2), log10(4/3) and log2(10).
     """
     tens = (twos * 1262611 - (524031 if is_power_of_two else 0)) >> 22
     shift = twos + (-tens * 1741647 >> 19) + 1
-    low = _scaled((4 * mantissa - 2 + is_power_of_two) << shift, -tens) + (mantissa & 1)
-    high = _scaled((4 * mantissa + 2) << shift, -tens) - (mantissa & 1)
+    low = _scaled((4 * mantissa - 2 + is_power_of_two) << shift, -tens) + 1
+    high = _scaled((4 * mantissa + 2) << shift, -tens) - 1
     value = _scaled(4 * mantissa << shift, -tens)
     below = value >> 2
     fewer = below // 10

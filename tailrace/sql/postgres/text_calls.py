@@ -6,16 +6,26 @@ from functools import partial
 from sqlglot import exp
 
 from tailrace.duck import text_forms
+from tailrace.duck.quoting import literal, raising
 from tailrace.duck.templates import filled, piped
 from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.sql.bound import kinds, trees
 from tailrace.sql.bound.notes import Mark
-from tailrace.sql.postgres import calls, casts
-from tailrace.sql.postgres.arguments import Arguments, Builder, at_least, constant_text, in_place_of, places
+from tailrace.sql.bound.overloads.text import UPPER
+from tailrace.sql.postgres import calls, casts, regex_calls
+from tailrace.sql.postgres.arguments import Arguments, Builder, in_place_of, places
+from tailrace.sql.postgres.padded_text import padded
+from tailrace.sql.postgres.pattern_operators import similar_as_regex
+from tailrace.sql.postgres.text_arguments import checked, is_constant, is_text, text_of
 
-_FORMAT_PIECE = re.compile(r"([^%]+)|%(?:(\d{1,4})\$)?(-?\d{0,4})(.?)")
-_GLUED = "CASE WHEN len($1.items) = 0 THEN '' ELSE list_reduce($1.items, lambda @a, @b: @a || $1.glue || @b) END"
+_FORMAT_PIECE = re.compile(r"([^%]+|%%)|%(?:([0-9]{1,9})\$)?(-*)([0-9]{0,9})(.?)")
+_NULL_NAME = raising(SqlState.NULL_NOT_ALLOWED, "null values cannot be formatted as an SQL identifier")
+_TRIMS = {"LEADING": "ltrim", "TRAILING": "rtrim"}
+_GLUED = (
+    "CASE WHEN $1.glue IS NULL THEN NULL WHEN len($1.items) = 0 THEN '' "
+    "ELSE list_reduce($1.items, lambda @a, @b: @a || $1.glue || @b) END"
+)
 # These take a list of [value, separator]. Each value but the first has its own separator before it.
 _WITHOUT_REPEATS = "list_filter($1, lambda @pair, @place: @place = 1 OR @pair IS DISTINCT FROM $1[@place - 1])"
 _JOINED_PAIRS = piped(
@@ -25,34 +35,39 @@ _JOINED_PAIRS = piped(
 )
 
 
-def captured(text: exp.Expr, pattern: exp.Expr) -> exp.Expr:
-    """substring(text FROM pattern)"""
-    group = min(1, _group_count(constant_text(pattern, "a pattern")))
-    template = f"CASE WHEN regexp_matches($1, $2, 's') THEN regexp_extract($1, $2, {group}, 's') END"
-    return kinds.template(template, types.TEXT, text, pattern)
-
-
 def _concat(name: str, arguments: Arguments) -> exp.Expr:
     template = f"{name}({', '.join(places(len(arguments)))})"
     return kinds.template(template, types.TEXT, *map(casts.as_text, arguments))
 
 
 def _format(arguments: Arguments) -> exp.Expr:
+    [written] = checked("format", arguments[:1], [types.TEXT], 1)
+    if not is_constant(written):
+        raise not_built("a format that is not a constant", position=trees.position_of(written))
     pieces, values, at = list[exp.Expr](), [casts.as_text(each) for each in arguments[1:]], 0
-    for text, number, width, kind in _FORMAT_PIECE.findall(constant_text(arguments[0], "a format")):
-        if text or kind == "%":
-            pieces.append(exp.Literal.string(text or "%"))
+    if (form := text_of(written)) is None:
+        return kinds.cast(exp.Null(), types.TEXT)
+    for text, number, is_left, width, kind in _FORMAT_PIECE.findall(form):
+        if text:
+            pieces.append(exp.Literal.string("%" if text == "%%" else text))
             continue
+        if kind == "*":
+            raise not_built("a width that format() takes from an argument")
         if kind not in ("s", "I", "L") or not 0 < (at := int(number or at + 1)) <= len(values):
             raise SqlError(SqlState.INVALID_PARAMETER_VALUE, "format() has too few arguments, or an unknown specifier")
         value = values[at - 1].copy()
         if kind != "s":
-            value = calls.call("quote_ident" if kind == "I" else "quote_literal", [kinds.declare(value, types.TEXT)])
-        size = abs(int(width.strip("-") or 0))
-        padded = f"{'rpad' if '-' in width else 'lpad'}($1, CAST(greatest({size}, length($1)) AS INTEGER), ' ')"
-        shown = "coalesce($1, 'NULL')" if kind == "L" else "coalesce($1, '')"
-        pieces.append(trees.template(piped(shown, padded) if size else shown, value))
-    return kinds.template(f"concat('', {', '.join(places(len(pieces)))})", types.TEXT, *pieces)
+            value = calls.call("quote_ident" if kind == "I" else "quote_nullable", [kinds.declare(value, types.TEXT)])
+        size = int(width or 0)
+        filling = f"{'rpad' if is_left else 'lpad'}($1, CAST(greatest({size}, length($1)) AS INTEGER), ' ')"
+        shown = f"coalesce($1, {_NULL_NAME})" if kind == "I" else "coalesce($1, '')"
+        pieces.append(trees.template(piped(shown, filling) if size else shown, value))
+    return kinds.template(f"concat({', '.join([literal(''), *places(len(pieces))])})", types.TEXT, *pieces)
+
+
+def _quoted(name: str, arguments: Arguments) -> exp.Expr:
+    [value] = arguments
+    return calls.call(name, [casts.converted(value, types.TEXT)])
 
 
 def _array_to_string(arguments: Arguments) -> exp.Expr:
@@ -62,25 +77,6 @@ def _array_to_string(arguments: Arguments) -> exp.Expr:
     items = f"list_filter(list_transform($1, lambda @item: {item}), lambda @text: @text IS NOT NULL)"
     template = piped(f"{{items: {items}, glue: $2}}", _GLUED)
     return kinds.template(template, types.TEXT, array, casts.as_text(separator), *null)
-
-
-def _group_count(pattern: str) -> int:
-    return len(re.findall(r"\((?!\?)", re.sub(r"\\.|\[\^?\]?[^\]]*\]", "", pattern)))
-
-
-def _regexp_match(is_set: bool, arguments: Arguments) -> exp.Expr:
-    text, pattern, *given = arguments
-    count = _group_count(constant_text(pattern, "a pattern"))
-    flags = "".join(constant_text(each, "a flag") for each in given)
-    if set(flags) - {"i", "g" if is_set else "i"}:
-        raise not_built(f'the flags "{flags}"')
-    options = "'si'" if "i" in flags else "'s'"
-    groups = ", ".join(f"regexp_extract_all($1, $2, {n}, {options})[@n]" for n in range(min(1, count), count + 1))
-    matches = f"list_transform(range(1, len(regexp_extract_all($1, $2, 0, {options})) + 1), lambda @n: [{groups}])"
-    if not is_set:
-        return kinds.template(f"{matches}[1]", types.TEXT.as_array, text, pattern)
-    rows = trees.template(matches if "g" in flags else f"{matches}[1:1]", text, pattern)
-    return kinds.declare(exp.Explode(this=rows), types.TEXT.as_array)
 
 
 def string_aggregate(whole: exp.Expr, core: exp.Expr) -> exp.Expr:
@@ -113,25 +109,43 @@ def _varies(node: exp.Expr) -> bool:
     return isinstance(node, exp.Column | exp.Placeholder | exp.Select) or trees.is_volatile(node)
 
 
-def mend_substring(node: exp.Expr) -> exp.Expr:
-    """DuckDB counts a position below 1 from the end. In PostgreSQL it lies before the start."""
-    if isinstance(node, exp.Substring) and (start := node.args.get("start")):
-        if start.is_string:
-            return captured(node.this, start)
-        if not (isinstance(start, exp.Literal) and start.is_int):
-            if length := node.args.get("length"):
-                end = exp.Paren(this=start.copy()) + exp.Paren(this=length) - 1
-                node = exp.Substring(this=trees.call("left", node.this, at_least(0, end)))
-            node.set("start", at_least(1, start))
-    return node
+def mend_text_call(node: exp.Expr) -> exp.Expr:
+    """For the calls that sqlglot has nodes of its own for."""
+    position = trees.position_of(node)
+    if isinstance(node, exp.Upper):
+        return Mark.CANNOT_FAIL.put_on(
+            kinds.template(UPPER, types.TEXT, *checked("upper", [node.this], [types.TEXT], 1))
+        )
+    if isinstance(node, exp.Trim):
+        return calls.call(_TRIMS.get(node.text("position").upper(), "btrim"), _given(node, "expression"), position)
+    if isinstance(node, exp.Overlay):
+        return calls.call("overlay", _given(node, "expression", "from_", "for_"), position)
+    if isinstance(node, exp.StrPosition):
+        return calls.call("strpos", _given(node, "substr", "position"), position)
+    return _substring(trees.function_name(node), _given(node, "start", "length"), position)
 
 
-def like_escapes(node: exp.Binary) -> exp.Expr:
-    r"""a LIKE b -> a LIKE b ESCAPE '\'"""
-    pattern = node.expression
-    if isinstance(node.parent, exp.Escape) or (pattern.is_string and "\\" not in pattern.name):
-        return node
-    return exp.Escape(this=node, expression=exp.Literal.string("\\"))
+def _given(node: exp.Expr, *keys: str) -> Arguments:
+    return [node.args[key] for key in ("this", *keys) if node.args.get(key) is not None]
+
+
+def _substring(name: str, arguments: Arguments, position: int | None) -> exp.Expr:
+    text, *rest = arguments
+    if rest and name == "substring" and all(map(is_text, arguments)):
+        text, pattern, *escape = checked(name, arguments, [types.TEXT] * 3, 2)
+        if escape and not is_constant(escape[0]):
+            raise not_built("an escape that is not a constant", position=position)
+        if escape:
+            character = text_of(escape[0])
+            pattern = escape[0] if character is None else similar_as_regex(pattern, character)
+        return regex_calls.captured(text, pattern)
+    if (
+        rest
+        and is_text(text)
+        and all(isinstance(each, exp.Literal) and each.is_int and int(each.name) for each in rest)
+    ):
+        return kinds.template(f"substring({', '.join(places(len(arguments)))})", types.TEXT, casts.typed(text), *rest)
+    return calls.call("substring", arguments, position)
 
 
 BUILDERS: dict[str, Builder] = {
@@ -139,7 +153,9 @@ BUILDERS: dict[str, Builder] = {
     "concat_ws": partial(_concat, "concat_ws"),
     "format": _format,
     "array_to_string": _array_to_string,
-    "regexp_match": partial(_regexp_match, False),
-    "regexp_matches": partial(_regexp_match, True),
+    "quote_literal": partial(_quoted, "quote_literal"),
+    "quote_nullable": partial(_quoted, "quote_nullable"),
+    "octet_length": lambda arguments: calls.call("octet_length", [padded(each) for each in arguments]),
+    **regex_calls.BUILDERS,
     "text": lambda arguments: casts.converted(arguments[0], types.TEXT, explicit=True),
 }
