@@ -2,6 +2,7 @@
 
 import itertools
 from decimal import Decimal
+from fractions import Fraction
 
 import numpy as np
 import pyarrow as pa
@@ -87,12 +88,23 @@ def test_what_is_written_reads_back(rows, layout):
     assert [row for _, row in decode([written], layout=layout)] == rows
 
 
+def shortest(value):
+    """NumPy's digits, or more of them if those lie halfway to the next float: PostgreSQL does not take such."""
+    digits, count = Decimal(str(value)), len(Decimal(str(value)).normalize().as_tuple().digits)
+    if 1e6 < abs(value) < np.finfo(value).max:
+        beside = [np.nextafter(value, 0), np.nextafter(value, np.copysign(np.finfo(value).max, value))]
+        low, high = sorted(Fraction(float(value)) + Fraction(float(each)) for each in beside)
+        while not low < 2 * Fraction(digits) < high:
+            digits, count = Decimal(f"{float(value):.{count}e}"), count + 1
+    return digits
+
+
 @given(
     st.floats(allow_nan=False, allow_infinity=False)
     | st.builds(lambda m, e: float(f"{m}e{e}"), st.integers(-999, 999), st.integers(-9, 17))
 )
 def test_a_double_prints_its_shortest_digits_in_postgres_layout(value):
-    digits = Decimal(repr(value)).normalize()
+    digits = shortest(np.float64(value)).normalize()
     mantissa, _, exponent = f"{digits:e}".partition("e")
     expected = f"{digits:f}" if -4 <= digits.adjusted() < 15 else f"{mantissa}e{int(exponent):+03}"
     assert render(pa.array([value]), types.DOUBLE).to_pylist() == [expected]
@@ -122,7 +134,7 @@ def test_floats_of_every_size_print_the_digits_that_numpy_does(sql_type, dtype):
     powers_of_two = bits >> (np.finfo(dtype).nmant) << np.finfo(dtype).nmant
     values = np.concatenate([bits, powers_of_two, bits >> (8 * size - 12)]).view(dtype)
     values = values[np.isfinite(values)]
-    assert list(map(Decimal, render(pa.array(values), sql_type).to_pylist())) == [Decimal(str(v)) for v in values]
+    assert list(map(Decimal, render(pa.array(values), sql_type).to_pylist())) == list(map(shortest, values))
     unusual = pa.array([None, -0.0, np.nan, -np.inf, 100_000, 1e15, 0.0001, 0.00001], sql_type.arrow)
     shown = [None, "-0", "NaN", "-Infinity", "100000", "1e+15", "0.0001", "1e-05"]
     assert render(unusual, sql_type).to_pylist() == shown

@@ -7,8 +7,10 @@ shape of its type.
 from functools import cache
 
 from tailrace.duck import json_forms, networks
+from tailrace.duck.quoting import raising
 from tailrace.duck.templates import filled, piped
 from tailrace.model import types
+from tailrace.model.errors import SqlState
 from tailrace.model.types import SqlType
 
 TRUE_WORDS = ("t", "tr", "tru", "true", "y", "ye", "yes", "on", "1")
@@ -57,8 +59,10 @@ _WITHOUT_ZEROS = r"regexp_replace(CAST($1 AS VARCHAR), '(\.\d*[1-9])0+$|\.0+$', 
 _FLOAT = piped(_WITHOUT_ZEROS, "replace(replace(replace($1, '-nan', 'nan'), 'nan', 'NaN'), 'inf', 'Infinity')")
 _WRITERS = {
     "boolean": "CASE $1 WHEN true THEN 't' WHEN false THEN 'f' END",
-    "real": _FLOAT,
-    "double precision": _FLOAT,
+    # DuckDB gives some reals more digits than they need, and writes large doubles otherwise than PostgreSQL.
+    "real": "tailrace_real_text($1)",
+    "double precision": "CASE WHEN abs($1) >= 1e15 THEN tailrace_double_text($1) "
+    "ELSE rtrim(replace(CAST($1 AS VARCHAR) || ' ', '.0 ', ''), ' ') END",
     "interval": r"regexp_replace(regexp_replace(replace(CAST($1 AS VARCHAR), 'month', 'mon'), "
     r"'(-1 (year|mon|day))\b', '\1s', 'g'), '(-\d+ [a-z]+ )(\d)', '\1+\2', 'g')",
     "bytea": r"'\x' || lower(hex($1))",
@@ -67,8 +71,14 @@ _WRITERS = {
     "int2vector": "array_to_string($1, ' ')",
     "oidvector": "array_to_string($1, ' ')",
 }
+_NO_CUT = raising(SqlState.FEATURE_NOT_SUPPORTED, "cutting this text to a number of bytes is not supported")
+CUTS = {
+    "name": f"CASE WHEN strlen($1) < 64 THEN $1 WHEN strlen(left($1, 63)) > 63 THEN {_NO_CUT} ELSE left($1, 63) END",
+    '"char"': rf"CASE WHEN ascii($1) > 127 OR $1 LIKE '\___' THEN {_NO_CUT} ELSE left($1, 1) END",
+}
+"""What a cast keeps of the text $1, for the types that hold only so many bytes."""
 _QUOTED_ITEM = (
-    r"""CASE WHEN $1 IS NULL THEN 'NULL' WHEN regexp_matches($1, '(?i)[{},"\\\s]|^$|^null$') """
+    r"""CASE WHEN $1 IS NULL THEN 'NULL' WHEN regexp_matches($1, '(?i)[{},"\\\s\v]|^$|^null$') """
     r"""THEN '"' || regexp_replace($1, '(["\\])', '\\\1', 'g') || '"' ELSE $1 END"""
 )
 
@@ -86,7 +96,8 @@ def reader(sql_type: SqlType) -> str:
         )
     if sql_type.is_text:
         text = "rtrim($1, ' ')" if sql_type.name == "character" else "$1"
-        return f"CASE WHEN length({text}) <= {sql_type.length} THEN {text} END" if sql_type.length else text
+        fits = f"length(rtrim($1, ' ')) <= {sql_type.length}"
+        return f"CASE WHEN {fits} THEN left({text}, {sql_type.length}) END" if sql_type.length else text
     if shape := NUMBER_SHAPES.get(types.DOUBLE.name if sql_type == types.QUOTIENT else sql_type.name):
         has_shape = rf"regexp_full_match($1, '(?i)\s*(?:{shape})\s*')"
         return f"CASE WHEN {has_shape} THEN TRY_CAST({_TRIMMED} AS {sql_type.duck}) END"
@@ -102,7 +113,7 @@ def writer(sql_type: SqlType) -> str:
     if sql_type.name == "numeric" and sql_type.length is None:
         return _FLOAT
     if sql_type.name == "character" and sql_type.length:
-        return f"rpad($1, {sql_type.length}, ' ')"
+        return f"$1 || repeat(' ', {sql_type.length} - length($1))"
     return _WRITERS.get(sql_type.name, "CAST($1 AS VARCHAR)")
 
 

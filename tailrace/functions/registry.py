@@ -1,5 +1,11 @@
 """All functions, by name after the prefix. Each adds a third of a millisecond to the opening of a database."""
 
+from tailrace.functions.float_text import float_text
+from tailrace.functions.regex.matching import pieces
 from tailrace.functions.signature import Function
 
-FUNCTIONS: dict[str, Function] = {}
+FUNCTIONS: dict[str, Function] = {
+    "double_text": Function(float_text, ("DOUBLE",), "VARCHAR"),
+    "real_text": Function(float_text, ("FLOAT",), "VARCHAR"),
+    "regex_pieces": Function(pieces, ("VARCHAR", "VARCHAR", "VARCHAR", "INTEGER", "INTEGER"), "VARCHAR[][]"),
+}

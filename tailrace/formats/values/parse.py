@@ -28,8 +28,10 @@ def parse_values(text: pa.StringArray, sql_type: SqlType, layout: TextLayout = C
     """Return the values, with NULL also where the text is not valid for the type."""
     if sql_type.is_text:
         text = pc.ascii_rtrim(text, " ") if sql_type.name == "character" else text
-        limit = sql_type.max_characters
-        return text if limit is None else pc.if_else(pc.less_equal(pc.utf8_length(text), limit), text, None)
+        if (limit := sql_type.max_characters) is None:
+            return text
+        fits = pc.less_equal(pc.utf8_length(pc.ascii_rtrim(text, " ")), limit)
+        return pc.if_else(fits, pc.utf8_slice_codeunits(text, 0, limit), None)
     if sql_type in TIME_TYPES:
         return parse_times(text, sql_type, layout)
     if sql_type == types.INET:

@@ -13,6 +13,7 @@ from tailrace.duck import text_forms
 from tailrace.duck.templates import piped
 from tailrace.formats.values.addresses import is_v4_host, show_v4_hosts
 from tailrace.formats.values.parse import computed, mostly
+from tailrace.functions.float_text import float_text
 from tailrace.kernels.fields import SPARE
 from tailrace.kernels.primitives import Bytes, Int32s
 from tailrace.kernels.row_output import write_lines
@@ -23,7 +24,6 @@ from tailrace.kernels.value_output import (
     TIMESTAMPS,
     ZONED,
     write_decimals,
-    write_floats,
     write_instants,
 )
 from tailrace.model import types
@@ -65,7 +65,7 @@ def render(values: pa.Array, sql_type: SqlType, zone: str = UTC) -> pa.StringArr
         case "boolean":
             return pc.if_else(values, "t", "f")
         case "real" | "double precision":
-            return _written(write_floats, values, numbers_of(values), sql_type == types.REAL)
+            return float_text(values)
         case "numeric" if sql_type.scale is None:
             return computed(_QUOTIENT, values).cast(pa.string())
         case "numeric":
@@ -153,7 +153,7 @@ def _instants(values: pa.Array, sql_type: SqlType) -> pa.StringArray:
 
 def _arrays(values: pa.ListArray, element: SqlType, zone: str) -> pa.StringArray:
     text = render(values.values, element, zone)
-    needs_quotes = pc.match_substring_regex(text, r'(?i)[{},"\\\s]|^$|^null$')
+    needs_quotes = pc.match_substring_regex(text, r'(?i)[{},"\\\s\v]|^$|^null$')
     escaped = pc.replace_substring_regex(text, r'(["\\])', r"\\\1")
     items = pc.if_else(needs_quotes, pc.binary_join_element_wise('"', escaped, '"', ""), text).fill_null("NULL")
     joined = pc.binary_join(pa.ListArray.from_arrays(values.offsets, items), ",")

@@ -25,7 +25,7 @@ from tailrace.sql.parse.parameters import unknown_parameter
 from tailrace.sql.parse.query import PatternClause, emit_of
 from tailrace.sql.parse.syntax import Select
 from tailrace.sql.parse.tokens import Tokens, syntax_error
-from tailrace.sql.postgres import casts
+from tailrace.sql.postgres import casts, padded_text
 from tailrace.sql.postgres.calls import expect
 from tailrace.sql.postgres.rewrites import mend
 from tailrace.sql.rules.estimates import shed_call
@@ -267,9 +267,10 @@ class Binder:
         rows = [self.expression(row, scope) for row in rows]
         select.set("from_", exp.From(this=exp.Values(expressions=rows, alias=trees.table_alias(alias, names))))
         for index, name in enumerate(names):
+            text = padded_text.common_type([row.expressions[index] for row in rows])
             casts.unify([row.expressions[index] for row in rows], "VALUES")
             hidden = next(filter(None, (kinds.hidden_type(row.expressions[index]) for row in rows)), None)
-            column = kinds.declare(exp.column(name, alias, quoted=True), hidden)
+            column = kinds.declare(exp.column(name, alias, quoted=True), text or hidden)
             select.append("expressions", trees.aliased(column, name))
         return self._order_by_outputs(select, [Output(name, name, "") for name in names])
 

@@ -10,7 +10,7 @@ from tailrace.sql.bound.notes import BoundCall, Mark
 from tailrace.sql.bound.scope import Labels, Output
 from tailrace.sql.bound.uses import stream_tables
 from tailrace.sql.parse.query import EmitClause
-from tailrace.sql.postgres import casts
+from tailrace.sql.postgres import casts, padded_text
 from tailrace.sql.rules.simplifying import selected_from
 
 TAIL = ("with_", "order", "limit", "offset")
@@ -24,14 +24,17 @@ _KEPT_WITH_TIES = (
 def unify_columns(node: exp.SetOperation, index: int, outputs: tuple[Output, Output]) -> SqlType | None:
     """Give a constant on one side the type of the other, and return any hidden type."""
     hidden = next((each.declared for each in outputs if each.declared and each.declared.is_hidden), None)
+    choices = []
     for side, output, other in zip((node.this, node.expression), outputs, outputs[::-1], strict=True):
         value = select.expressions[index].this if isinstance(select := side.unnest(), exp.Select) else None
+        column = kinds.declare(trees.column("", output.label, output.duck_type), output.declared)
+        choices.append(value.copy() if value is not None and kinds.is_untyped(value) else column)
         if value is not None and kinds.is_untyped(value):
             if hidden or other.duck_type not in ("VARCHAR", '"NULL"'):
                 casts.replace(value, (hidden or from_duck(other.duck_type)).unlimited)
         elif kinds.is_address(hidden) and not kinds.is_address(output.declared):
             raise SqlError(SqlState.DATATYPE_MISMATCH, f"{node.key.upper()} cannot match {hidden} with another type")
-    return hidden
+    return padded_text.common_type(choices) or hidden
 
 
 def as_select(node: exp.Expr) -> exp.Expr:

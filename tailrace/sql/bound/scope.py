@@ -194,7 +194,7 @@ def output_name(node: exp.Expr) -> str | None:
             return "interval"
         case exp.AtTimeZone():
             return "timezone"
-        case exp.Func() if Spelling.of(node) or not isinstance(node, exp.Binary):
+        case exp.Func() if Spelling.of(node) or not isinstance(node, exp.Binary | exp.StartsWith):
             return trees.function_name(node)
     return None
 

@@ -24,9 +24,12 @@ _NOT_WORDS = (*STRINGS, TokenType.IDENTIFIER, TokenType.HEX_STRING, TokenType.BI
 NESTING = {"(": 1, "[": 1, ")": -1, "]": -1}
 _ASCII_LOWER = str.maketrans("ABCDEFGHIJKLMNOPQRSTUVWXYZ", "abcdefghijklmnopqrstuvwxyz")
 _POSTGRES = Postgres()
+# Only later versions of PostgreSQL have this escape.
+_POSTGRES.UNESCAPED_SEQUENCES = Postgres.UNESCAPED_SEQUENCES | {"\\v": "v"}
 # No user's name has a NUL. With it in front, sqlglot takes a function for one that it does not know.
 UNKNOWN = "\0"
-_OWN_FUNCTIONS = {name for name in (*OVERLOADS, *BUILT) if name.isidentifier()} - {"unnest", "text"}
+_OWN_SYNTAX = {"unnest", "text", "substring", "overlay"}
+_OWN_FUNCTIONS = {name for name in (*OVERLOADS, *BUILT) if name.isidentifier()} - _OWN_SYNTAX
 _SYSTEM_SCHEMAS = ("pg_catalog", "information_schema")
 
 
@@ -301,6 +304,10 @@ def _respelled(tokens: list[Token]) -> list[Token]:
             parts = [(TokenType.OPERATOR, "OPERATOR"), (TokenType.L_PAREN, "("), (TokenType.VAR, ahead[0] + ahead[1])]
             result += [like(token, kind, text) for kind, text in (*parts, (TokenType.R_PAREN, ")"))]
             at += 1
+        elif ahead[0] == "similar" and ahead[2] == "escape":
+            # substring(a SIMILAR b ESCAPE c) is substring(a FROM b FOR c).
+            result += [like(token, TokenType.FROM, "FROM"), tokens[at], like(tokens[at + 1], TokenType.FOR, "FOR")]
+            at += 2
         elif ahead[0] in _OWN_FUNCTIONS and ahead[1] == "(":
             result.append(like(token, TokenType.VAR, UNKNOWN + ahead[0]))
         elif token.token_type is TokenType.OBJECT_IDENTIFIER:

@@ -45,9 +45,3 @@ def in_place_of(core: exp.Expr, whole: exp.Expr, aggregate: exp.Expr) -> exp.Exp
 
 def places(count: int, first: int = 1) -> list[str]:
     return [f"${number}" for number in range(first, first + count)]
-
-
-def at_least(least: int, value: exp.Expr) -> exp.Expr:
-    """Unlike greatest, this keeps a NULL."""
-    below = exp.LT(this=exp.Paren(this=value.copy()), expression=exp.Literal.number(least))
-    return exp.Case(ifs=[exp.If(this=below, true=exp.Literal.number(least))], default=value)

@@ -18,9 +18,6 @@ _OWN_OPERATORS: dict[type, str] = {
     exp.ArrayContainsAll: "@>",
     exp.ArrayContainedBy: "<@",
     exp.ArrayOverlaps: "&&",
-    exp.RegexpLike: "~",
-    exp.RegexpILike: "~*",
-    exp.SimilarTo: "similar to",
     exp.JSONExtract: "->",
     exp.JSONExtractScalar: "->>",
     exp.JSONBExtract: "#>",
@@ -75,7 +72,7 @@ def bind_operands(node: exp.Expr) -> exp.Expr:
     if isinstance(node, exp.Binary) and (quantified := _quantified(node)) is not None:
         return quantified
     symbol = node.text("operator") if isinstance(node, exp.Operator) else _OWN_OPERATORS.get(type(node))
-    if symbol and not isinstance(node.parent, exp.Escape) and not node.args.get("flag"):
+    if symbol:
         return call(symbol, [node.this, _key(node.expression)], trees.position_of(node))
     if symbol := _SHARED_OPERATORS.get(type(node)):
         return _arithmetic(node, symbol)

@@ -126,6 +126,7 @@ def _conversion(source: SqlType, target: SqlType, explicit: bool) -> str | None:
         text = "CAST($1 AS VARCHAR)" if is_plain else text_forms.writer(source)
         text = networks.WITH_MASK if source == types.INET else text
         text = piped(text, f"left($1, {target.length})") if explicit and target.length else text
+        text = piped(text, text_forms.CUTS[target.name]) if explicit and target.name in text_forms.CUTS else text
         text = piped(text, "rtrim($1, ' ')") if target.name == "character" else text
         return None if text == "CAST($1 AS VARCHAR)" else text
     if source.is_text:

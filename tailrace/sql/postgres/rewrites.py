@@ -17,7 +17,7 @@ from tailrace.sql.bound import kinds, trees
 from tailrace.sql.bound.function_table import BUILT, OVERLOADS
 from tailrace.sql.bound.notes import Mark
 from tailrace.sql.bound.type_names import sql_type
-from tailrace.sql.postgres import casts, text_calls, time_calls
+from tailrace.sql.postgres import casts, padded_text, pattern_operators, text_calls, time_calls
 from tailrace.sql.postgres.built_calls import build_call
 from tailrace.sql.postgres.calls import bind_operands
 from tailrace.sql.postgres.numerics import mend_numerics
@@ -92,7 +92,7 @@ def _literals(node: exp.Expr) -> exp.Expr:
 
 def _result_types(node: exp.Expr) -> exp.Expr:
     """Where DuckDB has the right value in another type."""
-    if isinstance(trees.core_of(node), exp.StrPosition | exp.Ntile) and trees.whole_call(node) is node:
+    if isinstance(trees.core_of(node), exp.Ntile) and trees.whole_call(node) is node:
         return trees.cast(node, "INTEGER")
     if isinstance(trees.core_of(node), exp.Corr) and trees.whole_call(node) is node:
         return exp.Nullif(this=node, expression=trees.cast(exp.Literal.string("nan"), "DOUBLE"))
@@ -246,6 +246,10 @@ _REWRITES: tuple[tuple[type | UnionType, Callable[[Any], exp.Expr]], ...] = (
     (exp.Literal | exp.Interval, _literals),
     (exp.Cast, _casts),
     (exp.Expr, build_call),
+    (exp.Upper | exp.Trim | exp.Substring | exp.Overlay | exp.StrPosition, text_calls.mend_text_call),
+    (pattern_operators.Operator, pattern_operators.mend_pattern),
+    (padded_text.Comparison, padded_text.mend_comparison),
+    (padded_text.Alternatives, padded_text.mend_alternatives),
     (exp.Expr, bind_operands),
     (exp.BitwiseXor, lambda node: trees.call("xor", node.this, node.expression)),
     (exp.Expr, _rows_and_bits),
@@ -256,10 +260,8 @@ _REWRITES: tuple[tuple[type | UnionType, Callable[[Any], exp.Expr]], ...] = (
     (exp.Expr, bind_synopsis),
     (exp.WithinGroup, _percentiles),
     (exp.Expr, _integer_sums),
-    (exp.Like | exp.ILike, text_calls.like_escapes),
     (exp.Expr, mend_numerics),
     (exp.ArrayAgg | exp.GroupConcat, _sorted_distinct),
-    (exp.Substring, text_calls.mend_substring),
     (exp.Bracket, _negative_positions),
     (exp.Expr, _result_types),
 )

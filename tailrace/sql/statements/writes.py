@@ -4,7 +4,7 @@ import sqlglot
 from sqlglot import exp
 
 from tailrace.catalog.catalog import Catalog
-from tailrace.duck.quoting import assigned, identifier, identifiers, raising
+from tailrace.duck.quoting import assigned, fitted, identifier, identifiers, raising
 from tailrace.model import types
 from tailrace.model.definitions import ActiveTable, Column, Relation, Stream, SystemTable, View
 from tailrace.model.errors import SqlError, SqlState, denied, not_built
@@ -139,7 +139,8 @@ class _Change:
         for index, (output, given, column) in enumerate(zip(outputs, columns_of(outputs), columns, strict=True)):
             if isinstance(query, exp.Select) and kinds.is_untyped(constant := query.expressions[index].this):
                 casts.replace(constant, (given := column).type)
-            values.append(trees.to_sql(casts.converted(kinds.column("given", output.label, given.type), column.type)))
+            value = casts.converted(kinds.column("given", output.label, given.type), column.type)
+            values.append(fitted(trees.to_sql(value), column))
         return columns, f"SELECT {', '.join(values)} FROM ({trees.to_sql(query)}) AS given"
 
     def _first(self, columns: tuple[Column, ...], count: int) -> tuple[Column, ...]:
@@ -155,7 +156,8 @@ class _Change:
                 return "DEFAULT"
             return f"CAST({column.default or 'NULL'} AS {column.type.duck})"
         self._bound.append(value := casts.converted(self._expression(node, scope or Scope(self._outer)), column.type))
-        return trees.to_sql(value)
+        is_short = node.is_string and not column.type.array and len(node.name) <= (column.type.max_characters or 0)
+        return trees.to_sql(value) if is_short else fitted(trees.to_sql(value), column)
 
     def _assignments(self, nodes: list[exp.Expr], scope: Scope) -> str:
         if not all(isinstance(node, exp.EQ) and isinstance(node.this, exp.Column) for node in nodes):

@@ -18,8 +18,6 @@ LINES = {
     "array_cat(array, array) array": "CASE WHEN $1 IS NOT NULL OR $2 IS NOT NULL THEN list_concat($1, $2) END",
     "array_remove(array, element) array": "list_filter($1, lambda @e: @e IS DISTINCT FROM $2)",
     "array_replace(array, element, element) array": "list_transform($1, lambda @e: if(@e IS DISTINCT FROM $2, @e, $3))",
-    "string_to_array(text, text) text[]": "CASE WHEN $1 = '' THEN [] WHEN $2 = '' AND $1 <> '' THEN [$1] "
-    "ELSE string_split($1, coalesce($2, '')) END",
     "unnest(array) setof element": "$1",
     "generate_subscripts(array, integer) setof integer": "CAST(range(1, if($2 = 1, len($1) + 1, 1)) AS INTEGER[])",
     "_pg_expandarray(array) setof any": "list_transform($1, lambda @x, @n: {x: @x, n: CAST(@n AS INTEGER)})",
