@@ -194,7 +194,7 @@ def _run(
 
 def _holds(kind: int, which: int, members: Bytes, kinds: int, places: Int32s, length: int, at: int) -> int:
     if kind == LOOK:
-        return places[4 * at + _HOLDS] >> which & 1
+        return int(places[4 * at + _HOLDS] >> which & 1)
     beside = at - (kind == BEHIND)
     return members[which * kinds + places[4 * beside + _KIND]] + 0 if 0 <= beside < length else 0
 

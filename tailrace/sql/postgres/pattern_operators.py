@@ -13,7 +13,7 @@ from tailrace.sql.postgres.padded_text import padded
 from tailrace.sql.postgres.text_arguments import checked, is_constant, text_of
 
 Operator = exp.Like | exp.ILike | exp.SimilarTo | exp.RegexpLike | exp.RegexpILike | exp.Escape
-_SYMBOLS = {exp.Like: "~~", exp.ILike: "~~*", exp.RegexpILike: "~*"}
+_SYMBOLS: dict[type, str] = {exp.Like: "~~", exp.ILike: "~~*", exp.RegexpILike: "~*"}
 _SIMILAR_PARTS = {"%": ".*", "_": ".", "(": "(?:", "\\": r"\\", ".": r"\.", "^": r"\^", "$": r"\$"}
 _SIMILAR_SEPARATORS = ("){1,1}?(", "){1,1}(?:")
 # For a pattern in a column. A bracket that this does not find whole, and an escaped quote, are left to be refused.
