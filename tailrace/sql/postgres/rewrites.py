@@ -16,7 +16,7 @@ from tailrace.sql.bound.function_table import BUILT, OVERLOADS
 from tailrace.sql.bound.notes import Mark
 from tailrace.sql.bound.overloads import json
 from tailrace.sql.bound.type_names import sql_type
-from tailrace.sql.postgres import casts, json_calls, numerics, text_calls, time_calls
+from tailrace.sql.postgres import casts, json_calls, numerics, padded_text, pattern_operators, text_calls, time_calls
 from tailrace.sql.postgres.built_calls import build_call
 from tailrace.sql.postgres.calls import bind_operands
 from tailrace.sql.postgres.subscripts import bind_subscript, one_dimension
@@ -114,7 +114,7 @@ def _halves_to_even(node: exp.Round) -> exp.Expr:
 
 def _result_types(node: exp.Expr) -> exp.Expr:
     """Where DuckDB has the right value in another type."""
-    if isinstance(trees.core_of(node), exp.StrPosition | exp.Ntile) and trees.whole_call(node) is node:
+    if isinstance(trees.core_of(node), exp.Ntile) and trees.whole_call(node) is node:
         return trees.cast(node, "INTEGER")
     if isinstance(trees.core_of(node), exp.Corr) and trees.whole_call(node) is node:
         return exp.Nullif(this=node, expression=trees.cast(exp.Literal.string("nan"), "DOUBLE"))
@@ -260,6 +260,10 @@ _REWRITES: tuple[tuple[type | UnionType, Callable[[Any], exp.Expr]], ...] = (
     (exp.Array | exp.ArrayAgg, one_dimension),
     (exp.Expr, build_call),
     (exp.Func, numerics.function),
+    (exp.Upper | exp.Trim | exp.Substring | exp.Overlay | exp.StrPosition, text_calls.mend_text_call),
+    (pattern_operators.Operator, pattern_operators.mend_pattern),
+    (padded_text.Comparison, padded_text.mend_comparison),
+    (padded_text.Alternatives, padded_text.mend_alternatives),
     (exp.Expr, bind_operands),
     (exp.Add | exp.Sub | exp.Mul | exp.Div | exp.Mod, numerics.operator),
     (exp.Neg, numerics.negation),
@@ -275,11 +279,9 @@ _REWRITES: tuple[tuple[type | UnionType, Callable[[Any], exp.Expr]], ...] = (
     (exp.Expr, bind_synopsis),
     (exp.WithinGroup, _percentiles),
     (exp.Expr, _integer_sums),
-    (exp.Like | exp.ILike, text_calls.like_escapes),
     (exp.EQ | exp.NEQ | exp.LT | exp.LTE | exp.GT | exp.GTE | exp.Between | exp.In, _reals_compared),
     (exp.Round, _halves_to_even),
     (exp.ArrayAgg | exp.GroupConcat, _sorted_distinct),
-    (exp.Substring, text_calls.mend_substring),
     (exp.Func, numerics.as_doubles),
     (exp.Expr, _result_types),
 )

@@ -13,11 +13,6 @@ _JOINED = "CASE WHEN $1 IS NOT NULL OR $2 IS NOT NULL THEN list_concat($1, $2) E
 _NO_START = raising(SqlState.NULL_NOT_ALLOWED, "initial position must not be null")
 _BAD_TRIM = raising(SqlState.ARRAY_ELEMENT, "number of elements to trim must be between 0 and ", "len($1)")
 # DuckDB would split text at each grapheme, where PostgreSQL takes each code point.
-_SPLIT = (
-    "CASE WHEN $1 = '' THEN [] WHEN $2 = '' AND $1 <> '' THEN [$1] "
-    "WHEN $2 IS NULL THEN regexp_extract_all($1, '(?s).') ELSE string_split($1, $2) END"
-)
-_SPLIT_WITH_NULLS = filled("list_transform($1, lambda @e: nullif(@e, $2))", _SPLIT, "$3")
 
 
 def _searches(array: str, element: str, key: str | None = None) -> dict[str, str]:
@@ -63,10 +58,6 @@ LINES = {
     "trim_array(array, integer) array": strict(
         f"CASE WHEN $2 BETWEEN 0 AND len($1) THEN $1[1:len($1) - $2] ELSE {_BAD_TRIM} END"
     ),
-    "string_to_array(text, text) text[]": _SPLIT,
-    "string_to_array(text, text, text) text[]": _SPLIT_WITH_NULLS,
-    "string_to_table(text, text) setof text": _SPLIT,
-    "string_to_table(text, text, text) setof text": _SPLIT_WITH_NULLS,
     "unnest(array) setof element": "$1",
     "generate_subscripts(array, integer) setof integer": "CAST(range(1, if($2 = 1, len($1) + 1, 1)) AS INTEGER[])",
     "generate_subscripts(array, integer, boolean) setof integer": "CAST(CASE WHEN $2 = 1 AND $3 "
