@@ -14,6 +14,7 @@ from tailrace.kernels.numeric_keys import (
     load,
     parts,
     store,
+    store_word,
     trimmed,
 )
 from tailrace.kernels.primitives import Bytes, Int32s, Int64s
@@ -47,6 +48,12 @@ def calculate(
             a, b = parts(a_offsets, a_keys, row), parts(b_offsets, b_keys, row)
             # With these scales, each is a whole number.
             a_scale, b_scale, sign = a[3] - a[1], b[3] - b[1], a[0] * b[0]
+            if operation == MULTIPLY and max(a[3], b[3]) <= LIMB_DIGITS:
+                product = digits_between(a_keys, a, 0, a[3]) * digits_between(b_keys, b, 0, b[3])
+                offsets[row + 1] = at = store_word(sign * product, a_scale + b_scale, keys, at)
+                if at < 0:
+                    return at
+                continue
             if operation == MULTIPLY:
                 size = _multiply(x, load(a_keys, a, a_scale, x), y, load(b_keys, b, b_scale, y), z)
                 scale = a_scale + b_scale

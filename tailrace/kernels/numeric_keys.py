@@ -82,11 +82,28 @@ def store(sign: int, limbs: Int64s, size: int, scale: int, keys: Bytes, at: int)
     return finish(sign, end - at - 2 - scale, keys, at, end)
 
 
+def store_word(word: int, scale: int, keys: Bytes, at: int) -> int:
+    """Likewise for a value that is one word, with its sign."""
+    number = abs(word)
+    if at + 19 + SPARE > len(keys):
+        return NO_ROOM
+    if number == 0:
+        return put_code(ZERO_CODE, keys, at)
+    if number < BASE:
+        end = _put_leading(number, keys, at + 2)
+    elif number < BASE * BASE:
+        end = _put_limb(number % BASE, keys, _put_leading(number // BASE, keys, at + 2))
+    else:
+        end = _put_leading(number // (BASE * BASE), keys, at + 2)
+        end = _put_limb(number % BASE, keys, _put_limb(number // BASE % BASE, keys, end))
+    return finish(-1 if word < 0 else 1, end - at - 2 - scale, keys, at, end)
+
+
 def finish(sign: int, exponent: int, keys: Bytes, at: int, end: int) -> int:
     """Make a key of digits that lie from two bytes after `at` to `end`. The first is not zero."""
     if exponent > MOST_DIGITS:
         return TOO_LARGE
-    while keys[end - 1] == ZERO and end > at + 3:
+    while keys[end - 1] == ZERO:
         end -= 1
     put_code(ZERO_CODE + sign * (MOST_DIGITS + 1 + exponent), keys, at)
     if sign > 0:
@@ -102,31 +119,19 @@ def keys_of_words(words: Int64s, scale: int, offsets: Int32s, keys: Bytes) -> in
     """Each value is its word over ten to the `scale`. None is the lowest integer."""
     at = offsets[0] = 0
     for row in range(len(words)):
-        number = abs(words[row])
-        if at + 19 + SPARE > len(keys):
-            return NO_ROOM
-        if number == 0:
-            offsets[row + 1] = at = put_code(ZERO_CODE, keys, at)
-            continue
-        if number < BASE:
-            end = _put_leading(number, keys, at + 2)
-        elif number < BASE * BASE:
-            end = _put_limb(number % BASE, keys, _put_leading(number // BASE, keys, at + 2))
-        else:
-            end = _put_leading(number // (BASE * BASE), keys, at + 2)
-            end = _put_limb(number % BASE, keys, _put_limb(number // BASE % BASE, keys, end))
-        offsets[row + 1] = at = finish(-1 if words[row] < 0 else 1, end - at - 2 - scale, keys, at, end)
+        at = store_word(words[row], scale, keys, at)
+        if at < 0:
+            return at
+        offsets[row + 1] = at
     return at
 
 
 @kernel
 def read_codes(offsets: Int32s, keys: Bytes, codes: Int64s) -> int:
-    """A NULL may have no key, and counts as zero. Return how many values are not finite."""
-    count = 0
+    """A NULL may have no key, and counts as zero."""
     for row in range(len(codes)):
-        codes[row] = code = code_at(keys, offsets[row]) if offsets[row + 1] > offsets[row] else ZERO_CODE
-        count += code == MINUS_INFINITY or code >= INFINITY
-    return count
+        codes[row] = code_at(keys, offsets[row]) if offsets[row + 1] > offsets[row] else ZERO_CODE
+    return 0
 
 
 def _spread(limb: int) -> int:

@@ -191,8 +191,8 @@ def _pick_by_key(call: exp.Expr) -> None:
     values = exp.ArrayAgg(this=value.copy())
     inner.replace(values)
     own_key = filled(key_template(known_duck_type(value)) or "$1", "@value")
-    picked = f"list_filter($2, lambda @value: {own_key} = {{}})[1]"
-    is_many = isinstance(call, exp.PercentileDisc) and trees.type_of(call.this).endswith("]")
-    template = f"list_transform($1, lambda @key: {picked.format('@key')})" if is_many else picked.format("$1")
+    template = f"list_filter($2, lambda @value: {own_key} = $1)[1]"
+    if isinstance(call, exp.PercentileDisc) and trees.type_of(call.this).endswith("]"):
+        template = f"list_transform($1, lambda @key: {template.replace('$1', '@key')})"
     replace_by_key(value)
     whole.replace(exp.Null()).replace(trees.template(template, whole, values if inner is listed else listed))

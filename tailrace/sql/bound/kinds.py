@@ -15,7 +15,7 @@ from tailrace.sql.bound.notes import Types, known_duck_type, known_types
 
 OF_FIRST_ARGUMENT = (
     *(exp.Paren, exp.Alias, exp.Min, exp.Max, exp.First, exp.Last, exp.AnyValue, exp.Mode, exp.Nullif, exp.Lag),
-    *(exp.Lead, exp.FirstValue, exp.LastValue, exp.NthValue, exp.Window, exp.Filter, exp.Order, exp.Ordered),
+    *(exp.Lead, exp.FirstValue, exp.LastValue, exp.NthValue, exp.Window, exp.Filter, exp.Ordered),
     *(exp.ArgMax, exp.ArgMin, exp.IgnoreNulls),
 )
 
@@ -121,8 +121,6 @@ def inherit(node: exp.Expr) -> exp.Expr:
         found = None if isinstance(node.this, exp.PercentileCont) else _inherited(node.expression.expressions[0])
         is_many = found and isinstance(node.this, exp.PercentileDisc) and trees.type_of(node.this.this).endswith("]")
         found = found.as_array if found and is_many else found
-    elif isinstance(node, exp.Distinct):
-        found = _inherited(next(iter(node.expressions), None))
     elif isinstance(node, OF_FIRST_ARGUMENT):
         found = _inherited(node.this)
         found = found.as_array if found and (node.args.get("count") or _has_count(node)) else found
@@ -138,6 +136,8 @@ def inherit(node: exp.Expr) -> exp.Expr:
 
 
 def _inherited(node: exp.Expr | None) -> SqlType | None:
+    while isinstance(node, exp.Order | exp.Distinct):
+        node = node.this if isinstance(node, exp.Order) else next(iter(node.expressions), None)
     found = evident_type(node) if node is not None else None
     return found if found and (found.is_hidden or found.name == "numeric") else None
 

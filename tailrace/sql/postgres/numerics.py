@@ -171,6 +171,9 @@ def aggregate(call: exp.Expr) -> exp.Expr:
     argument = next(iter(argument.expressions), argument) if isinstance(argument, exp.Distinct) else argument
     if isinstance(argument, exp.Distinct) or not ((given := kinds.type_of(argument)) and given.is_exact):
         return call
+    if given.length == MAX_PRECISION:
+        # No decimal has room for a sum of these.
+        casts.widen(argument, given := types.NUMERIC)
     if name == "sum" and given != types.NUMERIC:
         return kinds.note(call, forms.sum_type(given)) if given.is_decimal else call
     return kinds.declare(ExactAggregate(name, given).put_on(call), types.NUMERIC)
