@@ -10,7 +10,7 @@ from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.types import SqlType
 from tailrace.sql.bound import kinds, trees
 from tailrace.sql.bound.overloads.times import INTERVAL_PARTS
-from tailrace.sql.postgres import casts, to_char, written_times
+from tailrace.sql.postgres import casts, number_patterns, to_char, written_times
 from tailrace.sql.postgres.arguments import Arguments, Builder, constant_text
 
 _INTERVAL_UNITS = ("years", "months", "weeks", "days", "hours", "mins", "secs")
@@ -28,7 +28,7 @@ def _to_char(arguments: Arguments) -> exp.Expr:
     if source.is_timestamp or source in (types.TIME, types.INTERVAL):
         template, literals = to_char.of_time(text, source)
     else:
-        template, literals = to_char.of_number(text), []
+        template, literals = number_patterns.of_number(text), []
         template = piped(casts.FIFTEEN_DIGITS, template) if source.duck == "DOUBLE" else template
     return kinds.template(template, types.TEXT, value, *map(exp.Literal.string, literals))
 
