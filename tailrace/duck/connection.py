@@ -13,16 +13,17 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
+from tailrace.duck import time_forms
 from tailrace.duck.errors import translated
 from tailrace.duck.functions import register_functions
-from tailrace.duck.quoting import identifier, literal
+from tailrace.duck.quoting import identifier, literal, raising
 from tailrace.evaluator.operators import Program, translate
 from tailrace.evaluator.vectors import DeclinedError, UnsupportedError
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.model.times import UTC, interval_parts
+from tailrace.model.times import LONGEST_INTERVAL_TIME, UTC
 
 _BATCH_ROWS = 65_536
-_INTERVAL = pa.month_day_nano_interval().id
+_INTERVAL = str(pa.month_day_nano_interval())
 # A join with up to this many keys on one side skips the blocks of a table whose ranges have none of them.
 _FEW_JOIN_KEYS = 1024
 _FEW_ROWS = 32_768
@@ -69,6 +70,7 @@ class _Repeated:
         self._database, self._zone = database, database.zone
         self._rest = self._last_rest = 0
         """Rows that were declined are likely to be followed by more such, so the evaluator then sits out some calls."""
+        self.has_intervals = any(_INTERVAL in str(kind) for kind in result.types)
         self.parsed: duckdb.Statement | None = None
 
     def fits(self, inputs: Mapping[str, pa.Table], zone: str) -> bool:
@@ -137,7 +139,7 @@ class Connection:
 
     def query(self, sql: str, inputs: Mapping[str, pa.Table] = _NO_INPUTS) -> pa.Table:
         with self._reading(inputs):
-            return self._raw.sql(sql).to_arrow_table()
+            return _for_arrow(self._raw.sql(sql)).to_arrow_table()
 
     def query_again(self, sql: str, inputs: Mapping[str, pa.Table]) -> pa.Table:
         """Like `query`, for one that an operator runs over and over. The small evaluator answers if it can."""
@@ -152,7 +154,7 @@ class Connection:
         self.seconds += time.perf_counter() - began
         if result is not None:
             return result
-        if sum(map(len, inputs.values())) > _FEW_ROWS:
+        if known.has_intervals or sum(map(len, inputs.values())) > _FEW_ROWS:
             return self.query(sql, inputs)
         with self._reading(inputs):
             known.parsed = known.parsed or self._raw.extract_statements(sql)[0]
@@ -161,7 +163,7 @@ class Connection:
     def batches(self, sql: str, inputs: Mapping[str, pa.Table] = _NO_INPUTS) -> Iterator[pa.Table]:
         """Yield a result piece by piece, so that its size does not matter."""
         with self._reading(inputs):
-            for batch in self._raw.sql(sql).to_arrow_reader(_BATCH_ROWS):
+            for batch in _for_arrow(self._raw.sql(sql)).to_arrow_reader(_BATCH_ROWS):
                 yield pa.Table.from_batches([batch])
 
     def execute(self, sql: str, inputs: Mapping[str, pa.Table] = _NO_INPUTS) -> int:
@@ -196,7 +198,7 @@ class Connection:
 
     @contextmanager
     def _reading(self, inputs: Mapping[str, pa.Table]) -> Iterator[None]:
-        filled, began = [], time.perf_counter()
+        slots, began = [], time.perf_counter()
         try:
             with translated():
                 for name, table in inputs.items():
@@ -206,11 +208,11 @@ class Connection:
                         self._raw.register(name, slot)
                         self._slots[name] = slot
                     slot.table = table
-                    filled.append(slot)
+                    slots.append(slot)
                 yield
         finally:
             self.seconds += time.perf_counter() - began
-            for slot in filled:
+            for slot in slots:
                 slot.table = slot.empty
 
 
@@ -251,14 +253,26 @@ def conform(rows: pa.Table, schema: pa.Schema) -> pa.Table:
             column if column.type == field.type else column.cast(field.type)
             for column, field in zip(rows.columns, schema, strict=False)
         ]
-    for column in columns:
-        if column.type.id == _INTERVAL:
-            _check_interval(column.drop_null().combine_chunks())
     return pa.Table.from_arrays(columns, schema=schema)
 
 
-def _check_interval(values: pa.Array) -> None:
-    """Arrow counts nanoseconds, and DuckDB lets those overflow on the way there. That leaves parts of a microsecond."""
-    if (interval_parts(values)["nanoseconds"] % 1000).any():
-        hint = "Its time is under 2562047 hours. Give the rest as days."
-        raise SqlError(SqlState.DATETIME_OUT_OF_RANGE, "interval out of range", hint=hint)
+def _for_arrow(result: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
+    """Arrow counts an interval's time in nanoseconds, and DuckDB would let those wrap around on the way there."""
+    tests = [_is_too_long(f"#{number}", kind) for number, kind in enumerate(result.types, 1)]
+    if not any(tests):
+        return result
+    error = raising(SqlState.DATETIME_OUT_OF_RANGE, "interval out of range: its time must be under 2562047 hours")
+    values = [f"CASE WHEN {test} THEN {error} ELSE #{n} END" if test else f"#{n}" for n, test in enumerate(tests, 1)]
+    names = map(identifier, result.columns)
+    return result.project(", ".join(f"{value} AS {name}" for value, name in zip(values, names, strict=True)))
+
+
+def _is_too_long(value: str, kind: Any) -> str | None:
+    """Return a condition on the intervals in a value, if it has any."""
+    if kind.id == "interval":
+        return f"abs({time_forms.MICROSECONDS.replace('$1', value)}) > {LONGEST_INTERVAL_TIME}"
+    if kind.id == "list" and (test := _is_too_long("item", kind.children[0][1])):
+        return f"list_bool_or(list_transform({value}, lambda item: {test}))"
+    members = enumerate(kind.children, 1) if kind.id == "struct" else ()
+    tests = (_is_too_long(f"struct_extract_at({value}, {number})", member) for number, (_, member) in members)
+    return " OR ".join(filter(None, tests)) or None

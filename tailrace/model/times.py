@@ -22,6 +22,10 @@ DAY = 24 * HOUR
 _AVERAGE_MONTH = 2_629_746 * SECOND
 EARLIEST = -62_135_596_800 * SECOND  # 0001-01-01
 LATEST = 253_402_300_800 * SECOND - 1  # the end of 9999
+# In days since 1970. PostgreSQL's dates run from 4714-11-24 BC to 5874897, and our timestamps to the end of 294246.
+FIRST_DAY, LAST_DAY, LAST_TIMESTAMP_DAY = -2_440_588, 2_145_042_905, 106_751_981
+INTERVAL_LAYOUT = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
+LONGEST_INTERVAL_TIME = (2**63 - 1) // 1000  # as Arrow counts nanoseconds
 # Sums of a few instants and durations stay far inside 64 bits.
 LONGEST = 10_000 * 366 * DAY
 FOREVER = 2**62
@@ -177,5 +181,5 @@ def instants(column: pa.ChunkedArray) -> Int64s:
 
 def interval_parts(values: pa.Array) -> npt.NDArray[np.void]:
     """Return the "months", "days" and "nanoseconds" of Arrow's intervals, without a copy."""
-    layout = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
-    return np.frombuffer(values.buffers()[1] or b"", layout, len(values), values.offset * layout.itemsize)
+    start = values.offset * INTERVAL_LAYOUT.itemsize
+    return np.frombuffer(values.buffers()[1] or b"", INTERVAL_LAYOUT, len(values), start)

@@ -1,20 +1,15 @@
-"""Where the parts of a written date or time stand.
-
-A shape is such text in lower case, with each digit a 9. A column has few shapes, however many values it has.
-"""
+"""Where the parts of a date or time stand in the shape of a feed's value."""
 
 import re
-from dataclasses import dataclass, field
 from functools import lru_cache
 
-from tailrace.formats.values.zones import OFFSETS, named_zone
+from tailrace.functions.shaped_text import FRACTION_DIGITS, MONTHS, Shape
+from tailrace.model.zones import OFFSETS, named_zone
 
-_MONTH_NAMES = "january february march april may june july august september october november december"
-_MONTHS = {name[:size]: n for n, name in enumerate(_MONTH_NAMES.split(), 1) for size in (3, 9)} | {"sept": 9}
 _DAY_NAMES = "monday tuesday wednesday thursday friday saturday sunday"
 _NOISE = {name[:size] for name in _DAY_NAMES.split() for size in (3, 4, 5, 9)} | {"at", "on"}
 _OFFSET = r"(?P<sign>[+-])(?P<zone_hour>99?)(?::?(?P<zone_minute>99)(?::(?P<zone_second>99))?)?(?!9)"
-_FRACTION = r"(?:[.,](?P<fraction>9{0,7})9*)?"
+_FRACTION = rf"(?:[.,](?P<fraction>9{{0,{FRACTION_DIGITS}}})9*)?"
 _COMPACT = re.compile(
     rf"^(?P<year>9999)(?P<month>99)(?P<day>99)(?:[t ]?(?P<hour>99)(?P<minute>99)(?P<second>99){_FRACTION})?(?!9)"
 )
@@ -24,19 +19,6 @@ _CLOCK = re.compile(
 _HOUR_ALONE = re.compile(r"(?<=^9999-99-99)[t ](?P<hour>99)(?![9:])")
 _ZONE_OFFSET = re.compile(rf"(?<= ){_OFFSET}")
 _WORD = re.compile(r"[a-z][a-z_]*(?:/[a-z][a-z_-]*)*")
-
-
-@dataclass
-class Shape:
-    """With `either`, the digits of month and day may be the other way round. `offset` is that of a zone's name."""
-
-    spans: dict[str, tuple[int, int]] = field(default_factory=dict)
-    month: int = 0
-    half: str = ""
-    sign: int = 0
-    offset: int | None = None
-    zone: str | None = None
-    either: bool = False
 
 
 @lru_cache(4096)
@@ -58,8 +40,8 @@ def read_shape(text: str, has_date: bool, date_order: str | None) -> Shape | Non
     month_place = None
     for word in _WORD.finditer(text):
         has_zone = shape.sign or shape.zone or shape.offset is not None
-        if word[0] in _MONTHS and not shape.month:
-            shape.month, month_place = _MONTHS[word[0]], word.start()
+        if word[0] in MONTHS and not shape.month:
+            shape.month, month_place = MONTHS[word[0]], word.start()
         elif word[0] in OFFSETS and not has_zone:
             shape.offset = OFFSETS[word[0]]
         elif "/" in word[0] and not has_zone and (zone := named_zone(word[0])):

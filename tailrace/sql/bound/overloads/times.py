@@ -2,55 +2,61 @@
 
 from tailrace.duck.quoting import raising
 from tailrace.duck.templates import filled, piped
+from tailrace.duck.time_forms import DAYS, MICROSECONDS, MONTHS, in_range, interval_of, out_of_range
+from tailrace.model import types
 from tailrace.model.errors import SqlState
-from tailrace.sql.bound.overloads.shorthand import swapped
+from tailrace.model.times import DAY, HOUR, MINUTE, SECOND
+from tailrace.sql.bound.overloads.shorthand import strict
 
-_BAD_STRIDE = raising(
-    SqlState.FEATURE_NOT_SUPPORTED, "timestamps can be binned only by a positive number of days or less"
+_HAS_MONTHS = raising(SqlState.FEATURE_NOT_SUPPORTED, "timestamps cannot be binned by months or years")
+_NO_STRIDE = raising(SqlState.DATETIME_OUT_OF_RANGE, "stride must be greater than zero")
+_BIN = strict(
+    f"CASE WHEN isinf($2) THEN $2 WHEN isinf($3) THEN {out_of_range('origin')} WHEN {MONTHS} <> 0 THEN {_HAS_MONTHS} "
+    f"WHEN epoch_us($1) <= 0 THEN {_NO_STRIDE} "
+    "ELSE $2 - to_microseconds(((epoch_us($2) - epoch_us($3)) % epoch_us($1) + epoch_us($1)) % epoch_us($1)) END",
+    3,
 )
-_BIN = (
-    f"CASE WHEN datepart('year', $1) <> 0 OR datepart('month', $1) <> 0 OR epoch_us($1) <= 0 THEN {_BAD_STRIDE} ELSE "
-    "$2 - to_microseconds(((epoch_us($2) - epoch_us($3)) % epoch_us($1) + epoch_us($1)) % epoch_us($1)) END"
+AGE = strict(f"coalesce(CASE WHEN isfinite($1) AND isfinite($2) THEN age($1, $2) END, {out_of_range('timestamp')})")
+_REPEATED_HOUR = raising(SqlState.FEATURE_NOT_SUPPORTED, "age is not supported within an hour that the clocks repeat")
+_LOCAL = ("CAST($1 AS TIMESTAMP)", "CAST($2 AS TIMESTAMP)")
+ZONED_AGE = f"CASE WHEN ($1 < $2) <> ({' < '.join(_LOCAL)}) THEN {_REPEATED_HOUR} ELSE {filled(AGE, *_LOCAL)} END"
+_BAD_FIELD = out_of_range("date/time field value")
+# DuckDB has a year 0.
+_DATE = f"coalesce(CASE WHEN $1 <> 0 THEN TRY(make_date(if($1 < 0, $1 + 1, $1), $2, $3)) END, {_BAD_FIELD})"
+_TIME = piped(
+    f"CASE WHEN $1 BETWEEN 0 AND 24 AND $2 BETWEEN 0 AND 59 AND TRY_CAST($3 * 1e6 AS BIGINT) BETWEEN 0 AND {MINUTE} "
+    f"THEN {HOUR} * CAST($1 AS BIGINT) + {MINUTE} * CAST($2 AS BIGINT) + CAST($3 * 1e6 AS BIGINT) END",
+    f"CASE WHEN $1 < {DAY} THEN TIME '00:00:00' + to_microseconds($1) WHEN $1 = {DAY} THEN TIME '24:00:00' "
+    f"ELSE {_BAD_FIELD} END",
 )
-_TRUNCATED = (
-    "CASE WHEN lower($1) IN ('century', 'millennium') THEN date_trunc($1, $2 - INTERVAL 1 YEAR) + INTERVAL 1 YEAR "
-    "ELSE date_trunc($1, $2) END"
+_TIMESTAMP = strict(piped(f"{_DATE} + {filled(_TIME, '$4', '$5', '$6')}", in_range(types.TIMESTAMP)), 6)
+_FIELDS = "integer, integer, integer, integer, integer, double precision"
+# PostgreSQL counts from 2000, which decides how a double is rounded.
+FROM_EPOCH = piped(
+    "CASE WHEN isinf($1) THEN CAST(if($1 > 0, 'infinity', '-infinity') AS TIMESTAMPTZ) "
+    f"WHEN $1 < -210866803200 OR $1 > 9224317152000 THEN {out_of_range('timestamp')} "
+    f"ELSE make_timestamptz(CAST(($1 - 946684800) * 1e6 AS BIGINT) + {946684800 * SECOND}) END"
 )
-# An hour that the clocks repeat keeps its offset.
-_IS_SHORT = "regexp_matches(lower($1), '^(hour|minute|(micro|milli)?second)s?$')"
-_BY_LOCAL_TIME = "$2 - (CAST($2 AS TIMESTAMP) - date_trunc($1, CAST($2 AS TIMESTAMP)))"
-_ELAPSED = piped(
-    "epoch_us($1) - epoch_us($2)", "to_days(CAST($1 // 86400000000 AS INTEGER)) + to_microseconds($1 % 86400000000)"
-)
-# Months, days and microseconds.
-INTERVAL_PARTS = (
-    "12 * datepart('year', $1) + datepart('month', $1)",
-    "datepart('day', $1)",
-    "3600000000 * datepart('hour', $1) + 60000000 * datepart('minute', $1) + datepart('microsecond', $1)",
-)
-_DIVIDED = piped(
-    "{{months: ({}) * $2, days: {} * $2, time: ({}) * $2}}".format(*INTERVAL_PARTS),
-    "{months: trunc($1.months), days: round($1.days + 30 * ($1.months - trunc($1.months)), 11), time: $1.time}",
-    "to_months(CAST($1.months AS INTEGER)) + to_days(CAST(trunc($1.days) AS INTEGER)) "
-    "+ to_microseconds(CAST($1.time + 86400000000 * ($1.days - trunc($1.days)) AS BIGINT))",
-)
+_BELOW_MONTHS = f"(CAST({DAYS} AS HUGEINT) * {DAY} + {MICROSECONDS})"
+_ALL_DAYS = f"(30 * {MONTHS} + {DAYS})"
+_WHOLE = f"(CAST({_ALL_DAYS} AS HUGEINT) * {DAY} + {MICROSECONDS})"
 
 LINES = {
     "date_bin(interval, timestamp, timestamp) timestamp": _BIN,
     "date_bin(interval, timestamptz, timestamptz) timestamptz": _BIN,
-    "date_trunc(text, timestamp) timestamp": _TRUNCATED,
-    "date_trunc(text, timestamptz) timestamptz": f"CASE WHEN {_IS_SHORT} THEN {_BY_LOCAL_TIME} ELSE {_TRUNCATED} END",
-    "date_trunc(text, interval) interval": "date_trunc($1, $2)",
-    "date_trunc(text, timestamptz, text) timestamptz": "timezone($3, date_trunc($1, timezone($3, $2)))",
-    "justify_hours(interval) interval": "$1 + to_days(CAST(datepart('hour', $1) // 24 AS INTEGER)) "
-    "- to_hours(datepart('hour', $1) // 24 * 24)",
-    "-(date, date) integer": "CAST($1 - $2 AS INTEGER)",
-    "-(timestamp, timestamp) interval": "$1 - $2",
-    "-(timestamptz, timestamptz) interval": _ELAPSED,
-    "-(time, time) interval": "to_microseconds(epoch_us($1) - epoch_us($2))",
-    "*(interval, double precision) interval": _DIVIDED,
-    "*(double precision, interval) interval": swapped(_DIVIDED),
-    "/(interval, double precision) interval": filled(_DIVIDED, "$1", "1 / $2"),
+    "justify_hours(interval) interval": interval_of(MONTHS, f"{_BELOW_MONTHS} // {DAY}", f"{_BELOW_MONTHS} % {DAY}"),
+    "justify_days(interval) interval": interval_of(f"{_ALL_DAYS} // 30", f"{_ALL_DAYS} % 30", MICROSECONDS),
+    "justify_interval(interval) interval": piped(
+        _WHOLE, interval_of(f"$1 // {30 * DAY}", f"$1 // {DAY} % 30", f"$1 % {DAY}")
+    ),
+    **{f"isfinite({kind}) boolean": "isfinite($1)" for kind in ("date", "timestamp", "timestamptz")},
+    "isfinite(interval) boolean": "CASE WHEN $1 IS NOT NULL THEN true END",
+    "make_date(integer, integer, integer) date": strict(piped(_DATE, in_range(types.DATE)), 3),
+    "make_time(integer, integer, double precision) time": strict(_TIME, 3),
+    f"make_timestamp({_FIELDS}) timestamp": _TIMESTAMP,
     "pg_sleep(double precision) text": "coalesce(CAST(sleep_ms(CAST(1000 * $1 AS BIGINT)) AS VARCHAR), '')",
 }
-BUILT: tuple[str, ...] = ("to_char", "date_part", "make_interval", "to_date", "to_timestamp", "timezone")
+BUILT: tuple[str, ...] = (
+    *("to_char", "to_date", "to_timestamp", "date_part", "date_trunc", "timezone", "age"),
+    *("make_interval", "make_timestamptz"),
+)

@@ -1,0 +1,35 @@
+"""A column's DEFAULT now() is when the transaction began. To DuckDB, it would be the time of the first write."""
+
+from functools import lru_cache
+
+import sqlglot
+from sqlglot import exp
+from sqlglot.tokenizer_core import Token, TokenType
+
+from tailrace.model.definitions import Column
+from tailrace.sql.bind.system import at_transaction_time
+from tailrace.sql.bound import trees
+from tailrace.sql.bound.scope import Context
+
+_CLOCK_WORDS = {
+    TokenType.CURRENT_TIMESTAMP: "TIMESTAMPTZ",
+    TokenType.CURRENT_DATE: "DATE",
+    TokenType.LOCALTIMESTAMP: "TIMESTAMP",
+}
+_OF_THE_PRESENT = ("clock_timestamp(", "statement_timestamp(")
+
+
+def timed_default(column: Column, context: Context) -> str | None:
+    """Return SQL for the column's default, if that tells the transaction's time."""
+    sql = column.default or ""
+    if not (words := _clock_words(sql)) or any(name in (column.written or "") for name in _OF_THE_PRESENT):
+        return None
+    began = trees.to_sql(at_transaction_time(exp.CurrentTimestamp(), context))
+    for word in reversed(words):
+        sql = f"{sql[: word.start]}CAST({began} AS {_CLOCK_WORDS[word.token_type]}){sql[word.end + 1 :]}"
+    return f"CAST({sql} AS {column.type.duck})"
+
+
+@lru_cache(1024)
+def _clock_words(sql: str) -> list[Token]:
+    return [token for token in sqlglot.tokenize(sql, "duckdb") if token.token_type in _CLOCK_WORDS]
