@@ -23,6 +23,10 @@ _STATES = [
             r"^Invalid Input Error: (missing|unexpected|invalid|bad|no argument)[^:]*: ",
             SqlState.INVALID_REGULAR_EXPRESSION,
         ),
+        (
+            r"^(Conversion|Out of Range) Error: (date and time not in|(date|timestamp|interval)\b.* out of range)",
+            SqlState.DATETIME_OUT_OF_RANGE,
+        ),
         (r"^Out of Range Error", SqlState.OUT_OF_RANGE),
         (r"^Conversion Error: Unimplemented type for cast", SqlState.DATATYPE_MISMATCH),
         (r"^Conversion Error: (date|time|timestamp) field value out of range", SqlState.DATETIME_OUT_OF_RANGE),

@@ -6,7 +6,7 @@ shape of its type.
 
 from functools import cache
 
-from tailrace.duck import json_forms, networks
+from tailrace.duck import json_forms, networks, time_forms
 from tailrace.duck.templates import filled, piped
 from tailrace.model import types
 from tailrace.model.types import SqlType
@@ -24,16 +24,6 @@ NUMBER_SHAPES = {
 _TRIMMED = r"regexp_replace($1, '^\s+|\s+$', '', 'g')"
 _ITEM = r'"(?:[^"\\]|\\.)*"|(?:[^"\\{},\s]|\\.)(?:(?:[^"\\{},]|\\.)*(?:[^"\\{},\s]|\\.))?'
 _UNQUOTED_ITEM = r"""regexp_replace(CASE WHEN @item[1] = '"' THEN @item[2:-2] ELSE @item END, '(?s)\\(.)', '\1', 'g')"""
-_ISO_PART = r"(-?[\d.]+)"
-INTERVAL_WORDS = piped(
-    f"lower({_TRIMMED})",
-    rf"CASE WHEN regexp_full_match($1, 'p({_ISO_PART}[ymwd])*(t({_ISO_PART}[hms])+)?') AND $1 <> 'p' "
-    "THEN regexp_replace(replace(split_part($1[2:], 't', 1), 'm', 'mon') || split_part($1, 't', 2), "
-    r"'([a-z]+)', ' \1 ', 'g') ELSE $1 END",
-    r"regexp_replace($1, '^([+-]?)(\d+)-(\d+)', '\1\2 years \1\3 mons')",
-    r"regexp_replace($1, '(^|\s)([+-]?\d+)\s+([+-]?\d+:)', '\1\2 days \3')",
-    r"trim(regexp_replace(replace($1, '+', ''), '^(-?[\d.]+)$', '\1 seconds'))",
-)
 _READ_BYTEA = (
     r"CASE WHEN regexp_full_match($1, '\\x(\s*[0-9a-fA-F]{2})*\s*') THEN unhex(regexp_replace($1[3:], '\s', '', 'g')) "
     r"WHEN NOT contains($1, '\') THEN encode($1) "
@@ -45,8 +35,6 @@ _READERS = {
     "boolean": piped(
         f"lower({_TRIMMED})", f"CASE WHEN $1 IN {TRUE_WORDS} THEN true WHEN $1 IN {FALSE_WORDS} THEN false END"
     ),
-    # Arrow holds no more hours than these.
-    "interval": piped(f"TRY_CAST({INTERVAL_WORDS} AS INTERVAL)", "CASE WHEN abs(hour($1)) < 2562047 THEN $1 END"),
     "bytea": _READ_BYTEA,
     "json": f"CASE WHEN {json_forms.IS_VALID} THEN CAST($1 AS JSON) END",
     "jsonb": f"CASE WHEN {json_forms.IS_VALID} THEN {json_forms.TO_JSONB} END",
@@ -59,8 +47,6 @@ _WRITERS = {
     "boolean": "CASE $1 WHEN true THEN 't' WHEN false THEN 'f' END",
     "real": _FLOAT,
     "double precision": _FLOAT,
-    "interval": r"regexp_replace(regexp_replace(replace(CAST($1 AS VARCHAR), 'month', 'mon'), "
-    r"'(-1 (year|mon|day))\b', '\1s', 'g'), '(-\d+ [a-z]+ )(\d)', '\1+\2', 'g')",
     "bytea": r"'\x' || lower(hex($1))",
     "inet": networks.SHOW_INET,
     "cidr": networks.WITH_MASK,
@@ -84,6 +70,8 @@ def reader(sql_type: SqlType) -> str:
             f"{{texts: $1, items: list_transform($1, lambda @text: {filled(reader(sql_type.element), '@text')})}}",
             "CASE WHEN list_count($1.texts) = list_count($1.items) THEN $1.items END",
         )
+    if sql_type in time_forms.KINDS:
+        return time_forms.reader(sql_type)
     if sql_type.is_text:
         text = "rtrim($1, ' ')" if sql_type.name == "character" else "$1"
         return f"CASE WHEN length({text}) <= {sql_type.length} THEN {text} END" if sql_type.length else text
@@ -103,6 +91,8 @@ def writer(sql_type: SqlType) -> str:
         return _FLOAT
     if sql_type.name == "character" and sql_type.length:
         return f"rpad($1, {sql_type.length}, ' ')"
+    if sql_type in time_forms.KINDS:
+        return time_forms.writer(sql_type)
     return _WRITERS.get(sql_type.name, "CAST($1 AS VARCHAR)")
 
 
@@ -118,5 +108,5 @@ def json_writer(sql_type: SqlType) -> str:
         return piped(writer(sql_type), """CASE WHEN regexp_matches($1, '[NI]') THEN '"' || $1 || '"' ELSE $1 END""")
     text = writer(sql_type)
     if sql_type.is_timestamp:
-        text = r"regexp_replace(regexp_replace(CAST($1 AS VARCHAR), ' ', 'T'), '(:.*[+-]\d\d)$', '\1:00')"
+        text = time_forms.iso_writer(sql_type)
     return piped(text, "CAST(to_json($1) AS VARCHAR)")

@@ -71,7 +71,7 @@ def render(values: pa.Array, sql_type: SqlType, zone: str = UTC) -> pa.StringArr
         case "numeric":
             return _decimals(values, keeps_zeros=sql_type.length is not None)
         case "timestamptz" if zone != UTC:
-            return _by_duckdb(values, zone)
+            return computed(text_forms.writer(sql_type), values, zone).cast(pa.string())
         case "date" | "time" | "timestamp" | "timestamptz":
             return _instants(values, sql_type)
         case "inet":
@@ -133,8 +133,8 @@ def _written(write: Callable[..., int], values: pa.Array, words: npt.NDArray[Any
     return text_from_parts(offsets, text[:size], validity_of(values))
 
 
-def _by_duckdb(values: pa.Array, zone: str = UTC) -> pa.StringArray:
-    return computed("CAST($1 AS VARCHAR)", values, zone).cast(pa.string())
+def _by_duckdb(values: pa.Array) -> pa.StringArray:
+    return computed("CAST($1 AS VARCHAR)", values).cast(pa.string())
 
 
 def _decimals(values: pa.Array, keeps_zeros: bool) -> pa.StringArray:
@@ -147,7 +147,7 @@ def _decimals(values: pa.Array, keeps_zeros: bool) -> pa.StringArray:
 def _instants(values: pa.Array, sql_type: SqlType) -> pa.StringArray:
     numbers, unit = numbers_of(values).astype(np.int64, copy=False), DAY if sql_type == types.DATE else 1
     if int(numbers.min(initial=0)) * unit < EARLIEST or int(numbers.max(initial=0)) * unit > LATEST:
-        return pc.replace_substring_regex(_by_duckdb(values), r"(.*) \(BC\)(.*)", r"\1\2 BC")
+        return computed(text_forms.writer(sql_type), values).cast(pa.string())
     return _written(write_instants, values, numbers * unit, _INSTANTS[sql_type.name])
 
 

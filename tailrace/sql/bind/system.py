@@ -20,6 +20,7 @@ from tailrace.sql.bound.type_names import sql_type
 from tailrace.sql.parse.tokens import Tokens
 from tailrace.sql.postgres import casts
 from tailrace.sql.postgres.arguments import constant_text
+from tailrace.sql.postgres.time_calls import WITH_PRECISION
 
 if TYPE_CHECKING:
     from tailrace.sql.bind.binder import Binder
@@ -147,7 +148,7 @@ def _privilege(function: str, given: list[exp.Expr], binder: "Binder", session: 
 
 def bind_oid_cast(node: exp.Expr, binder: "Binder") -> exp.Expr | None:
     """Return None unless this casts between an oid and a name."""
-    if not isinstance(node, exp.Cast) or node.to.is_type("timestamp", "timestamptz"):
+    if not isinstance(node, exp.Cast) or node.to.is_type(*WITH_PRECISION):
         return None
     target, source = sql_type(node.to, trees.position_of(node)), kinds.declared(node.this)
     if target.name in _REFERENCES and not target.array:

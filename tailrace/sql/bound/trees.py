@@ -151,8 +151,8 @@ def sort_key(values: Mapping[str, str], leading: Sequence[tuple[str, exp.Expr]] 
 
 
 def _comparable(sql: str, kind: str) -> str:
-    """A day and 24 hours are equal."""
-    return f"epoch({sql})" if kind == "INTERVAL" else sql
+    """A day and 24 hours are equal, as are a year and 360 days. To epoch, a year is 5.25 days longer."""
+    return f"epoch({sql}) - 453600 * year({sql})" if kind == "INTERVAL" else sql
 
 
 def position_of(node: exp.Expr) -> int | None:

@@ -41,6 +41,16 @@ class _Parser(PostgresParser):
     # Other dialects' synopses take other arguments.
     FUNCTIONS: ClassVar = {name: build for name, build in PostgresParser.FUNCTIONS.items() if "APPROX" not in name}
 
+    def _parse_type(self, parse_interval: bool = True, fallback_to_identifier: bool = False) -> exp.Expr | None:
+        """sqlglot would take date '2024-01-05'::text for a date."""
+        start = self._index
+        if self._curr and self._curr.token_type in self.TYPE_TOKENS and self._curr.token_type != TokenType.INTERVAL:
+            kind = self._parse_types(check_func=True, allow_identifiers=False)
+            if kind and self._match_pair(TokenType.STRING, TokenType.DCOLON, advance=False):
+                return self._parse_column_ops(exp.Cast(this=self._parse_primary(), to=kind))
+            self._retreat(start)
+        return super()._parse_type(parse_interval, fallback_to_identifier)
+
     def _parse_table_sample(self, as_modifier: bool = False) -> exp.TableSample | None:
         """sqlglot's takes only bare numbers."""
         if not self._match(TokenType.TABLE_SAMPLE):

@@ -7,7 +7,7 @@ from sqlglot import exp
 from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.sql.bound import kinds, trees
-from tailrace.sql.postgres import json_calls, text_calls, time_calls, written_times
+from tailrace.sql.postgres import json_calls, text_calls, time_calls, time_fields, time_zones
 from tailrace.sql.postgres.arguments import Arguments, Builder, places
 
 
@@ -16,9 +16,9 @@ def build_call(node: exp.Expr) -> exp.Expr:
     core = trees.core_of(node)
     name = trees.function_name(core)
     if isinstance(node, exp.Extract):
-        return time_calls.extract(node.this.name, node.expression)
+        return time_fields.extract(node.this.name, node.expression)
     if isinstance(node, exp.AtTimeZone):
-        return written_times.at_time_zone(node.this, node.args["zone"])
+        return time_zones.at_time_zone(node.this, node.args["zone"])
     if isinstance(core, exp.GroupConcat) and trees.whole_call(node) is node:
         return text_calls.string_aggregate(node, core)
     if not isinstance(core, exp.Anonymous) or trees.whole_call(node) is not node:

@@ -2,6 +2,7 @@
 
 from sqlglot import exp
 
+from tailrace.duck import time_forms
 from tailrace.duck.templates import piped
 from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState, not_built
@@ -9,7 +10,7 @@ from tailrace.model.types import SqlType
 from tailrace.sql.bound import kinds, trees
 from tailrace.sql.bound.function_table import OVERLOADS, Overload
 from tailrace.sql.bound.notes import Mark, StandIn, untyped_parameter
-from tailrace.sql.postgres import casts
+from tailrace.sql.postgres import casts, time_operators
 
 _COMPARISONS: dict[type, str] = {exp.EQ: "=", exp.NEQ: "<>", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
 _PATTERNS: dict[type, str] = {exp.Like: "LIKE", exp.ILike: "ILIKE"}
@@ -43,7 +44,7 @@ _SHARED_OPERATORS: dict[type, str] = {
     exp.BitwiseRightShift: ">>",
 }
 _CALLS = (exp.Func, exp.Like, exp.ILike)
-_OVERLOADED = ("inet", "cidr", "jsonb", "interval", "date", "time", "timestamptz")
+_OVERLOADED = ("inet", "cidr", "jsonb")
 # DuckDB takes no NULL in these places, so while a statement is described, a parameter there is given a value.
 _NEEDS_VALUE: dict[tuple[type, str], SqlType] = {
     **dict.fromkeys([(exp.Round, "decimals"), (exp.Trunc, "decimals"), (exp.Ntile, "this")], types.INTEGER),
@@ -195,6 +196,8 @@ def _arithmetic(node: exp.Expr, symbol: str) -> exp.Expr:
     if symbol != "||" and all(map(_is_plain_number, sides)):
         return Mark.PLAIN_NUMBER.put_on(node)
     given = [kinds.type_of(each) for each in sides]
+    if symbol != "||" and any(each in time_forms.KINDS for each in given):
+        return time_operators.arithmetic(node, symbol, given)
     may_be_overloaded = any(each and (each.array or each.name in _OVERLOADED) for each in given)
     if may_be_overloaded and (found := _resolved(symbol, sides)) is not None:
         return found
@@ -211,10 +214,7 @@ def _arithmetic(node: exp.Expr, symbol: str) -> exp.Expr:
         return call(symbol, sides, trees.position_of(node))
     for side, own, other in zip(sides, given, reversed(given), strict=True):
         if own is None and other and kinds.is_untyped(side):
-            if symbol == "+" and (other.is_timestamp or other == types.TIME):
-                casts.replace(side, types.INTERVAL)
-            else:
-                casts.replace(side, types.INTEGER if other == types.DATE else other.unlimited)
+            casts.replace(side, other.unlimited)
         elif own == types.SMALLINT and other == types.INTEGER:
             # DuckDB would make a small constant a smallint too.
             casts.replace(side, types.INTEGER)

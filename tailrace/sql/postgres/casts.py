@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from sqlglot import exp
 
-from tailrace.duck import json_forms, networks, text_forms
+from tailrace.duck import json_forms, networks, text_forms, time_forms
 from tailrace.duck.connection import calculator
 from tailrace.duck.quoting import literal, raising
 from tailrace.duck.templates import filled, piped
@@ -129,8 +129,8 @@ def _conversion(source: SqlType, target: SqlType, explicit: bool) -> str | None:
         text = piped(text, "rtrim($1, ' ')") if target.name == "character" else text
         return None if text == "CAST($1 AS VARCHAR)" else text
     if source.is_text:
-        if target in TIME_TYPES:
-            return written_times.iso_reader(target)
+        if target in time_forms.KINDS:
+            return time_forms.reader(target, strict=True)
         return None if _is_read_alike(target, "") else _strict_reader(target)
     if (source.name, target.name) in _BETWEEN_KINDS and not (source.array or target.array):
         return _BETWEEN_KINDS[source.name, target.name]
@@ -139,8 +139,8 @@ def _conversion(source: SqlType, target: SqlType, explicit: bool) -> str | None:
         raise SqlError(SqlState.CANNOT_COERCE, f"cannot cast type {source} to {target}")
     if source.name == "jsonb" and target.is_integer:
         return f"CAST($1 AS {types.NUMERIC.duck})"
-    if source == types.TIMESTAMPTZ and target == types.TIME:
-        return "CAST($1 AS TIMESTAMP)"
+    if (source, target) in time_forms.CONVERSIONS:
+        return time_forms.CONVERSIONS[source, target]
     if source.duck in ("DOUBLE", "FLOAT") and target.is_numeric:
         return FIFTEEN_DIGITS if source.duck == "DOUBLE" else "printf('%.6g', $1)"
     # A half goes away from zero, as for any numeric.
@@ -148,8 +148,7 @@ def _conversion(source: SqlType, target: SqlType, explicit: bool) -> str | None:
 
 
 def _strict_reader(target: SqlType) -> str:
-    states = {types.INTERVAL: SqlState.INVALID_DATETIME, types.BYTEA: SqlState.INVALID_PARAMETER_VALUE}
-    state = states.get(target, SqlState.INVALID_TEXT)
+    state = SqlState.INVALID_PARAMETER_VALUE if target == types.BYTEA else SqlState.INVALID_TEXT
     error = raising(state, f'invalid input syntax for type {target}: "', """left($1, 100) || '"'""")
     if shape := None if target.array else text_forms.NUMBER_SHAPES.get(target.name):
         too_large = raising(SqlState.OUT_OF_RANGE, f"value is out of range for type {target}: ", "left($1, 100)")

@@ -17,11 +17,12 @@ from tailrace.sql.bound import kinds, trees
 from tailrace.sql.bound.function_table import BUILT, OVERLOADS
 from tailrace.sql.bound.notes import Mark
 from tailrace.sql.bound.type_names import sql_type
-from tailrace.sql.postgres import casts, text_calls, time_calls
+from tailrace.sql.postgres import casts, text_calls, time_calls, time_operators
 from tailrace.sql.postgres.built_calls import build_call
 from tailrace.sql.postgres.calls import bind_operands
 from tailrace.sql.postgres.numerics import mend_numerics
 from tailrace.sql.postgres.synopses import bind_synopsis
+from tailrace.sql.postgres.time_aggregates import bind_interval_aggregate
 
 _PLANNED_FUNCTIONS = {
     *("time_bucket", "row", "row_to_json", "nextval", "currval", "setval", "pg_notify", "convert_to", "convert_from"),
@@ -65,15 +66,12 @@ def _casts(node: exp.Cast) -> exp.Expr:
     """A cast to timestamp(3) rounds to that many decimals."""
     if kinds.declared(node):
         return node
-    digits = next((each.name for each in node.to.expressions if node.to.is_type("timestamp", "timestamptz")), "")
+    digits = next((each.name for each in node.to.expressions if node.to.is_type(*time_calls.WITH_PRECISION)), "")
     if digits.isdecimal():
         node.to.set("expressions", None)
     target = sql_type(node.to, trees.position_of(node))
     result = casts.converted(node.this, target, explicit=True)
-    if digits.isdecimal() and (unit := 10 ** max(0, 6 - int(digits))) > 1:
-        excess = f"((epoch_us($1) + {unit // 2}) % {unit} + {unit}) % {unit} - {unit // 2}"
-        return kinds.template(f"$1 - to_microseconds({excess})", target, result)
-    return result
+    return time_calls.with_precision(result, target, int(digits)) if digits.isdecimal() else result
 
 
 def _literals(node: exp.Expr) -> exp.Expr:
@@ -84,9 +82,7 @@ def _literals(node: exp.Expr) -> exp.Expr:
                 return casts.converted(exp.Literal.string(f"{number:f}"), types.NUMERIC, explicit=True)
         return kinds.declare(node, types.QUOTIENT)
     if isinstance(node, exp.Interval) and isinstance(node.this, exp.Literal):
-        if not isinstance(node.args.get("unit"), exp.Var | None):
-            raise not_built("an interval with a range of fields", position=trees.position_of(node))
-        return casts.converted(exp.Literal.string(f"{node.this.name} {node.text('unit')}".strip()), types.INTERVAL)
+        return time_calls.interval_literal(node)
     return node
 
 
@@ -152,7 +148,7 @@ def _range_frames(node: exp.WindowSpec) -> exp.Expr:
     """RANGE '2 s' PRECEDING -> RANGE '2 s'::INTERVAL PRECEDING"""
     for side in ("start", "end") if node.text("kind").upper() == "RANGE" else ():
         if isinstance(bound := node.args.get(side), exp.Literal) and bound.is_string and not bound.name.isdecimal():
-            node.set(side, trees.cast(bound, "INTERVAL"))
+            node.set(side, casts.converted(bound, types.INTERVAL))
     return node
 
 
@@ -203,8 +199,6 @@ def _integer_sums(node: exp.Expr) -> exp.Expr:
         raise SqlError(SqlState.SYNTAX_ERROR, "DISTINCT needs an argument", position=trees.position_of(node))
     if isinstance(core, exp.Sum) and trees.whole_call(node) is node:
         argument = core.this.expressions[0] if isinstance(core.this, exp.Distinct) else core.this
-        if kinds.type_of(argument) == types.INTERVAL and argument is core.this:
-            return time_calls.interval_sum(node, core)
         if not isinstance(argument, exp.Order) and (result := _SUM_TYPES.get(trees.type_of(argument))):
             return trees.cast(node, result)
     return node
@@ -245,6 +239,10 @@ _REWRITES: tuple[tuple[type | UnionType, Callable[[Any], exp.Expr]], ...] = (
     (exp.Expr, _functions),
     (exp.Literal | exp.Interval, _literals),
     (exp.Cast, _casts),
+    (exp.CurrentTimestamp | exp.CurrentDate | exp.Localtimestamp | exp.Localtime, time_calls.clock_word),
+    (exp.Date, time_calls.date_of),
+    (exp.Overlaps, time_operators.overlaps),
+    (exp.GenerateSeries, time_operators.series),
     (exp.Expr, build_call),
     (exp.Expr, bind_operands),
     (exp.BitwiseXor, lambda node: trees.call("xor", node.this, node.expression)),
@@ -254,6 +252,7 @@ _REWRITES: tuple[tuple[type | UnionType, Callable[[Any], exp.Expr]], ...] = (
     (exp.Filter, _filtered_arguments),
     (exp.Window, _filtered_picks),
     (exp.Expr, bind_synopsis),
+    (exp.Expr, bind_interval_aggregate),
     (exp.WithinGroup, _percentiles),
     (exp.Expr, _integer_sums),
     (exp.Like | exp.ILike, text_calls.like_escapes),

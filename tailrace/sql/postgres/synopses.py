@@ -11,6 +11,7 @@ from typing import Any
 
 from sqlglot import exp
 
+from tailrace.duck import time_forms
 from tailrace.duck.templates import piped
 from tailrace.functions.signature import PREFIX
 from tailrace.model import types
@@ -20,7 +21,6 @@ from tailrace.model.types import SqlType
 from tailrace.sql.bound import kinds, trees
 from tailrace.sql.bound.function_table import SYNOPSES
 from tailrace.sql.bound.notes import Mark, Note
-from tailrace.sql.bound.overloads.times import INTERVAL_PARTS
 from tailrace.sql.postgres import casts
 from tailrace.sql.postgres.arguments import constant_value, in_place_of
 from tailrace.sql.postgres.json_calls import json_text
@@ -171,7 +171,7 @@ def _hashable(value: exp.Expr) -> exp.Expr:
     """DuckDB's hash of an interval confuses its fields, so it becomes the length by which it is compared."""
     if kinds.type_of(value := casts.typed(value)) != types.INTERVAL:
         return value
-    months, days, micros = (f"CAST({each} AS HUGEINT)" for each in INTERVAL_PARTS)
+    months, days, micros = (f"CAST({each} AS HUGEINT)" for each in time_forms.PARTS)
     length = f"CAST(({months} * 30 + {days}) * {DAY} + {micros} AS VARCHAR)"
     return Mark.CANNOT_FAIL.put_on(trees.template(length, value))
 

@@ -22,6 +22,7 @@ from tailrace.sql.parse.tokens import syntax_error
 from tailrace.sql.postgres import casts
 from tailrace.sql.rules.liveness import check_one_time, mark_live, relations_in
 from tailrace.sql.statements.commands import InsertIntoStream, Read, Restart, Write
+from tailrace.sql.statements.defaults import timed_default
 from tailrace.sql.statements.queries import new_binder
 
 
@@ -125,14 +126,16 @@ class _Change:
         if source is None:
             if not self._tree.args.get("default"):
                 raise syntax_error("INSERT needs VALUES or a query")
-            return (), ""
+            timed = self._timed_defaults(())
+            return tuple(timed), f"VALUES ({', '.join(timed.values())})"
         if isinstance(source, exp.Values) and not any(source.args.get(key) for key in ("order", "limit", "offset")):
             widths = {len(row.expressions) for row in source.expressions}
             if len(widths) > 1:
                 raise syntax_error("VALUES lists must all be the same length")
             columns = self._first(columns, widths.pop())
-            rows = (", ".join(map(self._value, row.expressions, columns)) for row in source.expressions)
-            return columns, "VALUES " + ", ".join(f"({row})" for row in rows)
+            timed = self._timed_defaults(columns)
+            rows = ([*map(self._value, row.expressions, columns), *timed.values()] for row in source.expressions)
+            return (*columns, *timed), "VALUES " + ", ".join(f"({', '.join(row)})" for row in rows)
         query, outputs = self._binder.query(source, self._outer)
         self._bound.append(query := at_transaction_time(query, self._binder.context))
         columns, values = self._first(columns, len(outputs)), []
@@ -140,7 +143,14 @@ class _Change:
             if isinstance(query, exp.Select) and kinds.is_untyped(constant := query.expressions[index].this):
                 casts.replace(constant, (given := column).type)
             values.append(trees.to_sql(casts.converted(kinds.column("given", output.label, given.type), column.type)))
-        return columns, f"SELECT {', '.join(values)} FROM ({trees.to_sql(query)}) AS given"
+        timed = self._timed_defaults(columns)
+        values += timed.values()
+        return (*columns, *timed), f"SELECT {', '.join(values)} FROM ({trees.to_sql(query)}) AS given"
+
+    def _timed_defaults(self, given: tuple[Column, ...]) -> dict[Column, str]:
+        """A stream's row takes the time at which it arrives, since no transaction holds it."""
+        others = () if isinstance(self._relation, Stream) else self._relation.columns
+        return {c: sql for c in others if c not in given and (sql := timed_default(c, self._binder.context))}
 
     def _first(self, columns: tuple[Column, ...], count: int) -> tuple[Column, ...]:
         if count > len(columns):
@@ -152,7 +162,7 @@ class _Change:
     def _value(self, node: exp.Expr, column: Column, scope: Scope | None = None) -> str:
         if isinstance(node, exp.Var | exp.Column) and node.name.upper() == "DEFAULT" and not node.text("table"):
             if not isinstance(self._relation, Stream):
-                return "DEFAULT"
+                return timed_default(column, self._binder.context) or "DEFAULT"
             return f"CAST({column.default or 'NULL'} AS {column.type.duck})"
         self._bound.append(value := casts.converted(self._expression(node, scope or Scope(self._outer)), column.type))
         return trees.to_sql(value)
