@@ -16,11 +16,11 @@ import pyarrow as pa
 from tailrace.duck import time_forms
 from tailrace.duck.errors import translated
 from tailrace.duck.functions import register_functions
-from tailrace.duck.quoting import identifier, literal, raising
+from tailrace.duck.quoting import identifier, literal
 from tailrace.evaluator.operators import Program, translate
 from tailrace.evaluator.vectors import DeclinedError, UnsupportedError
-from tailrace.model.errors import SqlError, SqlState
-from tailrace.model.times import LONGEST_INTERVAL_TIME, UTC
+from tailrace.model.errors import SqlError
+from tailrace.model.times import UTC
 
 _BATCH_ROWS = 65_536
 _INTERVAL = str(pa.month_day_nano_interval())
@@ -257,22 +257,9 @@ def conform(rows: pa.Table, schema: pa.Schema) -> pa.Table:
 
 
 def _for_arrow(result: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
-    """Arrow counts an interval's time in nanoseconds, and DuckDB would let those wrap around on the way there."""
-    tests = [_is_too_long(f"#{number}", kind) for number, kind in enumerate(result.types, 1)]
-    if not any(tests):
+    """Make a result fail where Arrow cannot hold one of its intervals."""
+    values = [time_forms.fit_for_arrow(f"#{number}", kind) for number, kind in enumerate(result.types, 1)]
+    if all(value.startswith("#") for value in values):
         return result
-    error = raising(SqlState.DATETIME_OUT_OF_RANGE, "interval out of range: its time must be under 2562047 hours")
-    values = [f"CASE WHEN {test} THEN {error} ELSE #{n} END" if test else f"#{n}" for n, test in enumerate(tests, 1)]
     names = map(identifier, result.columns)
     return result.project(", ".join(f"{value} AS {name}" for value, name in zip(values, names, strict=True)))
-
-
-def _is_too_long(value: str, kind: Any) -> str | None:
-    """Return a condition on the intervals in a value, if it has any."""
-    if kind.id == "interval":
-        return f"abs({time_forms.MICROSECONDS.replace('$1', value)}) > {LONGEST_INTERVAL_TIME}"
-    if kind.id == "list" and (test := _is_too_long("item", kind.children[0][1])):
-        return f"list_bool_or(list_transform({value}, lambda item: {test}))"
-    members = enumerate(kind.children, 1) if kind.id == "struct" else ()
-    tests = (_is_too_long(f"struct_extract_at({value}, {number})", member) for number, (_, member) in members)
-    return " OR ".join(filter(None, tests)) or None

@@ -1,9 +1,11 @@
 """Templates that read, write, convert and check times and intervals as PostgreSQL does."""
 
+from typing import Any
+
 from tailrace.duck.quoting import raising
 from tailrace.model import types
 from tailrace.model.errors import SqlState
-from tailrace.model.times import DAY, HOUR, MINUTE
+from tailrace.model.times import DAY, HOUR, LONGEST_INTERVAL_TIME, MINUTE
 from tailrace.model.types import SqlType
 
 KINDS = (types.DATE, types.TIME, types.TIMESTAMP, types.TIMESTAMPTZ, types.INTERVAL)
@@ -25,6 +27,7 @@ _WRITE_INTERVAL = (
     r"regexp_replace(regexp_replace(replace(CAST($1 AS VARCHAR), 'month', 'mon'), "
     r"'(-1 (year|mon|day))\b', '\1s', 'g'), '(-\d+ [a-z]+ )(\d)', '\1+\2', 'g')"
 )
+_TOO_LONG = raising(SqlState.DATETIME_OUT_OF_RANGE, "interval out of range: its time must be under 2562047 hours")
 _TIME_OF_DAY = "CASE WHEN isfinite($1) THEN CAST(CAST($1 AS TIMESTAMP) AS TIME) END"
 CONVERSIONS = {
     (types.TIMESTAMP, types.TIME): _TIME_OF_DAY,
@@ -68,6 +71,26 @@ def in_range(sql_type: SqlType) -> str:
     """DuckDB's dates and timestamps go further than PostgreSQL's."""
     first, last = _ENDS[sql_type]
     return f"CASE WHEN isfinite($1) AND $1 NOT BETWEEN {first} AND {last} THEN {out_of_range(sql_type)} ELSE $1 END"
+
+
+def fit_for_arrow(value: str, kind: Any) -> str:
+    """Arrow counts an interval's time in nanoseconds, and DuckDB would let those wrap around on the way there.
+
+    `kind` is DuckDB's object for the value's type.
+    """
+    test = _is_too_long(value, kind)
+    return f"CASE WHEN {test} THEN {_TOO_LONG} ELSE {value} END" if test else value
+
+
+def _is_too_long(value: str, kind: Any) -> str | None:
+    """Return a condition on the intervals in a value, if it has any."""
+    if kind.id == "interval":
+        return f"abs({MICROSECONDS.replace('$1', value)}) > {LONGEST_INTERVAL_TIME}"
+    if kind.id == "list" and (test := _is_too_long("item", kind.children[0][1])):
+        return f"list_bool_or(list_transform({value}, lambda item: {test}))"
+    members = enumerate(kind.children, 1) if kind.id == "struct" else ()
+    tests = (_is_too_long(f"struct_extract_at({value}, {number})", member) for number, (_, member) in members)
+    return " OR ".join(filter(None, tests)) or None
 
 
 def interval_of(months: str, days: str, time: str) -> str:

@@ -20,6 +20,7 @@ select percentile_cont(0.3) within group (order by x), percentile_cont(array[0.5
 select avg(x), sum(x) from (values (time '10:00'),('23:00:01')) t(x)
 select avg(timestamp '2024-01-01')
 select count(distinct x) from (values (interval '1 year'),('360 days'),('1 day -1 s'),('86399 s')) t(x)
+select greatest(x, '1 day 1 s'), least(x, interval '2 days', null) from (values (interval '100 hours'),('1 mon -29 days'),(null)) t(x)
 select age(timestamp '2001-03-01', timestamp '2001-01-31 10:00'), age(date '1957-06-13', date '2001-04-10'), date '2024-03-31' - interval '1 mon', time '23:00' + interval '2 hours', time '10:00' * 1.5
 -- Fields
 select extract(year from x), extract(isoyear from x), extract(decade from x), extract(century from x), extract(millennium from x), extract(week from x), extract(epoch from x), extract(ms from x), extract(us from x) from (values (timestamptz '0044-03-15 00:00:05.25 BC'),('2000-12-31 23:59:59.999999'),('12024-01-01')) t(x)
@@ -55,3 +56,4 @@ select * from generate_series(date '2024-01-31', date '2024-04-30', '1 mon')
 select generate_series(timestamp '2024-01-02', '2024-01-01', interval '-12 hours')
 select * from generate_series(timestamp '2024-01-01', timestamp '2024-01-02', interval '0')
 select to_json(timestamptz '0044-03-15 12:00Z BC'), (date '0044-03-15 BC')::text, array[timestamp '0044-03-15 BC']::text, current_date = now()::date, localtimestamp = now()::timestamp
+select to_date('  ','YYYY')

@@ -3,6 +3,7 @@
 import re
 from functools import partial
 
+import duckdb
 from sqlglot import exp
 
 from tailrace.duck import time_forms
@@ -38,6 +39,13 @@ _FIELDS = ("YEAR", "MONTH", "DAY", "HOUR", "MINUTE")
 
 def with_precision(value: exp.Expr, sql_type: SqlType, digits: int) -> exp.Expr:
     return value if digits >= 6 else kinds.template(time_forms.rounded_to(digits, sql_type), sql_type, value)
+
+
+def for_python(argument: exp.Expr, sql_type: SqlType) -> exp.Expr:
+    """A user's function gets its arguments through Arrow."""
+    if sql_type.element != types.INTERVAL:
+        return argument
+    return kinds.template(time_forms.fit_for_arrow("$1", duckdb.sqltype(sql_type.duck)), sql_type, argument)
 
 
 def clock_word(node: exp.Expr) -> exp.Expr:

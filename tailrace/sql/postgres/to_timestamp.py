@@ -63,9 +63,12 @@ def reader(pattern: str, result: SqlType) -> tuple[str, str]:
     made = f"{{date: {date}, year: {year}, time: if({' AND '.join(checks)}, {time}, NULL), shift: {groups.offset()}}}"
     local = "($1.date + to_microseconds($1.time))"
     instant = f"coalesce(timezone('UTC', {local} - to_microseconds($1.shift)), CAST({local} AS TIMESTAMPTZ))"
-    has_failed = f"$1.rest <> '' AND $1.{next(reversed(keywords))} = ''" if keywords else "false"
+    names = [*keywords, "rest"]
+    # Text is left over though a field is missing. Spaces after a field are no fault.
+    is_left = f"if($1.{names[0]} = '', $1.rest <> '', regexp_matches($1.rest, '\\S'))"
+    has_failed = f"{is_left} AND $1.{names[-2]} = ''" if keywords else "false"
     template = piped(
-        f"regexp_extract($1, $2, {[*keywords, 'rest']})",
+        f"regexp_extract($1, $2, {names})",
         f"CASE WHEN {has_failed} THEN {_MISFIT} WHEN $1.rest IS NOT NULL THEN {made} END",
         f"CASE WHEN $1.time IS NOT NULL AND year($1.date) = $1.year AND $1.year BETWEEN -4712 AND 294246 "
         f"THEN {'$1.date' if result == types.DATE else instant} "
@@ -140,7 +143,7 @@ def _expression(pattern: list[Piece]) -> tuple[dict[str, str], str]:
         keywords[group] = name
         steps.append(f"(?:{_gap(gap, is_exact=name == 'TZH')}{shape}")
         gap = []
-    return keywords, f"(?is)^{''.join(steps)}{')?' * len(steps)}\\s*(.*)"
+    return keywords, f"(?is)^{''.join(steps)}{')?' * len(steps)}(.*)"
 
 
 def _gap(gap: list[Piece], is_exact: bool) -> str:

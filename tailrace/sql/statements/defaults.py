@@ -6,7 +6,7 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.tokenizer_core import Token, TokenType
 
-from tailrace.model.definitions import Column
+from tailrace.model.definitions import Column, Relation, Stream
 from tailrace.sql.bind.system import at_transaction_time
 from tailrace.sql.bound import trees
 from tailrace.sql.bound.scope import Context
@@ -17,6 +17,12 @@ _CLOCK_WORDS = {
     TokenType.LOCALTIMESTAMP: "TIMESTAMP",
 }
 _OF_THE_PRESENT = ("clock_timestamp(", "statement_timestamp(")
+
+
+def timed_defaults(relation: Relation, given: tuple[Column, ...], context: Context) -> dict[Column, str]:
+    """For the columns that a statement leaves out. No transaction holds a stream's rows, so a stream has none."""
+    others = [] if isinstance(relation, Stream) else [column for column in relation.columns if column not in given]
+    return {column: sql for column in others if (sql := timed_default(column, context))}
 
 
 def timed_default(column: Column, context: Context) -> str | None:
