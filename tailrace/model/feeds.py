@@ -81,6 +81,8 @@ class FeedTarget:
     skip_bad_rows: bool
     producer: Producer | None
     permit: Permit
+    timed_defaults: tuple[tuple[Column, str], ...] = ()
+    """A table's other columns whose default is the transaction's time, each with SQL for it."""
 
 
 @dataclass(frozen=True)

@@ -84,8 +84,9 @@ async def _copy_into_stream(target: FeedTarget, transaction: Transaction) -> int
 
 
 async def _copy_into_table(target: FeedTarget, transaction: Transaction) -> int:
-    table, names = target.relation, identifiers(column.name for column in target.columns)
-    sql = f"INSERT INTO {identifier(table.stored_name)} ({names}) SELECT * FROM {identifier(SUPPLIED)}"
+    table, timed = target.relation, dict(target.timed_defaults)
+    names, values = identifiers(column.name for column in (*target.columns, *timed)), ", ".join(["*", *timed.values()])
+    sql = f"INSERT INTO {identifier(table.stored_name)} ({names}) SELECT {values} FROM {identifier(SUPPLIED)}"
     insert = Write(sql, "", (table,), only_inserts=True, is_repeatable=not has_changing_defaults(table))
     tally, refusals = Tally(), list[Refusal]()
     async for decoded in _copied_rows(transaction.client, target):

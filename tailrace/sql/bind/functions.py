@@ -12,7 +12,7 @@ from tailrace.model.types import SqlType
 from tailrace.sql.bound import kinds, trees
 from tailrace.sql.bound.notes import Spelling
 from tailrace.sql.bound.scope import Field, Scope
-from tailrace.sql.postgres import casts
+from tailrace.sql.postgres import casts, time_calls
 
 if TYPE_CHECKING:
     from tailrace.sql.bind.binder import Binder
@@ -32,7 +32,8 @@ def bind_call(node: exp.Expr, binder: "Binder", scope: Scope) -> exp.Expr | None
         arguments = _arguments(call, name.name, [parameter.type for parameter in function.parameters], binder, scope)
         return bind_body(function, arguments, binder)
     if not qualified and (python := LOADED.get(name.name)):
-        return trees.call(python.duck_name, *_arguments(call, name.name, list(python.parameters), binder, scope))
+        arguments = _arguments(call, name.name, list(python.parameters), binder, scope)
+        return trees.call(python.duck_name, *map(time_calls.for_python, arguments, python.parameters))
     return None
 
 

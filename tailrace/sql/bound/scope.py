@@ -192,6 +192,8 @@ def output_name(node: exp.Expr) -> str | None:
             return "position"
         case exp.Interval():
             return "interval"
+        case exp.Overlaps():
+            return "overlaps"
         case exp.AtTimeZone():
             return "timezone"
         case exp.Func() if Spelling.of(node) or not isinstance(node, exp.Binary):
@@ -202,4 +204,5 @@ def output_name(node: exp.Expr) -> str | None:
 def _type_column_name(node: exp.Expr) -> str:
     with suppress(SqlError):
         return FACTS[sql_type(node).name].short_name
-    return "timestamptz" if node.this is exp.DataType.Type.TIMESTAMPTZ else "timestamp"
+    # A time or an interval with a precision.
+    return str(node.this.name.lower()) if isinstance(node.this, exp.DataType.Type) else "interval"

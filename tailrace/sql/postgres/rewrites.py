@@ -245,6 +245,7 @@ _REWRITES: tuple[tuple[type | UnionType, Callable[[Any], exp.Expr]], ...] = (
     (exp.GenerateSeries, time_operators.series),
     (exp.Expr, build_call),
     (exp.Expr, bind_operands),
+    (exp.Greatest | exp.Least, time_operators.extreme),
     (exp.BitwiseXor, lambda node: trees.call("xor", node.this, node.expression)),
     (exp.Expr, _rows_and_bits),
     (exp.WindowSpec, _range_frames),

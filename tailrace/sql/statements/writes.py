@@ -22,7 +22,7 @@ from tailrace.sql.parse.tokens import syntax_error
 from tailrace.sql.postgres import casts
 from tailrace.sql.rules.liveness import check_one_time, mark_live, relations_in
 from tailrace.sql.statements.commands import InsertIntoStream, Read, Restart, Write
-from tailrace.sql.statements.defaults import timed_default
+from tailrace.sql.statements.defaults import timed_default, timed_defaults
 from tailrace.sql.statements.queries import new_binder
 
 
@@ -44,7 +44,8 @@ def plan_copy_from(statement: syntax.CopyFrom, context: Context, kind: str = "re
     if statement.producer and not isinstance(relation, Stream):
         raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'PRODUCER is for streams, and "{relation.name}" is not one')
     permit = Permit.to_feed(context.role, relation.oid)
-    return FeedTarget(relation, columns, statement.layout, statement.skip_bad_rows, statement.producer, permit)
+    timed = tuple(timed_defaults(relation, columns, context).items())
+    return FeedTarget(relation, columns, statement.layout, statement.skip_bad_rows, statement.producer, permit, timed)
 
 
 def plan_truncate(statement: syntax.Truncate, catalog: Catalog) -> Write | Restart:
@@ -126,14 +127,14 @@ class _Change:
         if source is None:
             if not self._tree.args.get("default"):
                 raise syntax_error("INSERT needs VALUES or a query")
-            timed = self._timed_defaults(())
+            timed = timed_defaults(self._relation, (), self._binder.context)
             return tuple(timed), f"VALUES ({', '.join(timed.values())})"
         if isinstance(source, exp.Values) and not any(source.args.get(key) for key in ("order", "limit", "offset")):
             widths = {len(row.expressions) for row in source.expressions}
             if len(widths) > 1:
                 raise syntax_error("VALUES lists must all be the same length")
             columns = self._first(columns, widths.pop())
-            timed = self._timed_defaults(columns)
+            timed = timed_defaults(self._relation, columns, self._binder.context)
             rows = ([*map(self._value, row.expressions, columns), *timed.values()] for row in source.expressions)
             return (*columns, *timed), "VALUES " + ", ".join(f"({', '.join(row)})" for row in rows)
         query, outputs = self._binder.query(source, self._outer)
@@ -143,14 +144,9 @@ class _Change:
             if isinstance(query, exp.Select) and kinds.is_untyped(constant := query.expressions[index].this):
                 casts.replace(constant, (given := column).type)
             values.append(trees.to_sql(casts.converted(kinds.column("given", output.label, given.type), column.type)))
-        timed = self._timed_defaults(columns)
+        timed = timed_defaults(self._relation, columns, self._binder.context)
         values += timed.values()
         return (*columns, *timed), f"SELECT {', '.join(values)} FROM ({trees.to_sql(query)}) AS given"
-
-    def _timed_defaults(self, given: tuple[Column, ...]) -> dict[Column, str]:
-        """A stream's row takes the time at which it arrives, since no transaction holds it."""
-        others = () if isinstance(self._relation, Stream) else self._relation.columns
-        return {c: sql for c in others if c not in given and (sql := timed_default(c, self._binder.context))}
 
     def _first(self, columns: tuple[Column, ...], count: int) -> tuple[Column, ...]:
         if count > len(columns):
