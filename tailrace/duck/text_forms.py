@@ -6,9 +6,10 @@ shape of its type.
 
 from functools import cache
 
-from tailrace.duck import json_forms, networks, time_forms
+from tailrace.duck import json_forms, networks, numeric_forms, time_forms
+from tailrace.duck.quoting import raising
 from tailrace.duck.templates import filled, piped
-from tailrace.model import types
+from tailrace.model.errors import SqlState
 from tailrace.model.types import SqlType
 
 TRUE_WORDS = ("t", "tr", "tru", "true", "y", "ye", "yes", "on", "1")
@@ -36,8 +37,8 @@ _READERS = {
         f"lower({_TRIMMED})", f"CASE WHEN $1 IN {TRUE_WORDS} THEN true WHEN $1 IN {FALSE_WORDS} THEN false END"
     ),
     "bytea": _READ_BYTEA,
-    "json": f"CASE WHEN {json_forms.IS_VALID} THEN CAST($1 AS JSON) END",
-    "jsonb": f"CASE WHEN {json_forms.IS_VALID} THEN {json_forms.TO_JSONB} END",
+    "json": json_forms.reader(is_jsonb=False),
+    "jsonb": json_forms.reader(is_jsonb=True),
     "inet": piped(_TRIMMED, networks.READ_INET),
     "cidr": piped(_TRIMMED, networks.READ_CIDR),
 }
@@ -45,16 +46,24 @@ _WITHOUT_ZEROS = r"regexp_replace(CAST($1 AS VARCHAR), '(\.\d*[1-9])0+$|\.0+$', 
 _FLOAT = piped(_WITHOUT_ZEROS, "replace(replace(replace($1, '-nan', 'nan'), 'nan', 'NaN'), 'inf', 'Infinity')")
 _WRITERS = {
     "boolean": "CASE $1 WHEN true THEN 't' WHEN false THEN 'f' END",
-    "real": _FLOAT,
-    "double precision": _FLOAT,
+    # DuckDB gives some reals more digits than they need, and writes large doubles otherwise than PostgreSQL.
+    "real": "tailrace_real_text($1)",
+    "double precision": "CASE WHEN abs($1) >= 1e15 THEN tailrace_double_text($1) "
+    "ELSE rtrim(replace(CAST($1 AS VARCHAR) || ' ', '.0 ', ''), ' ') END",
     "bytea": r"'\x' || lower(hex($1))",
     "inet": networks.SHOW_INET,
     "cidr": networks.WITH_MASK,
     "int2vector": "array_to_string($1, ' ')",
     "oidvector": "array_to_string($1, ' ')",
 }
+_NO_CUT = raising(SqlState.FEATURE_NOT_SUPPORTED, "cutting this text to a number of bytes is not supported")
+CUTS = {
+    "name": f"CASE WHEN strlen($1) < 64 THEN $1 WHEN strlen(left($1, 63)) > 63 THEN {_NO_CUT} ELSE left($1, 63) END",
+    '"char"': rf"CASE WHEN ascii($1) > 127 OR $1 LIKE '\___' THEN {_NO_CUT} ELSE left($1, 1) END",
+}
+"""What a cast keeps of the text $1, for the types that hold only so many bytes."""
 _QUOTED_ITEM = (
-    r"""CASE WHEN $1 IS NULL THEN 'NULL' WHEN regexp_matches($1, '(?i)[{},"\\\s]|^$|^null$') """
+    r"""CASE WHEN $1 IS NULL THEN 'NULL' WHEN regexp_matches($1, '(?i)[{},"\\\s\v]|^$|^null$') """
     r"""THEN '"' || regexp_replace($1, '(["\\])', '\\\1', 'g') || '"' ELSE $1 END"""
 )
 
@@ -74,8 +83,11 @@ def reader(sql_type: SqlType) -> str:
         return time_forms.reader(sql_type)
     if sql_type.is_text:
         text = "rtrim($1, ' ')" if sql_type.name == "character" else "$1"
-        return f"CASE WHEN length({text}) <= {sql_type.length} THEN {text} END" if sql_type.length else text
-    if shape := NUMBER_SHAPES.get(types.DOUBLE.name if sql_type == types.QUOTIENT else sql_type.name):
+        fits = f"length(rtrim($1, ' ')) <= {sql_type.length}"
+        return f"CASE WHEN {fits} THEN left({text}, {sql_type.length}) END" if sql_type.length else text
+    if sql_type.is_numeric:
+        return numeric_forms.reader(sql_type)
+    if shape := NUMBER_SHAPES.get(sql_type.name):
         has_shape = rf"regexp_full_match($1, '(?i)\s*(?:{shape})\s*')"
         return f"CASE WHEN {has_shape} THEN TRY_CAST({_TRIMMED} AS {sql_type.duck}) END"
     return _READERS.get(sql_type.name, f"TRY_CAST({_TRIMMED} AS {sql_type.duck})")
@@ -87,10 +99,11 @@ def writer(sql_type: SqlType) -> str:
     if sql_type.array:
         item = piped(filled(writer(sql_type.element), "@item"), _QUOTED_ITEM)
         return f"'{{' || array_to_string(list_transform($1, lambda @item: {item}), ',') || '}}'"
-    if sql_type.name == "numeric" and sql_type.length is None:
-        return _FLOAT
+    # DuckDB would leave out the zero before the point of a numeric(2, 2).
+    if sql_type.is_numeric and sql_type.length == sql_type.scale:
+        return numeric_forms.TEXT
     if sql_type.name == "character" and sql_type.length:
-        return f"rpad($1, {sql_type.length}, ' ')"
+        return f"$1 || repeat(' ', {sql_type.length} - length($1))"
     if sql_type in time_forms.KINDS:
         return time_forms.writer(sql_type)
     return _WRITERS.get(sql_type.name, "CAST($1 AS VARCHAR)")
@@ -104,9 +117,9 @@ def json_writer(sql_type: SqlType) -> str:
         return f"'[' || array_to_string(list_transform($1, lambda @item: coalesce({item}, 'null')), ',') || ']'"
     if sql_type.duck in ("JSON", "BOOLEAN"):
         return "CAST($1 AS VARCHAR)"
-    if sql_type.name in NUMBER_SHAPES:
+    if sql_type.name in NUMBER_SHAPES and not sql_type.is_oid:
         return piped(writer(sql_type), """CASE WHEN regexp_matches($1, '[NI]') THEN '"' || $1 || '"' ELSE $1 END""")
     text = writer(sql_type)
     if sql_type.is_timestamp:
         text = time_forms.iso_writer(sql_type)
-    return piped(text, "CAST(to_json($1) AS VARCHAR)")
+    return piped(text, json_forms.QUOTED if sql_type.is_text else "CAST(to_json($1) AS VARCHAR)")

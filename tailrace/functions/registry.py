@@ -1,6 +1,16 @@
-"""All functions, by name after the prefix. Each adds a third of a millisecond to the opening of a database."""
+"""All functions, by name after the prefix. Each adds a tenth of a millisecond to the opening of a database."""
 
-from tailrace.functions import times
+from tailrace.functions import json, times
+from tailrace.functions.float_text import float_text
+from tailrace.functions.numeric import listing as numeric
+from tailrace.functions.regex.matching import pieces
 from tailrace.functions.signature import Function
 
-FUNCTIONS: dict[str, Function] = {**times.FUNCTIONS}
+FUNCTIONS: dict[str, Function] = {
+    **numeric.FUNCTIONS,
+    **json.FUNCTIONS,
+    **times.FUNCTIONS,
+    "double_text": Function(float_text, ("DOUBLE",), "VARCHAR"),
+    "real_text": Function(float_text, ("FLOAT",), "VARCHAR"),
+    "regex_pieces": Function(pieces, ("VARCHAR", "VARCHAR", "VARCHAR", "INTEGER", "INTEGER"), "VARCHAR[][]"),
+}

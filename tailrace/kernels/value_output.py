@@ -25,15 +25,12 @@ _LEADING_BITS = np.array(
 
 
 @kernel
-def write_decimals(values: Int64s, scale: int, keeps_zeros: int, offsets: Int32s, text: Bytes) -> int:
+def write_decimals(values: Int64s, scale: int, offsets: Int32s, text: Bytes) -> int:
     """The values are their digits, and none is the lowest integer."""
     at = offsets[0] = 0
     for row in range(len(values)):
-        digits, decimals = abs(values[row]), scale
-        while decimals and not keeps_zeros and digits % 10 == 0:
-            digits, decimals = digits // 10, decimals - 1
         text[at] = MINUS
-        offsets[row + 1] = at = _write_fixed(digits, decimals, text, at + (values[row] < 0))
+        offsets[row + 1] = at = _write_fixed(abs(values[row]), scale, text, at + (values[row] < 0))
     return at
 
 
@@ -121,12 +118,13 @@ def _shortest(mantissa: int, twos: int, is_power_of_two: bool) -> tuple[int, int
     """Return the digits and the power of ten of `mantissa * 2**twos`, by Giulietti's Schubfach method.
 
     The value, and the halfway points to its neighbours, are scaled so that about one integer lies between those.
+    PostgreSQL never takes a halfway point itself, even where that would read back: 1e23 is 9.999999999999999e+22.
     All three are counted in quarters. The constants are log10(2), log10(4/3) and log2(10).
     """
     tens = (twos * 1262611 - (524031 if is_power_of_two else 0)) >> 22
     shift = twos + (-tens * 1741647 >> 19) + 1
-    low = _scaled((4 * mantissa - 2 + is_power_of_two) << shift, -tens) + (mantissa & 1)
-    high = _scaled((4 * mantissa + 2) << shift, -tens) - (mantissa & 1)
+    low = _scaled((4 * mantissa - 2 + is_power_of_two) << shift, -tens) + 1
+    high = _scaled((4 * mantissa + 2) << shift, -tens) - 1
     value = _scaled(4 * mantissa << shift, -tens)
     below = value >> 2
     fewer = below // 10

@@ -57,3 +57,5 @@ select generate_series(timestamp '2024-01-02', '2024-01-01', interval '-12 hours
 select * from generate_series(timestamp '2024-01-01', timestamp '2024-01-02', interval '0')
 select to_json(timestamptz '0044-03-15 12:00Z BC'), (date '0044-03-15 BC')::text, array[timestamp '0044-03-15 BC']::text, current_date = now()::date, localtimestamp = now()::timestamp
 select to_date('  ','YYYY')
+select extract(julian from x) from (values (timestamp '2024-01-01 08:00'),('2024-01-01'),('2024-01-01 00:00:01')) t(x)
+select extract(epoch from interval '90 min') / 3600, extract(second from time '10:00:01.5') * 1.1, interval '1 day' * (10 / 3.0), to_timestamp(1700000000.123456::numeric)

@@ -16,6 +16,9 @@ from tailrace.duck.text_forms import NOT_FINITE, NUMBER, NUMBER_SHAPES
 from tailrace.formats.values.addresses import is_dotted_quad, read_dotted_quads
 from tailrace.formats.values.time_shapes import read_shape
 from tailrace.formats.values.times import EPOCHS, TIME_TYPES, parse_times
+from tailrace.functions import json
+from tailrace.functions.numeric.columns import read as read_numerics
+from tailrace.functions.numeric.narrowing import fitted
 from tailrace.model import types
 from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlError, SqlState
@@ -28,18 +31,27 @@ def parse_values(text: pa.StringArray, sql_type: SqlType, layout: TextLayout = C
     """Return the values, with NULL also where the text is not valid for the type."""
     if sql_type.is_text:
         text = pc.ascii_rtrim(text, " ") if sql_type.name == "character" else text
-        limit = sql_type.max_characters
-        return text if limit is None else pc.if_else(pc.less_equal(pc.utf8_length(text), limit), text, None)
+        if (limit := sql_type.max_characters) is None:
+            return text
+        fits = pc.less_equal(pc.utf8_length(pc.ascii_rtrim(text, " ")), limit)
+        return pc.if_else(fits, pc.utf8_slice_codeunits(text, 0, limit), None)
     if sql_type in TIME_TYPES:
         return parse_times(text, sql_type, layout)
     if sql_type == types.INET:
         return mostly(is_dotted_quad(text), read_dotted_quads, text_forms.reader(sql_type), text)
+    if sql_type.duck == "JSON":
+        return json.read(text, is_jsonb=sql_type == types.JSONB)
     if sql_type.array or sql_type.name not in NUMBER_SHAPES:
         return computed(text_forms.reader(sql_type), text, layout.zone).cast(sql_type.arrow)
-    text = pc.ascii_trim_whitespace(text)
     if layout.decimal != ".":
         # A point may then be a separator of thousands.
         text = pc.replace_substring(pc.replace_substring(text, ".", "?"), layout.decimal, ".")
+    if sql_type.is_numeric:
+        numerics = read_numerics(text, is_strict=False)
+        if sql_type.length is None or sql_type.scale is None:
+            return numerics.arrow
+        return fitted(numerics, sql_type.length, sql_type.scale, is_strict=False).cast(sql_type.arrow)
+    text = pc.ascii_trim_whitespace(text)
     text = pc.if_else(_matches(text, NUMBER_SHAPES[sql_type.name]), text, None)
     values = None
     with suppress(pa.ArrowInvalid):

@@ -5,12 +5,13 @@ from sqlglot import exp
 from tailrace.duck import time_forms
 from tailrace.duck.templates import piped
 from tailrace.model import types
-from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.types import SqlType
-from tailrace.sql.bound import kinds, trees
+from tailrace.sql.bound import by_value, kinds, trees
 from tailrace.sql.bound.function_table import OVERLOADS, Overload
-from tailrace.sql.bound.notes import Mark, StandIn, untyped_parameter
+from tailrace.sql.bound.notes import StandIn, untyped_parameter
 from tailrace.sql.postgres import casts, time_operators
+from tailrace.sql.postgres.unifying import compare, compare_rows, unify
 
 _COMPARISONS: dict[type, str] = {exp.EQ: "=", exp.NEQ: "<>", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
 _PATTERNS: dict[type, str] = {exp.Like: "LIKE", exp.ILike: "ILIKE"}
@@ -19,13 +20,11 @@ _OWN_OPERATORS: dict[type, str] = {
     exp.ArrayContainsAll: "@>",
     exp.ArrayContainedBy: "<@",
     exp.ArrayOverlaps: "&&",
-    exp.RegexpLike: "~",
-    exp.RegexpILike: "~*",
-    exp.SimilarTo: "similar to",
     exp.JSONExtract: "->",
     exp.JSONExtractScalar: "->>",
     exp.JSONBExtract: "#>",
     exp.JSONBExtractScalar: "#>>",
+    exp.JSONBDeleteAtPath: "#-",
     exp.JSONBContainsTopKey: "?",
     exp.JSONBContainsAnyTopKeys: "?|",
     exp.JSONBContainsAllTopKeys: "?&",
@@ -76,32 +75,44 @@ def bind_operands(node: exp.Expr) -> exp.Expr:
     if isinstance(node, exp.Binary) and (quantified := _quantified(node)) is not None:
         return quantified
     symbol = node.text("operator") if isinstance(node, exp.Operator) else _OWN_OPERATORS.get(type(node))
-    if symbol and not isinstance(node.parent, exp.Escape) and not node.args.get("flag"):
+    if symbol:
         return call(symbol, [node.this, _key(node.expression)], trees.position_of(node))
     if symbol := _SHARED_OPERATORS.get(type(node)):
         return _arithmetic(node, symbol)
-    if type(node) in _COMPARISONS or isinstance(node, exp.NullSafeEQ | exp.NullSafeNEQ | exp.Nullif):
-        casts.unify([node.this, node.expression], "operator")
-        if isinstance(node, exp.LT | exp.LTE | exp.GT | exp.GTE) and kinds.declared(node.this) == types.JSONB:
-            raise not_built("the order of jsonb values", "Cast them first.", trees.position_of(node))
+    if isinstance(node, exp.Nullif):
+        return _null_if(node)
+    if type(node) in _COMPARISONS or isinstance(node, exp.NullSafeEQ | exp.NullSafeNEQ):
+        compare([node.this, node.expression])
+    elif isinstance(node, exp.In) and isinstance(row := kinds.bare(node.this), exp.Tuple) and node.args.get("query"):
+        compare_rows([row, node.args["query"]])
     elif isinstance(node, exp.In | exp.Between):
         operands = [node.this, *node.expressions, *(node.args.get(key) for key in ("low", "high", "query"))]
-        casts.unify([each for each in operands if each is not None], "operator")
+        compare([each for each in operands if each is not None])
     elif isinstance(node, exp.Array) or kinds.alternatives(node):
-        casts.unify(kinds.alternatives(node) or node.expressions, node.key.upper())
+        unify(kinds.alternatives(node) or node.expressions, node.key.upper())
         if isinstance(node, exp.Case) and node.this is not None:
-            casts.unify([node.this, *(each.this for each in node.args["ifs"])], "operator")
+            compare([node.this, *(each.this for each in node.args["ifs"])])
         elif isinstance(node, exp.Case):
             for each in node.args["ifs"]:
                 expect(each.this, types.BOOLEAN)
     elif isinstance(node, exp.And | exp.Or | exp.Not):
         for child in list(node.iter_expressions()):
             expect(child, types.BOOLEAN)
-    elif isinstance(node, exp.Bracket):
-        expect(node.expressions[0], types.INTEGER)
     elif isinstance(node, _CALLS) and not isinstance(node, exp.Cast | exp.If) and name != "all":
         _check_arguments(node, name or node.key)
     return node
+
+
+def _null_if(node: exp.Nullif) -> exp.Expr:
+    """The result has the type that the two are compared in, and the first one's scale."""
+    unify([node.this, node.expression], "operator")
+    own, other = map(kinds.evident_type, (node.this, node.expression))
+    if own and own.is_integer and other and other.is_numeric:
+        node.set("this", casts.as_written(node.this, types.NUMERIC))
+    if not by_value.has_key(node.this):
+        return node
+    is_equal = exp.EQ(this=by_value.key(node.this.copy()), expression=by_value.key(node.expression))
+    return kinds.declare(exp.Case(ifs=[exp.If(this=is_equal, true=exp.Null())], default=node.this), own)
 
 
 def _give_stand_ins(node: exp.Expr) -> None:
@@ -124,6 +135,8 @@ def _resolved(name: str, arguments: list[exp.Expr]) -> exp.Expr | None:
     given = [kinds.type_of(each) for each in arguments]
     for overload in OVERLOADS.get(name, ()):
         if name == "||" and "array" in overload.arguments and not any(each and each.array for each in given):
+            continue
+        if "numeric[]" in overload.arguments and not any(each and each.name == "numeric" for each in given):
             continue
         if len(overload.arguments) == len(given) and (wanted := _wanted(overload, given)):
             values = [
@@ -175,14 +188,25 @@ def _quantified(node: exp.Binary) -> exp.Expr | None:
         return None
     items = right.expressions[0] if isinstance(right, exp.Anonymous) else right.this
     if isinstance(items, exp.Query):
+        compare([node.this, right])
         return node
     items, value = kinds.bare(items), node.this
     if kinds.is_untyped(items):
         items = casts.converted(items, (kinds.type_of(value) or types.TEXT).unlimited.as_array)
     elif kinds.is_untyped(value) and (array := kinds.type_of(items)):
         value = casts.converted(value, array.element.unlimited)
-    elif isinstance(items, exp.Array):
-        casts.unify([value, *items.expressions], "operator")
+    elif isinstance(items, exp.Array) and all(map(kinds.is_untyped, items.expressions)):
+        value = unify([value, *items.expressions], "operator")[0]
+    given = [kinds.type_of(value), kinds.type_of(items)]
+    if (
+        given[0]
+        and given[1]
+        and any(each and each.name == "numeric" for each in given)
+        and symbol in _COMPARISONS.values()
+    ):
+        common = types.DOUBLE if given[0].is_float or given[1].element.is_float else types.NUMERIC
+        value, items = casts.converted(value, common), casts.converted(items, common.as_array)
+    value, items = by_value.key(value), by_value.key(items)
     negation = "NOT " if node.args.get("negate") else ""
     escape = " ESCAPE '\\'" if type(node) in _PATTERNS else ""
     decisive, other = ("false", "true") if is_all else ("true", "false")
@@ -194,7 +218,7 @@ def _quantified(node: exp.Binary) -> exp.Expr | None:
 def _arithmetic(node: exp.Expr, symbol: str) -> exp.Expr:
     sides = [node.this, node.expression]
     if symbol != "||" and all(map(_is_plain_number, sides)):
-        return Mark.PLAIN_NUMBER.put_on(node)
+        return node
     given = [kinds.type_of(each) for each in sides]
     if symbol != "||" and any(each in time_forms.KINDS for each in given):
         return time_operators.arithmetic(node, symbol, given)
@@ -203,7 +227,7 @@ def _arithmetic(node: exp.Expr, symbol: str) -> exp.Expr:
         return found
     if symbol == "||":
         if types.BYTEA in given:
-            casts.unify(sides, "operator")
+            unify(sides, "operator")
             return node
         texts = [
             each if kind is None or kind.is_text else casts.converted(each, types.TEXT)
@@ -214,7 +238,7 @@ def _arithmetic(node: exp.Expr, symbol: str) -> exp.Expr:
         return call(symbol, sides, trees.position_of(node))
     for side, own, other in zip(sides, given, reversed(given), strict=True):
         if own is None and other and kinds.is_untyped(side):
-            casts.replace(side, other.unlimited)
+            side.replace(exp.Null()).replace(casts.as_written(side, other.unlimited))
         elif own == types.SMALLINT and other == types.INTEGER:
             # DuckDB would make a small constant a smallint too.
             casts.replace(side, types.INTEGER)
@@ -223,10 +247,8 @@ def _arithmetic(node: exp.Expr, symbol: str) -> exp.Expr:
 
 def _is_plain_number(node: exp.Expr) -> bool:
     """Long sums are common, and asking DuckDB for the type of each part would be slow."""
-    node = kinds.bare(node)
     found = kinds.evident_type(node)
-    is_number = found is not None and (found.is_float or found.is_numeric or found in (types.INTEGER, types.BIGINT))
-    return is_number or Mark.PLAIN_NUMBER.is_on(node)
+    return found is not None and (found.is_float or found.is_numeric or found in (types.INTEGER, types.BIGINT))
 
 
 def _check_arguments(node: exp.Expr, name: str) -> None:
@@ -237,7 +259,7 @@ def _check_arguments(node: exp.Expr, name: str) -> None:
             if kinds.is_address(found):
                 raise SqlError(SqlState.UNDEFINED_FUNCTION, f"function {name}({found}) does not exist")
     if isinstance(node, exp.Lag | exp.Lead) and node.args.get("default"):
-        casts.unify([node.this, node.args["default"]], "operator")
+        unify([node.this, node.args["default"]], name)
     for argument in [each for each in node.iter_expressions() if untyped_parameter(each)]:
         siblings = filter(None, (kinds.type_of(each) for each in arguments if each is not argument))
         for guess in (*(each.unlimited for each in siblings if isinstance(node, exp.GenerateSeries)), *_GUESSES):

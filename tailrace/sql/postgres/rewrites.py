@@ -2,8 +2,6 @@
 
 import re
 from collections.abc import Callable
-from contextlib import suppress
-from decimal import Decimal
 from types import UnionType
 from typing import Any
 
@@ -16,17 +14,27 @@ from tailrace.model.system import POSTGRES_VERSION
 from tailrace.sql.bound import kinds, trees
 from tailrace.sql.bound.function_table import BUILT, OVERLOADS
 from tailrace.sql.bound.notes import Mark
+from tailrace.sql.bound.overloads import json
 from tailrace.sql.bound.type_names import sql_type
-from tailrace.sql.postgres import casts, text_calls, time_calls, time_operators
+from tailrace.sql.postgres import (
+    casts,
+    json_calls,
+    numerics,
+    padded_text,
+    pattern_operators,
+    text_calls,
+    time_calls,
+    time_operators,
+)
 from tailrace.sql.postgres.built_calls import build_call
 from tailrace.sql.postgres.calls import bind_operands
-from tailrace.sql.postgres.numerics import mend_numerics
+from tailrace.sql.postgres.subscripts import bind_subscript, one_dimension
 from tailrace.sql.postgres.synopses import bind_synopsis
 from tailrace.sql.postgres.time_aggregates import bind_interval_aggregate
 
 _PLANNED_FUNCTIONS = {
     *("time_bucket", "row", "row_to_json", "nextval", "currval", "setval", "pg_notify", "convert_to", "convert_from"),
-    *("json_each", "jsonb_each", "json_each_text", "jsonb_each_text", "jsonb_set", "jsonb_pretty", "jsonb_strip_nulls"),
+    *(*json_calls.OF_MEMBERS, *json.NOT_BUILT, "array_fill", "abbrev", "inet_merge"),
 }
 # These are DuckDB's own, and reach past a query's rows: into its settings, logs, catalog or SQL text.
 _FORBIDDEN_FUNCTIONS = re.compile(
@@ -70,30 +78,53 @@ def _casts(node: exp.Cast) -> exp.Expr:
     if digits.isdecimal():
         node.to.set("expressions", None)
     target = sql_type(node.to, trees.position_of(node))
-    result = casts.converted(node.this, target, explicit=True)
+    result = casts.as_written(node.this, target, explicit=True)
     return time_calls.with_precision(result, target, int(digits)) if digits.isdecimal() else result
 
 
 def _literals(node: exp.Expr) -> exp.Expr:
     """1e3 is a numeric. INTERVAL '1' DAY is '1 day'::interval."""
-    if isinstance(node, exp.Literal) and not node.is_string and "e" in node.name.lower():
-        with suppress(ArithmeticError):
-            if abs((number := Decimal(node.name)).adjusted()) < types.MAX_PRECISION // 2:
-                return casts.converted(exp.Literal.string(f"{number:f}"), types.NUMERIC, explicit=True)
-        return kinds.declare(node, types.QUOTIENT)
+    if isinstance(node, exp.Literal) and not node.is_string and not _is_read_exactly(node):
+        return casts.as_written(exp.Literal.string(node.name), types.NUMERIC)
     if isinstance(node, exp.Interval) and isinstance(node.this, exp.Literal):
         return time_calls.interval_literal(node)
     return node
 
 
+def _is_read_exactly(number: exp.Literal) -> bool:
+    """DuckDB takes a number with an exponent, or with many digits, for a double."""
+    if number.name.isdecimal():
+        return len(number.name) < 20 and int(number.name) < 2**63 + isinstance(number.parent, exp.Neg)
+    return "e" not in number.name.lower() and len(number.name) <= types.MAX_PRECISION + 1
+
+
+def _reals_compared(node: exp.Expr) -> exp.Expr:
+    """real = integer -> real::DOUBLE = integer"""
+    sides = [side for side in node.iter_expressions() if not isinstance(side, exp.Query)]
+    has_real = [any(map(_is_real, side.walk())) and kinds.type_of(side) == types.REAL for side in sides]
+    for side, is_real in zip(sides, has_real, strict=True):
+        if is_real and not all(has_real) and not node.args.get("query"):
+            casts.replace(side, types.DOUBLE)
+    return node
+
+
+def _halves_to_even(node: exp.Round) -> exp.Expr:
+    is_float = (source := kinds.type_of(node.this)) and source.is_float
+    return (
+        trees.call("round_even", node.this, exp.Literal.number(0))
+        if is_float and not node.args.get("decimals")
+        else node
+    )
+
+
 def _result_types(node: exp.Expr) -> exp.Expr:
     """Where DuckDB has the right value in another type."""
-    if isinstance(trees.core_of(node), exp.StrPosition | exp.Ntile) and trees.whole_call(node) is node:
+    if isinstance(trees.core_of(node), exp.Ntile) and trees.whole_call(node) is node:
         return trees.cast(node, "INTEGER")
     if isinstance(trees.core_of(node), exp.Corr) and trees.whole_call(node) is node:
         return exp.Nullif(this=node, expression=trees.cast(exp.Literal.string("nan"), "DOUBLE"))
     if isinstance(node, exp.Sign):
-        return trees.cast(node, "DOUBLE" if kinds.type_of(node.this) in (*_INTEGERS, types.DOUBLE) else "DECIMAL(1,0)")
+        return trees.cast(node, "DOUBLE")
     if isinstance(node, exp.GenerateSeries):
         is_small = all(kinds.type_of(each) in _INTEGERS[:2] for each in node.iter_expressions())
         arguments = filter(None, map(node.args.get, ("start", "end", "step")))
@@ -197,7 +228,7 @@ def _integer_sums(node: exp.Expr) -> exp.Expr:
     core = trees.core_of(node)
     if isinstance(core.this, exp.Distinct) and not core.this.expressions:
         raise SqlError(SqlState.SYNTAX_ERROR, "DISTINCT needs an argument", position=trees.position_of(node))
-    if isinstance(core, exp.Sum) and trees.whole_call(node) is node:
+    if isinstance(core, exp.Sum) and trees.whole_call(node) is node and not kinds.declared(core):
         argument = core.this.expressions[0] if isinstance(core.this, exp.Distinct) else core.this
         if not isinstance(argument, exp.Order) and (result := _SUM_TYPES.get(trees.type_of(argument))):
             return trees.cast(node, result)
@@ -208,8 +239,8 @@ def _percentiles(node: exp.WithinGroup) -> exp.Expr:
     """percentile_cont(p) WITHIN GROUP (ORDER BY x) -> ... (ORDER BY x::DOUBLE)"""
     if isinstance(node.this, exp.PercentileCont):
         key = node.expression.expressions[0]
-        if trees.type_of(key.this).startswith(("DECIMAL", "FLOAT")):
-            key.set("this", trees.cast(key.this, "DOUBLE"))
+        if (given := kinds.type_of(key.this)) and (given.is_numeric or given == types.REAL):
+            casts.replace(key.this, types.DOUBLE)
     return node
 
 
@@ -218,17 +249,6 @@ def _sorted_distinct(node: exp.Expr) -> exp.Expr:
     distinct = node.this
     if isinstance(distinct, exp.Distinct) and distinct.expressions and trees.is_aggregate(node):
         node.set("this", exp.Order(this=distinct, expressions=[exp.Ordered(this=distinct.expressions[0].copy())]))
-    return node
-
-
-def _negative_positions(node: exp.Expr) -> exp.Expr:
-    """DuckDB counts a position below 1 from the end. In PostgreSQL it lies before the start."""
-    if isinstance(node, exp.Bracket) and len(node.expressions) == 1 and not isinstance(node.expressions[0], exp.Slice):
-        # sqlglot holds a subscript as counted from 0.
-        index = node.expressions[0]
-        if not (isinstance(index, exp.Literal) and index.is_int):
-            from_start = exp.GTE(this=exp.Paren(this=index.copy()), expression=exp.Literal.number(0))
-            return exp.Case(ifs=[exp.If(this=from_start, true=node)])
     return node
 
 
@@ -243,9 +263,21 @@ _REWRITES: tuple[tuple[type | UnionType, Callable[[Any], exp.Expr]], ...] = (
     (exp.Date, time_calls.date_of),
     (exp.Overlaps, time_operators.overlaps),
     (exp.GenerateSeries, time_operators.series),
+    (exp.Bracket, bind_subscript),
+    (exp.Array | exp.ArrayAgg, one_dimension),
     (exp.Expr, build_call),
+    (exp.Func, numerics.function),
+    (exp.Upper | exp.Trim | exp.Substring | exp.Overlay | exp.StrPosition, text_calls.mend_text_call),
+    (pattern_operators.Operator, pattern_operators.mend_pattern),
+    (padded_text.Comparison, padded_text.mend_comparison),
+    (padded_text.Alternatives, padded_text.mend_alternatives),
     (exp.Expr, bind_operands),
     (exp.Greatest | exp.Least, time_operators.extreme),
+    (exp.Add | exp.Sub | exp.Mul | exp.Div | exp.Mod, numerics.operator),
+    (exp.Neg, numerics.negation),
+    (exp.Greatest | exp.Least, numerics.extreme),
+    (exp.AggFunc, numerics.aggregate),
+    (exp.Window, numerics.range_key),
     (exp.BitwiseXor, lambda node: trees.call("xor", node.this, node.expression)),
     (exp.Expr, _rows_and_bits),
     (exp.WindowSpec, _range_frames),
@@ -256,10 +288,9 @@ _REWRITES: tuple[tuple[type | UnionType, Callable[[Any], exp.Expr]], ...] = (
     (exp.Expr, bind_interval_aggregate),
     (exp.WithinGroup, _percentiles),
     (exp.Expr, _integer_sums),
-    (exp.Like | exp.ILike, text_calls.like_escapes),
-    (exp.Expr, mend_numerics),
+    (exp.EQ | exp.NEQ | exp.LT | exp.LTE | exp.GT | exp.GTE | exp.Between | exp.In, _reals_compared),
+    (exp.Round, _halves_to_even),
     (exp.ArrayAgg | exp.GroupConcat, _sorted_distinct),
-    (exp.Substring, text_calls.mend_substring),
-    (exp.Bracket, _negative_positions),
+    (exp.Func, numerics.as_doubles),
     (exp.Expr, _result_types),
 )

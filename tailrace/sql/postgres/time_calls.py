@@ -7,7 +7,6 @@ import duckdb
 from sqlglot import exp
 
 from tailrace.duck import time_forms
-from tailrace.duck.templates import piped
 from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.times import HOUR, MINUTE
@@ -88,7 +87,7 @@ def _to_char(arguments: Arguments) -> exp.Expr:
         template, literals = to_char.of_time(text, source)
     else:
         template, literals = number_patterns.of_number(text), []
-        template = piped(casts.FIFTEEN_DIGITS, template) if source.duck == "DOUBLE" else template
+        value = casts.converted(value, types.NUMERIC)
     return kinds.template(template, types.TEXT, value, *map(exp.Literal.string, literals))
 
 
