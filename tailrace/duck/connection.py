@@ -13,16 +13,17 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
+from tailrace.duck import time_forms
 from tailrace.duck.errors import translated
 from tailrace.duck.functions import register_functions
 from tailrace.duck.quoting import identifier, literal
 from tailrace.evaluator.operators import Program, translate
 from tailrace.evaluator.vectors import DeclinedError, UnsupportedError
-from tailrace.model.errors import SqlError, SqlState
-from tailrace.model.times import UTC, interval_parts
+from tailrace.model.errors import SqlError
+from tailrace.model.times import UTC
 
 _BATCH_ROWS = 65_536
-_INTERVAL = pa.month_day_nano_interval().id
+_INTERVAL = str(pa.month_day_nano_interval())
 # A join with up to this many keys on one side skips the blocks of a table whose ranges have none of them.
 _FEW_JOIN_KEYS = 1024
 _FEW_ROWS = 32_768
@@ -69,6 +70,7 @@ class _Repeated:
         self._database, self._zone = database, database.zone
         self._rest = self._last_rest = 0
         """Rows that were declined are likely to be followed by more such, so the evaluator then sits out some calls."""
+        self.has_intervals = any(_INTERVAL in str(kind) for kind in result.types)
         self.parsed: duckdb.Statement | None = None
 
     def fits(self, inputs: Mapping[str, pa.Table], zone: str) -> bool:
@@ -137,7 +139,7 @@ class Connection:
 
     def query(self, sql: str, inputs: Mapping[str, pa.Table] = _NO_INPUTS) -> pa.Table:
         with self._reading(inputs):
-            return self._raw.sql(sql).to_arrow_table()
+            return _for_arrow(self._raw.sql(sql)).to_arrow_table()
 
     def query_again(self, sql: str, inputs: Mapping[str, pa.Table]) -> pa.Table:
         """Like `query`, for one that an operator runs over and over. The small evaluator answers if it can."""
@@ -152,7 +154,7 @@ class Connection:
         self.seconds += time.perf_counter() - began
         if result is not None:
             return result
-        if sum(map(len, inputs.values())) > _FEW_ROWS:
+        if known.has_intervals or sum(map(len, inputs.values())) > _FEW_ROWS:
             return self.query(sql, inputs)
         with self._reading(inputs):
             known.parsed = known.parsed or self._raw.extract_statements(sql)[0]
@@ -161,7 +163,7 @@ class Connection:
     def batches(self, sql: str, inputs: Mapping[str, pa.Table] = _NO_INPUTS) -> Iterator[pa.Table]:
         """Yield a result piece by piece, so that its size does not matter."""
         with self._reading(inputs):
-            for batch in self._raw.sql(sql).to_arrow_reader(_BATCH_ROWS):
+            for batch in _for_arrow(self._raw.sql(sql)).to_arrow_reader(_BATCH_ROWS):
                 yield pa.Table.from_batches([batch])
 
     def execute(self, sql: str, inputs: Mapping[str, pa.Table] = _NO_INPUTS) -> int:
@@ -196,7 +198,7 @@ class Connection:
 
     @contextmanager
     def _reading(self, inputs: Mapping[str, pa.Table]) -> Iterator[None]:
-        filled, began = [], time.perf_counter()
+        slots, began = [], time.perf_counter()
         try:
             with translated():
                 for name, table in inputs.items():
@@ -206,11 +208,11 @@ class Connection:
                         self._raw.register(name, slot)
                         self._slots[name] = slot
                     slot.table = table
-                    filled.append(slot)
+                    slots.append(slot)
                 yield
         finally:
             self.seconds += time.perf_counter() - began
-            for slot in filled:
+            for slot in slots:
                 slot.table = slot.empty
 
 
@@ -251,14 +253,13 @@ def conform(rows: pa.Table, schema: pa.Schema) -> pa.Table:
             column if column.type == field.type else column.cast(field.type)
             for column, field in zip(rows.columns, schema, strict=False)
         ]
-    for column in columns:
-        if column.type.id == _INTERVAL:
-            _check_interval(column.drop_null().combine_chunks())
     return pa.Table.from_arrays(columns, schema=schema)
 
 
-def _check_interval(values: pa.Array) -> None:
-    """Arrow counts nanoseconds, and DuckDB lets those overflow on the way there. That leaves parts of a microsecond."""
-    if (interval_parts(values)["nanoseconds"] % 1000).any():
-        hint = "Its time is under 2562047 hours. Give the rest as days."
-        raise SqlError(SqlState.DATETIME_OUT_OF_RANGE, "interval out of range", hint=hint)
+def _for_arrow(result: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
+    """Make a result fail where Arrow cannot hold one of its intervals."""
+    values = [time_forms.fit_for_arrow(f"#{number}", kind) for number, kind in enumerate(result.types, 1)]
+    if all(value.startswith("#") for value in values):
+        return result
+    names = map(identifier, result.columns)
+    return result.project(", ".join(f"{value} AS {name}" for value, name in zip(values, names, strict=True)))

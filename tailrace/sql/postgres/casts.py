@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from sqlglot import exp
 
-from tailrace.duck import json_forms, networks, numeric_forms, text_forms
+from tailrace.duck import json_forms, networks, numeric_forms, text_forms, time_forms
 from tailrace.duck.connection import calculator
 from tailrace.duck.quoting import literal, raising
 from tailrace.duck.templates import filled, piped
@@ -172,8 +172,8 @@ def _conversion(source: SqlType, target: SqlType, explicit: bool) -> str | None:
     if (source.is_numeric or target.is_numeric) and (is_number[0] or source.is_text) and is_number[1]:
         return numeric_forms.conversion(source, target)
     if source.is_text:
-        if target in TIME_TYPES:
-            return written_times.iso_reader(target)
+        if target in time_forms.KINDS:
+            return time_forms.reader(target, strict=True)
         return None if _is_read_alike(target, "") else _strict_reader(target)
     if (source.name, target.name) in _BETWEEN_KINDS and not (source.array or target.array):
         return _BETWEEN_KINDS[source.name, target.name]
@@ -185,16 +185,13 @@ def _conversion(source: SqlType, target: SqlType, explicit: bool) -> str | None:
         return text if target == types.BOOLEAN else piped(text, _strict_reader(target))
     if source.name != target.name and (is_opaque or source.duck == "JSON" or types.NUMERIC in (source, target)):
         raise SqlError(SqlState.CANNOT_COERCE, f"cannot cast type {source} to {target}")
-    if source == types.TIMESTAMPTZ and target == types.TIME:
-        return "CAST($1 AS TIMESTAMP)"
-    return None
+    return time_forms.CONVERSIONS.get((source, target))
 
 
 def _strict_reader(target: SqlType) -> str:
     if target.duck == "JSON":
         return json_forms.TO_JSONB if target == types.JSONB else json_forms.TO_JSON
-    states = {types.INTERVAL: SqlState.INVALID_DATETIME, types.BYTEA: SqlState.INVALID_PARAMETER_VALUE}
-    state = states.get(target, SqlState.INVALID_TEXT)
+    state = SqlState.INVALID_PARAMETER_VALUE if target == types.BYTEA else SqlState.INVALID_TEXT
     error = raising(state, f'invalid input syntax for type {target}: "', """left($1, 100) || '"'""")
     if shape := None if target.array else text_forms.NUMBER_SHAPES.get(target.name):
         too_large = raising(SqlState.OUT_OF_RANGE, f"value is out of range for type {target}: ", "left($1, 100)")

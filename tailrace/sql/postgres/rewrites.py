@@ -16,11 +16,21 @@ from tailrace.sql.bound.function_table import BUILT, OVERLOADS
 from tailrace.sql.bound.notes import Mark
 from tailrace.sql.bound.overloads import json
 from tailrace.sql.bound.type_names import sql_type
-from tailrace.sql.postgres import casts, json_calls, numerics, padded_text, pattern_operators, text_calls, time_calls
+from tailrace.sql.postgres import (
+    casts,
+    json_calls,
+    numerics,
+    padded_text,
+    pattern_operators,
+    text_calls,
+    time_calls,
+    time_operators,
+)
 from tailrace.sql.postgres.built_calls import build_call
 from tailrace.sql.postgres.calls import bind_operands
 from tailrace.sql.postgres.subscripts import bind_subscript, one_dimension
 from tailrace.sql.postgres.synopses import bind_synopsis
+from tailrace.sql.postgres.time_aggregates import bind_interval_aggregate
 
 _PLANNED_FUNCTIONS = {
     *("time_bucket", "row", "row_to_json", "nextval", "currval", "setval", "pg_notify", "convert_to", "convert_from"),
@@ -64,15 +74,12 @@ def _casts(node: exp.Cast) -> exp.Expr:
     """A cast to timestamp(3) rounds to that many decimals."""
     if kinds.declared(node):
         return node
-    digits = next((each.name for each in node.to.expressions if node.to.is_type("timestamp", "timestamptz")), "")
+    digits = next((each.name for each in node.to.expressions if node.to.is_type(*time_calls.WITH_PRECISION)), "")
     if digits.isdecimal():
         node.to.set("expressions", None)
     target = sql_type(node.to, trees.position_of(node))
     result = casts.as_written(node.this, target, explicit=True)
-    if digits.isdecimal() and (unit := 10 ** max(0, 6 - int(digits))) > 1:
-        excess = f"((epoch_us($1) + {unit // 2}) % {unit} + {unit}) % {unit} - {unit // 2}"
-        return kinds.template(f"$1 - to_microseconds({excess})", target, result)
-    return result
+    return time_calls.with_precision(result, target, int(digits)) if digits.isdecimal() else result
 
 
 def _literals(node: exp.Expr) -> exp.Expr:
@@ -80,9 +87,7 @@ def _literals(node: exp.Expr) -> exp.Expr:
     if isinstance(node, exp.Literal) and not node.is_string and not _is_read_exactly(node):
         return casts.as_written(exp.Literal.string(node.name), types.NUMERIC)
     if isinstance(node, exp.Interval) and isinstance(node.this, exp.Literal):
-        if not isinstance(node.args.get("unit"), exp.Var | None):
-            raise not_built("an interval with a range of fields", position=trees.position_of(node))
-        return casts.converted(exp.Literal.string(f"{node.this.name} {node.text('unit')}".strip()), types.INTERVAL)
+        return time_calls.interval_literal(node)
     return node
 
 
@@ -174,7 +179,7 @@ def _range_frames(node: exp.WindowSpec) -> exp.Expr:
     """RANGE '2 s' PRECEDING -> RANGE '2 s'::INTERVAL PRECEDING"""
     for side in ("start", "end") if node.text("kind").upper() == "RANGE" else ():
         if isinstance(bound := node.args.get(side), exp.Literal) and bound.is_string and not bound.name.isdecimal():
-            node.set(side, trees.cast(bound, "INTERVAL"))
+            node.set(side, casts.converted(bound, types.INTERVAL))
     return node
 
 
@@ -225,8 +230,6 @@ def _integer_sums(node: exp.Expr) -> exp.Expr:
         raise SqlError(SqlState.SYNTAX_ERROR, "DISTINCT needs an argument", position=trees.position_of(node))
     if isinstance(core, exp.Sum) and trees.whole_call(node) is node and not kinds.declared(core):
         argument = core.this.expressions[0] if isinstance(core.this, exp.Distinct) else core.this
-        if kinds.type_of(argument) == types.INTERVAL and argument is core.this:
-            return time_calls.interval_sum(node, core)
         if not isinstance(argument, exp.Order) and (result := _SUM_TYPES.get(trees.type_of(argument))):
             return trees.cast(node, result)
     return node
@@ -256,6 +259,10 @@ _REWRITES: tuple[tuple[type | UnionType, Callable[[Any], exp.Expr]], ...] = (
     (exp.Expr, _functions),
     (exp.Literal | exp.Interval, _literals),
     (exp.Cast, _casts),
+    (exp.CurrentTimestamp | exp.CurrentDate | exp.Localtimestamp | exp.Localtime, time_calls.clock_word),
+    (exp.Date, time_calls.date_of),
+    (exp.Overlaps, time_operators.overlaps),
+    (exp.GenerateSeries, time_operators.series),
     (exp.Bracket, bind_subscript),
     (exp.Array | exp.ArrayAgg, one_dimension),
     (exp.Expr, build_call),
@@ -265,6 +272,7 @@ _REWRITES: tuple[tuple[type | UnionType, Callable[[Any], exp.Expr]], ...] = (
     (padded_text.Comparison, padded_text.mend_comparison),
     (padded_text.Alternatives, padded_text.mend_alternatives),
     (exp.Expr, bind_operands),
+    (exp.Greatest | exp.Least, time_operators.extreme),
     (exp.Add | exp.Sub | exp.Mul | exp.Div | exp.Mod, numerics.operator),
     (exp.Neg, numerics.negation),
     (exp.Greatest | exp.Least, numerics.extreme),
@@ -277,6 +285,7 @@ _REWRITES: tuple[tuple[type | UnionType, Callable[[Any], exp.Expr]], ...] = (
     (exp.Filter, _filtered_arguments),
     (exp.Window, _filtered_picks),
     (exp.Expr, bind_synopsis),
+    (exp.Expr, bind_interval_aggregate),
     (exp.WithinGroup, _percentiles),
     (exp.Expr, _integer_sums),
     (exp.EQ | exp.NEQ | exp.LT | exp.LTE | exp.GT | exp.GTE | exp.Between | exp.In, _reals_compared),

@@ -22,6 +22,7 @@ from tailrace.sql.parse.tokens import syntax_error
 from tailrace.sql.postgres import casts
 from tailrace.sql.rules.liveness import check_one_time, mark_live, relations_in
 from tailrace.sql.statements.commands import InsertIntoStream, Read, Restart, Write
+from tailrace.sql.statements.defaults import timed_default, timed_defaults
 from tailrace.sql.statements.queries import new_binder
 
 
@@ -43,7 +44,8 @@ def plan_copy_from(statement: syntax.CopyFrom, context: Context, kind: str = "re
     if statement.producer and not isinstance(relation, Stream):
         raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'PRODUCER is for streams, and "{relation.name}" is not one')
     permit = Permit.to_feed(context.role, relation.oid)
-    return FeedTarget(relation, columns, statement.layout, statement.skip_bad_rows, statement.producer, permit)
+    timed = tuple(timed_defaults(relation, columns, context).items())
+    return FeedTarget(relation, columns, statement.layout, statement.skip_bad_rows, statement.producer, permit, timed)
 
 
 def plan_truncate(statement: syntax.Truncate, catalog: Catalog) -> Write | Restart:
@@ -125,14 +127,16 @@ class _Change:
         if source is None:
             if not self._tree.args.get("default"):
                 raise syntax_error("INSERT needs VALUES or a query")
-            return (), ""
+            timed = timed_defaults(self._relation, (), self._binder.context)
+            return tuple(timed), f"VALUES ({', '.join(timed.values())})"
         if isinstance(source, exp.Values) and not any(source.args.get(key) for key in ("order", "limit", "offset")):
             widths = {len(row.expressions) for row in source.expressions}
             if len(widths) > 1:
                 raise syntax_error("VALUES lists must all be the same length")
             columns = self._first(columns, widths.pop())
-            rows = (", ".join(map(self._value, row.expressions, columns)) for row in source.expressions)
-            return columns, "VALUES " + ", ".join(f"({row})" for row in rows)
+            timed = timed_defaults(self._relation, columns, self._binder.context)
+            rows = ([*map(self._value, row.expressions, columns), *timed.values()] for row in source.expressions)
+            return (*columns, *timed), "VALUES " + ", ".join(f"({', '.join(row)})" for row in rows)
         query, outputs = self._binder.query(source, self._outer)
         self._bound.append(query := at_transaction_time(query, self._binder.context))
         columns, values = self._first(columns, len(outputs)), []
@@ -141,7 +145,9 @@ class _Change:
                 casts.replace(constant, (given := column).type)
             value = casts.converted(kinds.column("given", output.label, given.type), column.type)
             values.append(fitted(trees.to_sql(value), column))
-        return columns, f"SELECT {', '.join(values)} FROM ({trees.to_sql(query)}) AS given"
+        timed = timed_defaults(self._relation, columns, self._binder.context)
+        values += timed.values()
+        return (*columns, *timed), f"SELECT {', '.join(values)} FROM ({trees.to_sql(query)}) AS given"
 
     def _first(self, columns: tuple[Column, ...], count: int) -> tuple[Column, ...]:
         if count > len(columns):
@@ -153,7 +159,7 @@ class _Change:
     def _value(self, node: exp.Expr, column: Column, scope: Scope | None = None) -> str:
         if isinstance(node, exp.Var | exp.Column) and node.name.upper() == "DEFAULT" and not node.text("table"):
             if not isinstance(self._relation, Stream):
-                return "DEFAULT"
+                return timed_default(column, self._binder.context) or "DEFAULT"
             return f"CAST({column.default or 'NULL'} AS {column.type.duck})"
         self._bound.append(value := casts.converted(self._expression(node, scope or Scope(self._outer)), column.type))
         is_short = node.is_string and not column.type.array and len(node.name) <= (column.type.max_characters or 0)
