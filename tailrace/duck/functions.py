@@ -6,7 +6,6 @@ import runpy
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +21,8 @@ from tailrace.model.errors import SqlError, SqlState, StartupError
 from tailrace.model.types import SqlType
 
 _PREFIX = "python_"
+_READ_TYPES: dict[str, Any] = {}
+"""By name. Reading a type's name is most of what it costs to register a function."""
 # A Python function is given Arrow's decimals, so its "numeric" needs a scale.
 _NUMERIC = SqlType("numeric", types.MAX_PRECISION, 9)
 
@@ -84,15 +85,10 @@ def _register(
         [inspect.Parameter(f"argument{index}", inspect.Parameter.POSITIONAL_ONLY) for index in range(len(parameters))]
     )
     options: dict[str, Any] = {"type": "arrow", "null_handling": "special"}
-    given = None if ANY in parameters else list(map(_duck_type, parameters))
-    database.create_function(name, call, given, _duck_type(returns), **options)
-
-
-@cache
-def _duck_type(name: str) -> Any:
-    """Reading a type's name is most of what it costs to register a function."""
-    with duckdb.connect() as scratch:
-        return scratch.sqltype(name)
+    for kind in {*parameters, returns} - {ANY, *_READ_TYPES}:
+        _READ_TYPES[kind] = database.sqltype(kind)
+    given = None if ANY in parameters else [_READ_TYPES[kind] for kind in parameters]
+    database.create_function(name, call, given, _READ_TYPES[returns], **options)
 
 
 def _guarded(function: PythonFunction) -> Callable[..., pa.Array]:
