@@ -18,6 +18,8 @@ _STATES = [
         (r"^Invalid Input Error: More than one row", SqlState.CARDINALITY_VIOLATION),
         (r"^(Out of Range|Invalid Input) Error: cannot take square root", SqlState.INVALID_POWER),
         (r"^(Out of Range|Invalid Input) Error: cannot take logarithm", SqlState.INVALID_LOGARITHM),
+        (r"^Invalid Input Error: \w+ is undefined outside", SqlState.OUT_OF_RANGE),
+        (r"^Binder Error: PERCENTILEs can only take", SqlState.OUT_OF_RANGE),
         (r"^Binder Error: LIMIT/OFFSET cannot be negative", SqlState.INVALID_LIMIT),
         (
             r"^Invalid Input Error: (missing|unexpected|invalid|bad|no argument)[^:]*: ",

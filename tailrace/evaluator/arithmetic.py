@@ -67,6 +67,13 @@ def checked(value: Vector) -> Vector:
     return value
 
 
+def finite(value: Vector) -> Vector:
+    """Decline Infinity and NaN."""
+    if not np.isfinite(value.values).all():
+        raise DeclinedError
+    return value
+
+
 def _exact(kind: Kind, bound: int, values: Values, valid: Mask | None) -> Vector:
     """No true result is further from zero than `bound`."""
     if bound > LARGEST:
@@ -103,9 +110,11 @@ def _read_number(kind: Kind, text: Vector) -> Vector:
 def _of_floats(ufunc: np.ufunc, kind: Kind, a: Vector, b: Vector) -> Vector:
     """A zero divisor is an error to DuckDB even beside NULL, if it is a constant."""
     right = b.values if b.valid is None else np.where(b.valid, b.values, 1)
-    if not np.isfinite(values := ufunc(a.values, right)).all():
-        raise DeclinedError
-    return Vector.of(kind, values, both_valid(a, b))
+    try:
+        with np.errstate(under="raise"):
+            return finite(Vector.of(kind, ufunc(a.values, right), both_valid(a, b)))
+    except FloatingPointError as error:
+        raise DeclinedError from error
 
 
 def _divided(wants_remainder: bool, kind: Kind, a: Vector, b: Vector) -> Vector:

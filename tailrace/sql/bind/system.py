@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from sqlglot import exp
 
 from tailrace.catalog.pg_rows import description_of
-from tailrace.duck.quoting import as_written, literal
+from tailrace.duck.quoting import as_written, literal, raising
 from tailrace.model import types
 from tailrace.model.definitions import DEFAULT_SCHEMA, Column
 from tailrace.model.errors import SqlError, SqlState, not_built
@@ -19,7 +19,7 @@ from tailrace.sql.bound.scope import Context, Output, Scope, SessionFacts
 from tailrace.sql.bound.type_names import sql_type
 from tailrace.sql.parse.tokens import Tokens
 from tailrace.sql.postgres import casts
-from tailrace.sql.postgres.arguments import constant_text
+from tailrace.sql.postgres.arguments import constant_text, constant_value
 from tailrace.sql.postgres.time_calls import WITH_PRECISION
 
 if TYPE_CHECKING:
@@ -53,6 +53,7 @@ _MODIFIER = (
     "'(' || ($2::integer - 4) / 65536 || ',' || ($2::integer - 4) % 65536 || ')' ELSE '(' || $2::integer - 4 || ')' END"
 )
 _DESCRIPTION = "(SELECT description FROM pg_catalog.pg_description WHERE objoid = $1::oid AND objsubid = {})"
+_SIZES = tuple(f"pg_{what}_size" for what in ("table", "relation", "total_relation", "database"))
 _FUNCTIONS = {
     "format_type": rf"regexp_replace({_lookup('_name', 'pg_type')}, '(\[\])?$', {_MODIFIER} || '\1')",
     "pg_get_expr": "$1::text",
@@ -86,18 +87,27 @@ _FUNCTIONS = {
     "pg_partition_ancestors": "unnest('{}'::oid[])",
     **dict.fromkeys(("shobj_description", "pg_get_statisticsobjdef_columns", "pg_get_partkeydef"), "NULL::text"),
     **dict.fromkeys(("pg_get_triggerdef", "pg_get_ruledef"), "NULL::text"),
-    **{f"pg_{what}_size": "NULL::bigint" for what in ("table", "relation", "total_relation", "database")},
+    **dict.fromkeys(_SIZES, "NULL::bigint"),
 }
 _PRIVILEGES = {
     **{f"has_{kind}_privilege": "regclass" for kind in ("table", "column", "any_column")},
     "has_schema_privilege": "regnamespace",
-    **dict.fromkeys(("has_database_privilege", "has_function_privilege")),
+    "has_function_privilege": "regproc",
+    "has_database_privilege": None,
 }
-# Tools compute these names, with schemas and quotes of their own.
-_IS_RELATION = (
-    "(SELECT bool_or(true) FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace "
-    """WHERE lower(replace($1, '"', '')) IN (lower(c.relname), lower(n.nspname || '.' || c.relname)))"""
+_PRIVILEGE_NAME = re.compile(
+    r"(?i)\s*(select|insert|update|delete|truncate|references|trigger|create|usage|connect|temp|temporary|execute)"
+    r"(\s+with grant option)?\s*"
 )
+# Tools compute names, with schemas and quotes of their own.
+_SPELLED = """CASE WHEN strpos($1, '"') > 0 THEN replace($1, '"', '') ELSE lower($1) END"""
+_BY_COMPUTED_NAME = {
+    "regclass": "(SELECT min(c.oid) FROM pg_catalog.pg_class c "
+    "JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace "
+    f"WHERE {_SPELLED} IN (CASE WHEN n.oid IN (11, 2200) THEN c.relname::text END, n.nspname || '.' || c.relname))",
+    "regtype": f"(SELECT min(oid) FROM pg_catalog.pg_type WHERE {_SPELLED} IN (_name::text, typname::text))",
+}
+_HAS_COLUMN = "(SELECT bool_or(true) FROM pg_catalog.pg_attribute WHERE attrelid = $1::oid AND {} = $2)"
 _MOST_ARGUMENTS = 3
 _OF_SESSION = ("current_user", "session_user", "user", "current_role", "current_database", "current_catalog")
 
@@ -111,6 +121,11 @@ def bind_session_call(node: exp.Expr, binder: "Binder", scope: Scope) -> exp.Exp
         return None
     arguments = [each for each in node.iter_expressions() if not isinstance(each, exp.Identifier)]
     given = [binder.expression(each, scope) for each in arguments]
+    if name in _SIZES and not any(each.find(exp.Column) for each in given):
+        # Tools that list relations ask for their sizes too, and take NULL for unknown.
+        raise not_built(f"the function {name}", position=trees.position_of(node))
+    if name == "set_config" and not _runs_once(node):
+        raise not_built("set_config but as a column of a SELECT without FROM", position=trees.position_of(node))
     if name in _FUNCTIONS:
         left_out = [exp.Null() for _ in range(_MOST_ARGUMENTS)]
         return binder.body(_FUNCTIONS[name], [*given, *left_out])
@@ -129,21 +144,42 @@ def bind_session_call(node: exp.Expr, binder: "Binder", scope: Scope) -> exp.Exp
     return _setting(name, given, binder, session)
 
 
+def _runs_once(node: exp.Expr) -> bool:
+    """A setting is changed once for its statement, and so cannot depend on rows or conditions."""
+    select = node.parent.parent if isinstance(node.parent, exp.Alias) else node.parent
+    is_bare = isinstance(select, exp.Select) and select.parent is None
+    return is_bare and select is not None and all(key == "expressions" for key, value in select.args.items() if value)
+
+
 def _privilege(function: str, given: list[exp.Expr], binder: "Binder", session: SessionFacts) -> exp.Expr:
-    """An administrator may do anything to what exists. A constant name that does not is an error; else it is NULL."""
+    """An administrator may do anything to what exists. A name that does not is an error, and such an oid gives NULL."""
     count = 3 if function == "has_column_privilege" else 2
     role, given = (given[0], given[1:]) if len(given) > count else (None, given)
     if not binder.context.role.is_administrator or (role and constant_text(role, "a role") != session.user):
         raise not_built(f"{function} for another role than the administrator who asks")
     if len(given) != count:
         raise SqlError(SqlState.UNDEFINED_FUNCTION, f"function {function} does not take these arguments")
+    for each in constant_text(given[-1], "a privilege").split(",") if given[-1].is_string else ():
+        if not _PRIVILEGE_NAME.fullmatch(each):
+            raise SqlError(SqlState.INVALID_PARAMETER_VALUE, f'unrecognized privilege type: "{each.strip()}"')
     if (kind := _PRIVILEGES[function]) is None:
         return exp.true()
-    source = kinds.type_of(given[0])
-    if kind == "regclass" and source and source.is_text and given[0].find(exp.Column):
-        return binder.body(_IS_RELATION, given)
+    if kind == "regproc" and not ((source := kinds.type_of(given[0])) and not source.is_text):
+        raise not_built(f"{function} by a function's signature", "Give its oid.")
     target = _reference(given[0], types.named(kind), binder, must_exist=True)
-    return binder.body(_lookup("true", _REFERENCES[kind].table), [target])
+    if function != "has_column_privilege":
+        return binder.body(_lookup("true", _REFERENCES[kind].table), [target])
+    if (source := kinds.type_of(given[1])) and source.is_integer:
+        return binder.body(_HAS_COLUMN.format("attnum"), [target, given[1]])
+    name = casts.typed(given[1])
+    return _or_error(
+        binder.body(_HAS_COLUMN.format("attname"), [target, name]), name, "column", SqlState.UNDEFINED_COLUMN
+    )
+
+
+def _or_error(found: exp.Expr, name: exp.Expr, noun: str, state: SqlState) -> exp.Expr:
+    missing = raising(state, f'{noun} "', "$2", literal('" does not exist'))
+    return trees.template(f"coalesce($1, CASE WHEN $2 IS NOT NULL THEN {missing} END)", found, name.copy())
 
 
 def bind_oid_cast(node: exp.Expr, binder: "Binder") -> exp.Expr | None:
@@ -152,7 +188,7 @@ def bind_oid_cast(node: exp.Expr, binder: "Binder") -> exp.Expr | None:
         return None
     target, source = sql_type(node.to, trees.position_of(node)), kinds.declared(node.this)
     if target.name in _REFERENCES and not target.array:
-        return _reference(node.this, target, binder, must_exist=True)
+        return _reference(node.this, target, binder, must_exist=not isinstance(node, exp.TryCast))
     return _name_of(node.this, source, binder) if source and source.name in _REFERENCES and target.is_text else None
 
 
@@ -197,8 +233,9 @@ def _reference(node: exp.Expr, target: SqlType, binder: "Binder", must_exist: bo
     if is_number or isinstance(constant, exp.Null):
         return kinds.cast(node, target)
     if not constant.is_string:
-        body = f"(SELECT min(oid) FROM pg_catalog.{table} WHERE {column} = $1)"
-        return kinds.declare(binder.body(body, [node]), target)
+        body = _BY_COMPUTED_NAME.get(target.name, f"(SELECT min(oid) FROM pg_catalog.{table} WHERE {column} = $1)")
+        found = binder.body(body, [node])
+        return kinds.declare(_or_error(found, node, noun, when_missing) if must_exist else found, target)
     session = binder.context.session
     rows = description_of(binder.context.catalog, session.database if session else "").rows[table]
     wanted = _plain_name(constant.name, target)
@@ -227,12 +264,14 @@ def _setting(function: str, given: list[exp.Expr], binder: "Binder", session: Se
     if len(given) not in ((1, 2) if function == "current_setting" else (3,)):
         raise SqlError(SqlState.UNDEFINED_FUNCTION, f"function {function} does not take {len(given)} arguments")
     name = constant_text(given[0], "a setting's name").lower()
-    is_set = len(given) > 1 and bool(re.search("true|'t'", given[-1].sql(), re.IGNORECASE))
+    if len(given) > 1 and given[-1].find(exp.Column):
+        raise not_built(f"{function} with a last argument that is not a constant")
+    is_set = len(given) > 1 and bool(constant_value(given[-1], types.BOOLEAN, False))
     if function == "set_config":
         binder.settings_made.append((name, value := constant_text(given[1], "a setting's value"), is_set))
-        casts.converted(given[2], types.BOOLEAN)
         return casts.converted(exp.Literal.string(value), types.TEXT)
-    if name and name not in session.settings and not is_set:
+    settings = {**session.settings, **{each: value for each, value, _ in binder.settings_made}}
+    if name and name not in settings and not is_set:
         raise SqlError(SqlState.UNDEFINED_OBJECT, f'unrecognized configuration parameter "{name}"')
-    setting = exp.Literal.string(session.settings[name]) if name in session.settings else exp.Null()
+    setting = exp.Literal.string(settings[name]) if name in settings else exp.Null()
     return casts.converted(setting, types.TEXT)

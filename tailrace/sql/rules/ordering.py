@@ -1,9 +1,12 @@
 """Rewrites that make a continuous query's answer depend on stream order, and never on how rows were batched."""
 
+from dataclasses import dataclass
+
 from sqlglot import exp
 
 from tailrace.model.definitions import CQSEQ
 from tailrace.sql.bound import clauses, trees
+from tailrace.sql.bound.notes import Note
 from tailrace.sql.bound.query import BoundQuery, Planning
 
 _ORDER_SENSITIVE = (exp.First, exp.Last, exp.ArrayAgg, exp.GroupConcat, exp.AnyValue, exp.ArgMax, exp.ArgMin)
@@ -13,6 +16,13 @@ _PICKS_FROM_FRAME = (*_ORDER_SENSITIVE, exp.LastValue, exp.NthValue)
 _IDENTITY, _SORT_KEY = "#identity{}", "#key{}"
 _ADDED = (_IDENTITY.format(""), _SORT_KEY.format(""))
 _ORDINALITY = "#ordinality"
+
+
+@dataclass(frozen=True)
+class RowPlace(Note):
+    """The column of a table in FROM that puts its rows in order."""
+
+    label: str
 
 
 def expose_identity(query: exp.Expr) -> list[str]:
@@ -54,21 +64,26 @@ def settle_ties(bound: BoundQuery, planning: Planning) -> None:
     ... ORDER BY a LIMIT 3  ->  ... ORDER BY a, s.cqseq, 1, 2 LIMIT 3
     """
     for query in reversed(clauses.live_queries(bound.tree)):
-        is_select = isinstance(query, exp.Select)
-        for node in list(trees.own_nodes(query)) if is_select else []:
-            if isinstance(node, (*_ORDER_SENSITIVE, exp.Mode)) and node.this and trees.is_aggregate(node):
-                _order_aggregate(node, _arrival_order(query))
-            elif isinstance(node, exp.Window):
-                _order_over(node, _group_keys(query) if trees.is_grouped(query) else _arrival_order(query))
-        distinct = query.args.get("distinct")
-        distinct_on = distinct.args.get("on") if isinstance(distinct, exp.Distinct) else None
-        if clauses.is_limited(query) or distinct_on or isinstance(query.parent, exp.Array):
-            columns = [trees.ordinal(index) for index in range(len(clauses.branches(query)[0].expressions))]
-            is_ordered = bool(clauses.order_keys(query))
-            keys = [key.copy() for key in distinct_on.expressions] if distinct_on and not is_ordered else []
-            if is_select and not trees.is_grouped(query) and (distinct_on or not distinct):
-                keys += _arrival_order(query) + _positions(query)
-            _extend_order(query, keys + columns)
+        settle_query(query)
+
+
+def settle_query(query: exp.Expr, sorts_rows: bool = False) -> None:
+    """Unless it `sorts_rows`, the query's own rows get an order only if that decides which of them it returns."""
+    is_select = isinstance(query, exp.Select)
+    for node in list(trees.own_nodes(query)) if is_select else []:
+        if isinstance(node, (*_ORDER_SENSITIVE, exp.Mode)) and node.this and trees.is_aggregate(node):
+            _order_aggregate(node, _arrival_order(query))
+        elif isinstance(node, exp.Window):
+            _order_over(node, _group_keys(query) if trees.is_grouped(query) else _arrival_order(query))
+    distinct = query.args.get("distinct")
+    distinct_on = distinct.args.get("on") if isinstance(distinct, exp.Distinct) else None
+    if sorts_rows or clauses.is_limited(query) or distinct_on or isinstance(query.parent, exp.Array):
+        columns = [trees.ordinal(index) for index in range(len(clauses.branches(query)[0].expressions))]
+        is_ordered = bool(clauses.order_keys(query))
+        keys = [key.copy() for key in distinct_on.expressions] if distinct_on and not is_ordered else []
+        if is_select and not trees.is_grouped(query) and (distinct_on or not distinct):
+            keys += _arrival_order(query) + _positions(query)
+        _extend_order(query, keys + columns)
 
 
 def _arrival_order(select: exp.Expr) -> list[exp.Expr]:
@@ -82,9 +97,17 @@ def _holds_live(item: exp.Expr) -> bool:
 
 
 def _item_order(item: exp.Expr) -> list[exp.Expr]:
-    """A function's rows go as it returns them, and a table's by their values."""
+    """The rows of a function or of VALUES go as it returns them, and a table's by their values or their `RowPlace`."""
     if clauses.is_live(item):
         return [trees.column(item.alias, CQSEQ.name, "BIGINT")]
+    if place := RowPlace.of(item):
+        return [trees.column(item.alias, place.label, "BIGINT")]
+    if isinstance(item, exp.Values):
+        if item.alias_column_names[-1] != _ORDINALITY:
+            item.args["alias"].append("columns", trees.name(_ORDINALITY))
+            for number, row in enumerate(item.expressions):
+                row.append("expressions", exp.Literal.number(number))
+        return [trees.column(item.alias, _ORDINALITY, "INTEGER")]
     if inner := clauses.inner_query(item):
         keys = expose_order(inner)
         for key in keys:

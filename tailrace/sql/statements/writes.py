@@ -10,6 +10,7 @@ from tailrace.model.definitions import ActiveTable, Column, Relation, Stream, Sy
 from tailrace.model.errors import SqlError, SqlState, denied, not_built
 from tailrace.model.feeds import FeedTarget
 from tailrace.model.permits import Permit
+from tailrace.model.types import SqlType
 from tailrace.sql.bind.binder import Binder
 from tailrace.sql.bind.from_clause import FromBinder, relation_name
 from tailrace.sql.bind.system import at_transaction_time
@@ -21,9 +22,12 @@ from tailrace.sql.parse import syntax
 from tailrace.sql.parse.tokens import syntax_error
 from tailrace.sql.postgres import casts
 from tailrace.sql.rules.liveness import check_one_time, mark_live, relations_in
+from tailrace.sql.rules.set_order import order_sets
 from tailrace.sql.statements.commands import InsertIntoStream, Read, Restart, Write
 from tailrace.sql.statements.defaults import timed_default, timed_defaults
 from tailrace.sql.statements.queries import new_binder
+
+_ASSIGNABLE = ({"json", "jsonb"}, {"time", "interval"}, {"date", "timestamp"}, {"time", "timestamp", "timestamptz"})
 
 
 def check_may_feed(relation: Relation, context: Context, only_inserts: bool = True) -> None:
@@ -111,15 +115,29 @@ class _Change:
         others = [tree.args["from_"].this] if tree.args.get("from_") else tree.args.get("using") or []
         bound = [FromBinder(self._binder, self._scope).bind(other, []) for other in others]
         self._bound += bound
+        sources, values = ", ".join(map(trees.to_sql, bound)), {}
         if isinstance(tree, exp.Update):
-            sql, joining = f"UPDATE {target} SET {self._assignments(tree.expressions, self._scope)}", "FROM"
+            values = self._assignments(tree.expressions, self._scope)
+        where = self._where(tree, self._scope)
+        if not values:
+            sql = f"DELETE FROM {target}{f' USING {sources}' if bound else ''}{where}"
+        elif bound:
+            sql = self._update_once(values, f"{target}, {sources}{where}")
         else:
-            sql, joining = f"DELETE FROM {target}", "USING"
-        if bound:
-            sql += f" {joining} {', '.join(map(trees.to_sql, bound))}"
-        sql += self._where(tree, self._scope)
+            sql = f"UPDATE {target} SET {_set_list(values)}{where}"
         self._scope = own
         return self._write(sql, f"{tree.key.upper()} {{}}")
+
+    def _update_once(self, values: dict[str, str], matches: str) -> str:
+        """For UPDATE ... FROM. DuckDB would count and return a row once for each of its `matches`."""
+        if any(column.name.lower() == "rowid" for column in self._relation.columns):
+            raise not_built('UPDATE ... FROM on a table that has a column "rowid"')
+        row, match = f"{identifier(self._target.alias)}.rowid", identifier("#match")
+        computed = {name: value for name, value in values.items() if value != "DEFAULT"}
+        selected = ", ".join([f"{row} AS rowid", *(f"{value} AS {name}" for name, value in computed.items())])
+        assignments = _set_list(values | {name: f"{match}.{name}" for name in computed})
+        first = f"(SELECT DISTINCT ON ({row}) {selected} FROM {matches}) AS {match}"
+        return f"UPDATE {trees.to_sql(self._target)} SET {assignments} FROM {first} WHERE {row} = {match}.rowid"
 
     def _rows(self, columns: tuple[Column, ...]) -> tuple[tuple[Column, ...], str]:
         """Return the columns that an INSERT fills, and the query for them."""
@@ -143,8 +161,9 @@ class _Change:
         for index, (output, given, column) in enumerate(zip(outputs, columns_of(outputs), columns, strict=True)):
             if isinstance(query, exp.Select) and kinds.is_untyped(constant := query.expressions[index].this):
                 casts.replace(constant, (given := column).type)
-            value = casts.converted(kinds.column("given", output.label, given.type), column.type)
+            value = _as_stored(kinds.column("given", output.label, given.type), column)
             values.append(fitted(trees.to_sql(value), column))
+        order_sets(query := query.copy())
         timed = timed_defaults(self._relation, columns, self._binder.context)
         values += timed.values()
         return (*columns, *timed), f"SELECT {', '.join(values)} FROM ({trees.to_sql(query)}) AS given"
@@ -161,16 +180,17 @@ class _Change:
             if not isinstance(self._relation, Stream):
                 return timed_default(column, self._binder.context) or "DEFAULT"
             return f"CAST({column.default or 'NULL'} AS {column.type.duck})"
-        self._bound.append(value := casts.converted(self._expression(node, scope or Scope(self._outer)), column.type))
+        self._bound.append(value := _as_stored(self._expression(node, scope or Scope(self._outer)), column))
         is_short = node.is_string and not column.type.array and len(node.name) <= (column.type.max_characters or 0)
         return trees.to_sql(value) if is_short else fitted(trees.to_sql(value), column)
 
-    def _assignments(self, nodes: list[exp.Expr], scope: Scope) -> str:
+    def _assignments(self, nodes: list[exp.Expr], scope: Scope) -> dict[str, str]:
+        """Return the SQL of each value, by its column's quoted name."""
         if not all(isinstance(node, exp.EQ) and isinstance(node.this, exp.Column) for node in nodes):
             raise not_built("SET of anything but single columns")
         columns = _named_columns(self._relation, [node.this.name for node in nodes])
         values = [self._value(node.expression, column, scope) for node, column in zip(nodes, columns, strict=True)]
-        return ", ".join(f"{identifier(c.name)} = {value}" for c, value in zip(columns, values, strict=True))
+        return {identifier(column.name): value for column, value in zip(columns, values, strict=True)}
 
     def _once_for_each_key(self, source: str, columns: tuple[Column, ...]) -> str:
         """Of two rows that would update the same one, DuckDB drops the second in silence."""
@@ -200,14 +220,14 @@ class _Change:
             return f" ON CONFLICT{keys} DO NOTHING"
         proposed = [Field(c.name, kinds.column("excluded", c.name, c.type)) for c in self._relation.columns]
         scope = Scope(self._outer, [*self._scope.sources, Source("excluded", proposed)], self._scope.fields)
-        assignments = self._assignments(clause.expressions, scope)
+        assignments = _set_list(self._assignments(clause.expressions, scope))
         return f" ON CONFLICT{keys} DO UPDATE SET {assignments}{self._where(clause, scope)}"
 
     def _where(self, node: exp.Expr, scope: Scope) -> str:
         if not (where := node.args.get("where")):
             return ""
         self._bound.append(casts.converted(self._expression(where.this, scope), types.BOOLEAN))
-        return f" WHERE {trees.to_sql(self._bound[-1])}"
+        return f" {trees.to_sql(exp.Where(this=self._bound[-1].copy()))}"
 
     def _write(self, sql: str, tag: str) -> Write:
         columns = None
@@ -241,6 +261,27 @@ class _Change:
                 raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, hint=hint, position=use_of(live[0]).position)
             check_one_time(node)
         return tuple(relation for node in self._bound for relation in relations_in(node))
+
+
+def _set_list(values: dict[str, str]) -> str:
+    return ", ".join(f"{name} = {value}" for name, value in values.items())
+
+
+def _as_stored(value: exp.Expr, column: Column) -> exp.Expr:
+    source = None if kinds.is_untyped(value) else kinds.evident_type(value) or kinds.type_of(value)
+    if source and not _is_assignable(source, column.type):
+        message = f'column "{column.name}" is of type {column.type} but expression is of type {source}'
+        raise SqlError(SqlState.DATATYPE_MISMATCH, message, hint="Cast it.", position=trees.position_of(value))
+    return casts.converted(value, column.type)
+
+
+def _is_assignable(source: SqlType, target: SqlType) -> bool:
+    """Does PostgreSQL convert between these to store a value?"""
+    if source.array and target.array:
+        return _is_assignable(source.element, target.element)
+    if target.is_text or casts.widens(source, target) or casts.widens(target, source):
+        return True
+    return source.array == target.array and any({source.name, target.name} <= each for each in _ASSIGNABLE)
 
 
 def _writable(relation: Relation) -> Relation:
