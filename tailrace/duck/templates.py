@@ -10,14 +10,14 @@ _PLACE = re.compile(r"\$(\d+)|@([a-z]\w*)")
 _COLUMN_OR_CONSTANT = re.compile(r"""("[^"]+"\.)?"[^"#]+"|'[^']*'|-?\d+|NULL|TRUE|FALSE""")
 
 
-def filled(template: str, *arguments: str) -> str:
-    """Each argument is computed once, and outside any lambda, which could hold no subquery.
+def filled(template: str, *arguments: str, repeats: bool = False) -> str:
+    """Each argument is computed once unless it `repeats`, and outside any lambda, which could hold no subquery.
 
     >>> print(filled("$1 * $1", "f()"))
     list_transform([{a0: f()}], lambda "#let": struct_extract("#let", 'a0') * struct_extract("#let", 'a0'))[1]
     """
     places = [match[1] for match in _PLACE.finditer(template) if match[1]]
-    is_plain = "lambda" not in template and len(set(places)) == len(places)
+    is_plain = "lambda" not in template and (repeats or len(set(places)) == len(places))
     bound = [] if is_plain else [i for i, each in enumerate(arguments) if not _COLUMN_OR_CONSTANT.fullmatch(each)]
 
     def replacement(match: re.Match[str]) -> str:

@@ -32,6 +32,8 @@ _READ_BYTEA = (
     r"regexp_extract_all($1, '[^\\]+|\\\\|\\...'), lambda @p: CASE WHEN @p = '\\' THEN '5c' WHEN @p[1] = '\' THEN "
     "printf('%02x', 64 * ascii(@p[2]) + 8 * ascii(@p[3]) + ascii(@p[4]) - 3504) ELSE hex(encode(@p)) END), '')) END"
 )
+# DuckDB reads a float that is out of range as Infinity or zero.
+_IN_RANGE = "((isfinite({0}) AND {0} <> 0) OR NOT regexp_matches($1, '^[^eE]*[1-9]'))"
 _READERS = {
     "boolean": piped(
         f"lower({_TRIMMED})", f"CASE WHEN $1 IN {TRUE_WORDS} THEN true WHEN $1 IN {FALSE_WORDS} THEN false END"
@@ -89,6 +91,7 @@ def reader(sql_type: SqlType) -> str:
         return numeric_forms.reader(sql_type)
     if shape := NUMBER_SHAPES.get(sql_type.name):
         has_shape = rf"regexp_full_match($1, '(?i)\s*(?:{shape})\s*')"
+        has_shape += f" AND {_IN_RANGE.format(f'TRY_CAST($1 AS {sql_type.duck})')}" if sql_type.is_float else ""
         return f"CASE WHEN {has_shape} THEN TRY_CAST({_TRIMMED} AS {sql_type.duck}) END"
     return _READERS.get(sql_type.name, f"TRY_CAST({_TRIMMED} AS {sql_type.duck})")
 

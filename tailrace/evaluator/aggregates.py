@@ -75,6 +75,12 @@ def grouped(keys: Sequence[Vector], count: int) -> tuple[Groups, Int64s]:
     return Groups(prefix, distinct), found[:distinct, 0].copy()
 
 
+def is_finite_test(node: Node) -> bool:
+    """bool_and(isfinite(x)) stands beside each sum of floats. It is read only where that is declined anyway."""
+    names = [each.get("qname", {}).get("path", [""])[-1] for each in (node, *node.get("children", []))]
+    return names == ["bool_and", "isfinite"]
+
+
 def aggregate(node: Node, read: Reader) -> Aggregate:
     if node["aggregate_type"] != "NON_DISTINCT" or node.get("state_export", "NONE") != "NONE" or "order_bys" in node:
         raise UnsupportedError

@@ -23,6 +23,7 @@ from tailrace.evaluator.vectors import (
     is_true,
     merged,
 )
+from tailrace.functions.floats import UNUSUAL
 from tailrace.functions.registry import FUNCTIONS
 from tailrace.functions.signature import PREFIX
 from tailrace.model.errors import SqlError
@@ -50,6 +51,10 @@ def expression(node: Node, read: Reader) -> Expression:
             return Expression(Kind.of(node["return_type"]), lambda frame: frame.column(index))
         case "BOUND_CONSTANT":
             return _constant(_literal(node["value"]))
+        case "BOUND_CASE" if _is_for_unusual_floats(node["case_checks"][0]["then_expr"]):
+            plain = expression(node["else_expr"], read)
+            is_checked = node["else_expr"]["expression_class"] == "BOUND_FUNCTION"
+            return plain if is_checked else _applied(plain.kind, arithmetic.finite, [plain])
         case "BOUND_CASE":
             checks = [(each["when_expr"], each["then_expr"]) for each in node["case_checks"]]
             branches = [(expression(when, read), expression(then, read)) for when, then in checks]
@@ -84,6 +89,23 @@ def can_fail(node: Node | list[Node]) -> bool:
         )
     parts = node.values() if isinstance(node, dict) else node
     return any(can_fail(part) for part in parts if isinstance(part, dict | list))
+
+
+def _is_for_unusual_floats(node: Node) -> bool:
+    """No row needs such a branch: arithmetic declines whatever it would treat otherwise than the ELSE does."""
+    call = node["children"][0] if node["type"] == "OPERATOR_CAST" else node
+    return bool(call.get("qname", {}).get("path", [""])[-1] == PREFIX + UNUSUAL)
+
+
+def _invoked(body: Expression, arguments: list[Expression]) -> Expression:
+    """A lambda's body reads its arguments as the columns of a frame, the last one first."""
+
+    def run(frame: Frame) -> Vector:
+        return body.run(Frame(frame.count, lambda index: arguments[-1 - index].run(frame)))
+
+    if all(each.constant is not None for each in arguments):
+        return _constant(run(Frame(1, [].__getitem__)))
+    return Expression(body.kind, run)
 
 
 def _literal(written: Node) -> Vector:
@@ -172,6 +194,8 @@ def _function(node: Node, read: Reader) -> Expression:
     name, kind, children = node["qname"]["path"][-1], Kind.of(node["return_type"]), node.get("children", [])
     if name == "error":
         return Expression(kind, partial(_raise, kind))
+    if name == "invoke" and children[0].get("parameter_count") == len(children) - 1:
+        return _invoked(expression(children[0]["lambda_expr"], read), [expression(each, read) for each in children[1:]])
     if name in ("+", "-") and kind.name in (_TIMESTAMP, _ZONED) and len(children) == 2:
         time, shift = expression(children[0], read), _duration(children[1], has_days=kind.name == _TIMESTAMP)
         if time.kind == kind:

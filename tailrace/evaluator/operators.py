@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.evaluator.aggregates import Groups, aggregate, can_be_key, grouped
+from tailrace.evaluator.aggregates import Groups, aggregate, can_be_key, grouped, is_finite_test
 from tailrace.evaluator.expressions import Expression, Reader, can_fail, expression
 from tailrace.evaluator.vectors import (
     BIGINT,
@@ -141,7 +141,7 @@ def _filter(node: Node, read: Reader, source: _Operator) -> _Operator:
 
 def _aggregation(node: Node, read: Reader, source: _Operator) -> _Operator:
     keys = [expression(each, read) for each in node.get("groups", [])]
-    aggregates = [aggregate(each, read) for each in node.get("expressions", [])]
+    aggregates = [None if is_finite_test(each) else aggregate(each, read) for each in node.get("expressions", [])]
     is_plain = node.get("grouping_sets", []) in ([], [list(range(len(keys)))]) and not node.get("grouping_functions")
     if not (is_plain and all(can_be_key(key.kind) for key in keys)):
         raise UnsupportedError
@@ -156,8 +156,14 @@ def _aggregation(node: Node, read: Reader, source: _Operator) -> _Operator:
             columns = [values[key].take(first_rows) if key in values else key.run(firsts) for key in keys]
         else:
             by = Groups(np.zeros(frame.count, np.int64), 1, dense=frame.count > 0)
-        columns += [each(frame, by) for each in aggregates]
-        return Frame(by.count, columns.__getitem__)
+        known = [*columns, *(each and each(frame, by) for each in aggregates)]
+
+        def column(index: int) -> Vector:
+            if (found := known[index]) is None:
+                raise DeclinedError
+            return found
+
+        return Frame(by.count, column)
 
     return _Operator(len(keys) + len(aggregates), run)
 

@@ -1,6 +1,6 @@
 """All functions, by name after the prefix. Each adds a tenth of a millisecond to the opening of a database."""
 
-from tailrace.functions import json, times
+from tailrace.functions import floats, json, times
 from tailrace.functions.float_text import float_text
 from tailrace.functions.numeric import listing as numeric
 from tailrace.functions.regex.matching import pieces
@@ -8,6 +8,7 @@ from tailrace.functions.signature import Function
 
 FUNCTIONS: dict[str, Function] = {
     **numeric.FUNCTIONS,
+    **floats.FUNCTIONS,
     **json.FUNCTIONS,
     **times.FUNCTIONS,
     "double_text": Function(float_text, ("DOUBLE",), "VARCHAR"),

@@ -56,7 +56,7 @@ SELECT istream, rstream + 1, visible < advance, session < now FROM (VALUES (1, 2
 SELECT to_char(0, 'FM999.99'), to_char(0.001, 'FM9.99'), to_char(0.1, 'FM9.99'), to_char(0, 'FM999.00');
 > 0.|0.|.1|.00
 SELECT has_table_privilege('tcq_streams', 'SELECT'), has_table_privilege(99999, 'SELECT'), has_table_privilege(name, 'SELECT')
-FROM (VALUES ('"pg_catalog".pg_class'), ('missing')) AS v (name) ORDER BY 3;
+FROM (VALUES ('"pg_catalog".pg_class'), (NULL)) AS v (name) ORDER BY 3;
 > t|NULL|t
 > t|NULL|NULL
 SELECT has_table_privilege('missing', 'SELECT');

@@ -11,6 +11,7 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.functions.floats import OVERFLOW
 from tailrace.functions.numeric import sums
 from tailrace.functions.numeric.columns import Numerics
 from tailrace.kernels.ordering import sum_ranges
@@ -122,13 +123,17 @@ class DecimalSum(Count):
 
 
 class FloatSum(Monoid):
-    """The sum is one component and the count the other, held as one complex number so that they move together."""
+    """The sum is one component and the count the other, held as one complex number so that they move together.
+
+    A value that is not finite counts as infinitely many, which tells its sum from one that has overflowed.
+    """
 
     identity = np.zeros((1, 1), np.complex128)
 
     def lift(self, arguments: pa.Array) -> Values:
         values = np.empty((1, len(arguments)), np.complex128)
         values.real, values.imag = pc.fill_null(arguments, 0).to_numpy(), _present(arguments)
+        values.imag[~np.isfinite(values.real)] = np.inf
         return values
 
     def combine(self, a: Values, b: Values) -> Values:
@@ -136,7 +141,10 @@ class FloatSum(Monoid):
             return np.asarray(a + b)
 
     def lower(self, values: Values) -> pa.Array:
-        return pa.array(np.ascontiguousarray(values[0].real), mask=values[0].imag == 0)
+        sums, counts = values[0].real.copy(), values[0].imag
+        if not (is_finite := np.isfinite(sums)).all():
+            sums[~is_finite & np.isfinite(counts)] = OVERFLOW
+        return pa.array(sums, mask=counts == 0)
 
     def ranges(self, values: Values, first: Int64s, after: Int64s) -> Values:
         pairs, sums = np.ascontiguousarray(values).view(np.float64), np.empty((1, len(first)), np.complex128)

@@ -12,7 +12,7 @@ from tailrace.duck import text_forms
 from tailrace.duck.connection import calculator
 from tailrace.duck.quoting import identifier
 from tailrace.duck.templates import filled
-from tailrace.duck.text_forms import NOT_FINITE, NUMBER, NUMBER_SHAPES
+from tailrace.duck.text_forms import NUMBER, NUMBER_SHAPES
 from tailrace.formats.values.addresses import is_dotted_quad, read_dotted_quads
 from tailrace.formats.values.time_shapes import read_shape
 from tailrace.formats.values.times import EPOCHS, TIME_TYPES, parse_times
@@ -58,7 +58,8 @@ def parse_values(text: pa.StringArray, sql_type: SqlType, layout: TextLayout = C
         values = text.cast(sql_type.arrow) if sql_type.is_integer or sql_type.is_float else None
     values = computed(f"TRY_CAST($1 AS {sql_type.duck})", text) if values is None else values
     if sql_type.is_float:
-        values = pc.if_else(pc.or_(pc.is_finite(values), _matches(text, NOT_FINITE)), values, None)
+        is_ordinary = pc.and_(pc.is_finite(values), pc.not_equal(values, 0))
+        values = pc.if_else(pc.and_not(pc.match_substring_regex(text, "^[^eE]*[1-9]"), is_ordinary), None, values)
     return values.cast(sql_type.arrow)
 
 

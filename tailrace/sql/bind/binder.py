@@ -28,6 +28,7 @@ from tailrace.sql.parse.tokens import Tokens, syntax_error
 from tailrace.sql.postgres import padded_text
 from tailrace.sql.postgres.calls import expect
 from tailrace.sql.postgres.rewrites import mend
+from tailrace.sql.postgres.shields import shield_select, shield_shown
 from tailrace.sql.postgres.unifying import unify
 from tailrace.sql.rules.estimates import shed_call
 
@@ -173,6 +174,7 @@ class Binder:
         if isinstance(node, exp.Query | exp.Values):
             query, outputs = self.query(node, scope)
             query = exp.Subquery(this=query) if isinstance(node, exp.Subquery) else query
+            shield_shown(query, node)
             is_value = isinstance(node, exp.Subquery) and len(outputs) == 1
             return Types(None, outputs[0].duck_type if is_value else None, outputs[0].declared).put_on(query)
         if isinstance(node, exp.Parameter | exp.Placeholder):
@@ -262,6 +264,7 @@ class Binder:
                 message = "for SELECT DISTINCT, ORDER BY expressions must appear in select list"
                 raise SqlError(SqlState.INVALID_COLUMN_REFERENCE, message)
         query_clauses.force_aggregation(select)
+        shield_select(select)
         return outputs
 
     def _values(self, select: exp.Select, rows: list[exp.Expr], scope: Scope) -> list[Output]:

@@ -8,9 +8,9 @@ whose items are rows. The first line that fits is taken.
 import re
 from dataclasses import dataclass
 
-from tailrace.sql.bound.overloads import addresses, arrays, json, numbers, text, times
+from tailrace.sql.bound.overloads import addresses, arrays, floats, json, numbers, text, times
 
-_TOPICS = (text, numbers, times, arrays, addresses, json)
+_TOPICS = (text, floats, numbers, times, arrays, addresses, json)
 
 
 @dataclass(frozen=True)

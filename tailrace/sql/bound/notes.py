@@ -4,6 +4,7 @@ It is kept in sqlglot's `meta`, which copies of a tree keep and comparisons igno
 the positions in the text that sqlglot itself records.
 """
 
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Self, TypeVar
@@ -123,6 +124,21 @@ class Slot(Note):
     """A NULL in a generic plan, whose place in the SQL each execution fills with a value."""
 
     number: int
+
+
+@dataclass(frozen=True)
+class WhenPrinted(Note):
+    """A rewrite that only guards against errors. It waits until the tree is printed, so planning never sees it."""
+
+    rewrite: Callable[[exp.Expr, Collection[exp.Expr]], exp.Expr]
+    """Takes the node, and the keys of GROUP BY, each of which must be printed alike wherever it stands."""
+
+
+@dataclass(frozen=True)
+class FloatResult(Note):
+    """Arithmetic on floats, which can overflow."""
+
+    type: SqlType
 
 
 def untyped_parameter(node: exp.Expr) -> Parameter | None:

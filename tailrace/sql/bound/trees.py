@@ -23,7 +23,7 @@ from tailrace.duck.templates import filled
 from tailrace.model.errors import not_built
 from tailrace.plan.plans import key_part_name
 from tailrace.sql.bound.function_table import BUILT, OVERLOADS, SYNOPSES
-from tailrace.sql.bound.notes import ExactAggregate, Mark, Slot, Spelling, Types, known_types
+from tailrace.sql.bound.notes import ExactAggregate, FloatResult, Mark, Slot, Spelling, Types, WhenPrinted, known_types
 from tailrace.sql.bound.uses import table_columns
 
 _TEMPLATE = "\0template"
@@ -46,16 +46,40 @@ _SAFE_NODES = (
 
 
 def to_sql(node: exp.Expr) -> str:
+    return to_plain_sql(with_guards(node) if any(map(_is_guarded, node.walk())) else node)
+
+
+def _is_guarded(node: exp.Expr) -> bool:
+    return WhenPrinted.of(node) is not None
+
+
+def with_guards(node: exp.Expr) -> exp.Expr:
+    """Return a copy to which the rewrites of `WhenPrinted` are applied, the outer ones first."""
+    holder = exp.Paren(this=node.copy())
+    groups = (each for group in holder.find_all(exp.Group) for each in group.walk(prune=_is_guarded))
+    keys = [each.copy() for each in groups if _is_guarded(each) or isinstance(each, exp.Connector)]
+    waiting = [holder.this]
+    while waiting:
+        each = waiting.pop()
+        if (note := WhenPrinted.take_from(each)) and (guarded := note.rewrite(each, keys)) is not each:
+            each = each.replace(known_types(each).put_on(guarded))
+        waiting += each.iter_expressions()
+    result: exp.Expr = holder.this
+    return result
+
+
+def to_plain_sql(node: exp.Expr) -> str:
+    """Like `to_sql` without the guards, for SQL that is described or shown but never run."""
     from tailrace.sql.bound import by_value, exact_aggregates
 
     if any(
         is_template(each) or Slot.of(each) or ExactAggregate.of(each) or by_value.has_key(each) for each in node.walk()
     ):
         node = exp.Paren(this=node.copy())
-        by_value.rewrite(node, to_sql)
+        by_value.rewrite(node, to_plain_sql)
         for call in reversed(list(node.find_all(exp.AggFunc))):
             if exact := ExactAggregate.of(call):
-                exact_aggregates.rewrite(call, exact, to_sql)
+                exact_aggregates.rewrite(call, exact, to_plain_sql)
         for null in list(node.find_all(exp.Null)):
             if slot := Slot.of(null):
                 null.replace(raw(_SLOT.format(slot.number)))
@@ -204,9 +228,9 @@ def guarded(condition: exp.Expr, wanted: bool = True) -> exp.Expr:
     DuckDB does so in a plain WHERE, but not wherever planning may move a condition.
     """
     inner = condition.unnest() if isinstance(condition, exp.Paren) else condition
-    if isinstance(inner, exp.Not) and inner.find(exp.Connector) and can_fail(inner):
+    if isinstance(inner, exp.Not) and inner.find(exp.Connector) and can_raise(inner):
         return guarded(inner.this, not wanted)
-    if not (isinstance(inner, exp.And | exp.Or) and can_fail(inner)):
+    if not (isinstance(inner, exp.And | exp.Or) and can_raise(inner)):
         return condition.copy() if wanted else exp.Not(this=exp.Paren(this=condition.copy()))
     needs_all = isinstance(inner, exp.And) == wanted
     operands = [guarded(each, wanted) for each in inner.flatten(unnest=False)]
@@ -282,8 +306,16 @@ def has_volatile(node: exp.Expr) -> bool:
 
 
 def can_fail(node: exp.Expr) -> bool:
-    """Might some row make this expression raise an error? When in doubt, it might."""
+    """Might some row make this expression raise an error? When in doubt, it might.
+
+    A double that overflows does not count. That is too rare to cost a query its shared state.
+    """
     return not all(isinstance(each, _SAFE_NODES) or _is_safe_arithmetic(each) for each in node.walk())
+
+
+def can_raise(node: exp.Expr) -> bool:
+    """Like `can_fail`, but any error counts."""
+    return can_fail(node) or any(map(FloatResult.of, node.walk()))
 
 
 def query_can_fail(query: exp.Expr) -> bool:
@@ -296,7 +328,6 @@ def query_can_fail(query: exp.Expr) -> bool:
 
 
 def _is_safe_arithmetic(node: exp.Expr) -> bool:
-    """DuckDB's doubles overflow to infinity."""
     if isinstance(node, exp.DataType) or Mark.CANNOT_FAIL.is_on(node):
         return True
     if isinstance(node, exp.Cast) and isinstance(node.this, exp.Sum) and given_type(node.this.this) in _SMALL_INTEGERS:
@@ -357,7 +388,7 @@ def describe(query: exp.Expr) -> list[str]:
     for call in query.find_all(exp.AggFunc):
         if exact := ExactAggregate.of(call):
             replace(exact, in_one_list=True).put_on(call)
-    return calculator().describe(to_sql(query))
+    return calculator().describe(to_plain_sql(query))
 
 
 def empty_table(table: exp.Table) -> exp.Expr:

@@ -16,6 +16,7 @@ from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.types import SqlType
 from tailrace.sql.bound import kinds, trees
 from tailrace.sql.bound.notes import Constant, Mark, StandIn, untyped_parameter
+from tailrace.sql.bound.overloads.floats import in_range
 from tailrace.sql.bound.scope import errors_at
 from tailrace.sql.postgres import written_times
 
@@ -185,6 +186,8 @@ def _conversion(source: SqlType, target: SqlType, explicit: bool) -> str | None:
         return text if target == types.BOOLEAN else piped(text, _strict_reader(target))
     if source.name != target.name and (is_opaque or source.duck == "JSON" or types.NUMERIC in (source, target)):
         raise SqlError(SqlState.CANNOT_COERCE, f"cannot cast type {source} to {target}")
+    if (source, target) == (types.DOUBLE, types.REAL):
+        return in_range("CAST($1 AS FLOAT)")
     return time_forms.CONVERSIONS.get((source, target))
 
 

@@ -18,19 +18,24 @@ from tailrace.sql.bound.overloads import json
 from tailrace.sql.bound.type_names import sql_type
 from tailrace.sql.postgres import (
     casts,
+    float_checks,
+    floats,
     json_calls,
     numerics,
     padded_text,
     pattern_operators,
+    shields,
     text_calls,
     time_calls,
     time_operators,
 )
 from tailrace.sql.postgres.built_calls import build_call
 from tailrace.sql.postgres.calls import bind_operands
+from tailrace.sql.postgres.regressions import mend_regression
 from tailrace.sql.postgres.subscripts import bind_subscript, one_dimension
 from tailrace.sql.postgres.synopses import bind_synopsis
 from tailrace.sql.postgres.time_aggregates import bind_interval_aggregate
+from tailrace.sql.postgres.try_casts import try_cast
 
 _PLANNED_FUNCTIONS = {
     *("time_bucket", "row", "row_to_json", "nextval", "currval", "setval", "pg_notify", "convert_to", "convert_from"),
@@ -38,7 +43,7 @@ _PLANNED_FUNCTIONS = {
 }
 # These are DuckDB's own, and reach past a query's rows: into its settings, logs, catalog or SQL text.
 _FORBIDDEN_FUNCTIONS = re.compile(
-    r"getenv|getvariable|write_log|error|stats|setseed|sleep_ms|current_(query|connection|transaction)\w*|txid_current"
+    r"getenv|getvariable|invoke|write_log|error|stats|setseed|sleep_ms|current_(query|connection|transaction)\w*|txid_current"
     r"|json_(de)?serialize\w*|in_search_path|get_block_size|(duckdb|pragma|pg|python|tailrace|parse|__internal)_\w+|\W.*"
 )
 _SUM_TYPES = {"SMALLINT": "BIGINT", "INTEGER": "BIGINT", "BIGINT": types.WHOLE_NUMERIC.duck, "FLOAT": "FLOAT"}
@@ -78,7 +83,8 @@ def _casts(node: exp.Cast) -> exp.Expr:
     if digits.isdecimal():
         node.to.set("expressions", None)
     target = sql_type(node.to, trees.position_of(node))
-    result = casts.as_written(node.this, target, explicit=True)
+    is_try = isinstance(node, exp.TryCast)
+    result = try_cast(node.this, target) if is_try else casts.as_written(node.this, target, explicit=True)
     return time_calls.with_precision(result, target, int(digits)) if digits.isdecimal() else result
 
 
@@ -108,23 +114,10 @@ def _reals_compared(node: exp.Expr) -> exp.Expr:
     return node
 
 
-def _halves_to_even(node: exp.Round) -> exp.Expr:
-    is_float = (source := kinds.type_of(node.this)) and source.is_float
-    return (
-        trees.call("round_even", node.this, exp.Literal.number(0))
-        if is_float and not node.args.get("decimals")
-        else node
-    )
-
-
 def _result_types(node: exp.Expr) -> exp.Expr:
     """Where DuckDB has the right value in another type."""
-    if isinstance(trees.core_of(node), exp.Ntile) and trees.whole_call(node) is node:
+    if isinstance(trees.core_of(node), exp.Ntile | exp.Grouping) and trees.whole_call(node) is node:
         return trees.cast(node, "INTEGER")
-    if isinstance(trees.core_of(node), exp.Corr) and trees.whole_call(node) is node:
-        return exp.Nullif(this=node, expression=trees.cast(exp.Literal.string("nan"), "DOUBLE"))
-    if isinstance(node, exp.Sign):
-        return trees.cast(node, "DOUBLE")
     if isinstance(node, exp.GenerateSeries):
         is_small = all(kinds.type_of(each) in _INTEGERS[:2] for each in node.iter_expressions())
         arguments = filter(None, map(node.args.get, ("start", "end", "step")))
@@ -203,7 +196,7 @@ def _filtered_arguments(node: exp.Filter) -> exp.Expr:
     def guard(argument: exp.Expr) -> exp.Expr:
         if isinstance(argument, exp.Distinct | exp.Order | exp.Ordered):
             exp.replace_children(argument, guard)
-        elif argument.find(exp.Column) and trees.can_fail(argument):
+        elif argument.find(exp.Column) and trees.can_raise(argument):
             return exp.Case(ifs=[exp.If(this=node.expression.this.copy(), true=argument)])
         return argument
 
@@ -237,6 +230,8 @@ def _integer_sums(node: exp.Expr) -> exp.Expr:
 
 def _percentiles(node: exp.WithinGroup) -> exp.Expr:
     """percentile_cont(p) WITHIN GROUP (ORDER BY x) -> ... (ORDER BY x::DOUBLE)"""
+    if isinstance(node.this, exp.PercentileDisc) and kinds.type_of(node.this.this) == types.NUMERIC.as_array:
+        casts.replace(node.this.this, types.DOUBLE.as_array)
     if isinstance(node.this, exp.PercentileCont):
         key = node.expression.expressions[0]
         if (given := kinds.type_of(key.this)) and (given.is_numeric or given == types.REAL):
@@ -253,7 +248,7 @@ def _sorted_distinct(node: exp.Expr) -> exp.Expr:
 
 
 # In order, each with the nodes that it is for.
-_REWRITES: tuple[tuple[type | UnionType, Callable[[Any], exp.Expr]], ...] = (
+_REWRITES: tuple[tuple[type | UnionType | tuple[type, ...], Callable[[Any], exp.Expr]], ...] = (
     # E'a', $$a$$ and N'a' -> 'a'
     (exp.ByteString | exp.RawString | exp.National, lambda node: exp.Literal.string(node.name)),
     (exp.Expr, _functions),
@@ -271,7 +266,11 @@ _REWRITES: tuple[tuple[type | UnionType, Callable[[Any], exp.Expr]], ...] = (
     (pattern_operators.Operator, pattern_operators.mend_pattern),
     (padded_text.Comparison, padded_text.mend_comparison),
     (padded_text.Alternatives, padded_text.mend_alternatives),
+    (floats.OF_DOUBLES, floats.of_doubles),
+    (exp.BitwiseLeftShift | exp.BitwiseRightShift, floats.shifted),
+    (exp.Neg, floats.negated),
     (exp.Expr, bind_operands),
+    (exp.Lag | exp.Lead | exp.Nullif, floats.widened),
     (exp.Greatest | exp.Least, time_operators.extreme),
     (exp.Add | exp.Sub | exp.Mul | exp.Div | exp.Mod, numerics.operator),
     (exp.Neg, numerics.negation),
@@ -282,14 +281,18 @@ _REWRITES: tuple[tuple[type | UnionType, Callable[[Any], exp.Expr]], ...] = (
     (exp.Expr, _rows_and_bits),
     (exp.WindowSpec, _range_frames),
     (exp.Add | exp.Sub | exp.Mul | exp.Div, _real_arithmetic),
+    (exp.Add | exp.Sub | exp.Mul | exp.Div, float_checks.check_arithmetic),
+    (exp.Connector | exp.Coalesce | exp.Case, shields.shield_operands),
     (exp.Filter, _filtered_arguments),
     (exp.Window, _filtered_picks),
     (exp.Expr, bind_synopsis),
     (exp.Expr, bind_interval_aggregate),
     (exp.WithinGroup, _percentiles),
+    (exp.WithinGroup | exp.Filter, floats.percentile),
+    (exp.Expr, float_checks.check_aggregate),
+    (exp.Expr, mend_regression),
     (exp.Expr, _integer_sums),
     (exp.EQ | exp.NEQ | exp.LT | exp.LTE | exp.GT | exp.GTE | exp.Between | exp.In, _reals_compared),
-    (exp.Round, _halves_to_even),
     (exp.ArrayAgg | exp.GroupConcat, _sorted_distinct),
     (exp.Func, numerics.as_doubles),
     (exp.Expr, _result_types),

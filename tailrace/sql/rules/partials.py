@@ -17,6 +17,7 @@ from tailrace.plan.predicates import ALIAS
 from tailrace.sql.bound import trees
 from tailrace.sql.bound.notes import ExactAggregate
 from tailrace.sql.bound.uses import use_of
+from tailrace.sql.postgres import float_checks
 from tailrace.sql.postgres.sampling import lot
 from tailrace.sql.postgres.synopses import Synopsis
 from tailrace.sql.rules import predicates
@@ -117,7 +118,9 @@ class Partials:
         if (exact := ExactAggregate.of(call)) and exact.name != "sum":
             return self._statistic(exact, argument, only)
         if isinstance(call, exp.Sum | exp.Avg):
+            value = self._pushed(float_checks.failing_when_read(argument))
             total = self._merged(_Partial(Fold.SUM, value, sum_type(given), only))
+            total = float_checks.read_sum(total) if given.is_float else total
             if isinstance(call, exp.Sum):
                 return total
             return trees.template("CAST($1 AS DOUBLE) / nullif($2, 0)", total, self.count(argument, only))
@@ -125,8 +128,8 @@ class Partials:
             raise UnsuitableError
         (lost_degrees, root), self.may_fail = _SPREADS[type(call)], True
         moments = self._merged(_Partial(Fold.MOMENTS, value, SqlType(types.DOUBLE.name, array=True), only))
-        variance = f"$1[3] / nullif($2[1] - {lost_degrees}, 0)"
-        return trees.template(f"sqrt({variance})" if root else variance, moments, moments.copy())
+        variance = float_checks.read_variance(f"$1[3] / nullif($1[1] - {lost_degrees}, 0)")
+        return trees.template(f"sqrt({variance})" if root else variance, moments)
 
     def count(self, argument: exp.Expr | None = None, only: str | None = None) -> exp.Expr:
         value = "1" if argument is None or isinstance(argument, exp.Star) else self._pushed(argument)
@@ -215,7 +218,10 @@ def is_number(given: SqlType) -> bool:
 
 def _merge(partial: _Partial, own: str, place: str) -> str:
     """Return the aggregate that merges a partial's column."""
-    if (fold := partial.fold) is Fold.SUM:
+    fold = partial.fold
+    if fold is Fold.SUM and partial.type.is_float:
+        return float_checks.partial_sum(f"sum({own})", f"bool_and(isfinite({own}))")
+    if fold is Fold.SUM:
         return numeric_forms.total(own, partial.type)
     return _MERGES[fold].format(own, place) if isinstance(fold, Fold) else fold.merged.format(own, place)
 
@@ -231,6 +237,8 @@ def _reduction(partial: _Partial) -> str:
         synopsis = partial.fold
         gathered = filled(synopsis.gathered, partial.argument, filled(lot(0), CQSEQ.name))
         return filled(synopsis.made, gathered[1:-1] + only)
+    if partial.fold is Fold.SUM and partial.type.is_float:
+        return float_checks.partial_sum(of("sum"), f"bool_and(isfinite({partial.argument})){only}")
     if partial.fold is Fold.SUM:
         return numeric_forms.total(partial.argument, partial.type, partial.only)
     if partial.fold is Fold.MOMENTS:

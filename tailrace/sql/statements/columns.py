@@ -12,6 +12,7 @@ from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.types import BOOLEAN, SqlType
 from tailrace.sql.bound import kinds, trees
 from tailrace.sql.bound.scope import Context, Field, Scope
+from tailrace.sql.bound.stored_sql import to_stored_sql
 from tailrace.sql.parse.syntax import ColumnClause
 from tailrace.sql.postgres import casts
 from tailrace.sql.statements.queries import new_binder
@@ -53,7 +54,7 @@ def row_expression(node: exp.Expr, columns: Sequence[Column], context: Context, 
     trees.type_of(bound)
     for column in bound.find_all(exp.Column):
         column.set("table", None)
-    return trees.to_sql(bound)
+    return to_stored_sql(bound)
 
 
 def written(node: exp.Expr) -> str:

@@ -162,7 +162,7 @@ def _properties(root: Node) -> str:
 
 def _show(expressions: Iterable[exp.Expr]) -> str:
     """Spell them as DuckDB gets them, but with no needless quotes, and cut short."""
-    texts = (re.sub(r'"([a-z_][a-z0-9_]*)"', r"\1", trees.to_sql(_as_written(each))) for each in expressions)
+    texts = (re.sub(r'"([a-z_][a-z0-9_]*)"', r"\1", trees.to_plain_sql(_as_written(each))) for each in expressions)
     texts = (text.replace(PREFIX, "") for text in texts)
     texts = (re.sub(r"\$(window_\w+)", r"\1()", text) for text in texts)
     cut = (text if len(text) <= _LONGEST_EXPRESSION else text[: _LONGEST_EXPRESSION - 3] + "..." for text in texts)

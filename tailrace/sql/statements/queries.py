@@ -22,6 +22,7 @@ from tailrace.sql.parse.syntax import Select
 from tailrace.sql.patterns.events import bind_event
 from tailrace.sql.patterns.recognize import bind_recognize
 from tailrace.sql.rules import estimates, liveness
+from tailrace.sql.rules.set_order import order_sets
 from tailrace.sql.statements.commands import Query, Read
 
 
@@ -41,6 +42,7 @@ def bind_query(select: Select, context: Context) -> Read | LogicalQuery:
         return _continuous(binder.bounded(tree, outputs, select), binder)
     liveness.check_one_time(tree)
     tree, columns = with_names_for_oids(at_transaction_time(tree, context), outputs, binder)
+    order_sets(tree)
     return Read(trees.to_sql(tree), columns, liveness.relations_in(tree), tuple(binder.settings_made))
 
 
