@@ -16,7 +16,7 @@ from tailrace.sql.bind.from_clause import FromBinder, renamed
 from tailrace.sql.bind.functions import bind_call
 from tailrace.sql.bind.query_clauses import TAIL, output_index
 from tailrace.sql.bind.system import bind_oid_cast, bind_session_call
-from tailrace.sql.bound import kinds, trees
+from tailrace.sql.bound import kinds, printing, trees
 from tailrace.sql.bound.notes import BoundCall, Mark, Types, known_types
 from tailrace.sql.bound.query import BoundQuery
 from tailrace.sql.bound.scope import Context, Cte, Field, Labels, Output, Scope, errors_at, output_name
@@ -142,7 +142,7 @@ class Binder:
         written, node = node, self._limit(node, Scope(outer))
         query_clauses.drop_unused_ctes(node)
         described = []
-        for index, (output, duck_type) in enumerate(zip(outputs, trees.describe(node), strict=True)):
+        for index, (output, duck_type) in enumerate(zip(outputs, printing.describe(node), strict=True)):
             if isinstance(node, exp.Select) and node is written:
                 declared = kinds.visible_type(value := node.expressions[index].this, duck_type)
                 replace(known_types(value), described=duck_type).put_on(value)

@@ -12,7 +12,7 @@ from tailrace.catalog.pg_rows import is_private
 from tailrace.model.definitions import CQSEQ, DEFAULT_SCHEMA, WEIGHT, Name, Relation, Stream, View
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.system import SYSTEM_STREAMS, SYSTEM_TABLES
-from tailrace.sql.bound import kinds, trees
+from tailrace.sql.bound import kinds, printing, trees
 from tailrace.sql.bound.clauses import is_comma
 from tailrace.sql.bound.scope import Field, Output, Scope, Source, pick
 from tailrace.sql.bound.uses import Columns, CteUse, Use, change_use, use_of
@@ -71,7 +71,7 @@ class FromBinder:
                 condition = self._binder.expression(clause.filter.copy(), own)
                 use = replace(use, filter=condition)
                 reads_more = condition.find(exp.Select, exp.Placeholder, exp.Window, exp.AggFunc)
-                if reads_more or trees.type_of(condition) != "BOOLEAN":
+                if reads_more or printing.type_of(condition) != "BOOLEAN":
                     message = "a window's WHERE must be a condition on the row alone"
                     raise SqlError(SqlState.WINDOWING_ERROR, message, position=trees.position_of(clause.filter))
         return use.put_on(trees.table(relation.stored_name, alias))
@@ -182,7 +182,7 @@ class FromBinder:
         call = rows.this if is_narrowed else rows
         items = call.this if isinstance(call, exp.Explode) else exp.Array(expressions=[call])
         node = exp.Table(this=items if trees.function_name(items) == "generate_series" else trees.call("unnest", items))
-        [duck_type] = trees.describe(exp.Select(expressions=[exp.Star()], from_=exp.From(this=node.copy())))
+        [duck_type] = printing.describe(exp.Select(expressions=[exp.Star()], from_=exp.From(this=node.copy())))
         column_name = "value" if "elements" in name else item.alias or name
         outputs = [Output(column_name, "value", duck_type, kinds.declared(rows))]
         if ordinality := item.args.get("ordinality") or item.args.get("offset"):

@@ -192,7 +192,7 @@ def _pick_by_key(call: exp.Expr) -> None:
     inner.replace(values)
     own_key = filled(key_template(known_duck_type(value)) or "$1", "@value")
     template = f"list_filter($2, lambda @value: {own_key} = $1)[1]"
-    if isinstance(call, exp.PercentileDisc) and trees.type_of(call.this).endswith("]"):
+    if known_duck_type(whole) == f"{known_duck_type(value)}[]":
         template = f"list_transform($1, lambda @key: {template.replace('$1', '@key')})"
     replace_by_key(value)
     whole.replace(exp.Null()).replace(trees.template(template, whole, values if inner is listed else listed))

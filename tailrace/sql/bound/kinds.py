@@ -10,7 +10,7 @@ from tailrace.duck import numeric_forms
 from tailrace.model import types
 from tailrace.model.errors import SqlError
 from tailrace.model.types import SqlType
-from tailrace.sql.bound import trees
+from tailrace.sql.bound import printing, trees
 from tailrace.sql.bound.notes import Types, known_duck_type, known_types
 
 OF_FIRST_ARGUMENT = (
@@ -64,7 +64,7 @@ def type_of(node: exp.Expr) -> SqlType | None:
     if is_untyped(node) or declared(node):
         return declared(node)
     known = known_types(node)
-    described = known.described or known_duck_type(node) or trees.type_of(node)
+    described = known.described or known_duck_type(node) or printing.type_of(node)
     Types(known.given, described).put_on(node)
     try:
         return None if described == '"NULL"' else types.from_duck(described)
@@ -119,7 +119,7 @@ def inherit(node: exp.Expr) -> exp.Expr:
         return node
     if isinstance(node, exp.WithinGroup):
         found = None if isinstance(node.this, exp.PercentileCont) else _inherited(node.expression.expressions[0])
-        is_many = found and isinstance(node.this, exp.PercentileDisc) and trees.type_of(node.this.this).endswith("]")
+        is_many = found and isinstance(node.this, exp.PercentileDisc) and printing.type_of(node.this.this).endswith("]")
         found = found.as_array if found and is_many else found
     elif isinstance(node, OF_FIRST_ARGUMENT):
         found = _inherited(node.this)

@@ -3,17 +3,17 @@
 from sqlglot import exp
 
 from tailrace.duck.templates import filled
-from tailrace.sql.bound import trees
+from tailrace.sql.bound import printing, trees
 
 
 def to_stored_sql(node: exp.Expr) -> str:
     """An argument that a lambda would compute once is written out wherever it is needed."""
-    holder = exp.Paren(this=trees.with_guards(node))
+    holder = exp.Paren(this=printing.with_guards(node))
     for call in reversed(list(holder.find_all(exp.Anonymous))):
         if template := _as_template(call):
-            arguments = map(trees.to_plain_sql, call.expressions[1:])
+            arguments = map(printing.to_plain_sql, call.expressions[1:])
             call.replace(trees.raw(filled(template, *arguments, repeats=True)))
-    return trees.to_plain_sql(holder.this)
+    return printing.to_plain_sql(holder.this)
 
 
 def _as_template(call: exp.Anonymous) -> str | None:

@@ -1,4 +1,4 @@
-"""Building, asking about and printing bound syntax trees.
+"""Building and asking about bound syntax trees.
 
 In a bound tree every source has an alias that is unique in the statement, and every column is qualified by one.
 What else is known of a node is in `notes` and `uses`.
@@ -6,29 +6,21 @@ What else is known of a node is in `notes` and `uses`.
 A Placeholder stands for a bound of the window, and is named after its `Bound`.
 """
 
-import re
-import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from sqlglot import ErrorLevel, exp
-from sqlglot.errors import UnsupportedError
+from sqlglot import exp
 
 from tailrace.duck.comparing import key_sql, key_type
 from tailrace.duck.connection import calculator
 from tailrace.duck.quoting import identifier
-from tailrace.duck.templates import filled
 from tailrace.model.errors import not_built
 from tailrace.plan.plans import key_part_name
 from tailrace.sql.bound.function_table import BUILT, OVERLOADS, SYNOPSES
-from tailrace.sql.bound.notes import ExactAggregate, FloatResult, Mark, Slot, Spelling, Types, WhenPrinted, known_types
-from tailrace.sql.bound.uses import table_columns
+from tailrace.sql.bound.notes import Spelling, Types, known_types
 
 _TEMPLATE = "\0template"
-# No text that a user writes can have this.
-_SLOT = f"NULL/*{secrets.token_hex(12)} {{}}*/"
 _CALL_WRAPPERS = (exp.Filter, exp.WithinGroup, exp.IgnoreNulls, exp.Window)
 _VOLATILE_NODES = (
     *(exp.Rand, exp.Uuid, exp.TableSample, exp.CurrentTimestamp, exp.CurrentDate, exp.CurrentTime),
@@ -36,70 +28,7 @@ _VOLATILE_NODES = (
 )
 _VOLATILE_NAMES = {"random", "uuidv4", "uuidv7", "gen_random_uuid", "nextval", "today", "get_current_timestamp", "age"}
 _OF_THE_WINDOW = ("window_start", "window_mid", "window_end", "window_shed", "advance_agg", "wtime")
-_SMALL_INTEGERS = ("SMALLINT", "INTEGER")
-INTEGERS = frozenset((*_SMALL_INTEGERS, "BIGINT"))
-_SAFE_NODES = (
-    *(exp.Column, exp.Identifier, exp.Literal, exp.Boolean, exp.Null, exp.Star, exp.Paren, exp.Where, exp.Distinct),
-    *(exp.And, exp.Or, exp.Not, exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE, exp.NullSafeEQ, exp.NullSafeNEQ),
-    *(exp.Is, exp.In, exp.Between, exp.Case, exp.If, exp.Coalesce, exp.Like, exp.Lower, exp.Upper, exp.Length),
-)
-
-
-def to_sql(node: exp.Expr) -> str:
-    return to_plain_sql(with_guards(node) if any(map(_is_guarded, node.walk())) else node)
-
-
-def _is_guarded(node: exp.Expr) -> bool:
-    return WhenPrinted.of(node) is not None
-
-
-def with_guards(node: exp.Expr) -> exp.Expr:
-    """Return a copy to which the rewrites of `WhenPrinted` are applied, the outer ones first."""
-    holder = exp.Paren(this=node.copy())
-    groups = (each for group in holder.find_all(exp.Group) for each in group.walk(prune=_is_guarded))
-    keys = [each.copy() for each in groups if _is_guarded(each) or isinstance(each, exp.Connector)]
-    waiting = [holder.this]
-    while waiting:
-        each = waiting.pop()
-        if (note := WhenPrinted.take_from(each)) and (guarded := note.rewrite(each, keys)) is not each:
-            each = each.replace(known_types(each).put_on(guarded))
-        waiting += each.iter_expressions()
-    result: exp.Expr = holder.this
-    return result
-
-
-def to_plain_sql(node: exp.Expr) -> str:
-    """Like `to_sql` without the guards, for SQL that is described or shown but never run."""
-    from tailrace.sql.bound import by_value, exact_aggregates
-
-    if any(
-        is_template(each) or Slot.of(each) or ExactAggregate.of(each) or by_value.has_key(each) for each in node.walk()
-    ):
-        node = exp.Paren(this=node.copy())
-        by_value.rewrite(node, to_plain_sql)
-        for call in reversed(list(node.find_all(exp.AggFunc))):
-            if exact := ExactAggregate.of(call):
-                exact_aggregates.rewrite(call, exact, to_plain_sql)
-        for null in list(node.find_all(exp.Null)):
-            if slot := Slot.of(null):
-                null.replace(raw(_SLOT.format(slot.number)))
-        for each in reversed(list(filter(is_template, node.find_all(exp.Anonymous)))):
-            text, *arguments = each.expressions
-            each.replace(raw(filled(text.name, *map(_printed, arguments))))
-        node = node.this
-    return _printed(node)
-
-
-def _printed(node: exp.Expr) -> str:
-    try:
-        return node.sql("duckdb", unsupported_level=ErrorLevel.RAISE, comments=False)
-    except UnsupportedError as error:
-        raise not_built(f"this form of SQL ({error})") from None
-
-
-def split_at_slots(sql: str) -> list[str]:
-    """Return the text around the slots, with their numbers in between."""
-    return re.split(r"(\d+)".join(map(re.escape, _SLOT.split("{}"))), sql)
+INTEGERS = frozenset(("SMALLINT", "INTEGER", "BIGINT"))
 
 
 def raw(sql: str) -> exp.Expr:
@@ -220,25 +149,6 @@ def set_where(select: exp.Expr, conditions: Sequence[exp.Expr]) -> None:
     select.set("where", exp.Where(this=exp.and_(*conditions, copy=False)) if conditions else None)
 
 
-def guarded(condition: exp.Expr, wanted: bool = True) -> exp.Expr:
-    """Return what is true just where a condition has the `wanted` value, and skips what earlier operands decide.
-
-    a = 0 OR 1 / a > 2  ->  CASE WHEN a = 0 THEN true WHEN 1 / a > 2 THEN true ELSE false END
-
-    DuckDB does so in a plain WHERE, but not wherever planning may move a condition.
-    """
-    inner = condition.unnest() if isinstance(condition, exp.Paren) else condition
-    if isinstance(inner, exp.Not) and inner.find(exp.Connector) and can_raise(inner):
-        return guarded(inner.this, not wanted)
-    if not (isinstance(inner, exp.And | exp.Or) and can_raise(inner)):
-        return condition.copy() if wanted else exp.Not(this=exp.Paren(this=condition.copy()))
-    needs_all = isinstance(inner, exp.And) == wanted
-    operands = [guarded(each, wanted) for each in inner.flatten(unnest=False)]
-    deciding = [exp.Paren(this=each).is_(exp.true()).not_(copy=False) for each in operands] if needs_all else operands
-    cases = [exp.If(this=each, true=exp.Boolean(this=not needs_all)) for each in deciding]
-    return exp.Case(ifs=cases, default=exp.Boolean(this=needs_all))
-
-
 def function_name(node: exp.Expr) -> str:
     if isinstance(node, exp.Anonymous):
         return node.name.lower()
@@ -303,98 +213,3 @@ def is_volatile(node: exp.Expr) -> bool:
 
 def has_volatile(node: exp.Expr) -> bool:
     return any(map(is_volatile, node.walk()))
-
-
-def can_fail(node: exp.Expr) -> bool:
-    """Might some row make this expression raise an error? When in doubt, it might.
-
-    A double that overflows does not count. That is too rare to cost a query its shared state.
-    """
-    return not all(isinstance(each, _SAFE_NODES) or _is_safe_arithmetic(each) for each in node.walk())
-
-
-def can_raise(node: exp.Expr) -> bool:
-    """Like `can_fail`, but any error counts."""
-    return can_fail(node) or any(map(FloatResult.of, node.walk()))
-
-
-def query_can_fail(query: exp.Expr) -> bool:
-    """Like `can_fail`, for a query that at most filters and makes plain aggregates of one table."""
-    parts = (exp.Select, exp.Alias, exp.From, exp.Table, exp.TableAlias, exp.Group, exp.Having, exp.Filter, exp.Count)
-    folds = (exp.Sum, exp.Avg, exp.Min, exp.Max, exp.First, exp.Last)
-    has_decimals = any(given_type(node).startswith(("DECIMAL(38", "STRUCT")) for node in query.find_all(exp.Column))
-    safe = (*_SAFE_NODES, *parts, *folds)
-    return has_decimals or not all(isinstance(each, safe) or _is_safe_arithmetic(each) for each in query.walk())
-
-
-def _is_safe_arithmetic(node: exp.Expr) -> bool:
-    if isinstance(node, exp.DataType) or Mark.CANNOT_FAIL.is_on(node):
-        return True
-    if isinstance(node, exp.Cast) and isinstance(node.this, exp.Sum) and given_type(node.this.this) in _SMALL_INTEGERS:
-        return True
-    if isinstance(node, exp.Neg) and isinstance(node.this, exp.Literal):
-        return True
-    return isinstance(node, exp.Add | exp.Sub | exp.Mul | exp.Neg | exp.Cast) and _is_double(node)
-
-
-def _is_double(node: exp.Expr) -> bool:
-    if isinstance(node, exp.Add | exp.Sub | exp.Mul):
-        return _is_double(node.this) or _is_double(node.expression)
-    if isinstance(node, exp.Paren | exp.Neg | exp.Sum | exp.Avg | exp.Min | exp.Max):
-        return _is_double(node.this)
-    if isinstance(node, exp.Cast):
-        return node.to.is_type("double") and given_type(node.this) in ("FLOAT", "DOUBLE", "INTEGER", "BIGINT")
-    return given_type(node) == "DOUBLE"
-
-
-def types_of(nodes: list[exp.Expr]) -> list[str]:
-    """Return the DuckDB types of bound expressions."""
-    unknown = [node.copy() for node in nodes if not given_type(node)]
-    found = iter(describe(exp.Select(expressions=unknown)) if unknown else [])
-    return [given_type(node) or next(found) for node in nodes]
-
-
-def type_of(node: exp.Expr) -> str:
-    return types_of([node])[0]
-
-
-def describe(query: exp.Expr) -> list[str]:
-    """Check a bound query, and return the DuckDB types of its columns.
-
-    The server has no tables, so each is replaced by an empty one, and each outer column by a stand-in.
-    """
-    query = query.copy()
-    has_no_rows = isinstance(query, exp.Select) and not any(
-        value for key, value in query.args.items() if key != "expressions"
-    )
-    stand_ins: dict[str, str] = {}
-    inner = {alias.name for alias in query.find_all(exp.TableAlias)}
-    for node in list(query.find_all(exp.Table, exp.Column, exp.Placeholder)):
-        if isinstance(node, exp.Table):
-            if table_columns(node) is not None:
-                node.set("this", empty_table(node))
-        elif given_type(node) and node.text("table") not in inner:
-            # A bare NULL would make its whole expression one, and DuckDB takes no subquery in some places.
-            null = _null(given_type(node))
-            if has_no_rows and null != "NULL":
-                node.replace(raw(stand_ins.setdefault(null, identifier(f"#outer{len(stand_ins)}"))))
-            else:
-                in_over = node.find_ancestor(exp.Ordered) and node.find_ancestor(exp.Window)
-                node.replace(raw(null if in_over or "STRUCT" in null else f"(SELECT {null})"))
-    if stand_ins:
-        # As keys, they may stand both inside and outside aggregates.
-        columns = ", ".join(f"{null} AS {label}" for null, label in stand_ins.items())
-        query.set("from_", exp.From(this=raw(f"(SELECT {columns}) GROUP BY {', '.join(stand_ins.values())}")))
-    for call in query.find_all(exp.AggFunc):
-        if exact := ExactAggregate.of(call):
-            replace(exact, in_one_list=True).put_on(call)
-    return calculator().describe(to_plain_sql(query))
-
-
-def empty_table(table: exp.Table) -> exp.Expr:
-    nulls = ", ".join(f"{_null(kind)} AS {identifier(label)}" for label, kind in table_columns(table) or ())
-    return raw(f"(SELECT {nulls} WHERE false)")
-
-
-def _null(duck_type: str) -> str:
-    return "NULL" if duck_type == '"NULL"' else f"CAST(NULL AS {duck_type})"

@@ -9,7 +9,7 @@ from sqlglot import exp
 
 from tailrace.duck.quoting import identifier
 from tailrace.plan.plans import constant_name
-from tailrace.sql.bound import trees
+from tailrace.sql.bound import printing, trees
 from tailrace.sql.bound.notes import Constant
 from tailrace.sql.lowering.tick_sql import THIS_TICK
 
@@ -29,7 +29,7 @@ def lift_constants(tree: exp.Expr) -> tuple[tuple[str, ...], dict[str, str]]:
     thresholds = _thresholds(having.this) if (having := tree.args.get("having")) else []
     nodes = [*(each.this for each in columns), *thresholds][:_MOST]
     texts, lifted = tuple(node.name for node in nodes), {}
-    for index, (node, duck_type) in enumerate(zip(nodes, trees.types_of(nodes), strict=True)):
+    for index, (node, duck_type) in enumerate(zip(nodes, printing.types_of(nodes), strict=True)):
         if index < len(columns):
             lifted[columns[index].alias] = f"CAST({THIS_TICK}.{identifier(constant_name(index))} AS {duck_type})"
             node.replace(trees.cast(exp.Null(), duck_type))

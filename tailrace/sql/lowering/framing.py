@@ -8,7 +8,7 @@ from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlError
 from tailrace.plan.logical.operators import Distinct, GroupBy, TopN
 from tailrace.plan.plans import Bound, Evaluation, Groups, Shared
-from tailrace.sql.bound import clauses, trees
+from tailrace.sql.bound import clauses, failing, printing, trees
 from tailrace.sql.bound.notes import known_duck_type
 from tailrace.sql.lowering.constants import lift_constants
 from tailrace.sql.lowering.lowered import Form, LogicalQuery, Lowered
@@ -21,7 +21,7 @@ def framed(query: LogicalQuery, lowered: Lowered, columns: tuple[Column, ...]) -
     tree, results, by_groups = lowered.syntax, query.results, isinstance(lowered.strategy, Groups)
     constants, lifted = lift_constants(tree) if isinstance(lowered.strategy, Shared) else ((), {})
     for having in reversed(list(tree.find_all(exp.Having))):
-        having.set("this", trees.guarded(having.this))
+        having.set("this", failing.guarded(having.this))
     identity = [] if by_groups else [f"{RESULT}.{identifier(label)}" for label in expose_identity(tree)]
     has_sets = any(isinstance(node, exp.Explode) or clauses.is_function(node) for node in tree.walk())
     sort_keys = expose_order(tree) if has_sets and not by_groups else expose_sort_keys(tree)
@@ -32,7 +32,7 @@ def framed(query: LogicalQuery, lowered: Lowered, columns: tuple[Column, ...]) -
     multiplied = query.stored or tree.find(exp.Explode, exp.GenerateSeries, exp.Values, exp.Lateral)
     settled = identity and root.is_row_wise and not multiplied
     sort_keys = [_of_result(key, tree) for key in sort_keys]
-    order = [*map(trees.to_sql, sort_keys), *identity] + ([] if settled else list(values))
+    order = [*map(printing.to_sql, sort_keys), *identity] + ([] if settled else list(values))
     shown = [lifted.get(output.label, value) for output, value in zip(results.outputs, values, strict=True)]
     targets = [results.unchecked(index, column) for index, column in enumerate(columns)]
     converted = [assigned(value, column) for value, column in zip([*shown, TICK_END], targets, strict=False)]
@@ -41,7 +41,7 @@ def framed(query: LogicalQuery, lowered: Lowered, columns: tuple[Column, ...]) -
         indexes = results.compared(query.emit, by_identity=False)
         compared = {sql: kind for index, (sql, kind) in enumerate(values.items()) if index in indexes}
         same = trees.sort_key({} if query.replaces else compared)
-        leading = [(trees.to_sql(key.this), key) for key in sort_keys]
+        leading = [(printing.to_sql(key.this), key) for key in sort_keys]
         by_order = trees.sort_key(compared, leading) if leading and not query.replaces else same
         hidden = [same, f"CAST(hash({same}) >> 1 AS BIGINT)", by_order]
     return TickSql(query, lowered, converted, hidden, order, constants)

@@ -10,7 +10,7 @@ from tailrace.plan.logical.joins import JoinKind
 from tailrace.plan.logical.operators import TopN
 from tailrace.plan.logical.sources import Scan, Window
 from tailrace.plan.plans import Emit, Lookup, Probe, Probing
-from tailrace.sql.bound import trees
+from tailrace.sql.bound import failing, printing, trees
 from tailrace.sql.lowering.lowered import Form, LogicalQuery, Lowered, input_for
 from tailrace.sql.lowering.own_windows import can_share_windows
 from tailrace.sql.lowering.tick_sql import sees_bounds
@@ -128,14 +128,14 @@ class _ProbePlanner:
 def equality_of(condition: exp.Expr, numbers: Mapping[str, int]) -> Equality | None:
     """Return it if it equates two of the inputs, which are numbered by alias, so that a key can stand for it."""
     equality = condition.unnest()
-    if not isinstance(equality, exp.EQ) or trees.can_fail(equality):
+    if not isinstance(equality, exp.EQ) or failing.can_fail(equality):
         return None
     sides = [equality.this, equality.expression]
     aliases = [{column.table for column in side.find_all(exp.Column)} for side in sides]
     if not all(len(each) == 1 and min(each) in numbers for each in aliases) or aliases[0] == aliases[1]:
         return None
     # Equal values hash alike only if they have one type.
-    left, right = trees.types_of(sides)
+    left, right = printing.types_of(sides)
     if left != right and not (left in trees.INTEGERS and right in trees.INTEGERS):
         return None
     common, by_alias = left if left == right else "BIGINT", zip(map(min, aliases), sides, strict=True)

@@ -7,7 +7,7 @@ from sqlglot import exp
 from tailrace.model.definitions import Column
 from tailrace.model.errors import not_built
 from tailrace.plan.plans import Bound, Emit
-from tailrace.sql.bound import clauses, trees
+from tailrace.sql.bound import clauses, failing, trees
 from tailrace.sql.bound.lineage import ColumnLineage
 from tailrace.sql.bound.query import BoundQuery, columns_of
 
@@ -18,7 +18,7 @@ class Results:
     def __init__(self, query: BoundQuery) -> None:
         self.outputs, self.columns = query.outputs, columns_of(query.outputs)
         self.lineage = ColumnLineage(query.tree)
-        self.can_fail = trees.query_can_fail(query.tree)
+        self.can_fail = failing.query_can_fail(query.tree)
 
     def bound_of(self, index: int) -> Bound | None:
         """Return the bound of the window that a column is, if it is one."""

@@ -8,7 +8,7 @@ from tailrace.plan.logical.operators import Filter, Project
 from tailrace.plan.logical.sources import Window
 from tailrace.plan.plans import BufferSpec, Emit, Shared
 from tailrace.plan.windows import NOW
-from tailrace.sql.bound import clauses, trees
+from tailrace.sql.bound import clauses, failing, trees
 from tailrace.sql.lowering.lowered import Form, LogicalQuery, Lowered, columns_in_view, input_for
 from tailrace.sql.lowering.splitting import split_into_panes
 from tailrace.sql.lowering.tick_sql import sees_bounds
@@ -74,7 +74,7 @@ def _routable(query: LogicalQuery, window: Window) -> tuple[exp.Expr, ...]:
     own = [each for each in of_row if each.find(exp.Column) and not trees.has_volatile(each)]
     # A row that a join or another condition discards must not be able to fail.
     if block.joins or len(own) < len(block.where.conditions):
-        own = [each for each in own if not trees.can_fail(each)]
+        own = [each for each in own if not failing.can_fail(each)]
     return tuple(own)
 
 

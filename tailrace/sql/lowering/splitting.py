@@ -14,7 +14,7 @@ from tailrace.model.errors import SqlError
 from tailrace.plan.partials import Grouping
 from tailrace.plan.plans import PaneSpec
 from tailrace.plan.windows import Window
-from tailrace.sql.bound import clauses, trees
+from tailrace.sql.bound import clauses, printing, trees
 from tailrace.sql.bound.uses import change_use
 from tailrace.sql.postgres.synopses import Synopsis
 from tailrace.sql.rules.partials import Partials, UnsuitableError
@@ -62,7 +62,7 @@ def _split(tree: exp.Expr, whole: bool) -> tuple[exp.Expr, Partials]:
         outer = trees.whole_call(call)
         merged = partials.aggregate(outer)
         outer = outer.parent if Synopsis.of(call) and outer.parent else outer
-        outer.replace(trees.cast(merged, trees.type_of(outer)))
+        outer.replace(trees.cast(merged, printing.type_of(outer)))
     _push_keys(select, table, partials)
     # Rows that a later join or filter discards must not be able to fail a partial.
     if partials.may_fail and (len(clauses.from_items(select)) > 1 or rest):

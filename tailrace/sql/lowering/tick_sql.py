@@ -10,7 +10,7 @@ from tailrace.duck.quoting import identifier, typed_rows
 from tailrace.model.definitions import CQSEQ, ActiveTable, Column, Stream, arrow_schema
 from tailrace.model.types import BIGINT, TEXT
 from tailrace.plan.plans import CAUSE, GONE, ORDER, TICK, TICKS, Bound, constant_name, recent_name, rows_name, seen_name
-from tailrace.sql.bound import clauses, trees
+from tailrace.sql.bound import clauses, printing, trees
 from tailrace.sql.bound.uses import Use, use_of
 from tailrace.sql.lowering.lowered import Form, LogicalQuery, Lowered
 
@@ -47,7 +47,7 @@ class TickSql:
             elif use_of(table).is_followed:
                 table.set("this", trees.raw(f"({self._as_of_tick(table, form, with_tables)})"))
             elif not with_tables:
-                table.set("this", trees.empty_table(table))
+                table.set("this", printing.empty_table(table))
         for bound in bounds:
             if isinstance(bound.parent, exp.Group):
                 # It is the same for all of a tick's rows, but an empty window must still have no group.
@@ -120,7 +120,7 @@ class TickSql:
         return f"SELECT * FROM ({' UNION ALL '.join(parts)}) WHERE {visible}"
 
     def _around(self, tree: exp.Expr, form: Form) -> str:
-        result, ticks = f"({trees.to_sql(tree)}) AS {RESULT}", f"{identifier(TICKS)} AS {THIS_TICK}"
+        result, ticks = f"({printing.to_sql(tree)}) AS {RESULT}", f"{identifier(TICKS)} AS {THIS_TICK}"
         tick, columns = f"{RESULT}.{_TICK}", self.columns
         if form in _WITH_STAND_INS:
             columns = [column.replace(TICK_END, self._of_tick("", form)) for column in columns]

@@ -10,7 +10,7 @@ from tailrace.plan.plans import INDEX, ROWS
 from tailrace.plan.predicates import ALIAS
 from tailrace.plan.row_patterns import VARIABLE, Definitions, Tests, Total
 from tailrace.sql.bind.binder import Binder
-from tailrace.sql.bound import trees
+from tailrace.sql.bound import failing, printing, trees
 from tailrace.sql.bound.notes import Mark
 from tailrace.sql.bound.uses import Use
 from tailrace.sql.patterns.navigation import Navigator, PatternInput, aliased_rows
@@ -31,12 +31,14 @@ class Definer(Navigator):
         self.defined = variable
         holder = exp.Where(this=self.bind(condition))
         expect(holder.this, BOOLEAN)
-        if (kind := types.from_duck(trees.type_of(holder.this))) != BOOLEAN and not isinstance(holder.this, exp.Null):
+        if (kind := types.from_duck(printing.type_of(holder.this))) != BOOLEAN and not isinstance(
+            holder.this, exp.Null
+        ):
             message = f"a definition must be of type boolean, not {kind}"
             raise SqlError(SqlState.DATATYPE_MISMATCH, message, position=trees.position_of(condition))
         if trees.has_volatile(holder):
             raise not_built("in DEFINE, a volatile function", position=trees.position_of(condition))
-        self._conditions[variable] = trees.guarded(holder.this)
+        self._conditions[variable] = failing.guarded(holder.this)
 
     def definitions(self) -> Definitions:
         conditions, known_on_arrival = self._conditions, self.own.keys() - self._source.leads.keys()
@@ -47,7 +49,7 @@ class Definer(Navigator):
         }
         fixed = [each for each in conditions if each not in varying]
         # An error counts only if an attempt asks for that variable, so each that can fail has a call of its own.
-        groups = [[each] for each in fixed if trees.can_fail(conditions[each])]
+        groups = [[each] for each in fixed if failing.can_fail(conditions[each])]
         groups.append([each for each in fixed if [each] not in groups])
         read = {column.name for each in varying.values() for column in each.find_all(exp.Column)}
         return Definitions(
@@ -61,7 +63,7 @@ class Definer(Navigator):
 
     def _tests(self, variables: list[int]) -> Tests:
         conditions = [self._conditions[each] for each in variables]
-        tests = (f"CASE WHEN {trees.to_sql(each)} THEN true ELSE false END" for each in conditions)
+        tests = (f"CASE WHEN {printing.to_sql(each)} THEN true ELSE false END" for each in conditions)
         return Tests(tuple(variables), for_each_row(tests, self.columns_read(conditions)))
 
     def _varying_sql(self, conditions: dict[int, exp.Expr]) -> str:
@@ -69,7 +71,7 @@ class Definer(Navigator):
         rows = aliased_rows(typed_rows(self.columns_read(conditions.values()), ROWS, INDEX, VARIABLE, *partials))
         values = "".join(f", {sql} AS {identifier(name)}" for name, sql in self._values.items())
         cases = " ".join(
-            f"WHEN {identifier(VARIABLE)} = {variable} THEN CASE WHEN {trees.to_sql(condition)} THEN true END"
+            f"WHEN {identifier(VARIABLE)} = {variable} THEN CASE WHEN {printing.to_sql(condition)} THEN true END"
             for variable, condition in conditions.items()
         )
         return f"SELECT {identifier(INDEX)} FROM {aliased_rows(f'SELECT *{values} FROM {rows}')} WHERE CASE {cases} END"
@@ -82,8 +84,8 @@ class Definer(Navigator):
         try:
             for core in [each for each in holder.walk() if trees.is_aggregate(each)]:
                 whole, name = trees.whole_call(core), f"#total{len(self._values)}"
-                kind = trees.type_of(whole)
-                self._values[name] = f"CAST({trees.to_sql(partials.aggregate(whole))} AS {kind})"
+                kind = printing.type_of(whole)
+                self._values[name] = f"CAST({printing.to_sql(partials.aggregate(whole))} AS {kind})"
                 whole.replace(trees.column(ALIAS, name, kind))
             self._totals.append(Total(variables, partials.grouping()))
         except UnsuitableError:

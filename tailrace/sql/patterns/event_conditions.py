@@ -10,7 +10,7 @@ from tailrace.model.definitions import Column, Relation, Stream, Table
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.plan.events import Condition, Follows, Step, Variable, bound_name
 from tailrace.plan.predicates import ALIAS
-from tailrace.sql.bound import trees
+from tailrace.sql.bound import failing, printing, trees
 from tailrace.sql.bound.uses import use_of
 from tailrace.sql.lowering.probes import Equality, equality_of
 from tailrace.sql.patterns.matches import columns_named
@@ -46,7 +46,7 @@ class EventConditions:
         self.tables: list[Relation] = []
         self._partition: list[dict[str, str]] = [{} for _ in tables]
         for values in zip(*partition, strict=True):
-            kind = trees.type_of(exp.Coalesce(this=values[0].copy(), expressions=[each.copy() for each in values]))
+            kind = printing.type_of(exp.Coalesce(this=values[0].copy(), expressions=[each.copy() for each in values]))
             for number, value in enumerate(values):
                 self._partition[number][f"CAST({self._of_row(value, number)} AS {kind})"] = kind
 
@@ -60,7 +60,7 @@ class EventConditions:
         if is_plain and len(variables) == 1:
             self._filters[variables.pop()].append(condition)
             return True
-        if variables <= self._bound and not (variables and is_plain and not trees.can_fail(condition)):
+        if variables <= self._bound and not (variables and is_plain and not failing.can_fail(condition)):
             return False
         self.tables += [each for each in liveness.relations_in(condition) if each not in self.tables]
         reads_only_tables = all(isinstance(each, Table) for each in self.tables)
@@ -138,12 +138,12 @@ class EventConditions:
                 self.keep(number, column.name)
                 reads[number, column.name] = renamed = Column(bound_name(number, column.name), found.type)
                 column.replace(trees.column(ALIAS, renamed.name, found.type.duck))
-        return Condition(for_each_row([], reads.values(), where=trees.to_sql(_all_of(copies))), tuple(reads))
+        return Condition(for_each_row([], reads.values(), where=printing.to_sql(_all_of(copies))), tuple(reads))
 
 
 def _all_of(conditions: Iterable[exp.Expr]) -> exp.Expr:
     """One that can fail is evaluated only if those that cannot, and those before it, hold."""
-    return trees.guarded(exp.and_(*sorted(conditions, key=trees.can_fail)))
+    return failing.guarded(exp.and_(*sorted(conditions, key=failing.can_fail)))
 
 
 def _index_in(items: list[T], item: T) -> int:

@@ -12,7 +12,7 @@ from tailrace.model.definitions import CQSEQ
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.plan.windows import NOW, Window
 from tailrace.sql.bind.binder import Binder
-from tailrace.sql.bound import clauses, kinds, trees
+from tailrace.sql.bound import clauses, kinds, printing, trees
 from tailrace.sql.bound.query import BoundQuery, as_table
 from tailrace.sql.bound.relational import logical_plan
 from tailrace.sql.bound.scope import Output
@@ -137,7 +137,7 @@ def _planned(variable: EventVariable, binder: Binder) -> exp.Expr:
     values = [each.this for each in clauses.branches(query)[0].expressions]
     outputs = [
         Output(label, label, kind, kinds.visible_type(value, kind) if isinstance(query, exp.Select) else None)
-        for label, value, kind in zip(clauses.labels_of(item), values, trees.describe(query), strict=True)
+        for label, value, kind in zip(clauses.labels_of(item), values, printing.describe(query), strict=True)
     ]
     bounded = BoundQuery(query, outputs, variable.name, None, use_of(table).stream.time_type, tuple(binder.needs), None)
     return as_table(binder.make_stream(bounded, variable.name, binder), item.alias, use_of(table).position)

@@ -11,7 +11,7 @@ from tailrace.plan.logical.sources import Match, Planned
 from tailrace.plan.plans import Bound, Emit, Evaluation, Input, Matching, OutputSpec, QueryPlan, Settings, Stamp
 from tailrace.plan.row_patterns import RowPattern
 from tailrace.sql.bind.binder import Binder
-from tailrace.sql.bound import clauses, trees
+from tailrace.sql.bound import clauses, printing, trees
 from tailrace.sql.bound.query import INLINE_OIDS, as_table
 from tailrace.sql.bound.relational import scan_of
 from tailrace.sql.bound.uses import InlineStream, Use, use_of
@@ -105,4 +105,4 @@ def identity_of(item: exp.Expr) -> object:
     for node in whole.find_all(exp.TableAlias, exp.Column):
         if node.text(key := "table" if isinstance(node, exp.Column) else "this") in numbers:
             node.set(key, trees.name(numbers[node.text(key)]))
-    return trees.to_sql(whole), streams, emit_written(item)
+    return printing.to_sql(whole), streams, emit_written(item)

@@ -9,7 +9,7 @@ from tailrace.model.errors import not_built
 from tailrace.plan.plans import TICK, rows_name
 from tailrace.plan.row_patterns import MATCH_NUMBER, PLACE, SHOWN, UNMATCHED, VARIABLE, Measures, Rows
 from tailrace.sql.bind.binder import Binder
-from tailrace.sql.bound import kinds, trees
+from tailrace.sql.bound import kinds, printing, trees
 from tailrace.sql.patterns.navigation import Navigator, PatternInput, aliased_rows
 
 _IN_ANY_ORDER = (exp.Count, exp.Sum, exp.Avg, exp.Min, exp.Max)
@@ -37,7 +37,7 @@ class Measurer(Navigator):
         return kinds.declare(exp.Case(ifs=[exp.If(this=is_matched, true=value)]), kinds.declared(value))
 
     def sql(self, values: list[exp.Expr], columns: list[Column], time: Column) -> str:
-        listed = [assigned(trees.to_sql(value), column) for value, column in zip(values, columns, strict=True)]
+        listed = [assigned(printing.to_sql(value), column) for value, column in zip(values, columns, strict=True)]
         read = (column for column in self.columns_read(values) if column.name not in (TICK, PLACE))
         rows = aliased_rows(typed_rows(read, rows_name(0), TICK, PLACE, SHOWN))
         sql = f"SELECT {', '.join([identifier(TICK), *listed])}, CAST(NULL AS {time.type.duck}) FROM {rows}"

@@ -10,7 +10,7 @@ from tailrace.plan.row_patterns import Pick, RowPattern, Rows, first_start
 from tailrace.plan.windows import NOW
 from tailrace.sql.bind.binder import Binder
 from tailrace.sql.bind.from_clause import FromBinder
-from tailrace.sql.bound import clauses, kinds, trees
+from tailrace.sql.bound import clauses, kinds, printing, trees
 from tailrace.sql.bound.scope import Field, Labels, Output, Scope, output_name, pick
 from tailrace.sql.bound.uses import use_of
 from tailrace.sql.parse.recognize import RecognizeClause
@@ -41,7 +41,7 @@ def bind_recognize(clause: RecognizeClause, select: exp.Select, scope: Scope, bi
     labels, values = Labels(CQSEQ.name, TIME), [each.value for each in results]
     columns = [
         Column(labels.new(each.name), kinds.visible_type(each.value, kind) or types.from_duck(kind))
-        for each, kind in zip(results, trees.types_of(values), strict=True)
+        for each, kind in zip(results, printing.types_of(values), strict=True)
     ]
     skip_to = None
     if target := clause.skip_to:

@@ -9,7 +9,7 @@ from tailrace.duck.connection import calculator
 from tailrace.model import types
 from tailrace.model.errors import not_built
 from tailrace.model.types import SqlType
-from tailrace.sql.bound import trees
+from tailrace.sql.bound import printing, trees
 from tailrace.sql.bound.notes import StandIn
 from tailrace.sql.postgres import casts
 
@@ -31,7 +31,7 @@ def constant_text(node: exp.Expr, what: str) -> str:
 def constant_value(node: exp.Expr, kind: SqlType, stand_in: object) -> Any:
     """A parameter has no value while its statement is described, and so gives the `stand_in`."""
     is_unknown = any(StandIn.of(each) for each in node.walk())
-    sql = trees.to_sql(casts.converted(node, kind))
+    sql = printing.to_sql(casts.converted(node, kind))
     return stand_in if is_unknown else calculator().query(f"SELECT {sql}")[0][0].as_py()
 
 

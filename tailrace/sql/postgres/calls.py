@@ -7,7 +7,7 @@ from tailrace.duck.templates import piped
 from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.types import SqlType
-from tailrace.sql.bound import by_value, kinds, trees
+from tailrace.sql.bound import by_value, kinds, printing, trees
 from tailrace.sql.bound.function_table import OVERLOADS, Overload
 from tailrace.sql.bound.notes import StandIn, untyped_parameter
 from tailrace.sql.postgres import casts, time_operators
@@ -265,7 +265,7 @@ def _check_arguments(node: exp.Expr, name: str) -> None:
         for guess in (*(each.unlimited for each in siblings if isinstance(node, exp.GenerateSeries)), *_GUESSES):
             trial = argument.replace(trees.cast(exp.Null(), guess.duck))
             try:
-                trees.type_of(node)
+                printing.type_of(node)
             except SqlError:
                 trial.replace(argument)
             else:

@@ -9,7 +9,7 @@ from sqlglot import exp
 
 from tailrace.duck.quoting import identifier, raising
 from tailrace.model.errors import SqlState
-from tailrace.sql.bound import clauses, trees
+from tailrace.sql.bound import clauses, failing, printing, trees
 from tailrace.sql.bound.notes import WhenPrinted, known_types
 from tailrace.sql.bound.uses import CteUse
 
@@ -81,7 +81,7 @@ def _computed_when_read(subquery: exp.Expr, _: Collection[exp.Expr]) -> exp.Expr
         return trees.raw(f"struct_extract({_ROW}, 'c{list(labels).index(label)}')")
 
     value = select.expressions[0].this
-    body = trees.to_sql(_over_parts(value, outside) if _can_wait(value, select) else outside(value))
+    body = printing.to_sql(_over_parts(value, outside) if _can_wait(value, select) else outside(value))
     fields = "".join(f", c{index}: first({_ROW}.{label})" for index, label in enumerate(labels))
     found = exp.Select(expressions=[trees.raw(f"{{n: count(*){fields}}}")])
     found.set("from_", exp.From(this=exp.Subquery(this=select, alias=trees.table_alias("#row"))))
@@ -97,7 +97,7 @@ def _can_wait(value: exp.Expr, select: exp.Expr) -> bool:
     if value.find(exp.Select, exp.Explode) or trees.has_volatile(value) or len(list(value.walk())) > _MOST_NODES:
         return False
     outer = _over_parts(value, lambda _: exp.column("part"))
-    return outer.find(exp.Column) is not None and trees.can_raise(outer)
+    return outer.find(exp.Column) is not None and failing.can_raise(outer)
 
 
 def _over_parts(value: exp.Expr, outside: Callable[[exp.Expr], exp.Expr]) -> exp.Expr:

@@ -10,7 +10,7 @@ from tailrace.duck import numeric_forms as forms
 from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.types import MAX_PRECISION, SqlType
-from tailrace.sql.bound import kinds, trees
+from tailrace.sql.bound import kinds, printing, trees
 from tailrace.sql.bound.notes import ExactAggregate, Mark, StandIn
 from tailrace.sql.postgres import casts
 
@@ -198,7 +198,7 @@ def _values_in(argument: exp.Expr) -> list[exp.Expr]:
 
 def _takes_structs(call: exp.Expr) -> bool:
     try:
-        return bool(trees.type_of(call)) and not isinstance(call, _INTERPOLATING)
+        return bool(printing.type_of(call)) and not isinstance(call, _INTERPOLATING)
     except SqlError as error:
         return error.state not in (SqlState.UNDEFINED_FUNCTION, SqlState.DATATYPE_MISMATCH)
 

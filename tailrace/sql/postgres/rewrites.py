@@ -11,7 +11,7 @@ from tailrace import __version__
 from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.system import POSTGRES_VERSION
-from tailrace.sql.bound import kinds, trees
+from tailrace.sql.bound import failing, kinds, printing, trees
 from tailrace.sql.bound.function_table import BUILT, OVERLOADS
 from tailrace.sql.bound.notes import Mark
 from tailrace.sql.bound.overloads import json
@@ -179,7 +179,7 @@ def _range_frames(node: exp.WindowSpec) -> exp.Expr:
 def _real_arithmetic(node: exp.Binary) -> exp.Expr:
     """real * integer -> real::DOUBLE * integer"""
     if any(map(_is_real, node.walk())):
-        left, right = trees.types_of([node.this, node.expression])
+        left, right = printing.types_of([node.this, node.expression])
         if (left == "FLOAT") != (right == "FLOAT"):
             side = "this" if left == "FLOAT" else "expression"
             node.set(side, trees.cast(node.args[side], "DOUBLE"))
@@ -196,7 +196,7 @@ def _filtered_arguments(node: exp.Filter) -> exp.Expr:
     def guard(argument: exp.Expr) -> exp.Expr:
         if isinstance(argument, exp.Distinct | exp.Order | exp.Ordered):
             exp.replace_children(argument, guard)
-        elif argument.find(exp.Column) and trees.can_raise(argument):
+        elif argument.find(exp.Column) and failing.can_raise(argument):
             return exp.Case(ifs=[exp.If(this=node.expression.this.copy(), true=argument)])
         return argument
 
@@ -223,7 +223,7 @@ def _integer_sums(node: exp.Expr) -> exp.Expr:
         raise SqlError(SqlState.SYNTAX_ERROR, "DISTINCT needs an argument", position=trees.position_of(node))
     if isinstance(core, exp.Sum) and trees.whole_call(node) is node and not kinds.declared(core):
         argument = core.this.expressions[0] if isinstance(core.this, exp.Distinct) else core.this
-        if not isinstance(argument, exp.Order) and (result := _SUM_TYPES.get(trees.type_of(argument))):
+        if not isinstance(argument, exp.Order) and (result := _SUM_TYPES.get(printing.type_of(argument))):
             return trees.cast(node, result)
     return node
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 
 from sqlglot import exp
 
-from tailrace.sql.bound import kinds, trees
+from tailrace.sql.bound import failing, kinds, trees
 from tailrace.sql.bound.notes import Mark, WhenPrinted, known_types
 from tailrace.sql.bound.uses import stream_tables
 from tailrace.sql.postgres.late_values import delay_columns, delay_value
@@ -91,14 +91,14 @@ def _outer_column(node: exp.Expr, own: set[str]) -> exp.Expr | None:
 
 
 def _fails_for_some(node: exp.Expr) -> bool:
-    return node.find(exp.Column) is not None and trees.can_raise(node)
+    return node.find(exp.Column) is not None and failing.can_raise(node)
 
 
 def _can_fail(select: exp.Expr) -> bool:
     """Is there an expression in it, or in a query inside it, that can fail?"""
     parts = (each.this for each in select.find_all(exp.Alias, exp.Where, exp.Having, exp.Ordered))
     values = (each.this if isinstance(each, _PLAIN_AGGREGATES) and each.this else each for each in parts)
-    return any(map(trees.can_raise, values))
+    return any(map(failing.can_raise, values))
 
 
 def _is_repeatable(node: exp.Expr) -> bool:

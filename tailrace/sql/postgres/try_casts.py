@@ -5,7 +5,7 @@ from sqlglot import exp
 from tailrace.duck import text_forms
 from tailrace.duck.quoting import identifier
 from tailrace.model.types import SqlType
-from tailrace.sql.bound import kinds, trees
+from tailrace.sql.bound import kinds, printing, trees
 from tailrace.sql.bound.notes import Mark, untyped_parameter
 from tailrace.sql.postgres import casts
 
@@ -23,7 +23,7 @@ def try_cast(node: exp.Expr, target: SqlType) -> exp.Expr:
         return _safe(kinds.cast(_safe(trees.template(text_forms.reader(target), node)), target))
     cast = casts.converted(kinds.cast(trees.raw(_TRIED), source), target, explicit=True)
     # TRY catches any error but those of error(), which it does not allow.
-    body = f"TRY({trees.to_sql(cast).replace('error(', 'nullif(NULL, ')})"
+    body = f"TRY({printing.to_sql(cast).replace('error(', 'nullif(NULL, ')})"
     if target.array:
         body = f"CASE WHEN list_count({body}) = list_count({_TRIED}) THEN {body} END"
     tried = _safe(trees.call("invoke", _safe(trees.raw(f"lambda {_TRIED}: {body}")), node))

@@ -10,7 +10,7 @@ from dataclasses import replace
 from sqlglot import exp
 
 from tailrace.plan.plans import Emit
-from tailrace.sql.bound import clauses, trees
+from tailrace.sql.bound import clauses, printing, trees
 from tailrace.sql.bound.lineage import ColumnLineage
 from tailrace.sql.bound.query import BoundQuery, Planning, as_table
 from tailrace.sql.bound.relational import logical_plan
@@ -117,7 +117,7 @@ def _can_move(value: exp.Expr, lineage: ColumnLineage) -> bool:
 
 
 def _as_type(value: exp.Expr, wanted: str) -> exp.Expr:
-    return exp.Paren(this=value) if trees.type_of(value) == wanted else trees.cast(value, wanted)
+    return exp.Paren(this=value) if printing.type_of(value) == wanted else trees.cast(value, wanted)
 
 
 def _by_branch(values: list[exp.Expr], branches: list[exp.Expr], alias: str) -> exp.Expr:

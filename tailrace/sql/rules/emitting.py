@@ -5,7 +5,7 @@ from sqlglot import exp
 from tailrace.duck.connection import calculator
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.plan.plans import Emit
-from tailrace.sql.bound import clauses, trees
+from tailrace.sql.bound import clauses, printing
 from tailrace.sql.bound.query import BoundQuery, Planning
 from tailrace.sql.bound.relational import logical_plan
 from tailrace.sql.bound.uses import use_of
@@ -56,5 +56,5 @@ def _take_count(tree: exp.Expr, key: str) -> int | None:
     tree.set(key, None)
     if clause.find(exp.Select, exp.Placeholder):
         raise not_built(f"in a continuous query, a {key.upper()} that is not a constant")
-    count: int | None = calculator().query(f"SELECT CAST({trees.to_sql(clause.expression)} AS BIGINT)")[0][0].as_py()
+    count: int | None = calculator().query(f"SELECT CAST({printing.to_sql(clause.expression)} AS BIGINT)")[0][0].as_py()
     return count

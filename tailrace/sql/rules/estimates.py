@@ -19,7 +19,7 @@ from tailrace.model.errors import not_built
 from tailrace.model.times import FOREVER
 from tailrace.plan.plans import Strata
 from tailrace.plan.windows import Landmark, LastRows, Now, Range, Unbounded, Window
-from tailrace.sql.bound import clauses, kinds, trees
+from tailrace.sql.bound import clauses, kinds, printing, trees
 from tailrace.sql.bound.lineage import ColumnLineage
 from tailrace.sql.bound.notes import ExactAggregate, Mark
 from tailrace.sql.bound.query import BoundQuery, Planning
@@ -163,7 +163,7 @@ def _passes_weight(query: exp.Expr) -> bool:
 
 def _estimate(call: exp.Expr, weight: exp.Expr) -> None:
     whole, value = trees.whole_call(call), call.this
-    result = trees.type_of(whole)
+    result = printing.type_of(whole)
 
     def total(argument: exp.Expr) -> exp.Expr:
         summed = exp.Sum(this=argument)
@@ -186,7 +186,7 @@ def _estimate(call: exp.Expr, weight: exp.Expr) -> None:
 
 def _product(value: exp.Expr, weight: exp.Expr) -> exp.Expr:
     """It is computed in a type that is wide enough for any weight."""
-    given = types.from_duck(trees.type_of(value))
+    given = types.from_duck(printing.type_of(value))
     if given == types.NUMERIC:
         return kinds.template(numeric_forms.call("multiply", "$1", "$2"), given, value, weight)
     product = trees.template(f"CAST($1 AS {numeric_forms.sum_type(given).duck}) * $2", value, weight)

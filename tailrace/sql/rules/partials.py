@@ -14,7 +14,7 @@ from tailrace.model.types import SqlType
 from tailrace.plan.partials import Fold, Grouping
 from tailrace.plan.plans import GROUP, INDEX, ROWS, PaneSpec
 from tailrace.plan.predicates import ALIAS
-from tailrace.sql.bound import trees
+from tailrace.sql.bound import failing, printing, trees
 from tailrace.sql.bound.notes import ExactAggregate
 from tailrace.sql.bound.uses import use_of
 from tailrace.sql.postgres import float_checks
@@ -93,7 +93,9 @@ class Partials:
     def key(self, node: exp.Expr) -> Column:
         if isinstance(node, exp.Column):
             self.key_columns.add(node.name)
-        return self.keys.setdefault(self._pushed(node), Column(f"#key{len(self.keys)}", _storable(trees.type_of(node))))
+        return self.keys.setdefault(
+            self._pushed(node), Column(f"#key{len(self.keys)}", _storable(printing.type_of(node)))
+        )
 
     def aggregate(self, whole_call: exp.Expr) -> exp.Expr:
         """Return how to get a call, which may have a FILTER, from the partials."""
@@ -110,7 +112,7 @@ class Partials:
             return self.pick(Fold.FIRST if isinstance(call, exp.First) else Fold.LAST, argument.this, only)
         if isinstance(call, exp.Count):
             return self.count(argument, only)
-        value, given = self._pushed(argument), _storable(trees.type_of(argument))
+        value, given = self._pushed(argument), _storable(printing.type_of(argument))
         if fold := _EXTREMES.get(type(call)):
             return self._merged(_Partial(fold, value, given, only))
         if not is_number(given):
@@ -140,7 +142,7 @@ class Partials:
         """Return the first or last value in stream order."""
         by_place = _Partial(Fold.MIN if fold is Fold.FIRST else Fold.MAX, CQSEQ.name, types.BIGINT, only)
         place = "" if self._whole else self._column(by_place).name
-        return self._merged(_Partial(fold, self._pushed(argument), _storable(trees.type_of(argument)), only, place))
+        return self._merged(_Partial(fold, self._pushed(argument), _storable(printing.type_of(argument)), only, place))
 
     def pane_spec(self) -> PaneSpec:
         if any(each.fold in (Fold.FIRST, Fold.LAST) for each in self._partials):
@@ -199,7 +201,7 @@ class Partials:
     def _pushed(self, node: exp.Expr) -> str:
         if not self.is_own(node):
             raise UnsuitableError
-        self.may_fail |= trees.can_fail(node)
+        self.may_fail |= failing.can_fail(node)
         self._read.update(column.name for column in node.find_all(exp.Column))
         return predicates.as_shared(node, self._table.alias)
 

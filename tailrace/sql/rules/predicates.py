@@ -14,7 +14,7 @@ from tailrace.plan import predicates as sets
 from tailrace.plan.logical.sources import Scan
 from tailrace.plan.plans import INDEX, ROWS
 from tailrace.plan.predicates import ALIAS, LOWEST, NULLS, Box, Conjunct, Cuts, Predicate, Term, Value
-from tailrace.sql.bound import trees
+from tailrace.sql.bound import failing, printing, trees
 
 _ZONED = "TIMESTAMP WITH TIME ZONE"
 _EXACT = (*trees.INTEGERS, "DECIMAL")
@@ -49,7 +49,7 @@ def as_shared(node: exp.Expr, alias: str) -> str:
     for column in node.find_all(exp.Column):
         if column.table == alias:
             column.set("table", trees.name(ALIAS))
-    return trees.to_sql(node)
+    return printing.to_sql(node)
 
 
 def for_each_row(values: Iterable[str], columns: Iterable[Column], *more: str, where: str | None = None) -> str:
@@ -61,7 +61,7 @@ def for_each_row(values: Iterable[str], columns: Iterable[Column], *more: str, w
 def as_predicate(conditions: Sequence[exp.Expr], scan: Scan, zone: str) -> Predicate:
     """Return conditions on the scan's own rows in the form that the predicate index takes."""
     boxer = _Boxer(scan, conditions, zone)
-    conjuncts = (Conjunct(boxer.term(trees.guarded(each)), boxer.boxes(each)) for each in conditions)
+    conjuncts = (Conjunct(boxer.term(failing.guarded(each)), boxer.boxes(each)) for each in conditions)
     return Predicate(tuple(dict.fromkeys(conjuncts)))
 
 
@@ -127,7 +127,7 @@ class _Boxer:
     def _find_values(self, compared: list[tuple[exp.Expr, list[exp.Expr]]], zone: str) -> None:
         """A constant that the term's type cannot hold exactly gets no value."""
         unknown = []
-        for (_, constants), duck_type in zip(compared, trees.types_of([side for side, _ in compared]), strict=True):
+        for (_, constants), duck_type in zip(compared, printing.types_of([side for side, _ in compared]), strict=True):
             for node in constants if _kind(duck_type) in _CONSTANTS else ():
                 is_text = isinstance(node, exp.Literal) and node.is_string
                 if isinstance(node, exp.Null) or (is_text and duck_type == "VARCHAR"):
@@ -135,7 +135,7 @@ class _Boxer:
                 elif isinstance(node, exp.Literal) and node.is_int and duck_type in trees.INTEGERS:
                     self._note(node, int(node.name))
                 else:
-                    unknown.append((node, trees.to_sql(node), duck_type))
+                    unknown.append((node, printing.to_sql(node), duck_type))
         if not 0 < len(unknown) <= _MAX_COMPUTED_CONSTANTS:
             return
         selected = [

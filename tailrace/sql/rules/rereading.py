@@ -17,7 +17,7 @@ from tailrace.model.times import DAY, LONGEST
 from tailrace.plan.plans import KEY, ROWS
 from tailrace.plan.predicates import ALIAS
 from tailrace.plan.rereads import INSTANT, IS_NEW, Reread
-from tailrace.sql.bound import trees
+from tailrace.sql.bound import failing, printing, trees
 from tailrace.sql.bound.notes import Mark
 from tailrace.sql.bound.uses import change_use, use_of
 from tailrace.sql.postgres.synopses import Synopsis
@@ -57,11 +57,11 @@ def reread(over: exp.Expr, table: exp.Table, where: exp.Expr | None) -> None:
     read = {column.name for part in filter(None, (over, where)) for column in part.find_all(exp.Column)}
     columns = tuple(column for column in use_of(table).stream.columns if column.name in read)
     over.set("spec", None)
-    kind, use = trees.type_of(whole), use_of(table)
+    kind, use = printing.type_of(whole), use_of(table)
     value = Column(f"#reread{len(use.along.rereads)}", types.from_duck(kind))
 
-    keys = {as_shared(key, alias): trees.type_of(key) for key in over.args.get("partition_by") or []}
-    checked = [as_shared(each, alias) for each in operands(over) if trees.can_fail(each)]
+    keys = {as_shared(key, alias): printing.type_of(key) for key in over.args.get("partition_by") or []}
+    checked = [as_shared(each, alias) for each in operands(over) if failing.can_fail(each)]
     condition = as_shared(where.this, alias) if where else None
     key_sql = for_each_row([trees.key_of(keys.items()), *checked], columns, CQSEQ.name, where=condition)
 
@@ -156,7 +156,7 @@ class _Frame:
         if bound.find(exp.Column, exp.Select, exp.Placeholder) or trees.has_volatile(bound):
             message = "along a stream, the offset of a frame must be a constant"
             raise SqlError(SqlState.INVALID_COLUMN_REFERENCE, message, position=position)
-        sql = trees.to_sql(bound)
+        sql = printing.to_sql(bound)
         sql = f"epoch(CAST({sql} AS INTERVAL)) * 1e6" if self._kind == "RANGE" and self._by_time else sql
         distance: int | None = calculator().query(f"SELECT CAST(ceil({sql}) AS BIGINT)")[0][0].as_py()
         if distance is None or distance < 0:
@@ -168,4 +168,4 @@ class _Frame:
 def _bound(bound: str | exp.Expr) -> str:
     if isinstance(bound, str):
         return "UNBOUNDED PRECEDING" if bound.upper() == "UNBOUNDED" else "CURRENT ROW"
-    return f"({trees.to_sql(bound)}) PRECEDING"
+    return f"({printing.to_sql(bound)}) PRECEDING"

@@ -19,7 +19,7 @@ from tailrace.model.times import Span, parse_span
 from tailrace.plan.partials import Fold
 from tailrace.plan.plans import Running
 from tailrace.plan.windows import Extent, LastRows, Range, Unbounded, Window
-from tailrace.sql.bound import clauses, trees
+from tailrace.sql.bound import clauses, failing, printing, trees
 from tailrace.sql.bound.lineage import ColumnLineage
 from tailrace.sql.bound.notes import Mark, known_types
 from tailrace.sql.bound.query import BoundQuery, Planning, as_table
@@ -79,7 +79,7 @@ def _check_overs(select: exp.Expr) -> None:
         by_time = bool(keys) and all(map(lineage.is_stream_time, origins))
         if by_time:
             Mark.BY_TIME.put_on(over)
-        replace(known_types(over), given=trees.type_of(over)).put_on(over)
+        replace(known_types(over), given=printing.type_of(over)).put_on(over)
         by_range = spec and spec.text("kind").upper() == "RANGE" and not by_time
         if not (spec and by_range and any(isinstance(spec.args.get(side), exp.Expr) for side in ("start", "end"))):
             over.set("order", None)
@@ -108,7 +108,7 @@ def _derive_input(select: exp.Select, query: BoundQuery, planning: Planning) -> 
     nodes = select.walk(prune=lambda node: any(node is each for each in varying))
     used = [node for node in nodes if isinstance(node, exp.Column) and node.table in aliases] + varying
     read = list(dict.fromkeys(column.copy() for column in used)) or [exp.Literal.number(1)]
-    outputs = [Output(f"c{index}", f"c{index}", kind) for index, kind in enumerate(trees.types_of(read))]
+    outputs = [Output(f"c{index}", f"c{index}", kind) for index, kind in enumerate(printing.types_of(read))]
     inner.set("expressions", [trees.aliased(value, each.label) for value, each in zip(read, outputs, strict=True)])
     for column, index in [(column, read.index(column)) for column in used]:
         column.replace(trees.column(alias, outputs[index].label, outputs[index].duck_type))
@@ -140,7 +140,7 @@ def _make_running(select: exp.Expr) -> None:
     where = select.args.get("where")
     for over in _overs(select):
         if _has_partials(over, table, select):
-            over.replace(trees.cast(_Over(over, table, where, shared).value(), trees.type_of(over)))
+            over.replace(trees.cast(_Over(over, table, where, shared).value(), printing.type_of(over)))
         else:
             rereading.reread(over, table, where)
 
@@ -230,7 +230,7 @@ class _Over:
         call, condition = without_filter(self._over.this)
         given = [*call.iter_expressions(), *filter(None, [condition])]
         number, partials = len(stages), Partials(self._table, whole=True, prefix=f"over{len(stages)}")
-        if not (follows or any(map(trees.can_fail, given))):
+        if not (follows or any(map(failing.can_fail, given))):
             number, partials = self._shared.setdefault((extent, keys), (number, partials))
         for key in keys:
             partials.key(key)
@@ -247,7 +247,7 @@ class _Over:
 
 def _as_stored(value: exp.Expr) -> exp.Expr:
     """Arrow carries these types as text. The OVER's own cast restores them."""
-    return trees.cast(value.copy(), "VARCHAR") if trees.type_of(value) in ("UUID", "JSON") else value
+    return trees.cast(value.copy(), "VARCHAR") if printing.type_of(value) in ("UUID", "JSON") else value
 
 
 def _is_word(bound: object, expected: str) -> bool:

@@ -2,7 +2,7 @@
 
 from sqlglot import exp
 
-from tailrace.sql.bound import clauses, trees
+from tailrace.sql.bound import clauses, failing, printing, trees
 from tailrace.sql.bound.query import BoundQuery, Planning
 from tailrace.sql.rules.ordering import expose_sort_keys
 
@@ -45,7 +45,7 @@ def selected_from(query: exp.Expr, alias: str) -> exp.Expr:
     width, keys = len(clauses.branches(query)[0].expressions), expose_sort_keys(query)
     tail = {key: query.args.pop(key, None) for key in ("with_", "limit", "offset")}
     labels = [each.alias for each in clauses.branches(query)[0].expressions]
-    kinds = dict(zip(labels, trees.describe(query), strict=True))
+    kinds = dict(zip(labels, printing.describe(query), strict=True))
     for key in keys:
         key.set("this", trees.column(alias, key.this.name, kinds[key.this.name]))
     return exp.Select(
@@ -72,8 +72,8 @@ def _is_plain(inner: exp.Select, outer: exp.Select) -> bool:
     # shield the outer conditions from rows on which they would fail.
     conditions = [outer.args.get("where"), *(join.args.get("on") for join in outer.args.get("joins") or [])]
     exposed = inner.args.get("where") and (
-        any(trees.can_fail(each) for each in conditions if each)
-        or (any(map(trees.can_fail, parts)) and any(conditions))
+        any(failing.can_fail(each) for each in conditions if each)
+        or (any(map(failing.can_fail, parts)) and any(conditions))
     )
     return not exposed and all(part.find(exp.Column, exp.Placeholder) for part in parts[: len(inner.expressions)])
 

@@ -10,7 +10,7 @@ from tailrace.duck.quoting import assigned
 from tailrace.model.definitions import CQSEQ, Column
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.types import BOOLEAN, SqlType
-from tailrace.sql.bound import kinds, trees
+from tailrace.sql.bound import kinds, printing, trees
 from tailrace.sql.bound.scope import Context, Field, Scope
 from tailrace.sql.bound.stored_sql import to_stored_sql
 from tailrace.sql.parse.syntax import ColumnClause
@@ -51,7 +51,7 @@ def row_expression(node: exp.Expr, columns: Sequence[Column], context: Context, 
     bound = casts.converted(bound, result)
     if bound.find(exp.Select, exp.Window, exp.Placeholder) or any(map(trees.is_aggregate, bound.walk())):
         raise invalid(f"{place} cannot have a subquery, aggregate or window", position=trees.position_of(node))
-    trees.type_of(bound)
+    printing.type_of(bound)
     for column in bound.find_all(exp.Column):
         column.set("table", None)
     return to_stored_sql(bound)

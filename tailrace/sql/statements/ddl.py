@@ -24,7 +24,7 @@ from tailrace.model.errors import Notice, SqlError, SqlState, not_built
 from tailrace.model.types import BOOLEAN
 from tailrace.plan.plans import QueryPlan
 from tailrace.sql.bind.functions import bind_body
-from tailrace.sql.bound import kinds, trees
+from tailrace.sql.bound import kinds, printing, trees
 from tailrace.sql.bound.query import columns_of
 from tailrace.sql.bound.scope import Context, no_such_column
 from tailrace.sql.bound.uses import use_of
@@ -171,7 +171,7 @@ def _function(statement: syntax.CreateFunction, context: Context, oid: int) -> F
     derivation = Derivation(statement.body, (), oid)
     function = Function(oid, statement.name, parameters, statement.returns, derivation, statement.strict)
     body = bind_body(function, [kinds.column("", "argument", each.type) for each in parameters], binder)
-    trees.type_of(body)
+    printing.type_of(body)
     combines_rows = any(trees.is_aggregate(node) or trees.is_over(node) for node in trees.own_nodes(body))
     if combines_rows or mark_live(body, needs_stream=False):
         raise invalid("a function cannot read a live stream, or be an aggregate or window function")

@@ -8,7 +8,7 @@ from sqlglot.tokenizer_core import Token, TokenType
 
 from tailrace.model.definitions import Column, Relation, Stream
 from tailrace.sql.bind.system import at_transaction_time
-from tailrace.sql.bound import trees
+from tailrace.sql.bound import printing
 from tailrace.sql.bound.scope import Context
 
 _CLOCK_WORDS = {
@@ -30,7 +30,7 @@ def timed_default(column: Column, context: Context) -> str | None:
     sql = column.default or ""
     if not (words := _clock_words(sql)) or any(name in (column.written or "") for name in _OF_THE_PRESENT):
         return None
-    began = trees.to_sql(at_transaction_time(exp.CurrentTimestamp(), context))
+    began = printing.to_sql(at_transaction_time(exp.CurrentTimestamp(), context))
     for word in reversed(words):
         sql = f"{sql[: word.start]}CAST({began} AS {_CLOCK_WORDS[word.token_type]}){sql[word.end + 1 :]}"
     return f"CAST({sql} AS {column.type.duck})"

@@ -21,7 +21,7 @@ from tailrace.plan.logical.operators import Filter
 from tailrace.plan.logical.sources import Match, Planned, Scan, Window
 from tailrace.plan.plans import BufferSpec, Emit, Groups, PaneSpec, Probing, Shared, Whole
 from tailrace.plan.rereads import Reread
-from tailrace.sql.bound import trees
+from tailrace.sql.bound import printing, trees
 from tailrace.sql.bound.notes import Constant, ExactAggregate
 
 _LONGEST_EXPRESSION = 80
@@ -150,19 +150,19 @@ def _until_unreachable(reread: Reread) -> str:
 def _properties(root: Node) -> str:
     found = []
     if (key := min(root.keys, key=len, default=None)) is not None:
-        found.append(f"key: {_show(sorted(key, key=trees.to_sql))}" if key else "at most one row a tick")
+        found.append(f"key: {_show(sorted(key, key=printing.to_sql))}" if key else "at most one row a tick")
     if root.only_appends:
         found.append("only appends")
     if root.partitioning.is_free:
         found.append("partitions: any")
     elif routes := root.partitioning.routes:
-        found.append(f"partitions: by {_show(sorted(routes[0].sources, key=trees.to_sql))}")
+        found.append(f"partitions: by {_show(sorted(routes[0].sources, key=printing.to_sql))}")
     return f" [{'; '.join(found)}]" if found else ""
 
 
 def _show(expressions: Iterable[exp.Expr]) -> str:
     """Spell them as DuckDB gets them, but with no needless quotes, and cut short."""
-    texts = (re.sub(r'"([a-z_][a-z0-9_]*)"', r"\1", trees.to_plain_sql(_as_written(each))) for each in expressions)
+    texts = (re.sub(r'"([a-z_][a-z0-9_]*)"', r"\1", printing.to_plain_sql(_as_written(each))) for each in expressions)
     texts = (text.replace(PREFIX, "") for text in texts)
     texts = (re.sub(r"\$(window_\w+)", r"\1()", text) for text in texts)
     cut = (text if len(text) <= _LONGEST_EXPRESSION else text[: _LONGEST_EXPRESSION - 3] + "..." for text in texts)

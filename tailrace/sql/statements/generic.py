@@ -20,7 +20,7 @@ from tailrace.model.errors import SqlError
 from tailrace.model.times import UTC, format_instant
 from tailrace.model.types import Parameter, SqlType
 from tailrace.sql.bind.from_clause import relation_name
-from tailrace.sql.bound import trees
+from tailrace.sql.bound import printing, trees
 from tailrace.sql.bound.notes import Slot
 from tailrace.sql.bound.scope import Context
 from tailrace.sql.bound.type_names import sql_type
@@ -44,7 +44,7 @@ class GenericPlan:
         self._slots = [(index, READERS.get(kind, _refuse)) for index, kind in slots]
         # A numeric constant's type depends on its digits.
         self._numerics = [slot for slot, (_, kind) in enumerate(slots, 1) if kind == types.NUMERIC]
-        self._pieces = trees.split_at_slots((command.rows if isinstance(command, InsertIntoStream) else command).sql)
+        self._pieces = printing.split_at_slots((command.rows if isinstance(command, InsertIntoStream) else command).sql)
         self._tells_time = "0" in self._pieces[1::2]
         kinds = [types.TIMESTAMPTZ, *(kind for _, kind in slots)]
         self._row = _row(command, tree, kinds, context.zone) if isinstance(command, InsertIntoStream) else None

@@ -9,7 +9,7 @@ from tailrace.model.definitions import CQSEQ, WEIGHT, Name, Stream
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.sql.bind.binder import Binder
 from tailrace.sql.bind.system import at_transaction_time, with_names_for_oids
-from tailrace.sql.bound import trees
+from tailrace.sql.bound import printing
 from tailrace.sql.bound.query import INLINE_OIDS, BoundQuery, Planning
 from tailrace.sql.bound.scope import Context, Labels, Output, Scope
 from tailrace.sql.bound.uses import InlineStream
@@ -43,7 +43,7 @@ def bind_query(select: Select, context: Context) -> Read | LogicalQuery:
     liveness.check_one_time(tree)
     tree, columns = with_names_for_oids(at_transaction_time(tree, context), outputs, binder)
     order_sets(tree)
-    return Read(trees.to_sql(tree), columns, liveness.relations_in(tree), tuple(binder.settings_made))
+    return Read(printing.to_sql(tree), columns, liveness.relations_in(tree), tuple(binder.settings_made))
 
 
 def bind_continuous(select: Select, context: Context, replaces: bool = False) -> LogicalQuery:

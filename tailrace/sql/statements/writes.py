@@ -14,7 +14,7 @@ from tailrace.model.types import SqlType
 from tailrace.sql.bind.binder import Binder
 from tailrace.sql.bind.from_clause import FromBinder, relation_name
 from tailrace.sql.bind.system import at_transaction_time
-from tailrace.sql.bound import kinds, trees
+from tailrace.sql.bound import kinds, printing, trees
 from tailrace.sql.bound.query import columns_of
 from tailrace.sql.bound.scope import Context, Field, Scope, Source, no_such_column
 from tailrace.sql.bound.uses import use_of
@@ -90,7 +90,7 @@ class _Change:
         trees.refuse_clauses(table, "this", "db", "catalog", "alias", "only")
         self._target = FromBinder(binder, self._scope).relation(table, relation)
         self._bound: list[exp.Expr] = [clause] if (clause := tree.args.get("with_")) else []
-        self._with = "".join(f"{trees.to_sql(each)} " for each in self._bound)
+        self._with = "".join(f"{printing.to_sql(each)} " for each in self._bound)
 
     def insert(self) -> Write | InsertIntoStream:
         tree, relation = self._tree, self._relation
@@ -99,7 +99,9 @@ class _Change:
         if not isinstance(relation, Stream):
             source = self._once_for_each_key(source, columns)
             rows = f"({identifiers(column.name for column in columns)}) {source}" if columns else "DEFAULT VALUES"
-            return self._write(f"INSERT INTO {trees.to_sql(self._target)} {rows}{self._on_conflict()}", "INSERT 0 {}")
+            return self._write(
+                f"INSERT INTO {printing.to_sql(self._target)} {rows}{self._on_conflict()}", "INSERT 0 {}"
+            )
         if not columns or tree.args.get("conflict") or tree.args.get("returning"):
             raise not_built("on a stream, INSERT with DEFAULT VALUES, ON CONFLICT or RETURNING")
         _check_left_out(relation, columns)
@@ -109,13 +111,13 @@ class _Change:
         return InsertIntoStream(relation, Read(sql, columns, self._relations_read()))
 
     def update_or_delete(self) -> Write:
-        tree, target = self._tree, trees.to_sql(self._target)
+        tree, target = self._tree, printing.to_sql(self._target)
         trees.refuse_clauses(tree, "this", "expressions", "with_", "from_", "using", "where", "returning")
         own = Scope(self._outer, list(self._scope.sources), list(self._scope.fields))
         others = [tree.args["from_"].this] if tree.args.get("from_") else tree.args.get("using") or []
         bound = [FromBinder(self._binder, self._scope).bind(other, []) for other in others]
         self._bound += bound
-        sources, values = ", ".join(map(trees.to_sql, bound)), {}
+        sources, values = ", ".join(map(printing.to_sql, bound)), {}
         if isinstance(tree, exp.Update):
             values = self._assignments(tree.expressions, self._scope)
         where = self._where(tree, self._scope)
@@ -137,7 +139,7 @@ class _Change:
         selected = ", ".join([f"{row} AS rowid", *(f"{value} AS {name}" for name, value in computed.items())])
         assignments = _set_list(values | {name: f"{match}.{name}" for name in computed})
         first = f"(SELECT DISTINCT ON ({row}) {selected} FROM {matches}) AS {match}"
-        return f"UPDATE {trees.to_sql(self._target)} SET {assignments} FROM {first} WHERE {row} = {match}.rowid"
+        return f"UPDATE {printing.to_sql(self._target)} SET {assignments} FROM {first} WHERE {row} = {match}.rowid"
 
     def _rows(self, columns: tuple[Column, ...]) -> tuple[tuple[Column, ...], str]:
         """Return the columns that an INSERT fills, and the query for them."""
@@ -162,11 +164,11 @@ class _Change:
             if isinstance(query, exp.Select) and kinds.is_untyped(constant := query.expressions[index].this):
                 casts.replace(constant, (given := column).type)
             value = _as_stored(kinds.column("given", output.label, given.type), column)
-            values.append(fitted(trees.to_sql(value), column))
+            values.append(fitted(printing.to_sql(value), column))
         order_sets(query := query.copy())
         timed = timed_defaults(self._relation, columns, self._binder.context)
         values += timed.values()
-        return (*columns, *timed), f"SELECT {', '.join(values)} FROM ({trees.to_sql(query)}) AS given"
+        return (*columns, *timed), f"SELECT {', '.join(values)} FROM ({printing.to_sql(query)}) AS given"
 
     def _first(self, columns: tuple[Column, ...], count: int) -> tuple[Column, ...]:
         if count > len(columns):
@@ -182,7 +184,7 @@ class _Change:
             return f"CAST({column.default or 'NULL'} AS {column.type.duck})"
         self._bound.append(value := _as_stored(self._expression(node, scope or Scope(self._outer)), column))
         is_short = node.is_string and not column.type.array and len(node.name) <= (column.type.max_characters or 0)
-        return trees.to_sql(value) if is_short else fitted(trees.to_sql(value), column)
+        return printing.to_sql(value) if is_short else fitted(printing.to_sql(value), column)
 
     def _assignments(self, nodes: list[exp.Expr], scope: Scope) -> dict[str, str]:
         """Return the SQL of each value, by its column's quoted name."""
@@ -227,14 +229,14 @@ class _Change:
         if not (where := node.args.get("where")):
             return ""
         self._bound.append(casts.converted(self._expression(where.this, scope), types.BOOLEAN))
-        return f" {trees.to_sql(exp.Where(this=self._bound[-1].copy()))}"
+        return f" {printing.to_sql(exp.Where(this=self._bound[-1].copy()))}"
 
     def _write(self, sql: str, tag: str) -> Write:
         columns = None
         if returning := self._tree.args.get("returning"):
             projections, outputs = self._binder.projections(returning.expressions, self._scope)
             self._bound += projections
-            found = trees.types_of([projection.this for projection in projections])
+            found = printing.types_of([projection.this for projection in projections])
             columns = tuple(
                 Column(o.name, kinds.visible_type(p.this, t) or types.from_duck(t))
                 for o, p, t in zip(outputs, projections, found, strict=True)
@@ -242,7 +244,7 @@ class _Change:
             for column in (column for projection in projections for column in projection.find_all(exp.Column)):
                 # DuckDB knows no alias in RETURNING.
                 column.set("table", None)
-            sql += " RETURNING " + ", ".join(map(trees.to_sql, projections))
+            sql += " RETURNING " + ", ".join(map(printing.to_sql, projections))
             self._binder.may_read(self._relation)
         is_insert, targets = isinstance(self._tree, exp.Insert), (self._relation,)
         only_inserts = is_insert and not self._tree.args.get("conflict")
