@@ -99,8 +99,8 @@ class _Boxer:
         parts = [self._split(each, wanted)[::way] for each in node.flatten(unnest=False)]
         parts.sort(key=lambda part: not all(sets.is_sparse(cuts) for box in part[0] for _, cuts in box))
         inside, outside = parts[0]
-        for passing, failing in parts[1:]:
-            inside, outside = sets.both(inside, passing), sets.joined(outside + sets.both(inside, failing))
+        for passing, rest in parts[1:]:
+            inside, outside = sets.both(inside, passing), sets.joined(outside + sets.both(inside, rest))
             if len(inside) + len(outside) > sets.MAX_BOXES:
                 raise _NoBoxesError
         return (inside, outside) if way > 0 else (outside, inside)
