@@ -30,6 +30,7 @@ _STATES = [
             SqlState.DATETIME_OUT_OF_RANGE,
         ),
         (r"^\w[\w ]* Error: Like pattern must not end with escape", SqlState.INVALID_ESCAPE),
+        (r"^Out of Range Error: Invalid RANGE (PRECEDING|FOLLOWING)", SqlState.INVALID_FRAME_OFFSET),
         (r"^Out of Range Error", SqlState.OUT_OF_RANGE),
         (r"^Conversion Error: Unimplemented type for cast", SqlState.DATATYPE_MISMATCH),
         (r"^Conversion Error: (date|time|timestamp) field value out of range", SqlState.DATETIME_OUT_OF_RANGE),

@@ -6,7 +6,7 @@ Each value is 02 for NULL, or 01 and then
     text               each byte plus 1, then 00
     bytea              its bytes, with 01 before each 00 or 01, then 00
     uuid               its 16 bytes
-    an interval        its months, days and microseconds, as numbers
+    an interval        its seconds as a double, a month having 30 days. From 2**32 on, also its microseconds
     an array           its elements, then 00
     a row              its fields
 """
@@ -14,7 +14,7 @@ Each value is 02 for NULL, or 01 and then
 import re
 from collections.abc import Iterable, Iterator
 from itertools import groupby
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -22,19 +22,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.model.arrow import numbers_of, text_parts
-from tailrace.model.times import DAY, interval_parts
+from tailrace.model.times import DAY, SECOND, interval_parts
 
 Bytes = npt.NDArray[np.uint8]
 Part: TypeAlias = pa.Array | Bytes | bytes
 """A piece of each key: of any length, or a line of one length, or the same for all."""
 _VALID, _NULL, _END = b"\x01", b"\x02", b"\x00"
 _HEX_DIGITS = np.flatnonzero(np.array(list("xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx")) == "x")
-
-
-class _Rules(NamedTuple):
-    uuids: Iterator[bool]
-    """Arrow has a uuid as text, so this says of each text that is met whether it is one."""
-    evens_intervals: bool
 
 
 def key_bytes(columns: Iterable[pa.Array], duck_types: str, count: int) -> pa.Array:
@@ -44,30 +38,31 @@ def key_bytes(columns: Iterable[pa.Array], duck_types: str, count: int) -> pa.Ar
     '01 81 02 01 62 00 01 00'
     """
     uuids = (name == "UUID" for name in re.findall(r"\b(?:UUID|VARCHAR|JSON)\b", duck_types))
-    return _of_columns(columns, _Rules(uuids, evens_intervals=False), count)
+    return _of_columns(columns, uuids, count)
 
 
 def value_bytes(columns: Iterable[pa.Array], count: int) -> pa.Array:
     """Return bytes that are equal exactly when the rows are not distinct, so that a day is the same as 24 hours."""
-    return _of_columns(columns, _Rules(iter(()), evens_intervals=True), count)
+    return _of_columns(columns, iter(()), count)
 
 
-def _of_columns(columns: Iterable[pa.Array], rules: _Rules, count: int) -> pa.Array:
-    return _concatenated([*(part for each in columns for part in _encoded(each, rules)), _VALID, _END], count)
+def _of_columns(columns: Iterable[pa.Array], uuids: Iterator[bool], count: int) -> pa.Array:
+    return _concatenated([*(part for each in columns for part in _encoded(each, uuids)), _VALID, _END], count)
 
 
-def _encoded(values: pa.Array, rules: _Rules) -> list[Part]:
+def _encoded(values: pa.Array, uuids: Iterator[bool]) -> list[Part]:
+    """Arrow has a uuid as text, so `uuids` says of each text that is met whether it is one."""
     kind = values.type
     parts: list[Part]
     if pa.types.is_struct(kind):
-        fields = (part for field in values.flatten() for part in _encoded(field, rules))
+        fields = (part for field in values.flatten() for part in _encoded(field, uuids))
         return [pc.if_else(values.is_valid(), _VALID, _NULL), *fields]
     if pa.types.is_null(kind):
         return [_NULL]
     if pa.types.is_list(kind):
-        edges, data = text_parts(_concatenated(_encoded(values.values, rules), len(values.values)))
+        edges, data = text_parts(_concatenated(_encoded(values.values, uuids), len(values.values)))
         parts = [_VALID, _binary(data, edges[values.offsets.to_numpy()]), _END]
-    elif pa.types.is_string(kind) and next(rules.uuids, False):
+    elif pa.types.is_string(kind) and next(uuids, False):
         parts = [_VALID, _uuid_bytes(values)]
     elif pa.types.is_string(kind):
         data, edges = _own_bytes(values)
@@ -76,7 +71,7 @@ def _encoded(values: pa.Array, rules: _Rules) -> list[Part]:
         escaped = pc.replace_substring(pc.replace_substring(values, b"\x01", b"\x01\x01"), b"\x00", b"\x01\x00")
         parts = [_VALID, escaped, _END]
     elif kind == pa.month_day_nano_interval():
-        parts = [_VALID, *map(_number_bytes, _interval_fields(values, rules.evens_intervals))]
+        parts = [_VALID, *_interval_bytes(values)]
     else:
         parts = [_VALID, _number_bytes(values)]
     return [pc.if_else(values.is_valid(), _concatenated(parts, len(values)), _NULL)] if values.null_count else parts
@@ -103,13 +98,15 @@ def _number_bytes(values: pa.Array) -> Bytes:
     return bits.astype(unsigned.newbyteorder(">")).view(np.uint8).reshape(-1, kind.byte_width)
 
 
-def _interval_fields(values: pa.Array, evens: bool) -> list[pa.Array]:
+def _interval_bytes(values: pa.Array) -> list[Part]:
+    """Equal intervals get equal bytes. The double tells a microsecond only in those of up to some 136 years."""
     spans = interval_parts(values)
-    months, days, microseconds = spans["months"], spans["days"], spans["nanoseconds"] // 1000
-    if evens:
-        more_days, microseconds = np.divmod(microseconds, DAY)
-        return [pa.array(30 * months.astype(np.int64) + days + more_days), pa.array(microseconds)]
-    return [pa.array(months), pa.array(days), pa.array(microseconds)]
+    more_days, time = np.divmod(spans["nanoseconds"] // 1000, DAY)
+    days = 30 * spans["months"].astype(np.int64) + spans["days"] + more_days
+    borrows = (days < 0) & (time > 0)
+    seconds = (days + borrows) * (DAY // SECOND) + (time - borrows * DAY) / SECOND
+    exact = _binary(_number_bytes(pa.array(time)).ravel(), np.arange(len(time) + 1) * 8)
+    return [_number_bytes(pa.array(seconds)), pc.if_else(pa.array(abs(seconds) >= 2**32), exact, b"")]
 
 
 def _uuid_bytes(values: pa.Array) -> Bytes:

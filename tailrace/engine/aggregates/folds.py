@@ -287,10 +287,13 @@ class Moments(Monoid):
         return np.array([_present(arguments), pc.fill_null(arguments, 0).to_numpy(), np.zeros(len(arguments))], float)
 
     def combine(self, a: Values, b: Values) -> Values:
-        count, step = a[0] + b[0], b[1] - a[1]
+        count = a[0] + b[0]
         share = b[0] / np.maximum(count, 1)
         with np.errstate(all="ignore"):
-            return np.array([count, a[1] + step * share, a[2] + b[2] + step * (step * a[0] * share)])
+            step = b[1] - a[1]
+            # Only a value that is not finite may spoil the mean. An overflow shows in the squares.
+            mean = np.where(np.isinf(step), a[1] * (1 - share) + b[1] * share, a[1] + step * share)
+            return np.array([count, mean, a[2] + b[2] + step * (step * a[0] * share)])
 
     def lower(self, values: Values) -> pa.Array:
         offsets = pa.array(np.arange(values.shape[1] + 1, dtype=np.int32) * 3)

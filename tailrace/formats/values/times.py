@@ -40,7 +40,12 @@ def parse_times(text: pa.StringArray, sql_type: SqlType, layout: TextLayout) -> 
         values = parts.days().astype(np.int32) if sql_type == types.DATE else parts.days() * DAY + values
     if sql_type == types.TIMESTAMPTZ:
         values = _in_zones(parts, values - offsets, layout.zone)
-    return pa.array(values, mask=~(parts.has_shape & parts.in_range)).view(sql_type.arrow)
+    found = pa.array(values, mask=~(parts.has_shape & parts.in_range))
+    if sql_type != types.TIME and not parts.has_shape.all():
+        # DuckDB's infinities are the largest number and its negative.
+        which, most = pc.index_in(pc.ascii_lower(text), pa.array(["infinity", "-infinity"])), np.iinfo(values.dtype).max
+        found = pc.coalesce(found, pa.array([most, -most], found.type).take(which))
+    return found.view(sql_type.arrow)
 
 
 def _in_zones(parts: ShapedText, times: Int64s, usual: str) -> Int64s:

@@ -1,5 +1,7 @@
 """Numerics as values of narrower types."""
 
+from contextlib import suppress
+
 import numpy as np
 import pyarrow as pa
 
@@ -24,8 +26,11 @@ def fitted(values: Exact, precision: int, scale: int, is_strict: bool = True) ->
 
 
 def unrounded(values: Exact, precision: int, scale: int) -> pa.StringArray:
-    _check_fit(a := Numerics.of(values), a.least_scales > scale, precision, scale)
-    return fitted(a, precision, scale)
+    a = Numerics.of(values)
+    with suppress(SqlError):
+        _check_fit(a, a.least_scales > scale, precision, scale)
+        return fitted(a, precision, scale)
+    raise not_built(f"a RANGE frame over values that do not fit numeric({precision},{scale})", "Round them.")
 
 
 def _check_fit(values: Numerics, misfits: Mask, precision: int, scale: int) -> None:

@@ -169,7 +169,8 @@ def refusals(rows: pa.Table, stream: Stream, verdict: Verdict, lines: Int64s | i
 
 
 def future_refusal(line: int | None, time: int, stream: Stream, raw: str) -> Refusal:
-    detail = f"{format_instant(time)} is more than max_ahead ({format_duration(stream.max_ahead)}) past the wall clock"
+    shown = "infinity" if time == np.iinfo(np.int64).max else format_instant(time)
+    detail = f"{shown} is more than max_ahead ({format_duration(stream.max_ahead)}) past the wall clock"
     return Refusal(line, "future", SqlState.DATETIME_OUT_OF_RANGE, detail, raw)
 
 

@@ -4,6 +4,7 @@ The protocol's messages are `connection`'s business.
 """
 
 import asyncio
+import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from functools import partial
@@ -95,7 +96,9 @@ class Session:
         client, transaction = self._client, self.transaction
         values, role = client.settings.values, current_role(self._role, self._database.catalog)
         settings = {name.lower(): value for name, value in values.items()}
-        facts = SessionFacts(client.user, client.database, client.process_id, transaction.began, settings)
+        began = transaction.began
+        now = time.time_ns() // 1000 if transaction.explicit else began
+        facts = SessionFacts(client.user, client.database, client.process_id, began, now, settings)
         return Context(
             transaction.catalog,
             parse_size(values["max_state"]),

@@ -204,17 +204,25 @@ def with_names_for_oids(tree: exp.Expr, outputs: list[Output], binder: "Binder")
 
 
 def at_transaction_time(tree: exp.Expr, context: Context) -> exp.Expr:
-    """In a statement that runs once, now() is when its transaction began."""
+    """In a statement that runs once, now() is when its transaction began. DuckDB's own starts at the first write."""
     if context.session is None:
         return tree
     holder = exp.Paren(this=tree)
     for node in list(holder.find_all(exp.CurrentTimestamp)):
-        if not Mark.PRESENT_TIME.is_on(node):
-            began = context.session.began
-            time = Slot(0).put_on(exp.Null()) if began is None else exp.Literal.string(f"{format_instant(began)}+00")
-            node.replace(trees.cast(time, types.TIMESTAMPTZ.duck))
+        node.replace(trees.cast(_time_told(node, context.session), types.TIMESTAMPTZ.duck))
     result: exp.Expr = holder.this.pop()
     return result
+
+
+def _time_told(now: exp.Expr, session: SessionFacts) -> exp.Expr:
+    if Mark.PRESENT_TIME.is_on(now):
+        return trees.call("make_timestamptz", trees.call("tailrace_clock", exp.Rand()))
+    is_of_statement = Mark.STATEMENT_TIME.is_on(now)
+    if session.began is None:
+        if is_of_statement:
+            raise not_built("statement_timestamp in a generic plan")
+        return Slot(0).put_on(exp.Null())
+    return exp.Literal.string(f"{format_instant(session.statement_began if is_of_statement else session.began)}+00")
 
 
 def _name_of(node: exp.Expr, source: SqlType, binder: "Binder") -> exp.Expr:

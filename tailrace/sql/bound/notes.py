@@ -44,6 +44,8 @@ class Mark(Enum):
     """A template or cast that raises no error of its own."""
     PRESENT_TIME = auto()
     """A now() that reads the clock, even in a transaction."""
+    STATEMENT_TIME = auto()
+    """A now() that tells when its statement began."""
     LIST_TO_JOIN = auto()
     """The list of pairs that stands for string_agg. The template above it joins them."""
     FINAL = auto()

@@ -29,6 +29,7 @@ class SessionFacts:
     database: str
     process_id: int
     began: int | None
+    statement_began: int
     settings: Mapping[str, str]
 
 

@@ -19,7 +19,8 @@ def to_stored_sql(node: exp.Expr) -> str:
 def _as_template(call: exp.Anonymous) -> str | None:
     """Return None where repeating an argument would change the value."""
     if trees.is_template(call):
-        return None if trees.has_volatile(call) else str(call.expressions[0].name)
+        changes = any(trees.is_volatile(each) and not isinstance(each, exp.CurrentTimestamp) for each in call.walk())
+        return None if changes else str(call.expressions[0].name)
     if call.name != "invoke" or "TRY(" in call.expressions[0].name:
         return None
     parameters, _, body = str(call.expressions[0].name).removeprefix("lambda ").partition(": ")

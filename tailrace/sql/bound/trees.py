@@ -100,7 +100,7 @@ def ordinal(index: int) -> exp.Expr:
 def key_of(values: Iterable[tuple[str, str]]) -> str:
     """Return SQL for a key of these values, given with their types. `project` makes it the bytes that are stored."""
     fields = [
-        f"{identifier(key_part_name(index, key_type(kind)))} := {_comparable(key_sql(sql, kind), kind)}"
+        f"{identifier(key_part_name(index, key_type(kind)))} := {key_sql(sql, kind)}"
         for index, (sql, kind) in enumerate(values)
     ]
     return f"struct_pack({', '.join(fields)})" if fields else "''::BLOB"
@@ -112,14 +112,16 @@ def sort_key(values: Mapping[str, str], leading: Sequence[tuple[str, exp.Expr]] 
     for sql, key in leading:
         nulls = "FIRST" if key.args.get("nulls_first") else "LAST"
         parts.append(f"{sql}, '{'DESC' if key.args.get('desc') else 'ASC'} NULLS {nulls}'")
-    parts += [f"{_comparable(sql, kind)}, 'ASC NULLS LAST'" for sql, kind in values.items()]
+    parts += [f"{sortable(sql, kind)}, 'ASC NULLS LAST'" for sql, kind in values.items()]
     # Without the text at the end, a short key would be a BIGINT.
     return f"create_sort_key({', '.join(parts)}, '', 'ASC NULLS LAST')" if parts else "''::BLOB"
 
 
-def _comparable(sql: str, kind: str) -> str:
-    """A day and 24 hours are equal, as are a year and 360 days. To epoch, a year is 5.25 days longer."""
-    return f"epoch({sql}) - 453600 * year({sql})" if kind == "INTERVAL" else sql
+def sortable(sql: str, kind: str) -> str:
+    """A day and 24 hours are equal, as are a year and 360 days. `create_sort_key` goes field by field."""
+    if kind == "INTERVAL[]":
+        return f"list_transform({sql}, lambda span: normalized_interval(span))"
+    return f"normalized_interval({sql})" if kind == "INTERVAL" else sql
 
 
 def position_of(node: exp.Expr) -> int | None:

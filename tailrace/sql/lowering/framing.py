@@ -51,7 +51,8 @@ def _of_result(ordered: exp.Expr, tree: exp.Expr) -> exp.Expr:
     """Make a sort key that names one of the tree's columns read it from the tree's result."""
     label = ordered.this.name
     value = next(each.this for each in clauses.branches(tree)[0].expressions if each.alias == label)
-    ordered.set("this", trees.raw(key_sql(f"{RESULT}.{identifier(label)}", known_duck_type(value))))
+    kind = known_duck_type(value)
+    ordered.set("this", trees.raw(trees.sortable(key_sql(f"{RESULT}.{identifier(label)}", kind), kind)))
     return ordered
 
 

@@ -86,7 +86,8 @@ def read_variance(variance: str) -> str:
     """Return a template for a `variance` of the moments $1: their count, mean and sum of squared deviations."""
     overflow = f"{PREFIX}{UNUSUAL}('0 overflow check', [$1[3]])"
     spoiled = f"CASE WHEN ({variance}) IS NOT NULL THEN CAST('nan' AS DOUBLE) END"
-    return f"CASE WHEN NOT isfinite($1[2]) THEN {spoiled} WHEN NOT isfinite($1[3]) THEN {overflow} ELSE {variance} END"
+    is_too_large = "NOT (isfinite($1[3]) AND isfinite($1[1] * $1[2]))"
+    return f"CASE WHEN NOT isfinite($1[2]) THEN {spoiled} WHEN {is_too_large} THEN {overflow} ELSE {variance} END"
 
 
 def _checked_arithmetic(ending: str, root: exp.Expr, keys: Collection[exp.Expr]) -> exp.Expr:
@@ -158,6 +159,9 @@ def _checked_aggregate(whole: exp.Expr, _: Collection[exp.Expr]) -> exp.Expr:
         is_root = not isinstance(core, exp.Variance | exp.VariancePop)
         of_all = isinstance(core, exp.VariancePop | exp.StddevPop)
         arguments[_VALUE] = likewise(whole, trees.call("var_pop" if of_all else "var_samp", core.this.copy()))
+        # PostgreSQL keeps the sum for a variance too.
+        arguments[total := identifier("#total")] = likewise(whole, trees.call("sum", core.this.copy()))
+        overflowed = f"NOT (isfinite({_VALUE}) AND isfinite({total}))"
         finite = f"sqrt({_VALUE})" if is_root else _VALUE
         value = f"CASE WHEN {_ALL_FINITE} OR {_VALUE} IS NULL THEN {finite} ELSE CAST('nan' AS DOUBLE) END"
     return invoked(_unless(f"{overflowed} AND {_ALL_FINITE}", "0 overflow check", [_VALUE], value), arguments)

@@ -51,8 +51,6 @@ _OF_ANY_TYPE = (
     *kinds.OF_FIRST_ARGUMENT,
 )
 _INTERPOLATING = (exp.Median, exp.Quantile)
-# No RANGE frame takes a struct.
-_RANGE_KEY = SqlType("numeric", MAX_PRECISION, 18)
 
 
 def operator(node: exp.Binary) -> exp.Expr:
@@ -201,16 +199,6 @@ def _takes_structs(call: exp.Expr) -> bool:
         return bool(printing.type_of(call)) and not isinstance(call, _INTERPOLATING)
     except SqlError as error:
         return error.state not in (SqlState.UNDEFINED_FUNCTION, SqlState.DATATYPE_MISMATCH)
-
-
-def range_key(over: exp.Window) -> exp.Expr:
-    spec, order = over.args.get("spec"), over.args.get("order")
-    if spec and order and spec.text("kind").upper() == "RANGE":
-        offsets = [each for side in ("start", "end") if isinstance(each := spec.args.get(side), exp.Expr)]
-        for each in [order.expressions[0].this, *offsets] if offsets else []:
-            if kinds.evident_type(each) == types.NUMERIC:
-                each.replace(exp.Null()).replace(kinds.template(forms.unrounded(_RANGE_KEY), _RANGE_KEY, each))
-    return over
 
 
 def _called(name: str, *arguments: exp.Expr, result: SqlType = types.NUMERIC) -> exp.Expr:

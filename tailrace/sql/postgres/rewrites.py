@@ -21,9 +21,11 @@ from tailrace.sql.postgres import (
     float_checks,
     floats,
     json_calls,
+    number_series,
     numerics,
     padded_text,
     pattern_operators,
+    range_frames,
     shields,
     text_calls,
     time_calls,
@@ -67,9 +69,10 @@ def _functions(node: exp.Expr) -> exp.Expr:
     is_foreign = isinstance(node, exp.Anonymous) and name not in OVERLOADS and name not in BUILT
     if is_foreign and (_FORBIDDEN_FUNCTIONS.fullmatch(name) or not name.isidentifier()):
         raise SqlError(SqlState.UNDEFINED_FUNCTION, f"function {name} does not exist", position=trees.position_of(node))
-    if name in ("clock_timestamp", "statement_timestamp", "transaction_timestamp"):
-        now = exp.CurrentTimestamp()
-        return now if name == "transaction_timestamp" else Mark.PRESENT_TIME.put_on(now)
+    if name in ("clock_timestamp", "statement_timestamp"):
+        return (Mark.PRESENT_TIME if name == "clock_timestamp" else Mark.STATEMENT_TIME).put_on(exp.CurrentTimestamp())
+    if name == "transaction_timestamp":
+        return exp.CurrentTimestamp()
     if name == "version":
         return kinds.declare(exp.Literal.string(f"PostgreSQL {POSTGRES_VERSION} (Tailrace {__version__})"), types.TEXT)
     return node
@@ -168,14 +171,6 @@ def _compared(kind: type[exp.Expr], left: list[exp.Expr], right: list[exp.Expr])
     return exp.Paren(this=exp.Case(ifs=[exp.If(this=first(exp.EQ), true=rest)], default=first(kind)))
 
 
-def _range_frames(node: exp.WindowSpec) -> exp.Expr:
-    """RANGE '2 s' PRECEDING -> RANGE '2 s'::INTERVAL PRECEDING"""
-    for side in ("start", "end") if node.text("kind").upper() == "RANGE" else ():
-        if isinstance(bound := node.args.get(side), exp.Literal) and bound.is_string and not bound.name.isdecimal():
-            node.set(side, casts.converted(bound, types.INTERVAL))
-    return node
-
-
 def _real_arithmetic(node: exp.Binary) -> exp.Expr:
     """real * integer -> real::DOUBLE * integer"""
     if any(map(_is_real, node.walk())):
@@ -258,6 +253,7 @@ _REWRITES: tuple[tuple[type | UnionType | tuple[type, ...], Callable[[Any], exp.
     (exp.Date, time_calls.date_of),
     (exp.Overlaps, time_operators.overlaps),
     (exp.GenerateSeries, time_operators.series),
+    (exp.GenerateSeries, number_series.series),
     (exp.Bracket, bind_subscript),
     (exp.Array | exp.ArrayAgg, one_dimension),
     (exp.Expr, build_call),
@@ -276,10 +272,9 @@ _REWRITES: tuple[tuple[type | UnionType | tuple[type, ...], Callable[[Any], exp.
     (exp.Neg, numerics.negation),
     (exp.Greatest | exp.Least, numerics.extreme),
     (exp.AggFunc, numerics.aggregate),
-    (exp.Window, numerics.range_key),
+    (exp.Window, range_frames.bind_range),
     (exp.BitwiseXor, lambda node: trees.call("xor", node.this, node.expression)),
     (exp.Expr, _rows_and_bits),
-    (exp.WindowSpec, _range_frames),
     (exp.Add | exp.Sub | exp.Mul | exp.Div, _real_arithmetic),
     (exp.Add | exp.Sub | exp.Mul | exp.Div, float_checks.check_arithmetic),
     (exp.Connector | exp.Coalesce | exp.Case, shields.shield_operands),
@@ -293,6 +288,8 @@ _REWRITES: tuple[tuple[type | UnionType | tuple[type, ...], Callable[[Any], exp.
     (exp.Expr, mend_regression),
     (exp.Expr, _integer_sums),
     (exp.EQ | exp.NEQ | exp.LT | exp.LTE | exp.GT | exp.GTE | exp.Between | exp.In, _reals_compared),
+    (exp.Between | exp.In, shields.shield_comparison),
+    (exp.Window, shields.shield_default),
     (exp.ArrayAgg | exp.GroupConcat, _sorted_distinct),
     (exp.Func, numerics.as_doubles),
     (exp.Expr, _result_types),

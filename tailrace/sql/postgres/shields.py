@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from sqlglot import exp
 
 from tailrace.sql.bound import failing, kinds, trees
-from tailrace.sql.bound.notes import Mark, WhenPrinted, known_types
+from tailrace.sql.bound.notes import Mark, Types, WhenPrinted, known_types
 from tailrace.sql.bound.uses import stream_tables
 from tailrace.sql.postgres.late_values import delay_columns, delay_value
 
@@ -23,13 +23,32 @@ def shield_operands(node: exp.Expr) -> exp.Expr:
         WhenPrinted(_lazy_connector).put_on(node)
     elif isinstance(node, exp.Coalesce) and any(map(_fails_for_some, node.expressions)):
         WhenPrinted(_lazy_coalesce).put_on(node)
-    if isinstance(node, exp.And) and _is_filter(node):
-        return node
+    return node if isinstance(node, exp.And) and _is_filter(node) else _shield_subqueries(node)
+
+
+def _shield_subqueries(node: exp.Expr) -> exp.Expr:
     for operand, conditions in _conditional_operands(node):
         nodes = operand.walk(prune=lambda each: isinstance(each, exp.Select))
         for select in [each for each in nodes if isinstance(each, exp.Select)]:
             _shield_conditional(select, conditions, node.parent_select)
     return node
+
+
+def shield_comparison(node: exp.Between | exp.In) -> exp.Expr:
+    """For BETWEEN and IN, which stop at the first comparison that decides them."""
+    later = [node.args["high"]] if isinstance(node, exp.Between) else _in_order_of_trial(node.expressions)[1:]
+    if any(map(_fails_for_some, later)) and not node.args.get("symmetric") and not trees.has_volatile(node):
+        WhenPrinted(_lazy_between if isinstance(node, exp.Between) else _lazy_in).put_on(node)
+        _shield_subqueries(node)
+    return node
+
+
+def shield_default(over: exp.Window) -> exp.Expr:
+    """For lag and lead, whose default is for only the rows that have no such neighbour."""
+    default = over.this.args.get("default") if isinstance(over.this, exp.Lag | exp.Lead) else None
+    if default and _fails_for_some(default) and not trees.has_volatile(over):
+        WhenPrinted(_lazy_default).put_on(over)
+    return over
 
 
 def shield_select(select: exp.Select) -> None:
@@ -140,6 +159,13 @@ def _conditional_operands(node: exp.Expr) -> Iterator[tuple[exp.Expr, list[exp.E
         for index, operand in enumerate(operands):
             if index and operand.find(exp.Select):
                 yield operand, [exp.Paren(this=each.copy()).is_(exp.Null()) for each in operands[:index]]
+    elif isinstance(node, exp.Between):
+        yield node.args["high"], [_is_not(_is_below(node), True)]
+    elif isinstance(node, exp.In):
+        items = _in_order_of_trial(node.expressions)
+        for index, item in enumerate(items):
+            if index and item.find(exp.Select):
+                yield item, [_is_not(_is_item(node, each), True) for each in items[:index]]
     elif node.find(exp.Select):
         passed: list[exp.Expr] = []
         for branch in node.args["ifs"]:
@@ -178,6 +204,41 @@ def _lazy_coalesce(node: exp.Expr, _: Collection[exp.Expr]) -> exp.Expr:
         is_needed = exp.Paren(this=node.this.copy()).is_(exp.Null())
         node.set("expressions", [_when(is_needed.copy(), e) if _fails_for_some(e) else e for e in node.expressions])
     return node
+
+
+def _lazy_between(node: exp.Expr, _: Collection[exp.Expr]) -> exp.Expr:
+    """a BETWEEN b AND c  ->  CASE WHEN a < b THEN false ELSE a BETWEEN b AND c END"""
+    return exp.Case(ifs=[exp.If(this=_is_below(node), true=exp.false())], default=node.copy())
+
+
+def _is_below(between: exp.Expr) -> exp.Expr:
+    return exp.LT(this=exp.Paren(this=between.this.copy()), expression=exp.Paren(this=between.args["low"].copy()))
+
+
+def _lazy_in(node: exp.Expr, _: Collection[exp.Expr]) -> exp.Expr:
+    """a IN (b, c)  ->  CASE WHEN a = b THEN true ELSE a IN (b, c) END"""
+    tests = [_is_item(node, each) for each in _in_order_of_trial(node.expressions)[:-1]]
+    return exp.Case(ifs=[exp.If(this=each, true=exp.true()) for each in tests], default=node.copy())
+
+
+def _is_item(node: exp.Expr, item: exp.Expr) -> exp.Expr:
+    return exp.EQ(this=exp.Paren(this=node.this.copy()), expression=exp.Paren(this=item.copy()))
+
+
+def _in_order_of_trial(items: list[exp.Expr]) -> list[exp.Expr]:
+    """PostgreSQL tries the constants of an IN first, if there are several."""
+    constants = [each for each in items if not each.find(exp.Column)]
+    return [*constants, *(each for each in items if each.find(exp.Column))] if len(constants) > 1 else items
+
+
+def _lazy_default(over: exp.Expr, _: Collection[exp.Expr]) -> exp.Expr:
+    """lag(a, n, b)  ->  CASE lag(true, n, false) WHEN true THEN lag(a, n) WHEN false THEN b END"""
+    value, is_found = over.copy(), over.copy()
+    default = value.this.args["default"].pop()
+    is_found.this.set("this", exp.true())
+    is_found.this.set("default", exp.false())
+    cases = [exp.If(this=exp.true(), true=value), exp.If(this=exp.false(), true=default)]
+    return exp.Case(this=Types(described="BOOLEAN").put_on(is_found), ifs=cases)
 
 
 def _is_not(condition: exp.Expr, value: bool) -> exp.Expr:

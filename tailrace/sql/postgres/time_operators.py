@@ -8,7 +8,7 @@ from sqlglot import exp
 from tailrace.duck import time_forms
 from tailrace.duck.quoting import raising
 from tailrace.duck.templates import filled, piped
-from tailrace.duck.time_forms import DAYS, MICROSECONDS, MONTHS, in_range
+from tailrace.duck.time_forms import DAYS, MICROSECONDS, MONTHS, in_range, out_of_range
 from tailrace.functions.times import interval
 from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState
@@ -21,6 +21,8 @@ from tailrace.sql.postgres.arguments import places
 _INFINITE = raising(SqlState.DATETIME_OUT_OF_RANGE, "cannot subtract infinite times")
 _FINITE = f"CASE WHEN isinf($1) AND $2 IS NOT NULL OR isinf($2) AND $1 IS NOT NULL THEN {_INFINITE} ELSE {{}} END"
 _ELAPSED = _FINITE.format("timezone('UTC', $1) - timezone('UTC', $2)")
+# DuckDB reports an overflow in a sum of intervals as one of integers.
+_SUM = f"CASE WHEN $1 IS NOT NULL AND $2 IS NOT NULL THEN coalesce(TRY($1 + $2), {out_of_range(INTERVAL)}) END"
 _OPERATORS: dict[tuple[SqlType, str, SqlType], tuple[SqlType, str | None]] = {
     (DATE, "+", INTEGER): (DATE, None),
     (DATE, "-", INTEGER): (DATE, None),
@@ -35,7 +37,7 @@ _OPERATORS: dict[tuple[SqlType, str, SqlType], tuple[SqlType, str | None]] = {
     (TIMESTAMPTZ, "+", INTERVAL): (TIMESTAMPTZ, None),
     (TIMESTAMPTZ, "-", INTERVAL): (TIMESTAMPTZ, None),
     (TIMESTAMPTZ, "-", TIMESTAMPTZ): (INTERVAL, _ELAPSED),
-    (INTERVAL, "+", INTERVAL): (INTERVAL, None),
+    (INTERVAL, "+", INTERVAL): (INTERVAL, _SUM),
     (INTERVAL, "-", INTERVAL): (INTERVAL, None),
     (INTERVAL, "*", DOUBLE): (INTERVAL, time_forms.scaled("*")),
     (INTERVAL, "/", DOUBLE): (INTERVAL, time_forms.scaled("/")),

@@ -32,9 +32,11 @@ _SPREADS: dict[type, tuple[int, bool]] = {
     exp.StddevPop: (0, True),
 }
 # Chan's formula merges (count, mean, sum of squared deviations) without cancelling nearly equal values.
+# The mean of finite values stays finite, so that an overflow shows in the squares alone.
 _MERGE_MOMENTS = (
     "list_reduce(list({0}) FILTER (WHERE {0}[1] > 0), lambda a, b: [a[1] + b[1],"
-    " a[2] + (b[2] - a[2]) * b[1] / (a[1] + b[1]), a[3] + b[3] + pow(b[2] - a[2], 2) * a[1] * b[1] / (a[1] + b[1])])"
+    " if(isinf((b[2] - a[2]) * b[1]), a[2] / 2 + b[2] / 2, a[2] + (b[2] - a[2]) * b[1] / (a[1] + b[1])),"
+    " a[3] + b[3] + pow(b[2] - a[2], 2) * a[1] * b[1] / (a[1] + b[1])])"
 )
 _MERGES = {
     Fold.COUNT: "sum({0})",
@@ -93,6 +95,7 @@ class Partials:
     def key(self, node: exp.Expr) -> Column:
         if isinstance(node, exp.Column):
             self.key_columns.add(node.name)
+        self.may_fail |= failing.can_raise(node)
         return self.keys.setdefault(
             self._pushed(node), Column(f"#key{len(self.keys)}", _storable(printing.type_of(node)))
         )
@@ -244,7 +247,9 @@ def _reduction(partial: _Partial) -> str:
     if partial.fold is Fold.SUM:
         return numeric_forms.total(partial.argument, partial.type, partial.only)
     if partial.fold is Fold.MOMENTS:
-        return f"[{of('count')}, {of('avg')}, {of('var_pop')} * {of('count')}]"
+        overflowed = f"NOT isfinite({of('avg')}) AND bool_and(isfinite({partial.argument})){only}"
+        moments = f"[{of('count')}, {of('avg')}, {of('var_pop')} * {of('count')}]"
+        return f"if({overflowed}, [{of('count')}, 0, CAST('inf' AS DOUBLE)], {moments})"
     if partial.fold in (Fold.FIRST, Fold.LAST):
         return of("arg_min_null" if partial.fold is Fold.FIRST else "arg_max_null", ", cqseq")
     return of(partial.fold.name.lower())

@@ -9,7 +9,10 @@ from sqlglot.tokenizer_core import Token, TokenType
 from tailrace.model.definitions import Column, Relation, Stream
 from tailrace.sql.bind.system import at_transaction_time
 from tailrace.sql.bound import printing
-from tailrace.sql.bound.scope import Context
+from tailrace.sql.bound.scope import Context, Scope
+from tailrace.sql.parse.tokens import Tokens
+from tailrace.sql.postgres import casts
+from tailrace.sql.statements.queries import new_binder
 
 _CLOCK_WORDS = {
     TokenType.CURRENT_TIMESTAMP: "TIMESTAMPTZ",
@@ -26,10 +29,14 @@ def timed_defaults(relation: Relation, given: tuple[Column, ...], context: Conte
 
 
 def timed_default(column: Column, context: Context) -> str | None:
-    """Return SQL for the column's default, if that tells the transaction's time."""
+    """Return SQL for the column's default, if that tells the time."""
     sql = column.default or ""
-    if not (words := _clock_words(sql)) or any(name in (column.written or "") for name in _OF_THE_PRESENT):
+    if not (words := _clock_words(sql)):
         return None
+    if column.written and any(name in column.written for name in _OF_THE_PRESENT):
+        # The stored SQL has one word for all three clocks.
+        bound = new_binder(context).expression(Tokens.of(column.written).tree(exp.Condition), Scope())
+        return printing.to_sql(at_transaction_time(casts.converted(bound, column.type), context))
     began = printing.to_sql(at_transaction_time(exp.CurrentTimestamp(), context))
     for word in reversed(words):
         sql = f"{sql[: word.start]}CAST({began} AS {_CLOCK_WORDS[word.token_type]}){sql[word.end + 1 :]}"

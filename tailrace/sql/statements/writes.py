@@ -89,7 +89,7 @@ class _Change:
             alias.set("columns", None)
         trees.refuse_clauses(table, "this", "db", "catalog", "alias", "only")
         self._target = FromBinder(binder, self._scope).relation(table, relation)
-        self._bound: list[exp.Expr] = [clause] if (clause := tree.args.get("with_")) else []
+        self._bound: list[exp.Expr] = [self._timed(clause)] if (clause := tree.args.get("with_")) else []
         self._with = "".join(f"{printing.to_sql(each)} " for each in self._bound)
 
     def insert(self) -> Write | InsertIntoStream:
@@ -115,7 +115,7 @@ class _Change:
         trees.refuse_clauses(tree, "this", "expressions", "with_", "from_", "using", "where", "returning")
         own = Scope(self._outer, list(self._scope.sources), list(self._scope.fields))
         others = [tree.args["from_"].this] if tree.args.get("from_") else tree.args.get("using") or []
-        bound = [FromBinder(self._binder, self._scope).bind(other, []) for other in others]
+        bound = [self._timed(FromBinder(self._binder, self._scope).bind(other, [])) for other in others]
         self._bound += bound
         sources, values = ", ".join(map(printing.to_sql, bound)), {}
         if isinstance(tree, exp.Update):
@@ -158,7 +158,7 @@ class _Change:
             rows = ([*map(self._value, row.expressions, columns), *timed.values()] for row in source.expressions)
             return (*columns, *timed), "VALUES " + ", ".join(f"({', '.join(row)})" for row in rows)
         query, outputs = self._binder.query(source, self._outer)
-        self._bound.append(query := at_transaction_time(query, self._binder.context))
+        self._bound.append(query := self._timed(query))
         columns, values = self._first(columns, len(outputs)), []
         for index, (output, given, column) in enumerate(zip(outputs, columns_of(outputs), columns, strict=True)):
             if isinstance(query, exp.Select) and kinds.is_untyped(constant := query.expressions[index].this):
@@ -235,7 +235,7 @@ class _Change:
         columns = None
         if returning := self._tree.args.get("returning"):
             projections, outputs = self._binder.projections(returning.expressions, self._scope)
-            self._bound += projections
+            self._bound += (projections := [self._timed(each) for each in projections])
             found = printing.types_of([projection.this for projection in projections])
             columns = tuple(
                 Column(o.name, kinds.visible_type(p.this, t) or types.from_duck(t))
@@ -253,7 +253,10 @@ class _Change:
         return Write(self._with + sql, tag, targets, self._relations_read(), columns, only_inserts, is_repeatable)
 
     def _expression(self, node: exp.Expr, scope: Scope) -> exp.Expr:
-        return at_transaction_time(self._binder.expression(node, scope), self._binder.context)
+        return self._timed(self._binder.expression(node, scope))
+
+    def _timed(self, bound: exp.Expr) -> exp.Expr:
+        return at_transaction_time(bound, self._binder.context)
 
     def _relations_read(self) -> tuple[Relation, ...]:
         for node in self._bound:
