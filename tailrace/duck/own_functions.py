@@ -1,4 +1,6 @@
-"""The functions that DuckDB calls back for synopses and window_shed(). Only planned SQL can name them."""
+"""The functions that DuckDB calls back for synopses, window_shed() and the clock. Only planned SQL can name them."""
+
+import time
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +20,13 @@ def shed(streams: pa.Array, grains: pa.Array, starts: pa.Array, ends: pa.Array) 
     return pa.array(log.between(instants(starts), instants(ends)) if log else np.zeros(len(ends), np.int64))
 
 
+def clock(chance: pa.Array) -> pa.Array:
+    """The argument is random(), which keeps DuckDB from taking the call for a constant."""
+    return pa.repeat(time.time_ns() // 1000, len(chance))
+
+
 OWN_FUNCTIONS: dict[str, Function] = {
+    "clock": Function(clock, ("DOUBLE",), "BIGINT"),
     "shed": Function(shed, ("BIGINT",) * 4, "BIGINT"),
     "distinct_count": Function(distinct.estimate, ("BIGINT",), "BIGINT"),
     "added_cells": Function(cells.added, ("BIGINT[]",), "BIGINT[]"),

@@ -1,11 +1,10 @@
-"""Text as PostgreSQL reads it for a date, a time or an interval, an interval's product with a number, and the clock.
+"""Text as PostgreSQL reads it for a date, a time or an interval, and an interval's product with a number.
 
 Where text spells no value, a reader raises the error if `strict`, and gives NULL otherwise. That argument, the type's
 name and `divides` are constants.
 """
 
 from functools import partial
-from time import time_ns
 
 import numpy as np
 import pyarrow as pa
@@ -101,11 +100,6 @@ def scaled_interval(months: pa.Array, days: pa.Array, time: pa.Array, factor: pa
     return fixed_width(values.view(np.int64).reshape(-1, 2), valid, pa.month_day_nano_interval())
 
 
-def clock(chance: pa.Array) -> pa.Array:
-    """The argument is random(), which keeps DuckDB from taking the call for a constant."""
-    return pa.repeat(time_ns() // 1000, len(chance))
-
-
 def _check(text: pa.StringArray, statuses: Bytes, kind: str) -> None:
     faults = np.flatnonzero((statuses != READ) & text.is_valid().to_numpy(zero_copy_only=False))
     if not len(faults):
@@ -140,7 +134,6 @@ def _joined(*parts: pa.StringArray | str) -> pa.StringArray:
 
 
 FUNCTIONS = {
-    "clock": Function(clock, ("DOUBLE",), "BIGINT"),
     "iso_time": Function(iso_time, ("VARCHAR", "VARCHAR", "BOOLEAN"), "VARCHAR"),
     "interval": Function(interval, ("VARCHAR", "BOOLEAN"), "INTERVAL"),
     "scaled_interval": Function(scaled_interval, ("BIGINT", "BIGINT", "BIGINT", "DOUBLE", "BOOLEAN"), "INTERVAL"),
