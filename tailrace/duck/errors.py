@@ -34,7 +34,10 @@ _STATES = [
         (r"^Conversion Error: Unimplemented type for cast", SqlState.DATATYPE_MISMATCH),
         (r"^Conversion Error: (date|time|timestamp) field value out of range", SqlState.DATETIME_OUT_OF_RANGE),
         (r"^Conversion Error: (invalid (date|time)|.* to INTERVAL)", SqlState.INVALID_DATETIME),
-        (r"^Conversion Error: .*(out of range|overflow|Could not cast value)", SqlState.OUT_OF_RANGE),
+        (
+            r"^Conversion Error: .*(out of range|overflow|Could not cast value|Failed to cast decimal)",
+            SqlState.OUT_OF_RANGE,
+        ),
         (r"^Conversion Error", SqlState.INVALID_TEXT),
         (r"^Constraint Error: NOT NULL", SqlState.NOT_NULL_VIOLATION),
         (r"^Constraint Error: CHECK", SqlState.CHECK_VIOLATION),
@@ -60,6 +63,9 @@ _STATES = [
 ]
 _RAISED = re.compile(rf"Invalid Input Error: {RAISED_PREFIX}(\w{{5}}) (.*)", re.DOTALL)
 _RAISED_IN_CHECK = re.compile(rf"Constraint Error: CHECK .*\(Error: {RAISED_PREFIX}(\w{{5}}) (.*)\)", re.DOTALL)
+_RAISED_BY_CAST = re.compile(
+    rf"Conversion Error: Could not convert string '{RAISED_PREFIX}(\w{{5}}) (.*)' to BOOL", re.DOTALL
+)
 _RAISED_IN_PYTHON = re.compile(rf"[^\n]*RuntimeError: {RAISED_PREFIX}(\w{{5}}) ([^\n]*)")
 _NO_ROOM = re.compile("No space left on device|Disk quota exceeded|File too large")
 _OF_STORAGE = re.compile(r"(IO|FATAL|Transaction\w*) Error")
@@ -70,7 +76,12 @@ _KNOWN_STATES = frozenset(SqlState)
 
 def translate(error: Exception) -> SqlError:
     text = str(error)
-    raised = _RAISED.match(text) or _RAISED_IN_CHECK.match(text) or _RAISED_IN_PYTHON.match(text)
+    raised = (
+        _RAISED.match(text)
+        or _RAISED_IN_CHECK.match(text)
+        or _RAISED_BY_CAST.match(text)
+        or _RAISED_IN_PYTHON.match(text)
+    )
     if raised and raised[1] in _KNOWN_STATES:
         return SqlError(SqlState(raised[1]), raised[2])
     # The later lines quote our generated SQL, which the user never wrote.

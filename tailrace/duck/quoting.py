@@ -42,6 +42,11 @@ def raising(state: SqlState, message: str, *more: str) -> str:
     return f"error({' || '.join([start, *more])})"
 
 
+def without_volatile_errors(template: str) -> str:
+    """DuckDB counts error() as volatile. This makes each `raising` a cast of its message, which fails as surely."""
+    return template.replace("error(", 'invoke(lambda "#why": CASE WHEN CAST("#why" AS BOOLEAN) THEN NULL END, ')
+
+
 def length_check(value: str, column: Column) -> str:
     """Return a condition that fails where `value` is too long for the column, and is otherwise true."""
     too_long = raising(SqlState.STRING_TOO_LONG, f'value too long for type {column.type} (column "{column.name}")')

@@ -56,3 +56,8 @@ select sum(x) over w, avg(x) filter (where k > 1) over w, stddev(k) over w from 
 select sum(sum(x)) over (), sum(x) / sum(k), percentile_cont(0.5) within group (order by x), percentile_disc(0.5) within group (order by x), corr(x, k) from (values (1.5, 1), (2.25, 2)) t(x, k)
 select sum(x + 0 * random()::numeric(2,1)), array_agg(x order by x desc), string_agg(x::text, ',' order by x) from (values (1.5), (10.25), (9)) t(x)
 select array_position(array[1.0, 2.00], 2), array_remove(array[1.0, 1.00, 3], 1), array[1.0, 2.00] @> array[2.0], jsonb_agg(distinct x) = '[1, 2]' from (values (1.0), (1), (2)) t(x)
+select least(array[1.0, 2.50], array[1, 2.5]), greatest(null, '10'::jsonb, '9'), least(null, 2 / 3.0, 1), greatest(1.5, null)
+select array_agg(distinct t::int), count(distinct t::numeric), string_agg(distinct t::int::text, ',') from (values ('1'), ('01'), ('2')) v(t)
+select t, count(*) over (partition by t::int) from (values ('1'), ('01'), ('2')) v(t) order by t
+select count(*) over (partition by t::int) from (values ('1'), ('x')) v(t)
+select 46341::numeric(38, 18)::smallint

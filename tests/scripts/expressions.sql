@@ -2,7 +2,7 @@
 SELECT 7 / 2, -7 / 2, 7 / 2.0, 16777216::real * 3 + 1;
 > 3|-3|3.5000000000000000|50331649
 SELECT sum(i) / count(*), sum(b) / count(*), sum(i) OVER () FROM (VALUES (1, 1::bigint), (2, 2)) AS v (i, b) GROUP BY i ORDER BY i LIMIT 1;
-> 1|1.0000000000000000|3
+> 1|1.00000000000000000000|3
 SELECT sum(i) / count(*), sum(b) / count(*) FROM (VALUES (1, 1::bigint), (2, 2)) AS v (i, b);
 > 1|1.5000000000000000
 SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY x) FROM (VALUES (0.1), (0.2)) AS v (x);
@@ -19,7 +19,7 @@ SELECT x FROM (VALUES (1), (NULL), (2)) AS v (x) ORDER BY x DESC;
 > 1
 
 SELECT 1.50::numeric::text, 1::float8::text, 100::numeric::text, 1.50::text, (1, NULL) = (1, NULL), (1, NULL) <> (2, NULL);
-> 1.5|1|100|1.50|NULL|t
+> 1.50|1|100|1.50|NULL|t
 SELECT -1, count(*), time '24:00' FROM (VALUES (1), (2)) AS v GROUP BY 1;
 > -1|2|24:00:00
 SELECT sum(DISTINCT) FROM (VALUES (1)) AS v;

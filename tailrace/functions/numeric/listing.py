@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import partial
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tailrace.functions.numeric import arithmetic, narrowing, powers, sums
 from tailrace.functions.numeric.columns import Numerics, read
@@ -34,13 +33,6 @@ def _scales(values: pa.Array) -> pa.Array:
     return pa.array((a := Numerics.of(values)).scales, pa.int32(), mask=~a.is_finite)
 
 
-def _extreme(left: pa.Array, right: pa.Array, sign: int) -> pa.Array:
-    """This is greatest, or least. Of two that are equal, it takes the first."""
-    (a, _), (b, _) = left.flatten(), right.flatten()
-    is_beyond = (pc.greater if sign > 0 else pc.less)(b, a)
-    return pc.if_else(pc.coalesce(is_beyond, left.is_null()), right, left)
-
-
 FUNCTIONS = {
     f"numeric_{name}": function
     for name, function in {
@@ -67,7 +59,6 @@ FUNCTIONS = {
         "scale": _function(_scales, 1, returns="INTEGER"),
         "trim_scale": _function(arithmetic.trim_scale, 1),
         "width_bucket": _function(arithmetic.bucket, 4, returns="INTEGER"),
-        "extreme": _function(_extreme, 2, 1),
         "sqrt": _function(powers.square_root, 1),
         "exp": _function(powers.exponential, 1),
         "ln": _function(powers.natural_logarithm, 1),

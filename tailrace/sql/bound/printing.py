@@ -9,7 +9,7 @@ from sqlglot import ErrorLevel, exp
 from sqlglot.errors import UnsupportedError
 
 from tailrace.duck.connection import calculator
-from tailrace.duck.quoting import identifier
+from tailrace.duck.quoting import identifier, without_volatile_errors
 from tailrace.duck.templates import filled
 from tailrace.model.errors import not_built
 from tailrace.sql.bound import by_value, exact_aggregates, trees
@@ -57,13 +57,23 @@ def to_plain_sql(node: exp.Expr) -> str:
                 null.replace(trees.raw(_SLOT.format(slot.number)))
         for each in reversed(list(filter(trees.is_template, node.find_all(exp.Anonymous)))):
             text, *arguments = each.expressions
-            each.replace(trees.raw(filled(text.name, *map(_printed, arguments))))
+            template = without_volatile_errors(text.name) if _must_be_stable(each) else text.name
+            each.replace(trees.raw(filled(template, *map(_printed, arguments))))
         node = node.this
     return _printed(node)
 
 
 def _needs_rewriting(node: exp.Expr) -> bool:
     return bool(trees.is_template(node) or Slot.of(node) or ExactAggregate.of(node) or by_value.has_key(node))
+
+
+def _must_be_stable(node: exp.Expr) -> bool:
+    """DuckDB takes nothing volatile in PARTITION BY, nor in an aggregate with both DISTINCT and ORDER BY."""
+    while node.parent and not isinstance(node, exp.Select):
+        if node.arg_key == "partition_by" or (isinstance(node, exp.Order) and isinstance(node.this, exp.Distinct)):
+            return True
+        node = node.parent
+    return False
 
 
 def _printed(node: exp.Expr) -> str:

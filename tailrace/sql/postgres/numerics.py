@@ -155,15 +155,6 @@ def _of_decimal(name: str, given: SqlType, value: exp.Expr, *more: exp.Expr) -> 
     return trees.cast(call, f"DECIMAL({whole + 1 + wanted},{wanted})")
 
 
-def extreme(node: exp.Greatest | exp.Least) -> exp.Expr:
-    result, *others = kinds.alternatives(node)
-    if kinds.evident_type(result) != types.NUMERIC:
-        return node
-    for other in others:
-        result = _called("extreme", result, other, exp.Literal.number(1 if isinstance(node, exp.Greatest) else -1))
-    return result
-
-
 def aggregate(call: exp.Expr) -> exp.Expr:
     if (name := _AGGREGATES.get(type(call))) is None or call.this is None or isinstance(call.this, exp.Star):
         return call

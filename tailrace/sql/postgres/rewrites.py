@@ -36,6 +36,7 @@ from tailrace.sql.postgres.subscripts import bind_subscript, one_dimension
 from tailrace.sql.postgres.synopses import bind_synopsis
 from tailrace.sql.postgres.time_aggregates import bind_interval_aggregate
 from tailrace.sql.postgres.try_casts import try_cast
+from tailrace.sql.postgres.unifying import extreme_by_value
 
 _PLANNED_FUNCTIONS = {
     *("time_bucket", "row", "row_to_json", "nextval", "currval", "setval", "pg_notify", "convert_to", "convert_from"),
@@ -274,7 +275,7 @@ _REWRITES: tuple[tuple[type | UnionType | tuple[type, ...], Callable[[Any], exp.
     (exp.Greatest | exp.Least, time_operators.extreme),
     (exp.Add | exp.Sub | exp.Mul | exp.Div | exp.Mod, numerics.operator),
     (exp.Neg, numerics.negation),
-    (exp.Greatest | exp.Least, numerics.extreme),
+    (exp.Greatest | exp.Least, extreme_by_value),
     (exp.AggFunc, numerics.aggregate),
     (exp.Window, numerics.range_key),
     (exp.BitwiseXor, lambda node: trees.call("xor", node.this, node.expression)),

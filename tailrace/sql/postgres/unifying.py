@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from sqlglot import exp
 
+from tailrace.duck.comparing import key_sql
 from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.types import MAX_PRECISION, SqlType
@@ -28,6 +29,20 @@ def compare_rows(rows: Sequence[exp.Expr]) -> None:
     """Likewise for (a, b) IN (SELECT ...)."""
     for index in range(len(rows[0].expressions)):
         compare([rows[0].expressions[index], *column_of(rows[1], index)])
+
+
+def extreme_by_value(node: exp.Greatest | exp.Least) -> exp.Expr:
+    """Of two that are equal, the first is taken."""
+    result, *others = kinds.alternatives(node)
+    if (given := next((kinds.type_of(each) for each in (result, *others) if by_value.has_key(each)), None)) is None:
+        return node
+    first, second = (key_sql(each, given.duck) for each in ("$1", "$2"))
+    template = (
+        f"CASE WHEN $1 IS NULL OR {second} {'>' if isinstance(node, exp.Greatest) else '<'} {first} THEN $2 ELSE $1 END"
+    )
+    for other in others:
+        result = kinds.template(template, given, casts.typed(result, given), casts.typed(other, given))
+    return result
 
 
 def column_of(query: exp.Expr, index: int) -> list[exp.Expr]:
