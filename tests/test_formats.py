@@ -142,7 +142,7 @@ def test_floats_of_every_size_print_the_digits_that_numpy_does(sql_type, dtype):
 
 @pytest.mark.parametrize(
     "sql_type",
-    [types.DATE, types.TIME, types.TIMESTAMP, types.TIMESTAMPTZ, types.NUMERIC, types.SqlType("numeric", 30, 20)],
+    [types.DATE, types.TIME, types.TIMESTAMP, types.TIMESTAMPTZ, *(types.SqlType("numeric", 30, s) for s in (2, 20))],
     ids=str,
 )
 def test_times_and_numerics_print_as_duckdb_has_them(sql_type):

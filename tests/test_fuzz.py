@@ -13,7 +13,7 @@ import struct
 import psycopg
 
 from tests.test_pgwire import STARTUP, message
-from tests.test_postgres_answers import STATEMENTS
+from tests.test_postgres_answers import statements
 from tests.test_scripts import SCRIPTS, read_steps
 
 SEED, ROUNDS = int(os.environ.get("FUZZ_SEED", "1")), int(os.environ.get("FUZZ_ROUNDS", "1500"))
@@ -79,7 +79,7 @@ def test_the_syntax(server):
     written = [step.text for path in SCRIPTS for step in read_steps(path) if not step.text.startswith(("\\", "FETCH"))]
     # A damaged query can be valid and cost its whole window for each row, so the feeds stay small.
     written = [text for text in written if not re.match("(?s)INSERT.*generate_series", text)]
-    samples = [re.findall(r"'[^']*'|\w+|::|[<>=!]+|[^\s;]", text) for text in (*written, *STATEMENTS)]
+    samples = [re.findall(r"'[^']*'|\w+|::|[<>=!]+|[^\s;]", text) for text in (*written, *statements("expressions"))]
     words = [word for sample in samples for word in sample]
     with server.connect() as sql:
         sql.execute(SET_UP)

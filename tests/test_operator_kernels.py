@@ -50,9 +50,10 @@ def test_sums_of_ranges_show_nothing_of_the_values_outside(seed):
     firsts = rng.integers(101, size=80)
     afters = np.minimum(firsts + rng.integers(20, size=80), 100)
     firsts, afters = (np.sort(firsts), np.sort(afters)) if seed % 2 else (firsts, afters)
-    [sums] = FloatSum().ranges(FloatSum().lift(pa.array(values)), firsts, afters)
-    np.testing.assert_array_equal(sums.real, [values[first:after].sum() for first, after in np.c_[firsts, afters]])
-    assert sums.imag.tolist() == (afters - firsts).tolist()
+    sums = FloatSum().lower(FloatSum().ranges(FloatSum().lift(pa.array(values)), firsts, afters))
+    wanted = [values[first:after].sum() for first, after in np.c_[firsts, afters]]
+    np.testing.assert_array_equal(sums.fill_null(0), wanted)
+    assert sums.is_valid().to_pylist() == (afters > firsts).tolist()
 
 
 def test_keys_are_in_the_slots_of_the_stored_format():

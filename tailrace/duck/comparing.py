@@ -1,9 +1,13 @@
 """Types whose equal values DuckDB would tell apart, such as the numerics 1.0 and 1.00. They are compared by a key."""
 
+import pyarrow as pa
+
 from tailrace.duck import numeric_forms
 from tailrace.duck.templates import filled
+from tailrace.functions.registry import FUNCTIONS
 from tailrace.functions.signature import PREFIX
 from tailrace.model import types
+from tailrace.model.types import SqlType
 
 _KEYS = {types.NUMERIC.duck: (numeric_forms.KEY, "VARCHAR"), types.JSONB.duck: (f"{PREFIX}jsonb_key($1)", "BLOB")}
 _KEYS |= {
@@ -23,3 +27,13 @@ def key_type(duck_type: str) -> str:
 
 def key_sql(sql: str, duck_type: str) -> str:
     return filled(template, sql) if (template := key_template(duck_type)) else sql
+
+
+def key_values(values: pa.Array, sql_type: SqlType) -> pa.Array:
+    """Compute the keys of values that are at hand."""
+    if sql_type.element not in (types.NUMERIC, types.JSONB):
+        return values
+    if sql_type.array:
+        items = key_values(values.values, sql_type.element)
+        return pa.ListArray.from_arrays(pa.array(values.offsets.to_numpy()), items, mask=values.is_null())
+    return values.flatten()[0] if sql_type == types.NUMERIC else FUNCTIONS["jsonb_key"].compute(values)

@@ -61,3 +61,14 @@ select array_agg(distinct t::int), count(distinct t::numeric), string_agg(distin
 select t, count(*) over (partition by t::int) from (values ('1'), ('01'), ('2')) v(t) order by t
 select count(*) over (partition by t::int) from (values ('1'), ('x')) v(t)
 select 46341::numeric(38, 18)::smallint
+-- Whole queries.
+select 1e3+1, 1e3-1e-1+2.5e1-.5, 1.5 in (values (1.5), (2)), 1.5::float8 in (values (1.5), (2)), (1.0, 'x') in (values (1.000, 'x'), (2, 'y'))
+select x / 2 from (select 9 x) a join (select 9.0 x) b using (x)
+select x / 2 from (select 9 x) a left join (select 9.0 x) b using (x)
+select d from (select date '2025-01-01' d) a natural join (select timestamp '2025-01-01' d) b
+select count(distinct (n, 1)), bool_and((n, 1) is not distinct from (1, 1)), array_agg(k order by (j, 1)) from (values (1.0, '10'::jsonb, 1), (1.00, '9', 2)) z(n, j, k)
+select case when random() < 2 then j end from (values ('10'::jsonb, 1), ('9', 2)) z(j, k) order by 1, -k limit 1
+select count(*) from (select distinct n + floor(random())::int from (values (1.0), (1.00)) z(n)) d
+select 1::float8 in (select 1.00000000000000000001 except select 1), 1.0 in (select 1.00 union select 2.5 order by 1 limit 1)
+select 1.00000000000000000001 union select 1.00000000000000000002 union all select 2::float8 order by 1
+select count(*) over (order by n / 3 range 1 preceding) from (values (1.0), (2)) z(n) limit (select 7 / 4.0)

@@ -60,3 +60,24 @@ INSERT INTO s VALUES (1.000, 0.25, 3, NULL, '2026-01-05 09:00:21');
 SELECT * FROM totals ORDER BY k;
 > 1|12345678901234567890123456789012345678901234.0000000004213|-3|1.00000000000000000000
 > 2|NaN|1.750|4.5000000000000000
+
+-- A row that equals an earlier one is no new row, and a declared column converts as a cast does.
+CREATE STREAM u (n numeric, j jsonb, ts timestamp CQTIME);
+DECLARE news CURSOR FOR SELECT DISTINCT n, j FROM u < VISIBLE UNBOUNDED >;
+DECLARE news_by_tick CURSOR FOR SELECT ISTREAM min(n), array_agg(DISTINCT j) FROM u < VISIBLE '9 s' ADVANCE '1 s' >;
+DECLARE nth CURSOR FOR SELECT count(*) OVER (PARTITION BY j) FROM u;
+CREATE STREAM d (a numeric(5, 2), b float8, c text, e numeric, ts timestamp CQTIME) TYPE ARCHIVED AS SELECT n / 3, n, n, 1.5, ts FROM u;
+CREATE FUNCTION thousands(x numeric(5, 2)) RETURNS numeric(5, 1) RETURN x * 1000;
+INSERT INTO u VALUES (1.00, '{"a": 1}', '2026-01-05 09:00:00');
+INSERT INTO u VALUES (1.0, '{"a": 1.0}', '2026-01-05 09:00:01');
+ADVANCE STREAM u TO '2026-01-05 09:00:03';
+FETCH ALL FROM news;
+> 1.00|{"a": 1}
+FETCH ALL FROM news_by_tick;
+> 1.00|{"{\"a\": 1}"}
+FETCH ALL FROM nth;
+> 1
+> 2
+SELECT a, b, c, e, thousands(1.005) FROM d;
+> 0.33|1|1.00|1.5|1005.000
+> 0.33|1|1.0|1.5|1005.000

@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
+from tailrace.duck.comparing import key_values
 from tailrace.duck.connection import Connection, conform
 from tailrace.engine.streams.clock import Release
 from tailrace.engine.streams.merger import WaitingRows
@@ -98,7 +99,12 @@ class Changes(Stateful):
 
 def cancelled_by_value(changes: Delta[Int64s], rows: pa.Table, plan: QueryPlan) -> Delta[Int64s]:
     """Consolidate changes of these rows, which are as the plan's SQL returns them."""
-    compared = [rows.column(column + 1).combine_chunks() for column in plan.output.compared]
+    compared = []
+    for index in plan.output.compared:
+        values = rows.column(index + 1).combine_chunks()
+        # A REPLACE table must also show that 3.0 has become 3.00.
+        is_by_key = index < len(plan.columns) and not plan.output.replaces
+        compared.append(key_values(values, plan.columns[index].type) if is_by_key else values)
     codes = value_bytes(compared, len(rows)).dictionary_encode().indices
     return consolidated(changes, codes, codes.to_numpy().astype(np.int64))
 

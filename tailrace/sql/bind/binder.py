@@ -9,7 +9,7 @@ from sqlglot import exp
 from tailrace.model.definitions import Derivation, Relation, Stream
 from tailrace.model.errors import SqlError, SqlState, denied, not_built
 from tailrace.model.permits import Permit
-from tailrace.model.types import BIGINT, BOOLEAN, TIMESTAMP, SqlType
+from tailrace.model.types import BIGINT, BOOLEAN, NUMERIC, TIMESTAMP, SqlType
 from tailrace.plan.plans import Bound
 from tailrace.sql.bind import query_clauses
 from tailrace.sql.bind.from_clause import FromBinder, renamed
@@ -25,12 +25,13 @@ from tailrace.sql.parse.parameters import unknown_parameter
 from tailrace.sql.parse.query import PatternClause, emit_of
 from tailrace.sql.parse.syntax import Select
 from tailrace.sql.parse.tokens import Tokens, syntax_error
-from tailrace.sql.postgres import padded_text
+from tailrace.sql.postgres import casts, padded_text
 from tailrace.sql.postgres.calls import expect
 from tailrace.sql.postgres.rewrites import mend
 from tailrace.sql.postgres.shields import shield_select, shield_shown
 from tailrace.sql.postgres.unifying import unify
 from tailrace.sql.rules.estimates import shed_call
+from tailrace.sql.rules.simplifying import selected_from
 
 MAX_QUERIES = 2000
 _SELECT_CLAUSES = ("expressions", "distinct", "from_", "joins", "where", "group", "having", "windows", *TAIL)
@@ -41,6 +42,10 @@ _END_AGGREGATES = ("advance_agg", "wtime")
 
 MakeStream = Callable[[BoundQuery, str, "Binder"], InlineStream]
 BindPattern = Callable[[PatternClause, exp.Select, Scope, "Binder"], list[Output]]
+
+
+def _has_numeric(outputs: list[Output]) -> bool:
+    return any(each.duck_type.startswith(("DECIMAL", NUMERIC.duck)) for each in outputs)
 
 
 class Binder:
@@ -173,6 +178,11 @@ class Binder:
             return called
         if isinstance(node, exp.Query | exp.Values):
             query, outputs = self.query(node, scope)
+            query = (
+                self._kept_apart(query)
+                if isinstance(node.parent, exp.In | exp.Any | exp.All) and _has_numeric(outputs)
+                else query
+            )
             query = exp.Subquery(this=query) if isinstance(node, exp.Subquery) else query
             shield_shown(query, node)
             is_value = isinstance(node, exp.Subquery) and len(outputs) == 1
@@ -284,18 +294,24 @@ class Binder:
 
     def _set_operation(self, node: exp.SetOperation, outer: Scope | None) -> list[Output]:
         trees.refuse_clauses(node, "this", "expression", "distinct", *TAIL)
-        sides = []
-        for key in ("this", "expression"):
-            side = node.args[key]
-            query, outputs = self.query(side, outer)
-            node.set(key, exp.Subquery(this=query) if isinstance(side, exp.Subquery) else query)
-            sides.append(outputs)
+        bound = {key: self.query(node.args[key], outer) for key in ("this", "expression")}
+        sides = [outputs for _, outputs in bound.values()]
+        kinds_met = [{left.duck_type, right.duck_type} for left, right in zip(*sides, strict=False)]
+        becomes_float = any(len(each) > 1 and each & {"FLOAT", "DOUBLE"} for each in kinds_met)
+        for key, (query, _) in bound.items():
+            query = self._kept_apart(query) if becomes_float else query
+            node.set(key, exp.Subquery(this=query) if isinstance(node.args[key], exp.Subquery) else query)
         if len(sides[0]) != len(sides[1]):
             raise syntax_error(f"each {node.key.upper()} query must have the same number of columns")
         outputs = []
         for index, (left, right) in enumerate(zip(*sides, strict=True)):
             outputs.append(replace(left, declared=query_clauses.unify_columns(node, index, (left, right))))
         return self._order_by_outputs(node, outputs)
+
+    def _kept_apart(self, query: exp.Expr) -> exp.Expr:
+        """A query's rows must be told apart before they become floats, which may round two to one."""
+        tells_apart = isinstance(query, exp.SetOperation) or query.args.get("distinct")
+        return selected_from(query, self.aliases.new("exact")) if tells_apart else query
 
     def _order_by_outputs(self, node: exp.Expr, outputs: list[Output]) -> list[Output]:
         for ordered in node.args["order"].expressions if node.args.get("order") else []:
@@ -342,6 +358,8 @@ class Binder:
             if clause := node.args.get(key):
                 if isinstance(clause.expression, exp.Neg) and clause.expression.this.is_int:
                     raise SqlError(state, f"{key.upper()} must not be negative")
+                if kinds.evident_type(clause.expression) == NUMERIC:
+                    casts.replace(clause.expression, BIGINT)
                 expect(clause.expression, BIGINT)
         return query_clauses.with_ties(node, self.aliases) if keeps_ties and node.args.get("limit") else node
 

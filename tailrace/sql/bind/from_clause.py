@@ -19,7 +19,7 @@ from tailrace.sql.bound.uses import Columns, CteUse, Use, change_use, use_of
 from tailrace.sql.parse.parser import parse_stored
 from tailrace.sql.parse.query import emit_of
 from tailrace.sql.parse.window import WindowClause
-from tailrace.sql.postgres import json_calls
+from tailrace.sql.postgres import casts, json_calls
 from tailrace.sql.postgres.rewrites import mend
 from tailrace.sql.postgres.sampling import sampled
 from tailrace.sql.rules.liveness import check_replayable
@@ -258,10 +258,22 @@ def _merge_using(join: exp.Join, left: list[Field], right: list[Field]) -> list[
     for name in names:
         ours, theirs = pick(left, name).value, pick(right, name).value
         conditions.append(mend(exp.EQ(this=ours.copy(), expression=theirs.copy())))
-        either = mend(exp.Coalesce(this=ours.copy(), expressions=[theirs.copy()]))
-        merged.append(Field(name.name, {"RIGHT": theirs, "FULL": either}.get(join.side, ours)))
+        merged.append(Field(name.name, _merged_column(ours, theirs, join.side)))
     join.set("using", None)
     join.set("method", None)
     join.set("on", exp.and_(*conditions, copy=False) if conditions else exp.true())
     used = {field.name for field in merged}
     return merged + [field for field in left + right if field.name not in used]
+
+
+def _merged_column(ours: exp.Expr, theirs: exp.Expr, side: str) -> exp.Expr:
+    """It has the type that is common to both. An inner join takes it from a side that has that type already."""
+    either = mend(exp.Coalesce(this=ours.copy(), expressions=[theirs.copy()]))
+    left, right = kinds.type_of(ours), kinds.type_of(theirs)
+    if side == "FULL":
+        return either
+    if left == right or (common := kinds.type_of(either)) is None:
+        return theirs if side == "RIGHT" else ours
+    common = common.unlimited
+    chosen = theirs if side == "RIGHT" or (not side and left != common and right == common) else ours
+    return casts.as_written(chosen.copy(), common)

@@ -29,7 +29,7 @@ def bind_call(node: exp.Expr, binder: "Binder", scope: Scope) -> exp.Expr | None
     name = FunctionName(node.this.name if qualified else DEFAULT_SCHEMA, trees.function_name(call))
     if isinstance(function := binder.context.catalog.find(name), Function):
         binder.need(function.oid)
-        arguments = _arguments(call, name.name, [parameter.type for parameter in function.parameters], binder, scope)
+        arguments = _arguments(call, name.name, [each.type.unlimited for each in function.parameters], binder, scope)
         return bind_body(function, arguments, binder)
     if not qualified and (python := LOADED.get(name.name)):
         arguments = _arguments(call, name.name, list(python.parameters), binder, scope)
@@ -43,10 +43,11 @@ def bind_body(function: Function, arguments: list[exp.Expr], binder: "Binder") -
         body = binder.body(function.derivation.text, arguments, named)
     if next(islice(body.walk(), MAX_INLINED_NODES, None), None) is not None:
         raise SqlError(SqlState.TOO_COMPLEX, f"the call of {function.name} is too large once it is put in line")
-    result: exp.Expr = casts.converted(body, function.returns, explicit=True)
+    # As in PostgreSQL, a function's types have no length or scale.
+    result: exp.Expr = casts.converted(body, returns := function.returns.unlimited, explicit=True)
     if function.strict and arguments:
         all_given = exp.and_(*(exp.Paren(this=each.copy()).is_(exp.Null()).not_() for each in arguments), copy=False)
-        result = kinds.declare(exp.Case(ifs=[exp.If(this=all_given, true=result)]), function.returns)
+        result = kinds.declare(exp.Case(ifs=[exp.If(this=all_given, true=result)]), returns)
     return result
 
 

@@ -26,12 +26,16 @@ _KEPT = {
 
 def has_key(node: exp.Expr) -> bool:
     """To DuckDB, json is the same as jsonb. But it has no equality, and is only ever sorted to settle ties."""
+    if isinstance(node, exp.Tuple | exp.Paren) and not known_duck_type(node):
+        return any(map(has_key, node.iter_expressions()))
     declared = known_types(node).declared
     return key_template(known_duck_type(node)) is not None and not (declared and declared.name == "json")
 
 
 def key(node: exp.Expr) -> exp.Expr:
     """Return what stands for a value in comparisons. The node itself becomes part of that."""
+    if isinstance(row := node.unnest(), exp.Tuple) and has_key(row):
+        return exp.Tuple(expressions=[key(each) for each in row.expressions])
     if (template := key_template(duck_type := known_duck_type(node))) is None or not has_key(node):
         return node
     if constant := Constant.of(node):
@@ -54,8 +58,9 @@ def rewrite(root: exp.Expr, to_sql: Callable[[exp.Expr], str]) -> None:
     """The root itself is no query."""
     for node in reversed(list(root.find_all(exp.Select, exp.SetOperation, exp.Window, exp.Func))):
         if isinstance(node, exp.Select):
-            _sort(node)
-            _distinct(node)
+            outer = _with_rows_settled(node)
+            _sort(outer)
+            _distinct(outer)
             _group(node)
         elif isinstance(node, exp.SetOperation):
             _set_operation(node, to_sql)
@@ -70,13 +75,39 @@ def _sort_values(order: exp.Expr | None) -> list[exp.Expr]:
     return [each.this for each in order.expressions] if order else []
 
 
+def _with_rows_settled(select: exp.Select) -> exp.Select:
+    """A key is computed apart from its value. So a volatile value is sorted and compared in a query around its own."""
+    values, distinct, order = (
+        [each.unalias() for each in select.expressions],
+        select.args.get("distinct"),
+        select.args.get("order"),
+    )
+    if not (distinct or order) or not any(has_key(value) and trees.has_volatile(value) for value in values):
+        return select
+
+    def column(projection: exp.Expr) -> exp.Expr:
+        own = exp.column(projection.alias, "settled", quoted=True)
+        return known_types(projection.this).put_on(own)
+
+    outer = exp.Select(expressions=[trees.aliased(column(each), each.alias) for each in select.expressions])
+    picks = distinct.args["on"].expressions if distinct and distinct.args.get("on") else []
+    for node in [node for node in (*_sort_values(order), *picks) if not _is_ordinal(node)]:
+        select.append("expressions", hidden := trees.aliased(node.copy(), f"#settled{len(select.expressions)}"))
+        node.replace(column(hidden))
+    for name in ("distinct", "order", "limit", "offset"):
+        outer.set(name, select.args.pop(name, None))
+    select.replace(outer)
+    outer.set("from_", exp.From(this=exp.Subquery(this=select, alias=trees.table_alias("settled"))))
+    return outer
+
+
 def _sort(select: exp.Select) -> None:
     """SELECT x ... ORDER BY 1  ->  SELECT x ... ORDER BY key(x), and likewise in DISTINCT ON"""
     picks = distinct.args.get("on") if (distinct := select.args.get("distinct")) else None
     for node in [*_sort_values(select.args.get("order")), *(picks.expressions if picks else [])]:
         if not _is_ordinal(node):
             replace_by_key(node)
-        elif has_key(value := _selected(select, node)) and not trees.has_volatile(value):
+        elif has_key(value := _selected(select, node)):
             node.replace(key(value.copy()))
 
 
@@ -94,10 +125,7 @@ def _distinct(select: exp.Select) -> None:
     distinct, values = select.args.get("distinct"), [each.unalias() for each in select.expressions]
     if not distinct or distinct.args.get("on") or not any(map(has_key, values)):
         return
-    picks = [
-        key(value.copy()) if has_key(value) and not trees.has_volatile(value) else trees.ordinal(index)
-        for index, value in enumerate(values)
-    ]
+    picks = [key(value.copy()) if has_key(value) else trees.ordinal(index) for index, value in enumerate(values)]
     distinct.set("on", exp.Tuple(expressions=picks))
 
 

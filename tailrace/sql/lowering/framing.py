@@ -6,13 +6,15 @@ from tailrace.duck.comparing import key_sql
 from tailrace.duck.quoting import assigned, identifier
 from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlError
+from tailrace.model.types import SqlType
 from tailrace.plan.logical.operators import Distinct, GroupBy, TopN
 from tailrace.plan.plans import Bound, Evaluation, Groups, Shared
-from tailrace.sql.bound import clauses, failing, printing, trees
+from tailrace.sql.bound import clauses, failing, kinds, printing, trees
 from tailrace.sql.bound.notes import known_duck_type
 from tailrace.sql.lowering.constants import lift_constants
 from tailrace.sql.lowering.lowered import Form, LogicalQuery, Lowered
 from tailrace.sql.lowering.tick_sql import RESULT, TICK_END, TickSql, reads_start, takes_stand_ins
+from tailrace.sql.postgres import casts
 from tailrace.sql.rules.ordering import expose_identity, expose_order, expose_sort_keys, leaves_ties_open
 
 
@@ -35,16 +37,27 @@ def framed(query: LogicalQuery, lowered: Lowered, columns: tuple[Column, ...]) -
     order = [*map(printing.to_sql, sort_keys), *identity] + ([] if settled else list(values))
     shown = [lifted.get(output.label, value) for output, value in zip(results.outputs, values, strict=True)]
     targets = [results.unchecked(index, column) for index, column in enumerate(columns)]
+    shown = [
+        _as_type(sql, own.type, target.type) for sql, own, target in zip(shown, results.columns, columns, strict=False)
+    ]
     converted = [assigned(value, column) for value, column in zip([*shown, TICK_END], targets, strict=False)]
     hidden = identity
     if by_groups:
         indexes = results.compared(query.emit, by_identity=False)
-        compared = {sql: kind for index, (sql, kind) in enumerate(values.items()) if index in indexes}
+        own = [(sql, results.columns[index].type) for index, sql in enumerate(values) if index in indexes]
+        compared = {sql if kind.name == "json" else key_sql(sql, kind.duck): kind.duck for sql, kind in own}
         same = trees.sort_key({} if query.replaces else compared)
         leading = [(printing.to_sql(key.this), key) for key in sort_keys]
         by_order = trees.sort_key(compared, leading) if leading and not query.replaces else same
         hidden = [same, f"CAST(hash({same}) >> 1 AS BIGINT)", by_order]
     return TickSql(query, lowered, converted, hidden, order, constants)
+
+
+def _as_type(sql: str, source: SqlType, target: SqlType) -> str:
+    """A derived stream may declare other types than its query gives."""
+    if source == target:
+        return sql
+    return printing.to_sql(casts.converted(kinds.declare(trees.raw(sql), source), target))
 
 
 def _of_result(ordered: exp.Expr, tree: exp.Expr) -> exp.Expr:

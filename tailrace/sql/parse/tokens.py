@@ -1,5 +1,6 @@
 """SQL text as sqlglot's tokens, and a cursor over them for the statements that we parse ourselves."""
 
+import re
 from collections.abc import Callable, Iterator
 from itertools import accumulate
 from typing import ClassVar, TypeVar
@@ -24,6 +25,7 @@ _NOT_WORDS = (*STRINGS, TokenType.IDENTIFIER, TokenType.HEX_STRING, TokenType.BI
 NESTING = {"(": 1, "[": 1, ")": -1, "]": -1}
 _ASCII_LOWER = str.maketrans("ABCDEFGHIJKLMNOPQRSTUVWXYZ", "abcdefghijklmnopqrstuvwxyz")
 _POSTGRES = Postgres()
+_RUNS_ON = re.compile(r"[eE][+-]?\d+(?=[+-])")
 # Only later versions of PostgreSQL have this escape.
 _POSTGRES.UNESCAPED_SEQUENCES = Postgres.UNESCAPED_SEQUENCES | {"\\v": "v"}
 # No user's name has a NUL. With it in front, sqlglot takes a function for one that it does not know.
@@ -85,9 +87,24 @@ def syntax_error(message: str, position: int | None = None, hint: str | None = N
     return SqlError(SqlState.SYNTAX_ERROR, message, hint=hint, position=position)
 
 
+def _scan(text: str) -> list[Token]:
+    """sqlglot takes 1e3+1 for one number. So it is shown digits in place of such an exponent."""
+    tokens = _Tokenizer(_POSTGRES).tokenize(text)
+    if not any(each.token_type is TokenType.NUMBER and _RUNS_ON.search(each.text) for each in tokens):
+        return tokens
+    shown = list(text)
+    for token in tokens:
+        for found in _RUNS_ON.finditer(token.text) if token.token_type is TokenType.NUMBER else ():
+            shown[token.start + found.start() : token.start + found.end()] = "0" * len(found[0])
+    tokens = _scan("".join(shown))
+    for token in tokens:
+        token.text = text[token.start : token.end + 1] if token.token_type is TokenType.NUMBER else token.text
+    return tokens
+
+
 def tokenize(text: str) -> list[Token]:
     try:
-        tokens = _Tokenizer(_POSTGRES).tokenize(text)
+        tokens = _scan(text)
     except TokenError:
         raise syntax_error("unterminated quoted string, name or comment") from None
     if len(tokens) > MAX_NESTING and max(accumulate(NESTING.get(word(each), 0) for each in tokens)) > MAX_NESTING:

@@ -11,7 +11,7 @@ from tailrace.sql.bound import by_value, kinds, printing, trees
 from tailrace.sql.bound.function_table import OVERLOADS, Overload
 from tailrace.sql.bound.notes import StandIn, untyped_parameter
 from tailrace.sql.postgres import casts, time_operators
-from tailrace.sql.postgres.unifying import compare, compare_rows, unify
+from tailrace.sql.postgres.unifying import compare, unify
 
 _COMPARISONS: dict[type, str] = {exp.EQ: "=", exp.NEQ: "<>", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
 _PATTERNS: dict[type, str] = {exp.Like: "LIKE", exp.ILike: "ILIKE"}
@@ -83,8 +83,6 @@ def bind_operands(node: exp.Expr) -> exp.Expr:
         return _null_if(node)
     if type(node) in _COMPARISONS or isinstance(node, exp.NullSafeEQ | exp.NullSafeNEQ):
         compare([node.this, node.expression])
-    elif isinstance(node, exp.In) and isinstance(row := kinds.bare(node.this), exp.Tuple) and node.args.get("query"):
-        compare_rows([row, node.args["query"]])
     elif isinstance(node, exp.In | exp.Between):
         operands = [node.this, *node.expressions, *(node.args.get(key) for key in ("low", "high", "query"))]
         compare([each for each in operands if each is not None])

@@ -33,6 +33,7 @@ def converted(node: exp.Expr, target: SqlType, explicit: bool = False) -> exp.Ex
     """An `explicit` cast cuts text to its length. Otherwise the column that stores it checks that."""
     if kinds.is_untyped(node):
         return _constant(kinds.bare(node), target, explicit)
+    _refuse_row(node)
     if isinstance(node, exp.Array) and target.array and not node.find(exp.Select):
         node.set("expressions", [converted(each, target.element, explicit) for each in node.expressions])
         return kinds.cast(node, target)
@@ -137,8 +138,14 @@ def as_text(node: exp.Expr) -> exp.Expr:
     """Return the text that a client would see."""
     if kinds.is_untyped(node):
         return converted(node, types.TEXT)
+    _refuse_row(node)
     source = kinds.type_of(node)
     return node if source is None or source == types.TEXT else trees.template(text_forms.writer(source), node)
+
+
+def _refuse_row(node: exp.Expr) -> None:
+    if isinstance(kinds.bare(node), exp.Tuple):
+        raise not_built("converting a row", position=trees.position_of(node))
 
 
 def _rank(sql_type: SqlType) -> int | None:

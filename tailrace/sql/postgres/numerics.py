@@ -52,7 +52,7 @@ _OF_ANY_TYPE = (
 )
 _INTERPOLATING = (exp.Median, exp.Quantile)
 # No RANGE frame takes a struct.
-_RANGE_KEY = SqlType("numeric", MAX_PRECISION, 18)
+_RANGE_KEY = SqlType("numeric", MAX_PRECISION, 20)
 
 
 def operator(node: exp.Binary) -> exp.Expr:

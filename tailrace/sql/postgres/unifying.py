@@ -19,16 +19,24 @@ def unify(nodes: Sequence[exp.Expr], what: str) -> list[exp.Expr]:
 
 def compare(nodes: Sequence[exp.Expr]) -> None:
     """Make the operands of a comparison compare by value. A query stands for its one column."""
+    if isinstance(kinds.bare(nodes[0]), exp.Tuple):
+        _compare_rows(nodes)
+        return
     for operand in unify([value for node in nodes for value in _compared_values(node)], "operator"):
         if (found := kinds.declared(operand)) and found.name == "json":
             raise SqlError(SqlState.UNDEFINED_FUNCTION, "json values cannot be compared", hint="Cast them to jsonb.")
         by_value.replace_by_key(operand)
 
 
-def compare_rows(rows: Sequence[exp.Expr]) -> None:
-    """Likewise for (a, b) IN (SELECT ...)."""
-    for index in range(len(rows[0].expressions)):
-        compare([rows[0].expressions[index], *column_of(rows[1], index)])
+def _compare_rows(nodes: Sequence[exp.Expr]) -> None:
+    """Rows that are written out are taken apart later, unless NULLs count as values or a query gives the others."""
+    row, others = kinds.bare(nodes[0]), [kinds.bare(each) for each in nodes[1:]]
+    queries = [query for each in others if (query := _as_set(each))]
+    is_null_safe = isinstance(nodes[0].parent, exp.NullSafeEQ | exp.NullSafeNEQ)
+    rows = [each for each in others if isinstance(each, exp.Tuple) and len(each.expressions) == len(row.expressions)]
+    for index in range(len(row.expressions) if queries or is_null_safe else 0):
+        columns = [value for query in queries for value in column_of(query, index)]
+        compare([row.expressions[index], *(each.expressions[index] for each in rows), *columns])
 
 
 def extreme_by_value(node: exp.Greatest | exp.Least) -> exp.Expr:
@@ -52,9 +60,14 @@ def column_of(query: exp.Expr, index: int) -> list[exp.Expr]:
 
 
 def _compared_values(node: exp.Expr) -> list[exp.Expr]:
-    is_set = isinstance(node, exp.Any | exp.All) or (node.arg_key == "query" and isinstance(node.parent, exp.In))
+    return column_of(query, 0) if (query := _as_set(node)) else [node]
+
+
+def _as_set(node: exp.Expr) -> exp.Expr | None:
+    """Return the query of an IN, ANY or ALL."""
     query = node.this if isinstance(node, exp.Any | exp.All) else node
-    return column_of(query, 0) if is_set and isinstance(query, exp.Query) else [node]
+    is_value = isinstance(node, exp.Subquery) and node.arg_key != "query"
+    return query if isinstance(query, exp.Query) and not is_value else None
 
 
 def _type_constants(nodes: Sequence[exp.Expr], what: str) -> list[exp.Expr]:

@@ -19,9 +19,9 @@ from tailrace.model.times import Span, parse_span
 from tailrace.plan.partials import Fold
 from tailrace.plan.plans import Running
 from tailrace.plan.windows import Extent, LastRows, Range, Unbounded, Window
-from tailrace.sql.bound import clauses, failing, printing, trees
+from tailrace.sql.bound import by_value, clauses, failing, printing, trees
 from tailrace.sql.bound.lineage import ColumnLineage
-from tailrace.sql.bound.notes import Mark, known_types
+from tailrace.sql.bound.notes import Mark, known_duck_type, known_types
 from tailrace.sql.bound.query import BoundQuery, Planning, as_table
 from tailrace.sql.bound.scope import Output
 from tailrace.sql.bound.uses import change_use, use_of
@@ -225,7 +225,7 @@ class _Over:
         """A call has a stage of its own if it `reads` what another has appended, or if a row could fail it."""
         use = use_of(self._table)
         stages = list(use.along.running)
-        keys = tuple(_as_stored(key) for key in self._over.args.get("partition_by") or [])
+        keys = tuple(_as_stored(_as_key(key)) for key in self._over.args.get("partition_by") or [])
         follows = reads is not None and any(column.name.startswith("#over") for column in reads.find_all(exp.Column))
         call, condition = without_filter(self._over.this)
         given = [*call.iter_expressions(), *filter(None, [condition])]
@@ -248,6 +248,11 @@ class _Over:
 def _as_stored(value: exp.Expr) -> exp.Expr:
     """Arrow carries these types as text. The OVER's own cast restores them."""
     return trees.cast(value.copy(), "VARCHAR") if printing.type_of(value) in ("UUID", "JSON") else value
+
+
+def _as_key(value: exp.Expr) -> exp.Expr:
+    """As text, equal jsonb values may differ."""
+    return by_value.key(value.copy()) if known_duck_type(value).startswith("JSON") else value
 
 
 def _is_word(bound: object, expected: str) -> bool:
