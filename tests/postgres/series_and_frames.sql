@@ -49,3 +49,6 @@ WITH t (k, a, n) AS (VALUES (1, 0, 1.5), (2, 1, 2.0), (3, 2, 2.25)) select lead(
 WITH t (k, a, n) AS (VALUES (1, 0, 1.5), (2, 1, 2.0), (3, 2, 2.25)) select lead(sum(k),1,10/a) over (order by a) from t group by a order by a
 WITH t (k, a, n) AS (VALUES (1, 0, 1.5), (2, 1, 2.0), (3, 2, 2.25)) select a in (0, (select 10/a)), a between 1 and (select 10/a) from t order by k
 WITH t (k, a, n) AS (VALUES (1, 0, 1.5), (2, 1, 2.0), (3, 2, 2.25)) select interval '1 day' + null, interval '1 day' + '2 h' + a*interval '1 mon' from t order by k
+WITH t (k, a) AS (VALUES (1, 0), (2, 1), (3, 2)) select k from t where a between 1 and 10/a or k = 9 order by k
+WITH t (k, a) AS (VALUES (1, 0), (2, 1), (3, 2)) select case when a between 1 and 10/a then k end from t order by k
+WITH t (k, a) AS (VALUES (1, 0), (2, 1), (3, 2)) select count(*) filter (where a between 1 and 10/a) from t

@@ -207,7 +207,15 @@ def _lazy_coalesce(node: exp.Expr, _: Collection[exp.Expr]) -> exp.Expr:
 
 
 def _lazy_between(node: exp.Expr, _: Collection[exp.Expr]) -> exp.Expr:
-    """a BETWEEN b AND c  ->  CASE WHEN a < b THEN false ELSE a BETWEEN b AND c END"""
+    """a BETWEEN b AND c  ->  CASE WHEN a < b THEN false ELSE a BETWEEN b AND c END
+
+    A term of WHERE or ON stays, for DuckDB to join by.
+    """
+    clause = node.find_ancestor(exp.Where, exp.Join)
+    if clause and _is_filter(node):
+        terms = trees.conjuncts(clause.args.get("on") if isinstance(clause, exp.Join) else clause)
+        if any(term.unnest() is node for term in terms):
+            return node
     return exp.Case(ifs=[exp.If(this=_is_below(node), true=exp.false())], default=node.copy())
 
 
