@@ -2,31 +2,49 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from tailrace.functions.regex.programs import compiled
+from tailrace.functions.regex.programs import Program, compiled
+from tailrace.kernels.primitives import Int64s
 from tailrace.kernels.regex import SCRATCH_PER_STATE, STEP_WIDTH, find_matches
 from tailrace.model.arrow import numbers_of, text_from_parts, text_parts
 from tailrace.model.errors import SqlError, SqlState
 
 _MOST_BYTES = 2**31 - 1
+_PIECES = pa.list_(pa.list_(pa.string()))
 
 
 def pieces(texts: pa.Array, patterns: pa.Array, flags: pa.Array, starts: pa.Array, limits: pa.Array) -> pa.Array:
     """Return for each text a list with [the text skipped, the match, its groups...] for each match, and then the rest.
 
     The search begins at the character `starts`, counted from 1, and ends after `limits` matches, if that is not zero.
-    The pattern and flags are constants.
+    The flags are a constant. The rows that have one pattern are searched together.
 
     >>> pieces(*(pa.array([each]) for each in ("a1b22c", "[0-9]([0-9])?", "", 1, 0))).to_pylist()
     [[['a', '1', None], ['b', '22', '2'], ['c', None, None]]]
     """
-    if len(texts) == 0:
-        return pa.array([], pa.list_(pa.list_(pa.string())))
-    program = compiled(patterns[0].as_py(), flags[0].as_py())
+    is_wanted = pc.and_(pc.and_(texts.is_valid(), patterns.is_valid()), pc.and_(starts.is_valid(), limits.is_valid()))
+    if not len(rows := np.flatnonzero(numbers_of(is_wanted))):
+        return pa.nulls(len(texts), _PIECES)
     firsts, mosts = (numbers_of(each).astype(np.int64) for each in (starts, limits))
-    is_null = texts.is_null().to_numpy(False) | starts.is_null().to_numpy(False) | limits.is_null().to_numpy(False)
-    if ((firsts < 1) & ~is_null).any():
+    if (firsts[rows] < 1).any():
         raise SqlError(SqlState.INVALID_PARAMETER_VALUE, 'invalid value for parameter "start"')
+    encoded, options = patterns.take(rows).dictionary_encode(), flags[0].as_py()
+    numbers = numbers_of(encoded.indices)
+    rows = rows[np.argsort(numbers, kind="stable")]
+    groups = np.split(rows, np.cumsum(np.bincount(numbers))[:-1])
+    found = [
+        _searched(compiled(pattern, options), texts.take(own), firsts[own], mosts[own])
+        for pattern, own in zip(encoded.dictionary.to_pylist(), groups, strict=True)
+    ]
+    if len(groups[0]) == len(texts):
+        return found[0]
+    places = np.full(len(texts), -1)
+    places[rows] = np.arange(len(rows))
+    return pa.concat_arrays(found).take(pa.array(places, mask=places < 0))
+
+
+def _searched(program: Program, texts: pa.Array, firsts: Int64s, mosts: Int64s) -> pa.Array:
     offsets, data = text_parts(texts)
     width, longest = program.group_count + 2, int(np.diff(offsets).max()) + 1
     scratch = np.zeros(SCRATCH_PER_STATE * len(program.states), np.int64)
@@ -45,4 +63,4 @@ def pieces(texts: pa.Array, patterns: pa.Array, flags: pa.Array, starts: pa.Arra
             break
     strings = text_from_parts(ends[: count + 1], out[:size], valid[:count].view(bool))
     matches = pa.ListArray.from_arrays(np.arange(0, count + 1, width, dtype=np.int32), strings)
-    return pa.ListArray.from_arrays(lists, matches, mask=pa.array(is_null))
+    return pa.ListArray.from_arrays(lists, matches)

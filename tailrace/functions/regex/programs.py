@@ -26,6 +26,7 @@ from tailrace.model.errors import not_built
 MAX_STATES = 100_000
 MAX_LOOKS = 30
 MAX_SETS = 2000
+REMEMBERED_PATTERNS = 1024
 _NO_STEP = -1
 
 
@@ -42,7 +43,7 @@ class Program(NamedTuple):
     group_count: int
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=REMEMBERED_PATTERNS)
 def compiled(pattern: str, flags: str) -> Program:
     regex, builder = parse(pattern, flags), _Builder()
     entry, first_step = builder.automaton(regex.root), builder.step(regex.root)

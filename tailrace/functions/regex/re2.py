@@ -65,11 +65,11 @@ def character_class(ranges: Ranges) -> str:
     if len(ranges) == 1 and ranges[0][0] == ranges[0][1]:
         return _character(ranges[0][0])
     if not ranges or ranges[-1][1] == LAST:
-        return f"[^{class_members(complement(ranges))}]"
-    return f"[{class_members(ranges)}]"
+        return f"[^{_class_members(complement(ranges))}]"
+    return f"[{_class_members(ranges)}]"
 
 
-def class_members(ranges: Ranges) -> str:
+def _class_members(ranges: Ranges) -> str:
     return "".join(_character(a) if a == b else f"{_character(a)}-{_character(b)}" for a, b in ranges)
 
 

@@ -32,6 +32,23 @@ _OWN_SYNTAX = {"unnest", "text", "substring", "overlay"}
 _OWN_FUNCTIONS = {name for name in (*OVERLOADS, *BUILT) if name.isidentifier()} - _OWN_SYNTAX
 _SYSTEM_SCHEMAS = ("pg_catalog", "information_schema")
 
+# sqlglot would bind these as loosely as LIKE, and take `a ~ b || c` for `a ~ (b || c)`. Each is as strong as ||.
+_OPERATORS: dict[str, type[exp.Expr]] = {
+    "||": exp.DPipe,
+    "@>": exp.ArrayContainsAll,
+    "<@": exp.ArrayContainedBy,
+    "&&": exp.ArrayOverlaps,
+    "?&": exp.JSONBContainsAllTopKeys,
+    "?|": exp.JSONBContainsAnyTopKeys,
+    "#-": exp.JSONBDeleteAtPath,
+    "^@": exp.StartsWith,
+    "~": exp.RegexpLike,
+    "~*": exp.RegexpILike,
+    "~~": exp.Like,
+    "~~*": exp.ILike,
+}
+_SHIFTS = {TokenType.LT: exp.BitwiseLeftShift, TokenType.GT: exp.BitwiseRightShift}
+
 
 class _Tokenizer(Postgres.Tokenizer):
     # sqlglot would take all that follows FETCH, SHOW and the like as one string.
@@ -43,14 +60,30 @@ class _Parser(PostgresParser):
     LAMBDAS: ClassVar = {TokenType.FARROW: PostgresParser.LAMBDAS[TokenType.FARROW]}
     # Other dialects' synopses take other arguments.
     FUNCTIONS: ClassVar = {name: build for name, build in PostgresParser.FUNCTIONS.items() if "APPROX" not in name}
-    # sqlglot would take all of `p -> k` for the right side of `j #- p -> k`.
-    JSON_OPERATORS: ClassVar = PostgresParser.JSON_OPERATORS | {
-        TokenType.HASH_DASH: lambda _, this, path: exp.JSONBDeleteAtPath(this=this, expression=path)
-    }
     # sqlglot would take the end of the slice a[:n] for a parameter.
     PLACEHOLDER_PARSERS: ClassVar = {
         token: parse for token, parse in PostgresParser.PLACEHOLDER_PARSERS.items() if token != TokenType.COLON
     }
+
+    def _parse_bitwise(self) -> exp.Expr | None:
+        """Parse all that PostgreSQL ranks as "any other operator", from left to right."""
+        this = self._parse_term()
+        while this is not None and self._curr:
+            kind, symbol = self._curr.token_type, word(self._curr)
+            if is_negated := symbol == "!" and bool(self._next) and word(self._next).startswith("~"):
+                self._advance()
+                symbol = word(self._curr)
+            if build := _OPERATORS.get(symbol) or self.BITWISE.get(kind):
+                self._advance()
+                this = self.expression(build(this=this, expression=self._parse_term()))
+                this = _negated(this) if is_negated else this
+            elif kind in _SHIFTS and self._match_pair(kind, kind):
+                this = self.expression(_SHIFTS[kind](this=this, expression=self._parse_term()))
+            elif self._match_set(self.JSON_OPERATORS):
+                this = self.JSON_OPERATORS[kind](self, this, self._parse_term())
+            else:
+                break
+        return this
 
     def _parse_type(self, parse_interval: bool = True, fallback_to_identifier: bool = False) -> exp.Expr | None:
         """sqlglot would take date '2024-01-05'::text for a date."""
@@ -69,6 +102,18 @@ class _Parser(PostgresParser):
         method, percent = self._parse_var(any_token=True, upper=True), self._parse_wrapped(self._parse_assignment)
         seed = self._parse_wrapped(self._parse_assignment) if self._match_text_seq("REPEATABLE") else None
         return exp.TableSample(method=method, percent=percent, seed=seed)
+
+
+def _negated(match: exp.Expr) -> exp.Expr:
+    """`a !~ ANY (b)` is not `NOT a ~ ANY (b)`."""
+    right = match.expression
+    is_quantified = isinstance(right, exp.Any | exp.All) or (
+        isinstance(right, exp.Anonymous) and right.name.lower() == "all"
+    )
+    if not is_quantified:
+        return exp.Paren(this=exp.Not(this=match))
+    match.set("negate", True)
+    return match
 
 
 def word(token: Token) -> str:

@@ -1,6 +1,7 @@
 """Calls that take a regular expression. RE2 runs those that it is sure to get right, and our kernel the others."""
 
 import re
+from enum import Enum, auto
 from functools import partial
 
 from sqlglot import exp
@@ -14,7 +15,6 @@ from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.sql.bound import kinds, trees
 from tailrace.sql.bound.notes import Mark
-from tailrace.sql.postgres import varying_patterns
 from tailrace.sql.postgres.arguments import Arguments, Builder
 from tailrace.sql.postgres.text_arguments import checked, is_constant, is_text, text_of
 
@@ -32,6 +32,12 @@ _SPLIT = piped(
     "list_filter($1, lambda @match: @match[2] IS NULL OR @match[1] <> '' OR @match[2] <> '')",
     "list_transform(CASE WHEN $1[-2][2] = '' AND $1[-1][1] = '' THEN $1[:-2] ELSE $1 END, lambda @match: @match[1])",
 )
+
+
+class _Purpose(Enum):
+    TEST = auto()
+    LOCATE = auto()
+    SPLIT = auto()
 
 
 class _Search:
@@ -55,57 +61,47 @@ class _Search:
 
     @property
     def group_count(self) -> int:
-        if self._regex is None:
-            raise not_built("a pattern that is not a constant, in this call", position=trees.position_of(self._pattern))
+        """Only a constant pattern has one."""
+        assert self._regex is not None
         return self._regex.group_count
 
-    @property
-    def varies(self) -> bool:
-        return self._regex is None
-
-    def for_re2(self, shape: str, finds_all: bool = False) -> exp.Expr | None:
-        """Return the pattern in RE2's syntax, if that serves the purpose that `shape` stands for."""
+    def for_re2(self, purpose: _Purpose, finds_all: bool = False) -> exp.Expr | None:
+        """Return the pattern in RE2's syntax, if it is a constant and RE2 serves the purpose."""
         if self._regex is None:
-            if set(self._flags) - set("ics"):
-                return None
-            ignores_case = self._flags.replace("s", "").endswith("i")
-            template = varying_patterns.for_re2(shape, ignores_case, finds_all)
-            if trees.has_volatile(self.text):
-                raise not_built("a pattern that is not a constant, on a text that changes by chance or time")
-            return kinds.template(template, _TEXT, self.text.copy(), self._pattern)
+            return None
         root = self._regex.root
-        is_right = re2.can_test(root) if shape == varying_patterns.TO_TEST else re2.can_locate(root)
-        has_anchor = shape == varying_patterns.TO_SPLIT and tree.START in tree.walk(root)
+        is_right = re2.can_test(root) if purpose is _Purpose.TEST else re2.can_locate(root)
+        # DuckDB splits what is left as if it were the whole text.
+        has_anchor = purpose is _Purpose.SPLIT and tree.START in tree.walk(root)
         if not is_right or has_anchor or (finds_all and tree.may_be_empty(root)):
             return None
         return exp.Literal.string(re2.spelled(root))
 
     def pieces(self, limit: exp.Expr | int, start: exp.Expr | None = None) -> exp.Expr:
         """Return the call of `functions.regex.matching.pieces`."""
-        if self._source is None:
-            raise not_built("a pattern that is not a constant, in this call", position=trees.position_of(self._pattern))
-        compiled(self._source, self._flags)
-        texts = map(exp.Literal.string, (self._source, self._flags))
+        if self._source is not None:
+            compiled(self._source, self._flags)
+        pattern = self._pattern if self._source is None else exp.Literal.string(self._source)
+        texts = self.text, pattern, exp.Literal.string(self._flags)
         numbers = start or exp.Literal.number(1), exp.Literal.number(limit) if isinstance(limit, int) else limit
-        return trees.template("tailrace_regex_pieces($1, $2, $3, $4, $5)", self.text, *texts, *numbers)
+        return trees.template("tailrace_regex_pieces($1, $2, $3, $4, $5)", *texts, *numbers)
 
 
 def matches(text: exp.Expr, pattern: exp.Expr, flags: exp.Expr | None = None) -> exp.Expr:
     """text ~ pattern"""
     search = _Search("regexp_like", text, pattern, flags)
-    if (spelled := search.for_re2(varying_patterns.TO_TEST)) is None:
+    if (spelled := search.for_re2(_Purpose.TEST)) is None:
         return kinds.template("len($1) > 1", types.BOOLEAN, search.pieces(1))
     result = kinds.template("regexp_matches($1, $2)", types.BOOLEAN, search.text, spelled)
-    return result if search.varies else Mark.CANNOT_FAIL.put_on(result)
+    return Mark.CANNOT_FAIL.put_on(result)
 
 
 def captured(text: exp.Expr, pattern: exp.Expr) -> exp.Expr:
     """substring(text FROM pattern)"""
     search = _Search("substring", text, pattern)
-    group = min(1, search.group_count)
-    if (spelled := search.for_re2(varying_patterns.TO_LOCATE)) is None:
-        return kinds.template(f"$1[1][{group + 2}]", _TEXT, search.pieces(1))
-    template = f"CASE WHEN regexp_matches($1, $2) THEN regexp_extract($1, $2, {group}) END"
+    if (spelled := search.for_re2(_Purpose.LOCATE)) is None:
+        return kinds.template("$1[1][2:3][-1]", _TEXT, search.pieces(1))
+    template = f"CASE WHEN regexp_matches($1, $2) THEN regexp_extract($1, $2, {min(1, search.group_count)}) END"
     return kinds.template(template, _TEXT, search.text, spelled)
 
 
@@ -126,14 +122,13 @@ def _like(arguments: Arguments) -> exp.Expr:
 
 def _all_groups(search: _Search, limit: int) -> exp.Expr:
     """Return a list with an array for each match: its groups, or with none, itself."""
-    groups = "@match[3:]" if search.group_count else "[@match[2]]"
+    groups = "@match[least(len(@match), 3):]"
     return trees.template(f"list_transform($1[:-2], lambda @match: {groups})", search.pieces(limit))
 
 
 def _match(arguments: Arguments) -> exp.Expr:
     search = _Search("regexp_match", *checked("regexp_match", arguments, [_TEXT] * 3, 2))
-    count = search.group_count
-    if count > _MOST_GROUPS_IN_DUCKDB or (spelled := search.for_re2(varying_patterns.TO_LOCATE)) is None:
+    if (spelled := search.for_re2(_Purpose.LOCATE)) is None or (count := search.group_count) > _MOST_GROUPS_IN_DUCKDB:
         return kinds.template("$1[1]", _TEXTS, _all_groups(search, 1))
     groups = ", ".join(f"regexp_extract($1, $2, {number})" for number in range(min(1, count), count + 1))
     return kinds.template(f"CASE WHEN regexp_matches($1, $2) THEN [{groups}] END", _TEXTS, search.text, spelled)
@@ -146,12 +141,10 @@ def _matches(arguments: Arguments) -> exp.Expr:
 
 def _split(name: str, arguments: Arguments) -> exp.Expr:
     search = _Search(name, *checked(name, arguments, [_TEXT] * 3, 2))
-    if (spelled := search.for_re2(varying_patterns.TO_SPLIT, finds_all=True)) is None:
+    if (spelled := search.for_re2(_Purpose.SPLIT, finds_all=True)) is None:
         parts = trees.template(_SPLIT, search.pieces(0))
     else:
-        # DuckDB takes a NULL pattern for one that never matches.
-        template = "CASE WHEN $2 IS NOT NULL THEN regexp_split_to_array($1, $2) END"
-        parts = trees.template(template if search.varies else "regexp_split_to_array($1, $2)", search.text, spelled)
+        parts = trees.template("regexp_split_to_array($1, $2)", search.text, spelled)
     return kinds.declare(parts, _TEXTS) if name.endswith("array") else kinds.declare(exp.Explode(this=parts), _TEXT)
 
 
@@ -159,7 +152,7 @@ def _count(arguments: Arguments) -> exp.Expr:
     text, pattern, *more = checked("regexp_count", arguments, [_TEXT, _TEXT, _INTEGER, _TEXT], 2)
     start, flags = _optional(more, 2)
     search = _Search("regexp_count", text, pattern, flags)
-    if start is not None or (spelled := search.for_re2(varying_patterns.TO_LOCATE, finds_all=True)) is None:
+    if start is not None or (spelled := search.for_re2(_Purpose.LOCATE, finds_all=True)) is None:
         return kinds.template("CAST(len($1) - 1 AS INTEGER)", _INTEGER, search.pieces(0, start))
     return kinds.template("CAST(len(regexp_extract_all($1, $2)) AS INTEGER)", _INTEGER, search.text, spelled)
 
@@ -169,7 +162,7 @@ def _substr(arguments: Arguments) -> exp.Expr:
     start, nth, flags, group = _optional(more, 4)
     search = _Search("regexp_substr", text, pattern, flags)
     # A pattern with no groups is its own first group.
-    place = "$3 + 2" if search.group_count else "CASE WHEN $3 <= 1 THEN 2 ELSE $3 + 2 END"
+    place = "CASE WHEN $3 = 1 AND len($1[1]) = 2 THEN 2 ELSE $3 + 2 END"
     values = search.pieces(0, start), _at_least(1, "n", nth, 1), _at_least(0, "subexpr", group, 0)
     return kinds.template(f"$1[$2][{place}]", _TEXT, *values)
 
@@ -198,7 +191,7 @@ def _replace(arguments: Arguments) -> exp.Expr:
     start, nth, flags = _optional(more, 3) if has_start else [None, None, *_optional(more, 1)]
     search = _Search("regexp_replace", text, pattern, flags)
     written = text_of(replacement) if is_constant(replacement) else None
-    if start is None and (spelled := search.for_re2(varying_patterns.TO_LOCATE, search.is_global)) is not None:
+    if start is None and (spelled := search.for_re2(_Purpose.LOCATE, search.is_global)) is not None:
         if written is None or "\\" in written:
             # RE2 takes no reference to a group that is not there, and PostgreSQL takes it for empty.
             spelled = trees.template(f"$1 || '{'()' * _MOST_GROUPS_IN_DUCKDB}'", spelled)

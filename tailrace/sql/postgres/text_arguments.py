@@ -24,7 +24,9 @@ def checked(name: str, arguments: Arguments, wanted: list[SqlType], least: int) 
         position = trees.position_of(arguments[0]) if arguments else None
         raise SqlError(SqlState.UNDEFINED_FUNCTION, message, hint="A cast may help.", position=position)
     return [
-        each if source and source.duck == target.duck else casts.converted(each, target)
+        each
+        if source and source.duck == target.duck and source.element != types.BPCHAR
+        else casts.converted(each, target)
         for each, (source, target) in zip(arguments, pairs, strict=True)
     ]
 

@@ -1,6 +1,6 @@
 """Functions of arrays."""
 
-from tailrace.duck.comparing import key_template
+from tailrace.duck.comparing import PADDED_KEYS, key_template
 from tailrace.duck.quoting import raising
 from tailrace.duck.templates import filled
 from tailrace.model import types
@@ -45,6 +45,7 @@ def _searches(array: str, element: str, key: str | None = None) -> dict[str, str
 LINES = {
     **_searches("jsonb[]", "jsonb", key_template(types.JSONB.duck)),
     **_searches("numeric[]", "numeric", key_template(types.NUMERIC.duck)),
+    **_searches("bpchar[]", "bpchar", PADDED_KEYS[types.BPCHAR]),
     **_searches("array", "element"),
     "array_length(array, integer) integer": _IF_ITEMS.format(_LENGTH),
     "array_upper(array, integer) integer": _IF_ITEMS.format(_LENGTH),

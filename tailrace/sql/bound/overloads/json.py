@@ -3,6 +3,7 @@
 from tailrace.duck import json_forms
 from tailrace.duck.json_forms import edited, parts, rewritten
 from tailrace.duck.quoting import raising
+from tailrace.duck.templates import filled, piped
 from tailrace.functions.signature import PREFIX
 from tailrace.kernels import jsonb
 from tailrace.kernels.json_parts import AS_TEXT, BY_INDEX, BY_KEY, IS_JSONB, KEYS, NAMES
@@ -16,6 +17,16 @@ _NAMES = parts(NAMES | AS_TEXT)
 _PAIRS = "list_transform(list_zip({}, {}), lambda @pair: {{key: @pair[1], value: @pair[2]}})"
 # No text has a NUL, so this is a list of $2 alone, or NULL.
 _AS_LIST = "string_split(CAST($2 AS VARCHAR), chr(0))"
+
+_STRING = r'"(?:[^"\\]|\\.)*"'
+# Unlike a jsonb, a json keeps its numbers and keys as they were written. It loses its spaces and needless escapes.
+_WITHOUT_NULLS = piped(
+    rf"regexp_replace(CAST($1 AS VARCHAR), '({_STRING})|\s+', '\1', 'g')",
+    rf"""CASE WHEN contains($1, '\') THEN array_to_string(list_transform(regexp_extract_all($1, '{_STRING}|[^"]+'), """
+    rf"lambda @token: if(contains(@token, '\'), {filled(rewritten(jsonb.NORMALIZE), '@token')}, @token)), '') "
+    "ELSE $1 END",
+    rf"CAST(regexp_replace($1, '(\{{)(?:{_STRING}:null,?)+|,{_STRING}:null|({_STRING})', '\1\2', 'g') AS JSON)",
+)
 
 
 def _either(if_true: int, if_false: int) -> str:
@@ -38,6 +49,7 @@ LINES = {
     "jsonb_insert(jsonb, text[], jsonb) jsonb": edited(jsonb.INSERT_BEFORE, "$2", "$3"),
     "jsonb_insert(jsonb, text[], jsonb, boolean) jsonb": _either(jsonb.INSERT_AFTER, jsonb.INSERT_BEFORE),
     "jsonb_strip_nulls(jsonb) jsonb": f"CAST({rewritten(jsonb.STRIP_NULLS)} AS JSON)",
+    "json_strip_nulls(json) json": _WITHOUT_NULLS,
     "jsonb_pretty(jsonb) text": rewritten(jsonb.PRETTY),
 }
 for _name, _operator in (("exists", "?"), ("exists_any", "?|"), ("exists_all", "?&"), ("contains", "@>")):
@@ -65,7 +77,7 @@ for _kind, _how in (("json", 0), ("jsonb", IS_JSONB)):
         LINES[f"{_operator}>({_kind}, {_step}) text"] = PREFIX + _call.format(_how | _by | AS_TEXT)
 
 NOT_BUILT = (
-    *("json_strip_nulls", "json_object", "jsonb_object", "jsonb_set_lax"),
+    *("json_object", "jsonb_object", "jsonb_set_lax"),
     *(f"jsonb_path_{name}" for name in ("exists", "match", "query", "query_array", "query_first")),
     *(f"{kind}_{verb}_record" for kind in ("json", "jsonb") for verb in ("to", "populate")),
     *(f"{kind}_{verb}_recordset" for kind in ("json", "jsonb") for verb in ("to", "populate")),

@@ -2,6 +2,7 @@
 
 from tailrace.duck.quoting import raising
 from tailrace.duck.templates import filled, piped
+from tailrace.duck.text_forms import ESCAPED_BYTES
 from tailrace.functions.characters import named
 from tailrace.functions.regex.re2 import character_class
 from tailrace.model.errors import SqlState
@@ -27,8 +28,15 @@ _TOO_LARGE = raising(SqlState.PROGRAM_LIMIT, "requested length too large")
 _NEGATIVE_LENGTH = raising(SqlState.SUBSTRING_ERROR, "negative substring length not allowed")
 _BAD_ENCODING = raising(SqlState.INVALID_PARAMETER_VALUE, "unrecognized encoding: ", "$2")
 _BAD_DIGITS = raising(SqlState.INVALID_PARAMETER_VALUE, "invalid data for the encoding ", "$2")
-_NO_ESCAPE_FORMAT = raising(SqlState.FEATURE_NOT_SUPPORTED, "only hex and base64 are supported")
-_OTHER_ENCODINGS = f"WHEN 'escape' THEN {_NO_ESCAPE_FORMAT} ELSE {_BAD_ENCODING}"
+_BAD_ESCAPE = raising(SqlState.INVALID_TEXT, "invalid input syntax for type bytea")
+_BAD_UTF8 = raising(SqlState.INVALID_ENCODING, 'invalid byte sequence for encoding "UTF8"')
+_NOT_UTF8 = raising(SqlState.FEATURE_NOT_SUPPORTED, "only the encoding UTF8 is supported, and not ", "$2")
+_IS_UTF8 = "regexp_replace(lower($2), '[^a-z0-9]', '', 'g') IN ('utf8', 'unicode')"
+_ESCAPED = (
+    "array_to_string(list_transform(list_transform(regexp_extract_all(hex($1), '..'), "
+    r"lambda @digits: CAST('0x' || @digits AS INTEGER)), lambda @byte: CASE WHEN @byte = 92 THEN '\\' "
+    r"WHEN @byte BETWEEN 1 AND 127 THEN chr(@byte) ELSE printf('\%03o', @byte) END), '')"
+)
 
 UPPER = (
     "CASE WHEN contains($1, '\u00df') THEN replace(replace(upper(replace(replace($1, '\u1e9e', '\u1e9e1'), "
@@ -136,12 +144,19 @@ LINES = {
     "to_hex(bigint) text": "lower(to_hex($1))",
     "encode(bytea, text) text": strict(
         "CASE lower($2) WHEN 'hex' THEN lower(hex($1)) WHEN 'base64' THEN "
-        rf"regexp_replace(to_base64($1), '([^=]{{76}})', '\1' || chr(10), 'g') {_OTHER_ENCODINGS} END"
+        rf"regexp_replace(to_base64($1), '([^=]{{76}})', '\1' || chr(10), 'g') "
+        f"WHEN 'escape' THEN {_ESCAPED} ELSE {_BAD_ENCODING} END"
     ),
     "decode(text, text) bytea": strict(
         r"CASE lower($2) WHEN 'hex' THEN CASE WHEN regexp_full_match($1, '([ \t\r\n]|[[:xdigit:]]{2})*') "
         rf"THEN unhex(regexp_replace($1, '\s', '', 'g')) ELSE {_BAD_DIGITS} END "
-        rf"WHEN 'base64' THEN from_base64(regexp_replace($1, '[ \t\r\n]', '', 'g')) {_OTHER_ENCODINGS} END"
+        rf"WHEN 'base64' THEN from_base64(regexp_replace($1, '[ \t\r\n]', '', 'g')) "
+        f"WHEN 'escape' THEN coalesce({ESCAPED_BYTES}, {_BAD_ESCAPE}) ELSE {_BAD_ENCODING} END"
+    ),
+    "convert_to(text, text) bytea": strict(f"CASE WHEN {_IS_UTF8} THEN encode($1) ELSE {_NOT_UTF8} END"),
+    "convert_from(bytea, text) text": strict(
+        f"CASE WHEN NOT {_IS_UTF8} THEN {_NOT_UTF8} WHEN NOT contains(try(decode($1)), chr(0)) THEN decode($1) "
+        f"ELSE {_BAD_UTF8} END"
     ),
     "sha256(bytea) bytea": "unhex(sha256($1))",
     "get_byte(bytea, integer) integer": strict(
