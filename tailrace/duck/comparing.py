@@ -4,12 +4,19 @@ from tailrace.duck import numeric_forms
 from tailrace.duck.templates import filled
 from tailrace.functions.signature import PREFIX
 from tailrace.model import types
+from tailrace.model.types import SqlType
 
 _KEYS = {types.NUMERIC.duck: (numeric_forms.KEY, "VARCHAR"), types.JSONB.duck: (f"{PREFIX}jsonb_key($1)", "BLOB")}
 _KEYS |= {
     f"{name}[]": (f"list_transform($1, lambda @keyed: {filled(key, '@keyed')})", f"{key_type}[]")
     for name, (key, key_type) in _KEYS.items()
 }
+
+PADDED_KEYS = {
+    types.BPCHAR: "rtrim($1, ' ')",
+    types.BPCHAR.as_array: "list_transform($1, lambda @keyed: rtrim(@keyed, ' '))",
+}
+"""The keys of the types that DuckDB cannot tell from text."""
 
 
 def key_template(duck_type: str) -> str | None:
@@ -23,3 +30,7 @@ def key_type(duck_type: str) -> str:
 
 def key_sql(sql: str, duck_type: str) -> str:
     return filled(template, sql) if (template := key_template(duck_type)) else sql
+
+
+def unpadded(sql: str, sql_type: SqlType) -> str:
+    return filled(PADDED_KEYS[sql_type], sql) if sql_type in PADDED_KEYS else sql

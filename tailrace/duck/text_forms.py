@@ -25,12 +25,16 @@ NUMBER_SHAPES = {
 _TRIMMED = r"regexp_replace($1, '^\s+|\s+$', '', 'g')"
 _ITEM = r'"(?:[^"\\]|\\.)*"|(?:[^"\\{},\s]|\\.)(?:(?:[^"\\{},]|\\.)*(?:[^"\\{},\s]|\\.))?'
 _UNQUOTED_ITEM = r"""regexp_replace(CASE WHEN @item[1] = '"' THEN @item[2:-2] ELSE @item END, '(?s)\\(.)', '\1', 'g')"""
-_READ_BYTEA = (
-    r"CASE WHEN regexp_full_match($1, '\\x(\s*[0-9a-fA-F]{2})*\s*') THEN unhex(regexp_replace($1[3:], '\s', '', 'g')) "
-    r"WHEN NOT contains($1, '\') THEN encode($1) "
+ESCAPED_BYTES = (
+    r"CASE WHEN NOT contains($1, '\') THEN encode($1) "
     r"WHEN regexp_full_match($1, '(?s)([^\\]|\\\\|\\[0-3][0-7][0-7])*') THEN unhex(array_to_string(list_transform("
     r"regexp_extract_all($1, '[^\\]+|\\\\|\\...'), lambda @p: CASE WHEN @p = '\\' THEN '5c' WHEN @p[1] = '\' THEN "
     "printf('%02x', 64 * ascii(@p[2]) + 8 * ascii(@p[3]) + ascii(@p[4]) - 3504) ELSE hex(encode(@p)) END), '')) END"
+)
+"""The bytes that the text $1 spells in the escape format, or NULL."""
+_READ_BYTEA = (
+    r"CASE WHEN regexp_full_match($1, '\\x(\s*[0-9a-fA-F]{2})*\s*') THEN unhex(regexp_replace($1[3:], '\s', '', 'g')) "
+    f"ELSE {ESCAPED_BYTES} END"
 )
 # DuckDB reads a float that is out of range as Infinity or zero.
 _IN_RANGE = "((isfinite({0}) AND {0} <> 0) OR NOT regexp_matches($1, '^[^eE]*[1-9]'))"
@@ -84,7 +88,7 @@ def reader(sql_type: SqlType) -> str:
     if sql_type in time_forms.KINDS:
         return time_forms.reader(sql_type)
     if sql_type.is_text:
-        text = "rtrim($1, ' ')" if sql_type.name == "character" else "$1"
+        text = "rtrim($1, ' ')" if sql_type.name == "character" and sql_type.length else "$1"
         fits = f"length(rtrim($1, ' ')) <= {sql_type.length}"
         return f"CASE WHEN {fits} THEN left({text}, {sql_type.length}) END" if sql_type.length else text
     if sql_type.is_numeric:

@@ -196,6 +196,8 @@ JSONB = SqlType("jsonb")
 BYTEA = SqlType("bytea")
 INET = SqlType("inet")
 NAME = SqlType("name")
+BPCHAR = SqlType("character")
+"""With no length, each value keeps its own padding. A char(n) is held without any."""
 
 _BY_DUCK_NAME = {facts.duck: SqlType(name) for name, facts in reversed(FACTS.items()) if name not in _VECTORS} | {
     '"NULL"': TEXT,

@@ -34,9 +34,28 @@ FETCH ALL FROM ruled WITH (TIMEOUT '0 s');
 -- What might get another answer than PostgreSQL's is refused.
 SELECT 'aa' ~ '(a)\1';
 ! 0A000 back-reference
-SELECT 'a' ~ p FROM (VALUES ('\ya')) v (p);
-! 0A000 only as a constant
-SELECT regexp_replace('ms', p, '') FROM (VALUES ('m|ms')) v (p);
-! 0A000 only as a constant
-SELECT coalesce(c, 'unknown') FROM (VALUES ('a'::char(2))) v (c);
-! 0A000 another length
+SELECT 'aa' ~ p FROM (VALUES ('(a)\1')) v (p);
+! 0A000 back-reference
+SELECT convert_to('a', 'LATIN1');
+! 0A000 only the encoding UTF8
+
+-- A char(n) beside a constant is a bpchar. Standing queries tell its values apart without their padding.
+CREATE STREAM coded (code char(4), ts timestamp CQTIME);
+CREATE STREAM named AS SELECT coalesce(code, 'n/a') AS name, ts FROM coded;
+DECLARE grouped CURSOR FOR SELECT name::text, count(*) FROM named <VISIBLE '2 s' ADVANCE '1 s'> GROUP BY name;
+DECLARE once CURSOR FOR SELECT count(*) FROM (SELECT DISTINCT name FROM named <VISIBLE '2 s' ADVANCE '1 s'>) d;
+DECLARE paired CURSOR FOR SELECT count(*) FROM named <PARTITION BY name VISIBLE 2 ROWS ADVANCE 2 ROWS>;
+DECLARE counted CURSOR FOR SELECT concat(name, '|'), count(*) OVER (PARTITION BY name ORDER BY ts ROWS 5 PRECEDING) FROM named;
+INSERT INTO coded VALUES ('n/a', '2025-01-01 00:00:00.1'), (NULL, '2025-01-01 00:00:00.2'), ('a', '2025-01-01 00:00:01.2');
+FETCH ALL FROM grouped WITH (TIMEOUT '0 s');
+> n/a|2
+FETCH ALL FROM once WITH (TIMEOUT '0 s');
+> 1
+FETCH ALL FROM paired WITH (TIMEOUT '0 s');
+> 2
+FETCH ALL FROM counted WITH (TIMEOUT '0 s');
+> n/a ||1
+> n/a||2
+> a   ||1
+CREATE TABLE keyed (name bpchar PRIMARY KEY);
+! 0A000 a key on a bpchar

@@ -30,9 +30,9 @@ from tailrace.model.types import SqlType
 def parse_values(text: pa.StringArray, sql_type: SqlType, layout: TextLayout = CSV) -> pa.Array:
     """Return the values, with NULL also where the text is not valid for the type."""
     if sql_type.is_text:
-        text = pc.ascii_rtrim(text, " ") if sql_type.name == "character" else text
         if (limit := sql_type.max_characters) is None:
             return text
+        text = pc.ascii_rtrim(text, " ") if sql_type.name == "character" else text
         fits = pc.less_equal(pc.utf8_length(pc.ascii_rtrim(text, " ")), limit)
         return pc.if_else(fits, pc.utf8_slice_codeunits(text, 0, limit), None)
     if sql_type in TIME_TYPES:

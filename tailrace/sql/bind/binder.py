@@ -16,7 +16,7 @@ from tailrace.sql.bind.from_clause import FromBinder, renamed
 from tailrace.sql.bind.functions import bind_call
 from tailrace.sql.bind.query_clauses import TAIL, output_index
 from tailrace.sql.bind.system import bind_oid_cast, bind_session_call
-from tailrace.sql.bound import kinds, printing, trees
+from tailrace.sql.bound import by_value, kinds, printing, trees
 from tailrace.sql.bound.notes import BoundCall, Mark, Types, known_types
 from tailrace.sql.bound.query import BoundQuery
 from tailrace.sql.bound.scope import Context, Cte, Field, Labels, Output, Scope, errors_at, output_name
@@ -263,6 +263,8 @@ class Binder:
             if distinct and not distinct.args.get("on") and not ordered.this.is_int:
                 message = "for SELECT DISTINCT, ORDER BY expressions must appear in select list"
                 raise SqlError(SqlState.INVALID_COLUMN_REFERENCE, message)
+        # Plans that keep groups go by DuckDB's types, and so would take a bpchar for text.
+        by_value.group_by_keys(select, by_value.has_padding)
         query_clauses.force_aggregation(select)
         shield_select(select)
         return outputs
@@ -276,6 +278,7 @@ class Binder:
         select.set("from_", exp.From(this=exp.Values(expressions=rows, alias=trees.table_alias(alias, names))))
         for index, name in enumerate(names):
             text = padded_text.common_type([row.expressions[index] for row in rows])
+            padded_text.convert([row.expressions[index] for row in rows], text)
             unify([row.expressions[index] for row in rows], "VALUES")
             hidden = next(filter(None, (kinds.hidden_type(row.expressions[index]) for row in rows)), None)
             column = kinds.declare(exp.column(name, alias, quoted=True), text or hidden)

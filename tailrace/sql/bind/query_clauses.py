@@ -40,7 +40,9 @@ def unify_columns(node: exp.SetOperation, index: int, outputs: tuple[Output, Out
             raise SqlError(SqlState.DATATYPE_MISMATCH, f"{node.key.upper()} cannot match {hidden} with another type")
     if any(each.duck_type.startswith(("DECIMAL", NUMERIC.duck)) for each in outputs):
         unify(column_of(node, index), node.key.upper())
-    return padded_text.common_type(choices) or hidden
+    if text := padded_text.common_type(choices):
+        padded_text.convert(column_of(node, index), text)
+    return text or hidden
 
 
 def as_recursive(outputs: list[Output]) -> list[Output]:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from sqlglot import exp
 
-from tailrace.duck.comparing import key_template, key_type
+from tailrace.duck.comparing import PADDED_KEYS, key_template, key_type
 from tailrace.duck.quoting import identifier
 from tailrace.duck.templates import filled
 from tailrace.sql.bound import trees
@@ -25,15 +25,27 @@ _KEPT = {
 
 
 def has_key(node: exp.Expr) -> bool:
+    return _template_of(node) is not None
+
+
+def has_padding(node: exp.Expr) -> bool:
+    return known_types(node).declared in PADDED_KEYS
+
+
+def _template_of(node: exp.Expr) -> str | None:
     """To DuckDB, json is the same as jsonb. But it has no equality, and is only ever sorted to settle ties."""
     declared = known_types(node).declared
-    return key_template(known_duck_type(node)) is not None and not (declared and declared.name == "json")
+    if declared and declared in PADDED_KEYS:
+        return PADDED_KEYS[declared]
+    return None if declared and declared.name == "json" else key_template(known_duck_type(node))
 
 
 def key(node: exp.Expr) -> exp.Expr:
     """Return what stands for a value in comparisons. The node itself becomes part of that."""
-    if (template := key_template(duck_type := known_duck_type(node))) is None or not has_key(node):
+    if (template := _template_of(node)) is None:
         return node
+    if (duck_type := known_duck_type(node)) == "VARCHAR" and isinstance(node, exp.Cast) and node.this.is_string:
+        return trees.cast(exp.Literal.string(node.this.name.rstrip(" ")), duck_type)
     if constant := Constant.of(node):
         return Types(described="VARCHAR").put_on(constant.put_on(exp.Literal.string(node.expressions[1].name)))
     return Types(described=key_type(duck_type)).put_on(Mark.CANNOT_FAIL.put_on(trees.template(template, node)))
@@ -44,9 +56,12 @@ def replace_by_key(node: exp.Expr) -> None:
         node.replace(exp.Null()).replace(key(node))
 
 
-def without_repeats(duck_type: str) -> str:
-    """Return a template for a list in which equal values are neighbours, with the first of each."""
-    own, earlier = (filled(key_template(duck_type) or "$1", each) for each in ("@value", "$1[@place - 1]"))
+def without_repeats(template: str | None) -> str:
+    """Return a template for a list in which equal values are neighbours, with the first of each.
+
+    `template` is that of their key, if they have one.
+    """
+    own, earlier = (filled(template or "$1", each) for each in ("@value", "$1[@place - 1]"))
     return f"list_filter($1, lambda @value, @place: @place = 1 OR {own} IS DISTINCT FROM {earlier})"
 
 
@@ -56,7 +71,7 @@ def rewrite(root: exp.Expr, to_sql: Callable[[exp.Expr], str]) -> None:
         if isinstance(node, exp.Select):
             _sort(node)
             _distinct(node)
-            _group(node)
+            group_by_keys(node, has_key)
         elif isinstance(node, exp.SetOperation):
             _set_operation(node, to_sql)
         elif isinstance(node, exp.Window):
@@ -101,18 +116,18 @@ def _distinct(select: exp.Select) -> None:
     distinct.set("on", exp.Tuple(expressions=picks))
 
 
-def _group(select: exp.Select) -> None:
+def group_by_keys(select: exp.Expr, is_keyed: Callable[[exp.Expr], bool]) -> None:
     """SELECT x ... GROUP BY x  ->  SELECT min(x) ... GROUP BY key(x)"""
     if not (group := select.args.get("group")):
         return
     listed = group.walk(prune=lambda node: not isinstance(node, _LISTS_OF_KEYS))
     nodes = [node for node in listed if not isinstance(node, _LISTS_OF_KEYS)]
     for index, node in enumerate(nodes):
-        if _is_ordinal(node) and has_key(value := _selected(select, node)):
+        if _is_ordinal(node) and is_keyed(value := _selected(select, node)):
             nodes[index] = node.replace(value.copy())
-    if not any(map(has_key, nodes)):
+    if not any(map(is_keyed, nodes)):
         return
-    keys, has_subtotals = {node.copy(): has_key(node) for node in nodes}, group.find(*_LISTS_OF_KEYS[1:4])
+    keys, has_subtotals = {node.copy(): is_keyed(node) for node in nodes}, group.find(*_LISTS_OF_KEYS[1:4])
 
     def is_whole(node: exp.Expr) -> bool:
         is_own_aggregate = trees.is_aggregate(node) and node.parent_select is select
@@ -124,8 +139,10 @@ def _group(select: exp.Select) -> None:
         shown: exp.Expr = trees.cast(exp.Min(this=node.copy()), known_duck_type(node))
         if has_subtotals:
             shown = exp.Case(ifs=[exp.If(this=key(node.copy()).is_(exp.Null()).not_(), true=shown)])
+        if has_padding(node):
+            Types(described=known_duck_type(node), declared=known_types(node).declared).put_on(shown)
         place.replace(key(node) if isinstance(place.parent, exp.Grouping) else shown)
-    for node in nodes:
+    for node in filter(is_keyed, nodes):
         replace_by_key(node)
 
 
@@ -139,7 +156,7 @@ def _set_operation(node: exp.SetOperation, to_sql: Callable[[exp.Expr], str]) ->
     first: exp.Expr = node
     while not isinstance(first, exp.Select):
         first = first.this
-    columns = [trees.column("sides", each.alias, known_duck_type(each.unalias())) for each in first.expressions]
+    columns = [_column_of_sides(each) for each in first.expressions]
     is_distinct = bool(node.args.get("distinct"))
     is_plain = isinstance(node, exp.Union) and not is_distinct
     if not any(map(has_key, columns)) or (is_plain and not node.args.get("order")):
@@ -160,6 +177,12 @@ def _set_operation(node: exp.SetOperation, to_sql: Callable[[exp.Expr], str]) ->
     node.replace(select)
 
 
+def _column_of_sides(selected: exp.Expr) -> exp.Expr:
+    value = selected.unalias()
+    known = Types(known_duck_type(value), declared=known_types(value).declared if has_padding(value) else None)
+    return known.put_on(trees.column("sides", selected.alias, ""))
+
+
 def _aggregate(call: exp.Expr) -> None:
     """For a call with DISTINCT or ORDER BY. `exact_aggregates` sees to a DISTINCT in sum and its kin."""
     order = next((each for each in call.iter_expressions() if isinstance(each, exp.Order)), None)
@@ -169,9 +192,12 @@ def _aggregate(call: exp.Expr) -> None:
         replace_by_key(distinct.expressions[0])
     elif is_distinct and isinstance(call, exp.ArrayAgg):
         whole, value = trees.whole_call(call), distinct.replace(distinct.expressions[0])
-        whole.replace(exp.Null()).replace(trees.template(without_repeats(known_duck_type(value)), whole))
+        whole.replace(exp.Null()).replace(trees.template(without_repeats(_template_of(value)), whole))
     elif isinstance(call, exp.Mode | exp.PercentileDisc):
         _pick_by_key(call)
+    elif isinstance(call, exp.Min | exp.Max) and has_padding(call.this) and not call.expressions:
+        pick = exp.ArgMin if isinstance(call, exp.Min) else exp.ArgMax
+        call.replace(pick(this=call.this.copy(), expression=key(call.this)))
     if order and not isinstance(order.this, exp.Distinct):
         for value in _sort_values(order):
             replace_by_key(value)
@@ -190,7 +216,7 @@ def _pick_by_key(call: exp.Expr) -> None:
     inner = inner.parent if within and inner.parent else inner
     values = exp.ArrayAgg(this=value.copy())
     inner.replace(values)
-    own_key = filled(key_template(known_duck_type(value)) or "$1", "@value")
+    own_key = filled(_template_of(value) or "$1", "@value")
     template = f"list_filter($2, lambda @value: {own_key} = $1)[1]"
     if known_duck_type(whole) == f"{known_duck_type(value)}[]":
         template = f"list_transform($1, lambda @key: {template.replace('$1', '@key')})"

@@ -43,5 +43,5 @@ def _of_sums(exact: ExactAggregate, value: str, only: str | None, over: str) -> 
 def _of_list(exact: ExactAggregate, value: str, is_distinct: bool, only: str | None, over: str) -> str:
     values = f"list({'DISTINCT ' * is_distinct}{value})" + (f" FILTER (WHERE {only})" if only else "") + over
     if is_distinct and exact.argument == types.NUMERIC:
-        values = filled(without_repeats(types.NUMERIC.duck), f"list_sort({values})")
+        values = filled(without_repeats(numeric_forms.KEY), f"list_sort({values})")
     return numeric_forms.call("of_list", values, f"'{exact.name}'")

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from sqlglot import exp
 
+from tailrace.duck.comparing import unpadded
 from tailrace.duck.quoting import identifier
 from tailrace.model import types
 from tailrace.model.definitions import CQSEQ, ActiveTable, Column, Stream, SystemTable
@@ -188,9 +189,9 @@ def input_for(
 
     key, more = identifier(KEY), [KEY]
     if isinstance(relation, Stream):
-        known = {column.name: column.type.duck for column in (*relation.columns, CQSEQ)}
+        known = {column.name: column.type for column in (*relation.columns, CQSEQ)}
         parts = {f"{identifier(ALIAS)}.{identifier(name)}": known[name] for name in window.partition}
-        key = trees.key_of(parts.items())
+        key = trees.key_of((unpadded(sql, kind), kind.duck) for sql, kind in parts.items())
         more = [CQSEQ.name, *(column.name for each in along.running for column, _ in each.grouping.partials)]
     typed = [*columns, *(each.value for each in along.rereads)]
     where = as_shared(condition, scan.alias) if condition else None

@@ -9,7 +9,7 @@ from tailrace.model.definitions import CQSEQ, Column
 from tailrace.model.errors import Notice, SqlError, SqlState
 from tailrace.plan.events import Branch, EventPattern
 from tailrace.sql.bind.binder import Binder
-from tailrace.sql.bound import clauses, trees
+from tailrace.sql.bound import by_value, clauses, trees
 from tailrace.sql.bound.scope import Labels, Output, Scope, pick
 from tailrace.sql.bound.uses import stream_tables, use_of
 from tailrace.sql.parse.event import EventClause, orders_in
@@ -36,7 +36,8 @@ def bind_event(clause: EventClause, select: exp.Select, scope: Scope, binder: Bi
     keyed = []
     for number, (name, item) in enumerate(zip(names, items, strict=True)):
         fields = next(source.fields for source in scope.sources if source.name == name)
-        keys: list[exp.Expr] = [exp.Paren(this=pick(fields, key).value.copy()) for key in clause.partition]
+        values = [pick(fields, key).value.copy() for key in clause.partition]
+        keys: list[exp.Expr] = [exp.Paren(this=by_value.key(v) if by_value.has_padding(v) else v) for v in values]
         keyed.append(EventVariable(name, item, keys, number in logic.bound))
     identity = identity_of(select), clause.text, tuple(names), tuple(key.name for key in clause.partition)
     conditions: list[exp.Expr] = [exp.Paren(this=each) for each in _take_variables_out(select, items)]

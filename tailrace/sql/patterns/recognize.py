@@ -2,6 +2,7 @@
 
 from sqlglot import exp
 
+from tailrace.duck.comparing import unpadded
 from tailrace.duck.quoting import identifier
 from tailrace.model import types
 from tailrace.model.definitions import CQSEQ, Column
@@ -133,5 +134,5 @@ def _results(clause: RecognizeClause, source: PatternInput, measurer: Measurer) 
 
 
 def _key_sql(columns: list[Column]) -> str | None:
-    key = trees.key_of({identifier(each.name): each.type.duck for each in columns}.items())
+    key = trees.key_of({unpadded(identifier(each.name), each.type): each.type.duck for each in columns}.items())
     return for_each_row([key], columns) if columns else None

@@ -72,8 +72,8 @@ def bind_operands(node: exp.Expr) -> exp.Expr:
         return call(name, node.expressions, position)
     if isinstance(node, exp.Explode) and not kinds.declared(node):
         return call("unnest", [node.this, *node.expressions], position)
-    if isinstance(node, exp.Binary) and (quantified := _quantified(node)) is not None:
-        return quantified
+    if isinstance(node, exp.Binary) and (over_array := _quantified(node)) is not None:
+        return over_array
     symbol = node.text("operator") if isinstance(node, exp.Operator) else _OWN_OPERATORS.get(type(node))
     if symbol:
         return call(symbol, [node.this, _key(node.expression)], trees.position_of(node))
@@ -110,6 +110,7 @@ def _null_if(node: exp.Nullif) -> exp.Expr:
     if own and own.is_integer and other and other.is_numeric:
         node.set("this", casts.as_written(node.this, types.NUMERIC))
     if not by_value.has_key(node.this):
+        by_value.replace_by_key(node.expression)
         return node
     is_equal = exp.EQ(this=by_value.key(node.this.copy()), expression=by_value.key(node.expression))
     return kinds.declare(exp.Case(ifs=[exp.If(this=is_equal, true=exp.Null())], default=node.this), own)
@@ -137,6 +138,8 @@ def _resolved(name: str, arguments: list[exp.Expr]) -> exp.Expr | None:
         if name == "||" and "array" in overload.arguments and not any(each and each.array for each in given):
             continue
         if "numeric[]" in overload.arguments and not any(each and each.name == "numeric" for each in given):
+            continue
+        if "bpchar[]" in overload.arguments and next(filter(None, given), types.TEXT).name != "character":
             continue
         if len(overload.arguments) == len(given) and (wanted := _wanted(overload, given)):
             values = [
@@ -169,7 +172,7 @@ def _wanted(overload: Overload, given: list[SqlType | None]) -> list[SqlType | N
 
 
 def _fits(source: SqlType, target: SqlType) -> bool:
-    return source.duck == target.duck and source.name != "character"
+    return source.duck == target.duck and "character" not in (source.name, target.name)
 
 
 def _key(node: exp.Expr) -> exp.Expr:
@@ -209,10 +212,14 @@ def _quantified(node: exp.Binary) -> exp.Expr | None:
     value, items = by_value.key(value), by_value.key(items)
     negation = "NOT " if node.args.get("negate") else ""
     escape = " ESCAPE '\\'" if type(node) in _PATTERNS else ""
+    return kinds.template(quantified(f"$1 {negation}{symbol} @item{escape}", is_all), types.BOOLEAN, value, items)
+
+
+def quantified(test: str, is_all: bool) -> str:
+    """Return a template for whether the test holds for any @item of the array $2, or for all."""
     decisive, other = ("false", "true") if is_all else ("true", "false")
     verdict = f"CASE WHEN list_contains($1, {decisive}) THEN {decisive} WHEN list_count($1) = len($1) THEN {other} END"
-    template = piped(f"list_transform($2, lambda @item: $1 {negation}{symbol} @item{escape})", verdict)
-    return kinds.template(template, types.BOOLEAN, value, items)
+    return piped(f"list_transform($2, lambda @item: {test})", verdict)
 
 
 def _arithmetic(node: exp.Expr, symbol: str) -> exp.Expr:

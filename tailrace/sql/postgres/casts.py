@@ -37,7 +37,8 @@ def converted(node: exp.Expr, target: SqlType, explicit: bool = False) -> exp.Ex
         node.set("expressions", [converted(each, target.element, explicit) for each in node.expressions])
         return kinds.cast(node, target)
     source = kinds.type_of(node) if target.is_text else kinds.evident_type(node) or kinds.type_of(node)
-    if not explicit and source and source.duck == target.duck and source.name == target.name:
+    is_repadded = source and (source.element == types.BPCHAR) != (target.element == types.BPCHAR)
+    if not explicit and source and source.duck == target.duck and source.name == target.name and not is_repadded:
         return node
     if (
         (number := _number_text(node))
@@ -164,10 +165,13 @@ def _conversion(source: SqlType, target: SqlType, explicit: bool) -> str | None:
     if target.is_text:
         is_plain = source.is_text or source.is_integer or source == types.BOOLEAN
         text = "CAST($1 AS VARCHAR)" if is_plain else text_forms.writer(source)
+        if source.name == "character" and target == types.BPCHAR:
+            return text_forms.writer(source) if source.length else None
+        text = "rtrim($1, ' ')" if source == types.BPCHAR else text
         text = networks.WITH_MASK if source == types.INET else text
         text = piped(text, f"left($1, {target.length})") if explicit and target.length else text
         text = piped(text, text_forms.CUTS[target.name]) if explicit and target.name in text_forms.CUTS else text
-        text = piped(text, "rtrim($1, ' ')") if target.name == "character" else text
+        text = piped(text, "rtrim($1, ' ')") if target.name == "character" and target.length else text
         return None if text == "CAST($1 AS VARCHAR)" else text
     is_number = [each.is_exact or each.is_float for each in (source, target)]
     if (source.is_numeric or target.is_numeric) and (is_number[0] or source.is_text) and is_number[1]:
@@ -194,8 +198,10 @@ def _conversion(source: SqlType, target: SqlType, explicit: bool) -> str | None:
 def _strict_reader(target: SqlType) -> str:
     if target.duck == "JSON":
         return json_forms.TO_JSONB if target == types.JSONB else json_forms.TO_JSON
-    state = SqlState.INVALID_PARAMETER_VALUE if target == types.BYTEA else SqlState.INVALID_TEXT
-    error = raising(state, f'invalid input syntax for type {target}: "', """left($1, 100) || '"'""")
+    error = raising(SqlState.INVALID_TEXT, f'invalid input syntax for type {target}: "', """left($1, 100) || '"'""")
+    if target == types.BYTEA:
+        bad_digits = raising(SqlState.INVALID_PARAMETER_VALUE, "invalid hexadecimal data: ", "left($1, 100)")
+        error = rf"CASE WHEN starts_with($1, '\x') THEN {bad_digits} ELSE {error} END"
     if shape := None if target.array else text_forms.NUMBER_SHAPES.get(target.name):
         too_large = raising(SqlState.OUT_OF_RANGE, f"value is out of range for type {target}: ", "left($1, 100)")
         error = rf"CASE WHEN regexp_full_match($1, '(?i)\s*(?:{shape})\s*') THEN {too_large} ELSE {error} END"

@@ -38,7 +38,7 @@ from tailrace.sql.postgres.time_aggregates import bind_interval_aggregate
 from tailrace.sql.postgres.try_casts import try_cast
 
 _PLANNED_FUNCTIONS = {
-    *("time_bucket", "row", "row_to_json", "nextval", "currval", "setval", "pg_notify", "convert_to", "convert_from"),
+    *("time_bucket", "row", "row_to_json", "nextval", "currval", "setval", "pg_notify"),
     *(*json_calls.OF_MEMBERS, *json.NOT_BUILT, "array_fill", "abbrev", "inet_merge"),
 }
 # These are DuckDB's own, and reach past a query's rows: into its settings, logs, catalog or SQL text.
@@ -264,6 +264,8 @@ _REWRITES: tuple[tuple[type | UnionType | tuple[type, ...], Callable[[Any], exp.
     (exp.Func, numerics.function),
     (exp.Upper | exp.Trim | exp.Substring | exp.Overlay | exp.StrPosition, text_calls.mend_text_call),
     (pattern_operators.Operator, pattern_operators.mend_pattern),
+    (exp.Func | exp.DPipe, padded_text.mend_call),
+    (exp.Window, padded_text.mend_partitions),
     (padded_text.Comparison, padded_text.mend_comparison),
     (padded_text.Alternatives, padded_text.mend_alternatives),
     (floats.OF_DOUBLES, floats.of_doubles),

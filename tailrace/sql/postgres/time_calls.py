@@ -81,13 +81,11 @@ def interval_literal(node: exp.Interval) -> exp.Expr:
 def _to_char(arguments: Arguments) -> exp.Expr:
     value, pattern = arguments
     source, text = kinds.type_of(value) or types.TIMESTAMPTZ, constant_text(pattern, "a pattern")
-    if source in time_forms.KINDS:
-        source = {types.DATE: types.TIMESTAMPTZ, types.TIME: types.INTERVAL}.get(source, source)
-        value = casts.converted(value, source)
-        template, literals = to_char.of_time(text, source)
-    else:
-        template, literals = number_patterns.of_number(text), []
-        value = casts.converted(value, types.NUMERIC)
+    if source not in time_forms.KINDS:
+        return number_patterns.of_number(value, source, text)
+    source = {types.DATE: types.TIMESTAMPTZ, types.TIME: types.INTERVAL}.get(source, source)
+    value = casts.converted(value, source)
+    template, literals = to_char.of_time(text, source)
     return kinds.template(template, types.TEXT, value, *map(exp.Literal.string, literals))
 
 

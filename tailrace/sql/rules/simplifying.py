@@ -2,7 +2,7 @@
 
 from sqlglot import exp
 
-from tailrace.sql.bound import clauses, failing, printing, trees
+from tailrace.sql.bound import by_value, clauses, failing, printing, trees
 from tailrace.sql.bound.query import BoundQuery, Planning
 from tailrace.sql.rules.ordering import expose_sort_keys
 
@@ -38,6 +38,7 @@ def distinct_as_grouping(query: BoundQuery, planning: Planning) -> None:
             if is_simple and not (trees.is_grouped(select) or clauses.has_over(select) or trees.has_volatile(select)):
                 select.set("distinct", None)
                 select.set("group", exp.Group(expressions=[value.copy() for value in values]))
+                by_value.group_by_keys(select, by_value.has_padding)
 
 
 def selected_from(query: exp.Expr, alias: str) -> exp.Expr:

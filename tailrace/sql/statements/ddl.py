@@ -21,7 +21,7 @@ from tailrace.model.definitions import (
     derivation_of,
 )
 from tailrace.model.errors import Notice, SqlError, SqlState, not_built
-from tailrace.model.types import BOOLEAN
+from tailrace.model.types import BOOLEAN, BPCHAR
 from tailrace.plan.plans import QueryPlan
 from tailrace.sql.bind.functions import bind_body
 from tailrace.sql.bound import kinds, printing, trees
@@ -133,6 +133,8 @@ def _table(statement: syntax.CreateTable, context: Context, oid: int) -> Table:
     for key in elements.keys:
         if unknown := next((name for name in key.columns if name not in names), None):
             raise no_such_column(unknown, names)
+        if any(column.name in key.columns and column.type.element == BPCHAR for column in columns):
+            raise not_built("a key on a bpchar with no length", "Use char(n) or text.")
         kind = "PRIMARY KEY" if key.primary else "UNIQUE"
         text = f"{kind} ({', '.join(map(as_written, key.columns))})"
         constraints.append(Constraint(kind, tuple(key.columns), f"{kind} ({identifiers(key.columns)})", text))
