@@ -1,7 +1,11 @@
 """Types whose equal values DuckDB would tell apart, such as the numerics 1.0 and 1.00. They are compared by a key."""
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from tailrace.duck import numeric_forms
 from tailrace.duck.templates import filled
+from tailrace.functions.registry import FUNCTIONS
 from tailrace.functions.signature import PREFIX
 from tailrace.model import types
 from tailrace.model.types import SqlType
@@ -34,3 +38,15 @@ def key_sql(sql: str, duck_type: str) -> str:
 
 def unpadded(sql: str, sql_type: SqlType) -> str:
     return filled(PADDED_KEYS[sql_type], sql) if sql_type in PADDED_KEYS else sql
+
+
+def key_values(values: pa.Array, sql_type: SqlType) -> pa.Array:
+    """Compute the keys of values that are at hand."""
+    if sql_type.element not in (types.NUMERIC, types.JSONB, types.BPCHAR):
+        return values
+    if sql_type == types.BPCHAR:
+        return pc.ascii_rtrim(values, " ")
+    if sql_type.array:
+        items = key_values(values.values, sql_type.element)
+        return pa.ListArray.from_arrays(pa.array(values.offsets.to_numpy()), items, mask=values.is_null())
+    return values.flatten()[0] if sql_type == types.NUMERIC else FUNCTIONS["jsonb_key"].compute(values)

@@ -56,3 +56,19 @@ select sum(x) over w, avg(x) filter (where k > 1) over w, stddev(k) over w from 
 select sum(sum(x)) over (), sum(x) / sum(k), percentile_cont(0.5) within group (order by x), percentile_disc(0.5) within group (order by x), corr(x, k) from (values (1.5, 1), (2.25, 2)) t(x, k)
 select sum(x + 0 * random()::numeric(2,1)), array_agg(x order by x desc), string_agg(x::text, ',' order by x) from (values (1.5), (10.25), (9)) t(x)
 select array_position(array[1.0, 2.00], 2), array_remove(array[1.0, 1.00, 3], 1), array[1.0, 2.00] @> array[2.0], jsonb_agg(distinct x) = '[1, 2]' from (values (1.0), (1), (2)) t(x)
+select least(array[1.0, 2.50], array[1, 2.5]), greatest(null, '10'::jsonb, '9'), least(null, 2 / 3.0, 1), greatest(1.5, null)
+select array_agg(distinct t::int), count(distinct t::numeric), string_agg(distinct t::int::text, ',') from (values ('1'), ('01'), ('2')) v(t)
+select t, count(*) over (partition by t::int) from (values ('1'), ('01'), ('2')) v(t) order by t
+select count(*) over (partition by t::int) from (values ('1'), ('x')) v(t)
+select 46341::numeric(38, 18)::smallint
+-- Whole queries.
+select 1e3+1, 1e3-1e-1+2.5e1-.5, 1.5 in (values (1.5), (2)), 1.5::float8 in (values (1.5), (2)), (1.0, 'x') in (values (1.000, 'x'), (2, 'y'))
+select x / 2 from (select 9 x) a join (select 9.0 x) b using (x)
+select x / 2 from (select 9 x) a left join (select 9.0 x) b using (x)
+select d from (select date '2025-01-01' d) a natural join (select timestamp '2025-01-01' d) b
+select count(distinct (n, 1)), bool_and((n, 1) is not distinct from (1, 1)), array_agg(k order by (j, 1)) from (values (1.0, '10'::jsonb, 1), (1.00, '9', 2)) z(n, j, k)
+select case when random() < 2 then j end from (values ('10'::jsonb, 1), ('9', 2)) z(j, k) order by 1, -k limit 1
+select count(*) from (select distinct n + floor(random())::int from (values (1.0), (1.00)) z(n)) d
+select 1::float8 in (select 1.00000000000000000001 except select 1), 1.0 in (select 1.00 union select 2.5 order by 1 limit 1)
+select 1.00000000000000000001 union select 1.00000000000000000002 union all select 2::float8 order by 1
+select count(*) over (order by n / 3 range 1 preceding) from (values (1.0), (2)) z(n) limit (select 7 / 4.0)

@@ -52,7 +52,7 @@ _OF_ANY_TYPE = (
 )
 _INTERPOLATING = (exp.Median, exp.Quantile)
 # No RANGE frame takes a struct.
-_RANGE_KEY = SqlType("numeric", MAX_PRECISION, 18)
+_RANGE_KEY = SqlType("numeric", MAX_PRECISION, 20)
 
 
 def operator(node: exp.Binary) -> exp.Expr:
@@ -153,15 +153,6 @@ def _of_decimal(name: str, given: SqlType, value: exp.Expr, *more: exp.Expr) -> 
         return trees.cast(value, f"DECIMAL({whole + wanted},{wanted})") if fits else None
     call = trees.call(name, value, *([exp.Literal.number(wanted)] if more else []))
     return trees.cast(call, f"DECIMAL({whole + 1 + wanted},{wanted})")
-
-
-def extreme(node: exp.Greatest | exp.Least) -> exp.Expr:
-    result, *others = kinds.alternatives(node)
-    if kinds.evident_type(result) != types.NUMERIC:
-        return node
-    for other in others:
-        result = _called("extreme", result, other, exp.Literal.number(1 if isinstance(node, exp.Greatest) else -1))
-    return result
 
 
 def aggregate(call: exp.Expr) -> exp.Expr:
