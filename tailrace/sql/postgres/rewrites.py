@@ -270,7 +270,6 @@ _REWRITES: tuple[tuple[type | UnionType | tuple[type, ...], Callable[[Any], exp.
     (exp.Neg, floats.negated),
     (exp.Expr, bind_operands),
     (exp.Lag | exp.Lead | exp.Nullif, floats.widened),
-    (exp.Greatest | exp.Least, time_operators.extreme),
     (exp.Add | exp.Sub | exp.Mul | exp.Div | exp.Mod, numerics.operator),
     (exp.Neg, numerics.negation),
     (exp.Greatest | exp.Least, extreme_by_value),

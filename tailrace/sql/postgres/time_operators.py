@@ -16,7 +16,6 @@ from tailrace.model.times import DAY
 from tailrace.model.types import DATE, DOUBLE, INTEGER, INTERVAL, TIME, TIMESTAMP, TIMESTAMPTZ, SqlType
 from tailrace.sql.bound import kinds, trees
 from tailrace.sql.postgres import casts
-from tailrace.sql.postgres.arguments import places
 
 _INFINITE = raising(SqlState.DATETIME_OUT_OF_RANGE, "cannot subtract infinite times")
 _FINITE = f"CASE WHEN isinf($1) AND $2 IS NOT NULL OR isinf($2) AND $1 IS NOT NULL THEN {_INFINITE} ELSE {{}} END"
@@ -88,15 +87,6 @@ def arithmetic(node: exp.Expr, symbol: str, given: list[SqlType | None]) -> exp.
     if result in (TIME, INTERVAL) or right == TIME or is_short:
         return moved
     return kinds.template(in_range(result), result, moved)
-
-
-def extreme(node: exp.Greatest | exp.Least) -> exp.Expr:
-    """DuckDB's greatest and least compare intervals field by field, so that 1 day is more than 25 hours."""
-    values = kinds.alternatives(node)
-    if next(filter(None, map(kinds.type_of, values)), None) != INTERVAL:
-        return node
-    function = "list_max" if isinstance(node, exp.Greatest) else "list_min"
-    return kinds.template(f"{function}([{', '.join(places(len(values)))}])", INTERVAL, *values)
 
 
 def overlaps(node: exp.Overlaps) -> exp.Expr:

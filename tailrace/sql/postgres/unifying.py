@@ -40,14 +40,15 @@ def _compare_rows(nodes: Sequence[exp.Expr]) -> None:
 
 
 def extreme_by_value(node: exp.Greatest | exp.Least) -> exp.Expr:
-    """Of two that are equal, the first is taken."""
-    result, *others = kinds.alternatives(node)
-    if (given := next((kinds.type_of(each) for each in (result, *others) if by_value.has_key(each)), None)) is None:
+    """Of two that are equal, the first is taken. DuckDB's own would also take 1 day for more than 25 hours."""
+    result, *others = values = kinds.alternatives(node)
+    keyed = [each for each in values if by_value.has_key(each)]
+    given = next(filter(None, map(kinds.type_of, keyed or values)), None)
+    if given is None or not (keyed or given == types.INTERVAL):
         return node
     first, second = (key_sql(each, given.duck) for each in ("$1", "$2"))
-    template = (
-        f"CASE WHEN $1 IS NULL OR {second} {'>' if isinstance(node, exp.Greatest) else '<'} {first} THEN $2 ELSE $1 END"
-    )
+    is_beyond = f"{second} {'>' if isinstance(node, exp.Greatest) else '<'} {first}"
+    template = f"CASE WHEN $1 IS NULL OR {is_beyond} THEN $2 ELSE $1 END"
     for other in others:
         result = kinds.template(template, given, casts.typed(result, given), casts.typed(other, given))
     return result
