@@ -9,6 +9,9 @@ There is a tolerance only where PostgreSQL's own answer is not determined. A lin
 - `~libm`: transcendental functions of doubles are the C library's, and may be 4 units off in the last place.
 - `~sum`, `~squares`, `~ratio`: sums, variances and correlations of floats depend on the order of summing. They may be
   off by 1e-11 of the result, plus 1e-14 of the largest input, of its square, or of 1. For a `real`, both are 1e-6.
+  Two more cases depend on that order. PostgreSQL notices an overflow only if it comes before any input that is not
+  finite, so with such an input, what it gives in another order passes for 22003. And of a constant's correlation or
+  slope, which is NULL, it makes a number from its own rounding errors.
 - `~pick`: `min` and its like show one of several equal values. Any equal value passes that is spelled as an input is.
 - `~equal`: what is computed from such a pick, as by `sum(DISTINCT x)`, need only be equal.
 
@@ -27,6 +30,7 @@ from tests.differential.values import TYPES, quoted
 SAME, DIFFERS, REFUSED, BOTH_FAIL = OUTCOMES = ("same", "differs", "refused", "both fail")
 _REAL = 700
 _STAND_INS = 4
+_NOT_FINITE = ("NaN", "Infinity", "-Infinity")
 
 
 @dataclass(frozen=True)
@@ -55,12 +59,14 @@ def judge(postgres: Session, case: Case) -> Verdict:
 
 def _is_tolerated(postgres: Session, case: Case, span: Span) -> bool:
     expression, wanted, got = case.expression, case.wanted.cells[span], case.got.cells[span]
+    tolerance = expression.form and expression.form.tolerance
+    rows = ALL_ROWS if expression.shape == "over" else span
+    if tolerance in ("sum", "squares", "ratio") and _depends_on_order(postgres, expression, rows, wanted, got):
+        return True
     if isinstance(wanted, Failure):
         return _needs_no_failing_part(postgres, expression, span, got)
-    tolerance = expression.form and expression.form.tolerance
     if not tolerance or wanted is None or got is None:
         return False
-    rows = ALL_ROWS if expression.shape == "over" else span
     if tolerance in ("pick", "equal"):
         is_input = tolerance == "equal" or got in _inputs(postgres, expression.arguments[0], rows)
         return is_input and _are_equal(postgres, wanted, got, case.wanted.type_oid)
@@ -79,6 +85,17 @@ def _is_tolerated(postgres: Session, case: Case, span: Span) -> bool:
     scale = {"sum": largest, "squares": largest * largest, "ratio": 1}[tolerance]
     precision = 1e-6 if case.wanted.type_oid == _REAL else 1e-14
     return abs(ours - theirs) <= precision * scale + max(precision, 1e-11) * abs(theirs)
+
+
+def _depends_on_order(postgres: Session, expression: Expression, rows: Span, wanted: Cell, got: Cell) -> bool:
+    if got not in (None, *_NOT_FINITE):
+        return False
+    numbers = [each for each in expression.arguments if each.kind != "boolean"]
+    if isinstance(wanted, Failure):
+        has_special = any(cell in _NOT_FINITE for each in numbers for cell in _inputs(postgres, each, rows))
+        return wanted.sqlstate == "22003" and has_special
+    is_ratio = expression.form.tolerance == "ratio"
+    return is_ratio and got is None and any(len(set(_inputs(postgres, each, rows))) == 1 for each in numbers)
 
 
 def _inputs(postgres: Session, argument: Expression, span: Span) -> list[str]:

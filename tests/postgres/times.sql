@@ -59,3 +59,4 @@ select to_json(timestamptz '0044-03-15 12:00Z BC'), (date '0044-03-15 BC')::text
 select to_date('  ','YYYY')
 select extract(julian from x) from (values (timestamp '2024-01-01 08:00'),('2024-01-01'),('2024-01-01 00:00:01')) t(x)
 select extract(epoch from interval '90 min') / 3600, extract(second from time '10:00:01.5') * 1.1, interval '1 day' * (10 / 3.0), to_timestamp(1700000000.123456::numeric)
+select date_trunc('hour', t, z), rank() over (order by make_interval(secs => 1.5 * k)) from (values (timestamptz '2025-11-02 06:30Z', null::text, 1)) v(t, z, k)

@@ -290,7 +290,7 @@ class Binder:
             text = padded_text.common_type([row.expressions[index] for row in rows])
             padded_text.convert([row.expressions[index] for row in rows], text)
             unify([row.expressions[index] for row in rows], "VALUES")
-            hidden = next(filter(None, (kinds.hidden_type(row.expressions[index]) for row in rows)), None)
+            hidden = kinds.common_hidden([kinds.hidden_type(row.expressions[index]) for row in rows])
             column = kinds.declare(exp.column(name, alias, quoted=True), text or hidden)
             select.append("expressions", trees.aliased(column, name))
         return self._order_by_outputs(select, [Output(name, name, "") for name in names])

@@ -27,7 +27,7 @@ _KEPT_WITH_TIES = (
 
 def unify_columns(node: exp.SetOperation, index: int, outputs: tuple[Output, Output]) -> SqlType | None:
     """Give a constant on one side the type of the other, and return any hidden type."""
-    hidden = next((each.declared for each in outputs if each.declared and each.declared.is_hidden), None)
+    hidden = kinds.common_hidden([each.declared for each in outputs if each.declared and each.declared.is_hidden])
     choices = []
     for side, output, other in zip((node.this, node.expression), outputs, outputs[::-1], strict=True):
         value = select.expressions[index].this if isinstance(select := side.unnest(), exp.Select) else None

@@ -4,6 +4,8 @@ DuckDB knows most. But it holds several SQL types in one of its own: inet is tex
 expression has a declared SQL type, which `inherit` passes up the tree.
 """
 
+from collections.abc import Iterable
+
 from sqlglot import exp
 
 from tailrace.duck import numeric_forms
@@ -126,13 +128,19 @@ def inherit(node: exp.Expr) -> exp.Expr:
         found = found.as_array if found and (node.args.get("count") or _has_count(node)) else found
     elif isinstance(node, exp.Array | exp.ArrayAgg):
         items = [node.this] if isinstance(node, exp.ArrayAgg) else node.expressions
-        found = next((each.as_array for each in map(_inherited, items) if each and not each.array), None)
+        found = found.as_array if (found := common_hidden(map(_inherited, items))) and not found.array else None
     else:
-        found = next(filter(None, map(_inherited, alternatives(node))), None)
+        found = common_hidden(map(_inherited, alternatives(node)))
     if found is None:
         return node
     # Only a column or a cast has a declared precision.
     return note(node, found) if found.scale is not None else declare(node, found)
+
+
+def common_hidden(given: Iterable[SqlType | None]) -> SqlType | None:
+    """Return the type of a value that is any of these. It is the first, but beside an inet, a cidr is an inet."""
+    known = list(filter(None, given))
+    return next((each for each in known if each.name == "inet"), next(iter(known), None))
 
 
 def _inherited(node: exp.Expr | None) -> SqlType | None:

@@ -64,7 +64,7 @@ def negated(node: exp.Neg) -> exp.Expr:
     operand = kinds.bare(node.this)
     if isinstance(operand, exp.Literal):
         return kinds.cast(node, types.INTEGER) if operand.is_int and operand.name == _LEAST_INTEGER else node
-    found = None if operand.find(exp.Column) else kinds.evident_type(operand)
+    found = None if operand.find(exp.Column) else kinds.type_of(operand)
     return kinds.cast(node, found) if found and found.is_integer else node
 
 

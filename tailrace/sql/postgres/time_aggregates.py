@@ -13,7 +13,7 @@ from tailrace.sql.postgres import casts
 from tailrace.sql.postgres.arguments import in_place_of
 
 _SUM = interval_of("$1", "$2", "$3")
-_AVERAGE = "tailrace_scaled_interval(CAST($1 AS BIGINT), CAST($2 AS BIGINT), CAST($3 AS BIGINT), $4, true)"
+_AVERAGE = "tailrace_scaled_interval(CAST($1 AS INTEGER), CAST($2 AS INTEGER), CAST($3 AS BIGINT), $4, true)"
 _OF_LIST = [f"list_sum(list_transform($1, lambda @span: {filled(part, '@span')}))" for part in time_forms.PARTS]
 _BAD_FRACTION = raising(SqlState.OUT_OF_RANGE, "a percentile must be between 0 and 1")
 _PERCENTILE = piped(

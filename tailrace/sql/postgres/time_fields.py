@@ -122,7 +122,12 @@ def date_trunc(arguments: Arguments) -> exp.Expr:
             return _truncated_interval(unit) if source == types.INTERVAL else _truncated(unit)
         if size := _CLOCK_SIZES.get(unit):
             # An hour that the clocks repeat keeps its offset.
-            return f"$1 - to_microseconds(coalesce((epoch_us({local}) % {size} + {size}) % {size}, 0))"
+            excess = f"coalesce((epoch_us({local}) % {size} + {size}) % {size}, 0)"
+            return (
+                f"CASE WHEN {local} IS NOT NULL THEN $1 - to_microseconds({excess}) END"
+                if zones
+                else f"$1 - to_microseconds({excess})"
+            )
         return zoned.replace("$1", f"({_truncated(unit).replace('$1', local)})")
 
     return _by_unit(word, _TRUNCATED_UNITS, template, source, casts.converted(value, source), *zones)

@@ -40,17 +40,21 @@ def _compare_rows(nodes: Sequence[exp.Expr]) -> None:
 
 
 def extreme_by_value(node: exp.Greatest | exp.Least) -> exp.Expr:
-    """Of two that are equal, the first is taken. DuckDB's own would also take 1 day for more than 25 hours."""
+    """Of two that are equal, the first is taken. DuckDB's own would turn -0 into 0, and put 1 day after 25 hours."""
     result, *others = values = kinds.alternatives(node)
     keyed = [each for each in values if by_value.has_key(each)]
-    given = next(filter(None, map(kinds.type_of, keyed or values)), None)
-    if given is None or not (keyed or given == types.INTERVAL):
+    given = _widest(list(filter(None, map(kinds.type_of, keyed or values))))
+    if given is None or not (keyed or given == types.INTERVAL or given.is_float):
         return node
     first, second = (key_sql(each, given.duck) for each in ("$1", "$2"))
     is_beyond = f"{second} {'>' if isinstance(node, exp.Greatest) else '<'} {first}"
     template = f"CASE WHEN $1 IS NULL OR {is_beyond} THEN $2 ELSE $1 END"
     for other in others:
-        result = kinds.template(template, given, casts.typed(result, given), casts.typed(other, given))
+        result = kinds.template(
+            template,
+            given,
+            *(each if by_value.has_key(each) else casts.converted(each, given) for each in (result, other)),
+        )
     return result
 
 
@@ -81,8 +85,12 @@ def _type_constants(nodes: Sequence[exp.Expr], what: str) -> list[exp.Expr]:
     if not others or not any(map(casts.needs_type, nodes)):
         return list(nodes)
     given = known if len(known) == len(others) else list(filter(None, map(kinds.type_of, others)))
-    target = next((a for a in given if all(casts.widens(b, a) for b in given)), next(iter(given), None))
+    target = _widest(given)
     return [_typed(node, target) if target and casts.needs_type(node, target) else node for node in nodes]
+
+
+def _widest(given: list[SqlType]) -> SqlType | None:
+    return next((a for a in given if all(casts.widens(b, a) for b in given)), next(iter(given), None))
 
 
 def _typed(constant: exp.Expr, target: SqlType) -> exp.Expr:
