@@ -1,4 +1,5 @@
 """Rewrites of single expressions, so that DuckDB computes what PostgreSQL would.
 
-Calls of our own functions, the synopses, are rewritten here too. Nothing here knows of streams.
+`rewrites` lists them in their order. The synopses, which are our own, are rewritten here too.
+Nothing here knows of streams.
 """

@@ -5,7 +5,7 @@ from sqlglot import exp
 from tailrace.duck.quoting import raising
 from tailrace.model import types
 from tailrace.model.errors import SqlState
-from tailrace.sql.bound import kinds, trees
+from tailrace.sql.bound import kinds, printing, trees
 from tailrace.sql.bound.overloads.floats import in_range
 from tailrace.sql.postgres import calls, casts
 from tailrace.sql.postgres.arguments import in_place_of
@@ -100,3 +100,27 @@ def percentile(node: exp.Expr) -> exp.Expr:
     order = "DESC" if key.args.get("desc") else "ASC"
     values = trees.template(f"list_sort(list_filter($1, lambda @value: @value IS NOT NULL), '{order}')", listed)
     return kinds.template(_PERCENTILES if is_many else _PERCENTILE, result, values, casts.converted(core.this, result))
+
+
+def reals_compared(node: exp.Expr) -> exp.Expr:
+    """real = integer -> real::DOUBLE = integer"""
+    sides = [side for side in node.iter_expressions() if not isinstance(side, exp.Query)]
+    has_real = [any(map(_is_real, side.walk())) and kinds.type_of(side) == types.REAL for side in sides]
+    for side, is_real in zip(sides, has_real, strict=True):
+        if is_real and not all(has_real) and not node.args.get("query"):
+            casts.replace(side, types.DOUBLE)
+    return node
+
+
+def real_arithmetic(node: exp.Binary) -> exp.Expr:
+    """real * integer -> real::DOUBLE * integer"""
+    if any(map(_is_real, node.walk())):
+        left, right = printing.types_of([node.this, node.expression])
+        if (left == "FLOAT") != (right == "FLOAT"):
+            side = "this" if left == "FLOAT" else "expression"
+            node.set(side, trees.cast(node.args[side], "DOUBLE"))
+    return node
+
+
+def _is_real(node: exp.Expr) -> bool:
+    return trees.given_type(node) == "FLOAT" or (isinstance(node, exp.Cast) and node.to.is_type("float"))

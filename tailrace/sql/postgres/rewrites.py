@@ -34,6 +34,7 @@ from tailrace.sql.postgres import (
 from tailrace.sql.postgres.built_calls import build_call
 from tailrace.sql.postgres.calls import bind_operands
 from tailrace.sql.postgres.regressions import mend_regression
+from tailrace.sql.postgres.rows import compare_rows
 from tailrace.sql.postgres.subscripts import bind_subscript, one_dimension
 from tailrace.sql.postgres.synopses import bind_synopsis
 from tailrace.sql.postgres.time_aggregates import bind_interval_aggregate
@@ -94,6 +95,8 @@ def _casts(node: exp.Cast) -> exp.Expr:
 
 def _literals(node: exp.Expr) -> exp.Expr:
     """1e3 is a numeric. INTERVAL '1' DAY is '1 day'::interval."""
+    if isinstance(node, exp.BitString | exp.HexString):
+        raise not_built("a bit string")
     if isinstance(node, exp.Literal) and not node.is_string and not _is_read_exactly(node):
         return casts.as_written(exp.Literal.string(node.name), types.NUMERIC)
     if isinstance(node, exp.Interval) and isinstance(node.this, exp.Literal):
@@ -108,16 +111,6 @@ def _is_read_exactly(number: exp.Literal) -> bool:
     return "e" not in number.name.lower() and len(number.name) <= types.MAX_PRECISION + 1
 
 
-def _reals_compared(node: exp.Expr) -> exp.Expr:
-    """real = integer -> real::DOUBLE = integer"""
-    sides = [side for side in node.iter_expressions() if not isinstance(side, exp.Query)]
-    has_real = [any(map(_is_real, side.walk())) and kinds.type_of(side) == types.REAL for side in sides]
-    for side, is_real in zip(sides, has_real, strict=True):
-        if is_real and not all(has_real) and not node.args.get("query"):
-            casts.replace(side, types.DOUBLE)
-    return node
-
-
 def _result_types(node: exp.Expr) -> exp.Expr:
     """Where DuckDB has the right value in another type."""
     if isinstance(trees.core_of(node), exp.Ntile | exp.Grouping) and trees.whole_call(node) is node:
@@ -128,62 +121,6 @@ def _result_types(node: exp.Expr) -> exp.Expr:
         rows = exp.Explode(this=trees.call("generate_series", *arguments))
         return trees.cast(rows, "INTEGER") if is_small else rows
     return node
-
-
-def _rows_and_bits(node: exp.Expr) -> exp.Expr:
-    """(a, b) = (c, d) -> a = c AND b = d, since DuckDB takes NULLs in rows for values"""
-    if isinstance(node, exp.BitString | exp.HexString):
-        raise not_built("a bit string")
-    if not isinstance(row := kinds.bare(node.this), exp.Tuple):
-        return node
-    if isinstance(node, exp.Is) and isinstance(node.expression, exp.Null):
-        # A row with both kinds of field is neither NULL nor NOT NULL.
-        tests = [exp.Paren(this=each).is_(exp.Null()) for each in row.expressions]
-        return exp.Paren(this=exp.and_(*(each.not_() if node.args.get("negate") else each for each in tests)))
-    ends = [node.args["low"], node.args["high"]] if isinstance(node, exp.Between) else [node.expression]
-    others = [kinds.bare(each) for each in (node.expressions if isinstance(node, exp.In) else ends)]
-    nulls = exp.Tuple(expressions=[exp.Null() for _ in row.expressions])
-    others = [nulls if isinstance(each, exp.Null) else each for each in others]
-    if not others or not all(isinstance(o, exp.Tuple) and len(o.expressions) == len(row.expressions) for o in others):
-        return node
-    if isinstance(node, exp.In):
-        return exp.Paren(this=exp.or_(*(_compared(exp.EQ, row.expressions, o.expressions) for o in others), copy=False))
-    if isinstance(node, exp.Between):
-        own, low, high = (each.expressions for each in (row, *others))
-        ranges = [(low, high), (high, low)] if node.args.get("symmetric") else [(low, high)]
-        within = (exp.and_(_compared(exp.GTE, own, a), _compared(exp.LTE, own, b)) for a, b in ranges)
-        return exp.Paren(this=exp.or_(*within))
-    if isinstance(node, exp.EQ | exp.NEQ | exp.LT | exp.LTE | exp.GT | exp.GTE):
-        return _compared(type(node), row.expressions, others[0].expressions)
-    return node
-
-
-def _compared(kind: type[exp.Expr], left: list[exp.Expr], right: list[exp.Expr]) -> exp.Expr:
-    def first(how: type[exp.Expr]) -> exp.Expr:
-        return bind_operands(how(this=exp.Paren(this=left[0].copy()), expression=exp.Paren(this=right[0].copy())))
-
-    if len(left) == 1:
-        return exp.Paren(this=first(kind))
-    rest = _compared(kind, left[1:], right[1:])
-    if kind is exp.EQ:
-        return exp.Paren(this=exp.and_(first(exp.EQ), rest, copy=False))
-    if kind is exp.NEQ:
-        return exp.Paren(this=exp.or_(first(exp.NEQ), rest, copy=False))
-    return exp.Paren(this=exp.Case(ifs=[exp.If(this=first(exp.EQ), true=rest)], default=first(kind)))
-
-
-def _real_arithmetic(node: exp.Binary) -> exp.Expr:
-    """real * integer -> real::DOUBLE * integer"""
-    if any(map(_is_real, node.walk())):
-        left, right = printing.types_of([node.this, node.expression])
-        if (left == "FLOAT") != (right == "FLOAT"):
-            side = "this" if left == "FLOAT" else "expression"
-            node.set(side, trees.cast(node.args[side], "DOUBLE"))
-    return node
-
-
-def _is_real(node: exp.Expr) -> bool:
-    return trees.given_type(node) == "FLOAT" or (isinstance(node, exp.Cast) and node.to.is_type("float"))
 
 
 def _filtered_arguments(node: exp.Filter) -> exp.Expr:
@@ -248,7 +185,7 @@ _REWRITES: tuple[tuple[type | UnionType | tuple[type, ...], Callable[[Any], exp.
     # E'a', $$a$$ and N'a' -> 'a'
     (exp.ByteString | exp.RawString | exp.National, lambda node: exp.Literal.string(node.name)),
     (exp.Expr, _functions),
-    (exp.Literal | exp.Interval, _literals),
+    (exp.Literal | exp.Interval | exp.BitString | exp.HexString, _literals),
     (exp.Cast, _casts),
     (exp.CurrentTimestamp | exp.CurrentDate | exp.Localtimestamp | exp.Localtime, time_calls.clock_word),
     (exp.Date, time_calls.date_of),
@@ -276,8 +213,8 @@ _REWRITES: tuple[tuple[type | UnionType | tuple[type, ...], Callable[[Any], exp.
     (exp.AggFunc, numerics.aggregate),
     (exp.Window, range_frames.bind_range),
     (exp.BitwiseXor, lambda node: trees.call("xor", node.this, node.expression)),
-    (exp.Expr, _rows_and_bits),
-    (exp.Add | exp.Sub | exp.Mul | exp.Div, _real_arithmetic),
+    (exp.Expr, compare_rows),
+    (exp.Add | exp.Sub | exp.Mul | exp.Div, floats.real_arithmetic),
     (exp.Add | exp.Sub | exp.Mul | exp.Div, float_checks.check_arithmetic),
     (exp.Connector | exp.Coalesce | exp.Case, shields.shield_operands),
     (exp.Filter, _filtered_arguments),
@@ -289,7 +226,7 @@ _REWRITES: tuple[tuple[type | UnionType | tuple[type, ...], Callable[[Any], exp.
     (exp.Expr, float_checks.check_aggregate),
     (exp.Expr, mend_regression),
     (exp.Expr, _integer_sums),
-    (exp.EQ | exp.NEQ | exp.LT | exp.LTE | exp.GT | exp.GTE | exp.Between | exp.In, _reals_compared),
+    (exp.EQ | exp.NEQ | exp.LT | exp.LTE | exp.GT | exp.GTE | exp.Between | exp.In, floats.reals_compared),
     (exp.Between | exp.In, shields.shield_comparison),
     (exp.Window, shields.shield_default),
     (exp.ArrayAgg | exp.GroupConcat, _sorted_distinct),
