@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from tailrace.duck.quoting import RAISED_PREFIX
 from tailrace.model.errors import Canceled, SqlError, SqlState, disk_full
+from tailrace.model.types import NUMERIC
 
 # The first pattern found in the message decides. An Arrow reader passes on the text but not the class.
 _STATES = [
@@ -90,7 +91,7 @@ def translate(error: Exception) -> SqlError:
     state = next((state for pattern, state in _STATES if pattern.search(first_line)), SqlState.DATA_EXCEPTION)
     if _NO_ROOM.search(first_line) and (isinstance(error, OSError) or _OF_STORAGE.match(first_line)):
         return disk_full(first_line)
-    message = _OID_SUFFIX.sub("", first_line.partition(" Error: ")[2] or first_line)
+    message = _OID_SUFFIX.sub("", first_line.partition(" Error: ")[2] or first_line).replace(NUMERIC.duck, "numeric")
     if state is SqlState.DIVISION_BY_ZERO:
         message = "division by zero"
     elif missing := _MISSING_FUNCTION.search(message):

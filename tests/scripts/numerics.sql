@@ -81,3 +81,11 @@ FETCH ALL FROM nth;
 SELECT a, b, c, e, thousands(1.005) FROM d;
 > 0.33|1|1.00|1.5|1005.000
 > 0.33|1|1.0|1.5|1005.000
+
+-- How a plain numeric is held never shows.
+SELECT string_agg(1 / 4.0, ',');
+> 0.25000000000000000000
+SELECT (1 / 4.0).digits;
+! 42809
+SELECT CASE WHEN true THEN 1 / 4.0 ELSE now() END;
+! 42804 and numeric in CASE

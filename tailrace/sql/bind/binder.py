@@ -190,7 +190,8 @@ class Binder:
         if isinstance(node, exp.Parameter | exp.Placeholder):
             return unknown_parameter(node, self.context.parameters)
         if isinstance(node, exp.Dot) and isinstance(node.this, exp.Paren):
-            row = self.expression(node.this, scope)
+            if kinds.evident_type(row := self.expression(node.this, scope)) == NUMERIC:
+                raise SqlError(SqlState.WRONG_OBJECT_TYPE, "a numeric has no fields", position=trees.position_of(node))
             return trees.template("struct_extract($1, $2)", row, exp.Literal.string(node.name))
         if isinstance(node, exp.Table | exp.Dot | exp.Lambda | exp.Columns | exp.PositionalColumn):
             raise not_built(f"the expression {node.sql('postgres')}", position=trees.position_of(node))

@@ -175,7 +175,7 @@ def as_doubles(call: exp.Expr) -> exp.Expr:
         return call
     if not isinstance(call, _OF_ANY_TYPE) and not _takes_structs(call):
         for each in plain:
-            casts.replace(each, types.DOUBLE)
+            casts.replace(each, types.TEXT if isinstance(call, exp.GroupConcat) else types.DOUBLE)
     return call
 
 
@@ -187,7 +187,8 @@ def _values_in(argument: exp.Expr) -> list[exp.Expr]:
 
 def _takes_structs(call: exp.Expr) -> bool:
     try:
-        return bool(printing.type_of(call)) and not isinstance(call, _INTERPOLATING)
+        # One that makes text of any value would show the struct.
+        return printing.type_of(call) not in ("VARCHAR", "JSON") and not isinstance(call, _INTERPOLATING)
     except SqlError as error:
         return error.state not in (SqlState.UNDEFINED_FUNCTION, SqlState.DATATYPE_MISMATCH)
 
