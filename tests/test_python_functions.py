@@ -18,6 +18,10 @@ def fussy(n):
     if pc.any(pc.equal(n, 13)).as_py():
         raise ValueError("unlucky")
     return np.where(n.to_numpy() % 2, "odd", "even")
+
+@tailrace.function("numeric", "numeric[]", returns="numeric")
+def plus_first(amount, others):
+    return pc.add(amount.cast("float"), pc.list_element(others, 0).cast("float"))
 """
 
 
@@ -28,6 +32,9 @@ def test_python_functions_run_in_every_kind_of_query_and_fail_alone(tmp_path):
             assert sql.execute("SELECT distance(3, 4), distance(NULL, 1)").fetchall() == [(5, None)]
             with pytest.raises(errors.ExternalRoutineException, match="function fussy failed: ValueError: unlucky"):
                 sql.execute("SELECT fussy(13)")
+            assert sql.execute("SELECT (plus_first(1.25, '{0.25}') * 2)::text").fetchall() == [("3.0",)]
+            with pytest.raises(errors.NumericValueOutOfRange):
+                sql.execute("SELECT plus_first(1.0000000001, '{0}')")
             sql.execute("CREATE STREAM s (n integer, ts timestamp CQTIME)")
             sql.execute("CREATE ACTIVE TABLE t APPEND AS SELECT fussy(n), distance(n, 0) FROM s")
             sql.execute("INSERT INTO s SELECT n, '2026-01-05' FROM generate_series(12, 15) AS n")

@@ -181,6 +181,7 @@ def test_on_a_terminal_watch_shows_a_table_with_data_as_text(shared_server, sql,
             "t,n,m\n2026-01-05 09:30,12345678901234567.89,0.1234567890123456\n",
             "t timestamp, n numeric, m double precision",
         ),
+        ("t,n,m\n2026-01-05 09:30,1.00000000000000000001,1.50\n", "t timestamp, n numeric, m double precision"),
         ("Report\n\nat;host\n1767605400000;10.0.0.1\n1767605400001;::1\n", "at timestamptz, host inet"),
     ],
 )

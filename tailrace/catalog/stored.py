@@ -3,11 +3,15 @@
 import json
 from collections.abc import Iterator
 
+from tailrace.catalog.folder import FORMAT_VERSION
 from tailrace.catalog.records import from_plain, to_plain
+from tailrace.duck.lambdas import has_lambda
 from tailrace.duck.quoting import assigned, identifier, length_check, literal
+from tailrace.duck.unique_keys import is_by_value, key_parts
 from tailrace.model.definitions import (
     CQSEQ,
     ActiveTable,
+    Column,
     Definition,
     Function,
     Relation,
@@ -30,7 +34,7 @@ _CLASSES: dict[str, type[Definition]] = {
 
 
 def to_json(definition: Definition) -> str:
-    return json.dumps({"kind": definition.kind, **to_plain(definition)})
+    return json.dumps({"kind": definition.kind, "format": FORMAT_VERSION, **to_plain(definition)})
 
 
 def from_json(text: str) -> Definition:
@@ -38,12 +42,32 @@ def from_json(text: str) -> Definition:
     return from_plain(_CLASSES[fields["kind"]], fields)
 
 
+def is_outdated(text: str) -> bool:
+    """Format 1 did not say which format a definition has."""
+    return "format" not in json.loads(text)
+
+
 def create_sql(definition: Definition) -> str:
     statements = [f"INSERT INTO {CATALOG_TABLE} VALUES ({definition.oid}, {literal(to_json(definition))})"]
     if isinstance(definition, Relation) and has_rows(definition):
         statements += [f"CREATE SEQUENCE {sequence}" for sequence in _sequences(definition)]
-        statements.append(f"CREATE TABLE {identifier(definition.stored_name)} ({', '.join(_clauses(definition))})")
+        statements.append(create_table_sql(definition))
     return "; ".join(statements)
+
+
+def create_table_sql(relation: Relation) -> str:
+    table = identifier(relation.stored_name)
+    statements = [f"CREATE TABLE {table} ({', '.join(_clauses(relation))})"]
+    if isinstance(relation, Table):
+        for index, key in enumerate(relation.constraints):
+            if is_by_value(relation, key):
+                name, parts = identifier(f"key {relation.oid} {index}"), ", ".join(key_parts(relation, key))
+                statements.append(f"CREATE UNIQUE INDEX {name} ON {table} ({parts})")
+    return "; ".join(statements)
+
+
+def default_sql(table: Table, column: Column) -> str | None:
+    return f"nextval({literal(_sequence(table, table.columns.index(column)))})" if column.serial else column.default
 
 
 def create_built_in_sql(table: Table) -> str:
@@ -54,12 +78,15 @@ def update_sql(old: Definition, new: Definition) -> str:
     statements = [f"UPDATE {CATALOG_TABLE} SET definition = {literal(to_json(new))} WHERE oid = {new.oid}"]
     if isinstance(old, Stream) and isinstance(new, Stream) and new.archived:
         table, added = identifier(new.stored_name), new.columns[len(old.columns) :]
+        made = []
         for column in added:
-            name = identifier(column.name)
+            name, default = identifier(column.name), column.default or "NULL"
+            if sql := column.generated or (default if has_lambda(default) else None):
+                made.append(f"{name} = {assigned(sql, column)}")
             statements.append(
-                f"ALTER TABLE {table} ADD COLUMN {name} {column.type.duck} DEFAULT ({column.default or 'NULL'})"
+                f"ALTER TABLE {table} ADD COLUMN {name} {column.type.duck} DEFAULT ({'NULL' if sql else default})"
             )
-        if made := [f"{identifier(each.name)} = {assigned(each.generated, each)}" for each in added if each.generated]:
+        if made:
             statements.append(f"UPDATE {table} SET {', '.join(made)}")
     return "; ".join(statements)
 
@@ -79,18 +106,19 @@ def has_rows(relation: Relation) -> bool:
 
 
 def _clauses(relation: Relation) -> Iterator[str]:
-    for index, column in enumerate(relation.columns):
+    for column in relation.columns:
         clause = f"{identifier(column.name)} {column.type.duck}"
         # The runtime's own writes are checked before they are accepted: its commit must not fail.
         if isinstance(relation, Table):
-            default = f"nextval({literal(_sequence(relation, index))})" if column.serial else column.default
+            default = default_sql(relation, column)
             clause += " NOT NULL" if column.not_null else ""
-            clause += f" DEFAULT ({default})" if default else ""
+            # Statements supply a default that DuckDB cannot hold.
+            clause += f" DEFAULT ({default})" if default and not has_lambda(default) else ""
             if column.type.max_characters:
                 clause += f" CHECK ({length_check(identifier(column.name), column)})"
         yield clause
     if isinstance(relation, Table):
-        yield from (constraint.sql for constraint in relation.constraints)
+        yield from (each.sql for each in relation.constraints if not is_by_value(relation, each))
     if isinstance(relation, Stream):
         yield f"{CQSEQ.name} BIGINT USING COMPRESSION bitpacking"
     if isinstance(relation, ActiveTable):

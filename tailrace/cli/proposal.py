@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -209,13 +210,19 @@ def _type_of(name: str, texts: list[str], layout: TextLayout, wanted: str | None
             return types.BIGINT
         if all(text.strip().isdecimal() for text in texts):
             return types.TEXT
-        return types.NUMERIC if any_like(r"\d{14}[.,]\d{1,9}$") else types.DOUBLE
+        return types.NUMERIC if any(_has_more_than_a_double(text.replace(",", ".")) for text in texts) else types.DOUBLE
     with_commas = replace(layout, decimal=",")
     if not is_number and not layout.json and _count(texts, types.DOUBLE, with_commas) >= _MOST * len(texts):
         example = next(text for text in texts if "," in text)
         advice = "if that is a decimal comma, give --decimal ,"
         raise StartupError(f'column "{name}" has numbers such as {example!r}; {advice}')
     return next((kind for kind in (types.TIME, types.INET) if not is_number and fits(kind)), types.TEXT)
+
+
+def _has_more_than_a_double(text: str) -> bool:
+    with suppress(ValueError, ArithmeticError):
+        return (exact := Decimal(text)).is_finite() and exact != Decimal(repr(float(text)))
+    return False
 
 
 def _order(texts: list[str], layout: TextLayout) -> tuple[int, float]:

@@ -14,6 +14,8 @@ import pyarrow as pa
 
 from tailrace.duck.own_functions import OWN_FUNCTIONS
 from tailrace.duck.quoting import RAISED_PREFIX
+from tailrace.functions.numeric import arithmetic, narrowing
+from tailrace.functions.numeric.columns import Numerics, read
 from tailrace.functions.registry import FUNCTIONS
 from tailrace.functions.signature import ANY, PREFIX
 from tailrace.model import types
@@ -24,7 +26,7 @@ _PREFIX = "python_"
 _READ_TYPES: dict[str, Any] = {}
 """By name. Reading a type's name is most of what it costs to register a function."""
 # A Python function is given Arrow's decimals, so its "numeric" needs a scale.
-_NUMERIC = SqlType("numeric", types.MAX_PRECISION, 9)
+_DECIMAL = pa.decimal128(types.MAX_PRECISION, 9)
 
 
 @dataclass(frozen=True)
@@ -93,11 +95,17 @@ def _register(
 
 def _guarded(function: PythonFunction) -> Callable[..., pa.Array]:
     def call(*arrays: pa.Array) -> pa.Array:
+        arguments = [
+            _of_items(_as_decimals, values) if kind.element == types.NUMERIC else values
+            for values, kind in zip(arrays, function.parameters, strict=True)
+        ]
         try:
-            result = function.python(*arrays)
+            result = function.python(*arguments)
             result = result if isinstance(result, pa.Array | pa.ChunkedArray) else pa.array(result)
             if len(result) != len(arrays[0]):
                 raise ValueError(f"it returned {len(result)} values for {len(arrays[0])} rows")
+            if function.returns.element == types.NUMERIC:
+                return _of_items(_as_numerics, pa.chunked_array(result).combine_chunks())
             return result.cast(function.returns.arrow)
         except Exception as error:
             message = f"function {function.name} failed: {type(error).__name__}: {error}"
@@ -106,10 +114,31 @@ def _guarded(function: PythonFunction) -> Callable[..., pa.Array]:
     return call
 
 
+def _of_items(convert: Callable[[pa.Array], pa.Array], values: pa.Array) -> pa.Array:
+    if not pa.types.is_list(values.type):
+        return convert(values)
+    values = pa.concat_arrays([values])
+    return pa.ListArray.from_arrays(values.offsets, convert(values.values), mask=values.is_null())
+
+
+def _as_decimals(values: pa.Array) -> pa.Array:
+    if Numerics.of(values).least_scales.max(initial=0) > _DECIMAL.scale:
+        message = f"a Python function takes a numeric with at most {_DECIMAL.scale} decimals; round it"
+        raise SqlError(SqlState.OUT_OF_RANGE, message)
+    return narrowing.fitted(values, _DECIMAL.precision, _DECIMAL.scale).cast(_DECIMAL)
+
+
+def _as_numerics(values: pa.Array) -> pa.Array:
+    """The scale of a decimal is its whole column's, and says nothing of each value."""
+    is_exact = pa.types.is_decimal(values.type) or pa.types.is_integer(values.type)
+    return arithmetic.trim_scale(read((values if is_exact else values.cast(_DECIMAL)).cast(pa.string()))).arrow
+
+
 def _sql_type(name: str, scratch: duckdb.DuckDBPyConnection) -> SqlType:
-    # These two mean less in DuckDB than in PostgreSQL.
-    if known := {"float": types.DOUBLE, "numeric": _NUMERIC}.get(name.lower()):
-        return known
+    # These mean less in DuckDB than in PostgreSQL.
+    meanings = {"float": types.DOUBLE, "numeric": types.NUMERIC, "decimal": types.NUMERIC}
+    if known := meanings.get(name.lower().removesuffix("[]")):
+        return known.as_array if name.endswith("[]") else known
     try:
         return types.from_duck(str(scratch.sql(f"SELECT CAST(NULL AS {name})").types[0]))
     except (duckdb.Error, SqlError):

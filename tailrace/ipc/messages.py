@@ -75,6 +75,17 @@ class Load(Request[list[Definition]]):
     """Return the stored definitions, oldest first."""
 
 
+class ListOutdated(Request[list[int]]):
+    """Return the oids of the definitions that have an earlier format."""
+
+
+class Upgrade(Request[None]):
+    """Store these in place of the outdated definitions, and convert their rows and the logs of these nodes."""
+
+    definitions: list[Definition]
+    logged: dict[str, tuple[Column, ...]]
+
+
 class Resume(Request[None]):
     """Run the stored streams and standing queries again, and keep rows for these sinks."""
 

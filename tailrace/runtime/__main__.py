@@ -51,6 +51,8 @@ class _Runtime:
                 call.reply()
             case messages.Load():
                 call.reply(self.storage.definitions())
+            case messages.ListOutdated():
+                call.reply([each.oid for each in self.storage.outdated_definitions()])
             case messages.ConnectorNews():
                 self._services.journal.note_connector(message.connector, message.row)
             case messages.Inspect() if message.table not in system.OF_THE_PLAN:

@@ -30,6 +30,7 @@ from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.overload.gate import Gate, Wake
 from tailrace.runtime.overload.triage import Triage
 from tailrace.runtime.storage.backup import Backup
+from tailrace.runtime.storage.upgrade import upgrade
 from tailrace.runtime.tasks.task import Task
 
 # The wall clock may be set while we sleep.
@@ -132,6 +133,9 @@ class Scheduler:
                     self._driver.save_all()
                     self._services.writer.flush()
                 self._running = False
+                call.reply()
+            case messages.Upgrade():
+                upgrade(self._services.storage, self._services.writer, message.definitions, message.logged)
                 call.reply()
             case messages.Resume():
                 self._driver.resume(message.relations, message.sinks)

@@ -13,6 +13,10 @@ Tables = dict[str, pa.Table]
 _SAME_KEYS = " keys 894559782066006200"
 
 
+class NotCarriedError(Exception):
+    """Today's plan of a query cannot take over its state. The text says why."""
+
+
 def layout_of(old: str) -> str:
     return old.removesuffix(_SAME_KEYS)
 

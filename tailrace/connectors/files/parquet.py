@@ -26,6 +26,7 @@ from tailrace.formats.typed import read_typed
 from tailrace.formats.values.render import render
 from tailrace.model.connectors import Job, Position
 from tailrace.model.errors import SqlError
+from tailrace.model.types import NUMERIC
 
 _BATCH_ROWS = 65_536
 _POLL_SECONDS = 1.0
@@ -139,7 +140,8 @@ class ParquetSink:
     def write(self, batch: Batch) -> None:
         path, rows = confined(self._job), batch.rows
         for index, column in enumerate(self._job.columns):
-            if column.type.element.name in ("inet", "cidr", "interval"):
+            # Parquet's decimals have one scale, which would round a plain numeric.
+            if column.type.element.name in ("inet", "cidr", "interval") or column.type.element == NUMERIC:
                 rows = rows.set_column(index, column.name, render(rows[index].combine_chunks(), column.type))
         first = number = int(batch.numbers[0])
         if batch.run == self._run and number in self._found:

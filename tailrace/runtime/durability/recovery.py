@@ -7,19 +7,21 @@ way has been committed already.
 
 import logging
 import time
+from functools import partial
 from pathlib import Path
 
 from tailrace.engine.ticks.query import MAX_REPORTED_TICKS
 from tailrace.model.definitions import Relation, SinkConnector
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.plan.plans import QueryPlan
+from tailrace.runtime.durability import format_1
 from tailrace.runtime.durability.checkpoints import PREVIOUS, STREAM, WINDOWS, Checkpoints
 from tailrace.runtime.graph.graph import Graph, Node
 from tailrace.runtime.nodes.holder import fed_when_saved
 from tailrace.runtime.nodes.sources import Services, Source
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
-from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey, UnusableSnapshotError, read_snapshot
+from tailrace.runtime.storage.snapshots import OutdatedSnapshotError, SnapshotKey, UnusableSnapshotError, read_snapshot
 from tailrace.runtime.tasks import layouts
 from tailrace.runtime.tasks.task import Task
 
@@ -35,7 +37,7 @@ class Recovery:
         self._services = services
         self._progress = services.storage.progress()
         self._files = services.storage.snapshot_files()
-        self._unusable: dict[Task, tuple[Path, str]] = {}
+        self._unusable: dict[Task, tuple[Path, UnusableSnapshotError]] = {}
         self._lost: set[StreamNode] = set()
         """The streams whose rows a crash took."""
         self._replayed_rows = 0
@@ -84,7 +86,8 @@ class Recovery:
             return
         try:
             if key in self._files:
-                stream_node.restore(read_snapshot(self._path(key), stream_node.layout))
+                upgrade = partial(format_1.of_stream, stream_node.stream)
+                stream_node.restore(read_snapshot(self._path(key), stream_node.layout, upgrade))
                 return
         except UnusableSnapshotError as fault:
             if self._path(key).exists():
@@ -114,23 +117,28 @@ class Recovery:
             if (key := next((each for each in keys if each in self._files), None)) is None:
                 return group
             try:
-                self._restore_windows(group, key, read_snapshot(self._path(key), layout))
+                self._restore_windows(group, key, layout)
             except UnusableSnapshotError as fault:
-                self._unusable |= dict.fromkeys(group, (self._path(key), str(fault)))
+                self._unusable |= dict.fromkeys(group, (self._path(key), fault))
                 return group
         for task in group:
             key = SnapshotKey(task.node or "", PREVIOUS)
             try:
                 if task.query.changes and key in self._files:
-                    snapshot = read_snapshot(self._path(key), layouts.of_previous(task.query.plan))
+                    upgrade = partial(format_1.of_previous, task.query.plan)
+                    snapshot = read_snapshot(self._path(key), layouts.of_previous(task.query.plan), upgrade)
                     task.restore_previous(snapshot.tables[PREVIOUS])
                 self._checkpoints.note_restored(task)
             except UnusableSnapshotError as fault:
-                self._unusable[task] = (self._path(key), str(fault))
+                self._unusable[task] = (self._path(key), fault)
                 failed.append(task)
         return failed
 
-    def _restore_windows(self, group: list[Task], key: SnapshotKey, snapshot: Snapshot) -> None:
+    def _restore_windows(self, group: list[Task], key: SnapshotKey, layout: str) -> None:
+        saver = next(task for task in group if task.node == key.node)
+        snapshot = read_snapshot(self._path(key), layout, partial(format_1.of_windows, saver.query.plan))
+        if snapshot.is_outdated and any(task.node not in snapshot.facts.get("lanes", [key.node]) for task in group):
+            raise format_1.outdated("its query now shares its state with others")
         try:
             group[0].restore(key, snapshot, group)
         except SqlError as error:
@@ -147,8 +155,11 @@ class Recovery:
         path, fault = self._unusable[task]
         if is_whole:
             log.warning('snapshot "%s" %s, so %r is rebuilt from the archive', path, fault, task.name)
+        elif isinstance(fault, OutdatedSnapshotError) and not format_1.never_forgets(task.query.plan):
+            log.warning('snapshot "%s" %s, so %r goes on with partial windows', path, fault, task.name)
+            self._report_partial_ticks(task, f"its snapshot {fault}")
         elif path.exists():
-            raise _refusal(path, fault, f'"{task.name}"')
+            raise _refusal(path, str(fault), f'"{task.name}"')
         else:
             log.warning('snapshot "%s" is missing, so %r goes on with partial windows', path, task.name)
             self._report_partial_ticks(task, f'snapshot "{path.name}" is missing')

@@ -2,16 +2,18 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from tailrace.duck.format_1 import retyped
 from tailrace.engine.streams.controller import Waiting
 from tailrace.ipc.link import Call
 from tailrace.ipc.messages import Heartbeat, Rows
+from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlError, disk_full
 from tailrace.model.feeds import Delivery
 from tailrace.model.times import SECOND
@@ -46,7 +48,15 @@ class InputQueue:
     which is what blocks the sender then. `check_room` raises if the disk is nearly full.
     """
 
-    def __init__(self, folder: Path, stream: int, place: Place, now: int, check_room: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        stream: int,
+        place: Place,
+        now: int,
+        check_room: Callable[[], None],
+        columns: Iterable[Column] = (),
+    ) -> None:
         self.max_bytes = 0
         self._log = MessageLog(folder, stream)
         self._check_room = check_room
@@ -63,6 +73,8 @@ class InputQueue:
         self._in_hand: int | None = None
         self.place = place
         self.rows = sum(head.rows for head in self._log.recover(place.number))
+        self._left_over, self._types = self._log.end, {column.name: column.type for column in columns}
+        """The messages before that number are from an earlier run, and may have the types of format 1."""
         if self.rows:
             self._arrivals.append(_Arrival(now, self.rows))
         if not self._log.unread_bytes:
@@ -152,6 +164,8 @@ class InputQueue:
     def _read(self) -> Piece:
         head, message = self._log.read()
         self.place = Place(head.number)
+        if head.number < self._left_over and isinstance(message, Rows):
+            message = replace(message, rows=retyped(message.rows, self._types))
         return Piece(message, head.received)
 
     def _cut(self, piece: Piece, count: int) -> Piece:

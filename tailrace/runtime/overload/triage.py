@@ -90,7 +90,8 @@ class Triage:
         SHED_LOGS.clear()
         for oid, stream_node in stream_nodes.items():
             if oid not in self._queued_streams:
-                queue = InputQueue(folder / str(oid), oid, Place(*stream_node.taken), wall_clock(), room)
+                place, columns = Place(*stream_node.taken), stream_node.stream.columns
+                queue = InputQueue(folder / str(oid), oid, place, wall_clock(), room, columns)
                 self._queued_streams[oid] = _QueuedStream(stream_node, queue)
             self._adjust(self._queued_streams[oid], turn)
             self._gate.queues[oid] = self._queued_streams[oid].queue

@@ -57,8 +57,16 @@ class Storage:
         return self._database.another()
 
     def definitions(self) -> list[Definition]:
-        rows = self._database.query(f"SELECT definition FROM {stored.CATALOG_TABLE} ORDER BY oid")
-        return [stored.from_json(text) for text in rows.column(0).to_pylist()]
+        return list(map(stored.from_json, self._definition_texts()))
+
+    def outdated_definitions(self) -> list[Definition]:
+        return [stored.from_json(text) for text in self._definition_texts() if stored.is_outdated(text)]
+
+    def held_types(self, table: str) -> dict[str, str]:
+        """Return DuckDB's type for each column, or nothing if there is no such table."""
+        own = f"FROM duckdb_columns() WHERE table_name = {literal(table)} ORDER BY column_index"
+        rows = self._database.query(f"SELECT column_name, data_type {own}")
+        return dict(zip(*rows.to_pydict().values(), strict=True))
 
     def progress(self) -> dict[str, Progress]:
         rows = self._database.query(f"FROM {PROGRESS}").to_pylist()
@@ -119,6 +127,10 @@ class Storage:
 
     def close(self) -> None:
         self._database.close()
+
+    def _definition_texts(self) -> list[str]:
+        rows = self._database.query(f"SELECT definition FROM {stored.CATALOG_TABLE} ORDER BY oid")
+        return list(rows.column(0).to_pylist())
 
     def _select(self, table: str, schema: pa.Schema, clauses: str = "") -> pa.Table:
         sql = f"SELECT {identifiers(schema.names)} FROM {identifier(table)} {clauses}"

@@ -3,6 +3,7 @@
 import json
 import os
 import zipfile
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ import pyarrow as pa
 from tailrace.catalog.folder import FORMAT_VERSION
 from tailrace.ipc.framing import table_from_bytes, table_to_bytes
 from tailrace.state import format_1
+from tailrace.state.format_1 import Tables
 
 _HEADER = "header.json"
 
@@ -30,6 +32,7 @@ class Snapshot:
     layout: str
     tables: dict[str, pa.Table]
     facts: dict[str, Any] = field(default_factory=dict)
+    is_outdated: bool = False
 
     @property
     def nbytes(self) -> int:
@@ -38,6 +41,10 @@ class Snapshot:
 
 class UnusableSnapshotError(Exception):
     """The text completes a sentence about the file."""
+
+
+class OutdatedSnapshotError(UnusableSnapshotError):
+    """The file is sound, but this release's plan of its query cannot take over what it holds."""
 
 
 def write_snapshot(path: Path, snapshot: Snapshot) -> None:
@@ -57,7 +64,8 @@ def write_snapshot(path: Path, snapshot: Snapshot) -> None:
         os.fsync(file.fileno())
 
 
-def read_snapshot(path: Path, layout: str) -> Snapshot:
+def read_snapshot(path: Path, layout: str, upgrade: Callable[[Snapshot], Tables]) -> Snapshot:
+    """`upgrade` returns the tables of a snapshot of format 1 as they would be with this `layout`."""
     try:
         with zipfile.ZipFile(path) as archive:
             header = json.loads(archive.read(_HEADER))
@@ -69,7 +77,9 @@ def read_snapshot(path: Path, layout: str) -> Snapshot:
     except Exception as error:
         # Damaged bytes make zipfile raise errors of many kinds.
         raise UnusableSnapshotError(f"is damaged ({error})") from error
-    is_format_1 = "format" not in header
-    if (format_1.layout_of(header["layout"]) if is_format_1 else header["layout"]) != layout:
+    if "format" not in header:
+        old = Snapshot(format_1.layout_of(header["layout"]), format_1.converted(tables))
+        return Snapshot(layout, upgrade(old), header["facts"], is_outdated=True)
+    if header["layout"] != layout:
         raise UnusableSnapshotError("was made for another plan of its query")
-    return Snapshot(layout, format_1.converted(tables) if is_format_1 else tables, header["facts"])
+    return Snapshot(layout, tables, header["facts"])

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from tailrace.engine.relational.group_query import GroupQuery
 from tailrace.engine.relational.merged_query import MergedQuery
 from tailrace.engine.relational.merged_windows import MergedWindows
 from tailrace.engine.ticks.query import Outputs, Position
@@ -57,6 +58,10 @@ class OwnTask(Task, StateHolder):
             raise
         query.mute(False)
         vars(query.position).update(vars(blank.position))
+        if snapshot.is_outdated and isinstance(query, GroupQuery) and query.plan.output.replaces:
+            # The table's keys and values are those that the earlier release computed.
+            query.refill_table()
+            self.forget_snapshot()
 
     def rebuild(self) -> bool:
         self.forget_snapshot()

@@ -8,7 +8,7 @@ from sqlglot import exp
 from tailrace.duck.functions import LOADED
 from tailrace.model.definitions import DEFAULT_SCHEMA, Function, FunctionName
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.model.types import SqlType
+from tailrace.model.types import NUMERIC, SqlType
 from tailrace.sql.bound import kinds, trees
 from tailrace.sql.bound.notes import Spelling
 from tailrace.sql.bound.scope import Field, Scope
@@ -33,7 +33,8 @@ def bind_call(node: exp.Expr, binder: "Binder", scope: Scope) -> exp.Expr | None
         return bind_body(function, arguments, binder)
     if not qualified and (python := LOADED.get(name.name)):
         arguments = _arguments(call, name.name, list(python.parameters), binder, scope)
-        return trees.call(python.duck_name, *map(time_calls.for_python, arguments, python.parameters))
+        result = trees.call(python.duck_name, *map(time_calls.for_python, arguments, python.parameters))
+        return kinds.declare(result, python.returns) if python.returns.element == NUMERIC else result
     return None
 
 

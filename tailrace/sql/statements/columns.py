@@ -6,12 +6,13 @@ from dataclasses import replace
 from sqlglot import exp
 
 from tailrace.duck.connection import calculator
+from tailrace.duck.lambdas import has_lambda, written_out
 from tailrace.duck.quoting import assigned
 from tailrace.model.definitions import CQSEQ, Column
-from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.types import BOOLEAN, SqlType
 from tailrace.sql.bound import kinds, printing, trees
-from tailrace.sql.bound.scope import Context, Field, Scope
+from tailrace.sql.bound.scope import Context, Field, Output, Scope
 from tailrace.sql.bound.stored_sql import to_stored_sql
 from tailrace.sql.parse.syntax import ColumnClause
 from tailrace.sql.postgres import casts
@@ -57,6 +58,14 @@ def row_expression(node: exp.Expr, columns: Sequence[Column], context: Context, 
     return to_stored_sql(bound)
 
 
+def check_sql(node: exp.Expr, columns: Sequence[Column], context: Context) -> str:
+    if has_lambda(sql := written_out(row_expression(node, columns, context, "a check constraint", BOOLEAN))):
+        raise not_built(
+            "in a check constraint, an expression that goes through an array", position=trees.position_of(node)
+        )
+    return sql
+
+
 def written(node: exp.Expr) -> str:
     """Return an expression for people to read, with quotes only around the names that need them."""
     node = node.copy()
@@ -71,6 +80,14 @@ def named(columns: Sequence[Column], names: list[str]) -> tuple[Column, ...]:
         raise invalid(f"{len(names)} column names are given, but the query has {len(columns)} columns")
     first = [Column(name, column.type) for name, column in zip(names, columns, strict=False)]
     return checked([*first, *columns[len(names) :]])
+
+
+def writable(columns: Sequence[Column], outputs: Sequence[Output]) -> tuple[Column, ...]:
+    """Return a query's columns for a table that users can write to, where a computed numeric must not round."""
+    return tuple(
+        replace(column, type=column.type.unlimited) if column.type.scale is not None and not output.declared else column
+        for column, output in zip(columns, outputs, strict=True)
+    )
 
 
 def checked(columns: Sequence[Column], of_stream: bool = False) -> tuple[Column, ...]:

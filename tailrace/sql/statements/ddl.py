@@ -21,7 +21,7 @@ from tailrace.model.definitions import (
     derivation_of,
 )
 from tailrace.model.errors import Notice, SqlError, SqlState, not_built
-from tailrace.model.types import BOOLEAN, BPCHAR
+from tailrace.model.types import BPCHAR
 from tailrace.plan.plans import QueryPlan
 from tailrace.sql.bind.functions import bind_body
 from tailrace.sql.bound import kinds, printing, trees
@@ -30,9 +30,18 @@ from tailrace.sql.bound.scope import Context, no_such_column
 from tailrace.sql.bound.uses import use_of
 from tailrace.sql.parse import syntax
 from tailrace.sql.parse.query import emit_of
+from tailrace.sql.postgres import casts
 from tailrace.sql.rules.liveness import mark_live
 from tailrace.sql.statements import commands
-from tailrace.sql.statements.columns import checked, declared, invalid, named, row_expression, written
+from tailrace.sql.statements.columns import (
+    check_sql,
+    checked,
+    declared,
+    invalid,
+    named,
+    writable,
+    written,
+)
 from tailrace.sql.statements.connectors import plan_connector
 from tailrace.sql.statements.queries import new_binder, plan_query
 from tailrace.sql.statements.streams import plan_active_table, plan_stream
@@ -141,7 +150,7 @@ def _table(statement: syntax.CreateTable, context: Context, oid: int) -> Table:
         columns = tuple(replace(c, not_null=c.not_null or (key.primary and c.name in key.columns)) for c in columns)
     for each in elements.checks:
         used = tuple(dict.fromkeys(column.name for column in each.find_all(exp.Column)))
-        sql = row_expression(each, columns, context, "a check constraint", BOOLEAN)
+        sql = check_sql(each, columns, context)
         constraints.append(Constraint("CHECK", used, f"CHECK ({sql})", f"CHECK ({written(each)})"))
     return Table(oid, statement.name, columns, tuple(constraints))
 
@@ -151,8 +160,14 @@ def _table_as(name: Name, select: syntax.Select, context: Context, oid: int) -> 
     if isinstance(query, QueryPlan):
         message = "a table cannot be filled once from a continuous query"
         raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, hint="Use CREATE ACTIVE TABLE name APPEND AS ...")
-    table = Table(oid, name, checked(query.columns))
-    fill = f"INSERT INTO {identifier(table.stored_name)} SELECT * FROM ({query.sql})"
+    _, outputs = new_binder(context).query(select.tree.copy())
+    table = Table(oid, name, checked(writable(query.columns, outputs)))
+    values = (
+        printing.to_sql(casts.converted(kinds.column("given", column.name, result.type), column.type))
+        for column, result in zip(table.columns, query.columns, strict=True)
+    )
+    rows = f"({query.sql}) AS given ({identifiers(column.name for column in table.columns)})"
+    fill = f"INSERT INTO {identifier(table.stored_name)} SELECT {', '.join(values)} FROM {rows}"
     return commands.Create(table, fill=commands.Write(fill, "SELECT {}", (table,), query.relations))
 
 

@@ -15,11 +15,12 @@ from tailrace.model.types import BOOLEAN
 from tailrace.plan.plans import QueryPlan
 from tailrace.sql.bound.scope import Context
 from tailrace.sql.lowering.continuous import lower
+from tailrace.sql.lowering.lowered import LogicalQuery
 from tailrace.sql.lowering.stamps import stamp_of, with_time
 from tailrace.sql.parse import syntax
 from tailrace.sql.parse.parser import parse_stored
 from tailrace.sql.postgres.casts import widens
-from tailrace.sql.statements.columns import checked, declared, invalid, named, row_expression
+from tailrace.sql.statements.columns import checked, declared, invalid, named, row_expression, writable
 from tailrace.sql.statements.commands import Create
 from tailrace.sql.statements.queries import bind_continuous
 
@@ -58,10 +59,14 @@ def plan_active_table(statement: syntax.CreateActiveTable, context: Context, oid
     if statement.replace and statement.retention:
         raise invalid_option("retention is for APPEND tables: a REPLACE table keeps no past")
     query = bind_continuous(statement.query, context, statement.replace)
-    plan = lower(query, named(query.columns, statement.column_names)).plan
+    plan = lower(query, named(active_columns(query, statement.replace), statement.column_names)).plan
     derivation = _derivation(plan, oid)
     table = ActiveTable(oid, statement.name, plan.columns, statement.replace, derivation, statement.retention)
     return Create(table, plan)
+
+
+def active_columns(query: LogicalQuery, replaces: bool) -> tuple[Column, ...]:
+    return query.columns if replaces else writable(query.columns, query.results.outputs)
 
 
 def plan_alter(statement: syntax.AlterStream, stream: Stream, context: Context, oid: int) -> Create:
