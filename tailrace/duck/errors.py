@@ -71,6 +71,8 @@ _RAISED_IN_PYTHON = re.compile(rf"[^\n]*RuntimeError: {RAISED_PREFIX}(\w{{5}}) (
 _NO_ROOM = re.compile("No space left on device|Disk quota exceeded|File too large")
 _OF_STORAGE = re.compile(r"(IO|FATAL|Transaction\w*) Error")
 _MISSING_FUNCTION = re.compile(r"Function with name \"?(.+?)\"? does not exist")
+# DuckDB would show the expressions of `unique_keys`, or a numeric's digits as they are stored.
+_KEY_BY_VALUE = re.compile(r'struct_extract\(|regexp_replace\(|(key "|, )[?@P_`][0-o]\d*~?[,"]')
 _OID_SUFFIX = re.compile(r"#\d+\b")
 _KNOWN_STATES = frozenset(SqlState)
 
@@ -93,6 +95,8 @@ def translate(error: Exception) -> SqlError:
     message = _OID_SUFFIX.sub("", first_line.partition(" Error: ")[2] or first_line)
     if state is SqlState.DIVISION_BY_ZERO:
         message = "division by zero"
+    elif state is SqlState.UNIQUE_VIOLATION and _KEY_BY_VALUE.search(message):
+        message = "duplicate key value violates unique constraint"
     elif missing := _MISSING_FUNCTION.search(message):
         message = f"function {missing[1]} does not exist"
     elif message[1:2].islower():

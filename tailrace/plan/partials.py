@@ -1,9 +1,15 @@
 """Partial aggregates that operators keep up to date themselves, row by row."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from tailrace.model.definitions import Column
+
+Uses = tuple[tuple[str, ...], ...]
+"""The names of partials in order of first use: one alone, or the sum, squares and count of an exact variance.
+
+Format 1 had one partial for each use. A plan has None if those may have been in another order.
+"""
 
 
 class Fold(Enum):
@@ -27,3 +33,4 @@ class Grouping:
     partials: tuple[tuple[Column, Fold], ...]
     measure_sql: str
     has_empty_group: bool = False
+    uses: Uses | None = field(default=None, compare=False)

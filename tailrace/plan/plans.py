@@ -20,7 +20,7 @@ from tailrace.model.permits import Permit
 from tailrace.model.times import UTC, Span
 from tailrace.model.types import SqlType
 from tailrace.plan.events import EventPattern
-from tailrace.plan.partials import Grouping
+from tailrace.plan.partials import Grouping, Uses
 from tailrace.plan.predicates import ALL_ROWS, Predicate
 from tailrace.plan.rereads import Reread
 from tailrace.plan.row_patterns import RowPattern
@@ -100,6 +100,7 @@ class PaneSpec:
     merge_sql: str
     zone: str = UTC
     adaptive: bool = True
+    uses: Uses | None = field(default=None, compare=False, repr=False)
 
 
 StateSpec = BufferSpec | PaneSpec

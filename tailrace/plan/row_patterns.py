@@ -125,6 +125,7 @@ class RowPattern:
     text: str
     states: tuple[State, ...]
     within: int | None
+    partition: tuple[str, ...]
     key_sql: str | None
     lags: tuple[tuple[str, int], ...]
     leads: tuple[tuple[str, int], ...]

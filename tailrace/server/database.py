@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import itertools
+import logging
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -13,7 +14,7 @@ from tailrace.catalog.catalog import Catalog
 from tailrace.ingress.feed import new_credits
 from tailrace.ipc.channels import RuntimeClient
 from tailrace.ipc.link import Link
-from tailrace.ipc.messages import Load, Resume, Roles, RunConnectors
+from tailrace.ipc.messages import ListOutdated, Load, Resume, Roles, RunConnectors, Upgrade
 from tailrace.model.connectors import Site
 from tailrace.model.definitions import ActiveTable, Role, SinkConnector, SourceConnector, Stream
 from tailrace.model.errors import SqlError, SqlState
@@ -23,6 +24,9 @@ from tailrace.server.clients.client import Client
 from tailrace.server.copies import Copies
 from tailrace.sql.statements.connectors import job_of
 from tailrace.sql.statements.streams import plan_stored
+from tailrace.sql.statements.upgrade import blamed, plan_upgrade
+
+log = logging.getLogger(__name__)
 
 # They share one core, but a long statement leaves the short ones a turn.
 _PLANNERS = 8
@@ -54,6 +58,12 @@ class Database:
         """Have a new runtime resume what is stored. Sessions get to use it only after that."""
         async with self.ddl_lock:
             catalog = Catalog(await runtime.link.request(Load()))
+            if outdated := await runtime.link.request(ListOutdated()):
+                upgraded = await self.think(plan_upgrade, catalog, outdated)
+                await runtime.link.request(Upgrade(upgraded.definitions, upgraded.logged))
+                catalog = catalog.changed(upgraded.definitions)
+                for warning in upgraded.warnings:
+                    log.warning("%s", warning)
             standing = [each for each in catalog if isinstance(each, Stream | ActiveTable)]
             plans = [(each, await self._plan_again(each, catalog)) for each in standing]
             sinks = [each for each in catalog if isinstance(each, SinkConnector)]
@@ -78,9 +88,7 @@ class Database:
         try:
             return await self.think(plan_stored, stored, stored.derivation, catalog) if stored.derivation else None
         except SqlError as error:
-            lacks_function = error.state is SqlState.UNDEFINED_FUNCTION
-            hint = "If it is a Python function, give --functions." if lacks_function else None
-            raise SqlError(error.state, f'{stored.kind} "{stored.name}": {error.message}', hint=hint) from error
+            raise blamed(error, stored) from error
 
     async def run_connectors(self, afresh: Iterable[int] = ()) -> None:
         """Have those of the catalog run, and no others."""

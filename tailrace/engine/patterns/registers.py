@@ -41,7 +41,7 @@ class _Picked:
 class _Folded:
     def __init__(self, variables: frozenset[int], name: str, monoid: Monoid) -> None:
         self.variables, self.name, self.monoid = variables, name, monoid
-        self.blank = _as_lines(monoid.identity)[:, 0]
+        self.blank = as_lines(monoid.identity)[:, 0]
         self.arguments = monoid.identity
         """Of the rows at hand, by position."""
 
@@ -58,7 +58,7 @@ class _Folded:
             for size in (1 << power for power in range(positions.shape[1].bit_length())):
                 earlier, later = (each.reshape(len(totals), -1) for each in (totals[:, :, :-size], totals[:, :, size:]))
                 totals[:, :, size:] = self.monoid.combine(earlier, later).reshape(totals[:, :, size:].shape)
-        return _as_lines(totals[:, :, 1:].reshape(len(totals), -1)).reshape(len(lines), *positions.shape)
+        return as_lines(totals[:, :, 1:].reshape(len(totals), -1)).reshape(len(lines), *positions.shape)
 
 
 class Registers:
@@ -71,6 +71,7 @@ class Registers:
         edges = np.cumsum([0, *(len(part.blank) for part in self._parts)]).tolist()
         self._lines = dict(zip(self._parts, map(slice, edges, edges[1:]), strict=True))
         self.blank: Int64s = np.concatenate([np.empty(0, np.int64), *(part.blank for part in self._parts)])
+        self.picked_lines = edges[len(self._picked)]
         self.takes_runs = all(fold is not Fold.MOMENTS for *_, fold in partials)
         """Is taking many rows at once exactly like taking each in turn?"""
 
@@ -109,5 +110,5 @@ def is_among(variables: Int64s, wanted: frozenset[int]) -> Mask:
     return found
 
 
-def _as_lines(values: Values) -> Int64s:
+def as_lines(values: Values) -> Int64s:
     return np.ascontiguousarray(values.T).view(np.int64).T

@@ -54,6 +54,10 @@ class GroupQuery(MergedQuery):
     def take_as_emitted(self, latest_tick: Outputs) -> None:
         list(latest_tick)
 
+    def refill_table(self) -> None:
+        """Have the next tick replace all rows, as the first does."""
+        self.has_ticked, self.groups = False, GroupChanges(self.plan, self._database)
+
     def own_bytes(self) -> int:
         return weigh(self.groups)
 

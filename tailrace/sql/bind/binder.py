@@ -16,7 +16,7 @@ from tailrace.sql.bind.from_clause import FromBinder, renamed
 from tailrace.sql.bind.functions import bind_call
 from tailrace.sql.bind.query_clauses import TAIL, output_index
 from tailrace.sql.bind.system import bind_oid_cast, bind_session_call
-from tailrace.sql.bound import by_value, kinds, printing, trees
+from tailrace.sql.bound import by_value, kinds, nesting, printing, trees
 from tailrace.sql.bound.notes import BoundCall, Mark, Types, known_types
 from tailrace.sql.bound.query import BoundQuery
 from tailrace.sql.bound.scope import Context, Cte, Field, Labels, Output, Scope, errors_at, output_name
@@ -199,7 +199,7 @@ class Binder:
         if isinstance(node, exp.DataType | exp.JSONPath):
             return node
         exp.replace_children(node, lambda child: self.expression(child, scope))
-        return bind_oid_cast(node, self) or mend(node)
+        return nesting.counted(node, lambda each: bind_oid_cast(each, self) or mend(each))
 
     def body(self, text: str, arguments: list[exp.Expr], named: Sequence[Field] = ()) -> exp.Expr:
         """Bind the text of a function's expression, in which $1 is the first of the bound `arguments`."""

@@ -14,7 +14,7 @@ from tailrace.model.errors import SqlError
 from tailrace.plan.partials import Grouping
 from tailrace.plan.plans import PaneSpec
 from tailrace.plan.windows import Window
-from tailrace.sql.bound import clauses, printing, trees
+from tailrace.sql.bound import clauses, nesting, printing, trees
 from tailrace.sql.bound.uses import change_use
 from tailrace.sql.postgres.synopses import Synopsis
 from tailrace.sql.rules.partials import Partials, UnsuitableError
@@ -56,7 +56,7 @@ def _split(tree: exp.Expr, whole: bool) -> tuple[exp.Expr, Partials]:
         partials.add_filter(conjunct)
     trees.set_where(select, rest)
 
-    for call in [node for node in trees.own_nodes(select) if trees.is_aggregate(node)]:
+    for call in nesting.in_order(filter(trees.is_aggregate, trees.own_nodes(select)), select):
         if isinstance(call, exp.Grouping) and not whole:
             continue
         outer = trees.whole_call(call)

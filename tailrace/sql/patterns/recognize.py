@@ -51,6 +51,7 @@ def bind_recognize(clause: RecognizeClause, select: exp.Select, scope: Scope, bi
         text=clause.text,
         states=states,
         within=clause.within,
+        partition=tuple(dict.fromkeys(source.column(each).name for each in clause.partition)),
         key_sql=_key_sql([source.column(each) for each in clause.partition]),
         lags=tuple(source.lags),
         leads=tuple(source.leads.values()),

@@ -19,7 +19,7 @@ from tailrace.model.errors import not_built
 from tailrace.model.times import FOREVER
 from tailrace.plan.plans import Strata
 from tailrace.plan.windows import Landmark, LastRows, Now, Range, Unbounded, Window
-from tailrace.sql.bound import clauses, kinds, printing, trees
+from tailrace.sql.bound import clauses, kinds, nesting, printing, trees
 from tailrace.sql.bound.lineage import ColumnLineage
 from tailrace.sql.bound.notes import ExactAggregate, Mark
 from tailrace.sql.bound.query import BoundQuery, Planning
@@ -166,7 +166,7 @@ def _estimate(call: exp.Expr, weight: exp.Expr) -> None:
     result = printing.type_of(whole)
 
     def total(argument: exp.Expr) -> exp.Expr:
-        summed = exp.Sum(this=argument)
+        summed = nesting.stand_in(exp.Sum(this=argument), call, 1 if isinstance(call, exp.Sum) else 2)
         if kinds.declared(argument) == types.NUMERIC:
             ExactAggregate("sum", types.NUMERIC).put_on(summed)
         return summed if whole is call else exp.Filter(this=summed, expression=whole.expression.copy())

@@ -11,10 +11,10 @@ from tailrace.duck.templates import filled
 from tailrace.model import types
 from tailrace.model.definitions import CQSEQ, Column
 from tailrace.model.types import SqlType
-from tailrace.plan.partials import Fold, Grouping
+from tailrace.plan.partials import Fold, Grouping, Uses
 from tailrace.plan.plans import GROUP, INDEX, ROWS, PaneSpec
 from tailrace.plan.predicates import ALIAS
-from tailrace.sql.bound import failing, printing, trees
+from tailrace.sql.bound import failing, nesting, printing, trees
 from tailrace.sql.bound.notes import ExactAggregate
 from tailrace.sql.bound.uses import use_of
 from tailrace.sql.postgres import float_checks
@@ -75,6 +75,8 @@ class Partials:
         self._whole = whole
         self._prefix = prefix
         self._partials: dict[_Partial, Column] = {}
+        self._uses: dict[tuple[str, ...], None] = {}
+        self._is_doubtful = False
         self._read: set[str] = set()
         self.keys: dict[str, Column] = {}
         self.key_columns: set[str] = set()
@@ -85,6 +87,10 @@ class Partials:
     @property
     def columns(self) -> list[Column]:
         return list(self._partials.values())
+
+    @property
+    def _used(self) -> Uses | None:
+        return None if self._is_doubtful else tuple(self._uses)
 
     def is_own(self, node: exp.Expr) -> bool:
         return predicates.is_own(node, self._table.alias)
@@ -103,6 +109,7 @@ class Partials:
     def aggregate(self, whole_call: exp.Expr) -> exp.Expr:
         """Return how to get a call, which may have a FILTER, from the partials."""
         call, condition = without_filter(whole_call)
+        self._is_doubtful |= bool(nesting.Doubtful.of(call))
         argument, only = call.this, None if condition is None else self._pushed(condition)
         if synopsis := Synopsis.of(call):
             return self._synopsis(synopsis, call.expressions[0], only)
@@ -162,6 +169,7 @@ class Partials:
             (*self.keys.values(), *self.columns),
             f"SELECT {', '.join([group, *self.keys, *reduced])} {self._from_where(GROUP)} {group_by}",
             f"SELECT {', '.join([group, *keys, *merged])} FROM {identifier(ROWS)} {group_by}",
+            uses=self._used,
         )
 
     def grouping(self, has_empty_group: bool = False) -> Grouping:
@@ -169,13 +177,17 @@ class Partials:
         measured = ", ".join([identifier(INDEX), key, *self.keys, *map(_measurement, self._partials)])
         partials = tuple((column, each.fold) for each, column in self._partials.items() if isinstance(each.fold, Fold))
         sql = f"SELECT {measured} {self._from_where(INDEX, CQSEQ.name)}"
-        return Grouping(tuple(self.keys.values()), partials, sql, has_empty_group)
+        return Grouping(tuple(self.keys.values()), partials, sql, has_empty_group, self._used)
 
     def _statistic(self, exact: ExactAggregate, argument: exp.Expr, only: str | None) -> exp.Expr:
         terms = [(self._pushed(argument), exact.argument)]
         terms += [] if exact.name == "avg" else [numeric_forms.square(*terms[0])]
-        sums = [self._merged(_Partial(Fold.SUM, sql, sum_type(kind), only)) for sql, kind in terms]
-        return trees.template(numeric_forms.statistic(exact.name, "$1", "$2", "$3"), self.count(argument, only), *sums)
+        parts, earlier = [_Partial(Fold.SUM, sql, sum_type(kind), only) for sql, kind in terms], dict(self._uses)
+        parts.append(_Partial(Fold.COUNT, terms[0][0], types.BIGINT, only))
+        *sums, counted = map(self._merged, parts)
+        if exact.name != "avg":
+            self._uses = earlier | {tuple(self._partials[each].name for each in parts): None}
+        return trees.template(numeric_forms.statistic(exact.name, "coalesce($1, 0)", "$2", "$3"), counted, *sums)
 
     def _synopsis(self, synopsis: Synopsis, argument: exp.Expr, only: str | None) -> exp.Expr:
         value = self._pushed(argument.expressions[0] if isinstance(argument, exp.Distinct) else argument)
@@ -199,7 +211,9 @@ class Partials:
         return trees.raw_aggregate(_merge(partial, own, place))
 
     def _column(self, partial: _Partial) -> Column:
-        return self._partials.setdefault(partial, Column(f"#{self._prefix}part{len(self._partials)}", partial.type))
+        column = self._partials.setdefault(partial, Column(f"#{self._prefix}part{len(self._partials)}", partial.type))
+        self._uses.setdefault((column.name,))
+        return column
 
     def _pushed(self, node: exp.Expr) -> str:
         if not self.is_own(node):

@@ -19,7 +19,7 @@ from tailrace.model.times import Span, parse_span
 from tailrace.plan.partials import Fold
 from tailrace.plan.plans import Running
 from tailrace.plan.windows import Extent, LastRows, Range, Unbounded, Window
-from tailrace.sql.bound import by_value, clauses, failing, printing, trees
+from tailrace.sql.bound import by_value, clauses, failing, nesting, printing, trees
 from tailrace.sql.bound.lineage import ColumnLineage
 from tailrace.sql.bound.notes import Mark, known_duck_type, known_types
 from tailrace.sql.bound.query import BoundQuery, Planning, as_table
@@ -138,7 +138,7 @@ def _make_running(select: exp.Expr) -> None:
     change_use(table, along=replace(along, calls=written, read=along.read | read))
     shared: _Shared = {}
     where = select.args.get("where")
-    for over in _overs(select):
+    for over in nesting.in_order(_overs(select), select):
         if _has_partials(over, table, select):
             over.replace(trees.cast(_Over(over, table, where, shared).value(), printing.type_of(over)))
         else:

@@ -6,6 +6,7 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.tokenizer_core import Token, TokenType
 
+from tailrace.duck.lambdas import has_lambda
 from tailrace.model.definitions import Column, Relation, Stream
 from tailrace.sql.bind.system import at_transaction_time
 from tailrace.sql.bound import printing
@@ -29,10 +30,10 @@ def timed_defaults(relation: Relation, given: tuple[Column, ...], context: Conte
 
 
 def timed_default(column: Column, context: Context) -> str | None:
-    """Return SQL for the column's default, if that tells the time."""
+    """Return SQL for the column's default, if that tells the time, or DuckDB cannot hold it."""
     sql = column.default or ""
     if not (words := _clock_words(sql)):
-        return None
+        return f"CAST({sql} AS {column.type.duck})" if has_lambda(sql) else None
     if column.written and any(name in column.written for name in _OF_THE_PRESENT):
         # The stored SQL has one word for all three clocks.
         bound = new_binder(context).expression(Tokens.of(column.written).tree(exp.Condition), Scope())

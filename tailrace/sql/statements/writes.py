@@ -24,6 +24,7 @@ from tailrace.sql.postgres import casts
 from tailrace.sql.rules.liveness import check_one_time, mark_live, relations_in
 from tailrace.sql.rules.set_order import order_sets
 from tailrace.sql.statements.commands import InsertIntoStream, Read, Restart, Write
+from tailrace.sql.statements.conflicts import Arbiters
 from tailrace.sql.statements.defaults import timed_default, timed_defaults
 from tailrace.sql.statements.queries import new_binder
 
@@ -91,11 +92,15 @@ class _Change:
         self._target = FromBinder(binder, self._scope).relation(table, relation)
         self._bound: list[exp.Expr] = [self._timed(clause)] if (clause := tree.args.get("with_")) else []
         self._with = "".join(f"{printing.to_sql(each)} " for each in self._bound)
+        conflict = tree.args.get("conflict")
+        self._arbiters = Arbiters.of(relation, self._conflict_keys(conflict)) if conflict else None
 
     def insert(self) -> Write | InsertIntoStream:
         tree, relation = self._tree, self._relation
         trees.refuse_clauses(tree, "this", "expression", "with_", "default", "conflict", "returning")
         columns, source = self._rows(_named_columns(relation, self._names))
+        if self._arbiters:
+            return self._write(self._by_value(self._arbiters, columns, source), "INSERT 0 {}")
         if not isinstance(relation, Stream):
             source = self._once_for_each_key(source, columns)
             rows = f"({identifiers(column.name for column in columns)}) {source}" if columns else "DEFAULT VALUES"
@@ -179,6 +184,8 @@ class _Change:
 
     def _value(self, node: exp.Expr, column: Column, scope: Scope | None = None) -> str:
         if isinstance(node, exp.Var | exp.Column) and node.name.upper() == "DEFAULT" and not node.text("table"):
+            if self._arbiters:
+                return timed_default(column, self._binder.context) or self._arbiters.default(column)
             if not isinstance(self._relation, Stream):
                 return timed_default(column, self._binder.context) or "DEFAULT"
             return f"CAST({column.default or 'NULL'} AS {column.type.duck})"
@@ -220,10 +227,20 @@ class _Change:
         keys = f" ({identifiers(column.name for column in _named_columns(self._relation, names))})" if names else ""
         if not clause.expressions:
             return f" ON CONFLICT{keys} DO NOTHING"
+        return f" ON CONFLICT{keys} DO UPDATE SET {''.join(self._conflict_update(clause))}"
+
+    def _by_value(self, arbiters: Arbiters, columns: tuple[Column, ...], source: str) -> str:
+        clause, target = self._tree.args["conflict"], printing.to_sql(self._target)
+        trees.refuse_clauses(clause, "action", "conflict_keys", "expressions", "where")
+        if not clause.expressions:
+            return arbiters.skipping(target, columns, source)
+        change, where = self._conflict_update(clause)
+        return arbiters.updating(target, self._target.alias, columns, source, change, where.removeprefix(" WHERE "))
+
+    def _conflict_update(self, clause: exp.Expr) -> tuple[str, str]:
         proposed = [Field(c.name, kinds.column("excluded", c.name, c.type)) for c in self._relation.columns]
         scope = Scope(self._outer, [*self._scope.sources, Source("excluded", proposed)], self._scope.fields)
-        assignments = _set_list(self._assignments(clause.expressions, scope))
-        return f" ON CONFLICT{keys} DO UPDATE SET {assignments}{self._where(clause, scope)}"
+        return _set_list(self._assignments(clause.expressions, scope)), self._where(clause, scope)
 
     def _where(self, node: exp.Expr, scope: Scope) -> str:
         if not (where := node.args.get("where")):
