@@ -87,7 +87,8 @@ def translate(error: Exception) -> SqlError:
         or _RAISED_IN_PYTHON.match(text)
     )
     if raised and raised[1] in _KNOWN_STATES:
-        return SqlError(SqlState(raised[1]), raised[2])
+        is_bracketed = raised.re is _RAISED_IN_PYTHON and text.startswith("Constraint Error")
+        return SqlError(SqlState(raised[1]), raised[2].removesuffix(")") if is_bracketed else raised[2])
     # The later lines quote our generated SQL, which the user never wrote.
     first_line = text.partition("\n")[0]
     state = next((state for pattern, state in _STATES if pattern.search(first_line)), SqlState.DATA_EXCEPTION)

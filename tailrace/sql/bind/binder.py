@@ -11,7 +11,7 @@ from tailrace.model.errors import SqlError, SqlState, denied, not_built
 from tailrace.model.permits import Permit
 from tailrace.model.types import BIGINT, BOOLEAN, NUMERIC, TIMESTAMP, SqlType
 from tailrace.plan.plans import Bound
-from tailrace.sql.bind import query_clauses
+from tailrace.sql.bind import common_types, query_clauses
 from tailrace.sql.bind.from_clause import FromBinder, renamed
 from tailrace.sql.bind.functions import bind_call
 from tailrace.sql.bind.query_clauses import TAIL, output_index
@@ -25,13 +25,11 @@ from tailrace.sql.parse.parameters import unknown_parameter
 from tailrace.sql.parse.query import PatternClause, emit_of
 from tailrace.sql.parse.syntax import Select
 from tailrace.sql.parse.tokens import Tokens, syntax_error
-from tailrace.sql.postgres import casts, padded_text
+from tailrace.sql.postgres import casts
 from tailrace.sql.postgres.calls import expect
 from tailrace.sql.postgres.rewrites import mend
 from tailrace.sql.postgres.shields import shield_select, shield_shown
-from tailrace.sql.postgres.unifying import unify
 from tailrace.sql.rules.estimates import shed_call
-from tailrace.sql.rules.simplifying import selected_from
 
 MAX_QUERIES = 2000
 _SELECT_CLAUSES = ("expressions", "distinct", "from_", "joins", "where", "group", "having", "windows", *TAIL)
@@ -42,10 +40,6 @@ _END_AGGREGATES = ("advance_agg", "wtime")
 
 MakeStream = Callable[[BoundQuery, str, "Binder"], InlineStream]
 BindPattern = Callable[[PatternClause, exp.Select, Scope, "Binder"], list[Output]]
-
-
-def _has_numeric(outputs: list[Output]) -> bool:
-    return any(each.duck_type.startswith(("DECIMAL", NUMERIC.duck)) for each in outputs)
 
 
 class Binder:
@@ -178,11 +172,8 @@ class Binder:
             return called
         if isinstance(node, exp.Query | exp.Values):
             query, outputs = self.query(node, scope)
-            query = (
-                self._kept_apart(query)
-                if isinstance(node.parent, exp.In | exp.Any | exp.All) and _has_numeric(outputs)
-                else query
-            )
+            if isinstance(node.parent, exp.In | exp.Any | exp.All) and common_types.has_numeric(outputs):
+                query = common_types.kept_apart(query, self.aliases)
             query = exp.Subquery(this=query) if isinstance(node, exp.Subquery) else query
             shield_shown(query, node)
             is_value = isinstance(node, exp.Subquery) and len(outputs) == 1
@@ -234,11 +225,11 @@ class Binder:
             label, inner = self.aliases.new(name), outer
             recursive = clause.recursive and any(table.name == name for table in written.find_all(exp.Table))
             if recursive and isinstance(union := written.unnest(), exp.Union):
-                first = renamed(query_clauses.as_recursive(self.query(union.this.copy(), outer)[1]), names, name)
+                first = renamed(common_types.as_recursive(self.query(union.this.copy(), outer)[1]), names, name)
                 inner = Scope(outer, ctes={name: Cte(label, first)})
             body, outputs = self.query(cte.this, inner)
             if inner is not outer:
-                outputs = query_clauses.settle_recursive(body, outputs)
+                outputs = common_types.settle_recursive(body, outputs)
             # A volatile one must be computed once for all of its uses.
             is_repeatable = bool(emit_of(written)) or not any(map(trees.is_volatile, body.walk()))
             inline = bool(stream_tables(body)) and not recursive and is_repeatable
@@ -288,11 +279,7 @@ class Binder:
         rows = [self.expression(row, scope) for row in rows]
         select.set("from_", exp.From(this=exp.Values(expressions=rows, alias=trees.table_alias(alias, names))))
         for index, name in enumerate(names):
-            text = padded_text.common_type([row.expressions[index] for row in rows])
-            padded_text.convert([row.expressions[index] for row in rows], text)
-            unify([row.expressions[index] for row in rows], "VALUES")
-            hidden = kinds.common_hidden([kinds.hidden_type(row.expressions[index]) for row in rows])
-            column = kinds.declare(exp.column(name, alias, quoted=True), text or hidden)
+            column = kinds.declare(exp.column(name, alias, quoted=True), common_types.unify_values(rows, index))
             select.append("expressions", trees.aliased(column, name))
         return self._order_by_outputs(select, [Output(name, name, "") for name in names])
 
@@ -300,22 +287,15 @@ class Binder:
         trees.refuse_clauses(node, "this", "expression", "distinct", *TAIL)
         bound = {key: self.query(node.args[key], outer) for key in ("this", "expression")}
         sides = [outputs for _, outputs in bound.values()]
-        kinds_met = [{left.duck_type, right.duck_type} for left, right in zip(*sides, strict=False)]
-        becomes_float = any(len(each) > 1 and each & {"FLOAT", "DOUBLE"} for each in kinds_met)
         for key, (query, _) in bound.items():
-            query = self._kept_apart(query) if becomes_float else query
+            query = common_types.kept_apart(query, self.aliases) if common_types.makes_floats(*sides) else query
             node.set(key, exp.Subquery(this=query) if isinstance(node.args[key], exp.Subquery) else query)
         if len(sides[0]) != len(sides[1]):
             raise syntax_error(f"each {node.key.upper()} query must have the same number of columns")
         outputs = []
         for index, (left, right) in enumerate(zip(*sides, strict=True)):
-            outputs.append(replace(left, declared=query_clauses.unify_columns(node, index, (left, right))))
+            outputs.append(replace(left, declared=common_types.unify_columns(node, index, (left, right))))
         return self._order_by_outputs(node, outputs)
-
-    def _kept_apart(self, query: exp.Expr) -> exp.Expr:
-        """A query's rows must be told apart before they become floats, which may round two to one."""
-        tells_apart = isinstance(query, exp.SetOperation) or query.args.get("distinct")
-        return selected_from(query, self.aliases.new("exact")) if tells_apart else query
 
     def _order_by_outputs(self, node: exp.Expr, outputs: list[Output]) -> list[Output]:
         for ordered in node.args["order"].expressions if node.args.get("order") else []:
