@@ -59,6 +59,14 @@ def test_arithmetic_is_exact(longest):
     assert fractions(quotients) == [nearest(x / y, scale) for (x, y), scale in zip(exact, scales, strict=True)]
 
 
+@pytest.mark.parametrize("odd_one", [None, "NaN", "-Infinity", "123456789.5"])
+def test_a_short_factor_gives_the_same_product(odd_one):
+    plain = read(pa.array([*texts(5, 300, longest=4), odd_one, "1e-900"])).arrow
+    factors = pa.array([None, -9999999999, *range(-150, 150)])
+    for fixed in (factors, factors.cast(pa.decimal128(22, 3))):
+        assert arithmetic.multiply(fixed, plain).text == arithmetic.multiply(plain, Numerics.of(fixed)).text
+
+
 def test_integers_and_decimals_of_any_size_convert():
     assert Numerics.of(pa.array([-(2**63), None, 0])).text.to_pylist() == [str(-(2**63)), None, "0"]
     decimals = pa.array([Decimal("-12345678901234567890.5"), Decimal(0)], pa.decimal128(38, 18))

@@ -9,6 +9,7 @@ from tailrace.kernels.numeric_keys import (
     BASE,
     LIMB_DIGITS,
     MOST_DIGITS,
+    NOT_SHORT,
     ZERO_DIVISOR,
     digits_between,
     load,
@@ -23,6 +24,7 @@ ADD, SUBTRACT, MULTIPLY, DIVIDE, DIVIDE_DOWN, REMAINDER = range(6)
 NEAREST, DOWN, FLOOR, CEILING = range(4)
 """The ways to round. NEAREST takes a half away from zero, and DOWN is towards zero."""
 LIMBS = 4 * MOST_DIGITS // LIMB_DIGITS + 8
+SHORT_FACTOR = 10**10
 _QUOTIENT_DIGITS = 16
 
 
@@ -70,6 +72,24 @@ def calculate(
                 size = _divide(x, load(a_keys, a, b_scale + scale + guard, x), y, load(b_keys, b, b_scale, y), z)
                 size = _without_last_digit(z, size, 5) if guard else size
         at = store(sign, z, size, scale, keys, at)
+        if at < 0:
+            return at
+        offsets[row + 1] = at
+    return at
+
+
+@kernel
+def multiply_by_words(a_offsets: Int32s, a_keys: Bytes, words: Int64s, scale: int, offsets: Int32s, keys: Bytes) -> int:
+    """A short way for a price times a quantity. Each word is over ten to the `scale`, and below SHORT_FACTOR."""
+    at = offsets[0] = 0
+    for row in range(len(words)):
+        product = product_scale = 0
+        if a_offsets[row + 1] > a_offsets[row]:
+            a = parts(a_offsets, a_keys, row)
+            if a[3] > LIMB_DIGITS or a[1] > MOST_DIGITS:
+                return NOT_SHORT
+            product, product_scale = a[0] * digits_between(a_keys, a, 0, a[3]) * words[row], a[3] - a[1] + scale
+        at = store_word(product, product_scale, keys, at)
         if at < 0:
             return at
         offsets[row + 1] = at

@@ -18,7 +18,7 @@ MOST_DIGITS = 1000
 MINUS_INFINITY, ZERO_CODE, INFINITY, NAN = 1, 2048, 4094, 4095
 LIMB_DIGITS = 8
 BASE = 10**LIMB_DIGITS
-NO_ROOM, TOO_LARGE, ZERO_DIVISOR = -1, -2, -3
+NO_ROOM, TOO_LARGE, ZERO_DIVISOR, NOT_SHORT = -1, -2, -3, -4
 """What a kernel that writes keys returns in place of their size."""
 SPARE = 32
 """The room that a key needs besides its digits."""

@@ -1,15 +1,16 @@
 """The four operations, remainders and rounding."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
-from tailrace.functions.numeric.columns import Exact, Numerics, division_by_zero, written
+from tailrace.functions.numeric.columns import Exact, NotShortError, Numerics, division_by_zero, words_of, written
 from tailrace.kernels import numeric_arithmetic as kernels
 from tailrace.kernels.numeric_keys import MOST_DIGITS, NAN
 from tailrace.kernels.primitives import Int64s
-from tailrace.model.arrow import Mask, numbers_of
+from tailrace.model.arrow import Mask, numbers_of, validity_of
 from tailrace.model.errors import SqlError, SqlState
 
 _ON_FLOATS = {kernels.ADD: np.add, kernels.SUBTRACT: np.subtract, kernels.MULTIPLY: np.multiply}
@@ -24,7 +25,18 @@ def subtract(a: Exact, b: Exact) -> Numerics:
 
 
 def multiply(a: Exact, b: Exact) -> Numerics:
-    return _calculated(kernels.MULTIPLY, a, b)
+    plain, other = (b, a) if _is_fixed(a) else (a, b)
+    if _is_fixed(other) and (short := words_of(other)) and np.abs(short[0]).max(initial=0) < kernels.SHORT_FACTOR:
+        plain = Numerics.of(plain)
+        with suppress(NotShortError):
+            offsets, keys = written(len(plain), kernels.multiply_by_words, plain.offsets, plain.keys, *short)
+            product = Numerics(offsets, keys, plain.scales + short[1], plain.valid)
+            return product if (valid := validity_of(other)) is None else product.only(valid)
+    return _calculated(kernels.MULTIPLY, plain, other)
+
+
+def _is_fixed(values: Exact) -> bool:
+    return isinstance(values, pa.Array) and not pa.types.is_struct(values.type)
 
 
 def divide(a: Exact, b: Exact) -> Numerics:

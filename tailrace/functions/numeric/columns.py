@@ -38,12 +38,9 @@ class Numerics:
         if pa.types.is_struct(values.type):
             keys, scales = values.flatten()
             return cls(*text_parts(keys), numbers_of(scales).astype(np.int64), validity_of(values))
-        values = values.cast(pa.int64()) if pa.types.is_null(values.type) else values
-        is_decimal = pa.types.is_decimal(values.type)
-        words = digits_of(values) if is_decimal else numbers_of(values).astype(np.int64, copy=False)
-        if words is None or words.min(initial=0) == -(2**63):
+        if (short := words_of(values)) is None:
             return read(values.cast(pa.string()))
-        return cls.of_words(words, values.type.scale if is_decimal else 0, validity_of(values))
+        return cls.of_words(*short, validity_of(values))
 
     @classmethod
     def of_words(cls, words: Int64s, scale: int = 0, valid: Mask | None = None) -> "Numerics":
@@ -87,6 +84,11 @@ class Numerics:
         return np.where(self.codes == ZERO_CODE, 1, np.abs(self.codes - ZERO_CODE) - MOST_DIGITS - 1)
 
     @property
+    def greatest_exponent(self) -> int:
+        lowest, highest = int(self.codes.min(initial=ZERO_CODE)), int(self.codes.max(initial=ZERO_CODE))
+        return max(highest - ZERO_CODE, ZERO_CODE - lowest) - MOST_DIGITS - 1
+
+    @property
     def least_scales(self) -> Int64s:
         counts = np.diff(self.offsets) - 2 - (self.signs < 0)
         return np.where(self.is_finite, np.maximum(counts - self.exponents, 0), 0)
@@ -117,11 +119,26 @@ class Numerics:
 Exact: TypeAlias = pa.Array | Numerics
 
 
+class NotShortError(Exception):
+    """A kernel for short values has met another."""
+
+
+def words_of(values: pa.Array) -> tuple[Int64s, int] | None:
+    """Return the digits and the scale of integers or decimals, if each fits a word."""
+    if pa.types.is_decimal(values.type):
+        words, scale = digits_of(values), values.type.scale
+    else:
+        words, scale = numbers_of(values.cast(pa.int64())), 0
+    return None if words is None or words.min(initial=0) == -(2**63) else (words, scale)
+
+
 def written(count: int, write: Callable[..., int], *arguments: object) -> tuple[Int32s, Bytes]:
     """Call a kernel whose last two parameters are for its text, with more room until that is enough."""
     offsets, room = np.empty(count + 1, np.int32), _USUAL_BYTES * count + 4 * MOST_DIGITS
     while (size := write(*arguments, offsets, text := np.empty(room, np.uint8))) == numeric_keys.NO_ROOM:
         room *= 4
+    if size == numeric_keys.NOT_SHORT:
+        raise NotShortError
     if size == numeric_keys.ZERO_DIVISOR:
         raise division_by_zero()
     if size < 0:

@@ -39,8 +39,13 @@ def joined(limbs: Int64s, decimal_limbs: int, scales: Int64s) -> Numerics:
 
 
 def limbs_of(values: pa.Array) -> pa.Array:
-    limbs, outside = split(Numerics.of(values), len(LIMBS), _DECIMAL_LIMBS)
-    columns = [*(fixed_width(line, None, pa.int64()) for line in limbs), fixed_width(outside, None, pa.bool_())]
+    """Most amounts need two limbs, and the others are then one column of zeros."""
+    a, whole_limbs = Numerics.of(values), len(LIMBS) - _DECIMAL_LIMBS
+    after = min(-(-int(a.scales.max(initial=0)) // LIMB_DIGITS), _DECIMAL_LIMBS)
+    before = min(max(-(-a.greatest_exponent // LIMB_DIGITS), 1), whole_limbs)
+    (limbs, outside), zeros = split(a, before + after, after), np.zeros(len(a), np.int64)
+    lines = [*[zeros] * (_DECIMAL_LIMBS - after), *limbs, *[zeros] * (whole_limbs - before)]
+    columns = [*(fixed_width(line, None, pa.int64()) for line in lines), fixed_width(outside, None, pa.bool_())]
     return pa.StructArray.from_arrays(columns, [*LIMBS, "outside"])
 
 
