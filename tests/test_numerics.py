@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 from tailrace.engine.aggregates.folds import monoid_for
-from tailrace.functions.numeric import arithmetic, sums
+from tailrace.functions.numeric import arithmetic
 from tailrace.functions.numeric.columns import Numerics, read
 from tailrace.model import types
 from tailrace.model.errors import SqlError
@@ -81,7 +81,6 @@ def test_integers_and_decimals_of_any_size_convert():
         lambda: arithmetic.multiply(*[read(pa.array(["1e500"]))] * 2),
         lambda: arithmetic.multiply(*[read(pa.array(["1e-501"]))] * 2).arrow,
         lambda: arithmetic.rounded(read(pa.array(["9" * 1000 + ".5"]))),
-        lambda: sums.foldable(read(pa.array(["1e56"])).arrow),
     ],
 )
 def test_a_value_past_the_limit_fails(compute):

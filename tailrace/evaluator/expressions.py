@@ -146,6 +146,8 @@ def _cast(node: Node, read: Reader) -> Expression:
         if child["value"]["type"] == {"id": "VARCHAR"} and kind.has_numbers:
             name = f"DECIMAL({kind.width},{kind.scale})" if kind.width else kind.name
             return _constant(Vector(kind, arrow=read(child["value"]["value"], name).cast(kind.arrow)))
+    if child.get("qname", {}).get("path", [""])[-1] == "error" and kind.arrow is not None:
+        return Expression(kind, partial(_raise, kind))
     argument = expression(child, read)
     return argument if argument.kind == kind else _applied(kind, arithmetic.cast(argument.kind, kind), [argument])
 

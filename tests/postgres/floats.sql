@@ -58,3 +58,4 @@ SELECT grouping(x) FROM generate_series(1, 1) x GROUP BY ROLLUP (x) ORDER BY 1
 SELECT percentile_cont(0.1) WITHIN GROUP (ORDER BY x DESC) AS a, percentile_cont(ARRAY[0.1, 1]) WITHIN GROUP (ORDER BY x DESC) FILTER (WHERE x < 4e9) AS b FROM unnest('{3000000000, 1, 0}'::bigint[]) x
 select least(x, x), greatest(x, null), greatest(1, 2.5::real), least('NaN'::float8, 1), width_bucket(0.1::float8, 0.49999999999999994, 0, 5) from (values ('-0'::real)) t(x)
 select - least('-9223372036854775808'::bigint, -12)
+select ('32767'::smallint / '1'::smallint) + ('1'::smallint - '-1')

@@ -38,3 +38,4 @@ select to_char(1, 'S9MI')
 select coalesce(c, 'x'), grouping(coalesce(c, 'x')) from (values ('a'::char(3))) v(c) group by 1
 select 'a\b'::bytea
 select '\xzz'::bytea
+select substr(case when b then 'x'::char(4) else c end, 3, 12), substring(coalesce(c, 'xy') from 2 for 4), c not in (select 'a ') from (values (false, 'a'::char(5))) t(b, c)

@@ -89,3 +89,12 @@ infinity,-Infinity,2025-03-03 10:01
 SELECT day, until, isfinite(day) OR isfinite(until) FROM terms ORDER BY cqseq;
 > infinity|-infinity|f
 > -infinity|infinity|f
+
+-- An average fails where PostgreSQL's squared deviations overflow, also from partials.
+CREATE STREAM huge (x float8, ts timestamp CQTIME);
+DECLARE means CURSOR FOR SELECT avg(x) OVER (ROWS 1 PRECEDING) FROM huge;
+INSERT INTO huge VALUES (1e308, '2026-01-05 09:00:00'), (2, '2026-01-05 09:00:01'), (4, '2026-01-05 09:00:02');
+FETCH ALL FROM means;
+~ overflow
+> 1e+308
+> 3

@@ -89,3 +89,19 @@ SELECT (1 / 4.0).digits;
 ! 42809
 SELECT CASE WHEN true THEN 1 / 4.0 ELSE now() END;
 ! 42804 and numeric in CASE
+
+-- A value too long for a running aggregate fails the frames that hold it, and no others.
+CREATE STREAM long_ones (n numeric, ts timestamp CQTIME);
+DECLARE sums CURSOR FOR SELECT sum(n) OVER (ROWS 1 PRECEDING) FROM long_ones;
+DECLARE lows CURSOR FOR SELECT min(n) OVER (ROWS 1 PRECEDING) FROM long_ones;
+INSERT INTO long_ones SELECT n, '2026-01-05 09:00:00' FROM unnest(ARRAY[1, -1e60, 2, 3.5]) AS n;
+FETCH ALL FROM sums;
+~ at most 56 digits
+~ at most 56 digits
+> 1
+> 5.5
+FETCH ALL FROM lows;
+~ at most 56 digits
+~ at most 56 digits
+> 1
+> 2

@@ -4,6 +4,7 @@ Only whole numbers are ever subtracted. Floats are always combined afresh, so a 
 once its row has gone.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ Values = npt.NDArray[Any]
 PICKS = (Fold.FIRST, Fold.LAST)
 _LARGEST = np.iinfo(np.int64).max
 _LIMB = 32
+_TOO_LONG = 1 << 14
 
 
 class Monoid:
@@ -207,19 +209,25 @@ class DecimalExtreme(Monoid):
 
 
 class _Numerics(Monoid):
-    """For plain numerics: the scale, what `_kinds` makes of NULL, NaN and the infinities, and the limbs."""
+    """For plain numerics: the scale, the limbs, and what `_kinds` makes of NULL, NaN and the infinities.
+
+    A value that the limbs cannot hold has the scale _TOO_LONG. It spoils each partial that it is in, and no other.
+    """
 
     def lift(self, arguments: pa.Array) -> Values:
         values = Numerics.of(arguments)
-        limbs, _ = sums.split(values, 2 * sums.FOLDED_LIMBS, sums.FOLDED_LIMBS)
-        return np.vstack((values.scales * values.is_finite, limbs, self._kinds(values) * values.present))
+        limbs, outside = sums.split(values, 2 * sums.FOLDED_LIMBS, sums.FOLDED_LIMBS)
+        scales = np.where(outside, _TOO_LONG, values.scales) * values.is_finite
+        return np.vstack((scales, limbs, self._kinds(values, scales == _TOO_LONG) * values.present))
 
-    def _kinds(self, values: Numerics) -> Values:
+    def _kinds(self, values: Numerics, is_too_long: Mask) -> Values:
         raise NotImplementedError
 
     def _lowered(self, values: Values, floats: Values, is_present: Mask) -> pa.Array:
-        result = sums.joined(values[1 : 1 + 2 * sums.FOLDED_LIMBS], sums.FOLDED_LIMBS, values[0].copy())
-        return result.with_floats(~np.isfinite(floats), floats).only(is_present).arrow
+        floats = np.where(is_spoiled := values[0] == _TOO_LONG, np.nan, floats)
+        result = sums.joined(values[1 : 1 + 2 * sums.FOLDED_LIMBS], sums.FOLDED_LIMBS, values[0] * ~is_spoiled)
+        result = result.with_floats(~np.isfinite(floats), floats)
+        return replace(result, scales=result.scales + is_spoiled).only(is_present).arrow
 
 
 class NumericSum(_Numerics):
@@ -227,7 +235,7 @@ class NumericSum(_Numerics):
 
     identity = np.zeros((2 * sums.FOLDED_LIMBS + 4, 1), np.int64)
 
-    def _kinds(self, values: Numerics) -> Values:
+    def _kinds(self, values: Numerics, is_too_long: Mask) -> Values:
         floats = values.stand_ins
         return np.array([values.present, ~(floats < np.inf), ~(floats > -np.inf)])
 
@@ -265,9 +273,10 @@ class NumericExtreme(_Numerics):
     def __init__(self, largest: bool) -> None:
         self._sign = 1 if largest else -1
 
-    def _kinds(self, values: Numerics) -> Values:
+    def _kinds(self, values: Numerics, is_too_long: Mask) -> Values:
         floats = values.stand_ins
-        return np.select([np.isnan(floats), floats == np.inf, floats == -np.inf], [4, 3, 1], 2)[None]
+        ranks = np.select([np.isnan(floats), floats == np.inf, floats == -np.inf], [4, 3, 1], 2)
+        return np.where(is_too_long, 5 * self._sign, ranks)[None]
 
     def combine(self, a: Values, b: Values) -> Values:
         steps = (a - b)[::-1]
@@ -275,7 +284,7 @@ class NumericExtreme(_Numerics):
         return np.where((b[-1] == 0) | ((a[-1] != 0) & (self._sign * deciding >= 0)), a, b)
 
     def lower(self, values: Values) -> pa.Array:
-        return self._lowered(values, np.array([0, -np.inf, 0, np.inf, np.nan])[values[-1]], values[-1] > 0)
+        return self._lowered(values, np.array([0, -np.inf, 0, np.inf, np.nan])[values[-1] % 5], values[-1] != 0)
 
 
 class Moments(Monoid):

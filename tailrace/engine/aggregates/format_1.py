@@ -99,9 +99,10 @@ class GroupingChange(PartialsChange):
     def _lifted(self, name: str, values: pa.Array) -> Values:
         if (fold := self._folds[name]) is Fold.COUNT:
             return np.array([pc.fill_null(values, 0).to_numpy()])
+        monoid = monoid_for(fold, self._types[name])
         if self._types[name] == types.NUMERIC:
-            sums.foldable(values)
-        return monoid_for(fold, self._types[name]).lift(values)
+            sums.folded(monoid.lower(monoid.lift(values)))
+        return monoid.lift(values)
 
 
 def _of_moments(moments: pa.Array, of_sum: SqlType, of_squares: SqlType, known: pa.Array | None) -> list[pa.Array]:

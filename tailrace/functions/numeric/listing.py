@@ -70,6 +70,6 @@ FUNCTIONS = {
         "total": _function(sums.total, 2 + len(sums.LIMBS)),
         "spread": _function(sums.spread, 3, 2),
         "of_list": _function(sums.of_lists, 1, 1),
-        "foldable": _function(sums.foldable, 1),
+        "folded": _function(sums.folded, 1),
     }.items()
 }

@@ -12,7 +12,7 @@ from tailrace.functions.numeric.arithmetic import add, divide, multiply, subtrac
 from tailrace.functions.numeric.columns import Exact, Numerics, too_large, written
 from tailrace.functions.numeric.powers import square_root
 from tailrace.kernels import numeric_sums
-from tailrace.kernels.numeric_keys import LIMB_DIGITS
+from tailrace.kernels.numeric_keys import LIMB_DIGITS, NAN
 from tailrace.kernels.primitives import Int64s
 from tailrace.model.arrow import Mask, digits_of, fixed_width, numbers_of, validity_of
 from tailrace.model.errors import SqlError, SqlState
@@ -85,12 +85,13 @@ def of_lists(lists: pa.Array, name: str) -> Numerics:
     return spread(counts, sums, squares, name.endswith("_samp"), name.startswith("stddev"))
 
 
-def foldable(values: pa.Array) -> Numerics:
-    a, most = Numerics.of(values), FOLDED_LIMBS * LIMB_DIGITS
-    if (a.is_finite & ((a.exponents > most) | (a.least_scales > most))).any():
+def folded(values: pa.Array) -> pa.Array:
+    """Pass on an operator's partials. A NaN with a scale stands for one that met a value too long for its limbs."""
+    if (((a := Numerics.of(values)).codes == NAN) & (a.scales > 0)).any():
+        most = FOLDED_LIMBS * LIMB_DIGITS
         message = f"a running aggregate takes numerics of at most {most} digits on each side of the point"
         raise SqlError(SqlState.OUT_OF_RANGE, message)
-    return a
+    return values
 
 
 def _lengths(lists: pa.Array) -> Int64s:

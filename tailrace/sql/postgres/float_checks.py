@@ -7,6 +7,7 @@ The checks are added when a tree is printed, so planning sees plain arithmetic a
 of which the small evaluator runs only the last part, since it declines unusual values anyway.
 """
 
+import sys
 from collections.abc import Collection
 from functools import partial
 
@@ -19,6 +20,7 @@ from tailrace.model import types
 from tailrace.model.types import SqlType
 from tailrace.sql.bound import kinds, trees
 from tailrace.sql.bound.notes import FloatResult, WhenPrinted
+from tailrace.sql.bound.overloads.floats import OVERFLOW
 from tailrace.sql.postgres.arguments import in_place_of
 
 _SYMBOLS: dict[type, str] = {exp.Add: "+", exp.Sub: "-", exp.Mul: "*", exp.Div: "/"}
@@ -80,6 +82,14 @@ def read_sum(total: exp.Expr) -> exp.Expr:
     """Return the value of a partial sum, or the error that it has met."""
     body = _unless(f"isnan({_VALUE})", "0 check", [_VALUE], _VALUE)
     return WhenPrinted(lambda node, _: invoked(body, {_VALUE: node.this})).put_on(exp.Paren(this=total))
+
+
+def read_average(total: exp.Expr, count: exp.Expr) -> exp.Expr:
+    """PostgreSQL sums the squared deviations for an average too, and those of so large a total overflow."""
+    rows = identifier("#rows")
+    is_huge = f"abs({_VALUE}) BETWEEN 1e154 AND {sys.float_info.max} AND {rows} > 1"
+    body = f"CASE WHEN {is_huge} THEN {OVERFLOW} ELSE {_VALUE} / nullif({rows}, 0) END"
+    return invoked(body, {_VALUE: trees.cast(total, "DOUBLE"), rows: count})
 
 
 def read_variance(variance: str) -> str:

@@ -65,9 +65,12 @@ def operator(node: exp.Binary) -> exp.Expr:
                 casts.widen(side, types.DOUBLE)
         return kinds.note(node, types.DOUBLE) if types.DOUBLE in given else node
     if left.is_integer and right.is_integer:
-        return kinds.note(node, max(left, right, key=lambda each: each.size))
-    if types.NUMERIC not in given and not isinstance(node, exp.Div) and (result := _in_decimals(node)):
-        return kinds.note(node if isinstance(node, exp.Mod) else Mark.CANNOT_FAIL.put_on(node), result)
+        result = max(left, right, key=lambda each: each.size)
+        # DuckDB may widen a constant that overflows.
+        is_small_constant = result == types.SMALLINT and not node.find(exp.Column)
+        return trees.cast(exp.Paren(this=node), result.duck) if is_small_constant else kinds.note(node, result)
+    if types.NUMERIC not in given and not isinstance(node, exp.Div) and (fixed := _in_decimals(node)):
+        return kinds.note(node if isinstance(node, exp.Mod) else Mark.CANNOT_FAIL.put_on(node), fixed)
     return _called(_OPERATORS[type(node)], *sides)
 
 

@@ -144,7 +144,9 @@ def _substring(name: str, arguments: Arguments, position: int | None) -> exp.Exp
         and is_text(text)
         and all(isinstance(each, exp.Literal) and each.is_int and int(each.name) for each in rest)
     ):
-        return kinds.template(f"substring({', '.join(places(len(arguments)))})", types.TEXT, casts.typed(text), *rest)
+        return kinds.template(
+            f"substring({', '.join(places(len(arguments)))})", types.TEXT, casts.converted(text, types.TEXT), *rest
+        )
     return calls.call("substring", arguments, position)
 
 

@@ -65,7 +65,12 @@ def column_of(query: exp.Expr, index: int) -> list[exp.Expr]:
 
 
 def _compared_values(node: exp.Expr) -> list[exp.Expr]:
-    return column_of(query, 0) if (query := _as_set(node)) else [node]
+    """A quoted constant that a query selects is text."""
+    if (query := _as_set(node)) is None:
+        return [node]
+    return [
+        _typed(each, types.TEXT) if each.is_string and kinds.is_untyped(each) else each for each in column_of(query, 0)
+    ]
 
 
 def _as_set(node: exp.Expr) -> exp.Expr | None:

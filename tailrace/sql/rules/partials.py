@@ -14,7 +14,7 @@ from tailrace.model.types import SqlType
 from tailrace.plan.partials import Fold, Grouping, Uses
 from tailrace.plan.plans import GROUP, INDEX, ROWS, PaneSpec
 from tailrace.plan.predicates import ALIAS
-from tailrace.sql.bound import failing, nesting, printing, trees
+from tailrace.sql.bound import failing, kinds, nesting, printing, trees
 from tailrace.sql.bound.notes import ExactAggregate
 from tailrace.sql.bound.uses import use_of
 from tailrace.sql.postgres import float_checks
@@ -135,7 +135,7 @@ class Partials:
             total = float_checks.read_sum(total) if given.is_float else total
             if isinstance(call, exp.Sum):
                 return total
-            return trees.template("CAST($1 AS DOUBLE) / nullif($2, 0)", total, self.count(argument, only))
+            return float_checks.read_average(total, self.count(argument, only))
         if type(call) not in _SPREADS:
             raise UnsuitableError
         (lost_degrees, root), self.may_fail = _SPREADS[type(call)], True
@@ -205,10 +205,12 @@ class Partials:
 
     def _merged(self, partial: _Partial) -> exp.Expr:
         alias, column = self._table.alias, self._column(partial)
+        is_folded = partial.type == types.NUMERIC and partial.fold in (Fold.SUM, Fold.MIN, Fold.MAX)
         if self._whole:
-            return trees.column(alias, column.name, column.type.duck)
+            value = trees.column(alias, column.name, column.type.duck)
+            return kinds.template(numeric_forms.call("folded", "$1"), partial.type, value) if is_folded else value
         own, place = (f"{identifier(alias)}.{identifier(name)}" for name in (column.name, partial.place))
-        return trees.raw_aggregate(_merge(partial, own, place))
+        return trees.raw_aggregate(_merge(partial, numeric_forms.call("folded", own) if is_folded else own, place))
 
     def _column(self, partial: _Partial) -> Column:
         column = self._partials.setdefault(partial, Column(f"#{self._prefix}part{len(self._partials)}", partial.type))
@@ -278,8 +280,6 @@ def _measurement(partial: _Partial) -> str:
         raise UnsuitableError
     value = f"CASE WHEN ({partial.argument}) IS NOT NULL THEN 1 END" if partial.fold is Fold.COUNT else partial.argument
     value = f"CASE WHEN {partial.only} THEN {value} END" if partial.only else value
-    if given == types.NUMERIC and partial.fold not in (Fold.FIRST, Fold.LAST):
-        return numeric_forms.call("foldable", value)
     return f"CAST({value} AS {'DOUBLE' if partial.fold is Fold.MOMENTS else given.duck})"
 
 

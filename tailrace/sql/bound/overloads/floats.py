@@ -23,7 +23,7 @@ def _bad_bucket(message: str) -> str:
     return raising(SqlState.INVALID_WIDTH_BUCKET, message)
 
 
-_BUCKET = "CASE WHEN $1 < $2 THEN 0 WHEN $1 >= $3 THEN $4 + 1 ELSE floor($4 * (($1 - $2) / ($3 - $2)) + 1) END"
+_BUCKET = "CASE WHEN $1 < $2 THEN 0 WHEN $1 >= $3 THEN $4 + 1 ELSE floor($4 * ($1 - $2) / ($3 - $2) + 1) END"
 _WIDTH_BUCKET = (
     "CAST(CASE WHEN $1 IS NULL OR $2 IS NULL OR $3 IS NULL OR $4 IS NULL THEN NULL "
     f"WHEN $4 <= 0 THEN {_bad_bucket('count must be greater than zero')} "
