@@ -114,7 +114,7 @@ def test_the_automaton_finds_what_backtracking_does(seed):
     ways = [tuple(rng.sample(range(1, 5), rng.randrange(4))) for _ in range(5)]
     states = tuple(State(rng.randrange(3) if n else -1, own, rng.random() < 0.3) for n, own in enumerate(ways))
     definitions, measures = Definitions((), frozenset(), "", (), (), ()), Measures(Rows.ONE, (), (), False, False)
-    pattern = RowPattern("", states, rng.choice([3, 20, 500]), None, (), (), 0, definitions, skip, None, measures)
+    pattern = RowPattern("", states, rng.choice([3, 20, 500]), (), None, (), (), 0, definitions, skip, None, measures)
     block = Block(np.zeros((LINES, 150), np.int64), np.array([70, 1, 79]))
     block.times[:] = np.cumsum(rng.choices(range(2), k=150))
     block.meets[:] = [bits for _ in range(150) for bits in [rng.randrange(8)] * rng.choice([1, 2, 12])][:150]
