@@ -109,7 +109,7 @@ def bucket(values: Exact, low: Exact, high: Exact, counts: pa.Array) -> pa.Array
     width = subtract(b, a).only(present)
     if (present & ((count.signs <= 0) | (x.codes == NAN) | ~width.is_finite | (width.signs == 0))).any():
         message = "width_bucket needs a positive count, two different finite bounds, and no NaN"
-        raise SqlError(SqlState.INVALID_BUCKET, message)
+        raise SqlError(SqlState.INVALID_WIDTH_BUCKET, message)
     offset = subtract(x, a)
     is_before, is_after = offset.signs * width.signs < 0, subtract(x, b).signs * width.signs >= 0
     inside = divide(multiply(offset.only(~is_before & ~is_after), count), width)
