@@ -75,10 +75,10 @@ def grouped(keys: Sequence[Vector], count: int) -> tuple[Groups, Int64s]:
     return Groups(prefix, distinct), found[:distinct, 0].copy()
 
 
-def is_finite_test(node: Node) -> bool:
-    """bool_and(isfinite(x)) stands beside each sum of floats. It is read only where that is declined anyway."""
+def is_test_of_sum(node: Node) -> bool:
+    """Tests of its inputs stand beside each sum of floats. They are read only where that is declined anyway."""
     names = [each.get("qname", {}).get("path", [""])[-1] for each in (node, *node.get("children", []))]
-    return names == ["bool_and", "isfinite"]
+    return names in (["bool_and", "isfinite"], ["bool_and", "signbit"])
 
 
 def aggregate(node: Node, read: Reader) -> Aggregate:
@@ -147,6 +147,8 @@ def _sum(kind: Kind, value: Vector, by: Groups) -> Vector:
         groups.add_floats(by.codes, value.values, totals)
         if not np.isfinite(totals).all():
             raise DeclinedError
+        if not totals.all():
+            value.decline_if(value.values.view(np.int64) == _MINUS_ZERO)
         return Vector.of(kind, totals, valid)
     if groups.add_integers(by.codes, value.values, totals):
         raise DeclinedError

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.evaluator.aggregates import Groups, aggregate, can_be_key, grouped, is_finite_test
+from tailrace.evaluator.aggregates import Groups, aggregate, can_be_key, grouped, is_test_of_sum
 from tailrace.evaluator.expressions import Expression, Reader, can_fail, expression
 from tailrace.evaluator.vectors import (
     BIGINT,
@@ -141,7 +141,7 @@ def _filter(node: Node, read: Reader, source: _Operator) -> _Operator:
 
 def _aggregation(node: Node, read: Reader, source: _Operator) -> _Operator:
     keys = [expression(each, read) for each in node.get("groups", [])]
-    aggregates = [None if is_finite_test(each) else aggregate(each, read) for each in node.get("expressions", [])]
+    aggregates = [None if is_test_of_sum(each) else aggregate(each, read) for each in node.get("expressions", [])]
     is_plain = node.get("grouping_sets", []) in ([], [list(range(len(keys)))]) and not node.get("grouping_functions")
     if not (is_plain and all(can_be_key(key.kind) for key in keys)):
         raise UnsupportedError

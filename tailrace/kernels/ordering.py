@@ -148,17 +148,17 @@ def sum_ranges(pairs: Floats, firsts: Int64s, afters: Int64s, suffixes: Floats, 
     A range is a suffix of [start, middle), whose sums are in `suffixes`, and [middle, end), which has a running sum.
     """
     start = middle = end = 0
-    one = other = 0.0
+    one = other = -0.0
     for each in range(len(firsts)):
         first, after = firsts[each], max(firsts[each], afters[each])
         if not start <= first < middle or after < end:
-            one = other = 0.0
+            one = other = -0.0
             for at in range(after - 1, first - 1, -1):
                 suffixes[2 * at] = one = one + pairs[2 * at]
                 suffixes[2 * at + 1] = other = other + pairs[2 * at + 1]
-            start, middle, end, one, other = first, after, after, 0.0, 0.0
+            start, middle, end, one, other = first, after, after, -0.0, -0.0
         while end < after:
             one, other, end = one + pairs[2 * end], other + pairs[2 * end + 1], end + 1
-        sums[2 * each] = suffixes[2 * first] + one if first < after else 0.0
+        sums[2 * each] = suffixes[2 * first] + one if first < after else -0.0
         sums[2 * each + 1] = suffixes[2 * first + 1] + other if first < after else 0.0
     return 0

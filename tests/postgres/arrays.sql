@@ -18,3 +18,6 @@ select string_to_table('a,b',',','a'), generate_subscripts(array[5,6,7],1,true)
 -- Elements of jsonb are compared by value.
 select array_position(a,'1'), array_positions(a,'1.00'), array_remove(a,'1'), array_replace(a,'1','0.0'), a@>'{1,2}', a&&'{2.0}' from (values ('{2,1.0,null}'::jsonb[])) t(a)
 select coalesce(network(a), a), least(network(a), a), array[network(a), a] from (values ('2001:db8::1'::inet)) t(a)
+-- A cast of ARRAY[...] is a cast of each element.
+select (array[n, '1234.56'])::integer[] from (values (2.5)) t(n)
+select array[1, 'a', true]::text[], array[2.5::float8, 2.5]::integer[], array[1.005, '2']::numeric(4, 2)[], array['abc', null]::varchar(2)[], array[]::integer[]

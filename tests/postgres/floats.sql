@@ -59,3 +59,6 @@ SELECT percentile_cont(0.1) WITHIN GROUP (ORDER BY x DESC) AS a, percentile_cont
 select least(x, x), greatest(x, null), greatest(1, 2.5::real), least('NaN'::float8, 1), width_bucket(0.1::float8, 0.49999999999999994, 0, 5) from (values ('-0'::real)) t(x)
 select - least('-9223372036854775808'::bigint, -12)
 select ('32767'::smallint / '1'::smallint) + ('1'::smallint - '-1')
+select g, sum(x), sum(x::real), avg(x), sum(distinct x), sum(x) filter (where x = 0), mode() within group (order by x), mode() within group (order by x::real) filter (where x = 0) from (values (1, '-0'::float8), (1, '-0'), (1, null), (2, '-0'), (2, '-0'), (2, 1), (2, -1), (3, 0)) t(g, x) group by g order by g
+select i, sum(x) over (order by i) from (values (1, '-0'::float8), (2, null), (3, '-0'), (4, 0)) t(i, x) order by i
+select x, count(*), percentile_disc(0.5) within group (order by x), min(x), max(x) from (values ('-0'::float8), ('-0')) t(x) group by x

@@ -98,3 +98,29 @@ FETCH ALL FROM means;
 ~ overflow
 > 1e+308
 > 3
+
+-- A sum of negative zeros keeps their sign in panes, eager windows and frames. Their average does not.
+CREATE STREAM zeros (x float8, ts timestamp CQTIME);
+DECLARE zero_panes CURSOR FOR SELECT sum(x), avg(x) FROM zeros < VISIBLE '2 seconds' ADVANCE '1 second' >;
+DECLARE zero_eager CURSOR FOR SELECT sum(x), avg(x), max(cqseq) FROM zeros < VISIBLE 2 ROWS >;
+DECLARE zero_frames CURSOR FOR SELECT sum(x) OVER (ROWS 1 PRECEDING) FROM zeros;
+INSERT INTO zeros VALUES ('-0', '2026-01-05 09:00:00.5'), (NULL, '2026-01-05 09:00:01.5');
+INSERT INTO zeros VALUES (0, '2026-01-05 09:00:02.5'), ('-0', '2026-01-05 09:00:03.5');
+FETCH ALL FROM zero_panes;
+> -0|0
+> -0|0
+> 0|0
+FETCH ALL FROM zero_eager;
+> -0|0|1
+> -0|0|2
+> 0|0|3
+> 0|0|4
+FETCH ALL FROM zero_frames;
+> -0
+> -0
+> 0
+> 0
+
+-- A bucket's number that overflows on the way is an error. PostgreSQL 15 makes -2147483648 of it.
+SELECT width_bucket(1e6::float8, 1e308::float8, 3::float8, 5);
+! 22003

@@ -130,11 +130,12 @@ class FloatSum(Monoid):
     A value that is not finite counts as infinitely many, which tells its sum from one that has overflowed.
     """
 
-    identity = np.zeros((1, 1), np.complex128)
+    identity = np.array([[complex(-0.0, 0)]])
+    """Adding -0 changes no float, while adding 0 changes -0."""
 
     def lift(self, arguments: pa.Array) -> Values:
         values = np.empty((1, len(arguments)), np.complex128)
-        values.real, values.imag = pc.fill_null(arguments, 0).to_numpy(), _present(arguments)
+        values.real, values.imag = pc.fill_null(arguments, -0.0).to_numpy(), _present(arguments)
         values.imag[~np.isfinite(values.real)] = np.inf
         return values
 

@@ -190,6 +190,8 @@ class Binder:
             return self._window_bound(node, name, scope)
         if isinstance(node, exp.DataType | exp.JSONPath):
             return node
+        if type(node) is exp.Cast:
+            casts.push_into_array(node)
         exp.replace_children(node, lambda child: self.expression(child, scope))
         return nesting.counted(node, lambda each: bind_oid_cast(each, self) or mend(each))
 

@@ -51,6 +51,13 @@ def converted(node: exp.Expr, target: SqlType, explicit: bool = False) -> exp.Ex
     return kinds.cast(trees.template(template, node) if template else node, target)
 
 
+def push_into_array(cast: exp.Cast) -> None:
+    """ARRAY[a, b]::t[]  ->  ARRAY[a::t, b::t]::t[], before binding gives a and b one type."""
+    array = cast.this.unnest()
+    if isinstance(array, exp.Array) and cast.to.is_type("array") and not array.find(exp.Select):
+        array.set("expressions", [exp.Cast(this=each, to=cast.to.expressions[0].copy()) for each in array.expressions])
+
+
 def as_written(node: exp.Expr, target: SqlType, explicit: bool = False) -> exp.Expr:
     """Like `converted`, for a value that is not stored. As a plain numeric it stays a decimal if it can be one."""
     if target != types.NUMERIC:

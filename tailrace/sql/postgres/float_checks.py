@@ -28,7 +28,9 @@ _SYMBOLS: dict[type, str] = {exp.Add: "+", exp.Sub: "-", exp.Mul: "*", exp.Div: 
 _LIMITS = {types.DOUBLE: (300, 17), types.REAL: (34, 9)}
 _INTEGER_DIGITS, _SHORT = 19, 9
 _SPREADS = (exp.Variance, exp.VariancePop, exp.Stddev, exp.StddevSamp, exp.StddevPop)
-_VALUE, _ALL_FINITE = identifier("#value"), identifier("#finite")
+_VALUE, _ALL_FINITE, _ALL_NEGATIVE = identifier("#value"), identifier("#finite"), identifier("#negative")
+# DuckDB starts a sum from 0 and counts -0 as 0, so it loses the sign of negative zeros.
+_SIGNED_ZERO = f"WHEN {_VALUE} = 0 AND {_ALL_NEGATIVE} THEN -abs({_VALUE})"
 
 
 def check_arithmetic(node: exp.Binary) -> exp.Expr:
@@ -56,6 +58,8 @@ def check_aggregate(node: exp.Expr) -> exp.Expr:
     is_whole_call = isinstance(core, (exp.Sum, exp.Avg, *_SPREADS)) and trees.whole_call(node) is node
     if is_whole_call and core.this and float_type(_argument(core)):
         WhenPrinted(_checked_aggregate).put_on(node)
+    elif isinstance(core, exp.Mode) and trees.whole_call(node) is node and float_type(_argument(core)):
+        WhenPrinted(_signed_mode).put_on(node)
     return node
 
 
@@ -71,11 +75,12 @@ def failing_when_read(argument: exp.Expr) -> exp.Expr:
     return argument
 
 
-def partial_sum(total: str, all_finite: str) -> str:
-    """Return the SQL of a sum that notes an overflow for `read_sum`. Both arguments are aggregates."""
+def partial_sum(value: str, only: str = "") -> str:
+    """Return the aggregate for a sum that notes an overflow for `read_sum`. `only` is its FILTER clause."""
     overflowed = f"NOT isfinite({_VALUE}) AND {_ALL_FINITE}"
-    body = _unless(overflowed, "0 overflow", [_VALUE], _VALUE)
-    return f"invoke(lambda {_VALUE}, {_ALL_FINITE}: {body}, {total}, {all_finite})"
+    body = _unless(overflowed, "0 overflow", [_VALUE], _VALUE, also=_SIGNED_ZERO)
+    calls = f"sum({value}){only}, bool_and(isfinite({value})){only}, bool_and(signbit({value})){only}"
+    return f"invoke(lambda {_VALUE}, {_ALL_FINITE}, {_ALL_NEGATIVE}: {body}, {calls})"
 
 
 def read_sum(total: exp.Expr) -> exp.Expr:
@@ -85,10 +90,13 @@ def read_sum(total: exp.Expr) -> exp.Expr:
 
 
 def read_average(total: exp.Expr, count: exp.Expr) -> exp.Expr:
-    """PostgreSQL sums the squared deviations for an average too, and those of so large a total overflow."""
+    """PostgreSQL sums the squared deviations for an average too, and those of so large a total overflow.
+
+    That sum starts from 0, so the average of negative zeros is 0.
+    """
     rows = identifier("#rows")
     is_huge = f"abs({_VALUE}) BETWEEN 1e154 AND {sys.float_info.max} AND {rows} > 1"
-    body = f"CASE WHEN {is_huge} THEN {OVERFLOW} ELSE {_VALUE} / nullif({rows}, 0) END"
+    body = f"CASE WHEN {is_huge} THEN {OVERFLOW} ELSE ({_VALUE} + 0) / nullif({rows}, 0) END"
     return invoked(body, {_VALUE: trees.cast(total, "DOUBLE"), rows: count})
 
 
@@ -160,8 +168,13 @@ def _checked_aggregate(whole: exp.Expr, _: Collection[exp.Expr]) -> exp.Expr:
     core = trees.core_of(whole)
     arguments = {_VALUE: whole.copy()}
     arguments[_ALL_FINITE] = likewise(whole, trees.call("bool_and", trees.call("isfinite", _argument(core).copy())))
-    overflowed, value = f"NOT isfinite({_VALUE})", _VALUE
-    if isinstance(core, exp.Avg):
+    overflowed, value, also = f"NOT isfinite({_VALUE})", _VALUE, ""
+    if isinstance(core, exp.Sum):
+        arguments[_ALL_NEGATIVE] = likewise(
+            whole, trees.call("bool_and", trees.call("signbit", _argument(core).copy()))
+        )
+        also = _SIGNED_ZERO
+    elif isinstance(core, exp.Avg):
         # PostgreSQL keeps the sum of squared deviations for an average too.
         arguments[spread := identifier("#spread")] = likewise(whole, trees.call("var_pop", _argument(core).copy()))
         overflowed = f"NOT (isfinite({_VALUE}) AND isfinite({spread}))"
@@ -174,22 +187,34 @@ def _checked_aggregate(whole: exp.Expr, _: Collection[exp.Expr]) -> exp.Expr:
         overflowed = f"NOT (isfinite({_VALUE}) AND isfinite({total}))"
         finite = f"sqrt({_VALUE})" if is_root else _VALUE
         value = f"CASE WHEN {_ALL_FINITE} OR {_VALUE} IS NULL THEN {finite} ELSE CAST('nan' AS DOUBLE) END"
-    return invoked(_unless(f"{overflowed} AND {_ALL_FINITE}", "0 overflow check", [_VALUE], value), arguments)
+    body = _unless(f"{overflowed} AND {_ALL_FINITE}", "0 overflow check", [_VALUE], value, also=also)
+    return invoked(body, arguments)
+
+
+def _signed_mode(whole: exp.Expr, _: Collection[exp.Expr]) -> exp.Expr:
+    value = _argument(trees.core_of(whole)).copy()
+    negative = likewise(whole, trees.call("bool_and", trees.template("$1 <> 0 OR signbit($1)", value)))
+    return invoked(f"CASE {_SIGNED_ZERO} ELSE {_VALUE} END", {_VALUE: whole.copy(), _ALL_NEGATIVE: negative})
 
 
 def likewise(whole: exp.Expr, aggregate: exp.Expr) -> exp.Expr:
     """Return an aggregate with a copy of the FILTER and OVER, if any, of the call `whole`."""
-    return in_place_of(trees.core_of(copy := whole.copy()), copy, aggregate)
+    core = trees.core_of(copy := whole.copy())
+    return in_place_of(core.parent if isinstance(core.parent, exp.WithinGroup) else core, copy, aggregate)
 
 
 def _argument(call: exp.Expr) -> exp.Expr:
+    if isinstance(call.parent, exp.WithinGroup):
+        return kinds.bare(call.parent.expression.expressions[0].this)
     argument: exp.Expr = call.this.this if isinstance(call.this, exp.Order) else call.this
     return argument.expressions[0] if isinstance(argument, exp.Distinct) and argument.expressions else argument
 
 
-def _unless(test: str, program: str, operands: list[str], plain: str, sql_type: SqlType = types.DOUBLE) -> str:
+def _unless(
+    test: str, program: str, operands: list[str], plain: str, sql_type: SqlType = types.DOUBLE, also: str = ""
+) -> str:
     careful = f"CAST({PREFIX}{UNUSUAL}('{program}', [{', '.join(operands)}]) AS {sql_type.duck})"
-    return f"CASE WHEN {test} THEN {careful} ELSE {plain} END"
+    return f"CASE WHEN {test} THEN {careful}{also and ' '}{also} ELSE {plain} END"
 
 
 def invoked(body: str, arguments: dict[str, exp.Expr]) -> exp.Expr:

@@ -241,7 +241,7 @@ def _merge(partial: _Partial, own: str, place: str) -> str:
     """Return the aggregate that merges a partial's column."""
     fold = partial.fold
     if fold is Fold.SUM and partial.type.is_float:
-        return float_checks.partial_sum(f"sum({own})", f"bool_and(isfinite({own}))")
+        return float_checks.partial_sum(own)
     if fold is Fold.SUM:
         return numeric_forms.total(own, partial.type)
     return _MERGES[fold].format(own, place) if isinstance(fold, Fold) else fold.merged.format(own, place)
@@ -259,7 +259,7 @@ def _reduction(partial: _Partial) -> str:
         gathered = filled(synopsis.gathered, partial.argument, filled(lot(0), CQSEQ.name))
         return filled(synopsis.made, gathered[1:-1] + only)
     if partial.fold is Fold.SUM and partial.type.is_float:
-        return float_checks.partial_sum(of("sum"), f"bool_and(isfinite({partial.argument})){only}")
+        return float_checks.partial_sum(partial.argument, only)
     if partial.fold is Fold.SUM:
         return numeric_forms.total(partial.argument, partial.type, partial.only)
     if partial.fold is Fold.MOMENTS:
