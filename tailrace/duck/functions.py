@@ -22,7 +22,7 @@ from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState, StartupError
 from tailrace.model.types import SqlType
 
-_PREFIX = "python_"
+PYTHON_PREFIX = "python_"
 _READ_TYPES: dict[str, Any] = {}
 """By name. Reading a type's name is most of what it costs to register a function."""
 # A Python function is given Arrow's decimals, so its "numeric" needs a scale.
@@ -39,7 +39,7 @@ class PythonFunction:
     @property
     def duck_name(self) -> str:
         """It cannot clash with one of DuckDB's own."""
-        return _PREFIX + self.name
+        return PYTHON_PREFIX + self.name
 
 
 LOADED: dict[str, PythonFunction] = {}

@@ -13,7 +13,7 @@ from tailrace.state.arrays import Mask, Rows, flat, joined, taken
 
 @dataclass(frozen=True)
 class Delta(Generic[Rows]):
-    """At tick `at[i]`, `rows[i]` is added if `counts[i]` is 1, and removed if it is -1.
+    """At tick `at[i]`, `counts[i]` copies of `rows[i]` are added, or removed if that is negative.
 
     One that only adds needs no `counts`. The rows are an Arrow table, or numbers that stand for rows.
     """

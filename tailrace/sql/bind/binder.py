@@ -57,6 +57,8 @@ class Binder:
         self._granted: set[int] = set()
         self.inlines_all = False
         """An inline derived stream is planned apart, so it cannot refer to a WITH query outside it."""
+        self.is_for_circuit = False
+        """A circuit joins and runs subqueries itself, so it needs no shields against the way that DuckDB does."""
         self.make_stream = make_stream
         self._bind_pattern = bind_pattern
         self._time_type: SqlType | None = None
@@ -270,7 +272,8 @@ class Binder:
         # Plans that keep groups go by DuckDB's types, and so would take a bpchar for text.
         by_value.group_by_keys(select, by_value.has_padding)
         query_clauses.force_aggregation(select)
-        shield_select(select)
+        if not self.is_for_circuit:
+            shield_select(select)
         return outputs
 
     def _values(self, select: exp.Select, rows: list[exp.Expr], scope: Scope) -> list[Output]:

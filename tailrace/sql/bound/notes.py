@@ -54,6 +54,8 @@ class Mark(Enum):
     """An OVER along a stream that is ordered by CQTIME, so that rows of equal time are peers."""
     STANDS_ALONE = auto()
     """A recursive WITH that has been made a subquery already."""
+    AS_STORED = auto()
+    """An IS NOT DISTINCT FROM to which 1.0 and 1.00 differ, in a circuit's join."""
 
     def is_on(self, node: exp.Expr) -> bool:
         return bool(node.meta_get(self.name))

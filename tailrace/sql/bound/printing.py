@@ -68,10 +68,10 @@ def _needs_rewriting(node: exp.Expr) -> bool:
 
 
 def _must_be_stable(node: exp.Expr) -> bool:
-    """DuckDB takes nothing volatile in the keys of an OVER, nor in an aggregate with both DISTINCT and ORDER BY."""
+    """DuckDB takes nothing volatile in TRY, in the keys of an OVER, or in an aggregate with DISTINCT and ORDER BY."""
     while node.parent and not isinstance(node, exp.Select):
         is_key = isinstance(node.parent, exp.Window) and node.arg_key in ("partition_by", "order")
-        if is_key or (isinstance(node, exp.Order) and isinstance(node.this, exp.Distinct)):
+        if is_key or isinstance(node, exp.Try) or (isinstance(node, exp.Order) and isinstance(node.this, exp.Distinct)):
             return True
         node = node.parent
     return False

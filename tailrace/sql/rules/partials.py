@@ -24,7 +24,7 @@ from tailrace.sql.rules import predicates
 
 _EXTREMES: dict[type, Fold] = {exp.Min: Fold.MIN, exp.Max: Fold.MAX, exp.LogicalAnd: Fold.MIN, exp.LogicalOr: Fold.MAX}
 # For each: what to subtract from the count, and whether to take the root.
-_SPREADS: dict[type, tuple[int, bool]] = {
+SPREADS: dict[type, tuple[int, bool]] = {
     exp.Variance: (1, False),
     exp.VariancePop: (0, False),
     exp.Stddev: (1, True),
@@ -136,9 +136,9 @@ class Partials:
             if isinstance(call, exp.Sum):
                 return total
             return float_checks.read_average(total, self.count(argument, only))
-        if type(call) not in _SPREADS:
+        if type(call) not in SPREADS:
             raise UnsuitableError
-        (lost_degrees, root), self.may_fail = _SPREADS[type(call)], True
+        (lost_degrees, root), self.may_fail = SPREADS[type(call)], True
         moments = self._merged(_Partial(Fold.MOMENTS, value, SqlType(types.DOUBLE.name, array=True), only))
         variance = float_checks.read_variance(f"$1[3] / nullif($1[1] - {lost_degrees}, 0)")
         return trees.template(f"sqrt({variance})" if root else variance, moments)

@@ -1,0 +1,118 @@
+"""Running a circuit. Circuits that have been given the same changes can share their equal operators."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tailrace.engine.circuit import aggregate, first, joins, linear, regroup
+from tailrace.engine.circuit.operator import Changes, Failures, AnyOperator, Surroundings
+from tailrace.plan import circuit
+from tailrace.plan.circuit import Circuit, Step
+from tailrace.state.row_trace import RowTrace
+
+_OPERATORS: dict[type, type[AnyOperator]] = {
+    circuit.Read: linear.Read,
+    circuit.Map: linear.Map,
+    circuit.Union: linear.Union,
+    circuit.Index: joins.Index,
+    circuit.Join: joins.Join,
+    circuit.Threshold: joins.Threshold,
+    circuit.Aggregate: aggregate.Aggregate,
+    circuit.First: first.First,
+    circuit.Regroup: regroup.Regroup,
+}
+
+
+@dataclass
+class Round:
+    """One delta of each source, on its way through all circuits. It has what their shared operators made of it."""
+
+    results: dict[AnyOperator, Any] = field(default_factory=dict)
+
+
+class Dataflow:
+    def __init__(self, steps: Circuit, surroundings: Surroundings) -> None:
+        self.steps = steps
+        self.operators: list[AnyOperator] = []
+        """One for each step."""
+        self.failures: list[Failures] = []
+        """Those of the latest round."""
+        self._shared: dict[AnyOperator, SharedOperators] = {}
+        self._last_readers = {index: number for number, step in enumerate(steps) for index in step.inputs}
+        for step in steps:
+            inputs = [self.operators[index] for index in step.inputs]
+            self.operators.append(_OPERATORS[type(step.operation)](step, inputs, surroundings))
+
+    @property
+    def left_out(self) -> int:
+        return sum(each.left_out for each in set(self.operators))
+
+    @property
+    def nbytes(self) -> int:
+        return sum(trace.nbytes for each in set(self.operators) for _, trace in each.traces())
+
+    def traces(self) -> Iterator[tuple[str, AnyOperator, RowTrace]]:
+        """Yield all that it keeps, under names that are the stored format."""
+        for number, operator in enumerate(self.operators):
+            yield from ((f"{number} {name}", operator, trace) for name, trace in operator.traces())
+
+    def apply(self, changes: Mapping[int, Changes], shared: Round | None = None) -> Changes:
+        """Return how the result changes, given the changes of those sources that have any."""
+        results, self.failures = list[Any](), []
+        for number, (step, operator) in enumerate(zip(self.steps, self.operators, strict=True)):
+            if shared and operator in shared.results:
+                result = shared.results[operator]
+            else:
+                is_read = isinstance(step.operation, circuit.Read)
+                given = [changes.get(step.operation.source, ())] if is_read else [results[i] for i in step.inputs]
+                operator.failures = None
+                result = operator.apply(*given) if any(map(len, given)) else operator.nothing
+                if shared and operator in self._shared and self._shared[operator].users[operator] > 1:
+                    shared.results[operator] = result
+            results.append(result)
+            self.failures += filter(None, [operator.failures])
+            for index in step.inputs:
+                results[index] = None if self._last_readers[index] == number else results[index]
+        final: Changes = results[-1]
+        return final
+
+    def share(self, pool: "SharedOperators", sources: Sequence[Hashable]) -> None:
+        """Give up each operator that has an equal in the pool. Equal `sources` must have had the same changes."""
+        for number, (step, own) in enumerate(zip(self.steps, self.operators, strict=True)):
+            own.inputs = inputs = [self.operators[index] for index in step.inputs]
+            if _is_repeatable(step) and all(each in self._shared for each in inputs):
+                is_read = isinstance(step.operation, circuit.Read)
+                operation = replace(step.operation, source=0) if is_read else step.operation
+                origin = sources[step.operation.source] if is_read else tuple(inputs)
+                if (operator := pool.take((operation, origin, step.types), own, self._shared)) is not None:
+                    self.operators[number], self._shared[operator] = operator, pool
+
+    def unshare(self) -> None:
+        for operator, pool in self._shared.items():
+            pool.release(operator)
+        self._shared = {}
+
+
+class SharedOperators:
+    def __init__(self) -> None:
+        self.users: dict[AnyOperator, int] = {}
+        self._by_identity: dict[Hashable, AnyOperator] = {}
+        self._identities: dict[AnyOperator, Hashable] = {}
+
+    def take(self, identity: Hashable, own: AnyOperator, taken: Mapping[AnyOperator, object]) -> AnyOperator | None:
+        """Return the operator to use in place of `own`, or None if the circuit has `taken` that one already."""
+        if (operator := self._by_identity.setdefault(identity, own)) in taken:
+            return None
+        self._identities[operator], self.users[operator] = identity, self.users.get(operator, 0) + 1
+        return operator
+
+    def release(self, operator: AnyOperator) -> None:
+        self.users[operator] -= 1
+        if not self.users[operator]:
+            del self.users[operator], self._by_identity[self._identities.pop(operator)]
+
+
+def _is_repeatable(step: Step) -> bool:
+    """Would two of its kind be sure to give the same result? Ties and chance are settled as they happen to be."""
+    operation = step.operation
+    return not (isinstance(operation, circuit.Regroup) or (isinstance(operation, circuit.Map) and operation.tag))

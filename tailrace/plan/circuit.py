@@ -1,0 +1,154 @@
+"""A circuit: operators that turn changes of their inputs into changes of their results. This is DBSP.
+
+Columns go by number. An operator with `keys` takes that many leading columns of its input for the key. It compares
+them as they are stored, so the planner gives it 1.0 and 1.00 in one form where they should be equal.
+
+SQL reads ROWS, which has INDEX and its input's columns by `column_name`. It returns INDEX, and what it computes.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+def column_name(index: int) -> str:
+    return f"c{index}"
+
+
+class Direction(NamedTuple):
+    is_descending: bool
+    nulls_first: bool
+
+
+ASCENDING = Direction(is_descending=False, nulls_first=False)
+
+
+@dataclass(frozen=True)
+class Read:
+    """These columns of the changes of the circuit's source number `source`."""
+
+    source: int
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Map:
+    """Filters, computes and picks. Its `columns` count the input's, and then those that the SQL computes.
+
+    `failing_sql` returns the INDEX of each row for which the SQL fails. One that is left to chance has a `tag`, so
+    that it equals no other.
+    """
+
+    columns: tuple[int, ...]
+    sql: str | None = None
+    failing_sql: str | None = None
+    tag: int | None = None
+
+
+@dataclass(frozen=True)
+class Union:
+    """The sum of its inputs, each times its sign."""
+
+    signs: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Index:
+    """Keeps its input by key, for joins to read. It leaves out rows with a NULL in the first `not_null` keys."""
+
+    keys: int
+    not_null: int
+
+
+@dataclass(frozen=True)
+class Join:
+    """The pairs of rows of two indexes that have equal keys. Its `columns` count the left's, and then the right's."""
+
+    columns: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """The rows whose first column is above, or else below, the one value of its second input.
+
+    If that `only_rises`, it forgets the rows that the value has passed.
+    """
+
+    is_above: bool
+    is_strict: bool
+    only_rises: bool = False
+
+
+@dataclass(frozen=True)
+class Count:
+    """How many values of a column are not NULL. With no column, how many rows there are."""
+
+    column: int | None
+
+
+@dataclass(frozen=True)
+class Sum:
+    column: int
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """Of doubles: their count times the sum of their squared deviations."""
+
+    column: int
+
+
+@dataclass(frozen=True)
+class Pick:
+    """The last of `columns`, in the row that they put first. Only rows count in which `when` is not NULL."""
+
+    columns: tuple[int, ...]
+    directions: tuple[Direction, ...]
+    when: int
+
+
+Accumulator = Count | Sum | Scatter | Pick
+
+
+@dataclass(frozen=True)
+class Aggregate:
+    """A row for each key that any row has: the key, and then the value of each accumulator."""
+
+    keys: int
+    accumulators: tuple[Accumulator, ...]
+
+
+@dataclass(frozen=True)
+class First:
+    """Each key's first `count` rows. `directions` are those of the columns after the key. The others settle ties."""
+
+    keys: int
+    directions: tuple[Direction, ...]
+    count: int
+
+
+@dataclass(frozen=True)
+class Regroup:
+    """Runs a Map's SQL on all rows of each key that changes, which GROUP numbers. The result begins with the key."""
+
+    keys: int
+    map: Map
+
+
+Operation = Read | Map | Union | Index | Join | Threshold | Aggregate | First | Regroup
+
+
+@dataclass(frozen=True)
+class Step:
+    """`inputs` are numbers of earlier steps, and `types` are DuckDB's for the columns of its result."""
+
+    operation: Operation
+    inputs: tuple[int, ...]
+    types: tuple[str, ...]
+    only_appends: bool
+    """No row ever leaves its result."""
+    text: str = field(default="", compare=False)
+    """What it does, for EXPLAIN."""
+
+
+Circuit = tuple[Step, ...]
+"""The last step gives the result."""

@@ -1,0 +1,158 @@
+"""A bag of rows in sorted runs of their bytes. It finds rows by their leading columns, by range, or from the first on.
+
+    runs    [a+1 b+1 c+2 e+1]  [b-1 d+1]  [a-1]        holds c twice, d and e
+
+A removal is an entry with a negative count, which cancels its row when their runs are merged. A new run is merged with
+those before it that are not much longer, so there are O(log n) runs. Runs never change: a copy of the list is a
+snapshot, and the runs that were added since the last commit are all that the next must store.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+
+from tailrace.kernels.primitives import Int64s
+from tailrace.state.arrays import NONE, Mask, spread
+from tailrace.state.strings import EMPTY_RUN, Run, Strings, concatenated, sums_of_runs
+
+_GROWTH = 4
+_SHORT_RUN = 1024
+
+
+class Found(NamedTuple):
+    """`owners` say for each entry which of the keys or ranges it was found by."""
+
+    entries: Strings
+    counts: Int64s
+    owners: Int64s
+
+    def only(self, which: Int64s | Mask) -> "Found":
+        return Found(self.entries[which], self.counts[which], self.owners[which])
+
+
+class Edge(NamedTuple):
+    """Places in the order of rows: just before the rows that begin with each prefix, or else just after them."""
+
+    prefixes: Strings
+    is_after: bool = False
+
+    def in_run(self, run: Run) -> Int64s:
+        return run.stretches(self.prefixes)[self.is_after]
+
+
+NOTHING_FOUND = Found(EMPTY_RUN.entries, NONE, NONE)
+
+
+class RowTrace:
+    def __init__(self, runs: Sequence[Run] = ()) -> None:
+        self.runs = list(runs)
+        """Another thread may weigh them, so the list is replaced and never changed."""
+        self.unsaved: RowTrace | None = None
+        """If its owner stores it: what has been added since that was last done."""
+        self._skipped = 0
+
+    def __len__(self) -> int:
+        """How many entries it has, of which some may cancel."""
+        return sum(map(len, self.runs))
+
+    @property
+    def nbytes(self) -> int:
+        return sum(run.nbytes for run in self.runs)
+
+    def add(self, run: Run) -> None:
+        if not len(run):
+            return
+        if self.unsaved is not None:
+            self.unsaved.add(run)
+        runs = list(self.runs)
+        while runs and len(runs[-1]) <= max(_GROWTH * len(run), _SHORT_RUN):
+            run = runs.pop() + run
+        self.runs = [*runs, run] if len(run) else runs
+
+    def whole(self) -> Run:
+        """Merge all runs into one, and return it."""
+        run = reduce(add, reversed(self.runs), EMPTY_RUN)
+        self.runs, self._skipped = [run] if len(run) else [], 0
+        return run
+
+    def find(self, keys: Strings) -> Found:
+        """Return, in order, the rows that begin with any of these sorted, distinct keys."""
+        parts = [_between(run, *run.stretches(keys)) for run in self.runs]
+        return _summed([part for part in parts if len(part.counts)])
+
+    def first(self, keys: Strings, wanted: Int64s) -> tuple[Found, Mask]:
+        """Like `find`, but it may stop after the `wanted` number of rows of a key. Also return for which it did."""
+        stretches, most = [run.stretches(keys) for run in self.runs], wanted + 1
+        while True:
+            found, is_cut = self._first(stretches, most)
+            is_short = is_cut & (np.bincount(found.owners, found.counts, len(keys)) < wanted)
+            if not is_short.any():
+                break
+            # A queue's removals pile up in front of its rows. Merging clears them, once it costs less than they have.
+            self._skipped += int(most[is_short].sum())
+            most = np.where(is_short, _GROWTH * most, most)
+        if self._skipped > len(self):
+            self.whole()
+        return found, is_cut
+
+    def between(self, edge: Edge, lows: Int64s, highs: Int64s) -> Found:
+        """Return the entries between pairs of places, given by their numbers. -1 is the end. Entries may cancel."""
+        parts = []
+        for run in self.runs:
+            places = np.append(edge.in_run(run), len(run))
+            parts.append(_between(run, places[lows], places[highs]))
+        return _together(parts)
+
+    def forget(self, edge: Edge, is_below: bool = True) -> None:
+        """Drop all that is on one side of one place. No change to those rows may matter any more."""
+        if self.unsaved is not None:
+            self.unsaved.forget(edge, is_below)
+        runs = []
+        for run in self.runs:
+            place = int(edge.in_run(run)[0])
+            part = run.part(place, len(run)) if is_below else run.part(0, place)
+            if len(part):
+                # A part keeps all of its run's memory.
+                runs.append(Run.of_sorted(part.entries, part.counts) if 2 * part.nbytes < len(part.data) else part)
+        self.runs = runs
+
+    def _first(self, stretches: list[tuple[Int64s, Int64s]], most: Int64s) -> tuple[Found, Mask]:
+        """Read up to `most` entries of each key from each run. Past the end of a cut run, nothing is sure."""
+        parts, lasts, is_cut = [NOTHING_FOUND], [np.zeros(0, bool)], np.zeros(len(most), bool)
+        for run, (lows, highs) in zip(self.runs, stretches, strict=True):
+            sizes = np.minimum(highs - lows, most)
+            parts.append(part := _between(run, lows, lows + sizes))
+            lasts.append(is_last := np.zeros(len(part.counts), bool))
+            is_last[np.cumsum(sizes)[has_more := sizes < highs - lows] - 1] = True
+            is_cut |= has_more
+        entries, counts, owners = _together(parts)
+        by_entry, is_last = entries.sorted(), np.concatenate(lasts)
+        limits = np.full(len(most), len(counts))
+        np.minimum.at(limits, owners[is_last], by_entry.ranks[is_last])
+        firsts = by_entry.firsts
+        found = Found(entries[firsts], sums_of_runs(counts[by_entry.order], by_entry.is_new), owners[firsts])
+        return found.only((np.arange(len(firsts)) <= limits[found.owners]) & (found.counts != 0)), is_cut
+
+
+def _between(run: Run, lows: Int64s, highs: Int64s) -> Found:
+    if not (sizes := highs - lows).any():
+        return NOTHING_FOUND
+    places = spread(lows, sizes)
+    return Found(run.entries[places], run.counts[places], np.repeat(np.arange(len(lows)), sizes))
+
+
+def _together(parts: list[Found]) -> Found:
+    entries, counts, owners = zip(NOTHING_FOUND, *parts, strict=True)
+    return Found(concatenated(entries), np.concatenate(counts), np.concatenate(owners))
+
+
+def _summed(parts: list[Found]) -> Found:
+    if len(parts) < 2:
+        return parts[0] if parts else NOTHING_FOUND
+    entries, counts, owners = _together(parts)
+    order, is_new = entries.sorted()
+    sums, firsts = sums_of_runs(counts[order], is_new), order[is_new]
+    return Found(entries[firsts], sums, owners[firsts]).only(sums != 0)
