@@ -14,6 +14,7 @@ from tailrace.model.definitions import (
     Column,
     Definition,
     Function,
+    MaterializedView,
     Relation,
     Role,
     Schema,
@@ -24,12 +25,25 @@ from tailrace.model.definitions import (
     View,
 )
 from tailrace.plan.plans import CAUSE, KEY, ORDER
+from tailrace.plan.views import ROW_ID
 
 CATALOG_TABLE = "tcq_catalog"
 CREATE_CATALOG = f"CREATE TABLE IF NOT EXISTS {CATALOG_TABLE} (oid BIGINT, definition VARCHAR)"
 
 _CLASSES: dict[str, type[Definition]] = {
-    cls.kind: cls for cls in (Schema, Table, Stream, ActiveTable, View, Function, Role, SourceConnector, SinkConnector)
+    cls.kind: cls
+    for cls in (
+        Schema,
+        Table,
+        Stream,
+        ActiveTable,
+        MaterializedView,
+        View,
+        Function,
+        Role,
+        SourceConnector,
+        SinkConnector,
+    )
 }
 
 
@@ -121,7 +135,9 @@ def _clauses(relation: Relation) -> Iterator[str]:
         yield from (each.sql for each in relation.constraints if not is_by_value(relation, each))
     if isinstance(relation, Stream):
         yield f"{CQSEQ.name} BIGINT USING COMPRESSION bitpacking"
-    if isinstance(relation, ActiveTable):
+    if isinstance(relation, MaterializedView):
+        yield f"{identifier(ROW_ID)} BIGINT"
+    elif isinstance(relation, ActiveTable):
         yield (
             f"{identifier(KEY)} BLOB" if relation.replace else f"{identifier(ORDER)} BIGINT, {identifier(CAUSE)} BIGINT"
         )

@@ -160,10 +160,12 @@ class Connection:
             known.parsed = known.parsed or self._raw.extract_statements(sql)[0]
             return self._raw.execute(known.parsed).to_arrow_table()
 
-    def batches(self, sql: str, inputs: Mapping[str, pa.Table] = _NO_INPUTS) -> Iterator[pa.Table]:
+    def batches(
+        self, sql: str, inputs: Mapping[str, pa.Table] = _NO_INPUTS, rows: int = _BATCH_ROWS
+    ) -> Iterator[pa.Table]:
         """Yield a result piece by piece, so that its size does not matter."""
         with self._reading(inputs):
-            for batch in _for_arrow(self._raw.sql(sql)).to_arrow_reader(_BATCH_ROWS):
+            for batch in _for_arrow(self._raw.sql(sql)).to_arrow_reader(rows):
                 yield pa.Table.from_batches([batch])
 
     def execute(self, sql: str, inputs: Mapping[str, pa.Table] = _NO_INPUTS) -> int:

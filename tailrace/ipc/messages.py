@@ -17,6 +17,7 @@ from tailrace.model.times import UTC, Int64s
 if TYPE_CHECKING:
     # Ingress never sees a plan, and elsewhere unpickling the first one imports this.
     from tailrace.plan.plans import QueryPlan
+    from tailrace.plan.views import Capture, ViewPlan
 
 T = TypeVar("T")
 
@@ -89,7 +90,7 @@ class Upgrade(Request[None]):
 class Resume(Request[None]):
     """Run the stored streams and standing queries again, and keep rows for these sinks."""
 
-    relations: list[tuple[Relation, QueryPlan | None]]
+    relations: list[tuple[Relation, QueryPlan | ViewPlan | None]]
     sinks: list[SinkConnector]
 
 
@@ -97,7 +98,7 @@ class Define(Request[list[Notice]]):
     """Store and start a stream or active table."""
 
     relation: Relation
-    plan: QueryPlan | None
+    plan: QueryPlan | ViewPlan | None
 
 
 class Redefine(Request[list[Notice]]):
@@ -105,7 +106,7 @@ class Redefine(Request[list[Notice]]):
 
     old: Relation
     relation: Relation
-    plan: QueryPlan | None
+    plan: QueryPlan | ViewPlan | None
 
 
 class AwaitHistory(Request[None]):
@@ -319,6 +320,11 @@ class Execute(Request[int]):
     system_tables: tuple[SystemTable, ...] = ()
     tables: dict[str, pa.Table] = field(default_factory=dict)
     zone: str = UTC
+    changes: frozenset[int] = frozenset()
+    """The oids of the tables whose rows it changes. If any is followed, its `captures` run in place of its SQL."""
+    captures: tuple[Capture, ...] = ()
+    views: tuple[int, ...] = ()
+    """The oids of the materialized views that it reads."""
 
 
 class EndTransaction(Request[None]):

@@ -181,6 +181,13 @@ class ActiveTable(Relation):
 
 
 @dataclass(frozen=True)
+class MaterializedView(ActiveTable):
+    """A circuit keeps it equal to its query. To all that only read it, it is a REPLACE table."""
+
+    kind = "materialized view"
+
+
+@dataclass(frozen=True)
 class SystemTable(Relation):
     """A view of the runtime's present state, made anew for each query."""
 

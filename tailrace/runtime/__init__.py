@@ -6,11 +6,12 @@ scheduler, one_time   the thread that runs standing queries, and those that run 
 inspect               the tcq_ tables and EXPLAIN ANALYZE
 overload              the queues of streams that do not block
 deliveries, feeder    rows on their way out to sinks, and in from senders
+committer, capturing  writes to tables that views follow: committing them, and finding their changes
 memory                the memory limit
 driver                running and changing the plan, from one consistent point to the next
 durability            what is saved, what can go, and recovery
 graph                 the plan as a whole, and the order in which it runs
-tasks                 the owners of its queries
+tasks, views          the owners of its queries, and its materialized views
 nodes                 its streams and active tables
 storage               the database file, and the one thread that writes it
 """

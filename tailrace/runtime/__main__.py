@@ -36,7 +36,7 @@ class _Runtime:
         self._links: dict[Link, str] = {}
         self._services = Services(self.storage, Connection.in_memory(limit and limit // 2), self._fail)
         self._scheduler = Scheduler(self._services, assignment.snapshot_rows, limit, self._outgoing)
-        self._one_time = OneTimeRunner(self._services)
+        self._one_time = OneTimeRunner(self._services, self._scheduler.gate)
 
     async def serve(self, role: str, end: LinkEnd) -> None:
         """Serve another process until it is gone."""

@@ -6,11 +6,13 @@ from collections.abc import Callable, Container, Sequence
 from tailrace.catalog import stored
 from tailrace.duck.quoting import identifier
 from tailrace.model.definitions import Connector, Definition, Relation, SinkConnector, Stream, Table
-from tailrace.model.errors import Notice, SqlError, SqlState
+from tailrace.model.errors import Notice, SqlError, SqlState, not_built
 from tailrace.plan.plans import QueryPlan
+from tailrace.plan.views import ViewPlan
 from tailrace.runtime.durability.checkpoints import Checkpoints
 from tailrace.runtime.durability.recovery import Recovery
 from tailrace.runtime.graph.graph import Graph, Node
+from tailrace.runtime.nodes.followed_table import FollowedTable
 from tailrace.runtime.nodes.sources import Services, Sink, Source
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.tasks.task import Task
@@ -34,9 +36,19 @@ class Driver:
         self._commit_followed(nodes)
         self._run(nodes, then, durable, patient)
 
+    def follow_wall_clock(self, now: int) -> None:
+        """Move now() in the views, if that is due."""
+        if views := self.graph.views.move_clock(now):
+            self.settle(list(views))
+
     def catch_up(self, seconds: float) -> None:
-        """Replay history for about this long, and at least one slice of it."""
+        """Fill views and replay history for about this long, and at least one slice of each."""
         deadline = time.monotonic() + seconds
+        while views := self.graph.views.fillable:
+            views[0].fill()
+            self._run(self.graph.downstream(views[:1]), durable=not self.graph.is_behind(views[0]))
+            if time.monotonic() >= deadline:
+                break
         while self.graph.lagging:
             self._commit_followed(self.graph.downstream(self.graph.lagging[:1]))
             self._run(self.graph.downstream([self.graph.catch_up()]))
@@ -73,17 +85,19 @@ class Driver:
         self.graph.stop(task.sink)
         self._run(self.graph.downstream([task.sink] if isinstance(task.sink, Source) else []), durable=True)
 
-    def define(self, relation: Relation, plan: QueryPlan | None) -> list[Notice]:
-        if plan:
+    def define(self, relation: Relation, plan: QueryPlan | ViewPlan | None) -> list[Notice]:
+        if isinstance(plan, QueryPlan):
             self.graph.check(plan)
         self._writer.run_alone(stored.create_sql(relation))
         source = self.graph.add(relation, plan)
-        if plan:
+        if isinstance(plan, QueryPlan):
             return self.start(str(relation.name), plan, source)
-        self.settle([source])
+        self.settle([source, *(each for each in source.inputs if isinstance(each, FollowedTable))])
         return []
 
-    def redefine(self, old: Relation, relation: Relation, plan: QueryPlan | None) -> list[Notice]:
+    def redefine(self, old: Relation, relation: Relation, plan: QueryPlan | ViewPlan | None) -> list[Notice]:
+        if isinstance(plan, ViewPlan):
+            raise not_built("replacing a materialized view")
         if plan is None:
             if isinstance(relation, Stream):
                 self.graph.stream_node(relation.oid).check_alter(relation)
@@ -138,7 +152,7 @@ class Driver:
         for task in tasks:
             self.start(task.name, task.query.plan, task.sink, afresh=sources)
 
-    def resume(self, relations: list[tuple[Relation, QueryPlan | None]], sinks: list[SinkConnector]) -> None:
+    def resume(self, relations: list[tuple[Relation, QueryPlan | ViewPlan | None]], sinks: list[SinkConnector]) -> None:
         never_ran = Recovery(self.graph, self._checkpoints, self._services).run(relations, sinks)
         self._checkpoints.review()
         self.graph.run([node for node, _ in self.graph.order])
@@ -160,8 +174,7 @@ class Driver:
         self, nodes: list[Node], then: Sequence[Callable[[], None]] = (), durable: bool = False, patient: bool = False
     ) -> None:
         self._checkpoints.review()
-        self.graph.run(nodes)
-        self._checkpoints.record(nodes, then, durable, patient)
+        self._checkpoints.record(self.graph.run(nodes), then, durable, patient)
         awaited, self._awaited = self._awaited, []
         for sink, callback in awaited:
             self.when_live(sink, callback)

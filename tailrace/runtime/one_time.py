@@ -1,19 +1,26 @@
 """One-time queries and changes to tables, on worker threads, so that they never hold up a tick."""
 
 import asyncio
+import copy
 import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+import pyarrow as pa
 
 from tailrace.duck.connection import Connection, conform
 from tailrace.ipc.link import Call, Link
-from tailrace.ipc.messages import EndTransaction, Execute, Results
+from tailrace.ipc.messages import EndTransaction, Execute, Results, Warned
 from tailrace.model.definitions import arrow_schema
-from tailrace.model.errors import Canceled, SqlError, SqlState, canceled, internal
+from tailrace.model.errors import Canceled, Notice, SqlError, SqlState, canceled, internal, not_built
+from tailrace.runtime.capturing import Noted
+from tailrace.runtime.committer import Commit
 from tailrace.runtime.nodes.sources import Services
+from tailrace.runtime.overload.gate import Gate
+from tailrace.runtime.storage.database import begin_snapshot
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +37,8 @@ _WATCH_EVERY = 0.25
 @dataclass
 class _Job:
     database: Connection
+    noted: Noted | None
+    """Where it notes its changes, if it must."""
     canceled: bool = False
 
 
@@ -38,13 +47,18 @@ class _Transaction:
     """`database` is None once it has been aborted."""
 
     database: Connection | None
+    link: Link
+    began: int
     idle_since: float | None = None
+    noted: Noted = field(default_factory=Noted)
+    unnoted: set[int] = field(default_factory=set)
 
 
 class OneTimeRunner:
     """Its methods run on the event loop. A session sends one request at a time for its transaction."""
 
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: Services, gate: Gate) -> None:
+        self._gate = gate
         self._services = services
         self._root = services.storage.connect()
         self._pool = ThreadPoolExecutor(_WORKERS, "worker")
@@ -54,13 +68,15 @@ class OneTimeRunner:
 
     def execute(self, call: Call, request: Execute) -> None:
         try:
-            transaction = None if request.transaction is None else self._transaction(request.transaction)
+            transaction = None if request.transaction is None else self._transaction(request.transaction, call.link)
             if (database := transaction.database if transaction else self._root.another()) is None:
                 raise _aborted()
         except SqlError as error:
             call.reply(error)
             return
-        job = self._jobs[call.link, request.channel] = _Job(database)
+        job = self._jobs[call.link, request.channel] = _Job(database, None)
+        if transaction and self._services.following.must_note({*request.changes}, transaction.unnoted):
+            job.noted = transaction.noted
 
         def finish() -> None:
             del self._jobs[call.link, request.channel]
@@ -73,11 +89,14 @@ class OneTimeRunner:
 
     def end_transaction(self, call: Call, request: EndTransaction) -> None:
         transaction = self._transactions.pop(request.transaction, None)
-        if transaction and (database := transaction.database):
-            end = self._services.storage.commits.commit if request.commit else Connection.roll_back
-            self._submit(call, lambda: end(database), database.close)
-        else:
+        if not (transaction and (database := transaction.database)):
             call.reply(_aborted() if request.commit else None)
+        elif request.commit and transaction.noted.changes:
+            commit = Commit(database, transaction.noted, transaction.began, transaction.unnoted)
+            self._gate.put(Call(call.link, call.number, commit))
+        else:
+            end = self._services.storage.commits.commit if request.commit else Connection.roll_back
+            self._submit(call, lambda: end(database), lambda: self._close(transaction))
 
     def cancel(self, link: Link, channel: int) -> bool:
         """Return whether the channel is a one-time statement's."""
@@ -87,14 +106,21 @@ class OneTimeRunner:
             asyncio.get_running_loop().call_later(_INTERRUPT_EVERY, self.cancel, link, channel)
         return job is not None
 
-    def _transaction(self, number: int) -> _Transaction:
+    def _transaction(self, number: int, link: Link) -> _Transaction:
         if number not in self._transactions:
             database = self._root.another()
             database.execute("BEGIN")
-            self._transactions[number] = _Transaction(database)
+            self._transactions[number] = _Transaction(database, link, self._services.following.moment())
             self._watch = self._watch or asyncio.get_running_loop().call_later(_WATCH_EVERY, self._free_checkpoints)
         self._transactions[number].idle_since = None
         return self._transactions[number]
+
+    def _close(self, transaction: _Transaction) -> None:
+        if database := transaction.database:
+            database.close()
+        transaction.database = None
+        if self._services.following.end_unnoted(transaction.unnoted):
+            self._gate.wake(transaction.link)
 
     def _free_checkpoints(self) -> None:
         """An open transaction stops checkpoints. One that is idle gives way once that starts to matter."""
@@ -104,8 +130,7 @@ class OneTimeRunner:
         for each in self._transactions.values() if log_bytes > MAX_LOG_BYTES else ():
             if each.database and each.idle_since is not None and time.monotonic() - each.idle_since > IDLE_SECONDS:
                 each.database.roll_back()
-                each.database.close()
-                each.database = None
+                self._close(each)
         self._watch = loop.call_later(_WATCH_EVERY, self._free_checkpoints) if self._transactions else None
 
     def _submit(self, call: Call, work: Callable[[], object], finish: Callable[[], None]) -> None:
@@ -137,16 +162,44 @@ class OneTimeRunner:
         job.database.in_zone(request.zone)
         inputs = {table.stored_name: self._services.read_system_table(table) for table in request.system_tables}
         inputs |= request.tables
-        if request.columns is None:
-            return job.database.execute(request.sql, inputs)
-        count, schema = 0, arrow_schema(request.columns)
-        for rows in job.database.batches(request.sql, inputs):
+        if request.views:
+            self._look_at_views(call, request, job)
+        schema = arrow_schema(request.columns or ())
+
+        def send(rows: pa.Table) -> None:
             if job.canceled:
                 raise Canceled
-            if rows.num_rows:
+            if rows.num_rows and request.columns is not None:
                 call.link.send(Results(request.channel, conform(rows, schema)))
-                count += rows.num_rows
+
+        if job.noted:
+            if not request.captures:
+                raise not_built("this write to a table that a live view follows")
+            return sum(job.noted.run(each, job.database, inputs, send) for each in request.captures)
+        if request.columns is None:
+            return job.database.execute(request.sql, inputs)
+        count = 0
+        for rows in job.database.batches(request.sql, inputs):
+            send(rows)
+            count += rows.num_rows
         return count
+
+    def _look_at_views(self, call: Call, request: Execute, job: _Job) -> None:
+        """Take a snapshot in which the views have had all that the tables have, and say what is wrong with them."""
+        following = self._services.following
+        while not following.committing.acquire(timeout=_INTERRUPT_EVERY):
+            if job.canceled:
+                raise Canceled
+        try:
+            troubles = [trouble for oid in request.views if (trouble := following.troubles.get(oid))]
+            if request.transaction is None:
+                begin_snapshot(job.database)
+        finally:
+            following.committing.release()
+        for trouble in troubles:
+            if not isinstance(trouble, Notice):
+                raise copy.copy(trouble)
+            call.link.send(Warned(request.channel, trouble))
 
 
 def _aborted() -> SqlError:

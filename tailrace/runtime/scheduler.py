@@ -18,6 +18,7 @@ from tailrace.ipc.link import Call, Link
 from tailrace.ipc.process import die
 from tailrace.model.errors import Notice, SqlError, SqlState, shutting_down
 from tailrace.model.times import SECOND
+from tailrace.runtime.committer import Commit, Committer
 from tailrace.runtime.deliveries import Deliveries
 from tailrace.runtime.driver import Driver
 from tailrace.runtime.feeder import Feeder
@@ -55,6 +56,7 @@ class Scheduler:
         self.gate = Gate()
         self._memory = MemoryGuard(memory_limit, self._driver)
         self._feeder = Feeder(self._driver, services, self._memory)
+        self._committer = Committer(self._driver, services)
         self._deliveries = Deliveries(self.graph, self._feeder, services)
         self._triage = Triage(self.graph, self.gate, self._feeder, services)
         self.inspector = Inspector(self.graph, services.journal, self.gate, self._queues)
@@ -81,6 +83,8 @@ class Scheduler:
                         if not is_awaited and (due := self.graph.next_due(stream_node)) is not None and due <= now:
                             self._feeder.follow_wall_clock(stream_node, now)
                     self._feeder.settle()
+                    self._committer.commit_all()
+                    self._driver.follow_wall_clock(now)
                     self._triage.run(time.monotonic() - began)
                     self._sampler.feed()
                     # History gets as much time as the live feeds took, so that it gains on them.
@@ -95,7 +99,7 @@ class Scheduler:
     def _waiting_calls(self) -> list[Call]:
         if not self._running:
             return [self.gate.inbox.get()]
-        is_busy = bool(self.graph.lagging) or self._triage.has_work
+        is_busy = bool(self.graph.lagging or self.graph.views.fillable) or self._triage.has_work
         try:
             first = self.gate.inbox.get_nowait() if is_busy else self._await_call()
         except queue.Empty:
@@ -109,7 +113,11 @@ class Scheduler:
 
     def _await_call(self) -> Call:
         """Raise queue.Empty if something is due first. A pause in the input is used to prepare panes for their tick."""
-        times = [self._sampler.next_due, *map(self.graph.next_due, self._timed_stream_nodes())]
+        times = [
+            self._sampler.next_due,
+            self.graph.views.next_due,
+            *map(self.graph.next_due, self._timed_stream_nodes()),
+        ]
         dues = [due for due in times if due is not None]
         timeout = min(max(0, min(dues) - wall_clock()) / SECOND, _LONGEST_SLEEP) if dues else None
         all_panes = (panes for stream_node in self.graph.stream_nodes() for panes in stream_node.panes)
@@ -129,6 +137,7 @@ class Scheduler:
                 # Before recovery is done, what is stored is still right.
                 if self._running:
                     self._feeder.settle()
+                    self._committer.commit_all()
                     self._triage.stop()
                     self._driver.save_all()
                     self._services.writer.flush()
@@ -150,6 +159,8 @@ class Scheduler:
                 pass
             case _ if isinstance(message, messages.Input):
                 self._feeder.handle(call)
+            case Commit():
+                self._committer.put(call)
             case messages.GetPosition():
                 call.reply(self.graph.stream_node(message.stream).all_positions().get(str(message.connector)))
             case messages.NextBatch():

@@ -16,15 +16,17 @@ from tailrace.ipc.channels import RuntimeClient
 from tailrace.ipc.link import Link
 from tailrace.ipc.messages import ListOutdated, Load, Resume, Roles, RunConnectors, Upgrade
 from tailrace.model.connectors import Site
-from tailrace.model.definitions import ActiveTable, Role, SinkConnector, SourceConnector, Stream
+from tailrace.model.definitions import ActiveTable, MaterializedView, Role, SinkConnector, SourceConnector, Stream
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.plan.plans import QueryPlan
+from tailrace.plan.views import ViewPlan
 from tailrace.server.clients.access import Access
 from tailrace.server.clients.client import Client
 from tailrace.server.copies import Copies
 from tailrace.sql.statements.connectors import job_of
 from tailrace.sql.statements.streams import plan_stored
 from tailrace.sql.statements.upgrade import blamed, plan_upgrade
+from tailrace.sql.statements.views import plan_stored_view
 
 log = logging.getLogger(__name__)
 
@@ -84,8 +86,10 @@ class Database:
                 raise copy.copy(self._outage)
             await client.wait(self._news)
 
-    async def _plan_again(self, stored: Stream | ActiveTable, catalog: Catalog) -> QueryPlan | None:
+    async def _plan_again(self, stored: Stream | ActiveTable, catalog: Catalog) -> QueryPlan | ViewPlan | None:
         try:
+            if isinstance(stored, MaterializedView):
+                return await self.think(plan_stored_view, stored, catalog)
             return await self.think(plan_stored, stored, stored.derivation, catalog) if stored.derivation else None
         except SqlError as error:
             raise blamed(error, stored) from error

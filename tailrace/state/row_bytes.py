@@ -99,7 +99,9 @@ def _fields(values: pa.Array) -> Iterator[_Numbers | _Texts]:
         yield _Texts(_narrowed(np.append(0, marked.ends)[edges - edges[0]]), marked.data, valid)
     elif kind == pa.month_day_nano_interval():
         parts = interval_parts(values)
-        yield from (_Numbers(flat(parts[name]), INTERVAL_LAYOUT[name].itemsize, valid) for name in parts.dtype.names or ())
+        yield from (
+            _Numbers(flat(parts[name]), INTERVAL_LAYOUT[name].itemsize, valid) for name in parts.dtype.names or ()
+        )
     elif pa.types.is_decimal(kind):
         low, high = numbers_of(values).T
         words = [low] if kind.precision <= _WORD_DIGITS else [high, low ^ _SIGN]

@@ -96,17 +96,6 @@ class Run:
         order, is_new = entries.sorted()
         return cls.of_sorted(entries[order[is_new]], sums_of_runs(counts[order], is_new))
 
-    @classmethod
-    def from_bytes(cls, stored: bytes | memoryview) -> "Run":
-        count = int(np.frombuffer(stored, "<i8", 1)[0])
-        numbers = np.frombuffer(stored, "<i8", 2 * count + 1, 8).copy()
-        return cls(numbers[count:], np.frombuffer(stored, np.uint8, offset=16 * count + 16), numbers[:count])
-
-    def to_bytes(self) -> bytes:
-        """The stored form: the number of entries, their counts, their offsets and their bytes."""
-        numbers = np.concatenate(([len(self)], self.counts, self.offsets - self.offsets[0])).astype("<i8")
-        return b"".join((numbers.data, self.data[self.offsets[0] : self.offsets[-1]].data))
-
     def __len__(self) -> int:
         return len(self.counts)
 

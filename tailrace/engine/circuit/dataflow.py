@@ -2,10 +2,10 @@
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 from tailrace.engine.circuit import aggregate, first, joins, linear, regroup
-from tailrace.engine.circuit.operator import Changes, Failures, AnyOperator, Surroundings
+from tailrace.engine.circuit.operator import AnyOperator, Changes, Failures, Surroundings
 from tailrace.plan import circuit
 from tailrace.plan.circuit import Circuit, Step
 from tailrace.state.row_trace import RowTrace
@@ -27,7 +27,23 @@ _OPERATORS: dict[type, type[AnyOperator]] = {
 class Round:
     """One delta of each source, on its way through all circuits. It has what their shared operators made of it."""
 
-    results: dict[AnyOperator, Any] = field(default_factory=dict)
+    begun: dict[AnyOperator, Any] = field(default_factory=dict)
+    """The result of each, or what it raised."""
+
+    def result_of(self, operator: AnyOperator, given: list[Any]) -> Any:
+        if operator not in self.begun:
+            try:
+                self.begun[operator] = _step(operator, given)
+            except Exception as error:
+                self.begun[operator] = error
+        if isinstance(result := self.begun[operator], Exception):
+            raise result
+        return result
+
+
+def _step(operator: AnyOperator, given: list[Any]) -> Any:
+    operator.failures = None
+    return operator.apply(*given) if any(map(len, given)) else operator.nothing
 
 
 class Dataflow:
@@ -60,15 +76,13 @@ class Dataflow:
         """Return how the result changes, given the changes of those sources that have any."""
         results, self.failures = list[Any](), []
         for number, (step, operator) in enumerate(zip(self.steps, self.operators, strict=True)):
-            if shared and operator in shared.results:
-                result = shared.results[operator]
+            if isinstance(step.operation, circuit.Read):
+                given = [changes.get(step.operation.source, ())]
             else:
-                is_read = isinstance(step.operation, circuit.Read)
-                given = [changes.get(step.operation.source, ())] if is_read else [results[i] for i in step.inputs]
-                operator.failures = None
-                result = operator.apply(*given) if any(map(len, given)) else operator.nothing
-                if shared and operator in self._shared and self._shared[operator].users[operator] > 1:
-                    shared.results[operator] = result
+                given = [results[index] for index in step.inputs]
+            pool = self._shared.get(operator)
+            is_shared = shared and pool and (pool.users[operator] > 1 or operator in shared.begun)
+            result = shared.result_of(operator, given) if shared and is_shared else _step(operator, given)
             results.append(result)
             self.failures += filter(None, [operator.failures])
             for index in step.inputs:
@@ -81,9 +95,9 @@ class Dataflow:
         for number, (step, own) in enumerate(zip(self.steps, self.operators, strict=True)):
             own.inputs = inputs = [self.operators[index] for index in step.inputs]
             if _is_repeatable(step) and all(each in self._shared for each in inputs):
-                is_read = isinstance(step.operation, circuit.Read)
-                operation = replace(step.operation, source=0) if is_read else step.operation
-                origin = sources[step.operation.source] if is_read else tuple(inputs)
+                operation, origin = step.operation, cast(Hashable, tuple(inputs))
+                if isinstance(operation, circuit.Read):
+                    operation, origin = replace(operation, source=0), sources[operation.source]
                 if (operator := pool.take((operation, origin, step.types), own, self._shared)) is not None:
                     self.operators[number], self._shared[operator] = operator, pool
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tailrace.duck.connection import Connection, conform
 from tailrace.engine.circuit.batch import consolidate
-from tailrace.engine.circuit.operator import AnyOperator, MOST_REPORTED_ERRORS, Changes, Failures, Operator
+from tailrace.engine.circuit.operator import MOST_REPORTED_ERRORS, Changes, Failures, Operator
 from tailrace.engine.halving import parts_and_errors
 from tailrace.model.arrow import in_one_piece, numbers_of
 from tailrace.model.errors import SqlError

@@ -7,7 +7,14 @@ import pyarrow as pa
 
 from tailrace.engine.circuit.batch import Batch, netted, running
 from tailrace.engine.circuit.linear import by_halves, picked, source_rows, with_index
-from tailrace.engine.circuit.operator import AnyOperator, MOST_REPORTED_ERRORS, Changes, Failures, Operator, Surroundings
+from tailrace.engine.circuit.operator import (
+    MOST_REPORTED_ERRORS,
+    AnyOperator,
+    Changes,
+    Failures,
+    Operator,
+    Surroundings,
+)
 from tailrace.engine.circuit.versions import Versions
 from tailrace.model.errors import SqlError
 from tailrace.model.sizes import state_too_large

@@ -15,9 +15,9 @@ from tailrace.runtime.nodes.holder import StateHolder
 from tailrace.runtime.nodes.sources import Services, Sink, Source
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
-from tailrace.runtime.storage.database import JOURNAL, PRODUCERS, Progress, log_name, one_of
+from tailrace.runtime.storage.database import JOURNAL, PRODUCERS, RUNS, Progress, log_name, one_of
 from tailrace.runtime.storage.journal import KEPT_ENTRIES
-from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey
+from tailrace.runtime.storage.snapshots import RUNS_PART, Snapshot, SnapshotKey
 from tailrace.runtime.storage.writer import Mark
 from tailrace.runtime.tasks import layouts
 from tailrace.runtime.tasks.task import Task
@@ -35,7 +35,7 @@ class Checkpoints:
         self._snapshot_rows = snapshot_rows
         self._reviewed: Order | None = None
         self._nodes = set(services.storage.progress())
-        self._keys = set(services.storage.snapshot_files())
+        self._keys = {key for key in services.storage.snapshot_files() if not key.part.startswith(RUNS_PART)}
         self._fillers: dict[Sink, Task] = {}
         self._holders: dict[StateHolder, SnapshotKey] = {}
         self._held_from: dict[Source, list[StateHolder]] = {}
@@ -160,7 +160,8 @@ class Checkpoints:
         for node in nodes:
             self._services.writer.drop(log_name(node))
         if nodes:
-            self._services.writer.delete(PRODUCERS, one_of("node", nodes))
+            for table in (PRODUCERS, RUNS):
+                self._services.writer.delete(table, one_of("node", nodes))
 
     def _save_what_is_due(self, sources: list[Source], tasks: list[Task]) -> None:
         touched = [holder for source in sources for holder in self._held_from.get(source, ())]

@@ -14,6 +14,7 @@ from tailrace.engine.ticks.query import MAX_REPORTED_TICKS
 from tailrace.model.definitions import Relation, SinkConnector
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.plan.plans import QueryPlan
+from tailrace.plan.views import ViewPlan
 from tailrace.runtime.durability import format_1
 from tailrace.runtime.durability.checkpoints import PREVIOUS, STREAM, WINDOWS, Checkpoints
 from tailrace.runtime.graph.graph import Graph, Node
@@ -43,12 +44,14 @@ class Recovery:
         self._replayed_rows = 0
 
     def run(
-        self, relations: list[tuple[Relation, QueryPlan | None]], sinks: list[SinkConnector]
+        self, relations: list[tuple[Relation, QueryPlan | ViewPlan | None]], sinks: list[SinkConnector]
     ) -> list[tuple[str, QueryPlan, Source]]:
         """Return the queries that were defined and never ran."""
         began, never_ran = time.monotonic(), []
         for relation, plan in relations:
             source = self._graph.add(relation, plan, self._progress)
+            if isinstance(plan, ViewPlan):
+                continue
             if plan and "query" in self._progress.get(str(relation.oid), {}):
                 self._graph.attach(str(relation.name), plan, source, self._progress)
             elif plan and source.failure is None:
@@ -73,6 +76,7 @@ class Recovery:
                 self._rebuild(task)
             elif self._lost.intersection(task.stream_nodes):
                 self._report_partial_ticks(task, _CRASHED)
+        self._graph.views.restore()
         for sink in sinks:
             self._restore_backlog(sink)
         self._graph.reorder()

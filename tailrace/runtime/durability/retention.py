@@ -14,7 +14,8 @@ _STEPS = 8
 
 def cutoff(source: Source) -> int | None:
     """Return the time before which its rows need not be kept. A clock that is ahead of the wall's may be wrong."""
-    assert isinstance(source, StreamNode | TableSink)
+    if not isinstance(source, StreamNode | TableSink):
+        return None
     relation = source.stream if isinstance(source, StreamNode) else source.table
     if relation.retention is None or (clock := source.fed.clock) is None:
         return None

@@ -6,10 +6,12 @@ from graphlib import TopologicalSorter
 
 from tailrace.engine.ticks.query import Position
 from tailrace.model import system
-from tailrace.model.definitions import ActiveTable, Definition, Relation, Stream, Table
+from tailrace.model.definitions import ActiveTable, Definition, MaterializedView, Relation, Stream, Table
 from tailrace.model.errors import Notice, SqlError, SqlState
 from tailrace.plan.plans import QueryPlan, Shared
+from tailrace.plan.views import ViewPlan
 from tailrace.runtime.graph.groups import TaskGroups
+from tailrace.runtime.nodes.followed_table import FollowedTable
 from tailrace.runtime.nodes.sources import Services, Sink, Source, wall_clock
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
@@ -20,6 +22,8 @@ from tailrace.runtime.tasks.notices import lost_past, partial_windows
 from tailrace.runtime.tasks.own_task import OwnTask
 from tailrace.runtime.tasks.shared_task import SharedTask
 from tailrace.runtime.tasks.task import Task, new_query
+from tailrace.runtime.views.node import ViewNode
+from tailrace.runtime.views.views import Views
 
 Node = Source | Task
 Order = list[tuple[Node, list[Node]]]
@@ -34,6 +38,7 @@ class Graph:
         self.tasks: dict[Sink, Task] = {}
         """The task that fills each sink, but for those of inline derived streams."""
         self.groups = TaskGroups(services)
+        self.views = Views(services)
         self._order: Order | None = None
         self._lagging: deque[Task] = deque()
 
@@ -41,7 +46,7 @@ class Graph:
     def order(self) -> Order:
         """It is the same list for as long as the plan stays the same."""
         if self._order is None:
-            inputs: dict[Node, list[Node]] = {source: [] for source in self.sources.values()}
+            inputs: dict[Node, list[Node]] = {source: [*source.inputs] for source in self.sources.values()}
             for task in self.all_tasks():
                 inputs[task] = list(task.sources)
                 if isinstance(task.sink, Source):
@@ -68,6 +73,8 @@ class Graph:
         return stream_node
 
     def is_behind(self, sink: Sink) -> bool:
+        if isinstance(sink, ViewNode):
+            return sink in self.views.nodes and not (sink.is_live or sink.failure)
         return sink in self.tasks and any(each.lag for each in self.tasks[sink].with_helpers())
 
     def downstream(self, changed: Iterable[Node]) -> list[Node]:
@@ -90,8 +97,8 @@ class Graph:
                 times.append(node.clock.next_release)
         return min((each + offset for each in times if each is not None and each > clock), default=None)
 
-    def run(self, nodes: list[Node]) -> None:
-        """Bring up to date these nodes, which `downstream` returned."""
+    def run(self, nodes: list[Node]) -> list[Node]:
+        """Bring up to date these nodes, which `downstream` returned. Return all whose progress may have changed."""
         fed = set()
         for node in nodes:
             if isinstance(node, Task) and node.ticks_with_others:
@@ -107,6 +114,7 @@ class Graph:
                 whole.stop(node.error)
                 self.stop(node.consumer)
         self.groups.merge_joins()
+        return list(dict.fromkeys([*nodes, *self.views.end_round(nodes)]))
 
     def catch_up(self) -> Task:
         """Give the next lagging task a slice of its history, and return it."""
@@ -118,10 +126,14 @@ class Graph:
             self._order = None
         return task
 
-    def add(self, relation: Relation, plan: QueryPlan | None, past: Mapping[str, Progress] = _NEW) -> Source:
+    def add(self, relation: Relation, plan: QueryPlan | ViewPlan | None, past: Mapping[str, Progress] = _NEW) -> Source:
         node = str(relation.oid)
-        if isinstance(relation, ActiveTable):
-            source: Source = TableSink(relation, self._services, node, past.get(node, {}))
+        if isinstance(plan, ViewPlan):
+            assert isinstance(relation, MaterializedView)
+            read = {n: self._followed(each, past) for n, each in enumerate(plan.sources) if isinstance(each, Relation)}
+            source: Source = self.views.add(relation, plan, read, past.get(node, {}))
+        elif isinstance(relation, ActiveTable):
+            source = TableSink(relation, self._services, node, past.get(node, {}))
         else:
             assert isinstance(relation, Stream)
             source = self._new_stream_node(relation, plan, node, past)
@@ -227,11 +239,25 @@ class Graph:
             if dropped := next((gone[oid] for oid in needed if oid in gone), None):
                 task.sink.end(SqlError(SqlState.UNDEFINED_TABLE, f'{dropped.kind} "{dropped.name}" was dropped'))
                 self.stop(task.sink)
-        self.sources, self._order = {oid: source for oid, source in self.sources.items() if oid not in gone}, None
+        for view in [each for each in self.views.nodes if each.view.oid in gone]:
+            self.views.remove(view)
+        read = {source for view in self.views.nodes for source in view.inputs}
+        unread = {oid for oid, each in self.sources.items() if isinstance(each, FollowedTable) and each not in read}
+        for oid in unread:
+            self._services.following.unfollow(oid)
+        for oid in gone:
+            self._services.following.forget(oid)
+        self.sources = {oid: source for oid, source in self.sources.items() if oid not in gone and oid not in unread}
+        self._order = None
 
     def stream_nodes(self) -> list[StreamNode]:
         """Any thread may call this."""
         return [each for each in list(self.sources.values()) if isinstance(each, StreamNode)]
+
+    def _followed(self, relation: Relation, past: Mapping[str, Progress]) -> Source:
+        if isinstance(relation, Table) and relation.oid not in self.sources:
+            self.sources[relation.oid] = FollowedTable(relation, self._services, past.get(str(relation.oid), {}))
+        return self.sources[relation.oid]
 
     def _add_system_streams(self, plan: QueryPlan, past: Mapping[str, Progress]) -> None:
         for stream in plan.streams:

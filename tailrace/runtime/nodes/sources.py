@@ -16,8 +16,10 @@ from tailrace.model.definitions import SystemTable
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.plan.plans import QueryPlan
 from tailrace.runtime.storage.database import Progress, Storage
+from tailrace.runtime.storage.following import Following
 from tailrace.runtime.storage.journal import Journal
 from tailrace.runtime.storage.writer import Writer
+from tailrace.state.delta import Delta
 
 
 def wall_clock() -> int:
@@ -34,6 +36,7 @@ class Services:
         """End the process, so that it starts again from what is committed."""
         self.journal = Journal(storage.journal())
         self.writer = Writer(storage, fail)
+        self.following = Following()
         self.read_system_table: Callable[[SystemTable], pa.Table] = self.journal.read
         """The inspector, which is made from the plan and knows all tcq_ tables, takes this over."""
         self._with_tables = storage.connect()
@@ -90,6 +93,10 @@ class Source(Sink):
         self.node = node
         self.log: str | None = None
         self.latest: Release | None = None
+        self.changes: Delta[pa.Table] | None = None
+        """Like `latest`, for a table or view: the rows that it has gained and lost."""
+        self.inputs: list[Source] = []
+        """What it reads itself, if no task fills it."""
         stopped = progress.get("stopped")
         self.failure = SqlError(SqlState(stopped[0]), stopped[1]) if stopped else None
         """Why the query that fills it has stopped."""
@@ -107,7 +114,7 @@ class Source(Sink):
 
     def rest(self) -> None:
         """All the tasks that read it have had `latest`."""
-        self.latest = None
+        self.latest = self.changes = None
 
     def again(self, after: Offset, last: int, clock: int | None, columns: list[str] | None = None) -> Release:
         """Return its rows from `after` to `last`, and then `clock`, or else as much as those rows say of the clock."""

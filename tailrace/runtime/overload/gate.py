@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from tailrace.ipc import messages
-from tailrace.ipc.link import Call
+from tailrace.ipc.link import Call, Link
 from tailrace.model.times import SECOND
 from tailrace.runtime.nodes.sources import wall_clock
 from tailrace.runtime.overload.queue import InputQueue
 
 
 class Wake:
-    """In the inbox: a queue has input."""
+    """In the inbox: a queue has input, or a view that waited can be filled."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,10 @@ class Gate:
         else:
             own.put(*_parts(call) if isinstance(message, messages.Gathered) else [call])
             if self.inbox.empty():
-                self.inbox.put(Call(call.link, None, Wake()))
+                self.wake(call.link)
+
+    def wake(self, link: Link) -> None:
+        self.inbox.put(Call(link, None, Wake()))
 
     def finish(self, calls: list[Call]) -> None:
         """The engine is done with these, which it took from the inbox."""

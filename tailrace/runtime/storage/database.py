@@ -15,16 +15,18 @@ from tailrace.model.definitions import CQSEQ, ActiveTable, Definition, Stream, a
 from tailrace.model.errors import disk_full
 from tailrace.model.sizes import format_size
 from tailrace.model.system import UNDELIVERED
-from tailrace.model.times import EARLIEST, instants
+from tailrace.model.times import EARLIEST, Int64s, instants
 from tailrace.plan.plans import KEY
 from tailrace.runtime.storage.commits import Commits
 from tailrace.runtime.storage.snapshots import SnapshotKey
 
 _RESERVE_BYTES = 128 << 20
+_FEW_NUMBERS = 64
 PROGRESS = "tcq_progress"
 SNAPSHOTS = "tcq_snapshots"
 PRODUCERS = "tcq_producers"
 JOURNAL = "tcq_journal"
+RUNS = "tcq_runs"
 LAST_ROW_WINS = {PROGRESS: "node", PRODUCERS: "node, producer"}
 """Tables in which a row supersedes the earlier ones with its key, which saves each commit a DELETE."""
 _CREATE = f"""
@@ -33,6 +35,7 @@ _CREATE = f"""
     CREATE TABLE IF NOT EXISTS {PROGRESS} (node VARCHAR, progress VARCHAR);
     CREATE TABLE IF NOT EXISTS {SNAPSHOTS} (node VARCHAR, part VARCHAR, file VARCHAR);
     CREATE TABLE IF NOT EXISTS {PRODUCERS} (node VARCHAR, producer VARCHAR, delivered VARCHAR);
+    CREATE TABLE IF NOT EXISTS {RUNS} (node VARCHAR, name VARCHAR, run BLOB);
     CREATE TABLE IF NOT EXISTS {JOURNAL} (
         query VARCHAR, tick TIMESTAMP, sqlstate VARCHAR, message VARCHAR, number BIGINT
     );
@@ -78,6 +81,9 @@ class Storage:
     def producers(self, node: str) -> dict[str, list[list[int]]]:
         rows = self._database.query(f"FROM {PRODUCERS} WHERE node = {literal(node)}").to_pylist()
         return _last_values((row["producer"], row["delivered"]) for row in rows)
+
+    def logged_runs(self, node: str) -> pa.Table:
+        return self._database.query(f"FROM {RUNS} WHERE node = {literal(node)}")
 
     def journal(self) -> pa.Table:
         return self._database.query(f"FROM {JOURNAL} ORDER BY number")
@@ -166,3 +172,16 @@ def compare_time(stream: Stream, operator: str, time: int) -> str:
 
 def one_of(column: str, values: Iterable[str]) -> str:
     return f"{column} IN ({', '.join(map(literal, values))})"
+
+
+def numbers_among(column: str, numbers: Int64s, input_name: str) -> tuple[str, dict[str, pa.Table]]:
+    """Return a condition on a rising column, by which DuckDB skips most blocks, and any input that it reads."""
+    within = f"{column} BETWEEN {numbers.min()} AND {numbers.max()}"
+    if len(numbers) <= _FEW_NUMBERS:
+        return f"{within} AND {column} IN ({', '.join(map(str, numbers.tolist()))})", {}
+    return f"{within} AND {column} IN (FROM {identifier(input_name)})", {input_name: pa.table({"number": numbers})}
+
+
+def begin_snapshot(database: Connection) -> None:
+    """Begin a transaction that sees the database as it is now, and not as it is when first read."""
+    database.execute(f"BEGIN; FROM {stored.CATALOG_TABLE} LIMIT 0")

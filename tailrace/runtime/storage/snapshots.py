@@ -16,10 +16,11 @@ from tailrace.state import format_1
 from tailrace.state.format_1 import Tables
 
 _HEADER = "header.json"
+RUNS_PART = "runs"
 
 
 class SnapshotKey(NamedTuple):
-    """`part` is "windows", "previous" or "stream"."""
+    """`part` is "windows", "previous" or "stream", or for a view, RUNS_PART and a number."""
 
     node: str
     part: str
@@ -64,7 +65,7 @@ def write_snapshot(path: Path, snapshot: Snapshot) -> None:
         os.fsync(file.fileno())
 
 
-def read_snapshot(path: Path, layout: str, upgrade: Callable[[Snapshot], Tables]) -> Snapshot:
+def read_snapshot(path: Path, layout: str, upgrade: Callable[[Snapshot], Tables] | None = None) -> Snapshot:
     """`upgrade` returns the tables of a snapshot of format 1 as they would be with this `layout`."""
     try:
         with zipfile.ZipFile(path) as archive:
@@ -77,7 +78,7 @@ def read_snapshot(path: Path, layout: str, upgrade: Callable[[Snapshot], Tables]
     except Exception as error:
         # Damaged bytes make zipfile raise errors of many kinds.
         raise UnusableSnapshotError(f"is damaged ({error})") from error
-    if "format" not in header:
+    if upgrade and "format" not in header:
         old = Snapshot(format_1.layout_of(header["layout"]), format_1.converted(tables))
         return Snapshot(layout, upgrade(old), header["facts"], is_outdated=True)
     if header["layout"] != layout:

@@ -118,6 +118,10 @@ class Writer:
 
         self._change(step)
 
+    def keep(self, key: SnapshotKey, snapshot: Snapshot | None) -> None:
+        """Store a snapshot, or remove one, with the next mark."""
+        self._change(lambda: self._snapshots.update({key: snapshot}))
+
     def mark(self, mark: Mark) -> None:
         self._unmarked = False
         if self._settled < self._queued or mark.durable or mark.snapshots or mark.tidying:

@@ -10,6 +10,7 @@ from tailrace.ipc import messages
 from tailrace.model.definitions import ActiveTable, Connector, Definition, Relation, Role, Stream, derivation_of
 from tailrace.model.errors import Notice, SqlError, SqlState, warning
 from tailrace.plan.plans import QueryPlan
+from tailrace.plan.views import ViewPlan
 from tailrace.server.clients.access import current_role
 from tailrace.server.database import Database
 from tailrace.server.statements.transaction import Transaction
@@ -49,6 +50,8 @@ async def _create(command: Create, transaction: Transaction) -> str:
     if isinstance(definition, _AT_ONCE):
         needed = transaction.catalog.with_oids(plan.needs if plan else ()) + transaction.catalog.rests_on(definition)
         await settle_for_streams(needed, definition, transaction)
+        if isinstance(plan, ViewPlan):
+            await settle_for_view(plan, transaction)
         async with database.ddl_lock:
             check_committed(needed, database)
             notices = await database.runtime.link.request(_checked_request(definition, old, plan, database))
@@ -78,7 +81,7 @@ async def _create(command: Create, transaction: Transaction) -> str:
 
 
 def _checked_request(
-    new: Stream | ActiveTable | Connector, old: Definition | None, plan: QueryPlan | None, database: Database
+    new: Stream | ActiveTable | Connector, old: Definition | None, plan: QueryPlan | ViewPlan | None, database: Database
 ) -> messages.Request[list[Notice]]:
     """Other sessions may have changed the catalog since the statement was planned."""
     catalog, derivation = database.catalog, derivation_of(new)
@@ -187,6 +190,15 @@ async def settle_for_streams(needed: list[Definition], new: Definition | None, t
     if replaced or any(each in transaction.created or each in transaction.dropped for each in needed):
         if transaction.explicit:
             message = "streams and continuous queries cannot use what this transaction has created or dropped"
+            raise SqlError(SqlState.ACTIVE_TRANSACTION, message, hint="COMMIT first.")
+        await transaction.commit()
+
+
+async def settle_for_view(plan: ViewPlan, transaction: Transaction) -> None:
+    """A new follower of a table waits for the transactions that have written it, and so would wait for this one."""
+    if transaction.has_written_to(each for each in plan.sources if isinstance(each, Relation)):
+        if transaction.explicit:
+            message = "a live view cannot begin to follow a table that this transaction has written"
             raise SqlError(SqlState.ACTIVE_TRANSACTION, message, hint="COMMIT first.")
         await transaction.commit()
 

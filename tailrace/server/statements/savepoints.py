@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from tailrace.model.definitions import Column, Definition
 from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.plan.views import Capture
 from tailrace.server.clients.settings import Changes
 
 MAX_REDO_BYTES = 64 << 20
@@ -24,6 +25,7 @@ class Redo:
     returns: tuple[Column, ...] | None = None
     rests_on: tuple[int, ...] = ()
     """The tables that no one else may have changed, or it could do something else this time."""
+    captures: tuple[Capture, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from tailrace.ipc.messages import SUPPLIED, EndTransaction, Execute, Inspect, Un
 from tailrace.model.definitions import (
     Column,
     Definition,
+    MaterializedView,
     Relation,
     Role,
     Stream,
@@ -28,9 +29,11 @@ from tailrace.model.definitions import (
 )
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.system import OF_THE_PLAN, SYSTEM_TABLES
+from tailrace.plan.views import Capture
 from tailrace.server.clients.client import Client
 from tailrace.server.database import Database
 from tailrace.server.statements.savepoints import Redo, Savepoint, Savepoints
+from tailrace.sql.statements import captures
 from tailrace.sql.statements.commands import Write
 
 _numbers = itertools.count(1)
@@ -93,10 +96,12 @@ class Transaction:
         columns: tuple[Column, ...] | None = None,
         rows: pa.Table | None = None,
         zone: str | None = None,
+        captured: tuple[Capture, ...] | None = None,
     ) -> tuple[Channel, asyncio.Future[int]]:
         """Start SQL in the runtime. Return its results' channel, which ends with it, and its future row count.
 
         A read of tables that the transaction has not written runs outside it, and so sees the latest commits.
+        SQL that changes the rows of `writes` comes with its `captured` forms.
         """
         tables, own = {} if rows is None else {SUPPLIED: rows}, []
         for table in (each for each in reads if isinstance(each, SystemTable)):
@@ -123,7 +128,11 @@ class Transaction:
             self._first_write = self.database.note_change(())
         self._written |= written
         channel, zone = self._runtime.new_channel(), zone or self.client.settings.zone
-        request = Execute(channel.number, sql, columns, self._number if inside else None, tuple(own), tables, zone)
+        number, changes = self._number if inside else None, frozenset(() if captured is None else written)
+        views = tuple(each.oid for each in reads if isinstance(each, MaterializedView))
+        request = Execute(
+            channel.number, sql, columns, number, tuple(own), tables, zone, changes, captured or (), views
+        )
         count = self._runtime.link.request(request)
 
         def finished(_: object) -> None:
@@ -143,13 +152,17 @@ class Transaction:
 
     async def change(self, command: Write, rows: pa.Table | None = None) -> tuple[Channel, int]:
         """Run INSERT, UPDATE or DELETE. Return the channel of its RETURNING, and its row count."""
-        channel, answer = await self.execute(command.sql, command.relations, command.targets, command.columns, rows)
+        channel, answer = await self.execute(
+            command.sql, command.relations, command.targets, command.columns, rows, captured=command.captures
+        )
         await self.client.wait_for_end(channel)
         count, reads = answer.result(), () if command.only_inserts else (*command.targets, *command.relations)
         is_ours = all(isinstance(each, Table) for each in reads)
         if command.is_repeatable and is_ours and not (command.only_inserts and command.relations):
             rests_on, zone = tuple(each.oid for each in reads), self.client.settings.zone
-            self.savepoints.note(Redo(command.sql, command.targets, rows, count, zone, command.columns, rests_on))
+            self.savepoints.note(
+                Redo(command.sql, command.targets, rows, count, zone, command.columns, rests_on, command.captures)
+            )
         elif self.explicit and command.only_inserts:
             self.savepoints.note(await self._inserted(command.targets[0], count))
         else:
@@ -166,7 +179,9 @@ class Transaction:
             self.failed = True
             await self.roll_back()
             for redo in self.savepoints.take_log(savepoint):
-                channel, count = await self.execute(redo.sql, (), redo.writes, redo.returns, redo.rows, redo.zone)
+                channel, count = await self.execute(
+                    redo.sql, (), redo.writes, redo.returns, redo.rows, redo.zone, redo.captures or None
+                )
                 await self.client.wait_for_end(channel)
                 channel.close()
                 if count.result() != redo.count or self.database.has_changed(redo.rests_on, self._first_write):
@@ -201,8 +216,7 @@ class Transaction:
     async def _inserted(self, table: Relation, count: int) -> Redo | None:
         """Read back what an INSERT made, since its serial numbers or its query might come out otherwise again."""
         has_new_sequence = table in self.created and any(column.serial for column in table.columns)
-        hides_rowid = any(column.name.lower() == "rowid" for column in table.columns)
-        if has_new_sequence or hides_rowid or count > _MOST_READ_BACK:
+        if has_new_sequence or captures.hides_rowid(table) or count > _MOST_READ_BACK:
             return None
         names, target = identifiers(column.name for column in table.columns), identifier(table.stored_name)
         sql = f"SELECT {names} FROM {target} WHERE rowid >= {_FIRST_UNCOMMITTED_ROW} ORDER BY rowid DESC LIMIT {count}"
@@ -211,7 +225,10 @@ class Transaction:
         rows = pa.concat_tables([arrow_schema(table.columns).empty_table(), *channel.spool.peek_all()])
         channel.close()
         insert = f"INSERT INTO {target} ({names}) FROM {identifier(SUPPLIED)}"
-        return Redo(insert, (table,), rows[::-1] if count else rows, count, self.client.settings.zone)
+        captured = (captures.plain(table, insert, [], 1),)
+        return Redo(
+            insert, (table,), rows[::-1] if count else rows, count, self.client.settings.zone, captures=captured
+        )
 
     async def _end(self, commit: bool) -> None:
         if self._running:

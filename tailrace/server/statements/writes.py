@@ -20,6 +20,7 @@ from tailrace.pgwire import backend, frontend
 from tailrace.server.clients.client import Client
 from tailrace.server.statements.reads import open_query
 from tailrace.server.statements.transaction import Transaction
+from tailrace.sql.statements import captures
 from tailrace.sql.statements.commands import Advance, InsertIntoStream, Write
 from tailrace.sql.statements.writes import has_changing_defaults
 
@@ -87,7 +88,14 @@ async def _copy_into_table(target: FeedTarget, transaction: Transaction) -> int:
     table, timed = target.relation, dict(target.timed_defaults)
     names, values = identifiers(column.name for column in (*target.columns, *timed)), ", ".join(["*", *timed.values()])
     sql = f"INSERT INTO {identifier(table.stored_name)} ({names}) SELECT {values} FROM {identifier(SUPPLIED)}"
-    insert = Write(sql, "", (table,), only_inserts=True, is_repeatable=not has_changing_defaults(table))
+    insert = Write(
+        sql,
+        "",
+        (table,),
+        only_inserts=True,
+        is_repeatable=not has_changing_defaults(table),
+        captures=(captures.plain(table, sql, [], 1),),
+    )
     tally, refusals = Tally(), list[Refusal]()
     async for decoded in _copied_rows(transaction.client, target):
         if decoded.refusals and not target.skip_bad_rows:

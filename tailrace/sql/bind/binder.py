@@ -254,6 +254,8 @@ class Binder:
         if from_clause := select.args.get("from_"):
             from_clause.set("this", FromBinder(self, scope).bind(from_clause.this, select.args.get("joins") or []))
         query_clauses.inline_named_windows(select)
+        if not select.expressions and isinstance(select.parent, exp.Exists):
+            select.append("expressions", exp.true())
         projections, outputs = self.projections(select.expressions, scope)
         select.set("expressions", projections)
         for clause in (select.args.get("where"), select.args.get("having")):

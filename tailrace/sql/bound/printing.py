@@ -8,17 +8,20 @@ from functools import lru_cache
 from sqlglot import ErrorLevel, exp
 from sqlglot.errors import UnsupportedError
 
+from tailrace.duck import numeric_forms
 from tailrace.duck.connection import calculator
 from tailrace.duck.quoting import identifier, without_volatile_errors
 from tailrace.duck.templates import filled
+from tailrace.functions.signature import PREFIX
 from tailrace.model.errors import not_built
 from tailrace.sql.bound import by_value, exact_aggregates, trees
-from tailrace.sql.bound.notes import ExactAggregate, Slot, WhenPrinted, known_types
+from tailrace.sql.bound.notes import Constant, ExactAggregate, Slot, WhenPrinted, known_types
 from tailrace.sql.bound.uses import table_columns
 
 # No text that a user writes can have this.
 _SLOT = f"NULL/*{secrets.token_hex(12)} {{}}*/"
 _LONGEST_REMEMBERED = 4000
+_LONGEST_SHOWN = 80
 
 
 def to_sql(node: exp.Expr) -> str:
@@ -147,3 +150,23 @@ def empty_table(table: exp.Table) -> exp.Expr:
 
 def _null(duck_type: str) -> str:
     return "NULL" if duck_type == '"NULL"' else f"CAST(NULL AS {duck_type})"
+
+
+def for_people(node: exp.Expr) -> str:
+    """Spell an expression as DuckDB gets it, but with no needless quotes, and cut short."""
+    text = re.sub(r'"([a-z_][a-z0-9_]*)"', r"\1", to_plain_sql(_as_written(node))).replace(PREFIX, "")
+    text = re.sub(r"\$(window_\w+)", r"\1()", text)
+    return text if len(text) <= _LONGEST_SHOWN else text[: _LONGEST_SHOWN - 3] + "..."
+
+
+def _as_written(node: exp.Expr) -> exp.Expr:
+    """Leave out how numerics are compared and summed, which is long and tells the reader nothing."""
+    holder = exp.Paren(this=node.copy())
+    for each in reversed(list(holder.walk())):
+        ExactAggregate.take_from(each)
+        if constant := Constant.of(each):
+            each.replace(trees.raw(constant.text))
+        elif trees.is_template(each) and each.expressions[0].name == numeric_forms.KEY:
+            each.replace(each.expressions[1])
+    shown: exp.Expr = holder.this
+    return shown

@@ -180,6 +180,8 @@ def _varies(node: exp.Expr) -> bool:
     """Is it a whole value that follows the clock or the window, and nothing else?"""
     if not isinstance(node, exp.Func | exp.Binary | exp.Paren | exp.Placeholder) or isinstance(node, exp.If):
         return False
-    if not node.find(exp.CurrentTimestamp, exp.Placeholder) or node.find(exp.Column, exp.Query, exp.Explode, exp.Window):
+    if not node.find(exp.CurrentTimestamp, exp.Placeholder) or node.find(
+        exp.Column, exp.Query, exp.Explode, exp.Window
+    ):
         return False
     return not any(trees.is_aggregate(each) or values.draws(each) for each in node.walk())

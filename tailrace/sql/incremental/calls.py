@@ -65,7 +65,9 @@ class Calls:
             return None
         if isinstance(call, (*_LEAST, *_GREATEST)):
             key = self.argument(values.sort_key(value), only)
-            return self._pick(call, [(key, Direction(isinstance(call, _GREATEST), False))], self.argument(value, only), key)
+            return self._pick(
+                call, [(key, Direction(isinstance(call, _GREATEST), False))], self.argument(value, only), key
+            )
         if isinstance(call, exp.First | exp.Last | exp.AnyValue) and not is_distinct:
             return self._in_order(call, value, order, only)
         if isinstance(call, exp.Count):
@@ -89,7 +91,9 @@ class Calls:
         variance = f"$1 / nullif(CAST($2 AS DOUBLE) * ($2 - {lost_degrees}), 0)"
         return trees.template(f"sqrt({variance})" if is_root else variance, self._total(circuit.Scatter, column), count)
 
-    def _exact(self, exact: ExactAggregate, value: exp.Expr, only: exp.Expr | None, is_distinct: bool) -> exp.Expr | None:
+    def _exact(
+        self, exact: ExactAggregate, value: exp.Expr, only: exp.Expr | None, is_distinct: bool
+    ) -> exp.Expr | None:
         given, is_spread = exact.argument, exact.name not in ("sum", "avg")
         if is_distinct and (is_spread or given.length == types.MAX_PRECISION):
             return None
@@ -110,9 +114,13 @@ class Calls:
             (self.argument(key, only), Direction(way.is_descending != is_last, way.nulls_first != is_last))
             for key, way in ranking.sort_keys(order)
         ]
-        return self._pick(call, keys, column, column if isinstance(call, exp.AnyValue) else self.argument(exp.true(), only))
+        return self._pick(
+            call, keys, column, column if isinstance(call, exp.AnyValue) else self.argument(exp.true(), only)
+        )
 
-    def _pick(self, call: exp.Expr, keys: list[tuple[exp.Expr, Direction]], value: exp.Expr, when: exp.Expr) -> exp.Expr:
+    def _pick(
+        self, call: exp.Expr, keys: list[tuple[exp.Expr, Direction]], value: exp.Expr, when: exp.Expr
+    ) -> exp.Expr:
         keys = keys if keys and keys[-1][0] == value else [*keys, (value, ASCENDING)]
         pick = Call(circuit.Pick, (*(key for key, _ in keys), when), tuple(way for _, way in keys))
         return self._column(self.plain, pick, value, f"{trees.function_name(call)}({values.shown([value])})")
@@ -140,7 +148,9 @@ class Calls:
     def _column(self, own: dict[Call, exp.Expr], call: Call, like: exp.Expr | str, title: str) -> exp.Expr:
         if call not in own:
             is_type = isinstance(like, str)
-            own[call] = values.new_column(like, title) if is_type else values.new_column(values.type_of(like), title, like)
+            own[call] = (
+                values.new_column(like, title) if is_type else values.new_column(values.type_of(like), title, like)
+            )
         return own[call].copy()
 
 

@@ -9,7 +9,16 @@ from tailrace.sql.bound import clauses, printing, trees
 from tailrace.sql.bound.uses import Use
 from tailrace.sql.incremental import joining, subqueries, values
 from tailrace.sql.incremental.blocks import Block, Domain, Result, free_names, same
-from tailrace.sql.incremental.relations import Filter, Join, JoinKey, Project, Relation, Union, distinct, has_one_partner
+from tailrace.sql.incremental.relations import (
+    Filter,
+    Join,
+    JoinKey,
+    Project,
+    Relation,
+    Union,
+    distinct,
+    has_one_partner,
+)
 
 
 def add_from(block: Block, select: exp.Expr, where: list[exp.Expr]) -> None:
@@ -144,11 +153,13 @@ def _outer_join(block: Block, join: exp.Join) -> None:
     if pads_left:
         inside = {name: value for name, value in block.names.items() if name not in block.domain.names}
         block.names |= {name: _unless_padded(has_left, value) for name, value in inside.items()}
-    block.names |= {name: _unless_padded(has_right, value) if pads_right else value for name, value in own_names.items()}
+    block.names |= {
+        name: _unless_padded(has_right, value) if pads_right else value for name, value in own_names.items()
+    }
 
 
 def _matched_by_key(side: Relation, partners: Relation, conditions: list[exp.Expr]) -> Relation | None:
-    """Return the rows of a side that have a partner, if their keys alone say which. It shares the inner join's index."""
+    """Return a side's rows that have a partner, if keys alone say which. It shares the inner join's index."""
     own = list(filter(partners.has, conditions))
     keys = [joining.join_key(each, side, partners) for each in conditions if not partners.has(each)]
     if None in keys:

@@ -26,7 +26,9 @@ def grouped(
     outer = [calls.argument(each) for each in block.keys]
     compared = [calls.argument(values.equality_key(key)) for key in keys]
     # Of 1.0 and 1.00, a group shows one that a row of it has.
-    shown = [by if values.equality_key(key) is key else calls.any_of(key) for key, by in zip(keys, compared, strict=True)]
+    shown = [
+        by if values.equality_key(key) is key else calls.any_of(key) for key, by in zip(keys, compared, strict=True)
+    ]
     results = compute(calls)
     arguments: Relation = Project(rows, [(column, value) for value, column in calls.arguments.items()])
     left_out = [values.new_column("INTEGER", "grouping") for _ in keys] if sets else []

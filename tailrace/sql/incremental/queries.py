@@ -7,7 +7,7 @@ from sqlglot import exp
 from tailrace.duck.connection import calculator
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.plan.circuit import ASCENDING, Circuit
-from tailrace.sql.bound import clauses, kinds, printing, trees
+from tailrace.sql.bound import clauses, printing, trees
 from tailrace.sql.bound.uses import CteUse
 from tailrace.sql.incremental import from_items, grouping, joining, ranking, subqueries, values
 from tailrace.sql.incremental.blocks import Block, Domain, Result, Sources
@@ -32,7 +32,7 @@ def circuit_of(query: exp.Expr, duck_types: Sequence[str], sources: Sources) -> 
     wanted = [values.as_type(value, kind) for value, kind in zip(result.values, duck_types, strict=False)]
     rows, steps = result.block.rows(), Steps()
     rows.want(wanted)
-    return steps.circuit(rows.select(steps, wanted))
+    return steps.leading_to(rows.select(steps, wanted))
 
 
 class QueryPlanner:
@@ -112,7 +112,9 @@ def _outermost(parts: Sequence[exp.Expr], kind: type[exp.Expr]) -> list[exp.Expr
 
 def _add_sets(block: Block, parts: Sequence[exp.Expr]) -> bool:
     """Functions that return sets run side by side, after any that are inside them. Return whether there are any."""
-    own = [node for part in parts for node in part.walk(prune=lambda e: isinstance(e, exp.Query) or e in block.computed)]
+    own = [
+        node for part in parts for node in part.walk(prune=lambda e: isinstance(e, exp.Query) or e in block.computed)
+    ]
     sets = list(dict.fromkeys(node for node in own if isinstance(node, exp.Explode) and node not in block.computed))
     has_sets = bool(sets)
     while sets:
@@ -173,6 +175,8 @@ def _with_ctes_in_line(query: exp.Expr) -> exp.Expr:
             if len(uses) > 1 and any(values.draws(each) and trees.is_volatile(each) for each in cte.walk()):
                 raise not_built("in a live view, a WITH query that is left to chance and is used twice")
             for table in uses:
-                table.replace(exp.Subquery(this=cte.this.copy(), alias=table.args["alias"], joins=table.args.get("joins")))
+                table.replace(
+                    exp.Subquery(this=cte.this.copy(), alias=table.args["alias"], joins=table.args.get("joins"))
+                )
     result: exp.Expr = holder.this.pop()
     return result

@@ -21,7 +21,9 @@ def sort_keys(order: Sequence[exp.Expr]) -> list[SortKey]:
     return [SortKey(values.equality_key(each.this), direction_of(each)) for each in order if each.find(exp.Column)]
 
 
-def limited(rows: Relation, by: Sequence[exp.Expr], order: Sequence[SortKey], offset: int, limit: int | None) -> Relation:
+def limited(
+    rows: Relation, by: Sequence[exp.Expr], order: Sequence[SortKey], offset: int, limit: int | None
+) -> Relation:
     """OFFSET 2 LIMIT 3  ->  the first 5, less the first 2"""
     upper = rows if limit is None else First(rows, by, order, offset + limit)
     return Union((1, upper), (-1, First(rows, by, order, offset)), keys=rows.keys) if offset else upper

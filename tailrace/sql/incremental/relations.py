@@ -147,7 +147,9 @@ class Join(Relation):
     def _add(self, steps: Steps, *inputs: Rows) -> Rows:
         index, count = circuit.Index(len(self._on), sum(not each.nulls_match for each in self._on)), len(self._on)
         sides = [
-            steps.add(index, [step], columns or [exp.true()], f"Index by {values.shown(columns[:count]) or 'nothing'}", True)
+            steps.add(
+                index, [step], columns or [exp.true()], f"Index by {values.shown(columns[:count]) or 'nothing'}", True
+            )
             for step, columns in inputs
         ]
         both = [*sides[0].columns, *sides[1].columns]
@@ -166,7 +168,12 @@ class Threshold(Relation):
     """A join by `condition`, which compares `value` with the `bound` of a single row."""
 
     def __init__(
-        self, sides: tuple[Relation, Relation], condition: exp.Expr, value: exp.Expr, bound: exp.Expr, how: circuit.Threshold
+        self,
+        sides: tuple[Relation, Relation],
+        condition: exp.Expr,
+        value: exp.Expr,
+        bound: exp.Expr,
+        how: circuit.Threshold,
     ) -> None:
         super().__init__([column for side in sides for column in side.columns.values()], sides[0].keys)
         (self._left, self._right), self._condition = sides, condition
@@ -248,7 +255,9 @@ class First(Relation):
     def _add(self, steps: Steps, *inputs: Rows) -> Rows:
         first = circuit.First(len(self._by), tuple(each.direction for each in self._order), self._count)
         order = ", ".join(values.shown([value]) + " DESC" * way.is_descending for value, way in self._order)
-        text = f"First {self._count} by {order or 'value'}" + (f" for each {values.shown(self._by)}" if self._by else "")
+        text = f"First {self._count} by {order or 'value'}" + (
+            f" for each {values.shown(self._by)}" if self._by else ""
+        )
         return steps.add(first, [inputs[0].step], inputs[0].columns or [exp.true()], text)
 
 

@@ -31,16 +31,23 @@ class Steps:
         self._numbers: dict[Step, int] = {}
         self._steps: list[Step] = []
 
-    def circuit(self, last: int) -> Circuit:
+    def leading_to(self, last: int) -> Circuit:
         """Return the steps that lead to one."""
         used = {last}
         for number in range(last, -1, -1):
             used.update(self._steps[number].inputs if number in used else ())
         places = {number: place for place, number in enumerate(sorted(used))}
-        return tuple(replace(self._steps[n], inputs=tuple(map(places.__getitem__, self._steps[n].inputs))) for n in places)
+        return tuple(
+            replace(self._steps[n], inputs=tuple(map(places.__getitem__, self._steps[n].inputs))) for n in places
+        )
 
     def add(
-        self, operation: Operation, inputs: Sequence[int], columns: Sequence[exp.Expr], text: str, may_append: bool = False
+        self,
+        operation: Operation,
+        inputs: Sequence[int],
+        columns: Sequence[exp.Expr],
+        text: str,
+        may_append: bool = False,
     ) -> Rows:
         """If it `may_append`, it only appends so long as its inputs do."""
         only_appends = may_append and all(self._steps[each].only_appends for each in inputs)
@@ -86,7 +93,9 @@ class Steps:
             for each in values.columns_in([*computed, *conditions])
         }
         results = [values.renamed(values.as_type(each, values.type_of(each)), read) for each in computed]
-        condition = failing.guarded(exp.and_(*(values.renamed(each, read) for each in conditions))) if conditions else None
+        condition = (
+            failing.guarded(exp.and_(*(values.renamed(each, read) for each in conditions))) if conditions else None
+        )
         source, index = exp.From(this=_typed(list(read.values()))), trees.raw(identifier(INDEX))
         select = exp.Select(expressions=[exp.Min(this=index) if by_group else index, *results], from_=source)
         select.set("where", condition and exp.Where(this=condition))

@@ -16,8 +16,12 @@ from tailrace.sql.rules.ordering import expose_sort_keys
 
 _TOO_MANY = raising(SqlState.CARDINALITY_VIOLATION, "more than one row returned by a subquery used as an expression")
 _OPPOSITES: dict[type, type[exp.Binary]] = {
-    **{exp.EQ: exp.NEQ, exp.LT: exp.GTE, exp.GT: exp.LTE},
-    **{exp.NEQ: exp.EQ, exp.GTE: exp.LT, exp.LTE: exp.GT},
+    exp.EQ: exp.NEQ,
+    exp.LT: exp.GTE,
+    exp.GT: exp.LTE,
+    exp.NEQ: exp.EQ,
+    exp.GTE: exp.LT,
+    exp.LTE: exp.GT,
 }
 _aliases = (f"#query{number}" for number in itertools.count())
 
@@ -49,7 +53,9 @@ def require(condition: exp.Expr, block: Block) -> None:
     distinct = grouped(result.block, [theirs for _, theirs in keys])
     block.add(distinct.block)
     pairs = zip(keys, distinct.values, strict=True)
-    block.conditions += [exp.EQ(this=exp.Paren(this=own.copy()), expression=theirs.copy()) for (own, _), theirs in pairs]
+    block.conditions += [
+        exp.EQ(this=exp.Paren(this=own.copy()), expression=theirs.copy()) for (own, _), theirs in pairs
+    ]
 
 
 def _is_bare_query(node: exp.Expr) -> bool:
@@ -128,7 +134,9 @@ def _any(left: exp.Expr, operator: type[exp.Binary], query: exp.Expr, block: Blo
         is_open = exp.or_(exp.and_(x.is_(exp.Null()), any_row(exp.true())), any_row(y.is_(exp.Null())))
         # For any operator but =, it is enough to try the least and the greatest.
         ends = [exp.Min] if operator in (exp.GT, exp.GTE) else [exp.Max] + [exp.Min] * (operator is exp.NEQ)
-        tries = (operator(this=x.copy(), expression=exp.Subquery(this=_select(end(this=y.copy()), item))) for end in ends)
+        tries = (
+            operator(this=x.copy(), expression=exp.Subquery(this=_select(end(this=y.copy()), item))) for end in ends
+        )
         matches = any_row(x.eq(y)) if operator is exp.EQ else exp.or_(*tries)
     cases = [exp.If(this=matches, true=exp.true()), exp.If(this=is_open, true=exp.Null())]
     return block.translated(exp.Case(ifs=cases, default=exp.false()))

@@ -132,7 +132,6 @@ def _create(tokens: Tokens) -> syntax.Create:
             return syntax.CreateTable(name, if_not_exists, syntax.Elements(), parse_query(tokens.rest()))
         return syntax.CreateTable(name, if_not_exists, _elements(tokens, of_stream=False), None)
 
-    # A materialized view is an active table that keeps the latest tick.
     column_names, mode, retention = tokens.column_names(), "REPLACE", None
     if kind == "active table":
         hint = "Expected APPEND, to keep every tick, or REPLACE, to keep the latest."
@@ -142,6 +141,8 @@ def _create(tokens: Tokens) -> syntax.Create:
     select = parse_query(tokens.rest())
     if kind == "view":
         return syntax.CreateView(name, if_not_exists, column_names, select)
+    if kind == "materialized view":
+        return syntax.CreateMaterializedView(name, if_not_exists, column_names, select)
     return syntax.CreateActiveTable(name, if_not_exists, column_names, mode == "REPLACE", select, retention)
 
 

@@ -108,6 +108,14 @@ class CreateView:
 
 
 @dataclass(frozen=True)
+class CreateMaterializedView:
+    name: Name
+    if_not_exists: bool
+    column_names: list[str]
+    query: Select
+
+
+@dataclass(frozen=True)
 class CreateFunction:
     """`body` is the text of the expression that it returns."""
 
@@ -129,7 +137,16 @@ class CreateConnector:
     options: dict[str, Secret]
 
 
-Create = CreateSchema | CreateTable | CreateStream | CreateActiveTable | CreateView | CreateFunction | CreateConnector
+Create = (
+    CreateSchema
+    | CreateTable
+    | CreateStream
+    | CreateActiveTable
+    | CreateMaterializedView
+    | CreateView
+    | CreateFunction
+    | CreateConnector
+)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from tailrace.model.errors import Notice
 from tailrace.model.feeds import FeedTarget, TextLayout
 from tailrace.plan.logical.sources import Planned
 from tailrace.plan.plans import QueryPlan
+from tailrace.plan.views import Capture, ViewPlan
 from tailrace.sql.parse.syntax import ExplainAnalyze, SessionStatement
 
 
@@ -47,6 +48,7 @@ class Write:
     only_inserts: bool = False
     is_repeatable: bool = True
     """Run again on the same tables, it would do the same."""
+    captures: tuple[Capture, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class InsertIntoStream:
 @dataclass(frozen=True)
 class Create:
     definition: Definition
-    plan: QueryPlan | None = None
+    plan: QueryPlan | ViewPlan | None = None
     fill: Write | None = None
     old: Definition | None = None
     """What it replaces or alters."""

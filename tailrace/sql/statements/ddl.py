@@ -45,6 +45,7 @@ from tailrace.sql.statements.columns import (
 from tailrace.sql.statements.connectors import plan_connector
 from tailrace.sql.statements.queries import new_binder, plan_query
 from tailrace.sql.statements.streams import plan_active_table, plan_stream
+from tailrace.sql.statements.views import plan_materialized_view
 
 
 def plan_create(statement: syntax.Create, context: Context, oid: int) -> commands.Create | commands.Skip:
@@ -99,6 +100,8 @@ def _definition(statement: syntax.Create, context: Context, oid: int) -> command
             return commands.Create(_table(statement, context, oid))
         case syntax.CreateActiveTable():
             return plan_active_table(statement, context, oid)
+        case syntax.CreateMaterializedView():
+            return plan_materialized_view(statement, context, oid)
         case syntax.CreateConnector():
             return commands.Create(plan_connector(statement, context.catalog, oid))
         case syntax.CreateView():
@@ -122,7 +125,9 @@ def plan_drop(statement: syntax.Drop, catalog: Catalog) -> commands.Drop:
             raise SqlError(state, f'{kind} "{name}" does not exist')
         elif found.oid <= 0:
             raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'{found.kind} "{name}" is built in, and cannot be dropped')
-        elif found.kind != kind and not (found.kind == "active table" and kind in ("table", "materialized view")):
+        elif found.kind != kind and not (
+            isinstance(found, ActiveTable) and kind in ("table", "active table", "materialized view")
+        ):
             message = f'"{name}" is not {"an" if kind == "active table" else "a"} {kind}'
             raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, hint=f"Use DROP {found.kind.upper()}.")
         else:

@@ -3,14 +3,11 @@
 A line says what its operator keeps and when it forgets, unless it keeps nothing.
 """
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from sqlglot import exp
 
-from tailrace.duck import numeric_forms
-from tailrace.functions.signature import PREFIX
 from tailrace.ipc.messages import Sharing
 from tailrace.model.definitions import ActiveTable
 from tailrace.model.times import format_duration
@@ -21,10 +18,8 @@ from tailrace.plan.logical.operators import Filter
 from tailrace.plan.logical.sources import Match, Planned, Scan, Window
 from tailrace.plan.plans import BufferSpec, Emit, Groups, PaneSpec, Probing, Shared, Whole
 from tailrace.plan.rereads import Reread
-from tailrace.sql.bound import printing, trees
-from tailrace.sql.bound.notes import Constant, ExactAggregate
+from tailrace.sql.bound import printing
 
-_LONGEST_EXPRESSION = 80
 _HOW: dict[type, str] = {
     Shared: "Evaluate",
     Whole: "Evaluate all that the windows hold",
@@ -161,25 +156,7 @@ def _properties(root: Node) -> str:
 
 
 def _show(expressions: Iterable[exp.Expr]) -> str:
-    """Spell them as DuckDB gets them, but with no needless quotes, and cut short."""
-    texts = (re.sub(r'"([a-z_][a-z0-9_]*)"', r"\1", printing.to_plain_sql(_as_written(each))) for each in expressions)
-    texts = (text.replace(PREFIX, "") for text in texts)
-    texts = (re.sub(r"\$(window_\w+)", r"\1()", text) for text in texts)
-    cut = (text if len(text) <= _LONGEST_EXPRESSION else text[: _LONGEST_EXPRESSION - 3] + "..." for text in texts)
-    return ", ".join(dict.fromkeys(cut))
-
-
-def _as_written(node: exp.Expr) -> exp.Expr:
-    """Leave out how numerics are compared and summed, which is long and tells the reader nothing."""
-    holder = exp.Paren(this=node.copy())
-    for each in reversed(list(holder.walk())):
-        ExactAggregate.take_from(each)
-        if constant := Constant.of(each):
-            each.replace(trees.raw(constant.text))
-        elif trees.is_template(each) and each.expressions[0].name == numeric_forms.KEY:
-            each.replace(each.expressions[1])
-    shown: exp.Expr = holder.this
-    return shown
+    return ", ".join(dict.fromkeys(map(printing.for_people, expressions)))
 
 
 def _shared(count: int) -> str:

@@ -19,6 +19,7 @@ from tailrace.model.definitions import Column, Table, arrow_schema
 from tailrace.model.errors import SqlError
 from tailrace.model.times import UTC, format_instant
 from tailrace.model.types import Parameter, SqlType
+from tailrace.plan.views import Capture
 from tailrace.sql.bind.from_clause import relation_name
 from tailrace.sql.bound import printing, trees
 from tailrace.sql.bound.notes import Slot
@@ -45,6 +46,8 @@ class GenericPlan:
         # A numeric constant's type depends on its digits.
         self._numerics = [slot for slot, (_, kind) in enumerate(slots, 1) if kind == types.NUMERIC]
         self._pieces = printing.split_at_slots((command.rows if isinstance(command, InsertIntoStream) else command).sql)
+        captures = command.captures if isinstance(command, Write) else ()
+        self._captured = [[printing.split_at_slots(sql) for sql in (e.sql, e.before or "")] for e in captures]
         self._tells_time = "0" in self._pieces[1::2]
         kinds = [types.TIMESTAMPTZ, *(kind for _, kind in slots)]
         self._row = _row(command, tree, kinds, context.zone) if isinstance(command, InsertIntoStream) else None
@@ -65,15 +68,25 @@ class GenericPlan:
             return InsertIntoStream(command.stream, command.rows, row)
         if any(texts[slot] is not None for slot in self._numerics):
             return None
-        pieces = self._pieces.copy()
-        pieces[1::2] = ["NULL" if (text := texts[int(slot)]) is None else literal(text) for slot in pieces[1::2]]
-        sql = "".join(pieces)
+        sql = _filled(self._pieces, texts)
         if isinstance(command, InsertIntoStream):
             return InsertIntoStream(command.stream, replace(command.rows, sql=sql))
         if isinstance(command, Read) and self._key:
             whole, slots = self._key
             return Read(sql, command.columns, command.relations, lookup=Lookup(whole, [values[n] for n in slots]))
-        return replace(command, sql=sql)
+        if isinstance(command, Read):
+            return replace(command, sql=sql)
+        captures = (
+            Capture(each.table, _filled(own, texts), each.sign, _filled(before, texts) or None)
+            for each, (own, before) in zip(command.captures, self._captured, strict=True)
+        )
+        return replace(command, sql=sql, captures=tuple(captures))
+
+
+def _filled(pieces: list[str], texts: list[str | None]) -> str:
+    pieces = pieces.copy()
+    pieces[1::2] = ["NULL" if (text := texts[int(slot)]) is None else literal(text) for slot in pieces[1::2]]
+    return "".join(pieces)
 
 
 def plan_generic(text: str, given: Sequence[SqlType | None], context: Context) -> GenericPlan | None:

@@ -11,6 +11,7 @@ from tailrace.model.errors import SqlError, SqlState, denied, not_built
 from tailrace.model.feeds import FeedTarget
 from tailrace.model.permits import Permit
 from tailrace.model.types import SqlType
+from tailrace.plan.views import Capture
 from tailrace.sql.bind.binder import Binder
 from tailrace.sql.bind.from_clause import FromBinder, relation_name
 from tailrace.sql.bind.system import at_transaction_time
@@ -23,6 +24,7 @@ from tailrace.sql.parse.tokens import syntax_error
 from tailrace.sql.postgres import casts
 from tailrace.sql.rules.liveness import check_one_time, mark_live, relations_in
 from tailrace.sql.rules.set_order import order_sets
+from tailrace.sql.statements import captures
 from tailrace.sql.statements.commands import InsertIntoStream, Read, Restart, Write
 from tailrace.sql.statements.conflicts import Arbiters
 from tailrace.sql.statements.defaults import timed_default, timed_defaults
@@ -59,8 +61,9 @@ def plan_truncate(statement: syntax.Truncate, catalog: Catalog) -> Write | Resta
         if len(streams) < len(tables):
             raise SqlError(SqlState.WRONG_OBJECT_TYPE, "one TRUNCATE cannot have both streams and tables")
         return Restart(streams, statement.cascade)
-    sql = "; ".join(f"DELETE FROM {identifier(table.stored_name)}" for table in tables)
-    return Write(sql, "TRUNCATE TABLE", tables)
+    deletes = {table: f"DELETE FROM {identifier(table.stored_name)}" for table in tables}
+    captured = tuple(captures.plain(table, sql, [], -1) for table, sql in deletes.items())
+    return Write("; ".join(deletes.values()), "TRUNCATE TABLE", tables, captures=captured)
 
 
 def plan_modify(statement: syntax.Modify, context: Context) -> Write | InsertIntoStream:
@@ -99,14 +102,8 @@ class _Change:
         tree, relation = self._tree, self._relation
         trees.refuse_clauses(tree, "this", "expression", "with_", "default", "conflict", "returning")
         columns, source = self._rows(_named_columns(relation, self._names))
-        if self._arbiters:
-            return self._write(self._by_value(self._arbiters, columns, source), "INSERT 0 {}")
         if not isinstance(relation, Stream):
-            source = self._once_for_each_key(source, columns)
-            rows = f"({identifiers(column.name for column in columns)}) {source}" if columns else "DEFAULT VALUES"
-            return self._write(
-                f"INSERT INTO {printing.to_sql(self._target)} {rows}{self._on_conflict()}", "INSERT 0 {}"
-            )
+            return self._insert_into_table(columns, source)
         if not columns or tree.args.get("conflict") or tree.args.get("returning"):
             raise not_built("on a stream, INSERT with DEFAULT VALUES, ON CONFLICT or RETURNING")
         _check_left_out(relation, columns)
@@ -114,6 +111,24 @@ class _Change:
         values = ", ".join(assigned(f"given.{identifier(column.name)}", column) for column in columns)
         sql = f"{self._with}SELECT {values} FROM ({source}) AS given ({identifiers(names)})"
         return InsertIntoStream(relation, Read(sql, columns, self._relations_read()))
+
+    def _insert_into_table(self, columns: tuple[Column, ...], source: str) -> Write:
+        clause, arbiters, target = self._tree.args.get("conflict"), self._arbiters, printing.to_sql(self._target)
+        change, only, before = dict[str, str](), "", None
+        if clause:
+            trees.refuse_clauses(clause, "action", "conflict_keys", "expressions", "where")
+            change, only = self._conflict_update(clause)
+        if arbiters and change and len(arbiters.keys) == 1:
+            before = arbiters.before(target, self._target.alias, columns, source, change, only)
+        if not (arbiters and arbiters.are_by_value):
+            source = self._once_for_each_key(source, columns)
+            rows = f"({identifiers(column.name for column in columns)}) {source}" if columns else "DEFAULT VALUES"
+            sql = f"INSERT INTO {target} {rows}{self._on_conflict(change, only)}"
+        elif change:
+            sql = arbiters.updating(target, self._target.alias, columns, source, _set_list(change), only)
+        else:
+            sql = arbiters.skipping(target, columns, source)
+        return self._write(sql, "INSERT 0 {}", 0 if change else 1, before)
 
     def update_or_delete(self) -> Write:
         tree, target = self._tree, printing.to_sql(self._target)
@@ -132,12 +147,17 @@ class _Change:
             sql = self._update_once(values, f"{target}, {sources}{where}")
         else:
             sql = f"UPDATE {target} SET {_set_list(values)}{where}"
-        self._scope = own
-        return self._write(sql, f"{tree.key.upper()} {{}}")
+        self._scope, alias = own, self._target.alias
+        once, rows = (
+            f"DISTINCT ON ({identifier(alias)}.rowid) " * bool(bound),
+            ", ".join(filter(None, (target, sources))),
+        )
+        before = f"SELECT {once}{captures.old_and_new(self._relation, alias, values)} FROM {rows}{where}"
+        return self._write(sql, f"{tree.key.upper()} {{}}", 0 if values else -1, before if values else None)
 
     def _update_once(self, values: dict[str, str], matches: str) -> str:
         """For UPDATE ... FROM. DuckDB would count and return a row once for each of its `matches`."""
-        if any(column.name.lower() == "rowid" for column in self._relation.columns):
+        if captures.hides_rowid(self._relation):
             raise not_built('UPDATE ... FROM on a table that has a column "rowid"')
         row, match = f"{identifier(self._target.alias)}.rowid", identifier("#match")
         computed = {name: value for name, value in values.items() if value != "DEFAULT"}
@@ -184,8 +204,9 @@ class _Change:
 
     def _value(self, node: exp.Expr, column: Column, scope: Scope | None = None) -> str:
         if isinstance(node, exp.Var | exp.Column) and node.name.upper() == "DEFAULT" and not node.text("table"):
+            # The rows may come from a subquery, in which DEFAULT means nothing.
             if self._arbiters:
-                return timed_default(column, self._binder.context) or self._arbiters.default(column)
+                return timed_default(column, self._binder.context) or captures.default_of(self._relation, column)
             if not isinstance(self._relation, Stream):
                 return timed_default(column, self._binder.context) or "DEFAULT"
             return f"CAST({column.default or 'NULL'} AS {column.type.duck})"
@@ -205,8 +226,7 @@ class _Change:
         """Of two rows that would update the same one, DuckDB drops the second in silence."""
         clause, names = self._tree.args.get("conflict"), [column.name for column in columns]
         keys = self._conflict_keys(clause) if clause and clause.expressions else []
-        has_default = any(each.name.upper() == "DEFAULT" for each in self._tree.find_all(exp.Var, exp.Column))
-        if not keys or not set(keys) <= set(names) or has_default:
+        if not (keys and self._arbiters) or not set(keys) <= set(names):
             return source
         twice = raising(SqlState.CARDINALITY_VIOLATION, "ON CONFLICT DO UPDATE command cannot affect row a second time")
         has_key = " AND ".join(f"{identifier(key)} IS NOT NULL" for key in keys)
@@ -219,28 +239,22 @@ class _Change:
         keys = clause.args.get("conflict_keys") or []
         return [(key.this if isinstance(key, exp.Ordered) else key).name for key in keys]
 
-    def _on_conflict(self) -> str:
+    def _on_conflict(self, change: dict[str, str], only: str) -> str:
         if not (clause := self._tree.args.get("conflict")):
             return ""
-        trees.refuse_clauses(clause, "action", "conflict_keys", "expressions", "where")
         names = self._conflict_keys(clause)
         keys = f" ({identifiers(column.name for column in _named_columns(self._relation, names))})" if names else ""
-        if not clause.expressions:
+        if not change:
             return f" ON CONFLICT{keys} DO NOTHING"
-        return f" ON CONFLICT{keys} DO UPDATE SET {''.join(self._conflict_update(clause))}"
+        return f" ON CONFLICT{keys} DO UPDATE SET {_set_list(change)}{only and ' WHERE '}{only}"
 
-    def _by_value(self, arbiters: Arbiters, columns: tuple[Column, ...], source: str) -> str:
-        clause, target = self._tree.args["conflict"], printing.to_sql(self._target)
-        trees.refuse_clauses(clause, "action", "conflict_keys", "expressions", "where")
+    def _conflict_update(self, clause: exp.Expr) -> tuple[dict[str, str], str]:
+        """Return the values of its SET, and its condition."""
         if not clause.expressions:
-            return arbiters.skipping(target, columns, source)
-        change, where = self._conflict_update(clause)
-        return arbiters.updating(target, self._target.alias, columns, source, change, where.removeprefix(" WHERE "))
-
-    def _conflict_update(self, clause: exp.Expr) -> tuple[str, str]:
+            return {}, ""
         proposed = [Field(c.name, kinds.column("excluded", c.name, c.type)) for c in self._relation.columns]
         scope = Scope(self._outer, [*self._scope.sources, Source("excluded", proposed)], self._scope.fields)
-        return _set_list(self._assignments(clause.expressions, scope)), self._where(clause, scope)
+        return self._assignments(clause.expressions, scope), self._where(clause, scope).removeprefix(" WHERE ")
 
     def _where(self, node: exp.Expr, scope: Scope) -> str:
         if not (where := node.args.get("where")):
@@ -248,8 +262,9 @@ class _Change:
         self._bound.append(casts.converted(self._expression(where.this, scope), types.BOOLEAN))
         return f" {printing.to_sql(exp.Where(this=self._bound[-1].copy()))}"
 
-    def _write(self, sql: str, tag: str) -> Write:
-        columns = None
+    def _write(self, sql: str, tag: str, sign: int, before: str | None) -> Write:
+        """`sign` is 1 if it only inserts, -1 if it only deletes, and otherwise 0."""
+        columns, returned, captured = None, list[str](), list[Capture]()
         if returning := self._tree.args.get("returning"):
             projections, outputs = self._binder.projections(returning.expressions, self._scope)
             self._bound += (projections := [self._timed(each) for each in projections])
@@ -261,13 +276,18 @@ class _Change:
             for column in (column for projection in projections for column in projection.find_all(exp.Column)):
                 # DuckDB knows no alias in RETURNING.
                 column.set("table", None)
-            sql += " RETURNING " + ", ".join(map(printing.to_sql, projections))
+            returned = list(map(printing.to_sql, projections))
             self._binder.may_read(self._relation)
+        if sign:
+            captured = [captures.plain(self._relation, self._with + sql, returned, sign)]
+        elif before and not captures.hides_rowid(self._relation):
+            captured = [captures.updating(self._relation, self._with + before, returned)]
+        sql = self._with + sql + (f" RETURNING {', '.join(returned)}" if returned else "")
         is_insert, targets = isinstance(self._tree, exp.Insert), (self._relation,)
         only_inserts = is_insert and not self._tree.args.get("conflict")
         defaults_change = (is_insert or " = DEFAULT" in sql) and has_changing_defaults(self._relation)
         is_repeatable = not (defaults_change or any(map(trees.has_volatile, self._bound)))
-        return Write(self._with + sql, tag, targets, self._relations_read(), columns, only_inserts, is_repeatable)
+        return Write(sql, tag, targets, self._relations_read(), columns, only_inserts, is_repeatable, tuple(captured))
 
     def _expression(self, node: exp.Expr, scope: Scope) -> exp.Expr:
         return self._timed(self._binder.expression(node, scope))

@@ -1,0 +1,51 @@
+"""Plans of materialized views, and of finding what a write changes."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+from tailrace.model.definitions import Column, Relation
+from tailrace.model.errors import Notice
+from tailrace.plan.circuit import Circuit
+from tailrace.plan.plans import Settings
+
+ROW_ID = "#row"
+"""Numbers a view's stored rows in the order in which they were added, so that one is quick to find and delete."""
+BEFORE = "#before"
+"""What a Capture's `before` returned."""
+VALUE = "value"
+
+
+class Builtin(Enum):
+    """A source of one row, whose one column is VALUE."""
+
+    ONE_ROW = "one row"
+    CLOCK = "the wall clock"
+
+
+@dataclass(frozen=True)
+class ViewPlan:
+    text: str
+    columns: tuple[Column, ...]
+    circuit: Circuit
+    sources: tuple[Relation | Builtin, ...]
+    """By the numbers that the circuit reads them by."""
+    needs: tuple[int, ...]
+    """The oids of all that it names."""
+    settings: Settings
+    notices: tuple[Notice, ...] = ()
+
+
+@dataclass(frozen=True)
+class Capture:
+    """A write to one table, in a form that tells which rows it changes. It is used only while the table is followed.
+
+    `sql` ends in RETURNING, with the table's columns last. It adds those rows if `sign` is 1, or else removes them.
+
+    If rows are updated, `before` runs first. For each it returns the old columns, the rowid and the new columns, and
+    for a row that is only inserted, NULLs and the new columns. The old rows are deleted, and `sql` inserts the new.
+    """
+
+    table: Relation
+    sql: str
+    sign: int
+    before: str | None = None

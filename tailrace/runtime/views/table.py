@@ -1,0 +1,79 @@
+"""A view's rows in the database, where readers find them as they do a table's."""
+
+from contextlib import closing
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.duck.connection import conform
+from tailrace.duck.quoting import identifier, identifiers
+from tailrace.engine.circuit.batch import Batch
+from tailrace.engine.circuit.operator import Changes
+from tailrace.model.definitions import Relation, arrow_schema
+from tailrace.model.times import Int64s, instants
+from tailrace.plan.views import ROW_ID
+from tailrace.runtime.nodes.sources import Services
+from tailrace.runtime.storage.database import numbers_among
+from tailrace.runtime.storage.writer import SUPPLIED
+from tailrace.state.arrays import run_starts
+from tailrace.state.row_bytes import decode, encode
+from tailrace.state.row_trace import RowTrace
+from tailrace.state.strings import Run, Strings
+
+_ID = pa.schema([(ROW_ID, pa.int64())])
+_ID_BYTES = 9
+
+
+class ViewTable:
+    """Unless it `only_appends`, it keeps each row's id by the row's value, to know which to delete."""
+
+    def __init__(self, view: Relation, only_appends: bool, next_id: int, services: Services) -> None:
+        self.next_id = next_id
+        self._name, self._schema = view.stored_name, arrow_schema(view.columns)
+        self._services = services
+        self._ids = None if only_appends else RowTrace()
+
+    @property
+    def nbytes(self) -> int:
+        return self._ids.nbytes if self._ids else 0
+
+    def load(self) -> None:
+        if self._ids is not None:
+            schema = self._schema.append(_ID.field(0))
+            with closing(self._services.storage.connect()) as database:
+                for rows in database.batches(f"SELECT {identifiers(schema.names)} FROM {identifier(self._name)}"):
+                    self._remember(conform(rows, schema))
+
+    def clear(self) -> None:
+        self._services.writer.delete(self._name)
+        self._ids = None if self._ids is None else RowTrace()
+
+    def apply(self, changes: Changes) -> None:
+        """No row may be both added and removed."""
+        if len(removed := np.flatnonzero(changes.signs < 0)):
+            condition, supplied = numbers_among(identifier(ROW_ID), self._forget(Batch(changes[removed])), SUPPLIED)
+            self._services.writer.delete(self._name, condition, supplied.get(SUPPLIED))
+        rows = changes.rows
+        if changes.counts is not None:
+            rows = rows.take(np.repeat(np.arange(len(changes)), np.maximum(changes.counts, 0)))
+        if len(rows):
+            rows = rows.append_column(ROW_ID, pa.array(np.arange(self.next_id, self.next_id + len(rows))))
+            self.next_id += len(rows)
+            self._remember(rows)
+            self._services.writer.append(self._name, rows)
+
+    def _remember(self, rows: pa.Table) -> None:
+        if self._ids is not None:
+            self._ids.add(Run.of(encode(rows.columns, len(rows)).rows, np.ones(len(rows), np.int64)))
+
+    def _forget(self, removals: Batch) -> Int64s:
+        """Return the ids of the oldest copies."""
+        assert self._ids is not None
+        wanted = removals.as_run()
+        found, _ = self._ids.first(wanted.entries, -wanted.counts)
+        found = found.only(np.arange(len(found.counts)) - run_starts(found.owners) < -wanted.counts[found.owners])
+        if len(found.counts) != -wanted.counts.sum():
+            raise AssertionError("a view was to lose a row that it does not have")
+        self._ids.add(Run.of_sorted(found.entries, -found.counts))
+        ends = found.entries.ends
+        return instants(decode(Strings(ends - _ID_BYTES, ends, found.entries.data), _ID)[ROW_ID])

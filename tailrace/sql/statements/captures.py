@@ -1,0 +1,45 @@
+"""Writes in the form of a `Capture`, which tells a followed table's changes."""
+
+from collections.abc import Mapping
+
+from tailrace.catalog.stored import default_sql
+from tailrace.duck.quoting import identifier, identifiers
+from tailrace.model.definitions import Column, Relation, Table
+from tailrace.plan.views import BEFORE, Capture
+
+
+def plain(table: Relation, sql: str, returning: list[str], sign: int) -> Capture:
+    """For a write that only inserts, or only deletes."""
+    return Capture(table, _with_returning(sql, table, returning), sign)
+
+
+def updating(table: Relation, before: str, returning: list[str]) -> Capture:
+    width = len(table.columns)
+    new = ", ".join(f"c{number}" for number in range(width + 1, 2 * width + 1))
+    names = identifiers(column.name for column in table.columns)
+    sql = f"INSERT INTO {identifier(table.stored_name)} ({names}) SELECT {new} FROM {identifier(BEFORE)}"
+    return Capture(table, _with_returning(sql, table, returning), 1, before)
+
+
+def old_and_new(table: Relation, alias: str, assignments: Mapping[str, str], otherwise: str | None = None) -> str:
+    """Return the select list of a `before`. A row that is not in the table yet has the columns of `otherwise`."""
+    row, old, new = f"{identifier(alias)}.rowid", [], []
+    for column in table.columns:
+        name = identifier(column.name)
+        old.append(f"{identifier(alias)}.{name}")
+        value = assignments.get(name, old[-1])
+        value = f"CAST({default_of(table, column) if value == 'DEFAULT' else value} AS {column.type.duck})"
+        new.append(f"CASE WHEN {row} IS NULL THEN {otherwise}.{name} ELSE {value} END" if otherwise else value)
+    return ", ".join([*old, row, *new])
+
+
+def default_of(table: Relation, column: Column) -> str:
+    return f"CAST({(isinstance(table, Table) and default_sql(table, column)) or 'NULL'} AS {column.type.duck})"
+
+
+def hides_rowid(table: Relation) -> bool:
+    return any(column.name.lower() == "rowid" for column in table.columns)
+
+
+def _with_returning(sql: str, table: Relation, returning: list[str]) -> str:
+    return f"{sql} RETURNING {', '.join([*returning, *(identifier(column.name) for column in table.columns)])}"
