@@ -25,7 +25,10 @@ collect_ignore = ["differential/evaluator_spy.py"]
 
 
 def pytest_itemcollected(item):
-    if SLOW_SUITES & {item.path.stem, item.path.parent.name} or "snapshotting_server" in item.fixturenames:
+    if (
+        SLOW_SUITES & {item.path.stem, *item.path.relative_to(item.config.rootpath).parts}
+        or "snapshotting_server" in item.fixturenames
+    ):
         item.add_marker("slow")
 
 

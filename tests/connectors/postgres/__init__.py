@@ -1,0 +1,1 @@
+"""The PostgreSQL source and sink, against a real server, as roles that may only SELECT or only INSERT."""
