@@ -1,3 +1,4 @@
+import contextlib
 import os
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ import trustme
 from hypothesis import settings
 
 from tests.harness import PASSWORD, Server
+from tests.templates import Template
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -30,6 +32,21 @@ def pytest_itemcollected(item):
         or "snapshotting_server" in item.fixturenames
     ):
         item.add_marker("slow")
+
+
+@pytest.fixture(scope="session")
+def templates():
+    with contextlib.closing(Template()) as first, contextlib.closing(Template()) as second:
+        yield first, second
+
+
+@pytest.fixture(autouse=True)
+def forked_servers(request, templates):
+    """A test's own servers are forked. Those that tests share are set up before this, and start as users' do."""
+    if not (request.node.get_closest_marker("cold_start") or os.environ.get("COLD_START")):
+        Server.templates = templates
+    yield
+    Server.templates = ()
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """A real server on loopback, for tests and benchmarks."""
 
 import contextlib
+import itertools
 import socket
 import subprocess
 import sys
@@ -20,7 +21,11 @@ def serve_command(data, *flags):
 
 
 class Server:
+    templates = ()
+    """If there are any, a server is forked from each in turn, so that a restart changes the seed of `hash`."""
+
     def __init__(self, folder, *flags, prefix=()):
+        self._starters = itertools.cycle([each.popen for each in self.templates if not prefix] or [subprocess.Popen])
         self.prefix = prefix
         self.data = folder / "data"
         self.log = folder / "log"
@@ -40,13 +45,15 @@ class Server:
         found = {}
         for child in psutil.Process(self.process.pid).children():
             with contextlib.suppress(psutil.Error, IndexError):
-                found[child.cmdline()[3].removeprefix("tailrace.")] = child
+                role = child.name() if child.name() in ROLES else child.cmdline()[3].removeprefix("tailrace.")
+                if child.status() != psutil.STATUS_ZOMBIE:
+                    found[role] = child
         return {role: child for role, child in found.items() if role in ROLES}
 
     def launch(self):
         with self.log.open("ab") as log:
             command = [*self.prefix, *serve_command(self.data, *self.flags)]
-            self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log)
+            self.process = next(self._starters)(command, stdout=subprocess.PIPE, stderr=log)
 
     def start(self):
         self.launch()

@@ -12,6 +12,8 @@ import pytest
 
 from tests.harness import PATIENCE, Server, serve_command, wait_until
 
+pytestmark = pytest.mark.cold_start
+
 
 def refusal(data, *flags):
     """Return what a server that must not start says."""

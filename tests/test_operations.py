@@ -138,6 +138,7 @@ def test_a_connection_that_has_not_spoken_is_closed_at_a_stop(server):
     assert server.process.wait(PATIENCE) == 0 and "Traceback" not in server.log.read_text()
 
 
+@pytest.mark.cold_start
 def test_at_the_memory_limit_what_has_grown_ends_and_the_rest_goes_on(tmp_path):
     fill = "INSERT INTO {} SELECT repeat('x', 2000) || n, '2026-01-05' FROM generate_series(1, 20000) n"
     with Server(tmp_path, "--memory-limit", "512MB") as server, server.connect() as sql:
