@@ -1,8 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest -q -n 2 --dist worksteal
+# Many tests wait for a timeout or another program, so it takes more workers than cores to keep two cores busy.
+WORKERS ?= 4
+PYTEST := $(BIN)/pytest -q -n $(WORKERS) --dist worksteal
+BUILT_FROM := pyproject.toml $(wildcard tailrace/kernels/*.py)
 
-.PHONY: demo test test-slow compiled lint bench clean
+.PHONY: demo test test-slow test-all compiled lint bench clean
 
 demo: .venv/installed
 	@$(BIN)/tailrace demo
@@ -12,6 +15,9 @@ test: compiled
 
 test-slow: compiled
 	$(PYTEST) -m slow
+
+test-all: compiled
+	$(PYTEST)
 
 # The tests start hundreds of processes, which would each compile the package if Python may not cache it.
 compiled: .venv/installed-dev
@@ -46,11 +52,12 @@ bench: .venv/installed-dev
 clean:
 	rm -rf .venv dist
 
-.venv/installed: pyproject.toml $(wildcard tailrace/kernels/*.py)
+.venv/installed: $(BUILT_FROM)
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
 	@touch $@
 
-.venv/installed-dev: .venv/installed
+.venv/installed-dev: $(BUILT_FROM)
+	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
-	@touch $@
+	@touch .venv/installed $@
