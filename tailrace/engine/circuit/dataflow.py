@@ -43,7 +43,7 @@ class Round:
 
 def _step(operator: AnyOperator, given: list[Any]) -> Any:
     operator.failures = None
-    return operator.apply(*given) if any(map(len, given)) else operator.nothing
+    return operator.apply(*given) if any(map(len, given)) else operator.unchanged()
 
 
 class Dataflow:

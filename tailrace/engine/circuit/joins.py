@@ -39,7 +39,9 @@ class Index(Operator[circuit.Index]):
     def __init__(self, step: Step, inputs: Sequence[AnyOperator], surroundings: Surroundings) -> None:
         super().__init__(step, inputs, surroundings)
         self.rows = RowTrace()
-        self.nothing = Indexed(None, self.rows)
+
+    def unchanged(self) -> Indexed:
+        return Indexed(None, self.rows)
 
     def traces(self) -> Iterator[tuple[str, RowTrace]]:
         yield "rows", self.rows

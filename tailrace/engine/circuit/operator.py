@@ -44,7 +44,7 @@ class Operator(Generic[T]):
         self.operation = cast(T, step.operation)
         self.inputs = list(inputs)
         self.schema = schema_of(step.types)
-        self.nothing: Any = Delta(self.schema.empty_table(), np.empty(0, np.int64))
+        self.nothing: Changes = Delta(self.schema.empty_table(), np.empty(0, np.int64))
         self.failures: Failures | None = None
         """Those of its latest step."""
         self._surroundings = surroundings
@@ -59,6 +59,10 @@ class Operator(Generic[T]):
     def traces(self) -> Iterator[tuple[str, RowTrace]]:
         """Yield all that it keeps, under names that are the stored format."""
         yield "left out", self._left_out
+
+    def unchanged(self) -> Any:
+        """Return what stands for its result's changes when there are none."""
+        return self.nothing
 
     def apply(self, *changes: Any) -> Any:
         """Return the changes of its result. At least one input has changed."""

@@ -250,6 +250,6 @@ class ViewNode(Source):
 
 
 def _changes_of(source: Source) -> Changes | None:
-    if isinstance(source, StreamNode):
-        return source.latest and Delta(source.latest.rows, np.zeros(len(source.latest.rows), np.int64))
+    if isinstance(source, StreamNode) and source.latest:
+        return Delta(source.latest.rows, np.zeros(len(source.latest.rows), np.int64))
     return source.changes

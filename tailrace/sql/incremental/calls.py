@@ -146,11 +146,10 @@ class Calls:
         return self.recomputed[call].copy()
 
     def _column(self, own: dict[Call, exp.Expr], call: Call, like: exp.Expr | str, title: str) -> exp.Expr:
-        if call not in own:
-            is_type = isinstance(like, str)
-            own[call] = (
-                values.new_column(like, title) if is_type else values.new_column(values.type_of(like), title, like)
-            )
+        if call not in own and isinstance(like, str):
+            own[call] = values.new_column(like, title)
+        elif call not in own and isinstance(like, exp.Expr):
+            own[call] = values.new_column(values.type_of(like), title, like)
         return own[call].copy()
 
 

@@ -81,12 +81,12 @@ def _merit(left: Relation, right: Relation, pending: list[exp.Expr]) -> tuple[bo
 def _join(left: Relation, right: Relation, pending: list[exp.Expr]) -> Relation:
     keys = [(each, key) for each in pending if (key := join_key(each, left, right))]
     _take(pending, [each for each, _ in keys])
-    orders = [each for each in pending if type(each) in _ORDERS and _sides(each, left, right)]
+    orders = [(each, sides) for each in pending if type(each) in _ORDERS and (sides := _sides(each, left, right))]
     if keys or not (orders and right.is_single):
         return _filtered(Join(left, right, [key for _, key in keys]), pending)
-    _take(pending, [condition := orders[0]])
+    condition, (value, bound) = orders[0]
+    _take(pending, [condition])
     (is_above, is_strict), is_flipped = _ORDERS[type(condition)], right.has(condition.this)
-    value, bound = _sides(condition, left, right) or ()
     keys_of = comparable(value, bound)
     how = circuit.Threshold(is_above != is_flipped, is_strict, bool(OnlyRises.of(bound)))
     return _filtered(Threshold((left, right), condition, *keys_of, how), pending)

@@ -156,7 +156,9 @@ def _by_number(key: exp.Expr, result: Result) -> exp.Expr:
 
 
 def _count(node: exp.Expr | None) -> int | None:
-    count = node and calculator().query(f"SELECT CAST({printing.to_sql(node)} AS BIGINT)")[0][0].as_py()
+    count: int | None = (
+        calculator().query(f"SELECT CAST({printing.to_sql(node or exp.Null())} AS BIGINT)")[0][0].as_py()
+    )
     if count is not None and count < 0:
         raise SqlError(SqlState.INVALID_LIMIT, "LIMIT and OFFSET must not be negative")
     return count and min(count, _MOST_ROWS)

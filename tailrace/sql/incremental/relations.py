@@ -142,7 +142,10 @@ class Join(Relation):
         self._sides, self._on = (left, right), sorted(on, key=lambda each: each.nulls_match)
 
     def _demands(self) -> list[Demand]:
-        return [(side, self._wanted_of(side, [key[n] for key in self._on])) for n, side in enumerate(self._sides)]
+        return [
+            (side, self._wanted_of(side, [(key.left, key.right)[n] for key in self._on]))
+            for n, side in enumerate(self._sides)
+        ]
 
     def _add(self, steps: Steps, *inputs: Rows) -> Rows:
         index, count = circuit.Index(len(self._on), sum(not each.nulls_match for each in self._on)), len(self._on)

@@ -96,7 +96,7 @@ def _scalar(query: exp.Expr, block: Block) -> exp.Expr:
 
         return grouped(result.block, [], only_row)
 
-    if len(clauses.branches(query)[0].expressions) > 1 and isinstance(kinds.bare(query.parent.this), exp.Tuple):
+    if query.parent and isinstance(kinds.bare(query.parent.this), exp.Tuple):
         raise not_built("in a live view, a comparison of a row with a subquery")
     return block.apply([query], plan).values[0]
 

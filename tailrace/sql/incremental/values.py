@@ -24,7 +24,7 @@ class Title(Note):
 
 def new_column(duck_type: str, title: str, like: exp.Expr | None = None) -> exp.Expr:
     column = trees.column(TABLE, f"v{next(_numbers)}", duck_type)
-    return Title(title).put_on(Types(duck_type, declared=like and known_types(like).declared).put_on(column))
+    return Title(title).put_on(Types(duck_type, declared=known_types(like).declared if like else None).put_on(column))
 
 
 def column_for(value: exp.Expr) -> exp.Expr:
