@@ -60,6 +60,7 @@ class Committer:
         following, database = self._services.following, commit.database
         nodes = ((self._driver.graph.sources.get(oid), rows.whole()) for oid, rows in commit.noted.changes.items())
         changes = [(node, run) for node, run in nodes if isinstance(node, FollowedTable) and len(run)]
+        changes = [(node, run) for node, run in changes if node.is_followed]
         try:
             if following.may_be_stale(commit.noted.removes_from, commit.began):
                 message = "another session has changed a table since this transaction began, and a view now follows it"

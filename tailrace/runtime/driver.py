@@ -9,12 +9,14 @@ from tailrace.model.definitions import Connector, Definition, Relation, SinkConn
 from tailrace.model.errors import Notice, SqlError, SqlState, not_built
 from tailrace.plan.plans import QueryPlan
 from tailrace.plan.views import ViewPlan
+from tailrace.runtime.durability import retention
 from tailrace.runtime.durability.checkpoints import Checkpoints
 from tailrace.runtime.durability.recovery import Recovery
 from tailrace.runtime.graph.graph import Graph, Node
 from tailrace.runtime.nodes.followed_table import FollowedTable
 from tailrace.runtime.nodes.sources import Services, Sink, Source
 from tailrace.runtime.nodes.stream import StreamNode
+from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.tasks.task import Task
 
 
@@ -133,7 +135,7 @@ class Driver:
 
     def restart(self, stream_node: StreamNode, emptied: list[Relation]) -> None:
         """Make a stream and all that it feeds as new, in one commit. Then start their queries again."""
-        nodes, graph, name = self.graph.downstream([stream_node]), self.graph, stream_node.stream.name
+        nodes, graph, name = self.graph.restarted_with(stream_node), self.graph, stream_node.stream.name
         sources = [node for node in nodes if isinstance(node, Source)]
         tasks = [node for node in nodes if isinstance(node, Task) and node.sink is node.consumer]
         for each in sources:
@@ -142,13 +144,18 @@ class Driver:
                 raise SqlError(SqlState.DEPENDENT_OBJECTS, message)
         for task in tasks:
             graph.check(task.query.plan, sources)
+        self._writer.flush()
+        followed = (each for each in sources if isinstance(each, TableSink) and each.is_followed)
+        removed = {each: self._services.storage.rows_of(each.table) for each in followed if each.table in emptied}
         self._writer.begin_with("; ".join(f"DELETE FROM {identifier(each.stored_name)}" for each in emptied))
         for task in tasks:
             graph.stop(task.sink)
         for source in sources:
             source.start_afresh()
         graph.reorder()
-        self._checkpoints.record(list(sources), durable=True)
+        for sink, rows in removed.items():
+            sink.note_removed(rows)
+        self._checkpoints.record([*sources, *graph.run(graph.downstream(removed))], durable=True)
         for task in tasks:
             self.start(task.name, task.query.plan, task.sink, afresh=sources)
 
@@ -174,7 +181,14 @@ class Driver:
         self, nodes: list[Node], then: Sequence[Callable[[], None]] = (), durable: bool = False, patient: bool = False
     ) -> None:
         self._checkpoints.review()
-        self._checkpoints.record(self.graph.run(nodes), then, durable, patient)
+        ran = self.graph.run(nodes)
+        if expiring := retention.expiring(ran):
+            self._checkpoints.record(ran, durable=durable)
+            for sink in expiring:
+                for _ in retention.expire(sink, self._services):
+                    self._checkpoints.record(self.graph.run(self.graph.downstream([sink])))
+            ran = []
+        self._checkpoints.record(ran, then, durable, patient)
         awaited, self._awaited = self._awaited, []
         for sink, callback in awaited:
             self.when_live(sink, callback)

@@ -1,15 +1,22 @@
 """Which stored rows can go: those past their retention, and those of a log that no snapshot needs."""
 
+import logging
+from collections.abc import Iterable, Iterator
+
 from tailrace.duck.quoting import identifier
+from tailrace.model.errors import SqlError
 from tailrace.model.times import EARLIEST
 from tailrace.plan.plans import ORDER
-from tailrace.runtime.nodes.sources import Offset, Source, wall_clock
+from tailrace.runtime.nodes.sources import Offset, Services, Source, wall_clock
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.storage.database import compare_time
 
+log = logging.getLogger(__name__)
+
 # Rows go in this many steps for each retention period. So which are gone does not depend on the batches.
 _STEPS = 8
+_SLICE_ROWS = 1 << 18
 
 
 def cutoff(source: Source) -> int | None:
@@ -33,7 +40,8 @@ def removal(source: Source, needed: list[Offset]) -> str | None:
     """Return SQL that removes what can go, given that the rows after each of `needed` must stay."""
     before = cutoff(source)
     if isinstance(source, TableSink) and before is not None:
-        return f"DELETE FROM {identifier(source.table.stored_name)} WHERE {identifier(ORDER)} < {2 * before}"
+        expired = f"DELETE FROM {identifier(source.table.stored_name)} WHERE {identifier(ORDER)} < {2 * before}"
+        return None if source.is_followed else expired
     if isinstance(source, StreamNode) and source.stream.archived:
         if before is None:
             return None
@@ -44,3 +52,30 @@ def removal(source: Source, needed: list[Offset]) -> str | None:
         return f"DELETE FROM {identifier(source.stream.stored_name)} WHERE {compare_time(source.stream, '<', before)}"
     condition = f"cqseq <= {min(fed.rows for fed in needed)}" if needed else "cqseq IS NOT NULL"
     return source.log and f"DELETE FROM {identifier(source.log)} WHERE {condition}"
+
+
+def expiring(nodes: Iterable[object]) -> list[TableSink]:
+    """Return the followed tables that may have rows past their retention. `removal` leaves those to `expire`."""
+    tables = (each for each in nodes if isinstance(each, TableSink) and each.is_followed)
+    return [each for each in tables if cutoff(each) not in (None, each.expired_before)]
+
+
+def expire(sink: TableSink, services: Services) -> Iterator[None]:
+    """Remove a followed table's old rows as changes. After each slice, the caller runs the table and makes a mark."""
+    sink.expired_before = before = cutoff(sink)
+    assert before is not None
+    old, table = f"{identifier(ORDER)} < {2 * before}", sink.table
+    while True:
+        services.writer.flush()
+        last = services.storage.order_of_row(table, old, _SLICE_ROWS)
+        condition = old if last is None else f"{identifier(ORDER)} <= {last}"
+        if not len(rows := services.storage.rows_of(table, condition)):
+            return
+        try:
+            services.writer.begin_with(f"DELETE FROM {identifier(table.stored_name)} WHERE {condition}")
+        except SqlError as error:
+            # A session may be correcting the very rows. The next step of the retention removes them.
+            log.warning("old rows stay for now: %r", error.message)
+            return
+        sink.note_removed(rows)
+        yield

@@ -85,6 +85,14 @@ class Graph:
                 found.add(node)
         return [node for node, _ in self.order if node in found]
 
+    def restarted_with(self, stream_node: StreamNode) -> list[Node]:
+        """Like `downstream`, but for what follows an active table's changes, and so need not start again."""
+        found: set[Node] = {stream_node}
+        for node, inputs in self.order:
+            if any(each in found and (isinstance(node, Task) or not isinstance(each, TableSink)) for each in inputs):
+                found.add(node)
+        return [node for node, _ in self.order if node in found]
+
     def next_due(self, root: StreamNode) -> int | None:
         """Return the wall time at which moving this stream's clock next has an effect."""
         clock, offset, times = root.clock.state.clock, root.wall_offset, list[int | None]()
@@ -99,6 +107,22 @@ class Graph:
 
     def run(self, nodes: list[Node]) -> list[Node]:
         """Bring up to date these nodes, which `downstream` returned. Return all whose progress may have changed."""
+        ran = self._run_once(nodes)
+        # A stream does not lead to its late_into table, since a view of that table may lead back to the stream.
+        while written := self._note_appended():
+            ran += self._run_once(self.downstream(written))
+        return list(dict.fromkeys(ran))
+
+    def _note_appended(self) -> list[Node]:
+        appended, tables = self._services.appended, list[Node]()
+        for oid, rows in appended:
+            if isinstance(table := self.sources.get(oid), FollowedTable):
+                table.note_written(rows)
+                tables.append(table)
+        appended.clear()
+        return tables
+
+    def _run_once(self, nodes: list[Node]) -> list[Node]:
         fed = set()
         for node in nodes:
             if isinstance(node, Task) and node.ticks_with_others:
@@ -114,7 +138,7 @@ class Graph:
                 whole.stop(node.error)
                 self.stop(node.consumer)
         self.groups.merge_joins()
-        return list(dict.fromkeys([*nodes, *self.views.end_round(nodes)]))
+        return [*nodes, *self.views.end_round(nodes)]
 
     def catch_up(self) -> Task:
         """Give the next lagging task a slice of its history, and return it."""
@@ -242,9 +266,11 @@ class Graph:
         for view in [each for each in self.views.nodes if each.view.oid in gone]:
             self.views.remove(view)
         read = {source for view in self.views.nodes for source in view.inputs}
-        unread = {oid for oid, each in self.sources.items() if isinstance(each, FollowedTable) and each not in read}
-        for oid in unread:
-            self._services.following.unfollow(oid)
+        unread = set[int]()
+        for oid, each in self.sources.items():
+            if isinstance(each, FollowedTable) and each.is_followed and each not in read:
+                each.unfollow()
+                unread |= set() if isinstance(each, TableSink) else {oid}
         for oid in gone:
             self._services.following.forget(oid)
         self.sources = {oid: source for oid, source in self.sources.items() if oid not in gone and oid not in unread}
@@ -256,8 +282,11 @@ class Graph:
 
     def _followed(self, relation: Relation, past: Mapping[str, Progress]) -> Source:
         if isinstance(relation, Table) and relation.oid not in self.sources:
-            self.sources[relation.oid] = FollowedTable(relation, self._services, past.get(str(relation.oid), {}))
-        return self.sources[relation.oid]
+            node = str(relation.oid)
+            self.sources[relation.oid] = FollowedTable(relation, self._services, node, past.get(node, {}))
+        if isinstance(source := self.sources[relation.oid], FollowedTable) and not source.is_followed:
+            source.follow()
+        return source
 
     def _add_system_streams(self, plan: QueryPlan, past: Mapping[str, Progress]) -> None:
         for stream in plan.streams:

@@ -1,9 +1,11 @@
-"""An ordinary table in the shared plan, for as long as anything follows its changes."""
+"""A stored table as a source of changes. An ordinary one is in the shared plan only while something follows it."""
 
 import numpy as np
+import pyarrow as pa
 
-from tailrace.duck.connection import Connection
-from tailrace.model.definitions import Table, arrow_schema
+from tailrace.duck.connection import Connection, conform
+from tailrace.engine.circuit.batch import consolidate
+from tailrace.model.definitions import ActiveTable, Table, arrow_schema
 from tailrace.runtime.nodes.sources import Offset, Services, Source
 from tailrace.runtime.storage import runs
 from tailrace.runtime.storage.database import RUNS, Progress, one_of
@@ -17,21 +19,21 @@ _TRIMMED_COMMITS, _TRIMMED_BYTES = 256, 1 << 20
 
 
 class FollowedTable(Source):
-    """Each commit logs its changes under a number. `applied` is the last that the views have had."""
+    """Each commit of a session logs its changes under a number. `applied` is the last that the views have had.
 
-    def __init__(self, table: Table, services: Services, progress: Progress) -> None:
-        super().__init__(services, node := str(table.oid), progress)
+    What the runtime itself writes needs no log, since the writer commits it together with its effects.
+    """
+
+    def __init__(self, table: Table | ActiveTable, services: Services, node: str, progress: Progress) -> None:
+        super().__init__(services, node, progress)
         self.table = table
+        self.is_followed = False
+        self._schema = arrow_schema(table.columns)
         self._own_rows = one_of("node", [node])
         self._applied: int = progress.get("applied", 0)
+        self._is_recovered = "applied" in progress
         self._pending, self._logged_bytes = EMPTY_RUN, 0
-        services.following.follow(table.oid)
-        if not progress:
-            services.writer.delete(RUNS, self._own_rows)
-            return
-        logged = [(int(name), run) for name, run in runs.logged(services.storage, node) if int(name) > self._applied]
-        for number, run in logged:
-            self._applied, self._pending = max(self._applied, number), self._pending + run
+        self._written: list[Delta[pa.Table]] = []
 
     @property
     def fed(self) -> Offset:
@@ -39,6 +41,21 @@ class FollowedTable(Source):
 
     def progress(self) -> Progress:
         return super().progress() | {"applied": self._applied}
+
+    def follow(self) -> None:
+        """Give `changes` from now on. Its rows must be committed."""
+        self.is_followed = True
+        self._services.following.follow(self.table.oid)
+        if not self._is_recovered:
+            self._services.writer.delete(RUNS, self._own_rows)
+            return
+        logged = runs.logged(self._services.storage, self.node or "")
+        for number, run in [(int(name), run) for name, run in logged if int(name) > self._applied]:
+            self._applied, self._pending = max(self._applied, number), self._pending + run
+
+    def unfollow(self) -> None:
+        self.is_followed = False
+        self._services.following.unfollow(self.table.oid)
 
     def log_in(self, transaction: Connection, changes: Run) -> None:
         rows = runs.log_rows(self.node or "", {str(self._applied + 1): changes})
@@ -49,11 +66,20 @@ class FollowedTable(Source):
         self._applied, self._pending = self._applied + 1, self._pending + changes
         self._logged_bytes += changes.nbytes + _TRIMMED_BYTES // _TRIMMED_COMMITS
 
+    def note_written(self, rows: pa.Table, counts: np.ndarray | None = None) -> None:
+        """The writer has been given these changes. It must run before the next mark."""
+        if self.is_followed and len(rows):
+            own = conform(rows.select(self._schema.names), self._schema)
+            self._written.append(Delta(own, np.zeros(len(rows), np.int64), counts))
+
     def run(self) -> None:
-        pending, self._pending = self._pending, EMPTY_RUN
-        if len(pending):
-            rows = decode(pending.entries, arrow_schema(self.table.columns))
-            self.changes = Delta(rows, np.zeros(len(pending), np.int64), pending.counts)
+        if len(self._pending):
+            self.note_written(decode(self._pending.entries, self._schema), self._pending.counts)
+        is_net = len(self._pending) > 0 and len(self._written) == 1
+        deltas, self._written, self._pending = self._written, [], EMPTY_RUN
+        if deltas:
+            changes = deltas[0] if is_net else consolidate(sum(deltas[1:], deltas[0]))
+            self.changes = changes if len(changes) else None
         if self._logged_bytes > _TRIMMED_BYTES:
             applied = f"TRY_CAST(name AS BIGINT) <= {self._applied}"
             self._services.writer.delete(RUNS, f"{self._own_rows} AND {applied}")

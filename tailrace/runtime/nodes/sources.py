@@ -37,6 +37,8 @@ class Services:
         self.journal = Journal(storage.journal())
         self.writer = Writer(storage, fail)
         self.following = Following()
+        self.appended: list[tuple[int, pa.Table]] = []
+        """The rows that streams have put into late_into tables since the plan last ran, by the tables' oids."""
         self.read_system_table: Callable[[SystemTable], pa.Table] = self.journal.read
         """The inspector, which is made from the plan and knows all tcq_ tables, takes this over."""
         self._with_tables = storage.connect()

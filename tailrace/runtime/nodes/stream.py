@@ -225,6 +225,7 @@ class StreamNode(Source):
         if (table := stream.late_into) and len(verdict.late) + len(verdict.future):
             kept = rows.select(table.column_names).take(np.sort(np.concatenate((verdict.late, verdict.future))))
             self._writer.append(table.stored_name, kept)
+            self._services.appended.append((table.oid, kept))
         tally = intake.tally(rows, stream, verdict) + Tally(rejected=offered - rows.num_rows)
         return tally, refusals + intake.refusals(rows, stream, verdict, lines)
 

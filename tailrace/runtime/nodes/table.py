@@ -11,31 +11,39 @@ from tailrace.engine.ticks.query import Emitted
 from tailrace.model.definitions import CQSEQ, ActiveTable, arrow_schema
 from tailrace.model.times import EARLIEST, NO_TIME, Int64s
 from tailrace.plan.plans import CAUSE, GONE, KEY, ORDER
-from tailrace.runtime.nodes.sources import Offset, Services, Source
+from tailrace.runtime.nodes.followed_table import FollowedTable
+from tailrace.runtime.nodes.sources import Offset, Services
 from tailrace.runtime.storage.database import Progress, log_name
 from tailrace.runtime.storage.writer import SUPPLIED
 from tailrace.state.arrays import NONE, beside, distinct, run_starts, spread, stable_order
 from tailrace.state.delta import Delta
+from tailrace.state.keyed_rows import KeyedRows
 
 
-class TableSink(Source):
-    """Fills an active table. Queries that read it as of their ticks are `followers`, and get its changes too.
+class TableSink(FollowedTable):
+    """Fills an active table. Queries that read it as of their ticks are `followers`, and get each tick's changes.
 
-    A REPLACE table keeps no past, so it logs its changes while a follower's recovery would need them.
+    A REPLACE table keeps no past, so it logs those while a follower's recovery would need them.
+    Views and subscribers get only the net `changes` of each run, as they do from any table.
     """
 
+    table: ActiveTable
+
     def __init__(self, table: ActiveTable, services: Services, node: str, progress: Progress) -> None:
-        super().__init__(services, node, progress)
-        self.table = table
+        super().__init__(table, services, node, progress)
         self.followers = 0
         self.clock: int | None = progress.get("clock")
         self.log = log_name(node) if progress.get("is_logged") else None
+        self.expired_before: int | None = None
+        """While it `is_followed`: the cutoff that its retention has last acted on."""
         self._logged: int = progress.get("logged", 0)
         self._writer = services.writer
         self._no_changes = pa.schema([*arrow_schema(table.columns), *CHANGE_FIELDS]).empty_table()
         self._changes: list[pa.Table] = []
         self._keys = _numbered(NONE)
         """The keys to remove when a tick replaces the whole table."""
+        self._held: KeyedRows | None = None
+        """The rows of a REPLACE table that `is_followed`. Its query names only the keys of those that go."""
 
     @property
     def every_tick(self) -> bool:
@@ -50,7 +58,24 @@ class TableSink(Source):
 
     def start_afresh(self) -> None:
         super().start_afresh()
-        self.clock = None
+        self.clock = self.expired_before = None
+
+    def follow(self) -> None:
+        super().follow()
+        if self.table.replace:
+            self._held = KeyedRows(self._schema.insert(0, pa.field(KEY, pa.binary())))
+            self._held.replace(None, self._services.storage.contents(self.table))
+
+    def unfollow(self) -> None:
+        super().unfollow()
+        self._held = None
+
+    def note_removed(self, rows: pa.Table) -> None:
+        """The writer has been told to delete these rows, which of a REPLACE table are all."""
+        if self._held is None:
+            self.note_written(rows, np.full(len(rows), -1))
+        else:
+            self.note_written(*self._held.replace(None, rows.slice(0, 0).append_column(KEY, _numbered(NONE))))
 
     def set_logged(self, is_logged: bool) -> None:
         table = log_name(self.node or "")
@@ -64,6 +89,7 @@ class TableSink(Source):
         if not self.table.replace:
             rows = _with_ticks(emitted.delta, emitted.ticks)
             self._writer.append(self.table.stored_name, rows)
+            self.note_written(rows)
             if self.followers:
                 self._changes.append(rows)
         elif emitted.delta.counts is None:
@@ -75,6 +101,7 @@ class TableSink(Source):
         self.clock = clock
 
     def run(self) -> None:
+        super().run()
         changes, self._changes = pa.concat_tables(self._changes) if self._changes else self._no_changes, []
         self.latest = None if self.clock is None else Release(changes, NONE, self.clock, None)
         if self.log:
@@ -111,6 +138,7 @@ class TableSink(Source):
         self._writer.delete(self.table.stored_name)
         self._writer.append(self.table.stored_name, rows)
         self._keys = rows[KEY]
+        self._note_replaced(None, rows)
 
     def _update(self, emitted: Emitted) -> None:
         name, delta = self.table.stored_name, emitted.delta
@@ -125,7 +153,12 @@ class TableSink(Source):
         elif len(removed := distinct(codes[delta.signs < 0])):
             doomed = pa.table({KEY: keys.dictionary.take(removed)})
             self._writer.delete(name, f"{identifier(KEY)} IN (FROM {identifier(SUPPLIED)})", doomed)
-        self._writer.append(name, delta.rows.take(np.sort(last[delta.signs[last] > 0])))
+        self._writer.append(name, rows := delta.rows.take(np.sort(last[delta.signs[last] > 0])))
+        self._note_replaced(None if emitted.afresh else keys.dictionary, rows)
+
+    def _note_replaced(self, keys: pa.Array | None, rows: pa.Table) -> None:
+        if self._held is not None:
+            self.note_written(*self._held.replace(keys, rows))
 
     def _emptying(self) -> Delta[pa.Table]:
         return self._removing(self._keys, np.zeros(len(self._keys), np.int64))

@@ -16,7 +16,7 @@ from tailrace.model.errors import disk_full
 from tailrace.model.sizes import format_size
 from tailrace.model.system import UNDELIVERED
 from tailrace.model.times import EARLIEST, Int64s, instants
-from tailrace.plan.plans import KEY
+from tailrace.plan.plans import KEY, ORDER
 from tailrace.runtime.storage.commits import Commits
 from tailrace.runtime.storage.snapshots import SnapshotKey
 
@@ -117,6 +117,14 @@ class Storage:
     def contents(self, table: ActiveTable) -> pa.Table:
         """Return a REPLACE table's rows, with their keys."""
         return self._select(table.stored_name, arrow_schema(table.columns).append(pa.field(KEY, pa.binary())))
+
+    def rows_of(self, table: ActiveTable, condition: str = "true") -> pa.Table:
+        return self._select(table.stored_name, arrow_schema(table.columns), f"WHERE {condition}")
+
+    def order_of_row(self, table: ActiveTable, condition: str, number: int) -> int | None:
+        """Return the ORDER of an APPEND table's row that has this many before it, among those that meet a condition."""
+        rows = f"SELECT {identifier(ORDER)} FROM {identifier(table.stored_name)} WHERE {condition}"
+        return self._number(f"{rows} ORDER BY 1 LIMIT 1 OFFSET {number}")
 
     def reusable_bytes(self) -> int:
         """The file never shrinks, but it uses again the blocks of rows that were deleted."""

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 from tailrace.catalog.stored import default_sql
 from tailrace.duck.quoting import identifier, identifiers
-from tailrace.model.definitions import Column, Relation, Table
+from tailrace.model.definitions import ActiveTable, Column, Relation, Table
+from tailrace.plan.plans import CAUSE, ORDER
 from tailrace.plan.views import BEFORE, Capture
 
 
@@ -14,9 +15,8 @@ def plain(table: Relation, sql: str, returning: list[str], sign: int) -> Capture
 
 
 def updating(table: Relation, before: str, returning: list[str]) -> Capture:
-    width = len(table.columns)
-    new = ", ".join(f"c{number}" for number in range(width + 1, 2 * width + 1))
-    names = identifiers(column.name for column in table.columns)
+    width, written = len(table.columns), [*(column.name for column in table.columns), *_hidden(table)]
+    new, names = ", ".join(f"c{width + 1 + number}" for number in range(len(written))), identifiers(written)
     sql = f"INSERT INTO {identifier(table.stored_name)} ({names}) SELECT {new} FROM {identifier(BEFORE)}"
     return Capture(table, _with_returning(sql, table, returning), 1, before)
 
@@ -30,7 +30,7 @@ def old_and_new(table: Relation, alias: str, assignments: Mapping[str, str], oth
         value = assignments.get(name, old[-1])
         value = f"CAST({default_of(table, column) if value == 'DEFAULT' else value} AS {column.type.duck})"
         new.append(f"CASE WHEN {row} IS NULL THEN {otherwise}.{name} ELSE {value} END" if otherwise else value)
-    return ", ".join([*old, row, *new])
+    return ", ".join([*old, row, *new, *(f"{identifier(alias)}.{identifier(name)}" for name in _hidden(table))])
 
 
 def default_of(table: Relation, column: Column) -> str:
@@ -39,6 +39,11 @@ def default_of(table: Relation, column: Column) -> str:
 
 def hides_rowid(table: Relation) -> bool:
     return any(column.name.lower() == "rowid" for column in table.columns)
+
+
+def _hidden(table: Relation) -> tuple[str, ...]:
+    """An APPEND table's updated row keeps its tick, by which retention and later ticks go."""
+    return (ORDER, CAUSE) if isinstance(table, ActiveTable) else ()
 
 
 def _with_returning(sql: str, table: Relation, returning: list[str]) -> str:

@@ -7,7 +7,7 @@ from sqlglot import exp
 from tailrace.catalog.catalog import Catalog
 from tailrace.duck.connection import calculator
 from tailrace.model import types
-from tailrace.model.definitions import Column, Derivation, MaterializedView, Relation, Stream, Table
+from tailrace.model.definitions import ActiveTable, Column, Derivation, MaterializedView, Relation, Stream, Table
 from tailrace.model.errors import not_built
 from tailrace.model.times import UTC
 from tailrace.plan.plans import Settings
@@ -68,7 +68,7 @@ class _Sources:
     def table(self, table: exp.Expr) -> tuple[relations.Relation, dict[str, exp.Expr]]:
         use = use_of(table)
         relation, is_stream = use.relation, isinstance(use.relation, Stream)
-        if use.has_written_window or use.inline or not isinstance(relation, Table | Stream | MaterializedView):
+        if use.has_written_window or use.inline or not isinstance(relation, Table | Stream | ActiveTable):
             raise not_built(
                 f"in a materialized view, this use of {relation.kind} {relation.name}", position=use.position
             )
