@@ -97,12 +97,16 @@ def update_sql(old: Definition, new: Definition) -> str:
             name, default = identifier(column.name), column.default or "NULL"
             if sql := column.generated or (default if has_lambda(default) else None):
                 made.append(f"{name} = {assigned(sql, column)}")
-            statements.append(
-                f"ALTER TABLE {table} ADD COLUMN {name} {column.type.duck} DEFAULT ({'NULL' if sql else default})"
-            )
+            statements.append(add_column_sql(new.stored_name, column, "NULL" if sql else default))
         if made:
             statements.append(f"UPDATE {table} SET {', '.join(made)}")
+    if isinstance(old, MaterializedView) and isinstance(new, MaterializedView):
+        statements += [add_column_sql(new.stored_name, column) for column in new.columns[len(old.columns) :]]
     return "; ".join(statements)
+
+
+def add_column_sql(table: str, column: Column, default: str = "NULL") -> str:
+    return f"ALTER TABLE {identifier(table)} ADD COLUMN {identifier(column.name)} {column.type.duck} DEFAULT ({default})"
 
 
 def drop_sql(definition: Definition) -> str:

@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
+from tailrace.catalog.stored import add_column_sql
 from tailrace.duck.quoting import identifier
 from tailrace.engine.relational.table_changes import CHANGE_FIELDS
 from tailrace.engine.streams.clock import Release
@@ -40,7 +41,7 @@ class TableSink(FollowedTable):
         self._writer = services.writer
         self._no_changes = pa.schema([*arrow_schema(table.columns), *CHANGE_FIELDS]).empty_table()
         self._changes: list[pa.Table] = []
-        self._keys = _numbered(NONE)
+        self._keys = numbered(NONE)
         """The keys to remove when a tick replaces the whole table."""
         self._held: KeyedRows | None = None
         """The rows of a REPLACE table that `is_followed`. Its query names only the keys of those that go."""
@@ -75,7 +76,7 @@ class TableSink(FollowedTable):
         if self._held is None:
             self.note_written(rows, np.full(len(rows), -1))
         else:
-            self.note_written(*self._held.replace(None, rows.slice(0, 0).append_column(KEY, _numbered(NONE))))
+            self.note_written(*self._held.replace(None, rows.slice(0, 0).append_column(KEY, numbered(NONE))))
 
     def set_logged(self, is_logged: bool) -> None:
         table = log_name(self.node or "")
@@ -117,10 +118,22 @@ class TableSink(FollowedTable):
         """Return a REPLACE table's committed rows, as changes that sort before every tick."""
         changes = self._no_changes
         if self.table.replace:
-            rows = self._services.storage.contents(self.table)
+            rows = self._contents()
             self._keys, zeros = rows[KEY], np.zeros(len(rows), np.int64)
             changes = beside(rows, pa.table({GONE: zeros.astype(bool), ORDER: zeros + NO_TIME, CAUSE: zeros}))
         return Release(changes, NONE, EARLIEST if self.clock is None else self.clock, None)
+
+    def widen(self, table: ActiveTable) -> None:
+        """Take a definition that may have more columns at the end."""
+        added, self.table = table.columns[len(self.table.columns) :], table
+        for column in added:
+            place, field = self._no_changes.num_columns - len(CHANGE_FIELDS), arrow_schema([column]).field(0)
+            self._no_changes = self._no_changes.schema.insert(place, field).empty_table()
+            if self.log:
+                self._writer.execute(self.log, add_column_sql(self.log, column))
+
+    def _contents(self) -> pa.Table:
+        return self._services.storage.contents(self.table)
 
     def _with_numbers(self, changes: pa.Table) -> pa.Table:
         return changes.append_column(CQSEQ.name, pa.array(np.arange(len(changes)) + self._logged + 1))
@@ -128,11 +141,11 @@ class TableSink(FollowedTable):
     def _replace_all(self, relations: Delta[pa.Table], ticks: Ticks) -> None:
         """A whole relation's rows are keyed by their number in it."""
         at = relations.at
-        rows = relations.rows.append_column(KEY, _numbered(np.arange(len(at)) - run_starts(at)))
+        rows = relations.rows.append_column(KEY, numbered(np.arange(len(at)) - run_starts(at)))
         if self.followers:
             sizes = np.bincount(at, minlength=len(ticks))
             fewer = np.maximum(sizes[:-1] - sizes[1:], 0)
-            removals = self._removing(_numbered(spread(sizes[1:], fewer)), np.repeat(np.arange(1, len(ticks)), fewer))
+            removals = self._removing(numbered(spread(sizes[1:], fewer)), np.repeat(np.arange(1, len(ticks)), fewer))
             self._publish(self._emptying() + removals + Delta(rows, at), ticks)
         rows = rows.slice(int(np.searchsorted(at, len(ticks) - 1)))
         self._writer.delete(self.table.stored_name)
@@ -149,7 +162,7 @@ class TableSink(FollowedTable):
         np.maximum.at(last, codes, np.arange(len(delta)))
         if emitted.afresh:
             self._writer.delete(name)
-            self._keys = _numbered(NONE)
+            self._keys = numbered(NONE)
         elif len(removed := distinct(codes[delta.signs < 0])):
             doomed = pa.table({KEY: keys.dictionary.take(removed)})
             self._writer.delete(name, f"{identifier(KEY)} IN (FROM {identifier(SUPPLIED)})", doomed)
@@ -179,5 +192,5 @@ def _with_ticks(delta: Delta[pa.Table], ticks: Ticks) -> pa.Table:
     return beside(delta.rows, pa.table(signs | {mark: ticks.marks[mark][delta.at] for mark in (ORDER, CAUSE)}))
 
 
-def _numbered(numbers: Int64s) -> pa.ChunkedArray:
+def numbered(numbers: Int64s) -> pa.ChunkedArray:
     return pa.chunked_array([pa.array(numbers).view(pa.binary(8)).cast(pa.binary())])

@@ -90,7 +90,7 @@ class Storage:
 
     def numbered_rows(self, table: str, schema: pa.Schema, after: int, last: int) -> pa.Table:
         """Return, in order, those of the rows (after, last] that are committed and still kept."""
-        rows = self._select(table, schema, f"WHERE cqseq > {after} AND cqseq <= {last}")
+        rows = self.select(table, schema, f"WHERE cqseq > {after} AND cqseq <= {last}")
         # They were stored in order, so asking DuckDB to sort would only cost time.
         numbers = instants(rows[CQSEQ.name])
         return rows if (numbers[1:] > numbers[:-1]).all() else rows.sort_by(CQSEQ.name)
@@ -112,19 +112,23 @@ class Storage:
 
     def waiting(self, table: str, stream: Stream) -> pa.Table:
         """Return the rows with no cqseq, in stream order. A scan keeps the order of arrival, and so does the sort."""
-        return self._select(table, arrow_schema(stream.columns), "WHERE cqseq IS NULL").sort_by(stream.time_column)
+        return self.select(table, arrow_schema(stream.columns), "WHERE cqseq IS NULL").sort_by(stream.time_column)
 
     def contents(self, table: ActiveTable) -> pa.Table:
         """Return a REPLACE table's rows, with their keys."""
-        return self._select(table.stored_name, arrow_schema(table.columns).append(pa.field(KEY, pa.binary())))
+        return self.select(table.stored_name, arrow_schema(table.columns).append(pa.field(KEY, pa.binary())))
 
     def rows_of(self, table: ActiveTable, condition: str = "true") -> pa.Table:
-        return self._select(table.stored_name, arrow_schema(table.columns), f"WHERE {condition}")
+        return self.select(table.stored_name, arrow_schema(table.columns), f"WHERE {condition}")
 
     def order_of_row(self, table: ActiveTable, condition: str, number: int) -> int | None:
         """Return the ORDER of an APPEND table's row that has this many before it, among those that meet a condition."""
         rows = f"SELECT {identifier(ORDER)} FROM {identifier(table.stored_name)} WHERE {condition}"
         return self._number(f"{rows} ORDER BY 1 LIMIT 1 OFFSET {number}")
+
+    def select(self, table: str, schema: pa.Schema, clauses: str = "") -> pa.Table:
+        sql = f"SELECT {identifiers(schema.names)} FROM {identifier(table)} {clauses}"
+        return conform(self._database.query(sql), schema)
 
     def reusable_bytes(self) -> int:
         """The file never shrinks, but it uses again the blocks of rows that were deleted."""
@@ -145,10 +149,6 @@ class Storage:
     def _definition_texts(self) -> list[str]:
         rows = self._database.query(f"SELECT definition FROM {stored.CATALOG_TABLE} ORDER BY oid")
         return list(rows.column(0).to_pylist())
-
-    def _select(self, table: str, schema: pa.Schema, clauses: str = "") -> pa.Table:
-        sql = f"SELECT {identifiers(schema.names)} FROM {identifier(table)} {clauses}"
-        return conform(self._database.query(sql), schema)
 
     def _number(self, sql: str) -> int | None:
         return next(iter(self._database.query(sql).column(0).to_pylist()), None)

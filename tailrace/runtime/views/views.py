@@ -10,9 +10,12 @@ from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import SECOND
 from tailrace.plan.views import ViewPlan
 from tailrace.runtime.nodes.sources import Services, Source
+from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.storage.database import Progress
 from tailrace.runtime.storage.snapshots import UnusableSnapshotError
-from tailrace.runtime.views.node import Shared, ViewNode
+from tailrace.runtime.views.computation import Shared
+from tailrace.runtime.views.followed import FollowedView
+from tailrace.runtime.views.node import ViewNode
 from tailrace.state.row_trace import RowTrace
 
 log = logging.getLogger(__name__)
@@ -23,6 +26,8 @@ _CLOCK_STEP = SECOND // 2
 class Views:
     def __init__(self, services: Services) -> None:
         self.nodes: list[ViewNode] = []
+        self.followed: dict[str, FollowedView] = {}
+        """By node."""
         self._services = services
         self._shared = Shared()
         self._stored: dict[ViewNode, dict[str, RowTrace]] = {}
@@ -56,10 +61,39 @@ class Views:
         self.nodes.remove(node)
         self._services.following.troubles.pop(node.view.oid, None)
 
+    def follow(self, view: ViewNode, lead: StreamNode, past: Mapping[str, Progress]) -> FollowedView:
+        """Return what a query reads to have the view as of each of its ticks."""
+        if (node := f"{view.node}.of{lead.node}") not in self.followed:
+            self.followed[node] = FollowedView(view, lead, self._services, node, past.get(node, {}))
+            self.review_leads()
+        return self.followed[node]
+
+    def review_leads(self) -> None:
+        """Call this when a follower has come or gone, or a view reads other sources."""
+
+        def lead(source: Source, stream: StreamNode) -> None:
+            if isinstance(source, ViewNode) and stream not in source.leads:
+                source.leads.add(stream)
+                for each in source.inputs:
+                    lead(each, stream)
+
+        for node in self.nodes:
+            node.leads = set()
+        for each in self.followed.values():
+            lead(each.view, each.lead)
+
+    def drop_unfollowed(self) -> None:
+        self.followed = {node: each for node, each in self.followed.items() if each.followers}
+        self.review_leads()
+
     def end_round(self, ran: Iterable[object]) -> list[ViewNode]:
         """Hand the writer what these nodes' views have to store. Return all views whose progress that has changed."""
         self._shared.round = Round()
-        if [each for each in self.nodes if each.is_live] != list(self._stored):
+        live = [each for each in self.nodes if each.is_live]
+        reshared = [each for each in live if each.current.shares == bool(each.leads) and each.review_sharing()]
+        for node in reshared:
+            node.saved.erase()
+        if reshared or live != list(self._stored) or any(not each.saved.progress()["files"] for each in live):
             self._assign_traces()
         unsaved = [each for each in self._stored if each.is_unsaved]
         for node in unsaved:
@@ -75,7 +109,7 @@ class Views:
         """Load the state of those that were live. One whose state is unusable is filled again, if it can be."""
         live, loaded = [each for each in self.nodes if each.is_live], set[RowTrace]()
         for node in live:
-            node.share()
+            node.review_sharing()
         faults = {node: self._load(node, loaded) for node in live}
         for node in live:
             lacks = any(trace not in loaded for _, _, trace in node.dataflow.traces())

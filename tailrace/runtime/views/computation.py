@@ -1,0 +1,142 @@
+"""One plan of a view at work: its circuit, and how far that has been fed. OR REPLACE and REFRESH fill a second one."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.engine.circuit.batch import Batch
+from tailrace.engine.circuit.dataflow import Dataflow, Round, SharedOperators
+from tailrace.engine.circuit.operator import MOST_REPORTED_ERRORS, Changes, Surroundings
+from tailrace.model.definitions import Stream, arrow_schema
+from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.sizes import format_size
+from tailrace.model.types import TIMESTAMPTZ
+from tailrace.plan.views import VALUE, Builtin, ViewPlan
+from tailrace.runtime.nodes.sources import Services, Source, wall_clock
+from tailrace.runtime.nodes.stream import StreamNode
+from tailrace.runtime.storage.database import Progress
+from tailrace.runtime.views.filling import Filling
+from tailrace.state.delta import Delta
+from tailrace.state.row_trace import RowTrace
+
+
+@dataclass
+class Shared:
+    """What all views have in common."""
+
+    operators: SharedOperators = field(default_factory=SharedOperators)
+    round: Round = field(default_factory=Round)
+    now: int = 0
+    """What now() is to all of them. It never goes back."""
+
+
+class Computation:
+    def __init__(
+        self, plan: ViewPlan, sources: Mapping[int, Source], shared: Shared, services: Services, progress: Progress
+    ) -> None:
+        """`sources` are by their numbers in the plan."""
+        self.plan, self.sources = plan, sources
+        self._shared, self._services = shared, services
+        self.dataflow = self._new_dataflow()
+        self.shares = False
+        self.since: dict[str, int] = progress.get("since", {})
+        """For each stream, the number of its last row that the circuit has not had."""
+        self.now: int | None = progress.get("now")
+        self.errors = [SqlError(SqlState(state), message) for state, message in progress.get("errors", ())]
+        self.filling: Filling | None = None
+        self.filled = RowTrace()
+        """Its result so far, until it is live."""
+
+    @property
+    def nbytes(self) -> int:
+        return self.dataflow.nbytes + self.filled.nbytes + (self.filling.nbytes if self.filling else 0)
+
+    def check_size(self, other_bytes: int) -> None:
+        if self.nbytes + other_bytes > (most := self.plan.settings.max_state):
+            message = f"its state is larger than max_state ({format_size(most)})"
+            raise SqlError(SqlState.LIMIT_EXCEEDED, message, hint="SET max_state before making or refreshing it.")
+
+    def news(self) -> dict[int, Changes]:
+        """Return what its sources have in this round, all at one tick."""
+        return {number: own for number, source in self.sources.items() if (own := _changes_of(source))}
+
+    def clock_changes(self) -> dict[int, Changes]:
+        if Builtin.CLOCK not in self.plan.sources or (self.now is not None and self.now >= self._shared.now):
+            return {}
+        times = [each for each in (self.now, self._shared.now) if each is not None]
+        rows, self.now = pa.table({VALUE: pa.array(times, TIMESTAMPTZ.arrow)}), self._shared.now
+        delta = Delta(rows, np.zeros(len(times), np.int64), np.array([-1, 1])[-len(times) :])
+        return {self.plan.sources.index(Builtin.CLOCK): delta}
+
+    def apply(self, changes: Mapping[int, Changes]) -> Changes:
+        result = self.dataflow.apply(changes, self._shared.round if self.shares else None)
+        return Delta(result.rows.rename_columns(arrow_schema(self.plan.columns).names), result.at, result.counts)
+
+    def fill(self) -> Changes | None:
+        """Return the result of the next slice of its sources' rows, or None if it has had them all."""
+        changes = self.filling.take() if self.filling else self._begin_filling()
+        return None if changes is None else self.apply_unseen(changes)
+
+    def apply_unseen(self, changes: Mapping[int, Changes]) -> Changes:
+        """Before it is live, errors are kept to be reported then."""
+        result = self.apply(changes)
+        self.errors += [error for each in self.dataflow.failures for error in each.errors]
+        self.errors = self.errors[-MOST_REPORTED_ERRORS:]
+        return result
+
+    def gather(self, changes: Changes) -> None:
+        if len(changes):
+            self.filled.add(Batch(changes).as_run())
+
+    def end_filling(self) -> None:
+        if self.filling:
+            self.filling.close()
+        self.filling, self.filled = None, RowTrace()
+
+    def share(self) -> None:
+        def origin(number: int) -> Hashable:
+            if self.plan.sources[number] is Builtin.CLOCK:
+                return self
+            return self.sources.get(number), self.since.get(str(number)), self.plan.settings.zone
+
+        self.dataflow.share(self._shared.operators, list(map(origin, range(len(self.plan.sources)))))
+        self.shares = True
+
+    def stop_sharing(self) -> None:
+        """If others use any of its operators, it goes on with copies. They have the same runs, which never change."""
+        old, self.shares = self.dataflow, False
+        old.unshare()
+        if any(each in self._shared.operators.users for each in old.operators):
+            self.dataflow = self._new_dataflow()
+            for (_, _, copy), (_, _, trace) in zip(self.dataflow.traces(), old.traces(), strict=True):
+                copy.runs = trace.runs
+
+    def close(self) -> None:
+        self.end_filling()
+        self.dataflow.unshare()
+
+    def _new_dataflow(self) -> Dataflow:
+        database = self._services.private.another(self.plan.settings.zone)
+        return Dataflow(self.plan.circuit, Surroundings(database, self.plan.settings.max_state))
+
+    def _begin_filling(self) -> dict[int, Changes]:
+        self._services.writer.flush()
+        self.filling = Filling(self.plan, self._services.storage)
+        streams = {number: each for number, each in self.sources.items() if isinstance(each, StreamNode)}
+        self.since = {str(number): self._last_lost(each.stream, each.fed.rows) for number, each in streams.items()}
+        self._shared.now = max(self._shared.now, wall_clock())
+        row = Delta(pa.table({VALUE: [True]}), np.zeros(1, np.int64))
+        rows = {number: row for number, each in enumerate(self.plan.sources) if each is Builtin.ONE_ROW}
+        return rows | self.clock_changes()
+
+    def _last_lost(self, stream: Stream, released: int) -> int:
+        first = self._services.storage.first_row(stream.stored_name) if stream.archived else None
+        return released if first is None else first - 1
+
+
+def _changes_of(source: Source) -> Changes | None:
+    if isinstance(source, StreamNode) and source.latest:
+        return Delta(source.latest.rows, np.zeros(len(source.latest.rows), np.int64))
+    return source.changes
