@@ -106,7 +106,9 @@ def update_sql(old: Definition, new: Definition) -> str:
 
 
 def add_column_sql(table: str, column: Column, default: str = "NULL") -> str:
-    return f"ALTER TABLE {identifier(table)} ADD COLUMN {identifier(column.name)} {column.type.duck} DEFAULT ({default})"
+    return (
+        f"ALTER TABLE {identifier(table)} ADD COLUMN {identifier(column.name)} {column.type.duck} DEFAULT ({default})"
+    )
 
 
 def drop_sql(definition: Definition) -> str:

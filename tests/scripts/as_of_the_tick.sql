@@ -2,7 +2,6 @@
 CREATE STREAM s (k text, v integer, ts timestamp CQTIME) TYPE ARCHIVED;
 INSERT INTO s VALUES ('a', 1, '2026-01-05 09:00:00');
 CREATE MATERIALIZED VIEW totals AS SELECT k, sum(v) AS total FROM s GROUP BY k;
-~ has no window here
 CREATE ACTIVE TABLE top REPLACE AS SELECT k, sum(v) AS total FROM s < VISIBLE 10 ADVANCE 10 > GROUP BY k;
 CREATE ACTIVE TABLE big APPEND AS SELECT v FROM s WHERE v > 2;
 CREATE STREAM sums TYPE ARCHIVED AS SELECT sum(v) AS total, window_end() AS t FROM s < VISIBLE 10 ADVANCE 10 >;
@@ -58,6 +57,35 @@ SELECT * FROM joined;
 SELECT * FROM totals ORDER BY k;
 > a|107
 > b|30
+
+-- So is a view on a view, also one that has only passed through a state. A table's change shows at the next tick.
+CREATE TABLE rates (k text PRIMARY KEY, rate integer);
+INSERT INTO rates VALUES ('a', 1), ('b', 1);
+CREATE MATERIALIZED VIEW odd AS SELECT k, total * rate AS worth FROM totals JOIN rates USING (k) WHERE total % 2 = 1;
+CREATE MATERIALIZED VIEW twin AS SELECT k, total * rate AS worth FROM totals JOIN rates USING (k) WHERE total % 2 = 1;
+CREATE MATERIALIZED VIEW doubled AS SELECT k, 2 * rate AS twice FROM rates;
+CREATE ACTIVE TABLE worths APPEND AS SELECT v, worth, twice FROM s < NOW > LEFT JOIN odd USING (k) JOIN doubled USING (k);
+INSERT INTO s VALUES ('b', 5, '2026-01-05 09:00:44'), ('b', 7, '2026-01-05 09:00:44'), ('b', 8, '2026-01-05 09:00:44');
+UPDATE rates SET rate = 10;
+\crash
+INSERT INTO s VALUES ('a', 1, '2026-01-05 09:00:44'), ('a', 3, '2026-01-05 09:00:44'), ('a', 6, '2026-01-05 09:00:44');
+SELECT * FROM worths;
+> 5|NULL|2
+> 7|35|2
+> 8|NULL|2
+> 1|1070|20
+> 3|NULL|20
+> 6|1110|20
+DROP ACTIVE TABLE worths;
+INSERT INTO s VALUES ('b', 1, '2026-01-05 09:00:45');
+\crash
+INSERT INTO s VALUES ('a', 2, '2026-01-05 09:00:45');
+SELECT * FROM odd JOIN twin USING (k) ORDER BY k;
+> a|1190|1190
+> b|510|510
+CREATE MATERIALIZED VIEW mixed AS SELECT count(*) AS n FROM (SELECT v FROM s UNION ALL SELECT total FROM sums) AS rows;
+SELECT v, n FROM s < NOW >, mixed;
+! 0A000 as of each tick
 
 SELECT * FROM s < NOW START AFTER 0 > JOIN totals USING (k);
 ! 55000 keeps no past

@@ -34,7 +34,8 @@ class TableChanges(Stateful):
 
     def advance(self, operator: InputOperator, ticks: Ticks) -> tuple[Spans, Int64s]:
         """Apply the changes of the table's ticks that sort before each of these."""
-        orders, causes = instants(self.waiting[ORDER]), instants(self.waiting[CAUSE])
+        # A view's change that no tick caused has the least order, and so is due with the one before it.
+        orders, causes = np.maximum.accumulate(instants(self.waiting[ORDER])), instants(self.waiting[CAUSE])
         earlier, same_order = (np.searchsorted(orders, ticks.marks[ORDER], side) for side in ("left", "right"))
         # A table's causes only rise, but for its time ticks, which have none and sort before rows.
         by_cause = np.searchsorted(np.maximum.accumulate(causes), ticks.marks[CAUSE]) if self._same_causes else earlier

@@ -130,7 +130,8 @@ class Checkpoints:
 
     def _note_progress(self, source: Source) -> None:
         assert source.node
-        if source in self._fillers or source is self._graph.sources.get(int(source.node.partition(".")[0])):
+        is_named = source is self._graph.sources.get(int(source.node.partition(".")[0]))
+        if is_named or source in self._fillers or source is self._graph.views.followed.get(source.node):
             task = self._fillers.get(source)
             self._progress[source.node] = source.progress() | (task.progress() if task else {})
             self._nodes.add(source.node)

@@ -47,6 +47,7 @@ class Graph:
         """It is the same list for as long as the plan stays the same."""
         if self._order is None:
             inputs: dict[Node, list[Node]] = {source: [*source.inputs] for source in self.sources.values()}
+            inputs |= {each: [*each.inputs] for each in self.views.followed.values()}
             for task in self.all_tasks():
                 inputs[task] = list(task.sources)
                 if isinstance(task.sink, Source):
@@ -178,6 +179,9 @@ class Graph:
                 raise SqlError(SqlState.UNDEFINED_TABLE, "a stream or table that the query reads was dropped")
             elif isinstance(source, StreamNode) and source not in afresh:
                 history.check_rows_are_kept(plan, source, self._services.storage)
+        for view in (self.sources.get(relation.oid) for relation in (*plan.followed, *plan.tables)):
+            if isinstance(view, ViewNode) and view not in afresh and isinstance(trouble := view.trouble, SqlError):
+                raise trouble
 
     def start(self, name: str, plan: QueryPlan, sink: Sink) -> tuple[list[Node], list[Notice]]:
         """Fold a checked query into the running plan, in place of any that fills the same sink.
@@ -212,7 +216,7 @@ class Graph:
                 known[stream.oid] = self._new_stream_node(stream, inner, sink.node and f"{sink.node}.{index}", past)
                 starts = goes_back or plan.start_at is not None or history.start_after(plan, stream.oid) is not None
                 helpers.append(new_task(inner, known[stream.oid], starts and plan.has_history(stream)))
-            sources = [known[relation.oid] for relation in plan.sources]
+            sources = [self._as_read(known[relation.oid], relation, past) for relation in plan.sources]
             stream_nodes = [source for source in sources[: len(plan.streams)] if isinstance(source, StreamNode)]
             progress = past.get(sink.node or "", {})
             if saved := progress.get("query"):
@@ -288,6 +292,24 @@ class Graph:
             source.follow()
         return source
 
+    def _as_read(self, source: Source, relation: Relation, past: Mapping[str, Progress]) -> Source:
+        if isinstance(source, ViewNode) and isinstance(relation, MaterializedView):
+            return self.views.follow(source, self.stream_node(relation.derivation.live[0]), past)
+        return source
+
+    def _stop_readers(self, view: ViewNode) -> list[Source]:
+        """Stop the queries that would go on with a stopped view's old rows. Return what they filled."""
+        readers = [
+            task
+            for task in self.tasks.values()
+            for plan in [each.query.plan for each in task.with_helpers()]
+            if any(each.oid == view.view.oid for each in (*plan.followed, *plan.tables))
+        ]
+        for task in readers:
+            task.stop(view.as_cause)
+            self.stop(task.sink)
+        return [task.sink for task in readers if isinstance(task.sink, Source)]
+
     def _add_system_streams(self, plan: QueryPlan, past: Mapping[str, Progress]) -> None:
         for stream in plan.streams:
             is_missing = stream.oid in system.SYSTEM_STREAMS and stream.oid not in self.sources
@@ -308,6 +330,7 @@ class Graph:
             for source in task.sources:
                 if isinstance(source, TableSink):
                     source.followers -= 1
+        self.views.drop_unfollowed()
         if any(oid in self.sources for oid in system.SYSTEM_STREAMS):
             read = {stream_node.stream.oid for task in self.all_tasks() for stream_node in task.stream_nodes}
             for oid in system.SYSTEM_STREAMS.keys() - read:

@@ -1,8 +1,10 @@
 """Materialized views in the shared plan.
 
-views      all of them together: what they share, and which must be filled or follow the clock
-node       one view: its circuit, and the changes that go in and come out
-filling    the rows that its sources had before it was made
-table      its rows in the database
-saving     its circuit's state in the database, commit by commit
+views        all of them together: what they share, and which must be filled or follow the clock
+node         one view: the changes that go in and come out
+computation  its circuit, and how far that has been fed
+filling      the rows that its sources had before it was made
+table        its rows in the database
+saving       its circuit's state in the database, commit by commit
+followed     a view as standing queries read it, with `ticks` for its changes
 """

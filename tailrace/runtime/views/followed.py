@@ -28,12 +28,14 @@ class FollowedView(TableSink):
 
     def run(self) -> None:
         self.widen(_as_table(self.view.view))
-        self.clock, self.failure = self.lead.fed.clock, self.view.failure
+        self.clock = self.lead.fed.clock
         for (added, removed), marks in self.view.written:
             marks = np.where(marks[:, :1] == self.lead.stream.oid, marks, AT_ONCE)
             numbers = np.arange(len(marks))
             ticks = Ticks(numbers, numbers, numbers, {ORDER: marks[:, 1], CAUSE: marks[:, 2]})
-            self._publish(Delta(_keyed(added.rows), added.at) + self._removing(numbered(removed.rows), removed.at), ticks)
+            self._publish(
+                Delta(_keyed(added.rows), added.at) + self._removing(numbered(removed.rows), removed.at), ticks
+            )
         super().run()
 
     def _contents(self) -> pa.Table:

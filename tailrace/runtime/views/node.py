@@ -95,6 +95,11 @@ class ViewNode(Source):
             return warning(f"{name} leaves out rows: {cause.message}", cause.state, hint="tcq_errors lists the causes.")
         return next(filter(None, (each.trouble for each in _views_read_by(self.current))), None)
 
+    @property
+    def as_cause(self) -> SqlError:
+        """Why what reads it stops, once it has."""
+        return SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, f'"{self.view.name}", which it reads, has stopped')
+
     def progress(self) -> Progress:
         errors = [(each.state.value, each.message) for each in self.current.errors[-1:]]
         own = {"is_live": self.is_live, "next_id": self.table.next_id, "since": self.current.since}
@@ -174,7 +179,7 @@ class ViewNode(Source):
         try:
             yield
             if failed := next((each for each in _views_read_by(computation) if each.failure), None):
-                raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, f'"{failed.view.name}", which it reads, has stopped')
+                raise failed.as_cause
             computation.check_size(self.table.nbytes if computation is self.current else 0)
         except SqlError as error:
             stop(error)

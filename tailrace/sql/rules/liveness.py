@@ -1,11 +1,12 @@
 """Which uses of streams in a bound query are live, and what those without a window mean."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from sqlglot import exp
 
-from tailrace.catalog.catalog import Catalog
-from tailrace.model.definitions import ActiveTable, Relation, Stream, SystemTable
+from tailrace.catalog.catalog import Catalog, describe
+from tailrace.model.definitions import ActiveTable, MaterializedView, Relation, Stream, SystemTable
 from tailrace.model.errors import Notice, SqlError, SqlState, not_built
 from tailrace.model.system import SYSTEM_TABLES
 from tailrace.plan.plans import QueryPlan
@@ -74,9 +75,30 @@ def follow_related(query: BoundQuery, planning: Planning) -> None:
         if isinstance(relation, SystemTable) and relation not in SYSTEM_TABLES:
             raise not_built(f"in a continuous query, {relation.name}", position=position)
         if isinstance(relation, Stream | ActiveTable) and sources & catalog.source_streams(relation):
+            if isinstance(relation, MaterializedView):
+                change_use(table, relation=_led(relation, sources, catalog, position))
             change_use(table, is_followed=True)
             if any(use.window.has_start for use in live):
                 _check_keeps_past(relation, position)
+
+
+def _led(view: MaterializedView, sources: set[int], catalog: Catalog, position: int | None) -> MaterializedView:
+    """Return the view as a query on these raw streams follows it: it ticks on one stream, and the rest are like tables.
+
+    A view takes rows as they are released, so those of two streams have no order that a tick could be placed in.
+    """
+
+    def leads(relation: Relation) -> set[Relation]:
+        if not isinstance(relation, MaterializedView):
+            return {relation} if sources & catalog.source_streams(relation) else set()
+        read = catalog.with_oids(relation.derivation.live)
+        return {lead for each in read if isinstance(each, Relation) for lead in leads(each)}
+
+    lead, *others = sorted(leads(view), key=lambda each: each.oid)
+    if others or not isinstance(lead, Stream):
+        what = f'reading "{view.name}" as of each tick, when it shares {describe([lead, *others])} with the query'
+        raise not_built(what, "Make it an ACTIVE TABLE ... REPLACE, which takes its rows in time order.", position)
+    return replace(view, derivation=replace(view.derivation, live=(lead.oid,)))
 
 
 def raw_streams(use: Use, catalog: Catalog) -> set[int]:

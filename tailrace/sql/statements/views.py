@@ -29,7 +29,7 @@ from tailrace.sql.statements.queries import new_binder
 
 def plan_materialized_view(statement: syntax.CreateMaterializedView, context: Context, oid: int) -> Create:
     plan = plan_view(statement.query, context, statement.column_names)
-    live = tuple(each.oid for each in plan.sources if isinstance(each, Stream | MaterializedView))
+    live = tuple(each.oid for each in plan.sources if isinstance(each, Stream | ActiveTable))
     derivation = Derivation(plan.text, plan.needs, oid, live, context.max_state, context.zone)
     return Create(MaterializedView(oid, statement.name, plan.columns, True, derivation), plan)
 
