@@ -9,6 +9,7 @@ from tailrace.ipc.tasks import first_of
 from tailrace.model.errors import SqlError, shutting_down
 from tailrace.model.feeds import TextLayout
 from tailrace.plan.plans import QueryPlan
+from tailrace.plan.views import SubscriptionPlan
 
 
 async def serve_reader(peer: Peer, server: Link, runtime: RuntimeClient, patience: float) -> None:
@@ -25,9 +26,15 @@ async def serve_reader(peer: Peer, server: Link, runtime: RuntimeClient, patienc
 
 
 async def _send_results(
-    peer: Peer, channel: Channel, plan: QueryPlan, layout: TextLayout, runtime: RuntimeClient
+    peer: Peer, channel: Channel, plan: QueryPlan | SubscriptionPlan, layout: TextLayout, runtime: RuntimeClient
 ) -> None:
     """A reader may close its sending half and read on, as `nc -N` does, so only a failed write shows that it left."""
+    # The header tells a subscriber that it will get each later commit.
+    while isinstance(plan, SubscriptionPlan) and channel.is_starting and not peer.lost.is_set():
+        if peer.stopping.is_set():
+            raise shutting_down()
+        channel.changed.clear()
+        await first_of(channel.changed, peer.lost, peer.stopping)
     peer.write(concatenated(render_header(plan.columns, layout)))
     while not peer.lost.is_set():
         channel.changed.clear()

@@ -21,6 +21,9 @@ from tailrace.model.times import format_instant
 
 if TYPE_CHECKING:
     from tailrace.plan.plans import QueryPlan
+    from tailrace.plan.views import SubscriptionPlan
+
+    Plan = QueryPlan | SubscriptionPlan
 
 # Rows are turned into text this many at a time.
 PAGE_ROWS = 16_384
@@ -36,7 +39,7 @@ class Channel:
     An `error` is for the reader to raise once it has read the rows that came before.
     """
 
-    def __init__(self, number: int, spool: Spool, client: "RuntimeClient", plan: "QueryPlan | None") -> None:
+    def __init__(self, number: int, spool: Spool, client: "RuntimeClient", plan: "Plan | None") -> None:
         self.number = number
         self.spool = spool
         self.notices: deque[Notice] = deque(maxlen=_MAX_NOTICES)
@@ -53,6 +56,11 @@ class Channel:
     def history_is_coming(self) -> bool:
         """More rows are on their way, whether or not the streams get any."""
         return self._replaying and not (self._paused or self.ended)
+
+    @property
+    def is_starting(self) -> bool:
+        """It has yet to go live, or to fail."""
+        return self._replaying and not self.ended
 
     def take(self, count: int) -> pa.Table:
         rows = self.spool.take(count)
@@ -124,7 +132,7 @@ class RuntimeClient:
         self.link = await Link.open(end, self._route)
         in_background(self._end_all_when_closed())
 
-    def new_channel(self, plan: "QueryPlan | None" = None) -> Channel:
+    def new_channel(self, plan: "Plan | None" = None) -> Channel:
         """Only a continuous query has a plan."""
         channel = Channel(next(self._numbers), Spool(self._scratch, limit_bytes=self._spool_limit), self, plan)
         self.channels[channel.number] = channel
@@ -137,7 +145,7 @@ class RuntimeClient:
         channel.end(None)
         return channel
 
-    async def subscribe(self, plan: "QueryPlan", name: str) -> tuple[Channel, list[Notice]]:
+    async def subscribe(self, plan: "Plan", name: str) -> tuple[Channel, list[Notice]]:
         if plan.permit:
             self.rights.check(plan.permit)
         channel = self.new_channel(plan)

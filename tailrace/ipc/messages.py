@@ -17,7 +17,7 @@ from tailrace.model.times import UTC, Int64s
 if TYPE_CHECKING:
     # Ingress never sees a plan, and elsewhere unpickling the first one imports this.
     from tailrace.plan.plans import QueryPlan
-    from tailrace.plan.views import Capture, ViewPlan
+    from tailrace.plan.views import Capture, SubscriptionPlan, ViewPlan
 
 T = TypeVar("T")
 
@@ -303,7 +303,7 @@ Input = Rows | Gathered | Heartbeat | Settle | SettleAll | Move
 
 class Subscribe(Request[list[Notice]]):
     channel: int
-    plan: QueryPlan
+    plan: QueryPlan | SubscriptionPlan
     name: str
 
 
@@ -422,6 +422,6 @@ class ResolveFeed(Request[FeedTarget]):
     is_private: bool
 
 
-class ResolveReader(Request[tuple["QueryPlan", TextLayout]]):
+class ResolveReader(Request[tuple["QueryPlan | SubscriptionPlan", TextLayout]]):
     first_line: str = field(repr=False)
     is_private: bool

@@ -46,6 +46,7 @@ class Column:
 
 
 CQSEQ = Column("cqseq", BIGINT)
+CQDIFF = Column("cqdiff", INTEGER)
 WEIGHT = Column("#weight", INTEGER)
 """Under SUMMARIZE, how many rows a row stands for, itself included."""
 

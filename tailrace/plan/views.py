@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from enum import Enum
 
-from tailrace.model.definitions import Column, Relation
+from tailrace.model.definitions import CQDIFF, Column, Relation
 from tailrace.model.errors import Notice
+from tailrace.model.permits import Permit
 from tailrace.plan.circuit import Circuit
 from tailrace.plan.plans import Settings
 
@@ -33,6 +34,33 @@ class ViewPlan:
     """The oids of all that it names."""
     settings: Settings
     notices: tuple[Notice, ...] = ()
+    permit: Permit | None = None
+
+
+@dataclass(frozen=True)
+class SubscriptionPlan:
+    """A view that stores nothing, and gives its reader its rows if `snapshot`, and then its changes."""
+
+    text: str
+    view: ViewPlan
+    snapshot: bool = True
+    progress: bool = False
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return (CQDIFF, *self.view.columns)
+
+    @property
+    def needs(self) -> tuple[int, ...]:
+        return self.view.needs
+
+    @property
+    def notices(self) -> tuple[Notice, ...]:
+        return self.view.notices
+
+    @property
+    def permit(self) -> Permit | None:
+        return self.view.permit
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from tailrace.duck.quoting import identifier
 from tailrace.model.definitions import Connector, Definition, Relation, SinkConnector, Stream, Table
 from tailrace.model.errors import Notice, SqlError, SqlState, not_built
 from tailrace.plan.plans import QueryPlan
-from tailrace.plan.views import ViewPlan
+from tailrace.plan.views import SubscriptionPlan, ViewPlan
 from tailrace.runtime.durability import retention
 from tailrace.runtime.durability.checkpoints import Checkpoints
 from tailrace.runtime.durability.recovery import Recovery
@@ -18,6 +18,7 @@ from tailrace.runtime.nodes.sources import Services, Sink, Source
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.tasks.task import Task
+from tailrace.runtime.views.subscription import Subscriber
 
 
 class Driver:
@@ -76,6 +77,11 @@ class Driver:
             self._writer.execute(stored.CATALOG_TABLE, with_sql)
         self._run(self.graph.downstream(nodes), durable=sink.node is not None)
         return notices
+
+    def subscribe(self, name: str, plan: SubscriptionPlan, reader: Subscriber) -> None:
+        self._writer.flush()
+        node = self.graph.subscribe(name, plan, reader)
+        self.settle([node, *(each for each in node.inputs if isinstance(each, FollowedTable))])
 
     def stop(self, sink: Sink) -> None:
         self.graph.stop(sink)

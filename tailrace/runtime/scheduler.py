@@ -18,6 +18,8 @@ from tailrace.ipc.link import Call, Link
 from tailrace.ipc.process import die
 from tailrace.model.errors import Notice, SqlError, SqlState, shutting_down
 from tailrace.model.times import SECOND
+from tailrace.plan.plans import QueryPlan
+from tailrace.plan.views import SubscriptionPlan
 from tailrace.runtime.committer import Commit, Committer
 from tailrace.runtime.deliveries import Deliveries
 from tailrace.runtime.driver import Driver
@@ -25,7 +27,7 @@ from tailrace.runtime.feeder import Feeder
 from tailrace.runtime.inspect.inspector import Inspector, Row
 from tailrace.runtime.inspect.sampler import Sampler
 from tailrace.runtime.memory import MemoryGuard
-from tailrace.runtime.nodes.channels import ChannelSink
+from tailrace.runtime.nodes.channels import ChannelSink, Reader
 from tailrace.runtime.nodes.sources import Services, Source, wall_clock
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.overload.gate import Gate, Wake
@@ -33,6 +35,7 @@ from tailrace.runtime.overload.triage import Triage
 from tailrace.runtime.storage.backup import Backup
 from tailrace.runtime.storage.upgrade import upgrade
 from tailrace.runtime.tasks.task import Task
+from tailrace.runtime.views.subscription import Subscriber
 
 # The wall clock may be set while we sleep.
 _LONGEST_SLEEP = 60.0
@@ -63,7 +66,7 @@ class Scheduler:
         services.read_system_table = self.inspector.read
         self._sampler = Sampler(self._driver, services)
         self._round: list[Call] = []
-        self._subscriptions: dict[tuple[Link, int], ChannelSink] = {}
+        self._subscriptions: dict[tuple[Link, int], Reader] = {}
         self._running = False
         threading.Thread(target=self._run, name="engine", daemon=True).start()
 
@@ -197,9 +200,14 @@ class Scheduler:
             case messages.MakeBackup():
                 backup = Backup(self._services.storage, self._services.writer)
                 return threading.Thread(target=_finish, args=(backup, call), name="backup", daemon=True).start()
-            case messages.Subscribe():
+            case messages.Subscribe(plan=SubscriptionPlan() as plan):
+                reader = Subscriber(call.link, message.channel, self._services)
+                driver.subscribe(message.name, plan, reader)
+                self._subscriptions[call.link, message.channel] = reader
+                return call.reply(notices)
+            case messages.Subscribe(plan=QueryPlan() as plan):
                 sink = ChannelSink(call.link, message.channel, self.graph.groups.outbox)
-                notices = driver.start(message.name, message.plan, sink)
+                notices = driver.start(message.name, plan, sink)
                 self._subscriptions[call.link, message.channel] = sink
                 driver.when_live(sink, sink.caught_up)
                 return call.reply(notices)

@@ -148,7 +148,7 @@ class _Conversation:
             self._is_ready = ends_exchange
             if ends_exchange:
                 self._skipping = False
-                if self._session.listens.channels and self._session.status == "I":
+                if self._session.listens.results and self._session.status == "I":
                     await self._session.listens.deliver(self._client)
                 self._client.report_ready(self._session.status)
 
@@ -160,7 +160,7 @@ class _Conversation:
         limits = [IDLE_TRANSACTION_SECONDS if session.transaction.has_written else None]
         own = client.settings.seconds("idle_in_transaction_session_timeout") if session.transaction.explicit else None
         was_idle, limit = not client.reader.has_input, min(filter(None, [*limits, own]), default=None)
-        while session.listens.channels and self._is_ready and session.status == "I" and was_idle:
+        while session.listens.results and self._is_ready and session.status == "I" and was_idle:
             await client.flush()
             await first_of(client.peer.readable, *session.listens.news)
             if client.peer.readable.is_set():

@@ -7,13 +7,12 @@ from tailrace.ipc.messages import Undefine
 from tailrace.model.definitions import ADMINISTRATOR
 from tailrace.model.errors import SqlError, SqlState, StartupError
 from tailrace.model.feeds import FeedTarget
-from tailrace.plan.plans import QueryPlan
 from tailrace.server.clients.client import WirelessClient
 from tailrace.server.clients.portals import Portal
 from tailrace.server.database import Database
 from tailrace.server.statements.session import Session
 from tailrace.sql.parse.parser import parse
-from tailrace.sql.statements.commands import CopyOut
+from tailrace.sql.statements.commands import Continuous, CopyOut
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +30,7 @@ async def run_script(path: Path, text: str, database: Database) -> None:
         for statement in await database.think(parse, text):
             number += 1
             portal = Portal(await session.plan(statement))
-            if isinstance(portal.command, QueryPlan | FeedTarget | CopyOut):
+            if isinstance(portal.command, Continuous | FeedTarget | CopyOut):
                 raise SqlError(SqlState.WRONG_OBJECT_TYPE, "a continuous SELECT or a COPY needs a client")
             session.portals.add("", portal)
             await session.run(portal)

@@ -9,7 +9,7 @@ from tailrace.model import system
 from tailrace.model.definitions import ActiveTable, Definition, MaterializedView, Relation, Stream, Table
 from tailrace.model.errors import Notice, SqlError, SqlState
 from tailrace.plan.plans import QueryPlan, Shared
-from tailrace.plan.views import ViewPlan
+from tailrace.plan.views import SubscriptionPlan, ViewPlan
 from tailrace.runtime.graph.groups import TaskGroups
 from tailrace.runtime.nodes.followed_table import FollowedTable
 from tailrace.runtime.nodes.sources import Services, Sink, Source, wall_clock
@@ -23,6 +23,7 @@ from tailrace.runtime.tasks.own_task import OwnTask
 from tailrace.runtime.tasks.shared_task import SharedTask
 from tailrace.runtime.tasks.task import Task, new_query
 from tailrace.runtime.views.node import ViewNode
+from tailrace.runtime.views.subscription import Subscriber, Subscription
 from tailrace.runtime.views.views import Views
 
 Node = Source | Task
@@ -37,6 +38,8 @@ class Graph:
         self.sources: dict[int, Source] = {}
         self.tasks: dict[Sink, Task] = {}
         """The task that fills each sink, but for those of inline derived streams."""
+        self.subscriptions: dict[Sink, Subscription] = {}
+        """By their readers."""
         self.groups = TaskGroups(services)
         self.views = Views(services)
         self._order: Order | None = None
@@ -111,6 +114,8 @@ class Graph:
         # A stream does not lead to its late_into table, since a view of that table may lead back to the stream.
         while written := self._note_appended():
             ran += self._run_once(self.downstream(written))
+        for failed in [each for each in ran if isinstance(each, Subscription) and each.failure]:
+            self.stop(failed.reader)
         return list(dict.fromkeys(ran))
 
     def _note_appended(self) -> list[Node]:
@@ -163,6 +168,15 @@ class Graph:
             source = self._new_stream_node(relation, plan, node, past)
         self.sources[relation.oid], self._order = source, None
         return source
+
+    def subscribe(self, name: str, plan: SubscriptionPlan, reader: Subscriber) -> Subscription:
+        """All that it reads must be committed."""
+        named = {n: each for n, each in enumerate(plan.view.sources) if isinstance(each, Relation)}
+        for relation in named.values():
+            self._check_exists(relation)
+        node = self.views.subscribe(name, plan, reader, {n: self._followed(each, _NEW) for n, each in named.items()})
+        self.sources[node.view.oid], self.subscriptions[reader], self._order = node, node, None
+        return node
 
     def check(self, plan: QueryPlan, afresh: Container[Source] = ()) -> None:
         """Raise if the query cannot start, once these sources are as new. It also commits what the start reads."""
@@ -255,30 +269,45 @@ class Graph:
     def stop(self, sink: Sink) -> None:
         if sink in self.tasks:
             self._detach(self.tasks.pop(sink))
+        elif subscription := self.subscriptions.pop(sink, None):
+            self.views.remove(subscription)
+            del self.sources[subscription.view.oid]
+            self._drop_unread()
 
     def remove(self, definitions: list[Definition]) -> None:
         gone = {each.oid: each for each in definitions if isinstance(each, Stream | Table | ActiveTable)}
-        for task in list(self.tasks.values()):
-            needed = (*task.query.plan.needs, int(task.node or 0))
+        needs = {sink: (*task.query.plan.needs, int(task.node or 0)) for sink, task in self.tasks.items()}
+        needs |= {reader: each.plan.needs for reader, each in self.subscriptions.items()}
+        for sink, needed in needs.items():
             if dropped := next((gone[oid] for oid in needed if oid in gone), None):
-                task.sink.end(SqlError(SqlState.UNDEFINED_TABLE, f'{dropped.kind} "{dropped.name}" was dropped'))
-                self.stop(task.sink)
+                sink.end(SqlError(SqlState.UNDEFINED_TABLE, f'{dropped.kind} "{dropped.name}" was dropped'))
+                self.stop(sink)
         for view in [each for each in self.views.nodes if each.view.oid in gone]:
             self.views.remove(view)
-        read = {source for view in self.views.nodes for source in view.inputs}
-        unread = set[int]()
-        for oid, each in self.sources.items():
-            if isinstance(each, FollowedTable) and each.is_followed and each not in read:
-                each.unfollow()
-                unread |= set() if isinstance(each, TableSink) else {oid}
         for oid in gone:
+            if isinstance(table := self.sources.pop(oid, None), FollowedTable) and table.is_followed:
+                table.unfollow()
             self._services.following.forget(oid)
-        self.sources = {oid: source for oid, source in self.sources.items() if oid not in gone and oid not in unread}
-        self._order = None
+        self._drop_unread()
 
     def stream_nodes(self) -> list[StreamNode]:
         """Any thread may call this."""
         return [each for each in list(self.sources.values()) if isinstance(each, StreamNode)]
+
+    def _check_exists(self, relation: Relation) -> None:
+        is_table = isinstance(relation, Table) and self._services.storage.has_table(relation.stored_name)
+        if not (is_table or relation.oid in self.sources):
+            raise SqlError(SqlState.UNDEFINED_TABLE, f'{relation.kind} "{relation.name}" was dropped')
+
+    def _drop_unread(self) -> None:
+        """A table that has lost its last follower is written as fast as any other again."""
+        self._order = None
+        read = {each for source in self.sources.values() for each in source.inputs}
+        for oid, each in list(self.sources.items()):
+            if isinstance(each, FollowedTable) and each.is_followed and each not in read:
+                each.unfollow()
+                if not isinstance(each, TableSink):
+                    del self.sources[oid]
 
     def _followed(self, relation: Relation, past: Mapping[str, Progress]) -> Source:
         if isinstance(relation, Table) and relation.oid not in self.sources:

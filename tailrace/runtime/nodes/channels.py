@@ -56,12 +56,15 @@ class Outbox:
         self._row_count = 0
 
 
-class ChannelSink(Sink):
+class Reader(Sink):
+    queued = (0, MEMORY_BYTES + LIMIT_BYTES)
+    """As its process last said: the bytes that wait there, and how many can."""
+
+
+class ChannelSink(Reader):
     def __init__(self, link: Link, channel: int, outbox: Outbox) -> None:
         self._send = partial(outbox.send, link)
         self._channel = channel
-        self.queued = (0, MEMORY_BYTES + LIMIT_BYTES)
-        """As its reader's process last said: the bytes that wait there, and how many can."""
 
     def emit(self, emitted: Emitted) -> None:
         if len(emitted.delta):

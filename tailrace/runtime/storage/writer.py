@@ -78,6 +78,7 @@ class Writer:
         self._snapshots: dict[SnapshotKey, Snapshot | None] = {}
         self._files = storage.snapshot_files()
         self._waiting: list[Mark] = []
+        self._after_commit: list[Callable[[], None]] = []
         self._commit_by = math.inf
         self._is_at_mark = False
         # An earlier run may have left some.
@@ -121,6 +122,10 @@ class Writer:
     def keep(self, key: SnapshotKey, snapshot: Snapshot | None) -> None:
         """Store a snapshot, or remove one, with the next mark."""
         self._change(lambda: self._snapshots.update({key: snapshot}))
+
+    def after_commit(self, then: Callable[[], None]) -> None:
+        """Call back once the next mark is committed, however patient that is, and before its own callbacks."""
+        self._change(lambda: self._after_commit.append(then))
 
     def mark(self, mark: Mark) -> None:
         self._unmarked = False
@@ -180,7 +185,7 @@ class Writer:
             with translated():
                 while True:
                     self._next_step()()
-                    if not (self._waiting or self._has_changes):
+                    if not (self._waiting or self._has_changes or self._after_commit):
                         self._settled = self._taken
         except SqlError as error:
             self._fail(error)
@@ -232,7 +237,8 @@ class Writer:
         marks, self._waiting, self._commit_by = self._waiting, [], math.inf
         for sql in (sql for each in marks for sql in each.tidying):
             self._tidy(sql)
-        for acknowledge in (then for each in marks for then in each.then):
+        first, self._after_commit = self._after_commit, []
+        for acknowledge in (*first, *(then for each in marks for then in each.then)):
             acknowledge()
 
     def _commit(self) -> None:

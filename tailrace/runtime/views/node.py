@@ -138,7 +138,7 @@ class ViewNode(Source):
             source = self.plan.sources[number]
             if source is Builtin.CLOCK:
                 return self
-            return self.sources.get(number), self._since.get(str(number)), self.plan.settings.zone
+            return self.sources.get(number), self._since.get(str(number)), self.plan.settings.zone, bool(self.node)
 
         self.dataflow.share(self._shared.operators, list(map(origin, range(len(self.plan.sources)))))
 

@@ -8,11 +8,12 @@ from tailrace.engine.circuit.operator import AnyOperator
 from tailrace.model.definitions import MaterializedView, Stream
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import SECOND
-from tailrace.plan.views import ViewPlan
+from tailrace.plan.views import SubscriptionPlan, ViewPlan
 from tailrace.runtime.nodes.sources import Services, Source
 from tailrace.runtime.storage.database import Progress
 from tailrace.runtime.storage.snapshots import UnusableSnapshotError
 from tailrace.runtime.views.node import Shared, ViewNode
+from tailrace.runtime.views.subscription import Subscriber, Subscription
 from tailrace.state.row_trace import RowTrace
 
 log = logging.getLogger(__name__)
@@ -49,6 +50,12 @@ class Views:
     ) -> ViewNode:
         self.nodes.append(node := ViewNode(view, plan, sources, self._shared, self._services, progress))
         self._shared.now = max(self._shared.now, progress.get("now") or 0)
+        return node
+
+    def subscribe(
+        self, name: str, plan: SubscriptionPlan, reader: Subscriber, sources: Mapping[int, Source]
+    ) -> Subscription:
+        self.nodes.append(node := Subscription(name, plan, reader, sources, self._shared, self._services))
         return node
 
     def remove(self, node: ViewNode) -> None:

@@ -3,9 +3,10 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tailrace.formats import binary_copy
 from tailrace.formats.values.binary import write_values
@@ -14,7 +15,7 @@ from tailrace.ipc.channels import PAGE_ROWS, Channel
 from tailrace.model.arrow import in_one_piece
 from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlError, SqlState, warning
-from tailrace.model.feeds import TextLayout
+from tailrace.model.feeds import JSON_LINES, TextLayout
 from tailrace.pgwire import backend
 from tailrace.server.clients.client import Client
 
@@ -115,32 +116,39 @@ async def _send_page(client: Client, channel: Channel, encode: Encoder, most: in
     return int(rows.num_rows)
 
 
+def _as_objects(rows: pa.Table, columns: tuple[Column, ...], zone: str) -> pa.Array:
+    """A stream's query makes the objects itself. A subscription has cqdiff, and so more than one column."""
+    if len(columns) == 1:
+        return rows.column(0).combine_chunks()
+    return pc.utf8_rtrim(render_rows(rows, columns, replace(JSON_LINES, zone=zone)), "\n")
+
+
 class Listens:
-    """LISTEN: a stream's rows as notifications, each one JSON object."""
+    """LISTEN: a stream's rows, or another relation's changes, as notifications. Each is one JSON object."""
 
     def __init__(self) -> None:
-        self.channels: dict[str, Channel] = {}
+        self.results: dict[str, Result] = {}
 
     @property
     def news(self) -> list[asyncio.Event]:
-        return [channel.changed for channel in self.channels.values()]
+        return [result.channel.changed for result in self.results.values()]
 
     def check_room(self) -> None:
-        if len(self.channels) >= MAX_LISTENS:
-            raise SqlError(SqlState.LIMIT_EXCEEDED, f"a session listens to at most {MAX_LISTENS} streams")
+        if len(self.results) >= MAX_LISTENS:
+            raise SqlError(SqlState.LIMIT_EXCEEDED, f"a session listens to at most {MAX_LISTENS} names")
 
     def stop(self, name: str | None) -> None:
-        for each in list(self.channels) if name is None else {name} & self.channels.keys():
-            self.channels.pop(each).close()
+        for each in list(self.results) if name is None else {name} & self.results.keys():
+            self.results.pop(each).channel.close()
 
     async def deliver(self, client: Client) -> None:
         """Send what has come so far, and no more, so that a busy stream cannot keep the session from its client."""
-        for name, channel in list(self.channels.items()):
-            channel.changed.clear()
+        for name, result in list(self.results.items()):
+            (channel := result.channel).changed.clear()
             client.pass_on_notices(channel)
             left = channel.spool.rows
             while left and not client.peer.lost.is_set():
-                payloads = channel.take(min(left, PAGE_ROWS)).column(0).combine_chunks()
+                payloads = _as_objects(channel.take(min(left, PAGE_ROWS)), result.columns, client.settings.zone)
                 client.send(backend.notifications(client.process_id, name, payloads))
                 left -= len(payloads)
                 await client.flush()

@@ -19,6 +19,7 @@ from tailrace.model.errors import SqlError, SqlState, denied, warning
 from tailrace.model.sizes import parse_size
 from tailrace.model.types import TEXT, Parameter
 from tailrace.plan.plans import QueryPlan
+from tailrace.plan.views import SubscriptionPlan
 from tailrace.server.clients.access import current_role
 from tailrace.server.clients.client import Client
 from tailrace.server.clients.plans import Plans, Unplanned
@@ -121,7 +122,7 @@ class Session:
     def columns(self, command: commands.Command | None) -> tuple[Column, ...] | None:
         """Return the columns of the rows that a command returns, if it returns any."""
         match command:
-            case commands.Read() | QueryPlan() | commands.Write():
+            case commands.Read() | QueryPlan() | SubscriptionPlan() | commands.Write():
                 return command.columns
             case syntax.Fetch(move=False):
                 return self.columns(self.portals[command.name].command)
@@ -197,7 +198,7 @@ class Session:
         match command:
             case None:
                 return ""
-            case commands.Read() | QueryPlan():
+            case commands.Read() | QueryPlan() | SubscriptionPlan():
                 portal.result = await reads.open_query(command, transaction)
                 return ""
             case commands.Write():
@@ -235,10 +236,10 @@ class Session:
                 self.portals.add(command.name, Portal(command.query, result, started=True, lasting=lasting))
                 return "DECLARE CURSOR"
             case commands.Listen():
-                if command.name not in self.listens.channels:
+                if command.name not in self.listens.results:
                     self.listens.check_room()
                     result = await reads.open_query(command.plan, transaction, f"LISTEN {command.name}")
-                    self.listens.channels[command.name] = result.channel
+                    self.listens.results[command.name] = result
                 return "LISTEN"
             case syntax.Unlisten():
                 self.listens.stop(command.name)

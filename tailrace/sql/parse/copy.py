@@ -2,13 +2,12 @@
 
 import re
 
-from tailrace.duck.quoting import identifier, identifiers
 from tailrace.formats.layouts import LAYOUT_OPTIONS, check_writable, invalid_option, layout_of
-from tailrace.model.definitions import Name
 from tailrace.model.errors import not_built
 from tailrace.model.feeds import CSV, Credentials, Producer, TextLayout
-from tailrace.sql.parse.query import parse_query
-from tailrace.sql.parse.syntax import CopyFrom, CopyTo, Select
+from tailrace.sql.parse.query import select_from
+from tailrace.sql.parse.subscribe import parse_query_or_subscribe
+from tailrace.sql.parse.syntax import CopyFrom, CopyTo
 from tailrace.sql.parse.tokens import Tokens, syntax_error, tokenize
 
 _BUILT = (*LAYOUT_OPTIONS, "on_error", "producer", "offset", "user", "password")
@@ -19,7 +18,7 @@ _MAX_OFFSET_DIGITS = 18
 
 def parse_copy(tokens: Tokens, default_format: str = "text") -> CopyFrom | CopyTo:
     if tokens.accept("("):
-        query = parse_query(tokens.until())
+        query = parse_query_or_subscribe(tokens.until())
         tokens.expect(")")
     else:
         name, column_names = tokens.name(), tokens.column_names()
@@ -30,7 +29,7 @@ def parse_copy(tokens: Tokens, default_format: str = "text") -> CopyFrom | CopyT
                 raise invalid_option(f'COPY ON_ERROR "{on_error}" not recognized')
             layout, skips = _layout(options, default_format), on_error == "ignore"
             return CopyFrom(name, column_names, layout, skips, _producer(options), _credentials(options))
-        query = _select(name, column_names)
+        query = select_from(name, column_names)
     tokens.expect("TO")
     _expect_client(tokens, "STDOUT")
     if _producer(options := _options(tokens)):
@@ -60,7 +59,7 @@ def parse_reader_line(line: str) -> CopyTo:
         if isinstance(statement := parse_copy(tokens, "csv"), CopyTo):
             return statement
         raise syntax_error("this port sends results", hint="Send rows to the ingress port.")
-    return CopyTo(_select(tokens.name(), []) if _is_name(tokens) else parse_query(tokens), CSV)
+    return CopyTo(select_from(tokens.name()) if _is_name(tokens) else parse_query_or_subscribe(tokens), CSV)
 
 
 def _line_tokens(line: str) -> Tokens:
@@ -73,15 +72,6 @@ def _is_name(tokens: Tokens) -> bool:
 
 def _is_copy(tokens: Tokens) -> bool:
     return not _is_name(tokens) and tokens.accept("COPY")
-
-
-def _select(name: Name, column_names: list[str]) -> Select:
-    text = f"SELECT {identifiers(column_names) or '*'} FROM {identifier(name.schema)}.{identifier(name.name)}"
-    select = parse_query(Tokens.of(text))
-    for node in select.tree.walk():
-        # The user never wrote this text, so a position in it would mislead.
-        node.meta.pop("start", None)
-    return select
 
 
 def _expect_client(tokens: Tokens, channel: str) -> None:

@@ -11,6 +11,7 @@ from tailrace.sql.parse.ddl import parse_alter, parse_create, parse_drop
 from tailrace.sql.parse.parameters import with_stand_ins, with_values
 from tailrace.sql.parse.query import parse_query, parse_query_or_change
 from tailrace.sql.parse.roles import parse_grant
+from tailrace.sql.parse.subscribe import parse_query_or_subscribe, parse_subscribe
 from tailrace.sql.parse.tokens import Tokens, check_size, split_statements, syntax_error
 from tailrace.sql.parse.window import parse_micros
 
@@ -66,7 +67,7 @@ def _declare(tokens: Tokens) -> syntax.Declare:
     tokens.expect("CURSOR")
     hold = not tokens.accept("WITHOUT", "HOLD") and tokens.accept("WITH", "HOLD")
     tokens.expect("FOR")
-    return syntax.Declare(name, hold, parse_query(tokens.rest()))
+    return syntax.Declare(name, hold, parse_query_or_subscribe(tokens.rest()))
 
 
 def _fetch(tokens: Tokens, move: bool = False) -> syntax.Fetch:
@@ -167,7 +168,7 @@ def _discard(tokens: Tokens) -> syntax.Discard:
 
 def _explain(tokens: Tokens) -> syntax.Explain | syntax.ExplainAnalyze:
     analyze = tokens.accept_one("ANALYZE", "ANALYSE") or tokens.accept("(", "ANALYZE", ")")
-    tokens.refuse("EXPLAIN {}", "VERBOSE", *_CHANGES)
+    tokens.refuse("EXPLAIN {}", "VERBOSE", "SUBSCRIBE", *_CHANGES)
     if tokens.peek() == "(" and tokens.peek(1) not in _QUERY_STARTS:
         raise not_built("EXPLAIN with options", position=tokens.position)
     if analyze:
@@ -188,6 +189,7 @@ _PARSERS: dict[str, Callable[[Tokens], syntax.Statement]] = {
     "ALTER": parse_alter,
     "GRANT": lambda tokens: parse_grant(tokens, gives=True),
     "REVOKE": lambda tokens: parse_grant(tokens, gives=False),
+    "SUBSCRIBE": parse_subscribe,
     "LISTEN": lambda tokens: syntax.Listen(tokens.name()),
     "UNLISTEN": lambda tokens: syntax.Unlisten(None if tokens.accept("*") else str(tokens.name())),
     "SAVEPOINT": lambda tokens: _savepoint(tokens, "SAVEPOINT"),

@@ -4,6 +4,7 @@ Afterwards a FROM item that had a window carries a WindowClause. A Select carrie
 its like, and a PatternClause if it had EVENT or MATCH_RECOGNIZE.
 """
 
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Self
@@ -11,6 +12,8 @@ from typing import Self
 from sqlglot import exp
 from sqlglot.tokenizer_core import Token, TokenType
 
+from tailrace.duck.quoting import identifier, identifiers
+from tailrace.model.definitions import Name
 from tailrace.model.errors import SqlError
 from tailrace.plan.plans import Emit
 from tailrace.sql.bound import trees
@@ -62,6 +65,15 @@ def parse_query_or_change(tokens: Tokens) -> Select | Modify:
         tokens.at = 0
         raise tokens.unexpected()
     return Select(tree, tokens.source)
+
+
+def select_from(name: Name, column_names: Sequence[str] = ()) -> Select:
+    text = f"SELECT {identifiers(column_names) or '*'} FROM {identifier(name.schema)}.{identifier(name.name)}"
+    select = parse_query(Tokens.of(text))
+    for node in select.tree.walk():
+        # The user never wrote this text, so a position in it would mislead.
+        node.meta.pop("start", None)
+    return select
 
 
 def emit_of(query: exp.Expr) -> Emit | None:

@@ -22,6 +22,14 @@ class Select:
 
 
 @dataclass(frozen=True)
+class Subscribe:
+    query: Select
+    text: str
+    snapshot: bool = True
+    progress: bool = False
+
+
+@dataclass(frozen=True)
 class Modify:
     """INSERT, UPDATE or DELETE."""
 
@@ -208,7 +216,7 @@ class CopyFrom:
 
 @dataclass(frozen=True)
 class CopyTo:
-    query: Select
+    query: Select | Subscribe
     layout: TextLayout
     credentials: Credentials = NOBODY
 
@@ -229,7 +237,7 @@ class ExplainAnalyze:
 class Declare:
     name: str
     hold: bool
-    query: Select
+    query: Select | Subscribe
 
 
 @dataclass(frozen=True)
@@ -332,7 +340,7 @@ class Backup:
 
 
 SessionStatement = Backup | Fetch | CloseCursor | Deallocate | Unlisten | Savepoint | Discard | Begin | End | Set | Show
-QueryStatement = Select | Declare | CopyTo | Listen | Explain | ExplainAnalyze
+QueryStatement = Select | Subscribe | Declare | CopyTo | Listen | Explain | ExplainAnalyze
 WriteStatement = Modify | CopyFrom | Truncate | Advance
 CatalogStatement = Create | CreateIndex | CreateOrReplace | AlterStream | AlterConnector | Drop | DefineRole | Grant
 Statement = QueryStatement | WriteStatement | CatalogStatement | SessionStatement

@@ -9,7 +9,7 @@ from tailrace.model.errors import Notice
 from tailrace.model.feeds import FeedTarget, TextLayout
 from tailrace.plan.logical.sources import Planned
 from tailrace.plan.plans import QueryPlan
-from tailrace.plan.views import Capture, ViewPlan
+from tailrace.plan.views import Capture, SubscriptionPlan, ViewPlan
 from tailrace.sql.parse.syntax import ExplainAnalyze, SessionStatement
 
 
@@ -33,7 +33,8 @@ class Lookup:
     key: list[object]
 
 
-Query = Read | QueryPlan
+Continuous = QueryPlan | SubscriptionPlan
+Query = Read | Continuous
 
 
 @dataclass(frozen=True)
@@ -78,10 +79,10 @@ class Several:
 
 @dataclass(frozen=True)
 class Listen:
-    """`plan` gives each row as one text."""
+    """A QueryPlan gives each row as one text."""
 
     name: str
-    plan: QueryPlan
+    plan: Continuous
 
 
 @dataclass(frozen=True)

@@ -6,31 +6,32 @@ from dataclasses import replace
 from tailrace.catalog.catalog import Catalog
 from tailrace.duck.quoting import identifier, literal
 from tailrace.formats.values.parse import parse_instant
-from tailrace.model.definitions import Name, Role
+from tailrace.model.definitions import Name, Role, Stream
 from tailrace.model.errors import Notice, SqlError, SqlState, denied, not_built
 from tailrace.model.feeds import NOBODY, Credentials, FeedTarget, TextLayout
 from tailrace.model.system import OPERATORS
 from tailrace.model.times import parse_duration
 from tailrace.plan.logical.sources import Planned
-from tailrace.plan.plans import QueryPlan
 from tailrace.sql.bound.scope import Context, no_such_column
 from tailrace.sql.lowering.continuous import lower
 from tailrace.sql.parse import syntax
 from tailrace.sql.parse.copy import parse_feed_line, parse_reader_line
 from tailrace.sql.parse.parser import parse_stored
+from tailrace.sql.parse.query import select_from
 from tailrace.sql.statements import commands
 from tailrace.sql.statements.connectors import plan_alter_connector
 from tailrace.sql.statements.ddl import plan_create, plan_drop, plan_replace
-from tailrace.sql.statements.queries import bind_continuous, bind_query, plan_query
+from tailrace.sql.statements.queries import bind_continuous, bind_query
 from tailrace.sql.statements.roles import plan_grant, plan_role
 from tailrace.sql.statements.streams import as_stream, plan_alter
+from tailrace.sql.statements.subscriptions import plan_results, plan_subscription
 from tailrace.sql.statements.writes import check_may_feed, plan_copy_from, plan_modify, plan_truncate
 
 _RoleFor = Callable[[Credentials, Catalog], Role]
 # Each of these checks the role's rights to what it names.
 _NOT_ONLY_FOR_ADMINISTRATORS = (
     *(syntax.Select, syntax.Declare, syntax.Explain, syntax.ExplainAnalyze, syntax.CopyTo, syntax.Listen),
-    *(syntax.Modify, syntax.CopyFrom, syntax.Advance, syntax.DefineRole),
+    *(syntax.Modify, syntax.CopyFrom, syntax.Advance, syntax.DefineRole, syntax.Subscribe),
 )
 
 
@@ -50,8 +51,8 @@ def plan(statement: syntax.Statement, context: Context, new_oid: Callable[[], in
             return plan_grant(statement, catalog)
         case syntax.Listen():
             return _listen(statement.name, context)
-        case syntax.Select():
-            return plan_query(statement, context)
+        case syntax.Select() | syntax.Subscribe():
+            return plan_results(statement, context)
         case syntax.Modify():
             return plan_modify(statement, context)
         case syntax.Truncate():
@@ -74,9 +75,10 @@ def plan(statement: syntax.Statement, context: Context, new_oid: Callable[[], in
         case syntax.CopyFrom():
             return plan_copy_from(replace(statement, layout=replace(statement.layout, zone=context.zone)), context)
         case syntax.CopyTo():
-            return commands.CopyOut(plan_query(statement.query, context), replace(statement.layout, zone=context.zone))
+            layout = replace(statement.layout, zone=context.zone)
+            return commands.CopyOut(plan_results(statement.query, context), layout)
         case syntax.Declare():
-            return commands.Declare(statement.name, statement.hold, plan_query(statement.query, context))
+            return commands.Declare(statement.name, statement.hold, plan_results(statement.query, context))
         case syntax.Explain():
             return commands.Explain(_explained(statement.query, context))
         case syntax.ExplainAnalyze():
@@ -95,9 +97,11 @@ def plan_feed(first_line: str, catalog: Catalog, role_for: _RoleFor) -> FeedTarg
     return target
 
 
-def plan_reader(first_line: str, catalog: Catalog, role_for: _RoleFor) -> tuple[QueryPlan, TextLayout]:
+def plan_reader(first_line: str, catalog: Catalog, role_for: _RoleFor) -> tuple[commands.Continuous, TextLayout]:
     statement = parse_reader_line(first_line)
     context = Context(catalog, role=role_for(statement.credentials, catalog))
+    if isinstance(statement.query, syntax.Subscribe):
+        return plan_subscription(statement.query, context), statement.layout
     return lower(bind_continuous(statement.query, context)).plan, statement.layout
 
 
@@ -108,7 +112,9 @@ def _explained(select: syntax.Select, context: Context) -> Planned:
 
 
 def _listen(name: Name, context: Context) -> commands.Listen:
-    stream = as_stream(context.catalog.relation(name, kind="stream"), "LISTEN delivers a stream's rows.")
+    if not isinstance(stream := context.catalog.relation(name), Stream):
+        changes = syntax.Subscribe(select_from(name), f"LISTEN {name}", snapshot=False)
+        return commands.Listen(str(name), plan_subscription(changes, context))
     members = ", ".join(f"{literal(column.name)}, {identifier(column.name)}" for column in stream.columns)
     query = f"SELECT json_build_object({members}) FROM {identifier(name.schema)}.{identifier(name.name)} < NOW >"
     return commands.Listen(str(name), lower(bind_continuous(parse_stored(query), context)).plan)

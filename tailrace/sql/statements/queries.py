@@ -7,6 +7,7 @@ from sqlglot import exp
 
 from tailrace.model.definitions import CQSEQ, WEIGHT, Name, Stream
 from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.plan.plans import QueryPlan
 from tailrace.sql.bind.binder import Binder
 from tailrace.sql.bind.system import at_transaction_time, with_names_for_oids
 from tailrace.sql.bound import printing
@@ -23,14 +24,14 @@ from tailrace.sql.patterns.events import bind_event
 from tailrace.sql.patterns.recognize import bind_recognize
 from tailrace.sql.rules import estimates, liveness
 from tailrace.sql.rules.set_order import order_sets
-from tailrace.sql.statements.commands import Query, Read
+from tailrace.sql.statements.commands import Read
 
 
 def new_binder(context: Context) -> Binder:
     return Binder(context, _inline_stream, _pattern)
 
 
-def plan_query(select: Select, context: Context) -> Query:
+def plan_query(select: Select, context: Context) -> Read | QueryPlan:
     query = bind_query(select, context)
     return query if isinstance(query, Read) else lower(query).plan
 

@@ -54,7 +54,9 @@ def plan_view(select: syntax.Select, context: Context, column_names: Sequence[st
     columns, sources = named(columns_of(query.outputs), list(column_names)), _Sources(context.zone)
     circuit = circuit_of(query.tree, [column.type.duck for column in columns], sources)
     settings = Settings(context.max_state, context.zone)
-    return ViewPlan(select.text, tuple(columns), circuit, tuple(sources.numbers), query.needs, settings)
+    return ViewPlan(
+        select.text, tuple(columns), circuit, tuple(sources.numbers), query.needs, settings, permit=query.permit
+    )
 
 
 class _Sources:
