@@ -7,4 +7,5 @@ filling      the rows that its sources had before it was made
 table        its rows in the database
 saving       its circuit's state in the database, commit by commit
 followed     a view as standing queries read it, with `ticks` for its changes
+subscription a view that stores nothing, and gives its changes to a reader
 """

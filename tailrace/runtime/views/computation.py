@@ -95,11 +95,13 @@ class Computation:
             self.filling.close()
         self.filling, self.filled = None, RowTrace()
 
-    def share(self) -> None:
+    def share(self, is_stored: bool) -> None:
+        """Circuits that are stored share only with each other."""
+
         def origin(number: int) -> Hashable:
             if self.plan.sources[number] is Builtin.CLOCK:
                 return self
-            return self.sources.get(number), self.since.get(str(number)), self.plan.settings.zone
+            return self.sources.get(number), self.since.get(str(number)), self.plan.settings.zone, is_stored
 
         self.dataflow.share(self._shared.operators, list(map(origin, range(len(self.plan.sources)))))
         self.shares = True

@@ -149,7 +149,7 @@ class ViewNode(Source):
         if self.current.shares and self.leads:
             self.current.stop_sharing()
         elif not (self.current.shares or self.leads):
-            self.current.share()
+            self.current.share(is_stored=self.node is not None)
         return self.dataflow.operators != before
 
     def save(self, traces: Mapping[str, RowTrace]) -> None:

@@ -8,7 +8,7 @@ from tailrace.engine.circuit.operator import AnyOperator
 from tailrace.model.definitions import MaterializedView, Stream
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import SECOND
-from tailrace.plan.views import ViewPlan
+from tailrace.plan.views import SubscriptionPlan, ViewPlan
 from tailrace.runtime.nodes.sources import Services, Source
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.storage.database import Progress
@@ -16,6 +16,7 @@ from tailrace.runtime.storage.snapshots import UnusableSnapshotError
 from tailrace.runtime.views.computation import Shared
 from tailrace.runtime.views.followed import FollowedView
 from tailrace.runtime.views.node import ViewNode
+from tailrace.runtime.views.subscription import Subscriber, Subscription
 from tailrace.state.row_trace import RowTrace
 
 log = logging.getLogger(__name__)
@@ -56,6 +57,12 @@ class Views:
         self._shared.now = max(self._shared.now, progress.get("now") or 0)
         return node
 
+    def subscribe(
+        self, name: str, plan: SubscriptionPlan, reader: Subscriber, sources: Mapping[int, Source]
+    ) -> Subscription:
+        self.nodes.append(node := Subscription(name, plan, reader, sources, self._shared, self._services))
+        return node
+
     def remove(self, node: ViewNode) -> None:
         node.close()
         self.nodes.remove(node)
@@ -93,7 +100,11 @@ class Views:
         reshared = [each for each in live if each.current.shares == bool(each.leads) and each.review_sharing()]
         for node in reshared:
             node.saved.erase()
-        if reshared or live != list(self._stored) or any(not each.saved.progress()["files"] for each in live):
+        if (
+            reshared
+            or live != list(self._stored)
+            or any(each.node and not each.saved.progress()["files"] for each in live)
+        ):
             self._assign_traces()
         unsaved = [each for each in self._stored if each.is_unsaved]
         for node in unsaved:
