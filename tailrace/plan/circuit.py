@@ -138,6 +138,17 @@ Operation = Read | Map | Union | Index | Join | Threshold | Aggregate | First | 
 
 
 @dataclass(frozen=True)
+class Horizon:
+    """No change to come has a value below this in the `column`. Its SQL reads the clocks of the `sources`."""
+
+    column: int
+    type: str
+    sql: str
+    sources: tuple[int, ...]
+    clock_types: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Step:
     """`inputs` are numbers of earlier steps, and `types` are DuckDB's for the columns of its result."""
 
@@ -148,6 +159,8 @@ class Step:
     """No row ever leaves its result."""
     text: str = field(default="", compare=False)
     """What it does, for EXPLAIN."""
+    horizon: Horizon | None = None
+    """An operator with keys forgets the rows below it. The last step has that of the result, for its reader to use."""
 
 
 Circuit = tuple[Step, ...]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from tailrace.engine.circuit import aggregate, first, joins, linear, regroup
+from tailrace.engine.circuit.forgetting import Forgetter
 from tailrace.engine.circuit.operator import AnyOperator, Changes, Failures, Surroundings
 from tailrace.plan import circuit
 from tailrace.plan.circuit import Circuit, Step
@@ -58,6 +59,8 @@ class Dataflow:
         for step in steps:
             inputs = [self.operators[index] for index in step.inputs]
             self.operators.append(_OPERATORS[type(step.operation)](step, inputs, surroundings))
+        horizons = ((number, step.horizon) for number, step in enumerate(steps) if step.horizon)
+        self._forgetters = {number: Forgetter(horizon, surroundings.database) for number, horizon in horizons}
 
     @property
     def left_out(self) -> int:
@@ -90,6 +93,11 @@ class Dataflow:
         final: Changes = results[-1]
         return final
 
+    def forget(self, clocks: Mapping[int, int | None]) -> None:
+        """Drop what is below its horizons. It must have had all rows before the `clocks` of these sources."""
+        for number, forgetter in self._forgetters.items():
+            forgetter.forget(self.operators[number].keyed_traces(), clocks)
+
     def share(self, pool: "SharedOperators", sources: Sequence[Hashable]) -> None:
         """Give up each operator that has an equal in the pool. Equal `sources` must have had the same changes."""
         for number, (step, own) in enumerate(zip(self.steps, self.operators, strict=True)):
@@ -98,7 +106,8 @@ class Dataflow:
                 operation, origin = step.operation, cast(Hashable, tuple(inputs))
                 if isinstance(operation, circuit.Read):
                     operation, origin = replace(operation, source=0), sources[operation.source]
-                if (operator := pool.take((operation, origin, step.types), own, self._shared)) is not None:
+                horizon = step.horizon and (step.horizon.sql, *(sources[each] for each in step.horizon.sources))
+                if (operator := pool.take((operation, origin, step.types, horizon), own, self._shared)) is not None:
                     self.operators[number], self._shared[operator] = operator, pool
 
     def unshare(self) -> None:

@@ -60,6 +60,10 @@ class Operator(Generic[T]):
         """Yield all that it keeps, under names that are the stored format."""
         yield "left out", self._left_out
 
+    def keyed_traces(self) -> list[RowTrace]:
+        """Return those that begin with its keys."""
+        return [trace for _, trace in self.traces() if trace is not self._left_out]
+
     def unchanged(self) -> Any:
         """Return what stands for its result's changes when there are none."""
         return self.nothing

@@ -16,7 +16,7 @@ from tailrace.sql.bind.from_clause import FromBinder, renamed
 from tailrace.sql.bind.functions import bind_call
 from tailrace.sql.bind.query_clauses import TAIL, output_index
 from tailrace.sql.bind.system import bind_oid_cast, bind_session_call
-from tailrace.sql.bound import by_value, kinds, nesting, printing, trees
+from tailrace.sql.bound import by_value, kinds, nesting, printing, rising, trees
 from tailrace.sql.bound.notes import BoundCall, Mark, Types, known_types
 from tailrace.sql.bound.query import BoundQuery
 from tailrace.sql.bound.scope import Context, Cte, Field, Labels, Output, Scope, errors_at, output_name
@@ -195,7 +195,9 @@ class Binder:
         if type(node) is exp.Cast:
             casts.push_into_array(node)
         exp.replace_children(node, lambda child: self.expression(child, scope))
-        return nesting.counted(node, lambda each: bind_oid_cast(each, self) or mend(each))
+        is_rising = self.is_for_circuit and rising.keeps_rising(node)
+        node = nesting.counted(node, lambda each: bind_oid_cast(each, self) or mend(each))
+        return Mark.RISES.put_on(node) if is_rising else node
 
     def body(self, text: str, arguments: list[exp.Expr], named: Sequence[Field] = ()) -> exp.Expr:
         """Bind the text of a function's expression, in which $1 is the first of the bound `arguments`."""

@@ -54,6 +54,8 @@ class Mark(Enum):
     """An OVER along a stream that is ordered by CQTIME, so that rows of equal time are peers."""
     STANDS_ALONE = auto()
     """A recursive WITH that has been made a subquery already."""
+    RISES = auto()
+    """An expression that never falls while its one column rises."""
     AS_STORED = auto()
     """An IS NOT DISTINCT FROM to which 1.0 and 1.00 differ, in a circuit's join."""
 
@@ -63,6 +65,10 @@ class Mark(Enum):
     def put_on(self, node: _Node) -> _Node:
         node.meta[self.name] = True
         return node
+
+    def take_from(self, node: exp.Expr) -> None:
+        if self.is_on(node):
+            del node.meta[self.name]
 
 
 @dataclass(frozen=True)

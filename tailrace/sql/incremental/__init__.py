@@ -2,6 +2,7 @@
 
 queries      SELECT and the set operations, clause by clause
 from_items   FROM, and its outer joins
+reducing     aggregating a stream before its joins
 subqueries   subqueries in expressions, as joins
 grouping     GROUP BY and DISTINCT
 calls        aggregates, as accumulators

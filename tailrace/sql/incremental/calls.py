@@ -1,6 +1,7 @@
 """Aggregates, as accumulators and as what is computed from those: avg(x) is sum(x) / count(x), and so on."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
 
@@ -53,6 +54,14 @@ class Calls:
         column = self.argument(value)
         return self._column(self.plain, Call(circuit.Pick, (column, column)), value, values.shown([value]))
 
+    def merged(self, call: Call, column: exp.Expr, partials: Mapping[Call, exp.Expr]) -> exp.Expr:
+        """Return an accumulator's value, given its `column` among the `partials` of smaller groups."""
+        if call.kind is circuit.Pick:
+            arguments = tuple(self.argument(partials[call.picking(each)]) for each in call.arguments)
+            return self._column(self.plain, replace(call, arguments=arguments), column, values.shown([column]))
+        total = values.as_type(self.total(circuit.Sum, self.argument(column)), values.type_of(column))
+        return exp.Coalesce(this=total, expressions=[exp.Literal.number(0)]) if call.kind is circuit.Count else total
+
     def _accumulated(self, call: exp.Expr, only: exp.Expr | None) -> exp.Expr | None:
         value, order = call.this, list[exp.Expr]()
         if isinstance(value, exp.Order):
@@ -72,7 +81,7 @@ class Calls:
             return self._in_order(call, value, order, only)
         if isinstance(call, exp.Count):
             column = self.argument(values.equality_key(value) if is_distinct else value, only)
-            return self._total(circuit.Count, column, is_distinct)
+            return self.total(circuit.Count, column, is_distinct)
         given = kinds.type_of(value)
         is_number = given is not None and (given.is_exact or given.is_float)
         if not (given and is_number) or (is_distinct and values.equality_key(value) is not value):
@@ -81,15 +90,15 @@ class Calls:
             return self._exact(exact, value, only, is_distinct)
         column = self.argument(value, only)
         if isinstance(call, exp.Sum):
-            return self._total(circuit.Sum, column, is_distinct)
+            return self.total(circuit.Sum, column, is_distinct)
         if not given.is_float or not isinstance(call, (exp.Avg, *SPREADS)):
             return None
-        count = self._total(circuit.Count, column)
+        count = self.total(circuit.Count, column)
         if isinstance(call, exp.Avg):
-            return float_checks.read_average(self._total(circuit.Sum, column), count)
+            return float_checks.read_average(self.total(circuit.Sum, column), count)
         lost_degrees, is_root = SPREADS[type(call)]
         variance = f"$1 / nullif(CAST($2 AS DOUBLE) * ($2 - {lost_degrees}), 0)"
-        return trees.template(f"sqrt({variance})" if is_root else variance, self._total(circuit.Scatter, column), count)
+        return trees.template(f"sqrt({variance})" if is_root else variance, self.total(circuit.Scatter, column), count)
 
     def _exact(
         self, exact: ExactAggregate, value: exp.Expr, only: exp.Expr | None, is_distinct: bool
@@ -99,13 +108,13 @@ class Calls:
             return None
         if given.length == types.MAX_PRECISION:
             value, given = casts.converted(value.copy(), types.NUMERIC), types.NUMERIC
-        total = self._total(circuit.Sum, column := self.argument(value, only), is_distinct)
+        total = self.total(circuit.Sum, column := self.argument(value, only), is_distinct)
         if exact.name == "sum":
             return casts.converted(total, types.NUMERIC)
-        parts = [self._total(circuit.Count, column, is_distinct), total]
+        parts = [self.total(circuit.Count, column, is_distinct), total]
         if is_spread:
             square, kind = numeric_forms.square("$1", given)
-            parts.append(self._total(circuit.Sum, self.argument(kinds.template(square, kind, value.copy()), only)))
+            parts.append(self.total(circuit.Sum, self.argument(kinds.template(square, kind, value.copy()), only)))
         return trees.template(numeric_forms.statistic(exact.name, "$1", "$2", "$3"), *parts)
 
     def _in_order(self, call: exp.Expr, value: exp.Expr, order: list[exp.Expr], only: exp.Expr | None) -> exp.Expr:
@@ -125,7 +134,7 @@ class Calls:
         pick = Call(circuit.Pick, (*(key for key, _ in keys), when), tuple(way for _, way in keys))
         return self._column(self.plain, pick, value, f"{trees.function_name(call)}({values.shown([value])})")
 
-    def _total(self, kind: type[circuit.Accumulator], column: exp.Expr, is_distinct: bool = False) -> exp.Expr:
+    def total(self, kind: type[circuit.Accumulator], column: exp.Expr, is_distinct: bool = False) -> exp.Expr:
         result: SqlType = types.BIGINT if kind is circuit.Count else types.DOUBLE
         if kind is circuit.Sum:
             result = numeric_forms.sum_type(types.from_duck(values.type_of(column)))

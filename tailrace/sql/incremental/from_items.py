@@ -9,6 +9,7 @@ from tailrace.sql.bound import clauses, printing, trees
 from tailrace.sql.bound.uses import Use
 from tailrace.sql.incremental import joining, subqueries, values
 from tailrace.sql.incremental.blocks import Block, Domain, Result, free_names, same
+from tailrace.sql.incremental.reducing import Reduced
 from tailrace.sql.incremental.relations import (
     Filter,
     Join,
@@ -72,7 +73,9 @@ def _add_chain(block: Block, first: exp.Expr, joins: list[exp.Join], where: list
 def _add_item(block: Block, item: exp.Expr, where: list[exp.Expr]) -> None:
     planner = block.domain.planner
     if Use.of(item):
-        rows, columns = planner.sources.table(item)
+        rows, columns = (
+            (reduced.rows, reduced.columns) if (reduced := Reduced.of(item)) else planner.sources.table(item)
+        )
         block.inputs.append(rows)
         block.expose(item.alias, columns.items())
     elif isinstance(item, exp.Subquery) and not item.alias:

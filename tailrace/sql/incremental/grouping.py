@@ -15,6 +15,8 @@ from tailrace.sql.incremental.relations import Aggregate, Join, JoinKey, Project
 _MOST_SETS = 256
 Compute = Callable[[Calls], list[exp.Expr]]
 """Asks for aggregates, and returns values over them."""
+Merge = Callable[[Calls, exp.Expr], exp.Expr]
+"""Returns an aggregate's value, where the rows are partial aggregates already."""
 
 
 def grouped(
@@ -80,20 +82,21 @@ def _groups(rows: Relation, by: list[exp.Expr], calls: Calls) -> Relation:
     return groups
 
 
-def group(select: exp.Expr, block: Block, parts: Sequence[exp.Expr]) -> Result:
+def group(select: exp.Expr, block: Block, parts: Sequence[exp.Expr], merge: Merge | None) -> Result:
     """Plan the GROUP BY of a SELECT. In the block that it returns, these `parts` of that can be translated."""
     written = grouping_sets(select)
     keys = list(dict.fromkeys(chain(*written)))
     sets = None if len(written) == 1 else [set(map(keys.index, each)) for each in written]
-    nodes = [node for part in parts for node in part.walk(prune=lambda each: isinstance(each, exp.Query))]
-    subtotals = [node for node in nodes if trees.function_name(node) == "grouping"]
-    wholes = [trees.whole_call(node) for node in nodes if trees.is_aggregate(node) and node not in subtotals]
-    wholes = list(dict.fromkeys(each for each in wholes if not _is_inside_call(each, select)))
+    subtotals = [node for node in _own_nodes(parts) if trees.function_name(node) == "grouping"]
+    wholes = aggregates_in(select, parts)
     for whole in wholes:
         if (read := free_names(whole)) and all(name in block.domain.names for name in read):
             raise not_built("in a live view, an aggregate of the outer query inside a subquery")
-    own_keys, own_calls = list(map(block.value, keys)), [with_arguments(each, block) for each in wholes]
-    result = grouped(block, own_keys, lambda calls: list(map(calls.result, own_calls)), sets)
+    own_keys, own_calls = (
+        list(map(block.value, keys)),
+        wholes if merge else [with_arguments(each, block) for each in wholes],
+    )
+    result = grouped(block, own_keys, lambda calls: [(merge or Calls.result)(calls, each) for each in own_calls], sets)
     block, left_out = result.block, result.values[len(keys) + len(wholes) :]
     for node, value in zip([*keys, *wholes], result.values, strict=False):
         block.computed[node] = like(node, value)
@@ -104,6 +107,16 @@ def group(select: exp.Expr, block: Block, parts: Sequence[exp.Expr]) -> Result:
         terms = [each.copy() * exp.Literal.number(1 << place) for place, each in enumerate(reversed(bits))]
         block.computed[node] = values.standing_alone(sum(terms, exp.Literal.number(0)))
     return result
+
+
+def aggregates_in(select: exp.Expr, parts: Sequence[exp.Expr]) -> list[exp.Expr]:
+    """Return each once, with any FILTER and WITHIN GROUP."""
+    calls = (node for node in _own_nodes(parts) if trees.is_aggregate(node) and trees.function_name(node) != "grouping")
+    return list(dict.fromkeys(each for each in map(trees.whole_call, calls) if not _is_inside_call(each, select)))
+
+
+def _own_nodes(parts: Sequence[exp.Expr]) -> list[exp.Expr]:
+    return [node for part in parts for node in part.walk(prune=lambda each: isinstance(each, exp.Query))]
 
 
 def with_arguments(call: exp.Expr, block: Block) -> exp.Expr:

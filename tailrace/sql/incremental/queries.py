@@ -9,11 +9,11 @@ from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.plan.circuit import ASCENDING, Circuit
 from tailrace.sql.bound import clauses, printing, trees
 from tailrace.sql.bound.uses import CteUse
-from tailrace.sql.incremental import from_items, grouping, joining, ranking, subqueries, values
+from tailrace.sql.incremental import from_items, grouping, joining, ranking, reducing, subqueries, values
 from tailrace.sql.incremental.blocks import Block, Domain, Result, Sources
 from tailrace.sql.incremental.calls import Calls
 from tailrace.sql.incremental.relations import First, Project, SortKey, Union
-from tailrace.sql.incremental.steps import Steps
+from tailrace.sql.incremental.steps import Rows, Steps
 
 # By the operation and whether it is DISTINCT: how many copies a row has, given its counts on the left and right.
 _COPIES = {
@@ -23,6 +23,7 @@ _COPIES = {
     ("except", False): "greatest($1 - $2, 0)",
 }
 _MOST_ROWS = 2**60
+_TIMES = ("TIMESTAMP", "TIMESTAMP WITH TIME ZONE", "DATE")
 
 
 def circuit_of(query: exp.Expr, duck_types: Sequence[str], sources: Sources) -> Circuit:
@@ -32,7 +33,11 @@ def circuit_of(query: exp.Expr, duck_types: Sequence[str], sources: Sources) -> 
     wanted = [values.as_type(value, kind) for value, kind in zip(result.values, duck_types, strict=False)]
     rows, steps = result.block.rows(), Steps()
     rows.want(wanted)
-    return steps.leading_to(rows.select(steps, wanted))
+    last = Rows(rows.select(steps, wanted), wanted)
+    for place, value in sorted(enumerate(wanted), key=lambda each: values.type_of(each[1]) not in _TIMES):
+        if horizon := rows.horizon(value):
+            return steps.leading_to(steps.result(last, place, horizon))
+    return steps.leading_to(last.step)
 
 
 class QueryPlanner:
@@ -75,6 +80,7 @@ class QueryPlanner:
 
 
 def _select(select: exp.Expr, domain: Domain) -> Result:
+    select, merge = reducing.reduced(select, domain.planner)
     block, has_one_row = domain.start(), False
     where = joining.conjuncts(clause.this) if (clause := select.args.get("where")) else []
     from_items.add_from(block, select, where)
@@ -84,7 +90,7 @@ def _select(select: exp.Expr, domain: Domain) -> Result:
     order = clauses.order_keys(select) if picks or clauses.is_limited(select) else []
     shown = [*select.expressions, *order, *filter(None, (picks, qualify))]
     if trees.is_grouped(select):
-        result = grouping.group(select, block, [*shown, *filter(None, [having])])
+        result = grouping.group(select, block, [*shown, *filter(None, [having])], merge)
         block, has_one_row = result.block, result.has_one_row and not (having or qualify)
         from_items.require_all(block, joining.conjuncts(having.this) if having else [])
     if overs := _outermost(shown, exp.Window):

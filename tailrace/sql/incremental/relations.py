@@ -4,14 +4,15 @@ It becomes steps in two passes. First each is told which columns are wanted of i
 take. Then each adds its step, with just those columns.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from sqlglot import exp
 
 from tailrace.plan import circuit
 from tailrace.plan.circuit import Direction
+from tailrace.sql.bound import kinds, rising, trees
 from tailrace.sql.incremental import values
 from tailrace.sql.incremental.steps import Rows, Steps
 
@@ -24,6 +25,9 @@ class Relation:
         self.columns = {each.name: each for each in columns}
         self.keys = list(keys)
         """Sets of columns in which no two rows agree. The empty set says that there is at most one row."""
+        self.only_appends = False
+        """It is a stream, and so grows for ever."""
+        self._horizons: dict[exp.Expr, exp.Expr] = {}
         self._wanted: set[str] | None = None
         self._rows: Rows | None = None
 
@@ -33,6 +37,15 @@ class Relation:
 
     def has(self, value: exp.Expr) -> bool:
         return values.names_in(value) <= self.columns.keys()
+
+    def horizon(self, value: exp.Expr) -> exp.Expr | None:
+        """Return what no change to come has this value below, as an expression of the streams' clocks."""
+        if (value := kinds.bare(value)) in self._horizons or not rising.rises(value):
+            return self._horizons.get(value)
+        columns = values.columns_in([value])
+        if len(columns) != 1 or columns[0] not in self._horizons:
+            return None
+        return values.renamed(value, {columns[0].name: self._horizons[columns[0]]})
 
     def want(self, wanted: Sequence[exp.Expr]) -> None:
         names = values.names_in(*wanted)
@@ -53,6 +66,10 @@ class Relation:
         own = (each for name, each in relation.columns.items() if name in (self._wanted or ()))
         return [*besides, *(each for each in own if each not in besides)]
 
+    def _inherit_horizons(self, rows: "Relation", given: Iterable[tuple[exp.Expr, exp.Expr]]) -> None:
+        """Take pairs of a value of its own, and the value that this is of the `rows`."""
+        self._horizons |= {kinds.bare(own): found for own, value in given if (found := rows.horizon(value))}
+
     def _demands(self) -> list[Demand]:
         return []
 
@@ -67,13 +84,21 @@ class Source(Relation):
         self, number: int, title: str, columns: Mapping[str, exp.Expr], keys: Sequence[set[str]], only_appends: bool
     ) -> None:
         super().__init__(list(columns.values()), keys)
-        self._number, self._title, self._only_appends = number, title, only_appends
+        self._number, self._title, self.only_appends = number, title, only_appends
         self._names = {column.name: name for name, column in columns.items()}
+
+    def with_clock(self, time: exp.Expr, margin: int) -> "Source":
+        """No row to come has a `time` that is more than `margin` microseconds before the source's clock."""
+        clock = values.Clock(self._number).put_on(values.new_column(values.type_of(time), "the clock"))
+        self._horizons[time] = (
+            values.standing_alone(trees.template(f"$1 - INTERVAL '{margin} us'", clock)) if margin else clock
+        )
+        return self
 
     def _add(self, steps: Steps, *_: Rows) -> Rows:
         columns = self._wanted_of(self) or list(self.columns.values())[:1]
         read = circuit.Read(self._number, tuple(self._names[each.name] for each in columns))
-        return steps.add(read, [], columns, f"Read {self._title}", self._only_appends)
+        return steps.add(read, [], columns, f"Read {self._title}", self.only_appends)
 
 
 class Filter(Relation):
@@ -81,7 +106,7 @@ class Filter(Relation):
 
     def __init__(self, rows: Relation, conditions: Sequence[exp.Expr]) -> None:
         super().__init__(list(rows.columns.values()), rows.keys)
-        self._input, self._conditions = rows, list(conditions)
+        self._input, self._conditions, self._horizons = rows, list(conditions), rows._horizons
 
     def want(self, wanted: Sequence[exp.Expr]) -> None:
         self._input.want([*wanted, *self._conditions])
@@ -100,6 +125,7 @@ class Project(Relation):
         super().__init__([column for column, _ in given], keys)
         self._input = rows
         self._values = {column.name: values.as_type(value, values.type_of(column)) for column, value in given}
+        self._inherit_horizons(rows, ((column, self._values[column.name]) for column, _ in given))
 
     @classmethod
     def extending(cls, rows: Relation, more: Sequence[tuple[exp.Expr, exp.Expr]]) -> "Project":
@@ -118,6 +144,9 @@ class Union(Relation):
     def __init__(self, *terms: tuple[int, Relation], keys: Sequence[set[str]] = ()) -> None:
         super().__init__(list(terms[0][1].columns.values()), keys)
         self._terms = terms
+        for column in self.columns.values():
+            if least := _least([relation.horizon(column) for _, relation in terms]):
+                self._horizons[column] = least
 
     def _demands(self) -> list[Demand]:
         return [(relation, self._wanted_of(self)) for _, relation in self._terms]
@@ -126,6 +155,22 @@ class Union(Relation):
         signs, columns = tuple(sign for sign, _ in self._terms), inputs[0].columns or [exp.true()]
         text = "Union" if min(signs) > 0 else f"Add and subtract ({' '.join('+' if s > 0 else '-' for s in signs)})"
         return steps.add(circuit.Union(signs), [each.step for each in inputs], columns, text, min(signs) > 0)
+
+
+def _least(horizons: Sequence[exp.Expr | None]) -> exp.Expr | None:
+    if not (known := list(dict.fromkeys(filter(None, horizons)))) or not all(horizons):
+        return None
+    least = known[0]
+    for other in known[1:]:
+        least = values.standing_alone(
+            trees.template("CASE WHEN $1 < $2 THEN $1 ELSE $2 END", least.copy(), other.copy())
+        )
+    return least
+
+
+def _horizon_first(rows: Relation, by: Sequence[exp.Expr]) -> list[exp.Expr]:
+    """A trace can forget by its first column alone."""
+    return sorted(by, key=lambda each: rows.horizon(each) is None)
 
 
 class JoinKey(NamedTuple):
@@ -139,7 +184,11 @@ class Join(Relation):
         keys = [*(left.keys if has_one_partner(right, [each.right for each in on]) else ())]
         keys += right.keys if has_one_partner(left, [each.left for each in on]) else ()
         super().__init__([*left.columns.values(), *right.columns.values()], keys)
-        self._sides, self._on = (left, right), sorted(on, key=lambda each: each.nulls_match)
+        for key in on:
+            if least := _least([left.horizon(key.left), right.horizon(key.right)]):
+                self._horizons |= dict.fromkeys(map(kinds.bare, (key.left, key.right)), least)
+        self._sides = (left, right)
+        self._on = sorted(on, key=lambda each: (each.nulls_match, self.horizon(each.left) is None))
 
     def _demands(self) -> list[Demand]:
         return [
@@ -149,12 +198,10 @@ class Join(Relation):
 
     def _add(self, steps: Steps, *inputs: Rows) -> Rows:
         index, count = circuit.Index(len(self._on), sum(not each.nulls_match for each in self._on)), len(self._on)
-        sides = [
-            steps.add(
-                index, [step], columns or [exp.true()], f"Index by {values.shown(columns[:count]) or 'nothing'}", True
-            )
-            for step, columns in inputs
-        ]
+        horizon, sides = self.horizon(self._on[0].left) if self._on else None, []
+        for step, columns in inputs:
+            text = f"Index by {values.shown(columns[:count]) or 'nothing'}"
+            sides.append(steps.add(index, [step], columns or [exp.true()], text, True, horizon))
         both = [*sides[0].columns, *sides[1].columns]
         columns = self._wanted_of(self) or both[:1]
         text = " AND ".join(f"{values.shown([left])} = {values.shown([right])}" for left, right, _ in self._on)
@@ -204,6 +251,11 @@ class Call:
     arguments: tuple[exp.Expr, ...] = ()
     directions: tuple[Direction, ...] = ()
 
+    def picking(self, argument: exp.Expr) -> "Call":
+        """Return a Pick of another of its arguments, from the same row."""
+        *order, when = self.arguments
+        return self if argument == order[-1] else replace(self, arguments=(*order, argument, when))
+
     def over(self, columns: list[exp.Expr]) -> circuit.Accumulator:
         places = tuple(map(columns.index, self.arguments))
         if self.kind is circuit.Pick:
@@ -219,7 +271,9 @@ class Aggregate(Relation):
     def __init__(self, rows: Relation, by: Sequence[tuple[exp.Expr, exp.Expr]], calls: Mapping[Call, exp.Expr]) -> None:
         self.by = [column for column, _ in by]
         super().__init__([*self.by, *calls.values()], [{each.name for each in self.by}])
-        self._input, self._values, self._calls = rows, [value for _, value in by], calls
+        self._inherit_horizons(rows, by)
+        self._keys = _horizon_first(self, self.by)
+        self._input, self._values, self._calls = rows, list(map(dict(by).__getitem__, self._keys)), calls
 
     def _wanted_calls(self) -> dict[Call, exp.Expr]:
         calls = {call: column for call, column in self._calls.items() if column.name in (self._wanted or ())}
@@ -232,8 +286,9 @@ class Aggregate(Relation):
     def _add(self, steps: Steps, *inputs: Rows) -> Rows:
         calls, by = self._wanted_calls(), f" by {values.shown(self._values)}" if self.by else ""
         aggregate = circuit.Aggregate(len(self.by), tuple(call.over(inputs[0].columns) for call in calls))
+        horizon = self.horizon(self._keys[0]) if self._keys else None
         text = f"Aggregate{by}: {values.shown(calls.values())}" if calls else f"Distinct{by}"
-        return steps.add(aggregate, [inputs[0].step], [*self.by, *calls.values()], text, may_append=not calls)
+        return steps.add(aggregate, [inputs[0].step], [*self._keys, *calls.values()], text, not calls, horizon)
 
 
 def distinct(rows: Relation, given: Sequence[exp.Expr]) -> Aggregate:
@@ -250,7 +305,8 @@ class First(Relation):
     def __init__(self, rows: Relation, by: Sequence[exp.Expr], order: Sequence[SortKey], count: int) -> None:
         is_key = count == 1 and all(isinstance(each, exp.Column) for each in by)
         super().__init__(list(rows.columns.values()), [*rows.keys, *([values.names_in(*by)] if is_key else [])])
-        self._input, self._by, self._order, self._count = rows, list(by), list(order), count
+        self._input, self._by, self._order, self._count = rows, _horizon_first(rows, by), list(order), count
+        self._inherit_horizons(rows, zip(by, by, strict=True))
 
     def _demands(self) -> list[Demand]:
         return [(self._input, self._wanted_of(self, [*self._by, *(each.value for each in self._order)]))]
@@ -261,7 +317,13 @@ class First(Relation):
         text = f"First {self._count} by {order or 'value'}" + (
             f" for each {values.shown(self._by)}" if self._by else ""
         )
-        return steps.add(first, [inputs[0].step], inputs[0].columns or [exp.true()], text)
+        return steps.add(
+            first,
+            [inputs[0].step],
+            inputs[0].columns or [exp.true()],
+            text,
+            horizon=self.horizon(self._by[0]) if self._by else None,
+        )
 
 
 class Regroup(Relation):
@@ -275,7 +337,8 @@ class Regroup(Relation):
     ) -> None:
         keys = [values.names_in(*by)] if folds else rows.keys
         super().__init__([*(by if folds else rows.columns.values()), *(column for column, _ in calls)], keys)
-        self.input, self.by, self.calls, self.folds = rows, list(by), list(calls), folds
+        self.input, self.by, self.calls, self.folds = rows, _horizon_first(rows, by), list(calls), folds
+        self._inherit_horizons(rows, zip(by, by, strict=True))
 
     def _wanted_calls(self) -> list[tuple[exp.Expr, exp.Expr]]:
         calls = [(column, call) for column, call in self.calls if column.name in (self._wanted or ())]
@@ -296,4 +359,10 @@ class Regroup(Relation):
         regroup = circuit.Regroup(len(self.by), circuit.Map((*range(len(self.by)), *operation.columns), operation.sql))
         text = f"Evaluate each changed group{' by ' * bool(self.by)}{values.shown(self.by)}: "
         columns = [column for column, _ in calls]
-        return steps.add(regroup, [rows.step], [*self.by, *passed, *columns], text + values.shown(columns))
+        return steps.add(
+            regroup,
+            [rows.step],
+            [*self.by, *passed, *columns],
+            text + values.shown(columns),
+            horizon=self.horizon(self.by[0]) if self.by else None,
+        )

@@ -9,7 +9,7 @@ from sqlglot import exp
 
 from tailrace.duck.quoting import identifier
 from tailrace.plan import circuit
-from tailrace.plan.circuit import Circuit, Operation, Step, column_name
+from tailrace.plan.circuit import Circuit, Horizon, Operation, Step, column_name
 from tailrace.plan.plans import GROUP, INDEX, ROWS
 from tailrace.sql.bound import failing, printing, trees
 from tailrace.sql.bound.notes import known_types
@@ -48,14 +48,34 @@ class Steps:
         columns: Sequence[exp.Expr],
         text: str,
         may_append: bool = False,
+        horizon: exp.Expr | None = None,
     ) -> Rows:
-        """If it `may_append`, it only appends so long as its inputs do."""
+        """If it `may_append`, it only appends so long as its inputs do. `horizon` is that of its first column."""
         only_appends = may_append and all(self._steps[each].only_appends for each in inputs)
-        step = Step(operation, tuple(inputs), tuple(map(values.type_of, columns)), only_appends, text)
+        step = Step(
+            operation, tuple(inputs), tuple(map(values.type_of, columns)), only_appends, text, self.horizon(0, horizon)
+        )
         if step not in self._numbers:
             self._numbers[step] = len(self._steps)
             self._steps.append(step)
         return Rows(self._numbers[step], list(columns))
+
+    def result(self, rows: Rows, column: int, horizon: exp.Expr) -> int:
+        """Return a last step that changes nothing, but says which column of the result has a horizon."""
+        same = self._steps[rows.step]
+        passing = circuit.Map(tuple(range(len(same.types))))
+        self._steps.append(
+            Step(passing, (rows.step,), same.types, same.only_appends, "", self.horizon(column, horizon))
+        )
+        return len(self._steps) - 1
+
+    def horizon(self, column: int, value: exp.Expr | None) -> Horizon | None:
+        if value is None:
+            return None
+        clocks, kind = values.columns_in([value]), values.type_of(value)
+        sources = tuple(clock.source for each in clocks if (clock := values.Clock.of(each)))
+        operation, _ = self.operation(Rows(0, clocks), [trees.cast(value.copy(), kind)])
+        return Horizon(column, kind, operation.sql or "", sources, tuple(map(values.type_of, clocks)))
 
     def map(self, rows: Rows, wanted: Sequence[exp.Expr], conditions: Sequence[exp.Expr] = ()) -> int:
         """Return a step with just these values. A delta needs a column, so with none it gets one all the same."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sqlglot import exp
 
 from tailrace.duck.functions import PYTHON_PREFIX
-from tailrace.sql.bound import by_value, printing, trees
+from tailrace.sql.bound import by_value, printing, rising, trees
 from tailrace.sql.bound.notes import Mark, Note, Types, known_duck_type, known_types
 
 TABLE = "#columns"
@@ -25,6 +25,13 @@ class Title(Note):
 def new_column(duck_type: str, title: str, like: exp.Expr | None = None) -> exp.Expr:
     column = trees.column(TABLE, f"v{next(_numbers)}", duck_type)
     return Title(title).put_on(Types(duck_type, declared=known_types(like).declared if like else None).put_on(column))
+
+
+@dataclass(frozen=True)
+class Clock(Note):
+    """A column that stands for the clock of a source, in a horizon."""
+
+    source: int
 
 
 def column_for(value: exp.Expr) -> exp.Expr:
@@ -78,8 +85,11 @@ def rewritten(node: exp.Expr, replacement: Callable[[exp.Expr], exp.Expr | None]
     while waiting:
         if (new := replacement(each := waiting.pop())) is None:
             waiting += each.iter_expressions(reverse=True)
-        else:
-            each.replace(new.copy())
+            continue
+        above = None if rising.rises(new) else each
+        while above := above and above.parent:
+            Mark.RISES.take_from(above)
+        each.replace(new.copy())
     result: exp.Expr = holder.this.pop()
     return result
 
@@ -92,7 +102,7 @@ def sort_key(value: exp.Expr) -> exp.Expr:
     """Return what sorts, as it is stored, as the value does. For most types that is the value itself."""
     if (found := type_of(value)) in ("INTERVAL", "INTERVAL[]"):
         return _safe(trees.sortable("$1", found), value)
-    return by_value.key(value.copy()) if by_value.has_key(value) else value
+    return _in_order_of(value, by_value.key(value.copy())) if by_value.has_key(value) else value
 
 
 def equality_key(value: exp.Expr) -> exp.Expr:
@@ -105,7 +115,12 @@ def equality_key(value: exp.Expr) -> exp.Expr:
 
 
 def _safe(template: str, value: exp.Expr) -> exp.Expr:
-    return Types(described=type_of(value)).put_on(Mark.CANNOT_FAIL.put_on(trees.template(template, value.copy())))
+    key = Mark.CANNOT_FAIL.put_on(trees.template(template, value.copy()))
+    return _in_order_of(value, Types(described=type_of(value)).put_on(key))
+
+
+def _in_order_of(value: exp.Expr, key: exp.Expr) -> exp.Expr:
+    return Mark.RISES.put_on(key) if rising.rises(value) else key
 
 
 def draws(node: exp.Expr) -> bool:
