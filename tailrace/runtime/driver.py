@@ -41,6 +41,12 @@ class Driver:
         if views := self.graph.views.move_clock(now):
             self.settle(list(views))
 
+    def expire_views(self) -> None:
+        for view in [each for each in self.graph.views.nodes if each.can_expire]:
+            self._writer.flush()
+            view.expire(is_followed=len(nodes := self.graph.downstream([view])) > 1)
+            self._run(nodes)
+
     def catch_up(self, seconds: float) -> None:
         """Fill views and replay history for about this long, and at least one slice of each."""
         deadline = time.monotonic() + seconds

@@ -85,6 +85,7 @@ class Scheduler:
                     self._feeder.settle()
                     self._committer.commit_all()
                     self._driver.follow_wall_clock(now)
+                    self._driver.expire_views()
                     self._triage.run(time.monotonic() - began)
                     self._sampler.feed()
                     # History gets as much time as the live feeds took, so that it gains on them.

@@ -118,6 +118,9 @@ class Storage:
         """Return a REPLACE table's rows, with their keys."""
         return self._select(table.stored_name, arrow_schema(table.columns).append(pa.field(KEY, pa.binary())))
 
+    def rows(self, table: str, schema: pa.Schema, condition: str) -> pa.Table:
+        return self._select(table, schema, f"WHERE {condition}")
+
     def reusable_bytes(self) -> int:
         """The file never shrinks, but it uses again the blocks of rows that were deleted."""
         own = f"database_name = {literal(self.folder.database.stem)}"

@@ -20,6 +20,7 @@ from tailrace.runtime.nodes.followed_table import FollowedTable
 from tailrace.runtime.nodes.sources import Offset, Services, Source, wall_clock
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.storage.database import Progress
+from tailrace.runtime.views import retention
 from tailrace.runtime.views.filling import Filling
 from tailrace.runtime.views.saving import SavedState
 from tailrace.runtime.views.table import ViewTable
@@ -60,7 +61,7 @@ class ViewNode(Source):
         self.inputs = list(sources.values())
         self.is_live: bool = progress.get("is_live", False)
         self.dataflow = self._new_dataflow()
-        self.table = ViewTable(view, plan.circuit[-1].only_appends, progress.get("next_id", 0), services)
+        self.table = ViewTable(view, plan.circuit[-1], progress.get("next_id", 0), services)
         self.saved = SavedState(node, plan.circuit, progress, services)
         self.is_unsaved = False
         self._shared = shared
@@ -78,6 +79,15 @@ class ViewNode(Source):
     @property
     def reads_clock(self) -> bool:
         return self.is_live and Builtin.CLOCK in self.plan.sources
+
+    @property
+    def clocks(self) -> dict[int, int | None]:
+        return {number: each.fed.clock for number, each in self.sources.items() if isinstance(each, StreamNode)}
+
+    @property
+    def can_expire(self) -> bool:
+        before = retention.cutoff(self.view, self.plan.circuit[-1].horizon, self.clocks) if self.is_live else None
+        return before is not None and before != self.removed_before
 
     @property
     def can_fill(self) -> bool:
@@ -122,6 +132,17 @@ class ViewNode(Source):
                 self._publish(self._apply(changes | self._clock_changes(), self._shared.round))
                 self.is_unsaved |= bool(changes or self.changes)
                 self._report(error for each in self.dataflow.failures for error in each.errors)
+                self.dataflow.forget(clocks := self.clocks)
+                self.table.forget(clocks)
+
+    def expire(self, is_followed: bool) -> None:
+        """Drop the rows that are past its retention. All its rows must be committed, and it must run next."""
+        horizon, clocks = self.plan.circuit[-1].horizon, self.clocks
+        self.removed_before = retention.cutoff(self.view, horizon, clocks)
+        assert horizon and self.removed_before is not None
+        database = self._services.private.another(self.plan.settings.zone)
+        if condition := retention.expired(self.view, horizon, clocks, self.removed_before, database):
+            self.changes = self.table.expire(condition, is_followed)
 
     def fill(self) -> None:
         """Take one step towards being live. There must be no changes since the writer's last mark."""
@@ -151,6 +172,7 @@ class ViewNode(Source):
         """Give up all state, to be filled again."""
         self.close()
         self.dataflow, self.is_live, self.failure, self._now = self._new_dataflow(), False, None, None
+        self.removed_before = None
 
     def stop(self, error: SqlError) -> None:
         self.start_afresh()

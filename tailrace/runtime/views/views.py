@@ -85,7 +85,7 @@ class Views:
             ):
                 self._rebuild(node, fault)
             else:
-                node.table.load()
+                node.table.load(node.clocks)
         self._assign_traces()
 
     def _load(self, node: ViewNode, loaded: set[RowTrace]) -> str:

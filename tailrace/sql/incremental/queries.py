@@ -23,7 +23,7 @@ _COPIES = {
     ("except", False): "greatest($1 - $2, 0)",
 }
 _MOST_ROWS = 2**60
-_TIMES = ("TIMESTAMP", "TIMESTAMP WITH TIME ZONE", "DATE")
+TIMES = ("TIMESTAMP", "TIMESTAMP WITH TIME ZONE", "DATE")
 
 
 def circuit_of(query: exp.Expr, duck_types: Sequence[str], sources: Sources) -> Circuit:
@@ -34,7 +34,7 @@ def circuit_of(query: exp.Expr, duck_types: Sequence[str], sources: Sources) -> 
     rows, steps = result.block.rows(), Steps()
     rows.want(wanted)
     last = Rows(rows.select(steps, wanted), wanted)
-    for place, value in sorted(enumerate(wanted), key=lambda each: values.type_of(each[1]) not in _TIMES):
+    for place, value in sorted(enumerate(wanted), key=lambda each: values.type_of(each[1]) not in TIMES):
         if horizon := rows.horizon(value):
             return steps.leading_to(steps.result(last, place, horizon))
     return steps.leading_to(last.step)

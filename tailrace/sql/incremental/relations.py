@@ -87,13 +87,12 @@ class Source(Relation):
         self._number, self._title, self.only_appends = number, title, only_appends
         self._names = {column.name: name for name, column in columns.items()}
 
-    def with_clock(self, time: exp.Expr, margin: int) -> "Source":
+    def follow_clock(self, time: exp.Expr, margin: int) -> None:
         """No row to come has a `time` that is more than `margin` microseconds before the source's clock."""
         clock = values.Clock(self._number).put_on(values.new_column(values.type_of(time), "the clock"))
         self._horizons[time] = (
             values.standing_alone(trees.template(f"$1 - INTERVAL '{margin} us'", clock)) if margin else clock
         )
-        return self
 
     def _add(self, steps: Steps, *_: Rows) -> Rows:
         columns = self._wanted_of(self) or list(self.columns.values())[:1]

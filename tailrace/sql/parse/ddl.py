@@ -136,13 +136,14 @@ def _create(tokens: Tokens) -> syntax.Create:
     if kind == "active table":
         hint = "Expected APPEND, to keep every tick, or REPLACE, to keep the latest."
         mode = tokens.expect_one("APPEND", "REPLACE", hint=hint)
-        retention = options.parse_options(tokens, ("retention",))["retention"] if tokens.accept("WITH") else None
+    if kind != "view" and tokens.accept("WITH"):
+        retention = options.parse_options(tokens, ("retention",))["retention"]
     tokens.expect("AS")
     select = parse_query(tokens.rest())
     if kind == "view":
         return syntax.CreateView(name, if_not_exists, column_names, select)
     if kind == "materialized view":
-        return syntax.CreateMaterializedView(name, if_not_exists, column_names, select)
+        return syntax.CreateMaterializedView(name, if_not_exists, column_names, select, retention)
     return syntax.CreateActiveTable(name, if_not_exists, column_names, mode == "REPLACE", select, retention)
 
 

@@ -113,6 +113,7 @@ class CreateMaterializedView:
     if_not_exists: bool
     column_names: list[str]
     query: Select
+    retention: int | None = None
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from tailrace.catalog.catalog import Catalog
 from tailrace.duck.connection import calculator
 from tailrace.model import types
 from tailrace.model.definitions import Column, Derivation, MaterializedView, Relation, Stream, Table
-from tailrace.model.errors import not_built
-from tailrace.model.times import UTC
+from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.model.times import HOUR, UTC
 from tailrace.plan.plans import Settings
 from tailrace.plan.views import VALUE, Builtin, ViewPlan
 from tailrace.sql.bound import clauses, kinds, printing, trees
@@ -18,7 +18,7 @@ from tailrace.sql.bound.scope import Context
 from tailrace.sql.bound.uses import change_use, stream_tables, use_of
 from tailrace.sql.incremental import relations, values
 from tailrace.sql.incremental.joining import OnlyRises
-from tailrace.sql.incremental.queries import circuit_of
+from tailrace.sql.incremental.queries import TIMES, circuit_of
 from tailrace.sql.parse import syntax
 from tailrace.sql.parse.parser import parse_stored
 from tailrace.sql.rules import liveness, ordering
@@ -29,9 +29,16 @@ from tailrace.sql.statements.queries import new_binder
 
 def plan_materialized_view(statement: syntax.CreateMaterializedView, context: Context, oid: int) -> Create:
     plan = plan_view(statement.query, context, statement.column_names)
+    if statement.retention and not ((horizon := plan.circuit[-1].horizon) and horizon.type in TIMES):
+        hint = "Show a stream's CQTIME, or a bucket such as date_trunc('hour', ts), and join no table."
+        raise SqlError(
+            SqlState.INVALID_PARAMETER_VALUE,
+            "retention needs a column of times that follow a stream's clock",
+            hint=hint,
+        )
     live = tuple(each.oid for each in plan.sources if isinstance(each, Stream | MaterializedView))
     derivation = Derivation(plan.text, plan.needs, oid, live, context.max_state, context.zone)
-    return Create(MaterializedView(oid, statement.name, plan.columns, True, derivation), plan)
+    return Create(MaterializedView(oid, statement.name, plan.columns, True, derivation, statement.retention), plan)
 
 
 def plan_stored_view(view: MaterializedView, catalog: Catalog) -> ViewPlan:
@@ -82,7 +89,11 @@ class _Sources:
         unique = [each.columns for each in getattr(relation, "constraints", ()) if each.kind == "PRIMARY KEY"]
         keys = [{columns[name].name for name in names} for names in unique]
         title = f"{relation.kind} {relation.name}"
-        return relations.Source(self._number(relation), title, columns, keys, only_appends=is_stream), columns
+        rows = relations.Source(self._number(relation), title, columns, keys, only_appends=is_stream)
+        if isinstance(relation, Stream):
+            # Where a zone's clocks are put back, its buckets may go back too.
+            rows.follow_clock(columns[relation.time_column], 0 if self._zone == UTC else 2 * HOUR)
+        return rows, columns
 
     def varying(self, value: exp.Expr) -> tuple[relations.Relation, exp.Expr]:
         clock = self._builtin(Builtin.CLOCK, Column(VALUE, types.TIMESTAMPTZ))

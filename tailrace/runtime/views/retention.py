@@ -1,0 +1,38 @@
+"""Which of a view's rows are past its retention."""
+
+from collections.abc import Mapping
+
+import pyarrow as pa
+
+from tailrace.duck.connection import Connection
+from tailrace.duck.quoting import identifier
+from tailrace.engine.circuit.forgetting import horizon_value
+from tailrace.model.definitions import MaterializedView
+from tailrace.model.times import EARLIEST, instants
+from tailrace.plan.circuit import Horizon
+from tailrace.runtime.nodes.sources import wall_clock
+
+# Rows go in this many steps for each retention period, as an archive's do.
+_STEPS = 8
+
+
+def cutoff(view: MaterializedView, horizon: Horizon | None, clocks: Mapping[int, int | None]) -> int | None:
+    """Return the time before which its rows need not be kept. A clock that is ahead of the wall's may be wrong."""
+    if horizon is None or view.retention is None:
+        return None
+    times = [time for source in horizon.sources if (time := clocks.get(source)) is not None]
+    if len(times) < len(horizon.sources):
+        return None
+    step = max(1, view.retention // _STEPS)
+    return max(EARLIEST, (min(wall_clock(), *times) - view.retention) // step * step)
+
+
+def expired(
+    view: MaterializedView, horizon: Horizon, clocks: Mapping[int, int | None], before: int, database: Connection
+) -> str | None:
+    """Return a condition for the rows before a cutoff. A bucket that can still change stays."""
+    if (value := horizon_value(horizon, clocks, database)) is None:
+        return None
+    least = min(before, int(instants(value.column(0).cast(pa.timestamp("us")))[0]))
+    instant = f"make_timestamp{'tz' * ('ZONE' in horizon.type)}({least}::BIGINT)"
+    return f"{identifier(view.columns[horizon.column].name)} < {instant}"
