@@ -37,7 +37,7 @@ class ViewTable:
     def __init__(self, view: MaterializedView, result: Step, next_id: int, services: Services) -> None:
         self.next_id = next_id
         self._name, self._schema = view.stored_name, arrow_schema(view.columns)
-        self._services = services
+        self._view, self._services = view, services
         self._ids = None if result.only_appends else RowTrace()
         self._forgetter = result.horizon and Forgetter(result.horizon, services.private.another(view.derivation.zone))
         first = result.horizon.column if result.horizon else 0
@@ -61,7 +61,7 @@ class ViewTable:
 
     def expire(self, condition: str, is_followed: bool) -> Changes | None:
         """Delete rows that are below the horizon. They must all be committed."""
-        rows = self._services.storage.rows(self._name, self._schema, condition) if is_followed else None
+        rows = self._services.storage.rows_of(self._view, condition) if is_followed else None
         self._services.writer.delete(self._name, condition)
         return Delta.removing(rows, np.zeros(len(rows), np.int64)) if rows else None
 
