@@ -5,6 +5,7 @@ node         one view: the changes that go in and come out
 computation  its circuit, and how far that has been fed
 filling      the rows that its sources had before it was made
 table        its rows in the database
+retention    which of those are too old to keep
 saving       its circuit's state in the database, commit by commit
 followed     a view as standing queries read it, with `ticks` for its changes
 subscription a view that stores nothing, and gives its changes to a reader

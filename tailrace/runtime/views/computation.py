@@ -53,6 +53,10 @@ class Computation:
     def nbytes(self) -> int:
         return self.dataflow.nbytes + self.filled.nbytes + (self.filling.nbytes if self.filling else 0)
 
+    @property
+    def clocks(self) -> dict[int, int | None]:
+        return {number: each.fed.clock for number, each in self.sources.items() if isinstance(each, StreamNode)}
+
     def check_size(self, other_bytes: int) -> None:
         if self.nbytes + other_bytes > (most := self.plan.settings.max_state):
             message = f"its state is larger than max_state ({format_size(most)})"

@@ -16,6 +16,7 @@ from tailrace.runtime.nodes.followed_table import FollowedTable
 from tailrace.runtime.nodes.sources import Offset, Services, Source
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.storage.database import Progress
+from tailrace.runtime.views import retention
 from tailrace.runtime.views.computation import Computation, Shared
 from tailrace.runtime.views.saving import SavedState
 from tailrace.runtime.views.table import ViewTable, Written
@@ -47,7 +48,7 @@ class ViewNode(Source):
         self.current = Computation(plan, sources, shared, services, progress)
         self.inputs = list(sources.values())
         self.is_live: bool = progress.get("is_live", False)
-        self.table = ViewTable(view, plan.circuit[-1].only_appends, progress.get("next_id", 0), services)
+        self.table = ViewTable(view, plan.circuit[-1], progress.get("next_id", 0), services)
         self.saved = SavedState(node, plan.circuit, progress, services)
         self.is_unsaved = False
         self.leads: set[Source] = set()
@@ -74,6 +75,15 @@ class ViewNode(Source):
     @property
     def reads_clock(self) -> bool:
         return self.is_live and Builtin.CLOCK in self.plan.sources
+
+    @property
+    def clocks(self) -> dict[int, int | None]:
+        return self.current.clocks
+
+    @property
+    def can_expire(self) -> bool:
+        before = retention.cutoff(self.view, self.plan.circuit[-1].horizon, self.clocks) if self.is_live else None
+        return before is not None and before != self.removed_before
 
     @property
     def can_fill(self) -> bool:
@@ -123,6 +133,18 @@ class ViewNode(Source):
                 self._publish(Ticked(consolidate(current.apply(changes)), marks))
                 self.is_unsaved |= bool(news or self.changes or self.written)
                 self._report(error for each in self.dataflow.failures for error in each.errors)
+                self.dataflow.forget(clocks := self.clocks)
+                self.table.forget(clocks)
+
+    def expire(self, is_followed: bool) -> None:
+        """Drop the rows that are past its retention. All its rows must be committed, and it must run next."""
+        horizon, clocks = self.plan.circuit[-1].horizon, self.clocks
+        self.removed_before = retention.cutoff(self.view, horizon, clocks)
+        assert horizon and self.removed_before is not None
+        database = self._services.private.another(self.plan.settings.zone)
+        if condition := retention.expired(self.view, horizon, clocks, self.removed_before, database):
+            self.changes, written = self.table.expire(condition, is_followed)
+            self.written.append((written, AT_ONCE))
 
     def rest(self) -> None:
         super().rest()
@@ -161,7 +183,7 @@ class ViewNode(Source):
         """Give up all state, to be filled again."""
         self.close()
         self.current = Computation(self.plan, self.current.sources, self._shared, self._services, {})
-        self.is_live, self.failure = False, None
+        self.is_live, self.failure, self.removed_before = False, None, None
 
     def stop(self, error: SqlError) -> None:
         self.start_afresh()

@@ -1,6 +1,6 @@
 """A view's rows in the database, where readers find them as they do a table's."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from typing import NamedTuple
 
@@ -10,9 +10,11 @@ import pyarrow as pa
 from tailrace.duck.connection import conform
 from tailrace.duck.quoting import identifier, identifiers
 from tailrace.engine.circuit.batch import Batch
+from tailrace.engine.circuit.forgetting import Forgetter
 from tailrace.engine.circuit.operator import Changes
-from tailrace.model.definitions import Relation, arrow_schema
+from tailrace.model.definitions import MaterializedView, arrow_schema
 from tailrace.model.times import Int64s, instants
+from tailrace.plan.circuit import Step
 from tailrace.plan.views import ROW_ID
 from tailrace.runtime.nodes.sources import Services
 from tailrace.runtime.storage.database import numbers_among
@@ -35,23 +37,29 @@ class Written(NamedTuple):
 
 
 class ViewTable:
-    """Unless it `only_appends`, it keeps each row's id by the row's value, to know which to delete."""
+    """Unless the `result` only appends, it keeps each row's id by the row's value, to know which to delete.
 
-    def __init__(self, view: Relation, only_appends: bool, next_id: int, services: Services) -> None:
+    It forgets the ids of the rows below the result's horizon, so that column comes first.
+    """
+
+    def __init__(self, view: MaterializedView, result: Step, next_id: int, services: Services) -> None:
         self.next_id = next_id
         self._name, self._schema = view.stored_name, arrow_schema(view.columns)
-        self._services = services
-        self._only_appends = only_appends
-        self._ids = None if only_appends else RowTrace()
+        self._services, self._only_appends = services, result.only_appends
+        self._ids = None if result.only_appends else RowTrace()
+        self._forgetter = result.horizon and Forgetter(result.horizon, services.private.another(view.derivation.zone))
+        first = result.horizon.column if result.horizon else 0
+        self._order = sorted(range(len(view.columns)), key=lambda column: column != first)
 
     @property
     def nbytes(self) -> int:
         return self._ids.nbytes if self._ids else 0
 
-    def load(self) -> None:
+    def load(self, clocks: Mapping[int, int | None]) -> None:
         if self._ids is not None:
             for rows in self._stored_rows():
                 self._remember(rows)
+                self.forget(clocks)
 
     def subtract_from(self, result: RowTrace) -> None:
         """Leave in a result how it differs from the committed rows, and be ready to delete any of those."""
@@ -61,8 +69,21 @@ class ViewTable:
             result.add(Run.of(encode(rows.columns[:-1], len(rows)).rows, np.full(len(rows), -1)))
 
     def release(self) -> None:
-        """No row will be deleted."""
+        """No row will be deleted by its value."""
         self._ids = None
+
+    def forget(self, clocks: Mapping[int, int | None]) -> None:
+        if self._forgetter and self._ids is not None:
+            self._forgetter.forget([self._ids], clocks)
+
+    def expire(self, condition: str, is_followed: bool) -> tuple[Changes | None, Written]:
+        """Delete rows that are below the horizon, and say which if it `is_followed`. They must all be committed."""
+        none = self._schema.append(_ID.field(0)).empty_table()
+        rows = pa.concat_tables([none, *(self._stored_rows(condition) if is_followed else ())])
+        self._services.writer.delete(self._name, condition)
+        at = np.zeros(len(rows), np.int64)
+        written = Written(Delta(none, NONE), Delta(instants(rows[ROW_ID]), at))
+        return Delta.removing(rows.drop_columns(ROW_ID), at) if len(rows) else None, written
 
     def clear(self) -> None:
         self._services.writer.delete(self._name)
@@ -71,11 +92,12 @@ class ViewTable:
     def apply(self, changes: Changes) -> Written:
         """No row may be both added and removed at one tick. One that comes and goes gets an id, but is not stored."""
         order, first = stable_order(changes.at), self.next_id
-        added = changes[np.repeat(order, np.maximum(changes.signs[order], 0))]
+        is_plain = changes.counts is None and not changes.at.any()
+        added = changes if is_plain else changes[np.repeat(order, np.maximum(changes.signs[order], 0))]
         ids = np.arange(first, first + len(added))
         rows, self.next_id = added.rows.append_column(ROW_ID, pa.array(ids)), first + len(added)
         self._remember(rows)
-        removed = self._forget(changes[np.flatnonzero(changes.signs < 0)])
+        removed = self._take_ids(changes[np.flatnonzero(changes.signs < 0)])
         if len(stored := removed.rows[removed.rows < first]):
             condition, supplied = numbers_among(identifier(ROW_ID), stored, SUPPLIED)
             self._services.writer.delete(self._name, condition, supplied.get(SUPPLIED))
@@ -83,22 +105,24 @@ class ViewTable:
         self._services.writer.append(self._name, rows.take(np.delete(ids, passing) - first) if len(passing) else rows)
         return Written(Delta(rows, added.at), removed)
 
-    def _stored_rows(self) -> Iterator[pa.Table]:
+    def _stored_rows(self, condition: str = "true") -> Iterator[pa.Table]:
         schema = self._schema.append(_ID.field(0))
+        sql = f"SELECT {identifiers(schema.names)} FROM {identifier(self._name)} WHERE {condition}"
         with closing(self._services.storage.connect()) as database:
-            for rows in database.batches(f"SELECT {identifiers(schema.names)} FROM {identifier(self._name)}"):
+            for rows in database.batches(sql):
                 yield conform(rows, schema)
 
     def _remember(self, rows: pa.Table) -> None:
         if self._ids is not None and len(rows):
+            rows = rows.select([*self._order, len(self._order)])
             self._ids.add(Run.of(encode(rows.columns, len(rows)).rows, np.ones(len(rows), np.int64)))
 
-    def _forget(self, removals: Changes) -> Delta[Int64s]:
+    def _take_ids(self, removals: Changes) -> Delta[Int64s]:
         """Return the ids of the oldest copies."""
         if not len(removals):
             return Delta(NONE, NONE)
         assert self._ids is not None
-        batch = Batch(removals)
+        batch = Batch(Delta(removals.rows.select(self._order), removals.at, removals.counts))
         wanted = batch.as_run()
         found, _ = self._ids.first(wanted.entries, -wanted.counts)
         found = found.only(np.arange(len(found.counts)) - run_starts(found.owners) < -wanted.counts[found.owners])
