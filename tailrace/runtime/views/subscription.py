@@ -55,7 +55,7 @@ class _Outlet(ViewTable):
     """Stands in for a view's table."""
 
     def __init__(self, view: MaterializedView, plan: SubscriptionPlan, reader: Subscriber, services: Services) -> None:
-        super().__init__(view, True, 0, services)
+        super().__init__(view, plan.view.circuit[-1], 0, services)
         self.is_open = plan.snapshot
         self._reader, self._shown = reader, arrow_schema(plan.columns)
         self._has_progress = plan.progress
