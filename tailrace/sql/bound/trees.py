@@ -174,18 +174,24 @@ def whole_call(node: exp.Expr) -> exp.Expr:
 
 
 @cache
-def _function_names(kind: str) -> frozenset[str]:
-    found = calculator().query(f"SELECT function_name FROM duckdb_functions() WHERE function_type LIKE '{kind}'")
-    return frozenset(found[0].to_pylist())
+def _functions() -> list[tuple[str, str]]:
+    """Return the kind and name of DuckDB's functions. Listing them is slow, so it is done once for all kinds."""
+    found = calculator().query("SELECT DISTINCT function_type, function_name FROM duckdb_functions()")
+    return list(zip(found[0].to_pylist(), found[1].to_pylist(), strict=True))
+
+
+@cache
+def _function_names(kind_prefix: str = "") -> frozenset[str]:
+    return frozenset(name for kind, name in _functions() if kind.startswith(kind_prefix))
 
 
 def is_table_function(function: str) -> bool:
     """Of DuckDB's, which read files and its own state."""
-    return function in _function_names("table%") and function not in ("generate_series", "unnest", "repeat")
+    return function in _function_names("table") and function not in ("generate_series", "unnest", "repeat")
 
 
 def is_built_in(function: str) -> bool:
-    return function in _function_names("%") or function in (*OVERLOADS, *BUILT, *SYNOPSES, *_OF_THE_WINDOW)
+    return function in _function_names() or function in (*OVERLOADS, *BUILT, *SYNOPSES, *_OF_THE_WINDOW)
 
 
 def is_over(node: exp.Expr) -> bool:
