@@ -67,10 +67,13 @@ class Server:
         assert self.process.wait(PATIENCE) == 0, self.log.read_text()
 
     def kill(self):
-        for process in (self.process, *self.children.values()):
+        children = self.children.values()
+        for process in (self.process, *children):
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
         self.process.wait()
+        # They hold the folder's lock and the ports, which the next start needs.
+        wait_until(lambda: have_ended(children))
         self.process.stdout.close()
 
     def start_backup(self, folder):
@@ -99,10 +102,19 @@ class Server:
 def wait_until(condition, patience=PATIENCE):
     """For what happens outside any statement, such as a process ending. Return the first true result."""
     deadline = time.monotonic() + patience
-    while not (result := condition()):
+    while True:
+        began = time.monotonic()
+        if result := condition():
+            return result
         assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.002)
-    return result
+        # A condition that asks a server would otherwise keep a core busy.
+        time.sleep(min(0.002 + 2 * (time.monotonic() - began), 0.1))
+
+
+def have_ended(processes):
+    """An orphan stays a zombie where nothing reaps it."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return all(not each.is_running() or each.status() == psutil.STATUS_ZOMBIE for each in processes)
 
 
 def text_rows(cursor):

@@ -1,34 +1,34 @@
 """Starting, stopping and dying."""
 
-import contextlib
 import os
 import signal
 import subprocess
 import sys
+import tempfile
 
-import psutil
 import psycopg
 import pytest
 
-from tests.harness import PATIENCE, Server, serve_command, wait_until
-
-pytestmark = pytest.mark.cold_start
+from tests.harness import PATIENCE, Server, have_ended, serve_command, wait_until
 
 
 def refusal(data, *flags):
     """Return what a server that must not start says."""
-    finished = subprocess.run(serve_command(data, *flags), capture_output=True, text=True, timeout=PATIENCE)
-    assert (finished.returncode, finished.stdout) == (1, "")
-    assert "Traceback" not in finished.stderr
-    return finished.stderr
+    start = Server.templates[0].popen if Server.templates else subprocess.Popen
+    with tempfile.TemporaryFile("w+") as log:
+        process = start(serve_command(data, *flags), stdout=subprocess.PIPE, stderr=log)
+        try:
+            with process.stdout:
+                assert (process.wait(PATIENCE), process.stdout.read()) == (1, b"")
+        finally:
+            process.kill()
+        log.seek(0)
+        said = log.read()
+    assert "Traceback" not in said
+    return said
 
 
-def have_ended(processes):
-    """An orphan stays a zombie where nothing reaps it."""
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return all(not each.is_running() or each.status() == psutil.STATUS_ZOMBIE for each in processes)
-
-
+@pytest.mark.cold_start
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 def test_a_stop_tells_clients_and_leaves_nothing_behind(server, number):
     assert sorted(children := server.children) == ["egress", "ingress", "runtime"]
@@ -64,6 +64,7 @@ def test_under_nohup_a_hangup_changes_nothing(tmp_path):
         assert "stopping" not in server.log.read_text()
 
 
+@pytest.mark.cold_start
 def test_children_end_when_the_parent_is_killed(server):
     children = server.children.values()
     server.process.kill()
@@ -72,6 +73,7 @@ def test_children_end_when_the_parent_is_killed(server):
     server.start()
 
 
+@pytest.mark.cold_start
 def test_a_folder_or_port_in_use_is_refused(shared_server, tmp_path):
     assert "another server is using the data folder" in refusal(shared_server.data)
     assert "choose another with --ingress-port" in refusal(tmp_path, "--ingress-port", str(shared_server.ports["sql"]))

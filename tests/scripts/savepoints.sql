@@ -131,7 +131,7 @@ SET nothing = 1;
 ! 42704
 SET server_version = '9';
 ! 55P02
-SET statement_timeout = '50ms';
+SET statement_timeout = '1s';
 SELECT max(md5(n::text)) FROM generate_series(1, 100000000000) AS n;
 ! 57014 statement timeout
 DISCARD ALL;
