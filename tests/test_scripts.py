@@ -3,6 +3,7 @@ r"""Runs each file in scripts/ against a server of its own.
 A script is SQL statements, each ending a line with `;`, and these commands:
 
     \send       the lines up to \end go to the ingress port
+    \copy SQL   the lines up to \end go to that COPY FROM STDIN
     \restart    stop the server, and start it on the same data
     \crash      the same, with SIGKILL
     \session N  go on in connection N
@@ -42,7 +43,7 @@ def read_steps(path):
         if line[:2] in ("> ", "= ", "~ ", "! ") or line == ">":
             steps[-1].expected.append(line)
         elif line and not line.startswith("--"):
-            ending = "\\end" if line == "\\send" else "" if line.startswith("\\") else ";"
+            ending = "\\end" if line.startswith(("\\send", "\\copy ")) else "" if line.startswith("\\") else ";"
             while not line.endswith(ending):
                 line += "\n" + next(lines)[1]
             steps.append(Step(number, line))
@@ -76,7 +77,13 @@ class Player:
             self.connections[self.session].add_notice_handler(lambda n: self.notices.append(f"~ {n.message_primary}"))
         self.notices.clear()
         try:
-            cursor = self.connections[self.session].execute(step.text, prepare=False)
+            cursor = self.connections[self.session].cursor()
+            if step.text.startswith("\\copy "):
+                statement, _, data = step.text.removeprefix("\\copy ").removesuffix("\\end").partition("\n")
+                with cursor.copy(statement) as copy:
+                    copy.write(data)
+                return [*self.notices, f"= COPY {cursor.rowcount}"]
+            cursor.execute(step.text, prepare=False)
         except psycopg.Error as error:
             return [*self.notices, f"! {error.sqlstate} {error.diag.message_primary} {error.diag.message_hint or ''}"]
         if not any(USUAL_NOTICE in line for line in step.expected):

@@ -29,6 +29,14 @@ from tailrace.plan.views import ROW_ID
 
 CATALOG_TABLE = "tcq_catalog"
 CREATE_CATALOG = f"CREATE TABLE IF NOT EXISTS {CATALOG_TABLE} (oid BIGINT, definition VARCHAR)"
+FEEDS_TABLE = "tcq_feeds"
+"""For each table that is fed: its producers' numbers by their names, and its sources' positions by their oids."""
+CREATE_FEEDS = f"CREATE TABLE IF NOT EXISTS {FEEDS_TABLE} (target BIGINT, kind VARCHAR, name VARCHAR, state VARCHAR)"
+# DROP leaves these rows, or it could conflict with a running feed. They must go before a restart can reuse an oid.
+FORGET_DROPPED_FEEDS = f"""
+    DELETE FROM {FEEDS_TABLE} WHERE target NOT IN (SELECT oid FROM {CATALOG_TABLE})
+        OR kind = 'source' AND name NOT IN (SELECT CAST(oid AS VARCHAR) FROM {CATALOG_TABLE})
+"""
 
 _CLASSES: dict[str, type[Definition]] = {
     cls.kind: cls
@@ -119,6 +127,10 @@ def drop_sql(definition: Definition) -> str:
     if isinstance(definition, SinkConnector):
         statements.append(f"DROP TABLE IF EXISTS {identifier(definition.backlog_table)}")
     return "; ".join(statements)
+
+
+def forget_feeds_sql(table: Relation) -> str:
+    return f"DELETE FROM {FEEDS_TABLE} WHERE target = {table.oid}"
 
 
 def has_rows(relation: Relation) -> bool:

@@ -76,14 +76,15 @@ def _add_serve(commands: Any) -> None:
 
 
 def _add_send(commands: Any) -> None:
-    send = _client_command(commands, "send", "send a file or a pipe into a stream")
-    send.add_argument("stream", metavar="STREAM")
+    send = _client_command(commands, "send", "send a file or a pipe into a stream or table")
+    send.add_argument("stream", metavar="STREAM", help="or a table")
     send.add_argument("file", metavar="FILE", nargs="?", help="CSV or JSON Lines, also as gzip, or Parquet; or a pipe")
     send.add_argument("--create", action="store_true", help="make the stream from the header and the first rows")
     send.add_argument("--speed", metavar="N", type=_rate, help="replay at N times the pace of the rows' own times")
     send.add_argument("--time-column", metavar="NAME", help="for those two (default: the one most nearly in order)")
     send.add_argument("--producer", metavar="ID", help="skip the rows that were delivered under this name before")
     send.add_argument("--retry", metavar="SECONDS", type=_rate, default=60, help="to mend a connection (default: 60)")
+    send.add_argument("--op", metavar="NAME", help="the field that says whether a table's row is written or deleted")
     reading = send.add_argument_group("how the rows are written")
     reading.add_argument("--header", action="store_const", const="true", help="skip the first line, whatever it names")
     for name, purpose in READING_FLAGS.items():

@@ -1,4 +1,4 @@
-"""`tailrace send`: a file or a pipe into a stream."""
+"""`tailrace send`: a file or a pipe into a stream or table."""
 
 import asyncio
 import itertools
@@ -32,12 +32,15 @@ def run(arguments: Namespace) -> int:
     address, source = Address(arguments), Input(None if arguments.file in (None, "-") else Path(arguments.file))
     given = {name: getattr(arguments, name) for name in ("header", *READING_FLAGS)}
     options = {name: value for name, value in given.items() if value is not None}
+    if arguments.op is not None and arguments.create:
+        raise StartupError("--op is for a table with a primary key, and --create makes a stream")
     try:
         pieces, advice = _prepare(arguments, source, options)
     except SqlError as error:
         raise StartupError(error.as_line()) from None
     # The text is UTF-8 by now.
     options.pop("encoding", None)
+    options |= {} if arguments.op is None else {"op": arguments.op}
     options["producer"] = arguments.producer or f"send {uuid.uuid4()}"
     options |= {name: value for name, value in (("user", address.user), ("password", address.password)) if value}
 

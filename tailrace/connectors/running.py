@@ -7,12 +7,14 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from types import ModuleType
+from typing import Any
 
 from tailrace.connectors.interface import ConnectorError
 from tailrace.ipc.link import Link
-from tailrace.ipc.messages import ConnectorNews, GetPosition, Heartbeat, Move, Rows, RunConnectors
+from tailrace.ipc.messages import ConnectorNews, FeedTable, GetPosition, Heartbeat, Move, Rows, RunConnectors
 from tailrace.ipc.tasks import first_of
 from tailrace.model.connectors import KINDS, Job, Position
+from tailrace.model.definitions import SourceConnector, Table
 from tailrace.model.errors import SqlError, one_line
 from tailrace.model.feeds import MAX_RAW_CHARACTERS
 
@@ -44,13 +46,13 @@ class Runner:
         return await asyncio.to_thread(importlib.import_module, name)
 
     async def load(self) -> None:
-        self.moved_to(await self._runtime.request(GetPosition(self.job.stream.oid, self.job.connector.oid)))
+        self.moved_to(await self._ask(GetPosition(self.job.stream.oid, self.job.connector.oid)))
 
     async def move(self, position: Position | None, parts: list[Rows | Heartbeat], warning: str | None) -> None:
         """Return once a source's position is committed, with these rows and this warning."""
         connector, position = self.job.connector, copy.deepcopy(position)
         loss = None if warning is None else (f"source {connector.name}", self.shown(warning))
-        await self._runtime.request(Move(connector.stream, connector.oid, self.position, position, parts, loss))
+        await self._ask(Move(connector.stream, connector.oid, self.position, position, parts, loss))
         self.moved_to(position)
         if warning:
             self.note(warning)
@@ -88,6 +90,11 @@ class Runner:
 
     def shown(self, text: str) -> str:
         return one_line(self.job.without_secrets(text).replace("\n", " "))[:MAX_RAW_CHARACTERS]
+
+    def _ask(self, request: GetPosition | Move) -> Awaitable[Any]:
+        if isinstance(table := self.job.stream, Table) and isinstance(self.job.connector, SourceConnector):
+            return self._runtime.request(FeedTable(table, request))
+        return self._runtime.request(request)
 
     def _tell(self) -> None:
         job, position = self.job, self.position or {}

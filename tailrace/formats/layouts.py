@@ -14,6 +14,8 @@ from tailrace.model.types import TIMESTAMP
 
 READING_OPTIONS = ("encoding", "decimal", "datestyle", "time_format")
 LAYOUT_OPTIONS = ("format", "header", "delimiter", "quote", "null", *READING_OPTIONS)
+CHANGE_OPTIONS = ("op", "envelope")
+"""How a record says what it does to a table."""
 _BOOLEANS = {"true": True, "on": True, "1": True, "false": False, "off": False, "0": False}
 _FORMATS = {"csv": CSV, "text": POSTGRES_TEXT, "json": JSON_LINES, "binary": replace(POSTGRES_TEXT, binary=True)}
 _NOT_FOR = {
@@ -58,6 +60,8 @@ def layout_of(options: Mapping[str, str], default_format: str, finds_delimiter: 
 
 
 def check_writable(options: Mapping[str, str]) -> None:
+    if clash := options.keys() & CHANGE_OPTIONS:
+        raise invalid_option(f"{min(clash).upper()} is for rows that are sent to a table")
     given = options.keys() & READING_OPTIONS
     if clash := given - ({"encoding"} if codec_of(options.get("encoding", "utf8")) == "utf-8" else set()):
         raise invalid_option(f"{min(clash).upper()} is for reading: rows are written in UTF-8, as PostgreSQL does")

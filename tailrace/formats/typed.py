@@ -23,7 +23,7 @@ def read_typed(rows: pa.Table, first_line: int, columns: tuple[Column, ...], lay
     """Fields are matched by name. A value that is not of its column's type is converted through its text."""
     places = {column: index for index, column in enumerate(named_columns(rows.column_names, columns)) if column}
     for column in columns:
-        if column not in places and (not places or (column.not_null and column.default is None)):
+        if column not in places and (not places or column.needs_value):
             message = f'the file has no column "{column.name}", but only {", ".join(rows.column_names[:50])}'
             raise SqlError(SqlState.UNDEFINED_COLUMN, message)
     texts, values = [], []

@@ -9,13 +9,13 @@ from tailrace.formats.text.decoder import Decoder
 from tailrace.formats.text.records import END_OF_DATA, Control
 from tailrace.formats.text.together import Unread
 from tailrace.formats.values.parse import parse_instant
-from tailrace.ingress.feed import Credits
-from tailrace.ingress.gathering import SMALL_BYTES, GatheredFeed, Gatherer
+from tailrace.ingress.feed import Credits, Feed, TableFeed
+from tailrace.ingress.gathering import GatheredFeed, Gatherer
 from tailrace.ipc.link import Link
 from tailrace.ipc.messages import ResolveFeed
 from tailrace.ipc.peer import Peer
-from tailrace.model.definitions import Stream, arrow_schema
-from tailrace.model.errors import SqlError, one_line
+from tailrace.model.definitions import Relation, Stream, Table, arrow_schema
+from tailrace.model.errors import SqlError, SqlState, one_line
 from tailrace.model.feeds import FeedTarget, TextLayout
 from tailrace.model.permits import Rights
 
@@ -34,38 +34,45 @@ async def serve_sender(
         await peer.close_after(f"ERROR {error.as_line()}\n")
 
 
-def heartbeat_time(control: Control, stream: Stream, layout: TextLayout) -> int | Decoded:
+def heartbeat_time(control: Control, target: Relation, layout: TextLayout) -> int | Decoded:
     """One that cannot be read is reported like a row, but is in no total."""
     try:
-        return parse_instant(control.text.removeprefix("\\advance").strip().strip("'"), stream.time_type, layout)
+        if not isinstance(target, Stream):
+            raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'table "{target.name}" has no clock to advance')
+        return parse_instant(control.text.removeprefix("\\advance").strip().strip("'"), target.time_type, layout)
     except SqlError as error:
         refusal = malformed(control.line, error.state, error.as_line(), control.text.encode())
-        return Decoded(arrow_schema(stream.sent_columns).empty_table(), None, 0, [refusal])
+        columns = target.sent_columns if isinstance(target, Stream) else target.columns
+        return Decoded(arrow_schema(columns).empty_table(), None, 0, [refusal])
 
 
 class _Sender:
     def __init__(self, peer: Peer, target: FeedTarget, runtime: Link, credits: Credits, rights: Rights) -> None:
-        assert isinstance(target.relation, Stream)
         self._peer = peer
         self._check_rights = partial(rights.check, target.permit)
-        self._stream = target.relation
+        self._relation = relation = target.relation
         self._layout = target.layout
         self._decoder = Decoder(target.columns, target.layout, on_port=True, numbered=target.producer is not None)
-        self._gatherer = _gatherers.setdefault(self._stream.oid, Gatherer(self._stream, runtime))
-        self._feed = GatheredFeed(self._stream, runtime, credits, target.producer, self._gatherer)
+        if isinstance(relation, Stream):
+            gatherer = _gatherers.setdefault(relation.oid, Gatherer(relation, runtime))
+            self._feed: Feed = GatheredFeed(relation, runtime, credits, target.producer, gatherer)
+        else:
+            assert isinstance(relation, Table)
+            self._feed = TableFeed(relation, target, runtime)
 
     async def run(self) -> None:
         feed, decoder = self._feed, self._decoder
         try:
             while chunks := await self._peer.read_chunks():
-                feed.is_gathering = self._gatherer.has_company(feed) and sum(map(len, chunks)) <= SMALL_BYTES
-                if await self._handle(decoder.feed_lazily(*chunks) if feed.is_gathering else decoder.feed(*chunks)):
+                is_gathering = isinstance(feed, GatheredFeed) and feed.gathers(sum(map(len, chunks)))
+                if await self._handle(decoder.feed_lazily(*chunks) if is_gathering else decoder.feed(*chunks)):
                     break
             else:
                 await self._handle(decoder.finish(self._peer.closed_cleanly))
             answer = await self._answer()
         finally:
-            self._gatherer.forget(feed)
+            if isinstance(feed, GatheredFeed):
+                feed.leave()
         await self._peer.close_after(answer)
 
     async def _handle(self, events: Iterable[Decoded | Unread | Control]) -> bool:
@@ -75,13 +82,14 @@ class _Sender:
             if isinstance(event, Decoded):
                 await self._feed.send(event, more_coming=self._peer.backlogged)
             elif isinstance(event, Unread):
+                assert isinstance(self._feed, GatheredFeed)
                 await self._feed.send_unread(event)
             elif event.text == END_OF_DATA:
                 return True
             elif event.text == "\\sync":
                 self._peer.write((await self._answer()).encode())
                 await self._peer.drain()
-            elif isinstance(time := heartbeat_time(event, self._stream, self._layout), int):
+            elif isinstance(time := heartbeat_time(event, self._relation, self._layout), int):
                 await self._feed.heartbeat(time, event.line)
             else:
                 await self._feed.send(time)

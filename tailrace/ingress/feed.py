@@ -6,15 +6,16 @@ import random
 from collections import defaultdict, deque
 from dataclasses import replace
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from tailrace.formats.text.decoded import Decoded
 from tailrace.formats.text.together import Unread
 from tailrace.ipc.link import Link
-from tailrace.ipc.messages import WINDOW_BYTES, Heartbeat, Rows, Settle
-from tailrace.model.definitions import Overload, Stream
-from tailrace.model.feeds import REPORTED_REFUSALS, Delivery, Producer, Refusal, Tally
+from tailrace.ipc.messages import WINDOW_BYTES, FeedTable, Heartbeat, Rows, Settle
+from tailrace.model.definitions import Overload, Stream, Table
+from tailrace.model.feeds import REPORTED_REFUSALS, Delivery, FeedTarget, Producer, Refusal, Tally
 
 _MESSAGE_OVERHEAD = 16 << 10
 
@@ -49,13 +50,31 @@ def new_credits() -> Credits:
     return defaultdict(Credit)
 
 
-class Feed:
-    def __init__(self, stream: Stream, runtime: Link, credits: Credits, producer: Producer | None = None) -> None:
-        self._id = random.getrandbits(128)
+class Numbering:
+    """Gives batches their producer's numbers, if there is one. They must come in order."""
+
+    def __init__(self, producer: Producer | None) -> None:
         self._producer = producer
-        self._stream = stream
+
+    def take(self, decoded: Decoded) -> Delivery | None:
+        if (producer := self._producer) is None:
+            return None
+        refused = np.arange(len(decoded.refused_lines))
+        if isinstance(decoded.lines, np.ndarray):
+            refused += np.searchsorted(decoded.lines, decoded.refused_lines)
+        count = decoded.rows.num_rows + len(refused)
+        self._producer = replace(producer, offset=producer.offset + count)
+        return Delivery(producer.name, producer.offset, count, refused)
+
+
+class Feed:
+    def __init__(self, into: Stream | Table, runtime: Link, credits: Credits, producer: Producer | None = None) -> None:
+        self._id = random.getrandbits(128)
+        self._numbering = Numbering(producer)
+        self._oid = into.oid
         self._runtime = runtime
-        self._credit = credits[stream.overload]
+        self._overload = into.overload if isinstance(into, Stream) else Overload.BLOCK
+        self._credit = credits[self._overload]
         self._unanswered: deque[asyncio.Future[Any]] = deque()
         self._refusals: list[Refusal] = []
         self._more_coming = False
@@ -71,12 +90,12 @@ class Feed:
             )
 
     async def heartbeat(self, time: int, line: int) -> None:
-        await self._send(Heartbeat(self._stream.oid, time, feed=self._id, line=line), 0)
+        await self._send(Heartbeat(self._oid, time, feed=self._id, line=line), 0)
 
     async def sync(self) -> list[Refusal]:
         """Wait until all that was sent has had its effects. Return the first refusals since the last sync."""
-        if self._stream.overload is not Overload.BLOCK or self._more_coming:
-            self._expect(self._request(Settle(self._stream.oid, self._id)))
+        if self._overload is not Overload.BLOCK or self._more_coming:
+            self._expect(self._request(Settle(self._oid, self._id)))
         if self._unanswered:
             await asyncio.wait(self._unanswered)
         self._collect()
@@ -90,29 +109,19 @@ class Feed:
         if not isinstance(content, Decoded):
             return content
         return Rows(
-            self._stream.oid,
+            self._oid,
             content.rows,
             content.lines,
             content.malformed,
             content.refusals,
             self._more_coming,
-            self._number(content),
+            self._numbering.take(content),
             self._id,
         )
 
     def _request(self, content: Content) -> asyncio.Future[Any]:
         assert not isinstance(content, Unread)
         return self._runtime.request(self.message(content))
-
-    def _number(self, decoded: Decoded) -> Delivery | None:
-        if (producer := self._producer) is None:
-            return None
-        refused = np.arange(len(decoded.refused_lines))
-        if isinstance(decoded.lines, np.ndarray):
-            refused += np.searchsorted(decoded.lines, decoded.refused_lines)
-        count = decoded.rows.num_rows + len(refused)
-        self._producer = replace(producer, offset=producer.offset + count)
-        return Delivery(producer.name, producer.offset, count, refused)
 
     async def _send(self, content: Content, size: int) -> None:
         size += _MESSAGE_OVERHEAD
@@ -132,3 +141,24 @@ class Feed:
             if result := self._unanswered.popleft().result():
                 self.tally += result[0]
                 self._refusals += result[1][: REPORTED_REFUSALS - len(self._refusals)]
+
+
+_table_credits: WeakValueDictionary[int, Credit] = WeakValueDictionary()
+"""Each table that has senders has its own, so that one whose rows a transaction holds slows no other feed."""
+
+
+class TableFeed(Feed):
+    def __init__(self, table: Table, target: FeedTarget, runtime: Link) -> None:
+        super().__init__(table, runtime, new_credits(), target.producer)
+        self._credit = _table_credits.setdefault(table.oid, self._credit)
+        self._table, self._replaces = table, target.replaces
+
+    async def send(self, decoded: Decoded, more_coming: bool = False) -> None:
+        """Every answer waits for its commit."""
+        await super().send(decoded)
+
+    def _request(self, content: Content) -> asyncio.Future[Any]:
+        assert isinstance(content, Decoded)
+        rows = self.message(content)
+        assert isinstance(rows, Rows)
+        return self._runtime.request(FeedTable(self._table, rows, self._replaces))

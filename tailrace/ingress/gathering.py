@@ -20,7 +20,7 @@ from tailrace.model.definitions import Stream
 from tailrace.model.feeds import MAX_REFUSALS, Producer
 from tailrace.model.times import SECOND
 
-SMALL_BYTES = 64 << 10
+_SMALL_BYTES = 64 << 10
 _RECENT_SECONDS = 1.0
 _PAUSE_PER_SENDER, _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.00025, 0.001, 0.1
 
@@ -113,10 +113,18 @@ class GatheredFeed(Feed):
     ) -> None:
         super().__init__(stream, runtime, credits, producer)
         self._gatherer = gatherer
-        self.is_gathering = False
+        self._is_gathering = False
         """What it is given now is small, and other senders are about."""
         self.failure: Exception | None = None
         """Why some of its records could not be read. Later ones would leave a gap."""
+
+    def gathers(self, size: int) -> bool:
+        """Note that its sender has sent this many bytes, and return whether they are to be read with others'."""
+        self._is_gathering = self._gatherer.has_company(self) and size <= _SMALL_BYTES
+        return self._is_gathering
+
+    def leave(self) -> None:
+        self._gatherer.forget(self)
 
     async def send_unread(self, unread: Unread) -> None:
         await self._send(unread, len(unread.records.data))
@@ -124,7 +132,7 @@ class GatheredFeed(Feed):
     def _request(self, content: Content) -> asyncio.Future[Any]:
         lines = content.records.line_count if isinstance(content, Unread) else 0
         lines += content.rows.num_rows + content.malformed if isinstance(content, Decoded) else 0
-        if self.is_gathering and lines <= MAX_REFUSALS:
+        if self._is_gathering and lines <= MAX_REFUSALS:
             return self._gatherer.hold(self, content, lines)
         self._gatherer.flush()
         # The gatherer refuses what comes after a failure.

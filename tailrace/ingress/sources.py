@@ -10,7 +10,7 @@ from tailrace.formats.text.decoded import Decoded
 from tailrace.formats.text.decoder import Event
 from tailrace.ingress.connection import heartbeat_time
 from tailrace.ipc.messages import Heartbeat, Rows
-from tailrace.model.definitions import Stream
+from tailrace.model.definitions import Relation
 from tailrace.model.feeds import TextLayout
 
 
@@ -46,13 +46,13 @@ async def _uninterrupted(commit: Awaitable[None]) -> None:
             task.cancel()
 
 
-def _as_message(event: Event, stream: Stream, layout: TextLayout) -> Rows | Heartbeat | None:
+def _as_message(event: Event, target: Relation, layout: TextLayout) -> Rows | Heartbeat | None:
     if not isinstance(event, Decoded):
         if not event.text.startswith("\\advance"):
             return None
-        if isinstance(time := heartbeat_time(event, stream, layout), int):
-            return Heartbeat(stream.oid, time, line=event.line)
+        if isinstance(time := heartbeat_time(event, target, layout), int):
+            return Heartbeat(target.oid, time, line=event.line)
         event = time
     if not (event.rows.num_rows or event.refusals):
         return None
-    return Rows(stream.oid, event.rows, event.lines, event.malformed, event.refusals)
+    return Rows(target.oid, event.rows, event.lines, event.malformed, event.refusals)

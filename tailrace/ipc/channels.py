@@ -4,14 +4,14 @@ import asyncio
 import copy
 import itertools
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from tailrace.ipc.link import Call, Link, LinkEnd
-from tailrace.ipc.messages import Bundle, Cancel, CaughtUp, Ended, Pace, Queued, Results, Subscribe, Warned
+from tailrace.ipc.messages import Bundle, Cancel, CaughtUp, Ended, Feeding, Pace, Queued, Results, Subscribe, Warned
 from tailrace.ipc.spool import LIMIT_BYTES, Spool, SpoolFullError
 from tailrace.ipc.tasks import in_background
 from tailrace.model.definitions import Role
@@ -122,6 +122,7 @@ class RuntimeClient:
 
     def __init__(self, scratch: Path, spool_limit: int = LIMIT_BYTES) -> None:
         self.rights = Rights()
+        self.note_feeding: Callable[[Feeding], None] = lambda _: None
         self._scratch = scratch
         self._spool_limit = spool_limit
         self.channels: dict[int, Channel] = {}
@@ -182,6 +183,10 @@ class RuntimeClient:
             channel.end(copy.copy(self.link.parting_error))
 
     def _route(self, call: Call) -> None:
+        if isinstance(call.message, Feeding):
+            self.note_feeding(call.message)
+            call.reply()
+            return
         for message in _unbundled(call.message) if isinstance(call.message, Bundle) else [call.message]:
             if channel := self.channels.get(message.channel):
                 channel.receive(message)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Generic, TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, dataclass_transform
 
 import pyarrow as pa
 
 from tailrace.model.connectors import Job, Position
-from tailrace.model.definitions import Column, Connector, Definition, Relation, Role, SinkConnector, SystemTable
+from tailrace.model.definitions import Column, Connector, Definition, Relation, Role, SinkConnector, SystemTable, Table
 from tailrace.model.errors import Notice, SqlError
 from tailrace.model.feeds import MAX_REFUSALS, Delivery, FeedTarget, Refusal, Tally, TextLayout
 from tailrace.model.times import UTC, Int64s
@@ -296,6 +296,39 @@ class ConnectorNews(Message):
 
 Input = Rows | Gathered | Heartbeat | Settle | SettleAll | Move
 """All that takes its turn in a stream's input."""
+
+
+# To the runtime: tables that are fed.
+
+
+class FeedTable(Request[Any]):
+    """The same for a table as its `content` is for a stream, and answered alike, always after the commit.
+
+    A column of the rows that is not the table's has their ops. With `replaces`, a row takes the place of the one that
+    has its key, and otherwise it is refused.
+    """
+
+    table: Table
+    content: Rows | Move | GetPosition
+    replaces: bool = True
+
+
+class CopyRows(Request[list[tuple[Tally, list[Refusal]]]]):
+    """Like FeedTable, in a session's transaction. It is answered with what became of each batch."""
+
+    transaction: int
+    table: Table
+    batches: list[Rows]
+    replaces: bool
+    skips_bad_rows: bool
+    zone: str
+
+
+class Feeding(Request[None]):
+    """From the runtime to the server. A table is fed only after the answer to one with `is_fed`, and until the next."""
+
+    table: int
+    is_fed: bool
 
 
 # To the runtime: queries. Their results come back on `channel`.

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
-from tailrace.model.definitions import Column, Connector, SourceConnector, Stream
+from tailrace.model.definitions import Column, Connector, SourceConnector, Stream, Table
 from tailrace.model.feeds import TextLayout
 from tailrace.model.secrets import HIDDEN, Secret
 from tailrace.model.urls import Url
@@ -63,7 +63,7 @@ class Job:
     """A connector as a process runs it. Its `columns` are those that its stream had when it was made."""
 
     connector: Connector
-    stream: Stream
+    stream: Stream | Table
     columns: tuple[Column, ...]
     format: str
     layout: TextLayout
@@ -94,7 +94,8 @@ def plain_options(connector: Connector) -> dict[str, str]:
     return {name: value.reveal() for name, value in connector.options if name not in SECRET_OPTIONS}
 
 
-def columns_of(connector: Connector, stream: Stream) -> tuple[Column, ...]:
+def columns_of(connector: Connector, stream: Stream | Table) -> tuple[Column, ...]:
     """Return those that the stream had when the connector was made."""
-    columns = stream.sent_columns if isinstance(connector, SourceConnector) else stream.columns
+    is_sent = isinstance(connector, SourceConnector)
+    columns = stream.sent_columns if is_sent and isinstance(stream, Stream) else stream.columns
     return tuple(column for column in columns if column.since < connector.oid)

@@ -44,6 +44,11 @@ class Column:
     written: str | None = None
     """The default or generating expression, for people to read."""
 
+    @property
+    def needs_value(self) -> bool:
+        """Whether a row that leaves it out is refused."""
+        return self.not_null and self.default is None and not self.serial
+
 
 CQSEQ = Column("cqseq", BIGINT)
 CQDIFF = Column("cqdiff", INTEGER)
@@ -93,6 +98,11 @@ class Constraint:
 class Table(Relation):
     kind = "table"
     constraints: tuple[Constraint, ...] = ()
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        """The columns of its primary key, if it has one."""
+        return next((each.columns for each in self.constraints if each.kind == "PRIMARY KEY"), ())
 
 
 @dataclass(frozen=True)

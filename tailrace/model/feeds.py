@@ -74,7 +74,16 @@ class Delivery:
 
 
 @dataclass(frozen=True)
+class OpField(Column):
+    """The field that the option OP names, which is read like a column. A delete needs only this and the `key`."""
+
+    key: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class FeedTarget:
+    """`columns` are the fields of a record."""
+
     relation: Relation
     columns: tuple[Column, ...]
     layout: TextLayout
@@ -83,6 +92,8 @@ class FeedTarget:
     permit: Permit
     timed_defaults: tuple[tuple[Column, str], ...] = ()
     """A table's other columns whose default is the transaction's time, each with SQL for it."""
+    replaces: bool = False
+    """A row takes the place of the table's row that has its key."""
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ class Permit:
     role: int
     reads: frozenset[int] = frozenset()
     feeds: frozenset[int] = frozenset()
+    needs_administrator: bool = False
 
     @classmethod
     def to_read(cls, role: Role, oids: set[int]) -> "Permit":
@@ -21,8 +22,8 @@ class Permit:
         return cls(role.oid, reads=frozenset(oids - _unreadable(role, oids)))
 
     @classmethod
-    def to_feed(cls, role: Role, oid: int) -> "Permit":
-        return cls(role.oid, feeds=frozenset([oid]))
+    def to_feed(cls, role: Role, oid: int, replaces: bool = False) -> "Permit":
+        return cls(role.oid, feeds=frozenset([oid]), needs_administrator=replaces)
 
 
 class Rights:
@@ -39,7 +40,8 @@ class Rights:
             return
         if (role := self._roles.get(permit.role)) is None:
             raise SqlError(SqlState.INVALID_AUTHORIZATION, "the role was dropped")
-        if _unreadable(role, permit.reads) or not (role.is_administrator or permit.feeds <= {*role.feeds}):
+        is_granted = permit.feeds <= {*role.feeds} and not permit.needs_administrator
+        if _unreadable(role, permit.reads) or not (role.is_administrator or is_granted):
             raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, f'permission denied: it was revoked from "{role.name}"')
 
 

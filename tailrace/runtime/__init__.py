@@ -3,6 +3,7 @@
 Each entry imports only those below it:
 
 scheduler, one_time   the thread that runs standing queries, and those that run other statements
+tables                rows from senders and sources into ordinary tables
 inspect               the tcq_ tables and EXPLAIN ANALYZE
 overload              the queues of streams that do not block
 deliveries, feeder    rows on their way out to sinks, and in from senders

@@ -1,4 +1,4 @@
-"""The runtime's event loop, which only routes: to the engine, or to the one-time workers."""
+"""The runtime's event loop, which only routes: to the engine, the one-time workers or the feeds of tables."""
 
 import logging
 import os
@@ -22,6 +22,7 @@ with lasting_imports():
     from tailrace.runtime.one_time import OneTimeRunner
     from tailrace.runtime.scheduler import LinkClosed, Scheduler
     from tailrace.runtime.storage.database import Storage
+    from tailrace.runtime.tables.feeds import TableFeeds
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +38,7 @@ class _Runtime:
         self._services = Services(self.storage, Connection.in_memory(limit and limit // 2), self._fail)
         self._scheduler = Scheduler(self._services, assignment.snapshot_rows, limit, self._outgoing)
         self._one_time = OneTimeRunner(self._services, self._scheduler.gate)
+        self._table_feeds = TableFeeds(self._services, self._scheduler.gate, self._server)
 
     async def serve(self, role: str, end: LinkEnd) -> None:
         """Serve another process until it is gone."""
@@ -59,12 +61,19 @@ class _Runtime:
                 call.reply(self._scheduler.inspector.read(message.table))
             case messages.Execute():
                 self._one_time.execute(call, message)
+            case messages.CopyRows():
+                self._one_time.copy_rows(call, message)
+            case messages.FeedTable():
+                self._table_feeds.put(call, message)
             case messages.EndTransaction():
                 self._one_time.end_transaction(call, message)
             case messages.Cancel() if self._one_time.cancel(call.link, message.channel):
                 pass
             case _:
                 self._scheduler.gate.put(call)
+
+    def _server(self) -> Link:
+        return next(link for link, role in self._links.items() if role == "server")
 
     def _outgoing(self) -> list[tuple[object, ...]]:
         return [(f"runtime to {role}", *link.fullness) for link, role in list(self._links.items())]

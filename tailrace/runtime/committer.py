@@ -76,6 +76,7 @@ class Committer:
         finally:
             database.close()
             following.end_unnoted(commit.unnoted)
+            self._services.turns.leave(database)
         for node, run in changes:
             node.take(run)
         return [node for node, _ in changes]

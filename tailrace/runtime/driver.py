@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Sequence
 
 from tailrace.catalog import stored
 from tailrace.duck.quoting import identifier
-from tailrace.model.definitions import Connector, Definition, Relation, SinkConnector, Stream, Table
+from tailrace.model.definitions import Connector, Definition, Relation, SinkConnector, SourceConnector, Stream, Table
 from tailrace.model.errors import Notice, SqlError, SqlState, not_built
 from tailrace.plan.plans import QueryPlan
 from tailrace.plan.views import SubscriptionPlan, ViewPlan
@@ -139,6 +139,11 @@ class Driver:
         self._run(self.graph.downstream(stream_nodes), durable=True)
 
     def attach(self, connector: Connector, old: Connector | None) -> None:
+        if isinstance(connector, SourceConnector) and not isinstance(
+            self.graph.sources.get(connector.stream), StreamNode
+        ):
+            self._writer.run_alone(stored.update_sql(old, connector) if old else stored.create_sql(connector))
+            return
         stream_node = self.graph.stream_node(connector.stream)
         self._writer.begin_with(stored.update_sql(old, connector) if old else stored.create_sql(connector))
         if isinstance(connector, SinkConnector) and not old:

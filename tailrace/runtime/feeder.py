@@ -4,6 +4,7 @@ import copy
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from tailrace.ipc import messages
 from tailrace.ipc.link import Call
@@ -22,6 +23,17 @@ _MOST_ACCOUNTS = 10_000
 
 _Run = Sequence[messages.Rows | messages.Heartbeat]
 """One of `messages.alike_runs`."""
+
+
+class Loss(NamedTuple):
+    """In the inbox, from a table's source: its name and what it may have lost. It is answered once that is stored."""
+
+    name: str
+    text: str
+
+
+def position_changed() -> SqlError:
+    return SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, "its position has changed, as TRUNCATE or DROP does")
 
 
 class Feeder:
@@ -74,6 +86,9 @@ class Feeder:
         self._unsettled[stream_node] = None
         return result
 
+    def note_loss(self, loss: Loss) -> None:
+        self._services.journal.failed(loss.name, None, SqlError(SqlState.DATA_LOST, loss.text))
+
     def failure_of(self, feed: int | None) -> SqlError | None:
         """Once a feed's message has failed, its later ones would leave a gap."""
         return account if isinstance(account := self._accounts.get(feed), SqlError) else None
@@ -120,15 +135,14 @@ class Feeder:
 
     def _move(self, stream_node: StreamNode, move: messages.Move, call: Call) -> None:
         if stream_node.positions.get(str(move.connector)) != move.before:
-            raise SqlError(SqlState.SERIALIZATION_FAILURE, "its position has changed, as TRUNCATE or DROP does")
+            raise position_changed()
         if move.parts:
             self._admit(stream_node, [], has_rows=True)
         for part in move.parts:
             self.take(stream_node, [part], call.received)
         stream_node.positions[str(move.connector)] = move.after
         if move.loss:
-            name, text = move.loss
-            self._services.journal.failed(name, None, SqlError(SqlState.DATA_LOST, text))
+            self.note_loss(Loss(*move.loss))
         # A position that comes with no rows, such as the name of a broker's session, is one that others rely on.
         self.when_settled(stream_node, call.reply, durable=not move.parts)
 

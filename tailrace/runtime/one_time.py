@@ -13,14 +13,16 @@ import pyarrow as pa
 
 from tailrace.duck.connection import Connection, conform
 from tailrace.ipc.link import Call, Link
-from tailrace.ipc.messages import EndTransaction, Execute, Results, Warned
+from tailrace.ipc.messages import CopyRows, EndTransaction, Execute, Results, Warned
 from tailrace.model.definitions import arrow_schema
 from tailrace.model.errors import Canceled, Notice, SqlError, SqlState, canceled, internal, not_built
 from tailrace.runtime.capturing import Noted
 from tailrace.runtime.committer import Commit
+from tailrace.runtime.nodes.intake import Outcome
 from tailrace.runtime.nodes.sources import Services
 from tailrace.runtime.overload.gate import Gate
 from tailrace.runtime.storage.database import begin_snapshot
+from tailrace.runtime.tables.applying import Applier
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +63,7 @@ class OneTimeRunner:
         self._gate = gate
         self._services = services
         self._root = services.storage.connect()
+        self._private = services.private.another()
         self._pool = ThreadPoolExecutor(_WORKERS, "worker")
         self._jobs: dict[tuple[Link, int], _Job] = {}
         self._transactions: dict[int, _Transaction] = {}
@@ -86,6 +89,26 @@ class OneTimeRunner:
                 database.close()
 
         self._submit(call, lambda: self._run(call, request, job), finish)
+
+    def copy_rows(self, call: Call, request: CopyRows) -> None:
+        transaction, table = self._transaction(request.transaction, call.link), request.table
+        if (database := transaction.database) is None:
+            call.reply(_aborted())
+            return
+        noted = transaction.noted if self._services.following.must_note({table.oid}, transaction.unnoted) else None
+
+        def work() -> list[Outcome]:
+            self._services.turns.enter(database, [table.oid])
+            applier = Applier(table, database.in_zone(request.zone), noted, self._private)
+            outcomes = applier.apply(request.batches, [request.replaces] * len(request.batches))
+            if request.skips_bad_rows:
+                self._services.journal.refused(str(table.name), (each for _, own in outcomes for each in own))
+            return outcomes
+
+        def finish() -> None:
+            transaction.idle_since = time.monotonic()
+
+        self._submit(call, work, finish)
 
     def end_transaction(self, call: Call, request: EndTransaction) -> None:
         transaction = self._transactions.pop(request.transaction, None)
@@ -118,6 +141,7 @@ class OneTimeRunner:
     def _close(self, transaction: _Transaction) -> None:
         if database := transaction.database:
             database.close()
+            self._services.turns.leave(database)
         transaction.database = None
         if self._services.following.end_unnoted(transaction.unnoted):
             self._gate.wake(transaction.link)
@@ -159,6 +183,8 @@ class OneTimeRunner:
     def _run(self, call: Call, request: Execute, job: _Job) -> int:
         if job.canceled:
             raise Canceled
+        if request.changes:
+            self._services.turns.enter(job.database, request.changes, lambda: job.canceled)
         job.database.in_zone(request.zone)
         inputs = {table.stored_name: self._services.read_system_table(table) for table in request.system_tables}
         inputs |= request.tables

@@ -23,7 +23,7 @@ from tailrace.plan.views import SubscriptionPlan
 from tailrace.runtime.committer import Commit, Committer
 from tailrace.runtime.deliveries import Deliveries
 from tailrace.runtime.driver import Driver
-from tailrace.runtime.feeder import Feeder
+from tailrace.runtime.feeder import Feeder, Loss
 from tailrace.runtime.inspect.inspector import Inspector, Row
 from tailrace.runtime.inspect.sampler import Sampler
 from tailrace.runtime.memory import MemoryGuard
@@ -222,6 +222,9 @@ class Scheduler:
                 notices = driver.redefine(message.old, message.relation, message.plan)
             case messages.Attach():
                 driver.attach(message.connector, message.old)
+            case Loss():
+                self._feeder.note_loss(message)
+                driver.settle([])
             case messages.Restart():
                 driver.restart(self.graph.stream_node(message.stream), message.emptied)
                 self._triage.forget_input(self.graph.stream_node(message.stream))

@@ -1,6 +1,6 @@
 """Copies of tables that are often read by key, so that such a lookup needs neither the runtime nor DuckDB.
 
-Only sessions change a table that has a key, so the server knows of every commit, and drops the copies before it.
+The server knows of every commit of a session, and of every table that is being fed, and drops the copies beforehand.
 A copy is made again once lookups have cost about as much as making it does, which bounds the work that is wasted.
 """
 
@@ -81,6 +81,8 @@ class Copies:
         self._copies: OrderedDict[str, _Copy] = OrderedDict()
         """By the query for their rows. The one that was used last is at the end."""
         self._changing: Counter[int] = Counter()
+        self.fed: set[int] = set()
+        """The tables that senders or sources may change at any moment."""
         self._is_loading = False
 
     def find(self, lookup: Lookup, runtime: RuntimeClient) -> pa.Table | None:
@@ -94,19 +96,22 @@ class Copies:
             return copy.rows.find(lookup.key)
         copy.misses += 1
         if copy.misses >= copy.size.cost and not (
-            copy.is_too_large or self._is_loading or copy.table in self._changing
+            copy.is_too_large or self._is_loading or copy.table in self._changing or copy.table in self.fed
         ):
             self._is_loading = True
             in_background(self._load(copy, lookup, runtime))
         return None
 
-    @contextmanager
-    def changing(self, tables: Collection[int]) -> Iterator[None]:
-        """These have no copies while the commit inside runs."""
+    def drop(self, tables: Collection[int]) -> None:
         # A load that is under way fills the old record, which nothing reads.
         self._copies |= {
             sql: _Copy(copy.table, copy.size) for sql, copy in self._copies.items() if copy.table in tables
         }
+
+    @contextmanager
+    def changing(self, tables: Collection[int]) -> Iterator[None]:
+        """These have no copies while the commit inside runs."""
+        self.drop(tables)
         self._changing += Counter(tables)
         try:
             yield

@@ -14,7 +14,7 @@ from tailrace.catalog.catalog import Catalog
 from tailrace.ingress.feed import new_credits
 from tailrace.ipc.channels import RuntimeClient
 from tailrace.ipc.link import Link
-from tailrace.ipc.messages import ListOutdated, Load, Resume, Roles, RunConnectors, Upgrade
+from tailrace.ipc.messages import Feeding, ListOutdated, Load, Resume, Roles, RunConnectors, Upgrade
 from tailrace.model.connectors import Site
 from tailrace.model.definitions import ActiveTable, MaterializedView, Role, SinkConnector, SourceConnector, Stream
 from tailrace.model.errors import SqlError, SqlState
@@ -71,6 +71,7 @@ class Database:
             sinks = [each for each in catalog if isinstance(each, SinkConnector)]
             await runtime.link.request(Resume(list(plans), sinks))
             self.runtime, self.catalog = runtime, catalog
+            runtime.note_feeding, self.copies.fed = self._note_feeding, set()
             self._oids = itertools.count(max(self.new_oid(), catalog.last_oid + 1))
         self.report_outage(None)
 
@@ -119,7 +120,12 @@ class Database:
         return place
 
     def has_changed(self, oids: Iterable[int], since: int) -> bool:
-        return any(self._changed_at.get(oid, 0) > since for oid in oids)
+        return any(self._changed_at.get(oid, 0) > since or oid in self.copies.fed for oid in oids)
+
+    def _note_feeding(self, news: Feeding) -> None:
+        self.note_change([news.table])
+        self.copies.drop([news.table])
+        (self.copies.fed.add if news.is_fed else self.copies.fed.discard)(news.table)
 
     def new_oid(self) -> int:
         return next(self._oids)

@@ -25,6 +25,7 @@ from tailrace.duck.quoting import typed_rows
 from tailrace.formats.text.decoded import mask
 from tailrace.formats.values.parse import parse_instant
 from tailrace.model.connectors import Job
+from tailrace.model.definitions import Stream
 from tailrace.model.errors import SqlError
 from tailrace.model.times import NO_TIME, Int64s
 
@@ -139,18 +140,18 @@ def entry_times(job: Job, entries: pa.Table, wall: int) -> Int64s:
 
     A row that max_ahead will refuse does not move the stream's clock, so it has NO_TIME too.
     """
-    if job.stream.system_time:
+    if not isinstance(stream := job.stream, Stream) or stream.system_time:
         return np.full(len(entries), NO_TIME)
-    times: Int64s = _row_times(job, entries).cast(pa.int64()).fill_null(NO_TIME).to_numpy().copy()
+    times: Int64s = _row_times(job, stream, entries).cast(pa.int64()).fill_null(NO_TIME).to_numpy().copy()
     controls = entries[CONTROL].combine_chunks()
     for index in np.flatnonzero(mask(controls.is_valid())).tolist():
-        times[index] = _heartbeat_time(job, controls[index].as_py())
-    times[times > wall + job.stream.max_ahead] = NO_TIME
+        times[index] = _heartbeat_time(job, stream, controls[index].as_py())
+    times[times > wall + stream.max_ahead] = NO_TIME
     return times
 
 
-def _row_times(job: Job, entries: pa.Table) -> pa.ChunkedArray | pa.Array:
-    column = next(each for each in job.stream.columns if each.name == job.stream.time_column)
+def _row_times(job: Job, stream: Stream, entries: pa.Table) -> pa.ChunkedArray | pa.Array:
+    column = next(each for each in stream.columns if each.name == stream.time_column)
     if not column.generated:
         return entries[column.name]
     sql = f"SELECT TRY(CAST({column.generated} AS {column.type.duck})) FROM ({typed_rows(job.columns, 'given')})"
@@ -161,8 +162,8 @@ def _row_times(job: Job, entries: pa.Table) -> pa.ChunkedArray | pa.Array:
         return pa.nulls(len(entries), pa.int64())
 
 
-def _heartbeat_time(job: Job, control: str) -> int:
+def _heartbeat_time(job: Job, stream: Stream, control: str) -> int:
     if control.startswith(_HEARTBEAT):
         with suppress(SqlError):
-            return parse_instant(control.removeprefix(_HEARTBEAT).strip().strip("'"), job.stream.time_type, job.layout)
+            return parse_instant(control.removeprefix(_HEARTBEAT).strip().strip("'"), stream.time_type, job.layout)
     return NO_TIME

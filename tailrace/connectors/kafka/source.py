@@ -18,10 +18,12 @@ from tailrace.connectors.interface import PATIENCE, ConnectorError, Piece
 from tailrace.connectors.kafka.client import CONSUMER_SETTINGS, Clients, MissingTopicError, is_about_group
 from tailrace.connectors.kafka.merge import Goal, Partition, TimeMerge, entry_times
 from tailrace.connectors.kafka.position import Bookmark, TopicPosition, resume
+from tailrace.connectors.kafka.tombstones import Tombstones
 from tailrace.connectors.kafka.topic import Fingerprint, Topic
 from tailrace.connectors.messages.entries import MESSAGE, as_events, with_numbers
 from tailrace.connectors.messages.reading import read_messages
 from tailrace.model.connectors import Job, Position
+from tailrace.model.definitions import Table
 
 _MESSAGES_PER_FETCH = _ENTRIES_PER_PIECE = 20_000
 _SKEW_SECONDS = 0.1
@@ -61,6 +63,8 @@ class _Reader:
         self._topic = Topic(self._clients, job.url.path)
         self._merge = TimeMerge(_SKEW_SECONDS)
         self._partitions = self._merge.partitions
+        self._tombstones = Tombstones(job, job.stream) if isinstance(job.stream, Table) and job.stream.key else None
+        self._columns = self._tombstones.columns if self._tombstones else job.columns
 
     async def resume(self, from_end: bool) -> str | None:
         """Return a warning if rows may be lost."""
@@ -92,7 +96,7 @@ class _Reader:
         if not entries and bookmarks == self.position.bookmarks:
             return None
         self.position.bookmarks = bookmarks
-        return Piece(as_events(entries, self._job.columns) if entries else [], self.position.stored())
+        return Piece(as_events(entries, self._columns) if entries else [], self.position.stored())
 
     def _assign(self, numbers: list[int]) -> None:
         starts = self._topic.starts(numbers)
@@ -145,7 +149,12 @@ class _Reader:
     def _hold(self, messages: list[Message], now: float) -> None:
         numbers = np.fromiter(map(Message.partition, messages), np.int64, len(messages))
         offsets = np.fromiter(map(Message.offset, messages), np.int64, len(messages))
-        entries = read_messages(self._job, [each.value() or b"" for each in messages])
+        values = list(map(Message.value, messages))
+        entries = read_messages(self._job, [each or b"" for each in values])
+        if self._tombstones:
+            empty = [index for index, value in enumerate(values) if value is None and messages[index].key() is not None]
+            keys = [messages[index].key() or b"" for index in empty]
+            entries = self._tombstones.added(entries, np.array(empty, np.int64), keys)
         times = entry_times(self._job, entries, time.time_ns() // 1000)
         owners = entries[MESSAGE].to_numpy()
         entries = with_numbers(entries, MESSAGE, offsets[owners])

@@ -28,7 +28,7 @@ from tailrace.connectors.postgres.queries import ROWS_PER_POLL, KeyRange, Querie
 from tailrace.connectors.postgres.session import Session, connected
 from tailrace.formats.text.decoder import Decoder, Event
 from tailrace.model.connectors import Job, Position
-from tailrace.model.definitions import Column
+from tailrace.model.definitions import Column, Stream
 from tailrace.model.feeds import POSTGRES_TEXT
 from tailrace.model.times import SECOND, parse_duration
 
@@ -126,9 +126,10 @@ class _Poller:
     async def _adapt_to(self, description: catalog.Description) -> None:
         names = await catalog.far_names(self._session, description.name, self._job.columns)
         for column in self._job.columns:
-            if column not in names and (not names or (column.not_null and column.default is None)):
+            if column not in names and (not names or column.needs_value):
                 raise ConnectorError(f'the table has no column "{column.name}"')
-        times = (name for column, name in names.items() if column.name == self._job.stream.time_column)
+        cqtime = self._job.stream.time_column if isinstance(self._job.stream, Stream) else None
+        times = (name for column, name in names.items() if column.name == cqtime)
         time_column = next((name for name in times if name != self._key), None)
         if time_column and not await catalog.sorts_as_time(self._session, description.name, time_column):
             time_column = None

@@ -7,12 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.formats.text.decoded import Decoded, Verdicts, matches, slices
+from tailrace.formats.text import ops
+from tailrace.formats.text.decoded import Decoded, Mask, Verdicts, matches, slices
 from tailrace.formats.text.records import NEWLINE, Records, positions
 from tailrace.formats.values.parse import parse_values
 from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlState
-from tailrace.model.feeds import TextLayout
+from tailrace.model.feeds import OpField, TextLayout
 from tailrace.model.times import Int64s
 
 _TEXT_ESCAPES = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v"}
@@ -37,15 +38,17 @@ class _Grid:
         self.ends = newlines - (view[newlines - 1] == ord("\r"))
         self.sizes = newlines + 1 - self.starts
         self.lines = records.first_line + np.searchsorted(all_newlines, self.starts)
-        self._delimiters = delimiters
+        # The last entry is for the fields that a record lacks.
+        self._delimiters = np.append(delimiters, 0)
         self._first_delimiter = np.searchsorted(delimiters, self.starts)
         self.field_counts = np.searchsorted(delimiters, newlines) - self._first_delimiter + 1
 
-    def fields(self, records: Int64s, index: int, count: int) -> pa.Array:
-        """Return field `index` of the given records, which all have `count` fields."""
-        after = self._first_delimiter[records] + index
-        starts = self._delimiters[after - 1] + 1 if index else self.starts[records]
-        return slices(self.data, starts, self._delimiters[after] if index < count - 1 else self.ends[records])
+    def fields(self, records: Int64s, index: int) -> pa.Array:
+        """Return field `index` of the given records. It is empty in those that have fewer."""
+        counts, ends = self.field_counts[records], self.ends[records]
+        after = self._first_delimiter[records] + np.minimum(index, counts - 1)
+        starts = np.where(index < counts, self._delimiters[after - 1] + 1, ends) if index else self.starts[records]
+        return slices(self.data, starts, np.where(index < counts - 1, self._delimiters[after], ends))
 
 
 def read_carefully(records: Records, columns: tuple[Column, ...], layout: TextLayout, skip_empty: bool) -> Decoded:
@@ -61,13 +64,25 @@ def read_carefully(records: Records, columns: tuple[Column, ...], layout: TextLa
     if layout.quote is None:
         message = "an octal or hexadecimal escape is not supported yet"
         verdicts.refuse(matches(whole, _NUMERIC_ESCAPE), SqlState.FEATURE_NOT_SUPPORTED, message)
-    for count in np.unique(grid.field_counts[grid.field_counts < len(columns)]).tolist():
+    is_short = (grid.field_counts < len(columns)) & ~_are_short_deletes(grid, verdicts.sound, columns, layout)
+    for count in np.unique(grid.field_counts[is_short]).tolist():
         message = f'missing data for column "{columns[count].name}"'
-        verdicts.refuse(grid.field_counts == count, SqlState.BAD_COPY_FORMAT, message)
+        verdicts.refuse(is_short & (grid.field_counts == count), SqlState.BAD_COPY_FORMAT, message)
     shaped = verdicts.sound
-    texts = [_unquoted(grid.fields(shaped, index, len(columns)), layout) for index in range(len(columns))]
+    texts = [_unquoted(grid.fields(shaped, index), layout) for index in range(len(columns))]
     values = [parse_values(text, column.type, layout) for text, column in zip(texts, columns, strict=True)]
     return verdicts.decoded(columns, texts, values)
+
+
+def _are_short_deletes(grid: _Grid, records: Int64s, columns: tuple[Column, ...], layout: TextLayout) -> Mask:
+    """A delete may end once it has had its op and its key."""
+    found = np.zeros(len(grid.starts), bool)
+    for index, op in enumerate(columns):
+        if isinstance(op, OpField):
+            last = max(place for place, column in enumerate(columns) if column.name in (op.name, *op.key))
+            short = records[(grid.field_counts[records] > last) & (grid.field_counts[records] < len(columns))]
+            found[short] = ops.are_deletes(_unquoted(grid.fields(short, index), layout))
+    return found
 
 
 def runs_by_width(records: Records, layout: TextLayout, fewest: int, most: int) -> Iterator[tuple[Records, int]]:

@@ -8,11 +8,12 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.formats.text import ops
 from tailrace.formats.text.records import MAX_ROW_BYTES, TOO_LONG, Records
 from tailrace.formats.values.parse import explain_bad_value
 from tailrace.model.definitions import Column, arrow_schema
 from tailrace.model.errors import SqlState
-from tailrace.model.feeds import MAX_RAW_CHARACTERS, MAX_REFUSALS, Refusal, TextLayout
+from tailrace.model.feeds import MAX_RAW_CHARACTERS, MAX_REFUSALS, OpField, Refusal, TextLayout
 from tailrace.model.times import Int64s
 
 Mask = npt.NDArray[np.bool_]
@@ -89,6 +90,10 @@ class Verdicts:
         invalid = np.array(
             [mask(v.is_null()) & (column.not_null | mask(text.is_valid())) for v, text, column in fields]
         )
+        for index, op in enumerate(columns):
+            if isinstance(op, OpField):
+                invalid[[column.name not in op.key for column in columns]] &= ~ops.are_deletes(values[index])
+                invalid[index] = ops.are_unknown(values[index])
         good = ~invalid.any(axis=0)
         self._bad[sound[~good]] = True
         refused = np.flatnonzero(self._bad & ~self._empty)
@@ -98,7 +103,11 @@ class Verdicts:
             if cause is None:
                 row = int(np.searchsorted(sound, record))
                 index = int(invalid[:, row].argmax())
-                cause = explain_bad_value(texts[index][row].as_py(), columns[index], self._layout)
+                text, column = texts[index][row].as_py(), columns[index]
+                if isinstance(column, OpField):
+                    cause = ops.explain_unknown(text, column.name)
+                else:
+                    cause = explain_bad_value(text, column, self._layout)
             return malformed(int(self._lines[record]), *cause, self._records[record].as_py())
 
         rows = pa.Table.from_arrays(values, schema=arrow_schema(columns)).filter(pa.array(good, pa.bool_()))

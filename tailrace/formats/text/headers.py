@@ -83,7 +83,7 @@ def header_fields(names: Sequence[str], columns: Sequence[Column], least: int = 
         return None
     strangers = [name for name, column in zip(names, found, strict=True) if not column and name.strip()]
     missing = [column for column in columns if column not in known]
-    needed = [column for column in missing if column.not_null and column.default is None]
+    needed = [column for column in missing if column.needs_value]
     if draws:
         problem = f"is ambiguous: {draws[0]}"
     elif strangers and missing:

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.formats.text import ops
 from tailrace.formats.text.decoded import Decoded, mask
 from tailrace.formats.text.json_values import as_csv_text, with_default
 from tailrace.formats.text.records import MAX_ROW_BYTES, Records
@@ -22,7 +23,7 @@ from tailrace.kernels.primitives import Bytes
 from tailrace.model import types
 from tailrace.model.arrow import fixed_width, text_from_parts
 from tailrace.model.definitions import Column, arrow_schema
-from tailrace.model.feeds import TextLayout
+from tailrace.model.feeds import OpField, TextLayout
 from tailrace.model.times import UTC, Int64s
 from tailrace.model.types import SqlType
 
@@ -98,6 +99,8 @@ class QuickReader:
             values = _from_words(words, None if seen == fields.VALUE else states, kind, self._types[index])
         if column.default and seen & fields.MISSING:
             values = with_default(values, pa.array(states == fields.MISSING), column)
+        if isinstance(column, OpField):
+            return values, np.flatnonzero(ops.are_unknown(values))
         if not ((is_converted or column.not_null) and values.null_count):
             return values, _NO_ROWS
         return values, np.flatnonzero(mask(values.is_null()) & (column.not_null | (states & _UNREAD > 0)))

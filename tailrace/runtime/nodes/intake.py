@@ -59,7 +59,7 @@ def shared_out(batches: Sequence[Rows], whole: Tally, refusals: list[Refusal]) -
     for refusal in refusals:
         index = bisect_right(starts, refusal.line or 0) - 1
         lines, row = batches[index].lines, (refusal.line or 0) - starts[index]
-        refused[index].append(replace(refusal, line=_line_of(row, lines)))
+        refused[index].append(replace(refusal, line=line_of(row, lines)))
     for index, batch in enumerate(batches):
         own = refused[index]
         late = sum(each.reason == "late" for each in own)
@@ -154,7 +154,7 @@ def refusals(rows: pa.Table, stream: Stream, verdict: Verdict, lines: Int64s | i
     future = set(verdict.future[:MAX_REFUSALS].tolist())
 
     def refusal(index: int, raw: str) -> Refusal:
-        line = _line_of(index, lines)
+        line = line_of(index, lines)
         time, state = format_instant(times[index]), SqlState.DATETIME_OUT_OF_RANGE
         if index in future:
             return future_refusal(line, int(times[index]), stream, raw)
@@ -174,7 +174,7 @@ def future_refusal(line: int | None, time: int, stream: Stream, raw: str) -> Ref
     return Refusal(line, "future", SqlState.DATETIME_OUT_OF_RANGE, detail, raw)
 
 
-def _line_of(row: int, lines: Int64s | int | None) -> int | None:
+def line_of(row: int, lines: Int64s | int | None) -> int | None:
     return None if lines is None else lines + row if isinstance(lines, int) else int(lines[row])
 
 

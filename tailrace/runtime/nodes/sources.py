@@ -18,6 +18,7 @@ from tailrace.plan.plans import QueryPlan
 from tailrace.runtime.storage.database import Progress, Storage
 from tailrace.runtime.storage.following import Following
 from tailrace.runtime.storage.journal import Journal
+from tailrace.runtime.storage.turns import Turns
 from tailrace.runtime.storage.writer import Writer
 from tailrace.state.delta import Delta
 
@@ -37,6 +38,7 @@ class Services:
         self.journal = Journal(storage.journal())
         self.writer = Writer(storage, fail)
         self.following = Following()
+        self.turns = Turns()
         self.appended: list[tuple[int, pa.Table]] = []
         """The rows that streams have put into late_into tables since the plan last ran, by the tables' oids."""
         self.read_system_table: Callable[[SystemTable], pa.Table] = self.journal.read

@@ -19,7 +19,9 @@ class Wake:
 
 
 @dataclass(frozen=True)
-class _Part(Call):
+class InnerCall(Call):
+    """One whose answer stays in this process."""
+
     note_answer: Callable[[object], None] = field(kw_only=True)
 
     def reply(self, result: object = None) -> None:
@@ -38,7 +40,7 @@ def _parts(whole: Call) -> list[Call]:
             whole.reply([answers[each] for each in range(len(batches))])
 
     return [
-        _Part(whole.link, None, batch, whole.received, note_answer=partial(note, index))
+        InnerCall(whole.link, None, batch, whole.received, note_answer=partial(note, index))
         for index, batch in enumerate(batches)
     ]
 

@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Iterable
+from contextlib import closing
 from typing import Any
 
 import pyarrow as pa
@@ -31,6 +32,8 @@ LAST_ROW_WINS = {PROGRESS: "node", PRODUCERS: "node, producer"}
 """Tables in which a row supersedes the earlier ones with its key, which saves each commit a DELETE."""
 _CREATE = f"""
     {stored.CREATE_CATALOG};
+    {stored.CREATE_FEEDS};
+    {stored.FORGET_DROPPED_FEEDS};
     {stored.create_built_in_sql(UNDELIVERED)};
     CREATE TABLE IF NOT EXISTS {PROGRESS} (node VARCHAR, progress VARCHAR);
     CREATE TABLE IF NOT EXISTS {SNAPSHOTS} (node VARCHAR, part VARCHAR, file VARCHAR);
@@ -55,6 +58,8 @@ class Storage:
         self._database = Connection.to_file(folder.database, folder.spill, memory_bytes)
         self.commits = Commits(folder, self._database)
         self._database.execute(_CREATE)
+        self._spare = self.connect()
+        """It runs nothing itself, so any thread may open another from it."""
 
     def connect(self) -> Connection:
         return self._database.another()
@@ -133,10 +138,11 @@ class Storage:
     def reusable_bytes(self) -> int:
         """The file never shrinks, but it uses again the blocks of rows that were deleted."""
         own = f"database_name = {literal(self.folder.database.stem)}"
-        return self._number(f"SELECT free_blocks * block_size FROM pragma_database_size() WHERE {own}") or 0
+        with closing(self._spare.another()) as database:
+            return database.execute(f"SELECT free_blocks * block_size FROM pragma_database_size() WHERE {own}")
 
     def check_room(self, extra_bytes: int = 0) -> None:
-        """Raise while the disk is nearly full, so that commits, checkpoints and DROP still have room."""
+        """Raise, on any thread, while the disk is nearly full, so that commits, checkpoints and DROP have room."""
         disk = shutil.disk_usage(self.folder.path)
         free, reserve = disk.free - extra_bytes, min(_RESERVE_BYTES, disk.total // 4)
         # Blocks inside the database file can take rows, but not its write-ahead log.
@@ -144,6 +150,7 @@ class Storage:
             raise disk_full(f"Less than {format_size(reserve)} would be left.")
 
     def close(self) -> None:
+        self._spare.close()
         self._database.close()
 
     def _definition_texts(self) -> list[str]:

@@ -51,13 +51,15 @@ class Journal:
 
     def watch(self, tables: set[SystemTable]) -> None:
         """Keep the new entries of these, and of no others, for `take_events`."""
-        self._events = {table: self._events.get(table, deque(maxlen=KEPT_ENTRIES)) for table in tables}
+        with self._lock:
+            self._events = {table: self._events.get(table, deque(maxlen=KEPT_ENTRIES)) for table in tables}
 
     def take_events(self) -> dict[SystemTable, pa.Table]:
-        taken = {table: system_rows(table, list(entries)) for table, entries in self._events.items() if entries}
-        for entries in self._events.values():
-            entries.clear()
-        return taken
+        with self._lock:
+            taken = {table: list(entries) for table, entries in self._events.items() if entries}
+            for entries in self._events.values():
+                entries.clear()
+        return {table: system_rows(table, entries) for table, entries in taken.items()}
 
     def take_unstored(self) -> pa.Table | None:
         if not self._unstored:
@@ -76,8 +78,8 @@ class Journal:
     def _note(self, table: SystemTable, entries: Sequence[tuple[object, ...]]) -> None:
         with self._lock:
             self._entries[table].extend(entries)
-        if table in self._events:
-            self._events[table].extend(entries)
+            if table in self._events:
+                self._events[table].extend(entries)
 
 
 def system_rows(table: SystemTable, rows: Sequence[tuple[object, ...]]) -> pa.Table:

@@ -64,7 +64,10 @@ class Savepoints:
     def take_log(self, savepoint: Savepoint) -> list[Redo]:
         """Return the writes before a savepoint, and forget those after it."""
         if None in self.log[: savepoint.writes]:
-            hint = "Those were larger than 64 MB, or an UPDATE, DELETE or upsert used chance, serials or a stream."
+            hint = (
+                "Those were larger than 64 MB, or a COPY with OP or PRODUCER, "
+                "or an UPDATE, DELETE or upsert used chance, serials or a stream."
+            )
             raise not_built("going back to a savepoint after writes that cannot be repeated", hint)
         del self.log[savepoint.writes :]
         return [redo for redo in self.log if redo]

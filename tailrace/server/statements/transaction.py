@@ -8,19 +8,22 @@ import itertools
 import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
+from typing import Any
 
 import pyarrow as pa
 
+from tailrace.catalog import stored
 from tailrace.catalog.catalog import Catalog
 from tailrace.duck.quoting import identifier, identifiers
 from tailrace.ipc.channels import Channel
-from tailrace.ipc.messages import SUPPLIED, EndTransaction, Execute, Inspect, Undefine
+from tailrace.ipc.messages import SUPPLIED, CopyRows, EndTransaction, Execute, Inspect, Rows, Undefine
 from tailrace.model.definitions import (
     Column,
     Definition,
     MaterializedView,
     Relation,
     Role,
+    SourceConnector,
     Stream,
     SystemTable,
     Table,
@@ -28,6 +31,7 @@ from tailrace.model.definitions import (
     derivation_of,
 )
 from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.feeds import FeedTarget, Refusal, Tally
 from tailrace.model.system import OF_THE_PLAN, SYSTEM_TABLES
 from tailrace.plan.views import Capture
 from tailrace.server.clients.client import Client
@@ -58,7 +62,8 @@ class Transaction:
         self._first_write = 0
         self.replaced: dict[int, Definition] = {}
         """What its ALTER and OR REPLACE found, by oid."""
-        self._running: asyncio.Future[int] | None = None
+        self._running: asyncio.Future[Any] | None = None
+        self._truncated: set[int] = set()
         self.created: list[Definition] = []
         self.dropped: list[Definition] = []
         self.explicit = False
@@ -122,11 +127,7 @@ class Transaction:
                 "this statement would not see what the transaction has written to streams since it first wrote a table"
             )
             raise SqlError(SqlState.ACTIVE_TRANSACTION, message, hint="COMMIT first.")
-        if not self._written:
-            self._runtime = self.database.runtime
-        if written and not self._first_write:
-            self._first_write = self.database.note_change(())
-        self._written |= written
+        self._note_writes(written)
         channel, zone = self._runtime.new_channel(), zone or self.client.settings.zone
         number, changes = self._number if inside else None, frozenset(() if captured is None else written)
         views = tuple(each.oid for each in reads if isinstance(each, MaterializedView))
@@ -143,6 +144,16 @@ class Transaction:
         if inside:
             self._running = count
         return channel, count
+
+    async def copy_rows(
+        self, table: Table, target: FeedTarget, batches: list[Rows]
+    ) -> list[tuple[Tally, list[Refusal]]]:
+        """Apply rows as a feed's are. Return what became of each batch."""
+        self._note_writes({table.oid})
+        self.savepoints.note(None)
+        request = CopyRows(self._number, table, batches, target.replaces, target.skip_bad_rows, target.layout.zone)
+        self._running = outcomes = self._runtime.link.request(request)
+        return await asyncio.shield(outcomes)
 
     async def write_definition(self, sql: str, definition: Definition) -> None:
         """Run the SQL that stores or drops it."""
@@ -167,6 +178,9 @@ class Transaction:
             self.savepoints.note(await self._inserted(command.targets[0], count))
         else:
             self.savepoints.note(None)
+        for table in command.targets if command.truncates else ():
+            await self.write_definition(stored.forget_feeds_sql(table), table)
+            self._truncated.add(table.oid)
         return channel, count
 
     def save(self, name: str) -> None:
@@ -193,6 +207,14 @@ class Transaction:
     async def commit(self) -> None:
         """Commit what has been done so far. More may follow."""
         self.savepoints, self._first_write = Savepoints(), 0
+        truncated, self._truncated = self._truncated, set()
+        await self._commit()
+        sources = [each for each in self.database.catalog if isinstance(each, SourceConnector)] if truncated else []
+        if afresh := [each.oid for each in sources if each.stream in truncated]:
+            async with self.database.ddl_lock:
+                await self.database.run_connectors(afresh)
+
+    async def _commit(self) -> None:
         if not (self.created or self.dropped):
             await self._end(commit=True)
             return
@@ -212,6 +234,13 @@ class Transaction:
 
     async def roll_back(self) -> None:
         await self._end(commit=False)
+
+    def _note_writes(self, oids: set[int]) -> None:
+        if not self._written:
+            self._runtime = self.database.runtime
+        if oids and not self._first_write:
+            self._first_write = self.database.note_change(())
+        self._written |= oids
 
     async def _inserted(self, table: Relation, count: int) -> Redo | None:
         """Read back what an INSERT made, since its serial numbers or its query might come out otherwise again."""

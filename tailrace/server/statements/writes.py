@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,9 +11,9 @@ from tailrace.formats.binary_copy import BinaryDecoder
 from tailrace.formats.text.decoded import Decoded
 from tailrace.formats.text.decoder import Decoder
 from tailrace.formats.text.records import Control
-from tailrace.ingress.feed import Feed
-from tailrace.ipc.messages import SUPPLIED, Heartbeat
-from tailrace.model.definitions import Stream
+from tailrace.ingress.feed import Feed, Numbering
+from tailrace.ipc.messages import SUPPLIED, Heartbeat, Rows
+from tailrace.model.definitions import Stream, Table
 from tailrace.model.errors import Notice, SqlError, SqlState, warning
 from tailrace.model.feeds import FeedTarget, Refusal, Tally
 from tailrace.model.times import format_duration
@@ -24,12 +25,18 @@ from tailrace.sql.statements import captures
 from tailrace.sql.statements.commands import Advance, InsertIntoStream, Write
 from tailrace.sql.statements.writes import has_changing_defaults
 
-_BATCH_ROWS = 65_536
+_BATCH_ROWS, _BATCH_BYTES, _MOST_BATCHES = 65_536, 8 << 20, 1000
 Command = InsertIntoStream | FeedTarget | Advance
 
 
 async def run(command: Command, transaction: Transaction) -> str:
     """Return the command tag."""
+    if (
+        isinstance(command, FeedTarget)
+        and isinstance(command.relation, Table)
+        and (command.replaces or command.producer)
+    ):
+        return f"COPY {await _copy_as_feed(command, command.relation, transaction)}"
     if isinstance(command, FeedTarget) and not isinstance(command.relation, Stream):
         return f"COPY {await _copy_into_table(command, transaction)}"
     if not transaction.explicit:
@@ -107,6 +114,34 @@ async def _copy_into_table(target: FeedTarget, transaction: Transaction) -> int:
     return tally.accepted
 
 
+async def _copy_as_feed(target: FeedTarget, table: Table, transaction: Transaction) -> int:
+    """With OP or PRODUCER, rows apply as on the ingress port, but in the session's transaction."""
+    timed = dict(target.timed_defaults)
+    table = replace(table, columns=tuple(replace(c, default=timed.get(c, c.default)) for c in table.columns))
+    tally, refusals = Tally(), list[Refusal]()
+    async for batches in _gathered(transaction.client, target):
+        for own, refused in await transaction.copy_rows(table, target, batches):
+            if refused and not target.skip_bad_rows:
+                raise _copy_error(target, refused[0])
+            tally, refusals = tally + own, refusals or refused
+    _warn_of_refusals(transaction.client, refusals, tally)
+    return tally.accepted
+
+
+async def _gathered(client: Client, target: FeedTarget) -> AsyncIterator[list[Rows]]:
+    """A client's messages are small, and each write to a table with a key has its cost."""
+    numbering, batches, count, size = Numbering(target.producer), list[Rows](), 0, 0
+    async for each in _copied_rows(client, target):
+        delivery = numbering.take(each)
+        batches.append(Rows(target.relation.oid, each.rows, each.lines, each.malformed, each.refusals, False, delivery))
+        count, size = count + len(each.rows), size + each.rows.nbytes
+        if each.refusals or count >= _BATCH_ROWS or size >= _BATCH_BYTES or len(batches) >= _MOST_BATCHES:
+            yield batches
+            batches, count, size = [], 0, 0
+    if batches:
+        yield batches
+
+
 async def _copied_rows(client: Client, target: FeedTarget) -> AsyncIterator[Decoded]:
     client.send(backend.copy_in_response(len(target.columns), target.layout.binary))
     numbered = target.producer is not None
@@ -148,7 +183,8 @@ def _up_to_first_refusal(decoded: Decoded) -> Decoded:
 def _copy_error(target: FeedTarget, refusal: Refusal) -> SqlError:
     message = f"COPY {target.relation.name}, line {refusal.line}: {refusal.detail}"
     hint = "ON_ERROR ignore carries on past bad rows."
-    if target.layout.quote is None and "," in refusal.raw and "\t" not in refusal.raw:
+    is_misshapen = not refusal.state.startswith("23")
+    if is_misshapen and target.layout.quote is None and "," in refusal.raw and "\t" not in refusal.raw:
         hint = "COPY reads tab-separated text unless it is given (FORMAT csv)."
     return SqlError(refusal.state, message, hint=hint)
 

@@ -2,7 +2,7 @@
 
 import re
 
-from tailrace.formats.layouts import LAYOUT_OPTIONS, check_writable, invalid_option, layout_of
+from tailrace.formats.layouts import CHANGE_OPTIONS, LAYOUT_OPTIONS, check_writable, invalid_option, layout_of
 from tailrace.model.errors import not_built
 from tailrace.model.feeds import CSV, Credentials, Producer, TextLayout
 from tailrace.sql.parse.query import select_from
@@ -10,7 +10,7 @@ from tailrace.sql.parse.subscribe import parse_query_or_subscribe
 from tailrace.sql.parse.syntax import CopyFrom, CopyTo
 from tailrace.sql.parse.tokens import Tokens, syntax_error, tokenize
 
-_BUILT = (*LAYOUT_OPTIONS, "on_error", "producer", "offset", "user", "password")
+_BUILT = (*LAYOUT_OPTIONS, *CHANGE_OPTIONS, "on_error", "producer", "offset", "user", "password")
 _PLANNED = ("escape", "force_quote", "force_null", "force_not_null", "freeze", "default")
 _MAX_PRODUCER_NAME = 500
 _MAX_OFFSET_DIGITS = 18
@@ -28,7 +28,8 @@ def parse_copy(tokens: Tokens, default_format: str = "text") -> CopyFrom | CopyT
             if (on_error := options.get("on_error", "stop").lower()) not in ("stop", "ignore"):
                 raise invalid_option(f'COPY ON_ERROR "{on_error}" not recognized')
             layout, skips = _layout(options, default_format), on_error == "ignore"
-            return CopyFrom(name, column_names, layout, skips, _producer(options), _credentials(options))
+            changes = {option: options[option] for option in CHANGE_OPTIONS if option in options}
+            return CopyFrom(name, column_names, layout, skips, _producer(options), _credentials(options), changes)
         query = select_from(name, column_names)
     tokens.expect("TO")
     _expect_client(tokens, "STDOUT")
@@ -50,7 +51,7 @@ def parse_feed_line(line: str) -> CopyFrom:
     elif _is_name(tokens):
         return CopyFrom(tokens.name(), [], _layout({}, "csv"))
     hint = "Send its name, or COPY name FROM STDIN, then the rows."
-    raise syntax_error("the first line must name a stream", hint=hint)
+    raise syntax_error("the first line must name a stream or table", hint=hint)
 
 
 def parse_reader_line(line: str) -> CopyTo:

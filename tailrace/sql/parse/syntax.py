@@ -213,6 +213,8 @@ class CopyFrom:
     skip_bad_rows: bool = False
     producer: Producer | None = None
     credentials: Credentials = NOBODY
+    changes: dict[str, str] = field(default_factory=dict)
+    """The options that say how a record changes a table."""
 
 
 @dataclass(frozen=True)

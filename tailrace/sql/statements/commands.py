@@ -50,6 +50,7 @@ class Write:
     is_repeatable: bool = True
     """Run again on the same tables, it would do the same."""
     captures: tuple[Capture, ...] = ()
+    truncates: bool = False
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,16 @@ from dataclasses import replace
 from pathlib import PurePath
 
 from tailrace.catalog.catalog import Catalog
-from tailrace.formats.layouts import LAYOUT_OPTIONS, check_writable, invalid_option, layout_of
+from tailrace.formats.layouts import CHANGE_OPTIONS, LAYOUT_OPTIONS, check_writable, invalid_option, layout_of
 from tailrace.model.connectors import KINDS, Job, Site, columns_of, plain_options
-from tailrace.model.definitions import Connector, SinkConnector, SourceConnector, Stream
+from tailrace.model.definitions import Connector, SinkConnector, SourceConnector, Stream, Table
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import parse_duration
 from tailrace.model.urls import Url
 from tailrace.sql.bound.scope import no_such_column
 from tailrace.sql.parse import syntax
 from tailrace.sql.statements import commands
+from tailrace.sql.statements.feeds import check_fed, fields_of
 from tailrace.sql.statements.streams import as_stream
 
 _SUFFIXES = {
@@ -28,8 +29,9 @@ _SUFFIXES = {
 
 
 def plan_connector(statement: syntax.CreateConnector, catalog: Catalog, oid: int) -> Connector:
-    stream = as_stream(catalog.relation(statement.stream, kind="stream"))
-    if statement.is_source and stream.derivation:
+    stream = catalog.relation(statement.stream, kind="stream")
+    (check_fed if statement.is_source else as_stream)(stream)
+    if statement.is_source and isinstance(stream, Stream) and stream.derivation:
         raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'derived stream "{stream.name}" takes rows only from its query')
     made = SourceConnector if statement.is_source else SinkConnector
     connector = made(oid, statement.name, stream.oid, statement.url, tuple(statement.options.items()))
@@ -66,7 +68,7 @@ def _kind_of_position(job: Job) -> tuple[str, str | None]:
 
 def job_of(connector: Connector, catalog: Catalog, site: Site) -> Job:
     [stream], options, url = catalog.with_oids([connector.stream]), plain_options(connector), Url.parse(connector.url)
-    assert isinstance(stream, Stream)
+    assert isinstance(stream, Stream | Table)
     kind, is_source = KINDS[url.scheme], isinstance(connector, SourceConnector)
     formats = kind.source_formats if is_source else kind.sink_formats
     usual = _SUFFIXES.get(PurePath(url.path).suffix.lower(), "csv") if url.scheme == "file" else formats[0]
@@ -75,7 +77,10 @@ def job_of(connector: Connector, catalog: Catalog, site: Site) -> Job:
     has_header = not is_source and name == "csv" and url.scheme in ("file", "tcp")
     given = ({"header": "true"} if has_header else {}) | options
     layout = layout_of(given | {"format": "json" if name == "json" else "csv"}, "csv", finds_delimiter=is_source)
-    return Job(connector, stream, columns_of(connector, stream), name, layout, site)
+    columns = columns_of(connector, stream)
+    if is_source and (isinstance(stream, Table) or options.keys() & CHANGE_OPTIONS):
+        columns = fields_of(stream, columns, options, layout)
+    return Job(connector, stream, columns, name, layout, site)
 
 
 def _check_url(connector: Connector) -> None:
@@ -110,7 +115,7 @@ def _is_address(text: str) -> bool:
 
 def _check_options(job: Job) -> None:
     kind, options, is_source = KINDS[job.url.scheme], job.options, isinstance(job.connector, SourceConnector)
-    own = kind.source_options if is_source else (*kind.sink_options, "linger")
+    own = (*kind.source_options, *CHANGE_OPTIONS) if is_source else (*kind.sink_options, "linger")
     known = (*own, *(() if kind.module == "postgres" else LAYOUT_OPTIONS))
     if unknown := next((name for name, _ in job.connector.options if name not in known), None):
         raise invalid_option(f'unrecognized option "{unknown}"; this {job.connector.kind} takes {", ".join(known)}')

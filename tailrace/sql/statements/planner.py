@@ -92,9 +92,7 @@ def plan(statement: syntax.Statement, context: Context, new_oid: Callable[[], in
 
 def plan_feed(first_line: str, catalog: Catalog, role_for: _RoleFor) -> FeedTarget:
     statement = parse_feed_line(first_line)
-    target = plan_copy_from(statement, Context(catalog, role=role_for(statement.credentials, catalog)), kind="stream")
-    as_stream(target.relation, "Tables take rows on the SQL port.")
-    return target
+    return plan_copy_from(statement, Context(catalog, role=role_for(statement.credentials, catalog)), on_port=True)
 
 
 def plan_reader(first_line: str, catalog: Catalog, role_for: _RoleFor) -> tuple[commands.Continuous, TextLayout]:

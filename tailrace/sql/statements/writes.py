@@ -6,7 +6,7 @@ from sqlglot import exp
 from tailrace.catalog.catalog import Catalog
 from tailrace.duck.quoting import assigned, fitted, identifier, identifiers, raising
 from tailrace.model import types
-from tailrace.model.definitions import ActiveTable, Column, Relation, Stream, SystemTable, View
+from tailrace.model.definitions import ActiveTable, Column, Relation, Stream, SystemTable, Table, View
 from tailrace.model.errors import SqlError, SqlState, denied, not_built
 from tailrace.model.feeds import FeedTarget
 from tailrace.model.permits import Permit
@@ -28,6 +28,7 @@ from tailrace.sql.statements import captures
 from tailrace.sql.statements.commands import InsertIntoStream, Read, Restart, Write
 from tailrace.sql.statements.conflicts import Arbiters
 from tailrace.sql.statements.defaults import timed_default, timed_defaults
+from tailrace.sql.statements.feeds import check_fed, check_left_out, fields_of
 from tailrace.sql.statements.queries import new_binder
 
 _ASSIGNABLE = ({"json", "jsonb"}, {"time", "interval"}, {"date", "timestamp"}, {"time", "timestamp", "timestamptz"})
@@ -43,16 +44,21 @@ def has_changing_defaults(relation: Relation) -> bool:
     return any(column.serial for column in relation.columns) or any(map(trees.has_volatile, defaults))
 
 
-def plan_copy_from(statement: syntax.CopyFrom, context: Context, kind: str = "relation") -> FeedTarget:
-    relation = _writable(context.catalog.relation(statement.name, kind=kind))
+def plan_copy_from(statement: syntax.CopyFrom, context: Context, on_port: bool = False) -> FeedTarget:
+    relation = _writable(context.catalog.relation(statement.name, kind="stream" if on_port else "relation"))
+    has_op = "op" in statement.changes
     check_may_feed(relation, context)
-    columns = _named_columns(relation, statement.column_names)
-    _check_left_out(relation, columns)
-    if statement.producer and not isinstance(relation, Stream):
-        raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'PRODUCER is for streams, and "{relation.name}" is not one')
-    permit = Permit.to_feed(context.role, relation.oid)
-    timed = tuple(timed_defaults(relation, columns, context).items())
-    return FeedTarget(relation, columns, statement.layout, statement.skip_bad_rows, statement.producer, permit, timed)
+    fields = columns = _named_columns(relation, statement.column_names)
+    if on_port or statement.producer or statement.changes or isinstance(relation, Stream):
+        check_fed(relation)
+        fields = fields_of(relation, columns, statement.changes, statement.layout)
+    # Replacing and deleting rows takes what UPDATE and DELETE take. A feed with less than that can only add rows.
+    check_may_feed(relation, context, only_inserts=not has_op)
+    is_keyed = isinstance(relation, Table) and bool(relation.key)
+    replaces = has_op or (on_port and is_keyed and context.role.is_administrator)
+    permit = Permit.to_feed(context.role, relation.oid, replaces)
+    timed, skips = tuple(timed_defaults(relation, columns, context).items()), statement.skip_bad_rows
+    return FeedTarget(relation, fields, statement.layout, skips, statement.producer, permit, timed, replaces)
 
 
 def plan_truncate(statement: syntax.Truncate, catalog: Catalog) -> Write | Restart:
@@ -63,7 +69,7 @@ def plan_truncate(statement: syntax.Truncate, catalog: Catalog) -> Write | Resta
         return Restart(streams, statement.cascade)
     deletes = {table: f"DELETE FROM {identifier(table.stored_name)}" for table in tables}
     captured = tuple(captures.plain(table, sql, [], -1) for table, sql in deletes.items())
-    return Write("; ".join(deletes.values()), "TRUNCATE TABLE", tables, captures=captured)
+    return Write("; ".join(deletes.values()), "TRUNCATE TABLE", tables, captures=captured, truncates=True)
 
 
 def plan_modify(statement: syntax.Modify, context: Context) -> Write | InsertIntoStream:
@@ -106,7 +112,7 @@ class _Change:
             return self._insert_into_table(columns, source)
         if not columns or tree.args.get("conflict") or tree.args.get("returning"):
             raise not_built("on a stream, INSERT with DEFAULT VALUES, ON CONFLICT or RETURNING")
-        _check_left_out(relation, columns)
+        check_left_out(relation, columns)
         names = [column.name for column in columns]
         values = ", ".join(assigned(f"given.{identifier(column.name)}", column) for column in columns)
         sql = f"{self._with}SELECT {values} FROM ({source}) AS given ({identifiers(names)})"
@@ -347,9 +353,3 @@ def _named_columns(relation: Relation, names: list[str]) -> tuple[Column, ...]:
         if name not in by_name:
             raise no_such_column(name, by_name)
     return tuple(by_name[name] for name in names) or allowed
-
-
-def _check_left_out(relation: Relation, given: tuple[Column, ...]) -> None:
-    for column in relation.sent_columns if isinstance(relation, Stream) else ():
-        if column not in given and column.not_null and column.default is None:
-            raise SqlError(SqlState.NOT_NULL_VIOLATION, f'column "{column.name}" has no default, and needs a value')

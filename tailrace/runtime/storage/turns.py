@@ -1,0 +1,61 @@
+"""Taking turns at a table, so that its feed and sessions that write the same rows do not fail each other.
+
+DuckDB has no row locks: of two transactions that change a row, the later one fails. A feed's batch takes longer than
+most statements, so under a steady load of those it would fail for ever. So a feed's transaction waits for the sessions
+that have begun to write the table, and those that begin meanwhile wait for it. No one waits for long: a feed passes a
+transaction that has been open for longer than its patience.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+from tailrace.model.errors import Canceled
+
+_LOOK_EVERY = 0.05
+
+
+class Turns:
+    """For worker threads. A writer is anything that stands for a session's transaction."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._writers: dict[object, dict[int, float]] = {}
+        """For each writer and table, when it could begin to write."""
+        self._turns: dict[int, object] = {}
+        """By table, the turn that its feed has, or waits for."""
+
+    def enter(self, writer: object, tables: Iterable[int], is_canceled: Callable[[], bool] = bool) -> None:
+        with self._changed:
+            own = self._writers.setdefault(writer, {})
+            new = [table for table in tables if table not in own]
+            own |= dict.fromkeys(new, time.monotonic())
+            ahead = {table: self._turns[table] for table in new if table in self._turns}
+            while any(self._turns.get(table) is turn for table, turn in ahead.items()):
+                if is_canceled():
+                    raise Canceled
+                self._changed.wait(_LOOK_EVERY)
+
+    def leave(self, writer: object) -> None:
+        with self._changed:
+            if self._writers.pop(writer, None):
+                self._changed.notify_all()
+
+    @contextmanager
+    def feeding(self, table: int, patience: float) -> Iterator[None]:
+        """One thread at a time may ask for a table."""
+        with self._changed:
+            self._turns[table] = object()
+            ahead = {writer: own[table] + patience for writer, own in self._writers.items() if table in own}
+            while ends := [end for writer, end in ahead.items() if writer in self._writers and end > time.monotonic()]:
+                self._changed.wait(max(ends) - time.monotonic())
+        try:
+            yield
+        finally:
+            with self._changed:
+                del self._turns[table]
+                for writer, own in self._writers.items():
+                    if table in own and writer not in ahead:
+                        own[table] = time.monotonic()
+                self._changed.notify_all()

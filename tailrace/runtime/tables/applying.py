@@ -1,0 +1,147 @@
+"""Applying batches of a feed to a table, inside a transaction that someone else begins and ends."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from itertools import groupby, islice
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.duck.connection import Connection
+from tailrace.duck.quoting import identifier, identifiers, typed_rows
+from tailrace.duck.unique_keys import is_by_value
+from tailrace.formats.values.render import render_columns, render_lines
+from tailrace.ipc.messages import Rows
+from tailrace.kernels.unique_rows import DELETE
+from tailrace.model.definitions import Table, arrow_schema
+from tailrace.model.errors import SqlError
+from tailrace.model.feeds import CSV, MAX_RAW_CHARACTERS, MAX_REFUSALS, Refusal, Tally
+from tailrace.model.times import Int64s
+from tailrace.plan.views import Capture
+from tailrace.runtime.capturing import Noted
+from tailrace.runtime.nodes import intake
+from tailrace.runtime.nodes.intake import Outcome, Screened
+from tailrace.runtime.tables.judging import Faults, complete, judge, taken
+from tailrace.runtime.tables.keys import keys_of, same_key, standing
+from tailrace.runtime.tables.ledger import Ledger
+from tailrace.state.arrays import Mask
+
+_DELETED, _WRITTEN, _IS_DELETE = "#deleted", "#written", "#is delete"
+
+
+class Applier:
+    """It notes its changes in `noted`, if views follow the table. `private` is a database for what may fail."""
+
+    def __init__(self, table: Table, transaction: Connection, noted: Noted | None, private: Connection) -> None:
+        self._table = table
+        self._database = transaction
+        self._noted = noted
+        self._private = private
+        self._target = identifier(table.stored_name)
+        self._names = identifiers(column.name for column in table.columns)
+
+    def apply(self, batches: Sequence[Rows], replace: Sequence[bool]) -> list[Outcome]:
+        """Return what became of each. `replace` says for each whether its rows may replace others."""
+        screened = self._without_duplicates(batches)
+        rows, faults = arrow_schema(self._table.columns).empty_table(), Faults(0)
+        sent = [(each.batch.rows, own) for each, own in zip(screened, replace, strict=True) if len(each.batch.rows)]
+        if sent:
+            with closing(self._private.another(self._database.zone)) as private:
+                rows, actions = self._completed(sent, private)
+                faults = judge(rows, actions, self._table, private)
+            kept = standing(rows, actions, faults, self._table, self._database)
+            self._write(taken(rows, kept), actions[kept] == DELETE)
+        return self._outcomes(screened, rows, faults)
+
+    def _without_duplicates(self, batches: Sequence[Rows]) -> list[Screened]:
+        ledger, screened = Ledger(self._table.oid, self._database), []
+        producers = ledger.producers({each.delivery.producer for each in batches if each.delivery})
+        for each in intake.screened(batches, producers):
+            if isinstance(each, SqlError):
+                raise each
+            if (delivery := each.batch.delivery) and each.duplicates < delivery.count:
+                producers.note(delivery)
+            screened.append(each)
+        ledger.keep_producers(producers)
+        return screened
+
+    def _completed(self, sent: list[tuple[pa.Table, bool]], private: Connection) -> tuple[pa.Table, Int64s]:
+        parts = [
+            complete(pa.concat_tables(rows for rows, _ in run), self._table, replaces, self._database, private)
+            for (_, replaces), run in groupby(sent, lambda each: (each[0].schema, each[1]))
+        ]
+        rows, actions = zip(*parts, strict=True)
+        return pa.concat_tables(rows).combine_chunks(), np.concatenate(actions)
+
+    def _write(self, rows: pa.Table, are_deletes: Mask) -> None:
+        """No two of the rows have the same key."""
+        table, written = self._table, taken(rows, np.flatnonzero(~are_deletes))
+        given = typed_rows(table.columns, _WRITTEN)
+        insert = f"INSERT INTO {self._target} {given}"
+        if table.key and len(rows):
+            self._delete(rows, are_deletes)
+        if not len(written):
+            return
+        if self._noted or not table.key:
+            self._change(insert, 1, {_WRITTEN: written})
+            return
+        # An update in place leaves no dead row behind, and DuckDB sees its conflict with a session's.
+        keyed = {name for key in keys_of(table) for name in key.columns}
+        others = [identifier(column.name) for column in table.columns if column.name not in keyed]
+        update = f"WHEN MATCHED THEN UPDATE SET {', '.join(f'{name} = given.{name}' for name in others)}"
+        values = ", ".join(f"given.{identifier(column.name)}" for column in table.columns)
+        self._database.execute(
+            f"MERGE INTO {self._target} AS stored USING ({given}) AS given ON {same_key(table, keys_of(table)[0])} "
+            f"{update * bool(others)} WHEN NOT MATCHED THEN INSERT VALUES ({values})",
+            {_WRITTEN: written},
+        )
+
+    def _delete(self, rows: pa.Table, are_deletes: Mask) -> None:
+        """Also delete the rows that cannot be updated in place: those of a followed table, and those whose keys change.
+
+        A key by value can change too, as from 1.0 to 1.00.
+        """
+        table, (primary, *unique) = self._table, keys_of(self._table)
+        changing = [name for key in (*[primary] * is_by_value(table, primary), *unique) for name in key.columns]
+        if not (self._noted or changing):
+            rows, are_deletes = taken(rows, np.flatnonzero(are_deletes)), are_deletes[are_deletes]
+        if not len(rows):
+            return
+        columns = [column for column in table.columns if column.name in (*primary.columns, *changing)]
+        causes = [
+            identifier(_IS_DELETE),
+            *(f"stored.{n} IS DISTINCT FROM given.{n}" for n in map(identifier, changing)),
+        ]
+        sql = (
+            f"DELETE FROM {self._target} AS stored USING ({typed_rows(columns, _DELETED, _IS_DELETE)}) AS given "
+            f"WHERE {same_key(table, primary)} AND ({'true' if self._noted else ' OR '.join(causes)})"
+        )
+        keys = rows.select([column.name for column in columns]).append_column(_IS_DELETE, pa.array(are_deletes))
+        self._change(sql, -1, {_DELETED: keys})
+
+    def _change(self, sql: str, sign: int, inputs: dict[str, pa.Table]) -> None:
+        if self._noted:
+            capture = Capture(self._table, f"{sql} RETURNING {self._names}", sign)
+            self._noted.run(capture, self._database, inputs, lambda _: None)
+        else:
+            self._database.execute(sql, inputs)
+
+    def _outcomes(self, screened: list[Screened], rows: pa.Table, faults: Faults) -> list[Outcome]:
+        starts = np.cumsum([0, *(len(each.batch.rows) for each in screened)])
+        refused = np.split(faults.refused, np.searchsorted(faults.refused, starts[1:-1]))
+        raws = iter(self._as_text(rows, np.concatenate([own[:MAX_REFUSALS] for own in refused])))
+        outcomes = []
+        for (batch, duplicates), start, own in zip(screened, starts.tolist(), refused, strict=False):
+            refusals = [
+                Refusal(intake.line_of(row - start, batch.lines), "malformed", *faults.cause(row), raw)
+                for row, raw in zip(own[:MAX_REFUSALS].tolist(), islice(raws, min(len(own), MAX_REFUSALS)), strict=True)
+            ]
+            tally = Tally(len(batch.rows) - len(own), len(own) + batch.malformed, duplicate=duplicates)
+            outcomes.append((tally, sorted(batch.refusals + refusals, key=lambda each: each.line or 0)))
+        return outcomes
+
+    def _as_text(self, rows: pa.Table, chosen: Int64s) -> list[str]:
+        if not len(chosen):
+            return []
+        lines = render_lines(render_columns(rows.take(chosen), self._table.columns), CSV)
+        return [line[:MAX_RAW_CHARACTERS] for line in lines.to_pylist()]
