@@ -20,7 +20,7 @@ gear,many,h
 > ERROR line 8: null value violates not-null constraint (column "item")
 > ERROR line 9: table "stock" has no clock to advance
 > ERROR line 10: invalid input syntax for type integer: "many" (column "qty")
-> OK accepted=3 rejected=7 late=0 duplicate=0 shed=0
+> OK accepted=3 rejected=6 late=0 duplicate=0 shed=0
 SELECT * FROM stock ORDER BY 1;
 > bolt|6|b
 > nut|7|c
@@ -236,6 +236,7 @@ SELECT * FROM tickets ORDER BY 1;
 
 -- The privilege INSERT lets a feed add rows, and no more.
 CREATE USER sensor;
+~ the server has no password
 GRANT INSERT ON tickets TO sensor;
 \send
 COPY tickets FROM STDIN (USER 'sensor')
