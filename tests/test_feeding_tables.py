@@ -159,9 +159,11 @@ def test_send_appends_each_row_once_through_a_crash(server, tmp_path):
         command = [sys.executable, "-m", "tailrace", "send", "t", "--op", "op", *ports]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as send:
             lines = [f'{{"op": "i", "n": {n}}}\n' for n in range(count)]
-            send.stdin.write("".join(lines[:1000]))
-            send.stdin.flush()
-            wait_until(lambda: sql.execute("SELECT count(*) FROM t").fetchone()[0])
+            # It tries again only if it has had an answer, which it has once the second part is in.
+            for end in (500, 1000):
+                send.stdin.write("".join(lines[end - 500 : end]))
+                send.stdin.flush()
+                wait_until(lambda end=end: sql.execute("SELECT count(*) FROM t").fetchone() == (end,))
             send.stdin.write("".join(lines[1000:20_000]))
             server.children["runtime"].kill()
             send.communicate("".join(lines[20_000:]), PATIENCE)
