@@ -10,7 +10,7 @@ from tailrace.connectors.interface import Batch, RefusedRowsError, Sink, Write
 from tailrace.connectors.running import Runner
 from tailrace.ipc.link import Link
 from tailrace.ipc.messages import Delivered, NextBatch, Numbered, RefusedRow
-from tailrace.model.definitions import CQSEQ
+from tailrace.model.definitions import CQSEQ, Stream
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.feeds import JSON_LINES
 from tailrace.model.times import SECOND, instants, parse_duration
@@ -85,7 +85,9 @@ class _Pusher:
         return [*first, replace(part, batch=last.batch)]
 
     def _as_part(self, batch: Batch) -> _Part:
-        return _Part(batch, int(batch.numbers[-1]), int(instants(batch.rows[self._runner.job.stream.time_column])[-1]))
+        stream = self._runner.job.stream
+        assert isinstance(stream, Stream)
+        return _Part(batch, int(batch.numbers[-1]), int(instants(batch.rows[stream.time_column])[-1]))
 
     async def _set_aside(self, part: _Part, cause: str) -> None:
         # Egress starts without the writers of formats.

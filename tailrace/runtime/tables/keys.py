@@ -48,7 +48,8 @@ def standing(rows: pa.Table, actions: Int64s, faults: Faults, table: Table, tran
         detail = f"duplicate key value violates {key.written}"
         why = "; only a row that names its key, from an administrator, replaces another" * (number == 0)
         faults.refuse(sound[clashes[stored:] == number], SqlState.UNIQUE_VIOLATION, detail + why)
-    return sound[np.sort(latest[latest >= stored]) - stored]
+    kept: Int64s = sound[np.sort(latest[latest >= stored]) - stored]
+    return kept
 
 
 def _codes(rows: pa.Table, table: Table, transaction: Connection, adds: bool) -> list[Int64s]:
