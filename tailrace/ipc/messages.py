@@ -106,7 +106,23 @@ class Redefine(Request[list[Notice]]):
 
     old: Relation
     relation: Relation
-    plan: QueryPlan | ViewPlan | None
+    plan: QueryPlan | None
+
+
+class Rebuild(Request[list[Notice]]):
+    """Begin to build a view or active table anew, beside the old. AwaitHistory takes this `oid`."""
+
+    oid: int
+    relation: Relation
+    plan: QueryPlan | ViewPlan
+
+
+class EndRebuild(Request[list[Notice]]):
+    """Put what was built in the place of the `old`, with the definition `relation`. With none, drop it."""
+
+    oid: int
+    old: Relation
+    relation: Relation | None
 
 
 class AwaitHistory(Request[None]):

@@ -6,6 +6,7 @@ from enum import Enum
 from tailrace.model.definitions import CQDIFF, Column, Relation
 from tailrace.model.errors import Notice
 from tailrace.model.permits import Permit
+from tailrace.model.times import HOUR, UTC
 from tailrace.plan.circuit import Circuit
 from tailrace.plan.plans import Settings
 
@@ -14,6 +15,11 @@ ROW_ID = "#row"
 BEFORE = "#before"
 """What a Capture's `before` returned."""
 VALUE = "value"
+
+
+def clock_margin(zone: str) -> int:
+    """How far before its stream's clock a horizon is. Where a zone's clocks are put back, its buckets may go back too."""
+    return 0 if zone == UTC else 2 * HOUR
 
 
 class Builtin(Enum):

@@ -9,6 +9,7 @@ deliveries, feeder    rows on their way out to sinks, and in from senders
 committer, capturing  writes to tables that views follow: committing them, and finding their changes
 memory                the memory limit
 driver                running and changing the plan, from one consistent point to the next
+rebuilding            OR REPLACE of a view, and REFRESH
 durability            what is saved, what can go, and recovery
 graph                 the plan as a whole, and the order in which it runs
 tasks, views          the owners of its queries, and its materialized views

@@ -1,12 +1,13 @@
 """Running the shared plan from one consistent point to the next, and changing it in between."""
 
+import math
 import time
 from collections.abc import Callable, Container, Sequence
 
 from tailrace.catalog import stored
 from tailrace.duck.quoting import identifier
-from tailrace.model.definitions import Connector, Definition, Relation, SinkConnector, Stream, Table
-from tailrace.model.errors import Notice, SqlError, SqlState, not_built
+from tailrace.model.definitions import Connector, Definition, MaterializedView, Relation, SinkConnector, Stream, Table
+from tailrace.model.errors import Notice, SqlError, SqlState
 from tailrace.plan.plans import QueryPlan
 from tailrace.plan.views import SubscriptionPlan, ViewPlan
 from tailrace.runtime.durability import retention
@@ -15,10 +16,14 @@ from tailrace.runtime.durability.recovery import Recovery
 from tailrace.runtime.graph.graph import Graph, Node
 from tailrace.runtime.nodes.followed_table import FollowedTable
 from tailrace.runtime.nodes.sources import Services, Sink, Source
+from tailrace.runtime.nodes.staged_table import STAGED, StagedTable
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
+from tailrace.runtime.rebuilding import Rebuilder
 from tailrace.runtime.tasks.task import Task
-from tailrace.runtime.views.subscription import Subscriber
+from tailrace.runtime.views.node import ViewNode
+from tailrace.runtime.views.past import Past
+from tailrace.runtime.views.subscription import Subscriber, Subscription
 
 
 class Driver:
@@ -29,6 +34,7 @@ class Driver:
         self._services = services
         self._writer = services.writer
         self._checkpoints = Checkpoints(self.graph, services, snapshot_rows)
+        self._rebuilder = Rebuilder(self.graph, services)
         self._awaited: list[tuple[Sink, Callable[[], None]]] = []
 
     def settle(
@@ -52,12 +58,7 @@ class Driver:
 
     def catch_up(self, seconds: float) -> None:
         """Fill views and replay history for about this long, and at least one slice of each."""
-        deadline = time.monotonic() + seconds
-        while views := self.graph.views.fillable:
-            views[0].fill()
-            self._run(self.graph.downstream(views[:1]), durable=not self.graph.is_behind(views[0]))
-            if time.monotonic() >= deadline:
-                break
+        self._fill_views(deadline := time.monotonic() + seconds)
         while self.graph.lagging:
             self._commit_followed(self.graph.downstream(self.graph.lagging[:1]))
             self._run(self.graph.downstream([self.graph.catch_up()]))
@@ -107,11 +108,27 @@ class Driver:
         if isinstance(plan, QueryPlan):
             return self.start(str(relation.name), plan, source)
         self.settle([source, *(each for each in source.inputs if isinstance(each, FollowedTable))])
-        return []
+        return _waiting_notices(source)
 
-    def redefine(self, old: Relation, relation: Relation, plan: QueryPlan | ViewPlan | None) -> list[Notice]:
-        if isinstance(plan, ViewPlan):
-            raise not_built("replacing a materialized view")
+    def rebuild(self, oid: int, relation: Relation, plan: QueryPlan | ViewPlan) -> list[Notice]:
+        """Begin to build a view or active table anew, under an oid of its own."""
+        self._run(self.graph.downstream(self._rebuilder.begin(oid, relation, plan)))
+        return _waiting_notices(self.graph.sources[oid])
+
+    def end_rebuild(self, oid: int, old: Relation, relation: Relation | None) -> None:
+        """What was built becomes the `relation`, or with none is dropped."""
+        with self._services.following.committing:
+            changed = []
+            try:
+                if relation:
+                    self._writer.flush()
+                    changed = self._rebuilder.take_over(oid, old, relation)
+            finally:
+                self._rebuilder.drop(oid)
+                self._run(self.graph.downstream(changed), durable=True)
+                self._writer.flush()
+
+    def redefine(self, old: Relation, relation: Relation, plan: QueryPlan | None) -> list[Notice]:
         if plan is None:
             if isinstance(relation, Stream):
                 self.graph.stream_node(relation.oid).check_alter(relation)
@@ -128,6 +145,14 @@ class Driver:
     def undefine(self, definitions: list[Definition], erase: bool) -> None:
         if erase:
             self._writer.run_alone("; ".join(map(stored.drop_sql, definitions)))
+        for oid in self._rebuilder.resting_on({each.oid for each in definitions}):
+            self.graph.sources[oid].end(
+                SqlError(SqlState.UNDEFINED_TABLE, "another session has dropped it or its source")
+            )
+            self._rebuilder.drop(oid)
+        for source in filter(None, (self.graph.sources.get(each.oid) for each in definitions)):
+            if isinstance(source, ViewNode):
+                source.end(SqlError(SqlState.UNDEFINED_TABLE, "another session has dropped it"))
         self.graph.remove(definitions)
         stream_nodes: list[Node] = []
         for each in definitions:
@@ -148,40 +173,74 @@ class Driver:
     def restart(self, stream_node: StreamNode, emptied: list[Relation]) -> None:
         """Make a stream and all that it feeds as new, in one commit. Then start their queries again."""
         nodes, graph, name = self.graph.restarted_with(stream_node), self.graph, stream_node.stream.name
-        sources = [node for node in nodes if isinstance(node, Source)]
+        views = [node for node in nodes if isinstance(node, ViewNode) and node.node]
+        sources = [node for node in nodes if isinstance(node, Source) and not isinstance(node, ViewNode | StagedTable)]
         tasks = [node for node in nodes if isinstance(node, Task) and node.sink is node.consumer]
+        tasks = [task for task in tasks if not isinstance(task.sink, StagedTable)]
+        cascades, emptied = emptied, [each for each in emptied if not isinstance(each, MaterializedView)]
+        self._writer.flush()
+        for view in (each for each in views if each.view not in cascades):
+            view.check_can_restart(sources)
         for each in sources:
             if isinstance(each, StreamNode) and each.stream.archived and all(each.stream.oid != r.oid for r in emptied):
                 message = f'cannot truncate stream "{name}" because "{each.stream.name}" archives its effects'
                 raise SqlError(SqlState.DEPENDENT_OBJECTS, message)
         for task in tasks:
-            graph.check(task.query.plan, sources)
-        self._writer.flush()
+            graph.check(task.query.plan, [*sources, *views])
         followed = (each for each in sources if isinstance(each, TableSink) and each.is_followed)
         removed = {each: self._services.storage.rows_of(each.table) for each in followed if each.table in emptied}
         self._writer.begin_with("; ".join(f"DELETE FROM {identifier(each.stored_name)}" for each in emptied))
+        truncated = SqlError(SqlState.SERIALIZATION_FAILURE, f'stream "{name}" was truncated')
+        self._rebuilder.interrupt(nodes, truncated)
+        for subscription in (node for node in nodes if isinstance(node, Subscription)):
+            subscription.stop(truncated)
+            graph.stop(subscription.reader)
         for task in tasks:
             graph.stop(task.sink)
         for source in sources:
             source.start_afresh()
+        for view in views:
+            view.past = Past()
+            view.fill_again(has_readers=len(graph.downstream([view])) > 1)
         graph.reorder()
         for sink, rows in removed.items():
             sink.note_removed(rows)
-        self._checkpoints.record([*sources, *graph.run(graph.downstream(removed))], durable=True)
+        self._checkpoints.record([*sources, *graph.run(graph.downstream([*removed, *views]))], durable=True)
+        self._fill_views(math.inf)
         for task in tasks:
-            self.start(task.name, task.query.plan, task.sink, afresh=sources)
+            self._start_again(task.name, task.query.plan, task.sink, sources)
 
     def resume(self, relations: list[tuple[Relation, QueryPlan | ViewPlan | None]], sinks: list[SinkConnector]) -> None:
         never_ran = Recovery(self.graph, self._checkpoints, self._services).run(relations, sinks)
         self._checkpoints.review()
         self.graph.run([node for node, _ in self.graph.order])
         self._checkpoints.record_recovery()
+        for table in self._services.storage.tables_named(STAGED):
+            self._writer.run_alone(f"DROP TABLE {identifier(table)}")
+        self._fill_views(math.inf)
         for name, plan, source in never_ran:
-            self.start(name, plan, source)
-        self.catch_up(float("inf"))
+            self._start_again(name, plan, source)
+        self.catch_up(math.inf)
 
     def save_all(self) -> None:
         self._checkpoints.save_all()
+
+    def _fill_views(self, deadline: float) -> None:
+        while views := self.graph.views.fillable:
+            self._commit_followed(nodes := self.graph.downstream(views[:1]))
+            views[0].fill()
+            self._run(nodes, durable=views[0].node is not None and not views[0].is_behind)
+            if time.monotonic() >= deadline:
+                return
+
+    def _start_again(self, name: str, plan: QueryPlan, sink: Sink, afresh: Container[Source] = ()) -> None:
+        """A view that the query reads may have stopped meanwhile."""
+        try:
+            self.start(name, plan, sink, afresh=afresh)
+        except SqlError as error:
+            sink.end(error)
+            self._services.journal.failed(name, None, error, lasting=sink.node is not None)
+            self._run(self.graph.downstream([sink] if isinstance(sink, Source) else []), durable=True)
 
     def _commit_followed(self, nodes: list[Node]) -> None:
         """A query reads an archive or APPEND table as what is committed, plus the rows of the batch in hand."""
@@ -204,3 +263,8 @@ class Driver:
         awaited, self._awaited = self._awaited, []
         for sink, callback in awaited:
             self.when_live(sink, callback)
+
+
+def _waiting_notices(source: Source) -> list[Notice]:
+    tables = source.awaited_tables if isinstance(source, ViewNode) else []
+    return [Notice(f'waiting for the open transactions that have written to "{each.name}"') for each in tables]

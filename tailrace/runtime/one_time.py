@@ -21,6 +21,7 @@ from tailrace.runtime.committer import Commit
 from tailrace.runtime.nodes.sources import Services
 from tailrace.runtime.overload.gate import Gate
 from tailrace.runtime.storage.database import begin_snapshot
+from tailrace.runtime.storage.following import StillFillingError
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +41,7 @@ class _Job:
     noted: Noted | None
     """Where it notes its changes, if it must."""
     canceled: bool = False
+    may_wait: bool = True
 
 
 @dataclass
@@ -85,6 +87,8 @@ class OneTimeRunner:
             else:
                 database.close()
 
+        # A view that is being filled may be waiting for this very transaction.
+        job.may_wait = not (transaction and transaction.unnoted)
         self._submit(call, lambda: self._run(call, request, job), finish)
 
     def end_transaction(self, call: Call, request: EndTransaction) -> None:
@@ -135,8 +139,11 @@ class OneTimeRunner:
 
     def _submit(self, call: Call, work: Callable[[], object], finish: Callable[[], None]) -> None:
         def reply(future: asyncio.Future[object]) -> None:
+            if isinstance(error := future.exception(), StillFillingError):
+                asyncio.get_running_loop().call_later(_INTERRUPT_EVERY, self._submit, call, work, finish)
+                return
             finish()
-            if (error := future.exception()) is None:
+            if error is None:
                 call.reply(future.result())
             elif isinstance(error, SqlError):
                 call.reply(error)
@@ -192,14 +199,15 @@ class OneTimeRunner:
                 raise Canceled
         try:
             troubles = [trouble for oid in request.views if (trouble := following.troubles.get(oid))]
-            if request.transaction is None:
+            errors = [each for each in troubles if isinstance(each, SqlError)]
+            if request.transaction is None and not errors:
                 begin_snapshot(job.database)
         finally:
             following.committing.release()
-        for trouble in troubles:
-            if not isinstance(trouble, Notice):
-                raise copy.copy(trouble)
-            call.link.send(Warned(request.channel, trouble))
+        for error in errors:
+            raise copy.copy(error) if job.may_wait else SqlError(error.state, error.message, hint=error.hint)
+        for notice in (each for each in troubles if isinstance(each, Notice)):
+            call.link.send(Warned(request.channel, notice))
 
 
 def _aborted() -> SqlError:

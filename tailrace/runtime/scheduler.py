@@ -220,6 +220,10 @@ class Scheduler:
                 notices = driver.define(message.relation, message.plan)
             case messages.Redefine():
                 notices = driver.redefine(message.old, message.relation, message.plan)
+            case messages.Rebuild():
+                notices = driver.rebuild(message.oid, message.relation, message.plan)
+            case messages.EndRebuild():
+                driver.end_rebuild(message.oid, message.old, message.relation)
             case messages.Attach():
                 driver.attach(message.connector, message.old)
             case messages.Restart():

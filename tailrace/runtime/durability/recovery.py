@@ -76,7 +76,7 @@ class Recovery:
                 self._rebuild(task)
             elif self._lost.intersection(task.stream_nodes):
                 self._report_partial_ticks(task, _CRASHED)
-        self._graph.views.restore()
+        self._graph.views.restore(has_readers=lambda view: len(self._graph.downstream([view])) > 1)
         for sink in sinks:
             self._restore_backlog(sink)
         self._graph.reorder()

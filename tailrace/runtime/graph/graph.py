@@ -22,8 +22,10 @@ from tailrace.runtime.tasks.notices import lost_past, partial_windows
 from tailrace.runtime.tasks.own_task import OwnTask
 from tailrace.runtime.tasks.shared_task import SharedTask
 from tailrace.runtime.tasks.task import Task, new_query
+from tailrace.runtime.views.followed import FollowedView
 from tailrace.runtime.views.node import ViewNode
 from tailrace.runtime.views.subscription import Subscriber, Subscription
+from tailrace.runtime.views.successor import Successor
 from tailrace.runtime.views.views import Views
 
 Node = Source | Task
@@ -78,7 +80,7 @@ class Graph:
 
     def is_behind(self, sink: Sink) -> bool:
         if isinstance(sink, ViewNode):
-            return sink in self.views.nodes and not (sink.is_live or sink.failure)
+            return sink in self.views.nodes and sink.is_behind
         return sink in self.tasks and any(each.lag for each in self.tasks[sink].with_helpers())
 
     def downstream(self, changed: Iterable[Node]) -> list[Node]:
@@ -90,10 +92,11 @@ class Graph:
         return [node for node, _ in self.order if node in found]
 
     def restarted_with(self, stream_node: StreamNode) -> list[Node]:
-        """Like `downstream`, but for what follows an active table's changes, and so need not start again."""
+        """Like `downstream`, but for what follows a table's or view's changes, and so need not start again."""
         found: set[Node] = {stream_node}
         for node, inputs in self.order:
-            if any(each in found and (isinstance(node, Task) or not isinstance(each, TableSink)) for each in inputs):
+            followed = (TableSink, ViewNode) if not isinstance(node, Task) else FollowedView
+            if any(each in found and not isinstance(each, followed) for each in inputs):
                 found.add(node)
         return [node for node, _ in self.order if node in found]
 
@@ -174,12 +177,36 @@ class Graph:
 
     def subscribe(self, name: str, plan: SubscriptionPlan, reader: Subscriber) -> Subscription:
         """All that it reads must be committed."""
-        named = {n: each for n, each in enumerate(plan.view.sources) if isinstance(each, Relation)}
-        for relation in named.values():
-            self._check_exists(relation)
-        node = self.views.subscribe(name, plan, reader, {n: self._followed(each, _NEW) for n, each in named.items()})
+        node = self.views.subscribe(name, plan, reader, self._newly_read(plan.view))
         self.sources[node.view.oid], self.subscriptions[reader], self._order = node, node, None
         return node
+
+    def add_successor(self, oid: int, old: ViewNode, plan: ViewPlan) -> Successor:
+        """All that it reads must be committed."""
+        node = self.views.add_successor(oid, old, plan, self._newly_read(plan))
+        self.sources[oid], self._order = node, None
+        return node
+
+    def redirect(self, sink: Source, to: Source) -> None:
+        """Have the query that fills one sink, and stores nothing, take the place of the one that fills another."""
+
+        def name_inline_streams(task: Task) -> None:
+            task.consumer = to
+            for index, helper in enumerate(task.helpers):
+                helper.sink.node = f"{task.node}.{index}"
+                name_inline_streams(helper)
+
+        self.stop(to)
+        self.tasks[to] = task = self.tasks.pop(sink)
+        task.sink, self._order = to, None
+        name_inline_streams(task)
+
+    def discard(self, oid: int) -> None:
+        """Remove a source that nothing reads, and that is in no catalog."""
+        self.stop(source := self.sources.pop(oid))
+        if isinstance(source, ViewNode):
+            self.views.remove(source)
+        self._drop_unread()
 
     def check(self, plan: QueryPlan, afresh: Container[Source] = ()) -> None:
         """Raise if the query cannot start, once these sources are as new. It also commits what the start reads."""
@@ -197,7 +224,7 @@ class Graph:
                 history.check_rows_are_kept(plan, source, self._services.storage)
         for view in (self.sources.get(relation.oid) for relation in (*plan.followed, *plan.tables)):
             if isinstance(view, ViewNode) and view not in afresh and isinstance(trouble := view.trouble, SqlError):
-                raise trouble
+                raise SqlError(trouble.state, trouble.message, hint=trouble.hint)
 
     def start(self, name: str, plan: QueryPlan, sink: Sink) -> tuple[list[Node], list[Notice]]:
         """Fold a checked query into the running plan, in place of any that fills the same sink.
@@ -205,6 +232,9 @@ class Graph:
         Return the nodes to run next, and what to tell its creator.
         """
         old, notices = self.tasks.pop(sink, None), list[Notice]()
+        if isinstance(sink, TableSink) and not (old or sink.began):
+            streams = (self.sources.get(each.oid) for each in plan.named_streams)
+            sink.began = {str(each.stream.oid): each.fed for each in streams if isinstance(each, StreamNode)}
         # Inline streams are made anew, so no position in the old ones can be taken over.
         skips_past = bool(old and old.query.has_begun and plan.inner and not plan.output.replaces)
         task = self.attach(name, plan, sink, skips_past=skips_past)
@@ -299,6 +329,12 @@ class Graph:
     def stream_nodes(self) -> list[StreamNode]:
         """Any thread may call this."""
         return [each for each in list(self.sources.values()) if isinstance(each, StreamNode)]
+
+    def _newly_read(self, plan: ViewPlan) -> dict[int, Source]:
+        named = {n: each for n, each in enumerate(plan.sources) if isinstance(each, Relation)}
+        for relation in named.values():
+            self._check_exists(relation)
+        return {n: self._followed(each, _NEW) for n, each in named.items()}
 
     def _check_exists(self, relation: Relation) -> None:
         is_table = isinstance(relation, Table) and self._services.storage.has_table(relation.stored_name)

@@ -37,6 +37,8 @@ class TableSink(FollowedTable):
         self.log = log_name(node) if progress.get("is_logged") else None
         self.expired_before: int | None = None
         """While it `is_followed`: the cutoff that its retention has last acted on."""
+        self.began: dict[str, Offset] = progress.get("began", {})
+        """Where its streams stood when it was made, by their oids."""
         self._logged: int = progress.get("logged", 0)
         self._writer = services.writer
         self._no_changes = pa.schema([*arrow_schema(table.columns), *CHANGE_FIELDS]).empty_table()
@@ -55,11 +57,13 @@ class TableSink(FollowedTable):
         return Offset(self._logged, self.clock)
 
     def progress(self) -> Progress:
-        return super().progress() | {"clock": self.clock, "is_logged": bool(self.log), "logged": self._logged}
+        own = {"clock": self.clock, "is_logged": bool(self.log), "logged": self._logged, "began": self.began}
+        return super().progress() | own
 
     def start_afresh(self) -> None:
         super().start_afresh()
         self.clock = self.expired_before = None
+        self.began = {}
 
     def follow(self) -> None:
         super().follow()
@@ -77,6 +81,15 @@ class TableSink(FollowedTable):
             self.note_written(rows, np.full(len(rows), -1))
         else:
             self.note_written(*self._held.replace(None, rows.slice(0, 0).append_column(KEY, numbered(NONE))))
+
+    def note_replaced_at_once(self, rows: pa.Table) -> None:
+        """The writer has made these a REPLACE table's rows, between two ticks."""
+        if self.followers:
+            zero, marks = np.zeros(1, np.int64), {ORDER: np.array([NO_TIME]), CAUSE: np.zeros(1, np.int64)}
+            whole = self._emptying() + Delta(rows, np.zeros(len(rows), np.int64))
+            self._publish(whole, Ticks(zero, zero, zero, marks))
+        self._keys = rows[KEY]
+        self._note_replaced(None, rows)
 
     def set_logged(self, is_logged: bool) -> None:
         table = log_name(self.node or "")

@@ -98,6 +98,10 @@ class Storage:
     def has_table(self, table: str) -> bool:
         return bool(self._number(f"SELECT count(*) FROM duckdb_tables() WHERE table_name = {literal(table)}"))
 
+    def tables_named(self, prefix: str) -> list[str]:
+        rows = self._database.query(f"SELECT table_name FROM duckdb_tables() WHERE table_name ^@ {literal(prefix)}")
+        return list(rows.column(0).to_pylist())
+
     def count(self, table: str, condition: str) -> int:
         return self._number(f"SELECT count(*) FROM {identifier(table)} WHERE {condition}") or 0
 

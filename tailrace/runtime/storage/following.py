@@ -12,6 +12,10 @@ from collections.abc import Iterable
 from tailrace.model.errors import Notice, SqlError
 
 
+class StillFillingError(SqlError):
+    """A one-time reader of the view waits instead."""
+
+
 class Following:
     def __init__(self) -> None:
         self.committing = threading.Lock()

@@ -70,9 +70,8 @@ def first_row_since(stream_node: StreamNode, time: int, storage: Storage) -> int
     return storage.first_row(stream_node.stream.stored_name, compare_time(stream_node.stream, ">=", time))
 
 
-def needed_since(query: Query, stream: Stream, resumes: bool, storage: Storage) -> int | None:
+def needed_since(plan: QueryPlan, position: Position, stream: Stream, resumes: bool, storage: Storage) -> int | None:
     """Return how far back a query's own windows on a stream can reach, or None if they need no earlier row."""
-    plan, position = query.plan, query.position
     known = [start for start in (*position.starts, plan.start_at) if start is not None]
     # A stream that has no clock yet may still put the starting point anywhere.
     start = (EARLIEST if None in position.starts else min(known)) if position.start is None else position.clock

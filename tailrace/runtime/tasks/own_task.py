@@ -88,7 +88,9 @@ class OwnTask(Task, StateHolder):
         return False
 
     def _needed_since(self, stream: StreamNode, resumes: bool) -> int | None:
-        return history.needed_since(self.query, stream.stream, resumes, self._services.storage)
+        return history.needed_since(
+            self.query.plan, self.query.position, stream.stream, resumes, self._services.storage
+        )
 
     def _tick_again(self, resumes: bool, fed: Offset) -> Outputs:
         if isinstance(self.query, MergedQuery):

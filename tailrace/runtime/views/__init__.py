@@ -4,6 +4,8 @@ views        all of them together: what they share, and which must be filled or 
 node         one view: the changes that go in and come out
 computation  its circuit, and how far that has been fed
 filling      the rows that its sources had before it was made
+past         which of its old rows stay when it is built anew
+successor    the circuit that OR REPLACE or REFRESH fills beside it
 table        its rows in the database
 retention    which of those are too old to keep
 saving       its circuit's state in the database, commit by commit

@@ -6,15 +6,16 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
+from tailrace.duck.connection import Connection
 from tailrace.engine.circuit.batch import Batch
 from tailrace.engine.circuit.dataflow import Dataflow, Round, SharedOperators
 from tailrace.engine.circuit.operator import MOST_REPORTED_ERRORS, Changes, Surroundings
-from tailrace.model.definitions import Stream, arrow_schema
+from tailrace.model.definitions import arrow_schema
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.sizes import format_size
 from tailrace.model.types import TIMESTAMPTZ
 from tailrace.plan.views import VALUE, Builtin, ViewPlan
-from tailrace.runtime.nodes.sources import Services, Source, wall_clock
+from tailrace.runtime.nodes.sources import Offset, Services, Source, wall_clock
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.storage.database import Progress
 from tailrace.runtime.views.filling import Filling
@@ -45,6 +46,7 @@ class Computation:
         """For each stream, the number of its last row that the circuit has not had."""
         self.now: int | None = progress.get("now")
         self.errors = [SqlError(SqlState(state), message) for state, message in progress.get("errors", ())]
+        self._lost: dict[int, Offset] = {}
         self.filling: Filling | None = None
         self.filled = RowTrace()
         """Its result so far, until it is live."""
@@ -54,8 +56,24 @@ class Computation:
         return self.dataflow.nbytes + self.filled.nbytes + (self.filling.nbytes if self.filling else 0)
 
     @property
+    def streams(self) -> dict[int, StreamNode]:
+        return {number: each for number, each in self.sources.items() if isinstance(each, StreamNode)}
+
+    @property
     def clocks(self) -> dict[int, int | None]:
-        return {number: each.fed.clock for number, each in self.sources.items() if isinstance(each, StreamNode)}
+        return {number: each.fed.clock for number, each in self.streams.items()}
+
+    def lost(self, number: int) -> Offset:
+        """Return the last row of a stream that filling cannot give it, and a time that no such row is after."""
+        if number in self._lost:
+            return self._lost[number]
+        if not (node := self.streams[number]).stream.archived:
+            return node.fed
+        first, before = self._services.storage.first_row(node.stream.stored_name), node.removed_before
+        return Offset(node.fed.rows if first is None else first - 1, None if before is None else before - 1)
+
+    def connect(self) -> Connection:
+        return self._services.private.another(self.plan.settings.zone)
 
     def check_size(self, other_bytes: int) -> None:
         if self.nbytes + other_bytes > (most := self.plan.settings.max_state):
@@ -124,22 +142,17 @@ class Computation:
         self.dataflow.unshare()
 
     def _new_dataflow(self) -> Dataflow:
-        database = self._services.private.another(self.plan.settings.zone)
-        return Dataflow(self.plan.circuit, Surroundings(database, self.plan.settings.max_state))
+        return Dataflow(self.plan.circuit, Surroundings(self.connect(), self.plan.settings.max_state))
 
     def _begin_filling(self) -> dict[int, Changes]:
         self._services.writer.flush()
         self.filling = Filling(self.plan, self._services.storage)
-        streams = {number: each for number, each in self.sources.items() if isinstance(each, StreamNode)}
-        self.since = {str(number): self._last_lost(each.stream, each.fed.rows) for number, each in streams.items()}
+        self._lost = {number: self.lost(number) for number in self.streams}
+        self.since = {str(number): lost.rows for number, lost in self._lost.items()}
         self._shared.now = max(self._shared.now, wall_clock())
         row = Delta(pa.table({VALUE: [True]}), np.zeros(1, np.int64))
         rows = {number: row for number, each in enumerate(self.plan.sources) if each is Builtin.ONE_ROW}
         return rows | self.clock_changes()
-
-    def _last_lost(self, stream: Stream, released: int) -> int:
-        first = self._services.storage.first_row(stream.stored_name) if stream.archived else None
-        return released if first is None else first - 1
 
 
 def _changes_of(source: Source) -> Changes | None:

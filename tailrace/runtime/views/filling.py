@@ -32,6 +32,10 @@ class Filling:
         self.nbytes = 0
         """Of the changes that wait."""
 
+    @property
+    def has_waiting(self) -> bool:
+        return bool(self._waiting)
+
     def put(self, changes: Mapping[int, Changes]) -> None:
         self._waiting.append(changes)
         self.nbytes += _size(changes)

@@ -1,14 +1,16 @@
 """One materialized view in the shared plan. It stores what its circuit computes, and is a source of changes too."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import asdict
 
 import numpy as np
 
 from tailrace.engine.circuit.batch import consolidate
 from tailrace.engine.circuit.dataflow import Dataflow
-from tailrace.model.definitions import MaterializedView, arrow_schema
+from tailrace.engine.circuit.operator import Changes
+from tailrace.model.definitions import MaterializedView, Relation, arrow_schema
 from tailrace.model.errors import Notice, SqlError, SqlState, internal, warning
 from tailrace.model.times import Int64s
 from tailrace.plan.views import Builtin, ViewPlan
@@ -16,14 +18,17 @@ from tailrace.runtime.nodes.followed_table import FollowedTable
 from tailrace.runtime.nodes.sources import Offset, Services, Source
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.storage.database import Progress
+from tailrace.runtime.storage.following import StillFillingError
 from tailrace.runtime.views import retention
 from tailrace.runtime.views.computation import Computation, Shared
+from tailrace.runtime.views.past import Kept, Past
 from tailrace.runtime.views.saving import SavedState
 from tailrace.runtime.views.table import ViewTable, Written
 from tailrace.runtime.views.ticks import AT_ONCE, Ticked, in_one_order, row_by_row
 from tailrace.state.delta import Delta
 from tailrace.state.row_bytes import decode
 from tailrace.state.row_trace import RowTrace
+from tailrace.state.strings import Run
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +56,9 @@ class ViewNode(Source):
         self.table = ViewTable(view, plan.circuit[-1], progress.get("next_id", 0), services)
         self.saved = SavedState(node, plan.circuit, progress, services)
         self.is_unsaved = False
+        self.past = Past(**progress.get("past", {}))
+        self.is_read: bool = progress.get("is_read", False)
+        """While it is filled again, its old rows stay, because others have them or some cannot be built anew."""
         self.leads: set[Source] = set()
         """The streams as of whose rows it is read. While there are any, it shares no operator, as its ticks differ."""
         self.ticked: Ticked | None = None
@@ -87,7 +95,20 @@ class ViewNode(Source):
 
     @property
     def can_fill(self) -> bool:
-        return not (self.is_live or self.failure) and self._can_fill(self.current)
+        return self.is_behind and self._can_begin
+
+    @property
+    def is_behind(self) -> bool:
+        return not (self.is_live or self.failure)
+
+    @property
+    def followed_tables(self) -> list[FollowedTable]:
+        return [each for each in self.inputs if isinstance(each, FollowedTable)]
+
+    @property
+    def awaited_tables(self) -> list[Relation]:
+        """Those that an open transaction wrote before they were followed."""
+        return [each.table for each in self.followed_tables if self._services.following.has_unnoted(each.table.oid)]
 
     @property
     def trouble(self) -> SqlError | Notice | None:
@@ -99,11 +120,11 @@ class ViewNode(Source):
                 SqlState.NOT_IN_PREREQUISITE_STATE, f"{name} has stopped: {self.failure.message}", hint=hint
             )
         if not self.is_live:
-            return SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, f"{name} is still being filled")
+            return StillFillingError(SqlState.NOT_IN_PREREQUISITE_STATE, f"{name} is still being filled")
         if self.dataflow.left_out:
             cause = next(reversed(self.current.errors), SqlError(SqlState.DATA_EXCEPTION, "an expression fails"))
             return warning(f"{name} leaves out rows: {cause.message}", cause.state, hint="tcq_errors lists the causes.")
-        return next(filter(None, (each.trouble for each in _views_read_by(self.current))), None)
+        return next(filter(None, (each.trouble for each in self._views)), None)
 
     @property
     def as_cause(self) -> SqlError:
@@ -113,7 +134,8 @@ class ViewNode(Source):
     def progress(self) -> Progress:
         errors = [(each.state.value, each.message) for each in self.current.errors[-1:]]
         own = {"is_live": self.is_live, "next_id": self.table.next_id, "since": self.current.since}
-        return super().progress() | own | {"now": self._saved_now, "errors": errors} | self.saved.progress()
+        own |= {"now": self._saved_now, "errors": errors, "past": asdict(self.past), "is_read": self.is_read}
+        return super().progress() | own | self.saved.progress()
 
     def state_bytes(self) -> int:
         return self.current.nbytes + self.table.nbytes
@@ -121,8 +143,8 @@ class ViewNode(Source):
     def run(self) -> None:
         if self.failure:
             return
-        with self._guarded(current := self.current, self.stop):
-            news = current.news()
+        with self._guarded():
+            news = (current := self.current).news()
             if current.filling and news:
                 current.filling.put(news)
             elif self.is_live:
@@ -141,9 +163,8 @@ class ViewNode(Source):
         horizon, clocks = self.plan.circuit[-1].horizon, self.clocks
         self.removed_before = retention.cutoff(self.view, horizon, clocks)
         assert horizon and self.removed_before is not None
-        database = self._services.private.another(self.plan.settings.zone)
-        if condition := retention.expired(self.view, horizon, clocks, self.removed_before, database):
-            self.changes, written = self.table.expire(condition, is_followed)
+        if (least := retention.least_kept(horizon, clocks, self.removed_before, self.current.connect())) is not None:
+            self.changes, written = self.table.expire(retention.expired(self.view, horizon, least), is_followed)
             self.written.append((written, AT_ONCE))
 
     def rest(self) -> None:
@@ -152,18 +173,32 @@ class ViewNode(Source):
 
     def fill(self) -> None:
         """Take one step towards being live. There must be no changes since the writer's last mark."""
-        with self._guarded(current := self.current, self.stop):
-            # Most rows of an aggregate change with each slice, and followers need to know what has changed.
-            is_direct, is_first = self.plan.circuit[-1].only_appends and not self.leads, current.filling is None
+        with self._guarded():
+            current, is_first = self.current, self.current.filling is None
             if (changes := current.fill()) is None:
-                self._go_live(is_read=bool(self.leads))
+                self._go_live(self._net_changes(current, self.view, self.table) if self.is_read else None)
                 return
-            if is_first and not self.leads:
+            if is_first and not self.is_read:
                 self.table.clear()
-            if is_direct:
+            # Most rows of an aggregate change with each slice, so they are written at the end.
+            if self.plan.circuit[-1].only_appends and not self.is_read:
                 self.table.apply(changes)
             else:
                 current.gather(changes)
+
+    def take_over(self, successor: "ViewNode", view: MaterializedView, catalog_sql: str) -> None:
+        """Go on with another's circuit, which has had all rows. If this raises, nothing has changed."""
+        new = successor.current
+        table = ViewTable(view, new.plan.circuit[-1], self.table.next_id, self._services)
+        changes = self._net_changes(new, view, table)
+        new.check_size(table.nbytes)
+        self._services.writer.begin_with(catalog_sql)
+        self.start_afresh()
+        self.view, self.table, self.inputs = view, table, list(new.sources.values())
+        self.current, successor.current = new, self.current
+        self.saved = SavedState(str(view.oid), new.plan.circuit, {}, self._services)
+        with self._guarded():
+            self._go_live(changes)
 
     def review_sharing(self) -> bool:
         """Share operators unless it has leads. Return whether that has given it other ones."""
@@ -185,7 +220,20 @@ class ViewNode(Source):
         self.current = Computation(self.plan, self.current.sources, self._shared, self._services, {})
         self.is_live, self.failure, self.removed_before = False, None, None
 
+    def check_can_restart(self, truncated: Container[Source]) -> None:
+        """Raise if it would lose the rows of other streams than those."""
+        new = Computation(self.plan, self.current.sources, self._shared, self._services, {})
+        for stream in (new.streams[n] for n in self.past.lacking(new) if new.streams[n] not in truncated):
+            message = f'materialized view "{self.view.name}" would also lose its rows of stream "{stream.stream.name}"'
+            raise SqlError(SqlState.DEPENDENT_OBJECTS, message, hint="Use TRUNCATE ... CASCADE to lose those too.")
+
+    def fill_again(self, has_readers: bool) -> None:
+        """Raise if it would start again from a part of its rows."""
+        self.start_afresh()
+        self.is_read = self.past.kept(self.plan, self.current) is not None or has_readers
+
     def stop(self, error: SqlError) -> None:
+        self.past.note_stopped(self.current)
         self.start_afresh()
         self.table.release()
         self.end(error)
@@ -196,47 +244,58 @@ class ViewNode(Source):
         self.saved.erase()
 
     @contextmanager
-    def _guarded(self, computation: Computation, stop: Callable[[SqlError], None]) -> Iterator[None]:
+    def _guarded(self) -> Iterator[None]:
         """Any fault stops this view and those that read it, and nothing else."""
         try:
             yield
-            if failed := next((each for each in _views_read_by(computation) if each.failure), None):
+            if failed := next((each for each in self._views if each.failure), None):
                 raise failed.as_cause
-            computation.check_size(self.table.nbytes if computation is self.current else 0)
+            self.current.check_size(self.table.nbytes)
         except SqlError as error:
-            stop(error)
+            self.stop(error)
         except Exception as error:
             log.error("view %r stopped", str(self.view.name), exc_info=error)
-            stop(internal(error))
+            self.stop(internal(error))
 
-    def _can_fill(self, computation: Computation) -> bool:
-        tables = (each.table.oid for each in computation.sources.values() if isinstance(each, FollowedTable))
-        is_held_up = any(map(self._services.following.has_unnoted, tables))
-        is_held_up |= any(not (each.is_live or each.failure) for each in _views_read_by(computation))
-        return computation.filling is not None or not is_held_up
+    @property
+    def _can_begin(self) -> bool:
+        is_held_up = bool(self.awaited_tables) or any(each.is_behind for each in self._views)
+        return self.current.filling is not None or not is_held_up
+
+    @property
+    def _views(self) -> list["ViewNode"]:
+        return [each for each in self.inputs if isinstance(each, ViewNode)]
 
     def _in_ticks(self, source: Source) -> Ticked | None:
         if isinstance(source, StreamNode) and source.latest and source in self.leads:
             return row_by_row(source.latest, source.stream.oid)
         return source.ticked if isinstance(source, ViewNode) else None
 
-    def _go_live(self, is_read: bool) -> None:
-        """If the table `is_read`, it has its old rows still, and the difference is published."""
-        current, schema = self.current, arrow_schema(self.view.columns)
-        current.gather(current.apply_unseen(current.clock_changes()))
-        if is_read:
-            self._services.writer.flush()
-            self.table.subtract_from(current.filled)
-        rows = current.filled.whole()
+    def _net_changes(self, new: Computation, view: MaterializedView, table: ViewTable) -> Changes:
+        """Return how the result of a filled circuit differs from the stored rows, but for those that must stay."""
+        kept, horizon = self.past.kept(self.plan, new), new.plan.circuit[-1].horizon
+        new.gather(new.apply_unseen(new.clock_changes()))
+        self._services.writer.flush()
+        if kept != Kept():
+            table.subtract_from(new.filled, len(self.view.columns))
+        changes = _decoded(new.filled.whole(), view)
+        if horizon and (before := retention.cutoff(view, horizon, new.clocks)) is not None:
+            least = retention.least_kept(horizon, new.clocks, before, new.connect())
+            changes = changes if least is None else retention.unexpired(changes, horizon, least)
+        return kept.others(changes) if kept else changes
+
+    def _go_live(self, net_changes: Changes | None) -> None:
+        """Without `net_changes`, nothing reads it yet, and all that it has gathered is written."""
+        current = self.current
+        if net_changes is None:
+            current.gather(current.apply_unseen(current.clock_changes()))
+            rows = current.filled.whole()
+            for low in range(0, len(rows), _WRITTEN_ROWS):
+                self.table.apply(_decoded(rows.part(low, min(low + _WRITTEN_ROWS, len(rows))), self.view))
+        else:
+            self._publish(Ticked(net_changes))
         current.end_filling()
-        step = max(1, len(rows)) if is_read else _WRITTEN_ROWS
-        for low in range(0, len(rows), step):
-            part = rows.part(low, min(low + step, len(rows)))
-            changes = Delta(decode(part.entries, schema), np.zeros_like(part.counts), part.counts)
-            if is_read:
-                self._publish(Ticked(changes))
-            else:
-                self.table.apply(changes)
+        self.past.note_filled(current)
         if self.plan.circuit[-1].only_appends:
             self.table.release()
         self.is_live = self.is_unsaved = True
@@ -259,5 +318,5 @@ class ViewNode(Source):
             self.current.errors = [error]
 
 
-def _views_read_by(computation: Computation) -> list[ViewNode]:
-    return [each for each in computation.sources.values() if isinstance(each, ViewNode)]
+def _decoded(rows: Run, view: MaterializedView) -> Changes:
+    return Delta(decode(rows.entries, arrow_schema(view.columns)), np.zeros_like(rows.counts), rows.counts)

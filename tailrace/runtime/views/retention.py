@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import pyarrow as pa
 
 from tailrace.duck.connection import Connection
 from tailrace.duck.quoting import identifier
 from tailrace.engine.circuit.forgetting import horizon_value
+from tailrace.engine.circuit.operator import Changes
 from tailrace.model.definitions import MaterializedView
 from tailrace.model.times import EARLIEST, instants
 from tailrace.plan.circuit import Horizon
@@ -27,12 +29,17 @@ def cutoff(view: MaterializedView, horizon: Horizon | None, clocks: Mapping[int,
     return max(EARLIEST, (min(wall_clock(), *times) - view.retention) // step * step)
 
 
-def expired(
-    view: MaterializedView, horizon: Horizon, clocks: Mapping[int, int | None], before: int, database: Connection
-) -> str | None:
-    """Return a condition for the rows before a cutoff. A bucket that can still change stays."""
+def least_kept(horizon: Horizon, clocks: Mapping[int, int | None], before: int, database: Connection) -> int | None:
+    """Return the time before which rows go, given a cutoff. A bucket that can still change stays."""
     if (value := horizon_value(horizon, clocks, database)) is None:
         return None
-    least = min(before, int(instants(value.column(0).cast(pa.timestamp("us")))[0]))
+    return min(before, int(instants(value.column(0).cast(pa.timestamp("us")))[0]))
+
+
+def unexpired(changes: Changes, horizon: Horizon, least: int) -> Changes:
+    return changes[np.flatnonzero(instants(changes.rows.column(horizon.column).cast(pa.timestamp("us"))) >= least)]
+
+
+def expired(view: MaterializedView, horizon: Horizon, least: int) -> str:
     instant = f"make_timestamp{'tz' * ('ZONE' in horizon.type)}({least}::BIGINT)"
     return f"{identifier(view.columns[horizon.column].name)} < {instant}"

@@ -107,7 +107,7 @@ class Subscription(ViewNode):
         if self.table.is_open or not self._only_picks_columns:
             super().fill()
         else:
-            with self._guarded(self.current, self.stop):
+            with self._guarded():
                 self.is_live = True
         if self.is_live:
             self.table.is_open = True

@@ -61,10 +61,13 @@ class ViewTable:
                 self._remember(rows)
                 self.forget(clocks)
 
-    def subtract_from(self, result: RowTrace) -> None:
-        """Leave in a result how it differs from the committed rows, and be ready to delete any of those."""
+    def subtract_from(self, result: RowTrace, width: int) -> None:
+        """Leave in a result how it differs from the committed rows, and be ready to delete any of those.
+
+        They have only so many of the columns yet.
+        """
         self._ids = RowTrace()
-        for rows in self._stored_rows():
+        for rows in self._stored_rows(width=width):
             self._remember(rows)
             result.add(Run.of(encode(rows.columns[:-1], len(rows)).rows, np.full(len(rows), -1)))
 
@@ -105,12 +108,14 @@ class ViewTable:
         self._services.writer.append(self._name, rows.take(np.delete(ids, passing) - first) if len(passing) else rows)
         return Written(Delta(rows, added.at), removed)
 
-    def _stored_rows(self, condition: str = "true") -> Iterator[pa.Table]:
-        schema = self._schema.append(_ID.field(0))
-        sql = f"SELECT {identifiers(schema.names)} FROM {identifier(self._name)} WHERE {condition}"
+    def _stored_rows(self, condition: str = "true", width: int | None = None) -> Iterator[pa.Table]:
+        schema, stored = self._schema.append(_ID.field(0)), self._schema.names[:width]
+        sql = f"SELECT {identifiers([*stored, ROW_ID])} FROM {identifier(self._name)} WHERE {condition}"
         with closing(self._services.storage.connect()) as database:
             for rows in database.batches(sql):
-                yield conform(rows, schema)
+                *columns, ids = rows.columns
+                blanks = [pa.nulls(len(rows), kind) for kind in self._schema.types[len(stored) :]]
+                yield conform(pa.table([*columns, *blanks, ids], names=schema.names), schema)
 
     def _remember(self, rows: pa.Table) -> None:
         if self._ids is not None and len(rows):

@@ -1,11 +1,11 @@
 """All materialized views together. An operator that several share is stored by the oldest of them."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from tailrace.engine.circuit.dataflow import Round
 from tailrace.engine.circuit.operator import AnyOperator
-from tailrace.model.definitions import MaterializedView, Stream
+from tailrace.model.definitions import MaterializedView
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import SECOND
 from tailrace.plan.views import SubscriptionPlan, ViewPlan
@@ -17,6 +17,7 @@ from tailrace.runtime.views.computation import Shared
 from tailrace.runtime.views.followed import FollowedView
 from tailrace.runtime.views.node import ViewNode
 from tailrace.runtime.views.subscription import Subscriber, Subscription
+from tailrace.runtime.views.successor import Successor
 from tailrace.state.row_trace import RowTrace
 
 log = logging.getLogger(__name__)
@@ -61,6 +62,10 @@ class Views:
         self, name: str, plan: SubscriptionPlan, reader: Subscriber, sources: Mapping[int, Source]
     ) -> Subscription:
         self.nodes.append(node := Subscription(name, plan, reader, sources, self._shared, self._services))
+        return node
+
+    def add_successor(self, oid: int, old: ViewNode, plan: ViewPlan, sources: Mapping[int, Source]) -> Successor:
+        self.nodes.append(node := Successor(oid, old, plan, sources, self._shared, self._services))
         return node
 
     def remove(self, node: ViewNode) -> None:
@@ -116,7 +121,7 @@ class Views:
                 self._services.following.troubles.pop(node.view.oid, None)
         return unsaved
 
-    def restore(self) -> None:
+    def restore(self, has_readers: Callable[[ViewNode], bool]) -> None:
         """Load the state of those that were live. One whose state is unusable is filled again, if it can be."""
         live, loaded = [each for each in self.nodes if each.is_live], set[RowTrace]()
         for node in live:
@@ -124,11 +129,8 @@ class Views:
         faults = {node: self._load(node, loaded) for node in live}
         for node in live:
             lacks = any(trace not in loaded for _, _, trace in node.dataflow.traces())
-            is_stale = any(isinstance(each, ViewNode) and not each.is_live for each in node.inputs)
-            if fault := faults[node] or (
-                "is missing" if lacks else "rests on a view that is rebuilt" if is_stale else ""
-            ):
-                self._rebuild(node, fault)
+            if fault := faults[node] or ("is missing" if lacks else ""):
+                self._rebuild(node, fault, has_readers(node))
             else:
                 node.table.load(node.clocks)
         self._assign_traces()
@@ -144,14 +146,13 @@ class Views:
                 loaded.add(trace)
         return ""
 
-    def _rebuild(self, node: ViewNode, fault: str) -> None:
-        streams = [each for each in node.plan.sources if isinstance(each, Stream)]
-        if lost := next((each for each in streams if not each.archived or each.retention), None):
-            message = f'its stored state {fault}, and stream "{lost.name}" no longer has all the rows to rebuild it'
-            node.stop(SqlError(SqlState.DATA_LOST, message))
+    def _rebuild(self, node: ViewNode, fault: str, has_readers: bool) -> None:
+        try:
+            node.fill_again(has_readers)
+        except SqlError as error:
+            node.stop(SqlError(SqlState.DATA_LOST, f"its stored state {fault}, and {error.message}"))
         else:
             log.warning("the stored state of view %r %s, so it is rebuilt", str(node.view.name), fault)
-            node.start_afresh()
 
     def _assign_traces(self) -> None:
         self._stored, taken = {}, set[AnyOperator]()

@@ -1,5 +1,6 @@
 """Carrying out CREATE, ALTER, DROP, and TRUNCATE of a stream."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from tailrace.catalog import stored
@@ -14,12 +15,12 @@ from tailrace.plan.views import ViewPlan
 from tailrace.server.clients.access import current_role
 from tailrace.server.database import Database
 from tailrace.server.statements.transaction import Transaction
-from tailrace.sql.statements.commands import Create, Drop, Restart, Several
+from tailrace.sql.statements.commands import Create, Drop, Rebuild, Restart, Several
 from tailrace.sql.statements.connectors import job_of
 
 # Their DDL takes effect at once, and is not rolled back.
 _AT_ONCE = (Stream, ActiveTable, Connector)
-Command = Create | Several | Restart | Drop
+Command = Create | Rebuild | Several | Restart | Drop
 
 
 async def run(command: Command, transaction: Transaction, role: Role) -> str:
@@ -34,6 +35,8 @@ async def run(command: Command, transaction: Transaction, role: Role) -> str:
             return tag
         case Create():
             return await _create(command, transaction)
+        case Rebuild():
+            return await _rebuild(command, transaction)
         case Several():
             for each in command.changes:
                 await _create(each, transaction)
@@ -84,15 +87,16 @@ def _checked_request(
     new: Stream | ActiveTable | Connector, old: Definition | None, plan: QueryPlan | ViewPlan | None, database: Database
 ) -> messages.Request[list[Notice]]:
     """Other sessions may have changed the catalog since the statement was planned."""
-    catalog, derivation = database.catalog, derivation_of(new)
+    catalog = database.catalog
     if old is None:
         catalog.check_free(new.name)
     else:
-        is_circular = derivation and any(each.oid in derivation.needs for each in catalog.dependents([old]))
-        if is_circular or not catalog.is_current(old):
-            raise SqlError(SqlState.SERIALIZATION_FAILURE, f"another session has changed {describe([old])}")
+        _check_replaceable(old, new, database)
+    if not isinstance(new, Connector) and isinstance(old, Relation):
+        assert not isinstance(plan, ViewPlan)
+        return messages.Redefine(old, new, plan)
     if not isinstance(new, Connector):
-        return messages.Redefine(old, new, plan) if isinstance(old, Relation) else messages.Define(new, plan)
+        return messages.Define(new, plan)
     assert isinstance(old, Connector | None)
     if (old is None or new.url != old.url) and (job := job_of(new, catalog, database.site)).url.scheme == "file":
         try:
@@ -102,14 +106,54 @@ def _checked_request(
     return messages.Attach(new, old)
 
 
+def _check_replaceable(old: Definition, new: Definition, database: Database) -> None:
+    catalog, derivation = database.catalog, derivation_of(new)
+    is_circular = derivation and any(each.oid in derivation.needs for each in catalog.dependents([old]))
+    if is_circular or not catalog.is_current(old):
+        raise SqlError(SqlState.SERIALIZATION_FAILURE, f"another session has changed {describe([old])}")
+
+
+async def _rebuild(command: Rebuild, transaction: Transaction) -> str:
+    """Other sessions go on meanwhile, and so does the old one. That stays if the statement fails or is cancelled."""
+    client, database = transaction.client, transaction.database
+    oid, old, new, plan = command.oid, command.old, command.definition, command.plan
+    await settle_for_streams(needed := transaction.catalog.with_oids(plan.needs), new, transaction)
+    if isinstance(plan, ViewPlan):
+        await settle_for_view(plan, transaction)
+    link = database.runtime.link
+    try:
+        async with database.ddl_lock:
+            check_committed([old, *needed], database)
+            client.notify(*await link.request(messages.Rebuild(oid, old, plan)))
+        await _await_filling(oid, transaction)
+        async with database.ddl_lock:
+            check_committed(needed, database)
+            _check_replaceable(old, new, database)
+            await link.request(messages.EndRebuild(oid, old, new))
+            database.catalog = database.catalog.changed([new])
+    except BaseException:
+        with suppress(SqlError):
+            await link.request(messages.EndRebuild(oid, old, None))
+        raise
+    transaction.touch_streams()
+    return command.tag
+
+
+async def _await_filling(oid: int, transaction: Transaction) -> None:
+    answer = transaction.database.runtime.link.request(messages.AwaitHistory(oid))
+    try:
+        await transaction.client.flush()
+        await transaction.client.wait_for(answer)
+    finally:
+        answer.cancel()
+
+
 async def _await_history(relation: Relation, transaction: Transaction, is_new: bool) -> None:
     """Other sessions go on meanwhile. If the statement fails or is cancelled, what it made is dropped again."""
     database = transaction.database
-    answer = database.runtime.link.request(messages.AwaitHistory(relation.oid))
     try:
-        await transaction.client.wait_for(answer)
+        await _await_filling(relation.oid, transaction)
     except SqlError:
-        answer.cancel()
         async with database.ddl_lock:
             is_alone = database.catalog.is_current(relation) and not database.catalog.dependents([relation])
             if is_new and is_alone and not database.runtime.link.closed.is_set():

@@ -65,6 +65,23 @@ def parse_drop(tokens: Tokens) -> syntax.Drop:
     return syntax.Drop(kind, tokens.separated(target), if_exists, tokens.accept_one("CASCADE", "RESTRICT") == "CASCADE")
 
 
+def parse_refresh(tokens: Tokens) -> syntax.Refresh:
+    """Readers are never held up, so CONCURRENTLY changes nothing."""
+    if not (is_view := tokens.accept("MATERIALIZED", "VIEW")):
+        tokens.expect("ACTIVE", "TABLE", hint="Expected MATERIALIZED VIEW or ACTIVE TABLE.")
+    if tokens.remaining > 1 and tokens.peek(1) not in (".", "WITH"):
+        tokens.expect("CONCURRENTLY")
+    name = tokens.name()
+    if tokens.accept("WITH", "NO", "DATA"):
+        raise _no_data()
+    tokens.accept("WITH", "DATA")
+    return syntax.Refresh("materialized view" if is_view else "active table", name)
+
+
+def _no_data() -> SqlError:
+    return not_built("WITH NO DATA", "A materialized view is always kept up to date.")
+
+
 def _kind(tokens: Tokens) -> str:
     for kind in _KINDS:
         if tokens.accept(*kind.upper().split()):
@@ -139,6 +156,10 @@ def _create(tokens: Tokens) -> syntax.Create:
     if kind != "view" and tokens.accept("WITH"):
         retention = options.parse_options(tokens, ("retention",))["retention"]
     tokens.expect("AS")
+    if kind == "materialized view" and tokens.cut_end("WITH", "NO", "DATA"):
+        raise _no_data()
+    if kind == "materialized view":
+        tokens.cut_end("WITH", "DATA")
     select = parse_query(tokens.rest())
     if kind == "view":
         return syntax.CreateView(name, if_not_exists, column_names, select)

@@ -7,7 +7,7 @@ from tailrace.model.types import Parameter
 from tailrace.plan.plans import Emit
 from tailrace.sql.parse import syntax
 from tailrace.sql.parse.copy import parse_copy
-from tailrace.sql.parse.ddl import parse_alter, parse_create, parse_drop
+from tailrace.sql.parse.ddl import parse_alter, parse_create, parse_drop, parse_refresh
 from tailrace.sql.parse.parameters import with_stand_ins, with_values
 from tailrace.sql.parse.query import parse_query, parse_query_or_change
 from tailrace.sql.parse.roles import parse_grant
@@ -18,7 +18,18 @@ from tailrace.sql.parse.window import parse_micros
 _CHANGES = ("INSERT", "UPDATE", "DELETE")
 _QUERY_STARTS = ("SELECT", "WITH", "VALUES", "TABLE", "(", *Emit.__members__, *_CHANGES)
 _PLANNED = (
-    *("ANALYZE", "CALL", "CHECKPOINT", "COMMENT", "DO", "EXECUTE", "LOCK", "MERGE", "NOTIFY", "PREPARE", "REFRESH"),
+    *(
+        "ANALYZE",
+        "CALL",
+        "CHECKPOINT",
+        "COMMENT",
+        "DO",
+        "EXECUTE",
+        "LOCK",
+        "MERGE",
+        "NOTIFY",
+        "PREPARE",
+    ),
     "VACUUM",
 )
 
@@ -187,6 +198,7 @@ def _truncate(tokens: Tokens) -> syntax.Truncate:
 _PARSERS: dict[str, Callable[[Tokens], syntax.Statement]] = {
     "CREATE": parse_create,
     "ALTER": parse_alter,
+    "REFRESH": parse_refresh,
     "GRANT": lambda tokens: parse_grant(tokens, gives=True),
     "REVOKE": lambda tokens: parse_grant(tokens, gives=False),
     "SUBSCRIBE": parse_subscribe,

@@ -172,6 +172,12 @@ class CreateOrReplace:
 
 
 @dataclass(frozen=True)
+class Refresh:
+    kind: str
+    name: Name
+
+
+@dataclass(frozen=True)
 class AlterStream:
     """An option whose value is None goes back to its default."""
 
@@ -343,5 +349,7 @@ class Backup:
 SessionStatement = Backup | Fetch | CloseCursor | Deallocate | Unlisten | Savepoint | Discard | Begin | End | Set | Show
 QueryStatement = Select | Subscribe | Declare | CopyTo | Listen | Explain | ExplainAnalyze
 WriteStatement = Modify | CopyFrom | Truncate | Advance
-CatalogStatement = Create | CreateIndex | CreateOrReplace | AlterStream | AlterConnector | Drop | DefineRole | Grant
+CatalogStatement = (
+    Create | CreateIndex | CreateOrReplace | Refresh | AlterStream | AlterConnector | Drop | DefineRole | Grant
+)
 Statement = QueryStatement | WriteStatement | CatalogStatement | SessionStatement

@@ -236,6 +236,12 @@ class Tokens:
             self.at += len(words)
         return found
 
+    def cut_end(self, *words: str) -> bool:
+        """Drop these words if the tokens end with them."""
+        if found := self.remaining > len(words) and self.sees(*words, ahead=self.remaining - len(words)):
+            self.tokens = self.tokens[: -len(words)]
+        return found
+
     def accept_one(self, *choices: str) -> str | None:
         return next((choice for choice in choices if self.accept(choice)), None)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from tailrace.model.definitions import Column, Definition, Relation, Stream
+from tailrace.model.definitions import ActiveTable, Column, Definition, Relation, Stream
 from tailrace.model.errors import Notice
 from tailrace.model.feeds import FeedTarget, TextLayout
 from tailrace.plan.logical.sources import Planned
@@ -69,6 +69,17 @@ class Create:
     """What it replaces or alters."""
     tag: str | None = None
     notices: tuple[Notice, ...] = ()
+
+
+@dataclass(frozen=True)
+class Rebuild:
+    """OR REPLACE of a materialized view, and REFRESH. What is built has the `oid` until it takes the old one's place."""
+
+    oid: int
+    old: ActiveTable
+    definition: ActiveTable
+    plan: QueryPlan | ViewPlan
+    tag: str
 
 
 @dataclass(frozen=True)
@@ -139,6 +150,7 @@ Command = (
     | Write
     | InsertIntoStream
     | Create
+    | Rebuild
     | Several
     | Listen
     | Restart

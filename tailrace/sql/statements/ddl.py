@@ -12,6 +12,7 @@ from tailrace.model.definitions import (
     Definition,
     Derivation,
     Function,
+    MaterializedView,
     Name,
     Relation,
     Schema,
@@ -44,6 +45,7 @@ from tailrace.sql.statements.columns import (
 )
 from tailrace.sql.statements.connectors import plan_connector
 from tailrace.sql.statements.queries import new_binder, plan_query
+from tailrace.sql.statements.rebuilds import plan_new_view
 from tailrace.sql.statements.streams import plan_active_table, plan_stream
 from tailrace.sql.statements.views import plan_materialized_view
 
@@ -56,7 +58,7 @@ def plan_create(statement: syntax.Create, context: Context, oid: int) -> command
     return _definition(statement, context, oid)
 
 
-def plan_replace(statement: syntax.Create, context: Context, oid: int) -> commands.Create | commands.Skip:
+def plan_replace(statement: syntax.Create, context: Context, oid: int) -> commands.Command:
     """What is replaced keeps its oid, its rows and its dependents, and so must keep its columns."""
     catalog = context.catalog
     is_raw_stream = isinstance(statement, syntax.CreateStream) and statement.query is None
@@ -64,6 +66,8 @@ def plan_replace(statement: syntax.Create, context: Context, oid: int) -> comman
         raise invalid("OR REPLACE is for views, functions, derived streams and active tables")
     if (old := catalog.find(statement.name)) is None:
         return plan_create(statement, context, oid)
+    if isinstance(statement, syntax.CreateMaterializedView) and type(old) is ActiveTable and old.replace:
+        return _replace_as_active_table(statement, context, oid)
     command = _definition(statement, context, oid)
     new, derivation = replace(command.definition, oid=old.oid), derivation_of(command.definition)
     if type(old) is not type(new) or derivation_of(old) is None or derivation is None:
@@ -72,14 +76,32 @@ def plan_replace(statement: syntax.Create, context: Context, oid: int) -> comman
     dependents = catalog.dependents([old])
     if {old.oid, *(each.oid for each in dependents)} & set(derivation.needs):
         raise SqlError(SqlState.INVALID_RECURSION, f'{old.kind} "{old.name}" would depend on itself')
-    if _outline(old) != _outline(new)[: len(_outline(old)) if isinstance(old, View) and not dependents else None]:
+    may_widen = isinstance(old, MaterializedView) or (isinstance(old, View) and not dependents)
+    if _outline(old) != _outline(new)[: len(_outline(old)) if may_widen else None]:
         raise invalid(f'cannot change the columns, types or kind of {old.kind} "{old.name}"', "DROP it first.")
     running = [each for each in dependents if isinstance(each, Stream | ActiveTable)]
     if running and isinstance(old, View | Function):
         message = f"cannot replace {describe([old])} while {describe(running)} runs it"
         hint = "Make the new one under another name, and replace those."
         raise SqlError(SqlState.DEPENDENT_OBJECTS, message, hint=hint)
+    if isinstance(old, MaterializedView) and isinstance(new, MaterializedView) and command.plan:
+        return plan_new_view(old, new, command.plan, catalog, oid)
     return replace(command, definition=new, old=old)
+
+
+def _replace_as_active_table(statement: syntax.CreateMaterializedView, context: Context, oid: int) -> commands.Command:
+    """A folder of format 1 has each materialized view as a REPLACE table, and the scripts that made it still run."""
+    table = syntax.CreateActiveTable(
+        statement.name, False, statement.column_names, True, statement.query, statement.retention
+    )
+    hint = "To make it a materialized view, DROP it first."
+    try:
+        command = plan_replace(table, context, oid)
+    except SqlError as error:
+        raise replace(error, hint=f'"{statement.name}" is an active table. {hint}') from None
+    assert isinstance(command, commands.Create)
+    notice = Notice(f'"{statement.name}" is an active table with REPLACE, and stays one', hint=hint)
+    return replace(command, tag="CREATE MATERIALIZED VIEW", notices=(notice,))
 
 
 def _outline(definition: Definition) -> list[object]:

@@ -22,6 +22,7 @@ from tailrace.sql.statements import commands
 from tailrace.sql.statements.connectors import plan_alter_connector
 from tailrace.sql.statements.ddl import plan_create, plan_drop, plan_replace
 from tailrace.sql.statements.queries import bind_continuous, bind_query
+from tailrace.sql.statements.rebuilds import plan_refresh
 from tailrace.sql.statements.roles import plan_grant, plan_role
 from tailrace.sql.statements.streams import as_stream, plan_alter
 from tailrace.sql.statements.subscriptions import plan_results, plan_subscription
@@ -41,7 +42,7 @@ def plan(statement: syntax.Statement, context: Context, new_oid: Callable[[], in
         raise SqlError(SqlState.SYNTAX_ERROR, "USER and PASSWORD are for the ingress and egress ports")
     if not (context.role.is_administrator or isinstance(statement, _NOT_ONLY_FOR_ADMINISTRATORS)):
         raise denied("this statement, which is for administrators")
-    if isinstance(statement, syntax.Create | syntax.CreateOrReplace):
+    if isinstance(statement, syntax.Create | syntax.CreateOrReplace | syntax.Refresh):
         # The setting is for comparing, and is not stored with a standing query.
         context = replace(context, adaptive=True)
     match statement:
@@ -64,6 +65,8 @@ def plan(statement: syntax.Statement, context: Context, new_oid: Callable[[], in
             return commands.Skip("CREATE INDEX", Notice("no index is made: tables are stored and scanned by column"))
         case syntax.CreateOrReplace():
             return plan_replace(statement.create, context, new_oid())
+        case syntax.Refresh():
+            return plan_refresh(statement, context, new_oid())
         case syntax.AlterStream():
             return plan_alter(statement, as_stream(catalog.relation(statement.name, kind="stream")), context, new_oid())
         case syntax.AlterConnector():

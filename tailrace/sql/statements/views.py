@@ -9,9 +9,9 @@ from tailrace.duck.connection import calculator
 from tailrace.model import types
 from tailrace.model.definitions import ActiveTable, Column, Derivation, MaterializedView, Relation, Stream, Table
 from tailrace.model.errors import SqlError, SqlState, not_built
-from tailrace.model.times import HOUR, UTC
+from tailrace.model.times import UTC
 from tailrace.plan.plans import Settings
-from tailrace.plan.views import VALUE, Builtin, ViewPlan
+from tailrace.plan.views import VALUE, Builtin, ViewPlan, clock_margin
 from tailrace.sql.bound import clauses, kinds, printing, trees
 from tailrace.sql.bound.query import columns_of
 from tailrace.sql.bound.scope import Context
@@ -93,8 +93,7 @@ class _Sources:
         title = f"{relation.kind} {relation.name}"
         rows = relations.Source(self._number(relation), title, columns, keys, only_appends=is_stream)
         if isinstance(relation, Stream):
-            # Where a zone's clocks are put back, its buckets may go back too.
-            rows.follow_clock(columns[relation.time_column], 0 if self._zone == UTC else 2 * HOUR)
+            rows.follow_clock(columns[relation.time_column], clock_margin(self._zone))
         return rows, columns
 
     def varying(self, value: exp.Expr) -> tuple[relations.Relation, exp.Expr]:

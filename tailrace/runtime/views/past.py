@@ -1,0 +1,95 @@
+"""What a view that is built anew must keep of its old rows, because its streams no longer have all that it counted.
+
+    rows that it counted   [------------------------------------>
+    the archive                          [---------------------->
+    its buckets            | kept | kept | kept ¦ built anew | ...
+
+A total has no buckets, and so cannot be built anew from a part of its rows.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.engine.circuit.forgetting import horizon_value
+from tailrace.engine.circuit.operator import Changes
+from tailrace.model.errors import SqlError, SqlState
+from tailrace.plan.circuit import Horizon, Map, Read
+from tailrace.plan.views import ViewPlan, clock_margin
+from tailrace.runtime.views.computation import Computation
+
+
+class Kept(NamedTuple):
+    """The rows up to `edge` in a column, or with none, all rows."""
+
+    column: int = 0
+    edge: pa.Scalar | None = None
+
+    def others(self, changes: Changes) -> Changes:
+        if self.edge is None:
+            return changes[:0]
+        return changes[np.flatnonzero(pc.greater(changes.rows.column(self.column), self.edge).to_numpy())]
+
+
+@dataclass
+class Past:
+    """What a view's rows rest on, by the oids of its streams."""
+
+    starts: dict[str, int] = field(default_factory=dict)
+    """The number of the last row from before the view was made."""
+    stopped_at: dict[str, int | None] | None = None
+    """If it has stopped, the clocks then."""
+
+    def note_filled(self, computation: Computation) -> None:
+        own = {str(each.stream.oid): computation.since[str(n)] for n, each in computation.streams.items()}
+        self.starts, self.stopped_at = {oid: self.starts.get(oid, since) for oid, since in own.items()}, None
+
+    def note_stopped(self, computation: Computation) -> None:
+        if self.stopped_at is None:
+            self.stopped_at = {str(each.stream.oid): each.fed.clock for each in computation.streams.values()}
+
+    def lacking(self, new: Computation) -> list[int]:
+        """Return the sources that cannot give it all the rows that the view has counted."""
+        starts = {number: self.starts.get(str(each.stream.oid)) for number, each in new.streams.items()}
+        return [number for number, start in starts.items() if start is not None and new.lost(number).rows > start]
+
+    def kept(self, old: ViewPlan, new: Computation) -> Kept | None:
+        """Raise if the view's rows could not all be either kept or built anew."""
+        if not (lacking := self.lacking(new)):
+            return None
+        stream, horizon = new.streams[number := lacking[0]].stream, new.plan.circuit[-1].horizon
+        is_row_wise = _is_row_wise(old) and _is_row_wise(new.plan)
+        if is_row_wise and not stream.archived and self.stopped_at is None:
+            return Kept()
+        clock = new.streams[number].fed.clock if self.stopped_at is None else self.stopped_at.get(str(stream.oid))
+        lost = new.lost(number).clock
+        if horizon and horizon.sources == tuple(lacking) and _is_alike(old, horizon) and lost is not None:
+            edge = _value(horizon, {number: lost + clock_margin(new.plan.settings.zone)}, new)
+            reached = _value(horizon, {number: clock}, new)
+            # The circuit would have only a part of a kept bucket, so no row may come for that any more.
+            if edge and reached and (pc.less(edge, reached).as_py() or (is_row_wise and self.stopped_at is None)):
+                return Kept(horizon.column, edge)
+        why = "retention has removed some" if stream.archived else "it has no archive"
+        raise SqlError(
+            SqlState.NOT_IN_PREREQUISITE_STATE,
+            f'the view would start again from a part of the rows of stream "{stream.name}": {why}',
+            hint="To start again all the same, DROP the view and CREATE it.",
+        )
+
+
+def _value(horizon: Horizon, clocks: Mapping[int, int | None], computation: Computation) -> pa.Scalar | None:
+    value = horizon_value(horizon, clocks, computation.connect())
+    return None if value is None or pa.types.is_nested(value.schema.types[0]) else value[0][0]
+
+
+def _is_alike(old: ViewPlan, horizon: Horizon) -> bool:
+    own = old.circuit[-1].horizon
+    return own is not None and (own.column, own.sql) == (horizon.column, horizon.sql)
+
+
+def _is_row_wise(plan: ViewPlan) -> bool:
+    return len(plan.sources) == 1 and all(isinstance(step.operation, Read | Map) for step in plan.circuit)
