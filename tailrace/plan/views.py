@@ -18,7 +18,7 @@ VALUE = "value"
 
 
 def clock_margin(zone: str) -> int:
-    """How far before its stream's clock a horizon is. Where a zone's clocks are put back, its buckets may go back too."""
+    """How far a horizon is behind the clock. Where a zone's clocks are put back, its buckets may go back too."""
     return 0 if zone == UTC else 2 * HOUR
 
 

@@ -1,4 +1,4 @@
-"""Building a view or active table anew, beside the old one, which readers see and writes keep up until the new is whole.
+"""Building a view or active table anew. The old one goes on, and is what readers see, until the new is whole.
 
 begin       the new one joins the plan, under an oid of its own. It reads its past in slices, as any new one does
 take_over   in one commit, the old one gets its operators, its rows and its definition

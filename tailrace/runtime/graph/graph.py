@@ -189,17 +189,10 @@ class Graph:
 
     def redirect(self, sink: Source, to: Source) -> None:
         """Have the query that fills one sink, and stores nothing, take the place of the one that fills another."""
-
-        def name_inline_streams(task: Task) -> None:
-            task.consumer = to
-            for index, helper in enumerate(task.helpers):
-                helper.sink.node = f"{task.node}.{index}"
-                name_inline_streams(helper)
-
         self.stop(to)
         self.tasks[to] = task = self.tasks.pop(sink)
         task.sink, self._order = to, None
-        name_inline_streams(task)
+        task.work_for(to)
 
     def discard(self, oid: int) -> None:
         """Remove a source that nothing reads, and that is in no catalog."""

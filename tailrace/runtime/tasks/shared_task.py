@@ -10,7 +10,7 @@ from tailrace.engine.streams.clock import Release
 from tailrace.engine.ticks.query import Outputs
 from tailrace.model.times import EARLIEST, FOREVER
 from tailrace.runtime.nodes.shared_state import SharedWindowState, layout_of
-from tailrace.runtime.nodes.sources import Offset, Source
+from tailrace.runtime.nodes.sources import Offset, Sink, Source
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey
 from tailrace.runtime.tasks import history
@@ -40,6 +40,11 @@ class SharedTask(Task):
         if self.query.has_begun or self._find_start([]):
             self._lead()
         return super().start(resumes, goals=goals)
+
+    def work_for(self, consumer: Sink) -> None:
+        super().work_for(consumer)
+        if self._state:
+            self._state.join(self.query, self.node, FOREVER)
 
     def restore(self, key: SnapshotKey, snapshot: Snapshot, sharers: Sequence[Task]) -> None:
         self._fall_behind(self.fed[0], FOREVER)

@@ -124,6 +124,13 @@ class Task:
         position.last_good_tick = was.last_good_tick
         return self._take_over(old)
 
+    def work_for(self, consumer: Sink) -> None:
+        """Its sink has a node now, so it is stored from now on, and so are its inline streams."""
+        self.consumer = consumer
+        for index, helper in enumerate(self.helpers):
+            helper.sink.node = f"{self.node}.{index}"
+            helper.work_for(consumer)
+
     def fill_from(self, helper: "Task", is_new: bool) -> None:
         """Have a pattern start with the past of an inline stream, whose query goes back as far as it reaches."""
         helper.fills, pattern, starts = self, self.query.plan.pattern, helper.query.position.starts

@@ -73,7 +73,7 @@ class Create:
 
 @dataclass(frozen=True)
 class Rebuild:
-    """OR REPLACE of a materialized view, and REFRESH. What is built has the `oid` until it takes the old one's place."""
+    """OR REPLACE of a materialized view, and REFRESH. What is built has the `oid` until it is whole."""
 
     oid: int
     old: ActiveTable
