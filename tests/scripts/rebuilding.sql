@@ -89,6 +89,7 @@ INSERT INTO s VALUES (1, '2026-01-05 09:00:00');
 CREATE ACTIVE TABLE each_row APPEND AS SELECT v * f AS v FROM s < NOW >, factor;
 CREATE ACTIVE TABLE rolled APPEND AS SELECT sum(n) * min(f) AS n
     FROM (SELECT sum(v) AS n FROM s < VISIBLE 10 ADVANCE 10 >) < VISIBLE 20 ADVANCE 20 > AS tens, factor;
+~ are partial
 CREATE ACTIVE TABLE latest REPLACE AS SELECT sum(v * f) AS total FROM s < VISIBLE 2 ROWS >, factor;
 CREATE MATERIALIZED VIEW sums AS SELECT (SELECT sum(v) FROM each_row) AS a, (SELECT total FROM latest) AS b;
 CREATE MATERIALIZED VIEW s_total AS SELECT sum(v) AS total FROM s;
