@@ -1,6 +1,7 @@
 """The rows of pg_catalog and information_schema, from our own definitions.
 
 Streams and active tables are tables there, so that every tool lists them. Their access method says what they are.
+PostgreSQL leaves materialized views out of information_schema. Here they are in it, as tables.
 """
 
 from collections import defaultdict
@@ -22,6 +23,7 @@ from tailrace.model.definitions import (
     Column,
     Constraint,
     Function,
+    MaterializedView,
     Relation,
     Role,
     Schema,
@@ -145,13 +147,14 @@ class Description:
         constraints = relation.constraints if isinstance(relation, Table) else ()
         columns = [column for column in relation.columns if not is_private(relation, column)]
         is_view, query = isinstance(relation, View), derivation and derivation.text
+        is_materialized = isinstance(relation, MaterializedView)
         has_index = any(each.kind != "CHECK" for each in constraints)
         counts = {"relnatts": len(columns), "relchecks": sum(each.kind == "CHECK" for each in constraints)}
         self._add_class(
             oid,
             schema,
             name,
-            relkind="v" if is_view else "r",
+            relkind="v" if is_view else "m" if is_materialized else "r",
             relam=_method(relation),
             relhasindex=has_index,
             _query=query,
@@ -165,6 +168,8 @@ class Description:
         if is_view:
             self._add("views", **place, view_definition=query)
             self._add("pg_views", schemaname=schema, viewname=name, viewowner=_OWNER_NAME, definition=query)
+        elif is_materialized:
+            self._add("pg_matviews", schemaname=schema, matviewname=name, matviewowner=_OWNER_NAME, definition=query)
         else:
             self._add("pg_tables", schemaname=schema, tablename=name, tableowner=_OWNER_NAME, hasindexes=has_index)
         if isinstance(relation, Stream | ActiveTable):
@@ -266,7 +271,7 @@ def is_private(relation: Relation, column: Column) -> bool:
 def _method(relation: Relation) -> int:
     if isinstance(relation, Stream):
         return _METHODS["archived_stream" if relation.archived else "stream"]
-    if isinstance(relation, ActiveTable):
+    if isinstance(relation, ActiveTable) and not isinstance(relation, MaterializedView):
         return _METHODS["replace" if relation.replace else "append"]
     return 0 if isinstance(relation, View) else _METHODS["heap"]
 

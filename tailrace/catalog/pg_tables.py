@@ -60,7 +60,8 @@ _PG_CATALOG = {
     ("pg_views", 12006): "schemaname:name viewname viewowner definition:text",
     ("pg_indexes", 12007): "schemaname:name tablename indexname tablespace indexdef:text",
     # The rest never have a row.
-    ("pg_matviews", 12008): "schemaname:name matviewname matviewowner definition:text",
+    ("pg_matviews", 12008): """schemaname:name matviewname matviewowner tablespace hasindexes:bool ispopulated=t
+        definition:text""",
     ("pg_auth_members", 1261): "roleid:oid member grantor admin_option:bool",
     ("pg_depend", 2608): "classid:oid objid objsubid:int4 refclassid:oid refobjid refobjsubid:int4 deptype:char",
     ("pg_enum", 3501): "oid:oid enumtypid enumsortorder:float4 enumlabel:name",

@@ -390,6 +390,13 @@ class CountSharers(Request[Sharing]):
     plan: QueryPlan
 
 
+class ExplainView(Request[list[str]]):
+    """Describe the view with this oid, or with none, a new one that has this plan."""
+
+    plan: ViewPlan
+    oid: int | None
+
+
 class Analyze(Request[list[str]]):
     """Describe a running query: that of a channel, that of a relation, or the oldest with a text."""
 

@@ -94,11 +94,11 @@ class Driver:
         self.graph.stop(sink)
         self._run([])
 
-    def abort(self, task: Task, error: SqlError) -> None:
-        """Stop a query for good, as a fault of its own would."""
-        task.stop(error)
-        self.graph.stop(task.sink)
-        self._run(self.graph.downstream([task.sink] if isinstance(task.sink, Source) else []), durable=True)
+    def abort(self, query: Task | ViewNode, error: SqlError) -> None:
+        """Stop a query or view for good, as a fault of its own would."""
+        query.stop(error)
+        self.graph.stop(sink := query.sink if isinstance(query, Task) else query)
+        self._run(self.graph.downstream([sink] if isinstance(sink, Source) else []), durable=True)
 
     def define(self, relation: Relation, plan: QueryPlan | ViewPlan | None) -> list[Notice]:
         if isinstance(plan, QueryPlan):

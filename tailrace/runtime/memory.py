@@ -5,9 +5,11 @@ import ctypes
 import gc
 import logging
 import time
+from collections.abc import Iterator
 
 import psutil
 
+from tailrace.engine.circuit.operator import AnyOperator
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.sizes import format_size
 from tailrace.runtime.driver import Driver
@@ -15,6 +17,7 @@ from tailrace.runtime.graph.graph import Graph
 from tailrace.runtime.nodes.shared_state import SharedWindowState
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.tasks.task import Task
+from tailrace.runtime.views.node import ViewNode
 
 log = logging.getLogger(__name__)
 
@@ -52,13 +55,15 @@ class MemoryGuard:
         if (used := self._used(now)) <= self._limit:
             return
         graph = self._driver.graph
-        states = _states(graph)
+        states = [*_states(graph), *_states_of_views(graph)]
         waiting = sum(stream_node.clock.waiting_bytes for stream_node in graph.stream_nodes())
         if sum(size for size, _ in states) > max(waiting, _TO_BLAME * self._limit):
             size, largest = max(states, key=lambda each: each[0])
             message = f"the query stopped: {self._reached}, and it had the largest state ({size >> 20}MB)"
+            is_task = isinstance(largest, Task)
             log.warning("%r: %s", largest.name, message)
-            self._driver.abort(largest, SqlError(SqlState.OUT_OF_MEMORY, message, hint="Give it a smaller window."))
+            hint = "Give it a smaller window." if is_task else "EXPLAIN says what it keeps."
+            self._driver.abort(largest, SqlError(SqlState.OUT_OF_MEMORY, message, hint=hint))
             return
         self._crowded = set(graph.stream_nodes())
         if now > self._warned + _WARNING_SECONDS:
@@ -93,6 +98,15 @@ def _states(graph: Graph) -> list[tuple[int, Task]]:
         (owner.state.nbytes if isinstance(owner, SharedWindowState) else own, whole)
         for owner, (own, whole) in found.items()
     ]
+
+
+def _states_of_views(graph: Graph) -> Iterator[tuple[int, Task | ViewNode]]:
+    """An operator that several share counts for the newest of them."""
+    counted = set[AnyOperator]()
+    for view in reversed(graph.views.nodes):
+        traces = [(operator, trace) for _, operator, trace in view.dataflow.traces()]
+        yield view.state_bytes() - sum(trace.nbytes for operator, trace in traces if operator in counted), view
+        counted.update(view.dataflow.operators)
 
 
 def _return_freed_memory() -> None:

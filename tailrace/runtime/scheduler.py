@@ -35,6 +35,7 @@ from tailrace.runtime.overload.triage import Triage
 from tailrace.runtime.storage.backup import Backup
 from tailrace.runtime.storage.upgrade import upgrade
 from tailrace.runtime.tasks.task import Task
+from tailrace.runtime.views.node import ViewNode
 from tailrace.runtime.views.subscription import Subscriber
 
 # The wall clock may be set while we sleep.
@@ -198,6 +199,8 @@ class Scheduler:
                 return call.reply(self.inspector.read(message.table))
             case messages.Analyze():
                 return call.reply(self.inspector.analyze(self._running_query(call.link, message)))
+            case messages.ExplainView():
+                return call.reply(self.inspector.explain_view(message.plan, message.oid))
             case messages.MakeBackup():
                 backup = Backup(self._services.storage, self._services.writer)
                 return threading.Thread(target=_finish, args=(backup, call), name="backup", daemon=True).start()
@@ -235,14 +238,18 @@ class Scheduler:
         self._services.writer.flush(durable=True)
         return call.reply(notices)
 
-    def _running_query(self, link: Link, wanted: messages.Analyze) -> Task:
+    def _running_query(self, link: Link, wanted: messages.Analyze) -> Task | ViewNode:
         sink = self._subscriptions.get((link, wanted.channel or 0)) or self.graph.sources.get(wanted.oid or 0)
         for task in self.graph.tasks.values():
             if task.sink is sink or (wanted.text and task.query.plan.text.split() == wanted.text.split()):
                 return task
+        for view in (each for each in self.graph.views.nodes if not each.failure):
+            is_named = view is sink or (sink is not None and view is self.graph.subscriptions.get(sink))
+            if is_named or (wanted.text and view.plan.text.split() == wanted.text.split()):
+                return view
         if isinstance(sink, Source) and sink.failure:
             raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, f"its query has stopped: {sink.failure.message}")
-        hint = "EXPLAIN ANALYZE takes a running query's text, or the name of its cursor, stream or active table."
+        hint = "EXPLAIN ANALYZE takes a running query's text, or the name of its cursor, stream, table or view."
         raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, "that query is not running", hint=hint)
 
     def _queues(self) -> list[Row]:

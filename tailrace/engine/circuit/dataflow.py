@@ -44,7 +44,11 @@ class Round:
 
 def _step(operator: AnyOperator, given: list[Any]) -> Any:
     operator.failures = None
-    return operator.apply(*given) if any(map(len, given)) else operator.unchanged()
+    if not (count := sum(map(len, given))):
+        return operator.unchanged()
+    result = operator.apply(*given)
+    operator.rows_in, operator.rows_out = operator.rows_in + count, operator.rows_out + len(result)
+    return result
 
 
 class Dataflow:

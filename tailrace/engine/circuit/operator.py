@@ -47,6 +47,7 @@ class Operator(Generic[T]):
         self.nothing: Changes = Delta(self.schema.empty_table(), np.empty(0, np.int64))
         self.failures: Failures | None = None
         """Those of its latest step."""
+        self.rows_in = self.rows_out = 0
         self._surroundings = surroundings
         self._left_out = RowTrace()
         """Its one entry has no bytes."""

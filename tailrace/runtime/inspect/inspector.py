@@ -12,7 +12,9 @@ from tailrace.model import system
 from tailrace.model.definitions import SystemTable
 from tailrace.model.times import format_instant
 from tailrace.plan.plans import QueryPlan, Shared
+from tailrace.plan.views import ViewPlan
 from tailrace.runtime.graph.graph import Graph
+from tailrace.runtime.inspect import circuits
 from tailrace.runtime.inspect.operator_list import Operator, facts_of, operators_of
 from tailrace.runtime.inspect.waiting import counted_rows, waiting_for
 from tailrace.runtime.nodes.channels import ChannelSink
@@ -20,6 +22,7 @@ from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.overload.gate import Gate
 from tailrace.runtime.storage.journal import Journal, system_rows
 from tailrace.runtime.tasks.task import Task
+from tailrace.runtime.views.node import ViewNode
 
 Row = tuple[object, ...]
 
@@ -62,7 +65,10 @@ class Inspector:
         inner = {stream.oid: self.sharing(own) for stream, own in plan.inner}
         return Sharing(calls, state, filters, dict(scans), inner)
 
-    def analyze(self, whole: Task) -> list[str]:
+    def analyze(self, whole: Task | ViewNode) -> list[str]:
+        if isinstance(whole, ViewNode):
+            lines = [f"Running: {counted_rows(whole.fed.rows)} out", f"Waiting for {circuits.waiting_for(whole)}"]
+            return lines + circuits.analyze(whole, circuits.count_served(self._views))
         tick, served = whole.query.position.last_good_tick, self._served()
         ticked = "no tick yet" if tick is None else f"last tick {format_instant(tick)}"
         lines = [f"Running: {ticked}, {counted_rows(_rows_out(whole))} out", f"Waiting for {waiting_for(whole)}"]
@@ -81,6 +87,17 @@ class Inspector:
         describe(whole, 0)
         return lines
 
+    def explain_view(self, plan: ViewPlan, oid: int | None) -> list[str]:
+        """Describe the view with this oid, or with none, a new one that has this plan."""
+        if isinstance(view := self._graph.sources.get(oid or 0), ViewNode):
+            served = circuits.count_served([view, *(each for each in self._views if each is not view)])
+            return circuits.explain(view.plan.circuit, [served[each] - 1 for each in view.dataflow.operators])
+        return circuits.explain(plan.circuit, self._graph.views.count_sharers(plan, self._graph.sources))
+
+    @property
+    def _views(self) -> list[ViewNode]:
+        return [each for each in self._graph.views.nodes if not each.failure]
+
     def _streams(self) -> Iterator[Row]:
         for stream_node in self._graph.stream_nodes():
             if (oid := stream_node.stream.oid) not in system.SYSTEM_STREAMS:
@@ -95,6 +112,9 @@ class Inspector:
             facts = (query.plan.text, query.position.last_good_tick, _rows_out(task), waiting_for(task))
             output = next(operators_of(task, self._graph.groups))
             yield self._id(task), task.name, *facts, task.state_bytes(), self._id(*output)
+        for view in self._views:
+            facts = (view.plan.text, None, view.fed.rows, circuits.waiting_for(view))
+            yield self._id(view), view.name, *facts, view.state_bytes(), self._id(circuits.output_of(view))
 
     def _operators(self) -> Iterator[Row]:
         own = {task: list(operators_of(task, self._graph.groups)) for task in self._graph.all_tasks()}
@@ -113,6 +133,15 @@ class Inspector:
         for owner, parts in self._ids.items():
             for part in [part for part in parts if part is not None and (owner, part) not in found]:
                 del parts[part]
+        yield from self._operators_of_views()
+
+    def _operators_of_views(self) -> Iterator[Row]:
+        served, found = circuits.count_served(self._views), {}
+        for view in self._views:
+            found |= circuits.operators_of(view)
+        for operator, inputs in found.items():
+            kind, description, *counts = circuits.facts_of(operator)
+            yield self._id(operator), kind, description, served[operator], *counts, sorted(set(map(self._id, inputs)))
 
     def _queues(self) -> Iterator[Row]:
         yield from self._other_queues()

@@ -18,7 +18,7 @@ from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.tasks.shared_task import SharedTask
 from tailrace.runtime.tasks.task import Task
 
-_LONGEST_DESCRIPTION = 500
+LONGEST_DESCRIPTION = 500
 
 
 class Facts(NamedTuple):
@@ -67,9 +67,9 @@ def facts_of(operator: Operator, task: Task, groups: TaskGroups) -> Facts:
             state = clock.state
             return Facts("scan", f"stream {stream.name}", state.accepted, state.released, clock.waiting_bytes)
         case Router() as router if isinstance(test := operator.part, Term):
-            return _gauged("filter", readable(test.sql)[:_LONGEST_DESCRIPTION], router.eddy.gauges[test])
+            return _gauged("filter", readable(test.sql)[:LONGEST_DESCRIPTION], router.eddy.gauges[test])
         case Router() as router:
-            return Facts("filter", _indexed(task, groups)[:_LONGEST_DESCRIPTION], router.rows_in, router.rows_out)
+            return Facts("filter", _indexed(task, groups)[:LONGEST_DESCRIPTION], router.rows_in, router.rows_out)
         case SharedWindowState(state=Panes() as panes):
             widths = ", ".join(map(format_duration, sorted({grid.width for grid in panes.stores})))
             described = f"partial aggregates in panes of {widths}"
@@ -80,7 +80,7 @@ def facts_of(operator: Operator, task: Task, groups: TaskGroups) -> Facts:
             kind = "join" if shape.tables else "evaluate"
             return Facts(kind, shape.evaluation.calls + shape.tables_read, cohort.rows_in, cohort.rows_out)
         case PatternQuery(rows_in=rows_in):
-            described = plan.text[:_LONGEST_DESCRIPTION]
+            described = plan.text[:LONGEST_DESCRIPTION]
             return Facts("pattern", described, rows_in, query.position.rows_made, query.state_bytes())
     assert isinstance(query, MergedQuery)
     return _of_merged(operator, query)

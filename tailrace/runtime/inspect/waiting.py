@@ -48,6 +48,6 @@ def _through(task: Task, source: Source, text: str) -> str:
 
 def _name(source: Source) -> str:
     if isinstance(source, TableSink):
-        return f"active table {source.table.name}"
+        return f"{source.table.kind} {source.table.name}"
     assert isinstance(source, StreamNode)
     return f"stream {source.stream.name}"

@@ -69,6 +69,10 @@ class ViewNode(Source):
         self._saved_now = self.current.now
 
     @property
+    def name(self) -> str:
+        return str(self.view.name)
+
+    @property
     def plan(self) -> ViewPlan:
         return self.current.plan
 
@@ -237,7 +241,7 @@ class ViewNode(Source):
         self.start_afresh()
         self.table.release()
         self.end(error)
-        self._services.journal.failed(str(self.view.name), None, error)
+        self._services.journal.failed(self.name, None, error)
 
     def close(self) -> None:
         self.current.close()
@@ -254,7 +258,7 @@ class ViewNode(Source):
         except SqlError as error:
             self.stop(error)
         except Exception as error:
-            log.error("view %r stopped", str(self.view.name), exc_info=error)
+            log.error("view %r stopped", self.name, exc_info=error)
             self.stop(internal(error))
 
     @property
@@ -314,7 +318,7 @@ class ViewNode(Source):
 
     def _report(self, errors: Iterable[SqlError]) -> None:
         for error in list(errors):
-            self._services.journal.failed(str(self.view.name), None, error)
+            self._services.journal.failed(self.name, None, error)
             self.current.errors = [error]
 
 

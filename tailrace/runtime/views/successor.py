@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tailrace.model.definitions import MaterializedView
 from tailrace.model.errors import SqlError
 from tailrace.plan.views import ViewPlan
 from tailrace.runtime.nodes.sources import Services, Source
@@ -17,7 +16,7 @@ class Successor(ViewNode):
     def __init__(
         self, oid: int, old: ViewNode, plan: ViewPlan, sources: Mapping[int, Source], shared: Shared, services: Services
     ) -> None:
-        view: MaterializedView = replace(old.view, oid=oid, columns=plan.columns)
+        view = replace(old.view, oid=oid, columns=plan.columns)
         super().__init__(view, plan, sources, shared, services, {})
         self.node, self.old = None, old
         self._is_ready = False

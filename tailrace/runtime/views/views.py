@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from tailrace.engine.circuit.dataflow import Round
 from tailrace.engine.circuit.operator import AnyOperator
-from tailrace.model.definitions import MaterializedView
+from tailrace.model.definitions import MaterializedView, Relation
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import SECOND
 from tailrace.plan.views import SubscriptionPlan, ViewPlan
@@ -13,7 +13,7 @@ from tailrace.runtime.nodes.sources import Services, Source
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.storage.database import Progress
 from tailrace.runtime.storage.snapshots import UnusableSnapshotError
-from tailrace.runtime.views.computation import Shared
+from tailrace.runtime.views.computation import Computation, Shared
 from tailrace.runtime.views.followed import FollowedView
 from tailrace.runtime.views.node import ViewNode
 from tailrace.runtime.views.subscription import Subscriber, Subscription
@@ -72,6 +72,18 @@ class Views:
         node.close()
         self.nodes.remove(node)
         self._services.following.troubles.pop(node.view.oid, None)
+
+    def count_sharers(self, plan: ViewPlan, sources: Mapping[int, Source]) -> list[int]:
+        """Return how many views have each step that a new one with this plan would need. `sources` are by oid."""
+        named = {n: each.oid for n, each in enumerate(plan.sources) if isinstance(each, Relation)}
+        # A table that is not in the plan yet stands for itself, so that it equals no other.
+        read = {n: sources.get(oid) or Source(self._services, None, {}) for n, oid in named.items()}
+        trial = Computation(plan, read, self._shared, self._services, {})
+        trial.since = {str(number): trial.lost(number).rows for number in trial.streams}
+        trial.share(is_stored=True)
+        counts = [self._shared.operators.users.get(each, 1) - 1 for each in trial.dataflow.operators]
+        trial.close()
+        return counts
 
     def follow(self, view: ViewNode, lead: StreamNode, past: Mapping[str, Progress]) -> FollowedView:
         """Return what a query reads to have the view as of each of its ticks."""

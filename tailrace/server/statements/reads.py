@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from functools import partial
 
 from tailrace.ipc.channels import Channel
-from tailrace.ipc.messages import Analyze, CountSharers, Ping
+from tailrace.ipc.messages import Analyze, CountSharers, ExplainView, Ping
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import SECOND
-from tailrace.plan.views import SubscriptionPlan
+from tailrace.plan.views import SubscriptionPlan, ViewPlan
 from tailrace.server.clients.client import Client
 from tailrace.server.clients.portals import Portal, Portals
 from tailrace.server.clients.results import Result, fetch
@@ -78,11 +78,13 @@ async def explained(
     """Both ask the runtime: EXPLAIN what a query would share, and EXPLAIN ANALYZE what a running one does."""
     runtime = transaction.database.runtime.link
     if isinstance(command, commands.Explain):
+        if isinstance(command.planned, ViewPlan):
+            return [*command.heading, *await runtime.request(ExplainView(command.planned, command.oid))]
         return explain(command.planned, await runtime.request(CountSharers(command.planned.plan)))
     if isinstance(command.target, syntax.Select):
         running = Analyze(text=command.target.text)
     elif portal := portals.get(str(command.target)):
         running = Analyze(channel=portal.result.channel.number if portal.result else None)
     else:
-        running = Analyze(oid=transaction.catalog.relation(command.target, kind="cursor, stream or active table").oid)
+        running = Analyze(oid=transaction.catalog.relation(command.target, kind="cursor or relation").oid)
     return await runtime.request(running)

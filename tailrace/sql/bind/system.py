@@ -57,7 +57,7 @@ _SIZES = tuple(f"pg_{what}_size" for what in ("table", "relation", "total_relati
 _FUNCTIONS = {
     "format_type": rf"regexp_replace({_lookup('_name', 'pg_type')}, '(\[\])?$', {_MODIFIER} || '\1')",
     "pg_get_expr": "$1::text",
-    "pg_get_viewdef": "(SELECT _query FROM pg_catalog.pg_class WHERE oid = $1::regclass AND relkind = 'v')",
+    "pg_get_viewdef": "(SELECT _query FROM pg_catalog.pg_class WHERE oid = $1::regclass AND relkind IN ('v', 'm'))",
     "pg_get_constraintdef": _lookup("_definition", "pg_constraint"),
     "pg_get_indexdef": _lookup(
         "CASE WHEN $2::integer > 0 THEN _columns[$2::integer] ELSE _definition END", "pg_index", "indexrelid"

@@ -183,7 +183,16 @@ def _explain(tokens: Tokens) -> syntax.Explain | syntax.ExplainAnalyze:
     if tokens.peek() == "(" and tokens.peek(1) not in _QUERY_STARTS:
         raise not_built("EXPLAIN with options", position=tokens.position)
     if analyze:
+        tokens.accept("MATERIALIZED", "VIEW")
         return syntax.ExplainAnalyze(parse_query(tokens.rest()) if tokens.peek() in _QUERY_STARTS else tokens.name())
+    if tokens.accept("MATERIALIZED", "VIEW"):
+        return syntax.Explain(tokens.name())
+    if tokens.accept("CREATE"):
+        create = parse_create(tokens)
+        create = create.create if isinstance(create, syntax.CreateOrReplace) else create
+        if not isinstance(create, syntax.CreateMaterializedView):
+            raise not_built("EXPLAIN of this CREATE", "Explain its query.")
+        return syntax.Explain(create)
     return syntax.Explain(parse_query(tokens.rest()))
 
 

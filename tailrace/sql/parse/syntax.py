@@ -230,12 +230,14 @@ class CopyTo:
 
 @dataclass(frozen=True)
 class Explain:
-    query: Select
+    """A name is that of a materialized view."""
+
+    query: Select | CreateMaterializedView | Name
 
 
 @dataclass(frozen=True)
 class ExplainAnalyze:
-    """A name is that of a cursor, or else of a derived stream or active table."""
+    """A name is that of a cursor, or else of a derived stream, active table or materialized view."""
 
     target: Select | Name
 

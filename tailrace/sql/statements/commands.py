@@ -142,7 +142,11 @@ class Declare:
 
 @dataclass(frozen=True)
 class Explain:
-    planned: Planned
+    """`oid` is that of a view that is running."""
+
+    planned: Planned | ViewPlan
+    oid: int | None = None
+    heading: tuple[str, ...] = ()
 
 
 Command = (

@@ -6,12 +6,11 @@ from dataclasses import replace
 from tailrace.catalog.catalog import Catalog
 from tailrace.duck.quoting import identifier, literal
 from tailrace.formats.values.parse import parse_instant
-from tailrace.model.definitions import Name, Role, Stream
-from tailrace.model.errors import Notice, SqlError, SqlState, denied, not_built
+from tailrace.model.definitions import MaterializedView, Name, Role, Stream
+from tailrace.model.errors import Notice, SqlError, SqlState, denied
 from tailrace.model.feeds import NOBODY, Credentials, FeedTarget, TextLayout
 from tailrace.model.system import OPERATORS
 from tailrace.model.times import parse_duration
-from tailrace.plan.logical.sources import Planned
 from tailrace.sql.bound.scope import Context, no_such_column
 from tailrace.sql.lowering.continuous import lower
 from tailrace.sql.parse import syntax
@@ -26,6 +25,7 @@ from tailrace.sql.statements.rebuilds import plan_refresh
 from tailrace.sql.statements.roles import plan_grant, plan_role
 from tailrace.sql.statements.streams import as_stream, plan_alter
 from tailrace.sql.statements.subscriptions import plan_results, plan_subscription
+from tailrace.sql.statements.views import plan_stored_view, plan_view
 from tailrace.sql.statements.writes import check_may_feed, plan_copy_from, plan_modify, plan_truncate
 
 _RoleFor = Callable[[Credentials, Catalog], Role]
@@ -83,13 +83,13 @@ def plan(statement: syntax.Statement, context: Context, new_oid: Callable[[], in
         case syntax.Declare():
             return commands.Declare(statement.name, statement.hold, plan_results(statement.query, context))
         case syntax.Explain():
-            return commands.Explain(_explained(statement.query, context))
+            return _explain(statement.query, context)
         case syntax.ExplainAnalyze():
             # What it shows of shared operators is about other people's queries too.
             if not context.role.may_read(OPERATORS):
                 raise denied(f'{OPERATORS.kind} "{OPERATORS.name}"')
             if isinstance(statement.target, syntax.Select):
-                _explained(statement.target, context)
+                bind_query(statement.target, context)
     return plan_create(statement, context, new_oid()) if isinstance(statement, syntax.Create) else statement
 
 
@@ -108,10 +108,19 @@ def plan_reader(first_line: str, catalog: Catalog, role_for: _RoleFor) -> tuple[
     return lower(bind_continuous(statement.query, context)).plan, statement.layout
 
 
-def _explained(select: syntax.Select, context: Context) -> Planned:
-    if isinstance(query := bind_query(select, context), commands.Read):
-        raise not_built("EXPLAIN of a one-time query")
-    return lower(query)
+def _explain(target: syntax.Select | syntax.CreateMaterializedView | Name, context: Context) -> commands.Explain:
+    if isinstance(target, syntax.CreateMaterializedView):
+        return commands.Explain(plan_view(target.query, context, target.column_names))
+    if isinstance(target, Name):
+        if not isinstance(view := context.catalog.relation(target, kind="materialized view"), MaterializedView):
+            raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'"{target}" is not a materialized view')
+        if not context.role.may_read(view):
+            raise denied(f'{view.kind} "{view.name}"')
+        return commands.Explain(plan_stored_view(view, context.catalog), view.oid)
+    if isinstance(query := bind_query(target, context), commands.Read):
+        heading = "This query runs once. A materialized view of it would have this circuit:"
+        return commands.Explain(plan_view(target, context), heading=(heading,))
+    return commands.Explain(lower(query))
 
 
 def _listen(name: Name, context: Context) -> commands.Listen:

@@ -30,7 +30,7 @@ export async function refresh() {
     "SELECT row_number() OVER () AS n, * FROM tcq_errors ORDER BY n DESC LIMIT 20",
   );
   rates.note(queries.map((row) => [row.id, row.rows_out]));
-  const none = empty("No queries are running", "Derived streams, active tables and open cursors appear here.");
+  const none = empty("No queries are running", "Materialized views, derived streams, active tables and open cursors appear here.");
   const total = queries[0]?.total ?? 0;
   const more = element("p", { class: "muted top-line" }, `Showing only the first ${MOST_QUERIES} of ${whole(total)}. tcq_queries has all.`);
   update(byId("queries"), queries.length ? grid(COLUMNS, queries) : none, ...(total > queries.length ? [more] : []));
