@@ -203,8 +203,8 @@ class Driver:
             view.past = Past()
             view.fill_again(has_readers=len(graph.downstream([view])) > 1)
         graph.reorder()
-        for sink, rows in removed.items():
-            sink.note_removed(rows)
+        for table, rows in removed.items():
+            table.note_removed(rows)
         self._checkpoints.record([*sources, *graph.run(graph.downstream([*removed, *views]))], durable=True)
         self._fill_views(math.inf)
         for task in tasks:
