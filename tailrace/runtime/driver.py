@@ -103,11 +103,11 @@ class Driver:
         self.graph.stop(sink)
         self._run([])
 
-    def abort(self, task: Task, error: SqlError) -> None:
-        """Stop a query for good, as a fault of its own would."""
-        task.stop(error)
-        self.graph.stop(task.sink)
-        self._run(self.graph.downstream([task.sink] if isinstance(task.sink, Source) else []), durable=True)
+    def abort(self, query: Task | ViewNode, error: SqlError) -> None:
+        """Stop a query or view for good, as a fault of its own would."""
+        query.stop(error)
+        self.graph.stop(sink := query.sink if isinstance(query, Task) else query)
+        self._run(self.graph.downstream([sink] if isinstance(sink, Source) else []), durable=True)
 
     def define(self, relation: Relation, plan: QueryPlan | ViewPlan | None) -> list[Notice]:
         if isinstance(plan, QueryPlan):
@@ -217,8 +217,8 @@ class Driver:
             view.past = Past()
             view.fill_again(has_readers=len(graph.downstream([view])) > 1)
         graph.reorder()
-        for sink, rows in removed.items():
-            sink.note_removed(rows)
+        for table, rows in removed.items():
+            table.note_removed(rows)
         self._checkpoints.record([*sources, *graph.run(graph.downstream([*removed, *views]))], durable=True)
         self._fill_views(math.inf)
         for task in tasks:
