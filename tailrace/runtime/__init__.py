@@ -3,12 +3,14 @@
 Each entry imports only those below it:
 
 scheduler, one_time   the thread that runs standing queries, and those that run other statements
+tables                rows from senders and sources into ordinary tables
 inspect               the tcq_ tables and EXPLAIN ANALYZE
 overload              the queues of streams that do not block
 deliveries, feeder    rows on their way out to sinks, and in from senders
 committer, capturing  writes to tables that views follow: committing them, and finding their changes
 memory                the memory limit
 driver                running and changing the plan, from one consistent point to the next
+rebuilding            OR REPLACE of a view, and REFRESH
 durability            what is saved, what can go, and recovery
 graph                 the plan as a whole, and the order in which it runs
 tasks, views          the owners of its queries, and its materialized views

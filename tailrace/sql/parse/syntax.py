@@ -172,6 +172,12 @@ class CreateOrReplace:
 
 
 @dataclass(frozen=True)
+class Refresh:
+    kind: str
+    name: Name
+
+
+@dataclass(frozen=True)
 class AlterStream:
     """An option whose value is None goes back to its default."""
 
@@ -213,6 +219,8 @@ class CopyFrom:
     skip_bad_rows: bool = False
     producer: Producer | None = None
     credentials: Credentials = NOBODY
+    changes: dict[str, str] = field(default_factory=dict)
+    """The options that say how a record changes a table."""
 
 
 @dataclass(frozen=True)
@@ -224,12 +232,14 @@ class CopyTo:
 
 @dataclass(frozen=True)
 class Explain:
-    query: Select
+    """A name is that of a materialized view."""
+
+    query: Select | CreateMaterializedView | Name
 
 
 @dataclass(frozen=True)
 class ExplainAnalyze:
-    """A name is that of a cursor, or else of a derived stream or active table."""
+    """A name is that of a cursor, or else of a derived stream, active table or materialized view."""
 
     target: Select | Name
 
@@ -343,5 +353,7 @@ class Backup:
 SessionStatement = Backup | Fetch | CloseCursor | Deallocate | Unlisten | Savepoint | Discard | Begin | End | Set | Show
 QueryStatement = Select | Subscribe | Declare | CopyTo | Listen | Explain | ExplainAnalyze
 WriteStatement = Modify | CopyFrom | Truncate | Advance
-CatalogStatement = Create | CreateIndex | CreateOrReplace | AlterStream | AlterConnector | Drop | DefineRole | Grant
+CatalogStatement = (
+    Create | CreateIndex | CreateOrReplace | Refresh | AlterStream | AlterConnector | Drop | DefineRole | Grant
+)
 Statement = QueryStatement | WriteStatement | CatalogStatement | SessionStatement

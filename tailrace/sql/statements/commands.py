@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from tailrace.model.definitions import Column, Definition, Relation, Stream
+from tailrace.model.definitions import ActiveTable, Column, Definition, Relation, Stream
 from tailrace.model.errors import Notice
 from tailrace.model.feeds import FeedTarget, TextLayout
 from tailrace.plan.logical.sources import Planned
@@ -50,6 +50,7 @@ class Write:
     is_repeatable: bool = True
     """Run again on the same tables, it would do the same."""
     captures: tuple[Capture, ...] = ()
+    truncates: bool = False
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,17 @@ class Create:
     """What it replaces or alters."""
     tag: str | None = None
     notices: tuple[Notice, ...] = ()
+
+
+@dataclass(frozen=True)
+class Rebuild:
+    """OR REPLACE of a materialized view, and REFRESH. What is built has the `oid` until it is whole."""
+
+    oid: int
+    old: ActiveTable
+    definition: ActiveTable
+    plan: QueryPlan | ViewPlan
+    tag: str
 
 
 @dataclass(frozen=True)
@@ -131,7 +143,11 @@ class Declare:
 
 @dataclass(frozen=True)
 class Explain:
-    planned: Planned
+    """`oid` is that of a view that is running."""
+
+    planned: Planned | ViewPlan
+    oid: int | None = None
+    heading: tuple[str, ...] = ()
 
 
 Command = (
@@ -139,6 +155,7 @@ Command = (
     | Write
     | InsertIntoStream
     | Create
+    | Rebuild
     | Several
     | Listen
     | Restart
