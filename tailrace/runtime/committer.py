@@ -66,6 +66,8 @@ class Committer:
                 message = "another session has changed a table since this transaction began, and a view now follows it"
                 raise SqlError(SqlState.SERIALIZATION_FAILURE, message, hint="Run the transaction again.")
             for node, run in changes:
+                # The views' commit must not fail once this one is done.
+                self._services.storage.check_room()
                 node.log_in(database, run)
             self._services.storage.commits.commit(database)
         except SqlError as error:

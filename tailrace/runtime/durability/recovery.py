@@ -22,7 +22,13 @@ from tailrace.runtime.nodes.holder import fed_when_saved
 from tailrace.runtime.nodes.sources import Services, Source
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
-from tailrace.runtime.storage.snapshots import OutdatedSnapshotError, SnapshotKey, UnusableSnapshotError, read_snapshot
+from tailrace.runtime.storage.snapshots import (
+    OutdatedSnapshotError,
+    SnapshotKey,
+    UnusableSnapshotError,
+    read_snapshot,
+    refusal,
+)
 from tailrace.runtime.tasks import layouts
 from tailrace.runtime.tasks.task import Task
 
@@ -95,7 +101,7 @@ class Recovery:
                 return
         except UnusableSnapshotError as fault:
             if self._path(key).exists():
-                raise _refusal(self._path(key), str(fault), f'stream "{stream_node.stream.name}"') from fault
+                raise refusal(self._path(key), str(fault), f'stream "{stream_node.stream.name}"') from fault
         self._lost.add(stream_node)
         if count := stream_node.counters.waiting:
             message = f"{_CRASHED}, and lost {count} rows that waited"
@@ -163,7 +169,7 @@ class Recovery:
             log.warning('snapshot "%s" %s, so %r goes on with partial windows', path, fault, task.name)
             self._report_partial_ticks(task, f"its snapshot {fault}")
         elif path.exists():
-            raise _refusal(path, str(fault), f'"{task.name}"')
+            raise refusal(path, str(fault), f'"{task.name}"')
         else:
             log.warning('snapshot "%s" is missing, so %r goes on with partial windows', path, task.name)
             self._report_partial_ticks(task, f'snapshot "{path.name}" is missing')
@@ -190,9 +196,3 @@ class Recovery:
 
     def _path(self, key: SnapshotKey) -> Path:
         return self._services.storage.folder.snapshots / self._files[key]
-
-
-def _refusal(path: Path, fault: str, owner: str) -> SqlError:
-    message = f'snapshot "{path}" of {owner} {fault}, and no archive has the rows to rebuild it'
-    hint = "Restore the data folder from a backup, or delete that file to go on without the rows that it held."
-    return SqlError(SqlState.DATA_LOST, message, hint=hint)

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from tailrace.catalog.folder import FORMAT_VERSION
 from tailrace.ipc.framing import table_from_bytes, table_to_bytes
+from tailrace.model.errors import SqlError, SqlState
 from tailrace.state import format_1
 from tailrace.state.format_1 import Tables
 
@@ -38,6 +39,12 @@ class Snapshot:
     @property
     def nbytes(self) -> int:
         return sum(table.nbytes for table in self.tables.values())
+
+
+def refusal(path: Path, fault: str, owner: str) -> SqlError:
+    message = f'snapshot "{path}" of {owner} {fault}, and no archive has the rows to rebuild it'
+    hint = "Restore the data folder from a backup, or delete that file to go on without the rows that it held."
+    return SqlError(SqlState.DATA_LOST, message, hint=hint)
 
 
 class UnusableSnapshotError(Exception):

@@ -179,6 +179,8 @@ class ViewNode(Source):
         """Take one step towards being live. There must be no changes since the writer's last mark."""
         with self._guarded():
             current, is_first = self.current, self.current.filling is None
+            if self.node:
+                self._services.storage.check_room(current.nbytes)
             if (changes := current.fill()) is None:
                 self._go_live(self._net_changes(current, self.view, self.table) if self.is_read else None)
                 return
@@ -196,6 +198,7 @@ class ViewNode(Source):
         table = ViewTable(view, new.plan.circuit[-1], self.table.next_id, self._services)
         changes = self._net_changes(new, view, table)
         new.check_size(table.nbytes)
+        self._services.storage.check_room(new.nbytes)
         self._services.writer.begin_with(catalog_sql)
         self.start_afresh()
         self.view, self.table, self.inputs = view, table, list(new.sources.values())

@@ -9,6 +9,7 @@ The state is the sum of some runs, in any order. A commit adds just the runs tha
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from pathlib import Path
 
 from tailrace.plan.circuit import Circuit, Map, Read, Regroup
 from tailrace.runtime.nodes.sources import Services
@@ -48,6 +49,8 @@ class SavedState:
         self._files: int = progress.get("files", 0)
         self._filed_bytes = self._logged_bytes = 0
         self._logged: dict[str, RowTrace] = defaultdict(RowTrace)
+        self.unusable: Path | None = None
+        """The file that `load` has failed on."""
         self.names: list[str] = progress.get("traces", [])
         """Of the traces that it has. Another view may have those that are shared."""
 
@@ -59,7 +62,8 @@ class SavedState:
         storage, traces = self._services.storage, {name: RowTrace() for name in self.names}
         files = storage.snapshot_files()
         for number in range(self._files):
-            snapshot = read_snapshot(storage.folder.snapshots / files[self._key(number)], self._layout)
+            self.unusable = storage.folder.snapshots / files[self._key(number)]
+            snapshot, self.unusable = read_snapshot(self.unusable, self._layout), None
             self._filed_bytes += snapshot.nbytes
             for name, table in snapshot.tables.items():
                 traces[name.partition("/")[0]].add(runs.from_table(table))

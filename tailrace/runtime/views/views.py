@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 
 from tailrace.engine.circuit.dataflow import Round
 from tailrace.engine.circuit.operator import AnyOperator
@@ -12,7 +13,7 @@ from tailrace.plan.views import SubscriptionPlan, ViewPlan
 from tailrace.runtime.nodes.sources import Services, Source
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.storage.database import Progress
-from tailrace.runtime.storage.snapshots import UnusableSnapshotError
+from tailrace.runtime.storage.snapshots import UnusableSnapshotError, refusal
 from tailrace.runtime.views.computation import Computation, Shared
 from tailrace.runtime.views.followed import FollowedView
 from tailrace.runtime.views.node import ViewNode
@@ -142,7 +143,9 @@ class Views:
         for node in live:
             lacks = any(trace not in loaded for _, _, trace in node.dataflow.traces())
             if fault := faults[node] or ("is missing" if lacks else ""):
-                self._rebuild(node, fault, has_readers(node))
+                # It may lack what another view stores for it.
+                storer = node if faults[node] else next(filter(faults.get, live), node)
+                self._rebuild(node, faults[storer] or fault, storer.saved.unusable, has_readers(node))
             else:
                 node.table.load(node.clocks)
         self._assign_traces()
@@ -158,10 +161,12 @@ class Views:
                 loaded.add(trace)
         return ""
 
-    def _rebuild(self, node: ViewNode, fault: str, has_readers: bool) -> None:
+    def _rebuild(self, node: ViewNode, fault: str, file: Path | None, has_readers: bool) -> None:
         try:
             node.fill_again(has_readers)
         except SqlError as error:
+            if file and file.exists():
+                raise refusal(file, fault, f'"{node.name}"') from error
             node.stop(SqlError(SqlState.DATA_LOST, f"its stored state {fault}, and {error.message}"))
         else:
             log.warning("the stored state of view %r %s, so it is rebuilt", str(node.view.name), fault)
