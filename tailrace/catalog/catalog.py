@@ -19,7 +19,7 @@ from tailrace.model.definitions import (
     derivation_of,
 )
 from tailrace.model.errors import SqlError, SqlState, not_built
-from tailrace.model.system import BUILT_IN_TABLES, SYSTEM_STREAMS
+from tailrace.model.system import BUILT_IN_TABLES
 
 _BUILT_IN: tuple[Definition, ...] = (Schema(0, DEFAULT_SCHEMA), *BUILT_IN_TABLES)
 
@@ -60,6 +60,11 @@ class Catalog:
     def rests_on(self, definition: Definition) -> list[Definition]:
         """Return what must be there for it to be made: its schema, its stream, and so on."""
         return self.with_oids(oid for oid in self._needs(definition) if oid > 0)
+
+    def relation_of(self, connector: Connector) -> Relation:
+        [relation] = self.with_oids([connector.stream])
+        assert isinstance(relation, Relation)
+        return relation
 
     def is_current(self, definition: Definition) -> bool:
         return self._by_name.get(definition.name) == definition
@@ -123,8 +128,8 @@ class Catalog:
         """Return the oids of the raw streams from which a definition's rows come."""
         if (derivation := derivation_of(definition)) is None:
             return {definition.oid} if isinstance(definition, Stream) else set()
-        read = (self._own.get(oid) or SYSTEM_STREAMS[oid] for oid in derivation.live)
-        return {oid for stream in read for oid in self.source_streams(stream)}
+        built_in = {oid for oid in derivation.live if oid not in self._own}
+        return built_in.union(*(self.source_streams(self._own[oid]) for oid in derivation.live if oid in self._own))
 
     def sheds(self, oid: int) -> bool:
         return isinstance(stream := self._own.get(oid), Stream) and stream.sheds

@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from tailrace.connectors.interface import Batch, RefusedRowsError, Sink, Write
 from tailrace.connectors.running import Runner
 from tailrace.ipc.link import Link
 from tailrace.ipc.messages import Delivered, NextBatch, Numbered, RefusedRow
+from tailrace.model.changes import REPLACED, ChangeStream
 from tailrace.model.definitions import CQSEQ
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.feeds import JSON_LINES
@@ -55,16 +57,17 @@ class _Pusher:
                 runner.works(has_moved_rows=False)
             while runner.drains or not runner.stopping.is_set():
                 if not self._in_hand:
-                    if (batch := await self._next_batch()) is None:
+                    if (part := await self._next_part()) is None:
                         return
-                    self._in_hand.append(self._as_part(batch))
+                    self._in_hand.append(part)
                 await self._write_next_part(write)
 
     async def _write_next_part(self, write: Write) -> None:
         """A refused batch is halved until each row at fault is alone. The parts go in order, as the position does."""
         part = self._in_hand[-1]
         try:
-            await write(part.batch)
+            if len(part.batch.rows):
+                await write(part.batch)
         except RefusedRowsError as refused:
             if len(part.batch.rows) > 1:
                 self._in_hand[-1:] = reversed(self._halves(part, refused))
@@ -85,7 +88,19 @@ class _Pusher:
         return [*first, replace(part, batch=last.batch)]
 
     def _as_part(self, batch: Batch) -> _Part:
-        return _Part(batch, int(batch.numbers[-1]), int(instants(batch.rows[self._runner.job.stream.time_column])[-1]))
+        """Only an archive's retention needs the time, so a sink of changes has none."""
+        stream = self._runner.job.stream
+        time = 0 if isinstance(stream, ChangeStream) else int(instants(batch.rows[stream.time_column])[-1])
+        return _Part(batch, int(batch.numbers[-1]), time)
+
+    def _as_written(self, changes: Batch) -> Batch:
+        """A sink that writes by key needs no removal of a row that the same commit replaces."""
+        job, rows, numbers = self._runner.job, changes.rows, changes.numbers
+        if job.key is not None:
+            needed = ~rows[REPLACED.name].to_numpy()
+            rows, numbers = rows.filter(needed).combine_chunks(), numbers[needed]
+        names = [column.name for column in job.columns]
+        return Batch(pa.table(rows.columns[: len(names)], names), numbers, changes.run)
 
     async def _set_aside(self, part: _Part, cause: str) -> None:
         # Egress starts without the writers of formats.
@@ -104,14 +119,16 @@ class _Pusher:
                 self._in_hand.clear()
             raise
 
-    async def _next_batch(self) -> Batch | None:
+    async def _next_part(self) -> _Part | None:
         """Return None when the sink is to stop, and there is no row."""
         found = await self._await_rows(1, None)
         if found and self._linger and len(found.rows) < self._most and not found.has_more:
             found = await self._await_rows(self._most, self._linger / SECOND)
         if found is None:
             return None
-        return Batch(found.rows.drop_columns(CQSEQ.name), found.rows[CQSEQ.name].to_numpy(), found.run)
+        part = self._as_part(Batch(found.rows.drop_columns(CQSEQ.name), found.rows[CQSEQ.name].to_numpy(), found.run))
+        is_of_changes = isinstance(self._runner.job.stream, ChangeStream)
+        return replace(part, batch=self._as_written(part.batch)) if is_of_changes else part
 
     async def _await_rows(self, least: int, patience: float | None) -> Numbered | None:
         """Wait until so many rows have gathered, the time is up, or the sink is to stop. Then take what there is."""

@@ -91,7 +91,7 @@ class Resume(Request[None]):
     """Run the stored streams and standing queries again, and keep rows for these sinks."""
 
     relations: list[tuple[Relation, QueryPlan | ViewPlan | None]]
-    sinks: list[SinkConnector]
+    sinks: list[tuple[SinkConnector, Relation]]
 
 
 class Define(Request[list[Notice]]):
@@ -136,6 +136,7 @@ class Attach(Request[list[Notice]]):
     """
 
     connector: Connector
+    relation: Relation
     old: Connector | None = None
 
 

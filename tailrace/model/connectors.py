@@ -60,7 +60,10 @@ class Site:
 
 @dataclass(frozen=True)
 class Job:
-    """A connector as a process runs it. Its `columns` are those that its stream had when it was made."""
+    """A connector as a process runs it. Its `columns` are those that its stream had when it was made.
+
+    Those of a sink of changes are cqdiff and the relation's.
+    """
 
     connector: Connector
     stream: Stream
@@ -68,6 +71,8 @@ class Job:
     format: str
     layout: TextLayout
     site: Site
+    key: tuple[str, ...] | None = None
+    """The columns by which a sink of changes replaces and deletes rows, if it does not just pass on cqdiff."""
 
     @cached_property
     def url(self) -> Url:

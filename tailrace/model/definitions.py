@@ -244,7 +244,10 @@ class SourceConnector(Connector):
 
 @dataclass(frozen=True)
 class SinkConnector(Connector):
+    """Its `stream` may be a table, view or active table. It then has that relation's `key`, if there is one."""
+
     kind = "sink"
+    key: tuple[str, ...] | None = None
 
     @property
     def backlog_table(self) -> str:

@@ -159,6 +159,8 @@ class Step:
     """No row ever leaves its result."""
     text: str = field(default="", compare=False)
     """What it does, for EXPLAIN."""
+    keys: tuple[frozenset[int], ...] = field(default=(), compare=False, kw_only=True)
+    """Of the last step: sets of columns in which no two rows agree."""
     horizon: Horizon | None = None
     """An operator with keys forgets the rows below it. The last step has that of the result, for its reader to use."""
 

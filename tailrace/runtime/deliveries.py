@@ -12,6 +12,7 @@ from tailrace.model.system import UNDELIVERED
 from tailrace.runtime.feeder import Feeder
 from tailrace.runtime.graph.graph import Graph
 from tailrace.runtime.nodes.backlog import Backlog
+from tailrace.runtime.nodes.change_stream import SinkNode
 from tailrace.runtime.nodes.sources import Offset, Services
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.storage.database import one_of
@@ -40,6 +41,9 @@ class Deliveries:
         for oid, call in list(self._waiting.items()):
             try:
                 stream_node, backlog = self._backlog(wanted := call.message)
+                if isinstance(stream_node, SinkNode) and stream_node.failure and not backlog.size:
+                    message = f'"{stream_node.stream.name}" has stopped: {stream_node.failure.message}'
+                    raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, message)
                 if backlog.size < wanted.least:
                     continue
                 rows = backlog.next_rows(wanted.most)

@@ -13,6 +13,7 @@ from tailrace.runtime.durability import retention
 from tailrace.runtime.durability.checkpoints import Checkpoints
 from tailrace.runtime.durability.recovery import Recovery
 from tailrace.runtime.graph.graph import Graph, Node
+from tailrace.runtime.nodes.change_stream import ChangeNode
 from tailrace.runtime.nodes.followed_table import FollowedTable
 from tailrace.runtime.nodes.sources import Services, Sink, Source
 from tailrace.runtime.nodes.stream import StreamNode
@@ -53,6 +54,8 @@ class Driver:
     def catch_up(self, seconds: float) -> None:
         """Fill views and replay history for about this long, and at least one slice of each."""
         deadline = time.monotonic() + seconds
+        for changes in self.graph.ready_to_begin:
+            self._begin(changes)
         while views := self.graph.views.fillable:
             views[0].fill()
             self._run(self.graph.downstream(views[:1]), durable=not self.graph.is_behind(views[0]))
@@ -87,7 +90,7 @@ class Driver:
     def subscribe(self, name: str, plan: SubscriptionPlan, reader: Subscriber) -> None:
         self._writer.flush()
         node = self.graph.subscribe(name, plan, reader)
-        self.settle([node, *(each for each in node.inputs if isinstance(each, FollowedTable))])
+        self._run_new(node)
 
     def stop(self, sink: Sink) -> None:
         self.graph.stop(sink)
@@ -106,7 +109,7 @@ class Driver:
         source = self.graph.add(relation, plan)
         if isinstance(plan, QueryPlan):
             return self.start(str(relation.name), plan, source)
-        self.settle([source, *(each for each in source.inputs if isinstance(each, FollowedTable))])
+        self._run_new(source)
         return []
 
     def redefine(self, old: Relation, relation: Relation, plan: QueryPlan | ViewPlan | None) -> list[Notice]:
@@ -138,12 +141,13 @@ class Driver:
                 stream_nodes.append(stream_node)
         self._run(self.graph.downstream(stream_nodes), durable=True)
 
-    def attach(self, connector: Connector, old: Connector | None) -> None:
-        stream_node = self.graph.stream_node(connector.stream)
+    def attach(self, connector: Connector, relation: Relation, old: Connector | None) -> None:
         self._writer.begin_with(stored.update_sql(old, connector) if old else stored.create_sql(connector))
         if isinstance(connector, SinkConnector) and not old:
-            stream_node.add_backlog(connector).create()
-        self._checkpoints.record([stream_node], durable=True)
+            (stream_node := self.graph.add_sink(connector, relation)).add_backlog(connector).create()
+            self._checkpoints.record([stream_node], durable=True)
+        else:
+            self._checkpoints.record([], durable=True)
 
     def restart(self, stream_node: StreamNode, emptied: list[Relation]) -> None:
         """Make a stream and all that it feeds as new, in one commit. Then start their queries again."""
@@ -171,7 +175,9 @@ class Driver:
         for task in tasks:
             self.start(task.name, task.query.plan, task.sink, afresh=sources)
 
-    def resume(self, relations: list[tuple[Relation, QueryPlan | ViewPlan | None]], sinks: list[SinkConnector]) -> None:
+    def resume(
+        self, relations: list[tuple[Relation, QueryPlan | ViewPlan | None]], sinks: list[tuple[SinkConnector, Relation]]
+    ) -> None:
         never_ran = Recovery(self.graph, self._checkpoints, self._services).run(relations, sinks)
         self._checkpoints.review()
         self.graph.run([node for node, _ in self.graph.order])
@@ -182,6 +188,18 @@ class Driver:
 
     def save_all(self) -> None:
         self._checkpoints.save_all()
+
+    def _run_new(self, source: Source) -> None:
+        """Mark the progress of a node that has just been added, and of the tables that it has begun to follow."""
+        self._run(self.graph.downstream([source, *(each for each in source.inputs if isinstance(each, FollowedTable))]))
+
+    def _begin(self, changes: ChangeNode) -> None:
+        """A sink's first rows must be committed before the table can change again."""
+        self.settle([*changes.inputs])
+        self._writer.flush()
+        changes.begin()
+        self._run(self.graph.downstream([changes]), durable=True)
+        self._writer.flush()
 
     def _commit_followed(self, nodes: list[Node]) -> None:
         """A query reads an archive or APPEND table as what is committed, plus the rows of the batch in hand."""

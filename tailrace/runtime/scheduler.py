@@ -103,7 +103,9 @@ class Scheduler:
     def _waiting_calls(self) -> list[Call]:
         if not self._running:
             return [self.gate.inbox.get()]
-        is_busy = bool(self.graph.lagging or self.graph.views.fillable) or self._triage.has_work
+        is_busy = (
+            bool(self.graph.lagging or self.graph.views.fillable or self.graph.ready_to_begin) or self._triage.has_work
+        )
         try:
             first = self.gate.inbox.get_nowait() if is_busy else self._await_call()
         except queue.Empty:
@@ -221,7 +223,7 @@ class Scheduler:
             case messages.Redefine():
                 notices = driver.redefine(message.old, message.relation, message.plan)
             case messages.Attach():
-                driver.attach(message.connector, message.old)
+                driver.attach(message.connector, message.relation, message.old)
             case messages.Restart():
                 driver.restart(self.graph.stream_node(message.stream), message.emptied)
                 self._triage.forget_input(self.graph.stream_node(message.stream))

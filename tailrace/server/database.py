@@ -68,7 +68,7 @@ class Database:
                     log.warning("%s", warning)
             standing = [each for each in catalog if isinstance(each, Stream | ActiveTable)]
             plans = [(each, await self._plan_again(each, catalog)) for each in standing]
-            sinks = [each for each in catalog if isinstance(each, SinkConnector)]
+            sinks = [(each, catalog.relation_of(each)) for each in catalog if isinstance(each, SinkConnector)]
             await runtime.link.request(Resume(list(plans), sinks))
             self.runtime, self.catalog = runtime, catalog
             self._oids = itertools.count(max(self.new_oid(), catalog.last_oid + 1))

@@ -1,4 +1,4 @@
-"""COPY into a table, each row once.
+"""COPY into a table, each row once. The changes of a relation with a key are merged into it instead.
 
 The table `tailrace_sinks` has the number of each run's last row. A batch's transaction moves that number on, provided
 that it has not moved since the batch began. So of two connections that try the same rows, only one commits. This is the
@@ -11,13 +11,16 @@ from contextlib import asynccontextmanager, suppress
 
 import numpy as np
 import psycopg
+import pyarrow as pa
 from psycopg.sql import SQL, Identifier
 
 from tailrace.connectors.interface import Batch, ConnectorError, RefusedRowsError, Write
 from tailrace.connectors.payloads import as_lines
 from tailrace.connectors.postgres import catalog
+from tailrace.connectors.postgres.merging import Merger
 from tailrace.connectors.postgres.session import Session, Statement, connected
 from tailrace.model.connectors import Job
+from tailrace.model.definitions import CQDIFF
 
 _CREATE_PROGRESS = "CREATE TABLE IF NOT EXISTS tailrace_sinks (run text PRIMARY KEY, sink text, cqseq bigint NOT NULL)"
 _MOVE_PROGRESS = SQL("""
@@ -57,6 +60,7 @@ class _Sink:
     _table: str
     _names: list[str]
     _copy: Statement
+    _merger: Merger | None
 
     def __init__(self, session: Session, job: Job) -> None:
         self._session = session
@@ -65,10 +69,13 @@ class _Sink:
 
     async def start(self) -> None:
         self._table = await catalog.spelled(self._session, self._job.options["table"])
-        names = await catalog.far_names(self._session, self._table, self._job.columns)
-        if missing := next((column for column in self._job.columns if column not in names), None):
-            raise ConnectorError(f'the table has no column "{missing.name}"')
-        self._names = [names[column] for column in self._job.columns]
+        written = self._job.columns if self._job.key is None else self._job.columns[1:]
+        names = await catalog.far_names(self._session, self._table, written)
+        if missing := next((column for column in written if column not in names), None):
+            why = f', which it needs since "{self._job.stream.name}" has no key' if missing == CQDIFF else ""
+            raise ConnectorError(f'the table has no column "{missing.name}"{why}')
+        self._names = [names[column] for column in written]
+        self._merger = None if self._job.key is None else Merger(self._job, self._table, self._names)
         columns = SQL(", ").join(map(Identifier, self._names))
         self._copy = SQL("COPY {} ({}) FROM STDIN (FORMAT csv)").format(SQL(self._table), columns)
         # A role that may not create tables can use one that was made for it.
@@ -88,21 +95,24 @@ class _Sink:
         done = await self._last_delivered(batch.run)
         if (start := int(np.searchsorted(batch.numbers, done, "right"))) == len(batch.numbers):
             return
-        lines, name = as_lines(self._job, batch.rows[start:]), str(self._job.connector.name)
+        rows, name = batch.rows[start:], str(self._job.connector.name)
         move = _MOVE_PROGRESS.format(run=batch.run, sink=name, last=int(batch.numbers[-1]), done=done)
         try:
             async with self._session.transaction():
                 await self._session.execute(_LABEL.format(_LOCK_CLASS, _label_of(batch.run)))
-                await self._copy_rows(lines)
+                await self._write_rows(rows)
                 if not await self._session.value(move):
                     raise ConnectorError(_OVERTAKEN)
         except RefusedRowsError:
             await self._rule_out_other_causes(batch.run, done)
             raise
 
-    async def _copy_rows(self, lines: bytes) -> None:
+    async def _write_rows(self, rows: pa.Table) -> None:
         try:
-            await self._session.copy_in(self._copy, lines)
+            if self._merger:
+                await self._merger.write(self._session, rows)
+            else:
+                await self._session.copy_in(self._copy, as_lines(self._job, rows))
             await self._session.execute(SQL("SET CONSTRAINTS ALL IMMEDIATE"))
         except psycopg.Error as error:
             if not _is_fault_of_a_row(error):

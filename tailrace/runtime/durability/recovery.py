@@ -44,7 +44,7 @@ class Recovery:
         self._replayed_rows = 0
 
     def run(
-        self, relations: list[tuple[Relation, QueryPlan | ViewPlan | None]], sinks: list[SinkConnector]
+        self, relations: list[tuple[Relation, QueryPlan | ViewPlan | None]], sinks: list[tuple[SinkConnector, Relation]]
     ) -> list[tuple[str, QueryPlan, Source]]:
         """Return the queries that were defined and never ran."""
         began, never_ran = time.monotonic(), []
@@ -56,6 +56,7 @@ class Recovery:
                 self._graph.attach(str(relation.name), plan, source, self._progress)
             elif plan and source.failure is None:
                 never_ran.append((str(relation.name), plan, source))
+        delivered = {sink: self._graph.add_sink(sink, relation, self._progress) for sink, relation in sinks}
         nodes: list[Node] = [node for node, _ in self._graph.order]
         tasks = [node for node in nodes if isinstance(node, Task)]
         for node in nodes:
@@ -77,8 +78,8 @@ class Recovery:
             elif self._lost.intersection(task.stream_nodes):
                 self._report_partial_ticks(task, _CRASHED)
         self._graph.views.restore()
-        for sink in sinks:
-            self._restore_backlog(sink)
+        for sink, stream_node in delivered.items():
+            self._restore_backlog(sink, stream_node)
         self._graph.reorder()
         log.info("recovered in %.2f s, after replaying %d rows", time.monotonic() - began, self._replayed_rows)
         return never_ran
@@ -101,8 +102,7 @@ class Recovery:
             message = f"{_CRASHED}, and lost {count} rows that waited"
             self._report(str(stream_node.stream.name), stream_node.fed.clock, message)
 
-    def _restore_backlog(self, sink: SinkConnector) -> None:
-        stream_node = self._graph.stream_node(sink.stream)
+    def _restore_backlog(self, sink: SinkConnector, stream_node: StreamNode) -> None:
         backlog = stream_node.add_backlog(sink)
         position = stream_node.positions.pop(str(sink.oid), None)
         if not (stream_node.stream.archived or self._services.storage.has_table(sink.backlog_table)):

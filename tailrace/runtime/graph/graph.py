@@ -6,11 +6,13 @@ from graphlib import TopologicalSorter
 
 from tailrace.engine.ticks.query import Position
 from tailrace.model import system
-from tailrace.model.definitions import ActiveTable, Definition, MaterializedView, Relation, Stream, Table
+from tailrace.model.changes import ChangeStream, changes_for
+from tailrace.model.definitions import ActiveTable, Definition, MaterializedView, Relation, SinkConnector, Stream, Table
 from tailrace.model.errors import Notice, SqlError, SqlState
 from tailrace.plan.plans import QueryPlan, Shared
 from tailrace.plan.views import SubscriptionPlan, ViewPlan
 from tailrace.runtime.graph.groups import TaskGroups
+from tailrace.runtime.nodes.change_stream import ChangeNode, SinkNode
 from tailrace.runtime.nodes.followed_table import FollowedTable
 from tailrace.runtime.nodes.sources import Services, Sink, Source, wall_clock
 from tailrace.runtime.nodes.stream import StreamNode
@@ -63,6 +65,10 @@ class Graph:
         """The tasks that have history to read, and someone to read it for."""
         return [task for task in self._lagging if not task.consumer.paused] if self.order else []
 
+    @property
+    def ready_to_begin(self) -> list[ChangeNode]:
+        return [each for each in self.sources.values() if isinstance(each, ChangeNode) and each.can_begin]
+
     def reorder(self) -> None:
         """Call this when tasks have begun or ceased to lag, or a stream was made as new."""
         self._order = None
@@ -78,7 +84,10 @@ class Graph:
     def is_behind(self, sink: Sink) -> bool:
         if isinstance(sink, ViewNode):
             return sink in self.views.nodes and not (sink.is_live or sink.failure)
-        return sink in self.tasks and any(each.lag for each in self.tasks[sink].with_helpers())
+        if isinstance(sink, ChangeNode):
+            return sink.is_starting and self.sources.get(sink.stream.oid) is sink
+        tasks = self.tasks[sink].with_helpers() if sink in self.tasks else ()
+        return any(task.lag or any(each.is_starting for each in task.stream_nodes) for task in tasks)
 
     def downstream(self, changed: Iterable[Node]) -> list[Node]:
         """Return these nodes and all that they feed, each after its inputs."""
@@ -92,6 +101,8 @@ class Graph:
         """Like `downstream`, but for what follows an active table's changes, and so need not start again."""
         found: set[Node] = {stream_node}
         for node, inputs in self.order:
+            if isinstance(node, ChangeNode):
+                continue
             if any(each in found and (isinstance(node, Task) or not isinstance(each, TableSink)) for each in inputs):
                 found.add(node)
         return [node for node, _ in self.order if node in found]
@@ -169,6 +180,15 @@ class Graph:
         self.sources[relation.oid], self._order = source, None
         return source
 
+    def add_sink(self, sink: SinkConnector, relation: Relation, past: Mapping[str, Progress] = _NEW) -> StreamNode:
+        """Return the stream that a sink delivers. One of changes has its own, and its relation must be committed."""
+        if isinstance(relation, Stream):
+            return self.stream_node(relation.oid)
+        source, progress = self._followed(relation, past), past.get(str(sink.oid), {})
+        node = SinkNode(sink, changes_for(sink, relation), source, self._services, progress)
+        self.sources[sink.oid], self._order = node, None
+        return node
+
     def subscribe(self, name: str, plan: SubscriptionPlan, reader: Subscriber) -> Subscription:
         """All that it reads must be committed."""
         named = {n: each for n, each in enumerate(plan.view.sources) if isinstance(each, Relation)}
@@ -181,13 +201,15 @@ class Graph:
     def check(self, plan: QueryPlan, afresh: Container[Source] = ()) -> None:
         """Raise if the query cannot start, once these sources are as new. It also commits what the start reads."""
         inner = {stream.oid: own for stream, own in plan.inner}
-        if plan.followed or any(stream.archived for stream in plan.streams):
+        if plan.followed or any(stream.archived or isinstance(stream, ChangeStream) for stream in plan.streams):
             self._services.writer.flush()
         for relation in plan.sources:
             if relation.oid in inner:
                 self.check(inner[relation.oid], afresh)
             elif relation.oid in system.SYSTEM_STREAMS:
                 continue
+            elif isinstance(relation, ChangeStream):
+                self._check_exists(relation)
             elif (source := self.sources.get(relation.oid)) is None:
                 raise SqlError(SqlState.UNDEFINED_TABLE, "a stream or table that the query reads was dropped")
             elif isinstance(source, StreamNode) and source not in afresh:
@@ -221,6 +243,8 @@ class Graph:
         def new_task(plan: QueryPlan, sink: Sink, goes_back: bool) -> Task:
             """One that `goes_back` runs as though it had been made before its streams' first rows."""
             self._add_system_streams(plan, past)
+            for changes in (each for each in plan.streams if isinstance(each, ChangeStream)):
+                self._followed(changes, past)
             known, helpers = dict(self.sources), []
             for index, (stream, inner) in enumerate(plan.inner):
                 known[stream.oid] = self._new_stream_node(stream, inner, sink.node and f"{sink.node}.{index}", past)
@@ -275,7 +299,9 @@ class Graph:
             self._drop_unread()
 
     def remove(self, definitions: list[Definition]) -> None:
-        gone = {each.oid: each for each in definitions if isinstance(each, Stream | Table | ActiveTable)}
+        gone = {
+            each.oid: each for each in definitions if isinstance(each, Stream | Table | ActiveTable | SinkConnector)
+        }
         needs = {sink: (*task.query.plan.needs, int(task.node or 0)) for sink, task in self.tasks.items()}
         needs |= {reader: each.plan.needs for reader, each in self.subscriptions.items()}
         for sink, needed in needs.items():
@@ -295,6 +321,7 @@ class Graph:
         return [each for each in list(self.sources.values()) if isinstance(each, StreamNode)]
 
     def _check_exists(self, relation: Relation) -> None:
+        relation = relation.of if isinstance(relation, ChangeStream) else relation
         is_table = isinstance(relation, Table) and self._services.storage.has_table(relation.stored_name)
         if not (is_table or relation.oid in self.sources):
             raise SqlError(SqlState.UNDEFINED_TABLE, f'{relation.kind} "{relation.name}" was dropped')
@@ -302,6 +329,11 @@ class Graph:
     def _drop_unread(self) -> None:
         """A table that has lost its last follower is written as fast as any other again."""
         self._order = None
+        if changes := [each for each in self.sources.values() if type(each) is ChangeNode]:
+            read = {each for source in self.sources.values() for each in source.inputs}
+            read.update(each for task in self.all_tasks() for each in task.sources)
+            for unread in (each for each in changes if each not in read):
+                del self.sources[unread.stream.oid]
         read = {each for source in self.sources.values() for each in source.inputs}
         for oid, each in list(self.sources.items()):
             if isinstance(each, FollowedTable) and each.is_followed and each not in read:
@@ -310,6 +342,9 @@ class Graph:
                     del self.sources[oid]
 
     def _followed(self, relation: Relation, past: Mapping[str, Progress]) -> Source:
+        if isinstance(relation, ChangeStream) and relation.oid not in self.sources:
+            changed, progress = self._followed(relation.of, past), past.get(str(relation.oid), {})
+            self.sources[relation.oid] = ChangeNode(relation, changed, self._services, progress)
         if isinstance(relation, Table) and relation.oid not in self.sources:
             node = str(relation.oid)
             self.sources[relation.oid] = FollowedTable(relation, self._services, node, past.get(node, {}))
@@ -337,6 +372,8 @@ class Graph:
             for source in task.sources:
                 if isinstance(source, TableSink):
                     source.followers -= 1
+        if any(isinstance(each, ChangeNode) for task in whole.with_helpers() for each in task.sources):
+            self._drop_unread()
         if any(oid in self.sources for oid in system.SYSTEM_STREAMS):
             read = {stream_node.stream.oid for task in self.all_tasks() for stream_node in task.stream_nodes}
             for oid in system.SYSTEM_STREAMS.keys() - read:

@@ -83,7 +83,7 @@ class Inspector:
 
     def _streams(self) -> Iterator[Row]:
         for stream_node in self._graph.stream_nodes():
-            if (oid := stream_node.stream.oid) not in system.SYSTEM_STREAMS:
+            if (oid := stream_node.stream.oid) not in system.SYSTEM_STREAMS and not stream_node.inputs:
                 state, counters = stream_node.clock.state, stream_node.counters
                 totals = (state.accepted, counters.rejected, counters.late, counters.duplicate, counters.shed)
                 waiting = (stream_node.clock.waiting_count, self._gate.queued_rows(oid), self._gate.lag(oid))

@@ -92,6 +92,10 @@ class Backlog:
         if lasts:
             self.store()
 
+    def note_stored(self, count: int) -> None:
+        """Its first rows have been put straight into its table."""
+        self._stored = self._released = count
+
     def store(self) -> None:
         if not self._is_archived:
             self._services.writer.append(self._table, self._in_memory(self._stored, self._released))

@@ -39,6 +39,10 @@ class FollowedTable(Source):
     def fed(self) -> Offset:
         return Offset(self._applied, None)
 
+    @property
+    def is_starting(self) -> bool:
+        return self._services.following.has_unnoted(self.table.oid)
+
     def progress(self) -> Progress:
         return super().progress() | {"applied": self._applied}
 

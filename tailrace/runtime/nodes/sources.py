@@ -110,6 +110,11 @@ class Source(Sink):
     def fed(self) -> Offset:
         raise NotImplementedError
 
+    @property
+    def is_starting(self) -> bool:
+        """It does not give all of its changes yet, so a new follower must wait."""
+        return False
+
     def run(self) -> None:
         """Put into `latest` what has come since the last run."""
         raise NotImplementedError

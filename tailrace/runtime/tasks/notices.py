@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from tailrace.model.changes import ChangeStream
 from tailrace.model.errors import Notice, warning
 from tailrace.model.times import format_instant
 from tailrace.plan.windows import Range
@@ -42,6 +43,8 @@ def partial_windows(task: Task) -> Iterator[Notice]:
 def _missed_until(task: Task, stream_node: StreamNode) -> int | None:
     """Return the time up to which a new query lacks a stream's rows, if it lacks any."""
     helper = next((each for each in task.helpers if each.sink is stream_node), None)
+    if isinstance(stream_node.stream, ChangeStream):
+        return None
     if helper is None:
         return stream_node.fed.clock if stream_node.fed.rows and not stream_node.stream.archived else None
     plan = task.query.plan

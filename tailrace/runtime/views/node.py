@@ -16,7 +16,6 @@ from tailrace.model.errors import Notice, SqlError, SqlState, internal, warning
 from tailrace.model.sizes import format_size
 from tailrace.model.types import TIMESTAMPTZ
 from tailrace.plan.views import VALUE, Builtin, ViewPlan
-from tailrace.runtime.nodes.followed_table import FollowedTable
 from tailrace.runtime.nodes.sources import Offset, Services, Source, wall_clock
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.storage.database import Progress
@@ -91,12 +90,11 @@ class ViewNode(Source):
 
     @property
     def can_fill(self) -> bool:
-        if self.is_live or self.failure:
-            return False
-        tables = (each.table.oid for each in self.inputs if isinstance(each, FollowedTable))
-        is_held_up = any(map(self._services.following.has_unnoted, tables))
-        is_held_up |= any(isinstance(each, ViewNode) and not (each.is_live or each.failure) for each in self.inputs)
-        return self._filling is not None or not is_held_up
+        return self.is_starting and (self._filling is not None or not any(each.is_starting for each in self.inputs))
+
+    @property
+    def is_starting(self) -> bool:
+        return not (self.is_live or self.failure)
 
     @property
     def trouble(self) -> SqlError | Notice | None:

@@ -7,6 +7,7 @@ from tailrace.catalog.catalog import describe
 from tailrace.connectors.files import confined
 from tailrace.connectors.interface import ConnectorError
 from tailrace.ipc import messages
+from tailrace.model.changes import ChangeStream
 from tailrace.model.definitions import ActiveTable, Connector, Definition, Relation, Role, Stream, derivation_of
 from tailrace.model.errors import Notice, SqlError, SqlState, warning
 from tailrace.plan.plans import QueryPlan
@@ -50,8 +51,8 @@ async def _create(command: Create, transaction: Transaction) -> str:
     if isinstance(definition, _AT_ONCE):
         needed = transaction.catalog.with_oids(plan.needs if plan else ()) + transaction.catalog.rests_on(definition)
         await settle_for_streams(needed, definition, transaction)
-        if isinstance(plan, ViewPlan):
-            await settle_for_view(plan, transaction)
+        if plan:
+            await settle_for_following(plan, transaction)
         async with database.ddl_lock:
             check_committed(needed, database)
             notices = await database.runtime.link.request(_checked_request(definition, old, plan, database))
@@ -99,7 +100,7 @@ def _checked_request(
             confined(job)
         except (ConnectorError, OSError, ValueError) as error:
             raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, str(error)) from None
-    return messages.Attach(new, old)
+    return messages.Attach(new, catalog.relation_of(new), old)
 
 
 async def _await_history(relation: Relation, transaction: Transaction, is_new: bool) -> None:
@@ -194,11 +195,13 @@ async def settle_for_streams(needed: list[Definition], new: Definition | None, t
         await transaction.commit()
 
 
-async def settle_for_view(plan: ViewPlan, transaction: Transaction) -> None:
+async def settle_for_following(plan: QueryPlan | ViewPlan, transaction: Transaction) -> None:
     """A new follower of a table waits for the transactions that have written it, and so would wait for this one."""
-    if transaction.has_written_to(each for each in plan.sources if isinstance(each, Relation)):
+    read = plan.sources if isinstance(plan, ViewPlan) else plan.named_streams
+    followed = (each.of if isinstance(each, ChangeStream) else each for each in read)
+    if transaction.has_written_to(each for each in followed if isinstance(each, Relation)):
         if transaction.explicit:
-            message = "a live view cannot begin to follow a table that this transaction has written"
+            message = "cannot begin to follow a table that this transaction has written"
             raise SqlError(SqlState.ACTIVE_TRANSACTION, message, hint="COMMIT first.")
         await transaction.commit()
 

@@ -1,14 +1,14 @@
 """Starting a session's queries, reading them by FETCH, and explaining them."""
 
+import asyncio
 from collections.abc import Sequence
 from functools import partial
 
-from tailrace.ipc.channels import Channel
 from tailrace.ipc.messages import Analyze, CountSharers, Ping
+from tailrace.ipc.starting import reads_changes, until_started
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import SECOND
 from tailrace.plan.views import SubscriptionPlan
-from tailrace.server.clients.client import Client
 from tailrace.server.clients.portals import Portal, Portals
 from tailrace.server.clients.results import Result, fetch
 from tailrace.server.statements import ddl
@@ -31,28 +31,20 @@ async def open_query(query: commands.Query, transaction: Transaction, name: str 
         channel, _ = await transaction.execute(query.sql, query.relations, columns=query.columns)
         return Result(channel, query.columns, continuous=False)
     await ddl.settle_for_streams(needed := transaction.catalog.with_oids(query.needs), None, transaction)
-    if isinstance(query, SubscriptionPlan):
-        await ddl.settle_for_view(query.view, transaction)
+    await ddl.settle_for_following(query.view if isinstance(query, SubscriptionPlan) else query, transaction)
     async with database.ddl_lock:
         ddl.check_committed(needed, database)
         channel, notices = await database.runtime.subscribe(query, name or query.text)
     client.notify(*query.notices, *notices)
-    if isinstance(query, SubscriptionPlan):
-        await _await_start(channel, client)
+    if reads_changes(query):
+        started = asyncio.ensure_future(until_started(query, channel, database.runtime.link))
+        try:
+            await client.wait_for(started)
+        except BaseException:
+            started.cancel()
+            channel.close()
+            raise
     return Result(channel, query.columns, continuous=True)
-
-
-async def _await_start(channel: Channel, client: Client) -> None:
-    """Once the statement has returned, each commit comes as a change."""
-    try:
-        while channel.is_starting:
-            channel.changed.clear()
-            await client.wait(channel.changed)
-        if channel.error:
-            raise channel.error
-    except BaseException:
-        channel.close()
-        raise
 
 
 async def fetch_from(portal: Portal, command: syntax.Fetch, binary: Sequence[bool], transaction: Transaction) -> int:

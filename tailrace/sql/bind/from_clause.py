@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 from sqlglot import exp
 
 from tailrace.catalog.pg_rows import is_private
-from tailrace.model.definitions import CQSEQ, DEFAULT_SCHEMA, WEIGHT, Name, Relation, Stream, View
+from tailrace.model.changes import CQTIME, changes_of, check_no_clash, with_changes
+from tailrace.model.definitions import CQDIFF, CQSEQ, DEFAULT_SCHEMA, WEIGHT, Name, Relation, Stream, View
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.system import SYSTEM_STREAMS, SYSTEM_TABLES
 from tailrace.sql.bound import kinds, printing, trees
 from tailrace.sql.bound.clauses import is_comma
-from tailrace.sql.bound.scope import Field, Output, Scope, Source, pick
+from tailrace.sql.bound.scope import Field, Output, Scope, Source, errors_at, pick
 from tailrace.sql.bound.uses import Columns, CteUse, Use, change_use, use_of
 from tailrace.sql.parse.parser import parse_stored
 from tailrace.sql.parse.query import emit_of
@@ -103,6 +104,8 @@ class FromBinder:
             return self._parenthesised_join(item)
         if isinstance(inner, exp.Identifier):
             return self._named(item)
+        if isinstance(inner, exp.Anonymous) and trees.function_name(inner) == "changes":
+            return self._changes(item, inner.expressions)
         return self._function(item, inner if isinstance(item, exp.Table) else item)
 
     def _parenthesised_join(self, item: exp.Subquery) -> exp.Expr:
@@ -142,6 +145,20 @@ class FromBinder:
             message = f'{relation.kind} "{relation.name}" is not a stream, and so cannot have {clause.stands_for}'
             raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, position=position)
         return self.relation(table, relation)
+
+    def _changes(self, item: exp.Expr, arguments: list[exp.Expr]) -> exp.Expr:
+        position, context = trees.position_of(item), self._binder.context
+        if len(arguments) != 1 or not isinstance(name := arguments[0], exp.Column) or name.is_star or name.db:
+            raise SqlError(SqlState.SYNTAX_ERROR, "CHANGES takes the name of a table or view", position=position)
+        relation = context.catalog.relation(Name(name.table or DEFAULT_SCHEMA, name.name), trees.position_of(name))
+        self._binder.may_read(relation)
+        self._binder.need(relation.oid)
+        with errors_at(position):
+            stream = changes_of(with_changes(relation), context.as_of)
+            check_no_clash(stream, (CQDIFF, CQTIME, CQSEQ))
+        if not item.alias:
+            item.set("alias", trees.table_alias(relation.name.name))
+        return self.relation(item, stream)
 
     def _subquery(
         self, item: exp.Expr, query: exp.Expr, outer: Scope | None, names: Sequence[str] = (), view: View | None = None

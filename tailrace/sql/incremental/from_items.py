@@ -152,7 +152,8 @@ def _outer_join(block: Block, join: exp.Join) -> None:
             asked = distinct(inner, own := [each for each in read if side.has(each)])
             matched = Join(side, asked, [JoinKey(*pair, True) for pair in zip(own, asked.by, strict=True)])
         terms += [(1, padded(side, [side])), (-1, padded(matched, [side]))]
-    block.inputs = [Union(*terms)]
+    # A row of a LEFT JOIN that has at most one partner comes out exactly once.
+    block.inputs = [Union(*terms, keys=[] if pads_left else [key for key in left.keys if key in inner.keys])]
     if pads_left:
         inside = {name: value for name, value in block.names.items() if name not in block.domain.names}
         block.names |= {name: _unless_padded(has_left, value) for name, value in inside.items()}

@@ -39,6 +39,8 @@ def grouped(
         by = list(dict.fromkeys([*outer, *(compared[place] for place in sorted(kept))]))
         groups = _groups(arguments if kept else _with_blanks(arguments, block, outer), by, calls)
         if not sets:
+            if shown != compared:
+                groups.keys.append(values.names_in(*outer, *shown))
             return Result(block.domain.over(groups, outer), [*shown, *results], has_one_row=not keys)
         own = [each for each in groups.columns.values() if each not in by or each in outer]
         given = [(each, each) for each in own]

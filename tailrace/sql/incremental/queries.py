@@ -1,13 +1,14 @@
 """A bound query as a circuit, clause by clause."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from sqlglot import exp
 
 from tailrace.duck.connection import calculator
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.plan.circuit import ASCENDING, Circuit
-from tailrace.sql.bound import clauses, printing, trees
+from tailrace.sql.bound import clauses, kinds, printing, trees
 from tailrace.sql.bound.uses import CteUse
 from tailrace.sql.incremental import from_items, grouping, joining, ranking, reducing, subqueries, values
 from tailrace.sql.incremental.blocks import Block, Domain, Result, Sources
@@ -36,8 +37,14 @@ def circuit_of(query: exp.Expr, duck_types: Sequence[str], sources: Sources) -> 
     last = Rows(rows.select(steps, wanted), wanted)
     for place, value in sorted(enumerate(wanted), key=lambda each: values.type_of(each[1]) not in TIMES):
         if horizon := rows.horizon(value):
-            return steps.leading_to(steps.result(last, place, horizon))
-    return steps.leading_to(last.step)
+            return _with_keys(steps.leading_to(steps.result(last, place, horizon)), rows.keys, wanted)
+    return _with_keys(steps.leading_to(last.step), rows.keys, wanted)
+
+
+def _with_keys(circuit: Circuit, keys: Sequence[set[str]], shown: Sequence[exp.Expr]) -> Circuit:
+    places = {value.name: place for place, value in enumerate(map(kinds.bare, shown)) if isinstance(value, exp.Column)}
+    own = tuple(frozenset(places[name] for name in key) for key in keys if key <= places.keys())
+    return (*circuit[:-1], replace(circuit[-1], keys=own))
 
 
 class QueryPlanner:

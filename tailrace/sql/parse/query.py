@@ -117,7 +117,8 @@ class _Lifted:
         for item in tree.find_all(exp.Table, exp.Subquery):
             alias = item.args.get("alias")
             for name in (item.this, alias and alias.this):
-                start = name.meta.get("start") if isinstance(name, exp.Identifier) else None
+                is_named = isinstance(name, exp.Identifier) or _is_changes(name)
+                start = name.meta.get("start") if is_named else None
                 if start in self._windows and not WindowClause.of(item):
                     self._windows.pop(start).put_on(item)
         for select in tree.find_all(exp.Select):
@@ -159,7 +160,7 @@ class _Lifted:
             if word(self.plain[opening + 1]) in _QUERY_STARTS:
                 _main_select(self.plain, opening).comments.append(str(last.start))
             elif opening:
-                # The parentheses are an alias's column names.
+                # The parentheses are an alias's column names, or those of CHANGES.
                 self._windows[self.plain[opening - 1].start] = self._windows.pop(last.start)
 
     def _in_with_list(self) -> bool:
@@ -167,6 +168,10 @@ class _Lifted:
         opening = _opening(self.plain)
         follows_as = opening > 0 and word(self.plain[opening - 1]) == "AS"
         return follows_as and word(self.plain[opening + 1]) in _QUERY_STARTS
+
+
+def _is_changes(node: object) -> bool:
+    return isinstance(node, exp.Anonymous) and trees.function_name(node) == "changes"
 
 
 def _repeat_item(item: exp.Expr, aliases: list[str]) -> None:

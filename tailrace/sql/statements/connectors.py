@@ -7,14 +7,16 @@ from pathlib import PurePath
 
 from tailrace.catalog.catalog import Catalog
 from tailrace.formats.layouts import LAYOUT_OPTIONS, check_writable, invalid_option, layout_of
-from tailrace.model.connectors import KINDS, Job, Site, columns_of, plain_options
-from tailrace.model.definitions import Connector, SinkConnector, SourceConnector, Stream
+from tailrace.model.changes import ChangeStream, changes_for, check_no_clash, with_changes
+from tailrace.model.connectors import KINDS, Job, Kind, Site, columns_of, plain_options
+from tailrace.model.definitions import CQDIFF, Connector, Relation, SinkConnector, SourceConnector, Stream
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import parse_duration
 from tailrace.model.urls import Url
 from tailrace.sql.bound.scope import no_such_column
 from tailrace.sql.parse import syntax
 from tailrace.sql.statements import commands
+from tailrace.sql.statements.keys import keys_of
 from tailrace.sql.statements.streams import as_stream
 
 _SUFFIXES = {
@@ -28,6 +30,8 @@ _SUFFIXES = {
 
 
 def plan_connector(statement: syntax.CreateConnector, catalog: Catalog, oid: int) -> Connector:
+    if not statement.is_source and not isinstance(relation := catalog.relation(statement.stream), Stream):
+        return _plan_sink_of_changes(statement, with_changes(relation), catalog, oid)
     stream = as_stream(catalog.relation(statement.stream, kind="stream"))
     if statement.is_source and stream.derivation:
         raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'derived stream "{stream.name}" takes rows only from its query')
@@ -36,6 +40,16 @@ def plan_connector(statement: syntax.CreateConnector, catalog: Catalog, oid: int
     _check_url(connector)
     _check_options(job_of(connector, catalog, Site()))
     return connector
+
+
+def _plan_sink_of_changes(
+    statement: syntax.CreateConnector, relation: Relation, catalog: Catalog, oid: int
+) -> Connector:
+    key = next(iter(keys_of(relation, catalog)), None)
+    sink = SinkConnector(oid, statement.name, relation.oid, statement.url, tuple(statement.options.items()), key=key)
+    _check_url(sink)
+    _check_options(job_of(sink, catalog, Site()))
+    return sink
 
 
 def plan_alter_connector(statement: syntax.AlterConnector, catalog: Catalog) -> commands.Create:
@@ -66,7 +80,7 @@ def _kind_of_position(job: Job) -> tuple[str, str | None]:
 
 def job_of(connector: Connector, catalog: Catalog, site: Site) -> Job:
     [stream], options, url = catalog.with_oids([connector.stream]), plain_options(connector), Url.parse(connector.url)
-    assert isinstance(stream, Stream)
+    assert isinstance(stream, Relation)
     kind, is_source = KINDS[url.scheme], isinstance(connector, SourceConnector)
     formats = kind.source_formats if is_source else kind.sink_formats
     usual = _SUFFIXES.get(PurePath(url.path).suffix.lower(), "csv") if url.scheme == "file" else formats[0]
@@ -75,7 +89,17 @@ def job_of(connector: Connector, catalog: Catalog, site: Site) -> Job:
     has_header = not is_source and name == "csv" and url.scheme in ("file", "tcp")
     given = ({"header": "true"} if has_header else {}) | options
     layout = layout_of(given | {"format": "json" if name == "json" else "csv"}, "csv", finds_delimiter=is_source)
+    if isinstance(connector, SinkConnector) and not isinstance(stream, Stream):
+        changes = changes_for(connector, stream)
+        return Job(connector, changes, (CQDIFF, *changes.shown), name, layout, site, _key_written_by(connector, kind))
     return Job(connector, stream, columns_of(connector, stream), name, layout, site)
+
+
+def _key_written_by(sink: SinkConnector, kind: Kind) -> tuple[str, ...] | None:
+    """Messages that the option `key` spreads by another column cannot replace each other."""
+    chosen = plain_options(sink).get("key")
+    is_keyed = kind.module == "postgres" or (kind.module == "kafka" and (chosen is None or (chosen,) == sink.key))
+    return sink.key if is_keyed else None
 
 
 def _check_url(connector: Connector) -> None:
@@ -119,6 +143,8 @@ def _check_options(job: Job) -> None:
         raise invalid_option(f"this {job.connector.kind} needs the option {missing[0]}")
     if not is_source:
         check_writable(options)
+    if isinstance(job.stream, ChangeStream) and job.key is None:
+        check_no_clash(job.stream, [CQDIFF])
     if kind.module == "kafka" and "key" in options and options["key"] not in (names := [c.name for c in job.columns]):
         raise no_such_column(options["key"], names)
     if options.get("start", "latest").lower() not in ("earliest", "latest"):

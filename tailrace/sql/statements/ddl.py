@@ -43,6 +43,7 @@ from tailrace.sql.statements.columns import (
     written,
 )
 from tailrace.sql.statements.connectors import plan_connector
+from tailrace.sql.statements.keys import check_sinks_keep_keys
 from tailrace.sql.statements.queries import new_binder, plan_query
 from tailrace.sql.statements.streams import plan_active_table, plan_stream
 from tailrace.sql.statements.views import plan_materialized_view
@@ -79,6 +80,8 @@ def plan_replace(statement: syntax.Create, context: Context, oid: int) -> comman
         message = f"cannot replace {describe([old])} while {describe(running)} runs it"
         hint = "Make the new one under another name, and replace those."
         raise SqlError(SqlState.DEPENDENT_OBJECTS, message, hint=hint)
+    if isinstance(new, ActiveTable):
+        check_sinks_keep_keys(new, catalog)
     return replace(command, definition=new, old=old)
 
 

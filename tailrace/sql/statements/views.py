@@ -7,6 +7,7 @@ from sqlglot import exp
 from tailrace.catalog.catalog import Catalog
 from tailrace.duck.connection import calculator
 from tailrace.model import types
+from tailrace.model.changes import ChangeStream
 from tailrace.model.definitions import ActiveTable, Column, Derivation, MaterializedView, Relation, Stream, Table
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.times import HOUR, UTC
@@ -81,7 +82,7 @@ class _Sources:
             raise not_built(
                 f"in a materialized view, this use of {relation.kind} {relation.name}", position=use.position
             )
-        if relation.oid < 0:
+        if relation.oid < 0 and not isinstance(relation, ChangeStream):
             raise not_built(f"in a materialized view, {relation.name}", position=use.position)
         declared = {column.name: column.type for column in relation.columns}
         columns = {
