@@ -20,8 +20,11 @@ from tailrace.plan.views import SubscriptionPlan
 from tailrace.runtime.nodes.change_stream import one_for_each_copy
 from tailrace.runtime.nodes.channels import Reader
 from tailrace.runtime.nodes.sources import Services, Source
-from tailrace.runtime.views.node import Shared, ViewNode
-from tailrace.runtime.views.table import ViewTable
+from tailrace.runtime.views.computation import Shared
+from tailrace.runtime.views.node import ViewNode
+from tailrace.runtime.views.table import ViewTable, Written
+from tailrace.state.arrays import NONE
+from tailrace.state.delta import Delta
 from tailrace.state.row_trace import RowTrace
 
 # A subscription is in no catalog. Its oid only has to differ from all others.
@@ -52,7 +55,7 @@ class _Outlet(ViewTable):
     """Stands in for a view's table."""
 
     def __init__(self, view: MaterializedView, plan: SubscriptionPlan, reader: Subscriber, services: Services) -> None:
-        super().__init__(view, True, 0, services)
+        super().__init__(view, plan.view.circuit[-1], 0, services)
         self.is_open = plan.snapshot
         self._reader, self._shown = reader, arrow_schema(plan.columns)
         self._has_progress = plan.progress
@@ -60,11 +63,12 @@ class _Outlet(ViewTable):
     def clear(self) -> None:
         pass
 
-    def apply(self, changes: Changes) -> None:
+    def apply(self, changes: Changes) -> Written:
         if self.is_open and len(changes):
             rows, signs = one_for_each_copy(changes)
             self._reader.give(pa.Table.from_arrays([signs, *rows.columns], schema=self._shown))
             self.next_id += len(rows)
+        return Written(changes[:0], Delta(NONE, NONE))
 
     def mark_progress(self) -> None:
         if self._has_progress:
@@ -103,7 +107,7 @@ class Subscription(ViewNode):
         if self.table.is_open or not self._only_picks_columns:
             super().fill()
         else:
-            with self._guarded():
+            with self._guarded(self.current, self.stop):
                 self.is_live = True
         if self.is_live:
             self.table.is_open = True

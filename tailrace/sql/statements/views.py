@@ -37,7 +37,7 @@ def plan_materialized_view(statement: syntax.CreateMaterializedView, context: Co
             "retention needs a column of times that follow a stream's clock",
             hint=hint,
         )
-    live = tuple(each.oid for each in plan.sources if isinstance(each, Stream | MaterializedView))
+    live = tuple(each.oid for each in plan.sources if isinstance(each, Stream | ActiveTable))
     derivation = Derivation(plan.text, plan.needs, oid, live, context.max_state, context.zone)
     return Create(MaterializedView(oid, statement.name, plan.columns, True, derivation, statement.retention), plan)
 
