@@ -172,6 +172,25 @@ def test_on_a_terminal_watch_shows_a_table_with_data_as_text(shared_server, sql,
     assert b"[bold]" in shown and b"\x1b]0;x" not in shown
 
 
+def test_on_a_terminal_watch_shows_a_table_as_it_changes(shared_server, sql, schema):
+    sql.execute(f"CREATE TABLE {schema}.t AS SELECT 10 AS n, 'ten' AS note UNION ALL SELECT 9, 'before'")
+    terminal, its_end = pty.openpty()
+    environment, shown = os.environ | {"TERM": "xterm"}, b""
+    with (
+        subprocess.Popen(command(shared_server, "watch", f"{schema}.t"), stdout=its_end, env=environment) as watcher,
+        ExitStack() as stack,
+    ):
+        stack.callback(watcher.kill)
+        while b"before" not in shown:
+            shown += os.read(terminal, 65536)
+        sql.execute(f"UPDATE {schema}.t SET note = 'after' WHERE n = 9")
+        while b"ten" not in shown.partition(b"after")[2]:
+            shown += os.read(terminal, 65536)
+    os.close(its_end)
+    os.close(terminal)
+    assert re.findall(rb"before|after|ten|cqdiff", shown.rpartition(b"note")[2]) == [b"after", b"ten"]
+
+
 @pytest.mark.parametrize(
     ("text", "expected"),
     [

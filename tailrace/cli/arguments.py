@@ -38,7 +38,7 @@ def new_parser() -> argparse.ArgumentParser:
     _add_send(commands)
 
     watch = _client_command(commands, "watch", "show a query's rows as they come")
-    watch.add_argument("query", metavar="QUERY", help="a SELECT, or a stream's name")
+    watch.add_argument("query", metavar="QUERY", help="a SELECT, a SUBSCRIBE, or the name of a stream, table or view")
     watch.add_argument("--format", choices=("csv", "json"), help="default: a live table on a terminal, and else csv")
 
     backup = _client_command(commands, "backup", "copy a running server's data into a new data folder")
