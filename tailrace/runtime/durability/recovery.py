@@ -77,7 +77,7 @@ class Recovery:
                 self._rebuild(task)
             elif self._lost.intersection(task.stream_nodes):
                 self._report_partial_ticks(task, _CRASHED)
-        self._graph.views.restore()
+        self._graph.views.restore(has_readers=lambda view: len(self._graph.downstream([view])) > 1)
         for sink, stream_node in delivered.items():
             self._restore_backlog(sink, stream_node)
         self._graph.reorder()

@@ -37,12 +37,12 @@ class ChangeNode(StreamNode):
             self.advance(wall_clock())
 
     @property
-    def is_starting(self) -> bool:
+    def is_behind(self) -> bool:
         return not self.is_live
 
     @property
     def can_begin(self) -> bool:
-        return not (self.is_live or self.inputs[0].is_starting)
+        return not (self.is_live or self.inputs[0].is_behind)
 
     def progress(self) -> Progress:
         return super().progress() | {"is_live": self.is_live, "has_overflowed": bool(self._own_failure)}

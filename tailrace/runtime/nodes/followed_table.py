@@ -40,7 +40,7 @@ class FollowedTable(Source):
         return Offset(self._applied, None)
 
     @property
-    def is_starting(self) -> bool:
+    def is_behind(self) -> bool:
         return self._services.following.has_unnoted(self.table.oid)
 
     def progress(self) -> Progress:

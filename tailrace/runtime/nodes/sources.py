@@ -111,7 +111,7 @@ class Source(Sink):
         raise NotImplementedError
 
     @property
-    def is_starting(self) -> bool:
+    def is_behind(self) -> bool:
         """It does not give all of its changes yet, so a new follower must wait."""
         return False
 
