@@ -5,6 +5,7 @@ import json
 import random
 from collections import Counter
 
+import psycopg
 import pyarrow.parquet as pq
 import pytest
 
@@ -64,6 +65,9 @@ def test_other_ends_follow_through_kills(server, files, cluster):
         consumers = {name: broker.consumer(stack, name) for name in ("t", "groups")}
         ask(server, "CREATE SINK p FROM bag TO 'file:bag.parquet' WITH (linger = '10 ms')")
         change_at_random(server, draw, 10)
+        with pytest.raises(psycopg.errors.DependentObjectsStillExist, match="writes by the key"):
+            ask(server, "CREATE OR REPLACE MATERIALIZED VIEW groups AS SELECT k, v, 1::bigint AS n FROM t")
+        ask(server, "CREATE OR REPLACE MATERIALIZED VIEW bag AS SELECT k, v FROM t WHERE id > 1")
         server.kill()
         server.start()
         ask(server, "ALTER SINK groups PAUSE")
@@ -82,7 +86,9 @@ def test_other_ends_follow_through_kills(server, files, cluster):
                 rows[row["k"],] += row["cqdiff"]
             return rows
 
-        now = {name: Counter(ask(server, f"TABLE {name}")) for name in (*KEYED, "bag")}
+        now = {name: Counter(ask(server, f"TABLE {name}")) for name in KEYED} | {
+            "bag": Counter(ask(server, "SELECT k FROM bag"))
+        }
         for name in KEYED:
             wait_until(lambda name=name: Counter(text_rows(far.execute(f"TABLE {name}"))) == now[name])
         for name in consumers:

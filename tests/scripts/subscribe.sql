@@ -88,3 +88,59 @@ SUBSCRIBE stock WITH (ENVELOPE);
 ! 22023 unrecognized option
 SUBSCRIBE tcq_streams;
 ! 0A000 tcq_streams
+
+-- Whatever builds a view anew comes as one commit, in the columns that each reader began with.
+CREATE STREAM sales (item text, n integer, ts timestamp CQTIME) TYPE ARCHIVED;
+INSERT INTO sales VALUES ('nut', 1, '2026-01-05 09:00'), ('bolt', 2, '2026-01-05 09:01');
+CREATE MATERIALIZED VIEW sold AS SELECT item, sum(n) AS n FROM sales GROUP BY item;
+CREATE ACTIVE TABLE last REPLACE AS SELECT item FROM sales < VISIBLE 1 ROWS >;
+CREATE ACTIVE TABLE log APPEND AS SELECT * FROM CHANGES(sold);
+DECLARE s CURSOR FOR SUBSCRIBE sold WITH (SNAPSHOT false);
+DECLARE l CURSOR FOR SUBSCRIBE last;
+REFRESH MATERIALIZED VIEW sold;
+CREATE OR REPLACE MATERIALIZED VIEW sold AS SELECT item, sum(n * n) AS n, max(ts) FROM sales GROUP BY item;
+DECLARE wide CURSOR FOR SELECT * FROM CHANGES(sold);
+INSERT INTO sales VALUES ('nut', 0, '2026-01-05 09:02');
+FETCH ALL s WITH (TIMEOUT '0 s');
+> -1|bolt|2
+> 1|bolt|4
+FETCH ALL wide WITH (TIMEOUT '0 s');
+> nut|1|2026-01-05 09:00:00|-1|...
+> nut|1|2026-01-05 09:02:00|1|...
+FETCH ALL l WITH (TIMEOUT '0 s');
+> 1|bolt
+> -1|bolt
+> 1|nut
+\restart
+DECLARE s CURSOR FOR SUBSCRIBE (SELECT item FROM sold) WITH (SNAPSHOT false);
+TRUNCATE sales CASCADE;
+FETCH ALL s WITH (TIMEOUT '0 s');
+> -1|bolt
+> -1|nut
+SELECT item, n, cqdiff FROM log ORDER BY cqtime, cqdiff, item;
+> bolt|2|-1
+> bolt|4|1
+> bolt|4|-1
+> nut|1|-1
+
+-- A view that stops ends its subscriptions.
+CREATE TABLE texts (t text);
+SET max_state = '1MB';
+CREATE MATERIALIZED VIEW small AS SELECT DISTINCT t FROM texts;
+RESET max_state;
+DECLARE ended CURSOR FOR SUBSCRIBE small;
+CREATE MATERIALIZED VIEW net AS SELECT sum(cqdiff) FROM CHANGES(small);
+INSERT INTO texts VALUES ('a');
+INSERT INTO texts SELECT repeat(n::text, 1000) FROM generate_series(1000, 2000) n;
+MOVE 2000 ended;
+FETCH ended;
+! 55000 has stopped
+SUBSCRIBE small;
+! 55000 has stopped
+SELECT * FROM CHANGES(small);
+! 53400 max_state
+TRUNCATE texts;
+INSERT INTO texts VALUES ('b'), ('c');
+REFRESH MATERIALIZED VIEW small;
+TABLE net;
+> 2

@@ -14,6 +14,7 @@ from tailrace.model.definitions import MaterializedView, Relation, arrow_schema
 from tailrace.model.errors import Notice, SqlError, SqlState, internal, warning
 from tailrace.model.times import Int64s
 from tailrace.plan.views import Builtin, ViewPlan
+from tailrace.runtime.nodes.followed_table import FollowedTable
 from tailrace.runtime.nodes.sources import Offset, Services, Source
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.storage.database import Progress

@@ -119,8 +119,7 @@ async def _rebuild(command: Rebuild, transaction: Transaction) -> str:
     client, database = transaction.client, transaction.database
     oid, old, new, plan = command.oid, command.old, command.definition, command.plan
     await settle_for_streams(needed := transaction.catalog.with_oids(plan.needs), new, transaction)
-    if isinstance(plan, ViewPlan):
-        await settle_for_view(plan, transaction)
+    await settle_for_following(plan, transaction)
     link = database.runtime.link
     try:
         async with database.ddl_lock:
