@@ -35,7 +35,7 @@ class Workload:
                 while block := file.read(1 << 20):
                     copy.write(block)
             path.unlink()
-        self._keys = self.duck.sql("SELECT o_orderkey FROM orders ORDER BY 1").fetchnumpy()["o_orderkey"].tolist()
+        self._keys = self.duck.execute("SELECT o_orderkey FROM orders ORDER BY 1").fetchnumpy()["o_orderkey"].tolist()
         self._next_key = self._keys[-1] + 1
 
     def batch(self):
@@ -49,7 +49,7 @@ class Workload:
             place = self._draw.randrange(len(self._keys))
             self._keys[place], self._keys[-1] = self._keys[-1], self._keys[place]
             own.append(key := self._keys.pop())
-            count += 1 + self.duck.sql(f"SELECT count(*) FROM lineitem WHERE l_orderkey = {key}").fetchone()[0]
+            count += 1 + self.duck.execute(f"SELECT count(*) FROM lineitem WHERE l_orderkey = {key}").fetchone()[0]
         new = {model: self._next_key + number for number, model in enumerate(models)}
         self._keys, self._next_key = self._keys + models + changed + [*new.values()], self._next_key + len(new)
         changed, deleted = (", ".join(map(str, keys)) for keys in (changed, deleted))
@@ -81,6 +81,6 @@ class Workload:
 
     def _insert(self, table, key, new):
         """New orders are copies of others, under keys of their own."""
-        rows = self.duck.sql(f"FROM {table} WHERE {key} IN ({', '.join(map(str, new))})").fetchall()
+        rows = self.duck.execute(f"FROM {table} WHERE {key} IN ({', '.join(map(str, new))})").fetchall()
         listed = (", ".join([str(new[row[0]]), *(f"'{value}'" for value in row[1:])]) for row in rows)
         return f"INSERT INTO {table} VALUES {', '.join(f'({each})' for each in listed)}"

@@ -22,6 +22,8 @@ from tailrace.sql.statements import planner
 from tailrace.sql.statements.queries import bind_query
 from tailrace.sql.statements.views import plan_view
 from tailrace.state.delta import Delta
+from tests.test_against_brute_force import seeds
+from tests.views.random_queries import Queries
 
 SHAPES = [line for line in (Path(__file__).parent / "shapes.sql").read_text().splitlines() if line[:2] != "--"]
 SMALL = ["1", "2", "3", "NULL"]
@@ -44,6 +46,7 @@ TABLES = {
     "b": {"k integer": SMALL, "v integer": SMALL},
     "c": {"id integer PRIMARY KEY": None, "t text": TEXTS},
 }
+LEAVES = ["SELECT k AS x, q AS y, id % 4 AS z FROM a", "SELECT k AS x, v AS y, k AS z FROM b"]
 MOST_ROWS = {"a": 9, "b": 9, "c": 3}
 
 
@@ -114,13 +117,10 @@ def history():
     return History(seed=1, tick_count=12)
 
 
-@pytest.mark.parametrize("number", range(len(SHAPES)))
-def test_a_circuit_equals_its_select_at_every_tick(history, number):
-    [select], context, draw = parse(SHAPES[number]), Context(history.catalog), random.Random(number)
-    plan, read = (
-        plan_view(select, context, [f"c{n}" for n in range(len(bind_query(select, context).columns))]),
-        bind_query(select, context),
-    )
+def check(query, history, draw):
+    [select], context = parse(query), Context(history.catalog)
+    read = bind_query(select, context)
+    plan = plan_view(select, context, [f"c{number}" for number in range(len(read.columns))])
     dataflow, held, first = Dataflow(plan.circuit, Surroundings(history.database.another(), 1 << 30)), Counter(), 0
     while first < len(history.states) - 1:
         after = min(first + draw.choice([1, 1, 2, 4]), len(history.states) - 1)
@@ -133,6 +133,17 @@ def test_a_circuit_equals_its_select_at_every_tick(history, number):
         for tick in range(first, after):
             for row, at, count in zip(texts(changes.rows), changes.at, changes.signs, strict=True):
                 held[row] += count * (at == tick - first)
-            assert {row: n for row, n in held.items() if n} == history.answer(read, tick), (SHAPES[number], tick)
-        assert not dataflow.left_out, SHAPES[number]
+            assert {row: n for row, n in held.items() if n} == history.answer(read, tick), (query, tick)
+        assert not dataflow.left_out, query
         first = after
+
+
+@pytest.mark.parametrize("number", range(len(SHAPES)))
+def test_a_circuit_equals_its_select_at_every_tick(history, number):
+    check(SHAPES[number], history, random.Random(number))
+
+
+@pytest.mark.parametrize("seed", seeds(0, 16))
+def test_so_does_that_of_a_random_query(history, seed):
+    draw = random.Random(seed)
+    check(Queries(draw, LEAVES).query(draw.randint(2, 4)), history, draw)
