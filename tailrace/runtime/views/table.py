@@ -1,7 +1,8 @@
 """A view's rows in the database, where readers find them as they do a table's."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +19,7 @@ from tailrace.plan.views import ROW_ID
 from tailrace.runtime.nodes.sources import Services
 from tailrace.runtime.storage.database import numbers_among
 from tailrace.runtime.storage.writer import SUPPLIED
-from tailrace.state.arrays import run_starts
+from tailrace.state.arrays import NONE, run_starts, stable_order
 from tailrace.state.delta import Delta
 from tailrace.state.row_bytes import decode, encode
 from tailrace.state.row_trace import RowTrace
@@ -26,6 +27,13 @@ from tailrace.state.strings import Run, Strings
 
 _ID = pa.schema([(ROW_ID, pa.int64())])
 _ID_BYTES = 9
+
+
+class Written(NamedTuple):
+    """The rows that were added, with ROW_ID, and the ids of those that were removed."""
+
+    added: Changes
+    removed: Delta[Int64s]
 
 
 class ViewTable:
@@ -37,7 +45,7 @@ class ViewTable:
     def __init__(self, view: MaterializedView, result: Step, next_id: int, services: Services) -> None:
         self.next_id = next_id
         self._name, self._schema = view.stored_name, arrow_schema(view.columns)
-        self._view, self._services = view, services
+        self._services, self._only_appends = services, result.only_appends
         self._ids = None if result.only_appends else RowTrace()
         self._forgetter = result.horizon and Forgetter(result.horizon, services.private.another(view.derivation.zone))
         first = result.horizon.column if result.horizon else 0
@@ -49,54 +57,83 @@ class ViewTable:
 
     def load(self, clocks: Mapping[int, int | None]) -> None:
         if self._ids is not None:
-            schema = self._schema.append(_ID.field(0))
-            with closing(self._services.storage.connect()) as database:
-                for rows in database.batches(f"SELECT {identifiers(schema.names)} FROM {identifier(self._name)}"):
-                    self._remember(conform(rows, schema))
-                    self.forget(clocks)
+            for rows in self._stored_rows():
+                self._remember(rows)
+                self.forget(clocks)
+
+    def subtract_from(self, result: RowTrace, width: int) -> None:
+        """Leave in a result how it differs from the committed rows, and be ready to delete any of those.
+
+        They have only so many of the columns yet.
+        """
+        self._ids = RowTrace()
+        for rows in self._stored_rows(width=width):
+            self._remember(rows)
+            result.add(Run.of(encode(rows.columns[:-1], len(rows)).rows, np.full(len(rows), -1)))
+
+    def release(self) -> None:
+        """No row will be deleted by its value."""
+        self._ids = None
 
     def forget(self, clocks: Mapping[int, int | None]) -> None:
         if self._forgetter and self._ids is not None:
             self._forgetter.forget([self._ids], clocks)
 
-    def expire(self, condition: str, is_followed: bool) -> Changes | None:
-        """Delete rows that are below the horizon. They must all be committed."""
-        rows = self._services.storage.rows_of(self._view, condition) if is_followed else None
+    def expire(self, condition: str, is_followed: bool) -> tuple[Changes | None, Written]:
+        """Delete rows that are below the horizon, and say which if it `is_followed`. They must all be committed."""
+        none = self._schema.append(_ID.field(0)).empty_table()
+        rows = pa.concat_tables([none, *(self._stored_rows(condition) if is_followed else ())])
         self._services.writer.delete(self._name, condition)
-        return Delta.removing(rows, np.zeros(len(rows), np.int64)) if rows else None
+        at = np.zeros(len(rows), np.int64)
+        written = Written(Delta(none, NONE), Delta(instants(rows[ROW_ID]), at))
+        return Delta.removing(rows.drop_columns(ROW_ID), at) if len(rows) else None, written
 
     def clear(self) -> None:
         self._services.writer.delete(self._name)
-        self._ids = None if self._ids is None else RowTrace()
+        self._ids = None if self._only_appends else RowTrace()
 
-    def apply(self, changes: Changes) -> None:
-        """No row may be both added and removed."""
-        if len(removed := np.flatnonzero(changes.signs < 0)):
-            ids = self._take_ids(Batch(Delta(changes.rows.select(self._order), changes.at, changes.counts)[removed]))
-            condition, supplied = numbers_among(identifier(ROW_ID), ids, SUPPLIED)
+    def apply(self, changes: Changes) -> Written:
+        """No row may be both added and removed at one tick. One that comes and goes gets an id, but is not stored."""
+        order, first = stable_order(changes.at), self.next_id
+        is_plain = changes.counts is None and not changes.at.any()
+        added = changes if is_plain else changes[np.repeat(order, np.maximum(changes.signs[order], 0))]
+        ids = np.arange(first, first + len(added))
+        rows, self.next_id = added.rows.append_column(ROW_ID, pa.array(ids)), first + len(added)
+        self._remember(rows)
+        removed = self._take_ids(changes[np.flatnonzero(changes.signs < 0)])
+        if len(stored := removed.rows[removed.rows < first]):
+            condition, supplied = numbers_among(identifier(ROW_ID), stored, SUPPLIED)
             self._services.writer.delete(self._name, condition, supplied.get(SUPPLIED))
-        rows = changes.rows
-        if changes.counts is not None:
-            rows = rows.take(np.repeat(np.arange(len(changes)), np.maximum(changes.counts, 0)))
-        if len(rows):
-            rows = rows.append_column(ROW_ID, pa.array(np.arange(self.next_id, self.next_id + len(rows))))
-            self.next_id += len(rows)
-            self._remember(rows)
-            self._services.writer.append(self._name, rows)
+        passing = removed.rows[removed.rows >= first] - first
+        self._services.writer.append(self._name, rows.take(np.delete(ids, passing) - first) if len(passing) else rows)
+        return Written(Delta(rows, added.at), removed)
+
+    def _stored_rows(self, condition: str = "true", width: int | None = None) -> Iterator[pa.Table]:
+        schema, stored = self._schema.append(_ID.field(0)), self._schema.names[:width]
+        sql = f"SELECT {identifiers([*stored, ROW_ID])} FROM {identifier(self._name)} WHERE {condition}"
+        with closing(self._services.storage.connect()) as database:
+            for rows in database.batches(sql):
+                *columns, ids = rows.columns
+                blanks = [pa.nulls(len(rows), kind) for kind in self._schema.types[len(stored) :]]
+                yield conform(pa.table([*columns, *blanks, ids], names=schema.names), schema)
 
     def _remember(self, rows: pa.Table) -> None:
-        if self._ids is not None:
+        if self._ids is not None and len(rows):
             rows = rows.select([*self._order, len(self._order)])
             self._ids.add(Run.of(encode(rows.columns, len(rows)).rows, np.ones(len(rows), np.int64)))
 
-    def _take_ids(self, removals: Batch) -> Int64s:
+    def _take_ids(self, removals: Changes) -> Delta[Int64s]:
         """Return the ids of the oldest copies."""
+        if not len(removals):
+            return Delta(NONE, NONE)
         assert self._ids is not None
-        wanted = removals.as_run()
+        batch = Batch(Delta(removals.rows.select(self._order), removals.at, removals.counts))
+        wanted = batch.as_run()
         found, _ = self._ids.first(wanted.entries, -wanted.counts)
         found = found.only(np.arange(len(found.counts)) - run_starts(found.owners) < -wanted.counts[found.owners])
         if len(found.counts) != -wanted.counts.sum():
             raise AssertionError("a view was to lose a row that it does not have")
         self._ids.add(Run.of_sorted(found.entries, -found.counts))
         ends = found.entries.ends
-        return instants(decode(Strings(ends - _ID_BYTES, ends, found.entries.data), _ID)[ROW_ID])
+        ids = instants(decode(Strings(ends - _ID_BYTES, ends, found.entries.data), _ID)[ROW_ID])
+        return Delta(ids, np.repeat(batch.changes.at, -batch.changes.signs))
