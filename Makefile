@@ -41,6 +41,8 @@ bench: .venv/installed-dev
 	$(BIN)/python -m bench.feeds
 	$(BIN)/python -m bench.footprint
 	$(BIN)/python -m bench.eager
+	$(BIN)/python -m bench.views
+	$(BIN)/python -m bench.tpch
 	$(BIN)/python -m bench.patterns
 	$(BIN)/python -m bench.overload
 	$(BIN)/python -m bench.archive

@@ -20,8 +20,9 @@ def seconds(work, *arguments):
 
 def commit(workload):
     """Return how long a batch's statements take, and then its COMMIT, which returns once the view shows it."""
-    statements = workload.batch()
-    return seconds(workload.sql.execute, "; ".join(["BEGIN", *statements])), seconds(workload.sql.execute, "COMMIT")
+    write = workload.batch()
+    workload.sql.execute("BEGIN")
+    return seconds(write), seconds(workload.sql.execute, "COMMIT")
 
 
 def medians(runs):

@@ -39,7 +39,7 @@ class Workload:
         self._next_key = self._keys[-1] + 1
 
     def batch(self):
-        """Return statements that change at least BATCH_ROWS rows, and make those changes in DuckDB.
+        """Return a function that changes at least BATCH_ROWS rows in Tailrace. DuckDB gets the changes at once.
 
         A third each of the orders in it are new, changed and deleted, with their line items. They are drawn from all.
         """
@@ -53,9 +53,11 @@ class Workload:
         new = {model: self._next_key + number for number, model in enumerate(models)}
         self._keys, self._next_key = self._keys + models + changed + [*new.values()], self._next_key + len(new)
         changed, deleted = (", ".join(map(str, keys)) for keys in (changed, deleted))
+        added = {
+            "orders": self._copies("orders", "o_orderkey", new),
+            "lineitem": self._copies("lineitem", "l_orderkey", new),
+        }
         statements = [
-            self._insert("orders", "o_orderkey", new),
-            self._insert("lineitem", "l_orderkey", new),
             "UPDATE orders SET o_orderstatus = 'F', o_orderdate = o_orderdate - 20, o_totalprice = o_totalprice + 1"
             f" WHERE o_orderkey IN ({changed})",
             "UPDATE lineitem SET l_quantity = l_quantity + 1, l_extendedprice = l_extendedprice + 1,"
@@ -65,7 +67,15 @@ class Workload:
         ]
         for statement in statements:
             self.duck.execute(statement)
-        return statements
+
+        def write():
+            for table, rows in added.items():
+                with self.sql.cursor().copy(f"COPY {table} FROM STDIN") as copy:
+                    for row in rows:
+                        copy.write_row(row)
+            self.sql.execute("; ".join(statements))
+
+        return write
 
     def check(self, view, query):
         """DuckDB divides and averages in doubles, where we are exact."""
@@ -79,8 +89,9 @@ class Workload:
             assert all(a == b or math.isclose(a, b, rel_tol=1e-14) for a, b in pairs), f"{view}: {own} is not {other}"
         return len(ours)
 
-    def _insert(self, table, key, new):
+    def _copies(self, table, key, new):
         """New orders are copies of others, under keys of their own."""
         rows = self.duck.execute(f"FROM {table} WHERE {key} IN ({', '.join(map(str, new))})").fetchall()
-        listed = (", ".join([str(new[row[0]]), *(f"'{value}'" for value in row[1:])]) for row in rows)
-        return f"INSERT INTO {table} VALUES {', '.join(f'({each})' for each in listed)}"
+        rows = [(new[row[0]], *row[1:]) for row in rows]
+        self.duck.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
+        return rows

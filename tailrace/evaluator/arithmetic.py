@@ -16,6 +16,7 @@ from tailrace.evaluator.vectors import (
     both_valid,
 )
 from tailrace.model.arrow import Mask
+from tailrace.model.times import DAY, LATEST
 
 Function = Callable[..., Vector]
 _LARGEST_EXACT_DOUBLE = 2**53
@@ -32,6 +33,8 @@ def cast(source: Kind, target: Kind) -> Function:
         return partial(_as_double, target)
     if source.name == "FLOAT" and target.name == "DOUBLE":
         return lambda value: Vector.of(target, value.values.astype(np.float64), value.valid)
+    if source.name == "DATE" and target.name == "TIMESTAMP":
+        return partial(_at_midnight, target)
     if source.is_text and (target.is_exact or target.name == "DOUBLE"):
         return partial(_read_number, target)
     raise UnsupportedError
@@ -95,6 +98,12 @@ def _as_double(kind: Kind, value: Vector) -> Vector:
         raise DeclinedError
     values = value.values.astype(np.float64)
     return Vector.of(kind, values / float(10**value.kind.scale) if value.kind.scale else values, value.valid)
+
+
+def _at_midnight(kind: Kind, date: Vector) -> Vector:
+    if date.magnitude * DAY > LATEST:
+        raise DeclinedError
+    return Vector.of(kind, date.values.astype(np.int64) * DAY, date.valid)
 
 
 def _read_number(kind: Kind, text: Vector) -> Vector:

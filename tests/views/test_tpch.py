@@ -16,7 +16,8 @@ def test_views_equal_duckdb_while_orders_change(server, tmp_path):
             sql.execute(f"CREATE MATERIALIZED VIEW q{number} AS {query}")
         for _ in range(2):
             for _ in range(8):
-                sql.execute("; ".join(workload.batch()))
+                with sql.transaction():
+                    workload.batch()()
             sizes = [workload.check(f"q{number}", query) for number, query in queries(SCALE).items()]
         assert len(sizes) == 22
         assert all(sizes)

@@ -114,7 +114,11 @@ class Steps:
         }
         results = [values.renamed(values.as_type(each, values.type_of(each)), read) for each in computed]
         condition = (
-            failing.guarded(exp.and_(*(values.renamed(each, read) for each in conditions))) if conditions else None
+            failing.guarded(
+                exp.and_(*(values.with_constants_folded(values.renamed(each, read)) for each in conditions))
+            )
+            if conditions
+            else None
         )
         source, index = exp.From(this=_typed(list(read.values()))), trees.raw(identifier(INDEX))
         select = exp.Select(expressions=[exp.Min(this=index) if by_group else index, *results], from_=source)

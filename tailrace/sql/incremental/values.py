@@ -1,12 +1,16 @@
 """Expressions over the columns of `relations`. Each column has a name that is unique in the process."""
 
 import itertools
+import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from sqlglot import exp
 
+from tailrace.duck.connection import calculator
 from tailrace.duck.functions import PYTHON_PREFIX
+from tailrace.model.errors import SqlError
 from tailrace.sql.bound import by_value, printing, rising, trees
 from tailrace.sql.bound.notes import Mark, Note, Types, known_duck_type, known_types
 
@@ -96,6 +100,25 @@ def rewritten(node: exp.Expr, replacement: Callable[[exp.Expr], exp.Expr | None]
 
 def renamed(value: exp.Expr, columns: Mapping[str, exp.Expr]) -> exp.Expr:
     return rewritten(value, lambda node: columns.get(node.name) if isinstance(node, exp.Column) else None)
+
+
+def with_constants_folded(value: exp.Expr) -> exp.Expr:
+    """d < date '2026-01-01' + interval '1 month'  ->  d < timestamp '2026-02-01', which the small evaluator can run"""
+
+    def folded(node: exp.Expr) -> exp.Expr | None:
+        is_compared = isinstance(node.parent, exp.Predicate) and isinstance(node, exp.Func | exp.Binary | exp.Paren)
+        if not is_compared or node.find(exp.Column, exp.Tuple, exp.Explode, exp.AggFunc) or is_unrepeatable(node):
+            return None
+        with suppress(SqlError):
+            sql, kind = printing.to_sql(node), type_of(node)
+            if re.fullmatch(r"DATE|TIMESTAMP|DECIMAL\S*\)", kind) and not re.search("ZONE|TZ", sql, re.IGNORECASE):
+                text = calculator().query(f"SELECT CAST({sql} AS VARCHAR)")[0][0].as_py()
+                return Mark.CANNOT_FAIL.put_on(
+                    trees.cast(exp.Null() if text is None else exp.Literal.string(text), kind)
+                )
+        return None
+
+    return rewritten(value, folded)
 
 
 def sort_key(value: exp.Expr) -> exp.Expr:
