@@ -6,7 +6,16 @@ from collections.abc import Callable, Container, Sequence
 
 from tailrace.catalog import stored
 from tailrace.duck.quoting import identifier
-from tailrace.model.definitions import Connector, Definition, MaterializedView, Relation, SinkConnector, Stream, Table
+from tailrace.model.definitions import (
+    Connector,
+    Definition,
+    MaterializedView,
+    Relation,
+    SinkConnector,
+    SourceConnector,
+    Stream,
+    Table,
+)
 from tailrace.model.errors import Notice, SqlError, SqlState
 from tailrace.plan.plans import QueryPlan
 from tailrace.plan.views import SubscriptionPlan, ViewPlan
@@ -94,11 +103,11 @@ class Driver:
         self.graph.stop(sink)
         self._run([])
 
-    def abort(self, task: Task, error: SqlError) -> None:
-        """Stop a query for good, as a fault of its own would."""
-        task.stop(error)
-        self.graph.stop(task.sink)
-        self._run(self.graph.downstream([task.sink] if isinstance(task.sink, Source) else []), durable=True)
+    def abort(self, query: Task | ViewNode, error: SqlError) -> None:
+        """Stop a query or view for good, as a fault of its own would."""
+        query.stop(error)
+        self.graph.stop(sink := query.sink if isinstance(query, Task) else query)
+        self._run(self.graph.downstream([sink] if isinstance(sink, Source) else []), durable=True)
 
     def define(self, relation: Relation, plan: QueryPlan | ViewPlan | None) -> list[Notice]:
         if isinstance(plan, QueryPlan):
@@ -164,6 +173,11 @@ class Driver:
         self._run(self.graph.downstream(stream_nodes), durable=True)
 
     def attach(self, connector: Connector, old: Connector | None) -> None:
+        if isinstance(connector, SourceConnector) and not isinstance(
+            self.graph.sources.get(connector.stream), StreamNode
+        ):
+            self._writer.run_alone(stored.update_sql(old, connector) if old else stored.create_sql(connector))
+            return
         stream_node = self.graph.stream_node(connector.stream)
         self._writer.begin_with(stored.update_sql(old, connector) if old else stored.create_sql(connector))
         if isinstance(connector, SinkConnector) and not old:
@@ -203,8 +217,8 @@ class Driver:
             view.past = Past()
             view.fill_again(has_readers=len(graph.downstream([view])) > 1)
         graph.reorder()
-        for sink, rows in removed.items():
-            sink.note_removed(rows)
+        for table, rows in removed.items():
+            table.note_removed(rows)
         self._checkpoints.record([*sources, *graph.run(graph.downstream([*removed, *views]))], durable=True)
         self._fill_views(math.inf)
         for task in tasks:
