@@ -12,7 +12,7 @@ from tailrace.connectors.running import Runner
 from tailrace.ipc.link import Link
 from tailrace.ipc.messages import Delivered, NextBatch, Numbered, RefusedRow
 from tailrace.model.changes import REPLACED, ChangeStream
-from tailrace.model.definitions import CQSEQ
+from tailrace.model.definitions import CQSEQ, Stream
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.feeds import JSON_LINES
 from tailrace.model.times import SECOND, instants, parse_duration
@@ -90,6 +90,7 @@ class _Pusher:
     def _as_part(self, batch: Batch) -> _Part:
         """Only an archive's retention needs the time, so a sink of changes has none."""
         stream = self._runner.job.stream
+        assert isinstance(stream, Stream)
         time = 0 if isinstance(stream, ChangeStream) else int(instants(batch.rows[stream.time_column])[-1])
         return _Part(batch, int(batch.numbers[-1]), time)
 

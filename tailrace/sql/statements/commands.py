@@ -50,6 +50,7 @@ class Write:
     is_repeatable: bool = True
     """Run again on the same tables, it would do the same."""
     captures: tuple[Capture, ...] = ()
+    truncates: bool = False
 
 
 @dataclass(frozen=True)
@@ -142,7 +143,11 @@ class Declare:
 
 @dataclass(frozen=True)
 class Explain:
-    planned: Planned
+    """`oid` is that of a view that is running."""
+
+    planned: Planned | ViewPlan
+    oid: int | None = None
+    heading: tuple[str, ...] = ()
 
 
 Command = (

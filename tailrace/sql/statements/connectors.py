@@ -6,18 +6,18 @@ from dataclasses import replace
 from pathlib import PurePath
 
 from tailrace.catalog.catalog import Catalog
-from tailrace.formats.layouts import LAYOUT_OPTIONS, check_writable, invalid_option, layout_of
+from tailrace.formats.layouts import CHANGE_OPTIONS, LAYOUT_OPTIONS, check_writable, invalid_option, layout_of
 from tailrace.model.changes import ChangeStream, changes_for, check_no_clash, with_changes
 from tailrace.model.connectors import KINDS, Job, Kind, Site, columns_of, plain_options
-from tailrace.model.definitions import CQDIFF, Connector, Relation, SinkConnector, SourceConnector, Stream
+from tailrace.model.definitions import CQDIFF, Connector, Relation, SinkConnector, SourceConnector, Stream, Table
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import parse_duration
 from tailrace.model.urls import Url
 from tailrace.sql.bound.scope import no_such_column
 from tailrace.sql.parse import syntax
 from tailrace.sql.statements import commands
+from tailrace.sql.statements.feeds import check_fed, fields_of
 from tailrace.sql.statements.keys import keys_of
-from tailrace.sql.statements.streams import as_stream
 
 _SUFFIXES = {
     ".json": "json",
@@ -32,8 +32,10 @@ _SUFFIXES = {
 def plan_connector(statement: syntax.CreateConnector, catalog: Catalog, oid: int) -> Connector:
     if not statement.is_source and not isinstance(relation := catalog.relation(statement.stream), Stream):
         return _plan_sink_of_changes(statement, with_changes(relation), catalog, oid)
-    stream = as_stream(catalog.relation(statement.stream, kind="stream"))
-    if statement.is_source and stream.derivation:
+    stream = catalog.relation(statement.stream, kind="stream")
+    if statement.is_source:
+        check_fed(stream)
+    if statement.is_source and isinstance(stream, Stream) and stream.derivation:
         raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'derived stream "{stream.name}" takes rows only from its query')
     made = SourceConnector if statement.is_source else SinkConnector
     connector = made(oid, statement.name, stream.oid, statement.url, tuple(statement.options.items()))
@@ -92,7 +94,11 @@ def job_of(connector: Connector, catalog: Catalog, site: Site) -> Job:
     if isinstance(connector, SinkConnector) and not isinstance(stream, Stream):
         changes = changes_for(connector, stream)
         return Job(connector, changes, (CQDIFF, *changes.shown), name, layout, site, _key_written_by(connector, kind))
-    return Job(connector, stream, columns_of(connector, stream), name, layout, site)
+    assert isinstance(stream, Stream | Table)
+    columns = columns_of(connector, stream)
+    if is_source and (isinstance(stream, Table) or options.keys() & CHANGE_OPTIONS):
+        columns = fields_of(stream, columns, options, layout)
+    return Job(connector, stream, columns, name, layout, site)
 
 
 def _key_written_by(sink: SinkConnector, kind: Kind) -> tuple[str, ...] | None:
@@ -134,7 +140,7 @@ def _is_address(text: str) -> bool:
 
 def _check_options(job: Job) -> None:
     kind, options, is_source = KINDS[job.url.scheme], job.options, isinstance(job.connector, SourceConnector)
-    own = kind.source_options if is_source else (*kind.sink_options, "linger")
+    own = (*kind.source_options, *CHANGE_OPTIONS) if is_source else (*kind.sink_options, "linger")
     known = (*own, *(() if kind.module == "postgres" else LAYOUT_OPTIONS))
     if unknown := next((name for name, _ in job.connector.options if name not in known), None):
         raise invalid_option(f'unrecognized option "{unknown}"; this {job.connector.kind} takes {", ".join(known)}')
