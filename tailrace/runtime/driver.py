@@ -12,7 +12,6 @@ from tailrace.model.definitions import (
     MaterializedView,
     Relation,
     SinkConnector,
-    SourceConnector,
     Stream,
     Table,
 )
