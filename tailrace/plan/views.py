@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 from enum import Enum
 
-from tailrace.model.definitions import CQDIFF, Column, Relation
+import pyarrow as pa
+
+from tailrace.model.definitions import CQDIFF, Column, Relation, Stream
 from tailrace.model.errors import Notice
 from tailrace.model.permits import Permit
 from tailrace.plan.circuit import Circuit
-from tailrace.plan.plans import Settings
+from tailrace.plan.plans import QueryPlan, Settings, Strata
 
 ROW_ID = "#row"
 """Numbers a view's stored rows in the order in which they were added, so that one is quick to find and delete."""
@@ -23,18 +25,34 @@ class Builtin(Enum):
     CLOCK = "the wall clock"
 
 
+@dataclass(frozen=True, eq=False)
+class Part:
+    """A continuous query of a view's own. The circuit reads the `stream` that it fills, or else its latest tick."""
+
+    plan: QueryPlan
+    stream: Stream | None = None
+    blank: pa.Table | None = None
+    """The rows that it has before its first tick, such as an aggregate's one row."""
+
+
 @dataclass(frozen=True)
 class ViewPlan:
     text: str
     columns: tuple[Column, ...]
     circuit: Circuit
-    sources: tuple[Relation | Builtin, ...]
+    sources: tuple[Relation | Part | Builtin, ...]
     """By the numbers that the circuit reads them by."""
     needs: tuple[int, ...]
     """The oids of all that it names."""
     settings: Settings
     notices: tuple[Notice, ...] = ()
     permit: Permit | None = None
+    strata: tuple[Strata, ...] = ()
+    """What the estimates of its circuit go by, for each stream that summarises."""
+
+    @property
+    def parts(self) -> list[Part]:
+        return [each for each in self.sources if isinstance(each, Part)]
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from tailrace.runtime.nodes.sources import Services, Sink, Source
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.tasks.task import Task
+from tailrace.runtime.views.node import ViewNode
 from tailrace.runtime.views.subscription import Subscriber
 
 
@@ -53,6 +54,8 @@ class Driver:
     def catch_up(self, seconds: float) -> None:
         """Fill views and replay history for about this long, and at least one slice of each."""
         deadline = time.monotonic() + seconds
+        for view in [each for each in self.graph.views.nodes if not each.is_live]:
+            self._start_parts(view)
         while views := self.graph.views.fillable:
             views[0].fill()
             self._run(self.graph.downstream(views[:1]), durable=not self.graph.is_behind(views[0]))
@@ -84,10 +87,13 @@ class Driver:
         self._run(self.graph.downstream(nodes), durable=sink.node is not None)
         return notices
 
-    def subscribe(self, name: str, plan: SubscriptionPlan, reader: Subscriber) -> None:
+    def subscribe(self, name: str, plan: SubscriptionPlan, reader: Subscriber) -> list[Notice]:
+        for part in plan.view.parts:
+            self.graph.check(part.plan)
         self._writer.flush()
         node = self.graph.subscribe(name, plan, reader)
         self.settle([node, *(each for each in node.inputs if isinstance(each, FollowedTable))])
+        return self._start_parts(node)
 
     def stop(self, sink: Sink) -> None:
         self.graph.stop(sink)
@@ -100,14 +106,14 @@ class Driver:
         self._run(self.graph.downstream([task.sink] if isinstance(task.sink, Source) else []), durable=True)
 
     def define(self, relation: Relation, plan: QueryPlan | ViewPlan | None) -> list[Notice]:
-        if isinstance(plan, QueryPlan):
-            self.graph.check(plan)
+        for query in [part.plan for part in plan.parts] if isinstance(plan, ViewPlan) else filter(None, [plan]):
+            self.graph.check(query)
         self._writer.run_alone(stored.create_sql(relation))
         source = self.graph.add(relation, plan)
         if isinstance(plan, QueryPlan):
             return self.start(str(relation.name), plan, source)
         self.settle([source, *(each for each in source.inputs if isinstance(each, FollowedTable))])
-        return []
+        return self._start_parts(source) if isinstance(source, ViewNode) else []
 
     def redefine(self, old: Relation, relation: Relation, plan: QueryPlan | ViewPlan | None) -> list[Notice]:
         if isinstance(plan, ViewPlan):
@@ -182,6 +188,21 @@ class Driver:
 
     def save_all(self) -> None:
         self._checkpoints.save_all()
+
+    def _start_parts(self, view: ViewNode) -> list[Notice]:
+        """Start as new those of a view's parts that have no task. A view that was not live has none after a restart."""
+        notices: list[Notice] = []
+        for part in view.current.parts:
+            if part not in self.graph.tasks and not view.failure:
+                part.start_afresh()
+                part.failure = None
+                self._checkpoints.record([])
+                try:
+                    notices += self.start(str(view.view.name), part.spec.plan, part)
+                except SqlError as error:
+                    part.end(error)
+                    self.settle([part], durable=True)
+        return list(dict.fromkeys(notices))
 
     def _commit_followed(self, nodes: list[Node]) -> None:
         """A query reads an archive or APPEND table as what is committed, plus the rows of the batch in hand."""

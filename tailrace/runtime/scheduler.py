@@ -203,7 +203,7 @@ class Scheduler:
                 return threading.Thread(target=_finish, args=(backup, call), name="backup", daemon=True).start()
             case messages.Subscribe(plan=SubscriptionPlan() as plan):
                 reader = Subscriber(call.link, message.channel, self._services)
-                driver.subscribe(message.name, plan, reader)
+                notices = driver.subscribe(message.name, plan, reader)
                 self._subscriptions[call.link, message.channel] = reader
                 return call.reply(notices)
             case messages.Subscribe(plan=QueryPlan() as plan):

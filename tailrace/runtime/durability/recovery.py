@@ -56,6 +56,12 @@ class Recovery:
                 self._graph.attach(str(relation.name), plan, source, self._progress)
             elif plan and source.failure is None:
                 never_ran.append((str(relation.name), plan, source))
+        # A window's task may have a tick as it is rebuilt, which must find the rows that it replaces.
+        self._graph.views.restore()
+        for view in (each for each in self._graph.views.nodes if each.is_live):
+            for part in view.current.parts:
+                self._graph.attach(str(view.view.name), part.spec.plan, part, self._progress)
+        self._graph.views.review_leads()
         nodes: list[Node] = [node for node, _ in self._graph.order]
         tasks = [node for node in nodes if isinstance(node, Task)]
         for node in nodes:
@@ -76,7 +82,6 @@ class Recovery:
                 self._rebuild(task)
             elif self._lost.intersection(task.stream_nodes):
                 self._report_partial_ticks(task, _CRASHED)
-        self._graph.views.restore()
         for sink in sinks:
             self._restore_backlog(sink)
         self._graph.reorder()

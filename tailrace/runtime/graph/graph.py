@@ -9,7 +9,7 @@ from tailrace.model import system
 from tailrace.model.definitions import ActiveTable, Definition, MaterializedView, Relation, Stream, Table
 from tailrace.model.errors import Notice, SqlError, SqlState
 from tailrace.plan.plans import QueryPlan, Shared
-from tailrace.plan.views import SubscriptionPlan, ViewPlan
+from tailrace.plan.views import Part, SubscriptionPlan, ViewPlan
 from tailrace.runtime.graph.groups import TaskGroups
 from tailrace.runtime.nodes.followed_table import FollowedTable
 from tailrace.runtime.nodes.sources import Services, Sink, Source, wall_clock
@@ -23,6 +23,7 @@ from tailrace.runtime.tasks.own_task import OwnTask
 from tailrace.runtime.tasks.shared_task import SharedTask
 from tailrace.runtime.tasks.task import Task, new_query
 from tailrace.runtime.views.node import ViewNode
+from tailrace.runtime.views.parts import PartNode, WindowPart, new_part
 from tailrace.runtime.views.subscription import Subscriber, Subscription
 from tailrace.runtime.views.views import Views
 
@@ -78,7 +79,8 @@ class Graph:
 
     def is_behind(self, sink: Sink) -> bool:
         if isinstance(sink, ViewNode):
-            return sink in self.views.nodes and not (sink.is_live or sink.failure)
+            is_whole = sink.is_live and not any(map(self.is_behind, sink.current.parts))
+            return sink in self.views.nodes and not (is_whole or sink.failure)
         return sink in self.tasks and any(each.lag for each in self.tasks[sink].with_helpers())
 
     def downstream(self, changed: Iterable[Node]) -> list[Node]:
@@ -145,6 +147,10 @@ class Graph:
                 self.stop(node.consumer)
         self.groups.merge_joins()
         failed = [node for node in nodes if isinstance(node, ViewNode) and node.failure]
+        for part in (part for view in failed for part in view.current.parts):
+            self.stop(part)
+        for part in (node for node in nodes if isinstance(node, PartNode)):
+            part.is_ready = part in self.tasks and not (isinstance(part, WindowPart) and self.is_behind(part))
         stopped = [sink for view in failed for sink in self._stop_readers(view)]
         return [*nodes, *stopped, *self.views.end_round(nodes)]
 
@@ -162,7 +168,7 @@ class Graph:
         node = str(relation.oid)
         if isinstance(plan, ViewPlan):
             assert isinstance(relation, MaterializedView)
-            read = {n: self._followed(each, past) for n, each in enumerate(plan.sources) if isinstance(each, Relation)}
+            read = self._read_by(plan, f"{node}.{relation.derivation.as_of}", past)
             source: Source = self.views.add(relation, plan, read, past.get(node, {}))
         elif isinstance(relation, ActiveTable):
             source = TableSink(relation, self._services, node, past.get(node, {}))
@@ -174,10 +180,9 @@ class Graph:
 
     def subscribe(self, name: str, plan: SubscriptionPlan, reader: Subscriber) -> Subscription:
         """All that it reads must be committed."""
-        named = {n: each for n, each in enumerate(plan.view.sources) if isinstance(each, Relation)}
-        for relation in named.values():
+        for relation in (each for each in plan.view.sources if isinstance(each, Relation)):
             self._check_exists(relation)
-        node = self.views.subscribe(name, plan, reader, {n: self._followed(each, _NEW) for n, each in named.items()})
+        node = self.views.subscribe(name, plan, reader, self._read_by(plan.view, None, _NEW))
         self.sources[node.view.oid], self.subscriptions[reader], self._order = node, node, None
         return node
 
@@ -282,7 +287,10 @@ class Graph:
 
     def remove(self, definitions: list[Definition]) -> None:
         gone = {each.oid: each for each in definitions if isinstance(each, Stream | Table | ActiveTable)}
-        needs = {sink: (*task.query.plan.needs, int(task.node or 0)) for sink, task in self.tasks.items()}
+        needs = {
+            sink: (*task.query.plan.needs, int((task.node or "0").partition(".")[0]))
+            for sink, task in self.tasks.items()
+        }
         needs |= {reader: each.plan.needs for reader, each in self.subscriptions.items()}
         for sink, needed in needs.items():
             if dropped := next((gone[oid] for oid in needed if oid in gone), None):
@@ -309,11 +317,24 @@ class Graph:
         """A table that has lost its last follower is written as fast as any other again."""
         self._order = None
         read = {each for source in self.sources.values() for each in source.inputs}
+        for part in [each for each in self.tasks if isinstance(each, PartNode) and each not in read]:
+            self.stop(part)
         for oid, each in list(self.sources.items()):
             if isinstance(each, FollowedTable) and each.is_followed and each not in read:
                 each.unfollow()
                 if not isinstance(each, TableSink):
                     del self.sources[oid]
+
+    def _read_by(self, plan: ViewPlan, prefix: str | None, past: Mapping[str, Progress]) -> dict[int, Source]:
+        """Return a view's sources by their numbers. Its parts' nodes begin with `prefix`, and they have no tasks yet."""
+        read: dict[int, Source] = {}
+        for number, each in enumerate(plan.sources):
+            if isinstance(each, Part):
+                node = prefix and f"{prefix}-{number}"
+                read[number] = new_part(each, self._services, node, past.get(node or "", {}))
+            elif isinstance(each, Relation):
+                read[number] = self._followed(each, past)
+        return read
 
     def _followed(self, relation: Relation, past: Mapping[str, Progress]) -> Source:
         if isinstance(relation, Table) and relation.oid not in self.sources:

@@ -16,9 +16,9 @@ from tailrace.runtime.nodes.followed_table import FollowedTable
 from tailrace.runtime.nodes.sources import Offset, Services
 from tailrace.runtime.storage.database import Progress, log_name
 from tailrace.runtime.storage.writer import SUPPLIED
-from tailrace.state.arrays import NONE, beside, distinct, run_starts, spread, stable_order
+from tailrace.state.arrays import NONE, beside, run_starts, spread, stable_order
 from tailrace.state.delta import Delta
-from tailrace.state.keyed_rows import KeyedRows
+from tailrace.state.keyed_rows import KeyedRows, last_by_key
 
 
 class TableSink(FollowedTable):
@@ -157,17 +157,14 @@ class TableSink(FollowedTable):
         name, delta = self.table.stored_name, emitted.delta
         if self.followers:
             self._publish(self._emptying() + delta if emitted.afresh else delta, emitted.ticks)
-        keys = delta.rows[KEY].combine_chunks().dictionary_encode()
-        codes, last = keys.indices.to_numpy(), np.zeros(len(keys.dictionary), np.int64)
-        np.maximum.at(last, codes, np.arange(len(delta)))
+        keys, rows = last_by_key(delta, KEY)
         if emitted.afresh:
             self._writer.delete(name)
             self._keys = numbered(NONE)
-        elif len(removed := distinct(codes[delta.signs < 0])):
-            doomed = pa.table({KEY: keys.dictionary.take(removed)})
-            self._writer.delete(name, f"{identifier(KEY)} IN (FROM {identifier(SUPPLIED)})", doomed)
-        self._writer.append(name, rows := delta.rows.take(np.sort(last[delta.signs[last] > 0])))
-        self._note_replaced(None if emitted.afresh else keys.dictionary, rows)
+        elif (delta.signs < 0).any():
+            self._writer.delete(name, f"{identifier(KEY)} IN (FROM {identifier(SUPPLIED)})", pa.table({KEY: keys}))
+        self._writer.append(name, rows)
+        self._note_replaced(None if emitted.afresh else keys, rows)
 
     def _note_replaced(self, keys: pa.Array | None, rows: pa.Table) -> None:
         if self._held is not None:

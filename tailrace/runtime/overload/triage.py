@@ -27,6 +27,7 @@ from tailrace.runtime.overload.gate import Gate
 from tailrace.runtime.overload.queue import InputQueue, Piece, Place
 from tailrace.runtime.overload.shedder import shed
 from tailrace.runtime.tasks.task import Task
+from tailrace.runtime.views.node import ViewNode
 from tailrace.synopses.shed_log import ShedLog
 
 log = logging.getLogger(__name__)
@@ -143,7 +144,9 @@ class Triage:
         plans = [node.query.plan for node in nodes if isinstance(node, Task)]
         queued.queue.max_bytes = stream.max_spool
         queued.downstream = [node for node in nodes if isinstance(node, StreamNode)]
-        queued.strata = [each for plan in plans for each in plan.shedding.strata if each.stream == stream.oid]
+        strata = [each for plan in plans for each in plan.shedding.strata]
+        strata += [each for node in nodes if isinstance(node, ViewNode) for each in node.plan.strata]
+        queued.strata = [each for each in strata if each.stream == stream.oid]
         grains = {grain for plan in plans for oid, grain in plan.shedding.shed_logs if oid == stream.oid}
         stream_node.shed_logs = {grain: stream_node.shed_logs.get(grain) or ShedLog(grain) for grain in grains}
         unreduced = (each for plan in plans if not isinstance(plan.shared.state, PaneSpec) for each in plan.inputs)

@@ -345,7 +345,7 @@ class Task:
         """Move the sink's clock, if the query can tell how far."""
         if not self.query.has_begun:
             return
-        if isinstance(self.sink, TableSink):
+        if isinstance(self.sink, TableSink) or self.query.plan.output.replaces:
             self.sink.advance(self.query.position.clock)
         elif self.query.plan.output.stamp:
             self.sink.advance(self.query.output_clock())

@@ -1,6 +1,6 @@
 """One plan of a view at work: its circuit, and how far that has been fed. OR REPLACE and REFRESH fill a second one."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -18,6 +18,7 @@ from tailrace.runtime.nodes.sources import Services, Source, wall_clock
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.storage.database import Progress
 from tailrace.runtime.views.filling import Filling
+from tailrace.runtime.views.parts import PartNode, WindowPart
 from tailrace.state.delta import Delta
 from tailrace.state.row_trace import RowTrace
 
@@ -38,6 +39,8 @@ class Computation:
     ) -> None:
         """`sources` are by their numbers in the plan."""
         self.plan, self.sources = plan, sources
+        self.parts = [each for each in sources.values() if isinstance(each, PartNode)]
+        self.windows = {number: each for number, each in sources.items() if isinstance(each, WindowPart)}
         self._shared, self._services = shared, services
         self.dataflow = self._new_dataflow()
         self.shares = False
@@ -51,11 +54,21 @@ class Computation:
 
     @property
     def nbytes(self) -> int:
-        return self.dataflow.nbytes + self.filled.nbytes + (self.filling.nbytes if self.filling else 0)
+        held = sum(each.held.trace.nbytes for each in self.windows.values())
+        return self.dataflow.nbytes + held + self.filled.nbytes + (self.filling.nbytes if self.filling else 0)
 
     @property
     def clocks(self) -> dict[int, int | None]:
         return {number: each.fed.clock for number, each in self.sources.items() if isinstance(each, StreamNode)}
+
+    def traces(self) -> Iterator[tuple[str, object, RowTrace]]:
+        """Yield all that is stored of it, each with its name and its owner."""
+        yield from self.dataflow.traces()
+        yield from ((f"window {number}", each, each.held.trace) for number, each in self.windows.items())
+
+    def unpause_parts(self) -> None:
+        for each in self.parts:
+            each.paused = False
 
     def check_size(self, other_bytes: int) -> None:
         if self.nbytes + other_bytes > (most := self.plan.settings.max_state):
@@ -135,7 +148,8 @@ class Computation:
         self._shared.now = max(self._shared.now, wall_clock())
         row = Delta(pa.table({VALUE: [True]}), np.zeros(1, np.int64))
         rows = {number: row for number, each in enumerate(self.plan.sources) if each is Builtin.ONE_ROW}
-        return rows | self.clock_changes()
+        self.unpause_parts()
+        return rows | {number: each.rows() for number, each in self.windows.items()} | self.clock_changes()
 
     def _last_lost(self, stream: Stream, released: int) -> int:
         first = self._services.storage.first_row(stream.stored_name) if stream.archived else None

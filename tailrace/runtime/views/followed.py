@@ -28,7 +28,9 @@ class FollowedView(TableSink):
 
     def run(self) -> None:
         self.widen(_as_table(self.view.view))
-        self.clock = self.lead.fed.clock
+        # A part that reads the lead through an inline stream may be behind it.
+        clocks = [self.lead.fed.clock, *(each.fed.clock for each in self.view.current.parts if each.lead is not None)]
+        self.clock = min((each for each in clocks if each is not None), default=None)
         for (added, removed), marks in self.view.written:
             marks = np.where(marks[:, :1] == self.lead.stream.oid, marks, AT_ONCE)
             numbers = np.arange(len(marks))

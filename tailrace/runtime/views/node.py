@@ -18,6 +18,7 @@ from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.storage.database import Progress
 from tailrace.runtime.views import retention
 from tailrace.runtime.views.computation import Computation, Shared
+from tailrace.runtime.views.parts import PartNode
 from tailrace.runtime.views.saving import SavedState
 from tailrace.runtime.views.table import ViewTable, Written
 from tailrace.runtime.views.ticks import AT_ONCE, Ticked, in_one_order, row_by_row
@@ -103,6 +104,8 @@ class ViewNode(Source):
         if self.dataflow.left_out:
             cause = next(reversed(self.current.errors), SqlError(SqlState.DATA_EXCEPTION, "an expression fails"))
             return warning(f"{name} leaves out rows: {cause.message}", cause.state, hint="tcq_errors lists the causes.")
+        if lost := next(filter(None, (each.error for each in self.current.windows.values())), None):
+            return warning(f"{name} lacks a window's latest tick: {lost.message}", lost.state)
         return next(filter(None, (each.trouble for each in _views_read_by(self.current))), None)
 
     @property
@@ -126,12 +129,14 @@ class ViewNode(Source):
             if current.filling and news:
                 current.filling.put(news)
             elif self.is_live:
+                current.unpause_parts()
                 changes, marks = news | current.clock_changes(), AT_ONCE
                 if self.leads:
                     ticked = {n: own for n, each in current.sources.items() if (own := self._in_ticks(each))}
                     changes, marks = in_one_order({n: Ticked(own) for n, own in changes.items()} | ticked)
                 self._publish(Ticked(consolidate(current.apply(changes)), marks))
                 self.is_unsaved |= bool(news or self.changes or self.written)
+                self.is_unsaved |= any(each.held.trace.unsaved for each in current.windows.values())
                 self._report(error for each in self.dataflow.failures for error in each.errors)
                 self.dataflow.forget(clocks := self.clocks)
                 self.table.forget(clocks)
@@ -202,6 +207,8 @@ class ViewNode(Source):
             yield
             if failed := next((each for each in _views_read_by(computation) if each.failure), None):
                 raise failed.as_cause
+            if failure := next(filter(None, (each.failure for each in computation.parts)), None):
+                raise failure
             computation.check_size(self.table.nbytes if computation is self.current else 0)
         except SqlError as error:
             stop(error)
@@ -213,12 +220,13 @@ class ViewNode(Source):
         tables = (each.table.oid for each in computation.sources.values() if isinstance(each, FollowedTable))
         is_held_up = any(map(self._services.following.has_unnoted, tables))
         is_held_up |= any(not (each.is_live or each.failure) for each in _views_read_by(computation))
+        is_held_up |= not all(each.is_ready for each in computation.parts)
         return computation.filling is not None or not is_held_up
 
     def _in_ticks(self, source: Source) -> Ticked | None:
         if isinstance(source, StreamNode) and source.latest and source in self.leads:
             return row_by_row(source.latest, source.stream.oid)
-        return source.ticked if isinstance(source, ViewNode) else None
+        return source.ticked if isinstance(source, ViewNode | PartNode) else None
 
     def _go_live(self, is_read: bool) -> None:
         """If the table `is_read`, it has its old rows still, and the difference is published."""

@@ -4,8 +4,7 @@ import logging
 from collections.abc import Iterable, Mapping
 
 from tailrace.engine.circuit.dataflow import Round
-from tailrace.engine.circuit.operator import AnyOperator
-from tailrace.model.definitions import MaterializedView, Stream
+from tailrace.model.definitions import MaterializedView
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import SECOND
 from tailrace.plan.views import SubscriptionPlan, ViewPlan
@@ -83,9 +82,14 @@ class Views:
                 source.leads.add(stream)
                 for each in source.inputs:
                     lead(each, stream)
+                for part in source.current.parts:
+                    if [each.oid for each in part.spec.plan.named_streams] == [stream.stream.oid]:
+                        part.lead = stream.stream.oid
 
         for node in self.nodes:
             node.leads = set()
+            for part in node.current.parts:
+                part.lead = None
         for each in self.followed.values():
             lead(each.view, each.lead)
 
@@ -123,7 +127,7 @@ class Views:
             node.review_sharing()
         faults = {node: self._load(node, loaded) for node in live}
         for node in live:
-            lacks = any(trace not in loaded for _, _, trace in node.dataflow.traces())
+            lacks = any(trace not in loaded for _, _, trace in node.current.traces())
             is_stale = any(isinstance(each, ViewNode) and not each.is_live for each in node.inputs)
             if fault := faults[node] or (
                 "is missing" if lacks else "rests on a view that is rebuilt" if is_stale else ""
@@ -138,14 +142,14 @@ class Views:
             stored = node.saved.load()
         except UnusableSnapshotError as fault:
             return str(fault)
-        for name, _, trace in node.dataflow.traces():
+        for name, _, trace in node.current.traces():
             if name in stored and trace not in loaded:
                 trace.runs, trace.unsaved = stored[name].runs, RowTrace()
                 loaded.add(trace)
         return ""
 
     def _rebuild(self, node: ViewNode, fault: str) -> None:
-        streams = [each for each in node.plan.sources if isinstance(each, Stream)]
+        streams = [each.stream for each in node.inputs if isinstance(each, StreamNode)]
         if lost := next((each for each in streams if not each.archived or each.retention), None):
             message = f'its stored state {fault}, and stream "{lost.name}" no longer has all the rows to rebuild it'
             node.stop(SqlError(SqlState.DATA_LOST, message))
@@ -154,9 +158,9 @@ class Views:
             node.start_afresh()
 
     def _assign_traces(self) -> None:
-        self._stored, taken = {}, set[AnyOperator]()
+        self._stored, taken = {}, set[object]()
         for node in (each for each in self.nodes if each.is_live):
-            own = {name: trace for name, operator, trace in node.dataflow.traces() if operator not in taken}
+            own = {name: trace for name, operator, trace in node.current.traces() if operator not in taken}
             self._stored[node] = own
             node.is_unsaved |= list(own) != node.saved.names
             taken.update(node.dataflow.operators)

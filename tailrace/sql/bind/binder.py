@@ -113,7 +113,8 @@ class Binder:
         """Plan a subquery as an inline derived stream. Also return its columns as the user named them."""
         before, self._time_type, self.inlines_all = (self._time_type, self.inlines_all), None, True
         written = Select(node, name)
-        tree, outputs = self.query(node.copy(), outer)
+        with self._for_ticks():
+            tree, outputs = self.query(node.copy(), outer)
         query = self.bounded(tree, outputs, written)
         self._time_type, self.inlines_all = before
         planned = self.make_stream(replace(query, tree=tree.copy()), name, self)
@@ -137,7 +138,8 @@ class Binder:
         elif rows is not None:
             outputs = self._values(node, rows, Scope(outer))
         elif pattern := PatternClause.take_from(node):
-            outputs = self._bind_pattern(pattern, node, Scope(outer), self)
+            with self._for_ticks():
+                outputs = self._bind_pattern(pattern, node, Scope(outer), self)
         else:
             outputs = self.select(node, Scope(outer))
         written, node = node, self._limit(node, Scope(outer))
@@ -279,6 +281,15 @@ class Binder:
         if not self.is_for_circuit:
             shield_select(select)
         return outputs
+
+    @contextmanager
+    def _for_ticks(self) -> Iterator[None]:
+        """Bind what DuckDB evaluates as it is written, even inside a view."""
+        before, self.is_for_circuit = self.is_for_circuit, False
+        try:
+            yield
+        finally:
+            self.is_for_circuit = before
 
     def _values(self, select: exp.Select, rows: list[exp.Expr], scope: Scope) -> list[Output]:
         if len({len(row.expressions) for row in rows}) > 1:

@@ -40,7 +40,7 @@ def bind_query(select: Select, context: Context) -> Read | LogicalQuery:
     binder = new_binder(context)
     tree, outputs = binder.query(select.tree.copy())
     if liveness.mark_live(tree, needs_stream=emit_of(select.tree) is not None):
-        return _continuous(binder.bounded(tree, outputs, select), binder)
+        return as_continuous(binder.bounded(tree, outputs, select), binder)
     liveness.check_one_time(tree)
     tree, columns = with_names_for_oids(at_transaction_time(tree, context), outputs, binder)
     order_sets(tree)
@@ -50,15 +50,18 @@ def bind_query(select: Select, context: Context) -> Read | LogicalQuery:
 def bind_continuous(select: Select, context: Context, replaces: bool = False) -> LogicalQuery:
     """For what needs a continuous query: if nothing else in it is live, its archived streams are."""
     binder = new_binder(context)
-    return _continuous(binder.bounded(*binder.query(select.tree.copy()), select), binder, replaces)
+    return as_continuous(binder.bounded(*binder.query(select.tree.copy()), select), binder, replaces)
 
 
-def _continuous(query: BoundQuery, binder: Binder, replaces: bool = False) -> LogicalQuery:
+def as_continuous(query: BoundQuery, binder: Binder, replaces: bool = False) -> LogicalQuery:
     liveness.mark_live(query.tree, needs_stream=True)
     if binder.uses_session:
         raise not_built("in a continuous query, a function of the session such as current_user")
-    make_stream = partial(_inline_stream, binder=binder)
-    return LogicalQuery(query, Planning(binder.context, replaces, binder.aliases, make_stream))
+    return LogicalQuery(query, planning_with(binder, replaces))
+
+
+def planning_with(binder: Binder, replaces: bool = False) -> Planning:
+    return Planning(binder.context, replaces, binder.aliases, partial(_inline_stream, binder=binder))
 
 
 def _pattern(pattern: PatternClause, select: exp.Select, scope: Scope, binder: Binder) -> list[Output]:
@@ -76,7 +79,7 @@ def _inline_stream(query: BoundQuery, name: str, binder: Binder) -> InlineStream
     liveness.mark_live(query.tree, needs_stream=True)
     if is_weighted := estimates.pass_weight_on(query.tree):
         query.outputs = [*query.outputs, Output(WEIGHT.name, WEIGHT.name, WEIGHT.type.duck)]
-    continuous, labels = _continuous(query, binder), Labels(CQSEQ.name)
+    continuous, labels = as_continuous(query, binder), Labels(CQSEQ.name)
     columns, index = with_time(continuous, list(continuous.columns), None)
     columns = [
         column if is_weighted and column == WEIGHT else replace(column, name=labels.new(column.name))

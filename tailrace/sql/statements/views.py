@@ -1,30 +1,29 @@
 """Planning materialized views."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from sqlglot import exp
 
 from tailrace.catalog.catalog import Catalog
-from tailrace.duck.connection import calculator
-from tailrace.model import types
-from tailrace.model.definitions import ActiveTable, Column, Derivation, MaterializedView, Relation, Stream, Table
-from tailrace.model.errors import SqlError, SqlState, not_built
-from tailrace.model.times import HOUR, UTC
+from tailrace.model.definitions import ActiveTable, Derivation, MaterializedView, Name, Stream
+from tailrace.model.errors import Notice, SqlError, SqlState, not_built
+from tailrace.plan.circuit import Aggregate, Circuit, First, Index, Read, Regroup, Threshold
 from tailrace.plan.plans import Settings
-from tailrace.plan.views import VALUE, Builtin, ViewPlan
-from tailrace.sql.bound import clauses, kinds, printing, trees
-from tailrace.sql.bound.query import columns_of
+from tailrace.plan.views import Part, ViewPlan
+from tailrace.sql.bind.binder import Binder
+from tailrace.sql.bound import clauses
+from tailrace.sql.bound.query import BoundQuery, columns_of
 from tailrace.sql.bound.scope import Context
-from tailrace.sql.bound.uses import change_use, stream_tables, use_of
-from tailrace.sql.incremental import relations, values
-from tailrace.sql.incremental.joining import OnlyRises
 from tailrace.sql.incremental.queries import TIMES, circuit_of
 from tailrace.sql.parse import syntax
 from tailrace.sql.parse.parser import parse_stored
-from tailrace.sql.rules import liveness, ordering
+from tailrace.sql.rules import estimates, ordering, simplifying
 from tailrace.sql.statements.columns import named
 from tailrace.sql.statements.commands import Create
-from tailrace.sql.statements.queries import new_binder
+from tailrace.sql.statements.queries import new_binder, planning_with
+from tailrace.sql.statements.view_aggregates import cut_aggregates
+from tailrace.sql.statements.view_parts import Parts, PartUse, windowed_tables
+from tailrace.sql.statements.view_sources import ViewSources
 
 
 def plan_materialized_view(statement: syntax.CreateMaterializedView, context: Context, oid: int) -> Create:
@@ -36,7 +35,8 @@ def plan_materialized_view(statement: syntax.CreateMaterializedView, context: Co
             "retention needs a column of times that follow a stream's clock",
             hint=hint,
         )
-    live = tuple(each.oid for each in plan.sources if isinstance(each, Stream | ActiveTable))
+    read = [*plan.sources, *(stream for part in plan.parts for stream in part.plan.named_streams)]
+    live = tuple({each.oid: None for each in read if isinstance(each, Stream | ActiveTable)})
     derivation = Derivation(plan.text, plan.needs, oid, live, context.max_state, context.zone)
     return Create(MaterializedView(oid, statement.name, plan.columns, True, derivation, statement.retention), plan)
 
@@ -53,72 +53,47 @@ def plan_view(select: syntax.Select, context: Context, column_names: Sequence[st
     query = binder.bounded(*binder.query(select.tree.copy()), select)
     if binder.uses_session:
         raise not_built("in a materialized view, a function of the session such as current_user")
-    liveness.check_one_time(query.tree)
-    for table in stream_tables(query.tree):
-        change_use(table, is_live=True)
-    for each in reversed(clauses.live_queries(query.tree)):
-        ordering.settle_query(each)
-    columns, sources = named(columns_of(query.outputs), list(column_names)), _Sources(context.zone)
+    parts = _with_windows_cut_out(query, binder)
+    columns, sources = named(columns_of(query.outputs), list(column_names)), ViewSources(context.zone, parts.planned)
     circuit = circuit_of(query.tree, [column.type.duck for column in columns], sources)
-    settings = Settings(context.max_state, context.zone)
+    read, settings = tuple(sources.numbers), Settings(context.max_state, context.zone)
+    notices = [notice for each in read if isinstance(each, Part) for notice in each.plan.notices]
+    notices = list(dict.fromkeys([*notices, *_growing(circuit, read)]))
+    strata = query.shedding.strata
     return ViewPlan(
-        select.text, tuple(columns), circuit, tuple(sources.numbers), query.needs, settings, permit=query.permit
+        select.text, tuple(columns), circuit, read, query.needs, settings, tuple(notices), query.permit, strata
     )
 
 
-class _Sources:
-    def __init__(self, zone: str) -> None:
-        self.numbers: dict[Relation | Builtin, int] = {}
-        self._zone = zone
-
-    def one_row(self) -> relations.Relation:
-        return self._builtin(Builtin.ONE_ROW, Column(VALUE, types.BOOLEAN))
-
-    def table(self, table: exp.Expr) -> tuple[relations.Relation, dict[str, exp.Expr]]:
-        use = use_of(table)
-        relation, is_stream = use.relation, isinstance(use.relation, Stream)
-        if use.has_written_window or use.inline or not isinstance(relation, Table | Stream | ActiveTable):
-            raise not_built(
-                f"in a materialized view, this use of {relation.kind} {relation.name}", position=use.position
-            )
-        if relation.oid < 0:
-            raise not_built(f"in a materialized view, {relation.name}", position=use.position)
-        declared = {column.name: column.type for column in relation.columns}
-        columns = {
-            label: kinds.declare(values.new_column(kind, f"{table.alias}.{label}"), declared.get(label))
-            for label, kind in use.columns
-        }
-        unique = [each.columns for each in getattr(relation, "constraints", ()) if each.kind == "PRIMARY KEY"]
-        keys = [{columns[name].name for name in names} for names in unique]
-        title = f"{relation.kind} {relation.name}"
-        rows = relations.Source(self._number(relation), title, columns, keys, only_appends=is_stream)
-        if isinstance(relation, Stream):
-            # Where a zone's clocks are put back, its buckets may go back too.
-            rows.follow_clock(columns[relation.time_column], 0 if self._zone == UTC else 2 * HOUR)
-        return rows, columns
-
-    def varying(self, value: exp.Expr) -> tuple[relations.Relation, exp.Expr]:
-        clock = self._builtin(Builtin.CLOCK, Column(VALUE, types.TIMESTAMPTZ))
-        [now] = clock.columns.values()
-        computed = values.rewritten(value, lambda node: now if isinstance(node, exp.CurrentTimestamp) else None)
-        column = values.column_for(value)
-        rows = relations.Project(clock, [(column, computed)])
-        return rows, OnlyRises().put_on(column.copy()) if _only_rises(value, self._zone) else column
-
-    def _builtin(self, source: Builtin, column: Column) -> relations.Relation:
-        columns = {column.name: values.new_column(column.type.duck, "now()" if source is Builtin.CLOCK else "true")}
-        return relations.Source(self._number(source), source.value, columns, [set()], source is Builtin.ONE_ROW)
-
-    def _number(self, source: Relation | Builtin) -> int:
-        return self.numbers.setdefault(source, len(self.numbers))
+def _with_windows_cut_out(query: BoundQuery, binder: Binder) -> Parts:
+    parts, planning = Parts(query, binder), planning_with(binder)
+    parts.mark_streams()
+    if windowed_tables(query.tree):
+        simplifying.pull_up_subqueries(query, planning)
+        simplifying.distinct_as_grouping(query, planning)
+        cut_aggregates(parts)
+    estimates.weigh_aggregates(query, planning)
+    live = clauses.live_queries(query.tree)
+    for each in reversed(list(query.tree.find_all(exp.Select, exp.SetOperation))):
+        if any(each is other for other in live) or any(map(PartUse.of, each.find_all(exp.Table))):
+            ordering.settle_query(each)
+    parts.cut_rows()
+    parts.cut_bounds()
+    return parts
 
 
-def _only_rises(value: exp.Expr, zone: str) -> bool:
-    """now() - interval '1 month' goes back at the end of some months, and with a day, when the clocks are changed."""
-    value = kinds.bare(value)
-    if zone != UTC or not isinstance(value, exp.Add | exp.Sub) or not isinstance(value.this, exp.CurrentTimestamp):
-        return zone == UTC and isinstance(value, exp.CurrentTimestamp)
-    if trees.has_volatile(value.expression) or values.type_of(value.expression) != "INTERVAL":
-        return False
-    span = calculator().query(f"SELECT {printing.to_sql(value.expression)}")[0][0].as_py()
-    return span is not None and span.months == 0
+def _growing(steps: Circuit, sources: Sequence[object]) -> Iterator[Notice]:
+    """Tell of each stream of which an operator keeps every row, and not just something for each key."""
+    carried: list[list[Name]] = []
+    for step in steps:
+        operation, names = step.operation, [name for number in step.inputs for name in carried[number]]
+        if isinstance(operation, Read):
+            source = sources[operation.source]
+            stream = source.stream if isinstance(source, Part) else source
+            names = [stream.name] if isinstance(stream, Stream) else []
+        forgets = step.horizon is not None or (isinstance(operation, Threshold) and operation.only_rises)
+        keeps_rows = isinstance(operation, Index | Regroup | Threshold)
+        for name in names if keeps_rows and not forgets else ():
+            message = f'stream "{name}" has no window here, so it covers all rows, and its state may grow'
+            yield Notice(message, hint=f"A window bounds it: {name} < VISIBLE '1 hour' >.")
+        carried.append([] if keeps_rows or isinstance(operation, Aggregate | First) else names)
