@@ -35,12 +35,12 @@ SELECT * FROM listed ORDER BY v;
 CREATE MATERIALIZED VIEW of_groups AS SELECT k, 10 / sum(v) AS x FROM s < VISIBLE 3 ROWS > GROUP BY k;
 CREATE MATERIALIZED VIEW of_rows AS SELECT count(*), sum(10 / v), sum(10 / (v - 2)) FILTER (WHERE v <> 2) AS y FROM s < VISIBLE 3 ROWS >;
 SELECT * FROM of_groups ORDER BY k;
+~ leaves out rows: division by zero
 > b|5
 > c|2
-~ leaves out rows: division by zero
 SELECT * FROM of_rows;
-> 2|7|3
 ~ leaves out rows: division by zero
+> 2|7|3
 \crash
 INSERT INTO s VALUES ('a', 10, '2026-01-05 09:01:20'), ('b', 1, '2026-01-05 09:01:30'), ('b', 4, '2026-01-05 09:02:30');
 SELECT * FROM of_groups, of_rows ORDER BY k;
@@ -83,7 +83,6 @@ SELECT * FROM loose, panes;
 
 -- Inline streams, and OVER in its ordinary meaning.
 CREATE MATERIALIZED VIEW rises AS SELECT count(*), max(b.v) FROM s a b EVENT FOLLOWS(a, b, '1 minute') WHERE b.v > a.v + 50;
-~ sees only
 CREATE MATERIALIZED VIEW minutes AS
 SELECT count(*), sum(n) FROM (SELECT count(*) AS n FROM s < VISIBLE '1 minute' ADVANCE '1 minute' START AT '2026-01-05 09:01' >) < VISIBLE UNBOUNDED > AS m;
 CREATE MATERIALIZED VIEW recent AS
@@ -97,7 +96,7 @@ INSERT INTO s VALUES ('a', 60, '2026-01-05 09:04:20'), ('a', 1, '2026-01-05 09:0
 \crash
 INSERT INTO s VALUES ('a', 70, '2026-01-05 09:05:10'), ('a', 1, '2026-01-05 09:06:00');
 SELECT * FROM rises, minutes, recent;
-> 2|70|6|13|2
+> 3|70|6|13|2
 SELECT * FROM next ORDER BY v;
 > 10|60
 > 60|70

@@ -326,7 +326,7 @@ class Graph:
                     del self.sources[oid]
 
     def _read_by(self, plan: ViewPlan, prefix: str | None, past: Mapping[str, Progress]) -> dict[int, Source]:
-        """Return a view's sources by their numbers. Its parts' nodes begin with `prefix`, and they have no tasks yet."""
+        """Return a view's sources by their numbers. Its parts, whose nodes begin with `prefix`, have no tasks yet."""
         read: dict[int, Source] = {}
         for number, each in enumerate(plan.sources):
             if isinstance(each, Part):

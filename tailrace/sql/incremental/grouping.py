@@ -98,8 +98,9 @@ def group(select: exp.Expr, block: Block, parts: Sequence[exp.Expr], merge: Merg
     )
     result = grouped(block, own_keys, lambda calls: [(merge or Calls.result)(calls, each) for each in own_calls], sets)
     block, left_out = result.block, result.values[len(keys) + len(wholes) :]
-    for node, value in zip([*keys, *wholes], result.values, strict=False):
-        block.computed[node] = like(node, value)
+    # The sort keys that settle an aggregate's ties have types only once they are translated.
+    for node, typed, value in zip([*keys, *wholes], [*keys, *own_calls], result.values, strict=False):
+        block.computed[node] = like(typed, value)
         if isinstance(node, exp.Column):
             block.names[node.table, node.name] = block.computed[node]
     for node in subtotals:

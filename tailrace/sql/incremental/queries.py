@@ -97,7 +97,7 @@ def _select(select: exp.Expr, domain: Domain) -> Result:
         calls = [grouping.with_arguments(each, block) for each in overs]
         rows, columns = ranking.with_overs(block.rows(), block.keys, calls)
         block.inputs = [rows]
-        block.computed |= {over: grouping.like(over, column) for over, column in zip(overs, columns, strict=True)}
+        block.computed |= dict(zip(overs, map(grouping.like, calls, columns), strict=True))
     if qualify:
         block.require(qualify.this)
     has_sets = _add_sets(block, [*select.expressions, *clauses.order_keys(select)] if order else select.expressions)
