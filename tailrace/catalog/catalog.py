@@ -9,6 +9,7 @@ from tailrace.model.definitions import (
     SYSTEM_SCHEMAS,
     Connector,
     Definition,
+    Derivation,
     Function,
     Name,
     Relation,
@@ -123,8 +124,10 @@ class Catalog:
         """Return the oids of the raw streams from which a definition's rows come."""
         if (derivation := derivation_of(definition)) is None:
             return {definition.oid} if isinstance(definition, Stream) else set()
-        read = (self._own.get(oid) or SYSTEM_STREAMS[oid] for oid in derivation.live)
-        return {oid for stream in read for oid in self.source_streams(stream)}
+        return {oid for stream in self.read_live(derivation) for oid in self.source_streams(stream)}
+
+    def read_live(self, derivation: Derivation) -> list[Definition]:
+        return [self._own.get(oid) or SYSTEM_STREAMS[oid] for oid in derivation.live]
 
     def sheds(self, oid: int) -> bool:
         return isinstance(stream := self._own.get(oid), Stream) and stream.sheds

@@ -8,6 +8,7 @@ import pyarrow as pa
 from tailrace.model.definitions import CQDIFF, Column, Relation, Stream
 from tailrace.model.errors import Notice
 from tailrace.model.permits import Permit
+from tailrace.model.times import HOUR, UTC
 from tailrace.plan.circuit import Circuit
 from tailrace.plan.plans import QueryPlan, Settings, Strata
 
@@ -16,6 +17,11 @@ ROW_ID = "#row"
 BEFORE = "#before"
 """What a Capture's `before` returned."""
 VALUE = "value"
+
+
+def clock_margin(zone: str) -> int:
+    """How far a horizon is behind the clock. Where a zone's clocks are put back, its buckets may go back too."""
+    return 0 if zone == UTC else 2 * HOUR
 
 
 class Builtin(Enum):
@@ -33,6 +39,16 @@ class Part:
     stream: Stream | None = None
     blank: pa.Table | None = None
     """The rows that it has before its first tick, such as an aggregate's one row."""
+
+    def gives_same(self, other: "Part") -> bool:
+        return _essence(self.plan) == _essence(other.plan)
+
+
+def _essence(plan: QueryPlan) -> object:
+    """Return what decides a query's rows. Each planning gives its inline streams other oids."""
+    inner = {stream.oid: _essence(own) for stream, own in plan.inner}
+    inputs = [vars(each) | {"relation": inner.get(each.relation.oid, each.relation.oid)} for each in plan.inputs]
+    return inputs, plan.columns, plan.strategy, plan.evaluation, plan.output, plan.settings.zone
 
 
 @dataclass(frozen=True)

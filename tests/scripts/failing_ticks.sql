@@ -56,8 +56,8 @@ SELECT sqlstate FROM tcq_errors WHERE query = 'short';
 
 -- A REPLACE table holds its last good tick, also when a later one of the same batch fails.
 CREATE STREAM r (k text, v integer, ts timestamp CQTIME);
-CREATE MATERIALIZED VIEW by_key AS SELECT k, 12 / (sum(v) - 6) AS x FROM r [ROWS 9] GROUP BY k;
-CREATE MATERIALIZED VIEW whole AS SELECT 12 / (3 - v) AS x FROM r [ROWS 1];
+CREATE ACTIVE TABLE by_key REPLACE AS SELECT k, 12 / (sum(v) - 6) AS x FROM r [ROWS 9] GROUP BY k;
+CREATE ACTIVE TABLE whole REPLACE AS SELECT 12 / (3 - v) AS x FROM r [ROWS 1];
 DECLARE frames CURSOR FOR SELECT count(12 / (2 - v)) OVER (), count(*) OVER () FROM r;
 DECLARE cql CURSOR FOR SELECT Rstream(*) FROM r [NOW] LIMIT 1;
 INSERT INTO r VALUES ('a', 1, '2026-01-05'), ('a', 2, '2026-01-05'), ('a', 3, '2026-01-05');

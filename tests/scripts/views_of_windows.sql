@@ -119,17 +119,44 @@ SELECT * FROM streams;
 CREATE MATERIALIZED VIEW unbounded AS SELECT v, window_end() FROM s;
 ! 42P20 needs a stream with a window
 
+-- OR REPLACE goes on with the windows that stay the same, and tells of those that start anew.
+INSERT INTO u VALUES ('c', 1, '2026-01-05 08:02:20');
+CREATE OR REPLACE MATERIALIZED VIEW loose AS SELECT k, count(*), 2 * count(*) AS twice FROM u < VISIBLE '1 hour' > GROUP BY k;
+CREATE OR REPLACE MATERIALIZED VIEW panes AS SELECT DISTINCT k FROM u < VISIBLE '2 hours' ADVANCE '1 minute' > WHERE v > 0;
+~ partial
+CREATE OR REPLACE MATERIALIZED VIEW of_groups AS SELECT k, sum(v) AS x FROM s < VISIBLE 2 ROWS > GROUP BY k;
+REFRESH MATERIALIZED VIEW by_name;
+REFRESH MATERIALIZED VIEW rises;
+! 55000
+\restart
+INSERT INTO u VALUES ('d', 2, '2026-01-05 08:02:30'), ('c', 2, '2026-01-05 08:03:10');
+SELECT * FROM loose, panes, of_groups WHERE loose.k = 'c' ORDER BY x;
+> c|2|4|d|a|1
+> c|2|4|d|b|2
+
+-- A window that outgrows max_state stops its view, until that is built anew.
+SET max_state = '64kB';
+CREATE STREAM wide (k text, v int, ts timestamp CQTIME) TYPE ARCHIVED;
+CREATE MATERIALIZED VIEW big AS SELECT k, count(*) FROM wide < VISIBLE '1 minute' > GROUP BY k;
+INSERT INTO wide SELECT n, -1, '2026-01-05 09:08' FROM generate_series(1, 5000) AS n;
+SELECT * FROM big;
+! 55000 max_state
+INSERT INTO wide VALUES ('a', -1, '2026-01-05 09:30');
+RESET max_state;
+REFRESH MATERIALIZED VIEW big;
+SELECT * FROM big;
+> a|1
+
 TRUNCATE s CASCADE;
 SELECT * FROM total, rises, of_rows;
 > 0|NULL|NULL|NULL|0|NULL|0|NULL|NULL
 SELECT count(*) FROM pairs;
 > 0
 INSERT INTO s VALUES ('c', 3, '2026-01-05 07:00:10');
-SELECT * FROM pairs ORDER BY w;
-> c|3|1
+SELECT * FROM pairs;
 > c|3|2
 DROP MATERIALIZED VIEW streams;
-DROP STREAM s, u CASCADE;
+DROP STREAM s, u, wide CASCADE;
 ~ drop cascades
 SELECT count(*) FROM tcq_queries;
 > 0

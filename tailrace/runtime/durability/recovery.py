@@ -56,12 +56,7 @@ class Recovery:
                 self._graph.attach(str(relation.name), plan, source, self._progress)
             elif plan and source.failure is None:
                 never_ran.append((str(relation.name), plan, source))
-        # A window's task may have a tick as it is rebuilt, which must find the rows that it replaces.
-        self._graph.views.restore()
-        for view in (each for each in self._graph.views.nodes if each.is_live):
-            for part in view.current.parts:
-                self._graph.attach(str(view.view.name), part.spec.plan, part, self._progress)
-        self._graph.views.review_leads()
+        self._restore_views()
         nodes: list[Node] = [node for node, _ in self._graph.order]
         tasks = [node for node in nodes if isinstance(node, Task)]
         for node in nodes:
@@ -87,6 +82,18 @@ class Recovery:
         self._graph.reorder()
         log.info("recovered in %.2f s, after replaying %d rows", time.monotonic() - began, self._replayed_rows)
         return never_ran
+
+    def _restore_views(self) -> None:
+        """This comes first, since a rebuilt window may have a tick, which must find the rows that it replaces."""
+        graph = self._graph
+        parts = [(view, part) for view in graph.views.nodes if view.is_live for part in view.current.parts]
+        for view, part in parts:
+            if "query" in self._progress.get(part.node or "", {}):
+                graph.attach(str(view.view.name), part.spec.plan, part, self._progress)
+        graph.views.restore(has_readers=lambda view: len(graph.downstream([view])) > 1)
+        for view, part in parts:
+            if not view.is_live:
+                graph.stop(part)
 
     def _restore_stream(self, stream_node: StreamNode) -> None:
         key = SnapshotKey(stream_node.node or "", STREAM)

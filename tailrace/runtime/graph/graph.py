@@ -9,7 +9,7 @@ from tailrace.model import system
 from tailrace.model.definitions import ActiveTable, Definition, MaterializedView, Relation, Stream, Table
 from tailrace.model.errors import Notice, SqlError, SqlState
 from tailrace.plan.plans import QueryPlan, Shared
-from tailrace.plan.views import Part, SubscriptionPlan, ViewPlan
+from tailrace.plan.views import SubscriptionPlan, ViewPlan
 from tailrace.runtime.graph.groups import TaskGroups
 from tailrace.runtime.nodes.followed_table import FollowedTable
 from tailrace.runtime.nodes.sources import Services, Sink, Source, wall_clock
@@ -22,9 +22,11 @@ from tailrace.runtime.tasks.notices import lost_past, partial_windows
 from tailrace.runtime.tasks.own_task import OwnTask
 from tailrace.runtime.tasks.shared_task import SharedTask
 from tailrace.runtime.tasks.task import Task, new_query
+from tailrace.runtime.views.followed import FollowedView
 from tailrace.runtime.views.node import ViewNode
-from tailrace.runtime.views.parts import PartNode, WindowPart, new_part
+from tailrace.runtime.views.parts import PartNode, WindowPart, parts_of
 from tailrace.runtime.views.subscription import Subscriber, Subscription
+from tailrace.runtime.views.successor import Successor
 from tailrace.runtime.views.views import Views
 
 Node = Source | Task
@@ -79,8 +81,7 @@ class Graph:
 
     def is_behind(self, sink: Sink) -> bool:
         if isinstance(sink, ViewNode):
-            is_whole = sink.is_live and not any(map(self.is_behind, sink.current.parts))
-            return sink in self.views.nodes and not (is_whole or sink.failure)
+            return sink in self.views.nodes and (sink.is_behind or any(map(self.is_behind, sink.current.parts)))
         return sink in self.tasks and any(each.lag for each in self.tasks[sink].with_helpers())
 
     def downstream(self, changed: Iterable[Node]) -> list[Node]:
@@ -92,10 +93,11 @@ class Graph:
         return [node for node, _ in self.order if node in found]
 
     def restarted_with(self, stream_node: StreamNode) -> list[Node]:
-        """Like `downstream`, but for what follows an active table's changes, and so need not start again."""
+        """Like `downstream`, but for what follows a table's or view's changes, and so need not start again."""
         found: set[Node] = {stream_node}
         for node, inputs in self.order:
-            if any(each in found and (isinstance(node, Task) or not isinstance(each, TableSink)) for each in inputs):
+            followed = (TableSink, ViewNode, WindowPart) if not isinstance(node, Task) else FollowedView
+            if any(each in found and not isinstance(each, followed) for each in inputs):
                 found.add(node)
         return [node for node, _ in self.order if node in found]
 
@@ -147,8 +149,8 @@ class Graph:
                 self.stop(node.consumer)
         self.groups.merge_joins()
         failed = [node for node in nodes if isinstance(node, ViewNode) and node.failure]
-        for part in (part for view in failed for part in view.current.parts):
-            self.stop(part)
+        if failed:
+            self._stop_unread_parts()
         for part in (node for node in nodes if isinstance(node, PartNode)):
             part.is_ready = part in self.tasks and not (isinstance(part, WindowPart) and self.is_behind(part))
         stopped = [sink for view in failed for sink in self._stop_readers(view)]
@@ -168,7 +170,8 @@ class Graph:
         node = str(relation.oid)
         if isinstance(plan, ViewPlan):
             assert isinstance(relation, MaterializedView)
-            read = self._read_by(plan, f"{node}.{relation.derivation.as_of}", past)
+            read = {n: self._followed(each, past) for n, each in enumerate(plan.sources) if isinstance(each, Relation)}
+            read |= parts_of(plan, node, past, self._services)
             source: Source = self.views.add(relation, plan, read, past.get(node, {}))
         elif isinstance(relation, ActiveTable):
             source = TableSink(relation, self._services, node, past.get(node, {}))
@@ -180,11 +183,32 @@ class Graph:
 
     def subscribe(self, name: str, plan: SubscriptionPlan, reader: Subscriber) -> Subscription:
         """All that it reads must be committed."""
-        for relation in (each for each in plan.view.sources if isinstance(each, Relation)):
-            self._check_exists(relation)
-        node = self.views.subscribe(name, plan, reader, self._read_by(plan.view, None, _NEW))
+        node = self.views.subscribe(
+            name, plan, reader, self._newly_read(plan.view) | parts_of(plan.view, None, _NEW, self._services)
+        )
         self.sources[node.view.oid], self.subscriptions[reader], self._order = node, node, None
         return node
+
+    def add_successor(self, oid: int, old: ViewNode, plan: ViewPlan) -> Successor:
+        """All that it reads must be committed."""
+        read = self._newly_read(plan) | parts_of(plan, old.node, _NEW, self._services, old.current.parts)
+        node = self.views.add_successor(oid, old, plan, read)
+        self.sources[oid], self._order = node, None
+        return node
+
+    def redirect(self, sink: Source, to: Source) -> None:
+        """Have the query that fills one sink, and stores nothing, take the place of the one that fills another."""
+        self.stop(to)
+        self.tasks[to] = task = self.tasks.pop(sink)
+        task.sink, self._order = to, None
+        task.work_for(to)
+
+    def discard(self, oid: int) -> None:
+        """Remove a source that nothing reads, and that is in no catalog."""
+        self.stop(source := self.sources.pop(oid))
+        if isinstance(source, ViewNode):
+            self.views.remove(source)
+        self._drop_unread()
 
     def check(self, plan: QueryPlan, afresh: Container[Source] = ()) -> None:
         """Raise if the query cannot start, once these sources are as new. It also commits what the start reads."""
@@ -202,7 +226,7 @@ class Graph:
                 history.check_rows_are_kept(plan, source, self._services.storage)
         for view in (self.sources.get(relation.oid) for relation in (*plan.followed, *plan.tables)):
             if isinstance(view, ViewNode) and view not in afresh and isinstance(trouble := view.trouble, SqlError):
-                raise trouble
+                raise SqlError(trouble.state, trouble.message, hint=trouble.hint)
 
     def start(self, name: str, plan: QueryPlan, sink: Sink) -> tuple[list[Node], list[Notice]]:
         """Fold a checked query into the running plan, in place of any that fills the same sink.
@@ -210,6 +234,9 @@ class Graph:
         Return the nodes to run next, and what to tell its creator.
         """
         old, notices = self.tasks.pop(sink, None), list[Notice]()
+        if isinstance(sink, TableSink) and not (old or sink.began):
+            streams = (self.sources.get(each.oid) for each in plan.named_streams)
+            sink.began = {str(each.stream.oid): each.fed for each in streams if isinstance(each, StreamNode)}
         # Inline streams are made anew, so no position in the old ones can be taken over.
         skips_past = bool(old and old.query.has_begun and plan.inner and not plan.output.replaces)
         task = self.attach(name, plan, sink, skips_past=skips_past)
@@ -308,6 +335,12 @@ class Graph:
         """Any thread may call this."""
         return [each for each in list(self.sources.values()) if isinstance(each, StreamNode)]
 
+    def _newly_read(self, plan: ViewPlan) -> dict[int, Source]:
+        named = {n: each for n, each in enumerate(plan.sources) if isinstance(each, Relation)}
+        for relation in named.values():
+            self._check_exists(relation)
+        return {n: self._followed(each, _NEW) for n, each in named.items()}
+
     def _check_exists(self, relation: Relation) -> None:
         is_table = isinstance(relation, Table) and self._services.storage.has_table(relation.stored_name)
         if not (is_table or relation.oid in self.sources):
@@ -317,24 +350,17 @@ class Graph:
         """A table that has lost its last follower is written as fast as any other again."""
         self._order = None
         read = {each for source in self.sources.values() for each in source.inputs}
-        for part in [each for each in self.tasks if isinstance(each, PartNode) and each not in read]:
-            self.stop(part)
+        self._stop_unread_parts()
         for oid, each in list(self.sources.items()):
             if isinstance(each, FollowedTable) and each.is_followed and each not in read:
                 each.unfollow()
                 if not isinstance(each, TableSink):
                     del self.sources[oid]
 
-    def _read_by(self, plan: ViewPlan, prefix: str | None, past: Mapping[str, Progress]) -> dict[int, Source]:
-        """Return a view's sources by their numbers. Its parts, whose nodes begin with `prefix`, have no tasks yet."""
-        read: dict[int, Source] = {}
-        for number, each in enumerate(plan.sources):
-            if isinstance(each, Part):
-                node = prefix and f"{prefix}-{number}"
-                read[number] = new_part(each, self._services, node, past.get(node or "", {}))
-            elif isinstance(each, Relation):
-                read[number] = self._followed(each, past)
-        return read
+    def _stop_unread_parts(self) -> None:
+        read = {part for view in self.views.nodes if not view.failure for part in view.current.parts}
+        for part in [each for each in self.tasks if isinstance(each, PartNode) and each not in read]:
+            self.stop(part)
 
     def _followed(self, relation: Relation, past: Mapping[str, Progress]) -> Source:
         if isinstance(relation, Table) and relation.oid not in self.sources:

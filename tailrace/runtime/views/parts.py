@@ -7,6 +7,9 @@ The tasks recover as any others do. A WindowPart's rows are stored with the circ
 whatever a crash has taken from a window, its next tick withdraws just what the circuit has had.
 """
 
+import itertools
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 import pyarrow as pa
 
@@ -17,7 +20,7 @@ from tailrace.engine.ticks.query import Emitted
 from tailrace.model.definitions import arrow_schema
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.plan.plans import CAUSE, KEY, ORDER
-from tailrace.plan.views import Part
+from tailrace.plan.views import Part, ViewPlan
 from tailrace.runtime.nodes.sources import Offset, Services, Source
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.storage.database import Progress
@@ -64,7 +67,7 @@ class WindowPart(Source):
 
     def start_afresh(self) -> None:
         super().start_afresh()
-        self.is_ready, self.clock, self._lost = False, None, None
+        self.is_ready, self.failure, self.clock, self._lost = False, None, None, None
         blank = self._schema.empty_table() if self.spec.blank is None else self.spec.blank
         self._net.append(changes := _as_changes(*self.held.replace(None, _with_one_key(blank))))
         self._by_tick.append(Ticked(changes))
@@ -139,14 +142,31 @@ class StreamPart(StreamNode):
 
     def start_afresh(self) -> None:
         super().start_afresh()
-        self.paused, self.is_ready = True, False
+        self.paused, self.is_ready, self.failure = True, False, None
 
 
 PartNode = WindowPart | StreamPart
 
 
-def new_part(spec: Part, services: Services, node: str | None, progress: Progress) -> PartNode:
-    return (StreamPart if spec.stream else WindowPart)(spec, services, node, progress)
+def parts_of(
+    plan: ViewPlan, view: str | None, past: Mapping[str, Progress], services: Services, old: Sequence[PartNode] = ()
+) -> dict[int, PartNode]:
+    """Return a view's parts by their numbers. It goes on with those of an `old` plan that give the same rows.
+
+    So a part's node does not follow from its number, and the view's progress has it.
+    """
+    stored: dict[str, str] = past.get(view or "", {}).get("parts", {})
+    free = (node for number in itertools.count() if (node := f"{view}.p{number}") not in [each.node for each in old])
+    parts: dict[int, PartNode] = {}
+    for number, spec in enumerate(plan.sources):
+        if not isinstance(spec, Part):
+            continue
+        if same := next((each for each in old if each.spec.gives_same(spec) and each not in parts.values()), None):
+            parts[number], same.spec = same, spec
+        else:
+            node = view and (stored.get(str(number)) or next(free))
+            parts[number] = (StreamPart if spec.stream else WindowPart)(spec, services, node, past.get(node or "", {}))
+    return parts
 
 
 def _as_changes(rows: pa.Table, counts: np.ndarray) -> Changes:

@@ -7,9 +7,9 @@ from tailrace.model import types
 from tailrace.model.definitions import ActiveTable, Column, Relation, Stream, Table
 from tailrace.model.errors import not_built
 from tailrace.model.system import SYSTEM_TABLES
-from tailrace.model.times import HOUR, UTC
+from tailrace.model.times import UTC
 from tailrace.plan.logical.sources import Planned
-from tailrace.plan.views import VALUE, Builtin, Part
+from tailrace.plan.views import VALUE, Builtin, Part, clock_margin
 from tailrace.sql.bound import kinds, printing, trees
 from tailrace.sql.bound.uses import use_of
 from tailrace.sql.incremental import relations, values
@@ -51,8 +51,7 @@ class ViewSources:
             self.planned[source] = use.inline.planned
         rows = relations.Source(self._number(source), title, columns, keys, only_appends=is_stream)
         if isinstance(relation, Stream):
-            # Where a zone's clocks are put back, its buckets may go back too.
-            rows.follow_clock(columns[relation.time_column], 0 if self._zone == UTC else 2 * HOUR)
+            rows.follow_clock(columns[relation.time_column], clock_margin(self._zone))
         return rows, columns
 
     def varying(self, value: exp.Expr) -> tuple[relations.Relation, exp.Expr]:
