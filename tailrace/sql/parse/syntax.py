@@ -219,6 +219,8 @@ class CopyFrom:
     skip_bad_rows: bool = False
     producer: Producer | None = None
     credentials: Credentials = NOBODY
+    changes: dict[str, str] = field(default_factory=dict)
+    """The options that say how a record changes a table."""
 
 
 @dataclass(frozen=True)
@@ -230,12 +232,14 @@ class CopyTo:
 
 @dataclass(frozen=True)
 class Explain:
-    query: Select
+    """A name is that of a materialized view."""
+
+    query: Select | CreateMaterializedView | Name
 
 
 @dataclass(frozen=True)
 class ExplainAnalyze:
-    """A name is that of a cursor, or else of a derived stream or active table."""
+    """A name is that of a cursor, or else of a derived stream, active table or materialized view."""
 
     target: Select | Name
 
