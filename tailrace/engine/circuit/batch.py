@@ -2,16 +2,29 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from tailrace.engine.circuit.operator import Changes
 from tailrace.model.times import Int64s
 from tailrace.plan.circuit import Direction
-from tailrace.state.arrays import stable_order, starts_run
+from tailrace.state.arrays import ends_run, run_starts, stable_order, starts_run
 from tailrace.state.delta import Delta
 from tailrace.state.row_bytes import encode
 from tailrace.state.strings import Run, Strings, sums_of_runs
+
+
+class Stays(NamedTuple):
+    """From tick `enter[i]` until just before `leave[i]`, the changes of row `rows[i]` add up to `counts[i]`."""
+
+    rows: Int64s
+    enter: Int64s
+    leave: Int64s
+    counts: Int64s
+
+    def only(self, which: Int64s) -> "Stays":
+        return Stays(*(each[which] for each in self))
 
 
 class Batch:
@@ -45,6 +58,13 @@ class Batch:
     def as_run(self) -> Run:
         """Return what all its ticks together change."""
         return run_of(self.entries, self.changes)
+
+    def stays(self, end: int) -> Stays:
+        """Return its changes as stretches of ticks, by rank. What lasts leaves at `end`."""
+        own = self.changes
+        counts = running(own.signs, run_starts(own.rows))
+        leave = np.where(ends_run(own.rows), end, np.roll(own.at, -1))
+        return Stays(own.rows, own.at, leave, counts).only(np.flatnonzero(counts))
 
     def as_delta(self) -> Changes:
         return Delta(self.delta.rows.take(self.rows[self.changes.rows]), self.changes.at, self.changes.counts)

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from tailrace.engine.circuit.batch import Batch, consolidate
+from tailrace.engine.circuit.batch import Batch, Stays, consolidate
 from tailrace.engine.circuit.operator import AnyOperator, Changes, Operator, Surroundings
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.sizes import format_size
 from tailrace.model.times import Int64s
 from tailrace.plan import circuit
 from tailrace.plan.circuit import Direction, Step
-from tailrace.state.arrays import NONE, count_up_to, distinct, spread
+from tailrace.state.arrays import NONE, count_up_to, distinct, spread, stable_order
 from tailrace.state.delta import Delta
 from tailrace.state.row_bytes import decode, encode
 from tailrace.state.row_trace import Edge, RowTrace
-from tailrace.state.strings import Run, Strings
+from tailrace.state.strings import Run
 
 _BYTES_OF_A_PAIR = 32
 
@@ -54,51 +54,71 @@ class Index(Operator[circuit.Index]):
 
 
 class Join(Operator[circuit.Join]):
-    """Δ(A ⋈ B) = ΔA ⋈ B + A ⋈ ΔB + ΔA ⋈ ΔB, and a pair changes at the later of its rows' ticks."""
+    """Δ(A ⋈ B) = ΔA ⋈ B + A ⋈ ΔB + ΔA ⋈ ΔB"""
 
     def apply(self, left: Indexed, right: Indexed) -> Changes:
         parts = []
         if left.batch:
-            parts.append(self._paired(*_matches(left.batch, *self._stored(1, right, left.batch.keys))))
+            parts.append(self._with_stored(left.batch, right.before, 1))
         if right.batch:
-            parts.append(
-                self._paired(*_matches(right.batch, *self._stored(0, left, right.batch.keys)), is_swapped=True)
-            )
+            parts.append(self._with_stored(right.batch, left.before, 0))
         if not (left.batch and right.batch):
             return parts[0]
-        # The right's changes are sorted by key, so each of the left's keys has a stretch of them.
-        keys = Run(*right.batch.keys.packed(), np.ones(len(right.batch.keys), np.int64))
-        edges = np.searchsorted(right.batch.groups[right.batch.changes.rows], np.arange(len(keys) + 1))
-        lows, highs = keys.stretches(left.batch.keys)
-        parts.append(self._paired(*_matches(left.batch, right.batch.as_delta(), edges[lows], edges[highs])))
-        return consolidate(parts[0] + parts[1] + parts[2])
+        return consolidate(parts[0] + parts[1] + self._with_each_other(left.batch, right.batch))
 
-    def _stored(self, side: int, indexed: Indexed, keys: Strings) -> tuple[Changes, Int64s, Int64s]:
-        """Return a side's earlier rows with these keys, and where those of each start and end."""
-        found = indexed.before.find(keys)
-        rows = decode(found.entries, self.inputs[side].schema) if len(found.counts) else pa.table({})
-        edges = np.searchsorted(found.owners, np.arange(len(keys) + 1))
-        return Delta(rows, np.zeros_like(found.counts), found.counts), edges[:-1], edges[1:]
-
-    def _paired(
-        self, batch: Batch, others: Changes, firsts: Int64s, sizes: Int64s, is_swapped: bool = False
-    ) -> Changes:
-        if not (total := int(sizes.sum())):
+    def _with_stored(self, batch: Batch, stored: RowTrace, side: int) -> Changes:
+        """The `stored` rows are those of input number `side`."""
+        if not len((found := stored.find(batch.keys)).counts):
             return self.nothing
-        if total * _BYTES_OF_A_PAIR > (most := self._surroundings.most_bytes):
+        edges, groups = np.searchsorted(found.owners, np.arange(len(batch.keys) + 1)), batch.groups[batch.changes.rows]
+        ours, theirs = self._pairs(edges[groups], edges[groups + 1])
+        own = batch.changes[ours]
+        sides = [(batch.delta.rows, batch.rows[own.rows]), (decode(found.entries, self.inputs[side].schema), theirs)]
+        return Delta(self._rows(sides if side else sides[::-1]), own.at, own.signs * found.counts[theirs])
+
+    def _with_each_other(self, left: Batch, right: Batch) -> Changes:
+        """Rows pair only if they are there at the same tick, so a key's many passing rows cost no more than that.
+
+        left     [a-----)   [b---)
+        right        [x--------)    [y-       x enters in a's stay and b in x's, while y meets neither
+        """
+        end = max(int(each.changes.at.max()) for each in (left, right)) + 1
+        lows, highs = Run(*right.keys.packed(), np.ones(len(right.keys), np.int64)).stretches(left.keys)
+        ours, our_keys = _by_key(left.stays(end), np.where(lows < highs, lows, -1)[left.groups], end)
+        theirs, their_keys = _by_key(right.stays(end), right.groups, end)
+        our_places, their_places = our_keys + ours.enter, their_keys + theirs.enter
+        a, x = self._pairs(*(np.searchsorted(their_places, each) for each in (our_places, our_keys + ours.leave)))
+        y, b = self._pairs(
+            *(np.searchsorted(our_places, each) for each in (their_places + 1, their_keys + theirs.leave))
+        )
+        ours, theirs = ours.only(np.append(a, b)), theirs.only(np.append(x, y))
+        counts, leave = ours.counts * theirs.counts, np.minimum(ours.leave, theirs.leave)
+        leaving = np.flatnonzero(leave < end)
+        pairs = Delta(np.arange(len(counts)), np.maximum(ours.enter, theirs.enter), counts)
+        pairs += Delta(leaving, leave[leaving], -counts[leaving])
+        sides = [(each.delta.rows, each.rows[own.rows[pairs.rows]]) for each, own in ((left, ours), (right, theirs))]
+        return Delta(self._rows(sides), pairs.at, pairs.counts)
+
+    def _pairs(self, lows: Int64s, highs: Int64s) -> tuple[Int64s, Int64s]:
+        """Pair each i with the numbers from `lows[i]` up to `highs[i]`."""
+        sizes, most = highs - lows, self._surroundings.most_bytes
+        if (total := int(sizes.sum())) * _BYTES_OF_A_PAIR > most:
             message = f"one change gives {total} rows of a join, which take more than max_state ({format_size(most)})"
             raise SqlError(SqlState.LIMIT_EXCEEDED, message, hint="Join by equal keys, or SET max_state higher.")
-        own, theirs = batch.changes[np.repeat(np.arange(len(sizes)), sizes)], spread(firsts, sizes)
-        sides = [(batch.delta.rows, pa.array(batch.rows[own.rows])), (others.rows, pa.array(theirs))]
-        columns = [(column, places) for rows, places in sides[:: -1 if is_swapped else 1] for column in rows.columns]
-        rows = self._table([column.take(places) for column, places in map(columns.__getitem__, self.operation.columns)])
-        return Delta(rows, np.maximum(own.at, others.at[theirs]), own.signs * others.signs[theirs])
+        return np.repeat(np.arange(len(sizes)), sizes), spread(lows, sizes)
+
+    def _rows(self, sides: list[tuple[pa.Table, Int64s]]) -> pa.Table:
+        """Take the left's rows and which of them each pair has, and then the right's."""
+        columns = [(column, places) for rows, places in sides for column in rows.columns]
+        return self._table([column.take(places) for column, places in map(columns.__getitem__, self.operation.columns)])
 
 
-def _matches(batch: Batch, others: Changes, lows: Int64s, highs: Int64s) -> tuple[Batch, Changes, Int64s, Int64s]:
-    """Given the stretch of `others` for each key of the batch, return that for each of its changes."""
-    groups = batch.groups[batch.changes.rows]
-    return batch, others, lows[groups], (highs - lows)[groups]
+def _by_key(stays: Stays, keys: Int64s, end: int) -> tuple[Stays, Int64s]:
+    """Sort by key and entry, and leave out the key -1. Also return the keys, spaced so that a tick can be added."""
+    order = np.flatnonzero(keys[stays.rows] >= 0)
+    order = order[stable_order(stays.enter[order])]
+    stays = stays.only(order[stable_order(keys[stays.rows[order]])])
+    return stays, keys[stays.rows] * end
 
 
 class Threshold(Operator[circuit.Threshold]):
