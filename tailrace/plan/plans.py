@@ -19,6 +19,7 @@ from tailrace.model.errors import Notice
 from tailrace.model.permits import Permit
 from tailrace.model.times import UTC, Span
 from tailrace.model.types import SqlType
+from tailrace.plan.circuit import Circuit, Direction
 from tailrace.plan.events import EventPattern
 from tailrace.plan.partials import Grouping, Uses
 from tailrace.plan.predicates import ALL_ROWS, Predicate
@@ -226,6 +227,22 @@ class Whole:
 
 
 @dataclass(frozen=True)
+class Incremental:
+    """A circuit turns each tick's changes of the windows into those of the result. It stores just what Whole does.
+
+    The circuit's sources are the plan's inputs, and then one row. Its first columns give the order of output.
+    """
+
+    name: ClassVar = Whole.name
+    circuit: Circuit
+    directions: tuple[Direction, ...]
+    columns: tuple[int, ...]
+    """Those of the circuit that are the query's columns, and then its identity columns."""
+    updates_by_key: bool = False
+    """It gives its REPLACE table only the rows that change."""
+
+
+@dataclass(frozen=True)
 class Probing:
     """Each new row is evaluated with just the rows that can join it."""
 
@@ -249,7 +266,7 @@ class Matching:
     pattern: EventPattern | RowPattern
 
 
-Strategy = Shared | Whole | Probing | Groups | Matching
+Strategy = Shared | Whole | Incremental | Probing | Groups | Matching
 """How a query is evaluated. Its `name` is part of the stored format."""
 _NOTHING_SHARED = Shared()
 

@@ -30,7 +30,7 @@ class Failures(NamedTuple):
     errors: Sequence[SqlError]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Surroundings:
     """`most_bytes` bounds what an operator may make in one step."""
 

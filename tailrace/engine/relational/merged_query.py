@@ -67,6 +67,17 @@ class OwnShare(Stateful):
         is_own &= ticks.ends[pairs[0]] <= last_times
         return pairs[0][is_own], pairs[1][is_own]
 
+    def drop_expired(self, windows: MergedWindows) -> None:
+        """Raise the floors past the rows that only a longer window still holds. They then say all that it sees."""
+        for index, operator in enumerate(windows.inputs if self.floors and windows.latest else ()):
+            ids = operator.store.inside()
+            expired = ids[self._of_rows(index, operator.store, ids)[1] < windows.latest[1]]
+            last = instants(operator.store.take(expired[-1:], [CQSEQ.name]).column(0))
+            self.floors[index] = max(self.floors[index], int(last.max(initial=-1)) + 1)
+
+    def above_floor(self, index: int, store: Store, spans: Spans) -> Spans:
+        return spans[self._of_rows(index, store, spans.ids)[0]] if self.floors else spans
+
     def fraction(self, windows: MergedWindows) -> float:
         if not (self.floors and windows.latest):
             return 1.0

@@ -7,6 +7,7 @@ from tailrace.model.definitions import ActiveTable, Column, Stream
 from tailrace.plan.logical.sources import Planned
 from tailrace.plan.plans import Bound, OutputSpec, Probing, QueryPlan, Shared, Stamp, Strategy, Whole
 from tailrace.sql.lowering import own_windows, probes, shared_state
+from tailrace.sql.lowering.circuits import as_circuit
 from tailrace.sql.lowering.framing import evaluation_of, framed
 from tailrace.sql.lowering.lowered import LogicalQuery, Lowered
 
@@ -16,6 +17,7 @@ LOWERINGS: tuple[Callable[[LogicalQuery], Lowered | None], ...] = (
     shared_state.over_buffer,
     probes.by_probes,
     own_windows.changed_groups,
+    own_windows.groups_as_rows,
     own_windows.all_groups,
 )
 """The first that fits is taken. Failing all, each tick evaluates its whole windows."""
@@ -41,7 +43,7 @@ def lower(query: LogicalQuery, columns: Sequence[Column] | None = None, stamp: S
         tables=tuple({scan.relation: None for scan in query.stored if scan not in query.inputs}),
         inner=tuple(inner.items()),
         needs=bound.needs,
-        strategy=_fitted(lowered, tick_sql.constants, columns, stamp),
+        strategy=as_circuit(tick_sql, evaluation, columns) or _fitted(lowered, tick_sql.constants, columns, stamp),
         evaluation=evaluation,
         output=OutputSpec(query.emit, compared, query.replaces, bound.offset or 0, bound.limit, stamp),
         settings=query.settings,

@@ -24,16 +24,17 @@ def framed(query: LogicalQuery, lowered: Lowered, columns: tuple[Column, ...]) -
     constants, lifted = lift_constants(tree) if isinstance(lowered.strategy, Shared) else ((), {})
     for having in reversed(list(tree.find_all(exp.Having))):
         having.set("this", failing.guarded(having.this))
-    identity = [] if by_groups else [f"{RESULT}.{identifier(label)}" for label in expose_identity(tree)]
+    is_grouped = lowered.inputs[0].grouping is not None
+    identity = [] if is_grouped else [f"{RESULT}.{identifier(label)}" for label in expose_identity(tree)]
     has_sets = any(isinstance(node, exp.Explode) or clauses.is_function(node) for node in tree.walk())
-    sort_keys = expose_order(tree) if has_sets and not by_groups else expose_sort_keys(tree)
+    labelled = expose_order(tree) if has_sets and not by_groups else expose_sort_keys(tree)
     if isinstance(root := query.root, TopN) and not _order_picks_rows(root):
         tree.set("order", None)
     values = {f"{RESULT}.{identifier(output.label)}": output.duck_type for output in results.outputs}
     # Unless something multiplies them, the input rows that made a row settle its order alone.
     multiplied = query.stored or tree.find(exp.Explode, exp.GenerateSeries, exp.Values, exp.Lateral)
     settled = identity and root.is_row_wise and not multiplied
-    sort_keys = [_of_result(key, tree) for key in sort_keys]
+    sort_keys = [_of_result(key.copy(), tree) for key in labelled]
     order = [*map(printing.to_sql, sort_keys), *identity] + ([] if settled else list(values))
     shown = [lifted.get(output.label, value) for output, value in zip(results.outputs, values, strict=True)]
     targets = [results.unchecked(index, column) for index, column in enumerate(columns)]
@@ -50,7 +51,7 @@ def framed(query: LogicalQuery, lowered: Lowered, columns: tuple[Column, ...]) -
         leading = [(printing.to_sql(key.this), key) for key in sort_keys]
         by_order = trees.sort_key(compared, leading) if leading and not query.replaces else same
         hidden = [same, f"CAST(hash({same}) >> 1 AS BIGINT)", by_order]
-    return TickSql(query, lowered, converted, hidden, order, constants)
+    return TickSql(query, lowered, converted, hidden, order, labelled, constants)
 
 
 def _as_type(sql: str, source: SqlType, target: SqlType) -> str:

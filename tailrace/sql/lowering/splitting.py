@@ -28,10 +28,10 @@ def split_into_panes(tree: exp.Expr) -> PaneSpec | None:
         return None
 
 
-def split_into_groups(tree: exp.Expr, window: Window, whole: bool) -> Grouping | None:
+def split_into_groups(tree: exp.Expr, window: Window, whole: bool, stays_mergeable: bool = False) -> Grouping | None:
     """Likewise. If `whole`, the query's groups must be the partials' own, and it then no longer aggregates at all."""
     try:
-        select, partials = _split(tree, whole)
+        select, partials = _split(tree, whole, stays_mergeable)
         # A group's rows must leave in the order that they came, which they do only within one partition.
         if window.needs_keys and not set(window.partition) <= partials.key_columns:
             return None
@@ -43,12 +43,12 @@ def split_into_groups(tree: exp.Expr, window: Window, whole: bool) -> Grouping |
         return None
 
 
-def _split(tree: exp.Expr, whole: bool) -> tuple[exp.Expr, Partials]:
+def _split(tree: exp.Expr, whole: bool, stays_mergeable: bool = False) -> tuple[exp.Expr, Partials]:
     [table] = clauses.live_tables(tree)
     select = table.parent_select
     if select is None or trees.has_volatile(select):
         raise UnsuitableError
-    partials = Partials(table, whole)
+    partials = Partials(table, whole, stays_mergeable=stays_mergeable)
 
     conjuncts = trees.conjuncts(select.args.get("where"))
     rest = [conjunct for conjunct in conjuncts if not partials.is_own(conjunct)]

@@ -30,7 +30,14 @@ class TickSql:
     columns: list[str]
     hidden: list[str]
     order: list[str]
+    sort_keys: list[exp.Expr]
+    """Those that the order begins with, by the labels of RESULT."""
     constants: tuple[str, ...]
+
+    @property
+    def stand_in(self) -> str:
+        """For a bound of the window that the runtime fills in."""
+        return f"CAST('1970-01-01' AS {self.query.time_type.duck})"
 
     def sql(self, form: Form, with_tables: bool = True) -> str:
         tree, numbers = self.lowered.syntax.copy(), self.lowered.input_numbers
@@ -73,7 +80,7 @@ class TickSql:
 
     def _of_tick(self, name: str, form: Form) -> str:
         if form in _WITH_STAND_INS:
-            return f"CAST('1970-01-01' AS {self.query.time_type.duck})"
+            return self.stand_in
         if form is Form.LATERAL:
             return f"{THIS_TICK}.{identifier(name)}"
         return f"(SELECT {identifier(name)} FROM {identifier(TICKS)})"
@@ -123,7 +130,7 @@ class TickSql:
         result, ticks = f"({printing.to_sql(tree)}) AS {RESULT}", f"{identifier(TICKS)} AS {THIS_TICK}"
         tick, columns = f"{RESULT}.{_TICK}", self.columns
         if form in _WITH_STAND_INS:
-            columns = [column.replace(TICK_END, self._of_tick("", form)) for column in columns]
+            columns = [column.replace(TICK_END, self.stand_in) for column in columns]
         if form in (Form.DIRECT, *_WITH_STAND_INS):
             needs_ticks = any(THIS_TICK in column for column in columns)
             source = f"{result} JOIN {ticks} ON {THIS_TICK}.{_TICK} = {tick}" if needs_ticks else result

@@ -67,12 +67,14 @@ class _Partial:
 class Partials:
     """Collects what a live table's rows must be reduced to.
 
-    If `whole`, the query will read each group's partials in one row, and so need not merge them.
+    If `whole`, the query will read each group's partials in one row, and so need not merge them. If it `stays_mergeable`,
+    the partials are the same as they would be otherwise.
     """
 
-    def __init__(self, table: exp.Table, whole: bool = False, prefix: str = "") -> None:
+    def __init__(self, table: exp.Table, whole: bool = False, prefix: str = "", stays_mergeable: bool = False) -> None:
         self._table = table
         self._whole = whole
+        self._has_places = stays_mergeable or not whole
         self._prefix = prefix
         self._partials: dict[_Partial, Column] = {}
         self._uses: dict[tuple[str, ...], None] = {}
@@ -151,7 +153,7 @@ class Partials:
     def pick(self, fold: Fold, argument: exp.Expr, only: str | None = None) -> exp.Expr:
         """Return the first or last value in stream order."""
         by_place = _Partial(Fold.MIN if fold is Fold.FIRST else Fold.MAX, CQSEQ.name, types.BIGINT, only)
-        place = "" if self._whole else self._column(by_place).name
+        place = self._column(by_place).name if self._has_places else ""
         return self._merged(_Partial(fold, self._pushed(argument), _storable(printing.type_of(argument)), only, place))
 
     def pane_spec(self) -> PaneSpec:

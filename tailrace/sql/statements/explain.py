@@ -11,12 +11,12 @@ from sqlglot import exp
 from tailrace.ipc.messages import Sharing
 from tailrace.model.definitions import ActiveTable
 from tailrace.model.times import format_duration
-from tailrace.plan import windows
+from tailrace.plan import circuit, windows
 from tailrace.plan.events import EventPattern
 from tailrace.plan.logical.node import Node, all_of
 from tailrace.plan.logical.operators import Filter
 from tailrace.plan.logical.sources import Match, Planned, Scan, Window
-from tailrace.plan.plans import BufferSpec, Emit, Groups, PaneSpec, Probing, Shared, Whole
+from tailrace.plan.plans import BufferSpec, Emit, Groups, Incremental, PaneSpec, Probing, Shared, Whole
 from tailrace.plan.rereads import Reread
 from tailrace.sql.bound import printing
 
@@ -25,6 +25,13 @@ _HOW: dict[type, str] = {
     Whole: "Evaluate all that the windows hold",
     Probing: "Evaluate each new row with its partners (incremental)",
     Groups: "Evaluate each changed group (incremental)",
+}
+_KEPT: dict[type, str] = {
+    circuit.Index: "the rows of joins by key",
+    circuit.Threshold: "the rows that are compared with a value",
+    circuit.Aggregate: "each group's totals",
+    circuit.First: "rows in order",
+    circuit.Regroup: "the rows of groups that are evaluated again when they change",
 }
 
 
@@ -61,7 +68,10 @@ class _Explainer:
         compares = plan.output.emit is not Emit.RSTREAM and isinstance(plan.strategy, Shared | Whole)
         keeps = "; keeps each tick's result until the next" if compares else ""
         yield f"{plan.output.emit.name}: {plan.output.emit.value}{keeps}"
-        yield f"{_HOW[type(plan.strategy)]}: {plan.evaluation.calls}{_shared(self._sharing.calls)}"
+        if isinstance(plan.strategy, Incremental):
+            yield f"Evaluate each tick's changes (incremental): keeps {_kept_by(plan.strategy.circuit)}"
+        else:
+            yield f"{_HOW[type(plan.strategy)]}: {plan.evaluation.calls}{_shared(self._sharing.calls)}"
         if plan.shares_windows:
             yield f"Join state: one for all with these inputs, as long as the longest{_shared(self._sharing.state)}"
 
@@ -121,6 +131,11 @@ class _Explainer:
         number = self._planned.input_numbers[scan.alias]
         if any(lookup.target == number for probe in self._plan.probes for lookup in probe.lookups):
             yield "Index: keeps each row's join key for as long as the row"
+
+
+def _kept_by(steps: circuit.Circuit) -> str:
+    kept = [_KEPT[kind] for step in steps if (kind := type(step.operation)) in _KEPT]
+    return ", ".join(dict.fromkeys(["its result", *kept]))
 
 
 def _until(window: windows.Window) -> str:
