@@ -8,11 +8,12 @@ from tailrace.engine.circuit.operator import AnyOperator
 from tailrace.model.definitions import MaterializedView, Stream
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import SECOND
-from tailrace.plan.views import ViewPlan
+from tailrace.plan.views import SubscriptionPlan, ViewPlan
 from tailrace.runtime.nodes.sources import Services, Source
 from tailrace.runtime.storage.database import Progress
 from tailrace.runtime.storage.snapshots import UnusableSnapshotError
 from tailrace.runtime.views.node import Shared, ViewNode
+from tailrace.runtime.views.subscription import Subscriber, Subscription
 from tailrace.state.row_trace import RowTrace
 
 log = logging.getLogger(__name__)
@@ -51,6 +52,12 @@ class Views:
         self._shared.now = max(self._shared.now, progress.get("now") or 0)
         return node
 
+    def subscribe(
+        self, name: str, plan: SubscriptionPlan, reader: Subscriber, sources: Mapping[int, Source]
+    ) -> Subscription:
+        self.nodes.append(node := Subscription(name, plan, reader, sources, self._shared, self._services))
+        return node
+
     def remove(self, node: ViewNode) -> None:
         node.close()
         self.nodes.remove(node)
@@ -85,7 +92,7 @@ class Views:
             ):
                 self._rebuild(node, fault)
             else:
-                node.table.load()
+                node.table.load(node.clocks)
         self._assign_traces()
 
     def _load(self, node: ViewNode, loaded: set[RowTrace]) -> str:
