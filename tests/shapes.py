@@ -144,6 +144,40 @@ OTHER_JOINS = [
         "SELECT k FROM {s} UNION ALL SELECT k FROM {t}", "SELECT k, cqseq FROM s UNION ALL SELECT k, -cqseq FROM t", 1
     ),
 ]
+# Over eager windows, these run on circuits.
+CIRCUITS = [
+    Shape(
+        "SELECT s.k, count(*), sum(t.x), max(s.v + t.v) FROM {s} JOIN {t} USING (k) GROUP BY s.k ORDER BY 1 DESC NULLS LAST",
+        ordered=True,
+    ),
+    Shape("SELECT count(*), min(u.x) FROM {s} JOIN {t} USING (k) LEFT JOIN {u} ON u.v = t.v"),
+    Shape("SELECT k, count(DISTINCT v), avg(x) FROM {s} GROUP BY k"),
+    Shape("SELECT k, max(k || v) FROM {s} GROUP BY k"),
+    Shape(
+        "SELECT k, v FROM {s} WHERE v > 0 ORDER BY v DESC LIMIT 3",
+        "SELECT k, v FROM s WHERE v > 0 ORDER BY v DESC, cqseq LIMIT 3",
+    ),
+    Shape(
+        "SELECT v, last(k) FROM {s} WHERE v > 0 GROUP BY v ORDER BY count(*) DESC, v LIMIT 2",
+        "SELECT v, (SELECT k FROM s WHERE v = g.v ORDER BY cqseq DESC) FROM s AS g WHERE v > 0 GROUP BY v ORDER BY count(*) DESC, v LIMIT 2",
+        emit="RSTREAM",
+        ordered=True,
+    ),
+    Shape(
+        "SELECT k, v FROM (SELECT *, row_number() OVER (PARTITION BY k ORDER BY v DESC) AS n FROM {s} WHERE v > 0) AS ranked WHERE n <= 2"
+    ),
+    Shape("SELECT s.v, most FROM {s} JOIN (SELECT k, max(v) AS most FROM {t} GROUP BY k) AS tops USING (k)"),
+    row_wise("SELECT k, v FROM {s} WHERE NOT EXISTS (SELECT 1 FROM {t} WHERE t.k = s.k AND t.v > s.v)", "cqseq"),
+    Shape("SELECT v FROM {s} WHERE x > (SELECT avg(x) FROM {t})"),
+    Shape("SELECT v FROM {s} EXCEPT SELECT v FROM {t}"),
+    Shape("SELECT count(DISTINCT k), {start}, {end} FROM {s}", emit="RSTREAM"),
+    Shape(
+        "SELECT s.v, t.x FROM {s} LEFT JOIN {t} USING (k)",
+        "SELECT s.v, t.x, s.cqseq, t.cqseq FROM s LEFT JOIN t USING (k) ORDER BY 3, 4",
+        identity=2,
+        ordered=True,
+    ),
+]
 # These take the stream with no window. In SQLite, the last row of an unbounded window is the row at hand.
 RUNNING = [
     "lag(v) OVER (PARTITION BY k {order}), lag(x, 2, -1.0) OVER ({order}), row_number() OVER (PARTITION BY k, v {order})",

@@ -108,7 +108,7 @@ class Trial:
             self._running(rng.choice(family), schema, streams[0], rng.choice(["true", "v > 2"]), rng.random() < 0.3)
             return
         self.shape = shape = rng.choice(family)
-        eager = rng.random() < 0.4
+        eager = rng.random() < (0.8 if family is shapes.CIRCUITS else 0.4)
         self.inputs = [(rng.choice(streams), random_window(rng, time, eager)) for _ in range(shape.input_count)]
         self.emit = shape.emit or rng.choice(["ISTREAM", "ISTREAM", "RSTREAM", "DSTREAM"])
         sources = {
@@ -216,6 +216,11 @@ def test_joins(seed, shared_server, sql, schema):
     check_cursors(seed, shared_server, sql, schema, 2 + seed % 2, JOINS, may_join_late=seed % 4 < 2)
 
 
+@pytest.mark.parametrize("seed", seeds(600, 8))
+def test_circuits(seed, shared_server, sql, schema):
+    check_cursors(seed, shared_server, sql, schema, 1 + seed % 2, [shapes.CIRCUITS])
+
+
 @pytest.mark.parametrize("seed", seeds(200, 4))
 def test_over_along_a_stream(seed, shared_server, sql, schema):
     check_cursors(seed, shared_server, sql, schema, 1, [shapes.RUNNING], archived=False)
@@ -225,7 +230,9 @@ def test_over_along_a_stream(seed, shared_server, sql, schema):
 def test_replace_tables(seed, shared_server, sql, schema):
     rng, create = random.Random(seed), table_maker(shared_server, schema, "REPLACE")
     db = brute_force.database(shapes.MEMBERS)
-    for trial in play(rng, shared_server, schema, 2, ONE_STREAM + JOINS[:1], create, may_join_late=False):
+    for trial in play(
+        rng, shared_server, schema, 2, [*ONE_STREAM, *JOINS, shapes.CIRCUITS], create, may_join_late=False
+    ):
         trial.check_latest(sql.execute(f"SELECT * FROM {schema}.{trial.name}").fetchall(), db)
 
 
@@ -240,7 +247,8 @@ def test_restarts_change_no_answer(seed, snapshotting_server):
             server.kill() if crashes else server.stop()
             server.start()
 
-    create, families = table_maker(server, "public", "APPEND"), ONE_STREAM + JOINS + [shapes.RUNNING]
+    create, families = table_maker(server, "public", "APPEND"), [*ONE_STREAM, *JOINS, shapes.RUNNING]
+    families += [shapes.CIRCUITS] * 3
     trials = play(rng, server, "public", 2, families, create, sometimes_restart, may_join_late=False, archived=crashes)
     with server.connect() as sql:
         assert sql.execute("SELECT * FROM tcq_errors").fetchall() == []
@@ -256,8 +264,9 @@ def test_restarts_change_no_answer(seed, snapshotting_server):
         (shapes.BY_GROUP, "< VISIBLE 3 ROWS >", "each changed group"),
         (shapes.FROM_PARTIALS, "< VISIBLE 3 >", "-> Groups"),
         (shapes.INNER_JOINS + shapes.ROW_WISE[2:], "< VISIBLE 3 >", "each new row"),
+        (shapes.CIRCUITS + shapes.OTHER_JOINS, "< VISIBLE 3 >", "each tick's changes"),
     ],
-    ids=["panes", "buffer", "changed groups", "all groups", "probes"],
+    ids=["panes", "buffer", "changed groups", "all groups", "probes", "circuits"],
 )
 def test_the_shapes_take_the_paths_that_they_are_meant_to_test(family, window, operator, sql, schema):
     sql.execute(f"CREATE STREAM {schema}.feed ({COLUMNS}); CREATE TABLE {schema}.members (k text, sector text)")

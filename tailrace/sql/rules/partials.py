@@ -67,8 +67,8 @@ class _Partial:
 class Partials:
     """Collects what a live table's rows must be reduced to.
 
-    If `whole`, the query will read each group's partials in one row, and so need not merge them. If it `stays_mergeable`,
-    the partials are the same as they would be otherwise.
+    If `whole`, the query will read each group's partials in one row, and so need not merge them.
+    If it `stays_mergeable`, the partials are the same as they would be otherwise.
     """
 
     def __init__(self, table: exp.Table, whole: bool = False, prefix: str = "", stays_mergeable: bool = False) -> None:
