@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from tailrace.model.definitions import Column, Definition, Relation, Stream
+from tailrace.model.definitions import ActiveTable, Column, Definition, Relation, Stream
 from tailrace.model.errors import Notice
 from tailrace.model.feeds import FeedTarget, TextLayout
 from tailrace.plan.logical.sources import Planned
@@ -72,6 +72,17 @@ class Create:
 
 
 @dataclass(frozen=True)
+class Rebuild:
+    """OR REPLACE of a materialized view, and REFRESH. What is built has the `oid` until it is whole."""
+
+    oid: int
+    old: ActiveTable
+    definition: ActiveTable
+    plan: QueryPlan | ViewPlan
+    tag: str
+
+
+@dataclass(frozen=True)
 class Several:
     changes: list[Create]
     tag: str
@@ -131,7 +142,11 @@ class Declare:
 
 @dataclass(frozen=True)
 class Explain:
-    planned: Planned
+    """`oid` is that of a view that is running."""
+
+    planned: Planned | ViewPlan
+    oid: int | None = None
+    heading: tuple[str, ...] = ()
 
 
 Command = (
@@ -139,6 +154,7 @@ Command = (
     | Write
     | InsertIntoStream
     | Create
+    | Rebuild
     | Several
     | Listen
     | Restart
