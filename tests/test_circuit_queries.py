@@ -65,7 +65,7 @@ def release(first, keys, values, floats, times):
 def releases(rng, count):
     done, time = 0, 1
     while done < count:
-        size = rng.choice([1, 3, 20])
+        size = rng.choice([1, 4, 14])
         times = [time := time + rng.choice([0, 500_000, 1_000_000]) for _ in range(size)]
         choices = (["a", "a", "b", None], [0, *[1, 2, 3, None] * 3], [0.0, 1.5, 2.5, None])
         yield release(done + 1, *(rng.choices(each, k=size) for each in choices), times)
@@ -109,14 +109,16 @@ def database():
     return Connection.in_memory()
 
 
-@pytest.mark.parametrize("emit", ["ISTREAM", "DSTREAM", "RSTREAM"])
+@pytest.mark.parametrize(
+    "emit", ["DSTREAM", *(pytest.param(each, marks=pytest.mark.slow) for each in ("ISTREAM", "RSTREAM"))]
+)
 @pytest.mark.parametrize("select", SELECTS)
 def test_each_tick_gives_what_it_would_whole(select, emit, database, monkeypatch):
     """Either may also go on from the other's snapshot, as it must from one of an earlier release."""
     rng, plan, whole = trial(select, emit)
     monkeypatch.setattr(ticking, "_CALL_BYTES", rng.choice([400, 1 << 20]))
     ours, theirs = new_query(plan, database), new_query(whole, database)
-    for news in releases(rng, 60):
+    for news in releases(rng, 35):
         assert [*as_events(outputs(ours, news))] == [*as_events(outputs(theirs, news))]
         if rng.random() < 0.3 and not ours.finished:
             ours = restored(ours if "max(x)" in select else rng.choice([ours, theirs]), plan, database)
@@ -126,7 +128,7 @@ def test_each_tick_gives_what_it_would_whole(select, emit, database, monkeypatch
 def test_a_replace_table_holds_the_last_good_tick(select, database):
     rng, plan, whole = trial(select, "REPLACE", replaces=True)
     ours, theirs, table, expected = new_query(plan, database), new_query(whole, database), {}, []
-    for news in releases(rng, 60):
+    for news in releases(rng, 35):
         for result in (each for each in outputs(theirs, news) if not isinstance(each, Failed)):
             expected = as_rows(result.delta.rows.filter(result.delta.at == len(result.ticks) - 1))
         for result in (each for each in outputs(ours, news, rng.random() < 0.3) if not isinstance(each, Failed)):

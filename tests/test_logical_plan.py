@@ -191,7 +191,8 @@ def test_row_wise_and_linear(planned, select, is_row_wise, is_linear):
         ("SELECT count(DISTINCT v) FROM s {hop}", "over_buffer"),
         ("SELECT s.v FROM s {eager} JOIN t {eager} USING (k)", "by_probes"),
         ("SELECT k, sum(v) FROM s {rows} GROUP BY k", "changed_groups"),
-        ("SELECT k, sum(v) FROM s {rows} GROUP BY k ORDER BY 2 LIMIT 1", "all_groups"),
+        ("SELECT k, sum(v) FROM s {rows} GROUP BY k ORDER BY 2 LIMIT 1", "groups_as_rows"),
+        ("SELECT sector, sum(v) FROM s {rows} JOIN loose USING (k) GROUP BY 1", "all_groups"),
         ("SELECT count(*) FROM s {eager} JOIN t {eager} USING (k)", None),
     ],
 )
