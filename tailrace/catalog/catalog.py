@@ -1,14 +1,18 @@
 """Definitions by name, and what depends on what."""
 
+import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from graphlib import TopologicalSorter
 
 from tailrace.catalog.pg_tables import PG_TABLES
+from tailrace.model.changes import changed_oid, changes_of
 from tailrace.model.definitions import (
     DEFAULT_SCHEMA,
     SYSTEM_SCHEMAS,
     Connector,
     Definition,
+    Derivation,
     Function,
     Name,
     Relation,
@@ -19,7 +23,7 @@ from tailrace.model.definitions import (
     derivation_of,
 )
 from tailrace.model.errors import SqlError, SqlState, not_built
-from tailrace.model.system import BUILT_IN_TABLES
+from tailrace.model.system import BUILT_IN_TABLES, SYSTEM_STREAMS
 
 _BUILT_IN: tuple[Definition, ...] = (Schema(0, DEFAULT_SCHEMA), *BUILT_IN_TABLES)
 
@@ -128,8 +132,10 @@ class Catalog:
         """Return the oids of the raw streams from which a definition's rows come."""
         if (derivation := derivation_of(definition)) is None:
             return {definition.oid} if isinstance(definition, Stream) else set()
-        built_in = {oid for oid in derivation.live if oid not in self._own}
-        return built_in.union(*(self.source_streams(self._own[oid]) for oid in derivation.live if oid in self._own))
+        return {oid for stream in self.read_live(derivation) for oid in self.source_streams(stream)}
+
+    def read_live(self, derivation: Derivation) -> list[Definition]:
+        return [self._own.get(oid) or SYSTEM_STREAMS.get(oid) or self._changes(oid) for oid in derivation.live]
 
     def sheds(self, oid: int) -> bool:
         return isinstance(stream := self._own.get(oid), Stream) and stream.sheds
@@ -142,6 +148,11 @@ class Catalog:
                 f"cannot drop {describe(targets)} because {describe(dependents)} {verb} on it",
                 hint="Use DROP ... CASCADE to drop the dependent objects too.",
             )
+
+    def _changes(self, oid: int) -> Stream:
+        relation = self._own[changed_oid(oid)]
+        assert isinstance(relation, Relation)
+        return replace(changes_of(relation, math.inf), oid=oid)
 
     def _needs(self, definition: Definition) -> Iterator[int]:
         if not isinstance(definition, Schema | Role):

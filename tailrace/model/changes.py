@@ -47,6 +47,11 @@ def changes_of(relation: Relation, as_of: float) -> ChangeStream:
     return ChangeStream(oid, name, (*shown, CQDIFF, CQTIME), CQTIME.name, system_time=True, of=relation, shown=shown)
 
 
+def changed_oid(oid: int) -> int:
+    """Return the oid of the relation whose changes have this one."""
+    return (_FIRST_OID - oid) // _WIDTHS
+
+
 def changes_for(sink: SinkConnector, relation: Relation) -> ChangeStream:
     """Return a sink's own stream, which begins with the relation's rows. Its columns go by number, so none clash."""
     shown = changes_of(relation, sink.oid).shown

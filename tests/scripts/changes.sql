@@ -8,6 +8,7 @@ DECLARE w CURSOR FOR SELECT sum(qty * cqdiff) FROM CHANGES(total) < VISIBLE 2 RO
 CREATE STREAM history TYPE ARCHIVED AS SELECT * FROM changes(stock) AS s WHERE s.qty > 0;
 CREATE ACTIVE TABLE moved REPLACE AS SELECT item, count(*) AS n FROM CHANGES(stock) c < VISIBLE '1 day' > GROUP BY item;
 CREATE MATERIALIZED VIEW removals AS SELECT count(*) AS n FROM CHANGES(moved) WHERE cqdiff < 0 AND item = 'nut';
+CREATE MATERIALIZED VIEW latest AS SELECT c.item, c.cqdiff, s.qty FROM CHANGES(stock) c < VISIBLE 2 ROWS > LEFT JOIN stock s USING (item);
 UPDATE stock SET qty = 5;
 BEGIN; INSERT INTO stock VALUES ('cog', 1); DELETE FROM stock WHERE item = 'cog'; COMMIT;
 FETCH ALL c WITH (TIMEOUT '0 s');
@@ -30,23 +31,30 @@ SELECT item, qty, cqdiff FROM history ORDER BY cqseq;
 SELECT * FROM moved ORDER BY item;
 > bolt|1
 > nut|3
+SELECT * FROM latest ORDER BY item;
+> bolt|1|2
+> nut|-1|NULL
 TABLE removals;
 > 1
 TABLE tcq_errors;
+
+DECLARE s CURSOR FOR SUBSCRIBE (SELECT item FROM CHANGES(stock) < VISIBLE 1 ROWS >) WITH (SNAPSHOT false);
 
 -- Time windows close by the wall clock.
 DECLARE t CURSOR FOR SELECT item FROM CHANGES(stock) < VISIBLE '100 milliseconds' ADVANCE '100 milliseconds' >;
 INSERT INTO stock VALUES ('pin', 0);
 FETCH 1 t WITH (TIMEOUT '10 s');
 > pin
-CLOSE t;
+FETCH ALL s WITH (TIMEOUT '0 s');
+> 1|pin
+CLOSE ALL;
 
 DROP TABLE stock;
 ! 2BP01 history
 DROP STREAM history;
 DROP ACTIVE TABLE moved CASCADE;
 ~ cascades
-DROP MATERIALIZED VIEW total;
+DROP MATERIALIZED VIEW total, latest;
 
 -- With its last reader gone, the table is not followed, so a new one must wait for a transaction that has written it.
 \session 2

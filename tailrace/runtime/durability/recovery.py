@@ -57,6 +57,7 @@ class Recovery:
             elif plan and source.failure is None:
                 never_ran.append((str(relation.name), plan, source))
         delivered = {sink: self._graph.add_sink(sink, relation, self._progress) for sink, relation in sinks}
+        self._restore_views()
         nodes: list[Node] = [node for node, _ in self._graph.order]
         tasks = [node for node in nodes if isinstance(node, Task)]
         for node in nodes:
@@ -77,12 +78,23 @@ class Recovery:
                 self._rebuild(task)
             elif self._lost.intersection(task.stream_nodes):
                 self._report_partial_ticks(task, _CRASHED)
-        self._graph.views.restore(has_readers=lambda view: len(self._graph.downstream([view])) > 1)
         for sink, stream_node in delivered.items():
             self._restore_backlog(sink, stream_node)
         self._graph.reorder()
         log.info("recovered in %.2f s, after replaying %d rows", time.monotonic() - began, self._replayed_rows)
         return never_ran
+
+    def _restore_views(self) -> None:
+        """This comes first, since a rebuilt window may have a tick, which must find the rows that it replaces."""
+        graph = self._graph
+        parts = [(view, part) for view in graph.views.nodes if view.is_live for part in view.current.parts]
+        for view, part in parts:
+            if "query" in self._progress.get(part.node or "", {}):
+                graph.attach(str(view.view.name), part.spec.plan, part, self._progress)
+        graph.views.restore(has_readers=lambda view: len(graph.downstream([view])) > 1)
+        for view, part in parts:
+            if not view.is_live:
+                graph.stop(part)
 
     def _restore_stream(self, stream_node: StreamNode) -> None:
         key = SnapshotKey(stream_node.node or "", STREAM)

@@ -8,7 +8,7 @@ from tailrace.catalog.catalog import describe
 from tailrace.connectors.files import confined
 from tailrace.connectors.interface import ConnectorError
 from tailrace.ipc import messages
-from tailrace.model.changes import ChangeStream
+from tailrace.ipc.starting import change_streams
 from tailrace.model.definitions import ActiveTable, Connector, Definition, Relation, Role, Stream, derivation_of
 from tailrace.model.errors import Notice, SqlError, SqlState, warning
 from tailrace.plan.plans import QueryPlan
@@ -240,8 +240,7 @@ async def settle_for_streams(needed: list[Definition], new: Definition | None, t
 
 async def settle_for_following(plan: QueryPlan | ViewPlan, transaction: Transaction) -> None:
     """A new follower of a table waits for the transactions that have written it, and so would wait for this one."""
-    read = plan.sources if isinstance(plan, ViewPlan) else plan.named_streams
-    followed = (each.of if isinstance(each, ChangeStream) else each for each in read)
+    followed = [*(plan.sources if isinstance(plan, ViewPlan) else ()), *(each.of for each in change_streams(plan))]
     if transaction.has_written_to(each for each in followed if isinstance(each, Relation)):
         if transaction.explicit:
             message = "cannot begin to follow a table that this transaction has written"
