@@ -115,6 +115,24 @@ def test_a_feed_waits_for_the_transaction_that_holds_its_row_and_others_go_on(sh
             holder.execute(f"UPDATE {table} SET v = v + 1 WHERE k = 1")
 
 
+def test_a_delete_that_chose_a_row_as_it_was_does_not_take_the_fed_one(shared_server, sql, schema):
+    table = f"{schema}.t"
+    sql.execute(f"CREATE TABLE {table} (k int PRIMARY KEY, v int); CREATE TABLE {schema}.other (n int)")
+    sql.execute(f"INSERT INTO {table} VALUES (1, 0), (2, 0)")
+    with shared_server.connect(autocommit=False) as deleter, Sender(shared_server, table) as sender:
+        deleter.execute(f"INSERT INTO {schema}.other VALUES (1)")
+        sender.send(["1,5"])
+        with pytest.raises(psycopg.errors.SerializationFailure):
+            deleter.execute(f"DELETE FROM {table} WHERE v = 0")
+        deleter.rollback()
+        deleter.execute(f"DELETE FROM {table} WHERE v = 0")
+        sender.write(["2,5"])
+        shared_server.send(f"{table}\n3,5\n")
+        deleter.commit()
+        assert sender.read()[0].startswith("OK accepted=2 ")
+    assert sql.execute(f"SELECT * FROM {table} ORDER BY k").fetchall() == [(1, 5), (2, 5), (3, 5)]
+
+
 def test_lookups_by_key_see_what_was_fed(shared_server, sql, schema):
     """A table that is looked up often is copied into the server."""
     table = f"{schema}.t"

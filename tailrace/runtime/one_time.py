@@ -190,7 +190,7 @@ class OneTimeRunner:
     def _run(self, call: Call, request: Execute, job: _Job) -> int:
         if job.canceled:
             raise Canceled
-        if request.changes:
+        if request.transaction is not None:
             self._services.turns.enter(job.database, request.changes, lambda: job.canceled)
         job.database.in_zone(request.zone)
         inputs = {table.stored_name: self._services.read_system_table(table) for table in request.system_tables}

@@ -39,6 +39,8 @@ class Applier:
         self._private = private
         self._target = identifier(table.stored_name)
         self._names = identifiers(column.name for column in table.columns)
+        self.updated: pa.Table | None = None
+        """The rows that it may have updated in place."""
 
     def apply(self, batches: Sequence[Rows], replace: Sequence[bool]) -> list[Outcome]:
         """Return what became of each. `replace` says for each whether its rows may replace others."""
@@ -52,6 +54,11 @@ class Applier:
             kept = standing(rows, actions, faults, self._table, self._database)
             self._write(taken(rows, kept), actions[kept] == DELETE)
         return self._outcomes(screened, rows, faults)
+
+    def write_anew(self, rows: pa.Table) -> None:
+        """Delete and insert rows that it has updated, which conflicts with any transaction that deletes them."""
+        self._delete(rows, np.ones(len(rows), bool))
+        self._insert(rows)
 
     def _without_duplicates(self, batches: Sequence[Rows]) -> list[Screened]:
         ledger, screened = Ledger(self._table.oid, self._database), []
@@ -76,16 +83,15 @@ class Applier:
     def _write(self, rows: pa.Table, are_deletes: Mask) -> None:
         """No two of the rows have the same key."""
         table, written = self._table, taken(rows, np.flatnonzero(~are_deletes))
-        given = typed_rows(table.columns, _WRITTEN)
-        insert = f"INSERT INTO {self._target} {given}"
         if table.key and len(rows):
             self._delete(rows, are_deletes)
         if not len(written):
             return
         if self._noted or not table.key:
-            self._change(insert, 1, {_WRITTEN: written})
+            self._insert(written)
             return
         # An update in place leaves no dead row behind, and DuckDB sees its conflict with a session's.
+        given, self.updated = typed_rows(table.columns, _WRITTEN), written
         keyed = {name for key in keys_of(table) for name in key.columns}
         others = [identifier(column.name) for column in table.columns if column.name not in keyed]
         update = f"WHEN MATCHED THEN UPDATE SET {', '.join(f'{name} = given.{name}' for name in others)}"
@@ -118,6 +124,9 @@ class Applier:
         )
         keys = rows.select([column.name for column in columns]).append_column(_IS_DELETE, pa.array(are_deletes))
         self._change(sql, -1, {_DELETED: keys})
+
+    def _insert(self, rows: pa.Table) -> None:
+        self._change(f"INSERT INTO {self._target} {typed_rows(self._table.columns, _WRITTEN)}", 1, {_WRITTEN: rows})
 
     def _change(self, sql: str, sign: int, inputs: dict[str, pa.Table]) -> None:
         if self._noted:

@@ -199,6 +199,11 @@ class _Transactions:
             outcomes = applier.apply(*zip(*batches, strict=True)) if batches else []
             if noted and noted.changes:
                 self._ask_engine(link, Commit(database, noted, began, set()))
+            elif applier.updated is not None:
+                with services.turns.alone(table.oid) as is_alone:
+                    if not is_alone:
+                        applier.write_anew(applier.updated)
+                    services.storage.commits.commit(database)
             elif calls:
                 services.storage.commits.commit(database)
         finally:
