@@ -36,6 +36,7 @@ from tailrace.runtime.storage.backup import Backup
 from tailrace.runtime.storage.upgrade import upgrade
 from tailrace.runtime.tasks.task import Task
 from tailrace.runtime.views.node import ViewNode
+from tailrace.runtime.views.parts import PartNode
 from tailrace.runtime.views.subscription import Subscriber
 
 # The wall clock may be set while we sleep.
@@ -243,7 +244,7 @@ class Scheduler:
 
     def _running_query(self, link: Link, wanted: messages.Analyze) -> Task | ViewNode:
         sink = self._subscriptions.get((link, wanted.channel or 0)) or self.graph.sources.get(wanted.oid or 0)
-        for task in self.graph.tasks.values():
+        for task in (each for each in self.graph.tasks.values() if not isinstance(each.sink, PartNode)):
             if task.sink is sink or (wanted.text and task.query.plan.text.split() == wanted.text.split()):
                 return task
         for view in (each for each in self.graph.views.nodes if not each.failure):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from tailrace.engine.circuit.operator import AnyOperator
 from tailrace.plan import circuit
 from tailrace.plan.circuit import Circuit, Step
-from tailrace.plan.views import Builtin
+from tailrace.plan.views import Builtin, Part
 from tailrace.runtime.inspect.operator_list import LONGEST_DESCRIPTION, Facts
 from tailrace.runtime.views.node import ViewNode
 
@@ -57,6 +57,13 @@ def operators_of(view: ViewNode) -> dict[AnyOperator, list[AnyOperator]]:
     return {operator: inputs(step) for step, operator in zip(steps, operators, strict=True) if step.text}
 
 
+def scans_of(view: ViewNode) -> Iterator[tuple[AnyOperator, object]]:
+    """Yield each operator that reads a source, with that."""
+    for step, operator in zip(view.plan.circuit, view.dataflow.operators, strict=True):
+        if isinstance(step.operation, circuit.Read):
+            yield operator, view.current.sources.get(step.operation.source)
+
+
 def output_of(view: ViewNode) -> AnyOperator:
     return view.dataflow.operators[_told(view.plan.circuit, len(view.plan.circuit) - 1)]
 
@@ -67,14 +74,16 @@ def facts_of(operator: AnyOperator) -> Facts:
     return Facts(kind, step.text[:LONGEST_DESCRIPTION], operator.rows_in, operator.rows_out, size)
 
 
-def waiting_for(view: ViewNode) -> str:
+def waiting_for(view: ViewNode, of_parts: Iterable[str]) -> str:
+    """`of_parts` is what its own queries wait for."""
     if view.is_behind and not view.current.filling and (tables := view.awaited_tables):
         return f"the open transactions that have written to {', '.join(str(each.name) for each in tables)}"
     if view.is_behind:
         return "the rows that its sources have already"
-    sources = (each for each in view.plan.sources if each is not Builtin.ONE_ROW)
+    sources = (each for each in view.plan.sources if each is not Builtin.ONE_ROW and not isinstance(each, Part))
     names = [each.value if isinstance(each, Builtin) else f"{each.kind} {each.name}" for each in sources]
-    return f"a change of {' or '.join(names)}" if names else "nothing: it is constant"
+    awaited = [*dict.fromkeys(of_parts), *([f"a change of {' or '.join(names)}"] if names else [])]
+    return "; or ".join(awaited) or "nothing: it is constant"
 
 
 def _tree(steps: Circuit, note: Callable[[int], str]) -> Iterator[str]:

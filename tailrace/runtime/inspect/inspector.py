@@ -23,6 +23,7 @@ from tailrace.runtime.overload.gate import Gate
 from tailrace.runtime.storage.journal import Journal, system_rows
 from tailrace.runtime.tasks.task import Task
 from tailrace.runtime.views.node import ViewNode
+from tailrace.runtime.views.parts import PartNode
 
 Row = tuple[object, ...]
 
@@ -67,8 +68,13 @@ class Inspector:
 
     def analyze(self, whole: Task | ViewNode) -> list[str]:
         if isinstance(whole, ViewNode):
-            lines = [f"Running: {counted_rows(whole.fed.rows)} out", f"Waiting for {circuits.waiting_for(whole)}"]
-            return lines + circuits.analyze(whole, circuits.count_served(self._views))
+            awaited = circuits.waiting_for(whole, map(waiting_for, tasks := self._tasks_of(whole)))
+            lines = [f"Running: {counted_rows(whole.fed.rows)} out", f"Waiting for {awaited}"]
+            lines += circuits.analyze(whole, circuits.count_served(self._views))
+            for number, task in enumerate(tasks, 1):
+                running, _, *operators = self.analyze(task)
+                lines += [f"Part {number}: {running}", *operators]
+            return lines
         tick, served = whole.query.position.last_good_tick, self._served()
         ticked = "no tick yet" if tick is None else f"last tick {format_instant(tick)}"
         lines = [f"Running: {ticked}, {counted_rows(_rows_out(whole))} out", f"Waiting for {waiting_for(whole)}"]
@@ -98,6 +104,9 @@ class Inspector:
     def _views(self) -> list[ViewNode]:
         return [each for each in self._graph.views.nodes if not each.failure]
 
+    def _tasks_of(self, view: ViewNode) -> list[Task]:
+        return [task for part in view.current.parts if (task := self._graph.tasks.get(part))]
+
     def _streams(self) -> Iterator[Row]:
         for stream_node in self._graph.stream_nodes():
             if (oid := stream_node.stream.oid) not in system.SYSTEM_STREAMS:
@@ -107,14 +116,18 @@ class Inspector:
                 yield str(stream_node.stream.name), state.clock, *totals, *waiting
 
     def _queries(self) -> Iterator[Row]:
-        for task in self._graph.tasks.values():
+        for task in (each for each in self._graph.tasks.values() if not isinstance(each.sink, PartNode)):
             query = task.query
             facts = (query.plan.text, query.position.last_good_tick, _rows_out(task), waiting_for(task))
             output = next(operators_of(task, self._graph.groups))
             yield self._id(task), task.name, *facts, task.state_bytes(), self._id(*output)
         for view in self._views:
-            facts = (view.plan.text, None, view.fed.rows, circuits.waiting_for(view))
-            yield self._id(view), view.name, *facts, view.state_bytes(), self._id(circuits.output_of(view))
+            tasks = self._tasks_of(view)
+            ticks = [tick for task in tasks if (tick := task.query.position.last_good_tick) is not None]
+            awaited = circuits.waiting_for(view, map(waiting_for, tasks))
+            facts = (view.plan.text, max(ticks, default=None), view.fed.rows, awaited)
+            size = view.state_bytes() + sum(task.state_bytes() for task in tasks)
+            yield self._id(view), view.name, *facts, size, self._id(circuits.output_of(view))
 
     def _operators(self) -> Iterator[Row]:
         own = {task: list(operators_of(task, self._graph.groups)) for task in self._graph.all_tasks()}
@@ -137,11 +150,16 @@ class Inspector:
 
     def _operators_of_views(self) -> Iterator[Row]:
         served, found = circuits.count_served(self._views), {}
+        outputs: dict[object, list[int]] = {}
         for view in self._views:
             found |= circuits.operators_of(view)
+            for operator, source in circuits.scans_of(view):
+                if isinstance(source, PartNode) and (task := self._graph.tasks.get(source)):
+                    outputs[operator] = [self._id(*next(operators_of(task, self._graph.groups)))]
         for operator, inputs in found.items():
             kind, description, *counts = circuits.facts_of(operator)
-            yield self._id(operator), kind, description, served[operator], *counts, sorted(set(map(self._id, inputs)))
+            ids = {*map(self._id, inputs), *outputs.get(operator, ())}
+            yield self._id(operator), kind, description, served[operator], *counts, sorted(ids)
 
     def _queues(self) -> Iterator[Row]:
         yield from self._other_queues()

@@ -79,7 +79,12 @@ async def explained(
     runtime = transaction.database.runtime.link
     if isinstance(command, commands.Explain):
         if isinstance(command.planned, ViewPlan):
-            return [*command.heading, *await runtime.request(ExplainView(command.planned, command.oid))]
+            lines = [*command.heading, *await runtime.request(ExplainView(command.planned, command.oid))]
+            for number, part in enumerate(command.planned.parts, 1):
+                assert part.planned
+                first, *rest = explain(part.planned, await runtime.request(CountSharers(part.plan)))
+                lines += [f"Part {number}: {first}", *rest]
+            return lines
         return explain(command.planned, await runtime.request(CountSharers(command.planned.plan)))
     if isinstance(command.target, syntax.Select):
         running = Analyze(text=command.target.text)

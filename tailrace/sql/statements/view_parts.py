@@ -12,7 +12,6 @@ from sqlglot import exp
 
 from tailrace.duck.connection import calculator, conform
 from tailrace.model.definitions import Table, arrow_schema
-from tailrace.plan.logical.sources import Planned
 from tailrace.plan.plans import Shedding
 from tailrace.plan.views import Part
 from tailrace.plan.windows import UNBOUNDED
@@ -32,9 +31,10 @@ from tailrace.sql.statements.queries import as_continuous
 
 @dataclass(frozen=True)
 class PartUse(Note):
-    """Of a table in FROM. `keys` are sets of labels that no two of its rows share."""
+    """Of a table in FROM. `titles` are for EXPLAIN, and `keys` are sets of labels that no two of its rows share."""
 
     part: Part
+    titles: Mapping[str, str]
     keys: tuple[frozenset[str], ...] = ()
 
 
@@ -58,7 +58,6 @@ class Parts:
 
     def __init__(self, query: BoundQuery, binder: Binder) -> None:
         self.query, self.binder = query, binder
-        self.planned: dict[Part, Planned] = {}
         self._with_bounds: dict[str, exp.Expr] = {}
 
     def mark_streams(self) -> None:
@@ -115,11 +114,12 @@ class Parts:
         query = replace(self.query, tree=select, outputs=outputs, emit=None, notices=(), shedding=Shedding())
         planned = lower(as_continuous(query, self.binder, replaces=True))
         columns = planned.plan.columns
-        part = Part(planned.plan, blank=blank_sql and conform(calculator().query(blank_sql), arrow_schema(columns)))
-        self.planned[part] = planned
+        blank = conform(calculator().query(blank_sql), arrow_schema(columns)) if blank_sql else None
+        titles = {label: printing.for_people(value) for label, value in shown.items()}
+        note = PartUse(Part(planned.plan, None, blank, planned), titles, tuple(keys))
         relation = Table(next(INLINE_OIDS), use_of(table).stream.name, columns)
         use = Use(relation, tuple((each.label, each.duck_type) for each in outputs), use_of(table).position)
-        return PartUse(part, tuple(keys)).put_on(use.put_on(trees.table(relation.stored_name, table.alias)))
+        return note.put_on(use.put_on(trees.table(relation.stored_name, table.alias)))
 
 
 def windowed_tables(tree: exp.Expr) -> list[exp.Table]:

@@ -8,7 +8,6 @@ from tailrace.model.definitions import ActiveTable, Column, Relation, Stream, Ta
 from tailrace.model.errors import not_built
 from tailrace.model.system import SYSTEM_TABLES
 from tailrace.model.times import UTC
-from tailrace.plan.logical.sources import Planned
 from tailrace.plan.views import VALUE, Builtin, Part, clock_margin
 from tailrace.sql.bound import kinds, printing, trees
 from tailrace.sql.bound.uses import use_of
@@ -18,10 +17,9 @@ from tailrace.sql.statements.view_parts import BoundIn, PartUse
 
 
 class ViewSources:
-    def __init__(self, zone: str, planned: dict[Part, Planned]) -> None:
+    def __init__(self, zone: str) -> None:
         self.numbers: dict[Relation | Part | Builtin, int] = {}
         self._inline: dict[int, Part] = {}
-        self.planned = planned
         self._zone = zone
 
     def one_row(self) -> relations.Relation:
@@ -36,8 +34,11 @@ class ViewSources:
                 hint = f"With a window it is a stream: {relation.name} < VISIBLE '1 second' ADVANCE '1 second' >."
             raise not_built(f"in a live view, {relation.name}", hint, position=use.position)
         declared = {column.name: column.type for column in relation.columns}
+        titles = part.titles if part else {}
         columns = {
-            label: kinds.declare(values.new_column(kind, f"{table.alias}.{label}"), declared.get(label))
+            label: kinds.declare(
+                values.new_column(kind, titles.get(label, f"{table.alias}.{label}")), declared.get(label)
+            )
             for label, kind in use.columns
         }
         unique = [each.columns for each in getattr(relation, "constraints", ()) if each.kind == "PRIMARY KEY"]
@@ -45,10 +46,14 @@ class ViewSources:
         source: Relation | Part = relation
         title = f"{relation.kind} {relation.name}"
         if part:
-            source, title = part.part, f"the latest tick of {relation.name} {part.part.plan.inputs[0].window}"
-        elif use.inline:
-            source = self._inline.setdefault(relation.oid, Part(use.inline.planned.plan, use.inline.stream))
-            self.planned[source] = use.inline.planned
+            source, title = part.part, f"the latest tick of {relation.name}"
+        elif inline := use.inline:
+            source = self._inline.setdefault(
+                relation.oid, Part(inline.planned.plan, inline.stream, None, inline.planned)
+            )
+        if isinstance(source, Part):
+            self._number(source)
+            title += f" (part {[each for each in self.numbers if isinstance(each, Part)].index(source) + 1})"
         rows = relations.Source(self._number(source), title, columns, keys, only_appends=is_stream)
         if isinstance(relation, Stream):
             rows.follow_clock(columns[relation.time_column], clock_margin(self._zone))

@@ -53,8 +53,8 @@ def plan_view(select: syntax.Select, context: Context, column_names: Sequence[st
     query = binder.bounded(*binder.query(select.tree.copy()), select)
     if binder.uses_session:
         raise not_built("in a materialized view, a function of the session such as current_user")
-    parts = _with_windows_cut_out(query, binder)
-    columns, sources = named(columns_of(query.outputs), list(column_names)), ViewSources(context.zone, parts.planned)
+    _cut_out_windows(query, binder)
+    columns, sources = named(columns_of(query.outputs), list(column_names)), ViewSources(context.zone)
     circuit = circuit_of(query.tree, [column.type.duck for column in columns], sources)
     read, settings = tuple(sources.numbers), Settings(context.max_state, context.zone)
     notices = [notice for each in read if isinstance(each, Part) for notice in each.plan.notices]
@@ -65,7 +65,7 @@ def plan_view(select: syntax.Select, context: Context, column_names: Sequence[st
     )
 
 
-def _with_windows_cut_out(query: BoundQuery, binder: Binder) -> Parts:
+def _cut_out_windows(query: BoundQuery, binder: Binder) -> None:
     parts, planning = Parts(query, binder), planning_with(binder)
     parts.mark_streams()
     if windowed_tables(query.tree):
@@ -79,7 +79,6 @@ def _with_windows_cut_out(query: BoundQuery, binder: Binder) -> Parts:
             ordering.settle_query(each)
     parts.cut_rows()
     parts.cut_bounds()
-    return parts
 
 
 def _growing(steps: Circuit, sources: Sequence[object]) -> Iterator[Notice]:
