@@ -31,6 +31,7 @@ from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.rebuilding import Rebuilder
 from tailrace.runtime.tasks.task import Task
 from tailrace.runtime.views.node import ViewNode
+from tailrace.runtime.views.parts import PartNode, WindowPart
 from tailrace.runtime.views.past import Past
 from tailrace.runtime.views.subscription import Subscriber, Subscription
 
@@ -69,8 +70,7 @@ class Driver:
         """Fill views and replay history for about this long, and at least one slice of each."""
         self._fill_views(deadline := time.monotonic() + seconds)
         while self.graph.lagging:
-            self._commit_followed(self.graph.downstream(self.graph.lagging[:1]))
-            self._run(self.graph.downstream([self.graph.catch_up()]))
+            self._replay_slice()
             if time.monotonic() >= deadline:
                 return
 
@@ -94,10 +94,13 @@ class Driver:
         self._run(self.graph.downstream(nodes), durable=sink.node is not None)
         return notices
 
-    def subscribe(self, name: str, plan: SubscriptionPlan, reader: Subscriber) -> None:
+    def subscribe(self, name: str, plan: SubscriptionPlan, reader: Subscriber) -> list[Notice]:
+        for part in plan.view.parts:
+            self.graph.check(part.plan)
         self._writer.flush()
         node = self.graph.subscribe(name, plan, reader)
         self.settle([node, *(each for each in node.inputs if isinstance(each, FollowedTable))])
+        return self._start_parts()
 
     def stop(self, sink: Sink) -> None:
         self.graph.stop(sink)
@@ -110,19 +113,19 @@ class Driver:
         self._run(self.graph.downstream([sink] if isinstance(sink, Source) else []), durable=True)
 
     def define(self, relation: Relation, plan: QueryPlan | ViewPlan | None) -> list[Notice]:
-        if isinstance(plan, QueryPlan):
-            self.graph.check(plan)
+        for query in [part.plan for part in plan.parts] if isinstance(plan, ViewPlan) else filter(None, [plan]):
+            self.graph.check(query)
         self._writer.run_alone(stored.create_sql(relation))
         source = self.graph.add(relation, plan)
         if isinstance(plan, QueryPlan):
             return self.start(str(relation.name), plan, source)
         self.settle([source, *(each for each in source.inputs if isinstance(each, FollowedTable))])
-        return _waiting_notices(source)
+        return [*self._start_parts(), *_waiting_notices(source)]
 
     def rebuild(self, oid: int, relation: Relation, plan: QueryPlan | ViewPlan) -> list[Notice]:
         """Begin to build a view or active table anew, under an oid of its own."""
         self._run(self.graph.downstream(self._rebuilder.begin(oid, relation, plan)))
-        return _waiting_notices(self.graph.sources[oid])
+        return [*self._start_parts(), *_waiting_notices(self.graph.sources[oid])]
 
     def end_rebuild(self, oid: int, old: Relation, relation: Relation | None) -> None:
         """What was built becomes the `relation`, or with none is dropped."""
@@ -219,9 +222,10 @@ class Driver:
         graph.reorder()
         for table, rows in removed.items():
             table.note_removed(rows)
-        self._checkpoints.record([*sources, *graph.run(graph.downstream([*removed, *views]))], durable=True)
-        self._fill_views(math.inf)
-        for task in tasks:
+        changed = [*removed, *views, *(each for each in sources if isinstance(each, WindowPart))]
+        self._checkpoints.record([*sources, *graph.run(graph.downstream(changed))], durable=True)
+        self._fill_views(math.inf, sources)
+        for task in (each for each in tasks if not isinstance(each.sink, PartNode)):
             self._start_again(task.name, task.query.plan, task.sink, sources)
 
     def resume(self, relations: list[tuple[Relation, QueryPlan | ViewPlan | None]], sinks: list[SinkConnector]) -> None:
@@ -239,22 +243,46 @@ class Driver:
     def save_all(self) -> None:
         self._checkpoints.save_all()
 
-    def _fill_views(self, deadline: float) -> None:
-        while views := self.graph.views.fillable:
-            self._commit_followed(nodes := self.graph.downstream(views[:1]))
-            views[0].fill()
-            self._run(nodes, durable=views[0].node is not None and not views[0].is_behind)
+    def _fill_views(self, deadline: float, afresh: Container[Source] = ()) -> None:
+        """A view is filled once its windows have read their archives."""
+        while True:
+            self._start_parts(afresh)
+            if views := self.graph.views.fillable:
+                self._commit_followed(nodes := self.graph.downstream(views[:1]))
+                views[0].fill()
+                self._run(nodes, durable=views[0].node is not None and not views[0].is_behind)
+            elif any(isinstance(task.consumer, WindowPart) for task in self.graph.lagging):
+                self._replay_slice()
+            else:
+                return
             if time.monotonic() >= deadline:
                 return
 
-    def _start_again(self, name: str, plan: QueryPlan, sink: Sink, afresh: Container[Source] = ()) -> None:
+    def _replay_slice(self) -> None:
+        self._commit_followed(self.graph.downstream(self.graph.lagging[:1]))
+        self._run(self.graph.downstream([self.graph.catch_up()]))
+
+    def _start_parts(self, afresh: Container[Source] = ()) -> list[Notice]:
+        """Start as new the views' parts that have no task: after CREATE, TRUNCATE, or a crash in mid-filling."""
+        notices: list[Notice] = []
+        for view in [each for each in self.graph.views.nodes if each.current.parts]:
+            for part in (each for each in view.current.parts if each not in self.graph.tasks):
+                awaited = (each for each in self.graph.views.nodes if each.view.oid in part.spec.plan.needs)
+                if not (view.failure or any(each.is_behind for each in awaited)):
+                    part.start_afresh()
+                    self._run(self.graph.downstream([part]))
+                    notices += self._start_again(str(view.view.name), part.spec.plan, part, afresh)
+        return list(dict.fromkeys(notices))
+
+    def _start_again(self, name: str, plan: QueryPlan, sink: Sink, afresh: Container[Source] = ()) -> list[Notice]:
         """A view that the query reads may have stopped meanwhile."""
         try:
-            self.start(name, plan, sink, afresh=afresh)
+            return self.start(name, plan, sink, afresh=afresh)
         except SqlError as error:
             sink.end(error)
             self._services.journal.failed(name, None, error, lasting=sink.node is not None)
             self._run(self.graph.downstream([sink] if isinstance(sink, Source) else []), durable=True)
+            return []
 
     def _commit_followed(self, nodes: list[Node]) -> None:
         """A query reads an archive or APPEND table as what is committed, plus the rows of the batch in hand."""

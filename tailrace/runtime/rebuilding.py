@@ -44,11 +44,16 @@ class Rebuilder:
             assert isinstance(old, TableSink)
             return self._begin_table(oid, old, plan)
         assert isinstance(old, ViewNode)
+        for part in plan.parts:
+            graph.check(part.plan)
         successor = graph.add_successor(oid, old, plan)
         try:
             old.past.kept(old.plan, successor.current)
         except SqlError as error:
             successor.stop(error)
+        for part in successor.current.parts:
+            # One that has stopped is to start again.
+            part.failure = None
         return [successor, *successor.followed_tables]
 
     def take_over(self, oid: int, old: Relation, relation: Relation) -> list[Node]:

@@ -2,7 +2,6 @@ CREATE STREAM s (v integer, ts timestamp CQTIME) TYPE ARCHIVED WITH (retention =
 CREATE ACTIVE TABLE recent APPEND WITH (retention = '16 s') AS SELECT v FROM s;
 CREATE ACTIVE TABLE long APPEND AS SELECT sum(v), window_end() FROM s < VISIBLE '2 minutes' ADVANCE '2 minutes' >;
 CREATE MATERIALIZED VIEW total AS SELECT count(*) FROM s;
-~ has no window
 INSERT INTO s SELECT n, timestamp '2026-01-05 09:00:00' + n * interval '1 s' FROM generate_series(1, 60) AS n;
 SELECT min(v), max(v) FROM s;
 > 52|60

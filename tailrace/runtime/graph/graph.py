@@ -24,6 +24,7 @@ from tailrace.runtime.tasks.shared_task import SharedTask
 from tailrace.runtime.tasks.task import Task, new_query
 from tailrace.runtime.views.followed import FollowedView
 from tailrace.runtime.views.node import ViewNode
+from tailrace.runtime.views.parts import PartNode, WindowPart, parts_of
 from tailrace.runtime.views.subscription import Subscriber, Subscription
 from tailrace.runtime.views.successor import Successor
 from tailrace.runtime.views.views import Views
@@ -80,7 +81,7 @@ class Graph:
 
     def is_behind(self, sink: Sink) -> bool:
         if isinstance(sink, ViewNode):
-            return sink in self.views.nodes and sink.is_behind
+            return sink in self.views.nodes and (sink.is_behind or any(map(self.is_behind, sink.current.parts)))
         return sink in self.tasks and any(each.lag for each in self.tasks[sink].with_helpers())
 
     def downstream(self, changed: Iterable[Node]) -> list[Node]:
@@ -95,7 +96,7 @@ class Graph:
         """Like `downstream`, but for what follows a table's or view's changes, and so need not start again."""
         found: set[Node] = {stream_node}
         for node, inputs in self.order:
-            followed = (TableSink, ViewNode) if not isinstance(node, Task) else FollowedView
+            followed = (TableSink, ViewNode, WindowPart) if not isinstance(node, Task) else FollowedView
             if any(each in found and not isinstance(each, followed) for each in inputs):
                 found.add(node)
         return [node for node, _ in self.order if node in found]
@@ -148,6 +149,10 @@ class Graph:
                 self.stop(node.consumer)
         self.groups.merge_joins()
         failed = [node for node in nodes if isinstance(node, ViewNode) and node.failure]
+        if failed:
+            self._stop_unread_parts()
+        for part in (node for node in nodes if isinstance(node, PartNode)):
+            part.is_ready = part in self.tasks and not (isinstance(part, WindowPart) and self.is_behind(part))
         stopped = [sink for view in failed for sink in self._stop_readers(view)]
         return [*nodes, *stopped, *self.views.end_round(nodes)]
 
@@ -166,6 +171,7 @@ class Graph:
         if isinstance(plan, ViewPlan):
             assert isinstance(relation, MaterializedView)
             read = {n: self._followed(each, past) for n, each in enumerate(plan.sources) if isinstance(each, Relation)}
+            read |= parts_of(plan, node, past, self._services)
             source: Source = self.views.add(relation, plan, read, past.get(node, {}))
         elif isinstance(relation, ActiveTable):
             source = TableSink(relation, self._services, node, past.get(node, {}))
@@ -177,13 +183,16 @@ class Graph:
 
     def subscribe(self, name: str, plan: SubscriptionPlan, reader: Subscriber) -> Subscription:
         """All that it reads must be committed."""
-        node = self.views.subscribe(name, plan, reader, self._newly_read(plan.view))
+        node = self.views.subscribe(
+            name, plan, reader, self._newly_read(plan.view) | parts_of(plan.view, None, _NEW, self._services)
+        )
         self.sources[node.view.oid], self.subscriptions[reader], self._order = node, node, None
         return node
 
     def add_successor(self, oid: int, old: ViewNode, plan: ViewPlan) -> Successor:
         """All that it reads must be committed."""
-        node = self.views.add_successor(oid, old, plan, self._newly_read(plan))
+        read = self._newly_read(plan) | parts_of(plan, old.node, _NEW, self._services, old.current.parts)
+        node = self.views.add_successor(oid, old, plan, read)
         self.sources[oid], self._order = node, None
         return node
 
@@ -305,7 +314,10 @@ class Graph:
 
     def remove(self, definitions: list[Definition]) -> None:
         gone = {each.oid: each for each in definitions if isinstance(each, Stream | Table | ActiveTable)}
-        needs = {sink: (*task.query.plan.needs, int(task.node or 0)) for sink, task in self.tasks.items()}
+        needs = {
+            sink: (*task.query.plan.needs, int((task.node or "0").partition(".")[0]))
+            for sink, task in self.tasks.items()
+        }
         needs |= {reader: each.plan.needs for reader, each in self.subscriptions.items()}
         for sink, needed in needs.items():
             if dropped := next((gone[oid] for oid in needed if oid in gone), None):
@@ -338,11 +350,17 @@ class Graph:
         """A table that has lost its last follower is written as fast as any other again."""
         self._order = None
         read = {each for source in self.sources.values() for each in source.inputs}
+        self._stop_unread_parts()
         for oid, each in list(self.sources.items()):
             if isinstance(each, FollowedTable) and each.is_followed and each not in read:
                 each.unfollow()
                 if not isinstance(each, TableSink):
                     del self.sources[oid]
+
+    def _stop_unread_parts(self) -> None:
+        read = {part for view in self.views.nodes if not view.failure for part in view.current.parts}
+        for part in [each for each in self.tasks if isinstance(each, PartNode) and each not in read]:
+            self.stop(part)
 
     def _followed(self, relation: Relation, past: Mapping[str, Progress]) -> Source:
         if isinstance(relation, Table) and relation.oid not in self.sources:

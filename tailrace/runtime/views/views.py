@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Iterable, Mapping
 
 from tailrace.engine.circuit.dataflow import Round
-from tailrace.engine.circuit.operator import AnyOperator
 from tailrace.model.definitions import MaterializedView, Relation
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import SECOND
@@ -100,9 +99,14 @@ class Views:
                 source.leads.add(stream)
                 for each in source.inputs:
                     lead(each, stream)
+                for part in source.current.parts:
+                    if [each.oid for each in part.spec.plan.named_streams] == [stream.stream.oid]:
+                        part.lead = stream.stream.oid
 
         for node in self.nodes:
             node.leads = set()
+            for part in node.current.parts:
+                part.lead = None
         for each in self.followed.values():
             lead(each.view, each.lead)
 
@@ -140,7 +144,7 @@ class Views:
             node.review_sharing()
         faults = {node: self._load(node, loaded) for node in live}
         for node in live:
-            lacks = any(trace not in loaded for _, _, trace in node.dataflow.traces())
+            lacks = any(trace not in loaded for _, _, trace in node.current.traces())
             if fault := faults[node] or ("is missing" if lacks else ""):
                 self._rebuild(node, fault, has_readers(node))
             else:
@@ -152,7 +156,7 @@ class Views:
             stored = node.saved.load()
         except UnusableSnapshotError as fault:
             return str(fault)
-        for name, _, trace in node.dataflow.traces():
+        for name, _, trace in node.current.traces():
             if name in stored and trace not in loaded:
                 trace.runs, trace.unsaved = stored[name].runs, RowTrace()
                 loaded.add(trace)
@@ -167,9 +171,9 @@ class Views:
             log.warning("the stored state of view %r %s, so it is rebuilt", str(node.view.name), fault)
 
     def _assign_traces(self) -> None:
-        self._stored, taken = {}, set[AnyOperator]()
+        self._stored, taken = {}, set[object]()
         for node in (each for each in self.nodes if each.is_live):
-            own = {name: trace for name, operator, trace in node.dataflow.traces() if operator not in taken}
+            own = {name: trace for name, operator, trace in node.current.traces() if operator not in taken}
             self._stored[node] = own
             node.is_unsaved |= list(own) != node.saved.names
             taken.update(node.dataflow.operators)

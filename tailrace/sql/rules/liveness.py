@@ -91,7 +91,7 @@ def _led(view: MaterializedView, sources: set[int], catalog: Catalog, position: 
     def leads(relation: Relation) -> set[Relation]:
         if not isinstance(relation, MaterializedView):
             return {relation} if sources & catalog.source_streams(relation) else set()
-        read = catalog.with_oids(relation.derivation.live)
+        read = catalog.read_live(relation.derivation)
         return {lead for each in read if isinstance(each, Relation) for lead in leads(each)}
 
     lead, *others = sorted(leads(view), key=lambda each: each.oid)
