@@ -50,7 +50,7 @@ class Recovery:
         self._replayed_rows = 0
 
     def run(
-        self, relations: list[tuple[Relation, QueryPlan | ViewPlan | None]], sinks: list[SinkConnector]
+        self, relations: list[tuple[Relation, QueryPlan | ViewPlan | None]], sinks: list[tuple[SinkConnector, Relation]]
     ) -> list[tuple[str, QueryPlan, Source]]:
         """Return the queries that were defined and never ran."""
         began, never_ran = time.monotonic(), []
@@ -62,6 +62,8 @@ class Recovery:
                 self._graph.attach(str(relation.name), plan, source, self._progress)
             elif plan and source.failure is None:
                 never_ran.append((str(relation.name), plan, source))
+        delivered = {sink: self._graph.add_sink(sink, relation, self._progress) for sink, relation in sinks}
+        self._restore_views()
         nodes: list[Node] = [node for node, _ in self._graph.order]
         tasks = [node for node in nodes if isinstance(node, Task)]
         for node in nodes:
@@ -82,12 +84,23 @@ class Recovery:
                 self._rebuild(task)
             elif self._lost.intersection(task.stream_nodes):
                 self._report_partial_ticks(task, _CRASHED)
-        self._graph.views.restore(has_readers=lambda view: len(self._graph.downstream([view])) > 1)
-        for sink in sinks:
-            self._restore_backlog(sink)
+        for sink, stream_node in delivered.items():
+            self._restore_backlog(sink, stream_node)
         self._graph.reorder()
         log.info("recovered in %.2f s, after replaying %d rows", time.monotonic() - began, self._replayed_rows)
         return never_ran
+
+    def _restore_views(self) -> None:
+        """This comes first, since a rebuilt window may have a tick, which must find the rows that it replaces."""
+        graph = self._graph
+        parts = [(view, part) for view in graph.views.nodes if view.is_live for part in view.current.parts]
+        for view, part in parts:
+            if "query" in self._progress.get(part.node or "", {}):
+                graph.attach(str(view.view.name), part.spec.plan, part, self._progress)
+        graph.views.restore(has_readers=lambda view: len(graph.downstream([view])) > 1)
+        for view, part in parts:
+            if not view.is_live:
+                graph.stop(part)
 
     def _restore_stream(self, stream_node: StreamNode) -> None:
         key = SnapshotKey(stream_node.node or "", STREAM)
@@ -107,8 +120,7 @@ class Recovery:
             message = f"{_CRASHED}, and lost {count} rows that waited"
             self._report(str(stream_node.stream.name), stream_node.fed.clock, message)
 
-    def _restore_backlog(self, sink: SinkConnector) -> None:
-        stream_node = self._graph.stream_node(sink.stream)
+    def _restore_backlog(self, sink: SinkConnector, stream_node: StreamNode) -> None:
         backlog = stream_node.add_backlog(sink)
         position = stream_node.positions.pop(str(sink.oid), None)
         if not (stream_node.stream.archived or self._services.storage.has_table(sink.backlog_table)):

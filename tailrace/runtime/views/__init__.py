@@ -3,6 +3,7 @@
 views        all of them together: what they share, and which must be filled or follow the clock
 node         one view: the changes that go in and come out
 computation  its circuit, and how far that has been fed
+parts        what its own continuous queries fill: its windows and inline streams
 filling      the rows that its sources had before it was made
 past         which of its old rows stay when it is built anew
 successor    the circuit that OR REPLACE or REFRESH fills beside it

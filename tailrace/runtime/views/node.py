@@ -21,6 +21,7 @@ from tailrace.runtime.storage.database import Progress
 from tailrace.runtime.storage.following import StillFillingError
 from tailrace.runtime.views import retention
 from tailrace.runtime.views.computation import Computation, Shared
+from tailrace.runtime.views.parts import PartNode
 from tailrace.runtime.views.past import Kept, Past
 from tailrace.runtime.views.saving import SavedState
 from tailrace.runtime.views.table import ViewTable, Written
@@ -128,6 +129,8 @@ class ViewNode(Source):
         if self.dataflow.left_out:
             cause = next(reversed(self.current.errors), SqlError(SqlState.DATA_EXCEPTION, "an expression fails"))
             return warning(f"{name} leaves out rows: {cause.message}", cause.state, hint="tcq_errors lists the causes.")
+        if lost := next(filter(None, (each.error for each in self.current.windows.values())), None):
+            return warning(f"{name} lacks a window's latest tick: {lost.message}", lost.state)
         return next(filter(None, (each.trouble for each in self._views)), None)
 
     @property
@@ -139,6 +142,7 @@ class ViewNode(Source):
         errors = [(each.state.value, each.message) for each in self.current.errors[-1:]]
         own = {"is_live": self.is_live, "next_id": self.table.next_id, "since": self.current.since}
         own |= {"now": self._saved_now, "errors": errors, "past": asdict(self.past), "is_read": self.is_read}
+        own |= {"parts": {str(n): each.node for n, each in self.current.sources.items() if each in self.current.parts}}
         return super().progress() | own | self.saved.progress()
 
     def state_bytes(self) -> int:
@@ -152,12 +156,14 @@ class ViewNode(Source):
             if current.filling and news:
                 current.filling.put(news)
             elif self.is_live:
+                current.unpause_parts()
                 changes, marks = news | current.clock_changes(), AT_ONCE
                 if self.leads:
                     ticked = {n: own for n, each in current.sources.items() if (own := self._in_ticks(each))}
                     changes, marks = in_one_order({n: Ticked(own) for n, own in changes.items()} | ticked)
                 self._publish(Ticked(consolidate(current.apply(changes)), marks))
                 self.is_unsaved |= bool(news or self.changes or self.written)
+                self.is_unsaved |= any(each.held.trace.unsaved for each in current.windows.values())
                 self._report(error for each in self.dataflow.failures for error in each.errors)
                 self.dataflow.forget(clocks := self.clocks)
                 self.table.forget(clocks)
@@ -257,6 +263,8 @@ class ViewNode(Source):
             yield
             if failed := next((each for each in self._views if each.failure), None):
                 raise failed.as_cause
+            if failure := next(filter(None, (each.failure for each in self.current.parts)), None):
+                raise failure
             self.current.check_size(self.table.nbytes)
         except SqlError as error:
             self.stop(error)
@@ -266,7 +274,8 @@ class ViewNode(Source):
 
     @property
     def _can_begin(self) -> bool:
-        is_held_up = bool(self.awaited_tables) or any(each.is_behind for each in self._views)
+        is_held_up = any(each.is_behind for each in self.inputs)
+        is_held_up |= not all(each.is_ready for each in self.current.parts)
         return self.current.filling is not None or not is_held_up
 
     @property
@@ -276,7 +285,7 @@ class ViewNode(Source):
     def _in_ticks(self, source: Source) -> Ticked | None:
         if isinstance(source, StreamNode) and source.latest and source in self.leads:
             return row_by_row(source.latest, source.stream.oid)
-        return source.ticked if isinstance(source, ViewNode) else None
+        return source.ticked if isinstance(source, ViewNode | PartNode) else None
 
     def _net_changes(self, new: Computation, view: MaterializedView, table: ViewTable) -> Changes:
         """Return how the result of a filled circuit differs from the stored rows, but for those that must stay."""

@@ -37,7 +37,7 @@ class Kept(NamedTuple):
 
 @dataclass
 class Past:
-    """What a view's rows rest on, by the oids of its streams."""
+    """What a view's rows rest on, by the nodes of its streams."""
 
     starts: dict[str, int] = field(default_factory=dict)
     """The number of the last row from before the view was made."""
@@ -45,16 +45,16 @@ class Past:
     """If it has stopped, the clocks then."""
 
     def note_filled(self, computation: Computation) -> None:
-        own = {str(each.stream.oid): computation.since[str(n)] for n, each in computation.streams.items()}
-        self.starts, self.stopped_at = {oid: self.starts.get(oid, since) for oid, since in own.items()}, None
+        own = {str(each.node): computation.since[str(n)] for n, each in computation.streams.items()}
+        self.starts, self.stopped_at = {node: self.starts.get(node, since) for node, since in own.items()}, None
 
     def note_stopped(self, computation: Computation) -> None:
         if self.stopped_at is None:
-            self.stopped_at = {str(each.stream.oid): each.fed.clock for each in computation.streams.values()}
+            self.stopped_at = {str(each.node): each.fed.clock for each in computation.streams.values()}
 
     def lacking(self, new: Computation) -> list[int]:
         """Return the sources that cannot give it all the rows that the view has counted."""
-        starts = {number: self.starts.get(str(each.stream.oid)) for number, each in new.streams.items()}
+        starts = {number: self.starts.get(str(each.node)) for number, each in new.streams.items()}
         return [number for number, start in starts.items() if start is not None and new.lost(number).rows > start]
 
     def kept(self, old: ViewPlan, new: Computation) -> Kept | None:
@@ -65,7 +65,11 @@ class Past:
         is_row_wise = _is_row_wise(old) and _is_row_wise(new.plan)
         if is_row_wise and not stream.archived and self.stopped_at is None:
             return Kept()
-        clock = new.streams[number].fed.clock if self.stopped_at is None else self.stopped_at.get(str(stream.oid))
+        clock = (
+            new.streams[number].fed.clock
+            if self.stopped_at is None
+            else self.stopped_at.get(str(new.streams[number].node))
+        )
         lost = new.lost(number).clock
         if horizon and horizon.sources == tuple(lacking) and _is_alike(old, horizon) and lost is not None:
             edge = _value(horizon, {number: lost + clock_margin(new.plan.settings.zone)}, new)

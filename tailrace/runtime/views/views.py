@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from tailrace.engine.circuit.dataflow import Round
-from tailrace.engine.circuit.operator import AnyOperator
 from tailrace.model.definitions import MaterializedView, Relation
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import SECOND
@@ -101,9 +100,14 @@ class Views:
                 source.leads.add(stream)
                 for each in source.inputs:
                     lead(each, stream)
+                for part in source.current.parts:
+                    if [each.oid for each in part.spec.plan.named_streams] == [stream.stream.oid]:
+                        part.lead = stream.stream.oid
 
         for node in self.nodes:
             node.leads = set()
+            for part in node.current.parts:
+                part.lead = None
         for each in self.followed.values():
             lead(each.view, each.lead)
 
@@ -141,7 +145,7 @@ class Views:
             node.review_sharing()
         faults = {node: self._load(node, loaded) for node in live}
         for node in live:
-            lacks = any(trace not in loaded for _, _, trace in node.dataflow.traces())
+            lacks = any(trace not in loaded for _, _, trace in node.current.traces())
             if fault := faults[node] or ("is missing" if lacks else ""):
                 # It may lack what another view stores for it.
                 storer = node if faults[node] else next(filter(faults.get, live), node)
@@ -155,7 +159,7 @@ class Views:
             stored = node.saved.load()
         except UnusableSnapshotError as fault:
             return str(fault)
-        for name, _, trace in node.dataflow.traces():
+        for name, _, trace in node.current.traces():
             if name in stored and trace not in loaded:
                 trace.runs, trace.unsaved = stored[name].runs, RowTrace()
                 loaded.add(trace)
@@ -172,9 +176,9 @@ class Views:
             log.warning("the stored state of view %r %s, so it is rebuilt", str(node.view.name), fault)
 
     def _assign_traces(self) -> None:
-        self._stored, taken = {}, set[AnyOperator]()
+        self._stored, taken = {}, set[object]()
         for node in (each for each in self.nodes if each.is_live):
-            own = {name: trace for name, operator, trace in node.dataflow.traces() if operator not in taken}
+            own = {name: trace for name, operator, trace in node.current.traces() if operator not in taken}
             self._stored[node] = own
             node.is_unsaved |= list(own) != node.saved.names
             taken.update(node.dataflow.operators)

@@ -8,6 +8,7 @@ from tailrace.catalog.catalog import describe
 from tailrace.connectors.files import confined
 from tailrace.connectors.interface import ConnectorError
 from tailrace.ipc import messages
+from tailrace.ipc.starting import change_streams
 from tailrace.model.definitions import ActiveTable, Connector, Definition, Relation, Role, Stream, derivation_of
 from tailrace.model.errors import Notice, SqlError, SqlState, warning
 from tailrace.plan.plans import QueryPlan
@@ -53,8 +54,8 @@ async def _create(command: Create, transaction: Transaction) -> str:
     if isinstance(definition, _AT_ONCE):
         needed = transaction.catalog.with_oids(plan.needs if plan else ()) + transaction.catalog.rests_on(definition)
         await settle_for_streams(needed, definition, transaction)
-        if isinstance(plan, ViewPlan):
-            await settle_for_view(plan, transaction)
+        if plan:
+            await settle_for_following(plan, transaction)
         async with database.ddl_lock:
             check_committed(needed, database)
             notices = await database.runtime.link.request(_checked_request(definition, old, plan, database))
@@ -103,7 +104,7 @@ def _checked_request(
             confined(job)
         except (ConnectorError, OSError, ValueError) as error:
             raise SqlError(SqlState.INSUFFICIENT_PRIVILEGE, str(error)) from None
-    return messages.Attach(new, old)
+    return messages.Attach(new, catalog.relation_of(new), old)
 
 
 def _check_replaceable(old: Definition, new: Definition, database: Database) -> None:
@@ -118,8 +119,7 @@ async def _rebuild(command: Rebuild, transaction: Transaction) -> str:
     client, database = transaction.client, transaction.database
     oid, old, new, plan = command.oid, command.old, command.definition, command.plan
     await settle_for_streams(needed := transaction.catalog.with_oids(plan.needs), new, transaction)
-    if isinstance(plan, ViewPlan):
-        await settle_for_view(plan, transaction)
+    await settle_for_following(plan, transaction)
     link = database.runtime.link
     try:
         async with database.ddl_lock:
@@ -238,11 +238,12 @@ async def settle_for_streams(needed: list[Definition], new: Definition | None, t
         await transaction.commit()
 
 
-async def settle_for_view(plan: ViewPlan, transaction: Transaction) -> None:
+async def settle_for_following(plan: QueryPlan | ViewPlan, transaction: Transaction) -> None:
     """A new follower of a table waits for the transactions that have written it, and so would wait for this one."""
-    if transaction.has_written_to(each for each in plan.sources if isinstance(each, Relation)):
+    followed = [*(plan.sources if isinstance(plan, ViewPlan) else ()), *(each.of for each in change_streams(plan))]
+    if transaction.has_written_to(each for each in followed if isinstance(each, Relation)):
         if transaction.explicit:
-            message = "a live view cannot begin to follow a table that this transaction has written"
+            message = "cannot begin to follow a table that this transaction has written"
             raise SqlError(SqlState.ACTIVE_TRANSACTION, message, hint="COMMIT first.")
         await transaction.commit()
 

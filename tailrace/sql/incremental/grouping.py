@@ -39,6 +39,8 @@ def grouped(
         by = list(dict.fromkeys([*outer, *(compared[place] for place in sorted(kept))]))
         groups = _groups(arguments if kept else _with_blanks(arguments, block, outer), by, calls)
         if not sets:
+            if shown != compared:
+                groups.keys.append(values.names_in(*outer, *shown))
             return Result(block.domain.over(groups, outer), [*shown, *results], has_one_row=not keys)
         own = [each for each in groups.columns.values() if each not in by or each in outer]
         given = [(each, each) for each in own]
@@ -98,8 +100,9 @@ def group(select: exp.Expr, block: Block, parts: Sequence[exp.Expr], merge: Merg
     )
     result = grouped(block, own_keys, lambda calls: [(merge or Calls.result)(calls, each) for each in own_calls], sets)
     block, left_out = result.block, result.values[len(keys) + len(wholes) :]
-    for node, value in zip([*keys, *wholes], result.values, strict=False):
-        block.computed[node] = like(node, value)
+    # The sort keys that settle an aggregate's ties have types only once they are translated.
+    for node, typed, value in zip([*keys, *wholes], [*keys, *own_calls], result.values, strict=False):
+        block.computed[node] = like(typed, value)
         if isinstance(node, exp.Column):
             block.names[node.table, node.name] = block.computed[node]
     for node in subtotals:
