@@ -42,9 +42,19 @@ CREATE ACTIVE TABLE highs APPEND AS SELECT symbol, max(price) FROM trades < VISI
 CREATE ACTIVE TABLE visits APPEND WITH (retention = '80 s') AS
     SELECT symbol, count(*), window_end() FROM trades < PARTITION BY symbol SESSION '150 ms' > GROUP BY symbol;
 """
+VIEWS = {
+    "sectors": "SELECT sector, sum(volume) AS volume, max(price) FROM trades JOIN members USING (symbol) GROUP BY 1",
+    "leader": "SELECT sector, volume FROM sectors ORDER BY 2 DESC, 1 LIMIT 1",
+    "buckets": "SELECT date_trunc('second', ts), count(DISTINCT symbol), min(bid) FROM quotes GROUP BY 1",
+    "large": "SELECT symbol, price FROM trades WHERE volume > 990",
+    "recent": "SELECT symbol, sum(volume) FROM trades < VISIBLE '8 s' ADVANCE '1 s' > GROUP BY symbol",
+    "of_results": "SELECT symbol, count(*), min(bid) FROM visits JOIN latest USING (symbol) GROUP BY 1",
+}
+SCHEMA += "".join(f"CREATE MATERIALIZED VIEW {name} AS {query};\n" for name, query in VIEWS.items())
+SCHEMA += "CREATE ACTIVE TABLE led APPEND AS SELECT cqseq AS trade, leader.* FROM trades, leader WHERE price < 50;\n"
 TABLES = [
     *("trades", "quotes", "rolled", "chained", "by_start", "inline", "spreads", "totals", "latest", "as_of"),
-    *("jumps", "highs", "visits", "tcq_streams", "tcq_errors"),
+    *("jumps", "highs", "visits", "tcq_streams", "tcq_errors", *VIEWS, "led"),
 ]
 CHUNK_ROWS = 500
 VICTIMS = ["all", "all", "all", "runtime", "runtime", "ingress", "server"]
@@ -97,7 +107,9 @@ def finish(server, senders):
         for sender in senders:
             sql.execute(f"ADVANCE STREAM {sender.stream} BY '5 s'")
         columns = {"tcq_streams": "name, clock, accepted, rejected, late, waiting"}
-        selects = {name: f"SELECT {columns.get(name, '*')} FROM {name}" for name in TABLES}
+        # A stored folder has the tables of the release that wrote it.
+        present = {name for (name,) in sql.execute("SELECT relname FROM pg_class")}
+        selects = {name: f"SELECT {columns.get(name, '*')} FROM {name}" for name in TABLES if name in present}
         return {name: Counter(text_rows(sql.execute(select))) for name, select in selects.items()}
 
 

@@ -1,5 +1,6 @@
 """Dying children, a full disk, damaged snapshots and idle transactions."""
 
+import re
 import resource
 from pathlib import Path
 
@@ -18,6 +19,7 @@ SCHEMA = """
     CREATE MATERIALIZED VIEW loose AS SELECT sum(v) FROM u;
     CREATE TABLE t (id serial PRIMARY KEY, v integer);
 """
+WITH_SNAPSHOTS = re.sub(r"MATERIALIZED VIEW (\w+)", r"ACTIVE TABLE \1 REPLACE", SCHEMA)
 NOISE = "INSERT INTO s SELECT (random() * 1e15)::bigint, '2026-01-05' FROM generate_series(1, {})"
 
 
@@ -95,12 +97,15 @@ def test_a_full_disk_refuses_writes_until_there_is_room(small_disk):
         sql.execute(SCHEMA + "CREATE STREAM passing (v bigint, ts timestamp CQTIME)")
         insert(sql, "s", 1)
         insert(sql, "u", 1)
+        sql.execute("CREATE TABLE followed (v integer); CREATE MATERIALIZED VIEW total AS SELECT sum(v) FROM followed")
         with pytest.raises(OSError, match="No space left"):
             ballast.write_bytes(bytes(64 << 20))
         for statement in ("INSERT INTO s VALUES (2, '2026-01-05')", "ADVANCE STREAM u BY '1 s'"):
             assert state_of(sql, statement) == "53100"
         assert server.send("s\n4,2026-01-05\n")[0].startswith("ERROR the data folder's disk is full")
         assert state_of(sql, "INSERT INTO t (v) SELECT generate_series(1, 5000)") == "53100"
+        of_views = ["INSERT INTO followed VALUES (1)", "REFRESH MATERIALIZED VIEW kept"]
+        assert {state_of(sql, each) for each in of_views} == {"53100"}
         insert(sql, "passing", 1)
         assert value(sql, "TABLE kept") == 1
         ballast.unlink()
@@ -133,7 +138,7 @@ def damage(path):
 
 def test_a_damaged_snapshot_is_rebuilt_or_refused_by_name(server):
     with server.connect() as sql:
-        sql.execute(SCHEMA)
+        sql.execute(WITH_SNAPSHOTS)
         sql.execute("CREATE ACTIVE TABLE panes APPEND AS SELECT sum(v) FROM s < VISIBLE 5 ADVANCE 5 >")
         insert(sql, "s", 1)
         insert(sql, "u", 1)
@@ -158,7 +163,7 @@ def test_a_damaged_snapshot_is_rebuilt_or_refused_by_name(server):
 def test_recovery_replays_only_the_rows_since_the_last_snapshot(tmp_path):
     with Server(tmp_path, "--snapshot-rows", "1000") as server:
         with server.connect() as sql:
-            sql.execute(SCHEMA)
+            sql.execute(WITH_SNAPSHOTS)
             sql.execute(NOISE.format(5000))
             sql.execute(NOISE.format(7))
         server.kill()

@@ -163,6 +163,13 @@ def test_at_the_memory_limit_what_has_grown_ends_and_the_rest_goes_on(tmp_path):
         assert 'recent_errors{query="large",sqlstate="53200"} 1' in http(server).get("/metrics").text
         sql.execute("ADVANCE STREAM slack TO '2026-01-05'")
         assert sql.execute("INSERT INTO slack VALUES ('y', '2026-01-06')").rowcount == 1
+        sql.execute("CLOSE ALL; DROP STREAM slack; CREATE MATERIALIZED VIEW hoard AS SELECT count(DISTINCT v) FROM s")
+        for number in range(20):
+            sql.execute(fill.format("s").replace("|| n", f"|| n || '.{number}'"))
+            if stopped := sql.execute("SELECT query, sqlstate FROM tcq_errors OFFSET 1").fetchall():
+                break
+        assert stopped == [("hoard", "53200")]
+        assert 'query_state_bytes{id="' in (metrics := http(server).get("/metrics").text) and 'query="small"' in metrics
 
 
 class Container(Server):

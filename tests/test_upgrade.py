@@ -70,6 +70,12 @@ def test_queries_go_on_with_their_state(name, uninterrupted, tmp_path):
 
 
 def check_definitions(sql):
+    # What was made as a materialized view is a REPLACE table, which the statements for views still take.
+    assert sql.execute("SELECT relkind FROM pg_class WHERE oid = 'archived.totals'::regclass").fetchone() == ("r",)
+    before = sorted(text_rows(sql.execute("TABLE archived.totals")), key=str)
+    sql.execute("REFRESH MATERIALIZED VIEW archived.totals")
+    assert sorted(text_rows(sql.execute("TABLE archived.totals")), key=str) == before
+    sql.execute("DROP MATERIALIZED VIEW archived.totals")
     added = sql.execute("INSERT INTO prices (amount) VALUES (0.1234567890123) RETURNING id, amount, fee, steps, small")
     assert text_rows(added) == [("7", "0.1234567890123", "0.25", "{1.5,2}", "1.5")]
     assert text_rows(sql.execute("SELECT gross FROM taxed WHERE id = 7")) == [("0.146913578924637",)]

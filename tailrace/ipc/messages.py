@@ -375,6 +375,8 @@ class Execute(Request[int]):
     captures: tuple[Capture, ...] = ()
     views: tuple[int, ...] = ()
     """The oids of the materialized views that it reads."""
+    may_wait: bool = True
+    """For a view that is being filled. That may itself be waiting for a session that has written tables."""
 
 
 class EndTransaction(Request[None]):

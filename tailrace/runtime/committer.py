@@ -65,9 +65,10 @@ class Committer:
             if following.may_be_stale(commit.noted.removes_from, commit.began):
                 message = "another session has changed a table since this transaction began, and a view now follows it"
                 raise SqlError(SqlState.SERIALIZATION_FAILURE, message, hint="Run the transaction again.")
-            for node, run in changes:
+            if any((run.counts > 0).any() for _, run in changes):
                 # The views' commit must not fail once this one is done.
                 self._services.storage.check_room()
+            for node, run in changes:
                 node.log_in(database, run)
             self._services.storage.commits.commit(database)
         except SqlError as error:

@@ -43,7 +43,6 @@ class _Job:
     noted: Noted | None
     """Where it notes its changes, if it must."""
     canceled: bool = False
-    may_wait: bool = True
 
 
 @dataclass
@@ -90,8 +89,6 @@ class OneTimeRunner:
             else:
                 database.close()
 
-        # A view that is being filled may be waiting for this very transaction.
-        job.may_wait = not (transaction and transaction.unnoted)
         self._submit(call, lambda: self._run(call, request, job), finish)
 
     def copy_rows(self, call: Call, request: CopyRows) -> None:
@@ -231,7 +228,7 @@ class OneTimeRunner:
         finally:
             following.committing.release()
         for error in errors:
-            raise copy.copy(error) if job.may_wait else SqlError(error.state, error.message, hint=error.hint)
+            raise copy.copy(error) if request.may_wait else SqlError(error.state, error.message, hint=error.hint)
         for notice in (each for each in troubles if isinstance(each, Notice)):
             call.link.send(Warned(request.channel, notice))
 

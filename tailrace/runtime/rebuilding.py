@@ -48,7 +48,7 @@ class Rebuilder:
             graph.check(part.plan)
         successor = graph.add_successor(oid, old, plan)
         try:
-            old.past.kept(old.plan, successor.current)
+            old.past.kept(old.current, successor.current)
         except SqlError as error:
             successor.stop(error)
         for part in successor.current.parts:

@@ -66,7 +66,12 @@ CREATE MATERIALIZED VIEW twin AS SELECT k, total * rate AS worth FROM totals JOI
 CREATE MATERIALIZED VIEW doubled AS SELECT k, 2 * rate AS twice FROM rates;
 CREATE ACTIVE TABLE worths APPEND AS SELECT v, worth, twice FROM s < NOW > LEFT JOIN odd USING (k) JOIN doubled USING (k);
 INSERT INTO s VALUES ('b', 5, '2026-01-05 09:00:44'), ('b', 7, '2026-01-05 09:00:44'), ('b', 8, '2026-01-05 09:00:44');
+UPDATE rates SET rate = 2;
+CREATE TABLE weighed AS SELECT state_bytes FROM tcq_queries WHERE name = 'worths';
+UPDATE rates SET rate = 3;
 UPDATE rates SET rate = 10;
+SELECT name FROM tcq_queries JOIN weighed USING (state_bytes);
+> worths
 \crash
 INSERT INTO s VALUES ('a', 1, '2026-01-05 09:00:44'), ('a', 3, '2026-01-05 09:00:44'), ('a', 6, '2026-01-05 09:00:44');
 SELECT * FROM worths;

@@ -44,6 +44,7 @@ CREATE STREAM live (v integer, ts timestamp CQTIME);
 CREATE STREAM kept (v integer, ts timestamp CQTIME) TYPE ARCHIVED WITH (retention = '80 minutes');
 CREATE MATERIALIZED VIEW total AS SELECT sum(v) FROM live;
 CREATE OR REPLACE MATERIALIZED VIEW total AS SELECT sum(v), count(*) FROM live;
+CREATE MATERIALIZED VIEW inline AS SELECT count(*) FROM (SELECT ISTREAM v FROM live < NOW >) AS news;
 CREATE MATERIALIZED VIEW plain AS SELECT v FROM live WHERE v > 0;
 CREATE MATERIALIZED VIEW kept_total AS SELECT sum(v) FROM kept;
 CREATE MATERIALIZED VIEW hours AS SELECT date_trunc('hour', ts) AS hour, sum(v) FROM kept GROUP BY 1;
@@ -54,6 +55,8 @@ INSERT INTO live VALUES (1, '2026-01-05 09:00');
 INSERT INTO kept VALUES (1, '2026-01-05 09:00'), (2, '2026-01-05 10:10'), (4, '2026-01-05 10:50'), (8, '2026-01-05 11:10'),
     (16, '2026-01-05 11:50');
 CREATE OR REPLACE MATERIALIZED VIEW total AS SELECT sum(v), count(v) FROM live;
+! 55000 a part of the rows
+CREATE OR REPLACE MATERIALIZED VIEW inline AS SELECT count(*) FROM (SELECT ISTREAM v FROM live < NOW > WHERE v > 0) AS news;
 ! 55000 a part of the rows
 REFRESH MATERIALIZED VIEW total;
 ! 55000 no archive

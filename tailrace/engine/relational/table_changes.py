@@ -10,8 +10,8 @@ import pyarrow as pa
 from tailrace.engine.relational.inputs import InputOperator
 from tailrace.engine.ticks.evaluation import Ticks
 from tailrace.engine.windows.windows import Beat, Slider
-from tailrace.model.definitions import arrow_schema
-from tailrace.model.times import Int64s, instants
+from tailrace.model.definitions import MaterializedView, arrow_schema
+from tailrace.model.times import NO_TIME, Int64s, instants
 from tailrace.plan.plans import CAUSE, GONE, KEY, ORDER, QueryPlan
 from tailrace.state.stateful import Stateful, stored
 from tailrace.state.store import Spans
@@ -25,12 +25,15 @@ class TableChanges(Stateful):
     def __init__(self, plan: QueryPlan, index: int) -> None:
         self.input = index
         derivation = plan.inputs[index].relation.derivation
+        self._is_view = isinstance(plan.inputs[index].relation, MaterializedView)
         self._same_causes = derivation is not None and derivation.live == (plan.streams[0].oid,)
         self.waiting = pa.schema([*arrow_schema(plan.inputs[index].columns), *CHANGE_FIELDS]).empty_table()
 
     def put(self, changes: pa.Table) -> None:
         if changes.num_rows:
             self.waiting = pa.concat_tables([self.waiting, changes.select(self.waiting.column_names)]).combine_chunks()
+            if self._is_view and changes[ORDER][-1].as_py() == NO_TIME:
+                self.waiting = _without_passing_rows(self.waiting)
 
     def advance(self, operator: InputOperator, ticks: Ticks) -> tuple[Spans, Int64s]:
         """Apply the changes of the table's ticks that sort before each of these."""
@@ -47,3 +50,10 @@ class TableChanges(Stateful):
         assert isinstance(operator.window, Slider)
         moves = operator.window.tick(ticks.numbers, ticks.ends, before + counts)
         return moves.spans, moves.gone
+
+
+def _without_passing_rows(changes: pa.Table) -> pa.Table:
+    """A view's tables may change while the query has no tick. A row that comes and goes meanwhile is never seen."""
+    first = int(np.flatnonzero(instants(changes[ORDER]) != NO_TIME).max(initial=-1)) + 1
+    codes = changes[KEY].slice(first).combine_chunks().dictionary_encode().indices.to_numpy()
+    return changes.take(np.append(np.arange(first), first + np.flatnonzero(np.bincount(codes)[codes] == 1)))

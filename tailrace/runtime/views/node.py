@@ -34,6 +34,7 @@ from tailrace.state.strings import Run
 log = logging.getLogger(__name__)
 
 _WRITTEN_ROWS = 1 << 20
+_FEW_BYTES = 1 << 20
 
 
 class ViewNode(Source):
@@ -185,9 +186,11 @@ class ViewNode(Source):
         """Take one step towards being live. There must be no changes since the writer's last mark."""
         with self._guarded():
             current, is_first = self.current, self.current.filling is None
-            if self.node:
-                self._services.storage.check_room(current.nbytes)
-            if (changes := current.fill()) is None:
+            changes = current.fill()
+            # TRUNCATE is a way to make room, and the little that it leaves fits in the disk's reserve.
+            if self.node and (size := current.nbytes + (changes.rows.nbytes if changes else 0)) > _FEW_BYTES:
+                self._services.storage.check_room(size)
+            if changes is None:
                 self._go_live(self._net_changes(current, self.view, self.table) if self.is_read else None)
                 return
             if is_first and not self.is_read:
@@ -243,7 +246,7 @@ class ViewNode(Source):
     def fill_again(self, has_readers: bool) -> None:
         """Raise if it would start again from a part of its rows."""
         self.start_afresh()
-        self.is_read = self.past.kept(self.plan, self.current) is not None or has_readers
+        self.is_read = self.past.kept(self.current, self.current) is not None or has_readers
 
     def stop(self, error: SqlError) -> None:
         self.past.note_stopped(self.current)
@@ -289,7 +292,7 @@ class ViewNode(Source):
 
     def _net_changes(self, new: Computation, view: MaterializedView, table: ViewTable) -> Changes:
         """Return how the result of a filled circuit differs from the stored rows, but for those that must stay."""
-        kept, horizon = self.past.kept(self.plan, new), new.plan.circuit[-1].horizon
+        kept, horizon = self.past.kept(self.current, new), new.plan.circuit[-1].horizon
         new.gather(new.apply_unseen(new.clock_changes()))
         self._services.writer.flush()
         if kept != Kept():

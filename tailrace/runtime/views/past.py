@@ -17,10 +17,12 @@ import pyarrow.compute as pc
 
 from tailrace.engine.circuit.forgetting import horizon_value
 from tailrace.engine.circuit.operator import Changes
+from tailrace.model.definitions import Stream
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.plan.circuit import Horizon, Map, Read
 from tailrace.plan.views import ViewPlan, clock_margin
 from tailrace.runtime.views.computation import Computation
+from tailrace.runtime.views.parts import StreamPart
 
 
 class Kept(NamedTuple):
@@ -57,32 +59,40 @@ class Past:
         starts = {number: self.starts.get(str(each.node)) for number, each in new.streams.items()}
         return [number for number, start in starts.items() if start is not None and new.lost(number).rows > start]
 
-    def kept(self, old: ViewPlan, new: Computation) -> Kept | None:
+    def kept(self, old: Computation, new: Computation) -> Kept | None:
         """Raise if the view's rows could not all be either kept or built anew."""
+        ended = [each for each in _inline_streams(old) if each not in new.parts and each.fed.rows]
+        if ended and any(each not in old.parts for each in _inline_streams(new)):
+            raise _only_a_part(ended[0].stream)
         if not (lacking := self.lacking(new)):
             return None
         stream, horizon = new.streams[number := lacking[0]].stream, new.plan.circuit[-1].horizon
-        is_row_wise = _is_row_wise(old) and _is_row_wise(new.plan)
+        is_row_wise = _is_row_wise(old.plan) and _is_row_wise(new.plan)
         if is_row_wise and not stream.archived and self.stopped_at is None:
             return Kept()
-        clock = (
-            new.streams[number].fed.clock
-            if self.stopped_at is None
-            else self.stopped_at.get(str(new.streams[number].node))
-        )
+        node = new.streams[number]
+        clock = node.fed.clock if self.stopped_at is None else self.stopped_at.get(str(node.node))
         lost = new.lost(number).clock
-        if horizon and horizon.sources == tuple(lacking) and _is_alike(old, horizon) and lost is not None:
+        if horizon and horizon.sources == tuple(lacking) and _is_alike(old.plan, horizon) and lost is not None:
             edge = _value(horizon, {number: lost + clock_margin(new.plan.settings.zone)}, new)
             reached = _value(horizon, {number: clock}, new)
             # The circuit would have only a part of a kept bucket, so no row may come for that any more.
             if edge and reached and (pc.less(edge, reached).as_py() or (is_row_wise and self.stopped_at is None)):
                 return Kept(horizon.column, edge)
-        why = "retention has removed some" if stream.archived else "it has no archive"
-        raise SqlError(
-            SqlState.NOT_IN_PREREQUISITE_STATE,
-            f'the view would start again from a part of the rows of stream "{stream.name}": {why}',
-            hint="To start again all the same, DROP the view and CREATE it.",
-        )
+        raise _only_a_part(stream)
+
+
+def _only_a_part(stream: Stream) -> SqlError:
+    why = "retention has removed some" if stream.archived else "it has no archive"
+    return SqlError(
+        SqlState.NOT_IN_PREREQUISITE_STATE,
+        f'the view would start again from a part of the rows of stream "{stream.name}": {why}',
+        hint="To start again all the same, DROP the view and CREATE it.",
+    )
+
+
+def _inline_streams(computation: Computation) -> list[StreamPart]:
+    return [each for each in computation.parts if isinstance(each, StreamPart)]
 
 
 def _value(horizon: Horizon, clocks: Mapping[int, int | None], computation: Computation) -> pa.Scalar | None:

@@ -131,8 +131,9 @@ class Transaction:
         channel, zone = self._runtime.new_channel(), zone or self.client.settings.zone
         number, changes = self._number if inside else None, frozenset(() if captured is None else written)
         views = tuple(each.oid for each in reads if isinstance(each, MaterializedView))
+        may_wait = not self._written
         request = Execute(
-            channel.number, sql, columns, number, tuple(own), tables, zone, changes, captured or (), views
+            channel.number, sql, columns, number, tuple(own), tables, zone, changes, captured or (), views, may_wait
         )
         count = self._runtime.link.request(request)
 
