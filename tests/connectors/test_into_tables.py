@@ -71,4 +71,18 @@ def test_a_kafka_message_with_no_value_deletes_its_key(server):
         wait_for(
             server, "SELECT stream, count(*) FROM tcq_rejected GROUP BY 1 ORDER BY 1", [("one", "2"), ("two", "2")]
         )
+
+        # What a sink writes, a source can read.
+        for name, key in (("a", "t"), ("b", "j"), ("c", "t, j")):
+            broker.create(name, 2)
+            url, columns = f"'kafka://{broker.address}/{name}'", f"(t text, j jsonb, PRIMARY KEY ({key}))"
+            ask(server, f"CREATE TABLE from_{name} {columns}; CREATE TABLE to_{name} {columns}")
+            ask(server, f"CREATE SINK push_{name} FROM from_{name} TO {url}")
+            ask(server, f"CREATE SOURCE pull_{name} FROM {url} INTO to_{name}")
+            ask(server, f"""INSERT INTO from_{name} VALUES ('{{x}}', '{{"j": 1}}'), ('', '2'), ('kept', '1')""")
+        for name in "abc":
+            wait_for(server, f"SELECT count(*) FROM to_{name}", [("3",)])
+            ask(server, f"DELETE FROM from_{name} WHERE t <> 'kept'")
+        for name in "abc":
+            wait_for(server, f"SELECT * FROM to_{name}", [("kept", "1")])
         server.stop()

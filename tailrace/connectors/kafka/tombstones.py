@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.messages.entries import MESSAGE, entries_of, in_order, messages_with_rows
+from tailrace.connectors.messages.entries import entries_of, in_order
 from tailrace.formats.text import ops
 from tailrace.formats.text.csv_rows import CsvReader
 from tailrace.formats.text.decoded import Decoded, matches
@@ -44,17 +44,14 @@ class Tombstones:
         if not keys:
             return entries
         texts, layout = pa.array(keys, pa.binary()), self._layout
-        is_object = matches(texts, rb"^\s*\{")
+        is_itself_json = len(self._key) == 1 and self._key[0].type.duck == "JSON"
+        is_object = matches(texts, rb'^\s*\{\s*"') & (not is_itself_json)
         objects = pc.replace_substring(texts.filter(pa.array(is_object)), "\n", " ")
         from_json = self._read(objects, numbers[is_object], replace(layout, json=True, quote=None))
-        if len(self._key) == 1 and (self._key[0].type.duck == "JSON" or self._key[0].type.array):
-            # Such a column's own text starts with a brace.
-            from_json = from_json.filter(np.isin(from_json[MESSAGE].to_numpy(), messages_with_rows(from_json)))
-        is_text = ~np.isin(numbers, from_json[MESSAGE].to_numpy())
         quoted = pc.binary_join_element_wise(b'"', pc.replace_substring(texts, '"', '""'), b'"', b"")
         # A key that is not one whole record is refused, as one field, and takes no other with it.
         records = pc.if_else(pa.array(matches(texts, _ONE_RECORD) & (len(self._key) > 1)), texts, quoted)
-        from_text = self._read(records.filter(pa.array(is_text)), numbers[is_text], layout)
+        from_text = self._read(records.filter(pa.array(~is_object)), numbers[~is_object], layout)
         return in_order([entries, from_json, from_text], self.columns)
 
     def _read(self, texts: pa.BinaryArray, numbers: Int64s, layout: TextLayout) -> pa.Table:
