@@ -262,7 +262,12 @@ class Driver:
             if views := self.graph.views.fillable:
                 self._commit_followed(nodes := self.graph.downstream(views[:1]))
                 views[0].fill()
-                self._run(nodes, durable=views[0].node is not None and not views[0].is_behind)
+                is_done = views[0].node is not None and not views[0].is_behind
+                # Its waiting readers must not get in before its rows are committed.
+                with self._services.following.committing:
+                    self._run(nodes, durable=is_done)
+                    if is_done:
+                        self._writer.flush()
             elif any(isinstance(task.consumer, WindowPart) for task in self.graph.lagging):
                 self._replay_slice()
             else:

@@ -121,7 +121,7 @@ def test_damaged_state_is_rebuilt_under_its_readers_or_refused_by_name(server):
         sql.execute("CREATE MATERIALIZED VIEW above AS SELECT max + (SELECT sum(v) FROM u) FROM max")
         sql.execute(JOINED.format("min") + "; INSERT INTO u VALUES (10, '2026-01-05')")
     server.stop()
-    of_max, of_loose, *_ = sorted((server.data / "snapshots").iterdir(), key=lambda path: int(path.name.split("-")[0]))
+    of_max, of_loose, *_ = sorted((server.data / "snapshots").glob("*-runs0-*"))
     for path in (of_max, of_loose):
         damage(path)
     assert f'snapshot "{of_loose}" of "loose" is damaged' in refusal(server.data)
