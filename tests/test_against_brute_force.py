@@ -218,7 +218,14 @@ def test_joins(seed, shared_server, sql, schema):
 
 @pytest.mark.parametrize("seed", seeds(600, 8))
 def test_circuits(seed, shared_server, sql, schema):
-    check_cursors(seed, shared_server, sql, schema, 1 + seed % 2, [shapes.CIRCUITS])
+    check_cursors(
+        seed,
+        shared_server,
+        sql,
+        schema,
+        1 + seed % 2,
+        [shapes.CIRCUITS, shapes.CIRCUITS, shapes.FROM_PARTIALS, shapes.FROM_ROWS],
+    )
 
 
 @pytest.mark.parametrize("seed", seeds(200, 4))

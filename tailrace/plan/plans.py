@@ -40,6 +40,8 @@ ORDER = "#order"
 """Where a tick sorts: twice its time, or for a row's tick, twice the row's place plus one."""
 CAUSE = "#cause"
 """For ticks of equal ORDER: the cqseq that the query's first stream had reached."""
+MOST_COPIED_ROWS = 100_000
+"""A query does not copy a table with so many rows into its circuit."""
 
 
 def rows_name(index: int) -> str:
@@ -240,6 +242,12 @@ class Incremental:
     """Those of the circuit that are the query's columns, and then its identity columns."""
     updates_by_key: bool = False
     """It gives its REPLACE table only the rows that change."""
+    shares_windows: bool = False
+
+
+@dataclass(frozen=True)
+class IncrementalWithTables(Incremental):
+    """The circuit's further sources are the plan's tables."""
 
 
 @dataclass(frozen=True)
@@ -369,7 +377,7 @@ class QueryPlan:
 
     @property
     def shares_windows(self) -> bool:
-        return isinstance(self.strategy, Whole | Probing) and self.strategy.shares_windows
+        return isinstance(self.strategy, Whole | Incremental | Probing) and self.strategy.shares_windows
 
     @cached_property
     def lane(self) -> LaneKey:

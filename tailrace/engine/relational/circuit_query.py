@@ -21,11 +21,11 @@ from tailrace.engine.relational.ticking import Stretch, TickingCircuit, by_tick
 from tailrace.engine.ticks import query
 from tailrace.engine.ticks.evaluation import Failed, Ticks, with_bounds
 from tailrace.engine.ticks.query import MAX_REPORTED_TICKS, Emitted, Outputs
-from tailrace.model.times import instants
+from tailrace.model.times import NO_TIME, Int64s, instants
 from tailrace.plan.circuit import Read
 from tailrace.plan.plans import KEY, Emit, Incremental
 from tailrace.plan.views import VALUE
-from tailrace.state.arrays import Mask, starts_run
+from tailrace.state.arrays import NONE, Mask, starts_run
 from tailrace.state.delta import Delta
 from tailrace.state.stateful import stored
 from tailrace.state.store import ALREADY, NEVER, Spans
@@ -41,12 +41,10 @@ class CircuitQuery(MergedQuery):
         plan = self.plan
         assert isinstance(plan.strategy, Incremental)
         self._strategy = plan.strategy
-        self._circuit = TickingCircuit(plan.strategy.circuit, self._database, plan.settings.max_state)
-        self._result = Result(plan, plan.strategy)
         self._restored = None if plan.output.emit is Emit.RSTREAM else query.Changes(plan)
         """Until the circuit is filled, it has the relation that the next tick is to be compared with."""
-        self._is_filled = self._has_emitted = False
-        self._faulty_groups = 0
+        self._has_emitted = False
+        self._empty_circuit()
 
     def state_to_save(self) -> dict[str, Any]:
         state = super().state_to_save()
@@ -71,13 +69,14 @@ class CircuitQuery(MergedQuery):
 
     def take_beat(self, beat: Moved | Failed, every_tick: bool) -> Outputs:
         if isinstance(beat, Moved) and self._is_filled and not len(beat.ticks):
-            self._hold(self._changes(self._own(beat.spans)))
+            self._hold(self._changes(self._own(beat.spans, NONE)))
         yield from super().take_beat(beat, every_tick)
 
     def _evaluate(self, moved: Moved, every_tick: bool) -> Outputs:
-        spans, ticks = self._own(moved.spans), moved.ticks
         if not self._is_filled:
-            self._fill(moved.spans)
+            self._fill(moved.spans, {})
+        spans, ticks = self._own(moved.spans, moved.ticks.ends), moved.ticks
+        self._latest_end = int(ticks.ends[-1])
         if not every_tick and len(ticks) > 1:
             # Try all changes as the last tick's. If that fails, an earlier one must stand.
             before, as_one = (self._circuit.mark(), self._faulty_groups), np.append(np.zeros(len(ticks), np.int64), 1)
@@ -91,18 +90,23 @@ class CircuitQuery(MergedQuery):
 
     # Into the circuit.
 
-    def _own(self, spans: list[Spans]) -> list[Spans]:
-        inputs = self.windows.inputs
-        return [self.share.above_floor(index, inputs[index].store, each) for index, each in enumerate(spans)]
+    def _empty_circuit(self) -> None:
+        self._circuit = TickingCircuit(self._strategy.circuit, self._database, self.plan.settings.max_state)
+        self._result = Result(self.plan, self._strategy)
+        self._is_filled, self._faulty_groups, self._latest_end = False, 0, NO_TIME
 
-    def _fill(self, moved: list[Spans]) -> None:
-        """Give it the rows that the windows held before they moved."""
+    def _own(self, spans: list[Spans], ends: Int64s) -> list[Spans]:
+        inputs = enumerate(zip(self.windows.inputs, spans, strict=True))
+        return [self.share.moves(index, operator, moved, ends, self._latest_end) for index, (operator, moved) in inputs]
+
+    def _fill(self, moved: list[Spans], others: Mapping[int, Changes]) -> None:
+        """Give it the rows that the windows held before they moved, and those of any other sources."""
         every = [
             operator.visible.with_the_rest(each) for operator, each in zip(self.windows.inputs, moved, strict=True)
         ]
-        held = [np.sort(each.ids[each.enter == ALREADY]) for each in self._own(every)]
+        held = [np.sort(each.ids[each.enter == ALREADY]) for each in self._own(every, NONE)]
         changes = self._changes([Spans(ids, np.zeros_like(ids), np.full(len(ids), NEVER)) for ids in held])
-        self._hold(changes | {len(held): Delta(pa.table({VALUE: [True]}), np.zeros(1, np.int64))})
+        self._hold({**changes, **others, len(held): Delta(pa.table({VALUE: [True]}), np.zeros(1, np.int64))})
         if self._restored and self._restored.previous is not None:
             self._result.compare_with(self._restored.previous)
             self._restored.previous = None
@@ -125,10 +129,11 @@ class CircuitQuery(MergedQuery):
 
     @cached_property
     def _names(self) -> list[list[str]]:
-        """For each input, the columns that are needed of it."""
+        """For each source, the columns that are needed of it."""
         names = [[FAULTY] if spec.grouping else [] for spec in self.plan.inputs]
+        names += [[] for _ in range(1 + len(self.plan.tables))]
         for step in self._strategy.circuit:
-            if isinstance(read := step.operation, Read) and read.source < len(names):
+            if isinstance(read := step.operation, Read):
                 names[read.source] += [name for name in read.names if name not in names[read.source]]
         return names
 

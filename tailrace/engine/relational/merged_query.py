@@ -7,21 +7,22 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.duck.connection import Connection
+from tailrace.engine.relational.inputs import InputOperator
 from tailrace.engine.relational.merged_windows import MergedWindows, Moved
 from tailrace.engine.streams.clock import Release
 from tailrace.engine.streams.merger import Overflow, WaitingRows
 from tailrace.engine.ticks.evaluation import Failed, Ticks
 from tailrace.engine.ticks.query import Outputs, Position, Query
-from tailrace.engine.windows.windows import TIME
+from tailrace.engine.windows.windows import TIME, Slider
 from tailrace.model.definitions import CQSEQ, ActiveTable, Stream, SystemTable, arrow_schema
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.model.times import FOREVER, NO_TIME, Int64s, instants
+from tailrace.model.times import EARLIEST, FOREVER, NO_TIME, Int64s, instants
 from tailrace.plan.plans import CAUSE, ORDER, Bound, QueryPlan, recent_name, seen_name
 from tailrace.plan.windows import LastRows, Range, Unbounded
 from tailrace.state import stateful
 from tailrace.state.arrays import count_up_to
 from tailrace.state.stateful import Stateful, stored
-from tailrace.state.store import NO_SPANS, Spans, Store
+from tailrace.state.store import NEVER, NO_SPANS, Spans, Store, staying
 
 
 class OwnShare(Stateful):
@@ -75,8 +76,20 @@ class OwnShare(Stateful):
             last = instants(operator.store.take(expired[-1:], [CQSEQ.name]).column(0))
             self.floors[index] = max(self.floors[index], int(last.max(initial=-1)) + 1)
 
-    def above_floor(self, index: int, store: Store, spans: Spans) -> Spans:
-        return spans[self._of_rows(index, store, spans.ids)[0]] if self.floors else spans
+    def moves(self, index: int, operator: InputOperator, moved: Spans, ends: Int64s, since: int) -> Spans:
+        """Like `spans`, for just the rows that enter or leave. `since` is the end of the tick before these."""
+        if not self.floors:
+            return moved
+        if (length := self.length(index)) is not None and len(ends):
+            # The shared window may keep rows that leave this one.
+            window = operator.window
+            assert isinstance(window, Slider)
+            low, high = window.places.search(np.array([max(since, EARLIEST) - length - 1, ends[-1] - length + 1]))
+            moved = staying(np.setdiff1d(np.arange(low, min(high, window.after)), moved.ids)) + moved
+        is_own, last_times = self._of_rows(index, operator.store, moved.ids)
+        expiry = count_up_to(ends, last_times)
+        own = replace(moved, leave=np.minimum(moved.leave, np.where(expiry < len(ends), expiry, NEVER)))
+        return own[is_own & (last_times >= since) & (own.enter < own.leave)]
 
     def fraction(self, windows: MergedWindows) -> float:
         if not (self.floors and windows.latest):

@@ -21,7 +21,7 @@ from tailrace.engine.relational.ticking import by_tick
 from tailrace.engine.ticks.evaluation import MAX_CALL_ROWS, held_counts
 from tailrace.engine.ticks.query import cancelled_by_value
 from tailrace.model.times import Int64s
-from tailrace.plan.plans import KEY, TICK, Emit, Incremental, QueryPlan
+from tailrace.plan.plans import KEY, Emit, Incremental, QueryPlan
 from tailrace.state.arrays import Mask, run_starts, spread, stable_order
 from tailrace.state.delta import Delta
 from tailrace.state.row_bytes import decode
@@ -127,7 +127,7 @@ class Result:
 
 def _after_tick(rows: pa.Table, columns: list[int] | tuple[int, ...]) -> pa.Table:
     picked = [pa.array(np.zeros(len(rows), np.int64)), *map(rows.column, columns)]
-    return pa.table(picked, [TICK, *(f"c{index + 1}" for index in range(len(columns)))])
+    return pa.table(picked, [f"c{index}" for index in range(len(picked))])
 
 
 def _one_by_one(changes: Delta[Int64s]) -> Delta[Int64s]:

@@ -1,14 +1,17 @@
 """A query that would evaluate all that its windows hold at each tick, as a circuit over their changes."""
 
+from collections.abc import Sequence
+
 from sqlglot import exp
 
 from tailrace.duck.comparing import key_sql, key_type
 from tailrace.duck.quoting import identifier
-from tailrace.model.definitions import Column
+from tailrace.model.definitions import ActiveTable, Column, Relation, Table
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.plan.circuit import ASCENDING, Circuit, Direction, Map, Step, column_name
+from tailrace.plan.circuit import ASCENDING, Circuit, Direction, Index, Map, Step, column_name
 from tailrace.plan.logical.operators import TopN
-from tailrace.plan.plans import GONE, INDEX, ROWS, Evaluation, Incremental, Whole
+from tailrace.plan.partials import Fold
+from tailrace.plan.plans import GONE, INDEX, ROWS, Evaluation, Incremental, IncrementalWithTables
 from tailrace.plan.views import VALUE
 from tailrace.sql.bound import clauses, kinds, printing, trees
 from tailrace.sql.bound.uses import use_of
@@ -17,6 +20,8 @@ from tailrace.sql.incremental.queries import circuit_of
 from tailrace.sql.incremental.ranking import direction_of
 from tailrace.sql.lowering.lowered import LogicalQuery, Lowered
 from tailrace.sql.lowering.tick_sql import RESULT, TICK_END, TickSql
+from tailrace.sql.postgres.float_checks import read_sum
+from tailrace.sql.rules.partials import Merges
 
 
 def suits_circuit(query: LogicalQuery) -> bool:
@@ -24,29 +29,28 @@ def suits_circuit(query: LogicalQuery) -> bool:
 
     Where a tick may well change most rows, it is quicker to read them all than to take them in and out.
     """
-    windows, is_held = [each.window for each in query.windows], all(scan in query.inputs for scan in query.stored)
-    if not is_held or query.varies or values.is_unrepeatable(query.syntax) or any(w.ticks_by_key for w in windows):
+    windows, tables = [each.window for each in query.windows], query.tables
+    if query.varies or values.is_unrepeatable(query.syntax) or any(each.ticks_by_key for each in windows):
         return False
-    return any(each.is_eager for each in windows) or (query.replaces and query.root.is_linear)
+    is_as_of_tick = any(scan.is_followed and scan not in query.inputs for scan in query.stored)
+    if is_as_of_tick or not all(isinstance(each, Table | ActiveTable) and each.oid > 0 for each in tables):
+        return False
+    return any(each.is_eager for each in windows) or (query.replaces and query.root.is_linear and not tables)
 
 
 def as_circuit(tick_sql: TickSql, evaluation: Evaluation, columns: tuple[Column, ...]) -> Incremental | None:
     """The columns that are a bound of the window get stand-ins, which the runtime fills in."""
-    query, lowered = tick_sql.query, tick_sql.lowered
+    query, lowered, outputs = tick_sql.query, tick_sql.lowered, tick_sql.query.results.outputs
     bounds_fit = all(columns[index].type == query.time_type for index, _ in evaluation.bounds)
-    if not (isinstance(lowered.strategy, Whole) and suits_circuit(query) and bounds_fit):
+    if not (suits_circuit(query) and bounds_fit) or evaluation.leaves_ties_open:
         return None
-    if evaluation.leaves_ties_open or any(not call.name for call in lowered.syntax.find_all(exp.AnonymousAggFunc)):
-        # The second is for SQL that merges partials, which is only text.
+    if (tree := _for_circuit(tick_sql)) is None:
         return None
-    tree, outputs = lowered.syntax.copy(), query.results.outputs
-    for bound in list(tree.find_all(exp.Placeholder)):
-        bound.replace(trees.cast(trees.raw(tick_sql.stand_in), query.time_type.duck))
-    labels = [each.alias for each in clauses.branches(tree)[0].expressions]
-    given = [*(each.duck_type for each in outputs), *printing.describe(tree)[len(outputs) :]]
+    labels, tables = [each.alias for each in clauses.branches(tree)[0].expressions], query.tables
+    given = [*(each.duck_type for each in outputs), *printing.describe(lowered.syntax)[len(outputs) :]]
     duck_types = ["VARCHAR" if kind == '"NULL"' else kind for kind in given]
     try:
-        frame = _Frame(circuit_of(tree, duck_types, _Inputs(lowered)), labels)
+        frame = _Frame(circuit_of(tree, duck_types, _Inputs(lowered, tables)), labels)
     except SqlError as error:
         if error.state in (SqlState.FEATURE_NOT_SUPPORTED, SqlState.INVALID_LIMIT):
             return None
@@ -60,34 +64,70 @@ def as_circuit(tick_sql: TickSql, evaluation: Evaluation, columns: tuple[Column,
     converted = (sql.replace(TICK_END, tick_sql.stand_in) for sql in tick_sql.columns)
     shown = [*map(frame.value, converted, (column.type.duck for column in columns)), *identity]
     picked = list(dict.fromkeys([*order, *shown]))
+    circuit, directions, places = frame.ending_in(picked), tuple(order.values()), tuple(map(picked.index, shown))
+    if tables:
+        # A join with no key would pair each row with all of a table's.
+        has_keys = all(step.operation.keys for step in circuit if isinstance(step.operation, Index))
+        return IncrementalWithTables(circuit, directions, places) if has_keys else None
     # A table keeps its rows in the order in which they are written, and a bound changes them all.
     by_key = query.replaces and not (isinstance(query.root, TopN) or evaluation.bounds or query.has_limit)
-    return Incremental(frame.ending_in(picked), tuple(order.values()), tuple(map(picked.index, shown)), by_key)
+    return Incremental(circuit, directions, places, by_key)
+
+
+def _for_circuit(tick_sql: TickSql) -> exp.Expr | None:
+    """Return the lowered syntax, with stand-ins for the bounds and plain aggregates to merge partials."""
+    tree, grouping = tick_sql.lowered.syntax.copy(), tick_sql.lowered.inputs[0].grouping
+    if grouping and not grouping.keys:
+        # A tick reads one row of partials, and so can cost no less.
+        return None
+    for node in list(tree.find_all(exp.Placeholder, exp.AnonymousAggFunc)):
+        if isinstance(node, exp.Placeholder):
+            node.replace(trees.cast(trees.raw(tick_sql.stand_in), tick_sql.query.time_type.duck))
+        elif merges := Merges.of(node):
+            if merges.call is None:
+                return None
+            node.replace(merges.call.copy())
+    return tree
 
 
 class _Inputs:
-    """The sources of a circuit: the lowered inputs by their numbers, and after them one row."""
+    """The sources of a circuit: the lowered inputs by their numbers, then one row, and then the tables."""
 
-    def __init__(self, lowered: Lowered) -> None:
-        self._lowered = lowered
+    def __init__(self, lowered: Lowered, tables: Sequence[Relation]) -> None:
+        self._lowered, self._tables = lowered, tables
 
     def one_row(self) -> relations.Relation:
         columns = {VALUE: values.new_column("BOOLEAN", "true")}
         return relations.Source(len(self._lowered.inputs), "one row", columns, [set()], only_appends=True)
 
     def table(self, table: exp.Expr) -> tuple[relations.Relation, dict[str, exp.Expr]]:
-        number = self._lowered.input_numbers[table.alias]
-        spec = self._lowered.inputs[number]
-        columns = {
-            each.name: kinds.declare(values.new_column(each.type.duck, f"{table.alias}.{each.name}"), each.type)
-            for each in self._lowered.columns_of(number)
-        }
-        only_appends = spec.window.keeps_all and not spec.grouping
-        rows = relations.Source(number, use_of(table).relation.name.name, columns, [], only_appends)
-        return rows if use_of(table).is_live else relations.Filter(rows, [exp.not_(columns[GONE])]), columns
+        lowered, use = self._lowered, use_of(table)
+        if (number := lowered.input_numbers.get(table.alias)) is None:
+            return _source(len(lowered.inputs) + 1 + self._tables.index(use.relation), table, use.relation.columns)
+        spec = lowered.inputs[number]
+        # Rows that only append are aggregated before a join, and one that the join discards must not be able to fail.
+        only_appends = spec.window.keeps_all and not spec.grouping and not lowered.syntax.find(exp.Join)
+        rows, columns = _source(number, table, lowered.columns_of(number), only_appends)
+        if spec.grouping:
+            # A float sum notes an overflow in the bits of a NaN, which a circuit does not keep.
+            sums = [each.name for each, fold in spec.grouping.partials if fold is Fold.SUM and each.type.is_float]
+            checked = {name: values.column_for(columns[name]) for name in sums}
+            rows = relations.Project.extending(rows, [(checked[each], read_sum(columns[each].copy())) for each in sums])
+            return rows, columns | checked
+        return rows if use.is_live else relations.Filter(rows, [exp.not_(columns[GONE])]), columns
 
     def varying(self, value: exp.Expr) -> tuple[relations.Relation, exp.Expr]:
         raise AssertionError("what varies is evaluated whole")
+
+
+def _source(
+    number: int, table: exp.Expr, given: Sequence[Column], only_appends: bool = False
+) -> tuple[relations.Relation, dict[str, exp.Expr]]:
+    columns = {
+        each.name: kinds.declare(values.new_column(each.type.duck, f"{table.alias}.{each.name}"), each.type)
+        for each in given
+    }
+    return relations.Source(number, str(use_of(table).relation.name), columns, [], only_appends), columns
 
 
 class _Frame:

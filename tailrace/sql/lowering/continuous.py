@@ -29,6 +29,9 @@ def lower(query: LogicalQuery, columns: Sequence[Column] | None = None, stamp: S
     bound, columns = query.bound, tuple(columns or query.columns)
     tick_sql = framed(query, lowered, columns)
     evaluation = evaluation_of(tick_sql, columns)
+    strategy = _fitted(lowered, tick_sql.constants, columns, stamp)
+    if isinstance(strategy, Whole) and (incremental := as_circuit(tick_sql, evaluation, columns)):
+        strategy = replace(incremental, shares_windows=strategy.shares_windows)
     identity = range(len(columns), len(columns) + len(tick_sql.hidden)) if query.root.is_row_wise else ()
     compared = (*identity, *query.results.compared(query.emit, by_identity=bool(identity)))
     inner = {each.stream: each.input.inline.plan for each in query.windows if each.input.inline}
@@ -40,10 +43,10 @@ def lower(query: LogicalQuery, columns: Sequence[Column] | None = None, stamp: S
         inputs=lowered.inputs,
         streams=query.streams,
         followed=tuple({each: None for each in followed if isinstance(each, Stream | ActiveTable)}),
-        tables=tuple({scan.relation: None for scan in query.stored if scan not in query.inputs}),
+        tables=query.tables,
         inner=tuple(inner.items()),
         needs=bound.needs,
-        strategy=as_circuit(tick_sql, evaluation, columns) or _fitted(lowered, tick_sql.constants, columns, stamp),
+        strategy=strategy,
         evaluation=evaluation,
         output=OutputSpec(query.emit, compared, query.replaces, bound.offset or 0, bound.limit, stamp),
         settings=query.settings,

@@ -10,7 +10,7 @@ from sqlglot import exp
 from tailrace.duck.comparing import unpadded
 from tailrace.duck.quoting import identifier
 from tailrace.model import types
-from tailrace.model.definitions import CQSEQ, ActiveTable, Column, Stream, SystemTable
+from tailrace.model.definitions import CQSEQ, ActiveTable, Column, Relation, Stream, SystemTable
 from tailrace.plan.logical.blocks import Block
 from tailrace.plan.logical.operators import Distinct, Project, TopN
 from tailrace.plan.logical.sources import NOTHING_ALONG, Scan, Window
@@ -69,6 +69,11 @@ class LogicalQuery:
         """What the runtime holds for it: its windows, and each REPLACE table that it follows."""
         followed = (scan for scan in self.stored if scan.is_followed)
         return [*self.windows, *(s for s in followed if isinstance(s.relation, ActiveTable) and s.relation.replace)]
+
+    @cached_property
+    def tables(self) -> tuple[Relation, ...]:
+        """What its ticks read from the database."""
+        return tuple({scan.relation: None for scan in self.stored if scan not in self.inputs})
 
     @cached_property
     def input_numbers(self) -> dict[str, int]:

@@ -15,7 +15,7 @@ from tailrace.plan.partials import Fold, Grouping, Uses
 from tailrace.plan.plans import GROUP, INDEX, ROWS, PaneSpec
 from tailrace.plan.predicates import ALIAS
 from tailrace.sql.bound import failing, kinds, nesting, printing, trees
-from tailrace.sql.bound.notes import ExactAggregate
+from tailrace.sql.bound.notes import ExactAggregate, Note, Types
 from tailrace.sql.bound.uses import use_of
 from tailrace.sql.postgres import float_checks
 from tailrace.sql.postgres.sampling import lot
@@ -46,6 +46,14 @@ _MERGES = {
     Fold.LAST: "arg_max_null({0}, {1})",
     Fold.MOMENTS: _MERGE_MOMENTS,
 }
+_PLAIN_MERGES: dict[Fold, type[exp.Expr]] = {
+    Fold.COUNT: exp.Sum,
+    Fold.SUM: exp.Sum,
+    Fold.MIN: exp.Min,
+    Fold.MAX: exp.Max,
+    Fold.FIRST: exp.First,
+    Fold.LAST: exp.Last,
+}
 _OTHER_ORDERED = (types.DATE, types.TIME, types.BOOLEAN)
 
 
@@ -62,6 +70,13 @@ class _Partial:
     type: SqlType
     only: str | None
     place: str = ""
+
+
+@dataclass(frozen=True)
+class Merges(Note):
+    """On the SQL that merges a partial: the same as a plain aggregate, for a circuit, if there is one."""
+
+    call: exp.Expr | None
 
 
 class Partials:
@@ -208,11 +223,13 @@ class Partials:
     def _merged(self, partial: _Partial) -> exp.Expr:
         alias, column = self._table.alias, self._column(partial)
         is_folded = partial.type == types.NUMERIC and partial.fold in (Fold.SUM, Fold.MIN, Fold.MAX)
+        value = trees.column(alias, column.name, column.type.duck)
+        value = kinds.template(numeric_forms.call("folded", "$1"), partial.type, value) if is_folded else value
         if self._whole:
-            value = trees.column(alias, column.name, column.type.duck)
-            return kinds.template(numeric_forms.call("folded", "$1"), partial.type, value) if is_folded else value
+            return value
         own, place = (f"{identifier(alias)}.{identifier(name)}" for name in (column.name, partial.place))
-        return trees.raw_aggregate(_merge(partial, numeric_forms.call("folded", own) if is_folded else own, place))
+        merged = trees.raw_aggregate(_merge(partial, numeric_forms.call("folded", own) if is_folded else own, place))
+        return Merges(_plain_merge(partial, value, trees.column(alias, partial.place, "BIGINT"))).put_on(merged)
 
     def _column(self, partial: _Partial) -> Column:
         column = self._partials.setdefault(partial, Column(f"#{self._prefix}part{len(self._partials)}", partial.type))
@@ -247,6 +264,15 @@ def _merge(partial: _Partial, own: str, place: str) -> str:
     if fold is Fold.SUM:
         return numeric_forms.total(own, partial.type)
     return _MERGES[fold].format(own, place) if isinstance(fold, Fold) else fold.merged.format(own, place)
+
+
+def _plain_merge(partial: _Partial, value: exp.Expr, place: exp.Expr) -> exp.Expr | None:
+    if (kind := _PLAIN_MERGES.get(partial.fold) if isinstance(partial.fold, Fold) else None) is None:
+        return None
+    call = kind(this=exp.Order(this=value, expressions=[exp.Ordered(this=place)]) if partial.place else value)
+    if kind is exp.Sum and partial.type == types.NUMERIC:
+        ExactAggregate("sum", partial.type).put_on(call)
+    return Types(described=partial.type.duck).put_on(call)
 
 
 def _reduction(partial: _Partial) -> str:

@@ -16,7 +16,17 @@ from tailrace.plan.events import EventPattern
 from tailrace.plan.logical.node import Node, all_of
 from tailrace.plan.logical.operators import Filter
 from tailrace.plan.logical.sources import Match, Planned, Scan, Window
-from tailrace.plan.plans import BufferSpec, Emit, Groups, Incremental, PaneSpec, Probing, Shared, Whole
+from tailrace.plan.plans import (
+    MOST_COPIED_ROWS,
+    BufferSpec,
+    Emit,
+    Groups,
+    Incremental,
+    PaneSpec,
+    Probing,
+    Shared,
+    Whole,
+)
 from tailrace.plan.rereads import Reread
 from tailrace.sql.bound import printing
 
@@ -70,6 +80,8 @@ class _Explainer:
         yield f"{plan.output.emit.name}: {plan.output.emit.value}{keeps}"
         if isinstance(plan.strategy, Incremental):
             yield f"Evaluate each tick's changes (incremental): keeps {_kept_by(plan.strategy.circuit)}"
+            if plan.tables:
+                yield f"Tables: keeps a copy of each, or from {MOST_COPIED_ROWS} rows on, evaluates ticks whole"
         else:
             yield f"{_HOW[type(plan.strategy)]}: {plan.evaluation.calls}{_shared(self._sharing.calls)}"
         if plan.shares_windows:
