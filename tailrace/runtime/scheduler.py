@@ -36,6 +36,7 @@ from tailrace.runtime.storage.backup import Backup
 from tailrace.runtime.storage.upgrade import upgrade
 from tailrace.runtime.tasks.task import Task
 from tailrace.runtime.views.node import ViewNode
+from tailrace.runtime.views.parts import PartNode
 from tailrace.runtime.views.subscription import Subscriber
 
 # The wall clock may be set while we sleep.
@@ -104,7 +105,9 @@ class Scheduler:
     def _waiting_calls(self) -> list[Call]:
         if not self._running:
             return [self.gate.inbox.get()]
-        is_busy = bool(self.graph.lagging or self.graph.views.fillable) or self._triage.has_work
+        is_busy = (
+            bool(self.graph.lagging or self.graph.views.fillable or self.graph.ready_to_begin) or self._triage.has_work
+        )
         try:
             first = self.gate.inbox.get_nowait() if is_busy else self._await_call()
         except queue.Empty:
@@ -206,7 +209,7 @@ class Scheduler:
                 return threading.Thread(target=_finish, args=(backup, call), name="backup", daemon=True).start()
             case messages.Subscribe(plan=SubscriptionPlan() as plan):
                 reader = Subscriber(call.link, message.channel, self._services)
-                driver.subscribe(message.name, plan, reader)
+                notices = driver.subscribe(message.name, plan, reader)
                 self._subscriptions[call.link, message.channel] = reader
                 return call.reply(notices)
             case messages.Subscribe(plan=QueryPlan() as plan):
@@ -228,7 +231,7 @@ class Scheduler:
             case messages.EndRebuild():
                 driver.end_rebuild(message.oid, message.old, message.relation)
             case messages.Attach():
-                driver.attach(message.connector, message.old)
+                driver.attach(message.connector, message.relation, message.old)
             case Loss():
                 self._feeder.note_loss(message)
                 driver.settle([])
@@ -243,7 +246,7 @@ class Scheduler:
 
     def _running_query(self, link: Link, wanted: messages.Analyze) -> Task | ViewNode:
         sink = self._subscriptions.get((link, wanted.channel or 0)) or self.graph.sources.get(wanted.oid or 0)
-        for task in self.graph.tasks.values():
+        for task in (each for each in self.graph.tasks.values() if not isinstance(each.sink, PartNode)):
             if task.sink is sink or (wanted.text and task.query.plan.text.split() == wanted.text.split()):
                 return task
         for view in (each for each in self.graph.views.nodes if not each.failure):

@@ -56,7 +56,7 @@ SELECT * FROM followers;
 > exit
 
 -- Matches are not archived, so what aggregates them starts empty, and says so.
-CREATE MATERIALIZED VIEW counts AS SELECT count(*) FROM p a b EVENT FOLLOWS(a, b, '1 minute');
+CREATE ACTIVE TABLE counts REPLACE AS SELECT count(*) FROM p a b EVENT FOLLOWS(a, b, '1 minute');
 ~ has no window here
 ~ stream "matches" keeps no earlier rows
 

@@ -6,11 +6,13 @@ from graphlib import TopologicalSorter
 
 from tailrace.engine.ticks.query import Position
 from tailrace.model import system
-from tailrace.model.definitions import ActiveTable, Definition, MaterializedView, Relation, Stream, Table
+from tailrace.model.changes import ChangeStream, changes_for
+from tailrace.model.definitions import ActiveTable, Definition, MaterializedView, Relation, SinkConnector, Stream, Table
 from tailrace.model.errors import Notice, SqlError, SqlState
 from tailrace.plan.plans import QueryPlan, Shared
 from tailrace.plan.views import SubscriptionPlan, ViewPlan
 from tailrace.runtime.graph.groups import TaskGroups
+from tailrace.runtime.nodes.change_stream import ChangeNode, SinkNode
 from tailrace.runtime.nodes.followed_table import FollowedTable
 from tailrace.runtime.nodes.sources import Services, Sink, Source, wall_clock
 from tailrace.runtime.nodes.stream import StreamNode
@@ -24,6 +26,7 @@ from tailrace.runtime.tasks.shared_task import SharedTask
 from tailrace.runtime.tasks.task import Task, new_query
 from tailrace.runtime.views.followed import FollowedView
 from tailrace.runtime.views.node import ViewNode
+from tailrace.runtime.views.parts import PartNode, WindowPart, parts_of
 from tailrace.runtime.views.subscription import Subscriber, Subscription
 from tailrace.runtime.views.successor import Successor
 from tailrace.runtime.views.views import Views
@@ -32,6 +35,7 @@ Node = Source | Task
 Order = list[tuple[Node, list[Node]]]
 """Each node with its inputs, and after them."""
 _NEW: Mapping[str, Progress] = {}
+_IN_THE_PLAN = (Stream, Table, ActiveTable, SinkConnector)
 
 
 class Graph:
@@ -66,6 +70,10 @@ class Graph:
         """The tasks that have history to read, and someone to read it for."""
         return [task for task in self._lagging if not task.consumer.paused] if self.order else []
 
+    @property
+    def ready_to_begin(self) -> list[ChangeNode]:
+        return [each for each in self.sources.values() if isinstance(each, ChangeNode) and each.can_begin]
+
     def reorder(self) -> None:
         """Call this when tasks have begun or ceased to lag, or a stream was made as new."""
         self._order = None
@@ -80,8 +88,11 @@ class Graph:
 
     def is_behind(self, sink: Sink) -> bool:
         if isinstance(sink, ViewNode):
-            return sink in self.views.nodes and sink.is_behind
-        return sink in self.tasks and any(each.lag for each in self.tasks[sink].with_helpers())
+            return sink in self.views.nodes and (sink.is_behind or any(map(self.is_behind, sink.current.parts)))
+        if isinstance(sink, ChangeNode):
+            return sink.is_behind and self.sources.get(sink.stream.oid) is sink
+        tasks = self.tasks[sink].with_helpers() if sink in self.tasks else ()
+        return any(task.lag or any(each.is_behind for each in task.stream_nodes) for task in tasks)
 
     def downstream(self, changed: Iterable[Node]) -> list[Node]:
         """Return these nodes and all that they feed, each after its inputs."""
@@ -95,7 +106,7 @@ class Graph:
         """Like `downstream`, but for what follows a table's or view's changes, and so need not start again."""
         found: set[Node] = {stream_node}
         for node, inputs in self.order:
-            followed = (TableSink, ViewNode) if not isinstance(node, Task) else FollowedView
+            followed = (TableSink, ViewNode, WindowPart) if not isinstance(node, Task) else FollowedView
             if any(each in found and not isinstance(each, followed) for each in inputs):
                 found.add(node)
         return [node for node, _ in self.order if node in found]
@@ -148,6 +159,10 @@ class Graph:
                 self.stop(node.consumer)
         self.groups.merge_joins()
         failed = [node for node in nodes if isinstance(node, ViewNode) and node.failure]
+        if failed:
+            self._stop_unread_parts()
+        for part in (node for node in nodes if isinstance(node, PartNode)):
+            part.is_ready = part in self.tasks and not (isinstance(part, WindowPart) and self.is_behind(part))
         stopped = [sink for view in failed for sink in self._stop_readers(view)]
         return [*nodes, *stopped, *self.views.end_round(nodes)]
 
@@ -166,6 +181,7 @@ class Graph:
         if isinstance(plan, ViewPlan):
             assert isinstance(relation, MaterializedView)
             read = {n: self._followed(each, past) for n, each in enumerate(plan.sources) if isinstance(each, Relation)}
+            read |= parts_of(plan, node, past, self._services)
             source: Source = self.views.add(relation, plan, read, past.get(node, {}))
         elif isinstance(relation, ActiveTable):
             source = TableSink(relation, self._services, node, past.get(node, {}))
@@ -175,15 +191,27 @@ class Graph:
         self.sources[relation.oid], self._order = source, None
         return source
 
+    def add_sink(self, sink: SinkConnector, relation: Relation, past: Mapping[str, Progress] = _NEW) -> StreamNode:
+        """Return the stream that a sink delivers. One of changes has its own, and its relation must be committed."""
+        if isinstance(relation, Stream):
+            return self.stream_node(relation.oid)
+        source, progress = self._followed(relation, past), past.get(str(sink.oid), {})
+        node = SinkNode(sink, changes_for(sink, relation), source, self._services, progress)
+        self.sources[sink.oid], self._order = node, None
+        return node
+
     def subscribe(self, name: str, plan: SubscriptionPlan, reader: Subscriber) -> Subscription:
         """All that it reads must be committed."""
-        node = self.views.subscribe(name, plan, reader, self._newly_read(plan.view))
+        node = self.views.subscribe(
+            name, plan, reader, self._newly_read(plan.view) | parts_of(plan.view, None, _NEW, self._services)
+        )
         self.sources[node.view.oid], self.subscriptions[reader], self._order = node, node, None
         return node
 
     def add_successor(self, oid: int, old: ViewNode, plan: ViewPlan) -> Successor:
         """All that it reads must be committed."""
-        node = self.views.add_successor(oid, old, plan, self._newly_read(plan))
+        read = self._newly_read(plan) | parts_of(plan, old.node, _NEW, self._services, old.current.parts)
+        node = self.views.add_successor(oid, old, plan, read)
         self.sources[oid], self._order = node, None
         return node
 
@@ -204,13 +232,15 @@ class Graph:
     def check(self, plan: QueryPlan, afresh: Container[Source] = ()) -> None:
         """Raise if the query cannot start, once these sources are as new. It also commits what the start reads."""
         inner = {stream.oid: own for stream, own in plan.inner}
-        if plan.followed or any(stream.archived for stream in plan.streams):
+        if plan.followed or any(stream.archived or isinstance(stream, ChangeStream) for stream in plan.streams):
             self._services.writer.flush()
         for relation in plan.sources:
             if relation.oid in inner:
                 self.check(inner[relation.oid], afresh)
             elif relation.oid in system.SYSTEM_STREAMS:
                 continue
+            elif isinstance(relation, ChangeStream):
+                self._check_exists(relation)
             elif (source := self.sources.get(relation.oid)) is None:
                 raise SqlError(SqlState.UNDEFINED_TABLE, "a stream or table that the query reads was dropped")
             elif isinstance(source, StreamNode) and source not in afresh:
@@ -250,6 +280,8 @@ class Graph:
         def new_task(plan: QueryPlan, sink: Sink, goes_back: bool) -> Task:
             """One that `goes_back` runs as though it had been made before its streams' first rows."""
             self._add_system_streams(plan, past)
+            for changes in (each for each in plan.streams if isinstance(each, ChangeStream)):
+                self._followed(changes, past)
             known, helpers = dict(self.sources), []
             for index, (stream, inner) in enumerate(plan.inner):
                 known[stream.oid] = self._new_stream_node(stream, inner, sink.node and f"{sink.node}.{index}", past)
@@ -304,8 +336,11 @@ class Graph:
             self._drop_unread()
 
     def remove(self, definitions: list[Definition]) -> None:
-        gone = {each.oid: each for each in definitions if isinstance(each, Stream | Table | ActiveTable)}
-        needs = {sink: (*task.query.plan.needs, int(task.node or 0)) for sink, task in self.tasks.items()}
+        gone = {each.oid: each for each in definitions if isinstance(each, _IN_THE_PLAN)}
+        needs = {
+            sink: (*task.query.plan.needs, int((task.node or "0").partition(".")[0]))
+            for sink, task in self.tasks.items()
+        }
         needs |= {reader: each.plan.needs for reader, each in self.subscriptions.items()}
         for sink, needed in needs.items():
             if dropped := next((gone[oid] for oid in needed if oid in gone), None):
@@ -330,6 +365,7 @@ class Graph:
         return {n: self._followed(each, _NEW) for n, each in named.items()}
 
     def _check_exists(self, relation: Relation) -> None:
+        relation = relation.of if isinstance(relation, ChangeStream) else relation
         is_table = isinstance(relation, Table) and self._services.storage.has_table(relation.stored_name)
         if not (is_table or relation.oid in self.sources):
             raise SqlError(SqlState.UNDEFINED_TABLE, f'{relation.kind} "{relation.name}" was dropped')
@@ -337,6 +373,12 @@ class Graph:
     def _drop_unread(self) -> None:
         """A table that has lost its last follower is written as fast as any other again."""
         self._order = None
+        self._stop_unread_parts()
+        if changes := [each for each in self.sources.values() if type(each) is ChangeNode]:
+            read = {each for source in self.sources.values() for each in source.inputs}
+            read.update(each for task in self.all_tasks() for each in task.sources)
+            for unread in (each for each in changes if each not in read):
+                del self.sources[unread.stream.oid]
         read = {each for source in self.sources.values() for each in source.inputs}
         for oid, each in list(self.sources.items()):
             if isinstance(each, FollowedTable) and each.is_followed and each not in read:
@@ -344,7 +386,15 @@ class Graph:
                 if not isinstance(each, TableSink):
                     del self.sources[oid]
 
+    def _stop_unread_parts(self) -> None:
+        read = {part for view in self.views.nodes if not view.failure for part in view.current.parts}
+        for part in [each for each in self.tasks if isinstance(each, PartNode) and each not in read]:
+            self.stop(part)
+
     def _followed(self, relation: Relation, past: Mapping[str, Progress]) -> Source:
+        if isinstance(relation, ChangeStream) and relation.oid not in self.sources:
+            changed, progress = self._followed(relation.of, past), past.get(str(relation.oid), {})
+            self.sources[relation.oid] = ChangeNode(relation, changed, self._services, progress)
         if isinstance(relation, Table) and relation.oid not in self.sources:
             node = str(relation.oid)
             self.sources[relation.oid] = FollowedTable(relation, self._services, node, past.get(node, {}))
@@ -390,6 +440,8 @@ class Graph:
             for source in task.sources:
                 if isinstance(source, TableSink):
                     source.followers -= 1
+        if any(isinstance(each, ChangeNode) for task in whole.with_helpers() for each in task.sources):
+            self._drop_unread()
         self.views.drop_unfollowed()
         if any(oid in self.sources for oid in system.SYSTEM_STREAMS):
             read = {stream_node.stream.oid for task in self.all_tasks() for stream_node in task.stream_nodes}

@@ -104,7 +104,7 @@ class Subscription(ViewNode):
                 self.reader.notify(trouble)
 
     def fill(self) -> None:
-        if self.table.is_open or not self._only_picks_columns:
+        if self.table.is_open or self.plan.parts or not self._only_picks_columns:
             super().fill()
         else:
             with self._guarded():

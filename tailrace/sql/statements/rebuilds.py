@@ -71,5 +71,5 @@ def _meaning(view: MaterializedView) -> object:
 
 def _ticking(view: MaterializedView, catalog: Catalog) -> set[int]:
     """Return what it reads that has rows of a stream. By that, a standing query reads it as of each tick or not."""
-    read = catalog.with_oids(view.derivation.live)
+    read = catalog.read_live(view.derivation)
     return {each.oid for each in read if catalog.source_streams(each)}
