@@ -84,10 +84,13 @@ class ViewPlan:
 class SubscriptionPlan:
     """A view that stores nothing, and gives its reader its rows if `snapshot`, and then its changes."""
 
-    text: str
     view: ViewPlan
     snapshot: bool = True
     progress: bool = False
+
+    @property
+    def text(self) -> str:
+        return self.view.text
 
     @property
     def columns(self) -> tuple[Column, ...]:

@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Callable
 from functools import partial
+from weakref import WeakValueDictionary
 
 from tailrace.ipc import messages
 from tailrace.ipc.link import Call, Link
@@ -68,7 +69,8 @@ class Scheduler:
         services.read_system_table = self.inspector.read
         self._sampler = Sampler(self._driver, services)
         self._round: list[Call] = []
-        self._subscriptions: dict[tuple[Link, int], Reader] = {}
+        self._subscriptions = WeakValueDictionary[tuple[Link, int], Reader]()
+        """One that ends by itself is never cancelled."""
         self._running = False
         threading.Thread(target=self._run, name="engine", daemon=True).start()
 

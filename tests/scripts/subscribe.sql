@@ -139,8 +139,23 @@ SUBSCRIBE small;
 ! 55000 has stopped
 SELECT * FROM CHANGES(small);
 ! 53400 max_state
+REFRESH MATERIALIZED VIEW net;
+! 55000 "changes(small)" has no archive
 TRUNCATE texts;
 INSERT INTO texts VALUES ('b'), ('c');
 REFRESH MATERIALIZED VIEW small;
 TABLE net;
 > 2
+
+-- So does an active table.
+SET max_state = '1MB';
+CREATE ACTIVE TABLE longest REPLACE AS SELECT length(string_agg(t, '')) AS n FROM CHANGES(texts) < VISIBLE '1 day' >;
+RESET max_state;
+CLOSE ALL;
+DECLARE s CURSOR FOR SUBSCRIBE longest;
+SELECT query FROM tcq_queries JOIN tcq_queues q ON q.name = 'results of ' || tcq_queries.name;
+> SUBSCRIBE longest
+INSERT INTO texts SELECT repeat('a', 2000000);
+MOVE 2 s;
+FETCH s;
+! 55000 has stopped

@@ -166,6 +166,8 @@ class Inspector:
         for sink, task in self._graph.tasks.items():
             if isinstance(sink, ChannelSink):
                 yield f"results of {task.name}", *sink.queued
+        for subscription in self._graph.subscriptions.values():
+            yield f"results of {subscription.name}", *subscription.reader.queued
         names = {}
         for task in self._graph.all_tasks():
             if len(task.sources) > 1:

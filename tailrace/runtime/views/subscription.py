@@ -14,7 +14,7 @@ from tailrace.engine.circuit.operator import Changes
 from tailrace.ipc.link import Link
 from tailrace.ipc.messages import CaughtUp, Ended, Results, Warned
 from tailrace.model.definitions import CQDIFF, DEFAULT_SCHEMA, Derivation, MaterializedView, Name, arrow_schema
-from tailrace.model.errors import Notice, SqlError
+from tailrace.model.errors import Notice, SqlError, SqlState
 from tailrace.plan.circuit import Map, Read
 from tailrace.plan.views import SubscriptionPlan
 from tailrace.runtime.nodes.change_stream import one_for_each_copy
@@ -98,6 +98,9 @@ class Subscription(ViewNode):
         super().run()
         if self.changes:
             self.table.mark_progress()
+        # A view goes on with a stopped table's or stream's rows. A reader would take the silence for no change.
+        if not self.failure and (cause := next(filter(None, (each.failure for each in self.inputs)), None)):
+            self.stop(SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, f"what it reads has stopped: {cause.message}"))
         if self.is_live and (trouble := self.trouble) != self._told:
             self._told = trouble
             if isinstance(trouble, Notice):

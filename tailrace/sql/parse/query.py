@@ -7,7 +7,7 @@ its like, and a PatternClause if it had EVENT or MATCH_RECOGNIZE.
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, TypeGuard
 
 from sqlglot import exp
 from sqlglot.tokenizer_core import Token, TokenType
@@ -117,8 +117,7 @@ class _Lifted:
         for item in tree.find_all(exp.Table, exp.Subquery):
             alias = item.args.get("alias")
             for name in (item.this, alias and alias.this):
-                is_named = isinstance(name, exp.Identifier) or _is_changes(name)
-                start = name.meta.get("start") if is_named else None
+                start = name.meta.get("start") if isinstance(name, exp.Identifier) or _is_changes(name) else None
                 if start in self._windows and not WindowClause.of(item):
                     self._windows.pop(start).put_on(item)
         for select in tree.find_all(exp.Select):
@@ -170,7 +169,7 @@ class _Lifted:
         return follows_as and word(self.plain[opening + 1]) in _QUERY_STARTS
 
 
-def _is_changes(node: object) -> bool:
+def _is_changes(node: object) -> TypeGuard[exp.Anonymous]:
     return isinstance(node, exp.Anonymous) and trees.function_name(node) == "changes"
 
 

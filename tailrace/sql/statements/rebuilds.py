@@ -43,13 +43,10 @@ def plan_refresh(statement: syntax.Refresh, context: Context, oid: int) -> Rebui
         hint = f"Use REFRESH {old.kind.upper()}." if isinstance(old, ActiveTable) else None
         message = f'"{old.name}" is not {"an" if kind == "active table" else "a"} {kind}'
         raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, hint=hint)
-    for stream in catalog.with_oids(each for each in old.derivation.live if each > 0):
+    for stream in catalog.read_live(old.derivation):
         if isinstance(stream, Stream) and not stream.archived:
             message = f'cannot refresh {old.kind} "{old.name}": stream "{stream.name}" has no archive'
             raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, message, hint="To start again, DROP it and CREATE it.")
-    if any(each < 0 for each in old.derivation.live):
-        message = f'cannot refresh {old.kind} "{old.name}": the tcq_ streams have no archive'
-        raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, message)
     new = replace(old, derivation=replace(old.derivation, max_state=context.max_state))
     if isinstance(new, MaterializedView):
         return Rebuild(oid, old, new, plan_stored_view(new, catalog), f"REFRESH {kind.upper()}")

@@ -1,5 +1,7 @@
 """Planning SUBSCRIBE. To a name it is the same as to all of that relation's columns."""
 
+from dataclasses import replace
+
 from tailrace.plan.plans import QueryPlan
 from tailrace.plan.views import SubscriptionPlan
 from tailrace.sql.bound.scope import Context
@@ -10,7 +12,8 @@ from tailrace.sql.statements.views import plan_view
 
 
 def plan_subscription(statement: syntax.Subscribe, context: Context) -> SubscriptionPlan:
-    return SubscriptionPlan(statement.text, plan_view(statement.query, context), statement.snapshot, statement.progress)
+    view = replace(plan_view(statement.query, context), text=statement.text)
+    return SubscriptionPlan(view, statement.snapshot, statement.progress)
 
 
 def plan_results(statement: syntax.Select | syntax.Subscribe, context: Context) -> Read | QueryPlan | SubscriptionPlan:
