@@ -118,7 +118,7 @@ def test_damaged_state_is_rebuilt_under_its_readers_or_refused_by_name(server):
     with server.connect() as sql:
         sql.execute(SCHEMA + "CREATE STREAM u (v integer, ts timestamp CQTIME);" + JOINED.format("max"))
         sql.execute("CREATE MATERIALIZED VIEW loose AS SELECT sum(v) FROM u")
-        sql.execute("CREATE MATERIALIZED VIEW above AS SELECT max + (SELECT sum(v) FROM u) FROM max")
+        sql.execute("CREATE MATERIALIZED VIEW above AS SELECT max + (SELECT min(v) FROM u) FROM max")
         sql.execute(JOINED.format("min") + "; INSERT INTO u VALUES (10, '2026-01-05')")
     server.stop()
     of_max, of_loose, *_ = sorted((server.data / "snapshots").glob("*-runs0-*"))

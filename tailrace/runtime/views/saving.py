@@ -7,6 +7,7 @@ The state is the sum of some runs, in any order. A commit adds just the runs tha
     now and then  one file of the whole state takes the place of all, so that what has cancelled is gone
 """
 
+import zlib
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -53,9 +54,12 @@ class SavedState:
         """The file that `load` has failed on."""
         self.names: list[str] = progress.get("traces", [])
         """Of the traces that it has. Another view may have those that are shared."""
+        self._checksum = zlib.crc32(self._layout.encode())
+        self.empty: list[str] = progress.get("empty", []) if progress.get("layout") == self._checksum else []
+        """Those of them that the loss of a file takes nothing from."""
 
     def progress(self) -> Progress:
-        return {"files": self._files, "traces": self.names}
+        return {"files": self._files, "traces": self.names, "empty": self.empty, "layout": self._checksum}
 
     def load(self) -> dict[str, RowTrace]:
         """Raise UnusableSnapshotError if a file is damaged, or is of another circuit."""
@@ -75,6 +79,7 @@ class SavedState:
 
     def save(self, traces: Mapping[str, RowTrace], afresh: bool = False) -> None:
         new = {name: trace.unsaved.whole() for name, trace in traces.items() if trace.unsaved}
+        self.empty = [name for name, trace in traces.items() if not trace.runs]
         for trace in traces.values():
             trace.unsaved = RowTrace()
         for name, run in new.items():
@@ -97,7 +102,7 @@ class SavedState:
     def erase(self) -> None:
         for number in range(self._files):
             self._services.writer.keep(self._key(number), None)
-        self._files, self._filed_bytes, self.names = 0, 0, []
+        self._files, self._filed_bytes, self.names, self.empty = 0, 0, [], []
 
     def _note_logged(self, name: str, run: Run) -> None:
         self._logged[name].add(run)

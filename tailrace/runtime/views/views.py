@@ -144,26 +144,27 @@ class Views:
         for node in live:
             node.review_sharing()
         faults = {node: self._load(node, loaded) for node in live}
+        storers = {trace: node for node in live for name, _, trace in node.current.traces() if name in node.saved.names}
         for node in live:
-            lacks = any(trace not in loaded for _, _, trace in node.current.traces())
-            if fault := faults[node] or ("is missing" if lacks else ""):
-                # It may lack what another view stores for it.
-                storer = node if faults[node] else next(filter(faults.get, live), node)
-                self._rebuild(node, faults[storer] or fault, storer.saved.unusable, has_readers(node))
+            lacking = [trace for _, _, trace in node.current.traces() if trace not in loaded]
+            if faults[node] or lacking:
+                storer = node if faults[node] else storers.get(lacking[0], node)
+                self._rebuild(node, faults[storer] or "is missing", storer.saved.unusable, has_readers(node))
             else:
                 node.table.load(node.clocks)
         self._assign_traces()
 
     def _load(self, node: ViewNode, loaded: set[RowTrace]) -> str:
+        """Return what is wrong with its files, if anything is."""
         try:
-            stored = node.saved.load()
-        except UnusableSnapshotError as fault:
-            return str(fault)
+            stored, fault = node.saved.load(), ""
+        except UnusableSnapshotError as error:
+            stored, fault = {name: RowTrace() for name in node.saved.empty}, str(error)
         for name, _, trace in node.current.traces():
             if name in stored and trace not in loaded:
                 trace.runs, trace.unsaved = stored[name].runs, RowTrace()
                 loaded.add(trace)
-        return ""
+        return fault
 
     def _rebuild(self, node: ViewNode, fault: str, file: Path | None, has_readers: bool) -> None:
         try:
