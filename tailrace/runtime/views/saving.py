@@ -79,7 +79,6 @@ class SavedState:
 
     def save(self, traces: Mapping[str, RowTrace], afresh: bool = False) -> None:
         new = {name: trace.unsaved.whole() for name, trace in traces.items() if trace.unsaved}
-        self.empty = [name for name, trace in traces.items() if not trace.runs]
         for trace in traces.values():
             trace.unsaved = RowTrace()
         for name, run in new.items():
@@ -98,6 +97,7 @@ class SavedState:
             self._file({name: logged.runs for name, logged in self._logged.items()})
         elif new := {name: run for name, run in new.items() if len(run)}:
             self._services.writer.append(RUNS, runs.log_rows(self._node, new))
+        self.empty = [name for name, trace in traces.items() if not trace.runs]
 
     def erase(self) -> None:
         for number in range(self._files):
