@@ -17,6 +17,7 @@ from tailrace.engine.relational.merged_windows import Moved
 from tailrace.engine.relational.whole_query import WholeQuery
 from tailrace.engine.ticks.query import Outputs
 from tailrace.model.definitions import Relation, arrow_schema
+from tailrace.model.errors import SqlError
 from tailrace.plan.plans import MOST_COPIED_ROWS
 from tailrace.state.delta import Delta
 from tailrace.state.row_bytes import decode, encode
@@ -37,7 +38,7 @@ class TablesQuery(CircuitQuery, WholeQuery):
         self._is_whole = False
 
     def own_bytes(self) -> int:
-        copies = sum(each.data.nbytes for each in self._copies.values())
+        copies = sum(each.data.nbytes for each in list(self._copies.values()))
         return super().own_bytes() + WholeQuery.own_bytes(self) + copies
 
     def _evaluate(self, moved: Moved, every_tick: bool) -> Outputs:
@@ -57,11 +58,13 @@ class TablesQuery(CircuitQuery, WholeQuery):
             self.changes.previous = self._result.as_previous()
 
     def _read_tables(self) -> dict[int, pa.Table] | None:
-        """Return them by source, all as of one moment, unless one is too large."""
+        """Return them by source, all as of one moment, unless one is too large or cannot be read."""
         numbered = enumerate(self.plan.tables, len(self.plan.inputs) + 1)
         self._database.execute("BEGIN")
         try:
             tables = {source: self._read(each, self._names[source]) for source, each in numbered if self._names[source]}
+        except SqlError:
+            return None
         finally:
             self._database.roll_back()
         most_bytes = self.plan.settings.max_state * _MOST_SHARE
