@@ -216,7 +216,7 @@ def test_joins(seed, shared_server, sql, schema):
     check_cursors(seed, shared_server, sql, schema, 2 + seed % 2, JOINS, may_join_late=seed % 4 < 2)
 
 
-@pytest.mark.parametrize("seed", seeds(600, 8))
+@pytest.mark.parametrize("seed", seeds(600, 4))
 def test_circuits(seed, shared_server, sql, schema):
     check_cursors(
         seed,

@@ -37,6 +37,7 @@ SELECTS = [
     "SELECT t.x, 6 / (s.v + t.v), nullif(s.k, 'a')::varchar(1) FROM {s} FULL JOIN {t} ON s.v = t.v",
     "SELECT s.v, n FROM feed AS s < NOW > JOIN (SELECT k, count(*) AS n FROM {t} GROUP BY k) AS g USING (k)",
     "SELECT sum(DISTINCT round(1.5, v % 2)), percentile_disc(0.5) WITHIN GROUP (ORDER BY x) FROM {s} GROUP BY k",
+    "SELECT k, v FROM {s} WHERE v > (SELECT avg(v) FROM {t})",
     "SELECT count(DISTINCT v) FROM {s} GROUP BY k LIMIT 25 OFFSET 3",
 ]
 
@@ -145,8 +146,18 @@ def test_a_replace_table_holds_the_last_good_tick(select, database):
 
 
 def test_a_hot_key_pairs_only_rows_that_meet(database):
-    """All 20,000 rows have one key. Pairing each with each would take more than max_state."""
+    """All 20,000 rows have one key. To pair each with each, it would have to split them into many calls."""
     plan = planned("SELECT count(*), sum(s.v * t.v) FROM feed s [ROWS 2] JOIN feed t [ROWS 2] USING (k)")
     query, each = new_query(plan, database), np.arange(20_000)
     [emitted] = outputs(query, release(1, ["a"] * len(each), each, each / 2, each + 1))
     assert emitted.delta.rows.slice(len(each) - 1).to_pylist() == [{"count": 4, "sum": (19_998 + 19_999) ** 2}]
+
+
+def test_a_threshold_that_swings_is_split_into_calls(database, monkeypatch):
+    """The latest row's v, by turns 1 and 0, is above all 300 values of x and then below them."""
+    monkeypatch.setattr(ticking, "_CALL_BYTES", 1 << 20)
+    plan = planned("SELECT count(*) FROM feed [ROWS 300] WHERE x > (SELECT max(v) FROM feed [ROWS 1])")
+    each = np.arange(1, 901)
+    results = outputs(new_query(plan, database), release(1, ["a"] * len(each), each % 2, each / 1000, each))
+    assert len(results) > 3
+    assert [count for result in results for count in result.delta.rows[0].to_pylist()][-4:] == [0, 300, 0, 300]

@@ -9,7 +9,7 @@ import pyarrow as pa
 from tailrace.engine.circuit.batch import Batch, Stays, consolidate
 from tailrace.engine.circuit.operator import AnyOperator, Changes, Operator, Surroundings
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.model.sizes import format_size
+from tailrace.model.sizes import format_size, state_too_large
 from tailrace.model.times import Int64s
 from tailrace.plan import circuit
 from tailrace.plan.circuit import Direction, Step
@@ -146,6 +146,8 @@ class Threshold(Operator[circuit.Threshold]):
             # The thresholds are numbered in order, and -1 is past them all.
             old, new = (np.where(each < 0, len(edge.prefixes), each) for each in (in_force[:-1], in_force[1:]))
             lows, highs, signs = np.minimum(old, new), np.maximum(old, new), np.sign(old - new)
+            if len(ticks) > 1:
+                self._check_crossings([own, *self._rows.runs], edge, lows, highs)
             entries, counts, owners = self._rows.between(edge, lows, highs)
             result += Delta(decode(entries, self.schema, self._directions), ticks[owners], counts * signs[owners])
             firsts, afters = (np.searchsorted(batch.changes.rows, places[each]) for each in (lows, highs))
@@ -157,6 +159,13 @@ class Threshold(Operator[circuit.Threshold]):
         if self.operation.only_rises and (last := in_force[-1]) >= 0:
             self._rows.forget(Edge(edge.prefixes[last : last + 1], edge.is_after), is_below=self.operation.is_above)
         return result
+
+    def _check_crossings(self, runs: list[Run], edge: Edge, lows: Int64s, highs: Int64s) -> None:
+        """A threshold that swings may cross the same rows at each of many ticks."""
+        places = [np.append(edge.in_run(run), len(run)) for run in runs]
+        total = sum(int((each[highs] - each[lows]).sum()) for each in places)
+        if total * _BYTES_OF_A_PAIR > self._surroundings.most_bytes:
+            raise state_too_large(self._surroundings.most_bytes, False)
 
     def _thresholds(self, values: Changes) -> tuple[Edge, Int64s, Int64s]:
         """Return all thresholds in order, the ticks at which it changes, and which holds before those and at each."""

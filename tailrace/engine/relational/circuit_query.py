@@ -35,6 +35,7 @@ class CircuitQuery(MergedQuery):
     """Rows can also move after a beat's last tick, as one under NOW does. That belongs to the next beat's first."""
 
     STATE = stored(changes="_restored")
+    _faulty_groups: int
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)

@@ -9,12 +9,13 @@ from tailrace.duck.connection import Connection
 from tailrace.engine.circuit.dataflow import Dataflow
 from tailrace.engine.circuit.operator import MOST_REPORTED_ERRORS, Changes, Failures, Surroundings
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.plan.circuit import Circuit
+from tailrace.model.times import Int64s
+from tailrace.plan.circuit import Circuit, Regroup
 from tailrace.state.arrays import Mask, stable_order
 from tailrace.state.delta import Delta
 from tailrace.state.strings import Run
 
-# What an operator may make in a call of several ticks. A single tick may take max_state.
+# What an operator may make in a call that could be split. Any other may take max_state.
 _CALL_BYTES = 32 << 20
 _MOST_TICKS = 1 << 20
 
@@ -34,6 +35,7 @@ class TickingCircuit:
         self._surroundings = Surroundings(database, max_state)
         self._dataflow = Dataflow(circuit, self._surroundings)
         self._traces = [trace for _, _, trace in self._dataflow.traces()]
+        self._reads_groups = any(isinstance(step.operation, Regroup) for step in circuit)
         self._call_ticks = _MOST_TICKS
         self._error: SqlError | None = None
         """Why the latest row or group that is left out failed."""
@@ -74,7 +76,7 @@ class TickingCircuit:
         """Also give up if they may fail for different reasons, since each tick is to report its own."""
         mark = self.mark()
         try:
-            changes, failures = self._call(sources, min(_CALL_BYTES, self._max_state))
+            changes, failures = self._call(sources, _CALL_BYTES)
         except SqlError as error:
             if error.state is not SqlState.LIMIT_EXCEEDED:
                 raise
@@ -87,12 +89,15 @@ class TickingCircuit:
         return None
 
     def _one_tick(self, sources: Mapping[int, Changes]) -> tuple[Changes, list[Failures]]:
-        """Its changes can be made in parts, such as those that fill the windows of a large join."""
-        mark = self.mark()
+        """Its changes can be made in parts, such as those that fill the windows of a large join.
+
+        That is the last resort where each part would read a whole group again.
+        """
+        mark, can_split = self.mark(), any(len(each) > 1 for each in sources.values())
         try:
-            return self._call(sources, self._max_state)
+            return self._call(sources, _CALL_BYTES if can_split and not self._reads_groups else self._max_state)
         except SqlError as error:
-            if error.state is not SqlState.LIMIT_EXCEEDED or max(map(len, sources.values())) < 2:
+            if error.state is not SqlState.LIMIT_EXCEEDED or not can_split:
                 raise
             self.go_back(mark)
             first, early = self._one_tick({number: each[: len(each) // 2] for number, each in sources.items()})
@@ -102,11 +107,11 @@ class TickingCircuit:
             return first + second, early + late
 
     def _call(self, sources: Mapping[int, Changes], most_bytes: int) -> tuple[Changes, list[Failures]]:
-        self._surroundings.most_bytes = most_bytes
+        self._surroundings.most_bytes = min(most_bytes, self._max_state)
         return self._dataflow.apply(sources), self._dataflow.failures
 
 
-def by_tick(changes: Delta[np.ndarray]) -> Delta[np.ndarray]:
+def by_tick(changes: Delta[Int64s]) -> Delta[Int64s]:
     return changes[stable_order(changes.at)]
 
 

@@ -223,7 +223,7 @@ class Partials:
     def _merged(self, partial: _Partial) -> exp.Expr:
         alias, column = self._table.alias, self._column(partial)
         is_folded = partial.type == types.NUMERIC and partial.fold in (Fold.SUM, Fold.MIN, Fold.MAX)
-        value = trees.column(alias, column.name, column.type.duck)
+        value: exp.Expr = trees.column(alias, column.name, column.type.duck)
         value = kinds.template(numeric_forms.call("folded", "$1"), partial.type, value) if is_folded else value
         if self._whole:
             return value
