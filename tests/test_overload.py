@@ -111,10 +111,15 @@ def test_summaries_respect_filters_groups_and_joins(server):
         both = f"(SELECT count(*) FROM s {SECONDS}), (SELECT count(DISTINCT n) FROM s < VISIBLE '9 s' ADVANCE '1 s' >)"
         sql.execute(f"DECLARE widest CURSOR FOR SELECT {both} + window_shed()")
         sql.execute("CREATE MATERIALIZED VIEW running AS SELECT count(*) AS n FROM s")
+        # The first aggregates in its window's panes, and the second in its circuit.
+        for name, only in {"of_panes": "", "of_rows": "WHERE ts < window_end()"}.items():
+            sql.execute(f"CREATE MATERIALIZED VIEW {name} AS SELECT count(*), window_shed() FROM s {SECONDS} {only}")
         assert totals(server.send(f"s\n{lines()}{END}"))["shed"] > ROWS / 2
         server.send(f"exact\n{lines()}{END}")
         assert sql.execute("FETCH ALL FROM whole").fetchall() == [(ROWS // 4, ROWS // 4)] * 4
         assert sql.execute("SELECT n FROM running").fetchone() == (ROWS,)
+        count, shed, *of_rows = sql.execute("SELECT * FROM of_panes, of_rows").fetchone()
+        assert (count, shed > 0, of_rows) == (ROWS // 4, True, [count, shed])
         assert sql.execute("FETCH ALL FROM widest").fetchall() == [(ROWS // 4, ROWS // 4 * n) for n in (1, 2, 3, 4)]
         for name, (_, count) in counted.items():
             assert sql.execute(f"FETCH ALL FROM {name}").fetchall() == [(count,)] * 4, name
