@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from enum import Enum
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
@@ -12,9 +11,6 @@ from tailrace.model.permits import Permit
 from tailrace.model.times import HOUR, UTC
 from tailrace.plan.circuit import Circuit
 from tailrace.plan.plans import QueryPlan, Settings, Strata
-
-if TYPE_CHECKING:
-    from tailrace.plan.logical.sources import Planned
 
 ROW_ID = "#row"
 """Numbers a view's stored rows in the order in which they were added, so that one is quick to find and delete."""
@@ -43,8 +39,8 @@ class Part:
     stream: Stream | None = None
     blank: pa.Table | None = None
     """The rows that it has before its first tick, such as an aggregate's one row."""
-    planned: "Planned | None" = None
-    """For EXPLAIN. It stays in the server."""
+    planned: object = None
+    """Its logical plan, for EXPLAIN. It stays in the server."""
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"planned": None}

@@ -44,8 +44,8 @@ class Rebuilder:
             assert isinstance(old, TableSink)
             return self._begin_table(oid, old, plan)
         assert isinstance(old, ViewNode)
-        for part in plan.parts:
-            graph.check(part.plan)
+        for spec in plan.parts:
+            graph.check(spec.plan)
         successor = graph.add_successor(oid, old, plan)
         try:
             old.past.kept(old.plan, successor.current)

@@ -52,7 +52,6 @@ TRUNCATE s CASCADE;
 SELECT * FROM of_all, mixed;
 > NULL|NULL|NULL|200|1000
 INSERT INTO s VALUES ('e', 1, '2026-01-05 07:00:10'), ('e', 2, '2026-01-05 07:01:10');
-\restart
 SELECT * FROM of_all, mixed;
 > 1|e3|e1|200|1003
 

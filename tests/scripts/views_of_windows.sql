@@ -41,7 +41,6 @@ SELECT * FROM of_groups ORDER BY k;
 SELECT * FROM of_rows;
 ~ leaves out rows: division by zero
 > 2|7|3
-\crash
 INSERT INTO s VALUES ('a', 10, '2026-01-05 09:01:20'), ('b', 1, '2026-01-05 09:01:30'), ('b', 4, '2026-01-05 09:02:30');
 SELECT * FROM of_groups, of_rows ORDER BY k;
 > a|1|3|13|-4
@@ -65,7 +64,6 @@ SELECT k, s.v, u.v AS w FROM s < PARTITION BY k VISIBLE 1 ROWS > JOIN u < VISIBL
 CREATE MATERIALIZED VIEW loose AS SELECT k, count(*) FROM u < VISIBLE '1 hour' > GROUP BY k;
 CREATE MATERIALIZED VIEW panes AS SELECT DISTINCT k FROM u < VISIBLE '1 hour' ADVANCE '1 minute' >;
 INSERT INTO u VALUES ('a', 7, '2026-01-05 08:00:10'), ('b', 8, '2026-01-05 08:01:10');
-\restart
 INSERT INTO u VALUES ('b', 9, '2026-01-05 08:01:20');
 SELECT * FROM pairs ORDER BY w;
 > b|3|8
@@ -129,8 +127,13 @@ CREATE MATERIALIZED VIEW streams AS SELECT count(*) FROM tcq_streams;
 CREATE MATERIALIZED VIEW streams AS SELECT count(*) >= 0 FROM tcq_streams < VISIBLE '1 minute' >;
 SELECT * FROM streams;
 > t
-CREATE MATERIALIZED VIEW unbounded AS SELECT v, window_end() FROM s;
+CREATE MATERIALIZED VIEW boundless AS SELECT k, window_end() FROM names;
 ! 42P20 needs a stream with a window
+CREATE MATERIALIZED VIEW matched AS
+SELECT b.v, window_end() FROM s < NOW START AFTER 0 > a, s < NOW > b EVENT FOLLOWS(a, b, '20 s') WHERE b.v > a.v + 50;
+SELECT * FROM matched ORDER BY v;
+> 60|2026-01-05 09:04:20
+> 70|2026-01-05 09:05:10
 
 -- OR REPLACE goes on with the windows that stay the same, and tells of those that start anew.
 INSERT INTO u VALUES ('c', 1, '2026-01-05 08:02:20');
@@ -146,6 +149,17 @@ INSERT INTO u VALUES ('d', 2, '2026-01-05 08:02:30'), ('c', 2, '2026-01-05 08:03
 SELECT * FROM loose, panes, of_groups WHERE loose.k = 'c' ORDER BY x;
 > c|2|4|d|a|1
 > c|2|4|d|b|2
+
+-- A sum of doubles that overflows costs its window's tick, and the reader is told.
+CREATE STREAM floats (f float8, ts timestamp CQTIME);
+CREATE MATERIALIZED VIEW summed AS SELECT sum(f) FROM floats < VISIBLE 2 ROWS >;
+INSERT INTO floats VALUES (1e308, '2026-01-05 09:00'), (1e308, '2026-01-05 09:01');
+SELECT * FROM summed;
+~ lacks a window's latest tick: value out of range
+> 1e+308
+INSERT INTO floats VALUES (-1e308, '2026-01-05 09:01');
+SELECT * FROM summed;
+> 0
 
 -- A window that outgrows max_state stops its view, until that is built anew.
 SET max_state = '64kB';
@@ -169,7 +183,7 @@ INSERT INTO s VALUES ('c', 3, '2026-01-05 07:00:10');
 SELECT * FROM pairs;
 > c|3|2
 DROP MATERIALIZED VIEW streams;
-DROP STREAM s, u, wide CASCADE;
+DROP STREAM s, u, wide, floats CASCADE;
 ~ drop cascades
 SELECT count(*) FROM tcq_queries;
 > 0

@@ -43,6 +43,8 @@ KEEP_NO_ROWS = [
     "SELECT name, count(*), count(n), sum(v), avg(v), avg(n), sum(r), avg(f), min(c), first(v),"
     " last(p) FILTER (WHERE v > 1) FROM {} LEFT JOIN t USING (k) WHERE v < 3 GROUP BY name",
     "SELECT count(*), sum(p), bool_or(v = 1), window_end() FROM {} WHERE k IN (SELECT k FROM t WHERE w > 1)",
+    "SELECT name, (SELECT count(*) FROM {} x WHERE x.k = t.k) FROM t",
+    "SELECT DISTINCT name FROM {}, t WHERE v > 2",
 ]
 KEEP_ROWS = [
     "SELECT *, cqseq, window_mid() FROM {} WHERE v <> 1",

@@ -21,6 +21,7 @@ from tailrace.runtime.storage.snapshots import RUNS_PART, Snapshot, SnapshotKey
 from tailrace.runtime.storage.writer import Mark
 from tailrace.runtime.tasks import layouts
 from tailrace.runtime.tasks.task import Task
+from tailrace.runtime.views.parts import PartNode
 
 WINDOWS, PREVIOUS, STREAM = "windows", "previous", "stream"
 # Large state is saved less often, so that saving it takes a small share of the time.
@@ -37,6 +38,7 @@ class Checkpoints:
         self._nodes = set(services.storage.progress())
         self._keys = {key for key in services.storage.snapshot_files() if not key.part.startswith(RUNS_PART)}
         self._fillers: dict[Sink, Task] = {}
+        self._parts: set[Source] = set()
         self._holders: dict[StateHolder, SnapshotKey] = {}
         self._held_from: dict[Source, list[StateHolder]] = {}
         self._previous: dict[Task, pa.Table | None] = {}
@@ -60,6 +62,7 @@ class Checkpoints:
         tasks = [node for node, _ in order if isinstance(node, Task) and node.node]
         sources = [node for node, _ in order if isinstance(node, Source) and node.node]
         self._fillers = {task.sink: task for task in tasks}
+        self._parts = {each for each in sources if isinstance(each, PartNode)}
         changed = set(self._decide_what_lasts(sources))
         self._holders, self._held_from = {}, {}
         for task in tasks:
@@ -131,7 +134,12 @@ class Checkpoints:
     def _note_progress(self, source: Source) -> None:
         assert source.node
         is_named = source is self._graph.sources.get(int(source.node.partition(".")[0]))
-        if is_named or source in self._fillers or source is self._graph.views.followed.get(source.node):
+        if (
+            is_named
+            or source in self._parts
+            or source in self._fillers
+            or source is self._graph.views.followed.get(source.node)
+        ):
             task = self._fillers.get(source)
             self._progress[source.node] = source.progress() | (task.progress() if task else {})
             self._nodes.add(source.node)

@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 import pyarrow as pa
 
+from tailrace.engine.circuit.operator import AnyOperator
 from tailrace.ipc.messages import Sharing
 from tailrace.model import system
 from tailrace.model.definitions import SystemTable
@@ -149,7 +150,7 @@ class Inspector:
         yield from self._operators_of_views()
 
     def _operators_of_views(self) -> Iterator[Row]:
-        served, found = circuits.count_served(self._views), {}
+        served, found = circuits.count_served(self._views), dict[AnyOperator, list[AnyOperator]]()
         outputs: dict[object, list[int]] = {}
         for view in self._views:
             found |= circuits.operators_of(view)

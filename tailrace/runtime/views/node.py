@@ -247,7 +247,8 @@ class ViewNode(Source):
         self.start_afresh()
         self.table.release()
         self.end(error)
-        self._services.journal.failed(self.name, None, error)
+        if all(error is not each.failure for each in self.current.parts):
+            self._services.journal.failed(self.name, None, error)
 
     def close(self) -> None:
         self.current.close()

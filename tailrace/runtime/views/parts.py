@@ -43,6 +43,7 @@ class WindowPart(Source):
         self._schema = arrow_schema(spec.plan.columns)
         self.held = KeyedRows(self._schema.insert(0, pa.field(KEY, pa.binary())))
         self._lost: tuple[int, str, str] | None = progress.get("lost")
+        self._has_just_failed = False
         self._net: list[Changes] = []
         self._by_tick: list[Ticked] = []
 
@@ -82,19 +83,22 @@ class WindowPart(Source):
         else:
             keys, rows = last_by_key(delta, KEY)
         self._net.append(_as_changes(*self.held.replace(None if emitted.afresh else keys, rows)))
-        if self._lost and self._lost[0] <= ticks.ends[-1]:
+        # What is emitted together with a failure may list the failed tick among its own.
+        if self._lost and self._lost[0] + self._has_just_failed <= ticks.ends[-1]:
             self._lost = None
 
     def warn(self, failed: Failed) -> None:
         # The ticks of a gap that is skipped are as empty as the one before.
         if failed.error.state is not SqlState.PROGRAM_LIMIT and not (self._lost and failed.tick < self._lost[0]):
             self._lost = (failed.tick, failed.error.state.value, failed.error.message)
+            self._has_just_failed = True
 
     def advance(self, clock: int) -> None:
         self.clock = clock
 
     def run(self) -> None:
         net, by_tick, self._net, self._by_tick = self._net, self._by_tick, [], []
+        self._has_just_failed = False
         if net:
             self.changes = consolidate(sum(net[1:], net[0])) or None
         if by_tick and self.lead is not None:
@@ -156,7 +160,7 @@ def parts_of(
     So a part's node does not follow from its number, and the view's progress has it.
     """
     stored: dict[str, str] = past.get(view or "", {}).get("parts", {})
-    free = (node for number in itertools.count() if (node := f"{view}.p{number}") not in [each.node for each in old])
+    free = (name for number in itertools.count() if (name := f"{view}.p{number}") not in [each.node for each in old])
     parts: dict[int, PartNode] = {}
     for number, spec in enumerate(plan.sources):
         if not isinstance(spec, Part):

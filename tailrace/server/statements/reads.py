@@ -15,7 +15,7 @@ from tailrace.server.statements import ddl
 from tailrace.server.statements.transaction import Transaction
 from tailrace.sql.parse import syntax
 from tailrace.sql.statements import commands
-from tailrace.sql.statements.explain import explain
+from tailrace.sql.statements.explain import explain, explain_part
 
 
 async def open_query(query: commands.Query, transaction: Transaction, name: str | None = None) -> Result:
@@ -73,9 +73,7 @@ async def explained(
         if isinstance(command.planned, ViewPlan):
             lines = [*command.heading, *await runtime.request(ExplainView(command.planned, command.oid))]
             for number, part in enumerate(command.planned.parts, 1):
-                assert part.planned
-                first, *rest = explain(part.planned, await runtime.request(CountSharers(part.plan)))
-                lines += [f"Part {number}: {first}", *rest]
+                lines += explain_part(number, part, await runtime.request(CountSharers(part.plan)))
             return lines
         return explain(command.planned, await runtime.request(CountSharers(command.planned.plan)))
     if isinstance(command.target, syntax.Select):

@@ -28,6 +28,7 @@ from tailrace.plan.plans import (
     Whole,
 )
 from tailrace.plan.rereads import Reread
+from tailrace.plan.views import Part
 from tailrace.sql.bound import printing
 
 _HOW: dict[type, str] = {
@@ -47,6 +48,12 @@ _KEPT: dict[type, str] = {
 
 def explain(planned: Planned, sharing: Sharing) -> list[str]:
     return [f"{'  ' * depth}-> {line}" if depth else line for depth, line in _Explainer(planned, sharing).query(0)]
+
+
+def explain_part(number: int, part: Part, sharing: Sharing) -> list[str]:
+    assert isinstance(part.planned, Planned)
+    first, *rest = explain(part.planned, sharing)
+    return [f"Part {number}: {first}", *rest]
 
 
 class _Explainer:

@@ -120,6 +120,8 @@ def _aggregate_first(select: exp.Expr, table: exp.Expr, parts: Parts) -> exp.Exp
     def is_key(node: exp.Expr) -> bool:
         return node in written or (isinstance(node, exp.Column) and node.table == table.alias)
 
+    if values.is_unrepeatable(select):
+        raise UnsuitableError
     own = (node for node in trees.own_nodes(select) if trees.is_aggregate(node) and not isinstance(node, exp.Grouping))
     calls = list(map(trees.whole_call, own))
     merged = [_merged(each, [exposed(p) for p in _partials(each, table, parts)], parts) for each in calls]
@@ -130,14 +132,17 @@ def _aggregate_first(select: exp.Expr, table: exp.Expr, parts: Parts) -> exp.Exp
     ]
     skipped = [*calls, *tested]
     reads = select.walk(prune=lambda node: is_key(node) or any(node is each for each in skipped))
-    if not (keys := [node for node in reads if is_key(node) and all(node is not each for each in skipped)]):
-        raise UnsuitableError
+    keys = [node for node in reads if is_key(node) and all(node is not each for each in skipped)]
     conditions, group = take_own_conditions(table), [each.copy() for each in dict.fromkeys(keys)]
     for old, new in [*zip(calls, merged, strict=True), *((each, exposed(each)) for each in keys)]:
         old.replace(new)
     (window := table.copy()).set("joins", None)
-    listed = [trees.aliased(value.copy(), column.name) for value, column in shown.items()]
-    inner = exp.Select(expressions=listed, from_=exp.From(this=window), group=exp.Group(expressions=group))
+    inner = exp.Select(from_=exp.From(this=window), group=exp.Group(expressions=group) if group else None)
+    if not group:
+        # An empty window must give the join no row.
+        exposed(count := exp.Count(this=exp.Star()))
+        inner.set("having", exp.Having(this=count > 0))
+    inner.set("expressions", [trees.aliased(value.copy(), column.name) for value, column in shown.items()])
     trees.set_where(inner, conditions)
     put_in_place_of(table, exp.Subquery(this=inner, alias=trees.table_alias(alias)))
     return window
@@ -157,7 +162,7 @@ def _partials(whole: exp.Expr, table: exp.Expr, parts: Parts) -> list[exp.Expr]:
 
     if isinstance(call, (exp.Count, *_OWN_MERGES)):
         return [whole.copy()]
-    if isinstance(call, exp.First | exp.Last):
+    if isinstance(call, exp.First | exp.Last) and len(clauses.live_tables(table.parent_select or table)) == 1:
         place = column_of(table, CQSEQ.name)
         return [whole.copy(), partial("min($1)" if isinstance(call, exp.First) else "max($1)", place)]
     if not (isinstance(call, exp.Sum | exp.Avg) and (given := kinds.type_of(call.this)) and is_number(given)):
@@ -168,7 +173,7 @@ def _partials(whole: exp.Expr, table: exp.Expr, parts: Parts) -> list[exp.Expr]:
 
 def _merged(whole: exp.Expr, partials: list[exp.Expr], parts: Parts) -> exp.Expr:
     call = trees.core_of(whole)
-    merges = {kind: f"{name}($1)" for kind, name in _OWN_MERGES.items()} | {
+    merges: dict[type, str] = {kind: f"{name}($1)" for kind, name in _OWN_MERGES.items()} | {
         exp.Count: "coalesce(sum($1), 0)",
         exp.Sum: "sum($1)",
         exp.Avg: "sum($1) / nullif(sum($2), 0)",

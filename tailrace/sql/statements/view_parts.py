@@ -68,9 +68,11 @@ class Parts:
             window = use.window if has_window else UNBOUNDED
             change_use(table, is_live=True, has_written_window=has_window, window=window)
         for bound in bounds_in(self.query.tree):
-            if table := _window_of(bound):
-                BoundOf(table.alias).put_on(bound)
-                self._with_bounds[table.alias] = _alone(table)
+            if window := _window_of(bound):
+                BoundOf(window.alias).put_on(bound)
+                self._with_bounds[window.alias] = _alone(window)
+            elif time := _time_of_row(bound):
+                bound.replace(trees.cast(time, trees.given_type(bound)))
             else:
                 liveness.check_one_time(bound)
 
@@ -173,11 +175,17 @@ def take_own_conditions(table: exp.Expr) -> list[exp.Expr]:
 
 
 def _window_of(bound: exp.Expr) -> exp.Expr | None:
-    """It is the first in the nearest query that has any. Failing that, an aggregated stream's holds all its rows."""
-    above = list(clauses.queries_above(bound))
-    tables = [table for query in above for table in clauses.live_in_order(query)]
+    """It is the first in the nearest query that reads a stream. An aggregated stream with none has one of all rows."""
+    tables = next(filter(None, map(clauses.live_in_order, clauses.queries_above(bound))), [])
     folded = (table for table in tables if any(map(clauses.folds_rows, clauses.queries_above(table))))
     return next((table for table in tables if use_of(table).has_written_window), None) or next(folded, None)
+
+
+def _time_of_row(bound: exp.Expr) -> exp.Expr | None:
+    """A row that is only passed on, such as a pattern's match, has the bounds that NOW would give it."""
+    items = [item for item, _ in clauses.from_items(bound.parent_select or bound) if clauses.is_live(item)]
+    is_plain = isinstance(bound, exp.Placeholder) and len(items) == 1
+    return column_of(items[0], use_of(items[0]).stream.time_column) if is_plain else None
 
 
 def _alone(table: exp.Expr) -> exp.Expr:
