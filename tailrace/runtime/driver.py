@@ -262,7 +262,12 @@ class Driver:
             if views := self.graph.views.fillable:
                 self._commit_followed(nodes := self.graph.downstream(views[:1]))
                 views[0].fill()
-                self._run(nodes, durable=views[0].node is not None and not views[0].is_behind)
+                is_done = views[0].node is not None and not views[0].is_behind
+                # Its waiting readers must not get in before its rows are committed.
+                with self._services.following.committing:
+                    self._run(nodes, durable=is_done)
+                    if is_done:
+                        self._writer.flush()
             elif any(isinstance(task.consumer, WindowPart) for task in self.graph.lagging):
                 self._replay_slice()
             else:
@@ -309,9 +314,9 @@ class Driver:
         ran = self.graph.run(nodes)
         if expiring := retention.expiring(ran):
             self._checkpoints.record(ran, durable=durable)
-            for sink in expiring:
-                for _ in retention.expire(sink, self._services):
-                    self._checkpoints.record(self.graph.run(self.graph.downstream([sink])))
+            for table in expiring:
+                for _ in retention.expire(table, self._services):
+                    self._checkpoints.record(self.graph.run(self.graph.downstream([table])))
             ran = []
         self._checkpoints.record(ran, then, durable, patient)
         awaited, self._awaited = self._awaited, []

@@ -153,7 +153,8 @@ SELECT * FROM loose, panes, of_groups WHERE loose.k = 'c' ORDER BY x;
 -- A sum of doubles that overflows costs its window's tick, and the reader is told.
 CREATE STREAM floats (f float8, ts timestamp CQTIME);
 CREATE MATERIALIZED VIEW summed AS SELECT sum(f) FROM floats < VISIBLE 2 ROWS >;
-INSERT INTO floats VALUES (1e308, '2026-01-05 09:00'), (1e308, '2026-01-05 09:01');
+INSERT INTO floats VALUES (1e308, '2026-01-05 09:00');
+INSERT INTO floats VALUES (1e308, '2026-01-05 09:01');
 SELECT * FROM summed;
 ~ lacks a window's latest tick: value out of range
 > 1e+308

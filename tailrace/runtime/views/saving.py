@@ -7,8 +7,10 @@ The state is the sum of some runs, in any order. A commit adds just the runs tha
     now and then  one file of the whole state takes the place of all, so that what has cancelled is gone
 """
 
+import zlib
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from pathlib import Path
 
 from tailrace.plan.circuit import Circuit, Map, Read, Regroup
 from tailrace.runtime.nodes.sources import Services
@@ -48,18 +50,24 @@ class SavedState:
         self._files: int = progress.get("files", 0)
         self._filed_bytes = self._logged_bytes = 0
         self._logged: dict[str, RowTrace] = defaultdict(RowTrace)
+        self.unusable: Path | None = None
+        """The file that `load` has failed on."""
         self.names: list[str] = progress.get("traces", [])
         """Of the traces that it has. Another view may have those that are shared."""
+        self._checksum = zlib.crc32(self._layout.encode())
+        self.empty: list[str] = progress.get("empty", []) if progress.get("layout") == self._checksum else []
+        """Those of them that the loss of a file takes nothing from."""
 
     def progress(self) -> Progress:
-        return {"files": self._files, "traces": self.names}
+        return {"files": self._files, "traces": self.names, "empty": self.empty, "layout": self._checksum}
 
     def load(self) -> dict[str, RowTrace]:
         """Raise UnusableSnapshotError if a file is damaged, or is of another circuit."""
         storage, traces = self._services.storage, {name: RowTrace() for name in self.names}
         files = storage.snapshot_files()
         for number in range(self._files):
-            snapshot = read_snapshot(storage.folder.snapshots / files[self._key(number)], self._layout)
+            self.unusable = storage.folder.snapshots / files[self._key(number)]
+            snapshot, self.unusable = read_snapshot(self.unusable, self._layout), None
             self._filed_bytes += snapshot.nbytes
             for name, table in snapshot.tables.items():
                 traces[name.partition("/")[0]].add(runs.from_table(table))
@@ -89,11 +97,12 @@ class SavedState:
             self._file({name: logged.runs for name, logged in self._logged.items()})
         elif new := {name: run for name, run in new.items() if len(run)}:
             self._services.writer.append(RUNS, runs.log_rows(self._node, new))
+        self.empty = [name for name, trace in traces.items() if not trace.runs]
 
     def erase(self) -> None:
         for number in range(self._files):
             self._services.writer.keep(self._key(number), None)
-        self._files, self._filed_bytes, self.names = 0, 0, []
+        self._files, self._filed_bytes, self.names, self.empty = 0, 0, [], []
 
     def _note_logged(self, name: str, run: Run) -> None:
         self._logged[name].add(run)

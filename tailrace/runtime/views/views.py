@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 
 from tailrace.engine.circuit.dataflow import Round
 from tailrace.model.definitions import MaterializedView, Relation
@@ -11,7 +12,7 @@ from tailrace.plan.views import SubscriptionPlan, ViewPlan
 from tailrace.runtime.nodes.sources import Services, Source
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.storage.database import Progress
-from tailrace.runtime.storage.snapshots import UnusableSnapshotError
+from tailrace.runtime.storage.snapshots import UnusableSnapshotError, refusal
 from tailrace.runtime.views.computation import Computation, Shared
 from tailrace.runtime.views.followed import FollowedView
 from tailrace.runtime.views.node import ViewNode
@@ -143,29 +144,34 @@ class Views:
         for node in live:
             node.review_sharing()
         faults = {node: self._load(node, loaded) for node in live}
+        storers = {trace: node for node in live for name, _, trace in node.current.traces() if name in node.saved.names}
         for node in live:
-            lacks = any(trace not in loaded for _, _, trace in node.current.traces())
-            if fault := faults[node] or ("is missing" if lacks else ""):
-                self._rebuild(node, fault, has_readers(node))
+            lacking = [trace for _, _, trace in node.current.traces() if trace not in loaded]
+            if faults[node] or lacking:
+                storer = node if faults[node] else storers.get(lacking[0], node)
+                self._rebuild(node, faults[storer] or "is missing", storer.saved.unusable, has_readers(node))
             else:
                 node.table.load(node.clocks)
         self._assign_traces()
 
     def _load(self, node: ViewNode, loaded: set[RowTrace]) -> str:
+        """Return what is wrong with its files, if anything is."""
         try:
-            stored = node.saved.load()
-        except UnusableSnapshotError as fault:
-            return str(fault)
+            stored, fault = node.saved.load(), ""
+        except UnusableSnapshotError as error:
+            stored, fault = {name: RowTrace() for name in node.saved.empty}, str(error)
         for name, _, trace in node.current.traces():
             if name in stored and trace not in loaded:
                 trace.runs, trace.unsaved = stored[name].runs, RowTrace()
                 loaded.add(trace)
-        return ""
+        return fault
 
-    def _rebuild(self, node: ViewNode, fault: str, has_readers: bool) -> None:
+    def _rebuild(self, node: ViewNode, fault: str, file: Path | None, has_readers: bool) -> None:
         try:
             node.fill_again(has_readers)
         except SqlError as error:
+            if file and file.exists():
+                raise refusal(file, fault, f'"{node.name}"') from error
             node.stop(SqlError(SqlState.DATA_LOST, f"its stored state {fault}, and {error.message}"))
         else:
             log.warning("the stored state of view %r %s, so it is rebuilt", str(node.view.name), fault)
