@@ -45,6 +45,9 @@ class Part:
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"planned": None}
 
+    def ticks_on(self, stream: Stream) -> bool:
+        return any(each.oid == stream.oid for each in self.plan.named_streams)
+
     def gives_same(self, other: "Part") -> bool:
         return _essence(self.plan) == _essence(other.plan)
 

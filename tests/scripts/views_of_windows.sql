@@ -90,11 +90,17 @@ CREATE MATERIALIZED VIEW next AS SELECT v, lead(v) OVER (ORDER BY ts) FROM s WHE
 ~ its state may grow
 SELECT * FROM minutes;
 > 4|9
+CREATE MATERIALIZED VIEW entered AS SELECT count(*) FROM (SELECT ISTREAM v, ts FROM minute) AS x;
+CREATE ACTIVE TABLE waited APPEND AS SELECT v, count FROM s < NOW >, entered;
 INSERT INTO s VALUES ('a', 60, '2026-01-05 09:04:20'), ('a', 1, '2026-01-05 09:05:00');
 \crash
 INSERT INTO s VALUES ('a', 70, '2026-01-05 09:05:10'), ('a', 1, '2026-01-05 09:06:00');
 SELECT * FROM rises, minutes, recent;
 > 3|70|6|13|2
+-- Rows that wait for a view whose inline stream is behind come out after a crash too.
+SELECT * FROM waited WHERE v > 9 ORDER BY v;
+> 60|2
+> 70|4
 SELECT * FROM next ORDER BY v;
 > 10|60
 > 60|70

@@ -101,7 +101,7 @@ class Views:
                 for each in source.inputs:
                     lead(each, stream)
                 for part in source.current.parts:
-                    if [each.oid for each in part.spec.plan.named_streams] == [stream.stream.oid]:
+                    if part.spec.ticks_on(stream.stream):
                         part.lead = stream.stream.oid
 
         for node in self.nodes:
