@@ -68,9 +68,9 @@ class Parts:
             window = use.window if has_window else UNBOUNDED
             change_use(table, is_live=True, has_written_window=has_window, window=window)
         for bound in bounds_in(self.query.tree):
-            if window := _window_of(bound):
-                BoundOf(window.alias).put_on(bound)
-                self._with_bounds[window.alias] = _alone(window)
+            if owner := _window_of(bound):
+                BoundOf(owner.alias).put_on(bound)
+                self._with_bounds[owner.alias] = _alone(owner)
             elif time := _time_of_row(bound):
                 bound.replace(trees.cast(time, trees.given_type(bound)))
             else:
