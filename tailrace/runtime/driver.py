@@ -314,9 +314,9 @@ class Driver:
         ran = self.graph.run(nodes)
         if expiring := retention.expiring(ran):
             self._checkpoints.record(ran, durable=durable)
-            for sink in expiring:
-                for _ in retention.expire(sink, self._services):
-                    self._checkpoints.record(self.graph.run(self.graph.downstream([sink])))
+            for table in expiring:
+                for _ in retention.expire(table, self._services):
+                    self._checkpoints.record(self.graph.run(self.graph.downstream([table])))
             ran = []
         self._checkpoints.record(ran, then, durable, patient)
         awaited, self._awaited = self._awaited, []
