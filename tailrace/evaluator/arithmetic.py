@@ -50,6 +50,8 @@ def operation(name: str, result: Kind, kinds: list[Kind]) -> Function:
             return partial(_of_floats, _UFUNCS[name], result)
     if result.is_exact and all(kind.is_exact for kind in kinds):
         scales = [kind.scale for kind in kinds]
+        if kinds == [result] and name == "+":
+            return lambda a: a
         if scales == [result.scale] and name in ("-", "abs"):
             ufunc = np.negative if name == "-" else np.absolute
             return lambda a: _exact(result, a.magnitude, ufunc(a.values), a.valid)

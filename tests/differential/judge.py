@@ -9,7 +9,8 @@ There is a tolerance only where PostgreSQL's own answer is not determined. A lin
 - `~libm`: transcendental functions of doubles are the C library's, and may be 4 units off in the last place.
 - `~sum`, `~squares`, `~ratio`: sums, variances and correlations of floats depend on the order of summing. They may be
   off by 1e-11 of the result, plus 1e-14 of the largest input, of its square, or of 1. For a `real`, both are 1e-6.
-  A ratio may also be off by as much as the last bit of its inputs makes, which shows if they lie close together.
+  A ratio may also be off by a last bit of each input, against their range. That is the usual bound for a one-pass
+  method, and shows only if the inputs lie close together.
   Two more cases depend on that order. PostgreSQL notices an overflow only if it comes before any input that is not
   finite, so with such an input, what it gives in another order passes for 22003. And of a constant's correlation or
   slope, which is NULL, it makes a number from its own rounding errors.
@@ -94,7 +95,7 @@ def _is_tolerated(postgres: Session, case: Case, span: Span) -> bool:
 def _last_bit_of_range(cells: list[str]) -> float:
     values = [value for value in map(float, cells) if math.isfinite(value)]
     width = max(values, default=0) - min(values, default=0)
-    return math.ulp(max(map(abs, values))) / width if width else 0
+    return len(values) * math.ulp(max(map(abs, values))) / width if width else 0
 
 
 def _depends_on_order(postgres: Session, expression: Expression, rows: Span, wanted: Cell, got: Cell) -> bool:

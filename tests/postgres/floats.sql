@@ -62,3 +62,8 @@ select ('32767'::smallint / '1'::smallint) + ('1'::smallint - '-1')
 select g, sum(x), sum(x::real), avg(x), sum(distinct x), sum(x) filter (where x = 0), mode() within group (order by x), mode() within group (order by x::real) filter (where x = 0) from (values (1, '-0'::float8), (1, '-0'), (1, null), (2, '-0'), (2, '-0'), (2, 1), (2, -1), (3, 0)) t(g, x) group by g order by g
 select i, sum(x) over (order by i) from (values (1, '-0'::float8), (2, null), (3, '-0'), (4, 0)) t(i, x) order by i
 select x, count(*), percentile_disc(0.5) within group (order by x), min(x), max(x) from (values ('-0'::float8), ('-0')) t(x) group by x
+select '3'::smallint = (('32767'::smallint / '1'::smallint) + ('1'::smallint - '-1'))
+select x + 1 > 0 from (values (2147483647), (1)) t(x)
+select x from (values (2147483647), (1)) t(x) where 4 = (x * 2)
+select x - 1 between 0 and 5, x - 1 in (0, 1) from (values (-2147483648), (1)) t(x)
+select x + 1 > 0, x + 1, count(*) from (values (-5), (1)) t(x) group by x + 1 having x + 1 <> 7 order by 2

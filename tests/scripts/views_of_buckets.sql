@@ -10,7 +10,6 @@ CREATE MATERIALIZED VIEW kept AS SELECT sum(n) AS n FROM minutes;
 CREATE MATERIALIZED VIEW by_site AS
 SELECT site, v % 2 AS odd, count(*), avg(v), min(s.k), last(v), count(DISTINCT v) AS kinds
 FROM s LEFT JOIN sites USING (k) WHERE v > 0 GROUP BY site, v % 2;
-~ its state may grow
 INSERT INTO s VALUES ('a', 1, '2024-03-04 09:00:00'), ('b', 3, '2024-03-04 09:00:30'), ('c', 2, '2024-03-04 09:02:00');
 SELECT * FROM minutes ORDER BY minute;
 > 2|2024-03-04 09:00:00|3|2

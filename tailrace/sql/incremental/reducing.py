@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from sqlglot import exp
 
+from tailrace.model.definitions import CQSEQ
 from tailrace.plan import circuit
 from tailrace.sql.bound import clauses, kinds, trees
 from tailrace.sql.bound.notes import Note, known_types
@@ -44,6 +45,12 @@ def _reduce(select: exp.Expr, table: exp.Expr, planner: Planner) -> grouping.Mer
         reads_more = node.find(exp.Query, exp.Placeholder, exp.CurrentTimestamp)
         return not reads_more and all(alias == table.alias for alias, _ in free_names(node))
 
+    for pick in [each for each in trees.own_nodes(select) if isinstance(each, exp.First | exp.Last)]:
+        if isinstance(order := pick.this, exp.Order) and is_own(order.this):
+            # Rows that tie up to its cqseq are one row of it, and have one value.
+            place = trees.column(table.alias, CQSEQ.name, CQSEQ.type.duck)
+            count = next((n + 1 for n, key in enumerate(order.expressions) if key.this == place), None)
+            order.set("expressions", order.expressions[:count])
     wholes = grouping.aggregates_in(select, list(select.iter_expressions()))
     if not all(map(is_own, wholes)):
         return None

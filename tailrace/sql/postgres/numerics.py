@@ -11,7 +11,7 @@ from tailrace.model import types
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.types import MAX_PRECISION, SqlType
 from tailrace.sql.bound import kinds, printing, trees
-from tailrace.sql.bound.notes import ExactAggregate, Mark, StandIn
+from tailrace.sql.bound.notes import ExactAggregate, Mark, StandIn, WhenPrinted
 from tailrace.sql.postgres import casts
 
 _OPERATORS: dict[type, str] = {
@@ -72,6 +72,21 @@ def operator(node: exp.Binary) -> exp.Expr:
     if types.NUMERIC not in given and not isinstance(node, exp.Div) and (fixed := _in_decimals(node)):
         return kinds.note(node if isinstance(node, exp.Mod) else Mark.CANNOT_FAIL.put_on(node), fixed)
     return _called(_OPERATORS[type(node)], *sides)
+
+
+def computed_as_written(comparison: exp.Expr) -> exp.Expr:
+    """x + 1 > 0  ->  +(x + 1) > 0. DuckDB would make that x > -1, and so miss the overflow."""
+    for operand in map(kinds.bare, comparison.iter_expressions()):
+        inner = kinds.bare(operand.this) if isinstance(operand, exp.Cast) else operand
+        is_arithmetic = isinstance(inner, exp.Add | exp.Sub | exp.Mul | exp.Div)
+        if (
+            is_arithmetic
+            and (found := kinds.evident_type(operand))
+            and found.is_integer
+            and not WhenPrinted.of(operand)
+        ):
+            WhenPrinted(lambda node, _: trees.template("+($1)", node.copy())).put_on(operand)
+    return comparison
 
 
 def _in_decimals(node: exp.Binary) -> SqlType | None:

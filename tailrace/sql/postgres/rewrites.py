@@ -227,6 +227,7 @@ _REWRITES: tuple[tuple[type | UnionType | tuple[type, ...], Callable[[Any], exp.
     (exp.Expr, mend_regression),
     (exp.Expr, _integer_sums),
     (exp.EQ | exp.NEQ | exp.LT | exp.LTE | exp.GT | exp.GTE | exp.Between | exp.In, floats.reals_compared),
+    (exp.Predicate, numerics.computed_as_written),
     (exp.Between | exp.In, shields.shield_comparison),
     (exp.Window, shields.shield_default),
     (exp.ArrayAgg | exp.GroupConcat, _sorted_distinct),
