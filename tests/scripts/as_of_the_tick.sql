@@ -88,6 +88,23 @@ INSERT INTO s VALUES ('a', 2, '2026-01-05 09:00:45');
 SELECT * FROM odd JOIN twin USING (k) ORDER BY k;
 > a|1190|1190
 > b|510|510
+
+-- A follower forgets the view's rows that are gone.
+CREATE STREAM busy (v integer, ts timestamp CQTIME);
+CREATE MATERIALIZED VIEW counted AS SELECT count(*) AS n FROM busy;
+DECLARE forgets CURSOR FOR SELECT n FROM busy < NOW >, counted WHERE v % 10000 = 0;
+INSERT INTO busy SELECT v, '2026-01-05' FROM generate_series(1, 10000) AS v;
+INSERT INTO busy SELECT v, '2026-01-05' FROM generate_series(1, 10000) AS v;
+FETCH ALL FROM forgets;
+> 9999
+> 19999
+CREATE TABLE early AS SELECT state_bytes AS bytes FROM tcq_queries WHERE name = 'forgets';
+INSERT INTO busy SELECT v, '2026-01-05' FROM generate_series(1, 10000) AS v;
+INSERT INTO busy SELECT v, '2026-01-05' FROM generate_series(1, 10000) AS v;
+INSERT INTO busy SELECT v, '2026-01-05' FROM generate_series(1, 10000) AS v;
+SELECT state_bytes < 1.1 * bytes FROM tcq_queries, early WHERE name = 'forgets';
+> t
+
 CREATE MATERIALIZED VIEW mixed AS SELECT count(*) AS n FROM (SELECT v FROM s UNION ALL SELECT total FROM sums) AS rows;
 SELECT v, n FROM s < NOW >, mixed;
 ! 0A000 as of each tick

@@ -49,7 +49,9 @@ class TableChanges(Stateful):
         operator.admit(due, each, Beat(each, each, each, 0))
         assert isinstance(operator.window, Slider)
         moves = operator.window.tick(ticks.numbers, ticks.ends, before + counts)
-        return moves.spans, moves.gone
+        # A removal has done its work once it has displaced its key's row. That key may never come again.
+        removals = before + np.flatnonzero(due[GONE].to_numpy())
+        return moves.spans[~np.isin(moves.spans.ids, removals)], np.union1d(moves.gone, removals)
 
 
 def _without_passing_rows(changes: pa.Table) -> pa.Table:
