@@ -61,10 +61,6 @@ FROM_PARTIALS = [
     Shape("SELECT sector, sum(x * v), count(*) FROM {s} JOIN {members} USING (k) GROUP BY sector"),
     Shape("SELECT m.sector, count(*), max(s.v) FROM {s} LEFT JOIN {members} m ON m.k = s.k AND s.v > 3 GROUP BY 1"),
     Shape("SELECT count(*), sum(x) FROM {s} WHERE k IN (SELECT k FROM {members}) AND v IS NOT NULL"),
-    Shape(
-        "SELECT sector, avg(v), sum(x::numeric), min(x::numeric), last(s.cqseq) FROM {s} JOIN {members} USING (k) GROUP BY 1",
-        "SELECT sector, avg(v), sum(x), min(x), max(cqseq) FROM s JOIN members USING (k) GROUP BY 1",
-    ),
     Shape("SELECT k, rank() OVER (ORDER BY count(*) DESC), sum(count(*)) OVER () FROM {s} GROUP BY k"),
     Shape("SELECT max(n), count(*) FROM (SELECT k, count(*) AS n FROM {s} GROUP BY k) AS per_key"),
     Shape(

@@ -37,6 +37,7 @@ SELECTS = [
     "SELECT t.x, 6 / (s.v + t.v), nullif(s.k, 'a')::varchar(1) FROM {s} FULL JOIN {t} ON s.v = t.v",
     "SELECT s.v, n FROM feed AS s < NOW > JOIN (SELECT k, count(*) AS n FROM {t} GROUP BY k) AS g USING (k)",
     "SELECT sum(DISTINCT round(1.5, v % 2)), percentile_disc(0.5) WITHIN GROUP (ORDER BY x) FROM {s} GROUP BY k",
+    "SELECT k, avg(v), sum(x), sum(x::numeric), min(x::numeric), first(v), last(x) FROM {s} GROUP BY ROLLUP (k)",
     "SELECT k, v FROM {s} WHERE v > (SELECT avg(v) FROM {t})",
     "SELECT count(DISTINCT v) FROM {s} GROUP BY k LIMIT 25 OFFSET 3",
 ]
