@@ -196,6 +196,8 @@ class MaterializedView(ActiveTable):
     """A circuit keeps it equal to its query. To all that only read it, it is a REPLACE table."""
 
     kind = "materialized view"
+    rising_column: int | None = None
+    """The place of a column of times, such as a bucket, whose old values change only when the view is built anew."""
 
 
 @dataclass(frozen=True)

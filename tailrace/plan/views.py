@@ -5,7 +5,7 @@ from enum import Enum
 
 import pyarrow as pa
 
-from tailrace.model.definitions import CQDIFF, Column, Relation, Stream
+from tailrace.model.definitions import CQDIFF, Column, MaterializedView, Relation, Stream
 from tailrace.model.errors import Notice
 from tailrace.model.permits import Permit
 from tailrace.model.times import HOUR, UTC
@@ -77,6 +77,12 @@ class ViewPlan:
     @property
     def parts(self) -> list[Part]:
         return [each for each in self.sources if isinstance(each, Part)]
+
+    @property
+    def rising(self) -> dict[int, int]:
+        """The views among its sources that a horizon follows, each with the place of that column."""
+        read = {n: self.sources[n] for step in self.circuit if step.horizon for n in step.horizon.sources}
+        return {n: each.rising_column or 0 for n, each in read.items() if isinstance(each, MaterializedView)}
 
 
 @dataclass(frozen=True)

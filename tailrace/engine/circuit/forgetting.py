@@ -9,6 +9,7 @@ from tailrace.duck.connection import Connection, conform
 from tailrace.engine.circuit.linear import with_index
 from tailrace.engine.circuit.operator import schema_of
 from tailrace.model.errors import SqlError
+from tailrace.model.times import instants
 from tailrace.plan.circuit import Horizon
 from tailrace.plan.plans import ROWS
 from tailrace.state.arrays import as_times
@@ -16,6 +17,7 @@ from tailrace.state.row_bytes import encode
 from tailrace.state.row_trace import Edge, RowTrace
 
 _FEW_ENTRIES = 1024
+_INSTANT = pa.timestamp("us")
 
 
 def horizon_value(horizon: Horizon, clocks: Mapping[int, int | None], database: Connection) -> pa.Table | None:
@@ -24,12 +26,18 @@ def horizon_value(horizon: Horizon, clocks: Mapping[int, int | None], database: 
     if None in times:
         return None
     schema = schema_of(horizon.clock_types)
-    rows = pa.table([as_times(np.array([time]), kind) for time, kind in zip(times, schema.types, strict=True)], schema)
+    rows = pa.table([as_times(np.array([time]), _INSTANT) for time in times], schema.names).cast(schema)
     try:
         result = database.query_again(horizon.sql, {ROWS: with_index(rows)}).select([1])
     except SqlError:
         return None
     return None if result.column(0).null_count else conform(result, schema_of([horizon.type]))
+
+
+def horizon_time(horizon: Horizon, clocks: Mapping[int, int | None], database: Connection) -> int | None:
+    """For a column of times."""
+    value = horizon_value(horizon, clocks, database)
+    return None if value is None else int(instants(value.column(0).cast(_INSTANT))[0])
 
 
 class Forgetter:

@@ -2,11 +2,11 @@
 
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Protocol, cast
 
 import numpy as np
 import pyarrow as pa
 
-from tailrace.duck.connection import Connection
 from tailrace.engine.circuit.batch import Batch
 from tailrace.engine.circuit.dataflow import Dataflow, Round, SharedOperators
 from tailrace.engine.circuit.operator import MOST_REPORTED_ERRORS, Changes, Surroundings
@@ -34,6 +34,15 @@ class Shared:
     """What now() is to all of them. It never goes back."""
 
 
+class Rising(Protocol):
+    """A view, as those see it that forget its old buckets."""
+
+    is_revised: bool
+    """This round may have changed rows that it had `reached` past."""
+
+    def reached(self, column: int) -> int | None: ...
+
+
 class Computation:
     def __init__(
         self, plan: ViewPlan, sources: Mapping[int, Source], shared: Shared, services: Services, progress: Progress
@@ -42,7 +51,10 @@ class Computation:
         self.plan, self.sources = plan, sources
         self.parts = [each for each in sources.values() if isinstance(each, PartNode)]
         self.windows = {number: each for number, each in sources.items() if isinstance(each, WindowPart)}
+        self.rising = {n: (cast(Rising, sources[n]), column) for n, column in plan.rising.items() if n in sources}
+        """The views whose old buckets it forgets, each with that column."""
         self._shared, self._services = shared, services
+        self.database = services.private.another(plan.settings.zone)
         self.dataflow = self._new_dataflow()
         self.shares = False
         self.since: dict[str, int] = progress.get("since", {})
@@ -65,7 +77,8 @@ class Computation:
 
     @property
     def clocks(self) -> dict[int, int | None]:
-        return {number: each.fed.clock for number, each in self.streams.items()}
+        clocks = {number: each.fed.clock for number, each in self.streams.items()}
+        return clocks | {number: view.reached(column) for number, (view, column) in self.rising.items()}
 
     def lost(self, number: int) -> Offset:
         """Return the last row of a stream that filling cannot give it, and a time that no such row is after."""
@@ -75,9 +88,6 @@ class Computation:
             return node.fed
         first, before = self._services.storage.first_row(node.stream.stored_name), node.removed_before
         return Offset(node.fed.rows if first is None else first - 1, None if before is None else before - 1)
-
-    def connect(self) -> Connection:
-        return self._services.private.another(self.plan.settings.zone)
 
     def traces(self) -> Iterator[tuple[str, object, RowTrace]]:
         """Yield all that is stored of it, each with its name and its owner."""
@@ -155,7 +165,7 @@ class Computation:
         self.dataflow.unshare()
 
     def _new_dataflow(self) -> Dataflow:
-        return Dataflow(self.plan.circuit, Surroundings(self.connect(), self.plan.settings.max_state))
+        return Dataflow(self.plan.circuit, Surroundings(self.database, self.plan.settings.max_state))
 
     def _begin_filling(self) -> dict[int, Changes]:
         self._services.writer.flush()

@@ -28,7 +28,8 @@ class FollowedView(TableSink):
 
     def run(self) -> None:
         self.widen(_as_table(self.view.view))
-        self.clock = _clock_of(self.view, self.lead)
+        if not _is_filling(self.view):
+            self.clock = _clock_of(self.view, self.lead)
         for (added, removed), marks in self.view.written:
             marks = np.where(marks[:, :1] == self.lead.stream.oid, marks, AT_ONCE)
             numbers = np.arange(len(marks))
@@ -48,6 +49,10 @@ def _clock_of(view: ViewNode, lead: StreamNode) -> int | None:
     clocks = [lead.fed.clock, *(each.fed.clock for each in view.current.parts if each.spec.ticks_on(lead.stream))]
     clocks += [_clock_of(each, lead) for each in view.inputs if isinstance(each, ViewNode)]
     return None if None in clocks else min(each for each in clocks if each is not None)
+
+
+def _is_filling(view: ViewNode) -> bool:
+    return view.is_behind or any(_is_filling(each) for each in view.inputs if isinstance(each, ViewNode))
 
 
 def _as_table(view: MaterializedView) -> ActiveTable:

@@ -9,6 +9,7 @@ import numpy as np
 
 from tailrace.engine.circuit.batch import consolidate
 from tailrace.engine.circuit.dataflow import Dataflow
+from tailrace.engine.circuit.forgetting import horizon_time
 from tailrace.engine.circuit.operator import Changes
 from tailrace.model.definitions import MaterializedView, Relation, arrow_schema
 from tailrace.model.errors import Notice, SqlError, SqlState, internal, warning
@@ -67,6 +68,8 @@ class ViewNode(Source):
         """If it has leads: `changes`, tick by tick."""
         self.written: list[tuple[Written, Int64s]] = []
         """If it has leads: what this round has done to its table, with the marks of the ticks."""
+        self.is_revised = False
+        self._reached: tuple[object, int | None] = (None, None)
         self._shared = shared
         self._saved_now = self.current.now
 
@@ -139,6 +142,14 @@ class ViewNode(Source):
         """Why what reads it stops, once it has."""
         return SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, f'"{self.view.name}", which it reads, has stopped')
 
+    def reached(self, column: int) -> int | None:
+        """Return a time below which no row's value in a column will change, until the view `is_revised`."""
+        if not (self.is_live and (horizon := self.plan.circuit[-1].horizon) and horizon.column == column):
+            return None
+        if self._reached[0] != (given := (horizon, self.clocks)):
+            self._reached = given, horizon_time(*given, self.current.database)
+        return self._reached[1]
+
     def progress(self) -> Progress:
         errors = [(each.state.value, each.message) for each in self.current.errors[-1:]]
         own = {"is_live": self.is_live, "next_id": self.table.next_id, "since": self.current.since}
@@ -156,6 +167,8 @@ class ViewNode(Source):
             news = (current := self.current).news()
             if current.filling and news:
                 current.filling.put(news)
+            elif self.is_live and any(view.is_revised for view, _ in current.rising.values()):
+                self.fill_again(has_readers=True)
             elif self.is_live:
                 current.unpause_parts()
                 changes, marks = news | current.clock_changes(), AT_ONCE
@@ -174,13 +187,14 @@ class ViewNode(Source):
         horizon, clocks = self.plan.circuit[-1].horizon, self.clocks
         self.removed_before = retention.cutoff(self.view, horizon, clocks)
         assert horizon and self.removed_before is not None
-        if (least := retention.least_kept(horizon, clocks, self.removed_before, self.current.connect())) is not None:
+        if (least := retention.least_kept(horizon, clocks, self.removed_before, self.current.database)) is not None:
             self.changes, written = self.table.expire(retention.expired(self.view, horizon, least), is_followed)
             self.written.append((written, AT_ONCE))
+            self.is_revised = True
 
     def rest(self) -> None:
         super().rest()
-        self.ticked, self.written = None, []
+        self.ticked, self.written, self.is_revised = None, [], False
 
     def fill(self) -> None:
         """Take one step towards being live. There must be no changes since the writer's last mark."""
@@ -300,7 +314,7 @@ class ViewNode(Source):
             table.subtract_from(new.filled, len(self.view.columns))
         changes = _decoded(new.filled.whole(), view)
         if horizon and (before := retention.cutoff(view, horizon, new.clocks)) is not None:
-            least = retention.least_kept(horizon, new.clocks, before, new.connect())
+            least = retention.least_kept(horizon, new.clocks, before, new.database)
             changes = changes if least is None else retention.unexpired(changes, horizon, least)
         return kept.others(changes) if kept else changes
 
@@ -318,7 +332,7 @@ class ViewNode(Source):
         self.past.note_filled(current)
         if self.plan.circuit[-1].only_appends:
             self.table.release()
-        self.is_live = self.is_unsaved = True
+        self.is_live = self.is_unsaved = self.is_revised = True
         self.review_sharing()
         self._report(current.errors if self.dataflow.left_out else ())
 

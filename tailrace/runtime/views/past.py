@@ -96,7 +96,7 @@ def _inline_streams(computation: Computation) -> list[StreamPart]:
 
 
 def _value(horizon: Horizon, clocks: Mapping[int, int | None], computation: Computation) -> pa.Scalar | None:
-    value = horizon_value(horizon, clocks, computation.connect())
+    value = horizon_value(horizon, clocks, computation.database)
     return None if value is None or pa.types.is_nested(value.schema.types[0]) else value[0][0]
 
 

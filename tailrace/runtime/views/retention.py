@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tailrace.duck.connection import Connection
 from tailrace.duck.quoting import identifier
-from tailrace.engine.circuit.forgetting import horizon_value
+from tailrace.engine.circuit.forgetting import horizon_time
 from tailrace.engine.circuit.operator import Changes
 from tailrace.model.definitions import MaterializedView
 from tailrace.model.times import EARLIEST, instants
@@ -31,9 +31,8 @@ def cutoff(view: MaterializedView, horizon: Horizon | None, clocks: Mapping[int,
 
 def least_kept(horizon: Horizon, clocks: Mapping[int, int | None], before: int, database: Connection) -> int | None:
     """Return the time before which rows go, given a cutoff. A bucket that can still change stays."""
-    if (value := horizon_value(horizon, clocks, database)) is None:
-        return None
-    return min(before, int(instants(value.column(0).cast(pa.timestamp("us")))[0]))
+    reached = horizon_time(horizon, clocks, database)
+    return None if reached is None else min(before, reached)
 
 
 def unexpired(changes: Changes, horizon: Horizon, least: int) -> Changes:

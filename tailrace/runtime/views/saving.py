@@ -40,7 +40,7 @@ def layout_of(circuit: Circuit) -> str:
             else operation
         )
 
-    return repr([(shape(step.operation), step.inputs, step.types) for step in circuit])
+    return repr([(shape(step.operation), step.inputs, step.types, bool(step.horizon)) for step in circuit])
 
 
 class SavedState:

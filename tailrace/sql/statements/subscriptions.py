@@ -12,7 +12,7 @@ from tailrace.sql.statements.views import plan_view
 
 
 def plan_subscription(statement: syntax.Subscribe, context: Context) -> SubscriptionPlan:
-    view = replace(plan_view(statement.query, context), text=statement.text)
+    view = replace(plan_view(statement.query, context, is_stored=False), text=statement.text)
     return SubscriptionPlan(view, statement.snapshot, statement.progress)
 
 

@@ -4,7 +4,7 @@ from sqlglot import exp
 
 from tailrace.duck.connection import calculator
 from tailrace.model import types
-from tailrace.model.definitions import ActiveTable, Column, Relation, Stream, Table
+from tailrace.model.definitions import ActiveTable, Column, MaterializedView, Relation, Stream, Table
 from tailrace.model.errors import not_built
 from tailrace.model.system import SYSTEM_TABLES
 from tailrace.model.times import UTC
@@ -17,10 +17,11 @@ from tailrace.sql.statements.view_parts import BoundIn, PartUse
 
 
 class ViewSources:
-    def __init__(self, zone: str) -> None:
+    def __init__(self, zone: str, can_refill: bool) -> None:
+        """Only a view that `can_refill` may forget another view's old buckets, since REFRESH may change those."""
         self.numbers: dict[Relation | Part | Builtin, int] = {}
         self._inline: dict[int, Part] = {}
-        self._zone = zone
+        self._zone, self._can_refill = zone, can_refill
 
     def one_row(self) -> relations.Relation:
         return self._builtin(Builtin.ONE_ROW, Column(VALUE, types.BOOLEAN))
@@ -57,6 +58,10 @@ class ViewSources:
         rows = relations.Source(self._number(source), title, columns, keys, only_appends=is_stream)
         if isinstance(relation, Stream):
             rows.follow_clock(columns[relation.time_column], clock_margin(self._zone))
+        elif isinstance(relation, MaterializedView) and self._can_refill:
+            for place, each in enumerate(relation.columns):
+                if place == relation.rising_column and each.name in columns:
+                    rows.follow_clock(columns[each.name], 0 if each.type == types.DATE else clock_margin(self._zone))
         return rows, columns
 
     def varying(self, value: exp.Expr) -> tuple[relations.Relation, exp.Expr]:

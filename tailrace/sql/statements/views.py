@@ -1,6 +1,7 @@
 """Planning materialized views."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from sqlglot import exp
 
@@ -14,6 +15,7 @@ from tailrace.sql.bind.binder import Binder
 from tailrace.sql.bound import clauses
 from tailrace.sql.bound.query import BoundQuery, columns_of
 from tailrace.sql.bound.scope import Context
+from tailrace.sql.bound.uses import Use
 from tailrace.sql.incremental.queries import TIMES, circuit_of
 from tailrace.sql.parse import syntax
 from tailrace.sql.parse.parser import parse_stored
@@ -28,7 +30,8 @@ from tailrace.sql.statements.view_sources import ViewSources
 
 def plan_materialized_view(statement: syntax.CreateMaterializedView, context: Context, oid: int) -> Create:
     plan = plan_view(statement.query, context, statement.column_names)
-    if statement.retention and not ((horizon := plan.circuit[-1].horizon) and horizon.type in TIMES):
+    rising = horizon.column if (horizon := plan.circuit[-1].horizon) and horizon.type in TIMES else None
+    if statement.retention and rising is None:
         hint = "Show a stream's CQTIME, or a bucket such as date_trunc('hour', ts), and join no table."
         raise SqlError(
             SqlState.INVALID_PARAMETER_VALUE,
@@ -38,7 +41,8 @@ def plan_materialized_view(statement: syntax.CreateMaterializedView, context: Co
     read = [*plan.sources, *(stream for part in plan.parts for stream in part.plan.named_streams)]
     live = tuple({each.oid: None for each in read if isinstance(each, Stream | ActiveTable)})
     derivation = Derivation(plan.text, plan.needs, oid, live, context.max_state, context.zone)
-    return Create(MaterializedView(oid, statement.name, plan.columns, True, derivation, statement.retention), plan)
+    view = MaterializedView(oid, statement.name, plan.columns, True, derivation, statement.retention)
+    return Create(view if statement.retention else replace(view, rising_column=rising), plan)
 
 
 def plan_stored_view(view: MaterializedView, catalog: Catalog) -> ViewPlan:
@@ -47,14 +51,17 @@ def plan_stored_view(view: MaterializedView, catalog: Catalog) -> ViewPlan:
     return plan_view(parse_stored(derivation.text), context, [column.name for column in view.columns])
 
 
-def plan_view(select: syntax.Select, context: Context, column_names: Sequence[str] = ()) -> ViewPlan:
+def plan_view(
+    select: syntax.Select, context: Context, column_names: Sequence[str] = (), is_stored: bool = True
+) -> ViewPlan:
     binder = new_binder(context)
     binder.is_for_circuit = True
     query = binder.bounded(*binder.query(select.tree.copy()), select)
     if binder.uses_session:
         raise not_built("in a materialized view, a function of the session such as current_user")
     _cut_out_windows(query, binder)
-    columns, sources = named(columns_of(query.outputs), list(column_names)), ViewSources(context.zone)
+    columns = named(columns_of(query.outputs), list(column_names))
+    sources = ViewSources(context.zone, can_refill=is_stored and not _reads_streams(query.tree))
     circuit = circuit_of(query.tree, [column.type.duck for column in columns], sources)
     read, settings = tuple(sources.numbers), Settings(context.max_state, context.zone)
     notices = [notice for each in read if isinstance(each, Part) for notice in each.plan.notices]
@@ -63,6 +70,11 @@ def plan_view(select: syntax.Select, context: Context, column_names: Sequence[st
     return ViewPlan(
         select.text, tuple(columns), circuit, read, query.needs, settings, tuple(notices), query.permit, strata
     )
+
+
+def _reads_streams(query: exp.Expr) -> bool:
+    tables = query.find_all(exp.Table)
+    return any(PartUse.of(each) or ((use := Use.of(each)) and isinstance(use.relation, Stream)) for each in tables)
 
 
 def _cut_out_windows(query: BoundQuery, binder: Binder) -> None:
