@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import tailrace.engine
+from tailrace.engine.ticks.query import Query
 from tailrace.state import stateful
 from tailrace.state.stateful import Stateful, stored
 
@@ -26,7 +27,8 @@ def test_every_public_attribute_is_declared(operator):
     nodes = ast.walk(ast.parse(inspect.getsource(operator)))
     assigned = (node for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store))
     public = {node.attr for node in assigned if ast.unparse(node.value) == "self" and not node.attr.startswith("_")}
-    assert public <= {*operator.STATE.values()}
+    # A query's `changes` have a snapshot of their own, the part `previous`.
+    assert public <= {*operator.STATE.values(), *(["changes"] if issubclass(operator, Query) else [])}
 
 
 def test_a_renamed_attribute_keeps_its_stored_name():
