@@ -36,16 +36,16 @@ class _Runtime:
         self.storage = Storage(DataFolder(Path(assignment.data)), limit // 4 if limit else _DATABASE_BYTES)
         self._links: dict[Link, str] = {}
         self._services = Services(self.storage, Connection.in_memory(limit and limit // 2), self._fail)
-        self._scheduler = Scheduler(self._services, assignment.snapshot_rows, limit, self._outgoing)
-        self._one_time = OneTimeRunner(self._services, self._scheduler.gate)
-        self._table_feeds = TableFeeds(self._services, self._scheduler.gate, self._server)
+        self.scheduler = Scheduler(self._services, assignment.snapshot_rows, limit, self._outgoing)
+        self._one_time = OneTimeRunner(self._services, self.scheduler.gate)
+        self._table_feeds = TableFeeds(self._services, self.scheduler.gate, self._server)
 
     async def serve(self, role: str, end: LinkEnd) -> None:
         """Serve another process until it is gone."""
         self._links[link := await Link.open(end, self._route)] = role
         await link.closed.wait()
         del self._links[link]
-        self._scheduler.gate.put(Call(link, None, LinkClosed()))
+        self.scheduler.gate.put(Call(link, None, LinkClosed()))
 
     def _route(self, call: Call) -> None:
         match message := call.message:
@@ -58,7 +58,7 @@ class _Runtime:
             case messages.ConnectorNews():
                 self._services.journal.note_connector(message.connector, message.row)
             case messages.Inspect() if message.table not in system.OF_THE_PLAN:
-                call.reply(self._scheduler.inspector.read(message.table))
+                call.reply(self.scheduler.inspector.read(message.table))
             case messages.Execute():
                 self._one_time.execute(call, message)
             case messages.CopyRows():
@@ -70,7 +70,7 @@ class _Runtime:
             case messages.Cancel() if self._one_time.cancel(call.link, message.channel):
                 pass
             case _:
-                self._scheduler.gate.put(call)
+                self.scheduler.gate.put(call)
 
     def _server(self) -> Link:
         return next(link for link, role in self._links.items() if role == "server")
@@ -106,7 +106,9 @@ async def main(assignment: Assignment) -> None:
         await _refuse(assignment.links["server"], error)
     on_handed_over(assignment.listener, lambda role, end: in_background(runtime.serve(role, end)))
     await runtime.serve("server", assignment.links["server"])
-    runtime.storage.close()
+    # If the server has died instead, the engine may be in mid-query, and the next start recovers.
+    if runtime.scheduler.has_stopped:
+        runtime.storage.close()
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ from tailrace.plan.views import SubscriptionPlan, ViewPlan
 from tailrace.runtime.durability import retention
 from tailrace.runtime.durability.checkpoints import Checkpoints
 from tailrace.runtime.durability.recovery import Recovery
+from tailrace.runtime.graph import queries
 from tailrace.runtime.graph.graph import Graph, Node
 from tailrace.runtime.nodes.change_stream import ChangeNode
 from tailrace.runtime.nodes.followed_table import FollowedTable
@@ -87,10 +88,10 @@ class Driver:
         self, name: str, plan: QueryPlan, sink: Sink, with_sql: str | None = None, afresh: Container[Source] = ()
     ) -> list[Notice]:
         """`with_sql` changes the catalog, in the commit of the query's first progress. `afresh` were just truncated."""
-        self.graph.check(plan, afresh)
+        queries.check(self.graph, plan, afresh)
         if isinstance(sink, Source):
             self._commit_followed(self.graph.downstream([sink]))
-        nodes, notices = self.graph.start(name, plan, sink)
+        nodes, notices = queries.start(self.graph, name, plan, sink)
         if with_sql:
             self._writer.execute(stored.CATALOG_TABLE, with_sql)
         self._run(self.graph.downstream(nodes), durable=sink.node is not None)
@@ -98,7 +99,7 @@ class Driver:
 
     def subscribe(self, name: str, plan: SubscriptionPlan, reader: Subscriber) -> list[Notice]:
         for part in plan.view.parts:
-            self.graph.check(part.plan)
+            queries.check(self.graph, part.plan)
         self._writer.flush()
         node = self.graph.subscribe(name, plan, reader)
         self._run_new(node)
@@ -116,7 +117,7 @@ class Driver:
 
     def define(self, relation: Relation, plan: QueryPlan | ViewPlan | None) -> list[Notice]:
         for query in [part.plan for part in plan.parts] if isinstance(plan, ViewPlan) else filter(None, [plan]):
-            self.graph.check(query)
+            queries.check(self.graph, query)
         self._writer.run_alone(stored.create_sql(relation))
         source = self.graph.add(relation, plan)
         if isinstance(plan, QueryPlan):
@@ -152,7 +153,7 @@ class Driver:
         if self.graph.is_behind(self.graph.sources[relation.oid]):
             message = f'cannot replace {relation.kind} "{relation.name}" while it replays history'
             raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, message)
-        self.graph.check(plan)
+        queries.check(self.graph, plan)
         source = self.graph.redefine(relation, plan)
         return self.start(str(relation.name), plan, source, stored.update_sql(old, relation))
 
@@ -201,7 +202,7 @@ class Driver:
                 message = f'cannot truncate stream "{name}" because "{each.stream.name}" archives its effects'
                 raise SqlError(SqlState.DEPENDENT_OBJECTS, message)
         for task in tasks:
-            graph.check(task.query.plan, [*sources, *views])
+            queries.check(graph, task.query.plan, [*sources, *views])
         followed = (each for each in sources if isinstance(each, TableSink) and each.is_followed)
         removed = {each: self._services.storage.rows_of(each.table) for each in followed if each.table in emptied}
         self._writer.begin_with("; ".join(f"DELETE FROM {identifier(each.stored_name)}" for each in emptied))

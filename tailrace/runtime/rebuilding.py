@@ -12,6 +12,7 @@ from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import EARLIEST
 from tailrace.plan.plans import QueryPlan
 from tailrace.plan.views import ViewPlan
+from tailrace.runtime.graph import queries
 from tailrace.runtime.graph.graph import Graph, Node
 from tailrace.runtime.nodes.sources import Offset, Services, Source
 from tailrace.runtime.nodes.staged_table import StagedTable
@@ -45,7 +46,7 @@ class Rebuilder:
             return self._begin_table(oid, old, plan)
         assert isinstance(old, ViewNode)
         for spec in plan.parts:
-            graph.check(spec.plan)
+            queries.check(graph, spec.plan)
         successor = graph.add_successor(oid, old, plan)
         try:
             old.past.kept(old.current, successor.current)
@@ -98,10 +99,10 @@ class Rebuilder:
 
     def _begin_table(self, oid: int, old: TableSink, plan: QueryPlan) -> list[Node]:
         graph, name = self._graph, str(old.table.name)
-        graph.check(plan)
+        queries.check(graph, plan)
         began, later = ({}, None) if old.table.replace else self._starting_point(old, plan)
         graph.sources[oid] = new = StagedTable(oid, old, None if later is None else 2 * later + 1, self._services)
-        task, lacking = graph.attach(name, plan, new), list[Source]()
+        task, lacking = queries.attach(graph, name, plan, new), list[Source]()
         for each in task.with_helpers():
             _go_back(each, began, forced=later is not None)
             with each.guarded():

@@ -71,7 +71,7 @@ class Scheduler:
         self._round: list[Call] = []
         self._subscriptions = WeakValueDictionary[tuple[Link, int], Reader]()
         """One that ends by itself is never cancelled."""
-        self._running = False
+        self._running = self.has_stopped = False
         threading.Thread(target=self._run, name="engine", daemon=True).start()
 
     def _run(self) -> None:
@@ -151,7 +151,7 @@ class Scheduler:
                     self._triage.stop()
                     self._driver.save_all()
                     self._services.writer.flush()
-                self._running = False
+                self._running, self.has_stopped = False, True
                 call.reply()
             case messages.Upgrade():
                 upgrade(self._services.storage, self._services.writer, message.definitions, message.logged)

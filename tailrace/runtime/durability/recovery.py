@@ -17,6 +17,7 @@ from tailrace.plan.plans import QueryPlan
 from tailrace.plan.views import ViewPlan
 from tailrace.runtime.durability import format_1
 from tailrace.runtime.durability.checkpoints import PREVIOUS, STREAM, WINDOWS, Checkpoints
+from tailrace.runtime.graph import queries
 from tailrace.runtime.graph.graph import Graph, Node
 from tailrace.runtime.nodes.holder import fed_when_saved
 from tailrace.runtime.nodes.sources import Services, Source
@@ -59,7 +60,7 @@ class Recovery:
             if isinstance(plan, ViewPlan):
                 continue
             if plan and "query" in self._progress.get(str(relation.oid), {}):
-                self._graph.attach(str(relation.name), plan, source, self._progress)
+                queries.attach(self._graph, str(relation.name), plan, source, self._progress)
             elif plan and source.failure is None:
                 never_ran.append((str(relation.name), plan, source))
         delivered = {sink: self._graph.add_sink(sink, relation, self._progress) for sink, relation in sinks}
@@ -96,7 +97,7 @@ class Recovery:
         parts = [(view, part) for view in graph.views.nodes if view.is_live for part in view.current.parts]
         for view, part in parts:
             if "query" in self._progress.get(part.node or "", {}):
-                graph.attach(str(view.view.name), part.spec.plan, part, self._progress)
+                queries.attach(graph, str(view.view.name), part.spec.plan, part, self._progress)
         graph.views.restore(has_readers=lambda view: len(graph.downstream([view])) > 1)
         for view, part in parts:
             if not view.is_live:

@@ -1,29 +1,23 @@
 """The shared plan: streams and active tables, and the queries that lead from one to the next."""
 
 from collections import deque
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from graphlib import TopologicalSorter
 
-from tailrace.engine.ticks.query import Position
 from tailrace.model import system
 from tailrace.model.changes import ChangeStream, changes_for
 from tailrace.model.definitions import ActiveTable, Definition, MaterializedView, Relation, SinkConnector, Stream, Table
-from tailrace.model.errors import Notice, SqlError, SqlState
-from tailrace.plan.plans import QueryPlan, Shared
+from tailrace.model.errors import SqlError, SqlState
+from tailrace.plan.plans import QueryPlan
 from tailrace.plan.views import SubscriptionPlan, ViewPlan
 from tailrace.runtime.graph.groups import TaskGroups
 from tailrace.runtime.nodes.change_stream import ChangeNode, SinkNode
 from tailrace.runtime.nodes.followed_table import FollowedTable
-from tailrace.runtime.nodes.sources import Services, Sink, Source, wall_clock
+from tailrace.runtime.nodes.sources import Services, Sink, Source
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.storage.database import Progress
-from tailrace.runtime.tasks import history
-from tailrace.runtime.tasks.lag import Lag
-from tailrace.runtime.tasks.notices import lost_past, partial_windows
-from tailrace.runtime.tasks.own_task import OwnTask
-from tailrace.runtime.tasks.shared_task import SharedTask
-from tailrace.runtime.tasks.task import Task, new_query
+from tailrace.runtime.tasks.task import Task
 from tailrace.runtime.views.followed import FollowedView
 from tailrace.runtime.views.node import ViewNode
 from tailrace.runtime.views.parts import PartNode, WindowPart, parts_of
@@ -34,13 +28,13 @@ from tailrace.runtime.views.views import Views
 Node = Source | Task
 Order = list[tuple[Node, list[Node]]]
 """Each node with its inputs, and after them."""
-_NEW: Mapping[str, Progress] = {}
+NEW: Mapping[str, Progress] = {}
 _IN_THE_PLAN = (Stream, Table, ActiveTable, SinkConnector)
 
 
 class Graph:
     def __init__(self, services: Services) -> None:
-        self._services = services
+        self.services = services
         self.sources: dict[int, Source] = {}
         self.tasks: dict[Sink, Task] = {}
         """The task that fills each sink, but for those of inline derived streams."""
@@ -134,7 +128,7 @@ class Graph:
         return list(dict.fromkeys(ran))
 
     def _note_appended(self) -> list[Node]:
-        appended, tables = self._services.appended, list[Node]()
+        appended, tables = self.services.appended, list[Node]()
         for oid, rows in appended:
             if isinstance(table := self.sources.get(oid), FollowedTable):
                 table.note_written(rows)
@@ -176,41 +170,41 @@ class Graph:
             self._order = None
         return task
 
-    def add(self, relation: Relation, plan: QueryPlan | ViewPlan | None, past: Mapping[str, Progress] = _NEW) -> Source:
+    def add(self, relation: Relation, plan: QueryPlan | ViewPlan | None, past: Mapping[str, Progress] = NEW) -> Source:
         node = str(relation.oid)
         if isinstance(plan, ViewPlan):
             assert isinstance(relation, MaterializedView)
-            read = {n: self._followed(each, past) for n, each in enumerate(plan.sources) if isinstance(each, Relation)}
-            read |= parts_of(plan, node, past, self._services)
+            read = {n: self.followed(each, past) for n, each in enumerate(plan.sources) if isinstance(each, Relation)}
+            read |= parts_of(plan, node, past, self.services)
             source: Source = self.views.add(relation, plan, read, past.get(node, {}))
         elif isinstance(relation, ActiveTable):
-            source = TableSink(relation, self._services, node, past.get(node, {}))
+            source = TableSink(relation, self.services, node, past.get(node, {}))
         else:
             assert isinstance(relation, Stream)
-            source = self._new_stream_node(relation, plan, node, past)
+            source = self.new_stream_node(relation, plan, node, past)
         self.sources[relation.oid], self._order = source, None
         return source
 
-    def add_sink(self, sink: SinkConnector, relation: Relation, past: Mapping[str, Progress] = _NEW) -> StreamNode:
+    def add_sink(self, sink: SinkConnector, relation: Relation, past: Mapping[str, Progress] = NEW) -> StreamNode:
         """Return the stream that a sink delivers. One of changes has its own, and its relation must be committed."""
         if isinstance(relation, Stream):
             return self.stream_node(relation.oid)
-        source, progress = self._followed(relation, past), past.get(str(sink.oid), {})
-        node = SinkNode(sink, changes_for(sink, relation), source, self._services, progress)
+        source, progress = self.followed(relation, past), past.get(str(sink.oid), {})
+        node = SinkNode(sink, changes_for(sink, relation), source, self.services, progress)
         self.sources[sink.oid], self._order = node, None
         return node
 
     def subscribe(self, name: str, plan: SubscriptionPlan, reader: Subscriber) -> Subscription:
         """All that it reads must be committed."""
         node = self.views.subscribe(
-            name, plan, reader, self._newly_read(plan.view) | parts_of(plan.view, None, _NEW, self._services)
+            name, plan, reader, self._newly_read(plan.view) | parts_of(plan.view, None, NEW, self.services)
         )
         self.sources[node.view.oid], self.subscriptions[reader], self._order = node, node, None
         return node
 
     def add_successor(self, oid: int, old: ViewNode, plan: ViewPlan) -> Successor:
         """All that it reads must be committed."""
-        read = self._newly_read(plan) | parts_of(plan, old.node, _NEW, self._services, old.current.parts)
+        read = self._newly_read(plan) | parts_of(plan, old.node, NEW, self.services, old.current.parts)
         node = self.views.add_successor(oid, old, plan, read)
         self.sources[oid], self._order = node, None
         return node
@@ -229,91 +223,6 @@ class Graph:
             self.views.remove(source)
         self._drop_unread()
 
-    def check(self, plan: QueryPlan, afresh: Container[Source] = ()) -> None:
-        """Raise if the query cannot start, once these sources are as new. It also commits what the start reads."""
-        inner = {stream.oid: own for stream, own in plan.inner}
-        if plan.followed or any(stream.archived or isinstance(stream, ChangeStream) for stream in plan.streams):
-            self._services.writer.flush()
-        for relation in plan.sources:
-            if relation.oid in inner:
-                self.check(inner[relation.oid], afresh)
-            elif relation.oid in system.SYSTEM_STREAMS:
-                continue
-            elif isinstance(relation, ChangeStream):
-                self._check_exists(relation)
-            elif (source := self.sources.get(relation.oid)) is None:
-                raise SqlError(SqlState.UNDEFINED_TABLE, "a stream or table that the query reads was dropped")
-            elif isinstance(source, StreamNode) and source not in afresh:
-                history.check_rows_are_kept(plan, source, self._services.storage)
-        for view in (self.sources.get(relation.oid) for relation in (*plan.followed, *plan.tables)):
-            if isinstance(view, ViewNode) and view not in afresh and isinstance(trouble := view.trouble, SqlError):
-                raise SqlError(trouble.state, trouble.message, hint=trouble.hint)
-
-    def start(self, name: str, plan: QueryPlan, sink: Sink) -> tuple[list[Node], list[Notice]]:
-        """Fold a checked query into the running plan, in place of any that fills the same sink.
-
-        Return the nodes to run next, and what to tell its creator.
-        """
-        old, notices = self.tasks.pop(sink, None), list[Notice]()
-        if isinstance(sink, TableSink) and not (old or sink.began):
-            streams = (self.sources.get(each.oid) for each in plan.named_streams)
-            sink.began = {str(each.stream.oid): each.fed for each in streams if isinstance(each, StreamNode)}
-        # Inline streams are made anew, so no position in the old ones can be taken over.
-        skips_past = bool(old and old.query.has_begun and plan.inner and not plan.output.replaces)
-        task = self.attach(name, plan, sink, skips_past=skips_past)
-        has_windows = old is not None and task.take_over(old)
-        for each in task.with_helpers():
-            resumes, is_full = (old is not None, has_windows) if each is task else (False, False)
-            if not is_full:
-                notices += partial_windows(each)
-            with each.guarded():
-                notices += map(lost_past, each.start(resumes, is_full))
-        if old:
-            self._detach(old)
-        return list(task.with_helpers()), notices
-
-    def attach(
-        self, name: str, whole: QueryPlan, consumer: Sink, past: Mapping[str, Progress] = _NEW, skips_past: bool = False
-    ) -> Task:
-        """Connect a query that has empty windows and has not begun."""
-
-        def new_task(plan: QueryPlan, sink: Sink, goes_back: bool) -> Task:
-            """One that `goes_back` runs as though it had been made before its streams' first rows."""
-            self._add_system_streams(plan, past)
-            for changes in (each for each in plan.streams if isinstance(each, ChangeStream)):
-                self._followed(changes, past)
-            known, helpers = dict(self.sources), []
-            for index, (stream, inner) in enumerate(plan.inner):
-                known[stream.oid] = self._new_stream_node(stream, inner, sink.node and f"{sink.node}.{index}", past)
-                starts = goes_back or plan.start_at is not None or history.start_after(plan, stream.oid) is not None
-                helpers.append(new_task(inner, known[stream.oid], starts and plan.has_history(stream)))
-            sources = [self._as_read(known[relation.oid], relation, past) for relation in plan.sources]
-            stream_nodes = [source for source in sources[: len(plan.streams)] if isinstance(source, StreamNode)]
-            progress = past.get(sink.node or "", {})
-            if saved := progress.get("query"):
-                position = Position(**saved)
-            elif skips_past:
-                position = history.position_now(plan, stream_nodes)
-            else:
-                to_be_filled = [helper.sink for helper in helpers if helper.has_had_input]
-                position = history.new_position(plan, stream_nodes, goes_back, to_be_filled)
-            for source in sources:
-                if isinstance(source, TableSink):
-                    source.followers += 1
-            kind = SharedTask if isinstance(plan.strategy, Shared) else OwnTask
-            query, lag = new_query(plan, position, self._services), Lag.from_progress(progress.get("lag"))
-            task: Task = kind(name, query, sink, consumer, sources, helpers, self._services, lag)
-            for (stream, _), helper in zip(plan.inner, helpers, strict=True):
-                if plan.is_filled_through(stream) and not goes_back:
-                    task.fill_from(helper, is_new=not saved)
-            self.groups.add(task)
-            return task
-
-        self.tasks[consumer], self._order = new_task(whole, consumer, goes_back=False), None
-        if isinstance(consumer, Source):
-            consumer.failure = None
-        return self.tasks[consumer]
-
     def redefine(self, relation: Relation, plan: QueryPlan | None) -> Source:
         source = self.sources[relation.oid]
         if isinstance(source, StreamNode) and isinstance(relation, Stream):
@@ -323,13 +232,13 @@ class Graph:
         elif isinstance(source, TableSink) and isinstance(relation, ActiveTable):
             source.table = relation
             if source.followers:
-                self._services.writer.flush()
+                self.services.writer.flush()
                 source.as_it_stands()
         return source
 
     def stop(self, sink: Sink) -> None:
         if sink in self.tasks:
-            self._detach(self.tasks.pop(sink))
+            self.detach(self.tasks.pop(sink))
         elif subscription := self.subscriptions.pop(sink, None):
             self.views.remove(subscription)
             del self.sources[subscription.view.oid]
@@ -351,7 +260,7 @@ class Graph:
         for oid in gone:
             if isinstance(table := self.sources.pop(oid, None), FollowedTable) and table.is_followed:
                 table.unfollow()
-            self._services.following.forget(oid)
+            self.services.following.forget(oid)
         self._drop_unread()
 
     def stream_nodes(self) -> list[StreamNode]:
@@ -361,12 +270,12 @@ class Graph:
     def _newly_read(self, plan: ViewPlan) -> dict[int, Source]:
         named = {n: each for n, each in enumerate(plan.sources) if isinstance(each, Relation)}
         for relation in named.values():
-            self._check_exists(relation)
-        return {n: self._followed(each, _NEW) for n, each in named.items()}
+            self.check_exists(relation)
+        return {n: self.followed(each, NEW) for n, each in named.items()}
 
-    def _check_exists(self, relation: Relation) -> None:
+    def check_exists(self, relation: Relation) -> None:
         relation = relation.of if isinstance(relation, ChangeStream) else relation
-        is_table = isinstance(relation, Table) and self._services.storage.has_table(relation.stored_name)
+        is_table = isinstance(relation, Table) and self.services.storage.has_table(relation.stored_name)
         if not (is_table or relation.oid in self.sources):
             raise SqlError(SqlState.UNDEFINED_TABLE, f'{relation.kind} "{relation.name}" was dropped')
 
@@ -391,20 +300,15 @@ class Graph:
         for part in [each for each in self.tasks if isinstance(each, PartNode) and each not in read]:
             self.stop(part)
 
-    def _followed(self, relation: Relation, past: Mapping[str, Progress]) -> Source:
+    def followed(self, relation: Relation, past: Mapping[str, Progress]) -> Source:
         if isinstance(relation, ChangeStream) and relation.oid not in self.sources:
-            changed, progress = self._followed(relation.of, past), past.get(str(relation.oid), {})
-            self.sources[relation.oid] = ChangeNode(relation, changed, self._services, progress)
+            changed, progress = self.followed(relation.of, past), past.get(str(relation.oid), {})
+            self.sources[relation.oid] = ChangeNode(relation, changed, self.services, progress)
         if isinstance(relation, Table) and relation.oid not in self.sources:
             node = str(relation.oid)
-            self.sources[relation.oid] = FollowedTable(relation, self._services, node, past.get(node, {}))
+            self.sources[relation.oid] = FollowedTable(relation, self.services, node, past.get(node, {}))
         if isinstance(source := self.sources[relation.oid], FollowedTable) and not source.is_followed:
             source.follow()
-        return source
-
-    def _as_read(self, source: Source, relation: Relation, past: Mapping[str, Progress]) -> Source:
-        if isinstance(source, ViewNode) and isinstance(relation, MaterializedView):
-            return self.views.follow(source, self.stream_node(relation.derivation.live[0]), past)
         return source
 
     def _stop_readers(self, view: ViewNode) -> list[Source]:
@@ -420,19 +324,13 @@ class Graph:
             self.stop(task.sink)
         return [task.sink for task in readers if isinstance(task.sink, Source)]
 
-    def _add_system_streams(self, plan: QueryPlan, past: Mapping[str, Progress]) -> None:
-        for stream in plan.streams:
-            is_missing = stream.oid in system.SYSTEM_STREAMS and stream.oid not in self.sources
-            if is_missing and (stream_node := self.add(stream, None, past)).fed.clock is None:
-                stream_node.advance(wall_clock())
-
-    def _new_stream_node(
+    def new_stream_node(
         self, stream: Stream, plan: QueryPlan | None, node: str | None, past: Mapping[str, Progress]
     ) -> StreamNode:
         led = plan is not None and plan.output.stamp is not None
-        return StreamNode(stream, self._services, node, past.get(node or "", {}), led)
+        return StreamNode(stream, self.services, node, past.get(node or "", {}), led)
 
-    def _detach(self, whole: Task) -> None:
+    def detach(self, whole: Task) -> None:
         self._order = None
         for task in whole.with_helpers():
             task.release_state()
