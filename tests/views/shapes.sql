@@ -91,3 +91,6 @@ SELECT k, sum(sum(q)) OVER (ORDER BY k ROWS 1 PRECEDING), ntile(2) OVER (ORDER B
 WITH s AS (SELECT k, sum(v) AS total FROM b GROUP BY k), top AS (SELECT max(total) m FROM s) SELECT k FROM s, top WHERE total = m
 SELECT a.id, b.v FROM a LEFT JOIN b ON a.k = b.k AND b.v IN (SELECT id FROM c)
 SELECT y FROM (SELECT 6 / (q - 1) AS y, q FROM a) x WHERE q <> 1
+SELECT id, sum(p * n) OVER (ORDER BY n / 3, id), lag(j ->> 'x', 1) OVER (ORDER BY i * 2, id), max(r || q) FILTER (WHERE k + 1 > 2) OVER () FROM a
+SELECT id, avg(n * 2) OVER (PARTITION BY k), count(u::text) OVER (ORDER BY ts + i RANGE '1 day' PRECEDING), first_value(f / 2) OVER (ORDER BY p + 1, id) FROM a
+SELECT id, v, (SELECT count(*) FROM c WHERE q + 1 > 2 AND c.id = a.k * 1) FROM a FULL JOIN b ON a.k + 1 = b.k - 1 AND v * 2 > 2

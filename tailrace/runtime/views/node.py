@@ -122,7 +122,7 @@ class ViewNode(Source):
     @property
     def trouble(self) -> SqlError | Notice | None:
         """What its readers are told."""
-        name = f'materialized view "{self.view.name}"'
+        name = f'materialized view "{self.view.name}"' if self.node else "the subscription"
         if self.failure:
             hint = "REFRESH MATERIALIZED VIEW builds it anew."
             return SqlError(

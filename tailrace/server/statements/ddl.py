@@ -119,7 +119,9 @@ async def _rebuild(command: Rebuild, transaction: Transaction) -> str:
     client, database = transaction.client, transaction.database
     oid, old, new, plan = command.oid, command.old, command.definition, command.plan
     await settle_for_streams(needed := transaction.catalog.with_oids(plan.needs), new, transaction)
-    await settle_for_following(plan, transaction)
+    is_same_view = isinstance(plan, ViewPlan) and new.derivation.needs == old.derivation.needs
+    if not (is_same_view and transaction.catalog_before_writes.is_current(old)):
+        await settle_for_following(plan, transaction)
     link = database.runtime.link
     try:
         async with database.ddl_lock:

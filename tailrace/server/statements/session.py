@@ -331,4 +331,8 @@ class Session:
 
     def _warn_of_streams(self, rolled_back: Transaction) -> None:
         if rolled_back.explicit and rolled_back.touched_streams:
-            self._client.notify(warning("writes to streams and stream DDL are not rolled back: they stay"))
+            self._client.notify(
+                warning(
+                    "writes to streams, and the DDL of streams and standing queries, are not rolled back: they stay"
+                )
+            )

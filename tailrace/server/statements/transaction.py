@@ -59,6 +59,7 @@ class Transaction:
         self._runtime = database.runtime
         """The one that has its writes. A new one would know nothing of them."""
         self._written: set[int] = set()
+        self.catalog_before_writes = database.catalog
         self._first_write = 0
         self.replaced: dict[int, Definition] = {}
         """What its ALTER and OR REPLACE found, by oid."""
@@ -238,7 +239,7 @@ class Transaction:
 
     def _note_writes(self, oids: set[int]) -> None:
         if not self._written:
-            self._runtime = self.database.runtime
+            self._runtime, self.catalog_before_writes = self.database.runtime, self.database.catalog
         if oids and not self._first_write:
             self._first_write = self.database.note_change(())
         self._written |= oids

@@ -7,7 +7,7 @@ from sqlglot import exp
 from tailrace.model.errors import not_built
 from tailrace.sql.bound import clauses, printing, trees
 from tailrace.sql.bound.uses import Use
-from tailrace.sql.incremental import joining, subqueries, values
+from tailrace.sql.incremental import checks, joining, subqueries, values
 from tailrace.sql.incremental.blocks import Block, Domain, Result, free_names, same
 from tailrace.sql.incremental.reducing import Reduced
 from tailrace.sql.incremental.relations import (
@@ -84,6 +84,8 @@ def _add_item(block: Block, item: exp.Expr, where: list[exp.Expr]) -> None:
         if free_names(query):
             _take_ready(block, where)
         result = block.apply([query], lambda domain: planner.query(query, domain))
+        if own_checks := checks.of_correlated(item, block):
+            block.conditions.append(checks.after(own_checks, exp.true()))
         block.expose(item.alias, zip(clauses.labels_of(item), result.values, strict=True))
     elif free_names(item):
         _take_ready(block, where)
@@ -151,7 +153,9 @@ def _outer_join(block: Block, join: exp.Join) -> None:
         if matched is None:
             asked = distinct(inner, own := [each for each in read if side.has(each)])
             matched = Join(side, asked, [JoinKey(*pair, True) for pair in zip(own, asked.by, strict=True)])
-        terms += [(1, padded(side, [side])), (-1, padded(matched, [side]))]
+        own_checks = checks.of_side(side, conditions) if is_plain else []
+        own_checks += [] if pads_left else checks.of_correlated(join.this, block)
+        terms += [(1, padded(checks.passing(side, own_checks), [side])), (-1, padded(matched, [side]))]
     # A row of a LEFT JOIN that has at most one partner comes out exactly once.
     block.inputs = [Union(*terms, keys=[] if pads_left else [key for key in left.keys if key in inner.keys])]
     if pads_left:

@@ -8,7 +8,7 @@ from sqlglot import exp
 from tailrace.duck.connection import calculator
 from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.plan.circuit import ASCENDING, Circuit
-from tailrace.sql.bound import clauses, kinds, printing, trees
+from tailrace.sql.bound import clauses, failing, kinds, printing, trees
 from tailrace.sql.bound.uses import CteUse
 from tailrace.sql.incremental import from_items, grouping, joining, ranking, reducing, subqueries, values
 from tailrace.sql.incremental.blocks import Block, Domain, Result, Sources
@@ -101,7 +101,7 @@ def _select(select: exp.Expr, domain: Domain) -> Result:
         block, has_one_row = result.block, result.has_one_row and not (having or qualify)
         from_items.require_all(block, joining.conjuncts(having.this) if having else [])
     if overs := _outermost(shown, exp.Window):
-        calls = [grouping.with_arguments(each, block) for each in overs]
+        calls = [_with_row_values(grouping.with_arguments(each, block), block) for each in overs]
         rows, columns = ranking.with_overs(block.rows(), block.keys, calls)
         block.inputs = [rows]
         block.computed |= dict(zip(overs, map(grouping.like, calls, columns), strict=True))
@@ -116,6 +116,18 @@ def _select(select: exp.Expr, domain: Domain) -> Result:
     elif distinct:
         return grouping.grouped(block, result.values)
     return result
+
+
+def _with_row_values(over: exp.Expr, block: Block) -> exp.Expr:
+    """Compute first the arguments and sort keys that may fail, so that a bad row does not cost its partition."""
+    only = next((each.expression.this for each in over.find_all(exp.Filter)), None)
+    given = [(each, only) for each in trees.core_of(over).iter_expressions()]
+    given += [(each.this, None) for each in clauses.order_keys(over)] + [(only, None)] * bool(only)
+    for node, condition in given:
+        if isinstance(node, exp.Func | exp.Binary | exp.Unary) and node.find(exp.Column) and failing.can_fail(node):
+            value = node.copy() if condition is None else values.when(condition, node)
+            node.replace(block.extend([value])[0].copy())
+    return over
 
 
 def _outermost(parts: Sequence[exp.Expr], kind: type[exp.Expr]) -> list[exp.Expr]:

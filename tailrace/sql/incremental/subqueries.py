@@ -8,7 +8,7 @@ from tailrace.duck.quoting import raising
 from tailrace.model.errors import SqlState, not_built
 from tailrace.sql.bound import clauses, kinds, printing, trees
 from tailrace.sql.bound.notes import Types
-from tailrace.sql.incremental import joining, values
+from tailrace.sql.incremental import checks, joining, values
 from tailrace.sql.incremental.blocks import Block, Domain, Result, free_names
 from tailrace.sql.incremental.calls import Calls
 from tailrace.sql.incremental.grouping import grouped, like
@@ -29,16 +29,18 @@ _aliases = (f"#query{number}" for number in itertools.count())
 def answer(node: exp.Expr, block: Block) -> exp.Expr | None:
     """If a node asks something of a query, join that to the block, and return what stands for the node."""
     if isinstance(node, exp.Exists):
-        return _exists(node.this, block)
-    if isinstance(node, exp.Array) and len(node.expressions) == 1 and _is_bare_query(node.expressions[0]):
-        return like(node, _array(node.expressions[0], values.type_of(node), block))
-    if isinstance(node, exp.Query):
-        return like(node if isinstance(node, exp.Subquery) else exp.Subquery(this=node.copy()), _scalar(node, block))
-    if (asked := _quantified(node)) is None:
+        query, found = node.this, _exists(node.this, block)
+    elif isinstance(node, exp.Array) and len(node.expressions) == 1 and _is_bare_query(query := node.expressions[0]):
+        found = like(node, _array(query, values.type_of(node), block))
+    elif isinstance(query := node, exp.Query):
+        found = like(node if isinstance(node, exp.Subquery) else exp.Subquery(this=node.copy()), _scalar(node, block))
+    elif asked := _quantified(node):
+        operator, query, is_all = asked
+        found = _any(node.this, _OPPOSITES[operator] if is_all else operator, query, block)
+        found = Types(described="BOOLEAN").put_on(exp.Paren(this=exp.not_(found) if is_all else found))
+    else:
         return None
-    operator, query, is_all = asked
-    found = _any(node.this, _OPPOSITES[operator] if is_all else operator, query, block)
-    return Types(described="BOOLEAN").put_on(exp.Paren(this=exp.not_(found) if is_all else found))
+    return checks.after(checks.of_correlated(query, block), found)
 
 
 def require(condition: exp.Expr, block: Block) -> None:

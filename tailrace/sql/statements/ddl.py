@@ -136,6 +136,12 @@ def _definition(statement: syntax.Create, context: Context, oid: int) -> command
     return plan_stream(statement, context, oid)
 
 
+_DROPPED_AS: dict[type, tuple[str, ...]] = {
+    ActiveTable: ("table", "active table", "materialized view"),
+    MaterializedView: ("active table", "materialized view"),
+}
+
+
 def plan_drop(statement: syntax.Drop, catalog: Catalog) -> commands.Drop:
     kind = statement.kind
     targets: dict[int, Definition] = {}
@@ -150,9 +156,7 @@ def plan_drop(statement: syntax.Drop, catalog: Catalog) -> commands.Drop:
             raise SqlError(state, f'{kind} "{name}" does not exist')
         elif found.oid <= 0:
             raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'{found.kind} "{name}" is built in, and cannot be dropped')
-        elif found.kind != kind and not (
-            isinstance(found, ActiveTable) and kind in ("table", "active table", "materialized view")
-        ):
+        elif kind not in _DROPPED_AS.get(type(found), (found.kind,)):
             message = f'"{name}" is not {"an" if kind == "active table" else "a"} {kind}'
             raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, hint=f"Use DROP {found.kind.upper()}.")
         else:
