@@ -25,8 +25,6 @@ from tailrace.sql.statements.queries import bind_continuous
 from tailrace.state import stateful
 from tests.views.test_circuits import command
 
-pytestmark = pytest.mark.filterwarnings("ignore:Arrow output")
-
 STREAM = command("CREATE STREAM feed (k text, v integer, x float8, ts timestamp CQTIME)", Catalog()).definition
 CATALOG = Catalog().changed([STREAM])
 WINDOWS = ["VISIBLE 4 ROWS", "VISIBLE '3 s'", "PARTITION BY k VISIBLE 2 ROWS"]

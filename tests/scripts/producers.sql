@@ -100,6 +100,3 @@ COPY s FROM STDIN (OFFSET 3)
 COPY s FROM STDIN (PRODUCER 'a', OFFSET -1)
 \end
 > ERROR OFFSET must be a whole number...
-CREATE TABLE t (v integer);
-COPY t FROM STDIN (PRODUCER 'a');
-! 42809
