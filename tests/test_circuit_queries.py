@@ -13,7 +13,7 @@ from tailrace.catalog.catalog import Catalog
 from tailrace.duck.connection import Connection, conform
 from tailrace.engine.relational import ticking
 from tailrace.engine.relational.kinds import OPERATORS
-from tailrace.engine.streams.clock import Release
+from tailrace.engine.streams.release import Release
 from tailrace.engine.ticks.evaluation import Failed
 from tailrace.engine.ticks.query import Position
 from tailrace.model.definitions import CQSEQ, arrow_schema

@@ -99,4 +99,5 @@ class _Sender:
         errors = [f"ERROR line {each.line}: {one_line(each.detail)}\n" for each in await self._feed.sync()]
         tally = self._feed.tally
         totals = f"accepted={tally.accepted} rejected={tally.rejected} late={tally.late} duplicate={tally.duplicate}"
-        return "".join(errors) + f"OK {totals} shed={tally.shed}\n"
+        more = f" behind={tally.behind}" * bool(tally.behind) + f" missed={tally.missed}" * bool(tally.missed)
+        return "".join(errors) + f"OK {totals} shed={tally.shed}{more}\n"

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import ClassVar, Self
 
+import numpy as np
 import pyarrow as pa
 
 from tailrace.model.secrets import Secret
-from tailrace.model.times import DAY, SECOND, UTC
+from tailrace.model.times import DAY, LONGEST, MINUTE, SECOND, UTC, Int64s
 from tailrace.model.types import BIGINT, INTEGER, SqlType
 
 DEFAULT_SCHEMA = "public"
@@ -166,6 +167,22 @@ class Stream(Relation):
     @property
     def sheds(self) -> bool:
         return self.overload in (Overload.DROP, Overload.SUMMARIZE)
+
+    @property
+    def effective_lateness(self) -> int:
+        """How far below the clock a row is still accepted. A derived stream passes on whatever its query gives."""
+        if self.lateness is not None:
+            return self.lateness
+        if self.late_into or self.system_time:
+            return 0
+        return LONGEST if self.archived or self.derivation or self.oid < 0 else MINUTE
+
+    def oldest_accepted(self, clocks: Int64s, wall: int) -> Int64s:
+        """Return the time before which a row is late, at each of these clocks."""
+        oldest = clocks - self.effective_lateness
+        if self.retention is None or self.derivation:
+            return oldest
+        return np.maximum(oldest, np.minimum(clocks, wall) - self.retention)
 
     @property
     def as_queried(self) -> "Stream":

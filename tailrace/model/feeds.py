@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from tailrace.model.definitions import Column, Relation
+from tailrace.model.definitions import Column, Relation, Stream
 from tailrace.model.errors import SqlState
 from tailrace.model.permits import Permit
-from tailrace.model.times import UTC, Int64s
+from tailrace.model.times import UTC, Int64s, format_duration
 
 # A batch keeps this many refusals in full. The rest are only counted.
 MAX_REFUSALS = 1000
@@ -109,7 +109,10 @@ class Refusal:
 
 @dataclass(frozen=True)
 class Tally:
-    """What became of some rows. `slack_needed` would have admitted those that were late by the slack."""
+    """What became of some rows. `slack_needed` would have admitted the late ones: as lateness, or if that is 0, as slack.
+
+    Some of the accepted rows were `behind` the clock, and some of those were `missed` by these standing queries.
+    """
 
     accepted: int = 0
     rejected: int = 0
@@ -117,6 +120,9 @@ class Tally:
     slack_needed: int = 0
     duplicate: int = 0
     shed: int = 0
+    behind: int = 0
+    missed: int = 0
+    missed_by: frozenset[str] = frozenset()
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(
@@ -126,4 +132,15 @@ class Tally:
             max(self.slack_needed, other.slack_needed),
             self.duplicate + other.duplicate,
             self.shed + other.shed,
+            self.behind + other.behind,
+            self.missed + other.missed,
+            self.missed_by | other.missed_by,
         )
+
+
+def late_advice(stream: Stream, needed: int, rows: str) -> str:
+    """Say what would have admitted some late rows. `needed` is as in a Tally."""
+    if not needed:
+        return f"retention would not keep {rows}" if stream.effective_lateness else f"a heartbeat had passed {rows}"
+    option = "lateness =" if stream.effective_lateness else "SLACK"
+    return f"{option} '{format_duration(needed)}' would have admitted {rows}"

@@ -40,6 +40,8 @@ ORDER = "#order"
 """Where a tick sorts: twice its time, or for a row's tick, twice the row's place plus one."""
 CAUSE = "#cause"
 """For ticks of equal ORDER: the cqseq that the query's first stream had reached."""
+MET = "#met"
+"""For the tick of a row that was behind: the clock that it met. Other ticks have NO_TIME, if they have this mark."""
 MOST_COPIED_ROWS = 100_000
 """A query does not copy a table with so many rows into its circuit."""
 
@@ -424,6 +426,16 @@ class QueryPlan:
         """Does a row still matter to it after that row's own tick?"""
         has_windows = any(not each.window.is_now or each.appended for each in self.inputs)
         return has_windows or len(self.streams) > 1 or self.pattern is not None
+
+    @cached_property
+    def ticks_by_time(self) -> bool:
+        """Do the clocks alone cause its ticks? Each tick then depends on which rows there are, not on their arrival."""
+        return self.pattern is None and all(e.window.ticks_by_time for e in self.inputs if e.relation in self.streams)
+
+    @cached_property
+    def revises(self) -> bool:
+        """Does a row that is behind count in its ticks to come, and revise those that are past?"""
+        return self.ticks_by_time and not self.followed and not any(each.appended for each in self.inputs)
 
     def has_history(self, stream: Stream) -> bool:
         """Can the stream's past rows be had: from its archive, or by running its inline query over archives?"""

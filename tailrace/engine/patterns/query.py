@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.duck.connection import Connection
-from tailrace.engine.streams.clock import Release
 from tailrace.engine.streams.merger import Merged, Merger, Overflow, WaitingRows
+from tailrace.engine.streams.release import Release
 from tailrace.engine.ticks.evaluation import Failed
 from tailrace.engine.ticks.projection import Projected, project
 from tailrace.engine.ticks.query import MAX_REPORTED_TICKS, Emitted, Outputs, Position, Query
@@ -65,7 +65,7 @@ class PatternQuery(Query):
                 yield result
             self.rows_in += len(merged.times)
             position.clock = max(position.clock, beat.clock)
-            position.seen = [int(merged.cqseqs(i)[-1:].max(initial=seen)) for i, seen in enumerate(position.seen)]
+            position.note_seen([int(merged.cqseqs(index)[-1:].max(initial=0)) for index in range(len(queues))])
             if merged.clock >= min(clocks) and (not len(merged.places) or not self.waiting_rows):
                 return
             if self.is_too_large():

@@ -9,8 +9,8 @@ import pyarrow as pa
 from tailrace.duck.connection import Connection
 from tailrace.engine.relational.inputs import InputOperator
 from tailrace.engine.relational.merged_windows import MergedWindows, Moved
-from tailrace.engine.streams.clock import Release
 from tailrace.engine.streams.merger import Overflow, WaitingRows
+from tailrace.engine.streams.release import Release
 from tailrace.engine.ticks.evaluation import Failed, Ticks
 from tailrace.engine.ticks.query import Outputs, Position, Query
 from tailrace.engine.windows.windows import TIME, Slider
@@ -180,7 +180,7 @@ class MergedQuery(Query):
         if len(beat.ticks):
             yield from self._take_ticks(beat, every_tick)
         self.position.clock = max(self.position.clock, beat.clock)
-        self.position.seen = [max(pair) for pair in zip(self.position.seen, beat.seen, strict=True)]
+        self.position.note_seen(beat.seen)
 
     def latest_again(self) -> Outputs:
         """Evaluate the latest tick that the query had, or would have had, with the windows as they are."""

@@ -13,8 +13,8 @@ from tailrace.duck.connection import Connection
 from tailrace.engine.relational.inputs import InputOperator, RereadingInput
 from tailrace.engine.relational.prober import Matches, Prober
 from tailrace.engine.relational.table_changes import TableChanges
-from tailrace.engine.streams.clock import Release
 from tailrace.engine.streams.merger import Merged, Merger, Overflow
+from tailrace.engine.streams.release import Release
 from tailrace.engine.ticks.evaluation import Failed, Ticks
 from tailrace.engine.ticks.query import MAX_REPORTED_TICKS, Position, gap
 from tailrace.engine.windows.windows import Beat, Moves

@@ -18,7 +18,7 @@ from tailrace.duck.connection import Connection, conform
 from tailrace.engine.fanout import runs
 from tailrace.engine.shared.router import Batch, Memo, Router, by_predicate
 from tailrace.engine.shared.window_state import Spoiled, View, WindowState
-from tailrace.engine.streams.clock import places_of
+from tailrace.engine.streams.release import places_of
 from tailrace.engine.ticks.evaluation import MAX_CALL_ROWS, SEAT, Evaluated, Failed, Slices, Ticks, evaluate
 from tailrace.engine.ticks.query import MAX_REPORTED_TICKS, Emitted
 from tailrace.model.definitions import CQSEQ, arrow_schema

@@ -19,7 +19,7 @@ from tailrace.engine.shared.pane_store import LANE, PaneStore, Pieces, marks_sch
 from tailrace.engine.shared.predicate_index import PredicateIndex
 from tailrace.engine.shared.router import MAX_PAIRS, Batch, Memo, Router, picked
 from tailrace.engine.shared.window_state import PLACE, View
-from tailrace.engine.streams.clock import Release
+from tailrace.engine.streams.release import Release
 from tailrace.model.definitions import CQSEQ, arrow_schema
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import Int64s, instants

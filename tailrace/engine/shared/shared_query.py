@@ -9,7 +9,7 @@ from tailrace.duck.connection import Connection
 from tailrace.engine.shared.cohort import Cohort, Results, Seat
 from tailrace.engine.shared.router import Memo
 from tailrace.engine.shared.window_state import WindowState
-from tailrace.engine.streams.clock import Release
+from tailrace.engine.streams.release import Release
 from tailrace.engine.ticks.evaluation import MAX_CALL_ROWS, Evaluated, Failed
 from tailrace.engine.ticks.query import Emitted, Outputs, Position, Query, gap
 from tailrace.engine.windows.ticker import Gap, Ticker

@@ -10,7 +10,7 @@ from typing import Protocol, Self
 
 import pyarrow as pa
 
-from tailrace.engine.streams.clock import Release
+from tailrace.engine.streams.release import Release
 from tailrace.model.definitions import CQSEQ, Column, arrow_schema
 from tailrace.model.errors import SqlError
 from tailrace.model.times import Int64s, instants

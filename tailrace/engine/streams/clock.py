@@ -1,28 +1,30 @@
 """A stream's clock, and the rows that wait for it.
 
-late            released               waiting             future
-------------|=================|...................|.........|---------->  CQTIME
-            clock before      clock               newest    wall + max_ahead
-                              <------ slack ------>
+late        behind         released             waiting          future
+------|.............|=================|.................|.......|---------->  CQTIME
+                    clock before      clock             newest  wall + max_ahead
+      <- lateness ->                  <----- slack ----->
+
+A row is *due* at its own time, or if it is behind, at the clock that it met. Rows are released in that order.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
+from tailrace.engine.streams.release import Release, released
 from tailrace.model.arrow import fixed_width
 from tailrace.model.definitions import CQSEQ, Stream, arrow_schema
 from tailrace.model.times import EARLIEST, FOREVER, Int64s, instants
 from tailrace.state.arrays import NONE, is_sorted
-from tailrace.state.trace import Run, Trace
+from tailrace.state.trace import Trace
 
 
 @dataclass
 class ClockState:
-    """All but the waiting rows. `origin` is the time of the first released row or heartbeat."""
+    """All but the waiting rows. `origin` is the earliest time of a released row, or that of the first heartbeat."""
 
     clock: int | None = None
     newest: int | None = None
@@ -33,34 +35,36 @@ class ClockState:
 
 @dataclass(frozen=True)
 class Verdict:
-    """The indexes of the rows that were refused. For each late one, the clock and the newest time that it met."""
+    """The indexes of the rows that were refused, and of those that were accepted from behind the clock.
+
+    For each late one, it has the clock and the newest time that it met.
+    """
 
     impossible: Int64s
     future: Int64s
     late: Int64s
     clocks: Int64s
     newest: Int64s
+    behind: Int64s
+
+
+ALL_IN_TIME = Verdict(NONE, NONE, NONE, NONE, NONE, NONE)
 
 
 @dataclass(frozen=True)
-class Release:
-    """The rows that the clock has reached, in stream order and with their cqseq, and where the clock now stands.
-
-    A row's `place` decides its windows. It is its time, or just before that if the time is a window's end.
-    """
+class _Accepted:
+    """Rows with the time at which each is due. They have `tags` only if some are behind."""
 
     rows: pa.Table
-    places: Int64s
-    clock: int
-    origin: int | None
-    had_waited: bool = False
-    """Some of the rows were left waiting by an earlier release."""
-    left_waiting: pa.Table | None = None
-    """The rows accepted since the release before that must still wait."""
-    replayed: bool = False
-    """The rows come from the archive."""
-    memo: dict[Any, Any] = field(default_factory=dict)
-    """What one operator has computed while taking this in, for the others."""
+    due: Int64s
+    tags: Int64s | None = None
+
+    def __len__(self) -> int:
+        return len(self.due)
+
+    def __getitem__(self, which: slice | Int64s) -> "_Accepted":
+        rows = self.rows[which] if isinstance(which, slice) else self.rows.take(which)
+        return _Accepted(rows, self.due[which], None if self.tags is None else self.tags[which])
 
 
 class StreamClock:
@@ -71,9 +75,20 @@ class StreamClock:
         self._stream = stream
         self.follows_rows = follows_rows
         self._no_rows = pa.Table.from_batches([], arrow_schema(stream.columns))
-        self._fresh: list[pa.Table] = []
+        self._fresh: list[_Accepted] = []
+        self._held_back: int | None = None
         self._waiting = Trace(self._no_rows)
         self._first_heartbeat: int | None = None
+
+    @property
+    def reached(self) -> int | None:
+        """The clock as its readers have it."""
+        return self.state.clock if self._held_back is None else self._held_back
+
+    @property
+    def has_more(self) -> bool:
+        """Its last release stopped short of the clock."""
+        return self._held_back is not None
 
     @property
     def waiting_count(self) -> int:
@@ -92,12 +107,13 @@ class StreamClock:
 
     def fresh_rows(self) -> pa.Table:
         """Return those accepted since the last release, in their order of arrival."""
-        return pa.concat_tables(self._fresh or [self._no_rows])
+        return self._joined(self._fresh).rows
 
-    def keep_only(self, rows: pa.Table) -> None:
-        """Put these in place of the fresh rows. The clock stays where all of those have moved it."""
-        self.state.accepted += rows.num_rows - sum(map(len, self._fresh))
-        self._fresh = [rows]
+    def keep_only(self, rows: pa.Table, indexes: Int64s) -> None:
+        """Put these in place of the fresh rows at `indexes`, and drop the others. The clock stays where it is."""
+        fresh = self._joined(self._fresh)
+        self.state.accepted += rows.num_rows - len(fresh)
+        self._fresh = [replace(fresh[indexes], rows=rows)]
 
     def alter(self, stream: Stream, widen: Callable[[pa.Table], pa.Table]) -> None:
         self._stream, self._no_rows = stream, widen(self._no_rows)
@@ -107,29 +123,38 @@ class StreamClock:
         self._waiting = Trace(self._no_rows)
         self._waiting.add(self._times(rows), rows)
 
-    def accept(self, rows: pa.Table, wall: int) -> Verdict:
-        """Judge each row by the clock as the rows before it left it, and keep those that pass."""
+    def accept(self, rows: pa.Table, wall: int, tags: Int64s | int = 0, met: Int64s | None = None) -> Verdict:
+        """Judge each row by the clock as the rows before it left it, and keep those that pass.
+
+        A row that a query made of one that was behind has `met` that one's clock.
+        """
         state, slack = self.state, self._stream.slack
         times = self._times(rows)
         if not len(times):
-            return Verdict(NONE, NONE, NONE, NONE, NONE)
+            return ALL_IN_TIME
         clock = EARLIEST if state.clock is None else state.clock
         horizon = wall + self._stream.max_ahead if self.follows_rows else FOREVER
-        if times[0] >= clock and times[-1] <= horizon and is_sorted(times):
-            verdict, newest = Verdict(NONE, NONE, NONE, NONE, NONE), int(times[-1])
+        if met is None and times[0] >= clock and times[-1] <= horizon and is_sorted(times):
+            verdict, newest, accepted = ALL_IN_TIME, int(times[-1]), _Accepted(rows, times)
         else:
             impossible, future = times < EARLIEST, times > horizon
-            counted = np.where(impossible | future, EARLIEST, times)
+            is_sound = ~(impossible | future)
+            counted = np.where(is_sound, times, EARLIEST)
             before = np.maximum.accumulate(np.append(EARLIEST if state.newest is None else state.newest, counted[:-1]))
             clocks = np.maximum(before - slack, clock) if self.follows_rows else np.full(len(times), clock)
-            late = (times < clocks) & ~impossible & ~future
-            where = np.flatnonzero
-            verdict = Verdict(where(impossible), where(future), where(late), clocks[late], before[late])
-            if not (kept := ~(impossible | future | late)).any():
+            clocks = clocks if met is None or self.follows_rows else np.maximum(clocks, met)
+            below = np.flatnonzero((times < clocks) & is_sound)
+            is_late = times[below] < self._stream.oldest_accepted(clocks[below], wall)
+            late, behind, where = below[is_late], below[~is_late], np.flatnonzero
+            verdict = Verdict(where(impossible), where(future), late, clocks[late], before[late], behind)
+            accepted, is_sound[late] = _Accepted(rows, times), False
+            if len(behind):
+                accepted = _Accepted(rows, np.maximum(times, clocks), np.broadcast_to(tags, len(times)))
+            if not is_sound.any():
                 return verdict
-            rows, newest = rows if kept.all() else rows.filter(pa.array(kept)), int(times[kept].max())
-        self._fresh.append(rows)
-        state.accepted += rows.num_rows
+            accepted, newest = accepted if is_sound.all() else accepted[where(is_sound)], int(counted.max())
+        self._fresh.append(accepted)
+        state.accepted += len(accepted)
         state.newest = newest if state.newest is None else max(state.newest, newest)
         if self.follows_rows:
             self._move(newest - slack)
@@ -139,26 +164,41 @@ class StreamClock:
         if self._move(time) and self._first_heartbeat is None:
             self._first_heartbeat = time
 
-    def release(self) -> Release | None:
-        """Return None while the stream has no clock."""
-        state = self.state
+    def release(self, next_tick: Callable[[int], int] | None = None) -> Release | None:
+        """Return None while the stream has no clock.
+
+        Some readers must have had a row that is behind before their `next_tick` after the clock that it met. The
+        release then stops short of that tick, and the clock `has_more`.
+        """
+        state, fresh = self.state, self._sorted(self._fresh)
         if state.clock is None:
             return None
-        fresh, self._fresh = self._sorted(self._fresh), []
-        cut = int(np.searchsorted(fresh.keys, state.clock, side="right"))
-        due, left = (fresh, Run(NONE, self._no_rows)) if cut == len(fresh) else (fresh[:cut], fresh[cut:])
-        had_waited = self._waiting.first_key <= state.clock
+        clock = state.clock
+        if next_tick and fresh.tags is not None and (is_behind := fresh.due > self._times(fresh.rows)).any():
+            clock = min(clock, next_tick(int(fresh.due[is_behind.argmax()])) - 1)
+        cut = int(np.searchsorted(fresh.due, clock, side="right"))
+        due, left = (fresh, _Accepted(self._no_rows, NONE)) if cut == len(fresh) else (fresh[:cut], fresh[cut:])
+        self._fresh, self._held_back = ([left], clock) if clock < state.clock else ([], None)
+        had_waited = self._waiting.first_key <= clock
         if had_waited:
-            due = self._sorted([self._waiting.take_before(state.clock + 1).rows, due.rows])
-        self._waiting.add(left.keys, left.rows.combine_chunks() if len(left) else left.rows)
-        rows, times = due.rows, due.keys
-        if state.origin is None:
-            firsts = [*times[:1].tolist(), self._first_heartbeat]
-            state.origin = min((time for time in firsts if time is not None), default=None)
-        numbers = np.arange(state.released + 1, state.released + 1 + len(times))
-        state.released += len(times)
-        rows = rows.append_column(CQSEQ.name, fixed_width(numbers, None, pa.int64()))
-        return Release(rows, places_of(rows, self._stream), state.clock, state.origin, had_waited, left.rows)
+            waited = self._waiting.take_before(clock + 1)
+            due = self._sorted([_Accepted(waited.rows, waited.keys), due])
+        if self.has_more:
+            left = left[:0]
+        self._waiting.add(left.due, left.rows.combine_chunks() if len(left) else left.rows)
+
+        rows = due.rows.append_column(CQSEQ.name, self.take_numbers(len(due)))
+        release = released(rows, self._stream, due.due, due.tags, clock)
+        firsts = [state.origin, *due.due[:1].tolist()] + [self._first_heartbeat] * (state.origin is None)
+        firsts += [int(release.behind.places.min()) + self._stream.stamped_at_end] if release.behind else []
+        state.origin = min((time for time in firsts if time is not None), default=None)
+        return replace(release, origin=state.origin, had_waited=had_waited, left_waiting=left.rows)
+
+    def take_numbers(self, count: int) -> pa.Array:
+        """Return the next cqseqs."""
+        numbers = np.arange(self.state.released + 1, self.state.released + 1 + count)
+        self.state.released += count
+        return fixed_width(numbers, None, pa.int64())
 
     def _move(self, time: int) -> bool:
         if self.state.clock is not None and time < self.state.clock:
@@ -166,19 +206,23 @@ class StreamClock:
         self.state.clock = time
         return True
 
-    def _sorted(self, tables: list[pa.Table]) -> Run[pa.Table]:
-        rows = pa.concat_tables([table for table in tables if table.num_rows] or [self._no_rows])
-        times = self._times(rows)
+    def _joined(self, parts: list[_Accepted]) -> _Accepted:
+        if len(parts := [each for each in parts if len(each)]) < 2:
+            return parts[0] if parts else _Accepted(self._no_rows, NONE)
+        rows = pa.concat_tables([each.rows for each in parts])
+        if all(each.tags is None for each in parts):
+            return _Accepted(rows, self._times(rows))
+        tags = [np.zeros(len(each), np.int64) if each.tags is None else each.tags for each in parts]
+        return _Accepted(rows, np.concatenate([each.due for each in parts]), np.concatenate(tags))
+
+    def _sorted(self, parts: list[_Accepted]) -> _Accepted:
+        whole, name = self._joined(parts), self._stream.time_column
         # With the times in one piece, they are read from here on without a copy.
-        if rows[self._stream.time_column].num_chunks > 1:
-            field = rows.field(index := rows.schema.get_field_index(self._stream.time_column))
-            rows = rows.set_column(index, field, fixed_width(times, None, field.type))
-        return Run(times, rows).sorted()
+        if whole.rows[name].num_chunks > 1:
+            times = whole.due if whole.tags is None else self._times(whole.rows)
+            field = whole.rows.field(index := whole.rows.schema.get_field_index(name))
+            whole = replace(whole, rows=whole.rows.set_column(index, field, fixed_width(times, None, field.type)))
+        return whole if is_sorted(whole.due) else whole[np.argsort(whole.due, kind="stable")]
 
     def _times(self, rows: pa.Table) -> Int64s:
         return instants(rows[self._stream.time_column])
-
-
-def places_of(rows: pa.Table, stream: Stream) -> Int64s:
-    times = instants(rows[stream.time_column])
-    return times - 1 if stream.stamped_at_end else times

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
-from tailrace.engine.streams.clock import Release, places_of
+from tailrace.engine.streams.release import Release, places_of
 from tailrace.model.definitions import CQSEQ, Stream, arrow_schema
 from tailrace.model.times import FOREVER, Int64s, instants
 from tailrace.plan.plans import QueryPlan

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from tailrace.duck.comparing import key_values
 from tailrace.duck.connection import Connection, conform
-from tailrace.engine.streams.clock import Release
 from tailrace.engine.streams.merger import WaitingRows
+from tailrace.engine.streams.release import Release
 from tailrace.engine.ticks.evaluation import Evaluated, Failed, Ticks, evaluate, with_bounds
 from tailrace.engine.windows.ticker import MAX_EMPTY_WINDOWS
 from tailrace.model.definitions import arrow_schema
@@ -46,6 +46,23 @@ class Position:
     rows_made: int = 0
     skips_past: bool = False
     """The query that it replaced has emitted what START would replay."""
+    is_open: bool = False
+    """It was made before its streams had clocks, so a row from before its `start` gives it earlier ticks."""
+    inherited: int | None = None
+    """The `start` of the query that it replaced, whose ticks it cannot revise."""
+    kept_from: int | None = None
+    """In shared state, the place from which all its rows are kept, if that is before its next window."""
+    touched: list[tuple[int, int]] = field(default_factory=list)
+    """Ranges of places whose ticks it has yet to revise."""
+    by_time: list[int] = field(default_factory=list)
+    """For each stream, the last row of a history that it reads in stream order, and so not in that of cqseq."""
+    missed: int = 0
+    revised: int = 0
+
+    def note_seen(self, cqseqs: list[int]) -> None:
+        """Take the last row of each stream that has had its ticks."""
+        triples = zip(self.seen, cqseqs, self.by_time or [0] * len(cqseqs), strict=True)
+        self.seen = [max(seen, last) if last > history else seen for seen, last, history in triples]
 
     def as_json(self) -> dict[str, object]:
         return {name: list(value) if isinstance(value, list) else value for name, value in vars(self).items()}
@@ -118,6 +135,8 @@ class Query(Stateful):
         self._database = database
         self._schema = arrow_schema(plan.columns)
         self._muted = False
+        self.misses: list[tuple[int, Int64s]] = []
+        """The cqseqs of rows from behind the clock that it has had to leave out, each with its stream's number."""
         compares = plan.output.emit is not Emit.RSTREAM and isinstance(plan.strategy, Shared | Whole)
         self.changes = Changes(plan) if compares else None
 
@@ -150,6 +169,10 @@ class Query(Stateful):
     @property
     def is_before_start_at(self) -> bool:
         """True if its windows have moved, but not yet as far as its START AT."""
+        return False
+
+    def takes_behind(self, source: int) -> bool:
+        """Can `push` be given a stream's rows that are behind? It then counts each at once, or notes it in `misses`."""
         return False
 
     def take_as_emitted(self, latest_tick: Outputs) -> None:

@@ -19,7 +19,7 @@ from tailrace.formats.values.render import render_columns, render_lines
 from tailrace.ipc.messages import Rows
 from tailrace.model.definitions import Column, Stream, arrow_schema
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.model.feeds import CSV, MAX_RAW_CHARACTERS, MAX_REFUSALS, Delivery, Refusal, Tally
+from tailrace.model.feeds import CSV, MAX_RAW_CHARACTERS, MAX_REFUSALS, Delivery, Refusal, Tally, late_advice
 from tailrace.model.times import Int64s, format_duration, format_instant, instants
 from tailrace.plan.plans import INDEX, ROWS
 from tailrace.state.arrays import Mask, beside
@@ -52,18 +52,23 @@ def screened(batches: Sequence[Rows], producers: Producers) -> list[Screened | S
     return list(map(screen, batches))
 
 
-def shared_out(batches: Sequence[Rows], whole: Tally, refusals: list[Refusal]) -> Iterator[Outcome]:
-    """Yield each one's part in the outcome of all their rows. That has every refusal, with its row's index as line."""
+def shared_out(batches: Sequence[Rows], whole: Tally, refusals: list[Refusal], behind: Int64s) -> Iterator[Outcome]:
+    """Yield each one's part in the outcome of all their rows.
+
+    That has every refusal, with its row's index as line. For each row that was `behind`, it has its batch's index.
+    """
     starts = [0, *accumulate(each.rows.num_rows for each in batches)]
     refused: dict[int, list[Refusal]] = defaultdict(list)
     for refusal in refusals:
         index = bisect_right(starts, refusal.line or 0) - 1
         lines, row = batches[index].lines, (refusal.line or 0) - starts[index]
         refused[index].append(replace(refusal, line=line_of(row, lines)))
+    counts = np.bincount(behind, minlength=len(batches)).tolist()
     for index, batch in enumerate(batches):
         own = refused[index]
         late = sum(each.reason == "late" for each in own)
-        yield Tally(batch.rows.num_rows - len(own), len(own) - late, late, whole.slack_needed if late else 0), own
+        needed = whole.slack_needed if late else 0
+        yield Tally(batch.rows.num_rows - len(own), len(own) - late, late, needed, behind=counts[index]), own
 
 
 def only_new(batch: Rows, delivery: Delivery, is_new: Mask) -> Rows:
@@ -139,7 +144,7 @@ def generate(
 def tally(rows: pa.Table, stream: Stream, verdict: Verdict) -> Tally:
     rejected, late = len(verdict.impossible) + len(verdict.future), len(verdict.late)
     needed = _slack_needed(instants(rows[stream.time_column].take(verdict.late)), stream, verdict).max() if late else 0
-    return Tally(rows.num_rows - rejected - late, rejected, late, int(needed))
+    return Tally(rows.num_rows - rejected - late, rejected, late, int(needed), behind=len(verdict.behind))
 
 
 def refusals(rows: pa.Table, stream: Stream, verdict: Verdict, lines: Int64s | int | None) -> list[Refusal]:
@@ -160,8 +165,7 @@ def refusals(rows: pa.Table, stream: Stream, verdict: Verdict, lines: Int64s | i
             return future_refusal(line, int(times[index]), stream, raw)
         if index not in late:
             return Refusal(line, "malformed", state, "CQTIME is before the year 1", raw)
-        slack = int(slacks[late[index]])
-        advice = f"SLACK '{format_duration(slack)}' would have admitted it" if slack else "a heartbeat had passed it"
+        advice = late_advice(stream, int(slacks[late[index]]), "it")
         clock = format_instant(verdict.clocks[late[index]])
         return Refusal(line, "late", state, f"late row: {time} is before the stream's clock, {clock}; {advice}", raw)
 
@@ -179,5 +183,7 @@ def line_of(row: int, lines: Int64s | int | None) -> int | None:
 
 
 def _slack_needed(late_times: Int64s, stream: Stream, verdict: Verdict) -> Int64s:
-    """Zero where a heartbeat had set the clock, since no slack would have helped."""
+    """Zero where a heartbeat had set the clock and no slack would have helped, or retention is the cause."""
+    if lateness := stream.effective_lateness:
+        return np.where(verdict.clocks - late_times > lateness, verdict.clocks - late_times, 0)
     return np.where(verdict.clocks == verdict.newest - stream.slack, verdict.newest - late_times, 0)

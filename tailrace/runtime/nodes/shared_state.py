@@ -7,7 +7,7 @@ from tailrace.duck.connection import Connection
 from tailrace.engine.shared.panes import Panes
 from tailrace.engine.shared.shared_query import SharedQuery
 from tailrace.engine.shared.window_state import Buffer, WindowState
-from tailrace.engine.streams.clock import Release
+from tailrace.engine.streams.release import Release
 from tailrace.model.times import FOREVER
 from tailrace.plan.plans import LaneKey, PaneSpec, StateSpec
 from tailrace.runtime.nodes.holder import StateHolder

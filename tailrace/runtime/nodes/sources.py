@@ -7,8 +7,8 @@ from typing import NamedTuple, NoReturn
 import pyarrow as pa
 
 from tailrace.duck.connection import Connection
-from tailrace.engine.streams.clock import Release
 from tailrace.engine.streams.merger import Overflow
+from tailrace.engine.streams.release import Release
 from tailrace.engine.ticks.evaluation import Failed
 from tailrace.engine.ticks.query import Emitted
 from tailrace.ipc.spool import Spool

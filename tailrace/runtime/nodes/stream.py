@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.engine.shared.panes import Panes
-from tailrace.engine.streams.clock import ClockState, Release, StreamClock, places_of
+from tailrace.engine.streams.clock import ClockState, StreamClock
 from tailrace.engine.streams.producers import Producers
+from tailrace.engine.streams.release import Release, places_of
 from tailrace.engine.ticks.query import Emitted
 from tailrace.ipc.messages import Rows
 from tailrace.model.connectors import Position
@@ -25,6 +26,7 @@ from tailrace.runtime.nodes.shared_state import SharedWindowState
 from tailrace.runtime.nodes.sources import Offset, Services, Source, wall_clock
 from tailrace.runtime.storage.database import PRODUCERS, Progress, compare_time, log_name, one_of
 from tailrace.runtime.storage.snapshots import Snapshot
+from tailrace.state.arrays import NONE
 from tailrace.synopses.shed_log import ShedLog
 
 
@@ -138,14 +140,14 @@ class StreamNode(Source):
         sound = [each.batch for each in screened if not isinstance(each, SqlError)]
         if len(sound) > 1:
             rows = pa.concat_tables([each.rows for each in sound]).combine_chunks()
-            outcomes = intake.shared_out(sound, *self._accept(rows, 0, now))
+            outcomes = intake.shared_out(sound, *self._accept(rows, 0, now), NONE)
         else:
             outcomes = iter([self._accept(each.rows, each.lines, now) for each in sound])
         return [each if isinstance(each, SqlError) else self._note(each, *next(outcomes)) for each in screened]
 
-    def keep_only(self, rows: pa.Table, shed_times: Int64s) -> None:
+    def keep_only(self, rows: pa.Table, indexes: Int64s, shed_times: Int64s) -> None:
         """Shed all but these of the rows that it has taken since it last ran."""
-        self.clock.keep_only(rows)
+        self.clock.keep_only(rows, indexes)
         self.counters.shed += len(shed_times)
         for log in self.shed_logs.values():
             log.add(shed_times)

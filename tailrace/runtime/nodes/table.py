@@ -6,7 +6,7 @@ import pyarrow as pa
 from tailrace.catalog.stored import add_column_sql
 from tailrace.duck.quoting import identifier
 from tailrace.engine.relational.table_changes import CHANGE_FIELDS
-from tailrace.engine.streams.clock import Release
+from tailrace.engine.streams.release import Release
 from tailrace.engine.ticks.evaluation import Ticks
 from tailrace.engine.ticks.query import Emitted
 from tailrace.model.definitions import CQSEQ, ActiveTable, arrow_schema

@@ -31,7 +31,7 @@ def shed(stream_node: StreamNode, keep: int, strata: Sequence[Strata], database:
         kept, weights = shedding.representatives(rows, times // grain, keys, measures, keep, chance)
         survivors = rows.take(kept).drop_columns(WEIGHT.name)
         survivors = survivors.append_column(WEIGHT.name, pa.array(weights, WEIGHT.type.arrow))
-    stream_node.keep_only(survivors, np.delete(times, kept))
+    stream_node.keep_only(survivors, kept, np.delete(times, kept))
     return kept
 
 

@@ -12,7 +12,7 @@ so no row is missed or taken twice.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tailrace.engine.streams.clock import Release
+from tailrace.engine.streams.release import Release
 from tailrace.engine.ticks.query import Query
 from tailrace.model.times import FOREVER
 from tailrace.runtime.nodes.sources import Offset, Source

@@ -6,7 +6,7 @@ While it lags, it has such state to itself. That joins the stream's once it has 
 from collections.abc import Sequence
 
 from tailrace.engine.shared.shared_query import SharedQuery
-from tailrace.engine.streams.clock import Release
+from tailrace.engine.streams.release import Release
 from tailrace.engine.ticks.query import Outputs
 from tailrace.model.times import EARLIEST, FOREVER
 from tailrace.runtime.nodes.shared_state import SharedWindowState, layout_of

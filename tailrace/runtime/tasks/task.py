@@ -12,7 +12,7 @@ from tailrace.engine.patterns.event_query import EventQuery
 from tailrace.engine.patterns.recognize_query import RecognizeQuery
 from tailrace.engine.relational.kinds import OPERATORS
 from tailrace.engine.shared.shared_query import SharedQuery
-from tailrace.engine.streams.clock import Release
+from tailrace.engine.streams.release import Release
 from tailrace.engine.ticks.evaluation import Failed
 from tailrace.engine.ticks.query import Emitted, Outputs, Position, Query
 from tailrace.ipc.spool import SpoolFullError

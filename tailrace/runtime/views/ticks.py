@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tailrace.engine.circuit.operator import Changes
-from tailrace.engine.streams.clock import Release
+from tailrace.engine.streams.release import Release
 from tailrace.model.definitions import CQSEQ
 from tailrace.model.times import NO_TIME, Int64s, instants
 from tailrace.state.arrays import starts_run

@@ -15,8 +15,7 @@ from tailrace.ingress.feed import Feed, Numbering
 from tailrace.ipc.messages import SUPPLIED, Heartbeat, Rows
 from tailrace.model.definitions import Stream, Table
 from tailrace.model.errors import Notice, SqlError, SqlState, warning
-from tailrace.model.feeds import FeedTarget, Refusal, Tally
-from tailrace.model.times import format_duration
+from tailrace.model.feeds import FeedTarget, Refusal, Tally, late_advice
 from tailrace.pgwire import backend, frontend
 from tailrace.server.clients.client import Client
 from tailrace.server.statements.reads import open_query
@@ -68,7 +67,7 @@ async def _insert_into_stream(command: InsertIntoStream, transaction: Transactio
         with closing(rows):
             while rows.spool.rows:
                 await feed.send(Decoded(rows.spool.take(_BATCH_ROWS), None))
-    _warn_of_refusals(client, await feed.sync(), feed.tally)
+    _warn_of_refusals(client, await feed.sync(), feed.tally, command.stream)
     return feed.tally.accepted
 
 
@@ -87,7 +86,7 @@ async def _copy_into_stream(target: FeedTarget, transaction: Transaction) -> int
         await feed.sync()
         error.message += f"; the {feed.tally.accepted} rows before it were accepted"
         raise
-    _warn_of_refusals(client, await feed.sync(), feed.tally)
+    _warn_of_refusals(client, await feed.sync(), feed.tally, target.relation)
     return feed.tally.accepted
 
 
@@ -189,12 +188,15 @@ def _copy_error(target: FeedTarget, refusal: Refusal) -> SqlError:
     return SqlError(refusal.state, message, hint=hint)
 
 
-def _warn_of_refusals(client: Client, refusals: list[Refusal], tally: Tally) -> None:
-    if tally.late:
-        slack = format_duration(tally.slack_needed)
-        advice = f"SLACK '{slack}' would have admitted" if tally.slack_needed else "a heartbeat had already passed"
-        message = f"{_rows(tally.late)} late, and not accepted; {advice} {'it' if tally.late == 1 else 'them'}"
+def _warn_of_refusals(client: Client, refusals: list[Refusal], tally: Tally, stream: Stream | None = None) -> None:
+    if tally.late and stream:
+        advice = late_advice(stream, tally.slack_needed, "it" if tally.late == 1 else "them")
+        message = f"{_rows(tally.late)} late, and not accepted; {advice}"
         client.notify(warning(message, hint="SELECT * FROM tcq_rejected shows the rows."))
+    if tally.missed:
+        names = ", ".join(f'"{name}"' for name in sorted(tally.missed_by))
+        hint = "REFRESH builds an active table or a materialized view anew from the archive."
+        client.notify(warning(f"{_rows(tally.missed)} behind the clock, and missed by {names}", hint=hint))
     if tally.shed:
         client.notify(warning(f"{_rows(tally.shed)} shed, because the stream lags by more than its max_lag"))
     if tally.duplicate:

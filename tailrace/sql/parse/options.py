@@ -4,7 +4,7 @@ from sqlglot import exp
 
 from tailrace.model import sizes
 from tailrace.model.definitions import Name, Overload
-from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.secrets import Secret
 from tailrace.model.times import has_clear_units
 from tailrace.sql.parse.syntax import Options
@@ -67,10 +67,7 @@ def _value(tokens: Tokens, name: str) -> int | Name | None:
         return None
     if name == "retention":
         return _retention(tokens)
-    position, micros = tokens.position, parse_micros(tokens, name, zero_allowed=name != "max_lag")
-    if name == "lateness" and micros:
-        raise not_built("a lateness other than '0'", "SLACK admits rows that come out of order.", position)
-    return micros
+    return parse_micros(tokens, name, zero_allowed=name != "max_lag")
 
 
 def _retention(tokens: Tokens) -> int:
