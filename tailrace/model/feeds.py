@@ -109,7 +109,7 @@ class Refusal:
 
 @dataclass(frozen=True)
 class Tally:
-    """What became of some rows. `slack_needed` would have admitted the late ones: as lateness, or if that is 0, as slack.
+    """What became of some rows. `slack_needed` would have admitted the late ones, as lateness or else as slack.
 
     Some of the accepted rows were `behind` the clock, and some of those were `missed` by these standing queries.
     """
