@@ -24,6 +24,8 @@ STREAMS = _table(
     waiting=BIGINT,
     queued=BIGINT,
     lag_seconds=DOUBLE,
+    behind=BIGINT,
+    revised=BIGINT,
 )
 REJECTED = _table(-2, "tcq_rejected", stream=TEXT, line=BIGINT, reason=TEXT, detail=TEXT, raw=TEXT)
 ERRORS = _table(-3, "tcq_errors", query=TEXT, tick=TIMESTAMP, sqlstate=TEXT, message=TEXT)
@@ -45,6 +47,8 @@ QUERIES = _table(
     waiting_for=TEXT,
     state_bytes=BIGINT,
     operator=BIGINT,
+    missed=BIGINT,
+    revised=BIGINT,
 )
 OPERATORS = _table(
     -6,

@@ -437,6 +437,21 @@ class QueryPlan:
         """Does a row that is behind count in its ticks to come, and revise those that are past?"""
         return self.ticks_by_time and not self.followed and not any(each.appended for each in self.inputs)
 
+    @property
+    def is_row_by_row(self) -> bool:
+        """Is each row's output its own affair?"""
+        return isinstance(self.strategy, Shared) and self.strategy.state is None and self.output.emit is Emit.RSTREAM
+
+    @property
+    def stamp_before_tick(self) -> int | None:
+        """By how much the time of a derived stream's row is before that of its tick, if that is fixed."""
+        stamp, window = self.output.stamp, self.inputs[0].window.plain
+        if stamp and stamp.bound is Bound.END:
+            return 0
+        if stamp and stamp.bound and window and len(self.inputs) == 1:
+            return window.visible if stamp.bound is Bound.START else window.visible - window.visible // 2
+        return None
+
     def has_history(self, stream: Stream) -> bool:
         """Can the stream's past rows be had: from its archive, or by running its inline query over archives?"""
         inner = dict(self.inner).get(stream)

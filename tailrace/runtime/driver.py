@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterable
 
 from tailrace.catalog import stored
 from tailrace.duck.quoting import identifier
@@ -49,9 +49,12 @@ class Driver:
         self._awaited: list[tuple[Sink, Callable[[], None]]] = []
 
     def settle(
-        self, changed: list[Node], then: Sequence[Callable[[], None]] = (), durable: bool = False, patient: bool = False
+        self, changed: list[Node], then: Iterable[Callable[[], None]] = (), durable: bool = False, patient: bool = False
     ) -> None:
-        """Run what these sources feed. `then` runs after the commit, unless it is `patient`, as in `Mark`."""
+        """Run what these sources feed. `then` is read once they have run.
+
+        Its calls are made after the commit, unless it is `patient`, as in `Mark`.
+        """
         nodes = self.graph.downstream(changed)
         self._commit_followed(nodes)
         self._run(nodes, then, durable, patient)
@@ -60,6 +63,11 @@ class Driver:
         """Move now() in the views, if that is due."""
         if views := self.graph.views.move_clock(now):
             self.settle(list(views))
+
+    def revise_overdue(self, now: float) -> None:
+        """Revise the ticks that were left for later, where that time has come."""
+        if streams := [stream for stream, due in self.graph.groups.revisions_due.items() if due <= now]:
+            self.settle(list(streams))
 
     def expire_views(self) -> None:
         for view in [each for each in self.graph.views.nodes if each.can_expire]:
@@ -309,10 +317,10 @@ class Driver:
             self._writer.flush()
 
     def _run(
-        self, nodes: list[Node], then: Sequence[Callable[[], None]] = (), durable: bool = False, patient: bool = False
+        self, nodes: list[Node], then: Iterable[Callable[[], None]] = (), durable: bool = False, patient: bool = False
     ) -> None:
         self._checkpoints.review()
-        ran = self.graph.run(nodes)
+        ran = self.graph.run(nodes, patient)
         if expiring := retention.expiring(ran):
             self._checkpoints.record(ran, durable=durable)
             for table in expiring:

@@ -45,7 +45,8 @@ class Feeder:
         self._unsettled: dict[Node, None] = {}
         """What has taken input since it last ran."""
         self.heard: set[StreamNode] = set()
-        self._then: list[Callable[[], None]] = []
+        self._then: list[Callable[[], Callable[[], None]]] = []
+        """Each is called once the plan has run, and returns what to do after the commit."""
         self._is_durable = False
         self._is_patient = True
         """All of that input is from senders with a backlog, who want their credit back and no more."""
@@ -56,21 +57,20 @@ class Feeder:
         """Take a call with a stream's input. It is answered once that has had its effects."""
         stream_node = self._graph.stream_node((message := call.message).stream)
         if isinstance(message, messages.Settle):
-            self.when_settled(stream_node, partial(call.reply, self._accounts.pop(message.feed, None)))
+            self._answer(stream_node, call, lambda: self._accounts.pop(message.feed, None))
         elif isinstance(message, messages.SettleAll):
-            accounts = [self._accounts.pop(feed, None) for feed in message.feeds]
-            self.when_settled(stream_node, partial(call.reply, accounts))
+            self._answer(stream_node, call, lambda: [self._accounts.pop(feed, None) for feed in message.feeds])
         elif isinstance(message, messages.Move):
             self._move(stream_node, message, call)
         elif isinstance(message, messages.Gathered):
-            results = self._take_admitted(stream_node, list(message.batches()), call.received)
-            self.when_settled(stream_node, partial(call.reply, results))
+            results = self._take_admitted(stream_node, batches := list(message.batches()), call.received)
+            self._answer(stream_node, call, lambda: list(map(self._with_misses, batches, results)))
         else:
             [result] = self._take_admitted(stream_node, [message], call.received)
             if isinstance(result, SqlError):
                 raise result
             is_patient = isinstance(message, messages.Rows) and message.more_coming
-            self.when_settled(stream_node, partial(call.reply, result), patient=is_patient)
+            self._answer(stream_node, call, partial(self._with_misses, message, result), is_patient)
 
     def take(self, stream_node: StreamNode, run: _Run, now: int) -> Sequence[Outcome | SqlError | None]:
         """Return what became of each message. `now` is when they were received."""
@@ -105,10 +105,7 @@ class Feeder:
     def when_settled(
         self, stream_node: StreamNode, then: Callable[[], None], durable: bool = False, patient: bool = False
     ) -> None:
-        self._unsettled[stream_node] = None
-        self._then.append(then)
-        self._is_durable |= durable or stream_node.stream.archived
-        self._is_patient &= patient
+        self._expect(stream_node, lambda: then, durable, patient)
 
     def follow_wall_clock(self, stream_node: StreamNode, now: int) -> None:
         if (offset := stream_node.wall_offset) is not None:
@@ -118,12 +115,39 @@ class Feeder:
 
     def settle(self) -> None:
         if self._unsettled:
-            self._driver.settle(list(self._unsettled), self._then, self._is_durable, self._is_patient)
+            self._driver.settle(list(self._unsettled), self._after_running(), self._is_durable, self._is_patient)
             # A sender that waits for its answer is not idle.
             for stream_node in self.heard:
                 stream_node.heard_input(wall_clock())
             self._unsettled, self.heard, self._then = {}, set(), []
             self._is_durable, self._is_patient = False, True
+
+    def _answer(
+        self, stream_node: StreamNode, call: Call, outcome: Callable[[], object], patient: bool = False
+    ) -> None:
+        """Which rows were missed is known only once the plan has run."""
+        self._expect(stream_node, lambda: partial(call.reply, outcome()), False, patient)
+
+    def _expect(
+        self, stream_node: StreamNode, then: Callable[[], Callable[[], None]], durable: bool, patient: bool
+    ) -> None:
+        self._unsettled[stream_node] = None
+        self._then.append(then)
+        self._is_durable |= durable or stream_node.stream.archived
+        self._is_patient &= patient
+
+    def _after_running(self) -> Iterator[Callable[[], None]]:
+        for node in (each for each in self._unsettled if isinstance(each, StreamNode)):
+            for feed, tally in node.misses.take().items():
+                if feed is not None:
+                    self.credit(feed, (tally, []))
+        yield from (each() for each in self._then)
+
+    def _with_misses(self, message: messages.Rows | messages.Heartbeat, result: Outcome | SqlError | None) -> object:
+        if isinstance(result, tuple) and isinstance(account := self._accounts.get(message.feed), tuple):
+            del self._accounts[message.feed]
+            return result[0] + account[0], result[1] + account[1]
+        return result
 
     def _take_admitted(self, stream_node: StreamNode, run: _Run, now: int) -> list[Outcome | SqlError | None]:
         failures = [self.failure_of(each.feed) for each in run]

@@ -7,6 +7,7 @@ Input is judged by when it was received, so a slow query makes no row late, and 
 """
 
 import contextlib
+import math
 import queue
 import threading
 import time
@@ -93,6 +94,7 @@ class Scheduler:
                     self._committer.commit_all()
                     self._driver.follow_wall_clock(now)
                     self._driver.expire_views()
+                    self._driver.revise_overdue(wall_clock())
                     self._triage.run(time.monotonic() - began)
                     self._sampler.feed()
                     # History gets as much time as the live feeds took, so that it gains on them.
@@ -126,6 +128,7 @@ class Scheduler:
         times = [
             self._sampler.next_due,
             self.graph.views.next_due,
+            *self.graph.groups.revisions_due.values(),
             *map(self.graph.next_due, self._timed_stream_nodes()),
         ]
         dues = [due for due in times if due is not None]
@@ -193,6 +196,7 @@ class Scheduler:
                 for stream_node in self._timed_stream_nodes():
                     self._feeder.follow_wall_clock(stream_node, call.received)
                 self._feeder.settle()
+                self._driver.revise_overdue(math.inf)
                 self._command(call)
 
     def _command(self, call: Call) -> None:

@@ -116,6 +116,13 @@ class Trace(Stateful, Generic[Rows]):
         """Drop the entries whose key is not in [low, high)."""
         self.runs = self._within(low, high)
 
+    def replace(self, low: int, high: int, run: Run[Rows]) -> None:
+        """Put these in place of the entries whose key is in [low, high)."""
+        parts = [*self._within(-FOREVER, low), run, *self._within(high, FOREVER)]
+        self.runs = []
+        for part in parts:
+            self.add(part.keys, part.rows)
+
     def take_before(self, key: int) -> Run[Rows]:
         due = self.between(high=key)
         self.keep(low=key)

@@ -123,7 +123,7 @@ class MergedQuery(Query):
         inspect: Callable[[SystemTable], pa.Table],
     ) -> None:
         super().__init__(plan, position, database)
-        self._inspect = inspect
+        self._inspect, self._new_overflow = inspect, new_overflow
         self._recent = {recent_name(each): _no_recent_rows(each) for each in plan.followed if each in plan.tables}
         self.windows = MergedWindows(plan, database, new_overflow)
         self.share = OwnShare(plan)
@@ -143,6 +143,11 @@ class MergedQuery(Query):
     def is_before_start_at(self) -> bool:
         start_at, latest = self.plan.start_at, self.windows.latest
         return start_at is not None and bool(latest) and latest[1] < start_at
+
+    @property
+    def latest_end(self) -> int:
+        """The time of its windows' latest tick, silent or not."""
+        return self.windows.latest[1] if self.windows.latest else NO_TIME
 
     def raise_floors(self, floors: list[int]) -> None:
         """From now on, see no row of an input below this cqseq."""
@@ -225,6 +230,17 @@ class MergedQuery(Query):
     def next_due(self) -> Iterator[int]:
         if self.has_begun and not self.finished:
             yield from self.windows.next_due()
+
+    def tick_after(self, time: int) -> int:
+        if not self.has_begun and self.plan.start_at is not None:
+            return time + 1
+        return min(each.window.tick_after(time) for each in self.windows.inputs)
+
+    def as_new(self) -> "MergedQuery":
+        """Return the same query with these windows, as though it had had no tick yet."""
+        query = type(self)(self.plan, self.position, self._database, self._new_overflow, self._inspect)
+        query.take_over(self, copy=False)
+        return query
 
     def state_bytes(self) -> int:
         return int(self.windows_bytes() * self.share.fraction(self.windows)) + self.own_bytes()

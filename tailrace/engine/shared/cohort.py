@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
@@ -18,15 +19,15 @@ from tailrace.duck.connection import Connection, conform
 from tailrace.engine.fanout import runs
 from tailrace.engine.shared.router import Batch, Memo, Router, by_predicate
 from tailrace.engine.shared.window_state import Spoiled, View, WindowState
-from tailrace.engine.streams.release import places_of
+from tailrace.engine.streams.release import Behind, places_of
 from tailrace.engine.ticks.evaluation import MAX_CALL_ROWS, SEAT, Evaluated, Failed, Slices, Ticks, evaluate
 from tailrace.engine.ticks.query import MAX_REPORTED_TICKS, Emitted
 from tailrace.model.definitions import CQSEQ, arrow_schema
 from tailrace.model.errors import SqlError
-from tailrace.model.times import Int64s, instants
-from tailrace.plan.plans import CAUSE, ORDER, Emit, PaneSpec, QueryPlan, constant_name
+from tailrace.model.times import FOREVER, NO_TIME, Int64s, instants
+from tailrace.plan.plans import CAUSE, MET, ORDER, Emit, PaneSpec, QueryPlan, constant_name
 from tailrace.plan.predicates import Predicate
-from tailrace.state.arrays import distinct, run_starts, spread, stable_order, starts_run
+from tailrace.state.arrays import distinct, is_sorted, run_starts, spread, stable_order, starts_run
 from tailrace.state.delta import Delta
 
 Results = Iterator[tuple[int, Evaluated | Emitted | Failed]]
@@ -57,6 +58,7 @@ class Cohort:
         read = plan.shared.state.columns if isinstance(plan.shared.state, PaneSpec) else plan.inputs[0].columns
         self._names = [column.name for column in (*read, CQSEQ)]
         self._numbers: dict[str, int] = {}
+        self._tested: list[str] = []
 
     def serve(self, predicates: Iterable[Predicate]) -> None:
         if self._has_lanes:
@@ -80,10 +82,13 @@ class Cohort:
             view = state.view(seats[run.start].lane, int(ticks.starts.min()), int(ends.max()))
             yield from self._tick_in(view, ticks, lanes, first_rows, memo)
 
-    def tick_on_rows(self, rows: pa.Table, seats: Sequence[Seat], memo: Memo) -> Results:
+    def tick_on_rows(self, rows: pa.Table, seats: Sequence[Seat], memo: Memo, behind: Behind) -> Results:
         """Each row that satisfies a seat's predicate is a tick of it."""
         stream, count, constants = self.plan.streams[0], rows.num_rows, _constants(seats)
         times, places, cqseqs = instants(rows[stream.time_column]), places_of(rows, stream), instants(rows[CQSEQ.name])
+        if behind:
+            met, places = np.full(count, NO_TIME), places.copy()
+            met[behind.at], places[behind.at] = behind.met, behind.met - stream.stamped_at_end
         lanes, shown = np.array([self._numbers[each.predicate] for each in seats]), rows.select(self._names)
         for predicates, keys, faults in self._routed(rows, None, memo):
             own = np.flatnonzero((lanes >= predicates.start) & (lanes < predicates.stop))
@@ -92,12 +97,42 @@ class Cohort:
                 of_rows = keys[spread(first[run], sizes[run])]
                 at, numbers = of_rows % count, np.arange(len(of_rows))
                 marks = {ORDER: 2 * places[at] + 1, CAUSE: cqseqs[at], SEAT: np.repeat(own[run], sizes[run])}
-                ticks = Ticks(numbers, times[at], times[at], marks, constants=constants)
+                ticks = Ticks(
+                    numbers, times[at], times[at], marks | ({MET: met[at]} if behind else {}), constants=constants
+                )
                 faulty = np.flatnonzero(np.isin(of_rows, list(faults))).tolist() if faults else []
                 errors = {index: faults[int(of_rows[index])] for index in faulty}
                 yield from self._evaluate(ticks, Slices(shown, at, at + 1), errors)
 
+    def passing(self, rows: pa.Table, predicates: Sequence[Predicate]) -> dict[str, Int64s]:
+        """Return, by each predicate's key, the rows that satisfy it or on which it fails."""
+        by_key, count = {each.key: each for each in predicates}, rows.num_rows
+        if list(by_key) != self._tested:
+            self._tested = list(by_key)
+            self._tester.serve(list(by_key.values()))
+        if self._tester.passes_all:
+            return dict.fromkeys(by_key, np.arange(count))
+        found = {}
+        for numbers, keys in by_predicate(list(self._tester.route(Batch.of(rows, {}), None)), count):
+            edges = np.searchsorted(keys, np.arange(numbers.start, numbers.stop + 1) * count).tolist()
+            for number, (low, high) in zip(numbers, pairwise(edges), strict=True):
+                found[self._tested[number]] = keys[low:high] % count
+        return found
+
+    @cached_property
+    def _tester(self) -> Router:
+        return Router(self._database.another(), self.plan.settings.adaptive)
+
     def _tick_in(self, view: View, ticks: Ticks, lanes: Int64s, first_rows: Int64s, memo: Memo) -> Results:
+        """A query sees no row before its first. Those can be cut off a window, unless some rows were behind."""
+        if first_rows.any() and (view.faults or not is_sorted(view.cqseqs)):
+            # Queries that see all rows share a call.
+            least = min([view.cqseqs.min(initial=FOREVER), *(cqseq for _, _, cqseq in view.faults)])
+            first_rows = np.where(first_rows <= least, 0, first_rows)
+            for first_row in distinct(first_rows).tolist():
+                own = np.flatnonzero(first_rows == first_row)
+                yield from self._tick_in(view.since(first_row), ticks.picked(own), lanes[own], 0 * own, {})
+            return
         rows, count = view.rows.select(self._names), len(view.places)
         first = np.maximum(np.searchsorted(view.places, ticks.starts), np.searchsorted(view.cqseqs, first_rows))
         after = np.maximum(np.searchsorted(view.places, ticks.ends), first)

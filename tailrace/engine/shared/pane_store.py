@@ -78,6 +78,13 @@ class PaneStore:
         self.rows.add(instants(rows[PLACE.name]), rows)
         self._swept_rows = rows.num_rows
 
+    def splice(self, other: "PaneStore", low: int, high: int) -> None:
+        """Take another's panes in [low, high) in place of its own."""
+        self.rows.replace(low, high, other.rows.between(low, high))
+        self.faults = {spoiled: error for spoiled, error in self.faults.items() if not low <= spoiled[1] < high}
+        self.faults |= other.view(low, high).faults
+        self._by_lane = None
+
     def drop_before(self, places: Mapping[int, int]) -> None:
         """The panes of lanes with short windows stay behind those with long ones, until the store has doubled."""
         own, before = [places[lane] for lane in self.lanes], len(self.rows)

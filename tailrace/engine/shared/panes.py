@@ -145,6 +145,21 @@ class Panes:
         if self._waiting_rows >= _REDUCE_AT_ROWS or len(self._waiting) >= _REDUCE_AT_PARTS:
             self._reduce_waiting()
 
+    def insert(self, rows: pa.Table, places: Int64s) -> None:
+        self._reduce_waiting()
+        self.add(Release(rows, places, 0, None))
+        self._reduce_waiting()
+
+    def around(self, low: int, high: int) -> tuple[int, int]:
+        edges = [_whole_panes(low, high, grid) for grid in self.stores]
+        return min(low for low, _ in edges), max(high for _, high in edges)
+
+    def splice(self, other: Self, low: int, high: int) -> None:
+        self._reduce_waiting()
+        other._reduce_waiting()
+        for grid, store in self.stores.items():
+            store.splice(other.stores[grid], *_whole_panes(low, high, grid))
+
     def view(self, lane: int, start: int, end: int) -> View:
         self._times_prepared = 0
         if self._waiting and self._waiting[0][1][0] < end:
@@ -291,6 +306,11 @@ def _followed(pieces: Pieces, way: Fanout) -> Iterator[Pieces]:
 
 def _pane_of(places: Int64s, grid: PaneGrid) -> Int64s:
     return places - (places - grid.phase) % grid.width
+
+
+def _whole_panes(low: int, high: int, grid: PaneGrid) -> tuple[int, int]:
+    first, last = _pane_of(np.array([low, high - 1]), grid).tolist()
+    return first, last + grid.width
 
 
 def _pane_starts(places: Int64s, grid: PaneGrid) -> Int64s:

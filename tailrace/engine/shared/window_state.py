@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol, Self
 
+import numpy as np
 import pyarrow as pa
 
 from tailrace.engine.streams.release import Release
@@ -25,13 +26,21 @@ Spoiled = tuple[int, int, int]
 
 @dataclass(frozen=True)
 class View:
-    """Neither `places` nor `cqseqs` ever fall. Without `lanes`, the rows are all of one."""
+    """The `places` never fall. Without `lanes`, the rows are all of one."""
 
     rows: pa.Table
     places: Int64s
     cqseqs: Int64s
     lanes: Int64s | None
     faults: Mapping[Spoiled, SqlError]
+
+    def since(self, first_row: int) -> "View":
+        if not first_row:
+            return self
+        at = np.flatnonzero(self.cqseqs >= first_row)
+        faults = {spoiled: error for spoiled, error in self.faults.items() if spoiled[2] >= first_row}
+        lanes = None if self.lanes is None else self.lanes[at]
+        return View(self.rows.take(at), self.places[at], self.cqseqs[at], lanes, faults)
 
 
 class WindowState(Protocol):
@@ -48,6 +57,15 @@ class WindowState(Protocol):
         """Keep the rows from `first_row` on apart from those before."""
 
     def add(self, release: Release) -> None: ...
+
+    def insert(self, rows: pa.Table, places: Int64s) -> None:
+        """Add rows, in stream order, that may be before those which it has."""
+
+    def around(self, low: int, high: int) -> tuple[int, int]:
+        """Return the places [low, high) whose rows `splice` needs, to replace what is kept of these."""
+
+    def splice(self, other: Self, low: int, high: int) -> None:
+        """Replace what is kept of [low, high) with what state that has the same lanes keeps."""
 
     def view(self, lane: int, start: int, end: int) -> View:
         """Return what is kept of [start, end), whose rows have all been added, in all lanes with this one's grid."""
@@ -86,9 +104,17 @@ class Buffer:
         """Each row has its own cqseq already."""
 
     def add(self, release: Release) -> None:
-        self.rows_in += release.rows.num_rows
-        rows = release.rows.select(self._names).append_column(PLACE.name, pa.array(release.places))
-        self._rows.add(release.places, rows)
+        self.insert(release.rows, release.places)
+
+    def insert(self, rows: pa.Table, places: Int64s) -> None:
+        self.rows_in += rows.num_rows
+        self._rows.add(places, rows.select(self._names).append_column(PLACE.name, pa.array(places)))
+
+    def around(self, low: int, high: int) -> tuple[int, int]:
+        return low, high
+
+    def splice(self, other: Self, low: int, high: int) -> None:
+        self._rows.replace(low, high, other._rows.between(low, high))
 
     def view(self, lane: int, start: int, end: int) -> View:
         run = self._rows.between(start, end)

@@ -164,7 +164,11 @@ class StreamClock:
         if self._move(time) and self._first_heartbeat is None:
             self._first_heartbeat = time
 
-    def release(self, next_tick: Callable[[int], int] | None = None) -> Release | None:
+    def note_origin(self, time: int) -> None:
+        """A derived stream's query has gained ticks before its first."""
+        self.state.origin = time if self.state.origin is None else min(self.state.origin, time)
+
+    def release(self, next_tick: Callable[[Int64s, Int64s], int] | None = None) -> Release | None:
         """Return None while the stream has no clock.
 
         Some readers must have had a row that is behind before their `next_tick` after the clock that it met. The
@@ -174,8 +178,10 @@ class StreamClock:
         if state.clock is None:
             return None
         clock = state.clock
-        if next_tick and fresh.tags is not None and (is_behind := fresh.due > self._times(fresh.rows)).any():
-            clock = min(clock, next_tick(int(fresh.due[is_behind.argmax()])) - 1)
+        if next_tick and fresh.tags is not None:
+            times = self._times(fresh.rows)
+            if len(behind := np.flatnonzero(fresh.due > times)):
+                clock = min(clock, next_tick(times[behind], fresh.due[behind]) - 1)
         cut = int(np.searchsorted(fresh.due, clock, side="right"))
         due, left = (fresh, _Accepted(self._no_rows, NONE)) if cut == len(fresh) else (fresh[:cut], fresh[cut:])
         self._fresh, self._held_back = ([left], clock) if clock < state.clock else ([], None)

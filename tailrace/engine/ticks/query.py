@@ -15,7 +15,7 @@ from tailrace.engine.ticks.evaluation import Evaluated, Failed, Ticks, evaluate,
 from tailrace.engine.windows.ticker import MAX_EMPTY_WINDOWS
 from tailrace.model.definitions import arrow_schema
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.model.times import Int64s
+from tailrace.model.times import FOREVER, Int64s
 from tailrace.plan.plans import Emit, QueryPlan, Shared, Whole
 from tailrace.state.arrays import Mask, starts_run
 from tailrace.state.delta import Delta, consolidated
@@ -53,7 +53,9 @@ class Position:
     kept_from: int | None = None
     """In shared state, the place from which all its rows are kept, if that is before its next window."""
     touched: list[tuple[int, int]] = field(default_factory=list)
-    """Ranges of places whose ticks it has yet to revise."""
+    """In shared state, the ranges of ticks that it has yet to revise."""
+    firsts: list[int] = field(default_factory=list)
+    """For each stream, the last row from before it was made."""
     by_time: list[int] = field(default_factory=list)
     """For each stream, the last row of a history that it reads in stream order, and so not in that of cqseq."""
     missed: int = 0
@@ -79,6 +81,14 @@ class Emitted:
     delta: Delta[pa.Table]
     ticks: Ticks
     afresh: bool = False
+
+    def only(self, which: Mask) -> "Emitted":
+        """Return the output of some of its ticks."""
+        if which.all():
+            return self
+        delta = self.delta[np.flatnonzero(which[self.delta.at])]
+        delta = replace(delta, at=(np.cumsum(which) - 1)[delta.at])
+        return Emitted(delta, self.ticks.picked(np.flatnonzero(which)), self.afresh)
 
 
 Outputs = Iterator[Emitted | Failed]
@@ -208,6 +218,10 @@ class Query(Stateful):
         """Yield times at which the clock alone would have an effect."""
         raise NotImplementedError
 
+    def tick_after(self, time: int) -> int:
+        """Return a time before which the clock causes no tick that is after this one."""
+        return FOREVER
+
     def state_bytes(self) -> int:
         raise NotImplementedError
 
@@ -221,12 +235,14 @@ class Query(Stateful):
 
     def output(self, result: Evaluated | Emitted | Failed) -> Emitted | Failed:
         """Turn the relations of some ticks into output, unless they are that already, and count it."""
-        if isinstance(result, Evaluated):
-            delta = Delta(result.rows, result.ticks.indexes_of(result.rows))
-            if self.changes:
-                delta = self.changes.of(delta, result.ticks)
-            result = Emitted(Delta(self._result_columns(delta.rows), delta.at), result.ticks.picked(slice(None)))
+        result = self.as_emitted(result, self.changes) if isinstance(result, Evaluated) else result
         return self._counted(result) if isinstance(result, Emitted) else result
+
+    def as_emitted(self, relations: Evaluated, changes: Changes | None) -> Emitted:
+        delta = Delta(relations.rows, relations.ticks.indexes_of(relations.rows))
+        if changes:
+            delta = changes.of(delta, relations.ticks)
+        return Emitted(Delta(self._result_columns(delta.rows), delta.at), relations.ticks.picked(slice(None)))
 
     def _run_around(self, ticks: Ticks, spoiled: Mask, error_at: Callable[[int], SqlError]) -> Outputs:
         """Evaluate the ticks, except those that are known to fail."""

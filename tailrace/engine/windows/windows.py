@@ -93,6 +93,10 @@ class WindowOperator(Stateful):
         """Return when the clock alone will next make it tick."""
         return None
 
+    def tick_after(self, time: int) -> int:
+        """The same for any time, whatever rows come. A session may close at any moment."""
+        return time + 1 if self._window.ticks_by_time else FOREVER
+
     def earliest(self, clock: int) -> int:
         """Return a time that no later tick's left edge is before."""
         tick = self.next_tick()
@@ -206,6 +210,11 @@ class Slider(WindowOperator):
 
     def next_tick(self) -> int | None:
         return grid.after(self.cursor) if (grid := self._grid) else None
+
+    def tick_after(self, time: int) -> int:
+        if self._window.whole_first and self.origin is None:
+            return time + 1
+        return grid.after(time) if (grid := self._grid) else FOREVER
 
     def _spans(self, first: Int64s, after: Int64s) -> tuple[Spans, Int64s]:
         gone = np.arange(self.first, first[-1])

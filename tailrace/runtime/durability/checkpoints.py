@@ -5,7 +5,7 @@ its sources have logged since. So a source must keep its rows from the oldest sn
 """
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 
 import pyarrow as pa
 
@@ -15,7 +15,7 @@ from tailrace.runtime.nodes.holder import StateHolder
 from tailrace.runtime.nodes.sources import Services, Sink, Source
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
-from tailrace.runtime.storage.database import JOURNAL, PRODUCERS, RUNS, Progress, log_name, one_of
+from tailrace.runtime.storage.database import BEHIND, JOURNAL, PRODUCERS, RUNS, Progress, log_name, one_of
 from tailrace.runtime.storage.journal import KEPT_ENTRIES
 from tailrace.runtime.storage.snapshots import RUNS_PART, Snapshot, SnapshotKey
 from tailrace.runtime.storage.writer import Mark
@@ -85,7 +85,7 @@ class Checkpoints:
         self._forget(self._nodes - {source.node for source in sources})
 
     def record(
-        self, nodes: list[Node], then: Sequence[Callable[[], None]] = (), durable: bool = False, patient: bool = False
+        self, nodes: list[Node], then: Iterable[Callable[[], None]] = (), durable: bool = False, patient: bool = False
     ) -> None:
         """Mark a consistent point, after these nodes have run."""
         self.review()
@@ -126,9 +126,11 @@ class Checkpoints:
         self._mark(self._store_errors(), [], durable=True)
 
     def _mark(
-        self, tidying: list[str], then: Sequence[Callable[[], None]], durable: bool, patient: bool = False
+        self, tidying: list[str], then: Iterable[Callable[[], None]], durable: bool, patient: bool = False
     ) -> None:
-        self._services.writer.mark(Mark(self._progress, self._snapshots, tidying, then, durable, patient=patient))
+        self._services.writer.mark(
+            Mark(self._progress, self._snapshots, tidying, tuple(then), durable, patient=patient)
+        )
         self._progress, self._snapshots = {}, {}
 
     def _note_progress(self, source: Source) -> None:
@@ -169,7 +171,7 @@ class Checkpoints:
         for node in nodes:
             self._services.writer.drop(log_name(node))
         if nodes:
-            for table in (PRODUCERS, RUNS):
+            for table in (PRODUCERS, RUNS, BEHIND):
                 self._services.writer.delete(table, one_of("node", nodes))
 
     def _save_what_is_due(self, sources: list[Source], tasks: list[Task]) -> None:
@@ -228,7 +230,8 @@ class Checkpoints:
         holders = self._held_from.get(source, ())
         needed = [each.saved.fed[each.sources.index(source)] for each in holders if each.saved]
         needed += [each.fed[each.sources.index(source)] for each in self._graph.lagging if source in each.sources]
-        if (removal := retention.removal(source, needed)) is None or self._tidied.get(source) == removal:
+        removal = "; ".join(filter(None, (retention.removal(source, needed), retention.replayed(source, needed))))
+        if not removal or self._tidied.get(source) == removal:
             return []
         self._tidied[source] = removal
         self._note_progress(source)

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 
 from tailrace.duck.quoting import identifier
 from tailrace.model.errors import SqlError
-from tailrace.model.times import EARLIEST
+from tailrace.model.times import EARLIEST, FOREVER
 from tailrace.plan.plans import ORDER
 from tailrace.runtime.nodes.sources import Offset, Services, Source, wall_clock
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
-from tailrace.runtime.storage.database import compare_time
+from tailrace.runtime.storage.database import BEHIND, compare_time, one_of
 
 log = logging.getLogger(__name__)
 
@@ -49,9 +49,26 @@ def removal(source: Source, needed: list[Offset]) -> str | None:
         needed = needed + [backlog.delivered for backlog in source.backlogs.values()]
         before = min([before, *(EARLIEST if fed.clock is None else fed.clock for fed in needed)])
         source.removed_before = max(before, source.removed_before or EARLIEST)
-        return f"DELETE FROM {identifier(source.stream.stored_name)} WHERE {compare_time(source.stream, '<', before)}"
+        source.past.note_removed(source.removed_before)
+        condition = compare_time(source.stream, "<", before)
+        if needed and source.is_disordered:
+            # But for a row that was behind.
+            condition += f" AND cqseq <= {min(fed.rows for fed in needed)}"
+        return f"DELETE FROM {identifier(source.stream.stored_name)} WHERE {condition}"
     condition = f"cqseq <= {min(fed.rows for fed in needed)}" if needed else "cqseq IS NOT NULL"
+    if isinstance(source, StreamNode) and source.past.is_wanted:
+        if source.past.kept_from <= EARLIEST:
+            return None
+        condition += f" AND {compare_time(source.stream, '<', source.past.kept_from)}"
     return source.log and f"DELETE FROM {identifier(source.log)} WHERE {condition}"
+
+
+def replayed(source: Source, needed: list[Offset]) -> str | None:
+    """Return SQL that forgets which clocks a stream's rows have met, but for those after each of `needed`."""
+    if not (isinstance(source, StreamNode) and source.is_disordered and source.log):
+        return None
+    last = min((fed.rows for fed in needed), default=FOREVER)
+    return f"DELETE FROM {BEHIND} WHERE {one_of('node', [source.node or ''])} AND cqseq <= {last}"
 
 
 def expiring(nodes: Iterable[object]) -> list[TableSink]:

@@ -11,12 +11,16 @@ from tailrace.model.errors import SqlError, SqlState
 from tailrace.plan.plans import QueryPlan
 from tailrace.plan.views import SubscriptionPlan, ViewPlan
 from tailrace.runtime.graph.groups import TaskGroups
+from tailrace.runtime.graph.pacing import next_tick_of
 from tailrace.runtime.nodes.change_stream import ChangeNode, SinkNode
+from tailrace.runtime.nodes.derived import DerivedNode
 from tailrace.runtime.nodes.followed_table import FollowedTable
 from tailrace.runtime.nodes.sources import Services, Sink, Source
-from tailrace.runtime.nodes.stream import StreamNode
+from tailrace.runtime.nodes.stream import Rereader, StreamNode
 from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.storage.database import Progress
+from tailrace.runtime.tasks.own_task import OwnTask
+from tailrace.runtime.tasks.shared_task import SharedTask
 from tailrace.runtime.tasks.task import Task
 from tailrace.runtime.views.followed import FollowedView
 from tailrace.runtime.views.node import ViewNode
@@ -57,6 +61,7 @@ class Graph:
                     inputs[task.sink] = [task]
             self._order = [(node, inputs.get(node, [])) for node in TopologicalSorter(inputs).static_order()]
             self._lagging = deque(node for node, _ in self._order if isinstance(node, Task) and node.lag)
+            self._introduce_readers()
         return self._order
 
     @property
@@ -117,9 +122,14 @@ class Graph:
                 times.append(node.clock.next_release)
         return min((each + offset for each in times if each is not None and each > clock), default=None)
 
-    def run(self, nodes: list[Node]) -> list[Node]:
-        """Bring up to date these nodes, which `downstream` returned. Return all whose progress may have changed."""
-        ran = self._run_once(nodes)
+    def run(self, nodes: list[Node], is_patient: bool = False) -> list[Node]:
+        """Bring up to date these nodes, which `downstream` returned. Return all whose progress may have changed.
+
+        If it `is_patient`, no one waits for the results, and revising them can be left for later.
+        """
+        ran = self._run_once(nodes, is_patient)
+        while more := [each for each in nodes if isinstance(each, StreamNode) and each.clock.has_more]:
+            ran = list(dict.fromkeys([*ran, *self._run_once(self.downstream(more), is_patient)]))
         # A stream does not lead to its late_into table, since a view of that table may lead back to the stream.
         while written := self._note_appended():
             ran += self._run_once(self.downstream(written))
@@ -136,14 +146,32 @@ class Graph:
         appended.clear()
         return tables
 
-    def _run_once(self, nodes: list[Node]) -> list[Node]:
-        fed = set()
+    def _introduce_readers(self) -> None:
+        """Tell each stream who may read its past again, and whose ticks its release must stop at."""
+        streams = [node for node, _ in self.order if isinstance(node, StreamNode)]
+        readers: dict[Node, list[Rereader]] = {each: [] for each in streams}
+        for node, inputs in self.order:
+            if isinstance(node, Task):
+                node.introduce_sink()
+                for stream in (each for each in node.stream_nodes if node.rereads(each)):
+                    readers[stream].append(node)
+            elif isinstance(node, ViewNode):
+                for each in (each for each in inputs if each in readers):
+                    readers[each] += [node] if hasattr(node, "needs_rows_from") else []
+        for stream in streams:
+            stream.rereaders = readers[stream]
+            if not isinstance(stream, DerivedNode) and not stream.stream.system_time:
+                stream.next_tick = next_tick_of(stream, self.downstream([stream]))
+
+    def _run_once(self, nodes: list[Node], is_patient: bool = False) -> list[Node]:
+        fed = set[object]()
         for node in nodes:
-            if isinstance(node, Task) and node.ticks_with_others:
-                group = self.groups.batch_of.get(node) or self.groups.join_of[node]
-                if group not in fed:
-                    fed.add(group)
-                    group.take_news()
+            if isinstance(node, SharedTask) and (stream := node.sources[0]) not in fed:
+                fed.add(stream)
+                self.groups.take_news(node.stream_nodes[0], is_patient)
+            elif isinstance(node, OwnTask) and node.ticks_with_others and self.groups.join_of[node] not in fed:
+                fed.add(join := self.groups.join_of[node])
+                join.take_news()
             node.run()
         for node in nodes:
             if isinstance(node, Source):
@@ -327,8 +355,9 @@ class Graph:
     def new_stream_node(
         self, stream: Stream, plan: QueryPlan | None, node: str | None, past: Mapping[str, Progress]
     ) -> StreamNode:
-        led = plan is not None and plan.output.stamp is not None
-        return StreamNode(stream, self.services, node, past.get(node or "", {}), led)
+        if plan is None:
+            return StreamNode(stream, self.services, node, past.get(node or "", {}), led=False)
+        return DerivedNode(stream, self.services, node, past.get(node or "", {}), led=plan.output.stamp is not None)
 
     def detach(self, whole: Task) -> None:
         self._order = None

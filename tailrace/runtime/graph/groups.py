@@ -1,44 +1,21 @@
 """The tasks that take their news together: query batches, which share calls, and shared joins, which share state."""
 
 from tailrace.engine.shared.cohort import Cohort
-from tailrace.engine.shared.shared_query import SharedQuery
+from tailrace.engine.streams.release import Release
+from tailrace.model.times import SECOND
+from tailrace.runtime.graph.query_batch import QueryBatch
 from tailrace.runtime.graph.shared_join import SharedJoin, gathered
 from tailrace.runtime.nodes.channels import Outbox
-from tailrace.runtime.nodes.sources import Services, Source
+from tailrace.runtime.nodes.shared_state import SharedWindowState
+from tailrace.runtime.nodes.sources import Services, Source, wall_clock
+from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.tasks.own_task import OwnTask
 from tailrace.runtime.tasks.shared_task import SharedTask
 from tailrace.runtime.tasks.task import Task
+from tailrace.state.ranges import NO_RANGES, Ranges
 
-
-class QueryBatch:
-    """The tasks of one stream whose queries have one shape."""
-
-    def __init__(self, stream: Source, cohort: Cohort, outbox: Outbox) -> None:
-        self.cohort = cohort
-        self.tasks: dict[SharedTask, None] = {}
-        self._stream = stream
-        self._outbox = outbox
-
-    def take_news(self) -> None:
-        """Deliver the ticks that are due. Each task's own `run` then moves its sink's clock."""
-        if (release := self._stream.latest) is None:
-            return
-        live = {task.query: task for task in self.tasks if not (task.stopped or task.lag)}
-        for task in [task for query, task in live.items() if not query.has_begun]:
-            with task.guarded():
-                task.begin([release])
-        if not (begun := [query for query in live if query.has_begun]):
-            return
-        with self._outbox.gathering():
-            try:
-                for query, result in SharedQuery.step_together(self.cohort, begun, release):
-                    if not (task := live[query]).stopped:
-                        with task.guarded():
-                            task.deliver([query.output(result)])
-            except Exception as error:
-                # A fault in a query's rows or SQL is a result. This is one in the work that they share.
-                for task in live.values():
-                    task.stop_for(error)
+# While no sender waits, touched ticks gather for this long, so that each is revised once and not for every batch.
+_LONGEST_DELAY = SECOND
 
 
 class TaskGroups:
@@ -51,12 +28,38 @@ class TaskGroups:
         self.joins: dict[object, list[SharedJoin]] = {}
         """By their sources and join key."""
         self.join_of: dict[Task, SharedJoin] = {}
+        self.revisions_due: dict[StreamNode, int] = {}
+        """The wall time by which each stream's tasks are to revise the ticks that they have left for later."""
+
+    def take_news(self, stream: StreamNode, is_patient: bool) -> None:
+        """Run all of a stream's query batches, whose shared state changes between their ticks and their revising."""
+        batches = [batch for (source, _), batch in self.query_batches.items() if source is stream]
+        if release := stream.latest:
+            for batch in batches:
+                batch.tick(release)
+            if release.behind or release.revision:
+                unfilled = {each: self._change_past(each, stream, release) for each in stream.shared_states.values()}
+                for batch in batches:
+                    shared = stream.shared_states.get(spec) if (spec := batch.cohort.plan.shared.state) else None
+                    batch.note_touched(release, unfilled[shared] if shared else NO_RANGES)
+        due = self.revisions_due.pop(stream, wall_clock() + _LONGEST_DELAY)
+        if sum(batch.revise(may_wait=is_patient and wall_clock() < due) for batch in batches):
+            self.revisions_due[stream] = due
+
+    @staticmethod
+    def _change_past(shared: SharedWindowState, stream: StreamNode, release: Release) -> Ranges:
+        shared.add_behind(release)
+        if (revision := release.revision) is None:
+            return NO_RANGES
+        return shared.refill(Ranges.of(revision.places, revision.places), stream.past)
 
     def add(self, task: Task) -> None:
         plan, stream = task.query.plan, task.sources[0]
         if isinstance(task, SharedTask):
             if (key := (stream, plan.shape)) not in self.query_batches:
-                self.query_batches[key] = QueryBatch(stream, Cohort(plan, self._services.connect(plan)), self.outbox)
+                self.query_batches[key] = QueryBatch(
+                    task.stream_nodes[0], Cohort(plan, self._services.connect(plan)), self.outbox
+                )
             self.batch_of[task] = self.query_batches[key]
             self.batch_of[task].tasks[task] = None
         elif plan.shares_windows and isinstance(task, OwnTask):
@@ -70,6 +73,8 @@ class TaskGroups:
             del query_batch.tasks[task]
             if not query_batch.tasks:
                 del self.query_batches[task.sources[0], plan.shape]
+                if all(source is not task.sources[0] for source, _ in self.query_batches):
+                    self.revisions_due.pop(task.stream_nodes[0], None)
         elif isinstance(task, OwnTask) and (join := self.join_of.pop(task, None)):
             join.remove(task)
             joins = self.joins[key := (*task.sources, plan.join_key)]
@@ -81,6 +86,9 @@ class TaskGroups:
     def merge_joins(self) -> None:
         """No source may have news in hand."""
         for joins in self.joins.values():
+            for join in [each for each in joins if len(each.tasks) > 1]:
+                joins += (apart := join.take_apart())
+                self.join_of |= {each.tasks[0]: each for each in apart}
             if len(joins) > 1 and len(left := list(gathered(joins))) < len(joins):
                 joins[:] = left
                 self.join_of |= {task: join for join in left for task in join.tasks}

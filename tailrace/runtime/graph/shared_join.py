@@ -29,7 +29,8 @@ class SharedJoin:
         if not tasks or not any(news):
             return
         try:
-            for index, release in enumerate(news):
+            admitted = [task.admit(news) for task in tasks]
+            for index, release in enumerate(admitted[0]):
                 if release is not None:
                     self.windows.push(index, release)
             for task in [each for each in tasks if not each.query.has_begun]:
@@ -53,10 +54,20 @@ class SharedJoin:
         if self.tasks:
             self._fit_windows()
 
+    def take_apart(self) -> list["SharedJoin"]:
+        """Return a join of its own for each task that has got other windows by rewinding. One stays, if all have."""
+        apart = [task for task in self.tasks if not task.ticks_with_others]
+        if not apart:
+            return []
+        self.tasks = [task for task in self.tasks if task.ticks_with_others] or [apart.pop()]
+        self._fit_windows()
+        return list(map(SharedJoin, apart))
+
     def point(self) -> object:
         """Return what is equal for shared joins that will have the same ticks from now on. None is equal to nothing."""
         windows, position = self.windows, self.tasks[0].query.position
-        if any(each.lag or each.stopped for each in self.tasks):
+        # Floors are cqseqs, and so say nothing of rows that were read in another order.
+        if any(each.lag or each.stopped or each.query.position.by_time for each in self.tasks):
             return None
         waiting = [queue.head[CQSEQ.name][0].as_py() if len(queue.head) else FOREVER for queue in windows.merger.queues]
         if not windows.has_begun:

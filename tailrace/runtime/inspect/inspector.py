@@ -114,21 +114,21 @@ class Inspector:
                 state, counters = stream_node.clock.state, stream_node.counters
                 totals = (state.accepted, counters.rejected, counters.late, counters.duplicate, counters.shed)
                 waiting = (stream_node.clock.waiting_count, self._gate.queued_rows(oid), self._gate.lag(oid))
-                yield str(stream_node.stream.name), state.clock, *totals, *waiting
+                yield str(stream_node.stream.name), state.clock, *totals, *waiting, counters.behind, counters.revised
 
     def _queries(self) -> Iterator[Row]:
         for task in (each for each in self._graph.tasks.values() if not isinstance(each.sink, PartNode)):
             query = task.query
             facts = (query.plan.text, query.position.last_good_tick, _rows_out(task), waiting_for(task))
             output = next(operators_of(task, self._graph.groups))
-            yield self._id(task), task.name, *facts, task.state_bytes(), self._id(*output)
+            yield self._id(task), task.name, *facts, task.state_bytes(), self._id(*output), *_disorder([task])
         for view in self._views:
             tasks = self._tasks_of(view)
             ticks = [tick for task in tasks if (tick := task.query.position.last_good_tick) is not None]
             awaited = circuits.waiting_for(view, map(waiting_for, tasks))
             facts = (view.plan.text, max(ticks, default=None), view.fed.rows, awaited)
             size = view.state_bytes() + sum(task.state_bytes() for task in tasks)
-            yield self._id(view), view.name, *facts, size, self._id(circuits.output_of(view))
+            yield self._id(view), view.name, *facts, size, self._id(circuits.output_of(view)), *_disorder(tasks)
 
     def _operators(self) -> Iterator[Row]:
         own = {task: list(operators_of(task, self._graph.groups)) for task in self._graph.all_tasks()}
@@ -188,6 +188,12 @@ class Inspector:
         if part not in (parts := self._ids.setdefault(owner, {})):
             parts[part] = next(self._new_ids)
         return parts[part]
+
+
+def _disorder(tasks: list[Task]) -> tuple[int, int]:
+    """Return how many rows they have missed, and how many ticks they have revised."""
+    positions = [each.query.position for task in tasks for each in task.with_helpers()]
+    return sum(each.missed for each in positions), sum(each.revised for each in positions)
 
 
 def _rows_out(task: Task) -> int:

@@ -112,10 +112,10 @@ def widened(rows: pa.Table, stream: Stream, database: Connection) -> pa.Table:
 
 def generate(
     rows: pa.Table, stream: Stream, lines: Int64s | int | None, database: Connection
-) -> tuple[pa.Table, Int64s | int | None, list[Refusal]]:
-    """Add the generated columns. Return the rows for which that worked, their lines, and the first refusals."""
+) -> tuple[pa.Table, Int64s | int | None, list[Refusal], Int64s | None]:
+    """Add the generated columns. Return the rows for which that worked, their lines, refusals, and their indexes."""
     if not (generated := [column for column in stream.columns if column.generated]):
-        return rows, lines, []
+        return rows, lines, [], None
     given = [column for column in stream.columns if not column.generated]
     values = ", ".join(assigned(column.generated or "", column) for column in generated)
     sql = f"SELECT {identifier(INDEX)}, {values} FROM ({typed_rows(given, ROWS, INDEX)})"
@@ -138,6 +138,7 @@ def generate(
         whole.select([column.name for column in stream.columns]),
         None if all_lines is None else all_lines[made.kept],
         refused,
+        made.kept,
     )
 
 

@@ -1,7 +1,11 @@
 """The state of a stream's plain time windows, and the queries that share it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
+
+import numpy as np
 
 from tailrace.duck.connection import Connection
 from tailrace.engine.shared.panes import Panes
@@ -12,7 +16,9 @@ from tailrace.model.times import FOREVER
 from tailrace.plan.plans import LaneKey, PaneSpec, StateSpec
 from tailrace.runtime.nodes.holder import StateHolder
 from tailrace.runtime.nodes.sources import Offset, Source
+from tailrace.runtime.nodes.stream_past import StreamPast
 from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey, UnusableSnapshotError
+from tailrace.state.ranges import NO_RANGES, Ranges
 
 
 @dataclass
@@ -32,7 +38,8 @@ class SharedWindowState(StateHolder):
         self._fed = fed
         self.spec = spec
         self.lanes: dict[LaneKey, Lane] = {}
-        self.state: WindowState = Panes(spec, database) if isinstance(spec, PaneSpec) else Buffer(spec)
+        self._database = database
+        self.state, _ = self.blank_state([])
         self._free_numbers: list[int] = []
 
     @property
@@ -42,6 +49,14 @@ class SharedWindowState(StateHolder):
     @property
     def queries(self) -> list[SharedQuery]:
         return [query for lane in self.lanes.values() for query in lane.queries]
+
+    def blank_state(self, keys: Iterable[LaneKey]) -> tuple[WindowState, list[int]]:
+        """Return empty state with these of its lanes, and their numbers, which are the same there."""
+        state: WindowState = Panes(self.spec, self._database) if isinstance(self.spec, PaneSpec) else Buffer(self.spec)
+        numbers = {self.lanes[key].number: key for key in keys}
+        for number, key in numbers.items():
+            state.open(number, key)
+        return state, list(numbers)
 
     def reach_of(self, key: LaneKey) -> int:
         return self.lanes[key].reach if key in self.lanes else FOREVER
@@ -67,15 +82,43 @@ class SharedWindowState(StateHolder):
             self._free_numbers.append(lane.number)
 
     def add(self, release: Release, fed: Offset) -> None:
-        self.state.add(release)
+        """Take the rows that are in time. Those that are behind must wait for the ticks that closed before them."""
+        self.state.add(release.in_time)
         self._fed = fed
+
+    def add_behind(self, release: Release) -> None:
+        if release.behind:
+            rows, behind = release.stragglers
+            first = int(np.searchsorted(behind.places, min(query.kept_from for query in self.queries)))
+            if first < len(rows):
+                self.state.insert(rows.slice(first), behind.places[first:])
+
+    def refill(self, changed: Ranges, past: StreamPast) -> Ranges:
+        """Read again the rows around some places that have changed. Return those whose rows the stream lacks."""
+        queries, lacking = self.queries, NO_RANGES
+        first_rows = sorted({query.position.first_row for query in queries})
+        columns = [name for query in queries for name in query.columns_read(0)]
+        changed = changed.within(min(query.kept_from for query in queries))
+        for low, high in Ranges.of(changed.lows, changed.highs, max(query.window.visible for query in queries)):
+            since, until = self.state.around(low, high + 1)
+            if not past.has_rows_from(since, first_rows[0] - 1):
+                lacking |= Ranges.of([low], [high])
+                continue
+            state, _ = self.blank_state(self.lanes)
+            for first_row, following in pairwise([*first_rows, FOREVER]):
+                state.admit_query(first_row)
+                for release in past.read(since, until, columns, first_row - 1, following - 1):
+                    state.insert(release.rows, release.places)
+            self.state.splice(state, low, high + 1)
+        # Recovery repeats the rows after a snapshot, but not this step.
+        self.forget_snapshot()
+        return lacking
 
     def trim(self, spare: int = 0) -> None:
         """Drop what no open window holds, but for the `spare` time before."""
         places = {}
         for lane in self.lanes.values():
-            needed = [query.oldest_needed for query in lane.queries]
-            oldest = places[lane.number] = min(-FOREVER if each is None else each - spare for each in needed)
+            oldest = places[lane.number] = min([query.let_go(spare) for query in lane.queries])
             lane.reach = max(lane.reach, oldest)
         self.state.drop_before(places)
 

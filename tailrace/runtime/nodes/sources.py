@@ -6,7 +6,8 @@ from typing import NamedTuple, NoReturn
 
 import pyarrow as pa
 
-from tailrace.duck.connection import Connection
+from tailrace.duck.connection import Connection, conform
+from tailrace.duck.quoting import identifier, identifiers
 from tailrace.engine.streams.merger import Overflow
 from tailrace.engine.streams.release import Release
 from tailrace.engine.ticks.evaluation import Failed
@@ -14,13 +15,20 @@ from tailrace.engine.ticks.query import Emitted
 from tailrace.ipc.spool import Spool
 from tailrace.model.definitions import SystemTable
 from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.times import Int64s
 from tailrace.plan.plans import QueryPlan
-from tailrace.runtime.storage.database import Progress, Storage
+from tailrace.runtime.storage.database import Progress, Storage, in_order_of_cqseq
 from tailrace.runtime.storage.following import Following
 from tailrace.runtime.storage.journal import Journal
 from tailrace.runtime.storage.turns import Turns
 from tailrace.runtime.storage.writer import Writer
 from tailrace.state.delta import Delta
+from tailrace.state.ranges import NO_RANGES, Ranges
+
+_REPORTING_SECONDS = 60.0
+
+Causes = list[tuple["Source", Int64s | None]]
+"""Why ticks are revised: for each stream, what its `note_missed` is to be told if the revision is missed further on."""
 
 
 def wall_clock() -> int:
@@ -44,6 +52,7 @@ class Services:
         self.read_system_table: Callable[[SystemTable], pa.Table] = self.journal.read
         """The inspector, which is made from the plan and knows all tcq_ tables, takes this over."""
         self._with_tables = storage.connect()
+        self._reported: dict[str, float] = {}
 
     def connect(self, plan: QueryPlan) -> Connection:
         return (self._with_tables if plan.tables else self.private).another(plan.settings.zone)
@@ -52,11 +61,22 @@ class Services:
         return Spool(self.storage.folder.scratch)
 
     def stored_rows(self, table: str, schema: pa.Schema, after: int, last: int) -> pa.Table:
-        """Return those of the rows (after, last] that are still kept, waiting for any that are not committed yet."""
+        """Return those of the rows (after, last] that are still kept, committed or not."""
         if len(rows := self.storage.numbered_rows(table, schema, after, last)) < last - after:
-            self.writer.flush()
-            rows = self.storage.numbered_rows(table, schema, after, last)
+            sql = (
+                f"SELECT {identifiers(schema.names)} FROM {identifier(table)} WHERE cqseq > {after} AND cqseq <= {last}"
+            )
+            rows = in_order_of_cqseq(conform(self.writer.query(table, sql), schema))
         return rows
+
+    def report_missed(self, query: str, count: int) -> None:
+        """Say in tcq_errors that a standing query has missed rows, but only now and then."""
+        now = time.monotonic()
+        self._reported = {name: then for name, then in self._reported.items() if then > now - _REPORTING_SECONDS}
+        if self._reported.setdefault(query, now) == now:
+            rows = "1 row" if count == 1 else f"{count} rows"
+            message = f"it has missed {rows} from behind the clock; tcq_queries.missed has the total"
+            self.journal.failed(query, None, SqlError(SqlState.WARNING, message))
 
 
 class Offset(NamedTuple):
@@ -79,6 +99,16 @@ class Sink:
 
     def emit(self, emitted: Emitted) -> None:
         raise NotImplementedError
+
+    def frozen(self, ticks: Ranges) -> Ranges:
+        """Return those of some past ticks that it cannot have revised."""
+        return NO_RANGES
+
+    def withdraw(self, ticks: Ranges, order_shift: int, causes: Causes) -> None:
+        """Drop the output of past ticks, which is about to be restated. Their ORDER is twice their time, plus this."""
+
+    def restate(self, emitted: Emitted) -> None:
+        """Take the new output of ticks that were withdrawn."""
 
     def warn(self, failed: Failed) -> None:
         """A tick was lost. It is in tcq_errors already."""
@@ -129,6 +159,9 @@ class Source(Sink):
         """Return its rows from `after` to `last`, and then `clock`, or else as much as those rows say of the clock."""
         raise NotImplementedError
 
+    def note_missed(self, query: str, cqseqs: Int64s | None) -> None:
+        """A standing query has missed these rows of `latest`, or with None, its revision. Their senders are told."""
+
     def progress(self) -> Progress:
         stopped = self.failure and [self.failure.state.value, self.failure.message]
         return {"stopped": stopped, "removed_before": self.removed_before}
@@ -139,9 +172,9 @@ class Source(Sink):
     def end(self, error: SqlError | None) -> None:
         self.failure = error
 
-    def _logged_rows(self, schema: pa.Schema, after: int, last: int) -> pa.Table:
+    def _logged_rows(self, schema: pa.Schema, after: int, last: int, has_gaps: bool = False) -> pa.Table:
         if after >= last or (table := self.log) is None:
             return schema.empty_table()
-        if len(rows := self._services.stored_rows(table, schema, after, last)) < last - after:
+        if len(rows := self._services.stored_rows(table, schema, after, last)) < last - after and not has_gaps:
             raise SqlError(SqlState.LIMIT_EXCEEDED, f"the reader is too slow: retention has removed row {after + 1}")
         return rows

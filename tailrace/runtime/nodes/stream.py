@@ -1,8 +1,9 @@
 """One stream in the shared plan: the rows that its clock accepts, and what each release of them is passed on to."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -10,21 +11,22 @@ import pyarrow as pa
 from tailrace.engine.shared.panes import Panes
 from tailrace.engine.streams.clock import ClockState, StreamClock
 from tailrace.engine.streams.producers import Producers
-from tailrace.engine.streams.release import Release, places_of
-from tailrace.engine.ticks.query import Emitted
+from tailrace.engine.streams.release import Release, released
 from tailrace.ipc.messages import Rows
 from tailrace.model.connectors import Position
-from tailrace.model.definitions import CQSEQ, WEIGHT, Overload, SinkConnector, Stream, arrow_schema
+from tailrace.model.definitions import CQSEQ, WEIGHT, LateTable, Overload, SinkConnector, Stream, arrow_schema
 from tailrace.model.errors import SqlError
 from tailrace.model.feeds import REPORTED_REFUSALS, Refusal, Tally
-from tailrace.model.times import FOREVER, Int64s
+from tailrace.model.times import FOREVER, NO_TIME, Int64s, instants
 from tailrace.plan.plans import StateSpec
 from tailrace.runtime.nodes import intake
 from tailrace.runtime.nodes.backlog import Backlog
 from tailrace.runtime.nodes.intake import Outcome
+from tailrace.runtime.nodes.misses import Misses
 from tailrace.runtime.nodes.shared_state import SharedWindowState
 from tailrace.runtime.nodes.sources import Offset, Services, Source, wall_clock
-from tailrace.runtime.storage.database import PRODUCERS, Progress, compare_time, log_name, one_of
+from tailrace.runtime.nodes.stream_past import StreamPast
+from tailrace.runtime.storage.database import BEHIND, PRODUCERS, Progress, compare_time, log_name, one_of
 from tailrace.runtime.storage.snapshots import Snapshot
 from tailrace.state.arrays import NONE
 from tailrace.synopses.shed_log import ShedLog
@@ -37,10 +39,20 @@ class Counters:
     duplicate: int = 0
     shed: int = 0
     waiting: int = 0
+    behind: int = 0
+    revised: int = 0
+    """How many ticks its readers have revised."""
+    revisions: int = 0
+    """How often rows that it had released were withdrawn."""
+
+
+class Rereader(Protocol):
+    def needs_rows_from(self, stream: "StreamNode") -> int | None:
+        """Return the earliest place whose rows it may yet read again from the stream's `past`, if it may read any."""
 
 
 class StreamNode(Source):
-    """As a sink, it is a derived stream. One that is `led` has its clock moved by its query, and not by its rows.
+    """A derived stream that is `led` has its clock moved by its query, and not by its rows.
 
     It `lasts` through a crash if it is archived, or derived from a stream that lasts. Then it has a log.
     A row is logged when it is accepted. If it has to wait, it is logged anew, with its cqseq, when released.
@@ -60,17 +72,40 @@ class StreamNode(Source):
         """If it has a queue, the place up to which it has taken that."""
         self.shed_logs: dict[int, ShedLog] = {}
         """By each grain that a query asks for."""
+        self.is_revised = False
+        """Its query may withdraw rows that it has released."""
+        self.rereaders: list[Rereader] = []
+        self.next_tick: Callable[[Int64s, Int64s], int] | None = None
+        """Given the places and the clocks of rows that are behind: the tick before which its readers must have them."""
+        self.misses = Misses()
         self._writer = services.writer
         self._idle_offset: int | None = None
         self._start_from(progress, led)
 
     @property
     def fed(self) -> Offset:
-        return Offset(self.clock.state.released, self.clock.state.clock)
+        return Offset(self.clock.state.released, self.clock.reached)
 
     @property
     def lasts(self) -> bool:
         return self.log is not None
+
+    @property
+    def floor(self) -> int:
+        """The earliest place at which a row can still be added or withdrawn. A correction can be anywhere."""
+        stream, clock = self.stream, self.fed.clock
+        if clock is None or (stream.archived and stream.retention is None):
+            return -FOREVER
+        return min(clock, wall_clock()) - stream.retention if stream.retention else clock - stream.effective_lateness
+
+    @property
+    def is_disordered(self) -> bool:
+        """Its rows' cqseqs may have gaps, or another order than their times."""
+        return bool(self.counters.behind or self.counters.revisions)
+
+    @property
+    def behind_cqseqs(self) -> Int64s:
+        return instants(self.latest.stragglers[0][CQSEQ.name]) if self.latest and self.latest.behind else NONE
 
     @property
     def panes(self) -> list[Panes]:
@@ -97,12 +132,18 @@ class StreamNode(Source):
     def progress(self) -> Progress:
         self.counters.waiting = self.clock.waiting_count
         own = {"clock": dict(vars(self.clock.state)), "counters": dict(vars(self.counters)), "lasts": self.lasts}
-        return super().progress() | own | {"positions": self.all_positions(), "taken": list(self.taken)}
+        return (
+            super().progress()
+            | own
+            | {"positions": self.all_positions(), "taken": list(self.taken), "past": self.past.progress()}
+        )
 
     def start_afresh(self) -> None:
         super().start_afresh()
         if self.node and self._producers.delivered:
             self._writer.delete(PRODUCERS, one_of("node", [self.node]))
+        if self.node and self.is_disordered:
+            self._writer.delete(BEHIND, one_of("node", [self.node]))
         self.shed_logs = {grain: ShedLog(grain) for grain in self.shed_logs}
         for backlog in self.backlogs.values():
             backlog.start_afresh()
@@ -116,6 +157,10 @@ class StreamNode(Source):
     def alter(self, stream: Stream) -> None:
         self.stream, private = stream, self._services.private
         self.clock.alter(stream.as_queried, lambda rows: intake.widened(rows, stream, private))
+        kept = self.past.in_memory()
+        self.past.alter(
+            stream.as_queried, intake.widened(kept, stream, private).append_column(CQSEQ.name, kept[CQSEQ.name])
+        )
         self.heard_input(wall_clock())
 
     def set_lasting(self, lasts: bool) -> None:
@@ -123,9 +168,13 @@ class StreamNode(Source):
         assert self.node
         if self.log:
             self._writer.drop(self.log)
-        self.log = log_name(self.node) if lasts else None
+        elif lasts:
+            self._writer.create(log_name(self.node), self.past.in_memory())
+        self.log = self.past.table = log_name(self.node) if lasts else None
+        self.past.restore(self.past.in_memory().slice(0, 0))
+        if not lasts and (clock := self.fed.clock) is not None:
+            self.past.keep_from(None, clock, self.fed.rows)
         if self.log:
-            self._writer.create(self.log, arrow_schema([*self.stream.columns, CQSEQ]).empty_table())
             self._writer.append(self.log, _unnumbered(self.clock.waiting_rows()))
             for backlog in self.backlogs.values():
                 backlog.store()
@@ -138,11 +187,14 @@ class StreamNode(Source):
         """Take in a run of `alike_runs`, but for duplicates, as if one by one. They have no effect until `run`."""
         screened = intake.screened(batches, self._producers)
         sound = [each.batch for each in screened if not isinstance(each, SqlError)]
+        tags = [self.misses.tag_of(each.feed) for each in sound]
         if len(sound) > 1:
             rows = pa.concat_tables([each.rows for each in sound]).combine_chunks()
-            outcomes = intake.shared_out(sound, *self._accept(rows, 0, now), NONE)
+            owners = np.repeat(np.arange(len(sound)), [each.rows.num_rows for each in sound])
+            tally, refusals, behind = self._judge(rows, 0, now, np.array(tags)[owners])
+            outcomes = intake.shared_out(sound, tally, refusals, owners[behind])
         else:
-            outcomes = iter([self._accept(each.rows, each.lines, now) for each in sound])
+            outcomes = iter([self._accept(each.rows, each.lines, now, tags[0]) for each in sound])
         return [each if isinstance(each, SqlError) else self._note(each, *next(outcomes)) for each in screened]
 
     def keep_only(self, rows: pa.Table, indexes: Int64s, shed_times: Int64s) -> None:
@@ -152,50 +204,66 @@ class StreamNode(Source):
         for log in self.shed_logs.values():
             log.add(shed_times)
 
-    def emit(self, emitted: Emitted) -> None:
-        self._count(*self._accept(emitted.delta.rows, None, wall_clock()))
-
     def advance(self, clock: int) -> None:
         self.clock.heartbeat(clock)
 
     def run(self) -> None:
         """Release the rows that the clock has reached, into `latest`, the log and the shared state."""
-        self.latest = release = self.clock.release()
+        self.latest = release = self.clock.release(self.next_tick)
         if self._producers.changed and self.stream.archived:
             self._store_changed_producers()
         self._producers.changed.clear()
+        self._store_late_rows()
         if release is not None:
-            if self.log:
-                self._append_to(self.log, release)
-            for shared in self.shared_states.values():
-                shared.add(release, self.fed)
+            self.past.is_wanted = self._wanted_from() is not None
+            self._store(release)
             for backlog in self.backlogs.values():
                 backlog.add(release.rows, self.lasts)
+            self.latest = release = self._revised(release)
+            for shared in self.shared_states.values():
+                shared.add(release, self.fed)
 
     def rest(self) -> None:
         if self.latest:
             self.latest.memo.clear()
+            self.latest.in_time.memo.clear()
+            if not self.stream.archived:
+                self.past.keep_from(self._wanted_from(), self.latest.clock, self.fed.rows)
         super().rest()
         for shared in self.shared_states.values():
             shared.trim()
 
+    def note_missed(self, query: str, cqseqs: Int64s | None) -> None:
+        if cqseqs is not None:
+            self.misses.note(query, *self._tags_of(cqseqs))
+
     def again(self, after: Offset, last: int, clock: int | None, columns: list[str] | None = None) -> Release:
         wanted = [each for each in (*self.stream.columns, CQSEQ) if columns is None or each.name in columns]
-        rows = self._logged_rows(arrow_schema(wanted), after.rows, last)
-        places = places_of(rows, self.stream)
+        is_whole = self.removed_before is None or after.clock is None or after.clock >= self.removed_before
+        rows = self._logged_rows(arrow_schema(wanted), after.rows, last, self.is_disordered and is_whole)
+        due, tags = instants(rows[self.stream.time_column]), None
+        if self.is_disordered:
+            rows, due = self._as_released(rows, after)
+            tags = np.full(len(due), -1)
         if clock is None:
-            clock = max(int(places[-1]), -FOREVER if after.clock is None else after.clock)
-        return Release(rows, places, clock, self.clock.state.origin, replayed=True)
+            clock = int(
+                (due - self.stream.stamped_at_end).max(initial=-FOREVER if after.clock is None else after.clock)
+            )
+        return replace(released(rows, self.stream, due, tags, clock), origin=self.clock.state.origin, replayed=True)
 
     def capture(self) -> Snapshot:
         """Return what only a clean stop saves of a stream that has no log."""
         tables = {"waiting": self.clock.waiting_rows(), **{str(g): log.save() for g, log in self.shed_logs.items()}}
-        return Snapshot(self.layout, tables, {"producers": self._producers.delivered})
+        facts = {"producers": self._producers.delivered, "past": self.past.progress()}
+        return Snapshot(self.layout, tables | {"past": self.past.in_memory()}, facts)
 
     def restore(self, snapshot: Snapshot) -> None:
         self.clock.restore_waiting(snapshot.tables["waiting"])
         self.shed_logs = {int(name): ShedLog(int(name), t) for name, t in snapshot.tables.items() if name.isdecimal()}
         self._restore_producers(snapshot.facts["producers"])
+        if "past" in snapshot.tables:
+            self.past.restore(snapshot.tables["past"])
+            self.past.kept_from, self.past.trimmed_at = snapshot.facts["past"]
 
     def restore_from_log(self, table: str) -> None:
         if self.counters.waiting:
@@ -212,24 +280,33 @@ class StreamNode(Source):
             self.log = self.stream.stored_name
         else:
             self.log = log_name(self.node) if self.node and progress.get("lasts") else None
+        self.past = StreamPast(self.stream.as_queried, self.log, self._writer, progress)
+        self._late_rows: list[tuple[LateTable, pa.Table]] = []
         self.heard_input(wall_clock())
 
-    def _accept(self, rows: pa.Table, lines: Int64s | int | None, now: int) -> Outcome:
-        """Complete the rows, and have the clock judge them."""
+    def _accept(
+        self, rows: pa.Table, lines: Int64s | int | None, now: int, tags: Int64s | int = 0, met: Int64s | None = None
+    ) -> Outcome:
+        return self._judge(rows, lines, now, tags, met)[:2]
+
+    def _judge(
+        self, rows: pa.Table, lines: Int64s | int | None, now: int, tags: Int64s | int, met: Int64s | None = None
+    ) -> tuple[Tally, list[Refusal], Int64s]:
+        """Complete the rows, and have the clock judge them. Also return the indexes of those that were behind."""
         stream, state, offered = self.stream, self.clock.state, rows.num_rows
         if stream.system_time:
             now = max(time for time in (now, state.clock, state.newest) if time is not None)
         rows = intake.complete(rows, stream, now, self._services.private)
-        rows, lines, refusals = intake.generate(rows, stream, lines, self._services.private)
+        rows, lines, refusals, kept = intake.generate(rows, stream, lines, self._services.private)
         if stream.overload is Overload.SUMMARIZE:
             rows = rows.append_column(WEIGHT.name, pa.array(np.ones(rows.num_rows, np.int32)))
-        verdict = self.clock.accept(rows, now)
+        verdict = self.clock.accept(rows, now, tags if kept is None or isinstance(tags, int) else tags[kept], met)
         if (table := stream.late_into) and len(verdict.late) + len(verdict.future):
-            kept = rows.select(table.column_names).take(np.sort(np.concatenate((verdict.late, verdict.future))))
-            self._writer.append(table.stored_name, kept)
-            self._services.appended.append((table.oid, kept))
+            refused = np.sort(np.concatenate((verdict.late, verdict.future)))
+            self._late_rows.append((table, rows.select(table.column_names).take(refused)))
         tally = intake.tally(rows, stream, verdict) + Tally(rejected=offered - rows.num_rows)
-        return tally, refusals + intake.refusals(rows, stream, verdict, lines)
+        behind = verdict.behind if kept is None else kept[verdict.behind]
+        return tally, refusals + intake.refusals(rows, stream, verdict, lines), behind
 
     def _note(self, screened: intake.Screened, tally: Tally, refusals: list[Refusal]) -> Outcome:
         """Count a batch that the clock has judged, and return its whole outcome."""
@@ -245,16 +322,63 @@ class StreamNode(Source):
         self.counters.rejected += tally.rejected
         self.counters.late += tally.late
         self.counters.duplicate += tally.duplicate
+        self.counters.behind += tally.behind
         if refusals:
             self._services.journal.refused(str(self.stream.name), refusals)
 
-    def _append_to(self, log: str, release: Release) -> None:
-        if release.had_waited:
-            self._writer.delete(log, f"cqseq IS NULL AND {compare_time(self.stream, '<=', release.clock)}")
-        if self.stream.archived or self.is_replayed:
-            self._writer.append(log, release.rows)
-        if release.left_waiting is not None:
-            self._writer.append(log, _unnumbered(release.left_waiting))
+    def _revised(self, release: Release) -> Release:
+        """Add the revision that is due, if any is."""
+        return release
+
+    def _wanted_from(self) -> int | None:
+        places = (each.needs_rows_from(self) for each in self.rereaders)
+        return min((place for place in places if place is not None), default=None)
+
+    def _tags_of(self, cqseqs: Int64s) -> tuple[Int64s, Int64s]:
+        """Return those of the rows that are behind in `latest`, and their tags."""
+        if not (self.latest and self.latest.behind):
+            return NONE, NONE
+        behind, own = self.latest.behind, instants(self.latest.rows[CQSEQ.name])
+        is_named = np.isin(own[behind.at], cqseqs)
+        return own[behind.at][is_named], behind.tags[is_named]
+
+    def _store(self, release: Release) -> None:
+        if self.log and release.had_waited:
+            self._writer.delete(self.log, f"cqseq IS NULL AND {compare_time(self.stream, '<=', release.clock)}")
+        if self.stream.archived or self.is_replayed or self.past.is_wanted:
+            self.past.add(release.rows)
+        if self.log and release.left_waiting is not None:
+            self._writer.append(self.log, _unnumbered(release.left_waiting))
+        if release.behind:
+            self._store_clocks_met(release.rows[CQSEQ.name].take(release.behind.at), pa.array(release.behind.met))
+
+    def _store_revised(self, added: pa.Table) -> None:
+        self.counters.revisions += 1
+        if self.stream.archived or self.past.is_wanted:
+            self.past.add(added)
+        self._store_clocks_met(added[CQSEQ.name], pa.nulls(len(added), pa.int64()))
+
+    def _store_clocks_met(self, cqseqs: pa.ChunkedArray, met: pa.Array) -> None:
+        """Recovery must release each row as it was released. One that a revision has added has met no clock."""
+        if self.log and self.is_replayed:
+            self._writer.append(BEHIND, pa.table({"node": pa.repeat(self.node, len(met)), "cqseq": cqseqs, "met": met}))
+
+    def _as_released(self, rows: pa.Table, after: Offset) -> tuple[pa.Table, Int64s]:
+        """Return logged rows but for those of revisions, and the time at which each was due."""
+        numbers, due = instants(rows[CQSEQ.name]), instants(rows[self.stream.time_column]).copy()
+        own = f"{one_of('node', [self.node or ''])} AND cqseq > {after.rows} AND cqseq <= {numbers.max(initial=0)}"
+        noted = self._writer.query(BEHIND, f"SELECT cqseq, coalesce(met, {NO_TIME}) FROM {BEHIND} WHERE {own}")
+        _, at, theirs = np.intersect1d(numbers, instants(noted.column(0)), return_indices=True)
+        due[at] = instants(noted.column(1))[theirs]
+        is_released = due != NO_TIME
+        due = np.maximum(due[is_released], NO_TIME if after.clock is None else after.clock)
+        return rows.filter(pa.array(is_released)), np.maximum.accumulate(due)
+
+    def _store_late_rows(self) -> None:
+        for table, rows in self._late_rows:
+            self._writer.append(table.stored_name, rows)
+            self._services.appended.append((table.oid, rows))
+        self._late_rows = []
 
     def _store_changed_producers(self) -> None:
         node, names, delivered = self.node or "", self._producers.changed, self._producers.delivered

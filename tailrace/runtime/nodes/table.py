@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.catalog.stored import add_column_sql
-from tailrace.duck.quoting import identifier
+from tailrace.duck.quoting import identifier, identifiers
 from tailrace.engine.relational.table_changes import CHANGE_FIELDS
 from tailrace.engine.streams.release import Release
 from tailrace.engine.ticks.evaluation import Ticks
@@ -13,12 +13,13 @@ from tailrace.model.definitions import CQSEQ, ActiveTable, arrow_schema
 from tailrace.model.times import EARLIEST, NO_TIME, Int64s
 from tailrace.plan.plans import CAUSE, GONE, KEY, ORDER
 from tailrace.runtime.nodes.followed_table import FollowedTable
-from tailrace.runtime.nodes.sources import Offset, Services
-from tailrace.runtime.storage.database import Progress, log_name
+from tailrace.runtime.nodes.sources import Causes, Offset, Services
+from tailrace.runtime.storage.database import Progress, among, log_name
 from tailrace.runtime.storage.writer import SUPPLIED
 from tailrace.state.arrays import NONE, beside, run_starts, spread, stable_order
 from tailrace.state.delta import Delta
 from tailrace.state.keyed_rows import KeyedRows, last_by_key
+from tailrace.state.ranges import Ranges
 
 
 class TableSink(FollowedTable):
@@ -110,6 +111,18 @@ class TableSink(FollowedTable):
             self._replace_all(emitted.delta, emitted.ticks)
         else:
             self._update(emitted)
+
+    def withdraw(self, ticks: Ranges, order_shift: int, causes: Causes) -> None:
+        name, orders = self.table.stored_name, Ranges(2 * ticks.lows + order_shift, 2 * ticks.highs + order_shift)
+        for condition in among(identifier(ORDER), orders):
+            if self.is_followed:
+                sql = f"SELECT {identifiers(self._schema.names)} FROM {identifier(name)} WHERE {condition}"
+                self.note_removed(self._writer.query(name, sql))
+            self._writer.delete(name, condition)
+
+    def restate(self, emitted: Emitted) -> None:
+        self._writer.append(self.table.stored_name, rows := _with_ticks(emitted.delta, emitted.ticks))
+        self.note_written(rows)
 
     def advance(self, clock: int) -> None:
         self.clock = clock

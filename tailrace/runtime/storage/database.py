@@ -2,8 +2,9 @@
 
 import json
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -20,14 +21,17 @@ from tailrace.model.times import EARLIEST, Int64s, instants
 from tailrace.plan.plans import KEY, ORDER
 from tailrace.runtime.storage.commits import Commits
 from tailrace.runtime.storage.snapshots import SnapshotKey
+from tailrace.state.ranges import Ranges
 
 _RESERVE_BYTES = 128 << 20
 _FEW_NUMBERS = 64
+_FEW_RANGES = 16
 PROGRESS = "tcq_progress"
 SNAPSHOTS = "tcq_snapshots"
 PRODUCERS = "tcq_producers"
 JOURNAL = "tcq_journal"
 RUNS = "tcq_runs"
+BEHIND = "tcq_behind"
 LAST_ROW_WINS = {PROGRESS: "node", PRODUCERS: "node, producer"}
 """Tables in which a row supersedes the earlier ones with its key, which saves each commit a DELETE."""
 _CREATE = f"""
@@ -39,6 +43,7 @@ _CREATE = f"""
     CREATE TABLE IF NOT EXISTS {SNAPSHOTS} (node VARCHAR, part VARCHAR, file VARCHAR);
     CREATE TABLE IF NOT EXISTS {PRODUCERS} (node VARCHAR, producer VARCHAR, delivered VARCHAR);
     CREATE TABLE IF NOT EXISTS {RUNS} (node VARCHAR, name VARCHAR, run BLOB);
+    CREATE TABLE IF NOT EXISTS {BEHIND} (node VARCHAR, cqseq BIGINT, met BIGINT);
     CREATE TABLE IF NOT EXISTS {JOURNAL} (
         query VARCHAR, tick TIMESTAMP, sqlstate VARCHAR, message VARCHAR, number BIGINT
     );
@@ -95,10 +100,7 @@ class Storage:
 
     def numbered_rows(self, table: str, schema: pa.Schema, after: int, last: int) -> pa.Table:
         """Return, in order, those of the rows (after, last] that are committed and still kept."""
-        rows = self.select(table, schema, f"WHERE cqseq > {after} AND cqseq <= {last}")
-        # They were stored in order, so asking DuckDB to sort would only cost time.
-        numbers = instants(rows[CQSEQ.name])
-        return rows if (numbers[1:] > numbers[:-1]).all() else rows.sort_by(CQSEQ.name)
+        return in_order_of_cqseq(self.select(table, schema, f"WHERE cqseq > {after} AND cqseq <= {last}"))
 
     def has_table(self, table: str) -> bool:
         return bool(self._number(f"SELECT count(*) FROM duckdb_tables() WHERE table_name = {literal(table)}"))
@@ -184,9 +186,30 @@ def log_name(node: str) -> str:
     return f"#log {node}"
 
 
+def in_order_of_cqseq(rows: pa.Table) -> pa.Table:
+    """They were stored in order, so asking DuckDB to sort would only cost time."""
+    numbers = instants(rows[CQSEQ.name])
+    return rows if (numbers[1:] > numbers[:-1]).all() else rows.sort_by(CQSEQ.name)
+
+
 def compare_time(stream: Stream, operator: str, time: int) -> str:
-    instant = f"CAST(make_timestamp({max(time, EARLIEST)}::BIGINT) AS {stream.time_type.duck})"
-    return f"{identifier(stream.time_column)} {operator} {instant}"
+    return f"{identifier(stream.time_column)} {operator} {_instant(stream, time)}"
+
+
+def among(column: str, ranges: Ranges, value: Callable[[int], str] = str) -> Iterator[str]:
+    """Yield conditions that together say that a column is in these ranges. By each, DuckDB skips most blocks."""
+    for first in range(0, len(ranges), _FEW_RANGES):
+        some = ranges[first : first + _FEW_RANGES]
+        whole, *parts = (f"{column} BETWEEN {value(a)} AND {value(b)}" for a, b in [(some.low, some.high), *some])
+        yield f"{whole} AND ({' OR '.join(parts)})"
+
+
+def among_times(stream: Stream, times: Ranges) -> Iterator[str]:
+    return among(identifier(stream.time_column), times, partial(_instant, stream))
+
+
+def _instant(stream: Stream, time: int) -> str:
+    return f"CAST(make_timestamp({max(time, EARLIEST)}::BIGINT) AS {stream.time_type.duck})"
 
 
 def one_of(column: str, values: Iterable[str]) -> str:

@@ -119,6 +119,20 @@ class Writer:
 
         self._change(step)
 
+    def query(self, table: str, sql: str) -> pa.Table:
+        """Read a table as it will be once all changes so far are committed. Unlike `flush`, it needs no mark."""
+
+        def step() -> None:
+            if table in self._gathered:
+                self._insert_gathered()
+            done.set_result(self._database.query(sql))
+            self._is_at_mark = is_at_mark
+
+        done: Future[pa.Table] = Future()
+        is_at_mark = not self._unmarked
+        self._queue(step)
+        return done.result()
+
     def keep(self, key: SnapshotKey, snapshot: Snapshot | None) -> None:
         """Store a snapshot, or remove one, with the next mark."""
         self._change(lambda: self._snapshots.update({key: snapshot}))

@@ -5,7 +5,7 @@ from collections.abc import Container
 from tailrace.engine.ticks.query import Position, Query
 from tailrace.model.definitions import Stream
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.model.times import DAY, EARLIEST, Span
+from tailrace.model.times import DAY, EARLIEST, FOREVER, Span
 from tailrace.plan.plans import QueryPlan
 from tailrace.plan.windows import Range
 from tailrace.runtime.nodes.sources import Offset
@@ -30,12 +30,17 @@ def new_position(
         position.seen.append((after or 0) if goes_back else max(state.released, after or 0))
         position.starts.append(state.origin if goes_back and after is not None else state.clock)
     position.first_row = 0 if plan.streams[0].archived else position.seen[0] + 1
+    position.firsts = list(position.seen)
+    position.is_open = not plan.has_start and (from_the_first_row or all(each is None for each in position.starts))
+    if not (plan.streams[0].archived and stream_nodes[0].fed.rows):
+        position.kept_from = -FOREVER
     return position
 
 
 def position_now(plan: QueryPlan, stream_nodes: list[StreamNode]) -> Position:
     seen, starts = [each.fed.rows for each in stream_nodes], [each.fed.clock for each in stream_nodes]
-    return Position(seen, starts, first_row=0 if plan.streams[0].archived else seen[0] + 1, skips_past=True)
+    first_row = 0 if plan.streams[0].archived else seen[0] + 1
+    return Position(seen, starts, first_row=first_row, skips_past=True, firsts=list(seen))
 
 
 def start_after(plan: QueryPlan, oid: int) -> int | None:
@@ -102,9 +107,11 @@ def first_offset(
 ) -> Offset:
     """Return the point in an archive from which to read: before the rows that fill windows, and those that tick."""
     rows = goal.rows if query.plan.start_at is not None else min(goal.rows, query.position.seen[index])
+    # A row that was behind is older than those around it, and is needed only if a window reaches it or it is news.
+    skips_older = stream_node.is_disordered and rows == goal.rows
     if since is not None and (first := first_row_since(stream_node, since, storage)):
         rows = min(rows, first - 1)
-    return Offset(max(rows, first_kept_row(stream_node, storage) - 1), None)
+    return Offset(max(rows, first_kept_row(stream_node, storage) - 1), since if skips_older else None)
 
 
 def is_removed(stream_node: StreamNode, since: int | None, storage: Storage) -> bool:

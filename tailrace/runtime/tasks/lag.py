@@ -10,12 +10,13 @@ so no row is missed or taken twice.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from tailrace.engine.streams.release import Release
 from tailrace.engine.ticks.query import Query
-from tailrace.model.times import FOREVER
+from tailrace.model.times import FOREVER, Int64s
 from tailrace.runtime.nodes.sources import Offset, Source
+from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.storage.database import Progress
 
@@ -34,6 +35,8 @@ class Lag:
     fed: list[Offset]
     history: list[Offset] | None
     resumes: bool
+    touched: list[list[tuple[int, int]]] = field(default_factory=list)
+    """For each stream, the ranges of places that have changed after it had read them."""
     slice_rows: int = _FIRST_ROWS
 
     @classmethod
@@ -41,10 +44,17 @@ class Lag:
         if not saved:
             return None
         fed, history = ([Offset(*each) for each in saved[name] or ()] for name in ("fed", "history"))
-        return cls(fed, history or None, saved["resumes"])
+        return cls(fed, history or None, saved["resumes"], saved.get("touched", []))
 
     def progress(self) -> Progress:
-        return {"fed": list(self.fed), "history": self.history, "resumes": self.resumes}
+        return {"fed": list(self.fed), "history": self.history, "resumes": self.resumes, "touched": self.touched}
+
+    def note_touched(self, index: int, places: Int64s) -> None:
+        """Only the earliest and the latest are kept."""
+        if len(places):
+            touched = self.touched or [[] for _ in self.fed]
+            known = [int(places.min()), int(places.max()), *(place for pair in touched[index] for place in pair)]
+            self.touched = [*touched[:index], [(min(known), max(known))], *touched[index + 1 :]]
 
     def note_slice(self, seconds: float) -> None:
         scale = min(_SLICE_SECONDS / max(seconds, 1e-6), 2)
@@ -52,11 +62,17 @@ class Lag:
 
 
 def read_slice(
-    sources: Sequence[Source], queries: Sequence[Query], fed: list[Offset], goals: list[Offset], most: int = _MOST_ROWS
+    sources: Sequence[Source],
+    queries: Sequence[Query],
+    fed: list[Offset],
+    goals: list[Offset],
+    most: int = _MOST_ROWS,
+    by_time: bool = False,
 ) -> list[Release | None]:
     """Read on towards the goals, and move `fed`. Streams that are ahead of the others wait, so that few rows do.
 
-    The rows have the columns that any of the queries needs. Those all have these sources.
+    The rows have the columns that any of the queries needs. Those all have these sources. They come in the order
+    of their cqseq, as they were released, or `by_time`, in stream order.
     """
     news: list[Release | None] = [None] * len(fed)
     clocks = {i: -FOREVER if each.clock is None else each.clock for i, each in enumerate(fed) if each != goals[i]}
@@ -65,7 +81,12 @@ def read_slice(
         is_live = index < len(queries[0].plan.streams)
         columns = [name for query in queries for name in query.columns_read(index)] if is_live else None
         has_rows = source.log is not None and (is_live or isinstance(source, TableSink))
-        if not has_rows or goal.rows - after.rows <= most:
+        if by_time and is_live and isinstance(source, StreamNode) and source.stream.archived and source.is_disordered:
+            if clock == min(clocks.values()) or goal.rows - after.rows <= most:
+                release, rows = source.past.slice_after(after.rows, clock, most, goal.rows, columns)
+                fed[index] = goal if rows == goal.rows else Offset(rows, release.clock)
+                news[index] = replace(release, clock=fed[index].clock or 0, origin=source.clock.state.origin)
+        elif not has_rows or goal.rows - after.rows <= most:
             news[index] = source.again(after, goal.rows if has_rows else after.rows, goal.clock, columns)
             fed[index] = goal
         elif clock == min(clocks.values()):

@@ -1,20 +1,29 @@
 """A task whose query has windows of its own: any pattern, and any query but one over a plain time window or NOW."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from tailrace.engine.relational.group_query import GroupQuery
 from tailrace.engine.relational.merged_query import MergedQuery
 from tailrace.engine.relational.merged_windows import MergedWindows
+from tailrace.engine.streams.release import Release
 from tailrace.engine.ticks.query import Outputs, Position
 from tailrace.model.errors import SqlError
+from tailrace.model.times import FOREVER
 from tailrace.runtime.nodes.holder import StateHolder
 from tailrace.runtime.nodes.sources import Offset, Source
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey, UnusableSnapshotError
 from tailrace.runtime.tasks import history, layouts
-from tailrace.runtime.tasks.lag import read_slice
+from tailrace.runtime.tasks.lag import Lag, read_slice
+from tailrace.runtime.tasks.own_revising import Revising
+from tailrace.runtime.tasks.rewinding import Rewinder
 from tailrace.runtime.tasks.task import Task, new_query
+from tailrace.runtime.tasks.touches import Touch, touch_at, touches_of
 from tailrace.state import stateful
 
 
@@ -26,6 +35,50 @@ class OwnTask(Task, StateHolder):
     @property
     def layout(self) -> str:
         return layouts.of_windows(self.query.plan)
+
+    @cached_property
+    def _rewinder(self) -> Rewinder:
+        def blank(position: Position) -> MergedQuery:
+            query = new_query(self.query.plan, position, self._services)
+            assert isinstance(query, MergedQuery)
+            return query
+
+        return Rewinder(self.stream_nodes, blank)
+
+    @cached_property
+    def _touches(self) -> list[Touch]:
+        """What has changed its streams' past since it last revised."""
+        return []
+
+    @property
+    def _can_rewind(self) -> bool:
+        return isinstance(self.query, MergedQuery) and not (self.query.plan.followed or self.query.finished)
+
+    def rereads(self, stream: StreamNode) -> bool:
+        return self._can_rewind and (self.query.plan.revises or any(each.is_revised for each in self.stream_nodes))
+
+    def needs_rows_from(self, stream: StreamNode) -> int | None:
+        is_fixed = all(not each.is_revised and each.floor >= (each.fed.clock or FOREVER) for each in self.stream_nodes)
+        if is_fixed or not isinstance(self.query, MergedQuery):
+            return None
+        return self._rewinder.needs_rows_from(self.query, stream)
+
+    def admit(self, news: list[Release | None]) -> list[Release | None]:
+        news = list(news)
+        for index, (stream, release) in enumerate(zip(self.stream_nodes, news, strict=False)):
+            if release is None or not (release.behind or release.revision):
+                continue
+            is_taken = not self.query.plan.revises and self.query.takes_behind(index)
+            for touch in touches_of(stream, release):
+                if touch.is_revision:
+                    # Recovery would not find the rows that were withdrawn.
+                    self.forget_snapshot()
+                if self._can_rewind and not touch.is_lost and (touch.is_revision or self.query.plan.revises):
+                    self._touches.append(touch)
+                elif touch.is_revision or not is_taken:
+                    self.miss(touch)
+            news[index] = release if is_taken else release.in_time
+        return news
 
     def use_windows(self, windows: MergedWindows, is_shared: bool) -> None:
         """They must stand where its own do, and have all of its rows."""
@@ -49,7 +102,11 @@ class OwnTask(Task, StateHolder):
         query.mute(True)
         try:
             while fed != self.fed:
-                self._push(news := read_slice(self.sources, [query], fed, self.fed))
+                news = read_slice(self.sources, [query], fed, self.fed)
+                takes = [not query.plan.revises and query.takes_behind(index) for index in range(len(news))]
+                self._push(
+                    [each if own or each is None else each.in_time for each, own in zip(news, takes, strict=True)]
+                )
                 if query.has_begun or self._find_start(news):
                     for _ in query.step(self.sink.every_tick):
                         pass
@@ -57,6 +114,8 @@ class OwnTask(Task, StateHolder):
             self.query = blank
             raise
         query.mute(False)
+        query.misses.clear()
+        self._rewinder.restore(snapshot.tables, snapshot.facts)
         vars(query.position).update(vars(blank.position))
         if snapshot.is_outdated and isinstance(query, GroupQuery) and query.plan.output.replaces:
             # The table's keys and values are those that the earlier release computed.
@@ -73,17 +132,83 @@ class OwnTask(Task, StateHolder):
 
     def _capture(self, facts: dict[str, Any]) -> Snapshot:
         position = {"position": self.query.position.as_json()}
-        return Snapshot(self.layout, dict(stateful.save(self.query)), facts | position)
+        tables, more = self._rewinder.save()
+        return Snapshot(self.layout, dict(stateful.save(self.query)) | tables, facts | position | more)
+
+    def _after_ticks(self) -> None:
+        query = self.query
+        for index, cqseqs in query.misses:
+            self.miss(Touch(self.stream_nodes[index], None, cqseqs, cqseqs, cqseqs))
+        query.misses.clear()
+        if self.lag:
+            for touch in self._touches:
+                self.lag.note_touched(self.stream_nodes.index(touch.stream), touch.places)
+            self._touches.clear()
+        elif isinstance(query, MergedQuery):
+            touches, self._touches[:] = list(self._touches), []
+            if touches:
+                self._revise(query, touches)
+            if (
+                query.has_begun
+                and self.rereads(first := self.stream_nodes[0])
+                and self.needs_rows_from(first) is not None
+            ):
+                assert isinstance(self.query, MergedQuery)
+                self._rewinder.note_progress(self.query)
+        super()._after_ticks()
+
+    def _revise(self, query: MergedQuery, touches: list[Touch]) -> None:
+        before = None
+        for index, stream in enumerate(self.stream_nodes if query.plan.revises else ()):
+            before = self._lower_start(index, stream.clock.state.origin) if before is None else before
+        if not query.has_begun:
+            self._refill_queues(query)
+        elif (revised := Revising(self, query, self._rewinder).run(touches, before)) is not None:
+            if not self.ticks_with_others:
+                query.close()
+            self.query, self.ticks_with_others = revised, False
+            revised.position.by_time = [each.fed.rows for each in self.stream_nodes]
+            # Recovery repeats the rows after a snapshot, but not this step.
+            self.forget_snapshot()
+
+    def _refill_queues(self, query: MergedQuery) -> None:
+        """Another of its streams has no clock yet, so all its rows still wait."""
+        self.query, position = new_query(query.plan, query.position, self._services), query.position
+        if not self.ticks_with_others:
+            query.close()
+        self.ticks_with_others = False
+        for index, (stream, clock) in enumerate(zip(self.stream_nodes, query.windows.clocks, strict=False)):
+            after = 0 if stream.stream.archived else (position.firsts or position.seen)[index]
+            for release in (
+                () if clock is None else stream.past.read(-FOREVER, FOREVER, query.columns_read(index), after)
+            ):
+                self.query.push(index, replace(release, clock=min(release.clock, clock or 0)))
+            if position.is_open:
+                position.starts[index] = stream.clock.state.origin
+        position.by_time = [each.fed.rows for each in self.stream_nodes]
+        self.forget_snapshot()
+
+    def _end_lag(self, lag: Lag) -> None:
+        self.lag = None
+        for stream, pairs in zip(self.stream_nodes, lag.touched, strict=False):
+            for low, high in pairs:
+                touch = replace(touch_at(stream, np.array([low, high])), is_range=True)
+                if self._can_rewind:
+                    self._touches.append(touch)
+                else:
+                    self.miss(touch)
+        self._after_ticks()
 
     def _take_over(self, old: Task) -> bool:
         before, query = old.query, self.query
         was, position, plan = before.position, query.position, query.plan
         position.start = position.clock = was.clock if plan.start_at is None else max(was.clock, plan.start_at - 1)
         # Rows that still wait in the old query's merger have not had their ticks.
-        position.seen = list(was.seen)
+        position.seen, position.by_time = list(was.seen), was.by_time
         is_alike = (before.plan.inputs, before.plan.probes, old.sources) == (plan.inputs, plan.probes, self.sources)
         if is_alike and isinstance(before, MergedQuery) and isinstance(query, MergedQuery):
             query.take_over(before, copy=old.ticks_with_others)
+            position.firsts = was.firsts
             return True
         return False
 

@@ -18,9 +18,10 @@ from tailrace.engine.ticks.query import Emitted, Outputs, Position, Query
 from tailrace.ipc.spool import SpoolFullError
 from tailrace.model.errors import SqlError, SqlState, disk_full, internal
 from tailrace.model.sizes import state_too_large
-from tailrace.model.times import EARLIEST
+from tailrace.model.times import EARLIEST, FOREVER
 from tailrace.plan.events import EventPattern
 from tailrace.plan.plans import QueryPlan, Shared
+from tailrace.runtime.nodes.derived import DerivedNode
 from tailrace.runtime.nodes.holder import StateHolder
 from tailrace.runtime.nodes.sources import Offset, Services, Sink, Source
 from tailrace.runtime.nodes.stream import StreamNode
@@ -29,6 +30,8 @@ from tailrace.runtime.storage.database import Progress
 from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey
 from tailrace.runtime.tasks import history
 from tailrace.runtime.tasks.lag import Lag, read_slice
+from tailrace.runtime.tasks.touches import Touch
+from tailrace.state.arrays import distinct
 
 log = logging.getLogger(__name__)
 
@@ -82,6 +85,15 @@ class Task:
         return self.node is not None and any(each.lasts for each in self.stream_nodes)
 
     @property
+    def is_standing(self) -> bool:
+        """False for a cursor or a reader of the egress port, which gets each tick once."""
+        return isinstance(self.consumer, Source)
+
+    @property
+    def restates_output(self) -> bool:
+        return isinstance(self.sink, Source)
+
+    @property
     def has_had_input(self) -> bool:
         return any(stream.fed.rows for task in self.with_helpers() for stream in task.stream_nodes)
 
@@ -114,6 +126,25 @@ class Task:
     def progress(self) -> Progress:
         return {"query": self.query.position.as_json(), "lag": self.lag and self.lag.progress()}
 
+    def introduce_sink(self) -> None:
+        """The sinks of all tasks before it must have been introduced."""
+        if isinstance(self.sink, DerivedNode):
+            self.sink.fill_from(self.query.plan, self.stream_nodes)
+
+    def rereads(self, stream: StreamNode) -> bool:
+        """Might it ever ask an unarchived stream for rows again? If so, it has `needs_rows_from`."""
+        raise NotImplementedError
+
+    def needed_now(self) -> int:
+        """Return a place before which no row is in its windows."""
+        if not all(each.archived for each in self.query.plan.streams):
+            return -FOREVER
+        places = [self._needed_since(each, resumes=True) for each in self.stream_nodes]
+        return min(self.query.position.clock if place is None else place for place in places)
+
+    def needs_rows_from(self, stream: StreamNode) -> int | None:
+        raise NotImplementedError
+
     # Starting.
 
     def take_over(self, old: "Task") -> bool:
@@ -121,7 +152,8 @@ class Task:
         was, position = old.query.position, self.query.position
         if was.start is None or old.stream_nodes != self.stream_nodes:
             return False
-        position.last_good_tick = was.last_good_tick
+        position.last_good_tick, position.kept_from, position.is_open = was.last_good_tick, None, False
+        position.inherited = EARLIEST if was.is_open else was.start if was.inherited is None else was.inherited
         return self._take_over(old)
 
     def work_for(self, consumer: Sink) -> None:
@@ -157,6 +189,9 @@ class Task:
                 fed[index] = history.first_offset(query, index, source, since, goals[index], storage)
                 if history.is_removed(source, since, storage):
                     lacking.append(source)
+        if self._reads_by_time and any(each.is_disordered and each.stream.archived for each in self.stream_nodes):
+            query.position.by_time = [goal.rows * self._reads_archive(i) for i, goal in enumerate(goals)]
+            del query.position.by_time[len(query.plan.streams) :]
         reads_history = any(self._reads_archive(i) and goal.clock is not None for i, goal in enumerate(goals))
         if goals == self.fed and (not reads_history or self._can_skip_history(fed, since)):
             self._go_live()
@@ -176,7 +211,8 @@ class Task:
             self._services.writer.flush()
         now, made = [source.fed for source in self.sources], query.position.rows_made
         goals = [goal if self._reads_archive(i) else now[i] for i, goal in enumerate(lag.history or now)]
-        self._take(read_slice(self.sources, [query], lag.fed, goals, lag.slice_rows))
+        by_time = lag.history is not None and self._reads_by_time
+        self._take(read_slice(self.sources, [query], lag.fed, goals, lag.slice_rows, by_time))
         if lag.history and self.fills and query.position.rows_made > made:
             self.fills._note_as_history(self)
         if lag.history and lag.fed == goals:
@@ -184,8 +220,7 @@ class Task:
             lag.history = None
         self._after_slice(lag)
         if lag.fed == now:
-            self.lag = None
-            self._go_live()
+            self._end_lag(lag)
         lag.note_slice(time.monotonic() - began)
 
     # Recovering.
@@ -201,7 +236,7 @@ class Task:
     def rebuild(self) -> bool:
         """Fill its windows like those of a new query. Return whether the archives had all their rows."""
         lag, goals = self.lag, self.fed
-        self.lag = None
+        self.lag = self.query.position.kept_from = None
         self.query = new_query(self.query.plan, self.query.position, self._services)
         if lag and lag.history and self.query.position.last_good_tick is None:
             goals = [each if self._reads_archive(i) else goals[i] for i, each in enumerate(lag.history)]
@@ -216,10 +251,13 @@ class Task:
             self._check_start_after()
             if self.lag:
                 # What no archive keeps must wait in the query until the replay reaches it.
-                for index, source in enumerate(self.sources):
-                    if source.latest is not None and not self._reads_archive(index):
-                        self.query.push(index, replace(source.latest, replayed=True))
+                news = [None if self._reads_archive(i) else each.latest for i, each in enumerate(self.sources)]
+                for index, (source, release) in enumerate(zip(self.sources, self.admit(news), strict=True)):
+                    if release is not None:
+                        self.query.push(index, replace(release, replayed=True))
                         self.lag.fed[index] = source.fed
+                    elif source.latest and source.latest.revision:
+                        self.lag.note_touched(index, source.latest.revision.places)
             elif self.ticks_with_others:
                 self._after_ticks()
             else:
@@ -239,6 +277,27 @@ class Task:
         """Find its starting point, if it has none yet. That is the first clock of a derived stream that it fills."""
         if not self.query.has_begun and self._find_start(news):
             self._lead()
+
+    def admit(self, news: list[Release | None]) -> list[Release | None]:
+        """Take note of what changes its streams' past, and return the news that its query is to be given."""
+        return news
+
+    def miss(self, touch: Touch) -> None:
+        if len(touch):
+            self.query.position.missed += (count := len(distinct(touch.cqseqs)))
+            if self.is_standing:
+                self._services.report_missed(self.name, count)
+                touch.stream.note_missed(self.name, touch.cause[1])
+
+    def restate(self, result: Emitted | Failed) -> None:
+        """Hand on the output of ticks that were withdrawn. A REPLACE table takes it as it does any."""
+        if isinstance(result, Failed) or self.query.plan.output.replaces:
+            self.deliver([result])
+        elif len(result.ticks):
+            self.sink.restate(result)
+        self.query.position.revised += (count := 1 if isinstance(result, Failed) else len(result.ticks))
+        for stream in self.stream_nodes:
+            stream.counters.revised += count
 
     def deliver(self, results: Iterable[Emitted | Failed]) -> None:
         for result in results:
@@ -301,7 +360,27 @@ class Task:
     def _go_live(self) -> None:
         pass
 
+    def _end_lag(self, lag: Lag) -> None:
+        """Go live, and revise what has changed behind it meanwhile."""
+        raise NotImplementedError
+
     # The steps.
+
+    @property
+    def _reads_by_time(self) -> bool:
+        """A reader that only resumes after a cqseq gets the rows as it would have got them live."""
+        plan = self.query.plan
+        return plan.keeps_rows or all(history.start_after(plan, each.oid) is None for each in plan.streams)
+
+    def _lower_start(self, index: int, origin: int | None) -> int | None:
+        """A query that was made before its streams had clocks starts at their first row. Return its old start."""
+        position = self.query.position
+        if origin is None or not position.is_open or position.start is None or origin >= position.start:
+            return None
+        before, position.start, position.starts[index] = position.start, origin, origin
+        if isinstance(self.sink, DerivedNode):
+            self.sink.clock.note_origin(origin)
+        return before
 
     def _check_start_after(self) -> None:
         """How many rows an inline stream has is known only once its query has read its past."""
@@ -315,7 +394,7 @@ class Task:
 
     def _take(self, news: list[Release | None]) -> None:
         if not self.stopped:
-            self._push(news)
+            self._push(self.admit(news))
             self.begin(news)
             if self.query.has_begun:
                 self.deliver(self.query.step(self.sink.every_tick))
@@ -360,6 +439,8 @@ class Task:
     def _finish_history(self, resumes: bool, fed: list[Offset], has_windows: bool = False) -> None:
         """A REPLACE table starts out filled. A query that `resumes` another's output needs a relation to compare."""
         query, position = self.query, self.query.position
+        if position.by_time and not query.waiting_rows:
+            position.seen = [max(pair) for pair in zip(position.seen, position.by_time, strict=True)]
         is_full = has_windows or all(stream.archived for stream in query.plan.streams)
         is_before_start_after = any(seen > own.rows for seen, own in zip(position.seen, fed, strict=False))
         if not is_full or self.stopped or not query.has_begun or is_before_start_after or query.is_before_start_at:

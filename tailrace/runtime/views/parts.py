@@ -21,8 +21,8 @@ from tailrace.model.definitions import arrow_schema
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.plan.plans import CAUSE, KEY, ORDER
 from tailrace.plan.views import Part, ViewPlan
+from tailrace.runtime.nodes.derived import DerivedNode
 from tailrace.runtime.nodes.sources import Offset, Services, Source
-from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.storage.database import Progress
 from tailrace.runtime.views.ticks import Ticked, in_one_order, row_by_row
 from tailrace.state.arrays import stable_order, starts_run
@@ -131,7 +131,7 @@ class WindowPart(Source):
         return before + changes if emitted.afresh else changes
 
 
-class StreamPart(StreamNode):
+class StreamPart(DerivedNode):
     """It keeps no rows, so it is `paused` until its view takes them."""
 
     def __init__(self, spec: Part, services: Services, node: str | None, progress: Progress) -> None:

@@ -1,0 +1,163 @@
+"""What a change to its streams' past does to a query with windows of its own: which ticks, and which rows it misses."""
+
+from bisect import bisect_left
+from dataclasses import replace
+
+import numpy as np
+
+from tailrace.engine.relational.merged_query import MergedQuery
+from tailrace.engine.ticks.query import Emitted
+from tailrace.engine.windows import reach
+from tailrace.model.times import EARLIEST, FOREVER, Int64s, Span
+from tailrace.plan.plans import Emit
+from tailrace.runtime.tasks.rewinding import Replay, Rewinder
+from tailrace.runtime.tasks.task import Task
+from tailrace.runtime.tasks.touches import Touch
+from tailrace.state.arrays import Mask, distinct
+from tailrace.state.ranges import NO_RANGES, Ranges
+
+
+class Revising:
+    """One round's. A query that ticks on rows revises nothing: it only gets the windows that it should have had."""
+
+    def __init__(self, task: Task, live: MergedQuery, rewinder: Rewinder) -> None:
+        self._task, self._live, self._rewinder = task, live, rewinder
+        self._plan, self._position = live.plan, live.position
+        self._gap = reach.session_gap(live.plan)
+        self._restates = self._plan.revises and task.restates_output and not self._plan.output.replaces
+
+    def run(self, touches: list[Touch], old_start: int | None) -> MergedQuery | None:
+        """Return any query that is to take the live one's place. It has gained the ticks up to `old_start`."""
+        live, task = self._live, self._task
+        oldest = self._rewinder.oldest_clock(live)
+        if not self._restates:
+            for touch in touches if not self._plan.output.replaces else ():
+                task.miss(touch[self._is_too_late(touch)])
+            touches = [each if each.is_range else each[self._last_affected(each) >= oldest] for each in touches]
+        touches = [own for each in touches if len(own := self._replayable(each))]
+        if not touches:
+            return None
+        places = np.concatenate([each.places for each in touches])
+        ends = np.concatenate([self._last_affected(each) for each in touches])
+        ticks = Ranges.of(places + 1, places + self._gap + 1 if self._gap else ends)
+        for touch in (each for each in touches if each.is_range):
+            ticks |= Ranges.of([touch.places.min() + 1], [FOREVER])
+        if old_start is not None and not self._gap:
+            # ISTREAM's first tick has a tick before it now.
+            ticks |= Ranges.of(
+                [(self._position.start or 0) + 1], reach.last_affected(self._plan, np.array([old_start]))
+            )
+        far = int(places.min()) - reach.first_needed(self._plan, int(places.min()))
+        stretches, revised = Ranges.of(ticks.lows, ticks.highs, min(far, 64 * self._gap) if self._gap else far), None
+        if stretches.high >= oldest or not self._plan.revises:
+            first = next((low for low, high in stretches if high >= oldest), stretches.low)
+            stretches = stretches.within(high=first - 1) | Ranges.of([first], [FOREVER])
+        for low, high in stretches:
+            own = [each[(low <= each.places + 1) & (each.places < high)] for each in touches]
+            revised = self._replay([each for each in own if len(each)], ticks.within(low, high), high) or revised
+            if revised:
+                break
+        return revised
+
+    def _last_affected(self, touch: Touch) -> Int64s:
+        if not self._plan.revises:
+            return np.full(len(touch), FOREVER)
+        return reach.last_affected(self._plan, touch.places)
+
+    def _is_too_late(self, touch: Touch) -> Mask:
+        """Which rows belong to a tick that has come out without them?"""
+        start = self._position.start or 0
+        if not self._plan.revises:
+            return touch.places >= start
+        if self._gap:
+            return (touch.places + self._gap <= touch.met) & (touch.places + self._gap > start)
+        after, up_to = np.maximum(touch.places, start), np.minimum(self._last_affected(touch), touch.met)
+        up_to = np.minimum(up_to, self._position.clock)
+        windows = [each.window for each in self._plan.inputs if isinstance(each.window.advance, Span)]
+        return np.logical_or.reduce([reach.has_tick(each, after, up_to) for each in windows] or [after < up_to])
+
+    def _since(self, place: int) -> int:
+        if self._plan.output.replaces and not self._gap:
+            place = max(place, self._position.clock)
+        if self._plan.revises:
+            return reach.first_needed(self._plan, place)
+        return self._task.needed_now()
+
+    def _replayable(self, touch: Touch) -> Touch:
+        """Miss the rows that are too far back, and return the others."""
+
+        def can_replay(place: np.int64) -> bool:
+            return self._rewinder.can_replay(self._live, touch.stream, int(place), self._since(int(place)))
+
+        places = distinct(touch.places)
+        first = np.append(places, FOREVER)[bisect_left(places, True, key=can_replay)]  # type: ignore[call-overload]
+        self._miss(touch[touch.places < first])
+        return touch[touch.places >= first]
+
+    def _miss(self, touch: Touch) -> None:
+        """Those that were too late for a cursor have been counted."""
+        if self._restates or self._plan.output.replaces:
+            start = self._position.start if self._position.inherited is None else self._position.inherited
+            self._task.miss(touch[self._last_affected(touch) > (start or 0)])
+        else:
+            self._task.miss(touch[~self._is_too_late(touch)])
+
+    def _replay(self, touches: list[Touch], ticks: Ranges, until: int) -> MergedQuery | None:
+        live, plan, task = self._live, self._plan, self._task
+        lows = [
+            min((int(each.places.min()) for each in touches if each.stream is stream), default=FOREVER)
+            for stream in task.stream_nodes
+        ]
+        low = min(ticks.low - 1, *lows)
+        # ISTREAM and its like must hear the ticks before, since they compare each with the last.
+        is_silent = plan.output.replaces or not plan.revises
+        heard_after = self._position.clock if is_silent else low if plan.output.emit is Emit.RSTREAM else EARLIEST
+        if (replay := self._rewinder.replay(live, lows, self._since(low), until, heard_after)) is None:
+            for touch in touches:
+                self._miss(touch)
+            return None
+        if self._restates:
+            self._restate(replay, touches, ticks.within(high=self._position.clock))
+        if not replay.has_caught_up:
+            replay.query.close()
+            return None
+        query = replay.query.as_new() if is_silent else replay.query
+        vars(query.position).update(vars(replace(self._position)))
+        if is_silent:
+            self._tick_again(query)
+        elif live.changes and query.changes and not self._restates:
+            query.changes.previous = live.changes.previous
+        query.misses.clear()
+        return query
+
+    def _tick_again(self, query: MergedQuery) -> None:
+        position = query.position
+        before = position.rows_made, position.last_good_tick
+        if not self._plan.output.replaces:
+            query.take_as_emitted(query.latest_again() if position.last_good_tick is not None else iter(()))
+        elif all(each.archived for each in self._plan.streams) or query.latest_end > (position.start or 0) - 1:
+            for result in query.latest_again():
+                self._task.restate(result)
+        position.rows_made, position.last_good_tick = before
+
+    def _restate(self, replay: Replay, touches: list[Touch], ticks: Ranges) -> None:
+        task, position, output = self._task, self._position, self._plan.output
+        if self._gap:
+            places = np.concatenate([each.places for each in touches])
+            touched = Ranges.of(places, places + 1)
+            for own in (each.ticks for each in replay.outputs if isinstance(each, Emitted)):
+                ends = own.ends[touched.meets(own.starts - self._gap, own.ends)]
+                ticks |= Ranges.of(ends, ends).within(int(places.min()) + 1)
+        ticks = ticks.within(((position.start or 0) if position.inherited is None else position.inherited) + 1)
+        frozen = ticks if output.limit is not None or output.offset else task.sink.frozen(ticks) if ticks else NO_RANGES
+        frozen |= ticks.within(high=position.start or 0)
+        for touch in touches if frozen else ():
+            task.miss(touch[frozen.meets(touch.places + 1, self._last_affected(touch))])
+        if not (ticks := ticks - frozen):
+            return
+        task.sink.withdraw(ticks, 0, [each.cause for each in touches])
+        for result in replay.outputs:
+            if isinstance(result, Emitted):
+                task.restate(result.only(ticks.holds(result.ticks.ends)))
+            elif ticks.holds(np.array([result.tick])).all():
+                task.restate(result)

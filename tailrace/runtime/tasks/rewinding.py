@@ -1,0 +1,258 @@
+"""Revising a query that has windows of its own: a second one goes over its streams' past again, in stream order.
+
+    rows     -------|---------x-----------|-------------->     x: a row that is behind
+                    a saved point         the clock
+    replay          [=========|===========]                    its ticks from x on replace the stored ones, and its
+                                                               windows those of the first
+
+It starts from a point at which the windows were saved, or else empty, as far back as they reach. Where x has left
+the windows before the clock, the replay ends there, and the first query goes on as it is.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.engine.relational.merged_query import MergedQuery
+from tailrace.engine.streams.release import Release
+from tailrace.engine.ticks.evaluation import Failed
+from tailrace.engine.ticks.query import Emitted, Position
+from tailrace.engine.windows import reach
+from tailrace.model.definitions import CQSEQ
+from tailrace.model.times import EARLIEST, FOREVER, MINUTE, instants
+from tailrace.runtime.nodes.stream import StreamNode
+from tailrace.state import stateful
+
+# Where rows can be read back, points only save time, and are kept for this long.
+_CACHED = MINUTE
+# Saving the windows costs about as much for this many bytes as replaying one row does.
+_BYTES_FOR_A_ROW = 64
+_POINT = "point"
+
+
+@dataclass(frozen=True)
+class Point:
+    """The windows at the query's `clock`, with each stream's rows up to its `edge` and its row `last`."""
+
+    clock: int
+    edges: list[int]
+    lasts: list[int]
+    tables: dict[str, pa.Table] = field(repr=False)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(each.nbytes for each in self.tables.values())
+
+
+@dataclass
+class Replay:
+    """The second query, with its outputs. It `has_caught_up` if it can take the place of the first."""
+
+    query: MergedQuery
+    outputs: list[Emitted | Failed] = field(default_factory=list)
+    has_caught_up: bool = False
+
+
+class Rewinder:
+    """For one task. `new_query` makes its query with empty windows."""
+
+    def __init__(self, streams: Sequence[StreamNode], new_query: Callable[[Position], MergedQuery]) -> None:
+        self._streams, self._new_query = streams, new_query
+        self._points: list[Point] = []
+        self.has_rewound = False
+
+    @property
+    def nbytes(self) -> int:
+        return sum(each.nbytes for each in self._points)
+
+    @property
+    def _needs_points(self) -> bool:
+        return not all(each.log and each.floor <= EARLIEST for each in self._streams)
+
+    def needs_rows_from(self, live: MergedQuery, stream: StreamNode) -> int:
+        edge = self._points[0].edges[self._streams.index(stream)] - 1 if self._points else -FOREVER
+        floor, clock = stream.floor, stream.fed.clock or EARLIEST
+        if stream.log:
+            # A window that never lets go of its rows must not keep all of a log whose archive has a retention.
+            since = max(reach.first_needed(live.plan, floor), floor - (clock - floor))
+            return min(since, edge) if self._points else since
+        return edge if edge < floor else reach.first_needed(live.plan, min(floor, live.position.clock))
+
+    def note_progress(self, live: MergedQuery) -> None:
+        """Save a point if one is due, and drop those that a later one makes needless."""
+        if not (self._needs_points or self.has_rewound) or None in live.windows.clocks:
+            return
+        points, horizon, clock = self._points, self._horizon(live), live.position.clock
+        if points:
+            rows = sum(each.fed.rows for each in self._streams) - sum(points[-1].lasts)
+            is_due = 2 * (clock - points[-1].clock) > clock - horizon and rows * _BYTES_FOR_A_ROW >= points[-1].nbytes
+        if not points or is_due:
+            points.append(self._point(live, [each or 0 for each in live.windows.clocks]))
+        while len(points) > 1 and self._precedes(points[1], self._horizons()):
+            del points[0]
+
+    def forget_points(self) -> None:
+        self._points = []
+
+    def save(self) -> tuple[dict[str, pa.Table], dict[str, object]]:
+        """Return the tables and facts that a snapshot needs of it."""
+        if not (self._points and self._needs_points):
+            return {}, {}
+        point = self._points[0]
+        tables = {_POINT + name: table for name, table in point.tables.items()}
+        return tables, {_POINT: [point.clock, point.edges, point.lasts]}
+
+    def restore(self, tables: dict[str, pa.Table], facts: dict[str, list[object]]) -> None:
+        if _POINT in facts:
+            own = {name.removeprefix(_POINT): table for name, table in tables.items() if name.startswith(_POINT)}
+            self._points = [Point(*facts[_POINT], own)]  # type: ignore[arg-type, call-arg]
+
+    def oldest_clock(self, live: MergedQuery) -> int:
+        """A row that no tick from this time on depends on is in no windows that are kept."""
+        return min([live.position.clock, *(each.clock for each in self._points)])
+
+    def can_replay(self, live: MergedQuery, stream: StreamNode, place: int, since: int) -> bool:
+        """With a session, only the replay itself can tell."""
+        lows = [place if each is stream else FOREVER for each in self._streams]
+        since = place - 2 * gap if (gap := reach.session_gap(live.plan)) else since
+        return self._point_before(lows) is not None or self._has_rows(live, since)
+
+    def replay(self, live: MergedQuery, lows: list[int], since: int, until: int, heard_after: int) -> Replay | None:
+        """Go over rows of which each stream's have changed from its `lows` on. Return None if they are not kept.
+
+        Empty windows need the rows `since` some place. The ticks `until` a time are wanted, or with FOREVER, all.
+        """
+        point = self._point_before(lows) if until == FOREVER else None
+        if point is None and (gap := reach.session_gap(live.plan)):
+            return self._replay_sessions(live, lows, gap, until, heard_after)
+        if point is None and not self._has_rows(live, since):
+            return None
+        return self._run(self._start(live, point, heard_after), live, point, since, lows, until)
+
+    def _replay_sessions(self, live: MergedQuery, lows: list[int], gap: int, until: int, heard: int) -> Replay | None:
+        """A session may be of any length, so the replay starts earlier until none that matters may have been cut."""
+        [place], [stream], back = lows, self._streams, 4 * gap
+        while True:
+            since = max(place - back, -FOREVER)
+            if not self._has_rows(live, since) and (since := stream.past.kept_from) > place - gap:
+                return None
+            points, replay = list(self._points), self._start(live, None, heard)
+            self._run(replay, live, None, since, lows, until)
+            ticks = [each.ticks for each in replay.outputs if isinstance(each, Emitted)]
+            starts = [int(each.starts[each.ends > place].min(initial=FOREVER)) for each in ticks]
+            first = min([*starts, replay.query.windows.inputs[0].window.earliest(FOREVER)])
+            is_whole = since <= (stream.clock.state.origin or EARLIEST) - 1 and self._has_rows(live, -FOREVER)
+            if first >= since + gap + 1 or is_whole:
+                return replay
+            replay.query.close()
+            self._points = points
+            if since > place - back:
+                return None
+            back *= 4
+
+    def _start(self, live: MergedQuery, point: Point | None, heard_after: int) -> Replay:
+        was = live.position
+        clock = max(heard_after, was.start or EARLIEST, point.clock if point else -FOREVER)
+        position = replace(was, clock=clock, seen=list(was.seen), rows_made=0)
+        query = self._new_query(position)
+        if point:
+            stateful.restore(query, point.tables)
+        return Replay(query)
+
+    def _run(
+        self, replay: Replay, live: MergedQuery, point: Point | None, since: int, lows: list[int], until: int
+    ) -> Replay:
+        query, clocks = replay.query, [each or 0 for each in live.windows.clocks]
+        is_session, kept = reach.session_gap(live.plan), [each for each in self._points if self._precedes(each, lows)]
+        starts = [edge - 1 for edge in point.edges] if point else [since] * len(clocks)
+        for cut in self._cuts(live, min(starts), min(lows), until, bool(is_session)):
+            for news in self._slices(live, point, starts, cut, clocks):
+                for index, release in news.items():
+                    query.push(index, release)
+                if not query.has_begun:
+                    query.begin(max(live.position.start or EARLIEST, since))
+                replay.outputs += query.step(every_tick=True)
+            starts = [max(start, cut) for start in starts]
+            if cut == FOREVER:
+                self._points, replay.has_caught_up, self.has_rewound = kept, True, True
+            elif until < cut <= self.oldest_clock(live) and query.windows.inputs[0].window.earliest(cut) > until:
+                break
+            elif self._is_worth_saving(live, cut, kept):
+                kept.append(self._point(query, [min(cut - 1, clock) for clock in clocks]))
+        return replay
+
+    def _cuts(self, live: MergedQuery, since: int, low: int, until: int, is_session: bool) -> Iterator[int]:
+        """Yield the times at which to stop and look. Points near the clock keep the next straggler's replay short."""
+        clock = live.position.clock
+        if until < FOREVER and not is_session:
+            yield until
+            return
+        cut = until + (until - low)
+        while until < FOREVER and cut < self.oldest_clock(live):
+            yield (since := cut)
+            cut += cut - low
+        span = clock - self._horizon(live)
+        yield from sorted(
+            each for each in {clock - span, clock - 2 * (clock - low)} if max(since, clock - span - 1) < each
+        )
+        yield FOREVER
+
+    def _is_worth_saving(self, live: MergedQuery, cut: int, points: list[Point]) -> bool:
+        clock = live.position.clock
+        return self._horizon(live) <= cut <= clock and (not points or cut - points[-1].clock > clock - cut)
+
+    def _slices(
+        self, live: MergedQuery, point: Point | None, starts: list[int], cut: int, clocks: list[int]
+    ) -> Iterator[dict[int, Release]]:
+        """Yield the next rows of the stream that is least far on, and at first those of all."""
+        readers, reached = [], [-FOREVER] * len(starts)
+        for index, (stream, start) in enumerate(zip(self._streams, starts, strict=True)):
+            readers.append(stream.past.read(start, max(start, cut), live.columns_read(index), self._after(live, index)))
+        turn = list(range(len(readers)))
+        while turn:
+            news = {index: next(readers[index]) for index in turn}
+            for index, release in news.items():
+                reached[index] = release.clock
+                if point:
+                    numbers = instants(release.rows[CQSEQ.name])
+                    is_new = (release.places > point.edges[index]) | (numbers > point.lasts[index])
+                    release = replace(
+                        release, rows=release.rows.filter(pa.array(is_new)), places=release.places[is_new]
+                    )
+                floor = point.edges[index] if point else -FOREVER
+                news[index] = replace(release, clock=min(max(release.clock, floor), clocks[index]))
+            yield news
+            turn = [int(np.argmin(reached))] if min(reached) < cut else []
+
+    def _point(self, query: MergedQuery, edges: list[int]) -> Point:
+        return Point(query.position.clock, edges, [each.fed.rows for each in self._streams], dict(stateful.save(query)))
+
+    def _point_before(self, lows: list[int]) -> Point | None:
+        usable = (each for each in reversed(self._points) if self._precedes(each, lows))
+        if (point := next(usable, None)) is None:
+            return None
+        is_kept = all(each.past.has_rows_from(edge - 1) for each, edge in zip(self._streams, point.edges, strict=True))
+        return point if is_kept else None
+
+    @staticmethod
+    def _precedes(point: Point, places: list[int]) -> bool:
+        return all(edge < place for edge, place in zip(point.edges, places, strict=True))
+
+    def _horizons(self) -> list[int]:
+        """Return, for each stream, the earliest place from which a point is to serve."""
+        cached = [(each.fed.clock or EARLIEST) - _CACHED for each in self._streams]
+        return [
+            max(each.floor, own) if each.log else each.floor for each, own in zip(self._streams, cached, strict=True)
+        ]
+
+    def _horizon(self, live: MergedQuery) -> int:
+        return min(live.position.clock, *self._horizons())
+
+    def _after(self, live: MergedQuery, index: int) -> int:
+        """On an unarchived stream, it has had only the rows since it was made."""
+        return 0 if self._streams[index].stream.archived else (live.position.firsts or [0] * len(self._streams))[index]
+
+    def _has_rows(self, live: MergedQuery, since: int) -> bool:
+        return all(each.past.has_rows_from(since, self._after(live, n)) for n, each in enumerate(self._streams))
