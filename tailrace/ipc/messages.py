@@ -9,7 +9,17 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, dataclass_transform
 import pyarrow as pa
 
 from tailrace.model.connectors import Job, Position
-from tailrace.model.definitions import Column, Connector, Definition, Relation, Role, SinkConnector, SystemTable, Table
+from tailrace.model.definitions import (
+    Column,
+    Connector,
+    Definition,
+    Relation,
+    Role,
+    SinkConnector,
+    Stream,
+    SystemTable,
+    Table,
+)
 from tailrace.model.errors import Notice, SqlError
 from tailrace.model.feeds import MAX_REFUSALS, Delivery, FeedTarget, Refusal, Tally, TextLayout
 from tailrace.model.times import UTC, Int64s
@@ -245,6 +255,17 @@ class SettleAll(Request[list[tuple[Tally, list[Refusal]] | SqlError | None]]):
 
     stream: int
     feeds: list[int]
+
+
+class Correct(Request[Tally | None]):
+    """Put the `new` rows of an archive in place of the `old`, or delete those. All have their cqseq, if any.
+
+    It is answered with what was missed, or with None if nothing was done because some of the rows have changed.
+    """
+
+    stream: Stream
+    old: pa.Table
+    new: pa.Table | None
 
 
 # To the runtime: connectors.

@@ -8,6 +8,7 @@ from typing import ClassVar, Self
 import numpy as np
 import pyarrow as pa
 
+from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.secrets import Secret
 from tailrace.model.times import DAY, LONGEST, MINUTE, SECOND, UTC, Int64s
 from tailrace.model.types import BIGINT, INTEGER, SqlType
@@ -183,6 +184,10 @@ class Stream(Relation):
         if self.retention is None or self.derivation:
             return oldest
         return np.maximum(oldest, np.minimum(clocks, wall) - self.retention)
+
+    def fixed_time_error(self) -> SqlError:
+        message = f'cannot update column "{self.time_column}": it is the CQTIME of stream "{self.name}"'
+        return SqlError(SqlState.GENERATED_ALWAYS, message, hint="DELETE the row, and INSERT it with its new time.")
 
     @property
     def as_queried(self) -> "Stream":

@@ -4,6 +4,8 @@ import math
 import time
 from collections.abc import Callable, Container, Iterable
 
+import pyarrow as pa
+
 from tailrace.catalog import stored
 from tailrace.duck.quoting import identifier
 from tailrace.model.definitions import (
@@ -16,6 +18,7 @@ from tailrace.model.definitions import (
     Table,
 )
 from tailrace.model.errors import Notice, SqlError, SqlState
+from tailrace.model.feeds import Tally
 from tailrace.plan.plans import QueryPlan
 from tailrace.plan.views import SubscriptionPlan, ViewPlan
 from tailrace.runtime.durability import retention
@@ -24,6 +27,7 @@ from tailrace.runtime.durability.recovery import Recovery
 from tailrace.runtime.graph import queries
 from tailrace.runtime.graph.graph import Graph, Node
 from tailrace.runtime.nodes.change_stream import ChangeNode
+from tailrace.runtime.nodes.corrections import Correction
 from tailrace.runtime.nodes.followed_table import FollowedTable
 from tailrace.runtime.nodes.sources import Services, Sink, Source
 from tailrace.runtime.nodes.staged_table import STAGED, StagedTable
@@ -193,6 +197,19 @@ class Driver:
             self._checkpoints.record([stream_node], durable=True)
         else:
             self._checkpoints.record([], durable=True)
+
+    def correct(self, stream: Stream, old: pa.Table, new: pa.Table | None) -> Tally | None:
+        """Commit a change to an archive together with its effects. See `messages.Correct`."""
+        node = self.graph.stream_node(stream.oid)
+        if node.stream.columns != stream.columns:
+            raise SqlError(SqlState.SERIALIZATION_FAILURE, f'another session has changed stream "{stream.name}"')
+        self._services.storage.check_room()
+        self._writer.flush()
+        if not Correction(node, old, new, self._services).apply():
+            return None
+        self._run(self.graph.downstream([node]), durable=True)
+        self._writer.flush()
+        return node.misses.take().get(None, Tally())
 
     def restart(self, stream_node: StreamNode, emptied: list[Relation]) -> None:
         """Make a stream and all that it feeds as new, in one commit. Then start their queries again."""

@@ -128,7 +128,7 @@ class Rebuilder:
                 raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, message, hint="CREATE OR REPLACE starts it again.")
             start = running.query.position.start
             began[stream.stream.oid] = Offset(0, None) if start is None else at(stream, start)
-        cut = [each for each in streams if history.first_kept_row(each, storage) > 1]
+        cut = [each for each in streams if each.first_kept_row > 1]
         if not cut:
             return began, None
         if plan.inner:

@@ -228,6 +228,8 @@ class Scheduler:
                 if (source := self.graph.sources.get(message.oid)) is None:
                     raise SqlError(SqlState.UNDEFINED_TABLE, "another session has dropped it")
                 return driver.when_live(source, partial(self._report_history, call, source))
+            case messages.Correct():
+                return call.reply(driver.correct(message.stream, message.old, message.new))
             case messages.Define():
                 notices = driver.define(message.relation, message.plan)
             case messages.Redefine():

@@ -37,7 +37,7 @@ def check(graph: Graph, plan: QueryPlan, afresh: Container[Source] = ()) -> None
         elif (source := graph.sources.get(relation.oid)) is None:
             raise SqlError(SqlState.UNDEFINED_TABLE, "a stream or table that the query reads was dropped")
         elif isinstance(source, StreamNode) and source not in afresh:
-            history.check_rows_are_kept(plan, source, graph.services.storage)
+            history.check_rows_are_kept(plan, source)
     for view in (graph.sources.get(relation.oid) for relation in (*plan.followed, *plan.tables)):
         if isinstance(view, ViewNode) and view not in afresh and isinstance(trouble := view.trouble, SqlError):
             raise SqlError(trouble.state, trouble.message, hint=trouble.hint)

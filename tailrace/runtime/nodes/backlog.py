@@ -77,7 +77,7 @@ class Backlog:
         self.create()
         self._stored = self._released = 0
         self._runs, self.delivered = [_new_run(0)], Offset(0, None)
-        self._forget_recent()
+        self.forget_recent()
 
     def add(self, rows: pa.Table, lasts: bool) -> None:
         """Take the stream's next released rows."""
@@ -85,7 +85,7 @@ class Backlog:
             return
         if self._recent_bytes > _MEMORY_BYTES:
             self.store()
-            self._forget_recent()
+            self.forget_recent()
         self._recent.append(rows := rows.select(self._schema.names))
         self._recent_bytes += _cost(rows)
         self._released += len(rows)
@@ -147,7 +147,7 @@ class Backlog:
             self._read_rows = max(1, min(fitting, 4 * self._read_rows, _MOST_READ_ROWS))
         return pa.concat_tables(parts)
 
-    def _forget_recent(self) -> None:
+    def forget_recent(self) -> None:
         self._recent.clear()
         self._recent_bytes = 0
 

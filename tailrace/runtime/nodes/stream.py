@@ -1,17 +1,19 @@
 """One stream in the shared plan: the rows that its clock accepts, and what each release of them is passed on to."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 
+from tailrace.duck.quoting import identifier
 from tailrace.engine.shared.panes import Panes
 from tailrace.engine.streams.clock import ClockState, StreamClock
 from tailrace.engine.streams.producers import Producers
-from tailrace.engine.streams.release import Release, released
+from tailrace.engine.streams.release import Release, Revision, released
 from tailrace.ipc.messages import Rows
 from tailrace.model.connectors import Position
 from tailrace.model.definitions import CQSEQ, WEIGHT, LateTable, Overload, SinkConnector, Stream, arrow_schema
@@ -104,6 +106,14 @@ class StreamNode(Source):
         return bool(self.counters.behind or self.counters.revisions)
 
     @property
+    def first_kept_row(self) -> int:
+        """The cqseq before which retention has removed an archive's rows. They must be committed."""
+        if self.removed_before is None:
+            return 1
+        first = self._services.storage.first_row(self.stream.stored_name) or self.fed.rows + 1
+        return self._first_gap[0] if first == self._first_gap[1] else first
+
+    @property
     def behind_cqseqs(self) -> Int64s:
         return instants(self.latest.stragglers[0][CQSEQ.name]) if self.latest and self.latest.behind else NONE
 
@@ -132,6 +142,7 @@ class StreamNode(Source):
     def progress(self) -> Progress:
         self.counters.waiting = self.clock.waiting_count
         own = {"clock": dict(vars(self.clock.state)), "counters": dict(vars(self.counters)), "lasts": self.lasts}
+        own["first_gap"] = self._first_gap
         return (
             super().progress()
             | own
@@ -234,8 +245,26 @@ class StreamNode(Source):
             shared.trim()
 
     def note_missed(self, query: str, cqseqs: Int64s | None) -> None:
-        if cqseqs is not None:
+        if self.latest and (correction := self.latest.revision):
+            own = instants(correction.removed[CQSEQ.name]) if cqseqs is None else cqseqs
+            self.misses.note(query, own, np.full(len(own), self.misses.tag_of(None)))
+        elif cqseqs is not None:
             self.misses.note(query, *self._tags_of(cqseqs))
+
+    def note_corrected(self, correction: Revision) -> None:
+        """The writer has been given this change to its archive. It must run before the next mark, with no new rows."""
+        self._correction = correction
+        self.counters.revisions += 1
+        for backlog in self.backlogs.values():
+            backlog.forget_recent()
+
+    @contextmanager
+    def leaving_gaps(self) -> Iterator[None]:
+        """For the deleting of released rows by a user, which must not be taken for the work of retention."""
+        table, kept = self.stream.stored_name, self.first_kept_row
+        yield
+        [first] = self._writer.query(table, f"SELECT min(cqseq) FROM {identifier(table)}").column(0).to_pylist()
+        self._first_gap = [kept, first or self.fed.rows + 1]
 
     def again(self, after: Offset, last: int, clock: int | None, columns: list[str] | None = None) -> Release:
         wanted = [each for each in (*self.stream.columns, CQSEQ) if columns is None or each.name in columns]
@@ -281,6 +310,9 @@ class StreamNode(Source):
         else:
             self.log = log_name(self.node) if self.node and progress.get("lasts") else None
         self.past = StreamPast(self.stream.as_queried, self.log, self._writer, progress)
+        self._correction: Revision | None = None
+        self._first_gap: list[int] = progress.get("first_gap", [1, 1])
+        """The rows from the one cqseq up to the other were deleted by a user."""
         self._late_rows: list[tuple[LateTable, pa.Table]] = []
         self.heard_input(wall_clock())
 
@@ -328,7 +360,8 @@ class StreamNode(Source):
 
     def _revised(self, release: Release) -> Release:
         """Add the revision that is due, if any is."""
-        return release
+        correction, self._correction = self._correction, None
+        return replace(release, revision=correction) if correction else release
 
     def _wanted_from(self) -> int | None:
         places = (each.needs_rows_from(self) for each in self.rereaders)

@@ -141,6 +141,9 @@ class Storage:
         sql = f"SELECT {identifiers(schema.names)} FROM {identifier(table)} {clauses}"
         return conform(self._database.query(sql), schema)
 
+    def query(self, sql: str, inputs: dict[str, pa.Table]) -> pa.Table:
+        return self._database.query(sql, inputs)
+
     def reusable_bytes(self) -> int:
         """The file never shrinks, but it uses again the blocks of rows that were deleted."""
         own = f"database_name = {literal(self.folder.database.stem)}"

@@ -48,12 +48,12 @@ def start_after(plan: QueryPlan, oid: int) -> int | None:
     return max((window.start_after for window in windows if window.start_after is not None), default=None)
 
 
-def check_rows_are_kept(plan: QueryPlan, stream_node: StreamNode, storage: Storage) -> None:
+def check_rows_are_kept(plan: QueryPlan, stream_node: StreamNode) -> None:
     """A reader that resumes must not miss rows without knowing. START AFTER 0 asks for whatever there is."""
     if not (after := start_after(plan, stream_node.stream.oid)):
         return
     check_has_row(stream_node, after)
-    if after + 1 < (first := first_kept_row(stream_node, storage)):
+    if after + 1 < (first := stream_node.first_kept_row):
         message = f'retention has removed rows {after + 1} to {first - 1} of stream "{stream_node.stream.name}"'
         raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, message, hint=f"START AFTER {first - 1} reads all the rest.")
 
@@ -63,12 +63,6 @@ def check_has_row(stream_node: StreamNode, cqseq: int) -> None:
         message = f'stream "{stream_node.stream.name}" has no row {cqseq}: its last cqseq is {stream_node.fed.rows}'
         hint = "TRUNCATE, a restore or a crash may have taken its numbers back. START AFTER 0 reads all that it has."
         raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, message, hint=hint)
-
-
-def first_kept_row(stream_node: StreamNode, storage: Storage) -> int:
-    if stream_node.removed_before is None:
-        return 1
-    return storage.first_row(stream_node.stream.stored_name) or stream_node.fed.rows + 1
 
 
 def first_row_since(stream_node: StreamNode, time: int, storage: Storage) -> int | None:
@@ -111,13 +105,13 @@ def first_offset(
     skips_older = stream_node.is_disordered and rows == goal.rows
     if since is not None and (first := first_row_since(stream_node, since, storage)):
         rows = min(rows, first - 1)
-    return Offset(max(rows, first_kept_row(stream_node, storage) - 1), since if skips_older else None)
+    return Offset(max(rows, stream_node.first_kept_row - 1), since if skips_older else None)
 
 
-def is_removed(stream_node: StreamNode, since: int | None, storage: Storage) -> bool:
+def is_removed(stream_node: StreamNode, since: int | None) -> bool:
     """Has retention taken any row from this time on?"""
     cut = stream_node.removed_before
-    return since is not None and cut is not None and since < cut and first_kept_row(stream_node, storage) > 1
+    return since is not None and cut is not None and since < cut and stream_node.first_kept_row > 1
 
 
 def is_ahead(table: TableSink, position: Position) -> bool:

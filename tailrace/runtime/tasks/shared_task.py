@@ -20,7 +20,6 @@ from tailrace.runtime.nodes.sources import Offset, Sink, Source
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey
-from tailrace.runtime.tasks import history
 from tailrace.runtime.tasks.lag import Lag, read_slice
 from tailrace.runtime.tasks.task import Task
 from tailrace.runtime.tasks.touches import Touch, touch_at, touches_of
@@ -287,7 +286,7 @@ class SharedTask(Task):
             tick, origin = self._latest_tick(window.advance, resumes), stream.clock.state.origin
             if origin is not None and tick > origin and (query.plan.start_at is None or tick >= query.plan.start_at):
                 yield from query.tick_again(tick)
-        elif fed.rows >= history.first_kept_row(stream, self._services.storage):
+        elif fed.rows >= stream.first_kept_row:
             yield from query.tick_on_rows(stream.again(Offset(fed.rows - 1, None), fed.rows, fed.clock).rows)
 
     def _can_skip_history(self, fed: list[Offset], since: int | None) -> bool:

@@ -187,7 +187,7 @@ class Task:
             elif isinstance(source, StreamNode) and self._reads_archive(index) and goals[index].clock is not None:
                 since = self._needed_since(source, resumes)
                 fed[index] = history.first_offset(query, index, source, since, goals[index], storage)
-                if history.is_removed(source, since, storage):
+                if history.is_removed(source, since):
                     lacking.append(source)
         if self._reads_by_time and any(each.is_disordered and each.stream.archived for each in self.stream_nodes):
             query.position.by_time = [goal.rows * self._reads_archive(i) for i, goal in enumerate(goals)]

@@ -27,7 +27,7 @@ from tailrace.server.clients.portals import Portal, Portals, Statements
 from tailrace.server.clients.results import Listens, Result, copy_out, send_rows
 from tailrace.server.clients.settings import Changes
 from tailrace.server.database import Database
-from tailrace.server.statements import ddl, reads, writes
+from tailrace.server.statements import corrections, ddl, reads, writes
 from tailrace.server.statements.backup import send_backup
 from tailrace.server.statements.transaction import Transaction
 from tailrace.sql.bound.scope import Context, SessionFacts
@@ -36,7 +36,7 @@ from tailrace.sql.statements import commands, planner
 from tailrace.sql.statements.generic import GenericPlan, Reusable, plan_generic
 
 T = TypeVar("T")
-_CHANGES = commands.Write | ddl.Command | writes.Command
+_CHANGES = commands.Write | commands.Correct | ddl.Command | writes.Command
 _PLAN_COLUMN = Column("QUERY PLAN", TEXT)
 _SETTING_COLUMNS = tuple(Column(name, TEXT) for name in ("name", "setting", "description"))
 
@@ -122,7 +122,7 @@ class Session:
     def columns(self, command: commands.Command | None) -> tuple[Column, ...] | None:
         """Return the columns of the rows that a command returns, if it returns any."""
         match command:
-            case commands.Read() | QueryPlan() | SubscriptionPlan() | commands.Write():
+            case commands.Read() | QueryPlan() | SubscriptionPlan() | commands.Write() | commands.Correct():
                 return command.columns
             case syntax.Fetch(move=False):
                 return self.columns(self.portals[command.name].command)
@@ -205,6 +205,9 @@ class Session:
                 channel, count = await transaction.change(command)
                 portal.result = Result(channel, command.columns, continuous=False) if command.columns else None
                 return command.tag.format(count)
+            case commands.Correct():
+                tag, portal.result = await corrections.run(command, transaction)
+                return tag
             case commands.Explain() | syntax.ExplainAnalyze():
                 portal.result = self._text_result(command, await reads.explained(command, self.portals, transaction))
                 return "EXPLAIN"

@@ -188,15 +188,19 @@ def _copy_error(target: FeedTarget, refusal: Refusal) -> SqlError:
     return SqlError(refusal.state, message, hint=hint)
 
 
+def warn_of_misses(client: Client, tally: Tally, what: str) -> None:
+    if tally.missed:
+        names = ", ".join(f'"{name}"' for name in sorted(tally.missed_by))
+        hint = "REFRESH builds an active table or a materialized view anew from the archive."
+        client.notify(warning(f"{_rows(tally.missed)} {what}, and missed by {names}", hint=hint))
+
+
 def _warn_of_refusals(client: Client, refusals: list[Refusal], tally: Tally, stream: Stream | None = None) -> None:
     if tally.late and stream:
         advice = late_advice(stream, tally.slack_needed, "it" if tally.late == 1 else "them")
         message = f"{_rows(tally.late)} late, and not accepted; {advice}"
         client.notify(warning(message, hint="SELECT * FROM tcq_rejected shows the rows."))
-    if tally.missed:
-        names = ", ".join(f'"{name}"' for name in sorted(tally.missed_by))
-        hint = "REFRESH builds an active table or a materialized view anew from the archive."
-        client.notify(warning(f"{_rows(tally.missed)} behind the clock, and missed by {names}", hint=hint))
+    warn_of_misses(client, tally, "behind the clock")
     if tally.shed:
         client.notify(warning(f"{_rows(tally.shed)} shed, because the stream lags by more than its max_lag"))
     if tally.duplicate:

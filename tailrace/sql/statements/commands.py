@@ -62,6 +62,23 @@ class InsertIntoStream:
 
 
 @dataclass(frozen=True)
+class Correct:
+    """UPDATE or DELETE on an archived stream. `matches` has the old rows with their cqseq, and then the values to set.
+
+    `returning` lacks its FROM, which is to give the changed rows under the `alias`.
+    """
+
+    stream: Stream
+    matches: Read
+    returning: Read | None
+    alias: str
+
+    @property
+    def columns(self) -> tuple[Column, ...] | None:
+        return self.returning.columns if self.returning else None
+
+
+@dataclass(frozen=True)
 class Create:
     definition: Definition
     plan: QueryPlan | ViewPlan | None = None
@@ -154,6 +171,7 @@ Command = (
     Query
     | Write
     | InsertIntoStream
+    | Correct
     | Create
     | Rebuild
     | Several

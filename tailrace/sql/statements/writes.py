@@ -6,7 +6,7 @@ from sqlglot import exp
 from tailrace.catalog.catalog import Catalog
 from tailrace.duck.quoting import assigned, fitted, identifier, identifiers, raising
 from tailrace.model import types
-from tailrace.model.definitions import ActiveTable, Column, Relation, Stream, SystemTable, Table, View
+from tailrace.model.definitions import CQSEQ, ActiveTable, Column, Relation, Stream, SystemTable, Table, View
 from tailrace.model.errors import SqlError, SqlState, denied, not_built
 from tailrace.model.feeds import FeedTarget
 from tailrace.model.permits import Permit
@@ -25,7 +25,7 @@ from tailrace.sql.postgres import casts
 from tailrace.sql.rules.liveness import check_one_time, mark_live, relations_in
 from tailrace.sql.rules.set_order import order_sets
 from tailrace.sql.statements import captures
-from tailrace.sql.statements.commands import InsertIntoStream, Read, Restart, Write
+from tailrace.sql.statements.commands import Correct, InsertIntoStream, Read, Restart, Write
 from tailrace.sql.statements.conflicts import Arbiters
 from tailrace.sql.statements.defaults import timed_default, timed_defaults
 from tailrace.sql.statements.feeds import check_fed, check_left_out, fields_of
@@ -72,7 +72,7 @@ def plan_truncate(statement: syntax.Truncate, catalog: Catalog) -> Write | Resta
     return Write("; ".join(deletes.values()), "TRUNCATE TABLE", tables, captures=captured, truncates=True)
 
 
-def plan_modify(statement: syntax.Modify, context: Context) -> Write | InsertIntoStream:
+def plan_modify(statement: syntax.Modify, context: Context) -> Write | InsertIntoStream | Correct:
     tree = statement.tree.copy()
     table = tree.this.this if isinstance(tree.this, exp.Schema) else tree.this
     if not isinstance(table, exp.Table):
@@ -80,9 +80,9 @@ def plan_modify(statement: syntax.Modify, context: Context) -> Write | InsertInt
     relation = _writable(context.catalog.relation(relation_name(table), trees.position_of(table)))
     conflict = tree.args.get("conflict")
     check_may_feed(relation, context, isinstance(tree, exp.Insert) and not (conflict and conflict.expressions))
-    if isinstance(relation, Stream) and not isinstance(tree, exp.Insert):
+    if isinstance(relation, Stream) and not (relation.archived or isinstance(tree, exp.Insert)):
         message = f'cannot {tree.key} rows of stream "{relation.name}"'
-        raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, hint="A stream is append-only.")
+        raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, hint="A stream with no archive is append-only.")
     change = _Change(tree, table, relation, new_binder(context))
     return change.insert() if isinstance(tree, exp.Insert) else change.update_or_delete()
 
@@ -136,7 +136,7 @@ class _Change:
             sql = arbiters.skipping(target, columns, source)
         return self._write(sql, "INSERT 0 {}", 0 if change else 1, before)
 
-    def update_or_delete(self) -> Write:
+    def update_or_delete(self) -> Write | Correct:
         tree, target = self._tree, printing.to_sql(self._target)
         trees.refuse_clauses(tree, "this", "expressions", "with_", "from_", "using", "where", "returning")
         own = Scope(self._outer, list(self._scope.sources), list(self._scope.fields))
@@ -147,6 +147,9 @@ class _Change:
         if isinstance(tree, exp.Update):
             values = self._assignments(tree.expressions, self._scope)
         where = self._where(tree, self._scope)
+        if isinstance(self._relation, Stream):
+            self._scope = own
+            return self._correct(self._relation, values, sources, where)
         if not values:
             sql = f"DELETE FROM {target}{f' USING {sources}' if bound else ''}{where}"
         elif bound:
@@ -160,6 +163,24 @@ class _Change:
         )
         before = f"SELECT {once}{captures.old_and_new(self._relation, alias, values)} FROM {rows}{where}"
         return self._write(sql, f"{tree.key.upper()} {{}}", 0 if values else -1, before if values else None)
+
+    def _correct(self, stream: Stream, values: dict[str, str], sources: str, where: str) -> Correct:
+        if sources and captures.hides_rowid(stream):
+            raise not_built('FROM or USING in a change to a stream that has a column "rowid"')
+        alias, old = identifier(self._target.alias), (*stream.columns, CQSEQ)
+        changed = tuple(column for column in stream.columns if identifier(column.name) in values)
+        if any(column.name == stream.time_column for column in changed):
+            raise stream.fixed_time_error()
+        selected = [f"{alias}.{identifier(column.name)}" for column in old]
+        selected += [assigned(values[identifier(column.name)], column) for column in changed]
+        # The names of the old and new values must differ.
+        named = ", ".join(f"{value} AS {identifier(f'#{number}')}" for number, value in enumerate(selected))
+        once, rows = f"DISTINCT ON ({alias}.rowid) " * bool(sources), printing.to_sql(self._target)
+        sql = f"{self._with}SELECT {once}{named} FROM {', '.join(filter(None, (rows, sources)))}{where}"
+        columns, projections = self._returning()
+        reads, returned = (stream, *self._relations_read()), ", ".join(map(printing.to_sql, projections))
+        returning = Read(f"{self._with}SELECT {returned}", columns, reads) if columns else None
+        return Correct(stream, Read(sql, (*old, *changed), reads), returning, self._target.alias)
 
     def _update_once(self, values: dict[str, str], matches: str) -> str:
         """For UPDATE ... FROM. DuckDB would count and return a row once for each of its `matches`."""
@@ -270,20 +291,11 @@ class _Change:
 
     def _write(self, sql: str, tag: str, sign: int, before: str | None) -> Write:
         """`sign` is 1 if it only inserts, -1 if it only deletes, and otherwise 0."""
-        columns, returned, captured = None, list[str](), list[Capture]()
-        if returning := self._tree.args.get("returning"):
-            projections, outputs = self._binder.projections(returning.expressions, self._scope)
-            self._bound += (projections := [self._timed(each) for each in projections])
-            found = printing.types_of([projection.this for projection in projections])
-            columns = tuple(
-                Column(o.name, kinds.visible_type(p.this, t) or types.from_duck(t))
-                for o, p, t in zip(outputs, projections, found, strict=True)
-            )
-            for column in (column for projection in projections for column in projection.find_all(exp.Column)):
-                # DuckDB knows no alias in RETURNING.
-                column.set("table", None)
-            returned = list(map(printing.to_sql, projections))
-            self._binder.may_read(self._relation)
+        columns, projections = self._returning()
+        for column in (column for projection in projections for column in projection.find_all(exp.Column)):
+            # DuckDB knows no alias in RETURNING.
+            column.set("table", None)
+        returned, captured = list(map(printing.to_sql, projections)), list[Capture]()
         if sign:
             captured = [captures.plain(self._relation, self._with + sql, returned, sign)]
         elif before and not captures.hides_rowid(self._relation):
@@ -294,6 +306,19 @@ class _Change:
         defaults_change = (is_insert or " = DEFAULT" in sql) and has_changing_defaults(self._relation)
         is_repeatable = not (defaults_change or any(map(trees.has_volatile, self._bound)))
         return Write(sql, tag, targets, self._relations_read(), columns, only_inserts, is_repeatable, tuple(captured))
+
+    def _returning(self) -> tuple[tuple[Column, ...] | None, list[exp.Expr]]:
+        if not (returning := self._tree.args.get("returning")):
+            return None, []
+        projections, outputs = self._binder.projections(returning.expressions, self._scope)
+        self._bound += (projections := [self._timed(each) for each in projections])
+        found = printing.types_of([projection.this for projection in projections])
+        columns = tuple(
+            Column(o.name, kinds.visible_type(p.this, t) or types.from_duck(t))
+            for o, p, t in zip(outputs, projections, found, strict=True)
+        )
+        self._binder.may_read(self._relation)
+        return columns, projections
 
     def _expression(self, node: exp.Expr, scope: Scope) -> exp.Expr:
         return self._timed(self._binder.expression(node, scope))
