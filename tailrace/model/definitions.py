@@ -182,7 +182,7 @@ class Stream(Relation):
         oldest = clocks - self.effective_lateness
         if self.retention is None or self.derivation:
             return oldest
-        return np.maximum(oldest, np.minimum(clocks, wall) - self.retention)
+        return np.asarray(np.maximum(oldest, np.minimum(clocks, wall) - self.retention))
 
     @property
     def as_queried(self) -> "Stream":

@@ -148,6 +148,7 @@ def _go_back(task: Task, began: dict[int, Offset], forced: bool) -> None:
     """A query with START has gone back already. One that was made before a stream had a clock began at its origin."""
     plan, position = task.query.plan, task.query.position
     position.skips_past = forced
+    position.is_open |= not plan.has_start and all(each.clock is None for each in began.values()) and bool(began)
     for index, stream in enumerate(task.stream_nodes):
         has_start = plan.start_at is not None or history.start_after(plan, stream.stream.oid) is not None
         if (offset := began.get(stream.stream.oid)) and (forced or not has_start):

@@ -118,7 +118,7 @@ class Trace(Stateful, Generic[Rows]):
 
     def replace(self, low: int, high: int, run: Run[Rows]) -> None:
         """Put these in place of the entries whose key is in [low, high)."""
-        parts = [*self._within(-FOREVER, low), run, *self._within(high, FOREVER)]
+        parts: list[Run[Rows]] = [*self._within(-FOREVER, low), run, *self._within(high, FOREVER)]
         self.runs = []
         for part in parts:
             self.add(part.keys, part.rows)

@@ -130,7 +130,11 @@ class World:
             self.sql.execute(f"ADVANCE STREAM {self.schema}.{name} TO '{START + timedelta(seconds=seconds)}'")
 
     def results(self):
-        return {query: sorted(text_rows(self.sql.execute(f"SELECT * FROM {name}"))) for name, query in self.stored}
+        return {query: as_bag(self.sql.execute(f"SELECT * FROM {name}")) for name, query in self.stored}
+
+
+def as_bag(cursor):
+    return sorted(map(str, text_rows(cursor)))
 
 
 def assert_same(found, expected):
@@ -195,7 +199,7 @@ def test_a_cursor_gets_the_same_ticks_however_the_rows_are_batched(seed, server)
             world.send(batch)
         world.advance(max(row[3] for row in feed) + 100)
         fetched = (world.sql.execute(f"FETCH ALL FROM c{n} WITH (TIMEOUT '0 s')") for n in range(len(queries)))
-        found.append({query: sorted(text_rows(rows)) for query, rows in zip(queries, fetched, strict=True)})
+        found.append({query: as_bag(rows) for query, rows in zip(queries, fetched, strict=True)})
         world.sql.close()
     assert_same(*found)
 

@@ -77,11 +77,13 @@ class Release:
     def last_cqseq(self) -> int:
         return int(self.rows[CQSEQ.name][-1].as_py()) if self.rows.num_rows else 0
 
-    @cached_property
+    @property
     def in_time(self) -> "Release":
         """The same without the rows that are behind."""
-        if not self.behind:
-            return self
+        return self._without_behind if self.behind else self
+
+    @cached_property
+    def _without_behind(self) -> "Release":
         kept = np.ones(len(self.places), bool)
         kept[self.behind.at] = False
         rows = self.rows.filter(pa.array(kept))

@@ -185,6 +185,13 @@ class Query(Stateful):
         """Can `push` be given a stream's rows that are behind? It then counts each at once, or notes it in `misses`."""
         return False
 
+    def note_read_by_time(self, lasts: list[int]) -> None:
+        """It has been given each stream's rows up to these in stream order."""
+        position = self._position
+        position.by_time = lasts
+        if not self.waiting_rows:
+            position.seen = [max(pair) for pair in zip(position.seen, lasts, strict=True)]
+
     def take_as_emitted(self, latest_tick: Outputs) -> None:
         """An earlier query has emitted the latest tick's relation, so only what differs from that is news."""
         if self.changes:

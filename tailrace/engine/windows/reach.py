@@ -20,7 +20,7 @@ def last_affected(plan: QueryPlan, places: Int64s) -> Int64s:
     windows = {(each.window.advance, each.window.zone, each.window.start_at) for each in plan.inputs}
     # Another window's tick sees this one's latest, and ISTREAM compares the next tick with it.
     more = (len(windows) > 1) + (plan.output.emit is not Emit.RSTREAM or plan.output.replaces)
-    return np.minimum(ends + more * _longest_advance(plan), FOREVER)
+    return np.asarray(np.minimum(ends + more * _longest_advance(plan), FOREVER))
 
 
 def first_needed(plan: QueryPlan, place: int) -> int:

@@ -49,7 +49,7 @@ def removal(source: Source, needed: list[Offset]) -> str | None:
         needed = needed + [backlog.delivered for backlog in source.backlogs.values()]
         before = min([before, *(EARLIEST if fed.clock is None else fed.clock for fed in needed)])
         source.removed_before = max(before, source.removed_before or EARLIEST)
-        source.past.note_removed(source.removed_before)
+        source.past.note_removed(source.removed_before, source.clock.state.origin)
         condition = compare_time(source.stream, "<", before)
         if needed and source.is_disordered:
             # But for a row that was behind.

@@ -37,7 +37,7 @@ class TaskGroups:
         if release := stream.latest:
             for batch in batches:
                 batch.tick(release)
-            if release.behind or release.revision:
+            if release.behind or release.revision or stream.starts_earlier:
                 unfilled = {each: self._change_past(each, stream, release) for each in stream.shared_states.values()}
                 for batch in batches:
                     shared = stream.shared_states.get(spec) if (spec := batch.cohort.plan.shared.state) else None

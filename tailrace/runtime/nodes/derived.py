@@ -54,7 +54,10 @@ class DerivedNode(StreamNode):
         return NO_RANGES if self.is_revised else ticks
 
     def withdraw(self, ticks: Ranges, order_shift: int, causes: Causes) -> None:
-        self._withdrawn |= Ranges(ticks.lows - self._before_tick, ticks.highs - self._before_tick)
+        times = Ranges(ticks.lows - self._before_tick, ticks.highs - self._before_tick)
+        if times & self._withdrawn:
+            self._restated = [self._outside(rows, times) for rows in self._restated]
+        self._withdrawn |= times
         self._causes += causes
 
     def restate(self, emitted: Emitted) -> None:
@@ -84,7 +87,7 @@ class DerivedNode(StreamNode):
         lost = times.within(high=past.kept_from + lag - 1) if is_kept else NO_RANGES
         added = pa.concat_tables(restated) if restated else arrow_schema(self.stream.columns).empty_table()
         if lost:
-            added = added.filter(pa.array(~lost.holds(instants(added[self.stream.time_column]))))
+            added = self._outside(added, lost)
         removed = past.withdraw(kept) if (kept := times - lost) else None
         added = added.append_column(CQSEQ.name, self.clock.take_numbers(len(added)))
         removed = added.slice(0, 0) if removed is None else removed
@@ -93,3 +96,6 @@ class DerivedNode(StreamNode):
         places = distinct(np.append(places_of(removed, self.stream), places_of(added, self.stream)))
         lost_places = distinct(np.append(lost.lows, lost.highs)) - lag if lost else NONE
         return replace(release, revision=Revision(removed, added, places, lost_places))
+
+    def _outside(self, rows: pa.Table, times: Ranges) -> pa.Table:
+        return rows.filter(pa.array(~times.holds(instants(rows[self.stream.time_column]))))

@@ -35,6 +35,10 @@ def wall_clock() -> int:
     return time.time_ns() // 1000
 
 
+def too_slow(row: int) -> SqlError:
+    return SqlError(SqlState.LIMIT_EXCEEDED, f"the reader is too slow: retention has removed row {row}")
+
+
 class Services:
     """What the whole plan uses. `private` is an in-memory database, for all that reads no table."""
 
@@ -176,5 +180,5 @@ class Source(Sink):
         if after >= last or (table := self.log) is None:
             return schema.empty_table()
         if len(rows := self._services.stored_rows(table, schema, after, last)) < last - after and not has_gaps:
-            raise SqlError(SqlState.LIMIT_EXCEEDED, f"the reader is too slow: retention has removed row {after + 1}")
+            raise too_slow(after + 1)
         return rows

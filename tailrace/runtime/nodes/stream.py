@@ -24,7 +24,7 @@ from tailrace.runtime.nodes.backlog import Backlog
 from tailrace.runtime.nodes.intake import Outcome
 from tailrace.runtime.nodes.misses import Misses
 from tailrace.runtime.nodes.shared_state import SharedWindowState
-from tailrace.runtime.nodes.sources import Offset, Services, Source, wall_clock
+from tailrace.runtime.nodes.sources import Offset, Services, Source, too_slow, wall_clock
 from tailrace.runtime.nodes.stream_past import StreamPast
 from tailrace.runtime.storage.database import BEHIND, PRODUCERS, Progress, compare_time, log_name, one_of
 from tailrace.runtime.storage.snapshots import Snapshot
@@ -78,6 +78,8 @@ class StreamNode(Source):
         self.next_tick: Callable[[Int64s, Int64s], int] | None = None
         """Given the places and the clocks of rows that are behind: the tick before which its readers must have them."""
         self.misses = Misses()
+        self.starts_earlier = False
+        """`latest` has an earlier origin than the release before it."""
         self._writer = services.writer
         self._idle_offset: int | None = None
         self._start_from(progress, led)
@@ -215,6 +217,8 @@ class StreamNode(Source):
         self._producers.changed.clear()
         self._store_late_rows()
         if release is not None:
+            self.starts_earlier = self._origin is not None and release.origin != self._origin
+            self._origin = release.origin
             self.past.is_wanted = self._wanted_from() is not None
             self._store(release)
             for backlog in self.backlogs.values():
@@ -226,10 +230,10 @@ class StreamNode(Source):
     def rest(self) -> None:
         if self.latest:
             self.latest.memo.clear()
-            self.latest.in_time.memo.clear()
             if not self.stream.archived:
                 self.past.keep_from(self._wanted_from(), self.latest.clock, self.fed.rows)
         super().rest()
+        self.starts_earlier = False
         for shared in self.shared_states.values():
             shared.trim()
 
@@ -239,8 +243,9 @@ class StreamNode(Source):
 
     def again(self, after: Offset, last: int, clock: int | None, columns: list[str] | None = None) -> Release:
         wanted = [each for each in (*self.stream.columns, CQSEQ) if columns is None or each.name in columns]
-        is_whole = self.removed_before is None or after.clock is None or after.clock >= self.removed_before
-        rows = self._logged_rows(arrow_schema(wanted), after.rows, last, self.is_disordered and is_whole)
+        if self.is_disordered and after.rows < last:
+            self.check_is_kept(after)
+        rows = self._logged_rows(arrow_schema(wanted), after.rows, last, has_gaps=self.is_disordered)
         due, tags = instants(rows[self.stream.time_column]), None
         if self.is_disordered:
             rows, due = self._as_released(rows, after)
@@ -250,6 +255,12 @@ class StreamNode(Source):
                 (due - self.stream.stamped_at_end).max(initial=-FOREVER if after.clock is None else after.clock)
             )
         return replace(released(rows, self.stream, due, tags, clock), origin=self.clock.state.origin, replayed=True)
+
+    def check_is_kept(self, after: Offset) -> None:
+        """Where cqseqs have gaps, only a reader's clock tells that retention has passed it."""
+        is_past = self.stream.archived and after.clock is not None and not self.past.has_rows_from(after.clock)
+        if is_past and after.rows + 1 < (self._services.storage.first_row(self.stream.stored_name) or FOREVER):
+            raise too_slow(after.rows + 1)
 
     def capture(self) -> Snapshot:
         """Return what only a clean stop saves of a stream that has no log."""
@@ -281,6 +292,7 @@ class StreamNode(Source):
         else:
             self.log = log_name(self.node) if self.node and progress.get("lasts") else None
         self.past = StreamPast(self.stream.as_queried, self.log, self._writer, progress)
+        self._origin = self.clock.state.origin
         self._late_rows: list[tuple[LateTable, pa.Table]] = []
         self.heard_input(wall_clock())
 

@@ -37,7 +37,7 @@ class StreamPast:
         if table and "past" in progress:
             self.kept_from, self.trimmed_at = progress["past"]
         elif stream.archived:
-            self.note_removed(progress.get("removed_before"))
+            self.note_removed(progress.get("removed_before"), progress.get("clock", {}).get("origin"))
         elif released := progress.get("clock", {}).get("released"):
             self.kept_from, self.trimmed_at = progress["clock"]["clock"] + 1, released
 
@@ -52,9 +52,9 @@ class StreamPast:
         """For a reader that sees only the rows `after` some cqseq."""
         return place >= self.kept_from or after >= self.trimmed_at
 
-    def note_removed(self, before: int | None) -> None:
-        """Retention has taken an archive's rows before this time."""
-        if before is not None:
+    def note_removed(self, before: int | None, origin: int | None) -> None:
+        """Retention has taken an archive's rows before this time, if it had any so early."""
+        if before is not None and origin is not None and origin < before:
             self.kept_from, self.trimmed_at = before, FOREVER
 
     def alter(self, stream: Stream, rows: pa.Table) -> None:

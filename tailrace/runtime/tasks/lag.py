@@ -83,6 +83,7 @@ def read_slice(
         has_rows = source.log is not None and (is_live or isinstance(source, TableSink))
         if by_time and is_live and isinstance(source, StreamNode) and source.stream.archived and source.is_disordered:
             if clock == min(clocks.values()) or goal.rows - after.rows <= most:
+                source.check_is_kept(after)
                 release, rows = source.past.slice_after(after.rows, clock, most, goal.rows, columns)
                 fed[index] = goal if rows == goal.rows else Offset(rows, release.clock)
                 news[index] = replace(release, clock=fed[index].clock or 0, origin=source.clock.state.origin)

@@ -1,7 +1,6 @@
 """What a change to its streams' past does to a query with windows of its own: which ticks, and which rows it misses."""
 
 from bisect import bisect_left
-from dataclasses import replace
 
 import numpy as np
 
@@ -28,36 +27,34 @@ class Revising:
 
     def run(self, touches: list[Touch], old_start: int | None) -> MergedQuery | None:
         """Return any query that is to take the live one's place. It has gained the ticks up to `old_start`."""
-        live, task = self._live, self._task
-        oldest = self._rewinder.oldest_clock(live)
+        oldest = self._rewinder.oldest_clock(self._live)
         if not self._restates:
             for touch in touches if not self._plan.output.replaces else ():
-                task.miss(touch[self._is_too_late(touch)])
+                self._task.miss(touch[self._is_too_late(touch)])
             touches = [each if each.is_range else each[self._last_affected(each) >= oldest] for each in touches]
-        touches = [own for each in touches if len(own := self._replayable(each))]
-        if not touches:
+        touches = [kept for each in touches if len(kept := self._replayable(each))]
+        if not (ticks := self._touched_ticks(touches, old_start)):
             return None
-        places = np.concatenate([each.places for each in touches])
-        ends = np.concatenate([self._last_affected(each) for each in touches])
-        ticks = Ranges.of(places + 1, places + self._gap + 1 if self._gap else ends)
-        for touch in (each for each in touches if each.is_range):
-            ticks |= Ranges.of([touch.places.min() + 1], [FOREVER])
+        # Ticks whose windows overlap share a replay.
+        reach_back = 16 * self._gap if self._gap else ticks.low - reach.first_needed(self._plan, ticks.low)
+        for low, high in Ranges.of(ticks.lows, ticks.highs, reach_back):
+            later = [own for each in touches if len(own := each[each.places + 1 >= low])]
+            revised = self._replay(later, ticks.within(low), FOREVER if high >= oldest else high)
+            if revised or high >= oldest:
+                return revised
+        return None
+
+    def _touched_ticks(self, touches: list[Touch], old_start: int | None) -> Ranges:
+        """Of a session, these are the ends that may be gone. The replay shows which others have changed."""
+        ticks = NO_RANGES
+        for touch in touches:
+            ends = touch.places + self._gap + 1 if self._gap else self._last_affected(touch)
+            ticks |= Ranges.of(touch.places + 1, np.full(len(touch), FOREVER) if touch.is_range else ends)
         if old_start is not None and not self._gap:
-            # ISTREAM's first tick has a tick before it now.
-            ticks |= Ranges.of(
-                [(self._position.start or 0) + 1], reach.last_affected(self._plan, np.array([old_start]))
-            )
-        far = int(places.min()) - reach.first_needed(self._plan, int(places.min()))
-        stretches, revised = Ranges.of(ticks.lows, ticks.highs, min(far, 64 * self._gap) if self._gap else far), None
-        if stretches.high >= oldest or not self._plan.revises:
-            first = next((low for low, high in stretches if high >= oldest), stretches.low)
-            stretches = stretches.within(high=first - 1) | Ranges.of([first], [FOREVER])
-        for low, high in stretches:
-            own = [each[(low <= each.places + 1) & (each.places < high)] for each in touches]
-            revised = self._replay([each for each in own if len(each)], ticks.within(low, high), high) or revised
-            if revised:
-                break
-        return revised
+            # The tick that was its first may now be compared with one before it.
+            ends = reach.last_affected(self._plan, np.array([old_start]))
+            ticks |= Ranges.of([(self._position.start or 0) + 1], ends)
+        return ticks
 
     def _last_affected(self, touch: Touch) -> Int64s:
         if not self._plan.revises:
@@ -74,7 +71,7 @@ class Revising:
         after, up_to = np.maximum(touch.places, start), np.minimum(self._last_affected(touch), touch.met)
         up_to = np.minimum(up_to, self._position.clock)
         windows = [each.window for each in self._plan.inputs if isinstance(each.window.advance, Span)]
-        return np.logical_or.reduce([reach.has_tick(each, after, up_to) for each in windows] or [after < up_to])
+        return np.asarray(np.any([reach.has_tick(each, after, up_to) for each in windows] or [after < up_to], axis=0))
 
     def _since(self, place: int) -> int:
         if self._plan.output.replaces and not self._gap:
@@ -90,7 +87,7 @@ class Revising:
             return self._rewinder.can_replay(self._live, touch.stream, int(place), self._since(int(place)))
 
         places = distinct(touch.places)
-        first = np.append(places, FOREVER)[bisect_left(places, True, key=can_replay)]  # type: ignore[call-overload]
+        first = np.append(places, FOREVER)[bisect_left(places, True, key=can_replay)]
         self._miss(touch[touch.places < first])
         return touch[touch.places >= first]
 
@@ -112,7 +109,10 @@ class Revising:
         # ISTREAM and its like must hear the ticks before, since they compare each with the last.
         is_silent = plan.output.replaces or not plan.revises
         heard_after = self._position.clock if is_silent else low if plan.output.emit is Emit.RSTREAM else EARLIEST
-        if (replay := self._rewinder.replay(live, lows, self._since(low), until, heard_after)) is None:
+        replay = self._rewinder.replay(live, lows, self._since(low), until, heard_after)
+        if not (replay and replay.has_caught_up):
+            touches, ticks = [each[each.places < until] for each in touches], ticks.within(high=until)
+        if replay is None:
             for touch in touches:
                 self._miss(touch)
             return None
@@ -122,23 +122,21 @@ class Revising:
             replay.query.close()
             return None
         query = replay.query.as_new() if is_silent else replay.query
-        vars(query.position).update(vars(replace(self._position)))
         if is_silent:
             self._tick_again(query)
         elif live.changes and query.changes and not self._restates:
             query.changes.previous = live.changes.previous
+        vars(query.position).update(vars(self._position))
         query.misses.clear()
         return query
 
     def _tick_again(self, query: MergedQuery) -> None:
-        position = query.position
-        before = position.rows_made, position.last_good_tick
+        position = self._position
         if not self._plan.output.replaces:
             query.take_as_emitted(query.latest_again() if position.last_good_tick is not None else iter(()))
         elif all(each.archived for each in self._plan.streams) or query.latest_end > (position.start or 0) - 1:
             for result in query.latest_again():
                 self._task.restate(result)
-        position.rows_made, position.last_good_tick = before
 
     def _restate(self, replay: Replay, touches: list[Touch], ticks: Ranges) -> None:
         task, position, output = self._task, self._position, self._plan.output

@@ -12,6 +12,7 @@ from tailrace.engine.relational.merged_query import MergedQuery
 from tailrace.engine.relational.merged_windows import MergedWindows
 from tailrace.engine.streams.release import Release
 from tailrace.engine.ticks.query import Outputs, Position
+from tailrace.engine.windows.reach import first_needed
 from tailrace.model.errors import SqlError
 from tailrace.model.times import FOREVER
 from tailrace.runtime.nodes.holder import StateHolder
@@ -68,17 +69,22 @@ class OwnTask(Task, StateHolder):
         for index, (stream, release) in enumerate(zip(self.stream_nodes, news, strict=False)):
             if release is None or not (release.behind or release.revision):
                 continue
-            is_taken = not self.query.plan.revises and self.query.takes_behind(index)
+            news[index] = self._as_taken(index, release)
             for touch in touches_of(stream, release):
                 if touch.is_revision:
                     # Recovery would not find the rows that were withdrawn.
                     self.forget_snapshot()
                 if self._can_rewind and not touch.is_lost and (touch.is_revision or self.query.plan.revises):
                     self._touches.append(touch)
-                elif touch.is_revision or not is_taken:
+                elif touch.is_lost:
+                    self.miss(touch[touch.places >= first_needed(self.query.plan, self.query.position.start or 0)])
+                elif touch.is_revision or news[index] is not release:
                     self.miss(touch)
-            news[index] = release if is_taken else release.in_time
         return news
+
+    def _as_taken(self, index: int, release: Release) -> Release:
+        is_taken = release.behind and not self.query.plan.revises and self.query.takes_behind(index)
+        return release if is_taken else release.in_time
 
     def use_windows(self, windows: MergedWindows, is_shared: bool) -> None:
         """They must stand where its own do, and have all of its rows."""
@@ -103,10 +109,7 @@ class OwnTask(Task, StateHolder):
         try:
             while fed != self.fed:
                 news = read_slice(self.sources, [query], fed, self.fed)
-                takes = [not query.plan.revises and query.takes_behind(index) for index in range(len(news))]
-                self._push(
-                    [each if own or each is None else each.in_time for each, own in zip(news, takes, strict=True)]
-                )
+                self._push([each and self._as_taken(index, each) for index, each in enumerate(news)])
                 if query.has_begun or self._find_start(news):
                     for _ in query.step(self.sink.every_tick):
                         pass
@@ -146,7 +149,7 @@ class OwnTask(Task, StateHolder):
             self._touches.clear()
         elif isinstance(query, MergedQuery):
             touches, self._touches[:] = list(self._touches), []
-            if touches:
+            if touches or (query.plan.revises and any(each.starts_earlier for each in self.stream_nodes)):
                 self._revise(query, touches)
             if (
                 query.has_begun
@@ -167,7 +170,7 @@ class OwnTask(Task, StateHolder):
             if not self.ticks_with_others:
                 query.close()
             self.query, self.ticks_with_others = revised, False
-            revised.position.by_time = [each.fed.rows for each in self.stream_nodes]
+            revised.note_read_by_time([each.fed.rows for each in self.stream_nodes])
             # Recovery repeats the rows after a snapshot, but not this step.
             self.forget_snapshot()
 
@@ -185,7 +188,7 @@ class OwnTask(Task, StateHolder):
                 self.query.push(index, replace(release, clock=min(release.clock, clock or 0)))
             if position.is_open:
                 position.starts[index] = stream.clock.state.origin
-        position.by_time = [each.fed.rows for each in self.stream_nodes]
+        self.query.note_read_by_time([each.fed.rows for each in self.stream_nodes])
         self.forget_snapshot()
 
     def _end_lag(self, lag: Lag) -> None:

@@ -11,6 +11,7 @@ the windows before the clock, the replay ends there, and the first query goes on
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -102,12 +103,12 @@ class Rewinder:
             return {}, {}
         point = self._points[0]
         tables = {_POINT + name: table for name, table in point.tables.items()}
-        return tables, {_POINT: [point.clock, point.edges, point.lasts]}
+        return tables, {_POINT: {"clock": point.clock, "edges": point.edges, "lasts": point.lasts}}
 
-    def restore(self, tables: dict[str, pa.Table], facts: dict[str, list[object]]) -> None:
+    def restore(self, tables: dict[str, pa.Table], facts: dict[str, Any]) -> None:
         if _POINT in facts:
             own = {name.removeprefix(_POINT): table for name, table in tables.items() if name.startswith(_POINT)}
-            self._points = [Point(*facts[_POINT], own)]  # type: ignore[arg-type, call-arg]
+            self._points = [Point(**facts[_POINT], tables=own)]
 
     def oldest_clock(self, live: MergedQuery) -> int:
         """A row that no tick from this time on depends on is in no windows that are kept."""
@@ -155,8 +156,7 @@ class Rewinder:
     def _start(self, live: MergedQuery, point: Point | None, heard_after: int) -> Replay:
         was = live.position
         clock = max(heard_after, was.start or EARLIEST, point.clock if point else -FOREVER)
-        position = replace(was, clock=clock, seen=list(was.seen), rows_made=0)
-        query = self._new_query(position)
+        query = self._new_query(replace(was, clock=clock, seen=[FOREVER] * len(was.seen), rows_made=0))
         if point:
             stateful.restore(query, point.tables)
         return Replay(query)
@@ -179,7 +179,7 @@ class Rewinder:
                 self._points, replay.has_caught_up, self.has_rewound = kept, True, True
             elif until < cut <= self.oldest_clock(live) and query.windows.inputs[0].window.earliest(cut) > until:
                 break
-            elif self._is_worth_saving(live, cut, kept):
+            elif self._is_worth_saving(live, cut, kept) and (point or _is_whole(query, since, cut)):
                 kept.append(self._point(query, [min(cut - 1, clock) for clock in clocks]))
         return replay
 
@@ -227,7 +227,9 @@ class Rewinder:
             turn = [int(np.argmin(reached))] if min(reached) < cut else []
 
     def _point(self, query: MergedQuery, edges: list[int]) -> Point:
-        return Point(query.position.clock, edges, [each.fed.rows for each in self._streams], dict(stateful.save(query)))
+        return Point(
+            query.windows.reached, edges, [each.fed.rows for each in self._streams], dict(stateful.save(query))
+        )
 
     def _point_before(self, lows: list[int]) -> Point | None:
         usable = (each for each in reversed(self._points) if self._precedes(each, lows))
@@ -256,3 +258,10 @@ class Rewinder:
 
     def _has_rows(self, live: MergedQuery, since: int) -> bool:
         return all(each.past.has_rows_from(since, self._after(live, n)) for n, each in enumerate(self._streams))
+
+
+def _is_whole(query: MergedQuery, since: int, clock: int) -> bool:
+    """Have windows that started empty got all the rows that matter from this clock on?"""
+    if gap := reach.session_gap(query.plan):
+        return query.windows.inputs[0].window.earliest(clock) > since + gap
+    return since <= (reach.first_needed(query.plan, clock) if query.plan.revises else EARLIEST)

@@ -73,6 +73,8 @@ class SharedTask(Task):
             return stream.floor
         if not (stream.is_revised or stream.log):
             return None
+        if query.plan.output.replaces:
+            return max(stream.floor, query.kept_from - query.window.advance) - query.reach
         if self.restates_output and stream.log:
             return stream.floor - query.reach - query.window.advance
         return max(stream.floor, query.kept_from) - query.window.pane_width
@@ -125,7 +127,7 @@ class SharedTask(Task):
             return
         firsts, lasts = ticks_holding(query.window, touch.places)
         is_held, lasts = firsts <= lasts, lasts + (query.window.advance if query.changes else 0)
-        is_spoiled = is_held & (unfilled.holds(touch.places) | touch.is_lost) & (lasts > self._first_tick)
+        is_spoiled = is_held & (unfilled.holds(touch.places) | touch.is_lost) & (lasts >= self._first_tick)
         firsts, lasts = np.maximum(firsts, self._first_tick), np.where(is_held, lasts, -FOREVER)
         if not self.restates_output:
             self.miss(touch[is_spoiled | (firsts <= np.minimum(lasts, touch.met))])

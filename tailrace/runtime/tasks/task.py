@@ -439,8 +439,8 @@ class Task:
     def _finish_history(self, resumes: bool, fed: list[Offset], has_windows: bool = False) -> None:
         """A REPLACE table starts out filled. A query that `resumes` another's output needs a relation to compare."""
         query, position = self.query, self.query.position
-        if position.by_time and not query.waiting_rows:
-            position.seen = [max(pair) for pair in zip(position.seen, position.by_time, strict=True)]
+        if position.by_time:
+            query.note_read_by_time(position.by_time)
         is_full = has_windows or all(stream.archived for stream in query.plan.streams)
         is_before_start_after = any(seen > own.rows for seen, own in zip(position.seen, fed, strict=False))
         if not is_full or self.stopped or not query.has_begun or is_before_start_after or query.is_before_start_at:
