@@ -398,6 +398,8 @@ class Execute(Request[int]):
     """The oids of the materialized views that it reads."""
     may_wait: bool = True
     """For a view that is being filled. That may itself be waiting for a session that has written tables."""
+    edits: tuple[tuple[int, str], ...] = ()
+    """For each APPEND table whose rows it changes, the oid, and SQL for the ranges of their ORDER."""
 
 
 class EndTransaction(Request[None]):

@@ -183,7 +183,7 @@ class Stream(Relation):
         oldest = clocks - self.effective_lateness
         if self.retention is None or self.derivation:
             return oldest
-        return np.maximum(oldest, np.minimum(clocks, wall) - self.retention)
+        return np.asarray(np.maximum(oldest, np.minimum(clocks, wall) - self.retention))
 
     def fixed_time_error(self) -> SqlError:
         message = f'cannot update column "{self.time_column}": it is the CQTIME of stream "{self.name}"'

@@ -230,7 +230,10 @@ class Driver:
             queries.check(graph, task.query.plan, [*sources, *views])
         followed = (each for each in sources if isinstance(each, TableSink) and each.is_followed)
         removed = {each: self._services.storage.rows_of(each.table) for each in followed if each.table in emptied}
-        self._writer.begin_with("; ".join(f"DELETE FROM {identifier(each.stored_name)}" for each in emptied))
+        appended = [each.table for each in sources if type(each) is TableSink and not each.table.replace]
+        deletes = [f"DELETE FROM {identifier(each.stored_name)}" for each in emptied]
+        self._writer.begin_with("; ".join([*deletes, *map(stored.keep_ticks_sql, appended)]))
+        self._services.edits.tables.update(each.oid for each in appended)
         truncated = SqlError(SqlState.SERIALIZATION_FAILURE, f'stream "{name}" was truncated')
         self._rebuilder.interrupt(nodes, truncated)
         for subscription in (node for node in nodes if isinstance(node, Subscription)):
@@ -345,6 +348,9 @@ class Driver:
                     self._checkpoints.record(self.graph.run(self.graph.downstream([table])))
             ran = []
         self._checkpoints.record(ran, then, durable, patient)
+        if self._services.edits.is_awaited:
+            # Under a steady feed, some revision would always be uncommitted.
+            self._writer.flush()
         awaited, self._awaited = self._awaited, []
         for sink, callback in awaited:
             self.when_live(sink, callback)

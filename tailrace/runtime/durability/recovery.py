@@ -124,11 +124,15 @@ class Recovery:
     def _restore_backlog(self, sink: SinkConnector, stream_node: StreamNode) -> None:
         backlog = stream_node.add_backlog(sink)
         position = stream_node.positions.pop(str(sink.oid), None)
-        if not (stream_node.stream.archived or self._services.storage.has_table(sink.backlog_table)):
-            # Format 1 kept no backlog.
+        has_table = backlog.reads_archive or self._services.storage.has_table(sink.backlog_table)
+        if has_table or stream_node.stream.archived:
+            backlog.resume(position or backlog.position() | {"cqseq": 0, "time": None})
+        if not has_table:
+            # Format 1 kept no backlog, and read any archive.
             backlog.create()
+            if stream_node.stream.archived:
+                backlog.fill_from(stream_node.stream.stored_name)
             return
-        backlog.resume(position or backlog.position() | {"cqseq": 0, "time": None})
         if stream_node in self._lost and stream_node.fed.rows:
             self._report(f"sink {sink.name}", None, f"{_CRASHED}, so the rows that it had yet to deliver may be lost")
 

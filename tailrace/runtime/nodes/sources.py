@@ -18,6 +18,7 @@ from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import Int64s
 from tailrace.plan.plans import QueryPlan
 from tailrace.runtime.storage.database import Progress, Storage, in_order_of_cqseq
+from tailrace.runtime.storage.edits import Edits
 from tailrace.runtime.storage.following import Following
 from tailrace.runtime.storage.journal import Journal
 from tailrace.runtime.storage.turns import Turns
@@ -35,6 +36,10 @@ def wall_clock() -> int:
     return time.time_ns() // 1000
 
 
+def too_slow(row: int) -> SqlError:
+    return SqlError(SqlState.LIMIT_EXCEEDED, f"the reader is too slow: retention has removed row {row}")
+
+
 class Services:
     """What the whole plan uses. `private` is an in-memory database, for all that reads no table."""
 
@@ -47,6 +52,7 @@ class Services:
         self.writer = Writer(storage, fail)
         self.following = Following()
         self.turns = Turns()
+        self.edits = Edits(storage, self.writer, self.following.moment)
         self.appended: list[tuple[int, pa.Table]] = []
         """The rows that streams have put into late_into tables since the plan last ran, by the tables' oids."""
         self.read_system_table: Callable[[SystemTable], pa.Table] = self.journal.read
@@ -100,8 +106,8 @@ class Sink:
     def emit(self, emitted: Emitted) -> None:
         raise NotImplementedError
 
-    def frozen(self, ticks: Ranges) -> Ranges:
-        """Return those of some past ticks that it cannot have revised."""
+    def frozen(self, ticks: Ranges, order_shift: int = 0) -> Ranges:
+        """Return those of some past ticks that it cannot have revised. It may be told to `withdraw` the others."""
         return NO_RANGES
 
     def withdraw(self, ticks: Ranges, order_shift: int, causes: Causes) -> None:
@@ -176,5 +182,5 @@ class Source(Sink):
         if after >= last or (table := self.log) is None:
             return schema.empty_table()
         if len(rows := self._services.stored_rows(table, schema, after, last)) < last - after and not has_gaps:
-            raise SqlError(SqlState.LIMIT_EXCEEDED, f"the reader is too slow: retention has removed row {after + 1}")
+            raise too_slow(after + 1)
         return rows

@@ -38,6 +38,7 @@ _CREATE = f"""
     {stored.CREATE_CATALOG};
     {stored.CREATE_FEEDS};
     {stored.FORGET_DROPPED_FEEDS};
+    {stored.CREATE_EDITED};
     {stored.create_built_in_sql(UNDELIVERED)};
     CREATE TABLE IF NOT EXISTS {PROGRESS} (node VARCHAR, progress VARCHAR);
     CREATE TABLE IF NOT EXISTS {SNAPSHOTS} (node VARCHAR, part VARCHAR, file VARCHAR);
@@ -141,8 +142,8 @@ class Storage:
         sql = f"SELECT {identifiers(schema.names)} FROM {identifier(table)} {clauses}"
         return conform(self._database.query(sql), schema)
 
-    def query(self, sql: str, inputs: dict[str, pa.Table]) -> pa.Table:
-        return self._database.query(sql, inputs)
+    def query(self, sql: str, inputs: dict[str, pa.Table] | None = None) -> pa.Table:
+        return self._database.query(sql, inputs or {})
 
     def reusable_bytes(self) -> int:
         """The file never shrinks, but it uses again the blocks of rows that were deleted."""

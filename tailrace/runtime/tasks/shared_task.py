@@ -72,6 +72,8 @@ class SharedTask(Task):
             return stream.floor
         if not (stream.is_revised or stream.log):
             return None
+        if query.plan.output.replaces:
+            return max(stream.floor, query.kept_from - query.window.advance) - query.reach
         if self.restates_output and stream.log:
             return stream.floor - query.reach - query.window.advance
         return max(stream.floor, query.kept_from) - query.window.pane_width
@@ -124,7 +126,7 @@ class SharedTask(Task):
             return
         firsts, lasts = ticks_holding(query.window, touch.places)
         is_held, lasts = firsts <= lasts, lasts + (query.window.advance if query.changes else 0)
-        is_spoiled = is_held & (unfilled.holds(touch.places) | touch.is_lost) & (lasts > self._first_tick)
+        is_spoiled = is_held & (unfilled.holds(touch.places) | touch.is_lost) & (lasts >= self._first_tick)
         firsts, lasts = np.maximum(firsts, self._first_tick), np.where(is_held, lasts, -FOREVER)
         if not self.restates_output:
             self.miss(touch[is_spoiled | (firsts <= np.minimum(lasts, touch.met))])
@@ -140,12 +142,18 @@ class SharedTask(Task):
         """Return the ticks that are to be restated now."""
         position, plan = self.query.position, self.query.plan
         ticks, causes, position.touched, self._causes = Ranges.from_json(position.touched), self._causes, [], ()
-        shift = 0 if plan.shared.state else 1 - 2 * self._stream.stream.stamped_at_end
+        # Meanwhile, a user may have edited the results, or a crash have taken the rows.
         if plan.shared.state:
-            # Time may have passed, or a crash have taken the rows.
-            ticks = on_grid(self.query.window, ticks - self._unrevisable(ticks))
+            lost = on_grid(self.query.window, self._unrevisable(ticks))
+            ticks = on_grid(self.query.window, ticks - lost)
+        else:
+            ticks -= (lost := self.sink.frozen(ticks, self._order_shift))
+        if lost and not plan.output.replaces:
+            # Their senders have been answered, and the rows are no longer known. Each range had at least one.
+            position.missed += len(lost)
+            self._services.report_missed(self.name, len(lost))
         if ticks and not plan.output.replaces:
-            self.sink.withdraw(ticks, shift, list(causes))
+            self.sink.withdraw(ticks, self._order_shift, list(causes))
         return ticks
 
     def tick_on_rows_again(self, times: Ranges) -> None:
@@ -159,6 +167,10 @@ class SharedTask(Task):
     def note_read_back(self, tick: int) -> None:
         """More rows are likely to be as far behind."""
         self._cached = min(max(self._cached, 2 * (self.query.position.next_tick - tick)), _LONGEST_CACHED)
+
+    @property
+    def _order_shift(self) -> int:
+        return 0 if self.query.plan.shared.state else 1 - 2 * self._stream.stream.stamped_at_end
 
     @property
     def _first_tick(self) -> int:
@@ -212,7 +224,8 @@ class SharedTask(Task):
         can_revise = (
             self.restates_output and plan.is_row_by_row and plan.output.limit is None and not plan.output.offset
         )
-        frozen = self.sink.frozen(ticks) if can_revise and not (touch.is_correction or touch.is_lost) else ticks
+        can_revise &= not (touch.is_correction or touch.is_lost)
+        frozen = self.sink.frozen(ticks, self._order_shift) if can_revise else ticks
         self.miss(touch[frozen.holds(times)])
         self._causes += (touch.cause,)
         self._touch(ticks - frozen)
@@ -246,7 +259,7 @@ class SharedTask(Task):
             self.note_touched(touch_at(self._stream, places), unfilled)
         elif changed and self._stream.is_revised and self.restates_output and self.query.plan.is_row_by_row:
             times = Ranges(changed.lows, changed.highs + 1)
-            self._touch(times - self.sink.frozen(times))
+            self._touch(times - self.sink.frozen(times, self._order_shift))
 
     def release_state(self) -> None:
         state, self._state = self._state, None

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from tailrace.catalog.stored import default_sql
+from tailrace.catalog.stored import MAX_EDITED_RANGES, default_sql
 from tailrace.duck.quoting import identifier, identifiers
 from tailrace.model.definitions import ActiveTable, Column, Relation, Table
 from tailrace.plan.plans import CAUSE, ORDER
@@ -31,6 +31,18 @@ def old_and_new(table: Relation, alias: str, assignments: Mapping[str, str], oth
         value = f"CAST({default_of(table, column) if value == 'DEFAULT' else value} AS {column.type.duck})"
         new.append(f"CASE WHEN {row} IS NULL THEN {otherwise}.{name} ELSE {value} END" if otherwise else value)
     return ", ".join([*old, row, *new, *(f"{identifier(alias)}.{identifier(name)}" for name in _hidden(table))])
+
+
+def edited_ticks(
+    table: Relation, rows: str | None = None, alias: str = "", with_: str = ""
+) -> tuple[tuple[int, str], ...]:
+    """Return the `edits` of a change to these rows, or to all. Very many ticks are listed as ranges."""
+    if not isinstance(table, ActiveTable):
+        return ()
+    column = identifier(ORDER) if rows is None else f"{identifier(alias)}.{identifier(ORDER)}"
+    ticks = f"{with_}SELECT DISTINCT {column} AS tick FROM {rows or identifier(table.stored_name)}"
+    parts = f"SELECT tick, ntile({MAX_EDITED_RANGES}) OVER (ORDER BY tick) AS part FROM ({ticks}) WHERE tick IS NOT NULL"
+    return ((table.oid, f"SELECT min(tick), max(tick) FROM ({parts}) GROUP BY part"),)
 
 
 def default_of(table: Relation, column: Column) -> str:

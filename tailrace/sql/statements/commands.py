@@ -51,6 +51,8 @@ class Write:
     """Run again on the same tables, it would do the same."""
     captures: tuple[Capture, ...] = ()
     truncates: bool = False
+    edits: tuple[tuple[int, str], ...] = ()
+    """As in `messages.Execute`."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """Planning INSERT, UPDATE, DELETE, TRUNCATE and COPY FROM."""
 
+from dataclasses import replace
+
 import sqlglot
 from sqlglot import exp
 
@@ -69,7 +71,8 @@ def plan_truncate(statement: syntax.Truncate, catalog: Catalog) -> Write | Resta
         return Restart(streams, statement.cascade)
     deletes = {table: f"DELETE FROM {identifier(table.stored_name)}" for table in tables}
     captured = tuple(captures.plain(table, sql, [], -1) for table, sql in deletes.items())
-    return Write("; ".join(deletes.values()), "TRUNCATE TABLE", tables, captures=captured, truncates=True)
+    edits = tuple(each for table in deletes for each in captures.edited_ticks(table))
+    return Write("; ".join(deletes.values()), "TRUNCATE TABLE", tables, captures=captured, truncates=True, edits=edits)
 
 
 def plan_modify(statement: syntax.Modify, context: Context) -> Write | InsertIntoStream | Correct:
@@ -162,7 +165,10 @@ class _Change:
             ", ".join(filter(None, (target, sources))),
         )
         before = f"SELECT {once}{captures.old_and_new(self._relation, alias, values)} FROM {rows}{where}"
-        return self._write(sql, f"{tree.key.upper()} {{}}", 0 if values else -1, before if values else None)
+        # A condition that rests on chance could pick any rows.
+        picked = None if any(map(trees.has_volatile, self._bound)) else rows + where
+        write = self._write(sql, f"{tree.key.upper()} {{}}", 0 if values else -1, before if values else None)
+        return replace(write, edits=captures.edited_ticks(self._relation, picked, alias, self._with))
 
     def _correct(self, stream: Stream, values: dict[str, str], sources: str, where: str) -> Correct:
         if sources and captures.hides_rowid(stream):
