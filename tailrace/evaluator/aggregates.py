@@ -19,14 +19,13 @@ from tailrace.evaluator.vectors import (
     UnsupportedError,
     Vector,
     is_true,
-    merged,
 )
 from tailrace.functions.numeric.columns import Numerics
 from tailrace.kernels import groups
 from tailrace.kernels.numeric_sums import extreme_rows
 from tailrace.kernels.primitives import Int64s
 from tailrace.model import types
-from tailrace.model.arrow import text_parts
+from tailrace.model.arrow import fixed_width, numbers_of, text_parts
 
 _SEED = secrets.randbits(63)
 _MINUS_ZERO = -(2**63)
@@ -164,6 +163,10 @@ def _extreme(shown: Expression, ranked: Expression, is_greatest: bool, frame: Fr
     if rank.valid is not None:
         rank, by = _with_values(rank, by)
         value = rank
+    if rank.may_be_wide:
+        words, rows = numbers_of(rank.arrow).reshape(-1), np.full(by.count, -1)
+        groups.least_wide_rows(by.codes, words, -int(is_greatest), rows)
+        return _at_rows(value, rows, by)
     ranks = rank.values
     if rank.kind.is_float:
         # These words are in the order of the floats. Which of 0 and -0 wins is DuckDB's affair.
@@ -176,7 +179,11 @@ def _extreme(shown: Expression, ranked: Expression, is_greatest: bool, frame: Fr
 
 def _pick(value: Vector, ranks: Int64s, by: Groups) -> Vector:
     groups.least_rows(by.codes, ranks, rows := np.full(by.count, -1))
+    return _at_rows(value, rows, by)
+
+
+def _at_rows(value: Vector, rows: Int64s, by: Groups) -> Vector:
+    """A group that has no row has -1."""
     if by.dense:
         return value.take(rows)
-    found = np.flatnonzero(rows >= 0)
-    return merged([(found, value.take(rows[found]))], by.count)
+    return Vector(value.kind, arrow=value.arrow.take(fixed_width(rows, rows >= 0, BIGINT.arrow)))

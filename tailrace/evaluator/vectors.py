@@ -128,6 +128,11 @@ class Vector:
     def count(self) -> int:
         return len(self.values if "values" in vars(self) else self.arrow)
 
+    @property
+    def may_be_wide(self) -> bool:
+        """Might it have a value beyond 64 bits?"""
+        return self.kind.is_exact and self.kind.largest == LARGEST and self.kind != BIGINT and "values" not in vars(self)
+
     @_computed_once
     def arrow(self) -> pa.Array:
         values, arrow_type = self.values, self.kind.arrow

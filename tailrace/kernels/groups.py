@@ -12,6 +12,7 @@ KEY_WORDS = 4
 """`keys` has these for each code: its first row, its prefix, and its word or the two that stand for its text."""
 _ODD, _OTHER_ODD = 0x2D358DCCAA6C78A5, 0x4B33A62ED433D4A3
 _LOWER_HALF = 2**32 - 1
+_TOP_BIT = -(2**63)
 _LONGEST_IN_WORDS = 15
 _STRETCH = 32
 """Rows go in stretches, so that all their slots and keys are on their way from memory at once."""
@@ -138,4 +139,19 @@ def least_rows(codes: Int64s, values: Int64s, rows: Int64s) -> int:
         best = rows[codes[row]]
         if best < 0 or values[row] < values[best]:
             rows[codes[row]] = row
+    return 0
+
+
+@kernel
+def least_wide_rows(codes: Int64s, words: Int64s, flip: int, rows: Int64s) -> int:
+    """Likewise for values of two words, the lower first. With a `flip` of -1 and not 0, it finds the greatest."""
+    # The lower word has no sign, so its top bit is flipped to make it sort as if it had.
+    low_flip = flip ^ _TOP_BIT
+    for row in range(len(codes)):
+        best = rows[codes[row]]
+        if best >= 0:
+            high, best_high = words[2 * row + 1] ^ flip, words[2 * best + 1] ^ flip
+            if high > best_high or (high == best_high and words[2 * row] ^ low_flip >= words[2 * best] ^ low_flip):
+                continue
+        rows[codes[row]] = row
     return 0

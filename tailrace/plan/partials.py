@@ -4,7 +4,11 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from tailrace.model.definitions import Column
+from tailrace.model.types import MAX_PRECISION, NUMERIC, SqlType
 
+STREAM_ORDER = Column("#stream order", SqlType(NUMERIC.name, MAX_PRECISION, 0))
+"""A row's time and then its cqseq, as one number. The name of a partial that is the least or greatest ends in this."""
+RANK = "#rank"
 Uses = tuple[tuple[str, ...], ...]
 """The names of partials in order of first use: one alone, or the sum, squares and count of an exact variance.
 
@@ -26,7 +30,7 @@ class Fold(Enum):
 class Grouping:
     """Keep each group's partial aggregates up to date as rows come and go.
 
-    For each row of ROWS that counts, `measure_sql` returns INDEX, KEY, the keys, and each partial's argument.
+    For each row of ROWS that counts, `measure_sql` returns INDEX, KEY, the keys, each partial's argument, and any RANK.
     """
 
     keys: tuple[Column, ...]
@@ -34,3 +38,14 @@ class Grouping:
     measure_sql: str
     has_empty_group: bool = False
     uses: Uses | None = field(default=None, compare=False)
+    picks_by: str | None = None
+    """The stream's column that is RANK. FIRST and LAST go by that, and then by arrival."""
+
+    @property
+    def time_column(self) -> str | None:
+        """If `measure_sql` reads STREAM_ORDER, the column to make it of."""
+        return self.picks_by if any(is_stream_order(column) for column, _ in self.partials) else None
+
+
+def is_stream_order(partial: Column) -> bool:
+    return partial.name.endswith(STREAM_ORDER.name)

@@ -106,6 +106,8 @@ class PaneSpec:
     zone: str = UTC
     adaptive: bool = True
     uses: Uses | None = field(default=None, compare=False, repr=False)
+    time_column: str | None = None
+    """If `reduce_sql` also reads STREAM_ORDER, the column to make it of."""
 
 
 StateSpec = BufferSpec | PaneSpec

@@ -17,8 +17,9 @@ import pyarrow.compute as pc
 
 from tailrace.engine.aggregates.folds import PICKS, Count, Values, monoid_for
 from tailrace.kernels.ordering import sweep_groups
+from tailrace.model.arrow import in_one_piece, numbers_of
 from tailrace.model.times import Int64s
-from tailrace.plan.partials import Grouping
+from tailrace.plan.partials import RANK, Grouping
 from tailrace.plan.plans import KEY
 from tailrace.state.arrays import NONE, distinct, ends_run, grown, stable_order, starts_run
 from tailrace.state.keys import KeyCodes
@@ -47,7 +48,8 @@ class Aggregator(Stateful):
     def __init__(self, grouping: Grouping, rows: Store, no_rows: pa.Table) -> None:
         self._grouping = grouping
         self._rows = rows
-        self._monoids = [Count(), *(monoid_for(fold, column.type) for column, fold in grouping.partials)]
+        self._ranks = [RANK] if grouping.picks_by else []
+        self._monoids = [Count(), *(monoid_for(fold, each.type, bool(self._ranks)) for each, fold in grouping.partials)]
         self._keys = [KEY, *(key.name for key in grouping.keys)]
         self._arguments = [FAULTY, *(column.name for column, _ in grouping.partials)]
         self.codes = KeyCodes()
@@ -155,7 +157,7 @@ class Aggregator(Stateful):
         return [monoid.combine(front.take(at, axis=1), back.take(touched, axis=1)) for monoid, front, back in stacks]
 
     def _flip(self, ids: Int64s) -> None:
-        rows = self._rows.take(ids, [KEY, *self._arguments])
+        rows = self._rows.take(ids, [KEY, *self._arguments, *self._ranks])
         counted = rows[KEY].is_valid()
         rows, ids = rows.filter(counted), ids[counted.to_numpy()]
         codes = self.codes.encode(rows[KEY])
@@ -169,6 +171,8 @@ class Aggregator(Stateful):
 
     def _lift(self, index: int, rows: pa.Table, ids: Int64s) -> Values:
         is_pick = index and self._grouping.partials[index - 1][1] in PICKS
+        if is_pick and self._ranks:
+            return np.array([numbers_of(in_one_piece(rows[RANK])), ids])
         return self._monoids[index].lift(pa.array(ids) if is_pick else rows[self._arguments[index]].combine_chunks())
 
     def _version_rows(self, keys: pa.Table, values: list[Values], previous: Int64s) -> pa.Table:

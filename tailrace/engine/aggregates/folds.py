@@ -209,6 +209,21 @@ class DecimalExtreme(Monoid):
         return _decimals((values[1:] ^ self._flips)[::-1], self._type, is_present=values[0] != 1)
 
 
+class Pick(Monoid):
+    """(rank, id) of the row with the least or greatest rank. Of equal ranks, it is the first or the last to arrive."""
+
+    def __init__(self, is_last: bool) -> None:
+        self._later_wins = np.greater_equal if is_last else np.less
+        self.identity = np.array([[~_LARGEST if is_last else _LARGEST], [-1]])
+
+    def combine(self, a: Values, b: Values) -> Values:
+        """The rows of `a` arrived before those of `b`."""
+        return np.where(self._later_wins(b[0], a[0]), b, a)
+
+    def lower(self, values: Values) -> pa.Array:
+        return pa.array(values[1], mask=values[1] < 0)
+
+
 class _Numerics(Monoid):
     """For plain numerics: the scale, the limbs, and what `_kinds` makes of NULL, NaN and the infinities.
 
@@ -310,7 +325,7 @@ class Moments(Monoid):
         return pa.ListArray.from_arrays(offsets, pa.array(values.T.ravel()), mask=pa.array(values[0] == 0))
 
 
-def monoid_for(fold: Fold, sql_type: SqlType) -> Monoid:
+def monoid_for(fold: Fold, sql_type: SqlType, has_ranks: bool = False) -> Monoid:
     """FIRST and LAST find the row's id, from which the caller gets the value."""
     match fold:
         case Fold.COUNT:
@@ -322,7 +337,7 @@ def monoid_for(fold: Fold, sql_type: SqlType) -> Monoid:
         case Fold.MIN | Fold.MAX:
             return (DecimalExtreme if sql_type.is_numeric else Extreme)(sql_type, fold is Fold.MAX)
         case Fold.FIRST | Fold.LAST:
-            return Extreme(types.BIGINT, fold is Fold.LAST)
+            return Pick(fold is Fold.LAST) if has_ranks else Extreme(types.BIGINT, fold is Fold.LAST)
     return Moments()
 
 

@@ -1,7 +1,7 @@
 """The partial aggregates of format 1 as today's.
 
 It summed plain numerics as decimals and quotients as doubles. For a variance of exact numbers it had the moments, as
-doubles, where there are now a sum, a sum of squares and a count.
+doubles, where there are now a sum, a sum of squares and a count. FIRST and LAST went by cqseq alone.
 """
 
 from collections.abc import Sequence
@@ -13,12 +13,15 @@ import pyarrow.compute as pc
 
 from tailrace.duck.format_1 import converted, retyped
 from tailrace.engine.aggregates.folds import PICKS, Values, monoid_for
+from tailrace.engine.streams.order import order_keys
 from tailrace.functions.numeric import sums
 from tailrace.functions.numeric.columns import Numerics, read
 from tailrace.model import types
+from tailrace.model.arrow import numbers_of
 from tailrace.model.definitions import Column
+from tailrace.model.times import EARLIEST, Int64s
 from tailrace.model.types import SqlType
-from tailrace.plan.partials import Fold, Grouping, Uses
+from tailrace.plan.partials import Fold, Grouping, Uses, is_stream_order
 from tailrace.state.format_1 import NotCarriedError
 
 _MOMENTS = types.DOUBLE.as_array
@@ -36,6 +39,8 @@ class PartialsChange:
         if len(uses) != len(old) or any(len(use) > 1 and kind != _MOMENTS for use, kind in zip(uses, old, strict=True)):
             raise NotCarriedError("it now keeps other partial aggregates")
         self.old_types, self._uses, self._types = old, uses, {column.name: column.type for column in columns}
+        self.times: dict[str, Int64s | int] = {each.name: EARLIEST for each in columns if is_stream_order(each)}
+        """For each partial that was a cqseq and is now in stream order, what stands for the times that it lacks."""
         prefix = columns[0].name.rpartition("part")[0] if columns else ""
         self.old_names = [f"{prefix}part{index}" for index in range(len(old))]
         self.matters = [(name,) for name in self._types] != list(uses) or [c.type.duck for c in columns] != [
@@ -61,7 +66,9 @@ class PartialsChange:
     def _arrays(self, old: Sequence[pa.Array | None]) -> dict[str, pa.Array]:
         new = {}
         for use, kind, values in zip(self._uses, self.old_types, old, strict=True):
-            if len(use) == 1 and values is not None:
+            if use[0] in self.times and values is not None:
+                new[use[0]] = pc.if_else(values.is_valid(), order_keys(self.times[use[0]], numbers_of(values)), None)
+            elif len(use) == 1 and values is not None:
                 target = self._types[use[0]]
                 new[use[0]] = values if kind.duck == target.duck else converted(values, target)
         for use, values in zip(self._uses, old, strict=True):

@@ -9,6 +9,7 @@ from tailrace.duck.connection import Connection
 from tailrace.engine.aggregates.aggregator import FAULTY, Aggregator
 from tailrace.engine.aggregates.frames import new_frames
 from tailrace.engine.relational.rereading import Failures, Rereader
+from tailrace.engine.streams.order import with_stream_order
 from tailrace.engine.ticks.projection import project
 from tailrace.engine.windows.kinds import new_window
 from tailrace.engine.windows.windows import PARTITION, TIME, Arrivals, Beat
@@ -16,7 +17,7 @@ from tailrace.model import types
 from tailrace.model.definitions import Stream, arrow_schema
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import Int64s
-from tailrace.plan.partials import Fold, Grouping
+from tailrace.plan.partials import RANK, Fold, Grouping
 from tailrace.plan.plans import KEY, QueryPlan, Running
 from tailrace.plan.windows import Landmark
 from tailrace.state.arrays import NONE, beside, scattered
@@ -35,6 +36,7 @@ def arguments_schema(grouping: Grouping) -> pa.Schema:
     """Return the columns of its `measure_sql`, after INDEX."""
     arguments = [(c.name, types.DOUBLE if fold is Fold.MOMENTS else c.type) for c, fold in grouping.partials]
     columns = [*((key.name, key.type) for key in grouping.keys), *arguments]
+    columns += [(RANK, types.BIGINT)] if grouping.picks_by else []
     return pa.schema([(KEY, pa.binary()), *((name, sql_type.arrow) for name, sql_type in columns)])
 
 
@@ -44,7 +46,7 @@ class _Measurer(Stateful):
     STATE = stored("fault")
 
     def __init__(self, grouping: Grouping, database: Connection) -> None:
-        self._sql = grouping.measure_sql
+        self._sql, self._time_column = grouping.measure_sql, grouping.time_column
         self._faulty_group = b"" if grouping.has_empty_group else _FAULTY_GROUP
         self._database = database
         self._schema = arguments_schema(grouping)
@@ -63,7 +65,7 @@ class _Measurer(Stateful):
     def measure(self, rows: pa.Table) -> pa.Table:
         if not rows.num_rows:
             return self._no_rows
-        projected = project(self._database, self._sql, rows)
+        projected = project(self._database, self._sql, with_stream_order(rows, self._time_column))
         measured = projected.rows.rename_columns(self._schema.names).cast(self._schema)
         measured = measured.append_column(FAULTY, pa.nulls(measured.num_rows, pa.bool_()))
         if len(projected.kept) == rows.num_rows:

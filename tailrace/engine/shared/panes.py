@@ -19,6 +19,7 @@ from tailrace.engine.shared.pane_store import LANE, PaneStore, Pieces, marks_sch
 from tailrace.engine.shared.predicate_index import PredicateIndex
 from tailrace.engine.shared.router import MAX_PAIRS, Batch, Memo, Router, picked
 from tailrace.engine.shared.window_state import PLACE, View
+from tailrace.engine.streams.order import with_stream_order
 from tailrace.engine.streams.release import Release
 from tailrace.model.definitions import CQSEQ, arrow_schema
 from tailrace.model.errors import SqlError, SqlState
@@ -54,6 +55,7 @@ class _Reducer:
 
     def reduce(self, rows: pa.Table) -> tuple[pa.Table, Int64s, dict[int, SqlError]]:
         """Return the partials in order of GROUP, those groups, and the errors of the groups that have none."""
+        rows = with_stream_order(rows, self._spec.time_column)
         try:
             return *self._call(self._reducing, self._spec.reduce_sql, rows), {}
         except SqlError:

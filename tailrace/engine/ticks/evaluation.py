@@ -10,7 +10,7 @@ from tailrace.duck.connection import Connection
 from tailrace.engine.fanout import runs
 from tailrace.engine.halving import Culprit, by_halves
 from tailrace.model.arrow import fixed_width
-from tailrace.model.definitions import CQSEQ
+from tailrace.model.definitions import CQSEQ, Stream
 from tailrace.model.errors import SqlError
 from tailrace.model.times import NO_TIME, Int64s, instants
 from tailrace.plan.plans import TICK, TICKS, Bound, QueryPlan, rows_name
@@ -155,7 +155,9 @@ def _call(plan: QueryPlan, ticks: Ticks, database: Connection) -> Evaluated:
     inputs = ticks.inputs(sql, plan.time_type.arrow)
     if plan.evaluation.leaves_ties_open:
         # The small evaluator would settle them otherwise, and the answer must not depend on which of the two runs.
-        rows = database.query(sql, {name: _in_stream_order(table) for name, table in inputs.items()})
+        relations = (each.relation for each in plan.inputs)
+        times = {rows_name(i): each.time_column for i, each in enumerate(relations) if isinstance(each, Stream)}
+        rows = database.query(sql, {name: _in_stream_order(table, times.get(name)) for name, table in inputs.items()})
     else:
         rows = database.query_again(sql, inputs)
     if plan.evaluation.lacks_bounds and plan.evaluation.bounds:
@@ -163,8 +165,9 @@ def _call(plan: QueryPlan, ticks: Ticks, database: Connection) -> Evaluated:
     return Evaluated(ticks, rows)
 
 
-def _in_stream_order(rows: pa.Table) -> pa.Table:
-    return rows.sort_by(CQSEQ.name) if CQSEQ.name in rows.column_names else rows
+def _in_stream_order(rows: pa.Table, time_column: str | None) -> pa.Table:
+    keys = [(name, "ascending") for name in (time_column, CQSEQ.name) if name in rows.column_names]
+    return rows.sort_by(keys) if CQSEQ.name in rows.column_names else rows
 
 
 def with_bounds(rows: pa.Table, plan: QueryPlan, ticks: Ticks, at: Int64s) -> pa.Table:

@@ -11,23 +11,27 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tailrace.duck.connection import calculator
 from tailrace.duck.format_1 import converted, retyped
 from tailrace.engine.aggregates.aggregator import FAULTY
+from tailrace.engine.aggregates.folds import PICKS, monoid_for
 from tailrace.engine.aggregates.format_1 import GroupingChange, PartialsChange
 from tailrace.engine.aggregates.old_frames import upgraded_frames
 from tailrace.engine.patterns.attempts import REGISTERS
 from tailrace.engine.patterns.registers import Registers, as_lines
 from tailrace.engine.relational.inputs import arguments_schema
+from tailrace.engine.shared.window_state import PLACE
 from tailrace.engine.ticks.projection import project
-from tailrace.engine.windows.windows import PARTITION
+from tailrace.engine.windows.windows import PARTITION, TIME
 from tailrace.model import types
-from tailrace.model.definitions import Column, Stream
+from tailrace.model.definitions import CQSEQ, Column, Stream
 from tailrace.model.errors import SqlError
+from tailrace.model.times import EARLIEST, instants
 from tailrace.model.types import SqlType
 from tailrace.plan.events import EventPattern
-from tailrace.plan.partials import Fold, Grouping
+from tailrace.plan.partials import RANK, Fold, Grouping
 from tailrace.plan.plans import KEY, Input, PaneSpec, QueryPlan, StateSpec
 from tailrace.plan.row_patterns import RowPattern, lagged_name
 from tailrace.runtime.storage.snapshots import OutdatedSnapshotError, Snapshot, UnusableSnapshotError
@@ -95,6 +99,7 @@ def _shared(spec: StateSpec, kind: str, layout: list[tuple[str, str]], tables: T
         part, kept = "partials", [column for column in spec.columns if column.name.startswith(KEY)]
         old = [types.from_duck(duck) for name, duck in layout if not name.startswith(KEY)]
         change = PartialsChange(old, spec.columns[len(kept) :], spec.uses)
+        change.times = dict.fromkeys(change.times, instants(tables[part][PLACE.name]))
         layout = layout[: len(layout) - len(old)]
     if [name for name, _ in layout] != [column.name for column in kept]:
         raise NotCarriedError(_ANOTHER_WAY)
@@ -128,6 +133,8 @@ class _OwnState:
     def _input(self, path: str, spec: Input, layout: list[Any]) -> None:
         window, held, hashes, grouped, *stages = layout
         columns, rows = _described(held), rf"{path}/store/chunks/\d+"
+        if isinstance(spec.relation, Stream):
+            columns = self._with_times(spec, spec.relation, columns, "" if grouped else rows)
         is_alike = (window, hashes, len(stages)) == (str(spec.window), spec.hashes, len(spec.running + spec.rereads))
         if not is_alike or list(columns) != list(_types(spec.columns)) or (grouped and not spec.grouping):
             raise NotCarriedError(_ANOTHER_WAY)
@@ -150,12 +157,26 @@ class _OwnState:
             self._retype(kept := f"{path}/frames/{index}/kept", reread.columns)
             self._tables[kept] = _with_new_keys(self._tables[kept], reread.key_sql)
         if spec.grouping:
-            self._aggregator(f"{path}/aggregator", rows, spec.grouping, grouped)
+            self._aggregator(f"{path}/aggregator", rows, spec.grouping, grouped, spec.window.keeps_all)
 
-    def _aggregator(self, path: str, measured: str, grouping: Grouping, described: list[str]) -> None:
+    def _with_times(self, spec: Input, stream: Stream, old: dict[str, SqlType], rows: str) -> dict[str, SqlType]:
+        """Stream order now reads CQTIME, which was kept as TIME alone. Return the columns that the rows then have."""
+        names, name, kind = list(_types(spec.columns)), stream.time_column, stream.time_type
+        if name not in names or list(old) != [each for each in names if each != name]:
+            return old
+        self._edit(rows, lambda each: each.add_column(names.index(name), name, each[TIME].cast(kind.arrow)))
+        return {each: old.get(each, kind) for each in names}
+
+    def _aggregator(self, path: str, measured: str, grouping: Grouping, described: list[str], keeps_all: bool) -> None:
         if f"{path}/codes/size" not in self._tables:
             raise NotCarriedError(_ANOTHER_WAY)
         keys, change = _changes(described, grouping)
+        # Its rows came in order, and their times are lost. All are taken to be at the clock, so that they tie. Where
+        # rows from behind the clock can enter, those that it picked as first are at the start of time.
+        latest = 0 if grouping.picks_by == CQSEQ.name else max(self._value("/windows/reached"), EARLIEST)
+        earliest = EARLIEST if keeps_all else latest
+        ranks = {each.name: earliest if fold in (Fold.FIRST, Fold.MIN) else latest for each, fold in grouping.partials}
+        change.times = {name: ranks[name] for name in change.times}
         rows = rf"{measured}|{path}/versions/chunks/\d+"
         self._rekey(keys, f"{path}/codes", rows, KEY)
         self._retype(rows, grouping.keys)
@@ -163,6 +184,21 @@ class _OwnState:
         for stack in (f"{path}/back", f"{path}/front") if change.matters else ():
             faults, *old = (self._value(f"{stack}/{index}") for index in range(len(change.old_folds) + 1))
             self._put(stack, [faults, *change.lines(old)])
+        if grouping.picks_by:
+            self._rank(path, measured, grouping, ranks, latest)
+
+    def _rank(self, path: str, measured: str, grouping: Grouping, of_picks: dict[str, int], of_rows: int) -> None:
+        """FIRST and LAST had only the ids of their rows."""
+
+        def ranked(rows: pa.Table) -> pa.Table:
+            return rows.add_column(rows.column_names.index(FAULTY), RANK, pa.array(np.full(len(rows), of_rows)))
+
+        self._edit(measured, ranked)
+        for index, (column, fold) in enumerate(grouping.partials, 1):
+            for lines in (f"{path}/back/{index}", f"{path}/front/{index}") if fold in PICKS else ():
+                ids = pc.fill_null(monoid_for(fold, column.type).lower(self._value(lines)), -1).to_numpy()
+                none = monoid_for(fold, column.type, has_ranks=True).identity
+                self._put(lines, np.where(ids < 0, none, [np.full(len(ids), of_picks[column.name]), ids]))
 
     def _row_pattern(self, pattern: RowPattern, columns: dict[str, SqlType], layout: list[Any]) -> None:
         own, totals, rows = self._plan.inputs[0].columns, pattern.definitions.totals, r"/store/chunks/\d+"

@@ -37,7 +37,8 @@ def _of_pattern(pattern: EventPattern | RowPattern) -> list[object]:
 def _of_grouping(grouping: Grouping | None) -> list[str]:
     if grouping is None:
         return []
-    return _of_columns(grouping.keys) + [f"{fold.name} {column.type.duck}" for column, fold in grouping.partials]
+    partials = [f"{fold.name} {column.type.duck}" for column, fold in grouping.partials]
+    return _of_columns(grouping.keys) + partials + ([f"by {grouping.picks_by}"] if grouping.picks_by else [])
 
 
 def _of_columns(columns: Iterable[Column]) -> list[str]:

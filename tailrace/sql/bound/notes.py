@@ -52,6 +52,8 @@ class Mark(Enum):
     """A call that has FINAL before it, in MATCH_RECOGNIZE."""
     BY_TIME = auto()
     """An OVER along a stream that is ordered by CQTIME, so that rows of equal time are peers."""
+    STREAM_ORDER = auto()
+    """A stream's CQTIME as a sort key that the planner has added, with cqseq as the next."""
     STANDS_ALONE = auto()
     """A recursive WITH that has been made a subquery already."""
     RISES = auto()

@@ -12,10 +12,16 @@ from tailrace.plan.plans import Bound, Evaluation, Groups, Shared
 from tailrace.sql.bound import clauses, failing, kinds, printing, trees
 from tailrace.sql.bound.notes import known_duck_type
 from tailrace.sql.lowering.constants import lift_constants
-from tailrace.sql.lowering.lowered import Form, LogicalQuery, Lowered
+from tailrace.sql.lowering.lowered import Form, LogicalQuery, Lowered, has_sets
 from tailrace.sql.lowering.tick_sql import RESULT, TICK_END, TickSql, reads_start, takes_stand_ins
 from tailrace.sql.postgres import casts
-from tailrace.sql.rules.ordering import expose_identity, expose_order, expose_sort_keys, leaves_ties_open
+from tailrace.sql.rules.ordering import (
+    expose_identity,
+    expose_order,
+    expose_sort_keys,
+    expose_stream_order,
+    leaves_ties_open,
+)
 
 
 def framed(query: LogicalQuery, lowered: Lowered, columns: tuple[Column, ...]) -> TickSql:
@@ -26,8 +32,13 @@ def framed(query: LogicalQuery, lowered: Lowered, columns: tuple[Column, ...]) -
         having.set("this", failing.guarded(having.this))
     is_grouped = lowered.inputs[0].grouping is not None
     identity = [] if is_grouped else [f"{RESULT}.{identifier(label)}" for label in expose_identity(tree)]
-    has_sets = any(isinstance(node, exp.Explode) or clauses.is_function(node) for node in tree.walk())
-    labelled = expose_order(tree) if has_sets and not by_groups else expose_sort_keys(tree)
+    if has_sets(tree) and not by_groups:
+        labelled = expose_order(tree)
+    else:
+        labelled = expose_sort_keys(tree)
+        # A row that was behind must stand where it would have in order, since readers downstream go by that.
+        if identity and any(each.window.ticks_by_time for each in query.windows):
+            labelled += expose_stream_order(tree)
     if isinstance(root := query.root, TopN) and not _order_picks_rows(root):
         tree.set("order", None)
     values = {f"{RESULT}.{identifier(output.label)}": output.duck_type for output in results.outputs}

@@ -19,7 +19,7 @@ from tailrace.plan.plans import GONE, KEY, Input, PaneSpec, Probing, Settings, S
 from tailrace.plan.predicates import ALIAS
 from tailrace.plan.windows import LastRows
 from tailrace.plan.windows import Window as WindowSpec
-from tailrace.sql.bound import trees
+from tailrace.sql.bound import clauses, trees
 from tailrace.sql.bound.query import BoundQuery, Planning
 from tailrace.sql.bound.relational import logical_plan
 from tailrace.sql.lowering.results import Results
@@ -168,6 +168,15 @@ def columns_in_view(scans: Sequence[Scan]) -> tuple[Column, ...]:
     return tuple(column for column in scans[0].relation.columns if column.name in labels)
 
 
+def has_sets(syntax: exp.Expr) -> bool:
+    return any(isinstance(node, exp.Explode) or clauses.is_function(node) for node in syntax.walk())
+
+
+def sorts_by_time(window: WindowSpec, syntax: exp.Expr) -> bool:
+    """Might the frame around the query put this window's rows in stream order?"""
+    return not window.is_now and (window.ticks_by_time or has_sets(syntax))
+
+
 def input_for(
     nodes: Sequence[Window | Scan],
     syntax: exp.Expr,
@@ -184,7 +193,7 @@ def input_for(
         window, condition, along = node.window, node.filter, node.along
     named = (column for part in filter(None, (syntax, condition)) for column in part.find_all(exp.Column))
     read = {column.name for column in named if column.table in aliases} | {*window.partition, *along.read}
-    if isinstance(relation, Stream) and syntax.find(exp.Placeholder):
+    if isinstance(relation, Stream) and (syntax.find(exp.Placeholder) or sorts_by_time(window, syntax)):
         read.add(relation.time_column)
     shown = tuple(column for column in relation.columns if column.name in read)
     columns = columns_in_view([scan]) if is_shared else shown

@@ -38,7 +38,7 @@ def split_into_groups(tree: exp.Expr, window: Window, whole: bool, stays_mergeab
         ungrouped = not select.args.get("group")
         if whole:
             _stop_grouping(select, partials)
-        return partials.grouping(has_empty_group=whole and ungrouped)
+        return partials.grouping(has_empty_group=whole and ungrouped, in_order=False)
     except (UnsuitableError, SqlError):
         return None
 

@@ -1,13 +1,15 @@
 """Rewrites that make a continuous query's answer depend on stream order, and never on how rows were batched."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from sqlglot import exp
 
-from tailrace.model.definitions import CQSEQ
+from tailrace.model.definitions import CQSEQ, Stream
 from tailrace.sql.bound import clauses, trees
-from tailrace.sql.bound.notes import Note
+from tailrace.sql.bound.notes import Mark, Note
 from tailrace.sql.bound.query import BoundQuery, Planning
+from tailrace.sql.bound.uses import Use, use_of
 
 _ORDER_SENSITIVE = (exp.First, exp.Last, exp.ArrayAgg, exp.GroupConcat, exp.AnyValue, exp.ArgMax, exp.ArgMin)
 _COUNTS_ROWS = {"row_number", "lag", "lead", "ntile"}
@@ -20,21 +22,21 @@ _ORDINALITY = "#ordinality"
 
 @dataclass(frozen=True)
 class RowPlace(Note):
-    """The column of a table in FROM that puts its rows in order."""
+    """The column of a table in FROM that puts its rows in order. In an archive, it orders those with no cqseq."""
 
     label: str
 
 
 def expose_identity(query: exp.Expr) -> list[str]:
-    """Add columns that say which input rows made each row, in stream order, and return their labels.
+    """Add columns that say which input rows made each row, in order of release, and return their labels.
 
     SELECT a FROM s  ->  SELECT a, s.cqseq FROM s
 
     A query that folds rows has none.
     """
     selects = clauses.branches(query)
-    if exposed := [each.alias for each in selects[0].expressions if each.alias.startswith(_IDENTITY.format(""))]:
-        return exposed
+    if labels := [each.alias for each in selects[0].expressions if each.alias.startswith(_IDENTITY.format(""))]:
+        return labels
     folds = clauses.folds_any_branch(query)
     keys = [[] if folds else _row_identity(select) for select in selects]
     width = max(map(len, keys))
@@ -56,12 +58,41 @@ def _row_identity(select: exp.Expr) -> list[exp.Expr]:
     return identity
 
 
+def expose_stream_order(query: exp.Expr) -> list[exp.Expr]:
+    """Return sort keys that go as its identity does, but for rows that were behind in a window with time ticks.
+
+    SELECT a FROM s < w >  ->  SELECT a, s.ts, s.cqseq FROM s < w >
+    """
+    selects = clauses.branches(query)
+    keys = [[] if clauses.folds_any_branch(query) else _row_order(select) for select in selects]
+    if len(selects) == 1:
+        return exposed(selects[0], keys[0])
+    # The sides of a UNION ALL have only their first time in common.
+    firsts = [own[0] if own and Mark.STREAM_ORDER.is_on(own[0]) else None for own in keys]
+    if not all(firsts):
+        return []
+    label = _SORT_KEY.format(len(selects[0].expressions))
+    for select, time in zip(selects, filter(None, firsts), strict=True):
+        select.append("expressions", trees.aliased(time, label))
+    return _by_labels([label])
+
+
+def _row_order(select: exp.Expr) -> list[exp.Expr]:
+    keys: list[exp.Expr] = []
+    for item, _ in clauses.from_items(select):
+        if clauses.is_live(item):
+            keys += stream_order(item) if use_of(item).window.ticks_by_time else stream_order(item)[-1:]
+        elif inner := clauses.inner_query(item):
+            keys += [exp.column(key.this.name, item.alias, quoted=True) for key in expose_stream_order(inner)]
+    return keys
+
+
 def settle_ties(bound: BoundQuery, planning: Planning) -> None:
     """Give an order to whatever would otherwise take rows as they happen to come.
 
-    first(x)                ->  first(x ORDER BY s.cqseq)
-    row_number() OVER (...) ->  row_number() OVER (... ORDER BY ..., s.cqseq)
-    ... ORDER BY a LIMIT 3  ->  ... ORDER BY a, s.cqseq, 1, 2 LIMIT 3
+    first(x)                ->  first(x ORDER BY s.ts, s.cqseq)
+    row_number() OVER (...) ->  row_number() OVER (... ORDER BY ..., s.ts, s.cqseq)
+    ... ORDER BY a LIMIT 3  ->  ... ORDER BY a, s.ts, s.cqseq, 1, 2 LIMIT 3
     """
     for query in reversed(clauses.live_queries(bound.tree)):
         settle_query(query)
@@ -70,11 +101,8 @@ def settle_ties(bound: BoundQuery, planning: Planning) -> None:
 def settle_query(query: exp.Expr, sorts_rows: bool = False) -> None:
     """Unless it `sorts_rows`, the query's own rows get an order only if that decides which of them it returns."""
     is_select = isinstance(query, exp.Select)
-    for node in list(trees.own_nodes(query)) if is_select else []:
-        if isinstance(node, (*_ORDER_SENSITIVE, exp.Mode)) and node.this and trees.is_aggregate(node):
-            _order_aggregate(node, _arrival_order(query))
-        elif isinstance(node, exp.Window):
-            _order_over(node, _group_keys(query) if trees.is_grouped(query) else _arrival_order(query))
+    if is_select:
+        settle_calls(query, _arrival_order)
     distinct = query.args.get("distinct")
     distinct_on = distinct.args.get("on") if isinstance(distinct, exp.Distinct) else None
     if sorts_rows or clauses.is_limited(query) or distinct_on or isinstance(query.parent, exp.Array):
@@ -83,7 +111,16 @@ def settle_query(query: exp.Expr, sorts_rows: bool = False) -> None:
         keys = [key.copy() for key in distinct_on.expressions] if distinct_on and not is_ordered else []
         if is_select and not trees.is_grouped(query) and (distinct_on or not distinct):
             keys += _arrival_order(query) + _positions(query)
-        _extend_order(query, keys + columns)
+        extend_order(query, keys + columns)
+
+
+def settle_calls(select: exp.Expr, order_of: Callable[[exp.Expr], list[exp.Expr]]) -> None:
+    """Order the rows of its aggregates and OVERs. `order_of` returns new keys for the rows of its FROM."""
+    for node in list(trees.own_nodes(select)):
+        if isinstance(node, (*_ORDER_SENSITIVE, exp.Mode)) and node.this and trees.is_aggregate(node):
+            _order_aggregate(node, order_of(select))
+        elif isinstance(node, exp.Window):
+            _order_over(node, _group_keys(select) if trees.is_grouped(select) else order_of(select))
 
 
 def _arrival_order(select: exp.Expr) -> list[exp.Expr]:
@@ -96,10 +133,22 @@ def _holds_live(item: exp.Expr) -> bool:
     return clauses.is_live(item) or bool((query := clauses.inner_query(item)) and clauses.live_tables(query))
 
 
+def is_stream(item: exp.Expr) -> bool:
+    return (use := Use.of(item)) is not None and isinstance(use.relation, Stream)
+
+
+def stream_order(table: exp.Expr) -> list[exp.Expr]:
+    """Return the sort keys of a stream in FROM: CQTIME, and then cqseq. NOW holds one row, and so needs no time."""
+    use, place = use_of(table), RowPlace.of(table)
+    time = Mark.STREAM_ORDER.put_on(trees.column(table.alias, use.stream.time_column, use.stream.time_type.duck))
+    numbers = [trees.column(table.alias, label, "BIGINT") for label in (CQSEQ.name, *([place.label] if place else []))]
+    return [*numbers] if use.is_live and use.window.is_now else [time, *numbers]
+
+
 def _item_order(item: exp.Expr) -> list[exp.Expr]:
     """The rows of a function or of VALUES go as it returns them, and a table's by their values or their `RowPlace`."""
-    if clauses.is_live(item):
-        return [trees.column(item.alias, CQSEQ.name, "BIGINT")]
+    if is_stream(item):
+        return stream_order(item)
     if place := RowPlace.of(item):
         return [trees.column(item.alias, place.label, "BIGINT")]
     if isinstance(item, exp.Values):
@@ -132,11 +181,11 @@ def expose_order(query: exp.Expr) -> list[exp.Expr]:
     if trees.is_grouped(query):
         keys += _by_labels([each.alias for each in columns if each.alias not in sets])
     else:
-        keys += _exposed(query, _arrival_order(query))
-    return keys + _exposed(query, _positions(query)) + _by_labels(sets)
+        keys += exposed(query, _arrival_order(query))
+    return keys + exposed(query, _positions(query)) + _by_labels(sets)
 
 
-def _exposed(select: exp.Expr, keys: list[exp.Expr]) -> list[exp.Expr]:
+def exposed(select: exp.Expr, keys: list[exp.Expr]) -> list[exp.Expr]:
     """Several calls may ask for one subquery's order, so a key that was exposed before is not added again."""
     labels = {each.this: each.alias for each in select.expressions if each.alias.startswith(_SORT_KEY.format(""))}
     for key in (keys := _ascending(keys)):
@@ -205,7 +254,7 @@ def _order_over(window: exp.Window, keys: list[exp.Expr]) -> None:
         has_peers = name not in _COUNTS_ROWS and not takes_first_row
     own = [key.copy() for key in clauses.order_keys(window)]
     if not has_peers:
-        _extend_order(window, keys)
+        extend_order(window, keys)
     elif isinstance(call, exp.NthValue) and keys:
         call.set("offset", exp.Order(this=call.args["offset"], expressions=_ascending(own + keys)))
     elif isinstance(call, (*_PICKS_FROM_FRAME, exp.FirstValue, exp.Mode)):
@@ -244,7 +293,7 @@ def _order_aggregate(call: exp.Expr, keys: list[exp.Expr]) -> None:
         call.set(last, exp.Order(this=argument, expressions=_ascending(keys)))
 
 
-def _extend_order(node: exp.Expr, keys: list[exp.Expr]) -> None:
+def extend_order(node: exp.Expr, keys: list[exp.Expr]) -> None:
     if keys:
         node.set("order", exp.Order(expressions=clauses.order_keys(node) + _ascending(keys)))
 

@@ -11,11 +11,11 @@ from tailrace.duck.templates import filled
 from tailrace.model import types
 from tailrace.model.definitions import CQSEQ, Column
 from tailrace.model.types import SqlType
-from tailrace.plan.partials import Fold, Grouping, Uses
+from tailrace.plan.partials import STREAM_ORDER, Fold, Grouping, Uses
 from tailrace.plan.plans import GROUP, INDEX, ROWS, PaneSpec
 from tailrace.plan.predicates import ALIAS
 from tailrace.sql.bound import failing, kinds, nesting, printing, trees
-from tailrace.sql.bound.notes import ExactAggregate, Note, Types
+from tailrace.sql.bound.notes import ExactAggregate, Mark, Note, Types
 from tailrace.sql.bound.uses import use_of
 from tailrace.sql.postgres import float_checks
 from tailrace.sql.postgres.sampling import lot
@@ -42,8 +42,9 @@ _MERGES = {
     Fold.COUNT: "sum({0})",
     Fold.MIN: "min({0})",
     Fold.MAX: "max({0})",
-    Fold.FIRST: "arg_min_null({0}, {1})",
-    Fold.LAST: "arg_max_null({0}, {1})",
+    # DuckDB would compare a DECIMAL as a double here.
+    Fold.FIRST: "arg_min_null({0}, CAST({1} AS {2}))",
+    Fold.LAST: "arg_max_null({0}, CAST({1} AS {2}))",
     Fold.MOMENTS: _MERGE_MOMENTS,
 }
 _PLAIN_MERGES: dict[Fold, type[exp.Expr]] = {
@@ -63,13 +64,14 @@ class UnsuitableError(Exception):
 
 @dataclass(frozen=True)
 class _Partial:
-    """`only` is its FILTER. FIRST, LAST and a sample are merged by the partial named `place`."""
+    """`only` is its FILTER. FIRST and LAST go `by` a column. They and a sample are merged by the partial `place`."""
 
     fold: Fold | Synopsis
     argument: str
     type: SqlType
     only: str | None
     place: str = ""
+    by: Column = CQSEQ
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,10 @@ class Partials:
     def _used(self) -> Uses | None:
         return None if self._is_doubtful else tuple(self._uses)
 
+    @property
+    def _orders(self) -> set[Column]:
+        return {each.by for each in self._partials if each.fold in (Fold.FIRST, Fold.LAST)}
+
     def is_own(self, node: exp.Expr) -> bool:
         return predicates.is_own(node, self._table.alias)
 
@@ -133,15 +139,15 @@ class Partials:
         if argument is None or call.expressions or isinstance(argument, exp.Distinct):
             raise UnsuitableError
         if isinstance(argument, exp.Order):
-            in_stream_order = [(key.this.name, key.args.get("desc") or False) for key in argument.expressions[:1]]
-            if not isinstance(call, exp.First | exp.Last) or in_stream_order != [(CQSEQ.name, False)]:
+            if not isinstance(call, exp.First | exp.Last):
                 raise UnsuitableError
-            return self.pick(Fold.FIRST if isinstance(call, exp.First) else Fold.LAST, argument.this, only)
+            fold = Fold.FIRST if isinstance(call, exp.First) else Fold.LAST
+            return self.pick(fold, argument.this, only, _sorted_by(argument.expressions[0]))
         if isinstance(call, exp.Count):
             return self.count(argument, only)
         value, given = self._pushed(argument), _storable(printing.type_of(argument))
-        if fold := _EXTREMES.get(type(call)):
-            return self._merged(_Partial(fold, value, given, only))
+        if extreme := _EXTREMES.get(type(call)):
+            return self._merged(_Partial(extreme, value, given, only))
         if not is_number(given):
             raise UnsuitableError
         if (exact := ExactAggregate.of(call)) and exact.name != "sum":
@@ -165,15 +171,17 @@ class Partials:
         counted = self._merged(_Partial(Fold.COUNT, value, types.BIGINT, only))
         return exp.Coalesce(this=counted, expressions=[exp.Literal.number(0)])
 
-    def pick(self, fold: Fold, argument: exp.Expr, only: str | None = None) -> exp.Expr:
-        """Return the first or last value in stream order."""
-        by_place = _Partial(Fold.MIN if fold is Fold.FIRST else Fold.MAX, CQSEQ.name, types.BIGINT, only)
+    def pick(self, fold: Fold, argument: exp.Expr, only: str | None = None, by: Column = CQSEQ) -> exp.Expr:
+        """Return the first or last value, `by` STREAM_ORDER or cqseq."""
+        by_place = _Partial(Fold.MIN if fold is Fold.FIRST else Fold.MAX, identifier(by.name), by.type, only, by=by)
         place = self._column(by_place).name if self._has_places else ""
-        return self._merged(_Partial(fold, self._pushed(argument), _storable(printing.type_of(argument)), only, place))
+        value, given = self._pushed(argument), _storable(printing.type_of(argument))
+        return self._merged(_Partial(fold, value, given, only, place, by))
 
     def pane_spec(self) -> PaneSpec:
-        if any(each.fold in (Fold.FIRST, Fold.LAST) for each in self._partials):
-            self._read.add(CQSEQ.name)
+        stream, orders = use_of(self._table).stream, self._orders
+        time_column = stream.time_column if STREAM_ORDER in orders else None
+        self._read.update(filter(None, [time_column, CQSEQ.name] if orders else []))
         keys = [identifier(column.name) for column in self.keys.values()]
         reduced = [f"CAST({_reduction(each)} AS {each.type.duck})" for each in self._partials]
         merged = [
@@ -182,19 +190,27 @@ class Partials:
         ]
         group, group_by = identifier(GROUP), f"GROUP BY {', '.join(str(i + 1) for i in range(len(keys) + 1))}"
         return PaneSpec(
-            tuple(column for column in (*use_of(self._table).stream.columns, CQSEQ) if column.name in self._read),
+            tuple(column for column in (*stream.columns, CQSEQ) if column.name in self._read),
             (*self.keys.values(), *self.columns),
             f"SELECT {', '.join([group, *self.keys, *reduced])} {self._from_where(GROUP)} {group_by}",
             f"SELECT {', '.join([group, *keys, *merged])} FROM {identifier(ROWS)} {group_by}",
             uses=self._used,
+            time_column=time_column,
         )
 
-    def grouping(self, has_empty_group: bool = False) -> Grouping:
+    def grouping(self, has_empty_group: bool = False, in_order: bool = True) -> Grouping:
+        """Unless each group's rows come `in_order`, FIRST and LAST need a rank for each."""
+        time_column = use_of(self._table).stream.time_column
+        ranks = [] if in_order else [time_column if each == STREAM_ORDER else each.name for each in self._orders]
+        if len(ranks) > 1:
+            raise UnsuitableError
+        self._read.update(ranks)
         key = trees.key_of((sql, column.type.duck) for sql, column in self.keys.items())
-        measured = ", ".join([identifier(INDEX), key, *self.keys, *map(_measurement, self._partials)])
+        arguments = [*map(_measurement, self._partials), *map(identifier, ranks)]
+        measured = ", ".join([identifier(INDEX), key, *self.keys, *arguments])
         partials = tuple((column, each.fold) for each, column in self._partials.items() if isinstance(each.fold, Fold))
         sql = f"SELECT {measured} {self._from_where(INDEX, CQSEQ.name)}"
-        return Grouping(tuple(self.keys.values()), partials, sql, has_empty_group, self._used)
+        return Grouping(tuple(self.keys.values()), partials, sql, has_empty_group, self._used, next(iter(ranks), None))
 
     def _statistic(self, exact: ExactAggregate, argument: exp.Expr, only: str | None) -> exp.Expr:
         terms = [(self._pushed(argument), exact.argument)]
@@ -216,7 +232,8 @@ class Partials:
 
     def _from_where(self, *more: str) -> str:
         own = [column for column in use_of(self._table).stream.columns if column.name in self._read]
-        others = sorted(self._read - {column.name for column in own} | {*more})
+        made = [STREAM_ORDER.name] if self._has_places and STREAM_ORDER in self._orders else []
+        others = sorted(self._read - {column.name for column in own} | {*more, *made})
         condition = " AND ".join(self.filters) or "true"
         return f"FROM ({typed_rows(own, ROWS, *others)}) AS {identifier(ALIAS)} WHERE {condition}"
 
@@ -229,10 +246,13 @@ class Partials:
             return value
         own, place = (f"{identifier(alias)}.{identifier(name)}" for name in (column.name, partial.place))
         merged = trees.raw_aggregate(_merge(partial, numeric_forms.call("folded", own) if is_folded else own, place))
-        return Merges(_plain_merge(partial, value, trees.column(alias, partial.place, "BIGINT"))).put_on(merged)
+        call = _plain_merge(partial, value, trees.column(alias, partial.place, partial.by.type.duck))
+        return Merges(call).put_on(merged)
 
     def _column(self, partial: _Partial) -> Column:
-        column = self._partials.setdefault(partial, Column(f"#{self._prefix}part{len(self._partials)}", partial.type))
+        suffix = STREAM_ORDER.name if partial.by == STREAM_ORDER and partial.fold in (Fold.MIN, Fold.MAX) else ""
+        name = f"#{self._prefix}part{len(self._partials)}{suffix}"
+        column = self._partials.setdefault(partial, Column(name, partial.type))
         self._uses.setdefault((column.name,))
         return column
 
@@ -256,6 +276,15 @@ def is_number(given: SqlType) -> bool:
     return given.is_exact or given.is_float
 
 
+def _sorted_by(key: exp.Expr) -> Column:
+    """Take the first sort key of a FIRST or LAST."""
+    if Mark.STREAM_ORDER.is_on(key.this):
+        return STREAM_ORDER
+    if key.this.name != CQSEQ.name or key.args.get("desc"):
+        raise UnsuitableError
+    return CQSEQ
+
+
 def _merge(partial: _Partial, own: str, place: str) -> str:
     """Return the aggregate that merges a partial's column."""
     fold = partial.fold
@@ -263,7 +292,9 @@ def _merge(partial: _Partial, own: str, place: str) -> str:
         return float_checks.partial_sum(own)
     if fold is Fold.SUM:
         return numeric_forms.total(own, partial.type)
-    return _MERGES[fold].format(own, place) if isinstance(fold, Fold) else fold.merged.format(own, place)
+    if isinstance(fold, Synopsis):
+        return fold.merged.format(own, place)
+    return _MERGES[fold].format(own, place, "HUGEINT" if partial.by == STREAM_ORDER else "BIGINT")
 
 
 def _plain_merge(partial: _Partial, value: exp.Expr, place: exp.Expr) -> exp.Expr | None:
@@ -279,8 +310,8 @@ def _reduction(partial: _Partial) -> str:
     """Return the aggregate that makes a partial of a pane's rows."""
     only = f" FILTER (WHERE {partial.only})" if partial.only else ""
 
-    def of(function: str, more: str = "") -> str:
-        return f"{function}({partial.argument}{more}){only}"
+    def of(function: str) -> str:
+        return f"{function}({partial.argument}){only}"
 
     if isinstance(partial.fold, Synopsis):
         synopsis = partial.fold
@@ -295,7 +326,7 @@ def _reduction(partial: _Partial) -> str:
         moments = f"[{of('count')}, {of('avg')}, {of('var_pop')} * {of('count')}]"
         return f"if({overflowed}, [{of('count')}, 0, CAST('inf' AS DOUBLE)], {moments})"
     if partial.fold in (Fold.FIRST, Fold.LAST):
-        return of("arg_min_null" if partial.fold is Fold.FIRST else "arg_max_null", ", cqseq")
+        return _merge(partial, partial.argument, identifier(partial.by.name)) + only
     return of(partial.fold.name.lower())
 
 

@@ -3,7 +3,17 @@
 from collections.abc import Callable
 
 from tailrace.sql.bound.query import BoundQuery, Planning
-from tailrace.sql.rules import dstream_bounds, emitting, estimates, liveness, ordering, running, set_order, simplifying
+from tailrace.sql.rules import (
+    archive_order,
+    dstream_bounds,
+    emitting,
+    estimates,
+    liveness,
+    ordering,
+    running,
+    set_order,
+    simplifying,
+)
 
 Rule = Callable[[BoundQuery, Planning], None]
 
@@ -22,6 +32,7 @@ RULES: tuple[Rule, ...] = (
 LAST_RULES: tuple[Rule, ...] = (
     estimates.weigh_aggregates,
     set_order.order_sets_beside_streams,
+    archive_order.order_archives_beside_streams,
     ordering.settle_ties,
 )
 """These add weights and sort keys, which must not count when it is asked what a result column depends on."""

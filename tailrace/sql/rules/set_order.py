@@ -6,7 +6,7 @@ PostgreSQL takes each row of the table, and then the function's rows in turn. Du
 from sqlglot import exp
 
 from tailrace.duck.quoting import identifier
-from tailrace.model.definitions import CQSEQ, Stream, Table
+from tailrace.model.definitions import Stream, Table
 from tailrace.sql.bound import clauses, trees
 from tailrace.sql.bound.query import BoundQuery, Planning
 from tailrace.sql.bound.uses import Use
@@ -81,16 +81,14 @@ def _number_tables(query: exp.Expr) -> None:
             if inner := clauses.inner_query(item):
                 _number_tables(inner)
             elif isinstance(item, exp.Table) and not clauses.is_function(item) and not RowPlace.of(item):
-                RowPlace(_numbered(item)).put_on(item)
+                RowPlace(numbered(item)).put_on(item)
 
 
-def _numbered(table: exp.Table) -> str:
+def numbered(table: exp.Table) -> str:
     """Return the column that has each row's place, and add it if there is none."""
     relation = use.relation if (use := Use.of(table)) else None
-    if isinstance(relation, Stream):
-        return CQSEQ.name
-    if isinstance(relation, Table) and all(column.name.lower() != _ROW_ID for column in relation.columns):
+    if isinstance(relation, Table | Stream) and all(column.name.lower() != _ROW_ID for column in relation.columns):
         return _ROW_ID
-    numbered = f"SELECT *, row_number() OVER () AS {identifier(_PLACE)} FROM {identifier(table.name)}"
-    table.set("this", trees.raw(f"({numbered})"))
+    rows = f"SELECT *, row_number() OVER () AS {identifier(_PLACE)} FROM {identifier(table.name)}"
+    table.set("this", trees.raw(f"({rows})"))
     return _PLACE

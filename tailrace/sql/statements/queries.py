@@ -23,6 +23,7 @@ from tailrace.sql.parse.syntax import Select
 from tailrace.sql.patterns.events import bind_event
 from tailrace.sql.patterns.recognize import bind_recognize
 from tailrace.sql.rules import estimates, liveness
+from tailrace.sql.rules.archive_order import order_archives
 from tailrace.sql.rules.set_order import order_sets
 from tailrace.sql.statements.commands import Read
 
@@ -44,6 +45,7 @@ def bind_query(select: Select, context: Context) -> Read | LogicalQuery:
     liveness.check_one_time(tree)
     tree, columns = with_names_for_oids(at_transaction_time(tree, context), outputs, binder)
     order_sets(tree)
+    order_archives(tree)
     return Read(printing.to_sql(tree), columns, liveness.relations_in(tree), tuple(binder.settings_made))
 
 

@@ -9,6 +9,7 @@ from tailrace.model import types
 from tailrace.model.definitions import CQSEQ
 from tailrace.model.errors import SqlError
 from tailrace.sql.bound import clauses, failing, kinds, printing, trees
+from tailrace.sql.bound.uses import use_of
 from tailrace.sql.incremental import values
 from tailrace.sql.postgres import casts
 from tailrace.sql.postgres.synopses import Synopsis
@@ -163,8 +164,8 @@ def _partials(whole: exp.Expr, table: exp.Expr, parts: Parts) -> list[exp.Expr]:
     if isinstance(call, (exp.Count, *_OWN_MERGES)):
         return [whole.copy()]
     if isinstance(call, exp.First | exp.Last) and len(clauses.live_tables(table.parent_select or table)) == 1:
-        place = column_of(table, CQSEQ.name)
-        return [whole.copy(), partial("min($1)" if isinstance(call, exp.First) else "max($1)", place)]
+        pick, places = trees.function_name(call), (use_of(table).stream.time_column, CQSEQ.name)
+        return [whole.copy(), *(partial(f"{pick}($1)", column_of(table, name)) for name in places)]
     if not (isinstance(call, exp.Sum | exp.Avg) and (given := kinds.type_of(call.this)) and is_number(given)):
         raise UnsuitableError
     total = partial("sum(CAST($1 AS double precision))" if given == types.REAL else "sum($1)")
@@ -177,8 +178,8 @@ def _merged(whole: exp.Expr, partials: list[exp.Expr], parts: Parts) -> exp.Expr
         exp.Count: "coalesce(sum($1), 0)",
         exp.Sum: "sum($1)",
         exp.Avg: "sum($1) / nullif(sum($2), 0)",
-        exp.First: "first($1 ORDER BY $2) FILTER (WHERE $2 IS NOT NULL)",
-        exp.Last: "last($1 ORDER BY $2) FILTER (WHERE $2 IS NOT NULL)",
+        exp.First: "first($1 ORDER BY $2, $3) FILTER (WHERE $2 IS NOT NULL)",
+        exp.Last: "last($1 ORDER BY $2, $3) FILTER (WHERE $2 IS NOT NULL)",
     }
     result, wanted = parts.binder.body(merges[type(call)], partials), kinds.type_of(whole)
     result = casts.converted(exp.Paren(this=result), wanted) if wanted else result

@@ -23,6 +23,7 @@ from tailrace.sql.parse import syntax
 from tailrace.sql.parse.tokens import syntax_error
 from tailrace.sql.postgres import casts
 from tailrace.sql.rules.liveness import check_one_time, mark_live, relations_in
+from tailrace.sql.rules.archive_order import order_archives
 from tailrace.sql.rules.set_order import order_sets
 from tailrace.sql.statements import captures
 from tailrace.sql.statements.commands import InsertIntoStream, Read, Restart, Write
@@ -197,6 +198,7 @@ class _Change:
             value = _as_stored(kinds.column("given", output.label, given.type), column)
             values.append(fitted(printing.to_sql(value), column))
         order_sets(query := query.copy())
+        order_archives(query)
         timed = timed_defaults(self._relation, columns, self._binder.context)
         values += timed.values()
         return (*columns, *timed), f"SELECT {', '.join(values)} FROM ({printing.to_sql(query)}) AS given"
