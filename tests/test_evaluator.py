@@ -85,6 +85,7 @@ FORMS = {
         *("count(*)", "count({any})", "sum({number} + whole)", "sum(number)", "sum(big)", "sum(wide)", "sum(money)"),
         *("min({number})", "max({number})", "max({time})", "min({truth})", "arg_max_null({any}, id)"),
         *("sum(whole * {number}) FILTER ({truth})", "arg_min_null({text}, id) FILTER ({truth})"),
+        *("min(place)", "max(place) FILTER ({truth})", "arg_max_null({any}, CAST(place AS HUGEINT))"),
     ],
 }
 QUERIES = [
@@ -124,6 +125,9 @@ def some_rows(rng):
         name: pa.array([value(usual, unusual) for _ in range(count + 3)], kind)
         for name, (kind, usual, unusual) in COLUMNS.items()
     }
+    # These are distinct, and need both of their words. As doubles, many would be equal.
+    places = [rng.choice([-1, 0, 2**55, 2**55 + 1]) * 2**64 + rng.choice([0, 2**63]) + n for n in range(count + 3)]
+    columns["place"] = pa.array(map(Decimal, places), pa.decimal128(38, 0))
     rows = pa.table(columns | {"id": range(count + 3)}).slice(3)
     return pa.concat_tables([rows[:5], rows[5:]]) if rng.random() < 0.3 else rows
 

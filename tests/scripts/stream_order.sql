@@ -4,7 +4,6 @@ CREATE TABLE sites (k integer PRIMARY KEY, site text);
 INSERT INTO sites VALUES (1, 'north'), (2, 'north');
 CREATE MATERIALIZED VIEW ends AS SELECT first(v) AS f, last(v) AS l FROM s;
 CREATE MATERIALIZED VIEW ends_by_site AS SELECT site, first(v) AS f, last(v) AS l FROM s JOIN sites USING (k) GROUP BY 1;
-~ its state may grow
 CREATE MATERIALIZED VIEW spelled AS SELECT string_agg(v, '') AS word, array_agg(k) AS keys FROM (SELECT k, v FROM s) t;
 ~ its state may grow
 CREATE MATERIALIZED VIEW numbered AS SELECT v, row_number() OVER (ORDER BY k) AS n FROM s;
@@ -69,7 +68,8 @@ SELECT word FROM passed_on;
 -- History, which is read by time.
 DECLARE replayed CURSOR FOR SELECT first(v), last(v), last(v ORDER BY cqseq)
 FROM s < VISIBLE '1 min' ADVANCE '1 min' START AT '2026-01-05 09:00' >;
-FETCH 1 FROM replayed;
+FETCH 2 FROM replayed;
+> NULL|NULL|NULL
 > a|g|e
 
 -- The archive.

@@ -22,8 +22,8 @@ from tailrace.sql.bound.uses import use_of
 from tailrace.sql.parse import syntax
 from tailrace.sql.parse.tokens import syntax_error
 from tailrace.sql.postgres import casts
-from tailrace.sql.rules.liveness import check_one_time, mark_live, relations_in
 from tailrace.sql.rules.archive_order import order_archives
+from tailrace.sql.rules.liveness import check_one_time, mark_live, relations_in
 from tailrace.sql.rules.set_order import order_sets
 from tailrace.sql.statements import captures
 from tailrace.sql.statements.commands import InsertIntoStream, Read, Restart, Write
