@@ -131,9 +131,7 @@ class Vector:
     @property
     def may_be_wide(self) -> bool:
         """Might it have a value beyond 64 bits?"""
-        return (
-            self.kind.is_exact and self.kind.largest == LARGEST and self.kind != BIGINT and "values" not in vars(self)
-        )
+        return (self.kind.name == "HUGEINT" or self.kind.width > 18) and "values" not in vars(self)
 
     @_computed_once
     def arrow(self) -> pa.Array:

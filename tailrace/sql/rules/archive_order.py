@@ -13,7 +13,10 @@ from tailrace.sql.rules.set_order import numbered
 
 
 def order_archives_beside_streams(query: BoundQuery, planning: Planning) -> None:
-    """For the subqueries of a continuous query that read no live stream."""
+    """Like `order_archives`, for the subqueries of a continuous query that read no live stream.
+
+    (SELECT last(v) FROM a)  ->  (SELECT last(v ORDER BY a.ts, a.cqseq) FROM a)
+    """
     live = {id(each) for each in clauses.live_queries(query.tree)}
     _settle([select for select in query.tree.find_all(exp.Select) if id(select) not in live], runs_once=False)
 
