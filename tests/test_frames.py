@@ -50,7 +50,7 @@ def test_each_row_gets_the_partials_of_its_own_frame(extent, folds, steps):
     frames = new_frames(running, measured([], folds))
     for batch, restarts in steps:
         times = clock + np.cumsum([gap for _, gap, _ in batch])
-        partials, owners = frames.partials(measured(batch, folds), times)
+        partials, owners = frames.partials(measured(batch, folds), times, times[-1])
         for (key, _, value), time, found in zip(
             batch, times, partials.take(np.argsort(owners)).to_pylist(), strict=True
         ):
@@ -66,6 +66,6 @@ def test_rows_and_keys_that_no_frame_can_reach_are_forgotten():
         frames, weights = new_frames(Running(Window(extent, partition=("k",)), grouping), None), []
         for step in range(200):
             batch = [(b"%d %d" % (key % 20, step * keys_change), 0, 1) for key in range(50)]
-            frames.partials(measured(batch, [Fold.FIRST]), np.full(50, step))
+            frames.partials(measured(batch, [Fold.FIRST]), np.full(50, step), step)
             weights.append(stateful.weigh(frames))
         assert max(weights[100:]) <= max(weights[:100])

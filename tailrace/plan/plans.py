@@ -131,6 +131,8 @@ class Running:
 
     frame: Window
     grouping: Grouping
+    follows_over: bool = False
+    """Its keys or its filter read what another OVER has appended."""
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ from tailrace.model.definitions import Column
 INSTANT = "#instant"
 """A row's CQTIME, in microseconds."""
 IS_NEW = "#new"
+TURN = "#turn"
+"""Numbers the rows of one call so that each key's are in stream order."""
 
 
 @dataclass(frozen=True)
@@ -15,7 +17,7 @@ class Reread:
 
     `key_sql` returns INDEX and KEY for each new row that counts, and fails where an argument does.
     `value_sql` returns the `value` of each row that IS_NEW, and `keep_sql` whether a later frame may hold each row.
-    Both go in stream order. No frame holds a row that is more than `reach` older than its own.
+    Both go by TURN. No frame holds a row that is more than `reach` older than its own.
     If it `copies_frames`, `value_sql` takes memory for each row of each new row's frame.
     """
 

@@ -68,7 +68,8 @@ class KeyCodes(Stateful):
         self.size = 0
         """One more than the highest code."""
 
-    def encode(self, keys: pa.ChunkedArray) -> Int64s:
+    def encode(self, keys: pa.ChunkedArray, adds: bool = True) -> Int64s:
+        """Unless it `adds` them, keys that have no code get -1."""
         found = np.empty((len(keys),), np.int64)
         if not len(keys):
             return found
@@ -81,7 +82,8 @@ class KeyCodes(Stateful):
             rows = np.flatnonzero((width >> 1 <= whole_words) & (whole_words < width))
             if table.size:
                 rows = rows[: find_keys(offsets, text, *table.parts, rows, found)]
-            while len(rows):
+            found[rows] = -1
+            while adds and len(rows):
                 rows = self._add(power, offsets, text, rows, found)
         return found
 

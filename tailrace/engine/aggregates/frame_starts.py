@@ -5,11 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tailrace.engine.windows.calendar import shift
-from tailrace.model.times import Int64s, Span
-from tailrace.state.arrays import NONE, Fifo, Mask, distinct, grown, run_starts, stable_order, starts_run
+from tailrace.kernels.frames import NO_ROW, drop_old_rows, enter_frames
+from tailrace.model.times import DAY, Int64s, Span
+from tailrace.state.arrays import NONE, Fifo, Mask, distinct, flat, grown, run_starts, stable_order, starts_run
 from tailrace.state.stateful import Stateful, stored
-
-_NO_ROW = -1
 
 
 @dataclass(frozen=True)
@@ -39,8 +38,11 @@ class Found:
 
 
 class FrameStarts(Stateful):
-    def find(self, runs: Runs, ids: Int64s, times: Int64s) -> Found:
-        """`ids` go on from those of the batch before. They and `times` are in order of arrival."""
+    def find(self, runs: Runs, ids: Int64s, times: Int64s, floor: int) -> Found:
+        """`ids` go on from those of the batch before. They and `times` are in order of arrival.
+
+        Each key's times never fall, and no later row is before `floor`.
+        """
         raise NotImplementedError
 
 
@@ -50,9 +52,9 @@ class SinceFirst(FrameStarts):
     def __init__(self) -> None:
         self.oldest = NONE
 
-    def find(self, runs: Runs, ids: Int64s, times: Int64s) -> Found:
-        ids, self.oldest = ids[runs.order], grown(self.oldest, runs.codes[-1] + 1, _NO_ROW)
-        begins = runs.is_first & (self.oldest[runs.codes] == _NO_ROW)
+    def find(self, runs: Runs, ids: Int64s, times: Int64s, floor: int) -> Found:
+        ids, self.oldest = ids[runs.order], grown(self.oldest, runs.codes[-1] + 1, NO_ROW)
+        begins = runs.is_first & (self.oldest[runs.codes] == NO_ROW)
         self.oldest[runs.codes[begins]] = ids[begins]
         return Found(self.oldest[runs.codes], ids[~begins], NONE)
 
@@ -65,10 +67,10 @@ class FewRowsBack(FrameStarts):
     def __init__(self, back: int) -> None:
         self.latest = np.empty((back, 0), np.int64)
 
-    def find(self, runs: Runs, ids: Int64s, times: Int64s) -> Found:
+    def find(self, runs: Runs, ids: Int64s, times: Int64s, floor: int) -> Found:
         ids, back = ids[runs.order], len(self.latest)
-        self.latest = grown(self.latest, runs.codes[-1] + 1, _NO_ROW)
-        begins = runs.is_first & (self.latest[0, runs.codes] == _NO_ROW)
+        self.latest = grown(self.latest, runs.codes[-1] + 1, NO_ROW)
+        begins = runs.is_first & (self.latest[0, runs.codes] == NO_ROW)
         self.latest[:, runs.codes[begins]] = ids[begins]
 
         def counted_back(rows: Int64s, steps: Int64s | int) -> Int64s:
@@ -83,7 +85,7 @@ class FewRowsBack(FrameStarts):
 
 
 class TimeBack(FrameStarts):
-    """Rows leave in order of arrival. Each points to the next of its key, which then becomes the key's oldest."""
+    """Each row points to the next of its key. It leaves when a row of that key is too far ahead, or when all must be."""
 
     STATE = stored("times", "codes", "nexts", "oldest", "newest")
 
@@ -93,31 +95,35 @@ class TimeBack(FrameStarts):
         self.times, self.codes, self.nexts = Fifo(), Fifo(), Fifo()
         self.oldest = self.newest = NONE
 
-    def find(self, runs: Runs, ids: Int64s, times: Int64s) -> Found:
-        self._link(runs, ids, times)
-        edges = np.maximum.accumulate(np.minimum(self.times.search(shift(times, self._span, -1, self._zone)), ids))
-        gone, starts = np.arange(first := self.times.first, edges[-1]), self.oldest[runs.codes]
-        if not len(gone):
-            return Found(starts, NONE, NONE)
-        # A frame whose key's oldest row is out of reach starts after the last such row of that key.
-        leaving, edges = Runs.of(self.codes.values[: len(gone)]), edges[runs.order]
-        moved, stride, nexts = starts < edges, len(gone) + 1, self.nexts.values[leaving.order]
-        wanted = runs.codes[moved] * stride + (edges[moved] - first)
-        starts[moved] = nexts[np.searchsorted(leaving.codes * stride + leaving.order, wanted) - 1]
-        keys, nexts = leaving.codes[leaving.is_last], nexts[leaving.is_last]
-        self.oldest[keys] = nexts
-        for each in (self.times, self.codes, self.nexts):
-            each.drop_before(first + len(gone))
-        return Found(starts, gone, keys[nexts == _NO_ROW])
+    def find(self, runs: Runs, ids: Int64s, times: Int64s, floor: int) -> Found:
+        codes = np.empty_like(runs.codes)
+        codes[runs.order] = runs.codes
+        starts, gone, _ = self.enter(codes, times)
+        dropped, idle_keys = self.drop(floor)
+        return Found(starts[runs.order], np.append(gone, dropped), idle_keys)
 
-    def _link(self, runs: Runs, ids: Int64s, times: Int64s) -> None:
-        self.oldest, self.newest = (grown(each, runs.codes[-1] + 1, _NO_ROW) for each in (self.oldest, self.newest))
-        ids, (codes, nexts) = ids[runs.order], np.empty((2, len(ids)), np.int64)
-        codes[runs.order], nexts[runs.order] = runs.codes, np.where(runs.is_last, _NO_ROW, np.roll(ids, -1))
-        for each, values in ((self.times, times), (self.codes, codes), (self.nexts, nexts)):
+    def enter(self, codes: Int64s, times: Int64s) -> tuple[Int64s, Int64s, Int64s]:
+        """Return the first row of each one's frame, the rows that leave, and the new row at which each does."""
+        self.oldest, self.newest = (grown(each, codes.max() + 1, NO_ROW) for each in (self.oldest, self.newest))
+        for each, values in ((self.times, times), (self.codes, codes), (self.nexts, np.full(len(codes), NO_ROW))):
             each.extend(values)
-        keys, firsts = runs.codes[runs.is_first], ids[runs.is_first]
-        begins = self.oldest[keys] == _NO_ROW
-        self.oldest[keys[begins]] = firsts[begins]
-        self.nexts.values[self.newest[keys[~begins]] - self.nexts.first] = firsts[~begins]
-        self.newest[keys] = ids[runs.is_last]
+        edges, starts = shift(times, self._span, -1, self._zone), np.empty_like(codes)
+        gone = np.empty((2, self.times.size), np.int64)
+        count = enter_frames(*self._lists, self.newest, flat(edges), starts, *gone)
+        return starts, gone[0, :count], gone[1, :count]
+
+    def drop(self, floor: int) -> tuple[Int64s, Int64s]:
+        """No later row is before `floor`. Return the rows that so leave, and the keys that have none left."""
+        # A month before the 31st at 01:00 can be earlier than a month before the 30th at 23:00.
+        edge = int(shift(np.array([floor]), self._span, -1, self._zone)[0]) - DAY * self._span.is_calendar
+        first, was_held = self.times.first, np.empty(self.times.size, np.int64)
+        count = drop_old_rows(*self._lists, edge, was_held)
+        held = np.flatnonzero(was_held[:count])
+        idle_keys = self.codes.values[held[self.nexts.values[held] == NO_ROW]]
+        for each in (self.times, self.codes, self.nexts):
+            each.drop_before(first + count)
+        return first + held, idle_keys
+
+    @property
+    def _lists(self) -> tuple[int, Int64s, Int64s, Int64s, Int64s]:
+        return self.times.first, self.times.values, self.codes.values, self.nexts.values, self.oldest

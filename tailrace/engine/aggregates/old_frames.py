@@ -1,7 +1,7 @@
 """The frames of format 1 for OVER along a stream, as today's.
 
-A frame with a start may now be kept in another way, since the way depends on the partials. So its rows are taken from
-the old state, and given to new frames as though they had just come.
+A frame with a start may now be kept in another way. So its rows are taken from the old state, and given to new frames
+as though they had just come. Where a row's time was not kept, it gets that of the query's clock.
 """
 
 import numpy as np
@@ -24,11 +24,11 @@ from tailrace.state.store import Store
 
 
 def upgraded_frames(
-    old: Tables, running: Running, no_rows: pa.Table, keys: KeyChange, change: GroupingChange
+    old: Tables, running: Running, no_rows: pa.Table, keys: KeyChange, change: GroupingChange, clock: int
 ) -> Tables:
     """The paths of the tables start below the frames. `no_rows` has the columns of today's measured rows."""
     if running.frame.keeps_all:
-        return old | _since_first(old, keys, change)
+        return old | _since_first(old, keys, change, clock)
     frames = new_frames(running, no_rows)
     rows, times = _of_totals(old, change) if "/totals" in old else _of_window(old, running)
     if len(rows):
@@ -36,17 +36,19 @@ def upgraded_frames(
         known = {name: rows[name] for name in rows.column_names if not name.startswith(KEY) and name != FAULTY}
         known[KEY] = keys.keys(rows[KEY])
         columns = [known.get(each.name, pa.nulls(len(rows), each.type)) for each in no_rows.schema]
-        frames.partials(pa.table(columns, no_rows.column_names).cast(no_rows.schema), times)
+        times = times if isinstance(running.frame.extent, Range) else np.full(len(times), clock)
+        frames.partials(pa.table(columns, no_rows.column_names).cast(no_rows.schema), times, int(times[-1]))
     return dict(stateful.save(frames))
 
 
-def _since_first(old: Tables, keys: KeyChange, change: GroupingChange) -> Tables:
+def _since_first(old: Tables, keys: KeyChange, change: GroupingChange, clock: int) -> Tables:
     """The store has the value that each FIRST picks."""
     totals = [lines for lines in change.lines(_totals(old, change)) if lines is not None]
     store = stateful.restore(Store(), old, "/store")
     store.chunks = [change.picks(chunk) for chunk in store.chunks]
     codes = keys.codes(stateful.restore(KeyCodes(), old, "/codes"))
-    return dict([*stateful.save(totals, "/totals"), *stateful.save(store, "/store"), *stateful.save(codes, "/codes")])
+    parts = {"/totals": totals, "/store": store, "/codes": codes, "/times": np.full(codes.size, clock)}
+    return {name: table for path, part in parts.items() for name, table in stateful.save(part, path)}
 
 
 def _totals(old: Tables, change: GroupingChange) -> list[np.ndarray | None]:

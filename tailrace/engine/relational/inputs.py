@@ -1,6 +1,6 @@
 """One input of a query: its rows are prepared, kept, moved by its window, and perhaps aggregated."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -9,16 +9,17 @@ from tailrace.duck.connection import Connection
 from tailrace.engine.aggregates.aggregator import FAULTY, Aggregator
 from tailrace.engine.aggregates.frames import new_frames
 from tailrace.engine.relational.rereading import Failures, Rereader
+from tailrace.engine.relational.stragglers import Partitions, new_leeway
 from tailrace.engine.ticks.projection import project
 from tailrace.engine.windows.kinds import new_window
 from tailrace.engine.windows.windows import PARTITION, TIME, Arrivals, Beat
 from tailrace.model import types
 from tailrace.model.definitions import Stream, arrow_schema
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.model.times import Int64s
+from tailrace.model.times import NO_TIME, Int64s
 from tailrace.plan.partials import Fold, Grouping
 from tailrace.plan.plans import KEY, QueryPlan, Running
-from tailrace.plan.windows import Landmark
+from tailrace.plan.windows import Landmark, LastRows, Range
 from tailrace.state.arrays import NONE, beside, scattered
 from tailrace.state.stateful import Stateful, stored
 from tailrace.state.store import NEVER, Spans, Store
@@ -82,21 +83,34 @@ class _RunningStage(Stateful):
 
     def __init__(self, running: Running, database: Connection) -> None:
         self._no_partials = arrow_schema(column for column, _ in running.grouping.partials).empty_table()
+        self._frame = running.frame
         self.measurer = _Measurer(running.grouping, database)
         self.frames = new_frames(running, self.measurer.no_rows)
 
-    def appended(self, rows: pa.Table, times: Int64s) -> tuple[pa.Table, Failures]:
+    @property
+    def is_by_time(self) -> bool:
+        return isinstance(self._frame.extent, Range)
+
+    def partitions(self, rows: pa.Table) -> Partitions:
+        measured = self.measurer.measure(rows)
+        counted = np.flatnonzero(measured[KEY].is_valid().to_numpy() & measured[FAULTY].is_null().to_numpy())
+        keys = measured[KEY].take(counted)
+        return Partitions(counted, keys, self.frames.newest(keys))
+
+    def appended(self, rows: pa.Table, times: Int64s, floor: int) -> tuple[pa.Table, Failures]:
         measured = self.measurer.measure(rows)
         faulty = measured[FAULTY].is_valid().to_numpy()
         counted = np.flatnonzero(measured[KEY].is_valid().to_numpy() & ~faulty)
         measured = measured if len(counted) == len(rows) else measured.take(counted)
-        partials, owners = self.frames.partials(measured, times[counted]) if len(counted) else (self._no_partials, NONE)
+        partials, owners = self._no_partials, NONE
+        if len(counted):
+            partials, owners = self.frames.partials(measured, times[counted], floor)
         failures = dict.fromkeys(np.flatnonzero(faulty).tolist(), self.measurer.error) if faulty.any() else {}
         return scattered(partials, counted[owners], len(rows)), failures
 
 
 class InputOperator(Stateful):
-    STATE = stored("stages", "store", "window", "measurer", "aggregator")
+    STATE = stored("stages", "leeway", "store", "window", "measurer", "aggregator")
 
     def __init__(self, plan: QueryPlan, index: int, database: Connection) -> None:
         self._spec = spec = plan.inputs[index]
@@ -104,6 +118,7 @@ class InputOperator(Stateful):
         self._hash_names = [hash_name(each) for each in range(spec.hashes)]
         self._rereaders = [Rereader(each, database.another(), plan.settings.max_state) for each in spec.rereads]
         self.stages = [_RunningStage(running, database.another()) for running in spec.running]
+        self.leeway = new_leeway(spec)
         self.store = Store()
         at_end = isinstance(spec.relation, Stream) and spec.relation.stamped_at_end
         self._lag = int(at_end)
@@ -135,17 +150,40 @@ class InputOperator(Stateful):
             return clock
         return int(self.store.take(ids, [TIME])[TIME][0].as_py()) - self._lag
 
-    def admit(self, rows: pa.Table, positions: Int64s, beat: Beat) -> tuple[Arrivals, Failures]:
+    def partitions(self, rows: pa.Table, dues: Int64s) -> Iterator[Partitions]:
+        """Yield the partitions in which the next rows, which are due at these times, must be in order."""
+        spec, blank = self._spec, rows
+        for column in spec.appended:
+            blank = blank.append_column(column.name, pa.nulls(len(rows), column.type.arrow))
+        stages: list[Rereader | _RunningStage] = [*self._rereaders, *self.stages]
+        for stage in stages:
+            own = stage.partitions(blank)
+            if self.leeway and stage.is_by_time:
+                own = own._replace(newest=np.maximum(own.newest, self.leeway.earliest(dues)[own.at]))
+            yield own
+        if isinstance(spec.window.extent, LastRows):
+            selected = project(self._database, spec.select_sql, rows) if spec.select_sql else None
+            at = selected.kept if selected else np.arange(len(rows))
+            keys = selected.rows.column(0) if selected and spec.window.needs_keys else pa.chunked_array([0 * at])
+            yield Partitions(at, keys, self.window.newest(keys))
+
+    def admit(self, rows: pa.Table, positions: Int64s, beat: Beat, missed: Int64s = NONE) -> tuple[Arrivals, Failures]:
         """Store the rows that pass the window's filter. Also return the errors of those that failed, by position."""
         spec, failures = self._spec, Failures()
+        if self.leeway and len(positions):
+            self.leeway.note(beat.times[positions])
+        if len(missed):
+            kept = np.delete(np.arange(len(rows)), missed)
+            rows, positions = rows.take(kept), positions[kept]
         if not rows.num_rows and self.store.chunks:
             return Arrivals(NONE, NONE), failures
-        rows, positions = _extended(self._rereaders, rows, positions, beat, failures)
+        floor = self.leeway.floor if self.leeway else NO_TIME
+        rows, positions = _extended(self._rereaders, rows, positions, beat, floor, failures)
         if isinstance(extent := spec.window.extent, Landmark) and (extent.at is not None or not extent.reset):
             early = int(np.searchsorted(beat.places[positions], extent.at or 0))
             rows, positions = rows.slice(early), positions[early:]
-        rows, positions = _extended(self.stages, rows, positions, beat, failures)
-        extras = pa.table({TIME: beat.times[positions]})
+        rows, positions = _extended(self.stages, rows, positions, beat, floor, failures)
+        extras = pa.table({TIME: beat.times_of(positions)})
         if spec.select_sql:
             selected = project(self._database, spec.select_sql, rows)
             failures |= zip(positions[selected.failed].tolist(), selected.errors, strict=True)
@@ -180,12 +218,17 @@ class RereadingInput(InputOperator):
 
 
 def _extended(
-    stages: Sequence[Rereader | _RunningStage], rows: pa.Table, positions: Int64s, beat: Beat, failures: Failures
+    stages: Sequence[Rereader | _RunningStage],
+    rows: pa.Table,
+    positions: Int64s,
+    beat: Beat,
+    floor: int,
+    failures: Failures,
 ) -> tuple[pa.Table, Int64s]:
     """Append the columns of each OVER. A row for which one fails is left out, and added to `failures`."""
     spoiled = Failures()
     for stage in stages:
-        columns, failed = stage.appended(rows, beat.times[positions])
+        columns, failed = stage.appended(rows, beat.times_of(positions), floor)
         rows, spoiled = beside(rows, columns), spoiled | failed
     if not spoiled:
         return rows, positions

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.duck.connection import Connection
+from tailrace.engine.relational import stragglers
 from tailrace.engine.relational.inputs import InputOperator
 from tailrace.engine.relational.merged_windows import MergedWindows, Moved
 from tailrace.engine.streams.merger import Overflow, WaitingRows
@@ -144,6 +145,11 @@ class MergedQuery(Query):
         start_at, latest = self.plan.start_at, self.windows.latest
         return start_at is not None and bool(latest) and latest[1] < start_at
 
+    def takes_behind(self, source: int) -> bool:
+        """An archive that it follows is read as of each tick, like a table."""
+        streams = self.plan.streams
+        return source >= len(streams) or stragglers.takes_behind(self.plan, streams[source])
+
     def raise_floors(self, floors: list[int]) -> None:
         """From now on, see no row of an input below this cqseq."""
         self.share.floors = [max(pair) for pair in zip(floors, self.share.floors or floors, strict=True)]
@@ -177,6 +183,8 @@ class MergedQuery(Query):
         if isinstance(beat, Failed):
             yield beat
             return
+        if not self._muted:
+            self.misses += beat.misses
         if len(beat.ticks):
             yield from self._take_ticks(beat, every_tick)
         self.position.clock = max(self.position.clock, beat.clock)

@@ -5,24 +5,26 @@ into one run. Rows from before the query was made move the windows in the same w
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pyarrow as pa
 
 from tailrace.duck.connection import Connection
+from tailrace.engine.relational import stragglers
 from tailrace.engine.relational.inputs import InputOperator, RereadingInput
 from tailrace.engine.relational.prober import Matches, Prober
 from tailrace.engine.relational.table_changes import TableChanges
 from tailrace.engine.streams.merger import Merged, Merger, Overflow
 from tailrace.engine.streams.release import Release
-from tailrace.engine.ticks.evaluation import Failed, Ticks
+from tailrace.engine.ticks.evaluation import SHOWN_END, Failed, Ticks
 from tailrace.engine.ticks.query import MAX_REPORTED_TICKS, Position, gap
 from tailrace.engine.windows.windows import Beat, Moves
 from tailrace.kernels.ordering import merge_pairs
 from tailrace.model.definitions import CQSEQ, Stream
 from tailrace.model.times import NO_TIME, Int64s
-from tailrace.plan.plans import CAUSE, ORDER, QueryPlan, seen_name
-from tailrace.state.arrays import NONE, count_up_to, distinct
+from tailrace.plan.plans import CAUSE, MET, ORDER, QueryPlan, seen_name
+from tailrace.state.arrays import NONE, Mask, count_up_to, distinct
 from tailrace.state.stateful import Stateful, stored
 from tailrace.state.store import Spans
 
@@ -34,7 +36,7 @@ _COLLAPSED_BEATS = 4
 class Moved:
     """A beat's ticks that are not silent, how they move each input, and the partners of the rows that enter.
 
-    `clock` and `seen` are for the position of a query that has evaluated them.
+    `clock` and `seen` are for the position of a query that has evaluated them, and so are its `misses`.
     """
 
     ticks: Ticks
@@ -42,6 +44,7 @@ class Moved:
     matches: Matches | None
     clock: int
     seen: list[int]
+    misses: list[tuple[int, Int64s]] = field(default_factory=list)
 
 
 class MergedWindows(Stateful):
@@ -120,12 +123,11 @@ class MergedWindows(Stateful):
 
     def _beat(self, merged: Merged, position: Position, only_last: bool) -> Iterator[Moved | Failed]:
         plan = self._plan
-        beat = Beat(merged.places, merged.times, NONE, merged.clock)
-        arrivals = {}
+        beat = Beat(merged.places, merged.times, NONE, merged.clock, merged.own_times)
+        arrivals, missed = {}, [self._overtaken(merged, queue) for queue in range(len(plan.streams))]
         for index in self._live:
-            queue, names = self._source_of[index], [column.name for column in (*plan.inputs[index].columns, CQSEQ)]
-            rows = merged.rows[queue].select(names)
-            arrivals[index], failures = self.inputs[index].admit(rows, merged.positions[queue], beat)
+            queue, rows = self._source_of[index], self._rows_for(index, merged)
+            arrivals[index], failures = self.inputs[index].admit(rows, merged.positions[queue], beat, missed[queue])
             reported = sorted(failures)[:MAX_REPORTED_TICKS]
             yield from (Failed(int(merged.times[at]), failures[at]) for at in reported if merged.is_news[at])
         passing = [each.positions for each in arrivals.values()]
@@ -135,6 +137,12 @@ class MergedWindows(Stateful):
         orders, ends, own_ticks = _merge_ticks(moves)
         ticks = self._all_ticks(merged, orders, ends, moves[0], own_ticks[0])
         heard = np.where(orders & 1, np.append(merged.is_news, False)[orders >> 1], ends > position.clock)
+        misses = []
+        if merged.own_times is not None:
+            ticks = self._with_own_times(ticks, merged, orders)
+            too_late = self._behind_partners(merged, orders, moves, own_ticks)
+            heard &= ~too_late
+            misses = _misses(merged, missed, orders[too_late] >> 1)
         kept = np.flatnonzero(heard)[-1 if only_last else 0 :]
         renumber = count_up_to(kept, np.arange(len(orders)) - 1)
         ticks = replace(ticks.picked(kept), numbers=np.arange(len(kept)))
@@ -150,10 +158,55 @@ class MergedWindows(Stateful):
                 spans, gone = moves[index].spans.renumbered(renumber[own_ticks[index]]), moves[index].gone
             moved.append(operator.apply(spans, gone, len(ticks)))
         matches = self.prober.match(moved, len(ticks)) if self.prober else None
-        yield Moved(ticks, moved, matches, merged.clock, list(self.merged_up_to))
+        yield Moved(ticks, moved, matches, merged.clock, list(self.merged_up_to), misses)
         for operator in self.inputs:
             operator.settle()
         self.reached = merged.clock
+
+    def _rows_for(self, index: int, merged: Merged) -> pa.Table:
+        names = [column.name for column in (*self._plan.inputs[index].columns, CQSEQ)]
+        return merged.rows[self._source_of[index]].select(names)
+
+    def _overtaken(self, merged: Merged, queue: int) -> Int64s:
+        """Return the indexes of a stream's rows that are behind, and cannot be their partitions' next."""
+        if merged.own_times is None:
+            return NONE
+        times, dues = merged.own_times[merged.positions[queue]], merged.times[merged.positions[queue]]
+        if np.array_equal(times, dues):
+            return NONE
+        own = (index for index in self._live if self._source_of[index] == queue)
+        partitions = [each for i in own for each in self.inputs[i].partitions(self._rows_for(i, merged), dues)]
+        return np.flatnonzero(stragglers.overtaken(times, times < dues, partitions))
+
+    def _behind_partners(
+        self, merged: Merged, orders: Int64s, moves: dict[int, Moves], own_ticks: dict[int, Int64s]
+    ) -> Mask:
+        """Which ticks are of a row under NOW that another window has a newer row than? With probes, only partners count."""
+        assert merged.own_times is not None
+        too_late, now = np.zeros(len(orders), bool), [i for i in self._live if self._plan.inputs[i].window.is_now]
+        if self.prober or not now:
+            return too_late
+        at = distinct(np.concatenate([own_ticks[index] for index in now]))
+        at = at[merged.own_times[orders[at] >> 1] < merged.times[orders[at] >> 1]]
+        for index in (each for each in self._live if each not in now and len(at)):
+            its_ticks = count_up_to(own_ticks[index], at) - 1
+            newest = stragglers.newest_held(self.inputs[index].store, moves[index].spans, its_ticks)
+            too_late[at[newest > merged.own_times[orders[at] >> 1]]] = True
+        return too_late
+
+    def _with_own_times(self, ticks: Ticks, merged: Merged, orders: Int64s) -> Ticks:
+        """Mark the ticks of the rows that are behind."""
+        assert merged.own_times is not None
+        plan, shown = self._plan, merged.times.copy()
+        for stream, positions in zip(plan.streams, merged.positions, strict=True):
+            if stragglers.shows_own_time(plan, stream):
+                shown[positions] = merged.own_times[positions]
+        at = np.flatnonzero(orders & 1)
+        at = at[merged.own_times[orders[at] >> 1] < ticks.ends[at]]
+        ends, met = ticks.ends.copy(), np.full(len(ticks), NO_TIME)
+        ends[at], met[at] = shown[orders[at] >> 1], ticks.ends[at]
+        marks = {**ticks.marks, SHOWN_END: ends} | ({MET: met} if stragglers.passes_on_behind(plan) else {})
+        return replace(ticks, starts=ends if plan.inputs[0].window.is_now else ticks.starts, marks=marks)
 
     def _all_ticks(self, merged: Merged, orders: Int64s, ends: Int64s, first: Moves, its_ticks: Int64s) -> Ticks:
         """`first` is of the first window, whose start is the query's."""
@@ -171,6 +224,15 @@ class MergedWindows(Stateful):
         if len(orders):
             self.latest = [int(values[-1]) for values in (starts, ends, *marks.values())]
         return Ticks(numbers, starts, ends, marks)
+
+
+def _misses(merged: Merged, missed: list[Int64s], more: Int64s) -> list[tuple[int, Int64s]]:
+    """Take indexes into each stream's rows, and `more` positions in the beat. History is never missed."""
+    is_missed = np.zeros(len(merged.times), bool)
+    is_missed[np.concatenate([more, *(at[own] for at, own in zip(merged.positions, missed, strict=True))])] = True
+    is_missed &= merged.is_news
+    found = ((queue, merged.cqseqs(queue)[is_missed[at]]) for queue, at in enumerate(merged.positions))
+    return [(queue, cqseqs) for queue, cqseqs in found if len(cqseqs)]
 
 
 def _merge_ticks(moves: dict[int, Moves]) -> tuple[Int64s, Int64s, dict[int, Int64s]]:

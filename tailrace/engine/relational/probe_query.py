@@ -6,8 +6,12 @@ import numpy as np
 
 from tailrace.engine.relational.merged_query import MergedQuery
 from tailrace.engine.relational.merged_windows import Moved
-from tailrace.engine.ticks.evaluation import Slices
+from tailrace.engine.ticks.evaluation import SHOWN_END, Slices, Ticks
 from tailrace.engine.ticks.query import Outputs
+from tailrace.engine.windows.windows import TIME
+from tailrace.model.definitions import CQSEQ
+from tailrace.model.times import Int64s, instants
+from tailrace.state.arrays import Mask
 
 
 class ProbeQuery(MergedQuery):
@@ -21,8 +25,33 @@ class ProbeQuery(MergedQuery):
         assert matches
         numbers, holdings = np.arange(len(matches.ticks)), []
         ticks = replace(ticks.picked(matches.ticks), numbers=numbers)
-        for index, (operator, pairs) in enumerate(zip(self.windows.inputs, matches.pairs, strict=True)):
-            rows, ids = self.share.pairs(index, operator.store, pairs, ticks)
+        inputs = self.windows.inputs
+        pairs = [self.share.pairs(index, inputs[index].store, each, ticks) for index, each in enumerate(matches.pairs)]
+        if SHOWN_END in ticks.marks and (is_missed := self._miss_overtaken(pairs, ticks)).any():
+            renumbered, numbers = np.cumsum(~is_missed) - 1, numbers[: np.count_nonzero(~is_missed)]
+            pairs = [(renumbered[rows[~is_missed[rows]]], ids[~is_missed[rows]]) for rows, ids in pairs]
+            ticks = replace(ticks.picked(np.flatnonzero(~is_missed)), numbers=numbers)
+        for index, (operator, (rows, ids)) in enumerate(zip(inputs, pairs, strict=True)):
             after = np.cumsum(counts := np.bincount(rows, minlength=len(numbers)))
             holdings.append(Slices(self.share.rows(index, operator.store, ids), after - counts, after))
         yield from self._run(replace(ticks, holdings=tuple(holdings)))
+
+    def _miss_overtaken(self, pairs: list[tuple[Int64s, Int64s]], ticks: Ticks) -> Mask:
+        """Return which new rows are under NOW, behind, and older than one of their partners."""
+        plan, inputs, driver = self.plan, self.windows.inputs, self.plan.probes[0].driver
+        is_missed = np.zeros(len(ticks), bool)
+        if not plan.inputs[driver].window.is_now:
+            return is_missed
+        # Without its driver's row, which may be from before the query shared its windows, a tick has no output.
+        own, driving = inputs[driver].store.take(pairs[driver][1], [TIME, CQSEQ.name]), pairs[driver][0]
+        times = ticks.ends.copy()
+        times[driving] = instants(own[TIME])
+        for spec, operator, (rows, ids) in zip(plan.inputs, inputs, pairs, strict=True):
+            if spec.relation in plan.streams:
+                is_behind = (times < ticks.ends)[rows]
+                rows, ids = rows[is_behind], ids[is_behind]
+                is_missed[rows[instants(operator.store.take(ids, [TIME])[TIME]) > times[rows]]] = True
+        if is_missed.any() and not self._muted:
+            source = plan.sources.index(plan.inputs[driver].relation)
+            self.misses.append((source, instants(own[CQSEQ.name])[is_missed[driving]]))
+        return is_missed

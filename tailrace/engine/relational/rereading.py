@@ -6,12 +6,13 @@ import pyarrow.compute as pc
 
 from tailrace.duck.connection import Connection, conform
 from tailrace.engine.halving import parts_and_errors
+from tailrace.engine.relational.stragglers import Partitions
 from tailrace.engine.ticks.projection import project
 from tailrace.model.definitions import CQSEQ, arrow_schema
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.model.times import Int64s
+from tailrace.model.times import NO_TIME, Int64s, instants
 from tailrace.plan.plans import KEY, ROWS
-from tailrace.plan.rereads import INSTANT, IS_NEW, Reread
+from tailrace.plan.rereads import INSTANT, IS_NEW, TURN, Reread
 from tailrace.state.arrays import scattered
 from tailrace.state.stateful import Stateful, stored
 
@@ -35,8 +36,19 @@ class Rereader(Stateful):
         marks = [pa.field(KEY, pa.binary()), pa.field(INSTANT, pa.int64())]
         self.kept = pa.schema([*arrow_schema([*spec.columns, CQSEQ]), *marks]).empty_table()
 
-    def appended(self, rows: pa.Table, times: Int64s) -> tuple[pa.Table, Failures]:
-        """Return each row's value. A row whose own arguments fail is in no frame."""
+    @property
+    def is_by_time(self) -> bool:
+        return self._spec.reach is not None
+
+    def partitions(self, rows: pa.Table) -> Partitions:
+        keyed = project(self._database, self._spec.key_sql, rows.select(self.kept.column_names[:-2]))
+        keys = keyed.rows.column(0).cast(pa.binary())
+        by_key = self.kept.group_by(KEY, use_threads=False).aggregate([(INSTANT, "max")])
+        found = pc.fill_null(pc.index_in(keys, by_key[KEY].combine_chunks()), -1).to_numpy()
+        return Partitions(keyed.kept, keys, np.append(instants(by_key[f"{INSTANT}_max"]), NO_TIME)[found])
+
+    def appended(self, rows: pa.Table, times: Int64s, floor: int) -> tuple[pa.Table, Failures]:
+        """Return each row's value. A row whose own arguments fail is in no frame. No later row is before `floor`."""
         rows = rows.select(self.kept.column_names[:-2])
         keyed = project(self._database, self._spec.key_sql, rows)
         failures = dict(zip(keyed.failed.tolist(), keyed.errors, strict=True))
@@ -52,6 +64,8 @@ class Rereader(Stateful):
                 raise SqlError(SqlState.LIMIT_EXCEEDED, message, hint="Give it a shorter frame.")
             fitting = len(some) * _CALL_BYTES // max(parts[-1].nbytes, 1)
             self._call_rows = max(1, min(fitting, max(self._call_rows, 4 * len(some))))
+        if self._spec.reach is not None:
+            self.kept = self.kept.filter(pc.greater_equal(self.kept[INSTANT], floor - self._spec.reach))
         return scattered(pa.concat_tables(parts), keyed.kept, len(rows)), failures
 
     def _next_call_rows(self) -> int:
@@ -62,14 +76,15 @@ class Rereader(Stateful):
 
     def _add(self, new: pa.Table, indexes: Int64s, failures: Failures) -> pa.Table:
         is_touched = pc.is_in(self.kept[KEY], new[KEY].combine_chunks())
-        rows = pa.concat_tables([self.kept.filter(is_touched).sort_by(CQSEQ.name), new])
+        rows = pa.concat_tables([self.kept.filter(is_touched), new])
+        # Rows that are read from an archive come by their times, so their cqseq may fall.
+        rows = rows.append_column(TURN, pa.array(np.arange(len(rows))))
         values = self._evaluate(rows, indexes, failures)
         if self._spec.keep_sql:
             rows = rows.filter(self._database.query_again(self._spec.keep_sql, {ROWS: rows}).column(0))
-        kept = pa.concat_tables([self.kept.filter(pc.invert(is_touched)), rows])
-        if self._spec.reach is not None:
-            kept = kept.filter(pc.greater_equal(kept[INSTANT], new[INSTANT][-1].as_py() - self._spec.reach))
-        self.kept = kept.combine_chunks()
+        self.kept = pa.concat_tables(
+            [self.kept.filter(pc.invert(is_touched)), rows.drop_columns(TURN)]
+        ).combine_chunks()
         return values
 
     def _evaluate(self, rows: pa.Table, indexes: Int64s, failures: Failures) -> pa.Table:

@@ -1,7 +1,7 @@
 """One order for the rows of several streams, whichever sender is faster.
 
 Rows go by (place, rank). A stream can still supply any row from (its clock, its rank) on, so a row is let through
-only if no stream's such frontier sorts before it.
+only if no stream's such frontier sorts before it. A row that is behind has the place of the clock that it met.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,12 +11,14 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
-from tailrace.engine.streams.release import Release, places_of
+from tailrace.engine.streams.release import Release
 from tailrace.model.definitions import CQSEQ, Stream, arrow_schema
 from tailrace.model.times import FOREVER, Int64s, instants
 from tailrace.plan.plans import QueryPlan
 from tailrace.state.arrays import Mask
 from tailrace.state.stateful import Stateful, stored
+
+PLACE = "#place"
 
 
 class Overflow(Protocol):
@@ -37,21 +39,24 @@ class Overflow(Protocol):
 
 
 class WaitingRows(Stateful):
-    """One stream's waiting rows: the oldest in `head`, the rest in the overflow."""
+    """One stream's waiting rows: the oldest in `head`, the rest in the overflow. Each has its PLACE."""
 
     STATE = stored("head", "clock")
 
     def __init__(self, stream: Stream, plan: QueryPlan, overflow: Overflow) -> None:
         names = {column.name for spec in plan.inputs if spec.relation == stream for column in spec.columns}
         read = [column for column in stream.columns if column.name in names or column.name == stream.time_column]
-        self._stream = stream
         self._overflow = overflow
-        self.head = arrow_schema([*read, CQSEQ]).empty_table()
+        self.head = arrow_schema([*read, CQSEQ]).append(pa.field(PLACE, pa.int64())).empty_table()
         self.clock: int | None = None
 
     @property
+    def columns(self) -> list[str]:
+        return list(self.head.column_names[:-1])
+
+    @property
     def next_place(self) -> int:
-        return int(places_of(self.head.slice(0, 1), self._stream)[0]) if self.head.num_rows else FOREVER
+        return int(self.head[PLACE][0].as_py()) if self.head.num_rows else FOREVER
 
     @property
     def count(self) -> int:
@@ -65,7 +70,7 @@ class WaitingRows(Stateful):
     def put(self, release: Release) -> None:
         self.clock = release.clock
         if release.rows.num_rows:
-            rows = release.rows.select(self.head.column_names)
+            rows = release.rows.select(self.columns).append_column(PLACE, pa.array(release.places))
             if self.head.num_rows:
                 self._overflow.put(rows)
             else:
@@ -76,14 +81,14 @@ class WaitingRows(Stateful):
         assert self.clock is not None
         if self._overflow.rows and self.head.num_rows < most:
             self.head = pa.concat_tables([self.head, self._overflow.take(most)]).combine_chunks()
-        places = places_of(self.head.slice(0, most), self._stream)
+        places = instants(self.head[PLACE].slice(0, most))
         return places, int(places[-1]) if self._overflow.rows or self.head.num_rows > most else self.clock
 
     def take(self, count: int) -> pa.Table:
         taken, self.head = self.head.slice(0, count), self.head.slice(count)
         if not self.head.num_rows and self._overflow.rows:
             self.head = self._overflow.take(max(count, 1))
-        return taken
+        return taken.drop_columns(PLACE)
 
     def close(self) -> None:
         self._overflow.close()
@@ -98,6 +103,7 @@ class Merged:
     """For each stream its rows, and their positions in the one order.
 
     `places`, `times` and `is_news` are in that order. A row that is not news is history, and causes no tick.
+    The times are those at which the rows are due. Only if any is behind are there `own_times` too.
     """
 
     rows: list[pa.Table]
@@ -106,6 +112,7 @@ class Merged:
     times: Int64s
     is_news: Mask
     clock: int
+    own_times: Int64s | None
 
     def cqseqs(self, queue: int) -> Int64s:
         return instants(self.rows[queue][CQSEQ.name])
@@ -144,7 +151,15 @@ class Merger(Stateful):
         by_stream = dict(zip(self._by_rank, np.split(positions, np.cumsum(counts)[:-1]), strict=True))
         own = [by_stream[index] for index in range(len(self.queues))]
         rows = [queue.take(len(at)) for queue, at in zip(self.queues, own, strict=True)]
-        is_news = np.ones(len(times), bool) if self._start_at is None else times >= self._start_at
+        own_times = self._own_times(rows, own, times)
+        stamps = times if own_times is None else own_times
+        is_news = np.ones(len(times), bool) if self._start_at is None else stamps >= self._start_at
         for index, at in enumerate(own):
             is_news[at[instants(rows[index][CQSEQ.name]) <= seen[index]]] = False
-        return Merged(rows, own, places, times, is_news, clock)
+        return Merged(rows, own, places, times, is_news, clock, own_times)
+
+    def _own_times(self, rows: list[pa.Table], positions: list[Int64s], times: Int64s) -> Int64s | None:
+        own_times = np.empty_like(times)
+        for stream, each, at in zip(self._streams, rows, positions, strict=True):
+            own_times[at if len(at) < len(times) else slice(None)] = instants(each[stream.time_column])
+        return None if np.array_equal(own_times, times) else own_times

@@ -13,12 +13,14 @@ from tailrace.model.arrow import fixed_width
 from tailrace.model.definitions import CQSEQ
 from tailrace.model.errors import SqlError
 from tailrace.model.times import NO_TIME, Int64s, instants
-from tailrace.plan.plans import TICK, TICKS, Bound, QueryPlan, rows_name
+from tailrace.plan.plans import MET, TICK, TICKS, Bound, QueryPlan, rows_name
 from tailrace.state.arrays import as_times, count_up_to, spread
 
 # A row of a sliding window is copied once for each tick that holds it, so calls are capped.
 MAX_CALL_ROWS = 262_144
 SEAT = "#seat"
+SHOWN_END = "#shown end"
+"""A mark of ticks among which some are of rows that are behind: the end that the query sees, which may go back."""
 
 
 @dataclass(frozen=True)
@@ -98,9 +100,10 @@ class Ticks:
         return Ticks(self.numbers[which], self.starts[which], self.ends[which], marks, (), self.tables, self.constants)
 
     def bound(self, bound: Bound) -> Int64s:
+        ends = self.marks.get(SHOWN_END, self.ends)
         if bound is Bound.MID:
-            return np.where(self.starts == NO_TIME, NO_TIME, self.starts + (self.ends - self.starts) // 2)
-        return self.starts if bound is Bound.START else self.ends
+            return np.where(self.starts == NO_TIME, NO_TIME, self.starts + (ends - self.starts) // 2)
+        return self.starts if bound is Bound.START else ends
 
     def indexes_of(self, rows: pa.Table) -> Int64s:
         """Return which of them each row belongs to, of rows as the plan's SQL returns them."""
@@ -117,7 +120,8 @@ class Ticks:
             return {**rows, **self.tables}
         bounds = {bound.value: as_times(self.bound(bound), time_type) for bound in Bound}
         constants = {name: values.take(self.marks[SEAT]) for name, values in self.constants.items()}
-        return {TICKS: pa.table({TICK: self.numbers, **bounds, **self.marks, **constants}), **rows, **self.tables}
+        marks = {name: values for name, values in self.marks.items() if name not in (MET, SHOWN_END)}
+        return {TICKS: pa.table({TICK: self.numbers, **bounds, **marks, **constants}), **rows, **self.tables}
 
 
 @dataclass(frozen=True)

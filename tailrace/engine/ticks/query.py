@@ -186,7 +186,7 @@ class Query(Stateful):
 
     def columns_read(self, source: int) -> list[str]:
         """Return the columns that `push` needs of a live stream."""
-        return list(self.queues[source].head.column_names)
+        return self.queues[source].columns
 
     def begin(self, start: int) -> None:
         """Set the starting point."""

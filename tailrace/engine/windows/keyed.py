@@ -1,8 +1,18 @@
 """Windows of which each tick holds one key's rows alone: sessions, and a partition that advances by rows."""
 
 import numpy as np
+import pyarrow as pa
 
-from tailrace.engine.windows.windows import MAX_BEAT_ROWS, PARTITION, TIME, Arrivals, Beat, Moves, WindowOperator
+from tailrace.engine.windows.windows import (
+    MAX_BEAT_ROWS,
+    PARTITION,
+    TIME,
+    Arrivals,
+    Beat,
+    Moves,
+    WindowOperator,
+    newest_by_key,
+)
 from tailrace.model.times import FOREVER, Int64s, instants
 from tailrace.plan.windows import Landmark, LastRows, Session, Window
 from tailrace.state.arrays import NONE, Fifo, distinct, ends_run, grown, run_starts, spread, stable_order, starts_run
@@ -54,6 +64,9 @@ class EveryKthByKey(_KeyedWindow):
         self.since_tick = NONE
         """For each key, how many rows it has had since it ticked."""
         self.places = Fifo()
+
+    def newest(self, keys: pa.ChunkedArray) -> Int64s:
+        return newest_by_key(self.codes.encode(keys, adds=False), self.index, self._store)
 
     def most_rows(self) -> int:
         each = _ROWS_TO_ASSUME if self._count == FOREVER else self._count

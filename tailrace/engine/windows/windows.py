@@ -3,16 +3,17 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from tailrace.engine.windows.calendar import Grid, shift
 from tailrace.engine.windows.ticker import MAX_EMPTY_WINDOWS
 from tailrace.model.times import DAY, FOREVER, NO_TIME, Int64s, Span, instants
 from tailrace.plan.windows import Landmark, LastRows, Range, Window
-from tailrace.state.arrays import NONE, Fifo, count_up_to, stable_order
+from tailrace.state.arrays import NONE, Fifo, count_up_to, distinct, stable_order
 from tailrace.state.keys import KeyCodes
 from tailrace.state.stateful import Stateful, stored
 from tailrace.state.store import ALREADY, NEVER, NO_SPANS, Spans, Store
-from tailrace.state.trace import index_of, with_earlier_rows
+from tailrace.state.trace import Trace, index_of, with_earlier_rows
 
 TIME = "#time"
 PARTITION = "#partition"
@@ -23,13 +24,19 @@ MAX_BEAT_ROWS = 131_072
 class Beat:
     """A stretch of a query's input: its streams' rows in one order, and the clock after them.
 
-    `ticking` are the positions of the rows on which eager windows move.
+    `ticking` are the positions of the rows on which eager windows move. A row that is behind has the place and time
+    of the clock that it met. Only a beat with such rows has `own_times` too.
     """
 
     places: Int64s
     times: Int64s
     ticking: Int64s
     clock: int
+    own_times: Int64s | None = None
+
+    def times_of(self, positions: Int64s) -> Int64s:
+        """Return those rows' own times."""
+        return (self.times if self.own_times is None else self.own_times)[positions]
 
 
 @dataclass(frozen=True)
@@ -77,6 +84,11 @@ class WindowOperator(Stateful):
 
     def move(self, arrivals: Arrivals, beat: Beat) -> Moves:
         raise NotImplementedError
+
+    def newest(self, keys: pa.ChunkedArray) -> Int64s:
+        """For a window of ROWS: return the time of the newest row in each key's partition, or NO_TIME."""
+        last = np.arange(self._store.next_id - 1, self._store.next_id)[: self._store.next_id]
+        return np.full(len(keys), instants(self._store.take(last, [TIME])[TIME])[0] if len(last) else NO_TIME)
 
     def horizon(self) -> int:
         """Return how far the clock may go in one beat."""
@@ -159,7 +171,7 @@ class Slider(WindowOperator):
         positions, advance = arrivals.positions, self._window.advance
         places, before = beat.places[positions], self._store.next_id - len(positions)
         if self._keeps_places:
-            self.places.extend(places)
+            self.places.extend(places if beat.own_times is None else beat.times_of(positions) - self._lag)
         if self.first_time is None and len(places):
             self.first_time = int(places[0]) + self._lag
         if grid := self._grid:
@@ -240,6 +252,9 @@ class LastRowsByKey(Slider):
         self.codes = KeyCodes()
         self.index = index_of(store.alive)
 
+    def newest(self, keys: pa.ChunkedArray) -> Int64s:
+        return newest_by_key(self.codes.encode(keys, adds=False), self.index, self._store)
+
     def _spans(self, first: Int64s, after: Int64s) -> tuple[Spans, Int64s]:
         assert isinstance(self._window.extent, LastRows)
         count, new_ids = self._window.extent.count, np.arange(self.after, after[-1])
@@ -273,6 +288,15 @@ class LastRowsByKey(Slider):
             held = (spans.enter[oldest] <= ticks) & (ticks < spans.leave[oldest])
             starts[held] = instants(self._store.take(spans.ids[oldest[held]], [TIME])[TIME])
         return starts
+
+
+def newest_by_key(codes: Int64s, index: Trace[Int64s], store: Store) -> Int64s:
+    """Return the time of the newest indexed row with each code, or NO_TIME."""
+    touched = distinct(codes)
+    (which, ids), newest = index.find(touched), np.full(len(touched), NO_TIME)
+    if len(ids):
+        np.maximum.at(newest, which, instants(store.take(ids, [TIME])[TIME]))
+    return newest[np.searchsorted(touched, codes)]
 
 
 def _first_above(edges: Int64s, ids: Int64s) -> Int64s:

@@ -7,6 +7,7 @@ import ast
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,9 @@ from tailrace.engine.aggregates.old_frames import upgraded_frames
 from tailrace.engine.patterns.attempts import REGISTERS
 from tailrace.engine.patterns.registers import Registers, as_lines
 from tailrace.engine.relational.inputs import arguments_schema
+from tailrace.engine.relational.stragglers import new_leeway
+from tailrace.engine.streams.merger import PLACE
+from tailrace.engine.streams.release import places_of
 from tailrace.engine.ticks.projection import project
 from tailrace.engine.windows.windows import PARTITION
 from tailrace.model import types
@@ -111,7 +115,8 @@ class _OwnState:
     def upgraded(self, layout: list[Any]) -> Tables:
         plan = self._plan
         for index, stream in enumerate(plan.streams):
-            self._retype(f"(/windows)?/merger/lanes/{index}/head", stream.columns)
+            self._retype(waiting := f"(/windows)?/merger/lanes/{index}/head", stream.columns)
+            self._edit(waiting, partial(_with_places, stream))
         if isinstance(plan.pattern, RowPattern):
             self._row_pattern(plan.pattern, _described(layout[0][1]), layout[-1])
         elif isinstance(plan.pattern, EventPattern):
@@ -135,15 +140,16 @@ class _OwnState:
             keys = _partition_change(spec.window.partition, columns, spec.columns)
             self._rekey(keys, f"{path}/window/codes", rows, PARTITION)
         self._retype(rows, [*spec.columns, *(each.value for each in spec.rereads)])
+        clock = self._value("/windows/reached")
+        self._put(f"{path}/leeway", new_leeway(spec, floor=clock))
         for index, (running, described) in enumerate(zip(spec.running, stages, strict=False)):
             keys, change = _changes(described, running.grouping)
             if not spec.grouping:
                 self._edit(rows, change.rows)
-            if keys.matters or change.matters:
-                no_rows = arguments_schema(running.grouping).append(pa.field(FAULTY, pa.bool_())).empty_table()
-                old = self._take(below := f"{path}/stages/{index}/frames")
-                new = upgraded_frames(old, running, no_rows, keys, change)
-                self._tables |= {below + name: table for name, table in new.items()}
+            no_rows = arguments_schema(running.grouping).append(pa.field(FAULTY, pa.bool_())).empty_table()
+            old = self._take(below := f"{path}/stages/{index}/frames")
+            new = upgraded_frames(old, running, no_rows, keys, change, clock)
+            self._tables |= {below + name: table for name, table in new.items()}
         for index, (reread, described) in enumerate(zip(spec.rereads, stages[len(spec.running) :], strict=True)):
             if list(_described(described)) != list(_types([*reread.columns, reread.value])):
                 raise NotCarriedError(_ANOTHER_WAY)
@@ -247,6 +253,10 @@ def _partition_change(names: Sequence[str], old: dict[str, SqlType], new: Iterab
     """Only cqseq is not among the columns."""
     names = list(dict.fromkeys(names))
     return KeyChange(*([known.get(name, types.BIGINT) for name in names] for known in (old, _types(new))))
+
+
+def _with_places(stream: Stream, rows: pa.Table) -> pa.Table:
+    return rows.append_column(PLACE, pa.array(places_of(rows, stream)))
 
 
 def _with_new_keys(kept: pa.Table, key_sql: str) -> pa.Table:

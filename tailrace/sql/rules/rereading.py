@@ -16,7 +16,7 @@ from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import DAY, LONGEST
 from tailrace.plan.plans import KEY, ROWS
 from tailrace.plan.predicates import ALIAS
-from tailrace.plan.rereads import INSTANT, IS_NEW, Reread
+from tailrace.plan.rereads import INSTANT, IS_NEW, TURN, Reread
 from tailrace.sql.bound import failing, printing, trees
 from tailrace.sql.bound.notes import Mark
 from tailrace.sql.bound.uses import change_use, use_of
@@ -24,7 +24,7 @@ from tailrace.sql.postgres.synopses import Synopsis
 from tailrace.sql.rules.ordering import settle_aggregate
 from tailrace.sql.rules.predicates import as_shared, for_each_row
 
-_KEY, _NEW, _ALIAS = map(identifier, (KEY, IS_NEW, ALIAS))
+_KEY, _NEW, _TURN, _ALIAS = map(identifier, (KEY, IS_NEW, TURN, ALIAS))
 _PLACE, _FIRST, _LAST, _HOLDS_ROW = map(identifier, ("#place", "#first", "#last", "#holds row"))
 _TIME = f"make_timestamp({identifier(INSTANT)})"
 _BY_PEERS = ("rank", "dense_rank")
@@ -67,19 +67,19 @@ def reread(over: exp.Expr, table: exp.Table, where: exp.Expr | None) -> None:
 
     whole.replace(trees.cast(trees.column(alias, value.name, value.type.duck), kind))
     holder = exp.Paren(this=whole)
-    settle_aggregate(call, exp.column(CQSEQ.name, alias, quoted=True))
+    settle_aggregate(call, exp.column(TURN, alias, quoted=True))
     frame_sql = trees.raw(f"({frame.of_call(trees.function_name(call))})")
     over.replace(exp.Window(this=over.this, alias=frame_sql, over="OVER"))
-    rows = typed_rows(columns, ROWS, CQSEQ.name, KEY, INSTANT, IS_NEW)
-    placed = f"SELECT *, row_number() OVER (PARTITION BY {_KEY} ORDER BY cqseq) AS {_PLACE} FROM ({rows})"
+    rows = typed_rows(columns, ROWS, CQSEQ.name, KEY, INSTANT, IS_NEW, TURN)
+    placed = f"SELECT *, row_number() OVER (PARTITION BY {_KEY} ORDER BY {_TURN}) AS {_PLACE} FROM ({rows})"
     framed = f"SELECT *, {frame.edges()} FROM ({placed}) AS {_ALIAS}"
     framed = _copied_for_each_row(framed, columns) if frame.has_gap else framed
     value_sql = (
         f"SELECT CAST({as_shared(holder, alias)} AS {value.type.duck})"
-        f" FROM ({framed}) AS {_ALIAS} QUALIFY {_NEW} ORDER BY cqseq"
+        f" FROM ({framed}) AS {_ALIAS} QUALIFY {_NEW} ORDER BY {_TURN}"
     )
     keep, reach = frame.kept() if not isinstance(call, exp.Lag) else (None, None)
-    keep_sql = keep and f"SELECT {keep} FROM {identifier(ROWS)} AS {_ALIAS} ORDER BY cqseq"
+    keep_sql = keep and f"SELECT {keep} FROM {identifier(ROWS)} AS {_ALIAS} ORDER BY {_TURN}"
     rereads = (*use.along.rereads, Reread(columns, value, key_sql, value_sql, keep_sql, reach, frame.has_gap))
     change_use(table, along=replace(use.along, rereads=rereads), columns=(*use.columns, (value.name, value.type.duck)))
 
@@ -88,12 +88,14 @@ def _copied_for_each_row(framed: str, columns: tuple[Column, ...]) -> str:
     """EXCLUDE TIES leaves a gap before the row. So each new row gets a partition, of its earlier rows and itself."""
     values = "".join(f"member.{identifier(column.name)}, " for column in columns)
     places = f"list_append(range({_FIRST}, {_LAST} + 1), {_PLACE})"
-    owners = f"SELECT cqseq, {_KEY}, {_HOLDS_ROW}, unnest({places}) AS place FROM framed WHERE {_NEW}"
+    owners = f"SELECT {_TURN}, {_KEY}, {_HOLDS_ROW}, unnest({places}) AS place FROM framed WHERE {_NEW}"
     return (
-        f"WITH framed AS MATERIALIZED ({framed}) SELECT {values}member.cqseq, own.cqseq AS {_KEY},"
-        f" member.cqseq = own.cqseq AS {_NEW},"
-        f" row_number() OVER (PARTITION BY own.cqseq ORDER BY own.place) AS {_PLACE},"
-        f" 1 AS {_FIRST}, count(*) OVER (PARTITION BY own.cqseq) - CAST(NOT own.{_HOLDS_ROW} AS INTEGER) AS {_LAST}"
+        f"WITH framed AS MATERIALIZED ({framed}) SELECT {values}member.cqseq, member.{_TURN},"
+        f" own.{_TURN} AS {_KEY},"
+        f" member.{_TURN} = own.{_TURN} AS {_NEW},"
+        f" row_number() OVER (PARTITION BY own.{_TURN} ORDER BY own.place) AS {_PLACE},"
+        f" 1 AS {_FIRST},"
+        f" count(*) OVER (PARTITION BY own.{_TURN}) - CAST(NOT own.{_HOLDS_ROW} AS INTEGER) AS {_LAST}"
         f" FROM ({owners}) AS own JOIN framed AS member ON member.{_KEY} = own.{_KEY} AND member.{_PLACE} = own.place"
     )
 
@@ -105,7 +107,7 @@ class _Frame:
         spec = spec or exp.WindowSpec(kind="ROWS", start="UNBOUNDED")
         self._kind, self._excluded = spec.text("kind").upper(), spec.text("exclude").upper()
         self._by_time = Mark.BY_TIME.is_on(over)
-        self._order = _TIME if self._by_time else CQSEQ.name
+        self._order = _TIME if self._by_time else _TURN
         if order := over.args.get("order"):
             self._order = as_shared(key := order.expressions[0].this, next(key.find_all(exp.Column)).table)
         self._start, self._end = spec.args["start"], spec.args.get("end") or "CURRENT ROW"
@@ -115,7 +117,7 @@ class _Frame:
 
     def edges(self) -> str:
         """Return the columns with the places of each frame's first row and last."""
-        order = CQSEQ.name if self._kind == "ROWS" else self._order
+        order = _TURN if self._kind == "ROWS" else self._order
         between = f"{self._kind} BETWEEN {_bound(self._start)} AND {_bound(self._end)}"
         written = f"OVER (PARTITION BY {_KEY} ORDER BY {order} {between})"
         latest = f"{_PLACE} - 1" if self._excluded == "CURRENT ROW" else _PLACE
@@ -133,20 +135,21 @@ class _Frame:
             f"CASE WHEN {_NEW} AND {_FIRST} <= {_LAST} THEN {_PLACE} - {edge} ELSE {empty} END PRECEDING"
             for edge, empty in ((_FIRST, 0), (_LAST, 1))
         )
-        return f"PARTITION BY {_KEY} ORDER BY cqseq ROWS BETWEEN {start} AND {end}"
+        return f"PARTITION BY {_KEY} ORDER BY {_TURN} ROWS BETWEEN {start} AND {end}"
 
     def kept(self) -> tuple[str | None, int | None]:
-        """Return a condition for the rows that a later frame may hold, or how old they can be."""
+        """Return a condition for the rows that a later frame may hold, and how old they can be. A key's newest stays."""
         if (back := self._back) is None:
             return None, None
         if self._kind == "RANGE" and self._by_time:
             # A month counts as 30 days here, and may be longer.
-            return None, min(LONGEST, back + back // 8 + DAY if back >= 28 * DAY else back)
+            reach, instant = min(LONGEST, back + back // 8 + DAY if back >= 28 * DAY else back), identifier(INSTANT)
+            return f"max({instant}) OVER (PARTITION BY {_KEY}) - {instant} <= {reach}", reach
         if self._kind == "RANGE":
             return f"max({self._order}) OVER (PARTITION BY {_KEY}) - {self._order} <= {back}", None
         if self._kind == "GROUPS":
             return f"dense_rank() OVER (PARTITION BY {_KEY} ORDER BY {self._order} DESC) - 1 <= {back}", None
-        return f"row_number() OVER (PARTITION BY {_KEY} ORDER BY cqseq DESC) <= {back}", None
+        return f"row_number() OVER (PARTITION BY {_KEY} ORDER BY {_TURN} DESC) <= {max(back, 1)}", None
 
     def _distance(self, bound: str | exp.Expr) -> int | None:
         """Return how far back a bound is, in rows, groups or microseconds, unless it is UNBOUNDED."""

@@ -238,7 +238,9 @@ class _Over:
             partials.add_filter(self._where.this)
         value = of(partials)
         frame = Window(extent, partition=tuple(key.name for key in partials.keys.values()))
-        stages[number : number + 1] = [Running(frame, partials.grouping())]
+        deciding = (column for part in filter(None, (*keys, self._where)) for column in part.find_all(exp.Column))
+        follows_over = any(column.name.startswith(_APPENDED) for column in deciding)
+        stages[number : number + 1] = [Running(frame, partials.grouping(), follows_over)]
         added = {column.name: column.type.duck for column in partials.columns}
         columns = tuple((dict(use.columns) | added).items())
         change_use(self._table, along=replace(use.along, running=tuple(stages)), columns=columns)
