@@ -85,7 +85,7 @@ class FewRowsBack(FrameStarts):
 
 
 class TimeBack(FrameStarts):
-    """Each row points to the next of its key. It leaves when a row of that key is too far ahead, or when all must be."""
+    """Each row points to the next of its key. It leaves once that key's newest row, or the floor, is a span ahead."""
 
     STATE = stored("times", "codes", "nexts", "oldest", "newest")
 

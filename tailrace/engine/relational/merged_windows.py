@@ -181,7 +181,7 @@ class MergedWindows(Stateful):
     def _behind_partners(
         self, merged: Merged, orders: Int64s, moves: dict[int, Moves], own_ticks: dict[int, Int64s]
     ) -> Mask:
-        """Which ticks are of a row under NOW that another window has a newer row than? With probes, only partners count."""
+        """Mark the ticks of rows under NOW for which another window has a newer row. Probes look at partners alone."""
         assert merged.own_times is not None
         too_late, now = np.zeros(len(orders), bool), [i for i in self._live if self._plan.inputs[i].window.is_now]
         if self.prober or not now:
