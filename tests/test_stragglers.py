@@ -101,6 +101,12 @@ QUERIES = {
         ([], ["k"]),
         latest_quote,
     ),
+    "fresh_quote": (
+        f"SELECT s.n, q.n AS m, {SECONDS} FROM s < NOW >"
+        " LEFT JOIN q < PARTITION BY k VISIBLE 1 ROWS WITHIN '20 seconds' > ON s.k = q.k",
+        ([], ["k"]),
+        lambda rows, row, quotes: latest_quote(rows, row, [each for each in quotes if each.time >= row.due - 20]),
+    ),
     "all_quotes": (
         "SELECT n, (SELECT count(*) FROM q < VISIBLE 2 ROWS >) FROM s < NOW >",
         ([], ["is_of_s"]),
@@ -120,11 +126,12 @@ def make_feed(rng, is_of_s):
         yield Row(clock, is_of_s, n, k, rng.randrange(9), rng.randrange(10), time)
 
 
-def modelled(rows, keys, answer):
+def modelled(rows, keys, answer, within):
     taken, output, missed = {True: [], False: []}, [], 0
     for row in sorted(rows):
         own = taken[row.is_of_s]
-        if any(each.time > row.time for key in keys[not row.is_of_s] for each in same(own, row, key)):
+        is_too_old = within and not row.is_of_s and row.time < row.due - within
+        if is_too_old or any(each.time > row.time for key in keys[not row.is_of_s] for each in same(own, row, key)):
             missed += 1
             continue
         own.append(row)
@@ -156,8 +163,8 @@ def test_rows_are_taken_or_missed_as_if_they_came_one_by_one(server, seed):
         for name in feeds:
             sql.execute(f"ADVANCE STREAM {name} TO '2024-03-05'")
         counted = dict(sql.execute("SELECT name, missed FROM tcq_queries").fetchall())
-        for name, (_, keys, answer) in QUERIES.items():
-            output, missed = modelled(rows, keys, answer)
+        for name, (text, keys, answer) in QUERIES.items():
+            output, missed = modelled(rows, keys, answer, within=20 * ("WITHIN" in text))
             assert sql.execute(f"SELECT * FROM {name} ORDER BY 1").fetchall() == output, name
             assert counted[name] == missed, name
 

@@ -11,6 +11,7 @@ from tailrace.engine.aggregates.frames import new_frames
 from tailrace.engine.relational.rereading import Failures, Rereader
 from tailrace.engine.relational.stragglers import Partitions, new_leeway
 from tailrace.engine.ticks.projection import project
+from tailrace.engine.windows.calendar import shift
 from tailrace.engine.windows.kinds import new_window
 from tailrace.engine.windows.windows import PARTITION, TIME, Arrivals, Beat
 from tailrace.model import types
@@ -161,11 +162,12 @@ class InputOperator(Stateful):
             if self.leeway and stage.is_by_time:
                 own = own._replace(newest=np.maximum(own.newest, self.leeway.earliest(dues)[own.at]))
             yield own
-        if isinstance(spec.window.extent, LastRows):
+        if isinstance(extent := spec.window.extent, LastRows):
             selected = project(self._database, spec.select_sql, rows) if spec.select_sql else None
             at = selected.kept if selected else np.arange(len(rows))
             keys = selected.rows.column(0) if selected and spec.window.needs_keys else pa.chunked_array([0 * at])
-            yield Partitions(at, keys, self.window.newest(keys))
+            edges = shift(dues[at], extent.within, -1, spec.window.zone) if extent.within else NO_TIME
+            yield Partitions(at, keys, np.maximum(self.window.newest(keys), edges))
 
     def admit(self, rows: pa.Table, positions: Int64s, beat: Beat, missed: Int64s = NONE) -> tuple[Arrivals, Failures]:
         """Store the rows that pass the window's filter. Also return the errors of those that failed, by position."""

@@ -29,16 +29,20 @@ SPARE_ROWS = 65_536
 def takes_behind(plan: QueryPlan, stream: Stream) -> bool:
     own = [spec for spec in plan.inputs if spec.relation == stream]
     shows_one_key = any(spec.window.ticks_by_key for spec in plan.inputs)
-    return all(map(_takes_behind, own)) and not (shows_one_key and any(spec.window.is_now for spec in own))
+    return all(_takes_behind(spec, plan) for spec in own) and not (
+        shows_one_key and any(spec.window.is_now for spec in own)
+    )
 
 
-def _takes_behind(spec: Input) -> bool:
+def _takes_behind(spec: Input, plan: QueryPlan) -> bool:
     """A row's partitions must be known before OVER has taken it."""
     window = spec.window
     if window.ticks_by_time or any(each.follows_over for each in spec.running):
         return False
-    if isinstance(window.extent, LastRows):
-        return not (window.extent.within or (spec.appended and spec.select_sql))
+    if isinstance(extent := window.extent, LastRows):
+        # WITHIN may have taken rows that the row's own tick would show. A REPLACE table shows only the present.
+        is_whole = not extent.within or (window.is_eager and (extent.count == 1 or plan.output.replaces))
+        return is_whole and not (spec.appended and spec.select_sql)
     return window.is_now or isinstance(window.extent, Unbounded)
 
 

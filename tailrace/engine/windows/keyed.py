@@ -3,16 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from tailrace.engine.windows.windows import (
-    MAX_BEAT_ROWS,
-    PARTITION,
-    TIME,
-    Arrivals,
-    Beat,
-    Moves,
-    WindowOperator,
-    newest_by_key,
-)
+from tailrace.engine.windows.last_rows import newest_by_key
+from tailrace.engine.windows.windows import MAX_BEAT_ROWS, PARTITION, TIME, Arrivals, Beat, Moves, WindowOperator
 from tailrace.model.times import FOREVER, Int64s, instants
 from tailrace.plan.windows import Landmark, LastRows, Session, Window
 from tailrace.state.arrays import NONE, Fifo, distinct, ends_run, grown, run_starts, spread, stable_order, starts_run

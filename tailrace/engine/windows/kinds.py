@@ -1,7 +1,8 @@
 """Which operator runs a window."""
 
 from tailrace.engine.windows.keyed import EveryKthByKey, Sessions
-from tailrace.engine.windows.windows import LastRowsByKey, NowOperator, Slider, WindowOperator
+from tailrace.engine.windows.last_rows import LastRowsByKey
+from tailrace.engine.windows.windows import NowOperator, Slider, WindowOperator
 from tailrace.plan.windows import Session, Window
 from tailrace.state.store import Store
 

@@ -9,11 +9,9 @@ from tailrace.engine.windows.calendar import Grid, shift
 from tailrace.engine.windows.ticker import MAX_EMPTY_WINDOWS
 from tailrace.model.times import DAY, FOREVER, NO_TIME, Int64s, Span, instants
 from tailrace.plan.windows import Landmark, LastRows, Range, Window
-from tailrace.state.arrays import NONE, Fifo, count_up_to, distinct, stable_order
-from tailrace.state.keys import KeyCodes
+from tailrace.state.arrays import NONE, Fifo, count_up_to
 from tailrace.state.stateful import Stateful, stored
 from tailrace.state.store import ALREADY, NEVER, NO_SPANS, Spans, Store
-from tailrace.state.trace import Trace, index_of, with_earlier_rows
 
 TIME = "#time"
 PARTITION = "#partition"
@@ -87,8 +85,9 @@ class WindowOperator(Stateful):
 
     def newest(self, keys: pa.ChunkedArray) -> Int64s:
         """For a window of ROWS: return the time of the newest row in each key's partition, or NO_TIME."""
-        last = np.arange(self._store.next_id - 1, self._store.next_id)[: self._store.next_id]
-        return np.full(len(keys), instants(self._store.take(last, [TIME])[TIME])[0] if len(last) else NO_TIME)
+        last = np.array([self._store.next_id - 1])
+        is_held = self._store.next_id and self._store.alive(last)[0]
+        return np.full(len(keys), instants(self._store.take(last, [TIME])[TIME])[0] if is_held else NO_TIME)
 
     def horizon(self) -> int:
         """Return how far the clock may go in one beat."""
@@ -171,7 +170,9 @@ class Slider(WindowOperator):
         positions, advance = arrivals.positions, self._window.advance
         places, before = beat.places[positions], self._store.next_id - len(positions)
         if self._keeps_places:
-            self.places.extend(places if beat.own_times is None else beat.times_of(positions) - self._lag)
+            # With one partition, the rows' own times never fall.
+            by_own = beat.own_times is not None and not self._window.partition
+            self.places.extend(beat.times_of(positions) - self._lag if by_own else places)
         if self.first_time is None and len(places):
             self.first_time = int(places[0]) + self._lag
         if grid := self._grid:
@@ -193,7 +194,7 @@ class Slider(WindowOperator):
         if isinstance(extent, LastRows) and not self._window.partition:
             first = np.maximum(first, after - extent.count)
         first = np.maximum.accumulate(np.clip(first, self.first, after))
-        spans, gone = self._spans(first, after)
+        spans, gone = self._spans(edges, first, after)
         starts = self._starts(edges, first, after)
         filled = np.flatnonzero(first < after)
         self.empty_run = len(ends) - 1 - int(filled[-1]) if len(filled) else self.empty_run + len(ends)
@@ -219,10 +220,10 @@ class Slider(WindowOperator):
     def next_tick(self) -> int | None:
         return grid.after(self.cursor) if (grid := self._grid) else None
 
-    def _spans(self, first: Int64s, after: Int64s) -> tuple[Spans, Int64s]:
+    def _spans(self, edges: Int64s | None, first: Int64s, after: Int64s) -> tuple[Spans, Int64s]:
         gone = np.arange(self.first, first[-1])
         ids = np.append(gone[gone < self.after], np.arange(self.after, after[-1]))
-        spans = Spans(ids, self._entering(ids, after), _first_above(first, ids))
+        spans = Spans(ids, self._entering(ids, after), first_above(first, ids))
         return spans[spans.enter < spans.leave], gone
 
     def _entering(self, ids: Int64s, after: Int64s) -> Int64s:
@@ -240,66 +241,7 @@ class Slider(WindowOperator):
         return np.where(first < after, self.first_time or 0, NO_TIME)
 
 
-class LastRowsByKey(Slider):
-    """PARTITION BY ... VISIBLE n ROWS: a row also leaves when the nth after it of its key enters."""
-
-    STATE = stored("codes", "index")
-
-    def __init__(self, window: Window, store: Store, stamped_at_end: bool, needs_starts: bool) -> None:
-        super().__init__(window, store, stamped_at_end)
-        self._needs_starts = needs_starts
-        self._latest = NO_SPANS
-        self.codes = KeyCodes()
-        self.index = index_of(store.alive)
-
-    def newest(self, keys: pa.ChunkedArray) -> Int64s:
-        return newest_by_key(self.codes.encode(keys, adds=False), self.index, self._store)
-
-    def _spans(self, first: Int64s, after: Int64s) -> tuple[Spans, Int64s]:
-        assert isinstance(self._window.extent, LastRows)
-        count, new_ids = self._window.extent.count, np.arange(self.after, after[-1])
-        new_codes = self.codes.encode(self._store.take(new_ids, [PARTITION])[PARTITION])
-        ids, codes = with_earlier_rows(self.index, new_ids, new_codes)
-        old_ids = ids[: len(ids) - len(new_ids)]
-        order = stable_order(codes)
-        displaced_by = np.full(len(ids), NEVER)
-        same_key = codes[order[count:]] == codes[order[:-count]]
-        displaced_by[order[:-count][same_key]] = ids[order[count:][same_key]]
-
-        expired = np.arange(self.first, min(first[-1], self.after))
-        expired = np.setdiff1d(expired[self._store.alive(expired)], old_ids, assume_unique=True)
-        ids, displaced_by = np.append(expired, ids), np.append(np.full(len(expired), NEVER), displaced_by)
-        leave = np.minimum(_first_above(after, displaced_by), _first_above(first, ids))
-        spans = Spans(ids, self._entering(ids, after), leave)
-        if len(expired):
-            spans = spans[np.argsort(ids, kind="stable")]
-        stays = spans.leave[len(expired) + len(old_ids) :] == NEVER
-        if self.index.add(new_codes[stays], new_ids[stays]):
-            self.codes.release_all_but(self.index.runs[0].keys)
-        self._latest = spans[(spans.enter < spans.leave) & ((spans.enter != ALREADY) | (spans.leave != NEVER))]
-        return self._latest, spans.ids[spans.leave != NEVER]
-
-    def _starts(self, edges: Int64s | None, first: Int64s, after: Int64s) -> Int64s:
-        """Finding the oldest row means looking at all of them, so it is done only for a query that asks."""
-        starts = np.full(len(first), NO_TIME)
-        if self._needs_starts and len((spans := self._store.with_the_rest(self._latest)).ids):
-            spans, ticks = spans[np.argsort(spans.ids)], np.arange(len(first))
-            oldest = np.minimum(np.searchsorted(np.maximum.accumulate(spans.leave), ticks, "right"), len(spans.ids) - 1)
-            held = (spans.enter[oldest] <= ticks) & (ticks < spans.leave[oldest])
-            starts[held] = instants(self._store.take(spans.ids[oldest[held]], [TIME])[TIME])
-        return starts
-
-
-def newest_by_key(codes: Int64s, index: Trace[Int64s], store: Store) -> Int64s:
-    """Return the time of the newest indexed row with each code, or NO_TIME."""
-    touched = distinct(codes)
-    (which, ids), newest = index.find(touched), np.full(len(touched), NO_TIME)
-    if len(ids):
-        np.maximum.at(newest, which, instants(store.take(ids, [TIME])[TIME]))
-    return newest[np.searchsorted(touched, codes)]
-
-
-def _first_above(edges: Int64s, ids: Int64s) -> Int64s:
+def first_above(edges: Int64s, ids: Int64s) -> Int64s:
     """Return the first tick whose edge has passed each id, or NEVER."""
     ticks = count_up_to(edges, ids)
     return np.where(ticks < len(edges), ticks, NEVER)

@@ -138,7 +138,7 @@ class _Frame:
         return f"PARTITION BY {_KEY} ORDER BY {_TURN} ROWS BETWEEN {start} AND {end}"
 
     def kept(self) -> tuple[str | None, int | None]:
-        """Return a condition for the rows that a later frame may hold, and how old they can be. A key's newest stays."""
+        """Return a condition for each key's newest row and those that a later frame may hold, and their reach."""
         if (back := self._back) is None:
             return None, None
         if self._kind == "RANGE" and self._by_time:
