@@ -28,10 +28,10 @@ SPARE_ROWS = 65_536
 
 def takes_behind(plan: QueryPlan, stream: Stream) -> bool:
     own = [spec for spec in plan.inputs if spec.relation == stream]
-    shows_one_key = any(spec.window.ticks_by_key for spec in plan.inputs)
-    return all(_takes_behind(spec, plan) for spec in own) and not (
-        shows_one_key and any(spec.window.is_now for spec in own)
-    )
+    if any(spec.window.is_now for spec in own) and any(spec.window.ticks_by_key for spec in plan.inputs):
+        # Such a window shows one key at a time, which tells nothing of the row's partners.
+        return False
+    return all(_takes_behind(spec, plan) for spec in own)
 
 
 def _takes_behind(spec: Input, plan: QueryPlan) -> bool:
