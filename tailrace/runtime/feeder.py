@@ -113,6 +113,13 @@ class Feeder:
             self._unsettled[stream_node] = None
             self._is_patient = False
 
+    def note_idle(self, stream_node: StreamNode, now: int) -> None:
+        """Have the queries over several streams go on without it, if it has been silent for long enough."""
+        if stream_node.idle_at is not None and stream_node.idle_at <= now and stream_node not in self.heard:
+            stream_node.is_idle, stream_node.idle_at = True, None
+            self._unsettled[stream_node] = None
+            self._is_patient = False
+
     def settle(self) -> None:
         if self._unsettled:
             self._driver.settle(list(self._unsettled), self._after_running(), self._is_durable, self._is_patient)

@@ -90,6 +90,7 @@ class Scheduler:
                         is_awaited = stream_node in self._feeder.heard and not stream_node.stream.system_time
                         if not is_awaited and (due := self.graph.next_due(stream_node)) is not None and due <= now:
                             self._feeder.follow_wall_clock(stream_node, now)
+                        self._feeder.note_idle(stream_node, now)
                     self._feeder.settle()
                     self._committer.commit_all()
                     self._driver.follow_wall_clock(now)
@@ -129,7 +130,7 @@ class Scheduler:
             self._sampler.next_due,
             self.graph.views.next_due,
             *self.graph.groups.revisions_due.values(),
-            *map(self.graph.next_due, self._timed_stream_nodes()),
+            *(due for each in self._timed_stream_nodes() for due in (self.graph.next_due(each), each.idle_at)),
         ]
         dues = [due for due in times if due is not None]
         timeout = min(max(0, min(dues) - wall_clock()) / SECOND, _LONGEST_SLEEP) if dues else None
@@ -283,8 +284,8 @@ class Scheduler:
                 self._driver.stop(sink)
 
     def _timed_stream_nodes(self) -> list[StreamNode]:
-        """Return those whose clocks follow the wall clock. One whose input waits in its queue must wait too."""
-        timed = (each for each in self.graph.stream_nodes() if each.wall_offset is not None)
+        """Return those that the wall clock moves or makes idle. One whose input waits in its queue must wait too."""
+        timed = (each for each in self.graph.stream_nodes() if each.wall_offset is not None or each.idle_at)
         return [each for each in timed if not self.gate.has_queued(each.stream.oid)]
 
 

@@ -58,6 +58,8 @@ class Position:
     """For each stream, the last row from before it was made."""
     by_time: list[int] = field(default_factory=list)
     """For each stream, the last row of a history that it reads in stream order, and so not in that of cqseq."""
+    passed: list[int | None] = field(default_factory=list)
+    """For each source, how far it has gone on without that one, which was idle."""
     missed: int = 0
     revised: int = 0
 

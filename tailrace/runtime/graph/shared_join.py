@@ -26,9 +26,12 @@ class SharedJoin:
     def take_news(self) -> None:
         """Deliver the ticks that are due. Each task's own `run` then moves its sink's clock."""
         news, tasks = [source.latest for source in self.tasks[0].sources], self._running()
-        if not tasks or not any(news):
+        if not tasks:
             return
         try:
+            news, *_ = [task.pass_idle(news) for task in tasks]
+            if not any(news):
+                return
             admitted = [task.admit(news) for task in tasks]
             for index, release in enumerate(admitted[0]):
                 if release is not None:
@@ -77,7 +80,7 @@ class SharedJoin:
         has_unseen_rows = windows.prober and any(map(len, windows.prober.unseen))
         if has_silent_ticks or has_unseen_rows or position.clock != windows.reached:
             return None
-        return (*position.seen, *waiting, *windows.clocks, position.clock)
+        return (*position.seen, *waiting, *windows.clocks, position.clock, *position.passed)
 
     def floors(self) -> list[int]:
         """Return, for each input, the cqseq of the oldest row that it has or will get."""

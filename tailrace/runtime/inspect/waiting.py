@@ -5,6 +5,7 @@ from tailrace.model.times import format_instant
 from tailrace.runtime.nodes.sources import Source
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
+from tailrace.runtime.tasks import idling
 from tailrace.runtime.tasks.task import Task
 
 
@@ -16,6 +17,7 @@ def waiting_for(task: Task) -> str:
         return f"{what}, with {counted_rows(rows)} of the archive to go"
     if query.finished:
         return "nothing: it has reached its LIMIT"
+    sources = idling.leaders(sources) if query.position.passed else sources
     if clockless := [source for source in sources if source.fed.clock is None]:
         return _through(task, clockless[0], f"the first row or heartbeat of {' and '.join(map(_name, clockless))}")
     slowest = min(sources, key=lambda source: source.fed.clock or 0)

@@ -123,6 +123,9 @@ class Sink:
 class Source(Sink):
     """A stream or active table. Its output is numbered, and can be read again from its `log` if it has one."""
 
+    is_idle = False
+    """It has been silent for its `idle`, or all the streams that it is derived from have."""
+
     def __init__(self, services: Services, node: str | None, progress: Progress) -> None:
         self.node = node
         self.log: str | None = None

@@ -80,6 +80,8 @@ class StreamNode(Source):
         self.misses = Misses()
         self._writer = services.writer
         self._idle_offset: int | None = None
+        self.idle_at: int | None = None
+        """The wall time at which it becomes idle, unless input comes."""
         self._start_from(progress, led)
 
     @property
@@ -182,6 +184,7 @@ class StreamNode(Source):
     def heard_input(self, now: int) -> None:
         clock, idle = self.clock.state.clock, self.stream.idle
         self._idle_offset = None if clock is None or idle is None else now + idle - clock
+        self.is_idle, self.idle_at = False, None if idle is None else now + idle
 
     def take(self, batches: Sequence[Rows], now: int) -> list[Outcome | SqlError]:
         """Take in a run of `alike_runs`, but for duplicates, as if one by one. They have no effect until `run`."""

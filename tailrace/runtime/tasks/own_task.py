@@ -1,6 +1,6 @@
 """A task whose query has windows of its own: any pattern, and any query but one over a plain time window or NOW."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -18,7 +18,7 @@ from tailrace.runtime.nodes.holder import StateHolder
 from tailrace.runtime.nodes.sources import Offset, Source
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey, UnusableSnapshotError
-from tailrace.runtime.tasks import history, layouts
+from tailrace.runtime.tasks import history, idling, layouts
 from tailrace.runtime.tasks.lag import Lag, read_slice
 from tailrace.runtime.tasks.own_revising import Revising
 from tailrace.runtime.tasks.rewinding import Rewinder
@@ -101,8 +101,7 @@ class OwnTask(Task, StateHolder):
         fed, self.query = self._note_restored(key, snapshot), query
         query.mute(True)
         try:
-            while fed != self.fed:
-                news = read_slice(self.sources, [query], fed, self.fed)
+            for news in self._logged_news(fed, blank.position):
                 takes = [not query.plan.revises and query.takes_behind(index) for index in range(len(news))]
                 self._push(
                     [each if own or each is None else each.in_time for each, own in zip(news, takes, strict=True)]
@@ -121,6 +120,14 @@ class OwnTask(Task, StateHolder):
             # The table's keys and values are those that the earlier release computed.
             query.refill_table()
             self.forget_snapshot()
+
+    def _logged_news(self, fed: list[Offset], committed: Position) -> Iterator[list[Release | None]]:
+        while fed != self.fed:
+            news = read_slice(self.sources, [self.query], fed, self.fed)
+            raised = idling.with_clocks_passed(news, self.sources, self.query.position.passed)
+            yield [own and each for own, each in zip(news, raised, strict=True)]
+        if committed.passed:
+            yield idling.with_clocks_passed([None] * len(fed), self.sources, committed.passed)
 
     def rebuild(self) -> bool:
         self.forget_snapshot()
@@ -205,6 +212,7 @@ class OwnTask(Task, StateHolder):
         position.start = position.clock = was.clock if plan.start_at is None else max(was.clock, plan.start_at - 1)
         # Rows that still wait in the old query's merger have not had their ticks.
         position.seen, position.by_time = list(was.seen), was.by_time
+        position.passed = list(was.passed) if old.sources == self.sources else []
         is_alike = (before.plan.inputs, before.plan.probes, old.sources) == (plan.inputs, plan.probes, self.sources)
         if is_alike and isinstance(before, MergedQuery) and isinstance(query, MergedQuery):
             query.take_over(before, copy=old.ticks_with_others)

@@ -90,7 +90,7 @@ class Rewinder:
             is_due = 2 * (clock - points[-1].clock) > clock - horizon and rows * _BYTES_FOR_A_ROW >= points[-1].nbytes
         if not points or is_due:
             points.append(self._point(live, [each or 0 for each in live.windows.clocks]))
-        while len(points) > 1 and self._precedes(points[1], self._horizons()):
+        while len(points) > 1 and self._precedes(points[1], self._horizons(live)):
             del points[0]
 
     def forget_points(self) -> None:
@@ -240,15 +240,18 @@ class Rewinder:
     def _precedes(point: Point, places: list[int]) -> bool:
         return all(edge < place for edge, place in zip(point.edges, places, strict=True))
 
-    def _horizons(self) -> list[int]:
-        """Return, for each stream, the earliest place from which a point is to serve."""
-        cached = [(each.fed.clock or EARLIEST) - _CACHED for each in self._streams]
+    def _horizons(self, live: MergedQuery) -> list[int]:
+        """Return, for each stream, the earliest place from which a point is to serve.
+
+        An idle stream that the query has passed may be any way behind, and must not have all rows kept for it.
+        """
         return [
-            max(each.floor, own) if each.log else each.floor for each, own in zip(self._streams, cached, strict=True)
+            max(each.floor, (clock or EARLIEST) - _CACHED) if each.log or clock != each.fed.clock else each.floor
+            for each, clock in zip(self._streams, live.windows.clocks, strict=False)
         ]
 
     def _horizon(self, live: MergedQuery) -> int:
-        return min(live.position.clock, *self._horizons())
+        return min(live.position.clock, *self._horizons(live))
 
     def _after(self, live: MergedQuery, index: int) -> int:
         """On an unarchived stream, it has had only the rows since it was made."""

@@ -28,7 +28,7 @@ from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.storage.database import Progress
 from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey
-from tailrace.runtime.tasks import history
+from tailrace.runtime.tasks import history, idling
 from tailrace.runtime.tasks.lag import Lag, read_slice
 from tailrace.runtime.tasks.touches import Touch
 from tailrace.state.arrays import distinct
@@ -278,6 +278,18 @@ class Task:
         if not self.query.has_begun and self._find_start(news):
             self._lead()
 
+    def pass_idle(self, news: list[Release | None]) -> list[Release | None]:
+        """Return its sources' news as it is for a query that goes on without those that are idle."""
+        streams, position = self.query.plan.streams, self.query.position
+        if self.lag or len(streams) < 2:
+            return news
+        own = idling.with_rows_behind(news, streams, position.passed)
+        if any(mine is not theirs for mine, theirs in zip(own, news, strict=True)) and self.state_holder:
+            # No log says that those rows were behind, so recovery could not repeat this.
+            self.state_holder.forget_snapshot()
+        position.passed = idling.passed_now(self.sources, len(streams), position.passed)
+        return idling.with_clocks_passed(own, self.sources, position.passed)
+
     def admit(self, news: list[Release | None]) -> list[Release | None]:
         """Take note of what changes its streams' past, and return the news that its query is to be given."""
         return news
@@ -394,7 +406,7 @@ class Task:
 
     def _take(self, news: list[Release | None]) -> None:
         if not self.stopped:
-            self._push(self.admit(news))
+            self._push(self.admit(news := self.pass_idle(news)))
             self.begin(news)
             if self.query.has_begun:
                 self.deliver(self.query.step(self.sink.every_tick))
@@ -423,6 +435,8 @@ class Task:
         return True
 
     def _after_ticks(self) -> None:
+        if isinstance(self.sink, Source):
+            self.sink.is_idle = not self.lag and all(each.is_idle for each in self.stream_nodes)
         self._lead()
         if self.query.is_too_large():
             raise state_too_large(self.query.plan.settings.max_state, self.query.plan.pattern is not None)
