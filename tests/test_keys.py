@@ -16,6 +16,7 @@ keys = st.lists(st.binary(max_size=2) | st.binary(min_size=6, max_size=40) | st.
 def test_keys_have_the_same_code_exactly_when_they_are_equal(steps):
     codes, known = KeyCodes(), {}
     for batch, released, restart in steps:
+        assert codes.find(pa.chunked_array([batch], pa.binary())).tolist() == [known.get(key, -1) for key in batch]
         for key, code in zip(batch, codes.encode(pa.chunked_array([batch], pa.binary())).tolist(), strict=True):
             assert known.setdefault(key, code) == code
         assert len(set(known.values())) == len(known)

@@ -44,9 +44,7 @@ def add_keys(
     added = 0
     for each in range(len(rows)):
         row = rows[each]
-        slot = _home(_hash(offsets, text, row), len(slots))
-        while slots[slot] != EMPTY and _differs(offsets, text, row, width, words, slots[slot], len(codes)):
-            slot = (slot + 1) & (len(slots) - 1)
+        slot = _slot_of(offsets, text, row, width, words, slots, len(codes))
         if slots[slot] == EMPTY:
             if added == len(spare_numbers):
                 return each
@@ -57,6 +55,18 @@ def add_keys(
                 words[line * len(codes) + number] = _word(offsets, text, row, line)
         found[row] = codes[slots[slot]]
     return len(rows)
+
+
+@kernel
+def look_up_keys(
+    offsets: Int32s, text: Bytes, width: int, words: Int64s, codes: Int64s, slots: Int32s, rows: Int64s, found: Int64s
+) -> int:
+    """Find the codes of any keys that have one."""
+    for each in range(len(rows)):
+        slot = _slot_of(offsets, text, rows[each], width, words, slots, len(codes))
+        if slots[slot] != EMPTY:
+            found[rows[each]] = codes[slots[slot]]
+    return 0
 
 
 @kernel
@@ -72,6 +82,14 @@ def place_keys(width: int, words: Int64s, numbers: Int64s, slots: Int32s) -> int
             slot = (slot + 1) & (len(slots) - 1)
         slots[slot] = numbers[each]
     return 0
+
+
+def _slot_of(offsets: Int32s, text: Bytes, row: int, width: int, words: Int64s, slots: Int32s, room: int) -> int:
+    """Return the key's slot, or the empty one that it would take."""
+    slot = _home(_hash(offsets, text, row), len(slots))
+    while slots[slot] != EMPTY and _differs(offsets, text, row, width, words, slots[slot], room):
+        slot = (slot + 1) & (len(slots) - 1)
+    return slot
 
 
 def _word(offsets: Int32s, text: Bytes, row: int, line: int) -> int:

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from tailrace.kernels.hash_tables import EMPTY, add_keys, find_keys, place_keys
+from tailrace.kernels.hash_tables import EMPTY, add_keys, find_keys, look_up_keys, place_keys
 from tailrace.kernels.primitives import Bytes, Int32s
 from tailrace.model.arrow import in_one_piece, text_parts
 from tailrace.model.times import Int64s
@@ -68,8 +68,7 @@ class KeyCodes(Stateful):
         self.size = 0
         """One more than the highest code."""
 
-    def encode(self, keys: pa.ChunkedArray, adds: bool = True) -> Int64s:
-        """Unless it `adds` them, keys that have no code get -1."""
+    def encode(self, keys: pa.ChunkedArray) -> Int64s:
         found = np.empty((len(keys),), np.int64)
         if not len(keys):
             return found
@@ -82,9 +81,18 @@ class KeyCodes(Stateful):
             rows = np.flatnonzero((width >> 1 <= whole_words) & (whole_words < width))
             if table.size:
                 rows = rows[: find_keys(offsets, text, *table.parts, rows, found)]
-            found[rows] = -1
-            while adds and len(rows):
+            while len(rows):
                 rows = self._add(power, offsets, text, rows, found)
+        return found
+
+    def find(self, keys: pa.ChunkedArray) -> Int64s:
+        """Like `encode`, but a key that has no code gets -1."""
+        found = np.full(len(keys), -1)
+        offsets, text = text_parts(in_one_piece(keys).cast(pa.binary()))
+        whole_words = (offsets[1:] - offsets[:-1]) >> 3
+        for power, table in enumerate(self.tables):
+            rows = np.flatnonzero((1 << power >> 1 <= whole_words) & (whole_words < 1 << power))
+            look_up_keys(offsets, text, *table.parts, rows, found)
         return found
 
     def _add(self, power: int, offsets: Int32s, text: Bytes, rows: Int64s, found: Int64s) -> Int64s:

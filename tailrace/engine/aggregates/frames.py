@@ -43,7 +43,7 @@ class _ByCode(Frames):
         """By code, that of the key's newest row."""
 
     def newest(self, keys: pa.ChunkedArray) -> Int64s:
-        codes = self.codes.encode(keys, adds=False)
+        codes = self.codes.find(keys)
         return np.where(codes < 0, NO_TIME, self.times[codes]) if len(self.times) else np.full(len(codes), NO_TIME)
 
     def _encode(self, measured: pa.Table, times: Int64s) -> Int64s:

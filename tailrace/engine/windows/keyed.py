@@ -58,7 +58,7 @@ class EveryKthByKey(_KeyedWindow):
         self.places = Fifo()
 
     def newest(self, keys: pa.ChunkedArray) -> Int64s:
-        return newest_by_key(self.codes.encode(keys, adds=False), self.index, self._store)
+        return newest_by_key(self.codes.find(keys), self.index, self._store)
 
     def most_rows(self) -> int:
         each = _ROWS_TO_ASSUME if self._count == FOREVER else self._count

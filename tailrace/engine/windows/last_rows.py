@@ -38,7 +38,7 @@ class LastRowsByKey(Slider):
         return super().move(arrivals, beat)
 
     def newest(self, keys: pa.ChunkedArray) -> Int64s:
-        return newest_by_key(self.codes.encode(keys, adds=False), self.index, self._store)
+        return newest_by_key(self.codes.find(keys), self.index, self._store)
 
     def _own_places(self, ids: Int64s) -> Int64s:
         return instants(self._store.take(ids, [TIME])[TIME]) - self._lag
