@@ -5,13 +5,16 @@ CREATE STREAM blocks (id integer, ts timestamp CQTIME) TYPE ARCHIVED WITH (idle 
 CREATE STREAM passed_on AS SELECT * FROM blocks WHERE id > 0;
 CREATE STREAM checked TYPE ARCHIVED AS
 SELECT o.id, b.id AS block, o.ts FROM orders o < NOW > LEFT JOIN passed_on b < PARTITION BY id VISIBLE 1 ROWS > USING (id);
+~ emits a NULL-padded row at once
 CREATE ACTIVE TABLE minutes APPEND AS
 SELECT count(o.id) AS orders, count(b.id) AS blocked, window_end()
 FROM orders o < VISIBLE '1 minute' ADVANCE '1 minute' > LEFT JOIN blocks b < VISIBLE '1 minute' ADVANCE '1 minute' > USING (id);
 CREATE ACTIVE TABLE pairs APPEND AS SELECT id FROM orders JOIN blocks USING (id);
+~ has no window here
+~ has no window here
 
 -- It has never had a row, and neither has the stream that is derived from it.
-DECLARE c CURSOR FOR SELECT id, block FROM checked;
+DECLARE c CURSOR FOR SELECT id, block FROM checked < NOW >;
 INSERT INTO orders VALUES (1, '2024-03-04 09:00:10'), (2, '2024-03-04 09:01:10');
 FETCH 2 FROM c WITH (TIMEOUT '30 s');
 > 1|NULL
@@ -32,7 +35,7 @@ SELECT * FROM minutes;
 > 1|1|2024-03-04 09:01:00
 
 \crash
-DECLARE c CURSOR FOR SELECT id, block FROM checked;
+DECLARE c CURSOR FOR SELECT id, block FROM checked < NOW >;
 INSERT INTO orders VALUES (1, '2024-03-04 09:02:10');
 FETCH 1 FROM c WITH (TIMEOUT '30 s');
 > 1|1

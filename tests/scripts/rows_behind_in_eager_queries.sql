@@ -7,7 +7,7 @@ SELECT device, v, string_agg(v::text, ' ') OVER (PARTITION BY device ROWS 1 PREC
        sum(v) OVER (PARTITION BY device ORDER BY ts RANGE '90 seconds' PRECEDING) AS recent
 FROM r WHERE v > 0;
 CREATE ACTIVE TABLE present REPLACE AS SELECT device, v FROM r < PARTITION BY device VISIBLE 2 ROWS WITHIN '9 minutes' >;
-DECLARE totals CURSOR FOR SELECT device, sum(v), window_end() FROM r WHERE device = 'b' GROUP BY device;
+DECLARE totals CURSOR FOR SELECT device, sum(v), window_end() FROM r < VISIBLE UNBOUNDED > WHERE device = 'b' GROUP BY device;
 DECLARE sliding CURSOR FOR SELECT count(*) FROM r < VISIBLE '1 hour' >;
 
 -- A device's backlog is in order for that device.
@@ -63,7 +63,7 @@ DROP ACTIVE TABLE steps;
 -- Under NOW it comes out at once, with its own time, and is behind in a derived stream too.
 CREATE STREAM merged AS SELECT v, ts FROM r UNION ALL SELECT v, ts FROM other;
 CREATE ACTIVE TABLE hours APPEND AS SELECT sum(v), window_end() FROM merged < VISIBLE '1 hour' ADVANCE '1 hour' >;
-DECLARE each_row CURSOR FOR SELECT v, window_end() FROM r UNION ALL SELECT v, window_end() FROM other;
+DECLARE each_row CURSOR FOR SELECT v, window_end() FROM r < NOW > UNION ALL SELECT v, window_end() FROM other < NOW >;
 INSERT INTO other VALUES ('x', 1, '2024-03-04 09:50:00'), ('x', 2, '2024-03-04 10:20:00');
 INSERT INTO r VALUES ('a', 4, '2024-03-04 10:10:00');
 INSERT INTO r VALUES ('a', 8, '2024-03-04 09:55:00');
