@@ -85,7 +85,7 @@ FORMS = {
         *("count(*)", "count({any})", "sum({number} + whole)", "sum(number)", "sum(big)", "sum(wide)", "sum(money)"),
         *("min({number})", "max({number})", "max({time})", "min({truth})", "arg_max_null({any}, id)"),
         *("sum(whole * {number}) FILTER ({truth})", "arg_min_null({text}, id) FILTER ({truth})"),
-        *("min(place)", "max(place) FILTER ({truth})", "arg_max_null({any}, CAST(place AS HUGEINT))"),
+        *("min(place)", "max(place) FILTER ({truth})", "arg_max_null({any}, place)"),
     ],
 }
 QUERIES = [

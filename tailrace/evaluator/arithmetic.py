@@ -27,8 +27,6 @@ _UFUNCS = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "//"
 def cast(source: Kind, target: Kind) -> Function:
     if source == target:
         return lambda value: value
-    if target.name == "HUGEINT" and source.arrow == target.arrow:
-        return lambda value: Vector(target, arrow=value.arrow)
     if source.is_exact and target.is_exact and source.scale <= target.scale <= source.scale + 18:
         return partial(_rescaled, target, 10 ** (target.scale - source.scale))
     if source.is_exact and target.name == "DOUBLE" and source.scale <= _EXACT_POWERS_OF_TEN:

@@ -42,9 +42,8 @@ _MERGES = {
     Fold.COUNT: "sum({0})",
     Fold.MIN: "min({0})",
     Fold.MAX: "max({0})",
-    # DuckDB would compare a DECIMAL as a double here.
-    Fold.FIRST: "arg_min_null({0}, CAST({1} AS {2}))",
-    Fold.LAST: "arg_max_null({0}, CAST({1} AS {2}))",
+    Fold.FIRST: "arg_min_null({0}, {1})",
+    Fold.LAST: "arg_max_null({0}, {1})",
     Fold.MOMENTS: _MERGE_MOMENTS,
 }
 _PLAIN_MERGES: dict[Fold, type[exp.Expr]] = {
@@ -292,9 +291,7 @@ def _merge(partial: _Partial, own: str, place: str) -> str:
         return float_checks.partial_sum(own)
     if fold is Fold.SUM:
         return numeric_forms.total(own, partial.type)
-    if isinstance(fold, Synopsis):
-        return fold.merged.format(own, place)
-    return _MERGES[fold].format(own, place, "HUGEINT" if partial.by == STREAM_ORDER else "BIGINT")
+    return _MERGES[fold].format(own, place) if isinstance(fold, Fold) else fold.merged.format(own, place)
 
 
 def _plain_merge(partial: _Partial, value: exp.Expr, place: exp.Expr) -> exp.Expr | None:
