@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.duck.connection import Connection
+from tailrace.engine.relational import stragglers
 from tailrace.engine.relational.inputs import InputOperator
 from tailrace.engine.relational.merged_windows import MergedWindows, Moved
 from tailrace.engine.streams.merger import Overflow, WaitingRows
@@ -149,6 +150,11 @@ class MergedQuery(Query):
         """The time of its windows' latest tick, silent or not."""
         return self.windows.latest[1] if self.windows.latest else NO_TIME
 
+    def takes_behind(self, source: int) -> bool:
+        """An archive that it follows is read as of each tick, like a table."""
+        streams = self.plan.streams
+        return source >= len(streams) or stragglers.takes_behind(self.plan, streams[source])
+
     def raise_floors(self, floors: list[int]) -> None:
         """From now on, see no row of an input below this cqseq."""
         self.share.floors = [max(pair) for pair in zip(floors, self.share.floors or floors, strict=True)]
@@ -182,6 +188,8 @@ class MergedQuery(Query):
         if isinstance(beat, Failed):
             yield beat
             return
+        if not self._muted:
+            self.misses += beat.misses
         if len(beat.ticks):
             yield from self._take_ticks(beat, every_tick)
         self.position.clock = max(self.position.clock, beat.clock)
