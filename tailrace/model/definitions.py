@@ -163,6 +163,8 @@ class Stream(Relation):
     max_spool: int = 1 << 30
     lateness: int | None = None
     """How far below the clock a row is still accepted, if the user has said."""
+    is_revised: bool = False
+    """Its first query `withdraws_rows`. Views are planned by this, so it outlasts OR REPLACE."""
 
     @property
     def sheds(self) -> bool:

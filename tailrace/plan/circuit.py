@@ -6,7 +6,8 @@ them as they are stored, so the planner gives it 1.0 and 1.00 in one form where 
 SQL reads ROWS, which has INDEX and its input's columns by `column_name`. It returns INDEX, and what it computes.
 """
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 
@@ -138,14 +139,38 @@ Operation = Read | Map | Union | Index | Join | Threshold | Aggregate | First | 
 
 
 @dataclass(frozen=True)
-class Horizon:
-    """No change to come has a value below this in the `column`. Its SQL reads the clocks of the `sources`."""
+class Bucket:
+    """SQL that makes a value of the time of a source's row. No time's value is below that of a `margin` before it."""
 
-    column: int
+    source: int
+    time_type: str
     type: str
     sql: str
-    sources: tuple[int, ...]
-    clock_types: tuple[str, ...]
+    margin: int
+
+
+@dataclass(frozen=True)
+class Horizon:
+    """A row's value in the `column` is one of the `buckets` of each source row that it is made of.
+
+    So only a row from behind a clock brings a change below the least of the clocks' buckets.
+    """
+
+    column: int
+    buckets: tuple[Bucket, ...]
+
+    @property
+    def type(self) -> str:
+        return self.buckets[0].type
+
+    @property
+    def sources(self) -> tuple[int, ...]:
+        return tuple(each.source for each in self.buckets)
+
+    @property
+    def formulas(self) -> tuple[tuple[str, int], ...]:
+        """What it is, whatever numbers its sources have."""
+        return tuple((each.sql, each.margin) for each in self.buckets)
 
 
 @dataclass(frozen=True)
@@ -156,7 +181,7 @@ class Step:
     inputs: tuple[int, ...]
     types: tuple[str, ...]
     only_appends: bool
-    """No row ever leaves its result."""
+    """No row leaves its result, unless an archive is corrected."""
     text: str = field(default="", compare=False)
     """What it does, for EXPLAIN."""
     keys: tuple[frozenset[int], ...] = field(default=(), compare=False, kw_only=True)
@@ -167,3 +192,17 @@ class Step:
 
 Circuit = tuple[Step, ...]
 """The last step gives the result."""
+
+
+def leading_to(steps: Sequence[Step], lasts: Iterable[int]) -> tuple[Circuit, dict[int, int]]:
+    """Return the steps that lead to some, and their new numbers by their old."""
+    used = set(lasts)
+    for number in range(max(used), -1, -1):
+        used.update(steps[number].inputs if number in used else ())
+    places = {number: place for place, number in enumerate(sorted(used))}
+    return tuple(replace(steps[n], inputs=tuple(map(places.__getitem__, steps[n].inputs))) for n in places), places
+
+
+def names_read(circuit: Circuit, source: int) -> list[str]:
+    reads = (step.operation for step in circuit if isinstance(step.operation, Read))
+    return list(dict.fromkeys(name for read in reads if read.source == source for name in read.names))

@@ -452,6 +452,14 @@ class QueryPlan:
             return window.visible if stamp.bound is Bound.START else window.visible - window.visible // 2
         return None
 
+    @property
+    def withdraws_rows(self) -> bool:
+        """Of a derived stream's query: does it revise its own rows, or pass on the revisions of its stream's?"""
+        if self.stamp_before_tick is None or self.revises or not self.is_row_by_row:
+            return self.revises and self.stamp_before_tick is not None
+        inner = dict(self.inner).get(self.streams[0])
+        return inner.withdraws_rows if inner else self.streams[0].is_revised
+
     def has_history(self, stream: Stream) -> bool:
         """Can the stream's past rows be had: from its archive, or by running its inline query over archives?"""
         inner = dict(self.inner).get(stream)

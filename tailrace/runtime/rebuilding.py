@@ -66,6 +66,8 @@ class Rebuilder:
                 new.fill()
         if new.failure:
             raise new.failure
+        if isinstance(new, Successor) and new.is_behind:
+            raise SqlError(SqlState.SERIALIZATION_FAILURE, f'what "{old.name}" reads was corrected meanwhile')
         if isinstance(new, Successor):
             assert isinstance(relation, MaterializedView)
             new.old.take_over(new, relation, stored.update_sql(old, relation))

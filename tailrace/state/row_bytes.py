@@ -25,6 +25,8 @@ from tailrace.plan.circuit import ASCENDING, Direction
 from tailrace.state.arrays import flat
 from tailrace.state.strings import Strings
 
+PAST_ALL = b"\xff"
+"""No value begins with it. So it is above all rows, and a key with it appended is above all rows of that key."""
 _NO_NULLS = np.empty(0, np.uint8)
 _SIGN, _MAGNITUDE = -(2**63), 2**63 - 1
 _WORD_DIGITS = 18
@@ -76,6 +78,11 @@ def encode(
         if index + 1 == key_count:
             key_ends = cursors.copy()
     return Encoded(Strings(starts, ends, data), Strings(starts, key_ends, data))
+
+
+def sort_keys(column: pa.ChunkedArray) -> pa.Array:
+    """Return each value's bytes."""
+    return _as_bytea(encode([column], len(column)).rows)
 
 
 def decode(rows: Strings, schema: pa.Schema, directions: Sequence[Direction] = ()) -> pa.Table:

@@ -18,6 +18,8 @@ from tailrace.kernels.primitives import Int64s
 from tailrace.state.arrays import NONE, Mask, spread
 from tailrace.state.strings import EMPTY_RUN, Run, Strings, concatenated, sums_of_runs
 
+KeyRange = tuple[bytes, bytes]
+"""The rows from the first bytes on, and below the second."""
 _GROWTH = 4
 _SHORT_RUN = 1024
 
@@ -106,6 +108,24 @@ class RowTrace:
             parts.append(_between(run, places[lows], places[highs]))
         return _together(parts)
 
+    def within(self, ranges: Sequence[KeyRange]) -> Run:
+        """The ranges may overlap."""
+        edges: list[bytes] = []
+        for low, high in sorted(ranges):
+            if edges and low <= edges[-1]:
+                edges[-1] = max(edges[-1], high)
+            else:
+                edges += (low, high)
+        lows = np.arange(0, len(edges), 2)
+        found = self.between(_edge_at(edges), lows, lows + 1)
+        return Run.of(found.entries, found.counts) if len(found.counts) else EMPTY_RUN
+
+    def forget_below(self, key: bytes, spared: Sequence[KeyRange]) -> None:
+        """What is spared is no longer stored, since its owner cannot tell it from what was forgotten."""
+        kept = self.within([(low, min(high, key)) for low, high in spared if low < key])
+        self.forget(_edge_at([key]))
+        self.runs = sorted([*self.runs, kept], key=len, reverse=True) if len(kept) else self.runs
+
     def forget(self, edge: Edge, is_below: bool = True) -> None:
         """Drop all that is on one side of one place. No change to those rows may matter any more."""
         if self.unsaved is not None:
@@ -135,6 +155,11 @@ class RowTrace:
         firsts = by_entry.firsts
         found = Found(entries[firsts], sums_of_runs(counts[by_entry.order], by_entry.is_new), owners[firsts])
         return found.only((np.arange(len(firsts)) <= limits[found.owners]) & (found.counts != 0)), is_cut
+
+
+def _edge_at(keys: Sequence[bytes]) -> Edge:
+    offsets = np.cumsum([0, *map(len, keys)])
+    return Edge(Strings(offsets[:-1], offsets[1:], np.frombuffer(bytearray().join(keys), np.uint8)))
 
 
 def _between(run: Run, lows: Int64s, highs: Int64s) -> Found:

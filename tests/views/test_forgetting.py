@@ -52,7 +52,7 @@ def run(query, forgets):
         for row, count in zip(texts(changes.rows), changes.signs, strict=True):
             held[row] += count
         if forgets:
-            dataflow.forget({0: int(times[-1])})
+            dataflow.forget({0: int(times[-1])}, {})
         sizes.append(dataflow.nbytes)
     return {row: count for row, count in held.items() if count}, sizes
 

@@ -9,4 +9,5 @@ joins       Index, Join and Threshold
 aggregate   Aggregate, with `sums`
 first       First
 regroup     Regroup, for what can only be computed again for a whole group
+horizons    which time buckets are over, with `forgetting`, which drops them
 """

@@ -34,6 +34,7 @@ class Aggregate(Operator[circuit.Aggregate]):
         self._key_count, self._accumulators = self.operation.keys, self.operation.accumulators
         self._groups = RowTrace()
         self._candidates = {each: RowTrace() for each in self._accumulators if isinstance(each, Pick)}
+        self.keeps_winners_only = bool(self._candidates) and inputs[0].step.only_appends
         kinds = self.schema.types[: self._key_count] + [t for each in self._accumulators for t in self._stored(each)]
         self._entry = pa.schema([(column_name(index), kind) for index, kind in enumerate(kinds)])
 
@@ -102,7 +103,7 @@ class Aggregate(Operator[circuit.Aggregate]):
         rows = changes.rows.select([*range(self._key_count), *pick.columns])
         own, directions = Delta(rows, changes.at, changes.counts), [ASCENDING] * self._key_count + [*pick.directions]
         batch = Batch(own if len(counted) == len(own) else own[counted], self._key_count, directions)
-        entries, groups, moved = leading(self._candidates[pick], batch, 1, self.inputs[0].step.only_appends)
+        entries, groups, moved = leading(self._candidates[pick], batch, 1, self.keeps_winners_only)
         of_batch = np.empty(len(batch.keys), np.int64)
         of_batch[batch.groups] = versions.groups[ledger.lines[counted[batch.rows]]]
         touched, added = versions.at(of_batch[groups[moved.rows]], moved.at), np.flatnonzero(moved.signs > 0)

@@ -1,14 +1,19 @@
 """Running a circuit. Circuits that have been given the same changes can share their equal operators."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, cast
 
+import numpy as np
+import pyarrow.compute as pc
+
 from tailrace.engine.circuit import aggregate, first, joins, linear, regroup
-from tailrace.engine.circuit.forgetting import Forgetter
+from tailrace.engine.circuit.horizons import Clocks, horizon_key
 from tailrace.engine.circuit.operator import AnyOperator, Changes, Failures, Surroundings
 from tailrace.plan import circuit
 from tailrace.plan.circuit import Circuit, Step
+from tailrace.state.row_bytes import PAST_ALL, sort_keys
 from tailrace.state.row_trace import RowTrace
 
 _OPERATORS: dict[type, type[AnyOperator]] = {
@@ -43,12 +48,20 @@ class Round:
 
 
 def _step(operator: AnyOperator, given: list[Any]) -> Any:
-    operator.failures = None
+    operator.failures, sealed, operator.sealed = None, operator.sealed, b""
+    if sealed:
+        given = [_from_key(sealed, each) for each in given]
     if not (count := sum(map(len, given))):
         return operator.unchanged()
     result = operator.apply(*given)
     operator.rows_in, operator.rows_out = operator.rows_in + count, operator.rows_out + len(result)
     return result
+
+
+def _from_key(key: bytes, changes: Changes) -> Changes:
+    if key == PAST_ALL:
+        return changes[:0]
+    return changes[np.flatnonzero(pc.greater_equal(sort_keys(changes.rows.column(0)), key))]
 
 
 class Dataflow:
@@ -60,11 +73,18 @@ class Dataflow:
         """Those of the latest round."""
         self._shared: dict[AnyOperator, SharedOperators] = {}
         self._last_readers = {index: number for number, step in enumerate(steps) for index in step.inputs}
-        for step in steps:
-            inputs = [self.operators[index] for index in step.inputs]
-            self.operators.append(_OPERATORS[type(step.operation)](step, inputs, surroundings))
-        horizons = ((number, step.horizon) for number, step in enumerate(steps) if step.horizon)
-        self._forgetters = {number: Forgetter(horizon, surroundings.database) for number, horizon in horizons}
+        self._surroundings = surroundings
+        self.sources_of: list[set[int]] = []
+        """For each step, the sources that lead to it."""
+        self.left_to_chance: set[int] = set()
+        """The steps that might give other rows if they were run again."""
+        for number, step in enumerate(steps):
+            operation, inputs = step.operation, [self.operators[index] for index in step.inputs]
+            self.operators.append(_OPERATORS[type(operation)](step, inputs, surroundings))
+            own = {operation.source} if isinstance(operation, circuit.Read) else set()
+            self.sources_of.append(own.union(*(self.sources_of[index] for index in step.inputs)))
+            if _has_tag(operation) or not self.left_to_chance.isdisjoint(step.inputs):
+                self.left_to_chance.add(number)
 
     @property
     def left_out(self) -> int:
@@ -97,10 +117,28 @@ class Dataflow:
         final: Changes = results[-1]
         return final
 
-    def forget(self, clocks: Mapping[int, int | None]) -> None:
-        """Drop what is below its horizons. It must have had all rows before the `clocks` of these sources."""
-        for number, forgetter in self._forgetters.items():
-            forgetter.forget(self.operators[number].keyed_traces(), clocks)
+    def forget(self, clocks: Clocks, floors: Clocks, at_once: bool = False) -> None:
+        """Drop what is below its horizons. What is left to chance could not be made again, and goes by the `floors`."""
+        for number, (step, operator) in enumerate(zip(self.steps, self.operators, strict=True)):
+            if step.horizon and (traces := operator.keyed_traces()):
+                passed = floors if number in self.left_to_chance else clocks
+                horizon = partial(horizon_key, step.horizon, passed, self._surroundings.database)
+                operator.forgetter.forget(traces, horizon, at_once)
+
+    def unready_for_removals(self, sources: set[int]) -> set[int]:
+        """Return the steps that rely on one of these sources to only append."""
+        return {
+            number
+            for number, (step, operator) in enumerate(zip(self.steps, self.operators, strict=True))
+            if self.sources_of[number] & sources
+            and (operator.keeps_winners_only or (step.only_appends and _has_tag(step.operation)))
+        }
+
+    def scratch_for(self, numbers: Iterable[int]) -> tuple["Dataflow", dict[int, AnyOperator]]:
+        """Return an empty copy of the steps that lead to these, and its operators by their numbers here."""
+        steps, places = circuit.leading_to(self.steps, numbers)
+        scratch = Dataflow(steps, self._surroundings)
+        return scratch, {number: scratch.operators[place] for number, place in places.items()}
 
     def share(self, pool: "SharedOperators", sources: Sequence[Hashable]) -> None:
         """Give up each operator that has an equal in the pool. Equal `sources` must have had the same changes."""
@@ -110,7 +148,7 @@ class Dataflow:
                 operation, origin = step.operation, cast(Hashable, tuple(inputs))
                 if isinstance(operation, circuit.Read):
                     operation, origin = replace(operation, source=0), sources[operation.source]
-                horizon = step.horizon and (step.horizon.sql, *(sources[each] for each in step.horizon.sources))
+                horizon = step.horizon and (step.horizon.formulas, *(sources[each] for each in step.horizon.sources))
                 if (operator := pool.take((operation, origin, step.types, horizon), own, self._shared)) is not None:
                     self.operators[number], self._shared[operator] = operator, pool
 
@@ -141,5 +179,9 @@ class SharedOperators:
 
 def _is_repeatable(step: Step) -> bool:
     """Would two of its kind be sure to give the same result? Ties and chance are settled as they happen to be."""
-    operation = step.operation
-    return not (isinstance(operation, circuit.Regroup) or (isinstance(operation, circuit.Map) and operation.tag))
+    return not (isinstance(step.operation, circuit.Regroup) or _has_tag(step.operation))
+
+
+def _has_tag(operation: circuit.Operation) -> bool:
+    operation = operation.map if isinstance(operation, circuit.Regroup) else operation
+    return isinstance(operation, circuit.Map) and operation.tag is not None

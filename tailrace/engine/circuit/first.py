@@ -31,7 +31,7 @@ class First(Operator[circuit.First]):
 
     def __init__(self, step: Step, inputs: Sequence[AnyOperator], surroundings: Surroundings) -> None:
         super().__init__(step, inputs, surroundings)
-        self.rows = RowTrace()
+        self.rows, self.keeps_winners_only = RowTrace(), inputs[0].step.only_appends
 
     def traces(self) -> Iterator[tuple[str, RowTrace]]:
         yield "rows", self.rows
@@ -40,11 +40,11 @@ class First(Operator[circuit.First]):
         first = self.operation
         directions = [ASCENDING] * first.keys + [*first.directions]
         batch = Batch(changes, first.keys, directions)
-        entries, _, moved = leading(self.rows, batch, first.count, self.inputs[0].step.only_appends)
+        entries, _, moved = leading(self.rows, batch, first.count, self.keeps_winners_only)
         return Delta(decode(entries[moved.rows], self.schema, directions), moved.at, moved.counts)
 
 
-def leading(trace: RowTrace, batch: Batch, count: int, only_appends: bool) -> Leading:
+def leading(trace: RowTrace, batch: Batch, count: int, winners_only: bool) -> Leading:
     """Add a batch to a trace. Of the trace, it reads each group's first rows, and one more for each that is removed."""
     own = batch.changes
     removed = np.bincount(batch.groups[own.rows], np.maximum(-own.signs, 0), len(batch.keys)).astype(np.int64)
@@ -62,7 +62,7 @@ def leading(trace: RowTrace, batch: Batch, count: int, only_appends: bool) -> Le
     moved = _moves(Delta(ranks[:old_count], np.zeros(old_count, np.int64), old.counts) + new, groups, count)
     moved = netted(moved[np.flatnonzero(moved.at)])
     result = Leading(candidates[by_entry.firsts], groups, Delta(moved.rows, moved.at - 1, moved.counts))
-    trace.add(run_of(result.entries, moved) if only_appends else batch.as_run())
+    trace.add(run_of(result.entries, moved) if winners_only and not removed.any() else batch.as_run())
     return result
 
 

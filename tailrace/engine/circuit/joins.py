@@ -41,7 +41,7 @@ class Index(Operator[circuit.Index]):
         self.rows = RowTrace()
 
     def unchanged(self) -> Indexed:
-        return Indexed(None, self.rows)
+        return Indexed(None, RowTrace(self.rows.runs))
 
     def traces(self) -> Iterator[tuple[str, RowTrace]]:
         yield "rows", self.rows

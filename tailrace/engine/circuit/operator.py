@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.duck.connection import Connection, calculator
+from tailrace.engine.circuit.forgetting import Forgetter
 from tailrace.model import types
 from tailrace.model.errors import SqlError
 from tailrace.model.times import Int64s
@@ -48,6 +49,11 @@ class Operator(Generic[T]):
         self.failures: Failures | None = None
         """Those of its latest step."""
         self.rows_in = self.rows_out = 0
+        self.forgetter = Forgetter()
+        self.sealed = b""
+        """In its next step, it ignores the changes whose first column's bytes are below these."""
+        self.keeps_winners_only = False
+        """Its input only appends, so it drops the rows that have lost. A removal needs those first."""
         self._surroundings = surroundings
         self._left_out = RowTrace()
         """Its one entry has no bytes."""

@@ -157,7 +157,7 @@ class Graph:
                     readers[stream].append(node)
             elif isinstance(node, ViewNode):
                 for each in (each for each in inputs if each in readers):
-                    readers[each] += [node] if hasattr(node, "needs_rows_from") else []
+                    readers[each].append(node)
         for stream in streams:
             stream.rereaders = readers[stream]
             if not isinstance(stream, DerivedNode) and not stream.stream.system_time:

@@ -127,8 +127,17 @@ class Inspector:
             ticks = [tick for task in tasks if (tick := task.query.position.last_good_tick) is not None]
             awaited = circuits.waiting_for(view, map(waiting_for, tasks))
             facts = (view.plan.text, max(ticks, default=None), view.fed.rows, awaited)
+            missed, revised = _disorder(tasks)
             size = view.state_bytes() + sum(task.state_bytes() for task in tasks)
-            yield self._id(view), view.name, *facts, size, self._id(circuits.output_of(view)), *_disorder(tasks)
+            yield (
+                self._id(view),
+                view.name,
+                *facts,
+                size,
+                self._id(circuits.output_of(view)),
+                view.missed + missed,
+                revised,
+            )
 
     def _operators(self) -> Iterator[Row]:
         own = {task: list(operators_of(task, self._graph.groups)) for task in self._graph.all_tasks()}

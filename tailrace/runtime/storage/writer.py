@@ -119,13 +119,13 @@ class Writer:
 
         self._change(step)
 
-    def query(self, table: str, sql: str) -> pa.Table:
+    def query(self, table: str, sql: str, rows: pa.Table | None = None) -> pa.Table:
         """Read a table as it will be once all changes so far are committed. Unlike `flush`, it needs no mark."""
 
         def step() -> None:
             if table in self._gathered:
                 self._insert_gathered()
-            done.set_result(self._database.query(sql))
+            done.set_result(self._database.query(sql, {} if rows is None else {SUPPLIED: rows}))
             self._is_at_mark = is_at_mark
 
         done: Future[pa.Table] = Future()

@@ -1,13 +1,14 @@
 """One plan of a view at work: its circuit, and how far that has been fed. OR REPLACE and REFRESH fill a second one."""
 
 from collections.abc import Hashable, Iterator, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Protocol, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
 
-from tailrace.engine.circuit.batch import Batch
+from tailrace.engine.circuit.batch import Batch, consolidate
 from tailrace.engine.circuit.dataflow import Dataflow, Round, SharedOperators
 from tailrace.engine.circuit.operator import MOST_REPORTED_ERRORS, Changes, Surroundings
 from tailrace.model.definitions import arrow_schema
@@ -18,7 +19,9 @@ from tailrace.plan.views import VALUE, Builtin, ViewPlan
 from tailrace.runtime.nodes.sources import Offset, Services, Source, wall_clock
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.storage.database import Progress
+from tailrace.runtime.views.behind import Behind, Missed, constants, removing
 from tailrace.runtime.views.filling import Filling
+from tailrace.runtime.views.given import Rising, at_one_tick
 from tailrace.runtime.views.parts import PartNode, WindowPart
 from tailrace.state.delta import Delta
 from tailrace.state.row_trace import RowTrace
@@ -30,17 +33,16 @@ class Shared:
 
     operators: SharedOperators = field(default_factory=SharedOperators)
     round: Round = field(default_factory=Round)
+    revising: Round = field(default_factory=Round)
+    """The streams' revisions follow their rows, in a round of their own."""
     now: int = 0
     """What now() is to all of them. It never goes back."""
 
 
-class Rising(Protocol):
-    """A view, as those see it that forget its old buckets."""
-
-    is_revised: bool
-    """This round may have changed rows that it had `reached` past."""
-
-    def reached(self, column: int) -> int | None: ...
+class Advanced(NamedTuple):
+    changes: Changes
+    errors: list[SqlError]
+    missed: list[Missed]
 
 
 class Computation:
@@ -57,8 +59,7 @@ class Computation:
         self.database = services.private.another(plan.settings.zone)
         self.dataflow = self._new_dataflow()
         self.shares = False
-        self.since: dict[str, int] = progress.get("since", {})
-        """For each stream, the number of its last row that the circuit has not had."""
+        self.behind = Behind(plan, self.streams, self.rising, self.database, progress)
         self.now: int | None = progress.get("now")
         self.errors = [SqlError(SqlState(state), message) for state, message in progress.get("errors", ())]
         self._lost: dict[int, Offset] = {}
@@ -86,8 +87,11 @@ class Computation:
             return self._lost[number]
         if not (node := self.streams[number]).stream.archived:
             return node.fed
-        first, before = self._services.storage.first_row(node.stream.stored_name), node.removed_before
-        return Offset(node.fed.rows if first is None else first - 1, None if before is None else before - 1)
+        # The rows that corrections and revisions have removed are not lost.
+        if (before := node.removed_before) is None or node.fed.rows == 0 or before <= (node.clock.state.origin or 0):
+            return Offset(0, None if before is None else before - 1)
+        first = self._services.storage.first_row(node.stream.stored_name)
+        return Offset(node.fed.rows if first is None else first - 1, before - 1)
 
     def traces(self) -> Iterator[tuple[str, object, RowTrace]]:
         """Yield all that is stored of it, each with its name and its owner."""
@@ -115,9 +119,27 @@ class Computation:
         delta = Delta(rows, np.zeros(len(times), np.int64), np.array([-1, 1])[-len(times) :])
         return {self.plan.sources.index(Builtin.CLOCK): delta}
 
-    def apply(self, changes: Mapping[int, Changes]) -> Changes:
-        result = self.dataflow.apply(changes, self._shared.round if self.shares else None)
-        return Delta(result.rows.rename_columns(arrow_schema(self.plan.columns).names), result.at, result.counts)
+    def unready_for(self, revisions: Mapping[int, Changes]) -> set[int]:
+        """Return the steps that cannot take these as they are."""
+        return self.dataflow.unready_for_removals(removing(revisions)) if revisions else set()
+
+    def advance(self, news: Mapping[int, Changes], revisions: Mapping[int, Changes], last_tick: int) -> Advanced:
+        """Apply a round's changes, once it is live."""
+        first, second = (self._shared.round, self._shared.revising) if self.shares else (Round(), Round())
+        missed = self.behind.prepare_for_news(self.dataflow, news, first.begun)
+        result, errors = self._apply(news, first)
+        if revisions:
+            missed += self.behind.prepare_for_revisions(self.dataflow, revisions, second.begun)
+            revised, more = self._apply(revisions, second)
+            result += Delta(revised.rows, np.full(len(revised), last_tick), revised.counts)
+            errors += more
+        self.behind.follow_clocks()
+        return Advanced(consolidate(result), errors, missed)
+
+    def begin(self) -> None:
+        """It is to have all rows that its streams have stored, and all to come."""
+        self._lost = {number: self.lost(number) for number in self.streams}
+        self.behind.since = {str(number): lost.rows for number, lost in self._lost.items()}
 
     def fill(self) -> Changes | None:
         """Return the result of the next slice of its sources' rows, or None if it has had them all."""
@@ -126,9 +148,8 @@ class Computation:
 
     def apply_unseen(self, changes: Mapping[int, Changes]) -> Changes:
         """Before it is live, errors are kept to be reported then."""
-        result = self.apply(changes)
-        self.errors += [error for each in self.dataflow.failures for error in each.errors]
-        self.errors = self.errors[-MOST_REPORTED_ERRORS:]
+        result, errors = self._apply(changes, None)
+        self.errors = [*self.errors, *errors][-MOST_REPORTED_ERRORS:]
         return result
 
     def gather(self, changes: Changes) -> None:
@@ -146,7 +167,7 @@ class Computation:
         def origin(number: int) -> Hashable:
             if self.plan.sources[number] is Builtin.CLOCK:
                 return self
-            return self.sources.get(number), self.since.get(str(number)), self.plan.settings.zone, is_stored
+            return self.sources.get(number), self.behind.since.get(str(number)), self.plan.settings.zone, is_stored
 
         self.dataflow.share(self._shared.operators, list(map(origin, range(len(self.plan.sources)))))
         self.shares = True
@@ -159,10 +180,18 @@ class Computation:
             self.dataflow = self._new_dataflow()
             for (_, _, copy), (_, _, trace) in zip(self.dataflow.traces(), old.traces(), strict=True):
                 copy.runs = trace.runs
+            for own, operator in zip(self.dataflow.operators, old.operators, strict=True):
+                own.forgetter = deepcopy(operator.forgetter)
 
     def close(self) -> None:
         self.end_filling()
         self.dataflow.unshare()
+
+    def _apply(self, changes: Mapping[int, Changes], shared: Round | None) -> tuple[Changes, list[SqlError]]:
+        result = self.dataflow.apply(changes, shared)
+        rows = result.rows.rename_columns(arrow_schema(self.plan.columns).names)
+        errors = [error for each in self.dataflow.failures for error in each.errors]
+        return Delta(rows, result.at, result.counts), errors
 
     def _new_dataflow(self) -> Dataflow:
         return Dataflow(self.plan.circuit, Surroundings(self.database, self.plan.settings.max_state))
@@ -170,16 +199,15 @@ class Computation:
     def _begin_filling(self) -> dict[int, Changes]:
         self._services.writer.flush()
         self.filling = Filling(self.plan, self._services.storage)
-        self._lost = {number: self.lost(number) for number in self.streams}
-        self.since = {str(number): lost.rows for number, lost in self._lost.items()}
+        self.begin()
         self._shared.now = max(self._shared.now, wall_clock())
-        row = Delta(pa.table({VALUE: [True]}), np.zeros(1, np.int64))
-        rows = {number: row for number, each in enumerate(self.plan.sources) if each is Builtin.ONE_ROW}
         self.unpause_parts()
-        return rows | {number: each.rows() for number, each in self.windows.items()} | self.clock_changes()
+        return (
+            constants(self.plan) | {number: each.rows() for number, each in self.windows.items()} | self.clock_changes()
+        )
 
 
 def _changes_of(source: Source) -> Changes | None:
     if isinstance(source, StreamNode) and source.latest:
-        return Delta(source.latest.rows, np.zeros(len(source.latest.rows), np.int64))
+        return at_one_tick(source.latest.rows)
     return source.changes

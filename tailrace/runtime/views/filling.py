@@ -12,7 +12,7 @@ from tailrace.duck.quoting import identifier, identifiers
 from tailrace.engine.circuit.batch import consolidate
 from tailrace.engine.circuit.operator import Changes
 from tailrace.model.definitions import CQSEQ, Relation, Stream, arrow_schema
-from tailrace.plan.circuit import Read
+from tailrace.plan.circuit import names_read
 from tailrace.plan.views import ViewPlan
 from tailrace.runtime.storage.database import Storage, begin_snapshot
 from tailrace.state.delta import Delta
@@ -71,8 +71,7 @@ class Filling:
         self._database.roll_back()
 
     def _names(self, number: int) -> list[str]:
-        reads = (step.operation for step in self._plan.circuit if isinstance(step.operation, Read))
-        return list(dict.fromkeys(name for read in reads if read.source == number for name in read.names))
+        return names_read(self._plan.circuit, number)
 
     def _count(self, relation: Relation) -> int:
         return int(self._database.query(f"SELECT count(*) FROM {identifier(relation.stored_name)}")[0][0].as_py())

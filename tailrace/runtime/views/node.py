@@ -9,7 +9,7 @@ import numpy as np
 
 from tailrace.engine.circuit.batch import consolidate
 from tailrace.engine.circuit.dataflow import Dataflow
-from tailrace.engine.circuit.forgetting import horizon_time
+from tailrace.engine.circuit.horizons import horizon_time
 from tailrace.engine.circuit.operator import Changes
 from tailrace.model.definitions import MaterializedView, Relation, arrow_schema
 from tailrace.model.errors import Notice, SqlError, SqlState, internal, warning
@@ -21,6 +21,7 @@ from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.storage.database import Progress
 from tailrace.runtime.storage.following import StillFillingError
 from tailrace.runtime.views import retention
+from tailrace.runtime.views.behind import Missed
 from tailrace.runtime.views.computation import Computation, Shared
 from tailrace.runtime.views.parts import PartNode
 from tailrace.runtime.views.past import Kept, Past
@@ -69,6 +70,9 @@ class ViewNode(Source):
         self.written: list[tuple[Written, Int64s]] = []
         """If it has leads: what this round has done to its table, with the marks of the ticks."""
         self.is_revised = False
+        self.missed: int = progress.get("missed", 0)
+        self._expired_before: int | None = progress.get("expired_before")
+        """Its retention has dropped the rows below this time, so it takes no change there."""
         self._reached: tuple[object, int | None] = (None, None)
         self._shared = shared
         self._saved_now = self.current.now
@@ -143,16 +147,20 @@ class ViewNode(Source):
         return SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, f'"{self.view.name}", which it reads, has stopped')
 
     def reached(self, column: int) -> int | None:
-        """Return a time below which no row's value in a column will change, until the view `is_revised`."""
+        """Return a time below which a column's rows change only for rows from behind a clock, or if it `is_revised`."""
         if not (self.is_live and (horizon := self.plan.circuit[-1].horizon) and horizon.column == column):
             return None
         if self._reached[0] != (given := (horizon, self.clocks)):
             self._reached = given, horizon_time(*given, self.current.database)
         return self._reached[1]
 
+    def needs_rows_from(self, stream: StreamNode) -> int | None:
+        return None if self.failure else self.current.behind.needs_rows_from(stream)
+
     def progress(self) -> Progress:
         errors = [(each.state.value, each.message) for each in self.current.errors[-1:]]
-        own = {"is_live": self.is_live, "next_id": self.table.next_id, "since": self.current.since}
+        own = {"is_live": self.is_live, "next_id": self.table.next_id, **self.current.behind.progress()}
+        own |= {"missed": self.missed, "expired_before": self._expired_before}
         own |= {"now": self._saved_now, "errors": errors, "past": asdict(self.past), "is_read": self.is_read}
         own |= {"parts": {str(n): each.node for n, each in self.current.sources.items() if each in self.current.parts}}
         return super().progress() | own | self.saved.progress()
@@ -160,27 +168,32 @@ class ViewNode(Source):
     def state_bytes(self) -> int:
         return self.current.nbytes + self.table.nbytes
 
+    def resume(self) -> None:
+        """Go on with the state that has been loaded. That has stray parts of the buckets that it had forgotten."""
+        self.current.behind.forget(self.dataflow, at_once=True)
+        self.table.load(self.clocks)
+
     def run(self) -> None:
         if self.failure:
             return
         with self._guarded():
-            news = (current := self.current).news()
-            if current.filling and news:
-                current.filling.put(news)
-            elif self.is_live and any(view.is_revised for view, _ in current.rising.values()):
+            if not ((current := self.current).filling or self.is_live):
+                return
+            news, revisions = current.news(), current.behind.revisions()
+            unready = current.unready_for(revisions)
+            self._miss(current.behind.lost())
+            if current.filling and unready and self._can_fill_again:
+                self.start_afresh()
+            elif current.filling:
+                self._miss(Missed(current.sources[n], len(each), None) for n, each in revisions.items() if unready)
+                for changes in filter(None, (news, {} if unready else revisions)):
+                    current.filling.put(changes)
+            elif any(view.is_revised for view, _ in current.rising.values()) or (
+                unready & self.dataflow.left_to_chance and self._can_fill_again
+            ):
                 self.fill_again(has_readers=True)
-            elif self.is_live:
-                current.unpause_parts()
-                changes, marks = news | current.clock_changes(), AT_ONCE
-                if self.leads:
-                    ticked = {n: own for n, each in current.sources.items() if (own := self._in_ticks(each))}
-                    changes, marks = in_one_order({n: Ticked(own) for n, own in changes.items()} | ticked)
-                self._publish(Ticked(consolidate(current.apply(changes)), marks))
-                self.is_unsaved |= bool(news or self.changes or self.written)
-                self.is_unsaved |= any(each.held.trace.unsaved for each in current.windows.values())
-                self._report(error for each in self.dataflow.failures for error in each.errors)
-                self.dataflow.forget(clocks := self.clocks)
-                self.table.forget(clocks)
+            else:
+                self._advance(news, revisions)
 
     def expire(self, is_followed: bool) -> None:
         """Drop the rows that are past its retention. All its rows must be committed, and it must run next."""
@@ -190,7 +203,7 @@ class ViewNode(Source):
         if (least := retention.least_kept(horizon, clocks, self.removed_before, self.current.database)) is not None:
             self.changes, written = self.table.expire(retention.expired(self.view, horizon, least), is_followed)
             self.written.append((written, AT_ONCE))
-            self.is_revised = True
+            self.is_revised, self._expired_before = True, max(least, self._expired_before or least)
 
     def rest(self) -> None:
         super().rest()
@@ -225,7 +238,7 @@ class ViewNode(Source):
         self._services.writer.begin_with(catalog_sql)
         self.start_afresh()
         self.view, self.table, self.inputs = view, table, list(new.sources.values())
-        self.current, successor.current = new, self.current
+        self.current, successor.current, self.missed = new, self.current, 0
         self.saved = SavedState(str(view.oid), new.plan.circuit, {}, self._services)
         with self._guarded():
             self._go_live(changes)
@@ -248,7 +261,7 @@ class ViewNode(Source):
         """Give up all state, to be filled again."""
         self.close()
         self.current = Computation(self.plan, self.current.sources, self._shared, self._services, {})
-        self.is_live, self.failure, self.removed_before = False, None, None
+        self.is_live, self.failure, self.removed_before, self._expired_before = False, None, None, None
 
     def check_can_restart(self, truncated: Container[Source]) -> None:
         """Raise if it would lose the rows of other streams than those."""
@@ -297,8 +310,41 @@ class ViewNode(Source):
         return self.current.filling is not None or not is_held_up
 
     @property
+    def _can_fill_again(self) -> bool:
+        """Do archives have all the rows that its circuit has had?"""
+        new = Computation(self.plan, self.current.sources, self._shared, self._services, {})
+        since = self.current.behind.since
+        return all(each.stream.archived and new.lost(n).rows <= since[str(n)] for n, each in new.streams.items())
+
+    @property
     def _views(self) -> list["ViewNode"]:
         return [each for each in self.inputs if isinstance(each, ViewNode)]
+
+    def _advance(self, news: dict[int, Changes], revisions: dict[int, Changes]) -> None:
+        current = self.current
+        current.unpause_parts()
+        given, marks = news | current.clock_changes(), AT_ONCE
+        if self.leads:
+            ticked = {n: own for n, each in current.sources.items() if (own := self._in_ticks(each))}
+            given, marks = in_one_order({n: Ticked(own) for n, own in given.items()} | ticked)
+        changes, errors, missed = current.advance(given, revisions, len(marks) - 1)
+        if self._expired_before is not None and (horizon := self.plan.circuit[-1].horizon):
+            changes = retention.unexpired(changes, horizon, self._expired_before)
+        self._publish(Ticked(changes, marks))
+        self.is_unsaved |= bool(news or revisions or self.changes or self.written)
+        self.is_unsaved |= any(each.held.trace.unsaved for each in current.windows.values())
+        self._report(errors)
+        self._miss(missed)
+        is_full = self.state_bytes() > self.plan.settings.max_state
+        current.behind.forget(self.dataflow, at_once=is_full)
+        self.table.forget(self.clocks, at_once=is_full)
+
+    def _miss(self, missed: Iterable[Missed]) -> None:
+        for source, count, cqseqs in missed:
+            self.missed += count
+            self._services.report_missed(self.name, count)
+            if source:
+                source.note_missed(self.name, cqseqs)
 
     def _in_ticks(self, source: Source) -> Ticked | None:
         if isinstance(source, StreamNode) and source.latest and source in self.leads:
@@ -313,9 +359,8 @@ class ViewNode(Source):
         if kept != Kept():
             table.subtract_from(new.filled, len(self.view.columns))
         changes = _decoded(new.filled.whole(), view)
-        if horizon and (before := retention.cutoff(view, horizon, new.clocks)) is not None:
-            least = retention.least_kept(horizon, new.clocks, before, new.database)
-            changes = changes if least is None else retention.unexpired(changes, horizon, least)
+        if horizon and (least := _least_kept(view, new)) is not None:
+            changes = retention.unexpired(changes, horizon, least)
         return kept.others(changes) if kept else changes
 
     def _go_live(self, net_changes: Changes | None) -> None:
@@ -328,12 +373,14 @@ class ViewNode(Source):
                 self.table.apply(_decoded(rows.part(low, min(low + _WRITTEN_ROWS, len(rows))), self.view))
         else:
             self._publish(Ticked(net_changes))
+            self._expired_before = _least_kept(self.view, current)
         current.end_filling()
         self.past.note_filled(current)
         if self.plan.circuit[-1].only_appends:
             self.table.release()
         self.is_live = self.is_unsaved = self.is_revised = True
         self.review_sharing()
+        current.behind.follow_clocks()
         self._report(current.errors if self.dataflow.left_out else ())
 
     def _publish(self, ticked: Ticked) -> None:
@@ -350,6 +397,13 @@ class ViewNode(Source):
         for error in list(errors):
             self._services.journal.failed(self.name, None, error)
             self.current.errors = [error]
+
+
+def _least_kept(view: MaterializedView, computation: Computation) -> int | None:
+    horizon, clocks = computation.plan.circuit[-1].horizon, computation.clocks
+    if horizon is None or (before := retention.cutoff(view, horizon, clocks)) is None:
+        return None
+    return retention.least_kept(horizon, clocks, before, computation.database)
 
 
 def _decoded(rows: Run, view: MaterializedView) -> Changes:

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.engine.circuit.forgetting import horizon_value
+from tailrace.engine.circuit.horizons import horizon_value
 from tailrace.engine.circuit.operator import Changes
 from tailrace.model.definitions import Stream
 from tailrace.model.errors import SqlError, SqlState
@@ -47,7 +47,7 @@ class Past:
     """If it has stopped, the clocks then."""
 
     def note_filled(self, computation: Computation) -> None:
-        own = {str(each.node): computation.since[str(n)] for n, each in computation.streams.items()}
+        own = {str(each.node): computation.behind.since[str(n)] for n, each in computation.streams.items()}
         self.starts, self.stopped_at = {node: self.starts.get(node, since) for node, since in own.items()}, None
 
     def note_stopped(self, computation: Computation) -> None:
@@ -68,6 +68,8 @@ class Past:
             return None
         stream, horizon = new.streams[number := lacking[0]].stream, new.plan.circuit[-1].horizon
         is_row_wise = _is_row_wise(old.plan) and _is_row_wise(new.plan)
+        # A later revision could not withdraw the rows that were kept.
+        is_row_wise &= stream.archived or not new.streams[number].is_revised
         if is_row_wise and not stream.archived and self.stopped_at is None:
             return Kept()
         node = new.streams[number]
@@ -102,7 +104,7 @@ def _value(horizon: Horizon, clocks: Mapping[int, int | None], computation: Comp
 
 def _is_alike(old: ViewPlan, horizon: Horizon) -> bool:
     own = old.circuit[-1].horizon
-    return own is not None and (own.column, own.sql) == (horizon.column, horizon.sql)
+    return own is not None and (own.column, own.formulas) == (horizon.column, horizon.formulas)
 
 
 def _is_row_wise(plan: ViewPlan) -> bool:

@@ -3,14 +3,13 @@
 from collections.abc import Mapping
 
 import numpy as np
-import pyarrow as pa
 
 from tailrace.duck.connection import Connection
 from tailrace.duck.quoting import identifier
-from tailrace.engine.circuit.forgetting import horizon_time
+from tailrace.engine.circuit.horizons import as_instants, horizon_time
 from tailrace.engine.circuit.operator import Changes
 from tailrace.model.definitions import MaterializedView
-from tailrace.model.times import EARLIEST, instants
+from tailrace.model.times import EARLIEST
 from tailrace.plan.circuit import Horizon
 from tailrace.runtime.nodes.sources import wall_clock
 
@@ -36,7 +35,7 @@ def least_kept(horizon: Horizon, clocks: Mapping[int, int | None], before: int, 
 
 
 def unexpired(changes: Changes, horizon: Horizon, least: int) -> Changes:
-    return changes[np.flatnonzero(instants(changes.rows.column(horizon.column).cast(pa.timestamp("us"))) >= least)]
+    return changes[np.flatnonzero(as_instants(changes.rows.column(horizon.column)) >= least)]
 
 
 def expired(view: MaterializedView, horizon: Horizon, least: int) -> str:

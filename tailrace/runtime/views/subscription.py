@@ -5,7 +5,7 @@ writer's next commit, since until then a crash could take back what it tells.
 """
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 
 import pyarrow as pa
@@ -14,12 +14,13 @@ from tailrace.engine.circuit.operator import Changes
 from tailrace.ipc.link import Link
 from tailrace.ipc.messages import CaughtUp, Ended, Results, Warned
 from tailrace.model.definitions import CQDIFF, DEFAULT_SCHEMA, Derivation, MaterializedView, Name, arrow_schema
-from tailrace.model.errors import Notice, SqlError, SqlState
+from tailrace.model.errors import Notice, SqlError, SqlState, warning
 from tailrace.plan.circuit import Map, Read
 from tailrace.plan.views import SubscriptionPlan
 from tailrace.runtime.nodes.change_stream import one_for_each_copy
 from tailrace.runtime.nodes.channels import Reader
 from tailrace.runtime.nodes.sources import Services, Source
+from tailrace.runtime.views.behind import Missed
 from tailrace.runtime.views.computation import Shared
 from tailrace.runtime.views.node import ViewNode
 from tailrace.runtime.views.table import ViewTable, Written
@@ -111,6 +112,7 @@ class Subscription(ViewNode):
             super().fill()
         else:
             with self._guarded():
+                self.current.begin()
                 self.is_live = True
         if self.is_live:
             self.table.is_open = True
@@ -124,6 +126,16 @@ class Subscription(ViewNode):
         self.start_afresh()
         self.failure = error
         self.reader.end(error)
+
+    def _miss(self, missed: Iterable[Missed]) -> None:
+        if count := sum(each.rows for each in missed):
+            self.missed += count
+            self.reader.notify(warning(f"the subscription has missed rows from behind the clock: {count}"))
+
+    @property
+    def _can_fill_again(self) -> bool:
+        """Not once its reader has had rows."""
+        return not (self.is_live or self.table.next_id) and super()._can_fill_again
 
     @property
     def _only_picks_columns(self) -> bool:

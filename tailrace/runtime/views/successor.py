@@ -37,6 +37,10 @@ class Successor(ViewNode):
             else:
                 self.current.gather(changes)
 
+    def start_afresh(self) -> None:
+        super().start_afresh()
+        self._is_ready = False
+
     def stop(self, error: SqlError) -> None:
         self.end(error)
 

@@ -79,7 +79,7 @@ class Views:
         # A table that is not in the plan yet stands for itself, so that it equals no other.
         read = {n: sources.get(oid) or Source(self._services, None, {}) for n, oid in named.items()}
         trial = Computation(plan, read, self._shared, self._services, {})
-        trial.since = {str(number): trial.lost(number).rows for number in trial.streams}
+        trial.behind.since = {str(number): trial.lost(number).rows for number in trial.streams}
         trial.share(is_stored=True)
         counts = [self._shared.operators.users.get(each, 1) - 1 for each in trial.dataflow.operators]
         trial.close()
@@ -117,7 +117,7 @@ class Views:
 
     def end_round(self, ran: Iterable[object]) -> list[ViewNode]:
         """Hand the writer what these nodes' views have to store. Return all views whose progress that has changed."""
-        self._shared.round = Round()
+        self._shared.round, self._shared.revising = Round(), Round()
         live = [each for each in self.nodes if each.is_live]
         reshared = [each for each in live if each.current.shares == bool(each.leads) and each.review_sharing()]
         for node in reshared:
@@ -151,7 +151,7 @@ class Views:
                 storer = node if faults[node] else storers.get(lacking[0], node)
                 self._rebuild(node, faults[storer] or "is missing", storer.saved.unusable, has_readers(node))
             else:
-                node.table.load(node.clocks)
+                node.resume()
         self._assign_traces()
 
     def _load(self, node: ViewNode, loaded: set[RowTrace]) -> str:

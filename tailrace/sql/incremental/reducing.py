@@ -33,7 +33,7 @@ def reduced(select: exp.Expr, planner: Planner) -> tuple[exp.Expr, grouping.Merg
     if len(items) < 2 or not trees.is_grouped(select) or values.is_unrepeatable(select):
         return select, None
     for place, (item, is_padded) in enumerate(items):
-        if Use.of(item) and not is_padded and planner.sources.table(item)[0].only_appends:
+        if Use.of(item) and not is_padded and planner.sources.table(item)[0].is_stream:
             copy = select.copy()
             if merge := _reduce(copy, clauses.from_items(copy)[place][0], planner):
                 return copy, merge

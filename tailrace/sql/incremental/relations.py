@@ -12,9 +12,9 @@ from sqlglot import exp
 
 from tailrace.plan import circuit
 from tailrace.plan.circuit import Direction
-from tailrace.sql.bound import kinds, rising, trees
+from tailrace.sql.bound import kinds, rising
 from tailrace.sql.incremental import values
-from tailrace.sql.incremental.steps import Rows, Steps
+from tailrace.sql.incremental.steps import Buckets, Rows, Steps
 
 Demand = tuple["Relation", list[exp.Expr]]
 """An input, and the values that it is to give."""
@@ -25,9 +25,9 @@ class Relation:
         self.columns = {each.name: each for each in columns}
         self.keys = list(keys)
         """Sets of columns in which no two rows agree. The empty set says that there is at most one row."""
-        self.only_appends = False
-        """It is a stream, and so grows for ever."""
-        self._horizons: dict[exp.Expr, exp.Expr] = {}
+        self.is_stream = False
+        """It grows for ever."""
+        self._horizons: dict[exp.Expr, Buckets] = {}
         self._wanted: set[str] | None = None
         self._rows: Rows | None = None
 
@@ -38,14 +38,14 @@ class Relation:
     def has(self, value: exp.Expr) -> bool:
         return values.names_in(value) <= self.columns.keys()
 
-    def horizon(self, value: exp.Expr) -> exp.Expr | None:
-        """Return what no change to come has this value below, as an expression of the streams' clocks."""
+    def horizon(self, value: exp.Expr) -> Buckets:
+        """Return what only a row from behind a clock takes this value below, if there is any such bound."""
         if (value := kinds.bare(value)) in self._horizons or not rising.rises(value):
-            return self._horizons.get(value)
+            return self._horizons.get(value, ())
         columns = values.columns_in([value])
         if len(columns) != 1 or columns[0] not in self._horizons:
-            return None
-        return values.renamed(value, {columns[0].name: self._horizons[columns[0]]})
+            return ()
+        return tuple(values.renamed(value, {columns[0].name: each}) for each in self._horizons[columns[0]])
 
     def want(self, wanted: Sequence[exp.Expr]) -> None:
         names = values.names_in(*wanted)
@@ -84,20 +84,18 @@ class Source(Relation):
         self, number: int, title: str, columns: Mapping[str, exp.Expr], keys: Sequence[set[str]], only_appends: bool
     ) -> None:
         super().__init__(list(columns.values()), keys)
-        self._number, self._title, self.only_appends = number, title, only_appends
+        self._number, self._title, self._only_appends = number, title, only_appends
         self._names = {column.name: name for name, column in columns.items()}
 
     def follow_clock(self, time: exp.Expr, margin: int) -> None:
-        """No row to come has a `time` that is more than `margin` microseconds before the source's clock."""
-        clock = values.Clock(self._number).put_on(values.new_column(values.type_of(time), "the clock"))
-        self._horizons[time] = (
-            values.standing_alone(trees.template(f"$1 - INTERVAL '{margin} us'", clock)) if margin else clock
-        )
+        """Only a row that is behind has a `time` before the source's clock. The `margin` is that of a Bucket."""
+        clock = values.new_column(values.type_of(time), "the clock")
+        self._horizons[time] = (values.Clock(self._number, margin).put_on(clock),)
 
     def _add(self, steps: Steps, *_: Rows) -> Rows:
         columns = self._wanted_of(self) or list(self.columns.values())[:1]
         read = circuit.Read(self._number, tuple(self._names[each.name] for each in columns))
-        return steps.add(read, [], columns, f"Read {self._title}", self.only_appends)
+        return steps.add(read, [], columns, f"Read {self._title}", self._only_appends)
 
 
 class Filter(Relation):
@@ -156,20 +154,13 @@ class Union(Relation):
         return steps.add(circuit.Union(signs), [each.step for each in inputs], columns, text, min(signs) > 0)
 
 
-def _least(horizons: Sequence[exp.Expr | None]) -> exp.Expr | None:
-    if not (known := list(dict.fromkeys(filter(None, horizons)))) or not all(horizons):
-        return None
-    least = known[0]
-    for other in known[1:]:
-        least = values.standing_alone(
-            trees.template("CASE WHEN $1 < $2 THEN $1 ELSE $2 END", least.copy(), other.copy())
-        )
-    return least
+def _least(horizons: Sequence[Buckets]) -> Buckets:
+    return tuple(dict.fromkeys(bucket for each in horizons for bucket in each)) if all(horizons) else ()
 
 
 def _horizon_first(rows: Relation, by: Sequence[exp.Expr]) -> list[exp.Expr]:
     """A trace can forget by its first column alone."""
-    return sorted(by, key=lambda each: rows.horizon(each) is None)
+    return sorted(by, key=lambda each: not rows.horizon(each))
 
 
 class JoinKey(NamedTuple):
@@ -187,7 +178,7 @@ class Join(Relation):
             if least := _least([left.horizon(key.left), right.horizon(key.right)]):
                 self._horizons |= dict.fromkeys(map(kinds.bare, (key.left, key.right)), least)
         self._sides = (left, right)
-        self._on = sorted(on, key=lambda each: (each.nulls_match, self.horizon(each.left) is None))
+        self._on = sorted(on, key=lambda each: (each.nulls_match, not self.horizon(each.left)))
 
     def _demands(self) -> list[Demand]:
         return [
@@ -197,7 +188,7 @@ class Join(Relation):
 
     def _add(self, steps: Steps, *inputs: Rows) -> Rows:
         index, count = circuit.Index(len(self._on), sum(not each.nulls_match for each in self._on)), len(self._on)
-        horizon, sides = self.horizon(self._on[0].left) if self._on else None, []
+        horizon, sides = self.horizon(self._on[0].left) if self._on else (), []
         for step, columns in inputs:
             text = f"Index by {values.shown(columns[:count]) or 'nothing'}"
             sides.append(steps.add(index, [step], columns or [exp.true()], text, True, horizon))
@@ -285,7 +276,7 @@ class Aggregate(Relation):
     def _add(self, steps: Steps, *inputs: Rows) -> Rows:
         calls, by = self._wanted_calls(), f" by {values.shown(self._values)}" if self.by else ""
         aggregate = circuit.Aggregate(len(self.by), tuple(call.over(inputs[0].columns) for call in calls))
-        horizon = self.horizon(self._keys[0]) if self._keys else None
+        horizon = self.horizon(self._keys[0]) if self._keys else ()
         text = f"Aggregate{by}: {values.shown(calls.values())}" if calls else f"Distinct{by}"
         return steps.add(aggregate, [inputs[0].step], [*self._keys, *calls.values()], text, not calls, horizon)
 
@@ -321,7 +312,7 @@ class First(Relation):
             [inputs[0].step],
             inputs[0].columns or [exp.true()],
             text,
-            horizon=self.horizon(self._by[0]) if self._by else None,
+            horizon=self.horizon(self._by[0]) if self._by else (),
         )
 
 
@@ -363,5 +354,5 @@ class Regroup(Relation):
             [rows.step],
             [*self.by, *passed, *columns],
             text + values.shown(columns),
-            horizon=self.horizon(self.by[0]) if self.by else None,
+            horizon=self.horizon(self.by[0]) if self.by else (),
         )

@@ -9,13 +9,15 @@ from sqlglot import exp
 
 from tailrace.duck.quoting import identifier
 from tailrace.plan import circuit
-from tailrace.plan.circuit import Circuit, Horizon, Operation, Step, column_name
+from tailrace.plan.circuit import Bucket, Circuit, Horizon, Operation, Step, column_name
 from tailrace.plan.plans import GROUP, INDEX, ROWS
 from tailrace.sql.bound import failing, printing, trees
 from tailrace.sql.bound.notes import known_types
 from tailrace.sql.incremental import values
 from tailrace.sql.incremental.values import TABLE
 
+Buckets = tuple[exp.Expr, ...]
+"""A horizon: the least of these values, each of which is made of one source's clock."""
 _tags = itertools.count(1)
 
 
@@ -32,14 +34,7 @@ class Steps:
         self._steps: list[Step] = []
 
     def leading_to(self, last: int) -> Circuit:
-        """Return the steps that lead to one."""
-        used = {last}
-        for number in range(last, -1, -1):
-            used.update(self._steps[number].inputs if number in used else ())
-        places = {number: place for place, number in enumerate(sorted(used))}
-        return tuple(
-            replace(self._steps[n], inputs=tuple(map(places.__getitem__, self._steps[n].inputs))) for n in places
-        )
+        return circuit.leading_to(self._steps, [last])[0]
 
     def add(
         self,
@@ -48,7 +43,7 @@ class Steps:
         columns: Sequence[exp.Expr],
         text: str,
         may_append: bool = False,
-        horizon: exp.Expr | None = None,
+        horizon: Buckets = (),
     ) -> Rows:
         """If it `may_append`, it only appends so long as its inputs do. `horizon` is that of its first column."""
         only_appends = may_append and all(self._steps[each].only_appends for each in inputs)
@@ -60,7 +55,7 @@ class Steps:
             self._steps.append(step)
         return Rows(self._numbers[step], list(columns))
 
-    def result(self, rows: Rows, column: int, horizon: exp.Expr) -> int:
+    def result(self, rows: Rows, column: int, horizon: Buckets) -> int:
         """Return a last step that changes nothing, but says which column of the result has a horizon."""
         same = self._steps[rows.step]
         passing = circuit.Map(tuple(range(len(same.types))))
@@ -69,13 +64,16 @@ class Steps:
         )
         return len(self._steps) - 1
 
-    def horizon(self, column: int, value: exp.Expr | None) -> Horizon | None:
-        if value is None:
-            return None
-        clocks, kind = values.columns_in([value]), values.type_of(value)
-        sources = tuple(clock.source for each in clocks if (clock := values.Clock.of(each)))
-        operation, _ = self.operation(Rows(0, clocks), [trees.cast(value.copy(), kind)])
-        return Horizon(column, kind, operation.sql or "", sources, tuple(map(values.type_of, clocks)))
+    def horizon(self, column: int, buckets: Buckets) -> Horizon | None:
+        own = (self._bucket(each, values.type_of(buckets[0])) for each in buckets)
+        return Horizon(column, tuple(dict.fromkeys(own))) if buckets else None
+
+    def _bucket(self, value: exp.Expr, kind: str) -> Bucket:
+        [time] = values.columns_in([value])
+        clock = values.Clock.of(time)
+        assert clock
+        operation, _ = self.operation(Rows(0, [time]), [trees.cast(value.copy(), kind)])
+        return Bucket(clock.source, values.type_of(time), kind, operation.sql or "", clock.margin)
 
     def map(self, rows: Rows, wanted: Sequence[exp.Expr], conditions: Sequence[exp.Expr] = ()) -> int:
         """Return a step with just these values. A delta needs a column, so with none it gets one all the same."""

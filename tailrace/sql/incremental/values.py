@@ -36,6 +36,7 @@ class Clock(Note):
     """A column that stands for the clock of a source, in a horizon."""
 
     source: int
+    margin: int
 
 
 def column_for(value: exp.Expr) -> exp.Expr:

@@ -89,6 +89,8 @@ def plan_replace(statement: syntax.Create, context: Context, oid: int) -> comman
         check_sinks_keep_keys(new, catalog)
     if isinstance(old, MaterializedView) and isinstance(new, MaterializedView) and command.plan:
         return plan_new_view(old, new, command.plan, catalog, oid)
+    if isinstance(old, Stream) and isinstance(new, Stream):
+        new = replace(new, is_revised=old.is_revised)
     return replace(command, definition=new, old=old)
 
 

@@ -121,6 +121,7 @@ def _derived_stream(statement: syntax.CreateStream, select: syntax.Select, conte
         archived=statement.archived,
         stamped_at_end=stamped_at_end,
         derivation=_derivation(plan, oid),
+        is_revised=plan.withdraws_rows,
     )
     return Create(_with_options(stream, statement.options, context.catalog), plan)
 

@@ -45,18 +45,21 @@ class ViewSources:
         unique = [each.columns for each in getattr(relation, "constraints", ()) if each.kind == "PRIMARY KEY"]
         keys = [{columns[name].name for name in names} for names in (part.keys if part else unique)]
         source: Relation | Part = relation
-        title = f"{relation.kind} {relation.name}"
+        title, inline = f"{relation.kind} {relation.name}", use.inline
         if part:
             source, title = part.part, f"the latest tick of {relation.name}"
-        elif inline := use.inline:
+        elif inline:
             source = self._inline.setdefault(
                 relation.oid, Part(inline.planned.plan, inline.stream, None, inline.planned)
             )
         if isinstance(source, Part):
             self._number(source)
             title += f" (part {[each for each in self.numbers if isinstance(each, Part)].index(source) + 1})"
-        rows = relations.Source(self._number(source), title, columns, keys, only_appends=is_stream)
+        only_appends = isinstance(relation, Stream) and not relation.is_revised
+        only_appends &= not (inline and inline.planned.plan.withdraws_rows)
+        rows = relations.Source(self._number(source), title, columns, keys, only_appends)
         if isinstance(relation, Stream):
+            rows.is_stream = True
             rows.follow_clock(columns[relation.time_column], clock_margin(self._zone))
         elif isinstance(relation, MaterializedView) and self._can_refill:
             for place, each in enumerate(relation.columns):
