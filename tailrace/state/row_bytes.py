@@ -26,7 +26,7 @@ from tailrace.state.arrays import flat
 from tailrace.state.strings import Strings
 
 PAST_ALL = b"\xff"
-"""No value begins with it. So it is above all rows, and a key with it appended is above all rows of that key."""
+"""No value begins with it, so it is above all rows."""
 _NO_NULLS = np.empty(0, np.uint8)
 _SIGN, _MAGNITUDE = -(2**63), 2**63 - 1
 _WORD_DIGITS = 18
@@ -83,6 +83,12 @@ def encode(
 def sort_keys(column: pa.ChunkedArray) -> pa.Array:
     """Return each value's bytes."""
     return _as_bytea(encode([column], len(column)).rows)
+
+
+def just_above(key: bytes) -> bytes:
+    """Return the least bytes that are above all rows that begin with a key."""
+    stem = key.rstrip(PAST_ALL)
+    return stem[:-1] + bytes([stem[-1] + 1])
 
 
 def decode(rows: Strings, schema: pa.Schema, directions: Sequence[Direction] = ()) -> pa.Table:

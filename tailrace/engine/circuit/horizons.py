@@ -16,7 +16,7 @@ from tailrace.plan.circuit import Bucket, Horizon
 from tailrace.plan.plans import INDEX, ROWS
 from tailrace.state.arrays import as_times, distinct
 from tailrace.state.ranges import Ranges
-from tailrace.state.row_bytes import PAST_ALL, sort_keys
+from tailrace.state.row_bytes import PAST_ALL, just_above, sort_keys
 from tailrace.state.row_trace import KeyRange
 
 Clocks = Mapping[int, int | None]
@@ -62,8 +62,7 @@ def key_after(bucket: Bucket, time: int, database: Connection) -> bytes:
     """Return a key above the buckets of all times up to this one."""
     if time >= FOREVER:
         return PAST_ALL
-    key: bytes = keys_at(bucket, np.array([time + bucket.margin]), database)[0].as_py()
-    return key + PAST_ALL
+    return just_above(_first_key(_values(bucket, np.array([time + bucket.margin]), database)))
 
 
 def keys_around(bucket: Bucket, times: Int64s, database: Connection) -> list[KeyRange]:
@@ -72,7 +71,7 @@ def keys_around(bucket: Bucket, times: Int64s, database: Connection) -> list[Key
     keys = keys_at(bucket, np.append(starts, starts + SECOND - 1), database)
     pairs = pa.table({"first": keys[: len(starts)], "last": keys[len(starts) :]})
     firsts, lasts = pairs.group_by(["first", "last"], use_threads=False).aggregate([]).to_pydict().values()
-    return [(first, last + PAST_ALL) for first, last in zip(firsts, lasts, strict=True)]
+    return [(first, just_above(last)) for first, last in zip(firsts, lasts, strict=True)]
 
 
 def times_in(bucket: Bucket, keys: Sequence[KeyRange], span: tuple[int, int], database: Connection) -> Ranges:

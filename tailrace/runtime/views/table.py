@@ -24,7 +24,7 @@ from tailrace.runtime.storage.database import numbers_among
 from tailrace.runtime.storage.writer import SUPPLIED
 from tailrace.state.arrays import NONE, run_starts, stable_order
 from tailrace.state.delta import Delta
-from tailrace.state.row_bytes import PAST_ALL, decode, encode, sort_keys
+from tailrace.state.row_bytes import decode, encode, just_above, sort_keys
 from tailrace.state.row_trace import RowTrace
 from tailrace.state.strings import Run, Strings
 
@@ -154,7 +154,7 @@ class ViewTable:
         elif self._forgetter.edge:
             keys = sort_keys(rows.column(self._order[0]))
             old = keys.filter(pc.less(keys, self._forgetter.edge)).unique().to_pylist()
-            if buckets := self._forgetter.touch((key, key + PAST_ALL) for key in old):
+            if buckets := self._forgetter.touch((key, just_above(key)) for key in old):
                 firsts = pc.index_in(pa.array([key for key, _ in buckets]), keys)
                 self._ids.add(-self._ids.within(buckets))
                 self._remember(self._rows_like(rows.take(firsts), self._order[:1]))
