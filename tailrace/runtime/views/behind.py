@@ -26,6 +26,7 @@ class Missed(NamedTuple):
     """`cqseqs` are as `note_missed` takes them."""
 
     source: Source | None
+    """None for a view, whose changes have no senders."""
     rows: int
     cqseqs: Int64s | None
 

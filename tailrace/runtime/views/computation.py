@@ -88,8 +88,9 @@ class Computation:
         if not (node := self.streams[number]).stream.archived:
             return node.fed
         # The rows that corrections and revisions have removed are not lost.
-        if (before := node.removed_before) is None or node.fed.rows == 0 or before <= (node.clock.state.origin or 0):
-            return Offset(0, None if before is None else before - 1)
+        before, origin = node.removed_before, node.clock.state.origin
+        if before is None or origin is None or before <= origin:
+            return Offset(0, None)
         first = self._services.storage.first_row(node.stream.stored_name)
         return Offset(node.fed.rows if first is None else first - 1, before - 1)
 

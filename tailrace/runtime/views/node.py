@@ -26,7 +26,7 @@ from tailrace.runtime.views.computation import Computation, Shared
 from tailrace.runtime.views.parts import PartNode
 from tailrace.runtime.views.past import Kept, Past
 from tailrace.runtime.views.saving import SavedState
-from tailrace.runtime.views.table import ViewTable, Written
+from tailrace.runtime.views.table import MissingRowError, ViewTable, Written
 from tailrace.runtime.views.ticks import AT_ONCE, Ticked, in_one_order, row_by_row
 from tailrace.state.delta import Delta
 from tailrace.state.row_bytes import decode
@@ -197,10 +197,9 @@ class ViewNode(Source):
 
     def expire(self, is_followed: bool) -> None:
         """Drop the rows that are past its retention. All its rows must be committed, and it must run next."""
-        horizon, clocks = self.plan.circuit[-1].horizon, self.clocks
-        self.removed_before = retention.cutoff(self.view, horizon, clocks)
-        assert horizon and self.removed_before is not None
-        if (least := retention.least_kept(horizon, clocks, self.removed_before, self.current.database)) is not None:
+        horizon = self.plan.circuit[-1].horizon
+        self.removed_before = retention.cutoff(self.view, horizon, self.clocks)
+        if horizon and (least := retention.least_kept(self.view, self.current)) is not None:
             self.changes, written = self.table.expire(retention.expired(self.view, horizon, least), is_followed)
             self.written.append((written, AT_ONCE))
             self.is_revised, self._expired_before = True, max(least, self._expired_before or least)
@@ -313,8 +312,7 @@ class ViewNode(Source):
     def _can_fill_again(self) -> bool:
         """Do archives have all the rows that its circuit has had?"""
         new = Computation(self.plan, self.current.sources, self._shared, self._services, {})
-        since = self.current.behind.since
-        return all(each.stream.archived and new.lost(n).rows <= since[str(n)] for n, each in new.streams.items())
+        return all(each.stream.archived for each in new.streams.values()) and not self.past.lacking(new)
 
     @property
     def _views(self) -> list["ViewNode"]:
@@ -330,7 +328,14 @@ class ViewNode(Source):
         changes, errors, missed = current.advance(given, revisions, len(marks) - 1)
         if self._expired_before is not None and (horizon := self.plan.circuit[-1].horizon):
             changes = retention.unexpired(changes, horizon, self._expired_before)
-        self._publish(Ticked(changes, marks))
+        try:
+            self._publish(Ticked(changes, marks))
+        except MissingRowError:
+            if not self._can_fill_again:
+                raise
+            # A bucket that was read back may have had its ties settled otherwise.
+            log.warning("view %r lacks a row that it was to lose, so it is rebuilt", self.name)
+            return self.fill_again(has_readers=True)
         self.is_unsaved |= bool(news or revisions or self.changes or self.written)
         self.is_unsaved |= any(each.held.trace.unsaved for each in current.windows.values())
         self._report(errors)
@@ -359,7 +364,7 @@ class ViewNode(Source):
         if kept != Kept():
             table.subtract_from(new.filled, len(self.view.columns))
         changes = _decoded(new.filled.whole(), view)
-        if horizon and (least := _least_kept(view, new)) is not None:
+        if horizon and (least := retention.least_kept(view, new)) is not None:
             changes = retention.unexpired(changes, horizon, least)
         return kept.others(changes) if kept else changes
 
@@ -373,7 +378,7 @@ class ViewNode(Source):
                 self.table.apply(_decoded(rows.part(low, min(low + _WRITTEN_ROWS, len(rows))), self.view))
         else:
             self._publish(Ticked(net_changes))
-            self._expired_before = _least_kept(self.view, current)
+            self._expired_before = retention.least_kept(self.view, current)
         current.end_filling()
         self.past.note_filled(current)
         if self.plan.circuit[-1].only_appends:
@@ -397,13 +402,6 @@ class ViewNode(Source):
         for error in list(errors):
             self._services.journal.failed(self.name, None, error)
             self.current.errors = [error]
-
-
-def _least_kept(view: MaterializedView, computation: Computation) -> int | None:
-    horizon, clocks = computation.plan.circuit[-1].horizon, computation.clocks
-    if horizon is None or (before := retention.cutoff(view, horizon, clocks)) is None:
-        return None
-    return retention.least_kept(horizon, clocks, before, computation.database)
 
 
 def _decoded(rows: Run, view: MaterializedView) -> Changes:

@@ -21,6 +21,8 @@ from tailrace.model.definitions import Stream
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.plan.circuit import Horizon, Map, Read
 from tailrace.plan.views import ViewPlan, clock_margin
+from tailrace.runtime.nodes.sources import Offset
+from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.views.computation import Computation
 from tailrace.runtime.views.parts import StreamPart
 
@@ -45,9 +47,13 @@ class Past:
     """The number of the last row from before the view was made."""
     stopped_at: dict[str, int | None] | None = None
     """If it has stopped, the clocks then."""
+    lost: dict[str, int | None] = field(default_factory=dict)
+    """The time up to which retention had taken rows when the view was made."""
 
     def note_filled(self, computation: Computation) -> None:
         own = {str(each.node): computation.behind.since[str(n)] for n, each in computation.streams.items()}
+        lost = {str(each.node): computation.lost(n).clock for n, each in computation.streams.items()}
+        self.lost = {node: self.lost.get(node, time) for node, time in lost.items()}
         self.starts, self.stopped_at = {node: self.starts.get(node, since) for node, since in own.items()}, None
 
     def note_stopped(self, computation: Computation) -> None:
@@ -56,8 +62,13 @@ class Past:
 
     def lacking(self, new: Computation) -> list[int]:
         """Return the sources that cannot give it all the rows that the view has counted."""
-        starts = {number: self.starts.get(str(each.node)) for number, each in new.streams.items()}
-        return [number for number, start in starts.items() if start is not None and new.lost(number).rows > start]
+
+        def lacks(stream: StreamNode, lost: Offset) -> bool:
+            # Retention may take a row that was behind before it takes the first row.
+            is_cut = stream.stream.archived and stream.is_disordered and lost.clock != self.lost.get(str(stream.node))
+            return is_cut or lost.rows > self.starts[str(stream.node)]
+
+        return [n for n, each in new.streams.items() if str(each.node) in self.starts and lacks(each, new.lost(n))]
 
     def kept(self, old: Computation, new: Computation) -> Kept | None:
         """Raise if the view's rows could not all be either kept or built anew."""

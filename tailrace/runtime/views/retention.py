@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tailrace.duck.connection import Connection
 from tailrace.duck.quoting import identifier
 from tailrace.engine.circuit.horizons import as_instants, horizon_time
 from tailrace.engine.circuit.operator import Changes
@@ -12,6 +11,7 @@ from tailrace.model.definitions import MaterializedView
 from tailrace.model.times import EARLIEST
 from tailrace.plan.circuit import Horizon
 from tailrace.runtime.nodes.sources import wall_clock
+from tailrace.runtime.views.computation import Computation
 
 # Rows go in this many steps for each retention period, as an archive's do.
 _STEPS = 8
@@ -28,9 +28,12 @@ def cutoff(view: MaterializedView, horizon: Horizon | None, clocks: Mapping[int,
     return max(EARLIEST, (min(wall_clock(), *times) - view.retention) // step * step)
 
 
-def least_kept(horizon: Horizon, clocks: Mapping[int, int | None], before: int, database: Connection) -> int | None:
-    """Return the time before which rows go, given a cutoff. A bucket that can still change stays."""
-    reached = horizon_time(horizon, clocks, database)
+def least_kept(view: MaterializedView, computation: Computation) -> int | None:
+    """Return the time before which rows go. A bucket that is not over stays."""
+    horizon, clocks = computation.plan.circuit[-1].horizon, computation.clocks
+    if horizon is None or (before := cutoff(view, horizon, clocks)) is None:
+        return None
+    reached = horizon_time(horizon, clocks, computation.database)
     return None if reached is None else min(before, reached)
 
 

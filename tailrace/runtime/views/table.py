@@ -32,6 +32,10 @@ _ID = pa.schema([(ROW_ID, pa.int64())])
 _ID_BYTES = 9
 
 
+class MissingRowError(AssertionError):
+    pass
+
+
 class Written(NamedTuple):
     """The rows that were added, with ROW_ID, and the ids of those that were removed."""
 
@@ -187,7 +191,7 @@ class ViewTable:
         found, _ = self._ids.first(wanted.entries, -wanted.counts)
         found = found.only(np.arange(len(found.counts)) - run_starts(found.owners) < -wanted.counts[found.owners])
         if len(found.counts) != -wanted.counts.sum():
-            raise AssertionError("a view was to lose a row that it does not have")
+            raise MissingRowError("a view was to lose a row that it does not have")
         self._ids.add(Run.of_sorted(found.entries, -found.counts))
         ends = found.entries.ends
         ids = instants(decode(Strings(ends - _ID_BYTES, ends, found.entries.data), _ID)[ROW_ID])

@@ -14,7 +14,7 @@ from tailrace.plan import circuit
 from tailrace.plan.circuit import Direction
 from tailrace.sql.bound import kinds, rising
 from tailrace.sql.incremental import values
-from tailrace.sql.incremental.steps import Buckets, Rows, Steps
+from tailrace.sql.incremental.steps import Buckets, Rows, Steps, tag_for
 
 Demand = tuple["Relation", list[exp.Expr]]
 """An input, and the values that it is to give."""
@@ -346,7 +346,8 @@ class Regroup(Relation):
             return rows
         passed = [each for each in self._wanted_of(self.input) if each not in self.by]
         operation, _ = steps.operation(rows, [*passed, *(call for _, call in calls)], by_group=self.folds)
-        regroup = circuit.Regroup(len(self.by), circuit.Map((*range(len(self.by)), *operation.columns), operation.sql))
+        places, tag = (*range(len(self.by)), *operation.columns), tag_for(call for _, call in calls)
+        regroup = circuit.Regroup(len(self.by), circuit.Map(places, operation.sql, tag=tag))
         text = f"Evaluate each changed group{' by ' * bool(self.by)}{values.shown(self.by)}: "
         columns = [column for column, _ in calls]
         return steps.add(

@@ -1,7 +1,7 @@
 """A circuit as it is built. Equal steps are made once."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -83,9 +83,9 @@ class Steps:
             return rows.step
         parts = [f"Filter {values.shown(conditions, ' AND ')}"] if conditions else []
         text = "; ".join(parts + ([f"Compute {values.shown(computed)}"] if computed else []))
-        if not any(map(values.is_unrepeatable, computed)):
+        if (tag := tag_for(computed)) is None:
             return self.add(operation, [rows.step], wanted, text, may_append=True).step
-        operation = replace(operation, failing_sql=None, tag=next(_tags))
+        operation = replace(operation, failing_sql=None, tag=tag)
         if self._steps[rows.step].only_appends:
             return self.add(operation, [rows.step], wanted, text, may_append=True).step
         # A row that leaves must take with it the very values that it got.
@@ -123,6 +123,11 @@ class Steps:
         select.set("where", condition and exp.Where(this=condition))
         select.set("group", exp.Group(expressions=[trees.raw(identifier(GROUP))]) if by_group else None)
         return circuit.Map(columns, printing.to_sql(select), _failing_sql(select)), computed
+
+
+def tag_for(computed: Iterable[exp.Expr]) -> int | None:
+    """Return a new tag if any of these is left to chance."""
+    return next(_tags) if any(map(values.is_unrepeatable, computed)) else None
 
 
 def _typed(columns: list[exp.Expr]) -> exp.Expr:
