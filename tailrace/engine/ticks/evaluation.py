@@ -10,15 +10,17 @@ from tailrace.duck.connection import Connection
 from tailrace.engine.fanout import runs
 from tailrace.engine.halving import Culprit, by_halves
 from tailrace.model.arrow import fixed_width
-from tailrace.model.definitions import CQSEQ
+from tailrace.model.definitions import CQSEQ, Stream
 from tailrace.model.errors import SqlError
 from tailrace.model.times import NO_TIME, Int64s, instants
-from tailrace.plan.plans import TICK, TICKS, Bound, QueryPlan, rows_name
+from tailrace.plan.plans import MET, TICK, TICKS, Bound, QueryPlan, rows_name
 from tailrace.state.arrays import as_times, count_up_to, spread
 
 # A row of a sliding window is copied once for each tick that holds it, so calls are capped.
 MAX_CALL_ROWS = 262_144
 SEAT = "#seat"
+SHOWN_END = "#shown end"
+"""A mark of ticks among which some are of rows that are behind: the end that the query sees, which may go back."""
 
 
 @dataclass(frozen=True)
@@ -98,9 +100,10 @@ class Ticks:
         return Ticks(self.numbers[which], self.starts[which], self.ends[which], marks, (), self.tables, self.constants)
 
     def bound(self, bound: Bound) -> Int64s:
+        ends = self.marks.get(SHOWN_END, self.ends)
         if bound is Bound.MID:
-            return np.where(self.starts == NO_TIME, NO_TIME, self.starts + (self.ends - self.starts) // 2)
-        return self.starts if bound is Bound.START else self.ends
+            return np.where(self.starts == NO_TIME, NO_TIME, self.starts + (ends - self.starts) // 2)
+        return self.starts if bound is Bound.START else ends
 
     def indexes_of(self, rows: pa.Table) -> Int64s:
         """Return which of them each row belongs to, of rows as the plan's SQL returns them."""
@@ -117,7 +120,8 @@ class Ticks:
             return {**rows, **self.tables}
         bounds = {bound.value: as_times(self.bound(bound), time_type) for bound in Bound}
         constants = {name: values.take(self.marks[SEAT]) for name, values in self.constants.items()}
-        return {TICKS: pa.table({TICK: self.numbers, **bounds, **self.marks, **constants}), **rows, **self.tables}
+        marks = {name: values for name, values in self.marks.items() if name not in (MET, SHOWN_END)}
+        return {TICKS: pa.table({TICK: self.numbers, **bounds, **marks, **constants}), **rows, **self.tables}
 
 
 @dataclass(frozen=True)
@@ -155,7 +159,9 @@ def _call(plan: QueryPlan, ticks: Ticks, database: Connection) -> Evaluated:
     inputs = ticks.inputs(sql, plan.time_type.arrow)
     if plan.evaluation.leaves_ties_open:
         # The small evaluator would settle them otherwise, and the answer must not depend on which of the two runs.
-        rows = database.query(sql, {name: _in_stream_order(table) for name, table in inputs.items()})
+        relations = (each.relation for each in plan.inputs)
+        times = {rows_name(i): each.time_column for i, each in enumerate(relations) if isinstance(each, Stream)}
+        rows = database.query(sql, {name: _in_stream_order(table, times.get(name)) for name, table in inputs.items()})
     else:
         rows = database.query_again(sql, inputs)
     if plan.evaluation.lacks_bounds and plan.evaluation.bounds:
@@ -163,8 +169,9 @@ def _call(plan: QueryPlan, ticks: Ticks, database: Connection) -> Evaluated:
     return Evaluated(ticks, rows)
 
 
-def _in_stream_order(rows: pa.Table) -> pa.Table:
-    return rows.sort_by(CQSEQ.name) if CQSEQ.name in rows.column_names else rows
+def _in_stream_order(rows: pa.Table, time_column: str | None) -> pa.Table:
+    keys = [(name, "ascending") for name in (time_column, CQSEQ.name) if name in rows.column_names]
+    return rows.sort_by(keys) if CQSEQ.name in rows.column_names else rows
 
 
 def with_bounds(rows: pa.Table, plan: QueryPlan, ticks: Ticks, at: Int64s) -> pa.Table:

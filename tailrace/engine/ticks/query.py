@@ -58,6 +58,8 @@ class Position:
     """For each stream, the last row from before it was made."""
     by_time: list[int] = field(default_factory=list)
     """For each stream, the last row of a history that it reads in stream order, and so not in that of cqseq."""
+    passed: list[int | None] = field(default_factory=list)
+    """For each source, how far it has gone on without that one, which was idle."""
     missed: int = 0
     revised: int = 0
 
@@ -203,7 +205,7 @@ class Query(Stateful):
 
     def columns_read(self, source: int) -> list[str]:
         """Return the columns that `push` needs of a live stream."""
-        return list(self.queues[source].head.column_names)
+        return self.queues[source].columns
 
     def begin(self, start: int) -> None:
         """Set the starting point."""

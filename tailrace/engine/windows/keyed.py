@@ -1,7 +1,9 @@
 """Windows of which each tick holds one key's rows alone: sessions, and a partition that advances by rows."""
 
 import numpy as np
+import pyarrow as pa
 
+from tailrace.engine.windows.last_rows import newest_by_key
 from tailrace.engine.windows.windows import MAX_BEAT_ROWS, PARTITION, TIME, Arrivals, Beat, Moves, WindowOperator
 from tailrace.model.times import FOREVER, Int64s, instants
 from tailrace.plan.windows import Landmark, LastRows, Session, Window
@@ -54,6 +56,9 @@ class EveryKthByKey(_KeyedWindow):
         self.since_tick = NONE
         """For each key, how many rows it has had since it ticked."""
         self.places = Fifo()
+
+    def newest(self, keys: pa.ChunkedArray) -> Int64s:
+        return newest_by_key(self.codes.find(keys), self.index, self._store)
 
     def most_rows(self) -> int:
         each = _ROWS_TO_ASSUME if self._count == FOREVER else self._count
