@@ -39,7 +39,9 @@ _OF_TABLES: dict[SystemTable, tuple[Mapping[str, str], tuple[_Family, ...]]] = {
         (
             _Family("stream_accepted_rows_total", "accepted", "Rows that the stream has accepted."),
             _Family("stream_rejected_rows_total", "rejected", "Rows that were malformed or too far ahead."),
-            _Family("stream_late_rows_total", "late", "Rows that came after the clock had passed them."),
+            _Family("stream_late_rows_total", "late", "Rows that were refused as too far behind the clock."),
+            _Family("stream_behind_rows_total", "behind", "Rows that were accepted from behind the clock."),
+            _Family("stream_revised_ticks_total", "revised", "Past ticks that the stream's queries have revised."),
             _Family("stream_duplicate_rows_total", "duplicate", "Rows that their producer had delivered before."),
             _Family("stream_shed_rows_total", "shed", "Rows that were shed under overload."),
             _Family("stream_waiting_rows", "waiting", "Rows that wait out the slack."),
@@ -52,6 +54,8 @@ _OF_TABLES: dict[SystemTable, tuple[Mapping[str, str], tuple[_Family, ...]]] = {
         {"query": "name", "id": "id"},
         (
             _Family("query_rows_total", "rows_out", "Rows that the query has put out."),
+            _Family("query_missed_rows_total", "missed", "Rows from behind the clock that the query has missed."),
+            _Family("query_revised_ticks_total", "revised", "Past ticks that the query has revised."),
             _Family("query_state_bytes", "state_bytes", "Memory that the query's windows take, shared or not."),
             _Family("query_last_tick_timestamp_seconds", "last_tick", "The time of the query's last good tick."),
         ),

@@ -15,6 +15,8 @@ const COLUMNS = [
   ["Last tick", "", (row) => instant(row.last_tick)],
   ["Rows/s", "right", (row) => short(rates.now(row.id))],
   ["Rows out", "right", (row) => whole(row.rows_out)],
+  ["Ticks revised", "right", (row) => whole(row.revised)],
+  ["Missed", "right", (row) => element("span", { class: row.missed > 0 ? "warn" : "muted" }, whole(row.missed))],
   ["State", "right", (row) => bytes(row.state_bytes)],
 ];
 const ERROR_COLUMNS = [

@@ -17,6 +17,8 @@ const COLUMNS = [
   ["Lag", "right", (row) => element("span", row.lag_seconds >= 1 ? { class: "warn" } : {}, duration(row.lag_seconds))],
   ["Accepted", "right", (row) => whole(row.accepted)],
   ["Queued", "right", flagged("queued")],
+  ["Behind", "right", (row) => whole(row.behind)],
+  ["Ticks revised", "right", (row) => whole(row.revised)],
   ["Late", "right", flagged("late")],
   ["Rejected", "right", flagged("rejected")],
   ["Shed", "right", flagged("shed")],
