@@ -142,9 +142,9 @@ def forget_feeds_sql(table: Relation) -> str:
     return f"DELETE FROM {FEEDS_TABLE} WHERE target = {table.oid}"
 
 
-def forget_edits_sql(table: Relation, after: int | None = None) -> str:
+def forget_edits_sql(table: Relation, after: int | None = None, condition: str = "true") -> str:
     """For the ticks that sort `after` some ORDER, or for all."""
-    own = f"target = {table.oid}"
+    own = f"target = {table.oid} AND {condition}"
     if after is None:
         return f"DELETE FROM {EDITED_TABLE} WHERE {own}"
     shorten = f"UPDATE {EDITED_TABLE} SET high = {after} WHERE {own} AND high > {after}"

@@ -148,6 +148,13 @@ class Restart(Request[None]):
     emptied: list[Relation]
 
 
+class ResetClock(Request[list[Notice]]):
+    """Take a stream back to this time, or with none, to its newest row that is not in the future."""
+
+    stream: int
+    time: int | None
+
+
 class Undefine(Request[None]):
     """Stop whatever uses these. With `erase`, also remove them from the database."""
 

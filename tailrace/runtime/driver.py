@@ -34,6 +34,7 @@ from tailrace.runtime.nodes.staged_table import STAGED, StagedTable
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.rebuilding import Rebuilder
+from tailrace.runtime.resetting import ClockReset
 from tailrace.runtime.tasks.task import Task
 from tailrace.runtime.views.node import ViewNode
 from tailrace.runtime.views.parts import PartNode, WindowPart
@@ -210,6 +211,18 @@ class Driver:
         self._run(self.graph.downstream([node]), durable=True)
         self._writer.flush()
         return node.misses.take().get(None, Tally())
+
+    def reset_clock(self, stream_node: StreamNode, time: int | None) -> list[Notice]:
+        self._services.storage.check_room()
+        self._writer.flush()
+        reset = ClockReset(self.graph, self._services, stream_node)
+        try:
+            reset.run(time)
+        except SqlError:
+            self._run([])
+            raise
+        self._run(reset.nodes, durable=True)
+        return reset.notices
 
     def restart(self, stream_node: StreamNode, emptied: list[Relation]) -> None:
         """Make a stream and all that it feeds as new, in one commit. Then start their queries again."""

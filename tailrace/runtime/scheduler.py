@@ -244,6 +244,8 @@ class Scheduler:
             case Loss():
                 self._feeder.note_loss(message)
                 driver.settle([])
+            case messages.ResetClock():
+                notices = driver.reset_clock(self.graph.stream_node(message.stream), message.time)
             case messages.Restart():
                 driver.restart(self.graph.stream_node(message.stream), message.emptied)
                 self._triage.forget_input(self.graph.stream_node(message.stream))

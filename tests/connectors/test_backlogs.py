@@ -2,10 +2,12 @@
 
 import json
 
+import duckdb
 import pyarrow.parquet as pq
 import pytest
 from psycopg import errors
 
+from tailrace.catalog.folder import DataFolder
 from tailrace.runtime.deliveries import MAX_UNDELIVERED
 from tests.conftest import on_small_disk
 from tests.connectors.helpers import STREAM, ask, wait_for_state
@@ -121,3 +123,42 @@ def test_a_sink_waits_rather_than_lose_a_refused_row(server, end):
     server.kill()
     server.start()
     assert [cqseq for cqseq, _, _ in ask(server, kept)] == ["1", "2", "3", "4", "5"]
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+def test_sinks_pass_over_deleted_rows_and_get_each_tick_as_it_was_closed(server, files, crashes):
+    minutes = "SELECT sum(n)::int AS n, window_end() AS ts FROM s < VISIBLE '1 minute' ADVANCE '1 minute' >"
+    ask(server, f"{STREAM}; CREATE STREAM minutes TYPE ARCHIVED AS {minutes}")
+    for name in ("s", "minutes"):
+        ask(server, f"CREATE SINK of_{name} FROM {name} TO 'file:{name}.csv'; ALTER SINK of_{name} PAUSE")
+    for n in range(1, 7):
+        ask(server, f"INSERT INTO s VALUES ({n}, '2024-01-01 00:0{n}:30')")
+        if n % 2 == 0:
+            ask(server, f"DELETE FROM s WHERE n = {n - 1}")
+    ask(server, "UPDATE s SET n = 40 WHERE n = 4")
+    if crashes:
+        server.kill()
+        server.start()
+    ask(server, "ALTER SINK of_s RESUME; ALTER SINK of_minutes RESUME")
+    ask(server, "INSERT INTO s VALUES (7, '2024-01-01 00:07:30')")
+    wait_until(lambda: 7 in delivered(files / "s.csv") and 6 in delivered(files / "minutes.csv"))
+    assert delivered(files / "s.csv") == [2, 40, 6, 7]
+    assert delivered(files / "minutes.csv") == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_sink_of_a_derived_archive_gets_a_backlog_table_if_it_has_none(server, files):
+    """Format 1 had none."""
+    ask(server, f"{STREAM}; CREATE STREAM copied TYPE ARCHIVED AS SELECT * FROM s")
+    ask(server, "CREATE SINK push FROM copied TO 'file:out.csv'")
+    insert(server, 1, 2)
+    wait_until(lambda: ask(server, "SELECT position FROM tcq_connectors") == [("cqseq 2",)])
+    ask(server, "ALTER SINK push PAUSE")
+    insert(server, 3, 4)
+    server.stop()
+    with duckdb.connect(DataFolder(server.data).database) as database:
+        [(name,)] = database.sql("SELECT table_name FROM duckdb_tables() WHERE table_name ^@ '#backlog'").fetchall()
+        database.execute(f'DROP TABLE "{name}"')
+    server.start()
+    ask(server, "ALTER SINK push RESUME")
+    wait_until(lambda: 4 in delivered(files / "out.csv"))
+    assert delivered(files / "out.csv") == [1, 2, 3, 4]

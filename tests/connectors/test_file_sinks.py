@@ -82,3 +82,9 @@ def test_two_sinks_append_to_one_file(files):
         list(pool.map(deliver_from, (0, 50_000)))
     text = (files / "out.csv").read_text()
     assert (sorted(numbers_in(text)), len(text)) == ([*range(100_000)], len(csv(range(100_000))))
+
+
+def test_a_parquet_sink_skips_by_number_where_those_have_gaps(files):
+    deliver(files, "out.parquet", [1, 2, 5])
+    deliver(files, "out.parquet", [1, 5, 6, 9])
+    assert [*parquet_files(files).values()] == [[1, 2, 5], [6, 9]]

@@ -164,6 +164,15 @@ class StreamClock:
         if self._move(time) and self._first_heartbeat is None:
             self._first_heartbeat = time
 
+    def go_back(self, time: int, waiting: pa.Table) -> None:
+        """Stand at an earlier time, at which these are all the rows that wait."""
+        state, self._first_heartbeat = self.state, time
+        state.newest, state.origin = (
+            None if each is None else min(each, time) for each in (state.newest, state.origin)
+        )
+        state.clock = time
+        self.restore_waiting(waiting)
+
     def note_origin(self, time: int) -> None:
         """A derived stream's query has gained ticks before its first."""
         self.state.origin = time if self.state.origin is None else min(self.state.origin, time)

@@ -47,6 +47,8 @@ class Revision:
     places: Int64s
     lost: Int64s = field(default_factory=lambda: NONE)
     is_correction: bool = False
+    is_reset: bool = False
+    """The clock has gone back to before these rows. Queries have gone back with it, so this is for views alone."""
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,7 @@ class DerivedNode(StreamNode):
     def _revised(self, release: Release) -> Release:
         times, restated, self._withdrawn, self._restated = self._withdrawn, self._restated, NO_RANGES, []
         if not times:
-            return release
+            return super()._revised(release)
         past, lag = self.past, self.stream.stamped_at_end
         is_kept = self.stream.archived or past.is_wanted
         lost = times.within(high=past.kept_from + lag - 1) if is_kept else NO_RANGES

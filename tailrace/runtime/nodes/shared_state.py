@@ -93,6 +93,15 @@ class SharedWindowState(StateHolder):
             if first < len(rows):
                 self.state.insert(rows.slice(first), behind.places[first:])
 
+    def fill(self, past: StreamPast) -> None:
+        """Give empty state what its queries need up to the clock, as far as the stream has that."""
+        low = min(query.kept_from for query in self.queries)
+        if not past.has_rows_from(
+            self.state.around(low, low + 1)[0], min(q.position.first_row for q in self.queries) - 1
+        ):
+            low = max(low, self.state.around(past.kept_from - 1, past.kept_from)[1])
+        self.refill(Ranges.of([low], [self._fed.clock or 0]), past)
+
     def refill(self, changed: Ranges, past: StreamPast) -> Ranges:
         """Read again the rows around some places that have changed. Return those whose rows the stream lacks."""
         queries, lacking = self.queries, NO_RANGES

@@ -265,13 +265,21 @@ class StreamNode(Source):
         for backlog in (each for each in self.backlogs.values() if each.reads_archive):
             backlog.forget_recent()
 
+    def go_back(self, clock: int, waiting: pa.Table, taken_back: Revision) -> None:
+        """Like `note_corrected`, for RESET CLOCK."""
+        self.clock.go_back(clock, waiting)
+        self._origin = self.clock.state.origin
+        self.heard_input(wall_clock())
+        self.note_corrected(taken_back)
+
     @contextmanager
     def leaving_gaps(self) -> Iterator[None]:
         """For the deleting of released rows by a user, which must not be taken for the work of retention."""
         table, kept = self.stream.stored_name, self.first_kept_row
         yield
-        [first] = self._writer.query(table, f"SELECT min(cqseq) FROM {identifier(table)}").column(0).to_pylist()
-        self._first_gap = [kept, first or self.fed.rows + 1]
+        if self.stream.archived:
+            [first] = self._writer.query(table, f"SELECT min(cqseq) FROM {identifier(table)}").column(0).to_pylist()
+            self._first_gap = [kept, first or self.fed.rows + 1]
 
     def again(self, after: Offset, last: int, clock: int | None, columns: list[str] | None = None) -> Release:
         wanted = [each for each in (*self.stream.columns, CQSEQ) if columns is None or each.name in columns]

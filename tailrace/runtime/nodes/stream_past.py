@@ -52,6 +52,10 @@ class StreamPast:
         """For a reader that sees only the rows `after` some cqseq."""
         return place >= self.kept_from or after >= self.trimmed_at
 
+    def earliest(self, after: int) -> int:
+        """Return the place from which it has all the rows after some cqseq."""
+        return -FOREVER if after >= self.trimmed_at else self.kept_from
+
     def note_removed(self, before: int | None, origin: int | None) -> None:
         """Retention has taken an archive's rows before this time, if it had any so early."""
         if before is not None and origin is not None and origin < before:
@@ -122,6 +126,10 @@ class StreamPast:
         release = next(self.read(since, until, columns, after, last))
         [following] = self._values(f"SELECT min(cqseq) {self._source(release.clock, FOREVER, after, last)}")
         return release, last if following is None else following - 1
+
+    def last_cqseq(self) -> int:
+        """Return that of the last row which its table has, or 0."""
+        return self._values(f"SELECT coalesce(max(cqseq), 0) FROM {identifier(self.table)}")[0] if self.table else 0
 
     def withdraw(self, times: Ranges) -> pa.Table:
         """Remove the rows that have these times, and return them."""

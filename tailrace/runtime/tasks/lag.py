@@ -9,7 +9,7 @@ Other work runs between two slices. The last slice and the change to live news a
 so no row is missed or taken twice.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from tailrace.engine.streams.release import Release
@@ -94,3 +94,22 @@ def read_slice(
             news[index] = release = source.again(after, after.rows + most, None, columns)
             fed[index] = Offset(after.rows + most, release.clock)
     return news
+
+
+def past_together(
+    streams: Sequence[StreamNode], query: Query, afters: list[int], since: int, untils: list[int], clock: int
+) -> Iterator[list[Release | None]]:
+    """Yield the streams' past in stream order: at first a slice of each, and then of the one that is least far on."""
+    readers = []
+    for index, (stream, after, until) in enumerate(zip(streams, afters, untils, strict=True)):
+        first = min(until, max(since, stream.past.earliest(after)))
+        readers.append(stream.past.read(first, until, query.columns_read(index), after))
+    reached, turn = [-FOREVER] * len(streams), list(range(len(streams)))
+    while turn:
+        news: list[Release | None] = [None] * len(streams)
+        for index in turn:
+            release = next(readers[index])
+            reached[index] = FOREVER if release.clock >= untils[index] else release.clock
+            news[index] = replace(release, clock=min(reached[index], clock))
+        yield news
+        turn = [reached.index(min(reached))] if min(reached) < FOREVER else []

@@ -1,6 +1,6 @@
 """A task whose query has windows of its own: any pattern, and any query but one over a plain time window or NOW."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -12,15 +12,18 @@ from tailrace.engine.relational.merged_query import MergedQuery
 from tailrace.engine.relational.merged_windows import MergedWindows
 from tailrace.engine.streams.release import Release
 from tailrace.engine.ticks.query import Outputs, Position
+from tailrace.engine.windows import reach
 from tailrace.engine.windows.reach import first_needed
+from tailrace.model.definitions import CQSEQ
 from tailrace.model.errors import SqlError
-from tailrace.model.times import FOREVER
+from tailrace.model.times import FOREVER, instants
 from tailrace.runtime.nodes.holder import StateHolder
 from tailrace.runtime.nodes.sources import Offset, Source
 from tailrace.runtime.nodes.stream import StreamNode
+from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey, UnusableSnapshotError
 from tailrace.runtime.tasks import history, idling, layouts
-from tailrace.runtime.tasks.lag import Lag, read_slice
+from tailrace.runtime.tasks.lag import Lag, past_together, read_slice
 from tailrace.runtime.tasks.own_revising import Revising
 from tailrace.runtime.tasks.rewinding import Rewinder
 from tailrace.runtime.tasks.task import Task, new_query
@@ -135,6 +138,53 @@ class OwnTask(Task, StateHolder):
     def rebuild(self) -> bool:
         self.forget_snapshot()
         return super().rebuild()
+
+    def stand_at(self, clock: int) -> None:
+        position, before = self.query.position, self.query.position.clock
+        super().stand_at(clock)
+        if position.clock < before:
+            position.seen = [0] * len(position.seen)
+        self.ticks_with_others = False
+        self._rewinder.forget_points()
+        self.forget_snapshot()
+
+    def fill_again(self, tables: Mapping[TableSink, Release]) -> bool:
+        """The rows up to its clock are history. Later ones, of a stream that is ahead, wait for their ticks again."""
+        query, position, streams = self.query, self.query.position, self.stream_nodes
+        for index, source in enumerate(self.sources):
+            if isinstance(source, TableSink):
+                query.push(index, tables[source])
+        firsts = [
+            0 if each.stream.archived else (position.firsts or [0] * len(streams))[n] for n, each in enumerate(streams)
+        ]
+        seen, clock, edges = position.seen, position.clock, [-FOREVER] * len(streams)
+        position.seen, is_whole = [each.fed.rows for each in streams], True
+        position.by_time = list(position.seen)
+        if position.start is not None:
+            since = reach.first_needed(query.plan, clock) if query.plan.revises else self.needed_now()
+            is_whole = all(each.past.has_rows_from(since, first) for each, first in zip(streams, firsts, strict=True))
+            # At its clock, a row that it has seen is history, and any other has waited for its other streams.
+            edges = [
+                clock - each.stream.stamped_at_end + (own in (0, each.fed.rows))
+                for each, own in zip(streams, seen, strict=True)
+            ]
+            for news in past_together(streams, query, firsts, since, edges, clock):
+                self._push(news)
+                query.begin(max(position.start, since) if query.plan.revises else position.start)
+                for _ in query.step(self.sink.every_tick):
+                    pass
+            if is_whole and not query.is_before_start_at:
+                self._repeat_latest_tick(True, self.fed[0])
+            self._lead()
+        for index, stream in enumerate(streams):
+            since, until = max(edges[index], stream.past.earliest(firsts[index])), stream.fed.clock
+            for release in (
+                () if until is None else stream.past.read(since, FOREVER, query.columns_read(index), firsts[index])
+            ):
+                first = int(instants(release.rows[CQSEQ.name]).min(initial=FOREVER))
+                position.seen[index] = min(position.seen[index], max(first - 1, seen[index]))
+                query.push(index, replace(release, clock=min(release.clock, until or 0)))
+        return is_whole
 
     def release_state(self) -> None:
         if not self.ticks_with_others:

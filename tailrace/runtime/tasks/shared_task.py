@@ -3,7 +3,7 @@
 While it lags, it has such state to itself. That joins the stream's once it has caught up.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -102,6 +102,32 @@ class SharedTask(Task):
                 state.add(release, fed[0])
                 state.add_behind(release)
                 state.trim(spare)
+
+    def stand_at(self, clock: int) -> None:
+        super().stand_at(clock)
+        query, position = self.query, self.query.position
+        query.restates_output, position.kept_from = self.restates_output, None
+        if query.plan.shared.state and query.has_begun:
+            position.next_tick = position.quiet_from = query.window.tick_after(position.clock)
+            is_own = position.last_good_tick is not None and query.last_tick > (position.start or 0)
+            position.last_good_tick = query.last_tick if is_own else None
+            if self._has_rows_from(query.last_tick - query.reach):
+                position.kept_from = query.last_tick - query.reach
+        self._go_live()
+
+    def fill_again(self, tables: Mapping[TableSink, Release]) -> bool:
+        """Its shared state has been filled."""
+        query, position = self.query, self.query.position
+        if query.plan.shared.state is None:
+            if last := self._stream.past.last_cqseq():
+                self._repeat_latest_tick(True, Offset(last, position.clock))
+        elif position.kept_from is not None:
+            self._repeat_latest_tick(True, self._stream.fed)
+        self._lead()
+        return query.oldest_needed is None or self._has_rows_from(query.oldest_needed)
+
+    def _has_rows_from(self, place: int) -> bool:
+        return self._stream.past.has_rows_from(place, self.query.position.first_row - 1)
 
     # Revising.
 

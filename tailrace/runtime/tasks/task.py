@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -242,6 +242,25 @@ class Task:
             goals = [each if self._reads_archive(i) else goals[i] for i, each in enumerate(lag.history)]
         return not self.start(resumes=True, goals=goals) and all(each.archived for each in self.query.plan.streams)
 
+    # Going back, for RESET CLOCK.
+
+    def stand_at(self, clock: int) -> None:
+        """Have empty windows, with no tick after this time. It must have released its state."""
+        plan, position = self.query.plan, self.query.position
+        position.starts = [each and min(each, clock) for each in position.starts]
+        if position.start is not None:
+            position.clock = min(position.clock, clock if plan.start_at is None else max(clock, plan.start_at - 1))
+            position.start = min(position.start, position.clock)
+        if position.inherited is not None:
+            position.inherited = min(position.inherited, position.clock)
+        if (tick := position.last_good_tick) is not None and tick > position.clock:
+            position.last_good_tick = None if position.start == position.clock else position.clock
+        self.query = new_query(plan, position, self._services)
+
+    def fill_again(self, tables: Mapping[TableSink, Release]) -> bool:
+        """Follow `stand_at`, given the tables as they stand. Return whether its streams had all the rows it needs."""
+        raise NotImplementedError
+
     # Running.
 
     def run(self) -> None:
@@ -459,7 +478,11 @@ class Task:
         is_before_start_after = any(seen > own.rows for seen, own in zip(position.seen, fed, strict=False))
         if not is_full or self.stopped or not query.has_begun or is_before_start_after or query.is_before_start_at:
             return
-        made, again = position.rows_made, self._tick_again(resumes, fed[0])
+        self._repeat_latest_tick(resumes, fed[0])
+
+    def _repeat_latest_tick(self, resumes: bool, fed: Offset) -> None:
+        query, position = self.query, self.query.position
+        made, again = position.rows_made, self._tick_again(resumes, fed)
         if query.plan.output.replaces:
             self.deliver(again)
         elif resumes and position.last_good_tick is not None:

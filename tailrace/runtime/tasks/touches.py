@@ -43,7 +43,7 @@ def touches_of(stream: StreamNode, release: Release) -> Iterator[Touch]:
     if release.behind:
         rows, behind = release.stragglers
         yield Touch(stream, rows, behind.places, behind.met, instants(rows[CQSEQ.name]))
-    if not (revision := release.revision):
+    if not (revision := release.revision) or revision.is_reset:
         return
     if len(rows := pa.concat_tables([revision.removed, revision.added])):
         met, cqseqs = np.full(len(rows), release.clock), instants(rows[CQSEQ.name])

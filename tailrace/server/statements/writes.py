@@ -1,4 +1,4 @@
-"""Rows from a SQL client into streams and tables: INSERT into a stream, ADVANCE STREAM and COPY FROM STDIN."""
+"""Rows from a SQL client into streams and tables: INSERT into a stream, COPY FROM STDIN, and moving a clock."""
 
 from collections.abc import AsyncIterator
 from contextlib import closing
@@ -12,6 +12,7 @@ from tailrace.formats.text.decoded import Decoded
 from tailrace.formats.text.decoder import Decoder
 from tailrace.formats.text.records import Control
 from tailrace.ingress.feed import Feed, Numbering
+from tailrace.ipc import messages
 from tailrace.ipc.messages import SUPPLIED, Heartbeat, Rows
 from tailrace.model.definitions import Stream, Table
 from tailrace.model.errors import Notice, SqlError, SqlState, warning
@@ -21,11 +22,11 @@ from tailrace.server.clients.client import Client
 from tailrace.server.statements.reads import open_query
 from tailrace.server.statements.transaction import Transaction
 from tailrace.sql.statements import captures
-from tailrace.sql.statements.commands import Advance, InsertIntoStream, Write
+from tailrace.sql.statements.commands import Advance, InsertIntoStream, ResetClock, Write
 from tailrace.sql.statements.writes import has_changing_defaults
 
 _BATCH_ROWS, _BATCH_BYTES, _MOST_BATCHES = 65_536, 8 << 20, 1000
-Command = InsertIntoStream | FeedTarget | Advance
+Command = InsertIntoStream | FeedTarget | Advance | ResetClock
 
 
 async def run(command: Command, transaction: Transaction) -> str:
@@ -46,6 +47,10 @@ async def run(command: Command, transaction: Transaction) -> str:
     transaction.touch_streams()
     if isinstance(command, FeedTarget):
         return f"COPY {await _copy_into_stream(command, transaction)}"
+    if isinstance(command, ResetClock):
+        request = messages.ResetClock(command.stream.oid, command.time)
+        transaction.client.notify(*await transaction.database.runtime.link.request(request))
+        return "ALTER STREAM"
     heartbeat = Heartbeat(command.stream.oid, command.time, command.relative)
     if outcome := await transaction.database.runtime.link.request(heartbeat):
         _, [refusal] = outcome

@@ -89,8 +89,10 @@ def _kind(tokens: Tokens) -> str:
     raise tokens.unexpected(f"Expected {', '.join(_KINDS[:-1]).upper()} or {_KINDS[-1].upper()}.")
 
 
-def _alter_stream(tokens: Tokens) -> syntax.AlterStream:
+def _alter_stream(tokens: Tokens) -> syntax.AlterStream | syntax.ResetClock:
     name, elements, changed = tokens.name(), syntax.Elements(), syntax.Options()
+    if tokens.accept("RESET", "CLOCK"):
+        return syntax.ResetClock(name, tokens.constant() if tokens.accept("TO") else None)
 
     def action() -> None:
         tokens.refuse("ALTER STREAM ... {}", "DROP", "RENAME", "OWNER", "ON")
@@ -109,7 +111,7 @@ def _alter_stream(tokens: Tokens) -> syntax.AlterStream:
                 tokens.accept("COLUMN")
                 tokens.identifier()
             tokens.accept("SET")
-            hint = "Expected ADD COLUMN, SET SLACK 'interval', SET (option = value) or RESET (option)."
+            hint = "Expected ADD COLUMN, SET SLACK 'interval', SET (option = value), RESET (option) or RESET CLOCK."
             tokens.expect("SLACK", hint=hint)
             changed["slack"] = parse_micros(tokens, "SLACK", zero_allowed=True)
 

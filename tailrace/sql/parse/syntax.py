@@ -187,6 +187,12 @@ class AlterStream:
 
 
 @dataclass(frozen=True)
+class ResetClock:
+    name: Name
+    time: str | None
+
+
+@dataclass(frozen=True)
 class AlterConnector:
     """The option url is the URL. An option whose value is None goes back to its default."""
 
@@ -352,7 +358,7 @@ class Backup:
 
 SessionStatement = Backup | Fetch | CloseCursor | Deallocate | Unlisten | Savepoint | Discard | Begin | End | Set | Show
 QueryStatement = Select | Subscribe | Declare | CopyTo | Listen | Explain | ExplainAnalyze
-WriteStatement = Modify | CopyFrom | Truncate | Advance
+WriteStatement = Modify | CopyFrom | Truncate | Advance | ResetClock
 CatalogStatement = (
     Create | CreateIndex | CreateOrReplace | Refresh | AlterStream | AlterConnector | Drop | DefineRole | Grant
 )

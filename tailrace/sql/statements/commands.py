@@ -148,6 +148,12 @@ class Advance:
 
 
 @dataclass(frozen=True)
+class ResetClock:
+    stream: Stream
+    time: int | None
+
+
+@dataclass(frozen=True)
 class CopyOut:
     query: Query
     layout: TextLayout
@@ -182,6 +188,7 @@ Command = (
     | Drop
     | Skip
     | Advance
+    | ResetClock
     | FeedTarget
     | CopyOut
     | Declare

@@ -75,6 +75,8 @@ def plan(statement: syntax.Statement, context: Context, new_oid: Callable[[], in
             return plan_drop(statement, catalog)
         case syntax.Advance():
             return _advance(statement, context)
+        case syntax.ResetClock():
+            return _reset_clock(statement, context)
         case syntax.CopyFrom():
             return plan_copy_from(replace(statement, layout=replace(statement.layout, zone=context.zone)), context)
         case syntax.CopyTo():
@@ -140,3 +142,13 @@ def _advance(statement: syntax.Advance, context: Context) -> commands.Advance:
         return commands.Advance(stream, parse_duration(statement.value), relative=True)
     time = parse_instant(statement.value, stream.time_type, TextLayout(zone=context.zone))
     return commands.Advance(stream, time, relative=False)
+
+
+def _reset_clock(statement: syntax.ResetClock, context: Context) -> commands.ResetClock:
+    stream = as_stream(context.catalog.relation(statement.name, kind="stream"))
+    if stream.derivation or stream.system_time:
+        hint = f"Its clock follows {'that of the stream that it reads' if stream.derivation else 'the wall clock'}."
+        raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'cannot reset the clock of stream "{stream.name}"', hint=hint)
+    if statement.time is None:
+        return commands.ResetClock(stream, None)
+    return commands.ResetClock(stream, parse_instant(statement.time, stream.time_type, TextLayout(zone=context.zone)))

@@ -1,0 +1,82 @@
+-- RESET CLOCK takes a stream back, with all that it feeds.
+CREATE STREAM s (ts timestamp CQTIME, v int) TYPE ARCHIVED WITH (max_ahead = '100000 days');
+ALTER STREAM s RESET CLOCK;
+~ stays as it is
+ALTER STREAM s RESET CLOCK TO '2024-01-01';
+! 22023 no clock yet
+CREATE ACTIVE TABLE yearly APPEND AS SELECT sum(v), window_end()::date AS t FROM s < VISIBLE '1 year' ADVANCE '1 year' > HAVING count(*) > 0;
+CREATE ACTIVE TABLE latest REPLACE AS SELECT v FROM s < NOW >;
+CREATE ACTIVE TABLE each_row APPEND AS SELECT v FROM s < NOW >;
+CREATE STREAM doubled TYPE ARCHIVED AS SELECT ts, 2 * v AS v FROM s < NOW >;
+CREATE MATERIALIZED VIEW total AS SELECT sum(v) FROM doubled;
+CREATE MATERIALIZED VIEW stored_rows AS SELECT count(*) FROM each_row;
+INSERT INTO s VALUES ('2023-06-01', 1), ('2024-06-01', 2), ('2204-06-02', 100), ('2024-06-03', 4);
+ALTER STREAM s RESET CLOCK;
+~ is 2024-06-03 00:00:00; later rows wait again
+= ALTER STREAM
+\crash
+SELECT v, cqseq FROM s ORDER BY ts;
+> 1|1
+> 2|2
+> 4|4
+> 100|NULL
+SELECT (SELECT array_agg(sum) FROM yearly), (TABLE latest), (SELECT array_agg(v ORDER BY v) FROM each_row), (TABLE total), (TABLE stored_rows);
+> {1}|4|{1,2,4}|14|3
+INSERT INTO s VALUES ('2024-06-04', 8), ('2025-01-01', 16);
+SELECT * FROM yearly ORDER BY t;
+> 1|2024-01-01
+> 14|2025-01-01
+
+-- With a time, rows that are right can wait again too. An edited tick goes like any other.
+UPDATE yearly SET sum = 0 WHERE t = '2025-01-01';
+ALTER STREAM s RESET CLOCK TO '2024-06-02';
+~ later rows wait again
+SELECT (SELECT array_agg(sum) FROM yearly), (TABLE latest), (SELECT array_agg(v ORDER BY v) FROM each_row), (TABLE total);
+> {1}|2|{1,2}|6
+DELETE FROM s WHERE v = 100;
+ADVANCE STREAM s TO '2025-01-01';
+INSERT INTO s VALUES ('2024-07-01', 32);
+SELECT * FROM yearly ORDER BY t;
+> 1|2024-01-01
+> 46|2025-01-01
+SELECT array_agg(v ORDER BY v) FROM each_row;
+> {1,2,4,8,16,32}
+
+-- Mistakes change nothing.
+ALTER STREAM s RESET CLOCK TO '2026-01-01';
+! 22023 only goes back
+ALTER STREAM s RESET CLOCK TO 'earlier';
+! 22007
+ALTER STREAM doubled RESET CLOCK;
+! 42809 follows
+ALTER STREAM yearly RESET CLOCK;
+! 42809
+\session 2
+BEGIN;
+DELETE FROM each_row WHERE v = 16;
+\session 1
+ALTER STREAM s RESET CLOCK TO '2024-01-01';
+! 40001 "each_row"
+\session 2
+ROLLBACK;
+\session 1
+TABLE total;
+> 126
+
+-- With no archive, windows start afresh. No row comes again, so what was put out for rows stays.
+CREATE STREAM u (ts timestamp CQTIME, v int);
+CREATE ACTIVE TABLE minutes APPEND AS SELECT sum(v), window_end()::time AS t FROM u < VISIBLE '1 minute' ADVANCE '1 minute' >;
+CREATE ACTIVE TABLE all_rows APPEND AS SELECT v FROM u < NOW >;
+CREATE MATERIALIZED VIEW counted AS SELECT count(*) FROM u;
+INSERT INTO u VALUES ('2024-01-01 09:00:10', 1), ('2024-01-01 09:01:10', 2), ('2024-01-01 11:01:20', 100);
+INSERT INTO u VALUES ('2024-01-01 09:01:40', 4);
+~ late
+ALTER STREAM u RESET CLOCK TO '2024-01-01 09:01:30';
+~ start afresh
+\restart
+INSERT INTO u VALUES ('2024-01-01 09:01:40', 4), ('2024-01-01 09:02:00', 8);
+SELECT * FROM minutes ORDER BY t;
+> 1|09:01:00
+> 4|09:02:00
+SELECT array_agg(v ORDER BY v), (TABLE counted) FROM all_rows;
+> {1,2,4,8,100}|5
