@@ -7,7 +7,7 @@ SELECT name, sum(v) AS v, window_end() AS t FROM s < VISIBLE '1 minute' ADVANCE 
 CREATE ACTIVE TABLE latest REPLACE AS SELECT count(*) FROM s < VISIBLE '1 minute' ADVANCE '1 minute' >;
 CREATE STREAM minutes TYPE ARCHIVED AS
 SELECT count(*) AS n, window_end() AS t FROM s < VISIBLE '1 minute' ADVANCE '1 minute' >;
-DECLARE once CURSOR FOR SELECT * FROM minutes;
+DECLARE once CURSOR FOR SELECT * FROM minutes < NOW >;
 DECLARE changes CURSOR FOR SUBSCRIBE totals;
 \send
 s
@@ -85,8 +85,8 @@ CREATE ACTIVE TABLE visits APPEND AS SELECT sum(v), window_start() AS a, window_
 INSERT INTO u VALUES (1, '2024-03-04 10:00:15'), (2, '2024-03-04 10:00:45'), (4, '2024-03-04 10:01:20');
 \restart
 INSERT INTO u VALUES (8, '2024-03-04 10:00:30'), (16, '2024-03-04 10:00:19');
-= INSERT 0 1
 ~ 1 row was late, and not accepted; lateness = '61 seconds' would have admitted it
+= INSERT 0 1
 SELECT * FROM tens ORDER BY t;
 > 1|2024-03-04 10:00:20
 > 8|2024-03-04 10:00:40

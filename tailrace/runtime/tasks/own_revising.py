@@ -122,6 +122,10 @@ class Revising:
             replay.query.close()
             return None
         query = replay.query.as_new() if is_silent else replay.query
+        if plan.output.replaces and live.windows.latest and not query.windows.latest:
+            # No tick is left to take the place of the one that its table has.
+            for touch in touches:
+                task.miss(touch)
         if is_silent:
             self._tick_again(query)
         elif live.changes and query.changes and not self._restates:

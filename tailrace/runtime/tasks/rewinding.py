@@ -112,7 +112,11 @@ class Rewinder:
 
     def oldest_clock(self, live: MergedQuery) -> int:
         """A row that no tick from this time on depends on is in no windows that are kept."""
-        return min([live.position.clock, *(each.clock for each in self._points)])
+        clocks = [live.position.clock, *(each.clock for each in self._points)]
+        if live.plan.output.replaces and (gap := reach.session_gap(live.plan)):
+            # The table has the session that closed last.
+            clocks.append(live.windows.latest_start - gap)
+        return min(clocks)
 
     def can_replay(self, live: MergedQuery, stream: StreamNode, place: int, since: int) -> bool:
         """With a session, only the replay itself can tell."""
@@ -143,6 +147,7 @@ class Rewinder:
             self._run(replay, live, None, since, lows, until)
             ticks = [each.ticks for each in replay.outputs if isinstance(each, Emitted)]
             starts = [int(each.starts[each.ends > place].min(initial=FOREVER)) for each in ticks]
+            starts += [replay.query.windows.latest_start] * (live.plan.output.replaces and replay.has_caught_up)
             first = min([*starts, replay.query.windows.inputs[0].window.earliest(FOREVER)])
             is_whole = since <= (stream.clock.state.origin or EARLIEST) - 1 and self._has_rows(live, -FOREVER)
             if first >= since + gap + 1 or is_whole:
@@ -168,19 +173,24 @@ class Rewinder:
         is_session, kept = reach.session_gap(live.plan), [each for each in self._points if self._precedes(each, lows)]
         starts = [edge - 1 for edge in point.edges] if point else [since] * len(clocks)
         for cut in self._cuts(live, min(starts), min(lows), until, bool(is_session)):
-            for news in self._slices(live, point, starts, cut, clocks):
+            # A stream that was further on at the point is left as it was there.
+            ends = [start if point and cut <= point.edges[n] else cut for n, start in enumerate(starts)]
+            for news in self._slices(live, point, starts, ends, clocks):
                 for index, release in news.items():
                     query.push(index, release)
                 if not query.has_begun:
                     query.begin(max(live.position.start or EARLIEST, since))
                 replay.outputs += query.step(every_tick=True)
-            starts = [max(start, cut) for start in starts]
+            starts = ends
             if cut == FOREVER:
                 self._points, replay.has_caught_up, self.has_rewound = kept, True, True
             elif until < cut <= self.oldest_clock(live) and query.windows.inputs[0].window.earliest(cut) > until:
                 break
             elif self._is_worth_saving(live, cut, kept) and (point or _is_whole(query, since, cut)):
-                kept.append(self._point(query, [min(cut - 1, clock) for clock in clocks]))
+                kept.append(own := self._point(query, [min(cut - 1, clock) for clock in clocks]))
+                for index in (index for index, end in enumerate(ends) if point and end < point.edges[index]):
+                    assert point
+                    own.edges[index], own.lasts[index] = point.edges[index], point.lasts[index]
         return replay
 
     def _cuts(self, live: MergedQuery, since: int, low: int, until: int, is_session: bool) -> Iterator[int]:
@@ -204,17 +214,17 @@ class Rewinder:
         return self._horizon(live) <= cut <= clock and (not points or cut - points[-1].clock > clock - cut)
 
     def _slices(
-        self, live: MergedQuery, point: Point | None, starts: list[int], cut: int, clocks: list[int]
+        self, live: MergedQuery, point: Point | None, starts: list[int], ends: list[int], clocks: list[int]
     ) -> Iterator[dict[int, Release]]:
         """Yield the next rows of the stream that is least far on, and at first those of all."""
         readers, reached = [], [-FOREVER] * len(starts)
-        for index, (stream, start) in enumerate(zip(self._streams, starts, strict=True)):
-            readers.append(stream.past.read(start, max(start, cut), live.columns_read(index), self._after(live, index)))
+        for index, (stream, start, end) in enumerate(zip(self._streams, starts, ends, strict=True)):
+            readers.append(stream.past.read(start, end, live.columns_read(index), self._after(live, index)))
         turn = list(range(len(readers)))
         while turn:
             news = {index: next(readers[index]) for index in turn}
             for index, release in news.items():
-                reached[index] = release.clock
+                reached[index] = FOREVER if release.clock == ends[index] else release.clock
                 if point:
                     numbers = instants(release.rows[CQSEQ.name])
                     is_new = (release.places > point.edges[index]) | (numbers > point.lasts[index])
@@ -224,7 +234,7 @@ class Rewinder:
                 floor = point.edges[index] if point else -FOREVER
                 news[index] = replace(release, clock=min(max(release.clock, floor), clocks[index]))
             yield news
-            turn = [int(np.argmin(reached))] if min(reached) < cut else []
+            turn = [int(np.argmin(reached))] if min(reached) < FOREVER else []
 
     def _point(self, query: MergedQuery, edges: list[int]) -> Point:
         return Point(
