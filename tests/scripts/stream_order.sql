@@ -23,6 +23,9 @@ last(v ORDER BY cqseq) AS arrived FROM s < VISIBLE '1 min' ADVANCE '1 min' >;
 CREATE ACTIVE TABLE words APPEND AS SELECT string_agg(v, '') AS word FROM s < VISIBLE '1 min' ADVANCE '1 min' >;
 CREATE STREAM minutes AS SELECT v FROM s < VISIBLE '1 min' ADVANCE '1 min' >;
 CREATE ACTIVE TABLE passed_on APPEND AS SELECT string_agg(v, '') AS word FROM minutes < VISIBLE '1 min' ADVANCE '1 min' >;
+CREATE VIEW minute AS SELECT * FROM s < VISIBLE '1 min' ADVANCE '1 min' >;
+CREATE STREAM halves AS SELECT v FROM minute WHERE k = 1 UNION ALL SELECT v FROM minute WHERE k = 2;
+CREATE ACTIVE TABLE united APPEND AS SELECT string_agg(v, '') AS word FROM halves < VISIBLE '1 min' ADVANCE '1 min' >;
 INSERT INTO s VALUES (1, 'b', '2026-01-05 09:00:10'), (2, 'd', '2026-01-05 09:00:20'),
 (1, 'f', '2026-01-05 09:00:40'), (2, 'g', '2026-01-05 09:00:40');
 INSERT INTO s VALUES (1, 'a', '2026-01-05 09:00:05'), (1, 'c', '2026-01-05 09:00:10');
@@ -64,6 +67,8 @@ SELECT word FROM words;
 > abcdefg
 SELECT word FROM passed_on;
 > abcdefg
+SELECT word FROM united;
+> abcdefg
 
 -- History, which is read by time.
 DECLARE replayed CURSOR FOR SELECT first(v), last(v), last(v ORDER BY cqseq)
@@ -83,6 +88,13 @@ SELECT string_agg(v, '') FROM (SELECT v FROM s ORDER BY v DESC) sorted;
 > gfedcba
 SELECT string_agg(v, '') FROM (SELECT v FROM s WHERE k = 2 UNION ALL SELECT v FROM s WHERE k = 1) sides;
 > degabcf
+SELECT string_agg(x, '') FROM (SELECT unnest(ARRAY[v, '-', upper(v)]) AS x FROM s WHERE v < 'd') parts;
+> a-Ab-Bc-C
+SELECT string_agg(x, '') FROM s, unnest(ARRAY[v, '-']) x WHERE v < 'd';
+> a-b-c-
+SELECT k, (SELECT last(v) FROM s WHERE s.k = sites.k) FROM sites ORDER BY 1;
+> 1|f
+> 2|g
 SELECT ARRAY(SELECT v FROM s);
 > {a,b,c,d,e,f,g}
 SELECT before FROM (SELECT v, lag(v) OVER () AS before FROM s) t WHERE v = 'd';
@@ -92,6 +104,13 @@ INSERT INTO copied SELECT first(v) FROM s;
 SELECT * FROM copied;
 > g
 > a
+
+-- The archive, beside a live stream.
+CREATE STREAM asks (k integer, ts timestamp CQTIME);
+DECLARE looked_up CURSOR FOR SELECT (SELECT string_agg(v, '') FROM s WHERE s.k = asks.k) FROM asks;
+INSERT INTO asks VALUES (1, '2026-01-05 10:00');
+FETCH ALL FROM looked_up;
+> abcf
 
 -- Rows that wait have no cqseq yet, and go by arrival.
 CREATE STREAM slow (v text, ts timestamp CQTIME SLACK '1 hour') TYPE ARCHIVED;

@@ -60,7 +60,8 @@ class _Orders:
         if clauses.folds_any_branch(query):
             return ordering.expose_sort_keys(query)
         if isinstance(query, exp.Select):
-            return ordering.expose_sort_keys(query) + ordering.exposed(query, self.of_from(query))
+            own = self.of_from(query) + ordering.positions(query)
+            return ordering.expose_sort_keys(query) + ordering.exposed(query, own)
         # The sides of a UNION ALL come one after the other.
         keys, sides = ordering.expose_sort_keys(query), clauses.branches(query)
         if not keys:

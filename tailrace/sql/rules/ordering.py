@@ -110,7 +110,7 @@ def settle_query(query: exp.Expr, sorts_rows: bool = False) -> None:
         is_ordered = bool(clauses.order_keys(query))
         keys = [key.copy() for key in distinct_on.expressions] if distinct_on and not is_ordered else []
         if is_select and not trees.is_grouped(query) and (distinct_on or not distinct):
-            keys += _arrival_order(query) + _positions(query)
+            keys += _arrival_order(query) + positions(query)
         extend_order(query, keys + columns)
 
 
@@ -182,7 +182,7 @@ def expose_order(query: exp.Expr) -> list[exp.Expr]:
         keys += _by_labels([each.alias for each in columns if each.alias not in sets])
     else:
         keys += exposed(query, _arrival_order(query))
-    return keys + exposed(query, _positions(query)) + _by_labels(sets)
+    return keys + exposed(query, positions(query)) + _by_labels(sets)
 
 
 def exposed(select: exp.Expr, keys: list[exp.Expr]) -> list[exp.Expr]:
@@ -209,7 +209,7 @@ def _own_sets(projection: exp.Expr) -> list[exp.Expr]:
     return [node for node in nodes if isinstance(node, exp.Explode)]
 
 
-def _positions(select: exp.Expr) -> list[exp.Expr]:
+def positions(select: exp.Expr) -> list[exp.Expr]:
     """SELECT unnest(a)  ->  the place of each element in a, unless a might differ when it is computed again."""
     lists = [node.this for each in _written(select) for node in _own_sets(each)]
     steady = [each for each in lists if not _own_sets(each) and not trees.has_volatile(each)]
