@@ -20,7 +20,6 @@ from tailrace.runtime.nodes.sources import Offset, Sink, Source
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey
-from tailrace.runtime.tasks import history
 from tailrace.runtime.tasks.lag import Lag, read_slice
 from tailrace.runtime.tasks.task import Task
 from tailrace.runtime.tasks.touches import Touch, touch_at, touches_of
@@ -73,6 +72,8 @@ class SharedTask(Task):
             return stream.floor
         if not (stream.is_revised or stream.log):
             return None
+        if query.plan.output.replaces:
+            return max(stream.floor, query.kept_from - query.window.advance) - query.reach
         if self.restates_output and stream.log:
             return stream.floor - query.reach - query.window.advance
         return max(stream.floor, query.kept_from) - query.window.pane_width
@@ -125,7 +126,7 @@ class SharedTask(Task):
             return
         firsts, lasts = ticks_holding(query.window, touch.places)
         is_held, lasts = firsts <= lasts, lasts + (query.window.advance if query.changes else 0)
-        is_spoiled = is_held & (unfilled.holds(touch.places) | touch.is_lost) & (lasts > self._first_tick)
+        is_spoiled = is_held & (unfilled.holds(touch.places) | touch.is_lost) & (lasts >= self._first_tick)
         firsts, lasts = np.maximum(firsts, self._first_tick), np.where(is_held, lasts, -FOREVER)
         if not self.restates_output:
             self.miss(touch[is_spoiled | (firsts <= np.minimum(lasts, touch.met))])
@@ -287,7 +288,7 @@ class SharedTask(Task):
             tick, origin = self._latest_tick(window.advance, resumes), stream.clock.state.origin
             if origin is not None and tick > origin and (query.plan.start_at is None or tick >= query.plan.start_at):
                 yield from query.tick_again(tick)
-        elif fed.rows >= history.first_kept_row(stream, self._services.storage):
+        elif fed.rows >= stream.first_kept_row:
             yield from query.tick_on_rows(stream.again(Offset(fed.rows - 1, None), fed.rows, fed.clock).rows)
 
     def _can_skip_history(self, fed: list[Offset], since: int | None) -> bool:

@@ -187,7 +187,7 @@ class Task:
             elif isinstance(source, StreamNode) and self._reads_archive(index) and goals[index].clock is not None:
                 since = self._needed_since(source, resumes)
                 fed[index] = history.first_offset(query, index, source, since, goals[index], storage)
-                if history.is_removed(source, since, storage):
+                if history.is_removed(source, since):
                     lacking.append(source)
         if self._reads_by_time and any(each.is_disordered and each.stream.archived for each in self.stream_nodes):
             query.position.by_time = [goal.rows * self._reads_archive(i) for i, goal in enumerate(goals)]
@@ -453,8 +453,8 @@ class Task:
     def _finish_history(self, resumes: bool, fed: list[Offset], has_windows: bool = False) -> None:
         """A REPLACE table starts out filled. A query that `resumes` another's output needs a relation to compare."""
         query, position = self.query, self.query.position
-        if position.by_time and not query.waiting_rows:
-            position.seen = [max(pair) for pair in zip(position.seen, position.by_time, strict=True)]
+        if position.by_time:
+            query.note_read_by_time(position.by_time)
         is_full = has_windows or all(stream.archived for stream in query.plan.streams)
         is_before_start_after = any(seen > own.rows for seen, own in zip(position.seen, fed, strict=False))
         if not is_full or self.stopped or not query.has_begun or is_before_start_after or query.is_before_start_at:

@@ -15,12 +15,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.engine.circuit.forgetting import horizon_value
+from tailrace.engine.circuit.horizons import horizon_value
 from tailrace.engine.circuit.operator import Changes
 from tailrace.model.definitions import Stream
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.plan.circuit import Horizon, Map, Read
 from tailrace.plan.views import ViewPlan, clock_margin
+from tailrace.runtime.nodes.sources import Offset
+from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.views.computation import Computation
 from tailrace.runtime.views.parts import StreamPart
 
@@ -45,9 +47,13 @@ class Past:
     """The number of the last row from before the view was made."""
     stopped_at: dict[str, int | None] | None = None
     """If it has stopped, the clocks then."""
+    lost: dict[str, int | None] = field(default_factory=dict)
+    """The time up to which retention had taken rows when the view was made."""
 
     def note_filled(self, computation: Computation) -> None:
-        own = {str(each.node): computation.since[str(n)] for n, each in computation.streams.items()}
+        own = {str(each.node): computation.behind.since[str(n)] for n, each in computation.streams.items()}
+        lost = {str(each.node): computation.lost(n).clock for n, each in computation.streams.items()}
+        self.lost = {node: self.lost.get(node, time) for node, time in lost.items()}
         self.starts, self.stopped_at = {node: self.starts.get(node, since) for node, since in own.items()}, None
 
     def note_stopped(self, computation: Computation) -> None:
@@ -56,8 +62,13 @@ class Past:
 
     def lacking(self, new: Computation) -> list[int]:
         """Return the sources that cannot give it all the rows that the view has counted."""
-        starts = {number: self.starts.get(str(each.node)) for number, each in new.streams.items()}
-        return [number for number, start in starts.items() if start is not None and new.lost(number).rows > start]
+
+        def lacks(stream: StreamNode, lost: Offset) -> bool:
+            # Retention may take a row that was behind before it takes the first row.
+            is_cut = stream.stream.archived and stream.is_disordered and lost.clock != self.lost.get(str(stream.node))
+            return is_cut or lost.rows > self.starts[str(stream.node)]
+
+        return [n for n, each in new.streams.items() if str(each.node) in self.starts and lacks(each, new.lost(n))]
 
     def kept(self, old: Computation, new: Computation) -> Kept | None:
         """Raise if the view's rows could not all be either kept or built anew."""
@@ -68,6 +79,8 @@ class Past:
             return None
         stream, horizon = new.streams[number := lacking[0]].stream, new.plan.circuit[-1].horizon
         is_row_wise = _is_row_wise(old.plan) and _is_row_wise(new.plan)
+        # A later revision could not withdraw the rows that were kept.
+        is_row_wise &= stream.archived or not new.streams[number].is_revised
         if is_row_wise and not stream.archived and self.stopped_at is None:
             return Kept()
         node = new.streams[number]
@@ -102,7 +115,7 @@ def _value(horizon: Horizon, clocks: Mapping[int, int | None], computation: Comp
 
 def _is_alike(old: ViewPlan, horizon: Horizon) -> bool:
     own = old.circuit[-1].horizon
-    return own is not None and (own.column, own.sql) == (horizon.column, horizon.sql)
+    return own is not None and (own.column, own.formulas) == (horizon.column, horizon.formulas)
 
 
 def _is_row_wise(plan: ViewPlan) -> bool:
