@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from tailrace.ipc import messages
 from tailrace.ipc.link import Call
-from tailrace.model.definitions import arrow_schema
+from tailrace.model.definitions import CQSEQ, arrow_schema
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.system import UNDELIVERED
 from tailrace.runtime.feeder import Feeder
@@ -52,7 +52,8 @@ class Deliveries:
                 continue
             if not len(rows) and wanted.least:
                 continue
-            batch = messages.Numbered(rows.combine_chunks(), backlog.run, has_more=len(rows) < backlog.size)
+            has_more = len(rows) > 0 and backlog.has_rows_after(rows[CQSEQ.name][-1].as_py())
+            batch = messages.Numbered(rows.combine_chunks(), backlog.run, has_more)
             reply = partial(self._waiting.pop(oid).reply, batch)
             if stream_node.lasts:
                 # Rows that a crash took would be made again, and then be delivered twice.

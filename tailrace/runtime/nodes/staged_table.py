@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tailrace.catalog.stored import create_table_sql
+from tailrace.catalog.stored import create_table_sql, forget_edits_sql
 from tailrace.duck.quoting import identifier
 from tailrace.model.definitions import Name
 from tailrace.plan.plans import ORDER
@@ -23,6 +23,7 @@ class StagedTable(TableSink):
         self._replaced = "true" if table.replace else f"{identifier(ORDER)} IS NOT NULL"
         if after is not None and not table.replace:
             self._replaced = f"{identifier(ORDER)} > {after}"
+        self._forget_edits = forget_edits_sql(old.table, after)
         self._writer.run_alone(create_table_sql(table))
 
     def hand_over(self) -> None:
@@ -32,9 +33,8 @@ class StagedTable(TableSink):
         name, own = identifier(old.table.stored_name), identifier(self.table.stored_name)
         is_told = old.is_followed and not old.table.replace
         removed = storage.rows_of(old.table, self._replaced) if is_told else None
-        self._writer.begin_with(
-            f"DELETE FROM {name} WHERE {self._replaced}; INSERT INTO {name} BY NAME FROM {own} WHERE {self._replaced}"
-        )
+        insert = f"INSERT INTO {name} BY NAME FROM {own} WHERE {self._replaced}"
+        self._writer.begin_with(f"DELETE FROM {name} WHERE {self._replaced}; {insert}; {self._forget_edits}")
         if removed is not None:
             old.note_removed(removed)
             old.note_written(storage.rows_of(self.table, self._replaced))

@@ -19,7 +19,7 @@ from tailrace.runtime.storage.writer import SUPPLIED
 from tailrace.state.arrays import NONE, beside, run_starts, spread, stable_order
 from tailrace.state.delta import Delta
 from tailrace.state.keyed_rows import KeyedRows, last_by_key
-from tailrace.state.ranges import Ranges
+from tailrace.state.ranges import NO_RANGES, Ranges
 
 
 class TableSink(FollowedTable):
@@ -111,6 +111,13 @@ class TableSink(FollowedTable):
             self._replace_all(emitted.delta, emitted.ticks)
         else:
             self._update(emitted)
+
+    def frozen(self, ticks: Ranges, order_shift: int = 0) -> Ranges:
+        if self.table.replace or not ticks:
+            return NO_RANGES
+        orders = Ranges(2 * ticks.lows + order_shift, 2 * ticks.highs + order_shift)
+        edited = self._services.edits.reserve(self.table.oid, orders)
+        return Ranges.of((edited.lows - order_shift + 1) // 2, (edited.highs - order_shift) // 2)
 
     def withdraw(self, ticks: Ranges, order_shift: int, causes: Causes) -> None:
         name, orders = self.table.stored_name, Ranges(2 * ticks.lows + order_shift, 2 * ticks.highs + order_shift)

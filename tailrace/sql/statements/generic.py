@@ -109,6 +109,8 @@ def plan_generic(text: str, given: Sequence[SqlType | None], context: Context) -
             plan_modify(statement, context) if isinstance(statement, syntax.Modify) else bind_query(statement, context)
         )
         slots = [(index, each.sql_type) for index, each in zip(indexes, parameters, strict=True) if each.sql_type]
+        if isinstance(command, Write) and command.edits:
+            return None
         if isinstance(command, Reusable) and len(slots) == len(uses):
             return GenericPlan(command, statement.tree, slots, context)
     return None
