@@ -42,6 +42,8 @@ class _Job:
     database: Connection
     noted: Noted | None
     """Where it notes its changes, if it must."""
+    began: int | None = None
+    """The moment at which its transaction began, unless this is that one's first statement."""
     canceled: bool = False
 
 
@@ -71,6 +73,7 @@ class OneTimeRunner:
         self._watch: asyncio.TimerHandle | None = None
 
     def execute(self, call: Call, request: Execute) -> None:
+        is_first = request.transaction not in self._transactions
         try:
             transaction = None if request.transaction is None else self._transaction(request.transaction, call.link)
             if (database := transaction.database if transaction else self._root.another()) is None:
@@ -79,6 +82,7 @@ class OneTimeRunner:
             call.reply(error)
             return
         job = self._jobs[call.link, request.channel] = _Job(database, None)
+        job.began = transaction.began if transaction and not is_first else None
         if transaction and self._services.following.must_note({*request.changes}, transaction.unnoted):
             job.noted = transaction.noted
 
@@ -143,6 +147,7 @@ class OneTimeRunner:
         if database := transaction.database:
             database.close()
             self._services.turns.leave(database)
+            self._services.edits.leave(database)
         transaction.database = None
         if self._services.following.end_unnoted(transaction.unnoted):
             self._gate.wake(transaction.link)
@@ -189,11 +194,15 @@ class OneTimeRunner:
             raise Canceled
         if request.transaction is not None:
             self._services.turns.enter(job.database, request.changes, lambda: job.canceled)
+        for table, _ in request.edits:
+            self._services.edits.enter(job.database, table, job.began, lambda: job.canceled)
         job.database.in_zone(request.zone)
         inputs = {table.stored_name: self._services.read_system_table(table) for table in request.system_tables}
         inputs |= request.tables
         if request.views:
             self._look_at_views(call, request, job)
+        for table, sql in request.edits:
+            self._services.edits.claim(job.database, table, job.database.query(sql, inputs))
         schema = arrow_schema(request.columns or ())
 
         def send(rows: pa.Table) -> None:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator
 
+from tailrace.catalog.stored import EDITED_TABLE
 from tailrace.duck.quoting import identifier
 from tailrace.model.errors import SqlError
 from tailrace.model.times import EARLIEST, FOREVER
@@ -41,12 +42,13 @@ def removal(source: Source, needed: list[Offset]) -> str | None:
     before = cutoff(source)
     if isinstance(source, TableSink) and before is not None:
         expired = f"DELETE FROM {identifier(source.table.stored_name)} WHERE {identifier(ORDER)} < {2 * before}"
-        return None if source.is_followed else expired
+        edits = f"DELETE FROM {EDITED_TABLE} WHERE target = {source.table.oid} AND high < {2 * before}"
+        return edits if source.is_followed else f"{expired}; {edits}"
     if isinstance(source, StreamNode) and source.stream.archived:
         if before is None:
             return None
         # No row comes after a point that is older than the clock at that point.
-        needed = needed + [backlog.delivered for backlog in source.backlogs.values()]
+        needed = needed + [backlog.delivered for backlog in source.backlogs.values() if backlog.reads_archive]
         before = min([before, *(EARLIEST if fed.clock is None else fed.clock for fed in needed)])
         source.removed_before = max(before, source.removed_before or EARLIEST)
         source.past.note_removed(source.removed_before, source.clock.state.origin)

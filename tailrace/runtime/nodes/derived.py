@@ -50,7 +50,7 @@ class DerivedNode(StreamNode):
         met = marks[MET][at] if MET in marks else None
         self._count(*self._accept(emitted.delta.rows, None, wall_clock(), 0 if met is None else marks[CAUSE][at], met))
 
-    def frozen(self, ticks: Ranges) -> Ranges:
+    def frozen(self, ticks: Ranges, order_shift: int = 0) -> Ranges:
         return NO_RANGES if self.is_revised else ticks
 
     def withdraw(self, ticks: Ranges, order_shift: int, causes: Causes) -> None:

@@ -20,7 +20,6 @@ from tailrace.runtime.nodes.sources import Offset, Sink, Source
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey
-from tailrace.runtime.tasks import history
 from tailrace.runtime.tasks.lag import Lag, read_slice
 from tailrace.runtime.tasks.task import Task
 from tailrace.runtime.tasks.touches import Touch, touch_at, touches_of
@@ -143,12 +142,18 @@ class SharedTask(Task):
         """Return the ticks that are to be restated now."""
         position, plan = self.query.position, self.query.plan
         ticks, causes, position.touched, self._causes = Ranges.from_json(position.touched), self._causes, [], ()
-        shift = 0 if plan.shared.state else 1 - 2 * self._stream.stream.stamped_at_end
+        # Meanwhile, a user may have edited the results, or a crash have taken the rows.
         if plan.shared.state:
-            # Time may have passed, or a crash have taken the rows.
-            ticks = on_grid(self.query.window, ticks - self._unrevisable(ticks))
+            lost = on_grid(self.query.window, self._unrevisable(ticks))
+            ticks = on_grid(self.query.window, ticks - lost)
+        else:
+            ticks -= (lost := self.sink.frozen(ticks, self._order_shift))
+        if lost and not plan.output.replaces:
+            # Their senders have been answered, and the rows are no longer known. Each range had at least one.
+            position.missed += len(lost)
+            self._services.report_missed(self.name, len(lost))
         if ticks and not plan.output.replaces:
-            self.sink.withdraw(ticks, shift, list(causes))
+            self.sink.withdraw(ticks, self._order_shift, list(causes))
         return ticks
 
     def tick_on_rows_again(self, times: Ranges) -> None:
@@ -162,6 +167,10 @@ class SharedTask(Task):
     def note_read_back(self, tick: int) -> None:
         """More rows are likely to be as far behind."""
         self._cached = min(max(self._cached, 2 * (self.query.position.next_tick - tick)), _LONGEST_CACHED)
+
+    @property
+    def _order_shift(self) -> int:
+        return 0 if self.query.plan.shared.state else 1 - 2 * self._stream.stream.stamped_at_end
 
     @property
     def _first_tick(self) -> int:
@@ -215,7 +224,8 @@ class SharedTask(Task):
         can_revise = (
             self.restates_output and plan.is_row_by_row and plan.output.limit is None and not plan.output.offset
         )
-        frozen = self.sink.frozen(ticks) if can_revise and not (touch.is_correction or touch.is_lost) else ticks
+        can_revise &= not (touch.is_correction or touch.is_lost)
+        frozen = self.sink.frozen(ticks, self._order_shift) if can_revise else ticks
         self.miss(touch[frozen.holds(times)])
         self._causes += (touch.cause,)
         self._touch(ticks - frozen)
@@ -249,7 +259,7 @@ class SharedTask(Task):
             self.note_touched(touch_at(self._stream, places), unfilled)
         elif changed and self._stream.is_revised and self.restates_output and self.query.plan.is_row_by_row:
             times = Ranges(changed.lows, changed.highs + 1)
-            self._touch(times - self.sink.frozen(times))
+            self._touch(times - self.sink.frozen(times, self._order_shift))
 
     def release_state(self) -> None:
         state, self._state = self._state, None
@@ -289,7 +299,7 @@ class SharedTask(Task):
             tick, origin = self._latest_tick(window.advance, resumes), stream.clock.state.origin
             if origin is not None and tick > origin and (query.plan.start_at is None or tick >= query.plan.start_at):
                 yield from query.tick_again(tick)
-        elif fed.rows >= history.first_kept_row(stream, self._services.storage):
+        elif fed.rows >= stream.first_kept_row:
             yield from query.tick_on_rows(stream.again(Offset(fed.rows - 1, None), fed.rows, fed.clock).rows)
 
     def _can_skip_history(self, fed: list[Offset], since: int | None) -> bool:
