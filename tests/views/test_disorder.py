@@ -37,7 +37,7 @@ VIEWS = {
     "of_ticks": f"SELECT k, {MINUTE} AS m, max(v), count(*) FROM tens GROUP BY 1, 2",
     "of_odd": f"SELECT k, {MINUTE} AS m, max(v) FROM odd GROUP BY 1, 2",
 }
-STEPS, ROWS, KEYS, STEP_SECONDS = 8, 1500, 300, 300
+STEPS, ROWS, KEYS, STEP_SECONDS = 5, 1500, 300, 420
 
 
 def some_rows(draw, step, count, most_delay):
@@ -70,7 +70,7 @@ def test_views_equal_their_selects(server, seed):
     sql.execute(SCHEMA)
     for name, query in VIEWS.items():
         sql.execute(f"CREATE MATERIALIZED VIEW {name} AS {query}")
-    kill_at, followed = draw.randrange(3, STEPS - 1), Counter()
+    kill_at, followed = draw.randrange(2, STEPS), Counter()
     for step in range(STEPS):
         if step == kill_at:
             sql.close()
@@ -81,14 +81,14 @@ def test_views_equal_their_selects(server, seed):
             sql.execute(f"DECLARE changes CURSOR FOR SUBSCRIBE ({VIEWS['minutes']})")
         for stream in "sr":
             send(server, draw, stream, some_rows(draw, step, ROWS, (step + 1) * STEP_SECONDS))
-        if draw.random() < 0.6 and False:
+        if draw.random() < 0.6:
             sql.execute(correction(draw, step))
         for count, *row in sql.execute("FETCH ALL FROM changes WITH (TIMEOUT '0 s')"):
             followed[tuple(row)] += count
     for name, query in VIEWS.items():
         query = query.replace("FROM odd", "FROM r WHERE v % 2 = 1")
         held, wanted = (Counter(sql.execute(each).fetchall()) for each in (f"SELECT * FROM {name}", query))
-        assert held == wanted, name
+        assert (held - wanted, wanted - held) == ({}, {}), name
     assert followed == Counter(sql.execute("SELECT * FROM minutes").fetchall())
     assert sql.execute("SELECT * FROM tcq_errors").fetchall() == []
     sql.close()

@@ -335,7 +335,8 @@ class ViewNode(Source):
                 raise
             # A bucket that was read back may have had its ties settled otherwise.
             log.warning("view %r lacks a row that it was to lose, so it is rebuilt", self.name)
-            return self.fill_again(has_readers=True)
+            self.fill_again(has_readers=True)
+            return
         self.is_unsaved |= bool(news or revisions or self.changes or self.written)
         self.is_unsaved |= any(each.held.trace.unsaved for each in current.windows.values())
         self._report(errors)
