@@ -86,7 +86,7 @@ INSERT INTO u VALUES (1, '2024-03-04 10:00:15'), (2, '2024-03-04 10:00:45'), (4,
 \restart
 INSERT INTO u VALUES (8, '2024-03-04 10:00:30'), (16, '2024-03-04 10:00:19');
 = INSERT 0 1
-~ 1 row was late, and not accepted; lateness = '1 minute 1 second' would have admitted it
+~ 1 row was late, and not accepted; lateness = '61 seconds' would have admitted it
 SELECT * FROM tens ORDER BY t;
 > 1|2024-03-04 10:00:20
 > 8|2024-03-04 10:00:40

@@ -84,6 +84,8 @@ class StreamNode(Source):
         """`latest` has an earlier origin than the release before it."""
         self._writer = services.writer
         self._idle_offset: int | None = None
+        self.idle_at: int | None = None
+        """The wall time at which it becomes idle, unless input comes."""
         self._start_from(progress, led)
 
     @property
@@ -195,6 +197,7 @@ class StreamNode(Source):
     def heard_input(self, now: int) -> None:
         clock, idle = self.clock.state.clock, self.stream.idle
         self._idle_offset = None if clock is None or idle is None else now + idle - clock
+        self.is_idle, self.idle_at = False, None if idle is None else now + idle
 
     def take(self, batches: Sequence[Rows], now: int) -> list[Outcome | SqlError]:
         """Take in a run of `alike_runs`, but for duplicates, as if one by one. They have no effect until `run`."""
@@ -259,7 +262,7 @@ class StreamNode(Source):
         """The writer has been given this change to its archive. It must run before the next mark, with no new rows."""
         self._correction = correction
         self.counters.revisions += 1
-        for backlog in (each for each in self.backlogs.values() if each.reads_archive):
+        for backlog in self.backlogs.values():
             backlog.forget_recent()
 
     @contextmanager
@@ -321,10 +324,10 @@ class StreamNode(Source):
         else:
             self.log = log_name(self.node) if self.node and progress.get("lasts") else None
         self.past = StreamPast(self.stream.as_queried, self.log, self._writer, progress)
+        self._origin = self.clock.state.origin
         self._correction: Revision | None = None
         self._first_gap: list[int] = progress.get("first_gap", [1, 1])
         """The rows from the one cqseq up to the other were deleted by a user."""
-        self._origin = self.clock.state.origin
         self._late_rows: list[tuple[LateTable, pa.Table]] = []
         self.heard_input(wall_clock())
 
