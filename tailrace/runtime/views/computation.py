@@ -91,8 +91,7 @@ class Computation:
         before, origin = node.removed_before, node.clock.state.origin
         if before is None or origin is None or before <= origin:
             return Offset(0, None)
-        first = self._services.storage.first_row(node.stream.stored_name)
-        return Offset(node.fed.rows if first is None else first - 1, before - 1)
+        return Offset(node.first_kept_row - 1, before - 1)
 
     def traces(self) -> Iterator[tuple[str, object, RowTrace]]:
         """Yield all that is stored of it, each with its name and its owner."""
