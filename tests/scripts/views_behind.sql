@@ -63,7 +63,7 @@ SELECT name, missed FROM tcq_queries WHERE missed > 0 ORDER BY 1;
 > counts|1
 > hours|1
 
--- A standing query reads a view as of each row, also of one that is behind.
+-- A standing query reads a view as it was before each row, also before one that is behind.
 CREATE STREAM feed (v integer, ts timestamp CQTIME) TYPE ARCHIVED;
 CREATE MATERIALIZED VIEW sums AS SELECT date_trunc('minute', ts) AS m, sum(v) FROM feed GROUP BY 1;
 CREATE ACTIVE TABLE seen APPEND AS SELECT v, sum FROM feed JOIN sums ON m = date_trunc('minute', ts);
@@ -71,11 +71,9 @@ INSERT INTO feed VALUES (1, '2024-03-04 09:00'), (2, '2024-03-04 09:05');
 \restart
 INSERT INTO feed VALUES (4, '2024-03-04 09:00:10'), (8, '2024-03-04 09:05:10'), (16, '2024-03-04 09:00:05');
 SELECT * FROM seen ORDER BY v;
-> 1|1
-> 2|2
-> 4|5
-> 8|10
-> 16|21
+> 4|1
+> 8|2
+> 16|5
 
 -- Revised ticks of a derived stream.
 CREATE STREAM tens AS SELECT sum(v) AS v, window_end() AS ts FROM feed < VISIBLE '10 s' ADVANCE '10 s' > HAVING count(*) > 0;

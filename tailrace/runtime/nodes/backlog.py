@@ -78,7 +78,9 @@ class Backlog:
 
     def fill_from(self, archive: str) -> None:
         """Copy the rows that it has yet to deliver into its new table."""
-        rows = f"SELECT {identifiers(self._schema.names)} FROM {identifier(archive)} WHERE cqseq > {self.delivered.rows}"
+        rows = (
+            f"SELECT {identifiers(self._schema.names)} FROM {identifier(archive)} WHERE cqseq > {self.delivered.rows}"
+        )
         self._services.writer.execute(self._table, f"INSERT INTO {identifier(self._table)} {rows}")
 
     def resume(self, position: Position) -> None:

@@ -126,7 +126,9 @@ class Edits:
         """For the engine's thread."""
         if table not in self.tables:
             return NO_RANGES
-        return _ranges(self._storage.query(f"SELECT low, high FROM {EDITED_TABLE} WHERE target = {table} AND {condition}"))
+        return _ranges(
+            self._storage.query(f"SELECT low, high FROM {EDITED_TABLE} WHERE target = {table} AND {condition}")
+        )
 
     def _ends_of_claiming(self, table: int) -> list[float]:
         return [each.claims_by for (_, own), each in self._editors.items() if own == table and each.claims_by]

@@ -167,7 +167,14 @@ class Transaction:
     async def change(self, command: Write, rows: pa.Table | None = None) -> tuple[Channel, int]:
         """Run INSERT, UPDATE or DELETE. Return the channel of its RETURNING, and its row count."""
         channel, answer = await self.execute(
-            command.sql, command.relations, command.targets, command.columns, rows, None, command.captures, command.edits
+            command.sql,
+            command.relations,
+            command.targets,
+            command.columns,
+            rows,
+            None,
+            command.captures,
+            command.edits,
         )
         await self.client.wait_for_end(channel)
         count, reads = answer.result(), () if command.only_inserts else (*command.targets, *command.relations)

@@ -41,7 +41,9 @@ def edited_ticks(
         return ()
     column = identifier(ORDER) if rows is None else f"{identifier(alias)}.{identifier(ORDER)}"
     ticks = f"{with_}SELECT DISTINCT {column} AS tick FROM {rows or identifier(table.stored_name)}"
-    parts = f"SELECT tick, ntile({MAX_EDITED_RANGES}) OVER (ORDER BY tick) AS part FROM ({ticks}) WHERE tick IS NOT NULL"
+    parts = (
+        f"SELECT tick, ntile({MAX_EDITED_RANGES}) OVER (ORDER BY tick) AS part FROM ({ticks}) WHERE tick IS NOT NULL"
+    )
     return ((table.oid, f"SELECT min(tick), max(tick) FROM ({parts}) GROUP BY part"),)
 
 
