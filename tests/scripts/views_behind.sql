@@ -88,3 +88,17 @@ SELECT * FROM each_sum ORDER BY 1;
 > 5
 > 7
 > 8
+
+-- RESET CLOCK takes rows out of buckets that were forgotten, and they count again when the clock is back.
+ALTER STREAM s RESET CLOCK TO '2024-03-12 09:00:00';
+~ later rows wait again
+INSERT INTO s VALUES (8, 7, '2024-03-12 09:00:00');
+SELECT n, max FROM minutes WHERE k = 8 AND m >= '2024-03-12';
+> 2|7
+\crash
+ADVANCE STREAM s TO '2024-03-14';
+SELECT n, max FROM minutes WHERE k = 8 AND m >= '2024-03-12' ORDER BY m;
+> 3|7
+> 1|5
+SELECT n FROM months;
+> 20006
