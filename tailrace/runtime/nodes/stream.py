@@ -262,7 +262,7 @@ class StreamNode(Source):
         """The writer has been given this change to its archive. It must run before the next mark, with no new rows."""
         self._correction = correction
         self.counters.revisions += 1
-        for backlog in (each for each in self.backlogs.values() if each.reads_archive):
+        for backlog in self.backlogs.values():
             backlog.forget_recent()
 
     def go_back(self, clock: int, waiting: pa.Table, taken_back: Revision) -> None:
