@@ -106,6 +106,8 @@ class PaneSpec:
     zone: str = UTC
     adaptive: bool = True
     uses: Uses | None = field(default=None, compare=False, repr=False)
+    time_column: str | None = None
+    """If `reduce_sql` also reads STREAM_ORDER, the column to make it of."""
 
 
 StateSpec = BufferSpec | PaneSpec
@@ -453,6 +455,14 @@ class QueryPlan:
         if stamp and stamp.bound and window and len(self.inputs) == 1:
             return window.visible if stamp.bound is Bound.START else window.visible - window.visible // 2
         return None
+
+    @property
+    def withdraws_rows(self) -> bool:
+        """Of a derived stream's query: does it revise its own rows, or pass on the revisions of its stream's?"""
+        if self.stamp_before_tick is None or self.revises or not self.is_row_by_row:
+            return self.revises and self.stamp_before_tick is not None
+        inner = dict(self.inner).get(self.streams[0])
+        return inner.withdraws_rows if inner else self.streams[0].is_revised
 
     def has_history(self, stream: Stream) -> bool:
         """Can the stream's past rows be had: from its archive, or by running its inline query over archives?"""

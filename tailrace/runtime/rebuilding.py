@@ -66,6 +66,8 @@ class Rebuilder:
                 new.fill()
         if new.failure:
             raise new.failure
+        if isinstance(new, Successor) and new.is_behind:
+            raise SqlError(SqlState.SERIALIZATION_FAILURE, f'what "{old.name}" reads was corrected meanwhile')
         if isinstance(new, Successor):
             assert isinstance(relation, MaterializedView)
             new.old.take_over(new, relation, stored.update_sql(old, relation))
@@ -128,7 +130,7 @@ class Rebuilder:
                 raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, message, hint="CREATE OR REPLACE starts it again.")
             start = running.query.position.start
             began[stream.stream.oid] = Offset(0, None) if start is None else at(stream, start)
-        cut = [each for each in streams if history.first_kept_row(each, storage) > 1]
+        cut = [each for each in streams if each.first_kept_row > 1]
         if not cut:
             return began, None
         if plan.inner:
@@ -148,6 +150,7 @@ def _go_back(task: Task, began: dict[int, Offset], forced: bool) -> None:
     """A query with START has gone back already. One that was made before a stream had a clock began at its origin."""
     plan, position = task.query.plan, task.query.position
     position.skips_past = forced
+    position.is_open |= not plan.has_start and all(each.clock is None for each in began.values()) and bool(began)
     for index, stream in enumerate(task.stream_nodes):
         has_start = plan.start_at is not None or history.start_after(plan, stream.stream.oid) is not None
         if (offset := began.get(stream.stream.oid)) and (forced or not has_start):

@@ -1,17 +1,19 @@
 """One stream in the shared plan: the rows that its clock accepts, and what each release of them is passed on to."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 
+from tailrace.duck.quoting import identifier
 from tailrace.engine.shared.panes import Panes
 from tailrace.engine.streams.clock import ClockState, StreamClock
 from tailrace.engine.streams.producers import Producers
-from tailrace.engine.streams.release import Release, released
+from tailrace.engine.streams.release import Release, Revision, released
 from tailrace.ipc.messages import Rows
 from tailrace.model.connectors import Position
 from tailrace.model.definitions import CQSEQ, WEIGHT, LateTable, Overload, SinkConnector, Stream, arrow_schema
@@ -24,7 +26,7 @@ from tailrace.runtime.nodes.backlog import Backlog
 from tailrace.runtime.nodes.intake import Outcome
 from tailrace.runtime.nodes.misses import Misses
 from tailrace.runtime.nodes.shared_state import SharedWindowState
-from tailrace.runtime.nodes.sources import Offset, Services, Source, wall_clock
+from tailrace.runtime.nodes.sources import Offset, Services, Source, too_slow, wall_clock
 from tailrace.runtime.nodes.stream_past import StreamPast
 from tailrace.runtime.storage.database import BEHIND, PRODUCERS, Progress, compare_time, log_name, one_of
 from tailrace.runtime.storage.snapshots import Snapshot
@@ -78,6 +80,8 @@ class StreamNode(Source):
         self.next_tick: Callable[[Int64s, Int64s], int] | None = None
         """Given the places and the clocks of rows that are behind: the tick before which its readers must have them."""
         self.misses = Misses()
+        self.starts_earlier = False
+        """`latest` has an earlier origin than the release before it."""
         self._writer = services.writer
         self._idle_offset: int | None = None
         self.idle_at: int | None = None
@@ -104,6 +108,14 @@ class StreamNode(Source):
     def is_disordered(self) -> bool:
         """Its rows' cqseqs may have gaps, or another order than their times."""
         return bool(self.counters.behind or self.counters.revisions)
+
+    @property
+    def first_kept_row(self) -> int:
+        """The cqseq before which retention has removed an archive's rows. They must be committed."""
+        if self.removed_before is None:
+            return 1
+        first = self._services.storage.first_row(self.stream.stored_name) or self.fed.rows + 1
+        return self._first_gap[0] if first == self._first_gap[1] else first
 
     @property
     def behind_cqseqs(self) -> Int64s:
@@ -134,6 +146,7 @@ class StreamNode(Source):
     def progress(self) -> Progress:
         self.counters.waiting = self.clock.waiting_count
         own = {"clock": dict(vars(self.clock.state)), "counters": dict(vars(self.counters)), "lasts": self.lasts}
+        own["first_gap"] = self._first_gap
         return (
             super().progress()
             | own
@@ -218,6 +231,8 @@ class StreamNode(Source):
         self._producers.changed.clear()
         self._store_late_rows()
         if release is not None:
+            self.starts_earlier = self._origin is not None and release.origin != self._origin
+            self._origin = release.origin
             self.past.is_wanted = self._wanted_from() is not None
             self._store(release)
             for backlog in self.backlogs.values():
@@ -229,21 +244,40 @@ class StreamNode(Source):
     def rest(self) -> None:
         if self.latest:
             self.latest.memo.clear()
-            self.latest.in_time.memo.clear()
             if not self.stream.archived:
                 self.past.keep_from(self._wanted_from(), self.latest.clock, self.fed.rows)
         super().rest()
+        self.starts_earlier = False
         for shared in self.shared_states.values():
             shared.trim()
 
     def note_missed(self, query: str, cqseqs: Int64s | None) -> None:
-        if cqseqs is not None:
+        if self.latest and (correction := self.latest.revision):
+            own = instants(correction.removed[CQSEQ.name]) if cqseqs is None else cqseqs
+            self.misses.note(query, own, np.full(len(own), self.misses.tag_of(None)))
+        elif cqseqs is not None:
             self.misses.note(query, *self._tags_of(cqseqs))
+
+    def note_corrected(self, correction: Revision) -> None:
+        """The writer has been given this change to its archive. It must run before the next mark, with no new rows."""
+        self._correction = correction
+        self.counters.revisions += 1
+        for backlog in self.backlogs.values():
+            backlog.forget_recent()
+
+    @contextmanager
+    def leaving_gaps(self) -> Iterator[None]:
+        """For the deleting of released rows by a user, which must not be taken for the work of retention."""
+        table, kept = self.stream.stored_name, self.first_kept_row
+        yield
+        [first] = self._writer.query(table, f"SELECT min(cqseq) FROM {identifier(table)}").column(0).to_pylist()
+        self._first_gap = [kept, first or self.fed.rows + 1]
 
     def again(self, after: Offset, last: int, clock: int | None, columns: list[str] | None = None) -> Release:
         wanted = [each for each in (*self.stream.columns, CQSEQ) if columns is None or each.name in columns]
-        is_whole = self.removed_before is None or after.clock is None or after.clock >= self.removed_before
-        rows = self._logged_rows(arrow_schema(wanted), after.rows, last, self.is_disordered and is_whole)
+        if self.is_disordered and after.rows < last:
+            self.check_is_kept(after)
+        rows = self._logged_rows(arrow_schema(wanted), after.rows, last, has_gaps=self.is_disordered)
         due, tags = instants(rows[self.stream.time_column]), None
         if self.is_disordered:
             rows, due = self._as_released(rows, after)
@@ -253,6 +287,12 @@ class StreamNode(Source):
                 (due - self.stream.stamped_at_end).max(initial=-FOREVER if after.clock is None else after.clock)
             )
         return replace(released(rows, self.stream, due, tags, clock), origin=self.clock.state.origin, replayed=True)
+
+    def check_is_kept(self, after: Offset) -> None:
+        """Where cqseqs have gaps, only a reader's clock tells that retention has passed it."""
+        is_past = self.stream.archived and after.clock is not None and not self.past.has_rows_from(after.clock)
+        if is_past and after.rows + 1 < (self._services.storage.first_row(self.stream.stored_name) or FOREVER):
+            raise too_slow(after.rows + 1)
 
     def capture(self) -> Snapshot:
         """Return what only a clean stop saves of a stream that has no log."""
@@ -284,6 +324,10 @@ class StreamNode(Source):
         else:
             self.log = log_name(self.node) if self.node and progress.get("lasts") else None
         self.past = StreamPast(self.stream.as_queried, self.log, self._writer, progress)
+        self._origin = self.clock.state.origin
+        self._correction: Revision | None = None
+        self._first_gap: list[int] = progress.get("first_gap", [1, 1])
+        """The rows from the one cqseq up to the other were deleted by a user."""
         self._late_rows: list[tuple[LateTable, pa.Table]] = []
         self.heard_input(wall_clock())
 
@@ -331,7 +375,8 @@ class StreamNode(Source):
 
     def _revised(self, release: Release) -> Release:
         """Add the revision that is due, if any is."""
-        return release
+        correction, self._correction = self._correction, None
+        return replace(release, revision=correction) if correction else release
 
     def _wanted_from(self) -> int | None:
         places = (each.needs_rows_from(self) for each in self.rereaders)
