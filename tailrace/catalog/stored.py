@@ -37,6 +37,13 @@ FORGET_DROPPED_FEEDS = f"""
     DELETE FROM {FEEDS_TABLE} WHERE target NOT IN (SELECT oid FROM {CATALOG_TABLE})
         OR kind = 'source' AND name NOT IN (SELECT CAST(oid AS VARCHAR) FROM {CATALOG_TABLE})
 """
+EDITED_TABLE = "tcq_edited"
+"""For each APPEND table, the ranges of ORDER that are not revised: edited, or kept from before a stream's TRUNCATE."""
+CREATE_EDITED = f"""
+    CREATE TABLE IF NOT EXISTS {EDITED_TABLE} (target BIGINT, low BIGINT, high BIGINT, is_kept BOOLEAN);
+    DELETE FROM {EDITED_TABLE} WHERE target NOT IN (SELECT oid FROM {CATALOG_TABLE})
+"""
+MAX_EDITED_RANGES = 4096
 
 _CLASSES: dict[str, type[Definition]] = {
     cls.kind: cls
@@ -124,6 +131,8 @@ def drop_sql(definition: Definition) -> str:
     if isinstance(definition, Relation) and has_rows(definition):
         statements.append(f"DROP TABLE {identifier(definition.stored_name)}")
         statements += [f"DROP SEQUENCE {sequence}" for sequence in _sequences(definition)]
+    if isinstance(definition, ActiveTable) and not definition.replace:
+        statements.append(forget_edits_sql(definition))
     if isinstance(definition, SinkConnector):
         statements.append(f"DROP TABLE IF EXISTS {identifier(definition.backlog_table)}")
     return "; ".join(statements)
@@ -131,6 +140,22 @@ def drop_sql(definition: Definition) -> str:
 
 def forget_feeds_sql(table: Relation) -> str:
     return f"DELETE FROM {FEEDS_TABLE} WHERE target = {table.oid}"
+
+
+def forget_edits_sql(table: Relation, after: int | None = None, condition: str = "true") -> str:
+    """For the ticks that sort `after` some ORDER, or for all."""
+    own = f"target = {table.oid} AND {condition}"
+    if after is None:
+        return f"DELETE FROM {EDITED_TABLE} WHERE {own}"
+    shorten = f"UPDATE {EDITED_TABLE} SET high = {after} WHERE {own} AND high > {after}"
+    return f"DELETE FROM {EDITED_TABLE} WHERE {own} AND low > {after}; {shorten}"
+
+
+def keep_ticks_sql(table: Relation) -> str:
+    """After TRUNCATE of a stream, its new ticks may have the times of those that this table keeps."""
+    order = identifier(ORDER)
+    kept = f"SELECT {table.oid}, min({order}), max({order}), true FROM {identifier(table.stored_name)}"
+    return f"{forget_edits_sql(table)}; INSERT INTO {EDITED_TABLE} {kept} HAVING count({order}) > 0"
 
 
 def has_rows(relation: Relation) -> bool:

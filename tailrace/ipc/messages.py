@@ -148,6 +148,13 @@ class Restart(Request[None]):
     emptied: list[Relation]
 
 
+class ResetClock(Request[list[Notice]]):
+    """Take a stream back to this time, or with none, to its newest row that is not in the future."""
+
+    stream: int
+    time: int | None
+
+
 class Undefine(Request[None]):
     """Stop whatever uses these. With `erase`, also remove them from the database."""
 
@@ -398,6 +405,8 @@ class Execute(Request[int]):
     """The oids of the materialized views that it reads."""
     may_wait: bool = True
     """For a view that is being filled. That may itself be waiting for a session that has written tables."""
+    edits: tuple[tuple[int, str], ...] = ()
+    """For each APPEND table whose rows it changes, the oid, and SQL for the ranges of their ORDER."""
 
 
 class EndTransaction(Request[None]):

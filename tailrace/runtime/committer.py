@@ -80,6 +80,7 @@ class Committer:
             database.close()
             following.end_unnoted(commit.unnoted)
             self._services.turns.leave(database)
+            self._services.edits.leave(database)
         for node, run in changes:
             node.take(run)
         return [node for node, _ in changes]

@@ -34,6 +34,7 @@ from tailrace.runtime.nodes.staged_table import STAGED, StagedTable
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.rebuilding import Rebuilder
+from tailrace.runtime.resetting import ClockReset
 from tailrace.runtime.tasks.task import Task
 from tailrace.runtime.views.node import ViewNode
 from tailrace.runtime.views.parts import PartNode, WindowPart
@@ -211,6 +212,18 @@ class Driver:
         self._writer.flush()
         return node.misses.take().get(None, Tally())
 
+    def reset_clock(self, stream_node: StreamNode, time: int | None) -> list[Notice]:
+        self._services.storage.check_room()
+        self._writer.flush()
+        reset = ClockReset(self.graph, self._services, stream_node)
+        try:
+            reset.run(time)
+        except SqlError:
+            self._run([])
+            raise
+        self._run(reset.nodes, durable=True)
+        return reset.notices
+
     def restart(self, stream_node: StreamNode, emptied: list[Relation]) -> None:
         """Make a stream and all that it feeds as new, in one commit. Then start their queries again."""
         nodes, graph, name = self.graph.restarted_with(stream_node), self.graph, stream_node.stream.name
@@ -230,7 +243,10 @@ class Driver:
             queries.check(graph, task.query.plan, [*sources, *views])
         followed = (each for each in sources if isinstance(each, TableSink) and each.is_followed)
         removed = {each: self._services.storage.rows_of(each.table) for each in followed if each.table in emptied}
-        self._writer.begin_with("; ".join(f"DELETE FROM {identifier(each.stored_name)}" for each in emptied))
+        appended = [each.table for each in sources if type(each) is TableSink and not each.table.replace]
+        deletes = [f"DELETE FROM {identifier(each.stored_name)}" for each in emptied]
+        self._writer.begin_with("; ".join([*deletes, *map(stored.keep_ticks_sql, appended)]))
+        self._services.edits.tables.update(each.oid for each in appended)
         truncated = SqlError(SqlState.SERIALIZATION_FAILURE, f'stream "{name}" was truncated')
         self._rebuilder.interrupt(nodes, truncated)
         for subscription in (node for node in nodes if isinstance(node, Subscription)):
@@ -345,6 +361,9 @@ class Driver:
                     self._checkpoints.record(self.graph.run(self.graph.downstream([table])))
             ran = []
         self._checkpoints.record(ran, then, durable, patient)
+        if self._services.edits.is_awaited:
+            # Under a steady feed, some revision would always be uncommitted.
+            self._writer.flush()
         awaited, self._awaited = self._awaited, []
         for sink, callback in awaited:
             self.when_live(sink, callback)

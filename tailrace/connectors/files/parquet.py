@@ -15,6 +15,7 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from tailrace.catalog.folder import sync_folder
@@ -31,6 +32,7 @@ from tailrace.model.types import NUMERIC
 _BATCH_ROWS = 65_536
 _POLL_SECONDS = 1.0
 _CLOCK_TICK_SECONDS = 0.02
+_LAST_CQSEQ = b"tailrace_last_cqseq"
 _LEFTOVER_SECONDS = 3600
 _NO_HARD_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS)
 
@@ -121,6 +123,7 @@ class ParquetSink:
     """Each batch is a file, which has its name only once it is whole, and never replaces another.
 
     A run and a cqseq always mean the same row. So a file that has a batch's name holds the batch's first rows.
+    The numbers may have gaps, so each file says which is its last.
     """
 
     def __init__(self, job: Job) -> None:
@@ -143,15 +146,14 @@ class ParquetSink:
             # Parquet's decimals have one scale, which would round a plain numeric.
             if column.type.element.name in ("inet", "cidr", "interval") or column.type.element == NUMERIC:
                 rows = rows.set_column(index, column.name, render(rows[index].combine_chunks(), column.type))
-        first = number = int(batch.numbers[0])
-        if batch.run == self._run and number in self._found:
-            number = self._found.stop
-        while number < first + len(rows):
-            name = path.with_stem(f"{path.stem}-{batch.run[:8]}-{number:012}")
-            if not os.path.lexists(name) and _create(name, rows[number - first :], path):
+        rows, numbers = rows.replace_schema_metadata({_LAST_CQSEQ: str(batch.numbers[-1])}), batch.numbers
+        done = self._found.stop if batch.run == self._run and int(numbers[0]) in self._found else 0
+        while (start := int(np.searchsorted(numbers, done))) < len(rows):
+            name = path.with_stem(f"{path.stem}-{batch.run[:8]}-{numbers[start]:012}")
+            if not os.path.lexists(name) and _create(name, rows[start:], path):
                 break
-            self._run, self._found = batch.run, range(number, number + _row_count(name))
-            number = self._found.stop
+            self._run, self._found = batch.run, _numbers_in(name, int(numbers[start]))
+            done = self._found.stop
         sync_folder(path.parent)
 
 
@@ -191,14 +193,16 @@ def _publish(unfinished: Path, name: Path) -> bool:
         os.close(folder)
 
 
-def _row_count(path: Path) -> int:
+def _numbers_in(path: Path, first: int) -> range:
+    """The files of earlier releases have no gaps, and do not say which number is their last."""
     import pyarrow.parquet as pq
 
     with OpenFile(path) as file:
         try:
-            count: int = pq.read_metadata(file.stream).num_rows
-        except (pa.ArrowException, OSError):
-            count = 0
-    if not count:
+            footer = pq.read_metadata(file.stream)
+            last = int((footer.metadata or {}).get(_LAST_CQSEQ, first + footer.num_rows - 1))
+        except (pa.ArrowException, OSError, ValueError):
+            last = 0
+    if last < first:
         raise ConnectorError(f'"{path.name}" is in the way, and holds no rows of Parquet')
-    return count
+    return range(first, last + 1)

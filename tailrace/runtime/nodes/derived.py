@@ -50,7 +50,7 @@ class DerivedNode(StreamNode):
         met = marks[MET][at] if MET in marks else None
         self._count(*self._accept(emitted.delta.rows, None, wall_clock(), 0 if met is None else marks[CAUSE][at], met))
 
-    def frozen(self, ticks: Ranges) -> Ranges:
+    def frozen(self, ticks: Ranges, order_shift: int = 0) -> Ranges:
         return NO_RANGES if self.is_revised else ticks
 
     def withdraw(self, ticks: Ranges, order_shift: int, causes: Causes) -> None:
@@ -81,7 +81,7 @@ class DerivedNode(StreamNode):
     def _revised(self, release: Release) -> Release:
         times, restated, self._withdrawn, self._restated = self._withdrawn, self._restated, NO_RANGES, []
         if not times:
-            return release
+            return super()._revised(release)
         past, lag = self.past, self.stream.stamped_at_end
         is_kept = self.stream.archived or past.is_wanted
         lost = times.within(high=past.kept_from + lag - 1) if is_kept else NO_RANGES

@@ -3,7 +3,7 @@
 While it lags, it has such state to itself. That joins the stream's once it has caught up.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -103,6 +103,32 @@ class SharedTask(Task):
                 state.add_behind(release)
                 state.trim(spare)
 
+    def stand_at(self, clock: int) -> None:
+        super().stand_at(clock)
+        query, position = self.query, self.query.position
+        query.restates_output, position.kept_from = self.restates_output, None
+        if query.plan.shared.state and query.has_begun:
+            position.next_tick = position.quiet_from = query.window.tick_after(position.clock)
+            is_own = position.last_good_tick is not None and query.last_tick > (position.start or 0)
+            position.last_good_tick = query.last_tick if is_own else None
+            if self._has_rows_from(query.last_tick - query.reach):
+                position.kept_from = query.last_tick - query.reach
+        self._go_live()
+
+    def fill_again(self, tables: Mapping[TableSink, Release]) -> bool:
+        """Its shared state has been filled."""
+        query, position = self.query, self.query.position
+        if query.plan.shared.state is None:
+            if last := self._stream.past.last_cqseq():
+                self._repeat_latest_tick(True, Offset(last, position.clock))
+        elif position.kept_from is not None:
+            self._repeat_latest_tick(True, self._stream.fed)
+        self._lead()
+        return query.oldest_needed is None or self._has_rows_from(query.oldest_needed)
+
+    def _has_rows_from(self, place: int) -> bool:
+        return self._stream.past.has_rows_from(place, self.query.position.first_row - 1)
+
     # Revising.
 
     def note_origin(self, release: Release) -> None:
@@ -142,12 +168,18 @@ class SharedTask(Task):
         """Return the ticks that are to be restated now."""
         position, plan = self.query.position, self.query.plan
         ticks, causes, position.touched, self._causes = Ranges.from_json(position.touched), self._causes, [], ()
-        shift = 0 if plan.shared.state else 1 - 2 * self._stream.stream.stamped_at_end
+        # Meanwhile, a user may have edited the results, or a crash have taken the rows.
         if plan.shared.state:
-            # Time may have passed, or a crash have taken the rows.
-            ticks = on_grid(self.query.window, ticks - self._unrevisable(ticks))
+            lost = on_grid(self.query.window, self._unrevisable(ticks))
+            ticks = on_grid(self.query.window, ticks - lost)
+        else:
+            ticks -= (lost := self.sink.frozen(ticks, self._order_shift))
+        if lost and not plan.output.replaces:
+            # Their senders have been answered, and the rows are no longer known. Each range had at least one.
+            position.missed += len(lost)
+            self._services.report_missed(self.name, len(lost))
         if ticks and not plan.output.replaces:
-            self.sink.withdraw(ticks, shift, list(causes))
+            self.sink.withdraw(ticks, self._order_shift, list(causes))
         return ticks
 
     def tick_on_rows_again(self, times: Ranges) -> None:
@@ -161,6 +193,10 @@ class SharedTask(Task):
     def note_read_back(self, tick: int) -> None:
         """More rows are likely to be as far behind."""
         self._cached = min(max(self._cached, 2 * (self.query.position.next_tick - tick)), _LONGEST_CACHED)
+
+    @property
+    def _order_shift(self) -> int:
+        return 0 if self.query.plan.shared.state else 1 - 2 * self._stream.stream.stamped_at_end
 
     @property
     def _first_tick(self) -> int:
@@ -214,7 +250,8 @@ class SharedTask(Task):
         can_revise = (
             self.restates_output and plan.is_row_by_row and plan.output.limit is None and not plan.output.offset
         )
-        frozen = self.sink.frozen(ticks) if can_revise and not (touch.is_correction or touch.is_lost) else ticks
+        can_revise &= not (touch.is_correction or touch.is_lost)
+        frozen = self.sink.frozen(ticks, self._order_shift) if can_revise else ticks
         self.miss(touch[frozen.holds(times)])
         self._causes += (touch.cause,)
         self._touch(ticks - frozen)
@@ -248,7 +285,7 @@ class SharedTask(Task):
             self.note_touched(touch_at(self._stream, places), unfilled)
         elif changed and self._stream.is_revised and self.restates_output and self.query.plan.is_row_by_row:
             times = Ranges(changed.lows, changed.highs + 1)
-            self._touch(times - self.sink.frozen(times))
+            self._touch(times - self.sink.frozen(times, self._order_shift))
 
     def release_state(self) -> None:
         state, self._state = self._state, None

@@ -51,6 +51,8 @@ class Write:
     """Run again on the same tables, it would do the same."""
     captures: tuple[Capture, ...] = ()
     truncates: bool = False
+    edits: tuple[tuple[int, str], ...] = ()
+    """As in `messages.Execute`."""
 
 
 @dataclass(frozen=True)
@@ -146,6 +148,12 @@ class Advance:
 
 
 @dataclass(frozen=True)
+class ResetClock:
+    stream: Stream
+    time: int | None
+
+
+@dataclass(frozen=True)
 class CopyOut:
     query: Query
     layout: TextLayout
@@ -180,6 +188,7 @@ Command = (
     | Drop
     | Skip
     | Advance
+    | ResetClock
     | FeedTarget
     | CopyOut
     | Declare
