@@ -73,7 +73,7 @@ def overtaken(times: Int64s, is_behind: Mask, partitionings: Sequence[Partitions
         line[at], size = size + encoded.indices.to_numpy().astype(np.int64), size + len(encoded.dictionary)
         is_missed[at[is_behind[at] & (times[at] < newest)]] = 1
     mark_overtaken(flat(times), codes.ravel(), np.full(size, NO_TIME), is_missed)
-    return is_missed.astype(bool) & is_behind
+    return np.where(is_behind, is_missed > 0, False)
 
 
 def newest_held(store: Store, moved: Spans, ticks: Int64s) -> Int64s:
@@ -101,7 +101,8 @@ class Leeway(Stateful):
     def earliest(self, dues: Int64s) -> Int64s:
         """Take the times at which the next rows are due. Return the earliest time that each may have."""
         known = np.concatenate((np.full(SPARE_ROWS - self.dues.size, self.floor), self.dues.values, dues))
-        return np.maximum(np.maximum(known[: len(dues)], dues - self._lateness), self.floor)
+        earliest: Int64s = np.maximum(known[: len(dues)], dues - self._lateness).clip(min=self.floor)
+        return earliest
 
     def note(self, dues: Int64s) -> None:
         held = self.dues
