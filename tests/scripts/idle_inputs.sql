@@ -57,3 +57,22 @@ INSERT INTO later VALUES (2, '2024-03-04 15:00:00');
 FETCH 2 FROM merged WITH (TIMEOUT '30 s');
 > 1
 > 2
+
+-- RESET CLOCK also takes back how far a query has gone without an idle stream.
+CREATE STREAM busy (n integer, ts timestamp CQTIME) TYPE ARCHIVED;
+CREATE STREAM silent (n integer, ts timestamp CQTIME) TYPE ARCHIVED WITH (idle = '100 milliseconds');
+CREATE ACTIVE TABLE sums APPEND AS
+SELECT sum(n) FROM (SELECT n FROM busy < VISIBLE '1 hour' > UNION ALL SELECT n FROM silent < VISIBLE '1 hour' >) AS both_streams;
+DECLARE seen CURSOR FOR SELECT n FROM busy < NOW > UNION ALL SELECT n FROM silent < NOW >;
+INSERT INTO busy VALUES (1, '2024-03-04 09:00:00'), (2, '2024-03-04 15:00:00');
+FETCH 2 FROM seen WITH (TIMEOUT '30 s');
+> 1
+> 2
+CLOSE seen;
+ALTER STREAM busy RESET CLOCK TO '2024-03-04 09:10:00';
+~ later rows wait again
+INSERT INTO silent VALUES (4, '2024-03-04 09:20:00');
+ADVANCE STREAM busy TO '2024-03-04 09:30:00';
+SELECT * FROM sums ORDER BY 1;
+> 1
+> 5

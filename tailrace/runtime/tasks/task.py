@@ -248,6 +248,7 @@ class Task:
         """Have empty windows, with no tick after this time. It must have released its state."""
         plan, position = self.query.plan, self.query.position
         position.starts = [each and min(each, clock) for each in position.starts]
+        position.passed = [each and min(each, clock) for each in position.passed]
         if position.start is not None:
             position.clock = min(position.clock, clock if plan.start_at is None else max(clock, plan.start_at - 1))
             position.start = min(position.start, position.clock)
