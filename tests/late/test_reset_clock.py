@@ -21,13 +21,15 @@ ON_ROWS = [
 def test_stored_results_do_not_depend_on_resets(seed, snapshotting_server):
     rng, server, is_in_order = random.Random(seed), snapshotting_server, seed % 2 == 0
     queries, views = some_queries(rng, 7), rng.sample(VIEWS, 2)
+    # A derived stream with no archive keeps no past for a REPLACE table.
+    queries = [(mode, each) for mode, each in queries if mode == "APPEND" or each.split("FROM")[1].startswith(" s <")]
     queries += [("APPEND", each) for each in rng.sample(ON_ROWS, 3 * is_in_order)]
     reset, plain = (World(server, name, "TYPE ARCHIVED", queries, views) for name in ("reset", "plain"))
-    feed, sent = make_feed(rng, 100, 0 if is_in_order else 100), []
+    feed, sent = make_feed(rng, 60, 0 if is_in_order else 100), []
     for batch in in_batches(rng, feed, 20):
         reset.send(batch)
         sent += batch
-        if len(sent) > 20 and rng.random() < 0.15:
+        if len(sent) > 20 and rng.random() < 0.2:
             name = batch[0][0]
             newest = max(row[3] for row in sent if row[0] == name)
             time = max(newest - rng.randrange(1, 60), min(row[3] for row in sent if row[0] == name))

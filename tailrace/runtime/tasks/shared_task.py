@@ -124,7 +124,9 @@ class SharedTask(Task):
         elif position.kept_from is not None:
             self._repeat_latest_tick(True, self._stream.fed)
         self._lead()
-        return query.oldest_needed is None or self._has_rows_from(query.oldest_needed)
+        if query.oldest_needed is None or position.kept_from is not None:
+            return True
+        return not query.plan.output.replaces and self._has_rows_from(query.oldest_needed)
 
     def _has_rows_from(self, place: int) -> bool:
         return self._stream.past.has_rows_from(place, self.query.position.first_row - 1)
