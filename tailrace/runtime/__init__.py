@@ -11,6 +11,7 @@ committer, capturing  writes to tables that views follow: committing them, and f
 memory                the memory limit
 driver                running and changing the plan, from one consistent point to the next
 rebuilding            OR REPLACE of a view, and REFRESH
+resetting             RESET CLOCK
 durability            what is saved, what can go, and recovery
 graph                 the plan as a whole, and the order in which it runs
 tasks, views          the owners of its queries, and its materialized views

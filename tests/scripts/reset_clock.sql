@@ -63,6 +63,37 @@ ROLLBACK;
 TABLE total;
 > 126
 
+-- Patterns, cursors, views of windows and queries that read a table as of their ticks go back too.
+CREATE STREAM p (ts timestamp CQTIME, v int) TYPE ARCHIVED;
+CREATE ACTIVE TABLE average REPLACE AS SELECT avg(v)::int AS mean FROM p < VISIBLE '1 minute' ADVANCE '1 minute' >;
+CREATE ACTIVE TABLE compared APPEND AS SELECT v, mean FROM p < NOW >, average;
+CREATE ACTIVE TABLE rises APPEND AS SELECT * FROM p MATCH_RECOGNIZE (MEASURES a.v AS low, b.v AS high PATTERN (a b) WITHIN INTERVAL '5 minutes' DEFINE b AS b.v > a.v);
+CREATE MATERIALIZED VIEW recent AS SELECT sum(v) FROM p < VISIBLE '2 minutes' ADVANCE '1 minute' >;
+CREATE MATERIALIZED VIEW buckets AS SELECT date_trunc('minute', ts)::time AS t, sum(v) FROM p GROUP BY 1;
+DECLARE ticks CURSOR FOR SELECT sum(v) FROM p < VISIBLE '1 minute' ADVANCE '1 minute' > HAVING count(*) > 0;
+INSERT INTO p VALUES ('2024-01-01 09:00:10', 8), ('2024-01-01 09:01:10', 4), ('2024-01-02 09:01:20', 100);
+ALTER STREAM p RESET CLOCK TO '2024-01-01 09:01:10';
+~ later rows wait again
+SELECT (TABLE average), (TABLE recent), (SELECT count(*) FROM buckets);
+> 8|8|2
+INSERT INTO p VALUES ('2024-01-01 09:01:30', 6), ('2024-01-01 09:02:30', 1);
+FETCH 3 FROM ticks;
+> 8
+> 4
+> 10
+SELECT * FROM compared ORDER BY v;
+> 1|5
+> 4|8
+> 6|8
+TABLE rises;
+> 4|6
+SELECT (TABLE recent), array_agg(sum ORDER BY t) FROM buckets;
+> 18|{8,10,1}
+CREATE STREAM brief (ts timestamp CQTIME, v int) TYPE ARCHIVED WITH (retention = '1 hour');
+INSERT INTO brief VALUES ('2024-01-01', 1), ('2024-01-02', 2);
+ALTER STREAM brief RESET CLOCK TO '2024-01-01';
+! 55000 retention
+
 -- With no archive, windows start afresh. No row comes again, so what was put out for rows stays.
 CREATE STREAM u (ts timestamp CQTIME, v int);
 CREATE ACTIVE TABLE minutes APPEND AS SELECT sum(v), window_end()::time AS t FROM u < VISIBLE '1 minute' ADVANCE '1 minute' >;
