@@ -14,9 +14,10 @@ import psycopg
 from tests.harness import Server, text_rows, wait_until
 
 SCHEMA = """
-CREATE STREAM trades (symbol text, price integer, volume integer, ts timestamp CQTIME SLACK '2 s') TYPE ARCHIVED;
+CREATE STREAM trades (symbol text, price integer, volume integer, ts timestamp CQTIME SLACK '2 s') TYPE ARCHIVED
+    WITH (lateness = '0');
 CREATE STREAM quotes (symbol text, bid integer, size integer, ts timestamp CQTIME) TYPE ARCHIVED
-    WITH (retention = '16 s');
+    WITH (retention = '16 s', lateness = '0');
 CREATE TABLE members AS SELECT 'S' || n AS symbol, n % 3 AS sector FROM generate_series(0, 14) AS n;
 
 CREATE STREAM seconds AS SELECT symbol, sum(volume) AS volume, window_end() AS t

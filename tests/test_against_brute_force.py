@@ -167,7 +167,9 @@ def play(
     with server.connect() as sql:
         for stream in streams:
             kind = "ARCHIVED" if stream.archived else "UNARCHIVED"
-            sql.execute(f"CREATE STREAM {schema}.{stream.name} ({COLUMNS} SLACK '{stream.slack} ms') TYPE {kind}")
+            columns = f"{COLUMNS} SLACK '{stream.slack} ms'"
+            # The model refuses every row below the clock.
+            sql.execute(f"CREATE STREAM {schema}.{stream.name} ({columns}) TYPE {kind} WITH (lateness = '0')")
         sql.execute(f"CREATE TABLE {schema}.members (k text, sector text)")
         sql.cursor().executemany(f"INSERT INTO {schema}.members VALUES (%s, %s)", shapes.MEMBERS)
     feeds = {stream: list(random_feed(rng, time, 90 if stream_count == 1 else 40)) for stream in streams}

@@ -13,7 +13,7 @@ from tailrace.model import types
 from tailrace.model.definitions import Column
 from tailrace.model.feeds import JSON_LINES
 
-NOW, LATE, FUTURE = "2026-01-05 10:00:00", "2026-01-05 08:00:00", "2999-01-01 00:00:00"
+NOW, BEHIND, LATE, FUTURE = "2026-01-05 10:00:00", "2026-01-05 09:30:00", "2026-01-05 08:00:00", "2999-01-01 00:00:00"
 SENDERS, STEPS = 6, 20
 
 
@@ -33,6 +33,7 @@ def script(number, rng):
             return ",".join(names) + "\n"
         odd = [row(step, LATE), row(step, FUTURE), row("x"), row(0), row(step, detail="{"), row(step, detail="[\n1]")]
         odd += ["\n", "\\sync\n", f"\\advance {LATE}\n", "\\advance soon\n", row(step, LATE) * 600, "bad\n" * 1100]
+        odd += [row(step, BEHIND), row(step, BEHIND) + row(step, LATE) + row(step)]
         return rng.choice(odd) if rng.random() < 0.4 else row(step) * rng.randint(1, 3)
 
     options = f"FORMAT {'json' if is_json else 'csv'}" + f", PRODUCER 'p{number}'" * (number % 2)
@@ -68,16 +69,17 @@ def test_each_sender_gets_its_own_totals_refusals_numbers_and_order(shared_serve
             CREATE STREAM {schema}.{name} (
                 who integer, n integer, detail jsonb, ts timestamp CQTIME, share integer GENERATED ALWAYS AS (60 / n)
             ) {"TYPE ARCHIVED" * ("SUMMARIZE" not in policy)} ON OVERLOAD {policy};
+            ALTER STREAM {schema}.{name} SET (lateness = '1 h');
             ADVANCE STREAM {schema}.{name} TO '{NOW}';
             CREATE ACTIVE TABLE {schema}.{name}_counts APPEND AS
-            SELECT who, count(*) AS n FROM {schema}.{name} < VISIBLE '1 h' ADVANCE '1 h' > GROUP BY who""")
+            SELECT who, window_end(), count(*) AS n FROM {schema}.{name} < VISIBLE '1 h' ADVANCE '1 h' > GROUP BY who""")
     # The second time, the producers' rows are duplicates.
     for _ in range(2):
         whole = (f"COPY {schema}.alone FROM STDIN ({options})\n\\sync\n{''.join(all)}" for options, all in scripts)
         expected = [shared_server.send(each)[1:] for each in whole]
         assert send_in_turns(shared_server, f"{schema}.together", scripts) == expected
     sql.execute(f"ADVANCE STREAM {schema}.alone BY '2 h'; ADVANCE STREAM {schema}.together BY '2 h'")
-    selects = ["SELECT * FROM {}_counts ORDER BY who"]
+    selects = ["SELECT * FROM {}_counts ORDER BY who, window_end"]
     selects += ["SELECT who, n, detail, share FROM {} ORDER BY who, cqseq"] * ("SUMMARIZE" not in policy)
     for select in selects:
         alone, together = (sql.execute(select.format(f"{schema}.{name}")).fetchall() for name in ("alone", "together"))

@@ -9,6 +9,10 @@ import pytest
 from tests.formats.mid_window.resume import resume
 
 ARCHIVES = sorted((Path(__file__).parent / "formats/mid_window").glob("*.tar.xz"))
+# The release of format 1 refused every row below the clock, and these feeds have a few.
+UPGRADE_STEPS = {
+    "1.tar.xz": [f"ALTER STREAM {schema}.trades SET (lateness = '0')" for schema in ("archived", "unarchived")]
+}
 
 
 @pytest.mark.parametrize("name", ["stopped", "killed"])
@@ -17,7 +21,8 @@ def test_a_folder_in_mid_window_gives_the_recorded_answers(archive, name, tmp_pa
     with tarfile.open(archive) as files:
         files.extractall(tmp_path, filter="data")
     recorded = json.loads((tmp_path / name / "answers.json").read_text())
-    answers = resume(tmp_path, name, [key for key in recorded if key.startswith(("TABLE ", "SELECT "))])
+    questions = [key for key in recorded if key.startswith(("TABLE ", "SELECT "))]
+    answers = resume(tmp_path, name, questions, upgrade_steps=UPGRADE_STEPS.get(archive.name, ()))
     # An MQTT source showed no position in format 1. Now it shows its session, which must be the one that it had.
     session = json.loads((tmp_path / name / "far_ends.json").read_text())["mqtt_session"]
     recorded["positions"] = [

@@ -57,6 +57,7 @@ def held(server):
 def test_dropped_rows_move_the_clock_and_are_counted_alike_everywhere(server):
     with server.connect() as sql:
         sql.execute(f"CREATE STREAM s {COLUMNS} ON OVERLOAD DROP WHERE 1 / (n % 5000) = 0 WITH (max_lag = '200 ms')")
+        sql.execute("ALTER STREAM s SET (lateness = '0')")
         sql.execute("CREATE STREAM dear_ones AS SELECT n, ts FROM s WHERE dear(n)")
         listed = "count(*), window_shed(), count(*) FILTER (WHERE n % 5000 < 2)"
         sql.execute(f"CREATE ACTIVE TABLE t (kept, shed, vital) APPEND AS SELECT {listed} FROM dear_ones {SECONDS}")

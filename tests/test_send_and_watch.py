@@ -72,7 +72,7 @@ def test_each_kind_of_file_gives_the_same_rows(shared_server, sql, schema, tmp_p
 
 
 def test_refused_rows_are_shown_with_their_lines_and_fail_the_command(shared_server, sql, schema):
-    sql.execute(f"CREATE STREAM {schema}.s (note text, price real, ts timestamp CQTIME)")
+    sql.execute(f"CREATE STREAM {schema}.s (note text, price real, ts timestamp CQTIME) WITH (lateness = '0')")
     good = "a,1,2026-01-05 09:00:05\n"
     text = f'{good * 30}"two\nlines",1,2026-01-05 09:00:05\n\\sync\n'
     text += f'b,"1,5",2026-01-05\n{good}c,1,2026-01-05\n"open,1\n{good}'

@@ -153,7 +153,7 @@ def test_restarts_change_no_shared_answer(seed, snapshotting_server):
 def test_a_slow_query_does_not_make_a_waiting_sender_look_idle(sql, shared_server, schema):
     sql.execute(f"""
         CREATE STREAM {schema}.costly (n integer, at timestamp CQTIME);
-        CREATE STREAM {schema}.steady (at timestamp CQTIME) WITH (idle = '1 s');
+        CREATE STREAM {schema}.steady (at timestamp CQTIME) WITH (idle = '1 s', lateness = '0');
         DECLARE ticking CURSOR FOR SELECT count(*) FROM {schema}.steady < VISIBLE '100 ms' ADVANCE '100 ms' >;
         DECLARE slow CURSOR FOR
         SELECT (SELECT count(*) FROM generate_series(1, n) AS g WHERE md5(g::text) < 'a') FROM {schema}.costly < NOW >

@@ -24,7 +24,7 @@ CREATE TABLE "Site One".notes (id serial PRIMARY KEY, note varchar(20) NOT NULL 
 INSERT INTO "Site One".notes (note, amount) VALUES ('it''s', 1.50);
 CREATE FUNCTION twice(n bigint) RETURNS bigint RETURN 2 * n;
 CREATE VIEW doubled AS SELECT twice(id) AS n, note, amount FROM "Site One".notes;
-CREATE STREAM passing (k text, v integer, w integer, ts timestamp CQTIME SLACK '2 s');
+CREATE STREAM passing (k text, v integer, w integer, ts timestamp CQTIME SLACK '2 s') WITH (lateness = '0');
 CREATE ACTIVE TABLE passing_sums APPEND AS SELECT k, sum(v) FROM passing < VISIBLE 9 ADVANCE 3 > GROUP BY k;
 CREATE USER reader PASSWORD 'stored';
 GRANT SELECT ON doubled TO reader;
@@ -43,6 +43,10 @@ def senders(folder):
 
 
 def outcome(server, inputs, was_killed):
+    with server.connect() as sql:
+        # The release of format 1 refused every row below the clock, and each feed has a few.
+        for sender in senders(inputs):
+            sql.execute(f"ALTER STREAM {sender.stream} SET (lateness = '0')")
     tables = crashes.finish(server, senders(inputs))
     with server.connect() as sql:
         sql.execute("""INSERT INTO "Site One".notes (amount) VALUES (2)""")
@@ -66,6 +70,30 @@ def test_a_stored_folder_goes_on(archive, server, tmp_path):
             for table, rows in outcome(reopened, old, name == "killed").items():
                 assert rows == expected[table], (name, table)
             assert "runtime WARNING" not in reopened.log.read_text()
+
+
+@pytest.mark.parametrize("name", ["stopped", "killed"])
+def test_streams_of_format_1_accept_rows_that_are_behind(name, tmp_path):
+    with tarfile.open(ARCHIVES / "mid_window/1.tar.xz") as files:
+        files.extractall(tmp_path, filter="data")
+    row = "A,50,1000,1,1,n1,2026-01-05 09:01:01"
+    with Server(tmp_path / name, "--files", str(tmp_path / name / "files")) as server, server.connect() as sql:
+
+        def volumes(schema):
+            query = f"SELECT symbol, window_end::time::text, sum FROM {schema}.tumbling"
+            return {(symbol, tick): total for symbol, tick, total in sql.execute(query)}
+
+        expected, kept = volumes("archived"), volumes("unarchived")
+        expected["A", "09:01:20"] += 1000
+        assert " late=0 duplicate=0 shed=0 behind=1" in server.send(f"archived.trades\n{row}\n")[-1]
+        assert volumes("archived") == expected
+
+        # The earlier release kept nothing of an unarchived stream's past windows.
+        assert server.send(f"unarchived.trades\n{row}\n")[-1].endswith(" late=0 duplicate=0 shed=0 behind=1 missed=1")
+        assert volumes("unarchived") == kept
+        missed = dict(sql.execute("SELECT name, missed FROM tcq_queries").fetchall())
+        assert (missed["archived.tumbling"], missed["unarchived.tumbling"]) == (0, 1)
+        assert "Traceback" not in server.log.read_text()
 
 
 def test_each_released_format_has_an_archive():

@@ -72,7 +72,7 @@ SELECT (SELECT count(*) FROM log), (SELECT count(*) FROM kept), (SELECT sum(v) F
 
 -- A generated column, here the time itself. A row for which it fails costs only itself.
 CREATE STREAM g (doc json, n integer GENERATED ALWAYS AS ((doc ->> 'n')::integer),
-    ts timestamp GENERATED ALWAYS AS ((doc ->> 'at')::timestamp) CQTIME) TYPE ARCHIVED;
+    ts timestamp GENERATED ALWAYS AS ((doc ->> 'at')::timestamp) CQTIME) TYPE ARCHIVED WITH (lateness = '0');
 \send
 COPY g FROM STDIN (QUOTE '''', DELIMITER '|')
 {"at": "2026-01-05 09:00:01", "n": 1}

@@ -1,4 +1,4 @@
-CREATE STREAM s (v integer, ts timestamp CQTIME SLACK '5 seconds') TYPE ARCHIVED WITH (max_ahead = '1 hour');
+CREATE STREAM s (v integer, ts timestamp CQTIME SLACK '5 seconds') TYPE ARCHIVED WITH (max_ahead = '1 hour', lateness = '0');
 DECLARE c CURSOR FOR SELECT cqseq, v FROM s < NOW >;
 
 -- Lateness is judged row by row. Rows wait out the slack, and leave in time order, then arrival order.

@@ -1,5 +1,6 @@
 CREATE SCHEMA market;
-CREATE STREAM market.trades (symbol varchar(5) DEFAULT 'none', volume integer, ts timestamp CQTIME) TYPE ARCHIVED;
+CREATE STREAM market.trades (symbol varchar(5) DEFAULT 'none', volume integer, ts timestamp CQTIME) TYPE ARCHIVED
+    WITH (lateness = '0');
 
 -- Each bad row costs itself alone, and is reported with its line.
 \send

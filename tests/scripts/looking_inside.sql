@@ -1,4 +1,4 @@
-CREATE STREAM s (k text, v integer, ts timestamp CQTIME);
+CREATE STREAM s (k text, v integer, ts timestamp CQTIME) WITH (lateness = '0');
 CREATE STREAM slow (k text, ts timestamp CQTIME SLACK '5 s');
 CREATE STREAM sums AS SELECT sum(v) FROM s < VISIBLE '10 s' ADVANCE '10 s' > WHERE v > 1;
 DECLARE wanted CURSOR FOR SELECT 6 / v FROM s WHERE k = 'x';

@@ -39,8 +39,6 @@ CREATE ACTIVE TABLE t APPEND WITH (retention = '30') AS SELECT v FROM s < NOW >;
 ! 22023 needs a clear unit
 ALTER STREAM s SET (retention = 30 days);
 ALTER STREAM s SET (retention = '1h30m');
-ALTER STREAM s SET (lateness = '1 minute');
-! 0A000 lateness
 
 -- What ROLLBACK could not bring back is not dropped along with a table.
 CREATE SCHEMA site;

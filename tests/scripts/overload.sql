@@ -1,7 +1,8 @@
 -- Without overload, every policy gives the exact answer, in the same types.
 CREATE TABLE sectors (k text, sector text, factor numeric(4,1));
 INSERT INTO sectors VALUES ('a', 'x', 1.5), ('b', 'x', 2);
-CREATE STREAM s (k text, v integer, price numeric(6,2), ts timestamp CQTIME SLACK '1 s') ON OVERLOAD SUMMARIZE WITH (max_lag = '1 minute', priority = -3);
+CREATE STREAM s (k text, v integer, price numeric(6,2), ts timestamp CQTIME SLACK '1 s') ON OVERLOAD SUMMARIZE
+    WITH (max_lag = '1 minute', priority = -3, lateness = '0');
 CREATE ACTIVE TABLE totals APPEND AS
 SELECT count(*) AS n, count(v) FILTER (WHERE k = 'a') AS of_a, sum(v) AS total, avg(v) AS mean, sum(price * factor) AS amount, max(v) AS most, window_shed() AS shed
 FROM s < VISIBLE '10 s' ADVANCE '10 s' > LEFT JOIN sectors USING (k);

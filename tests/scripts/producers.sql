@@ -1,4 +1,4 @@
-CREATE STREAM s (note text, v integer, ts timestamp CQTIME) TYPE ARCHIVED;
+CREATE STREAM s (note text, v integer, ts timestamp CQTIME) TYPE ARCHIVED WITH (lateness = '0');
 
 -- Malformed and late rows use up a number. Headers and empty rows do not, and nor does a row that is cut off.
 \send

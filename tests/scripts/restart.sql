@@ -1,7 +1,7 @@
 CREATE SCHEMA "Site One";
 CREATE TABLE "Site One".factors (id serial PRIMARY KEY, k text DEFAULT 'a', factor integer CHECK (factor > 0));
 INSERT INTO "Site One".factors (factor) VALUES (10);
-CREATE STREAM loose (k text DEFAULT 'a', v integer, ts timestamp CQTIME SLACK '5 s');
+CREATE STREAM loose (k text DEFAULT 'a', v integer, ts timestamp CQTIME SLACK '5 s') WITH (lateness = '0');
 CREATE STREAM kept (v integer, ts timestamp CQTIME SLACK '5 s') TYPE ARCHIVED;
 CREATE STREAM scaled AS SELECT sum(v * 1.0) * min(factor) AS total, window_end() AS t
     FROM loose < VISIBLE '20 s' ADVANCE '10 s' > JOIN "Site One".factors USING (k);

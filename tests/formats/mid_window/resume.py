@@ -23,7 +23,7 @@ ATTEMPTS = [
 ]
 
 
-def resume(archive, name, questions, prefix=()):
+def resume(archive, name, questions, prefix=(), upgrade_steps=()):
     """Return all that is recorded: rows by the query that gave them, and the rest by a phrase."""
     folder = archive / name
     with contextlib.ExitStack() as stack:
@@ -34,6 +34,8 @@ def resume(archive, name, questions, prefix=()):
         far.publish(WAITING)
         server = stack.enter_context(Server(folder, "--files", str(folder / "files"), prefix=prefix))
         with server.connect() as sql:
+            for statement in upgrade_steps:
+                sql.execute(statement)
             answers = _run_connectors(server, sql, far, archive / "appended", folder / "files")
             for feed in sorted((archive / "feeds").iterdir()):
                 answers[f"totals of {feed.name}"] = server.send(feed.read_bytes())[-1:]
