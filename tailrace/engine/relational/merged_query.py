@@ -189,7 +189,7 @@ class MergedQuery(Query):
             yield beat
             return
         if not self._muted:
-            self.misses += beat.misses
+            self.misses.extend(beat.misses)
         if len(beat.ticks):
             yield from self._take_ticks(beat, every_tick)
         self.position.clock = max(self.position.clock, beat.clock)
