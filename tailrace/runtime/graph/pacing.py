@@ -50,7 +50,10 @@ def _is_strict(task: Task) -> bool:
     """Is its first output of a tick for good?"""
     plan = task.query.plan
     if plan.revises:
-        return not (plan.output.replaces or isinstance(task.sink, TableSink)) or plan.output.limit is not None
+        window, retention = plan.inputs[0].window.plain, plan.streams[0].retention
+        outlasts_rows = window is not None and retention is not None and window.visible + window.advance > retention
+        is_counted = plan.output.limit is not None or plan.output.offset > 0
+        return not (plan.output.replaces or isinstance(task.sink, TableSink)) or is_counted or outlasts_rows
     return plan.keeps_rows and not plan.output.replaces and any(each.is_revised for each in task.stream_nodes)
 
 

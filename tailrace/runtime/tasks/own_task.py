@@ -222,7 +222,7 @@ class OwnTask(Task, StateHolder):
         for index, stream in enumerate(self.stream_nodes if query.plan.revises else ()):
             before = self._lower_start(index, stream.clock.state.origin) if before is None else before
         if not query.has_begun:
-            self._refill_queues(query)
+            self._refill_queues(query, min((int(each.places.min()) for each in touches), default=FOREVER))
         elif (revised := Revising(self, query, self._rewinder).run(touches, before)) is not None:
             if not self.ticks_with_others:
                 query.close()
@@ -231,17 +231,16 @@ class OwnTask(Task, StateHolder):
             # Recovery repeats the rows after a snapshot, but not this step.
             self.forget_snapshot()
 
-    def _refill_queues(self, query: MergedQuery) -> None:
+    def _refill_queues(self, query: MergedQuery, changed_from: int) -> None:
         """Another of its streams has no clock yet, so all its rows still wait."""
+        since = min(changed_from, *(queue.next_place for queue in query.queues))
         self.query, position = new_query(query.plan, query.position, self._services), query.position
         if not self.ticks_with_others:
             query.close()
         self.ticks_with_others = False
         for index, (stream, clock) in enumerate(zip(self.stream_nodes, query.windows.clocks, strict=False)):
             after = 0 if stream.stream.archived else (position.firsts or position.seen)[index]
-            for release in (
-                () if clock is None else stream.past.read(-FOREVER, FOREVER, query.columns_read(index), after)
-            ):
+            for release in () if clock is None else stream.past.read(since, FOREVER, query.columns_read(index), after):
                 self.query.push(index, replace(release, clock=min(release.clock, clock or 0)))
             if position.is_open:
                 position.starts[index] = stream.clock.state.origin
