@@ -23,7 +23,7 @@ FETCH ALL FROM c;
 -- A heartbeat behind the clock does nothing, and no slack helps against one ahead.
 ADVANCE STREAM s TO '2026-01-05 08:00:00';
 INSERT INTO s VALUES (7, '2026-01-05 09:00:08');
-~ 1 row was late, and not accepted; a heartbeat had already passed it
+~ 1 row was late, and not accepted; a heartbeat had passed it
 
 -- Rows that no clock could take do not move it.
 INSERT INTO s VALUES (8, localtimestamp + interval '2 hours'), (9, 'infinity'), (10, '-infinity');
