@@ -263,6 +263,22 @@ def test_back_does_not_bring_back_another_roles_page(page, guarded):
     assert PRIVATE not in everything(page)
 
 
+def test_a_page_whose_sign_in_has_ended_leaves_the_tabs_newer_one_alone(page, guarded):
+    """So stands a page that Back has brought out of the cache, until it is reloaded."""
+    page.goto(address(guarded))
+    sign_in(page, "ann")
+    change_over = """async password => {
+        const post = (route, fields) => fetch(`console/${route}`, {method: "POST", body: JSON.stringify(fields)});
+        const {token} = JSON.parse(sessionStorage.getItem("login"));
+        sessionStorage.setItem("login", await (await post("login", {user: "bob", password})).text());
+        post("logout", {token});
+    }"""
+    with page.expect_event("load"):
+        page.evaluate(change_over, PASSWORD)
+    assert "login" in stored(page)
+    expect(editor(page)).to_be_visible()
+
+
 def test_a_new_role_of_the_same_name_is_another_role(page, guarded):
     page.goto(address(guarded))
     sign_in(page, "bob")

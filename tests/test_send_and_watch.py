@@ -71,6 +71,33 @@ def test_each_kind_of_file_gives_the_same_rows(shared_server, sql, schema, tmp_p
     ]
 
 
+@pytest.mark.parametrize(
+    ("relation", "duplicates"),
+    [
+        ("STREAM {} (n integer, ts timestamp CQTIME) TYPE ARCHIVED", 3),
+        ("STREAM {} (n integer, ts timestamp, received timestamptz CQTIME SYSTEM) TYPE ARCHIVED", 0),
+        ("TABLE {} (n integer, ts timestamp)", 0),
+    ],
+)
+def test_a_file_with_its_own_times_counts_once(shared_server, sql, schema, tmp_path, relation, duplicates):
+    sql.execute(f"CREATE {relation.format(name := f'{schema}.s')}")
+    (path := tmp_path / "rows.csv").write_text("n,ts\n1,2026-01-05\n2,2026-01-04\n3,2026-01-06\n")
+    assert run(shared_server, "send", name, path).stdout.startswith("accepted=3 ")
+    assert f" duplicate={duplicates} " in run(shared_server, "send", name, path).stdout
+    assert sql.execute(f"SELECT count(*) FROM {name}").fetchone() == (6 - duplicates,)
+
+
+def test_a_file_counts_again_with_other_flags_or_a_producer(shared_server, sql, schema, tmp_path):
+    sql.execute(f"CREATE STREAM {schema}.s (n integer, ts timestamp CQTIME) TYPE ARCHIVED")
+    (path := tmp_path / "rows.csv").write_text("1,1767600000000\n")
+    flags = ["--time-format", "epoch_ms"]
+    totals = [
+        run(shared_server, "send", f"{schema}.s", path, *each).stdout
+        for each in (["--time-format", "%Y-%m"], flags, [*flags, "--producer", "p"])
+    ]
+    assert [each.split()[0] for each in totals] == ["accepted=0", "accepted=1", "accepted=1"]
+
+
 def test_refused_rows_are_shown_with_their_lines_and_fail_the_command(shared_server, sql, schema):
     sql.execute(f"CREATE STREAM {schema}.s (note text, price real, ts timestamp CQTIME)")
     good = "a,1,2026-01-05 09:00:05\n"

@@ -19,6 +19,8 @@ from tailrace.cli.segments import Segment
 from tailrace.formats.text.records import CUT_OFF, MAX_ROW_BYTES
 from tailrace.model.errors import StartupError
 
+OUTCOMES = ("accepted", "rejected", "late", "duplicate", "shed")
+"""Each row has one. The server's other totals are parts of these."""
 _SYNCS = b"\\sync\n\\sync\n"
 _WINDOW_BYTES, _WINDOW_SEGMENTS = 64 << 20, 1000
 _PAUSE = 0.2
@@ -151,10 +153,10 @@ class Delivery:
                 if self._is_read and not self._unanswered:
                     return
                 if is_paired:
-                    await self._acknowledge(first_number + own.total(), places)
+                    await self._acknowledge(first_number + row_count(own), places)
             raise ConnectionError("the server closed the connection")
         finally:
-            self._counted_twice += first_number + self.totals.total() - before.total() - self._numbered
+            self._counted_twice += first_number + row_count(self.totals) - row_count(before) - self._numbered
 
     async def _acknowledge(self, numbered: int, places: deque[int]) -> None:
         segment, _ = self._unanswered.popleft(), places.popleft()
@@ -163,6 +165,10 @@ class Delivery:
         self._numbered, self._answered_at = numbered, time.monotonic()
         async with self._news:
             self._news.notify_all()
+
+
+def row_count(totals: Counter[str]) -> int:
+    return sum(totals[name] for name in OUTCOMES)
 
 
 def _reason(error: Exception) -> str:

@@ -1,5 +1,6 @@
 """A file or a pipe as chunks of UTF-8 text, whether it is gzip, Parquet or in another encoding."""
 
+import hashlib
 import io
 import itertools
 import os
@@ -65,6 +66,16 @@ class Input:
                 return text, True
             self._sampled.append(chunk)
         return text, False
+
+    def digest(self) -> str:
+        """Of a file's bytes. It leaves the file to be read from its start."""
+        self._file.seek(self._start)
+        try:
+            return hashlib.file_digest(self._file, "sha256").hexdigest()
+        except OSError as error:
+            raise StartupError(f'cannot read "{self.name}": {error.strerror}') from None
+        finally:
+            self._file.seek(self._start)
 
     def chunks(self, layout: TextLayout) -> Iterator[bytes]:
         if self.size is None and self._rest:

@@ -1,6 +1,7 @@
 """`tailrace send`: a file or a pipe into a stream or table."""
 
 import asyncio
+import hashlib
 import itertools
 import re
 import sys
@@ -15,7 +16,7 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeR
 from tailrace.cli.address import Address
 from tailrace.cli.arguments import READING_FLAGS
 from tailrace.cli.create import create_stream, suggestion, survey
-from tailrace.cli.delivery import Delivery
+from tailrace.cli.delivery import OUTCOMES, Delivery, row_count
 from tailrace.cli.inputs import Input
 from tailrace.cli.proposal import TimeReader, propose
 from tailrace.cli.segments import Segment, paced, segments
@@ -34,6 +35,7 @@ def run(arguments: Namespace) -> int:
     options = {name: value for name, value in given.items() if value is not None}
     if arguments.op is not None and arguments.create:
         raise StartupError("--op is for a table with a primary key, and --create makes a stream")
+    digest = source.digest() if source.size and not arguments.producer else None
     try:
         pieces, advice = _prepare(arguments, source, options)
     except SqlError as error:
@@ -41,6 +43,9 @@ def run(arguments: Namespace) -> int:
     # The text is UTF-8 by now.
     options.pop("encoding", None)
     options |= {} if arguments.op is None else {"op": arguments.op}
+    if digest:
+        # Rows that were refused for a wrong flag must not count as delivered when the flag has been mended.
+        options["digest"] = hashlib.sha256(f"{digest} {sorted(options.items())} {given}".encode()).hexdigest()[:32]
     options["producer"] = arguments.producer or f"send {uuid.uuid4()}"
     options |= {name: value for name, value in (("user", address.user), ("password", address.password)) if value}
 
@@ -64,7 +69,10 @@ def run(arguments: Namespace) -> int:
         console.print(f"and {unshown:,} more; SELECT * FROM tcq_rejected shows the latest")
     if delivery.was_resumed and totals["duplicate"]:
         console.print("The duplicates had arrived as the connection broke. If any was refused, tcq_rejected shows it.")
-    print(" ".join(f"{name}={totals[name]}" for name in ("accepted", "rejected", "late", "duplicate", "shed")))
+    elif digest and totals["duplicate"]:
+        console.print("This file was sent before. To count its rows again, give --producer with a new name.")
+    names = [*OUTCOMES, *(name for name in ("behind", "missed") if totals[name])]
+    print(" ".join(f"{name}={totals[name]}" for name in names))
     if advice:
         console.print(advice)
     return REFUSED_ROWS_STATUS if refused or shown else 0
@@ -114,5 +122,5 @@ async def _with_progress(delivery: Delivery, pieces: Iterator[Segment], source: 
     with Progress(*parts, console=console, transient=True, disable=not console.is_terminal) as progress:
         bar, running = progress.add_task("", total=source.size, rows=0), asyncio.create_task(delivery.run(pieces))
         while not (await asyncio.wait([running], timeout=0.1))[0]:
-            progress.update(bar, completed=delivery.bytes_done(source.done), rows=delivery.totals.total())
+            progress.update(bar, completed=delivery.bytes_done(source.done), rows=row_count(delivery.totals))
     await running

@@ -46,6 +46,17 @@ class Piece:
     warning: str | None = None
     """Rows are lost, or may be. It is committed to tcq_errors with the position, and shown as the last error."""
     is_connected: bool = True
+    partitions: Sequence["Partition"] = ()
+    """In place of `events`, from a source that is several senders."""
+
+
+@dataclass(frozen=True)
+class Partition:
+    """The events of one of a source's senders. One that `has_more`, which are not read yet, is not silent."""
+
+    number: int
+    events: Sequence["Event"]
+    has_more: bool
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Any
 
 from tailrace.connectors.interface import ConnectorError
 from tailrace.ipc.link import Link
-from tailrace.ipc.messages import ConnectorNews, FeedTable, GetPosition, Heartbeat, Move, Rows, RunConnectors
+from tailrace.ipc.messages import ConnectorNews, FeedTable, GetPosition, Join, Move, MovePart, RunConnectors, Settle
 from tailrace.ipc.tasks import first_of
 from tailrace.model.connectors import KINDS, Job, Position
 from tailrace.model.definitions import SourceConnector, Table
@@ -34,6 +34,8 @@ class Runner:
         self.stopping = asyncio.Event()
         self.drains = False
         """A sink is to deliver its backlog before it stops."""
+        self.comes_back = False
+        """It stops only to start again, or because the server does."""
         self._runtime = runtime
         self._pause = _FIRST_PAUSE
         self._state = "starting"
@@ -48,7 +50,7 @@ class Runner:
     async def load(self) -> None:
         self.moved_to(await self._ask(GetPosition(self.job.stream.oid, self.job.connector.oid)))
 
-    async def move(self, position: Position | None, parts: list[Rows | Heartbeat], warning: str | None) -> None:
+    async def move(self, position: Position | None, parts: list[MovePart], warning: str | None) -> None:
         """Return once a source's position is committed, with these rows and this warning."""
         connector, position = self.job.connector, copy.deepcopy(position)
         loss = None if warning is None else (f"source {connector.name}", self.shown(warning))
@@ -56,6 +58,10 @@ class Runner:
         self.moved_to(position)
         if warning:
             self.note(warning)
+
+    def tell_stream(self, message: Join | Settle) -> None:
+        """Do not wait for the answer. The stream may be gone."""
+        self._runtime.request(message).add_done_callback(asyncio.Future.exception)
 
     def moved_to(self, position: Position | None) -> None:
         self.position = position
@@ -121,7 +127,8 @@ class Connectors:
         staying = {job.connector for oid, job in jobs.items() if oid not in wanted.afresh}
         going = [runner for runner in self._tasks if runner.job.connector not in staying]
         for runner in going:
-            runner.drains = wanted.drain
+            runner.drains, successor = wanted.drain, jobs.get(runner.job.connector.oid)
+            runner.comes_back = wanted.drain or (successor is not None and not successor.connector.is_paused)
             runner.stopping.set()
         if going:
             await asyncio.wait([self._tasks[runner] for runner in going], timeout=self._patience)

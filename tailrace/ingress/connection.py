@@ -1,5 +1,6 @@
 """The ingress port's protocol: a first line, then rows and control lines. It writes nothing unless asked."""
 
+import asyncio
 from collections.abc import Iterable
 from functools import partial
 from weakref import WeakValueDictionary
@@ -9,7 +10,7 @@ from tailrace.formats.text.decoder import Decoder
 from tailrace.formats.text.records import END_OF_DATA, Control
 from tailrace.formats.text.together import Unread
 from tailrace.formats.values.parse import parse_instant
-from tailrace.ingress.feed import Credits, Feed, TableFeed
+from tailrace.ingress.feed import Credits, Feed, TableFeed, sender_name
 from tailrace.ingress.gathering import GatheredFeed, Gatherer
 from tailrace.ipc.link import Link
 from tailrace.ipc.messages import ResolveFeed
@@ -21,6 +22,9 @@ from tailrace.model.permits import Rights
 
 _gatherers: WeakValueDictionary[int, Gatherer] = WeakValueDictionary()
 """By stream, for as long as that has senders."""
+_resolving: set[asyncio.Future[FeedTarget]] = set()
+"""The first lines that the server has yet to answer."""
+_LONGEST_COURTESY = 0.25
 
 
 async def serve_sender(
@@ -28,8 +32,9 @@ async def serve_sender(
 ) -> None:
     try:
         if (first_line := await peer.read_first_line(patience)) or not peer.finished.is_set():
-            target = await server.request(ResolveFeed(first_line, peer.is_private))
-            await _Sender(peer, target, runtime, credits, rights).run()
+            _resolving.add(resolved := server.request(ResolveFeed(first_line, peer.is_private)))
+            resolved.add_done_callback(_resolving.discard)
+            await _Sender(peer, await resolved, runtime, credits, rights).run()
     except SqlError as error:
         await peer.close_after(f"ERROR {error.as_line()}\n")
 
@@ -52,6 +57,7 @@ class _Sender:
         self._check_rights = partial(rights.check, target.permit)
         self._relation = relation = target.relation
         self._layout = target.layout
+        self._name = sender_name(f"the connection from {peer.address} port {peer.port}", target.producer)
         self._decoder = Decoder(target.columns, target.layout, on_port=True, numbered=target.producer is not None)
         if isinstance(relation, Stream):
             gatherer = _gatherers.setdefault(relation.oid, Gatherer(relation, runtime))
@@ -63,17 +69,27 @@ class _Sender:
     async def run(self) -> None:
         feed, decoder = self._feed, self._decoder
         try:
+            await self._join()
             while chunks := await self._peer.read_chunks():
                 is_gathering = isinstance(feed, GatheredFeed) and feed.gathers(sum(map(len, chunks)))
                 if await self._handle(decoder.feed_lazily(*chunks) if is_gathering else decoder.feed(*chunks)):
                     break
             else:
                 await self._handle(decoder.finish(self._peer.closed_cleanly))
-            answer = await self._answer()
+            if self._peer.stopping.is_set():
+                feed.keep_holding()
+            answer = await self._answer(is_last=True)
         finally:
-            if isinstance(feed, GatheredFeed):
-                feed.leave()
+            feed.close()
         await self._peer.close_after(answer)
+
+    async def _join(self) -> None:
+        """Return at the first bytes, once the connections that have named their streams by then have joined too."""
+        self._feed.join(self._name)
+        await self._peer.readable.wait()
+        await asyncio.sleep(0)
+        if _resolving:
+            await asyncio.wait(_resolving, timeout=_LONGEST_COURTESY)
 
     async def _handle(self, events: Iterable[Decoded | Unread | Control]) -> bool:
         """Return whether the sender has said that this is the end."""
@@ -95,8 +111,8 @@ class _Sender:
                 await self._feed.send(time)
         return False
 
-    async def _answer(self) -> str:
-        errors = [f"ERROR line {each.line}: {one_line(each.detail)}\n" for each in await self._feed.sync()]
+    async def _answer(self, is_last: bool = False) -> str:
+        errors = [f"ERROR line {each.line}: {one_line(each.detail)}\n" for each in await self._feed.sync(is_last)]
         tally = self._feed.tally
         totals = f"accepted={tally.accepted} rejected={tally.rejected} late={tally.late} duplicate={tally.duplicate}"
         more = f" behind={tally.behind}" * bool(tally.behind) + f" missed={tally.missed}" * bool(tally.missed)

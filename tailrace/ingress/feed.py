@@ -13,7 +13,7 @@ import numpy as np
 from tailrace.formats.text.decoded import Decoded
 from tailrace.formats.text.together import Unread
 from tailrace.ipc.link import Link
-from tailrace.ipc.messages import WINDOW_BYTES, FeedTable, Heartbeat, Rows, Settle
+from tailrace.ipc.messages import WINDOW_BYTES, FeedTable, Heartbeat, Join, Rows, Settle
 from tailrace.model.definitions import Overload, Stream, Table
 from tailrace.model.feeds import REPORTED_REFUSALS, Delivery, FeedTarget, Producer, Refusal, Tally
 
@@ -50,6 +50,10 @@ def new_credits() -> Credits:
     return defaultdict(Credit)
 
 
+def sender_name(origin: str, producer: Producer | None) -> str:
+    return f'producer "{producer.name}" on {origin}' if producer else origin
+
+
 class Numbering:
     """Gives batches their producer's numbers, if there is one. They must come in order."""
 
@@ -79,7 +83,25 @@ class Feed:
         self._refusals: list[Refusal] = []
         self._more_coming = False
         """The last rows were answered before their commit, or will be."""
+        self._holds_clock = False
+        self._can_hold_clock = isinstance(into, Stream) and not into.system_time
         self.tally = Tally()
+
+    def join(self, name: str) -> None:
+        """Hold the stream's clock from now on, until the last `sync` or `close`."""
+        if self._can_hold_clock and not self._holds_clock:
+            self._holds_clock = True
+            self._expect(self._runtime.request(Join(self._oid, self._id, name)))
+
+    def close(self) -> None:
+        """Let go of the clock, if the feed has not come to its last `sync`."""
+        if self._holds_clock:
+            self._holds_clock = False
+            self._expect(self._request(Settle(self._oid, self._id, ends=True)))
+
+    def keep_holding(self) -> None:
+        """The server is stopping, and the sender may come back to the next. So the clock must not go on without it."""
+        self._holds_clock = False
 
     async def send(self, decoded: Decoded, more_coming: bool = False) -> None:
         """Return once the rows are on their way, which is later if the runtime lags."""
@@ -92,9 +114,11 @@ class Feed:
     async def heartbeat(self, time: int, line: int) -> None:
         await self._send(Heartbeat(self._oid, time, feed=self._id, line=line), 0)
 
-    async def sync(self) -> list[Refusal]:
+    async def sync(self, is_last: bool = False) -> list[Refusal]:
         """Wait until all that was sent has had its effects. Return the first refusals since the last sync."""
-        if self._overload is not Overload.BLOCK or self._more_coming:
+        if is_last and self._holds_clock:
+            self.close()
+        elif self._overload is not Overload.BLOCK or self._more_coming:
             self._expect(self._request(Settle(self._oid, self._id)))
         if self._unanswered:
             await asyncio.wait(self._unanswered)

@@ -82,18 +82,18 @@ class Gatherer:
         all_held, self._held, self._waiting, self._lines, self._timer = self._held, [], set(), 0, None
         messages: list[Rows | Heartbeat | Settle] = []
         answers: list[asyncio.Future[Any]] = []
-        settling: dict[int, asyncio.Future[Any]] = {}
+        settling: dict[Settle, asyncio.Future[Any]] = {}
         for (feed, _, answer), content in zip(all_held, _read([held.content for held in all_held]), strict=True):
             if isinstance(content, Exception):
                 feed.failure = feed.failure or content
                 answer.set_exception(feed.failure)
+            elif isinstance(content, Settle):
+                # Its sender sends nothing more until it is answered, so it need not part the others' rows.
+                settling[content] = answer
             elif feed.failure:
                 answer.set_exception(feed.failure)
             elif isinstance(content, Decoded) and not (content.rows.num_rows or content.refusals):
                 answer.set_result(None)
-            elif isinstance(content, Settle):
-                # Its sender sends nothing more until it is answered, so it need not part the others' rows.
-                settling[content.feed] = answer
             else:
                 messages.append(feed.message(content))
                 answers.append(answer)
@@ -123,7 +123,8 @@ class GatheredFeed(Feed):
         self._is_gathering = self._gatherer.has_company(self) and size <= _SMALL_BYTES
         return self._is_gathering
 
-    def leave(self) -> None:
+    def close(self) -> None:
+        super().close()
         self._gatherer.forget(self)
 
     async def send_unread(self, unread: Unread) -> None:

@@ -55,7 +55,7 @@ class Stop(Request[None]):
 class RunConnectors(Request[None]):
     """To ingress or egress: run these and no others, starting again those that have changed or are in `afresh`.
 
-    With `drain`, sinks that go get some time to deliver their backlogs.
+    With `drain`, the server is stopping, and sinks get some time to deliver their backlogs.
     """
 
     jobs: list[Job]
@@ -233,18 +233,31 @@ class Heartbeat(Request[tuple[Tally, list[Refusal]] | None]):
     line: int | None = None
 
 
-class Settle(Request[tuple[Tally, list[Refusal]] | None]):
-    """Answered once all that a feed has sent has had its effects, with what has become of its queued rows."""
+class Join(Request[None]):
+    """Make a feed a sender, which holds the stream's clock. Of one that has joined, it says that rows are to come."""
 
     stream: int
     feed: int
+    name: str
+    more_coming: bool = False
+
+
+class Settle(Request[tuple[Tally, list[Refusal]] | None]):
+    """Answered once all that a feed has sent has had its effects, with what has become of its queued rows.
+
+    If it `ends`, the feed holds the clock no longer, and the answer follows the effects of that too.
+    """
+
+    stream: int
+    feed: int
+    ends: bool = False
 
 
 class SettleAll(Request[list[tuple[Tally, list[Refusal]] | SqlError | None]]):
     """Settle, for several feeds."""
 
     stream: int
-    feeds: list[int]
+    parts: list[Settle]
 
 
 # To the runtime: connectors.
@@ -255,6 +268,9 @@ class GetPosition(Request[Position | None]):
     connector: int
 
 
+MovePart = Rows | Heartbeat | Join | Settle
+
+
 class Move(Request[None]):
     """Take a source's rows, and commit them with its position. It fails unless that is still `before`."""
 
@@ -262,7 +278,7 @@ class Move(Request[None]):
     connector: int
     before: Position | None
     after: Position | None
-    parts: list[Rows | Heartbeat]
+    parts: list[MovePart]
     loss: tuple[str, str] | None = None
     """For tcq_errors: the source's name, and what it may have lost."""
 
@@ -311,7 +327,7 @@ class ConnectorNews(Message):
     row: tuple[object, ...] | None
 
 
-Input = Rows | Gathered | Heartbeat | Settle | SettleAll | Move
+Input = Rows | Gathered | Heartbeat | Join | Settle | SettleAll | Move
 """All that takes its turn in a stream's input."""
 
 

@@ -30,7 +30,7 @@ class Peer(asyncio.Protocol):
         self._tls_context = tls
         self._tls: Tls | None = None
         self._is_new = True
-        self.address = ""
+        self.address, self.port = "", 0
         self._on_connect = on_connect
         self._transport: asyncio.Transport
         self._chunks: list[bytes] = []
@@ -137,7 +137,7 @@ class Peer(asyncio.Protocol):
     def connection_made(self, transport: Any) -> None:
         self._transport = transport
         transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        self.address = (transport.get_extra_info("peername") or ["0.0.0.0"])[0]
+        self.address, self.port, *_ = transport.get_extra_info("peername") or ("0.0.0.0", 0)
         self._on_connect(self)
 
     def data_received(self, data: bytes) -> None:

@@ -163,6 +163,7 @@ class Stream(Relation):
     max_spool: int = 1 << 30
     lateness: int | None = None
     """How far below the clock a row is still accepted, if the user has said."""
+    sender_timeout: int = 2 * SECOND
 
     @property
     def sheds(self) -> bool:

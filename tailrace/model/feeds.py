@@ -58,6 +58,13 @@ class Producer:
 
     name: str
     offset: int = 0
+    digest: str | None = None
+    """Of all its rows. Where equal rows are the same events, this takes the place of its name."""
+
+    def of(self, relation: Relation) -> "Producer":
+        """A row that is stamped as it comes is a new event, and a table's row may have been changed since."""
+        has_own_times = isinstance(relation, Stream) and not relation.system_time
+        return Producer(f"digest {self.digest}", self.offset) if self.digest and has_own_times else self
 
 
 @dataclass(frozen=True)

@@ -171,7 +171,7 @@ class _Supervisor:
         self._database.report_outage(shutting_down())
         try:
             async with asyncio.timeout(_STOP_PATIENCE):
-                await self._ask("ingress", messages.RunConnectors([]))
+                await self._ask("ingress", messages.RunConnectors([], drain=True))
                 clients = (self._sessions.stop(_SESSION_PATIENCE), self._http.stop())
                 await asyncio.gather(self._ask("ingress", messages.Stop()), *clients)
                 await self._ask("egress", messages.RunConnectors([], drain=True))

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import random
 import time
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -16,14 +15,9 @@ from confluent_kafka import KafkaError
 from tailrace.catalog.catalog import Catalog
 from tailrace.connectors import kafka
 from tailrace.connectors.interface import Batch, ConnectorError, RefusedRowsError
-from tailrace.connectors.kafka.merge import Goal, Partition, TimeMerge
-from tailrace.connectors.kafka.position import Bookmark
 from tailrace.connectors.kafka.topic import Topic
-from tailrace.connectors.messages.entries import MESSAGE
-from tailrace.formats.text.records import Control
 from tailrace.model.connectors import Site
 from tailrace.model.definitions import Column, Name, Stream
-from tailrace.model.times import NO_TIME
 from tailrace.model.types import INTEGER, TEXT, TIMESTAMP
 from tailrace.sql.parse.parser import parse
 from tailrace.sql.statements.connectors import job_of, plan_connector
@@ -89,9 +83,9 @@ def make_anew(broker, numbers):
 class Source:
     """Runs a source as the server does, but only while it is asked for more."""
 
-    def __init__(self, stack, address, position=None, stream=TIMED, options="format = json"):
-        self.job = job_for(f"CREATE SOURCE pull FROM 'kafka://{address}/t' INTO s WITH ({options})", stream)
-        self.position, self.taken, self.refused, self.warnings, self.errors = position, [], 0, [], []
+    def __init__(self, stack, address, position=None, options="format = json"):
+        self.job = job_for(f"CREATE SOURCE pull FROM 'kafka://{address}/t' INTO s WITH ({options})", TIMED)
+        self.position, self.taken, self.by_partition, self.warnings, self.errors = position, [], {}, [], []
         self._runner, self._pieces = stack.enter_context(asyncio.Runner()), None
         stack.callback(self.stop)
 
@@ -109,132 +103,39 @@ class Source:
             return self.stop()
         self.position = json.loads(json.dumps(piece.position))
         self.warnings += filter(None, [piece.warning])
-        for event in piece.events:
-            if isinstance(event, Control):
-                self.taken.append(event.text)
-            else:
-                self.taken += event.rows["n"].to_pylist()
-                self.refused += event.malformed
+        self.with_more = {each.number for each in piece.partitions if each.has_more}
+        for each in piece.partitions:
+            numbers = [n for event in each.events for n in event.rows["n"].to_pylist()]
+            self.by_partition.setdefault(each.number, []).extend(numbers)
+            self.taken += numbers
         return None
 
     def take(self, total):
         while len(self.taken) < total:
             assert len(self.errors) < 5, self.errors
             self.step()
-        return self.taken
+        return sorted(self.taken)
 
 
-def released(merge, most=1000):
-    entries = merge.release(most)
-    return [] if entries is None else entries["time"].to_pylist()
-
-
-def add(merge, number, times, now):
-    times = np.array(times, np.int64)
-    merge.add(number, pa.table({MESSAGE: np.arange(len(times)), "time": times}), times, now)
-
-
-def catch_up(merge, number, now):
-    merge.partitions[number].pursue(Goal(end=0, settled_time=merge.settled_time(now)))
-
-
-def merge_of(*partitions):
-    merge = TimeMerge(skew=1)
-    for number, times in enumerate(partitions):
-        merge.partitions[number] = Partition(Bookmark(0))
-        add(merge, number, times, now=0)
-    return merge
-
-
-def test_the_merge_waits_for_a_partition_until_it_is_caught_up():
-    merge = merge_of([1, 4], [2, 3, 9], [])
-    assert released(merge) == []
-    catch_up(merge, 2, now=0.9)
-    assert released(merge) == []
-    catch_up(merge, 2, now=1)
-    assert released(merge) == [1, 2, 3, 4]
-    catch_up(merge, 0, now=1)
-    assert released(merge) == [9]
-
-
-def test_the_merge_keeps_each_partitions_order():
-    assert released(merge_of([NO_TIME, 5, 2, NO_TIME, 8], [3, 6, 8])) == [NO_TIME, 3, 5, 2, NO_TIME, 6, 8, 8]
-
-
-@pytest.mark.parametrize("seed", range(10))
-def test_the_merge_sorts_however_the_partitions_are_fetched(seed):
-    chance, merge = random.Random(seed), merge_of([], [], [], [])
-    owners = np.array(chance.choices(range(4), [20, 5, 1, 0], k=500))
-    unread, taken = {partition: np.flatnonzero(owners == partition) for partition in range(4)}, []
-    for now in range(2000):
-        partition, count = chance.randrange(4), chance.randrange(30)
-        fetched, unread[partition] = unread[partition][:count], unread[partition][count:]
-        add(merge, partition, fetched, now)
-        if not len(unread[partition]):
-            catch_up(merge, partition, now)
-        taken += released(merge, most=chance.randrange(1, 40))
-    assert taken == list(range(500))
-
-
-def test_a_bookmark_crosses_gaps_between_offsets():
-    partition = Partition(Bookmark(3, entries=1))
-    # Compaction has removed the message at 3, so no entry is passed over.
-    partition.hold(pa.table({MESSAGE: [5, 5, 9]}), np.arange(3))
-    assert len(partition.held) == 3
-    partition.read_up_to(12)
-    bookmarks = [partition.take(1) and partition.bookmark for _ in range(3)]
-    assert bookmarks == [Bookmark(5, 1), Bookmark(9), Bookmark(12)]
-
-
-def test_a_skewed_backlog_comes_in_time_order_within_bounded_memory(stack, broker, monkeypatch):
-    monkeypatch.setattr(kafka.source, "_HELD_BYTES", 0)
-    monkeypatch.setattr(kafka.source, "_LEAST_SHARE", 20_000)
-    monkeypatch.setattr(kafka.source, "_MESSAGES_PER_FETCH", 500)
-    sizes, hold = [], Partition.hold
-
-    def measure_and_hold(self, *arguments):
-        sizes.append(self.held.get_total_buffer_size())
-        hold(self, *arguments)
-
-    monkeypatch.setattr(Partition, "hold", measure_and_hold)
-    send(broker, [(2 - n // 4000, message(n)) for n in range(12_000)])
-    source = Source(stack, broker.address)
-    assert source.take(12_000) == list(range(12_000))
-    assert max(sizes) <= 20_000 and not source.errors
-
-
-def test_each_row_comes_once_and_in_order_across_stops(stack, broker, monkeypatch):
-    monkeypatch.setattr(kafka.source, "_ENTRIES_PER_PIECE", 17)
+def test_each_row_comes_once_and_in_its_partitions_order_across_stops(stack, broker, monkeypatch):
+    monkeypatch.setattr(kafka.source, "_MESSAGES_PER_FETCH", 2)
     send(broker, [(p, message(*range(start + p, start + 20, 4))) for start in range(0, 100, 20) for p in range(4)])
     source = Source(stack, broker.address)
     while len(source.taken) < 100:
         source.take(len(source.taken) + 1)
         source.stop()
-    assert source.taken == list(range(100))
+    assert source.by_partition == {p: list(range(p, 100, 4)) for p in range(4)}
     assert (source.position["shown"], source.warnings) == ("0:5, 1:5, 2:5, 3:5", [])
-    assert list(source.position["bookmarks"].values()) == [[5, 0]] * 4
 
 
-def test_odd_messages_neither_stall_nor_reorder_the_rest(stack, broker):
-    future, heartbeat = json.dumps({"n": -1, "ts": "2999-01-01"}), f"\\advance {time_of(100)}"
-    odd = [(0, future), (1, "nonsense"), (2, None), (3, future)]
-    send(broker, [*odd, *spread(range(50)), *odd, (0, heartbeat), *[(1 + n % 3, message(n)) for n in range(50, 150)]])
+def test_partitions_with_unread_messages_are_not_silent(stack, broker, monkeypatch):
+    monkeypatch.setattr(kafka.source, "_MESSAGES_PER_FETCH", 2)
+    send(broker, [(n % 3, message(n)) for n in range(30)])
     source = Source(stack, broker.address)
-    taken = [each for each in source.take(155) if each != -1]
-    assert (taken, source.refused) == ([*range(100), heartbeat, *range(100, 150)], 2)
-
-
-def test_a_row_that_reaches_its_partition_a_little_late_keeps_its_place(stack, broker, monkeypatch):
-    add, stragglers = TimeMerge.add, [[(1, message(1))]]
-
-    def add_and_then_send(*arguments):
-        add(*arguments)
-        if stragglers:
-            send(broker, stragglers.pop())
-
-    monkeypatch.setattr(TimeMerge, "add", add_and_then_send)
-    send(broker, [(0, message(2))])
-    assert Source(stack, broker.address).take(2) == [1, 2]
+    source.take(1)
+    assert source.with_more == {0, 1, 2}
+    source.take(30)
+    assert source.with_more == set()
 
 
 def test_the_markers_of_transactions_stall_nothing(stack, broker):
@@ -246,20 +147,6 @@ def test_the_markers_of_transactions_stall_nothing(stack, broker):
             producer.produce("t", value, partition=partition)
         producer.commit_transaction(PATIENCE)
     assert Source(stack, broker.address).take(12) == list(range(12))
-
-
-def test_a_generated_cqtime_orders_the_rows(stack, broker):
-    send(broker, [(n % 4, json.dumps({"n": n})) for n in range(100)] + [(0, "nonsense")])
-    stream = replace(TIMED, columns=(N, replace(TS, generated="make_timestamp(CAST(n AS BIGINT))")))
-    assert Source(stack, broker.address, stream=stream).take(100) == list(range(100))
-
-
-@pytest.mark.parametrize(
-    "stream", [replace(TIMED, system_time=True), replace(TIMED, columns=(N, replace(TS, generated="unknown(n)")))]
-)
-def test_rows_with_no_time_come_as_they_are_fetched(stack, broker, stream):
-    send(broker, spread(range(100)))
-    assert sorted(Source(stack, broker.address, stream=stream).take(100)) == list(range(100))
 
 
 @with_and_without_ids
@@ -424,10 +311,27 @@ def wait_for_rows(server, count):
     return tuple(map(int, ask(server, counts)[0]))
 
 
-def test_a_server_accepts_all_of_a_backlog(server, broker):
-    send(broker, spread(range(8000)))
-    start_source(server, broker)
-    assert wait_for_rows(server, 8000) == (8000, 0, 0)
+@pytest.mark.parametrize("policy", ["BLOCK", "SPOOL"])
+def test_a_server_merges_a_skewed_backlog_by_time(server, broker, policy):
+    future = json.dumps({"n": -1, "ts": "2999-01-01"})
+    send(broker, [(0, future), (1, "nonsense"), (2, None), *((2 - n // 15_000, message(n)) for n in range(45_000))])
+    ask(
+        server, f"CREATE STREAM s (n int, ts timestamp CQTIME) TYPE ARCHIVED ON OVERLOAD {policy} WITH (lateness = '0')"
+    )
+    ask(server, f"CREATE SOURCE pull FROM 'kafka://{broker.address}/t' INTO s WITH (format = json)")
+    assert wait_for_rows(server, 45_002) == (45_000, 0, 2)
+    wait_until(lambda: ask(server, "SELECT count(*) FROM s WHERE cqseq = n + 1") == [("45000",)])
+
+
+def test_a_server_names_the_partition_that_holds_the_clock(server, broker):
+    send(broker, [(0, message(1)), (1, message(9))])
+    ask(server, "CREATE STREAM s (n int, ts timestamp CQTIME) TYPE ARCHIVED WITH (sender_timeout = '1 hour')")
+    ask(server, "CREATE ACTIVE TABLE seen APPEND AS SELECT n FROM s < NOW >")
+    ask(server, f"CREATE SOURCE pull FROM 'kafka://{broker.address}/t' INTO s WITH (format = json)")
+    wait_for_rows(server, 2)
+    assert "partition 0 of source pull" in ask(server, "SELECT waiting_for FROM tcq_queries")[0][0]
+    ask(server, "DROP SOURCE pull")
+    wait_until(lambda: ask(server, "SELECT count(*) FROM seen") == [("2",)])
 
 
 def test_a_server_reads_a_topic_that_was_made_anew_while_it_was_stopped(server, broker):

@@ -1,7 +1,6 @@
 """kafka://host:port/topic. A source keeps its own offsets, with its rows, and joins no consumer group.
 
 source, sink   messages to pieces, and batches to messages
-merge          holding each partition's rows, and releasing them in the order of their times
 position       how far each partition has been committed
 topic          its partitions, their ends, and whether it is still the same topic
 client         librdkafka's clients, and their thread

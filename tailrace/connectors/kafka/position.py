@@ -1,26 +1,16 @@
 """A Kafka source's position, and where to go on from it when the topic may have changed."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from tailrace.catalog.records import from_plain, to_plain
 from tailrace.connectors.kafka.topic import Fingerprint, Topic
 from tailrace.model.connectors import Position
 
 
-class Bookmark(NamedTuple):
-    """All messages before `offset` have been taken, and the first `entries` of the message at it.
-
-    A piece ends inside a message when the message's later rows must wait for older rows of another partition.
-    """
-
-    offset: int
-    entries: int = 0
-
-
 @dataclass
 class TopicPosition:
-    bookmarks: dict[int, Bookmark] = field(default_factory=dict)
+    offsets: dict[int, int] = field(default_factory=dict)
+    """Of each partition's next message. Format 1 has nothing else."""
     topic_id: str | None = None
     fingerprints: dict[int, Fingerprint] = field(default_factory=dict)
     """Of each partition's last message, for brokers that give no topic id."""
@@ -29,13 +19,10 @@ class TopicPosition:
 
     @classmethod
     def load(cls, stored: Position) -> "TopicPosition":
-        if "offsets" in stored:
-            # That is all that format 1 has.
-            return cls({int(partition): Bookmark(offset) for partition, offset in stored["offsets"].items()})
         return from_plain(cls, stored)
 
     def stored(self) -> Position:
-        shown = ", ".join(f"{partition}:{each.offset}" for partition, each in sorted(self.bookmarks.items()))
+        shown = ", ".join(f"{partition}:{offset}" for partition, offset in sorted(self.offsets.items()))
         return to_plain(self) | {"shown": shown}
 
     def is_of_another_topic(self, topic: Topic, topic_id: str | None, ends: dict[int, int]) -> bool:
@@ -44,15 +31,15 @@ class TopicPosition:
             return topic_id != self.topic_id
         if (is_same := topic.still_has(self.fingerprints, ends)) is not None:
             return not is_same
-        return any(each.offset > ends.get(partition, 0) for partition, each in self.bookmarks.items())
+        return any(offset > ends.get(partition, 0) for partition, offset in self.offsets.items())
 
 
 def resume(position: TopicPosition, topic: Topic, from_end: bool) -> tuple[TopicPosition, str | None]:
-    """Return a position that the topic has, with a bookmark for each partition, and a warning if rows may be lost."""
+    """Return a position that the topic has, with an offset for each partition, and a warning if rows may be lost."""
     topic_id, partitions = topic.first_id(), topic.partitions()
     starts, ends = topic.starts(partitions), topic.ends(partitions)
     unknown = starts
-    if from_end and not position.bookmarks and position.since != 0:
+    if from_end and not position.offsets and position.since != 0:
         unknown = ends | (topic.offsets_since(partitions, position.since) if position.since else {})
     warnings = []
     if position.is_of_another_topic(topic, topic_id, ends):
@@ -63,16 +50,16 @@ def resume(position: TopicPosition, topic: Topic, from_end: bool) -> tuple[Topic
         position = TopicPosition()
     resumed = TopicPosition({}, topic_id or position.topic_id, dict(position.fingerprints))
     for partition in partitions:
-        bookmark = position.bookmarks.get(partition, Bookmark(unknown[partition]))
-        if not starts[partition] <= bookmark.offset <= ends[partition]:
+        offset = position.offsets.get(partition, unknown[partition])
+        if not starts[partition] <= offset <= ends[partition]:
             warnings.append(
-                f"partition {partition} no longer has offset {bookmark.offset}, so it is read from {starts[partition]}"
+                f"partition {partition} no longer has offset {offset}, so it is read from {starts[partition]}"
             )
-            bookmark = Bookmark(starts[partition])
+            offset = starts[partition]
             resumed.fingerprints.pop(partition, None)
-        resumed.bookmarks[partition] = bookmark
+        resumed.offsets[partition] = offset
     # A broker that has just started may not list the newest partitions yet.
-    resumed.bookmarks = position.bookmarks | resumed.bookmarks
+    resumed.offsets = position.offsets | resumed.offsets
     if not topic_id and not resumed.fingerprints:
         resumed.fingerprints = _any_fingerprint(topic, starts, ends)
     return resumed, "; ".join(warnings) or None

@@ -1,8 +1,7 @@
-"""Reading a topic's partitions as one feed in time order.
+"""Reading a topic. Each partition is a sender of its own, so the stream's clock merges them by time.
 
-Each round fetches messages, asks the broker where the partitions end, and releases what the merge allows. It also asks
-whether the topic is still the same one, after the fetch and before the release, so no message of a new topic is ever
-taken at an offset of the old.
+Each round fetches messages, and asks the broker where the partitions end. It also asks whether the topic is still the
+same one, after the fetch and before the rows go on, so no message of a new topic is ever taken at an offset of the old.
 """
 
 import asyncio
@@ -14,24 +13,21 @@ from itertools import filterfalse
 import numpy as np
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
-from tailrace.connectors.interface import PATIENCE, ConnectorError, Piece
+from tailrace.connectors.interface import PATIENCE, ConnectorError, Partition, Piece
 from tailrace.connectors.kafka.client import CONSUMER_SETTINGS, Clients, MissingTopicError, is_about_group
-from tailrace.connectors.kafka.merge import Goal, Partition, TimeMerge, entry_times
-from tailrace.connectors.kafka.position import Bookmark, TopicPosition, resume
+from tailrace.connectors.kafka.position import TopicPosition, resume
 from tailrace.connectors.kafka.tombstones import Tombstones
 from tailrace.connectors.kafka.topic import Fingerprint, Topic
-from tailrace.connectors.messages.entries import MESSAGE, as_events, with_numbers
+from tailrace.connectors.messages.entries import MESSAGE, as_events
 from tailrace.connectors.messages.reading import read_messages
+from tailrace.formats.text.decoder import Event
 from tailrace.model.connectors import Job, Position
 from tailrace.model.definitions import Table
 
-_MESSAGES_PER_FETCH = _ENTRIES_PER_PIECE = 20_000
-_SKEW_SECONDS = 0.1
+_MESSAGES_PER_FETCH = 20_000
 _IDLE_SECONDS = 0.5
 """How often the broker is asked about the topic while no message comes."""
-_HELD_BYTES, _LEAST_SHARE = 64 << 20, 1 << 20
-"""A partition is paused while it holds more than its share. The one that the merge waits for holds nothing."""
-# A partition that is resumed waits behind the fetch of the quiet ones, by default for half a second.
+# When the client's buffer has been full, a partition waits behind the fetch of the quiet ones, by default for 0.5 s.
 _PROMPT_FETCHES = {"fetch.wait.max.ms": 100}
 
 
@@ -42,15 +38,14 @@ async def read(job: Job, position: Position | None) -> AsyncGenerator[Piece, Non
             warning = await reader.resume(from_end)
         except (ConnectorError, TimeoutError) as error:
             # The ends that a later attempt finds would be past the messages that come meanwhile.
-            if from_end and not reader.position.bookmarks:
+            if from_end and not reader.position.offsets:
                 since = began if reader.position.since is None else reader.position.since
                 reader.position.since = 0 if isinstance(error, MissingTopicError) else since
                 yield Piece(position=reader.position.stored(), is_connected=False)
             raise
         yield Piece(position=reader.position.stored(), warning=warning)
         while True:
-            await reader.fetch()
-            while piece := reader.next_piece():
+            if piece := await reader.fetch():
                 yield piece
 
 
@@ -61,8 +56,8 @@ class _Reader:
         self._clients = Clients(job)
         self._consumer = self._clients.make(Consumer, CONSUMER_SETTINGS | _PROMPT_FETCHES)
         self._topic = Topic(self._clients, job.url.path)
-        self._merge = TimeMerge(_SKEW_SECONDS)
-        self._partitions = self._merge.partitions
+        self._silent_seconds: dict[int, float] = {}
+        """For each partition that is being read: how long the source has waited in vain for messages that it has."""
         self._tombstones = Tombstones(job, job.stream) if isinstance(job.stream, Table) and job.stream.key else None
         self._columns = self._tombstones.columns if self._tombstones else job.columns
 
@@ -74,65 +69,43 @@ class _Reader:
     def close(self) -> None:
         self._clients.close(self._consumer.close, self._topic.close)
 
-    async def fetch(self) -> None:
-        if not self._partitions:
+    async def fetch(self) -> Piece | None:
+        if not self._silent_seconds:
             await self._clients.call(self._assign, await self._clients.call(self._topic.partitions))
+        began = time.monotonic()
         events = await self._clients.call(self._consume)
-        fetched_at = time.monotonic()
-        settled_time = self._merge.settled_time(fetched_at)
+        waited = time.monotonic() - began
         ends = await self._clients.call(self._survey)
-        if messages := list(filterfalse(Message.error, events)):
-            await asyncio.to_thread(self._hold, messages, fetched_at)
+        offsets, before = self.position.offsets, dict(self.position.offsets)
+        messages = list(filterfalse(Message.error, events))
+        read = await asyncio.to_thread(self._read, messages) if messages else {}
+        # Offsets have gaps, where a transaction ended or compaction removed a message.
         for end in filter(_is_end, filter(Message.error, events)):
-            self._partitions[end.partition() or 0].read_up_to(end.offset() or 0)
-        for number, partition in self._partitions.items():
-            partition.pursue(Goal(ends[number], settled_time))
-            if partition.silent_seconds > PATIENCE:
-                raise ConnectorError(f"the broker did not send the messages of partition {number} in time")
-
-    def next_piece(self) -> Piece | None:
-        entries = self._merge.release(_ENTRIES_PER_PIECE)
-        bookmarks = self.position.bookmarks | {number: each.bookmark for number, each in self._partitions.items()}
-        if not entries and bookmarks == self.position.bookmarks:
+            offsets[end.partition() or 0] = max(offsets[end.partition() or 0], end.offset() or 0)
+        unread = {number for number, end in ends.items() if offsets[number] < end}
+        stuck = {number for number in unread if offsets[number] == before[number]}
+        self._silent_seconds = {n: each + waited if n in stuck else 0.0 for n, each in self._silent_seconds.items()}
+        if silent := [number for number, seconds in self._silent_seconds.items() if seconds > PATIENCE]:
+            raise ConnectorError(f"the broker did not send the messages of partition {silent[0]} in time")
+        partitions = [Partition(each, read.get(each, []), each in unread) for each in sorted(unread | read.keys())]
+        if offsets == before and not partitions:
             return None
-        self.position.bookmarks = bookmarks
-        return Piece(as_events(entries, self._columns) if entries else [], self.position.stored())
+        return Piece(position=self.position.stored(), partitions=partitions)
 
     def _assign(self, numbers: list[int]) -> None:
-        starts = self._topic.starts(numbers)
-        for number in numbers:
-            self._partitions[number] = Partition(self.position.bookmarks.get(number, Bookmark(starts[number])))
-        self._consumer.incremental_assign([self._place(number) for number in numbers])
-
-    def _place(self, number: int) -> TopicPartition:
-        return TopicPartition(self._topic.name, number, self._partitions[number].unread.offset)
+        self.position.offsets = offsets = self._topic.starts(numbers) | self.position.offsets
+        self._silent_seconds |= dict.fromkeys(numbers, 0.0)
+        self._consumer.incremental_assign([TopicPartition(self._topic.name, each, offsets[each]) for each in numbers])
 
     def _consume(self) -> list[Message]:
         """Return messages, and an event for each partition whose end the fetch has reached."""
-        self._pause_the_full()
-        is_holding = any(each.held for each in self._partitions.values())
-        began = time.monotonic()
-        events = self._consumer.consume(1, _SKEW_SECONDS / 2 if is_holding else _IDLE_SECONDS)
+        events = self._consumer.consume(1, _IDLE_SECONDS)
         if events:
             events += self._consumer.consume(_MESSAGES_PER_FETCH, 0.005)
-        for each in self._partitions.values():
-            if each.goal and not each.is_paused:
-                each.silent_seconds += time.monotonic() - began
         for event in filter(Message.error, events):
             if not _is_end(event) and not is_about_group(event):
                 raise KafkaException(event.error())
         return events
-
-    def _pause_the_full(self) -> None:
-        share = max(_HELD_BYTES // len(self._partitions), _LEAST_SHARE)
-        for number, each in self._partitions.items():
-            held_bytes = each.held.get_total_buffer_size()
-            if not each.is_paused and held_bytes > share:
-                self._consumer.pause([self._place(number)])
-                each.is_paused = True
-            elif each.is_paused and held_bytes <= share // 2:
-                self._consumer.resume([self._place(number)])
-                each.is_paused = False
 
     def _survey(self) -> dict[int, int]:
         """Return the partitions' ends. If the topic is a new one, fail: the next start reports it and reads it."""
@@ -140,31 +113,27 @@ class _Reader:
         ends = self._topic.ends(numbers)
         if self.position.is_of_another_topic(self._topic, self._topic.id(), ends):
             raise ConnectorError(f'topic "{self._topic.name}" was made anew')
-        if missing := self._partitions.keys() - numbers:
+        if missing := self._silent_seconds.keys() - numbers:
             raise ConnectorError(f"the broker no longer lists partition {min(missing)}")
-        if added := [number for number in numbers if number not in self._partitions]:
+        if added := [number for number in numbers if number not in self._silent_seconds]:
             self._assign(added)
         return ends
 
-    def _hold(self, messages: list[Message], now: float) -> None:
+    def _read(self, messages: list[Message]) -> dict[int, list[Event]]:
+        """Move the position past these messages, and return each partition's events."""
         numbers = np.fromiter(map(Message.partition, messages), np.int64, len(messages))
-        offsets = np.fromiter(map(Message.offset, messages), np.int64, len(messages))
         values = list(map(Message.value, messages))
         entries = read_messages(self._job, [each or b"" for each in values])
         if self._tombstones:
             empty = [index for index, value in enumerate(values) if value is None and messages[index].key() is not None]
             keys = [messages[index].key() or b"" for index in empty]
             entries = self._tombstones.added(entries, np.array(empty, np.int64), keys)
-        times = entry_times(self._job, entries, time.time_ns() // 1000)
-        owners = entries[MESSAGE].to_numpy()
-        entries = with_numbers(entries, MESSAGE, offsets[owners])
-        entry_partitions = numbers[owners]
+        owners, events = numbers[entries[MESSAGE].to_numpy()], {}
         for number in np.unique(numbers).tolist():
-            own = np.flatnonzero(entry_partitions == number)
-            self._merge.add(number, entries.take(own), times[own], now)
-            last = Fingerprint.of(messages[np.flatnonzero(numbers == number)[-1]])
-            self._partitions[number].read_up_to(last.offset + 1)
-            self.position.fingerprints[number] = last
+            self.position.fingerprints[number] = last = Fingerprint.of(messages[np.flatnonzero(numbers == number)[-1]])
+            self.position.offsets[number] = last.offset + 1
+            events[number] = as_events(entries.take(np.flatnonzero(owners == number)), self._columns)
+        return events
 
 
 def _is_end(event: Message) -> bool:

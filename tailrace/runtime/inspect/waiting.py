@@ -17,12 +17,15 @@ def waiting_for(task: Task) -> str:
     if query.finished:
         return "nothing: it has reached its LIMIT"
     if clockless := [source for source in sources if source.fed.clock is None]:
+        if holder := _holder(clockless[0]):
+            return f"the first row of {holder}, which holds the clock of {_name(clockless[0])}"
         return _through(task, clockless[0], f"the first row or heartbeat of {' and '.join(map(_name, clockless))}")
     slowest = min(sources, key=lambda source: source.fed.clock or 0)
     clock = slowest.fed.clock or 0
     stands = f"; it is at {format_instant(clock)}"
     if isinstance(slowest, StreamNode) and (count := slowest.clock.waiting_count):
-        stands += f", with {counted_rows(count)} waiting out its slack"
+        cause = f"for {holder}, which holds it" if (holder := _holder(slowest)) else "out its slack"
+        stands += f", with {counted_rows(count)} waiting {cause}"
     if (due := min(query.next_due(), default=None)) is not None and due > clock:
         if count := query.waiting_rows:
             stands += f", with {counted_rows(count)} waiting for it"
@@ -44,6 +47,10 @@ def _through(task: Task, source: Source, text: str) -> str:
     if source.failure:
         return f"{_name(source)}, whose query has stopped: {source.failure.message}"
     return next((waiting_for(helper) for helper in task.helpers if helper.sink is source), text)
+
+
+def _holder(source: Source) -> str | None:
+    return source.clock.holder if isinstance(source, StreamNode) else None
 
 
 def _name(source: Source) -> str:

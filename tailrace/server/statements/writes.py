@@ -11,7 +11,7 @@ from tailrace.formats.binary_copy import BinaryDecoder
 from tailrace.formats.text.decoded import Decoded
 from tailrace.formats.text.decoder import Decoder
 from tailrace.formats.text.records import Control
-from tailrace.ingress.feed import Feed, Numbering
+from tailrace.ingress.feed import Feed, Numbering, sender_name
 from tailrace.ipc.messages import SUPPLIED, Heartbeat, Rows
 from tailrace.model.definitions import Stream, Table
 from tailrace.model.errors import Notice, SqlError, SqlState, warning
@@ -64,9 +64,12 @@ async def _insert_into_stream(command: InsertIntoStream, transaction: Transactio
         await feed.send(Decoded(command.given, None))
     else:
         await client.wait_for_end(rows)
-        with closing(rows):
+        with closing(rows), closing(feed):
             while rows.spool.rows:
-                await feed.send(Decoded(rows.spool.take(_BATCH_ROWS), None))
+                batch = rows.spool.take(_BATCH_ROWS)
+                if rows.spool.rows:
+                    feed.join("a running INSERT")
+                await feed.send(Decoded(batch, None))
     _warn_of_refusals(client, await feed.sync(), feed.tally, command.stream)
     return feed.tally.accepted
 
@@ -75,6 +78,7 @@ async def _copy_into_stream(target: FeedTarget, transaction: Transaction) -> int
     client, database = transaction.client, transaction.database
     assert isinstance(target.relation, Stream)
     feed = Feed(target.relation, database.runtime.link, database.credits, target.producer)
+    feed.join(sender_name("a running COPY", target.producer))
     try:
         async for decoded in _copied_rows(client, target):
             database.runtime.rights.check(target.permit)
@@ -83,9 +87,11 @@ async def _copy_into_stream(target: FeedTarget, transaction: Transaction) -> int
                 raise _copy_error(target, decoded.refusals[0])
             await feed.send(decoded)
     except SqlError as error:
-        await feed.sync()
+        await feed.sync(is_last=True)
         error.message += f"; the {feed.tally.accepted} rows before it were accepted"
         raise
+    finally:
+        feed.close()
     _warn_of_refusals(client, await feed.sync(), feed.tally, target.relation)
     return feed.tally.accepted
 

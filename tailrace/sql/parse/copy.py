@@ -10,7 +10,7 @@ from tailrace.sql.parse.subscribe import parse_query_or_subscribe
 from tailrace.sql.parse.syntax import CopyFrom, CopyTo
 from tailrace.sql.parse.tokens import Tokens, syntax_error, tokenize
 
-_BUILT = (*LAYOUT_OPTIONS, *CHANGE_OPTIONS, "on_error", "producer", "offset", "user", "password")
+_BUILT = (*LAYOUT_OPTIONS, *CHANGE_OPTIONS, "on_error", "producer", "digest", "offset", "user", "password")
 _PLANNED = ("escape", "force_quote", "force_null", "force_not_null", "freeze", "default")
 _MAX_PRODUCER_NAME = 500
 _MAX_OFFSET_DIGITS = 18
@@ -94,7 +94,7 @@ def _options(tokens: Tokens) -> dict[str, str]:
             return name, "true"
         tokens.accept("AS")
         is_constant = tokens.is_string() or tokens.peek() == "CAST" or tokens.peek().isdecimal()
-        if name in ("producer", "password") and not is_constant:
+        if name in ("producer", "digest", "password") and not is_constant:
             raise syntax_error(f"{name.upper()} needs text in single quotes", tokens.position)
         return name, tokens.identifier() if tokens.peek().isidentifier() else tokens.constant()
 
@@ -116,13 +116,16 @@ def _producer(options: dict[str, str]) -> Producer | None:
     if "producer" not in options:
         if "offset" in options:
             raise invalid_option("OFFSET needs PRODUCER: it is the number of the first row, and skips none")
+        if "digest" in options:
+            raise invalid_option("DIGEST needs PRODUCER, for a table or a stream that stamps its rows")
         return None
-    name, offset = options["producer"], options.get("offset", "0")
-    if not 0 < len(name) <= _MAX_PRODUCER_NAME:
-        raise invalid_option(f"PRODUCER must have 1 to {_MAX_PRODUCER_NAME} characters")
+    name, offset, digest = options["producer"], options.get("offset", "0"), options.get("digest")
+    for option in ("producer", "digest"):
+        if option in options and not 0 < len(options[option]) <= _MAX_PRODUCER_NAME:
+            raise invalid_option(f"{option.upper()} must have 1 to {_MAX_PRODUCER_NAME} characters")
     if not (offset.isascii() and offset.isdecimal() and len(offset) <= _MAX_OFFSET_DIGITS):
         raise invalid_option(f"OFFSET must be a whole number, not negative, of at most {_MAX_OFFSET_DIGITS} digits")
-    return Producer(name, int(offset))
+    return Producer(name, int(offset), digest)
 
 
 def _layout(options: dict[str, str], default_format: str) -> TextLayout:

@@ -11,7 +11,10 @@ from tailrace.sql.parse.syntax import Options
 from tailrace.sql.parse.tokens import Tokens
 from tailrace.sql.parse.window import parse_interval_text, parse_micros
 
-STREAM_OPTIONS = ("max_ahead", "idle", "retention", "lateness", "late_into", "max_lag", "priority", "max_spool")
+STREAM_OPTIONS = (
+    *("max_ahead", "idle", "retention", "lateness", "late_into", "sender_timeout"),
+    *("max_lag", "priority", "max_spool"),
+)
 
 
 def parse_overload(tokens: Tokens) -> tuple[Overload, exp.Expr | None]:

@@ -58,7 +58,8 @@ def plan_copy_from(statement: syntax.CopyFrom, context: Context, on_port: bool =
     replaces = has_op or (on_port and is_keyed and context.role.is_administrator)
     permit = Permit.to_feed(context.role, relation.oid, replaces)
     timed, skips = tuple(timed_defaults(relation, columns, context).items()), statement.skip_bad_rows
-    return FeedTarget(relation, fields, statement.layout, skips, statement.producer, permit, timed, replaces)
+    producer = statement.producer and statement.producer.of(relation)
+    return FeedTarget(relation, fields, statement.layout, skips, producer, permit, timed, replaces)
 
 
 def plan_truncate(statement: syntax.Truncate, catalog: Catalog) -> Write | Restart:

@@ -38,8 +38,9 @@ export async function confirmSignIn() {
 
 export function signOut() {
   if (current) post("logout", { token: current.token }).catch(() => {});
+  // A page that Back has brought out of the cache runs on until its reload, and the tab's sign-in may be another's by then.
+  if (JSON.parse(sessionStorage.getItem("login"))?.token === current?.token) sessionStorage.removeItem("login");
   current = null;
-  sessionStorage.removeItem("login");
 }
 
 /** Call onEvent with each of the server's events, and lastly with {end}. Return a function that stops the run. */
