@@ -4,7 +4,7 @@ import copy
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from tailrace.ipc import messages
 from tailrace.ipc.link import Call
@@ -13,6 +13,7 @@ from tailrace.model.feeds import REPORTED_REFUSALS, Tally
 from tailrace.model.times import EARLIEST, LATEST, format_instant
 from tailrace.runtime.driver import Driver
 from tailrace.runtime.graph.graph import Node
+from tailrace.runtime.holds import Holds
 from tailrace.runtime.memory import MemoryGuard
 from tailrace.runtime.nodes.intake import Outcome, future_refusal
 from tailrace.runtime.nodes.sources import Services, Source, wall_clock
@@ -42,10 +43,12 @@ class Feeder:
         self._driver = driver
         self._graph = driver.graph
         self._services = services
+        self.holds = Holds(self._graph)
         self._unsettled: dict[Node, None] = {}
         """What has taken input since it last ran."""
         self.heard: set[StreamNode] = set()
-        self._then: list[Callable[[], None]] = []
+        self._then: list[Callable[[], Callable[[], None]]] = []
+        """Each is called once the plan has run, and returns what to do after the commit."""
         self._is_durable = False
         self._is_patient = True
         """All of that input is from senders with a backlog, who want their credit back and no more."""
@@ -55,25 +58,31 @@ class Feeder:
     def handle(self, call: Call) -> None:
         """Take a call with a stream's input. It is answered once that has had its effects."""
         stream_node = self._graph.stream_node((message := call.message).stream)
-        if isinstance(message, messages.Settle):
-            self.when_settled(stream_node, partial(call.reply, self._accounts.pop(message.feed, None)))
+        if isinstance(message, messages.Join):
+            self.time_out_senders(stream_node, call.received)
+            self.holds.join(stream_node, message, call)
+            call.reply()
+        elif isinstance(message, messages.Settle):
+            self._end_senders(stream_node, [message], call.received)
+            self._answer(stream_node, call, lambda: self._accounts.pop(message.feed, None))
         elif isinstance(message, messages.SettleAll):
-            accounts = [self._accounts.pop(feed, None) for feed in message.feeds]
-            self.when_settled(stream_node, partial(call.reply, accounts))
+            self._end_senders(stream_node, message.parts, call.received)
+            self._answer(stream_node, call, lambda: [self._accounts.pop(each.feed, None) for each in message.parts])
         elif isinstance(message, messages.Move):
             self._move(stream_node, message, call)
         elif isinstance(message, messages.Gathered):
-            results = self._take_admitted(stream_node, list(message.batches()), call.received)
-            self.when_settled(stream_node, partial(call.reply, results))
+            results = self._take_admitted(stream_node, batches := list(message.batches()), call.received)
+            self._answer(stream_node, call, lambda: list(map(self._with_misses, batches, results)))
         else:
             [result] = self._take_admitted(stream_node, [message], call.received)
             if isinstance(result, SqlError):
                 raise result
             is_patient = isinstance(message, messages.Rows) and message.more_coming
-            self.when_settled(stream_node, partial(call.reply, result), patient=is_patient)
+            self._answer(stream_node, call, partial(self._with_misses, message, result), is_patient)
 
     def take(self, stream_node: StreamNode, run: _Run, now: int) -> Sequence[Outcome | SqlError | None]:
         """Return what became of each message. `now` is when they were received."""
+        self.time_out_senders(stream_node, now)
         if stream_node.stream.idle is not None:
             self.follow_wall_clock(stream_node, now)
         result: Sequence[Outcome | SqlError | None]
@@ -105,10 +114,7 @@ class Feeder:
     def when_settled(
         self, stream_node: StreamNode, then: Callable[[], None], durable: bool = False, patient: bool = False
     ) -> None:
-        self._unsettled[stream_node] = None
-        self._then.append(then)
-        self._is_durable |= durable or stream_node.stream.archived
-        self._is_patient &= patient
+        self._expect(stream_node, lambda: then, durable, patient)
 
     def follow_wall_clock(self, stream_node: StreamNode, now: int) -> None:
         if (offset := stream_node.wall_offset) is not None:
@@ -116,14 +122,58 @@ class Feeder:
             self._unsettled[stream_node] = None
             self._is_patient = False
 
+    def time_out_senders(self, stream_node: StreamNode, now: int) -> None:
+        if self.holds.expire(stream_node, now):
+            self._note_moved(stream_node, now)
+
     def settle(self) -> None:
         if self._unsettled:
-            self._driver.settle(list(self._unsettled), self._then, self._is_durable, self._is_patient)
+            self._driver.settle(list(self._unsettled), self._after_running(), self._is_durable, self._is_patient)
             # A sender that waits for its answer is not idle.
             for stream_node in self.heard:
                 stream_node.heard_input(wall_clock())
             self._unsettled, self.heard, self._then = {}, set(), []
             self._is_durable, self._is_patient = False, True
+
+    def _answer(
+        self, stream_node: StreamNode, call: Call, outcome: Callable[[], object], patient: bool = False
+    ) -> None:
+        """Which rows were missed is known only once the plan has run."""
+        self._expect(stream_node, lambda: partial(call.reply, outcome()), False, patient)
+        if note_answer := self.holds.keep_waiting(stream_node, call):
+            self.when_settled(stream_node, note_answer, patient=patient)
+
+    def _end_senders(self, stream_node: StreamNode, settling: Sequence[messages.Settle], now: int) -> None:
+        for each in settling:
+            if each.ends and self.holds.end(stream_node, each.feed):
+                self._note_moved(stream_node, now)
+
+    def _note_moved(self, stream_node: StreamNode, now: int) -> None:
+        """The clock has gone on without a sender. If the stream falls idle, it does so from there."""
+        stream_node.heard_input(now)
+        self._unsettled[stream_node] = None
+        self._is_patient = False
+
+    def _expect(
+        self, stream_node: StreamNode, then: Callable[[], Callable[[], None]], durable: bool, patient: bool
+    ) -> None:
+        self._unsettled[stream_node] = None
+        self._then.append(then)
+        self._is_durable |= durable or stream_node.stream.archived
+        self._is_patient &= patient
+
+    def _after_running(self) -> Iterator[Callable[[], None]]:
+        for node in (each for each in self._unsettled if isinstance(each, StreamNode)):
+            for feed, tally in node.misses.take().items():
+                if feed is not None:
+                    self.credit(feed, (tally, []))
+        yield from (each() for each in self._then)
+
+    def _with_misses(self, message: messages.Rows | messages.Heartbeat, result: Outcome | SqlError | None) -> object:
+        if isinstance(result, tuple) and isinstance(account := self._accounts.get(message.feed), tuple):
+            del self._accounts[message.feed]
+            return result[0] + account[0], result[1] + account[1]
+        return result
 
     def _take_admitted(self, stream_node: StreamNode, run: _Run, now: int) -> list[Outcome | SqlError | None]:
         failures = [self.failure_of(each.feed) for each in run]
@@ -136,15 +186,22 @@ class Feeder:
     def _move(self, stream_node: StreamNode, move: messages.Move, call: Call) -> None:
         if stream_node.positions.get(str(move.connector)) != move.before:
             raise position_changed()
-        if move.parts:
+        if has_input := any(isinstance(each, messages.Rows | messages.Heartbeat) for each in move.parts):
             self._admit(stream_node, [], has_rows=True)
-        for part in move.parts:
-            self.take(stream_node, [part], call.received)
+        for run in (move.parts[each] for each in messages.alike_runs(move.parts)):
+            if isinstance(first := run[0], messages.Join):
+                self.holds.join(stream_node, first, call)
+            elif isinstance(first, messages.Settle):
+                self._end_senders(stream_node, [first], call.received)
+            else:
+                self.take(stream_node, cast(_Run, run), call.received)
         stream_node.positions[str(move.connector)] = move.after
         if move.loss:
             self.note_loss(Loss(*move.loss))
         # A position that comes with no rows, such as the name of a broker's session, is one that others rely on.
-        self.when_settled(stream_node, call.reply, durable=not move.parts)
+        self.when_settled(stream_node, call.reply, durable=not has_input)
+        if note_answer := self.holds.keep_waiting(stream_node, call):
+            self.when_settled(stream_node, note_answer)
 
     def _take_heartbeat(self, stream_node: StreamNode, heartbeat: messages.Heartbeat, now: int) -> Outcome | None:
         """A mistyped year would make every later row late, so a heartbeat may be no further ahead than a row."""
@@ -171,7 +228,9 @@ class Feeder:
             self._services.storage.check_room()
         except SqlError:
             stored = (node for node in self._graph.downstream([stream_node]) if isinstance(node, Source) and node.node)
-            if any(not isinstance(node, StreamNode) or node.lasts or node.backlogs for node in stored):
+            if stream_node.clock.has_spilled or any(
+                not isinstance(node, StreamNode) or node.lasts or node.backlogs for node in stored
+            ):
                 raise
 
 

@@ -1,11 +1,11 @@
 """Keeping the timers of the senders that hold streams' clocks, so that only their own silence counts against them."""
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from weakref import WeakKeyDictionary
 
 from tailrace.ipc.link import Call, Link
-from tailrace.ipc.messages import Join, Rows, Settle
+from tailrace.ipc.messages import Gathered, Join, Move, Rows, Settle, SettleAll
 from tailrace.model.definitions import Overload
 from tailrace.model.times import SECOND
 from tailrace.runtime.graph.graph import Graph
@@ -17,7 +17,7 @@ _COUNTED_ROUND = SECOND // 10
 
 
 class Holds:
-    """For the engine's thread. Each method that may move a clock leaves it to the caller to run that stream."""
+    """For the engine's thread."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -28,17 +28,17 @@ class Holds:
         self._excused_until = 0
 
     def join(self, stream_node: StreamNode, join: Join, call: Call) -> None:
-        self.expire(stream_node, call.received)
         stream_node.clock.join(join.feed, join.name, call.received, join.more_coming)
         if call.link.closed.is_set():
             stream_node.clock.senders.cut_off(join.feed)
         else:
             self._links.setdefault(stream_node, {})[join.feed] = call.link
 
-    def end(self, stream_node: StreamNode, feed: int) -> None:
+    def end(self, stream_node: StreamNode, feed: int) -> bool:
+        """Return whether the clock has moved."""
         self._links.get(stream_node, {}).pop(feed, None)
         stream_node.clock.senders.leave(feed)
-        stream_node.clock.follow_senders()
+        return stream_node.clock.follow_senders()
 
     def cut_off(self, link: Link) -> None:
         """A process has died. Its senders may be back soon, so they hold their clocks until their timeouts."""
@@ -47,21 +47,15 @@ class Holds:
                 del links[feed]
                 stream_node.clock.senders.cut_off(feed)
 
-    def keep_waiting(
-        self, stream_node: StreamNode, sent: Iterable[Rows | Join | Settle], now: int
-    ) -> Callable[[], None]:
-        """Stop the timers of these messages' senders. Return what any thread calls when they have their answers."""
-        senders, feeds = stream_node.clock.senders, []
-        for each in sent:
-            more_coming = not isinstance(each, Settle) and each.more_coming
-            if each.feed is not None and senders.keep_waiting(each.feed, now, more_coming):
-                feeds.append(each.feed)
-
-        def note_answer() -> None:
-            if feeds:
-                self._answered.append((stream_node, feeds, wall_clock()))
-
-        return note_answer
+    def keep_waiting(self, stream_node: StreamNode, call: Call) -> Callable[[], None] | None:
+        """Stop the timers of a call's senders. Return what any thread is to call once they have their answer."""
+        senders = stream_node.clock.senders
+        feeds = [
+            feed
+            for feed, more_coming in _senders_of(call.message)
+            if feed is not None and senders.keep_waiting(feed, call.received, more_coming)
+        ]
+        return (lambda: self._answered.append((stream_node, feeds, wall_clock()))) if feeds else None
 
     def expire(self, stream_node: StreamNode, now: int) -> bool:
         """Let go of the senders that have been silent too long, and return whether the clock has moved."""
@@ -84,3 +78,16 @@ class Holds:
             stream_node, feeds, when = self._answered.popleft()
             for feed in feeds:
                 stream_node.clock.senders.answered(feed, max(when, self._excused_until))
+
+
+def _senders_of(message: object) -> Iterator[tuple[int | None, bool]]:
+    """Yield each feed, and whether its next rows have arrived."""
+    if isinstance(message, Move | SettleAll):
+        for part in message.parts:
+            yield from _senders_of(part)
+    elif isinstance(message, Gathered):
+        yield from ((feed, False) for *_, feed in message.parts)
+    elif isinstance(message, Rows | Join):
+        yield message.feed, message.more_coming
+    elif isinstance(message, Settle):
+        yield message.feed, False

@@ -7,6 +7,7 @@ Input is judged by when it was received, so a slow query makes no row late, and 
 """
 
 import contextlib
+import math
 import queue
 import threading
 import time
@@ -84,6 +85,8 @@ class Scheduler:
                     except SqlError as error:
                         call.reply(error)
                 if self._running:
+                    for stream_node in self._held_stream_nodes():
+                        self._feeder.time_out_senders(stream_node, now)
                     for stream_node in self._timed_stream_nodes():
                         # A sender that waits for its answer is not idle, however long ago its rows came.
                         is_awaited = stream_node in self._feeder.heard and not stream_node.stream.system_time
@@ -93,12 +96,14 @@ class Scheduler:
                     self._committer.commit_all()
                     self._driver.follow_wall_clock(now)
                     self._driver.expire_views()
+                    self._driver.revise_overdue(wall_clock())
                     self._triage.run(time.monotonic() - began)
                     self._sampler.feed()
                     # History gets as much time as the live feeds took, so that it gains on them.
                     self._driver.catch_up(time.monotonic() - began)
                     self._memory.check()
                     self._deliveries.hand_out()
+                    self._feeder.holds.end_round(now, wall_clock())
                 self.gate.finish(self._round)
                 self._round = []
         except Exception:
@@ -126,7 +131,9 @@ class Scheduler:
         times = [
             self._sampler.next_due,
             self.graph.views.next_due,
+            *self.graph.groups.revisions_due.values(),
             *map(self.graph.next_due, self._timed_stream_nodes()),
+            *(each.clock.senders.next_due for each in self._held_stream_nodes()),
         ]
         dues = [due for due in times if due is not None]
         timeout = min(max(0, min(dues) - wall_clock()) / SECOND, _LONGEST_SLEEP) if dues else None
@@ -160,6 +167,8 @@ class Scheduler:
                 self._driver.resume(message.relations, message.sinks)
                 self._triage.review()
                 self._services.writer.flush()
+                for stream_node in self.graph.stream_nodes():
+                    stream_node.clock.await_senders(wall_clock())
                 self._running = True
                 call.reply()
             case _ if not self._running:
@@ -188,11 +197,13 @@ class Scheduler:
                 self._unsubscribe([(call.link, message.channel)])
             case LinkClosed():
                 self._unsubscribe([key for key in self._subscriptions if key[0] is call.link])
+                self._feeder.holds.cut_off(call.link)
             case _:
                 # A query's starting point is the clock, so those that follow the wall clock must be current.
                 for stream_node in self._timed_stream_nodes():
                     self._feeder.follow_wall_clock(stream_node, call.received)
                 self._feeder.settle()
+                self._driver.revise_overdue(math.inf)
                 self._command(call)
 
     def _command(self, call: Call) -> None:
@@ -277,6 +288,11 @@ class Scheduler:
             if sink := self._subscriptions.pop(key, None):
                 self._feeder.settle()
                 self._driver.stop(sink)
+
+    def _held_stream_nodes(self) -> list[StreamNode]:
+        """Return those whose clocks wait for a sender, unless its next rows may be in their queue."""
+        held = (each for each in self.graph.stream_nodes() if each.clock.is_held)
+        return [each for each in held if not self.gate.has_queued(each.stream.oid)]
 
     def _timed_stream_nodes(self) -> list[StreamNode]:
         """Return those whose clocks follow the wall clock. One whose input waits in its queue must wait too."""
