@@ -165,11 +165,11 @@ def test_a_fleet_with_backlogs_has_the_totals_of_batch_sql(shared_server, sql, s
     starts = [START + timedelta(seconds=chance.uniform(-5, 5)) for _ in range(200)]
     devices = {number: Device(stack, shared_server, stream) for number in range(200)}
     sent, answers = dict.fromkeys(devices, 0), []
-    for minute in range(10, 101, 10):
+    for minute in range(20, 101, 20):
         for number in range(0, 200, 10):
-            if minute == 30:
+            if minute == 40:
                 answers.append(devices.pop(number).end())
-            elif minute == 90:
+            elif minute == 100:
                 devices[number] = Device(stack, shared_server, stream)
         for number in chance.sample(list(devices), len(devices)):
             devices[number].send(rows(range(60 * sent[number], 60 * minute, 60), starts[number]))

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pytest
 
 from tailrace.engine.streams import pending
-from tailrace.engine.streams.clock import ClockState, Message, StreamClock
+from tailrace.engine.streams.clock import StreamClock
+from tailrace.engine.streams.timekeeper import ClockState, Message
 from tailrace.model.definitions import Column, Name, Stream
 from tailrace.model.times import DAY, HOUR, MINUTE, SECOND, instants
 from tailrace.model.types import TIMESTAMP

@@ -1,1 +1,1 @@
-"""Before any query: a stream's clock, its producers, the order of several streams' rows, and shedding."""
+"""Before any query: a stream's clock, its senders and producers, the order of several streams' rows, and shedding."""

@@ -11,45 +11,17 @@ The clock stays further back than the slack while one of the `senders` holds it.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from tailrace.engine.streams import wrong_clocks
 from tailrace.engine.streams.pending import PendingRows, Spill
 from tailrace.engine.streams.release import Release, released
-from tailrace.engine.streams.senders import Senders
+from tailrace.engine.streams.timekeeper import ClockState, Message, Timekeeper
 from tailrace.model.arrow import fixed_width
 from tailrace.model.definitions import CQSEQ, Stream, arrow_schema
-from tailrace.model.times import EARLIEST, FOREVER, MINUTE, NO_TIME, Int64s, instants
+from tailrace.model.times import EARLIEST, FOREVER, Int64s, instants
 from tailrace.state.arrays import NONE, is_sorted
-
-# On a live archived stream, a sender that is not gaining holds the clock back by no more than this.
-_LONGEST_HOLD = MINUTE
-
-
-@dataclass
-class ClockState:
-    """All but the waiting rows. `origin` is the earliest time of a released row, or that of the first heartbeat."""
-
-    clock: int | None = None
-    newest: int | None = None
-    origin: int | None = None
-    accepted: int = 0
-    released: int = 0
-    came_live: bool = False
-    """The newest row was near the wall clock when it came."""
-    strays_since: int | None = None
-    """The wall time since which all rows have been from a wrong clock."""
-
-
-class Message(NamedTuple):
-    """Of the rows that are judged together, those from `start` on are this sender's."""
-
-    sender: int | None = None
-    start: int = 0
-    more_coming: bool = False
 
 
 @dataclass(frozen=True)
@@ -86,22 +58,18 @@ class _Accepted:
         return _Accepted(rows, self.due[which], None if self.tags is None else self.tags[which])
 
 
-class StreamClock:
+class StreamClock(Timekeeper):
     """Unless it `follows_rows`, only heartbeats move it, and no row is too far ahead."""
 
     def __init__(
         self, stream: Stream, state: ClockState, follows_rows: bool = True, spill: Spill | None = None
     ) -> None:
-        self.state = state
-        self.senders = Senders(_sender_timeout(stream))
+        super().__init__(stream, state, follows_rows)
         self._spill = spill
-        self._stream = stream
-        self.follows_rows = follows_rows
         self._no_rows = pa.Table.from_batches([], arrow_schema(stream.columns))
         self._fresh: list[_Accepted] = []
         self._held_back: int | None = None
         self._waiting = PendingRows(self._no_rows, stream.time_column, spill)
-        self._first_heartbeat: int | None = None
 
     @property
     def reached(self) -> int | None:
@@ -127,17 +95,6 @@ class StreamClock:
         return self._waiting.has_spilled
 
     @property
-    def is_held(self) -> bool:
-        """It is further behind the newest row than its slack."""
-        newest = self.state.newest
-        return self.follows_rows and newest is not None and self._clock < newest - self._stream.slack
-
-    @property
-    def holder(self) -> str | None:
-        """The name of the sender that holds it back."""
-        return self.senders.slowest(self._clock) if self.is_held else None
-
-    @property
     def next_release(self) -> int | None:
         return self._waiting.first_time if self._waiting else None
 
@@ -155,12 +112,9 @@ class StreamClock:
         self._fresh = [replace(fresh[indexes], rows=rows)]
 
     def alter(self, stream: Stream, widen: Callable[[pa.Table], pa.Table]) -> None:
-        self._stream, self._no_rows = stream, widen(self._no_rows)
+        self._adopt(stream)
+        self._no_rows = widen(self._no_rows)
         self.restore_waiting(widen(self.waiting_rows()))
-        if self.senders.timeout != _sender_timeout(stream):
-            self.senders.timeout = _sender_timeout(stream)
-            self.senders.forget_times()
-            self.follow_senders()
 
     def restore_waiting(self, rows: pa.Table) -> None:
         self._waiting = PendingRows(self._no_rows, self._stream.time_column, self._spill)
@@ -206,21 +160,6 @@ class StreamClock:
         self.state.accepted += len(accepted)
         return verdict
 
-    def join(self, sender: int, name: str, now: int, more_coming: bool = False) -> None:
-        self.senders.join(sender, name, now, self._clock, self._newest, more_coming)
-
-    def await_senders(self, now: int) -> None:
-        """After a restart, give the senders that held it the time to come back."""
-        if self.is_held:
-            self.senders.await_return(0, "the senders from before the restart", now, self._clock)
-
-    def follow_senders(self) -> bool:
-        """Go as far as the senders now allow, and return whether that is further than before."""
-        before = self._clock
-        if self.follows_rows and (leading := self._leading()) > NO_TIME:
-            self._move(leading - self._stream.slack)
-        return self._clock > before
-
     def set_aside(self) -> pa.Table:
         """While a sender keeps it from having a clock, have the fresh rows wait, and return them."""
         if not self.is_held:
@@ -228,12 +167,6 @@ class StreamClock:
         fresh, self._fresh = self._sorted(self._fresh), []
         self._wait(fresh.due, fresh.rows.combine_chunks())
         return fresh.rows
-
-    def heartbeat(self, time: int) -> None:
-        if self._move(time) and self._first_heartbeat is None:
-            self._first_heartbeat = time
-        if self.is_held:
-            self.follow_senders()
 
     def note_origin(self, time: int) -> None:
         """A derived stream's query has gained ticks before its first."""
@@ -277,80 +210,10 @@ class StreamClock:
         self.state.released += count
         return fixed_width(numbers, None, pa.int64())
 
-    @property
-    def _clock(self) -> int:
-        return NO_TIME if self.state.clock is None else self.state.clock
-
-    @property
-    def _newest(self) -> int:
-        return NO_TIME if self.state.newest is None else self.state.newest
-
-    def _leading(self) -> int:
-        """Return the time that the clock follows, by its slack."""
-        return min(self.senders.limit(self._clock), self._newest)
-
-    def _hear(self, message: Message, newest: int, wall: int) -> None:
-        """Follow a message that has this newest time."""
-        state = self.state
-        if newest > self._newest:
-            state.newest, state.came_live = newest, abs(newest - wall) <= wrong_clocks.NEAR
-        if message.sender is not None:
-            self.senders.hear(message.sender, newest, wall, message.more_coming)
-            if self._stream.archived and abs(self._newest - wall) <= wrong_clocks.NEAR:
-                self.senders.limit_lag(message.sender, self._newest, _LONGEST_HOLD, wall)
-        self.follow_senders()
-
-    def _hear_all(self, messages: Sequence[Message], times: Int64s, wall: int) -> Int64s:
-        """Return the leading time that each row met. One that does not count has the time EARLIEST."""
-        ends = [*(each.start for each in messages[1:]), len(times)]
-        messages = [each for each, end in zip(messages, ends, strict=True) if each.start < end]
-        starts, leading, limits = np.array([each.start for each in messages]), [], []
-        for message, newest in zip(messages, np.maximum.reduceat(times, starts).tolist(), strict=True):
-            leading.append(self._leading())
-            limits.append(self.senders.limit(self._clock, but=message.sender))
-            if newest > EARLIEST:
-                self._hear(message, newest, wall)
-        # A row moves the clock for the next one as far as the other senders allow.
-        met = np.append(NO_TIME, np.minimum(times, np.repeat(limits, np.diff(starts, append=len(times))))[:-1])
-        met[starts] = np.maximum(met[starts], leading)
-        return np.maximum.accumulate(met)
-
-    def _is_live(self, wall: int) -> bool:
-        return self.state.came_live or abs(self._newest - wall) <= wrong_clocks.NEAR
-
-    def _may_have_strays(self, oldest: int, newest: int, wall: int) -> bool:
-        """A derived stream's rows have been judged by its sources."""
-        if self._stream.derivation or self._stream.oid < 0:
-            return False
-        is_ahead = newest > wall + wrong_clocks.AHEAD and (self._is_live(wall) or oldest <= wall + wrong_clocks.NEAR)
-        return is_ahead or self.state.strays_since is not None
-
-    def _without_strays(self, times: Int64s, wall: int) -> Int64s:
-        """Put EARLIEST in place of the times from a wrong clock."""
-        state = self.state
-        if not self._may_have_strays(EARLIEST, int(times.max()), wall):
-            return times
-        has_lasted = state.strays_since is not None and wall - state.strays_since >= wrong_clocks.PATIENCE
-        is_stray = wrong_clocks.strays(times, wall, self._newest, self._is_live(wall))
-        is_sound = times > EARLIEST
-        if has_lasted and is_stray[is_sound.argmax()]:
-            is_stray = wrong_clocks.strays(times, wall, self._newest, is_live=False)
-        if (is_sound & ~is_stray).any():
-            state.strays_since = None
-        if state.strays_since is None and is_stray[is_sound][-1:].any():
-            state.strays_since = wall
-        return np.where(is_stray, EARLIEST, times)
-
     def _wait(self, times: Int64s, rows: pa.Table) -> None:
         """Rows that only wait out the slack are soon needed, and stay in memory."""
         self._waiting.add(times, rows)
         self._waiting.spill_if_past(self._clock + self._stream.slack)
-
-    def _move(self, time: int) -> bool:
-        if self.state.clock is not None and time < self.state.clock:
-            return False
-        self.state.clock = time
-        return True
 
     def _joined(self, parts: list[_Accepted]) -> _Accepted:
         if len(parts := [each for each in parts if len(each)]) < 2:
@@ -372,8 +235,3 @@ class StreamClock:
 
     def _times(self, rows: pa.Table) -> Int64s:
         return instants(rows[self._stream.time_column])
-
-
-def _sender_timeout(stream: Stream) -> int:
-    """Rows that the server stamps are in order as they come."""
-    return 0 if stream.system_time else stream.sender_timeout

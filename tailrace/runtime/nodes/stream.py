@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.engine.shared.panes import Panes
-from tailrace.engine.streams.clock import ClockState, Message, StreamClock
+from tailrace.engine.streams.clock import StreamClock
 from tailrace.engine.streams.producers import Producers
 from tailrace.engine.streams.release import Release, released
+from tailrace.engine.streams.timekeeper import ClockState, Message
 from tailrace.ipc.messages import Rows
 from tailrace.model.connectors import Position
 from tailrace.model.definitions import CQSEQ, WEIGHT, LateTable, Overload, SinkConnector, Stream, arrow_schema
