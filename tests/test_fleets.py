@@ -5,7 +5,6 @@ import random
 import socket
 from datetime import UTC, datetime, timedelta
 
-import psutil
 import pytest
 
 from tests.harness import wait_until
@@ -128,6 +127,16 @@ def test_senders_can_come_back_after_a_restart(server, stack, how):
         assert value(sql, in_order) == 4
 
 
+def test_the_senders_of_an_ingress_that_has_died_hold_nothing(server, stack):
+    with server.connect() as sql:
+        stream, in_order = create(sql, "public", PATIENT)
+        Device(stack, server, stream).sync(rows([0]))
+        sql.execute(f"INSERT INTO {stream} VALUES (1, '2026-01-05 00:00:01')")
+        assert value(sql, in_order) == 1
+        server.children["ingress"].kill()
+        wait_until(lambda: value(sql, in_order) == 2)
+
+
 def test_the_rows_of_a_sender_that_is_far_ahead_wait_on_disk(server, stack):
     count, padding = 100_000, "x" * 1000
     with server.connect() as sql:
@@ -140,7 +149,7 @@ def test_the_rows_of_a_sender_that_is_far_ahead_wait_on_disk(server, stack):
         assert sql.execute("SELECT * FROM totals").fetchone() == (count, count * 1000)
 
 
-def mapped_bytes(process: psutil.Process, folder):
+def mapped_bytes(process, folder):
     return sum(each.size for each in process.memory_maps() if each.path.startswith(str(folder)))
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from tailrace.connectors.interface import ConnectorError
 from tailrace.ipc.link import Link
-from tailrace.ipc.messages import ConnectorNews, FeedTable, GetPosition, Join, Move, MovePart, RunConnectors, Settle
+from tailrace.ipc.messages import ConnectorNews, FeedTable, GetPosition, Move, MovePart, Request, RunConnectors
 from tailrace.ipc.tasks import first_of
 from tailrace.model.connectors import KINDS, Job, Position
 from tailrace.model.definitions import SourceConnector, Table
@@ -59,9 +59,10 @@ class Runner:
         if warning:
             self.note(warning)
 
-    def tell_stream(self, message: Join | Settle) -> None:
+    def tell_stream(self, message: Request[Any]) -> None:
         """Do not wait for the answer. The stream may be gone."""
-        self._runtime.request(message).add_done_callback(asyncio.Future.exception)
+        answer: asyncio.Future[Any] = self._runtime.request(message)
+        answer.add_done_callback(asyncio.Future.exception)
 
     def moved_to(self, position: Position | None) -> None:
         self.position = position

@@ -122,9 +122,20 @@ class Feeder:
             self._unsettled[stream_node] = None
             self._is_patient = False
 
+    def cut_off(self, closed: Call) -> None:
+        for stream_node in self.holds.cut_off(closed.link):
+            self._note_moved(stream_node, closed.received)
+
     def time_out_senders(self, stream_node: StreamNode, now: int) -> None:
         if self.holds.expire(stream_node, now):
             self._note_moved(stream_node, now)
+
+    def note_idle(self, stream_node: StreamNode, now: int) -> None:
+        """Have the queries over several streams go on without it, if it has been silent for long enough."""
+        if stream_node.idle_at is not None and stream_node.idle_at <= now and stream_node not in self.heard:
+            stream_node.is_idle, stream_node.idle_at = True, None
+            self._unsettled[stream_node] = None
+            self._is_patient = False
 
     def settle(self) -> None:
         if self._unsettled:

@@ -40,12 +40,21 @@ class Holds:
         stream_node.clock.senders.leave(feed)
         return stream_node.clock.follow_senders()
 
-    def cut_off(self, link: Link) -> None:
-        """A process has died. Its senders may be back soon, so they hold their clocks until their timeouts."""
-        for stream_node, links in self._links.items():
+    def cut_off(self, link: Link) -> list[StreamNode]:
+        """End the senders of a process that has died, and return the streams whose clocks have moved.
+
+        Those whose rows may still be in a queue go at their timeouts.
+        """
+        moved = []
+        for stream_node in self._graph.stream_nodes():
+            links = self._links.get(stream_node, {})
             for feed in [feed for feed, own in links.items() if own is link]:
-                del links[feed]
-                stream_node.clock.senders.cut_off(feed)
+                if stream_node.stream.overload is not Overload.BLOCK:
+                    del links[feed]
+                    stream_node.clock.senders.cut_off(feed)
+                elif self.end(stream_node, feed):
+                    moved.append(stream_node)
+        return moved
 
     def keep_waiting(self, stream_node: StreamNode, call: Call) -> Callable[[], None] | None:
         """Stop the timers of a call's senders. Return what any thread is to call once they have their answer."""

@@ -66,6 +66,8 @@ class Rebuilder:
                 new.fill()
         if new.failure:
             raise new.failure
+        if isinstance(new, Successor) and new.is_behind:
+            raise SqlError(SqlState.SERIALIZATION_FAILURE, f'what "{old.name}" reads was corrected meanwhile')
         if isinstance(new, Successor):
             assert isinstance(relation, MaterializedView)
             new.old.take_over(new, relation, stored.update_sql(old, relation))
@@ -128,7 +130,7 @@ class Rebuilder:
                 raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, message, hint="CREATE OR REPLACE starts it again.")
             start = running.query.position.start
             began[stream.stream.oid] = Offset(0, None) if start is None else at(stream, start)
-        cut = [each for each in streams if history.first_kept_row(each, storage) > 1]
+        cut = [each for each in streams if each.first_kept_row > 1]
         if not cut:
             return began, None
         if plan.inner:

@@ -92,6 +92,7 @@ class Scheduler:
                         is_awaited = stream_node in self._feeder.heard and not stream_node.stream.system_time
                         if not is_awaited and (due := self.graph.next_due(stream_node)) is not None and due <= now:
                             self._feeder.follow_wall_clock(stream_node, now)
+                        self._feeder.note_idle(stream_node, now)
                     self._feeder.settle()
                     self._committer.commit_all()
                     self._driver.follow_wall_clock(now)
@@ -132,8 +133,8 @@ class Scheduler:
             self._sampler.next_due,
             self.graph.views.next_due,
             *self.graph.groups.revisions_due.values(),
-            *map(self.graph.next_due, self._timed_stream_nodes()),
             *(each.clock.senders.next_due for each in self._held_stream_nodes()),
+            *(due for each in self._timed_stream_nodes() for due in (self.graph.next_due(each), each.idle_at)),
         ]
         dues = [due for due in times if due is not None]
         timeout = min(max(0, min(dues) - wall_clock()) / SECOND, _LONGEST_SLEEP) if dues else None
@@ -197,7 +198,7 @@ class Scheduler:
                 self._unsubscribe([(call.link, message.channel)])
             case LinkClosed():
                 self._unsubscribe([key for key in self._subscriptions if key[0] is call.link])
-                self._feeder.holds.cut_off(call.link)
+                self._feeder.cut_off(call)
             case _:
                 # A query's starting point is the clock, so those that follow the wall clock must be current.
                 for stream_node in self._timed_stream_nodes():
@@ -235,6 +236,8 @@ class Scheduler:
                 if (source := self.graph.sources.get(message.oid)) is None:
                     raise SqlError(SqlState.UNDEFINED_TABLE, "another session has dropped it")
                 return driver.when_live(source, partial(self._report_history, call, source))
+            case messages.Correct():
+                return call.reply(driver.correct(message.stream, message.old, message.new))
             case messages.Define():
                 notices = driver.define(message.relation, message.plan)
             case messages.Redefine():
@@ -248,6 +251,8 @@ class Scheduler:
             case Loss():
                 self._feeder.note_loss(message)
                 driver.settle([])
+            case messages.ResetClock():
+                notices = driver.reset_clock(self.graph.stream_node(message.stream), message.time)
             case messages.Restart():
                 driver.restart(self.graph.stream_node(message.stream), message.emptied)
                 self._triage.forget_input(self.graph.stream_node(message.stream))
@@ -295,8 +300,8 @@ class Scheduler:
         return [each for each in held if not self.gate.has_queued(each.stream.oid)]
 
     def _timed_stream_nodes(self) -> list[StreamNode]:
-        """Return those whose clocks follow the wall clock. One whose input waits in its queue must wait too."""
-        timed = (each for each in self.graph.stream_nodes() if each.wall_offset is not None)
+        """Return those that the wall clock moves or makes idle. One whose input waits in its queue must wait too."""
+        timed = (each for each in self.graph.stream_nodes() if each.wall_offset is not None or each.idle_at)
         return [each for each in timed if not self.gate.has_queued(each.stream.oid)]
 
 

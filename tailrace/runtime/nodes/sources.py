@@ -18,6 +18,7 @@ from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import Int64s
 from tailrace.plan.plans import QueryPlan
 from tailrace.runtime.storage.database import Progress, Storage, in_order_of_cqseq
+from tailrace.runtime.storage.edits import Edits
 from tailrace.runtime.storage.following import Following
 from tailrace.runtime.storage.journal import Journal
 from tailrace.runtime.storage.turns import Turns
@@ -51,6 +52,7 @@ class Services:
         self.writer = Writer(storage, fail)
         self.following = Following()
         self.turns = Turns()
+        self.edits = Edits(storage, self.writer, self.following.moment)
         self.appended: list[tuple[int, pa.Table]] = []
         """The rows that streams have put into late_into tables since the plan last ran, by the tables' oids."""
         self.read_system_table: Callable[[SystemTable], pa.Table] = self.journal.read
@@ -112,8 +114,8 @@ class Sink:
     def emit(self, emitted: Emitted) -> None:
         raise NotImplementedError
 
-    def frozen(self, ticks: Ranges) -> Ranges:
-        """Return those of some past ticks that it cannot have revised."""
+    def frozen(self, ticks: Ranges, order_shift: int = 0) -> Ranges:
+        """Return those of some past ticks that it cannot have revised. It may be told to `withdraw` the others."""
         return NO_RANGES
 
     def withdraw(self, ticks: Ranges, order_shift: int, causes: Causes) -> None:
@@ -134,6 +136,9 @@ class Sink:
 
 class Source(Sink):
     """A stream or active table. Its output is numbered, and can be read again from its `log` if it has one."""
+
+    is_idle = False
+    """It has been silent for its `idle`, or all the streams that it is derived from have."""
 
     def __init__(self, services: Services, node: str | None, progress: Progress) -> None:
         self.node = node

@@ -1,7 +1,8 @@
 """One stream in the shared plan: the rows that its clock accepts, and what each release of them is passed on to."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Protocol
@@ -9,10 +10,11 @@ from typing import Protocol
 import numpy as np
 import pyarrow as pa
 
+from tailrace.duck.quoting import identifier
 from tailrace.engine.shared.panes import Panes
 from tailrace.engine.streams.clock import StreamClock
 from tailrace.engine.streams.producers import Producers
-from tailrace.engine.streams.release import Release, released
+from tailrace.engine.streams.release import Release, Revision, released
 from tailrace.engine.streams.timekeeper import ClockState, Message
 from tailrace.ipc.messages import Rows
 from tailrace.model.connectors import Position
@@ -84,6 +86,8 @@ class StreamNode(Source):
         """`latest` has an earlier origin than the release before it."""
         self._writer = services.writer
         self._idle_offset: int | None = None
+        self.idle_at: int | None = None
+        """The wall time at which it becomes idle, unless input comes."""
         self._start_from(progress, led)
 
     @property
@@ -106,6 +110,14 @@ class StreamNode(Source):
     def is_disordered(self) -> bool:
         """Its rows' cqseqs may have gaps, or another order than their times."""
         return bool(self.counters.behind or self.counters.revisions)
+
+    @property
+    def first_kept_row(self) -> int:
+        """The cqseq before which retention has removed an archive's rows. They must be committed."""
+        if self.removed_before is None:
+            return 1
+        first = self._services.storage.first_row(self.stream.stored_name) or self.fed.rows + 1
+        return self._first_gap[0] if first == self._first_gap[1] else first
 
     @property
     def behind_cqseqs(self) -> Int64s:
@@ -136,6 +148,7 @@ class StreamNode(Source):
     def progress(self) -> Progress:
         self.counters.waiting = self.clock.waiting_count
         own = {"clock": dict(vars(self.clock.state)), "counters": dict(vars(self.counters)), "lasts": self.lasts}
+        own["first_gap"] = self._first_gap
         return (
             super().progress()
             | own
@@ -188,6 +201,7 @@ class StreamNode(Source):
     def heard_input(self, now: int) -> None:
         clock, idle = self.clock.state.clock, self.stream.idle
         self._idle_offset = None if clock is None or idle is None else now + idle - clock
+        self.is_idle, self.idle_at = False, None if idle is None else now + idle
 
     def take(self, batches: Sequence[Rows], now: int) -> list[Outcome | SqlError]:
         """Take in a run of `alike_runs`, but for duplicates, as if one by one. They have no effect until `run`."""
@@ -246,8 +260,34 @@ class StreamNode(Source):
             shared.trim()
 
     def note_missed(self, query: str, cqseqs: Int64s | None) -> None:
-        if cqseqs is not None:
+        if self.latest and (correction := self.latest.revision):
+            own = instants(correction.removed[CQSEQ.name]) if cqseqs is None else cqseqs
+            self.misses.note(query, own, np.full(len(own), self.misses.tag_of(None)))
+        elif cqseqs is not None:
             self.misses.note(query, *self._tags_of(cqseqs))
+
+    def note_corrected(self, correction: Revision) -> None:
+        """The writer has been given this change to its archive. It must run before the next mark, with no new rows."""
+        self._correction = correction
+        self.counters.revisions += 1
+        for backlog in (each for each in self.backlogs.values() if each.reads_archive):
+            backlog.forget_recent()
+
+    def go_back(self, clock: int, waiting: pa.Table, taken_back: Revision) -> None:
+        """Like `note_corrected`, for RESET CLOCK."""
+        self.clock.go_back(clock, waiting)
+        self._origin = self.clock.state.origin
+        self.heard_input(wall_clock())
+        self.note_corrected(taken_back)
+
+    @contextmanager
+    def leaving_gaps(self) -> Iterator[None]:
+        """For the deleting of released rows by a user, which must not be taken for the work of retention."""
+        table, kept = self.stream.stored_name, self.first_kept_row
+        yield
+        if self.stream.archived:
+            [first] = self._writer.query(table, f"SELECT min(cqseq) FROM {identifier(table)}").column(0).to_pylist()
+            self._first_gap = [kept, first or self.fed.rows + 1]
 
     def again(self, after: Offset, last: int, clock: int | None, columns: list[str] | None = None) -> Release:
         wanted = [each for each in (*self.stream.columns, CQSEQ) if columns is None or each.name in columns]
@@ -302,6 +342,9 @@ class StreamNode(Source):
             self.log = log_name(self.node) if self.node and progress.get("lasts") else None
         self.past = StreamPast(self.stream.as_queried, self.log, self._writer, progress)
         self._origin = self.clock.state.origin
+        self._correction: Revision | None = None
+        self._first_gap: list[int] = progress.get("first_gap", [1, 1])
+        """The rows from the one cqseq up to the other were deleted by a user."""
         self._late_rows: list[tuple[LateTable, pa.Table]] = []
         self.heard_input(wall_clock())
 
@@ -358,7 +401,8 @@ class StreamNode(Source):
 
     def _revised(self, release: Release) -> Release:
         """Add the revision that is due, if any is."""
-        return release
+        correction, self._correction = self._correction, None
+        return replace(release, revision=correction) if correction else release
 
     def _wanted_from(self) -> int | None:
         places = (each.needs_rows_from(self) for each in self.rereaders)

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -28,7 +28,7 @@ from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.storage.database import Progress
 from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey
-from tailrace.runtime.tasks import history
+from tailrace.runtime.tasks import history, idling
 from tailrace.runtime.tasks.lag import Lag, read_slice
 from tailrace.runtime.tasks.touches import Touch
 from tailrace.state.arrays import distinct
@@ -187,7 +187,7 @@ class Task:
             elif isinstance(source, StreamNode) and self._reads_archive(index) and goals[index].clock is not None:
                 since = self._needed_since(source, resumes)
                 fed[index] = history.first_offset(query, index, source, since, goals[index], storage)
-                if history.is_removed(source, since, storage):
+                if history.is_removed(source, since):
                     lacking.append(source)
         if self._reads_by_time and any(each.is_disordered and each.stream.archived for each in self.stream_nodes):
             query.position.by_time = [goal.rows * self._reads_archive(i) for i, goal in enumerate(goals)]
@@ -242,6 +242,25 @@ class Task:
             goals = [each if self._reads_archive(i) else goals[i] for i, each in enumerate(lag.history)]
         return not self.start(resumes=True, goals=goals) and all(each.archived for each in self.query.plan.streams)
 
+    # Going back, for RESET CLOCK.
+
+    def stand_at(self, clock: int) -> None:
+        """Have empty windows, with no tick after this time. It must have released its state."""
+        plan, position = self.query.plan, self.query.position
+        position.starts = [each and min(each, clock) for each in position.starts]
+        if position.start is not None:
+            position.clock = min(position.clock, clock if plan.start_at is None else max(clock, plan.start_at - 1))
+            position.start = min(position.start, position.clock)
+        if position.inherited is not None:
+            position.inherited = min(position.inherited, position.clock)
+        if (tick := position.last_good_tick) is not None and tick > position.clock:
+            position.last_good_tick = None if position.start == position.clock else position.clock
+        self.query = new_query(plan, position, self._services)
+
+    def fill_again(self, tables: Mapping[TableSink, Release]) -> bool:
+        """Follow `stand_at`, given the tables as they stand. Return whether its streams had all the rows it needs."""
+        raise NotImplementedError
+
     # Running.
 
     def run(self) -> None:
@@ -277,6 +296,18 @@ class Task:
         """Find its starting point, if it has none yet. That is the first clock of a derived stream that it fills."""
         if not self.query.has_begun and self._find_start(news):
             self._lead()
+
+    def pass_idle(self, news: list[Release | None]) -> list[Release | None]:
+        """Return its sources' news as it is for a query that goes on without those that are idle."""
+        streams, position = self.query.plan.streams, self.query.position
+        if self.lag or len(streams) < 2:
+            return news
+        own = idling.with_rows_behind(news, streams, position.passed)
+        if any(mine is not theirs for mine, theirs in zip(own, news, strict=True)) and self.state_holder:
+            # No log says that those rows were behind, so recovery could not repeat this.
+            self.state_holder.forget_snapshot()
+        position.passed = idling.passed_now(self.sources, len(streams), position.passed)
+        return idling.with_clocks_passed(own, self.sources, position.passed)
 
     def admit(self, news: list[Release | None]) -> list[Release | None]:
         """Take note of what changes its streams' past, and return the news that its query is to be given."""
@@ -394,7 +425,7 @@ class Task:
 
     def _take(self, news: list[Release | None]) -> None:
         if not self.stopped:
-            self._push(self.admit(news))
+            self._push(self.admit(news := self.pass_idle(news)))
             self.begin(news)
             if self.query.has_begun:
                 self.deliver(self.query.step(self.sink.every_tick))
@@ -423,6 +454,8 @@ class Task:
         return True
 
     def _after_ticks(self) -> None:
+        if isinstance(self.sink, Source):
+            self.sink.is_idle = not self.lag and all(each.is_idle for each in self.stream_nodes)
         self._lead()
         if self.query.is_too_large():
             raise state_too_large(self.query.plan.settings.max_state, self.query.plan.pattern is not None)
@@ -445,7 +478,11 @@ class Task:
         is_before_start_after = any(seen > own.rows for seen, own in zip(position.seen, fed, strict=False))
         if not is_full or self.stopped or not query.has_begun or is_before_start_after or query.is_before_start_at:
             return
-        made, again = position.rows_made, self._tick_again(resumes, fed[0])
+        self._repeat_latest_tick(resumes, fed[0])
+
+    def _repeat_latest_tick(self, resumes: bool, fed: Offset) -> None:
+        query, position = self.query, self.query.position
+        made, again = position.rows_made, self._tick_again(resumes, fed)
         if query.plan.output.replaces:
             self.deliver(again)
         elif resumes and position.last_good_tick is not None:

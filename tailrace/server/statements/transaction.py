@@ -103,6 +103,7 @@ class Transaction:
         rows: pa.Table | None = None,
         zone: str | None = None,
         captured: tuple[Capture, ...] | None = None,
+        edits: tuple[tuple[int, str], ...] = (),
     ) -> tuple[Channel, asyncio.Future[int]]:
         """Start SQL in the runtime. Return its results' channel, which ends with it, and its future row count.
 
@@ -132,9 +133,9 @@ class Transaction:
         channel, zone = self._runtime.new_channel(), zone or self.client.settings.zone
         number, changes = self._number if inside else None, frozenset(() if captured is None else written)
         views = tuple(each.oid for each in reads if isinstance(each, MaterializedView))
-        may_wait = not self._written
+        may_wait, captured = not self._written, captured or ()
         request = Execute(
-            channel.number, sql, columns, number, tuple(own), tables, zone, changes, captured or (), views, may_wait
+            channel.number, sql, columns, number, tuple(own), tables, zone, changes, captured, views, may_wait, edits
         )
         count = self._runtime.link.request(request)
 
@@ -166,7 +167,14 @@ class Transaction:
     async def change(self, command: Write, rows: pa.Table | None = None) -> tuple[Channel, int]:
         """Run INSERT, UPDATE or DELETE. Return the channel of its RETURNING, and its row count."""
         channel, answer = await self.execute(
-            command.sql, command.relations, command.targets, command.columns, rows, captured=command.captures
+            command.sql,
+            command.relations,
+            command.targets,
+            command.columns,
+            rows,
+            None,
+            command.captures,
+            command.edits,
         )
         await self.client.wait_for_end(channel)
         count, reads = answer.result(), () if command.only_inserts else (*command.targets, *command.relations)

@@ -51,6 +51,8 @@ class Write:
     """Run again on the same tables, it would do the same."""
     captures: tuple[Capture, ...] = ()
     truncates: bool = False
+    edits: tuple[tuple[int, str], ...] = ()
+    """As in `messages.Execute`."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,23 @@ class InsertIntoStream:
     rows: Read
     given: pa.Table | None = None
     """The rows, if they are known without running that query."""
+
+
+@dataclass(frozen=True)
+class Correct:
+    """UPDATE or DELETE on an archived stream. `matches` has the old rows with their cqseq, and then the values to set.
+
+    `returning` lacks its FROM, which is to give the changed rows under the `alias`.
+    """
+
+    stream: Stream
+    matches: Read
+    returning: Read | None
+    alias: str
+
+    @property
+    def columns(self) -> tuple[Column, ...] | None:
+        return self.returning.columns if self.returning else None
 
 
 @dataclass(frozen=True)
@@ -129,6 +148,12 @@ class Advance:
 
 
 @dataclass(frozen=True)
+class ResetClock:
+    stream: Stream
+    time: int | None
+
+
+@dataclass(frozen=True)
 class CopyOut:
     query: Query
     layout: TextLayout
@@ -154,6 +179,7 @@ Command = (
     Query
     | Write
     | InsertIntoStream
+    | Correct
     | Create
     | Rebuild
     | Several
@@ -162,6 +188,7 @@ Command = (
     | Drop
     | Skip
     | Advance
+    | ResetClock
     | FeedTarget
     | CopyOut
     | Declare
