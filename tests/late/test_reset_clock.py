@@ -40,7 +40,7 @@ def test_stored_results_do_not_depend_on_resets(seed, snapshotting_server):
                 server.start()
                 reset.sql, plain.sql = server.connect(), server.connect()
     plain.send_by_stream(sorted(sent, key=lambda row: row[3]))
-    end = max(row[3] for row in feed)
+    end = max(row[3] for row in feed) + 1
     for world in (plain, reset):
         world.advance(end)
     expected = plain.results()

@@ -61,6 +61,10 @@ class StreamNode(Source):
     """
 
     layout = "stream"
+    _origin: int | None
+    _correction: Revision | None
+    _first_gap: list[int]
+    """The rows from the one cqseq up to the other were deleted by a user."""
 
     def __init__(self, stream: Stream, services: Services, node: str | None, progress: Progress, led: bool) -> None:
         super().__init__(services, node, progress)
@@ -333,9 +337,7 @@ class StreamNode(Source):
             self.log = log_name(self.node) if self.node and progress.get("lasts") else None
         self.past = StreamPast(self.stream.as_queried, self.log, self._writer, progress)
         self._origin = self.clock.state.origin
-        self._correction: Revision | None = None
-        self._first_gap: list[int] = progress.get("first_gap", [1, 1])
-        """The rows from the one cqseq up to the other were deleted by a user."""
+        self._correction, self._first_gap = None, progress.get("first_gap", [1, 1])
         self._late_rows: list[tuple[LateTable, pa.Table]] = []
         self.heard_input(wall_clock())
 

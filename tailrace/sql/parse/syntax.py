@@ -358,8 +358,17 @@ class Backup:
 
 SessionStatement = Backup | Fetch | CloseCursor | Deallocate | Unlisten | Savepoint | Discard | Begin | End | Set | Show
 QueryStatement = Select | Subscribe | Declare | CopyTo | Listen | Explain | ExplainAnalyze
-WriteStatement = Modify | CopyFrom | Truncate | Advance | ResetClock
+WriteStatement = Modify | CopyFrom | Truncate | Advance
 CatalogStatement = (
-    Create | CreateIndex | CreateOrReplace | Refresh | AlterStream | AlterConnector | Drop | DefineRole | Grant
+    Create
+    | CreateIndex
+    | CreateOrReplace
+    | Refresh
+    | AlterStream
+    | ResetClock
+    | AlterConnector
+    | Drop
+    | DefineRole
+    | Grant
 )
 Statement = QueryStatement | WriteStatement | CatalogStatement | SessionStatement
