@@ -221,6 +221,9 @@ class OwnTask(Task, StateHolder):
         before = None
         for index, stream in enumerate(self.stream_nodes if query.plan.revises else ()):
             before = self._lower_start(index, stream.clock.state.origin) if before is None else before
+        if before is not None:
+            # Their windows began at the old start.
+            self._rewinder.forget_points()
         if not query.has_begun:
             self._refill_queues(query)
         elif (revised := Revising(self, query, self._rewinder).run(touches, before)) is not None:

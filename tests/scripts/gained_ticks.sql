@@ -1,0 +1,14 @@
+-- A row from before a stream's first gives a query earlier ticks, also after an earlier row was behind.
+CREATE STREAM s (ts timestamp CQTIME, v int) TYPE ARCHIVED;
+CREATE STREAM u (ts timestamp CQTIME, v int);
+CREATE ACTIVE TABLE of_s APPEND AS SELECT sum(v), window_end() FROM s < VISIBLE 5 ROWS ADVANCE '10 s' >;
+CREATE ACTIVE TABLE of_u APPEND AS SELECT sum(v), window_end() FROM u < VISIBLE 5 ROWS ADVANCE '10 s' >;
+CREATE VIEW feed AS SELECT timestamp '2024-01-01' + n * interval '1 s' AS ts, n FROM (VALUES (14), (28), (25), (45), (1)) AS v (n);
+INSERT INTO s SELECT * FROM feed WHERE n IN (14, 28);
+INSERT INTO u SELECT * FROM feed WHERE n IN (14, 28);
+INSERT INTO s SELECT * FROM feed WHERE n = 25;
+INSERT INTO u SELECT * FROM feed WHERE n = 25;
+INSERT INTO s SELECT * FROM feed WHERE n IN (45, 1);
+INSERT INTO u SELECT * FROM feed WHERE n IN (45, 1);
+SELECT (SELECT array_agg(sum ORDER BY window_end) FROM of_s), (SELECT array_agg(sum ORDER BY window_end) FROM of_u);
+> {1,15,68,68}|{1,15,68,68}
