@@ -270,7 +270,10 @@ class Rewinder:
         return 0 if self._streams[index].stream.archived else (live.position.firsts or [0] * len(self._streams))[index]
 
     def _has_rows(self, live: MergedQuery, since: int) -> bool:
-        return all(each.past.has_rows_from(since, self._after(live, n)) for n, each in enumerate(self._streams))
+        """No row is older than its stream's origin."""
+        places = (max(since, (each.clock.state.origin or -FOREVER) - 1) for each in self._streams)
+        pairs = enumerate(zip(self._streams, places, strict=True))
+        return all(each.past.has_rows_from(place, self._after(live, n)) for n, (each, place) in pairs)
 
 
 def _is_whole(query: MergedQuery, since: int, clock: int) -> bool:
