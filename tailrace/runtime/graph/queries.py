@@ -18,7 +18,8 @@ from tailrace.runtime.tasks.lag import Lag
 from tailrace.runtime.tasks.notices import lost_past, partial_windows
 from tailrace.runtime.tasks.own_task import OwnTask
 from tailrace.runtime.tasks.shared_task import SharedTask
-from tailrace.runtime.tasks.task import Task, new_query
+from tailrace.runtime.tasks.starting import new_query
+from tailrace.runtime.tasks.task import Task
 from tailrace.runtime.views.node import ViewNode
 
 

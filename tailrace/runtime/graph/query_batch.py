@@ -47,30 +47,30 @@ class QueryBatch:
         live = [task for task in self._live.values() if task.query.has_begun]
         with self._guarded():
             for task in live:
-                task.note_origin(release)
+                task.touched.note_origin(release)
             for touch in touches_of(self._stream, release) if live else ():
                 predicates = [task.query.plan.shared.predicate for task in live]
                 passing = None if touch.rows is None else self.cohort.passing(touch.rows, predicates)
                 for task, predicate in zip(live, predicates, strict=True):
-                    task.note_touched(touch if passing is None else touch[passing[predicate.key]], unfilled)
+                    task.touched.note_touched(touch if passing is None else touch[passing[predicate.key]], unfilled)
 
     def revise(self, may_wait: bool) -> bool:
         """Evaluate the touched ticks again. Return whether some tasks have left that for later."""
         touched = [task for task in self.tasks if task.query.position.touched and not (task.stopped or task.lag)]
-        if not (due := [task for task in touched if not (may_wait and task.can_wait)]):
+        if not (due := [task for task in touched if not (may_wait and task.touched.can_wait)]):
             return bool(touched)
         with self._guarded():
-            ticks = {task: task.withdraw_touched() for task in due}
+            ticks = {task: task.touched.withdraw_touched() for task in due}
             if (shared := due[0].state_holder) is None:
                 for task, own in ticks.items():
-                    task.tick_on_rows_again(own)
+                    task.touched.tick_on_rows_again(own)
                 return False
             self.cohort.serve(query.plan.shared.predicate for query in self._live)
             kept = {task: own.within(task.query.first_kept_tick) for task, own in ticks.items()}
             by_first_row: dict[int, dict[SharedTask, Ranges]] = {}
             for task, own in ticks.items():
                 if older := own - kept[task]:
-                    task.note_read_back(older.low)
+                    task.touched.note_read_back(older.low)
                     by_first_row.setdefault(task.query.position.first_row, {})[task] = older
             for first_row, wanted in by_first_row.items():
                 self._read_back(first_row, wanted)

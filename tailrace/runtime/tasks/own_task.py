@@ -26,7 +26,8 @@ from tailrace.runtime.tasks import history, idling, layouts
 from tailrace.runtime.tasks.lag import Lag, past_together, read_slice
 from tailrace.runtime.tasks.own_revising import Revising
 from tailrace.runtime.tasks.rewinding import Rewinder
-from tailrace.runtime.tasks.task import Task, new_query
+from tailrace.runtime.tasks.starting import begin_if_known, new_query
+from tailrace.runtime.tasks.task import Task
 from tailrace.runtime.tasks.touches import Touch, touch_at, touches_of
 from tailrace.state import stateful
 
@@ -112,7 +113,7 @@ class OwnTask(Task, StateHolder):
         try:
             for news in self._logged_news(fed, blank.position):
                 self._push([each and self._as_taken(index, each) for index, each in enumerate(news)])
-                if query.has_begun or self._find_start(news):
+                if query.has_begun or begin_if_known(self.query, news):
                     for _ in query.step(self.sink.every_tick):
                         pass
         except SqlError:
@@ -220,7 +221,7 @@ class OwnTask(Task, StateHolder):
     def _revise(self, query: MergedQuery, touches: list[Touch]) -> None:
         before = None
         for index, stream in enumerate(self.stream_nodes if query.plan.revises else ()):
-            before = self._lower_start(index, stream.clock.state.origin) if before is None else before
+            before = self.lower_start(index, stream.clock.state.origin) if before is None else before
         if before is not None:
             # Their windows began at the old start.
             self._rewinder.forget_points()

@@ -8,19 +8,13 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from tailrace.engine.patterns.event_query import EventQuery
-from tailrace.engine.patterns.recognize_query import RecognizeQuery
-from tailrace.engine.relational.kinds import OPERATORS
-from tailrace.engine.shared.shared_query import SharedQuery
 from tailrace.engine.streams.release import Release
 from tailrace.engine.ticks.evaluation import Failed
-from tailrace.engine.ticks.query import Emitted, Outputs, Position, Query
+from tailrace.engine.ticks.query import Emitted, Outputs, Query
 from tailrace.ipc.spool import SpoolFullError
 from tailrace.model.errors import SqlError, SqlState, disk_full, internal
 from tailrace.model.sizes import state_too_large
 from tailrace.model.times import EARLIEST, FOREVER
-from tailrace.plan.events import EventPattern
-from tailrace.plan.plans import QueryPlan, Shared
 from tailrace.runtime.nodes.derived import DerivedNode
 from tailrace.runtime.nodes.holder import StateHolder
 from tailrace.runtime.nodes.sources import Offset, Services, Sink, Source
@@ -28,23 +22,13 @@ from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.storage.database import Progress
 from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey
-from tailrace.runtime.tasks import history, idling
+from tailrace.runtime.tasks import history, idling, starting
 from tailrace.runtime.tasks.lag import Lag, read_slice
+from tailrace.runtime.tasks.starting import new_query
 from tailrace.runtime.tasks.touches import Touch
 from tailrace.state.arrays import distinct
 
 log = logging.getLogger(__name__)
-
-
-def new_query(plan: QueryPlan, position: Position, services: Services) -> Query:
-    """Return one with empty windows."""
-    database = services.connect(plan)
-    if isinstance(plan.strategy, Shared):
-        return SharedQuery(plan, position, database)
-    if plan.pattern:
-        kind = EventQuery if isinstance(plan.pattern, EventPattern) else RecognizeQuery
-        return kind(plan, position, database, services.new_overflow)
-    return OPERATORS[type(plan.strategy)](plan, position, database, services.new_overflow, services.read_system_table)
 
 
 @dataclass(eq=False, repr=False)
@@ -168,7 +152,8 @@ class Task:
         helper.fills, pattern, starts = self, self.query.plan.pattern, helper.query.position.starts
         if is_new and pattern and len(clocks := [each for each in starts if each is not None]) == len(starts):
             self.query.position.starts[self._index_of(helper)] = min(clocks)
-            helper._go_back(EARLIEST if pattern.reach is None else max(EARLIEST, min(clocks) - pattern.reach - 1))
+            since = EARLIEST if pattern.reach is None else max(EARLIEST, min(clocks) - pattern.reach - 1)
+            starting.go_back(helper.query.position, helper.stream_nodes, since, self._services.storage)
 
     def start(self, resumes: bool, has_windows: bool = False, goals: list[Offset] | None = None) -> list[Source]:
         """Return the sources that no longer have all of the past that it needs.
@@ -246,16 +231,7 @@ class Task:
 
     def stand_at(self, clock: int) -> None:
         """Have empty windows, with no tick after this time. It must have released its state."""
-        plan, position = self.query.plan, self.query.position
-        position.starts = [each and min(each, clock) for each in position.starts]
-        position.passed = [each and min(each, clock) for each in position.passed]
-        if position.start is not None:
-            position.clock = min(position.clock, clock if plan.start_at is None else max(clock, plan.start_at - 1))
-            position.start = min(position.start, position.clock)
-        if position.inherited is not None:
-            position.inherited = min(position.inherited, position.clock)
-        if (tick := position.last_good_tick) is not None and tick > position.clock:
-            position.last_good_tick = None if position.start == position.clock else position.clock
+        starting.stand_at(plan := self.query.plan, position := self.query.position, clock)
         self.query = new_query(plan, position, self._services)
 
     def fill_again(self, tables: Mapping[TableSink, Release]) -> bool:
@@ -295,7 +271,7 @@ class Task:
 
     def begin(self, news: Sequence[Release | None]) -> None:
         """Find its starting point, if it has none yet. That is the first clock of a derived stream that it fills."""
-        if not self.query.has_begun and self._find_start(news):
+        if not self.query.has_begun and starting.begin_if_known(self.query, news):
             self._lead()
 
     def pass_idle(self, news: list[Release | None]) -> list[Release | None]:
@@ -316,10 +292,24 @@ class Task:
 
     def miss(self, touch: Touch) -> None:
         if len(touch):
-            self.query.position.missed += (count := len(distinct(touch.cqseqs)))
+            self.count_missed(len(distinct(touch.cqseqs)))
             if self.is_standing:
-                self._services.report_missed(self.name, count)
                 touch.stream.note_missed(self.name, touch.cause[1])
+
+    def count_missed(self, count: int) -> None:
+        self.query.position.missed += count
+        if self.is_standing:
+            self._services.report_missed(self.name, count)
+
+    def lower_start(self, index: int, origin: int | None) -> int | None:
+        """A query that was made before its streams had clocks starts at their first row. Return its old start."""
+        position = self.query.position
+        if origin is None or not position.is_open or position.start is None or origin >= position.start:
+            return None
+        before, position.start, position.starts[index] = position.start, origin, origin
+        if isinstance(self.sink, DerivedNode):
+            self.sink.clock.note_origin(origin)
+        return before
 
     def restate(self, result: Emitted | Failed) -> None:
         """Hand on the output of ticks that were withdrawn. A REPLACE table takes it as it does any."""
@@ -404,16 +394,6 @@ class Task:
         plan = self.query.plan
         return plan.keeps_rows or all(history.start_after(plan, each.oid) is None for each in plan.streams)
 
-    def _lower_start(self, index: int, origin: int | None) -> int | None:
-        """A query that was made before its streams had clocks starts at their first row. Return its old start."""
-        position = self.query.position
-        if origin is None or not position.is_open or position.start is None or origin >= position.start:
-            return None
-        before, position.start, position.starts[index] = position.start, origin, origin
-        if isinstance(self.sink, DerivedNode):
-            self.sink.clock.note_origin(origin)
-        return before
-
     def _check_start_after(self) -> None:
         """How many rows an inline stream has is known only once its query has read its past."""
         if not self._is_new or self.query.position.last_good_tick is not None:
@@ -436,23 +416,6 @@ class Task:
         for index, release in enumerate(news):
             if release is not None:
                 self.query.push(index, release)
-
-    def _find_start(self, news: Sequence[Release | None]) -> bool:
-        """The starting point is the least of its streams', once each has one."""
-        position, plan = self.query.position, self.query.plan
-        if (start := position.start) is None:
-            for index, release in enumerate(news[: len(position.starts)]):
-                if release is not None and position.starts[index] is None:
-                    position.starts[index] = release.origin
-            if len(starts := [each for each in position.starts if each is not None]) < len(position.starts):
-                return False
-            start = min(starts)
-            if plan.start_at is not None:
-                # START moves it: forward on any stream, and back on those with a history.
-                goes_back = all(map(plan.has_history, plan.streams)) and not position.skips_past
-                start = plan.start_at - 1 if goes_back else max(start, plan.start_at - 1)
-        self.query.begin(start)
-        return True
 
     def _after_ticks(self) -> None:
         if isinstance(self.sink, Source):
@@ -489,14 +452,6 @@ class Task:
         elif resumes and position.last_good_tick is not None:
             query.take_as_emitted(again)
         position.rows_made = made
-
-    def _go_back(self, since: int) -> None:
-        position = self.query.position
-        for index, stream in enumerate(self.stream_nodes):
-            if first := history.first_row_since(stream, since, self._services.storage):
-                position.seen[index] = first - 1
-            origin = stream.clock.state.origin
-            position.starts[index] = since if origin is None else max(since, origin)
 
     def _note_as_history(self, helper: "Task") -> None:
         """No row that the helper's inline stream has had so far causes a tick of this pattern."""
