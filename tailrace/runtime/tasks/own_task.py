@@ -26,7 +26,8 @@ from tailrace.runtime.tasks import history, idling, layouts
 from tailrace.runtime.tasks.lag import Lag, past_together, read_slice
 from tailrace.runtime.tasks.own_revising import Revising
 from tailrace.runtime.tasks.rewinding import Rewinder
-from tailrace.runtime.tasks.task import Task, new_query
+from tailrace.runtime.tasks.starting import begin_if_known, new_query
+from tailrace.runtime.tasks.task import Task
 from tailrace.runtime.tasks.touches import Touch, touch_at, touches_of
 from tailrace.state import stateful
 
@@ -112,7 +113,7 @@ class OwnTask(Task, StateHolder):
         try:
             for news in self._logged_news(fed, blank.position):
                 self._push([each and self._as_taken(index, each) for index, each in enumerate(news)])
-                if query.has_begun or self._find_start(news):
+                if query.has_begun or begin_if_known(self.query, news):
                     for _ in query.step(self.sink.every_tick):
                         pass
         except SqlError:
@@ -220,9 +221,12 @@ class OwnTask(Task, StateHolder):
     def _revise(self, query: MergedQuery, touches: list[Touch]) -> None:
         before = None
         for index, stream in enumerate(self.stream_nodes if query.plan.revises else ()):
-            before = self._lower_start(index, stream.clock.state.origin) if before is None else before
+            before = self.lower_start(index, stream.clock.state.origin) if before is None else before
+        if before is not None:
+            # Their windows began at the old start.
+            self._rewinder.forget_points()
         if not query.has_begun:
-            self._refill_queues(query)
+            self._refill_queues(query, min((int(each.places.min()) for each in touches), default=FOREVER))
         elif (revised := Revising(self, query, self._rewinder).run(touches, before)) is not None:
             if not self.ticks_with_others:
                 query.close()
@@ -231,17 +235,16 @@ class OwnTask(Task, StateHolder):
             # Recovery repeats the rows after a snapshot, but not this step.
             self.forget_snapshot()
 
-    def _refill_queues(self, query: MergedQuery) -> None:
+    def _refill_queues(self, query: MergedQuery, changed_from: int) -> None:
         """Another of its streams has no clock yet, so all its rows still wait."""
+        since = min(changed_from, *(queue.next_place for queue in query.queues))
         self.query, position = new_query(query.plan, query.position, self._services), query.position
         if not self.ticks_with_others:
             query.close()
         self.ticks_with_others = False
         for index, (stream, clock) in enumerate(zip(self.stream_nodes, query.windows.clocks, strict=False)):
             after = 0 if stream.stream.archived else (position.firsts or position.seen)[index]
-            for release in (
-                () if clock is None else stream.past.read(-FOREVER, FOREVER, query.columns_read(index), after)
-            ):
+            for release in () if clock is None else stream.past.read(since, FOREVER, query.columns_read(index), after):
                 self.query.push(index, replace(release, clock=min(release.clock, clock or 0)))
             if position.is_open:
                 position.starts[index] = stream.clock.state.origin
