@@ -7,6 +7,7 @@ tables                rows from senders and sources into ordinary tables
 inspect               the tcq_ tables and EXPLAIN ANALYZE
 overload              the queues of streams that do not block
 deliveries, feeder    rows on their way out to sinks, and in from senders
+holds                 the timers of the senders that hold streams' clocks
 committer, capturing  writes to tables that views follow: committing them, and finding their changes
 memory                the memory limit
 driver                running and changing the plan, from one consistent point to the next

@@ -4,7 +4,7 @@ import copy
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from tailrace.ipc import messages
 from tailrace.ipc.link import Call
@@ -13,6 +13,7 @@ from tailrace.model.feeds import REPORTED_REFUSALS, Tally
 from tailrace.model.times import EARLIEST, LATEST, format_instant
 from tailrace.runtime.driver import Driver
 from tailrace.runtime.graph.graph import Node
+from tailrace.runtime.holds import Holds
 from tailrace.runtime.memory import MemoryGuard
 from tailrace.runtime.nodes.intake import Outcome, future_refusal
 from tailrace.runtime.nodes.sources import Services, Source, wall_clock
@@ -42,6 +43,7 @@ class Feeder:
         self._driver = driver
         self._graph = driver.graph
         self._services = services
+        self.holds = Holds(self._graph)
         self._unsettled: dict[Node, None] = {}
         """What has taken input since it last ran."""
         self.heard: set[StreamNode] = set()
@@ -56,10 +58,16 @@ class Feeder:
     def handle(self, call: Call) -> None:
         """Take a call with a stream's input. It is answered once that has had its effects."""
         stream_node = self._graph.stream_node((message := call.message).stream)
-        if isinstance(message, messages.Settle):
+        if isinstance(message, messages.Join):
+            self.time_out_senders(stream_node, call.received)
+            self.holds.join(stream_node, message, call)
+            call.reply()
+        elif isinstance(message, messages.Settle):
+            self._end_senders(stream_node, [message], call.received)
             self._answer(stream_node, call, lambda: self._accounts.pop(message.feed, None))
         elif isinstance(message, messages.SettleAll):
-            self._answer(stream_node, call, lambda: [self._accounts.pop(feed, None) for feed in message.feeds])
+            self._end_senders(stream_node, message.parts, call.received)
+            self._answer(stream_node, call, lambda: [self._accounts.pop(each.feed, None) for each in message.parts])
         elif isinstance(message, messages.Move):
             self._move(stream_node, message, call)
         elif isinstance(message, messages.Gathered):
@@ -74,6 +82,7 @@ class Feeder:
 
     def take(self, stream_node: StreamNode, run: _Run, now: int) -> Sequence[Outcome | SqlError | None]:
         """Return what became of each message. `now` is when they were received."""
+        self.time_out_senders(stream_node, now)
         if stream_node.stream.idle is not None:
             self.follow_wall_clock(stream_node, now)
         result: Sequence[Outcome | SqlError | None]
@@ -113,6 +122,14 @@ class Feeder:
             self._unsettled[stream_node] = None
             self._is_patient = False
 
+    def cut_off(self, closed: Call) -> None:
+        for stream_node in self.holds.cut_off(closed.link):
+            self._note_moved(stream_node, closed.received)
+
+    def time_out_senders(self, stream_node: StreamNode, now: int) -> None:
+        if self.holds.expire(stream_node, now):
+            self._note_moved(stream_node, now)
+
     def note_idle(self, stream_node: StreamNode, now: int) -> None:
         """Have the queries over several streams go on without it, if it has been silent for long enough."""
         if stream_node.idle_at is not None and stream_node.idle_at <= now and stream_node not in self.heard:
@@ -134,6 +151,19 @@ class Feeder:
     ) -> None:
         """Which rows were missed is known only once the plan has run."""
         self._expect(stream_node, lambda: partial(call.reply, outcome()), False, patient)
+        if note_answer := self.holds.keep_waiting(stream_node, call):
+            self.when_settled(stream_node, note_answer, patient=patient)
+
+    def _end_senders(self, stream_node: StreamNode, settling: Sequence[messages.Settle], now: int) -> None:
+        for each in settling:
+            if each.ends and self.holds.end(stream_node, each.feed):
+                self._note_moved(stream_node, now)
+
+    def _note_moved(self, stream_node: StreamNode, now: int) -> None:
+        """The clock has gone on without a sender. If the stream falls idle, it does so from there."""
+        stream_node.heard_input(now)
+        self._unsettled[stream_node] = None
+        self._is_patient = False
 
     def _expect(
         self, stream_node: StreamNode, then: Callable[[], Callable[[], None]], durable: bool, patient: bool
@@ -167,15 +197,22 @@ class Feeder:
     def _move(self, stream_node: StreamNode, move: messages.Move, call: Call) -> None:
         if stream_node.positions.get(str(move.connector)) != move.before:
             raise position_changed()
-        if move.parts:
+        if has_input := any(isinstance(each, messages.Rows | messages.Heartbeat) for each in move.parts):
             self._admit(stream_node, [], has_rows=True)
-        for part in move.parts:
-            self.take(stream_node, [part], call.received)
+        for run in (move.parts[each] for each in messages.alike_runs(move.parts)):
+            if isinstance(first := run[0], messages.Join):
+                self.holds.join(stream_node, first, call)
+            elif isinstance(first, messages.Settle):
+                self._end_senders(stream_node, [first], call.received)
+            else:
+                self.take(stream_node, cast(_Run, run), call.received)
         stream_node.positions[str(move.connector)] = move.after
         if move.loss:
             self.note_loss(Loss(*move.loss))
         # A position that comes with no rows, such as the name of a broker's session, is one that others rely on.
-        self.when_settled(stream_node, call.reply, durable=not move.parts)
+        self.when_settled(stream_node, call.reply, durable=not has_input)
+        if note_answer := self.holds.keep_waiting(stream_node, call):
+            self.when_settled(stream_node, note_answer)
 
     def _take_heartbeat(self, stream_node: StreamNode, heartbeat: messages.Heartbeat, now: int) -> Outcome | None:
         """A mistyped year would make every later row late, so a heartbeat may be no further ahead than a row."""
@@ -202,7 +239,9 @@ class Feeder:
             self._services.storage.check_room()
         except SqlError:
             stored = (node for node in self._graph.downstream([stream_node]) if isinstance(node, Source) and node.node)
-            if any(not isinstance(node, StreamNode) or node.lasts or node.backlogs for node in stored):
+            if stream_node.clock.has_spilled or any(
+                not isinstance(node, StreamNode) or node.lasts or node.backlogs for node in stored
+            ):
                 raise
 
 

@@ -85,6 +85,8 @@ class Scheduler:
                     except SqlError as error:
                         call.reply(error)
                 if self._running:
+                    for stream_node in self._held_stream_nodes():
+                        self._feeder.time_out_senders(stream_node, now)
                     for stream_node in self._timed_stream_nodes():
                         # A sender that waits for its answer is not idle, however long ago its rows came.
                         is_awaited = stream_node in self._feeder.heard and not stream_node.stream.system_time
@@ -102,6 +104,7 @@ class Scheduler:
                     self._driver.catch_up(time.monotonic() - began)
                     self._memory.check()
                     self._deliveries.hand_out()
+                    self._feeder.holds.end_round(now, wall_clock())
                 self.gate.finish(self._round)
                 self._round = []
         except Exception:
@@ -130,6 +133,7 @@ class Scheduler:
             self._sampler.next_due,
             self.graph.views.next_due,
             *self.graph.groups.revisions_due.values(),
+            *(each.clock.senders.next_due for each in self._held_stream_nodes()),
             *(due for each in self._timed_stream_nodes() for due in (self.graph.next_due(each), each.idle_at)),
         ]
         dues = [due for due in times if due is not None]
@@ -164,6 +168,8 @@ class Scheduler:
                 self._driver.resume(message.relations, message.sinks)
                 self._triage.review()
                 self._services.writer.flush()
+                for stream_node in self.graph.stream_nodes():
+                    stream_node.clock.await_senders(wall_clock())
                 self._running = True
                 call.reply()
             case _ if not self._running:
@@ -192,6 +198,7 @@ class Scheduler:
                 self._unsubscribe([(call.link, message.channel)])
             case LinkClosed():
                 self._unsubscribe([key for key in self._subscriptions if key[0] is call.link])
+                self._feeder.cut_off(call)
             case _:
                 # A query's starting point is the clock, so those that follow the wall clock must be current.
                 for stream_node in self._timed_stream_nodes():
@@ -286,6 +293,11 @@ class Scheduler:
             if sink := self._subscriptions.pop(key, None):
                 self._feeder.settle()
                 self._driver.stop(sink)
+
+    def _held_stream_nodes(self) -> list[StreamNode]:
+        """Return those whose clocks wait for a sender, unless its next rows may be in their queue."""
+        held = (each for each in self.graph.stream_nodes() if each.clock.is_held)
+        return [each for each in held if not self.gate.has_queued(each.stream.oid)]
 
     def _timed_stream_nodes(self) -> list[StreamNode]:
         """Return those that the wall clock moves or makes idle. One whose input waits in its queue must wait too."""

@@ -6,31 +6,22 @@ late        behind         released             waiting          future
       <- lateness ->                  <----- slack ----->
 
 A row is *due* at its own time, or if it is behind, at the clock that it met. Rows are released in that order.
+The clock stays further back than the slack while one of the `senders` holds it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
+from tailrace.engine.streams.pending import PendingRows, Spill
 from tailrace.engine.streams.release import Release, released
+from tailrace.engine.streams.timekeeper import ClockState, Message, Timekeeper
 from tailrace.model.arrow import fixed_width
 from tailrace.model.definitions import CQSEQ, Stream, arrow_schema
 from tailrace.model.times import EARLIEST, FOREVER, Int64s, instants
 from tailrace.state.arrays import NONE, is_sorted
-from tailrace.state.trace import Trace
-
-
-@dataclass
-class ClockState:
-    """All but the waiting rows. `origin` is the earliest time of a released row, or that of the first heartbeat."""
-
-    clock: int | None = None
-    newest: int | None = None
-    origin: int | None = None
-    accepted: int = 0
-    released: int = 0
 
 
 @dataclass(frozen=True)
@@ -67,18 +58,18 @@ class _Accepted:
         return _Accepted(rows, self.due[which], None if self.tags is None else self.tags[which])
 
 
-class StreamClock:
+class StreamClock(Timekeeper):
     """Unless it `follows_rows`, only heartbeats move it, and no row is too far ahead."""
 
-    def __init__(self, stream: Stream, state: ClockState, follows_rows: bool = True) -> None:
-        self.state = state
-        self._stream = stream
-        self.follows_rows = follows_rows
+    def __init__(
+        self, stream: Stream, state: ClockState, follows_rows: bool = True, spill: Spill | None = None
+    ) -> None:
+        super().__init__(stream, state, follows_rows)
+        self._spill = spill
         self._no_rows = pa.Table.from_batches([], arrow_schema(stream.columns))
         self._fresh: list[_Accepted] = []
         self._held_back: int | None = None
-        self._waiting = Trace(self._no_rows)
-        self._first_heartbeat: int | None = None
+        self._waiting = PendingRows(self._no_rows, stream.time_column, spill)
 
     @property
     def reached(self) -> int | None:
@@ -96,14 +87,19 @@ class StreamClock:
 
     @property
     def waiting_bytes(self) -> int:
-        return self._waiting.nbytes
+        """Of those that are in memory."""
+        return self._waiting.memory_bytes
+
+    @property
+    def has_spilled(self) -> bool:
+        return self._waiting.has_spilled
 
     @property
     def next_release(self) -> int | None:
-        return self._waiting.first_key if self._waiting.runs else None
+        return self._waiting.first_time if self._waiting else None
 
     def waiting_rows(self) -> pa.Table:
-        return self._waiting.between().rows
+        return self._waiting.rows()
 
     def fresh_rows(self) -> pa.Table:
         """Return those accepted since the last release, in their order of arrival."""
@@ -116,32 +112,39 @@ class StreamClock:
         self._fresh = [replace(fresh[indexes], rows=rows)]
 
     def alter(self, stream: Stream, widen: Callable[[pa.Table], pa.Table]) -> None:
-        self._stream, self._no_rows = stream, widen(self._no_rows)
+        self._adopt(stream)
+        self._no_rows = widen(self._no_rows)
         self.restore_waiting(widen(self.waiting_rows()))
 
     def restore_waiting(self, rows: pa.Table) -> None:
-        self._waiting = Trace(self._no_rows)
-        self._waiting.add(self._times(rows), rows)
+        self._waiting = PendingRows(self._no_rows, self._stream.time_column, self._spill)
+        self._wait(self._times(rows), rows)
 
-    def accept(self, rows: pa.Table, wall: int, tags: Int64s | int = 0, met: Int64s | None = None) -> Verdict:
+    def accept(
+        self,
+        rows: pa.Table,
+        wall: int,
+        tags: Int64s | int = 0,
+        met: Int64s | None = None,
+        messages: Sequence[Message] = (Message(),),
+    ) -> Verdict:
         """Judge each row by the clock as the rows before it left it, and keep those that pass.
 
         A row that a query made of one that was behind has `met` that one's clock.
         """
-        state, slack = self.state, self._stream.slack
-        times = self._times(rows)
+        times, clock = self._times(rows), max(self._clock, EARLIEST)
         if not len(times):
             return ALL_IN_TIME
-        clock = EARLIEST if state.clock is None else state.clock
         horizon = wall + self._stream.max_ahead if self.follows_rows else FOREVER
-        if met is None and times[0] >= clock and times[-1] <= horizon and is_sorted(times):
-            verdict, newest, accepted = ALL_IN_TIME, int(times[-1]), _Accepted(rows, times)
+        is_plain = met is None and len(messages) == 1 and times[0] >= clock and times[-1] <= horizon
+        if is_plain and not self._may_have_strays(times[0], times[-1], wall) and is_sorted(times):
+            self._hear(messages[0], int(times[-1]), wall)
+            verdict, accepted = ALL_IN_TIME, _Accepted(rows, times)
         else:
             impossible, future = times < EARLIEST, times > horizon
             is_sound = ~(impossible | future)
-            counted = np.where(is_sound, times, EARLIEST)
-            before = np.maximum.accumulate(np.append(EARLIEST if state.newest is None else state.newest, counted[:-1]))
-            clocks = np.maximum(before - slack, clock) if self.follows_rows else np.full(len(times), clock)
+            before = self._hear_all(messages, self._without_strays(np.where(is_sound, times, EARLIEST), wall), wall)
+            clocks = np.maximum(before - self._stream.slack, clock) if self.follows_rows else np.full(len(times), clock)
             clocks = clocks if met is None or self.follows_rows else np.maximum(clocks, met)
             below = np.flatnonzero((times < clocks) & is_sound)
             is_late = times[below] < self._stream.oldest_accepted(clocks[below], wall)
@@ -152,17 +155,18 @@ class StreamClock:
                 accepted = _Accepted(rows, np.maximum(times, clocks), np.broadcast_to(tags, len(times)))
             if not is_sound.any():
                 return verdict
-            accepted, newest = accepted if is_sound.all() else accepted[where(is_sound)], int(counted.max())
+            accepted = accepted if is_sound.all() else accepted[where(is_sound)]
         self._fresh.append(accepted)
-        state.accepted += len(accepted)
-        state.newest = newest if state.newest is None else max(state.newest, newest)
-        if self.follows_rows:
-            self._move(newest - slack)
+        self.state.accepted += len(accepted)
         return verdict
 
-    def heartbeat(self, time: int) -> None:
-        if self._move(time) and self._first_heartbeat is None:
-            self._first_heartbeat = time
+    def set_aside(self) -> pa.Table:
+        """While a sender keeps it from having a clock, have the fresh rows wait, and return them."""
+        if not self.is_held:
+            return self._no_rows
+        fresh, self._fresh = self._sorted(self._fresh), []
+        self._wait(fresh.due, fresh.rows.combine_chunks())
+        return fresh.rows
 
     def go_back(self, time: int, waiting: pa.Table) -> None:
         """Stand at an earlier time, at which these are all the rows that wait."""
@@ -170,7 +174,8 @@ class StreamClock:
         state.newest, state.origin = (
             None if each is None else min(each, time) for each in (state.newest, state.origin)
         )
-        state.clock = time
+        state.clock, state.came_live, state.strays_since = time, False, None
+        self.senders.forget_times()
         self.restore_waiting(waiting)
 
     def note_origin(self, time: int) -> None:
@@ -181,12 +186,12 @@ class StreamClock:
         """Return None while the stream has no clock.
 
         Some readers must have had a row that is behind before their `next_tick` after the clock that it met. The
-        release then stops short of that tick, and the clock `has_more`.
+        release then stops short of that tick, and the clock `has_more`. So it does after a slice of the rows on disk.
         """
         state, fresh = self.state, self._sorted(self._fresh)
         if state.clock is None:
             return None
-        clock = state.clock
+        clock = min(state.clock, self._waiting.end_of_slice())
         if next_tick and fresh.tags is not None:
             times = self._times(fresh.rows)
             if len(behind := np.flatnonzero(fresh.due > times)):
@@ -194,13 +199,13 @@ class StreamClock:
         cut = int(np.searchsorted(fresh.due, clock, side="right"))
         due, left = (fresh, _Accepted(self._no_rows, NONE)) if cut == len(fresh) else (fresh[:cut], fresh[cut:])
         self._fresh, self._held_back = ([left], clock) if clock < state.clock else ([], None)
-        had_waited = self._waiting.first_key <= clock
+        had_waited = self._waiting.first_time <= clock
         if had_waited:
             waited = self._waiting.take_before(clock + 1)
             due = self._sorted([_Accepted(waited.rows, waited.keys), due])
         if self.has_more:
             left = left[:0]
-        self._waiting.add(left.due, left.rows.combine_chunks() if len(left) else left.rows)
+        self._wait(left.due, left.rows.combine_chunks() if len(left) else left.rows)
 
         rows = due.rows.append_column(CQSEQ.name, self.take_numbers(len(due)))
         release = released(rows, self._stream, due.due, due.tags, clock)
@@ -215,11 +220,10 @@ class StreamClock:
         self.state.released += count
         return fixed_width(numbers, None, pa.int64())
 
-    def _move(self, time: int) -> bool:
-        if self.state.clock is not None and time < self.state.clock:
-            return False
-        self.state.clock = time
-        return True
+    def _wait(self, times: Int64s, rows: pa.Table) -> None:
+        """Rows that only wait out the slack are soon needed, and stay in memory."""
+        self._waiting.add(times, rows)
+        self._waiting.spill_if_past(self._clock + self._stream.slack)
 
     def _joined(self, parts: list[_Accepted]) -> _Accepted:
         if len(parts := [each for each in parts if len(each)]) < 2:

@@ -12,7 +12,7 @@ from tailrace.engine.streams.merger import Overflow
 from tailrace.engine.streams.release import Release
 from tailrace.engine.ticks.evaluation import Failed
 from tailrace.engine.ticks.query import Emitted
-from tailrace.ipc.spool import Spool
+from tailrace.ipc.spool import Spool, on_disk
 from tailrace.model.definitions import SystemTable
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import Int64s
@@ -65,6 +65,14 @@ class Services:
 
     def new_overflow(self) -> Overflow:
         return Spool(self.storage.folder.scratch)
+
+    def spill(self, rows: pa.Table) -> pa.Table | None:
+        """Return the rows as they are mapped from the scratch folder, or None if the disk has no room."""
+        try:
+            self.storage.check_room(rows.nbytes)
+            return on_disk(rows, self.storage.folder.scratch)
+        except (SqlError, OSError):
+            return None
 
     def stored_rows(self, table: str, schema: pa.Schema, after: int, last: int) -> pa.Table:
         """Return those of the rows (after, last] that are still kept, committed or not."""

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Protocol
 
 import numpy as np
@@ -11,9 +12,10 @@ import pyarrow as pa
 
 from tailrace.duck.quoting import identifier
 from tailrace.engine.shared.panes import Panes
-from tailrace.engine.streams.clock import ClockState, StreamClock
+from tailrace.engine.streams.clock import StreamClock
 from tailrace.engine.streams.producers import Producers
 from tailrace.engine.streams.release import Release, Revision, released
+from tailrace.engine.streams.timekeeper import ClockState, Message
 from tailrace.ipc.messages import Rows
 from tailrace.model.connectors import Position
 from tailrace.model.definitions import CQSEQ, WEIGHT, LateTable, Overload, SinkConnector, Stream, arrow_schema
@@ -61,6 +63,10 @@ class StreamNode(Source):
     """
 
     layout = "stream"
+    _origin: int | None
+    _correction: Revision | None
+    _first_gap: list[int]
+    """The rows from the one cqseq up to the other were deleted by a user."""
 
     def __init__(self, stream: Stream, services: Services, node: str | None, progress: Progress, led: bool) -> None:
         super().__init__(services, node, progress)
@@ -162,7 +168,9 @@ class StreamNode(Source):
         self.shed_logs = {grain: ShedLog(grain) for grain in self.shed_logs}
         for backlog in self.backlogs.values():
             backlog.start_afresh()
+        (senders := self.clock.senders).forget_times()
         self._start_from({}, led=not self.clock.follows_rows)
+        self.clock.senders = senders
 
     def check_alter(self, stream: Stream) -> None:
         """Raise the error that a new generated column gives for a row that waits."""
@@ -204,13 +212,15 @@ class StreamNode(Source):
         screened = intake.screened(batches, self._producers)
         sound = [each.batch for each in screened if not isinstance(each, SqlError)]
         tags = [self.misses.tag_of(each.feed) for each in sound]
+        starts = accumulate((each.rows.num_rows for each in sound), initial=0)
+        messages = [Message(each.feed, start, each.more_coming) for each, start in zip(sound, starts, strict=False)]
         if len(sound) > 1:
             rows = pa.concat_tables([each.rows for each in sound]).combine_chunks()
             owners = np.repeat(np.arange(len(sound)), [each.rows.num_rows for each in sound])
-            tally, refusals, behind = self._judge(rows, 0, now, np.array(tags)[owners])
+            tally, refusals, behind = self._judge(rows, 0, now, np.array(tags)[owners], None, messages)
             outcomes = intake.shared_out(sound, tally, refusals, owners[behind])
         else:
-            outcomes = iter([self._accept(each.rows, each.lines, now, tags[0]) for each in sound])
+            outcomes = iter([self._judge(each.rows, each.lines, now, tags[0], None, messages)[:2] for each in sound])
         return [each if isinstance(each, SqlError) else self._note(each, *next(outcomes)) for each in screened]
 
     def keep_only(self, rows: pa.Table, indexes: Int64s, shed_times: Int64s) -> None:
@@ -230,6 +240,8 @@ class StreamNode(Source):
             self._store_changed_producers()
         self._producers.changed.clear()
         self._store_late_rows()
+        if release is None and len(waiting := self.clock.set_aside()) and self.log:
+            self._writer.append(self.log, _unnumbered(waiting))
         if release is not None:
             self.starts_earlier = self._origin is not None and release.origin != self._origin
             self._origin = release.origin
@@ -322,7 +334,8 @@ class StreamNode(Source):
         self._restore_producers(self._services.storage.producers(self.node or ""))
 
     def _start_from(self, progress: Progress, led: bool) -> None:
-        self.clock = StreamClock(self.stream.as_queried, ClockState(**progress.get("clock", {})), follows_rows=not led)
+        state = ClockState(**progress.get("clock", {}))
+        self.clock = StreamClock(self.stream.as_queried, state, not led, self._services.spill)
         self.positions: dict[str, Position | None] = progress.get("positions", {})
         """Of its sources, by oid."""
         self.counters = Counters(**progress.get("counters", {}))
@@ -333,9 +346,7 @@ class StreamNode(Source):
             self.log = log_name(self.node) if self.node and progress.get("lasts") else None
         self.past = StreamPast(self.stream.as_queried, self.log, self._writer, progress)
         self._origin = self.clock.state.origin
-        self._correction: Revision | None = None
-        self._first_gap: list[int] = progress.get("first_gap", [1, 1])
-        """The rows from the one cqseq up to the other were deleted by a user."""
+        self._correction, self._first_gap = None, progress.get("first_gap", [1, 1])
         self._late_rows: list[tuple[LateTable, pa.Table]] = []
         self.heard_input(wall_clock())
 
@@ -345,7 +356,13 @@ class StreamNode(Source):
         return self._judge(rows, lines, now, tags, met)[:2]
 
     def _judge(
-        self, rows: pa.Table, lines: Int64s | int | None, now: int, tags: Int64s | int, met: Int64s | None = None
+        self,
+        rows: pa.Table,
+        lines: Int64s | int | None,
+        now: int,
+        tags: Int64s | int,
+        met: Int64s | None,
+        messages: Sequence[Message] = (Message(),),
     ) -> tuple[Tally, list[Refusal], Int64s]:
         """Complete the rows, and have the clock judge them. Also return the indexes of those that were behind."""
         stream, state, offered = self.stream, self.clock.state, rows.num_rows
@@ -355,7 +372,10 @@ class StreamNode(Source):
         rows, lines, refusals, kept = intake.generate(rows, stream, lines, self._services.private)
         if stream.overload is Overload.SUMMARIZE:
             rows = rows.append_column(WEIGHT.name, pa.array(np.ones(rows.num_rows, np.int32)))
-        verdict = self.clock.accept(rows, now, tags if kept is None or isinstance(tags, int) else tags[kept], met)
+        if kept is not None:
+            tags = tags if isinstance(tags, int) else tags[kept]
+            messages = [each._replace(start=int(np.searchsorted(kept, each.start))) for each in messages]
+        verdict = self.clock.accept(rows, now, tags, met, messages)
         if (table := stream.late_into) and len(verdict.late) + len(verdict.future):
             refused = np.sort(np.concatenate((verdict.late, verdict.future)))
             self._late_rows.append((table, rows.select(table.column_names).take(refused)))
