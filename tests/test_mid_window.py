@@ -9,10 +9,6 @@ import pytest
 from tests.formats.mid_window.resume import resume
 
 ARCHIVES = sorted((Path(__file__).parent / "formats/mid_window").glob("*.tar.xz"))
-# The release of format 1 refused every row below the clock, and these feeds have a few.
-UPGRADE_STEPS = {
-    "1.tar.xz": [f"ALTER STREAM {schema}.trades SET (lateness = '0')" for schema in ("archived", "unarchived")]
-}
 
 
 @pytest.mark.parametrize("name", ["stopped", "killed"])
@@ -22,7 +18,9 @@ def test_a_folder_in_mid_window_gives_the_recorded_answers(archive, name, tmp_pa
         files.extractall(tmp_path, filter="data")
     recorded = json.loads((tmp_path / name / "answers.json").read_text())
     questions = [key for key in recorded if key.startswith(("TABLE ", "SELECT "))]
-    answers = resume(tmp_path, name, questions, upgrade_steps=UPGRADE_STEPS.get(archive.name, ()))
+    # The release of format 1 refused every row below the clock. Each feed is named for its stream.
+    refusals = [f"ALTER STREAM {feed.name} SET (lateness = '0')" for feed in sorted((tmp_path / "feeds").iterdir())]
+    answers = resume(tmp_path, name, questions, upgrade_steps=refusals if archive.name == "1.tar.xz" else ())
     # An MQTT source showed no position in format 1. Now it shows its session, which must be the one that it had.
     session = json.loads((tmp_path / name / "far_ends.json").read_text())["mqtt_session"]
     recorded["positions"] = [
