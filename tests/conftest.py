@@ -27,10 +27,9 @@ collect_ignore = ["differential/evaluator_spy.py"]
 
 
 def pytest_itemcollected(item):
-    if (
-        SLOW_SUITES & {item.path.stem, *item.path.relative_to(item.config.rootpath).parts}
-        or "snapshotting_server" in item.fixturenames
-    ):
+    names = {item.path.stem, *item.path.relative_to(item.config.rootpath).parts}
+    # Tests that restart from snapshots are slow too, but those of late rows keep one seed each in the quick suite.
+    if SLOW_SUITES & names or ("snapshotting_server" in item.fixturenames and "late" not in names):
         item.add_marker("slow")
 
 

@@ -17,10 +17,11 @@ ONE_STREAM = [shapes.BY_GROUP, shapes.BY_GROUP, shapes.FROM_PARTIALS, shapes.FRO
 JOINS = [shapes.INNER_JOINS, shapes.OTHER_JOINS]
 
 
-def seeds(first, count):
-    """The first quarter are in the quick suite. SEED_FACTOR=10 tries ten times as many."""
+def seeds(first, count, quick=None):
+    """The first quarter, or the first `quick`, are in the quick suite. SEED_FACTOR=10 tries ten times as many."""
     every = range(first, first + count * int(os.environ.get("SEED_FACTOR", "1")))
-    return [seed if seed < first + count / 4 else pytest.param(seed, marks=pytest.mark.slow) for seed in every]
+    first_slow = first + (quick or count / 4)
+    return [seed if seed < first_slow else pytest.param(seed, marks=pytest.mark.slow) for seed in every]
 
 
 def random_feed(rng, time, length):
@@ -309,5 +310,5 @@ def test_a_derived_stream_takes_every_row_of_its_query(seed, shared_server, sql,
 
     for trial in play(random.Random(seed), shared_server, schema, 1, [STAMPED], derive):
         count = len(sql.execute(f"FETCH ALL FROM {trial.name} WITH (TIMEOUT 0)", prepare=False).fetchall())
-        taken = sql.execute("SELECT accepted, late FROM tcq_streams WHERE name = %s", [f"{schema}.{trial.name}"])
-        assert taken.fetchone() == (count, 0), trial.select
+        taken = "SELECT accepted, late + behind FROM tcq_streams WHERE name = %s"
+        assert sql.execute(taken, [f"{schema}.{trial.name}"]).fetchone() == (count, 0), trial.select

@@ -141,7 +141,7 @@ def modelled(rows, keys, answer, within):
     return output, missed
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", seeds(0, 2))
 def test_rows_are_taken_or_missed_as_if_they_came_one_by_one(server, seed):
     rng = random.Random(seed)
     feeds = {name: list(make_feed(rng, name == "s")) for name in "sq"}

@@ -160,7 +160,7 @@ def some_queries(rng, count):
     return [("APPEND", each) for each in chosen] + [("REPLACE", each) for each in chosen[:3] if "STREAM" not in each]
 
 
-@pytest.mark.parametrize("seed", seeds(0, 8))
+@pytest.mark.parametrize("seed", seeds(0, 8, quick=1))
 def test_stored_results_do_not_depend_on_the_order_of_arrival(seed, snapshotting_server):
     rng, server, is_archived = random.Random(seed), snapshotting_server, seed % 2 == 0
     options, slack = "TYPE ARCHIVED" if is_archived else "", rng.choice([0, 0, 4])

@@ -9,7 +9,7 @@ CREATE ACTIVE TABLE newest REPLACE AS SELECT v FROM s;
 SELECT * FROM newest;
 > 4
 
--- Each way to stamp a derived stream. None makes a row late.
+-- Each way to stamp a derived stream. None puts a row below the clock.
 CREATE STREAM by_end AS SELECT sum(v) AS total, window_end() AS t FROM s < VISIBLE '10 s' ADVANCE '10 s' >;
 CREATE STREAM by_start (total bigint, t timestamp CQTIME) AS
     SELECT sum(v), window_start() FROM s < VISIBLE '10 s' ADVANCE '10 s' >;
@@ -34,7 +34,7 @@ FETCH ALL FROM c;
 SELECT * FROM by_tick;
 > b|2026-01-05 09:00:20
 > b|2026-01-05 09:00:39
-SELECT sum(late + rejected) FROM tcq_streams;
+SELECT sum(late + behind + rejected) FROM tcq_streams;
 > 0
 SELECT * FROM latest;
 > b|24

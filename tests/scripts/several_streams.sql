@@ -26,7 +26,7 @@ FETCH ALL FROM latest;
 > 2|20
 FETCH ALL FROM summed;
 > 33
-SELECT sum(late) FROM tcq_streams;
+SELECT sum(late + behind) FROM tcq_streams;
 > 0
 CLOSE ALL;
 
@@ -99,5 +99,5 @@ CREATE STREAM m (ts timestamp CQTIME);
 CREATE STREAM starts (t timestamp CQTIME, n bigint) AS SELECT window_start(), count(*) FROM m < VISIBLE '1 month' >;
 INSERT INTO m VALUES ('2024-03-29 23:00');
 INSERT INTO m VALUES ('2024-03-30 01:00');
-SELECT accepted, late FROM tcq_streams WHERE name = 'starts';
+SELECT accepted, late + behind FROM tcq_streams WHERE name = 'starts';
 > 2|0
