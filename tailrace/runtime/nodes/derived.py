@@ -11,6 +11,7 @@ from tailrace.engine.ticks.query import Emitted
 from tailrace.model.definitions import CQSEQ, Stream, arrow_schema
 from tailrace.model.times import FOREVER, HOUR, Int64s, instants
 from tailrace.plan.plans import CAUSE, MET, QueryPlan
+from tailrace.runtime.nodes import records
 from tailrace.runtime.nodes.sources import Causes, Services, wall_clock
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.storage.database import Progress
@@ -92,7 +93,11 @@ class DerivedNode(StreamNode):
         added = added.append_column(CQSEQ.name, self.clock.take_numbers(len(added)))
         removed = added.slice(0, 0) if removed is None else removed
         self.clock.state.accepted += len(added)
-        self._store_revised(added)
+        self.counters.revisions += 1
+        if is_kept:
+            past.add(added)
+        if self.log and self.is_replayed:
+            records.store_clocks_met(self._writer, self.node or "", added[CQSEQ.name], None)
         places = distinct(np.append(places_of(removed, self.stream), places_of(added, self.stream)))
         lost_places = distinct(np.append(lost.lows, lost.highs)) - lag if lost else NONE
         return replace(release, revision=Revision(removed, added, places, lost_places))

@@ -1,6 +1,5 @@
 """One stream in the shared plan: the rows that its clock accepts, and what each release of them is passed on to."""
 
-import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -21,9 +20,9 @@ from tailrace.model.connectors import Position
 from tailrace.model.definitions import CQSEQ, WEIGHT, LateTable, Overload, SinkConnector, Stream, arrow_schema
 from tailrace.model.errors import SqlError
 from tailrace.model.feeds import REPORTED_REFUSALS, Refusal, Tally
-from tailrace.model.times import FOREVER, NO_TIME, Int64s, instants
+from tailrace.model.times import FOREVER, Int64s, instants
 from tailrace.plan.plans import StateSpec
-from tailrace.runtime.nodes import intake
+from tailrace.runtime.nodes import intake, records
 from tailrace.runtime.nodes.backlog import Backlog
 from tailrace.runtime.nodes.intake import Outcome
 from tailrace.runtime.nodes.misses import Misses
@@ -237,7 +236,7 @@ class StreamNode(Source):
         """Release the rows that the clock has reached, into `latest`, the log and the shared state."""
         self.latest = release = self.clock.release(self.next_tick)
         if self._producers.changed and self.stream.archived:
-            self._store_changed_producers()
+            records.store_producers(self._writer, self.node or "", self._producers)
         self._producers.changed.clear()
         self._store_late_rows()
         if release is None and len(waiting := self.clock.set_aside()) and self.log:
@@ -300,7 +299,7 @@ class StreamNode(Source):
         rows = self._logged_rows(arrow_schema(wanted), after.rows, last, has_gaps=self.is_disordered)
         due, tags = instants(rows[self.stream.time_column]), None
         if self.is_disordered:
-            rows, due = self._as_released(rows, after)
+            rows, due = records.as_released(self._writer, self.node or "", rows, due, after)
             tags = np.full(len(due), -1)
         if clock is None:
             clock = int(
@@ -323,7 +322,7 @@ class StreamNode(Source):
     def restore(self, snapshot: Snapshot) -> None:
         self.clock.restore_waiting(snapshot.tables["waiting"])
         self.shed_logs = {int(name): ShedLog(int(name), t) for name, t in snapshot.tables.items() if name.isdecimal()}
-        self._restore_producers(snapshot.facts["producers"])
+        self._producers = records.producers_from(snapshot.facts["producers"])
         if "past" in snapshot.tables:
             self.past.restore(snapshot.tables["past"])
             self.past.kept_from, self.past.trimmed_at = snapshot.facts["past"]
@@ -331,7 +330,7 @@ class StreamNode(Source):
     def restore_from_log(self, table: str) -> None:
         if self.counters.waiting:
             self.clock.restore_waiting(self._services.storage.waiting(table, self.stream))
-        self._restore_producers(self._services.storage.producers(self.node or ""))
+        self._producers = records.producers_from(self._services.storage.producers(self.node or ""))
 
     def _start_from(self, progress: Progress, led: bool) -> None:
         state = ClockState(**progress.get("clock", {}))
@@ -425,47 +424,15 @@ class StreamNode(Source):
             self.past.add(release.rows)
         if self.log and release.left_waiting is not None:
             self._writer.append(self.log, _unnumbered(release.left_waiting))
-        if release.behind:
-            self._store_clocks_met(release.rows[CQSEQ.name].take(release.behind.at), pa.array(release.behind.met))
-
-    def _store_revised(self, added: pa.Table) -> None:
-        self.counters.revisions += 1
-        if self.stream.archived or self.past.is_wanted:
-            self.past.add(added)
-        self._store_clocks_met(added[CQSEQ.name], pa.nulls(len(added), pa.int64()))
-
-    def _store_clocks_met(self, cqseqs: pa.ChunkedArray, met: pa.Array) -> None:
-        """Recovery must release each row as it was released. One that a revision has added has met no clock."""
-        if self.log and self.is_replayed:
-            self._writer.append(BEHIND, pa.table({"node": pa.repeat(self.node, len(met)), "cqseq": cqseqs, "met": met}))
-
-    def _as_released(self, rows: pa.Table, after: Offset) -> tuple[pa.Table, Int64s]:
-        """Return logged rows but for those of revisions, and the time at which each was due."""
-        numbers, due = instants(rows[CQSEQ.name]), instants(rows[self.stream.time_column]).copy()
-        own = f"{one_of('node', [self.node or ''])} AND cqseq > {after.rows} AND cqseq <= {numbers.max(initial=0)}"
-        noted = self._writer.query(BEHIND, f"SELECT cqseq, coalesce(met, {NO_TIME}) FROM {BEHIND} WHERE {own}")
-        _, at, theirs = np.intersect1d(numbers, instants(noted.column(0)), return_indices=True)
-        due[at] = instants(noted.column(1))[theirs]
-        is_released = due != NO_TIME
-        due = np.maximum(due[is_released], NO_TIME if after.clock is None else after.clock)
-        return rows.filter(pa.array(is_released)), np.maximum.accumulate(due)
+        if release.behind and self.log and self.is_replayed:
+            cqseqs = release.rows[CQSEQ.name].take(release.behind.at)
+            records.store_clocks_met(self._writer, self.node or "", cqseqs, release.behind.met)
 
     def _store_late_rows(self) -> None:
         for table, rows in self._late_rows:
             self._writer.append(table.stored_name, rows)
             self._services.appended.append((table.oid, rows))
         self._late_rows = []
-
-    def _store_changed_producers(self) -> None:
-        node, names, delivered = self.node or "", self._producers.changed, self._producers.delivered
-        if forgotten := [name for name in names if name not in delivered]:
-            self._writer.delete(PRODUCERS, f"{one_of('node', [node])} AND {one_of('producer', forgotten)}")
-        known = [name for name in names if name in delivered]
-        rows = [{"node": node, "producer": name, "delivered": json.dumps(delivered[name])} for name in known]
-        self._writer.append(PRODUCERS, pa.Table.from_pylist(rows))
-
-    def _restore_producers(self, delivered: dict[str, list[list[int]]]) -> None:
-        self._producers = Producers({name: [(first, after) for first, after in own] for name, own in delivered.items()})
 
 
 def _unnumbered(waiting: pa.Table) -> pa.Table:

@@ -21,6 +21,7 @@ from tailrace.state.ranges import Ranges
 from tailrace.state.trace import Trace
 
 _SLICE_ROWS = 1 << 19
+_MOST_BYTES = 256 << 20
 # Rows go in about this many steps, since each costs a log a DELETE.
 _STEPS = 8
 
@@ -74,6 +75,10 @@ class StreamPast:
 
     def keep_from(self, place: int | None, clock: int, released: int) -> None:
         """Let an unarchived stream's earlier rows go, or with None, all. A log's are deleted later."""
+        while place is not None and self._rows.nbytes > _MOST_BYTES:
+            # The older half goes all the same, and a row that would need it is missed.
+            self.kept_from, self.trimmed_at = (self._rows.first_key + self._rows.last_key) // 2 + 1, released
+            self._rows.keep(low=self.kept_from)
         if place is None:
             self.kept_from, self.trimmed_at, self._rows.runs = clock + 1, released, []
         elif place - self.kept_from > (clock - place) // _STEPS:
