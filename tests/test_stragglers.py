@@ -9,6 +9,7 @@ import pytest
 
 from tailrace.engine.relational import stragglers
 from tailrace.model.times import NO_TIME
+from tests.test_against_brute_force import seeds
 
 START = datetime(2024, 3, 4)
 SECONDS = f"extract(epoch FROM window_end() - timestamp '{START}')::int"

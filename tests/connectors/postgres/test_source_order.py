@@ -149,7 +149,8 @@ def test_a_standby_waits_for_the_primarys_transactions(other_db, primary_and_sta
 def test_eight_writers_with_times_of_now_have_no_late_row(db, server):
     db.run(TIMED)
     options = "table = t, key = id, interval = '10 ms'"
-    ask(server, f"{STREAM}; CREATE SOURCE pull FROM '{db.cluster.url('reader')}' INTO s WITH ({options})")
+    ask(server, f"{STREAM} WITH (lateness = '0')")
+    ask(server, f"CREATE SOURCE pull FROM '{db.cluster.url('reader')}' INTO s WITH ({options})")
     wait_for_state(server, "running")
 
     def write(first, session):
