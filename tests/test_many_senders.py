@@ -72,7 +72,8 @@ def test_each_sender_gets_its_own_totals_refusals_numbers_and_order(shared_serve
             ALTER STREAM {schema}.{name} SET (lateness = '1 h');
             ADVANCE STREAM {schema}.{name} TO '{NOW}';
             CREATE ACTIVE TABLE {schema}.{name}_counts APPEND AS
-            SELECT who, window_end(), count(*) AS n FROM {schema}.{name} < VISIBLE '1 h' ADVANCE '1 h' > GROUP BY who""")
+            SELECT who, window_end(), count(*) AS n
+            FROM {schema}.{name} < VISIBLE '1 h' ADVANCE '1 h' > GROUP BY who""")
     # The second time, the producers' rows are duplicates.
     for _ in range(2):
         whole = (f"COPY {schema}.alone FROM STDIN ({options})\n\\sync\n{''.join(all)}" for options, all in scripts)
