@@ -4,6 +4,7 @@ Each archive has two folders, one stopped and one killed in mid-feed, with the S
 `python -m tests.test_stored_format` adds the archive of a new format. One that was released never changes.
 """
 
+import contextlib
 import tarfile
 import tempfile
 from pathlib import Path
@@ -14,6 +15,7 @@ import pytest
 from tailrace.catalog.folder import FORMAT_VERSION
 from tailrace.state import format_1, stateful
 from tests import crashes
+from tests.formats.mid_window.relays import PORTS, Relay
 from tests.harness import Server, text_rows
 
 ARCHIVES = Path(__file__).parent / "formats"
@@ -77,7 +79,12 @@ def test_streams_of_format_1_accept_rows_that_are_behind(name, tmp_path):
     with tarfile.open(ARCHIVES / "mid_window/1.tar.xz") as files:
         files.extractall(tmp_path, filter="data")
     row = "A,50,1000,1,1,n1,2026-01-05 09:01:01"
-    with Server(tmp_path / name, "--files", str(tmp_path / name / "files")) as server, server.connect() as sql:
+    with contextlib.ExitStack() as stack:
+        # Holding the stored connectors' address keeps them from the far ends of another test.
+        for port in PORTS:
+            Relay(stack, port, target=None)
+        server = stack.enter_context(Server(tmp_path / name, "--files", str(tmp_path / name / "files")))
+        sql = stack.enter_context(server.connect())
 
         def volumes(schema):
             query = f"SELECT symbol, window_end::time::text, sum FROM {schema}.tumbling"

@@ -14,7 +14,7 @@ from tests import far_ends
 from tests.far_ends.common import in_thread
 from tests.harness import PATIENCE, wait_until
 
-ADDRESS = "127.26.1.5"
+ADDRESS, PORTS = "127.26.1.5", (21001, 21002, 21003)
 TS = "2026-01-05 09:00:00"
 
 
@@ -63,7 +63,7 @@ class FarEnds:
         self.sql = self.postgres.sql
         self.sql.execute("CREATE TABLE offered (n integer, ts timestamp); CREATE TABLE delivered (LIKE offered)")
         ports = self.kafka.broker.port, self.mqtt.broker.port, self.sql.info.port
-        self.relays = [Relay(stack, 21001 + index, port) for index, port in enumerate(ports)]
+        self.relays = [Relay(stack, port, target) for port, target in zip(PORTS, ports, strict=True)]
 
     def go_away(self):
         for relay in self.relays:
