@@ -137,6 +137,8 @@ class Failed:
     tick: int
     error: SqlError
     number: int = 0
+    start: int | None = None
+    """That of its window, if the failure is a tick's and not a row's."""
 
 
 def evaluate(plan: QueryPlan, ticks: Ticks, database: Connection) -> Iterator[Evaluated | Failed]:
@@ -148,7 +150,8 @@ def evaluate(plan: QueryPlan, ticks: Ticks, database: Connection) -> Iterator[Ev
     for call in calls:
         for result in by_halves(lambda start, end: _call(plan, ticks[start:end], database), *call):
             if isinstance(result, Culprit):
-                yield Failed(int(ticks.ends[result.item]), result.error, int(ticks.numbers[result.item]))
+                at = result.item
+                yield Failed(int(ticks.ends[at]), result.error, int(ticks.numbers[at]), int(ticks.starts[at]))
             else:
                 yield result
 

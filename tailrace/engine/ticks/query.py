@@ -260,7 +260,7 @@ class Query(Stateful):
                 yield from self._run(ticks[start:end])
             elif not self.finished:
                 for index in range(start, min(end, start + MAX_REPORTED_TICKS)):
-                    yield Failed(int(ticks.ends[index]), error_at(index))
+                    yield Failed(int(ticks.ends[index]), error_at(index), start=int(ticks.starts[index]))
 
     def _run(self, ticks: Ticks) -> Outputs:
         if self._muted or self.finished:

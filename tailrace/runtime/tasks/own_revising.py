@@ -146,10 +146,9 @@ class Revising:
         task, position, output = self._task, self._position, self._plan.output
         if self._gap:
             places = np.concatenate([each.places for each in touches])
-            touched = Ranges.of(places, places + 1)
-            for own in (each.ticks for each in replay.outputs if isinstance(each, Emitted)):
-                ends = own.ends[touched.meets(own.starts - self._gap, own.ends)]
-                ticks |= Ranges.of(ends, ends).within(int(places.min()) + 1)
+            starts, ends = replay.bounds()
+            ends = ends[Ranges.of(places, places + 1).meets(starts - self._gap, ends)]
+            ticks |= Ranges.of(ends, ends).within(int(places.min()) + 1)
         ticks = ticks.within(((position.start or 0) if position.inherited is None else position.inherited) + 1)
         frozen = ticks if output.limit is not None or output.offset else task.sink.frozen(ticks) if ticks else NO_RANGES
         frozen |= ticks.within(high=position.start or 0)

@@ -22,7 +22,7 @@ from tailrace.engine.ticks.evaluation import Failed
 from tailrace.engine.ticks.query import Emitted, Position
 from tailrace.engine.windows import reach
 from tailrace.model.definitions import CQSEQ
-from tailrace.model.times import EARLIEST, FOREVER, MINUTE, instants
+from tailrace.model.times import EARLIEST, FOREVER, MINUTE, Int64s, instants
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.state import stateful
 
@@ -54,6 +54,16 @@ class Replay:
     query: MergedQuery
     outputs: list[Emitted | Failed] = field(default_factory=list)
     has_caught_up: bool = False
+
+    def bounds(self) -> tuple[Int64s, Int64s]:
+        """Return the starts and ends of its ticks' windows, those that failed included."""
+        ticks = [each.ticks for each in self.outputs if isinstance(each, Emitted)]
+        failed = [each for each in self.outputs if isinstance(each, Failed) and each.start is not None]
+        starts, ends = np.array([(each.start, each.tick) for each in failed], np.int64).reshape(-1, 2).T
+        return (
+            np.concatenate([starts, *(each.starts for each in ticks)]),
+            np.concatenate([ends, *(each.ends for each in ticks)]),
+        )
 
 
 class Rewinder:
@@ -145,8 +155,8 @@ class Rewinder:
                 return None
             points, replay = list(self._points), self._start(live, None, heard)
             self._run(replay, live, None, since, lows, until)
-            ticks = [each.ticks for each in replay.outputs if isinstance(each, Emitted)]
-            starts = [int(each.starts[each.ends > place].min(initial=FOREVER)) for each in ticks]
+            opened, closed = replay.bounds()
+            starts = [int(opened[closed > place].min(initial=FOREVER))]
             starts += [replay.query.windows.latest_start] * (live.plan.output.replaces and replay.has_caught_up)
             first = min([*starts, replay.query.windows.inputs[0].window.earliest(FOREVER)])
             is_whole = since <= (stream.clock.state.origin or EARLIEST) - 1 and self._has_rows(live, -FOREVER)
