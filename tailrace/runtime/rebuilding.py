@@ -147,13 +147,16 @@ class Rebuilder:
 
 
 def _go_back(task: Task, began: dict[int, Offset], forced: bool) -> None:
-    """A query with START has gone back already. One that was made before a stream had a clock began at its origin."""
+    """A query with START has gone back already, and so have its helpers, which are open.
+
+    One that was made before a stream had a clock began at its origin.
+    """
     plan, position = task.query.plan, task.query.position
-    position.skips_past = forced
+    position.skips_past, was_open = forced, position.is_open
     position.is_open |= not plan.has_start and all(each.clock is None for each in began.values()) and bool(began)
     for index, stream in enumerate(task.stream_nodes):
         has_start = plan.start_at is not None or history.start_after(plan, stream.stream.oid) is not None
-        if (offset := began.get(stream.stream.oid)) and (forced or not has_start):
+        if (offset := began.get(stream.stream.oid)) and (forced or not (has_start or was_open)):
             position.seen[index] = offset.rows
             position.starts[index] = stream.clock.state.origin if offset.clock is None else offset.clock
 

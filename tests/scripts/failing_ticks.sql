@@ -73,3 +73,13 @@ FETCH 2 FROM frames;
 > 2|3
 FETCH ALL FROM cql;
 > a|1|2026-01-05 00:00:00
+
+-- ISTREAM compares with the last good tick. Where a failed one lies between, revising says that it is unsure.
+CREATE STREAM past (v integer, ts timestamp CQTIME) TYPE ARCHIVED;
+CREATE ACTIVE TABLE plain APPEND AS SELECT ISTREAM 12 / min(v) FROM past < VISIBLE '10 s' ADVANCE '10 s' >;
+CREATE ACTIVE TABLE landmark APPEND AS SELECT ISTREAM 12 / min(v) FROM past < LANDMARK RESET '10 s' ADVANCE '10 s' >;
+INSERT INTO past VALUES (1, '2026-01-05 09:00:01'), (0, '2026-01-05 09:00:11'), (1, '2026-01-05 09:00:21'), (1, '2026-01-05 09:00:31');
+INSERT INTO past VALUES (5, '2026-01-05 09:00:22');
+SELECT name, missed FROM tcq_queries WHERE missed > 0 ORDER BY name;
+> landmark|1
+> plain|1

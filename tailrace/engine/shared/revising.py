@@ -33,7 +33,10 @@ def on_grid(window: TimeWindow, times: Ranges) -> Ranges:
 def tick_again(
     cohort: Cohort, state: WindowState, wanted: Mapping[SharedQuery, Ranges]
 ) -> Iterator[tuple[SharedQuery, Emitted | Failed]]:
-    """The ranges are `on_grid`. For ISTREAM and DSTREAM, the state must also hold the window before each."""
+    """The ranges are `on_grid`. For ISTREAM and DSTREAM, the state must also hold the window before each.
+
+    If that one fails, its failure is among the results.
+    """
     seats: dict[Seat, list[tuple[SharedQuery, int, Changes | None]]] = {}
     for query, ticks in wanted.items():
         advance = query.window.advance
@@ -48,7 +51,7 @@ def tick_again(
         for query, low, changes in seated[seat]:
             own = query.as_emitted(result, changes) if isinstance(result, Evaluated) else result
             if isinstance(own, Failed):
-                yield from [(query, own)] * (own.tick >= low)
+                yield query, own
                 continue
             if changes and query.changes and own.ticks.ends[-1] == query.last_tick and query.restates_output:
                 query.changes.previous = changes.previous

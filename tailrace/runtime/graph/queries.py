@@ -58,6 +58,8 @@ def start(graph: Graph, name: str, plan: QueryPlan, sink: Sink) -> tuple[list[No
     task = attach(graph, name, plan, sink, skips_past=skips_past)
     has_windows = old is not None and task.take_over(old)
     for each in task.with_helpers():
+        if old and skips_past:
+            each.inherit_from(old)
         resumes, is_full = (old is not None, has_windows) if each is task else (False, False)
         if not is_full:
             notices += partial_windows(each)
@@ -98,6 +100,8 @@ def attach(
         else:
             to_be_filled = [helper.sink for helper in helpers if helper.has_had_input]
             position = history.new_position(plan, stream_nodes, goes_back, to_be_filled)
+            # An inline stream has no clock yet, but it starts where its own query does.
+            position.is_open &= goes_back or all(helper.query.position.is_open for helper in helpers)
         for source in sources:
             if isinstance(source, TableSink):
                 source.followers += 1

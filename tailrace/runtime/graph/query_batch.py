@@ -10,6 +10,7 @@ from tailrace.engine.shared.cohort import Cohort
 from tailrace.engine.shared.shared_query import SharedQuery
 from tailrace.engine.shared.window_state import WindowState
 from tailrace.engine.streams.release import Release
+from tailrace.engine.ticks.evaluation import Failed
 from tailrace.runtime.nodes.channels import Outbox
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.tasks.shared_task import SharedTask
@@ -95,10 +96,18 @@ class QueryBatch:
     def _tick_again(self, state: WindowState, wanted: dict[SharedTask, Ranges]) -> None:
         tasks = {task.query: task for task in wanted}
         ticks = {task.query: revising.on_grid(task.query.window, own) for task, own in wanted.items()}
+        unsure = set()
         for query, result in revising.tick_again(self.cohort, state, ticks):
+            if isinstance(result, Failed) and query.changes:
+                # ISTREAM and DSTREAM compare across a failed tick, with one that may not be among these.
+                unsure.add(query)
+                if not ticks[query].within(result.tick, result.tick):
+                    continue
             if not (task := tasks[query]).stopped:
                 with task.guarded():
                     task.restate(result)
+        for query in unsure:
+            tasks[query].count_missed(1)
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:

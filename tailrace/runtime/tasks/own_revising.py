@@ -5,6 +5,7 @@ from bisect import bisect_left
 import numpy as np
 
 from tailrace.engine.relational.merged_query import MergedQuery
+from tailrace.engine.ticks.evaluation import Failed
 from tailrace.engine.ticks.query import Emitted
 from tailrace.engine.windows import reach
 from tailrace.model.times import EARLIEST, FOREVER, Int64s, Span
@@ -156,6 +157,9 @@ class Revising:
             task.miss(touch[frozen.meets(touch.places + 1, self._last_affected(touch))])
         if not (ticks := ticks - frozen):
             return
+        if output.emit is not Emit.RSTREAM and any(isinstance(each, Failed) for each in replay.outputs):
+            # ISTREAM and DSTREAM compare across a failed tick, with one that may not be among these.
+            task.count_missed(1)
         task.sink.withdraw(ticks, 0, [each.cause for each in touches])
         for result in replay.outputs:
             if isinstance(result, Emitted):

@@ -137,8 +137,14 @@ class Task:
         if was.start is None or old.stream_nodes != self.stream_nodes:
             return False
         position.last_good_tick, position.kept_from, position.is_open = was.last_good_tick, None, False
-        position.inherited = EARLIEST if was.is_open else was.start if was.inherited is None else was.inherited
+        self.inherit_from(old)
         return self._take_over(old)
+
+    def inherit_from(self, old: "Task") -> None:
+        """A row that belongs in a tick of the query that it replaces is missed."""
+        was = old.query.position
+        start = was.start if was.inherited is None else was.inherited
+        self.query.position.inherited = EARLIEST if was.is_open else start
 
     def work_for(self, consumer: Sink) -> None:
         """Its sink has a node now, so it is stored from now on, and so are its inline streams."""
