@@ -12,3 +12,11 @@ INSERT INTO s SELECT * FROM feed WHERE n IN (45, 1);
 INSERT INTO u SELECT * FROM feed WHERE n IN (45, 1);
 SELECT (SELECT array_agg(sum ORDER BY window_end) FROM of_s), (SELECT array_agg(sum ORDER BY window_end) FROM of_u);
 > {1,15,68,68}|{1,15,68,68}
+
+-- A REPLACE table starts out with a tick from before its starting point, and that one is revised too.
+CREATE STREAM quiet (ts timestamp CQTIME, v int) TYPE ARCHIVED;
+INSERT INTO quiet VALUES ('2024-01-01 00:00:01', 1), ('2024-01-01 00:05:45', 2);
+CREATE ACTIVE TABLE latest REPLACE AS SELECT sum(v), window_end() FROM quiet < LANDMARK RESET '1 minute' ADVANCE '30 s' >;
+INSERT INTO quiet VALUES ('2024-01-01 00:05:10', 8);
+SELECT * FROM latest;
+> 8|2024-01-01 00:05:30

@@ -182,16 +182,22 @@ class Rewinder:
         query, clocks = replay.query, [each or 0 for each in live.windows.clocks]
         is_session, kept = reach.session_gap(live.plan), [each for each in self._points if self._precedes(each, lows)]
         starts = [edge - 1 for edge in point.edges] if point else [since] * len(clocks)
+        start = max(live.position.start or EARLIEST, since)
         for cut in self._cuts(live, min(starts), min(lows), until, bool(is_session)):
             # A stream that was further on at the point is left as it was there.
-            ends = [start if point and cut <= point.edges[n] else cut for n, start in enumerate(starts)]
+            ends = [own if point and cut <= point.edges[n] else cut for n, own in enumerate(starts)]
             for news in self._slices(live, point, starts, ends, clocks):
+                if not query.has_begun and cut <= start and not any(len(each.places) for each in news.values()):
+                    # Its silent ticks, of which a REPLACE table may have the last, begin at the first row.
+                    continue
                 for index, release in news.items():
                     query.push(index, release)
                 if not query.has_begun:
-                    query.begin(max(live.position.start or EARLIEST, since))
+                    query.begin(start)
                 replay.outputs += query.step(every_tick=True)
             starts = ends
+            if not query.has_begun:
+                continue
             if cut == FOREVER:
                 self._points, replay.has_caught_up, self.has_rewound = kept, True, True
             elif until < cut <= self.oldest_clock(live) and query.windows.inputs[0].window.earliest(cut) > until:
