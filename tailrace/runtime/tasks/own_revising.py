@@ -5,6 +5,7 @@ from bisect import bisect_left
 import numpy as np
 
 from tailrace.engine.relational.merged_query import MergedQuery
+from tailrace.engine.ticks.evaluation import Failed
 from tailrace.engine.ticks.query import Emitted
 from tailrace.engine.windows import reach
 from tailrace.model.times import EARLIEST, FOREVER, Int64s, Span
@@ -146,10 +147,9 @@ class Revising:
         task, position, output = self._task, self._position, self._plan.output
         if self._gap:
             places = np.concatenate([each.places for each in touches])
-            touched = Ranges.of(places, places + 1)
-            for own in (each.ticks for each in replay.outputs if isinstance(each, Emitted)):
-                ends = own.ends[touched.meets(own.starts - self._gap, own.ends)]
-                ticks |= Ranges.of(ends, ends).within(int(places.min()) + 1)
+            starts, ends = replay.bounds()
+            ends = ends[Ranges.of(places, places + 1).meets(starts - self._gap, ends)]
+            ticks |= Ranges.of(ends, ends).within(int(places.min()) + 1)
         ticks = ticks.within(((position.start or 0) if position.inherited is None else position.inherited) + 1)
         frozen = ticks if output.limit is not None or output.offset else task.sink.frozen(ticks) if ticks else NO_RANGES
         frozen |= ticks.within(high=position.start or 0)
@@ -157,6 +157,9 @@ class Revising:
             task.miss(touch[frozen.meets(touch.places + 1, self._last_affected(touch))])
         if not (ticks := ticks - frozen):
             return
+        if output.emit is not Emit.RSTREAM and any(isinstance(each, Failed) for each in replay.outputs):
+            # ISTREAM and DSTREAM compare across a failed tick, with one that may not be among these.
+            task.count_missed(1)
         task.sink.withdraw(ticks, 0, [each.cause for each in touches])
         for result in replay.outputs:
             if isinstance(result, Emitted):

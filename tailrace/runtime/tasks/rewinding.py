@@ -22,7 +22,7 @@ from tailrace.engine.ticks.evaluation import Failed
 from tailrace.engine.ticks.query import Emitted, Position
 from tailrace.engine.windows import reach
 from tailrace.model.definitions import CQSEQ
-from tailrace.model.times import EARLIEST, FOREVER, MINUTE, instants
+from tailrace.model.times import EARLIEST, FOREVER, MINUTE, Int64s, instants
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.state import stateful
 
@@ -54,6 +54,16 @@ class Replay:
     query: MergedQuery
     outputs: list[Emitted | Failed] = field(default_factory=list)
     has_caught_up: bool = False
+
+    def bounds(self) -> tuple[Int64s, Int64s]:
+        """Return the starts and ends of its ticks' windows, those that failed included."""
+        ticks = [each.ticks for each in self.outputs if isinstance(each, Emitted)]
+        failed = [each for each in self.outputs if isinstance(each, Failed) and each.start is not None]
+        starts, ends = np.array([(each.start, each.tick) for each in failed], np.int64).reshape(-1, 2).T
+        return (
+            np.concatenate([starts, *(each.starts for each in ticks)]),
+            np.concatenate([ends, *(each.ends for each in ticks)]),
+        )
 
 
 class Rewinder:
@@ -145,8 +155,8 @@ class Rewinder:
                 return None
             points, replay = list(self._points), self._start(live, None, heard)
             self._run(replay, live, None, since, lows, until)
-            ticks = [each.ticks for each in replay.outputs if isinstance(each, Emitted)]
-            starts = [int(each.starts[each.ends > place].min(initial=FOREVER)) for each in ticks]
+            opened, closed = replay.bounds()
+            starts = [int(opened[closed > place].min(initial=FOREVER))]
             starts += [replay.query.windows.latest_start] * (live.plan.output.replaces and replay.has_caught_up)
             first = min([*starts, replay.query.windows.inputs[0].window.earliest(FOREVER)])
             is_whole = since <= (stream.clock.state.origin or EARLIEST) - 1 and self._has_rows(live, -FOREVER)
@@ -172,16 +182,22 @@ class Rewinder:
         query, clocks = replay.query, [each or 0 for each in live.windows.clocks]
         is_session, kept = reach.session_gap(live.plan), [each for each in self._points if self._precedes(each, lows)]
         starts = [edge - 1 for edge in point.edges] if point else [since] * len(clocks)
+        start = max(live.position.start or EARLIEST, since)
         for cut in self._cuts(live, min(starts), min(lows), until, bool(is_session)):
             # A stream that was further on at the point is left as it was there.
-            ends = [start if point and cut <= point.edges[n] else cut for n, start in enumerate(starts)]
+            ends = [own if point and cut <= point.edges[n] else cut for n, own in enumerate(starts)]
             for news in self._slices(live, point, starts, ends, clocks):
+                if not query.has_begun and cut <= start and not any(len(each.places) for each in news.values()):
+                    # Its silent ticks, of which a REPLACE table may have the last, begin at the first row.
+                    continue
                 for index, release in news.items():
                     query.push(index, release)
                 if not query.has_begun:
-                    query.begin(max(live.position.start or EARLIEST, since))
+                    query.begin(start)
                 replay.outputs += query.step(every_tick=True)
             starts = ends
+            if not query.has_begun:
+                continue
             if cut == FOREVER:
                 self._points, replay.has_caught_up, self.has_rewound = kept, True, True
             elif until < cut <= self.oldest_clock(live) and query.windows.inputs[0].window.earliest(cut) > until:
