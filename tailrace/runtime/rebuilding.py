@@ -102,7 +102,8 @@ class Rebuilder:
     def _begin_table(self, oid: int, old: TableSink, plan: QueryPlan) -> list[Node]:
         graph, name = self._graph, str(old.table.name)
         queries.check(graph, plan)
-        began, later = ({}, None) if old.table.replace else self._starting_point(old, plan)
+        # A REPLACE table fills its windows from the archives. An inline stream has none, and must be made again.
+        began, later = ({}, None) if old.table.replace and not plan.inner else self._starting_point(old, plan)
         graph.sources[oid] = new = StagedTable(oid, old, None if later is None else 2 * later + 1, self._services)
         task, lacking = queries.attach(graph, name, plan, new), list[Source]()
         for each in task.with_helpers():

@@ -34,3 +34,15 @@ SELECT min(n) AS n FROM (SELECT count(*) AS n FROM s < VISIBLE '10 s' ADVANCE '1
 ~ are partial
 INSERT INTO s VALUES (1, '2024-01-01 00:01:15');
 ~ missed by "filtered", "nested"
+
+-- REFRESH fills the windows of a REPLACE table over a view again.
+CREATE STREAM r (v int, ts timestamp CQTIME) TYPE ARCHIVED;
+CREATE VIEW odd AS SELECT * FROM r WHERE v % 2 = 1;
+CREATE ACTIVE TABLE latest REPLACE AS SELECT sum(v), window_end() AS t FROM odd < VISIBLE '30 s' ADVANCE '10 s' >;
+INSERT INTO r VALUES (1, '2024-01-01 00:00:01'), (3, '2024-01-01 00:00:25'), (4, '2024-01-01 00:00:26'), (5, '2024-01-01 00:00:35');
+REFRESH ACTIVE TABLE latest;
+SELECT * FROM latest;
+> 4|2024-01-01 00:00:30
+INSERT INTO r VALUES (7, '2024-01-01 00:00:41');
+SELECT * FROM latest;
+> 8|2024-01-01 00:00:40

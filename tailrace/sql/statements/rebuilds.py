@@ -51,7 +51,7 @@ def plan_refresh(statement: syntax.Refresh, context: Context, oid: int) -> Rebui
     if isinstance(new, MaterializedView):
         return Rebuild(oid, old, new, plan_stored_view(new, catalog), f"REFRESH {kind.upper()}")
     plan = plan_stored(new, new.derivation, catalog)
-    if not new.replace:
+    if plan.inner or not new.replace:
         check_replayable(plan, None)
     return Rebuild(oid, old, new, plan, f"REFRESH {kind.upper()}")
 
