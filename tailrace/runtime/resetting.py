@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from tailrace.duck.quoting import identifier
 from tailrace.engine.streams.release import Release
 from tailrace.model.errors import Notice, SqlError, SqlState, warning
-from tailrace.model.times import FOREVER, Int64s, format_instant
+from tailrace.model.times import EARLIEST, FOREVER, Int64s, format_instant
 from tailrace.runtime.graph.graph import Graph, Node
 from tailrace.runtime.nodes.derived import DerivedNode
 from tailrace.runtime.nodes.sources import Services, Source, wall_clock
@@ -88,6 +88,8 @@ class ClockReset:
     def _checked(self, given: int | None) -> int | None:
         """Return the time to go back to, if any."""
         root, stream, clock = self._root, self._root.stream, self._root.fed.clock
+        if given is not None and given < EARLIEST:
+            raise SqlError(SqlState.DATETIME_OUT_OF_RANGE, "a clock must lie in the years 1 to 9999")
         if given is not None and (clock is None or given > clock):
             where = "has no clock yet" if clock is None else f"has its clock at {format_instant(clock)}"
             message = f'stream "{stream.name}" {where}, and RESET CLOCK only goes back'
@@ -148,6 +150,7 @@ class ClockReset:
     def _take_back_task(self, task: Task, clock: int) -> None:
         plan, sink, taken = task.query.plan, task.sink, self._taken
         if not isinstance(task, SharedTask):
+            self._miss_waiting_rows(task, clock)
             self._graph.groups.remove(task)
             task.release_state()
             task.stand_at(clock)
@@ -171,12 +174,25 @@ class ClockReset:
         if has_output and not task.stopped and isinstance(sink, DerivedNode) and sink.fed.clock is not None:
             self._take_back_derived(task, sink, rows_return or plan.ticks_by_time)
 
+    def _miss_waiting_rows(self, task: Task, clock: int) -> None:
+        """Rows from behind that wait for another stream become history, and so get no tick of their own."""
+        query, clock = task.query, min(clock, task.query.position.clock)
+        if query.has_begun and not query.plan.output.replaces:
+            queues = zip(query.queues, query.plan.streams, strict=False)
+            if count := sum(queue.count_before(clock, stream.time_column) for queue, stream in queues):
+                task.count_missed(count)
+                self._warn(task, f"it has missed rows from behind that waited for another stream ({count})")
+
     def _causes(self, task: Task, rows_return: bool) -> Int64s | None:
         """Return the rows whose ticks are withdrawn, or None for all the later ones."""
         [first, *others], plan = task.stream_nodes, task.query.plan
         if not rows_return:
             return NONE
-        if plan.ticks_by_time or plan.output.replaces or not self._root.counters.behind:
+        position = task.query.position
+        has_behind = position.last_met is not None and position.last_met >= position.clock
+        if plan.ticks_by_time or plan.output.replaces:
+            return None
+        if not (has_behind if others else self._root.counters.behind or first.counters.behind):
             return None
         if others or first not in self._taken or (cqseqs := self._taken[first].cqseqs) is None:
             self._warn(task, "what it has put out for later rows stays, and will come again")

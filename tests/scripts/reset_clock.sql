@@ -111,3 +111,37 @@ SELECT * FROM minutes ORDER BY t;
 > 4|09:02:00
 SELECT array_agg(v ORDER BY v), (TABLE counted) FROM all_rows;
 > {1,2,4,8,100}|5
+ALTER STREAM u RESET CLOCK TO '-infinity';
+! 22008
+
+-- The tick of a mistaken row goes even if the row was deleted first.
+CREATE STREAM m (ts timestamp CQTIME, v int) TYPE ARCHIVED;
+CREATE ACTIVE TABLE copied APPEND AS SELECT v FROM m < NOW >;
+INSERT INTO m VALUES ('2024-01-01 09:00', 1), ('2025-01-01 09:00', 100), ('2024-01-01 09:01', 2);
+DELETE FROM m WHERE v = 100;
+~ missed by "copied"
+ALTER STREAM m RESET CLOCK;
+~ is 2024-01-01 09:01:00
+SELECT array_agg(v ORDER BY v) FROM copied;
+> {1,2}
+
+-- A row that was behind in another stream of the query does not come again, so its tick stays.
+CREATE STREAM a (ts timestamp CQTIME, v int) TYPE ARCHIVED;
+CREATE STREAM b (ts timestamp CQTIME, v int) TYPE ARCHIVED;
+CREATE ACTIVE TABLE merged APPEND AS SELECT v FROM a < NOW > UNION ALL SELECT v FROM b < NOW >;
+INSERT INTO a VALUES ('2024-01-01 09:00', 1), ('2024-01-01 10:00', 2);
+INSERT INTO b VALUES ('2024-01-01 09:02', 3), ('2024-01-01 09:50', 4), ('2024-01-01 09:05', 5);
+ALTER STREAM a RESET CLOCK TO '2024-01-01 09:30';
+~ later rows wait again
+~ "merged": what it has put out for later rows stays
+SELECT array_agg(v ORDER BY v) FROM merged;
+> {1,3,4,5}
+
+-- One that still waits for the other stream is missed.
+INSERT INTO b VALUES ('2024-01-01 09:06', 6);
+ALTER STREAM a RESET CLOCK TO '2024-01-01 09:20';
+~ later rows wait again
+~ "merged": it has missed rows from behind that waited for another stream (1)
+~ "merged": what it has put out for later rows stays
+SELECT missed FROM tcq_queries WHERE name = 'merged';
+> 1

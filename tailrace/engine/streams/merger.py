@@ -90,6 +90,10 @@ class WaitingRows(Stateful):
             self.head = self._overflow.take(max(count, 1))
         return taken.drop_columns(PLACE)
 
+    def count_before(self, time: int, time_column: str) -> int:
+        parts = [self.head, *self._overflow.peek_all()]
+        return sum(int(np.count_nonzero(instants(each[time_column]) < time)) for each in parts)
+
     def close(self) -> None:
         self._overflow.close()
         self.head = self.head.slice(0, 0)

@@ -60,6 +60,8 @@ class Position:
     """For each stream, the last row of a history that it reads in stream order, and so not in that of cqseq."""
     passed: list[int | None] = field(default_factory=list)
     """For each source, how far it has gone on without that one, which was idle."""
+    last_met: int | None = None
+    """With windows of its own, the latest clock that a row from behind has met."""
     missed: int = 0
     revised: int = 0
 

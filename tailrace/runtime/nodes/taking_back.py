@@ -64,7 +64,12 @@ def take_back_ticks(
     later = " AND ".join([f"{order} > {last}", *(f"{order} NOT BETWEEN {low} AND {high}" for low, high in kept)])
     gone, supplied = later, None
     if causes is not None:
-        gone += f" AND ({order} % 2 = 0 OR {identifier(CAUSE)} IN (FROM {identifier(SUPPLIED)}))"
+        cause, first = identifier(CAUSE), streams[0].stream
+        is_gone = f"{order} % 2 = 0 OR {cause} IN (FROM {identifier(SUPPLIED)})"
+        if first.archived:
+            # The row that put the clock ahead may have been deleted since.
+            is_gone += f" OR {cause} NOT IN (SELECT cqseq FROM {identifier(first.stored_name)} WHERE cqseq > 0)"
+        gone += f" AND ({is_gone})"
         supplied = pa.table({CAUSE: causes})
     if sink.is_followed:
         names = identifiers(column.name for column in table.columns)

@@ -74,6 +74,9 @@ class OwnTask(Task, StateHolder):
             if release is None or not (release.behind or release.revision):
                 continue
             news[index] = self._as_taken(index, release)
+            if release.behind:
+                position = self.query.position
+                position.last_met = max(int(release.behind.met.max()), position.last_met or -FOREVER)
             for touch in touches_of(stream, release):
                 if touch.is_revision:
                     # Recovery would not find the rows that were withdrawn.
@@ -267,7 +270,7 @@ class OwnTask(Task, StateHolder):
         was, position, plan = before.position, query.position, query.plan
         position.start = position.clock = was.clock if plan.start_at is None else max(was.clock, plan.start_at - 1)
         # Rows that still wait in the old query's merger have not had their ticks.
-        position.seen, position.by_time = list(was.seen), was.by_time
+        position.seen, position.by_time, position.last_met = list(was.seen), was.by_time, was.last_met
         position.passed = list(was.passed) if old.sources == self.sources else []
         is_alike = (before.plan.inputs, before.plan.probes, old.sources) == (plan.inputs, plan.probes, self.sources)
         if is_alike and isinstance(before, MergedQuery) and isinstance(query, MergedQuery):
