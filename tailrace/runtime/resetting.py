@@ -83,7 +83,17 @@ class ClockReset:
                 self._take_back_task(node, clock)
             elif isinstance(node, ViewNode | FollowedView):
                 self._taken[node] = _TakenBack(clock)
+            if isinstance(node, ViewNode) and node.node:
+                self._check_view(node, clock)
         self._graph.reorder()
+
+    def _check_view(self, view: ViewNode, clock: int) -> None:
+        """A view can give up only the rows that its streams have kept."""
+        for each in view.inputs:
+            taken = self._taken.get(each)
+            if isinstance(each, StreamNode) and taken and taken.releases_again and taken.cqseqs is None:
+                what = f'stream "{each.stream.name}" has not kept its later rows, so they may count twice'
+                self._report(view.name, clock, what)
 
     def _checked(self, given: int | None) -> int | None:
         """Return the time to go back to, if any."""
@@ -150,7 +160,8 @@ class ClockReset:
     def _take_back_task(self, task: Task, clock: int) -> None:
         plan, sink, taken = task.query.plan, task.sink, self._taken
         if not isinstance(task, SharedTask):
-            self._miss_waiting_rows(task, clock)
+            if count := task.miss_waiting_rows(min(clock, task.query.position.clock)):
+                self._warn(task, f"it has missed rows from behind that waited for another stream ({count})")
             self._graph.groups.remove(task)
             task.release_state()
             task.stand_at(clock)
@@ -173,15 +184,6 @@ class ClockReset:
                 self._warn(task, "its windows lack the rows that its streams no longer have")
         if has_output and not task.stopped and isinstance(sink, DerivedNode) and sink.fed.clock is not None:
             self._take_back_derived(task, sink, rows_return or plan.ticks_by_time)
-
-    def _miss_waiting_rows(self, task: Task, clock: int) -> None:
-        """Rows from behind that wait for another stream become history, and so get no tick of their own."""
-        query, clock = task.query, min(clock, task.query.position.clock)
-        if query.has_begun and not query.plan.output.replaces:
-            queues = zip(query.queues, query.plan.streams, strict=False)
-            if count := sum(queue.count_before(clock, stream.time_column) for queue, stream in queues):
-                task.count_missed(count)
-                self._warn(task, f"it has missed rows from behind that waited for another stream ({count})")
 
     def _causes(self, task: Task, rows_return: bool) -> Int64s | None:
         """Return the rows whose ticks are withdrawn, or None for all the later ones."""
@@ -210,6 +212,8 @@ class ClockReset:
 
     def _warn(self, task: Task, what: str) -> None:
         if task.is_standing:
-            self.notices.append(warning(f'query "{task.name}": {what}'))
-            error = SqlError(SqlState.WARNING, f"a clock was reset, and {what}")
-            self._services.journal.failed(task.name, task.query.position.clock, error)
+            self._report(task.name, task.query.position.clock, what)
+
+    def _report(self, query: str, clock: int, what: str) -> None:
+        self.notices.append(warning(f'query "{query}": {what}'))
+        self._services.journal.failed(query, clock, SqlError(SqlState.WARNING, f"a clock was reset, and {what}"))

@@ -112,3 +112,15 @@ FETCH 3 FROM resumed;
 INSERT INTO kept SELECT '2024-01-01 00:02:00', n FROM generate_series(1, 1000000) AS n;
 DELETE FROM kept;
 ! 53400 at most 1000000 rows
+
+-- A correction fills the windows anew. A row from behind that waited for another stream then gets no tick, and is counted.
+CREATE STREAM ahead (v int, ts timestamp CQTIME) TYPE ARCHIVED;
+CREATE STREAM slower (v int, ts timestamp CQTIME) TYPE ARCHIVED;
+CREATE ACTIVE TABLE together APPEND AS SELECT v FROM ahead < NOW > UNION ALL SELECT v FROM slower < NOW >;
+INSERT INTO slower VALUES (1, '2024-01-01 09:05'), (2, '2024-01-01 09:20');
+INSERT INTO ahead VALUES (3, '2024-01-01 09:10'), (4, '2024-01-01 09:50'), (5, '2024-01-01 09:15');
+UPDATE ahead SET v = 30 WHERE v = 3;
+~ missed by "together"
+ADVANCE STREAM slower TO '2024-01-01 10:00';
+SELECT array_agg(v ORDER BY v), (SELECT missed FROM tcq_queries WHERE name = 'together') FROM together;
+> {1,2,3,4}|2

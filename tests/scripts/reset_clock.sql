@@ -145,3 +145,20 @@ ALTER STREAM a RESET CLOCK TO '2024-01-01 09:20';
 ~ "merged": what it has put out for later rows stays
 SELECT missed FROM tcq_queries WHERE name = 'merged';
 > 1
+
+-- A view cannot give up the rows of a derived stream that keeps none.
+CREATE STREAM positive AS SELECT * FROM m WHERE v > 0;
+CREATE MATERIALIZED VIEW positives AS SELECT count(*) FROM positive;
+INSERT INTO m VALUES ('2024-01-01 10:00', 4);
+ALTER STREAM m RESET CLOCK TO '2024-01-01 09:30';
+~ later rows wait again
+~ "positives": stream "positive" has not kept its later rows, so they may count twice
+
+-- A stream that was live stays so, and goes on setting aside the rows of a wrong clock.
+CREATE STREAM live (ts timestamptz CQTIME, v int) TYPE ARCHIVED;
+INSERT INTO live VALUES (now(), 1);
+ALTER STREAM live RESET CLOCK TO '2024-01-01';
+~ later rows wait again
+INSERT INTO live VALUES (now() + interval '5 hours', 2);
+SELECT count(cqseq) FROM live;
+> 0

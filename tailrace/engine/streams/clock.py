@@ -174,7 +174,7 @@ class StreamClock(Timekeeper):
         state.newest, state.origin = (
             None if each is None else min(each, time) for each in (state.newest, state.origin)
         )
-        state.clock, state.came_live, state.strays_since = time, False, None
+        state.clock, state.strays_since = time, None
         self.senders.forget_times()
         self.restore_waiting(waiting)
 

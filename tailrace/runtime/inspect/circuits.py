@@ -8,6 +8,7 @@ from tailrace.plan import circuit
 from tailrace.plan.circuit import Circuit, Step
 from tailrace.plan.views import Builtin, Part
 from tailrace.runtime.inspect.operator_list import LONGEST_DESCRIPTION, Facts
+from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.views.node import ViewNode
 
 _KINDS: dict[type, str] = {
@@ -83,6 +84,9 @@ def waiting_for(view: ViewNode, of_parts: Iterable[str]) -> str:
     sources = (each for each in view.plan.sources if each is not Builtin.ONE_ROW and not isinstance(each, Part))
     names = [each.value if isinstance(each, Builtin) else f"{each.kind} {each.name}" for each in sources]
     awaited = [*dict.fromkeys(of_parts), *([f"a change of {' or '.join(names)}"] if names else [])]
+    for each in view.inputs:
+        if isinstance(each, StreamNode) and (holder := each.clock.holder):
+            awaited.append(f"{holder}, which holds the clock of stream {each.stream.name}")
     return "; or ".join(awaited) or "nothing: it is constant"
 
 

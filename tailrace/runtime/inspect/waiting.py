@@ -26,7 +26,8 @@ def waiting_for(task: Task) -> str:
     clock = slowest.fed.clock or 0
     stands = f"; it is at {format_instant(clock)}"
     if isinstance(slowest, StreamNode) and (count := slowest.clock.waiting_count):
-        cause = f"for {holder}, which holds it" if (holder := _holder(slowest)) else "out its slack"
+        cause = "out its slack" if slowest.stream.slack else "for it"
+        cause = f"for {holder}, which holds it" if (holder := _holder(slowest)) else cause
         stands += f", with {counted_rows(count)} waiting {cause}"
     if (due := min(query.next_due(), default=None)) is not None and due > clock:
         if count := query.waiting_rows:

@@ -301,6 +301,16 @@ class Task:
         if self.is_standing:
             self._services.report_missed(self.name, count)
 
+    def miss_waiting_rows(self, clock: int) -> int:
+        """Its windows are filled anew up to the clock, so rows from behind that wait for another stream get no tick."""
+        query = self.query
+        queues = zip(query.queues, query.plan.streams, strict=False)
+        count = sum(queue.count_before(clock, stream.time_column) for queue, stream in queues)
+        if not (count and query.has_begun) or query.plan.output.replaces:
+            return 0
+        self.count_missed(count)
+        return count
+
     def lower_start(self, index: int, origin: int | None) -> int | None:
         """A query that was made before its streams had clocks starts at their first row. Return its old start."""
         position = self.query.position
