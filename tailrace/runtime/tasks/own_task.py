@@ -231,8 +231,8 @@ class OwnTask(Task, StateHolder):
         if not query.has_begun:
             self._refill_queues(query, min((int(each.places.min()) for each in touches), default=FOREVER))
         elif (revised := Revising(self, query, self._rewinder).run(touches, before)) is not None:
-            if not query.plan.revises:
-                self.miss_waiting_rows(query.position.clock)
+            if not query.plan.revises and self.miss_waiting_rows(query.position.clock):
+                revised.position.missed = query.position.missed
             if not self.ticks_with_others:
                 query.close()
             self.query, self.ticks_with_others = revised, False
