@@ -17,10 +17,11 @@ ONE_STREAM = [shapes.BY_GROUP, shapes.BY_GROUP, shapes.FROM_PARTIALS, shapes.FRO
 JOINS = [shapes.INNER_JOINS, shapes.OTHER_JOINS]
 
 
-def seeds(first, count):
-    """The first quarter are in the quick suite. SEED_FACTOR=10 tries ten times as many."""
+def seeds(first, count, quick=None):
+    """The first quarter, or the first `quick`, are in the quick suite. SEED_FACTOR=10 tries ten times as many."""
     every = range(first, first + count * int(os.environ.get("SEED_FACTOR", "1")))
-    return [seed if seed < first + count / 4 else pytest.param(seed, marks=pytest.mark.slow) for seed in every]
+    first_slow = first + (quick or count / 4)
+    return [seed if seed < first_slow else pytest.param(seed, marks=pytest.mark.slow) for seed in every]
 
 
 def random_feed(rng, time, length):
@@ -167,7 +168,9 @@ def play(
     with server.connect() as sql:
         for stream in streams:
             kind = "ARCHIVED" if stream.archived else "UNARCHIVED"
-            sql.execute(f"CREATE STREAM {schema}.{stream.name} ({COLUMNS} SLACK '{stream.slack} ms') TYPE {kind}")
+            columns = f"{COLUMNS} SLACK '{stream.slack} ms'"
+            # The model refuses every row below the clock.
+            sql.execute(f"CREATE STREAM {schema}.{stream.name} ({columns}) TYPE {kind} WITH (lateness = '0')")
         sql.execute(f"CREATE TABLE {schema}.members (k text, sector text)")
         sql.cursor().executemany(f"INSERT INTO {schema}.members VALUES (%s, %s)", shapes.MEMBERS)
     feeds = {stream: list(random_feed(rng, time, 90 if stream_count == 1 else 40)) for stream in streams}
@@ -307,5 +310,5 @@ def test_a_derived_stream_takes_every_row_of_its_query(seed, shared_server, sql,
 
     for trial in play(random.Random(seed), shared_server, schema, 1, [STAMPED], derive):
         count = len(sql.execute(f"FETCH ALL FROM {trial.name} WITH (TIMEOUT 0)", prepare=False).fetchall())
-        taken = sql.execute("SELECT accepted, late FROM tcq_streams WHERE name = %s", [f"{schema}.{trial.name}"])
-        assert taken.fetchone() == (count, 0), trial.select
+        taken = "SELECT accepted, late + behind FROM tcq_streams WHERE name = %s"
+        assert sql.execute(taken, [f"{schema}.{trial.name}"]).fetchone() == (count, 0), trial.select

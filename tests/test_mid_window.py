@@ -17,7 +17,10 @@ def test_a_folder_in_mid_window_gives_the_recorded_answers(archive, name, tmp_pa
     with tarfile.open(archive) as files:
         files.extractall(tmp_path, filter="data")
     recorded = json.loads((tmp_path / name / "answers.json").read_text())
-    answers = resume(tmp_path, name, [key for key in recorded if key.startswith(("TABLE ", "SELECT "))])
+    questions = [key for key in recorded if key.startswith(("TABLE ", "SELECT "))]
+    # The release of format 1 refused every row below the clock. Each feed is named for its stream.
+    refusals = [f"ALTER STREAM {feed.name} SET (lateness = '0')" for feed in sorted((tmp_path / "feeds").iterdir())]
+    answers = resume(tmp_path, name, questions, upgrade_steps=refusals if archive.name == "1.tar.xz" else ())
     # An MQTT source showed no position in format 1. Now it shows its session, which must be the one that it had.
     session = json.loads((tmp_path / name / "far_ends.json").read_text())["mqtt_session"]
     recorded["positions"] = [

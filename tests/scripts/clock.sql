@@ -1,4 +1,4 @@
-CREATE STREAM s (v integer, ts timestamp CQTIME SLACK '5 seconds') TYPE ARCHIVED WITH (max_ahead = '1 hour');
+CREATE STREAM s (v integer, ts timestamp CQTIME SLACK '5 seconds') TYPE ARCHIVED WITH (max_ahead = '1 hour', lateness = '0');
 DECLARE c CURSOR FOR SELECT cqseq, v FROM s < NOW >;
 
 -- Lateness is judged row by row. Rows wait out the slack, and leave in time order, then arrival order.
@@ -23,7 +23,7 @@ FETCH ALL FROM c;
 -- A heartbeat behind the clock does nothing, and no slack helps against one ahead.
 ADVANCE STREAM s TO '2026-01-05 08:00:00';
 INSERT INTO s VALUES (7, '2026-01-05 09:00:08');
-~ 1 row was late, and not accepted; a heartbeat had already passed it
+~ 1 row was late, and not accepted; a heartbeat had passed it
 
 -- Rows that no clock could take do not move it.
 INSERT INTO s VALUES (8, localtimestamp + interval '2 hours'), (9, 'infinity'), (10, '-infinity');
