@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from tailrace.duck.quoting import identifier
 from tailrace.engine.streams.release import Release
 from tailrace.model.errors import Notice, SqlError, SqlState, warning
-from tailrace.model.times import FOREVER, Int64s, format_instant
+from tailrace.model.times import EARLIEST, FOREVER, Int64s, format_instant
 from tailrace.runtime.graph.graph import Graph, Node
 from tailrace.runtime.nodes.derived import DerivedNode
 from tailrace.runtime.nodes.sources import Services, Source, wall_clock
@@ -83,11 +83,23 @@ class ClockReset:
                 self._take_back_task(node, clock)
             elif isinstance(node, ViewNode | FollowedView):
                 self._taken[node] = _TakenBack(clock)
+            if isinstance(node, ViewNode) and node.node:
+                self._check_view(node, clock)
         self._graph.reorder()
+
+    def _check_view(self, view: ViewNode, clock: int) -> None:
+        """A view can give up only the rows that its streams have kept."""
+        for each in view.inputs:
+            taken = self._taken.get(each)
+            if isinstance(each, StreamNode) and taken and taken.releases_again and taken.cqseqs is None:
+                what = f'stream "{each.stream.name}" has not kept its later rows, so they may count twice'
+                self._report(view.name, clock, what)
 
     def _checked(self, given: int | None) -> int | None:
         """Return the time to go back to, if any."""
         root, stream, clock = self._root, self._root.stream, self._root.fed.clock
+        if given is not None and given < EARLIEST:
+            raise SqlError(SqlState.DATETIME_OUT_OF_RANGE, "a clock must lie in the years 1 to 9999")
         if given is not None and (clock is None or given > clock):
             where = "has no clock yet" if clock is None else f"has its clock at {format_instant(clock)}"
             message = f'stream "{stream.name}" {where}, and RESET CLOCK only goes back'
@@ -148,6 +160,8 @@ class ClockReset:
     def _take_back_task(self, task: Task, clock: int) -> None:
         plan, sink, taken = task.query.plan, task.sink, self._taken
         if not isinstance(task, SharedTask):
+            if count := task.miss_waiting_rows(min(clock, task.query.position.clock)):
+                self._warn(task, f"it has missed rows from behind that waited for another stream ({count})")
             self._graph.groups.remove(task)
             task.release_state()
             task.stand_at(clock)
@@ -176,7 +190,11 @@ class ClockReset:
         [first, *others], plan = task.stream_nodes, task.query.plan
         if not rows_return:
             return NONE
-        if plan.ticks_by_time or plan.output.replaces or not self._root.counters.behind:
+        position = task.query.position
+        has_behind = position.last_met is not None and position.last_met >= position.clock
+        if plan.ticks_by_time or plan.output.replaces:
+            return None
+        if not (has_behind if others else self._root.counters.behind or first.counters.behind):
             return None
         if others or first not in self._taken or (cqseqs := self._taken[first].cqseqs) is None:
             self._warn(task, "what it has put out for later rows stays, and will come again")
@@ -194,6 +212,8 @@ class ClockReset:
 
     def _warn(self, task: Task, what: str) -> None:
         if task.is_standing:
-            self.notices.append(warning(f'query "{task.name}": {what}'))
-            error = SqlError(SqlState.WARNING, f"a clock was reset, and {what}")
-            self._services.journal.failed(task.name, task.query.position.clock, error)
+            self._report(task.name, task.query.position.clock, what)
+
+    def _report(self, query: str, clock: int, what: str) -> None:
+        self.notices.append(warning(f'query "{query}": {what}'))
+        self._services.journal.failed(query, clock, SqlError(SqlState.WARNING, f"a clock was reset, and {what}"))
