@@ -10,6 +10,8 @@ from bench.tpch.workload import Workload, queries
 from tests.harness import Server
 
 _TARGET = 10
+# Past a scale of 5, the index of the orders' keys needs more than the default cache.
+_ROOM = ("--memory-limit", "16GB")
 
 
 def seconds(work, *arguments):
@@ -36,7 +38,7 @@ def main():
     parser.add_argument("--batches", type=int, default=5)
     parser.add_argument("--queries", type=int, nargs="+", default=range(1, 23))
     flags = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder, Server(Path(folder)) as server, server.connect() as sql:
+    with tempfile.TemporaryDirectory() as folder, Server(Path(folder), *_ROOM) as server, server.connect() as sql:
         workload, ratios = Workload(sql, flags.scale, Path(folder)), []
         sql.execute("SET max_state = '8GB'")
         plain = medians([commit(workload) for _ in range(flags.batches + 2)])

@@ -88,7 +88,7 @@ class ClockReset:
         self._graph.reorder()
 
     def _check_view(self, view: ViewNode, clock: int) -> None:
-        """A view can give up only the rows that its streams have kept."""
+        """A derived stream may go further back than the clock, or have had later rows from ticks alone."""
         for each in view.inputs:
             taken = self._taken.get(each)
             if isinstance(each, StreamNode) and taken and taken.releases_again and taken.cqseqs is None:
@@ -120,7 +120,20 @@ class ClockReset:
                 message = f'stream "{each.stream.name}" has more than {_MOST_ROWS} rows after that time'
                 hint = "Choose a later time, or DELETE some of the rows first."
                 raise SqlError(SqlState.LIMIT_EXCEEDED, message, hint=hint)
+        if stream.archived and self._services.storage.count(stream.stored_name, compare_time(stream, ">", time)):
+            self._check_views_can_follow(time)
         return time
+
+    def _check_views_can_follow(self, time: int) -> None:
+        """The later rows will come again, so a view that cannot give them up would count them twice."""
+        for view in (node for node in self.nodes if isinstance(node, ViewNode) and node.node):
+            for each in view.inputs:
+                if not (isinstance(each, DerivedNode) and each in self.nodes) or each.stream.system_time:
+                    continue
+                if (each.fed.clock or time) > time and not each.past.has_rows_from(time + 1):
+                    message = f'view "{view.name}" has counted later rows that stream "{each.stream.name}" has not kept'
+                    hint = "Choose a later time, DELETE the later rows, or DROP the view."
+                    raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, message, hint=hint)
 
     def _default_time(self) -> int:
         stream, now = self._root.stream, wall_clock()

@@ -20,3 +20,22 @@ CREATE ACTIVE TABLE latest REPLACE AS SELECT sum(v), window_end() FROM quiet < L
 INSERT INTO quiet VALUES ('2024-01-01 00:05:10', 8);
 SELECT * FROM latest;
 > 8|2024-01-01 00:05:30
+
+-- A REPLACE table starts out with the latest tick, though its window is empty, and that tick is revised.
+CREATE STREAM sparse (v int, ts timestamptz CQTIME) TYPE ARCHIVED;
+INSERT INTO sparse VALUES (1, '2024-01-01 00:00:01'), (3, '2024-03-01 00:00:25');
+CREATE ACTIVE TABLE zoned REPLACE AS
+SELECT count(*), window_end() AS t FROM sparse < VISIBLE '1 day' ADVANCE '1 day' TIME ZONE 'Europe/Paris' >;
+SELECT * FROM zoned;
+> 0|2024-02-29 23:00:00+00
+INSERT INTO sparse VALUES (2, '2024-02-29 12:00');
+SELECT * FROM zoned;
+> 1|2024-02-29 23:00:00+00
+
+-- It has no tick from before its stream's first row.
+CREATE STREAM young (v int, ts timestamptz CQTIME) TYPE ARCHIVED;
+INSERT INTO young VALUES (3, '2024-03-01 00:00:25');
+CREATE ACTIVE TABLE unticked REPLACE AS
+SELECT count(*) FROM young < VISIBLE '1 day' ADVANCE '1 day' TIME ZONE 'Europe/Paris' >;
+SELECT count(*) FROM unticked;
+> 0

@@ -151,8 +151,12 @@ CREATE STREAM positive AS SELECT * FROM m WHERE v > 0;
 CREATE MATERIALIZED VIEW positives AS SELECT count(*) FROM positive;
 INSERT INTO m VALUES ('2024-01-01 10:00', 4);
 ALTER STREAM m RESET CLOCK TO '2024-01-01 09:30';
+! 55000 view "positives" has counted later rows that stream "positive" has not kept
+SELECT * FROM positives;
+> 1
+DROP MATERIALIZED VIEW positives;
+ALTER STREAM m RESET CLOCK TO '2024-01-01 09:30';
 ~ later rows wait again
-~ "positives": stream "positive" has not kept its later rows, so they may count twice
 
 -- A stream that was live stays so, and goes on setting aside the rows of a wrong clock.
 CREATE STREAM live (ts timestamptz CQTIME, v int) TYPE ARCHIVED;

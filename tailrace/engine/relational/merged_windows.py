@@ -22,7 +22,7 @@ from tailrace.engine.ticks.query import MAX_REPORTED_TICKS, Position, gap
 from tailrace.engine.windows.windows import Beat, Moves
 from tailrace.kernels.ordering import merge_pairs
 from tailrace.model.definitions import CQSEQ, Stream
-from tailrace.model.times import NO_TIME, Int64s
+from tailrace.model.times import EARLIEST, NO_TIME, Int64s, Span
 from tailrace.plan.plans import CAUSE, MET, ORDER, QueryPlan, seen_name
 from tailrace.state.arrays import NONE, Mask, count_up_to, distinct
 from tailrace.state.stateful import Stateful, stored
@@ -79,9 +79,13 @@ class MergedWindows(Stateful):
         return [*(queue.clock for queue in self.merger.queues), *self.followed_clocks]
 
     def begin(self, start: int) -> None:
-        self.reached = min(start, *(queue.next_place for queue in self.merger.queues))
+        plan, self.reached = self._plan, min(start, *(queue.next_place for queue in self.merger.queues))
         for index in self._live:
-            self.inputs[index].window.begin(start, self.merger.queues[self._source_of[index]].next_place)
+            first, advance = self.merger.queues[self._source_of[index]].next_place, plan.inputs[index].window.advance
+            if plan.output.replaces and isinstance(advance, Span):
+                # A REPLACE table starts out with the latest tick, even if that has no rows.
+                first = min(first, max(start - 2 * advance.nominal, EARLIEST))
+            self.inputs[index].window.begin(start, first)
 
     def push(self, source: int, release: Release) -> None:
         if source < len(queues := self.merger.queues):

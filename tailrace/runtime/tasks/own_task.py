@@ -287,8 +287,11 @@ class OwnTask(Task, StateHolder):
         )
 
     def _tick_again(self, resumes: bool, fed: Offset) -> Outputs:
-        if isinstance(self.query, MergedQuery):
-            yield from self.query.latest_again()
+        if isinstance(query := self.query, MergedQuery) and query.windows.latest:
+            # Only START gives a query ticks from before its streams' first rows.
+            origins = (each.clock.state.origin for each in self.stream_nodes)
+            if query.plan.has_start or any(each is not None and each <= query.windows.latest[1] for each in origins):
+                yield from query.latest_again()
 
     def _finish_history(self, resumes: bool, fed: list[Offset], has_windows: bool = False) -> None:
         super()._finish_history(resumes, fed, has_windows)
