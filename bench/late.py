@@ -27,14 +27,12 @@ def write_disordered(ordered, path, share=0.01):
 
 
 def run(workload, options, feed, rows, output):
-    """Return the seconds that it took, and the runtime's greatest memory."""
     with tempfile.TemporaryDirectory() as folder, Server(Path(folder)) as server, server.connect() as sql:
         trades.create_trades(sql, options)
         sql.execute(f"CREATE ACTIVE TABLE results APPEND AS {workload.query}")
         seconds = trades.send_feed(server, feed, rows, trades.closing_heartbeat(rows, workload))
-        peak = peak_memory(server.children["runtime"])
         trades.export(sql, "results", output)
-    return seconds, peak
+    return seconds
 
 
 def peak_memory(process: psutil.Process):
@@ -49,7 +47,7 @@ def compare_speeds(ordered, disordered, rows, runs, ours, theirs):
         for kind, options in STREAMS.items():
             times = {ordered: [], disordered: []}
             for feed in [ordered, disordered] * runs:
-                times[feed].append(run(workload, options, feed, rows, ours)[0])
+                times[feed].append(run(workload, options, feed, rows, ours))
                 trades.check_same(ours, theirs)
             clean, late = (rows / statistics.median(each) / 1e6 for each in times.values())
             note = f"  below the target of {SPEED_TARGET}" * (late / clean < SPEED_TARGET)
@@ -79,18 +77,19 @@ def compare_revisions(folder, ordered, rows):
     print(f"revising one tick: {times}: {many / few:.2f}{note}")
 
 
-def compare_memory(folder, ours):
-    """The feeds have a tenth of the usual rate, so that the short one is long enough to fill the state."""
-    usual, trades.ROWS_PER_SECOND = trades.ROWS_PER_SECOND, trades.ROWS_PER_SECOND // 10
-    peaks = {kind: [] for kind in STREAMS}
-    for rows in (2_000_000, 20_000_000):
-        trades.write_feed(ordered := folder / "slow.csv", rows)
-        write_disordered(ordered, ordered)
-        for kind, options in STREAMS.items():
-            peaks[kind].append(run(trades.W2, options, ordered, rows, ours)[1] >> 20)
-    trades.ROWS_PER_SECOND = usual
-    for kind, (few, many) in peaks.items():
-        print(f"the runtime's peak memory, {kind}: {few} MB, and {many} MB over ten times the feed: {many / few:.2f}")
+def compare_memory(folder, disordered, rows):
+    """One server takes the feed for ten days. Its results and its archive fill DuckDB's cache, which is bounded."""
+    data, feed = disordered.read_bytes(), folder / "day.csv"
+    for kind, options in STREAMS.items():
+        with tempfile.TemporaryDirectory() as own, Server(Path(own)) as server, server.connect() as sql:
+            trades.create_trades(sql, options)
+            sql.execute(f"CREATE ACTIVE TABLE results APPEND AS {trades.W2.query}")
+            peaks = []
+            for day in range(10, 20):
+                feed.write_bytes(data.replace(b"2024-03-04", b"2024-03-%d" % day))
+                trades.send_feed(server, feed, rows, b"")
+                peaks.append(peak_memory(server.children["runtime"]) >> 20)
+        print(f"the runtime's peak MB after each feed, {kind}: {peaks}: {peaks[-1] / peaks[0]:.2f}", flush=True)
 
 
 def main():
@@ -103,13 +102,13 @@ def main():
         folder, rows = Path(name), arguments.rows
         ordered, disordered, ours, theirs = (folder / f"{each}.csv" for each in ("in", "out", "ours", "theirs"))
         trades.write_feed(ordered, rows)
+        write_disordered(ordered, disordered)
         if arguments.only in (None, "speed"):
-            write_disordered(ordered, disordered)
             compare_speeds(ordered, disordered, rows, arguments.runs, ours, theirs)
         if arguments.only in (None, "revision"):
             compare_revisions(folder, ordered, rows)
         if arguments.only in (None, "memory"):
-            compare_memory(folder, ours)
+            compare_memory(folder, disordered, rows)
 
 
 if __name__ == "__main__":
