@@ -1,6 +1,6 @@
 """Where a new query starts: its position, and how far back in the archives its windows reach."""
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 
 from tailrace.engine.ticks.query import Position, Query
 from tailrace.model.definitions import Stream
@@ -41,6 +41,12 @@ def position_now(plan: QueryPlan, stream_nodes: list[StreamNode]) -> Position:
     seen, starts = [each.fed.rows for each in stream_nodes], [each.fed.clock for each in stream_nodes]
     first_row = 0 if plan.streams[0].archived else seen[0] + 1
     return Position(seen, starts, first_row=first_row, skips_past=True, firsts=list(seen))
+
+
+def rows_before(position: Position, streams: Sequence[StreamNode]) -> list[int]:
+    """Return the cqseq after which a query has each one's rows. With no archive, it has those since it was made."""
+    firsts = position.firsts or [0] * len(streams)
+    return [0 if each.stream.archived else firsts[index] for index, each in enumerate(streams)]
 
 
 def start_after(plan: QueryPlan, oid: int) -> int | None:

@@ -158,9 +158,7 @@ class OwnTask(Task, StateHolder):
         for index, source in enumerate(self.sources):
             if isinstance(source, TableSink):
                 query.push(index, tables[source])
-        firsts = [
-            0 if each.stream.archived else (position.firsts or [0] * len(streams))[n] for n, each in enumerate(streams)
-        ]
+        firsts = history.rows_before(position, streams)
         seen, clock, edges = position.seen, position.clock, [-FOREVER] * len(streams)
         position.seen, is_whole = [each.fed.rows for each in streams], True
         position.by_time = list(position.seen)

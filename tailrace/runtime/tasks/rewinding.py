@@ -24,6 +24,7 @@ from tailrace.engine.windows import reach
 from tailrace.model.definitions import CQSEQ
 from tailrace.model.times import EARLIEST, FOREVER, MINUTE, Int64s, instants
 from tailrace.runtime.nodes.stream import StreamNode
+from tailrace.runtime.tasks.history import rows_before
 from tailrace.state import stateful
 
 # Where rows can be read back, points only save time, and are kept for this long.
@@ -233,9 +234,9 @@ class Rewinder:
         self, live: MergedQuery, point: Point | None, starts: list[int], ends: list[int], clocks: list[int]
     ) -> Iterator[dict[int, Release]]:
         """Yield the next rows of the stream that is least far on, and at first those of all."""
-        readers, reached = [], [-FOREVER] * len(starts)
+        readers, reached, firsts = [], [-FOREVER] * len(starts), rows_before(live.position, self._streams)
         for index, (stream, start, end) in enumerate(zip(self._streams, starts, ends, strict=True)):
-            readers.append(stream.past.read(start, end, live.columns_read(index), self._after(live, index)))
+            readers.append(stream.past.read(start, end, live.columns_read(index), firsts[index]))
         turn = list(range(len(readers)))
         while turn:
             news = {index: next(readers[index]) for index in turn}
@@ -281,15 +282,11 @@ class Rewinder:
     def _horizon(self, live: MergedQuery) -> int:
         return min(live.position.clock, *self._horizons(live))
 
-    def _after(self, live: MergedQuery, index: int) -> int:
-        """On an unarchived stream, it has had only the rows since it was made."""
-        return 0 if self._streams[index].stream.archived else (live.position.firsts or [0] * len(self._streams))[index]
-
     def _has_rows(self, live: MergedQuery, since: int) -> bool:
         """No row is older than its stream's origin."""
         places = (max(since, (each.clock.state.origin or -FOREVER) - 1) for each in self._streams)
-        pairs = enumerate(zip(self._streams, places, strict=True))
-        return all(each.past.has_rows_from(place, self._after(live, n)) for n, (each, place) in pairs)
+        wanted = zip(self._streams, places, rows_before(live.position, self._streams), strict=True)
+        return all(each.past.has_rows_from(place, after) for each, place, after in wanted)
 
 
 def _is_whole(query: MergedQuery, since: int, clock: int) -> bool:
