@@ -99,6 +99,8 @@ class Source:
             await asyncio.wait([waiting])
 
         self.run(interrupt())
+        # The broker's answers may have been in already. They make a piece with no rows, and no wait to interrupt.
+        self.close()
         return self.position
 
     def close(self):
