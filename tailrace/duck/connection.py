@@ -4,11 +4,11 @@ import json
 import threading
 import time
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, TypeVar
 
 import duckdb
 import pyarrow as pa
@@ -21,6 +21,8 @@ from tailrace.evaluator.operators import Program, translate
 from tailrace.evaluator.vectors import DeclinedError, UnsupportedError
 from tailrace.model.errors import SqlError
 from tailrace.model.times import UTC
+
+T = TypeVar("T")
 
 _BATCH_ROWS = 65_536
 _INTERVAL = str(pa.month_day_nano_interval())
@@ -126,23 +128,32 @@ class Connection:
             raw.execute(_SETTINGS)
         return cls(raw)
 
-    def another(self, zone: str | None = None) -> "Connection":
-        """Open one more connection to the same database. Each operator has its own, so its inputs stay registered."""
+    @classmethod
+    def beside(cls, other: "Connection") -> Self:
+        """Open a connection to another one's database."""
         with translated():
-            return Connection(self._raw.cursor()).in_zone(zone or self.zone)
+            return cls(other._raw.cursor())
 
-    def in_zone(self, zone: str) -> "Connection":
+    def another(self, zone: str | None = None) -> Self:
+        """Open one more connection to the same database. Each operator has its own, so its inputs stay registered."""
+        return self.beside(self).in_zone(zone or self.zone)
+
+    def in_zone(self, zone: str) -> Self:
         if zone != self.zone:
             self.execute(f"SET SESSION TimeZone = {literal(zone)}")
             self.zone = zone
         return self
 
     def query(self, sql: str, inputs: Mapping[str, pa.Table] = _NO_INPUTS) -> pa.Table:
-        with self._reading(inputs):
-            return _for_arrow(self._raw.sql(sql)).to_arrow_table()
+        def run() -> pa.Table:
+            with self._reading(inputs):
+                return _for_arrow(self._raw.sql(sql)).to_arrow_table()
+
+        return self._call(run)
 
     def query_again(self, sql: str, inputs: Mapping[str, pa.Table]) -> pa.Table:
         """Like `query`, for one that an operator runs over and over. The small evaluator answers if it can."""
+        self.allow_suspension()
         if (known := self._repeated.get(sql)) is None or not known.fits(inputs, self.zone):
             result = self.query(sql, inputs)
             if len(self._repeated) == _MOST_REPEATED:
@@ -156,9 +167,20 @@ class Connection:
             return result
         if known.has_intervals or sum(map(len, inputs.values())) > _FEW_ROWS:
             return self.query(sql, inputs)
-        with self._reading(inputs):
-            known.parsed = known.parsed or self._raw.extract_statements(sql)[0]
-            return self._raw.execute(known.parsed).to_arrow_table()
+
+        def run() -> pa.Table:
+            with self._reading(inputs):
+                known.parsed = known.parsed or self._raw.extract_statements(sql)[0]
+                return self._raw.execute(known.parsed).to_arrow_table()
+
+        return self._call(run)
+
+    def allow_suspension(self) -> None:
+        """An operator calls this in a long loop that runs no query, so that other queries get their turns."""
+
+    def alongside(self, work: Callable[[], T]) -> Callable[[], T]:
+        """Begin work on another core, if the caller can wait for it there. Return a function that gives its result."""
+        return work
 
     def batches(
         self, sql: str, inputs: Mapping[str, pa.Table] = _NO_INPUTS, rows: int = _BATCH_ROWS
@@ -197,6 +219,10 @@ class Connection:
 
     def close(self) -> None:
         self._raw.close()
+
+    def _call(self, query: Callable[[], T]) -> T:
+        """A subclass may run it on another thread, and more than once."""
+        return query()
 
     @contextmanager
     def _reading(self, inputs: Mapping[str, pa.Table]) -> Iterator[None]:

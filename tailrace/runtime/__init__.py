@@ -18,4 +18,5 @@ graph                 the plan as a whole, and the order in which it runs
 tasks, views          the owners of its queries, and its materialized views
 nodes                 its streams and active tables
 storage               the database file, and the one thread that writes it
+preemption            suspending a query in mid-tick
 """

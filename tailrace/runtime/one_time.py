@@ -150,7 +150,7 @@ class OneTimeRunner:
             self._services.edits.leave(database)
         transaction.database = None
         if self._services.following.end_unnoted(transaction.unnoted):
-            self._gate.wake(transaction.link)
+            self._gate.wake()
 
     def _free_checkpoints(self) -> None:
         """An open transaction stops checkpoints. One that is idle gives way once that starts to matter."""

@@ -61,6 +61,7 @@ class Scheduler:
         self.graph = self._driver.graph
         self._links = links
         self.gate = Gate()
+        services.wake = self.gate.wake
         self._memory = MemoryGuard(memory_limit, self._driver)
         self._feeder = Feeder(self._driver, services, self._memory)
         self._committer = Committer(self._driver, services)

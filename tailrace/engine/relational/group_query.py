@@ -6,7 +6,6 @@ that are equal for equal results, their hash, and bytes that give the order of o
 """
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -30,7 +29,6 @@ from tailrace.state.stateful import Stateful, stored, weigh
 from tailrace.state.store import ALREADY, NEVER, Spans
 
 _WORTH_A_THREAD = 20_000
-_helper = ThreadPoolExecutor(1, "groups")
 
 
 class Regrouping(NamedTuple):
@@ -67,7 +65,7 @@ class GroupQuery(MergedQuery):
         work, fault = partial(self.groups.over, versions.take(spans.ids), spans, moved.ticks, every_tick), self._fault()
         yield from self._deferred
         is_large = len(spans.ids) > _WORTH_A_THREAD
-        self._deferred = self._outputs(_helper.submit(work).result if is_large else work, is_first, fault)
+        self._deferred = self._outputs(self._database.alongside(work) if is_large else work, is_first, fault)
         if not is_large:
             yield from self._deferred
 

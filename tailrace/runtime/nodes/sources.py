@@ -17,6 +17,7 @@ from tailrace.model.definitions import SystemTable
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import Int64s
 from tailrace.plan.plans import QueryPlan
+from tailrace.runtime.preemption.fiber import Preemptible
 from tailrace.runtime.storage.database import Progress, Storage, in_order_of_cqseq
 from tailrace.runtime.storage.edits import Edits
 from tailrace.runtime.storage.following import Following
@@ -57,11 +58,13 @@ class Services:
         """The rows that streams have put into late_into tables since the plan last ran, by the tables' oids."""
         self.read_system_table: Callable[[SystemTable], pa.Table] = self.journal.read
         """The inspector, which is made from the plan and knows all tcq_ tables, takes this over."""
+        self.wake: Callable[[], None] = lambda: None
+        """Have the engine make a round. The scheduler takes this over, and any thread may call it."""
         self._with_tables = storage.connect()
         self._reported: dict[str, float] = {}
 
     def connect(self, plan: QueryPlan) -> Connection:
-        return (self._with_tables if plan.tables else self.private).another(plan.settings.zone)
+        return Preemptible.beside(self._with_tables if plan.tables else self.private).in_zone(plan.settings.zone)
 
     def new_overflow(self) -> Overflow:
         return Spool(self.storage.folder.scratch)

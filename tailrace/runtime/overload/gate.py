@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import cast
 
 from tailrace.ipc import messages
 from tailrace.ipc.link import Call, Link
@@ -15,7 +16,7 @@ from tailrace.runtime.overload.queue import InputQueue
 
 
 class Wake:
-    """In the inbox: a queue has input, or a view that waited can be filled."""
+    """In the inbox: a queue has input, a view that waited can be filled, or a suspended query can go on."""
 
 
 @dataclass(frozen=True)
@@ -64,10 +65,10 @@ class Gate:
         else:
             own.put(*_parts(call) if isinstance(message, messages.Gathered) else [call])
             if self.inbox.empty():
-                self.wake(call.link)
+                self.wake()
 
-    def wake(self, link: Link) -> None:
-        self.inbox.put(Call(link, None, Wake()))
+    def wake(self) -> None:
+        self.inbox.put(Call(cast(Link, None), None, Wake()))
 
     def finish(self, calls: list[Call]) -> None:
         """The engine is done with these, which it took from the inbox."""
