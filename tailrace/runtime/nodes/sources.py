@@ -49,6 +49,8 @@ class Services:
         self.private = private
         self.fail = fail
         """End the process, so that it starts again from what is committed."""
+        self.state_budget = 1 << 30
+        """How many bytes of all standing queries' state may stay in memory."""
         self.journal = Journal(storage.journal())
         self.writer = Writer(storage, fail)
         self.following = Following()
