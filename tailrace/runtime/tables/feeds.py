@@ -209,10 +209,10 @@ class _Transactions:
         finally:
             database.close()
             if services.following.end_unnoted(unnoted):
-                self._gate.wake(link)
+                self._gate.wake()
         if refusals := [each for _, own in outcomes for each in own]:
             services.journal.refused(str(table.name), refusals)
-            self._gate.wake(link)
+            self._gate.wake()
         in_turn = ((tally, own[:REPORTED_REFUSALS]) for tally, own in outcomes)
         for call in calls:
             answered = list(islice(in_turn, len(_batches(call))))
