@@ -18,6 +18,7 @@ from tailrace.plan.views import Builtin, ViewPlan
 from tailrace.runtime.nodes.followed_table import FollowedTable
 from tailrace.runtime.nodes.sources import Offset, Services, Source
 from tailrace.runtime.nodes.stream import StreamNode
+from tailrace.runtime.preemption.usage import Usage
 from tailrace.runtime.storage.database import Progress
 from tailrace.runtime.storage.following import StillFillingError
 from tailrace.runtime.views import retention
@@ -74,6 +75,8 @@ class ViewNode(Source):
         self._expired_before: int | None = progress.get("expired_before")
         """Its retention has dropped the rows below this time, so it takes no change there."""
         self._reached: tuple[object, int | None] = (None, None)
+        self.usage = Usage()
+        self.is_paused: bool = progress.get("is_paused", False)
         self._shared = shared
         self._saved_now = self.current.now
 
@@ -105,6 +108,15 @@ class ViewNode(Source):
     def can_expire(self) -> bool:
         before = retention.cutoff(self.view, self.plan.circuit[-1].horizon, self.clocks) if self.is_live else None
         return before is not None and before != self.removed_before
+
+    @property
+    def cpu_seconds(self) -> float:
+        return self.usage.cpu_seconds
+
+    @property
+    def lagging_since(self) -> float | None:
+        """The monotonic time at which the oldest input came that it has not applied, if it is live and behind."""
+        return None
 
     @property
     def can_fill(self) -> bool:
@@ -160,13 +172,20 @@ class ViewNode(Source):
     def progress(self) -> Progress:
         errors = [(each.state.value, each.message) for each in self.current.errors[-1:]]
         own = {"is_live": self.is_live, "next_id": self.table.next_id, **self.current.behind.progress()}
-        own |= {"missed": self.missed, "expired_before": self._expired_before}
+        own |= {"missed": self.missed, "expired_before": self._expired_before, "is_paused": self.is_paused}
         own |= {"now": self._saved_now, "errors": errors, "past": asdict(self.past), "is_read": self.is_read}
         own |= {"parts": {str(n): each.node for n, each in self.current.sources.items() if each in self.current.parts}}
         return super().progress() | own | self.saved.progress()
 
     def state_bytes(self) -> int:
         return self.current.nbytes + self.table.nbytes
+
+    def set_paused(self, is_paused: bool) -> None:
+        """A paused view queues its input, and uses no CPU. It must run next, so that this is stored."""
+        self.is_paused = is_paused
+
+    def interrupt(self) -> None:
+        """Give up the turn in hand. Its input is taken again."""
 
     def resume(self) -> None:
         """Go on with the state that has been loaded. That has stray parts of the buckets that it had forgotten."""
