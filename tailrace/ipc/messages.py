@@ -155,6 +155,13 @@ class ResetClock(Request[list[Notice]]):
     time: int | None
 
 
+class SetPaused(Request[None]):
+    """Pause or resume the standing query of a derived stream, active table or materialized view."""
+
+    oid: int
+    paused: bool
+
+
 class Undefine(Request[None]):
     """Stop whatever uses these. With `erase`, also remove them from the database."""
 

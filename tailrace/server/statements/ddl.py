@@ -16,12 +16,12 @@ from tailrace.plan.views import ViewPlan
 from tailrace.server.clients.access import current_role
 from tailrace.server.database import Database
 from tailrace.server.statements.transaction import Transaction
-from tailrace.sql.statements.commands import Create, Drop, Rebuild, Restart, Several
+from tailrace.sql.statements.commands import Create, Drop, Rebuild, Restart, SetPaused, Several
 from tailrace.sql.statements.connectors import job_of
 
 # Their DDL takes effect at once, and is not rolled back.
 _AT_ONCE = (Stream, ActiveTable, Connector)
-Command = Create | Rebuild | Several | Restart | Drop
+Command = Create | Rebuild | Several | Restart | Drop | SetPaused
 
 
 async def run(command: Command, transaction: Transaction, role: Role) -> str:
@@ -46,6 +46,8 @@ async def run(command: Command, transaction: Transaction, role: Role) -> str:
             return await _restart(command, transaction)
         case Drop():
             return await _drop(command, transaction)
+        case SetPaused():
+            return await _set_paused(command, transaction)
 
 
 async def _create(command: Create, transaction: Transaction) -> str:
@@ -185,6 +187,15 @@ async def _restart(command: Restart, transaction: Transaction) -> str:
         )
     transaction.touch_streams()
     return "TRUNCATE TABLE"
+
+
+async def _set_paused(command: SetPaused, transaction: Transaction) -> str:
+    database = transaction.database
+    async with database.ddl_lock:
+        check_committed([command.relation], database)
+        await database.runtime.link.request(messages.SetPaused(command.relation.oid, command.paused))
+    transaction.touch_streams()
+    return command.tag
 
 
 async def _drop(command: Drop, transaction: Transaction) -> str:

@@ -44,6 +44,12 @@ def parse_alter(tokens: Tokens) -> syntax.CatalogStatement:
         return _alter_connector(tokens, kind.lower())
     if tokens.accept("STREAM"):
         return _alter_stream(tokens)
+    for kind in ("active table", "materialized view"):
+        if tokens.accept(*kind.upper().split()):
+            name = tokens.name()
+            if action := tokens.accept_one("PAUSE", "RESUME"):
+                return syntax.SetPaused(kind, name, action == "PAUSE")
+            raise not_built(f"this form of ALTER {kind.upper()}", "It takes PAUSE and RESUME.", tokens.position)
     raise not_built(f"ALTER {tokens.peek()}", position=tokens.position)
 
 
@@ -89,8 +95,10 @@ def _kind(tokens: Tokens) -> str:
     raise tokens.unexpected(f"Expected {', '.join(_KINDS[:-1]).upper()} or {_KINDS[-1].upper()}.")
 
 
-def _alter_stream(tokens: Tokens) -> syntax.AlterStream | syntax.ResetClock:
+def _alter_stream(tokens: Tokens) -> syntax.AlterStream | syntax.ResetClock | syntax.SetPaused:
     name, elements, changed = tokens.name(), syntax.Elements(), syntax.Options()
+    if change := tokens.accept_one("PAUSE", "RESUME"):
+        return syntax.SetPaused("stream", name, change == "PAUSE")
     if tokens.accept("RESET", "CLOCK"):
         return syntax.ResetClock(name, tokens.constant() if tokens.accept("TO") else None)
 

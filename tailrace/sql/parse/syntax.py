@@ -193,6 +193,13 @@ class ResetClock:
 
 
 @dataclass(frozen=True)
+class SetPaused:
+    kind: str
+    name: Name
+    paused: bool
+
+
+@dataclass(frozen=True)
 class AlterConnector:
     """The option url is the URL. An option whose value is None goes back to its default."""
 
@@ -366,6 +373,7 @@ CatalogStatement = (
     | Refresh
     | AlterStream
     | ResetClock
+    | SetPaused
     | AlterConnector
     | Drop
     | DefineRole

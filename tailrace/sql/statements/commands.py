@@ -133,6 +133,13 @@ class Drop:
 
 
 @dataclass(frozen=True)
+class SetPaused:
+    tag: str
+    relation: Relation
+    paused: bool
+
+
+@dataclass(frozen=True)
 class Skip:
     """There is nothing to do, as when IF NOT EXISTS finds something there."""
 
@@ -186,6 +193,7 @@ Command = (
     | Listen
     | Restart
     | Drop
+    | SetPaused
     | Skip
     | Advance
     | ResetClock

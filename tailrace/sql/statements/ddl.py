@@ -166,6 +166,16 @@ def plan_drop(statement: syntax.Drop, catalog: Catalog) -> commands.Drop:
     return commands.Drop(f"DROP {kind.upper()}", list(targets.values()), statement.cascade, notices)
 
 
+def plan_pause(statement: syntax.SetPaused, catalog: Catalog) -> commands.SetPaused:
+    kind, found = statement.kind, catalog.relation(statement.name, kind=statement.kind)
+    if not (isinstance(found, Stream | ActiveTable) and found.derivation):
+        raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'{found.kind} "{found.name}" has no standing query')
+    if kind not in _DROPPED_AS.get(type(found), (found.kind,)):
+        message = f'"{found.name}" is not {"an" if kind == "active table" else "a"} {kind}'
+        raise SqlError(SqlState.WRONG_OBJECT_TYPE, message, hint=f"Use ALTER {found.kind.upper()}.")
+    return commands.SetPaused(f"ALTER {kind.upper()}", found, statement.paused)
+
+
 def _table(statement: syntax.CreateTable, context: Context, oid: int) -> Table:
     elements = statement.elements
     if any(clause.generated for clause in elements.columns):

@@ -19,7 +19,7 @@ from tailrace.sql.parse.parser import parse_stored
 from tailrace.sql.parse.query import select_from
 from tailrace.sql.statements import commands
 from tailrace.sql.statements.connectors import plan_alter_connector
-from tailrace.sql.statements.ddl import plan_create, plan_drop, plan_replace
+from tailrace.sql.statements.ddl import plan_create, plan_drop, plan_pause, plan_replace
 from tailrace.sql.statements.queries import bind_continuous, bind_query
 from tailrace.sql.statements.rebuilds import plan_refresh
 from tailrace.sql.statements.roles import plan_grant, plan_role
@@ -73,6 +73,8 @@ def plan(statement: syntax.Statement, context: Context, new_oid: Callable[[], in
             return plan_alter_connector(statement, catalog)
         case syntax.Drop():
             return plan_drop(statement, catalog)
+        case syntax.SetPaused():
+            return plan_pause(statement, catalog)
         case syntax.Advance():
             return _advance(statement, context)
         case syntax.ResetClock():
