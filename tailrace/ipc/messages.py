@@ -127,8 +127,11 @@ class Rebuild(Request[list[Notice]]):
     plan: QueryPlan | ViewPlan
 
 
-class EndRebuild(Request[list[Notice]]):
-    """Put what was built in the place of the `old`, with the definition `relation`. With none, drop it."""
+class EndRebuild(Request[bool]):
+    """Put what was built in the place of the `old`, with the definition `relation`. With none, drop it.
+
+    The answer is False, and nothing is done, if it has fallen behind again.
+    """
 
     oid: int
     old: Relation

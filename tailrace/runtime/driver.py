@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Collection, Container, Iterable
 
 import pyarrow as pa
 
@@ -33,6 +33,7 @@ from tailrace.runtime.nodes.sources import Services, Sink, Source
 from tailrace.runtime.nodes.staged_table import STAGED, StagedTable
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
+from tailrace.runtime.preemption.usage import LONGEST_TURN
 from tailrace.runtime.rebuilding import Rebuilder
 from tailrace.runtime.resetting import ClockReset
 from tailrace.runtime.tasks.task import Task
@@ -40,6 +41,7 @@ from tailrace.runtime.views.node import ViewNode
 from tailrace.runtime.views.parts import PartNode, WindowPart
 from tailrace.runtime.views.past import Past
 from tailrace.runtime.views.subscription import Subscriber, Subscription
+from tailrace.runtime.views.successor import Successor
 
 
 class Driver:
@@ -143,8 +145,12 @@ class Driver:
         self._run(self.graph.downstream(self._rebuilder.begin(oid, relation, plan)))
         return [*self._start_parts(), *_waiting_notices(self.graph.sources[oid])]
 
-    def end_rebuild(self, oid: int, old: Relation, relation: Relation | None) -> None:
-        """What was built becomes the `relation`, or with none is dropped."""
+    def end_rebuild(self, oid: int, old: Relation, relation: Relation | None) -> bool:
+        """What was built becomes the `relation`, or with none is dropped. Return False if it has fallen behind again."""
+        if relation and isinstance(new := self.graph.sources.get(oid), Successor):
+            self._await_views([new])
+            if new.is_behind:
+                return False
         with self._services.following.committing:
             changed = []
             try:
@@ -155,6 +161,7 @@ class Driver:
                 self._rebuilder.drop(oid)
                 self._run(self.graph.downstream(changed), durable=True)
                 self._writer.flush()
+        return True
 
     def redefine(self, old: Relation, relation: Relation, plan: QueryPlan | None) -> list[Notice]:
         if plan is None:
@@ -264,7 +271,7 @@ class Driver:
             table.note_removed(rows)
         changed = [*removed, *views, *(each for each in sources if isinstance(each, WindowPart))]
         self._checkpoints.record([*sources, *graph.run(graph.downstream(changed))], durable=True)
-        self._fill_views(math.inf, sources)
+        self._await_views(views, sources)
         for task in (each for each in tasks if not isinstance(each.sink, PartNode)):
             self._start_again(task.name, task.query.plan, task.sink, sources)
 
@@ -277,7 +284,7 @@ class Driver:
         self._checkpoints.record_recovery()
         for table in self._services.storage.tables_named(STAGED):
             self._writer.run_alone(f"DROP TABLE {identifier(table)}")
-        self._fill_views(math.inf)
+        self._await_views(self.graph.views.nodes)
         for name, plan, source in never_ran:
             self._start_again(name, plan, source)
         self.catch_up(math.inf)
@@ -297,31 +304,50 @@ class Driver:
         self._run(self.graph.downstream([changes]), durable=True)
         self._writer.flush()
 
-    def _fill_views(self, deadline: float, afresh: Container[Source] = ()) -> None:
-        """A view is filled once its windows have read their archives."""
+    def _fill_views(self, deadline: float) -> None:
+        """Give each view that is being filled, or lags, a turn, and more until the deadline."""
+        deadline = min(deadline, time.monotonic() + LONGEST_TURN)
         while True:
+            self._start_parts()
+            if not self._give_turns(self.graph.views.fillable, 0.0) or time.monotonic() >= deadline:
+                return
+
+    def _await_views(self, views: list[ViewNode], afresh: Collection[Source] = ()) -> None:
+        """Wait until these are filled, unless that takes long. Then it goes on in the background."""
+        deadline = time.monotonic() + LONGEST_TURN
+        while (left := deadline - time.monotonic()) > 0:
             self._start_parts(afresh)
-            if views := self.graph.views.fillable:
-                self._commit_followed(nodes := self.graph.downstream(views[:1]))
-                views[0].fill()
-                is_done = views[0].node is not None and not views[0].is_behind
-                # Its waiting readers must not get in before its rows are committed.
-                with self._services.following.committing:
-                    self._run(nodes, durable=is_done)
-                    if is_done:
-                        self._writer.flush()
-            elif any(isinstance(task.consumer, WindowPart) for task in self.graph.lagging):
-                self._replay_slice()
-            else:
+            waiting = [each for each in views if each.is_behind and each.wants_turn]
+            if not self._give_turns(waiting, left / max(1, len(waiting)) / 2):
                 return
-            if time.monotonic() >= deadline:
-                return
+
+    def _give_turns(self, views: list[ViewNode], seconds: float) -> bool:
+        """A view is filled once its windows have read their archives. Return whether there was anything to do."""
+        for view in (each for each in views if each.wants_turn):
+            self._commit_followed(nodes := self.graph.downstream([view]))
+            if view.take_turn(seconds):
+                self._run(nodes)
+            if view.is_filled:
+                self._go_live(view)
+        if not views and any(isinstance(task.consumer, WindowPart) for task in self.graph.lagging):
+            self._replay_slice()
+            return True
+        return bool(views)
+
+    def _go_live(self, view: ViewNode) -> None:
+        self._commit_followed(nodes := self.graph.downstream([view]))
+        view.go_live()
+        # Its waiting readers must not get in before its rows are committed.
+        with self._services.following.committing:
+            self._run(nodes, durable=view.node is not None)
+            if view.node:
+                self._writer.flush()
 
     def _replay_slice(self) -> None:
         self._commit_followed(self.graph.downstream(self.graph.lagging[:1]))
         self._run(self.graph.downstream([self.graph.catch_up()]))
 
-    def _start_parts(self, afresh: Container[Source] = ()) -> list[Notice]:
+    def _start_parts(self, afresh: Collection[Source] = ()) -> list[Notice]:
         """Start as new the views' parts that have no task: after CREATE, TRUNCATE, or a crash in mid-filling."""
         notices: list[Notice] = []
         for view in [each for each in self.graph.views.nodes if each.current.parts]:
@@ -333,10 +359,12 @@ class Driver:
                     notices += self._start_again(str(view.view.name), part.spec.plan, part, afresh)
         return list(dict.fromkeys(notices))
 
-    def _start_again(self, name: str, plan: QueryPlan, sink: Sink, afresh: Container[Source] = ()) -> list[Notice]:
-        """A view that the query reads may have stopped meanwhile."""
+    def _start_again(self, name: str, plan: QueryPlan, sink: Sink, afresh: Collection[Source] = ()) -> list[Notice]:
+        """A view that the query reads may have stopped meanwhile, or be slow to fill."""
         try:
-            return self.start(name, plan, sink, afresh=afresh)
+            return self.start(
+                name, plan, sink, afresh=[*afresh, *(each for each in self.graph.views.nodes if each.is_behind)]
+            )
         except SqlError as error:
             sink.end(error)
             self._services.journal.failed(name, None, error, lasting=sink.node is not None)

@@ -61,13 +61,8 @@ class Rebuilder:
         graph = self._graph
         if not isinstance(new := graph.sources.get(oid), _NEW_ONE):
             raise SqlError(SqlState.UNDEFINED_TABLE, f'another session has dropped "{old.name}" or what it reads')
-        if isinstance(new, Successor):
-            while new.can_fill:
-                new.fill()
         if new.failure:
             raise new.failure
-        if isinstance(new, Successor) and new.is_behind:
-            raise SqlError(SqlState.SERIALIZATION_FAILURE, f'what "{old.name}" reads was corrected meanwhile')
         if isinstance(new, Successor):
             assert isinstance(relation, MaterializedView)
             new.old.take_over(new, relation, stored.update_sql(old, relation))

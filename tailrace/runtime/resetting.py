@@ -112,6 +112,7 @@ class ClockReset:
             raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, message + format_instant(root.removed_before or 0))
         sources = [each for each in self.nodes if isinstance(each, Source)]
         is_filling = any(isinstance(each, Successor | StagedTable) or each.is_behind for each in sources)
+        is_filling |= any(isinstance(each, ViewNode) and each.is_lagging and bool(each.leads) for each in sources)
         if is_filling or any(task.lag for task in self._tasks):
             message = f'a query or view is still reading the past of stream "{stream.name}"'
             raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, message, hint="Wait for it, or close its cursor.")

@@ -246,7 +246,9 @@ class Scheduler:
             case messages.Rebuild():
                 notices = driver.rebuild(message.oid, message.relation, message.plan)
             case messages.EndRebuild():
-                driver.end_rebuild(message.oid, message.old, message.relation)
+                is_done = driver.end_rebuild(message.oid, message.old, message.relation)
+                self._triage.review(is_altered=True)
+                return call.reply(is_done)
             case messages.Attach():
                 driver.attach(message.connector, message.relation, message.old)
             case Loss():

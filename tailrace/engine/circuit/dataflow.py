@@ -1,6 +1,6 @@
 """Running a circuit. Circuits that have been given the same changes can share their equal operators."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, cast
@@ -8,9 +8,11 @@ from typing import Any, cast
 import numpy as np
 import pyarrow.compute as pc
 
+from tailrace.duck.connection import Connection
 from tailrace.engine.circuit import aggregate, first, joins, linear, regroup
 from tailrace.engine.circuit.horizons import Clocks, horizon_key
-from tailrace.engine.circuit.operator import AnyOperator, Changes, Failures, Surroundings
+from tailrace.engine.circuit.operator import MANY_ROWS, AnyOperator, Changes, Failures, ManyRowsError, Surroundings
+from tailrace.engine.circuit.states import State, restore, state_of
 from tailrace.plan import circuit
 from tailrace.plan.circuit import Circuit, Step
 from tailrace.state.row_bytes import PAST_ALL, sort_keys
@@ -46,6 +48,11 @@ class Round:
             raise result
         return result
 
+    def go_back(self, count: int) -> None:
+        """Only the first so many of its operators have had it after all."""
+        while len(self.begun) > count:
+            self.begun.popitem()
+
 
 def _step(operator: AnyOperator, given: list[Any]) -> Any:
     operator.failures, sealed, operator.sealed = None, operator.sealed, b""
@@ -53,8 +60,24 @@ def _step(operator: AnyOperator, given: list[Any]) -> Any:
         given = [_from_key(sealed, each) for each in given]
     if not (count := sum(map(len, given))):
         return operator.unchanged()
-    result = operator.apply(*given)
+    operator.surroundings.database.allow_suspension()
+    try:
+        result = _aside(operator, given) if count > MANY_ROWS else operator.apply(*given)
+    except ManyRowsError:
+        result = _aside(operator, given)
     operator.rows_in, operator.rows_out = operator.rows_in + count, operator.rows_out + len(result)
+    return result
+
+
+def _aside(operator: AnyOperator, given: list[Any]) -> Any:
+    """A twin takes the step, since that cannot be stopped, and may go on after the operator has been put back."""
+    database = operator.surroundings.database
+    twin = type(operator)(operator.step, operator.inputs, replace(operator.surroundings))
+    restore(twin, state_of(operator))
+    twin.is_aside, twin.keeps_winners_only = True, operator.keeps_winners_only
+    result = database.alongside(partial(twin.apply, *given))()
+    restore(operator, state_of(twin))
+    operator.failures = twin.failures
     return result
 
 
@@ -87,6 +110,10 @@ class Dataflow:
                 self.left_to_chance.add(number)
 
     @property
+    def database(self) -> Connection:
+        return self._surroundings.database
+
+    @property
     def left_out(self) -> int:
         return sum(each.left_out for each in set(self.operators))
 
@@ -116,6 +143,19 @@ class Dataflow:
                 results[index] = None if self._last_readers[index] == number else results[index]
         final: Changes = results[-1]
         return final
+
+    def states(self) -> list[State]:
+        return list(map(state_of, self.operators))
+
+    def restore(self, states: Iterable[State]) -> None:
+        for operator, state in zip(self.operators, states, strict=True):
+            restore(operator, state)
+
+    def reconnect(self, connect: Callable[[], Connection]) -> None:
+        """A call that was given up may still hold its connection. A shared operator has that of its first circuit."""
+        for each in {id(each.surroundings): each.surroundings for each in self.operators}.values():
+            each.database = connect()
+        self._surroundings.database = connect()
 
     def forget(self, clocks: Clocks, floors: Clocks, at_once: bool = False) -> None:
         """Drop what is below its horizons. What is left to chance could not be made again, and goes by the `floors`."""

@@ -24,7 +24,8 @@ class Forgetter:
 
     def touch(self, buckets: Iterable[KeyRange]) -> list[KeyRange]:
         """Keep these for a while. Return those that were forgotten, which the caller must put back."""
-        forgotten = []
+        # An operator's remembered state may have the old one.
+        forgotten, self._touched = [], dict(self._touched)
         for bucket in buckets:
             if self._touched.pop(bucket, None) is None and bucket[0] < self.edge:
                 forgotten.append(bucket)

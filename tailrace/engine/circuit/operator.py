@@ -20,7 +20,13 @@ from tailrace.state.strings import Run
 
 Changes = Delta[pa.Table]
 MOST_REPORTED_ERRORS = 10
+MANY_ROWS = 1 << 16
+"""A step over more than these runs on another thread, where the engine need not wait for its end."""
 T = TypeVar("T")
+
+
+class ManyRowsError(Exception):
+    """A step that has changed nothing yet has found that it makes MANY_ROWS, and is to be taken again `aside`."""
 
 
 class Failures(NamedTuple):
@@ -54,9 +60,14 @@ class Operator(Generic[T]):
         """In its next step, it ignores the changes whose first column's bytes are below these."""
         self.keeps_winners_only = False
         """Its input only appends, so it drops the rows that have lost. A removal needs those first."""
+        self.is_aside = False
         self._surroundings = surroundings
         self._left_out = RowTrace()
         """Its one entry has no bytes."""
+
+    @property
+    def surroundings(self) -> Surroundings:
+        return self._surroundings
 
     @property
     def left_out(self) -> int:

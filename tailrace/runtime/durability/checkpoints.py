@@ -15,7 +15,7 @@ from tailrace.runtime.nodes.holder import StateHolder
 from tailrace.runtime.nodes.sources import Services, Sink, Source
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
-from tailrace.runtime.storage.database import BEHIND, JOURNAL, PRODUCERS, RUNS, Progress, log_name, one_of
+from tailrace.runtime.storage.database import BEHIND, JOURNAL, PRODUCERS, QUEUED, RUNS, Progress, log_name, one_of
 from tailrace.runtime.storage.journal import KEPT_ENTRIES
 from tailrace.runtime.storage.snapshots import RUNS_PART, Snapshot, SnapshotKey
 from tailrace.runtime.storage.writer import Mark
@@ -171,7 +171,7 @@ class Checkpoints:
         for node in nodes:
             self._services.writer.drop(log_name(node))
         if nodes:
-            for table in (PRODUCERS, RUNS, BEHIND):
+            for table in (PRODUCERS, RUNS, BEHIND, QUEUED):
                 self._services.writer.delete(table, one_of("node", nodes))
 
     def _save_what_is_due(self, sources: list[Source], tasks: list[Task]) -> None:

@@ -32,6 +32,7 @@ PRODUCERS = "tcq_producers"
 JOURNAL = "tcq_journal"
 RUNS = "tcq_runs"
 BEHIND = "tcq_behind"
+QUEUED = "tcq_queued"
 LAST_ROW_WINS = {PROGRESS: "node", PRODUCERS: "node, producer"}
 """Tables in which a row supersedes the earlier ones with its key, which saves each commit a DELETE."""
 _CREATE = f"""
@@ -45,6 +46,10 @@ _CREATE = f"""
     CREATE TABLE IF NOT EXISTS {PRODUCERS} (node VARCHAR, producer VARCHAR, delivered VARCHAR);
     CREATE TABLE IF NOT EXISTS {RUNS} (node VARCHAR, name VARCHAR, run BLOB);
     CREATE TABLE IF NOT EXISTS {BEHIND} (node VARCHAR, cqseq BIGINT, met BIGINT);
+    CREATE TABLE IF NOT EXISTS {QUEUED} (
+        node VARCHAR, number BIGINT, piece BIGINT, size BIGINT, lasts BOOLEAN, revises BOOLEAN, data BLOB
+    );
+    DELETE FROM {QUEUED} WHERE NOT lasts;
     CREATE TABLE IF NOT EXISTS {JOURNAL} (
         query VARCHAR, tick TIMESTAMP, sqlstate VARCHAR, message VARCHAR, number BIGINT
     );

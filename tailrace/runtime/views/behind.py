@@ -1,6 +1,8 @@
 """A circuit under rows from behind the clock and under revisions: how far it may forget, and what it must recall."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterator, Mapping
+from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -10,14 +12,15 @@ from tailrace.duck.connection import Connection
 from tailrace.engine.circuit.dataflow import Dataflow
 from tailrace.engine.circuit.horizons import as_instants
 from tailrace.engine.circuit.operator import Changes
-from tailrace.model.definitions import CQSEQ
+from tailrace.model.definitions import CQSEQ, Relation
 from tailrace.model.times import EARLIEST, Int64s, instants
-from tailrace.plan.circuit import Map
+from tailrace.plan.circuit import Map, names_read
 from tailrace.plan.views import VALUE, Builtin, ViewPlan
 from tailrace.runtime.nodes.sources import Source
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.storage.database import Progress
-from tailrace.runtime.views.given import Given, GivenByStream, GivenByView, Rising, at_one_tick
+from tailrace.runtime.views.given import Given, GivenByStream, GivenByView, Later, Rising, at_one_tick
+from tailrace.runtime.views.inputs import Input, Standing
 from tailrace.runtime.views.recalling import Recall
 from tailrace.state.delta import Delta
 
@@ -53,22 +56,33 @@ class Behind:
     def progress(self) -> Progress:
         return {"since": self.since, "passed": [dict(self._clocks), dict(self._floors)]}
 
-    def needs_rows_from(self, stream: StreamNode) -> int | None:
-        """A stream can say which rows a revision withdraws only if it has kept them."""
-        is_bucketed = any(self._streams.get(number) is stream for number in self._bucketed)
-        return stream.floor if stream.is_revised or (is_bucketed and stream.lasts) else None
+    def needs_rows_from(self, stream: StreamNode, floors: Mapping[int, int]) -> int | None:
+        """A stream can say which rows a revision withdraws only if it has kept them. Queued input has older `floors`."""
+        numbers = [number for number, each in self._streams.items() if each is stream]
+        if stream.is_revised or (stream.lasts and self._bucketed.intersection(numbers)):
+            return min([stream.floor, *(floors[number] for number in numbers if number in floors)])
+        return None
 
-    def follow_clocks(self) -> None:
+    def columns_needed(self, number: int) -> list[str]:
+        """Return the columns of a source that queued input must keep."""
+        own = [self._time_column(number)] if number in self._streams or number in self._views else []
+        return list(
+            dict.fromkeys([*names_read(self._plan.circuit, number), *own, *[CQSEQ.name] * (number in self._streams)])
+        )
+
+    def follow_clocks(self, standing: Standing) -> None:
         """A stream with no archive or log has its buckets kept for as long as a row can come for them."""
         for number in self._bucketed:
+            clock = standing.clocks[number]
             if stream := self._streams.get(number):
-                clock = stream.fed.clock
-                floor = None if clock is None or stream.floor <= EARLIEST else min(stream.floor, clock)
+                floor = (
+                    None
+                    if clock is None or standing.floors[number] <= EARLIEST
+                    else min(standing.floors[number], clock)
+                )
                 _move(self._floors, number, floor)
-                _move(self._clocks, number, clock if stream.lasts else floor)
-            else:
-                view, column = self._views[number]
-                _move(self._clocks, number, view.reached(column))
+                clock = clock if stream.lasts else floor
+            _move(self._clocks, number, clock)
 
     def forget(self, dataflow: Dataflow, at_once: bool = False) -> None:
         dataflow.forget(self._clocks, self._floors, at_once)
@@ -89,41 +103,53 @@ class Behind:
         revisions = ((each, each.latest.revision) for each in self._streams.values() if each.latest)
         return [Missed(stream, len(each.lost), None) for stream, each in revisions if each and len(each.lost)]
 
-    def prepare_for_news(
-        self, dataflow: Dataflow, news: Mapping[int, Changes], done: Container[object]
-    ) -> list[Missed]:
-        old = {}
+    def prepare_for_news(self, dataflow: Dataflow, given: Input, later: Later, done: Container[object]) -> list[Missed]:
+        news, old = given.news, {}
         for number, clock in self._clocks.items():
             if number in news and (is_old := self._times(number, news[number]) < clock).any():
                 old[number] = news[number][np.flatnonzero(is_old)]
-        missed = self._prepare(dataflow, old, done, has_news=False)
+        missed = self._prepare(dataflow, old, self._given(given, later, has_news=False), done) if old else {}
         return [
             Missed(stream, len(rows), instants(rows[CQSEQ.name]) if stream else None)
             for stream, rows in ((self._streams.get(number), rows) for number, rows in missed.items())
         ]
 
     def prepare_for_revisions(
-        self, dataflow: Dataflow, revisions: Mapping[int, Changes], done: Container[object]
+        self, dataflow: Dataflow, given: Input, later: Later, done: Container[object]
     ) -> list[Missed]:
-        missed = self._prepare(dataflow, revisions, done, has_news=True)
+        missed = self._prepare(dataflow, given.revisions, self._given(given, later, has_news=True), done)
         return [Missed(self._streams[n], len(rows[CQSEQ.name].unique()), None) for n, rows in missed.items()]
 
+    def _given(self, given: Input, later: Later, has_news: bool) -> dict[int, Given]:
+        def unapplied(number: int) -> Iterator[Changes]:
+            return (
+                each.news[number] for each in chain([] if has_news else [given], later(False)) if number in each.news
+            )
+
+        views = {n: GivenByView(*each, self._time_column(n), partial(unapplied, n)) for n, each in self._views.items()}
+        streams = {
+            n: GivenByStream(each, n, self.since[str(n)], given, later, has_news) for n, each in self._streams.items()
+        }
+        return {**views, **streams}
+
     def _prepare(
-        self, dataflow: Dataflow, changes: Mapping[int, Changes], done: Container[object], has_news: bool
+        self, dataflow: Dataflow, changes: Mapping[int, Changes], given: Mapping[int, Given], done: Container[object]
     ) -> dict[int, pa.Table]:
         """Return the rows that an operator will ignore."""
-        if not changes:
-            return {}
-        given: dict[int, Given] = {n: GivenByView(*each, has_news) for n, each in self._views.items()}
-        given |= {n: GivenByStream(each, self.since[str(n)], has_news) for n, each in self._streams.items()}
         recall = Recall(dataflow, given, {n: self._times(n, each) for n, each in changes.items()}, self._database)
         recall.examine(self._clocks, self._floors, removing(changes), done)
         recall.restore(constants(self._plan))
         return {n: changes[n].rows.filter(pa.array(which)) for n, which in recall.missed.items() if which.any()}
 
     def _times(self, number: int, changes: Changes) -> Int64s:
-        column = self._streams[number].stream.time_column if number in self._streams else self._views[number][1]
-        return as_instants(changes.rows.column(column))
+        return as_instants(changes.rows[self._time_column(number)])
+
+    def _time_column(self, number: int) -> str:
+        if number in self._streams:
+            return self._streams[number].stream.time_column
+        view = self._plan.sources[number]
+        assert isinstance(view, Relation)
+        return view.columns[self._views[number][1]].name
 
     def _had(self, number: int, rows: pa.Table) -> pa.Table:
         return rows.filter(pa.array(instants(rows[CQSEQ.name]) > self.since[str(number)]))

@@ -1,16 +1,17 @@
 """One plan of a view at work: its circuit, and how far that has been fed. OR REPLACE and REFRESH fill a second one."""
 
-from collections.abc import Hashable, Iterator, Mapping
-from copy import deepcopy
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
 
+from tailrace.duck.connection import Connection
 from tailrace.engine.circuit.batch import Batch, consolidate
 from tailrace.engine.circuit.dataflow import Dataflow, Round, SharedOperators
-from tailrace.engine.circuit.operator import MOST_REPORTED_ERRORS, Changes, Surroundings
+from tailrace.engine.circuit.operator import MOST_REPORTED_ERRORS, AnyOperator, Changes, Surroundings
+from tailrace.engine.circuit.states import State
 from tailrace.model.definitions import arrow_schema
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.sizes import format_size
@@ -18,10 +19,12 @@ from tailrace.model.types import TIMESTAMPTZ
 from tailrace.plan.views import VALUE, Builtin, ViewPlan
 from tailrace.runtime.nodes.sources import Offset, Services, Source, wall_clock
 from tailrace.runtime.nodes.stream import StreamNode
+from tailrace.runtime.preemption.fiber import Preemptible
 from tailrace.runtime.storage.database import Progress
 from tailrace.runtime.views.behind import Behind, Missed, constants, removing
 from tailrace.runtime.views.filling import Filling
-from tailrace.runtime.views.given import Rising, at_one_tick
+from tailrace.runtime.views.given import Later, Rising, at_one_tick
+from tailrace.runtime.views.inputs import Input, Standing
 from tailrace.runtime.views.parts import PartNode, WindowPart
 from tailrace.state.delta import Delta
 from tailrace.state.row_trace import RowTrace
@@ -35,6 +38,8 @@ class Shared:
     round: Round = field(default_factory=Round)
     revising: Round = field(default_factory=Round)
     """The streams' revisions follow their rows, in a round of their own."""
+    before: dict[AnyOperator, State] = field(default_factory=dict)
+    """What the operators that views have come to in this round were at its start."""
     now: int = 0
     """What now() is to all of them. It never goes back."""
 
@@ -43,6 +48,7 @@ class Advanced(NamedTuple):
     changes: Changes
     errors: list[SqlError]
     missed: list[Missed]
+    now: int | None
 
 
 class Computation:
@@ -57,7 +63,10 @@ class Computation:
         """The views whose old buckets it forgets, each with that column."""
         self._shared, self._services = shared, services
         self.database = services.private.another(plan.settings.zone)
-        self.dataflow = self._new_dataflow()
+        self.dataflow = self._new_dataflow(self._connect())
+        self._copys_database: Connection | None = None
+        self.applied = Standing.from_json(progress.get("applied", ()))
+        """Where its sources stood at the last input that it has applied."""
         self.shares = False
         self.behind = Behind(plan, self.streams, self.rising, self.database, progress)
         self.now: int | None = progress.get("now")
@@ -70,7 +79,7 @@ class Computation:
     @property
     def nbytes(self) -> int:
         held = sum(each.held.trace.nbytes for each in self.windows.values())
-        return self.dataflow.nbytes + held + self.filled.nbytes + (self.filling.nbytes if self.filling else 0)
+        return self.dataflow.nbytes + held + self.filled.nbytes
 
     @property
     def streams(self) -> dict[int, StreamNode]:
@@ -111,46 +120,97 @@ class Computation:
         """Return what its sources have in this round, all at one tick."""
         return {number: own for number, source in self.sources.items() if (own := _changes_of(source))}
 
-    def clock_changes(self) -> dict[int, Changes]:
-        if Builtin.CLOCK not in self.plan.sources or (self.now is not None and self.now >= self._shared.now):
-            return {}
-        times = [each for each in (self.now, self._shared.now) if each is not None]
-        rows, self.now = pa.table({VALUE: pa.array(times, TIMESTAMPTZ.arrow)}), self._shared.now
-        delta = Delta(rows, np.zeros(len(times), np.int64), np.array([-1, 1])[-len(times) :])
-        return {self.plan.sources.index(Builtin.CLOCK): delta}
+    def standing(self, leads: Mapping[int, int | None]) -> Standing:
+        streams = self.streams
+        floors, rows = (
+            {n: each.floor for n, each in streams.items()},
+            {n: _last_new(each) for n, each in streams.items()},
+        )
+        return Standing(self.clocks, floors, rows, leads)
+
+    def narrowed(self, given: Input) -> Input:
+        return given.with_columns(
+            {number: self.behind.columns_needed(number) for number in {*given.news, *given.revisions}}
+        )
+
+    @property
+    def due_now(self) -> int | None:
+        """What its now() is to move to, if it has one that lags."""
+        is_due = Builtin.CLOCK in self.plan.sources and (self.now is None or self.now < self._shared.now)
+        return self._shared.now if is_due else None
 
     def unready_for(self, revisions: Mapping[int, Changes]) -> set[int]:
         """Return the steps that cannot take these as they are."""
         return self.dataflow.unready_for_removals(removing(revisions)) if revisions else set()
 
-    def advance(self, news: Mapping[int, Changes], revisions: Mapping[int, Changes], last_tick: int) -> Advanced:
-        """Apply a round's changes, once it is live."""
+    def advance(self, given: Input, dataflow: Dataflow, now: int | None, later: Later = lambda _: iter(())) -> Advanced:
+        """Apply an input to its dataflow or a copy, once it is live. This changes nothing else."""
         first, second = (self._shared.round, self._shared.revising) if self.shares else (Round(), Round())
-        missed = self.behind.prepare_for_news(self.dataflow, news, first.begun)
-        result, errors = self._apply(news, first)
-        if revisions:
-            missed += self.behind.prepare_for_revisions(self.dataflow, revisions, second.begun)
-            revised, more = self._apply(revisions, second)
-            result += Delta(revised.rows, np.full(len(revised), last_tick), revised.counts)
+        missed = self.behind.prepare_for_news(dataflow, given, later, first.begun)
+        result, errors = self._apply(dataflow, {**given.news, **self._clock_changes(now)}, first)
+        if given.revisions:
+            missed += self.behind.prepare_for_revisions(dataflow, given, later, second.begun)
+            revised, more = self._apply(dataflow, given.revisions, second)
+            result += Delta(revised.rows, np.full(len(revised), len(given.marks) - 1), revised.counts)
             errors += more
-        self.behind.follow_clocks()
-        return Advanced(consolidate(result), errors, missed)
+        return Advanced(consolidate(result), errors, missed, now)
+
+    def advance_unseen(self, given: Input, dataflow: Dataflow, now: int | None) -> Advanced:
+        """The same while it is filled, when it has forgotten nothing."""
+        result, errors = self._apply(dataflow, {**given.news, **self._clock_changes(now)}, None)
+        if given.revisions:
+            revised, more = self._apply(dataflow, given.revisions, None)
+            result, errors = consolidate(result + revised), errors + more
+        return Advanced(result, errors, [], now)
+
+    def note_applied(self, standing: Standing, now: int | None = None) -> None:
+        self.applied, self.now = standing, self.now if now is None else now
+        self.behind.follow_clocks(standing)
+
+    def note_unseen(self, advanced: Advanced) -> None:
+        """Before it is live, errors are kept to be reported then."""
+        self.errors = [*self.errors, *advanced.errors][-MOST_REPORTED_ERRORS:]
+        self.now = self.now if advanced.now is None else advanced.now
+
+    def remember(self) -> Callable[[], None]:
+        """Return a function that undoes an `advance` which was given up, for the views that share with it too."""
+        dataflow, shared = self.dataflow, self._shared
+        states, counts = dataflow.states(), (len(shared.round.begun), len(shared.revising.begun))
+        if self.shares:
+            for operator, state in zip(dataflow.operators, states, strict=True):
+                shared.before.setdefault(operator, state)
+
+        def undo() -> None:
+            dataflow.restore(states)
+            dataflow.reconnect(self._connect)
+            shared.round.go_back(counts[0])
+            shared.revising.go_back(counts[1])
+
+        return undo
+
+    def copy_of_dataflow(self) -> Dataflow:
+        self._copys_database = self._copys_database or self._connect()
+        copy = self._new_dataflow(self._copys_database)
+        copy.restore(self.dataflow.states())
+        return copy
+
+    def abandon_copy(self) -> None:
+        """Its last call may never end."""
+        self._copys_database = None
 
     def begin(self) -> None:
         """It is to have all rows that its streams have stored, and all to come."""
         self._lost = {number: self.lost(number) for number in self.streams}
         self.behind.since = {str(number): lost.rows for number, lost in self._lost.items()}
 
-    def fill(self) -> Changes | None:
-        """Return the result of the next slice of its sources' rows, or None if it has had them all."""
-        changes = self.filling.take() if self.filling else self._begin_filling()
-        return None if changes is None else self.apply_unseen(changes)
-
-    def apply_unseen(self, changes: Mapping[int, Changes]) -> Changes:
-        """Before it is live, errors are kept to be reported then."""
-        result, errors = self._apply(changes, None)
-        self.errors = [*self.errors, *errors][-MOST_REPORTED_ERRORS:]
-        return result
+    def begin_filling(self) -> None:
+        """There must be no changes since the writer's last mark."""
+        self._services.writer.flush()
+        first = constants(self.plan) | {number: each.rows() for number, each in self.windows.items()}
+        self.filling = Filling(self.plan, self._services.storage, first)
+        self.begin()
+        self._shared.now = max(self._shared.now, wall_clock())
+        self.unpause_parts()
 
     def gather(self, changes: Changes) -> None:
         if len(changes):
@@ -173,38 +233,44 @@ class Computation:
         self.shares = True
 
     def stop_sharing(self) -> None:
-        """If others use any of its operators, it goes on with copies. They have the same runs, which never change."""
-        old, self.shares = self.dataflow, False
+        """If others use any of its operators, it goes on with copies, as they were before this round."""
+        old, shared, self.shares = self.dataflow, self._shared, False
         old.unshare()
-        if any(each in self._shared.operators.users for each in old.operators):
-            self.dataflow = self._new_dataflow()
-            for (_, _, copy), (_, _, trace) in zip(self.dataflow.traces(), old.traces(), strict=True):
-                copy.runs = trace.runs
-            for own, operator in zip(self.dataflow.operators, old.operators, strict=True):
-                own.forgetter = deepcopy(operator.forgetter)
+        if any(each in shared.operators.users or each in shared.round.begun for each in old.operators):
+            self.dataflow = self._new_dataflow(self._connect())
+            self.dataflow.restore(map(shared.before.get, old.operators, old.states()))
 
     def close(self) -> None:
         self.end_filling()
         self.dataflow.unshare()
 
-    def _apply(self, changes: Mapping[int, Changes], shared: Round | None) -> tuple[Changes, list[SqlError]]:
-        result = self.dataflow.apply(changes, shared)
+    def _apply(
+        self, dataflow: Dataflow, changes: Mapping[int, Changes], shared: Round | None
+    ) -> tuple[Changes, list[SqlError]]:
+        result = dataflow.apply(changes, shared)
         rows = result.rows.rename_columns(arrow_schema(self.plan.columns).names)
-        errors = [error for each in self.dataflow.failures for error in each.errors]
+        errors = [error for each in dataflow.failures for error in each.errors]
         return Delta(rows, result.at, result.counts), errors
 
-    def _new_dataflow(self) -> Dataflow:
-        return Dataflow(self.plan.circuit, Surroundings(self.database, self.plan.settings.max_state))
+    def _clock_changes(self, now: int | None) -> dict[int, Changes]:
+        if now is None:
+            return {}
+        times = [each for each in (self.now, now) if each is not None]
+        rows = pa.table({VALUE: pa.array(times, TIMESTAMPTZ.arrow)})
+        delta = Delta(rows, np.zeros(len(times), np.int64), np.array([-1, 1])[-len(times) :])
+        return {self.plan.sources.index(Builtin.CLOCK): delta}
 
-    def _begin_filling(self) -> dict[int, Changes]:
-        self._services.writer.flush()
-        self.filling = Filling(self.plan, self._services.storage)
-        self.begin()
-        self._shared.now = max(self._shared.now, wall_clock())
-        self.unpause_parts()
-        return (
-            constants(self.plan) | {number: each.rows() for number, each in self.windows.items()} | self.clock_changes()
-        )
+    def _new_dataflow(self, database: Connection) -> Dataflow:
+        return Dataflow(self.plan.circuit, Surroundings(database, self.plan.settings.max_state))
+
+    def _connect(self) -> Connection:
+        return Preemptible.beside(self._services.private).in_zone(self.plan.settings.zone)
+
+
+def _last_new(stream: StreamNode) -> int:
+    """Return the cqseq of its last row, but for those that this round's revision has numbered."""
+    revision = stream.latest and stream.latest.revision
+    return stream.fed.rows - (len(revision.added) if revision and not revision.is_correction else 0)
 
 
 def _changes_of(source: Source) -> Changes | None:

@@ -1,15 +1,12 @@
-"""What a new view gets before it is live: its sources' rows, a slice at a time, and their changes meanwhile."""
+"""What a new view gets before it is live: its sources' rows, a slice at a time."""
 
-from collections import deque
 from collections.abc import Generator, Mapping
 
 import numpy as np
-import pyarrow as pa
 
 from tailrace.catalog.stored import has_rows
 from tailrace.duck.connection import conform
 from tailrace.duck.quoting import identifier, identifiers
-from tailrace.engine.circuit.batch import consolidate
 from tailrace.engine.circuit.operator import Changes
 from tailrace.model.definitions import CQSEQ, Relation, Stream, arrow_schema
 from tailrace.plan.circuit import names_read
@@ -23,34 +20,16 @@ _SLICE_ROWS = 1 << 18
 class Filling:
     """All that its sources have had must be committed when it is made. It reads them as they are then."""
 
-    def __init__(self, plan: ViewPlan, storage: Storage) -> None:
+    def __init__(self, plan: ViewPlan, storage: Storage, first: Mapping[int, Changes]) -> None:
         self._plan = plan
         self._database = storage.connect()
         begin_snapshot(self._database)
         self._stored = self._stored_rows()
-        self._waiting: deque[Mapping[int, Changes]] = deque()
-        self.nbytes = 0
-        """Of the changes that wait."""
+        self.in_hand: Mapping[int, Changes] | None = first
+        """The next slice, by source, or None once there are no more."""
 
-    @property
-    def has_waiting(self) -> bool:
-        return bool(self._waiting)
-
-    def put(self, changes: Mapping[int, Changes]) -> None:
-        self._waiting.append(changes)
-        self.nbytes += _size(changes)
-
-    def take(self) -> Mapping[int, Changes] | None:
-        """Return the next changes, by source, or None once there are no more."""
-        if (changes := next(self._stored, None)) is not None or not self._waiting:
-            return changes
-        by_source, count = dict[int, list[Changes]](), 0
-        while self._waiting and count < _SLICE_ROWS:
-            self.nbytes -= _size(self._waiting[0])
-            for number, delta in self._waiting.popleft().items():
-                by_source.setdefault(number, []).append(delta)
-                count += len(delta)
-        return {number: _as_one(deltas, self._names(number)) for number, deltas in by_source.items()}
+    def move_on(self) -> None:
+        self.in_hand = next(self._stored, None)
 
     def close(self) -> None:
         self._stored.close()
@@ -75,12 +54,3 @@ class Filling:
 
     def _count(self, relation: Relation) -> int:
         return int(self._database.query(f"SELECT count(*) FROM {identifier(relation.stored_name)}")[0][0].as_py())
-
-
-def _size(changes: Mapping[int, Changes]) -> int:
-    return sum(each.rows.nbytes for each in changes.values())
-
-
-def _as_one(deltas: list[Changes], names: list[str]) -> Changes:
-    rows, counts = pa.concat_tables([each.rows.select(names) for each in deltas]), [each.signs for each in deltas]
-    return consolidate(Delta(rows, np.zeros(len(rows), np.int64), np.concatenate(counts)))

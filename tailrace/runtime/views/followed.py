@@ -24,12 +24,12 @@ class FollowedView(TableSink):
         super().__init__(_as_table(view.view), services, node, progress)
         self.view, self.lead = view, lead
         self.inputs = [view, lead]
-        self.clock = _clock_of(view, lead)
+        self.clock = view.clock_for(lead)
 
     def run(self) -> None:
         self.widen(_as_table(self.view.view))
         if not _is_filling(self.view):
-            self.clock = _clock_of(self.view, self.lead)
+            self.clock = self.view.clock_for(self.lead)
         for (added, removed), marks in self.view.written:
             marks = np.where(marks[:, :1] == self.lead.stream.oid, marks, AT_ONCE)
             numbers = np.arange(len(marks))
@@ -42,13 +42,6 @@ class FollowedView(TableSink):
     def _contents(self) -> pa.Table:
         schema = arrow_schema(self.table.columns).append(pa.field(ROW_ID, pa.int64()))
         return _keyed(self._services.storage.select(self.table.stored_name, schema, f'ORDER BY "{ROW_ID}"'))
-
-
-def _clock_of(view: ViewNode, lead: StreamNode) -> int | None:
-    """A part that reads the lead through an inline stream may be behind it."""
-    clocks = [lead.fed.clock, *(each.fed.clock for each in view.current.parts if each.spec.ticks_on(lead.stream))]
-    clocks += [_clock_of(each, lead) for each in view.inputs if isinstance(each, ViewNode)]
-    return None if None in clocks else min(each for each in clocks if each is not None)
 
 
 def _is_filling(view: ViewNode) -> bool:

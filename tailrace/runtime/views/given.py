@@ -1,10 +1,12 @@
 """The rows that a stream or view has given a circuit, read again by their times.
 
-What is stored has this round's changes already. The circuit has not, so they are undone.
+What is stored has the changes of the input in hand already, and those of any that is queued. The circuit has not, so
+they are undone. More may be queued while a turn is suspended, so each read is paired with what was queued just then.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Protocol
 
 import numpy as np
@@ -12,12 +14,21 @@ import pyarrow as pa
 
 from tailrace.engine.circuit.horizons import as_instants
 from tailrace.engine.circuit.operator import Changes
+from tailrace.engine.streams.release import places_of
 from tailrace.model.definitions import CQSEQ
 from tailrace.model.times import FOREVER, instants
 from tailrace.runtime.nodes.stream import StreamNode
+from tailrace.runtime.views.inputs import Input, as_one
 from tailrace.runtime.views.table import ViewTable
 from tailrace.state.delta import Delta
 from tailrace.state.ranges import Ranges
+
+Later = Callable[[bool], Iterator[Input]]
+"""Returns the inputs that are queued after the one in hand, or if it is told so, at least those with revisions."""
+
+
+class OutdatedError(BaseException):
+    """Retention has taken rows that a suspended turn was about to read, so that must begin again."""
 
 
 class Rising(Protocol):
@@ -25,19 +36,18 @@ class Rising(Protocol):
 
     is_revised: bool
     """This round may have changed any of its rows."""
-    changes: Changes | None
     table: ViewTable
 
     def reached(self, column: int) -> int | None: ...
 
 
 class GivenByStream:
-    def __init__(self, node: StreamNode, since: int, has_news: bool) -> None:
-        """The circuit has had the rows after `since`. If it `has_news`, it lacks only the latest revision."""
-        self._node, self._since = node, since
-        self._revision = revision = node.latest and node.latest.revision
-        self._last = node.fed.rows - (len(revision.added) if revision and not revision.is_correction else 0)
-        self._last -= 0 if has_news or not node.latest else len(node.latest.rows)
+    def __init__(self, node: StreamNode, number: int, since: int, given: Input, later: Later, has_news: bool) -> None:
+        """The circuit has had the rows after `since`. If it `has_news`, it lacks only the input's revision."""
+        self._node, self._number, self._since, self._given, self._later = node, number, since, given, later
+        self._last = given.standing.rows[number] - (0 if has_news else len(given.news.get(number, ())))
+        self._lost_at_first = self.lost_until
+        self._withdrawn: list[Changes] = []
 
     @property
     def span(self) -> tuple[int, int]:
@@ -54,42 +64,56 @@ class GivenByStream:
         return None if is_whole else past.kept_from - 1 + (stream.stamped_at_end and not stream.archived)
 
     def rows(self, times: Ranges, names: Sequence[str]) -> Iterator[Changes]:
-        """Yield those that the revision leaves as they are."""
-        lag = self._node.stream.stamped_at_end
+        """Yield those that the revisions leave as they are."""
+        stream = self._node.stream
         for low, high in times:
-            for release in self._node.past.read(low - lag, high - lag + 1, names, self._since, self._last):
+            start, end = low - stream.stamped_at_end, high - stream.stamped_at_end + 1
+            for release in self._node.past.read(start, end, names, self._since, self._last):
+                if (lost := self.lost_until) != self._lost_at_first and lost is not None and start <= lost:
+                    raise OutdatedError
                 rows = release.rows
-                if self._revision:
-                    is_new = np.isin(instants(rows[CQSEQ.name]), instants(self._revision.added[CQSEQ.name]))
-                    rows = rows.filter(pa.array(~is_new))
+                if (old := self._before_revisions()) is not None:
+                    is_new = np.isin(instants(rows[CQSEQ.name]), instants(old[CQSEQ.name]))
+                    rows, places = rows.filter(pa.array(~is_new)), places_of(old, stream)
+                    self._withdrawn.append(at_one_tick(old.filter((start <= places) & (places < release.clock))))
+                start = release.clock
                 yield at_one_tick(rows)
 
-    def undoing(self, times: Ranges) -> Changes | None:
-        if not self._revision:
+    def undoing(self) -> Changes | None:
+        """Return the others, once `rows` has ended."""
+        return as_one(self._withdrawn) if self._withdrawn else None
+
+    def _before_revisions(self) -> pa.Table | None:
+        """Return the circuit's rows that a revision has withdrawn since, as they were before the first."""
+        revisions = (each.revisions.get(self._number) for each in chain([self._given], self._later(True)))
+        if not (removed := [each.side(-1) for each in revisions if each]):
             return None
-        numbers = instants(self._revision.removed[CQSEQ.name])
-        return at_one_tick(self._revision.removed.filter(pa.array((self._since < numbers) & (numbers <= self._last))))
+        rows = as_one(removed).rows
+        numbers, firsts = np.unique(instants(rows[CQSEQ.name]), return_index=True)
+        return rows.take(firsts[(self._since < numbers) & (numbers <= self._last)])
 
 
 class GivenByView:
     lost_until: int | None = None
 
-    def __init__(self, view: Rising, column: int, has_news: bool) -> None:
-        self._table, self._column = view.table, column
-        self._changes = None if has_news else view.changes
+    def __init__(self, view: Rising, column: int, name: str, unapplied: Callable[[], Iterator[Changes]]) -> None:
+        """The column has this `name`."""
+        self._table, self._column, self._name, self._unapplied = view.table, column, name, unapplied
+        self._undoing: list[Changes] = []
 
     @cached_property
     def span(self) -> tuple[int, int]:
         return self._table.span_of(self._column)
 
     def rows(self, times: Ranges, names: Sequence[str]) -> Iterator[Changes]:
-        return (at_one_tick(self._table.rows_between(self._column, low, high, names)) for low, high in times)
+        stored = [self._table.rows_between(self._column, low, high, names) for low, high in times]
+        for changes in self._unapplied():
+            own = changes[np.flatnonzero(times.holds(as_instants(changes.rows[self._name])))]
+            self._undoing.append(Delta(own.rows, np.zeros_like(own.at), -own.signs))
+        return map(at_one_tick, stored)
 
-    def undoing(self, times: Ranges) -> Changes | None:
-        if not (changes := self._changes):
-            return None
-        own = changes[np.flatnonzero(times.holds(as_instants(changes.rows.column(self._column))))]
-        return Delta(own.rows, own.at, -own.signs)
+    def undoing(self) -> Changes | None:
+        return as_one(self._undoing) if self._undoing else None
 
 
 Given = GivenByStream | GivenByView

@@ -1,9 +1,11 @@
 """One materialized view in the shared plan. It stores what its circuit computes, and is a source of changes too."""
 
 import logging
+import time
 from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
+from functools import partial
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from tailrace.engine.circuit.horizons import horizon_time
 from tailrace.engine.circuit.operator import Changes
 from tailrace.model.definitions import MaterializedView, Relation, arrow_schema
 from tailrace.model.errors import Notice, SqlError, SqlState, internal, warning
-from tailrace.model.times import Int64s
+from tailrace.model.times import EARLIEST, Int64s
 from tailrace.plan.views import Builtin, ViewPlan
 from tailrace.runtime.nodes.followed_table import FollowedTable
 from tailrace.runtime.nodes.sources import Offset, Services, Source
@@ -23,12 +25,15 @@ from tailrace.runtime.storage.database import Progress
 from tailrace.runtime.storage.following import StillFillingError
 from tailrace.runtime.views import retention
 from tailrace.runtime.views.behind import Missed
-from tailrace.runtime.views.computation import Computation, Shared
+from tailrace.runtime.views.computation import Advanced, Computation, Shared
+from tailrace.runtime.views.inputs import Input
 from tailrace.runtime.views.parts import PartNode
 from tailrace.runtime.views.past import Kept, Past
+from tailrace.runtime.views.queue import InputQueue
 from tailrace.runtime.views.saving import SavedState
 from tailrace.runtime.views.table import MissingRowError, ViewTable, Written
 from tailrace.runtime.views.ticks import AT_ONCE, Ticked, in_one_order, row_by_row
+from tailrace.runtime.views.turns import Turns
 from tailrace.state.delta import Delta
 from tailrace.state.row_bytes import decode
 from tailrace.state.row_trace import RowTrace
@@ -38,10 +43,18 @@ log = logging.getLogger(__name__)
 
 _WRITTEN_ROWS = 1 << 20
 _FEW_BYTES = 1 << 20
+# Its state is stored anew whenever it leaves or joins others' operators, so one that keeps falling behind stays alone.
+_SECONDS_ALONE = 10.0
 
 
 class ViewNode(Source):
-    """It waits until its sources can be read, is filled, and is then live until it is dropped or fails."""
+    """It waits until its sources can be read, is filled, and is then live until it is dropped or fails.
+
+    A live view applies each round's input in that round. If that takes too long, or it is paused, it *lags*: its input
+    goes to its `queue`, which it works off in turns between the rounds, as it does its filling.
+    """
+
+    is_for_reader = False
 
     def __init__(
         self,
@@ -64,7 +77,7 @@ class ViewNode(Source):
         self.past = Past(**progress.get("past", {}))
         self.is_read: bool = progress.get("is_read", False)
         """While it is filled again, its old rows stay, because others have them or some cannot be built anew."""
-        self.leads: set[Source] = set()
+        self.leads: set[StreamNode] = set()
         """The streams as of whose rows it is read. While there are any, it shares no operator, as its ticks differ."""
         self.ticked: Ticked | None = None
         """If it has leads: `changes`, tick by tick."""
@@ -75,8 +88,10 @@ class ViewNode(Source):
         self._expired_before: int | None = progress.get("expired_before")
         """Its retention has dropped the rows below this time, so it takes no change there."""
         self._reached: tuple[object, int | None] = (None, None)
-        self.usage = Usage()
+        self.queue = InputQueue(node, services, progress.get("queue", {}))
         self.is_paused: bool = progress.get("is_paused", False)
+        self._turns = Turns(lambda: services.wake())
+        self._alone_until = 0.0
         self._shared = shared
         self._saved_now = self.current.now
 
@@ -101,8 +116,8 @@ class ViewNode(Source):
         return self.is_live and Builtin.CLOCK in self.plan.sources
 
     @property
-    def clocks(self) -> dict[int, int | None]:
-        return self.current.clocks
+    def clocks(self) -> Mapping[int, int | None]:
+        return self.current.applied.clocks if self.is_lagging else self.current.clocks
 
     @property
     def can_expire(self) -> bool:
@@ -110,17 +125,39 @@ class ViewNode(Source):
         return before is not None and before != self.removed_before
 
     @property
+    def usage(self) -> Usage:
+        return self._turns.usage
+
+    @property
     def cpu_seconds(self) -> float:
-        return self.usage.cpu_seconds
+        return self._turns.cpu_seconds
+
+    @property
+    def is_lagging(self) -> bool:
+        return self.is_live and bool(self.queue)
 
     @property
     def lagging_since(self) -> float | None:
         """The monotonic time at which the oldest input came that it has not applied, if it is live and behind."""
-        return None
+        return self.queue.since if self.is_live else None
+
+    @property
+    def wants_turn(self) -> bool:
+        return not self.is_paused and (bool(self.queue) if self.is_live else self.is_behind and self._can_begin)
 
     @property
     def can_fill(self) -> bool:
-        return self.is_behind and self._can_begin
+        """A turn would take it further at once."""
+        return self.wants_turn and self._turns.is_ready
+
+    @property
+    def is_filled(self) -> bool:
+        """It has had all rows, and is to `go_live`."""
+        return self.is_behind and self._has_had_all
+
+    @property
+    def may_share(self) -> bool:
+        return not (self.leads or self.queue) and self._alone_until <= time.monotonic()
 
     @property
     def is_behind(self) -> bool:
@@ -166,8 +203,22 @@ class ViewNode(Source):
             self._reached = given, horizon_time(*given, self.current.database)
         return self._reached[1]
 
+    def clock_for(self, lead: StreamNode) -> int | None:
+        """Return the time up to which it has given all of a lead's ticks. An inline stream may be behind the lead."""
+        present = self._present_clock(lead)
+        if present is None or not self.is_lagging:
+            return present
+        # Queued rows may have the very time of the last that it has applied.
+        applied = self.current.applied.leads.get(lead.stream.oid)
+        return EARLIEST if applied is None else max(EARLIEST, min(present, applied) - 1)
+
+    def note_leads(self) -> None:
+        if not self.queue:
+            self.current.applied = self.current.applied._replace(leads=self._lead_clocks())
+
     def needs_rows_from(self, stream: StreamNode) -> int | None:
-        return None if self.failure else self.current.behind.needs_rows_from(stream)
+        floors = self.current.applied.floors if self.is_live else {}
+        return None if self.failure else self.current.behind.needs_rows_from(stream, floors if self.queue else {})
 
     def progress(self) -> Progress:
         errors = [(each.state.value, each.message) for each in self.current.errors[-1:]]
@@ -175,6 +226,7 @@ class ViewNode(Source):
         own |= {"missed": self.missed, "expired_before": self._expired_before, "is_paused": self.is_paused}
         own |= {"now": self._saved_now, "errors": errors, "past": asdict(self.past), "is_read": self.is_read}
         own |= {"parts": {str(n): each.node for n, each in self.current.sources.items() if each in self.current.parts}}
+        own |= {"applied": self.current.applied.as_json(), "queue": self.queue.progress() if self.is_live else {}}
         return super().progress() | own | self.saved.progress()
 
     def state_bytes(self) -> int:
@@ -183,9 +235,12 @@ class ViewNode(Source):
     def set_paused(self, is_paused: bool) -> None:
         """A paused view queues its input, and uses no CPU. It must run next, so that this is stored."""
         self.is_paused = is_paused
+        if is_paused:
+            self.interrupt()
 
     def interrupt(self) -> None:
         """Give up the turn in hand. Its input is taken again."""
+        self._turns.cancel()
 
     def resume(self) -> None:
         """Go on with the state that has been loaded. That has stray parts of the buckets that it had forgotten."""
@@ -198,21 +253,22 @@ class ViewNode(Source):
         with self._guarded():
             if not ((current := self.current).filling or self.is_live):
                 return
-            news, revisions = current.news(), current.behind.revisions()
+            given = self._input()
+            revisions = given.revisions
             unready = current.unready_for(revisions)
             self._miss(current.behind.lost())
             if current.filling and unready and self._can_fill_again:
                 self.start_afresh()
             elif current.filling:
                 self._miss(Missed(current.sources[n], len(each), None) for n, each in revisions.items() if unready)
-                for changes in filter(None, (news, {} if unready else revisions)):
-                    current.filling.put(changes)
+                if (taken := Input(given.news, {} if unready else revisions)).row_count:
+                    self._enqueue(taken)
             elif any(view.is_revised for view, _ in current.rising.values()) or (
                 unready & self.dataflow.left_to_chance and self._can_fill_again
             ):
                 self.fill_again(has_readers=True)
             else:
-                self._advance(news, revisions)
+                self._take(given)
 
     def expire(self, is_followed: bool) -> None:
         """Drop the rows that are past its retention. All its rows must be committed, and it must run next."""
@@ -227,24 +283,26 @@ class ViewNode(Source):
         super().rest()
         self.ticked, self.written, self.is_revised = None, [], False
 
-    def fill(self) -> None:
-        """Take one step towards being live. There must be no changes since the writer's last mark."""
+    def take_turn(self, seconds: float = 0.0) -> bool:
+        """Go on with its filling or its queue for a quantum, or this long. Return whether it must run next.
+
+        There must be no changes since the writer's last mark.
+        """
+        is_first = not (self.is_live or self.current.filling)
         with self._guarded():
-            current, is_first = self.current, self.current.filling is None
-            changes = current.fill()
-            # TRUNCATE is a way to make room, and the little that it leaves fits in the disk's reserve.
-            if self.node and (size := current.nbytes + (changes.rows.nbytes if changes else 0)) > _FEW_BYTES:
-                self._services.storage.check_room(size)
-            if changes is None:
-                self._go_live(self._net_changes(current, self.view, self.table) if self.is_read else None)
-                return
-            if is_first and not self.is_read:
-                self.table.clear()
-            # Most rows of an aggregate change with each slice, so they are written at the end.
-            if self.plan.circuit[-1].only_appends and not self.is_read:
-                self.table.apply(changes)
-            else:
-                current.gather(changes)
+            if is_first:
+                self._begin_filling()
+            if not (self._turns.is_busy or self._has_had_all):
+                seconds = max(seconds, self._begin_turn())
+            if done := self._turns.is_busy and self._turns.go_on(seconds):
+                self._end_turn(*done)
+        return is_first or not self._turns.is_busy
+
+    def go_live(self) -> None:
+        """It `is_filled`. There must be no changes since the writer's last mark."""
+        with self._guarded():
+            self._check_room(0)
+            self._go_live(self._net_changes(self.current, self.view, self.table) if self.is_read else None)
 
     def take_over(self, successor: "ViewNode", view: MaterializedView, catalog_sql: str) -> None:
         """Go on with another's circuit, which has had all rows. If this raises, nothing has changed."""
@@ -262,11 +320,11 @@ class ViewNode(Source):
             self._go_live(changes)
 
     def review_sharing(self) -> bool:
-        """Share operators unless it has leads. Return whether that has given it other ones."""
+        """Share operators if it may. Return whether that has given it other ones."""
         before = list(self.dataflow.operators)
-        if self.current.shares and self.leads:
+        if self.current.shares and not self.may_share:
             self.current.stop_sharing()
-        elif not (self.current.shares or self.leads):
+        elif self.may_share and not self.current.shares:
             self.current.share(is_stored=self.node is not None)
         return self.dataflow.operators != before
 
@@ -290,11 +348,13 @@ class ViewNode(Source):
 
     def fill_again(self, has_readers: bool) -> None:
         """Raise if it would start again from a part of its rows."""
+        if self.is_lagging:
+            self.past.note_stopped(self.current, self.clocks)
         self.start_afresh()
         self.is_read = self.past.kept(self.current, self.current) is not None or has_readers
 
     def stop(self, error: SqlError) -> None:
-        self.past.note_stopped(self.current)
+        self.past.note_stopped(self.current, self.clocks)
         self.start_afresh()
         self.table.release()
         self.end(error)
@@ -302,6 +362,8 @@ class ViewNode(Source):
             self._services.journal.failed(self.name, None, error)
 
     def close(self) -> None:
+        self._turns.cancel()
+        self.queue.clear()
         self.current.close()
         self.saved.erase()
 
@@ -328,6 +390,11 @@ class ViewNode(Source):
         return self.current.filling is not None or not is_held_up
 
     @property
+    def _has_had_all(self) -> bool:
+        filling = self.current.filling
+        return filling is not None and filling.in_hand is None and not self.queue
+
+    @property
     def _can_fill_again(self) -> bool:
         """Do archives have all the rows that its circuit has had?"""
         new = Computation(self.plan, self.current.sources, self._shared, self._services, {})
@@ -337,18 +404,85 @@ class ViewNode(Source):
     def _views(self) -> list["ViewNode"]:
         return [each for each in self.inputs if isinstance(each, ViewNode)]
 
-    def _advance(self, news: dict[int, Changes], revisions: dict[int, Changes]) -> None:
+    def _input(self) -> Input:
+        """Return what its sources have in this round."""
         current = self.current
-        current.unpause_parts()
-        given, marks = news | current.clock_changes(), AT_ONCE
-        if self.leads:
+        news, marks = current.news(), AT_ONCE
+        if self.leads and self.is_live:
             ticked = {n: own for n, each in current.sources.items() if (own := self._in_ticks(each))}
-            given, marks = in_one_order({n: Ticked(own) for n, own in given.items()} | ticked)
-        changes, errors, missed = current.advance(given, revisions, len(marks) - 1)
+            news, marks = in_one_order({n: Ticked(own) for n, own in news.items()} | ticked)
+        return Input(news, current.behind.revisions(), marks, current.standing(self._lead_clocks()))
+
+    def _take(self, given: Input) -> None:
+        current, has_rows = self.current, given.row_count > 0
+        current.unpause_parts()
+        self.is_unsaved |= any(each.held.trace.unsaved for each in current.windows.values())
+        # A round has one set of changes, and a turn or its retention may have made that already.
+        now = None if self.is_paused or self.changes or self.written else current.due_now
+        if self.queue or (self.is_paused and has_rows):
+            if has_rows:
+                self._lag(given)
+        elif advanced := self._turns.attempt(current, given, now):
+            self._finish(given, advanced, is_in_round=True)
+        else:
+            self._lag(given)
+
+    def _lag(self, given: Input) -> None:
+        # A turn's copy must begin with nothing unsaved, since a save may come before it ends.
+        self.is_unsaved |= not self.queue
+        self._enqueue(given)
+        if self.review_sharing():
+            self.saved.erase()
+
+    def _enqueue(self, given: Input) -> None:
+        lasts = self.is_live and self.node is not None
+        self.queue.put(self.current.narrowed(given), lasts, self.is_for_reader)
+
+    def _begin_filling(self) -> None:
+        self.current.begin_filling()
+        if not self.is_read:
+            self.table.clear()
+
+    def _begin_turn(self) -> float:
+        current = self.current
+        stored = current.filling.in_hand if current.filling else None
+        given = self.queue.peek() if stored is None else Input(stored)
+        work = partial(current.advance, later=self.queue.later) if self.is_live else current.advance_unseen
+        return self._turns.begin(current, given, partial(work, now=current.due_now), is_queued=stored is None)
+
+    def _end_turn(self, given: Input, advanced: Advanced) -> None:
+        if (filling := self.current.filling) and filling.in_hand is not None:
+            filling.move_on()
+        else:
+            self.queue.pop()
+        if self.is_live:
+            self.is_unsaved, self._alone_until = True, time.monotonic() + _SECONDS_ALONE
+            self._finish(given, advanced, is_in_round=False)
+        else:
+            self.current.note_unseen(advanced)
+            self._keep_unseen(advanced.changes)
+
+    def _keep_unseen(self, changes: Changes) -> None:
+        self._check_room(changes.rows.nbytes)
+        # Most rows of an aggregate change with each slice, so they are written at the end.
+        if self.plan.circuit[-1].only_appends and not self.is_read:
+            self.table.apply(changes)
+        else:
+            self.current.gather(changes)
+
+    def _check_room(self, more_bytes: int) -> None:
+        # TRUNCATE is a way to make room, and the little that it leaves fits in the disk's reserve.
+        if self.node and (size := self.current.nbytes + more_bytes) > _FEW_BYTES:
+            self._services.storage.check_room(size)
+
+    def _finish(self, given: Input, advanced: Advanced, is_in_round: bool) -> None:
+        """Publish what its circuit has made of an input."""
+        current, changes = self.current, advanced.changes
+        current.note_applied(given.standing, advanced.now)
         if self._expired_before is not None and (horizon := self.plan.circuit[-1].horizon):
             changes = retention.unexpired(changes, horizon, self._expired_before)
         try:
-            self._publish(Ticked(changes, marks))
+            self._publish(Ticked(changes, given.marks))
         except MissingRowError:
             if not self._can_fill_again:
                 raise
@@ -356,10 +490,10 @@ class ViewNode(Source):
             log.warning("view %r lacks a row that it was to lose, so it is rebuilt", self.name)
             self.fill_again(has_readers=True)
             return
-        self.is_unsaved |= bool(news or revisions or self.changes or self.written)
-        self.is_unsaved |= any(each.held.trace.unsaved for each in current.windows.values())
-        self._report(errors)
-        self._miss(missed)
+        self.is_unsaved |= bool(given.news or given.revisions or self.changes or self.written)
+        self._report(advanced.errors)
+        # The senders of queued rows have had their answers.
+        self._miss(each if is_in_round else each._replace(source=None) for each in advanced.missed)
         is_full = self.state_bytes() > self.plan.settings.max_state
         current.behind.forget(self.dataflow, at_once=is_full)
         self.table.forget(self.clocks, at_once=is_full)
@@ -371,6 +505,14 @@ class ViewNode(Source):
             if source:
                 source.note_missed(self.name, cqseqs)
 
+    def _present_clock(self, lead: StreamNode) -> int | None:
+        clocks = [lead.fed.clock, *(each.fed.clock for each in self.current.parts if each.spec.ticks_on(lead.stream))]
+        clocks += [each.clock_for(lead) for each in self._views]
+        return None if None in clocks else min(each for each in clocks if each is not None)
+
+    def _lead_clocks(self) -> dict[int, int | None]:
+        return {each.stream.oid: self._present_clock(each) for each in self.leads}
+
     def _in_ticks(self, source: Source) -> Ticked | None:
         if isinstance(source, StreamNode) and source.latest and source in self.leads:
             return row_by_row(source.latest, source.stream.oid)
@@ -379,7 +521,6 @@ class ViewNode(Source):
     def _net_changes(self, new: Computation, view: MaterializedView, table: ViewTable) -> Changes:
         """Return how the result of a filled circuit differs from the stored rows, but for those that must stay."""
         kept, horizon = self.past.kept(self.current, new), new.plan.circuit[-1].horizon
-        new.gather(new.apply_unseen(new.clock_changes()))
         self._services.writer.flush()
         if kept != Kept():
             table.subtract_from(new.filled, len(self.view.columns))
@@ -392,7 +533,6 @@ class ViewNode(Source):
         """Without `net_changes`, nothing reads it yet, and all that it has gathered is written."""
         current = self.current
         if net_changes is None:
-            current.gather(current.apply_unseen(current.clock_changes()))
             rows = current.filled.whole()
             for low in range(0, len(rows), _WRITTEN_ROWS):
                 self.table.apply(_decoded(rows.part(low, min(low + _WRITTEN_ROWS, len(rows))), self.view))
@@ -405,7 +545,7 @@ class ViewNode(Source):
             self.table.release()
         self.is_live = self.is_unsaved = self.is_revised = True
         self.review_sharing()
-        current.behind.follow_clocks()
+        current.note_applied(current.standing(self._lead_clocks()))
         self._report(current.errors if self.dataflow.left_out else ())
 
     def _publish(self, ticked: Ticked) -> None:
@@ -415,6 +555,7 @@ class ViewNode(Source):
         if self.leads:
             self.ticked = ticked
             self.written.append((written, ticked.marks))
+        if self.leads or len(ticked.marks) > 1:
             changes = consolidate(Delta(changes.rows, np.zeros_like(changes.at), changes.counts))
         self.changes = changes if len(changes) else None
 

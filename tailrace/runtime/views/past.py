@@ -56,9 +56,9 @@ class Past:
         self.lost = {node: self.lost.get(node, time) for node, time in lost.items()}
         self.starts, self.stopped_at = {node: self.starts.get(node, since) for node, since in own.items()}, None
 
-    def note_stopped(self, computation: Computation) -> None:
+    def note_stopped(self, computation: Computation, clocks: Mapping[int, int | None]) -> None:
         if self.stopped_at is None:
-            self.stopped_at = {str(each.node): each.fed.clock for each in computation.streams.values()}
+            self.stopped_at = {str(each.node): clocks.get(n) for n, each in computation.streams.items()}
 
     def lacking(self, new: Computation) -> list[int]:
         """Return the sources that cannot give it all the rows that the view has counted."""

@@ -78,7 +78,7 @@ class Recall:
         # The rows that are about to leave must push out no others, which will then be the winners.
         for operator in scratch.operators:
             operator.keeps_winners_only = False
-        scratch.apply({source: last for source, own in times.items() if (last := self._given[source].undoing(own))})
+        scratch.apply({source: last for source in times if (last := self._given[source].undoing())})
         for number, keys in self._wanted.items():
             pairs = zip(self._dataflow.operators[number].keyed_traces(), copies[number].keyed_traces(), strict=True)
             for trace, copy in pairs:

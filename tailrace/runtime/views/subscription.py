@@ -79,6 +79,7 @@ class _Outlet(ViewTable):
 
 class Subscription(ViewNode):
     table: _Outlet
+    is_for_reader = True
 
     def __init__(
         self,
@@ -107,13 +108,20 @@ class Subscription(ViewNode):
             if isinstance(trouble, Notice):
                 self.reader.notify(trouble)
 
-    def fill(self) -> None:
-        if self.table.is_open or self.plan.parts or not self._only_picks_columns:
-            super().fill()
-        else:
+    @property
+    def is_filled(self) -> bool:
+        return self.is_behind and self._can_begin if self._needs_no_filling else super().is_filled
+
+    def take_turn(self, seconds: float = 0.0) -> bool:
+        return not self.is_filled and super().take_turn(seconds)
+
+    def go_live(self) -> None:
+        if self._needs_no_filling:
             with self._guarded():
                 self.current.begin()
                 self.is_live = True
+        else:
+            super().go_live()
         if self.is_live:
             self.table.is_open = True
             self.table.mark_progress()
@@ -136,6 +144,10 @@ class Subscription(ViewNode):
     def _can_fill_again(self) -> bool:
         """Not once its reader has had rows."""
         return not (self.is_live or self.table.next_id) and super()._can_fill_again
+
+    @property
+    def _needs_no_filling(self) -> bool:
+        return not (self.table.is_open or self.plan.parts) and self._only_picks_columns
 
     @property
     def _only_picks_columns(self) -> bool:

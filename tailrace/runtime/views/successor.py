@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from tailrace.engine.circuit.operator import Changes
 from tailrace.model.errors import SqlError
 from tailrace.plan.views import ViewPlan
 from tailrace.runtime.nodes.sources import Services, Source
@@ -19,27 +20,27 @@ class Successor(ViewNode):
         view = replace(old.view, oid=oid, columns=plan.columns)
         super().__init__(view, plan, sources, shared, services, {})
         self.node, self.old = None, old
-        self._is_ready = False
 
     @property
     def is_behind(self) -> bool:
-        return not (self._is_ready or self.failure)
+        """Where some of the old view's rows are to stay, that must have had all its input too."""
+        if self.failure or not self._has_had_all:
+            return not self.failure
+        return self.old.is_lagging and bool(self.old.past.lacking(self.current))
 
     @property
-    def can_fill(self) -> bool:
-        filling = self.current.filling
-        return not self.failure and (bool(filling and filling.has_waiting) if self._is_ready else self._can_begin)
+    def wants_turn(self) -> bool:
+        return super().wants_turn and not self._has_had_all
 
-    def fill(self) -> None:
-        with self._guarded():
-            if (changes := self.current.fill()) is None:
-                self._is_ready = True
-            else:
-                self.current.gather(changes)
+    @property
+    def is_filled(self) -> bool:
+        return False
 
-    def start_afresh(self) -> None:
-        super().start_afresh()
-        self._is_ready = False
+    def _begin_filling(self) -> None:
+        self.current.begin_filling()
+
+    def _keep_unseen(self, changes: Changes) -> None:
+        self.current.gather(changes)
 
     def stop(self, error: SqlError) -> None:
         self.end(error)

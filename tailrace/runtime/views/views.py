@@ -37,6 +37,7 @@ class Views:
 
     @property
     def fillable(self) -> list[ViewNode]:
+        """Those that a turn would take further at once: with their filling, or with the input that they have queued."""
         return [each for each in self.nodes if each.can_fill]
 
     @property
@@ -110,6 +111,8 @@ class Views:
                 part.lead = None
         for each in self.followed.values():
             lead(each.view, each.lead)
+        for node in self.nodes:
+            node.note_leads()
 
     def drop_unfollowed(self) -> None:
         self.followed = {node: each for node, each in self.followed.items() if each.followers}
@@ -117,9 +120,9 @@ class Views:
 
     def end_round(self, ran: Iterable[object]) -> list[ViewNode]:
         """Hand the writer what these nodes' views have to store. Return all views whose progress that has changed."""
-        self._shared.round, self._shared.revising = Round(), Round()
+        self._shared.round, self._shared.revising, self._shared.before = Round(), Round(), {}
         live = [each for each in self.nodes if each.is_live]
-        reshared = [each for each in live if each.current.shares == bool(each.leads) and each.review_sharing()]
+        reshared = [each for each in live if each.current.shares != each.may_share and each.review_sharing()]
         for node in reshared:
             node.saved.erase()
         if (

@@ -129,12 +129,14 @@ async def _rebuild(command: Rebuild, transaction: Transaction) -> str:
         async with database.ddl_lock:
             check_committed([old, *needed], database)
             client.notify(*await link.request(messages.Rebuild(oid, old, plan)))
-        await _await_filling(oid, transaction)
-        async with database.ddl_lock:
-            check_committed(needed, database)
-            _check_replaceable(old, new, database)
-            await link.request(messages.EndRebuild(oid, old, new))
-            database.catalog = database.catalog.changed([new])
+        while True:
+            await _await_filling(oid, transaction)
+            async with database.ddl_lock:
+                check_committed(needed, database)
+                _check_replaceable(old, new, database)
+                if await link.request(messages.EndRebuild(oid, old, new)):
+                    database.catalog = database.catalog.changed([new])
+                    break
     except BaseException:
         with suppress(SqlError):
             await link.request(messages.EndRebuild(oid, old, None))
