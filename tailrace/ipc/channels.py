@@ -11,7 +11,19 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from tailrace.ipc.link import Call, Link, LinkEnd
-from tailrace.ipc.messages import Bundle, Cancel, CaughtUp, Ended, Feeding, Pace, Queued, Results, Subscribe, Warned
+from tailrace.ipc.messages import (
+    AwaitResults,
+    Bundle,
+    Cancel,
+    CaughtUp,
+    Ended,
+    Feeding,
+    Pace,
+    Queued,
+    Results,
+    Subscribe,
+    Warned,
+)
 from tailrace.ipc.spool import LIMIT_BYTES, Spool, SpoolFullError
 from tailrace.ipc.tasks import in_background
 from tailrace.model.definitions import Role
@@ -154,6 +166,15 @@ class RuntimeClient:
             return channel, await self.link.request(Subscribe(channel.number, plan, name))
         except BaseException:
             channel.close()
+            raise
+
+    async def await_results(self, oids: tuple[int, ...] = (), channel: int = 0) -> list[Notice]:
+        """See `AwaitResults`. Its answer follows the results that the runtime had sent by then."""
+        ticket = next(self._numbers)
+        try:
+            return await self.link.request(AwaitResults(ticket, oids, channel))
+        except asyncio.CancelledError:
+            self.link.send(Cancel(ticket))
             raise
 
     def note_roles(self, roles: list[Role]) -> None:

@@ -437,6 +437,17 @@ class EndTransaction(Request[None]):
     commit: bool
 
 
+class AwaitResults(Request[list[Notice]]):
+    """Answered once these relations, or with none a channel, have the results of all writes so far.
+
+    A Cancel of the `ticket` ends the wait.
+    """
+
+    ticket: int
+    oids: tuple[int, ...] = ()
+    channel: int = 0
+
+
 class Cancel(Message):
     channel: int
 

@@ -49,6 +49,9 @@ QUERIES = _table(
     operator=BIGINT,
     missed=BIGINT,
     revised=BIGINT,
+    state=TEXT,
+    lag_seconds=DOUBLE,
+    cpu_seconds=DOUBLE,
 )
 OPERATORS = _table(
     -6,

@@ -5,6 +5,7 @@ Each entry imports only those below it:
 scheduler, one_time   the thread that runs standing queries, and those that run other statements
 tables                rows from senders and sources into ordinary tables
 inspect               the tcq_ tables and EXPLAIN ANALYZE
+readers               those who wait for the results of a query that is behind
 overload              the queues of streams that do not block
 deliveries, feeder    rows on their way out to sinks, and in from senders
 holds                 the timers of the senders that hold streams' clocks

@@ -35,11 +35,16 @@ from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.rebuilding import Rebuilder
 from tailrace.runtime.resetting import ClockReset
+from tailrace.runtime.tasks.own_task import OwnTask
 from tailrace.runtime.tasks.task import Task
 from tailrace.runtime.views.node import ViewNode
 from tailrace.runtime.views.parts import PartNode, WindowPart
 from tailrace.runtime.views.past import Past
 from tailrace.runtime.views.subscription import Subscriber, Subscription
+
+# How long a task that is behind works at a time. Input that comes meanwhile waits.
+_SHORTEST_QUANTUM, _LONGEST_QUANTUM = 0.003, 0.1
+_LONGEST_GOODBYE = 2.0
 
 
 class Driver:
@@ -81,14 +86,22 @@ class Driver:
             self._run(nodes)
 
     def catch_up(self, seconds: float) -> None:
-        """Fill views and replay history for about this long, and at least one slice of each."""
+        """Let the views and tasks that are behind work for about this long, or a little while if that is none."""
         for changes in self.graph.ready_to_begin:
             self._begin(changes)
         self._fill_views(deadline := time.monotonic() + seconds)
         while self.graph.lagging:
-            self._replay_slice()
+            self._replay_slice(deadline - time.monotonic())
             if time.monotonic() >= deadline:
                 return
+
+    def prepare(self, stream_node: StreamNode) -> None:
+        self.graph.groups.prepare(stream_node)
+        if not self._checkpoints.is_reviewed:
+            self._run([])
+
+    def set_paused(self, source: Source, is_paused: bool) -> None:
+        self._run(self.graph.downstream(self.graph.set_paused(source, is_paused)), durable=True)
 
     def when_live(self, sink: Sink, then: Callable[[], None]) -> None:
         """Call back once the query that fills a sink has caught up, or has ended."""
@@ -163,9 +176,11 @@ class Driver:
             self._writer.run_alone(stored.update_sql(old, relation))
             self.settle([self.graph.redefine(relation, None)])
             return []
-        if self.graph.is_behind(self.graph.sources[relation.oid]):
-            message = f'cannot replace {relation.kind} "{relation.name}" while it replays history'
-            raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, message)
+        task = self.graph.tasks.get(self.graph.sources[relation.oid])
+        self._rejoin(tasks := list(task.with_helpers()) if task else [])
+        if any(each.lag for each in tasks) or self.graph.is_behind(self.graph.sources[relation.oid]):
+            message = f'cannot replace {relation.kind} "{relation.name}" while its query is behind or paused'
+            raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, message, hint="Wait for it, RESUME it, or DROP it.")
         queries.check(self.graph, plan)
         source = self.graph.redefine(relation, plan)
         return self.start(str(relation.name), plan, source, stored.update_sql(old, relation))
@@ -214,6 +229,7 @@ class Driver:
 
     def reset_clock(self, stream_node: StreamNode, time: int | None) -> list[Notice]:
         self._services.storage.check_room()
+        self._rejoin(self.graph.downstream([stream_node]))
         self._writer.flush()
         reset = ClockReset(self.graph, self._services, stream_node)
         try:
@@ -280,9 +296,20 @@ class Driver:
         self._fill_views(math.inf)
         for name, plan, source in never_ran:
             self._start_again(name, plan, source)
-        self.catch_up(math.inf)
+        self.catch_up(_LONGEST_QUANTUM)
+        self._note_held_up()
 
     def save_all(self) -> None:
+        """Windows cannot be saved in mid-turn, so a turn gets a little time to end if no log could bring them back."""
+        deadline = time.monotonic() + _LONGEST_GOODBYE
+        at_risk = [each for each in self.graph.not_live if isinstance(each, OwnTask) and not each.lasts and each.node]
+        for task, turn in [(each, each.turn) for each in at_risk if each.turn]:
+            if task.turn is turn and (done := self.graph.catch_up(task, deadline - time.monotonic())):
+                self._run(self.graph.downstream(done))
+        for task in list(self.graph.not_live):
+            task.interrupt()
+        for view in self.graph.views.nodes:
+            view.interrupt()
         self._checkpoints.save_all()
 
     def _run_new(self, source: Source) -> None:
@@ -317,9 +344,37 @@ class Driver:
             if time.monotonic() >= deadline:
                 return
 
-    def _replay_slice(self) -> None:
-        self._commit_followed(self.graph.downstream(self.graph.lagging[:1]))
-        self._run(self.graph.downstream([self.graph.catch_up()]))
+    def _replay_slice(self, seconds: float = 0.0) -> None:
+        """A task's state must have been saved before it takes a turn that may be suspended."""
+        task, *others = self.graph.lagging
+        if not self._checkpoints.is_reviewed:
+            self._run([])
+        share = min(max(seconds / (1 + len(others)), _SHORTEST_QUANTUM), _LONGEST_QUANTUM)
+        self._commit_followed(self.graph.downstream([task]))
+        if done := self.graph.catch_up(task, share):
+            self._run(self.graph.downstream(done))
+
+    def _rejoin(self, nodes: Iterable[Node]) -> None:
+        """Have those of these tasks go live that have caught up."""
+        if tasks := [each for each in nodes if isinstance(each, Task) and each.lag and not each.is_behind]:
+            for task in tasks:
+                self.graph.rejoin(task, at_once=True)
+            self._run(self.graph.downstream(tasks))
+
+    def _note_held_up(self) -> None:
+        """Readers must learn of a query that has fallen behind before any write returns that it has not had."""
+        following = self._services.following
+        following.held_up = following.held_up | self.graph.held_up()
+        following.is_any_behind |= bool(following.held_up) or any(each.is_behind for each in self.graph.not_live)
+
+    def release_readers(self) -> None:
+        """Let readers pass that no query holds up any more, once its results are committed."""
+        following = self._services.following
+        if following.is_any_behind:
+            if (held_up := self.graph.held_up()) != following.held_up:
+                self._writer.flush()
+            following.held_up = held_up
+            following.is_any_behind = bool(held_up) or any(each.is_behind for each in self.graph.not_live)
 
     def _start_parts(self, afresh: Container[Source] = ()) -> list[Notice]:
         """Start as new the views' parts that have no task: after CREATE, TRUNCATE, or a crash in mid-filling."""
@@ -354,6 +409,7 @@ class Driver:
     ) -> None:
         self._checkpoints.review()
         ran = self.graph.run(nodes, patient)
+        self._note_held_up()
         if expiring := retention.expiring(ran):
             self._checkpoints.record(ran, durable=durable)
             for table in expiring:

@@ -122,6 +122,10 @@ class Feeder:
             self._unsettled[stream_node] = None
             self._is_patient = False
 
+    def prepare(self, stream_node: StreamNode) -> None:
+        """Have its panes do the work that they have put off."""
+        self._driver.prepare(stream_node)
+
     def cut_off(self, closed: Call) -> None:
         for stream_node in self.holds.cut_off(closed.link):
             self._note_moved(stream_node, closed.received)

@@ -232,6 +232,9 @@ class OneTimeRunner:
         try:
             troubles = [trouble for oid in request.views if (trouble := following.troubles.get(oid))]
             errors = [each for each in troubles if isinstance(each, SqlError)]
+            if len(request.views) > 1 and any(map(following.held_up.get, request.views)):
+                # One view would be ahead of another.
+                errors.append(StillFillingError(SqlState.NOT_IN_PREREQUISITE_STATE, "a view that it reads is behind"))
             if request.transaction is None and not errors:
                 begin_snapshot(job.database)
         finally:

@@ -111,10 +111,13 @@ class ClockReset:
             message = f'retention has removed the rows of stream "{stream.name}" before '
             raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, message + format_instant(root.removed_before or 0))
         sources = [each for each in self.nodes if isinstance(each, Source)]
-        is_filling = any(isinstance(each, Successor | StagedTable) or each.is_behind for each in sources)
+        is_filling = any(
+            isinstance(each, Successor | StagedTable) or each.is_behind or each.is_paused for each in sources
+        )
         if is_filling or any(task.lag for task in self._tasks):
             message = f'a query or view is still reading the past of stream "{stream.name}"'
-            raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, message, hint="Wait for it, or close its cursor.")
+            hint = "Wait for it, RESUME it, or close its cursor."
+            raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, message, hint=hint)
         for each in (each for each in sources if isinstance(each, StreamNode) and each.log):
             if self._services.storage.count(each.log or "", compare_time(each.stream, ">", time)) > _MOST_ROWS:
                 message = f'stream "{each.stream.name}" has more than {_MOST_ROWS} rows after that time'

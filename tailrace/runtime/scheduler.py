@@ -34,6 +34,7 @@ from tailrace.runtime.nodes.sources import Services, Source, wall_clock
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.overload.gate import Gate, Wake
 from tailrace.runtime.overload.triage import Triage
+from tailrace.runtime.readers import WaitingReaders
 from tailrace.runtime.storage.backup import Backup
 from tailrace.runtime.storage.upgrade import upgrade
 from tailrace.runtime.tasks.task import Task
@@ -73,6 +74,7 @@ class Scheduler:
         self._round: list[Call] = []
         self._subscriptions = WeakValueDictionary[tuple[Link, int], Reader]()
         """One that ends by itself is never cancelled."""
+        self._readers = WaitingReaders(self.graph, services, self._subscriptions)
         self._running = self.has_stopped = False
         threading.Thread(target=self._run, name="engine", daemon=True).start()
 
@@ -101,9 +103,11 @@ class Scheduler:
                     self._driver.revise_overdue(wall_clock())
                     self._triage.run(time.monotonic() - began)
                     self._sampler.feed()
-                    # History gets as much time as the live feeds took, so that it gains on them.
+                    # What is behind gets as much time as the live feeds took, so that it gains on them.
                     self._driver.catch_up(time.monotonic() - began)
                     self._memory.check()
+                    self._driver.release_readers()
+                    self._readers.answer()
                     self._deliveries.hand_out()
                     self._feeder.holds.end_round(now, wall_clock())
                 self.gate.finish(self._round)
@@ -139,15 +143,15 @@ class Scheduler:
         ]
         dues = [due for due in times if due is not None]
         timeout = min(max(0, min(dues) - wall_clock()) / SECOND, _LONGEST_SLEEP) if dues else None
-        all_panes = (panes for stream_node in self.graph.stream_nodes() for panes in stream_node.panes)
-        waiting = [(patience, panes) for panes in all_panes if (patience := panes.patience)]
-        patience, panes = min(waiting, key=lambda pair: pair[0], default=(0.0, None))
-        if panes is None or (timeout is not None and timeout < patience):
+        states = ((node, each) for node in self.graph.stream_nodes() for each in node.shared_states.values())
+        waiting = [(patience, node) for node, each in states if (patience := each.patience)]
+        patience, stream_node = min(waiting, key=lambda pair: pair[0], default=(0.0, None))
+        if stream_node is None or (timeout is not None and timeout < patience):
             return self.gate.inbox.get(timeout=timeout)
         try:
             return self.gate.inbox.get(timeout=patience)
         except queue.Empty:
-            panes.prepare()
+            self._driver.prepare(stream_node)
             raise
 
     def _handle(self, call: Call) -> None:
@@ -195,9 +199,13 @@ class Scheduler:
                 for channel, fullness in message.channels.items():
                     if sink := self._subscriptions.get((call.link, channel)):
                         sink.queued = fullness
+            case messages.AwaitResults():
+                self._readers.add(call, message)
             case messages.Cancel():
+                self._readers.forget(call.link, [message.channel])
                 self._unsubscribe([(call.link, message.channel)])
             case LinkClosed():
+                self._readers.forget(call.link)
                 self._unsubscribe([key for key in self._subscriptions if key[0] is call.link])
                 self._feeder.cut_off(call)
             case _:
@@ -237,6 +245,10 @@ class Scheduler:
                 if (source := self.graph.sources.get(message.oid)) is None:
                     raise SqlError(SqlState.UNDEFINED_TABLE, "another session has dropped it")
                 return driver.when_live(source, partial(self._report_history, call, source))
+            case messages.SetPaused():
+                if (source := self.graph.sources.get(message.oid)) is None:
+                    raise SqlError(SqlState.UNDEFINED_TABLE, "another session has dropped it")
+                driver.set_paused(source, message.paused)
             case messages.Correct():
                 return call.reply(driver.correct(message.stream, message.old, message.new))
             case messages.Define():

@@ -1,5 +1,6 @@
 """A query over any windows and any number of streams. A subclass evaluates the ticks of its `windows`."""
 
+from collections import ChainMap
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -126,7 +127,7 @@ class MergedQuery(Query):
         super().__init__(plan, position, database)
         self._inspect, self._new_overflow = inspect, new_overflow
         self._recent = {recent_name(each): _no_recent_rows(each) for each in plan.followed if each in plan.tables}
-        self.windows = MergedWindows(plan, database, new_overflow)
+        self.windows = self._new_windows()
         self.share = OwnShare(plan)
         self.has_ticked = False
         self._deferred: Outputs = iter(())
@@ -182,7 +183,12 @@ class MergedQuery(Query):
             if self.finished:
                 position.clock = max(position.clock, min(clocks))
                 self.close()
-        self._recent = {name: rows.slice(0, 0) for name, rows in self._recent.items()}
+        self.forget_recent_rows()
+
+    def forget_recent_rows(self) -> bool:
+        had_rows = any(map(len, self._recent.values()))
+        self._recent |= {name: rows.slice(0, 0) for name, rows in self._recent.items()}
+        return had_rows
 
     def take_beat(self, beat: Moved | Failed, every_tick: bool) -> Outputs:
         if isinstance(beat, Failed):
@@ -235,6 +241,11 @@ class MergedQuery(Query):
         else:
             self.windows, old.windows = old.windows, self.windows
 
+    def copy_windows(self) -> None:
+        """Go on with a copy of windows that it has shared."""
+        shared, self.windows = self.windows, self._new_windows()
+        stateful.restore(self.windows, dict(stateful.save(shared)))
+
     def next_due(self) -> Iterator[int]:
         if self.has_begun and not self.finished:
             yield from self.windows.next_due()
@@ -265,9 +276,16 @@ class MergedQuery(Query):
         whole = self.windows_bytes() + self.own_bytes()
         return whole > self.plan.settings.max_state and super().is_too_large()
 
+    def _new_windows(self) -> MergedWindows:
+        """Those that other queries may come to share can be at work while this one is."""
+        database = self._database.another() if self.plan.shares_windows else self._database
+        return MergedWindows(self.plan, database, self._new_overflow)
+
     def _take_ticks(self, moved: Moved, every_tick: bool) -> Outputs:
         present = {each.stored_name: self._inspect(each) for each in self.plan.tables if isinstance(each, SystemTable)}
-        ticks = self.share.with_own_starts(replace(moved.ticks, tables=self._recent | present))
+        # The recent rows are looked up at each call, since they may be forgotten in mid-step.
+        tables = ChainMap(self._recent, present) if self._recent else present
+        ticks = self.share.with_own_starts(replace(moved.ticks, tables=tables))
         yield from self._evaluate(replace(moved, ticks=ticks), every_tick)
         self.has_ticked = True
 

@@ -1,6 +1,7 @@
 """The partial aggregates of all lanes that have one grid, in the order of their panes."""
 
 from collections.abc import Callable, Iterable, Mapping
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,6 +46,11 @@ class PaneStore:
         self.faults: dict[Spoiled, SqlError] = {}
         self._merged_rows = self._swept_rows = 0
         self._by_lane: tuple[Int64s, Int64s] | None = None
+
+    def frozen(self) -> "PaneStore":
+        own = copy(self)
+        own.rows, own.faults = copy(self.rows), dict(self.faults)
+        return own
 
     def append(self, pieces: Pieces, cqseqs: Int64s | int) -> None:
         marks = (pieces.places, np.broadcast_to(cqseqs, len(pieces.places)), pieces.owners)

@@ -7,6 +7,7 @@ panes cut. From there on, only partial aggregates are passed on and merged:
 """
 
 from collections.abc import Iterator, Mapping
+from copy import copy
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -97,7 +98,7 @@ class Panes:
         self.router = Router(database.another(spec.zone), spec.adaptive)
         self.stores: dict[PaneGrid, PaneStore] = {}
         self._keys: dict[int, LaneKey] = {}
-        self._is_served = False
+        self._is_served = self.is_changing = False
         self._ways: tuple[PredicateIndex, dict[PaneGrid, _Ways]] | None = None
         self._waiting: list[tuple[pa.Table, Int64s]] = []
         self._memo: Memo = {}
@@ -113,7 +114,6 @@ class Panes:
         return _FIRST_PATIENCE * (1 << min(self._times_prepared, 16)) if self._waiting else None
 
     def prepare(self) -> None:
-        """Do now what would otherwise delay the next tick."""
         self._times_prepared += 1
         self._reduce_waiting()
 
@@ -175,13 +175,18 @@ class Panes:
         for store in self.stores.values():
             store.drop_before(places)
 
+    def frozen(self) -> Self:
+        own = copy(self)
+        own.stores, own._waiting = {grid: each.frozen() for grid, each in self.stores.items()}, list(self._waiting)
+        return own
+
     def adopt(self, lane: int, other: Self, its_lane: int) -> None:
         self._reduce_waiting()
         self._store_of(lane).remove(lane)
         self.restore(other.save({its_lane}), {lane: its_lane})
 
     def save(self, lanes: set[int]) -> dict[str, pa.Table]:
-        self._reduce_waiting()
+        """Rows that wait are saved as they are, since reducing them may take any time."""
         stores = self.stores.values()
         no_rows = marks_schema(self._spec.columns).empty_table()
         rows = pa.concat_tables([no_rows, *(store.rows.between().rows for store in stores)])
@@ -193,7 +198,11 @@ class Panes:
             for spoiled, error in store.faults.items()
             if spoiled[0] in lanes
         ]
-        return {"partials": rows, "faults": pa.Table.from_pylist(faults, _FAULTS)}
+        saved = {"partials": rows, "faults": pa.Table.from_pylist(faults, _FAULTS)}
+        if self._waiting:
+            waiting, places = self._all_waiting()
+            saved["waiting"] = waiting.append_column(PLACE.name, pa.array(places))
+        return saved
 
     def restore(self, saved: dict[str, pa.Table], lanes: Mapping[int, int]) -> None:
         partials, were = saved["partials"], instants(saved["partials"][LANE.name])
@@ -208,6 +217,9 @@ class Panes:
             for was, place, cqseq, state, message in (fault.values() for fault in saved["faults"].to_pylist()):
                 for lane in pairs[pairs[:, 0] == was, 1].tolist():
                     store.faults[lane, place, cqseq] = SqlError(SqlState(state), message)
+        if (waiting := saved.get("waiting")) is not None:
+            self._waiting.append((waiting.drop_columns(PLACE.name), instants(waiting[PLACE.name])))
+            self._waiting_rows += len(waiting)
 
     def _store_of(self, lane: int) -> PaneStore:
         return self.stores[self._keys[lane].grid]
@@ -220,13 +232,18 @@ class Panes:
             self.router.serve(list(self._numbers))
             self._is_served = True
 
+    def _all_waiting(self) -> tuple[pa.Table, Int64s]:
+        names = self._waiting[-1][0].column_names
+        rows = pa.concat_tables([each.select(names) for each, _ in self._waiting])
+        places = np.concatenate([each for _, each in self._waiting]) if len(self._waiting) > 1 else self._waiting[0][1]
+        return rows, places
+
     def _reduce_waiting(self) -> None:
         if not self._waiting:
             return
         self._serve()
-        rows = pa.concat_tables([each.select(self._names) for each, _ in self._waiting])
-        places = np.concatenate([each for _, each in self._waiting]) if len(self._waiting) > 1 else self._waiting[0][1]
-        self._waiting, self._waiting_rows = [], 0
+        rows, places = self._all_waiting()
+        self._waiting, self._waiting_rows, self.is_changing = [], 0, True
         newest = {store: store.rows.last_key for store in self.stores.values()}
         starts = distinct(np.concatenate([_pane_starts(places, grid) for grid in self.stores]))
         for index, grouped, errors in self._grouped(rows, starts):
@@ -238,6 +255,7 @@ class Panes:
             self.rows_in += grouped.num_rows
         for store, place in newest.items():
             store.merge_newest_pane(place)
+        self.is_changing = False
 
     def _grouped(
         self, rows: pa.Table, starts: Int64s

@@ -81,7 +81,7 @@ class SharedQuery(Query):
         return self._position.next_tick - self._window.visible
 
     @cached_property
-    def _alone(self) -> Cohort:
+    def own_cohort(self) -> Cohort:
         return Cohort(self.plan, self._database)
 
     def use(self, state: WindowState, lane: int) -> None:
@@ -104,7 +104,7 @@ class SharedQuery(Query):
     def step(self, every_tick: bool) -> Outputs:
         release, self._release = self._release, None
         if release is not None:
-            yield from self._outputs(self.step_together(self._alone, [self], release))
+            yield from self._outputs(self.step_together(self.own_cohort, [self], release))
 
     @staticmethod
     def step_together(cohort: Cohort, queries: Sequence["SharedQuery"], release: Release) -> Steps:
@@ -133,12 +133,12 @@ class SharedQuery(Query):
                 yield from _to_queries(cohort.tick(queries[0]._kept(), list(seats), release.memo), seats)
 
     def tick_again(self, tick: int) -> Outputs:
-        self._alone.serve([self.plan.shared.predicate])
+        self.own_cohort.serve([self.plan.shared.predicate])
         seat = self.seat(range(tick, tick + 1))
-        yield from self._outputs(_to_queries(self._alone.tick(self._kept(), [seat], {}), {seat: [self]}))
+        yield from self._outputs(_to_queries(self.own_cohort.tick(self._kept(), [seat], {}), {seat: [self]}))
 
     def tick_on_rows(self, rows: pa.Table) -> Outputs:
-        yield from self._outputs(_tick_on_rows(self._alone, [self], rows, {}, NONE_BEHIND))
+        yield from self._outputs(_tick_on_rows(self.own_cohort, [self], rows, {}, NONE_BEHIND))
 
     def takes_behind(self, source: int) -> bool:
         return True

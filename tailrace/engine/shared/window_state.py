@@ -5,6 +5,7 @@ row has a cqseq: its own, or for a partial aggregate, the `first_row` of the new
 """
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass
 from typing import Protocol, Self
 
@@ -45,6 +46,8 @@ class View:
 
 class WindowState(Protocol):
     rows_in: int
+    is_changing: bool
+    """It is in the midst of a change. If that is cancelled, it is of no more use."""
 
     @property
     def nbytes(self) -> int: ...
@@ -75,8 +78,14 @@ class WindowState(Protocol):
     def drop_before(self, places: Mapping[int, int]) -> None:
         """Take a place for each lane."""
 
+    def prepare(self) -> None:
+        """Do now what it has put off, so that `open`, `admit_query` and `adopt` evaluate nothing."""
+
+    def frozen(self) -> Self:
+        """Return it as it is now, for `adopt` to read. This copies no rows."""
+
     def adopt(self, lane: int, other: Self, its_lane: int) -> None:
-        """Replace a lane's rows with those of an equal lane."""
+        """Replace a lane's rows with those of an equal lane. Unless it has no other, `other` must be prepared."""
 
     def save(self, lanes: set[int]) -> dict[str, pa.Table]: ...
 
@@ -85,6 +94,8 @@ class WindowState(Protocol):
 
 
 class Buffer:
+    is_changing = False
+
     def __init__(self, spec: BufferSpec) -> None:
         self._names = [column.name for column in (*spec.columns, CQSEQ)]
         self._rows = Trace(arrow_schema([*spec.columns, CQSEQ, PLACE]).empty_table())
@@ -126,8 +137,16 @@ class Buffer:
     def drop_before(self, places: Mapping[int, int]) -> None:
         self._rows.keep(low=min(places.values()))
 
+    def prepare(self) -> None:
+        pass
+
+    def frozen(self) -> Self:
+        own = copy(self)
+        own._rows = copy(self._rows)
+        return own
+
     def adopt(self, lane: int, other: Self, its_lane: int) -> None:
-        self._rows = other._rows
+        self._rows = copy(other._rows)
 
     def save(self, lanes: set[int]) -> dict[str, pa.Table]:
         return {"rows": self._rows.between().rows}

@@ -84,6 +84,14 @@ class Release:
         """The same without the rows that are behind."""
         return self._without_behind if self.behind else self
 
+    def cut_before(self, cqseq: int) -> tuple["Release", "Release"]:
+        """Return two releases that have the same effect. Both must have rows."""
+        at = int(np.searchsorted(instants(self.rows[CQSEQ.name]), cqseq))
+        early, late = (self.behind[np.flatnonzero(which)] for which in (self.behind.at < at, self.behind.at >= at))
+        first = Release(self.rows[:at], self.places[:at], int(self.places[at]), self.origin, behind=early)
+        behind = replace(late, at=late.at - at)
+        return first, replace(self, rows=self.rows[at:], places=self.places[at:], behind=behind, memo={})
+
     @cached_property
     def _without_behind(self) -> "Release":
         kept = np.ones(len(self.places), bool)

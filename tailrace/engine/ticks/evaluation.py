@@ -1,7 +1,9 @@
 """A plan's SQL over many ticks in one call."""
 
+from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -115,13 +117,14 @@ class Ticks:
         yield from (self[run] for run in runs(np.maximum(sizes, np.ones(len(self), np.int64)), MAX_CALL_ROWS))
 
     def inputs(self, sql: str, time_type: pa.DataType) -> dict[str, pa.Table]:
+        """Return all but the `tables`."""
         rows = {rows_name(i): holding.tagged(self.offset, self.numbers) for i, holding in enumerate(self.holdings)}
         if TICKS not in sql:
-            return {**rows, **self.tables}
+            return rows
         bounds = {bound.value: as_times(self.bound(bound), time_type) for bound in Bound}
         constants = {name: values.take(self.marks[SEAT]) for name, values in self.constants.items()}
         marks = {name: values for name, values in self.marks.items() if name not in (MET, SHOWN_END)}
-        return {TICKS: pa.table({TICK: self.numbers, **bounds, **marks, **constants}), **rows, **self.tables}
+        return {TICKS: pa.table({TICK: self.numbers, **bounds, **marks, **constants}), **rows}
 
 
 @dataclass(frozen=True)
@@ -160,13 +163,13 @@ def _call(plan: QueryPlan, ticks: Ticks, database: Connection) -> Evaluated:
     one, many = plan.evaluation.one_tick_sql, plan.evaluation.many_ticks_sql
     sql = many if len(ticks) != 1 and many else one
     inputs = ticks.inputs(sql, plan.time_type.arrow)
+    run = database.query_again
     if plan.evaluation.leaves_ties_open:
         # The small evaluator would settle them otherwise, and the answer must not depend on which of the two runs.
-        relations = (each.relation for each in plan.inputs)
+        relations, run = (each.relation for each in plan.inputs), database.query
         times = {rows_name(i): each.time_column for i, each in enumerate(relations) if isinstance(each, Stream)}
-        rows = database.query(sql, {name: _in_stream_order(table, times.get(name)) for name, table in inputs.items()})
-    else:
-        rows = database.query_again(sql, inputs)
+        inputs = {name: _in_stream_order(table, times.get(name)) for name, table in inputs.items()}
+    rows = run(sql, ChainMap(inputs, cast(dict[str, pa.Table], ticks.tables)) if ticks.tables else inputs)
     if plan.evaluation.lacks_bounds and plan.evaluation.bounds:
         rows = with_bounds(rows, plan, ticks, ticks.indexes_of(rows))
     return Evaluated(ticks, rows)

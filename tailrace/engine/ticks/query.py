@@ -70,6 +70,12 @@ class Position:
         triples = zip(self.seen, cqseqs, self.by_time or [0] * len(cqseqs), strict=True)
         self.seen = [max(seen, last) if last > history else seen for seen, last, history in triples]
 
+    def copy(self) -> "Position":
+        """Its other lists are replaced, and never changed."""
+        own = object.__new__(Position)
+        vars(own).update(vars(self), seen=list(self.seen), starts=list(self.starts))
+        return own
+
     def as_json(self) -> dict[str, object]:
         return {name: list(value) if isinstance(value, list) else value for name, value in vars(self).items()}
 
@@ -200,6 +206,10 @@ class Query(Stateful):
         """An earlier query has emitted the latest tick's relation, so only what differs from that is news."""
         if self.changes:
             list(latest_tick)
+
+    def forget_recent_rows(self) -> bool:
+        """The archives and tables that it follows are committed before it goes on. Return whether that matters."""
+        return False
 
     def mute(self, muted: bool) -> None:
         """While it is muted, its state moves as usual, but no tick is evaluated for output alone."""

@@ -23,10 +23,11 @@ from tailrace.runtime.tasks import layouts
 from tailrace.runtime.tasks.task import Task
 from tailrace.runtime.views.parts import PartNode
 
-WINDOWS, PREVIOUS, STREAM = "windows", "previous", "stream"
+WINDOWS, PREVIOUS, STREAM, ROUNDS = "windows", "previous", "stream", "rounds"
 # Large state is saved less often, so that saving it takes a small share of the time.
 _SAVED_BYTES_A_SECOND = 20 << 20
 _SMALL_BYTES = 1 << 20
+_LONGEST_REPLAY = 0.5
 
 
 class Checkpoints:
@@ -49,6 +50,10 @@ class Checkpoints:
         self._snapshots: dict[SnapshotKey, Snapshot | None] = {}
         self._looks_at_all = False
 
+    @property
+    def is_reviewed(self) -> bool:
+        return self._reviewed is self._graph.order
+
     def note_restored(self, task: Task) -> None:
         """Its previous relation is the one that is stored."""
         if task.query.changes and task.lasts:
@@ -67,7 +72,7 @@ class Checkpoints:
         self._holders, self._held_from = {}, {}
         for task in tasks:
             holder = task.state_holder
-            if holder and holder not in self._holders and (task.lasts or stopping):
+            if holder and holder not in self._holders and (task.lasts or (stopping and not task.turn)):
                 self._holders[holder] = key = SnapshotKey(task.node or "", WINDOWS)
                 if holder.saved and (holder.saved.key != key or key not in self._keys or changed & {*holder.sources}):
                     holder.forget_snapshot()
@@ -91,6 +96,9 @@ class Checkpoints:
         self.review()
         sources = [node for node in nodes if isinstance(node, Source) and node.node]
         tasks = [node for node in nodes if isinstance(node, Task) and self._fillers.get(node.sink) is node]
+        if self._looks_at_all:
+            # A task may have fallen behind between two rounds, and its new snapshot must come with its progress.
+            sources += [each.sink for each in self._graph.not_live if isinstance(each.sink, Source) and each.node]
         self._save_what_is_due(sources, tasks)
         ticked = [task for task in tasks if self._has_ticked_by_time(task)]
         at_risk = [node for node in nodes if node.node and self._has_more_to_lose(node)]
@@ -114,10 +122,12 @@ class Checkpoints:
         """Save also what a crash would lose."""
         self.review(stopping=True)
         for holder in self._holders:
-            if holder.saved is None or holder.saved.fed != holder.fed:
+            if (holder.saved is None or holder.saved.fed != holder.fed) and not self._is_in_turn(holder):
                 self._save(holder)
         for task in self._fillers.values():
             self._save_previous(task)
+            if task.lag and (rounds := task.lag.save_queue(task.turn.round if task.turn else None)) is not None:
+                self._snapshots[SnapshotKey(task.node or "", ROUNDS)] = Snapshot(ROUNDS, {ROUNDS: rounds})
         for node, _ in self._graph.order:
             if isinstance(node, StreamNode) and node.node and not node.lasts:
                 self._snapshots[SnapshotKey(node.node, STREAM)] = node.capture()
@@ -156,7 +166,7 @@ class Checkpoints:
 
     def _decide_what_is_logged(self, sources: list[Source], tasks: list[Task]) -> None:
         """Sources must log their rows if state that they feed is to be brought up to date after a crash."""
-        needed = {source for task in tasks if task.lasts and task.state_holder for source in task.state_holder.sources}
+        needed = {source for task in tasks if task.lasts and (task.state_holder or task.lag) for source in task.sources}
         for source in sources:
             is_needed = source in needed
             if isinstance(source, StreamNode):
@@ -178,12 +188,15 @@ class Checkpoints:
         touched = [holder for source in sources for holder in self._held_from.get(source, ())]
         touched += [task.state_holder for task in tasks if task.state_holder and task.state_holder in self._holders]
         for holder in dict.fromkeys(self._holders if self._looks_at_all else touched):
-            if self._is_due(holder):
+            if self._is_due(holder) and not self._is_in_turn(holder):
                 self._save(holder)
         for task in self._fillers.values() if self._looks_at_all else tasks:
             if task.lasts:
                 self._save_previous(task)
         self._looks_at_all = False
+
+    def _is_in_turn(self, holder: StateHolder) -> bool:
+        return any(task.turn and task.state_holder is holder for task in self._graph.not_live)
 
     def _is_due(self, holder: StateHolder) -> bool:
         if (saved := holder.saved) is None:
@@ -192,7 +205,8 @@ class Checkpoints:
             return False
         pairs = list(zip(holder.sources, saved.fed, holder.fed, strict=True))
         in_the_way = any(old != new and retention.is_past(source, old) for source, old, new in pairs)
-        return in_the_way or sum(new.rows - old.rows for _, old, new in pairs) >= self._snapshot_rows
+        is_slow = holder.unsaved_seconds > _LONGEST_REPLAY
+        return in_the_way or is_slow or sum(new.rows - old.rows for _, old, new in pairs) >= self._snapshot_rows
 
     def _save(self, holder: StateHolder) -> None:
         key = self._holders[holder]
@@ -202,8 +216,9 @@ class Checkpoints:
     def _save_previous(self, task: Task) -> None:
         """The relation that the next tick is compared with may rest on tables or chance, so it is always stored."""
         changes, key = task.query.changes, SnapshotKey(task.node or "", PREVIOUS)
-        if changes and not (task in self._previous and self._previous[task] is changes.previous):
-            self._previous[task] = rows = changes.previous
+        rows = task.turn.previous if task.turn else changes and changes.previous
+        if changes and not (task in self._previous and self._previous[task] is rows):
+            self._previous[task] = rows
             if rows is not None or key in self._keys:
                 layout = layouts.of_previous(task.query.plan)
                 self._snapshots[key] = None if rows is None else Snapshot(layout, {PREVIOUS: rows})
@@ -211,7 +226,8 @@ class Checkpoints:
 
     def _has_ticked_by_time(self, task: Task) -> bool:
         """Such a tick is committed even with no output, or a crash would repeat it with an empty window."""
-        before, self._ticks[task] = self._ticks.get(task), task.query.position.last_good_tick
+        position = task.turn.position if task.turn else task.query.position
+        before, self._ticks[task] = self._ticks.get(task), position.last_good_tick
         return before != self._ticks[task] and any(each.window.ticks_by_time for each in task.query.plan.inputs)
 
     def _has_more_to_lose(self, node: Node) -> bool:
@@ -221,6 +237,8 @@ class Checkpoints:
             signs = {"begun": node.query.has_begun, "rows before that": node.has_rows_before_start}
         elif isinstance(node, StreamNode) and not node.lasts:
             signs = {"waiting": node.clock.waiting_count > 0, "for sinks": bool(node.backlogs and node.fed.rows)}
+        if isinstance(node, Task) and not all(each.lasts for each in node.stream_nodes):
+            signs["behind"] = node.is_behind
         before, self._at_risk[node] = self._at_risk.get(node, set()), {name for name, holds in signs.items() if holds}
         return bool(self._at_risk[node] - before)
 
@@ -228,8 +246,12 @@ class Checkpoints:
         if source.node not in self._nodes or (source.log is None and retention.cutoff(source) is None):
             return []
         holders = self._held_from.get(source, ())
+        if not all(each.saved for each in holders):
+            # One is in mid-turn, and its stored snapshot may need any row.
+            return []
         needed = [each.saved.fed[each.sources.index(source)] for each in holders if each.saved]
-        needed += [each.fed[each.sources.index(source)] for each in self._graph.lagging if source in each.sources]
+        lagging = (each for each in self._graph.not_live if source in each.sources and not each.consumer.paused)
+        needed += [each.committed_fed[each.sources.index(source)] for each in lagging]
         removal = "; ".join(filter(None, (retention.removal(source, needed), retention.replayed(source, needed))))
         if not removal or self._tidied.get(source) == removal:
             return []

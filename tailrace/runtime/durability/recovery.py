@@ -16,7 +16,7 @@ from tailrace.model.errors import SqlError, SqlState
 from tailrace.plan.plans import QueryPlan
 from tailrace.plan.views import ViewPlan
 from tailrace.runtime.durability import format_1
-from tailrace.runtime.durability.checkpoints import PREVIOUS, STREAM, WINDOWS, Checkpoints
+from tailrace.runtime.durability.checkpoints import PREVIOUS, ROUNDS, STREAM, WINDOWS, Checkpoints
 from tailrace.runtime.graph import queries
 from tailrace.runtime.graph.graph import Graph, Node
 from tailrace.runtime.nodes.holder import fed_when_saved
@@ -81,10 +81,15 @@ class Recovery:
             task.release_state()
         # A rebuilt query may move its sink on, which the tasks that read it must get as news.
         for task in reversed(tasks):
+            waited = sum(
+                each.fed.rows - own.rows for each, own in zip(task.stream_nodes, task.fed, strict=False) if not each.log
+            )
             if task in rebuilt:
                 self._rebuild(task)
             elif self._lost.intersection(task.stream_nodes):
                 self._report_partial_ticks(task, _CRASHED)
+            self._restore_rounds(task, waited)
+        self._graph.groups.merge_joins()
         for sink, stream_node in delivered.items():
             self._restore_backlog(sink, stream_node)
         self._graph.reorder()
@@ -120,6 +125,24 @@ class Recovery:
         if count := stream_node.counters.waiting:
             message = f"{_CRASHED}, and lost {count} rows that waited"
             self._report(str(stream_node.stream.name), stream_node.fed.clock, message)
+
+    def _restore_rounds(self, task: Task, waited: int) -> None:
+        """Give a task the rounds that it had yet to take. That many rows in them are in no log."""
+        if (key := SnapshotKey(task.node or "", ROUNDS)) in self._files:
+            try:
+                rounds = read_snapshot(self._path(key), ROUNDS).tables[ROUNDS]
+            except UnusableSnapshotError as fault:
+                if self._path(key).exists():
+                    raise refusal(self._path(key), str(fault), f'"{task.name}"') from fault
+            else:
+                task.step_aside()
+                assert task.lag
+                task.lag.restore_queue(rounds)
+                waited = 0
+        if waited:
+            self._report(task.name, None, f"{_CRASHED}, and lost {waited} rows that waited for this query")
+        if task.is_paused:
+            task.pause()
 
     def _restore_backlog(self, sink: SinkConnector, stream_node: StreamNode) -> None:
         backlog = stream_node.add_backlog(sink)

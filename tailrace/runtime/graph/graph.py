@@ -48,6 +48,7 @@ class Graph:
         self.views = Views(services)
         self._order: Order | None = None
         self._lagging: deque[Task] = deque()
+        services.reorder = self.reorder
 
     @property
     def order(self) -> Order:
@@ -60,14 +61,19 @@ class Graph:
                 if isinstance(task.sink, Source):
                     inputs[task.sink] = [task]
             self._order = [(node, inputs.get(node, [])) for node in TopologicalSorter(inputs).static_order()]
-            self._lagging = deque(node for node, _ in self._order if isinstance(node, Task) and node.lag)
+            lagging = dict.fromkeys(node for node, _ in self._order if isinstance(node, Task) and node.lag)
+            self._lagging = deque({task: None for task in self._lagging if task in lagging} | lagging)
             self._introduce_readers()
         return self._order
 
     @property
     def lagging(self) -> list[Task]:
-        """The tasks that have history to read, and someone to read it for."""
-        return [task for task in self._lagging if not task.consumer.paused] if self.order else []
+        """The tasks that are behind and could go on now, those first that have waited longest."""
+        return [task for task in self.not_live if task.is_ready]
+
+    @property
+    def not_live(self) -> Iterable[Task]:
+        return self._lagging if self.order else ()
 
     @property
     def ready_to_begin(self) -> list[ChangeNode]:
@@ -91,7 +97,7 @@ class Graph:
         if isinstance(sink, ChangeNode):
             return sink.is_behind and self.sources.get(sink.stream.oid) is sink
         tasks = self.tasks[sink].with_helpers() if sink in self.tasks else ()
-        return any(task.lag or any(each.is_behind for each in task.stream_nodes) for task in tasks)
+        return any(task.is_behind or any(each.is_behind for each in task.stream_nodes) for task in tasks)
 
     def downstream(self, changed: Iterable[Node]) -> list[Node]:
         """Return these nodes and all that they feed, each after its inputs."""
@@ -100,6 +106,39 @@ class Graph:
             if not found.isdisjoint(inputs):
                 found.add(node)
         return [node for node, _ in self.order if node in found]
+
+    def upstream(self, read: Iterable[Node]) -> list[Node]:
+        """Return these nodes and all that feed them, each after its inputs."""
+        found = set(read)
+        for node, inputs in reversed(self.order):
+            if node in found:
+                found.update(inputs)
+        return [node for node, _ in self.order if node in found]
+
+    def held_up(self) -> dict[int, bool]:
+        """Return the oids of all results that a query which is behind or paused leads to, and whether one is behind."""
+        queries: list[Task | ViewNode] = [*self.not_live, *self.views.nodes]
+        behind = [each for each in queries if each.lagging_since is not None and not each.is_paused]
+        if not (late := [*behind, *(each for each in queries if each.is_paused)]):
+            return {}
+        after, after_behind = set(self.downstream(late)), set(self.downstream(behind))
+        return {oid: source in after_behind for oid, source in self.sources.items() if source in after}
+
+    def set_paused(self, source: Source, is_paused: bool) -> list[Node]:
+        """Pause or resume what fills it. Return the nodes that must run next."""
+        if isinstance(source, ViewNode):
+            source.set_paused(is_paused)
+        sinks: list[Source] = [source, *(source.current.parts if isinstance(source, ViewNode) else ())]
+        tasks = [each for sink in sinks if sink in self.tasks for each in self.tasks[sink].with_helpers()]
+        for sink in sinks:
+            sink.is_paused = is_paused
+        for task in tasks:
+            if is_paused:
+                task.pause()
+            else:
+                self.rejoin(task)
+        self.groups.merge_joins()
+        return [*sinks, *tasks]
 
     def restarted_with(self, stream_node: StreamNode) -> list[Node]:
         """Like `downstream`, but for what follows a table's or view's changes, and so need not start again."""
@@ -116,7 +155,7 @@ class Graph:
         if clock is None or offset is None:
             return None
         for node in self.downstream([root]):
-            if isinstance(node, Task):
+            if isinstance(node, Task) and not node.turn:
                 times += node.query.next_due()
             elif isinstance(node, StreamNode):
                 times.append(node.clock.next_release)
@@ -150,7 +189,10 @@ class Graph:
         """Tell each stream who may read its past again, and whose ticks its release must stop at."""
         streams = [node for node, _ in self.order if isinstance(node, StreamNode)]
         readers: dict[Node, list[Rereader]] = {each: [] for each in streams}
+        first_rows: dict[Node, set[int]] = {each: set() for each in streams}
         for node, inputs in self.order:
+            if isinstance(node, SharedTask) and node.layout:
+                first_rows[node.sources[0]].add(node.query.position.first_row)
             if isinstance(node, Task):
                 node.introduce_sink()
                 for stream in (each for each in node.stream_nodes if node.rereads(each)):
@@ -159,7 +201,7 @@ class Graph:
                 for each in (each for each in inputs if each in readers):
                     readers[each].append(node)
         for stream in streams:
-            stream.rereaders = readers[stream]
+            stream.rereaders, stream.first_rows = readers[stream], sorted(first_rows[stream])
             if not isinstance(stream, DerivedNode) and not stream.stream.system_time:
                 stream.next_tick = next_tick_of(stream, self.downstream([stream]))
 
@@ -171,8 +213,9 @@ class Graph:
                 self.groups.take_news(node.stream_nodes[0], is_patient)
             elif isinstance(node, OwnTask) and node.ticks_with_others and self.groups.join_of[node] not in fed:
                 fed.add(join := self.groups.join_of[node])
-                join.take_news()
-            node.run()
+                fed.update(join.take_news())
+            if isinstance(node, Source) or node not in fed:
+                node.run()
         for node in nodes:
             if isinstance(node, Source):
                 node.rest()
@@ -188,15 +231,28 @@ class Graph:
         stopped = [sink for view in failed for sink in self._stop_readers(view)]
         return [*nodes, *stopped, *self.views.end_round(nodes)]
 
-    def catch_up(self) -> Task:
-        """Give the next lagging task a slice of its history, and return it."""
-        self._lagging.remove(task := self.lagging[0])
+    def catch_up(self, task: Task, seconds: float) -> list[Task]:
+        """Let a lagging task work for about this long. Return the tasks whose turn has ended, which must run next."""
+        self._lagging.remove(task)
         self._lagging.append(task)
+        fiber = None
         with task.guarded():
-            task.catch_up()
-        if task.lag is None:
-            self._order = None
-        return task
+            fiber = task.catch_up(seconds)
+        if fiber is None:
+            return [task] if task.stopped else []
+        done = [each for each in self.groups.sharing_turns_with(task) if each.turn and each.turn.fiber is fiber]
+        for each in done:
+            each.end_lagging_turn()
+        self.groups.merge_joins()
+        for each in done:
+            self.rejoin(each)
+        return done
+
+    def rejoin(self, task: Task, at_once: bool = False) -> None:
+        if isinstance(task, SharedTask) and not task.is_behind:
+            self.groups.prepare(task.stream_nodes[0])
+        with task.guarded():
+            task.rejoin(at_once)
 
     def add(self, relation: Relation, plan: QueryPlan | ViewPlan | None, past: Mapping[str, Progress] = NEW) -> Source:
         node = str(relation.oid)
@@ -362,7 +418,7 @@ class Graph:
     def detach(self, whole: Task) -> None:
         self._order = None
         for task in whole.with_helpers():
-            task.release_state()
+            task.close(shares_turn=len(self.groups.sharing_turns_with(task)) > 1)
             self.groups.remove(task)
             for source in task.sources:
                 if isinstance(source, TableSink):

@@ -1,18 +1,18 @@
 """The tasks that take their news together: query batches, which share calls, and shared joins, which share state."""
 
+from collections.abc import Sequence
+
 from tailrace.engine.shared.cohort import Cohort
-from tailrace.engine.streams.release import Release
 from tailrace.model.times import SECOND
-from tailrace.runtime.graph.query_batch import QueryBatch
 from tailrace.runtime.graph.shared_join import SharedJoin, gathered
+from tailrace.runtime.graph.shared_round import SharedRound
 from tailrace.runtime.nodes.channels import Outbox
-from tailrace.runtime.nodes.shared_state import SharedWindowState
 from tailrace.runtime.nodes.sources import Services, Source, wall_clock
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.tasks.own_task import OwnTask
+from tailrace.runtime.tasks.query_batch import QueryBatch
 from tailrace.runtime.tasks.shared_task import SharedTask
 from tailrace.runtime.tasks.task import Task
-from tailrace.state.ranges import NO_RANGES, Ranges
 
 # While no sender waits, touched ticks gather for this long, so that each is revised once and not for every batch.
 _LONGEST_DELAY = SECOND
@@ -32,34 +32,30 @@ class TaskGroups:
         """The wall time by which each stream's tasks are to revise the ticks that they have left for later."""
 
     def take_news(self, stream: StreamNode, is_patient: bool) -> None:
-        """Run all of a stream's query batches, whose shared state changes between their ticks and their revising."""
-        batches = [batch for (source, _), batch in self.query_batches.items() if source is stream]
-        if release := stream.latest:
-            for batch in batches:
-                batch.tick(release)
-            if release.behind or release.revision or stream.starts_earlier:
-                unfilled = {each: self._change_past(each, stream, release) for each in stream.shared_states.values()}
-                for batch in batches:
-                    shared = stream.shared_states.get(spec) if (spec := batch.cohort.plan.shared.state) else None
-                    batch.note_touched(release, unfilled[shared] if shared else NO_RANGES)
-        due = self.revisions_due.pop(stream, wall_clock() + _LONGEST_DELAY)
-        if sum(batch.revise(may_wait=is_patient and wall_clock() < due) for batch in batches):
+        """Run all of a stream's query batches."""
+        batches, due = self._batches_of(stream), self.revisions_due.pop(stream, wall_clock() + _LONGEST_DELAY)
+        if stream.latest or any(each.touched for each in batches):
+            SharedRound(stream, batches, self._services).take_news(is_patient and wall_clock() < due, self.outbox)
+        if any(each.touched for each in batches):
             self.revisions_due[stream] = due
 
-    @staticmethod
-    def _change_past(shared: SharedWindowState, stream: StreamNode, release: Release) -> Ranges:
-        shared.add_behind(release)
-        if (revision := release.revision) is None:
-            return NO_RANGES
-        return shared.refill(Ranges.of(revision.places, revision.places), stream.past)
+    def prepare(self, stream: StreamNode) -> None:
+        """Have a stream's panes do the work that they have put off. Their tasks may fall behind in that."""
+        if states := [each for each in stream.shared_states.values() if each.patience]:
+            SharedRound(stream, self._batches_of(stream), self._services).prepare(states)
+
+    def sharing_turns_with(self, task: Task) -> Sequence[Task]:
+        """It is one of them."""
+        return self.join_of[task].tasks if task in self.join_of else [task]
+
+    def _batches_of(self, stream: StreamNode) -> list[QueryBatch]:
+        return [batch for (source, _), batch in self.query_batches.items() if source is stream]
 
     def add(self, task: Task) -> None:
         plan, stream = task.query.plan, task.sources[0]
         if isinstance(task, SharedTask):
             if (key := (stream, plan.shape)) not in self.query_batches:
-                self.query_batches[key] = QueryBatch(
-                    task.stream_nodes[0], Cohort(plan, self._services.connect(plan)), self.outbox
-                )
+                self.query_batches[key] = QueryBatch(task.stream_nodes[0], Cohort(plan, self._services.connect(plan)))
             self.batch_of[task] = self.query_batches[key]
             self.batch_of[task].tasks[task] = None
         elif plan.shares_windows and isinstance(task, OwnTask):
@@ -86,7 +82,7 @@ class TaskGroups:
     def merge_joins(self) -> None:
         """No source may have news in hand."""
         for joins in self.joins.values():
-            for join in [each for each in joins if len(each.tasks) > 1]:
+            for join in [each for each in joins if len(each.tasks) > 1 or each.tasks[0].ticks_with_others]:
                 joins += (apart := join.take_apart())
                 self.join_of |= {each.tasks[0]: each for each in apart}
             if len(joins) > 1 and len(left := list(gathered(joins))) < len(joins):

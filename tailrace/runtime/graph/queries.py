@@ -49,6 +49,9 @@ def start(graph: Graph, name: str, plan: QueryPlan, sink: Sink) -> tuple[list[No
 
     Return the nodes to run next, and what to tell its creator.
     """
+    for stream in (graph.sources.get(each.oid) for each in plan.named_streams):
+        if isinstance(stream, StreamNode):
+            graph.groups.prepare(stream)
     old, notices = graph.tasks.pop(sink, None), list[Notice]()
     if isinstance(sink, TableSink) and not (old or sink.began):
         streams = (graph.sources.get(each.oid) for each in plan.named_streams)
@@ -65,6 +68,8 @@ def start(graph: Graph, name: str, plan: QueryPlan, sink: Sink) -> tuple[list[No
             notices += partial_windows(each)
         with each.guarded():
             notices += map(lost_past, each.start(resumes, is_full))
+            if sink.is_paused:
+                each.pause()
     if old:
         graph.detach(old)
     return list(task.with_helpers()), notices
@@ -106,7 +111,8 @@ def attach(
             if isinstance(source, TableSink):
                 source.followers += 1
         kind = SharedTask if isinstance(plan.strategy, Shared) else OwnTask
-        query, lag = new_query(plan, position, graph.services), Lag.from_progress(progress.get("lag"))
+        query = new_query(plan, position, graph.services)
+        lag = Lag.from_progress(progress["lag"], sources, query, graph.services) if progress.get("lag") else None
         task: Task = kind(name, query, sink, consumer, sources, helpers, graph.services, lag)
         for (stream, _), helper in zip(plan.inner, helpers, strict=True):
             if plan.is_filled_through(stream) and not goes_back:

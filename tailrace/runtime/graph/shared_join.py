@@ -5,7 +5,9 @@ smaller state is dropped. So starting, replaying and recovering a query need kno
 """
 
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
 from tailrace.engine.relational.merged_query import MergedQuery
 from tailrace.engine.relational.merged_windows import MergedWindows
@@ -13,58 +15,96 @@ from tailrace.model.definitions import CQSEQ
 from tailrace.model.times import FOREVER
 from tailrace.plan.windows import Range
 from tailrace.runtime.tasks.own_task import OwnTask
+from tailrace.runtime.tasks.rounds import Round
+
+
+class _LeftError(Exception):
+    """The task at work has left the plan while the turn was suspended."""
 
 
 class SharedJoin:
     def __init__(self, task: OwnTask) -> None:
         self.tasks = [task]
+        self._at_work: OwnTask | None = None
+        """The one whose own SQL is running."""
 
     @property
     def windows(self) -> MergedWindows:
         return _query(self.tasks[0]).windows
 
-    def take_news(self) -> None:
-        """Deliver the ticks that are due. Each task's own `run` then moves its sink's clock."""
-        news, tasks = [source.latest for source in self.tasks[0].sources], self._running()
-        if not tasks:
-            return
+    @property
+    def is_suspended(self) -> bool:
+        return any(each.turn for each in self.tasks)
+
+    def take_news(self) -> list[OwnTask]:
+        """Have its tasks take their turn together, and return those that have."""
+        if tasks := [each for each in self._running() if not each.lag]:
+            round_ = Round.of(tasks[0].sources)
+            tasks[0].take_live_turn(tasks, round_, partial(self._take, round_))
+        return tasks
+
+    def remove(self, task: OwnTask) -> None:
+        self.tasks.remove(task)
+        if not self.is_suspended:
+            self._fit_windows()
+        elif self._at_work is task:
+            for fiber in {each.turn.fiber for each in self.tasks if each.turn and each.turn.fiber}:
+                fiber.fail(_LeftError())
+
+    def take_apart(self) -> list["SharedJoin"]:
+        """Return a join of its own for each task that has rewound or that lags. One stays, if all do."""
+        if self.is_suspended:
+            return []
+        if lagging := [task for task in self.tasks if task.lag and task.ticks_with_others]:
+            shared = _query(lagging[0]).windows
+            for task in lagging:
+                task.take_own_windows()
+            shared.close()
+        if not (apart := [task for task in self.tasks if not task.ticks_with_others]):
+            return []
+        self.tasks = [task for task in self.tasks if task.ticks_with_others] or [apart.pop()]
+        for join in (self, *(joins := list(map(SharedJoin, apart)))):
+            join._fit_windows()
+        return joins
+
+    def _take(self, round_: Round) -> None:
+        tasks = self._running()
         try:
-            news, *_ = [task.pass_idle(news) for task in tasks]
-            if not any(news):
-                return
-            admitted = [task.admit(news) for task in tasks]
-            for index, release in enumerate(admitted[0]):
-                if release is not None:
-                    self.windows.push(index, release)
-            for task in [each for each in tasks if not each.query.has_begun]:
-                task.begin(news)
-            if not tasks[0].query.has_begun:
-                return
-            # They all stand at the same point, but the first may stop.
-            position = replace(tasks[0].query.position)
-            for beat in self.windows.beats(position, True, False, lambda: not self._running()):
-                for task in self._running():
-                    with task.guarded():
-                        task.deliver(_query(task).take_beat(beat, task.sink.every_tick))
-                        position.clock, position.seen = task.query.position.clock, task.query.position.seen
+            self._take_beats(round_, tasks)
         except Exception as error:
             # A fault in a query's own SQL is a result. This is one in the work that they share.
             for task in tasks:
                 task.stop_for(error)
+        for task in self._running():
+            with self._working_for(task):
+                task.finish_beats()
 
-    def remove(self, task: OwnTask) -> None:
-        self.tasks.remove(task)
-        if self.tasks:
-            self._fit_windows()
+    def _take_beats(self, round_: Round, tasks: list[OwnTask]) -> None:
+        news, *_ = [task.pass_idle(round_) for task in tasks]
+        if not any(news):
+            return
+        admitted, windows = [task.admit(news) for task in tasks], self.windows
+        for index, release in enumerate(admitted[0]):
+            if release is not None:
+                windows.push(index, release)
+        for task in [each for each in tasks if not each.query.has_begun]:
+            task.begin(news)
+        if not tasks[0].query.has_begun:
+            return
+        # They all stand at the same point, but the first may stop.
+        position = replace(tasks[0].query.position)
+        for beat in windows.beats(position, True, False, lambda: not self._running()):
+            for task in (each for each in tasks if not each.stopped):
+                with self._working_for(task):
+                    task.deliver(_query(task).take_beat(beat, task.sink.every_tick))
+                    position.clock, position.seen = task.query.position.clock, task.query.position.seen
 
-    def take_apart(self) -> list["SharedJoin"]:
-        """Return a join of its own for each task that has got other windows by rewinding. One stays, if all have."""
-        apart = [task for task in self.tasks if not task.ticks_with_others]
-        if not apart:
-            return []
-        self.tasks = [task for task in self.tasks if task.ticks_with_others] or [apart.pop()]
-        self._fit_windows()
-        return list(map(SharedJoin, apart))
+    @contextmanager
+    def _working_for(self, task: OwnTask) -> Iterator[None]:
+        self._at_work = task
+        with task.guarded(), suppress(_LeftError):
+            yield
+        self._at_work = None
 
     def point(self) -> object:
         """Return what is equal for shared joins that will have the same ticks from now on. None is equal to nothing."""
@@ -106,6 +146,8 @@ class SharedJoin:
         return [each for each in self.tasks if not each.stopped]
 
     def _fit_windows(self) -> None:
+        if not self.tasks:
+            return
         for task in self.tasks:
             task.use_windows(self.windows, is_shared=len(self.tasks) > 1)
         for index, operator in enumerate(self.windows.inputs):

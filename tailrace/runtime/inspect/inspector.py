@@ -1,5 +1,6 @@
 """The tcq_ tables that describe the running plan, and what EXPLAIN asks about it. For the engine's thread."""
 
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import count, pairwise
@@ -121,7 +122,8 @@ class Inspector:
             query = task.query
             facts = (query.plan.text, query.position.last_good_tick, _rows_out(task), waiting_for(task))
             output = next(operators_of(task, self._graph.groups))
-            yield self._id(task), task.name, *facts, task.state_bytes(), self._id(*output), *_disorder([task])
+            pace = _pace(list(task.with_helpers()))
+            yield self._id(task), task.name, *facts, task.state_bytes(), self._id(*output), *_disorder([task]), *pace
         for view in self._views:
             tasks = self._tasks_of(view)
             ticks = [tick for task in tasks if (tick := task.query.position.last_good_tick) is not None]
@@ -137,6 +139,7 @@ class Inspector:
                 self._id(circuits.output_of(view)),
                 view.missed + missed,
                 revised,
+                *_pace([view, *(each for task in tasks for each in task.with_helpers())]),
             )
 
     def _operators(self) -> Iterator[Row]:
@@ -180,6 +183,8 @@ class Inspector:
             yield f"results of {subscription.name}", *subscription.reader.queued
         names = {}
         for task in self._graph.all_tasks():
+            if task.lag and task.lag.queue:
+                yield f"input of {task.name}", *task.lag.queue.fullness
             if len(task.sources) > 1:
                 for stream_node, queue in zip(task.stream_nodes, task.query.queues, strict=True):
                     names[queue] = f"rows of {stream_node.stream.name} in {task.name}"
@@ -203,6 +208,14 @@ def _disorder(tasks: list[Task]) -> tuple[int, int]:
     """Return how many rows they have missed, and how many ticks they have revised."""
     positions = [each.query.position for task in tasks for each in task.with_helpers()]
     return sum(each.missed for each in positions), sum(each.revised for each in positions)
+
+
+def _pace(parts: list[Task | ViewNode]) -> tuple[str, float, float]:
+    """Return a query's state, for how many seconds its oldest input has waited, and its CPU time."""
+    since = min((own for each in parts if (own := each.lagging_since) is not None), default=None)
+    is_behind = since is not None or any(each.is_behind for each in parts)
+    state = "paused" if any(each.is_paused for each in parts) else "behind" if is_behind else "live"
+    return state, 0.0 if since is None else time.monotonic() - since, sum(each.cpu_seconds for each in parts)
 
 
 def _rows_out(task: Task) -> int:

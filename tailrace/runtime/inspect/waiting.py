@@ -6,18 +6,24 @@ from tailrace.runtime.nodes.sources import Source
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.tasks import idling
+from tailrace.runtime.tasks.rounds import Round
 from tailrace.runtime.tasks.task import Task
 
 
 def waiting_for(task: Task) -> str:
     query, sources = task.query, task.sources
-    if task.lag:
-        rows = sum(source.fed.rows - fed.rows for source, fed in zip(sources, task.lag.fed, strict=True))
+    if task.is_paused:
+        return "RESUME"
+    if task.lag and task.is_behind:
+        rows = sum(source.fed.rows - fed.rows for source, fed in zip(sources, task.committed_fed, strict=True))
+        if not (task.consumer.paused or task.lag.history):
+            return f"its own work, with {counted_rows(rows)} to go"
         what = "its reader to take rows" if task.consumer.paused else "its replay of history"
         return f"{what}, with {counted_rows(rows)} of the archive to go"
     if query.finished:
         return "nothing: it has reached its LIMIT"
-    sources = idling.leaders(sources) if query.position.passed else sources
+    if query.position.passed:
+        sources = [each.source for each in idling.leaders(idling.inputs_in(Round.of(sources), sources))]
     if clockless := [source for source in sources if source.fed.clock is None]:
         if holder := _holder(clockless[0]):
             return f"the first row of {holder}, which holds the clock of {_name(clockless[0])}"

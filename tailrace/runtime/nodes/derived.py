@@ -1,7 +1,8 @@
 """A stream that a query fills. It passes on the rows that were behind in its inputs, and its query's revised ticks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 import numpy as np
 import pyarrow as pa
@@ -28,21 +29,27 @@ class DerivedNode(StreamNode):
     def __init__(self, stream: Stream, services: Services, node: str | None, progress: Progress, led: bool) -> None:
         super().__init__(stream, services, node, progress, led)
         self.upstream: Sequence[StreamNode] = ()
+        self._floor_of: Callable[[StreamNode], int] = attrgetter("floor")
         self._before_tick = 0
         self._withdrawn, self._restated = NO_RANGES, list[pa.Table]()
         self._causes: Causes = []
 
     @property
     def floor(self) -> int:
-        floor = min((each.floor for each in self.upstream), default=FOREVER) - self._before_tick - 1
+        floor = min(map(self._floor_of, self.upstream), default=FOREVER) - self._before_tick - 1
         if (clock := self.fed.clock) is None:
             return -FOREVER
         if self.log is None and any(each.lasts for each in self.upstream):
             floor = max(floor, clock - _LONGEST_IN_MEMORY)
         return min(floor, clock)
 
-    def fill_from(self, plan: QueryPlan, upstream: Sequence[StreamNode]) -> None:
-        self.upstream, self._before_tick = upstream, plan.stamp_before_tick or 0
+    @property
+    def is_queued(self) -> bool:
+        return any(each.is_queued for each in self.upstream)
+
+    def fill_from(self, plan: QueryPlan, upstream: Sequence[StreamNode], floor_of: Callable[[StreamNode], int]) -> None:
+        """`floor_of` gives an upstream's floor as it is for the query, which may be behind."""
+        self.upstream, self._before_tick, self._floor_of = upstream, plan.stamp_before_tick or 0, floor_of
         revises = plan.revises or (plan.is_row_by_row and upstream[0].is_revised)
         self.is_revised = revises and plan.stamp_before_tick is not None
 

@@ -22,6 +22,8 @@ class StateHolder:
     sources: list[Source]
     saved: Saved | None = None
     """None if no snapshot and log could bring it back as it is."""
+    unsaved_seconds = 0.0
+    """How long its slow turns since then have taken, and so would take again in a recovery."""
 
     @property
     def fed(self) -> list[Offset]:
@@ -30,6 +32,7 @@ class StateHolder:
     def save(self, key: SnapshotKey) -> Snapshot:
         snapshot = self._capture({"fed": self.fed})
         self.saved = Saved(key, self.fed, snapshot.nbytes, time.monotonic())
+        self.unsaved_seconds = 0.0
         return snapshot
 
     def forget_snapshot(self) -> None:

@@ -1,6 +1,8 @@
 """The state of a stream's plain time windows, and the queries that share it."""
 
+from bisect import bisect_right
 from collections.abc import Iterable
+from copy import copy
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
@@ -17,6 +19,7 @@ from tailrace.plan.plans import LaneKey, PaneSpec, StateSpec
 from tailrace.runtime.nodes.holder import StateHolder
 from tailrace.runtime.nodes.sources import Offset, Source
 from tailrace.runtime.nodes.stream_past import StreamPast
+from tailrace.runtime.preemption.usage import Usage
 from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey, UnusableSnapshotError
 from tailrace.state.ranges import NO_RANGES, Ranges
 
@@ -41,6 +44,8 @@ class SharedWindowState(StateHolder):
         self._database = database
         self.state, _ = self.blank_state([])
         self._free_numbers: list[int] = []
+        self._first_rows: list[int] = []
+        self.usage = Usage()
 
     @property
     def fed(self) -> list[Offset]:
@@ -81,8 +86,14 @@ class SharedWindowState(StateHolder):
             self.state.close(lane.number)
             self._free_numbers.append(lane.number)
 
-    def add(self, release: Release, fed: Offset) -> None:
-        """Take the rows that are in time. Those that are behind must wait for the ticks that closed before them."""
+    def add(self, release: Release, fed: Offset, first_rows: list[int]) -> None:
+        """Take the rows that are in time. Those that are behind must wait for the ticks that closed before them.
+
+        All states of a stream tell apart the `first_rows` of all its queries, so a lane can move from one to another.
+        """
+        self._first_rows = first_rows
+        if known := bisect_right(first_rows, self._fed.rows + 1):
+            self.state.admit_query(first_rows[known - 1])
         self.state.add(release.in_time)
         self._fed = fed
 
@@ -105,7 +116,8 @@ class SharedWindowState(StateHolder):
     def refill(self, changed: Ranges, past: StreamPast) -> Ranges:
         """Read again the rows around some places that have changed. Return those whose rows the stream lacks."""
         queries, lacking = self.queries, NO_RANGES
-        first_rows = sorted({query.position.first_row for query in queries})
+        own = {query.position.first_row for query in queries}
+        first_rows = sorted(own.union(each for each in self._first_rows if min(own) < each <= self._fed.rows + 1))
         columns = [name for query in queries for name in query.columns_read(0)]
         changed = changed.within(min(query.kept_from for query in queries))
         for low, high in Ranges.of(changed.lows, changed.highs, max(query.window.visible for query in queries)):
@@ -116,7 +128,7 @@ class SharedWindowState(StateHolder):
             state, _ = self.blank_state(self.lanes)
             for first_row, following in pairwise([*first_rows, FOREVER]):
                 state.admit_query(first_row)
-                for release in past.read(since, until, columns, first_row - 1, following - 1):
+                for release in past.read(since, until, columns, first_row - 1, min(following - 1, self._fed.rows)):
                     state.insert(release.rows, release.places)
             self.state.splice(state, low, high + 1)
         # Recovery repeats the rows after a snapshot, but not this step.
@@ -131,13 +143,23 @@ class SharedWindowState(StateHolder):
             lane.reach = max(lane.reach, oldest)
         self.state.drop_before(places)
 
-    def extend_back(self, other: "SharedWindowState") -> None:
-        """Take over the lanes of state that has caught up with this, where they reach further back."""
-        for key, theirs in other.lanes.items():
-            if theirs.reach < (ours := self.lanes[key]).reach:
-                self.state.adopt(ours.number, other.state, theirs.number)
-                ours.reach = theirs.reach
-                self.forget_snapshot()
+    @property
+    def patience(self) -> float | None:
+        return self.state.patience if isinstance(self.state, Panes) else None
+
+    def frozen(self) -> "SharedWindowState":
+        """Return it as it is now, for `adopt` to read while its lanes stay the same."""
+        own = copy(self)
+        own.state = self.state.frozen()
+        return own
+
+    def adopt(self, other: "SharedWindowState", key: LaneKey) -> None:
+        """Take the rows of a lane from state that was fed as far as this."""
+        self._first_rows = self._first_rows or other._first_rows
+        ours, theirs = self.lanes[key], other.lanes[key]
+        self.state.adopt(ours.number, other.state, theirs.number)
+        ours.reach = theirs.reach
+        self.forget_snapshot()
 
     def restore(self, snapshot_key: SnapshotKey, snapshot: Snapshot) -> list[Offset]:
         """Return how far the snapshot was fed. Its queries must have joined."""

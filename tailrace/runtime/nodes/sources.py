@@ -62,11 +62,16 @@ class Services:
         """The inspector, which is made from the plan and knows all tcq_ tables, takes this over."""
         self.wake: Callable[[], None] = lambda: None
         """Have the engine make a round. The scheduler takes this over, and any thread may call it."""
+        self.reorder: Callable[[], None] = lambda: None
+        """Tell the plan, which takes this over, that a task has begun or ceased to lag."""
         self._with_tables = storage.connect()
         self._reported: dict[str, float] = {}
 
     def connect(self, plan: QueryPlan) -> Connection:
         return Preemptible.beside(self._with_tables if plan.tables else self.private).in_zone(plan.settings.zone)
+
+    def connect_privately(self) -> Connection:
+        return Preemptible.beside(self.private)
 
     def new_overflow(self) -> Overflow:
         return Spool(self.storage.folder.scratch)
@@ -110,6 +115,8 @@ class Sink:
     """Its name in the database, if it outlives its session."""
     paused = False
     """It wants no more history for now."""
+    is_paused = False
+    """A user has paused what fills it."""
 
     @property
     def every_tick(self) -> bool:
@@ -144,6 +151,10 @@ class Source(Sink):
 
     is_idle = False
     """It has been silent for its `idle`, or all the streams that it is derived from have."""
+    starts_earlier = False
+    """`latest` has an earlier origin than the release before it."""
+    fed_before = Offset(0, None)
+    """How far it had fed its tasks before this round."""
 
     def __init__(self, services: Services, node: str | None, progress: Progress) -> None:
         self.node = node
@@ -158,6 +169,7 @@ class Source(Sink):
         """Why the query that fills it has stopped."""
         self.removed_before: int | None = progress.get("removed_before")
         """Retention has taken the rows before this time."""
+        self.is_paused = progress.get("is_paused", False)
         self._services = services
 
     @property
@@ -176,6 +188,7 @@ class Source(Sink):
     def rest(self) -> None:
         """All the tasks that read it have had `latest`."""
         self.latest = self.changes = None
+        self.fed_before = self.fed
 
     def again(self, after: Offset, last: int, clock: int | None, columns: list[str] | None = None) -> Release:
         """Return its rows from `after` to `last`, and then `clock`, or else as much as those rows say of the clock."""
@@ -186,7 +199,7 @@ class Source(Sink):
 
     def progress(self) -> Progress:
         stopped = self.failure and [self.failure.state.value, self.failure.message]
-        return {"stopped": stopped, "removed_before": self.removed_before}
+        return {"stopped": stopped, "removed_before": self.removed_before, "is_paused": self.is_paused}
 
     def start_afresh(self) -> None:
         self.removed_before = None

@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.duck.quoting import identifier
-from tailrace.engine.shared.panes import Panes
 from tailrace.engine.streams.clock import StreamClock
 from tailrace.engine.streams.producers import Producers
 from tailrace.engine.streams.release import Release, Revision, released
@@ -85,8 +84,10 @@ class StreamNode(Source):
         self.next_tick: Callable[[Int64s, Int64s], int] | None = None
         """Given the places and the clocks of rows that are behind: the tick before which its readers must have them."""
         self.misses = Misses()
-        self.starts_earlier = False
-        """`latest` has an earlier origin than the release before it."""
+        self.first_rows: list[int] = []
+        """In order, the rows at which its queries with shared state begin."""
+        self._is_logged = False
+        """`latest` is in its log."""
         self._writer = services.writer
         self._idle_offset: int | None = None
         self.idle_at: int | None = None
@@ -110,6 +111,11 @@ class StreamNode(Source):
         return min(clock, wall_clock()) - stream.retention if stream.retention else clock - stream.effective_lateness
 
     @property
+    def is_queued(self) -> bool:
+        """Its rows come from a queue, in turns whose size follows from how long its queries take."""
+        return self.stream.overload is not Overload.BLOCK
+
+    @property
     def is_disordered(self) -> bool:
         """Its rows' cqseqs may have gaps, or another order than their times."""
         return bool(self.counters.behind or self.counters.revisions)
@@ -125,10 +131,6 @@ class StreamNode(Source):
     @property
     def behind_cqseqs(self) -> Int64s:
         return instants(self.latest.stragglers[0][CQSEQ.name]) if self.latest and self.latest.behind else NONE
-
-    @property
-    def panes(self) -> list[Panes]:
-        return [each.state for each in self.shared_states.values() if isinstance(each.state, Panes)]
 
     @property
     def live_reach(self) -> int:
@@ -233,7 +235,7 @@ class StreamNode(Source):
         self.clock.heartbeat(clock)
 
     def run(self) -> None:
-        """Release the rows that the clock has reached, into `latest`, the log and the shared state."""
+        """Release the rows that the clock has reached, into `latest` and the log."""
         self.latest = release = self.clock.release(self.next_tick)
         if self._producers.changed and self.stream.archived:
             records.store_producers(self._writer, self.node or "", self._producers)
@@ -248,9 +250,15 @@ class StreamNode(Source):
             self._store(release)
             for backlog in self.backlogs.values():
                 backlog.add(release.rows, self.lasts)
-            self.latest = release = self._revised(release)
-            for shared in self.shared_states.values():
-                shared.add(release, self.fed)
+            self.latest = self._revised(release)
+
+    def replay_from_now(self) -> None:
+        """A standing query has fallen behind, so its recovery will need all rows from this round's on."""
+        if self.log and self.latest and not self.is_replayed:
+            if not self._is_logged:
+                self.past.add(self.latest.rows)
+            self._store_clocks_met(self.latest)
+        self.is_replayed = True
 
     def rest(self) -> None:
         if self.latest:
@@ -279,7 +287,7 @@ class StreamNode(Source):
     def go_back(self, clock: int, waiting: pa.Table, taken_back: Revision) -> None:
         """Like `note_corrected`, for RESET CLOCK."""
         self.clock.go_back(clock, waiting)
-        self._origin = self.clock.state.origin
+        self._origin, self.fed_before = self.clock.state.origin, self.fed
         self.heard_input(wall_clock())
         self.note_corrected(taken_back)
 
@@ -344,7 +352,7 @@ class StreamNode(Source):
         else:
             self.log = log_name(self.node) if self.node and progress.get("lasts") else None
         self.past = StreamPast(self.stream.as_queried, self.log, self._writer, progress)
-        self._origin = self.clock.state.origin
+        self._origin, self.fed_before = self.clock.state.origin, self.fed
         self._correction, self._first_gap = None, progress.get("first_gap", [1, 1])
         self._late_rows: list[tuple[LateTable, pa.Table]] = []
         self.heard_input(wall_clock())
@@ -420,11 +428,16 @@ class StreamNode(Source):
     def _store(self, release: Release) -> None:
         if self.log and release.had_waited:
             self._writer.delete(self.log, f"cqseq IS NULL AND {compare_time(self.stream, '<=', release.clock)}")
-        if self.stream.archived or self.is_replayed or self.past.is_wanted:
+        self._is_logged = self.stream.archived or self.is_replayed or self.past.is_wanted
+        if self._is_logged:
             self.past.add(release.rows)
         if self.log and release.left_waiting is not None:
             self._writer.append(self.log, _unnumbered(release.left_waiting))
-        if release.behind and self.log and self.is_replayed:
+        if self.log and self.is_replayed:
+            self._store_clocks_met(release)
+
+    def _store_clocks_met(self, release: Release) -> None:
+        if release.behind:
             cqseqs = release.rows[CQSEQ.name].take(release.behind.at)
             records.store_clocks_met(self._writer, self.node or "", cqseqs, release.behind.met)
 

@@ -46,6 +46,7 @@ class TableSink(FollowedTable):
         self._changes: list[pa.Table] = []
         self._keys = numbered(NONE)
         """The keys to remove when a tick replaces the whole table."""
+        self.fed_before = self.fed
         self._held: KeyedRows | None = None
         """The rows of a REPLACE table that `is_followed`. Its query names only the keys of those that go."""
 

@@ -194,8 +194,8 @@ class Triage:
         if isinstance(item, Call) or queue.place != stream_node.taken:
             self._settle(stream_node, queue)
         # Panes put their work off, which would hide what the rows cost.
-        for panes in (panes for each in queued.downstream for panes in each.panes):
-            panes.prepare()
+        for each in queued.downstream:
+            self._feeder.prepare(each)
         queue.end_turn()
         seconds = time.monotonic() - began
         queued.controller.learn(Turn(taken, int(kept[-1])), seconds, waiting - taken, stream_node.fed.clock)

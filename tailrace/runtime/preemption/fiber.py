@@ -42,11 +42,14 @@ class Fiber(Generic[T]):
         self._awaited: Future[Any] | None = None
         self._jobs: dict[Job[Any], bool] = {}
         """Those that have not been collected, and whether each can be run again."""
-        self.began = time.monotonic()
+        self._error: Exception | None = None
+        self._awaited_at = 0.0
+        self.seconds = 0.0
+        """How long it has taken, but for the time in which it could have gone on."""
 
     @property
     def is_ready(self) -> bool:
-        return self._awaited is None or self._awaited.done()
+        return self._awaited is None or self._awaited.done() or self._error is not None
 
     @property
     def pending_cpu_seconds(self) -> float:
@@ -55,12 +58,14 @@ class Fiber(Generic[T]):
 
     def run(self, seconds: float) -> bool:
         """Go on for about this long, and return whether it has its `result`. Raise what the work raises."""
-        self._deadline, began = time.monotonic() + seconds, time.thread_time()
+        began, cpu_began = time.monotonic(), time.thread_time()
+        self._deadline = began + seconds
         self._stack.fiber = self
         try:
             self.result = self._stack.switch()
         finally:
-            self._usage.cpu_seconds += time.thread_time() - began
+            self._usage.cpu_seconds += time.thread_time() - cpu_began
+            self.seconds += time.monotonic() - began
             # A cycle would keep the work's rows in memory until the collector comes.
             del self._stack.fiber
         return self._stack.dead
@@ -70,12 +75,14 @@ class Fiber(Generic[T]):
         for job in (job for job, is_repeatable in self._jobs.items() if is_repeatable):
             job.stop()
 
+    def fail(self, error: Exception) -> None:
+        """Have its next `run` raise this in the work, where that is suspended."""
+        self._abandon_jobs()
+        self._error = error
+
     def cancel(self) -> None:
         """Raise Canceled in the work, where it is suspended. This does not wait for DuckDB."""
-        for job in self._jobs:
-            job.stop()
-        self._usage.cpu_seconds += self.pending_cpu_seconds
-        self._jobs, self._awaited = {}, None
+        self._abandon_jobs()
         if not self._stack.dead:
             with suppress(Canceled):
                 self._stack.throw(Canceled)
@@ -90,8 +97,8 @@ class Fiber(Generic[T]):
         try:
             future.exception(max(0.0, self._deadline - time.monotonic()))
         except TimeoutError:
-            self._awaited = future
-            future.add_done_callback(lambda _: self._wake())
+            self._awaited, self._awaited_at = future, time.monotonic()
+            future.add_done_callback(self._note_done)
             while not future.done():
                 self._suspend()
             self._awaited = None
@@ -108,6 +115,19 @@ class Fiber(Generic[T]):
     def _suspend(self) -> None:
         assert self._stack.parent is not None
         self._stack.parent.switch()
+        if error := self._error:
+            self._error = None
+            raise error
+
+    def _note_done(self, _: Future[Any]) -> None:
+        self.seconds += time.monotonic() - self._awaited_at
+        self._wake()
+
+    def _abandon_jobs(self) -> None:
+        for job in self._jobs:
+            job.stop()
+        self._usage.cpu_seconds += self.pending_cpu_seconds
+        self._jobs, self._awaited = {}, None
 
 
 def _current() -> Fiber[Any] | None:
@@ -140,7 +160,9 @@ class Preemptible(Connection):
             self._last = job = Job(query, self.interrupt)
             fiber.adopt(job, is_repeatable=True)
             try:
-                return fiber.collect(job)
+                result = fiber.collect(job)
+                if job.stopping is None:
+                    return result
             except (Canceled, SqlError):
                 is_held = job.stopping is not None and _current() is fiber
                 if not is_held:

@@ -18,6 +18,10 @@ class Usage:
     _credit_whole_at: float = 0.0
     """The monotonic time by which its credit will have grown back."""
 
+    @property
+    def is_in_debt(self) -> bool:
+        return self._debt(time.monotonic()) > 0
+
     def allowance(self, rows: int) -> float:
         """Return for how many seconds the others wait for its turn over this many rows."""
         return min(LONGEST_TURN, _free_seconds(rows) + LONGEST_TURN - self._debt(time.monotonic()))

@@ -7,7 +7,7 @@ ever. So a new follower must wait for the transactions that have already written
 import itertools
 import threading
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from tailrace.model.errors import Notice, SqlError
 
@@ -22,11 +22,19 @@ class Following:
         """Held from a table's commit until its views' is done. A reader of views holds it to take its snapshot."""
         self.troubles: dict[int, SqlError | Notice] = {}
         """By a view's oid: why it cannot be read, or what its readers are warned of."""
+        self.held_up: dict[int, bool] = {}
+        """The results whose readers must ask the engine first. True if their query is behind, and not paused."""
+        self.is_any_behind = False
+        """The same for cursors."""
         self._lock = threading.Lock()
         self._followed: set[int] = set()
         self._unnoted: Counter[int] = Counter()
         self._moments = itertools.count(1)
         self._last_unnoted: dict[int, int] = {}
+
+    def may_hold_up(self, oids: Sequence[int]) -> bool:
+        """With no oids, it is for a cursor."""
+        return any(oid in self.held_up for oid in oids) if oids else self.is_any_behind
 
     def follow(self, oid: int) -> None:
         with self._lock:

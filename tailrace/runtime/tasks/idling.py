@@ -8,19 +8,32 @@ How far it has passed each source is part of its position. Its news is rewritten
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tailrace.engine.streams.release import Release, released
+from tailrace.engine.streams.release import released
 from tailrace.model.definitions import Stream
-from tailrace.runtime.nodes.sources import Source
+from tailrace.runtime.nodes.sources import Offset, Source
+from tailrace.runtime.tasks.rounds import News, Round
 
-News = list[Release | None]
 Passed = list[int | None]
 
 
-def leaders(sources: Sequence[Source]) -> list[Source]:
+@dataclass(frozen=True, eq=False)
+class Input:
+    """A source as it was in some round."""
+
+    source: Source
+    fed: Offset
+    is_idle: bool
+
+
+def inputs_in(round_: Round, sources: Sequence[Source]) -> list[Input]:
+    return list(map(Input, sources, round_.fed, round_.idle))
+
+
+def leaders(sources: Sequence[Input]) -> list[Input]:
     """Return those whose clocks a query goes by: all that are not idle, or else the one that is furthest on."""
     timed = [each for each in sources if each.fed.clock is not None]
     if busy := [each for each in sources if not each.is_idle]:
@@ -28,7 +41,7 @@ def leaders(sources: Sequence[Source]) -> list[Source]:
     return [max(timed, key=lambda each: each.fed.clock or 0)] if timed else list(sources)
 
 
-def passed_now(sources: Sequence[Source], stream_count: int, passed: Passed) -> Passed:
+def passed_now(sources: Sequence[Input], stream_count: int, passed: Passed) -> Passed:
     """Move past the idle ones. They go just beyond the leaders, so that no row at the leaders' clock waits for them."""
     if stream_count < 2 or not any(each.is_idle for each in sources[:stream_count]):
         return passed
@@ -53,13 +66,13 @@ def with_rows_behind(news: News, streams: Sequence[Stream], passed: Passed) -> N
     return news
 
 
-def with_clocks_passed(news: News, sources: Sequence[Source], passed: Passed) -> News:
+def with_clocks_passed(news: News, sources: Sequence[Input], passed: Passed) -> News:
     """A source that has no news gets a release with no rows."""
     news = list(news)
     for index, (source, release, place) in enumerate(zip(sources, news, passed, strict=False)):
         clock = source.fed.clock if release is None else release.clock
         if place is not None and (clock is None or clock < place):
-            release = release or source.again(source.fed, source.fed.rows, place)
+            release = release or source.source.again(source.fed, source.fed.rows, place)
             news[index] = replace(release, clock=place, origin=place if release.origin is None else release.origin)
     return news
 

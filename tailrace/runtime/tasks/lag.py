@@ -1,53 +1,131 @@
-"""Feeding a query from its sources' logs, a slice at a time, until it is live.
+"""The input of a task that is behind, which it takes at its own pace until it is live.
 
     archive   ----|--------------------|-----------------|------>
                   first needed row     history           the stream now
                   ticks are silent,    the query's own   the lag ends, and the query
                   unless after START   output begins     takes its sources' news
 
-Other work runs between two slices. The last slice and the change to live news are one step of the scheduler's thread,
-so no row is missed or taken twice.
+A new task reads its archives, and so does one that is far behind or has been recovered. All else waits in a queue of
+rounds. The change to live news is between two rounds, so no row is missed or taken twice.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+import time
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
-from tailrace.engine.streams.release import Release
+import pyarrow as pa
+
 from tailrace.engine.ticks.query import Query
 from tailrace.model.times import FOREVER, Int64s
-from tailrace.runtime.nodes.sources import Offset, Source
+from tailrace.runtime.nodes.sources import Offset, Services, Source
 from tailrace.runtime.nodes.stream import StreamNode
-from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.storage.database import Progress
+from tailrace.runtime.tasks.rounds import News, Round, RoundQueue, narrowed, saved_rounds
+from tailrace.runtime.tasks.slices import MOST_ROWS, read_slice
 
-# Slices grow and shrink to take about this long, which is how long they delay other queries.
+# Slices grow and shrink to take about this long. They stay large enough to gain on a feed where each call is slow.
 _SLICE_SECONDS = 0.1
-_FEWEST_ROWS, _FIRST_ROWS, _MOST_ROWS = 1024, 65_536, 1 << 20
+_FEWEST_ROWS = 65_536
+# Past this much, rows that an archive has are not queued too.
+_QUEUED_BYTES = 64 << 20
+_ARRIVAL_SECONDS, _MOST_ARRIVALS = 0.05, 4096
 
 
-@dataclass
+class _Arrival(NamedTuple):
+    """The rounds up to this `number` came at this monotonic time or later, and brought the sources this far."""
+
+    time: float
+    number: int
+    fed: list[Offset]
+
+
 class Lag:
-    """A query that is behind its archived streams. It has been `fed` this far, and reads on in slices.
+    """The task has been `fed` this far. Up to `history`, it is still being filled.
 
-    Up to `history`, it is still being filled. One that `resumes` goes on with an earlier query's output.
+    One that `resumes` goes on with an earlier query's output, and one that `has_windows` with its windows too.
     """
 
-    fed: list[Offset]
-    history: list[Offset] | None
-    resumes: bool
-    touched: list[list[tuple[int, int]]] = field(default_factory=list)
-    """For each stream, the ranges of places that have changed after it had read them."""
-    slice_rows: int = _FIRST_ROWS
+    def __init__(
+        self,
+        sources: Sequence[Source],
+        query: Query,
+        services: Services,
+        fed: list[Offset],
+        history: list[Offset] | None = None,
+        resumes: bool = False,
+        has_windows: bool = False,
+    ) -> None:
+        self.fed, self.history, self.resumes, self.has_windows = fed, history, resumes, has_windows
+        self.touched: list[list[tuple[int, int]]] = []
+        """For each stream, the ranges of places in its log that have changed since the task fell behind."""
+        self.queue = RoundQueue(services.new_overflow)
+        self.reads_archives = True
+        self._sources = sources
+        self._put_back: Round | None = None
+        streams = query.plan.streams
+        self._archived = {index for index, stream in enumerate(streams) if stream.archived}
+        self._columns = [query.columns_read(i) if i < len(streams) else None for i in range(len(sources))]
+        now = [source.fed for source in sources]
+        self._gaps = {index: offset for index, offset in enumerate(now) if index not in self._archived}
+        """Where the queue begins, for the sources that have yet to be read up to there."""
+        self._arrivals = deque([_Arrival(time.monotonic(), 0, now)])
+        self._number = 0
+        self._idle = [False] * len(sources)
+        self._slice_rows = _FEWEST_ROWS
 
     @classmethod
-    def from_progress(cls, saved: Progress | None) -> "Lag | None":
-        if not saved:
-            return None
+    def from_progress(cls, saved: Progress, sources: Sequence[Source], query: Query, services: Services) -> "Lag":
         fed, history = ([Offset(*each) for each in saved[name] or ()] for name in ("fed", "history"))
-        return cls(fed, history or None, saved["resumes"], saved.get("touched", []))
+        lag = cls(sources, query, services, fed, history or None, saved["resumes"], saved.get("has_windows", False))
+        lag.touched = saved.get("touched", [])
+        return lag
 
-    def progress(self) -> Progress:
-        return {"fed": list(self.fed), "history": self.history, "resumes": self.resumes, "touched": self.touched}
+    @property
+    def has_work(self) -> bool:
+        return self.reads_archives or bool(self.queue)
+
+    @property
+    def since(self) -> float | None:
+        """When the oldest input came that the task has not finished with."""
+        return self._arrivals[0].time if self._arrivals else None
+
+    def progress(self, fed: list[Offset]) -> Progress:
+        own = {"fed": list(fed), "history": self.history, "resumes": self.resumes, "has_windows": self.has_windows}
+        return own | {"touched": self.touched}
+
+    def from_queue(self) -> "Lag":
+        """The task was live until now, so it has nothing to read but the rounds that it is given."""
+        self.reads_archives, self._gaps = False, {}
+        self._arrivals.clear()
+        return self
+
+    def put(self, round_: Round) -> None:
+        """Keep a round for later."""
+        if not any(round_.news) and round_.idle == self._idle:
+            return
+        self.note_arrival(round_)
+        self.reads_archives |= bool(self._archived) and self.queue.fullness[0] > _QUEUED_BYTES
+        news = [
+            narrowed(release, columns) if release and not self._is_read(index) else None
+            for index, (release, columns) in enumerate(zip(round_.news, self._columns, strict=True))
+        ]
+        if any(news) or not self.reads_archives:
+            self.queue.put(replace(round_, news=news, number=self._number))
+
+    def note_arrival(self, round_: Round, seconds_ago: float = 0.0) -> None:
+        self._number, self._idle = self._number + 1, round_.idle
+        when, arrivals = time.monotonic() - seconds_ago, self._arrivals
+        if arrivals and when - arrivals[-1].time < _ARRIVAL_SECONDS:
+            when = arrivals.pop().time
+        arrivals.append(_Arrival(when, self._number, round_.fed))
+        if len(arrivals) > _MOST_ARRIVALS:
+            pairs = zip(list(arrivals)[1::2], list(arrivals)[2::2], strict=True)
+            self._arrivals = deque([arrivals[0], *(later._replace(time=earlier.time) for earlier, later in pairs)])
+        for index, (source, release) in enumerate(zip(self._sources, round_.news, strict=True)):
+            if release and release.revision and source.log and isinstance(source, StreamNode):
+                self.note_touched(index, release.revision.places)
 
     def note_touched(self, index: int, places: Int64s) -> None:
         """Only the earliest and the latest are kept."""
@@ -56,60 +134,79 @@ class Lag:
             known = [int(places.min()), int(places.max()), *(place for pair in touched[index] for place in pair)]
             self.touched = [*touched[:index], [(min(known), max(known))], *touched[index + 1 :]]
 
-    def note_slice(self, seconds: float) -> None:
+    def take(self, query: Query, by_time: bool) -> Round:
+        """Return the next round, and move `fed` past it. History can be read `by_time`."""
+        if not self.reads_archives:
+            round_ = self.queue.take(self._slice_rows)
+            self.fed = list(round_.fed)
+            return round_
+        fed, now, news = list(self.fed), [source.fed for source in self._sources], News([None] * len(self.fed))
+        self._gaps = {index: goal for index, goal in self._gaps.items() if fed[index] != goal}
+        queued = self.queue.take(self._slice_rows) if self.queue and not self._gaps else None
+        for index, release in enumerate(queued.news if queued else ()):
+            if queued and release and index not in self._archived:
+                news[index], fed[index] = release, queued.fed[index]
+        goals = [
+            (self.history or now)[index] if index in self._archived else self._gaps.get(index, own)
+            for index, own in enumerate(fed)
+        ]
+        read = read_slice(self._sources, [query], fed, goals, self._slice_rows, by_time and self.history is not None)
+        news, self.fed = [own or other for own, other in zip(news, read, strict=True)], fed
+        is_last = not self.queue and self._has_reached(now) and (self.history is None or self.ends_history)
+        self.reads_archives = not is_last
+        number, idle = self._number if is_last else -1, self._idle if is_last else [False] * len(fed)
+        return Round(news, fed, idle, bool(queued and queued.starts_earlier), number, self.touched if is_last else [])
+
+    @property
+    def ends_history(self) -> bool:
+        return self.history is not None and self._has_reached(self.history)
+
+    def note_done(self, round_: Round, seconds: float) -> None:
+        """The task has had the round that it took last, in this long."""
         scale = min(_SLICE_SECONDS / max(seconds, 1e-6), 2)
-        self.slice_rows = min(max(int(self.slice_rows * scale), _FEWEST_ROWS), _MOST_ROWS)
+        self._slice_rows = min(max(int(self._slice_rows * scale), _FEWEST_ROWS), MOST_ROWS)
+        if self.ends_history:
+            self.history = None
+        if not self.has_work:
+            self.touched = []
+            self._arrivals.clear()
+        while self._arrivals and self._has_had(self._arrivals[0], round_):
+            self._arrivals.popleft()
+
+    def put_back(self, round_: Round, fed: list[Offset]) -> None:
+        """The round that was taken last is undone. That is only for `save_queue`."""
+        self._put_back, self.fed = round_, fed
+
+    def save_queue(self, in_hand: Round | None) -> pa.Table | None:
+        """Return the rounds that wait, if any has rows that no log has."""
+        if all(source.log for source in self._sources) or not (in_hand or self._put_back or self.queue):
+            return None
+        return self.queue.save(in_hand or self._put_back)
+
+    def restore_queue(self, saved: pa.Table) -> None:
+        """Take the rounds that waited at a clean stop, of the sources that have no log."""
+        for round_ in saved_rounds(saved):
+            news = [None if source.log else own for source, own in zip(self._sources, round_.news, strict=True)]
+            self._gaps = {index: goal for index, goal in self._gaps.items() if news[index] is None}
+            if any(news):
+                self.queue.put(replace(round_, news=news, number=0))
+        self.reads_archives = True
+        self._arrivals = self._arrivals or deque([_Arrival(time.monotonic(), 0, self.fed)])
+
+    def _is_read(self, index: int) -> bool:
+        return self.reads_archives and index in self._archived
+
+    def _has_reached(self, goals: list[Offset]) -> bool:
+        own = {index: goals[index] for index in self._archived} | self._gaps
+        return all(self.fed[index] == goal for index, goal in own.items())
+
+    def _has_had(self, arrival: _Arrival, round_: Round) -> bool:
+        if round_.number >= 0:
+            return arrival.number <= round_.number
+        pairs = zip(self.fed, arrival.fed, strict=True)
+        has_rows = all(own.rows >= goal.rows and _clock(own) >= _clock(goal) for own, goal in pairs)
+        return has_rows and not (self.touched or self.history) and len(self._arrivals) > 1
 
 
-def read_slice(
-    sources: Sequence[Source],
-    queries: Sequence[Query],
-    fed: list[Offset],
-    goals: list[Offset],
-    most: int = _MOST_ROWS,
-    by_time: bool = False,
-) -> list[Release | None]:
-    """Read on towards the goals, and move `fed`. Streams that are ahead of the others wait, so that few rows do.
-
-    The rows have the columns that any of the queries needs. Those all have these sources. They come in the order
-    of their cqseq, as they were released, or `by_time`, in stream order.
-    """
-    news: list[Release | None] = [None] * len(fed)
-    clocks = {i: -FOREVER if each.clock is None else each.clock for i, each in enumerate(fed) if each != goals[i]}
-    for index, clock in clocks.items():
-        source, after, goal = sources[index], fed[index], goals[index]
-        is_live = index < len(queries[0].plan.streams)
-        columns = [name for query in queries for name in query.columns_read(index)] if is_live else None
-        has_rows = source.log is not None and (is_live or isinstance(source, TableSink))
-        if by_time and is_live and isinstance(source, StreamNode) and source.stream.archived and source.is_disordered:
-            if clock == min(clocks.values()) or goal.rows - after.rows <= most:
-                source.check_is_kept(after)
-                release, rows = source.past.slice_after(after.rows, clock, most, goal.rows, columns)
-                fed[index] = goal if rows == goal.rows else Offset(rows, release.clock)
-                news[index] = replace(release, clock=fed[index].clock or 0, origin=source.clock.state.origin)
-        elif not has_rows or goal.rows - after.rows <= most:
-            news[index] = source.again(after, goal.rows if has_rows else after.rows, goal.clock, columns)
-            fed[index] = goal
-        elif clock == min(clocks.values()):
-            news[index] = release = source.again(after, after.rows + most, None, columns)
-            fed[index] = Offset(after.rows + most, release.clock)
-    return news
-
-
-def past_together(
-    streams: Sequence[StreamNode], query: Query, afters: list[int], since: int, untils: list[int], clock: int
-) -> Iterator[list[Release | None]]:
-    """Yield the streams' past in stream order: at first a slice of each, and then of the one that is least far on."""
-    readers = []
-    for index, (stream, after, until) in enumerate(zip(streams, afters, untils, strict=True)):
-        first = min(until, max(since, stream.past.earliest(after)))
-        readers.append(stream.past.read(first, until, query.columns_read(index), after))
-    reached, turn = [-FOREVER] * len(streams), list(range(len(streams)))
-    while turn:
-        news: list[Release | None] = [None] * len(streams)
-        for index in turn:
-            release = next(readers[index])
-            reached[index] = FOREVER if release.clock >= untils[index] else release.clock
-            news[index] = replace(release, clock=min(reached[index], clock))
-        yield news
-        turn = [reached.index(min(reached))] if min(reached) < FOREVER else []
+def _clock(offset: Offset) -> int:
+    return -FOREVER if offset.clock is None else offset.clock

@@ -160,7 +160,7 @@ class Revising:
         if output.emit is not Emit.RSTREAM and any(isinstance(each, Failed) for each in replay.outputs):
             # ISTREAM and DSTREAM compare across a failed tick, with one that may not be among these.
             task.count_missed(1)
-        task.sink.withdraw(ticks, 0, [each.cause for each in touches])
+        task.withdraw(ticks, 0, [each.cause for each in touches])
         for result in replay.outputs:
             if isinstance(result, Emitted):
                 task.restate(result.only(ticks.holds(result.ticks.ends)))

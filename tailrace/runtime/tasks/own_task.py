@@ -23,9 +23,9 @@ from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey, UnusableSnapshotError
 from tailrace.runtime.tasks import history, idling, layouts
-from tailrace.runtime.tasks.lag import Lag, past_together, read_slice
 from tailrace.runtime.tasks.own_revising import Revising
 from tailrace.runtime.tasks.rewinding import Rewinder
+from tailrace.runtime.tasks.slices import past_together, read_slice
 from tailrace.runtime.tasks.starting import begin_if_known, new_query
 from tailrace.runtime.tasks.task import Task
 from tailrace.runtime.tasks.touches import Touch, touch_at, touches_of
@@ -48,7 +48,7 @@ class OwnTask(Task, StateHolder):
             assert isinstance(query, MergedQuery)
             return query
 
-        return Rewinder(self.stream_nodes, blank)
+        return Rewinder(self, blank)
 
     @cached_property
     def _touches(self) -> list[Touch]:
@@ -98,10 +98,27 @@ class OwnTask(Task, StateHolder):
         assert isinstance(self.query, MergedQuery)
         self.query.windows, self.ticks_with_others = windows, is_shared
 
+    def take_own_windows(self) -> None:
+        """Leave a shared join, which must not be in mid-turn."""
+        assert isinstance(self.query, MergedQuery)
+        self.query.copy_windows()
+        self.ticks_with_others = False
+
+    def step_aside(self) -> None:
+        if self.ticks_with_others and self.lag is None:
+            self.take_own_windows()
+        super().step_aside()
+
+    def finish_beats(self) -> None:
+        """Its shared join has evaluated the round's ticks."""
+        if not self.stopped:
+            self._check_start_after()
+            self._after_ticks()
+
     def start(self, resumes: bool, has_windows: bool = False, goals: list[Offset] | None = None) -> list[Source]:
         if not has_windows:
             return super().start(resumes, goals=goals)
-        self._finish_history(resumes, self.fed, has_windows)
+        self._finish_start(resumes, has_windows)
         return []
 
     def restore(self, key: SnapshotKey, snapshot: Snapshot, sharers: Sequence[Task]) -> None:
@@ -132,12 +149,13 @@ class OwnTask(Task, StateHolder):
             self.forget_snapshot()
 
     def _logged_news(self, fed: list[Offset], committed: Position) -> Iterator[list[Release | None]]:
+        inputs = [idling.Input(source, own, False) for source, own in zip(self.sources, self.fed, strict=True)]
         while fed != self.fed:
             news = read_slice(self.sources, [self.query], fed, self.fed)
-            raised = idling.with_clocks_passed(news, self.sources, self.query.position.passed)
+            raised = idling.with_clocks_passed(news, inputs, self.query.position.passed)
             yield [own and each for own, each in zip(news, raised, strict=True)]
         if committed.passed:
-            yield idling.with_clocks_passed([None] * len(fed), self.sources, committed.passed)
+            yield idling.with_clocks_passed([None] * len(fed), inputs, committed.passed)
 
     def rebuild(self) -> bool:
         self.forget_snapshot()
@@ -202,13 +220,13 @@ class OwnTask(Task, StateHolder):
         for index, cqseqs in query.misses:
             self.miss(Touch(self.stream_nodes[index], None, cqseqs, cqseqs, cqseqs))
         query.misses.clear()
-        if self.lag:
+        if self.lag and self.lag.reads_archives:
             for touch in self._touches:
                 self.lag.note_touched(self.stream_nodes.index(touch.stream), touch.places)
             self._touches.clear()
         elif isinstance(query, MergedQuery):
             touches, self._touches[:] = list(self._touches), []
-            if touches or (query.plan.revises and any(each.starts_earlier for each in self.stream_nodes)):
+            if touches or (query.plan.revises and self.turn and self.turn.round.starts_earlier):
                 self._revise(query, touches)
             if (
                 query.has_begun
@@ -234,7 +252,7 @@ class OwnTask(Task, StateHolder):
             if not self.ticks_with_others:
                 query.close()
             self.query, self.ticks_with_others = revised, False
-            revised.note_read_by_time([each.fed.rows for each in self.stream_nodes])
+            revised.note_read_by_time(self.rows_fed)
             # Recovery repeats the rows after a snapshot, but not this step.
             self.forget_snapshot()
 
@@ -247,16 +265,16 @@ class OwnTask(Task, StateHolder):
         self.ticks_with_others = False
         for index, (stream, clock) in enumerate(zip(self.stream_nodes, query.windows.clocks, strict=False)):
             after = 0 if stream.stream.archived else (position.firsts or position.seen)[index]
-            for release in () if clock is None else stream.past.read(since, FOREVER, query.columns_read(index), after):
+            past = stream.past.read(since, FOREVER, query.columns_read(index), after, self.rows_fed[index])
+            for release in () if clock is None else past:
                 self.query.push(index, replace(release, clock=min(release.clock, clock or 0)))
             if position.is_open:
                 position.starts[index] = stream.clock.state.origin
-        self.query.note_read_by_time([each.fed.rows for each in self.stream_nodes])
+        self.query.note_read_by_time(self.rows_fed)
         self.forget_snapshot()
 
-    def _end_lag(self, lag: Lag) -> None:
-        self.lag = None
-        for stream, pairs in zip(self.stream_nodes, lag.touched, strict=False):
+    def _take_changes(self, changed: list[list[tuple[int, int]]]) -> None:
+        for stream, pairs in zip(self.stream_nodes, changed, strict=False):
             for low, high in pairs:
                 touch = replace(touch_at(stream, np.array([low, high])), is_range=True)
                 if self._can_rewind:

@@ -9,7 +9,7 @@ It starts from a point at which the windows were saved, or else empty, as far ba
 the windows before the clock, the replay ends there, and the first query goes on as it is.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -25,6 +25,7 @@ from tailrace.model.definitions import CQSEQ
 from tailrace.model.times import EARLIEST, FOREVER, MINUTE, Int64s, instants
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.tasks.history import rows_before
+from tailrace.runtime.tasks.task import Task
 from tailrace.state import stateful
 
 # Where rows can be read back, points only save time, and are kept for this long.
@@ -70,8 +71,8 @@ class Replay:
 class Rewinder:
     """For one task. `new_query` makes its query with empty windows."""
 
-    def __init__(self, streams: Sequence[StreamNode], new_query: Callable[[Position], MergedQuery]) -> None:
-        self._streams, self._new_query = streams, new_query
+    def __init__(self, task: Task, new_query: Callable[[Position], MergedQuery]) -> None:
+        self._task, self._streams, self._new_query = task, task.stream_nodes, new_query
         self._points: list[Point] = []
         self.has_rewound = False
 
@@ -85,7 +86,7 @@ class Rewinder:
 
     def needs_rows_from(self, live: MergedQuery, stream: StreamNode) -> int:
         edge = self._points[0].edges[self._streams.index(stream)] - 1 if self._points else -FOREVER
-        floor, clock = stream.floor, stream.fed.clock or EARLIEST
+        floor, clock = self._task.floor_of(stream), stream.fed.clock or EARLIEST
         if stream.log:
             # A window that never lets go of its rows must not keep all of a log whose archive has a retention.
             since = max(reach.first_needed(live.plan, floor), floor - (clock - floor))
@@ -98,7 +99,7 @@ class Rewinder:
             return
         points, horizon, clock = self._points, self._horizon(live), live.position.clock
         if points:
-            rows = sum(each.fed.rows for each in self._streams) - sum(points[-1].lasts)
+            rows = sum(self._task.rows_fed) - sum(points[-1].lasts)
             is_due = 2 * (clock - points[-1].clock) > clock - horizon and rows * _BYTES_FOR_A_ROW >= points[-1].nbytes
         if not points or is_due:
             points.append(self._point(live, [each or 0 for each in live.windows.clocks]))
@@ -236,7 +237,9 @@ class Rewinder:
         """Yield the next rows of the stream that is least far on, and at first those of all."""
         readers, reached, firsts = [], [-FOREVER] * len(starts), rows_before(live.position, self._streams)
         for index, (stream, start, end) in enumerate(zip(self._streams, starts, ends, strict=True)):
-            readers.append(stream.past.read(start, end, live.columns_read(index), firsts[index]))
+            readers.append(
+                stream.past.read(start, end, live.columns_read(index), firsts[index], self._task.rows_fed[index])
+            )
         turn = list(range(len(readers)))
         while turn:
             news = {index: next(readers[index]) for index in turn}
@@ -254,9 +257,7 @@ class Rewinder:
             turn = [int(np.argmin(reached))] if min(reached) < FOREVER else []
 
     def _point(self, query: MergedQuery, edges: list[int]) -> Point:
-        return Point(
-            query.windows.reached, edges, [each.fed.rows for each in self._streams], dict(stateful.save(query))
-        )
+        return Point(query.windows.reached, edges, self._task.rows_fed, dict(stateful.save(query)))
 
     def _point_before(self, lows: list[int]) -> Point | None:
         usable = (each for each in reversed(self._points) if self._precedes(each, lows))
@@ -274,9 +275,10 @@ class Rewinder:
 
         An idle stream that the query has passed may be any way behind, and must not have all rows kept for it.
         """
+        floors = map(self._task.floor_of, self._streams)
         return [
-            max(each.floor, (clock or EARLIEST) - _CACHED) if each.log or clock != each.fed.clock else each.floor
-            for each, clock in zip(self._streams, live.windows.clocks, strict=False)
+            max(floor, (clock or EARLIEST) - _CACHED) if each.log or clock != fed.clock else floor
+            for each, floor, clock, fed in zip(self._streams, floors, live.windows.clocks, self._task.fed, strict=False)
         ]
 
     def _horizon(self, live: MergedQuery) -> int:

@@ -53,16 +53,16 @@ class TouchedTicks:
         return stream.is_revised or (self._task.restates_output and isinstance(stream, DerivedNode))
 
     def needs_rows_from(self, stream: StreamNode) -> int | None:
-        query = self._query
+        query, floor = self._query, self._task.floor_of(stream)
         if query.plan.shared.state is None:
-            return stream.floor
+            return floor
         if not (stream.is_revised or stream.log):
             return None
         if query.plan.output.replaces:
-            return max(stream.floor, query.kept_from - query.window.advance) - query.reach
+            return max(floor, query.kept_from - query.window.advance) - query.reach
         if self._task.restates_output and stream.log:
-            return stream.floor - query.reach - query.window.advance
-        return max(stream.floor, query.kept_from) - query.window.pane_width
+            return floor - query.reach - query.window.advance
+        return max(floor, query.kept_from) - query.window.pane_width
 
     def note_origin(self, release: Release) -> None:
         """Gain the ticks before its first, up to the limit on empty windows after each row."""
@@ -111,13 +111,14 @@ class TouchedTicks:
             # Their senders have been answered, and the rows are no longer known. Each range had at least one.
             self._task.count_missed(len(lost))
         if ticks and not plan.output.replaces:
-            self._task.sink.withdraw(ticks, self._order_shift, causes)
+            self._task.withdraw(ticks, self._order_shift, causes)
         return ticks
 
     def tick_on_rows_again(self, times: Ranges) -> None:
         query, lag = self._query, self._stream.stream.stamped_at_end
         before = query.position.rows_made, query.position.last_good_tick
-        for release in self._stream.past.read(times.low - lag, times.high - lag + 1, query.columns_read(0)):
+        [last], past = self._task.rows_fed, self._stream.past
+        for release in past.read(times.low - lag, times.high - lag + 1, query.columns_read(0), last=last):
             for result in query.tick_on_rows(release.rows.filter(pa.array(times.holds(release.places + lag)))):
                 self._task.restate(result)
         query.position.rows_made, query.position.last_good_tick = before

@@ -3,30 +3,37 @@
 While it lags, it has such state to itself. That joins the stream's once it has caught up.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from tailrace.engine.shared.shared_query import SharedQuery
 from tailrace.engine.streams.release import Release
 from tailrace.engine.ticks.query import Outputs
+from tailrace.model.definitions import CQSEQ
 from tailrace.model.times import EARLIEST, FOREVER
 from tailrace.runtime.nodes.shared_state import SharedWindowState, layout_of
 from tailrace.runtime.nodes.sources import Offset, Sink, Source
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey
-from tailrace.runtime.tasks.lag import Lag, read_slice
+from tailrace.runtime.tasks.query_batch import QueryBatch, steps_of
+from tailrace.runtime.tasks.rounds import Round
 from tailrace.runtime.tasks.shared_revising import TouchedTicks
+from tailrace.runtime.tasks.slices import read_slice
 from tailrace.runtime.tasks.starting import begin_if_known
 from tailrace.runtime.tasks.task import Task
-from tailrace.runtime.tasks.touches import touches_of
 from tailrace.state.ranges import NO_RANGES, Ranges
 
 
 class SharedTask(Task):
     query: SharedQuery
     ticks_with_others = True
+    is_suspect = False
+    """It was sent behind with others, any of which may have been the slow one."""
     _state: SharedWindowState | None = None
+    _state_before: SharedWindowState | None = None
+    """Its own state, as it was before the turn that it has while it lags."""
 
     @property
     def _stream(self) -> StreamNode:
@@ -43,6 +50,12 @@ class SharedTask(Task):
     @cached_property
     def touched(self) -> TouchedTicks:
         return TouchedTicks(self)
+
+    @cached_property
+    def _own_batch(self) -> QueryBatch:
+        batch = QueryBatch(self._stream, self.query.own_cohort, is_own=True)
+        batch.tasks[self] = None
+        return batch
 
     def rereads(self, stream: StreamNode) -> bool:
         return self.touched.rereads(stream)
@@ -65,6 +78,29 @@ class SharedTask(Task):
         if self._state:
             self._state.join(self.query, self.node, FOREVER)
 
+    def undo_turn(self, state: SharedWindowState | None) -> None:
+        """Stand again where it did before its turn, with a copy of its lane as that was then."""
+        assert self.turn
+        turn, self.turn = self.turn, None
+        vars(self.query.position).update(vars(turn.position))
+        if self.query.changes:
+            self.query.changes.previous = turn.previous
+        self._take_lane_from(state, turn.fed[0])
+        if self.lag:
+            self.lag.put_back(turn.round, turn.fed)
+        else:
+            self._begin_lag(turn.fed)
+
+    def step_aside(self) -> None:
+        if self.lag is None:
+            self._take_lane_from(self._state, self._stream.fed)
+        super().step_aside()
+
+    def interrupt(self) -> None:
+        super().interrupt()
+        if self.turn:
+            self.undo_turn(self._state_before)
+
     def restore(self, key: SnapshotKey, snapshot: Snapshot, sharers: Sequence[Task]) -> None:
         self._fall_behind(self.fed[0], FOREVER)
         if not self.lag:
@@ -75,7 +111,7 @@ class SharedTask(Task):
         fed, spare = state.restore(key, snapshot), self._spare_time(self.lag.resumes) if self.lag else 0
         while fed != self.fed:
             if release := read_slice(self.sources, queries, fed, self.fed)[0]:
-                state.add(release, fed[0])
+                state.add(release, fed[0], [])
                 state.add_behind(release)
                 state.trim(spare)
 
@@ -109,17 +145,14 @@ class SharedTask(Task):
 
     def _after_ticks(self) -> None:
         super()._after_ticks()
-        if self._state and not self.lag:
+        if self._state and not (self.lag and self.lag.history):
             self.touched.choose_spare(self._state)
 
-    def _end_lag(self, lag: Lag) -> None:
-        changed, unfilled = Ranges.from_json((lag.touched or [[]])[0]), NO_RANGES
-        if changed and self._state:
-            unfilled = self._state.refill(changed, self._stream.past)
-        self.lag = None
-        self._go_live()
-        if changed:
-            self.touched.note_changed(changed, unfilled)
+    def _take_changes(self, changed: list[list[tuple[int, int]]]) -> None:
+        if places := Ranges.from_json(changed[0]):
+            unfilled = self._state.refill(places, self._stream.past) if self._state else NO_RANGES
+            self.touched.note_changed(places, unfilled)
+            self._own_batch.revise(may_wait=False)
 
     def release_state(self) -> None:
         state, self._state = self._state, None
@@ -174,35 +207,77 @@ class SharedTask(Task):
         return False
 
     def _fall_behind(self, fed: Offset, reach: int) -> None:
-        if spec := self.query.plan.shared.state:
+        if self.query.plan.shared.state:
             self.release_state()
-            self._state = SharedWindowState(self._stream, spec, self._services.private, fed)
+            self._state = self._new_state(fed)
             self._state.join(self.query, self.node, reach)
 
-    def _take(self, news: list[Release | None]) -> None:
-        if self.lag and self._state and news[0]:
-            self._state.add(news[0], self.lag.fed[0])
-        super()._take(news)
-        if self.lag and self._state and news[0] and news[0].behind:
-            self._state.add_behind(news[0])
-            self.touched.note_origin(news[0])
-            self.touched.note_touched(next(touches_of(self._stream, news[0])), NO_RANGES)
+    def _new_state(self, fed: Offset) -> SharedWindowState:
+        spec = self.query.plan.shared.state
+        assert spec
+        return SharedWindowState(self._stream, spec, self._services.connect_privately(), fed)
 
-    def _after_slice(self, lag: Lag) -> None:
-        if self._state:
-            self._state.trim(self._spare_time(lag.resumes) if lag.history else 0)
+    def _take_lane_from(self, state: SharedWindowState | None, fed: Offset) -> None:
+        if state:
+            (own := self._new_state(fed)).join(self.query, self.node, FOREVER)
+            own.adopt(state, self.query.plan.lane)
+            self.release_state()
+            self._state = own
+
+    def _take_lagging(self, round_: Round) -> None:
+        """Rows that its state left waiting would hold up the others, if it went live with them."""
+        lag, state = self.lag, self._state
+        assert lag
+        self._state_before = state and state.frozen()
+        super()._take_lagging(round_)
+        with self.guarded():
+            if state and not self.stopped:
+                state.state.prepare()
+                state.trim(self._spare_time(lag.resumes) if lag.history and not lag.ends_history else 0)
+        self._state_before = None
+
+    def _take(self, round_: Round) -> None:
+        if self.lag is None:
+            return super()._take(round_)
+        for part in self._cut_at_first_rows(round_):
+            for _, step in steps_of(part, self._stream, [self._state] if self._state else [], [self._own_batch], False):
+                step()
+        return self._after_ticks()
+
+    def _cut_at_first_rows(self, round_: Round) -> Iterator[Round]:
+        """Live, a query that was made meanwhile would have begun between two rounds."""
+        for first_row in self._stream.first_rows if self._state else ():
+            release = round_.news[0]
+            if release and len(release.rows) and release.rows[CQSEQ.name][0].as_py() < first_row <= release.last_cqseq:
+                early, late = release.cut_before(first_row)
+                yield replace(round_, news=[early], fed=[Offset(first_row - 1, early.clock)])
+                round_ = replace(round_, news=[late])
+        yield round_
+
+    def _can_rejoin(self, at_once: bool) -> bool:
+        """With no archive, a lane lacks the rows from before its first query. One of the two must serve all."""
+        if self.is_suspect and self.usage.is_in_debt and not at_once:
+            return False
+        plan, own = self.query.plan, self._state
+        shared = self._stream.shared_states.get(own.spec) if own else None
+        if not (own and shared and plan.lane in shared.lanes) or self._stream.stream.archived:
+            return True
+        theirs = shared.lanes[plan.lane]
+        needed = min(each.kept_from for each in theirs.queries)
+        return theirs.reach <= self.query.kept_from or own.reach_of(plan.lane) <= needed
 
     def _go_live(self) -> None:
-        stream, own = self._stream, self._state
+        stream, own, lane, self.is_suspect = self._stream, self._state, self.query.plan.lane, False
         if (spec := self.query.plan.shared.state) is None:
             return
         if spec not in stream.shared_states:
-            stream.shared_states[spec] = own or SharedWindowState(stream, spec, self._services.private, stream.fed)
+            stream.shared_states[spec] = own or self._new_state(stream.fed)
         if (shared := stream.shared_states[spec]) is not own:
+            reach = shared.reach_of(lane)
             shared.join(self.query, self.node, stream.live_reach)
             self._state = shared
-            if own:
-                shared.extend_back(own)
+            if own and own.reach_of(lane) < reach:
+                shared.adopt(own, lane)
 
     def _spare_time(self, resumes: bool) -> int:
         """How much more than its next window it needs, if its latest tick is to be evaluated again."""

@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Sequence
 from functools import partial
 
-from tailrace.ipc.messages import Analyze, CountSharers, ExplainView, Ping
+from tailrace.ipc.channels import Channel
+from tailrace.ipc.messages import Analyze, CountSharers, ExplainView
 from tailrace.ipc.starting import reads_changes, until_started
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import SECOND
@@ -57,11 +58,22 @@ async def fetch_from(portal: Portal, command: syntax.Fetch, binary: Sequence[boo
     if not result.continuous:
         await client.wait_for_end(result.channel)
     elif command.count is None or (result.channel.spool.rows < command.count and may_stop_short):
-        # Rows that a sender has had acknowledged may still be in the ring. Any other FETCH waits for them anyway.
-        await transaction.database.runtime.link.request(Ping())
+        # Rows that a sender has had acknowledged may still be on their way. Any other FETCH waits for them anyway.
+        await _await_results(result.channel, command.count, transaction)
     timeout = None if command.timeout is None else command.timeout / SECOND
     encode = (lambda _: None) if command.move else partial(result.as_data_rows, client.settings.zone, binary)
     return await fetch(client, result, encode, command.count, timeout)
+
+
+async def _await_results(channel: Channel, enough: int | None, transaction: Transaction) -> None:
+    answer = asyncio.ensure_future(transaction.database.runtime.await_results(channel=channel.number))
+    answer.add_done_callback(lambda _: channel.changed.set())
+    try:
+        while not answer.done() and (enough is None or channel.spool.rows < enough):
+            await transaction.client.wait_for_news(channel, True)
+        transaction.client.notify(*(answer.result() if answer.done() else ()))
+    finally:
+        answer.cancel()
 
 
 async def explained(

@@ -1,7 +1,11 @@
 """The tasks of one stream whose queries have one shape: their ticks, and the revising of those that are past."""
 
-from collections.abc import Iterator
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,23 +15,64 @@ from tailrace.engine.shared.shared_query import SharedQuery
 from tailrace.engine.shared.window_state import WindowState
 from tailrace.engine.streams.release import Release
 from tailrace.engine.ticks.evaluation import Failed
-from tailrace.runtime.nodes.channels import Outbox
+from tailrace.plan.plans import StateSpec
+from tailrace.runtime.nodes.shared_state import SharedWindowState
 from tailrace.runtime.nodes.stream import StreamNode
-from tailrace.runtime.tasks.shared_task import SharedTask
+from tailrace.runtime.preemption.usage import Usage
+from tailrace.runtime.tasks.rounds import Round
 from tailrace.runtime.tasks.touches import touches_of
-from tailrace.state.ranges import Ranges
+from tailrace.state.ranges import NO_RANGES, Ranges
+
+if TYPE_CHECKING:
+    from tailrace.runtime.tasks.shared_task import SharedTask
+
+
+def steps_of(
+    round_: Round,
+    stream: StreamNode,
+    states: Sequence[SharedWindowState],
+    batches: Sequence[QueryBatch],
+    may_wait: bool,
+) -> Iterator[tuple[SharedWindowState | QueryBatch, Callable[[], None]]]:
+    """Yield a round's work, each step with whose it is. The states change between the ticks and their revising."""
+    unfilled: dict[StateSpec | None, Ranges] = {}
+
+    def change_past(shared: SharedWindowState, release: Release) -> None:
+        shared.add_behind(release)
+        if revision := release.revision:
+            unfilled[shared.spec] = shared.refill(Ranges.of(revision.places, revision.places), stream.past)
+
+    if release := round_.news[0]:
+        yield from ((each, partial(each.add, release, round_.fed[0], stream.first_rows)) for each in states)
+        yield from ((each, partial(each.tick, release)) for each in batches)
+        if release.behind or release.revision or round_.starts_earlier:
+            yield from ((each, partial(change_past, each, release)) for each in states)
+            yield from ((each, partial(each.note_touched, release, unfilled)) for each in batches)
+    yield from ((each, partial(each.revise, may_wait)) for each in batches if each.touched)
 
 
 class QueryBatch:
-    def __init__(self, stream: StreamNode, cohort: Cohort, outbox: Outbox) -> None:
+    """A task that lags takes no part in its stream's batch, and has one that `is_own`."""
+
+    def __init__(self, stream: StreamNode, cohort: Cohort, is_own: bool = False) -> None:
         self.cohort = cohort
         self.tasks: dict[SharedTask, None] = {}
-        self._stream = stream
-        self._outbox = outbox
+        self.usage = Usage()
+        self._stream, self._is_own = stream, is_own
+
+    @property
+    def running(self) -> list[SharedTask]:
+        return [task for task in self.tasks if not task.stopped and (self._is_own or not task.lag)]
+
+    @property
+    def touched(self) -> list[SharedTask]:
+        """Those that have ticks to revise."""
+        tasks = (task for task in self.tasks if task.query.position.touched)
+        return [task for task in tasks if not task.stopped and (self._is_own or not task.lag)]
 
     @property
     def _live(self) -> dict[SharedQuery, SharedTask]:
-        return {task.query: task for task in self.tasks if not (task.stopped or task.lag)}
+        return {task.query: task for task in self.running}
 
     def tick(self, release: Release) -> None:
         """Deliver the ticks that are due. Each task's own `run` then moves its sink's clock."""
@@ -37,14 +82,15 @@ class QueryBatch:
                 task.begin([release])
         if not (begun := [query for query in live if query.has_begun]):
             return
-        with self._outbox.gathering(), self._guarded():
+        with self._guarded():
             for query, result in SharedQuery.step_together(self.cohort, begun, release):
                 if not (task := live[query]).stopped:
                     with task.guarded():
                         task.deliver([query.output(result)])
 
-    def note_touched(self, release: Release, unfilled: Ranges) -> None:
+    def note_touched(self, release: Release, unfilled_by_spec: Mapping[StateSpec | None, Ranges]) -> None:
         """Tell each task of the rows that change its past. Its state could not be filled again at those places."""
+        unfilled = unfilled_by_spec.get(self.cohort.plan.shared.state, NO_RANGES)
         live = [task for task in self._live.values() if task.query.has_begun]
         with self._guarded():
             for task in live:
@@ -55,17 +101,16 @@ class QueryBatch:
                 for task, predicate in zip(live, predicates, strict=True):
                     task.touched.note_touched(touch if passing is None else touch[passing[predicate.key]], unfilled)
 
-    def revise(self, may_wait: bool) -> bool:
-        """Evaluate the touched ticks again. Return whether some tasks have left that for later."""
-        touched = [task for task in self.tasks if task.query.position.touched and not (task.stopped or task.lag)]
-        if not (due := [task for task in touched if not (may_wait and task.touched.can_wait)]):
-            return bool(touched)
+    def revise(self, may_wait: bool) -> None:
+        """Evaluate the touched ticks again, but for those that may be left for later."""
+        if not (due := [task for task in self.touched if not (may_wait and task.touched.can_wait)]):
+            return
         with self._guarded():
             ticks = {task: task.touched.withdraw_touched() for task in due}
             if (shared := due[0].state_holder) is None:
                 for task, own in ticks.items():
                     task.touched.tick_on_rows_again(own)
-                return False
+                return
             self.cohort.serve(query.plan.shared.predicate for query in self._live)
             kept = {task: own.within(task.query.first_kept_tick) for task, own in ticks.items()}
             by_first_row: dict[int, dict[SharedTask, Ranges]] = {}
@@ -76,7 +121,6 @@ class QueryBatch:
             for first_row, wanted in by_first_row.items():
                 self._read_back(first_row, wanted)
             self._tick_again(shared.state, kept)
-        return len(due) < len(touched)
 
     def _read_back(self, first_row: int, wanted: dict[SharedTask, Ranges]) -> None:
         """Fill state of their own with the rows of these ticks' windows, a slice at a time."""
@@ -87,7 +131,7 @@ class QueryBatch:
         for low, high in Ranges.of(lows, np.concatenate([ticks.highs for ticks in wanted.values()])):
             state, lanes = shared.blank_state([query.plan.lane for query in queries])
             state.admit_query(first_row)
-            for release in self._stream.past.read(low, high, columns, after=max(first_row - 1, 0)):
+            for release in self._stream.past.read(low, high, columns, max(first_row - 1, 0), shared.fed[0].rows):
                 state.add(release)
                 self._tick_again(state, {task: own.within(low + 1, release.clock) for task, own in wanted.items()})
                 low = release.clock
