@@ -22,6 +22,7 @@ from tailrace.runtime.storage.database import Progress, Storage, in_order_of_cqs
 from tailrace.runtime.storage.edits import Edits
 from tailrace.runtime.storage.following import Following
 from tailrace.runtime.storage.journal import Journal
+from tailrace.runtime.storage.spill_files import SpillFiles
 from tailrace.runtime.storage.turns import Turns
 from tailrace.runtime.storage.writer import Writer
 from tailrace.state.delta import Delta
@@ -51,6 +52,7 @@ class Services:
         """End the process, so that it starts again from what is committed."""
         self.state_budget = 1 << 30
         """How many bytes of all standing queries' state may stay in memory."""
+        self.spill_files = SpillFiles(storage.folder.scratch / "state", lambda: self.state_budget, storage.check_room)
         self.journal = Journal(storage.journal())
         self.writer = Writer(storage, fail)
         self.following = Following()

@@ -21,6 +21,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import NoReturn, TypeVar
 
 import pyarrow as pa
@@ -32,6 +33,7 @@ from tailrace.ipc.process import die
 from tailrace.model.errors import SqlError
 from tailrace.runtime.storage.database import LAST_ROW_WINS, PROGRESS, SNAPSHOTS, Progress, Storage, one_of
 from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey, write_snapshot
+from tailrace.runtime.storage.spill_files import SUFFIX, SpillFile
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +77,7 @@ class Writer:
         self._gathered: dict[str, list[pa.Table]] = {}
         self._gathered_bytes = 0
         self._progress: dict[str, Progress | None] = {}
-        self._snapshots: dict[SnapshotKey, Snapshot | None] = {}
+        self._snapshots: dict[SnapshotKey, Snapshot | SpillFile | None] = {}
         self._files = storage.snapshot_files()
         self._waiting: list[Mark] = []
         self._after_commit: list[Callable[[], None]] = []
@@ -84,7 +86,7 @@ class Writer:
         # An earlier run may have left some.
         self._superseded = dict.fromkeys(LAST_ROW_WINS, _MOST_SUPERSEDED)
         for stray in {*self._folder.iterdir()} - {self._folder / name for name in self._files.values()}:
-            if stray.suffix == ".zip":
+            if stray.suffix in (".zip", SUFFIX):
                 stray.unlink()
         threading.Thread(target=self._run, name="writer", daemon=True).start()
 
@@ -133,8 +135,8 @@ class Writer:
         self._queue(step)
         return done.result()
 
-    def keep(self, key: SnapshotKey, snapshot: Snapshot | None) -> None:
-        """Store a snapshot, or remove one, with the next mark."""
+    def keep(self, key: SnapshotKey, snapshot: Snapshot | SpillFile | None) -> None:
+        """Store a snapshot or a file of spilled state, or remove one, with the next mark."""
         self._change(lambda: self._snapshots.update({key: snapshot}))
 
     def after_commit(self, then: Callable[[], None]) -> None:
@@ -272,10 +274,15 @@ class Writer:
         """Return the files that are no longer needed after the commit."""
         replaced, rows = [self._files.pop(key) for key in self._snapshots if key in self._files], []
         for key, snapshot in self._snapshots.items():
-            if snapshot is not None:
-                self._files[key] = f"{key.node}-{key.part}-{uuid.uuid4().hex[:12]}.zip"
-                write_snapshot(self._folder / self._files[key], snapshot)
-                rows.append({**key._asdict(), "file": self._files[key]})
+            if snapshot is None:
+                continue
+            path = self._folder / f"{key.node}-{key.part}-{uuid.uuid4().hex[:12]}"
+            if isinstance(snapshot, SpillFile):
+                snapshot.link_durably(path := Path(f"{path}{SUFFIX}"))
+            else:
+                write_snapshot(path := Path(f"{path}.zip"), snapshot)
+            self._files[key] = path.name
+            rows.append({**key._asdict(), "file": path.name})
         if rows:
             sync_folder(self._folder)
             self._gathered[SNAPSHOTS] = [pa.Table.from_pylist(rows)]
