@@ -5,23 +5,34 @@
 A removal is an entry with a negative count, which cancels its row when their runs are merged. A new run is merged with
 those before it that are not much longer, so there are O(log n) runs. Runs never change: a copy of the list is a
 snapshot, and the runs that were added since the last commit are all that the next must store.
+
+The runs in memory become one file when they are large, or when the budget asks for it. Files are merged only with each
+other, and a little with each addition, so no call takes long. What keeps changing cancels in memory and stays there.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import reduce
 from operator import add
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from tailrace.kernels.primitives import Int64s
 from tailrace.state.arrays import NONE, Mask, spread
+from tailrace.state.filed_run import FiledRun, RunWriter
+from tailrace.state.merging import AnyRun, Merge, due_for_merging, summed
+from tailrace.state.spill import IN_MEMORY, NoRoomError, Spill
 from tailrace.state.strings import EMPTY_RUN, Run, Strings, concatenated, sums_of_runs
 
 KeyRange = tuple[bytes, bytes]
 """The rows from the first bytes on, and below the second."""
 _GROWTH = 4
 _SHORT_RUN = 1024
+# Less than the first is not worth a file. More than the second would take too long to merge in one call.
+_FEW_BYTES, _MOST_BYTES = 8 << 10, 64 << 20
+# For each byte that is added, each merge of files reads so many.
+_MERGE_PACE = 4
 
 
 class Found(NamedTuple):
@@ -41,7 +52,7 @@ class Edge(NamedTuple):
     prefixes: Strings
     is_after: bool = False
 
-    def in_run(self, run: Run) -> Int64s:
+    def in_run(self, run: AnyRun) -> Int64s:
         return run.stretches(self.prefixes)[self.is_after]
 
 
@@ -49,12 +60,14 @@ NOTHING_FOUND = Found(EMPTY_RUN.entries, NONE, NONE)
 
 
 class RowTrace:
-    def __init__(self, runs: Sequence[Run] = ()) -> None:
+    def __init__(self, runs: Sequence[AnyRun] = (), spill: Spill = IN_MEMORY) -> None:
         self.runs = list(runs)
-        """Another thread may weigh them, so the list is replaced and never changed."""
+        """Files come first. Another thread may weigh them, so the list is replaced and never changed."""
         self.unsaved: RowTrace | None = None
         """If its owner stores it: what has been added since that was last done."""
-        self._skipped = 0
+        self._spill = spill
+        self._merges: list[Merge] = []
+        self._skipped = self._held = 0
 
     def __len__(self) -> int:
         """How many entries it has, of which some may cancel."""
@@ -64,25 +77,61 @@ class RowTrace:
     def nbytes(self) -> int:
         return sum(run.nbytes for run in self.runs)
 
+    @property
+    def in_memory(self) -> list[Run]:
+        return [run for run in self.runs if isinstance(run, Run)]
+
+    @property
+    def filed(self) -> list[FiledRun]:
+        return [run for run in self.runs if isinstance(run, FiledRun)]
+
     def add(self, run: Run) -> None:
         if not len(run):
             return
         if self.unsaved is not None:
             self.unsaved.add(run)
-        runs = list(self.runs)
-        while runs and len(runs[-1]) <= max(_GROWTH * len(run), _SHORT_RUN):
-            run = runs.pop() + run
-        self.runs = [*runs, run] if len(run) else runs
+        runs, total = list(self.runs), run
+        while runs and isinstance(last := runs[-1], Run) and len(last) <= max(_GROWTH * len(total), _SHORT_RUN):
+            total = last + total
+            runs.pop()
+        self.runs = [*runs, total] if len(total) else runs
+        if self._spill is not IN_MEMORY:
+            self._account()
+            if self.runs and isinstance(self.runs[0], FiledRun):
+                self._merge_files(_MERGE_PACE * run.nbytes)
+
+    def restore(self, runs: Sequence[AnyRun]) -> None:
+        """Take what its owner has stored."""
+        self.runs, self.unsaved = list(runs), RowTrace()
+        self._account()
+
+    def spill(self) -> None:
+        """Move all that it has in memory to a file. If the disk has no room, it stays."""
+        with suppress(NoRoomError):
+            if runs := self.in_memory:
+                writer = RunWriter(self._spill)
+                for piece, _ in summed(runs):
+                    writer.append(piece)
+                self.runs = [*self.filed, *filter(None, [writer.finish()])]
+            self._held = 0
+            self._spill.hold(self, 0)
+
+    def pieces(self) -> Iterator[Run]:
+        """Yield all its rows in order, a few megabytes at a time. Later changes do not show."""
+        return (piece for piece, _ in summed(self.runs) if len(piece))
 
     def whole(self) -> Run:
-        """Merge all runs into one, and return it."""
-        run = reduce(add, reversed(self.runs), EMPTY_RUN)
+        """Return all its rows as one run in memory. Unless it has files, it goes on with that."""
+        if self.filed:
+            entries, counts, _ = _together([Found(each.entries, each.counts, NONE) for each in self.pieces()])
+            return Run.of_sorted(entries, counts)
+        run = reduce(add, reversed(self.in_memory), EMPTY_RUN)
         self.runs, self._skipped = [run] if len(run) else [], 0
         return run
 
     def find(self, keys: Strings) -> Found:
         """Return, in order, the rows that begin with any of these sorted, distinct keys."""
-        parts = [_between(run, *run.stretches(keys)) for run in self.runs]
+        parts = [_between(run, *run.stretches(keys)) if isinstance(run, Run) else _found(run, keys) for run in self.runs]
         return _summed([part for part in parts if len(part.counts)])
 
     def first(self, keys: Strings, wanted: Int64s) -> tuple[Found, Mask]:
@@ -97,7 +146,7 @@ class RowTrace:
             self._skipped += int(most[is_short].sum())
             most = np.where(is_short, _GROWTH * most, most)
         if self._skipped > len(self):
-            self.whole()
+            self._clear_removals()
         return found, is_cut
 
     def between(self, edge: Edge, lows: Int64s, highs: Int64s) -> Found:
@@ -124,20 +173,52 @@ class RowTrace:
         """What is spared is no longer stored, since its owner cannot tell it from what was forgotten."""
         kept = self.within([(low, min(high, key)) for low, high in spared if low < key])
         self.forget(_edge_at([key]))
-        self.runs = sorted([*self.runs, kept], key=len, reverse=True) if len(kept) else self.runs
+        if len(kept):
+            self.runs = [*self.filed, *sorted([*self.in_memory, kept], key=len, reverse=True)]
 
     def forget(self, edge: Edge, is_below: bool = True) -> None:
         """Drop all that is on one side of one place. No change to those rows may matter any more."""
         if self.unsaved is not None:
             self.unsaved.forget(edge, is_below)
-        runs = []
-        for run in self.runs:
-            place = int(edge.in_run(run)[0])
-            part = run.part(place, len(run)) if is_below else run.part(0, place)
-            if len(part):
-                # A part keeps all of its run's memory.
-                runs.append(Run.of_sorted(part.entries, part.counts) if 2 * part.nbytes < len(part.data) else part)
-        self.runs = runs
+        left = {id(run): _side_of(run, int(edge.in_run(run)[0]), is_below) for run in self.runs}
+        for merge in self._merges:
+            merge.inputs = [part for run in merge.inputs if len(part := cast(FiledRun, left.get(id(run), run)))]
+        self.runs = [part for run in self.runs if len(part := left[id(run)])]
+        self._account()
+
+    def _account(self) -> None:
+        size = sum(run.nbytes for run in self.runs if isinstance(run, Run))
+        if (held := size if size > _FEW_BYTES else 0) != self._held:
+            self._held = held
+            self._spill.hold(self, held)
+        if self._held > _MOST_BYTES:
+            self.spill()
+
+    def _merge_files(self, nbytes: int) -> None:
+        """Advance each merge by so many bytes. One whose inputs are gone, as when runs are put back, is dropped."""
+        filed = {*self.filed}
+        merges, self._merges = [each for each in self._merges if each.inputs and filed.issuperset(each.inputs)], []
+        with suppress(NoRoomError):
+            busy = {run for each in merges for run in each.inputs}
+            if due := due_for_merging([run for run in self.filed if run not in busy]):
+                merges.append(Merge(due, self._spill))
+            for merge in merges:
+                if merge.advance(nbytes):
+                    self.runs = [*merge.result(), *(run for run in self.filed if run not in merge.inputs), *self.in_memory]
+                else:
+                    self._merges.append(merge)
+
+    def _clear_removals(self) -> None:
+        """Merge all runs. For files, that takes several calls."""
+        if not self.filed:
+            self.whole()
+            return
+        with suppress(NoRoomError):
+            if not self._merges:
+                self.spill()
+                self._merges = [Merge(self.filed, self._spill)] if self.filed else []
+        self._merge_files(_MOST_BYTES)
+        self._skipped = self._skipped if self._merges else 0
 
     def _first(self, stretches: list[tuple[Int64s, Int64s]], most: Int64s) -> tuple[Found, Mask]:
         """Read up to `most` entries of each key from each run. Past the end of a cut run, nothing is sure."""
@@ -162,11 +243,29 @@ def _edge_at(keys: Sequence[bytes]) -> Edge:
     return Edge(Strings(offsets[:-1], offsets[1:], np.frombuffer(bytearray().join(keys), np.uint8)))
 
 
-def _between(run: Run, lows: Int64s, highs: Int64s) -> Found:
+def _side_of(run: AnyRun, place: int, is_after: bool) -> AnyRun:
+    part = run.part(place, len(run)) if is_after else run.part(0, place)
+    if len(part) == len(run):
+        return run
+    # A part keeps all of its run's memory.
+    if isinstance(part, Run) and len(part) and 2 * part.nbytes < len(part.data):
+        return Run.of_sorted(part.entries, part.counts)
+    return part
+
+
+def _found(run: FiledRun, keys: Strings) -> Found:
+    """Each block is done with before the next is read, so its pages can be given back."""
+    parts = []
+    for block, own in run.find(keys):
+        if len((part := _between(block, *block.stretches(keys[own]))).counts):
+            parts.append(Found(Run(*part.entries.packed(), part.counts).entries, part.counts, part.owners + own.start))
+    return _together(parts)
+
+
+def _between(run: AnyRun, lows: Int64s, highs: Int64s) -> Found:
     if not (sizes := highs - lows).any():
         return NOTHING_FOUND
-    places = spread(lows, sizes)
-    return Found(run.entries[places], run.counts[places], np.repeat(np.arange(len(lows)), sizes))
+    return Found(*run.take(spread(lows, sizes)), np.repeat(np.arange(len(lows)), sizes))
 
 
 def _together(parts: list[Found]) -> Found:

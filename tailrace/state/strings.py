@@ -1,6 +1,6 @@
 """Strings of bytes in bulk, and sorted runs of them with counts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -125,6 +125,14 @@ class Run:
 
     def part(self, low: int, high: int) -> "Run":
         return Run(self.offsets[low : high + 1], self.data, self.counts[low:high])
+
+    def pieces(self, nbytes: int) -> Iterator["Run"]:
+        """Yield it in order, in parts of equal length that have at most about so many bytes."""
+        step = -(-len(self) // (self.nbytes // nbytes + 1))
+        return (self.part(low, min(low + step, len(self))) for low in range(0, len(self), step or 1))
+
+    def take(self, places: Int64s) -> tuple[Strings, Int64s]:
+        return self.entries[places], self.counts[places]
 
     def stretches(self, prefixes: Strings) -> tuple[Int64s, Int64s]:
         """Return where the entries that begin with each prefix start and end. It is quickest if those are sorted."""
