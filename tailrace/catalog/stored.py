@@ -44,6 +44,8 @@ CREATE_EDITED = f"""
     DELETE FROM {EDITED_TABLE} WHERE target NOT IN (SELECT oid FROM {CATALOG_TABLE})
 """
 MAX_EDITED_RANGES = 4096
+# Format 1 stored its default as if it had been set.
+_MAX_STATE_OF_FORMAT_1 = 1 << 30
 
 _CLASSES: dict[str, type[Definition]] = {
     cls.kind: cls
@@ -68,6 +70,8 @@ def to_json(definition: Definition) -> str:
 
 def from_json(text: str) -> Definition:
     fields = json.loads(text)
+    if "format" not in fields and (fields.get("derivation") or {}).get("max_state") == _MAX_STATE_OF_FORMAT_1:
+        del fields["derivation"]["max_state"]
     return from_plain(_CLASSES[fields["kind"]], fields)
 
 

@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.secrets import Secret
+from tailrace.model.sizes import UNLIMITED
 from tailrace.model.times import DAY, LONGEST, MINUTE, SECOND, UTC, Int64s
 from tailrace.model.types import BIGINT, INTEGER, SqlType
 
 DEFAULT_SCHEMA = "public"
 SYSTEM_SCHEMAS = ("pg_catalog", "information_schema")
-DEFAULT_MAX_STATE = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ class Derivation:
     needs: tuple[int, ...]
     as_of: int
     live: tuple[int, ...] = ()
-    max_state: int = DEFAULT_MAX_STATE
+    max_state: int = UNLIMITED
     zone: str = UTC
 
 

@@ -4,6 +4,9 @@ import re
 
 from tailrace.model.errors import SqlError, SqlState
 
+UNLIMITED = 1 << 62
+STEP_BYTES = 1 << 30
+"""What one step of a query may make at once, unless max_state is set."""
 _UNITS = {"TB": 1 << 40, "GB": 1 << 30, "MB": 1 << 20, "kB": 1 << 10}
 
 
@@ -21,7 +24,13 @@ def parse_size(text: str) -> int:
     return int(found[1]) * units[found[2]]
 
 
+def parse_limit(text: str) -> int:
+    return UNLIMITED if text.strip().lower() == "unlimited" else parse_size(text)
+
+
 def format_size(size: int) -> str:
+    if size == UNLIMITED:
+        return "unlimited"
     return next((f"{size // each}{name}" for name, each in _UNITS.items() if size % each == 0), f"{size} bytes")
 
 

@@ -17,6 +17,7 @@ from typing import ClassVar, NamedTuple
 from tailrace.model.definitions import ActiveTable, Column, Relation, Stream
 from tailrace.model.errors import Notice
 from tailrace.model.permits import Permit
+from tailrace.model.sizes import STEP_BYTES, UNLIMITED
 from tailrace.model.times import UTC, Span
 from tailrace.model.types import SqlType
 from tailrace.plan.circuit import Circuit, Direction
@@ -333,6 +334,11 @@ class Settings:
     zone: str
     adaptive: bool = True
     """Otherwise its filters and probes run in the order written."""
+
+    @property
+    def step_bytes(self) -> int:
+        """A bound on what cannot spill, such as the rows that one change makes."""
+        return STEP_BYTES if self.max_state == UNLIMITED else self.max_state
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from tailrace.duck.connection import Connection, conform
 from tailrace.duck.quoting import identifier
-from tailrace.model.definitions import DEFAULT_MAX_STATE, Relation, arrow_schema
+from tailrace.model.definitions import Relation, arrow_schema
 from tailrace.model.errors import SqlError, SqlState
-from tailrace.model.sizes import format_size
+from tailrace.model.sizes import STEP_BYTES, format_size
 from tailrace.plan.views import BEFORE, Capture
 from tailrace.runtime.storage.database import numbers_among
 from tailrace.state.row_bytes import encode
@@ -53,6 +53,6 @@ class Noted:
         entries = encode(conform(rows, arrow_schema(table.columns)).columns, len(rows)).rows
         self.changes.setdefault(table.oid, RowTrace()).add(Run.of(entries, np.full(len(rows), sign)))
         self.removes_from |= {table.oid} if sign < 0 else set()
-        if sum(each.nbytes for each in self.changes.values()) > DEFAULT_MAX_STATE:
-            message = f"a transaction may change at most {format_size(DEFAULT_MAX_STATE)} of tables that views follow"
+        if sum(each.nbytes for each in self.changes.values()) > STEP_BYTES:
+            message = f"a transaction may change at most {format_size(STEP_BYTES)} of tables that views follow"
             raise SqlError(SqlState.LIMIT_EXCEEDED, message, hint="Commit in smaller parts.")

@@ -70,7 +70,7 @@ class Rebuilder:
             raise SqlError(SqlState.SERIALIZATION_FAILURE, f'what "{old.name}" reads was corrected meanwhile')
         if isinstance(new, Successor):
             assert isinstance(relation, MaterializedView)
-            new.old.take_over(new, relation, stored.update_sql(old, relation))
+            new.old.take_over(new, relation, stored.update_sql(old, relation), len(graph.downstream([new.old])) > 1)
             graph.views.review_leads()
             return [new.old]
         new.hand_over()

@@ -7,8 +7,7 @@
 Opening a file reads only its directory. A block is checked when it is first read.
 """
 
-import hashlib
-import itertools
+import random
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -17,19 +16,16 @@ from functools import cached_property
 import numpy as np
 
 from tailrace.kernels.primitives import Bytes, Int64s
-from tailrace.model.errors import SqlError, SqlState
-from tailrace.state.arrays import NONE, is_sorted, stable_order
+from tailrace.state.arrays import NONE, inverse, is_sorted, stable_order
 from tailrace.state.spill import File, Spill
 from tailrace.state.strings import EMPTY_RUN, Run, Strings, concatenated
 
 BLOCK_BYTES = 8 << 20
 _TRAILER_BYTES = 24
-_SERIALS = itertools.count()
 
 
-class DamagedRunError(SqlError):
-    def __init__(self) -> None:
-        super().__init__(SqlState.DATA_LOST, "a file of its state is damaged")
+class DamagedRunError(Exception):
+    pass
 
 
 class RunFile:
@@ -107,9 +103,7 @@ class FiledRun:
         """Return copies of these entries, and their counts."""
         if not is_sorted(places):
             entries, counts = self.take(places[order := stable_order(places)])
-            ranks = np.empty_like(order)
-            ranks[order] = np.arange(len(order))
-            return entries[ranks], counts[ranks]
+            return entries[back := inverse(order)], counts[back]
         cuts, parts = np.searchsorted(places, self._edges), []
         for number in np.flatnonzero(np.diff(cuts)).tolist():
             block, own = self._block(number), places[cuts[number] : cuts[number + 1]] - self._edges[number]
@@ -179,8 +173,8 @@ class RunWriter:
 
 
 def new_origin() -> int:
-    """Return a number that is spread so widely that sums of different ones differ."""
-    return int.from_bytes(hashlib.blake2b(b"%d" % next(_SERIALS), digest_size=16).digest())
+    """It is so large that sums of different ones differ."""
+    return random.getrandbits(128)
 
 
 def _block_of(run: Run) -> list[Bytes]:

@@ -7,15 +7,16 @@ from tailrace.model.times import Int64s
 from tailrace.state.delta import Delta
 from tailrace.state.row_bytes import decode, encode
 from tailrace.state.row_trace import RowTrace
+from tailrace.state.spill import IN_MEMORY, Spill
 from tailrace.state.strings import Run
 
 
 class KeyedRows:
     """The schema's first column is the key."""
 
-    def __init__(self, schema: pa.Schema) -> None:
+    def __init__(self, schema: pa.Schema, spill: Spill = IN_MEMORY) -> None:
         self._schema = schema
-        self.trace = RowTrace()
+        self.trace = RowTrace(spill=spill)
 
     def rows(self, keys: pa.Array | None = None) -> tuple[pa.Table, Int64s]:
         """Return the rows of these distinct keys, or else all, with their counts."""

@@ -131,7 +131,9 @@ class RowTrace:
 
     def find(self, keys: Strings) -> Found:
         """Return, in order, the rows that begin with any of these sorted, distinct keys."""
-        parts = [_between(run, *run.stretches(keys)) if isinstance(run, Run) else _found(run, keys) for run in self.runs]
+        parts = [
+            _between(run, *run.stretches(keys)) if isinstance(run, Run) else _found(run, keys) for run in self.runs
+        ]
         return _summed([part for part in parts if len(part.counts)])
 
     def first(self, keys: Strings, wanted: Int64s) -> tuple[Found, Mask]:
@@ -204,7 +206,11 @@ class RowTrace:
                 merges.append(Merge(due, self._spill))
             for merge in merges:
                 if merge.advance(nbytes):
-                    self.runs = [*merge.result(), *(run for run in self.filed if run not in merge.inputs), *self.in_memory]
+                    self.runs = [
+                        *merge.result(),
+                        *(run for run in self.filed if run not in merge.inputs),
+                        *self.in_memory,
+                    ]
                 else:
                     self._merges.append(merge)
 

@@ -32,8 +32,8 @@ class Aggregate(Operator[circuit.Aggregate]):
     def __init__(self, step: Step, inputs: Sequence[AnyOperator], surroundings: Surroundings) -> None:
         super().__init__(step, inputs, surroundings)
         self._key_count, self._accumulators = self.operation.keys, self.operation.accumulators
-        self._groups = RowTrace()
-        self._candidates = {each: RowTrace() for each in self._accumulators if isinstance(each, Pick)}
+        self._groups = self._new_trace()
+        self._candidates = {each: self._new_trace() for each in self._accumulators if isinstance(each, Pick)}
         self.keeps_winners_only = bool(self._candidates) and inputs[0].step.only_appends
         kinds = self.schema.types[: self._key_count] + [t for each in self._accumulators for t in self._stored(each)]
         self._entry = pa.schema([(column_name(index), kind) for index, kind in enumerate(kinds)])

@@ -31,7 +31,7 @@ class First(Operator[circuit.First]):
 
     def __init__(self, step: Step, inputs: Sequence[AnyOperator], surroundings: Surroundings) -> None:
         super().__init__(step, inputs, surroundings)
-        self.rows, self.keeps_winners_only = RowTrace(), inputs[0].step.only_appends
+        self.rows, self.keeps_winners_only = self._new_trace(), inputs[0].step.only_appends
 
     def traces(self) -> Iterator[tuple[str, RowTrace]]:
         yield "rows", self.rows

@@ -15,6 +15,7 @@ from tailrace.plan import circuit
 from tailrace.plan.circuit import Direction, Step
 from tailrace.state.arrays import NONE, count_up_to, distinct, spread, stable_order
 from tailrace.state.delta import Delta
+from tailrace.state.merging import AnyRun
 from tailrace.state.row_bytes import decode, encode
 from tailrace.state.row_trace import Edge, RowTrace
 from tailrace.state.strings import Run
@@ -38,7 +39,7 @@ class Index(Operator[circuit.Index]):
 
     def __init__(self, step: Step, inputs: Sequence[AnyOperator], surroundings: Surroundings) -> None:
         super().__init__(step, inputs, surroundings)
-        self.rows = RowTrace()
+        self.rows = self._new_trace()
 
     def unchanged(self) -> Indexed:
         return Indexed(None, RowTrace(self.rows.runs))
@@ -130,7 +131,7 @@ class Threshold(Operator[circuit.Threshold]):
     def __init__(self, step: Step, inputs: Sequence[AnyOperator], surroundings: Surroundings) -> None:
         super().__init__(step, inputs, surroundings)
         self._directions = [Direction(is_descending=not self.operation.is_above, nulls_first=False)]
-        self._rows, self._value = RowTrace(), RowTrace()
+        self._rows, self._value = self._new_trace(), RowTrace()
 
     def traces(self) -> Iterator[tuple[str, RowTrace]]:
         yield from (("rows", self._rows), ("value", self._value))
@@ -160,7 +161,7 @@ class Threshold(Operator[circuit.Threshold]):
             self._rows.forget(Edge(edge.prefixes[last : last + 1], edge.is_after), is_below=self.operation.is_above)
         return result
 
-    def _check_crossings(self, runs: list[Run], edge: Edge, lows: Int64s, highs: Int64s) -> None:
+    def _check_crossings(self, runs: list[AnyRun], edge: Edge, lows: Int64s, highs: Int64s) -> None:
         """A threshold that swings may cross the same rows at each of many ticks."""
         places = [np.append(edge.in_run(run), len(run)) for run in runs]
         total = sum(int((each[highs] - each[lows]).sum()) for each in places)

@@ -16,6 +16,7 @@ from tailrace.model.times import Int64s
 from tailrace.plan.circuit import Step, column_name
 from tailrace.state.delta import Delta
 from tailrace.state.row_trace import RowTrace
+from tailrace.state.spill import IN_MEMORY, Spill
 from tailrace.state.strings import Run
 
 Changes = Delta[pa.Table]
@@ -37,6 +38,7 @@ class Surroundings:
 
     database: Connection
     most_bytes: int
+    spill: Spill = IN_MEMORY
 
 
 class Operator(Generic[T]):
@@ -61,7 +63,7 @@ class Operator(Generic[T]):
     @property
     def left_out(self) -> int:
         """How many rows or groups are missing from its result because an expression fails for them."""
-        return sum(int(run.counts.sum()) for run in self._left_out.runs)
+        return sum(int(run.counts.sum()) for run in self._left_out.in_memory)
 
     def traces(self) -> Iterator[tuple[str, RowTrace]]:
         """Yield all that it keeps, under names that are the stored format."""
@@ -78,6 +80,9 @@ class Operator(Generic[T]):
     def apply(self, *changes: Any) -> Any:
         """Return the changes of its result. At least one input has changed."""
         raise NotImplementedError
+
+    def _new_trace(self) -> RowTrace:
+        return RowTrace(spill=self._surroundings.spill)
 
     def _note_failures(self, failures: Failures) -> None:
         self.failures = failures

@@ -37,7 +37,7 @@ class Regroup(Operator[circuit.Regroup]):
     def __init__(self, step: Step, inputs: Sequence[AnyOperator], surroundings: Surroundings) -> None:
         super().__init__(step, inputs, surroundings)
         self._key_count, self._map = self.operation.keys, self.operation.map
-        self._rows, self._result, self._failed = RowTrace(), RowTrace(), RowTrace()
+        self._rows, self._result, self._failed = self._new_trace(), self._new_trace(), self._new_trace()
 
     def traces(self) -> Iterator[tuple[str, RowTrace]]:
         yield from super().traces()

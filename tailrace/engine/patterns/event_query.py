@@ -65,8 +65,8 @@ class EventQuery(PatternQuery):
             yield from self._settle(beat, bindings, int(times[end]) if end < len(times) else beat.clock)
             if end == len(times):
                 break
-            if weigh(self.agenda) > self.plan.settings.max_state:
-                raise state_too_large(self.plan.settings.max_state)
+            if weigh(self.agenda) > self.plan.settings.step_bytes:
+                raise state_too_large(self.plan.settings.step_bytes)
             done, size = end, 2 * size if 4 * bindings.shape[1] < MOST_AT_ONCE else size
         self._forget(beat.clock)
 
@@ -119,8 +119,8 @@ class EventQuery(PatternQuery):
             if (count := count + part.shape[1]) > MOST_AT_ONCE:
                 if after - first > 1:
                     return None
-                if sum(each.nbytes for each in parts) > self.plan.settings.max_state:
-                    raise state_too_large(self.plan.settings.max_state)
+                if sum(each.nbytes for each in parts) > self.plan.settings.step_bytes:
+                    raise state_too_large(self.plan.settings.step_bytes)
         return np.hstack(parts)
 
     def _settle(self, beat: Merged, new: Int64s, reached: int) -> Outputs:

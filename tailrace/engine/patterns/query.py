@@ -60,8 +60,8 @@ class PatternQuery(Query):
                 beat = replace(merged, clock=int(merged.times[-1:].max(initial=merged.clock)))
             for result in self._take(beat):
                 made += result.delta.rows.nbytes if isinstance(result, Emitted) else 0
-                if made > max(self.plan.settings.max_state, _LEAST_ROOM_FOR_MATCHES):
-                    raise state_too_large(self.plan.settings.max_state)
+                if made > max(self.plan.settings.step_bytes, _LEAST_ROOM_FOR_MATCHES):
+                    raise state_too_large(self.plan.settings.step_bytes)
                 yield result
             self.rows_in += len(merged.times)
             position.clock = max(position.clock, beat.clock)

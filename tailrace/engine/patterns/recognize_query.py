@@ -84,7 +84,7 @@ class RecognizeQuery(PatternQuery):
         return block, threads
 
     def _search(self, block: Block, beat: Merged) -> Search | FixedSearch:
-        limits, max_state = self._limits(block, beat), self.plan.settings.max_state
+        limits, max_state = self._limits(block, beat), self.plan.settings.step_bytes
         if self._pattern.definitions.varying:
             return Search(self._automaton, block, limits, beat.clock, self._test_for(block), max_state)
         return FixedSearch(self._automaton, block, limits, beat.clock, max_state)

@@ -119,7 +119,7 @@ class InputOperator(Stateful):
         self._spec = spec = plan.inputs[index]
         self._database = database.another()
         self._hash_names = [hash_name(each) for each in range(spec.hashes)]
-        self._rereaders = [Rereader(each, database.another(), plan.settings.max_state) for each in spec.rereads]
+        self._rereaders = [Rereader(each, database.another(), plan.settings.step_bytes) for each in spec.rereads]
         self.stages = [_RunningStage(running, database.another()) for running in spec.running]
         self.leeway = new_leeway(spec)
         self.store = Store()

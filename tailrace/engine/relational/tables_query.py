@@ -67,7 +67,7 @@ class TablesQuery(CircuitQuery, WholeQuery):
             return None
         finally:
             self._database.roll_back()
-        most_bytes = self.plan.settings.max_state * _MOST_SHARE
+        most_bytes = self.plan.settings.step_bytes * _MOST_SHARE
         return tables if all(len(t) < MOST_COPIED_ROWS and t.nbytes < most_bytes for t in tables.values()) else None
 
     def _read(self, table: Relation, names: list[str]) -> pa.Table:

@@ -13,7 +13,7 @@ from tailrace.model.times import Int64s
 from tailrace.plan.circuit import Circuit, Regroup
 from tailrace.state.arrays import Mask, stable_order
 from tailrace.state.delta import Delta
-from tailrace.state.strings import Run
+from tailrace.state.merging import AnyRun
 
 # What an operator may make in a call that could be split. Any other may take max_state.
 _CALL_BYTES = 32 << 20
@@ -44,11 +44,11 @@ class TickingCircuit:
     def nbytes(self) -> int:
         return sum(trace.nbytes for trace in self._traces)
 
-    def mark(self) -> list[list[Run]]:
+    def mark(self) -> list[list[AnyRun]]:
         """Return a point to go back to. Runs never change, so this copies no rows."""
         return [trace.runs for trace in self._traces]
 
-    def go_back(self, mark: list[list[Run]]) -> None:
+    def go_back(self, mark: list[list[AnyRun]]) -> None:
         for trace, runs in zip(self._traces, mark, strict=True):
             trace.runs = runs
 

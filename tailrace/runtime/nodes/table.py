@@ -69,7 +69,7 @@ class TableSink(FollowedTable):
     def follow(self) -> None:
         super().follow()
         if self.table.replace:
-            self._held = KeyedRows(self._schema.insert(0, pa.field(KEY, pa.binary())))
+            self._held = KeyedRows(self._schema.insert(0, pa.field(KEY, pa.binary())), self._services.spill_files)
             self._held.replace(None, self._services.storage.contents(self.table))
 
     def unfollow(self) -> None:

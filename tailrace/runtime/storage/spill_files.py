@@ -16,7 +16,6 @@ import uuid
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -112,11 +111,14 @@ class SpillFiles(Spill):
     def new_file(self) -> SpillFile:
         if time.monotonic() < self._retry_at:
             raise NoRoomError
-        return self._made(partial(Path.touch, exist_ok=False))
+        with self.writing():
+            (path := self._new_path()).touch()
+        return self._listed(SpillFile(path, self))
 
     def adopt(self, path: Path) -> SpillFile:
         """Return a file that a checkpoint has named, which then outlives that name."""
-        return self._made(partial(os.link, path))
+        os.link(path, own := self._new_path())
+        return self._listed(SpillFile(own, self))
 
     @contextmanager
     def writing(self, nbytes: int = 0) -> Iterator[None]:
@@ -128,11 +130,12 @@ class SpillFiles(Spill):
             self._retry_at = time.monotonic() + _RETRY_SECONDS
             raise NoRoomError from error
 
-    def _made(self, create: Callable[[Path], None]) -> SpillFile:
-        with self.writing():
-            self._folder.mkdir(exist_ok=True)
-            create(path := self._folder / f"{uuid.uuid4().hex[:16]}{SUFFIX}")
-        self._files.add(file := SpillFile(path, self))
+    def _new_path(self) -> Path:
+        self._folder.mkdir(exist_ok=True)
+        return self._folder / f"{uuid.uuid4().hex[:16]}{SUFFIX}"
+
+    def _listed(self, file: SpillFile) -> SpillFile:
+        self._files.add(file)
         return file
 
     def _spill_largest(self) -> None:

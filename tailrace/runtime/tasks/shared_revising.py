@@ -134,7 +134,7 @@ class TouchedTicks:
         advance, budget = query.window.advance, _MOST_CACHED_BYTES
         spare = self._cached
         if stream.log is None and (lateness := (stream.fed.clock or 0) - stream.floor):
-            spare, budget = lateness + query.reach - query.window.visible + advance, query.plan.settings.max_state // 2
+            spare, budget = lateness + query.reach - query.window.visible + advance, query.plan.settings.step_bytes // 2
         if query.plan.output.replaces:
             spare = advance if spare or stream.stream.retention else 0
         if spare and state.state.nbytes > budget and query.spare_bytes() > budget:

@@ -64,7 +64,7 @@ class Computation:
         self.errors = [SqlError(SqlState(state), message) for state, message in progress.get("errors", ())]
         self._lost: dict[int, Offset] = {}
         self.filling: Filling | None = None
-        self.filled = RowTrace()
+        self.filled = RowTrace(spill=services.spill_files)
         """Its result so far, until it is live."""
 
     @property
@@ -159,7 +159,7 @@ class Computation:
     def end_filling(self) -> None:
         if self.filling:
             self.filling.close()
-        self.filling, self.filled = None, RowTrace()
+        self.filling, self.filled = None, RowTrace(spill=self._services.spill_files)
 
     def share(self, is_stored: bool) -> None:
         """Circuits that are stored share only with each other."""
@@ -194,7 +194,8 @@ class Computation:
         return Delta(rows, result.at, result.counts), errors
 
     def _new_dataflow(self) -> Dataflow:
-        return Dataflow(self.plan.circuit, Surroundings(self.database, self.plan.settings.max_state))
+        surroundings = Surroundings(self.database, self.plan.settings.step_bytes, self._services.spill_files)
+        return Dataflow(self.plan.circuit, surroundings)
 
     def _begin_filling(self) -> dict[int, Changes]:
         self._services.writer.flush()

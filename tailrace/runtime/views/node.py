@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 
 import numpy as np
+import pyarrow as pa
 
 from tailrace.engine.circuit.batch import consolidate
 from tailrace.engine.circuit.dataflow import Dataflow
@@ -30,13 +31,13 @@ from tailrace.runtime.views.saving import SavedState
 from tailrace.runtime.views.table import MissingRowError, ViewTable, Written
 from tailrace.runtime.views.ticks import AT_ONCE, Ticked, in_one_order, row_by_row
 from tailrace.state.delta import Delta
+from tailrace.state.filed_run import DamagedRunError
 from tailrace.state.row_bytes import decode
 from tailrace.state.row_trace import RowTrace
 from tailrace.state.strings import Run
 
 log = logging.getLogger(__name__)
 
-_WRITTEN_ROWS = 1 << 20
 _FEW_BYTES = 1 << 20
 
 
@@ -246,7 +247,7 @@ class ViewNode(Source):
             else:
                 current.gather(changes)
 
-    def take_over(self, successor: "ViewNode", view: MaterializedView, catalog_sql: str) -> None:
+    def take_over(self, successor: "ViewNode", view: MaterializedView, catalog_sql: str, is_followed: bool) -> None:
         """Go on with another's circuit, which has had all rows. If this raises, nothing has changed."""
         new = successor.current
         table = ViewTable(view, new.plan.circuit[-1], self.table.next_id, self._services)
@@ -259,7 +260,7 @@ class ViewNode(Source):
         self.current, successor.current, self.missed = new, self.current, 0
         self.saved = SavedState(str(view.oid), new.plan.circuit, {}, self._services)
         with self._guarded():
-            self._go_live(changes)
+            self._go_live(changes, is_followed)
 
     def review_sharing(self) -> bool:
         """Share operators unless it has leads. Return whether that has given it other ones."""
@@ -272,7 +273,7 @@ class ViewNode(Source):
 
     def save(self, traces: Mapping[str, RowTrace]) -> None:
         """It is to store these of its circuit's traces."""
-        self.saved.save(traces, afresh=not self.saved.progress()["files"])
+        self.saved.save({**traces, **self.table.traces()}, afresh=not self.saved.progress()["files"])
         self.is_unsaved, self._saved_now = False, self.current.now
 
     def start_afresh(self) -> None:
@@ -315,11 +316,21 @@ class ViewNode(Source):
             if failure := next(filter(None, (each.failure for each in self.current.parts)), None):
                 raise failure
             self.current.check_size(self.table.nbytes)
+        except DamagedRunError:
+            self._rebuild_damaged()
         except SqlError as error:
             self.stop(error)
         except Exception as error:
             log.error("view %r stopped", self.name, exc_info=error)
             self.stop(internal(error))
+
+    def _rebuild_damaged(self) -> None:
+        """A stored file is checked when it is first read, which may be long after the start."""
+        if self._can_fill_again:
+            log.warning("the stored state of view %r is damaged, so it is rebuilt", self.name)
+            self.fill_again(has_readers=True)
+        else:
+            self.stop(SqlError(SqlState.DATA_LOST, "its stored state is damaged, and no archive can rebuild it"))
 
     @property
     def _can_begin(self) -> bool:
@@ -376,28 +387,27 @@ class ViewNode(Source):
             return row_by_row(source.latest, source.stream.oid)
         return source.ticked if isinstance(source, ViewNode | PartNode) else None
 
-    def _net_changes(self, new: Computation, view: MaterializedView, table: ViewTable) -> Changes:
+    def _net_changes(self, new: Computation, view: MaterializedView, table: ViewTable) -> Iterator[Changes]:
         """Return how the result of a filled circuit differs from the stored rows, but for those that must stay."""
         kept, horizon = self.past.kept(self.current, new), new.plan.circuit[-1].horizon
         new.gather(new.apply_unseen(new.clock_changes()))
         self._services.writer.flush()
         if kept != Kept():
             table.subtract_from(new.filled, len(self.view.columns))
-        changes = _decoded(new.filled.whole(), view)
+        pieces: Iterator[Changes] = (_decoded(rows, view) for rows in new.filled.pieces())
         if horizon and (least := retention.least_kept(view, new)) is not None:
-            changes = retention.unexpired(changes, horizon, least)
-        return kept.others(changes) if kept else changes
+            pieces = (retention.unexpired(each, horizon, least) for each in pieces)
+        return map(kept.others, pieces) if kept else pieces
 
-    def _go_live(self, net_changes: Changes | None) -> None:
+    def _go_live(self, net_changes: Iterator[Changes] | None, is_followed: bool = True) -> None:
         """Without `net_changes`, nothing reads it yet, and all that it has gathered is written."""
         current = self.current
         if net_changes is None:
             current.gather(current.apply_unseen(current.clock_changes()))
-            rows = current.filled.whole()
-            for low in range(0, len(rows), _WRITTEN_ROWS):
-                self.table.apply(_decoded(rows.part(low, min(low + _WRITTEN_ROWS, len(rows))), self.view))
+            for rows in current.filled.pieces():
+                self.table.apply(_decoded(rows, self.view))
         else:
-            self._publish(Ticked(net_changes))
+            self._publish_in_pieces(net_changes, is_followed)
             self._expired_before = retention.least_kept(self.view, current)
         current.end_filling()
         self.past.note_filled(current)
@@ -407,6 +417,15 @@ class ViewNode(Source):
         self.review_sharing()
         current.behind.follow_clocks()
         self._report(current.errors if self.dataflow.left_out else ())
+
+    def _publish_in_pieces(self, pieces: Iterator[Changes], is_followed: bool) -> None:
+        """What follows it must have them as one change."""
+        if not is_followed:
+            for each in pieces:
+                self.table.apply(each)
+        elif parts := list(pieces):
+            rows, counts = pa.concat_tables([each.rows for each in parts]), [each.signs for each in parts]
+            self._publish(Ticked(Delta(rows, np.zeros(len(rows), np.int64), np.concatenate(counts))))
 
     def _publish(self, ticked: Ticked) -> None:
         if not len(changes := ticked.changes):

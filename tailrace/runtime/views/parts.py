@@ -41,7 +41,7 @@ class WindowPart(Source):
         self.ticked: Ticked | None = None
         self.clock: int | None = progress.get("clock")
         self._schema = arrow_schema(spec.plan.columns)
-        self.held = KeyedRows(self._schema.insert(0, pa.field(KEY, pa.binary())))
+        self.held = KeyedRows(self._schema.insert(0, pa.field(KEY, pa.binary())), self._services.spill_files)
         self._lost: tuple[int, str, str] | None = progress.get("lost")
         self._has_just_failed = False
         self._net: list[Changes] = []

@@ -1,10 +1,11 @@
 """A circuit's state in the database. It is committed with the view's rows, so recovery has nothing to compute.
 
-The state is the sum of some runs, in any order. A commit adds just the runs that its changes made:
+The state is the sum of some runs, in any order. Those that a trace has spilled are files already, so a commit only
+names them. For those in memory, it adds just the runs that its changes made:
 
     a few rows    go into the table RUNS
     many          go into a snapshot file, with all that RUNS has gathered
-    now and then  one file of the whole state takes the place of all, so that what has cancelled is gone
+    now and then  one file of all that is in memory takes their place, so that what has cancelled or spilled is gone
 """
 
 import zlib
@@ -17,6 +18,7 @@ from tailrace.runtime.nodes.sources import Services
 from tailrace.runtime.storage import runs
 from tailrace.runtime.storage.database import RUNS, Progress, one_of
 from tailrace.runtime.storage.snapshots import RUNS_PART, Snapshot, SnapshotKey, read_snapshot
+from tailrace.runtime.views.manifest import Manifest
 from tailrace.state.row_trace import RowTrace
 from tailrace.state.strings import Run
 
@@ -49,6 +51,9 @@ class SavedState:
         self._services = services
         self._files: int = progress.get("files", 0)
         self._filed_bytes = self._logged_bytes = 0
+        self._manifest = Manifest(node, progress.get("spilled", {}), services)
+        self._origins: dict[str, int] = {}
+        """Of each trace's files, when what it had in memory was last stored whole."""
         self._logged: dict[str, RowTrace] = defaultdict(RowTrace)
         self.unusable: Path | None = None
         """The file that `load` has failed on."""
@@ -59,7 +64,8 @@ class SavedState:
         """Those of them that the loss of a file takes nothing from."""
 
     def progress(self) -> Progress:
-        return {"files": self._files, "traces": self.names, "empty": self.empty, "layout": self._checksum}
+        own = {"files": self._files, "traces": self.names, "empty": self.empty, "layout": self._checksum}
+        return own | {"spilled": self._manifest.entries}
 
     def load(self) -> dict[str, RowTrace]:
         """Raise UnusableSnapshotError if a file is damaged, or is of another circuit."""
@@ -75,6 +81,12 @@ class SavedState:
             self._note_logged(name, run)
         for name, logged in self._logged.items():
             traces[name].add(logged.whole())
+        for name, entries in self._manifest.entries.items():
+            for part, low, high in reversed(entries):
+                self.unusable = storage.folder.snapshots / files[SnapshotKey(self._node, part)]
+                run, self.unusable = self._manifest.open(self.unusable, part, low, high), None
+                traces[name].runs = [run, *traces[name].runs]
+        self._origins = _origins(traces)
         return traces
 
     def save(self, traces: Mapping[str, RowTrace], afresh: bool = False) -> None:
@@ -83,23 +95,30 @@ class SavedState:
             trace.unsaved = RowTrace()
         for name, run in new.items():
             self._note_logged(name, run)
-        stored, kept = self._filed_bytes + self._logged_bytes, sum(trace.nbytes for trace in traces.values())
+        self._manifest.save(traces)
+        stored, origins = self._filed_bytes + self._logged_bytes, _origins(traces)
+        kept = sum(run.nbytes for trace in traces.values() for run in trace.in_memory)
         if (
             afresh
             or list(traces) != self.names
+            or origins != self._origins
             or stored > 2 * (kept + _MOST_LOGGED_BYTES)
             or self._files > _MOST_FILES
         ):
-            self.erase()
-            self.names = list(traces)
-            self._file({name: trace.runs for name, trace in traces.items()})
+            self._erase_snapshots()
+            self.names, self._origins = list(traces), origins
+            self._file({name: trace.in_memory for name, trace in traces.items()})
         elif self._logged_bytes > _MOST_LOGGED_BYTES:
-            self._file({name: logged.runs for name, logged in self._logged.items()})
+            self._file({name: logged.in_memory for name, logged in self._logged.items()})
         elif new := {name: run for name, run in new.items() if len(run)}:
             self._services.writer.append(RUNS, runs.log_rows(self._node, new))
         self.empty = [name for name, trace in traces.items() if not trace.runs]
 
     def erase(self) -> None:
+        self._manifest.save({})
+        self._erase_snapshots()
+
+    def _erase_snapshots(self) -> None:
         for number in range(self._files):
             self._services.writer.keep(self._key(number), None)
         self._files, self._filed_bytes, self.names, self.empty = 0, 0, [], []
@@ -117,3 +136,7 @@ class SavedState:
 
     def _key(self, number: int) -> SnapshotKey:
         return SnapshotKey(self._node, f"{RUNS_PART}{number}")
+
+
+def _origins(traces: Mapping[str, RowTrace]) -> dict[str, int]:
+    return {name: sum(run.origins for run in filed) for name, trace in traces.items() if (filed := trace.filed)}

@@ -1,6 +1,6 @@
 """A view's rows in the database, where readers find them as they do a table's."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from typing import NamedTuple
@@ -30,6 +30,7 @@ from tailrace.state.strings import Run, Strings
 
 _ID = pa.schema([(ROW_ID, pa.int64())])
 _ID_BYTES = 9
+_IDS = "row ids"
 
 
 class MissingRowError(AssertionError):
@@ -47,14 +48,14 @@ class ViewTable:
     """Unless the `result` only appends, it keeps each row's id by the row's value, to know which to delete.
 
     It forgets the ids of the rows below the result's horizon, so that column comes first. Ids that it lacks are
-    read from the table.
+    read from the table. While they are few, a start reads them all from there, and once they spill they are stored.
     """
 
     def __init__(self, view: MaterializedView, result: Step, next_id: int, services: Services) -> None:
         self.next_id = next_id
         self._name, self._schema = view.stored_name, arrow_schema(view.columns)
         self._services, self._only_appends = services, result.only_appends
-        self._ids = None if result.only_appends else RowTrace()
+        self._ids = None if result.only_appends else self._no_ids()
         self._horizon, self._forgetter = result.horizon, Forgetter()
         self._database = result.horizon and services.private.another(view.derivation.zone)
         self._types = [column.type.duck for column in view.columns]
@@ -65,8 +66,22 @@ class ViewTable:
     def nbytes(self) -> int:
         return self._ids.nbytes if self._ids else 0
 
-    def load(self, clocks: Clocks) -> None:
+    def traces(self) -> dict[str, RowTrace]:
+        """Return what is to be stored with the circuit's state."""
+        if self._ids is not None and self._ids.filed:
+            return {_IDS: self._ids}
         if self._ids is not None:
+            self._ids.unsaved = None
+        return {}
+
+    def restore(self, stored: Mapping[str, RowTrace]) -> None:
+        if self._ids is not None and _IDS in stored:
+            self._ids.restore(stored[_IDS].runs)
+
+    def load(self, clocks: Clocks) -> None:
+        if self._ids is not None and self._ids.runs:
+            self.forget(clocks, at_once=True)
+        elif self._ids is not None:
             for rows in self._stored_rows():
                 self._remember(rows)
                 self.forget(clocks)
@@ -76,7 +91,7 @@ class ViewTable:
 
         They have only so many of the columns yet.
         """
-        self._ids, self._forgetter = RowTrace(), Forgetter()
+        self._ids, self._forgetter = self._no_ids(), Forgetter()
         for rows in self._stored_rows(width=width):
             self._remember(rows)
             result.add(Run.of(encode(rows.columns[:-1], len(rows)).rows, np.full(len(rows), -1)))
@@ -115,7 +130,7 @@ class ViewTable:
 
     def clear(self) -> None:
         self._services.writer.delete(self._name)
-        self._ids, self._forgetter = None if self._only_appends else RowTrace(), Forgetter()
+        self._ids, self._forgetter = None if self._only_appends else self._no_ids(), Forgetter()
 
     def apply(self, changes: Changes) -> Written:
         """No row may be both added and removed at one tick. One that comes and goes gets an id, but is not stored."""
@@ -136,6 +151,9 @@ class ViewTable:
         passing = removed.rows[removed.rows >= first] - first
         self._services.writer.append(self._name, rows.take(np.delete(ids, passing) - first) if len(passing) else rows)
         return Written(Delta(rows, added.at), removed)
+
+    def _no_ids(self) -> RowTrace:
+        return RowTrace(spill=self._services.spill_files)
 
     def _stored_rows(self, condition: str = "true", width: int | None = None) -> Iterator[pa.Table]:
         schema, stored = self._schema.append(_ID.field(0)), self._schema.names[:width]

@@ -18,6 +18,7 @@ from tailrace.runtime.views.followed import FollowedView
 from tailrace.runtime.views.node import ViewNode
 from tailrace.runtime.views.subscription import Subscriber, Subscription
 from tailrace.runtime.views.successor import Successor
+from tailrace.state.filed_run import DamagedRunError
 from tailrace.state.row_trace import RowTrace
 
 log = logging.getLogger(__name__)
@@ -150,8 +151,11 @@ class Views:
             if faults[node] or lacking:
                 storer = node if faults[node] else storers.get(lacking[0], node)
                 self._rebuild(node, faults[storer] or "is missing", storer.saved.unusable, has_readers(node))
-            else:
+                continue
+            try:
                 node.resume()
+            except DamagedRunError:
+                self._rebuild(node, "is damaged", None, has_readers(node))
         self._assign_traces()
 
     def _load(self, node: ViewNode, loaded: set[RowTrace]) -> str:
@@ -162,8 +166,9 @@ class Views:
             stored, fault = {name: RowTrace() for name in node.saved.empty}, str(error)
         for name, _, trace in node.current.traces():
             if name in stored and trace not in loaded:
-                trace.runs, trace.unsaved = stored[name].runs, RowTrace()
+                trace.restore(stored[name].runs)
                 loaded.add(trace)
+        node.table.restore(stored)
         return fault
 
     def _rebuild(self, node: ViewNode, fault: str, file: Path | None, has_readers: bool) -> None:
@@ -181,5 +186,5 @@ class Views:
         for node in (each for each in self.nodes if each.is_live):
             own = {name: trace for name, operator, trace in node.current.traces() if operator not in taken}
             self._stored[node] = own
-            node.is_unsaved |= list(own) != node.saved.names
+            node.is_unsaved |= [*own, *node.table.traces()] != node.saved.names
             taken.update(node.dataflow.operators)

@@ -5,9 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from tailrace import __version__
-from tailrace.model.definitions import DEFAULT_MAX_STATE
 from tailrace.model.errors import SqlError, SqlState, not_built
-from tailrace.model.sizes import format_size, parse_size
+from tailrace.model.sizes import format_size, parse_limit
 from tailrace.model.system import POSTGRES_VERSION
 from tailrace.model.times import UTC, find_zone
 
@@ -70,7 +69,7 @@ _FREE: dict[str, tuple[str, Callable[[str], str]]] = {
     "application_name": ("", lambda value: value[:63]),
     "TimeZone": (UTC, find_zone),
     "client_min_messages": ("notice", _level),
-    "max_state": (format_size(DEFAULT_MAX_STATE), lambda value: format_size(parse_size(value))),
+    "max_state": ("unlimited", lambda value: format_size(parse_limit(value))),
     "adaptive_routing": ("on", _switch),
     "statement_timeout": ("0", _duration),
     "idle_in_transaction_session_timeout": ("0", _duration),

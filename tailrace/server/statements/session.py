@@ -16,7 +16,7 @@ from tailrace.catalog.catalog import Catalog
 from tailrace.catalog.pg_rows import as_table, table_of
 from tailrace.model.definitions import Column, Role, SystemTable
 from tailrace.model.errors import SqlError, SqlState, denied, warning
-from tailrace.model.sizes import parse_size
+from tailrace.model.sizes import parse_limit
 from tailrace.model.types import TEXT, Parameter
 from tailrace.plan.plans import QueryPlan
 from tailrace.plan.views import SubscriptionPlan
@@ -102,7 +102,7 @@ class Session:
         facts = SessionFacts(client.user, client.database, client.process_id, began, now, settings)
         return Context(
             transaction.catalog,
-            parse_size(values["max_state"]),
+            parse_limit(values["max_state"]),
             values["TimeZone"],
             role=role,
             session=facts,

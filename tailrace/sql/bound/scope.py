@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from sqlglot import exp
 
 from tailrace.catalog.catalog import Catalog
-from tailrace.model.definitions import ADMINISTRATOR, DEFAULT_MAX_STATE, Role
+from tailrace.model.definitions import ADMINISTRATOR, Role
 from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.sizes import UNLIMITED
 from tailrace.model.times import UTC
 from tailrace.model.types import FACTS, Parameter, SqlType
 from tailrace.sql.bound import trees
@@ -38,7 +39,7 @@ class Context:
     """What a statement is planned in. It sees the columns that there were at the oid `as_of`."""
 
     catalog: Catalog
-    max_state: int = DEFAULT_MAX_STATE
+    max_state: int = UNLIMITED
     zone: str = UTC
     as_of: int = sys.maxsize
     role: Role = ADMINISTRATOR
