@@ -1,6 +1,5 @@
 """Running the shared plan from one consistent point to the next, and changing it in between."""
 
-import math
 import time
 from collections.abc import Callable, Collection, Container, Iterable
 

@@ -65,7 +65,7 @@ class Rebuilder:
             raise new.failure
         if isinstance(new, Successor):
             assert isinstance(relation, MaterializedView)
-            new.old.take_over(new, relation, stored.update_sql(old, relation))
+            new.old.take_over(new, relation, stored.update_sql(old, relation), len(graph.downstream([new.old])) > 1)
             graph.views.review_leads()
             return [new.old]
         new.hand_over()

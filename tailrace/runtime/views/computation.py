@@ -73,7 +73,7 @@ class Computation:
         self.errors = [SqlError(SqlState(state), message) for state, message in progress.get("errors", ())]
         self._lost: dict[int, Offset] = {}
         self.filling: Filling | None = None
-        self.filled = RowTrace()
+        self.filled = RowTrace(spill=services.spill_files)
         """Its result so far, until it is live."""
 
     @property
@@ -219,7 +219,7 @@ class Computation:
     def end_filling(self) -> None:
         if self.filling:
             self.filling.close()
-        self.filling, self.filled = None, RowTrace()
+        self.filling, self.filled = None, RowTrace(spill=self._services.spill_files)
 
     def share(self, is_stored: bool) -> None:
         """Circuits that are stored share only with each other."""
@@ -252,6 +252,7 @@ class Computation:
         errors = [error for each in dataflow.failures for error in each.errors]
         return Delta(rows, result.at, result.counts), errors
 
+<<<<<<< HEAD
     def _clock_changes(self, now: int | None) -> dict[int, Changes]:
         if now is None:
             return {}
@@ -259,6 +260,11 @@ class Computation:
         rows = pa.table({VALUE: pa.array(times, TIMESTAMPTZ.arrow)})
         delta = Delta(rows, np.zeros(len(times), np.int64), np.array([-1, 1])[-len(times) :])
         return {self.plan.sources.index(Builtin.CLOCK): delta}
+=======
+    def _new_dataflow(self) -> Dataflow:
+        surroundings = Surroundings(self.database, self.plan.settings.step_bytes, self._services.spill_files)
+        return Dataflow(self.plan.circuit, surroundings)
+>>>>>>> runs
 
     def _new_dataflow(self, database: Connection) -> Dataflow:
         return Dataflow(self.plan.circuit, Surroundings(database, self.plan.settings.max_state))
