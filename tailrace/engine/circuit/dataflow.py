@@ -17,6 +17,7 @@ from tailrace.plan import circuit
 from tailrace.plan.circuit import Circuit, Step
 from tailrace.state.row_bytes import PAST_ALL, sort_keys
 from tailrace.state.row_trace import RowTrace
+from tailrace.state.spill import IN_MEMORY
 
 _OPERATORS: dict[type, type[AnyOperator]] = {
     circuit.Read: linear.Read,
@@ -70,9 +71,12 @@ def _step(operator: AnyOperator, given: list[Any]) -> Any:
 
 
 def _aside(operator: AnyOperator, given: list[Any]) -> Any:
-    """A twin takes the step, since that cannot be stopped, and may go on after the operator has been put back."""
+    """A twin takes the step, since that cannot be stopped, and may go on after the operator has been put back.
+
+    Only the engine's thread may spill, so that is left to the operator.
+    """
     database = operator.surroundings.database
-    twin = type(operator)(operator.step, operator.inputs, replace(operator.surroundings))
+    twin = type(operator)(operator.step, operator.inputs, replace(operator.surroundings, spill=IN_MEMORY))
     restore(twin, state_of(operator))
     twin.is_aside, twin.keeps_winners_only = True, operator.keeps_winners_only
     result = database.alongside(partial(twin.apply, *given))()
@@ -108,10 +112,6 @@ class Dataflow:
             self.sources_of.append(own.union(*(self.sources_of[index] for index in step.inputs)))
             if _has_tag(operation) or not self.left_to_chance.isdisjoint(step.inputs):
                 self.left_to_chance.add(number)
-
-    @property
-    def database(self) -> Connection:
-        return self._surroundings.database
 
     @property
     def left_out(self) -> int:
@@ -156,6 +156,11 @@ class Dataflow:
         for each in {id(each.surroundings): each.surroundings for each in self.operators}.values():
             each.database = connect()
         self._surroundings.database = connect()
+
+    def own_all(self) -> None:
+        """No other circuit uses its operators any more, so they must not use another's connection."""
+        for operator in self.operators:
+            operator.surroundings = self._surroundings
 
     def forget(self, clocks: Clocks, floors: Clocks, at_once: bool = False) -> None:
         """Drop what is below its horizons. What is left to chance could not be made again, and goes by the `floors`."""

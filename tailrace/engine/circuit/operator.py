@@ -21,7 +21,7 @@ from tailrace.state.strings import Run
 
 Changes = Delta[pa.Table]
 MOST_REPORTED_ERRORS = 10
-MANY_ROWS = 1 << 16
+MANY_ROWS = 1 << 18
 """A step over more than these runs on another thread, where the engine need not wait for its end."""
 T = TypeVar("T")
 
@@ -70,6 +70,10 @@ class Operator(Generic[T]):
     @property
     def surroundings(self) -> Surroundings:
         return self._surroundings
+
+    @surroundings.setter
+    def surroundings(self, surroundings: Surroundings) -> None:
+        self._surroundings = surroundings
 
     @property
     def left_out(self) -> int:

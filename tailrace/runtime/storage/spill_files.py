@@ -11,6 +11,7 @@ import ctypes
 import mmap
 import os
 import shutil
+import threading
 import time
 import uuid
 import weakref
@@ -81,6 +82,8 @@ class SpillFiles(Spill):
         self._freed: list[weakref.ref[Holder]] = []
         """Any thread may free a holder, so the account is settled later."""
         self._files = weakref.WeakSet[SpillFile]()
+        self._files_lock = threading.Lock()
+        """A large step reads its files on a thread of its own, and so may `trim`."""
         self._is_spilling = False
         self._retry_at = 0.0
         self._touched, self._other_pages = 0, _resident_file_bytes()
@@ -104,7 +107,9 @@ class SpillFiles(Spill):
         """Give back the pages of all files, if they take more than their part of the budget."""
         self._touched, room = 0, max(self._budget() - self.held, self._budget() // 2)
         if self._files and _resident_file_bytes() - self._other_pages > room:
-            for file in list(self._files):
+            with self._files_lock:
+                files = list(self._files)
+            for file in files:
                 file.give_back_pages()
             self._other_pages = _resident_file_bytes()
 
@@ -135,7 +140,8 @@ class SpillFiles(Spill):
         return self._folder / f"{uuid.uuid4().hex[:16]}{SUFFIX}"
 
     def _listed(self, file: SpillFile) -> SpillFile:
-        self._files.add(file)
+        with self._files_lock:
+            self._files.add(file)
         return file
 
     def _spill_largest(self) -> None:

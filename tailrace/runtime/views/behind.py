@@ -57,7 +57,7 @@ class Behind:
         return {"since": self.since, "passed": [dict(self._clocks), dict(self._floors)]}
 
     def needs_rows_from(self, stream: StreamNode, floors: Mapping[int, int]) -> int | None:
-        """A stream can say which rows a revision withdraws only if it has kept them. Queued input has older `floors`."""
+        """A stream can say which rows a revision withdraws only if it has kept them. Queued input has `floors`."""
         numbers = [number for number, each in self._streams.items() if each is stream]
         if stream.is_revised or (stream.lasts and self._bucketed.intersection(numbers)):
             return min([stream.floor, *(floors[number] for number in numbers if number in floors)])

@@ -28,6 +28,7 @@ from tailrace.runtime.views.inputs import Input, Standing
 from tailrace.runtime.views.parts import PartNode, WindowPart
 from tailrace.state.delta import Delta
 from tailrace.state.row_trace import RowTrace
+from tailrace.state.strings import Run
 
 
 @dataclass
@@ -63,8 +64,7 @@ class Computation:
         """The views whose old buckets it forgets, each with that column."""
         self._shared, self._services = shared, services
         self.database = services.private.another(plan.settings.zone)
-        self.dataflow = self._new_dataflow(self._connect())
-        self._copys_database: Connection | None = None
+        self.dataflow = self._new_dataflow()
         self.applied = Standing.from_json(progress.get("applied", ()))
         """Where its sources stood at the last input that it has applied."""
         self.shares = False
@@ -73,6 +73,8 @@ class Computation:
         self.errors = [SqlError(SqlState(state), message) for state, message in progress.get("errors", ())]
         self._lost: dict[int, Offset] = {}
         self.filling: Filling | None = None
+        self.unwritten: Iterator[Run] | None = None
+        """What it has made of its sources' stored rows, while that goes to the view's table."""
         self.filled = RowTrace(spill=services.spill_files)
         """Its result so far, until it is live."""
 
@@ -143,23 +145,23 @@ class Computation:
         """Return the steps that cannot take these as they are."""
         return self.dataflow.unready_for_removals(removing(revisions)) if revisions else set()
 
-    def advance(self, given: Input, dataflow: Dataflow, now: int | None, later: Later = lambda _: iter(())) -> Advanced:
-        """Apply an input to its dataflow or a copy, once it is live. This changes nothing else."""
+    def advance(self, given: Input, now: int | None, later: Later = lambda _: iter(())) -> Advanced:
+        """Apply an input once it is live. This changes only its operators."""
         first, second = (self._shared.round, self._shared.revising) if self.shares else (Round(), Round())
-        missed = self.behind.prepare_for_news(dataflow, given, later, first.begun)
-        result, errors = self._apply(dataflow, {**given.news, **self._clock_changes(now)}, first)
+        missed = self.behind.prepare_for_news(self.dataflow, given, later, first.begun)
+        result, errors = self._apply({**given.news, **self._clock_changes(now)}, first)
         if given.revisions:
-            missed += self.behind.prepare_for_revisions(dataflow, given, later, second.begun)
-            revised, more = self._apply(dataflow, given.revisions, second)
+            missed += self.behind.prepare_for_revisions(self.dataflow, given, later, second.begun)
+            revised, more = self._apply(given.revisions, second)
             result += Delta(revised.rows, np.full(len(revised), len(given.marks) - 1), revised.counts)
             errors += more
         return Advanced(consolidate(result), errors, missed, now)
 
-    def advance_unseen(self, given: Input, dataflow: Dataflow, now: int | None) -> Advanced:
+    def advance_unseen(self, given: Input, now: int | None) -> Advanced:
         """The same while it is filled, when it has forgotten nothing."""
-        result, errors = self._apply(dataflow, {**given.news, **self._clock_changes(now)}, None)
+        result, errors = self._apply({**given.news, **self._clock_changes(now)}, None)
         if given.revisions:
-            revised, more = self._apply(dataflow, given.revisions, None)
+            revised, more = self._apply(given.revisions, None)
             result, errors = consolidate(result + revised), errors + more
         return Advanced(result, errors, [], now)
 
@@ -174,29 +176,19 @@ class Computation:
 
     def remember(self) -> Callable[[], None]:
         """Return a function that undoes an `advance` which was given up, for the views that share with it too."""
-        dataflow, shared = self.dataflow, self._shared
-        states, counts = dataflow.states(), (len(shared.round.begun), len(shared.revising.begun))
+        dataflow, states = self.dataflow, self.dataflow.states()
+        rounds = [(each, len(each.begun)) for each in (self._shared.round, self._shared.revising) if self.shares]
         if self.shares:
             for operator, state in zip(dataflow.operators, states, strict=True):
-                shared.before.setdefault(operator, state)
+                self._shared.before.setdefault(operator, state)
 
         def undo() -> None:
             dataflow.restore(states)
             dataflow.reconnect(self._connect)
-            shared.round.go_back(counts[0])
-            shared.revising.go_back(counts[1])
+            for each, count in rounds:
+                each.go_back(count)
 
         return undo
-
-    def copy_of_dataflow(self) -> Dataflow:
-        self._copys_database = self._copys_database or self._connect()
-        copy = self._new_dataflow(self._copys_database)
-        copy.restore(self.dataflow.states())
-        return copy
-
-    def abandon_copy(self) -> None:
-        """Its last call may never end."""
-        self._copys_database = None
 
     def begin(self) -> None:
         """It is to have all rows that its streams have stored, and all to come."""
@@ -216,10 +208,13 @@ class Computation:
         if len(changes):
             self.filled.add(Batch(changes).as_run())
 
+    def begin_writing(self) -> None:
+        self.unwritten, self.filled = self.filled.pieces(), RowTrace(spill=self._services.spill_files)
+
     def end_filling(self) -> None:
         if self.filling:
             self.filling.close()
-        self.filling, self.filled = None, RowTrace(spill=self._services.spill_files)
+        self.filling, self.unwritten, self.filled = None, None, RowTrace(spill=self._services.spill_files)
 
     def share(self, is_stored: bool) -> None:
         """Circuits that are stored share only with each other."""
@@ -237,22 +232,21 @@ class Computation:
         old, shared, self.shares = self.dataflow, self._shared, False
         old.unshare()
         if any(each in shared.operators.users or each in shared.round.begun for each in old.operators):
-            self.dataflow = self._new_dataflow(self._connect())
+            self.dataflow = self._new_dataflow()
             self.dataflow.restore(map(shared.before.get, old.operators, old.states()))
+        else:
+            old.own_all()
 
     def close(self) -> None:
         self.end_filling()
         self.dataflow.unshare()
 
-    def _apply(
-        self, dataflow: Dataflow, changes: Mapping[int, Changes], shared: Round | None
-    ) -> tuple[Changes, list[SqlError]]:
-        result = dataflow.apply(changes, shared)
+    def _apply(self, changes: Mapping[int, Changes], shared: Round | None) -> tuple[Changes, list[SqlError]]:
+        result = self.dataflow.apply(changes, shared)
         rows = result.rows.rename_columns(arrow_schema(self.plan.columns).names)
-        errors = [error for each in dataflow.failures for error in each.errors]
+        errors = [error for each in self.dataflow.failures for error in each.errors]
         return Delta(rows, result.at, result.counts), errors
 
-<<<<<<< HEAD
     def _clock_changes(self, now: int | None) -> dict[int, Changes]:
         if now is None:
             return {}
@@ -260,14 +254,10 @@ class Computation:
         rows = pa.table({VALUE: pa.array(times, TIMESTAMPTZ.arrow)})
         delta = Delta(rows, np.zeros(len(times), np.int64), np.array([-1, 1])[-len(times) :])
         return {self.plan.sources.index(Builtin.CLOCK): delta}
-=======
-    def _new_dataflow(self) -> Dataflow:
-        surroundings = Surroundings(self.database, self.plan.settings.step_bytes, self._services.spill_files)
-        return Dataflow(self.plan.circuit, surroundings)
->>>>>>> runs
 
-    def _new_dataflow(self, database: Connection) -> Dataflow:
-        return Dataflow(self.plan.circuit, Surroundings(database, self.plan.settings.max_state))
+    def _new_dataflow(self) -> Dataflow:
+        surroundings = Surroundings(self._connect(), self.plan.settings.step_bytes, self._services.spill_files)
+        return Dataflow(self.plan.circuit, surroundings)
 
     def _connect(self) -> Connection:
         return Preemptible.beside(self._services.private).in_zone(self.plan.settings.zone)

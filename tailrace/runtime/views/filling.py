@@ -28,8 +28,10 @@ class Filling:
         self.in_hand: Mapping[int, Changes] | None = first
         """The next slice, by source, or None once there are no more."""
 
-    def move_on(self) -> None:
+    def move_on(self) -> bool:
+        """Return whether there is another slice."""
         self.in_hand = next(self._stored, None)
+        return self.in_hand is not None
 
     def close(self) -> None:
         self._stored.close()

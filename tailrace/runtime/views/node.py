@@ -34,7 +34,7 @@ from tailrace.runtime.views.queue import InputQueue
 from tailrace.runtime.views.saving import SavedState
 from tailrace.runtime.views.table import MissingRowError, ViewTable, Written
 from tailrace.runtime.views.ticks import AT_ONCE, Ticked, in_one_order, row_by_row
-from tailrace.runtime.views.turns import Turns
+from tailrace.runtime.views.turns import QUANTUM, Turns
 from tailrace.state.delta import Delta
 from tailrace.state.filed_run import DamagedRunError
 from tailrace.state.row_bytes import decode
@@ -289,15 +289,10 @@ class ViewNode(Source):
 
         There must be no changes since the writer's last mark.
         """
-        is_first = not (self.is_live or self.current.filling)
+        deadline, has_output = time.monotonic() + max(seconds, QUANTUM), False
         with self._guarded():
-            if is_first:
-                self._begin_filling()
-            if not (self._turns.is_busy or self._has_had_all):
-                seconds = max(seconds, self._begin_turn())
-            if done := self._turns.is_busy and self._turns.go_on(seconds):
-                self._end_turn(*done)
-        return is_first or not self._turns.is_busy
+            has_output = self._go_on(deadline) if self.is_live else self._fill(deadline)
+        return has_output or not self._turns.is_busy
 
     def go_live(self) -> None:
         """It `is_filled`. There must be no changes since the writer's last mark."""
@@ -331,7 +326,9 @@ class ViewNode(Source):
 
     def save(self, traces: Mapping[str, RowTrace]) -> None:
         """It is to store these of its circuit's traces."""
-        self.saved.save({**traces, **self.table.traces()}, afresh=not self.saved.progress()["files"])
+        self.saved.save(
+            {**self._turns.as_settled(traces), **self.table.traces()}, afresh=not self.saved.progress()["files"]
+        )
         self.is_unsaved, self._saved_now = False, self.current.now
 
     def start_afresh(self) -> None:
@@ -403,7 +400,7 @@ class ViewNode(Source):
     @property
     def _has_had_all(self) -> bool:
         filling = self.current.filling
-        return filling is not None and filling.in_hand is None and not self.queue
+        return filling is not None and filling.in_hand is None and not (self.current.unwritten or self.queue)
 
     @property
     def _can_fill_again(self) -> bool:
@@ -439,7 +436,7 @@ class ViewNode(Source):
             self._lag(given)
 
     def _lag(self, given: Input) -> None:
-        # A turn's copy must begin with nothing unsaved, since a save may come before it ends.
+        # A turn must begin with nothing unsaved, since a save may come before it ends.
         self.is_unsaved |= not self.queue
         self._enqueue(given)
         if self.review_sharing():
@@ -449,37 +446,60 @@ class ViewNode(Source):
         lasts = self.is_live and self.node is not None
         self.queue.put(self.current.narrowed(given), lasts, self.is_for_reader)
 
-    def _begin_filling(self) -> None:
-        self.current.begin_filling()
-        if not self.is_read:
-            self.table.clear()
+    def _fill(self, deadline: float) -> bool:
+        """It takes its sources' stored rows, writes their result, and then takes what has been queued meanwhile."""
+        current, has_output = self.current, False
+        if current.filling is None:
+            current.begin_filling()
+            if has_output := not self.is_read:
+                self.table.clear()
+        while not self._has_had_all:
+            if current.unwritten is None:
+                if not self._go_on(deadline):
+                    break
+            elif (rows := next(current.unwritten, None)) is None:
+                current.unwritten = None
+            else:
+                self._check_room(rows.nbytes)
+                self.table.apply(_decoded(rows, self.view))
+            has_output = True
+            if time.monotonic() >= deadline:
+                break
+        return has_output
 
-    def _begin_turn(self) -> float:
+    def _go_on(self, deadline: float) -> bool:
+        """Go on with the turn in hand, or begin the next. Return whether it has ended."""
         current = self.current
         stored = current.filling.in_hand if current.filling else None
-        given = self.queue.peek() if stored is None else Input(stored)
-        work = partial(current.advance, later=self.queue.later) if self.is_live else current.advance_unseen
-        return self._turns.begin(current, given, partial(work, now=current.due_now), is_queued=stored is None)
-
-    def _end_turn(self, given: Input, advanced: Advanced) -> None:
-        if (filling := self.current.filling) and filling.in_hand is not None:
-            filling.move_on()
-        else:
-            self.queue.pop()
+        if not self._turns.is_busy:
+            given, now = self.queue.peek() if stored is None else Input(stored), current.due_now
+            advance = partial(current.advance, later=self.queue.later) if self.is_live else current.advance_unseen
+            deadline = max(deadline, self._turns.begin(current, given, partial(advance, given, now), stored is None))
+        if not (done := self._turns.go_on(deadline)):
+            return False
         if self.is_live:
+            self.queue.pop()
             self.is_unsaved, self._alone_until = True, time.monotonic() + _SECONDS_ALONE
-            self._finish(given, advanced, is_in_round=False)
+            self._finish(*done, is_in_round=False)
         else:
-            self.current.note_unseen(advanced)
-            self._keep_unseen(advanced.changes)
+            self._finish_unseen(done[1], was_stored=stored is not None)
+        return True
 
-    def _keep_unseen(self, changes: Changes) -> None:
-        self._check_room(changes.rows.nbytes)
-        # Most rows of an aggregate change with each slice, so they are written at the end.
-        if self.plan.circuit[-1].only_appends and not self.is_read:
-            self.table.apply(changes)
+    def _finish_unseen(self, advanced: Advanced, was_stored: bool) -> None:
+        current = self.current
+        current.note_unseen(advanced)
+        self._check_room(advanced.changes.rows.nbytes)
+        # Most rows of an aggregate change with each slice, so they are written after the last.
+        # A reader's snapshot has no removals, so that waits for all.
+        writes_early = not (self.is_read or self.is_for_reader)
+        if (self.plan.circuit[-1].only_appends and not self.is_read) or (writes_early and not was_stored):
+            self.table.apply(advanced.changes)
         else:
-            self.current.gather(changes)
+            current.gather(advanced.changes)
+        if not was_stored:
+            self.queue.pop()
+        elif current.filling and not current.filling.move_on() and writes_early:
+            current.begin_writing()
 
     def _check_room(self, more_bytes: int) -> None:
         # TRUNCATE is a way to make room, and the little that it leaves fits in the disk's reserve.
@@ -544,15 +564,8 @@ class ViewNode(Source):
         """Without `net_changes`, nothing reads it yet, and all that it has gathered is written."""
         current = self.current
         if net_changes is None:
-<<<<<<< HEAD
-            rows = current.filled.whole()
-            for low in range(0, len(rows), _WRITTEN_ROWS):
-                self.table.apply(_decoded(rows.part(low, min(low + _WRITTEN_ROWS, len(rows))), self.view))
-=======
-            current.gather(current.apply_unseen(current.clock_changes()))
             for rows in current.filled.pieces():
                 self.table.apply(_decoded(rows, self.view))
->>>>>>> runs
         else:
             self._publish_in_pieces(net_changes, is_followed)
             self._expired_before = retention.least_kept(self.view, current)

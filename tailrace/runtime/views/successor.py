@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tailrace.engine.circuit.operator import Changes
 from tailrace.model.errors import SqlError
 from tailrace.plan.views import ViewPlan
 from tailrace.runtime.nodes.sources import Services, Source
@@ -19,7 +18,7 @@ class Successor(ViewNode):
     ) -> None:
         view = replace(old.view, oid=oid, columns=plan.columns)
         super().__init__(view, plan, sources, shared, services, {})
-        self.node, self.old = None, old
+        self.node, self.old, self.is_read = None, old, True
 
     @property
     def is_behind(self) -> bool:
@@ -35,12 +34,6 @@ class Successor(ViewNode):
     @property
     def is_filled(self) -> bool:
         return False
-
-    def _begin_filling(self) -> None:
-        self.current.begin_filling()
-
-    def _keep_unseen(self, changes: Changes) -> None:
-        self.current.gather(changes)
 
     def stop(self, error: SqlError) -> None:
         self.end(error)
