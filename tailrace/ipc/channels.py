@@ -168,11 +168,13 @@ class RuntimeClient:
             channel.close()
             raise
 
-    async def await_results(self, oids: tuple[int, ...] = (), channel: int = 0) -> list[Notice]:
+    async def await_results(
+        self, oids: tuple[int, ...] = (), channel: int = 0, downstream: bool = False
+    ) -> list[Notice]:
         """See `AwaitResults`. Its answer follows the results that the runtime had sent by then."""
         ticket = next(self._numbers)
         try:
-            return await self.link.request(AwaitResults(ticket, oids, channel))
+            return await self.link.request(AwaitResults(ticket, oids, channel, downstream))
         except asyncio.CancelledError:
             self.link.send(Cancel(ticket))
             raise

@@ -59,7 +59,9 @@ class _Runtime:
                 self._services.journal.note_connector(message.connector, message.row)
             case messages.Inspect() if message.table not in system.OF_THE_PLAN:
                 call.reply(self.scheduler.inspector.read(message.table))
-            case messages.AwaitResults() if not self._services.following.may_hold_up(message.oids):
+            case messages.AwaitResults() if not self._services.following.may_hold_up(
+                () if message.downstream else message.oids
+            ):
                 call.reply([])
             case messages.Execute():
                 self._one_time.execute(call, message)

@@ -38,7 +38,8 @@ class WaitingReaders:
         graph, reader = self._graph, self._readers.get((call.link, request.channel))
         read: list[Node | None] = [graph.sources.get(oid) for oid in request.oids]
         read += [graph.tasks.get(reader), graph.subscriptions.get(reader)] if reader else []
-        queries = deque(each for each in graph.upstream(filter(None, read)) if isinstance(each, Task | ViewNode))
+        nodes = graph.downstream(filter(None, read)) if request.downstream else filter(None, read)
+        queries = deque(each for each in graph.upstream(nodes) if isinstance(each, Task | ViewNode))
         self._waits[call.link, request.ticket] = _Wait(call, queries, time.monotonic(), {})
 
     def forget(self, link: Link, tickets: Iterable[int] | None = None) -> None:

@@ -1,6 +1,6 @@
 """How long a query may keep the others waiting, and what it has cost.
 
-A turn may take a tenth of a second, and more for many rows. What it takes beyond that comes out of a credit of one
+A turn may take 0.15 s, and more for many rows. What it takes beyond that comes out of a credit of one
 second, which grows back slowly. So a query that is slow once is waited for, and one that is always slow is not.
 """
 
@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 
 LONGEST_TURN = 1.0
-_FREE_SECONDS, _FREE_A_ROW = 0.1, 20e-6
+_FREE_SECONDS, _FREE_A_ROW = 0.15, 20e-6
 _CREDIT_A_SECOND = 0.1
 
 

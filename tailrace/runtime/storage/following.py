@@ -33,7 +33,7 @@ class Following:
         self._last_unnoted: dict[int, int] = {}
 
     def may_hold_up(self, oids: Sequence[int]) -> bool:
-        """With no oids, it is for a cursor."""
+        """With no oids, any query may be the one."""
         return any(oid in self.held_up for oid in oids) if oids else self.is_any_behind
 
     def follow(self, oid: int) -> None:

@@ -58,6 +58,7 @@ async def _create(command: Create, transaction: Transaction) -> str:
         await settle_for_streams(needed, definition, transaction)
         if plan:
             await settle_for_following(plan, transaction)
+            await transaction.await_results([*needed, *filter(None, [old])])
         async with database.ddl_lock:
             check_committed(needed, database)
             notices = await database.runtime.link.request(_checked_request(definition, old, plan, database))
@@ -124,6 +125,7 @@ async def _rebuild(command: Rebuild, transaction: Transaction) -> str:
     is_same_view = isinstance(plan, ViewPlan) and new.derivation.needs == old.derivation.needs
     if not (is_same_view and transaction.catalog_before_writes.is_current(old)):
         await settle_for_following(plan, transaction)
+    await transaction.await_results([*needed, old])
     link = database.runtime.link
     try:
         async with database.ddl_lock:

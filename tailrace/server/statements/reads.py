@@ -33,6 +33,7 @@ async def open_query(query: commands.Query, transaction: Transaction, name: str 
         return Result(channel, query.columns, continuous=False)
     await ddl.settle_for_streams(needed := transaction.catalog.with_oids(query.needs), None, transaction)
     await ddl.settle_for_following(query.view if isinstance(query, SubscriptionPlan) else query, transaction)
+    await transaction.await_results(needed)
     async with database.ddl_lock:
         ddl.check_committed(needed, database)
         channel, notices = await database.runtime.subscribe(query, name or query.text)

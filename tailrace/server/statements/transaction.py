@@ -18,7 +18,6 @@ from tailrace.duck.quoting import identifier, identifiers
 from tailrace.ipc.channels import Channel
 from tailrace.ipc.messages import SUPPLIED, CopyRows, EndTransaction, Execute, Inspect, Rows, Undefine
 from tailrace.model.definitions import (
-    ActiveTable,
     Column,
     Definition,
     MaterializedView,
@@ -95,6 +94,15 @@ class Transaction:
         """DuckDB's snapshot is taken at the first write, and lacks whatever streams take after that."""
         self.touched_streams, self._is_behind_streams = True, self.has_written
 
+    async def await_results(self, reads: Iterable[Definition], downstream: bool = False) -> None:
+        """Wait for the standing queries that fill these, if they are behind, or also for all that these feed."""
+        if oids := tuple(each.oid for each in reads if downstream or derivation_of(each)):
+            answer = asyncio.ensure_future(self.database.runtime.await_results(oids, downstream=downstream))
+            try:
+                self.client.notify(*await self.client.wait_for(answer))
+            finally:
+                answer.cancel()
+
     async def execute(
         self,
         sql: str,
@@ -130,8 +138,7 @@ class Transaction:
                 "this statement would not see what the transaction has written to streams since it first wrote a table"
             )
             raise SqlError(SqlState.ACTIVE_TRANSACTION, message, hint="COMMIT first.")
-        if results := tuple(each.oid for each in reads if isinstance(each, Stream | ActiveTable) and each.derivation):
-            await self._await_results(results)
+        await self.await_results(reads)
         self._note_writes(written)
         channel, zone = self._runtime.new_channel(), zone or self.client.settings.zone
         number, changes = self._number if inside else None, frozenset(() if captured is None else written)
@@ -247,13 +254,6 @@ class Transaction:
 
     async def roll_back(self) -> None:
         await self._end(commit=False)
-
-    async def _await_results(self, oids: tuple[int, ...]) -> None:
-        answer = asyncio.ensure_future(self.database.runtime.await_results(oids))
-        try:
-            self.client.notify(*await self.client.wait_for(answer))
-        finally:
-            answer.cancel()
 
     def _note_writes(self, oids: set[int]) -> None:
         if not self._written:

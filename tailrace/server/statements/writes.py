@@ -48,6 +48,7 @@ async def run(command: Command, transaction: Transaction) -> str:
     if isinstance(command, FeedTarget):
         return f"COPY {await _copy_into_stream(command, transaction)}"
     if isinstance(command, ResetClock):
+        await transaction.await_results([command.stream], downstream=True)
         request = messages.ResetClock(command.stream.oid, command.time)
         transaction.client.notify(*await transaction.database.runtime.link.request(request))
         return "ALTER STREAM"
