@@ -1,6 +1,7 @@
 """Loaded into the server by --functions. It changes no answer.
 
-Views run out of time at random steps, whatever the clock says, and their queues and large steps begin at a few rows.
+Views run out of time at random steps, whatever the clock says, and a few rows are enough for them to
+forget buckets, to take a step on another thread, and to read their queues back.
 """
 
 import random
@@ -9,7 +10,7 @@ import threading
 from concurrent.futures import Future
 
 import tailrace
-from tailrace.engine.circuit import dataflow, joins
+from tailrace.engine.circuit import dataflow, forgetting, joins
 from tailrace.runtime.preemption import fiber
 from tailrace.runtime.views import node, queue
 
@@ -33,6 +34,7 @@ def _is_in_view(frame):
 
 fiber.Preemptible.allow_suspension = _suspend_by_chance
 dataflow.MANY_ROWS = joins.MANY_ROWS = 5
+forgetting._FEW_ENTRIES = forgetting._FEW_BUCKETS = 0
 queue._SLICE_ENTRIES, queue._PIECE_BYTES, queue._MOST_ARRIVALS = 3, 700, 4
 node._SECONDS_ALONE = 0.0
 

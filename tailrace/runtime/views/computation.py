@@ -30,6 +30,8 @@ from tailrace.state.delta import Delta
 from tailrace.state.row_trace import RowTrace
 from tailrace.state.strings import Run
 
+_BYTES_OF_A_COPY = 64
+
 
 @dataclass
 class Shared:
@@ -245,7 +247,18 @@ class Computation:
         result = self.dataflow.apply(changes, shared)
         rows = result.rows.rename_columns(arrow_schema(self.plan.columns).names)
         errors = [error for each in self.dataflow.failures for error in each.errors]
+        if result.counts is not None:
+            self._check_copies(result)
         return Delta(rows, result.at, result.counts), errors
+
+    def _check_copies(self, result: Changes) -> None:
+        """A join can give one row a count far beyond what would fit in memory, and its table has a row for each."""
+        total, most = np.maximum(result.signs, 0).sum(dtype=float), self.plan.settings.step_bytes
+        if total > len(result) and (total - len(result)) * (_BYTES_OF_A_COPY + result.rows.nbytes / len(result)) > most:
+            message = f"one change gives {total:.0f} rows, which take more than {format_size(most)}"
+            raise SqlError(
+                SqlState.LIMIT_EXCEEDED, message, hint="Join by equal keys, or count the copies with GROUP BY."
+            )
 
     def _clock_changes(self, now: int | None) -> dict[int, Changes]:
         if now is None:
