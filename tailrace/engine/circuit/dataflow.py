@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pyarrow.compute as pc
@@ -19,6 +19,7 @@ from tailrace.state.row_bytes import PAST_ALL, sort_keys
 from tailrace.state.row_trace import RowTrace
 from tailrace.state.spill import IN_MEMORY
 
+T = TypeVar("T")
 _OPERATORS: dict[type, type[AnyOperator]] = {
     circuit.Read: linear.Read,
     circuit.Map: linear.Map,
@@ -143,6 +144,10 @@ class Dataflow:
                 results[index] = None if self._last_readers[index] == number else results[index]
         final: Changes = results[-1]
         return final
+
+    def aside(self, work: Callable[[], T], rows: int) -> T:
+        """Do work that changes nothing as it would take a step over so many rows."""
+        return self._surroundings.database.alongside(work)() if rows > MANY_ROWS else work()
 
     def states(self) -> list[State]:
         return list(map(state_of, self.operators))

@@ -3,6 +3,9 @@
 views        all of them together: what they share, and which must be filled or follow the clock
 node         one view: the changes that go in and come out
 computation  its circuit, and how far that has been fed
+inputs       what one round gives it
+turns        its computing, in a fiber that gives way when it is slow
+queue        the inputs that it has yet to apply
 behind       what its circuit needs for rows from behind the clock, and for revisions
 recalling    giving operators back what they have forgotten, from the rows that `given` reads again
 parts        what its own continuous queries fill: its windows and inline streams

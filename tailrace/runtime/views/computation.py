@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -30,7 +31,9 @@ from tailrace.state.delta import Delta
 from tailrace.state.row_trace import RowTrace
 from tailrace.state.strings import Run
 
-_BYTES_OF_A_COPY = 64
+# What a row that it gains is taken to cost. One change is written in one commit, which all other writes wait for.
+_BYTES_OF_A_ROW = 256
+_USUAL_FAN_OUT = 32
 
 
 @dataclass
@@ -75,10 +78,10 @@ class Computation:
         self.errors = [SqlError(SqlState(state), message) for state, message in progress.get("errors", ())]
         self._lost: dict[int, Offset] = {}
         self.filling: Filling | None = None
-        self.unwritten: Iterator[Run] | None = None
-        """What it has made of its sources' stored rows, while that goes to the view's table."""
         self.filled = RowTrace(spill=services.spill_files)
         """Its result so far, until it is live."""
+        self.unwritten: Iterator[Changes] | None = None
+        """A part of that, while it goes to the view's table a piece at a time."""
 
     @property
     def nbytes(self) -> int:
@@ -157,15 +160,21 @@ class Computation:
             revised, more = self._apply(given.revisions, second)
             result += Delta(revised.rows, np.full(len(revised), len(given.marks) - 1), revised.counts)
             errors += more
-        return Advanced(consolidate(result), errors, missed, now)
+        self._check_growth(result, _USUAL_FAN_OUT * given.row_count)
+        return Advanced(self.dataflow.aside(partial(consolidate, result), len(result)), errors, missed, now)
 
-    def advance_unseen(self, given: Input, now: int | None) -> Advanced:
-        """The same while it is filled, when it has forgotten nothing."""
+    def advance_unseen(self, given: Input, now: int | None, gathers: bool) -> Advanced:
+        """The same while it is filled, when it has forgotten nothing. If it `gathers`, the changes go to `filled`."""
         result, errors = self._apply({**given.news, **self._clock_changes(now)}, None)
         if given.revisions:
             revised, more = self._apply(given.revisions, None)
-            result, errors = consolidate(result + revised), errors + more
-        return Advanced(result, errors, [], now)
+            result, errors = result + revised, errors + more
+        self._check_growth(result, len(result))
+        if not gathers:
+            return Advanced(self.dataflow.aside(partial(consolidate, result), len(result)), errors, [], now)
+        if len(result):
+            self.filled.add(self.dataflow.aside(lambda: Batch(result).as_run(), len(result)))
+        return Advanced(result[:0], errors, [], now)
 
     def note_applied(self, standing: Standing, now: int | None = None) -> None:
         self.applied, self.now = standing, self.now if now is None else now
@@ -206,12 +215,9 @@ class Computation:
         self._shared.now = max(self._shared.now, wall_clock())
         self.unpause_parts()
 
-    def gather(self, changes: Changes) -> None:
-        if len(changes):
-            self.filled.add(Batch(changes).as_run())
-
-    def begin_writing(self) -> None:
-        self.unwritten, self.filled = self.filled.pieces(), RowTrace(spill=self._services.spill_files)
+    def take_filled(self) -> Iterator[Run]:
+        pieces, self.filled = self.filled.pieces(), RowTrace(spill=self._services.spill_files)
+        return pieces
 
     def end_filling(self) -> None:
         if self.filling:
@@ -247,18 +253,17 @@ class Computation:
         result = self.dataflow.apply(changes, shared)
         rows = result.rows.rename_columns(arrow_schema(self.plan.columns).names)
         errors = [error for each in self.dataflow.failures for error in each.errors]
-        if result.counts is not None:
-            self._check_copies(result)
         return Delta(rows, result.at, result.counts), errors
 
-    def _check_copies(self, result: Changes) -> None:
-        """A join can give one row a count far beyond what would fit in memory, and its table has a row for each."""
-        total, most = np.maximum(result.signs, 0).sum(dtype=float), self.plan.settings.step_bytes
-        if total > len(result) and (total - len(result)) * (_BYTES_OF_A_COPY + result.rows.nbytes / len(result)) > most:
-            message = f"one change gives {total:.0f} rows, which take more than {format_size(most)}"
-            raise SqlError(
-                SqlState.LIMIT_EXCEEDED, message, hint="Join by equal keys, or count the copies with GROUP BY."
-            )
+    def _check_growth(self, result: Changes, allowed: int) -> None:
+        """Raise if the result gains far more than so many rows. A join can also give one row a vast count."""
+        gained = len(result) if result.counts is None else result.counts.sum(dtype=float)
+        if (gained - allowed) * _BYTES_OF_A_ROW <= (most := self.plan.settings.step_bytes):
+            return
+        allowed += sum(len(trace) for _, _, trace in self.dataflow.traces())
+        if (gained - allowed) * _BYTES_OF_A_ROW > most:
+            message = f"one change gives {gained:.0f} rows, which take more than {format_size(most)}"
+            raise SqlError(SqlState.LIMIT_EXCEEDED, message, hint="Join by equal keys, or SET max_state higher.")
 
     def _clock_changes(self, now: int | None) -> dict[int, Changes]:
         if now is None:

@@ -43,6 +43,7 @@ from tailrace.state.strings import Run
 
 log = logging.getLogger(__name__)
 
+_WRITTEN_ROWS = 1 << 18
 _FEW_BYTES = 1 << 20
 # Its state is stored anew whenever it leaves or joins others' operators, so one that keeps falling behind stays alone.
 _SECONDS_ALONE = 10.0
@@ -457,11 +458,11 @@ class ViewNode(Source):
             if current.unwritten is None:
                 if not self._go_on(deadline):
                     break
-            elif (rows := next(current.unwritten, None)) is None:
+            elif (changes := next(current.unwritten, None)) is None:
                 current.unwritten = None
             else:
-                self._check_room(rows.nbytes)
-                self.table.apply(_decoded(rows, self.view))
+                self._check_room(changes.rows.nbytes)
+                self.table.apply(changes)
             has_output = True
             if time.monotonic() >= deadline:
                 break
@@ -473,9 +474,20 @@ class ViewNode(Source):
         stored = current.filling.in_hand if current.filling else None
         if not self._turns.is_busy:
             given, now = self.queue.peek() if stored is None else Input(stored), current.due_now
-            advance = partial(current.advance, later=self.queue.later) if self.is_live else current.advance_unseen
-            deadline = max(deadline, self._turns.begin(current, given, partial(advance, given, now), stored is None))
-        if not (done := self._turns.go_on(deadline)):
+            if self.is_live:
+                work = partial(current.advance, given, now, self.queue.later)
+            else:
+                work = partial(current.advance_unseen, given, now, self._gathers(is_stored=stored is not None))
+            deadline = max(deadline, self._turns.begin(current, given, work, is_queued=stored is None))
+        try:
+            done = self._turns.go_on(deadline)
+        except SqlError as error:
+            # Inputs that are too much as one may not be so one by one.
+            if not (error.state is SqlState.LIMIT_EXCEEDED and stored is None and self.queue.take_fewer()):
+                raise
+            self._turns.cancel()
+            return False
+        if not done:
             return False
         if self.is_live:
             self.queue.pop()
@@ -485,21 +497,20 @@ class ViewNode(Source):
             self._finish_unseen(done[1], was_stored=stored is not None)
         return True
 
+    def _gathers(self, is_stored: bool) -> bool:
+        """Most rows of an aggregate change with each stored slice, and a reader's snapshot must have no removals."""
+        return self.is_read or (not self.plan.circuit[-1].only_appends and (is_stored or self.is_for_reader))
+
     def _finish_unseen(self, advanced: Advanced, was_stored: bool) -> None:
-        current = self.current
+        current, changes = self.current, advanced.changes
         current.note_unseen(advanced)
-        self._check_room(advanced.changes.rows.nbytes)
-        # Most rows of an aggregate change with each slice, so they are written after the last.
-        # A reader's snapshot has no removals, so that waits for all.
-        writes_early = not (self.is_read or self.is_for_reader)
-        if (self.plan.circuit[-1].only_appends and not self.is_read) or (writes_early and not was_stored):
-            self.table.apply(advanced.changes)
-        else:
-            current.gather(advanced.changes)
+        self._check_room(0)
+        if len(changes):
+            current.unwritten = (changes[low : low + _WRITTEN_ROWS] for low in range(0, len(changes), _WRITTEN_ROWS))
         if not was_stored:
             self.queue.pop()
-        elif current.filling and not current.filling.move_on() and writes_early:
-            current.begin_writing()
+        elif current.filling and not current.filling.move_on() and current.filled and not self._gathers(False):
+            current.unwritten = (_decoded(rows, self.view) for rows in current.take_filled())
 
     def _check_room(self, more_bytes: int) -> None:
         # TRUNCATE is a way to make room, and the little that it leaves fits in the disk's reserve.

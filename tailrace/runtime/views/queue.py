@@ -58,7 +58,7 @@ class InputQueue:
         self._written_before = self._next
         self._held: deque[_Entry] = deque()
         self.held_bytes = 0
-        self._peeked = 0
+        self._peeked, self._most_peeked = 0, _SLICE_ENTRIES
         self._arrivals: deque[tuple[int, float]] = deque()
         """Some entries' numbers and monotonic times. The first is no later than the first entry."""
         if self:
@@ -100,14 +100,20 @@ class InputQueue:
         if len(self._held) < min(len(self), 2):
             for entry in self._read_slice(self._first + len(self._held), self._next):
                 self._hold(entry)
-        held = [each.given for each in self._held]
+        held = [each.given for each in islice(self._held, self._most_peeked)]
         self._peeked = 1 + len(list(takewhile(lambda pair: pair[0].can_precede(pair[1]), pairwise(held))))
         return inputs.merged(held[: self._peeked])
+
+    def take_fewer(self) -> bool:
+        """What `peek` returned was too much for one step. Return whether it can return less."""
+        self._most_peeked = max(1, self._peeked // 2)
+        return self._peeked > 1
 
     def pop(self) -> None:
         """What `peek` returned has been applied."""
         size = sum(self._held.popleft().size for _ in range(self._peeked))
         self.nbytes, self.held_bytes = self.nbytes - size, self.held_bytes - size
+        self._most_peeked = min(self._most_peeked * 5 // 4 + 1, _SLICE_ENTRIES)
         self._drop_before(self._first + self._peeked)
 
     def later(self, only_revisions: bool) -> Iterator[Input]:
