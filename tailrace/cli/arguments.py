@@ -11,10 +11,9 @@ from typing import Any
 
 from tailrace import __version__
 from tailrace.model.errors import SqlError
-from tailrace.model.sizes import format_size, parse_size
+from tailrace.model.sizes import LEAST_MEMORY, format_size, parse_size
 
 DEFAULT_PORTS = {"port": 5433, "ingress-port": 5533, "egress-port": 5534, "http-port": 5580}
-_LEAST_MEMORY = 512 << 20
 READING_FLAGS = {
     "format": "csv, json or text (default: found from the first line)",
     "delimiter": "default: found from the first rows",
@@ -71,7 +70,8 @@ def _add_serve(commands: Any) -> None:
     flag("files", "DIR", Path, None, "the folder that file: sources and sinks may use")
     flag("connectors", "on|off", _either("on", "off"), "on", "off runs no source or sink, as for trying a copy")
     flag("http-hosts", "NAME,...", _host_names, None, "other names by which the HTTP port is reached")
-    flag("memory-limit", "SIZE", _memory, None, "for all processes together, such as 4GB")
+    flag("memory-limit", "SIZE", _memory, None, "for all processes together (default: 3/4 of the machine or cgroup)")
+    flag("state-memory", "SIZE", _size, None, "for the standing queries' state, which spills to disk past that")
     flag("log-format", "text|json", _either("text", "json"), "text", "of the lines on standard error")
 
 
@@ -128,13 +128,18 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _size(text: str) -> int:
+    try:
+        return parse_size(text)
+    except SqlError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of kB, MB or GB") from None
+
+
 def _memory(text: str) -> int:
     with suppress(SqlError):
-        if (size := parse_size(text)) >= _LEAST_MEMORY:
+        if (size := parse_size(text)) >= LEAST_MEMORY:
             return size
-    raise argparse.ArgumentTypeError(
-        f"{text!r} is not a whole number of MB or GB, from {format_size(_LEAST_MEMORY)} up"
-    )
+    raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of MB or GB, from {format_size(LEAST_MEMORY)} up")
 
 
 def _host_names(text: str) -> tuple[str, ...]:

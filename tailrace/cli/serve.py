@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+from tailrace.ipc.budget import divide
 from tailrace.server.clients.access import Limits
 from tailrace.server.options import Options, given_password
 from tailrace.server.supervisor import serve
@@ -13,6 +14,7 @@ def run(arguments: Namespace) -> int:
     limits = Limits(arguments.max_connections, arguments.authentication_timeout)
     running = (arguments.init, arguments.functions, arguments.snapshot_rows)
     security = (given_password(arguments.password, arguments.password_file), arguments.tls_cert, arguments.tls_key)
-    more = {"http_hosts": names, "memory_limit": arguments.memory_limit, "logs_json": arguments.log_format == "json"}
+    budget = divide(arguments.memory_limit, arguments.state_memory)
+    more = {"http_hosts": names, "budget": budget, "logs_json": arguments.log_format == "json"}
     more["runs_connectors"] = arguments.connectors == "on"
     return serve(Options(arguments.data, arguments.host, ports, *running, *security, limits, arguments.files, **more))

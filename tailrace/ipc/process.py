@@ -19,6 +19,7 @@ from typing import Any, NoReturn
 
 import uvloop
 
+from tailrace.ipc.budget import Budget
 from tailrace.ipc.imports import do_without_extras
 from tailrace.ipc.link import Call, Link, LinkEnd
 from tailrace.ipc.messages import Roles, RunConnectors, Stop
@@ -51,7 +52,7 @@ class Assignment:
     certificate: str | None
     key: str | None
     authentication_seconds: int
-    memory_limit: int | None
+    budget: Budget
     logs_json: bool
 
 
@@ -87,6 +88,7 @@ def set_up_process(role: str, logs_json: bool) -> None:
 def run_child(role: str, main: Callable[[Assignment], Coroutine[Any, Any, None]]) -> NoReturn:
     fields = json.loads(sys.argv[1])
     fields["links"] = {name: LinkEnd(*end) for name, end in fields["links"].items()}
+    fields["budget"] = Budget(**fields["budget"])
     assignment = Assignment(**fields)
     if assignment.functions is None or role != "runtime":
         do_without_extras()

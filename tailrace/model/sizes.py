@@ -4,6 +4,8 @@ import re
 
 from tailrace.model.errors import SqlError, SqlState
 
+LEAST_MEMORY = 512 << 20
+"""The smallest budget in which the server runs."""
 _UNITS = {"TB": 1 << 40, "GB": 1 << 30, "MB": 1 << 20, "kB": 1 << 10}
 
 

@@ -27,16 +27,15 @@ with lasting_imports():
 log = logging.getLogger(__name__)
 
 _PARTING_SECONDS = 0.2
-_DATABASE_BYTES = 512_000_000
 
 
 class _Runtime:
     def __init__(self, assignment: Assignment) -> None:
-        limit = assignment.memory_limit
-        self.storage = Storage(DataFolder(Path(assignment.data)), limit // 4 if limit else _DATABASE_BYTES)
+        budget = assignment.budget
+        self.storage = Storage(DataFolder(Path(assignment.data)), budget.cache)
         self._links: dict[Link, str] = {}
-        self._services = Services(self.storage, Connection.in_memory(limit and limit // 2), self._fail)
-        self.scheduler = Scheduler(self._services, assignment.snapshot_rows, limit, self._outgoing)
+        self._services = Services(self.storage, Connection.in_memory(budget.private), self._fail, budget.state)
+        self.scheduler = Scheduler(self._services, assignment.snapshot_rows, budget.total, self._outgoing)
         self._one_time = OneTimeRunner(self._services, self.scheduler.gate)
         self._table_feeds = TableFeeds(self._services, self.scheduler.gate, self._server)
 

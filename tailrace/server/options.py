@@ -7,6 +7,7 @@ import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tailrace.ipc.budget import Budget
 from tailrace.ipc.tls import server_context
 from tailrace.model.errors import SqlError, StartupError
 from tailrace.server.clients.access import Access, Limits
@@ -30,7 +31,7 @@ class Options:
     limits: Limits
     files: Path | None
     http_hosts: tuple[str, ...]
-    memory_limit: int | None
+    budget: Budget
     logs_json: bool
     runs_connectors: bool
 

@@ -44,12 +44,14 @@ def too_slow(row: int) -> SqlError:
 class Services:
     """What the whole plan uses. `private` is an in-memory database, for all that reads no table."""
 
-    def __init__(self, storage: Storage, private: Connection, fail: Callable[[SqlError], NoReturn]) -> None:
+    def __init__(
+        self, storage: Storage, private: Connection, fail: Callable[[SqlError], NoReturn], state_budget: int
+    ) -> None:
         self.storage = storage
         self.private = private
         self.fail = fail
         """End the process, so that it starts again from what is committed."""
-        self.state_budget = 1 << 30
+        self.state_budget = state_budget
         """How many bytes of all standing queries' state may stay in memory."""
         self.journal = Journal(storage.journal())
         self.writer = Writer(storage, fail)

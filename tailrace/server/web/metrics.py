@@ -95,7 +95,7 @@ class Metrics:
         for table, rows in tables.items():
             families += _families(*_OF_TABLES[table], _counted(rows) if table == system.ERRORS else rows.to_pylist())
         families += _families({"process": "name"}, _OF_PROCESSES, list(self._processes()))
-        limit = self._port.options.memory_limit
+        limit = self._port.options.budget.total
         whole = {"version": __version__, "answers": system.QUERIES in tables, "limit": limit}
         families += _families({"version": "version"}, [_Family("build_info", "", "The release.")], [whole])
         of_server = (
