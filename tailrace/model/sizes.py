@@ -7,6 +7,8 @@ from tailrace.model.errors import SqlError, SqlState
 UNLIMITED = 1 << 62
 STEP_BYTES = 1 << 30
 """What one step of a query may make at once, unless max_state is set."""
+LEAST_MEMORY = 512 << 20
+"""The smallest budget in which the server runs."""
 _UNITS = {"TB": 1 << 40, "GB": 1 << 30, "MB": 1 << 20, "kB": 1 << 10}
 
 
