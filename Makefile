@@ -43,6 +43,7 @@ bench: .venv/installed-dev
 	$(BIN)/python -m bench.late
 	$(BIN)/python -m bench.eager
 	$(BIN)/python -m bench.views
+	$(BIN)/python -m bench.state
 	$(BIN)/python -m bench.tpch
 	$(BIN)/python -m bench.patterns
 	$(BIN)/python -m bench.overload
