@@ -16,9 +16,9 @@ from functools import cached_property
 import numpy as np
 
 from tailrace.kernels.primitives import Bytes, Int64s
-from tailrace.state.arrays import NONE, inverse, is_sorted, stable_order
+from tailrace.state.arrays import inverse, is_sorted, stable_order
 from tailrace.state.spill import File, Spill
-from tailrace.state.strings import EMPTY_RUN, Run, Strings, concatenated
+from tailrace.state.strings import EMPTY_RUN, Run, Strings, chained
 
 BLOCK_BYTES = 8 << 20
 _TRAILER_BYTES = 24
@@ -95,9 +95,9 @@ class FiledRun:
             highs[own] += up_to
         return lows, highs
 
-    def find(self, keys: Strings) -> Iterator[tuple[Run, slice]]:
-        """Yield in order each block that may have entries of some keys, and which keys those are."""
-        return self._visits(*self._blocks_of(keys))
+    def find(self, prefixes: Strings) -> Run:
+        """Each block is done with before the next is read, so its pages can be given back."""
+        return chained([block.find(prefixes[own]) for block, own in self._visits(*self._blocks_of(prefixes))])
 
     def take(self, places: Int64s) -> tuple[Strings, Int64s]:
         """Return copies of these entries, and their counts."""
@@ -108,7 +108,7 @@ class FiledRun:
         for number in np.flatnonzero(np.diff(cuts)).tolist():
             block, own = self._block(number), places[cuts[number] : cuts[number + 1]] - self._edges[number]
             parts.append(Run(*block.entries[own].packed(), block.counts[own]))
-        return concatenated([each.entries for each in parts]), np.concatenate([NONE, *(each.counts for each in parts)])
+        return (taken := chained(parts)).entries, taken.counts
 
     @cached_property
     def _edges(self) -> Int64s:
@@ -125,6 +125,7 @@ class FiledRun:
         return np.maximum(lows - 1, 0), np.maximum(highs - 1, 0)
 
     def _visits(self, firsts: Int64s, lasts: Int64s) -> Iterator[tuple[Run, slice]]:
+        """Yield in order each block that some of the prefixes need, and which those are."""
         numbers = np.flatnonzero(np.diff(self._edges))
         lows, highs = np.searchsorted(lasts, numbers), np.searchsorted(firsts, numbers, "right")
         for each in np.flatnonzero(lows < highs).tolist():
@@ -152,8 +153,7 @@ class RunWriter:
         self._write_waiting()
         if not self._firsts:
             return None
-        entries = concatenated([each.entries for each in self._firsts])
-        firsts = Run(*entries.packed(), np.concatenate([each.counts for each in self._firsts]))
+        firsts = chained(self._firsts)
         numbers = np.array([*self._places, *self._checksums, self._size, len(firsts)])
         directory = np.concatenate([*_block_of(firsts), numbers.view(np.uint8)])
         self._file.append(np.append(directory, np.array([zlib.crc32(directory.data)]).view(np.uint8)))

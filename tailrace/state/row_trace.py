@@ -23,7 +23,7 @@ from tailrace.state.arrays import NONE, Mask, spread
 from tailrace.state.filed_run import FiledRun, RunWriter
 from tailrace.state.merging import AnyRun, Merge, due_for_merging, summed
 from tailrace.state.spill import IN_MEMORY, NoRoomError, Spill
-from tailrace.state.strings import EMPTY_RUN, Run, Strings, concatenated, sums_of_runs
+from tailrace.state.strings import EMPTY_RUN, Run, Strings, chained, concatenated, sums_of_runs
 
 KeyRange = tuple[bytes, bytes]
 """The rows from the first bytes on, and below the second."""
@@ -123,18 +123,20 @@ class RowTrace:
     def whole(self) -> Run:
         """Return all its rows as one run in memory. Unless it has files, it goes on with that."""
         if self.filed:
-            entries, counts, _ = _together([Found(each.entries, each.counts, NONE) for each in self.pieces()])
-            return Run.of_sorted(entries, counts)
+            return chained(list(self.pieces()))
         run = reduce(add, reversed(self.in_memory), EMPTY_RUN)
         self.runs, self._skipped = [run] if len(run) else [], 0
         return run
 
     def find(self, keys: Strings) -> Found:
         """Return, in order, the rows that begin with any of these sorted, distinct keys."""
-        parts = [
-            _between(run, *run.stretches(keys)) if isinstance(run, Run) else _found(run, keys) for run in self.runs
-        ]
-        return _summed([part for part in parts if len(part.counts)])
+        if len(self.runs) == 1 and isinstance(self.runs[0], Run):
+            return _between(self.runs[0], *self.runs[0].stretches(keys))
+        if not (parts := [part for run in self.runs if len(part := run.find(keys))]):
+            return NOTHING_FOUND
+        total = reduce(add, sorted(parts, key=len))
+        lows, highs = total.stretches(keys)
+        return Found(total.entries, total.counts, np.repeat(np.arange(len(keys)), highs - lows))
 
     def first(self, keys: Strings, wanted: Int64s) -> tuple[Found, Mask]:
         """Like `find`, but it may stop after the `wanted` number of rows of a key. Also return for which it did."""
@@ -259,15 +261,6 @@ def _side_of(run: AnyRun, place: int, is_after: bool) -> AnyRun:
     return part
 
 
-def _found(run: FiledRun, keys: Strings) -> Found:
-    """Each block is done with before the next is read, so its pages can be given back."""
-    parts = []
-    for block, own in run.find(keys):
-        if len((part := _between(block, *block.stretches(keys[own]))).counts):
-            parts.append(Found(Run(*part.entries.packed(), part.counts).entries, part.counts, part.owners + own.start))
-    return _together(parts)
-
-
 def _between(run: AnyRun, lows: Int64s, highs: Int64s) -> Found:
     if not (sizes := highs - lows).any():
         return NOTHING_FOUND
@@ -277,12 +270,3 @@ def _between(run: AnyRun, lows: Int64s, highs: Int64s) -> Found:
 def _together(parts: list[Found]) -> Found:
     entries, counts, owners = zip(NOTHING_FOUND, *parts, strict=True)
     return Found(concatenated(entries), np.concatenate(counts), np.concatenate(owners))
-
-
-def _summed(parts: list[Found]) -> Found:
-    if len(parts) < 2:
-        return parts[0] if parts else NOTHING_FOUND
-    entries, counts, owners = _together(parts)
-    order, is_new = entries.sorted()
-    sums, firsts = sums_of_runs(counts[order], is_new), order[is_new]
-    return Found(entries[firsts], sums, owners[firsts]).only(sums != 0)

@@ -9,7 +9,7 @@ import numpy as np
 from tailrace.kernels import sorted_runs
 from tailrace.kernels.primitives import Bytes, Int64s
 from tailrace.kernels.sorted_runs import SLACK
-from tailrace.state.arrays import NONE, Mask, flat
+from tailrace.state.arrays import NONE, Mask, flat, spread
 
 
 class Sorted(NamedTuple):
@@ -134,6 +134,14 @@ class Run:
     def take(self, places: Int64s) -> tuple[Strings, Int64s]:
         return self.entries[places], self.counts[places]
 
+    def find(self, prefixes: Strings) -> "Run":
+        """Return a copy of the entries that begin with any of these, which are sorted and distinct."""
+        lows, highs = self.stretches(prefixes)
+        if not (sizes := highs - lows).any():
+            return EMPTY_RUN
+        entries, counts = self.take(spread(lows, sizes))
+        return Run(*entries.packed(), counts)
+
     def stretches(self, prefixes: Strings) -> tuple[Int64s, Int64s]:
         """Return where the entries that begin with each prefix start and end. It is quickest if those are sorted."""
         lows, highs = np.empty(len(prefixes), np.int64), np.empty(len(prefixes), np.int64)
@@ -146,6 +154,16 @@ class Run:
 
 
 EMPTY_RUN = Run(np.zeros(1, np.int64), np.empty(0, np.uint8), NONE)
+
+
+def chained(runs: Sequence[Run]) -> Run:
+    """Join runs of which each begins after the one before it has ended."""
+    if len(runs := [each for each in runs if len(each)]) < 2:
+        return runs[0] if runs else EMPTY_RUN
+    data = [each.data[each.offsets[0] : each.offsets[-1]] for each in runs]
+    bases = np.cumsum([0, *map(len, data)])
+    offsets = [each.offsets[:-1] + (base - each.offsets[0]) for each, base in zip(runs, bases, strict=False)]
+    return Run(np.concatenate([*offsets, bases[-1:]]), np.concatenate(data), np.concatenate([r.counts for r in runs]))
 
 
 def sums_of_runs(values: Int64s, is_new: Mask) -> Int64s:
