@@ -114,6 +114,7 @@ class ClockReset:
         is_filling = any(
             isinstance(each, Successor | StagedTable) or each.is_behind or each.is_paused for each in sources
         )
+        is_filling |= any(isinstance(each, ViewNode) and each.is_lagging and bool(each.leads) for each in sources)
         if is_filling or any(task.lag for task in self._tasks):
             message = f'a query or view is still reading the past of stream "{stream.name}"'
             hint = "Wait for it, RESUME it, or close its cursor."
