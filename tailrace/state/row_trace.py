@@ -31,8 +31,12 @@ KeyRange = tuple[bytes, bytes]
 """The rows from the first bytes on, and below the second."""
 _GROWTH = 4
 _SHORT_RUN = 1024
-# Less than the first is not worth a file. More than the second would take too long to merge in one call.
-_FEW_BYTES, _MOST_BYTES = 8 << 10, 64 << 20
+# So little is not worth a file.
+_FEW_BYTES = 8 << 10
+# One run is the quickest to search, but more than this would take too long to merge in one call.
+_MOST_BYTES = 256 << 20
+# A trace that has files gains little from a large run in memory, which checkpoints must store a second time.
+_MOST_BYTES_BESIDE_FILES = 64 << 20
 # For each byte that is added, each merge of files reads so many.
 _MERGE_PACE = 4
 
@@ -213,7 +217,7 @@ class RowTrace:
         if (held := size if size > _FEW_BYTES else 0) != self._held:
             self._held = held
             self._spill.hold(self, held)
-        if self._held > _MOST_BYTES:
+        if size > _MOST_BYTES_BESIDE_FILES and (size > _MOST_BYTES or self.filed):
             self.spill()
 
     def _merge_files(self, nbytes: int) -> None:
@@ -243,7 +247,7 @@ class RowTrace:
             if not self._merges:
                 self.spill()
                 self._merges = [Merge(self.filed, self._spill)] if self.filed else []
-        self._merge_files(_MOST_BYTES)
+        self._merge_files(_MOST_BYTES_BESIDE_FILES)
         self._skipped = self._skipped if self._merges else 0
 
     def _first(self, stretches: list[tuple[Int64s, Int64s]], most: Int64s) -> tuple[Found, Mask]:
