@@ -107,6 +107,6 @@ def test_a_queue_clears_the_removals_in_front_of_it(tmp_path):
     trace = RowTrace(spill=Disk(tmp_path, 1024).spill)
     trace.add(run_of({(1, f"{n:04}"): 1 for n in range(2000)}))
     trace.add(run_of({(1, f"{n:04}"): -1 for n in range(500)}))
-    for _ in range(10):
+    for _ in range(20):
         assert listed(trace.first(keys_of([1]), np.array([1]))[0])[0] == ((1, "0500"), 1)
     assert len(trace) == 1500

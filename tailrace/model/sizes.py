@@ -38,5 +38,6 @@ def format_size(size: int) -> str:
 
 def state_too_large(limit: int, is_pattern: bool = True) -> SqlError:
     remedy = "Make the pattern stricter or its intervals shorter" if is_pattern else "Give it a smaller window"
-    message = f"the query stopped: its state is larger than max_state ({format_size(limit)})"
+    bound = format_size(limit) if limit == STEP_BYTES else f"max_state ({format_size(limit)})"
+    message = f"the query stopped: its state is larger than {bound}"
     return SqlError(SqlState.LIMIT_EXCEEDED, message, hint=f"{remedy}, or SET max_state before making it.")

@@ -95,9 +95,9 @@ class FiledRun:
             highs[own] += up_to
         return lows, highs
 
-    def find(self, prefixes: Strings) -> Run:
-        """Each block is done with before the next is read, so its pages can be given back."""
-        return chained([block.find(prefixes[own]) for block, own in self._visits(*self._blocks_of(prefixes))])
+    def find(self, prefixes: Strings) -> Iterator[Run]:
+        """Like `Run.find`, in pieces. They are copies, so the pages of each block can be given back."""
+        return (block.find(prefixes[own]) for block, own in self._visits(*self._blocks_of(prefixes)))
 
     def take(self, places: Int64s) -> tuple[Strings, Int64s]:
         """Return copies of these entries, and their counts."""

@@ -19,6 +19,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from tailrace.kernels.primitives import Int64s
+from tailrace.model.sizes import UNLIMITED, state_too_large
 from tailrace.state.arrays import NONE, Mask, spread
 from tailrace.state.filed_run import FiledRun, RunWriter
 from tailrace.state.merging import AnyRun, Merge, due_for_merging, summed
@@ -150,11 +151,22 @@ class RowTrace:
         self.runs, self._skipped = [run] if len(run) else [], 0
         return run
 
-    def find(self, keys: Strings) -> Found:
-        """Return, in order, the rows that begin with any of these sorted, distinct keys."""
+    def find(self, keys: Strings, most_bytes: int = UNLIMITED) -> Found:
+        """Return, in order, the rows that begin with any of these sorted, distinct keys.
+
+        Raise rather than read more than `most_bytes` of them from files.
+        """
         if len(self.runs) == 1 and isinstance(self.runs[0], Run):
             return _between(self.runs[0], *self.runs[0].stretches(keys))
-        if not (parts := [part for run in self.runs if len(part := run.find(keys))]):
+        parts, size = [run.find(keys) for run in self.in_memory], 0
+        for run in self.filed:
+            blocks = []
+            for block in run.find(keys):
+                blocks.append(block)
+                if (size := size + block.nbytes) > most_bytes:
+                    raise state_too_large(most_bytes, is_pattern=False)
+            parts.append(chained(blocks))
+        if not (parts := list(filter(None, parts))):
             return NOTHING_FOUND
         total = reduce(add, sorted(parts, key=len))
         lows, highs = total.stretches(keys)

@@ -4,6 +4,7 @@ Each takes deltas and gives one. A delta may hold many ticks, and a row's count 
 operator keeps is in traces, so that storing, weighing and sharing are the same for all.
 
 dataflow    runs a circuit, and shares equal operators between circuits
+piecewise   gives it a change in pieces, if a join would make too many rows
 linear      Read, Map and Union, which keep no rows
 joins       Index, Join and Threshold
 aggregate   Aggregate, with `sums`

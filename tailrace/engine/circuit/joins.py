@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.engine.circuit.batch import Batch, Stays, consolidate
-from tailrace.engine.circuit.operator import MANY_ROWS, AnyOperator, Changes, ManyRowsError, Operator, Surroundings
+from tailrace.engine.circuit.operator import AnyOperator, Changes, Operator, Surroundings
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.sizes import format_size, state_too_large
 from tailrace.model.times import Int64s
@@ -69,7 +69,7 @@ class Join(Operator[circuit.Join]):
 
     def _with_stored(self, batch: Batch, stored: RowTrace, side: int) -> Changes:
         """The `stored` rows are those of input number `side`."""
-        if not len((found := stored.find(batch.keys)).counts):
+        if not len((found := stored.find(batch.keys, self.surroundings.most_bytes)).counts):
             return self.nothing
         edges, groups = np.searchsorted(found.owners, np.arange(len(batch.keys) + 1)), batch.groups[batch.changes.rows]
         ours, theirs = self._pairs(edges[groups], edges[groups + 1])
@@ -102,12 +102,10 @@ class Join(Operator[circuit.Join]):
 
     def _pairs(self, lows: Int64s, highs: Int64s) -> tuple[Int64s, Int64s]:
         """Pair each i with the numbers from `lows[i]` up to `highs[i]`."""
-        sizes, most = highs - lows, self._surroundings.most_bytes
-        if (total := int(sizes.sum())) * _BYTES_OF_A_PAIR > most:
-            message = f"one change gives {total} rows of a join, which take more than max_state ({format_size(most)})"
+        sizes, most = highs - lows, self.surroundings.most_bytes
+        if (total := int(sizes.sum())) > min(most // _BYTES_OF_A_PAIR, self.surroundings.most_pairs or most):
+            message = f"one change gives {total} rows of a join, which take more than {format_size(most)}"
             raise SqlError(SqlState.LIMIT_EXCEEDED, message, hint="Join by equal keys, or SET max_state higher.")
-        if total > MANY_ROWS and not self.is_aside:
-            raise ManyRowsError
         return np.repeat(np.arange(len(sizes)), sizes), spread(lows, sizes)
 
     def _rows(self, sides: list[tuple[pa.Table, Int64s]]) -> pa.Table:
@@ -149,7 +147,7 @@ class Threshold(Operator[circuit.Threshold]):
             # The thresholds are numbered in order, and -1 is past them all.
             old, new = (np.where(each < 0, len(edge.prefixes), each) for each in (in_force[:-1], in_force[1:]))
             lows, highs, signs = np.minimum(old, new), np.maximum(old, new), np.sign(old - new)
-            if len(ticks) > 1:
+            if len(ticks) > 1 or self._rows.filed:
                 self._check_crossings([own, *self._rows.runs], edge, lows, highs)
             entries, counts, owners = self._rows.between(edge, lows, highs)
             result += Delta(decode(entries, self.schema, self._directions), ticks[owners], counts * signs[owners])

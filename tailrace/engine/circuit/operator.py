@@ -45,6 +45,8 @@ class Surroundings:
     database: Connection
     most_bytes: int
     spill: Spill = IN_MEMORY
+    most_pairs: int | None = None
+    """A stricter bound for a join, while its change could come in pieces."""
 
 
 class Operator(Generic[T]):

@@ -68,7 +68,7 @@ class Regroup(Operator[circuit.Regroup]):
 
     def _rows_of(self, versions: Versions, batch: Batch, own: Delta[Int64s]) -> tuple[pa.Table, Int64s]:
         """Return all rows of the new versions, and the version of each. The ticks of `own` are versions."""
-        old = self._rows.find(batch.keys)
+        old = self._rows.find(batch.keys, self.surroundings.most_bytes)
         entries = concatenated([old.entries, batch.entries])
         by_entry, old_count = entries.sorted(), len(old.counts)
         ranks = by_entry.ranks

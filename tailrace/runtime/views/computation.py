@@ -11,6 +11,7 @@ from tailrace.duck.connection import Connection
 from tailrace.engine.circuit.batch import Batch, consolidate
 from tailrace.engine.circuit.dataflow import Dataflow, Round, SharedOperators
 from tailrace.engine.circuit.operator import MOST_REPORTED_ERRORS, AnyOperator, Changes, Surroundings
+from tailrace.engine.circuit.piecewise import apply_in_pieces
 from tailrace.engine.circuit.states import State
 from tailrace.model.definitions import arrow_schema
 from tailrace.model.errors import SqlError, SqlState
@@ -242,7 +243,7 @@ class Computation:
         self.dataflow.unshare()
 
     def _apply(self, changes: Mapping[int, Changes], shared: Round | None) -> tuple[Changes, list[SqlError]]:
-        result = self.dataflow.apply(changes, shared)
+        result = apply_in_pieces(self.dataflow, changes, shared if self.shares else None, self.plan.settings.step_bytes)
         rows = result.rows.rename_columns(arrow_schema(self.plan.columns).names)
         errors = [error for each in self.dataflow.failures for error in each.errors]
         return Delta(rows, result.at, result.counts), errors

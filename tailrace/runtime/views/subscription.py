@@ -15,6 +15,7 @@ from tailrace.ipc.link import Link
 from tailrace.ipc.messages import CaughtUp, Ended, Results, Warned
 from tailrace.model.definitions import CQDIFF, DEFAULT_SCHEMA, Derivation, MaterializedView, Name, arrow_schema
 from tailrace.model.errors import Notice, SqlError, SqlState, warning
+from tailrace.model.sizes import format_size
 from tailrace.plan.circuit import Map, Read
 from tailrace.plan.views import SubscriptionPlan
 from tailrace.runtime.nodes.change_stream import one_for_each_copy
@@ -120,6 +121,10 @@ class Subscription(ViewNode):
             with self._guarded():
                 self.current.begin()
                 self.is_live = True
+        elif self.table.is_open and self.current.filled.nbytes > (most := self.plan.settings.step_bytes):
+            # Its reader gets them all with one commit, so they would all be in memory.
+            message = f"the subscription's snapshot is larger than {format_size(most)}"
+            self.stop(SqlError(SqlState.LIMIT_EXCEEDED, message, hint="Use WITH (SNAPSHOT false), or SET max_state."))
         else:
             super().go_live()
         if self.is_live:

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Mapping
 from functools import partial
 
+from tailrace.engine.circuit.piecewise import NeedsPiecesError
 from tailrace.runtime.preemption.fiber import Fiber
 from tailrace.runtime.preemption.usage import Usage
 from tailrace.runtime.views.computation import Advanced, Computation
@@ -54,7 +55,10 @@ class Turns:
         if not rows and now is None:
             return work()
         fiber = Fiber(work, self.usage, self._wake)
-        is_done = fiber.run(self.usage.allowance(rows))
+        try:
+            is_done = fiber.run(self.usage.allowance(rows))
+        except NeedsPiecesError:
+            is_done = False
         self.usage.note_turn(fiber.seconds, rows)
         if is_done:
             return fiber.result
