@@ -41,7 +41,11 @@ class Totals:
         np.add.at(self._counts, keys, 1)
         np.add.at(self._sums, keys, values)
         before = cpu_seconds(processes := processes_of(self._server))
-        return send_feed(self._server, self._feed, len(keys), b"", "s"), cpu_seconds(processes) - before
+        began = time.perf_counter()
+        send_feed(self._server, self._feed, len(keys), b"", "s")
+        # A write does not wait for a view that has fallen behind, but a reader does.
+        self.run("SELECT k FROM totals LIMIT 1")
+        return time.perf_counter() - began, cpu_seconds(processes) - before
 
     def state_bytes(self):
         return self.run("SELECT state_bytes FROM tcq_queries WHERE name = 'totals'")[0]

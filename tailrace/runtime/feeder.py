@@ -18,6 +18,8 @@ from tailrace.runtime.memory import MemoryGuard
 from tailrace.runtime.nodes.intake import Outcome, future_refusal
 from tailrace.runtime.nodes.sources import Services, Source, wall_clock
 from tailrace.runtime.nodes.stream import StreamNode
+from tailrace.runtime.views.inputs import MOST_ROWS_AT_ONCE
+from tailrace.runtime.views.node import ViewNode
 
 # More feeds than this cannot have messages on their way at once.
 _MOST_ACCOUNTS = 10_000
@@ -46,6 +48,7 @@ class Feeder:
         self.holds = Holds(self._graph)
         self._unsettled: dict[Node, None] = {}
         """What has taken input since it last ran."""
+        self._unsettled_rows = 0
         self.heard: set[StreamNode] = set()
         self._then: list[Callable[[], Callable[[], None]]] = []
         """Each is called once the plan has run, and returns what to do after the commit."""
@@ -79,6 +82,8 @@ class Feeder:
                 raise result
             is_patient = isinstance(message, messages.Rows) and message.more_coming
             self._answer(stream_node, call, partial(self._with_misses, message, result), is_patient)
+            if self._unsettled_rows >= MOST_ROWS_AT_ONCE and self._feeds_a_view(stream_node):
+                self.settle()
 
     def take(self, stream_node: StreamNode, run: _Run, now: int) -> Sequence[Outcome | SqlError | None]:
         """Return what became of each message. `now` is when they were received."""
@@ -90,6 +95,7 @@ class Feeder:
             result = [self._take_heartbeat(stream_node, run[0], now)]
         else:
             result = stream_node.take([each for each in run if isinstance(each, messages.Rows)], now)
+        self._unsettled_rows += sum(len(each.rows) for each in run if isinstance(each, messages.Rows))
         stream_node.heard_input(now)
         self.heard.add(stream_node)
         self._unsettled[stream_node] = None
@@ -148,7 +154,10 @@ class Feeder:
             for stream_node in self.heard:
                 stream_node.heard_input(wall_clock())
             self._unsettled, self.heard, self._then = {}, set(), []
-            self._is_durable, self._is_patient = False, True
+            self._is_durable, self._is_patient, self._unsettled_rows = False, True, 0
+
+    def _feeds_a_view(self, stream_node: StreamNode) -> bool:
+        return any(isinstance(node, ViewNode) for node in self._graph.downstream([stream_node]))
 
     def _answer(
         self, stream_node: StreamNode, call: Call, outcome: Callable[[], object], patient: bool = False

@@ -26,8 +26,8 @@ from tailrace.runtime.views import inputs
 from tailrace.runtime.views.inputs import Input
 
 _SLICE_BYTES, _SLICE_ENTRIES = 16 << 20, 1024
-# DuckDB holds a value whole in its memory.
-_PIECE_BYTES = 1 << 20
+# DuckDB holds 2,048 values at a time in its memory.
+_PIECE_BYTES = 16 << 10
 _MOST_ARRIVALS = 1024
 _SCHEMA = pa.schema(
     {
@@ -101,6 +101,7 @@ class InputQueue:
             for entry in self._read_slice(self._first + len(self._held), self._next):
                 self._hold(entry)
         held = [each.given for each in self._held]
+        held = held[: 1 + np.searchsorted(np.cumsum([each.row_count for each in held]), inputs.MOST_ROWS_AT_ONCE)]
         self._peeked = 1 + len(list(takewhile(lambda pair: pair[0].can_precede(pair[1]), pairwise(held))))
         return inputs.merged(held[: self._peeked])
 
