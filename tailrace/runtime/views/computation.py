@@ -12,6 +12,7 @@ from tailrace.duck.connection import Connection
 from tailrace.engine.circuit.batch import Batch, consolidate
 from tailrace.engine.circuit.dataflow import Dataflow, Round, SharedOperators
 from tailrace.engine.circuit.operator import MOST_REPORTED_ERRORS, AnyOperator, Changes, Surroundings
+from tailrace.engine.circuit.piecewise import apply_in_pieces
 from tailrace.engine.circuit.states import State
 from tailrace.model.definitions import arrow_schema
 from tailrace.model.errors import SqlError, SqlState
@@ -21,6 +22,7 @@ from tailrace.plan.views import VALUE, Builtin, ViewPlan
 from tailrace.runtime.nodes.sources import Offset, Services, Source, wall_clock
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.preemption.fiber import Preemptible
+from tailrace.runtime.preemption.usage import LONGEST_TURN
 from tailrace.runtime.storage.database import Progress
 from tailrace.runtime.views.behind import Behind, Missed, constants, removing
 from tailrace.runtime.views.filling import Filling
@@ -46,8 +48,13 @@ class Shared:
     """The streams' revisions follow their rows, in a round of their own."""
     before: dict[AnyOperator, State] = field(default_factory=dict)
     """What the operators that views have come to in this round were at its start."""
+    patience: float = LONGEST_TURN
+    """The longest that this round still waits for a view, so that slow ones do not each take a second."""
     now: int = 0
     """What now() is to all of them. It never goes back."""
+
+    def end_round(self) -> None:
+        self.round, self.revising, self.before, self.patience = Round(), Round(), {}, LONGEST_TURN
 
 
 class Advanced(NamedTuple):
@@ -67,7 +74,7 @@ class Computation:
         self.windows = {number: each for number, each in sources.items() if isinstance(each, WindowPart)}
         self.rising = {n: (cast(Rising, sources[n]), column) for n, column in plan.rising.items() if n in sources}
         """The views whose old buckets it forgets, each with that column."""
-        self._shared, self._services = shared, services
+        self.shared, self._services = shared, services
         self.database = services.private.another(plan.settings.zone)
         self.dataflow = self._new_dataflow()
         self.applied = Standing.from_json(progress.get("applied", ()))
@@ -143,8 +150,8 @@ class Computation:
     @property
     def due_now(self) -> int | None:
         """What its now() is to move to, if it has one that lags."""
-        is_due = Builtin.CLOCK in self.plan.sources and (self.now is None or self.now < self._shared.now)
-        return self._shared.now if is_due else None
+        is_due = Builtin.CLOCK in self.plan.sources and (self.now is None or self.now < self.shared.now)
+        return self.shared.now if is_due else None
 
     def unready_for(self, revisions: Mapping[int, Changes]) -> set[int]:
         """Return the steps that cannot take these as they are."""
@@ -152,7 +159,7 @@ class Computation:
 
     def advance(self, given: Input, now: int | None, later: Later = lambda _: iter(())) -> Advanced:
         """Apply an input once it is live. This changes only its operators."""
-        first, second = (self._shared.round, self._shared.revising) if self.shares else (Round(), Round())
+        first, second = (self.shared.round, self.shared.revising) if self.shares else (Round(), Round())
         missed = self.behind.prepare_for_news(self.dataflow, given, later, first.begun)
         result, errors = self._apply({**given.news, **self._clock_changes(now)}, first)
         if given.revisions:
@@ -188,10 +195,10 @@ class Computation:
     def remember(self) -> Callable[[], None]:
         """Return a function that undoes an `advance` which was given up, for the views that share with it too."""
         dataflow, states = self.dataflow, self.dataflow.states()
-        rounds = [(each, len(each.begun)) for each in (self._shared.round, self._shared.revising) if self.shares]
+        rounds = [(each, len(each.begun)) for each in (self.shared.round, self.shared.revising) if self.shares]
         if self.shares:
             for operator, state in zip(dataflow.operators, states, strict=True):
-                self._shared.before.setdefault(operator, state)
+                self.shared.before.setdefault(operator, state)
 
         def undo() -> None:
             dataflow.restore(states)
@@ -212,7 +219,7 @@ class Computation:
         first = constants(self.plan) | {number: each.rows() for number, each in self.windows.items()}
         self.filling = Filling(self.plan, self._services.storage, first)
         self.begin()
-        self._shared.now = max(self._shared.now, wall_clock())
+        self.shared.now = max(self.shared.now, wall_clock())
         self.unpause_parts()
 
     def take_filled(self) -> Iterator[Run]:
@@ -232,12 +239,12 @@ class Computation:
                 return self
             return self.sources.get(number), self.behind.since.get(str(number)), self.plan.settings.zone, is_stored
 
-        self.dataflow.share(self._shared.operators, list(map(origin, range(len(self.plan.sources)))))
+        self.dataflow.share(self.shared.operators, list(map(origin, range(len(self.plan.sources)))))
         self.shares = True
 
     def stop_sharing(self) -> None:
         """If others use any of its operators, it goes on with copies, as they were before this round."""
-        old, shared, self.shares = self.dataflow, self._shared, False
+        old, shared, self.shares = self.dataflow, self.shared, False
         old.unshare()
         if any(each in shared.operators.users or each in shared.round.begun for each in old.operators):
             self.dataflow = self._new_dataflow()
@@ -250,7 +257,7 @@ class Computation:
         self.dataflow.unshare()
 
     def _apply(self, changes: Mapping[int, Changes], shared: Round | None) -> tuple[Changes, list[SqlError]]:
-        result = self.dataflow.apply(changes, shared)
+        result = apply_in_pieces(self.dataflow, changes, shared if self.shares else None, self.plan.settings.step_bytes)
         rows = result.rows.rename_columns(arrow_schema(self.plan.columns).names)
         errors = [error for each in self.dataflow.failures for error in each.errors]
         return Delta(rows, result.at, result.counts), errors

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Mapping
 from functools import partial
 
+from tailrace.engine.circuit.piecewise import NeedsPiecesError
 from tailrace.runtime.preemption.fiber import Fiber
 from tailrace.runtime.preemption.usage import Usage
 from tailrace.runtime.views.computation import Advanced, Computation
@@ -18,6 +19,7 @@ from tailrace.runtime.views.inputs import Input
 from tailrace.state.row_trace import RowTrace
 
 QUANTUM = 0.01
+_LEAST_PATIENCE = 0.2
 
 
 class _Turn:
@@ -54,12 +56,16 @@ class Turns:
         if not rows and now is None:
             return work()
         fiber = Fiber(work, self.usage, self._wake)
-        is_done = fiber.run(self.usage.allowance(rows))
+        try:
+            is_done = fiber.run(min(self.usage.allowance(rows), computation.shared.patience))
+        except NeedsPiecesError:
+            is_done = False
         self.usage.note_turn(fiber.seconds, rows)
         if is_done:
             return fiber.result
         fiber.cancel()
         undo()
+        computation.shared.patience = max(computation.shared.patience - fiber.seconds, _LEAST_PATIENCE)
         self._was_quick = False
         return None
 
