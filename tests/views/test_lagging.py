@@ -52,11 +52,14 @@ def test_a_view_that_hangs_holds_up_nothing_and_loses_nothing(gated, tmp_path):
     # The older of two views stores the operators that they share.
     for name, total in (("slow", "gated(total)"), ("quick", "total"), ("doomed", "gated(total) + 1")):
         sql.execute(f"CREATE MATERIALIZED VIEW {name} AS SELECT k, {total} AS v FROM ({SUMS}) x JOIN t USING (k)")
+    sql.execute("CREATE MATERIALIZED VIEW mended AS SELECT gated(k + 11) AS k FROM t")
     sql.execute("CREATE MATERIALIZED VIEW above AS SELECT sum(v) FROM slow")
     sql.execute("INSERT INTO t VALUES (1); INSERT INTO s VALUES (1, 6), (2, 13)")
     sql.execute("INSERT INTO t VALUES (2)")
     sql.execute("INSERT INTO s VALUES (1, 1)")
     assert rows(sql, "SELECT * FROM quick") == {(1, 7): 1, (2, 13): 1}
+    sql.execute("CREATE OR REPLACE MATERIALIZED VIEW mended AS SELECT k FROM t")
+    assert rows(sql, "SELECT * FROM mended") == {(1,): 1, (2,): 1}
     sql.execute("DROP MATERIALIZED VIEW doomed")
     for end in (gated.kill, gated.stop):
         sql.close()

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.engine.circuit.batch import Batch, Stays, consolidate
-from tailrace.engine.circuit.operator import AnyOperator, Changes, Operator, Surroundings
+from tailrace.engine.circuit.operator import MANY_ROWS, AnyOperator, Changes, ManyRowsError, Operator, Surroundings
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.sizes import format_size, state_too_large
 from tailrace.model.times import Int64s
@@ -106,6 +106,8 @@ class Join(Operator[circuit.Join]):
         if (total := int(sizes.sum())) > min(most // _BYTES_OF_A_PAIR, self.surroundings.most_pairs or most):
             message = f"one change gives {total} rows of a join, which take more than {format_size(most)}"
             raise SqlError(SqlState.LIMIT_EXCEEDED, message, hint="Join by equal keys, or SET max_state higher.")
+        if total > MANY_ROWS and not self.is_aside:
+            raise ManyRowsError
         return np.repeat(np.arange(len(sizes)), sizes), spread(lows, sizes)
 
     def _rows(self, sides: list[tuple[pa.Table, Int64s]]) -> pa.Table:

@@ -10,6 +10,7 @@ behind       what its circuit needs for rows from behind the clock, and for revi
 recalling    giving operators back what they have forgotten, from the rows that `given` reads again
 parts        what its own continuous queries fill: its windows and inline streams
 filling      the rows that its sources had before it was made
+filler       taking those in turns, and writing their result
 past         which of its old rows stay when it is built anew
 successor    the circuit that OR REPLACE or REFRESH fills beside it
 table        its rows in the database

@@ -87,8 +87,6 @@ class Computation:
         self.filling: Filling | None = None
         self.filled = RowTrace(spill=services.spill_files)
         """Its result so far, until it is live."""
-        self.unwritten: Iterator[Changes] | None = None
-        """A part of that, while it goes to the view's table a piece at a time."""
 
     @property
     def nbytes(self) -> int:
@@ -213,7 +211,7 @@ class Computation:
         self._lost = {number: self.lost(number) for number in self.streams}
         self.behind.since = {str(number): lost.rows for number, lost in self._lost.items()}
 
-    def begin_filling(self) -> None:
+    def begin_filling(self) -> Filling:
         """There must be no changes since the writer's last mark."""
         self._services.writer.flush()
         first = constants(self.plan) | {number: each.rows() for number, each in self.windows.items()}
@@ -221,6 +219,7 @@ class Computation:
         self.begin()
         self.shared.now = max(self.shared.now, wall_clock())
         self.unpause_parts()
+        return self.filling
 
     def take_filled(self) -> Iterator[Run]:
         pieces, self.filled = self.filled.pieces(), RowTrace(spill=self._services.spill_files)
@@ -229,7 +228,7 @@ class Computation:
     def end_filling(self) -> None:
         if self.filling:
             self.filling.close()
-        self.filling, self.unwritten, self.filled = None, None, RowTrace(spill=self._services.spill_files)
+        self.filling, self.filled = None, RowTrace(spill=self._services.spill_files)
 
     def share(self, is_stored: bool) -> None:
         """Circuits that are stored share only with each other."""

@@ -14,7 +14,7 @@ from tailrace.engine.circuit.batch import consolidate
 from tailrace.engine.circuit.dataflow import Dataflow
 from tailrace.engine.circuit.horizons import horizon_time
 from tailrace.engine.circuit.operator import Changes
-from tailrace.model.definitions import MaterializedView, Relation, arrow_schema
+from tailrace.model.definitions import MaterializedView, Relation
 from tailrace.model.errors import Notice, SqlError, SqlState, internal, warning
 from tailrace.model.times import EARLIEST, Int64s
 from tailrace.plan.views import Builtin, ViewPlan
@@ -27,6 +27,7 @@ from tailrace.runtime.storage.following import StillFillingError
 from tailrace.runtime.views import retention
 from tailrace.runtime.views.behind import Missed
 from tailrace.runtime.views.computation import Advanced, Computation, Shared
+from tailrace.runtime.views.filler import Filler, decoded
 from tailrace.runtime.views.inputs import Input
 from tailrace.runtime.views.parts import PartNode
 from tailrace.runtime.views.past import Kept, Past
@@ -37,13 +38,10 @@ from tailrace.runtime.views.ticks import AT_ONCE, Ticked, in_one_order, row_by_r
 from tailrace.runtime.views.turns import QUANTUM, Turns
 from tailrace.state.delta import Delta
 from tailrace.state.filed_run import DamagedRunError
-from tailrace.state.row_bytes import decode
 from tailrace.state.row_trace import RowTrace
-from tailrace.state.strings import Run
 
 log = logging.getLogger(__name__)
 
-_WRITTEN_ROWS = 1 << 18
 _FEW_BYTES = 1 << 20
 # Its state is stored anew whenever it leaves or joins others' operators, so one that keeps falling behind stays alone.
 _SECONDS_ALONE = 10.0
@@ -92,7 +90,8 @@ class ViewNode(Source):
         self._reached: tuple[object, int | None] = (None, None)
         self.queue = InputQueue(node, services, progress.get("queue", {}))
         self.is_paused: bool = progress.get("is_paused", False)
-        self._turns = Turns(lambda: services.wake())
+        self._turns = Turns(self.queue, lambda: services.wake())
+        self._filler: Filler | None = None
         self._alone_until = 0.0
         self._shared = shared
         self._saved_now = self.current.now
@@ -219,8 +218,8 @@ class ViewNode(Source):
             self.current.applied = self.current.applied._replace(leads=self._lead_clocks())
 
     def needs_rows_from(self, stream: StreamNode) -> int | None:
-        floors = self.current.applied.floors if self.is_live else {}
-        return None if self.failure else self.current.behind.needs_rows_from(stream, floors if self.queue else {})
+        floors = self.current.applied.floors if self.is_lagging else {}
+        return None if self.failure else self.current.behind.needs_rows_from(stream, floors)
 
     def progress(self) -> Progress:
         errors = [(each.state.value, each.message) for each in self.current.errors[-1:]]
@@ -292,7 +291,7 @@ class ViewNode(Source):
         """
         deadline, has_output = time.monotonic() + max(seconds, QUANTUM), False
         with self._guarded():
-            has_output = self._go_on(deadline) if self.is_live else self._fill(deadline)
+            has_output = self._catch_up(deadline) if self.is_live else self._fill(deadline)
         return has_output or not self._turns.is_busy
 
     def go_live(self) -> None:
@@ -363,6 +362,7 @@ class ViewNode(Source):
     def close(self) -> None:
         self._turns.cancel()
         self.queue.clear()
+        self._filler = None
         self.current.close()
         self.saved.erase()
 
@@ -400,8 +400,7 @@ class ViewNode(Source):
 
     @property
     def _has_had_all(self) -> bool:
-        filling = self.current.filling
-        return filling is not None and filling.in_hand is None and not (self.current.unwritten or self.queue)
+        return self._filler is not None and self._filler.has_had_all
 
     @property
     def _can_fill_again(self) -> bool:
@@ -448,69 +447,20 @@ class ViewNode(Source):
         self.queue.put(self.current.narrowed(given), lasts, self.is_for_reader)
 
     def _fill(self, deadline: float) -> bool:
-        """It takes its sources' stored rows, writes their result, and then takes what has been queued meanwhile."""
-        current, has_output = self.current, False
-        if current.filling is None:
-            current.begin_filling()
-            if has_output := not self.is_read:
+        if is_first := self._filler is None:
+            # A reader's snapshot must have no removals.
+            waits = self.is_read or (self.is_for_reader and not self.plan.circuit[-1].only_appends)
+            self._filler = Filler(self.current, self._turns, None if waits else self.table, self._check_room)
+            if not self.is_read:
                 self.table.clear()
-        while not self._has_had_all:
-            if current.unwritten is None:
-                if not self._go_on(deadline):
-                    break
-            elif (changes := next(current.unwritten, None)) is None:
-                current.unwritten = None
-            else:
-                self._check_room(changes.rows.nbytes)
-                self.table.apply(changes)
-            has_output = True
-            if time.monotonic() >= deadline:
-                break
-        return has_output
+        assert self._filler
+        return self._filler.go_on(deadline) or is_first
 
-    def _go_on(self, deadline: float) -> bool:
-        """Go on with the turn in hand, or begin the next. Return whether it has ended."""
-        current = self.current
-        stored = current.filling.in_hand if current.filling else None
-        if not self._turns.is_busy:
-            given, now = self.queue.peek() if stored is None else Input(stored), current.due_now
-            if self.is_live:
-                work = partial(current.advance, given, now, self.queue.later)
-            else:
-                work = partial(current.advance_unseen, given, now, self._gathers(is_stored=stored is not None))
-            deadline = max(deadline, self._turns.begin(current, given, work, is_queued=stored is None))
-        try:
-            done = self._turns.go_on(deadline)
-        except SqlError as error:
-            # Inputs that are too much as one may not be so one by one.
-            if not (error.state is SqlState.LIMIT_EXCEEDED and stored is None and self.queue.take_fewer()):
-                raise
-            self._turns.cancel()
-            return False
-        if not done:
-            return False
-        if self.is_live:
-            self.queue.pop()
+    def _catch_up(self, deadline: float) -> bool:
+        if done := self._turns.go_on(self.current, partial(self.current.advance, later=self.queue.later), deadline):
             self.is_unsaved, self._alone_until = True, time.monotonic() + _SECONDS_ALONE
             self._finish(*done, is_in_round=False)
-        else:
-            self._finish_unseen(done[1], was_stored=stored is not None)
-        return True
-
-    def _gathers(self, is_stored: bool) -> bool:
-        """Most rows of an aggregate change with each stored slice, and a reader's snapshot must have no removals."""
-        return self.is_read or (not self.plan.circuit[-1].only_appends and (is_stored or self.is_for_reader))
-
-    def _finish_unseen(self, advanced: Advanced, was_stored: bool) -> None:
-        current, changes = self.current, advanced.changes
-        current.note_unseen(advanced)
-        self._check_room(0)
-        if len(changes):
-            current.unwritten = (changes[low : low + _WRITTEN_ROWS] for low in range(0, len(changes), _WRITTEN_ROWS))
-        if not was_stored:
-            self.queue.pop()
-        elif current.filling and not current.filling.move_on() and current.filled and not self._gathers(False):
-            current.unwritten = (_decoded(rows, self.view) for rows in current.take_filled())
+        return done is not None
 
     def _check_room(self, more_bytes: int) -> None:
         # TRUNCATE is a way to make room, and the little that it leaves fits in the disk's reserve.
@@ -566,7 +516,7 @@ class ViewNode(Source):
         self._services.writer.flush()
         if kept != Kept():
             table.subtract_from(new.filled, len(self.view.columns))
-        pieces: Iterator[Changes] = (_decoded(rows, view) for rows in new.filled.pieces())
+        pieces: Iterator[Changes] = (decoded(rows, new) for rows in new.filled.pieces())
         if horizon and (least := retention.least_kept(view, new)) is not None:
             pieces = (retention.unexpired(each, horizon, least) for each in pieces)
         return map(kept.others, pieces) if kept else pieces
@@ -576,11 +526,12 @@ class ViewNode(Source):
         current = self.current
         if net_changes is None:
             for rows in current.filled.pieces():
-                self.table.apply(_decoded(rows, self.view))
+                self.table.apply(decoded(rows, current))
         else:
             self._publish_in_pieces(net_changes, is_followed)
             self._expired_before = retention.least_kept(self.view, current)
         current.end_filling()
+        self._filler = None
         self.past.note_filled(current)
         if self.plan.circuit[-1].only_appends:
             self.table.release()
@@ -613,7 +564,3 @@ class ViewNode(Source):
         for error in list(errors):
             self._services.journal.failed(self.name, None, error)
             self.current.errors = [error]
-
-
-def _decoded(rows: Run, view: MaterializedView) -> Changes:
-    return Delta(decode(rows.entries, arrow_schema(view.columns)), np.zeros_like(rows.counts), rows.counts)

@@ -11,15 +11,19 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from tailrace.engine.circuit.piecewise import NeedsPiecesError
+from tailrace.model.errors import SqlError, SqlState
 from tailrace.runtime.preemption.fiber import Fiber
 from tailrace.runtime.preemption.usage import Usage
 from tailrace.runtime.views.computation import Advanced, Computation
 from tailrace.runtime.views.given import OutdatedError
 from tailrace.runtime.views.inputs import Input
+from tailrace.runtime.views.queue import InputQueue
 from tailrace.state.row_trace import RowTrace
 
 QUANTUM = 0.01
 _LEAST_PATIENCE = 0.2
+Work = Callable[[Input, int | None], Advanced]
+"""It is also given the time that now() is to move to."""
 
 
 class _Turn:
@@ -32,8 +36,8 @@ class _Turn:
 class Turns:
     """Those of one view. It has at most one in hand."""
 
-    def __init__(self, wake: Callable[[], None]) -> None:
-        self.usage = Usage()
+    def __init__(self, queue: InputQueue, wake: Callable[[], None]) -> None:
+        self.queue, self.usage = queue, Usage()
         self._wake = wake
         self._turn: _Turn | None = None
         self._was_quick = False
@@ -69,28 +73,34 @@ class Turns:
         self._was_quick = False
         return None
 
-    def begin(self, computation: Computation, given: Input, work: Callable[[], Advanced], is_queued: bool) -> float:
-        """Return until when it may run at first, by the monotonic clock.
-
-        A view that is quick again is waited for as a live one is. Otherwise a feed that never pauses would leave it
-        behind for good.
-        """
-        self._turn = _Turn(computation, given, Fiber(work, self.usage, self._wake))
-        return time.monotonic() + (self.usage.allowance(given.row_count) if is_queued and self._was_quick else 0.0)
-
-    def go_on(self, deadline: float) -> tuple[Input, Advanced] | None:
-        """Return the turn's input and result once it is done."""
-        turn = self._turn
-        assert turn
+    def go_on(
+        self, computation: Computation, work: Work, deadline: float, given: Input | None = None
+    ) -> tuple[Input, Advanced] | None:
+        """Go on with the turn in hand, or begin one over `given` or the queue. At its end, return input and result."""
+        if (turn := self._turn) is None:
+            own = given or self.queue.peek()
+            fiber = Fiber(partial(work, own, computation.due_now), self.usage, self._wake)
+            self._turn = turn = _Turn(computation, own, fiber)
+            if self._was_quick and not given:
+                # It is waited for as a live view is. Otherwise a feed that never pauses would leave it behind for good.
+                deadline = max(deadline, time.monotonic() + self.usage.allowance(own.row_count))
         try:
             if not turn.fiber.run(max(deadline - time.monotonic(), QUANTUM)):
                 return None
         except OutdatedError:
             self.cancel()
             return None
+        except SqlError as error:
+            # Inputs that are too much as one may not be so one by one.
+            if given or error.state is not SqlState.LIMIT_EXCEEDED or not self.queue.take_fewer():
+                raise
+            self.cancel()
+            return None
         self._turn, rows = None, turn.given.row_count
         self.usage.note_turn(turn.fiber.seconds, rows)
         self._was_quick = turn.fiber.seconds < self.usage.allowance(rows)
+        if not given:
+            self.queue.pop()
         return turn.given, turn.fiber.result
 
     def as_settled(self, traces: Mapping[str, RowTrace]) -> Mapping[str, RowTrace]:
