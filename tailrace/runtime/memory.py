@@ -9,7 +9,6 @@ from collections.abc import Iterator
 
 import psutil
 
-from tailrace.engine.circuit.operator import AnyOperator
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.sizes import format_size
 from tailrace.runtime.driver import Driver
@@ -101,11 +100,11 @@ def _states(graph: Graph) -> list[tuple[int, Task]]:
 
 
 def _states_of_views(graph: Graph) -> Iterator[tuple[int, Task | ViewNode]]:
-    """An operator that several share counts for the newest of them."""
-    counted = set[AnyOperator]()
+    """Yield what each has in memory. An operator that several share counts for the newest of them."""
+    counted = set[object]()
     for view in reversed(graph.views.nodes):
-        traces = [(operator, trace) for _, operator, trace in view.dataflow.traces()]
-        yield view.state_bytes() - sum(trace.nbytes for operator, trace in traces if operator in counted), view
+        own = [trace for _, owner, trace in view.current.traces() if owner not in counted]
+        yield sum(trace.memory_bytes for trace in (*own, view.current.filled)) + view.table.memory_bytes, view
         counted.update(view.dataflow.operators)
 
 

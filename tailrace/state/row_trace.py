@@ -85,6 +85,10 @@ class RowTrace:
         return sum(run.nbytes for run in self.runs)
 
     @property
+    def memory_bytes(self) -> int:
+        return sum(run.nbytes for run in self.runs if isinstance(run, Run))
+
+    @property
     def in_memory(self) -> list[Run]:
         return [run for run in self.runs if isinstance(run, Run)]
 
@@ -225,7 +229,7 @@ class RowTrace:
         self._account()
 
     def _account(self) -> None:
-        size = sum(run.nbytes for run in self.runs if isinstance(run, Run))
+        size = self.memory_bytes
         if (held := size if size > _FEW_BYTES else 0) != self._held:
             self._held = held
             self._spill.hold(self, held)

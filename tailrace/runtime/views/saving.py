@@ -97,7 +97,7 @@ class SavedState:
             self._note_logged(name, run)
         self._manifest.save(traces)
         stored, origins = self._filed_bytes + self._logged_bytes, _origins(traces)
-        kept = sum(run.nbytes for trace in traces.values() for run in trace.in_memory)
+        kept = sum(trace.memory_bytes for trace in traces.values())
         if (
             afresh
             or list(traces) != self.names

@@ -66,6 +66,10 @@ class ViewTable:
     def nbytes(self) -> int:
         return self._ids.nbytes if self._ids else 0
 
+    @property
+    def memory_bytes(self) -> int:
+        return self._ids.memory_bytes if self._ids else 0
+
     def traces(self) -> dict[str, RowTrace]:
         """Return what is to be stored with the circuit's state."""
         if self._ids is not None and self._ids.filed:
