@@ -125,7 +125,8 @@ async def _rebuild(command: Rebuild, transaction: Transaction) -> str:
     is_same_view = isinstance(plan, ViewPlan) and new.derivation.needs == old.derivation.needs
     if not (is_same_view and transaction.catalog_before_writes.is_current(old)):
         await settle_for_following(plan, transaction)
-    await transaction.await_results([*needed, old])
+    # A view may be replaced because it is too slow to catch up.
+    await transaction.await_results(needed if isinstance(plan, ViewPlan) else [*needed, old])
     link = database.runtime.link
     try:
         async with database.ddl_lock:
