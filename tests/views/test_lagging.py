@@ -127,7 +127,7 @@ def test_a_slow_filling_holds_up_nothing(gated, tmp_path):
 
 
 def test_a_row_with_too_many_copies_stops_its_view_alone(sql, schema):
-    sql.execute("CREATE TABLE t (k integer)")
+    sql.execute(f"SET search_path = {schema}; CREATE TABLE t (k integer)")
     sql.execute("CREATE MATERIALIZED VIEW pairs AS SELECT 1 AS one FROM t a, t b, t c")
     sql.execute("CREATE MATERIALIZED VIEW counted AS SELECT count(*) FROM t a, t b, t c")
     sql.execute("INSERT INTO t SELECT generate_series(1, 1000)")
