@@ -38,6 +38,7 @@ bench: .venv/installed-dev
 	$(BIN)/python -m bench.sharing
 	$(BIN)/python -m bench.adaptive
 	$(BIN)/python -m bench.latency
+	$(BIN)/python -m bench.isolation
 	$(BIN)/python -m bench.feeds
 	$(BIN)/python -m bench.footprint
 	$(BIN)/python -m bench.late

@@ -29,6 +29,7 @@ class DataFolder:
         """The only folder in which DuckDB may make files."""
         self.snapshots = path / "snapshots"
         self.queues = path / "queues"
+        self.crashes = path / "crashes"
         self.marker = path / "FORMAT"
         self.last_commit = path / "LAST_COMMIT"
         """It has the number of a commit that the database must have."""

@@ -20,6 +20,7 @@ with lasting_imports():
     from tailrace.model.errors import SqlError, SqlState
     from tailrace.runtime.nodes.sources import Services
     from tailrace.runtime.one_time import OneTimeRunner
+    from tailrace.runtime.preemption.suspects import SUSPECTS
     from tailrace.runtime.scheduler import LinkClosed, Scheduler
     from tailrace.runtime.storage.database import Storage
     from tailrace.runtime.tables.feeds import TableFeeds
@@ -34,6 +35,7 @@ class _Runtime:
     def __init__(self, assignment: Assignment) -> None:
         limit = assignment.memory_limit
         self.storage = Storage(DataFolder(Path(assignment.data)), limit // 4 if limit else _DATABASE_BYTES)
+        SUSPECTS.open(self.storage.folder.crashes)
         self._links: dict[Link, str] = {}
         self._services = Services(self.storage, Connection.in_memory(limit and limit // 2), self._fail)
         self.scheduler = Scheduler(self._services, assignment.snapshot_rows, limit, self._outgoing)

@@ -32,6 +32,7 @@ from tailrace.runtime.nodes.sources import Services, Sink, Source
 from tailrace.runtime.nodes.staged_table import STAGED, StagedTable
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
+from tailrace.runtime.preemption.suspects import SUSPECTS
 from tailrace.runtime.preemption.usage import LONGEST_TURN
 from tailrace.runtime.rebuilding import Rebuilder
 from tailrace.runtime.resetting import ClockReset
@@ -297,6 +298,8 @@ class Driver:
         self._checkpoints.review()
         self.graph.run([node for node, _ in self.graph.order])
         self._checkpoints.record_recovery()
+        if SUSPECTS.guilty:
+            self._checkpoints.record([], durable=True)
         for table in self._services.storage.tables_named(STAGED):
             self._writer.run_alone(f"DROP TABLE {identifier(table)}")
         self._await_views(self.graph.views.nodes)

@@ -23,6 +23,7 @@ from tailrace.runtime.nodes.holder import fed_when_saved
 from tailrace.runtime.nodes.sources import Services, Source
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
+from tailrace.runtime.preemption.suspects import SUSPECTS
 from tailrace.runtime.storage.snapshots import (
     OutdatedSnapshotError,
     SnapshotKey,
@@ -31,7 +32,9 @@ from tailrace.runtime.storage.snapshots import (
     refusal,
 )
 from tailrace.runtime.tasks import layouts
+from tailrace.runtime.tasks.shared_task import SharedTask
 from tailrace.runtime.tasks.task import Task
+from tailrace.runtime.views.node import ViewNode
 
 log = logging.getLogger(__name__)
 
@@ -90,6 +93,7 @@ class Recovery:
                 self._report_partial_ticks(task, _CRASHED)
             self._restore_rounds(task, waited)
         self._graph.groups.merge_joins()
+        self._set_aside_suspects(tasks)
         for sink, stream_node in delivered.items():
             self._restore_backlog(sink, stream_node)
         self._graph.reorder()
@@ -126,6 +130,18 @@ class Recovery:
             message = f"{_CRASHED}, and lost {count} rows that waited"
             self._report(str(stream_node.stream.name), stream_node.fed.clock, message)
 
+    def _set_aside_suspects(self, tasks: list[Task]) -> None:
+        for task in tasks:
+            if isinstance(task, SharedTask) and SUSPECTS.has_suspects_on(task.stream_nodes[0].stream.oid):
+                task.step_aside()
+        for oid in SUSPECTS.guilty:
+            source = self._graph.sources.get(oid)
+            if source and (query := source if isinstance(source, ViewNode) else self._graph.tasks.get(source)):
+                self._graph.set_paused(source, True)
+                message = "it was at work each time that the runtime crashed, and is paused; RESUME or DROP it"
+                log.error("query %r: %s", query.name, message)
+                self._services.journal.failed(query.name, None, SqlError(SqlState.INTERNAL_ERROR, message))
+
     def _restore_rounds(self, task: Task, waited: int) -> None:
         """Give a task the rounds that it had yet to take. That many rows in them are in no log."""
         if (key := SnapshotKey(task.node or "", ROUNDS)) in self._files:
@@ -140,7 +156,7 @@ class Recovery:
                 task.lag.restore_queue(rounds)
                 waited = 0
         if waited:
-            self._report(task.name, None, f"{_CRASHED}, and lost {waited} rows that waited for this query")
+            self._report(task.name, None, f"{_CRASHED}, and lost the rows that waited for this query ({waited})")
         if task.is_paused:
             task.pause()
 

@@ -97,7 +97,7 @@ class Graph:
         if isinstance(sink, ChangeNode):
             return sink.is_behind and self.sources.get(sink.stream.oid) is sink
         tasks = self.tasks[sink].with_helpers() if sink in self.tasks else ()
-        return any(task.is_behind or any(each.is_behind for each in task.stream_nodes) for task in tasks)
+        return any(task.is_filling or any(each.is_behind for each in task.stream_nodes) for task in tasks)
 
     def downstream(self, changed: Iterable[Node]) -> list[Node]:
         """Return these nodes and all that they feed, each after its inputs."""
@@ -330,10 +330,7 @@ class Graph:
 
     def remove(self, definitions: list[Definition]) -> None:
         gone = {each.oid: each for each in definitions if isinstance(each, _IN_THE_PLAN)}
-        needs = {
-            sink: (*task.query.plan.needs, int((task.node or "0").partition(".")[0]))
-            for sink, task in self.tasks.items()
-        }
+        needs = {sink: (*task.query.plan.needs, task.oid) for sink, task in self.tasks.items()}
         needs |= {reader: each.plan.needs for reader, each in self.subscriptions.items()}
         for sink, needed in needs.items():
             if dropped := next((gone[oid] for oid in needed if oid in gone), None):

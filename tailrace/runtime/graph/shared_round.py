@@ -58,7 +58,8 @@ class SharedRound:
         if not (tasks := self._running(owner)):
             return
         usage, rows, extra = owner.usage, tasks[0].weight_of(self._round), _SECONDS_A_TASK * (len(tasks) - 1)
-        fiber, usage.cpu_seconds = Fiber(step, usage, self._services.wake), 0.0
+        usage.oid, usage.cpu_seconds = tasks[0].usage.oid if len(tasks) == 1 else -self._stream.stream.oid, 0.0
+        fiber = Fiber(step, usage, self._services.wake)
         try:
             if not fiber.run(usage.allowance(rows) + extra):
                 fiber.cancel()

@@ -20,6 +20,7 @@ from greenlet import getcurrent, greenlet
 from tailrace.duck.connection import Connection
 from tailrace.model.errors import Canceled, SqlError
 from tailrace.runtime.preemption.jobs import Job
+from tailrace.runtime.preemption.suspects import SUSPECTS
 from tailrace.runtime.preemption.usage import Usage
 
 T = TypeVar("T")
@@ -37,7 +38,7 @@ class Fiber(Generic[T]):
 
     def __init__(self, work: Callable[[], T], usage: Usage, wake: Callable[[], None]) -> None:
         self._usage, self._wake = usage, wake
-        self._stack = _Stack(work)
+        self._stack = _Stack(partial(_as_suspect, work, usage))
         self._deadline = 0.0
         self._awaited: Future[Any] | None = None
         self._jobs: dict[Job[Any], bool] = {}
@@ -128,6 +129,14 @@ class Fiber(Generic[T]):
             job.stop()
         self._usage.cpu_seconds += self.pending_cpu_seconds
         self._jobs, self._awaited = {}, None
+
+
+def _as_suspect(work: Callable[[], T], usage: Usage) -> T:
+    slot = SUSPECTS.enter(usage.oid, usage.has_had_rows)
+    try:
+        return work()
+    finally:
+        SUSPECTS.leave(slot)
 
 
 def _current() -> Fiber[Any] | None:

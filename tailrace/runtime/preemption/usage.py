@@ -8,13 +8,16 @@ import time
 from dataclasses import dataclass
 
 LONGEST_TURN = 1.0
-_FREE_SECONDS, _FREE_A_ROW = 0.15, 20e-6
+FREE_SECONDS, _FREE_A_ROW = 0.15, 20e-6
 _CREDIT_A_SECOND = 0.1
 
 
 @dataclass
 class Usage:
+    oid: int = 0
+    """Who is to blame if the runtime crashes in its turn. See `Suspects`."""
     cpu_seconds: float = 0.0
+    has_had_rows: bool = False
     _credit_whole_at: float = 0.0
     """The monotonic time by which its credit will have grown back."""
 
@@ -27,6 +30,7 @@ class Usage:
         return min(LONGEST_TURN, _free_seconds(rows) + LONGEST_TURN - self._debt(time.monotonic()))
 
     def note_turn(self, seconds: float, rows: int) -> None:
+        self.has_had_rows |= rows > 0
         if (overrun := seconds - _free_seconds(rows)) > 0:
             debt = min(LONGEST_TURN, self._debt(now := time.monotonic()) + overrun)
             self._credit_whole_at = now + debt / _CREDIT_A_SECOND
@@ -36,4 +40,4 @@ class Usage:
 
 
 def _free_seconds(rows: int) -> float:
-    return _FREE_SECONDS + rows * _FREE_A_ROW
+    return FREE_SECONDS + rows * _FREE_A_ROW

@@ -62,6 +62,8 @@ class Lag:
         """For each stream, the ranges of places in its log that have changed since the task fell behind."""
         self.queue = RoundQueue(services.new_overflow)
         self.reads_archives = True
+        self.is_first = history is not None
+        """It began with a history, and has not yet reached the stream as it was at some later time."""
         self._sources = sources
         self._put_back: Round | None = None
         streams = query.plan.streams
@@ -167,6 +169,7 @@ class Lag:
         self._slice_rows = min(max(int(self._slice_rows * scale), _FEWEST_ROWS), MOST_ROWS)
         if self.ends_history:
             self.history = None
+        self.is_first &= round_.number < 0
         if not self.has_work:
             self.touched = []
             self._arrivals.clear()

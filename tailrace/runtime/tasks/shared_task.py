@@ -3,6 +3,7 @@
 While it lags, it has such state to itself. That joins the stream's once it has caught up.
 """
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -16,6 +17,7 @@ from tailrace.runtime.nodes.shared_state import SharedWindowState, layout_of
 from tailrace.runtime.nodes.sources import Offset, Sink, Source
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
+from tailrace.runtime.preemption.suspects import SUSPECTS
 from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey
 from tailrace.runtime.tasks.query_batch import QueryBatch, steps_of
 from tailrace.runtime.tasks.rounds import Round
@@ -24,6 +26,8 @@ from tailrace.runtime.tasks.slices import read_slice
 from tailrace.runtime.tasks.starting import begin_if_known
 from tailrace.runtime.tasks.task import Task
 from tailrace.state.ranges import NO_RANGES, Ranges
+
+_PROBATION_SECONDS = 600
 
 
 class SharedTask(Task):
@@ -56,6 +60,14 @@ class SharedTask(Task):
         batch = QueryBatch(self._stream, self.query.own_cohort, is_own=True)
         batch.tasks[self] = None
         return batch
+
+    @property
+    def _may_crash(self) -> bool:
+        return SUSPECTS.has_suspects_on(self._stream.stream.oid) and time.monotonic() < self._made + _PROBATION_SECONDS
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._made = time.monotonic()
 
     def rereads(self, stream: StreamNode) -> bool:
         return self.touched.rereads(stream)
@@ -256,7 +268,8 @@ class SharedTask(Task):
 
     def _can_rejoin(self, at_once: bool) -> bool:
         """With no archive, a lane lacks the rows from before its first query. One of the two must serve all."""
-        if self.is_suspect and self.usage.is_in_debt and not at_once:
+        is_suspect = (self.is_suspect and self.usage.is_in_debt) or self._may_crash
+        if is_suspect and not at_once:
             return False
         plan, own = self.query.plan, self._state
         shared = self._stream.shared_states.get(own.spec) if own else None

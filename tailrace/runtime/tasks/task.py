@@ -22,7 +22,7 @@ from tailrace.runtime.nodes.sources import Causes, Offset, Services, Sink, Sourc
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.preemption.fiber import Fiber
-from tailrace.runtime.preemption.usage import Usage
+from tailrace.runtime.preemption.usage import FREE_SECONDS, Usage
 from tailrace.runtime.storage.database import Progress
 from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey
 from tailrace.runtime.tasks import history, idling, starting
@@ -63,6 +63,14 @@ class Task:
     """True if a query batch or a shared join evaluates its ticks."""
     _is_new = _has_ended = False
 
+    def __post_init__(self) -> None:
+        self.usage.oid = self.oid
+
+    @property
+    def oid(self) -> int:
+        """That of the relation for which it works, or 0 if that is not stored."""
+        return int((self.node or "0").partition(".")[0])
+
     @property
     def node(self) -> str | None:
         return self.sink.node
@@ -89,6 +97,11 @@ class Task:
     def is_behind(self) -> bool:
         """One that lags may have caught up, and yet not be live."""
         return self.lag is not None and (self.lag.has_work or self.turn is not None)
+
+    @property
+    def is_filling(self) -> bool:
+        """It has yet to catch up for the first time."""
+        return self.lag is not None and self.lag.is_first
 
     @property
     def is_paused(self) -> bool:
@@ -201,7 +214,7 @@ class Task:
 
     def work_for(self, consumer: Sink) -> None:
         """Its sink has a node now, so it is stored from now on, and so are its inline streams."""
-        self.consumer = consumer
+        self.consumer, self.usage.oid = consumer, self.oid
         for index, helper in enumerate(self.helpers):
             helper.sink.node = f"{self.node}.{index}"
             helper.work_for(consumer)
@@ -302,6 +315,9 @@ class Task:
             before = list(self.lag.fed)
             turn = self.open_turn(self.lag.take(self.query, self._reads_by_time), before)
             fiber = turn.fiber = Fiber(partial(self._take_lagging, turn.round), self.usage, self._services.wake)
+            if not self.usage.is_in_debt:
+                # Unless a turn can end before more input comes, a steady feed would leave it behind for good.
+                seconds = max(seconds, FREE_SECONDS)
         return fiber if fiber.run(seconds) else None
 
     def end_lagging_turn(self) -> None:

@@ -92,6 +92,7 @@ class ViewNode(Source):
         self.queue = InputQueue(node, services, progress.get("queue", {}))
         self.is_paused: bool = progress.get("is_paused", False)
         self._turns = Turns(lambda: services.wake())
+        self.usage.oid = max(view.oid, 0)
         self._alone_until = 0.0
         self._shared = shared
         self._saved_now = self.current.now

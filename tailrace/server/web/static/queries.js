@@ -8,11 +8,15 @@ const MOST_QUERIES = 300;
 const rates = new Rates();
 
 const name = (row) => (row.name === row.query ? element("span", { class: "null" }, "unnamed") : element("b", {}, row.name));
+const seconds = (value) => `${Number(value).toFixed(1)} s`;
+const lag = (row) => element("span", { class: row.state === "live" ? "muted" : "warn" }, row.state === "behind" ? seconds(row.lag_seconds) : row.state);
 const COLUMNS = [
   ["Name", "", name],
   ["Query", "text", (row) => row.query],
   ["Waiting for", "prose", (row) => row.waiting_for],
   ["Last tick", "", (row) => instant(row.last_tick)],
+  ["Lag", "right", lag],
+  ["CPU", "right", (row) => seconds(row.cpu_seconds)],
   ["Rows/s", "right", (row) => short(rates.now(row.id))],
   ["Rows out", "right", (row) => whole(row.rows_out)],
   ["Ticks revised", "right", (row) => whole(row.revised)],
