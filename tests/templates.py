@@ -122,10 +122,14 @@ def be_template(channel):
             os._exit(0)
         reading, writing = os.pipe()
         if not (middle := os.fork()):
+            middle = os.getpid()
             if pid := os.fork():
                 os.write(writing, b"%d" % pid)
                 os._exit(0)
             channel.detach()
+            # A child asks to die with its parent, which must be the one that adopts it.
+            while os.getppid() == middle:
+                time.sleep(0.001)
             return take_over(files, *json.loads(request))
         # Once the process in the middle has ended, the fork is an orphan, and has been adopted.
         os.waitpid(middle, 0)

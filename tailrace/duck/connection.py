@@ -15,11 +15,12 @@ import pyarrow as pa
 
 from tailrace.duck import time_forms
 from tailrace.duck.errors import translated
-from tailrace.duck.functions import register_functions
+from tailrace.duck.functions import LOADED, register_functions
+from tailrace.duck.python.caller import VARIABLE, Caller
 from tailrace.duck.quoting import identifier, literal
 from tailrace.evaluator.operators import Program, translate
 from tailrace.evaluator.vectors import DeclinedError, UnsupportedError
-from tailrace.model.errors import SqlError
+from tailrace.model.errors import Canceled, SqlError
 from tailrace.model.times import UTC
 
 T = TypeVar("T")
@@ -99,10 +100,19 @@ class _Repeated:
 
 
 class Connection:
-    """For one thread at a time, except for `interrupt`. Every failure is a SqlError."""
+    """For one thread at a time, except for `interrupt`. Every failure is a SqlError.
 
-    def __init__(self, raw: duckdb.DuckDBPyConnection) -> None:
+    The calls of users' functions have a bound on their time, unless someone watches the connection and can interrupt
+    it. That goes for those to the database file, and for a subclass that says so.
+    """
+
+    ALWAYS_WATCHED = False
+
+    def __init__(self, raw: duckdb.DuckDBPyConnection, is_watched: bool) -> None:
         self._raw = raw
+        self._caller = Caller(is_watched or self.ALWAYS_WATCHED)
+        if LOADED:
+            raw.execute(f"SET VARIABLE {VARIABLE} = {self._caller.number}")
         self.zone = UTC
         self._slots: dict[str, _Slot] = {}
         self._repeated: dict[str, _Repeated] = {}
@@ -126,13 +136,13 @@ class Connection:
             raw = duckdb.connect(path, config=_CONFIG | config)
             register_functions(raw)
             raw.execute(_SETTINGS)
-        return cls(raw)
+        return cls(raw, is_watched=path != ":memory:")
 
     @classmethod
     def beside(cls, other: "Connection") -> Self:
         """Open a connection to another one's database."""
         with translated():
-            return cls(other._raw.cursor())
+            return cls(other._raw.cursor(), other._caller.is_watched)
 
     def another(self, zone: str | None = None) -> Self:
         """Open one more connection to the same database. Each operator has its own, so its inputs stay registered."""
@@ -215,6 +225,7 @@ class Connection:
         return True
 
     def interrupt(self) -> None:
+        self._caller.is_interrupted = True
         self._raw.interrupt()
 
     def close(self) -> None:
@@ -227,6 +238,7 @@ class Connection:
     @contextmanager
     def _reading(self, inputs: Mapping[str, pa.Table]) -> Iterator[None]:
         slots, began = [], time.perf_counter()
+        self._caller.begin_query()
         try:
             with translated():
                 for name, table in inputs.items():
@@ -242,6 +254,8 @@ class Connection:
             self.seconds += time.perf_counter() - began
             for slot in slots:
                 slot.table = slot.empty
+            if self._caller.has_lost_call:
+                raise Canceled
 
 
 _local = threading.local()

@@ -1,28 +1,29 @@
 """Python functions over Arrow arrays. Whoever starts the server names their module; no client can."""
 
-import importlib
 import inspect
-import runpy
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
 from tailrace.duck.own_functions import OWN_FUNCTIONS
+from tailrace.duck.python.caller import caller_of
+from tailrace.duck.python.pool import CallError, CallInterruptedError, Pool, WorkerLostError
 from tailrace.duck.quoting import RAISED_PREFIX
 from tailrace.functions.numeric import arithmetic, narrowing
 from tailrace.functions.numeric.columns import Numerics, read
 from tailrace.functions.registry import FUNCTIONS
 from tailrace.functions.signature import ANY, PREFIX
 from tailrace.model import types
-from tailrace.model.errors import SqlError, SqlState, StartupError
+from tailrace.model.errors import SqlError, SqlState, StartupError, canceled
 from tailrace.model.types import SqlType
 
-PYTHON_PREFIX = "python_"
+PYTHON_PREFIX = f"{PREFIX}python_"
+# Defaults, checks and generated columns of format 1 call this name, with no caller.
+_FORMAT_1_PREFIX = "python_"
 _READ_TYPES: dict[str, Any] = {}
 """By name. Reading a type's name is most of what it costs to register a function."""
 # A Python function is given Arrow's decimals, so its "numeric" needs a scale.
@@ -34,42 +35,39 @@ class PythonFunction:
     name: str
     parameters: tuple[SqlType, ...]
     returns: SqlType
-    python: Callable[..., Any]
+    pool: Pool
 
     @property
     def duck_name(self) -> str:
-        """It cannot clash with one of DuckDB's own."""
+        """It cannot clash with one of DuckDB's own. After its parameters, it takes the number of the `Caller`."""
         return PYTHON_PREFIX + self.name
 
 
 LOADED: dict[str, PythonFunction] = {}
 
 
-def load_functions(module: str) -> None:
-    """Load a module or file. Only databases that are opened afterwards have its functions."""
+def load_functions(module: str) -> Pool:
+    """Have a worker load a module or file. Only databases that are opened afterwards have its functions."""
+    pool = Pool(module)
     try:
-        if module.endswith(".py"):
-            members = runpy.run_path(module)
-        else:
-            sys.path.append(str(Path.cwd()))
-            members = vars(importlib.import_module(module))
         with duckdb.connect() as scratch:
-            for member in members.values():
-                if inspect.isfunction(member) and (signature := member.__dict__.get("sql_signature")):
-                    *parameters, returns = (_sql_type(name, scratch) for name in (*signature[0], signature[1]))
-                    name = member.__name__.lower()
-                    LOADED[name] = PythonFunction(name, tuple(parameters), returns, member)
-    except Exception as error:
-        raise StartupError(f'cannot load functions from "{module}": {type(error).__name__}: {error}') from error
+            for name, signature in pool.signatures().items():
+                *parameters, returns = (_sql_type(each, scratch) for each in signature)
+                LOADED[name] = PythonFunction(name, tuple(parameters), returns, pool)
+    except (CallError, WorkerLostError, ValueError) as error:
+        raise StartupError(f'cannot load functions from "{module}": {error}') from error
     if not LOADED:
         raise StartupError(f'"{module}" has no function that is marked with @tailrace.function')
+    return pool
 
 
 def register_functions(database: duckdb.DuckDBPyConnection) -> None:
     for name, (python, parameters, returns) in (FUNCTIONS | OWN_FUNCTIONS).items():
         _register(database, PREFIX + name, python, parameters, returns)
     for each in LOADED.values():
-        _register(database, each.duck_name, _guarded(each), [kind.duck for kind in each.parameters], each.returns.duck)
+        kinds = [kind.duck for kind in each.parameters]
+        _register(database, each.duck_name, partial(_call_for_caller, each), [*kinds, "BIGINT"], each.returns.duck)
+        _register(database, _FORMAT_1_PREFIX + each.name, partial(_call, each, None), kinds, each.returns.duck)
 
 
 def _register(
@@ -93,25 +91,38 @@ def _register(
     database.create_function(name, call, given, _READ_TYPES[returns], **options)
 
 
-def _guarded(function: PythonFunction) -> Callable[..., pa.Array]:
-    def call(*arrays: pa.Array) -> pa.Array:
-        arguments = [
-            _of_items(_as_decimals, values) if kind.element == types.NUMERIC else values
-            for values, kind in zip(arrays, function.parameters, strict=True)
-        ]
-        try:
-            result = function.python(*arguments)
-            result = result if isinstance(result, pa.Array | pa.ChunkedArray) else pa.array(result)
-            if len(result) != len(arrays[0]):
-                raise ValueError(f"it returned {len(result)} values for {len(arrays[0])} rows")
-            if function.returns.element == types.NUMERIC:
-                return _of_items(_as_numerics, pa.chunked_array(result).combine_chunks())
-            return result.cast(function.returns.arrow)
-        except Exception as error:
-            message = f"function {function.name} failed: {type(error).__name__}: {error}"
-            raise SqlError(SqlState.EXTERNAL_ROUTINE, message) from None
+def _call_for_caller(function: PythonFunction, *arrays: pa.Array) -> pa.Array:
+    return _call(function, arrays[-1][0].as_py() if len(arrays[-1]) else None, *arrays[:-1])
 
-    return call
+
+def _call(function: PythonFunction, number: int | None, *arrays: pa.Array) -> pa.Array:
+    caller, failed = caller_of(number), f"function {function.name} failed"
+    if caller.given_up:
+        raise SqlError(SqlState.ROUTINE_GIVEN_UP, caller.given_up)
+    arguments = [
+        _of_items(_as_decimals, values) if kind.element == types.NUMERIC else values
+        for values, kind in zip(arrays, function.parameters, strict=True)
+    ]
+    try:
+        result = function.pool.call(function.name, arguments, caller)
+        result.validate(full=True)
+        if len(result) != len(arrays[0]):
+            raise ValueError(f"it returned {len(result)} values for {len(arrays[0])} rows")
+        if function.returns.element == types.NUMERIC:
+            return _of_items(_as_numerics, result)
+        return result.cast(function.returns.arrow)
+    except CallInterruptedError:
+        caller.has_lost_call = True
+        raise canceled() from None
+    except CallError as error:
+        raise SqlError(SqlState.EXTERNAL_ROUTINE, f"{failed}: {error}") from None
+    except WorkerLostError as error:
+        if caller.is_watched:
+            raise SqlError(SqlState.EXTERNAL_ROUTINE, f"{failed}: {error}") from None
+        caller.given_up = f"{failed}: {error}"
+        raise SqlError(SqlState.ROUTINE_GIVEN_UP, caller.given_up) from None
+    except Exception as error:
+        raise SqlError(SqlState.EXTERNAL_ROUTINE, f"{failed}: {type(error).__name__}: {error}") from None
 
 
 def _of_items(convert: Callable[[pa.Array], pa.Array], values: pa.Array) -> pa.Array:

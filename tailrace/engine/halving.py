@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
-from tailrace.model.errors import SqlError
+from tailrace.model.errors import SqlError, SqlState
 
 T = TypeVar("T")
 
@@ -28,8 +28,10 @@ def by_halves(attempt: Callable[[int, int], T], start: int, end: int) -> Iterato
     except SqlError as error:
         if end == start:
             raise
-        if end - start == 1:
-            yield Culprit(start, error)
+        # Each further attempt might cost as many seconds as the one that was given up.
+        if end - start == 1 or error.state is SqlState.ROUTINE_GIVEN_UP:
+            for item in range(start, end):
+                yield Culprit(item, error)
             return
     else:
         yield result

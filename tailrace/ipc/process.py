@@ -7,7 +7,6 @@ import json
 import logging
 import os
 import resource
-import signal
 import socket
 import sys
 import threading
@@ -24,6 +23,7 @@ from tailrace.ipc.link import Call, Link, LinkEnd
 from tailrace.ipc.messages import Roles, RunConnectors, Stop
 from tailrace.ipc.peer import Listener, Peer
 from tailrace.ipc.tls import server_context
+from tailrace.lifeline import die_with_parent, leave_signals_to_parent
 from tailrace.model.definitions import Role
 from tailrace.model.errors import SqlError, SqlState
 
@@ -91,10 +91,8 @@ def run_child(role: str, main: Callable[[Assignment], Coroutine[Any, Any, None]]
     if assignment.functions is None or role != "runtime":
         do_without_extras()
     set_up_process(role, assignment.logs_json)
-    # A service manager may signal every process, but the supervisor decides the order of stopping.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGTTOU):
-        signal.signal(number, signal.SIG_IGN)
-    threading.Thread(target=_die_with_parent, name="lifeline", daemon=True).start()
+    leave_signals_to_parent()
+    die_with_parent()
     try:
         uvloop.run(main(assignment))
     except SqlError as error:
@@ -173,10 +171,4 @@ def on_handed_over(descriptor: int, take: Callable[[str, LinkEnd], None]) -> Non
 def die(message: str) -> NoReturn:
     """Log the exception in hand, and end the process from any thread. The supervisor notices."""
     log.exception(message)
-    os._exit(1)
-
-
-def _die_with_parent() -> None:
-    """The parent holds the other end of our standard input, and never writes to it."""
-    os.read(sys.stdin.fileno(), 1)
     os._exit(1)

@@ -28,7 +28,10 @@ _ALLOCATOR = {
 
 
 class Children:
-    """A child exits by itself when the server is gone. The ports stay open while a child is replaced."""
+    """A child dies with the thread that started it, so this is for the main one.
+
+    The ports stay open while a child is replaced.
+    """
 
     def __init__(self, common: Assignment, lock: int, listeners: dict[str, socket.socket]) -> None:
         self._common = common
@@ -92,10 +95,6 @@ class Children:
         for process in self._processes.values():
             process.kill()
             process.wait()
-
-
-def fate(status: int) -> str:
-    return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
 
 
 def _close(descriptors: Iterable[int]) -> None:

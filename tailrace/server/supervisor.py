@@ -17,10 +17,11 @@ from tailrace.ipc.link import Call, Link
 from tailrace.ipc.peer import Listener, is_loopback
 from tailrace.ipc.process import DISK_FULL_STATUS, Assignment, set_up_process
 from tailrace.ipc.tasks import first_of, in_background
+from tailrace.lifeline import fate
 from tailrace.model.connectors import Site
 from tailrace.model.errors import SqlError, SqlState, StartupError, disk_full, internal, shutting_down
 from tailrace.pgwire import backend
-from tailrace.server.children import Children, fate
+from tailrace.server.children import Children
 from tailrace.server.connection import SqlPort
 from tailrace.server.database import Database
 from tailrace.server.init_script import run_script
@@ -59,7 +60,7 @@ class _Supervisor:
         self._init, limits = options.init, options.limits
         self._script = read_text(options.init, "utf-8-sig") if options.init else ""
         if options.functions:
-            load_functions(options.functions)
+            load_functions(options.functions).end_idle_workers()
         self._folder = folder = DataFolder(options.data.absolute())
         address = listening_address(options)
         tls, access = security(options)

@@ -1,4 +1,4 @@
-"""Loaded into the server by --functions. It changes no answer.
+"""Loaded into each of the server's processes as `sitecustomize`. It changes no answer.
 
 The first time that the small evaluator answers an operator's query, the name of that operator's module is added to the
 file `evaluated` beside this one's copy.
@@ -8,7 +8,6 @@ import sys
 import weakref
 from pathlib import Path
 
-import tailrace
 from tailrace.duck.connection import _Repeated
 
 _evaluate = _Repeated.evaluate
@@ -27,9 +26,3 @@ def _evaluate_and_tell(self, inputs):
 
 
 _Repeated.evaluate = _evaluate_and_tell
-
-
-@tailrace.function("integer", returns="integer")
-def unchanged(values):
-    """A file of functions must have one."""
-    return values

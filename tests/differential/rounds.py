@@ -1,6 +1,7 @@
 """Runs rounds against a PostgreSQL and a Tailrace server of its own, and shrinks what it finds."""
 
 import contextlib
+import os
 import random
 import re
 import shutil
@@ -54,9 +55,10 @@ class Servers:
 def servers() -> Iterator[Servers]:
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        spy = shutil.copy(Path(__file__).with_name("evaluator_spy.py"), folder)
+        shutil.copy(Path(__file__).with_name("evaluator_spy.py"), folder / "sitecustomize.py")
+        path = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
         cluster = Cluster(stack, "-c", "jit=off")
-        server = stack.enter_context(Server(folder, "--functions", str(spy)))
+        server = stack.enter_context(Server(folder, prefix=["env", f"PYTHONPATH={path}"]))
         connect = partial(psycopg.connect, cluster.url(), autocommit=True)
         postgres = stack.enter_context(contextlib.closing(Session(connect)))
         tailrace = stack.enter_context(contextlib.closing(Session(server.connect)))

@@ -117,6 +117,7 @@ def _current() -> Fiber[Any] | None:
 class Preemptible(Connection):
     """In a fiber, each query is a job, and a point at which that can be suspended. One query owns it."""
 
+    ALWAYS_WATCHED = True
     _last: Job[Any] | None = None
 
     def allow_suspension(self) -> None:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from sqlglot import exp
 
 from tailrace.duck.functions import LOADED
+from tailrace.duck.python.caller import VARIABLE
 from tailrace.model.definitions import DEFAULT_SCHEMA, Function, FunctionName
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.types import NUMERIC, SqlType
@@ -33,7 +34,8 @@ def bind_call(node: exp.Expr, binder: "Binder", scope: Scope) -> exp.Expr | None
         return bind_body(function, arguments, binder)
     if not qualified and (python := LOADED.get(name.name)):
         arguments = _arguments(call, name.name, list(python.parameters), binder, scope)
-        result = trees.call(python.duck_name, *map(time_calls.for_python, arguments, python.parameters))
+        caller = trees.call("getvariable", exp.Literal.string(VARIABLE))
+        result = trees.call(python.duck_name, *map(time_calls.for_python, arguments, python.parameters), caller)
         return kinds.declare(result, python.returns) if python.returns.element == NUMERIC else result
     return None
 

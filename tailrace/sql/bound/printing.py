@@ -10,6 +10,7 @@ from sqlglot.errors import UnsupportedError
 
 from tailrace.duck import numeric_forms
 from tailrace.duck.connection import calculator
+from tailrace.duck.functions import PYTHON_PREFIX
 from tailrace.duck.quoting import identifier, without_volatile_errors
 from tailrace.duck.templates import filled
 from tailrace.functions.signature import PREFIX
@@ -168,5 +169,7 @@ def _as_written(node: exp.Expr) -> exp.Expr:
             each.replace(trees.raw(constant.text))
         elif trees.is_template(each) and each.expressions[0].name == numeric_forms.KEY:
             each.replace(each.expressions[1])
+        elif trees.function_name(each).startswith(PYTHON_PREFIX):
+            each.expressions[-1].pop()
     shown: exp.Expr = holder.this
     return shown
