@@ -59,6 +59,10 @@ _PG_CATALOG = {
     ("pg_tables", 12005): "schemaname:name tablename tableowner tablespace hasindexes:bool hasrules hastriggers",
     ("pg_views", 12006): "schemaname:name viewname viewowner definition:text",
     ("pg_indexes", 12007): "schemaname:name tablename indexname tablespace indexdef:text",
+    ("pg_stat_activity", 12009): """datid:oid=1 datname:name pid:int4 leader_pid usesysid:oid usename:name
+        application_name:text client_addr:inet client_hostname:text client_port:int4 backend_start:timestamptz
+        xact_start query_start state_change wait_event_type:text wait_event state backend_xid:int8 backend_xmin
+        query_id query:text backend_type""",
     # The rest never have a row.
     ("pg_matviews", 12008): """schemaname:name matviewname matviewowner tablespace hasindexes:bool ispopulated=t
         definition:text""",

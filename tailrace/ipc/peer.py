@@ -46,7 +46,7 @@ class Peer(asyncio.Protocol):
         self.lost = asyncio.Event()
         """No more bytes can be sent."""
         self.stopping = asyncio.Event()
-        """The server is shutting down."""
+        """The server is shutting down, or ends this connection."""
 
     @property
     def can_start_tls(self) -> bool:

@@ -2,7 +2,9 @@
 
 import asyncio
 from collections.abc import Coroutine
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 async def first_of(*events: asyncio.Event, timeout: float | None = None) -> None:
@@ -30,11 +32,12 @@ def _wake(future: asyncio.Future[bool]) -> None:
         future.set_result(True)
 
 
-_background: set[asyncio.Task[None]] = set()
+_background: set[asyncio.Task[Any]] = set()
 
 
-def in_background(work: Coroutine[Any, Any, None]) -> None:
+def in_background(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
     """Start a task, and hold it: the event loop alone would let it be collected."""
     task = asyncio.create_task(work)
     _background.add(task)
     task.add_done_callback(_background.discard)
+    return task

@@ -56,6 +56,7 @@ class SqlState(StrEnum):
     INVALID_SAVEPOINT = "3B001"
     UNDEFINED_SCHEMA = "3F000"
     SERIALIZATION_FAILURE = "40001"
+    COMPLETION_UNKNOWN = "40003"
     INSUFFICIENT_PRIVILEGE = "42501"
     SYNTAX_ERROR = "42601"
     DUPLICATE_COLUMN = "42701"
@@ -152,6 +153,10 @@ def canceled(cause: str = "user request") -> SqlError:
 
 def shutting_down() -> SqlError:
     return SqlError(SqlState.ADMIN_SHUTDOWN, "the server is shutting down")
+
+
+def terminated() -> SqlError:
+    return SqlError(SqlState.ADMIN_SHUTDOWN, "terminating connection due to administrator command")
 
 
 def runtime_lost() -> SqlError:

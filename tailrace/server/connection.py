@@ -16,6 +16,7 @@ from tailrace.model.types import TEXT, Parameter
 from tailrace.pgwire import backend, frontend
 from tailrace.pgwire.frontend import Signal
 from tailrace.server.clients.access import Limits
+from tailrace.server.clients.activity import Activity
 from tailrace.server.clients.client import Client, ClientGoneError
 from tailrace.server.clients.portals import Portal, Prepared, binary_flags, read_parameters
 from tailrace.server.database import Database
@@ -43,7 +44,7 @@ class SqlPort:
         """By the key with which each can be cancelled."""
 
     async def serve(self, peer: Peer) -> None:
-        client, session = Client(peer), None
+        client, session, listed = Client(peer), None, contextlib.ExitStack()
         key = client.process_id.to_bytes(4) + secrets.token_bytes(4)
         try:
             try:
@@ -55,7 +56,8 @@ class SqlPort:
                 self._clients[key], session = client, Session(client, self._database, role)
                 client.send(backend.backend_key(key))
                 client.report_ready("I")
-                await _Conversation(client, session).run()
+                activity = listed.enter_context(self._database.activities.listing(client, role, "client backend"))
+                await _Conversation(client, session, activity).run()
         except (frontend.ProtocolError, SqlError) as fatal:
             client.send(backend.error_response(fatal if isinstance(fatal, SqlError) else fatal.error, "FATAL"))
         except ClientGoneError:
@@ -63,8 +65,9 @@ class SqlPort:
         finally:
             self._clients.pop(key, None)
             client.flush_without_waiting()
-            if session:
-                await session.close()
+            with listed:
+                if session:
+                    await session.close()
         await peer.close_after("", patience=0.5)
 
     async def _admit(self, client: Client) -> Role | None:
@@ -79,7 +82,7 @@ class SqlPort:
                 peer.start_tls()
         if isinstance(opening, frontend.CancelRequest):
             if opening.key in self._clients:
-                self._clients[opening.key].cancel_requested.set()
+                self._clients[opening.key].cancel()
             return None
         assert isinstance(opening, frontend.Startup)
         extensions = [name for name in opening.parameters if name.startswith("_pq_.")]
@@ -117,7 +120,8 @@ def _settings(parameters: dict[str, str]) -> Iterator[tuple[str, str]]:
 
 
 class _Conversation:
-    def __init__(self, client: Client, session: Session) -> None:
+    def __init__(self, client: Client, session: Session, activity: Activity) -> None:
+        self._activity = activity
         self._client = client
         self._session = session
         self._skipping = False
@@ -127,6 +131,8 @@ class _Conversation:
 
     async def run(self) -> None:
         while (message := await self._next_message()) is not Signal.TERMINATE:
+            if self._client.is_terminated:
+                raise self._client.farewell()
             unreadable_query = isinstance(message, frontend.Unreadable) and message.in_simple_query
             ends_exchange = isinstance(message, frontend.Query) or message is Signal.SYNC or unreadable_query
             if self._skipping and message is not Signal.SYNC:
@@ -142,15 +148,17 @@ class _Conversation:
             except Exception as error:
                 if not isinstance(error, SqlError):
                     log.exception("a statement failed")
-                self._client.send(backend.error_response(error if isinstance(error, SqlError) else internal(error)))
+                told = error if isinstance(error, SqlError) else internal(error)
+                self._client.send(backend.error_response(told))
                 self._skipping = True
-                await self._session.fail()
+                await self._session.fail(told)
             self._is_ready = ends_exchange
             if ends_exchange:
                 self._skipping = False
                 if self._session.listens.results and self._session.status == "I":
                     await self._session.listens.deliver(self._client)
-                self._client.report_ready(self._session.status)
+                self._activity.rest(status := self._session.status)
+                self._client.report_ready(status)
 
     async def _next_message(self) -> frontend.Message:
         client, session = self._client, self._session
@@ -194,6 +202,7 @@ class _Conversation:
                 client.send(backend.row_description(columns))
             case frontend.Execute():
                 portal = session.portals[message.portal]
+                self._activity.begin(portal.text or self._activity.text)
                 tag = await session.run(portal, message.max_rows if message.max_rows > 0 else None)
                 finished = backend.command_complete(tag or "") if portal.command else backend.EMPTY_QUERY
                 client.send(backend.PORTAL_SUSPENDED if tag is None else finished)
@@ -217,10 +226,11 @@ class _Conversation:
 
     async def _simple_query(self, text: str) -> None:
         client, session = self._client, self._session
+        self._activity.begin(text)
         if (known := session.recall(text)) is not None:
             with client.timed():
                 tag = await self._run_whole(known)
-            await session.finish_implicit()
+                await session.finish_implicit()
             client.send(backend.command_complete(tag))
             return
         with client.timed():
@@ -233,8 +243,8 @@ class _Conversation:
                 if len(statements) == 1:
                     await session.remember(text, (), command)
                 tag = await self._run_whole(command)
-            if statement is statements[-1]:
-                await session.finish_implicit()
+                if statement is statements[-1]:
+                    await session.finish_implicit()
             client.send(backend.command_complete(tag))
 
     async def _run_whole(self, command: Command) -> str:
@@ -244,6 +254,7 @@ class _Conversation:
         return await self._session.run(portal) or ""
 
     async def _parse(self, message: frontend.Parse) -> None:
+        self._activity.begin(message.text)
         if len(message.text) <= _SHORT_TEXT:
             count = _count_in_short(message.text)
         else:
@@ -265,6 +276,7 @@ class _Conversation:
 
     async def _bind(self, message: frontend.Bind) -> None:
         session, prepared = self._session, self._session.statements[message.statement]
+        self._activity.begin(prepared.text)
         flags = binary_flags(message.parameter_formats, len(message.parameters), "parameter")
         if any(
             is_binary and data is not None and not known
@@ -283,5 +295,5 @@ class _Conversation:
         told, oids = prepared.described, [column.type.oid for column in columns or ()]
         if told is not None and told != oids and (any(binary) or len(told) != len(oids)):
             raise SqlError(SqlState.FEATURE_NOT_SUPPORTED, backend.STALE_PLAN)
-        session.portals.add(message.portal, Portal(command, binary=binary))
+        session.portals.add(message.portal, Portal(command, binary=binary, text=prepared.text))
         self._client.send(backend.BIND_COMPLETE)

@@ -4,7 +4,7 @@ import asyncio
 import copy
 import itertools
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -21,6 +21,7 @@ from tailrace.model.errors import SqlError, SqlState
 from tailrace.plan.plans import QueryPlan
 from tailrace.plan.views import ViewPlan
 from tailrace.server.clients.access import Access
+from tailrace.server.clients.activity import Activities
 from tailrace.server.clients.client import Client
 from tailrace.server.copies import Copies
 from tailrace.sql.statements.connectors import job_of
@@ -47,6 +48,7 @@ class Database:
         self.credits = new_credits()
         self.catalog = Catalog()
         self.copies = Copies()
+        self.activities = Activities()
         self.ddl_lock = asyncio.Lock()
         """Held from checking a change against the catalog until the catalog has it."""
         self._oids = itertools.count(1)
@@ -86,6 +88,18 @@ class Database:
             if self._outage:
                 raise copy.copy(self._outage)
             await client.wait(self._news)
+
+    async def change_catalog(self, client: Client, change: Callable[[], Awaitable[T]]) -> T:
+        """Run it under the lock. Once begun it outlives a cancel, so the catalog keeps in step with the runtime."""
+
+        async def locked() -> T:
+            try:
+                return await change()
+            finally:
+                self.ddl_lock.release()
+
+        await client.acquire(self.ddl_lock)
+        return await client.see_through(locked())
 
     async def _plan_again(self, stored: Stream | ActiveTable, catalog: Catalog) -> QueryPlan | ViewPlan | None:
         try:

@@ -41,6 +41,7 @@ class Portal:
     tag: str = ""
     binary: Sequence[bool] = ()
     """For each column, whether it is sent in binary."""
+    text: str = ""
 
 
 class _Namespace(dict[str, T]):

@@ -36,7 +36,8 @@ async def run(command: Correct, transaction: Transaction) -> tuple[str, Result |
         old, new = await _old_and_new(command, transaction)
         returned = await _returned(command, old if new is None else new, transaction)
         transaction.client.check_interrupts()
-        tally = await runtime.link.request(messages.Correct(command.stream, old, new))
+        async with transaction.client.handing_over():
+            tally = await runtime.link.request(messages.Correct(command.stream, old, new))
         if tally is not None:
             transaction.touch_streams()
             warn_of_misses(transaction.client, tally, "corrected")

@@ -1,6 +1,5 @@
 """Carrying out CREATE, ALTER, DROP, and TRUNCATE of a stream."""
 
-from contextlib import suppress
 from dataclasses import replace
 
 from tailrace.catalog import stored
@@ -58,13 +57,16 @@ async def _create(command: Create, transaction: Transaction) -> str:
         await settle_for_streams(needed, definition, transaction)
         if plan:
             await settle_for_following(plan, transaction)
-        async with database.ddl_lock:
+
+        async def define() -> None:
             check_committed(needed, database)
             notices = await database.runtime.link.request(_checked_request(definition, old, plan, database))
             client.notify(*command.notices, *(plan.notices if plan else ()), *notices)
             database.catalog = database.catalog.changed([definition])
             if isinstance(definition, Connector):
                 await database.run_connectors()
+
+        await database.change_catalog(client, define)
         transaction.touch_streams()
         if plan and isinstance(definition, Relation):
             await _await_history(definition, transaction, is_new=old is None)
@@ -125,19 +127,26 @@ async def _rebuild(command: Rebuild, transaction: Transaction) -> str:
     if not (is_same_view and transaction.catalog_before_writes.is_current(old)):
         await settle_for_following(plan, transaction)
     link = database.runtime.link
+
+    async def begin() -> None:
+        check_committed([old, *needed], database)
+        client.notify(*await link.request(messages.Rebuild(oid, old, plan)))
+
+    async def end() -> None:
+        check_committed(needed, database)
+        _check_replaceable(old, new, database)
+        await link.request(messages.EndRebuild(oid, old, new))
+        database.catalog = database.catalog.changed([new])
+
+    async def drop_new() -> None:
+        await link.request(messages.EndRebuild(oid, old, None))
+
     try:
-        async with database.ddl_lock:
-            check_committed([old, *needed], database)
-            client.notify(*await link.request(messages.Rebuild(oid, old, plan)))
+        await database.change_catalog(client, begin)
         await _await_filling(oid, transaction)
-        async with database.ddl_lock:
-            check_committed(needed, database)
-            _check_replaceable(old, new, database)
-            await link.request(messages.EndRebuild(oid, old, new))
-            database.catalog = database.catalog.changed([new])
+        await database.change_catalog(client, end)
     except BaseException:
-        with suppress(SqlError):
-            await link.request(messages.EndRebuild(oid, old, None))
+        await client.clean_up(drop_new())
         raise
     transaction.touch_streams()
     return command.tag
@@ -155,20 +164,25 @@ async def _await_filling(oid: int, transaction: Transaction) -> None:
 async def _await_history(relation: Relation, transaction: Transaction, is_new: bool) -> None:
     """Other sessions go on meanwhile. If the statement fails or is cancelled, what it made is dropped again."""
     database = transaction.database
-    try:
-        await _await_filling(relation.oid, transaction)
-    except SqlError:
+
+    async def drop() -> None:
         async with database.ddl_lock:
             is_alone = database.catalog.is_current(relation) and not database.catalog.dependents([relation])
             if is_new and is_alone and not database.runtime.link.closed.is_set():
                 await database.runtime.link.request(messages.Undefine([relation], erase=True))
                 database.catalog = database.catalog.changed(removed=[relation])
+
+    try:
+        await _await_filling(relation.oid, transaction)
+    except SqlError:
+        await transaction.client.clean_up(drop())
         raise
 
 
 async def _restart(command: Restart, transaction: Transaction) -> str:
     database = transaction.database
-    async with database.ddl_lock:
+
+    async def restart() -> None:
         check_committed(list(command.streams), database)
         for stream in command.streams:
             archives = [each for each in database.catalog.fed_by(stream) if isinstance(each, Stream) and each.archived]
@@ -185,15 +199,20 @@ async def _restart(command: Restart, transaction: Transaction) -> str:
         await database.run_connectors(
             each.oid for each in catalog if isinstance(each, Connector) and each.stream in oids
         )
+
+    await database.change_catalog(transaction.client, restart)
     transaction.touch_streams()
     return "TRUNCATE TABLE"
 
 
 async def _set_paused(command: SetPaused, transaction: Transaction) -> str:
     database = transaction.database
-    async with database.ddl_lock:
+
+    async def set_paused() -> None:
         check_committed([command.relation], database)
         await database.runtime.link.request(messages.SetPaused(command.relation.oid, command.paused))
+
+    await database.change_catalog(transaction.client, set_paused)
     transaction.touch_streams()
     return command.tag
 
@@ -212,12 +231,16 @@ async def _drop(command: Drop, transaction: Transaction) -> str:
     else:
         _check_not_in_block(command.targets, going, transaction)
         await settle_for_streams(going, None, transaction)
-        async with database.ddl_lock:
-            check_committed(going := with_dependents(), database)
-            await database.runtime.link.request(messages.Undefine(going, erase=True))
-            database.catalog = database.catalog.changed(removed=going)
-            if any(isinstance(definition, Connector) for definition in going):
+
+        async def undefine() -> list[Definition]:
+            check_committed(gone := with_dependents(), database)
+            await database.runtime.link.request(messages.Undefine(gone, erase=True))
+            database.catalog = database.catalog.changed(removed=gone)
+            if any(isinstance(definition, Connector) for definition in gone):
                 await database.run_connectors()
+            return gone
+
+        going = await database.change_catalog(client, undefine)
         transaction.touch_streams()
     client.notify(*command.notices)
     if cascaded := going[len(command.targets) :]:

@@ -18,6 +18,7 @@ from tailrace.model.definitions import Column, Role, SystemTable
 from tailrace.model.errors import SqlError, SqlState, denied, warning
 from tailrace.model.sizes import parse_size
 from tailrace.model.types import TEXT, Parameter
+from tailrace.pgwire.frontend import ProtocolError
 from tailrace.plan.plans import QueryPlan
 from tailrace.plan.views import SubscriptionPlan
 from tailrace.server.clients.access import current_role
@@ -46,7 +47,7 @@ class Session:
         self._client = client
         self._database = database
         self._role = role
-        self.transaction = Transaction(client, database, self._catalog_table)
+        self.transaction = Transaction(client, database, self._role, self._catalog_table)
         self._thinking: asyncio.Future[Any] | None = None
         self.portals = Portals()
         self.statements = Statements()
@@ -157,17 +158,20 @@ class Session:
         if not self.transaction.explicit:
             await self._end(commit=True)
 
-    async def fail(self) -> None:
-        if self.transaction.explicit:
-            self.transaction.failed = True
-            await self.transaction.roll_back()
-        else:
-            await self._end(commit=False)
+    async def fail(self, error: SqlError) -> None:
+        is_hurried = error.state in (SqlState.QUERY_CANCELED, SqlState.COMPLETION_UNKNOWN)
+        # The client has had its error, and a rollback that it does not wait for goes on.
+        with suppress(SqlError):
+            if self.transaction.explicit:
+                self.transaction.failed = True
+                await self.transaction.roll_back(is_hurried)
+            else:
+                await self._end(commit=False, is_hurried=is_hurried)
 
     async def close(self) -> None:
         self.portals.close(self.portals.keys())
         self.listens.stop(None)
-        with suppress(SqlError):
+        with suppress(SqlError, ProtocolError):
             await self.transaction.roll_back()
 
     def _check_usable(self, command: object) -> None:
@@ -180,6 +184,8 @@ class Session:
         match table.name.name:
             case "pg_settings":
                 return as_table(table, ({"name": n, "setting": v} for n, v in self._client.settings.values.items()))
+            case "pg_stat_activity":
+                return as_table(table, self._database.activities.rows(self.transaction.role))
             case "pg_cursors":
                 return as_table(table, ({"name": n, "is_holdable": p.lasting} for n, p in self.portals.items() if n))
             case "pg_prepared_statements":
@@ -189,8 +195,10 @@ class Session:
     async def _start(self, portal: Portal) -> str:
         """Return the command tag, unless that is a SELECT's, which counts the rows sent."""
         client, transaction, command = self._client, self.transaction, portal.command
-        if isinstance(command, _CHANGES) and client.settings.values["transaction_read_only"] == "on":
-            raise SqlError(SqlState.READ_ONLY_TRANSACTION, "cannot change anything in a read-only transaction")
+        if isinstance(command, _CHANGES):
+            if client.settings.values["transaction_read_only"] == "on":
+                raise SqlError(SqlState.READ_ONLY_TRANSACTION, "cannot change anything in a read-only transaction")
+            await client.wait_for_unfinished()
         if isinstance(command, ddl.Command):
             return await ddl.run(command, transaction, self._role)
         if isinstance(command, writes.Command):
@@ -320,16 +328,16 @@ class Session:
         rows = pa.table([list(each) for each in values], names=[column.name for column in columns])
         return Result(self._database.runtime.channel_of(rows), columns, continuous=False)
 
-    async def _end(self, commit: bool) -> None:
+    async def _end(self, commit: bool, is_hurried: bool = False) -> None:
         ended, settings = self.transaction, self._client.settings
         kept = settings.changes if commit else ended.first_settings
         settings.changes = Changes(kept.lasting, {}) if kept.local else kept
-        self.transaction = Transaction(self._client, self._database, self._catalog_table)
+        self.transaction = Transaction(self._client, self._database, self._role, self._catalog_table)
         self.portals.close(name for name, portal in self.portals.items() if not portal.lasting)
         if commit:
             await ended.commit()
         else:
-            await ended.roll_back()
+            await ended.roll_back(is_hurried)
             self._warn_of_streams(ended)
 
     def _warn_of_streams(self, rolled_back: Transaction) -> None:

@@ -6,7 +6,7 @@ It has no DuckDB transaction before its first write, since an open one stops che
 import asyncio
 import itertools
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -34,6 +34,7 @@ from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.feeds import FeedTarget, Refusal, Tally
 from tailrace.model.system import OF_THE_PLAN, SYSTEM_TABLES
 from tailrace.plan.views import Capture
+from tailrace.server.clients.access import current_role
 from tailrace.server.clients.client import Client
 from tailrace.server.database import Database
 from tailrace.server.statements.savepoints import Redo, Savepoint, Savepoints
@@ -48,10 +49,11 @@ _FIRST_UNCOMMITTED_ROW = 36028797018960000
 
 class Transaction:
     def __init__(
-        self, client: Client, database: Database, describe: Callable[[SystemTable, Catalog], pa.Table]
+        self, client: Client, database: Database, role: Role, describe: Callable[[SystemTable, Catalog], pa.Table]
     ) -> None:
         self.client = client
         self.database = database
+        self._role = role
         self._describe = describe
         self.savepoints = Savepoints()
         self.first_settings = client.settings.changes
@@ -71,6 +73,10 @@ class Transaction:
         self.failed = False
         self.touched_streams = False
         self._is_behind_streams = False
+
+    @property
+    def role(self) -> Role:
+        return current_role(self._role, self.database.catalog)
 
     @property
     def has_written(self) -> bool:
@@ -116,7 +122,7 @@ class Transaction:
                 # The engine is asked now, so that no statement has to wait for it midway.
                 runtime = self.database.runtime
                 runtime.report_queues()
-                tables[table.stored_name] = await self.client.wait_for(runtime.link.request(Inspect(table)))
+                tables[table.stored_name] = await self.client.ask(runtime.link.request(Inspect(table)))
             elif table in SYSTEM_TABLES:
                 own.append(table)
             else:
@@ -156,7 +162,7 @@ class Transaction:
         self.savepoints.note(None)
         request = CopyRows(self._number, table, batches, target.replaces, target.skip_bad_rows, target.layout.zone)
         self._running = outcomes = self._runtime.link.request(request)
-        return await asyncio.shield(outcomes)
+        return await self.client.wait_for(outcomes)
 
     async def write_definition(self, sql: str, definition: Definition) -> None:
         """Run the SQL that stores or drops it."""
@@ -202,6 +208,7 @@ class Transaction:
         if self.failed or len(self.savepoints.log) > savepoint.writes:
             self.failed = True
             await self.roll_back()
+            await self.client.wait_for_unfinished()
             for redo in self.savepoints.take_log(savepoint):
                 channel, count = await self.execute(
                     redo.sql, (), redo.writes, redo.returns, redo.rows, redo.zone, redo.captures or None
@@ -218,17 +225,26 @@ class Transaction:
         """Commit what has been done so far. More may follow."""
         self.savepoints, self._first_write = Savepoints(), 0
         truncated, self._truncated = self._truncated, set()
-        await self._commit()
+        if changes_catalog := bool(self.created or self.dropped):
+            try:
+                await self.client.acquire(self.database.ddl_lock)
+            except BaseException:
+                await self.client.clean_up(self._end(commit=False))
+                raise
+        if changes_catalog or self._running:
+            ending = self._commit_catalog() if changes_catalog else self._end(commit=True)
+            await self.client.see_through(self._then_start_sources(ending, truncated))
+
+    async def _then_start_sources(self, committing: Awaitable[None], truncated: set[int]) -> None:
+        await committing
         sources = [each for each in self.database.catalog if isinstance(each, SourceConnector)] if truncated else []
         if afresh := [each.oid for each in sources if each.stream in truncated]:
             async with self.database.ddl_lock:
                 await self.database.run_connectors(afresh)
 
-    async def _commit(self) -> None:
-        if not (self.created or self.dropped):
-            await self._end(commit=True)
-            return
-        async with self.database.ddl_lock:
+    async def _commit_catalog(self) -> None:
+        """The lock has been acquired."""
+        try:
             try:
                 self._check_catalog()
             except SqlError:
@@ -241,9 +257,13 @@ class Transaction:
                 await self.database.announce_roles()
             if dropped:
                 await self.database.runtime.link.request(Undefine(dropped, erase=False))
+        finally:
+            self.database.ddl_lock.release()
 
-    async def roll_back(self) -> None:
-        await self._end(commit=False)
+    async def roll_back(self, is_hurried: bool = False) -> None:
+        """One that `is_hurried` follows a cancel, and may return before the runtime has answered."""
+        if self._running:
+            await (self.client.clean_up if is_hurried else self.client.see_through)(self._end(commit=False))
 
     def _note_writes(self, oids: set[int]) -> None:
         if not self._written:
@@ -270,10 +290,12 @@ class Transaction:
         )
 
     async def _end(self, commit: bool) -> None:
-        if self._running:
-            await asyncio.wait([self._running])
+        if running := self._running:
             changed = self._written if commit else set()
             self._running, self._written, self._is_behind_streams = None, set(), False
+            await asyncio.wait([running])
+            # Whoever waited for it has had its error, or has been cancelled.
+            running.exception()
             # It takes effect at some moment between these two notes.
             self.database.note_change(changed)
             try:

@@ -13,6 +13,7 @@ from tailrace.formats.text.decoder import Decoder
 from tailrace.formats.text.records import Control
 from tailrace.ingress.feed import Feed, Numbering, sender_name
 from tailrace.ipc import messages
+from tailrace.ipc.channels import Channel
 from tailrace.ipc.messages import SUPPLIED, Heartbeat, Rows
 from tailrace.model.definitions import Stream, Table
 from tailrace.model.errors import Notice, SqlError, SqlState, warning
@@ -49,10 +50,13 @@ async def run(command: Command, transaction: Transaction) -> str:
         return f"COPY {await _copy_into_stream(command, transaction)}"
     if isinstance(command, ResetClock):
         request = messages.ResetClock(command.stream.oid, command.time)
-        transaction.client.notify(*await transaction.database.runtime.link.request(request))
+        async with transaction.client.handing_over():
+            transaction.client.notify(*await transaction.database.runtime.link.request(request))
         return "ALTER STREAM"
     heartbeat = Heartbeat(command.stream.oid, command.time, command.relative)
-    if outcome := await transaction.database.runtime.link.request(heartbeat):
+    async with transaction.client.handing_over():
+        outcome = await transaction.database.runtime.link.request(heartbeat)
+    if outcome:
         _, [refusal] = outcome
         raise SqlError(refusal.state, refusal.detail, hint="For a simulation that runs ahead, raise max_ahead.")
     return "ADVANCE STREAM"
@@ -66,17 +70,24 @@ async def _insert_into_stream(command: InsertIntoStream, transaction: Transactio
     feed = Feed(command.stream, database.runtime.link, database.credits)
     if rows is None:
         client.check_interrupts()
-        await feed.send(Decoded(command.given, None))
+        async with client.handing_over():
+            await feed.send(Decoded(command.given, None))
+            refusals = await feed.sync()
     else:
         await client.wait_for_end(rows)
-        with closing(rows), closing(feed):
-            while rows.spool.rows:
-                batch = rows.spool.take(_BATCH_ROWS)
-                if rows.spool.rows:
-                    feed.join("a running INSERT")
-                await feed.send(Decoded(batch, None))
-    _warn_of_refusals(client, await feed.sync(), feed.tally, command.stream)
+        refusals = await client.see_through(_send_all(rows, feed))
+    _warn_of_refusals(client, refusals, feed.tally, command.stream)
     return feed.tally.accepted
+
+
+async def _send_all(rows: Channel, feed: Feed) -> list[Refusal]:
+    with closing(rows), closing(feed):
+        while rows.spool.rows:
+            batch = rows.spool.take(_BATCH_ROWS)
+            if rows.spool.rows:
+                feed.join("a running INSERT")
+            await feed.send(Decoded(batch, None))
+    return await feed.sync()
 
 
 async def _copy_into_stream(target: FeedTarget, transaction: Transaction) -> int:
@@ -87,17 +98,21 @@ async def _copy_into_stream(target: FeedTarget, transaction: Transaction) -> int
     try:
         async for decoded in _copied_rows(client, target):
             database.runtime.rights.check(target.permit)
-            if decoded.refusals and not target.skip_bad_rows:
-                await feed.send(_up_to_first_refusal(decoded))
+            fails = decoded.refusals and not target.skip_bad_rows
+            async with client.handing_over():
+                await feed.send(_up_to_first_refusal(decoded) if fails else decoded)
+            if fails:
                 raise _copy_error(target, decoded.refusals[0])
-            await feed.send(decoded)
     except SqlError as error:
-        await feed.sync(is_last=True)
-        error.message += f"; the {feed.tally.accepted} rows before it were accepted"
+        if error.state is not SqlState.COMPLETION_UNKNOWN:
+            async with client.handing_over(is_canceled=error.state is SqlState.QUERY_CANCELED):
+                await feed.sync(is_last=True)
+            error.message += f"; the {feed.tally.accepted} rows before it were accepted"
         raise
     finally:
         feed.close()
-    _warn_of_refusals(client, await feed.sync(), feed.tally, target.relation)
+    async with client.handing_over():
+        _warn_of_refusals(client, await feed.sync(), feed.tally, target.relation)
     return feed.tally.accepted
 
 

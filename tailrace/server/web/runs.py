@@ -86,6 +86,8 @@ class Run:
         client.settings.begin_session(client.user, role.is_administrator)
         session = Session(client, self._database, role)
         listening = asyncio.create_task(self._listen())
+        listed = contextlib.ExitStack()
+        listed.enter_context(self._database.activities.listing(client, role, "console")).begin(text)
         try:
             statements = await session.think(parse, text)
             for number, statement in enumerate(statements, 1):
@@ -106,7 +108,8 @@ class Run:
                 raise SqlError(SqlState.ACTIVE_TRANSACTION, message, hint="End it with COMMIT in the same run.")
         finally:
             listening.cancel()
-            await session.close()
+            with listed:
+                await session.close()
 
     async def _show(self, result: Result) -> int:
         """Send a one-time query's first rows, or a continuous one's latest. Return how many it had in all."""

@@ -110,12 +110,21 @@ _BY_COMPUTED_NAME = {
 _HAS_COLUMN = "(SELECT bool_or(true) FROM pg_catalog.pg_attribute WHERE attrelid = $1::oid AND {} = $2)"
 _MOST_ARGUMENTS = 3
 _OF_SESSION = ("current_user", "session_user", "user", "current_role", "current_database", "current_catalog")
+SIGNALS = ("pg_cancel_backend", "pg_terminate_backend")
+
+
+def misplaced_signal(call: exp.Expr) -> SqlError:
+    name = trees.function_name(call)
+    hint = f"Write SELECT {name}(pid) FROM pg_stat_activity WHERE ..."
+    return not_built(f"{name} but as a column of a SELECT that runs once", hint, trees.position_of(call))
 
 
 def bind_session_call(node: exp.Expr, binder: "Binder", scope: Scope) -> exp.Expr | None:
     """Return None unless the node is one of these functions."""
     is_bare = isinstance(node, exp.Column) and not node.table and node.name in ("user", "current_role")
     name = node.name if is_bare and not scope.resolves(node.name) else trees.function_name(node)
+    if name in SIGNALS:
+        raise misplaced_signal(node)
     is_known = name in (*_FUNCTIONS, *_OF_SESSION, "current_setting", "set_config", "pg_backend_pid")
     if not is_known and not (name.startswith("to_") and name[3:] in _REFERENCES) and name not in _PRIVILEGES:
         return None

@@ -23,6 +23,17 @@ class Read:
     settings: tuple[tuple[str, str, bool], ...] = ()
     """What its calls of set_config set."""
     lookup: "Lookup | None" = None
+    signals: tuple["Signal", ...] = ()
+
+
+@dataclass(frozen=True)
+class Signal:
+    """A column for which the SQL returns a pid. The client gets whether that session was signalled."""
+
+    column: int
+    terminates: bool
+    seconds: float
+    """How long to wait for the session's end."""
 
 
 @dataclass(frozen=True)

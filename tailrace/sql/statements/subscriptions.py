@@ -7,7 +7,7 @@ from tailrace.plan.views import SubscriptionPlan
 from tailrace.sql.bound.scope import Context
 from tailrace.sql.parse import syntax
 from tailrace.sql.statements.commands import Read
-from tailrace.sql.statements.queries import plan_query
+from tailrace.sql.statements.signals import plan_with_signals
 from tailrace.sql.statements.views import plan_view
 
 
@@ -19,4 +19,4 @@ def plan_subscription(statement: syntax.Subscribe, context: Context) -> Subscrip
 def plan_results(statement: syntax.Select | syntax.Subscribe, context: Context) -> Read | QueryPlan | SubscriptionPlan:
     if isinstance(statement, syntax.Subscribe):
         return plan_subscription(statement, context)
-    return plan_query(statement, context)
+    return plan_with_signals(statement, context)
