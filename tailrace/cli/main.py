@@ -24,8 +24,7 @@ def main() -> int:
 
 def _run(arguments: argparse.Namespace) -> int:
     try:
-        if getattr(arguments, "functions", None) is None:
-            do_without_extras()
+        do_without_extras()
         with lasting_imports():
             command = importlib.import_module(f"tailrace.cli.{arguments.command}")
         return command.run(arguments) or 0

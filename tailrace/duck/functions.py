@@ -51,8 +51,8 @@ def load_functions(module: str) -> Pool:
     pool = Pool(module)
     try:
         with duckdb.connect() as scratch:
-            for name, signature in pool.signatures().items():
-                *parameters, returns = (_sql_type(each, scratch) for each in signature)
+            for name, (taken, given) in pool.signatures().items():
+                *parameters, returns = (_sql_type(each, scratch) for each in (*taken, given))
                 LOADED[name] = PythonFunction(name, tuple(parameters), returns, pool)
     except (CallError, WorkerLostError, ValueError) as error:
         raise StartupError(f'cannot load functions from "{module}": {error}') from error

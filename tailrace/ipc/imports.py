@@ -27,7 +27,7 @@ class _WithoutPandas:
 
 
 def do_without_extras() -> None:
-    """Turn off what our libraries would start unasked, and only users' Python functions can want."""
+    """Turn off what our libraries would start unasked."""
     sys.meta_path.insert(0, _WithoutPandas())
     # NumPy's threads for linear algebra spin when they start, in this process and in its children.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -114,6 +114,8 @@ class Link(asyncio.Protocol):
         self._announcer = socket.socket(fileno=os.dup(end.socket))
         """Any thread writes the counts here, which saves it waking the event loop first."""
         self._announcer.setblocking(False)
+        self.unheard_since: float | None = None
+        """Since when requests have had no sign of life. A live event loop soon says that it has read them."""
         self.closed = asyncio.Event()
         self.parting_error = runtime_lost()
         """What requests fail with once the link is closed."""
@@ -137,6 +139,7 @@ class Link(asyncio.Protocol):
         else:
             number = next(self._numbers)
             self._waiting[number] = future
+            self.unheard_since = self.unheard_since or time.monotonic()
             self.send(_Asked(number, message))
         return future
 
@@ -164,6 +167,7 @@ class Link(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._counts += data
+        self.unheard_since = None
         if whole := len(self._counts) - len(self._counts) % _COUNTS.size:
             self._reader.written, self._writer.consumed = _COUNTS.unpack_from(self._counts, whole - _COUNTS.size)
             self._counts = self._counts[whole:]

@@ -58,6 +58,18 @@ class Ping(Request[None]):
     """The answer follows everything that the receiver had sent before."""
 
 
+@dataclass(frozen=True)
+class Health:
+    """`stalls` has, for each of a process's threads, how many seconds it has been at work with no progress."""
+
+    stalls: dict[str, float] = field(default_factory=dict)
+    is_saving: bool = False
+
+
+class CheckHealth(Request[Health]):
+    """Answered by the event loop, at once."""
+
+
 class Stop(Request[None]):
     """Finish the work in hand and save it."""
 

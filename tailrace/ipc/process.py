@@ -20,7 +20,7 @@ import uvloop
 
 from tailrace.ipc.imports import do_without_extras
 from tailrace.ipc.link import Call, Link, LinkEnd
-from tailrace.ipc.messages import Roles, RunConnectors, Stop
+from tailrace.ipc.messages import CheckHealth, Health, Roles, RunConnectors, Stop
 from tailrace.ipc.peer import Listener, Peer
 from tailrace.ipc.tls import server_context
 from tailrace.lifeline import die_with_parent, leave_signals_to_parent
@@ -88,8 +88,7 @@ def run_child(role: str, main: Callable[[Assignment], Coroutine[Any, Any, None]]
     fields = json.loads(sys.argv[1])
     fields["links"] = {name: LinkEnd(*end) for name, end in fields["links"].items()}
     assignment = Assignment(**fields)
-    if assignment.functions is None or role != "runtime":
-        do_without_extras()
+    do_without_extras()
     set_up_process(role, assignment.logs_json)
     leave_signals_to_parent()
     die_with_parent()
@@ -128,6 +127,8 @@ async def listen_until_stopped(
             # At once, since the server's next answer may rest on a right that it has just granted.
             note_roles(call.message.roles)
             call.reply()
+        elif isinstance(call.message, CheckHealth):
+            call.reply(Health())
         else:
             calls.put_nowait(call)
 

@@ -20,6 +20,7 @@ with lasting_imports():
     from tailrace.model.errors import SqlError, SqlState
     from tailrace.runtime.nodes.sources import Services
     from tailrace.runtime.one_time import OneTimeRunner
+    from tailrace.runtime.pulse import health_of
     from tailrace.runtime.scheduler import LinkClosed, Scheduler
     from tailrace.runtime.storage.database import Storage
     from tailrace.runtime.tables.feeds import TableFeeds
@@ -51,6 +52,8 @@ class _Runtime:
         match message := call.message:
             case messages.Ping():
                 call.reply()
+            case messages.CheckHealth():
+                call.reply(health_of(self.scheduler.pulse, self._services.writer.pulse, self.storage.folder))
             case messages.Load():
                 call.reply(self.storage.definitions())
             case messages.ListOutdated():

@@ -34,6 +34,7 @@ from tailrace.runtime.nodes.sources import Services, Source, wall_clock
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.overload.gate import Gate, Wake
 from tailrace.runtime.overload.triage import Triage
+from tailrace.runtime.pulse import Pulse
 from tailrace.runtime.storage.backup import Backup
 from tailrace.runtime.storage.upgrade import upgrade
 from tailrace.runtime.tasks.task import Task
@@ -61,6 +62,7 @@ class Scheduler:
         self.graph = self._driver.graph
         self._links = links
         self.gate = Gate()
+        self.pulse = Pulse()
         services.wake = self.gate.wake
         self._memory = MemoryGuard(memory_limit, self._driver)
         self._feeder = Feeder(self._driver, services, self._memory)
@@ -80,6 +82,7 @@ class Scheduler:
         try:
             while True:
                 self._round, began, now = self._waiting_calls(), time.monotonic(), wall_clock()
+                self.pulse.begin()
                 for call in self._round:
                     try:
                         self._handle(call)
@@ -108,6 +111,7 @@ class Scheduler:
                     self._feeder.holds.end_round(now, wall_clock())
                 self.gate.finish(self._round)
                 self._round = []
+                self.pulse.rest()
         except Exception:
             die("the engine failed")
 
@@ -158,8 +162,10 @@ class Scheduler:
                     self._feeder.settle()
                     self._committer.commit_all()
                     self._triage.stop()
+                    self.pulse.is_saving = True
                     self._driver.save_all()
                     self._services.writer.flush()
+                    self.pulse.is_saving = False
                 self._running, self.has_stopped = False, True
                 call.reply()
             case messages.Upgrade():

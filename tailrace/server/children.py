@@ -91,6 +91,10 @@ class Children:
         for role in _TO_RUNTIME:
             self._listeners[role].close()
 
+    def end(self, role: str) -> None:
+        """Kill one, and leave it to be reaped."""
+        self._processes[role].kill()
+
     def kill(self) -> None:
         for process in self._processes.values():
             process.kill()

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import signal
 import sys
+import time
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -24,6 +25,7 @@ from tailrace.pgwire import backend
 from tailrace.server.children import Children
 from tailrace.server.connection import SqlPort
 from tailrace.server.database import Database
+from tailrace.server.health import Monitor
 from tailrace.server.init_script import run_script
 from tailrace.server.options import Options, address_of, files_folder, listen, listening_address, read_text, security
 from tailrace.server.web.port import HttpPort
@@ -33,6 +35,11 @@ log = logging.getLogger(__name__)
 
 _SESSION_PATIENCE = 5.0
 _STOP_PATIENCE = 120.0
+# For a child that makes no progress while the server stops. A feed's Python function is given up sooner than that.
+_STUCK_PATIENCE = 12.0
+# In the last checkpoint, it takes a while before a large state can be written.
+_SAVING_PATIENCE = 60.0
+_WATCH_EVERY = 0.5
 _ORPHAN_PATIENCE = 5.0
 _LONGEST_PAUSE = 1.0
 # Of recoveries in a row. A full disk does not count: that one is waited out.
@@ -83,9 +90,11 @@ class _Supervisor:
         hangups = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
         for number in (signal.SIGTERM, signal.SIGINT, *hangups):
             asyncio.get_running_loop().add_signal_handler(number, self._stop_requested.set)
+        in_background(self._end_stuck_children())
         try:
             await self._live()
         finally:
+            self._stop_requested.set()
             stopped_well = await self._stop()
         return 0 if stopped_well else 1
 
@@ -170,20 +179,33 @@ class _Supervisor:
         log.info("stopping")
         self.children.close_ports()
         self._database.report_outage(shutting_down())
-        try:
-            async with asyncio.timeout(_STOP_PATIENCE):
-                await self._ask("ingress", messages.RunConnectors([], drain=True))
-                clients = (self._sessions.stop(_SESSION_PATIENCE), self._http.stop())
-                await asyncio.gather(self._ask("ingress", messages.Stop()), *clients)
-                await self._ask("egress", messages.RunConnectors([], drain=True))
-                await self._ask("runtime", messages.Stop())
-                await self._ask("egress", messages.Stop())
-        except TimeoutError:
-            log.critical("the children did not stop within %d s, and are killed", _STOP_PATIENCE)
-            return False
+        await self._ask("ingress", messages.RunConnectors([], drain=True))
+        clients = (self._sessions.stop(_SESSION_PATIENCE), self._http.stop())
+        await asyncio.gather(self._ask("ingress", messages.Stop()), *clients)
+        await self._ask("egress", messages.RunConnectors([], drain=True))
+        await self._ask("runtime", messages.Stop())
+        await self._ask("egress", messages.Stop())
         for link in self._links.values():
             link.close()
         return not any([await self.children.reap(role) for role in self._links])
+
+    async def _end_stuck_children(self) -> None:
+        """Once the server is to stop, kill what holds that up. A checkpoint that goes on writing may take any time."""
+        await self._stop_requested.wait()
+        monitor, deadline = Monitor(), time.monotonic() + _STOP_PATIENCE
+        while True:
+            await asyncio.sleep(_WATCH_EVERY)
+            links = {role: link for role, link in self._links.items() if not link.closed.is_set()}
+            stalls = await monitor.stalls(links)
+            if is_saving := monitor.is_saving and "runtime" in links:
+                deadline = max(deadline, time.monotonic() + _SAVING_PATIENCE)
+            for stall in stalls:
+                if stall.seconds > (_SAVING_PATIENCE if is_saving and stall.role == "runtime" else _STUCK_PATIENCE):
+                    log.critical("%s, so it is killed", stall)
+                    self.children.end(stall.role)
+            for role in links if time.monotonic() > deadline else ():
+                log.critical("the %s process did not stop in time, and is killed", role)
+                self.children.end(role)
 
     async def _ask(self, role: str, step: messages.Request[None]) -> None:
         try:

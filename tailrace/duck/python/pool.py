@@ -4,6 +4,7 @@ Quick calls share as many workers as there are cores. A call that has become slo
 next one gets a new worker. At the bound, calls wait, and the slowest gives way once it looks hung.
 """
 
+import json
 import math
 import os
 import signal
@@ -15,6 +16,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from typing import TypeVar
 
 import pyarrow as pa
 
@@ -22,6 +24,8 @@ from tailrace.duck.python import caller as callers
 from tailrace.duck.python.caller import Caller
 from tailrace.duck.python.wire import Message, Wire
 from tailrace.lifeline import fate
+
+T = TypeVar("T")
 
 _CORES = os.cpu_count() or 1
 MOST_WORKERS = max(64, 4 * _CORES)
@@ -61,7 +65,7 @@ class _Worker:
             ).result()
         ours.settimeout(_LOOK_EVERY)
         self.wire = Wire(ours)
-        self.listing: Sequence[pa.Array] = ()
+        self.listing = ""
         self.started = time.monotonic()
         self.called = math.inf
         """When its present call was sent."""
@@ -90,27 +94,24 @@ class Pool:
         self._busy: set[_Worker] = set()
         self._change = threading.Condition()
 
-    def signatures(self) -> dict[str, list[str]]:
-        """Return the types of each function's parameters, and then of its result."""
-        names, types = self._with_worker(Caller(is_watched=True), lambda worker, _: worker.listing)
-        return dict(zip(names.to_pylist(), types.to_pylist(), strict=True))
+    def signatures(self) -> dict[str, tuple[list[str], str]]:
+        """Return the types of each function's parameters, and that of its result."""
+        return dict(json.loads(self._with_worker(Caller(is_watched=True), lambda worker, _: worker.listing)))
 
     def call(self, name: str, arguments: Sequence[pa.Array], caller: Caller) -> pa.Array:
-        def exchange(worker: _Worker, check: Callable[[], None]) -> Sequence[pa.Array]:
+        def exchange(worker: _Worker, check: Callable[[], None]) -> pa.Array:
             worker.called = time.monotonic()
             worker.wire.send(Message(name, arguments), check)
-            return _arrays(worker.wire.receive(check))
+            return _checked(worker.wire.receive(check)).arrays[0]
 
-        return self._with_worker(caller, exchange)[0]
+        return self._with_worker(caller, exchange)
 
     def end_idle_workers(self) -> None:
         with self._change:
             while self._idle:
                 self._idle.pop().close()
 
-    def _with_worker(
-        self, caller: Caller, work: Callable[[_Worker, Callable[[], None]], Sequence[pa.Array]]
-    ) -> Sequence[pa.Array]:
+    def _with_worker(self, caller: Caller, work: Callable[[_Worker, Callable[[], None]], T]) -> T:
         def check() -> None:
             nonlocal was_interrupted
             if was_interrupted:
@@ -128,7 +129,7 @@ class Pool:
 
         worker, was_interrupted, is_in_step = self._borrow(caller), False, False
         try:
-            worker.listing = worker.listing or _arrays(worker.wire.receive(check))
+            worker.listing = worker.listing or _checked(worker.wire.receive(check)).label
             result, is_in_step = work(worker, check), True
             return result
         except CallError:
@@ -180,7 +181,7 @@ class Pool:
             worker.close()
 
 
-def _arrays(answer: Message) -> Sequence[pa.Array]:
+def _checked(answer: Message) -> Message:
     if not answer.arrays:
         raise CallError(answer.label)
-    return answer.arrays
+    return answer

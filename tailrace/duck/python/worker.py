@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import json
 import logging
 import os
 import runpy
@@ -19,15 +20,14 @@ from tailrace.lifeline import die_with_parent, leave_signals_to_parent
 
 
 def serve(module: str, wire: Wire) -> None:
-    """The first message has the functions' names, and the types of each one's parameters and result."""
+    """The first message's label has the functions' signatures, as JSON."""
     try:
         functions = _load(module)
-        signatures = (each.__dict__["sql_signature"] for each in functions.values())
-        types = pa.array([[*parameters, returns] for parameters, returns in signatures], pa.list_(pa.string()))
+        listing = json.dumps({name: each.__dict__["sql_signature"] for name, each in functions.items()})
     except Exception as error:
         wire.send(_failure(error))
         return
-    wire.send(Message("", [pa.array(list(functions), pa.string()), types]))
+    wire.send(Message(listing, [pa.nulls(0)]))
     while True:
         name, arguments = wire.receive()
         try:

@@ -30,6 +30,7 @@ from tailrace.duck.errors import translated
 from tailrace.duck.quoting import identifier
 from tailrace.ipc.process import die
 from tailrace.model.errors import SqlError
+from tailrace.runtime.pulse import Pulse
 from tailrace.runtime.storage.database import LAST_ROW_WINS, PROGRESS, SNAPSHOTS, Progress, Storage, one_of
 from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey, write_snapshot
 
@@ -68,6 +69,7 @@ class Writer:
         self._commits = storage.commits
         self._folder = storage.folder.snapshots
         self._fail = fail
+        self.pulse = Pulse()
         self._steps: queue.Queue[Callable[[], None]] = queue.Queue(_QUEUE_LENGTH)
         self._queued = self._taken = self._settled = 0
         """Counts of steps. The last is as it was when the thread last had nothing to commit or to answer."""
@@ -198,13 +200,18 @@ class Writer:
         try:
             with translated():
                 while True:
-                    self._next_step()()
+                    self._take_step(self._next_step())
                     if not (self._waiting or self._has_changes or self._after_commit):
                         self._settled = self._taken
         except SqlError as error:
             self._fail(error)
         except Exception:
             die("the writer failed")
+
+    def _take_step(self, step: Callable[[], None]) -> None:
+        self.pulse.begin()
+        step()
+        self.pulse.rest()
 
     def _next_step(self) -> Callable[[], None]:
         is_at_mark, self._is_at_mark = self._is_at_mark, False

@@ -1,6 +1,7 @@
 """What each session is doing, as pg_stat_activity shows it, and the signals by which one stops another."""
 
 import asyncio
+import ipaddress
 import re
 import time
 from collections.abc import Iterator
@@ -8,8 +9,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+import numpy as np
+
 from tailrace.catalog.pg_rows import Row, public_oid
 from tailrace.catalog.pg_tables import OWNER
+from tailrace.formats.values.addresses import from_octets
 from tailrace.model.definitions import Role
 from tailrace.model.errors import SqlError, SqlState, warning
 from tailrace.model.secrets import HIDDEN
@@ -36,6 +40,11 @@ def without_secrets(text: str) -> str:
     text = text[:_LONGEST_TEXT]
     ends = [found.end() for pattern in _BEFORE_SECRETS if (found := pattern.search(text))]
     return text[: min(ends)] + HIDDEN if ends else text
+
+
+def _as_inet(address: str) -> str:
+    octets = np.frombuffer(ipaddress.ip_address(address).packed, np.uint8)
+    return str(from_octets(octets.reshape(1, -1))[0].as_py())
 
 
 @dataclass
@@ -86,7 +95,7 @@ class Activity:
         }
         row |= {name: datetime.fromtimestamp(when, UTC) for name, when in times.items() if when}
         if address:
-            row |= {"client_addr": address, "client_port": client.peer.port}
+            row |= {"client_addr": _as_inet(address), "client_port": client.peer.port}
         if self.state != "active":
             row |= {"wait_event_type": "Client", "wait_event": "ClientRead"}
         return row | {"state": self.state, "query": without_secrets(self.text), "backend_type": self.kind}

@@ -245,7 +245,7 @@ class Client:
     async def wait_for_unfinished(self) -> None:
         """A write waits for what cancelled statements have left running. That keeps them in order, and few."""
         if self._unfinished:
-            await self.ask(asyncio.wait(self._unfinished))
+            await self.ask(asyncio.wait([*self._unfinished]))
 
     def pass_on_notices(self, channel: Channel) -> None:
         self.notify(*channel.notices)

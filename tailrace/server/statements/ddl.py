@@ -174,8 +174,9 @@ async def _await_history(relation: Relation, transaction: Transaction, is_new: b
 
     try:
         await _await_filling(relation.oid, transaction)
-    except SqlError:
-        await transaction.client.clean_up(drop())
+    except Exception as error:
+        if isinstance(error, SqlError) or transaction.client.is_terminated:
+            await transaction.client.clean_up(drop())
         raise
 
 

@@ -15,6 +15,7 @@ from tailrace.ipc.peer import is_loopback
 from tailrace.model import system
 from tailrace.model.errors import SqlError, denied
 from tailrace.model.feeds import NOBODY, Credentials
+from tailrace.server.health import Monitor
 from tailrace.server.web import guard
 from tailrace.server.web.metrics import CONTENT_TYPE, Metrics
 from tailrace.server.web.port import HttpPort
@@ -32,6 +33,7 @@ _HEADERS = {
     "Server": "Tailrace",
 }
 _PARTING_SECONDS = 2.0
+_STUCK_SECONDS = 5.0
 
 
 class Site:
@@ -41,6 +43,7 @@ class Site:
         self._patience = port.options.limits.authentication_seconds
         self._logins = guard.Logins(port.database)
         self._metrics = Metrics(port)
+        self._monitor = Monitor()
         self._runs: set[Run] = set()
         self._silent: dict[object, asyncio.TimerHandle] = {}
         self._files = {f"/{path.relative_to(_STATIC)}": path for path in _STATIC.rglob("*.*")}
@@ -107,7 +110,10 @@ class Site:
     async def _health(self, _: web.Request) -> web.Response:
         links = {"runtime": self._database.runtime.link, **self._database.ports}
         down = [role for role, link in links.items() if link.closed.is_set()]
-        return web.Response(status=503 if down else 200, text=f"down: {', '.join(down)}\n" if down else "ok\n")
+        if down:
+            return web.Response(status=503, text=f"down: {', '.join(down)}\n")
+        stuck = [f"stuck: {each}\n" for each in await self._monitor.stalls(links) if each.seconds > _STUCK_SECONDS]
+        return web.Response(status=503 if stuck else 200, text="".join(stuck) or "ok\n")
 
     async def _scrape(self, request: web.Request) -> web.Response:
         given = _basic_credentials(request.headers.get("Authorization", ""))
