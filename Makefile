@@ -34,6 +34,7 @@ bench: .venv/installed-dev
 	$(BIN)/python -m bench.throughput
 	$(BIN)/python -m bench.orders
 	$(BIN)/python -m bench.statements
+	$(BIN)/python -m bench.functions
 	$(BIN)/python -m bench.senders
 	$(BIN)/python -m bench.sharing
 	$(BIN)/python -m bench.adaptive

@@ -89,6 +89,18 @@ def test_a_role_sees_and_signals_only_its_own_and_nobody_sees_secrets(secure_ser
         admin.execute(f"DROP ROLE {role}")
 
 
+def test_a_reader_on_the_egress_port_is_listed_and_can_be_terminated(shared_server, sql, schema):
+    sql.execute(f"CREATE STREAM {schema}.s (ts timestamp CQTIME)")
+    with shared_server.dial("egress") as reader, reader.makefile() as lines:
+        reader.sendall(f"SELECT ts FROM {schema}.s\n".encode())
+        assert lines.readline() == "ts\n"
+        listed = "SELECT query, host(client_addr), pg_terminate_backend(pid) FROM pg_stat_activity "
+        listed += "WHERE client_port = %s AND backend_type = 'egress reader'"
+        found = wait_until(lambda: sql.execute(listed, [reader.getsockname()[1]]).fetchall())
+        assert found == [(f"SELECT ts FROM {schema}.s", "127.0.0.1", True)]
+        assert lines.readline() == "ERROR terminating connection due to administrator command\n"
+
+
 def test_a_query_ends_when_its_client_has_gone(shared_server, sql):
     with shared_server.connect() as leaver:
         leaver.pgconn.send_query(SLEEP.encode())

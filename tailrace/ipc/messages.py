@@ -449,6 +449,17 @@ class EndTransaction(Request[None]):
     commit: bool
 
 
+class AwaitResults(Request[list[Notice]]):
+    """Answered once these relations, or with none a channel, have the results of all writes so far.
+
+    A Cancel of the `ticket` ends the wait.
+    """
+
+    ticket: int
+    oids: tuple[int, ...] = ()
+    channel: int = 0
+
+
 class Cancel(Message):
     channel: int
 
@@ -549,3 +560,17 @@ class ResolveFeed(Request[FeedTarget]):
 class ResolveReader(Request[tuple["QueryPlan | SubscriptionPlan", TextLayout]]):
     first_line: str = field(repr=False)
     is_private: bool
+
+
+class ListReader(Request[None]):
+    """From egress. `role` is an oid. It is answered when the reader is signalled, with the error to give that."""
+
+    number: int
+    role: int
+    text: str
+    address: str
+    port: int
+
+
+class ReaderEnded(Message):
+    number: int

@@ -155,7 +155,7 @@ def hand_over(channel: socket.socket, role: str, end: LinkEnd) -> None:
     socket.send_fds(channel, [role.encode().ljust(_ROLE_BYTES)], end)
 
 
-def on_handed_over(descriptor: int, take: Callable[[str, LinkEnd], None]) -> None:
+def on_handed_over(descriptor: int, take: Callable[[str, LinkEnd], object]) -> None:
     """Call `take`, on the event loop, with each link that `hand_over` sends."""
     channel, loop = socket.socket(fileno=descriptor), asyncio.get_running_loop()
 

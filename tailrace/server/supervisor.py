@@ -28,6 +28,7 @@ from tailrace.server.database import Database
 from tailrace.server.health import Monitor
 from tailrace.server.init_script import run_script
 from tailrace.server.options import Options, address_of, files_folder, listen, listening_address, read_text, security
+from tailrace.server.readers import Readers
 from tailrace.server.web.port import HttpPort
 from tailrace.sql.statements.planner import plan_feed, plan_reader
 
@@ -82,6 +83,7 @@ class _Supervisor:
         crowded = backend.error_response(SqlError(SqlState.TOO_MANY_CONNECTIONS, "too many clients already"), "FATAL")
         self._sessions = Listener(SqlPort(self._database, limits).serve, tls, 2 * limits.connections + 1000, crowded)
         self._http = HttpPort(self._database, options, is_loopback(address), self.children.process_ids)
+        self._readers = Readers(self._database)
         self._links: dict[str, Link] = {}
         self._stop_requested = asyncio.Event()
 
@@ -160,7 +162,7 @@ class _Supervisor:
         return False
 
     async def _start(self, role: str) -> None:
-        self._links[role] = await Link.open(self.children.start(role), lambda call: in_background(self._resolve(call)))
+        self._links[role] = await Link.open(self.children.start(role), self._receive)
         self._database.ports[role] = self._links[role]
 
     async def _open_ports(self, roles: Iterable[str]) -> None:
@@ -214,6 +216,15 @@ class _Supervisor:
         except SqlError as error:
             if not self._links[role].closed.is_set():
                 log.error("the %s process did not stop cleanly: %s", role, error)
+
+    def _receive(self, call: Call) -> None:
+        match call.message:
+            case messages.ListReader() as reader:
+                in_background(self._readers.attend(call, reader))
+            case messages.ReaderEnded(number):
+                in_background(self._readers.note_end(call.link, number))
+            case _:
+                in_background(self._resolve(call))
 
     async def _resolve(self, call: Call) -> None:
         """Plan the first line of a connection to the ingress or egress port."""

@@ -112,6 +112,8 @@ class Pool:
                 self._idle.pop().close()
 
     def _with_worker(self, caller: Caller, work: Callable[[_Worker, Callable[[], None]], T]) -> T:
+        was_interrupted = is_in_step = False
+
         def check() -> None:
             nonlocal was_interrupted
             if was_interrupted:
@@ -127,7 +129,7 @@ class Pool:
             if worker.process.poll() is not None:
                 raise ConnectionResetError
 
-        worker, was_interrupted, is_in_step = self._borrow(caller), False, False
+        worker = self._borrow(caller)
         try:
             worker.listing = worker.listing or _checked(worker.wire.receive(check)).label
             result, is_in_step = work(worker, check), True

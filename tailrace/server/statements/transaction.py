@@ -18,6 +18,7 @@ from tailrace.duck.quoting import identifier, identifiers
 from tailrace.ipc.channels import Channel
 from tailrace.ipc.messages import SUPPLIED, CopyRows, EndTransaction, Execute, Inspect, Rows, Undefine
 from tailrace.model.definitions import (
+    ActiveTable,
     Column,
     Definition,
     MaterializedView,
@@ -135,6 +136,8 @@ class Transaction:
                 "this statement would not see what the transaction has written to streams since it first wrote a table"
             )
             raise SqlError(SqlState.ACTIVE_TRANSACTION, message, hint="COMMIT first.")
+        if results := tuple(each.oid for each in reads if isinstance(each, Stream | ActiveTable) and each.derivation):
+            await self._await_results(results)
         self._note_writes(written)
         channel, zone = self._runtime.new_channel(), zone or self.client.settings.zone
         number, changes = self._number if inside else None, frozenset(() if captured is None else written)
@@ -264,6 +267,9 @@ class Transaction:
         """One that `is_hurried` follows a cancel, and may return before the runtime has answered."""
         if self._running:
             await (self.client.clean_up if is_hurried else self.client.see_through)(self._end(commit=False))
+
+    async def _await_results(self, oids: tuple[int, ...]) -> None:
+        self.client.notify(*await self.client.ask(self.database.runtime.await_results(oids)))
 
     def _note_writes(self, oids: set[int]) -> None:
         if not self._written:
