@@ -16,11 +16,18 @@ from tailrace.model.times import Int64s
 from tailrace.plan.circuit import Step, column_name
 from tailrace.state.delta import Delta
 from tailrace.state.row_trace import RowTrace
+from tailrace.state.spill import IN_MEMORY, Spill
 from tailrace.state.strings import Run
 
 Changes = Delta[pa.Table]
 MOST_REPORTED_ERRORS = 10
+MANY_ROWS = 1 << 18
+"""A step over more than these runs on another thread, where the engine need not wait for its end."""
 T = TypeVar("T")
+
+
+class ManyRowsError(Exception):
+    """A step that has changed nothing yet has found that it makes MANY_ROWS, and is to be taken again `aside`."""
 
 
 class Failures(NamedTuple):
@@ -37,6 +44,7 @@ class Surroundings:
 
     database: Connection
     most_bytes: int
+    spill: Spill = IN_MEMORY
 
 
 class Operator(Generic[T]):
@@ -54,14 +62,23 @@ class Operator(Generic[T]):
         """In its next step, it ignores the changes whose first column's bytes are below these."""
         self.keeps_winners_only = False
         """Its input only appends, so it drops the rows that have lost. A removal needs those first."""
+        self.is_aside = False
         self._surroundings = surroundings
         self._left_out = RowTrace()
         """Its one entry has no bytes."""
 
     @property
+    def surroundings(self) -> Surroundings:
+        return self._surroundings
+
+    @surroundings.setter
+    def surroundings(self, surroundings: Surroundings) -> None:
+        self._surroundings = surroundings
+
+    @property
     def left_out(self) -> int:
         """How many rows or groups are missing from its result because an expression fails for them."""
-        return sum(int(run.counts.sum()) for run in self._left_out.runs)
+        return sum(int(run.counts.sum()) for run in self._left_out.in_memory)
 
     def traces(self) -> Iterator[tuple[str, RowTrace]]:
         """Yield all that it keeps, under names that are the stored format."""
@@ -78,6 +95,9 @@ class Operator(Generic[T]):
     def apply(self, *changes: Any) -> Any:
         """Return the changes of its result. At least one input has changed."""
         raise NotImplementedError
+
+    def _new_trace(self) -> RowTrace:
+        return RowTrace(spill=self._surroundings.spill)
 
     def _note_failures(self, failures: Failures) -> None:
         self.failures = failures

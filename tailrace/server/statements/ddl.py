@@ -132,19 +132,22 @@ async def _rebuild(command: Rebuild, transaction: Transaction) -> str:
         check_committed([old, *needed], database)
         client.notify(*await link.request(messages.Rebuild(oid, old, plan)))
 
-    async def end() -> None:
+    async def end() -> bool:
         check_committed(needed, database)
         _check_replaceable(old, new, database)
-        await link.request(messages.EndRebuild(oid, old, new))
-        database.catalog = database.catalog.changed([new])
+        if has_ended := await link.request(messages.EndRebuild(oid, old, new)):
+            database.catalog = database.catalog.changed([new])
+        return has_ended
 
     async def drop_new() -> None:
         await link.request(messages.EndRebuild(oid, old, None))
 
     try:
         await database.change_catalog(client, begin)
-        await _await_filling(oid, transaction)
-        await database.change_catalog(client, end)
+        while True:
+            await _await_filling(oid, transaction)
+            if await database.change_catalog(client, end):
+                break
     except BaseException:
         await client.clean_up(drop_new())
         raise
