@@ -44,6 +44,7 @@ async def open_query(query: commands.Query, transaction: Transaction, name: str 
         return Result(channel, query.columns, continuous=False)
     await ddl.settle_for_streams(needed := transaction.catalog.with_oids(query.needs), None, transaction)
     await ddl.settle_for_following(query.view if isinstance(query, SubscriptionPlan) else query, transaction)
+    await transaction.await_results(needed)
     channel, notices = await _subscribe(query, name or query.text, needed, transaction)
     client.notify(*query.notices, *notices)
     if reads_changes(query):
