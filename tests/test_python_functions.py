@@ -135,6 +135,8 @@ def test_an_interrupt_ends_a_call_whose_error_is_hidden(tmp_path, unruly, worker
 def test_a_call_that_nobody_can_cancel_is_given_up_once_for_all_its_rows(unruly, workers, monkeypatch):
     monkeypatch.setattr(caller, "UNWATCHED_SECONDS", 0.2)
     with contextlib.closing(Connection.in_memory()) as database:
+        # A stored expression of format 1 names no caller.
+        assert database.query("SELECT python_unruly(1)").column(0).to_pylist() == [1]
         sql = f'SELECT "{INDEX}", {HANG.replace("-1", "n")} FROM "{ROWS}"'
         made = project(database, sql, pa.table({"n": pa.array([-1] * 8, pa.int32())}))
     assert made.failed.tolist() == list(range(8))

@@ -171,5 +171,6 @@ def _as_written(node: exp.Expr) -> exp.Expr:
             each.replace(each.expressions[1])
         elif trees.function_name(each).startswith(PYTHON_PREFIX):
             each.expressions[-1].pop()
+            each.set("this", each.name.removeprefix(PYTHON_PREFIX))
     shown: exp.Expr = holder.this
     return shown
