@@ -1,7 +1,9 @@
 """The egress port's protocol: one line in, then CSV out until the reader leaves."""
 
 import asyncio
+from contextlib import closing
 
+from tailrace.egress.listing import listed
 from tailrace.formats.values.render import concatenated, render_header, render_rows
 from tailrace.ipc.channels import PAGE_ROWS, Channel, RuntimeClient
 from tailrace.ipc.link import Link
@@ -20,12 +22,10 @@ async def serve_reader(peer: Peer, server: Link, runtime: RuntimeClient, patienc
         if (first_line := await peer.read_first_line(patience)) or not peer.finished.is_set():
             plan, layout = await server.request(ResolveReader(first_line, peer.is_private))
             channel, _ = await runtime.subscribe(plan, plan.text)
-            try:
+            with closing(channel), listed(peer, channel, plan.text, server):
                 if reads_changes(plan):
                     await _await_start(peer, channel, plan, runtime)
                 await _send_results(peer, channel, plan, layout, runtime)
-            finally:
-                channel.close()
     except SqlError as error:
         await peer.close_after(f"ERROR {error.as_line()}\n")
 
