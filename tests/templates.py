@@ -33,6 +33,8 @@ from tailrace.ipc.imports import lasting_imports
 MODULES = ("cli.main", "cli.serve", "runtime.__main__", "ingress.__main__", "ingress.connection", "egress.__main__")
 # The server gives these to its children, and libraries read them when they are loaded.
 EARLY_SETTINGS = {"OPENBLAS_NUM_THREADS": "1", "ARROW_DEFAULT_MEMORY_POOL": "system"}
+PATCHES = "TAILRACE_TEST_PATCHES"
+"""In a server's environment: a module whose `patch` its runtime calls first."""
 PR_SET_NAME, PR_SET_CHILD_SUBREAPER = 15, 36
 MOST_BYTES, MOST_FILES = 1 << 18, 32
 prctl = ctypes.CDLL(None).prctl
@@ -176,6 +178,9 @@ def main():
     else:
         ours.close()
         be_template(theirs)
+    if sys.argv[0] == "tailrace.runtime" and PATCHES in os.environ:
+        sys.path.append(str(Path(__file__).parents[1]))
+        importlib.import_module(os.environ[PATCHES]).patch()
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
 
 

@@ -20,6 +20,7 @@ with lasting_imports():
     from tailrace.model.errors import SqlError, SqlState
     from tailrace.runtime.nodes.sources import Services
     from tailrace.runtime.one_time import OneTimeRunner
+    from tailrace.runtime.preemption import jobs
     from tailrace.runtime.preemption.suspects import SUSPECTS
     from tailrace.runtime.pulse import health_of
     from tailrace.runtime.scheduler import LinkClosed, Scheduler
@@ -29,17 +30,17 @@ with lasting_imports():
 log = logging.getLogger(__name__)
 
 _PARTING_SECONDS = 0.2
-_DATABASE_BYTES = 512_000_000
+_PATIENCE = 2.0
 
 
 class _Runtime:
     def __init__(self, assignment: Assignment) -> None:
-        limit = assignment.memory_limit
-        self.storage = Storage(DataFolder(Path(assignment.data)), limit // 4 if limit else _DATABASE_BYTES)
+        budget = assignment.budget
+        self.storage = Storage(DataFolder(Path(assignment.data)), budget.cache)
         SUSPECTS.open(self.storage.folder.crashes)
         self._links: dict[Link, str] = {}
-        self._services = Services(self.storage, Connection.in_memory(limit and limit // 2), self._fail)
-        self.scheduler = Scheduler(self._services, assignment.snapshot_rows, limit, self._outgoing)
+        self._services = Services(self.storage, Connection.in_memory(budget.private), self._fail, budget.state)
+        self.scheduler = Scheduler(self._services, assignment.snapshot_rows, budget.total, self._outgoing)
         self._one_time = OneTimeRunner(self._services, self.scheduler.gate)
         self._table_feeds = TableFeeds(self._services, self.scheduler.gate, self._server)
 
@@ -116,7 +117,7 @@ async def main(assignment: Assignment) -> None:
     on_handed_over(assignment.listener, lambda role, end: in_background(runtime.serve(role, end)))
     await runtime.serve("server", assignment.links["server"])
     # If the server has died instead, the engine may be in mid-query, and the next start recovers.
-    if runtime.scheduler.has_stopped:
+    if runtime.scheduler.has_stopped and jobs.have_ended(_PATIENCE):
         runtime.storage.close()
 
 

@@ -26,8 +26,8 @@ from tailrace.runtime.views import inputs
 from tailrace.runtime.views.inputs import Input
 
 _SLICE_BYTES, _SLICE_ENTRIES = 16 << 20, 1024
-# DuckDB holds a value whole in its memory.
-_PIECE_BYTES = 1 << 20
+# DuckDB holds 2,048 values at a time in its memory.
+_PIECE_BYTES = 16 << 10
 _MOST_ARRIVALS = 1024
 _SCHEMA = pa.schema(
     {
@@ -58,7 +58,7 @@ class InputQueue:
         self._written_before = self._next
         self._held: deque[_Entry] = deque()
         self.held_bytes = 0
-        self._peeked = 0
+        self._peeked, self._most_peeked = 0, _SLICE_ENTRIES
         self._arrivals: deque[tuple[int, float]] = deque()
         """Some entries' numbers and monotonic times. The first is no later than the first entry."""
         if self:
@@ -100,14 +100,21 @@ class InputQueue:
         if len(self._held) < min(len(self), 2):
             for entry in self._read_slice(self._first + len(self._held), self._next):
                 self._hold(entry)
-        held = [each.given for each in self._held]
+        held = [each.given for each in islice(self._held, self._most_peeked)]
+        held = held[: 1 + np.searchsorted(np.cumsum([each.row_count for each in held]), inputs.MOST_ROWS_AT_ONCE)]
         self._peeked = 1 + len(list(takewhile(lambda pair: pair[0].can_precede(pair[1]), pairwise(held))))
         return inputs.merged(held[: self._peeked])
+
+    def take_fewer(self) -> bool:
+        """What `peek` returned was too much for one step. Return whether it can return less."""
+        self._most_peeked = max(1, self._peeked // 2)
+        return self._peeked > 1
 
     def pop(self) -> None:
         """What `peek` returned has been applied."""
         size = sum(self._held.popleft().size for _ in range(self._peeked))
         self.nbytes, self.held_bytes = self.nbytes - size, self.held_bytes - size
+        self._most_peeked = min(self._most_peeked * 5 // 4 + 1, _SLICE_ENTRIES)
         self._drop_before(self._first + self._peeked)
 
     def later(self, only_revisions: bool) -> Iterator[Input]:
