@@ -50,8 +50,10 @@ class Feeder:
         """What has taken input since it last ran."""
         self._unsettled_rows = 0
         self.heard: set[StreamNode] = set()
-        self._then: list[Callable[[], Callable[[], None]]] = []
+        self._then: list[tuple[StreamNode, Callable[[], Callable[[], None]]]] = []
         """Each is called once the plan has run, and returns what to do after the commit."""
+        self._withheld: dict[StreamNode, list[Callable[[], None]]] = {}
+        """The answers that would let senders outrun a query."""
         self._is_durable = False
         self._is_patient = True
         """All of that input is from senders with a backlog, who want their credit back and no more."""
@@ -159,6 +161,14 @@ class Feeder:
     def _feeds_a_view(self, stream_node: StreamNode) -> bool:
         return any(isinstance(node, ViewNode) for node in self._graph.downstream([stream_node]))
 
+    def release_answers(self, all_of_them: bool = False) -> None:
+        """The plan must be settled."""
+        outrunning = self._graph.outrunning() if self._withheld and not all_of_them else set()
+        for node in self._withheld.keys() - outrunning:
+            self._services.writer.flush()
+            for answer in self._withheld.pop(node):
+                answer()
+
     def _answer(
         self, stream_node: StreamNode, call: Call, outcome: Callable[[], object], patient: bool = False
     ) -> None:
@@ -182,7 +192,7 @@ class Feeder:
         self, stream_node: StreamNode, then: Callable[[], Callable[[], None]], durable: bool, patient: bool
     ) -> None:
         self._unsettled[stream_node] = None
-        self._then.append(then)
+        self._then.append((stream_node, then))
         self._is_durable |= durable or stream_node.stream.archived
         self._is_patient &= patient
 
@@ -191,7 +201,12 @@ class Feeder:
             for feed, tally in node.misses.take().items():
                 if feed is not None:
                     self.credit(feed, (tally, []))
-        yield from (each() for each in self._then)
+        outrunning = self._graph.outrunning()
+        for node, then in self._then:
+            if node in self._withheld or (node in outrunning and not node.is_queued):
+                self._withheld.setdefault(node, []).append(then())
+            else:
+                yield then()
 
     def _with_misses(self, message: messages.Rows | messages.Heartbeat, result: Outcome | SqlError | None) -> object:
         if isinstance(result, tuple) and isinstance(account := self._accounts.get(message.feed), tuple):

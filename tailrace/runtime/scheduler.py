@@ -111,6 +111,7 @@ class Scheduler:
                     self._memory.check()
                     self._driver.release_readers()
                     self._readers.answer()
+                    self._feeder.release_answers()
                     self._deliveries.hand_out()
                     self._feeder.holds.end_round(now, wall_clock())
                 self.gate.finish(self._round)
@@ -141,6 +142,8 @@ class Scheduler:
         times = [
             self._sampler.next_due,
             self.graph.views.next_due,
+            # A query that is stuck holds back no input, but only time shows that it is.
+            wall_clock() + SECOND if self.graph.outrunning() else None,
             *self.graph.groups.revisions_due.values(),
             *(each.clock.senders.next_due for each in self._held_stream_nodes()),
             *(due for each in self._timed_stream_nodes() for due in (self.graph.next_due(each), each.idle_at)),
@@ -165,6 +168,7 @@ class Scheduler:
                 if self._running:
                     self._feeder.settle()
                     self._committer.commit_all()
+                    self._feeder.release_answers(all_of_them=True)
                     self._triage.stop()
                     self.pulse.is_saving = True
                     self._driver.save_all()

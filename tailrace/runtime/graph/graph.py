@@ -124,6 +124,18 @@ class Graph:
         after, after_behind = set(self.downstream(late)), set(self.downstream(behind))
         return {oid: source in after_behind for oid, source in self.sources.items() if source in after}
 
+    def outrunning(self) -> set[StreamNode]:
+        """Return the streams whose input must wait for a query that is slow, but not stuck.
+
+        Otherwise a long feed would fill its queue, and a stream that sheds would never see the need to.
+        """
+        slow = [(each, each.lag) for each in self.not_live if each.lag and each.is_behind and each.lag.is_moving]
+        if not (slow := [(task, lag) for task, lag in slow if not (task.is_paused or task.is_filling)]):
+            return set()
+        full = self.upstream(task for task, lag in slow if task.is_standing and lag.is_crowded)
+        streams = (each for each in self.upstream(task for task, _ in slow) if isinstance(each, StreamNode))
+        return {each for each in streams if each.stream.sheds or each in full}
+
     def set_paused(self, source: Source, is_paused: bool) -> list[Node]:
         """Pause or resume what fills it. Return the nodes that must run next."""
         if isinstance(source, ViewNode):

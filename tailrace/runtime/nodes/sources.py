@@ -12,7 +12,7 @@ from tailrace.engine.streams.merger import Overflow
 from tailrace.engine.streams.release import Release
 from tailrace.engine.ticks.evaluation import Failed
 from tailrace.engine.ticks.query import Emitted
-from tailrace.ipc.spool import Spool, on_disk
+from tailrace.ipc.spool import LIMIT_BYTES, Spool, on_disk
 from tailrace.model.definitions import SystemTable
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import Int64s
@@ -77,8 +77,8 @@ class Services:
     def connect_privately(self) -> Connection:
         return Preemptible.beside(self.private)
 
-    def new_overflow(self) -> Overflow:
-        return Spool(self.storage.folder.scratch)
+    def new_overflow(self, limit_bytes: int = LIMIT_BYTES) -> Overflow:
+        return Spool(self.storage.folder.scratch, limit_bytes=limit_bytes)
 
     def spill(self, rows: pa.Table) -> pa.Table | None:
         """Return the rows as they are mapped from the scratch folder, or None if the disk has no room."""

@@ -71,7 +71,8 @@ class Triage:
 
     @property
     def has_work(self) -> bool:
-        return not all(each.is_empty for each in self._gate.queues.values())
+        waiting = [each for each in self._queued_streams.values() if not each.queue.is_empty]
+        return bool(waiting) and not self._graph.outrunning().issuperset(each.stream_node for each in waiting)
 
     def review(self, is_altered: bool = False) -> None:
         """Follow the plan, if that has changed."""
@@ -111,6 +112,8 @@ class Triage:
         for queued in sorted(all_queued, key=lambda queued: -queued.stream.priority):
             if queued.queue.is_empty:
                 queued.last_began = math.inf
+                continue
+            if queued.stream_node in self._graph.outrunning():
                 continue
             stream, began = queued.stream, time.monotonic()
             higher = (each.stream for each in self._graph.stream_nodes() if each.stream.priority > stream.priority)

@@ -13,6 +13,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -30,6 +31,8 @@ _SLICE_SECONDS = 0.1
 _FEWEST_ROWS = 65_536
 # Past this much, rows that an archive has are not queued too.
 _QUEUED_BYTES = 64 << 20
+MOST_QUEUED_BYTES = 4 << 30
+_STUCK_SECONDS = 10.0
 _ARRIVAL_SECONDS, _MOST_ARRIVALS = 0.05, 4096
 
 
@@ -60,11 +63,11 @@ class Lag:
         self.fed, self.history, self.resumes, self.has_windows = fed, history, resumes, has_windows
         self.touched: list[list[tuple[int, int]]] = []
         """For each stream, the ranges of places in its log that have changed since the task fell behind."""
-        self.queue = RoundQueue(services.new_overflow)
+        self.queue = RoundQueue(partial(services.new_overflow, MOST_QUEUED_BYTES))
         self.reads_archives = True
         self.is_first = history is not None
         """It began with a history, and has not yet reached the stream as it was at some later time."""
-        self._sources = sources
+        self._sources, self._storage = sources, services.storage
         self._put_back: Round | None = None
         streams = query.plan.streams
         self._archived = {index for index, stream in enumerate(streams) if stream.archived}
@@ -73,7 +76,7 @@ class Lag:
         self._gaps = {index: offset for index, offset in enumerate(now) if index not in self._archived}
         """Where the queue begins, for the sources that have yet to be read up to there."""
         self._arrivals = deque([_Arrival(time.monotonic(), 0, now)])
-        self._number = 0
+        self._number, self._moved = 0, time.monotonic()
         self._idle = [False] * len(sources)
         self._slice_rows = _FEWEST_ROWS
 
@@ -87,6 +90,15 @@ class Lag:
     @property
     def has_work(self) -> bool:
         return self.reads_archives or bool(self.queue)
+
+    @property
+    def is_crowded(self) -> bool:
+        return self.queue.fullness[0] > MOST_QUEUED_BYTES // 4
+
+    @property
+    def is_moving(self) -> bool:
+        """The task has lately ended a turn, or only just fallen behind."""
+        return time.monotonic() - self._moved < _STUCK_SECONDS
 
     @property
     def since(self) -> float | None:
@@ -113,6 +125,8 @@ class Lag:
             narrowed(release, columns) if release and not self._is_read(index) else None
             for index, (release, columns) in enumerate(zip(round_.news, self._columns, strict=True))
         ]
+        if self.queue.fullness[0] > _QUEUED_BYTES:
+            self._storage.check_room()
         if any(news) or not self.reads_archives:
             self.queue.put(replace(round_, news=news, number=self._number))
 
@@ -169,6 +183,7 @@ class Lag:
         self._slice_rows = min(max(int(self._slice_rows * scale), _FEWEST_ROWS), MOST_ROWS)
         if self.ends_history:
             self.history = None
+        self._moved = time.monotonic()
         self.is_first &= round_.number < 0
         if not self.has_work:
             self.touched = []
