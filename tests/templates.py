@@ -33,6 +33,8 @@ from tailrace.ipc.imports import lasting_imports
 MODULES = ("cli.main", "cli.serve", "runtime.__main__", "ingress.__main__", "ingress.connection", "egress.__main__")
 # The server gives these to its children, and libraries read them when they are loaded.
 EARLY_SETTINGS = {"OPENBLAS_NUM_THREADS": "1", "ARROW_DEFAULT_MEMORY_POOL": "system"}
+PATCHES = "TAILRACE_TEST_PATCHES"
+"""In a server's environment: a module whose `patch` its runtime calls first."""
 PR_SET_NAME, PR_SET_CHILD_SUBREAPER = 15, 36
 MOST_BYTES, MOST_FILES = 1 << 18, 32
 prctl = ctypes.CDLL(None).prctl
@@ -122,10 +124,14 @@ def be_template(channel):
             os._exit(0)
         reading, writing = os.pipe()
         if not (middle := os.fork()):
+            middle = os.getpid()
             if pid := os.fork():
                 os.write(writing, b"%d" % pid)
                 os._exit(0)
             channel.detach()
+            # A child asks to die with its parent, which must be the one that adopts it.
+            while os.getppid() == middle:
+                time.sleep(0.001)
             return take_over(files, *json.loads(request))
         # Once the process in the middle has ended, the fork is an orphan, and has been adopted.
         os.waitpid(middle, 0)
@@ -172,6 +178,9 @@ def main():
     else:
         ours.close()
         be_template(theirs)
+    if sys.argv[0] == "tailrace.runtime" and PATCHES in os.environ:
+        sys.path.append(str(Path(__file__).parents[1]))
+        importlib.import_module(os.environ[PATCHES]).patch()
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
 
 

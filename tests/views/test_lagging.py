@@ -3,7 +3,6 @@
 import random
 import threading
 from collections import Counter
-from pathlib import Path
 
 import psycopg
 import pytest
@@ -167,9 +166,9 @@ def some_write(draw, step):
 
 
 @pytest.mark.parametrize("seed", seeds(0, 1))
-def test_views_that_are_preempted_at_random_equal_their_selects(tmp_path, seed):
+def test_views_that_are_preempted_at_random_equal_their_selects(preempting_server, seed):
     draw, paused, counts, as_of, followed = random.Random(seed), set(), Counter(), Counter(), Counter()
-    with Server(tmp_path, "--functions", str(Path(__file__).with_name("preempting.py"))) as server:
+    with preempting_server as server:
         sql, kill_at = server.connect(), draw.randrange(STEPS // 2, STEPS)
         for name in "sr":
             sql.execute(f"CREATE STREAM {name} (k integer, v integer, ts timestamp CQTIME) TYPE ARCHIVED")

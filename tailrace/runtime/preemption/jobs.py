@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from typing import Generic, TypeVar
+from weakref import WeakSet
 
 T = TypeVar("T")
 
@@ -13,6 +14,12 @@ T = TypeVar("T")
 _INTERRUPT_EVERY = 0.05
 # A thread is made only when all are busy, and a query has two jobs at most.
 _threads = ThreadPoolExecutor(4096, "job")
+_stopping = WeakSet[Future[None]]()
+
+
+def have_ended(seconds: float) -> bool:
+    """Wait this long for the jobs that were told to stop."""
+    return not wait(list(_stopping), seconds).not_done
 
 
 class Job(Generic[T]):
@@ -36,6 +43,7 @@ class Job(Generic[T]):
         """Return at once."""
         if self.stopping is None:
             self.stopping = _threads.submit(self._interrupt_until_done)
+            _stopping.add(self.stopping)
 
     def _run(self, work: Callable[[], T]) -> T:
         self._began = time.thread_time()

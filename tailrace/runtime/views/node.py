@@ -91,6 +91,7 @@ class ViewNode(Source):
         self.queue = InputQueue(node, services, progress.get("queue", {}))
         self.is_paused: bool = progress.get("is_paused", False)
         self._turns = Turns(self.queue, lambda: services.wake())
+        self.usage.oid = max(view.oid, 0)
         self._filler: Filler | None = None
         self._alone_until = 0.0
         self._shared = shared
