@@ -126,13 +126,13 @@ def test_a_slow_filling_holds_up_nothing(gated, tmp_path):
 
 
 def test_a_row_with_too_many_copies_stops_its_view_alone(sql, schema):
-    sql.execute(f"SET search_path = {schema}; CREATE TABLE t (k integer)")
-    sql.execute("CREATE MATERIALIZED VIEW pairs AS SELECT 1 AS one FROM t a, t b, t c")
-    sql.execute("CREATE MATERIALIZED VIEW counted AS SELECT count(*) FROM t a, t b, t c")
-    sql.execute("INSERT INTO t SELECT generate_series(1, 1000)")
-    assert rows(sql, "SELECT * FROM counted") == {(10**9,): 1}
+    sql.execute(f"CREATE TABLE {(table := f'{schema}.t')} (k integer)")
+    for name, value in (("triples", "1"), ("counted", "count(*)")):
+        sql.execute(f"CREATE MATERIALIZED VIEW {schema}.{name} AS SELECT {value} FROM {table} a, {table} b, {table} c")
+    sql.execute(f"INSERT INTO {table} SELECT generate_series(1, 1000)")
+    assert rows(sql, f"SELECT * FROM {schema}.counted") == {(10**9,): 1}
     with pytest.raises(psycopg.Error, match="has stopped: one change gives 1000000000 rows"):
-        sql.execute("SELECT * FROM pairs")
+        sql.execute(f"SELECT * FROM {schema}.triples")
 
 
 MINUTE = "date_trunc('minute', ts)"
