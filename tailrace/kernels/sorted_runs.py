@@ -5,10 +5,22 @@ Output for strings has SLACK bytes more than it needs, so that they can be copie
 """
 
 from tailrace.kernels.calling import kernel, outlined
-from tailrace.kernels.primitives import Bytes, Int64s, is_below, put_word, shift_right, trailing_zeros, word_at
+from tailrace.kernels.primitives import (
+    Bytes,
+    Int64s,
+    is_below,
+    prefetch,
+    prefetch_bytes,
+    put_word,
+    shift_right,
+    trailing_zeros,
+    word_at,
+)
 
 SLACK = 8
 _FEW = 48
+# So many strings are searched for together, if there are more than _SPARSE entries for each.
+_AT_ONCE, _SPARSE = 32, 16
 _ODD_BYTES, _ODD_PAIRS = 0x00FF00FF00FF00FF, 0x0000FFFF0000FFFF
 
 
@@ -112,14 +124,54 @@ def find_prefixes(
 ) -> int:
     """Find the stretch of a sorted run that begins with each string. Return how many entries all stretches have."""
     total = low = 0
-    for each in range(len(starts)):
-        start, end = starts[each], ends[each]
-        if each and _compare(data, start, end, data, starts[each - 1], ends[each - 1]) < 0:
-            low = 0
-        lows[each] = low = _first_past(offsets, run, low, data, start, end, -1)
-        highs[each] = _first_past(offsets, run, low, data, start, end, 0)
-        total += highs[each] - low
+    for first in range(0, len(starts), _AT_ONCE):
+        after, is_sorted = min(first + _AT_ONCE, len(starts)), True
+        for each in range(max(first, 1), after):
+            if _compare(data, starts[each], ends[each], data, starts[each - 1], ends[each - 1]) < 0:
+                is_sorted = False
+        high = _first_past(offsets, run, low, data, starts[after - 1], ends[after - 1], -1) if is_sorted else low
+        is_sparse = high - low > _SPARSE * (after - first)
+        if is_sparse:
+            _bisect_together(offsets, run, low, high, starts, ends, data, lows, first, after)
+        for each in range(first, after):
+            start, end = starts[each], ends[each]
+            if not is_sparse:
+                lows[each] = _first_past(offsets, run, low if is_sorted else 0, data, start, end, -1)
+            low = lows[each]
+            highs[each] = _first_past(offsets, run, low, data, start, end, 0)
+            total += highs[each] - low
     return total
+
+
+@outlined
+def _bisect_together(
+    offsets: Int64s,
+    run: Bytes,
+    low: int,
+    high: int,
+    starts: Int64s,
+    ends: Int64s,
+    data: Bytes,
+    lows: Int64s,
+    first: int,
+    after: int,
+) -> None:
+    """Find the first entry, from `low` up to `high` itself, that is not below each of some strings.
+
+    Each step of a search waits for memory twice. The searches take their steps together, so those waits overlap.
+    """
+    for each in range(first, after):
+        lows[each] = low
+    choices = high - low + 1
+    while choices > 1:
+        half = choices >> 1
+        for each in range(first, after):
+            prefetch_bytes(run, offsets[lows[each] + half - 1])
+        choices -= half
+        for each in range(first, after):
+            at = lows[each] + half - 1
+            lows[each] += half * (_compare(run, offsets[at], offsets[at + 1], data, starts[each], ends[each]) < 0)
+            prefetch(offsets, lows[each] + (choices >> 1) - 1)
 
 
 @outlined

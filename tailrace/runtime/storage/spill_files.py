@@ -1,7 +1,7 @@
 """The files that state spills to, and the account of how much state is in memory.
 
-Half of the budget is for what containers hold. The pages of mapped files may take whatever those leave. Pages that are
-given back stay in the system's cache while it has room, and cost a minor fault when they are next read.
+Half of the budget is for what containers hold, and a quarter for the pages of mapped files. The rest is for the copies
+that merging makes. Pages that are given back stay in the system's cache while it has room, and cost a minor fault.
 
 A file's name in the scratch folder lasts as long as anything refers to the file. A checkpoint gives it a second name
 among the snapshots, so it is written once for both.
@@ -33,7 +33,7 @@ _SYNC_FILE_RANGE_WRITE = 2
 _CACHED_BYTES = 64 << 20
 _RETRY_SECONDS = 1.0
 # Resident pages are counted each time that this share of the budget may have been read.
-_LOOKS = 8
+_LOOKS = 16
 
 
 class SpillFile:
@@ -105,7 +105,7 @@ class SpillFiles(Spill):
 
     def trim(self) -> None:
         """Give back the pages of all files, if they take more than their part of the budget."""
-        self._touched, room = 0, max(self._budget() - self.held, self._budget() // 2)
+        self._touched, room = 0, self._budget() // 4
         if self._files and _resident_file_bytes() - self._other_pages > room:
             with self._files_lock:
                 files = list(self._files)

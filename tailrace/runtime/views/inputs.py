@@ -15,7 +15,7 @@ from tailrace.model.times import Int64s, instants
 from tailrace.runtime.views.ticks import AT_ONCE
 from tailrace.state.delta import Delta
 
-MOST_ROWS_AT_ONCE = 1 << 19
+MOST_ROWS_AT_ONCE = 1 << 18
 """No more inputs are put together once they have so many. A circuit needs some 500 bytes for each row in hand."""
 _AT, _COUNT = "#at", "#count"
 _LENGTH_BYTES = 8
