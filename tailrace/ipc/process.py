@@ -7,7 +7,6 @@ import json
 import logging
 import os
 import resource
-import signal
 import socket
 import sys
 import threading
@@ -22,9 +21,10 @@ import uvloop
 from tailrace.ipc.budget import Budget
 from tailrace.ipc.imports import do_without_extras
 from tailrace.ipc.link import Call, Link, LinkEnd
-from tailrace.ipc.messages import Roles, RunConnectors, Stop
+from tailrace.ipc.messages import CheckHealth, Health, Roles, RunConnectors, Stop
 from tailrace.ipc.peer import Listener, Peer
 from tailrace.ipc.tls import server_context
+from tailrace.lifeline import die_with_parent, leave_signals_to_parent
 from tailrace.model.definitions import Role
 from tailrace.model.errors import SqlError, SqlState
 
@@ -90,13 +90,10 @@ def run_child(role: str, main: Callable[[Assignment], Coroutine[Any, Any, None]]
     fields["links"] = {name: LinkEnd(*end) for name, end in fields["links"].items()}
     fields["budget"] = Budget(**fields["budget"])
     assignment = Assignment(**fields)
-    if assignment.functions is None or role != "runtime":
-        do_without_extras()
+    do_without_extras()
     set_up_process(role, assignment.logs_json)
-    # A service manager may signal every process, but the supervisor decides the order of stopping.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGTTOU):
-        signal.signal(number, signal.SIG_IGN)
-    threading.Thread(target=_die_with_parent, name="lifeline", daemon=True).start()
+    leave_signals_to_parent()
+    die_with_parent()
     try:
         uvloop.run(main(assignment))
     except SqlError as error:
@@ -132,6 +129,8 @@ async def listen_until_stopped(
             # At once, since the server's next answer may rest on a right that it has just granted.
             note_roles(call.message.roles)
             call.reply()
+        elif isinstance(call.message, CheckHealth):
+            call.reply(Health())
         else:
             calls.put_nowait(call)
 
@@ -158,7 +157,7 @@ def hand_over(channel: socket.socket, role: str, end: LinkEnd) -> None:
     socket.send_fds(channel, [role.encode().ljust(_ROLE_BYTES)], end)
 
 
-def on_handed_over(descriptor: int, take: Callable[[str, LinkEnd], None]) -> None:
+def on_handed_over(descriptor: int, take: Callable[[str, LinkEnd], object]) -> None:
     """Call `take`, on the event loop, with each link that `hand_over` sends."""
     channel, loop = socket.socket(fileno=descriptor), asyncio.get_running_loop()
 
@@ -175,10 +174,4 @@ def on_handed_over(descriptor: int, take: Callable[[str, LinkEnd], None]) -> Non
 def die(message: str) -> NoReturn:
     """Log the exception in hand, and end the process from any thread. The supervisor notices."""
     log.exception(message)
-    os._exit(1)
-
-
-def _die_with_parent() -> None:
-    """The parent holds the other end of our standard input, and never writes to it."""
-    os.read(sys.stdin.fileno(), 1)
     os._exit(1)

@@ -19,8 +19,8 @@ from tailrace.kernels.primitives import (
 
 SLACK = 8
 _FEW = 48
-# So many strings are searched for together, if there are more than _SPARSE entries for each.
-_AT_ONCE, _SPARSE = 32, 16
+# So many strings are searched for together, if those before them were more than _SPARSE entries apart.
+_AT_ONCE, _SPARSE = 32, 12
 _ODD_BYTES, _ODD_PAIRS = 0x00FF00FF00FF00FF, 0x0000FFFF0000FFFF
 
 
@@ -123,15 +123,15 @@ def find_prefixes(
     offsets: Int64s, run: Bytes, starts: Int64s, ends: Int64s, data: Bytes, lows: Int64s, highs: Int64s
 ) -> int:
     """Find the stretch of a sorted run that begins with each string. Return how many entries all stretches have."""
-    total = low = 0
+    total = low = before = 0
     for first in range(0, len(starts), _AT_ONCE):
         after, is_sorted = min(first + _AT_ONCE, len(starts)), True
         for each in range(max(first, 1), after):
             if _compare(data, starts[each], ends[each], data, starts[each - 1], ends[each - 1]) < 0:
                 is_sorted = False
-        high = _first_past(offsets, run, low, data, starts[after - 1], ends[after - 1], -1) if is_sorted else low
-        is_sparse = high - low > _SPARSE * (after - first)
+        is_sparse, before = is_sorted and low - before > _SPARSE * _AT_ONCE, low
         if is_sparse:
+            high = _first_past(offsets, run, low, data, starts[after - 1], ends[after - 1], -1)
             _bisect_together(offsets, run, low, high, starts, ends, data, lows, first, after)
         for each in range(first, after):
             start, end = starts[each], ends[each]

@@ -20,6 +20,8 @@ with lasting_imports():
     from tailrace.model.errors import SqlError, SqlState
     from tailrace.runtime.nodes.sources import Services
     from tailrace.runtime.one_time import OneTimeRunner
+    from tailrace.runtime.preemption.suspects import SUSPECTS
+    from tailrace.runtime.pulse import health_of
     from tailrace.runtime.scheduler import LinkClosed, Scheduler
     from tailrace.runtime.storage.database import Storage
     from tailrace.runtime.tables.feeds import TableFeeds
@@ -33,6 +35,7 @@ class _Runtime:
     def __init__(self, assignment: Assignment) -> None:
         budget = assignment.budget
         self.storage = Storage(DataFolder(Path(assignment.data)), budget.cache)
+        SUSPECTS.open(self.storage.folder.crashes)
         self._links: dict[Link, str] = {}
         self._services = Services(self.storage, Connection.in_memory(budget.private), self._fail, budget.state)
         self.scheduler = Scheduler(self._services, assignment.snapshot_rows, budget.total, self._outgoing)
@@ -50,6 +53,8 @@ class _Runtime:
         match message := call.message:
             case messages.Ping():
                 call.reply()
+            case messages.CheckHealth():
+                call.reply(health_of(self.scheduler.pulse, self._services.writer.pulse, self.storage.folder))
             case messages.Load():
                 call.reply(self.storage.definitions())
             case messages.ListOutdated():

@@ -1,6 +1,5 @@
 """Carrying out CREATE, ALTER, DROP, and TRUNCATE of a stream."""
 
-from contextlib import suppress
 from dataclasses import replace
 
 from tailrace.catalog import stored
@@ -59,13 +58,16 @@ async def _create(command: Create, transaction: Transaction) -> str:
         if plan:
             await settle_for_following(plan, transaction)
             await transaction.await_results([*needed, *filter(None, [old])])
-        async with database.ddl_lock:
+
+        async def define() -> None:
             check_committed(needed, database)
             notices = await database.runtime.link.request(_checked_request(definition, old, plan, database))
             client.notify(*command.notices, *(plan.notices if plan else ()), *notices)
             database.catalog = database.catalog.changed([definition])
             if isinstance(definition, Connector):
                 await database.run_connectors()
+
+        await database.change_catalog(client, define)
         transaction.touch_streams()
         if plan and isinstance(definition, Relation):
             await _await_history(definition, transaction, is_new=old is None)
@@ -127,21 +129,29 @@ async def _rebuild(command: Rebuild, transaction: Transaction) -> str:
         await settle_for_following(plan, transaction)
     await transaction.await_results([*needed, old])
     link = database.runtime.link
+
+    async def begin() -> None:
+        check_committed([old, *needed], database)
+        client.notify(*await link.request(messages.Rebuild(oid, old, plan)))
+
+    async def end() -> bool:
+        check_committed(needed, database)
+        _check_replaceable(old, new, database)
+        if has_ended := await link.request(messages.EndRebuild(oid, old, new)):
+            database.catalog = database.catalog.changed([new])
+        return has_ended
+
+    async def drop_new() -> None:
+        await link.request(messages.EndRebuild(oid, old, None))
+
     try:
-        async with database.ddl_lock:
-            check_committed([old, *needed], database)
-            client.notify(*await link.request(messages.Rebuild(oid, old, plan)))
+        await database.change_catalog(client, begin)
         while True:
             await _await_filling(oid, transaction)
-            async with database.ddl_lock:
-                check_committed(needed, database)
-                _check_replaceable(old, new, database)
-                if await link.request(messages.EndRebuild(oid, old, new)):
-                    database.catalog = database.catalog.changed([new])
-                    break
+            if await database.change_catalog(client, end):
+                break
     except BaseException:
-        with suppress(SqlError):
-            await link.request(messages.EndRebuild(oid, old, None))
+        await client.clean_up(drop_new())
         raise
     transaction.touch_streams()
     return command.tag
@@ -159,20 +169,26 @@ async def _await_filling(oid: int, transaction: Transaction) -> None:
 async def _await_history(relation: Relation, transaction: Transaction, is_new: bool) -> None:
     """Other sessions go on meanwhile. If the statement fails or is cancelled, what it made is dropped again."""
     database = transaction.database
-    try:
-        await _await_filling(relation.oid, transaction)
-    except SqlError:
+
+    async def drop() -> None:
         async with database.ddl_lock:
             is_alone = database.catalog.is_current(relation) and not database.catalog.dependents([relation])
             if is_new and is_alone and not database.runtime.link.closed.is_set():
                 await database.runtime.link.request(messages.Undefine([relation], erase=True))
                 database.catalog = database.catalog.changed(removed=[relation])
+
+    try:
+        await _await_filling(relation.oid, transaction)
+    except Exception as error:
+        if isinstance(error, SqlError) or transaction.client.is_terminated:
+            await transaction.client.clean_up(drop())
         raise
 
 
 async def _restart(command: Restart, transaction: Transaction) -> str:
     database = transaction.database
-    async with database.ddl_lock:
+
+    async def restart() -> None:
         check_committed(list(command.streams), database)
         for stream in command.streams:
             archives = [each for each in database.catalog.fed_by(stream) if isinstance(each, Stream) and each.archived]
@@ -189,15 +205,20 @@ async def _restart(command: Restart, transaction: Transaction) -> str:
         await database.run_connectors(
             each.oid for each in catalog if isinstance(each, Connector) and each.stream in oids
         )
+
+    await database.change_catalog(transaction.client, restart)
     transaction.touch_streams()
     return "TRUNCATE TABLE"
 
 
 async def _set_paused(command: SetPaused, transaction: Transaction) -> str:
     database = transaction.database
-    async with database.ddl_lock:
+
+    async def set_paused() -> None:
         check_committed([command.relation], database)
         await database.runtime.link.request(messages.SetPaused(command.relation.oid, command.paused))
+
+    await database.change_catalog(transaction.client, set_paused)
     transaction.touch_streams()
     return command.tag
 
@@ -216,12 +237,16 @@ async def _drop(command: Drop, transaction: Transaction) -> str:
     else:
         _check_not_in_block(command.targets, going, transaction)
         await settle_for_streams(going, None, transaction)
-        async with database.ddl_lock:
-            check_committed(going := with_dependents(), database)
-            await database.runtime.link.request(messages.Undefine(going, erase=True))
-            database.catalog = database.catalog.changed(removed=going)
-            if any(isinstance(definition, Connector) for definition in going):
+
+        async def undefine() -> list[Definition]:
+            check_committed(gone := with_dependents(), database)
+            await database.runtime.link.request(messages.Undefine(gone, erase=True))
+            database.catalog = database.catalog.changed(removed=gone)
+            if any(isinstance(definition, Connector) for definition in gone):
                 await database.run_connectors()
+            return gone
+
+        going = await database.change_catalog(client, undefine)
         transaction.touch_streams()
     client.notify(*command.notices)
     if cascaded := going[len(command.targets) :]:
