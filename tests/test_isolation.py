@@ -10,7 +10,7 @@ import pytest
 
 from tests import test_against_brute_force as against_brute_force
 from tests import test_sharing
-from tests.harness import Server, text_rows, wait_until
+from tests.harness import text_rows, wait_until
 from tests.late import test_disorder
 
 CROSS_JOIN = "SELECT sum(a.v * b.v % (c.v + 1)) AS v FROM {} a, numbers b, numbers c"
@@ -24,12 +24,6 @@ RUNAWAYS = {
     ),
     "a derived stream": ("STREAM stuck TYPE ARCHIVED", SLEEPING.format("s < NOW >")),
 }
-
-
-@pytest.fixture
-def preempting_server(tmp_path):
-    with Server(tmp_path, "--functions", "tests.preempting", "--snapshot-rows", "25") as running:
-        yield running
 
 
 def rows(sql, query):

@@ -20,6 +20,7 @@ with lasting_imports():
     from tailrace.model.errors import SqlError, SqlState
     from tailrace.runtime.nodes.sources import Services
     from tailrace.runtime.one_time import OneTimeRunner
+    from tailrace.runtime.preemption import jobs
     from tailrace.runtime.preemption.suspects import SUSPECTS
     from tailrace.runtime.pulse import health_of
     from tailrace.runtime.scheduler import LinkClosed, Scheduler
@@ -29,6 +30,7 @@ with lasting_imports():
 log = logging.getLogger(__name__)
 
 _PARTING_SECONDS = 0.2
+_PATIENCE = 2.0
 
 
 class _Runtime:
@@ -115,7 +117,7 @@ async def main(assignment: Assignment) -> None:
     on_handed_over(assignment.listener, lambda role, end: in_background(runtime.serve(role, end)))
     await runtime.serve("server", assignment.links["server"])
     # If the server has died instead, the engine may be in mid-query, and the next start recovers.
-    if runtime.scheduler.has_stopped:
+    if runtime.scheduler.has_stopped and jobs.have_ended(_PATIENCE):
         runtime.storage.close()
 
 
