@@ -23,6 +23,8 @@ from tailrace.sql.lowering.continuous import lower
 from tailrace.sql.parse.parser import parse
 from tailrace.sql.statements.queries import bind_continuous
 from tailrace.state import stateful
+from tailrace.state.spill import IN_MEMORY
+from tests.test_spilled_runs import spill_of_all
 from tests.views.test_circuits import command
 
 STREAM = command("CREATE STREAM feed (k text, v integer, x float8, ts timestamp CQTIME)", Catalog()).definition
@@ -49,8 +51,8 @@ def _no_spool():
     return SimpleNamespace(rows=0, close=lambda: None, peek_all=list)
 
 
-def new_query(plan, database, position=None):
-    query = OPERATORS[type(plan.strategy)](plan, position or Position([0], [0]), database, _no_spool, None)
+def new_query(plan, database, position=None, spill=IN_MEMORY):
+    query = OPERATORS[type(plan.strategy)](plan, position or Position([0], [0]), database, _no_spool, None, spill)
     if position is None:
         query.begin(0)
     return query
@@ -122,6 +124,15 @@ def test_each_tick_gives_what_it_would_whole(select, emit, database, monkeypatch
         assert [*as_events(outputs(ours, news))] == [*as_events(outputs(theirs, news))]
         if rng.random() < 0.3 and not ours.finished:
             ours = restored(ours if "max(x)" in select else rng.choice([ours, theirs]), plan, database)
+
+
+@pytest.mark.parametrize("select", SELECTS[::8])
+def test_so_it_does_with_its_state_in_files(select, database, tmp_path, monkeypatch):
+    rng, plan, whole = trial(select, "DSTREAM")
+    ours, theirs = new_query(plan, database, spill=spill_of_all(tmp_path, monkeypatch)), new_query(whole, database)
+    for news in releases(rng, 35):
+        assert [*as_events(outputs(ours, news))] == [*as_events(outputs(theirs, news))]
+    assert list(tmp_path.glob("state/*.run"))
 
 
 @pytest.mark.parametrize("select", SELECTS[:-1])

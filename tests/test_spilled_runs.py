@@ -30,6 +30,13 @@ class Disk:
             raise disk_full("")
 
 
+def spill_of_all(folder, monkeypatch):
+    """Return one under which each addition goes to a file, in blocks of a few entries."""
+    monkeypatch.setattr(filed_run, "BLOCK_BYTES", 256)
+    monkeypatch.setattr(row_trace, "_FEW_BYTES", 0)
+    return Disk(folder, 0).spill
+
+
 @pytest.fixture(autouse=True)
 def small_sizes(monkeypatch):
     monkeypatch.setattr(filed_run, "BLOCK_BYTES", 1024)

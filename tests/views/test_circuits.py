@@ -22,7 +22,9 @@ from tailrace.sql.statements import planner
 from tailrace.sql.statements.queries import bind_query
 from tailrace.sql.statements.views import plan_view
 from tailrace.state.delta import Delta
+from tailrace.state.spill import IN_MEMORY
 from tests.test_against_brute_force import seeds
+from tests.test_spilled_runs import spill_of_all
 from tests.views.random_queries import Queries
 
 SHAPES = [line for line in (Path(__file__).parent / "shapes.sql").read_text().splitlines() if line[:2] != "--"]
@@ -117,11 +119,12 @@ def history():
     return History(seed=1, tick_count=12)
 
 
-def check(query, history, draw):
+def check(query, history, draw, spill=IN_MEMORY):
     [select], context = parse(query), Context(history.catalog)
     read = bind_query(select, context)
     plan = plan_view(select, context, [f"c{number}" for number in range(len(read.columns))])
-    dataflow, held, first = Dataflow(plan.circuit, Surroundings(history.database.another(), 1 << 30)), Counter(), 0
+    dataflow = Dataflow(plan.circuit, Surroundings(history.database.another(), 1 << 30, spill))
+    held, first = Counter(), 0
     while first < len(history.states) - 1:
         after = min(first + draw.choice([1, 1, 2, 4]), len(history.states) - 1)
         given = {
@@ -141,6 +144,11 @@ def check(query, history, draw):
 @pytest.mark.parametrize("number", range(len(SHAPES)))
 def test_a_circuit_equals_its_select_at_every_tick(history, number):
     check(SHAPES[number], history, random.Random(number))
+
+
+@pytest.mark.parametrize("number", range(0, len(SHAPES), 12))
+def test_so_does_one_whose_state_is_all_in_files(history, number, tmp_path, monkeypatch):
+    check(SHAPES[number], history, random.Random(number), spill_of_all(tmp_path, monkeypatch))
 
 
 @pytest.mark.parametrize("seed", seeds(0, 16))

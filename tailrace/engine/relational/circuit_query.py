@@ -92,8 +92,10 @@ class CircuitQuery(MergedQuery):
     # Into the circuit.
 
     def _empty_circuit(self) -> None:
-        self._circuit = TickingCircuit(self._strategy.circuit, self._database, self.plan.settings.step_bytes)
-        self._result = Result(self.plan, self._strategy)
+        self._circuit = TickingCircuit(
+            self._strategy.circuit, self._database, self.plan.settings.step_bytes, self._spill
+        )
+        self._result = Result(self.plan, self._strategy, self._spill)
         self._is_filled, self._faulty_groups, self._latest_end = False, 0, NO_TIME
 
     def _own(self, spans: list[Spans], ends: Int64s) -> list[Spans]:

@@ -23,6 +23,7 @@ from tailrace.plan.plans import CAUSE, ORDER, Bound, QueryPlan, recent_name, see
 from tailrace.plan.windows import LastRows, Range, Unbounded
 from tailrace.state import stateful
 from tailrace.state.arrays import count_up_to
+from tailrace.state.spill import IN_MEMORY, Spill
 from tailrace.state.stateful import Stateful, stored
 from tailrace.state.store import NEVER, NO_SPANS, Spans, Store, staying
 
@@ -123,9 +124,10 @@ class MergedQuery(Query):
         database: Connection,
         new_overflow: Callable[[], Overflow],
         inspect: Callable[[SystemTable], pa.Table],
+        spill: Spill = IN_MEMORY,
     ) -> None:
         super().__init__(plan, position, database)
-        self._inspect, self._new_overflow = inspect, new_overflow
+        self._inspect, self._new_overflow, self._spill = inspect, new_overflow, spill
         self._recent = {recent_name(each): _no_recent_rows(each) for each in plan.followed if each in plan.tables}
         self.windows = self._new_windows()
         self.share = OwnShare(plan)

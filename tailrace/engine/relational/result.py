@@ -8,6 +8,7 @@ Rows are kept as bytes that sort in the order of output.
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -26,19 +27,21 @@ from tailrace.state.arrays import Mask, run_starts, spread, stable_order
 from tailrace.state.delta import Delta
 from tailrace.state.row_bytes import decode
 from tailrace.state.row_trace import RowTrace
+from tailrace.state.spill import Spill
 from tailrace.state.strings import Run
 
 
 class Result:
     """What it returns is laid out as a plan's SQL would return it, but for the tick's number and the bounds."""
 
-    def __init__(self, plan: QueryPlan, strategy: Incremental) -> None:
+    def __init__(self, plan: QueryPlan, strategy: Incremental, spill: Spill) -> None:
+        self._new_trace = partial(RowTrace, spill=spill)
         self._plan, self._directions, self._columns = plan, strategy.directions, strategy.columns
         self._schema = schema_of(strategy.circuit[-1].types)
         self._saved = [*self._columns, *(each for each in range(len(self._schema)) if each not in self._columns)]
-        self._sent = RowTrace()
+        self._sent = self._new_trace()
         """The relation of the last good tick."""
-        self._unsent = RowTrace()
+        self._unsent = self._new_trace()
 
     @property
     def nbytes(self) -> int:
@@ -53,9 +56,9 @@ class Result:
         """Return the changes that come out at these ticks, of which one is good. If `afresh`, all rows are new."""
         if afresh:
             self._unsent.add(self._sent.whole())
-            self._sent = RowTrace()
+            self._sent = self._new_trace()
         if self._unsent.runs:
-            changes, self._unsent = self._as_changes(self._unsent.whole()) + changes, RowTrace()
+            changes, self._unsent = self._as_changes(self._unsent.whole()) + changes, self._new_trace()
         good = np.flatnonzero(~spoiled)
         if (is_late := changes.at > good[-1]).any():
             self.hold(changes[np.flatnonzero(is_late)])
@@ -108,7 +111,7 @@ class Result:
         given = dict(zip(self._saved, previous.columns[1:], strict=False))
         columns = [given.get(index, pa.nulls(len(previous))) for index in range(len(self._schema))]
         old = Delta.removing(conform(pa.table(columns, self._schema.names), self._schema), np.zeros(len(previous), int))
-        self._sent, self._unsent = self._unsent, RowTrace()
+        self._sent, self._unsent = self._unsent, self._new_trace()
         batch = self._batch(self._as_changes(self._sent.whole()) + old)
         changes = cancelled_by_value(_one_by_one(batch.changes), self._laid_out(batch), self._plan)
         self.hold(replace(changes, rows=batch.delta.rows.take(batch.rows[changes.rows])))

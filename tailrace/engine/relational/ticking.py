@@ -14,8 +14,9 @@ from tailrace.plan.circuit import Circuit, Regroup
 from tailrace.state.arrays import Mask, stable_order
 from tailrace.state.delta import Delta
 from tailrace.state.merging import AnyRun
+from tailrace.state.spill import Spill
 
-# What an operator may make in a call that could be split. Any other may take max_state.
+# What an operator may make in a call that could be split. Any other may take `step_bytes`.
 _CALL_BYTES = 32 << 20
 _MOST_TICKS = 1 << 20
 
@@ -30,9 +31,9 @@ class Stretch(NamedTuple):
 
 
 class TickingCircuit:
-    def __init__(self, circuit: Circuit, database: Connection, max_state: int) -> None:
-        self._max_state = max_state
-        self._surroundings = Surroundings(database, max_state)
+    def __init__(self, circuit: Circuit, database: Connection, step_bytes: int, spill: Spill) -> None:
+        self._step_bytes = step_bytes
+        self._surroundings = Surroundings(database, step_bytes, spill)
         self._dataflow = Dataflow(circuit, self._surroundings)
         self._traces = [trace for _, _, trace in self._dataflow.traces()]
         self._reads_groups = any(isinstance(step.operation, Regroup) for step in circuit)
@@ -95,19 +96,19 @@ class TickingCircuit:
         """
         mark, can_split = self.mark(), any(len(each) > 1 for each in sources.values())
         try:
-            return self._call(sources, _CALL_BYTES if can_split and not self._reads_groups else self._max_state)
+            return self._call(sources, _CALL_BYTES if can_split and not self._reads_groups else self._step_bytes)
         except SqlError as error:
             if error.state is not SqlState.LIMIT_EXCEEDED or not can_split:
                 raise
             self.go_back(mark)
             first, early = self._one_tick({number: each[: len(each) // 2] for number, each in sources.items()})
             second, late = self._one_tick({number: each[len(each) // 2 :] for number, each in sources.items()})
-            if first.rows.nbytes + second.rows.nbytes > self._max_state:
+            if first.rows.nbytes + second.rows.nbytes > self._step_bytes:
                 raise
             return first + second, early + late
 
     def _call(self, sources: Mapping[int, Changes], most_bytes: int) -> tuple[Changes, list[Failures]]:
-        self._surroundings.most_bytes = min(most_bytes, self._max_state)
+        self._surroundings.most_bytes = min(most_bytes, self._step_bytes)
         return self._dataflow.apply(sources), self._dataflow.failures
 
 

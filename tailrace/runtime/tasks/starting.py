@@ -24,7 +24,9 @@ def new_query(plan: QueryPlan, position: Position, services: Services) -> Query:
     if plan.pattern:
         kind = EventQuery if isinstance(plan.pattern, EventPattern) else RecognizeQuery
         return kind(plan, position, database, services.new_overflow)
-    return OPERATORS[type(plan.strategy)](plan, position, database, services.new_overflow, services.read_system_table)
+    return OPERATORS[type(plan.strategy)](
+        plan, position, database, services.new_overflow, services.read_system_table, services.spill_files
+    )
 
 
 def begin_if_known(query: Query, news: Sequence[Release | None]) -> bool:
