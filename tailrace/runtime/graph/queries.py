@@ -113,7 +113,7 @@ def attach(
         kind = SharedTask if isinstance(plan.strategy, Shared) else OwnTask
         query = new_query(plan, position, graph.services)
         lag = Lag.from_progress(progress["lag"], sources, query, graph.services) if progress.get("lag") else None
-        task: Task = kind(name, query, sink, consumer, sources, helpers, graph.services, lag)
+        task: Task = kind(name, query, sink, consumer, sources, graph.services, lag, helpers)
         for (stream, _), helper in zip(plan.inner, helpers, strict=True):
             if plan.is_filled_through(stream) and not goes_back:
                 task.fill_from(helper, is_new=not saved)

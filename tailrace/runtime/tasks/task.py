@@ -1,139 +1,38 @@
-"""What every task does: start its query, feed it its sources' past and then their news, and hand on its output."""
+"""What every task does: start its query, and feed it its sources' past and then their news."""
 
-import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import ParamSpec
 
 import pyarrow as pa
 
 from tailrace.engine.streams.release import Release
-from tailrace.engine.ticks.evaluation import Failed
-from tailrace.engine.ticks.query import Emitted, Outputs, Query
-from tailrace.ipc.spool import SpoolFullError
-from tailrace.model.errors import SqlError, SqlState, disk_full, internal
+from tailrace.engine.ticks.query import Outputs
 from tailrace.model.sizes import state_too_large
 from tailrace.model.times import EARLIEST, FOREVER
 from tailrace.runtime.nodes.derived import DerivedNode
-from tailrace.runtime.nodes.holder import StateHolder
-from tailrace.runtime.nodes.sources import Causes, Offset, Services, Sink, Source
+from tailrace.runtime.nodes.sources import Offset, Sink, Source
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
-from tailrace.runtime.preemption.fiber import Fiber
-from tailrace.runtime.preemption.usage import FREE_SECONDS, Usage
-from tailrace.runtime.storage.database import Progress
 from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey
 from tailrace.runtime.tasks import history, idling, starting
 from tailrace.runtime.tasks.lag import Lag
 from tailrace.runtime.tasks.rounds import Round
+from tailrace.runtime.tasks.scheduled import Scheduled
 from tailrace.runtime.tasks.slices import read_slice
 from tailrace.runtime.tasks.starting import new_query
-from tailrace.runtime.tasks.touches import Touch
-from tailrace.runtime.tasks.turns import Turn
-from tailrace.state.arrays import distinct
-from tailrace.state.ranges import Ranges
-
-log = logging.getLogger(__name__)
-
-P = ParamSpec("P")
 
 
 @dataclass(eq=False, repr=False)
-class Task:
-    """`helpers` fill its inline derived streams. `consumer` is its sink, or for a helper, the whole query's."""
+class Task(Scheduled):
+    """`helpers` fill its inline derived streams."""
 
-    name: str
-    query: Query
-    sink: Sink
-    consumer: Sink
-    sources: list[Source]
     helpers: list["Task"]
-    _services: Services
-    lag: Lag | None = None
-    stopped: bool = False
-    error: SqlError | None = None
     fills: "Task | None" = None
     """The pattern for which what this helper makes of the archives' past is history."""
-    usage: Usage = field(default_factory=Usage)
-    turn: Turn | None = None
-    """Between two rounds, it has one only if that is suspended. Its query must then be left alone."""
     ticks_with_others = False
     """True if a query batch or a shared join evaluates its ticks."""
-    _is_new = _has_ended = False
-
-    def __post_init__(self) -> None:
-        self.usage.oid = self.oid
-
-    @property
-    def oid(self) -> int:
-        """That of the relation for which it works, or 0 if that is not stored."""
-        return int((self.node or "0").partition(".")[0])
-
-    @property
-    def node(self) -> str | None:
-        return self.sink.node
-
-    @property
-    def stream_nodes(self) -> list[StreamNode]:
-        """Its live streams."""
-        return [each for each in self.sources[: len(self.query.plan.streams)] if isinstance(each, StreamNode)]
-
-    @property
-    def fed(self) -> list[Offset]:
-        return list(self.lag.fed) if self.lag else [source.fed for source in self.sources]
-
-    @property
-    def rows_fed(self) -> list[int]:
-        """For each of its streams, the last row that it has been given. It reads no later one from their past."""
-        return [each.rows for each in self.fed[: len(self.query.plan.streams)]]
-
-    @property
-    def committed_fed(self) -> list[Offset]:
-        return self.turn.fed if self.turn else self.fed
-
-    @property
-    def is_behind(self) -> bool:
-        """One that lags may have caught up, and yet not be live."""
-        return self.lag is not None and (self.lag.has_work or self.turn is not None)
-
-    @property
-    def is_filling(self) -> bool:
-        """It has yet to catch up for the first time."""
-        return self.lag is not None and self.lag.is_first
-
-    @property
-    def is_paused(self) -> bool:
-        return self.consumer.is_paused
-
-    @property
-    def lagging_since(self) -> float | None:
-        """The monotonic time at which the oldest input came that it has not finished with, if it is behind."""
-        return self.lag.since if self.lag and self.is_behind and not self.stopped else None
-
-    @property
-    def is_ready(self) -> bool:
-        """It is behind, and could go on now."""
-        is_waiting = self.turn is not None and self.turn.fiber is not None and not self.turn.fiber.is_ready
-        return self.is_behind and not (is_waiting or self.consumer.paused or self.is_paused)
-
-    @property
-    def cpu_seconds(self) -> float:
-        return self.usage.cpu_seconds + (self.turn.fiber.pending_cpu_seconds if self.turn and self.turn.fiber else 0)
-
-    @property
-    def lasts(self) -> bool:
-        return self.node is not None and any(each.lasts for each in self.stream_nodes)
-
-    @property
-    def is_standing(self) -> bool:
-        """False for a cursor or a reader of the egress port, which gets each tick once."""
-        return isinstance(self.consumer, Source)
-
-    @property
-    def restates_output(self) -> bool:
-        return isinstance(self.sink, Source)
+    _is_new = False
 
     @property
     def has_had_input(self) -> bool:
@@ -144,11 +43,6 @@ class Task:
         """True if rows of some streams wait in it, because another has no clock yet."""
         seen = zip(self.stream_nodes, self.query.position.seen, strict=True)
         return self.query.position.start is None and any(stream.fed.rows > count for stream, count in seen)
-
-    @property
-    def state_holder(self) -> StateHolder | None:
-        """What has its windows, and takes their snapshots."""
-        raise NotImplementedError
 
     @property
     def layout(self) -> str | None:
@@ -164,17 +58,6 @@ class Task:
     def state_bytes(self) -> int:
         """Its helpers' too. State that it shares counts in full."""
         return sum(each.query.state_bytes() for each in self.with_helpers())
-
-    def progress(self) -> Progress:
-        position = self.turn.position if self.turn else self.query.position
-        return {"query": position.as_json(), "lag": self.lag and self.lag.progress(self.committed_fed)}
-
-    def floor_of(self, stream: StreamNode) -> int:
-        """Return the stream's floor as it was when it had got as far as this task has."""
-        if self.lag is None or (clock := stream.fed.clock) is None:
-            return stream.floor
-        own = self.committed_fed[self.sources.index(stream)].clock
-        return -FOREVER if own is None else max(-FOREVER, stream.floor - max(0, clock - own))
 
     def introduce_sink(self) -> None:
         """The sinks of all tasks before it must have been introduced."""
@@ -260,90 +143,6 @@ class Task:
             self.lag = Lag(self.sources, query, self._services, fed, goals, resumes)
         return lacking
 
-    # Taking turns.
-
-    def open_turn(self, round_: Round, fed: list[Offset], may_be_undone: bool = False) -> Turn:
-        self.turn = Turn(self.query, fed, round_, holds=may_be_undone or isinstance(self.sink, Source))
-        return self.turn
-
-    def close_turn(self) -> None:
-        assert self.turn
-        effects, self.turn = self.turn.effects, None
-        if effects:
-            with self.guarded():
-                for effect in effects:
-                    effect()
-
-    def weight_of(self, round_: Round) -> int:
-        """Return for how many rows its turn is given time."""
-        return FOREVER if any(each.is_queued for each in self.stream_nodes) else round_.row_count
-
-    def take_live_turn(self, tasks: Sequence["Task"], round_: Round, work: Callable[[], None]) -> None:
-        """Do the work of these tasks, of which it is the first. If that takes too long, they fall behind in it."""
-        before, rows = [each.fed_before for each in self.sources], self.weight_of(round_)
-        turns = [task.open_turn(round_, before) for task in tasks]
-        is_done = (fiber := Fiber(work, self.usage, self._services.wake)).run(self.usage.allowance(rows))
-        self.usage.note_turn(fiber.seconds, rows)
-        for task, turn in zip(tasks, turns, strict=True):
-            if is_done:
-                task.close_turn()
-                continue
-            turn.fiber = fiber
-            task._begin_lag(list(round_.fed)).note_arrival(round_, fiber.seconds)
-            if task.query.forget_recent_rows():
-                # Its call would see those rows twice, once they are committed.
-                fiber.hold()
-
-    def step_aside(self) -> None:
-        """Have its input wait from now on. No round may be running."""
-        if self.lag is None:
-            self._begin_lag(self.fed)
-
-    def pause(self) -> None:
-        """Its consumer has been paused."""
-        self.step_aside()
-        if self.turn and self.turn.fiber:
-            self.turn.fiber.hold()
-
-    def catch_up(self, seconds: float) -> Fiber[None] | None:
-        """Work for about this long, with no changes since the writer's last mark. Return the fiber, if that is done."""
-        assert self.lag
-        if self.query.plan.followed:
-            self._services.writer.flush()
-        fiber = self.turn.fiber if self.turn else None
-        if fiber is None:
-            before = list(self.lag.fed)
-            turn = self.open_turn(self.lag.take(self.query, self._reads_by_time), before)
-            fiber = turn.fiber = Fiber(partial(self._take_lagging, turn.round), self.usage, self._services.wake)
-            if not self.usage.is_in_debt:
-                # Unless a turn can end before more input comes, a steady feed would leave it behind for good.
-                seconds = max(seconds, FREE_SECONDS)
-        return fiber if fiber.run(seconds) else None
-
-    def end_lagging_turn(self) -> None:
-        turn, lag = self.turn, self.lag
-        assert turn and turn.fiber and lag
-        self.close_turn()
-        if lag.history and self.fills and self.query.position.rows_made > turn.position.rows_made:
-            self.fills._note_as_history(self)
-        self.usage.note_turn(turn.fiber.seconds, turn.round.row_count)
-        lag.note_done(turn.round, turn.fiber.seconds)
-        if self.state_holder:
-            self.state_holder.unsaved_seconds += turn.fiber.seconds
-
-    def rejoin(self, at_once: bool = False) -> None:
-        """Go live, if it has caught up. Unless it must `at_once`, one that was slow may stay aside for a while."""
-        if self.lag and not (self.is_behind or self.is_paused) and self._can_rejoin(at_once):
-            self.lag.queue.close()
-            self.lag = None
-            self._go_live()
-            self._services.reorder()
-
-    def interrupt(self) -> None:
-        """The server is stopping. It takes no more turns, and if it still has one, its windows cannot be saved."""
-        if self.turn and self.turn.fiber:
-            self.turn.fiber.cancel()
-
     # Recovering.
 
     def restore(self, key: SnapshotKey, snapshot: Snapshot, sharers: Sequence["Task"]) -> None:
@@ -388,16 +187,6 @@ class Task:
             else:
                 self.take_live_turn([self], round_ := Round.of(self.sources), partial(self._take_guarded, round_))
 
-    @contextmanager
-    def guarded(self) -> Iterator[None]:
-        """Any fault stops this query, and no other."""
-        try:
-            yield
-        except Exception as error:
-            self.stop_for(error)
-        if self.query.finished and not isinstance(self.sink, Source):
-            self.stop(None)
-
     def begin(self, news: Sequence[Release | None]) -> None:
         """Find its starting point, if it has none yet. That is the first clock of a derived stream that it fills."""
         if not self.query.has_begun and starting.begin_if_known(self.query, news):
@@ -420,89 +209,6 @@ class Task:
         """Take note of what changes its streams' past, and return the news that its query is to be given."""
         return news
 
-    def miss(self, touch: Touch) -> None:
-        if len(touch):
-            self.count_missed(len(distinct(touch.cqseqs)))
-            if self.is_standing:
-                self._later(touch.stream.note_missed, self.name, touch.cause[1])
-
-    def count_missed(self, count: int) -> None:
-        self.query.position.missed += count
-        if self.is_standing:
-            self._later(self._services.report_missed, self.name, count)
-
-    def miss_waiting_rows(self, clock: int) -> int:
-        """Its windows are filled anew up to the clock, so rows from behind that wait for another stream get no tick."""
-        query = self.query
-        queues = zip(query.queues, query.plan.streams, strict=False)
-        count = sum(queue.count_before(clock, stream.time_column) for queue, stream in queues)
-        if not (count and query.has_begun) or query.plan.output.replaces:
-            return 0
-        self.count_missed(count)
-        return count
-
-    def lower_start(self, index: int, origin: int | None) -> int | None:
-        """A query that was made before its streams had clocks starts at their first row. Return its old start."""
-        position = self.query.position
-        if origin is None or not position.is_open or position.start is None or origin >= position.start:
-            return None
-        before, position.start, position.starts[index] = position.start, origin, origin
-        if isinstance(self.sink, DerivedNode):
-            self._later(self.sink.clock.note_origin, origin)
-        return before
-
-    def restate(self, result: Emitted | Failed) -> None:
-        """Hand on the output of ticks that were withdrawn. A REPLACE table takes it as it does any."""
-        if isinstance(result, Failed) or self.query.plan.output.replaces:
-            self.deliver([result])
-        elif len(result.ticks):
-            self._later(lambda own: self.sink.restate(own), self._held(result))
-        self.query.position.revised += (count := 1 if isinstance(result, Failed) else len(result.ticks))
-        self._later(self._count_revised, count)
-
-    def withdraw(self, ticks: Ranges, order_shift: int, causes: Causes) -> None:
-        self._later(lambda: self.sink.withdraw(ticks, order_shift, causes))
-
-    def deliver(self, results: Iterable[Emitted | Failed]) -> None:
-        for result in results:
-            self._later(self._hand_on, self._held(result) if isinstance(result, Emitted) else result)
-
-    # Stopping.
-
-    def stop_for(self, error: Exception) -> None:
-        if isinstance(error, SqlError):
-            self.stop(error)
-        elif isinstance(error, SpoolFullError):
-            if self.node and isinstance(error.__cause__, OSError):
-                self._services.fail(disk_full(str(error)))
-            hint = "Another of its streams lags. A heartbeat or the option idle moves a quiet stream's clock."
-            hint = "It is too far behind. Only an archived stream keeps any number of rows." if self.lag else hint
-            message = f"the query stopped: too many rows wait for it ({error})"
-            self.stop(SqlError(SqlState.LIMIT_EXCEEDED, message, hint=hint))
-        else:
-            log.error("query %r stopped", self.name, exc_info=error)
-            self.stop(internal(error))
-
-    def stop(self, error: SqlError | None) -> None:
-        if not self.stopped:
-            self.stopped, self.error = True, error
-            self._later(self._end)
-
-    def close(self, shares_turn: bool) -> None:
-        """It has left the plan. If other tasks have the same turn, that goes on."""
-        turn, self.turn, has_stopped, self.stopped = self.turn, None, self.stopped, True
-        if turn and turn.fiber and not shares_turn:
-            turn.fiber.cancel()
-        if has_stopped:
-            self._end()
-        if self.lag:
-            self.lag.queue.close()
-        self.release_state()
-
-    def release_state(self) -> None:
-        """Give up its part in state that others share, and free what is not memory."""
-        raise NotImplementedError
-
     # What differs between the kinds of task.
 
     def _take_over(self, old: "Task") -> bool:
@@ -522,12 +228,6 @@ class Task:
 
     def _fall_behind(self, fed: Offset, reach: int) -> None:
         """It will read the rows after `fed` at its own pace, and so have all from the place `reach` on."""
-
-    def _go_live(self) -> None:
-        pass
-
-    def _can_rejoin(self, at_once: bool) -> bool:
-        return True
 
     def _take_changes(self, changed: list[list[tuple[int, int]]]) -> None:
         """Revise what has changed in its archives after it had read them."""
@@ -551,42 +251,6 @@ class Task:
             if after == self.query.position.seen[index] and not any(each.lag for each in helper.with_helpers()):
                 history.check_has_row(stream, after)
 
-    def _later(self, effect: Callable[P, None], *args: P.args, **kwargs: P.kwargs) -> None:
-        """Have an effect beyond the task itself, which in a turn waits for the end of that."""
-        if self.turn and self.turn.holds:
-            self.turn.effects.append(partial(effect, *args, **kwargs))
-        else:
-            effect(*args, **kwargs)
-
-    def _held(self, emitted: Emitted) -> Emitted:
-        return self.turn.held(emitted, self._services) if self.turn else emitted
-
-    def _hand_on(self, result: Emitted | Failed) -> None:
-        if isinstance(result, Emitted):
-            self.sink.emit(result)
-        else:
-            self._services.journal.failed(self.name, result.tick, result.error, lasting=self.node is not None)
-            self.consumer.warn(result)
-
-    def _count_revised(self, count: int) -> None:
-        for stream in self.stream_nodes:
-            stream.counters.revised += count
-
-    def _end(self) -> None:
-        if not self._has_ended:
-            self._has_ended = True
-            if self.error and self.sink is self.consumer:
-                tick = self.query.position.last_good_tick
-                self._services.journal.failed(self.name, tick, self.error, lasting=self.node is not None)
-            self.sink.end(self.error)
-
-    def _begin_lag(self, fed: list[Offset]) -> Lag:
-        self.lag = Lag(self.sources, self.query, self._services, fed).from_queue()
-        for stream in self.stream_nodes if self.lasts else ():
-            stream.replay_from_now()
-        self._services.reorder()
-        return self.lag
-
     def _take_guarded(self, round_: Round) -> None:
         with self.guarded():
             self._take(round_)
@@ -595,7 +259,10 @@ class Task:
         lag = self.lag
         assert lag
         with self.guarded():
+            made = self.query.position.rows_made
             self._take(round_)
+            if lag.history and self.fills and self.query.position.rows_made > made:
+                self._later(self.fills._note_as_history, self)
             if lag.history and lag.ends_history:
                 self._finish_history(lag.resumes, lag.fed, lag.has_windows)
             if round_.changed and not self.stopped:
@@ -620,22 +287,6 @@ class Task:
         self._lead()
         if self.query.is_too_large():
             raise state_too_large(self.query.plan.settings.max_state, self.query.plan.pattern is not None)
-
-    def _pass_on_idleness(self) -> None:
-        assert isinstance(self.sink, Source)
-        self.sink.is_idle = not self.is_behind and all(each.is_idle for each in self.stream_nodes)
-
-    def _advance(self, clock: int) -> None:
-        self.sink.advance(clock)
-
-    def _lead(self) -> None:
-        """Move the sink's clock, if the query can tell how far."""
-        if not self.query.has_begun:
-            return
-        if isinstance(self.sink, TableSink) or self.query.plan.output.replaces:
-            self._later(self._advance, self.query.position.clock)
-        elif self.query.plan.output.stamp:
-            self._later(self._advance, self.query.output_clock())
 
     def _finish_start(self, resumes: bool, has_windows: bool) -> None:
         """It has no history to read. But its latest tick may take any time, so that is left for a turn."""
