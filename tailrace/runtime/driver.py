@@ -313,8 +313,8 @@ class Driver:
         deadline = time.monotonic() + _LONGEST_GOODBYE
         at_risk = [each for each in self.graph.not_live if isinstance(each, OwnTask) and not each.lasts and each.node]
         for task, turn in [(each, each.turn) for each in at_risk if each.turn]:
-            if task.turn is turn and (done := self.graph.catch_up(task, deadline - time.monotonic())):
-                self._run(self.graph.downstream(done))
+            if task.turn is turn:
+                self._run(self.graph.downstream(self.graph.catch_up(task, deadline - time.monotonic())))
         for task in list(self.graph.not_live):
             task.interrupt()
         for view in self.graph.views.nodes:
@@ -379,7 +379,7 @@ class Driver:
             self._run([])
         share = min(max(seconds / (1 + len(others)), _SHORTEST_QUANTUM), _LONGEST_QUANTUM)
         self._commit_followed(self.graph.downstream([task]))
-        if done := self.graph.catch_up(task, share):
+        if (done := self.graph.catch_up(task, share)) or self._writer.needs_mark:
             self._run(self.graph.downstream(done))
 
     def _rejoin(self, nodes: Iterable[Node]) -> None:

@@ -23,7 +23,7 @@ from tailrace.runtime.tasks.rounds import Round
 from tailrace.runtime.tasks.touches import Touch
 from tailrace.runtime.tasks.turns import Turn
 from tailrace.state.arrays import distinct
-from tailrace.state.ranges import Ranges
+from tailrace.state.ranges import NO_RANGES, Ranges
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +42,7 @@ class Producer:
     _services: Services
     lag: Lag | None
     stopped = _has_ended = False
+    _edited = NO_RANGES
     error: SqlError | None = field(default=None, init=False)
     turn: Turn | None = field(default=None, init=False)
     """Between two rounds, it has one only if that is suspended. Its query must then be left alone."""
@@ -109,12 +110,12 @@ class Producer:
         if isinstance(result, Failed) or self.query.plan.output.replaces:
             self.deliver([result])
         elif len(result.ticks):
-            self._later(lambda own: self.sink.restate(own), self._held(result))
+            self._later(self._restate, self._held(result))
         self.query.position.revised += (count := 1 if isinstance(result, Failed) else len(result.ticks))
         self._later(self._count_revised, count)
 
     def withdraw(self, ticks: Ranges, order_shift: int, causes: Causes) -> None:
-        self._later(lambda: self.sink.withdraw(ticks, order_shift, causes))
+        self._later(self._withdraw, ticks, order_shift, causes)
 
     def miss(self, touch: Touch) -> None:
         if len(touch):
@@ -182,6 +183,17 @@ class Producer:
         else:
             self._services.journal.failed(self.name, result.tick, result.error, lasting=self.node is not None)
             self.consumer.warn(result)
+
+    def _withdraw(self, ticks: Ranges, order_shift: int, causes: Causes) -> None:
+        """The ticks were reserved until the next commit, so while a turn was suspended a user may have edited some."""
+        self._edited = self.sink.frozen(ticks, order_shift) if self.lag else NO_RANGES
+        if self._edited:
+            self.count_missed(len(self._edited))
+        if ticks := ticks - self._edited:
+            self.sink.withdraw(ticks, order_shift, causes)
+
+    def _restate(self, emitted: Emitted) -> None:
+        self.sink.restate(emitted.only(~self._edited.holds(emitted.ticks.ends)) if self._edited else emitted)
 
     def _count_revised(self, count: int) -> None:
         for stream in self.stream_nodes:
