@@ -39,10 +39,7 @@ def create_in_background(server, outcome):
         sql.close()
 
     def has_rows():
-        try:
-            return other.execute("SELECT count(*) FROM replayed").fetchone()[0]
-        except psycopg.errors.UndefinedTable:
-            return 0
+        return other.execute("SELECT max(rows_out) FROM tcq_queries WHERE name = 'replayed'").fetchone()[0]
 
     sql, thread = server.connect(), threading.Thread(target=create)
     thread.start()
