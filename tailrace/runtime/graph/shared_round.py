@@ -36,7 +36,9 @@ class SharedRound:
                 task.open_turn(self._round, fed, may_be_undone=True)
 
     def take_news(self, may_wait: bool, outbox: Outbox) -> None:
-        for owner, step in steps_of(self._round, self._stream, self._states, self._batches, may_wait):
+        for owner, step in steps_of(
+            self._round, self._stream, self._stream.past, self._states, self._batches, may_wait
+        ):
             self._take_step(owner, step)
         for batch in self._batches:
             with outbox.gathering():

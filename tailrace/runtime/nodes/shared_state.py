@@ -16,6 +16,7 @@ from tailrace.engine.shared.window_state import Buffer, WindowState
 from tailrace.engine.streams.release import Release
 from tailrace.model.times import FOREVER
 from tailrace.plan.plans import LaneKey, PaneSpec, StateSpec
+from tailrace.runtime.nodes.earlier_past import EarlierPast
 from tailrace.runtime.nodes.holder import StateHolder
 from tailrace.runtime.nodes.sources import Offset, Source
 from tailrace.runtime.nodes.stream_past import StreamPast
@@ -113,7 +114,7 @@ class SharedWindowState(StateHolder):
             low = max(low, self.state.around(past.kept_from - 1, past.kept_from)[1])
         self.refill(Ranges.of([low], [self._fed.clock or 0]), past)
 
-    def refill(self, changed: Ranges, past: StreamPast) -> Ranges:
+    def refill(self, changed: Ranges, past: StreamPast | EarlierPast) -> Ranges:
         """Read again the rows around some places that have changed. Return those whose rows the stream lacks."""
         queries, lacking = self.queries, NO_RANGES
         own = {query.position.first_row for query in queries}
@@ -128,7 +129,7 @@ class SharedWindowState(StateHolder):
             state, _ = self.blank_state(self.lanes)
             for first_row, following in pairwise([*first_rows, FOREVER]):
                 state.admit_query(first_row)
-                for release in past.read(since, until, columns, first_row - 1, min(following - 1, self._fed.rows)):
+                for release in past.read(since, until, columns, first_row - 1, following - 1):
                     state.insert(release.rows, release.places)
             self.state.splice(state, low, high + 1)
         # Recovery repeats the rows after a snapshot, but not this step.

@@ -104,7 +104,7 @@ class StreamPast:
         if self.table is None:
             rows = self._rows.between(since, until).rows.select(schema.names)
             numbers = instants(rows[CQSEQ.name])
-            yield self._in_order(rows.filter(pa.array((after < numbers) & (numbers <= last))), until)
+            yield self.in_order(rows.filter(pa.array((after < numbers) & (numbers <= last))), until)
             return
         source = self._source(since, until, after, last)
         time = f"epoch_us({identifier(self.stream.time_column)}) - {int(self.stream.stamped_at_end)}"
@@ -116,9 +116,9 @@ class StreamPast:
                 yield from self.read(start, end, columns, after, last)
         elif count:
             rows = self._writer.query(self.table, f"SELECT {identifiers(schema.names)} {source}")
-            yield self._in_order(conform(rows, schema), until)
+            yield self.in_order(conform(rows, schema), until)
         else:
-            yield self._in_order(schema.empty_table(), until)
+            yield self.in_order(schema.empty_table(), until)
 
     def slice_after(
         self, after: int, since: int, most: int, last: int, columns: list[str] | None
@@ -165,7 +165,7 @@ class StreamPast:
         assert self.table
         return [column[0].as_py() for column in self._writer.query(self.table, sql).columns]
 
-    def _in_order(self, rows: pa.Table, clock: int) -> Release:
+    def in_order(self, rows: pa.Table, clock: int) -> Release:
         places, numbers = places_of(rows, self.stream), instants(rows[CQSEQ.name])
         if not (is_sorted(places) and is_sorted(numbers)):
             order = np.argsort(numbers, kind="stable")

@@ -69,6 +69,8 @@ class Lag:
         """It began with a history, and has not yet reached the stream as it was at some later time."""
         self._sources, self._storage = sources, services.storage
         self._put_back: Round | None = None
+        self._withdrawn: deque[tuple[int, int, pa.Table]] = deque()
+        """For revisions in the queue, which bounds them: the round's number, the stream's, and the rows that go."""
         streams = query.plan.streams
         self._archived = {index for index, stream in enumerate(streams) if stream.archived}
         self._columns = [query.columns_read(i) if i < len(streams) else None for i in range(len(sources))]
@@ -128,7 +130,7 @@ class Lag:
         if self.queue.fullness[0] > _QUEUED_BYTES:
             self._storage.check_room()
         if any(news) or not self.reads_archives:
-            self.queue.put(replace(round_, news=news, number=self._number))
+            self._queue(round_, news)
 
     def note_arrival(self, round_: Round, seconds_ago: float = 0.0) -> None:
         self._number, self._idle = self._number + 1, round_.idle
@@ -153,12 +155,12 @@ class Lag:
     def take(self, query: Query, by_time: bool) -> Round:
         """Return the next round, and move `fed` past it. History can be read `by_time`."""
         if not self.reads_archives:
-            round_ = self.queue.take(self._slice_rows)
+            round_ = self._dequeue()
             self.fed = list(round_.fed)
             return round_
         fed, now, news = list(self.fed), [source.fed for source in self._sources], News([None] * len(self.fed))
         self._gaps = {index: goal for index, goal in self._gaps.items() if fed[index] != goal}
-        queued = self.queue.take(self._slice_rows) if self.queue and not self._gaps else None
+        queued = self._dequeue() if self.queue and not self._gaps else None
         for index, release in enumerate(queued.news if queued else ()):
             if queued and release and index not in self._archived:
                 news[index], fed[index] = release, queued.fed[index]
@@ -207,9 +209,26 @@ class Lag:
             news = [None if source.log else own for source, own in zip(self._sources, round_.news, strict=True)]
             self._gaps = {index: goal for index, goal in self._gaps.items() if news[index] is None}
             if any(news):
-                self.queue.put(replace(round_, news=news, number=0))
+                self._number += 1
+                self._queue(round_, news)
         self.reads_archives = True
-        self._arrivals = self._arrivals or deque([_Arrival(time.monotonic(), 0, self.fed)])
+        self._arrivals = self._arrivals or deque([_Arrival(time.monotonic(), self._number, self.fed)])
+
+    def withdrawn(self, index: int) -> list[pa.Table]:
+        """Return the rows of a stream that the revised ticks in its queue will withdraw."""
+        return [rows for _, own, rows in self._withdrawn if own == index and not self._is_read(index)]
+
+    def _queue(self, round_: Round, news: News) -> None:
+        self.queue.put(replace(round_, news=news, number=self._number))
+        for index, release in enumerate(news):
+            if release and release.revision and not release.revision.is_correction and len(release.revision.removed):
+                self._withdrawn.append((self._number, index, release.revision.removed))
+
+    def _dequeue(self) -> Round:
+        round_ = self.queue.take(self._slice_rows)
+        while self._withdrawn and self._withdrawn[0][0] <= round_.number:
+            self._withdrawn.popleft()
+        return round_
 
     def _is_read(self, index: int) -> bool:
         return self.reads_archives and index in self._archived

@@ -220,7 +220,7 @@ class OwnTask(Task, StateHolder):
         for index, cqseqs in query.misses:
             self.miss(Touch(self.stream_nodes[index], None, cqseqs, cqseqs, cqseqs))
         query.misses.clear()
-        if self.lag and self.lag.reads_archives:
+        if self.lag and self.lag.history and not self.lag.ends_history:
             for touch in self._touches:
                 self.lag.note_touched(self.stream_nodes.index(touch.stream), touch.places)
             self._touches.clear()
@@ -265,7 +265,7 @@ class OwnTask(Task, StateHolder):
         self.ticks_with_others = False
         for index, (stream, clock) in enumerate(zip(self.stream_nodes, query.windows.clocks, strict=False)):
             after = 0 if stream.stream.archived else (position.firsts or position.seen)[index]
-            past = stream.past.read(since, FOREVER, query.columns_read(index), after, self.rows_fed[index])
+            past = self.past_of(stream).read(since, FOREVER, query.columns_read(index), after)
             for release in () if clock is None else past:
                 self.query.push(index, replace(release, clock=min(release.clock, clock or 0)))
             if position.is_open:

@@ -16,8 +16,10 @@ from tailrace.engine.shared.window_state import WindowState
 from tailrace.engine.streams.release import Release
 from tailrace.engine.ticks.evaluation import Failed
 from tailrace.plan.plans import StateSpec
+from tailrace.runtime.nodes.earlier_past import EarlierPast
 from tailrace.runtime.nodes.shared_state import SharedWindowState
 from tailrace.runtime.nodes.stream import StreamNode
+from tailrace.runtime.nodes.stream_past import StreamPast
 from tailrace.runtime.preemption.usage import Usage
 from tailrace.runtime.tasks.rounds import Round
 from tailrace.runtime.tasks.touches import touches_of
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
 def steps_of(
     round_: Round,
     stream: StreamNode,
+    past: StreamPast | EarlierPast,
     states: Sequence[SharedWindowState],
     batches: Sequence[QueryBatch],
     may_wait: bool,
@@ -40,7 +43,7 @@ def steps_of(
     def change_past(shared: SharedWindowState, release: Release) -> None:
         shared.add_behind(release)
         if revision := release.revision:
-            unfilled[shared.spec] = shared.refill(Ranges.of(revision.places, revision.places), stream.past)
+            unfilled[shared.spec] = shared.refill(Ranges.of(revision.places, revision.places), past)
 
     if release := round_.news[0]:
         yield from ((each, partial(each.add, release, round_.fed[0], stream.first_rows)) for each in states)
@@ -124,14 +127,15 @@ class QueryBatch:
 
     def _read_back(self, first_row: int, wanted: dict[SharedTask, Ranges]) -> None:
         """Fill state of their own with the rows of these ticks' windows, a slice at a time."""
-        queries, shared = [task.query for task in wanted], next(iter(wanted)).state_holder
+        queries, first = [task.query for task in wanted], next(iter(wanted))
+        shared = first.state_holder
         assert shared
         lows = np.concatenate([ticks.lows - task.query.reach for task, ticks in wanted.items()])
         columns = [name for query in queries for name in query.columns_read(0)]
         for low, high in Ranges.of(lows, np.concatenate([ticks.highs for ticks in wanted.values()])):
             state, lanes = shared.blank_state([query.plan.lane for query in queries])
             state.admit_query(first_row)
-            for release in self._stream.past.read(low, high, columns, max(first_row - 1, 0), shared.fed[0].rows):
+            for release in first.past_of(self._stream).read(low, high, columns, max(first_row - 1, 0)):
                 state.add(release)
                 self._tick_again(state, {task: own.within(low + 1, release.clock) for task, own in wanted.items()})
                 low = release.clock

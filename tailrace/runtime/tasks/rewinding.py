@@ -237,9 +237,7 @@ class Rewinder:
         """Yield the next rows of the stream that is least far on, and at first those of all."""
         readers, reached, firsts = [], [-FOREVER] * len(starts), rows_before(live.position, self._streams)
         for index, (stream, start, end) in enumerate(zip(self._streams, starts, ends, strict=True)):
-            readers.append(
-                stream.past.read(start, end, live.columns_read(index), firsts[index], self._task.rows_fed[index])
-            )
+            readers.append(self._task.past_of(stream).read(start, end, live.columns_read(index), firsts[index]))
         turn = list(range(len(readers)))
         while turn:
             news = {index: next(readers[index]) for index in turn}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from tailrace.model.times import FOREVER
+from tailrace.runtime.nodes.earlier_past import EarlierPast
 from tailrace.runtime.nodes.holder import StateHolder
 from tailrace.runtime.nodes.sources import Offset
 from tailrace.runtime.nodes.stream import StreamNode
@@ -29,7 +30,7 @@ class Scheduled(Producer):
 
     @property
     def rows_fed(self) -> list[int]:
-        """For each of its streams, the last row that it has been given. It reads no later one from their past."""
+        """For each of its streams, the last row that it has been given."""
         return [each.rows for each in self.fed[: len(self.query.plan.streams)]]
 
     @property
@@ -75,6 +76,11 @@ class Scheduled(Producer):
             return stream.floor
         own = self.committed_fed[self.sources.index(stream)].clock
         return -FOREVER if own is None else max(-FOREVER, stream.floor - max(0, clock - own))
+
+    def past_of(self, stream: StreamNode) -> EarlierPast:
+        """Return a stream's past as it was in the round that the task is taking."""
+        index = self.sources.index(stream)
+        return EarlierPast(stream.past, self.fed[index].rows, lambda: self.lag.withdrawn(index) if self.lag else [])
 
     def weight_of(self, round_: Round) -> int:
         """Return for how many rows its turn is given time."""

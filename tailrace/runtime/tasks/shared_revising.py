@@ -117,8 +117,8 @@ class TouchedTicks:
     def tick_on_rows_again(self, times: Ranges) -> None:
         query, lag = self._query, self._stream.stream.stamped_at_end
         before = query.position.rows_made, query.position.last_good_tick
-        [last], past = self._task.rows_fed, self._stream.past
-        for release in past.read(times.low - lag, times.high - lag + 1, query.columns_read(0), last=last):
+        past = self._task.past_of(self._stream)
+        for release in past.read(times.low - lag, times.high - lag + 1, query.columns_read(0)):
             for result in query.tick_on_rows(release.rows.filter(pa.array(times.holds(release.places + lag)))):
                 self._task.restate(result)
         query.position.rows_made, query.position.last_good_tick = before

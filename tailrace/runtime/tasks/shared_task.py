@@ -162,7 +162,7 @@ class SharedTask(Task):
 
     def _take_changes(self, changed: list[list[tuple[int, int]]]) -> None:
         if places := Ranges.from_json(changed[0]):
-            unfilled = self._state.refill(places, self._stream.past) if self._state else NO_RANGES
+            unfilled = self._state.refill(places, self.past_of(self._stream)) if self._state else NO_RANGES
             self.touched.note_changed(places, unfilled)
             self._own_batch.revise(may_wait=False)
 
@@ -251,8 +251,9 @@ class SharedTask(Task):
     def _take(self, round_: Round) -> None:
         if self.lag is None:
             return super()._take(round_)
+        states, past = [self._state] if self._state else [], self.past_of(self._stream)
         for part in self._cut_at_first_rows(round_):
-            for _, step in steps_of(part, self._stream, [self._state] if self._state else [], [self._own_batch], False):
+            for _, step in steps_of(part, self._stream, past, states, [self._own_batch], may_wait=False):
                 step()
         return self._after_ticks()
 
