@@ -12,8 +12,9 @@ from tailrace.state.spill import Spill
 from tailrace.state.strings import Run, concatenated
 
 AnyRun = Run | FiledRun
-# A file is merged with all shorter ones once they have this share of its length.
-_SHARE = 0.5
+# A file is merged with all shorter ones once they have so many times its length: about three files at a time, as
+# fewer would write each entry more often. The longest waits less, since the others' removals cancel its entries.
+_TIMES, _TIMES_THE_LONGEST = 1.8, 0.5
 
 
 def summed(runs: Sequence[AnyRun]) -> Iterator[tuple[Run, int]]:
@@ -35,7 +36,7 @@ def due_for_merging(runs: Sequence[FiledRun]) -> list[FiledRun]:
     by_size, shorter = sorted(runs, key=len, reverse=True), sum(map(len, runs))
     for place, run in enumerate(by_size):
         shorter -= len(run)
-        if shorter >= _SHARE * len(run) or 2 * run.nbytes < run.source.nbytes:
+        if shorter >= (_TIMES if place else _TIMES_THE_LONGEST) * len(run) or 2 * run.nbytes < run.source.nbytes:
             return by_size[place:]
     return []
 
