@@ -275,7 +275,8 @@ def program_for(sql: str, inputs: Mapping[str, pa.Schema], result: pa.Schema, da
     def read(text: str, type_name: str) -> pa.Array:
         return scratch.query(f"SELECT CAST({literal(text)} AS {type_name})").column(0).combine_chunks()
 
-    with closing(database.another()) as scratch:
+    # It is never suspended, since a connection cannot be closed under a call that was given up.
+    with closing(Connection.beside(database).in_zone(database.zone)) as scratch:
         try:
             for name, schema in inputs.items():
                 scratch.execute(f"CREATE TEMP TABLE {identifier(name)} AS FROM shape", {"shape": schema.empty_table()})

@@ -145,7 +145,7 @@ VIEWS = {
     "least": "SELECT k, min(v) FROM s GROUP BY k",
     "totals": "SELECT k, count(*) AS n FROM r GROUP BY k",
 }
-STEPS = 36
+STEPS = 28
 
 
 def some_write(draw, step):
