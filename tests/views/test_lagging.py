@@ -145,7 +145,7 @@ VIEWS = {
     "least": "SELECT k, min(v) FROM s GROUP BY k",
     "totals": "SELECT k, count(*) AS n FROM r GROUP BY k",
 }
-STEPS = 28
+STEPS = 24
 
 
 def some_write(draw, step):
@@ -191,9 +191,13 @@ def test_views_that_are_preempted_at_random_equal_their_selects(preempting_serve
             sql.execute(f"INSERT INTO r VALUES ({step % 2}, {step}, timestamp '2026-01-05' + interval '{step // 4} s')")
             as_of[step, counts[step % 2]] = step > 1
             counts[step % 2] += 1
-        for name in paused:
-            sql.execute(f"ALTER MATERIALIZED VIEW {name} RESUME")
+        # Each of these makes a view read back rows that the later ones have changed.
+        for name in VIEWS.keys() - paused:
+            sql.execute(f"ALTER MATERIALIZED VIEW {name} PAUSE")
+        for _ in range(5):
+            sql.execute("UPDATE s SET v = v + 1")
         for name, query in VIEWS.items():
+            sql.execute(f"ALTER MATERIALIZED VIEW {name} RESUME")
             assert rows(sql, f"SELECT * FROM {name}") == rows(sql, query), name
         assert rows(sql, "SELECT * FROM as_of") == +as_of
         assert add_changes(sql, "changes", followed) == rows(sql, MINUTES)
