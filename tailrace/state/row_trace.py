@@ -226,7 +226,7 @@ class RowTrace:
         left = {id(run): _side_of(run, int(edge.in_run(run)[0]), is_below) for run in self.runs}
         for merge in self._merges:
             merge.inputs = [part for run in merge.inputs if len(part := cast(FiledRun, left.get(id(run), run)))]
-        self.runs = [part for run in self.runs if len(part := left[id(run)])]
+        self.runs = [left[id(run)] for run in self.runs if len(left[id(run)])]
         self._account()
 
     def _account(self) -> None:

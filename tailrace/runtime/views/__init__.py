@@ -15,7 +15,7 @@ past         which of its old rows stay when it is built anew
 successor    the circuit that OR REPLACE or REFRESH fills beside it
 table        its rows in the database
 retention    which of those are too old to keep
-saving       its circuit's state in the database, commit by commit
+saving       its circuit's state in the database, commit by commit, with `manifest` for the files that it has spilled
 followed     a view as standing queries read it, with `ticks` for its changes
 subscription a view that stores nothing, and gives its changes to a reader
 """

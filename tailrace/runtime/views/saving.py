@@ -84,8 +84,8 @@ class SavedState:
         for name, entries in self._manifest.entries.items():
             for part, low, high in reversed(entries):
                 self.unusable = storage.folder.snapshots / files[SnapshotKey(self._node, part)]
-                run, self.unusable = self._manifest.open(self.unusable, part, low, high), None
-                traces[name].runs = [run, *traces[name].runs]
+                filed, self.unusable = self._manifest.open(self.unusable, part, low, high), None
+                traces[name].runs = [filed, *traces[name].runs]
         self._origins = _origins(traces)
         return traces
 
