@@ -40,6 +40,7 @@ bench: .venv/installed-dev
 	$(BIN)/python -m bench.latency
 	$(BIN)/python -m bench.feeds
 	$(BIN)/python -m bench.footprint
+	$(BIN)/python -m bench.memory
 	$(BIN)/python -m bench.late
 	$(BIN)/python -m bench.eager
 	$(BIN)/python -m bench.views

@@ -14,6 +14,7 @@ import pytest
 
 from tailrace.formats.values.binary import read_as_text
 from tailrace.formats.values.plain import binary_as_text
+from tailrace.ipc.budget import divide
 from tailrace.ipc.channels import RuntimeClient
 from tailrace.ipc.messages import Results
 from tailrace.model import types
@@ -267,7 +268,7 @@ def test_commits_do_not_make_lookups_read_a_large_table_again_and_again(tmp_path
             with copies.changing([1]):
                 pass
 
-    runtime = RuntimeClient(tmp_path)
+    runtime = RuntimeClient(tmp_path, divide(None))
     runtime.link = SimpleNamespace(request=answer)
     asyncio.run(run())
     assert 0 < sum(read) < 100

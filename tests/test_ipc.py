@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tailrace.ipc.budget import divide
 from tailrace.ipc.channels import RuntimeClient
 from tailrace.ipc.framing import FrameReader, encode
 from tailrace.ipc.link import Link, create_link
@@ -104,7 +105,7 @@ def test_a_full_spool_refuses_rows_and_keeps_those_that_it_has(tmp_path):
 def test_a_reader_that_is_too_slow_is_told_its_last_tick_and_its_query_is_stopped(tmp_path):
     async def run():
         near_end, far_end = create_link(1 << 20, 1 << 20)
-        client, heard = RuntimeClient(tmp_path, spool_limit=1), asyncio.Queue()
+        client, heard = RuntimeClient(tmp_path, divide(None), spool_limit=1), asyncio.Queue()
         await client.connect(near_end)
         runtime, channel = await Link.open(far_end, heard.put_nowait), client.new_channel()
         for tick in (1, 2, 3, 4):

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 from tailrace.catalog.folder import DataFolder
+from tailrace.ipc.budget import divide
 from tailrace.runtime.storage import writer as writing
 from tailrace.runtime.storage.database import PRODUCERS, PROGRESS, Storage
 from tailrace.runtime.storage.writer import Mark, Writer
@@ -17,7 +18,7 @@ from tailrace.runtime.storage.writer import Mark, Writer
 def storage(tmp_path):
     folder = DataFolder(tmp_path)
     folder.snapshots.mkdir()
-    storage = Storage(folder, 256 << 20)
+    storage = Storage(folder, divide(1 << 30))
     yield storage
     storage.close()
 

@@ -72,6 +72,13 @@ def _add_serve(commands: Any) -> None:
     flag("http-hosts", "NAME,...", _host_names, None, "other names by which the HTTP port is reached")
     flag("memory-limit", "SIZE", _memory, None, "for all processes together (default: 3/4 of the machine or cgroup)")
     flag("state-memory", "SIZE", _size, None, "for the standing queries' state, which spills to disk past that")
+    flag(
+        "spool-limit",
+        "SIZE",
+        _size,
+        None,
+        "of disk for unread results, on the SQL and egress ports each (default: 2GB)",
+    )
     flag("log-format", "text|json", _either("text", "json"), "text", "of the lines on standard error")
 
 

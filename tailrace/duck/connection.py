@@ -5,7 +5,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -43,7 +43,7 @@ _SETTINGS = """
     SET GLOBAL ieee_floating_point_ops = false;
     SET GLOBAL TimeZone = 'UTC';
     SET GLOBAL enable_external_access = false;
-    SET GLOBAL allowed_configs = ['TimeZone'];
+    SET GLOBAL allowed_configs = ['TimeZone', 'memory_limit', 'operator_memory_limit'];
     SET GLOBAL lock_configuration = true;
 """
 
@@ -108,6 +108,9 @@ class Connection:
         self._repeated: dict[str, _Repeated] = {}
         self.seconds = 0.0
         """How long its queries have taken."""
+        self.around_calls: AbstractContextManager[None] = nullcontext()
+        self.operator_bytes: int | None = None
+        """What one sort or hash table may keep before it spills. Connections opened from this one take both over."""
 
     @classmethod
     def in_memory(cls, memory_bytes: int | None = None) -> "Connection":
@@ -116,9 +119,10 @@ class Connection:
         return cls._open(":memory:", threads=1, temp_directory="", **limit)
 
     @classmethod
-    def to_file(cls, path: Path, scratch: Path, memory_bytes: int) -> "Connection":
-        memory, keys = f"{memory_bytes}B", _FEW_JOIN_KEYS
-        return cls._open(str(path), temp_directory=str(scratch), memory_limit=memory, dynamic_or_filter_threshold=keys)
+    def to_file(cls, path: Path, scratch: Path, memory_bytes: int, buffer_bytes: int) -> "Connection":
+        """A large INSERT writes its rows to the file whenever it has `buffer_bytes` of them."""
+        memory = {"memory_limit": f"{memory_bytes}B", "write_buffer_row_group_memory_limit": f"{buffer_bytes}B"}
+        return cls._open(str(path), temp_directory=str(scratch), dynamic_or_filter_threshold=_FEW_JOIN_KEYS, **memory)
 
     @classmethod
     def _open(cls, path: str, **config: str | int) -> "Connection":
@@ -132,7 +136,11 @@ class Connection:
     def beside(cls, other: "Connection") -> Self:
         """Open a connection to another one's database."""
         with translated():
-            return cls(other._raw.cursor())
+            opened = cls(other._raw.cursor())
+            if other.operator_bytes:
+                opened._raw.execute(f"SET operator_memory_limit = '{other.operator_bytes}B'")
+        opened.around_calls, opened.operator_bytes = other.around_calls, other.operator_bytes
+        return opened
 
     def another(self, zone: str | None = None) -> Self:
         """Open one more connection to the same database. Each operator has its own, so its inputs stay registered."""
@@ -201,6 +209,19 @@ class Connection:
         with translated():
             return [str(column_type) for column_type in self._raw.sql(sql).types]
 
+    def limit_memory(self, memory_bytes: int) -> None:
+        """Set the whole database's limit. Raise if what cannot be evicted takes more."""
+        self.execute(f"SET GLOBAL memory_limit = '{memory_bytes}B'")
+
+    @contextmanager
+    def one_time(self) -> Iterator[None]:
+        """Leave out `around_calls` meanwhile."""
+        around, self.around_calls = self.around_calls, nullcontext()
+        try:
+            yield
+        finally:
+            self.around_calls = around
+
     def roll_back(self) -> None:
         """End the transaction, unless a failed commit has done so already."""
         with suppress(duckdb.Error):
@@ -228,7 +249,7 @@ class Connection:
     def _reading(self, inputs: Mapping[str, pa.Table]) -> Iterator[None]:
         slots, began = [], time.perf_counter()
         try:
-            with translated():
+            with self.around_calls, translated():
                 for name, table in inputs.items():
                     slot = self._slots.get(name)
                     if slot is None or slot.schema != table.schema:

@@ -44,7 +44,7 @@ _STATES = [
         (r"^Constraint Error: NOT NULL", SqlState.NOT_NULL_VIOLATION),
         (r"^Constraint Error: CHECK", SqlState.CHECK_VIOLATION),
         (r"^(Constraint|Transaction\w*) Error: .*(duplicate key|unique)", SqlState.UNIQUE_VIOLATION),
-        (r"^Transaction\w* Error.*could not allocate", SqlState.OUT_OF_MEMORY),
+        (r"^Transaction\w* Error.*(could not allocate|failed to (pin|allocate))", SqlState.OUT_OF_MEMORY),
         (r"^Transaction\w* Error", SqlState.SERIALIZATION_FAILURE),
         (r"^Catalog Error: .*Function", SqlState.UNDEFINED_FUNCTION),
         (r"^Catalog Error: Table", SqlState.UNDEFINED_TABLE),

@@ -1,6 +1,7 @@
-"""The functions that DuckDB calls back for synopses, window_shed() and the clock. Only planned SQL can name them."""
+"""What DuckDB calls back for synopses, window_shed(), the clock and memory. Only planned SQL can name these."""
 
 import time
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +26,22 @@ def clock(chance: pa.Array) -> pa.Array:
     return pa.repeat(time.time_ns() // 1000, len(chance))
 
 
+class Room:
+    """DuckDB makes the values of 2,048 rows in one step, in memory that it does not count and with no interrupt."""
+
+    def __init__(self) -> None:
+        self.claim: Callable[[int], None] = lambda _: None
+        """It raises unless so many bytes may be taken. The runtime takes this over."""
+
+    def lacks(self, sizes: pa.Array) -> pa.Array:
+        """Raise, or return false for each of the values that are about to be made."""
+        self.claim(int(sizes.fill_null(0).to_numpy().sum()))
+        return pa.repeat(False, len(sizes))
+
+
+ROOM = Room()
 OWN_FUNCTIONS: dict[str, Function] = {
+    "lacks_room": Function(ROOM.lacks, ("BIGINT",), "BOOLEAN"),
     "clock": Function(clock, ("DOUBLE",), "BIGINT"),
     "shed": Function(shed, ("BIGINT",) * 4, "BIGINT"),
     "distinct_count": Function(distinct.estimate, ("BIGINT",), "BIGINT"),

@@ -18,7 +18,7 @@ _LAST_WRITE_SECONDS = 5.0
 
 
 async def main(assignment: Assignment) -> None:
-    runtime = RuntimeClient(DataFolder(Path(assignment.data)).scratch)
+    runtime = RuntimeClient(DataFolder(Path(assignment.data)).scratch, assignment.budget)
     await runtime.connect(assignment.links["runtime"])
 
     async def serve(peer: Peer, server: Link) -> None:

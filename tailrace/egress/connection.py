@@ -16,6 +16,7 @@ from tailrace.plan.views import SubscriptionPlan
 
 
 async def serve_reader(peer: Peer, server: Link, runtime: RuntimeClient, patience: float) -> None:
+    peer.notice_leaving()
     try:
         if (first_line := await peer.read_first_line(patience)) or not peer.finished.is_set():
             plan, layout = await server.request(ResolveReader(first_line, peer.is_private))
@@ -45,7 +46,7 @@ async def _await_start(
 async def _send_results(
     peer: Peer, channel: Channel, plan: QueryPlan | SubscriptionPlan, layout: TextLayout, runtime: RuntimeClient
 ) -> None:
-    """A reader may close its sending half and read on, as `nc -N` does, so only a failed write shows that it left."""
+    """A reader may close its sending half and read on, as `nc -N` does, so it has left only once it is lost."""
     peer.write(concatenated(render_header(plan.columns, layout)))
     while not peer.lost.is_set():
         channel.changed.clear()

@@ -12,7 +12,9 @@ _MB = 1 << 20
 # A cache fills whatever it is given. The system's own cache has the files too, so larger ones gain little.
 _USUAL_CACHE_BYTES = 512_000_000
 _USUAL_STATE_BYTES = 1 << 30
-_SPOOL_BYTES = 64 << 20
+_SPOOL_BYTES, _SPOOL_FILE_BYTES = 64 << 20, 2 << 30
+# About what the processes take with nothing to do.
+_BARE_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -22,16 +24,30 @@ class Budget:
     total: int
     """For all processes together."""
     cache: int
-    """The database file's pages, and the work of the statements that use it."""
+    """The database file's pages."""
+    work: int
+    """What statements that use the file sort, group and join, before they spill. Keys' indexes get as much again."""
     private: int
     """The ticks of queries that read no table."""
     state: int
     """The part of all standing queries' state that stays in memory."""
     spools: int
-    """The unread results that one process keeps in memory."""
+    """The unread results that the server keeps in memory, and so does egress."""
+    spool_files: int
+    """Those that each of the two keeps on disk."""
+
+    @property
+    def reserve(self) -> int:
+        """The end of the total, which no one-time statement may take."""
+        return self.total // 8
+
+    @property
+    def out_of_reach(self) -> int:
+        """A limit for DuckDB that only a watchdog that has failed would let it meet."""
+        return 2 * self.total
 
 
-def divide(limit: int | None, state: int | None = None) -> Budget:
+def divide(limit: int | None, state: int | None = None, spool_files: int | None = None) -> Budget:
     """With no limit, the total is three quarters of what the machine has, and the caches stay small.
 
     >>> budget = divide(8 << 30)
@@ -43,9 +59,11 @@ def divide(limit: int | None, state: int | None = None) -> Budget:
     return Budget(
         total,
         cache=quarter if limit else min(quarter, _USUAL_CACHE_BYTES),
+        work=(total - _BARE_BYTES) // 2,
         private=total // 2,
         state=state or (quarter if limit else min(quarter, _USUAL_STATE_BYTES)),
         spools=min(total // 32, _SPOOL_BYTES),
+        spool_files=spool_files or _SPOOL_FILE_BYTES,
     )
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
+from tailrace.ipc.budget import Budget
 from tailrace.ipc.link import Call, Link, LinkEnd
 from tailrace.ipc.messages import (
     AwaitResults,
@@ -24,7 +25,8 @@ from tailrace.ipc.messages import (
     Subscribe,
     Warned,
 )
-from tailrace.ipc.spool import LIMIT_BYTES, Spool, SpoolFullError
+from tailrace.ipc.spool import LIMIT_BYTES, Spool, SpoolFullError, cost_of
+from tailrace.ipc.spool_share import SpoolShare
 from tailrace.ipc.tasks import in_background
 from tailrace.model.definitions import Role
 from tailrace.model.errors import Notice, SqlError, SqlState
@@ -74,10 +76,14 @@ class Channel:
         """It has yet to go live, or to fail."""
         return self._replaying and not self.ended
 
+    @property
+    def _most_ahead(self) -> int:
+        return 0 if self._client.spools.is_crowded else _REPLAY_AHEAD_BYTES
+
     def take(self, count: int) -> pa.Table:
         rows = self.spool.take(count)
         self._client.note_change(self)
-        if self.spool.spilled_bytes < _REPLAY_AHEAD_BYTES // 2:
+        if self.spool.spilled_bytes <= self._most_ahead // 2:
             self.pause(False)
         return rows
 
@@ -91,7 +97,7 @@ class Channel:
             case Results():
                 self._keep(message)
                 self._client.note_change(self)
-                if self.spool.spilled_bytes >= _REPLAY_AHEAD_BYTES:
+                if self.spool.spilled_bytes > self._most_ahead:
                     self.pause(True)
             case CaughtUp():
                 self._replaying = False
@@ -115,11 +121,21 @@ class Channel:
     def close(self) -> None:
         self.cancel()
         self.spool.close()
+        self._client.spools.readers.discard(self)
+
+    def give_way(self, cause: str) -> None:
+        """A query that has ended well loses its rows too."""
+        hint = "Read results sooner, close the cursors that are not needed, or raise --spool-limit."
+        error = SqlError(SqlState.LIMIT_EXCEEDED, f"the reader is too slow: {cause}", hint=hint)
+        self.cancel(error)
+        self.error = error
+        self.spool.discard(error)
 
     def _keep(self, results: Results) -> None:
         try:
             self.spool.put(results.rows)
             self._last_tick = results.last_tick
+            self._client.spools.note_added(cost_of(results.rows))
         except SpoolFullError as full:
             message = f"the reader is too slow: {full}"
             if self._last_tick is not None:
@@ -132,7 +148,8 @@ class RuntimeClient:
 
     link: Link
 
-    def __init__(self, scratch: Path, spool_limit: int = LIMIT_BYTES) -> None:
+    def __init__(self, scratch: Path, budget: Budget, spool_limit: int = LIMIT_BYTES) -> None:
+        self.spools = SpoolShare(budget)
         self.rights = Rights()
         self.note_feeding: Callable[[Feeding], None] = lambda _: None
         self._scratch = scratch
@@ -149,6 +166,7 @@ class RuntimeClient:
         """Only a continuous query has a plan."""
         channel = Channel(next(self._numbers), Spool(self._scratch, limit_bytes=self._spool_limit), self, plan)
         self.channels[channel.number] = channel
+        self.spools.readers.add(channel)
         return channel
 
     def channel_of(self, rows: pa.Table) -> Channel:

@@ -10,6 +10,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
+from tailrace.ipc.leaving import close_when_gone
+from tailrace.ipc.tasks import in_background
 from tailrace.ipc.tls import HANDSHAKE, Tls
 from tailrace.model.errors import SqlError, SqlState
 
@@ -35,6 +37,9 @@ class Peer(asyncio.Protocol):
         self._transport: asyncio.Transport
         self._chunks: list[bytes] = []
         self._size = 0
+        self._notices_leaving = self._has_had_eof = False
+        self._has_written = False
+        """Since the client closed its sending half."""
         self.readable = asyncio.Event()
         self.writable = asyncio.Event()
         self.writable.set()
@@ -125,6 +130,13 @@ class Peer(asyncio.Protocol):
                 while await self.read():
                     pass
 
+    def notice_leaving(self) -> None:
+        """Have it be `lost` soon after the client has gone, even if nothing is written to it."""
+        self._notices_leaving = True
+        if self._has_had_eof:
+            # A firewall may put urgent data into the stream. Whatever was written since has asked the same question.
+            in_background(close_when_gone(self._transport, lambda: is_loopback(self.address) or not self._has_written))
+
     def stop(self) -> None:
         self.stopping.set()
         if not self.finished.is_set():
@@ -156,6 +168,9 @@ class Peer(asyncio.Protocol):
     def eof_received(self) -> bool:
         # Anyone on the way could cut a TLS connection, so there only the client's own word counts.
         self.closed_cleanly |= self._tls is None
+        self._has_had_eof, self._has_written = True, False
+        if self._notices_leaving:
+            self.notice_leaving()
         self._finish()
         return True
 
@@ -172,6 +187,7 @@ class Peer(asyncio.Protocol):
 
     def _send(self, data: bytes | memoryview) -> None:
         if data and not self._transport.is_closing():
+            self._has_written = True
             self._transport.write(data)
 
     def _decrypt(self, tls: Tls, data: bytes) -> bytes:

@@ -12,6 +12,7 @@ with lasting_imports():
     from tailrace.catalog.folder import OWNER_ONLY_UMASK, DataFolder
     from tailrace.duck.connection import Connection
     from tailrace.duck.functions import load_functions
+    from tailrace.duck.own_functions import ROOM
     from tailrace.ipc import messages
     from tailrace.ipc.link import Call, Link, LinkEnd
     from tailrace.ipc.process import Assignment, exit_status, on_handed_over, run_child
@@ -20,6 +21,7 @@ with lasting_imports():
     from tailrace.model.errors import SqlError, SqlState
     from tailrace.runtime.nodes.sources import Services
     from tailrace.runtime.one_time import OneTimeRunner
+    from tailrace.runtime.preemption.watchdog import WATCHDOG
     from tailrace.runtime.scheduler import LinkClosed, Scheduler
     from tailrace.runtime.storage.database import Storage
     from tailrace.runtime.tables.feeds import TableFeeds
@@ -32,10 +34,12 @@ _PARTING_SECONDS = 0.2
 class _Runtime:
     def __init__(self, assignment: Assignment) -> None:
         budget = assignment.budget
-        self.storage = Storage(DataFolder(Path(assignment.data)), budget.cache)
+        self.storage = Storage(DataFolder(Path(assignment.data)), budget)
+        WATCHDOG.start(budget, self.storage.cache.tend)
+        ROOM.claim = WATCHDOG.claim
         self._links: dict[Link, str] = {}
         self._services = Services(self.storage, Connection.in_memory(budget.private), self._fail, budget.state)
-        self.scheduler = Scheduler(self._services, assignment.snapshot_rows, budget.total, self._outgoing)
+        self.scheduler = Scheduler(self._services, assignment.snapshot_rows, self._outgoing)
         self._one_time = OneTimeRunner(self._services, self.scheduler.gate)
         self._table_feeds = TableFeeds(self._services, self.scheduler.gate, self._server)
 

@@ -1,13 +1,12 @@
-"""Holding the whole server to its memory limit, by ending what has grown before the system ends everything."""
+"""The last resort at the memory limit: ending the query that has grown, before the system ends everything.
 
-import contextlib
-import ctypes
+It comes after state has spilled, caches are empty, and the watchdog has no call left to stop.
+"""
+
 import gc
 import logging
 import time
 from collections.abc import Iterator
-
-import psutil
 
 from tailrace.engine.circuit.operator import AnyOperator
 from tailrace.model.errors import SqlError, SqlState
@@ -16,12 +15,13 @@ from tailrace.runtime.driver import Driver
 from tailrace.runtime.graph.graph import Graph
 from tailrace.runtime.nodes.shared_state import SharedWindowState
 from tailrace.runtime.nodes.stream import StreamNode
+from tailrace.runtime.preemption.watchdog import WATCHDOG
 from tailrace.runtime.tasks.task import Task
 from tailrace.runtime.views.node import ViewNode
 
 log = logging.getLogger(__name__)
 
-_CHECK_SECONDS, _FAMILY_SECONDS, _WARNING_SECONDS = 0.1, 5.0, 60.0
+_CHECK_SECONDS, _RELIEF_SECONDS, _WARNING_SECONDS = 0.1, 0.5, 60.0
 # What holds less of the limit than this is not why it was reached.
 _TO_BLAME = 0.15
 
@@ -29,16 +29,15 @@ _TO_BLAME = 0.15
 class MemoryGuard:
     """For the engine's thread, between rounds. So an idle server does not look, and does not grow."""
 
-    def __init__(self, limit: int | None, driver: Driver) -> None:
-        self._limit = limit
+    def __init__(self, driver: Driver) -> None:
+        self._limit = WATCHDOG.budget.total
         self._driver = driver
-        self._family: list[psutil.Process] = []
-        self._checked = self._listed = self._warned = -float("inf")
+        self._checked = self._warned = -float("inf")
         self._crowded: set[StreamNode] = set()
 
     def check_room(self, stream_node: StreamNode) -> None:
         """Raise if the stream must take no rows for now."""
-        if self._limit and stream_node in self._crowded and stream_node.clock.waiting_bytes > _TO_BLAME * self._limit:
+        if stream_node in self._crowded and stream_node.clock.waiting_bytes > _TO_BLAME * self._limit:
             name = stream_node.stream.name
             message = f'{self._reached}, and the rows of "{name}" that wait out its slack take too much of it'
             raise SqlError(
@@ -46,13 +45,15 @@ class MemoryGuard:
             )
 
     def check(self) -> None:
-        if self._limit is None or (now := time.monotonic()) < self._checked + _CHECK_SECONDS:
+        WATCHDOG.wake()
+        if (now := time.monotonic()) < self._checked + _CHECK_SECONDS:
             return
         self._checked, self._crowded = now, set()
-        if self._used(now) <= self._limit:
+        if WATCHDOG.used_bytes() <= self._limit or WATCHDOG.has_suspects:
             return
-        _return_freed_memory()
-        if (used := self._used(now)) <= self._limit:
+        gc.collect()
+        WATCHDOG.relieve(_RELIEF_SECONDS)
+        if (used := WATCHDOG.used_bytes()) <= self._limit or WATCHDOG.has_suspects:
             return
         graph = self._driver.graph
         states = [*_states(graph), *_states_of_views(graph)]
@@ -72,18 +73,7 @@ class MemoryGuard:
 
     @property
     def _reached(self) -> str:
-        return f"the server has reached its memory limit ({format_size(self._limit or 0)})"
-
-    def _used(self, now: float) -> int:
-        """Add up the processes' own pages, and once those that they share."""
-        if now > self._listed + _FAMILY_SECONDS and (parent := psutil.Process().parent()):
-            self._family, self._listed = [parent, *parent.children()], now
-        own = shared = 0
-        for process in self._family:
-            with contextlib.suppress(psutil.Error):
-                memory = process.memory_info()
-                own, shared = own + memory.rss - memory.shared, max(shared, memory.shared)
-        return own + shared
+        return f"the server has reached its memory limit ({format_size(self._limit)})"
 
 
 def _states(graph: Graph) -> list[tuple[int, Task]]:
@@ -107,9 +97,3 @@ def _states_of_views(graph: Graph) -> Iterator[tuple[int, Task | ViewNode]]:
         traces = [(operator, trace) for _, operator, trace in view.dataflow.traces()]
         yield view.state_bytes() - sum(trace.nbytes for operator, trace in traces if operator in counted), view
         counted.update(view.dataflow.operators)
-
-
-def _return_freed_memory() -> None:
-    gc.collect()
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)

@@ -8,24 +8,29 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeVar
 
 import pyarrow as pa
 
 from tailrace.duck.connection import Connection, conform
 from tailrace.ipc.link import Call, Link
 from tailrace.ipc.messages import CopyRows, EndTransaction, Execute, Results, Warned
-from tailrace.model.definitions import arrow_schema
+from tailrace.model.definitions import Relation, arrow_schema
 from tailrace.model.errors import Canceled, Notice, SqlError, SqlState, canceled, internal, not_built
 from tailrace.runtime.capturing import Noted
 from tailrace.runtime.committer import Commit
 from tailrace.runtime.nodes.intake import Outcome
 from tailrace.runtime.nodes.sources import Services
 from tailrace.runtime.overload.gate import Gate
+from tailrace.runtime.preemption.watchdog import WATCHDOG, Watch
 from tailrace.runtime.storage.database import begin_snapshot
 from tailrace.runtime.storage.following import StillFillingError
 from tailrace.runtime.tables.applying import Applier
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _WORKERS = 64
 # DuckDB forgets an interrupt that comes just before a query starts, so it is repeated.
@@ -40,6 +45,7 @@ _WATCH_EVERY = 0.25
 @dataclass
 class _Job:
     database: Connection
+    watch: Watch
     noted: Noted | None
     """Where it notes its changes, if it must."""
     began: int | None = None
@@ -54,6 +60,7 @@ class _Transaction:
     database: Connection | None
     link: Link
     began: int
+    watch: Watch
     idle_since: float | None = None
     noted: Noted = field(default_factory=Noted)
     unnoted: set[int] = field(default_factory=set)
@@ -81,7 +88,8 @@ class OneTimeRunner:
         except SqlError as error:
             call.reply(error)
             return
-        job = self._jobs[call.link, request.channel] = _Job(database, None)
+        watch = transaction.watch if transaction else Watch(database.interrupt, is_one_time=True)
+        job = self._jobs[call.link, request.channel] = _Job(database, watch, None)
         job.began = transaction.began if transaction and not is_first else None
         if transaction and self._services.following.must_note({*request.changes}, transaction.unnoted):
             job.noted = transaction.noted
@@ -105,7 +113,8 @@ class OneTimeRunner:
         def work() -> list[Outcome]:
             self._services.turns.enter(database, [table.oid])
             applier = Applier(table, database.in_zone(request.zone), noted, self._private)
-            outcomes = applier.apply(request.batches, [request.replaces] * len(request.batches))
+            apply = partial(applier.apply, request.batches, [request.replaces] * len(request.batches))
+            outcomes = self._within_budget(database, transaction.watch, [table], apply)
             if request.skips_bad_rows:
                 self._services.journal.refused(str(table.name), (each for _, own in outcomes for each in own))
             return outcomes
@@ -138,7 +147,8 @@ class OneTimeRunner:
         if number not in self._transactions:
             database = self._root.another()
             database.execute("BEGIN")
-            self._transactions[number] = _Transaction(database, link, self._services.following.moment())
+            watch = Watch(database.interrupt, is_one_time=True)
+            self._transactions[number] = _Transaction(database, link, self._services.following.moment(), watch)
             self._watch = self._watch or asyncio.get_running_loop().call_later(_WATCH_EVERY, self._free_checkpoints)
         self._transactions[number].idle_since = None
         return self._transactions[number]
@@ -202,7 +212,17 @@ class OneTimeRunner:
         if request.views:
             self._look_at_views(call, request, job)
         for table, sql in request.edits:
-            self._services.edits.claim(job.database, table, job.database.query(sql, inputs))
+            ranges = self._within_budget(job.database, job.watch, [], partial(job.database.query, sql, inputs))
+            self._services.edits.claim(job.database, table, ranges)
+        grown = [each.table for each in request.captures if each.sign > 0]
+        return self._within_budget(job.database, job.watch, grown, lambda: self._evaluate(call, request, job, inputs))
+
+    def _within_budget(self, database: Connection, watch: Watch, grown: list[Relation], work: Callable[[], T]) -> T:
+        """The work adds rows to those tables."""
+        with database.one_time(), self._services.storage.cache.adding_to(grown):
+            return WATCHDOG.run(watch, work)
+
+    def _evaluate(self, call: Call, request: Execute, job: _Job, inputs: dict[str, pa.Table]) -> int:
         schema = arrow_schema(request.columns or ())
 
         def send(rows: pa.Table) -> None:

@@ -54,16 +54,14 @@ class LinkClosed:
 
 
 class Scheduler:
-    def __init__(
-        self, services: Services, snapshot_rows: int, memory_limit: int | None, links: Callable[[], list[Row]]
-    ) -> None:
+    def __init__(self, services: Services, snapshot_rows: int, links: Callable[[], list[Row]]) -> None:
         self._services = services
         self._driver = Driver(services, snapshot_rows)
         self.graph = self._driver.graph
         self._links = links
         self.gate = Gate()
         services.wake = self.gate.wake
-        self._memory = MemoryGuard(memory_limit, self._driver)
+        self._memory = MemoryGuard(self._driver)
         self._feeder = Feeder(self._driver, services, self._memory)
         self._committer = Committer(self._driver, services)
         self._deliveries = Deliveries(self.graph, self._feeder, services)

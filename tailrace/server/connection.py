@@ -44,6 +44,7 @@ class SqlPort:
 
     async def serve(self, peer: Peer) -> None:
         client, session = Client(peer), None
+        peer.notice_leaving()
         key = client.process_id.to_bytes(4) + secrets.token_bytes(4)
         try:
             try:

@@ -15,7 +15,6 @@ import pyarrow as pa
 
 from tailrace.ipc.channels import RuntimeClient
 from tailrace.ipc.messages import Execute
-from tailrace.ipc.spool import Spool
 from tailrace.ipc.tasks import in_background
 from tailrace.model.definitions import arrow_schema
 from tailrace.model.errors import SqlError
@@ -30,8 +29,8 @@ _ROWS_PER_LOOKUP, _BYTES_PER_LOOKUP = 2000, 100_000
 class _Sorted:
     """Rows in the order of their last columns, which are the key."""
 
-    def __init__(self, spool: Spool, whole: Read, width: int) -> None:
-        rows = pa.concat_tables([arrow_schema(whole.columns).empty_table(), *spool.peek_all()])
+    def __init__(self, parts: list[pa.Table], whole: Read, width: int) -> None:
+        rows = pa.concat_tables([arrow_schema(whole.columns).empty_table(), *parts])
         rows = rows.rename_columns(names := list(map(str, range(rows.num_columns))))
         rows = rows.sort_by([(name, "ascending") for name in names[-width:]])
         columns = [column.combine_chunks() for column in rows.columns]
@@ -126,7 +125,7 @@ class Copies:
                 copy.size.rows, copy.size.bytes = count, channel.spool.fullness[0]
                 copy.is_too_large = copy.size.bytes > _MOST_BYTES
                 if count < most and not (copy.is_too_large or channel.error):
-                    copy.rows = await asyncio.to_thread(_Sorted, channel.spool, whole, len(lookup.key))
+                    copy.rows = await asyncio.to_thread(_Sorted, channel.spool.peek_all(), whole, len(lookup.key))
                     self._evict()
         finally:
             self._is_loading = False

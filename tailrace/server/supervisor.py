@@ -57,6 +57,7 @@ class _Supervisor:
     def __init__(self, options: Options) -> None:
         """Check the options, and claim the folder and the ports. Nothing runs yet."""
         self._init, limits = options.init, options.limits
+        self._budget = options.budget
         self._script = read_text(options.init, "utf-8-sig") if options.init else ""
         if options.functions:
             load_functions(options.functions)
@@ -69,7 +70,7 @@ class _Supervisor:
         shared = (options.functions, options.snapshot_rows, options.certificate, options.key)
         running = (limits.authentication_seconds, options.budget, options.logs_json)
         self.children = Children(Assignment(str(folder.path), {}, -1, *shared, *running), lock, self._sockets)
-        self._database = Database(RuntimeClient(folder.scratch), access, site)
+        self._database = Database(RuntimeClient(folder.scratch, options.budget), access, site)
         # Those that have not authenticated, or only cancel, must find room too.
         crowded = backend.error_response(SqlError(SqlState.TOO_MANY_CONNECTIONS, "too many clients already"), "FATAL")
         self._sessions = Listener(SqlPort(self._database, limits).serve, tls, 2 * limits.connections + 1000, crowded)
@@ -125,7 +126,7 @@ class _Supervisor:
         """Start all children, again and again if need be. Return False if the server is to stop instead."""
         failures = 0
         while not self._stop_requested.is_set():
-            runtime = RuntimeClient(self._folder.scratch)
+            runtime = RuntimeClient(self._folder.scratch, self._budget)
             await runtime.connect(self.children.start("runtime"))
             self._links["runtime"] = runtime.link
             for role in _PORT_ROLES:

@@ -157,7 +157,7 @@ class Preemptible(Connection):
         while True:
             if self._last and self._last.stopping:
                 fiber.wait_for(self._last.stopping)
-            self._last = job = Job(query, self.interrupt)
+            self._last = job = Job(query, self.interrupt, is_repeatable=True)
             fiber.adopt(job, is_repeatable=True)
             try:
                 result = fiber.collect(job)

@@ -5,7 +5,10 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from functools import partial
 from typing import Generic, TypeVar
+
+from tailrace.runtime.preemption.watchdog import WATCHDOG, Watch
 
 T = TypeVar("T")
 
@@ -16,13 +19,14 @@ _threads = ThreadPoolExecutor(4096, "job")
 
 
 class Job(Generic[T]):
-    def __init__(self, work: Callable[[], T], interrupt: Callable[[], None]) -> None:
+    def __init__(self, work: Callable[[], T], interrupt: Callable[[], None], is_repeatable: bool = False) -> None:
+        """The watchdog may stop it, and its error is then 53200."""
         self._interrupt = interrupt
         self._clock: int | None = None
         self._began = self._spent = 0.0
         self.stopping: Future[None] | None = None
         """Once it is told to stop, this is done when it has ended and no more interrupts will come."""
-        self.future = _threads.submit(self._run, work)
+        self.future = _threads.submit(self._run, partial(WATCHDOG.run, Watch(interrupt), work, is_repeatable))
 
     @property
     def cpu_seconds(self) -> float:

@@ -13,12 +13,14 @@ from tailrace.catalog import stored
 from tailrace.catalog.folder import DataFolder
 from tailrace.duck.connection import Connection, conform
 from tailrace.duck.quoting import identifier, identifiers, literal
+from tailrace.ipc.budget import Budget
 from tailrace.model.definitions import CQSEQ, ActiveTable, Definition, Stream, arrow_schema
 from tailrace.model.errors import disk_full
 from tailrace.model.sizes import format_size
 from tailrace.model.system import UNDELIVERED
 from tailrace.model.times import EARLIEST, Int64s, instants
 from tailrace.plan.plans import KEY, ORDER
+from tailrace.runtime.storage.cache import Cache
 from tailrace.runtime.storage.commits import Commits
 from tailrace.runtime.storage.snapshots import SnapshotKey
 from tailrace.state.ranges import Ranges
@@ -57,11 +59,12 @@ Progress = dict[str, Any]
 class Storage:
     """Reads only, for one thread at a time. The writer makes all changes."""
 
-    def __init__(self, folder: DataFolder, memory_bytes: int) -> None:
-        """Past that much memory, DuckDB evicts table pages and spills one-time queries to the scratch folder."""
+    def __init__(self, folder: DataFolder, budget: Budget) -> None:
         self.folder = folder
         shutil.rmtree(folder.spill, ignore_errors=True)
-        self._database = Connection.to_file(folder.database, folder.spill, memory_bytes)
+        self._database = Connection.to_file(folder.database, folder.spill, budget.out_of_reach, budget.cache // 4)
+        self.cache = Cache(self._database, budget)
+        self._database.around_calls, self._database.operator_bytes = self.cache, budget.work // 4
         self.commits = Commits(folder, self._database)
         self._database.execute(_CREATE)
         self._spare = self.connect()
@@ -160,6 +163,7 @@ class Storage:
             raise disk_full(f"Less than {format_size(reserve)} would be left.")
 
     def close(self) -> None:
+        self.cache.close()
         self._spare.close()
         self._database.close()
 

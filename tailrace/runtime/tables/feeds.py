@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from tailrace.catalog.stored import FORGET_DROPPED_FEEDS
+from tailrace.duck.connection import Connection
 from tailrace.engine.halving import parts_and_errors
 from tailrace.ipc.link import Call, Link
 from tailrace.ipc.messages import Feeding, FeedTable, GetPosition, Move, Rows
@@ -27,8 +28,10 @@ from tailrace.model.feeds import REPORTED_REFUSALS
 from tailrace.runtime.capturing import Noted
 from tailrace.runtime.committer import Commit
 from tailrace.runtime.feeder import Loss, position_changed
+from tailrace.runtime.nodes.intake import Outcome
 from tailrace.runtime.nodes.sources import Services
 from tailrace.runtime.overload.gate import Gate, InnerCall
+from tailrace.runtime.preemption.watchdog import WATCHDOG, Watch
 from tailrace.runtime.tables.applying import Applier
 from tailrace.runtime.tables.keys import keys_of
 from tailrace.runtime.tables.ledger import Ledger
@@ -196,7 +199,7 @@ class _Transactions:
             calls = [call for call in calls if self._goes_on(call, Ledger(table.oid, database), answers)]
             batches = [(each, call.message.replaces) for call in calls for each in _batches(call)]
             applier = Applier(table, database, noted, self._private)
-            outcomes = applier.apply(*zip(*batches, strict=True)) if batches else []
+            outcomes = self._apply(applier, table, database, batches) if batches else []
             if noted and noted.changes:
                 self._ask_engine(link, Commit(database, noted, began, set()))
             elif applier.updated is not None:
@@ -218,6 +221,12 @@ class _Transactions:
             answered = list(islice(in_turn, len(_batches(call))))
             answers[id(call)] = answered[0] if isinstance(call.message.content, Rows) else None
         return answers
+
+    def _apply(
+        self, applier: Applier, table: Table, database: Connection, batches: list[tuple[Rows, bool]]
+    ) -> list[Outcome]:
+        with self._services.storage.cache.adding_to([table]):
+            return WATCHDOG.run(Watch(database.interrupt), lambda: applier.apply(*zip(*batches, strict=True)))
 
     def _goes_on(self, call: Call, ledger: Ledger, answers: dict[int, object]) -> bool:
         """Read or move a source's position. Return False if that has answered the call."""

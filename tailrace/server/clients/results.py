@@ -147,12 +147,12 @@ class Listens:
             (channel := result.channel).changed.clear()
             client.pass_on_notices(channel)
             left = channel.spool.rows
-            while left and not client.peer.lost.is_set():
+            while left and not (client.peer.lost.is_set() or channel.spool.loss):
                 payloads = _as_objects(channel.take(min(left, PAGE_ROWS)), result.columns, client.settings.zone)
                 client.send(backend.notifications(client.process_id, name, payloads))
                 left -= len(payloads)
                 await client.flush()
-            if channel.ended and not channel.spool.rows:
+            if channel.spool.loss or (channel.ended and not channel.spool.rows):
                 if channel.error:
                     client.notify(warning(f'LISTEN "{name}" has ended: {channel.error.message}', channel.error.state))
                 self.stop(name)

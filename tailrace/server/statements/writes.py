@@ -69,6 +69,8 @@ async def _insert_into_stream(command: InsertIntoStream, transaction: Transactio
         await feed.send(Decoded(command.given, None))
     else:
         await client.wait_for_end(rows)
+        # To give way now would leave a part of the rows in the stream.
+        database.runtime.spools.readers.discard(rows)
         with closing(rows), closing(feed):
             while rows.spool.rows:
                 batch = rows.spool.take(_BATCH_ROWS)

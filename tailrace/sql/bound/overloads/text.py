@@ -5,6 +5,7 @@ from tailrace.duck.templates import filled, piped
 from tailrace.duck.text_forms import ESCAPED_BYTES
 from tailrace.functions.characters import named
 from tailrace.functions.regex.re2 import character_class
+from tailrace.functions.signature import PREFIX
 from tailrace.model.errors import SqlState
 from tailrace.sql.bound.overloads.shorthand import strict
 
@@ -23,7 +24,7 @@ _PLAIN_NAME = (
     f"regexp_full_match($1, '[a-z_][a-z0-9_]*') AND NOT regexp_full_match($1, '{'|'.join(_KEYWORDS.split())}')"
 )
 _QUOTED = r"if(contains($1, '\'), 'E''', '''') || replace(replace($1, '''', ''''''), '\', '\\') || ''''"
-_MOST_BYTES = 2**30 - 5
+_LARGE_BYTES, _MOST_BYTES = 8192, 2**30 - 5
 _TOO_LARGE = raising(SqlState.PROGRAM_LIMIT, "requested length too large")
 _NEGATIVE_LENGTH = raising(SqlState.SUBSTRING_ERROR, "negative substring length not allowed")
 _BAD_ENCODING = raising(SqlState.INVALID_PARAMETER_VALUE, "unrecognized encoding: ", "$2")
@@ -70,10 +71,17 @@ _AS_BYTES = (
 )
 
 
+def _unless_too_large(size: str, most: int, value: str) -> str:
+    """The sizes of large values are added up first, so that a batch of them cannot pass the memory limit."""
+    lacks_room = f"if({size} > {_LARGE_BYTES}, {PREFIX}lacks_room({size}), false)"
+    return f"CASE WHEN {size} > {most} THEN {_TOO_LARGE} WHEN {lacks_room} THEN NULL ELSE {value} END"
+
+
 def _padding(function: str, fill: str) -> str:
     """DuckDB fails if it has nothing to fill with."""
     padded = f"CASE WHEN {fill} = '' THEN left($1, if($2 < 0, 0, $2)) ELSE {function}($1, $2, {fill}) END"
-    return f"CASE WHEN $2 > {_MOST_BYTES // 4} AND {fill} <> '' AND $1 IS NOT NULL THEN {_TOO_LARGE} ELSE {padded} END"
+    size = f"if({fill} <> '' AND $1 IS NOT NULL, CAST($2 AS BIGINT), 0)"
+    return _unless_too_large(size, _MOST_BYTES // 4, padded)
 
 
 def _on_bytes(template: str, count: int, *others: str) -> str:
@@ -117,8 +125,7 @@ LINES = {
     "lpad(text, integer, text) text": _padding("lpad", "$3"),
     "rpad(text, integer) text": _padding("rpad", "' '"),
     "rpad(text, integer, text) text": _padding("rpad", "$3"),
-    "repeat(text, integer) text": f"CASE WHEN strlen($1) * CAST($2 AS BIGINT) > {_MOST_BYTES} THEN {_TOO_LARGE} "
-    "ELSE repeat($1, $2) END",
+    "repeat(text, integer) text": _unless_too_large("strlen($1) * CAST($2 AS BIGINT)", _MOST_BYTES, "repeat($1, $2)"),
     # DuckDB's own keeps a letter and its accents together.
     "reverse(text) text": r"CASE WHEN strlen($1) = length($1) THEN reverse($1) "
     "ELSE array_to_string(list_reverse(string_split($1, '')), '') END",

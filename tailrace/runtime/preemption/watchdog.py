@@ -1,0 +1,208 @@
+"""Stopping the call to DuckDB that takes the server past its memory budget.
+
+DuckDB counts only some of its memory, and none of it by query. So a thread watches what the system counts. A call is
+a *suspect* if the process has grown much since it began. One-time statements are stopped a reserve short of the
+budget, which leaves that to the writer and the ticks. Other calls are stopped at the budget, and only when no one-time
+statement is a suspect.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from tailrace.ipc.budget import Budget, divide
+from tailrace.ipc.process import die
+from tailrace.model.errors import Canceled, SqlError, SqlState
+from tailrace.model.sizes import format_size
+from tailrace.runtime.preemption.resident import Resident, return_freed_memory, touched_bytes
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.02
+# The cache is tended when the process has changed by this much, and otherwise once in a while.
+_STEP_BYTES, _TEND_SECONDS = 16 << 20, 1.0
+_RELIEF_SECONDS, _EVICTION_SECONDS, _CLAIM_SECONDS = 0.1, 5.0, 1.0
+_ATTEMPTS = 8
+
+
+@dataclass(eq=False)
+class Watch:
+    """One call, or the calls of one transaction, whose memory adds up."""
+
+    interrupt: Callable[[], None]
+    is_one_time: bool = False
+    error: SqlError | None = None
+    """Why it must stop."""
+    least_bytes: int = 1 << 62
+    """The least that the process has taken since it began."""
+    thread: int = 0
+    touched_before: int | None = None
+    began: float = field(default_factory=time.monotonic)
+
+
+class Watchdog:
+    """Any thread may call it. Its own sleeps while nothing is watched, and until `start` it stops nothing."""
+
+    def __init__(self) -> None:
+        self.budget = divide(1 << 40)
+        self._resident = Resident()
+        self._tend: Callable[[bool], None] = lambda _: None
+        self._tender = ThreadPoolExecutor(1, "cache")
+        self._tending = Future[None]()
+        self._tending.set_result(None)
+        self._tended, self._tended_bytes, self._relieved = 0.0, 0, 0.0
+        self._own_bytes = 0
+        self._watches: set[Watch] = set()
+        self._claims: dict[int, tuple[int, float]] = {}
+        """By thread, the size of its last claim, and when that will have shown in what the system counts."""
+        self._lock = threading.Lock()
+        """No watch is interrupted once it has left the set."""
+        self._wanted = threading.Event()
+
+    def start(self, budget: Budget, tend: Callable[[bool], None]) -> None:
+        """`tend` keeps caches to their shares, and empties them if it is told that memory is short."""
+        self.budget, self._tend, self._resident = budget, tend, Resident()
+        self._own_bytes = self._resident.own_bytes()
+        threading.Thread(target=self._run, name="watchdog", daemon=True).start()
+
+    def used_bytes(self) -> int:
+        self._own_bytes = self._resident.own_bytes()
+        return self._own_bytes + self._resident.other_bytes()
+
+    @property
+    def has_suspects(self) -> bool:
+        return bool(self._suspects())
+
+    def wake(self) -> None:
+        if not self._wanted.is_set():
+            self._wanted.set()
+
+    def run(self, watch: Watch, work: Callable[[], T], is_repeatable: bool = False) -> T:
+        """Raise 53200 if it is stopped. Work that can be repeated takes the memory that one-time statements hold."""
+        for _ in range(_ATTEMPTS - 1 if is_repeatable else 0):
+            try:
+                return self._watching(watch, work)
+            except SqlError as error:
+                if error.state is not SqlState.OUT_OF_MEMORY or not self._evict_one_time():
+                    raise
+        return self._watching(watch, work)
+
+    def claim(self, size: int) -> None:
+        """Raise unless a step that nothing can interrupt may take this much more."""
+        now, own = time.monotonic(), threading.get_ident()
+        with self._lock:
+            self._claims = {thread: each for thread, each in self._claims.items() if each[1] > now and thread != own}
+            coming = size + sum(claimed for claimed, _ in self._claims.values())
+            if size > self.budget.reserve or (size > _STEP_BYTES and self.used_bytes() + coming > self.budget.total):
+                raise self._error(f"a batch of its values would take {size >> 20}MB")
+            self._claims[own] = size, now + _CLAIM_SECONDS
+
+    def relieve(self, patience: float | None = None) -> None:
+        """Give back to the system what is free or only cached."""
+        self._relieved = time.monotonic()
+        return_freed_memory()
+        if self._tending.done() or patience is None:
+            self._tending = self._tender.submit(self._tend, True)
+        wait([self._tending], patience)
+
+    def _watching(self, watch: Watch, work: Callable[[], T]) -> T:
+        watch.thread, watch.touched_before = threading.get_native_id(), None
+        self._watches.add(watch)
+        self.wake()
+        try:
+            if watch.error:
+                raise Canceled
+            return work()
+        except (Canceled, SqlError):
+            if (error := watch.error) is None:
+                raise
+            watch.error, watch.least_bytes = None, Watch.least_bytes
+            raise error from None
+        finally:
+            with self._lock:
+                self._watches.remove(watch)
+
+    def _run(self) -> None:
+        try:
+            while self._wanted.wait():
+                self._look()
+                time.sleep(_POLL_SECONDS)
+                self._wanted.clear()
+                if self._watches:
+                    self._wanted.set()
+        except Exception:
+            die("the watchdog failed")
+
+    def _look(self) -> None:
+        used, now, line = self.used_bytes(), time.monotonic(), self.budget.total - self.budget.reserve
+        for watch in self._watches.copy():
+            if watch.touched_before is None and now > watch.began + _POLL_SECONDS:
+                watch.touched_before = touched_bytes(watch.thread)
+            watch.least_bytes = min(watch.least_bytes, self._own_bytes)
+        has_changed = abs(self._own_bytes - self._tended_bytes) > _STEP_BYTES
+        if used > line and (self.has_suspects or now > self._relieved + _TEND_SECONDS):
+            self._make_room(line)
+        elif self._tending.done() and (has_changed or now > self._tended + _TEND_SECONDS):
+            self._tended, self._tended_bytes = now, self._own_bytes
+            self._tending = self._tender.submit(self._tend, False)
+        self._interrupt_stopped()
+
+    def _make_room(self, line: int) -> None:
+        is_freeing = any(watch.error for watch in self._watches.copy())
+        if not is_freeing:
+            self.relieve(_RELIEF_SECONDS)
+        used, suspects = self.used_bytes(), self._suspects()
+        one_time = [each for each in suspects if each.is_one_time]
+        if used > (self.budget.total if is_freeing else line) and one_time:
+            self._stop(one_time)
+        elif used > self.budget.total and not is_freeing:
+            self._stop(suspects)
+
+    def _suspects(self) -> list[Watch]:
+        least = self._own_bytes - self.budget.reserve // 4
+        return [watch for watch in self._watches.copy() if watch.least_bytes < least]
+
+    def _stop(self, suspects: list[Watch]) -> None:
+        """Stop the one whose own thread has taken the most. DuckDB's threads work for all, and tell nothing."""
+
+        def blame(watch: Watch) -> tuple[int, int, float]:
+            touched = 0 if watch.touched_before is None else touched_bytes(watch.thread) - watch.touched_before
+            return touched // _STEP_BYTES, round((self._own_bytes - watch.least_bytes) / most), watch.began
+
+        most = max((self._own_bytes - watch.least_bytes for watch in suspects), default=0) or 1
+        if greediest := max((each for each in suspects if not each.error), key=blame, default=None):
+            greediest.error = self._error("this query was taking the most")
+            log.warning("%s", greediest.error)
+
+    def _interrupt_stopped(self) -> None:
+        """DuckDB forgets an interrupt that comes just before a query starts, so it is repeated."""
+        with self._lock:
+            for watch in self._watches.copy():
+                if watch.error:
+                    watch.interrupt()
+
+    def _evict_one_time(self) -> bool:
+        """Stop the greediest one-time statement, and wait for its end. Return False if none is a suspect."""
+        self.used_bytes()
+        if not (suspects := [each for each in self._suspects() if each.is_one_time]):
+            return False
+        self._stop(suspects)
+        deadline = time.monotonic() + _EVICTION_SECONDS
+        while any(each.error and each in self._watches for each in suspects) and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+        self.relieve()
+        return True
+
+    def _error(self, cause: str) -> SqlError:
+        message = f"out of memory: the server's limit is {format_size(self.budget.total)}, and {cause}"
+        return SqlError(SqlState.OUT_OF_MEMORY, message, hint="Have it keep less at once, or raise --memory-limit.")
+
+
+WATCHDOG = Watchdog()
+"""The process has one memory, and so one of these."""

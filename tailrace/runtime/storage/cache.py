@@ -1,0 +1,113 @@
+"""The memory of the database file: its cached pages, its keys' indexes, and its statements' work.
+
+DuckDB has one limit for all three. It spills what it can at that limit, and then fails whoever allocates next, which
+could be a commit. So its limit is out of reach as a rule. It is *lowered* only while one-time statements take much
+memory and nobody else is in a call, and any other call lifts it first. The watchdog bounds what is left.
+
+An index is read into memory as it is used. A checkpoint frees the parts that have changed, and nothing frees the rest.
+"""
+
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+from tailrace.duck.connection import Connection
+from tailrace.ipc.budget import Budget
+from tailrace.model.definitions import Relation, Table
+from tailrace.model.errors import SqlError, SqlState
+
+_PAGES = ("BASE_TABLE", "IN_MEMORY_TABLE", "OVERFLOW_STRINGS", "METADATA")
+_INDEXES = "ART_INDEX"
+
+
+class Cache:
+    """Each call to the database is made inside it, as a context, but for those of one-time statements."""
+
+    def __init__(self, database: Connection, budget: Budget) -> None:
+        self._budget = budget
+        self._database = database.another()
+        # An index is never evicted, so this one makes sure that `_evict` fails.
+        self._database.execute("CREATE TEMP TABLE pinned (id INTEGER PRIMARY KEY); INSERT INTO pinned VALUES (0)")
+        self._limiter = database.another()
+        self._lock = threading.RLock()
+        """For the limit, its connection, and the count of calls."""
+        self._tending = threading.Lock()
+        self._calls = 0
+        self._lowered: int | None = None
+        self._index_bytes = self._peak_bytes = 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._lowered:
+                self._limit(None)
+            self._calls += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._calls -= 1
+
+    def tend(self, is_short: bool) -> None:
+        """Keep it to its shares. If the server `is_short` of memory, give back all that can be. This may take long."""
+        with self._tending, suppress(SqlError):
+            usage = self._usage()
+            used = sum(usage.values())
+            if is_short or sum(usage[tag] for tag in _PAGES) > self._budget.cache:
+                self._evict()
+            has_shrunk = used < self._peak_bytes - self._budget.cache
+            self._peak_bytes = used if has_shrunk else max(self._peak_bytes, used)
+            with self._lock:
+                is_busy = used - self._index_bytes > self._budget.work // 2
+                limit = self._index_bytes + self._budget.work if is_busy and not self._calls else None
+                # DuckDB's allocator returns its free memory to the system whenever the limit is set.
+                if is_short or has_shrunk:
+                    self._limit(self._lowered)
+                if limit != self._lowered:
+                    self._limit(limit)
+
+    @contextmanager
+    def adding_to(self, tables: Iterable[Relation]) -> Iterator[None]:
+        """Refuse a write to a table with a key while indexes are past their share, and explain a lack of memory."""
+        has_keys = any(
+            each.kind != "CHECK" for table in tables if isinstance(table, Table) for each in table.constraints
+        )
+        if has_keys and self._index_bytes > self._budget.work:
+            self._shrink_indexes()
+        try:
+            yield
+        except SqlError as error:
+            if has_keys and error.state is SqlState.OUT_OF_MEMORY:
+                error.hint = (
+                    "The index of a table's keys needs memory. Write fewer rows at once, or raise --memory-limit."
+                )
+            raise
+
+    def close(self) -> None:
+        with self._tending, self._lock:
+            self._database.close()
+            self._limiter.close()
+
+    def _usage(self) -> dict[str, int]:
+        rows = self._database.query("SELECT tag, memory_usage_bytes FROM duckdb_memory()")
+        usage: dict[str, int] = dict(zip(*rows.to_pydict().values(), strict=True))
+        self._index_bytes = usage[_INDEXES]
+        return usage
+
+    def _shrink_indexes(self) -> None:
+        with self._tending:
+            with self, suppress(SqlError):
+                self._database.execute("CHECKPOINT")
+            self._usage()
+        if self._index_bytes > self._budget.work:
+            message = f"out of memory: the indexes of tables' keys are past their share ({self._budget.work >> 20}MB)"
+            hint = "Drop a table, or raise --memory-limit. A restart frees the parts that are no longer used."
+            raise SqlError(SqlState.OUT_OF_MEMORY, message, hint=hint)
+
+    def _limit(self, lowered: int | None) -> None:
+        """It raises, and the limit stays, if more than that cannot be spilled."""
+        self._limiter.limit_memory(lowered or self._budget.out_of_reach)
+        self._lowered = lowered
+
+    def _evict(self) -> None:
+        """DuckDB evicts all that it can before it refuses a limit, and so no call ever runs under this one."""
+        with suppress(SqlError):
+            self._database.limit_memory(1)
