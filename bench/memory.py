@@ -10,16 +10,14 @@ from pathlib import Path
 
 import psycopg
 
-from bench.footprint import with_peak_memory
+from bench.footprint import processes_of
 from tailrace.ipc.budget import divide
 from tailrace.model.sizes import parse_size
 from tests.harness import Server
 
 JOINED = "SELECT k, string_agg(t::text, ',' ORDER BY t) FROM s GROUP BY k LIMIT 1"
 REPEATED = "SELECT max(length(md5(repeat(g::text, 1000000)))) FROM generate_series(1, 3000) g"
-SORTED = (
-    "SELECT max(n) FROM (SELECT row_number() OVER (ORDER BY md5(t::text) || t) AS n, t FROM s) x WHERE t > '2026-01-01'"
-)
+DISTINCT = "SELECT count(DISTINCT md5(g::text) || md5((-g)::text)) FROM generate_series(1, {rows}) g"
 _LIMITS = (None, "1GB")
 _SLICE = 1_000_000
 
@@ -34,6 +32,18 @@ def serving(limit):
         assert server.children["runtime"] == runtime, server.log.read_text()
 
 
+def with_peak_memory(server, work):
+    """Also return the peak of the processes' own pages, and of those that they share, which count once."""
+    processes, peak = processes_of(server), 0
+    with ThreadPoolExecutor(1) as worker:
+        working = worker.submit(work)
+        while not working.done():
+            sizes = [process.memory_info() for process in processes]
+            peak = max(peak, sum(each.rss - each.shared for each in sizes) + max(each.shared for each in sizes))
+            time.sleep(0.01)
+    return working.result(), peak
+
+
 def outcome(server, query):
     with server.connect() as sql:
         try:
@@ -44,7 +54,7 @@ def outcome(server, query):
 
 
 def beside_ticks(server, sql, queries):
-    """Run the queries at once, while each INSERT makes a tick that reads a table. Return their outcomes and the ticks lost."""
+    """Run the queries at once, beside ticks that read a table. Return their outcomes, and how many rows those lost."""
     before, sent = sql.execute("SELECT count(*) FROM ticked").fetchone()[0], 0
     with ThreadPoolExecutor(len(queries)) as pool:
         running = [pool.submit(outcome, server, query) for query in queries]
@@ -64,7 +74,11 @@ def greedy_queries(limit, rows):
         sql.execute("CREATE STREAM beats (k integer, t timestamptz CQTIME SYSTEM) TYPE ARCHIVED")
         sql.execute("CREATE TABLE known (k integer); INSERT INTO known SELECT generate_series(1, 100)")
         sql.execute("CREATE ACTIVE TABLE ticked APPEND AS SELECT k FROM beats JOIN known USING (k)")
-        for name, queries in {"string_agg, 3 at once": [JOINED] * 3, "repeat": [REPEATED], "sort": [SORTED]}.items():
+        for name, queries in {
+            "string_agg, 3 at once": [JOINED] * 3,
+            "repeat": [REPEATED],
+            "DISTINCT, which spills": [DISTINCT.format(rows=rows)],
+        }.items():
             (outcomes, lost), peak = with_peak_memory(server, lambda each=queries: beside_ticks(server, sql, each))
             figures = f"peak {peak >> 20:5} MB (target: under {budget >> 20}), {lost} rows lost (target: 0)"
             print(f"{limit or 'default':8} {name:22} {figures}: {', '.join(outcomes)}", flush=True)

@@ -35,7 +35,7 @@ class _Runtime:
     def __init__(self, assignment: Assignment) -> None:
         budget = assignment.budget
         self.storage = Storage(DataFolder(Path(assignment.data)), budget)
-        WATCHDOG.start(budget, self.storage.cache.tend)
+        WATCHDOG.start(budget, self.storage.cache)
         ROOM.claim = WATCHDOG.claim
         self._links: dict[Link, str] = {}
         self._services = Services(self.storage, Connection.in_memory(budget.private), self._fail, budget.state)

@@ -52,8 +52,8 @@ class MemoryGuard:
         if WATCHDOG.used_bytes() <= self._limit or WATCHDOG.has_suspects:
             return
         gc.collect()
-        WATCHDOG.relieve(_RELIEF_SECONDS)
-        if (used := WATCHDOG.used_bytes()) <= self._limit or WATCHDOG.has_suspects:
+        is_relieved = WATCHDOG.relieve(_RELIEF_SECONDS)
+        if (used := WATCHDOG.used_bytes()) <= self._limit or WATCHDOG.has_suspects or not is_relieved:
             return
         graph = self._driver.graph
         states = [*_states(graph), *_states_of_views(graph)]

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from tailrace.ipc.budget import Budget, divide
 from tailrace.ipc.process import die
@@ -27,7 +27,7 @@ T = TypeVar("T")
 _POLL_SECONDS = 0.02
 # The cache is tended when the process has changed by this much, and otherwise once in a while.
 _STEP_BYTES, _TEND_SECONDS = 16 << 20, 1.0
-_RELIEF_SECONDS, _EVICTION_SECONDS, _CLAIM_SECONDS = 0.1, 5.0, 1.0
+_EVICTION_SECONDS, _CLAIM_SECONDS = 5.0, 1.0
 _ATTEMPTS = 8
 
 
@@ -46,16 +46,26 @@ class Watch:
     began: float = field(default_factory=time.monotonic)
 
 
+class Cache(Protocol):
+    def tend(self) -> bool:
+        """Keep to a share of the budget, and return whether to be called again soon."""
+
+    def empty(self) -> None: ...
+
+    def return_freed_memory(self) -> None: ...
+
+
 class Watchdog:
     """Any thread may call it. Its own sleeps while nothing is watched, and until `start` it stops nothing."""
 
     def __init__(self) -> None:
         self.budget = divide(1 << 40)
         self._resident = Resident()
-        self._tend: Callable[[bool], None] = lambda _: None
+        self._cache: Cache | None = None
         self._tender = ThreadPoolExecutor(1, "cache")
-        self._tending = Future[None]()
-        self._tending.set_result(None)
+        self._tending = Future[bool]()
+        self._tending.set_result(False)
+        self._relief = self._tending
         self._tended, self._tended_bytes, self._relieved = 0.0, 0, 0.0
         self._own_bytes = 0
         self._watches: set[Watch] = set()
@@ -65,9 +75,8 @@ class Watchdog:
         """No watch is interrupted once it has left the set."""
         self._wanted = threading.Event()
 
-    def start(self, budget: Budget, tend: Callable[[bool], None]) -> None:
-        """`tend` keeps caches to their shares, and empties them if it is told that memory is short."""
-        self.budget, self._tend, self._resident = budget, tend, Resident()
+    def start(self, budget: Budget, cache: Cache) -> None:
+        self.budget, self._cache, self._resident = budget, cache, Resident()
         self._own_bytes = self._resident.own_bytes()
         threading.Thread(target=self._run, name="watchdog", daemon=True).start()
 
@@ -103,30 +112,41 @@ class Watchdog:
                 raise self._error(f"a batch of its values would take {size >> 20}MB")
             self._claims[own] = size, now + _CLAIM_SECONDS
 
-    def relieve(self, patience: float | None = None) -> None:
-        """Give back to the system what is free or only cached."""
-        self._relieved = time.monotonic()
+    def relieve(self, patience: float) -> bool:
+        """Give back to the system what is free or only cached. Return whether that was done in time."""
+        if self._relief.done():
+            self._relieved, self._relief = time.monotonic(), self._tender.submit(self._give_back, empties=True)
+        return not wait([self._relief], patience).not_done
+
+    def _give_back(self, empties: bool) -> bool:
+        if self._cache and empties:
+            self._cache.empty()
+        if self._cache:
+            self._cache.return_freed_memory()
         return_freed_memory()
-        if self._tending.done() or patience is None:
-            self._tending = self._tender.submit(self._tend, True)
-        wait([self._tending], patience)
+        return False
 
     def _watching(self, watch: Watch, work: Callable[[], T]) -> T:
         watch.thread, watch.touched_before = threading.get_native_id(), None
         self._watches.add(watch)
         self.wake()
+        was_stopped = False
         try:
             if watch.error:
                 raise Canceled
             return work()
         except (Canceled, SqlError):
-            if (error := watch.error) is None:
+            if watch.error is None:
                 raise
-            watch.error, watch.least_bytes = None, Watch.least_bytes
-            raise error from None
+            was_stopped = True
+            raise watch.error from None
         finally:
             with self._lock:
                 self._watches.remove(watch)
+            if self._own_bytes - watch.least_bytes > self.budget.cache and self._relief.done():
+                self._relief = self._tender.submit(self._give_back, empties=False)
+            if was_stopped:
+                watch.error, watch.least_bytes = None, Watch.least_bytes
 
     def _run(self) -> None:
         try:
@@ -148,20 +168,23 @@ class Watchdog:
         has_changed = abs(self._own_bytes - self._tended_bytes) > _STEP_BYTES
         if used > line and (self.has_suspects or now > self._relieved + _TEND_SECONDS):
             self._make_room(line)
-        elif self._tending.done() and (has_changed or now > self._tended + _TEND_SECONDS):
-            self._tended, self._tended_bytes = now, self._own_bytes
-            self._tending = self._tender.submit(self._tend, False)
+        if self._cache and self._tending.done():
+            is_wanted = not self._tending.exception() and self._tending.result()
+            if is_wanted or has_changed or now > self._tended + _TEND_SECONDS:
+                self._tended, self._tended_bytes = now, self._own_bytes
+                self._tending = self._tender.submit(self._cache.tend)
         self._interrupt_stopped()
 
     def _make_room(self, line: int) -> None:
-        is_freeing = any(watch.error for watch in self._watches.copy())
-        if not is_freeing:
-            self.relieve(_RELIEF_SECONDS)
+        is_stopping = any(watch.error for watch in self._watches.copy())
+        if is_stopping or not self.relieve(_POLL_SECONDS):
+            # Memory is about to be freed, by a call that ends or by spilling.
+            line += self.budget.reserve // 2
         used, suspects = self.used_bytes(), self._suspects()
         one_time = [each for each in suspects if each.is_one_time]
-        if used > (self.budget.total if is_freeing else line) and one_time:
+        if used > line and one_time:
             self._stop(one_time)
-        elif used > self.budget.total and not is_freeing:
+        elif used > self.budget.total and not is_stopping:
             self._stop(suspects)
 
     def _suspects(self) -> list[Watch]:
@@ -196,7 +219,7 @@ class Watchdog:
         deadline = time.monotonic() + _EVICTION_SECONDS
         while any(each.error and each in self._watches for each in suspects) and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
-        self.relieve()
+        self.relieve(_EVICTION_SECONDS)
         return True
 
     def _error(self, cause: str) -> SqlError:

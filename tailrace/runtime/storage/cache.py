@@ -18,6 +18,7 @@ from tailrace.model.errors import SqlError, SqlState
 
 _PAGES = ("BASE_TABLE", "IN_MEMORY_TABLE", "OVERFLOW_STRINGS", "METADATA")
 _INDEXES = "ART_INDEX"
+_GAP_SECONDS, _SPILL_BYTES = 0.1, 32 << 20
 
 
 class Cache:
@@ -29,40 +30,48 @@ class Cache:
         # An index is never evicted, so this one makes sure that `_evict` fails.
         self._database.execute("CREATE TEMP TABLE pinned (id INTEGER PRIMARY KEY); INSERT INTO pinned VALUES (0)")
         self._limiter = database.another()
-        self._lock = threading.RLock()
+        self._lock = threading.Condition()
         """For the limit, its connection, and the count of calls."""
         self._tending = threading.Lock()
         self._calls = 0
         self._lowered: int | None = None
-        self._index_bytes = self._peak_bytes = 0
+        self._index_bytes = 0
 
     def __enter__(self) -> None:
         with self._lock:
-            if self._lowered:
-                self._limit(None)
+            self._lift()
             self._calls += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._calls -= 1
+            self._lock.notify()
 
-    def tend(self, is_short: bool) -> None:
-        """Keep it to its shares. If the server `is_short` of memory, give back all that can be. This may take long."""
-        with self._tending, suppress(SqlError):
+    def tend(self) -> bool:
+        """Keep it to its shares, which may take long. Return whether statements take so much that this must go on."""
+        with self._tending:
             usage = self._usage()
-            used = sum(usage.values())
-            if is_short or sum(usage[tag] for tag in _PAGES) > self._budget.cache:
+            used, share = sum(usage.values()), self._index_bytes + self._budget.work
+            is_busy = used > share - self._budget.work // 2
+            if sum(usage[tag] for tag in _PAGES) > self._budget.cache:
                 self._evict()
-            has_shrunk = used < self._peak_bytes - self._budget.cache
-            self._peak_bytes = used if has_shrunk else max(self._peak_bytes, used)
             with self._lock:
-                is_busy = used - self._index_bytes > self._budget.work // 2
-                limit = self._index_bytes + self._budget.work if is_busy and not self._calls else None
-                # DuckDB's allocator returns its free memory to the system whenever the limit is set.
-                if is_short or has_shrunk:
-                    self._limit(self._lowered)
-                if limit != self._lowered:
-                    self._limit(limit)
+                if not is_busy:
+                    self._lift()
+                elif self._lock.wait_for(lambda: not self._calls, _GAP_SECONDS):
+                    # Others wait while DuckDB spills down to the new limit, so that is done in steps.
+                    self._lower(max(share, used - _SPILL_BYTES))
+            return is_busy
+
+    def empty(self) -> None:
+        """Evict or spill all that can be."""
+        with self._tending:
+            self._evict()
+
+    def return_freed_memory(self) -> None:
+        """DuckDB's allocator, which all its databases share, does that whenever a limit is set."""
+        with self._lock, suppress(SqlError):
+            self._limiter.limit_memory(self._lowered or self._budget.out_of_reach)
 
     @contextmanager
     def adding_to(self, tables: Iterable[Relation]) -> Iterator[None]:
@@ -102,12 +111,22 @@ class Cache:
             hint = "Drop a table, or raise --memory-limit. A restart frees the parts that are no longer used."
             raise SqlError(SqlState.OUT_OF_MEMORY, message, hint=hint)
 
-    def _limit(self, lowered: int | None) -> None:
-        """It raises, and the limit stays, if more than that cannot be spilled."""
-        self._limiter.limit_memory(lowered or self._budget.out_of_reach)
-        self._lowered = lowered
+    def _lower(self, limit: int) -> None:
+        """The limit stays as it is if more than that cannot be spilled."""
+        if limit != self._lowered:
+            with suppress(SqlError):
+                self._limiter.limit_memory(limit)
+                self._lowered = limit
+
+    def _lift(self) -> None:
+        if self._lowered:
+            self._limiter.limit_memory(self._budget.out_of_reach)
+            self._lowered = None
 
     def _evict(self) -> None:
         """DuckDB evicts all that it can before it refuses a limit, and so no call ever runs under this one."""
+        with self._lock:
+            # Whoever had to lift the limit would wait for the eviction.
+            self._lift()
         with suppress(SqlError):
             self._database.limit_memory(1)

@@ -25,6 +25,7 @@ _PLAIN_NAME = (
 )
 _QUOTED = r"if(contains($1, '\'), 'E''', '''') || replace(replace($1, '''', ''''''), '\', '\\') || ''''"
 _LARGE_BYTES, _MOST_BYTES = 8192, 2**30 - 5
+_REPEATED_BYTES = "strlen($1) * CAST($2 AS BIGINT)"
 _TOO_LARGE = raising(SqlState.PROGRAM_LIMIT, "requested length too large")
 _NEGATIVE_LENGTH = raising(SqlState.SUBSTRING_ERROR, "negative substring length not allowed")
 _BAD_ENCODING = raising(SqlState.INVALID_PARAMETER_VALUE, "unrecognized encoding: ", "$2")
@@ -71,17 +72,18 @@ _AS_BYTES = (
 )
 
 
-def _unless_too_large(size: str, most: int, value: str) -> str:
+def _unless_too_large(is_too_large: str, size: str, value: str) -> str:
     """The sizes of large values are added up first, so that a batch of them cannot pass the memory limit."""
     lacks_room = f"if({size} > {_LARGE_BYTES}, {PREFIX}lacks_room({size}), false)"
-    return f"CASE WHEN {size} > {most} THEN {_TOO_LARGE} WHEN {lacks_room} THEN NULL ELSE {value} END"
+    return f"CASE WHEN {is_too_large} THEN {_TOO_LARGE} WHEN {lacks_room} THEN NULL ELSE {value} END"
 
 
 def _padding(function: str, fill: str) -> str:
     """DuckDB fails if it has nothing to fill with."""
     padded = f"CASE WHEN {fill} = '' THEN left($1, if($2 < 0, 0, $2)) ELSE {function}($1, $2, {fill}) END"
-    size = f"if({fill} <> '' AND $1 IS NOT NULL, CAST($2 AS BIGINT), 0)"
-    return _unless_too_large(size, _MOST_BYTES // 4, padded)
+    # With the lengths in it, the size is no constant, which DuckDB would count once for all rows.
+    size = f"strlen($1) + strlen({fill}) + if({fill} <> '', CAST($2 AS BIGINT), 0)"
+    return _unless_too_large(f"$2 > {_MOST_BYTES // 4} AND {fill} <> '' AND $1 IS NOT NULL", size, padded)
 
 
 def _on_bytes(template: str, count: int, *others: str) -> str:
@@ -125,7 +127,9 @@ LINES = {
     "lpad(text, integer, text) text": _padding("lpad", "$3"),
     "rpad(text, integer) text": _padding("rpad", "' '"),
     "rpad(text, integer, text) text": _padding("rpad", "$3"),
-    "repeat(text, integer) text": _unless_too_large("strlen($1) * CAST($2 AS BIGINT)", _MOST_BYTES, "repeat($1, $2)"),
+    "repeat(text, integer) text": _unless_too_large(
+        f"{_REPEATED_BYTES} > {_MOST_BYTES}", _REPEATED_BYTES, "repeat($1, $2)"
+    ),
     # DuckDB's own keeps a letter and its accents together.
     "reverse(text) text": r"CASE WHEN strlen($1) = length($1) THEN reverse($1) "
     "ELSE array_to_string(list_reverse(string_split($1, '')), '') END",
