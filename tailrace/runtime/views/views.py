@@ -18,6 +18,7 @@ from tailrace.runtime.views.followed import FollowedView
 from tailrace.runtime.views.node import ViewNode
 from tailrace.runtime.views.subscription import Subscriber, Subscription
 from tailrace.runtime.views.successor import Successor
+from tailrace.state.filed_run import DamagedRunError
 from tailrace.state.row_trace import RowTrace
 
 log = logging.getLogger(__name__)
@@ -37,6 +38,7 @@ class Views:
 
     @property
     def fillable(self) -> list[ViewNode]:
+        """Those that a turn would take further at once: with their filling, or with the input that they have queued."""
         return [each for each in self.nodes if each.can_fill]
 
     @property
@@ -110,6 +112,8 @@ class Views:
                 part.lead = None
         for each in self.followed.values():
             lead(each.view, each.lead)
+        for node in self.nodes:
+            node.note_leads()
 
     def drop_unfollowed(self) -> None:
         self.followed = {node: each for node, each in self.followed.items() if each.followers}
@@ -117,9 +121,9 @@ class Views:
 
     def end_round(self, ran: Iterable[object]) -> list[ViewNode]:
         """Hand the writer what these nodes' views have to store. Return all views whose progress that has changed."""
-        self._shared.round, self._shared.revising = Round(), Round()
+        self._shared.round, self._shared.revising, self._shared.before = Round(), Round(), {}
         live = [each for each in self.nodes if each.is_live]
-        reshared = [each for each in live if each.current.shares == bool(each.leads) and each.review_sharing()]
+        reshared = [each for each in live if each.current.shares != each.may_share and each.review_sharing()]
         for node in reshared:
             node.saved.erase()
         if (
@@ -150,8 +154,11 @@ class Views:
             if faults[node] or lacking:
                 storer = node if faults[node] else storers.get(lacking[0], node)
                 self._rebuild(node, faults[storer] or "is missing", storer.saved.unusable, has_readers(node))
-            else:
+                continue
+            try:
                 node.resume()
+            except DamagedRunError:
+                self._rebuild(node, "is damaged", None, has_readers(node))
         self._assign_traces()
 
     def _load(self, node: ViewNode, loaded: set[RowTrace]) -> str:
@@ -162,8 +169,9 @@ class Views:
             stored, fault = {name: RowTrace() for name in node.saved.empty}, str(error)
         for name, _, trace in node.current.traces():
             if name in stored and trace not in loaded:
-                trace.runs, trace.unsaved = stored[name].runs, RowTrace()
+                trace.restore(stored[name].runs)
                 loaded.add(trace)
+        node.table.restore(stored)
         return fault
 
     def _rebuild(self, node: ViewNode, fault: str, file: Path | None, has_readers: bool) -> None:
@@ -181,5 +189,5 @@ class Views:
         for node in (each for each in self.nodes if each.is_live):
             own = {name: trace for name, operator, trace in node.current.traces() if operator not in taken}
             self._stored[node] = own
-            node.is_unsaved |= list(own) != node.saved.names
+            node.is_unsaved |= [*own, *node.table.traces()] != node.saved.names
             taken.update(node.dataflow.operators)
