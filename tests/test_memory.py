@@ -95,7 +95,7 @@ def test_a_tick_that_takes_too_much_costs_only_itself(sql):
 
 def test_a_tick_takes_the_memory_that_a_one_time_statement_holds():
     watchdog, began, interrupted = Watchdog(), threading.Event(), threading.Event()
-    watchdog.start(divide(1 << 40), None)
+    watchdog.budget = divide(1 << 20)
 
     def statement():
         began.set()
@@ -110,7 +110,7 @@ def test_a_tick_takes_the_memory_that_a_one_time_statement_holds():
     with pytest.raises(SqlError, match="no room"):
         watchdog.run(Watch(lambda: None), tick, is_repeatable=True)
     with ThreadPoolExecutor(1) as pool:
-        greedy = Watch(interrupted.set, is_one_time=True, least_bytes=-(1 << 40))
+        greedy = Watch(interrupted.set, is_one_time=True, least_bytes=0)
         holding = pool.submit(watchdog.run, greedy, statement)
         assert began.wait(PATIENCE)
         assert watchdog.run(Watch(lambda: None), tick, is_repeatable=True) == "ticked"

@@ -211,13 +211,15 @@ class Watchdog:
                     watch.interrupt()
 
     def _evict_one_time(self) -> bool:
-        """Stop the greediest one-time statement, and wait for its end. Return False if none is a suspect."""
-        self.used_bytes()
-        if not (suspects := [each for each in self._suspects() if each.is_one_time]):
+        """Stop the greediest one-time statement, and wait for its end. Return False if none can be the cause."""
+        taken = self.used_bytes() + sum(size for size, _ in self._claims.copy().values())
+        suspects = [each for each in self._suspects() if each.is_one_time]
+        if not suspects or taken < self.budget.total - self.budget.reserve:
             return False
         self._stop(suspects)
         deadline = time.monotonic() + _EVICTION_SECONDS
         while any(each.error and each in self._watches for each in suspects) and time.monotonic() < deadline:
+            self._interrupt_stopped()
             time.sleep(_POLL_SECONDS)
         self.relieve(_EVICTION_SECONDS)
         return True
