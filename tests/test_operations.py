@@ -16,7 +16,6 @@ import httpx
 import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
-from psycopg import errors
 
 from tests.conftest import program
 from tests.harness import PASSWORD, PATIENCE, Server, wait_until
@@ -140,32 +139,34 @@ def test_a_connection_that_has_not_spoken_is_closed_at_a_stop(server):
 
 @pytest.mark.cold_start
 def test_at_the_memory_limit_what_has_grown_ends_and_the_rest_goes_on(tmp_path):
-    fill = "INSERT INTO {} SELECT repeat('x', 2000) || n, '2026-01-05' FROM generate_series(1, 20000) n"
-    with Server(tmp_path, "--memory-limit", "512MB") as server, server.connect() as sql:
+    def fill(stream, rows=20_000, mark=""):
+        """Through the ingress port, since an INSERT would be the first to give way."""
+        return server.send(f"{stream}\n" + "".join(f"{'x' * 2000}{n}{mark},2026-01-05\n" for n in range(rows)))[-1]
+
+    with Server(tmp_path, "--memory-limit", "512MB", "--state-memory", "1GB") as server, server.connect() as sql:
         sql.execute("CREATE STREAM s (v text, ts timestamp CQTIME)")
         sql.execute("CREATE STREAM slack (v text, ts timestamp CQTIME SLACK '1 day')")
         sql.execute("CREATE ACTIVE TABLE large APPEND AS SELECT count(DISTINCT v) FROM s [RANGE 1 DAY SLIDE 1 DAY]")
         sql.execute("CREATE MATERIALIZED VIEW small AS SELECT count(*) FROM s")
         sent = 0
         while not (stopped := sql.execute("SELECT query, sqlstate FROM tcq_errors").fetchall()) and sent < 400_000:
-            sent += sql.execute(fill.format("s")).rowcount
+            assert fill("s").startswith("OK")
+            sent += 20_000
         assert stopped == [("large", "53200")]
-        sent += sql.execute(fill.format("s")).rowcount
-        assert sql.execute("SELECT * FROM small").fetchall() == [(sent,)]
+        assert fill("s").startswith("OK")
+        assert sql.execute("SELECT * FROM small").fetchall() == [(sent + 20_000,)]
         for least in range(30):
             shared = f"SELECT v FROM s [RANGE 1 DAY SLIDE 1 DAY] GROUP BY v HAVING count(*) > {least}"
             sql.execute(f"DECLARE sharer{least} CURSOR FOR {shared}")
-        sql.execute(fill.format("s").replace("20000", "10000"))
-        with pytest.raises(errors.OutOfMemory, match="wait out its slack"):
-            for _ in range(20):
-                sql.execute(fill.format("slack"))
+        fill("s", 10_000)
+        assert any("wait out its slack" in fill("slack", 5000) for _ in range(80))
         assert sql.execute("SELECT count(*) FROM tcq_queries").fetchone() == (31,)
         assert 'recent_errors{query="large",sqlstate="53200"} 1' in http(server).get("/metrics").text
         sql.execute("ADVANCE STREAM slack TO '2026-01-05'")
         assert sql.execute("INSERT INTO slack VALUES ('y', '2026-01-06')").rowcount == 1
         sql.execute("CLOSE ALL; DROP STREAM slack; CREATE MATERIALIZED VIEW hoard AS SELECT count(DISTINCT v) FROM s")
         for number in range(20):
-            sql.execute(fill.format("s").replace("|| n", f"|| n || '.{number}'"))
+            fill("s", mark=f".{number}")
             if stopped := sql.execute("SELECT query, sqlstate FROM tcq_errors OFFSET 1").fetchall():
                 break
         assert stopped == [("hoard", "53200")]
