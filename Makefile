@@ -34,16 +34,19 @@ bench: .venv/installed-dev
 	$(BIN)/python -m bench.throughput
 	$(BIN)/python -m bench.orders
 	$(BIN)/python -m bench.statements
+	$(BIN)/python -m bench.functions
 	$(BIN)/python -m bench.senders
 	$(BIN)/python -m bench.sharing
 	$(BIN)/python -m bench.adaptive
 	$(BIN)/python -m bench.latency
+	$(BIN)/python -m bench.isolation
 	$(BIN)/python -m bench.feeds
 	$(BIN)/python -m bench.footprint
 	$(BIN)/python -m bench.memory
 	$(BIN)/python -m bench.late
 	$(BIN)/python -m bench.eager
 	$(BIN)/python -m bench.views
+	$(BIN)/python -m bench.state
 	$(BIN)/python -m bench.tpch
 	$(BIN)/python -m bench.patterns
 	$(BIN)/python -m bench.overload

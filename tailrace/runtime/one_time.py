@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_WORKERS = 64
+_WORKERS, _MOST_IDLE = 64, 8
 # DuckDB forgets an interrupt that comes just before a query starts, so it is repeated.
 _INTERRUPT_EVERY = 0.05
 _MAY_BE_FATAL = (SqlState.DISK_FULL, SqlState.IO_ERROR, SqlState.INTERNAL_ERROR)
@@ -51,6 +51,8 @@ class _Job:
     began: int | None = None
     """The moment at which its transaction began, unless this is that one's first statement."""
     canceled: bool = False
+    is_reusable: bool = False
+    """It has ended well, and left neither a snapshot nor inputs on its connection."""
 
 
 @dataclass
@@ -75,6 +77,7 @@ class OneTimeRunner:
         self._root = services.storage.connect()
         self._private = services.private.another()
         self._pool = ThreadPoolExecutor(_WORKERS, "worker")
+        self._idle: list[Connection] = []
         self._jobs: dict[tuple[Link, int], _Job] = {}
         self._transactions: dict[int, _Transaction] = {}
         self._watch: asyncio.TimerHandle | None = None
@@ -83,7 +86,7 @@ class OneTimeRunner:
         is_first = request.transaction not in self._transactions
         try:
             transaction = None if request.transaction is None else self._transaction(request.transaction, call.link)
-            if (database := transaction.database if transaction else self._root.another()) is None:
+            if (database := transaction.database if transaction else self._idle_connection()) is None:
                 raise _aborted()
         except SqlError as error:
             call.reply(error)
@@ -98,6 +101,8 @@ class OneTimeRunner:
             del self._jobs[call.link, request.channel]
             if transaction:
                 transaction.idle_since = time.monotonic()
+            elif job.is_reusable and len(self._idle) < _MOST_IDLE:
+                self._idle.append(database)
             else:
                 database.close()
 
@@ -142,6 +147,10 @@ class OneTimeRunner:
             job.database.interrupt()
             asyncio.get_running_loop().call_later(_INTERRUPT_EVERY, self.cancel, link, channel)
         return job is not None
+
+    def _idle_connection(self) -> Connection:
+        """To open and set up a new one would cost a quick statement a tenth of its time."""
+        return self._idle.pop() if self._idle else self._root.another()
 
     def _transaction(self, number: int, link: Link) -> _Transaction:
         if number not in self._transactions:
@@ -215,7 +224,9 @@ class OneTimeRunner:
             ranges = self._within_budget(job.database, job.watch, [], partial(job.database.query, sql, inputs))
             self._services.edits.claim(job.database, table, ranges)
         grown = [each.table for each in request.captures if each.sign > 0]
-        return self._within_budget(job.database, job.watch, grown, lambda: self._evaluate(call, request, job, inputs))
+        count = self._within_budget(job.database, job.watch, grown, lambda: self._evaluate(call, request, job, inputs))
+        job.is_reusable = not (inputs or request.views)
+        return count
 
     def _within_budget(self, database: Connection, watch: Watch, grown: list[Relation], work: Callable[[], T]) -> T:
         """The work adds rows to those tables."""

@@ -34,6 +34,7 @@ from tailrace.runtime.nodes.sources import Services, Source, wall_clock
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.overload.gate import Gate, Wake
 from tailrace.runtime.overload.triage import Triage
+from tailrace.runtime.pulse import Pulse
 from tailrace.runtime.readers import WaitingReaders
 from tailrace.runtime.storage.backup import Backup
 from tailrace.runtime.storage.upgrade import upgrade
@@ -60,6 +61,7 @@ class Scheduler:
         self.graph = self._driver.graph
         self._links = links
         self.gate = Gate()
+        self.pulse = Pulse()
         services.wake = self.gate.wake
         self._memory = MemoryGuard(self._driver)
         self._feeder = Feeder(self._driver, services, self._memory)
@@ -80,6 +82,7 @@ class Scheduler:
         try:
             while True:
                 self._round, began, now = self._waiting_calls(), time.monotonic(), wall_clock()
+                self.pulse.begin()
                 for call in self._round:
                     try:
                         self._handle(call)
@@ -106,10 +109,12 @@ class Scheduler:
                     self._memory.check()
                     self._driver.release_readers()
                     self._readers.answer()
+                    self._feeder.release_answers()
                     self._deliveries.hand_out()
                     self._feeder.holds.end_round(now, wall_clock())
                 self.gate.finish(self._round)
                 self._round = []
+                self.pulse.rest()
         except Exception:
             die("the engine failed")
 
@@ -135,6 +140,8 @@ class Scheduler:
         times = [
             self._sampler.next_due,
             self.graph.views.next_due,
+            # A query that is stuck holds back no input, but only time shows that it is.
+            wall_clock() + SECOND if self.graph.outrunning() else None,
             *self.graph.groups.revisions_due.values(),
             *(each.clock.senders.next_due for each in self._held_stream_nodes()),
             *(due for each in self._timed_stream_nodes() for due in (self.graph.next_due(each), each.idle_at)),
@@ -159,9 +166,12 @@ class Scheduler:
                 if self._running:
                     self._feeder.settle()
                     self._committer.commit_all()
+                    self._feeder.release_answers(all_of_them=True)
                     self._triage.stop()
+                    self.pulse.is_saving = True
                     self._driver.save_all()
                     self._services.writer.flush()
+                    self.pulse.is_saving = False
                 self._running, self.has_stopped = False, True
                 call.reply()
             case messages.Upgrade():

@@ -97,7 +97,7 @@ class Graph:
         if isinstance(sink, ChangeNode):
             return sink.is_behind and self.sources.get(sink.stream.oid) is sink
         tasks = self.tasks[sink].with_helpers() if sink in self.tasks else ()
-        return any(task.is_behind or any(each.is_behind for each in task.stream_nodes) for task in tasks)
+        return any(task.is_filling or any(each.is_behind for each in task.stream_nodes) for task in tasks)
 
     def downstream(self, changed: Iterable[Node]) -> list[Node]:
         """Return these nodes and all that they feed, each after its inputs."""
@@ -123,6 +123,18 @@ class Graph:
             return {}
         after, after_behind = set(self.downstream(late)), set(self.downstream(behind))
         return {oid: source in after_behind for oid, source in self.sources.items() if source in after}
+
+    def outrunning(self) -> set[StreamNode]:
+        """Return the streams whose input must wait for a query that is slow, but not stuck.
+
+        Otherwise a long feed would fill its queue, and a stream that sheds would never see the need to.
+        """
+        slow = [(each, each.lag) for each in self.not_live if each.lag and each.is_behind and each.lag.is_moving]
+        if not (slow := [(task, lag) for task, lag in slow if not (task.is_paused or task.is_filling)]):
+            return set()
+        full = self.upstream(task for task, lag in slow if task.is_standing and lag.is_crowded)
+        streams = (each for each in self.upstream(task for task, _ in slow) if isinstance(each, StreamNode))
+        return {each for each in streams if each.stream.sheds or each in full}
 
     def set_paused(self, source: Source, is_paused: bool) -> list[Node]:
         """Pause or resume what fills it. Return the nodes that must run next."""
@@ -330,10 +342,7 @@ class Graph:
 
     def remove(self, definitions: list[Definition]) -> None:
         gone = {each.oid: each for each in definitions if isinstance(each, _IN_THE_PLAN)}
-        needs = {
-            sink: (*task.query.plan.needs, int((task.node or "0").partition(".")[0]))
-            for sink, task in self.tasks.items()
-        }
+        needs = {sink: (*task.query.plan.needs, task.oid) for sink, task in self.tasks.items()}
         needs |= {reader: each.plan.needs for reader, each in self.subscriptions.items()}
         for sink, needed in needs.items():
             if dropped := next((gone[oid] for oid in needed if oid in gone), None):
