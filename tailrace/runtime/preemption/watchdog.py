@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _POLL_SECONDS = 0.02
+# With this much of the budget left, it looks less often.
+_AMPLE_BYTES, _AMPLE_POLL_SECONDS = 4 << 30, 0.1
 # The cache is tended when the process has changed by this much, and otherwise once in a while.
 _STEP_BYTES, _TEND_SECONDS = 16 << 20, 1.0
 _EVICTION_SECONDS, _CLAIM_SECONDS = 5.0, 1.0
@@ -151,16 +153,16 @@ class Watchdog:
     def _run(self) -> None:
         try:
             while self._wanted.wait():
-                self._look()
-                time.sleep(_POLL_SECONDS)
+                self._look(used := self.used_bytes())
+                time.sleep(_AMPLE_POLL_SECONDS if self.budget.total - used > _AMPLE_BYTES else _POLL_SECONDS)
                 self._wanted.clear()
                 if self._watches:
                     self._wanted.set()
         except Exception:
             die("the watchdog failed")
 
-    def _look(self) -> None:
-        used, now, line = self.used_bytes(), time.monotonic(), self.budget.total - self.budget.reserve
+    def _look(self, used: int) -> None:
+        now, line = time.monotonic(), self.budget.total - self.budget.reserve
         for watch in self._watches.copy():
             if watch.touched_before is None and now > watch.began + _POLL_SECONDS:
                 watch.touched_before = touched_bytes(watch.thread)
