@@ -99,9 +99,13 @@ def by_copy(_server, sql, keys):
 
 
 def by_ingress(server, _sql, keys):
-    for first in range(0, keys, _SLICE):
-        answer = server.send("keyed\n" + lines(first, min(first + _SLICE, keys)))
-        assert answer[-1].startswith("OK"), answer
+    with server.dial("ingress") as feed, feed.makefile() as answer:
+        feed.settimeout(None)
+        feed.sendall(b"keyed\n")
+        for first in range(0, keys, _SLICE):
+            feed.sendall(lines(first, min(first + _SLICE, keys)).encode())
+        feed.sendall(b"\\.\n")
+        assert (last := answer.read().splitlines()[-1]).startswith("OK"), last
 
 
 def text_keys(load, keys):
