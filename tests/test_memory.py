@@ -10,6 +10,7 @@ from psycopg import errors
 
 from tailrace.catalog.folder import DataFolder
 from tailrace.ipc.budget import available_bytes, divide
+from tailrace.model.definitions import Constraint, Name, Table
 from tailrace.model.errors import Canceled, SqlError, SqlState
 from tailrace.runtime.preemption.watchdog import Watch, Watchdog
 from tailrace.runtime.storage.database import Storage
@@ -134,6 +135,27 @@ def test_pages_leave_the_cache_and_a_lowered_limit_binds_one_time_statements_alo
         database.execute(hoard)
     assert raised.value.state == "53200"
     assert database.execute(hoard) > 20_000_000
+    storage.close()
+
+
+def test_tables_with_keys_take_no_rows_while_their_indexes_are_past_their_share(tmp_path):
+    def add_to(*constraints):
+        storage.cache.tend()
+        with storage.cache.adding_to([Table(1, Name("public", "t"), (), constraints=constraints)]):
+            pass
+
+    storage = Storage(DataFolder(tmp_path), replace(divide(LIMIT), work=2 << 20))
+    database, key = storage.connect(), Constraint("PRIMARY KEY", ("id",), "", "")
+    insert = "INSERT INTO t SELECT md5(random()::text) FROM range(60000)"
+    database.execute(f"CREATE TABLE t (id text PRIMARY KEY); {insert}")
+    add_to(key)
+    # A write that is rolled back has read the index, and leaves nothing for a checkpoint to free.
+    database.execute(f"CHECKPOINT; BEGIN; {insert}; ROLLBACK")
+    with pytest.raises(SqlError, match="past their share"):
+        add_to(key)
+    add_to()
+    database.execute("DROP TABLE t")
+    add_to(key)
     storage.close()
 
 
