@@ -42,6 +42,7 @@ bench: .venv/installed-dev
 	$(BIN)/python -m bench.isolation
 	$(BIN)/python -m bench.feeds
 	$(BIN)/python -m bench.footprint
+	$(BIN)/python -m bench.memory
 	$(BIN)/python -m bench.late
 	$(BIN)/python -m bench.eager
 	$(BIN)/python -m bench.views

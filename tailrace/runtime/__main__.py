@@ -12,6 +12,7 @@ with lasting_imports():
     from tailrace.catalog.folder import OWNER_ONLY_UMASK, DataFolder
     from tailrace.duck.connection import Connection
     from tailrace.duck.functions import load_functions
+    from tailrace.duck.own_functions import ROOM
     from tailrace.ipc import messages
     from tailrace.ipc.link import Call, Link, LinkEnd
     from tailrace.ipc.process import Assignment, exit_status, on_handed_over, run_child
@@ -22,6 +23,7 @@ with lasting_imports():
     from tailrace.runtime.one_time import OneTimeRunner
     from tailrace.runtime.preemption import jobs
     from tailrace.runtime.preemption.suspects import SUSPECTS
+    from tailrace.runtime.preemption.watchdog import WATCHDOG
     from tailrace.runtime.pulse import health_of
     from tailrace.runtime.scheduler import LinkClosed, Scheduler
     from tailrace.runtime.storage.database import Storage
@@ -36,11 +38,13 @@ _PATIENCE = 2.0
 class _Runtime:
     def __init__(self, assignment: Assignment) -> None:
         budget = assignment.budget
-        self.storage = Storage(DataFolder(Path(assignment.data)), budget.cache)
+        self.storage = Storage(DataFolder(Path(assignment.data)), budget)
+        WATCHDOG.start(budget, self.storage.cache)
+        ROOM.claim = WATCHDOG.claim
         SUSPECTS.open(self.storage.folder.crashes)
         self._links: dict[Link, str] = {}
         self._services = Services(self.storage, Connection.in_memory(budget.private), self._fail, budget.state)
-        self.scheduler = Scheduler(self._services, assignment.snapshot_rows, budget.total, self._outgoing)
+        self.scheduler = Scheduler(self._services, assignment.snapshot_rows, self._outgoing)
         self._one_time = OneTimeRunner(self._services, self.scheduler.gate)
         self._table_feeds = TableFeeds(self._services, self.scheduler.gate, self._server)
 
