@@ -9,6 +9,9 @@ import pytest
 import trustme
 from hypothesis import settings
 
+from tailrace.runtime.storage.part_files import PartFiles
+from tailrace.runtime.storage.spill_files import SpillFiles
+from tailrace.state.parts import pager
 from tests.harness import PASSWORD, Server
 from tests.templates import Template
 
@@ -118,3 +121,16 @@ def on_small_disk(data):
 
 def needed(found, name):
     return found or (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+
+
+@pytest.fixture
+def spilling(tmp_path):
+    """Return a function that has this process's containers spill past a budget, until the test ends."""
+
+    def begin(budget):
+        files = SpillFiles(tmp_path / "state", lambda: budget, check_room=lambda nbytes: None)
+        pager.use(files, budget, PartFiles(files, pytest.fail).write)
+        return files
+
+    yield begin
+    pager.__init__()

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tailrace.engine.streams import pending
+from tailrace.engine.streams import clock as clocks
 from tailrace.engine.streams.clock import StreamClock
 from tailrace.engine.streams.timekeeper import ClockState, Message
 from tailrace.model.definitions import Column, Name, Stream
@@ -19,8 +19,8 @@ WALL = 1000 * DAY
 A, B, C = 1, 2, 3
 
 
-def clock_with(*senders, spill=None, **options):
-    clock = StreamClock(replace(STREAM, **options), ClockState(), spill=spill)
+def clock_with(*senders, **options):
+    clock = StreamClock(replace(STREAM, **options), ClockState())
     for sender in senders:
         clock.join(sender, f"sender {sender}", WALL)
     return clock
@@ -175,10 +175,10 @@ def test_rows_are_judged_alike_together_and_one_by_one(seed):
         assert (released(together), together.state) == (released(alone), alone.state)
 
 
-def test_the_rows_of_a_sender_that_is_far_ahead_go_to_disk_and_come_back_in_slices(monkeypatch):
-    monkeypatch.setattr(pending, "_MEMORY_BYTES", 1000)
-    monkeypatch.setattr(pending, "_SLICE_ROWS", 512)
-    clock = clock_with(A, B, C, spill=lambda rows: rows)
+def test_the_rows_of_a_sender_that_is_far_ahead_go_to_disk_and_come_back_in_slices(monkeypatch, spilling):
+    monkeypatch.setattr(clocks, "_MEMORY_BYTES", 1000)
+    spilling(budget=128 << 10)
+    clock = clock_with(A, B, C)
     send(clock, C, [0])
     for first in range(1, 10_000, 100):
         send(clock, A, np.arange(first, first + 100, 2))

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from tailrace.state import stateful
 from tailrace.state.arrays import NONE
 from tailrace.state.delta import Delta, consolidated
-from tailrace.state.trace import Trace, index_of
+from tailrace.state.index import index_of
+from tailrace.state.trace import Trace
 
 keys = st.integers(0, 30)
 batches = st.lists(keys, max_size=40).map(lambda each: np.array(each, np.int64))
@@ -51,7 +52,7 @@ def test_runs_stay_few():
     trace = Trace(NONE)
     for key in np.random.default_rng(1).permutation(4000):
         trace.add(np.array([key]), np.array([key]))
-        assert len(trace.runs) <= 12
+        assert len(trace.pieces) <= 12
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.sampled_from("abcd"), st.sampled_from([1, -1]))), st.integers(1, 4))

@@ -24,6 +24,7 @@ from tailrace.model.times import UTC
 
 T = TypeVar("T")
 
+DUCKDB_VERSION: str = duckdb.__version__
 _BATCH_ROWS = 65_536
 _INTERVAL = str(pa.month_day_nano_interval())
 # A join with up to this many keys on one side skips the blocks of a table whose ranges have none of them.

@@ -123,14 +123,5 @@ class Spool:
         return table
 
 
-def on_disk(table: pa.Table, folder: Path) -> pa.Table:
-    """Return the same rows, mapped from a file that goes with the last of them."""
-    with tempfile.NamedTemporaryFile(dir=folder) as file:
-        file.write(table_to_bytes(table.combine_chunks()))
-        file.flush()
-        with pa.memory_map(file.name) as mapped:
-            return table_from_bytes(mapped.read_buffer())
-
-
 def _cost(table: pa.Table) -> int:
     return int(table.get_total_buffer_size()) + _TABLE_OVERHEAD

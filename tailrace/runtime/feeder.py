@@ -239,8 +239,11 @@ class Feeder:
             self._services.storage.check_room()
         except SqlError:
             stored = (node for node in self._graph.downstream([stream_node]) if isinstance(node, Source) and node.node)
-            if stream_node.clock.has_spilled or any(
-                not isinstance(node, StreamNode) or node.lasts or node.backlogs for node in stored
+            cannot_spill = self._services.spill_files.held > self._services.state_budget
+            if (
+                cannot_spill
+                or stream_node.clock.has_spilled
+                or any(not isinstance(node, StreamNode) or node.lasts or node.backlogs for node in stored)
             ):
                 raise
 

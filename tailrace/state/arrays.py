@@ -150,6 +150,9 @@ class Fifo(Stateful):
         self.buffer = NONE
         self.offset = self.size = self.first = 0
 
+    def state_to_save(self) -> dict[str, Any]:
+        return super().state_to_save() | {"buffer": self.values, "offset": 0}
+
     @property
     def values(self) -> Int64s:
         return self.buffer[self.offset : self.offset + self.size]

@@ -2,7 +2,7 @@
 
 Each class declares its state in `STATE`. The names there are the stored format, and an attribute that is renamed keeps
 its name: `stored("chunks", swept_ids="first_ids")`. State is made of whole numbers, None, NumPy arrays, Arrow tables,
-other operators, and lists of those.
+parts, other operators, and lists of those.
 """
 
 from collections.abc import Iterator, Mapping
@@ -10,6 +10,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
+
+from tailrace.state.parts import Part
 
 
 def stored(*names: str, **renamed: str) -> Mapping[str, str]:
@@ -43,8 +45,8 @@ class Stateful:
         return None
 
 
-def save(value: Any, path: str = "") -> Iterator[tuple[str, pa.Table]]:
-    """Yield each part as a table, whose one column is named for its kind, under its path. None changes later."""
+def save(value: Any, path: str = "") -> Iterator[tuple[str, pa.Table | Part]]:
+    """Yield each value under its path: as it is, or as a table named for its kind. None changes later."""
     if isinstance(value, Stateful):
         for name, part in value.state_to_save().items():
             yield from save(part, f"{path}/{name}")
@@ -57,10 +59,10 @@ def save(value: Any, path: str = "") -> Iterator[tuple[str, pa.Table]]:
         flat = value.flatten().view(np.uint8)
         yield path, pa.table({f"#array {value.dtype.name} {height}": flat})
     else:
-        yield path, value if isinstance(value, pa.Table) else pa.table({"#scalar": [value]})
+        yield path, value if isinstance(value, pa.Table | Part) else pa.table({"#scalar": [value]})
 
 
-def restore(blank: Any, saved: dict[str, pa.Table], path: str = "") -> Any:
+def restore(blank: Any, saved: dict[str, Any], path: str = "") -> Any:
     """Return the value saved under `path`. Operators are filled in place, so `blank` must have them all."""
     if isinstance(blank, Stateful):
         for name, part in list(_state(blank)):
@@ -69,7 +71,8 @@ def restore(blank: Any, saved: dict[str, pa.Table], path: str = "") -> Any:
             setattr(blank, blank.STATE[name], restore(part, saved, f"{path}/{name}"))
         blank.derive()
         return blank
-    table = saved[path]
+    if isinstance(table := saved[path], Part):
+        return table
     match table.column_names[0].split() if table.num_columns == 1 else []:
         case ["#list"]:
             return [restore(blank[index], saved, f"{path}/{index}") for index in range(table[0][0].as_py())]
@@ -81,11 +84,13 @@ def restore(blank: Any, saved: dict[str, pa.Table], path: str = "") -> Any:
     return table
 
 
-def weigh(value: Any) -> int:
+def weigh(value: Any, with_spilled: bool = True) -> int:
     if isinstance(value, Stateful):
-        return sum(weigh(part) for _, part in _state(value)) + weigh(value.derived())
+        return weigh([*(part for _, part in _state(value)), *value.derived()], with_spilled)
     if isinstance(value, list):
-        return sum(map(weigh, value))
+        return sum(weigh(each, with_spilled) for each in value)
+    if isinstance(value, Part) and not with_spilled:
+        return value.memory_bytes
     return int(getattr(value, "nbytes", 0))
 
 

@@ -45,7 +45,7 @@ def _since_first(old: Tables, keys: KeyChange, change: GroupingChange, clock: in
     """The store has the value that each FIRST picks."""
     totals = [lines for lines in change.lines(_totals(old, change)) if lines is not None]
     store = stateful.restore(Store(), old, "/store")
-    store.chunks = [change.picks(chunk) for chunk in store.chunks]
+    store.change_columns(change.picks)
     codes = keys.codes(stateful.restore(KeyCodes(), old, "/codes"))
     parts = {"/totals": totals, "/store": store, "/codes": codes, "/times": np.full(codes.size, clock)}
     return {name: table for path, part in parts.items() for name, table in stateful.save(part, path)}

@@ -163,7 +163,8 @@ class EventQuery(PatternQuery):
                 self.dropped += occurrences.drop_before(reached - variable.keep)
         if self.dropped > (kept := sum(each.times.size for each in self.variables)):
             if kept:
-                codes = np.concatenate([NONE, *(fifo.values for each in self.variables for fifo in each.codes)])
+                held = (values for each in self.variables for series in each.codes for _, values in series.stretches())
+                codes = np.concatenate([NONE, *held])
                 self.keys.release_all_but(codes[(codes != NO_KEY) & (codes < self.keys.size)])
             else:
                 self.keys = KeyCodes()

@@ -8,10 +8,12 @@ import pyarrow as pa
 
 from tailrace.engine.fanout import runs
 from tailrace.model.times import Int64s
-from tailrace.state.arrays import NONE, Fifo, Mask, search, spread
+from tailrace.state.arrays import NONE, Mask, search, spread
+from tailrace.state.index import Index
+from tailrace.state.series import Series
 from tailrace.state.stateful import Stateful, stored
 from tailrace.state.store import NO_SPANS, Store
-from tailrace.state.trace import Run, Trace
+from tailrace.state.trace import Run
 
 NO_KEY = -1
 _ID_BITS = 32
@@ -44,41 +46,41 @@ class Occurrences(Stateful):
     It has an index for each key by which it is `searched`. An entry there is the key's code, then the id less a base.
     """
 
-    STATE = stored("store", "ordinals", "times", "codes")
+    STATE = stored("store", "ordinals", "times", "codes", base="_base", indexes="_indexes", indexed="_indexed")
 
     def __init__(self, key_count: int, searched: set[int]) -> None:
-        self._searched = searched
+        self._searched = sorted(searched)
         self.store = Store()
-        self.ordinals, self.times = Fifo(), Fifo()
-        self.codes = [Fifo() for _ in range(key_count)]
-        self.derive()
-
-    def derived(self) -> list[object]:
-        return [*self._indexes.values()]
+        self.ordinals, self.times = Series(), Series()
+        self.codes = [Series() for _ in range(key_count)]
+        self._index_again()
 
     def derive(self) -> None:
-        self._base = self.times.first
-        self._indexes = {key: Trace(np.empty((0, 0), np.int64), self._alive) for key in self._searched}
-        self._index([each.values for each in self.codes], self._base)
+        """Format 1 has no indexes, and another release's plan may search by other keys."""
+        if self._indexed != self._searched:
+            self._index_again()
 
     def find(self, key: int, codes: Int64s, low: Int64s, high: Int64s) -> Found:
         """Look up the ids in [low, high) under each code. It is fastest if the codes are sorted."""
         edges = [(codes << _ID_BITS) + np.clip(ids - self._base, 0, _ID_MASK) for ids in (low, np.maximum(low, high))]
-        runs = self._indexes[key].runs
-        starts = [search(run.keys, edges[0]) for run in runs]
-        counts = [search(run.keys, edges[1]) - first for run, first in zip(runs, starts, strict=True)]
+        runs, starts, counts = [], [], []
+        for run in self._indexes[self._searched.index(key)].runs():
+            runs.append(run)
+            starts.append(first := search(run.keys, edges[0]))
+            counts.append(search(run.keys, edges[1]) - first)
         return Found(runs, self._base, starts, counts, sum(counts, np.zeros(len(codes), np.int64)))
 
     def add(self, rows: pa.Table, ordinals: Int64s, times: Int64s, codes: list[Int64s]) -> None:
         first_id = self.times.first + self.times.size
         if rows.num_columns:
             self.store.add(rows)
-        for fifo, values in zip((self.ordinals, self.times, *self.codes), (ordinals, times, *codes), strict=True):
-            fifo.extend(values)
+        for series, values in zip((self.ordinals, self.times, *self.codes), (ordinals, times, *codes), strict=True):
+            series.extend(values)
         if first_id + len(times) - self._base < _ID_MASK:
-            self._index(codes, first_id)
+            for key, index in zip(self._searched, self._indexes, strict=True):
+                self._index(index, codes[key], first_id)
         else:
-            self.derive()
+            self._index_again()
 
     def drop_before(self, time: int) -> int:
         """Return how many rows that was."""
@@ -88,15 +90,21 @@ class Occurrences(Stateful):
                 self.store.settle(NO_SPANS, np.arange(old_first, first))
             for each in (self.ordinals, self.times, *self.codes):
                 each.drop_before(first)
-            if any(len(index) > 4 * self.times.size for index in self._indexes.values()):
-                self.derive()
+            if any(len(index) > 4 * self.times.size for index in self._indexes):
+                self._index_again()
         return first - old_first
 
-    def _index(self, codes: list[Int64s], first_id: int) -> None:
-        for key, index in self._indexes.items():
-            keyed = np.flatnonzero(codes[key] != NO_KEY)
-            entries = codes[key][keyed] << _ID_BITS | keyed + (first_id - self._base)
-            index.add(entries, np.empty((0, len(entries)), np.int64))
+    def _index_again(self) -> None:
+        self._base, self._indexed = self.times.first, list(self._searched)
+        self._indexes = [Index(np.empty((0, 0), np.int64), self._alive) for _ in self._searched]
+        for key, index in zip(self._searched, self._indexes, strict=True):
+            for first_id, codes in self.codes[key].stretches():
+                self._index(index, codes, first_id)
+
+    def _index(self, index: Index, codes: Int64s, first_id: int) -> None:
+        keyed = np.flatnonzero(codes != NO_KEY)
+        entries = codes[keyed] << _ID_BITS | keyed + (first_id - self._base)
+        index.add(entries, np.empty((0, len(entries)), np.int64))
 
     def _alive(self, run: Run[Int64s]) -> Mask:
         return run.keys & _ID_MASK >= self.times.first - self._base

@@ -1,6 +1,7 @@
 """One input of a query: its rows are prepared, kept, moved by its window, and perhaps aggregated."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -137,15 +138,15 @@ class InputOperator(Stateful):
         """What the query's SQL reads: the rows, or their groups."""
         return self.aggregator.versions if self.aggregator else self.store
 
-    def derive(self) -> None:
-        """Its rows' hashes are DuckDB's, and the DuckDB that stored them may have been another."""
-        if sql := self._spec.hash_sql:
+    def hash_again(self) -> None:
+        def hashed(sql: str, chunk: pa.Table) -> pa.Table:
             # The hashes are the last columns.
-            kept = [chunk.select(range(chunk.num_columns - self._spec.hashes)) for chunk in self.store.chunks]
-            self.store.chunks = [
-                beside(rows, project(self._database, sql, rows).rows.rename_columns(self._hash_names).combine_chunks())
-                for rows in kept
-            ]
+            rows = chunk.select(range(chunk.num_columns - self._spec.hashes))
+            hashes = project(self._database, sql, rows).rows
+            return beside(rows, hashes.rename_columns(self._hash_names).combine_chunks())
+
+        if self._spec.hash_sql:
+            self.store.change_columns(partial(hashed, self._spec.hash_sql))
 
     def oldest(self, clock: int, outside: bool = False) -> int:
         """Return the place of the oldest row that it keeps, or that no tick has reached. Failing any, `clock`."""

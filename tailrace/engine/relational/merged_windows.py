@@ -4,13 +4,15 @@ The input comes in beats. For each, the windows say when they tick and which row
 into one run. Rows from before the query was made move the windows in the same way, but their ticks are silent.
 """
 
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 
-from tailrace.duck.connection import Connection
+from tailrace import __version__
+from tailrace.duck.connection import DUCKDB_VERSION, Connection
 from tailrace.engine.relational import stragglers
 from tailrace.engine.relational.inputs import InputOperator, RereadingInput
 from tailrace.engine.relational.prober import Matches, Prober
@@ -49,7 +51,8 @@ class Moved:
 
 class MergedWindows(Stateful):
     STATE = stored(
-        "merger", "followed_clocks", "inputs", "tables", "prober", "merged_up_to", "latest_start", "reached", "latest"
+        *("merger", "followed_clocks", "inputs", "tables", "prober", "hashed_by"),
+        *("merged_up_to", "latest_start", "reached", "latest"),
     )
 
     def __init__(self, plan: QueryPlan, database: Connection, new_overflow: Callable[[], Overflow]) -> None:
@@ -63,6 +66,7 @@ class MergedWindows(Stateful):
         self.tables = [TableChanges(plan, i) for i in range(len(plan.inputs)) if i not in self._live]
         stores = [each.store for each in self.inputs]
         self.prober = Prober(plan.probes, stores, plan.settings.adaptive) if plan.probes else None
+        self.hashed_by = _hashing(plan)
         self.merged_up_to = [0] * len(plan.streams)
         self.latest_start = self.reached = NO_TIME
         """`reached` is how far the windows have moved, which is before the starting point while history fills them."""
@@ -77,6 +81,15 @@ class MergedWindows(Stateful):
     def clocks(self) -> list[int | None]:
         """Those of the plan's sources."""
         return [*(queue.clock for queue in self.merger.queues), *self.followed_clocks]
+
+    def derive(self) -> None:
+        """Hashes are DuckDB's, and those that another release has stored may differ."""
+        if self.hashed_by != (hashing := _hashing(self._plan)):
+            self.hashed_by = hashing
+            for operator in self.inputs:
+                operator.hash_again()
+            if self.prober:
+                self.prober.index_again()
 
     def begin(self, start: int) -> None:
         plan, self.reached = self._plan, min(start, *(queue.next_place for queue in self.merger.queues))
@@ -228,6 +241,12 @@ class MergedWindows(Stateful):
         if len(orders):
             self.latest = [int(values[-1]) for values in (starts, ends, *marks.values())]
         return Ticks(numbers, starts, ends, marks)
+
+
+def _hashing(plan: QueryPlan) -> int:
+    """Return a checksum of all that its rows' hashes and their indexes depend on."""
+    lookups = sorted({(each.target, each.target_hash) for probe in plan.probes for each in probe.lookups})
+    return zlib.crc32(repr((__version__, DUCKDB_VERSION, [each.hash_sql for each in plan.inputs], lookups)).encode())
 
 
 def _misses(merged: Merged, missed: list[Int64s], more: Int64s) -> list[tuple[int, Int64s]]:

@@ -15,9 +15,9 @@ from tailrace.kernels import hash_tables
 from tailrace.model.times import Int64s, instants
 from tailrace.plan.plans import Lookup, Probe
 from tailrace.state.arrays import NONE, distinct, inverse, is_sorted, search, stable_order
+from tailrace.state.index import index_of
 from tailrace.state.stateful import Stateful, stored
 from tailrace.state.store import ALREADY, NEVER, Spans, Store
-from tailrace.state.trace import index_of
 
 # Looking a key up costs about as much as listing this many of its partners.
 _PAIRS_PER_SEARCH = 8
@@ -34,7 +34,7 @@ class Matches:
 class Prober(Stateful):
     """A hash is never negative, except for a key with a NULL, which matches nothing."""
 
-    STATE = stored("unseen")
+    STATE = stored("unseen", hash_indexes="_indexes")
 
     def __init__(self, probes: tuple[Probe, ...], stores: list[Store], adaptive: bool) -> None:
         self._eddy, self._adaptive = Eddy[Lookup](), adaptive
@@ -55,10 +55,8 @@ class Prober(Stateful):
         """How many new rows have had all the partners that they need."""
         return self._rows_out
 
-    def derived(self) -> list[object]:
-        return [self._indexes]
-
-    def derive(self) -> None:
+    def index_again(self) -> None:
+        self._indexes = [index_of(self._stores[target].alive) for target, _ in self._indexed]
         inside = zip(self._stores, self.unseen, strict=True)
         self._remember([np.setdiff1d(store.inside(), unseen, assume_unique=True) for store, unseen in inside])
 

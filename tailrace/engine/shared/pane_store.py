@@ -6,12 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from tailrace.engine.fanout import Fanout
 from tailrace.engine.shared.window_state import PLACE, Spoiled, View
 from tailrace.model.definitions import CQSEQ, Column, arrow_schema
 from tailrace.model.errors import SqlError
 from tailrace.model.times import Int64s, instants
 from tailrace.model.types import BIGINT
-from tailrace.state.trace import Trace
+from tailrace.state import stateful
+from tailrace.state.arrays import Mask
+from tailrace.state.trace import Run, Trace
 
 LANE = Column("#lane", BIGINT)
 _MARKS = (PLACE, CQSEQ, LANE)
@@ -31,6 +34,10 @@ class Pieces:
 
 def marks_schema(columns: Iterable[Column]) -> pa.Schema:
     return arrow_schema([*columns, *_MARKS])
+
+
+def saved_partials(rows: Trace[pa.Table], lanes: Int64s, path: str) -> dict[str, pa.Table]:
+    return dict([*stateful.save(rows, path), *stateful.save(lanes, f"{path}/lanes")])
 
 
 class PaneStore:
@@ -61,6 +68,9 @@ class PaneStore:
     def bytes_from(self, lane: int, place: int) -> int:
         if len(self.lanes) == 1 or not (count := len(self.rows)):
             return self.rows.bytes_from(place)
+        if self.rows.has_spilled:
+            # An exact share would take reading them all.
+            return self.rows.bytes_from(place) // len(self.lanes)
         if self._by_lane is None:
             rows = self.rows.between().rows
             self._by_lane = np.sort(instants(rows[LANE.name]) * count + np.arange(count)), instants(rows[PLACE.name])
@@ -69,18 +79,38 @@ class PaneStore:
         return int(after - first) * self.rows.nbytes // count
 
     def remove(self, lane: int) -> None:
-        rows = self.rows.between().rows
-        self.replace(rows.filter(pa.array(instants(rows[LANE.name]) != lane)))
+        if self.lanes == {lane}:
+            self.rows.pieces = []
+        self._sweep(lambda places, lanes: lanes != lane)
         self.faults = {spoiled: error for spoiled, error in self.faults.items() if spoiled[0] != lane}
 
-    def replace(self, rows: pa.Table) -> None:
-        self.rows, self._by_lane = Trace(self._schema.empty_table()), None
-        self.rows.add(instants(rows[PLACE.name]), rows)
-        self._swept_rows = rows.num_rows
+    def save(self, path: str) -> dict[str, pa.Table]:
+        return saved_partials(self.rows, np.array(sorted(self.lanes), np.int64), path)
+
+    def restore(self, saved: dict[str, pa.Table], path: str, pairs: Int64s) -> None:
+        """Add the rows of some saved lanes. Each pair has the number that a lane was saved under, and its own."""
+        were = stateful.restore(None, saved, f"{path}/lanes")
+        if not len(pairs := pairs[np.isin(pairs[:, 0], were)]):
+            return
+        theirs = stateful.restore(Trace(self._schema.empty_table()), saved, path)
+        renamed = Fanout(pairs[:, 0], pairs[:, 1], int(were.max()) + 1)
+
+        def with_own_lanes(run: Run[pa.Table]) -> Run[pa.Table]:
+            which, lanes = renamed.follow(instants(run.rows[LANE.name]))
+            run = run[which]
+            return Run(run.keys, run.rows.set_column(run.rows.num_columns - 1, LANE.name, pa.array(lanes)))
+
+        # Where the lanes are as they were, no row needs to be read.
+        if len(pairs) != len(were) or (pairs[:, 0] != pairs[:, 1]).any():
+            theirs.rewrite(with_own_lanes)
+        had_rows, self.rows.pieces = bool(self.rows.pieces), self.rows.pieces + theirs.pieces
+        if had_rows:
+            self.rows.rewrite(lambda run: run[np.lexsort((instants(run.rows[CQSEQ.name]), run.keys))])
+        self._swept_rows, self._by_lane = len(self.rows), None
 
     def splice(self, other: "PaneStore", low: int, high: int) -> None:
         """Take another's panes in [low, high) in place of its own."""
-        self.rows.replace(low, high, other.rows.between(low, high))
+        self.rows.replace(low, high, other.rows.within(low, high))
         self.faults = {spoiled: error for spoiled, error in self.faults.items() if not low <= spoiled[1] < high}
         self.faults |= other.view(low, high).faults
         self._by_lane = None
@@ -95,9 +125,9 @@ class PaneStore:
         self._swept_rows = min(self._swept_rows, len(self.rows))
         self.faults = {spoiled: error for spoiled, error in self.faults.items() if spoiled[1] >= places[spoiled[0]]}
         if len(self.rows) > 2 * self._swept_rows + _FEW_ROWS and min(own) < max(own):
-            oldest, rows = np.zeros(max(self.lanes) + 1, np.int64), self.rows.between().rows
+            oldest = np.zeros(max(self.lanes) + 1, np.int64)
             oldest[list(self.lanes)] = own
-            self.replace(rows.filter(pa.array(instants(rows[PLACE.name]) >= oldest[instants(rows[LANE.name])])))
+            self._sweep(lambda places, lanes: places >= oldest[lanes])
 
     def merge_newest_pane(self, was_newest: int) -> None:
         """A long pane is reduced in many pieces. Merging each time they have doubled keeps its size near its keys'."""
@@ -112,3 +142,8 @@ class PaneStore:
             pieces = self._merged(Pieces(rows.select(self._names), *(instants(rows[c.name]) for c in (CQSEQ, LANE))))
             self.append(Pieces(pieces.rows, np.full(len(pieces.places), place), pieces.owners), pieces.places)
             self._merged_rows = len(pieces.places)
+
+    def _sweep(self, stays: Callable[[Int64s, Int64s], Mask]) -> None:
+        """`stays` takes the rows' places and lanes."""
+        self.rows.rewrite(lambda run: run[np.flatnonzero(stays(run.keys, instants(run.rows[LANE.name])))])
+        self._swept_rows, self._by_lane = len(self.rows), None

@@ -15,7 +15,7 @@ import pyarrow as pa
 from tailrace.duck.connection import Connection, conform
 from tailrace.engine.fanout import Fanout, runs
 from tailrace.engine.halving import parts_and_errors
-from tailrace.engine.shared.pane_store import LANE, PaneStore, Pieces, marks_schema
+from tailrace.engine.shared.pane_store import LANE, PaneStore, Pieces
 from tailrace.engine.shared.predicate_index import PredicateIndex
 from tailrace.engine.shared.router import MAX_PAIRS, Batch, Memo, Router, picked
 from tailrace.engine.shared.window_state import PLACE, View
@@ -25,6 +25,7 @@ from tailrace.model.definitions import CQSEQ, arrow_schema
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import Int64s, instants
 from tailrace.plan.plans import GROUP, ROWS, LaneKey, PaneGrid, PaneSpec
+from tailrace.state import stateful
 from tailrace.state.arrays import NONE, distinct, is_sorted, stable_order, starts_run
 
 # Each DuckDB call has a fixed cost, so rows gather until a tick needs them or they reach one of these limits.
@@ -108,6 +109,10 @@ class Panes:
         return sum(store.rows.nbytes for store in self.stores.values())
 
     @property
+    def memory_bytes(self) -> int:
+        return sum(store.rows.memory_bytes for store in self.stores.values())
+
+    @property
     def patience(self) -> float | None:
         """After how many quiet seconds to `prepare`. It doubles each time, as a steady feed gains nothing by that."""
         return _FIRST_PATIENCE * (1 << min(self._times_prepared, 16)) if self._waiting else None
@@ -182,29 +187,24 @@ class Panes:
 
     def save(self, lanes: set[int]) -> dict[str, pa.Table]:
         self._reduce_waiting()
-        stores = self.stores.values()
-        no_rows = marks_schema(self._spec.columns).empty_table()
-        rows = pa.concat_tables([no_rows, *(store.rows.between().rows for store in stores)])
-        if len(lanes) < len(self._keys):
-            rows = rows.filter(pa.array(np.isin(instants(rows[LANE.name]), list(lanes))))
+        stores, tables = self.stores.values(), dict(stateful.save(self._first_row, "first row"))
+        for number, store in enumerate(each for each in stores if each.lanes & lanes):
+            tables |= store.save(f"partials/{number}")
         faults = [
             dict(zip(_FAULTS.names, (*spoiled, error.state.value, error.message), strict=True))
             for store in stores
             for spoiled, error in store.faults.items()
             if spoiled[0] in lanes
         ]
-        return {"partials": rows, "faults": pa.Table.from_pylist(faults, _FAULTS)}
+        return tables | {"faults": pa.Table.from_pylist(faults, _FAULTS)}
 
     def restore(self, saved: dict[str, pa.Table], lanes: Mapping[int, int]) -> None:
-        partials, were = saved["partials"], instants(saved["partials"][LANE.name])
-        self._first_row = int(instants(partials[CQSEQ.name]).max(initial=self._first_row))
+        self._first_row = max(self._first_row, stateful.restore(0, saved, "first row"))
+        paths = [name.removesuffix("/lanes") for name in saved if name.endswith("/lanes")]
         for store in self.stores.values():
             pairs = np.array([(lanes[lane], lane) for lane in store.lanes & lanes.keys()], np.int64).reshape(-1, 2)
-            renamed = Fanout(pairs[:, 0], pairs[:, 1], int(were.max(initial=0)) + 1)
-            which, now = renamed.follow(were)
-            rows = partials.take(which).set_column(partials.num_columns - 1, LANE.name, pa.array(now))
-            rows = pa.concat_tables([store.rows.between().rows, rows])
-            store.replace(rows.take(np.lexsort([instants(rows[each.name]) for each in (CQSEQ, PLACE)])))
+            for path in paths:
+                store.restore(saved, path, pairs)
             for was, place, cqseq, state, message in (fault.values() for fault in saved["faults"].to_pylist()):
                 for lane in pairs[pairs[:, 0] == was, 1].tolist():
                     store.faults[lane, place, cqseq] = SqlError(SqlState(state), message)

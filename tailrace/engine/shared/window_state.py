@@ -17,6 +17,7 @@ from tailrace.model.errors import SqlError
 from tailrace.model.times import Int64s, instants
 from tailrace.model.types import BIGINT
 from tailrace.plan.plans import BufferSpec, LaneKey
+from tailrace.state import stateful
 from tailrace.state.trace import Trace
 
 PLACE = Column("#place", BIGINT)
@@ -48,6 +49,10 @@ class WindowState(Protocol):
 
     @property
     def nbytes(self) -> int: ...
+
+    @property
+    def memory_bytes(self) -> int:
+        """Those of them that are not spilled."""
 
     def open(self, lane: int, key: LaneKey) -> None: ...
 
@@ -94,6 +99,10 @@ class Buffer:
     def nbytes(self) -> int:
         return self._rows.nbytes
 
+    @property
+    def memory_bytes(self) -> int:
+        return self._rows.memory_bytes
+
     def open(self, lane: int, key: LaneKey) -> None:
         """It has one lane, whatever that is called."""
 
@@ -114,7 +123,7 @@ class Buffer:
         return low, high
 
     def splice(self, other: Self, low: int, high: int) -> None:
-        self._rows.replace(low, high, other._rows.between(low, high))
+        self._rows.replace(low, high, other._rows.within(low, high))
 
     def view(self, lane: int, start: int, end: int) -> View:
         run = self._rows.between(start, end)
@@ -127,10 +136,10 @@ class Buffer:
         self._rows.keep(low=min(places.values()))
 
     def adopt(self, lane: int, other: Self, its_lane: int) -> None:
-        self._rows = other._rows
+        self._rows.pieces = other._rows.pieces
 
     def save(self, lanes: set[int]) -> dict[str, pa.Table]:
-        return {"rows": self._rows.between().rows}
+        return dict(stateful.save(self._rows, "rows"))
 
     def restore(self, saved: dict[str, pa.Table], lanes: Mapping[int, int]) -> None:
-        self._rows.add(instants(saved["rows"][PLACE.name]), saved["rows"])
+        stateful.restore(self._rows, saved, "rows")

@@ -15,13 +15,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from tailrace.engine.streams.pending import PendingRows, Spill
 from tailrace.engine.streams.release import Release, released
 from tailrace.engine.streams.timekeeper import ClockState, Message, Timekeeper
 from tailrace.model.arrow import fixed_width
 from tailrace.model.definitions import CQSEQ, Stream, arrow_schema
 from tailrace.model.times import EARLIEST, FOREVER, Int64s, instants
 from tailrace.state.arrays import NONE, is_sorted
+from tailrace.state.parts import pager
+from tailrace.state.trace import Trace
+
+# Past this, the rows that wait for a slow sender go to disk, and leave the budget to state that is in use.
+_MEMORY_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -61,15 +65,12 @@ class _Accepted:
 class StreamClock(Timekeeper):
     """Unless it `follows_rows`, only heartbeats move it, and no row is too far ahead."""
 
-    def __init__(
-        self, stream: Stream, state: ClockState, follows_rows: bool = True, spill: Spill | None = None
-    ) -> None:
+    def __init__(self, stream: Stream, state: ClockState, follows_rows: bool = True) -> None:
         super().__init__(stream, state, follows_rows)
-        self._spill = spill
         self._no_rows = pa.Table.from_batches([], arrow_schema(stream.columns))
         self._fresh: list[_Accepted] = []
         self._held_back: int | None = None
-        self._waiting = PendingRows(self._no_rows, stream.time_column, spill)
+        self._waiting = Trace(self._no_rows)
 
     @property
     def reached(self) -> int | None:
@@ -96,10 +97,10 @@ class StreamClock(Timekeeper):
 
     @property
     def next_release(self) -> int | None:
-        return self._waiting.first_time if self._waiting else None
+        return self._waiting.first_key if self._waiting else None
 
     def waiting_rows(self) -> pa.Table:
-        return self._waiting.rows()
+        return self._waiting.between().rows
 
     def fresh_rows(self) -> pa.Table:
         """Return those accepted since the last release, in their order of arrival."""
@@ -117,7 +118,7 @@ class StreamClock(Timekeeper):
         self.restore_waiting(widen(self.waiting_rows()))
 
     def restore_waiting(self, rows: pa.Table) -> None:
-        self._waiting = PendingRows(self._no_rows, self._stream.time_column, self._spill)
+        self._waiting = Trace(self._no_rows)
         self._wait(self._times(rows), rows)
 
     def accept(
@@ -186,12 +187,12 @@ class StreamClock(Timekeeper):
         """Return None while the stream has no clock.
 
         Some readers must have had a row that is behind before their `next_tick` after the clock that it met. The
-        release then stops short of that tick, and the clock `has_more`. So it does after a slice of the rows on disk.
+        release then stops short of that tick, and the clock `has_more`. So it does after a slice of many waiting rows.
         """
         state, fresh = self.state, self._sorted(self._fresh)
         if state.clock is None:
             return None
-        clock = min(state.clock, self._waiting.end_of_slice())
+        clock = self._waiting.end_of_slice(-FOREVER, state.clock + 1) - 1
         if next_tick and fresh.tags is not None:
             times = self._times(fresh.rows)
             if len(behind := np.flatnonzero(fresh.due > times)):
@@ -199,7 +200,7 @@ class StreamClock(Timekeeper):
         cut = int(np.searchsorted(fresh.due, clock, side="right"))
         due, left = (fresh, _Accepted(self._no_rows, NONE)) if cut == len(fresh) else (fresh[:cut], fresh[cut:])
         self._fresh, self._held_back = ([left], clock) if clock < state.clock else ([], None)
-        had_waited = self._waiting.first_time <= clock
+        had_waited = self._waiting.first_key <= clock
         if had_waited:
             waited = self._waiting.take_before(clock + 1)
             due = self._sorted([_Accepted(waited.rows, waited.keys), due])
@@ -221,9 +222,10 @@ class StreamClock(Timekeeper):
         return fixed_width(numbers, None, pa.int64())
 
     def _wait(self, times: Int64s, rows: pa.Table) -> None:
-        """Rows that only wait out the slack are soon needed, and stay in memory."""
+        """Rows that only wait out the slack are soon needed, and stay in memory while the budget allows."""
         self._waiting.add(times, rows)
-        self._waiting.spill_if_past(self._clock + self._stream.slack)
+        if self._waiting.last_key > self._clock + self._stream.slack and self.waiting_bytes > _MEMORY_BYTES:
+            pager.spill_early(piece.part for piece in self._waiting.pieces)
 
     def _joined(self, parts: list[_Accepted]) -> _Accepted:
         if len(parts := [each for each in parts if len(each)]) < 2:

@@ -7,11 +7,12 @@ from tailrace.engine.windows.last_rows import newest_by_key
 from tailrace.engine.windows.windows import MAX_BEAT_ROWS, PARTITION, TIME, Arrivals, Beat, Moves, WindowOperator
 from tailrace.model.times import FOREVER, Int64s, instants
 from tailrace.plan.windows import Landmark, LastRows, Session, Window
-from tailrace.state.arrays import NONE, Fifo, distinct, ends_run, grown, run_starts, spread, stable_order, starts_run
+from tailrace.state.arrays import NONE, distinct, ends_run, grown, run_starts, spread, stable_order, starts_run
+from tailrace.state.index import index_of, with_earlier_rows
 from tailrace.state.keys import KeyCodes
+from tailrace.state.series import Series
 from tailrace.state.stateful import stored
 from tailrace.state.store import ALREADY, NEVER, NO_SPANS, Spans, Store
-from tailrace.state.trace import index_of, with_earlier_rows
 
 # Each tick lists its rows anew, so a beat is kept to about this many in all.
 _MAX_LISTED_ROWS = 2_000_000
@@ -55,7 +56,7 @@ class EveryKthByKey(_KeyedWindow):
         self._count = window.extent.count if isinstance(window.extent, LastRows) else FOREVER
         self.since_tick = NONE
         """For each key, how many rows it has had since it ticked."""
-        self.places = Fifo()
+        self.places = Series()
 
     def newest(self, keys: pa.ChunkedArray) -> Int64s:
         return newest_by_key(self.codes.find(keys), self.index, self._store)
@@ -97,7 +98,7 @@ class EveryKthByKey(_KeyedWindow):
             starts = edges[:-1]
 
         if self.index.add(new_codes, arrivals.ids):
-            self.codes.release_all_but(np.append(self.index.runs[0].keys, np.flatnonzero(self.since_tick)))
+            self.codes.release_all_but(np.append(self.index.distinct_keys(), np.flatnonzero(self.since_tick)))
         counts = last + 1 - first
         listed = self._show(ids[spread(first, counts)], np.repeat(np.arange(len(last)), counts), len(last), done_with)
         return Moves(2 * positions + 1, ends, starts, *listed)

@@ -7,16 +7,16 @@ from tailrace.engine.windows.windows import PARTITION, TIME, Arrivals, Beat, Mov
 from tailrace.model.times import NO_TIME, Int64s, instants
 from tailrace.plan.windows import LastRows, Window
 from tailrace.state.arrays import NONE, distinct, stable_order
+from tailrace.state.index import Index, index_of, with_earlier_rows
 from tailrace.state.keys import KeyCodes
 from tailrace.state.stateful import stored
 from tailrace.state.store import ALREADY, NEVER, NO_SPANS, Spans, Store
-from tailrace.state.trace import Trace, index_of, with_earlier_rows
 
 
 class LastRowsByKey(Slider):
     """PARTITION BY ... VISIBLE n ROWS: a row also leaves when the nth after it of its key enters."""
 
-    STATE = stored("codes", "index")
+    STATE = stored("codes", "index", behind="_behind")
 
     def __init__(self, window: Window, store: Store, stamped_at_end: bool, needs_starts: bool) -> None:
         super().__init__(window, store, stamped_at_end)
@@ -26,10 +26,6 @@ class LastRowsByKey(Slider):
         """Under WITHIN, the rows that were behind. They are too old before the rows around them are."""
         self.codes = KeyCodes()
         self.index = index_of(store.alive)
-
-    def derive(self) -> None:
-        if self._keeps_places and len(ids := self._store.inside()):
-            self._behind = ids[self._own_places(ids) < self.places.at(ids)]
 
     def move(self, arrivals: Arrivals, beat: Beat) -> Moves:
         if self._keeps_places and beat.own_times is not None:
@@ -74,7 +70,7 @@ class LastRowsByKey(Slider):
         np.minimum.at(spans.leave, np.searchsorted(spans.ids, old), old_at)
         stays = spans.leave[len(expired) + len(old_ids) :] == NEVER
         if self.index.add(new_codes[stays], new_ids[stays]):
-            self.codes.release_all_but(self.index.runs[0].keys)
+            self.codes.release_all_but(self.index.distinct_keys())
         self._latest = spans[(spans.enter < spans.leave) & ((spans.enter != ALREADY) | (spans.leave != NEVER))]
         return self._latest, spans.ids[spans.leave != NEVER]
 
@@ -89,7 +85,7 @@ class LastRowsByKey(Slider):
         return starts
 
 
-def newest_by_key(codes: Int64s, index: Trace[Int64s], store: Store) -> Int64s:
+def newest_by_key(codes: Int64s, index: Index, store: Store) -> Int64s:
     """Return the time of the newest indexed row with each code, or NO_TIME."""
     touched = distinct(codes)
     (which, ids), newest = index.find(touched), np.full(len(touched), NO_TIME)

@@ -9,7 +9,8 @@ from tailrace.engine.windows.calendar import Grid, shift
 from tailrace.engine.windows.ticker import MAX_EMPTY_WINDOWS
 from tailrace.model.times import DAY, FOREVER, NO_TIME, Int64s, Span, instants
 from tailrace.plan.windows import Landmark, LastRows, Range, Window
-from tailrace.state.arrays import NONE, Fifo, count_up_to
+from tailrace.state.arrays import NONE, count_up_to
+from tailrace.state.series import Series
 from tailrace.state.stateful import Stateful, stored
 from tailrace.state.store import ALREADY, NEVER, NO_SPANS, Spans, Store
 
@@ -147,7 +148,7 @@ class Slider(WindowOperator):
         extent = window.extent
         ages_out = not (isinstance(extent, LastRows) and window.partition and not extent.within)
         self._keeps_places = ages_out and not window.keeps_all
-        self.places = Fifo()
+        self.places = Series()
         self.first = self.after = self.empty_run = self.cursor = 0
         self.first_time: int | None = None
         self.origin: int | None = None
@@ -243,7 +244,7 @@ class Slider(WindowOperator):
             case Landmark(at, None):
                 return np.full(len(first), at or 0)
             case LastRows() if self._keeps_places and self.places.size:
-                oldest = self.places.values[np.minimum(first - self.places.first, self.places.size - 1)] + self._lag
+                oldest = self.places.at(np.minimum(first, self.places.first + self.places.size - 1)) + self._lag
                 return np.where(first < after, oldest, NO_TIME)
             case Range() | Landmark() if edges is not None:
                 return edges

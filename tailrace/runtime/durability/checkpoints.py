@@ -36,7 +36,7 @@ class Checkpoints:
         self._snapshot_rows = snapshot_rows
         self._reviewed: Order | None = None
         self._nodes = set(services.storage.progress())
-        self._keys = {key for key in services.storage.snapshot_files() if not key.part.startswith(RUNS_PART)}
+        self._keys = {key.owner for key in services.storage.snapshot_files() if not key.part.startswith(RUNS_PART)}
         self._fillers: dict[Sink, Task] = {}
         self._parts: set[Source] = set()
         self._holders: dict[StateHolder, SnapshotKey] = {}

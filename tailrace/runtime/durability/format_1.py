@@ -25,6 +25,7 @@ from tailrace.engine.patterns.registers import Registers, as_lines
 from tailrace.engine.relational.inputs import arguments_schema
 from tailrace.engine.relational.stragglers import new_leeway
 from tailrace.engine.shared import window_state
+from tailrace.engine.shared.pane_store import LANE, saved_partials
 from tailrace.engine.streams.merger import PLACE
 from tailrace.engine.streams.release import places_of
 from tailrace.engine.ticks.projection import project
@@ -40,9 +41,11 @@ from tailrace.plan.plans import KEY, Input, PaneSpec, QueryPlan, StateSpec
 from tailrace.plan.row_patterns import RowPattern, lagged_name
 from tailrace.runtime.storage.snapshots import OutdatedSnapshotError, Snapshot, UnusableSnapshotError
 from tailrace.state import stateful
+from tailrace.state.arrays import distinct
 from tailrace.state.format_1 import NotCarriedError, Tables
 from tailrace.state.keys import KeyCodes
 from tailrace.state.old_keys import KeyChange
+from tailrace.state.trace import Trace
 
 _ANOTHER_WAY = "its query now keeps its state in another way"
 _TYPED = re.compile(r"(.*?) ((?:TIMESTAMP WITH TIME ZONE|\S+))", re.DOTALL)
@@ -108,7 +111,13 @@ def _shared(spec: StateSpec, kind: str, layout: list[tuple[str, str]], tables: T
     if [name for name, _ in layout] != [column.name for column in kept]:
         raise NotCarriedError(_ANOTHER_WAY)
     rows = retyped(tables[part], _types(kept))
-    return tables | {part: change.rows(rows) if change else rows}
+    rows = change.rows(rows) if change else rows
+    (trace := Trace(rows.slice(0, 0))).add(instants(rows[window_state.PLACE.name]), rows)
+    if not change:
+        return dict(stateful.save(trace, part))
+    first_row = stateful.save(int(instants(rows[CQSEQ.name]).max(initial=0)), "first row")
+    partials = saved_partials(trace, distinct(instants(rows[LANE.name])), f"{part}/0")
+    return {"faults": tables["faults"]} | dict(first_row) | partials
 
 
 class _OwnState:

@@ -7,6 +7,7 @@ way has been committed already.
 
 import logging
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -23,15 +24,20 @@ from tailrace.runtime.nodes.holder import fed_when_saved
 from tailrace.runtime.nodes.sources import Services, Source
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
+from tailrace.runtime.storage.part_files import Entry
 from tailrace.runtime.storage.snapshots import (
     OutdatedSnapshotError,
+    Snapshot,
     SnapshotKey,
     UnusableSnapshotError,
+    file_name,
     read_snapshot,
     refusal,
 )
 from tailrace.runtime.tasks import layouts
 from tailrace.runtime.tasks.task import Task
+from tailrace.state.format_1 import Tables
+from tailrace.state.parts import Part
 
 log = logging.getLogger(__name__)
 
@@ -111,7 +117,7 @@ class Recovery:
         try:
             if key in self._files:
                 upgrade = partial(format_1.of_stream, stream_node.stream)
-                stream_node.restore(read_snapshot(self._path(key), stream_node.layout, upgrade))
+                stream_node.restore(self._read(key, stream_node.layout, upgrade))
                 return
         except UnusableSnapshotError as fault:
             if self._path(key).exists():
@@ -153,7 +159,7 @@ class Recovery:
             try:
                 if task.query.changes and key in self._files:
                     upgrade = partial(format_1.of_previous, task.query.plan)
-                    snapshot = read_snapshot(self._path(key), layouts.of_previous(task.query.plan), upgrade)
+                    snapshot = self._read(key, layouts.of_previous(task.query.plan), upgrade)
                     task.restore_previous(snapshot.tables[PREVIOUS])
                 self._checkpoints.note_restored(task)
             except UnusableSnapshotError as fault:
@@ -163,7 +169,7 @@ class Recovery:
 
     def _restore_windows(self, group: list[Task], key: SnapshotKey, layout: str) -> None:
         saver = next(task for task in group if task.node == key.node)
-        snapshot = read_snapshot(self._path(key), layout, partial(format_1.of_windows, saver.query.plan))
+        snapshot = self._read(key, layout, partial(format_1.of_windows, saver.query.plan))
         if snapshot.is_outdated and any(task.node not in snapshot.facts.get("lanes", [key.node]) for task in group):
             raise format_1.outdated("its query now shares its state with others")
         try:
@@ -210,6 +216,12 @@ class Recovery:
 
     def _report(self, name: str, tick: int | None, message: str) -> None:
         self._services.journal.failed(name, tick, SqlError(SqlState.DATA_LOST, message))
+
+    def _read(self, key: SnapshotKey, layout: str, upgrade: Callable[[Snapshot], Tables]) -> Snapshot:
+        def open_part(entry: Entry) -> Part:
+            return self._services.part_files.open(entry, path.with_name(file_name(key.of_file(entry))))
+
+        return read_snapshot(path := self._path(key), layout, upgrade, open_part)
 
     def _path(self, key: SnapshotKey) -> Path:
         return self._services.storage.folder.snapshots / self._files[key]

@@ -15,6 +15,7 @@ class Saved:
     key: SnapshotKey
     fed: list[Offset]
     nbytes: int
+    """Of what had no file yet."""
     taken: float
 
 
@@ -29,7 +30,7 @@ class StateHolder:
 
     def save(self, key: SnapshotKey) -> Snapshot:
         snapshot = self._capture({"fed": self.fed})
-        self.saved = Saved(key, self.fed, snapshot.nbytes, time.monotonic())
+        self.saved = Saved(key, self.fed, snapshot.unwritten_bytes, time.monotonic())
         return snapshot
 
     def forget_snapshot(self) -> None:
@@ -40,7 +41,7 @@ class StateHolder:
 
     def _note_restored(self, key: SnapshotKey, snapshot: Snapshot) -> list[Offset]:
         """Return how far the snapshot was fed."""
-        self.saved = Saved(key, fed_when_saved(snapshot), snapshot.nbytes, 0.0)
+        self.saved = Saved(key, fed_when_saved(snapshot), snapshot.unwritten_bytes, 0.0)
         return fed_when_saved(snapshot)
 
 

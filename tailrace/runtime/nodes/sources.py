@@ -12,7 +12,7 @@ from tailrace.engine.streams.merger import Overflow
 from tailrace.engine.streams.release import Release
 from tailrace.engine.ticks.evaluation import Failed
 from tailrace.engine.ticks.query import Emitted
-from tailrace.ipc.spool import Spool, on_disk
+from tailrace.ipc.spool import Spool
 from tailrace.model.definitions import SystemTable
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import Int64s
@@ -22,10 +22,12 @@ from tailrace.runtime.storage.database import Progress, Storage, in_order_of_cqs
 from tailrace.runtime.storage.edits import Edits
 from tailrace.runtime.storage.following import Following
 from tailrace.runtime.storage.journal import Journal
+from tailrace.runtime.storage.part_files import PartFiles
 from tailrace.runtime.storage.spill_files import SpillFiles
 from tailrace.runtime.storage.turns import Turns
 from tailrace.runtime.storage.writer import Writer
 from tailrace.state.delta import Delta
+from tailrace.state.parts import pager
 from tailrace.state.ranges import NO_RANGES, Ranges
 
 _REPORTING_SECONDS = 60.0
@@ -53,6 +55,8 @@ class Services:
         self.state_budget = 1 << 30
         """How many bytes of all standing queries' state may stay in memory."""
         self.spill_files = SpillFiles(storage.folder.scratch / "state", lambda: self.state_budget, storage.check_room)
+        self.part_files = PartFiles(self.spill_files, fail)
+        pager.use(self.spill_files, self.state_budget, self.part_files.write)
         self.journal = Journal(storage.journal())
         self.writer = Writer(storage, fail)
         self.following = Following()
@@ -72,14 +76,6 @@ class Services:
 
     def new_overflow(self) -> Overflow:
         return Spool(self.storage.folder.scratch)
-
-    def spill(self, rows: pa.Table) -> pa.Table | None:
-        """Return the rows as they are mapped from the scratch folder, or None if the disk has no room."""
-        try:
-            self.storage.check_room(rows.nbytes)
-            return on_disk(rows, self.storage.folder.scratch)
-        except (SqlError, OSError):
-            return None
 
     def stored_rows(self, table: str, schema: pa.Schema, after: int, last: int) -> pa.Table:
         """Return those of the rows (after, last] that are still kept, committed or not."""

@@ -317,14 +317,14 @@ class StreamNode(Source):
         """Return what only a clean stop saves of a stream that has no log."""
         tables = {"waiting": self.clock.waiting_rows(), **{str(g): log.save() for g, log in self.shed_logs.items()}}
         facts = {"producers": self._producers.delivered, "past": self.past.progress()}
-        return Snapshot(self.layout, tables | {"past": self.past.in_memory()}, facts)
+        return Snapshot(self.layout, tables | self.past.save(), facts)
 
     def restore(self, snapshot: Snapshot) -> None:
         self.clock.restore_waiting(snapshot.tables["waiting"])
         self.shed_logs = {int(name): ShedLog(int(name), t) for name, t in snapshot.tables.items() if name.isdecimal()}
         self._producers = records.producers_from(snapshot.facts["producers"])
-        if "past" in snapshot.tables:
-            self.past.restore(snapshot.tables["past"])
+        if "past" in snapshot.facts:
+            self.past.load(snapshot.tables)
             self.past.kept_from, self.past.trimmed_at = snapshot.facts["past"]
 
     def restore_from_log(self, table: str) -> None:
@@ -334,7 +334,7 @@ class StreamNode(Source):
 
     def _start_from(self, progress: Progress, led: bool) -> None:
         state = ClockState(**progress.get("clock", {}))
-        self.clock = StreamClock(self.stream.as_queried, state, not led, self._services.spill)
+        self.clock = StreamClock(self.stream.as_queried, state, not led)
         self.positions: dict[str, Position | None] = progress.get("positions", {})
         """Of its sources, by oid."""
         self.counters = Counters(**progress.get("counters", {}))

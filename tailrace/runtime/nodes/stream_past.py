@@ -1,6 +1,6 @@
 """A stream's released rows by their time, for the readers that must go over them again.
 
-An archive has them, and so has a log. Any other stream keeps them in memory, as far back as a reader asks.
+An archive has them, and so has a log. Any other stream keeps them in a trace, as far back as a reader asks.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,12 +16,12 @@ from tailrace.model.definitions import CQSEQ, Stream, arrow_schema
 from tailrace.model.times import EARLIEST, FOREVER, LATEST, instants
 from tailrace.runtime.storage.database import Progress, among_times, compare_time
 from tailrace.runtime.storage.writer import Writer
+from tailrace.state import stateful
 from tailrace.state.arrays import is_sorted
 from tailrace.state.ranges import Ranges
-from tailrace.state.trace import Trace
+from tailrace.state.trace import Piece, Trace
 
 _SLICE_ROWS = 1 << 19
-_MOST_BYTES = 256 << 20
 # Rows go in about this many steps, since each costs a log a DELETE.
 _STEPS = 8
 
@@ -75,12 +75,8 @@ class StreamPast:
 
     def keep_from(self, place: int | None, clock: int, released: int) -> None:
         """Let an unarchived stream's earlier rows go, or with None, all. A log's are deleted later."""
-        while place is not None and self._rows.nbytes > _MOST_BYTES:
-            # The older half goes all the same, and a row that would need it is missed.
-            self.kept_from, self.trimmed_at = (self._rows.first_key + self._rows.last_key) // 2 + 1, released
-            self._rows.keep(low=self.kept_from)
         if place is None:
-            self.kept_from, self.trimmed_at, self._rows.runs = clock + 1, released, []
+            self.kept_from, self.trimmed_at, self._rows.pieces = clock + 1, released, []
         elif place - self.kept_from > (clock - place) // _STEPS:
             self.kept_from, self.trimmed_at = place, released
             self._rows.keep(low=place)
@@ -92,6 +88,12 @@ class StreamPast:
         self._rows = self._no_rows()
         self._rows.add(places_of(rows, self.stream), rows)
 
+    def save(self) -> dict[str, pa.Table]:
+        return dict(stateful.save(self._rows, "past"))
+
+    def load(self, saved: dict[str, pa.Table]) -> None:
+        stateful.restore(self._rows, saved, "past")
+
     def read(
         self, since: int, until: int, columns: Sequence[str] | None = None, after: int = 0, last: int = FOREVER
     ) -> Iterator[Release]:
@@ -102,9 +104,9 @@ class StreamPast:
         wanted = None if columns is None else {*columns, self.stream.time_column, CQSEQ.name}
         schema = arrow_schema(each for each in (*self.stream.columns, CQSEQ) if wanted is None or each.name in wanted)
         if self.table is None:
-            rows = self._rows.between(since, until).rows.select(schema.names)
-            numbers = instants(rows[CQSEQ.name])
-            yield self._in_order(rows.filter(pa.array((after < numbers) & (numbers <= last))), until)
+            for run, end in self._rows.slices(since, until):
+                rows, numbers = run.rows.select(schema.names), instants(run.rows[CQSEQ.name])
+                yield self._in_order(rows.filter(pa.array((after < numbers) & (numbers <= last))), end)
             return
         source = self._source(since, until, after, last)
         time = f"epoch_us({identifier(self.stream.time_column)}) - {int(self.stream.stamped_at_end)}"
@@ -142,7 +144,8 @@ class StreamPast:
         if self.table is None:
             rows = self._rows.between(times.low - lag, times.high - lag + 1)
             is_hit = times.holds(rows.keys + lag)
-            self._rows.replace(times.low - lag, times.high - lag + 1, rows[np.flatnonzero(~is_hit)])
+            left = rows[np.flatnonzero(~is_hit)]
+            self._rows.replace(times.low - lag, times.high - lag + 1, [Piece.of(left)] if len(left) else [])
             return rows.rows.filter(pa.array(is_hit))
         parts = [schema.empty_table()]
         for condition in among_times(self.stream, times):

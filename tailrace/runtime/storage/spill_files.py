@@ -11,6 +11,7 @@ import ctypes
 import mmap
 import os
 import shutil
+import threading
 import time
 import uuid
 import weakref
@@ -82,6 +83,8 @@ class SpillFiles(Spill):
         self._freed: list[weakref.ref[Holder]] = []
         """Any thread may free a holder, so the account is settled later."""
         self._files = weakref.WeakSet[SpillFile]()
+        self._listing = threading.Lock()
+        """The writer makes files too."""
         self._is_spilling = False
         self._retry_at = 0.0
         self._touched, self._other_pages = 0, _resident_file_bytes()
@@ -105,7 +108,9 @@ class SpillFiles(Spill):
         """Give back the pages of all files, if they take more than their part of the budget."""
         self._touched, room = 0, max(self._budget() - self.held, self._budget() // 2)
         if self._files and _resident_file_bytes() - self._other_pages > room:
-            for file in list(self._files):
+            with self._listing:
+                files = list(self._files)
+            for file in files:
                 file.give_back_pages()
             self._other_pages = _resident_file_bytes()
 
@@ -132,7 +137,8 @@ class SpillFiles(Spill):
         with self.writing():
             self._folder.mkdir(exist_ok=True)
             create(path := self._folder / f"{uuid.uuid4().hex[:16]}{SUFFIX}")
-        self._files.add(file := SpillFile(path, self))
+        with self._listing:
+            self._files.add(file := SpillFile(path, self))
         return file
 
     def _spill_largest(self) -> None:

@@ -32,7 +32,8 @@ from tailrace.duck.quoting import identifier
 from tailrace.ipc.process import die
 from tailrace.model.errors import SqlError
 from tailrace.runtime.storage.database import LAST_ROW_WINS, PROGRESS, SNAPSHOTS, Progress, Storage, one_of
-from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey, write_snapshot
+from tailrace.runtime.storage.part_files import FiledPart
+from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey, file_name, write_snapshot
 from tailrace.runtime.storage.spill_files import SUFFIX, SpillFile
 
 log = logging.getLogger(__name__)
@@ -273,6 +274,7 @@ class Writer:
     def _write_snapshots(self) -> list[str]:
         """Return the files that are no longer needed after the commit."""
         replaced, rows = [self._files.pop(key) for key in self._snapshots if key in self._files], []
+        named: dict[SnapshotKey, FiledPart] = {}
         for key, snapshot in self._snapshots.items():
             if snapshot is None:
                 continue
@@ -280,9 +282,16 @@ class Writer:
             if isinstance(snapshot, SpillFile):
                 snapshot.link_durably(path := Path(f"{path}{SUFFIX}"))
             else:
-                write_snapshot(path := Path(f"{path}.zip"), snapshot)
+                parts = write_snapshot(path := Path(f"{path}.zip"), snapshot)
+                named |= {key.of_file(each.entry): each for each in parts}
             self._files[key] = path.name
             rows.append({**key._asdict(), "file": path.name})
+        for key in named.keys() - self._files.keys():
+            self._files[key] = name = file_name(key)
+            named[key].file.link_durably(self._folder / name)
+            rows.append({**key._asdict(), "file": name})
+        unnamed = [key for key in self._files if key != key.owner and key.owner in self._snapshots and key not in named]
+        replaced += map(self._files.pop, unnamed)
         if rows:
             sync_folder(self._folder)
             self._gathered[SNAPSHOTS] = [pa.Table.from_pylist(rows)]
