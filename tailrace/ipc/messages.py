@@ -127,8 +127,11 @@ class Rebuild(Request[list[Notice]]):
     plan: QueryPlan | ViewPlan
 
 
-class EndRebuild(Request[list[Notice]]):
-    """Put what was built in the place of the `old`, with the definition `relation`. With none, drop it."""
+class EndRebuild(Request[bool]):
+    """Put what was built in the place of the `old`, with the definition `relation`. With none, drop it.
+
+    The answer is False, and nothing is done, if it has fallen behind again.
+    """
 
     oid: int
     old: Relation
@@ -440,12 +443,13 @@ class EndTransaction(Request[None]):
 class AwaitResults(Request[list[Notice]]):
     """Answered once these relations, or with none a channel, have the results of all writes so far.
 
-    A Cancel of the `ticket` ends the wait.
+    It waits for all that they feed too, if it is to look `downstream`. A Cancel of the `ticket` ends the wait.
     """
 
     ticket: int
-    oids: tuple[int, ...] = ()
-    channel: int = 0
+    oids: tuple[int, ...]
+    channel: int
+    downstream: bool
 
 
 class Cancel(Message):

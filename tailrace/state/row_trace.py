@@ -25,6 +25,8 @@ from tailrace.state.merging import AnyRun, Merge, due_for_merging, summed
 from tailrace.state.spill import IN_MEMORY, NoRoomError, Spill
 from tailrace.state.strings import EMPTY_RUN, Run, Strings, concatenated, sums_of_runs
 
+Contents = tuple[list[AnyRun], list[AnyRun] | None]
+"""A trace's runs, and those that are yet to be saved."""
 KeyRange = tuple[bytes, bytes]
 """The rows from the first bytes on, and below the second."""
 _GROWTH = 4
@@ -104,6 +106,22 @@ class RowTrace:
         """Take what its owner has stored."""
         self.runs, self.unsaved = list(runs), RowTrace()
         self._account()
+
+    def contents(self) -> Contents:
+        return self.runs, None if self.unsaved is None else self.unsaved.runs
+
+    def go_on_with(self, contents: Contents) -> None:
+        """Take what it had earlier, or what a copy of it has come to."""
+        runs, unsaved = contents
+        self.unsaved = None if unsaved is None else RowTrace(unsaved)
+        if runs is self.runs:
+            return
+        added = sum(run.nbytes for run in runs if isinstance(run, Run)) - self._held
+        self.runs = runs
+        if self._spill is not IN_MEMORY:
+            self._account()
+            if added > 0 and self.filed:
+                self._merge_files(_MERGE_PACE * added)
 
     def spill(self) -> None:
         """Move all that it has in memory to a file. If the disk has no room, it stays."""
