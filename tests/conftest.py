@@ -23,7 +23,7 @@ SLOW_SUITES = {
     *("connectors", "test_console", "test_differential", "test_drivers"),
     *("test_applications", "test_examples", "test_first_steps"),
     *("test_crashes", "test_faults", "test_limits", "test_overload", "test_replay", "test_restores"),
-    *("test_mid_window", "test_stored_format"),
+    *("test_mid_window", "test_stored_format", "test_spilled_windows"),
 }
 # Importing this file, as the search for doctests would, patches the evaluator. Only a server is to load it.
 collect_ignore = ["differential/evaluator_spy.py"]

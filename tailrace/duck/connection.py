@@ -30,6 +30,8 @@ _INTERVAL = str(pa.month_day_nano_interval())
 # A join with up to this many keys on one side skips the blocks of a table whose ranges have none of them.
 _FEW_JOIN_KEYS = 1024
 _FEW_ROWS = 32_768
+# The small evaluator has whole columns in memory, where DuckDB reads a batch at a time.
+_MOST_EVALUATED_ROWS = 1 << 21
 _MOST_REPEATED, _LONGEST_REST = 1024, 64
 # For few rows, that copy costs far less than the way without it, which parses twice and binds twice.
 warnings.filterwarnings("ignore", "Arrow output on a DB-API result makes an extra copy")
@@ -80,6 +82,8 @@ class _Repeated:
         return zone == self._zone and self._schemas == {name: table.schema for name, table in inputs.items()}
 
     def evaluate(self, inputs: Mapping[str, pa.Table]) -> pa.Table | None:
+        if sum(map(len, inputs.values())) > _MOST_EVALUATED_ROWS:
+            return None
         if self._rest or self._program is None:
             self._rest = max(self._rest - 1, 0)
             return None

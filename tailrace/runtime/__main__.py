@@ -39,6 +39,7 @@ class _Runtime:
         ROOM.claim = WATCHDOG.claim
         self._links: dict[Link, str] = {}
         self._services = Services(self.storage, Connection.in_memory(budget.private), self._fail, budget.state)
+        WATCHDOG.trim_pages = self._services.spill_files.trim
         self.scheduler = Scheduler(self._services, assignment.snapshot_rows, self._outgoing)
         self._one_time = OneTimeRunner(self._services, self.scheduler.gate)
         self._table_feeds = TableFeeds(self._services, self.scheduler.gate, self._server)

@@ -77,16 +77,16 @@ class MemoryGuard:
 
 
 def _states(graph: Graph) -> list[tuple[int, Task]]:
-    """Return each state's size once, however many share it, with the query that needs the most of it."""
-    found: dict[object, tuple[int, Task]] = {}
+    """Return once what each state has in memory, however many share it, with the query that needs the most of it."""
+    found: dict[object, tuple[int, Task, Task]] = {}
     for whole in graph.tasks.values():
         for task in whole.with_helpers():
             owner, own = graph.groups.join_of.get(task) or task.state_holder, task.query.state_bytes()
             if owner not in found or own > found[owner][0]:
-                found[owner] = own, whole
+                found[owner] = own, task, whole
     return [
-        (owner.state.nbytes if isinstance(owner, SharedWindowState) else own, whole)
-        for owner, (own, whole) in found.items()
+        (owner.state.memory_bytes if isinstance(owner, SharedWindowState) else task.query.memory_bytes(), whole)
+        for owner, (_, task, whole) in found.items()
     ]
 
 

@@ -127,6 +127,11 @@ class Pager:
 pager = Pager()
 
 
+def as_part(restored: object) -> Part:
+    """Format 1 has an array or a table where there is now a part."""
+    return restored if isinstance(restored, Part) else Part(restored)
+
+
 def short_length(least: int, part_count: int) -> int:
     """Return up to how many rows a container merges its parts. That doubles as they get many, so they stay few."""
     return least << min(part_count // _PARTS_OF_A_LENGTH, 16)

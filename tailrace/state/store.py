@@ -12,7 +12,7 @@ import pyarrow as pa
 from tailrace.model.times import FOREVER, Int64s
 from tailrace.state.arrays import NONE, Mask, grown, inverse, search, stable_order
 from tailrace.state.delta import Delta
-from tailrace.state.parts import Part, pager, short_length
+from tailrace.state.parts import Part, as_part, pager, short_length
 from tailrace.state.stateful import Stateful, stored
 
 ALREADY = -1
@@ -91,9 +91,7 @@ class Store(Stateful):
         return super().state_to_save() | {"states": packed(self.states[: self.slots])}
 
     def derive(self) -> None:
-        """Format 1 has tables and an array in place of parts."""
-        self.chunks = [each if isinstance(each, Part) else Part(each) for each in self.chunks]
-        self.swept = self.swept if isinstance(self.swept, Part) else Part(self.swept)
+        self.chunks, self.swept = list(map(as_part, self.chunks)), as_part(self.swept)
         self.states = np.frombuffer(_CODEC.decompress(self.states, self.slots), np.int8).copy()
 
     def add(self, rows: pa.Table) -> Int64s:

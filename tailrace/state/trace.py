@@ -7,6 +7,7 @@ times, and a long run can go to disk and stay there. The key is mostly a time. T
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
 from typing import Generic
 
 import numpy as np
@@ -153,6 +154,15 @@ class Trace(Stateful, Generic[Rows]):
         """Return the entries with a key in [low, high), in order."""
         runs = [piece.run() for piece in self.within(low, high)]
         return concatenated(runs).sorted() if len(runs) > 1 else (runs or [self._empty])[0]
+
+    def rows_between(self, low: int, high: int) -> Rows:
+        """Like `between`, for the rows alone. Of a table that has spilled, it copies only what is out of order."""
+        pieces = self.within(low, high)
+        if pieces and all(older.last_key <= newer.first_key for older, newer in pairwise(pieces)):
+            return joined([piece.run().rows for piece in pieces])
+        if any(piece.part.is_spilled for piece in pieces):
+            return joined([run.rows for run, _ in self.slices(low, high)])
+        return self.between(low, high).rows
 
     def end_of_slice(self, low: int, high: int) -> int:
         """Return a key in (low, high] before which the entries from `low` on can be in memory at once."""

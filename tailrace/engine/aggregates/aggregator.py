@@ -23,6 +23,7 @@ from tailrace.plan.partials import RANK, Grouping
 from tailrace.plan.plans import KEY
 from tailrace.state.arrays import NONE, distinct, ends_run, grown, stable_order, starts_run
 from tailrace.state.keys import KeyCodes
+from tailrace.state.parts import Part, as_part
 from tailrace.state.stateful import Stateful, stored
 from tailrace.state.store import ALREADY, NEVER, NO_SPANS, Spans, Store
 
@@ -58,7 +59,7 @@ class Aggregator(Stateful):
         self.current = NONE
         self.sizes = NONE
         self.back = [monoid.identity[:, :0] for monoid in self._monoids]
-        self.front = [monoid.identity for monoid in self._monoids]
+        self.front = [Part(monoid.identity) for monoid in self._monoids]
         self.front_at = np.empty((2, 0), np.int64)
         """For each group, its first row in `front` that is still inside, and the end of its rows there."""
         # With no GROUP BY, the one group is there before any row.
@@ -70,6 +71,9 @@ class Aggregator(Stateful):
         ids = self.versions.add(self._version_rows(blank.set_column(0, KEY, keys), values, NONE))
         self.versions.settle(Spans(ids, ids, ids + NEVER), NONE)
         self.current[:count] = ids
+
+    def derive(self) -> None:
+        self.front = list(map(as_part, self.front))
 
     def regroup(self, moved: Spans, tick_count: int) -> Regrouped:
         """`moved` is in order of id, and has only rows that enter or leave."""
@@ -100,7 +104,7 @@ class Aggregator(Stateful):
 
         # After each event's range comes, for each group, that of the rows that enter and stay.
         # With no front, and nothing leaving, the back is simply the group's last value.
-        only_back = moved.leave.min() == NEVER and self.front[0].shape[1] == 1
+        only_back = moved.leave.min() == NEVER and self.front[0].nbytes == self._monoids[0].identity.nbytes
         firsts = first if only_back else np.append(first, np.maximum(first[lasts], middle + 1))
         afters = after if only_back else np.append(after, after[lasts])
         values = []
@@ -153,7 +157,7 @@ class Aggregator(Stateful):
             self._flip(np.setdiff1d(self._rows.inside(), leaving_ids, assume_unique=True))
         at, end = self.front_at[:, touched]
         at = np.where(at < end, at, -1)
-        stacks = zip(self._monoids, self.front, self.back, strict=True)
+        stacks = zip(self._monoids, (each.contents[0] for each in self.front), self.back, strict=True)
         return [monoid.combine(front.take(at, axis=1), back.take(touched, axis=1)) for monoid, front, back in stacks]
 
     def _flip(self, ids: Int64s) -> None:
@@ -166,7 +170,7 @@ class Aggregator(Stateful):
         self.front_at = np.array([ends - counts, ends])
         for index, monoid in enumerate(self._monoids):
             suffixes = monoid.suffixes(self._lift(index, rows, ids).take(order, axis=1), ends[codes[order]])
-            self.front[index] = np.hstack((suffixes, monoid.identity))
+            self.front[index] = Part(np.hstack((suffixes, monoid.identity)))
             self.back[index][:] = monoid.identity
 
     def _lift(self, index: int, rows: pa.Table, ids: Int64s) -> Values:

@@ -18,16 +18,16 @@ import pyarrow as pa
 from tailrace.duck.connection import Connection, conform
 from tailrace.engine.fanout import runs
 from tailrace.engine.shared.router import Batch, Memo, Router, by_predicate
-from tailrace.engine.shared.window_state import Spoiled, View, WindowState
+from tailrace.engine.shared.window_state import PLACE, Spoiled, View, WindowState
 from tailrace.engine.streams.release import Behind, places_of
 from tailrace.engine.ticks.evaluation import MAX_CALL_ROWS, SEAT, Evaluated, Failed, Slices, Ticks, evaluate
 from tailrace.engine.ticks.query import MAX_REPORTED_TICKS, Emitted
 from tailrace.model.definitions import CQSEQ, arrow_schema
 from tailrace.model.errors import SqlError
-from tailrace.model.times import FOREVER, NO_TIME, Int64s, instants
+from tailrace.model.times import NO_TIME, Int64s, instants
 from tailrace.plan.plans import CAUSE, MET, ORDER, Emit, PaneSpec, QueryPlan, constant_name
 from tailrace.plan.predicates import Predicate
-from tailrace.state.arrays import distinct, is_sorted, run_starts, spread, stable_order, starts_run
+from tailrace.state.arrays import distinct, run_starts, spread, stable_order, starts_run
 from tailrace.state.delta import Delta
 
 Results = Iterator[tuple[int, Evaluated | Emitted | Failed]]
@@ -125,17 +125,19 @@ class Cohort:
 
     def _tick_in(self, view: View, ticks: Ticks, lanes: Int64s, first_rows: Int64s, memo: Memo) -> Results:
         """A query sees no row before its first. Those can be cut off a window, unless some rows were behind."""
-        if first_rows.any() and (view.faults or not is_sorted(view.cqseqs)):
+        if first_rows.any() and (view.faults or not view.has_rising_cqseqs):
             # Queries that see all rows share a call.
-            least = min([view.cqseqs.min(initial=FOREVER), *(cqseq for _, _, cqseq in view.faults)])
+            least = min([view.least_cqseq, *(cqseq for _, _, cqseq in view.faults)])
             first_rows = np.where(first_rows <= least, 0, first_rows)
             for first_row in distinct(first_rows).tolist():
                 own = np.flatnonzero(first_rows == first_row)
                 yield from self._tick_in(view.since(first_row), ticks.picked(own), lanes[own], 0 * own, {})
             return
-        rows, count = view.rows.select(self._names), len(view.places)
-        first = np.maximum(np.searchsorted(view.places, ticks.starts), np.searchsorted(view.cqseqs, first_rows))
-        after = np.maximum(np.searchsorted(view.places, ticks.ends), first)
+        rows, count = view.rows.select(self._names), len(view.rows)
+        first = np.maximum(
+            view.count_below(PLACE, ticks.starts), view.count_below(CQSEQ, first_rows) if first_rows.any() else 0
+        )
+        after = np.maximum(view.count_below(PLACE, ticks.ends), first)
         if self._has_lanes or self.router.passes_all or not count:
             held = Slices(rows, first, after)
             if view.lanes is not None:
@@ -145,10 +147,7 @@ class Cohort:
             return
         for predicates, keys, at_fault in self._routed(view.rows, distinct(np.append(first, after)), memo):
             own = np.flatnonzero((lanes >= predicates.start) & (lanes < predicates.stop))
-            faults = {
-                (key // count, int(view.places[key % count]), int(view.cqseqs[key % count])): error
-                for key, error in at_fault.items()
-            }
+            faults = {(key // count, *view.marks_of(key % count)): error for key, error in at_fault.items()}
             some, held = ticks.picked(own), _by_lane(rows, keys, lanes[own], first[own], after[own])
             yield from self._evaluate(some, held, _errors(faults, some, lanes[own], first_rows[own]))
 

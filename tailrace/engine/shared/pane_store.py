@@ -11,7 +11,7 @@ from tailrace.engine.fanout import Fanout
 from tailrace.engine.shared.window_state import PLACE, Spoiled, View
 from tailrace.model.definitions import CQSEQ, Column, arrow_schema
 from tailrace.model.errors import SqlError
-from tailrace.model.times import Int64s, instants
+from tailrace.model.times import FOREVER, Int64s, instants
 from tailrace.model.types import BIGINT
 from tailrace.state import stateful
 from tailrace.state.arrays import Mask
@@ -66,10 +66,10 @@ class PaneStore:
         self._by_lane = None
 
     def view(self, start: int, end: int) -> View:
-        rows = (run := self.rows.between(start, end)).rows
+        rows = self.rows.rows_between(start, end)
         lanes = instants(rows[LANE.name]) if len(self.lanes) > 1 else None
         faults = {spoiled: error for spoiled, error in self.faults.items() if start <= spoiled[1] < end}
-        return View(rows, run.keys, instants(rows[CQSEQ.name]), lanes, faults)
+        return View(rows, lanes, faults)
 
     def bytes_from(self, lane: int, place: int) -> int:
         if len(self.lanes) == 1 or not (count := len(self.rows)):
@@ -139,7 +139,7 @@ class PaneStore:
         """A long pane is reduced in many pieces. Merging each time they have doubled keeps its size near its keys'."""
         if not len(self.rows):
             return
-        count = (rows := self.rows.between(place := self.rows.last_key).rows).num_rows
+        count = (rows := self.rows.rows_between(place := self.rows.last_key, FOREVER)).num_rows
         if place != was_newest:
             self._merged_rows = count
         elif count > 2 * self._merged_rows + (_FEW_ROWS if rows.nbytes < _FEW_BYTES else 0):

@@ -7,6 +7,7 @@ row has a cqseq: its own, or for a partial aggregate, the `first_row` of the new
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Protocol, Self
 
 import numpy as np
@@ -15,10 +16,11 @@ import pyarrow as pa
 from tailrace.engine.streams.release import Release
 from tailrace.model.definitions import CQSEQ, Column, arrow_schema
 from tailrace.model.errors import SqlError
-from tailrace.model.times import Int64s, instants
+from tailrace.model.times import FOREVER, Int64s, instants
 from tailrace.model.types import BIGINT
 from tailrace.plan.plans import BufferSpec, LaneKey
 from tailrace.state import stateful
+from tailrace.state.arrays import is_sorted
 from tailrace.state.trace import Trace
 
 PLACE = Column("#place", BIGINT)
@@ -28,21 +30,40 @@ Spoiled = tuple[int, int, int]
 
 @dataclass(frozen=True)
 class View:
-    """The `places` never fall. Without `lanes`, the rows are all of one."""
+    """The rows have PLACE, which never falls, and CQSEQ. Without `lanes`, they are all of one.
+
+    They may be more than memory holds, so those columns are searched a chunk at a time.
+    """
 
     rows: pa.Table
-    places: Int64s
-    cqseqs: Int64s
     lanes: Int64s | None
     faults: Mapping[Spoiled, SqlError]
+
+    @property
+    def has_rising_cqseqs(self) -> bool:
+        chunks = self._chunks(CQSEQ)
+        return all(map(is_sorted, chunks)) and all(older[-1] <= newer[0] for older, newer in pairwise(chunks))
+
+    @property
+    def least_cqseq(self) -> int:
+        return min((int(chunk.min()) for chunk in self._chunks(CQSEQ)), default=FOREVER)
+
+    def count_below(self, column: Column, values: Int64s) -> Int64s:
+        """For a column that never falls, return how many rows are below each value."""
+        return sum((chunk.searchsorted(values) for chunk in self._chunks(column)), np.zeros_like(values))
+
+    def marks_of(self, row: int) -> tuple[int, int]:
+        return self.rows[PLACE.name][row].as_py(), self.rows[CQSEQ.name][row].as_py()
 
     def since(self, first_row: int) -> "View":
         if not first_row:
             return self
-        at = np.flatnonzero(self.cqseqs >= first_row)
+        at = np.flatnonzero(instants(self.rows[CQSEQ.name]) >= first_row)
         faults = {spoiled: error for spoiled, error in self.faults.items() if spoiled[2] >= first_row}
-        lanes = None if self.lanes is None else self.lanes[at]
-        return View(self.rows.take(at), self.places[at], self.cqseqs[at], lanes, faults)
+        return View(self.rows.take(at), None if self.lanes is None else self.lanes[at], faults)
+
+    def _chunks(self, column: Column) -> list[Int64s]:
+        return [chunk.to_numpy() for chunk in self.rows[column.name].chunks if len(chunk)]
 
 
 class WindowState(Protocol):
@@ -137,8 +158,7 @@ class Buffer:
         self._rows.replace(low, high, other._rows.within(low, high))
 
     def view(self, lane: int, start: int, end: int) -> View:
-        run = self._rows.between(start, end)
-        return View(run.rows, run.keys, instants(run.rows[CQSEQ.name]), None, {})
+        return View(self._rows.rows_between(start, end), None, {})
 
     def bytes_from(self, lane: int, place: int) -> int:
         return self._rows.bytes_from(place)

@@ -46,6 +46,10 @@ class Slices:
             rows = self.rows.slice(low, after[-1] - low)
         else:
             rows = self.rows.slice(low, after.max() - low).take(spread(first - low, after - first))
+        if len(numbers) == 1 and len(rows) > MAX_CALL_ROWS:
+            # A window may be more than memory holds, so all its rows share one short array.
+            same = fixed_width(np.repeat(numbers, MAX_CALL_ROWS), None, pa.int64())
+            return rows.append_column(TICK, pa.chunked_array([same] * (len(rows) // len(same) + 1))[: len(rows)])
         return rows.append_column(TICK, fixed_width(np.repeat(numbers, after - first), None, pa.int64()))
 
 

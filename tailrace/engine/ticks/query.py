@@ -20,7 +20,7 @@ from tailrace.plan.plans import Emit, QueryPlan, Shared, Whole
 from tailrace.state.arrays import Mask, starts_run
 from tailrace.state.delta import Delta, consolidated
 from tailrace.state.key_bytes import value_bytes
-from tailrace.state.stateful import Stateful, stored
+from tailrace.state.stateful import Stateful, stored, weigh
 from tailrace.state.store import ALREADY, NEVER, Spans
 
 # Of the ticks that one bad row spoils together, this many are reported one by one.
@@ -245,6 +245,10 @@ class Query(Stateful):
 
     def state_bytes(self) -> int:
         raise NotImplementedError
+
+    def memory_bytes(self) -> int:
+        """Return the size of its own state, less what has spilled."""
+        return max(self.state_bytes() - weigh(self) + weigh(self, with_spilled=False), 0)
 
     def is_too_large(self) -> bool:
         return self.state_bytes() > self._plan.settings.max_state

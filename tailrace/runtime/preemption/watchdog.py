@@ -51,6 +51,8 @@ class Watchdog:
 
     def __init__(self) -> None:
         self.budget = divide(1 << 40)
+        self.trim_pages: Callable[[], None] = lambda: None
+        """A call may read any amount of spilled state, so those pages are given back while it runs."""
         self._resident = Resident()
         self._tend: Callable[[bool], None] = lambda _: None
         self._tender = ThreadPoolExecutor(1, "cache")
@@ -140,6 +142,7 @@ class Watchdog:
             die("the watchdog failed")
 
     def _look(self) -> None:
+        self.trim_pages()
         used, now, line = self.used_bytes(), time.monotonic(), self.budget.total - self.budget.reserve
         for watch in self._watches.copy():
             if watch.touched_before is None and now > watch.began + _POLL_SECONDS:

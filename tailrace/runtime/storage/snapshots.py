@@ -37,12 +37,12 @@ class SnapshotKey(NamedTuple):
 
     def of_file(self, entry: Entry) -> "SnapshotKey":
         """Return the key of a file that the snapshot with this key names."""
-        return SnapshotKey(self.node, f"{self.part}.{entry.id}")
+        return SnapshotKey(self.node, f"{self.part}+{entry.id}")
 
     @property
     def owner(self) -> "SnapshotKey":
         """For such a file's key, that of its snapshot. For any other, itself."""
-        return SnapshotKey(self.node, self.part.partition(".")[0])
+        return SnapshotKey(self.node, self.part.partition("+")[0])
 
 
 @dataclass(frozen=True)

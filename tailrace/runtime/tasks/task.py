@@ -14,7 +14,7 @@ from tailrace.engine.ticks.evaluation import Failed
 from tailrace.engine.ticks.query import Emitted, Outputs, Query
 from tailrace.ipc.spool import SpoolFullError
 from tailrace.model.errors import SqlError, SqlState, disk_full, internal
-from tailrace.model.sizes import state_too_large
+from tailrace.model.sizes import UNLIMITED, state_too_large
 from tailrace.model.times import EARLIEST, FOREVER
 from tailrace.runtime.nodes.derived import DerivedNode
 from tailrace.runtime.nodes.holder import StateHolder
@@ -602,7 +602,7 @@ class Task:
         if isinstance(self.sink, Source):
             self._later(self._pass_on_idleness)
         self._lead()
-        if self.query.is_too_large():
+        if self.query.plan.settings.max_state < UNLIMITED and self.query.is_too_large():
             raise state_too_large(self.query.plan.settings.max_state, self.query.plan.pattern is not None)
 
     def _pass_on_idleness(self) -> None:
