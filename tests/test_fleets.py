@@ -144,13 +144,9 @@ def test_the_rows_of_a_sender_that_is_far_ahead_wait_on_disk(server, stack):
         sql.execute("CREATE MATERIALIZED VIEW totals AS SELECT count(*) AS n, sum(length(note)) AS size FROM s")
         (slow := Device(stack, server, "s (n, ts)")).sync(rows([0]))
         assert server.send("".join(["COPY s (n, ts) FROM STDIN\n", *rows(range(1, count))])) == [ok(count - 1)]
-        assert mapped_bytes(server.children["runtime"], server.data / "scratch") > 60_000_000
+        assert sum(each.stat().st_size for each in (server.data / "scratch" / "state").iterdir()) > 60_000_000
         slow.end()
         assert sql.execute("SELECT * FROM totals").fetchone() == (count, count * 1000)
-
-
-def mapped_bytes(process, folder):
-    return sum(each.size for each in process.memory_maps() if each.path.startswith(str(folder)))
 
 
 def test_one_device_that_is_two_hours_ahead_costs_no_other_a_row(shared_server, sql, schema, stack):

@@ -44,7 +44,7 @@ def test_a_trace_gives_its_rows_in_order_at_once_or_in_slices():
     assert trace.rows_between(120, 450)["n"].to_pylist() == expected
     slices = [run.rows["n"].to_pylist() for run, _ in trace.slices(120, 450)]
     assert [n for each in slices for n in each] == expected
-    assert max(map(len, slices)) < len(expected) / 10
+    assert max(map(len, slices)) < len(expected) / 5
 
 
 @pytest.mark.parametrize("key_count", [3, 500])

@@ -169,7 +169,7 @@ class Trace(Stateful, Generic[Rows]):
         pieces = self.within(low, high)
         if (nbytes := sum(piece.nbytes for piece in pieces)) <= pager.part_bytes:
             return high
-        count = sum(map(len, pieces)) * pager.part_bytes // nbytes
+        count = max(sum(map(len, pieces)) * pager.part_bytes // nbytes, _SAMPLES_PER_SLICE)
         step, samples = count // _SAMPLES_PER_SLICE + 1, NONE
         for piece in sorted(pieces, key=lambda each: each.first_key):
             if piece.first_key >= high:
