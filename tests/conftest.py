@@ -129,7 +129,7 @@ def spilling(tmp_path):
 
     def begin(budget):
         files = SpillFiles(tmp_path / "state", lambda: budget, check_room=lambda nbytes: None)
-        pager.use(files, budget, PartFiles(files, pytest.fail).write)
+        pager.use(files, budget, PartFiles(files, budget, pytest.fail).write)
         return files
 
     yield begin

@@ -1,12 +1,13 @@
 """Windows whose state is far past the budget answer as those in memory do, through restarts, backups and faults."""
 
+import contextlib
 from pathlib import Path
 
 import psycopg
 import pytest
 
 from tests.conftest import on_small_disk
-from tests.harness import Server
+from tests.harness import Server, wait_until
 from tests.test_faults import damage, value
 
 TINY = ("--state-memory", "64kB", "--snapshot-rows", "1500")
@@ -71,7 +72,7 @@ def test_answers_are_those_in_memory_after_a_kill_and_from_a_backup(server, tmp_
         assert stored(restored) == {}
 
 
-def test_a_snapshot_writes_only_new_parts_and_a_damaged_part_is_named(tmp_path):
+def test_a_snapshot_writes_only_new_parts(tmp_path):
     with Server(tmp_path, *TINY) as server:
         create(server, f"{STREAM} TYPE ARCHIVED", "buffer", "panes", "joined")
         for first in range(0, 2400, 400):
@@ -83,10 +84,25 @@ def test_a_snapshot_writes_only_new_parts_and_a_damaged_part_is_named(tmp_path):
         server.stop()
         new = sum(size for name, size in stored(server).items() if name not in before and not name.endswith(".zip"))
         assert new < sum(before.values()) / 20
+
+
+@pytest.mark.parametrize("budget", ["8MB", "1kB"], ids=["at the start", "when it is read"])
+def test_a_damaged_part_is_found_and_its_query_rebuilt(budget, tmp_path):
+    with Server(tmp_path, *TINY) as server:
+        create(server, f"{STREAM} TYPE ARCHIVED", "buffer")
+        feed(server, 0, 400)
+        server.stop()
         damage(part := max((server.data / "snapshots").glob("*.run"), key=lambda path: path.stat().st_size))
+        server.flags = ("--state-memory", budget)
         server.start()
-        assert f'is damaged ("{part.name}" does not have its checksum)' in server.log.read_text()
-        assert "is rebuilt from the archive" in server.log.read_text()
+        assert (part.name in server.log.read_text()) == (budget == "8MB")
+        with contextlib.suppress(psycopg.Error), server.connect() as sql:
+            sql.execute("ADVANCE STREAM s TO '2026-01-05 00:10:00'")
+        wait_until(lambda: "is rebuilt from the archive" in server.log.read_text())
+        assert f'"{part.name}" does not have its checksum' in server.log.read_text()
+        with server.connect() as sql:
+            sql.execute("ADVANCE STREAM s TO '2026-01-05 00:10:01'")
+        assert results(server, "buffer") == {"buffer": [(400, 0)]}
 
 
 def test_rows_wait_in_memory_on_a_full_disk_and_more_are_refused(tmp_path):

@@ -88,7 +88,7 @@ class _Runtime:
 
     def _fail(self, error: SqlError) -> NoReturn:
         """Memory is ahead of the disk, and only recovery can bring the two together. Not for the loop's thread."""
-        log.critical("cannot write to the data folder: %r", error.detail or error.message)
+        log.critical("cannot use the data folder: %r", error.detail or error.message)
         for link in list(self._links):
             link.announce_end(error)
         time.sleep(_PARTING_SECONDS)

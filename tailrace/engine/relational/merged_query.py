@@ -26,6 +26,9 @@ from tailrace.state.arrays import count_up_to
 from tailrace.state.stateful import Stateful, stored
 from tailrace.state.store import NEVER, NO_SPANS, Spans, Store, staying
 
+# A query's share of larger windows is estimated from this many rows.
+_SAMPLED_ROWS = 1 << 16
+
 
 class OwnShare(Stateful):
     """What one query sees of windows that it shares: none of the rows before its own, and its own length of time.
@@ -98,8 +101,11 @@ class OwnShare(Stateful):
             return 1.0
         own = whole = 0
         for index, operator in enumerate(windows.inputs):
-            is_own, last_times = self._of_rows(index, operator.store, operator.store.inside())
-            own, whole = own + int(np.count_nonzero(is_own & (windows.latest[1] <= last_times))), whole + len(is_own)
+            ids = operator.store.inside()
+            step = len(ids) // _SAMPLED_ROWS + 1
+            is_own, last_times = self._of_rows(index, operator.store, ids[::step])
+            own += step * int(np.count_nonzero(is_own & (windows.latest[1] <= last_times)))
+            whole += step * len(is_own)
         return own / max(whole, 1)
 
     def _of_rows(self, index: int, store: Store, ids: Int64s) -> tuple[np.ndarray, Int64s]:

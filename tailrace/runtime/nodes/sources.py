@@ -57,7 +57,7 @@ class Services:
         self.state_budget = state_budget
         """How many bytes of all standing queries' state may stay in memory."""
         self.spill_files = SpillFiles(storage.folder.scratch / "state", lambda: self.state_budget, storage.check_room)
-        self.part_files = PartFiles(self.spill_files, fail)
+        self.part_files = PartFiles(self.spill_files, state_budget, fail)
         pager.use(self.spill_files, self.state_budget, self.part_files.write)
         self.journal = Journal(storage.journal())
         self.writer = Writer(storage, fail)

@@ -18,7 +18,7 @@ from tailrace.runtime.storage.spill_files import SpillFile, SpillFiles
 from tailrace.state.parts import Contents, Part
 from tailrace.state.spill import NoRoomError
 
-# A start checks this much. Any other file is checked when it is first read.
+# A start checks this much, or the budget if that is less. Any other file is checked when it is first read.
 _CHECKED_AT_START = 64 << 20
 _ARRAY = b"array"
 
@@ -75,7 +75,7 @@ class FiledPart:
             # The next start then misses it, and so takes its snapshot for damaged.
             with suppress(OSError):
                 self._unchecked.rename(self._unchecked.with_suffix(".damaged"))
-            self._owner.fail(SqlError(SqlState.DATA_LOST, str(error)))
+            self._owner.fail(SqlError(SqlState.DATA_LOST, f"a file of state is damaged: {error}"))
 
     def check(self) -> None:
         if self._unchecked:
@@ -88,12 +88,12 @@ class FiledPart:
 class PartFiles:
     """`fail` ends the process, so that recovery deals with a file that cannot be read."""
 
-    def __init__(self, files: SpillFiles, fail: Callable[[SqlError], NoReturn]) -> None:
+    def __init__(self, files: SpillFiles, budget: int, fail: Callable[[SqlError], NoReturn]) -> None:
         self.fail = fail
         self._files = files
         self._writing = threading.Lock()
         self._opened = weakref.WeakValueDictionary[str, Part]()
-        self._left_to_check = _CHECKED_AT_START
+        self._left_to_check = min(_CHECKED_AT_START, budget)
 
     def write(self, part: Part) -> FiledPart:
         """Give it a file, unless it has one, or raise NoRoomError. For the engine's thread and the writer's."""
