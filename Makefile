@@ -34,10 +34,12 @@ bench: .venv/installed-dev
 	$(BIN)/python -m bench.throughput
 	$(BIN)/python -m bench.orders
 	$(BIN)/python -m bench.statements
+	$(BIN)/python -m bench.functions
 	$(BIN)/python -m bench.senders
 	$(BIN)/python -m bench.sharing
 	$(BIN)/python -m bench.adaptive
 	$(BIN)/python -m bench.latency
+	$(BIN)/python -m bench.isolation
 	$(BIN)/python -m bench.feeds
 	$(BIN)/python -m bench.footprint
 	$(BIN)/python -m bench.memory

@@ -21,7 +21,10 @@ with lasting_imports():
     from tailrace.model.errors import SqlError, SqlState
     from tailrace.runtime.nodes.sources import Services
     from tailrace.runtime.one_time import OneTimeRunner
+    from tailrace.runtime.preemption import jobs
+    from tailrace.runtime.preemption.suspects import SUSPECTS
     from tailrace.runtime.preemption.watchdog import WATCHDOG
+    from tailrace.runtime.pulse import health_of
     from tailrace.runtime.scheduler import LinkClosed, Scheduler
     from tailrace.runtime.storage.database import Storage
     from tailrace.runtime.tables.feeds import TableFeeds
@@ -29,14 +32,16 @@ with lasting_imports():
 log = logging.getLogger(__name__)
 
 _PARTING_SECONDS = 0.2
+_PATIENCE = 2.0
 
 
 class _Runtime:
     def __init__(self, assignment: Assignment) -> None:
         budget = assignment.budget
         self.storage = Storage(DataFolder(Path(assignment.data)), budget)
-        WATCHDOG.start(budget, self.storage.cache.tend)
+        WATCHDOG.start(budget, self.storage.cache)
         ROOM.claim = WATCHDOG.claim
+        SUSPECTS.open(self.storage.folder.crashes)
         self._links: dict[Link, str] = {}
         self._services = Services(self.storage, Connection.in_memory(budget.private), self._fail, budget.state)
         WATCHDOG.trim_pages = self._services.spill_files.trim
@@ -55,6 +60,8 @@ class _Runtime:
         match message := call.message:
             case messages.Ping():
                 call.reply()
+            case messages.CheckHealth():
+                call.reply(health_of(self.scheduler.pulse, self._services.writer.pulse, self.storage.folder))
             case messages.Load():
                 call.reply(self.storage.definitions())
             case messages.ListOutdated():
@@ -115,7 +122,7 @@ async def main(assignment: Assignment) -> None:
     on_handed_over(assignment.listener, lambda role, end: in_background(runtime.serve(role, end)))
     await runtime.serve("server", assignment.links["server"])
     # If the server has died instead, the engine may be in mid-query, and the next start recovers.
-    if runtime.scheduler.has_stopped:
+    if runtime.scheduler.has_stopped and jobs.have_ended(_PATIENCE):
         runtime.storage.close()
 
 

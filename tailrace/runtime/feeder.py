@@ -18,6 +18,8 @@ from tailrace.runtime.memory import MemoryGuard
 from tailrace.runtime.nodes.intake import Outcome, future_refusal
 from tailrace.runtime.nodes.sources import Services, Source, wall_clock
 from tailrace.runtime.nodes.stream import StreamNode
+from tailrace.runtime.views.inputs import MOST_ROWS_AT_ONCE
+from tailrace.runtime.views.node import ViewNode
 
 # More feeds than this cannot have messages on their way at once.
 _MOST_ACCOUNTS = 10_000
@@ -46,9 +48,12 @@ class Feeder:
         self.holds = Holds(self._graph)
         self._unsettled: dict[Node, None] = {}
         """What has taken input since it last ran."""
+        self._unsettled_rows = 0
         self.heard: set[StreamNode] = set()
-        self._then: list[Callable[[], Callable[[], None]]] = []
+        self._then: list[tuple[StreamNode, Callable[[], Callable[[], None]]]] = []
         """Each is called once the plan has run, and returns what to do after the commit."""
+        self._withheld: dict[StreamNode, list[Callable[[], None]]] = {}
+        """The answers that would let senders outrun a query."""
         self._is_durable = False
         self._is_patient = True
         """All of that input is from senders with a backlog, who want their credit back and no more."""
@@ -79,6 +84,8 @@ class Feeder:
                 raise result
             is_patient = isinstance(message, messages.Rows) and message.more_coming
             self._answer(stream_node, call, partial(self._with_misses, message, result), is_patient)
+            if self._unsettled_rows >= MOST_ROWS_AT_ONCE and self._feeds_a_view(stream_node):
+                self.settle()
 
     def take(self, stream_node: StreamNode, run: _Run, now: int) -> Sequence[Outcome | SqlError | None]:
         """Return what became of each message. `now` is when they were received."""
@@ -90,6 +97,7 @@ class Feeder:
             result = [self._take_heartbeat(stream_node, run[0], now)]
         else:
             result = stream_node.take([each for each in run if isinstance(each, messages.Rows)], now)
+        self._unsettled_rows += sum(len(each.rows) for each in run if isinstance(each, messages.Rows))
         stream_node.heard_input(now)
         self.heard.add(stream_node)
         self._unsettled[stream_node] = None
@@ -148,7 +156,18 @@ class Feeder:
             for stream_node in self.heard:
                 stream_node.heard_input(wall_clock())
             self._unsettled, self.heard, self._then = {}, set(), []
-            self._is_durable, self._is_patient = False, True
+            self._is_durable, self._is_patient, self._unsettled_rows = False, True, 0
+
+    def _feeds_a_view(self, stream_node: StreamNode) -> bool:
+        return any(isinstance(node, ViewNode) for node in self._graph.downstream([stream_node]))
+
+    def release_answers(self, all_of_them: bool = False) -> None:
+        """The plan must be settled."""
+        outrunning = self._graph.outrunning() if self._withheld and not all_of_them else set()
+        for node in self._withheld.keys() - outrunning:
+            self._services.writer.flush()
+            for answer in self._withheld.pop(node):
+                answer()
 
     def _answer(
         self, stream_node: StreamNode, call: Call, outcome: Callable[[], object], patient: bool = False
@@ -173,7 +192,7 @@ class Feeder:
         self, stream_node: StreamNode, then: Callable[[], Callable[[], None]], durable: bool, patient: bool
     ) -> None:
         self._unsettled[stream_node] = None
-        self._then.append(then)
+        self._then.append((stream_node, then))
         self._is_durable |= durable or stream_node.stream.archived
         self._is_patient &= patient
 
@@ -182,7 +201,12 @@ class Feeder:
             for feed, tally in node.misses.take().items():
                 if feed is not None:
                     self.credit(feed, (tally, []))
-        yield from (each() for each in self._then)
+        outrunning = self._graph.outrunning()
+        for node, then in self._then:
+            if node in self._withheld or (node in outrunning and not node.is_queued):
+                self._withheld.setdefault(node, []).append(then())
+            else:
+                yield then()
 
     def _with_misses(self, message: messages.Rows | messages.Heartbeat, result: Outcome | SqlError | None) -> object:
         if isinstance(result, tuple) and isinstance(account := self._accounts.get(message.feed), tuple):

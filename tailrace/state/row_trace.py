@@ -19,11 +19,12 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from tailrace.kernels.primitives import Int64s
+from tailrace.model.sizes import UNLIMITED, state_too_large
 from tailrace.state.arrays import NONE, Mask, spread
 from tailrace.state.filed_run import FiledRun, RunWriter
 from tailrace.state.merging import AnyRun, Merge, due_for_merging, summed
 from tailrace.state.spill import IN_MEMORY, NoRoomError, Spill
-from tailrace.state.strings import EMPTY_RUN, Run, Strings, concatenated, sums_of_runs
+from tailrace.state.strings import EMPTY_RUN, Run, Strings, chained, concatenated, sums_of_runs
 
 Contents = tuple[list[AnyRun], list[AnyRun] | None]
 """A trace's runs, and those that are yet to be saved."""
@@ -31,8 +32,12 @@ KeyRange = tuple[bytes, bytes]
 """The rows from the first bytes on, and below the second."""
 _GROWTH = 4
 _SHORT_RUN = 1024
-# Less than the first is not worth a file. More than the second would take too long to merge in one call.
-_FEW_BYTES, _MOST_BYTES = 8 << 10, 64 << 20
+# So little is not worth a file.
+_FEW_BYTES = 8 << 10
+# One run is the quickest to search, but more than this would take too long to merge in one call.
+_MOST_BYTES = 256 << 20
+# A trace that has files gains little from a large run in memory, which checkpoints must store a second time.
+_MOST_BYTES_BESIDE_FILES = 64 << 20
 # For each byte that is added, each merge of files reads so many.
 _MERGE_PACE = 4
 
@@ -78,6 +83,10 @@ class RowTrace:
     @property
     def nbytes(self) -> int:
         return sum(run.nbytes for run in self.runs)
+
+    @property
+    def memory_bytes(self) -> int:
+        return sum(run.nbytes for run in self.runs if isinstance(run, Run))
 
     @property
     def in_memory(self) -> list[Run]:
@@ -141,18 +150,31 @@ class RowTrace:
     def whole(self) -> Run:
         """Return all its rows as one run in memory. Unless it has files, it goes on with that."""
         if self.filed:
-            entries, counts, _ = _together([Found(each.entries, each.counts, NONE) for each in self.pieces()])
-            return Run.of_sorted(entries, counts)
+            return chained(list(self.pieces()))
         run = reduce(add, reversed(self.in_memory), EMPTY_RUN)
         self.runs, self._skipped = [run] if len(run) else [], 0
         return run
 
-    def find(self, keys: Strings) -> Found:
-        """Return, in order, the rows that begin with any of these sorted, distinct keys."""
-        parts = [
-            _between(run, *run.stretches(keys)) if isinstance(run, Run) else _found(run, keys) for run in self.runs
-        ]
-        return _summed([part for part in parts if len(part.counts)])
+    def find(self, keys: Strings, most_bytes: int = UNLIMITED) -> Found:
+        """Return, in order, the rows that begin with any of these sorted, distinct keys.
+
+        Raise rather than read more than `most_bytes` of them from files.
+        """
+        if len(self.runs) == 1 and isinstance(self.runs[0], Run):
+            return _between(self.runs[0], *self.runs[0].stretches(keys))
+        parts, size = [run.find(keys) for run in self.in_memory], 0
+        for run in self.filed:
+            blocks = []
+            for block in run.find(keys):
+                blocks.append(block)
+                if (size := size + block.nbytes) > most_bytes:
+                    raise state_too_large(most_bytes, is_pattern=False)
+            parts.append(chained(blocks))
+        if not (parts := list(filter(None, parts))):
+            return NOTHING_FOUND
+        total = reduce(add, sorted(parts, key=len))
+        lows, highs = total.stretches(keys)
+        return Found(total.entries, total.counts, np.repeat(np.arange(len(keys)), highs - lows))
 
     def first(self, keys: Strings, wanted: Int64s) -> tuple[Found, Mask]:
         """Like `find`, but it may stop after the `wanted` number of rows of a key. Also return for which it did."""
@@ -207,11 +229,11 @@ class RowTrace:
         self._account()
 
     def _account(self) -> None:
-        size = sum(run.nbytes for run in self.runs if isinstance(run, Run))
+        size = self.memory_bytes
         if (held := size if size > _FEW_BYTES else 0) != self._held:
             self._held = held
             self._spill.hold(self, held)
-        if self._held > _MOST_BYTES:
+        if size > _MOST_BYTES_BESIDE_FILES and (size > _MOST_BYTES or self.filed):
             self.spill()
 
     def _merge_files(self, nbytes: int) -> None:
@@ -241,7 +263,7 @@ class RowTrace:
             if not self._merges:
                 self.spill()
                 self._merges = [Merge(self.filed, self._spill)] if self.filed else []
-        self._merge_files(_MOST_BYTES)
+        self._merge_files(_MOST_BYTES_BESIDE_FILES)
         self._skipped = self._skipped if self._merges else 0
 
     def _first(self, stretches: list[tuple[Int64s, Int64s]], most: Int64s) -> tuple[Found, Mask]:
@@ -277,15 +299,6 @@ def _side_of(run: AnyRun, place: int, is_after: bool) -> AnyRun:
     return part
 
 
-def _found(run: FiledRun, keys: Strings) -> Found:
-    """Each block is done with before the next is read, so its pages can be given back."""
-    parts = []
-    for block, own in run.find(keys):
-        if len((part := _between(block, *block.stretches(keys[own]))).counts):
-            parts.append(Found(Run(*part.entries.packed(), part.counts).entries, part.counts, part.owners + own.start))
-    return _together(parts)
-
-
 def _between(run: AnyRun, lows: Int64s, highs: Int64s) -> Found:
     if not (sizes := highs - lows).any():
         return NOTHING_FOUND
@@ -295,12 +308,3 @@ def _between(run: AnyRun, lows: Int64s, highs: Int64s) -> Found:
 def _together(parts: list[Found]) -> Found:
     entries, counts, owners = zip(NOTHING_FOUND, *parts, strict=True)
     return Found(concatenated(entries), np.concatenate(counts), np.concatenate(owners))
-
-
-def _summed(parts: list[Found]) -> Found:
-    if len(parts) < 2:
-        return parts[0] if parts else NOTHING_FOUND
-    entries, counts, owners = _together(parts)
-    order, is_new = entries.sorted()
-    sums, firsts = sums_of_runs(counts[order], is_new), order[is_new]
-    return Found(entries[firsts], sums, owners[firsts]).only(sums != 0)

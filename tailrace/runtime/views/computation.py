@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -11,6 +12,7 @@ from tailrace.duck.connection import Connection
 from tailrace.engine.circuit.batch import Batch, consolidate
 from tailrace.engine.circuit.dataflow import Dataflow, Round, SharedOperators
 from tailrace.engine.circuit.operator import MOST_REPORTED_ERRORS, AnyOperator, Changes, Surroundings
+from tailrace.engine.circuit.piecewise import apply_in_pieces
 from tailrace.engine.circuit.states import State
 from tailrace.model.definitions import arrow_schema
 from tailrace.model.errors import SqlError, SqlState
@@ -20,6 +22,7 @@ from tailrace.plan.views import VALUE, Builtin, ViewPlan
 from tailrace.runtime.nodes.sources import Offset, Services, Source, wall_clock
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.preemption.fiber import Preemptible
+from tailrace.runtime.preemption.usage import LONGEST_TURN
 from tailrace.runtime.storage.database import Progress
 from tailrace.runtime.views.behind import Behind, Missed, constants, removing
 from tailrace.runtime.views.filling import Filling
@@ -29,6 +32,10 @@ from tailrace.runtime.views.parts import PartNode, WindowPart
 from tailrace.state.delta import Delta
 from tailrace.state.row_trace import RowTrace
 from tailrace.state.strings import Run
+
+# What a row that it gains is taken to cost. One change is written in one commit, which all other writes wait for.
+_BYTES_OF_A_ROW = 256
+_USUAL_FAN_OUT = 32
 
 
 @dataclass
@@ -41,8 +48,13 @@ class Shared:
     """The streams' revisions follow their rows, in a round of their own."""
     before: dict[AnyOperator, State] = field(default_factory=dict)
     """What the operators that views have come to in this round were at its start."""
+    patience: float = LONGEST_TURN
+    """The longest that this round still waits for a view, so that slow ones do not each take a second."""
     now: int = 0
     """What now() is to all of them. It never goes back."""
+
+    def end_round(self) -> None:
+        self.round, self.revising, self.before, self.patience = Round(), Round(), {}, LONGEST_TURN
 
 
 class Advanced(NamedTuple):
@@ -62,7 +74,7 @@ class Computation:
         self.windows = {number: each for number, each in sources.items() if isinstance(each, WindowPart)}
         self.rising = {n: (cast(Rising, sources[n]), column) for n, column in plan.rising.items() if n in sources}
         """The views whose old buckets it forgets, each with that column."""
-        self._shared, self._services = shared, services
+        self.shared, self._services = shared, services
         self.database = services.private.another(plan.settings.zone)
         self.dataflow = self._new_dataflow()
         self.applied = Standing.from_json(progress.get("applied", ()))
@@ -73,8 +85,6 @@ class Computation:
         self.errors = [SqlError(SqlState(state), message) for state, message in progress.get("errors", ())]
         self._lost: dict[int, Offset] = {}
         self.filling: Filling | None = None
-        self.unwritten: Iterator[Run] | None = None
-        """What it has made of its sources' stored rows, while that goes to the view's table."""
         self.filled = RowTrace(spill=services.spill_files)
         """Its result so far, until it is live."""
 
@@ -138,8 +148,8 @@ class Computation:
     @property
     def due_now(self) -> int | None:
         """What its now() is to move to, if it has one that lags."""
-        is_due = Builtin.CLOCK in self.plan.sources and (self.now is None or self.now < self._shared.now)
-        return self._shared.now if is_due else None
+        is_due = Builtin.CLOCK in self.plan.sources and (self.now is None or self.now < self.shared.now)
+        return self.shared.now if is_due else None
 
     def unready_for(self, revisions: Mapping[int, Changes]) -> set[int]:
         """Return the steps that cannot take these as they are."""
@@ -147,7 +157,7 @@ class Computation:
 
     def advance(self, given: Input, now: int | None, later: Later = lambda _: iter(())) -> Advanced:
         """Apply an input once it is live. This changes only its operators."""
-        first, second = (self._shared.round, self._shared.revising) if self.shares else (Round(), Round())
+        first, second = (self.shared.round, self.shared.revising) if self.shares else (Round(), Round())
         missed = self.behind.prepare_for_news(self.dataflow, given, later, first.begun)
         result, errors = self._apply({**given.news, **self._clock_changes(now)}, first)
         if given.revisions:
@@ -155,15 +165,21 @@ class Computation:
             revised, more = self._apply(given.revisions, second)
             result += Delta(revised.rows, np.full(len(revised), len(given.marks) - 1), revised.counts)
             errors += more
-        return Advanced(consolidate(result), errors, missed, now)
+        self._check_growth(result, _USUAL_FAN_OUT * given.row_count)
+        return Advanced(self.dataflow.aside(partial(consolidate, result), len(result)), errors, missed, now)
 
-    def advance_unseen(self, given: Input, now: int | None) -> Advanced:
-        """The same while it is filled, when it has forgotten nothing."""
+    def advance_unseen(self, given: Input, now: int | None, gathers: bool) -> Advanced:
+        """The same while it is filled, when it has forgotten nothing. If it `gathers`, the changes go to `filled`."""
         result, errors = self._apply({**given.news, **self._clock_changes(now)}, None)
         if given.revisions:
             revised, more = self._apply(given.revisions, None)
-            result, errors = consolidate(result + revised), errors + more
-        return Advanced(result, errors, [], now)
+            result, errors = result + revised, errors + more
+        self._check_growth(result, len(result))
+        if not gathers:
+            return Advanced(self.dataflow.aside(partial(consolidate, result), len(result)), errors, [], now)
+        if len(result):
+            self.filled.add(self.dataflow.aside(lambda: Batch(result).as_run(), len(result)))
+        return Advanced(result[:0], errors, [], now)
 
     def note_applied(self, standing: Standing, now: int | None = None) -> None:
         self.applied, self.now = standing, self.now if now is None else now
@@ -177,10 +193,10 @@ class Computation:
     def remember(self) -> Callable[[], None]:
         """Return a function that undoes an `advance` which was given up, for the views that share with it too."""
         dataflow, states = self.dataflow, self.dataflow.states()
-        rounds = [(each, len(each.begun)) for each in (self._shared.round, self._shared.revising) if self.shares]
+        rounds = [(each, len(each.begun)) for each in (self.shared.round, self.shared.revising) if self.shares]
         if self.shares:
             for operator, state in zip(dataflow.operators, states, strict=True):
-                self._shared.before.setdefault(operator, state)
+                self.shared.before.setdefault(operator, state)
 
         def undo() -> None:
             dataflow.restore(states)
@@ -195,26 +211,24 @@ class Computation:
         self._lost = {number: self.lost(number) for number in self.streams}
         self.behind.since = {str(number): lost.rows for number, lost in self._lost.items()}
 
-    def begin_filling(self) -> None:
+    def begin_filling(self) -> Filling:
         """There must be no changes since the writer's last mark."""
         self._services.writer.flush()
         first = constants(self.plan) | {number: each.rows() for number, each in self.windows.items()}
         self.filling = Filling(self.plan, self._services.storage, first)
         self.begin()
-        self._shared.now = max(self._shared.now, wall_clock())
+        self.shared.now = max(self.shared.now, wall_clock())
         self.unpause_parts()
+        return self.filling
 
-    def gather(self, changes: Changes) -> None:
-        if len(changes):
-            self.filled.add(Batch(changes).as_run())
-
-    def begin_writing(self) -> None:
-        self.unwritten, self.filled = self.filled.pieces(), RowTrace(spill=self._services.spill_files)
+    def take_filled(self) -> Iterator[Run]:
+        pieces, self.filled = self.filled.pieces(), RowTrace(spill=self._services.spill_files)
+        return pieces
 
     def end_filling(self) -> None:
         if self.filling:
             self.filling.close()
-        self.filling, self.unwritten, self.filled = None, None, RowTrace(spill=self._services.spill_files)
+        self.filling, self.filled = None, RowTrace(spill=self._services.spill_files)
 
     def share(self, is_stored: bool) -> None:
         """Circuits that are stored share only with each other."""
@@ -224,12 +238,12 @@ class Computation:
                 return self
             return self.sources.get(number), self.behind.since.get(str(number)), self.plan.settings.zone, is_stored
 
-        self.dataflow.share(self._shared.operators, list(map(origin, range(len(self.plan.sources)))))
+        self.dataflow.share(self.shared.operators, list(map(origin, range(len(self.plan.sources)))))
         self.shares = True
 
     def stop_sharing(self) -> None:
         """If others use any of its operators, it goes on with copies, as they were before this round."""
-        old, shared, self.shares = self.dataflow, self._shared, False
+        old, shared, self.shares = self.dataflow, self.shared, False
         old.unshare()
         if any(each in shared.operators.users or each in shared.round.begun for each in old.operators):
             self.dataflow = self._new_dataflow()
@@ -242,10 +256,20 @@ class Computation:
         self.dataflow.unshare()
 
     def _apply(self, changes: Mapping[int, Changes], shared: Round | None) -> tuple[Changes, list[SqlError]]:
-        result = self.dataflow.apply(changes, shared)
+        result = apply_in_pieces(self.dataflow, changes, shared if self.shares else None, self.plan.settings.step_bytes)
         rows = result.rows.rename_columns(arrow_schema(self.plan.columns).names)
         errors = [error for each in self.dataflow.failures for error in each.errors]
         return Delta(rows, result.at, result.counts), errors
+
+    def _check_growth(self, result: Changes, allowed: int) -> None:
+        """Raise if the result gains far more than so many rows. A join can also give one row a vast count."""
+        gained = len(result) if result.counts is None else result.counts.sum(dtype=float)
+        if (gained - allowed) * _BYTES_OF_A_ROW <= (most := self.plan.settings.step_bytes):
+            return
+        allowed += sum(len(trace) for _, _, trace in self.dataflow.traces())
+        if (gained - allowed) * _BYTES_OF_A_ROW > most:
+            message = f"one change gives {gained:.0f} rows, which take more than {format_size(most)}"
+            raise SqlError(SqlState.LIMIT_EXCEEDED, message, hint="Join by equal keys, or SET max_state higher.")
 
     def _clock_changes(self, now: int | None) -> dict[int, Changes]:
         if now is None:
