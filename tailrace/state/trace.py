@@ -141,9 +141,10 @@ class Trace(Stateful, Generic[Rows]):
 
     def extend(self, pieces: Iterable[Piece[Rows]]) -> None:
         """Another trace may have them too."""
-        kept = list(self.pieces)
+        kept: list[Piece[Rows]] = list(self.pieces)
         for piece in pieces:
-            if count := self._worth_merging(kept, piece):
+            count: int = self._worth_merging(kept, piece)
+            if count:
                 run = concatenated([each.run() for each in (*kept[-count:], piece)]).sorted()
                 del kept[-count:]
                 piece = Piece.of(run if isinstance(run.rows, np.ndarray) else Run(run.keys, run.rows.combine_chunks()))
@@ -158,11 +159,15 @@ class Trace(Stateful, Generic[Rows]):
     def rows_between(self, low: int, high: int) -> Rows:
         """Like `between`, for the rows alone. Of a table that has spilled, it copies only what is out of order."""
         pieces = self.within(low, high)
+        tables: list[Rows]
         if pieces and all(older.last_key <= newer.first_key for older, newer in pairwise(pieces)):
-            return joined([piece.run().rows for piece in pieces])
-        if any(piece.part.is_spilled for piece in pieces):
-            return joined([run.rows for run, _ in self.slices(low, high)])
-        return self.between(low, high).rows
+            tables = [piece.run().rows for piece in pieces]
+        elif any(piece.part.is_spilled for piece in pieces):
+            tables = [run.rows for run, _ in self.slices(low, high)]
+        else:
+            tables = [self.between(low, high).rows]
+        rows: Rows = joined(tables) if len(tables) > 1 else tables[0]
+        return rows
 
     def end_of_slice(self, low: int, high: int) -> int:
         """Return a key in (low, high] before which the entries from `low` on can be in memory at once."""

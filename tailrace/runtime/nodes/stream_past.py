@@ -106,7 +106,7 @@ class StreamPast:
         if self.table is None:
             for run, end in self._rows.slices(since, until):
                 rows, numbers = run.rows.select(schema.names), instants(run.rows[CQSEQ.name])
-                yield self._in_order(rows.filter(pa.array((after < numbers) & (numbers <= last))), end)
+                yield self.in_order(rows.filter(pa.array((after < numbers) & (numbers <= last))), end)
             return
         source = self._source(since, until, after, last)
         time = f"epoch_us({identifier(self.stream.time_column)}) - {int(self.stream.stamped_at_end)}"
@@ -118,9 +118,9 @@ class StreamPast:
                 yield from self.read(start, end, columns, after, last)
         elif count:
             rows = self._writer.query(self.table, f"SELECT {identifiers(schema.names)} {source}")
-            yield self._in_order(conform(rows, schema), until)
+            yield self.in_order(conform(rows, schema), until)
         else:
-            yield self._in_order(schema.empty_table(), until)
+            yield self.in_order(schema.empty_table(), until)
 
     def slice_after(
         self, after: int, since: int, most: int, last: int, columns: list[str] | None
@@ -168,7 +168,7 @@ class StreamPast:
         assert self.table
         return [column[0].as_py() for column in self._writer.query(self.table, sql).columns]
 
-    def _in_order(self, rows: pa.Table, clock: int) -> Release:
+    def in_order(self, rows: pa.Table, clock: int) -> Release:
         places, numbers = places_of(rows, self.stream), instants(rows[CQSEQ.name])
         if not (is_sorted(places) and is_sorted(numbers)):
             order = np.argsort(numbers, kind="stable")
