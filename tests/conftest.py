@@ -9,6 +9,9 @@ import pytest
 import trustme
 from hypothesis import settings
 
+from tailrace.runtime.storage.part_files import PartFiles
+from tailrace.runtime.storage.spill_files import SpillFiles
+from tailrace.state.parts import pager
 from tests.harness import PASSWORD, Server
 from tests.templates import PATCHES, Template
 
@@ -20,7 +23,7 @@ SLOW_SUITES = {
     *("connectors", "test_console", "test_differential", "test_drivers"),
     *("test_applications", "test_examples", "test_first_steps"),
     *("test_crashes", "test_faults", "test_limits", "test_overload", "test_replay", "test_restores"),
-    *("test_isolation", "test_mid_window", "test_stored_format"),
+    *("test_isolation", "test_mid_window", "test_spilled_windows", "test_stored_format"),
 }
 # Importing this file, as the search for doctests would, patches the evaluator. Only a server is to load it.
 collect_ignore = ["differential/evaluator_spy.py"]
@@ -127,3 +130,16 @@ def on_small_disk(data):
 
 def needed(found, name):
     return found or (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+
+
+@pytest.fixture
+def spilling(tmp_path):
+    """Return a function that has this process's containers spill past a budget, until the test ends."""
+
+    def begin(budget):
+        files = SpillFiles(tmp_path / "state", lambda: budget, check_room=lambda nbytes: None)
+        pager.use(files, budget, PartFiles(files, budget, pytest.fail).write)
+        return files
+
+    yield begin
+    pager.__init__()

@@ -62,6 +62,8 @@ class Watchdog:
 
     def __init__(self) -> None:
         self.budget = divide(1 << 40)
+        self.trim_pages: Callable[[], None] = lambda: None
+        """A call may read any amount of spilled state, so those pages are given back while it runs."""
         self._resident = Resident()
         self._cache: Cache | None = None
         self._tender = ThreadPoolExecutor(1, "cache")
@@ -163,6 +165,7 @@ class Watchdog:
 
     def _look(self, used: int) -> None:
         now, line = time.monotonic(), self.budget.total - self.budget.reserve
+        self.trim_pages()
         for watch in self._watches.copy():
             if watch.touched_before is None and now > watch.began + _POLL_SECONDS:
                 watch.touched_before = touched_bytes(watch.thread)

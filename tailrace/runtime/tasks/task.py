@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tailrace.engine.streams.release import Release
 from tailrace.engine.ticks.query import Outputs
-from tailrace.model.sizes import state_too_large
+from tailrace.model.sizes import UNLIMITED, state_too_large
 from tailrace.model.times import EARLIEST, FOREVER
 from tailrace.runtime.nodes.derived import DerivedNode
 from tailrace.runtime.nodes.sources import Offset, Sink, Source
@@ -285,7 +285,7 @@ class Task(Scheduled):
         if isinstance(self.sink, Source):
             self._later(self._pass_on_idleness)
         self._lead()
-        if self.query.is_too_large():
+        if self.query.plan.settings.max_state < UNLIMITED and self.query.is_too_large():
             raise state_too_large(self.query.plan.settings.max_state, self.query.plan.pattern is not None)
 
     def _finish_start(self, resumes: bool, has_windows: bool) -> None:
