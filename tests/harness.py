@@ -24,13 +24,15 @@ class Server:
     templates = ()
     """If there are any, a server is forked from each in turn, so that a restart changes the seed of `hash`."""
 
-    def __init__(self, folder, *flags, prefix=()):
-        self._starters = itertools.cycle([each.popen for each in self.templates if not prefix] or [subprocess.Popen])
+    def __init__(self, folder, *flags, prefix=(), templates=(), is_started=True):
+        forks = [each.popen for each in templates or self.templates if not prefix]
+        self._starters = itertools.cycle(forks or [subprocess.Popen])
         self.prefix = prefix
         self.data = folder / "data"
         self.log = folder / "log"
         self.flags = flags
-        self.start()
+        if is_started:
+            self.start()
 
     def __enter__(self):
         return self
@@ -57,10 +59,14 @@ class Server:
 
     def start(self):
         self.launch()
+        assert self.await_ready(), self.log.read_text()
+
+    def await_ready(self):
+        """Return False if the server ends instead."""
         with self.process.stdout:
             self.ready_line = self.process.stdout.readline().decode()
-        assert self.ready_line.startswith("tailrace ready "), self.log.read_text()
         self.ports = {word.partition("=")[0]: int(word.rpartition(":")[2]) for word in self.ready_line.split()[2:]}
+        return self.ready_line.startswith("tailrace ready ")
 
     def stop(self):
         self.process.terminate()

@@ -39,10 +39,14 @@ prctl = ctypes.CDLL(None).prctl
 
 
 class Template:
-    """The parent's end. Without a `channel` to a template that runs already, one is started at the first request."""
+    """The parent's end. Without a `channel` to a template that runs already, one is started at the first request.
 
-    def __init__(self, channel=None):
+    That one has the `settings` in its environment.
+    """
+
+    def __init__(self, channel=None, settings=()):
         self._channel, self._process = channel, None
+        self._settings = dict(settings)
         self._lock = threading.Lock()
 
     def close(self):
@@ -77,7 +81,7 @@ class Template:
     def _start(self):
         self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
-            command, settings = [sys.executable, "-P", __file__], EARLY_SETTINGS | os.environ
+            command, settings = [sys.executable, "-P", __file__], EARLY_SETTINGS | os.environ | self._settings
             self._process = subprocess.Popen(command, stdin=theirs, stdout=subprocess.DEVNULL, env=settings)
 
 

@@ -1,7 +1,12 @@
-"""kill -9 at random moments under load changes no table."""
+"""kill -9 at random moments under load changes no table. bench/crashes.py is the long form."""
 
-from tests import crashes
+import pytest
+
+from tests.crashes.kills import compare
+from tests.crashes.workloads import WORKLOADS
 
 
-def test_tables_equal_those_of_an_undisturbed_run(tmp_path):
-    crashes.compare(tmp_path, seed=1, kills=8, rows_per_kill=4000)
+@pytest.mark.parametrize("workload", WORKLOADS, ids=lambda each: each.name)
+def test_tables_equal_those_of_an_undisturbed_run(workload, tmp_path):
+    done, _ = compare(tmp_path, workload, seed=1, kills=5)
+    assert done

@@ -14,7 +14,9 @@ import pytest
 
 from tailrace.catalog.folder import FORMAT_VERSION
 from tailrace.state import format_1, stateful
-from tests import crashes
+from tests.crashes.clients import Sender
+from tests.crashes.kills import final_tables
+from tests.crashes.workloads import MARKET, make_feed
 from tests.formats.mid_window.relays import PORTS, Relay
 from tests.harness import Server, text_rows
 
@@ -41,7 +43,7 @@ CREATE MATERIALIZED VIEW passing_totals AS SELECT k, count(*), max(w) FROM passi
 
 
 def senders(folder):
-    return [crashes.Sender(path.stem, path.read_bytes().splitlines(True)) for path in sorted(folder.glob("*.csv"))]
+    return [Sender(path.stem, path.read_bytes().splitlines(True)) for path in sorted(folder.glob("*.csv"))]
 
 
 def outcome(server, inputs, was_killed):
@@ -49,7 +51,9 @@ def outcome(server, inputs, was_killed):
         # The release of format 1 refused every row below the clock, and each feed has a few.
         for sender in senders(inputs):
             sql.execute(f"ALTER STREAM {sender.stream} SET (lateness = '0')")
-    tables = crashes.finish(server, senders(inputs))
+    for sender in senders(inputs):
+        sender.complete(server, len(sender.lines))
+    tables = final_tables(server, MARKET.tables, [sender.stream for sender in senders(inputs)])
     with server.connect() as sql:
         sql.execute("""INSERT INTO "Site One".notes (amount) VALUES (2)""")
         for name in ("doubled", "kinds", *(() if was_killed else ("passing_sums", "passing_totals"))):
@@ -112,9 +116,9 @@ def test_each_released_format_has_an_archive():
 
 
 def make_archive(folder):
-    (folder / "schema.sql").write_text(crashes.SCHEMA + MORE)
+    (folder / "schema.sql").write_text(MARKET.schema + MORE)
     for seed, (stream, lateness) in enumerate({"trades": 1900, "quotes": 0, "passing": 1900}.items()):
-        (folder / f"{stream}.csv").write_bytes(b"".join(crashes.make_feed(seed, 2 * ROWS, lateness)))
+        (folder / f"{stream}.csv").write_bytes(b"".join(make_feed(seed, 2 * ROWS, lateness)))
     for name, end in (("stopped", Server.stop), ("killed", Server.kill)):
         (folder / name).mkdir()
         with Server(folder / name, "--snapshot-rows", "2500") as server:
