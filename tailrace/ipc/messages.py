@@ -155,6 +155,13 @@ class ResetClock(Request[list[Notice]]):
     time: int | None
 
 
+class SetPaused(Request[None]):
+    """Pause or resume the standing query of a derived stream, active table or materialized view."""
+
+    oid: int
+    paused: bool
+
+
 class Undefine(Request[None]):
     """Stop whatever uses these. With `erase`, also remove them from the database."""
 
@@ -428,6 +435,17 @@ class Execute(Request[int]):
 class EndTransaction(Request[None]):
     transaction: int
     commit: bool
+
+
+class AwaitResults(Request[list[Notice]]):
+    """Answered once these relations, or with none a channel, have the results of all writes so far.
+
+    A Cancel of the `ticket` ends the wait.
+    """
+
+    ticket: int
+    oids: tuple[int, ...] = ()
+    channel: int = 0
 
 
 class Cancel(Message):
