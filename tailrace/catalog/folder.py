@@ -16,6 +16,7 @@ FORMAT_VERSION = 2
 # After a kill, the old runtime may hold the lock for a moment longer than its parent.
 _LOCK_PATIENCE = 2.0
 _DRAFT_SUFFIX = ".new"
+_HEADER_BYTES = 3 * 4096
 OWNER_ONLY_UMASK = 0o077
 
 
@@ -45,6 +46,7 @@ class DataFolder:
                 write_durably(self.last_commit, "0")
                 write_durably(self.marker, f"{FORMAT_VERSION}\n")
             self._check_whole()
+            self._remove_unfinished_database()
             shutil.rmtree(self.scratch, ignore_errors=True)
             self.scratch.mkdir(mode=0o700)
             self.snapshots.mkdir(mode=0o700, exist_ok=True)
@@ -93,6 +95,12 @@ class DataFolder:
         if self.last_commit_number() == 0:
             leftovers.add(self.last_commit.name)
         return all(entry.name in leftovers for entry in self.path.iterdir())
+
+    def _remove_unfinished_database(self) -> None:
+        """DuckDB cannot open a file whose headers a first start did not get to write. It holds nothing yet."""
+        is_new = self.last_commit_number() == 0 and not (self.identity.exists() or self.write_ahead_log.exists())
+        if is_new and self.database.exists() and self.database.stat().st_size < _HEADER_BYTES:
+            self.database.unlink()
 
     def _check_whole(self) -> None:
         if self.unfinished_backup.exists():

@@ -8,7 +8,7 @@ import duckdb
 import pyarrow as pa
 
 from tailrace.duck.quoting import RAISED_PREFIX
-from tailrace.model.errors import Canceled, SqlError, SqlState, disk_full
+from tailrace.model.errors import Canceled, SqlError, SqlState, disk_failed, disk_full
 from tailrace.model.types import NUMERIC
 
 # The first pattern found in the message decides. An Arrow reader passes on the text but not the class.
@@ -71,6 +71,7 @@ _RAISED_BY_CAST = re.compile(
 )
 _RAISED_IN_PYTHON = re.compile(rf"[^\n]*RuntimeError: {RAISED_PREFIX}(\w{{5}}) ([^\n]*)")
 _NO_ROOM = re.compile("No space left on device|Disk quota exceeded|File too large")
+_NOT_WRITTEN = re.compile(r"(Could not (write|truncate|remove|rename)|Cannot open) file|fsync failed")
 _OF_STORAGE = re.compile(r"(IO|FATAL|Transaction\w*) Error")
 _MISSING_FUNCTION = re.compile(r"Function with name \"?(.+?)\"? does not exist")
 # DuckDB would show the expressions of `unique_keys`, or a numeric's digits as they are stored.
@@ -95,6 +96,8 @@ def translate(error: Exception) -> SqlError:
     state = next((state for pattern, state in _STATES if pattern.search(first_line)), SqlState.DATA_EXCEPTION)
     if _NO_ROOM.search(first_line) and (isinstance(error, OSError) or _OF_STORAGE.match(first_line)):
         return disk_full(first_line)
+    if getattr(error, "errno", None) or (_OF_STORAGE.match(first_line) and _NOT_WRITTEN.search(first_line)):
+        return disk_failed(first_line)
     message = _OID_SUFFIX.sub("", first_line.partition(" Error: ")[2] or first_line).replace(NUMERIC.duck, "numeric")
     if state is SqlState.DIVISION_BY_ZERO:
         message = "division by zero"

@@ -100,7 +100,7 @@ def run_child(role: str, main: Callable[[Assignment], Coroutine[Any, Any, None]]
     try:
         uvloop.run(main(assignment))
     except SqlError as error:
-        log.critical("%s", error)
+        log.critical("%s", f"{error}: {error.detail}" if error.detail else error)
         os._exit(exit_status(error))
     except Exception:
         die(f"the {role} process failed")

@@ -164,6 +164,17 @@ def disk_full(detail: str | None = None) -> SqlError:
     return SqlError(SqlState.DISK_FULL, "the data folder's disk is full (53100)", detail, hint)
 
 
+def disk_failed(detail: str) -> SqlError:
+    hint = "Check its disk."
+    return SqlError(SqlState.IO_ERROR, "cannot write to the data folder (58030)", detail, hint)
+
+
+def in_doubt(error: SqlError) -> SqlError:
+    """Return what clients are told when this error ends the runtime, perhaps after their write's commit."""
+    hint = "The server recovers once the cause is gone. What was not acknowledged may or may not have been stored."
+    return SqlError(error.state, error.message, error.detail, hint)
+
+
 def internal(error: BaseException) -> SqlError:
     return SqlError(SqlState.INTERNAL_ERROR, f"internal error: {error!r}", hint="The server's log has the details.")
 

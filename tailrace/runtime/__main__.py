@@ -17,7 +17,7 @@ with lasting_imports():
     from tailrace.ipc.process import Assignment, exit_status, on_handed_over, run_child
     from tailrace.ipc.tasks import in_background
     from tailrace.model import system
-    from tailrace.model.errors import SqlError, SqlState
+    from tailrace.model.errors import SqlError, SqlState, in_doubt
     from tailrace.runtime.nodes.sources import Services
     from tailrace.runtime.one_time import OneTimeRunner
     from tailrace.runtime.scheduler import LinkClosed, Scheduler
@@ -33,6 +33,7 @@ class _Runtime:
     def __init__(self, assignment: Assignment) -> None:
         budget = assignment.budget
         self.storage = Storage(DataFolder(Path(assignment.data)), budget.cache)
+        self.storage.commits.fail = self._fail
         self._links: dict[Link, str] = {}
         self._services = Services(self.storage, Connection.in_memory(budget.private), self._fail, budget.state)
         self.scheduler = Scheduler(self._services, assignment.snapshot_rows, budget.total, self._outgoing)
@@ -83,7 +84,7 @@ class _Runtime:
         """Memory is ahead of the disk, and only recovery can bring the two together. Not for the loop's thread."""
         log.critical("cannot write to the data folder: %r", error.detail or error.message)
         for link in list(self._links):
-            link.announce_end(error)
+            link.announce_end(in_doubt(error))
         time.sleep(_PARTING_SECONDS)
         os._exit(exit_status(error))
 

@@ -32,7 +32,7 @@ READINGS = [
     *("TABLE ticks", "TABLE joined", "TABLE tcq_errors", "SELECT name FROM tcq_queries"),
 ]
 CLEAR_ERROR = re.compile(r"disk is full|cannot write to the data folder|the runtime process has ended")
-UNCERTAIN = re.compile(r"may have been stored|the runtime process has ended")
+IN_DOUBT = "may or may not have been stored"
 QUIET_SECONDS = 0.3
 
 
@@ -83,12 +83,11 @@ def stop(server):
 
 
 def start(server):
-    """A start that fails must end with a line that says why."""
+    """A start that fails must say why."""
     server.launch()
     if not server.await_ready():
         server.process.wait(PATIENCE)
-        said = server.log.read_text().splitlines()[-1]
-        assert server.process.returncode < 0 or re.search("data folder", said), said
+        assert server.process.returncode < 0 or "data folder" in server.log.read_text(), server.log.read_text()
 
 
 # Each returns the client's error, if it has one.
@@ -134,6 +133,8 @@ class Trials:
     def __init__(self, disk, folder):
         self._disk, self._folder = disk, folder
         self._expected, self._steps = {}, {}
+        self.log = folder / "copy" / "log"
+        """The latest trial's."""
         with self._server("original") as server:
             execute(server, SCHEMA, *BEFORE)
 
@@ -149,7 +150,7 @@ class Trials:
         allowed = [done]
         if found.error:
             assert CLEAR_ERROR.search(found.error), f"the error is not clear: {found.error}"
-            allowed = [undone, done] if UNCERTAIN.search(found.error) else [undone]
+            allowed = [undone, done] if IN_DOUBT in found.error else [undone]
         expected = next((each for each in allowed if each.tables == found.tables), allowed[0])
         for tables, right in ((found.tables, expected.tables), (found.final_tables, expected.final_tables)):
             for query, rows in tables.items():

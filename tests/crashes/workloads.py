@@ -9,7 +9,7 @@ import numpy as np
 
 from tests.crashes.clients import Corrector, Sender, TableSender, Teller
 
-SMALL_STATE = ()
+SMALL_STATE = ("--state-memory", "16kB")
 
 MARKET_SCHEMA = """
 CREATE STREAM trades (symbol text, price integer, volume integer, ts timestamp CQTIME SLACK '2 s') TYPE ARCHIVED

@@ -3,11 +3,17 @@
 DuckDB removes its write-ahead log at each checkpoint, so it cannot tell that one is missing. Here each commit takes a
 number from a sequence, which the log carries, and then notes it in a file outside the database. That file is not
 synced: it can only fall behind, and a database must never be behind it.
+
+A write to the log that fails may leave half an entry there. Recovery reads no further, so no commit may follow it.
+A full disk is the exception, since DuckDB can still cut the entry off.
 """
 
+import copy
 import os
 import threading
+from collections.abc import Callable
 from contextlib import suppress
+from typing import NoReturn
 
 from tailrace.catalog.folder import DataFolder
 from tailrace.duck.connection import Connection
@@ -26,11 +32,23 @@ class Commits:
         database.execute(f"CREATE SEQUENCE IF NOT EXISTS {_SEQUENCE}")
         self._file = os.open(folder.last_commit, os.O_WRONLY | os.O_CREAT)
         self._lock = threading.Lock()
+        self._failure: SqlError | None = None
+        self.fail: Callable[[SqlError], NoReturn] | None = None
+        """Ends the process, once no more commits can be made."""
 
     def commit(self, database: Connection) -> None:
         """Commit a connection's open transaction."""
-        number = database.execute(f"SELECT nextval('{_SEQUENCE}')")
-        database.execute("COMMIT")
+        try:
+            number = database.execute(f"SELECT nextval('{_SEQUENCE}')")
+            if self._failure:
+                raise copy.copy(self._failure)
+            database.execute("COMMIT")
+        except SqlError as error:
+            if error.state is SqlState.IO_ERROR:
+                self._failure = error
+                if self.fail:
+                    self.fail(error)
+            raise
         # The commit stands, whether or not it can be noted.
         with self._lock, suppress(OSError):
             self._last = max(self._last, number)
