@@ -9,7 +9,7 @@ A session makes one write for EVERY so many rows of `orders`.
 
 import random
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import psycopg
 
@@ -146,3 +146,31 @@ class Corrector:
         if number % 2:
             return f"DELETE FROM orders WHERE {chosen}"
         return f"UPDATE orders SET amount = amount + 1000, item = item / 2 WHERE {chosen} AND amount < 1000"
+
+
+@dataclass
+class Pauser:
+    """Pauses and resumes queries, so that a kill finds some paused and some behind. `targets` follow ALTER."""
+
+    targets: list[str]
+    paused: set[str] = field(default_factory=set)
+    """Those that may be."""
+
+    def run(self, server, rng, stop):
+        with suppress(psycopg.OperationalError), server.connect() as sql:
+            while not stop.wait(rng.random()):
+                if self.paused and rng.random() < 0.5:
+                    target = rng.choice(sorted(self.paused))
+                    sql.execute(f"ALTER {target} RESUME")
+                    self.paused.remove(target)
+                else:
+                    self.paused.add(target := rng.choice(self.targets))
+                    sql.execute(f"ALTER {target} PAUSE")
+
+    def check(self, server):
+        pass
+
+    def complete(self, server, rows):
+        with server.connect() as sql:
+            for target in self.paused:
+                sql.execute(f"ALTER {target} RESUME")

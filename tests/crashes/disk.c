@@ -10,6 +10,7 @@ struct iovec { const char *base; size_t length; };
 extern void *dlsym(void *, const char *), *mmap(void *, size_t, int, int, int, long);
 extern char *getenv(const char *), *strstr(const char *, const char *);
 extern int *__errno_location(void), snprintf(char *, size_t, const char *, ...), raise(int), close(int);
+extern int fnmatch(const char *, const char *, int), access(const char *, int);
 extern ssize_t readlink(const char *, char *, size_t);
 
 enum { EIO = 5, ENOSPC = 28, SIGKILL = 9, O_RDWR = 2, O_CREAT = 0100, AT_FDCWD = -100, READ_WRITE = 3, SHARED = 1 };
@@ -46,7 +47,7 @@ static enum verdict judge(const char *call, int file, const char *name, int need
     snprintf(step, sizeof step, "%s .%s", call, path + __builtin_strlen(control->folder));
 
     int fault = control->fault, is_first = 0;
-    if (strstr(step, control->only)) {
+    if (fnmatch(control->only, step, 0) == 0) {
         int number = __atomic_fetch_add(&control->count, 1, __ATOMIC_SEQ_CST);
         if (number < LOGGED_STEPS) snprintf(control->steps[number], PATH_BYTES, "%s", step);
         is_first = number == control->first;
@@ -90,8 +91,6 @@ STEP(rename, (const char *old, const char *new), (old, new), "rename", AT_FDCWD,
 STEP(unlink, (const char *path), (path), "unlink", AT_FDCWD, path, 0)
 STEP(remove, (const char *path), (path), "unlink", AT_FDCWD, path, 0)
 STEP(unlinkat, (int folder, const char *path, int flags), (folder, path, flags), "unlink", folder, path, 0)
-
-extern int access(const char *, int);
 
 /* Asking to create what is there already is no step. */
 static int may_create(const char *path) {

@@ -62,8 +62,8 @@ class Disk:
         return self._control.failures > 0
 
     @contextmanager
-    def failing(self, folder, fault, step=0, only=""):
-        """Have the fault at the step with this number, from 0, among those whose names contain `only`."""
+    def failing(self, folder, fault, step=0, only="*"):
+        """Have the fault at the step with this number, from 0, among those whose names match the pattern `only`."""
         control = self._control
         control.fault, control.first, control.count, control.failures = fault, step, 0, 0
         control.only, control.folder = only.encode(), bytes(folder.resolve())

@@ -143,7 +143,7 @@ class Trials:
         self._undisturbed(operation)
         return self._steps[operation]
 
-    def check(self, operation, fault, step=0, only=""):
+    def check(self, operation, fault, step=0, only="*"):
         """Return the client's error, if any. `Disk.has_failed` then says whether the step came."""
         done, undone = self._undisturbed(operation), self._undisturbed("nothing")
         found = self._run(operation, fault, step, only)
@@ -164,7 +164,7 @@ class Trials:
             assert not outcome.error, outcome.error
         return self._expected[operation]
 
-    def _run(self, operation, fault, step=0, only=""):
+    def _run(self, operation, fault, step=0, only="*"):
         shutil.rmtree(self._folder / "copy", ignore_errors=True)
         if operation != "first start":
             shutil.copytree(self._folder / "original", self._folder / "copy")

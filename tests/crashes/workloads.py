@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tests.crashes.clients import Corrector, Sender, TableSender, Teller
+from tests.crashes.clients import Corrector, Pauser, Sender, TableSender, Teller
 
 SMALL_STATE = ("--state-memory", "16kB")
 
@@ -104,11 +104,11 @@ def make_feed(seed, rows, lateness_ms):
     return [b"S" + line for line in as_lines(*fields, times)]
 
 
-def market_clients(seed, rows):
+def market_writers(seed, rows):
     return [Sender("trades", make_feed(seed, rows, 1900)), Sender("quotes", make_feed(seed + 1, rows, 0))]
 
 
-def shop_clients(seed, rows):
+def shop_writers(seed, rows):
     """One order in a hundred is up to 10 s behind the clock."""
     rng = np.random.default_rng(seed)
 
@@ -128,13 +128,13 @@ class Workload:
     name: str
     statements: dict[str, str]
     """By the name of the relation that each creates."""
-    clients: Callable
+    writers: Callable
     """The first one is a stream's sender, whose progress the others are measured by."""
 
     @classmethod
-    def of(cls, name, schema, clients):
+    def of(cls, name, schema, writers):
         named = r"CREATE (?:STREAM|TABLE|ACTIVE TABLE|MATERIALIZED VIEW) (\w+)[^;]*;"
-        return cls(name, {each[1]: each[0] for each in re.finditer(named, schema)}, clients)
+        return cls(name, {each[1]: each[0] for each in re.finditer(named, schema)}, writers)
 
     @property
     def schema(self):
@@ -153,6 +153,10 @@ class Workload:
         """An unarchived derived stream has no rows to compare."""
         return [name for name, text in self.statements.items() if not text.startswith(f"CREATE STREAM {name} AS")]
 
+    def clients(self, seed, rows):
+        targets = [re.match(rf"CREATE (.*? {name})\b", self.statements[name])[1] for name in self.queries]
+        return [*self.writers(seed, rows), Pauser(targets)]
+
     def sample(self, seed, count):
         """Keep only so many of the queries, and those that they read. A start takes time for each one."""
         kept = {*self.statements} - {*self.queries} | {*random.Random(seed).sample(self.queries, count)}
@@ -162,6 +166,6 @@ class Workload:
         return replace(self, statements={name: text for name, text in self.statements.items() if name in kept})
 
 
-MARKET = Workload.of("market", MARKET_SCHEMA, market_clients)
-SHOP = Workload.of("shop", SHOP_SCHEMA, shop_clients)
+MARKET = Workload.of("market", MARKET_SCHEMA, market_writers)
+SHOP = Workload.of("shop", SHOP_SCHEMA, shop_writers)
 WORKLOADS = [MARKET, SHOP]
