@@ -48,6 +48,7 @@ async def run(command: Command, transaction: Transaction) -> str:
     if isinstance(command, FeedTarget):
         return f"COPY {await _copy_into_stream(command, transaction)}"
     if isinstance(command, ResetClock):
+        await transaction.await_results([command.stream], downstream=True)
         request = messages.ResetClock(command.stream.oid, command.time)
         transaction.client.notify(*await transaction.database.runtime.link.request(request))
         return "ALTER STREAM"
@@ -69,6 +70,8 @@ async def _insert_into_stream(command: InsertIntoStream, transaction: Transactio
         await feed.send(Decoded(command.given, None))
     else:
         await client.wait_for_end(rows)
+        # To give way now would leave a part of the rows in the stream.
+        database.runtime.spools.readers.discard(rows)
         with closing(rows), closing(feed):
             while rows.spool.rows:
                 batch = rows.spool.take(_BATCH_ROWS)
