@@ -31,7 +31,7 @@ class Sender:
     """For an answer, on a connection that is open."""
 
     def run(self, server, rng, stop):
-        self.send(server, max(0, self.acknowledged - rng.choice([0, 0, 1, 300])), len(self.lines), stop=stop)
+        self.send(server, self._resumption(rng), len(self.lines), stop=stop)
 
     def check(self, server):
         with server.connect() as sql:
@@ -61,6 +61,9 @@ class Sender:
     def first_line(self, offset):
         return f"COPY {self.stream} FROM STDIN ({self.options}PRODUCER 'p', OFFSET {offset})\n".encode()
 
+    def _resumption(self, rng):
+        return max(0, self.acknowledged - rng.choice([0, 0, 1, 300]))
+
     def _is_answered_ok(self, answers):
         self.is_waiting = True
         try:
@@ -69,7 +72,17 @@ class Sender:
             self.is_waiting = False
 
 
+@dataclass
 class TableSender(Sender):
+    """A table takes rows much faster than a stream with queries does, so it keeps to the pace of `orders`."""
+
+    orders: Sender | None = None
+
+    def run(self, server, rng, stop):
+        while not stop.wait(rng.random() * 0.2):
+            if self.acknowledged < self.orders.sent:
+                self.send(server, self._resumption(rng), self.orders.sent, stop=stop)
+
     def check(self, server):
         """A table counts no rows. If its producer is ahead of its rows, the last comparison shows that."""
         if last := self.acknowledged:
@@ -81,7 +94,7 @@ class TableSender(Sender):
 class Teller:
     """A session that changes `customers`. Each transaction notes its number, and must not be run twice."""
 
-    EVERY = 100
+    EVERY = 250
     seed: int
     orders: Sender
     customers: int
@@ -128,7 +141,7 @@ class Corrector:
         with suppress(psycopg.OperationalError), server.connect() as sql:
             while not stop.wait(rng.random() * 0.1):
                 if self.acknowledged < self.orders.acknowledged // self.EVERY:
-                    sql.execute(self._correction(self.acknowledged))
+                    self._correct(sql, [self.acknowledged])
                     self.acknowledged += 1
 
     def check(self, server):
@@ -136,16 +149,19 @@ class Corrector:
 
     def complete(self, server, rows):
         with server.connect() as sql:
-            for number in range(self.acknowledged, rows // self.EVERY):
-                sql.execute(self._correction(number))
+            self._correct(sql, range(self.acknowledged, rows // self.EVERY))
 
-    def _correction(self, number):
+    def _correct(self, sql, numbers):
+        """Even numbers update, and odd ones delete."""
+        update = "UPDATE orders SET amount = amount + 1000, item = item / 2 WHERE amount < 1000 AND"
+        for parity, statement in enumerate([update, "DELETE FROM orders WHERE"]):
+            if chosen := [self._rows(number) for number in numbers if number % 2 == parity]:
+                sql.execute(f"{statement} ({' OR '.join(chosen)})")
+
+    def _rows(self, number):
         rng = random.Random(self.seed * 1_000_000 + number)
         last = (number + 1) * self.EVERY - 1 - rng.randrange(min(number + 1, 6) * self.EVERY - 20)
-        chosen = f"id BETWEEN {last - 20} AND {last}"
-        if number % 2:
-            return f"DELETE FROM orders WHERE {chosen}"
-        return f"UPDATE orders SET amount = amount + 1000, item = item / 2 WHERE {chosen} AND amount < 1000"
+        return f"id BETWEEN {last - 20} AND {last}"
 
 
 @dataclass

@@ -17,7 +17,7 @@ from tests.harness import Server, text_rows, wait_until
 VICTIMS = ["all", "all", "all", "runtime", "runtime", "ingress", "server"]
 MOMENTS = ["any time", "commit", "snapshot"]
 IN_RECOVERY = "all, in recovery"
-ROWS_PER_KILL = 1000
+ROWS_PER_KILL = 600
 # Enough for each query to have a result.
 LEAST_ROWS = 6000
 LONGEST_WATCH = 1.0
@@ -126,7 +126,7 @@ def compare(folder, workload, seed, kills):
     results = []
     for name, flags in (("killed", ("--snapshot-rows", "1000", *SMALL_STATE)), ("calm", ())):
         (folder / name).mkdir()
-        clients = workload.clients(seed, LEAST_ROWS + 4 * kills * ROWS_PER_KILL)
+        clients = workload.clients(seed, LEAST_ROWS + 5 * kills * ROWS_PER_KILL)
         with Server(folder / name, *flags) as server:
             with server.connect() as sql:
                 sql.execute(workload.schema)

@@ -50,7 +50,9 @@ MARKET_VIEWS = {
     "of_results": "SELECT symbol, count(*), min(bid) FROM visits JOIN latest USING (symbol) GROUP BY 1",
 }
 MARKET_SCHEMA += "".join(f"CREATE MATERIALIZED VIEW {name} AS {query};\n" for name, query in MARKET_VIEWS.items())
-MARKET_SCHEMA += "CREATE ACTIVE TABLE led APPEND AS SELECT cqseq AS trade, leader.* FROM trades, leader WHERE price < 50;\n"
+MARKET_SCHEMA += (
+    "CREATE ACTIVE TABLE led APPEND AS SELECT cqseq AS trade, leader.* FROM trades, leader WHERE price < 50;\n"
+)
 
 SHOP_SCHEMA = """
 CREATE STREAM orders (id integer, customer integer, item integer, amount integer, ts timestamp CQTIME SLACK '500 ms')
@@ -109,17 +111,17 @@ def market_writers(seed, rows):
 
 
 def shop_writers(seed, rows):
-    """One order in a hundred is up to 10 s behind the clock."""
+    """A few orders are up to 10 s behind the clock."""
     rng = np.random.default_rng(seed)
 
     def below(*tops):
         return [rng.integers(0, top, rows) for top in tops]
 
-    delays = rng.integers(0, 400, rows) + rng.integers(0, 10_000, rows) * (rng.random(rows) < 0.01)
+    delays = rng.integers(0, 400, rows) + rng.integers(0, 10_000, rows) * (rng.random(rows) < 0.003)
     times = START + np.arange(rows) * 5 // 2 - delays
     orders = Sender("orders", as_lines(np.arange(rows), *below(CUSTOMERS, ITEMS, 1000), times))
-    stock = TableSender("stock", as_lines(rng.choice([*"uuud"], rows), *below(ITEMS, 100)), options="OP 'op', ")
-    clicks = TableSender("clicks", as_lines(*below(ITEMS, CUSTOMERS)))
+    stock = TableSender("stock", as_lines(rng.choice([*"uuud"], rows), *below(ITEMS, 100)), "OP 'op', ", orders=orders)
+    clicks = TableSender("clicks", as_lines(*below(ITEMS, CUSTOMERS)), orders=orders)
     return [orders, stock, clicks, Teller(seed, orders, CUSTOMERS), Corrector(seed, orders)]
 
 
