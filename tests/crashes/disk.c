@@ -36,11 +36,11 @@ __attribute__((constructor)) static void map_control(void) {
 
 /* Count a step, and say what becomes of it. Its file is `name` in the folder `file`, or with no name, `file` itself. */
 static enum verdict judge(const char *call, int file, const char *name, int needs_room) {
-    char link[32], base[PATH_BYTES] = "", path[PATH_BYTES], step[PATH_BYTES];
+    char alias[32], base[PATH_BYTES] = "", path[PATH_BYTES], step[PATH_BYTES];
     if (!control || !control->folder[0]) return PASS;
     if (!name || name[0] != '/') {
-        snprintf(link, sizeof link, file == AT_FDCWD ? "/proc/self/cwd" : "/proc/self/fd/%d", file);
-        readlink(link, base, sizeof base - 1);
+        snprintf(alias, sizeof alias, file == AT_FDCWD ? "/proc/self/cwd" : "/proc/self/fd/%d", file);
+        readlink(alias, base, sizeof base - 1);
     }
     snprintf(path, sizeof path, "%s%s%s", base, base[0] && name ? "/" : "", name ? name : "");
     if (strstr(path, control->folder) != path) return PASS;
@@ -88,6 +88,7 @@ STEP(ftruncate, (int file, long size), (file, size), "truncate", file, 0, 0)
 STEP(ftruncate64, (int file, long size), (file, size), "truncate", file, 0, 0)
 STEP(truncate64, (const char *path, long size), (path, size), "truncate", AT_FDCWD, path, 0)
 STEP(rename, (const char *old, const char *new), (old, new), "rename", AT_FDCWD, old, 0)
+STEP(link, (const char *old, const char *new), (old, new), "link", AT_FDCWD, new, 1)
 STEP(unlink, (const char *path), (path), "unlink", AT_FDCWD, path, 0)
 STEP(remove, (const char *path), (path), "unlink", AT_FDCWD, path, 0)
 STEP(unlinkat, (int folder, const char *path, int flags), (folder, path, flags), "unlink", folder, path, 0)

@@ -1,7 +1,7 @@
 """A disk that fails at a chosen step, for servers that are forked from its template. It needs no root and no mount.
 
-A *step* is a call that creates, writes, syncs, truncates, renames or unlinks a file of the data folder, whether Python
-makes it or DuckDB. It is named like "fsync ./tailrace.duckdb.wal". disk.c counts the steps of all processes together.
+A *step* is a call that creates, writes, syncs, truncates, renames, links or unlinks a file of the data folder, whether
+Python makes it or DuckDB. It is named like "fsync ./tailrace.duckdb.wal". disk.c counts all processes' steps.
 """
 
 import ctypes
