@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psycopg
 
-from bench.footprint import processes_of
+from bench.footprint import cpu_seconds, processes_of
 from tailrace.ipc.budget import divide
 from tailrace.model.sizes import parse_size
 from tests.harness import Server
@@ -113,6 +113,7 @@ def text_keys(load, keys):
         count, total = sql.execute("SELECT count(*), sum(n) FROM keyed").fetchone()
         assert total == keys * (keys - 1) // 2
         figures = f"{count:,} keys (target: {keys:,}) in {seconds:.0f} s, peak {peak >> 20} MB"
+        figures += f", {cpu_seconds(processes_of(server)):.0f} s of CPU"
         print(f"default  {load.__name__.replace('_', ' '):22} {figures}", flush=True)
 
 

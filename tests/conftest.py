@@ -10,7 +10,7 @@ import trustme
 from hypothesis import settings
 
 from tests.harness import PASSWORD, Server
-from tests.templates import Template
+from tests.templates import PATCHES, Template
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -20,7 +20,7 @@ SLOW_SUITES = {
     *("connectors", "test_console", "test_differential", "test_drivers"),
     *("test_applications", "test_examples", "test_first_steps"),
     *("test_crashes", "test_faults", "test_limits", "test_overload", "test_replay", "test_restores"),
-    *("test_mid_window", "test_stored_format"),
+    *("test_isolation", "test_mid_window", "test_stored_format"),
 }
 # Importing this file, as the search for doctests would, patches the evaluator. Only a server is to load it.
 collect_ignore = ["differential/evaluator_spy.py"]
@@ -58,6 +58,15 @@ def server(tmp_path):
 @pytest.fixture
 def snapshotting_server(tmp_path):
     """The same, but it saves windows every few rows."""
+    with Server(tmp_path, "--snapshot-rows", "25") as running:
+        yield running
+
+
+@pytest.fixture
+def preempting_server(tmp_path, templates, monkeypatch):
+    """The same, but its queries are preempted at random. Only a template can patch a server."""
+    Server.templates = templates
+    monkeypatch.setenv(PATCHES, "tests.preempting")
     with Server(tmp_path, "--snapshot-rows", "25") as running:
         yield running
 

@@ -4,11 +4,11 @@ import re
 
 from tailrace.model.errors import SqlError, SqlState
 
-LEAST_MEMORY = 512 << 20
-"""The smallest budget in which the server runs."""
 UNLIMITED = 1 << 62
 STEP_BYTES = 1 << 30
 """What one step of a query may make at once, unless max_state is set."""
+LEAST_MEMORY = 512 << 20
+"""The smallest budget in which the server runs."""
 _UNITS = {"TB": 1 << 40, "GB": 1 << 30, "MB": 1 << 20, "kB": 1 << 10}
 
 
@@ -38,5 +38,6 @@ def format_size(size: int) -> str:
 
 def state_too_large(limit: int, is_pattern: bool = True) -> SqlError:
     remedy = "Make the pattern stricter or its intervals shorter" if is_pattern else "Give it a smaller window"
-    message = f"the query stopped: its state is larger than max_state ({format_size(limit)})"
+    bound = format_size(limit) if limit == STEP_BYTES else f"max_state ({format_size(limit)})"
+    message = f"the query stopped: its state is larger than {bound}"
     return SqlError(SqlState.LIMIT_EXCEEDED, message, hint=f"{remedy}, or SET max_state before making it.")

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from tailrace.engine.circuit.dataflow import Round
 from tailrace.model.definitions import MaterializedView, Relation
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import SECOND
@@ -121,7 +120,7 @@ class Views:
 
     def end_round(self, ran: Iterable[object]) -> list[ViewNode]:
         """Hand the writer what these nodes' views have to store. Return all views whose progress that has changed."""
-        self._shared.round, self._shared.revising, self._shared.before = Round(), Round(), {}
+        self._shared.end_round()
         live = [each for each in self.nodes if each.is_live]
         reshared = [each for each in live if each.current.shares != each.may_share and each.review_sharing()]
         for node in reshared:
