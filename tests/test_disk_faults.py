@@ -25,6 +25,7 @@ def trials(disk, tmp_path_factory):
         pytest.param("followed table", Fault.BROKEN, 0, "write *.wal", "58030", id="half an entry stays in the log"),
         pytest.param("followed table", Fault.FULL, 1, "fsync *.wal", "53100", id="only the table is committed"),
         pytest.param("checkpoint at table", Fault.ERROR, 0, "fsync *.duckdb", "58030", id="only the checkpoint fails"),
+        pytest.param("start", Fault.FULL, 0, "link *.run", "", id="spilled state cannot be taken over"),
         pytest.param("first start", Fault.FULL, 0, "write *.duckdb", "", id="the database gets half a header"),
     ],
 )

@@ -41,10 +41,10 @@ class _Runtime:
         self.storage = Storage(DataFolder(Path(assignment.data)), budget)
         WATCHDOG.start(budget, self.storage.cache)
         ROOM.claim = WATCHDOG.claim
-        self.storage.commits.fail = self._fail
         SUSPECTS.open(self.storage.folder.crashes)
         self._links: dict[Link, str] = {}
         self._services = Services(self.storage, Connection.in_memory(budget.private), self._fail, budget.state)
+        self.storage.commits.fail = self._services.spill_files.fail = self._fail
         self.scheduler = Scheduler(self._services, assignment.snapshot_rows, self._outgoing)
         self._one_time = OneTimeRunner(self._services, self.scheduler.gate)
         self._table_feeds = TableFeeds(self._services, self.scheduler.gate, self._server)

@@ -381,6 +381,9 @@ class Driver:
         self._commit_followed(self.graph.downstream([task]))
         if done := self.graph.catch_up(task, share):
             self._run(self.graph.downstream(done))
+        elif self._writer.awaits_mark:
+            # The turn has reserved ticks to revise, and is suspended.
+            self._run([])
 
     def _rejoin(self, nodes: Iterable[Node]) -> None:
         """Have those of these tasks go live that have caught up."""

@@ -18,10 +18,12 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 import pyarrow as pa
 
+from tailrace.duck.errors import translate
 from tailrace.kernels.primitives import Bytes
 from tailrace.model.errors import SqlError
 from tailrace.state.spill import Holder, NoRoomError, Spill
@@ -77,6 +79,8 @@ class SpillFiles(Spill):
     def __init__(self, folder: Path, budget: Callable[[], int], check_room: Callable[[int], None]) -> None:
         self.held = 0
         """The bytes that all containers have in memory."""
+        self.fail: Callable[[SqlError], NoReturn] | None = None
+        """Ends the process, so that recovery is tried again."""
         self._folder, self._budget, self._check_room = folder, budget, check_room
         self._holders: dict[weakref.ref[Holder], int] = {}
         self._freed: list[weakref.ref[Holder]] = []
@@ -122,7 +126,13 @@ class SpillFiles(Spill):
 
     def adopt(self, path: Path) -> SpillFile:
         """Return a file that a checkpoint has named, which then outlives that name."""
-        os.link(path, own := self._new_path())
+        try:
+            os.link(path, own := self._new_path())
+        except OSError as error:
+            # The file is sound, so its query must not be rebuilt or stopped.
+            if self.fail:
+                self.fail(translate(error))
+            raise
         return self._listed(SpillFile(own, self))
 
     @contextmanager

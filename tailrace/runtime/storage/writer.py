@@ -97,6 +97,10 @@ class Writer:
         """The bytes of the rows that it has gathered, and at how many it writes them."""
         return self._gathered_bytes, _GATHER_BYTES
 
+    @property
+    def awaits_mark(self) -> bool:
+        return self._unmarked
+
     def append(self, table: str, rows: pa.Table) -> None:
         if rows.num_rows:
             self._change(partial(self._gather, table, rows))
