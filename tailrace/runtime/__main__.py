@@ -44,10 +44,10 @@ class _Runtime:
         SUSPECTS.open(self.storage.folder.crashes)
         self._links: dict[Link, str] = {}
         self._services = Services(self.storage, Connection.in_memory(budget.private), self._fail, budget.state)
-        self.storage.commits.fail = self._services.spill_files.fail = self._fail
         self.scheduler = Scheduler(self._services, assignment.snapshot_rows, self._outgoing)
         self._one_time = OneTimeRunner(self._services, self.scheduler.gate)
         self._table_feeds = TableFeeds(self._services, self.scheduler.gate, self._server)
+        self.storage.commits.fail = self._services.spill_files.fail = self._fail
 
     async def serve(self, role: str, end: LinkEnd) -> None:
         """Serve another process until it is gone."""

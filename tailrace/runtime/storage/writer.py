@@ -98,7 +98,7 @@ class Writer:
         return self._gathered_bytes, _GATHER_BYTES
 
     @property
-    def awaits_mark(self) -> bool:
+    def needs_mark(self) -> bool:
         return self._unmarked
 
     def append(self, table: str, rows: pa.Table) -> None:
