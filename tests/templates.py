@@ -123,7 +123,10 @@ class Fork:
 def be_template(channel):
     """Fork for each request until the parent is gone. Only a fork returns, set up as the request says."""
     while True:
-        request, files, *_ = socket.recv_fds(channel, MOST_BYTES, MOST_FILES)
+        request = None
+        # A parent that is killed may leave an answer unread.
+        with contextlib.suppress(ConnectionResetError):
+            request, files, *_ = socket.recv_fds(channel, MOST_BYTES, MOST_FILES)
         if not request:
             os._exit(0)
         reading, writing = os.pipe()
