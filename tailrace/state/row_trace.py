@@ -36,8 +36,9 @@ _SHORT_RUN = 1024
 _FEW_BYTES = 8 << 10
 # One run is the quickest to search, but more than this would take too long to merge in one call.
 _MOST_BYTES = 256 << 20
-# A trace that has files gains little from a large run in memory, which checkpoints must store a second time.
-_MOST_BYTES_BESIDE_FILES = 64 << 20
+# Beside files, it keeps about this share of their size in memory. So no checkpoint writes much more than has changed.
+_SHARE_BESIDE_FILES, _LEAST_BESIDE_FILES = 1 / 32, 8 << 20
+_CLEARED_AT_ONCE = 64 << 20
 # For each byte that is added, each merge of files reads so many.
 _MERGE_PACE = 4
 
@@ -233,7 +234,8 @@ class RowTrace:
         if (held := size if size > _FEW_BYTES else 0) != self._held:
             self._held = held
             self._spill.hold(self, held)
-        if size > _MOST_BYTES_BESIDE_FILES and (size > _MOST_BYTES or self.filed):
+        beside_files = self.nbytes - size if size > _LEAST_BESIDE_FILES else 0
+        if size > _MOST_BYTES or size > _SHARE_BESIDE_FILES * beside_files > 0:
             self.spill()
 
     def _merge_files(self, nbytes: int) -> None:
@@ -263,7 +265,7 @@ class RowTrace:
             if not self._merges:
                 self.spill()
                 self._merges = [Merge(self.filed, self._spill)] if self.filed else []
-        self._merge_files(_MOST_BYTES_BESIDE_FILES)
+        self._merge_files(_CLEARED_AT_ONCE)
         self._skipped = self._skipped if self._merges else 0
 
     def _first(self, stretches: list[tuple[Int64s, Int64s]], most: Int64s) -> tuple[Found, Mask]:
