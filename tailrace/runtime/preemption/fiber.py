@@ -179,3 +179,11 @@ class Preemptible(Connection):
                     raise
             finally:
                 self._last = job if job.stopping else None
+
+    def close(self) -> None:
+        """DuckDB refuses to close it while a call that was given up is still at work."""
+        close = super().close
+        if self._last and self._last.stopping:
+            self._last.stopping.add_done_callback(lambda _: close())
+        else:
+            close()
