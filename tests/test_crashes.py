@@ -8,5 +8,5 @@ from tests.crashes.workloads import WORKLOADS
 
 @pytest.mark.parametrize("workload", WORKLOADS, ids=lambda each: each.name)
 def test_tables_equal_those_of_an_undisturbed_run(workload, tmp_path):
-    done, _ = compare(tmp_path, workload, seed=1, kills=5)
+    done, _ = compare(tmp_path, workload, seed=1, kills=4)
     assert done

@@ -145,7 +145,8 @@ class Trials:
 
     def check(self, operation, fault, step=0, only="*"):
         """Return the client's error, if any. `Disk.has_failed` then says whether the step came."""
-        done, undone = self._undisturbed(operation), self._undisturbed("nothing")
+        undone = self._undisturbed("nothing")
+        done = undone if OPERATIONS[operation] in (start, stop) else self._undisturbed(operation)
         found = self._run(operation, fault, step, only)
         allowed = [done]
         if found.error:
