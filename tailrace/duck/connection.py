@@ -5,7 +5,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -25,11 +25,14 @@ from tailrace.model.times import UTC
 
 T = TypeVar("T")
 
+DUCKDB_VERSION: str = duckdb.__version__
 _BATCH_ROWS = 65_536
 _INTERVAL = str(pa.month_day_nano_interval())
 # A join with up to this many keys on one side skips the blocks of a table whose ranges have none of them.
 _FEW_JOIN_KEYS = 1024
 _FEW_ROWS = 32_768
+# The small evaluator has whole columns in memory, where DuckDB reads a batch at a time.
+_MOST_EVALUATED_ROWS = 1 << 21
 _MOST_REPEATED, _LONGEST_REST = 1024, 64
 # For few rows, that copy costs far less than the way without it, which parses twice and binds twice.
 warnings.filterwarnings("ignore", "Arrow output on a DB-API result makes an extra copy")
@@ -44,7 +47,7 @@ _SETTINGS = """
     SET GLOBAL ieee_floating_point_ops = false;
     SET GLOBAL TimeZone = 'UTC';
     SET GLOBAL enable_external_access = false;
-    SET GLOBAL allowed_configs = ['TimeZone'];
+    SET GLOBAL allowed_configs = ['TimeZone', 'memory_limit', 'operator_memory_limit'];
     SET GLOBAL lock_configuration = true;
 """
 
@@ -80,6 +83,8 @@ class _Repeated:
         return zone == self._zone and self._schemas == {name: table.schema for name, table in inputs.items()}
 
     def evaluate(self, inputs: Mapping[str, pa.Table]) -> pa.Table | None:
+        if sum(map(len, inputs.values())) > _MOST_EVALUATED_ROWS:
+            return None
         if self._rest or self._program is None:
             self._rest = max(self._rest - 1, 0)
             return None
@@ -118,6 +123,9 @@ class Connection:
         self._repeated: dict[str, _Repeated] = {}
         self.seconds = 0.0
         """How long its queries have taken."""
+        self.around_calls: AbstractContextManager[None] = nullcontext()
+        self.operator_bytes: int | None = None
+        """What one sort or hash table may keep before it spills. Connections opened from this one take both over."""
 
     @classmethod
     def in_memory(cls, memory_bytes: int | None = None) -> "Connection":
@@ -126,9 +134,10 @@ class Connection:
         return cls._open(":memory:", threads=1, temp_directory="", **limit)
 
     @classmethod
-    def to_file(cls, path: Path, scratch: Path, memory_bytes: int) -> "Connection":
-        memory, keys = f"{memory_bytes}B", _FEW_JOIN_KEYS
-        return cls._open(str(path), temp_directory=str(scratch), memory_limit=memory, dynamic_or_filter_threshold=keys)
+    def to_file(cls, path: Path, scratch: Path, memory_bytes: int, buffer_bytes: int) -> "Connection":
+        """A large INSERT writes its rows to the file whenever it has `buffer_bytes` of them."""
+        memory = {"memory_limit": f"{memory_bytes}B", "write_buffer_row_group_memory_limit": f"{buffer_bytes}B"}
+        return cls._open(str(path), temp_directory=str(scratch), dynamic_or_filter_threshold=_FEW_JOIN_KEYS, **memory)
 
     @classmethod
     def _open(cls, path: str, **config: str | int) -> "Connection":
@@ -142,7 +151,11 @@ class Connection:
     def beside(cls, other: "Connection") -> Self:
         """Open a connection to another one's database."""
         with translated():
-            return cls(other._raw.cursor(), other._caller.is_watched)
+            opened = cls(other._raw.cursor(), other._caller.is_watched)
+            if other.operator_bytes:
+                opened._raw.execute(f"SET operator_memory_limit = '{other.operator_bytes}B'")
+        opened.around_calls, opened.operator_bytes = other.around_calls, other.operator_bytes
+        return opened
 
     def another(self, zone: str | None = None) -> Self:
         """Open one more connection to the same database. Each operator has its own, so its inputs stay registered."""
@@ -211,6 +224,19 @@ class Connection:
         with translated():
             return [str(column_type) for column_type in self._raw.sql(sql).types]
 
+    def limit_memory(self, memory_bytes: int) -> None:
+        """Set the whole database's limit. Raise if what cannot be evicted takes more."""
+        self.execute(f"SET GLOBAL memory_limit = '{memory_bytes}B'")
+
+    @contextmanager
+    def one_time(self) -> Iterator[None]:
+        """Leave out `around_calls` meanwhile."""
+        around, self.around_calls = self.around_calls, nullcontext()
+        try:
+            yield
+        finally:
+            self.around_calls = around
+
     def roll_back(self) -> None:
         """End the transaction, unless a failed commit has done so already."""
         with suppress(duckdb.Error):
@@ -240,7 +266,7 @@ class Connection:
         slots, began = [], time.perf_counter()
         self._caller.begin_query()
         try:
-            with translated():
+            with self.around_calls, translated():
                 for name, table in inputs.items():
                     slot = self._slots.get(name)
                     if slot is None or slot.schema != table.schema:
@@ -275,7 +301,8 @@ def program_for(sql: str, inputs: Mapping[str, pa.Schema], result: pa.Schema, da
     def read(text: str, type_name: str) -> pa.Array:
         return scratch.query(f"SELECT CAST({literal(text)} AS {type_name})").column(0).combine_chunks()
 
-    with closing(database.another()) as scratch:
+    # It is never suspended, since a connection cannot be closed under a call that was given up.
+    with closing(Connection.beside(database).in_zone(database.zone)) as scratch:
         try:
             for name, schema in inputs.items():
                 scratch.execute(f"CREATE TEMP TABLE {identifier(name)} AS FROM shape", {"shape": schema.empty_table()})

@@ -12,16 +12,18 @@ with lasting_imports():
     from tailrace.catalog.folder import OWNER_ONLY_UMASK, DataFolder
     from tailrace.duck.connection import Connection
     from tailrace.duck.functions import load_functions
+    from tailrace.duck.own_functions import ROOM
     from tailrace.ipc import messages
     from tailrace.ipc.link import Call, Link, LinkEnd
     from tailrace.ipc.process import Assignment, exit_status, on_handed_over, run_child
     from tailrace.ipc.tasks import in_background
     from tailrace.model import system
-    from tailrace.model.errors import SqlError, SqlState
+    from tailrace.model.errors import SqlError, SqlState, in_doubt
     from tailrace.runtime.nodes.sources import Services
     from tailrace.runtime.one_time import OneTimeRunner
     from tailrace.runtime.preemption import jobs
     from tailrace.runtime.preemption.suspects import SUSPECTS
+    from tailrace.runtime.preemption.watchdog import WATCHDOG
     from tailrace.runtime.pulse import health_of
     from tailrace.runtime.scheduler import LinkClosed, Scheduler
     from tailrace.runtime.storage.database import Storage
@@ -36,13 +38,17 @@ _PATIENCE = 2.0
 class _Runtime:
     def __init__(self, assignment: Assignment) -> None:
         budget = assignment.budget
-        self.storage = Storage(DataFolder(Path(assignment.data)), budget.cache)
+        self.storage = Storage(DataFolder(Path(assignment.data)), budget)
+        WATCHDOG.start(budget, self.storage.cache)
+        ROOM.claim = WATCHDOG.claim
         SUSPECTS.open(self.storage.folder.crashes)
         self._links: dict[Link, str] = {}
         self._services = Services(self.storage, Connection.in_memory(budget.private), self._fail, budget.state)
-        self.scheduler = Scheduler(self._services, assignment.snapshot_rows, budget.total, self._outgoing)
+        WATCHDOG.trim_pages = self._services.spill_files.trim
+        self.scheduler = Scheduler(self._services, assignment.snapshot_rows, self._outgoing)
         self._one_time = OneTimeRunner(self._services, self.scheduler.gate)
         self._table_feeds = TableFeeds(self._services, self.scheduler.gate, self._server)
+        self.storage.commits.fail = self._services.spill_files.fail = self._fail
 
     async def serve(self, role: str, end: LinkEnd) -> None:
         """Serve another process until it is gone."""
@@ -90,9 +96,9 @@ class _Runtime:
 
     def _fail(self, error: SqlError) -> NoReturn:
         """Memory is ahead of the disk, and only recovery can bring the two together. Not for the loop's thread."""
-        log.critical("cannot write to the data folder: %r", error.detail or error.message)
+        log.critical("cannot use the data folder: %r", error.detail or error.message)
         for link in list(self._links):
-            link.announce_end(error)
+            link.announce_end(in_doubt(error))
         time.sleep(_PARTING_SECONDS)
         os._exit(exit_status(error))
 

@@ -76,6 +76,8 @@ async def _insert_into_stream(command: InsertIntoStream, transaction: Transactio
             refusals = await feed.sync()
     else:
         await client.wait_for_end(rows)
+        # To give way now would leave a part of the rows in the stream.
+        database.runtime.spools.readers.discard(rows)
         refusals = await client.see_through(_send_all(rows, feed))
     _warn_of_refusals(client, refusals, feed.tally, command.stream)
     return feed.tally.accepted
