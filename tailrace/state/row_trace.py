@@ -244,15 +244,13 @@ class RowTrace:
         merges, self._merges = [each for each in self._merges if each.inputs and filed.issuperset(each.inputs)], []
         with suppress(NoRoomError):
             busy = {run for each in merges for run in each.inputs}
-            if due := due_for_merging([run for run in self.filed if run not in busy]):
+            due = due_for_merging([run for run in self.filed if run not in busy])
+            if due and self._spill.has_room(sum(run.nbytes for run in due)):
                 merges.append(Merge(due, self._spill))
             for merge in merges:
                 if merge.advance(nbytes):
-                    self.runs = [
-                        *merge.result(),
-                        *(run for run in self.filed if run not in merge.inputs),
-                        *self.in_memory,
-                    ]
+                    others = [run for run in self.filed if run not in merge.inputs]
+                    self.runs = [*merge.result(), *others, *self.in_memory]
                 else:
                     self._merges.append(merge)
 

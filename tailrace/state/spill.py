@@ -43,6 +43,9 @@ class Spill:
     def touch(self, nbytes: int) -> None:
         """Note that up to so many mapped bytes are about to be read. Pages past the budget are given back."""
 
+    def has_room(self, nbytes: int) -> bool:
+        return False
+
     def new_file(self) -> File:
         raise NoRoomError
 

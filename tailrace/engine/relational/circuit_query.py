@@ -68,6 +68,9 @@ class CircuitQuery(MergedQuery):
     def own_bytes(self) -> int:
         return self._circuit.nbytes + self._result.nbytes
 
+    def memory_bytes(self) -> int:
+        return max(super().memory_bytes() - self._circuit.filed_bytes - self._result.filed_bytes, 0)
+
     def take_beat(self, beat: Moved | Failed, every_tick: bool) -> Outputs:
         if isinstance(beat, Moved) and self._is_filled and not len(beat.ticks):
             self._hold(self._changes(self._own(beat.spans, NONE)))

@@ -47,6 +47,10 @@ class Result:
     def nbytes(self) -> int:
         return self._sent.nbytes + self._unsent.nbytes
 
+    @property
+    def filed_bytes(self) -> int:
+        return self.nbytes - self._sent.memory_bytes - self._unsent.memory_bytes
+
     def hold(self, changes: Changes) -> None:
         """These belong to the next good tick."""
         if len(changes):

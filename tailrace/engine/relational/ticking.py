@@ -45,6 +45,10 @@ class TickingCircuit:
     def nbytes(self) -> int:
         return sum(trace.nbytes for trace in self._traces)
 
+    @property
+    def filed_bytes(self) -> int:
+        return sum(trace.nbytes - trace.memory_bytes for trace in self._traces)
+
     def mark(self) -> list[list[AnyRun]]:
         """Return a point to go back to. Runs never change, so this copies no rows."""
         return [trace.runs for trace in self._traces]

@@ -117,6 +117,13 @@ class SpillFiles(Spill):
                 file.give_back_pages()
             self._other_pages = _resident_file_bytes()
 
+    def has_room(self, nbytes: int) -> bool:
+        try:
+            self._check_room(nbytes)
+        except SqlError:
+            return False
+        return True
+
     def new_file(self) -> SpillFile:
         if time.monotonic() < self._retry_at:
             raise NoRoomError
