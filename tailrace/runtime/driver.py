@@ -311,8 +311,8 @@ class Driver:
     def save_all(self) -> None:
         """Windows cannot be saved in mid-turn, so a turn gets a little time to end if no log could bring them back."""
         deadline = time.monotonic() + _LONGEST_GOODBYE
-        at_risk = [each for each in self.graph.not_live if isinstance(each, OwnTask) and not each.lasts and each.node]
-        for task, turn in [(each, each.turn) for each in at_risk if each.turn]:
+        own: list[Task] = [each for each in self.graph.not_live if isinstance(each, OwnTask)]
+        for task, turn in [(each, each.turn) for each in own if each.turn and each.node and not each.lasts]:
             if task.turn is turn:
                 self._run(self.graph.downstream(self.graph.catch_up(task, deadline - time.monotonic())))
         for task in list(self.graph.not_live):

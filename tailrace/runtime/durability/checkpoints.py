@@ -126,8 +126,9 @@ class Checkpoints:
                 self._save(holder)
         for task in self._fillers.values():
             self._save_previous(task)
-            if task.lag and (rounds := task.lag.save_queue(task.turn.round if task.turn else None)) is not None:
-                self._snapshots[SnapshotKey(task.node or "", ROUNDS)] = Snapshot(ROUNDS, {ROUNDS: rounds})
+            if task.lag and (rounds := task.lag.save_queue(task.turn.round if task.turn else None)):
+                parts = {str(number): part for number, part in enumerate(rounds)}
+                self._snapshots[SnapshotKey(task.node or "", ROUNDS)] = Snapshot(ROUNDS, parts)
         for node, _ in self._graph.order:
             if isinstance(node, StreamNode) and node.node and not node.lasts:
                 self._snapshots[SnapshotKey(node.node, STREAM)] = node.capture()

@@ -40,7 +40,7 @@ from tailrace.runtime.tasks.shared_task import SharedTask
 from tailrace.runtime.tasks.task import Task
 from tailrace.runtime.views.node import ViewNode
 from tailrace.state.format_1 import Tables
-from tailrace.state.parts import Part
+from tailrace.state.parts import Part, as_part
 
 log = logging.getLogger(__name__)
 
@@ -152,7 +152,7 @@ class Recovery:
         """Give a task the rounds that it had yet to take. That many rows in them are in no log."""
         if (key := SnapshotKey(task.node or "", ROUNDS)) in self._files:
             try:
-                rounds = read_snapshot(self._path(key), ROUNDS).tables[ROUNDS]
+                rounds = list(map(as_part, self._read(key, ROUNDS).tables.values()))
             except UnusableSnapshotError as fault:
                 if self._path(key).exists():
                     raise refusal(self._path(key), str(fault), f'"{task.name}"') from fault
@@ -256,7 +256,7 @@ class Recovery:
     def _report(self, name: str, tick: int | None, message: str) -> None:
         self._services.journal.failed(name, tick, SqlError(SqlState.DATA_LOST, message))
 
-    def _read(self, key: SnapshotKey, layout: str, upgrade: Callable[[Snapshot], Tables]) -> Snapshot:
+    def _read(self, key: SnapshotKey, layout: str, upgrade: Callable[[Snapshot], Tables] | None = None) -> Snapshot:
         def open_part(entry: Entry) -> Part:
             return self._services.part_files.open(entry, path.with_name(file_name(key.of_file(entry))))
 

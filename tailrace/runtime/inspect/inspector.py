@@ -23,6 +23,7 @@ from tailrace.runtime.nodes.channels import ChannelSink
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.overload.gate import Gate
 from tailrace.runtime.storage.journal import Journal, system_rows
+from tailrace.runtime.tasks.lag import MOST_QUEUED_BYTES
 from tailrace.runtime.tasks.task import Task
 from tailrace.runtime.views.node import ViewNode
 from tailrace.runtime.views.parts import PartNode
@@ -184,7 +185,7 @@ class Inspector:
         names = {}
         for task in self._graph.all_tasks():
             if task.lag and task.lag.queue:
-                yield f"input of {task.name}", *task.lag.queue.fullness
+                yield f"input of {task.name}", task.lag.queue.nbytes, MOST_QUEUED_BYTES
             if len(task.sources) > 1:
                 for stream_node, queue in zip(task.stream_nodes, task.query.queues, strict=True):
                     names[queue] = f"rows of {stream_node.stream.name} in {task.name}"

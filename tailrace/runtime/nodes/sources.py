@@ -12,7 +12,7 @@ from tailrace.engine.streams.merger import Overflow
 from tailrace.engine.streams.release import Release
 from tailrace.engine.ticks.evaluation import Failed
 from tailrace.engine.ticks.query import Emitted
-from tailrace.ipc.spool import LIMIT_BYTES, Spool
+from tailrace.ipc.spool import Spool
 from tailrace.model.definitions import SystemTable
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import Int64s
@@ -81,8 +81,8 @@ class Services:
     def connect_privately(self) -> Connection:
         return Preemptible.beside(self.private)
 
-    def new_overflow(self, limit_bytes: int = LIMIT_BYTES) -> Overflow:
-        return Spool(self.storage.folder.scratch, limit_bytes=limit_bytes)
+    def new_overflow(self) -> Overflow:
+        return Spool(self.storage.folder.scratch)
 
     def stored_rows(self, table: str, schema: pa.Schema, after: int, last: int) -> pa.Table:
         """Return those of the rows (after, last] that are still kept, committed or not."""

@@ -13,18 +13,20 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from tailrace.engine.ticks.query import Query
+from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.sizes import format_size
 from tailrace.model.times import FOREVER, Int64s
 from tailrace.runtime.nodes.sources import Offset, Services, Source
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.storage.database import Progress
 from tailrace.runtime.tasks.rounds import News, Round, RoundQueue, narrowed, saved_rounds
 from tailrace.runtime.tasks.slices import MOST_ROWS, read_slice
+from tailrace.state.parts import Part
 
 # Slices grow and shrink to take about this long. They stay large enough to gain on a feed where each call is slow.
 _SLICE_SECONDS = 0.1
@@ -63,13 +65,13 @@ class Lag:
         self.fed, self.history, self.resumes, self.has_windows = fed, history, resumes, has_windows
         self.touched: list[list[tuple[int, int]]] = []
         """For each stream, the ranges of places in its log that have changed since the task fell behind."""
-        self.queue = RoundQueue(partial(services.new_overflow, MOST_QUEUED_BYTES))
+        self.queue = RoundQueue()
         self.reads_archives = True
         self.is_first = history is not None
         """It began with a history, and has not yet reached the stream as it was at some later time."""
         self._sources, self._storage = sources, services.storage
         self._put_back: Round | None = None
-        self._withdrawn: deque[tuple[int, int, pa.Table]] = deque()
+        self._withdrawn: deque[tuple[int, int, Part]] = deque()
         """For revisions in the queue, which bounds them: the round's number, the stream's, and the rows that go."""
         streams = query.plan.streams
         self._archived = {index for index, stream in enumerate(streams) if stream.archived}
@@ -95,7 +97,7 @@ class Lag:
 
     @property
     def is_crowded(self) -> bool:
-        return self.queue.fullness[0] > MOST_QUEUED_BYTES // 4
+        return self.queue.nbytes > MOST_QUEUED_BYTES // 4
 
     @property
     def is_moving(self) -> bool:
@@ -122,12 +124,15 @@ class Lag:
         if not any(round_.news) and round_.idle == self._idle:
             return
         self.note_arrival(round_)
-        self.reads_archives |= bool(self._archived) and self.queue.fullness[0] > _QUEUED_BYTES
+        self.reads_archives |= bool(self._archived) and self.queue.nbytes > _QUEUED_BYTES
         news = [
             narrowed(release, columns) if release and not self._is_read(index) else None
             for index, (release, columns) in enumerate(zip(round_.news, self._columns, strict=True))
         ]
-        if self.queue.fullness[0] > _QUEUED_BYTES:
+        if self.queue.nbytes > MOST_QUEUED_BYTES:
+            message = f"the query stopped: it is more than {format_size(MOST_QUEUED_BYTES)} of rows behind"
+            raise SqlError(SqlState.LIMIT_EXCEEDED, message, hint="Only an archived stream keeps any number of rows.")
+        if self.queue.nbytes > _QUEUED_BYTES:
             self._storage.check_room()
         if any(news) or not self.reads_archives:
             self._queue(round_, news)
@@ -197,13 +202,11 @@ class Lag:
         """The round that was taken last is undone. That is only for `save_queue`."""
         self._put_back, self.fed = round_, fed
 
-    def save_queue(self, in_hand: Round | None) -> pa.Table | None:
+    def save_queue(self, in_hand: Round | None) -> list[Part]:
         """Return the rounds that wait, if any has rows that no log has."""
-        if all(source.log for source in self._sources) or not (in_hand or self._put_back or self.queue):
-            return None
-        return self.queue.save(in_hand or self._put_back)
+        return [] if all(source.log for source in self._sources) else self.queue.save(in_hand or self._put_back)
 
-    def restore_queue(self, saved: pa.Table) -> None:
+    def restore_queue(self, saved: list[Part]) -> None:
         """Take the rounds that waited at a clean stop, of the sources that have no log."""
         for round_ in saved_rounds(saved):
             news = [None if source.log else own for source, own in zip(self._sources, round_.news, strict=True)]
@@ -216,13 +219,13 @@ class Lag:
 
     def withdrawn(self, index: int) -> list[pa.Table]:
         """Return the rows of a stream that the revised ticks in its queue will withdraw."""
-        return [rows for _, own, rows in self._withdrawn if own == index and not self._is_read(index)]
+        return [part.contents[0] for _, own, part in self._withdrawn if own == index and not self._is_read(index)]
 
     def _queue(self, round_: Round, news: News) -> None:
         self.queue.put(replace(round_, news=news, number=self._number))
         for index, release in enumerate(news):
             if release and release.revision and not release.revision.is_correction and len(release.revision.removed):
-                self._withdrawn.append((self._number, index, release.revision.removed))
+                self._withdrawn.append((self._number, index, Part(release.revision.removed)))
 
     def _dequeue(self) -> Round:
         round_ = self.queue.take(self._slice_rows)

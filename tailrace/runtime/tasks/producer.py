@@ -155,7 +155,6 @@ class Producer:
             if self.node and isinstance(error.__cause__, OSError):
                 self._services.fail(disk_full(str(error)))
             hint = "Another of its streams lags. A heartbeat or the option idle moves a quiet stream's clock."
-            hint = "It is too far behind. Only an archived stream keeps any number of rows." if self.lag else hint
             message = f"the query stopped: too many rows wait for it ({error})"
             self.stop(SqlError(SqlState.LIMIT_EXCEEDED, message, hint=hint))
         else:

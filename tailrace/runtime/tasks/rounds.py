@@ -5,24 +5,26 @@ nothing but rows in time are merged, since no result depends on batches.
 """
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from tailrace.engine.streams.merger import Overflow
 from tailrace.engine.streams.release import Behind, Release, Revision
 from tailrace.ipc.framing import table_from_bytes, table_to_bytes
 from tailrace.model.times import instants
 from tailrace.runtime.nodes.sources import Offset, Source
+from tailrace.state.parts import Part, pager
 
 News = list[Release | None]
-_RECENT_BYTES, _SPOOLED_ROWS = 8 << 20, 16_384
+_RECENT_BYTES, _HELD_BYTES = 8 << 20, 64 << 20
+_MERGED_ROWS = 65_536
 # What a round costs in memory beyond its rows.
 _ROUND_BYTES = 8192
-STORED = pa.schema({"facts": pa.string(), "tables": pa.list_(pa.large_binary())})
+_STORED = pa.schema({"facts": pa.string(), "tables": pa.list_(pa.large_binary())})
 
 
 @dataclass(frozen=True)
@@ -55,45 +57,54 @@ class Round:
 
 
 class RoundQueue:
-    """The newest rounds are in memory, and the others in an overflow, which raises when it is full."""
+    """The newest rounds are kept as they are. The others are rows of parts, which go to disk."""
 
-    def __init__(self, new_overflow: Callable[[], Overflow]) -> None:
-        self._new_overflow = new_overflow
-        self._older: Overflow | None = None
+    def __init__(self) -> None:
+        self._older: deque[Part] = deque()
+        self._taken = 0
+        """How many rounds of the first part."""
         self._recent: list[Round] = []
-        self._recent_bytes = 0
+        self._older_bytes = self._recent_bytes = 0
 
     def __bool__(self) -> bool:
-        return bool(self._recent or (self._older and self._older.rows))
+        return bool(self._recent or self._older)
 
     @property
-    def fullness(self) -> tuple[int, int]:
-        used, most = self._older.fullness if self._older else (0, 0)
-        return used + self._recent_bytes, most + _RECENT_BYTES
+    def nbytes(self) -> int:
+        return self._older_bytes + self._recent_bytes
 
     def put(self, round_: Round) -> None:
         self._recent.append(round_)
         self._recent_bytes += _cost(round_)
         if self._recent_bytes > _RECENT_BYTES:
-            self._older = self._older or self._new_overflow()
-            while self._recent:
-                self._older.put(_stored(self._take_recent(_SPOOLED_ROWS)))
+            self._store_recent()
 
     def take(self, most_rows: int) -> Round:
         """Return the oldest round, or several as one."""
-        if self._older and self._older.rows:
-            return _loaded(self._older.take(1))
-        return self._take_recent(most_rows)
+        if not self._older:
+            return self._take_recent(most_rows)
+        [rows] = self._older[0].contents
+        round_, self._taken = _loaded(rows.slice(self._taken, 1)), (self._taken + 1) % len(rows)
+        if not self._taken:
+            self._older_bytes -= self._older.popleft().nbytes
+        return round_
 
-    def save(self, in_hand: Round | None) -> pa.Table:
-        older = self._older.peek_all() if self._older else []
-        first = [_stored(in_hand)] if in_hand else []
-        return pa.concat_tables([STORED.empty_table(), *first, *older, *map(_stored, self._recent)])
+    def save(self, in_hand: Round | None) -> list[Part]:
+        self._store_recent()
+        parts = list(self._older)
+        if self._taken:
+            parts[0] = Part(parts[0].contents[0].slice(self._taken))
+        return [Part(_stored(in_hand)), *parts] if in_hand else parts
 
-    def close(self) -> None:
-        if self._older:
-            self._older.close()
-        self._recent, self._recent_bytes = [], 0
+    def _store_recent(self) -> None:
+        rows = []
+        while self._recent:
+            rows.append(_stored(self._take_recent(_MERGED_ROWS)))
+        if rows:
+            self._older.append(part := Part(pa.concat_tables(rows)))
+            self._older_bytes += part.nbytes
+            if self._older_bytes > _HELD_BYTES:
+                pager.spill_early([part])
 
     def _take_recent(self, most_rows: int) -> Round:
         run, rows = self._recent[:1], self._recent[0].row_count
@@ -106,8 +117,8 @@ class RoundQueue:
         return replace(run[-1], news=[_merged(own) for own in zip(*(each.news for each in run), strict=True)])
 
 
-def saved_rounds(saved: pa.Table) -> Iterator[Round]:
-    return (_loaded(saved.slice(index, 1)) for index in range(len(saved)))
+def saved_rounds(saved: Iterable[Part]) -> Iterator[Round]:
+    return (_loaded(rows.slice(index, 1)) for part in saved for rows in part.contents for index in range(len(rows)))
 
 
 def narrowed(release: Release, columns: list[str] | None) -> Release:
@@ -146,7 +157,7 @@ def _stored(round_: Round) -> pa.Table:
             places = (pa.table({"place": each}) for each in (revision.places, revision.lost))
             tables += [revision.removed, revision.added, *places]
     facts = {name: getattr(round_, name) for name in ("fed", "idle", "starts_earlier", "number")} | {"news": news}
-    return pa.table([[json.dumps(facts)], [[memoryview(table_to_bytes(each)) for each in tables]]], schema=STORED)
+    return pa.table([[json.dumps(facts)], [[memoryview(table_to_bytes(each)) for each in tables]]], schema=_STORED)
 
 
 def _loaded(stored: pa.Table) -> Round:

@@ -140,7 +140,6 @@ class Scheduled(Producer):
     def rejoin(self, at_once: bool = False) -> None:
         """Go live, if it has caught up. Unless it must `at_once`, one that was slow may stay aside for a while."""
         if self.lag and not (self.is_behind or self.is_paused) and self._can_rejoin(at_once):
-            self.lag.queue.close()
             self.lag = None
             self._go_live()
             self._services.reorder()
@@ -157,8 +156,7 @@ class Scheduled(Producer):
             turn.fiber.cancel()
         if has_stopped:
             self._end()
-        if self.lag:
-            self.lag.queue.close()
+        self.lag = None
         self.release_state()
 
     def release_state(self) -> None:
