@@ -5,6 +5,7 @@ Each archive has two folders, one stopped and one killed in mid-feed, with the S
 """
 
 import contextlib
+import json
 import tarfile
 import tempfile
 from pathlib import Path
@@ -12,7 +13,10 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
+from tailrace.catalog import stored
 from tailrace.catalog.folder import FORMAT_VERSION
+from tailrace.model.definitions import View
+from tailrace.model.sizes import UNLIMITED
 from tailrace.state import format_1, stateful
 from tests.crashes.clients import Sender
 from tests.crashes.kills import final_tables
@@ -105,6 +109,21 @@ def test_streams_of_format_1_accept_rows_that_are_behind(name, tmp_path):
         missed = dict(sql.execute("SELECT name, missed FROM tcq_queries").fetchall())
         assert (missed["archived.tumbling"], missed["unarchived.tumbling"]) == (0, 1)
         assert "Traceback" not in server.log.read_text()
+
+
+def test_the_default_max_state_of_format_1_is_lifted():
+    def loaded(max_state, **more):
+        derivation = {"text": "SELECT 1", "needs": [], "as_of": 1, "max_state": max_state}
+        view = {
+            "kind": View.kind,
+            "oid": 1,
+            "name": {"schema": "public", "name": "v"},
+            "columns": [],
+            "derivation": derivation,
+        }
+        return stored.from_json(json.dumps(view | more)).derivation.max_state
+
+    assert (loaded(1 << 30), loaded(1 << 10), loaded(1 << 30, format=2)) == (UNLIMITED, 1 << 10, 1 << 30)
 
 
 def test_each_released_format_has_an_archive():

@@ -74,6 +74,10 @@ FETCH ALL FROM modest;
 > 100000
 SET max_state = 'lots';
 ! 22023
+RESET max_state;
+SHOW max_state;
+> unlimited
+SET max_state = 'Unlimited';
 
 -- An end stamp stays one through a join that only its rows can drive, and through a cast that changes nothing.
 CREATE STREAM c (id uuid, v integer, ts timestamp CQTIME);
