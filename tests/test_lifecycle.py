@@ -49,7 +49,7 @@ def test_a_stop_tells_clients_and_leaves_nothing_behind(server, number):
         with pytest.raises(psycopg.OperationalError):
             sql.execute("SELECT 1")
     assert not any(child.is_running() for child in children.values())
-    entries = ["FORMAT", "IDENTITY", "LAST_COMMIT", "scratch", "snapshots", "tailrace.duckdb"]
+    entries = ["FORMAT", "IDENTITY", "LAST_COMMIT", "crashes", "scratch", "snapshots", "tailrace.duckdb"]
     assert sorted(path.name for path in server.data.iterdir()) == entries
     assert not any((server.data / "scratch").iterdir())
 
