@@ -42,6 +42,8 @@ bench: .venv/installed-dev
 	$(BIN)/python -m bench.isolation
 	$(BIN)/python -m bench.feeds
 	$(BIN)/python -m bench.footprint
+	$(BIN)/python -m bench.memory
+	$(BIN)/python -m bench.window_state
 	$(BIN)/python -m bench.late
 	$(BIN)/python -m bench.eager
 	$(BIN)/python -m bench.views
@@ -51,6 +53,7 @@ bench: .venv/installed-dev
 	$(BIN)/python -m bench.overload
 	$(BIN)/python -m bench.archive
 	$(BIN)/python -m bench.crashes
+	$(BIN)/python -m bench.faults --every 10
 	$(BIN)/python -m bench.nexmark
 	$(BIN)/python -m bench.streambench
 	$(BIN)/python -m bench.linear_road --xways 2

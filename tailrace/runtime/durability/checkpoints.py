@@ -37,7 +37,7 @@ class Checkpoints:
         self._snapshot_rows = snapshot_rows
         self._reviewed: Order | None = None
         self._nodes = set(services.storage.progress())
-        self._keys = {key for key in services.storage.snapshot_files() if not key.part.startswith(RUNS_PART)}
+        self._keys = {key.owner for key in services.storage.snapshot_files() if not key.part.startswith(RUNS_PART)}
         self._fillers: dict[Sink, Task] = {}
         self._parts: set[Source] = set()
         self._holders: dict[StateHolder, SnapshotKey] = {}
@@ -126,8 +126,9 @@ class Checkpoints:
                 self._save(holder)
         for task in self._fillers.values():
             self._save_previous(task)
-            if task.lag and (rounds := task.lag.save_queue(task.turn.round if task.turn else None)) is not None:
-                self._snapshots[SnapshotKey(task.node or "", ROUNDS)] = Snapshot(ROUNDS, {ROUNDS: rounds})
+            if task.lag and (rounds := task.lag.save_queue(task.turn.round if task.turn else None)):
+                parts = {str(number): part for number, part in enumerate(rounds)}
+                self._snapshots[SnapshotKey(task.node or "", ROUNDS)] = Snapshot(ROUNDS, parts)
         for node, _ in self._graph.order:
             if isinstance(node, StreamNode) and node.node and not node.lasts:
                 self._snapshots[SnapshotKey(node.node, STREAM)] = node.capture()

@@ -5,12 +5,14 @@ for any time, and a crash meanwhile loses nothing and doubles nothing.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from tailrace.engine.ticks.query import Emitted, Query
 from tailrace.runtime.nodes.sources import Offset, Services
 from tailrace.runtime.preemption.fiber import Fiber
 from tailrace.runtime.tasks.rounds import Round
+from tailrace.state.spill import NoRoomError
 
 _HELD_BYTES = 64 << 20
 _FEW_ROWS = 1024
@@ -33,6 +35,7 @@ class Turn:
         """Return the same output, on disk if the turn has much."""
         if self.holds and len(rows := emitted.delta.rows) > _FEW_ROWS:
             self._held_bytes += rows.nbytes
-            if self._held_bytes > _HELD_BYTES and (mapped := services.spill(rows)) is not None:
-                return replace(emitted, delta=replace(emitted.delta, rows=mapped))
+            if self._held_bytes > _HELD_BYTES:
+                with suppress(NoRoomError):
+                    return replace(emitted, delta=replace(emitted.delta, rows=services.spill_files.mapped(rows)))
         return emitted
