@@ -3,6 +3,7 @@
 import argparse
 import re
 import tempfile
+import time
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -67,22 +68,29 @@ def stored_files(server):
     return {path.name: path.stat().st_size for path in (server.data / "snapshots").iterdir()}
 
 
+def answer_after(server, feed):
+    """A feed does not wait for a query that has fallen behind, but a reader of its results does."""
+    send_feed(server, *feed, b"", "s")
+    with server.connect() as sql:
+        answer = sql.execute("SELECT count(*), sum(n), max(m) FROM results").fetchall()
+        assert not sql.execute("TABLE tcq_errors").fetchall()
+    return answer
+
+
 def measure(query, feeds, budget):
     """The first feed is timed. Each of the others comes between a start and a stop, which makes a checkpoint."""
     with tempfile.TemporaryDirectory() as folder, Server(Path(folder), "--state-memory", f"{budget >> 10}kB") as server:
         with server.connect() as sql:
             sql.execute(f"{STREAM}; CREATE ACTIVE TABLE results APPEND AS {query}")
-            before = cpu_seconds(processes_of(server))
-            seconds, peak = with_peak_memory(server, partial(send_feed, server, *feeds[0], b"", "s"))
-            cpu = cpu_seconds(processes_of(server)) - before
-            assert not sql.execute("TABLE tcq_errors").fetchall()
-            answer = sql.execute("SELECT count(*), sum(n), max(m) FROM results").fetchall()
+        before, began = cpu_seconds(processes_of(server)), time.perf_counter()
+        answer, peak = with_peak_memory(server, partial(answer_after, server, feeds[0]))
+        seconds, cpu = time.perf_counter() - began, cpu_seconds(processes_of(server)) - before
         server.stop()
         state, written = sum(stored_files(server).values()), []
         for feed in feeds[1:]:
             files = stored_files(server)
             server.start()
-            send_feed(server, *feed, b"", "s")
+            answer_after(server, feed)
             server.stop()
             written.append(sum(size for name, size in stored_files(server).items() if name not in files))
         recovery = max(map(float, re.findall(r"recovered in ([\d.]+) s", server.log.read_text())))

@@ -37,8 +37,9 @@ def marks_schema(columns: Iterable[Column]) -> pa.Schema:
     return arrow_schema([*columns, *_MARKS])
 
 
-def saved_partials(rows: Trace[pa.Table], lanes: Int64s, path: str) -> dict[str, pa.Table]:
-    return dict([*stateful.save(rows, path), *stateful.save(lanes, f"{path}/lanes")])
+def saved_partials(rows: Trace[pa.Table], lanes: Int64s, merged_rows: int, path: str) -> dict[str, pa.Table]:
+    values = {path: rows, f"{path}/lanes": lanes, f"{path}/merged_rows": merged_rows}
+    return {name: table for own, value in values.items() for name, table in stateful.save(value, own)}
 
 
 class PaneStore:
@@ -91,7 +92,7 @@ class PaneStore:
         self.faults = {spoiled: error for spoiled, error in self.faults.items() if spoiled[0] != lane}
 
     def save(self, path: str) -> dict[str, pa.Table]:
-        return saved_partials(self.rows, np.array(sorted(self.lanes), np.int64), path)
+        return saved_partials(self.rows, np.array(sorted(self.lanes), np.int64), self._merged_rows, path)
 
     def restore(self, saved: dict[str, pa.Table], path: str, pairs: Int64s) -> None:
         """Add the rows of some saved lanes. Each pair has the number that a lane was saved under, and its own."""
@@ -109,6 +110,7 @@ class PaneStore:
         # Where the lanes are as they were, no row needs to be read.
         if len(pairs) != len(were) or (pairs[:, 0] != pairs[:, 1]).any():
             theirs.rewrite(with_own_lanes)
+        self._merged_rows = max(self._merged_rows, stateful.restore(0, saved, f"{path}/merged_rows"))
         had_rows, self.rows.pieces = bool(self.rows.pieces), self.rows.pieces + theirs.pieces
         if had_rows:
             self.rows.rewrite(lambda run: run[np.lexsort((instants(run.rows[CQSEQ.name]), run.keys))])

@@ -116,7 +116,7 @@ def _shared(spec: StateSpec, kind: str, layout: list[tuple[str, str]], tables: T
     if not change:
         return dict(stateful.save(trace, part))
     first_row = stateful.save(int(instants(rows[CQSEQ.name]).max(initial=0)), "first row")
-    partials = saved_partials(trace, distinct(instants(rows[LANE.name])), f"{part}/0")
+    partials = saved_partials(trace, distinct(instants(rows[LANE.name])), 0, f"{part}/0")
     return {"faults": tables["faults"]} | dict(first_row) | partials
 
 
