@@ -41,10 +41,14 @@ prctl = ctypes.CDLL(None).prctl
 
 
 class Template:
-    """The parent's end. Without a `channel` to a template that runs already, one is started at the first request."""
+    """The parent's end. Without a `channel` to a template that runs already, one is started at the first request.
 
-    def __init__(self, channel=None):
+    That one has the `settings` in its environment.
+    """
+
+    def __init__(self, channel=None, settings=()):
         self._channel, self._process = channel, None
+        self._settings = dict(settings)
         self._lock = threading.Lock()
 
     def close(self):
@@ -79,7 +83,7 @@ class Template:
     def _start(self):
         self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
-            command, settings = [sys.executable, "-P", __file__], EARLY_SETTINGS | os.environ
+            command, settings = [sys.executable, "-P", __file__], EARLY_SETTINGS | os.environ | self._settings
             self._process = subprocess.Popen(command, stdin=theirs, stdout=subprocess.DEVNULL, env=settings)
 
 
@@ -119,7 +123,10 @@ class Fork:
 def be_template(channel):
     """Fork for each request until the parent is gone. Only a fork returns, set up as the request says."""
     while True:
-        request, files, *_ = socket.recv_fds(channel, MOST_BYTES, MOST_FILES)
+        request = None
+        # A parent that is killed may leave an answer unread.
+        with contextlib.suppress(ConnectionResetError):
+            request, files, *_ = socket.recv_fds(channel, MOST_BYTES, MOST_FILES)
         if not request:
             os._exit(0)
         reading, writing = os.pipe()

@@ -18,7 +18,7 @@ with lasting_imports():
     from tailrace.ipc.process import Assignment, exit_status, on_handed_over, run_child
     from tailrace.ipc.tasks import in_background
     from tailrace.model import system
-    from tailrace.model.errors import SqlError, SqlState
+    from tailrace.model.errors import SqlError, SqlState, in_doubt
     from tailrace.runtime.nodes.sources import Services
     from tailrace.runtime.one_time import OneTimeRunner
     from tailrace.runtime.preemption import jobs
@@ -48,6 +48,7 @@ class _Runtime:
         self.scheduler = Scheduler(self._services, assignment.snapshot_rows, self._outgoing)
         self._one_time = OneTimeRunner(self._services, self.scheduler.gate)
         self._table_feeds = TableFeeds(self._services, self.scheduler.gate, self._server)
+        self.storage.commits.fail = self._services.spill_files.fail = self._fail
 
     async def serve(self, role: str, end: LinkEnd) -> None:
         """Serve another process until it is gone."""
@@ -97,7 +98,7 @@ class _Runtime:
         """Memory is ahead of the disk, and only recovery can bring the two together. Not for the loop's thread."""
         log.critical("cannot use the data folder: %r", error.detail or error.message)
         for link in list(self._links):
-            link.announce_end(error)
+            link.announce_end(in_doubt(error))
         time.sleep(_PARTING_SECONDS)
         os._exit(exit_status(error))
 
