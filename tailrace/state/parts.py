@@ -95,6 +95,10 @@ class Pager:
             self._nbytes -= self._sizes.pop(self._freed.popleft(), 0)
         self._spill.hold(self, self._nbytes)
 
+    def touch(self, nbytes: int) -> None:
+        """Note that up to so many bytes are about to be read, of contents that were asked for earlier."""
+        self._spill.touch(nbytes)
+
     def note_used(self, part: Part) -> None:
         if part.is_spilled:
             self._spill.touch(part.nbytes)

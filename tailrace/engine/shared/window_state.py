@@ -4,10 +4,9 @@ It is kept in lanes, which have numbers. A query reads one lane, from its own `f
 row has a cqseq: its own, or for a partial aggregate, the `first_row` of the newest query that sees it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Protocol, Self
 
 import numpy as np
@@ -21,8 +20,10 @@ from tailrace.model.types import BIGINT
 from tailrace.plan.plans import BufferSpec, LaneKey
 from tailrace.state import stateful
 from tailrace.state.arrays import is_sorted
+from tailrace.state.parts import pager
 from tailrace.state.trace import Trace
 
+_BYTES_FOR_A_VALUE = 32
 PLACE = Column("#place", BIGINT)
 Spoiled = tuple[int, int, int]
 """A lane, a place and a cqseq whose rows could not be kept. A window that holds them fails."""
@@ -41,8 +42,12 @@ class View:
 
     @property
     def has_rising_cqseqs(self) -> bool:
-        chunks = self._chunks(CQSEQ)
-        return all(map(is_sorted, chunks)) and all(older[-1] <= newer[0] for older, newer in pairwise(chunks))
+        last = -FOREVER
+        for chunk in self._chunks(CQSEQ):
+            if chunk[0] < last or not is_sorted(chunk):
+                return False
+            last = chunk[-1]
+        return True
 
     @property
     def least_cqseq(self) -> int:
@@ -62,8 +67,11 @@ class View:
         faults = {spoiled: error for spoiled, error in self.faults.items() if spoiled[2] >= first_row}
         return View(self.rows.take(at), None if self.lanes is None else self.lanes[at], faults)
 
-    def _chunks(self, column: Column) -> list[Int64s]:
-        return [chunk.to_numpy() for chunk in self.rows[column.name].chunks if len(chunk)]
+    def _chunks(self, column: Column) -> Iterator[Int64s]:
+        for chunk in filter(len, self.rows[column.name].chunks):
+            # The system maps a file in large pages, which bring the other columns along.
+            pager.touch(len(chunk) * _BYTES_FOR_A_VALUE * self.rows.num_columns)
+            yield chunk.to_numpy()
 
 
 class WindowState(Protocol):
