@@ -174,6 +174,8 @@ def main():
             importlib.import_module(f"tailrace.{name}")
             if name.endswith("__main__"):
                 del sys.modules[f"tailrace.{name}"]
+        # A server's first statement would import this.
+        importlib.import_module("sqlglot.dialects.duckdb")
     be_template(socket.socket(fileno=os.dup(0)))
 
     # This is now a server, which has no threads yet and so can fork a template of its own.
