@@ -44,6 +44,7 @@ class _Runtime:
         SUSPECTS.open(self.storage.folder.crashes)
         self._links: dict[Link, str] = {}
         self._services = Services(self.storage, Connection.in_memory(budget.private), self._fail, budget.state)
+        WATCHDOG.trim_pages = self._services.spill_files.trim
         self.scheduler = Scheduler(self._services, assignment.snapshot_rows, self._outgoing)
         self._one_time = OneTimeRunner(self._services, self.scheduler.gate)
         self._table_feeds = TableFeeds(self._services, self.scheduler.gate, self._server)
@@ -95,7 +96,7 @@ class _Runtime:
 
     def _fail(self, error: SqlError) -> NoReturn:
         """Memory is ahead of the disk, and only recovery can bring the two together. Not for the loop's thread."""
-        log.critical("cannot write to the data folder: %r", error.detail or error.message)
+        log.critical("cannot use the data folder: %r", error.detail or error.message)
         for link in list(self._links):
             link.announce_end(in_doubt(error))
         time.sleep(_PARTING_SECONDS)
