@@ -170,7 +170,6 @@ class Pauser:
 
     targets: list[str]
     paused: set[str] = field(default_factory=set)
-    """Those that may be."""
 
     def run(self, server, rng, stop):
         with suppress(psycopg.OperationalError), server.connect() as sql:
@@ -187,6 +186,7 @@ class Pauser:
         pass
 
     def complete(self, server, rows):
+        """The server too pauses a query, if several kills in a row have found it in its first turn."""
         with server.connect() as sql:
-            for target in self.paused:
+            for target in self.targets:
                 sql.execute(f"ALTER {target} RESUME")
