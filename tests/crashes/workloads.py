@@ -160,8 +160,11 @@ class Workload:
         return [*self.writers(seed, rows), Pauser(targets)]
 
     def sample(self, seed, count):
-        """Keep only so many of the queries, and those that they read. A start takes time for each one."""
-        kept = {*self.statements} - {*self.queries} | {*random.Random(seed).sample(self.queries, count)}
+        return self.only(random.Random(seed).sample(self.queries, count))
+
+    def only(self, queries):
+        """Keep these queries, and those that they read. A start takes time for each one."""
+        kept = {*self.statements} - {*self.queries} | {*queries}
         for name in reversed(self.statements):
             if name in kept:
                 kept |= {*re.findall(r"\w+", self.statements[name])}
