@@ -145,7 +145,7 @@ class Trace(Stateful, Generic[Rows]):
         for piece in pieces:
             count: int = self._worth_merging(kept, piece)
             if count:
-                run = concatenated([each.run() for each in (*kept[-count:], piece)]).sorted()
+                run: Run[Rows] = concatenated([*(each.run() for each in kept[-count:]), piece.run()]).sorted()
                 del kept[-count:]
                 piece = Piece.of(run if isinstance(run.rows, np.ndarray) else Run(run.keys, run.rows.combine_chunks()))
             kept.append(piece)
