@@ -445,6 +445,8 @@ class Execute(Request[int]):
     """For a view that is being filled. That may itself be waiting for a session that has written tables."""
     edits: tuple[tuple[int, str], ...] = ()
     """For each APPEND table whose rows it changes, the oid, and SQL for the ranges of their ORDER."""
+    unawaited: frozenset[int] = frozenset()
+    """The results that it uses, and that its transaction did not wait for before it began."""
 
 
 class EndTransaction(Request[None]):

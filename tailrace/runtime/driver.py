@@ -264,6 +264,11 @@ class Driver:
                 raise SqlError(SqlState.DEPENDENT_OBJECTS, message)
         for task in tasks:
             queries.check(graph, task.query.plan, [*sources, *views])
+            is_kept = isinstance(task.sink, TableSink) and task.sink.table not in emptied
+            upstream = graph.upstream([task]) if is_kept and any(graph.not_live) else ()
+            if any(isinstance(each, Task) and each.is_behind and not each.is_filling for each in upstream):
+                message = f'cannot truncate stream "{name}" while "{task.name}" has yet to get some of its rows'
+                raise SqlError(SqlState.NOT_IN_PREREQUISITE_STATE, message, hint="RESUME what is paused, or wait.")
         followed = (each for each in sources if isinstance(each, TableSink) and each.is_followed)
         removed = {each: self._services.storage.rows_of(each.table) for each in followed if each.table in emptied}
         appended = [each.table for each in sources if type(each) is TableSink and not each.table.replace]

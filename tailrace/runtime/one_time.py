@@ -66,6 +66,8 @@ class _Transaction:
     idle_since: float | None = None
     noted: Noted = field(default_factory=Noted)
     unnoted: set[int] = field(default_factory=set)
+    behind: set[int] = field(default_factory=set)
+    """The results that its snapshot may lack writes of."""
 
 
 class OneTimeRunner:
@@ -88,6 +90,10 @@ class OneTimeRunner:
             transaction = None if request.transaction is None else self._transaction(request.transaction, call.link)
             if (database := transaction.database if transaction else self._idle_connection()) is None:
                 raise _aborted()
+            if transaction and not request.unawaited.isdisjoint(transaction.behind):
+                message = "a query whose results this statement uses was behind when the transaction first wrote"
+                hint = "Run the transaction again, and read those results before its first write."
+                raise SqlError(SqlState.SERIALIZATION_FAILURE, message, hint=hint)
         except SqlError as error:
             call.reply(error)
             return
@@ -158,6 +164,7 @@ class OneTimeRunner:
             database.execute("BEGIN")
             watch = Watch(database.interrupt, is_one_time=True)
             self._transactions[number] = _Transaction(database, link, self._services.following.moment(), watch)
+            self._transactions[number].behind = {oid for oid, own in self._services.following.held_up.items() if own}
             self._watch = self._watch or asyncio.get_running_loop().call_later(_WATCH_EVERY, self._free_checkpoints)
         self._transactions[number].idle_since = None
         return self._transactions[number]

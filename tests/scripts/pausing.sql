@@ -56,3 +56,33 @@ INSERT INTO s VALUES ('a', 1, '2024-03-04 09:30:05');
 \crash
 SELECT message FROM tcq_errors WHERE query = 'doubled';
 > the server stopped without saving, and lost the rows that waited for this query (1)
+
+-- What is paused is not idle, whatever its input is, so a join waits for it.
+CREATE STREAM quiet (v integer, ts timestamp CQTIME) WITH (idle = '1 ms');
+CREATE STREAM busy (v integer, ts timestamp CQTIME) TYPE ARCHIVED WITH (retention = '8 s');
+CREATE STREAM passed_on AS SELECT * FROM quiet;
+CREATE ACTIVE TABLE pairs APPEND AS SELECT busy.v, p.v AS w FROM busy < NOW >, passed_on < VISIBLE 1 ROWS > p;
+ALTER STREAM passed_on PAUSE;
+INSERT INTO quiet VALUES (1, '2024-03-04 09:30:00');
+INSERT INTO busy VALUES (10, '2024-03-04 09:30:01');
+ALTER STREAM passed_on RESUME;
+ADVANCE STREAM quiet TO '2024-03-04 09:30:02';
+ADVANCE STREAM busy TO '2024-03-04 09:30:02';
+TABLE pairs;
+> 10|1
+DROP ACTIVE TABLE pairs;
+
+-- Retention keeps what its late rows will need, and TRUNCATE does not take its rows from it.
+CREATE ACTIVE TABLE seconds APPEND AS SELECT sum(v), window_end() FROM busy < VISIBLE '1 s' ADVANCE '1 s' >;
+INSERT INTO busy VALUES (1, '2024-03-04 09:30:02'), (2, '2024-03-04 09:30:06');
+ALTER ACTIVE TABLE seconds PAUSE;
+INSERT INTO busy VALUES (100, '2024-03-04 09:30:02.5');
+INSERT INTO busy VALUES (3, '2024-03-04 09:30:40');
+TRUNCATE busy;
+~ "seconds" is paused
+! 55000 has yet to get some of its rows
+ALTER ACTIVE TABLE seconds RESUME;
+CREATE TABLE copied AS SELECT sum FROM seconds WHERE sum > 0;
+SELECT * FROM copied ORDER BY 1;
+> 2
+> 101

@@ -12,7 +12,7 @@ import pyarrow as pa
 from tailrace.runtime.durability import retention
 from tailrace.runtime.graph.graph import Graph, Node, Order
 from tailrace.runtime.nodes.holder import StateHolder
-from tailrace.runtime.nodes.sources import Services, Sink, Source
+from tailrace.runtime.nodes.sources import Offset, Services, Sink, Source
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.storage.database import BEHIND, JOURNAL, PRODUCERS, QUEUED, RUNS, Progress, log_name, one_of
@@ -252,7 +252,9 @@ class Checkpoints:
             return []
         needed = [each.saved.fed[each.sources.index(source)] for each in holders if each.saved]
         lagging = (each for each in self._graph.not_live if source in each.sources and not each.consumer.paused)
-        needed += [each.committed_fed[each.sources.index(source)] for each in lagging]
+        for fed in (each.committed_fed[each.sources.index(source)] for each in lagging):
+            # Its late rows will need all that retention kept when they came.
+            needed.append(Offset(fed.rows, retention.cutoff(source, fed)))
         removal = "; ".join(filter(None, (retention.removal(source, needed), retention.replayed(source, needed))))
         if not removal or self._tidied.get(source) == removal:
             return []

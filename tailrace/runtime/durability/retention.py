@@ -20,12 +20,15 @@ _STEPS = 8
 _SLICE_ROWS = 1 << 18
 
 
-def cutoff(source: Source) -> int | None:
-    """Return the time before which its rows need not be kept. A clock that is ahead of the wall's may be wrong."""
+def cutoff(source: Source, fed: Offset | None = None) -> int | None:
+    """Return the time before which its rows need not be kept, now or when it had `fed` so far.
+
+    A clock that is ahead of the wall's may be wrong.
+    """
     if not isinstance(source, StreamNode | TableSink):
         return None
     relation = source.stream if isinstance(source, StreamNode) else source.table
-    if relation.retention is None or (clock := source.fed.clock) is None:
+    if relation.retention is None or (clock := (fed or source.fed).clock) is None:
         return None
     step = max(1, relation.retention // _STEPS)
     return max(EARLIEST, (min(clock, wall_clock()) - relation.retention) // step * step)

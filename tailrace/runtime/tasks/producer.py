@@ -207,8 +207,8 @@ class Producer:
             self.sink.end(self.error)
 
     def _pass_on_idleness(self) -> None:
-        assert isinstance(self.sink, Source)
-        self.sink.is_idle = not self.is_behind and all(each.is_idle for each in self.stream_nodes)
+        if isinstance(self.sink, Source):
+            self.sink.is_idle = not self.is_behind and all(each.is_idle for each in self.stream_nodes)
 
     def _advance(self, clock: int) -> None:
         self.sink.advance(clock)

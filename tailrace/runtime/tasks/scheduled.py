@@ -98,6 +98,7 @@ class Scheduled(Producer):
                 continue
             turn.fiber = fiber
             task._begin_lag(list(round_.fed)).note_arrival(round_, fiber.seconds)
+            task._pass_on_idleness()
             if task.query.forget_recent_rows():
                 # Its call would see those rows twice, once they are committed.
                 fiber.hold()

@@ -182,6 +182,7 @@ class Task(Scheduled):
             self._check_start_after()
             if self.lag:
                 self.lag.put(Round.of(self.sources))
+                self._pass_on_idleness()
             elif self.ticks_with_others:
                 self._after_ticks()
             else:

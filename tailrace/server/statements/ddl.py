@@ -52,6 +52,8 @@ async def run(command: Command, transaction: Transaction, role: Role) -> str:
 async def _create(command: Create, transaction: Transaction) -> str:
     client, database = transaction.client, transaction.database
     definition, old, plan = command.definition, command.old, command.plan
+    if command.fill:
+        await transaction.await_results(command.fill.relations)
     if isinstance(definition, _AT_ONCE):
         needed = transaction.catalog.with_oids(plan.needs if plan else ()) + transaction.catalog.rests_on(definition)
         await settle_for_streams(needed, definition, transaction)
@@ -207,6 +209,8 @@ async def _restart(command: Restart, transaction: Transaction) -> str:
             each.oid for each in catalog if isinstance(each, Connector) and each.stream in oids
         )
 
+    if not command.cascade:
+        await transaction.await_results(command.streams, downstream=True)
     await database.change_catalog(transaction.client, restart)
     transaction.touch_streams()
     return "TRUNCATE TABLE"

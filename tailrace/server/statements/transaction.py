@@ -7,6 +7,7 @@ import asyncio
 import itertools
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +19,7 @@ from tailrace.duck.quoting import identifier, identifiers
 from tailrace.ipc.channels import Channel
 from tailrace.ipc.messages import SUPPLIED, CopyRows, EndTransaction, Execute, Inspect, Rows, Undefine
 from tailrace.model.definitions import (
+    ActiveTable,
     Column,
     Definition,
     MaterializedView,
@@ -73,6 +75,8 @@ class Transaction:
         self.failed = False
         self.touched_streams = False
         self._is_behind_streams = False
+        self._awaited: set[int] = set()
+        """The results that it waited for before its first write took a snapshot."""
 
     @property
     def role(self) -> Role:
@@ -105,12 +109,13 @@ class Transaction:
         if oids := tuple(each.oid for each in reads if downstream or derivation_of(each)):
             waiting = self.database.runtime.await_results(oids, downstream=downstream)
             self.client.notify(*await self.client.ask(waiting))
+            self._awaited.update(() if self.has_written else oids)
 
     async def execute(
         self,
         sql: str,
         reads: Sequence[Relation] = (),
-        writes: Iterable[Definition] = (),
+        writes: Sequence[Definition] = (),
         columns: tuple[Column, ...] | None = None,
         rows: pa.Table | None = None,
         zone: str | None = None,
@@ -141,7 +146,8 @@ class Transaction:
                 "this statement would not see what the transaction has written to streams since it first wrote a table"
             )
             raise SqlError(SqlState.ACTIVE_TRANSACTION, message, hint="COMMIT first.")
-        await self.await_results(reads)
+        results = {each.oid: each for each in (*reads, *writes) if isinstance(each, ActiveTable | Stream)}
+        await self.await_results(results.values())
         self._note_writes(written)
         channel, zone = self._runtime.new_channel(), zone or self.client.settings.zone
         number, changes = self._number if inside else None, frozenset(() if captured is None else written)
@@ -150,6 +156,7 @@ class Transaction:
         request = Execute(
             channel.number, sql, columns, number, tuple(own), tables, zone, changes, captured, views, may_wait, edits
         )
+        request = replace(request, unawaited=frozenset(results.keys() - self._awaited)) if results else request
         count = self._runtime.link.request(request)
 
         def finished(_: object) -> None:
@@ -300,6 +307,7 @@ class Transaction:
         if running := self._running:
             changed = self._written if commit else set()
             self._running, self._written, self._is_behind_streams = None, set(), False
+            self._awaited = set()
             await asyncio.wait([running])
             # Whoever waited for it has had its error, or has been cancelled.
             running.exception()
