@@ -186,7 +186,7 @@ class Pauser:
         pass
 
     def complete(self, server, rows):
-        """The server too pauses a query, if several kills in a row have found it in its first turn."""
+        """A PAUSE that a kill has cut off may have taken effect."""
         with server.connect() as sql:
             for target in self.targets:
                 sql.execute(f"ALTER {target} RESUME")

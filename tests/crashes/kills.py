@@ -31,7 +31,7 @@ def final_tables(server, names, streams):
         # A stored folder has the tables of the release that wrote it.
         present = {name for (name,) in sql.execute("SELECT relname FROM pg_class")}
         selects = {name: f"TABLE {name}" for name in names if name in present}
-        selects["tcq_errors"] = "SELECT * FROM tcq_errors WHERE message NOT LIKE '% and is paused; RESUME or DROP it'"
+        selects["tcq_errors"] = "SELECT * FROM tcq_errors"
         # How often a tick is revised depends on the batches, and a derived stream counts its rows each time.
         accepted = "CASE WHEN name <> 'takings' THEN accepted END"
         selects["tcq_streams"] = f"SELECT name, clock, {accepted}, rejected, late, waiting FROM tcq_streams"

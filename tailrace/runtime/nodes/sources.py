@@ -18,6 +18,7 @@ from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import Int64s
 from tailrace.plan.plans import QueryPlan
 from tailrace.runtime.preemption.fiber import Preemptible
+from tailrace.runtime.preemption.impatient import Impatient
 from tailrace.runtime.storage.database import Progress, Storage, in_order_of_cqseq
 from tailrace.runtime.storage.edits import Edits
 from tailrace.runtime.storage.following import Following
@@ -52,6 +53,7 @@ class Services:
     ) -> None:
         self.storage = storage
         self.private = private
+        self.for_intake = Impatient.beside(private)
         self.fail = fail
         """End the process, so that it starts again from what is committed."""
         self.state_budget = state_budget

@@ -176,10 +176,10 @@ class StreamNode(Source):
     def check_alter(self, stream: Stream) -> None:
         """Raise the error that a new generated column gives for a row that waits."""
         if any(column.generated for column in stream.columns[len(self.stream.columns) :]):
-            intake.widened(self.clock.waiting_rows(), stream, self._services.private)
+            intake.widened(self.clock.waiting_rows(), stream, self._services.for_intake)
 
     def alter(self, stream: Stream) -> None:
-        self.stream, private = stream, self._services.private
+        self.stream, private = stream, self._services.for_intake
         self.clock.alter(stream.as_queried, lambda rows: intake.widened(rows, stream, private))
         kept = self.past.in_memory()
         self.past.alter(
@@ -375,8 +375,8 @@ class StreamNode(Source):
         stream, state, offered = self.stream, self.clock.state, rows.num_rows
         if stream.system_time:
             now = max(time for time in (now, state.clock, state.newest) if time is not None)
-        rows = intake.complete(rows, stream, now, self._services.private)
-        rows, lines, refusals, kept = intake.generate(rows, stream, lines, self._services.private)
+        rows = intake.complete(rows, stream, now, self._services.for_intake)
+        rows, lines, refusals, kept = intake.generate(rows, stream, lines, self._services.for_intake)
         if stream.overload is Overload.SUMMARIZE:
             rows = rows.append_column(WEIGHT.name, pa.array(np.ones(rows.num_rows, np.int32)))
         if kept is not None:

@@ -132,7 +132,7 @@ class Fiber(Generic[T]):
 
 
 def _as_suspect(work: Callable[[], T], usage: Usage) -> T:
-    slot = SUSPECTS.enter(usage.oid, usage.has_had_rows)
+    slot = SUSPECTS.enter(usage.oid)
     try:
         return work()
     finally:

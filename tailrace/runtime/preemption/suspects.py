@@ -1,7 +1,7 @@
 """Finding the query that crashes the runtime, so that a start can set it aside.
 
 A file in memory says which queries are at work, and so outlives a crash. Each start reads it, and gives those a strike.
-A kill leaves no trace of its cause, so it counts less, and only against a query that has not got past its first rows.
+A crash is a fatal signal, or a kill by a system that is out of memory. Any other kill is no query's fault.
 """
 
 import faulthandler
@@ -16,18 +16,16 @@ from pathlib import Path
 log = logging.getLogger(__name__)
 
 _SLOTS = 512
-_CRASH, _KILL = 5, 3
-_GUILTY, _SUSPECT = 15, 10
-_FORGOTTEN_SECONDS = 600
+_GUILTY, _SUSPECT = 3, 2
+FORGOTTEN_SECONDS = 600
 
 
 class Suspects:
     """A query is known by the oid of what it fills. Those that share a step are known by their stream's, negated."""
 
     def __init__(self) -> None:
-        self._slots = memoryview(bytearray(16 * _SLOTS)).cast("q")
-        """Pairs of an oid, and whether its query has had rows since the start."""
-        self._free = list(range(0, 2 * _SLOTS, 2))
+        self._slots = memoryview(bytearray(8 * _SLOTS)).cast("q")
+        self._free = list(range(_SLOTS))
         self._strikes = Counter[int]()
 
     @property
@@ -51,12 +49,11 @@ class Suspects:
         except OSError as error:
             log.warning("a query that crashes the runtime cannot be found out: %s", error.strerror)
 
-    def enter(self, oid: int, has_had_rows: bool) -> int | None:
+    def enter(self, oid: int) -> int | None:
         """Return what to `leave`."""
         if not (oid and self._free):
             return None
-        slot = self._free.pop()
-        self._slots[slot], self._slots[slot + 1] = oid, has_had_rows
+        self._slots[slot := self._free.pop()] = oid
         return slot
 
     def leave(self, slot: int | None) -> None:
@@ -65,22 +62,26 @@ class Suspects:
             self._free.append(slot)
 
     def _judge(self, at_work: Path, fault: Path, record: Path) -> None:
-        slots, trace = [], ""
+        kills = _kills_for_memory()
         with suppress(FileNotFoundError, ValueError, TypeError):
-            slots, trace = memoryview(at_work.read_bytes()).cast("q").tolist(), fault.read_text(errors="replace")
-            if time.time() - record.stat().st_mtime < _FORGOTTEN_SECONDS:
-                self._strikes.update({int(oid): count for oid, count in json.loads(record.read_text()).items()})
-        if trace:
-            log.error("the last run crashed: %s", trace)
-        struck = {
-            oid for oid, had_rows in zip(slots[::2], slots[1::2], strict=False) if oid and (trace or not had_rows)
-        }
-        if not struck:
-            self._strikes.clear()
-        for oid in [each for each in self._strikes if not (trace or each in struck or self.has_suspects_on(-each))]:
-            del self._strikes[oid]
-        self._strikes.update(dict.fromkeys(struck, _CRASH if trace else _KILL))
-        record.write_text(json.dumps({oid: count for oid, count in self._strikes.items() if oid not in self.guilty}))
+            before, trace = json.loads(record.read_text()), fault.read_text(errors="replace")
+            if trace:
+                log.error("the last run crashed: %s", trace)
+            if time.time() - record.stat().st_mtime < FORGOTTEN_SECONDS:
+                self._strikes.update({int(oid): count for oid, count in before["strikes"].items()})
+            if trace or kills > before["kills"]:
+                self._strikes.update(set(memoryview(at_work.read_bytes()).cast("q").tolist()) - {0})
+            else:
+                self._strikes.clear()
+        strikes = {oid: count for oid, count in self._strikes.items() if oid not in self.guilty}
+        record.write_text(json.dumps({"strikes": strikes, "kills": kills}))
+
+
+def _kills_for_memory() -> int:
+    """Return how many processes the system has killed for want of memory, where it tells."""
+    with suppress(OSError):
+        return int(dict(map(str.split, Path("/proc/vmstat").read_text().splitlines())).get("oom_kill", 0))
+    return 0
 
 
 SUSPECTS = Suspects()

@@ -17,7 +17,6 @@ class Usage:
     oid: int = 0
     """Who is to blame if the runtime crashes in its turn. See `Suspects`."""
     cpu_seconds: float = 0.0
-    has_had_rows: bool = False
     _credit_whole_at: float = 0.0
     """The monotonic time by which its credit will have grown back."""
 
@@ -30,7 +29,6 @@ class Usage:
         return min(LONGEST_TURN, _free_seconds(rows) + LONGEST_TURN - self._debt(time.monotonic()))
 
     def note_turn(self, seconds: float, rows: int) -> None:
-        self.has_had_rows |= rows > 0
         if (overrun := seconds - _free_seconds(rows)) > 0:
             debt = min(LONGEST_TURN, self._debt(now := time.monotonic()) + overrun)
             self._credit_whole_at = now + debt / _CREDIT_A_SECOND

@@ -17,7 +17,7 @@ from tailrace.runtime.nodes.shared_state import SharedWindowState, layout_of
 from tailrace.runtime.nodes.sources import Offset, Sink, Source
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
-from tailrace.runtime.preemption.suspects import SUSPECTS
+from tailrace.runtime.preemption.suspects import FORGOTTEN_SECONDS, SUSPECTS
 from tailrace.runtime.storage.snapshots import Snapshot, SnapshotKey
 from tailrace.runtime.tasks.query_batch import QueryBatch, steps_of
 from tailrace.runtime.tasks.rounds import Round
@@ -26,8 +26,6 @@ from tailrace.runtime.tasks.slices import read_slice
 from tailrace.runtime.tasks.starting import begin_if_known
 from tailrace.runtime.tasks.task import Task
 from tailrace.state.ranges import NO_RANGES, Ranges
-
-_PROBATION_SECONDS = 600
 
 
 class SharedTask(Task):
@@ -63,7 +61,7 @@ class SharedTask(Task):
 
     @property
     def _may_crash(self) -> bool:
-        return SUSPECTS.has_suspects_on(self._stream.stream.oid) and time.monotonic() < self._made + _PROBATION_SECONDS
+        return SUSPECTS.has_suspects_on(self._stream.stream.oid) and time.monotonic() < self._made + FORGOTTEN_SECONDS
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -125,6 +125,7 @@ class Views:
         reshared = [each for each in live if each.current.shares != each.may_share and each.review_sharing()]
         for node in reshared:
             node.saved.erase()
+            node.is_unsaved = True
         if (
             reshared
             or live != list(self._stored)
