@@ -130,3 +130,14 @@ def test_preemption_changes_no_answer_across_restarts(preempting_server):
 
 def test_preemption_changes_no_shared_answer(preempting_server):
     test_sharing.test_restarts_change_no_shared_answer(801, preempting_server)
+
+
+def test_rows_from_a_spool_outlast_a_kill_while_their_query_is_behind(server):
+    (sql := server.connect()).execute("CREATE TABLE delays AS SELECT 1000000 AS delay")
+    set_up(sql, "ACTIVE TABLE slow APPEND", "SELECT v, pg_sleep(delay) AS slept FROM s, delays", "ON OVERLOAD SPOOL")
+    sql.execute(f"INSERT INTO s VALUES (7, '{at(0)}')")
+    assert state_of(sql, "slow") == "behind"
+    sql.execute("UPDATE delays SET delay = 0")
+    server.kill()
+    server.start()
+    assert rows(server.connect(), "SELECT v FROM slow") == [("7",)]

@@ -86,3 +86,13 @@ CREATE TABLE copied AS SELECT sum FROM seconds WHERE sum > 0;
 SELECT * FROM copied ORDER BY 1;
 > 2
 > 101
+
+-- A view that comes to share all of its state, in a round that it has no part in, stores that.
+CREATE MATERIALIZED VIEW twin AS SELECT v % 2 AS k, max(v) FROM busy GROUP BY 1;
+CREATE MATERIALIZED VIEW other_twin AS SELECT v % 2 AS k, max(v) FROM busy GROUP BY 1;
+CREATE ACTIVE TABLE follower APPEND AS SELECT max FROM busy < NOW > JOIN other_twin ON k = v;
+INSERT INTO busy VALUES (7, '2024-03-04 09:30:41');
+DROP ACTIVE TABLE follower;
+\crash
+SELECT max FROM other_twin WHERE k = 1;
+> 7

@@ -204,17 +204,3 @@ def test_views_that_are_preempted_at_random_equal_their_selects(preempting_serve
         assert not rows(sql, "SELECT * FROM tcq_errors")
         sql.close()
         assert "rebuilt" not in server.log.read_text()
-
-
-def test_a_view_that_shares_again_in_another_streams_round_survives_a_kill(preempting_server):
-    sql, query = preempting_server.connect(), "SELECT v % 2 AS k, max(v) FROM s GROUP BY 1"
-    sql.execute(f"""
-        CREATE STREAM s (v integer, ts timestamp CQTIME SYSTEM); CREATE STREAM other (ts timestamp CQTIME SYSTEM);
-        CREATE MATERIALIZED VIEW twin AS {query}; CREATE MATERIALIZED VIEW late AS {query};
-        ALTER MATERIALIZED VIEW late PAUSE; INSERT INTO s VALUES (1), (2), (3); ALTER MATERIALIZED VIEW late RESUME""")
-    expected = Counter([(0, 2), (1, 3)])
-    assert rows(sql, "TABLE late") == expected
-    sql.execute("ADVANCE STREAM other TO '2024-01-01'")
-    preempting_server.kill()
-    preempting_server.start()
-    assert rows(preempting_server.connect(), "TABLE late") == expected

@@ -43,6 +43,8 @@ class Checkpoints:
         self._holders: dict[StateHolder, SnapshotKey] = {}
         self._held_from: dict[Source, list[StateHolder]] = {}
         self._previous: dict[Task, pa.Table | None] = {}
+        self._rounds: dict[Task, int] = {}
+        """For those whose waiting rounds are stored, how many had come by then."""
         self._ticks: dict[Task, int | None] = {}
         self._at_risk: dict[Node, set[str]] = {}
         self._tidied: dict[Source, str] = {}
@@ -81,6 +83,8 @@ class Checkpoints:
         self._decide_what_is_logged(sources, tasks)
         compared = [task for task in tasks if task.query.changes and (task.lasts or stopping)]
         keys = {*self._holders.values(), *(SnapshotKey(task.node or "", PREVIOUS) for task in compared)}
+        self._rounds = {task: self._rounds[task] for task in tasks if task.lag and task in self._rounds}
+        keys.update(SnapshotKey(task.node or "", ROUNDS) for task in self._rounds)
         self._previous = {task: self._previous[task] for task in compared if task in self._previous}
         self._ticks = {task: self._ticks[task] for task in tasks if task in self._ticks}
         self._at_risk = {node: self._at_risk[node] for node, _ in order if node in self._at_risk}
@@ -126,9 +130,7 @@ class Checkpoints:
                 self._save(holder)
         for task in self._fillers.values():
             self._save_previous(task)
-            if task.lag and (rounds := task.lag.save_queue(task.turn.round if task.turn else None)):
-                parts = {str(number): part for number, part in enumerate(rounds)}
-                self._snapshots[SnapshotKey(task.node or "", ROUNDS)] = Snapshot(ROUNDS, parts)
+            self._save_rounds(task)
         for node, _ in self._graph.order:
             if isinstance(node, StreamNode) and node.node and not node.lasts:
                 self._snapshots[SnapshotKey(node.node, STREAM)] = node.capture()
@@ -194,7 +196,16 @@ class Checkpoints:
         for task in self._fillers.values() if self._looks_at_all else tasks:
             if task.lasts:
                 self._save_previous(task)
+            elif self._has_rounds_from_a_queue(task):
+                self._save_rounds(task)
         self._looks_at_all = False
+
+    def _has_rounds_from_a_queue(self, task: Task) -> bool:
+        """Their rows would have outlasted a crash there. They are few, as that stream waits for a moving task."""
+        lag = task.lag
+        if lag is None or not lag.is_moving or task.is_paused or self._rounds.get(task) == lag.arrivals:
+            return False
+        return any(each.is_queued for each in task.stream_nodes)
 
     def _is_in_turn(self, holder: StateHolder) -> bool:
         return any(task.turn and task.state_holder is holder for task in self._graph.not_live)
@@ -213,6 +224,14 @@ class Checkpoints:
         key = self._holders[holder]
         self._snapshots[key] = holder.save(key)
         self._keys.add(key)
+
+    def _save_rounds(self, task: Task) -> None:
+        """Recovery leaves out those that the task has had since."""
+        if task.lag and (rounds := task.lag.save_queue(task.turn.round if task.turn else None)):
+            key = SnapshotKey(task.node or "", ROUNDS)
+            self._snapshots[key] = Snapshot(ROUNDS, {str(number): part for number, part in enumerate(rounds)})
+            self._keys.add(key)
+            self._rounds[task] = task.lag.arrivals
 
     def _save_previous(self, task: Task) -> None:
         """The relation that the next tick is compared with may rest on tables or chance, so it is always stored."""

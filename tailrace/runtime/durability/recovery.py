@@ -21,7 +21,7 @@ from tailrace.runtime.durability.checkpoints import PREVIOUS, ROUNDS, STREAM, WI
 from tailrace.runtime.graph import queries
 from tailrace.runtime.graph.graph import Graph, Node
 from tailrace.runtime.nodes.holder import fed_when_saved
-from tailrace.runtime.nodes.sources import Services, Source
+from tailrace.runtime.nodes.sources import Offset, Services, Source
 from tailrace.runtime.nodes.stream import StreamNode
 from tailrace.runtime.nodes.table import TableSink
 from tailrace.runtime.preemption.suspects import SUSPECTS
@@ -90,14 +90,12 @@ class Recovery:
             task.release_state()
         # A rebuilt query may move its sink on, which the tasks that read it must get as news.
         for task in reversed(tasks):
-            waited = sum(
-                each.fed.rows - own.rows for each, own in zip(task.stream_nodes, task.fed, strict=False) if not each.log
-            )
+            fed = task.fed
             if task in rebuilt:
                 self._rebuild(task)
             elif self._lost.intersection(task.stream_nodes):
                 self._report_partial_ticks(task, _CRASHED)
-            self._restore_rounds(task, waited)
+            self._restore_rounds(task, fed)
         self._graph.groups.merge_joins()
         self._set_aside_suspects(tasks)
         for sink, stream_node in delivered.items():
@@ -148,8 +146,8 @@ class Recovery:
                 log.error("query %r: %s", query.name, message)
                 self._services.journal.failed(query.name, None, SqlError(SqlState.INTERNAL_ERROR, message))
 
-    def _restore_rounds(self, task: Task, waited: int) -> None:
-        """Give a task the rounds that it had yet to take. That many rows in them are in no log."""
+    def _restore_rounds(self, task: Task, fed: list[Offset]) -> None:
+        """Give a task, which was `fed` so far, the rounds that it had yet to take."""
         if (key := SnapshotKey(task.node or "", ROUNDS)) in self._files:
             try:
                 rounds = list(map(as_part, self._read(key, ROUNDS).tables.values()))
@@ -159,9 +157,9 @@ class Recovery:
             else:
                 task.step_aside()
                 assert task.lag
-                task.lag.restore_queue(rounds)
-                waited = 0
-        if waited:
+                fed = task.lag.restore_queue(rounds, fed)
+        pairs = zip(task.stream_nodes, fed, strict=False)
+        if waited := sum(stream.fed.rows - own.rows for stream, own in pairs if not stream.log):
             self._report(task.name, None, f"{_CRASHED}, and lost the rows that waited for this query ({waited})")
         if task.is_paused:
             task.pause()

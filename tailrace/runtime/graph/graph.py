@@ -127,14 +127,14 @@ class Graph:
     def outrunning(self) -> set[StreamNode]:
         """Return the streams whose input must wait for a query that is slow, but not stuck.
 
-        Otherwise a long feed would fill its queue, and a stream that sheds would never see the need to.
+        Otherwise a long feed would fill its queue, and rows would leave a stream's queue, where they can be shed.
         """
         slow = [(each, each.lag) for each in self.not_live if each.lag and each.is_behind and each.lag.is_moving]
         if not (slow := [(task, lag) for task, lag in slow if not (task.is_paused or task.is_filling)]):
             return set()
         full = self.upstream(task for task, lag in slow if task.is_standing and lag.is_crowded)
         streams = (each for each in self.upstream(task for task, _ in slow) if isinstance(each, StreamNode))
-        return {each for each in streams if each.stream.sheds or each in full}
+        return {each for each in streams if each.is_queued or each in full}
 
     def set_paused(self, source: Source, is_paused: bool) -> list[Node]:
         """Pause or resume what fills it. Return the nodes that must run next."""

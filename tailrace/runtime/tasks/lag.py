@@ -80,7 +80,9 @@ class Lag:
         self._gaps = {index: offset for index, offset in enumerate(now) if index not in self._archived}
         """Where the queue begins, for the sources that have yet to be read up to there."""
         self._arrivals = deque([_Arrival(time.monotonic(), 0, now)])
-        self._number, self._moved = 0, time.monotonic()
+        self.arrivals = 0
+        """How many rounds have come. Each has this as its number."""
+        self._moved = time.monotonic()
         self._idle = [False] * len(sources)
         self._slice_rows = _FEWEST_ROWS
 
@@ -138,11 +140,11 @@ class Lag:
             self._queue(round_, news)
 
     def note_arrival(self, round_: Round, seconds_ago: float = 0.0) -> None:
-        self._number, self._idle = self._number + 1, round_.idle
+        self.arrivals, self._idle = self.arrivals + 1, round_.idle
         when, arrivals = time.monotonic() - seconds_ago, self._arrivals
         if arrivals and when - arrivals[-1].time < _ARRIVAL_SECONDS:
             when = arrivals.pop().time
-        arrivals.append(_Arrival(when, self._number, round_.fed))
+        arrivals.append(_Arrival(when, self.arrivals, round_.fed))
         if len(arrivals) > _MOST_ARRIVALS:
             pairs = zip(list(arrivals)[1::2], list(arrivals)[2::2], strict=True)
             self._arrivals = deque([arrivals[0], *(later._replace(time=earlier.time) for earlier, later in pairs)])
@@ -177,7 +179,7 @@ class Lag:
         news, self.fed = [own or other for own, other in zip(news, read, strict=True)], fed
         is_last = not self.queue and self._has_reached(now) and (self.history is None or self.ends_history)
         self.reads_archives = not is_last
-        number, idle = self._number if is_last else -1, self._idle if is_last else [False] * len(fed)
+        number, idle = self.arrivals if is_last else -1, self._idle if is_last else [False] * len(fed)
         return Round(news, fed, idle, bool(queued and queued.starts_earlier), number, self.touched if is_last else [])
 
     @property
@@ -206,26 +208,31 @@ class Lag:
         """Return the rounds that wait, if any has rows that no log has."""
         return [] if all(source.log for source in self._sources) else self.queue.save(in_hand or self._put_back)
 
-    def restore_queue(self, saved: list[Part]) -> None:
-        """Take the rounds that waited at a clean stop, of the sources that have no log."""
+    def restore_queue(self, saved: list[Part], reached: list[Offset]) -> list[Offset]:
+        """Take the stored rounds of the sources with no log, after those that it had `reached`. Return their end."""
         for round_ in saved_rounds(saved):
-            news = [None if source.log else own for source, own in zip(self._sources, round_.news, strict=True)]
+            news = [
+                None if source.log or _is_within(fed, own) else release
+                for source, release, fed, own in zip(self._sources, round_.news, round_.fed, reached, strict=True)
+            ]
+            reached = [fed if release else own for release, fed, own in zip(news, round_.fed, reached, strict=True)]
             self._gaps = {index: goal for index, goal in self._gaps.items() if news[index] is None}
             if any(news):
-                self._number += 1
+                self.arrivals += 1
                 self._queue(round_, news)
         self.reads_archives = True
-        self._arrivals = self._arrivals or deque([_Arrival(time.monotonic(), self._number, self.fed)])
+        self._arrivals = self._arrivals or deque([_Arrival(time.monotonic(), self.arrivals, self.fed)])
+        return reached
 
     def withdrawn(self, index: int) -> list[pa.Table]:
         """Return the rows of a stream that the revised ticks in its queue will withdraw."""
         return [part.contents[0] for _, own, part in self._withdrawn if own == index and not self._is_read(index)]
 
     def _queue(self, round_: Round, news: News) -> None:
-        self.queue.put(replace(round_, news=news, number=self._number))
+        self.queue.put(replace(round_, news=news, number=self.arrivals))
         for index, release in enumerate(news):
             if release and release.revision and not release.revision.is_correction and len(release.revision.removed):
-                self._withdrawn.append((self._number, index, Part(release.revision.removed)))
+                self._withdrawn.append((self.arrivals, index, Part(release.revision.removed)))
 
     def _dequeue(self) -> Round:
         round_ = self.queue.take(self._slice_rows)
@@ -243,10 +250,10 @@ class Lag:
     def _has_had(self, arrival: _Arrival, round_: Round) -> bool:
         if round_.number >= 0:
             return arrival.number <= round_.number
-        pairs = zip(self.fed, arrival.fed, strict=True)
-        has_rows = all(own.rows >= goal.rows and _clock(own) >= _clock(goal) for own, goal in pairs)
+        has_rows = all(map(_is_within, arrival.fed, self.fed))
         return has_rows and not (self.touched or self.history) and len(self._arrivals) > 1
 
 
-def _clock(offset: Offset) -> int:
-    return -FOREVER if offset.clock is None else offset.clock
+def _is_within(offset: Offset, reached: Offset) -> bool:
+    own, other = (-FOREVER if each.clock is None else each.clock for each in (offset, reached))
+    return offset.rows <= reached.rows and own <= other
