@@ -126,7 +126,7 @@ def test_a_function_that_hangs_or_crashes_costs_only_its_statement_and_dies_with
 
 
 def test_an_interrupt_ends_a_call_whose_error_is_hidden(tmp_path, unruly, workers):
-    with contextlib.closing(Connection.to_file(tmp_path / "db", tmp_path, 1 << 28)) as database:
+    with contextlib.closing(Connection.to_file(tmp_path / "db", tmp_path, 1 << 28, 1 << 24)) as database:
         threading.Thread(target=lambda: hung(unruly) and database.interrupt()).start()
         with pytest.raises(Canceled):
             database.query(f"SELECT TRY({HANG})")
