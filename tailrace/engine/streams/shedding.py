@@ -16,6 +16,8 @@ from tailrace.state.arrays import Mask, stable_order, starts_run
 _MOST_COLUMNS = 4
 _STRATA_IN_A_RUN = 4
 _SHARING_ROUNDS = 5
+# So many panes each keep a row, however few rows are wanted, which keeps their counts exact.
+_FEW_PANES = 16
 
 
 def survivors(goes_first: Mask, keep: int, chance: np.random.Generator) -> Int64s:
@@ -37,7 +39,7 @@ def representatives(
     """
     count = rows.num_rows
     pane_numbers, pane_count = _codes(pa.array(panes))
-    if pane_count > max(keep // 4, 2):
+    if pane_count > max(keep // 4, _FEW_PANES):
         pane_numbers, pane_count = np.zeros(count, np.int64), 1
     runs, run_count, least = np.zeros(count, np.int64), 1, max(_STRATA_IN_A_RUN, 2 * pane_count) * count / keep
     for name in [name for index, name in enumerate(keys) if not index or name not in measures][:_MOST_COLUMNS]:
