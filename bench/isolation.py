@@ -18,7 +18,7 @@ RUNAWAYS = {
     "cross join": f"ACTIVE TABLE stuck APPEND AS {_CROSS_JOIN.format(_EACH_SECOND)}",
     "eager join": "ACTIVE TABLE stuck REPLACE AS SELECT max(md5((a.v * b.v)::text))"
     " FROM heavy < VISIBLE '1 hour' > a JOIN heavy < VISIBLE '1 hour' > b ON a.v < b.v",
-    "view": f"MATERIALIZED VIEW stuck AS {_CROSS_JOIN.format('heavy')}",
+    "hung view": "MATERIALIZED VIEW stuck AS SELECT max(pg_sleep(v)) FROM heavy",
 }
 
 
