@@ -70,4 +70,4 @@ class WaitingReaders:
     def _is_awaited(self, query: Task | ViewNode, since: float) -> bool:
         if (own := query.lagging_since) is None or own > since:
             return False
-        return not query.consumer.paused if isinstance(query, Task) else query in self._graph.views.nodes
+        return not query.consumer.is_full if isinstance(query, Task) else query in self._graph.views.nodes

@@ -202,7 +202,7 @@ class Scheduler:
                 self._deliveries.acknowledge(call)
             case messages.Pace():
                 if sink := self._subscriptions.get((call.link, message.channel)):
-                    sink.paused = message.paused
+                    sink.is_full = message.paused
             case messages.Queued():
                 for channel, fullness in message.channels.items():
                     if sink := self._subscriptions.get((call.link, channel)):

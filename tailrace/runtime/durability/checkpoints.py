@@ -270,7 +270,7 @@ class Checkpoints:
             # One is in mid-turn, and its stored snapshot may need any row.
             return []
         needed = [each.saved.fed[each.sources.index(source)] for each in holders if each.saved]
-        lagging = (each for each in self._graph.not_live if source in each.sources and not each.consumer.paused)
+        lagging = (each for each in self._graph.not_live if source in each.sources and not each.consumer.is_full)
         for fed in (each.committed_fed[each.sources.index(source)] for each in lagging):
             # Its late rows will need all that retention kept when they came.
             needed.append(Offset(fed.rows, retention.cutoff(source, fed)))

@@ -16,9 +16,9 @@ def waiting_for(task: Task) -> str:
         return "RESUME"
     if task.lag and task.is_behind:
         rows = sum(source.fed.rows - fed.rows for source, fed in zip(sources, task.committed_fed, strict=True))
-        if not (task.consumer.paused or task.lag.history):
+        if not (task.consumer.is_full or task.lag.history):
             return f"its own work, with {counted_rows(rows)} to go"
-        what = "its reader to take rows" if task.consumer.paused else "its replay of history"
+        what = "its reader to take rows" if task.consumer.is_full else "its replay of history"
         return f"{what}, with {counted_rows(rows)} of the archive to go"
     if query.finished:
         return "nothing: it has reached its LIMIT"

@@ -115,7 +115,7 @@ class Offset(NamedTuple):
 class Sink:
     node: str | None = None
     """Its name in the database, if it outlives its session."""
-    paused = False
+    is_full = False
     """It wants no more history for now."""
     is_paused = False
     """A user has paused what fills it."""

@@ -55,7 +55,7 @@ class Scheduled(Producer):
     def is_ready(self) -> bool:
         """It is behind, and could go on now."""
         is_waiting = self.turn is not None and self.turn.fiber is not None and not self.turn.fiber.is_ready
-        return self.is_behind and not (is_waiting or self.consumer.paused or self.is_paused)
+        return self.is_behind and not (is_waiting or self.consumer.is_full or self.is_paused)
 
     @property
     def cpu_seconds(self) -> float:

@@ -119,9 +119,9 @@ class Computation:
         yield from self.dataflow.traces()
         yield from ((f"window {number}", each, each.held.trace) for number, each in self.windows.items())
 
-    def unpause_parts(self) -> None:
+    def open_parts(self) -> None:
         for each in self.parts:
-            each.paused = False
+            each.is_full = False
 
     def check_size(self, other_bytes: int) -> None:
         if self.nbytes + other_bytes > (most := self.plan.settings.max_state):
@@ -218,7 +218,7 @@ class Computation:
         self.filling = Filling(self.plan, self._services.storage, first)
         self.begin()
         self.shared.now = max(self.shared.now, wall_clock())
-        self.unpause_parts()
+        self.open_parts()
         return self.filling
 
     def take_filled(self) -> Iterator[Run]:

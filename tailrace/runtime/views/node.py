@@ -89,7 +89,6 @@ class ViewNode(Source):
         """Its retention has dropped the rows below this time, so it takes no change there."""
         self._reached: tuple[object, int | None] = (None, None)
         self.queue = InputQueue(node, services, progress.get("queue", {}))
-        self.is_paused: bool = progress.get("is_paused", False)
         self._turns = Turns(self.queue, lambda: services.wake())
         self.usage.oid = max(view.oid, 0)
         self._filler: Filler | None = None
@@ -225,7 +224,7 @@ class ViewNode(Source):
     def progress(self) -> Progress:
         errors = [(each.state.value, each.message) for each in self.current.errors[-1:]]
         own = {"is_live": self.is_live, "next_id": self.table.next_id, **self.current.behind.progress()}
-        own |= {"missed": self.missed, "expired_before": self._expired_before, "is_paused": self.is_paused}
+        own |= {"missed": self.missed, "expired_before": self._expired_before}
         own |= {"now": self._saved_now, "errors": errors, "past": asdict(self.past), "is_read": self.is_read}
         own |= {"parts": {str(n): each.node for n, each in self.current.sources.items() if each in self.current.parts}}
         own |= {"applied": self.current.applied.as_json(), "queue": self.queue.progress() if self.is_live else {}}
@@ -424,7 +423,7 @@ class ViewNode(Source):
 
     def _take(self, given: Input) -> None:
         current, has_rows = self.current, given.row_count > 0
-        current.unpause_parts()
+        current.open_parts()
         self.is_unsaved |= any(each.held.trace.unsaved for each in current.windows.values())
         # A round has one set of changes, and a turn or its retention may have made that already.
         now = None if self.is_paused or self.changes or self.written else current.due_now

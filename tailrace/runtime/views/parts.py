@@ -132,12 +132,12 @@ class WindowPart(Source):
 
 
 class StreamPart(DerivedNode):
-    """It keeps no rows, so it is `paused` until its view takes them."""
+    """It keeps no rows, so it `is_full` until its view takes them."""
 
     def __init__(self, spec: Part, services: Services, node: str | None, progress: Progress) -> None:
         assert spec.stream
         super().__init__(spec.stream, services, node, progress, led=spec.plan.output.stamp is not None)
-        self.spec, self.paused, self.is_ready = spec, True, False
+        self.spec, self.is_full, self.is_ready = spec, True, False
         self.lead: int | None = None
 
     @property
@@ -146,7 +146,7 @@ class StreamPart(DerivedNode):
 
     def start_afresh(self) -> None:
         super().start_afresh()
-        self.paused, self.is_ready, self.failure = True, False, None
+        self.is_full, self.is_ready, self.failure = True, False, None
 
 
 PartNode = WindowPart | StreamPart
