@@ -36,8 +36,8 @@ _SHORT_RUN = 1024
 _FEW_BYTES = 8 << 10
 # One run is the quickest to search, but more than this would take too long to merge in one call.
 _MOST_BYTES = 256 << 20
-# Beside files, it keeps about this share of their size in memory. So no checkpoint writes much more than has changed.
-_SHARE_BESIDE_FILES, _LEAST_BESIDE_FILES = 1 / 32, 8 << 20
+# Beside files, it keeps about this share of their size in memory. Less would write each change more often.
+_SHARE_BESIDE_FILES, _LEAST_BESIDE_FILES = 1 / 10, 8 << 20
 _CLEARED_AT_ONCE = 64 << 20
 # For each byte that is added, each merge of files reads so many.
 _MERGE_PACE = 4
