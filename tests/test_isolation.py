@@ -96,6 +96,18 @@ def test_a_stop_in_mid_tick_keeps_the_windows_of_others_and_the_rows_that_waited
     assert not rows(sql, "TABLE tcq_errors")
 
 
+def test_a_stop_lets_a_slow_tick_end_so_that_its_windows_are_kept(server):
+    query = "SELECT sum(v), pg_sleep(max(delay)) AS slept FROM s < VISIBLE 2 ROWS >, delays"
+    (sql := server.connect()).execute("CREATE TABLE delays AS SELECT 2.0::float8 AS delay")
+    set_up(sql, "ACTIVE TABLE slow REPLACE", query, options="")
+    sql.execute(f"INSERT INTO s VALUES (1, '{at(0)}')")
+    sql.execute("UPDATE delays SET delay = 0")
+    server.stop()
+    server.start()
+    (sql := server.connect()).execute(f"INSERT INTO s VALUES (10, '{at(1)}')")
+    assert rows(sql, "SELECT sum FROM slow") == [("11",)]
+
+
 def test_a_join_goes_on_when_the_one_that_it_shared_windows_with_is_dropped(server):
     join = "FROM s < VISIBLE '1 minute' > a JOIN s < VISIBLE '1 minute' > b ON a.v = b.v"
     set_up(sql := server.connect(), "ACTIVE TABLE stuck APPEND", f"SELECT ISTREAM pg_sleep(a.v) AS slept {join}")
@@ -120,10 +132,10 @@ def test_a_query_that_is_at_work_in_crash_after_crash_is_set_aside(server):
 
 
 def test_preemption_changes_no_revised_result(preempting_server):
-    test_disorder.test_stored_results_do_not_depend_on_the_order_of_arrival(1, preempting_server)
+    test_disorder.test_stored_results_do_not_depend_on_the_order_of_arrival(0, preempting_server)
 
 
-def test_preemption_changes_no_answer_across_restarts(preempting_server):
+def test_preemption_changes_no_answer(preempting_server):
     against_brute_force.test_restarts_change_no_answer(400, preempting_server)
 
 

@@ -46,7 +46,7 @@ from tailrace.runtime.views.successor import Successor
 
 # How long a task that is behind works at a time. Input that comes meanwhile waits.
 _SHORTEST_QUANTUM, _LONGEST_QUANTUM = 0.003, 0.1
-_LONGEST_GOODBYE = 2.0
+_LONGEST_GOODBYE = 5.0
 
 
 class Driver:
@@ -318,8 +318,11 @@ class Driver:
         deadline = time.monotonic() + _LONGEST_GOODBYE
         own: list[Task] = [each for each in self.graph.not_live if isinstance(each, OwnTask)]
         for task, turn in [(each, each.turn) for each in own if each.turn and each.node and not each.lasts]:
-            if task.turn is turn:
-                self._run(self.graph.downstream(self.graph.catch_up(task, deadline - time.monotonic())))
+            while task.turn is turn and (left := deadline - time.monotonic()) > 0:
+                if turn.fiber and not turn.fiber.is_ready:
+                    time.sleep(_SHORTEST_QUANTUM)
+                else:
+                    self._run(self.graph.downstream(self.graph.catch_up(task, left)))
         for task in list(self.graph.not_live):
             task.interrupt()
         for view in self.graph.views.nodes:
