@@ -31,6 +31,9 @@ END = "\\advance 2026-01-05 00:00:04\n"
 def server(tmp_path):
     (module := tmp_path / "dear.py").write_text(MODULE)
     with Server(tmp_path, "--functions", module) as running:
+        # The start of the function's worker would count as lag, and nearly all rows would be shed for that.
+        with running.connect() as sql:
+            sql.execute("SELECT dear(n) FROM generate_series(1, 2) n")
         yield running
         assert "Traceback" not in running.log.read_text()
 
