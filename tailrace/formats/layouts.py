@@ -17,7 +17,7 @@ LAYOUT_OPTIONS = ("format", "header", "delimiter", "quote", "null", *READING_OPT
 CHANGE_OPTIONS = ("op", "envelope")
 """How a record says what it does to a table."""
 _BOOLEANS = {"true": True, "on": True, "1": True, "false": False, "off": False, "0": False}
-_FORMATS = {"csv": CSV, "text": POSTGRES_TEXT, "json": JSON_LINES, "binary": replace(POSTGRES_TEXT, binary=True)}
+_FORMATS = {"csv": CSV, "text": POSTGRES_TEXT, "json": JSON_LINES, "binary": replace(POSTGRES_TEXT, format="binary")}
 _NOT_FOR = {
     "text": ("quote",),
     "json": ("header", "delimiter", "quote", "null", "decimal"),

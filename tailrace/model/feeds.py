@@ -17,7 +17,7 @@ REPORTED_REFUSALS = 100
 
 @dataclass(frozen=True)
 class TextLayout:
-    """CSV, or with no `quote`, PostgreSQL's tab-separated text format. Or else its `binary` format, or JSON Lines.
+    """How records are written. `format` is as the option FORMAT names it.
 
     With `finds_delimiter`, the first rows say which of the usual ones it is. `encoding` is the name of a Python codec.
     """
@@ -27,20 +27,27 @@ class TextLayout:
     null: str = ""
     header: bool = False
     zone: str = UTC
-    binary: bool = False
+    format: str = "csv"
     must_match: bool = False
     """The first line must be a header that names the columns."""
-    json: bool = False
     finds_delimiter: bool = False
     encoding: str = "utf-8"
     decimal: str = "."
     date_order: str | None = None
     time_format: str | None = None
 
+    @property
+    def json(self) -> bool:
+        return self.format == "json"
+
+    @property
+    def binary(self) -> bool:
+        return self.format == "binary"
+
 
 CSV = TextLayout()
-POSTGRES_TEXT = TextLayout("\t", None, "\\N")
-JSON_LINES = TextLayout(quote=None, json=True)
+POSTGRES_TEXT = TextLayout("\t", None, "\\N", format="text")
+JSON_LINES = TextLayout(quote=None, format="json")
 
 
 @dataclass(frozen=True)
@@ -85,6 +92,11 @@ class OpField(Column):
     """The field that the option OP names, which is read like a column. A delete needs only this and the `key`."""
 
     key: tuple[str, ...] = ()
+
+
+def unchanged_field(column: str) -> str:
+    """Name a further, Boolean field of rows for a table. Where it is true, the column keeps the value that it has."""
+    return f"#unchanged {column}"
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ class Tombstones:
         self.columns = job.columns if own else (*job.columns, self._op)
         types = {column.name: column.type for column in table.columns}
         self._key = tuple(Column(name, types[name], not_null=True) for name in table.key)
-        self._layout = replace(job.layout, json=False, quote='"', null="")
+        self._layout = replace(job.layout, format="csv", quote='"', null="")
 
     def added(self, entries: pa.Table, numbers: Int64s, keys: list[bytes]) -> pa.Table:
         """Return the entries, and in their places those of the messages `numbers`, which have these keys."""
@@ -47,7 +47,7 @@ class Tombstones:
         is_itself_json = len(self._key) == 1 and self._key[0].type.duck == "JSON"
         is_object = matches(texts, rb'^\s*\{\s*"') & (not is_itself_json)
         objects = pc.replace_substring(texts.filter(pa.array(is_object)), "\n", " ")
-        from_json = self._read(objects, numbers[is_object], replace(layout, json=True, quote=None))
+        from_json = self._read(objects, numbers[is_object], replace(layout, format="json", quote=None))
         quoted = pc.binary_join_element_wise(b'"', pc.replace_substring(texts, '"', '""'), b'"', b"")
         # A key that is not one whole record is refused, as one field, and takes no other with it.
         records = pc.if_else(pa.array(matches(texts, _ONE_RECORD) & (len(self._key) > 1)), texts, quoted)

@@ -8,6 +8,8 @@ import pyarrow.compute as pc
 from tailrace.model.errors import SqlState
 
 DELETE, WRITE = "d", "u"
+REKEY = "#rekey"
+"""A delete of a row's old key. The next record has its new key, and takes its unchanged values from this row."""
 _DELETES = (DELETE, "delete", "-")
 _WRITES = ("i", "c", "r", WRITE, "insert", "update", "upsert", "+")
 
@@ -17,7 +19,7 @@ def are_deletes(ops: pa.Array | pa.ChunkedArray) -> npt.NDArray[np.bool_]:
     >>> are_deletes(pa.array(["D", " delete", "u", None])).tolist()
     [True, True, False, False]
     """
-    return _are_among(ops, _DELETES)
+    return _are_among(ops, (*_DELETES, REKEY))
 
 
 def are_unknown(ops: pa.Array) -> npt.NDArray[np.bool_]:
