@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 
 from tailrace.connectors.interface import PATIENCE, Batch, ConnectorError, Piece, Write
 from tailrace.connectors.payloads import as_lines, header_line
-from tailrace.formats.text.decoder import Decoder
+from tailrace.formats.decoders import decoder_for
 from tailrace.model.connectors import Job, Position
 
 _READ_BYTES = 2 << 20
@@ -31,7 +31,7 @@ async def _connected(job: Job) -> AsyncIterator[tuple[asyncio.StreamReader, asyn
 
 async def read(job: Job, _: Position | None) -> AsyncGenerator[Piece, None]:
     async with _connected(job) as (reader, _writer):
-        decoder = Decoder(job.columns, job.layout, on_port=True)
+        decoder = decoder_for(job.columns, job.layout, on_port=True)
         yield Piece()
         while data := await reader.read(_READ_BYTES):
             yield Piece(list(decoder.feed(data)))

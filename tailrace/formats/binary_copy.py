@@ -1,6 +1,7 @@
 """COPY's binary format: a header, rows of values that each start with their length, and a trailer."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -43,8 +44,8 @@ class BinaryDecoder:
         self._has_header = False
         self._line = 1
 
-    def feed(self, data: bytes) -> Iterator[Decoded]:
-        self._pending += data
+    def feed(self, *chunks: bytes) -> Iterator[Decoded]:
+        self._pending += b"".join(chunks)
         if not self._has_header:
             if not _SIGNATURE.startswith(self._pending[: len(_SIGNATURE)]):
                 raise _bad("COPY file signature not recognized")
@@ -67,6 +68,16 @@ class BinaryDecoder:
         if not self._has_header or self._pending not in (b"", TRAILER):
             raise _bad("unexpected end of COPY data")
         return iter(())
+
+    def save(self) -> dict[str, Any]:
+        return {"pending": self._pending.hex(), "has_header": self._has_header, "line": self._line}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self._pending, self._has_header, self._line = (
+            bytes.fromhex(saved["pending"]),
+            saved["has_header"],
+            saved["line"],
+        )
 
     def _read(self, data: bytes, starts: Int64s) -> Decoded:
         at, texts = starts + 2, []

@@ -1,9 +1,53 @@
-"""The decoder for a layout. Every way in that is a run of bytes gets its own here."""
+"""The decoder for a layout. Every way in that is a run of bytes gets its own here.
 
-from tailrace.formats.text.decoder import Decoder
+A new format needs an entry here and one in `layouts`. Which sources take it is in `model.connectors`.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
+
+from tailrace.formats.binary_copy import BinaryDecoder
+from tailrace.formats.pcap import PcapDecoder
+from tailrace.formats.text.decoder import Decoder, Event
 from tailrace.model.definitions import Column
 from tailrace.model.feeds import TextLayout
 
 
-def decoder_for(columns: tuple[Column, ...], layout: TextLayout, on_port: bool, numbered: bool = False) -> Decoder:
-    return Decoder(columns, layout, on_port, numbered)
+class FeedDecoder(Protocol):
+    """Turns a feed's bytes, which may be cut anywhere, into rows, refusals and control lines, in the order sent.
+
+    A bad row is a refusal. A SqlError ends the feed, and is for a fault after which no row could be found.
+    """
+
+    def feed(self, *chunks: bytes) -> Iterator[Event]:
+        """Give each row that these bytes complete. Use up the events before the next call."""
+
+    def finish(self, clean: bool) -> Iterator[Event]:
+        """Give what is left at the end. Unless that is `clean`, the last row may have been cut off."""
+
+    def save(self) -> dict[str, Any]:
+        """Return, as JSON, all that a new decoder needs to go on with the next byte."""
+
+    def restore(self, saved: dict[str, Any]) -> None: ...
+
+
+_DECODERS: dict[str, Callable[[tuple[Column, ...], TextLayout, bool, bool], FeedDecoder]] = {
+    "csv": Decoder,
+    "text": Decoder,
+    "json": Decoder,
+    "binary": lambda columns, *_: BinaryDecoder(columns),
+    "pcap": lambda columns, layout, *_: PcapDecoder(columns, layout),
+}
+
+
+def decoder_for(columns: tuple[Column, ...], layout: TextLayout, on_port: bool, numbered: bool = False) -> FeedDecoder:
+    """`on_port` is false only for the SQL port's COPY, which keeps PostgreSQL's rules.
+
+    The rows of a producer are `numbered`, so a last one counts only if it is surely whole.
+    """
+    return _DECODERS[layout.format](columns, layout, on_port, numbered)
+
+
+def is_read_by_line(layout: TextLayout) -> bool:
+    """Such a format's decoder is a `text.decoder.Decoder`, whose callers can do more, such as to mend a split line."""
+    return _DECODERS[layout.format] is Decoder

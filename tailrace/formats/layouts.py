@@ -8,7 +8,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from tailrace.formats.values.times import EPOCHS, parse_times
-from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.feeds import CSV, JSON_LINES, POSTGRES_TEXT, TextLayout
 from tailrace.model.types import TIMESTAMP
 
@@ -18,6 +18,7 @@ CHANGE_OPTIONS = ("op", "envelope")
 """How a record says what it does to a table."""
 _BOOLEANS = {"true": True, "on": True, "1": True, "false": False, "off": False, "0": False}
 _FORMATS = {"csv": CSV, "text": POSTGRES_TEXT, "json": JSON_LINES, "binary": replace(POSTGRES_TEXT, format="binary")}
+_WRITTEN_FORMATS = ("csv", "text", "json", "binary")
 _NOT_FOR = {
     "text": ("quote",),
     "json": ("header", "delimiter", "quote", "null", "decimal"),
@@ -60,6 +61,8 @@ def layout_of(options: Mapping[str, str], default_format: str, finds_delimiter: 
 
 
 def check_writable(options: Mapping[str, str]) -> None:
+    if (name := options.get("format", "csv").lower()) in _FORMATS and name not in _WRITTEN_FORMATS:
+        raise not_built(f"writing FORMAT {name}")
     if clash := options.keys() & CHANGE_OPTIONS:
         raise invalid_option(f"{min(clash).upper()} is for rows that are sent to a table")
     given = options.keys() & READING_OPTIONS

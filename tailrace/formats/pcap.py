@@ -53,11 +53,11 @@ class PcapDecoder:
         self._count = 0
         self._is_damaged = self._may_hold_rows = False
 
-    def feed(self, chunk: bytes) -> Iterator[Decoded]:
+    def feed(self, *chunks: bytes) -> Iterator[Decoded]:
         """Damage is refused like a bad row. No record after it can be found, so more bytes raise."""
         if self._is_damaged:
             raise _bad(self._damage)
-        data, self._may_hold_rows = self._pending + chunk, False
+        data, self._may_hold_rows = b"".join([self._pending, *chunks]), False
         if not self._header and len(data) >= _FILE_HEADER:
             self._header, data = data[:_FILE_HEADER], data[_FILE_HEADER:]
         self._pending = data

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import partial
 from weakref import WeakValueDictionary
 
+from tailrace.formats.decoders import decoder_for
 from tailrace.formats.text.decoded import Decoded, malformed
 from tailrace.formats.text.decoder import Decoder
 from tailrace.formats.text.records import END_OF_DATA, Control
@@ -58,7 +59,7 @@ class _Sender:
         self._relation = relation = target.relation
         self._layout = target.layout
         self._name = sender_name(f"the connection from {peer.address} port {peer.port}", target.producer)
-        self._decoder = Decoder(target.columns, target.layout, on_port=True, numbered=target.producer is not None)
+        self._decoder = decoder_for(target.columns, target.layout, on_port=True, numbered=target.producer is not None)
         if isinstance(relation, Stream):
             gatherer = _gatherers.setdefault(relation.oid, Gatherer(relation, runtime))
             self._feed: Feed = GatheredFeed(relation, runtime, credits, target.producer, gatherer)
@@ -72,7 +73,8 @@ class _Sender:
             await self._join()
             while chunks := await self._peer.read_chunks():
                 is_gathering = isinstance(feed, GatheredFeed) and feed.gathers(sum(map(len, chunks)))
-                if await self._handle(decoder.feed_lazily(*chunks) if is_gathering else decoder.feed(*chunks)):
+                read = decoder.feed_lazily if is_gathering and isinstance(decoder, Decoder) else decoder.feed
+                if await self._handle(read(*chunks)):
                     break
             else:
                 await self._handle(decoder.finish(self._peer.closed_cleanly))

@@ -1,4 +1,4 @@
-"""A source that follows a growing file of CSV, JSON Lines or packets."""
+"""A source that follows a growing file, in any format that has a decoder."""
 
 import asyncio
 import codecs
@@ -10,6 +10,7 @@ from typing import Any
 
 from tailrace.connectors.files.follower import Chunk, Follower, Switch
 from tailrace.connectors.interface import Piece
+from tailrace.formats.decoders import FeedDecoder, decoder_for, is_read_by_line
 from tailrace.formats.pcap import PcapDecoder
 from tailrace.formats.text.decoded import Decoded
 from tailrace.formats.text.decoder import Decoder, Event
@@ -49,7 +50,7 @@ async def follow(job: Job, position: Position | None) -> AsyncGenerator[Piece, N
 class _Decoding:
     """Keeps a decoder in step with the follower's place."""
 
-    _decoder: "PcapDecoder | _TextDecoder"
+    _decoder: FeedDecoder
     _options: int
     """A checksum of the options under which the decoder started."""
     _inherited: dict[str, Any] | None
@@ -79,7 +80,7 @@ class _Decoding:
             if not (isinstance(self._decoder, _TextDecoder) and self._decoder.go_on_in(step)):
                 return self._finish(step.was_whole)
             self._inherited = self._decoder.save()
-        return list(self._decoder.release_held_rows())
+        return list(self._decoder.release_held_rows()) if isinstance(self._decoder, _TextDecoder | PcapDecoder) else []
 
     def drop(self) -> None:
         """Forget a file that the follower has given up. The rows of a longer copy of it are not given again."""
@@ -112,7 +113,8 @@ class _Decoding:
 
     def _start_anew(self) -> None:
         job, self._options, self._inherited = self._job, self._wanted_options, None
-        self._decoder = PcapDecoder(job.columns, job.layout) if job.format == "pcap" else _TextDecoder(job)
+        by_line = is_read_by_line(job.layout)
+        self._decoder = _TextDecoder(job) if by_line else decoder_for(job.columns, job.layout, on_port=True)
 
 
 class _TextDecoder(Decoder):

@@ -4,7 +4,7 @@ A decoder for each message would be slow. So messages are sorted into groups tha
 the rest get a decoder each. A message's group depends on its own bytes alone, and so does its meaning.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -15,10 +15,12 @@ import pyarrow.compute as pc
 from tailrace.connectors.messages.csv import CsvMessages
 from tailrace.connectors.messages.entries import as_events, entries_of, in_order
 from tailrace.connectors.messages.texts import Texts
+from tailrace.formats.decoders import decoder_for, is_read_by_line
 from tailrace.formats.text.decoded import Decoded, malformed, matches
-from tailrace.formats.text.decoder import Decoder, Event
+from tailrace.formats.text.decoder import Event
 from tailrace.formats.text.json_lines import JsonReader
 from tailrace.model.connectors import Job
+from tailrace.model.definitions import arrow_schema
 from tailrace.model.errors import SqlError
 
 _GROUP_BYTES = 16 << 20
@@ -45,6 +47,9 @@ def read_messages(job: Job, payloads: Sequence[bytes]) -> pa.Table:
 
 
 def _read_group(job: Job, payloads: Sequence[bytes], start: int, end: int) -> Iterator[pa.Table]:
+    if not is_read_by_line(job.layout):
+        yield from _read_each(job, payloads, range(start, end))
+        return
     texts = Texts.of(payloads[start:end], start, job.layout)
     texts = texts.only(~matches(texts.values, _EMPTY))
     has_control = matches(texts.values, _MAY_HAVE_CONTROL_LINE)
@@ -56,7 +61,11 @@ def _read_group(job: Job, payloads: Sequence[bytes], start: int, end: int) -> It
         csv.read(texts.only(~has_control))
         yield from csv.parts
         unusual += csv.declined
-    for number in unusual:
+    yield from _read_each(job, payloads, unusual)
+
+
+def _read_each(job: Job, payloads: Sequence[bytes], numbers: Iterable[int]) -> Iterator[pa.Table]:
+    for number in numbers:
         yield entries_of(_decode_alone(job, payloads[number]), job.columns, np.array([number]), np.array([1]))
 
 
@@ -73,9 +82,9 @@ def _on_single_lines(texts: Texts) -> Texts:
 
 def _decode_alone(job: Job, payload: bytes) -> list[Event]:
     """What would end a feed, as a wrong header does, refuses the message."""
-    decoder = Decoder(job.columns, job.layout, on_port=True)
+    decoder = decoder_for(job.columns, job.layout, on_port=True)
     try:
         return [*decoder.feed(payload), *decoder.finish(clean=True)]
     except SqlError as error:
         refusal = malformed(1, error.state, error.message, payload)
-        return [Decoded(decoder.no_rows, 1, 1, [refusal], np.array([1]))]
+        return [Decoded(arrow_schema(job.columns).empty_table(), 1, 1, [refusal], np.array([1]))]

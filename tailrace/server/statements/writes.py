@@ -7,9 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from tailrace.duck.quoting import identifier, identifiers
-from tailrace.formats.binary_copy import BinaryDecoder
+from tailrace.formats.decoders import decoder_for
 from tailrace.formats.text.decoded import Decoded
-from tailrace.formats.text.decoder import Decoder
 from tailrace.formats.text.records import Control
 from tailrace.ingress.feed import Feed, Numbering, sender_name
 from tailrace.ipc import messages
@@ -172,12 +171,7 @@ async def _gathered(client: Client, target: FeedTarget) -> AsyncIterator[list[Ro
 
 async def _copied_rows(client: Client, target: FeedTarget) -> AsyncIterator[Decoded]:
     client.send(backend.copy_in_response(len(target.columns), target.layout.binary))
-    numbered = target.producer is not None
-    decoder = (
-        BinaryDecoder(target.columns)
-        if target.layout.binary
-        else Decoder(target.columns, target.layout, False, numbered)
-    )
+    decoder = decoder_for(target.columns, target.layout, on_port=False, numbered=target.producer is not None)
     ended = False
     while True:
         message, data = await client.receive(), b""

@@ -90,7 +90,9 @@ def job_of(connector: Connector, catalog: Catalog, site: Site) -> Job:
         raise invalid_option(f"the format of this {connector.kind} must be {' or '.join(formats)}")
     has_header = not is_source and name == "csv" and url.scheme in ("file", "tcp")
     given = ({"header": "true"} if has_header else {}) | options
-    layout = layout_of(given | {"format": "json" if name == "json" else "csv"}, "csv", finds_delimiter=is_source)
+    # COPY does not have these two. Where their values are text, it is read as that of CSV is.
+    written = "csv" if name in ("parquet", "pcap") else name
+    layout = replace(layout_of(given | {"format": written}, "csv", finds_delimiter=is_source), format=name)
     if isinstance(connector, SinkConnector) and not isinstance(stream, Stream):
         changes = changes_for(connector, stream)
         return Job(connector, changes, (CQDIFF, *changes.shown), name, layout, site, _key_written_by(connector, kind))
