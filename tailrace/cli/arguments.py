@@ -22,7 +22,7 @@ READING_FLAGS = {
     "encoding": "such as latin1 or utf-16 (default: utf8, or as a byte order mark says)",
     "decimal": "the decimal mark, . or ,",
     "datestyle": "MDY, DMY or YMD, for dates such as 03/04/2026",
-    "time_format": "epoch, epoch_ms, epoch_us, epoch_ns, or a strptime pattern",
+    "time_format": "epoch, epoch_ms, excel, compact, a strptime pattern and others; by column as 'a=epoch; b=excel'",
 }
 
 

@@ -18,7 +18,7 @@ from tailrace.formats.text.decoded import Decoded
 from tailrace.formats.text.decoder import MAX_TITLE_LINES, Decoder
 from tailrace.formats.text.headers import DELIMITERS, plain_name
 from tailrace.formats.values.parse import parse_values
-from tailrace.formats.values.times import EPOCHS
+from tailrace.formats.values.time_formats import EPOCHS
 from tailrace.model import types
 from tailrace.model.definitions import Column
 from tailrace.model.errors import StartupError

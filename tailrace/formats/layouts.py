@@ -2,15 +2,17 @@
 
 import codecs
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import pyarrow as pa
 
-from tailrace.formats.values.times import EPOCHS, parse_times
+from tailrace.formats.values.time_formats import EPOCHS, NAMED_FORMATS, parse_formatted
+from tailrace.formats.values.times import TIME_TYPES
+from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.feeds import CSV, JSON_LINES, POSTGRES_TEXT, TextLayout
-from tailrace.model.types import TIMESTAMP
+from tailrace.model.types import INTERVAL, TIME, TIMESTAMP
 
 READING_OPTIONS = ("encoding", "decimal", "datestyle", "time_format")
 LAYOUT_OPTIONS = ("format", "header", "delimiter", "quote", "null", *READING_OPTIONS)
@@ -26,6 +28,8 @@ _NOT_FOR = {
 _DATE_ORDERS = {"mdy": "MDY", "us": "MDY", "dmy": "DMY", "european": "DMY", "german": "DMY", "ymd": "YMD"}
 # The others keep state between characters, or are no character sets at all.
 _CODECS = r"utf-8|utf-16(-[lb]e)?|ascii|iso8859-\d+|cp\d+|koi8-.|mac-\w+|shift_jis|euc_(jp|kr)|gbk|gb18030|big5"
+_COLUMN_NAME = r'\s*(?:"(?P<quoted>(?:[^"]|"")+)"|(?P<plain>[^%=;"]*[^%=;"\s]))\s*='
+_TIME_FORMAT_ENTRY = re.compile(rf"(?:{_COLUMN_NAME})?(?P<format>[^;]*)(?:;\s*|$)")
 
 
 def layout_of(options: Mapping[str, str], default_format: str, finds_delimiter: bool = False) -> TextLayout:
@@ -36,6 +40,7 @@ def layout_of(options: Mapping[str, str], default_format: str, finds_delimiter: 
     must_match = finds_delimiter and options.get("header", "").lower() == "match"
     if (header := must_match or _BOOLEANS.get(options.get("header", "false").lower())) is None:
         raise invalid_option("HEADER requires a Boolean value" + ", or MATCH" * finds_delimiter)
+    time_formats = _time_formats(options["time_format"]) if "time_format" in options else {}
     layout = replace(
         layout,
         delimiter=options.get("delimiter", layout.delimiter).replace("\\t", "\t"),
@@ -46,7 +51,8 @@ def layout_of(options: Mapping[str, str], default_format: str, finds_delimiter: 
         encoding=codec_of(options.get("encoding", "utf8")),
         decimal=options.get("decimal", "."),
         date_order=_date_order(options["datestyle"]) if "datestyle" in options else None,
-        time_format=_time_format(options["time_format"]) if "time_format" in options else None,
+        time_format=time_formats.pop(None, None),
+        time_formats=tuple((name, each) for name, each in time_formats.items() if name),
     )
     marks = [layout.delimiter] if layout.quote is None else [layout.delimiter, layout.quote]
     if not all(len(mark) == 1 and mark.isascii() and not mark.isalnum() and mark not in "\r\n\\" for mark in marks):
@@ -57,6 +63,23 @@ def layout_of(options: Mapping[str, str], default_format: str, finds_delimiter: 
         raise invalid_option("DECIMAL must be '.' or ','")
     is_free = name == "csv" and "delimiter" not in options and not {*";\t|"} & {*layout.null, layout.quote}
     return replace(layout, finds_delimiter=finds_delimiter and is_free)
+
+
+def check_time_formats(layout: TextLayout, columns: Sequence[Column]) -> None:
+    """Raise unless each name in TIME_FORMAT is that of a column which can have its format."""
+    for name, time_format in layout.time_formats:
+        named = [each for each in columns if each.name == name] or [
+            e for e in columns if e.name.lower() == name.lower()
+        ]
+        if not named:
+            raise SqlError(SqlState.UNDEFINED_COLUMN, f'TIME_FORMAT names "{name}", which is no column of the rows')
+        kind, is_pattern = named[0].type, time_format not in NAMED_FORMATS
+        if kind not in (*TIME_TYPES, INTERVAL):
+            raise invalid_option(f'TIME_FORMAT names column "{name}", whose type is {kind}')
+        if kind in (TIME, INTERVAL) and not (time_format in EPOCHS or (is_pattern and kind == TIME)):
+            raise invalid_option(f'the TIME_FORMAT of {kind} column "{name}" cannot be {time_format}')
+        if is_pattern and kind != TIME:
+            _check_for_year(time_format)
 
 
 def check_writable(options: Mapping[str, str]) -> None:
@@ -88,15 +111,40 @@ def _date_order(style: str) -> str:
     return order
 
 
-def _time_format(pattern: str) -> str:
-    if pattern.lower() in EPOCHS:
-        return pattern.lower()
+def _time_formats(option: str) -> dict[str | None, str]:
+    """Return each column's format, and under None that of the others.
+
+    >>> _time_formats("epoch_ms; born = %d.%m.%Y")
+    {None: 'epoch_ms', 'born': '%d.%m.%Y'}
+    """
+    found = [each for each in _TIME_FORMAT_ENTRY.finditer(option) if each[0].strip("; ")]
+    entries = [(each["plain"] or (each["quoted"] or "").replace('""', '"'), each["format"].strip()) for each in found]
+    if not any(name for name, _ in entries):
+        # A lone pattern may have a semicolon of its own.
+        entries = [("", option)]
+    formats = {name or None: _time_format(time_format) for name, time_format in entries}
+    if len(formats) < len(entries):
+        raise invalid_option("TIME_FORMAT has two formats for the same column; write it like 'epoch_ms; born=%d.%m.%Y'")
+    if (general := formats.get(None)) is not None and general not in NAMED_FORMATS:
+        _check_for_year(general)
+    return formats
+
+
+def _check_for_year(pattern: str) -> None:
     if not re.search("%[YyGc]", pattern):
-        raise invalid_option(f"TIME_FORMAT must be {', '.join(EPOCHS)}, or a strptime pattern with a year, as %Y is")
+        names = ", ".join(NAMED_FORMATS)
+        raise invalid_option(f"TIME_FORMAT must be {names}, or a strptime pattern with a year, as %Y is")
+
+
+def _time_format(pattern: str) -> str:
+    if pattern.lower() in NAMED_FORMATS:
+        return pattern.lower()
+    if "%" not in pattern:
+        _check_for_year(pattern)
     if "%Z" in pattern or "%z" in pattern.removesuffix("%z"):
         raise invalid_option("TIME_FORMAT can have a zone only as %z at its end; zones' names are read without it")
     try:
-        parse_times(pa.array([""]), TIMESTAMP, replace(CSV, time_format=pattern))
+        parse_formatted(pa.array([""]), TIMESTAMP, pattern, CSV)
     except SqlError as error:
         raise invalid_option(f"TIME_FORMAT is no valid pattern: {error.message}") from None
     return pattern

@@ -7,7 +7,7 @@ from tailrace.duck import text_forms
 from tailrace.duck.templates import filled
 from tailrace.formats.text.decoded import Decoded, Verdicts
 from tailrace.formats.text.headers import named_columns
-from tailrace.formats.values.parse import computed, parse_values
+from tailrace.formats.values.parse import computed, parse_column
 from tailrace.formats.values.render import render
 from tailrace.model import types
 from tailrace.model.definitions import Column
@@ -38,7 +38,7 @@ def read_typed(rows: pa.Table, first_line: int, columns: tuple[Column, ...], lay
             values.append(given)
         else:
             texts.append(render(given, types.INET) if is_address else as_text(given, kind.duck == "JSON"))
-            values.append(parse_values(texts[-1], kind, layout))
+            values.append(parse_column(texts[-1], column, layout))
     lines, raw = first_line + np.arange(len(rows)), pa.repeat(b"", len(rows))
     return Verdicts(raw, lines, np.zeros(len(rows), bool), layout).decoded(list(places), texts, values)
 

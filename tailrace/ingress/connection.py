@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from weakref import WeakValueDictionary
 
@@ -44,6 +45,8 @@ def heartbeat_time(control: Control, target: Relation, layout: TextLayout) -> in
     try:
         if not isinstance(target, Stream):
             raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'table "{target.name}" has no clock to advance')
+        clock = next(column for column in target.columns if column.name == target.time_column)
+        layout = replace(layout, time_format=layout.time_format_of(clock))
         return parse_instant(control.text.removeprefix("\\advance").strip().strip("'"), target.time_type, layout)
     except SqlError as error:
         refusal = malformed(control.line, error.state, error.as_line(), control.text.encode())

@@ -35,6 +35,17 @@ class TextLayout:
     decimal: str = "."
     date_order: str | None = None
     time_format: str | None = None
+    """For the timestamp columns that have none in `time_formats`."""
+    time_formats: tuple[tuple[str, str], ...] = ()
+    """Columns' names, each with a format of its own."""
+
+    def time_format_of(self, column: Column) -> str | None:
+        """An exact name wins over one that differs in case."""
+        for spelling in (str, str.lower):
+            for name, time_format in self.time_formats:
+                if spelling(name) == spelling(column.name):
+                    return time_format
+        return self.time_format if column.type.is_timestamp else None
 
     @property
     def json(self) -> bool:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from tailrace.formats.text import ops
 from tailrace.formats.text.decoded import Decoded, Mask, Verdicts, matches, slices
 from tailrace.formats.text.records import NEWLINE, Records, positions
-from tailrace.formats.values.parse import parse_values
+from tailrace.formats.values.parse import parse_column
 from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlState
 from tailrace.model.feeds import OpField, TextLayout
@@ -70,7 +70,7 @@ def read_carefully(records: Records, columns: tuple[Column, ...], layout: TextLa
         verdicts.refuse(is_short & (grid.field_counts == count), SqlState.BAD_COPY_FORMAT, message)
     shaped = verdicts.sound
     texts = [_unquoted(grid.fields(shaped, index), layout) for index in range(len(columns))]
-    values = [parse_values(text, column.type, layout) for text, column in zip(texts, columns, strict=True)]
+    values = [parse_column(text, column, layout) for text, column in zip(texts, columns, strict=True)]
     return verdicts.decoded(columns, texts, values)
 
 

@@ -10,7 +10,7 @@ from tailrace.formats.text.decoded import Decoded, Verdicts, mask, matches, slic
 from tailrace.formats.text.json_values import as_csv_text, unquoted, with_default
 from tailrace.formats.text.quick import QuickReader
 from tailrace.formats.text.records import Records
-from tailrace.formats.values.parse import parse_values
+from tailrace.formats.values.parse import parse_column
 from tailrace.formats.values.render import concatenated
 from tailrace.functions import json
 from tailrace.model.definitions import Column
@@ -46,7 +46,7 @@ class JsonReader:
         for column in self._columns:
             given = members.values(column.name)
             texts.append(as_csv_text(given, column))
-            values.append(parse_values(texts[-1], column.type, self._layout))
+            values.append(parse_column(texts[-1], column, self._layout))
             if column.default and given.null_count:
                 values[-1] = with_default(values[-1], given.is_null(), column)
         return verdicts.decoded(self._columns, texts, values)

@@ -12,9 +12,9 @@ from tailrace.formats.text import ops
 from tailrace.formats.text.decoded import Decoded, mask
 from tailrace.formats.text.json_values import as_csv_text, with_default
 from tailrace.formats.text.records import MAX_ROW_BYTES, Records
-from tailrace.formats.values.parse import parse_values
+from tailrace.formats.values.parse import parse_column
 from tailrace.formats.values.render import concatenated
-from tailrace.formats.values.times import EPOCHS
+from tailrace.formats.values.time_formats import AUTO, EPOCHS
 from tailrace.kernels import fields, times
 from tailrace.kernels.csv_input import read_csv
 from tailrace.kernels.json_input import read_json
@@ -51,7 +51,7 @@ class QuickReader:
         self._null = np.frombuffer(layout.null.encode(), np.uint8)
         self._table, names = np.zeros((len(columns), fields.ENTRY_WORDS), np.int64), b""
         for entry, column in zip(self._table, columns, strict=True):
-            entry[fields.KIND : fields.NAME_START] = _kind_and_settings(column.type, layout)
+            entry[fields.KIND : fields.NAME_START] = _kind_and_settings(column, layout)
             entry[fields.NAME_START] = len(names)
             names += json.dumps(column.name.lower(), ensure_ascii=False)[1:].encode()
             entry[fields.NAME_END] = len(names)
@@ -89,10 +89,10 @@ class QuickReader:
             values = self._text(data, words, states, entry)
             if is_converted := entry[fields.LONGEST_TEXT] > self._longest_plain[index]:
                 text = as_csv_text(values, column) if kind == fields.AS_WRITTEN else values
-                values = parse_values(text, column.type, self._layout)
+                values = parse_column(text, column, self._layout)
         elif is_converted := seen & _UNREAD > 0:
             is_unread = states & _UNREAD > 0
-            read = parse_values(self._text(data, words[is_unread], states[is_unread], entry), column.type, self._layout)
+            read = parse_column(self._text(data, words[is_unread], states[is_unread], entry), column, self._layout)
             values = _from_words(np.where(is_unread, 0, words), states, kind, read.type)
             values = pc.replace_with_mask(values, pa.array(is_unread), read)
         else:
@@ -134,16 +134,19 @@ class QuickReader:
         return Decoded(rows, lines, rest.malformed, refusals, others[rest.refused_lines])
 
 
-def _kind_and_settings(sql_type: SqlType, layout: TextLayout) -> tuple[int, int, int]:
+def _kind_and_settings(column: Column, layout: TextLayout) -> tuple[int, int, int]:
+    sql_type, time_format = column.type, layout.time_format_of(column)
     if sql_type.is_integer:
         return fields.INTEGER, 2 ** (8 * sql_type.size - 1) - 1, 0
     if sql_type.is_decimal:
         return fields.DECIMAL, sql_type.arrow.precision, sql_type.arrow.scale
-    if sql_type.is_timestamp and layout.time_format in EPOCHS:
-        return fields.EPOCH, 10 - len(str(EPOCHS[layout.time_format])), 0
-    if sql_type == types.TIMESTAMP and not layout.time_format:
+    if sql_type.is_timestamp and time_format in EPOCHS:
+        return fields.EPOCH, 10 - len(str(EPOCHS[time_format])), 0
+    if time_format not in (None, AUTO):
+        return fields.AS_TEXT, 0, 0
+    if sql_type == types.TIMESTAMP:
         return fields.TIMESTAMP, times.IGNORED, 0
-    if sql_type == types.TIMESTAMPTZ and not layout.time_format:
+    if sql_type == types.TIMESTAMPTZ:
         return fields.TIMESTAMP, times.OPTIONAL if layout.zone == UTC else times.REQUIRED, 0
     if layout.json and (sql_type.array or sql_type.duck == "JSON"):
         return fields.AS_WRITTEN, 0, 0

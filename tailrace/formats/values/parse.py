@@ -14,8 +14,9 @@ from tailrace.duck.quoting import identifier
 from tailrace.duck.templates import filled
 from tailrace.duck.text_forms import NUMBER, NUMBER_SHAPES
 from tailrace.formats.values.addresses import is_dotted_quad, read_dotted_quads
+from tailrace.formats.values.time_formats import AUTO, EPOCHS, NAMED_FORMATS, microseconds, parse_formatted
 from tailrace.formats.values.time_shapes import read_shape
-from tailrace.formats.values.times import EPOCHS, TIME_TYPES, parse_times
+from tailrace.formats.values.times import TIME_TYPES, parse_times
 from tailrace.functions import json
 from tailrace.functions.numeric.columns import read as read_numerics
 from tailrace.functions.numeric.narrowing import fitted
@@ -27,6 +28,17 @@ from tailrace.model.times import UTC, format_duration
 from tailrace.model.types import SqlType
 
 
+def parse_column(text: pa.StringArray, column: Column, layout: TextLayout) -> pa.Array:
+    """Like `parse_values`, for a column of a feed, which may have a time format of its own."""
+    time_format = layout.time_format_of(column)
+    if time_format and column.type in TIME_TYPES:
+        return parse_formatted(text, column.type, time_format, layout)
+    if time_format in EPOCHS and column.type == types.INTERVAL:
+        counts = microseconds(pc.ascii_trim_whitespace(text), time_format).cast(pa.string())
+        text = pc.coalesce(pc.binary_join_element_wise(counts, "microseconds", " "), text)
+    return parse_values(text, column.type, layout)
+
+
 def parse_values(text: pa.StringArray, sql_type: SqlType, layout: TextLayout = CSV) -> pa.Array:
     """Return the values, with NULL also where the text is not valid for the type."""
     if sql_type.is_text:
@@ -35,6 +47,8 @@ def parse_values(text: pa.StringArray, sql_type: SqlType, layout: TextLayout = C
         text = pc.ascii_rtrim(text, " ") if sql_type.name == "character" else text
         fits = pc.less_equal(pc.utf8_length(pc.ascii_rtrim(text, " ")), limit)
         return pc.if_else(fits, pc.utf8_slice_codeunits(text, 0, limit), None)
+    if sql_type.is_timestamp and layout.time_format:
+        return parse_formatted(text, sql_type, layout.time_format, layout)
     if sql_type in TIME_TYPES:
         return parse_times(text, sql_type, layout)
     if sql_type == types.INET:
@@ -90,7 +104,7 @@ def explain_bad_value(text: str | None, column: Column, layout: TextLayout = CSV
     shown = text if len(text) <= 100 else text[:100] + "..."
     message = f'invalid input syntax for type {sql_type}: "{shown}" {where}'
     if sql_type in (*TIME_TYPES, types.INTERVAL):
-        return SqlState.INVALID_DATETIME, f"{message}; {_time_advice(shown.strip(), sql_type, layout)}"
+        return SqlState.INVALID_DATETIME, f"{message}; {_time_advice(shown.strip(), column, layout)}"
     if not sql_type.array and (shape := NUMBER_SHAPES.get(sql_type.name)):
         number = (
             shown.strip().replace(".", "?").replace(layout.decimal, ".") if layout.decimal != "." else shown.strip()
@@ -104,11 +118,20 @@ def explain_bad_value(text: str | None, column: Column, layout: TextLayout = CSV
     return SqlState.INVALID_TEXT, message
 
 
-def _time_advice(text: str, sql_type: SqlType, layout: TextLayout) -> str:
-    if sql_type.is_timestamp and layout.time_format:
-        return f"it does not fit TIME_FORMAT '{layout.time_format}'"
-    if sql_type.is_timestamp and (number := re.fullmatch(r"(\d{9,19})(\.\d*)?", text)):
-        return f"if it counts from 1970, give the option TIME_FORMAT '{[*EPOCHS][(len(number[1]) - 8) // 3]}'"
+def _time_advice(text: str, column: Column, layout: TextLayout) -> str:
+    sql_type, time_format = column.type, layout.time_format_of(column)
+    is_number = re.fullmatch(r"-?\d+([.,]\d*)?", text)
+    if time_format not in (None, AUTO) and (is_number or time_format not in NAMED_FORMATS):
+        return f"it does not fit TIME_FORMAT '{time_format}'"
+    if is_number and sql_type in (types.DATE, types.TIMESTAMP, types.TIMESTAMPTZ):
+        own = f"{column.name}=" * (not sql_type.is_timestamp or bool(layout.time_format or layout.time_formats))
+        digits = len(re.split("[.,]", text.lstrip("-"))[0])
+        if re.fullmatch(r"(19|20)\d\d(0\d|1[0-2])[0-3]\d[0-2]\d([0-5]\d)?", text):
+            return f"if it is a date and a time with no separators, give the option TIME_FORMAT '{own}compact'"
+        if 9 <= digits <= 19:
+            return f"if it counts from 1970, give the option TIME_FORMAT '{own}{[*EPOCHS][(digits - 8) // 3]}'"
+        if digits == 5:
+            return f"if it is a spreadsheet's count of days, give the option TIME_FORMAT '{own}excel'"
     shape = re.sub(r"\d", "9", text.lower())
     if sql_type != types.TIME and layout.date_order is None and (read := read_shape(shape, True, "MDY")):
         alone = read_shape(shape, True, None)

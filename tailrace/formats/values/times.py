@@ -13,11 +13,9 @@ from tailrace.formats.values.time_shapes import read_shape
 from tailrace.functions.shaped_text import ShapedText
 from tailrace.model import types
 from tailrace.model.feeds import TextLayout
-from tailrace.model.times import DAY, EARLIEST, LATEST, SECOND, UTC, Int64s
+from tailrace.model.times import DAY, UTC, Int64s
 from tailrace.model.types import SqlType
 
-# For each, the nanoseconds of its unit.
-EPOCHS = {"epoch": 10**9, "epoch_ms": 10**6, "epoch_us": 10**3, "epoch_ns": 1}
 TIME_TYPES = (types.DATE, types.TIME, types.TIMESTAMP, types.TIMESTAMPTZ)
 _LONGEST = 80
 
@@ -25,10 +23,6 @@ _LONGEST = 80
 def parse_times(text: pa.StringArray, sql_type: SqlType, layout: TextLayout) -> pa.Array:
     """Return NULL also where the text is no such value."""
     text = pc.ascii_trim_whitespace(text)
-    if layout.time_format in EPOCHS and sql_type.is_timestamp:
-        return _from_epoch(text, EPOCHS[layout.time_format]).view(sql_type.arrow)
-    if layout.time_format and sql_type.is_timestamp:
-        return _by_pattern(text, layout.time_format, sql_type, layout.zone)
     # Arrow is quickest, but slow to fail on many values.
     with suppress(pa.ArrowInvalid):
         if sql_type != types.TIME and text[:1].cast(sql_type.arrow) is not None:
@@ -56,27 +50,3 @@ def _in_zones(parts: ShapedText, times: Int64s, usual: str) -> Int64s:
         sql = f"SELECT epoch_us(timezone({literal(zone)}, v)) FROM given"
         times[chosen] = calculator().query(sql, {"given": local}).column(0).to_numpy()
     return times
-
-
-def _from_epoch(text: pa.StringArray, nanoseconds: int) -> pa.Array:
-    """It never passes through a double, which would lose the microseconds."""
-    digits = min(19, 22 - len(str(nanoseconds)))
-    parts = pc.extract_regex(text, rf"^(?P<sign>-?)(?P<whole>\d{{1,{digits}}})(?:\.(?P<rest>\d{{0,9}})\d*)?$")
-    sign, whole, rest = (parts.field(index).fill_null("") for index in range(3))
-    units = pc.ascii_lpad(whole, 1, "0").cast(pa.uint64()).to_numpy()
-    seconds, units = np.divmod(units, np.uint64(10**9 // nanoseconds))
-    billionths = pc.ascii_rpad(rest, 9, "0").cast(pa.int64()).to_numpy()
-    below_second = units.astype(np.int64) * nanoseconds + billionths * nanoseconds // 10**9
-    values = seconds.astype(np.int64) * SECOND + (below_second + 500) // 1000
-    values = np.where(pc.equal(sign, "-").to_numpy(zero_copy_only=False), -values, values)
-    is_bad = parts.is_null().to_numpy(zero_copy_only=False) | (values < EARLIEST) | (values > LATEST)
-    return pa.array(values, mask=is_bad)
-
-
-def _by_pattern(text: pa.StringArray, pattern: str, sql_type: SqlType, zone: str) -> pa.Array:
-    if sql_type == types.TIMESTAMP and pattern.endswith("%z"):
-        pattern, text = pattern.removesuffix("%z").rstrip(), pc.replace_substring_regex(text, r"\s*(Z|[+-][\d:]+)$", "")
-    value = f"CAST(try_strptime(v, {literal(pattern)}) AS {sql_type.duck})"
-    sql = f"SELECT CASE WHEN isfinite(t) AND year(t) > 100 THEN t END FROM (SELECT v, {value} AS t FROM given)"
-    found = calculator(zone).query(sql, {"given": pa.table({"v": text})})
-    return found.column(0).combine_chunks().cast(sql_type.arrow)

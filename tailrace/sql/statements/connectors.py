@@ -6,7 +6,14 @@ from dataclasses import replace
 from pathlib import PurePath
 
 from tailrace.catalog.catalog import Catalog
-from tailrace.formats.layouts import CHANGE_OPTIONS, LAYOUT_OPTIONS, check_writable, invalid_option, layout_of
+from tailrace.formats.layouts import (
+    CHANGE_OPTIONS,
+    LAYOUT_OPTIONS,
+    check_time_formats,
+    check_writable,
+    invalid_option,
+    layout_of,
+)
 from tailrace.model.changes import ChangeStream, changes_for, check_no_clash, with_changes
 from tailrace.model.connectors import KINDS, Job, Kind, Site, columns_of, plain_options
 from tailrace.model.definitions import CQDIFF, Connector, Relation, SinkConnector, SourceConnector, Stream, Table
@@ -144,6 +151,7 @@ def _check_options(job: Job) -> None:
     known = (*own, *(() if kind.module == "postgres" else LAYOUT_OPTIONS))
     if unknown := next((name for name, _ in job.connector.options if name not in known), None):
         raise invalid_option(f'unrecognized option "{unknown}"; this {job.connector.kind} takes {", ".join(known)}')
+    check_time_formats(job.layout, job.columns)
     missing = [name for name in own if name in ("table", "key") and name not in options]
     if kind.module == "postgres" and missing:
         raise invalid_option(f"this {job.connector.kind} needs the option {missing[0]}")
