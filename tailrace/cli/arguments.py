@@ -15,14 +15,16 @@ from tailrace.model.sizes import LEAST_MEMORY, format_size, parse_size
 
 DEFAULT_PORTS = {"port": 5433, "ingress-port": 5533, "egress-port": 5534, "http-port": 5580}
 READING_FLAGS = {
-    "format": "csv, json or text (default: found from the first line)",
+    "format": "csv, json, text, xml or log (default: found from the first line)",
+    "row": "for XML, the name of the element that is a row",
+    "pattern": "for a log, a regular expression whose named groups are columns (default: an access log)",
     "delimiter": "default: found from the first rows",
     "quote": 'default: "',
     "null": "what stands for NULL (default: an empty field)",
     "encoding": "such as latin1 or utf-16 (default: utf8, or as a byte order mark says)",
     "decimal": "the decimal mark, . or ,",
     "datestyle": "MDY, DMY or YMD, for dates such as 03/04/2026",
-    "time_format": "epoch, epoch_ms, epoch_us, epoch_ns, or a strptime pattern",
+    "time_format": "epoch, epoch_ms, excel, compact, a strptime pattern and others; by column as 'a=epoch; b=excel'",
 }
 
 

@@ -35,10 +35,28 @@ class TextLayout:
     decimal: str = "."
     date_order: str | None = None
     time_format: str | None = None
+    """For the timestamp columns that have none in `time_formats`."""
+    time_formats: tuple[tuple[str, str], ...] = ()
+    """Columns' names, each with a format of its own."""
+    pattern: str | None = None
+    """What a log's lines match. Without one, it is an access log."""
+
+    def time_format_of(self, column: Column) -> str | None:
+        """An exact name wins over one that differs in case."""
+        for spelling in (str, str.lower):
+            for name, time_format in self.time_formats:
+                if spelling(name) == spelling(column.name):
+                    return time_format
+        return self.time_format if column.type.is_timestamp else None
 
     @property
     def json(self) -> bool:
         return self.format == "json"
+
+    @property
+    def is_delimited(self) -> bool:
+        """Fields are known by their places, or by a header. In other formats, each record names its own."""
+        return self.format in ("csv", "text")
 
     @property
     def binary(self) -> bool:

@@ -162,7 +162,7 @@ class _TextDecoder(Decoder):
         if not (new.was_truncated and new.was_whole):
             return False
         if is_row:
-            return not (self._layout.json or self._has_rows(tail + b"\n"))
+            return self._layout.is_delimited and not self._has_rows(tail + b"\n")
         try:
             return bool(list(_TextDecoder(self._job).feed(codecs.BOM_UTF8, line)))
         except SqlError:

@@ -19,6 +19,7 @@ from tailrace.formats.decoders import decoder_for, is_read_by_line
 from tailrace.formats.text.decoded import Decoded, malformed, matches
 from tailrace.formats.text.decoder import Event
 from tailrace.formats.text.json_lines import JsonReader
+from tailrace.formats.text.logs import LogReader
 from tailrace.model.connectors import Job
 from tailrace.model.definitions import arrow_schema
 from tailrace.model.errors import SqlError
@@ -56,6 +57,8 @@ def _read_group(job: Job, payloads: Sequence[bytes], start: int, end: int) -> It
     unusual = texts.numbers[has_control].tolist()
     if job.layout.json:
         yield _on_single_lines(texts.only(~has_control)).read(JsonReader(job.columns, job.layout), job.columns)
+    elif job.layout.format == "log":
+        yield texts.only(~has_control).read(LogReader(job.columns, job.layout), job.columns)
     else:
         csv = CsvMessages(job)
         csv.read(texts.only(~has_control))

@@ -9,10 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors.messages.entries import entries_of
-from tailrace.formats.text.csv_rows import CsvReader
 from tailrace.formats.text.decoded import Mask, matches
-from tailrace.formats.text.json_lines import JsonReader
 from tailrace.formats.text.records import Records
+from tailrace.formats.text.together import Reader
 from tailrace.formats.text.transcoder import Transcoder
 from tailrace.formats.values.render import concatenated
 from tailrace.model.definitions import Column
@@ -46,7 +45,7 @@ class Texts:
             return self
         return Texts(self.numbers[chosen], self.values.filter(pa.array(chosen)), self.first_line)
 
-    def read(self, reader: CsvReader | JsonReader, columns: tuple[Column, ...]) -> pa.Table:
+    def read(self, reader: Reader, columns: tuple[Column, ...]) -> pa.Table:
         """Return the entries of all the texts at once. No record may reach from one text into the next."""
         counts = pc.count_substring(self.values, "\n").to_numpy().astype(np.int64)
         events = reader.read(Records(bytes(concatenated(self.values)), 1, int(counts.sum()))) if len(self) else ()

@@ -1,4 +1,4 @@
-"""A feed of CSV, COPY text or JSON Lines as Arrow batches, refusals and control lines, in the order sent.
+"""A feed of CSV, COPY text, JSON Lines or a log as Arrow batches, refusals and control lines, in the order sent.
 
 On the ingress port, CSV has an opening that is read line by line: title lines, and then a header or a first good row,
 either of which settles the delimiter.
@@ -18,6 +18,7 @@ from tailrace.formats.text.careful import first_record_size
 from tailrace.formats.text.csv_rows import CsvReader
 from tailrace.formats.text.decoded import Decoded, malformed, matches, without_logins
 from tailrace.formats.text.json_lines import JsonReader
+from tailrace.formats.text.logs import LogReader
 from tailrace.formats.text.records import (
     COPY_CONTROLS,
     CUT_OFF,
@@ -29,7 +30,7 @@ from tailrace.formats.text.records import (
     RecordCutter,
     Records,
 )
-from tailrace.formats.text.together import Unread
+from tailrace.formats.text.together import Reader, Unread
 from tailrace.formats.text.transcoder import Transcoder
 from tailrace.formats.values.render import concatenated
 from tailrace.model.definitions import Column, arrow_schema
@@ -48,7 +49,7 @@ _second_core = ThreadPoolExecutor(1, "reader")
 class _Ahead(NamedTuple):
     """Records that are read before their turn. If a header comes first and changes the reader, that was in vain."""
 
-    reader: CsvReader | JsonReader
+    reader: Reader
     records: Records
     batches: Future[list[Decoded]]
 
@@ -70,7 +71,7 @@ class Decoder:
         self._skips_first = layout.header
         self._is_first = False
         self._transcoder = Transcoder(layout, finds_line_end=on_port)
-        self._titles_left = MAX_TITLE_LINES if on_port and not layout.json else 0
+        self._titles_left = MAX_TITLE_LINES if on_port and layout.is_delimited else 0
         self._names: list[str] | None = None
         self._ahead: _Ahead | None = None
         self._cutter = RecordCutter(layout, 1, 1, PORT_CONTROLS)
@@ -143,10 +144,10 @@ class Decoder:
         # Senders that predate ALTER STREAM leave out the columns that it added.
         fewest = len(fields) if names else next((i for i in range(len(fields), 1, -1) if not fields[i - 1].since), 1)
         self._names = names
-        self._reader: CsvReader | JsonReader = (
-            JsonReader(fields, self._layout)
-            if self._layout.json
-            else CsvReader(fields, fewest, self._layout, self._on_port)
+        self._reader: Reader = (
+            CsvReader(fields, fewest, self._layout, self._on_port)
+            if self._layout.is_delimited
+            else (JsonReader if self._layout.json else LogReader)(fields, self._layout)
         )
         self._settings = repr((fields, self._layout, self._on_port))
         self._has_one_width = fewest == len(fields)
@@ -155,7 +156,7 @@ class Decoder:
 
     def _is_only_rows(self, records: Records) -> bool:
         """Are they surely of one width, with no header or login among them?"""
-        if self._layout.json:
+        if not self._layout.is_delimited:
             return True
         text = records.data.decode(errors="replace").lower().replace(self._layout.quote or "", "")
         may_have_login = self._is_all_text and "password" in text
@@ -286,7 +287,7 @@ class Decoder:
         refused = np.concatenate([each.refused_lines for each in batches]) - records.first_line
         if len(self._columns) > 1 and self._is_all_text:
             refused = np.union1d(refused, np.concatenate([each.row_lines for each in batches]) - records.first_line)
-        if not len(refused) or not self._on_port or self._layout.json:
+        if not len(refused) or not self._on_port or not self._layout.is_delimited:
             yield from batches
             return
         lines, known = records.lines, self._names or [column.name for column in self._columns]

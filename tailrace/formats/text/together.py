@@ -10,14 +10,17 @@ import numpy as np
 from tailrace.formats.text.csv_rows import CsvReader
 from tailrace.formats.text.decoded import Decoded
 from tailrace.formats.text.json_lines import JsonReader
+from tailrace.formats.text.logs import LogReader
 from tailrace.formats.text.records import Records
+
+Reader = CsvReader | JsonReader | LogReader
 
 
 class Unread(NamedTuple):
     """Records that can be read later, as one batch, by any reader with the same `settings`."""
 
     records: Records
-    reader: CsvReader | JsonReader
+    reader: Reader
     settings: str
 
 
