@@ -10,7 +10,7 @@ import pyarrow as pa
 from tailrace.formats.values.time_formats import EPOCHS, NAMED_FORMATS, parse_formatted
 from tailrace.formats.values.times import TIME_TYPES
 from tailrace.model.definitions import Column
-from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.feeds import CSV, JSON_LINES, POSTGRES_TEXT, TextLayout
 from tailrace.model.types import INTERVAL, TIME, TIMESTAMP
 
@@ -20,6 +20,7 @@ CHANGE_OPTIONS = ("op", "envelope")
 """How a record says what it does to a table."""
 _BOOLEANS = {"true": True, "on": True, "1": True, "false": False, "off": False, "0": False}
 _FORMATS = {"csv": CSV, "text": POSTGRES_TEXT, "json": JSON_LINES, "binary": replace(POSTGRES_TEXT, format="binary")}
+_WRITTEN_FORMATS = ("csv", "text", "json", "binary")
 _NOT_FOR = {
     "text": ("quote",),
     "json": ("header", "delimiter", "quote", "null", "decimal"),
@@ -83,6 +84,8 @@ def check_time_formats(layout: TextLayout, columns: Sequence[Column]) -> None:
 
 
 def check_writable(options: Mapping[str, str]) -> None:
+    if (name := options.get("format", "csv").lower()) in _FORMATS and name not in _WRITTEN_FORMATS:
+        raise not_built(f"writing FORMAT {name}")
     if clash := options.keys() & CHANGE_OPTIONS:
         raise invalid_option(f"{min(clash).upper()} is for rows that are sent to a table")
     given = options.keys() & READING_OPTIONS
