@@ -10,6 +10,8 @@ from tailrace.model.errors import SqlState
 DELETE, WRITE = "d", "u"
 REKEY = "#rekey"
 """A delete of a row's old key. The next record has its new key, and takes its unchanged values from this row."""
+TRUNCATE = "#truncate"
+"""A record that empties the table. Its other fields are not looked at."""
 _DELETES = (DELETE, "delete", "-")
 _WRITES = ("i", "c", "r", WRITE, "insert", "update", "upsert", "+")
 
@@ -20,6 +22,10 @@ def are_deletes(ops: pa.Array | pa.ChunkedArray) -> npt.NDArray[np.bool_]:
     [True, True, False, False]
     """
     return _are_among(ops, (*_DELETES, REKEY))
+
+
+def are_exactly(ops: pa.Array | pa.ChunkedArray, op: str) -> npt.NDArray[np.bool_]:
+    return np.array(pc.is_in(ops, pa.array([op])), bool)
 
 
 def are_unknown(ops: pa.Array) -> npt.NDArray[np.bool_]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from itertools import groupby, islice
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -24,15 +24,22 @@ from tailrace.runtime.nodes.intake import Outcome, Screened
 from tailrace.runtime.tables.judging import Faults, complete, judge, taken
 from tailrace.runtime.tables.keys import keys_of, same_key, standing
 from tailrace.runtime.tables.ledger import Ledger
+from tailrace.runtime.tables.unchanged import with_unchanged
 from tailrace.state.arrays import Mask
 
 _DELETED, _WRITTEN, _IS_DELETE = "#deleted", "#written", "#is delete"
 
 
 class Applier:
-    """It notes its changes in `noted`, if views follow the table. `private` is a database for what may fail."""
+    """It notes its changes in `noted`, if views follow the table. `private` is a database for what may fail.
 
-    def __init__(self, table: Table, transaction: Connection, noted: Noted | None, private: Connection) -> None:
+    Without `in_place`, it replaces a row by deleting and inserting it.
+    """
+
+    def __init__(
+        self, table: Table, transaction: Connection, noted: Noted | None, private: Connection, in_place: bool = True
+    ) -> None:
+        self._in_place = in_place and not noted
         self._table = table
         self._database = transaction
         self._noted = noted
@@ -42,17 +49,30 @@ class Applier:
         self.updated: pa.Table | None = None
         """The rows that it may have updated in place."""
 
-    def apply(self, batches: Sequence[Rows], replace: Sequence[bool]) -> list[Outcome]:
-        """Return what became of each. `replace` says for each whether its rows may replace others."""
+    def apply(self, batches: Sequence[Rows], replace: Sequence[bool], are_new: bool = False) -> list[Outcome]:
+        """Return what became of each. `replace` says for each whether its rows may replace others.
+
+        With `are_new`, keys are not looked up, and one that is taken fails the transaction.
+        """
         screened = self._without_duplicates(batches)
-        rows, faults = arrow_schema(self._table.columns).empty_table(), Faults(0)
-        sent = [(each.batch.rows, own) for each, own in zip(screened, replace, strict=True) if len(each.batch.rows)]
-        if sent:
-            with closing(self._private.another(self._database.zone)) as private:
-                rows, actions = self._completed(sent, private)
-                faults = judge(rows, actions, self._table, private)
-            kept = standing(rows, actions, faults, self._table, self._database)
-            self._write(taken(rows, kept), actions[kept] == DELETE)
+        given = [(each.batch.rows, own) for each, own in zip(screened, replace, strict=True) if len(each.batch.rows)]
+        if not given:
+            return self._outcomes(screened, arrow_schema(self._table.columns).empty_table(), Faults(0))
+        with closing(self._private.another(self._database.zone)) as private:
+            sent = complete(given, self._table, self._database, private)
+            faults = Faults(len(sent.rows))
+            if sent.truncated:
+                faults.supersede(sent.truncated)
+                self._change(f"DELETE FROM {self._target}", -1, {})
+            rows = with_unchanged(sent, faults, self._table, self._database)
+            judge(rows, sent.actions, faults, self._table, private)
+        kept = faults.sound if are_new else standing(rows, sent.actions, faults, self._table, self._database)
+        written, are_deletes = taken(rows, kept), sent.actions[kept] == DELETE
+        if self._table.key and not are_new:
+            self._write(written, are_deletes)
+        else:
+            self._insert(taken(written, np.flatnonzero(~are_deletes)))
+            self._delete_copies(taken(written, np.flatnonzero(are_deletes)), given[-1][0].column_names)
         return self._outcomes(screened, rows, faults)
 
     def write_anew(self, rows: pa.Table) -> None:
@@ -72,22 +92,14 @@ class Applier:
         ledger.keep_producers(producers)
         return screened
 
-    def _completed(self, sent: list[tuple[pa.Table, bool]], private: Connection) -> tuple[pa.Table, Int64s]:
-        parts = [
-            complete(pa.concat_tables(rows for rows, _ in run), self._table, replaces, self._database, private)
-            for (_, replaces), run in groupby(sent, lambda each: (each[0].schema, each[1]))
-        ]
-        rows, actions = zip(*parts, strict=True)
-        return pa.concat_tables(rows).combine_chunks(), np.concatenate(actions)
-
     def _write(self, rows: pa.Table, are_deletes: Mask) -> None:
         """No two of the rows have the same key."""
         table, written = self._table, taken(rows, np.flatnonzero(~are_deletes))
-        if table.key and len(rows):
+        if len(rows):
             self._delete(rows, are_deletes)
         if not len(written):
             return
-        if self._noted or not table.key:
+        if not self._in_place:
             self._insert(written)
             return
         # An update in place leaves no dead row behind, and DuckDB sees its conflict with a session's.
@@ -109,7 +121,7 @@ class Applier:
         """
         table, (primary, *unique) = self._table, keys_of(self._table)
         changing = [name for key in (*[primary] * is_by_value(table, primary), *unique) for name in key.columns]
-        if not (self._noted or changing):
+        if self._in_place and not changing:
             rows, are_deletes = taken(rows, np.flatnonzero(are_deletes)), are_deletes[are_deletes]
         if not len(rows):
             return
@@ -120,13 +132,30 @@ class Applier:
         ]
         sql = (
             f"DELETE FROM {self._target} AS stored USING ({typed_rows(columns, _DELETED, _IS_DELETE)}) AS given "
-            f"WHERE {same_key(table, primary)} AND ({'true' if self._noted else ' OR '.join(causes)})"
+            f"WHERE {same_key(table, primary)} AND ({' OR '.join(causes) if self._in_place else 'true'})"
         )
         keys = rows.select([column.name for column in columns]).append_column(_IS_DELETE, pa.array(are_deletes))
         self._change(sql, -1, {_DELETED: keys})
 
+    def _delete_copies(self, rows: pa.Table, fields: list[str]) -> None:
+        """For each of the rows, delete one that equals it in these fields. That is a delete where there is no key."""
+        if not len(rows):
+            return
+        columns = [column for column in self._table.columns if column.name in fields]
+        names = [identifier(column.name) for column in columns]
+        counted = f'SELECT *, count(*) AS "#copies" FROM ({typed_rows(columns, _DELETED)}) GROUP BY ALL'
+        numbered = f'SELECT *, row_number() OVER () AS "#number" FROM ({counted})'
+        equal = " AND ".join(f"stored.{name} IS NOT DISTINCT FROM given.{name}" for name in names)
+        chosen = (
+            f"SELECT stored.rowid FROM {self._target} AS stored JOIN ({numbered}) AS given ON {equal} "
+            'QUALIFY row_number() OVER (PARTITION BY "#number") <= "#copies"'
+        )
+        self._change(f"DELETE FROM {self._target} WHERE rowid IN ({chosen})", -1, {_DELETED: rows})
+
     def _insert(self, rows: pa.Table) -> None:
-        self._change(f"INSERT INTO {self._target} {typed_rows(self._table.columns, _WRITTEN)}", 1, {_WRITTEN: rows})
+        if len(rows):
+            sql = f"INSERT INTO {self._target} {typed_rows(self._table.columns, _WRITTEN)}"
+            self._change(sql, 1, {_WRITTEN: rows})
 
     def _change(self, sql: str, sign: int, inputs: dict[str, pa.Table]) -> None:
         if self._noted:
