@@ -16,7 +16,12 @@ from tailrace.model.types import INTERVAL, TIME, TIMESTAMP
 
 READING_OPTIONS = ("encoding", "decimal", "datestyle", "time_format")
 LAYOUT_OPTIONS = ("format", "header", "delimiter", "quote", "null", *READING_OPTIONS)
-CHANGE_OPTIONS = ("op", "envelope")
+_HANDLING = {
+    "decimal_handling": ("precise", "string", "double"),
+    "binary_handling": ("bytes", "base64", "base64-url-safe", "hex"),
+}
+"""The values are those of Debezium's settings of the same names."""
+CHANGE_OPTIONS = ("op", "envelope", *_HANDLING)
 """How a record says what it does to a table."""
 _BOOLEANS = {"true": True, "on": True, "1": True, "false": False, "off": False, "0": False}
 _FORMATS = {"csv": CSV, "text": POSTGRES_TEXT, "json": JSON_LINES, "binary": replace(POSTGRES_TEXT, format="binary")}
@@ -34,6 +39,7 @@ _TIME_FORMAT_ENTRY = re.compile(rf"(?:{_COLUMN_NAME})?(?P<format>[^;]*)(?:;\s*|$
 
 
 def layout_of(options: Mapping[str, str], default_format: str, finds_delimiter: bool = False) -> TextLayout:
+    default_format = "json" if "envelope" in options else default_format
     if (layout := _FORMATS.get(name := options.get("format", default_format).lower())) is None:
         raise invalid_option(f'format "{name}" not recognized')
     if clash := options.keys() & _NOT_FOR.get(name, ()):
@@ -55,6 +61,7 @@ def layout_of(options: Mapping[str, str], default_format: str, finds_delimiter: 
         time_format=time_formats.pop(None, None),
         time_formats=tuple((name, each) for name, each in time_formats.items() if name),
     )
+    layout = _with_envelope(layout, options)
     marks = [layout.delimiter] if layout.quote is None else [layout.delimiter, layout.quote]
     if not all(len(mark) == 1 and mark.isascii() and not mark.isalnum() and mark not in "\r\n\\" for mark in marks):
         raise invalid_option("DELIMITER and QUOTE must each be one ASCII character, and no letter, digit or backslash")
@@ -64,6 +71,25 @@ def layout_of(options: Mapping[str, str], default_format: str, finds_delimiter: 
         raise invalid_option("DECIMAL must be '.' or ','")
     is_free = name == "csv" and "delimiter" not in options and not {*";\t|"} & {*layout.null, layout.quote}
     return replace(layout, finds_delimiter=finds_delimiter and is_free)
+
+
+def _with_envelope(layout: TextLayout, options: Mapping[str, str]) -> TextLayout:
+    given = {name: options[name].lower() for name in CHANGE_OPTIONS if name in options}
+    for name, choices in _HANDLING.items():
+        if name in given and "envelope" not in given:
+            raise invalid_option(f"{name.upper()} is for ENVELOPE 'debezium'")
+        if name in given and given[name] not in choices:
+            raise invalid_option(f"{name.upper()} must be one of {', '.join(choices)}")
+    if "envelope" not in given:
+        return layout
+    if given["envelope"] != "debezium":
+        raise invalid_option(f'envelope "{options["envelope"]}" not recognized; the only one is debezium')
+    if "op" in given:
+        raise invalid_option("OP is not available with ENVELOPE, since each event has its op")
+    if layout.format not in ("json", "avro"):
+        raise invalid_option("ENVELOPE needs FORMAT json or avro")
+    decimal, binary = given.get("decimal_handling"), given.get("binary_handling")
+    return replace(layout, envelope="debezium", decimal_handling=decimal, binary_handling=binary)
 
 
 def check_time_formats(layout: TextLayout, columns: Sequence[Column]) -> None:

@@ -63,9 +63,7 @@ class Numbering:
     def take(self, decoded: Decoded) -> Delivery | None:
         if (producer := self._producer) is None:
             return None
-        refused = np.arange(len(decoded.refused_lines))
-        if isinstance(decoded.lines, np.ndarray):
-            refused += np.searchsorted(decoded.lines, decoded.refused_lines)
+        refused = np.arange(len(decoded.refused_lines)) + decoded.refused_places
         count = decoded.rows.num_rows + len(refused)
         self._producer = replace(producer, offset=producer.offset + count)
         return Delivery(producer.name, producer.offset, count, refused)

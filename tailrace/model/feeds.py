@@ -38,6 +38,11 @@ class TextLayout:
     """For the timestamp columns that have none in `time_formats`."""
     time_formats: tuple[tuple[str, str], ...] = ()
     """Columns' names, each with a format of its own."""
+    envelope: str | None = None
+    """Each record is a change event of this kind."""
+    decimal_handling: str | None = None
+    """With `binary_handling`, how Debezium was set to write values whose spelling does not show it."""
+    binary_handling: str | None = None
 
     def time_format_of(self, column: Column) -> str | None:
         """An exact name wins over one that differs in case."""

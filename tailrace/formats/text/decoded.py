@@ -1,7 +1,7 @@
 """What a reader makes of some records: rows, and for each record that is none, the reason."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import numpy.typing as npt
@@ -40,11 +40,32 @@ class Decoded:
     malformed: int = 0
     refusals: list[Refusal] = field(default_factory=list)
     refused_lines: Int64s = field(default_factory=lambda: np.empty(0, np.int64))
+    rows_before: Int64s | None = None
+    """For each of the `refused_lines`, how many rows came before it. It is needed where a line has several records."""
 
     @property
     def row_lines(self) -> Int64s:
         assert self.lines is not None
         return self.lines + np.arange(len(self.rows)) if isinstance(self.lines, int) else self.lines
+
+    @property
+    def refused_places(self) -> Int64s:
+        """Like `rows_before`, but for any batch."""
+        if self.rows_before is not None:
+            return self.rows_before
+        if isinstance(self.lines, np.ndarray):
+            return np.searchsorted(self.lines, self.refused_lines)
+        return np.zeros(len(self.refused_lines), np.int64)
+
+
+def with_true_lines(records: Records, batch: Decoded) -> Decoded:
+    """Give a batch that was read from the records the lines that those had in the feed."""
+    if (lines := records.true_lines) is None:
+        return batch
+    first = records.first_line
+    refusals = [replace(each, line=int(lines[(each.line or 0) - first])) for each in batch.refusals]
+    refused = lines[batch.refused_lines - first]
+    return Decoded(batch.rows, lines[batch.row_lines - first], batch.malformed, refusals, refused, batch.refused_places)
 
 
 def malformed(line: int, state: SqlState, detail: str, raw: bytes) -> Refusal:
@@ -75,11 +96,17 @@ class Verdicts:
         self._faults.append((which, state, detail))
         self._bad |= which
 
-    def check_bytes(self, sizes: Int64s) -> None:
+    def skip(self, which: Mask) -> None:
+        """They are neither rows nor errors, unless they have been refused."""
+        self._empty = self._empty | (which & ~self._bad)
+
+    def check_bytes(self, sizes: Int64s, records: pa.BinaryArray | None = None) -> None:
+        """`records` stand in for its own, if some of those need no check."""
+        records = self._records if records is None else records
         self.refuse(sizes > MAX_ROW_BYTES, SqlState.PROGRAM_LIMIT, TOO_LONG)
-        if (invalid := ~matches(self._records, rb"^([\x01-\x7f]|%b)*$" % NOT_ASCII)).any():
+        if (invalid := ~matches(records, rb"^([\x01-\x7f]|%b)*$" % NOT_ASCII)).any():
             message = f'invalid byte sequence for encoding "{self._layout.encoding.upper().replace("UTF-", "UTF")}"'
-            is_wide = matches(self._records, rb"(?s)\x00.\x00.\x00")
+            is_wide = matches(records, rb"(?s)\x00.\x00.\x00")
             self.refuse(is_wide, SqlState.INVALID_ENCODING, f"{message}; it looks as if it needs ENCODING 'UTF-16'")
             advice = "; if it is another, give the option ENCODING, such as 'LATIN1' or 'WIN1252'"
             self.refuse(invalid, SqlState.INVALID_ENCODING, message + advice)

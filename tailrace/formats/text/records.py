@@ -34,6 +34,8 @@ class Records:
     data: bytes
     first_line: int
     line_count: int
+    true_lines: Int64s | None = None
+    """Where each line of `data` began in the feed, if it was laid out otherwise there."""
 
     @cached_property
     def lines(self) -> pa.BinaryArray:

@@ -198,7 +198,7 @@ def _up_to_first_refusal(decoded: Decoded) -> Decoded:
     first = decoded.refusals[0]
     if not isinstance(decoded.lines, np.ndarray):
         return Decoded(decoded.rows, decoded.lines, 1, [first])
-    count = int(np.searchsorted(decoded.lines, first.line or 0))
+    count = int(decoded.refused_places[0]) if len(decoded.refused_lines) else len(decoded.rows)
     return Decoded(decoded.rows.slice(0, count), decoded.lines[:count], 1, [first])
 
 

@@ -93,6 +93,7 @@ def job_of(connector: Connector, catalog: Catalog, site: Site) -> Job:
     kind, is_source = KINDS[url.scheme], isinstance(connector, SourceConnector)
     formats = kind.source_formats if is_source else kind.sink_formats
     usual = _SUFFIXES.get(PurePath(url.path).suffix.lower(), "csv") if url.scheme == "file" else formats[0]
+    usual = "json" if usual == "csv" and "envelope" in options else usual
     if (name := options.get("format", usual).lower()) not in formats:
         raise invalid_option(f"the format of this {connector.kind} must be {' or '.join(formats)}")
     has_header = not is_source and name == "csv" and url.scheme in ("file", "tcp")

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from tailrace.formats.debezium.envelope import fields_for
 from tailrace.formats.layouts import invalid_option
 from tailrace.model.definitions import Column, Relation, Stream, Table
 from tailrace.model.errors import SqlError, SqlState, not_built
@@ -29,21 +30,28 @@ def fields_of(
 
     A field can be NULL where a good row may lack it. The runtime knows which rows those are, and refuses the others.
     """
-    if (envelope := options.get("envelope")) is not None:
-        if envelope.lower() != "debezium":
-            raise invalid_option(f'envelope "{envelope}" not recognized')
-        raise not_built("ENVELOPE 'debezium'", "Flatten the events, and name their op's field with OP.")
+    if layout.envelope:
+        check_left_out(relation, columns)
+        if not (isinstance(relation, Table) and relation.key):
+            return columns
+        _check_has_key(columns, relation.key, "ENVELOPE")
+        return fields_for(columns, relation.key)
     op = _op_field(relation, options["op"]) if "op" in options else None
     if op is None:
         check_left_out(relation, columns)
-    elif lacking := [name for name in op.key if all(column.name != name for column in columns)]:
-        raise SqlError(SqlState.NOT_NULL_VIOLATION, f'with OP, the rows need column "{lacking[0]}" of the key')
+    else:
+        _check_has_key(columns, op.key, "OP")
 
     def field(column: Column) -> Column:
         may_lack = layout.json if column.serial else op is not None and column.name not in op.key
         return replace(column, not_null=False) if may_lack else column
 
     return (op, *map(field, columns)) if op else tuple(map(field, columns))
+
+
+def _check_has_key(columns: tuple[Column, ...], key: tuple[str, ...], option: str) -> None:
+    if lacking := [name for name in key if all(column.name != name for column in columns)]:
+        raise SqlError(SqlState.NOT_NULL_VIOLATION, f'with {option}, the rows need column "{lacking[0]}" of the key')
 
 
 def _op_field(relation: Relation, name: str) -> OpField:

@@ -11,7 +11,7 @@ from tailrace.formats.layouts import check_time_formats
 from tailrace.model import types
 from tailrace.model.definitions import CQSEQ, ActiveTable, Column, Relation, Stream, SystemTable, Table, View
 from tailrace.model.errors import SqlError, SqlState, denied, not_built
-from tailrace.model.feeds import FeedTarget
+from tailrace.model.feeds import FeedTarget, OpField
 from tailrace.model.permits import Permit
 from tailrace.model.types import SqlType
 from tailrace.plan.views import Capture
@@ -50,7 +50,6 @@ def has_changing_defaults(relation: Relation) -> bool:
 
 def plan_copy_from(statement: syntax.CopyFrom, context: Context, on_port: bool = False) -> FeedTarget:
     relation = _writable(context.catalog.relation(statement.name, kind="stream" if on_port else "relation"))
-    has_op = "op" in statement.changes
     check_may_feed(relation, context)
     fields = columns = _named_columns(relation, statement.column_names)
     check_time_formats(statement.layout, columns)
@@ -58,6 +57,7 @@ def plan_copy_from(statement: syntax.CopyFrom, context: Context, on_port: bool =
         check_fed(relation)
         fields = fields_of(relation, columns, statement.changes, statement.layout)
     # Replacing and deleting rows takes what UPDATE and DELETE take. A feed with less than that can only add rows.
+    has_op = any(isinstance(each, OpField) for each in fields)
     check_may_feed(relation, context, only_inserts=not has_op)
     is_keyed = isinstance(relation, Table) and bool(relation.key)
     replaces = has_op or (on_port and is_keyed and context.role.is_administrator)
