@@ -31,14 +31,21 @@ class Kind:
 
 
 _MESSAGES, _LOGIN = ("json", "csv"), ("security_protocol", "sasl_mechanism")
+_ONLY_READ = ("xml", "log")
 KINDS = {
-    "file": Kind("files", ("csv", "json", "parquet", "pcap"), ("csv", "json", "parquet")),
-    "tcp": Kind("tcp", ("csv", "json"), ("csv", "json"), ("first_line",), ("first_line",)),
+    "file": Kind("files", ("csv", "json", *_ONLY_READ, "parquet", "pcap"), ("csv", "json", "parquet")),
+    "tcp": Kind("tcp", ("csv", "json", *_ONLY_READ), ("csv", "json"), ("first_line",), ("first_line",)),
     "kafka": Kind(
-        "kafka", _MESSAGES, _MESSAGES, ("start", *_LOGIN), ("key", *_LOGIN), ("confluent_kafka", "confluent-kafka")
+        "kafka",
+        (*_MESSAGES, *_ONLY_READ),
+        _MESSAGES,
+        ("start", *_LOGIN),
+        ("key", *_LOGIN),
+        ("confluent_kafka", "confluent-kafka"),
     ),
     **dict.fromkeys(
-        ("mqtt", "mqtts"), Kind("mqtt", _MESSAGES, _MESSAGES, ("client_id",), ("max_rate",), ("paho", "paho-mqtt"))
+        ("mqtt", "mqtts"),
+        Kind("mqtt", (*_MESSAGES, *_ONLY_READ), _MESSAGES, ("client_id",), ("max_rate",), ("paho", "paho-mqtt")),
     ),
     **dict.fromkeys(
         ("postgresql", "postgres"), Kind("postgres", ("csv",), ("csv",), ("table", "key", "interval"), ("table",))

@@ -3,6 +3,7 @@
 The key is a JSON object that has the key's columns. Or else it is the text of the one column, or CSV of several.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors.messages.entries import entries_of, in_order
+from tailrace.formats.debezium.json_events import EventReader
 from tailrace.formats.text import ops
 from tailrace.formats.text.csv_rows import CsvReader
 from tailrace.formats.text.decoded import Decoded, matches
@@ -44,7 +46,7 @@ class Tombstones:
         if not keys:
             return entries
         texts, layout = pa.array(keys, pa.binary()), self._layout
-        is_itself_json = len(self._key) == 1 and self._key[0].type.duck == "JSON"
+        is_itself_json = len(self._key) == 1 and self._key[0].type.duck == "JSON" and not layout.envelope
         is_object = matches(texts, rb'^\s*\{\s*"') & (not is_itself_json)
         objects = pc.replace_substring(texts.filter(pa.array(is_object)), "\n", " ")
         from_json = self._read(objects, numbers[is_object], replace(layout, format="json", quote=None))
@@ -55,11 +57,17 @@ class Tombstones:
         return in_order([entries, from_json, from_text], self.columns)
 
     def _read(self, texts: pa.BinaryArray, numbers: Int64s, layout: TextLayout) -> pa.Table:
-        reader = JsonReader(self._key, layout) if layout.json else CsvReader(self._key, len(self._key), layout, False)
         lines = pc.binary_join_element_wise(texts, b"\n", b"")
         counts = pc.count_substring(lines, "\n").to_numpy().astype(np.int64)
-        read = reader.read(Records(bytes(concatenated(lines)), 1, int(counts.sum()))) if len(lines) else ()
-        return entries_of(map(self._as_deletes, read), self.columns, numbers, np.cumsum(counts) - counts + 1)
+        records = Records(bytes(concatenated(lines)), 1, int(counts.sum()))
+        deletes = self._deletes(records, layout) if len(lines) else ()
+        return entries_of(deletes, self.columns, numbers, np.cumsum(counts) - counts + 1)
+
+    def _deletes(self, keys: Records, layout: TextLayout) -> Iterable[Decoded]:
+        if layout.json and layout.envelope:
+            return [EventReader(self.columns, layout).read_keys(keys)]
+        reader = JsonReader(self._key, layout) if layout.json else CsvReader(self._key, len(self._key), layout, False)
+        return map(self._as_deletes, reader.read(keys))
 
     def _as_deletes(self, keys: Decoded) -> Decoded:
         """They get all columns, so that they can be in one batch with the rows around them."""

@@ -39,7 +39,11 @@ def _verdicts(count: int, first_line: int, layout: TextLayout) -> Verdicts:
 
 def _image(rows: pa.Array, layout: TextLayout) -> Image:
     is_struct = pa.types.is_struct(rows.type)
-    members = {field.name: (field, values) for field, values in zip(rows.type, rows.flatten(), strict=True)} if is_struct else {}
+    members = (
+        {field.name: (field, values) for field, values in zip(rows.type, rows.flatten(), strict=True)}
+        if is_struct
+        else {}
+    )
     members = {name.lower(): member for name, member in members.items()} | members
 
     def cells(column: Column) -> Cells:

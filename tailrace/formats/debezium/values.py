@@ -222,7 +222,9 @@ def _from_unscaled(text: pa.StringArray, chosen: Mask, scales: pa.StringArray) -
 
     def spelled(encoded: pa.StringArray) -> pa.StringArray:
         digits = _strings(map(str, map(partial(int.from_bytes, signed=True), map(a2b_base64, _listed(encoded)))))
-        return _strings(map(format, map(Decimal, _listed(pc.binary_join_element_wise(digits, exponents, "e"))), repeat("f")))
+        return _strings(
+            map(format, map(Decimal, _listed(pc.binary_join_element_wise(digits, exponents, "e"))), repeat("f"))
+        )
 
     return _changed(text, chosen, spelled)
 
@@ -236,7 +238,9 @@ def _as_bytea_text(text: pa.StringArray, column: Column, layout: TextLayout) -> 
     spelled, doubts = _from_base64(text, column)
     if layout.binary_handling is None:
         may_be_hex = matches(text, _HEX) & mask(pc.not_equal(text, ""))
-        doubts.insert(0, (may_be_hex, f"the bytes may be hex {where}; give the option BINARY_HANDLING 'hex' or 'base64'"))
+        doubts.insert(
+            0, (may_be_hex, f"the bytes may be hex {where}; give the option BINARY_HANDLING 'hex' or 'base64'")
+        )
     return spelled, doubts
 
 

@@ -3,19 +3,14 @@
 from collections.abc import Iterator
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from tailrace.formats.text.decoded import Decoded, Verdicts, with_true_lines, mask, matches, slices
+from tailrace.formats.text.decoded import Decoded, Verdicts, matches, with_true_lines
 from tailrace.formats.text.json_members import Members, check_objects
-from tailrace.formats.text.json_values import as_csv_text, unquoted, with_default
+from tailrace.formats.text.json_values import as_csv_text, with_default
 from tailrace.formats.text.quick import QuickReader
 from tailrace.formats.text.records import Records
 from tailrace.formats.values.parse import parse_column
-from tailrace.formats.values.render import concatenated
-from tailrace.functions import json
 from tailrace.model.definitions import Column
-from tailrace.model.errors import SqlState
 from tailrace.model.feeds import TextLayout
 
 
@@ -28,7 +23,9 @@ class JsonReader:
         self._can_be_quick = len({column.name.lower() for column in columns}) == len(columns)
 
     def read(self, records: Records) -> Iterator[Decoded]:
-        yield with_true_lines(records, self._quick.read(records) if self._can_be_quick else self.read_carefully(records))
+        yield with_true_lines(
+            records, self._quick.read(records) if self._can_be_quick else self.read_carefully(records)
+        )
 
     def read_carefully(self, records: Records) -> Decoded:
         lines = records.lines

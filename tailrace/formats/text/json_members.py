@@ -60,7 +60,11 @@ def _found_quickly(data: bytes, line_count: int, names: Sequence[str]) -> tuple[
         return dict.fromkeys(names, pa.nulls(line_count, pa.string())), np.ones(line_count, bool)
     keys = [standard_json.dumps(name.lower(), ensure_ascii=False)[1:].encode() for name in names]
     table, edges = np.zeros((len(names), fields.ENTRY_WORDS), np.int64), np.cumsum([0, *map(len, keys)])
-    table[:, fields.KIND], table[:, fields.NAME_START], table[:, fields.NAME_END] = fields.AS_WRITTEN, edges[:-1], edges[1:]
+    table[:, fields.KIND], table[:, fields.NAME_START], table[:, fields.NAME_END] = (
+        fields.AS_WRITTEN,
+        edges[:-1],
+        edges[1:],
+    )
     words, states = np.empty((len(names), line_count), np.int64), np.empty((len(names), line_count), np.uint8)
     view, row_of_line = np.frombuffer(data, np.uint8), np.empty(line_count, np.int64)
     count = read_json(view, np.frombuffer(b"".join(keys), np.uint8), table, words, states, row_of_line)

@@ -7,6 +7,7 @@ import re
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +20,8 @@ MAX_ROW_BYTES = csv_input.MAX_ROW_BYTES
 NEWLINE = ord("\n")
 TOO_LONG = "row is longer than 1 MiB"
 CUT_OFF = "row was cut off when the connection ended"
-_WHOLE_WITHOUT_NEWLINE = (b"\\.", b"\\sync")
+OPEN_ARRAY = "the array is not closed, so rows may be missing at its end"
+WHOLE_WITHOUT_NEWLINE = (b"\\.", b"\\sync")
 # For so few, a kernel's call costs more than its work.
 _FEW_BYTES = 1024
 COPY_CONTROLS = rb"\\\."
@@ -66,7 +68,7 @@ def positions(data: bytes, byte: int) -> Int64s:
     return np.flatnonzero(np.frombuffer(data, np.uint8) == byte)
 
 
-def _whole_lines(chunks: list[bytes]) -> tuple[bytes, bytes]:
+def whole_lines(chunks: list[bytes]) -> tuple[bytes, bytes]:
     """Split after the last newline, copying each byte once."""
     for index in reversed(range(len(chunks))):
         if end := chunks[index].rfind(b"\n") + 1:
@@ -100,7 +102,7 @@ class RecordCutter:
         if self.skipping:
             _, newline, rest = b"".join(chunks).partition(b"\n")
             chunks, self.skipping = [rest], not newline
-        lines, unfinished = _whole_lines([self.pending, *chunks])
+        lines, unfinished = whole_lines([self.pending, *chunks])
         used = yield from self._cut(lines, len(unfinished))
         self.pending = lines[used:] + unfinished
         if len(self.pending) > MAX_ROW_BYTES:
@@ -110,7 +112,7 @@ class RecordCutter:
     def finish(self, clean: bool) -> Iterator[Piece]:
         """A last line with no newline counts only if the sender closed cleanly."""
         data, self.pending = self.pending, b""
-        if data and not data.endswith(b"\n") and (clean or data in _WHOLE_WITHOUT_NEWLINE):
+        if data and not data.endswith(b"\n") and (clean or data in WHOLE_WITHOUT_NEWLINE):
             data += b"\n"
         end = data.rfind(b"\n") + 1
         yield from self._cut(data[:end], unfinished=MAX_ROW_BYTES)
@@ -122,6 +124,13 @@ class RecordCutter:
         """If a whole line waits for its quote to close: the whole lines after it."""
         _, newline, rest = self.pending.partition(b"\n")
         return rest[: rest.rfind(b"\n") + 1] if newline else None
+
+    def save(self) -> list[Any]:
+        return [self.pending.decode("latin-1"), self.skipping, self.line]
+
+    def restore(self, saved: list[Any]) -> None:
+        pending, self.skipping, self.line = saved
+        self.pending = pending.encode("latin-1")
 
     def cut_off(self) -> BrokenLine:
         """Give up all that waits, as one row."""

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrace.formats.text.csv_rows import CsvReader
 from tailrace.formats.text.decoded import Decoded
-from tailrace.formats.text.json_lines import JsonReader
+from tailrace.formats.text.readers import Reader
 from tailrace.formats.text.records import Records
 
 
@@ -17,7 +16,7 @@ class Unread(NamedTuple):
     """Records that can be read later, as one batch, by any reader with the same `settings`."""
 
     records: Records
-    reader: CsvReader | JsonReader
+    reader: Reader
     settings: str
 
 

@@ -206,7 +206,7 @@ def _copy_error(target: FeedTarget, refusal: Refusal) -> SqlError:
     message = f"COPY {target.relation.name}, line {refusal.line}: {refusal.detail}"
     hint = "ON_ERROR ignore carries on past bad rows."
     is_misshapen = not refusal.state.startswith("23")
-    if is_misshapen and target.layout.quote is None and "," in refusal.raw and "\t" not in refusal.raw:
+    if is_misshapen and target.layout.format == "text" and "," in refusal.raw and "\t" not in refusal.raw:
         hint = "COPY reads tab-separated text unless it is given (FORMAT csv)."
     return SqlError(refusal.state, message, hint=hint)
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from tailrace.formats.debezium.envelope import fields_for
 from tailrace.formats.layouts import invalid_option
 from tailrace.model.definitions import Column, Relation, Stream, Table
-from tailrace.model.errors import SqlError, SqlState, not_built
+from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.feeds import OpField, TextLayout
 from tailrace.model.types import TEXT
 
