@@ -9,12 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors.messages.entries import entries_of
-from tailrace.formats.text.decoded import Mask, matches
-from tailrace.formats.text.records import Records
-from tailrace.formats.text.together import Reader
+from tailrace.formats.text.decoded import Decoded, Mask, malformed, matches
+from tailrace.formats.text.json_records import JsonCutter
+from tailrace.formats.text.readers import Reader
+from tailrace.formats.text.records import PORT_CONTROLS, BrokenLine, Records
 from tailrace.formats.text.transcoder import Transcoder
 from tailrace.formats.values.render import concatenated
-from tailrace.model.definitions import Column
+from tailrace.model.definitions import Column, arrow_schema
+from tailrace.model.errors import SqlState
 from tailrace.model.feeds import TextLayout
 from tailrace.model.times import Int64s
 
@@ -47,9 +49,24 @@ class Texts:
 
     def read(self, reader: Reader, columns: tuple[Column, ...]) -> pa.Table:
         """Return the entries of all the texts at once. No record may reach from one text into the next."""
-        counts = pc.count_substring(self.values, "\n").to_numpy().astype(np.int64)
-        events = reader.read(Records(bytes(concatenated(self.values)), 1, int(counts.sum()))) if len(self) else ()
-        return entries_of(events, columns, self.numbers, np.cumsum(counts) - counts + 1, self.first_line)
+        starts = self._line_starts()
+        events = reader.read(Records(bytes(concatenated(self.values)), 1, int(starts[-1]) - 1)) if len(self) else ()
+        return entries_of(events, columns, self.numbers, starts[:-1], self.first_line)
+
+    def read_laid_out(self, reader: Reader, columns: tuple[Column, ...]) -> pa.Table:
+        """Like `read`, for JSON whose records are not its lines. The texts have no control lines."""
+        events, no_rows = list[Decoded](), arrow_schema(columns).empty_table()
+        for piece in JsonCutter(PORT_CONTROLS).cut_messages(self.values) if len(self) else ():
+            if isinstance(piece, Records):
+                events += reader.read(piece)
+            elif isinstance(piece, BrokenLine):
+                refusal = malformed(piece.line, SqlState.BAD_COPY_FORMAT, piece.detail, piece.data)
+                events.append(Decoded(no_rows, piece.line, 1, [refusal], np.array([piece.line])))
+        return entries_of(events, columns, self.numbers, self._line_starts()[:-1], self.first_line)
+
+    def _line_starts(self) -> Int64s:
+        """Number the lines of all texts from 1. Return each text's first, and the one after the last."""
+        return np.cumsum(np.append(1, pc.count_substring(self.values, "\n").to_numpy()), dtype=np.int64)
 
 
 def _as_utf8(payloads: Sequence[bytes], layout: TextLayout) -> pa.BinaryArray:

@@ -17,12 +17,13 @@ from tailrace.formats.text import headers
 from tailrace.formats.text.careful import first_record_size
 from tailrace.formats.text.csv_rows import CsvReader
 from tailrace.formats.text.decoded import Decoded, malformed, matches, without_logins
-from tailrace.formats.text.json_lines import JsonReader
 from tailrace.formats.text.logs import LogReader
+from tailrace.formats.text.readers import Reader, cutter_for, json_reader
 from tailrace.formats.text.records import (
     COPY_CONTROLS,
     CUT_OFF,
     MAX_ROW_BYTES,
+    OPEN_ARRAY,
     PORT_CONTROLS,
     BrokenLine,
     Control,
@@ -30,7 +31,7 @@ from tailrace.formats.text.records import (
     RecordCutter,
     Records,
 )
-from tailrace.formats.text.together import Reader, Unread
+from tailrace.formats.text.together import Unread
 from tailrace.formats.text.transcoder import Transcoder
 from tailrace.formats.values.render import concatenated
 from tailrace.model.definitions import Column, arrow_schema
@@ -118,24 +119,22 @@ class Decoder:
 
     def save(self) -> dict[str, Any]:
         """Return, as JSON, all that `restore` needs to go on with the next byte."""
-        cutter = self._cutter
         return {
             "transcoder": self._transcoder.save(),
             "layout": [self._layout.delimiter, self._names, self._titles_left, self._skips_first, self._is_first],
-            "cutter": [cutter.pending.decode("latin-1"), cutter.skipping, cutter.line],
+            "cutter": self._cutter.save(),
         }
 
     def restore(self, saved: dict[str, Any]) -> None:
         self._transcoder.restore(saved["transcoder"])
         delimiter, names, self._titles_left, self._skips_first, self._is_first = saved["layout"]
         self._settle(delimiter, names)
-        pending, self._cutter.skipping, self._cutter.line = saved["cutter"]
-        self._cutter.pending = pending.encode("latin-1")
+        self._cutter.restore(saved["cutter"])
 
     def _settle(self, delimiter: str, names: list[str] | None) -> None:
         self._layout, line = replace(self._layout, delimiter=delimiter), self._cutter.line
         fewest, most = self._read_as(names)
-        self._cutter = RecordCutter(self._layout, fewest, most, PORT_CONTROLS if self._on_port else COPY_CONTROLS)
+        self._cutter = cutter_for(self._layout, fewest, most, PORT_CONTROLS if self._on_port else COPY_CONTROLS)
         self._cutter.line = line
 
     def _read_as(self, names: list[str] | None) -> tuple[int, int]:
@@ -147,7 +146,7 @@ class Decoder:
         self._reader: Reader = (
             CsvReader(fields, fewest, self._layout, self._on_port)
             if self._layout.is_delimited
-            else (JsonReader if self._layout.json else LogReader)(fields, self._layout)
+            else (json_reader if self._layout.json else LogReader)(fields, self._layout)
         )
         self._settings = repr((fields, self._layout, self._on_port))
         self._has_one_width = fewest == len(fields)
@@ -157,7 +156,8 @@ class Decoder:
     def _is_only_rows(self, records: Records) -> bool:
         """Are they surely of one width, with no header or login among them?"""
         if not self._layout.is_delimited:
-            return True
+            # Only where rows and lines correspond can those of several feeds be told apart.
+            return records.true_lines is None and not self._layout.envelope
         text = records.data.decode(errors="replace").lower().replace(self._layout.quote or "", "")
         may_have_login = self._is_all_text and "password" in text
         return self._has_one_width and not may_have_login and not all(word in text for word in self._header_words)
@@ -251,7 +251,8 @@ class Decoder:
                 case BrokenLine(data, line, detail):
                     self._skips_first = self._is_first = False
                     refusal = malformed(line, SqlState.BAD_COPY_FORMAT, detail, data)
-                    yield Decoded(self.no_rows, line, 1, [refusal], np.array([line] * (detail != CUT_OFF), np.int64))
+                    numbered = np.array([] if detail in (CUT_OFF, OPEN_ARRAY) else [line], np.int64)
+                    yield Decoded(self.no_rows, line, 1, [refusal], numbered)
                 case Records() if (records := self._without_first(piece)).data:
                     yield from self._read(records)
 

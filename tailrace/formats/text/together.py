@@ -7,13 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrace.formats.text.csv_rows import CsvReader
 from tailrace.formats.text.decoded import Decoded
-from tailrace.formats.text.json_lines import JsonReader
-from tailrace.formats.text.logs import LogReader
+from tailrace.formats.text.readers import Reader
 from tailrace.formats.text.records import Records
-
-Reader = CsvReader | JsonReader | LogReader
 
 
 class Unread(NamedTuple):

@@ -1,0 +1,21 @@
+"""Which cutter finds a layout's records, and which reader makes rows of them."""
+
+from tailrace.formats.debezium.json_events import EventReader
+from tailrace.formats.text.csv_rows import CsvReader
+from tailrace.formats.text.json_lines import JsonReader
+from tailrace.formats.text.json_records import JsonCutter
+from tailrace.formats.text.logs import LogReader
+from tailrace.formats.text.records import RecordCutter
+from tailrace.model.definitions import Column
+from tailrace.model.feeds import TextLayout
+
+Reader = CsvReader | JsonReader | EventReader | LogReader
+
+
+def cutter_for(layout: TextLayout, fewest: int, most: int, controls: bytes) -> RecordCutter:
+    """A record of CSV has from `fewest` to `most` fields."""
+    return JsonCutter(controls) if layout.json else RecordCutter(layout, fewest, most, controls)
+
+
+def json_reader(fields: tuple[Column, ...], layout: TextLayout) -> JsonReader | EventReader:
+    return EventReader(fields, layout) if layout.envelope else JsonReader(fields, layout)
