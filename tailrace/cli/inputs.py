@@ -1,4 +1,7 @@
-"""A file or a pipe as chunks of UTF-8 text, whether it is gzip, Parquet or in another encoding."""
+"""A file or a pipe as chunks of UTF-8 text, whether it is gzip, Parquet or in another encoding.
+
+Only XML stays in its encoding, which it declares itself.
+"""
 
 import hashlib
 import io
@@ -96,7 +99,7 @@ class Input:
         chunks = iter(lambda: (self._file.read if self.size else self._gather)(_CHUNK_BYTES), b"")
         for chunk in _inflated(chunks) if self._is_gzip else chunks:
             self.done = self._file.tell() if self.size else self.done + len(chunk)
-            yield from transcoder.feed([chunk])
+            yield from [chunk] if layout.format == "xml" else transcoder.feed([chunk])
         yield from transcoder.feed([], is_last=True)
 
     def _gather(self, most: int) -> bytes:

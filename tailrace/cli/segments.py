@@ -1,5 +1,6 @@
 """Cutting a feed into the pieces that `tailrace send` has acknowledged one by one, and pacing them."""
 
+import itertools
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -20,11 +21,15 @@ from tailrace.formats.text.records import (
     Records,
     positions,
 )
+from tailrace.formats.xml.cutter import XmlCutter
+from tailrace.formats.xml.scans import Scan
+from tailrace.kernels import xml_input as xml
 from tailrace.model.errors import StartupError
 from tailrace.model.feeds import TextLayout
 from tailrace.model.times import DAY, SECOND
 
 _MOST_FIELDS = 2000
+_MOST_HELD_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,9 @@ class Segment:
 
 def segments(chunks: Iterable[bytes], layout: TextLayout) -> Iterator[Segment]:
     """The first lines go alone, since only the server can tell which of them is a header."""
+    if layout.format == "xml":
+        yield from _xml_segments(chunks, layout)
+        return
     opening = MAX_TITLE_LINES + 1
     for piece in (pieces := _pieces(chunks, layout)):
         if isinstance(piece, Records):
@@ -60,6 +68,29 @@ def segments(chunks: Iterable[bytes], layout: TextLayout) -> Iterator[Segment]:
                 raise StartupError(f"line {piece.line} is {END_OF_DATA}, which ends a feed, so the rest was not sent")
         elif piece.text != "\\sync":
             yield Segment(piece.text.encode() + b"\n", piece.line, 1)
+
+
+def _xml_segments(chunks: Iterable[bytes], layout: TextLayout) -> Iterator[Segment]:
+    """They are in UTF-8, and end between rows. One waits for a bad row's end tag, which alone would count as a row."""
+    cutter, held, first_line = XmlCutter(layout), bytearray(), 0
+    for chunk in itertools.chain(chunks, [None]):
+        for scan in cutter.feed(chunk or b"", is_last=chunk is None):
+            if len(scan.items) or held:
+                first_line = first_line if held else scan.first_line
+                held += _without_answered_controls(scan)
+            if held and (not scan.ends_in_bad_row or len(held) > _MOST_HELD_BYTES or chunk is None):
+                yield Segment(bytes(held) + b"\n", first_line, held.count(b"\n") + 1)
+                held.clear()
+    cutter.check_for_rows()
+
+
+def _without_answered_controls(scan: Scan) -> bytearray:
+    """Those would put the server's answers out of step. In XML, they are only text between rows."""
+    data = bytearray(scan.data[: scan.settled])
+    for index, text in scan.controls():
+        if text in (END_OF_DATA, "\\sync"):
+            data[scan.items[index, xml.START]] = ord(" ")
+    return data
 
 
 def _pieces(chunks: Iterable[bytes], layout: TextLayout) -> Iterator[Piece]:

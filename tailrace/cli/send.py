@@ -42,6 +42,7 @@ def run(arguments: Namespace) -> int:
         raise StartupError(error.as_line()) from None
     # The text is UTF-8 by now.
     options.pop("encoding", None)
+    options |= {"encoding": "utf8"} if "row" in options else {}
     options |= {} if arguments.op is None else {"op": arguments.op}
     if digest:
         # Rows that were refused for a wrong flag must not count as delivered when the flag has been mended.
@@ -80,6 +81,8 @@ def run(arguments: Namespace) -> int:
 
 def _prepare(arguments: Namespace, source: Input, options: dict[str, str]) -> tuple[Iterator[Segment], str]:
     """Add to COPY's `options` what the input shows. Return its segments, and what to say at the end."""
+    if "format" not in options and options.keys() & {"row", "pattern"}:
+        options["format"] = "xml" if "row" in options else "log"
     layout = layout_of(options, "csv", finds_delimiter=True)
     if source.is_parquet and options:
         raise StartupError(f"--{min(options).replace('_', '-')} is not for Parquet")

@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager
 from tailrace.connectors.interface import PATIENCE, Batch, ConnectorError, Piece, Write
 from tailrace.connectors.payloads import as_lines, header_line
 from tailrace.formats.decoders import decoder_for
+from tailrace.formats.xml.decoder import XmlDecoder
 from tailrace.model.connectors import Job, Position
 
 _READ_BYTES = 2 << 20
@@ -34,7 +35,8 @@ async def read(job: Job, _: Position | None) -> AsyncGenerator[Piece, None]:
         decoder = decoder_for(job.columns, job.layout, on_port=True)
         yield Piece()
         while data := await reader.read(_READ_BYTES):
-            yield Piece(list(decoder.feed(data)))
+            events = list(decoder.feed(data))
+            yield Piece(events, warning=decoder.warn_of_no_rows() if isinstance(decoder, XmlDecoder) else None)
         yield Piece(list(decoder.finish(clean=True)))
     raise ConnectorError(_CLOSED)
 

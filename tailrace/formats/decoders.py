@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from tailrace.formats.binary_copy import BinaryDecoder
 from tailrace.formats.pcap import PcapDecoder
 from tailrace.formats.text.decoder import Decoder, Event
+from tailrace.formats.xml.decoder import XmlDecoder
 from tailrace.model.definitions import Column
 from tailrace.model.feeds import TextLayout
 
@@ -36,6 +37,7 @@ _DECODERS: dict[str, Callable[[tuple[Column, ...], TextLayout, bool, bool], Feed
     "text": Decoder,
     "json": Decoder,
     "log": Decoder,
+    "xml": XmlDecoder,
     "binary": lambda columns, *_: BinaryDecoder(columns),
     "pcap": lambda columns, layout, *_: PcapDecoder(columns, layout),
 }

@@ -31,6 +31,7 @@ _FORMATS = {
     "json": JSON_LINES,
     "binary": replace(POSTGRES_TEXT, format="binary"),
     "log": TextLayout(quote=None, format="log"),
+    "xml": TextLayout(quote=None, format="xml"),
 }
 _WRITTEN_FORMATS = ("csv", "text", "json", "binary")
 _NOT_FOR = {
@@ -38,6 +39,7 @@ _NOT_FOR = {
     "json": ("header", "delimiter", "quote", "null", "decimal"),
     "binary": LAYOUT_OPTIONS[1:],
     "log": ("header", "delimiter", "quote"),
+    "xml": ("header", "delimiter", "quote", "null"),
 }
 _ONLY_FOR = {"row": "xml", "pattern": "log"}
 _DATE_ORDERS = {"mdy": "MDY", "us": "MDY", "dmy": "DMY", "european": "DMY", "german": "DMY", "ymd": "YMD"}
@@ -73,6 +75,8 @@ def layout_of(options: Mapping[str, str], default_format: str, finds_delimiter: 
         time_format=time_formats.pop(None, None),
         time_formats=tuple((name, each) for name, each in time_formats.items() if name),
         pattern=options.get("pattern"),
+        row=_row_name(options.get("row")) if name == "xml" else None,
+        finds_encoding=name == "xml" and "encoding" not in options,
     )
     layout = _with_envelope(layout, options)
     if layout.pattern is not None:
@@ -147,6 +151,14 @@ def codec_of(encoding: str) -> str:
 
 def invalid_option(message: str) -> SqlError:
     return SqlError(SqlState.INVALID_PARAMETER_VALUE, message)
+
+
+def _row_name(name: str | None) -> str:
+    if name is None:
+        raise invalid_option("FORMAT xml needs the option ROW, with the name of the element that is a row")
+    if not re.fullmatch(r"[^\W\d][\w.:-]{0,200}", name):
+        raise invalid_option("ROW must be the name of an element, such as 'quote', with no brackets or path")
+    return name
 
 
 def _date_order(style: str) -> str:

@@ -45,6 +45,10 @@ class TextLayout:
     binary_handling: str | None = None
     pattern: str | None = None
     """What a log's lines match. Without one, it is an access log."""
+    row: str | None = None
+    """The name of the element of XML that is a row."""
+    finds_encoding: bool = False
+    """Each document of XML declares its own."""
 
     def time_format_of(self, column: Column) -> str | None:
         """An exact name wins over one that differs in case."""

@@ -15,6 +15,7 @@ from tailrace.formats.pcap import PcapDecoder
 from tailrace.formats.text.decoded import Decoded
 from tailrace.formats.text.decoder import Decoder, Event
 from tailrace.formats.text.transcoder import Transcoder
+from tailrace.formats.xml.decoder import XmlDecoder
 from tailrace.model.connectors import Job, Position
 from tailrace.model.errors import SqlError
 
@@ -59,6 +60,7 @@ class _Decoding:
     def __init__(self, job: Job, position: Position | None, follower: Follower) -> None:
         self._job = job
         self._follower = follower
+        self._waiting_line, self._waiting_since = 0, 0.0
         self._wanted_options = zlib.crc32(repr((job.format, sorted(job.options.items()))).encode())
         self._start_anew()
         if position:
@@ -80,12 +82,26 @@ class _Decoding:
             if not (isinstance(self._decoder, _TextDecoder) and self._decoder.go_on_in(step)):
                 return self._finish(step.was_whole)
             self._inherited = self._decoder.save()
-        return list(self._decoder.release_held_rows()) if isinstance(self._decoder, _TextDecoder | PcapDecoder) else []
+        if isinstance(self._decoder, XmlDecoder) and (warning := self._decoder.warn_of_no_rows()):
+            self._follower.warnings.append(warning)
+        return list(self._release_held_rows())
 
     def drop(self) -> None:
         """Forget a file that the follower has given up. The rows of a longer copy of it are not given again."""
         self._follower.rewind()
         self._start_anew()
+
+    def _release_held_rows(self) -> Iterator[Event]:
+        """Refuse a row whose open quote or tag has held up others for long. A file has no end to release them."""
+        decoder = self._decoder
+        if isinstance(decoder, PcapDecoder):
+            yield from decoder.release_held_rows()
+        elif isinstance(decoder, Decoder | XmlDecoder) and (line := decoder.held_line) is not None:
+            if line != self._waiting_line:
+                self._waiting_line, self._waiting_since = line, time.monotonic()
+            if time.monotonic() - self._waiting_since >= _OPEN_QUOTE_SECONDS:
+                self._waiting_since = time.monotonic()
+                yield from decoder.give_up_held_line()
 
     def _decode(self, chunk: Chunk) -> list[Event]:
         if self._options != self._wanted_options:
@@ -123,7 +139,6 @@ class _TextDecoder(Decoder):
         self.is_in_hole = False
         """The file has had only NULs so far, as when it was truncated under a writer that kept its offset."""
         self._job = job
-        self._waiting_line, self._waiting_since = 0, 0.0
 
     @property
     def is_inside_line(self) -> bool:
@@ -168,13 +183,3 @@ class _TextDecoder(Decoder):
             return bool(list(_TextDecoder(self._job).feed(codecs.BOM_UTF8, line)))
         except SqlError:
             return False
-
-    def release_held_rows(self) -> Iterator[Event]:
-        """Refuse a line whose open quote has held up rows for long. A file has no end that would release them."""
-        if (line := self.line_with_open_quote) is None:
-            return
-        if line != self._waiting_line:
-            self._waiting_line, self._waiting_since = line, time.monotonic()
-        if time.monotonic() - self._waiting_since >= _OPEN_QUOTE_SECONDS:
-            self._waiting_since = time.monotonic()
-            yield from self.give_up_open_quote()

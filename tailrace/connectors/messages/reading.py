@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from tailrace.connectors.messages.csv import CsvMessages
 from tailrace.connectors.messages.entries import as_events, entries_of, in_order
 from tailrace.connectors.messages.texts import Texts
+from tailrace.connectors.messages.xml import read_xml_messages
 from tailrace.formats.decoders import decoder_for, is_read_by_line
 from tailrace.formats.text.decoded import Decoded, malformed, matches
 from tailrace.formats.text.decoder import Event
@@ -35,7 +36,7 @@ _JSON_LINES = rb"[^\[,:\s]\s*\n\s*\{|\}\s*\n\s*[^,}\]\s]"
 
 
 def decode_messages(job: Job, payloads: Sequence[bytes]) -> list[Event]:
-    """A message is JSON objects, in an array or not, or whole rows of CSV."""
+    """A message is JSON objects, in an array or not, whole rows of CSV, lines of a log, or XML."""
     return as_events(read_messages(job, payloads), job.columns)
 
 
@@ -48,6 +49,10 @@ def read_messages(job: Job, payloads: Sequence[bytes]) -> pa.Table:
 
 
 def _read_group(job: Job, payloads: Sequence[bytes], start: int, end: int) -> Iterator[pa.Table]:
+    if job.format == "xml":
+        entries, declined = read_xml_messages(job, payloads[start:end], start)
+        yield from (entries, *_read_each(job, payloads, declined))
+        return
     if not is_read_by_line(job.layout):
         yield from _read_each(job, payloads, range(start, end))
         return

@@ -104,11 +104,11 @@ class Decoder:
             yield from self._decode(self._cutter.finish(clean and not self._numbered))
 
     @property
-    def line_with_open_quote(self) -> int | None:
-        """Its number, if whole lines wait behind it."""
+    def held_line(self) -> int | None:
+        """The number of a line with an open quote, if whole lines wait behind it."""
         return self._cutter.line if self._cutter.after_open_quote else None
 
-    def give_up_open_quote(self) -> Iterator[Event]:
+    def give_up_held_line(self) -> Iterator[Event]:
         """Refuse that line and read those behind it, unless they are no rows, and so may be part of its field."""
         cutter = self._cutter
         if self._has_rows(cutter.after_open_quote or b""):

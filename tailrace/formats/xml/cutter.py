@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from tailrace.formats.layouts import codec_of
 from tailrace.formats.text.records import MAX_ROW_BYTES
 from tailrace.formats.text.transcoder import Transcoder
@@ -18,13 +20,17 @@ _STEP_BYTES = 2 << 20
 _OPENING_BYTES = 32 << 10
 _MOST_NAMES = 20
 _DECLARATION = re.compile(rb"(?:\xef\xbb\xbf)?<\?xml\s[^<>\\]{0,200}>")
-_PART_OF_DECLARATION = re.compile(rb"(?:(?:\xef\xbb\xbf)?<(?:\?(?:x(?:m(?:l[^<>\\]{0,201})?)?)?)?|\xef(?:\xbb\xbf?)?)\Z")
+_PART_OF_DECLARATION = re.compile(
+    rb"(?:(?:\xef\xbb\xbf)?<(?:\?(?:x(?:m(?:l[^<>\\]{0,201})?)?)?)?|\xef(?:\xbb\xbf?)?)\Z"
+)
 _SECTION_START = re.compile(rb"<!--|<!\[|<\?")
 _NO_DATA = re.compile(
     rb"""<!--.*?(?:-->|\Z)|<\?.*?(?:\?>|\Z)|<!(?:"[^"]*"|'[^']*'|[^<>"'])*+>?|\]\s*>|^\\[^\n]*|\xef\xbb\xbf""",
     re.DOTALL | re.MULTILINE,
 )
-_EMPTY_DOCUMENTS = re.compile(rb"""(?:\s*+<[^\s<>/]++(?:\s++(?:xmlns|xsi:)[^\s=]*+\s*=\s*(?:"[^"]*"|'[^']*'))*+\s*+(?:/>|>\s*+</[^<>]*>))*+\s*""")
+_EMPTY_DOCUMENTS = re.compile(
+    rb"""(?:\s*+<[^\s<>/]++(?:\s++(?:xmlns|xsi:)[^\s=]*+\s*=\s*(?:"[^"]*"|'[^']*'))*+\s*+(?:/>|>\s*+</[^<>]*>))*+\s*"""
+)
 
 
 class XmlCutter:
@@ -40,7 +46,7 @@ class XmlCutter:
         # A control line is known by the newline before it, so the feed starts with one.
         self._pending, self._line = b"\n", 0
         self._is_in_bad_row = False
-        self.opening: bytes | None = b""
+        self._opening: bytes | None = b""
         """The feed's first bytes, until it has had a row."""
 
     def feed(self, data: bytes, is_last: bool = False) -> Iterator[Scan]:
@@ -60,17 +66,36 @@ class XmlCutter:
 
     def check_for_rows(self) -> None:
         """Raise if the feed has had data, and yet no row."""
-        text = _NO_DATA.sub(b"", self.opening or b"")
-        if not _EMPTY_DOCUMENTS.fullmatch(text):
-            names = ", ".join(element_names(text))
-            seen = f"the elements seen are {names}" if names else "it has no element at all, and may not be XML"
-            raise SqlError(SqlState.BAD_COPY_FORMAT, f'the option ROW names "{self._row}", which is not in the XML; {seen}')
+        if seen := self.seen_instead_of_rows():
+            message = f'the XML has no element "{self._row}", which the option ROW names; {seen}'
+            raise SqlError(SqlState.BAD_COPY_FORMAT, message)
+
+    def seen_instead_of_rows(self) -> str | None:
+        """If the feed has had data and yet no row, say what. A document that is only an empty root has no data."""
+        text = _NO_DATA.sub(b"", self._opening or b"")
+        if _EMPTY_DOCUMENTS.fullmatch(text):
+            return None
+        names = ", ".join(element_names(text))
+        return f"the elements seen are {names}" if names else "it has no element at all, and may not be XML"
+
+    @property
+    def line_of_open_row(self) -> int | None:
+        return self._line if self._pending.startswith(b"<") else None
+
+    def give_up_open_row(self) -> Iterator[Scan]:
+        """If whole rows wait inside a row that is still open, take it to have no end tag."""
+        trial = Scan.of(self._pending, self._row, self._line, True)
+        if len(whole := np.flatnonzero(trial.kinds == xml.ROW)):
+            end = int(trial.items[whole[-1], xml.END])
+            scan = replace(trial.rows(0, int(whole[-1]) + 1), settled=end, ends_in_bad_row=False)
+            self._settle(scan)
+            yield scan
 
     def save(self) -> dict[str, Any]:
         return {
             "encoding": [self._codec, self._transcoder.save(), self._undecoded.hex()],
             "cutter": [self._pending.decode("latin-1"), self._is_in_bad_row, self._line],
-            "opening": None if self.opening is None else self.opening.decode("latin-1"),
+            "opening": None if self._opening is None else self._opening.decode("latin-1"),
         }
 
     def restore(self, saved: dict[str, Any]) -> None:
@@ -79,7 +104,7 @@ class XmlCutter:
         self._transcoder.restore(transcoder)
         pending, self._is_in_bad_row, self._line = saved["cutter"]
         self._pending, self._undecoded = pending.encode("latin-1"), bytes.fromhex(undecoded)
-        self.opening = None if saved["opening"] is None else saved["opening"].encode("latin-1")
+        self._opening = None if saved["opening"] is None else saved["opening"].encode("latin-1")
 
     def _start_document(self, encoding: str) -> None:
         """A declaration inside CDATA or a comment starts none. It is one that the kernel would not get past."""
@@ -104,9 +129,9 @@ class XmlCutter:
     def _settle(self, scan: Scan) -> None:
         self._line += scan.data.count(b"\n", 0, scan.settled)
         self._pending, self._is_in_bad_row = scan.data[scan.settled :], scan.ends_in_bad_row
-        if self.opening is not None:
-            more = scan.data[: min(scan.settled, _OPENING_BYTES - len(self.opening))]
-            self.opening = None if len(scan.rows().items) else self.opening + more
+        if self._opening is not None:
+            more = scan.data[: min(scan.settled, _OPENING_BYTES - len(self._opening))]
+            self._opening = None if len(scan.rows().items) else self._opening + more
 
     def _shorten_section(self) -> None:
         """Of a long comment between rows, only the start and what may be part of its end need to be kept."""
@@ -127,7 +152,7 @@ def element_names(text: bytes) -> list[str]:
 
 
 def _declared_encoding(declaration: bytes) -> str:
-    """A declaration that can be read as ASCII is not in UTF-16, though programs that hold their text so often say it."""
+    """A declaration that can be read as ASCII is not in UTF-16, though many a program says so of its strings."""
     found = re.search(rb"""encoding\s*=\s*["']([\w.-]+)""", declaration)
     name = found[1].decode() if found and not declaration.startswith(codecs.BOM_UTF8) else "utf-8"
     try:

@@ -1,20 +1,17 @@
 """A feed of XML as Arrow batches, refusals and control lines, in the order sent."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
-
-import numpy as np
 
 from tailrace.formats.text.decoded import Decoded, malformed
 from tailrace.formats.text.decoder import Event
 from tailrace.formats.text.records import CUT_OFF, END_OF_DATA, Control
-from tailrace.formats.xml.cutter import XmlCutter, element_names
+from tailrace.formats.xml.cutter import XmlCutter
 from tailrace.formats.xml.rows import XmlReader
 from tailrace.formats.xml.scans import Scan
 from tailrace.kernels import xml_input as xml
 from tailrace.model.definitions import Column, arrow_schema
-from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.errors import SqlState
 from tailrace.model.feeds import TextLayout
 
 
@@ -24,6 +21,7 @@ class XmlDecoder:
     def __init__(self, columns: tuple[Column, ...], layout: TextLayout, on_port: bool, numbered: bool = False) -> None:
         self._on_port = on_port
         self._numbered = numbered
+        self._row = layout.row
         self._cutter = XmlCutter(layout)
         self._reader = XmlReader(columns, layout)
         self._no_rows = arrow_schema(columns).empty_table()
@@ -34,7 +32,7 @@ class XmlDecoder:
             yield from self._events(scan)
 
     def finish(self, clean: bool) -> Iterator[Event]:
-        """A row that is still open was cut off if the sender was. A producer's may be, unless a control line follows."""
+        """An open row was cut off if the sender was. A producer's may have been, unless a control line follows."""
         for scan in self._cutter.feed(b"", is_last=True):
             is_open = len(scan.items) > 0 and scan.kinds[0] == xml.NO_END
             if is_open and (not any(scan.controls()) if self._numbered else not clean and len(scan.items) == 1):
@@ -48,11 +46,26 @@ class XmlDecoder:
         self._cutter.check_for_rows()
 
     def save(self) -> dict[str, Any]:
-        return self._cutter.save() | {"has_warned": self._has_warned}
+        return self._cutter.save()
 
     def restore(self, saved: dict[str, Any]) -> None:
         self._cutter.restore(saved)
-        self._has_warned = saved["has_warned"]
+
+    def warn_of_no_rows(self) -> str | None:
+        """For a feed that has no end at which to raise: say once that it has had some elements, but no row."""
+        if self._has_warned or not (seen := self._cutter.seen_instead_of_rows()):
+            return None
+        self._has_warned = True
+        return f'the XML has had no element "{self._row}" so far, which the option row names; {seen}'
+
+    @property
+    def held_line(self) -> int | None:
+        """The line of a row that is still open, and so may hold up others."""
+        return self._cutter.line_of_open_row
+
+    def give_up_held_line(self) -> Iterator[Event]:
+        for scan in self._cutter.give_up_open_row():
+            yield from self._rows(scan)
 
     def _events(self, scan: Scan) -> Iterator[Event]:
         start = 0

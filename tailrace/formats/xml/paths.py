@@ -1,4 +1,4 @@
-"""The paths of a row's attributes and children, such as `bid/price` and `price/@currency`, and the columns they fill."""
+"""The paths of a row's attributes and children, such as `bid/price` or `price/@currency`, and their columns."""
 
 import re
 from collections.abc import Callable, Sequence

@@ -136,7 +136,7 @@ def _with_lines(by_place: Decoded, scan: Scan) -> Decoded:
         state, detail = (each.state, each.detail) if each.detail else _fault(scan, each.line)
         refusals.append(replace(each, line=int(scan.lines[each.line]), state=state, detail=detail))
     lines, refused = scan.lines[by_place.row_lines], by_place.refused_lines
-    return Decoded(by_place.rows, lines, by_place.malformed, refusals, scan.lines[refused], refused)
+    return Decoded(by_place.rows, lines, by_place.malformed, refusals, scan.lines[refused], by_place.refused_places)
 
 
 def _fault(scan: Scan, place: int) -> tuple[SqlState, str]:
@@ -148,7 +148,9 @@ def _fault(scan: Scan, place: int) -> tuple[SqlState, str]:
     if kind == xml.TOO_DEEP:
         return SqlState.PROGRAM_LIMIT, f"row is more than {xml.DEEPEST} elements deep, or has no end tag"
     if kind == xml.BAD_REFERENCE and (entity := re.match(r"&[^\W\d][\w.:-]*;", text)):
-        message = f"entity {entity[0]} is not expanded; only XML's own five are, and character references such as &#160;"
+        message = (
+            f"entity {entity[0]} is not expanded; only XML's own five are, and character references such as &#160;"
+        )
         return SqlState.FEATURE_NOT_SUPPORTED, message
     faults = {
         xml.BAD_REFERENCE: "a reference is not that of a character" if text[1:2] == "#" else "write & as &amp;",

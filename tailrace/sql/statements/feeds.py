@@ -43,7 +43,7 @@ def fields_of(
         _check_has_key(columns, op.key, "OP")
 
     def field(column: Column) -> Column:
-        may_lack = layout.json if column.serial else op is not None and column.name not in op.key
+        may_lack = layout.format in ("json", "xml") if column.serial else op is not None and column.name not in op.key
         return replace(column, not_null=False) if may_lack else column
 
     return (op, *map(field, columns)) if op else tuple(map(field, columns))
