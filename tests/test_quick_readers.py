@@ -177,7 +177,7 @@ def test_floats_are_rounded_to_the_nearest(seed):
 
 
 def test_the_usual_spellings_need_no_conversion_of_text(monkeypatch):
-    monkeypatch.delattr("tailrace.formats.text.quick.parse_values")
+    monkeypatch.delattr("tailrace.formats.text.quick.parse_column")
     usual = {
         types.SMALLINT: ["7", "-32767"],
         types.BIGINT: ["12345678", "-9223372036854775806"],

@@ -32,7 +32,7 @@ _WINDOW = 4 * BLOCK
 
 @kernel
 def count_plain_lines(data: Bytes, backslashes: Int64s) -> int:
-    """Count the lines if each is a record as it stands, or else return -1. Also count those that may be control lines."""
+    """Count the lines if each is a record as it stands, or else return -1. Also count those with a first backslash."""
     count = start = backslashes[0] = 0
     for at in range(0, len(data), _WINDOW):
         newlines = 0
@@ -50,7 +50,7 @@ def count_plain_lines(data: Bytes, backslashes: Int64s) -> int:
 
 @kernel
 def cut_records(data: Bytes, edges: Int64s, is_whole: int, state: Int64s, out: Bytes, records: Int64s) -> int:
-    """Return how many bytes were used. Between each two `edges` is a text, which ends with a newline if it `is_whole`."""
+    """Return how many bytes were used. The `edges` part texts, each of which ends with a newline if `is_whole`."""
     at = state[COUNT] = 0
     for index in range(len(edges) - 1):
         at = _cut(data, edges[index], edges[index + 1], is_whole, state, out, records)
@@ -189,7 +189,7 @@ def _value_end(data: Bytes, at: int, limit: int, margin: int) -> int:
     last, line_start = _COLON, -MAX_ROW_BYTES * 4
     while at < limit:
         byte = data[at]
-        is_due = last in (_COLON, _COMMA, _OPEN_ARRAY, _OPEN_OBJECT)
+        is_due = _is_value_due(last)
         if _is_space(byte):
             line_start = at + 1 if byte == NEWLINE else line_start
             at += 1
@@ -234,35 +234,51 @@ def _scalar_end(data: Bytes, at: int, limit: int) -> int:
 
 @outlined
 def _broken_end(data: Bytes, start: int, limit: int, is_broken: bool, state: Int64s) -> int:
-    """Find where a record ends by the layout. Its quotes cannot be trusted, so the brackets in strings count too.
+    """Find where a record ends by the layout, or by a comma and a brace that cannot be inside it.
 
     Unless it `is_broken`, it may be valid and merely long. It is flat if its keys are indented no more than it is.
     """
-    squares = curlies = last = comma = 0
-    newline, is_first, is_flat = -1, False, False
-    for at in range(start, limit):
-        byte = data[at]
-        if byte == NEWLINE:
-            if last == _CLOSE_ARRAY and squares < 0 and newline < 0 and state[IS_IN_ARRAY]:
-                return _last_place(data, at)
-            newline, is_first = at, True
+    squares = curlies = comma = 0
+    at, last, newline, is_first, is_flat = start, _COMMA, -1, False, False
+    while at < limit:
+        byte, column = data[at], at - newline - 1
+        if byte == NEWLINE and last == _CLOSE_ARRAY and squares < 0 and newline < 0:
+            return _last_place(data, at)
         if _is_space(byte):
+            newline, is_first = at if byte == NEWLINE else newline, is_first or byte == NEWLINE
+            at += 1
             continue
-        if is_first and at - newline - 1 <= state[INDENT]:
-            is_flat = is_flat or byte == _QUOTE
-            is_outside = squares <= 0 or at - newline - 1 < state[INDENT]
+        if is_first and column <= state[INDENT]:
+            is_flat, is_outside = is_flat or byte == _QUOTE, squares <= 0 or column < state[INDENT]
             if byte == BACKSLASH or (byte == _OPEN_OBJECT and (is_outside or not is_flat)):
                 return newline
             if byte == _CLOSE_ARRAY and is_outside and state[IS_IN_ARRAY]:
                 return newline
             if byte == _CLOSE_OBJECT and not is_flat and (is_outside or is_broken):
                 return at + 1
-        elif byte == _OPEN_OBJECT and last == _COMMA and newline < 0 and is_broken and min(squares, curlies) <= 0:
+        elif byte == _OPEN_OBJECT and last == _COMMA and comma and is_broken and min(squares, curlies) <= 0:
             return comma
+        if byte == _COMMA:
+            comma = at if newline < 0 or (is_first and column <= state[INDENT]) else 0
+        elif byte == _QUOTE and _is_value_due(last):
+            at = _end_if_string(data, at, limit)
+            if at == _UNDECIDED:
+                return at
         squares += (byte == _OPEN_ARRAY) - (byte == _CLOSE_ARRAY)
         curlies += (byte == _OPEN_OBJECT) - (byte == _CLOSE_OBJECT)
-        last, is_first, comma = byte, False, at if byte == _COMMA else comma
+        at, last, is_first = at + 1, byte, False
     return _UNDECIDED
+
+
+def _end_if_string(data: Bytes, start: int, limit: int) -> int:
+    """Return the closing quote's place if a string can end there, and else `start`, as for a stray quote."""
+    end = _closing_quote(data, start, limit)
+    if end < 0:
+        return start if end == _BROKEN else end
+    at = _after_blanks(data, end + 1, limit)
+    if at == limit:
+        return _UNDECIDED
+    return end if data[at] in (_COMMA, _COLON, NEWLINE) or _is_closing(data[at]) else start
 
 
 def _closing_quote(data: Bytes, at: int, limit: int) -> int:
@@ -278,20 +294,25 @@ def _closing_quote(data: Bytes, at: int, limit: int) -> int:
 
 
 def _line_end(data: Bytes, at: int, limit: int) -> int:
-    while at < limit:
-        if newlines := bytes_equal(data, at, NEWLINE):
-            at += trailing_zeros(newlines)
-            return at if at < limit else _UNDECIDED
-        at += BLOCK
-    return _UNDECIDED
+    while at < limit and data[at] != NEWLINE:
+        at += min(trailing_zeros(bytes_equal(data, at, NEWLINE)), BLOCK)
+    return at if at < limit else _UNDECIDED
 
 
 def _is_alone(data: Bytes, at: int, limit: int) -> bool:
     """Does the line end after this byte?"""
-    at += 1
+    at = _after_blanks(data, at + 1, limit)
+    return bool(at < limit and data[at] == NEWLINE)
+
+
+def _after_blanks(data: Bytes, at: int, limit: int) -> int:
     while at < limit and data[at] != NEWLINE and _is_space(data[at]):
         at += 1
-    return bool(at < limit and data[at] == NEWLINE)
+    return at
+
+
+def _is_value_due(last: int) -> bool:
+    return last in (_COLON, _COMMA) or _is_opening(last)
 
 
 def _last_place(data: Bytes, end: int) -> int:

@@ -13,7 +13,7 @@ from tailrace.model.definitions import Column
 from tailrace.model.feeds import TextLayout
 
 LOGICAL_TYPE = b"connect.name"
-"""The key, in an Arrow field's metadata, of a name such as io.debezium.time.MicroTimestamp. Avro's schema has it too."""
+"""The key, in an Arrow field's metadata, of a name such as io.debezium.time.MicroTimestamp."""
 
 
 def read_events(events: pa.Table, first_line: int, fields: tuple[Column, ...], layout: TextLayout) -> Decoded:

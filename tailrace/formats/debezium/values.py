@@ -28,6 +28,7 @@ from tailrace.functions import json
 from tailrace.model import types
 from tailrace.model.definitions import Column
 from tailrace.model.feeds import TextLayout
+from tailrace.model.times import DAY
 from tailrace.model.types import SqlType
 
 _CONNECT, _TIME = "org.apache.kafka.connect.data.", "io.debezium.time."
@@ -165,6 +166,10 @@ def _from_counts(text: pa.StringArray, meant: SqlType, unit: str, kind: SqlType)
     """A count that is out of range stays as it is, but is marked, so that it passes for no other kind of time."""
     if meant == types.INTERVAL or (meant == types.TIME and kind == types.INTERVAL):
         spelled = pc.binary_join_element_wise(microseconds(text, unit).cast(pa.string()), "microseconds", " ")
+    elif meant == types.TIME:
+        times = parse_formatted(text, meant, unit, TextLayout())
+        # Arrow's times end before 24:00:00, which PostgreSQL has.
+        spelled = pc.if_else(pc.equal(times.view(pa.int64()), DAY), "24:00:00", times.cast(pa.string()))
     else:
         spelled = parse_formatted(text, meant, unit, TextLayout()).cast(pa.string())
     if meant == types.TIMESTAMP and kind == types.TIMESTAMPTZ:

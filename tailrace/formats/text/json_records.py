@@ -1,4 +1,4 @@
-"""Cuts JSON into records, each on one line: the lines of JSON Lines, an array's elements, and objects that are laid out."""
+"""Cuts JSON into records of one line each: JSON Lines, an array's elements, and objects that are laid out."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
