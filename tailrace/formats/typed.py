@@ -1,4 +1,6 @@
-"""Rows that come with types of their own, from Parquet or a packet capture, as a stream's rows."""
+"""Rows that come with types of their own, from Parquet, Avro or a packet capture, as a stream's rows."""
+
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -28,19 +30,30 @@ def read_typed(rows: pa.Table, first_line: int, columns: tuple[Column, ...], lay
             raise SqlError(SqlState.UNDEFINED_COLUMN, message)
     texts, values = [], []
     for column, index in places.items():
-        given, kind = rows[index].combine_chunks(), column.type
-        is_address = rows.field(index).metadata == ADDRESSES
-        if pa.types.is_timestamp(given.type) and kind.is_timestamp:
-            given = given.cast(pa.timestamp("us", given.type.tz), safe=False).view(kind.arrow)
-        is_plain = kind == types.BYTEA or not (_needs_checking(kind) or kind.max_characters or is_address)
-        if (given.type == kind.arrow and is_plain) or (is_address and kind == types.INET):
-            texts.append(given)
-            values.append(given)
+        given = rows[index].combine_chunks()
+        if rows.field(index).metadata == ADDRESSES and column.type == types.INET:
+            text, value = given, given
+        elif rows.field(index).metadata == ADDRESSES:
+            text, value = read_column(render(given, types.INET), column.type, layout)
         else:
-            texts.append(render(given, types.INET) if is_address else as_text(given, kind.duck == "JSON"))
-            values.append(parse_values(texts[-1], kind, layout))
+            text, value = read_column(given, column.type, layout)
+        texts.append(text)
+        values.append(value)
     lines, raw = first_line + np.arange(len(rows)), pa.repeat(b"", len(rows))
     return Verdicts(raw, lines, np.zeros(len(rows), bool), layout).decoded(list(places), texts, values)
+
+
+def read_column(given: pa.Array, kind: SqlType, layout: TextLayout) -> tuple[pa.Array, pa.Array]:
+    """Return the texts and the values, as `Verdicts.decoded` takes them."""
+    if pa.types.is_timestamp(given.type) and kind.is_timestamp:
+        given = given.cast(pa.timestamp("us", given.type.tz), safe=False).view(kind.arrow)
+    if pa.types.is_integer(given.type) and kind.is_integer and not kind.array:
+        with suppress(pa.ArrowInvalid):
+            given = given.cast(kind.arrow)
+    if given.type == kind.arrow and (kind == types.BYTEA or not (_needs_checking(kind) or kind.max_characters)):
+        return given, given
+    text = as_text(given, kind.duck == "JSON")
+    return text, parse_values(text, kind, layout)
 
 
 def as_text(values: pa.Array, as_json: bool = False) -> pa.StringArray:
