@@ -9,7 +9,7 @@ from tailrace.duck import text_forms
 from tailrace.duck.templates import filled
 from tailrace.formats.text.decoded import Decoded, Verdicts
 from tailrace.formats.text.headers import named_columns
-from tailrace.formats.values.parse import computed, parse_values
+from tailrace.formats.values.parse import computed, parse_column
 from tailrace.formats.values.render import render
 from tailrace.model import types
 from tailrace.model.definitions import Column
@@ -34,26 +34,27 @@ def read_typed(rows: pa.Table, first_line: int, columns: tuple[Column, ...], lay
         if rows.field(index).metadata == ADDRESSES and column.type == types.INET:
             text, value = given, given
         elif rows.field(index).metadata == ADDRESSES:
-            text, value = read_column(render(given, types.INET), column.type, layout)
+            text, value = read_column(render(given, types.INET), column, layout)
         else:
-            text, value = read_column(given, column.type, layout)
+            text, value = read_column(given, column, layout)
         texts.append(text)
         values.append(value)
     lines, raw = first_line + np.arange(len(rows)), pa.repeat(b"", len(rows))
     return Verdicts(raw, lines, np.zeros(len(rows), bool), layout).decoded(list(places), texts, values)
 
 
-def read_column(given: pa.Array, kind: SqlType, layout: TextLayout) -> tuple[pa.Array, pa.Array]:
+def read_column(given: pa.Array, column: Column, layout: TextLayout) -> tuple[pa.Array, pa.Array]:
     """Return the texts and the values, as `Verdicts.decoded` takes them."""
+    kind = column.type
     if pa.types.is_timestamp(given.type) and kind.is_timestamp:
         given = given.cast(pa.timestamp("us", given.type.tz), safe=False).view(kind.arrow)
-    if pa.types.is_integer(given.type) and kind.is_integer and not kind.array:
+    if pa.types.is_integer(given.type) and kind.is_integer:
         with suppress(pa.ArrowInvalid):
             given = given.cast(kind.arrow)
     if given.type == kind.arrow and (kind == types.BYTEA or not (_needs_checking(kind) or kind.max_characters)):
         return given, given
     text = as_text(given, kind.duck == "JSON")
-    return text, parse_values(text, kind, layout)
+    return text, parse_column(text, column, layout)
 
 
 def as_text(values: pa.Array, as_json: bool = False) -> pa.StringArray:

@@ -32,7 +32,7 @@ class Kind:
 
 _MESSAGES, _LOGIN = ("json", "csv"), ("security_protocol", "sasl_mechanism")
 KINDS = {
-    "file": Kind("files", ("csv", "json", "parquet", "pcap"), ("csv", "json", "parquet")),
+    "file": Kind("files", ("csv", "json", "parquet", "pcap", "avro"), ("csv", "json", "parquet")),
     "tcp": Kind("tcp", ("csv", "json"), ("csv", "json"), ("first_line",), ("first_line",)),
     "kafka": Kind(
         "kafka", _MESSAGES, _MESSAGES, ("start", *_LOGIN), ("key", *_LOGIN), ("confluent_kafka", "confluent-kafka")

@@ -119,7 +119,9 @@ class Container:
             yield Lost(self._line, 1, f"the Avro file ends inside the block at byte {self._offset}", is_cut_off=True)
 
     def save(self) -> dict[str, Any]:
-        header, pending = (base64.b64encode(x).decode() for x in (self._header.data if self._header else b"", self._pending))
+        header, pending = (
+            base64.b64encode(x).decode() for x in (self._header.data if self._header else b"", self._pending)
+        )
         place = {"line": self._line, "offset": self._offset, "skipping": self._is_skipping}
         return {"header": header, "pending": pending} | place
 

@@ -183,7 +183,10 @@ def _with_logical_type(stored: AvroType, schema: dict[str, Any]) -> AvroType:
         return stored
     if stored.kind == "fixed" and stored.size != _FIXED_SIZES.get(logical, stored.size):
         return stored
-    if stored.kind == "record" and [(f.name, f.type.kind) for f in stored.fields] != [("scale", "int"), ("value", "bytes")]:
+    if stored.kind == "record" and [(f.name, f.type.kind) for f in stored.fields] != [
+        ("scale", "int"),
+        ("value", "bytes"),
+    ]:
         return stored
     if logical != "decimal":
         return replace(stored, logical=logical)

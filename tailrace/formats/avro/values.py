@@ -147,7 +147,9 @@ def _scalars_as_json(values: Values) -> pa.StringArray:
     scalars, own = _scalars(values), own_type(values.type)
     if own == types.JSONB:
         is_json = read_json(scalars, is_jsonb=False).is_valid()
-        values.refuse(mask(pc.and_not(scalars.is_valid(), is_json)), SqlState.INVALID_TEXT, "the text is not valid JSON")
+        values.refuse(
+            mask(pc.and_not(scalars.is_valid(), is_json)), SqlState.INVALID_TEXT, "the text is not valid JSON"
+        )
         return pc.if_else(is_json, scalars, None)
     if own.is_numeric or own.is_integer or own == types.BOOLEAN:
         return scalars.cast(pa.string())

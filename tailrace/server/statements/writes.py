@@ -170,7 +170,8 @@ async def _gathered(client: Client, target: FeedTarget) -> AsyncIterator[list[Ro
 
 
 async def _copied_rows(client: Client, target: FeedTarget) -> AsyncIterator[Decoded]:
-    client.send(backend.copy_in_response(len(target.columns), target.layout.binary))
+    # psql sends a file by lines, unless it is told that the data is binary.
+    client.send(backend.copy_in_response(len(target.columns), target.layout.format in ("binary", "avro")))
     decoder = decoder_for(target.columns, target.layout, on_port=False, numbered=target.producer is not None)
     ended = False
     while True:
