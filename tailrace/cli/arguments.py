@@ -15,7 +15,9 @@ from tailrace.model.sizes import LEAST_MEMORY, format_size, parse_size
 
 DEFAULT_PORTS = {"port": 5433, "ingress-port": 5533, "egress-port": 5534, "http-port": 5580}
 READING_FLAGS = {
-    "format": "csv, json or text (default: found from the first line)",
+    "format": "csv, json, text, xml or log (default: found from the first line)",
+    "row": "for XML, the name of the element that is a row",
+    "pattern": "for a log, a regular expression whose named groups are columns (default: an access log)",
     "delimiter": "default: found from the first rows",
     "quote": 'default: "',
     "null": "what stands for NULL (default: an empty field)",

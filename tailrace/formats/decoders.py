@@ -42,6 +42,7 @@ _DECODERS: dict[str, Callable[[tuple[Column, ...], TextLayout, bool, bool], Feed
     "text": Decoder,
     "json": Decoder,
     "avro": _avro_decoder,
+    "log": Decoder,
     "binary": lambda columns, *_: BinaryDecoder(columns),
     "pcap": lambda columns, layout, *_: PcapDecoder(columns, layout),
 }

@@ -38,6 +38,13 @@ class TextLayout:
     """For the timestamp columns that have none in `time_formats`."""
     time_formats: tuple[tuple[str, str], ...] = ()
     """Columns' names, each with a format of its own."""
+    envelope: str | None = None
+    """Each record is a change event of this kind."""
+    decimal_handling: str | None = None
+    """With `binary_handling`, how Debezium was set to write values whose spelling does not show it."""
+    binary_handling: str | None = None
+    pattern: str | None = None
+    """What a log's lines match. Without one, it is an access log."""
 
     def time_format_of(self, column: Column) -> str | None:
         """An exact name wins over one that differs in case."""
@@ -50,6 +57,11 @@ class TextLayout:
     @property
     def json(self) -> bool:
         return self.format == "json"
+
+    @property
+    def is_delimited(self) -> bool:
+        """Fields are known by their places, or by a header. In other formats, each record names its own."""
+        return self.format in ("csv", "text")
 
     @property
     def binary(self) -> bool:

@@ -138,7 +138,8 @@ class _TextDecoder(Decoder):
             return False
         if self._cutter.pending and not new.was_whole:
             # Bytes may be missing between the halves. No row may hold a NUL, so both are refused.
-            self._cutter.pending += b"\0"
+            half = self._cutter.pending
+            self._cutter.pending = half[:-1] + b"\0\n" if self._layout.json and half.endswith(b"\n") else half + b"\0"
         self._cutter.line = 1
         return True
 
@@ -162,7 +163,7 @@ class _TextDecoder(Decoder):
         if not (new.was_truncated and new.was_whole):
             return False
         if is_row:
-            return not (self._layout.json or self._has_rows(tail + b"\n"))
+            return self._layout.is_delimited and not self._has_rows(tail + b"\n")
         try:
             return bool(list(_TextDecoder(self._job).feed(codecs.BOM_UTF8, line)))
         except SqlError:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tailrace.formats.avro.container import Batch, Container, Lost
+from tailrace.formats.avro.events import read_events
 from tailrace.formats.avro.rows import read_rows
 from tailrace.formats.avro.schema import AvroType
 from tailrace.formats.avro.values import own_type
@@ -40,7 +41,8 @@ class AvroDecoder:
 
 def _decoded(read: Batch | Lost, columns: tuple[Column, ...], layout: TextLayout) -> Decoded:
     if isinstance(read, Batch):
-        return read_rows(read.schema, read.records, read.first_line + np.arange(len(read.records)), columns, layout)
+        lines = read.first_line + np.arange(len(read.records))
+        return (read_events if layout.envelope else read_rows)(read.schema, read.records, lines, columns, layout, {})
     refusal = malformed(read.first_line, SqlState.BAD_COPY_FORMAT, read.detail, b"")
     lines = read.first_line + np.arange(0 if read.is_cut_off else read.count)
     return Decoded(arrow_schema(columns).empty_table(), read.first_line, read.count, [refusal], lines)

@@ -53,9 +53,9 @@ def converted(avro: AvroType, stored: pa.Array) -> pa.Array:
             months, days, millis = map(pa.array, np.frombuffer(_filled(stored, 12), "<u4").reshape(-1, 3).T)
             text = _joined(months, " months ", days, " days ", millis, " milliseconds")
             return pc.if_else(stored.is_valid(), text, None)
-        case "duration-micros":
-            whole = _within(pc.round(stored), -(2**53), 2**53).cast(pa.int64())
-            return _joined(whole, " microseconds")
+        case "duration-micros" | "duration-nanos":
+            micros = pc.divide(stored.cast(pa.float64(), safe=False), 1000 if avro.logical == "duration-nanos" else 1)
+            return _joined(_within(pc.round(micros), -(2**53), 2**53).cast(pa.int64()), " microseconds")
         case "date":
             return _within(stored, EARLIEST // DAY, LATEST // DAY).cast(pa.int32()).view(pa.date32())
     own, unit = sql_type(avro), avro.logical.rpartition("-")[2]

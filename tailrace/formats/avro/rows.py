@@ -44,13 +44,13 @@ def read_rows(
     lines: Int64s,
     columns: Sequence[Column],
     layout: TextLayout,
-    aliases: Aliases | None = None,
+    aliases: Aliases,
 ) -> Decoded:
     """Raise if no record of this schema could be a row."""
     whole = Values.of(schema, records)
     verdicts = Verdicts(pa.repeat(b"", len(records)), lines, np.zeros(len(records), bool), layout)
     verdicts.refuse(mask(records.is_null()), SqlState.BAD_COPY_FORMAT, "the record is null")
-    sources = _sources(whole, columns, aliases or {})
+    sources = _sources(whole, columns, aliases)
     # The runtime numbers the rows that leave out a serial.
     filled = [column for column in columns if sources[column] or not column.serial]
     read = {column: _column(sources[column], column, len(records), layout) for column in filled}
@@ -89,7 +89,7 @@ def _sources(whole: Values, columns: Sequence[Column], aliases: Aliases) -> dict
         if shape.type.kind == "record" and not shape.type.logical:
             fields = shape.fields()
             names += fields
-            for column, name in _named_fields(shape.type, columns, aliases).items():
+            for column, name in named_fields(shape.type, columns, aliases).items():
                 sources[column].append(_Source(fields[name], is_present))
         elif len(columns) == 1:
             sources[columns[0]].append(_Source(shape, is_present))
@@ -100,7 +100,7 @@ def _sources(whole: Values, columns: Sequence[Column], aliases: Aliases) -> dict
     return sources
 
 
-def _named_fields(record: AvroType, columns: Sequence[Column], aliases: Aliases) -> dict[Column, str]:
+def named_fields(record: AvroType, columns: Sequence[Column], aliases: Aliases) -> dict[Column, str]:
     names = [field.name for field in record.fields]
     found = {column: name for column, name in zip(named_columns(names, columns), names, strict=True) if column}
     # A field that fills the column of its own name may fill that of its former name too.

@@ -94,6 +94,9 @@ def for_column(values: Values, target: SqlType) -> pa.Array:
     if is_spelled:
         # As in Avro's own rules, bytes and strings stand for each other.
         return _as_utf8(values)
+    if kind in ("int", "long") and target.is_integer:
+        # An integer column takes a date or a time as the count that it is.
+        return values.stored
     if target.duck == "JSON":
         return as_json(values)
     if kind == "union":
