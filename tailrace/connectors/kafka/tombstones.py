@@ -36,7 +36,7 @@ class Tombstones:
         self._op = own or OpField(_OP, TEXT)
         self.columns = job.columns if own else (*job.columns, self._op)
         types = {column.name: column.type for column in table.columns}
-        self._key = tuple(Column(name, types[name], not_null=True) for name in table.key)
+        self.key = tuple(Column(name, types[name], not_null=True) for name in table.key)
         self._layout = replace(job.layout, format="csv", quote='"', null="")
 
     def added(self, entries: pa.Table, numbers: Int64s, keys: list[bytes]) -> pa.Table:
@@ -46,13 +46,13 @@ class Tombstones:
         if not keys:
             return entries
         texts, layout = pa.array(keys, pa.binary()), self._layout
-        is_itself_json = len(self._key) == 1 and self._key[0].type.duck == "JSON" and not layout.envelope
+        is_itself_json = len(self.key) == 1 and self.key[0].type.duck == "JSON" and not layout.envelope
         is_object = matches(texts, rb'^\s*\{\s*"') & (not is_itself_json)
         objects = pc.replace_substring(texts.filter(pa.array(is_object)), "\n", " ")
         from_json = self._read(objects, numbers[is_object], replace(layout, format="json", quote=None))
         quoted = pc.binary_join_element_wise(b'"', pc.replace_substring(texts, '"', '""'), b'"', b"")
         # A key that is not one whole record is refused, as one field, and takes no other with it.
-        records = pc.if_else(pa.array(matches(texts, _ONE_RECORD) & (len(self._key) > 1)), texts, quoted)
+        records = pc.if_else(pa.array(matches(texts, _ONE_RECORD) & (len(self.key) > 1)), texts, quoted)
         from_text = self._read(records.filter(pa.array(~is_object)), numbers[~is_object], layout)
         return in_order([entries, from_json, from_text], self.columns)
 
@@ -66,10 +66,10 @@ class Tombstones:
     def _deletes(self, keys: Records, layout: TextLayout) -> Iterable[Decoded]:
         if layout.json and layout.envelope:
             return [EventReader(self.columns, layout).read_keys(keys)]
-        reader = JsonReader(self._key, layout) if layout.json else CsvReader(self._key, len(self._key), layout, False)
-        return map(self._as_deletes, reader.read(keys))
+        reader = JsonReader(self.key, layout) if layout.json else CsvReader(self.key, len(self.key), layout, False)
+        return map(self.as_deletes, reader.read(keys))
 
-    def _as_deletes(self, keys: Decoded) -> Decoded:
+    def as_deletes(self, keys: Decoded) -> Decoded:
         """They get all columns, so that they can be in one batch with the rows around them."""
         rows = keys.rows.append_column(self._op.name, pa.repeat(ops.DELETE, len(keys.rows)))
         for column in self.columns:

@@ -3,5 +3,6 @@
 envelope       what an event does to a table, however it was written
 values         Kafka Connect's types and Debezium's, as a column's values
 json_events    events as JSON, with or without their schema
-struct_events  events as Arrow's structs, as from Avro
+
+Events in Avro are read by `formats.avro.events`.
 """

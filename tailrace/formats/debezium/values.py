@@ -111,6 +111,11 @@ class Cells:
         return self.where(chosen, Cells(nulls, nulls, none, none, []))
 
 
+def are_unavailable(given: pa.StringArray) -> Mask:
+    """Find the values, as JSON spells them, that stand for one which the event leaves out."""
+    return matches(given, _PLACEHOLDER)
+
+
 def cells_of(given: pa.StringArray, field: FieldType, column: Column, layout: TextLayout) -> Cells:
     """`given` has the values as JSON spells them, and NULL where an event lacks the field."""
     is_missing, is_unavailable = mask(given.is_null()), matches(given, _PLACEHOLDER)

@@ -31,6 +31,7 @@ _SUFFIXES = {
     ".json": "json",
     ".jsonl": "json",
     ".ndjson": "json",
+    ".avro": "avro",
     ".xml": "xml",
     ".parquet": "parquet",
     ".pcap": "pcap",
@@ -96,6 +97,7 @@ def job_of(connector: Connector, catalog: Catalog, site: Site) -> Job:
     formats = kind.source_formats if is_source else kind.sink_formats
     usual = _SUFFIXES.get(PurePath(url.path).suffix.lower(), "csv") if url.scheme == "file" else formats[0]
     usual = "json" if usual == "csv" and "envelope" in options else usual
+    usual = "avro" if "registry" in dict(connector.options) and kind.module == "kafka" and is_source else usual
     if (name := options.get("format", usual).lower()) not in formats:
         raise invalid_option(f"the format of this {connector.kind} must be {' or '.join(formats)}")
     has_header = not is_source and name == "csv" and url.scheme in ("file", "tcp")
@@ -150,6 +152,18 @@ def _is_address(text: str) -> bool:
     return found is not None and int(found["port"] or 0) <= 65535
 
 
+def _check_registry(job: Job) -> None:
+    if (url := job.registry) is None:
+        if job.format == "avro":
+            raise invalid_option("messages in Avro need the option registry, as in registry = 'http://host:8081'")
+        return
+    if job.format != "avro":
+        raise invalid_option("registry is only for the format avro")
+    if url.scheme not in ("http", "https") or not _is_address(url.address) or not url.host or url.may_hide_a_login:
+        hint = "Write it like http://user:password@host:8081. In a password, write / as %2F."
+        raise SqlError(SqlState.INVALID_PARAMETER_VALUE, "the registry's URL is not valid", hint=hint)
+
+
 def _check_options(job: Job) -> None:
     kind, options, is_source = KINDS[job.url.scheme], job.options, isinstance(job.connector, SourceConnector)
     own = (*kind.source_options, *CHANGE_OPTIONS) if is_source else (*kind.sink_options, "linger")
@@ -157,6 +171,8 @@ def _check_options(job: Job) -> None:
     if unknown := next((name for name, _ in job.connector.options if name not in known), None):
         raise invalid_option(f'unrecognized option "{unknown}"; this {job.connector.kind} takes {", ".join(known)}')
     check_time_formats(job.layout, job.columns)
+    if kind.module == "kafka":
+        _check_registry(job)
     if job.format == "log":
         logs.fields_for(job.columns, job.layout)
     missing = [name for name in own if name in ("table", "key") and name not in options]
