@@ -32,10 +32,17 @@ class FeedDecoder(Protocol):
     def restore(self, saved: dict[str, Any]) -> None: ...
 
 
+def _avro_decoder(columns: tuple[Column, ...], layout: TextLayout, *_: bool) -> FeedDecoder:
+    from tailrace.formats.avro.decoder import AvroDecoder
+
+    return AvroDecoder(columns, layout)
+
+
 _DECODERS: dict[str, Callable[[tuple[Column, ...], TextLayout, bool, bool], FeedDecoder]] = {
     "csv": Decoder,
     "text": Decoder,
     "json": Decoder,
+    "avro": _avro_decoder,
     "log": Decoder,
     "xml": XmlDecoder,
     "binary": lambda columns, *_: BinaryDecoder(columns),

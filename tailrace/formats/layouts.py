@@ -29,6 +29,7 @@ _FORMATS = {
     "csv": CSV,
     "text": POSTGRES_TEXT,
     "json": JSON_LINES,
+    "avro": TextLayout(quote=None, format="avro"),
     "binary": replace(POSTGRES_TEXT, format="binary"),
     "log": TextLayout(quote=None, format="log"),
     "xml": TextLayout(quote=None, format="xml"),
@@ -37,6 +38,7 @@ _WRITTEN_FORMATS = ("csv", "text", "json", "binary")
 _NOT_FOR = {
     "text": ("quote",),
     "json": ("header", "delimiter", "quote", "null", "decimal"),
+    "avro": ("header", "delimiter", "quote", "null", "decimal", "encoding"),
     "binary": LAYOUT_OPTIONS[1:],
     "log": ("header", "delimiter", "quote"),
     "xml": ("header", "delimiter", "quote", "null"),

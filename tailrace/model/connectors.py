@@ -12,7 +12,7 @@ from tailrace.model.urls import Url
 
 Position = dict[str, Any]
 """How far a connector has got, as JSON. Its key "shown" is for people, and the rest is its owner's business."""
-SECRET_OPTIONS = ("authorization", "first_line")
+SECRET_OPTIONS = ("authorization", "first_line", "registry")
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Kind:
 
 
 _MESSAGES, _LOGIN = ("json", "csv"), ("security_protocol", "sasl_mechanism")
-_ONLY_READ = ("xml", "log")
+_ONLY_READ = ("xml", "log", "avro")
 KINDS = {
     "file": Kind("files", ("csv", "json", *_ONLY_READ, "parquet", "pcap"), ("csv", "json", "parquet")),
     "tcp": Kind("tcp", ("csv", "json", *_ONLY_READ), ("csv", "json"), ("first_line",), ("first_line",)),
@@ -39,7 +39,7 @@ KINDS = {
         "kafka",
         (*_MESSAGES, *_ONLY_READ),
         _MESSAGES,
-        ("start", *_LOGIN),
+        ("start", "registry", *_LOGIN),
         ("key", *_LOGIN),
         ("confluent_kafka", "confluent-kafka"),
     ),
@@ -89,12 +89,19 @@ class Job:
     def options(self) -> dict[str, str]:
         return plain_options(self.connector)
 
+    @cached_property
+    def registry(self) -> Url | None:
+        """That of the schemas of a Kafka source's messages."""
+        written = self.secret_option("registry")
+        return None if written is None else Url.parse(written)
+
     def secret_option(self, name: str) -> Secret | None:
         return dict(self.connector.options).get(name)
 
     def without_secrets(self, text: str) -> str:
         """A library or the other end may repeat a secret in an error message, as it is or escaped."""
         passwords = [value for name, value in self.url.parameters.items() if "password" in name]
+        passwords += filter(None, [self.registry and self.registry.password])
         secrets = [self.connector.url, self.url.password, *passwords, *map(self.secret_option, SECRET_OPTIONS)]
         for secret in filter(None, (each.reveal().strip() for each in secrets if each)):
             for spelling in (secret, repr(secret)[1:-1], repr(secret.encode())[2:-1], quote(secret, safe="")):
