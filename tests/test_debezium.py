@@ -7,9 +7,9 @@ from decimal import Decimal
 
 import pyarrow as pa
 import pytest
+from tailrace.formats.debezium.struct_events import LOGICAL_TYPE, read_events, read_keys
 
 from tailrace.formats.debezium.envelope import fields_for
-from tailrace.formats.debezium.struct_events import LOGICAL_TYPE, read_events, read_keys
 from tailrace.formats.layouts import layout_of
 from tailrace.formats.text.decoder import Decoder
 from tailrace.formats.values.render import render

@@ -97,7 +97,23 @@ def test_a_row_is_given_when_its_end_tag_has_come():
 
 
 def random_text(chance):
-    parts = ["a", "é", "😀", " b ", "&amp;", "&lt;", "&gt;", "&apos;", "&quot;", "&#10;", "&#xE9;", "&#8364;", ">", "]", "x\r\ny"]
+    parts = [
+        "a",
+        "é",
+        "😀",
+        " b ",
+        "&amp;",
+        "&lt;",
+        "&gt;",
+        "&apos;",
+        "&quot;",
+        "&#10;",
+        "&#xE9;",
+        "&#8364;",
+        ">",
+        "]",
+        "x\r\ny",
+    ]
     return "".join(chance.choices([*parts, "x\ty", "x\rz", "-", "?", "/"], k=chance.randrange(4))).replace("]]>", "")
 
 
@@ -111,7 +127,9 @@ def random_row(chance):
         return f" {name}{space}={space}{quote}{random_text(chance)}{quote}{space}" * chance.randrange(2)
 
     children = [f"<b{attribute('c')}>{content()}</b >", f"<d><e>{content()}</e></d>", "<q><b>no</b></q>", "<f/>"]
-    children = chance.sample(children, chance.randrange(5)) + [f"<g>{content()}</g>" for _ in range(chance.choice([0, 2]))]
+    children = chance.sample(children, chance.randrange(5)) + [
+        f"<g>{content()}</g>" for _ in range(chance.choice([0, 2]))
+    ]
     return f"<q{attribute('a')}>{chance.choice(['', '  ', '<!---->']).join(children)}</q>"
 
 
@@ -137,14 +155,15 @@ def test_rows_mean_what_expat_says(seed):
 def test_a_row_that_expat_refuses_is_refused_and_costs_no_other(seed):
     chance, lines = random.Random(seed), []
     while len(lines) < 400:
-        row = '<q a="1" n=\'2\'><b>x&amp;&#65;</b><c d="e"/></q>'
+        row = '<q a="1" n=\'2\'><b>x&amp;&#659;</b><c d="e"/></q>'
         at = chance.randrange(3, len(row))
         row = row[:at] + chance.choice(["", *"<>&\"'/=;# x"]) + row[at + chance.choice([0, 1, 1, len(row)]) :]
         try:
             ElementTree.fromstring(row)
         except ElementTree.ParseError:
-            # What follows a whole row is no part of it.
-            lines += [row, f'<q n="{len(lines)}"/>'] * (not row.startswith('<q a="1" n=\'2\'/>'))
+            # What follows a whole row is no part of it, and a second start tag is a second row.
+            is_one_row = not row.startswith("<q a=\"1\" n='2'/>") and row.count("<q") == 1
+            lines += [row, f'<q n="{len(lines)}"/>'] * is_one_row
     found = decode(cut_at_random("\n".join([*lines, "</f>"]).encode(), chance))
     assert [each for each in found if isinstance(each[1], tuple)] == [(n + 2, (None, n)) for n in range(0, 400, 2)]
     assert [line for line, cause in found if isinstance(cause, str)] == list(range(1, 400, 2))
@@ -152,7 +171,23 @@ def test_a_row_that_expat_refuses_is_refused_and_costs_no_other(seed):
 
 def test_garbage_reads_the_same_however_it_is_cut():
     chance = random.Random(0)
-    parts = ["<q>", "</q>", "<q/>", "<a>", "</a>", "<q n='", "'", "<", ">", "&", "\n", "\n\\sync\n", "1", "<!-- -->", "<!x>"]
+    parts = [
+        "<q>",
+        "</q>",
+        "<q/>",
+        "<a>",
+        "</a>",
+        "<q n='",
+        "'",
+        "<",
+        ">",
+        "&",
+        "\n",
+        "\n\\sync\n",
+        "1",
+        "<!-- -->",
+        "<!x>",
+    ]
     for _ in range(40):
         data = ("<q/>" + "".join(chance.choices(parts, k=40)) + "'''>").encode()
         assert decode(cut_at_random(data, chance, 3)) == decode(data), data

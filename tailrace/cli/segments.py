@@ -30,6 +30,7 @@ from tailrace.model.times import DAY, SECOND
 
 _MOST_FIELDS = 2000
 _MOST_HELD_BYTES = 32 << 20
+_ANSWERED = (END_OF_DATA, "\\sync")
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def _xml_segments(chunks: Iterable[bytes], layout: TextLayout) -> Iterator[Segme
     cutter, held, first_line = XmlCutter(layout), bytearray(), 0
     for chunk in itertools.chain(chunks, [None]):
         for scan in cutter.feed(chunk or b"", is_last=chunk is None):
-            if len(scan.items) or held:
+            if held or len(scan.rows().items) or any(text not in _ANSWERED for _, text in scan.controls()):
                 first_line = first_line if held else scan.first_line
                 held += _without_answered_controls(scan)
             if held and (not scan.ends_in_bad_row or len(held) > _MOST_HELD_BYTES or chunk is None):
@@ -88,7 +89,7 @@ def _without_answered_controls(scan: Scan) -> bytearray:
     """Those would put the server's answers out of step. In XML, they are only text between rows."""
     data = bytearray(scan.data[: scan.settled])
     for index, text in scan.controls():
-        if text in (END_OF_DATA, "\\sync"):
+        if text in _ANSWERED:
             data[scan.items[index, xml.START]] = ord(" ")
     return data
 

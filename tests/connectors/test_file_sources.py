@@ -638,3 +638,23 @@ def test_a_damaged_capture_is_reported_and_holds_the_source_only_until_the_next(
     path.rename(files / "in.pcap.1")
     path.write_bytes(capture(record(63)))
     assert (source.drain(), len(source.warnings)) == ([61, 63], 1)
+
+
+# XML
+
+
+def test_xml_is_followed_from_any_byte(follow, files, monkeypatch):
+    path, source = files / "in.xml", follow("in.xml")
+    source.options = "WITH (row = 'q')"
+    path.write_bytes(b"<?xml version='1.0' encoding='latin1'?><f><title>x</title>")
+    assert source.drain() == []
+    assert source.warnings == [
+        'the XML has had no element "q" so far, which the option row names; the elements seen are f, title'
+    ]
+    for piece in (b"<q n='1'/><q><n>", b"2</n><x>\xe9", b"</x></", b"q><q n='3'>\n<q n='4'/>"):
+        source.stop()
+        append(path, piece)
+        source.drain()
+    assert (source.numbers, source.refusals) == ([1, 2], [])
+    monkeypatch.setattr("tailrace.connectors.files.text_source._OPEN_QUOTE_SECONDS", 0)
+    assert (source.drain(), source.refusals) == ([1, 2, 4], ["invalid XML: the row has no end tag"])

@@ -179,3 +179,35 @@ def test_messages_together_mean_what_each_means_alone(monkeypatch, options, colu
     taken, refusals = meaning(job, payloads)
     assert taken == [each for own, _ in alone for each in own]
     assert refusals == [each for _, own in alone for each in own]
+
+
+@pytest.mark.parametrize(
+    ("options", "cases"),
+    [
+        (
+            "format = xml, row = 'r'",
+            [
+                (b"<r a='1' b='2'>\n<note>x</note></r>", [row(1, 2)], 0),
+                (b"<f><r a='1' b='2' note='x'/>\n<r a='x'/><r a='3' b='4' note='x'/></f>", [row(1, 2), row(3, 4)], 1),
+                (b"<?xml version='1.0' encoding='latin1'?><r a='1' b='2' note='\xe9'/>", [row(1, 2, "é")], 0),
+                ("<r a='1' b='2' note='é'/>".encode("utf-16"), [row(1, 2, "é")], 0),
+                (b"<r a='1'>", [], 1),
+                (b"</r>", [], 1),
+                (b"<!-- ", [], 1),
+                (b"<other a='1'/>", [], 1),
+                (b"", [], 0),
+            ],
+        ),
+        (
+            r"format = log, pattern = '(?<a>\d+) (?<b>\d+) (?<note>.*)'",
+            [(b"1 2 x", [row(1, 2)], 0), (b"1 2 x\r\nno\n3 4 x\n", [row(1, 2), row(3, 4)], 1), (b"\xff", [], 1)],
+        ),
+    ],
+)
+def test_messages_of_xml_and_logs_mean_together_what_they_mean_alone(options, cases):
+    job, alone = job_with(options), []
+    for payload, rows, refused in cases:
+        alone.append(meaning(job, [payload]))
+        assert ([each for _, each in alone[-1][0]], len(alone[-1][1])) == (rows, refused), payload
+    together = meaning(job, [payload for payload, _, _ in cases] * 2)
+    assert together == tuple([each for meant in alone * 2 for each in meant[part]] for part in (0, 1))
