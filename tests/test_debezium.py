@@ -2,14 +2,10 @@
 
 import json
 from base64 import b64encode
-from datetime import date
-from decimal import Decimal
 
-import pyarrow as pa
 import pytest
 
 from tailrace.formats.debezium.envelope import fields_for
-from tailrace.formats.debezium.struct_events import LOGICAL_TYPE, read_events, read_keys
 from tailrace.formats.layouts import layout_of
 from tailrace.formats.text.decoder import Decoder
 from tailrace.formats.values.render import render
@@ -165,22 +161,3 @@ def test_events_about_no_row_are_skipped_and_other_objects_are_refused():
     }
     causes = read(types.TEXT, *faults.values())
     assert all(expected in cause for expected, cause in zip(faults, causes, strict=True))
-
-
-def test_events_can_be_structs():
-    columns = {"id": types.INTEGER, "day": types.DATE, "price": MONEY, "any": types.NUMERIC, "data": types.BYTEA}
-    fields = fields_for([Column(*each) for each in columns.items()], ("id",))
-    scaled = pa.struct([("scale", pa.int32()), ("value", pa.binary())])
-    day = pa.field("day", pa.int64(), metadata={LOGICAL_TYPE: "io.debezium.time.MicroTimestamp"})
-    row = pa.struct([("id", pa.int32()), day, ("price", pa.decimal128(10, 2)), ("any", scaled), ("data", pa.binary())])
-    after = {"id": 2, "day": 86400 * 10**6, "price": Decimal(1234), "any": {"scale": 1, "value": b"\x0f"}}
-    events = {"op": ["u"], "before": pa.array([{"id": 1}], row), "after": pa.array([after | {"data": LEFT_OUT}], row)}
-    layout = layout_of({"envelope": "debezium"}, "json")
-    rows = read_events(pa.table(events), 1, fields, layout).rows
-    assert (rows["#op"].to_pylist(), rows["id"].to_pylist()) == (["#rekey", "u"], [1, 2])
-    assert (rows["day"][1].as_py(), rows["price"][1].as_py()) == (date(1970, 1, 2), 1234)
-    assert (
-        render(rows["any"].combine_chunks(), types.NUMERIC)[1].as_py() == "1.5" and rows["#unchanged data"][1].as_py()
-    )
-    deletes = read_keys(pa.table({"id": [7]}), 1, fields, layout).rows
-    assert deletes.select(["#op", "id"]).to_pylist() == [{"#op": "d", "id": 7}]

@@ -1,4 +1,4 @@
-"""tcp://host:port. It has no positions and no acknowledgements, beyond those of TCP itself."""
+"""tcp://host:port. It has no acknowledgements, beyond those of TCP itself. A source's position is its last header."""
 
 import asyncio
 import fcntl
@@ -10,6 +10,8 @@ from contextlib import asynccontextmanager
 from tailrace.connectors.interface import PATIENCE, Batch, ConnectorError, Piece, Write
 from tailrace.connectors.payloads import as_lines, header_line
 from tailrace.formats.decoders import decoder_for
+from tailrace.formats.text.decoder import Decoder
+from tailrace.formats.text.later_headers import Header
 from tailrace.formats.xml.decoder import XmlDecoder
 from tailrace.model.connectors import Job, Position
 
@@ -30,15 +32,25 @@ async def _connected(job: Job) -> AsyncIterator[tuple[asyncio.StreamReader, asyn
         writer.transport.abort()
 
 
-async def read(job: Job, _: Position | None) -> AsyncGenerator[Piece, None]:
+async def read(job: Job, position: Position | None) -> AsyncGenerator[Piece, None]:
     async with _connected(job) as (reader, _writer):
         decoder = decoder_for(job.columns, job.layout, on_port=True)
+        if isinstance(decoder, Decoder) and position and position["address"] == job.url.address:
+            decoder.assume(Header(*position["header"]))
         yield Piece()
         while data := await reader.read(_READ_BYTES):
             events = list(decoder.feed(data))
-            yield Piece(events, warning=decoder.warn_of_no_rows() if isinstance(decoder, XmlDecoder) else None)
+            reached = _position_of(decoder, job) if isinstance(decoder, Decoder) else None
+            warning = decoder.warn_of_no_rows() if isinstance(decoder, XmlDecoder) else None
+            yield Piece(events, reached if reached != position else None, warning)
+            position = reached
         yield Piece(list(decoder.finish(clean=True)))
     raise ConnectorError(_CLOSED)
+
+
+def _position_of(decoder: Decoder, job: Job) -> Position | None:
+    """The other end may go on after a broken connection without sending its header again."""
+    return {"address": job.url.address, "header": list(decoder.header)} if decoder.header else None
 
 
 @asynccontextmanager

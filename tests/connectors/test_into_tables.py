@@ -54,6 +54,13 @@ def test_a_kafka_message_with_no_value_deletes_its_key(server):
             (None, "d,3,x,"),
             (None, "u,9,x,1"),
         ],
+        "days": [
+            *((None, f'{{"op": "c", "after": {{"day": {day}, "note": "long"}}}}') for day in range(4)),
+            (None, '{\n "op": "u",\n "after": {"day": 3, "note": "__debezium_unavailable_value"}\n}'),
+            ('{"day": 0}', None),
+            ('{"schema": {"fields": [{"field": "day", "type": "int32"}]}, "payload": {"day": 1}}', None),
+            ("1970-01-03", None),
+        ],
     }
     with contextlib.ExitStack() as stack:
         producer = (broker := Broker(stack)).producer()
@@ -66,6 +73,9 @@ def test_a_kafka_message_with_no_value_deletes_its_key(server):
         ask(server, "CREATE TABLE two (n int, k text, v int, PRIMARY KEY (n, k))")
         ask(server, f"CREATE SOURCE a FROM 'kafka://{broker.address}/one' INTO one")
         ask(server, f"CREATE SOURCE b FROM 'kafka://{broker.address}/two' INTO two WITH (format = csv, op = 'op')")
+        ask(server, "CREATE TABLE days (day date PRIMARY KEY, note text)")
+        ask(server, f"CREATE SOURCE c FROM 'kafka://{broker.address}/days' INTO days WITH (envelope = debezium)")
+        wait_for(server, "SELECT * FROM days", [("1970-01-04", "long")])
         wait_for(server, "SELECT * FROM one ORDER BY 1", [("a", "2"), ("e", "1"), ("f", "1")])
         wait_for(server, "SELECT n FROM two ORDER BY 1", [("2",), ("9",)])
         wait_for(

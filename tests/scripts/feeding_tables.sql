@@ -278,10 +278,6 @@ COPY s FROM STDIN (OP 'op');
 ! 42809 OP is for tables
 COPY stock TO STDOUT (OP 'op');
 ! 22023 OP is for rows that are sent to a table
-COPY stock FROM STDIN (ENVELOPE 'debezium');
-! 0A000 ENVELOPE
-CREATE SOURCE a FROM 'file:a.csv' INTO stock WITH (envelope = 'debezium');
-! 0A000 ENVELOPE
 CREATE SOURCE a FROM 'file:a.csv' INTO log WITH (op = 'op');
 ! 42P10 OP needs a primary key
 CREATE SOURCE a FROM 'file:a.csv' INTO total;

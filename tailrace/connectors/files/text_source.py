@@ -13,7 +13,8 @@ from tailrace.connectors.interface import Piece
 from tailrace.formats.decoders import FeedDecoder, decoder_for, is_read_by_line
 from tailrace.formats.pcap import PcapDecoder
 from tailrace.formats.text.decoded import Decoded
-from tailrace.formats.text.decoder import Decoder, Event
+from tailrace.formats.text.decoder import MAX_TITLE_LINES, Decoder, Event
+from tailrace.formats.text.later_headers import Header
 from tailrace.formats.text.transcoder import Transcoder
 from tailrace.formats.xml.decoder import XmlDecoder
 from tailrace.model.connectors import Job, Position
@@ -121,6 +122,9 @@ class _Decoding:
     def _finish(self, was_whole: bool) -> list[Event]:
         decoder = self._decoder
         self._start_anew()
+        if isinstance(decoder, Decoder) and isinstance(self._decoder, Decoder) and decoder.header:
+            self._decoder.assume(decoder.header)
+            self._inherited = self._decoder.save()
         try:
             return list(decoder.finish(clean=was_whole))
         except SqlError as error:
@@ -161,6 +165,9 @@ class _TextDecoder(Decoder):
     def inherit(self, saved: dict[str, Any]) -> None:
         """Take the header and the unfinished line from a decoder that had other options."""
         found, *rest = saved["layout"]
+        if rest[0] and rest[1] == MAX_TITLE_LINES and not saved["cutter"][0]:
+            self.assume(Header(found, rest[0]))
+            return
         delimiter = found if self._layout.finds_delimiter else self._layout.delimiter
         self.restore(saved | {"transcoder": self._transcoder.save(), "layout": [delimiter, *rest]})
 

@@ -35,7 +35,7 @@ class CsvMessages:
         self._delimiters = headers.DELIMITERS if job.layout.finds_delimiter else job.layout.delimiter
 
     def read(self, texts: Texts) -> None:
-        header = _header_pattern(self._columns, self._delimiters)
+        header = headers.header_pattern(self._columns, self._delimiters)
         first_lines, rests = _split_first_line(texts.values)
         is_headed = matches(first_lines, header) | self._layout.header
         is_sound = matches(texts.values, _well_quoted_pattern(self._delimiters, self._quote))
@@ -135,27 +135,7 @@ def _well_quoted_pattern(delimiters: str, quote: str) -> bytes:
     return rf"^(?:(?:{field})(?:[{delimiters}]|\r?\n))*$".encode()
 
 
-def _names_pattern(columns: Sequence[Column]) -> str:
-    """Match a field that may be a column's name, in any case and punctuation. It is for bytes, valid UTF-8 or not."""
-    punctuation = r"[^a-z0-9\n]"
-
-    def spelled(character: str) -> str:
-        if character == "_":
-            return f"{punctuation}+"
-        return re.escape(character) if character.isascii() else f"(?:{character}|{character.upper()})"
-
-    names = ("".join(map(spelled, headers.plain_name(column.name))) for column in columns)
-    return f"(?i:{punctuation}*(?:{'|'.join(names)}){punctuation}*)"
-
-
-def _header_pattern(columns: Sequence[Column], delimiters: str) -> bytes:
-    """Match text with a line in which two fields, or the only one, may be names."""
-    name, delimiter = _names_pattern(columns), f"[{re.escape(delimiters)}]"
-    names = name if len(columns) == 1 else f"{name}{delimiter}(?:.*{delimiter})?{name}"
-    return f"(?m)(?:^|{delimiter}){names}(?:{delimiter}|$)".encode()
-
-
 def _wrong_header_pattern(columns: Sequence[Column], delimiters: str) -> bytes:
     """Match text in which rows follow a line of words, one of which may be a name."""
-    name, delimiter = _names_pattern(columns), f"[{re.escape(delimiters)}]"
+    name, delimiter = headers.names_pattern(columns), f"[{re.escape(delimiters)}]"
     return rf"(?m)^(?:[^\d\n]*{delimiter})?{name}(?:{delimiter}[^\d\n]*)?\n(?s:.)".encode()

@@ -89,9 +89,9 @@ def _parts_of(event: Event, columns: tuple[Column, ...]) -> list[pa.Table]:
         absent = "\0".join(column.name for column in columns if column.name not in event.rows.column_names)
         rows = event.rows.append_column(LINE, pa.array(event.row_lines))
         parts.append(rows.append_column(_ABSENT, pa.repeat(absent, count)))
-    if event.malformed:
+    if event.refusals:
         explained = pa.array([(each.state.value, each.detail, each.raw) for each in event.refusals], _REFUSAL_TYPE)
-        others = pa.repeat(pa.scalar(_UNEXPLAINED, _REFUSAL_TYPE), event.malformed - len(explained))
+        others = pa.repeat(pa.scalar(_UNEXPLAINED, _REFUSAL_TYPE), max(0, event.malformed - len(explained)))
         # A refusal that is of no row, such as of an array that is not closed, is not among the refused lines.
         lines = event.refused_lines if len(event.refused_lines) else [each.line for each in event.refusals]
         parts.append(pa.table({LINE: lines, _REFUSAL: pa.concat_arrays([explained, others])}))

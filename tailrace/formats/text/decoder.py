@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, pairwise, takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,8 @@ import numpy as np
 from tailrace.formats.text import headers
 from tailrace.formats.text.careful import first_record_size
 from tailrace.formats.text.csv_rows import CsvReader
-from tailrace.formats.text.decoded import Decoded, malformed, matches, without_logins
+from tailrace.formats.text.decoded import Decoded, malformed, without_logins
+from tailrace.formats.text.later_headers import Header, HeaderFinder, RefusingReader, warning_about
 from tailrace.formats.text.logs import LogReader
 from tailrace.formats.text.readers import Reader, cutter_for, json_reader
 from tailrace.formats.text.records import (
@@ -24,6 +25,7 @@ from tailrace.formats.text.records import (
     CUT_OFF,
     MAX_ROW_BYTES,
     OPEN_ARRAY,
+    PAUSE,
     PORT_CONTROLS,
     BrokenLine,
     Control,
@@ -87,8 +89,8 @@ class Decoder:
         if self._titles_left or self._skips_first or self._is_first:
             yield from self.feed(*chunks)
             return
-        for piece in list(self._cutter.feed(self._transcoder.feed(chunks))):
-            if isinstance(piece, Records) and piece.line_count <= MAX_REFUSALS and self._is_only_rows(piece):
+        for piece in self._cutter.feed(self._transcoder.feed(chunks)):
+            if isinstance(piece, Records) and 0 < piece.line_count <= MAX_REFUSALS and self._is_only_rows(piece):
                 yield Unread(piece, self._reader, self._settings)
             else:
                 yield from self._decode([piece])
@@ -117,6 +119,16 @@ class Decoder:
             yield from self._decode(cutter.finish(clean=False))
             cutter.pending = unfinished
 
+    @property
+    def header(self) -> Header | None:
+        """The one by which the next rows are read."""
+        return Header(self._layout.delimiter, self._names) if self._names else None
+
+    def assume(self, header: Header) -> None:
+        """Read by the header of an earlier file or connection, unless this feed opens with one of its own."""
+        if self._titles_left:
+            self._settle(header.delimiter if self._layout.finds_delimiter else self._layout.delimiter, header.names)
+
     def save(self) -> dict[str, Any]:
         """Return, as JSON, all that `restore` needs to go on with the next byte."""
         return {
@@ -132,14 +144,14 @@ class Decoder:
         self._cutter.restore(saved["cutter"])
 
     def _settle(self, delimiter: str, names: list[str] | None) -> None:
-        self._layout, line = replace(self._layout, delimiter=delimiter), self._cutter.line
-        fewest, most = self._read_as(names)
+        line, (fewest, most) = self._cutter.line, self._read_as(delimiter, names)
         self._cutter = cutter_for(self._layout, fewest, most, PORT_CONTROLS if self._on_port else COPY_CONTROLS)
         self._cutter.line = line
 
-    def _read_as(self, names: list[str] | None) -> tuple[int, int]:
+    def _read_as(self, delimiter: str, names: list[str] | None) -> tuple[int, int]:
         """Return the fewest and most fields of a record."""
-        fields = (names and headers.header_fields(names, self._columns)) or self._columns
+        self._layout = replace(self._layout, delimiter=delimiter)
+        fields, problem, is_usable = headers.reading_of(names, self._columns) if names else (self._columns, None, True)
         # Senders that predate ALTER STREAM leave out the columns that it added.
         fewest = len(fields) if names else next((i for i in range(len(fields), 1, -1) if not fields[i - 1].since), 1)
         self._names = names
@@ -148,9 +160,11 @@ class Decoder:
             if self._layout.is_delimited
             else (json_reader if self._layout.json else LogReader)(fields, self._layout)
         )
-        self._settings = repr((fields, self._layout, self._on_port))
+        if not is_usable:
+            self._reader = RefusingReader(self._columns, problem or "", self._layout)
+        self._settings = repr((fields, problem, self._layout, self._on_port))
         self._has_one_width = fewest == len(fields)
-        self._header_words = headers.words_of(names or [column.name for column in self._columns])
+        self._finder = HeaderFinder(self._columns, names, self._layout)
         return fewest, len(fields)
 
     def _is_only_rows(self, records: Records) -> bool:
@@ -160,7 +174,7 @@ class Decoder:
             return records.true_lines is None and not self._layout.envelope
         text = records.data.decode(errors="replace").lower().replace(self._layout.quote or "", "")
         may_have_login = self._is_all_text and "password" in text
-        return self._has_one_width and not may_have_login and not all(word in text for word in self._header_words)
+        return self._has_one_width and not may_have_login and not self._finder.may_be_in(text)
 
     def _take(self, chunks: Iterable[bytes]) -> Iterator[Event]:
         if self._titles_left:
@@ -174,10 +188,13 @@ class Decoder:
                 return
             chunks, self._titles_left = [data[start:]], 0
         halves = _halves(list(chunks))
-        pieces = [list(self._cutter.feed(half)) for half in halves]
-        if len(halves) > 1 and pieces[1] and isinstance(later := pieces[1][0], Records):
-            self._ahead = _Ahead(self._reader, later, _second_core.submit(list, self._reader.read(later)))
-        yield from self._decode(chain(*pieces))
+        pieces, early = chain.from_iterable(map(self._cutter.feed, halves)), list[Piece]()
+        if len(halves) > 1:
+            early += takewhile(lambda piece: piece is not PAUSE, pieces)
+        if later := [each for each in early[1:] if isinstance(each, Records)]:
+            records = max(later, key=lambda each: len(each.data))
+            self._ahead = _Ahead(self._reader, records, _second_core.submit(list, self._reader.read(records)))
+        yield from self._decode(chain(early, pieces))
 
     def _opening_line(self, line: bytes) -> list[Event] | None:
         """Return None if the opening is over, and the line is the first of the rest."""
@@ -193,9 +210,12 @@ class Decoder:
             number > _MAX_OPENING_LINES
         ):
             self._titles_left, self._is_first = 0, True
-            self._settle(order[0], None)
+            self._settle(order[0], self._names)
             return None
         skips, self._skips_first = self._skips_first, False
+        if self._names and not is_odd and (header := self._finder.read(text, is_refused=not self._is_all_text)):
+            self._titles_left = 0
+            return list(self._go_by(header, number))
         for delimiter in () if is_odd else order:
             if headers.header_fields(split[delimiter], self._columns, 0 if layout.must_match else 2):
                 self._titles_left = 0
@@ -203,6 +223,7 @@ class Decoder:
                 return []
         if skips:
             self._check_for_misread(split[order[0]])
+            self._settle(layout.delimiter, None)
             return []
         if is_odd:
             return list(self._decode([BrokenLine(line, number, "unterminated CSV quoted field")]))
@@ -214,19 +235,19 @@ class Decoder:
         """The delimiter under which it is a good row is the feed's."""
         trials: list[Decoded] = []
         for delimiter in delimiters if len(self._columns) > 1 or not self._layout.finds_delimiter else ",":
-            self._settle(delimiter, None)
+            self._settle(delimiter, self._names)
             trials += self._rows_in(line)
             if trials[-1].rows.num_rows:
                 self._titles_left = 0
                 return trials[-1]
         if len(trials) > 1:
-            self._settle(delimiters[0], None)
+            self._settle(delimiters[0], self._names)
         self._titles_left -= trials[0].malformed
         advice = "; it looks like JSON, which needs the option FORMAT json" * line.data.startswith(b'{"')
         if not re.search(rb"\d", line.data):
             text = line.data.decode(errors="replace")
             self._check_for_misread(headers.split_fields(text, self._layout.delimiter, self._layout.quote))
-            if line.first_line == 1:
+            if line.first_line == 1 and not self._names:
                 advice = "; if it is a header, its names are not the columns', so the rows are read by position"
                 advice += ", and the option HEADER skips it"
         return replace(trials[0], refusals=[replace(each, detail=each.detail + advice) for each in trials[0].refusals])
@@ -253,7 +274,7 @@ class Decoder:
                     refusal = malformed(line, SqlState.BAD_COPY_FORMAT, detail, data)
                     numbered = np.array([] if detail in (CUT_OFF, OPEN_ARRAY) else [line], np.int64)
                     yield Decoded(self.no_rows, line, 1, [refusal], numbered)
-                case Records() if (records := self._without_first(piece)).data:
+                case Records() if piece.data and (records := self._without_first(piece)).data:
                     yield from self._read(records)
 
     def _without_first(self, records: Records) -> Records:
@@ -265,7 +286,7 @@ class Decoder:
         names = headers.split_fields(records.data[:size].decode(errors="replace"), layout.delimiter, layout.quote)
         is_wide = may_name and len(names) == len(self._columns)
         if is_wide and headers.header_fields(names, self._columns):
-            self._read_as(names)
+            self._read_as(layout.delimiter, names)
         elif not skips:
             return records
         lines = records.data.count(b"\n", 0, size)
@@ -280,32 +301,21 @@ class Decoder:
             yield without_logins(batch, records) if may_have_login else batch
 
     def _read(self, records: Records) -> Iterator[Decoded]:
-        """Files that are sent one after another each have their header, which is first taken for a row.
-
-        It is a bad one, unless all columns are text.
-        """
         batches = list(self._rows_in(records))
-        refused = np.concatenate([each.refused_lines for each in batches]) - records.first_line
-        if len(self._columns) > 1 and self._is_all_text:
-            refused = np.union1d(refused, np.concatenate([each.row_lines for each in batches]) - records.first_line)
-        if not len(refused) or not self._on_port or not self._layout.is_delimited:
-            yield from batches
-            return
-        lines, known = records.lines, self._names or [column.name for column in self._columns]
-        found: list[tuple[int, list[str] | None]] = []
-        for index in refused[matches(lines.take(refused), headers.header_pattern(known))].tolist():
-            text = lines[index].as_py().decode(errors="replace").removeprefix("\ufeff")
-            names = headers.split_fields(text, self._layout.delimiter, self._layout.quote)
-            if sorted(map(headers.plain_name, names)) == sorted(map(headers.plain_name, known)):
-                found.append((index, names))
+        found = dict(self._finder.among(records, batches)) if self._on_port and self._layout.is_delimited else {}
         if not found:
             yield from batches
-            return
-        start = 0
-        for end, header in [*found, (len(lines), None)]:
-            if start < end:
-                part = bytes(concatenated(lines[start:end]))
-                yield from self._rows_in(Records(part, records.first_line + start, end - start))
-            if header and header != self._names:
-                self._read_as(header)
-            start = end + 1
+        elif records.line_count == 1:
+            yield from self._go_by(found[0], records.first_line)
+        else:
+            # What is a header depends on the one in force, so each part is looked at again in its turn.
+            for start, end in pairwise(sorted({0, records.line_count, *found, *(index + 1 for index in found)})):
+                data = bytes(concatenated(records.lines[start:end]))
+                yield from self._read(Records(data, records.first_line + start, end - start))
+
+    def _go_by(self, header: Header, line: int) -> Iterator[Decoded]:
+        if header != self.header:
+            widths = self._read_as(*header)
+            self._cutter.expect(self._layout, *widths)
+            if warning := warning_about(header, line, self._columns):
+                yield warning

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from tailrace.formats.text.csv_rows import UNWANTED
 from tailrace.model.definitions import Column
@@ -41,13 +42,13 @@ def named_columns(names: Sequence[str], columns: Sequence[Column]) -> list[Colum
     >>> [column and column.name for column in named_columns(["_id", "ID"], [Column("id", TEXT)])]
     [None, 'id']
     """
-    found, draws = _best_matches(names, columns)
+    found, draws = best_matches(names, columns)
     if draws:
         raise SqlError(SqlState.AMBIGUOUS_COLUMN, draws[0], hint="Give the column its exact name on both sides.")
     return found
 
 
-def _best_matches(names: Sequence[str], columns: Sequence[Column]) -> tuple[list[Column | None], list[str]]:
+def best_matches(names: Sequence[str], columns: Sequence[Column]) -> tuple[list[Column | None], list[str]]:
     """Return each name's column, and a description of each draw."""
     found: list[Column | None] = [None] * len(names)
     draws, unnamed = [], list(columns)
@@ -71,27 +72,43 @@ def _best_matches(names: Sequence[str], columns: Sequence[Column]) -> tuple[list
     return found, draws
 
 
-def header_fields(names: Sequence[str], columns: Sequence[Column], least: int = 2) -> tuple[Column, ...] | None:
-    """Return the fields of the rows below a header, or None if these names are none.
+class Reading(NamedTuple):
+    """The fields of the rows below a header, and what is wrong with it. It may be usable even so."""
 
-    A header has only the columns' names, or all of them and others. A line that is neither, but has at `least` some of
-    the names, raises if the rows would be misread by position. With a `least` of 0 it always raises.
-    """
-    found, draws = _best_matches(names, columns)
-    known = [column for column in found if column]
-    if len(set(known)) < min(least, len(columns)):
-        return None
+    fields: tuple[Column, ...]
+    problem: str | None
+    is_usable: bool
+
+
+def reading_of(names: Sequence[str], columns: Sequence[Column]) -> Reading:
+    """A sound header has only the columns' names, or all of them and others."""
+    found, draws = best_matches(names, columns)
     strangers = [name for name, column in zip(names, found, strict=True) if not column and name.strip()]
-    missing = [column for column in columns if column not in known]
+    missing = [column for column in columns if column not in found]
     needed = [column for column in missing if column.needs_value]
+    problem = None
     if draws:
         problem = f"is ambiguous: {draws[0]}"
     elif strangers and missing:
-        problem = f'has "{strangers[0][:100]}", which is no column, and lacks "{missing[0].name}"'
-    elif needed or not known:
+        problem = f'has "{strangers[0][:100]}", which is no column, and lacks "{(needed or missing)[0].name}"'
+    elif needed or not any(found):
         problem = f'lacks column "{(needed or missing)[0].name}"'
-    else:
-        return tuple(column or Column(f"{UNWANTED}{index}", TEXT) for index, column in enumerate(found))
+    fields = tuple(column or Column(f"{UNWANTED}{index}", TEXT) for index, column in enumerate(found))
+    return Reading(fields, problem, any(found) and not (draws or needed))
+
+
+def header_fields(names: Sequence[str], columns: Sequence[Column], least: int = 2) -> tuple[Column, ...] | None:
+    """Return the fields of the rows below a first header, or None if these names are no sound one.
+
+    A line that is none, but has at `least` some of the names, raises if the rows would be misread by position. With a
+    `least` of 0 it always raises.
+    """
+    found, draws = best_matches(names, columns)
+    if len(set(filter(None, found))) < min(least, len(columns)):
+        return None
+    fields, problem, _ = reading_of(names, columns)
+    if problem is None:
+        return fields
     if draws or not least or any(each and columns.index(each) != index for index, each in enumerate(found)):
         hint = "Give the file and the stream the same names."
         raise SqlError(SqlState.BAD_COPY_FORMAT, f"the header {problem}", hint=hint)
@@ -102,6 +119,21 @@ def words_of(names: Sequence[str]) -> set[str]:
     return {word for name in names for word in re.findall("[a-z0-9]+", name.lower())}
 
 
-def header_pattern(names: Sequence[str]) -> bytes:
-    """Return a pattern for lines that may be the same names again, in any order."""
-    return f"(?i)^(?:[^a-z0-9]|{'|'.join(sorted(words_of(names))) or '_'})*$".encode()
+def names_pattern(columns: Sequence[Column]) -> str:
+    """Match a field that may be a column's name, in any case and punctuation. It is for bytes, valid UTF-8 or not."""
+    punctuation = r"[^a-z0-9\n]"
+
+    def spelled(character: str) -> str:
+        if character == "_":
+            return f"{punctuation}+"
+        return re.escape(character) if character.isascii() else f"(?:{character}|{character.upper()})"
+
+    names = ("".join(map(spelled, plain_name(column.name))) for column in columns)
+    return f"(?i:{punctuation}*(?:{'|'.join(names)}){punctuation}*)"
+
+
+def header_pattern(columns: Sequence[Column], delimiters: str) -> bytes:
+    """Match text with a line in which two fields, or the only one, may be names."""
+    name, delimiter = names_pattern(columns), f"[{re.escape(delimiters)}]"
+    names = name if len(columns) == 1 else f"{name}{delimiter}(?:.*{delimiter})?{name}"
+    return f"(?m)(?:^|{delimiter}){names}(?:{delimiter}|$)".encode()

@@ -4,12 +4,13 @@ from tailrace.formats.debezium.json_events import EventReader
 from tailrace.formats.text.csv_rows import CsvReader
 from tailrace.formats.text.json_lines import JsonReader
 from tailrace.formats.text.json_records import JsonCutter
+from tailrace.formats.text.later_headers import RefusingReader
 from tailrace.formats.text.logs import LogReader
 from tailrace.formats.text.records import RecordCutter
 from tailrace.model.definitions import Column
 from tailrace.model.feeds import TextLayout
 
-Reader = CsvReader | JsonReader | EventReader | LogReader
+Reader = CsvReader | JsonReader | EventReader | LogReader | RefusingReader
 
 
 def cutter_for(layout: TextLayout, fewest: int, most: int, controls: bytes) -> RecordCutter:

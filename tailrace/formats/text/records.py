@@ -62,6 +62,8 @@ class BrokenLine:
 
 
 Piece = Records | Control | BrokenLine
+PAUSE = Records(b"", 0, 0)
+"""It comes before a line is judged by its number of fields, which a header in the pieces before may change."""
 
 
 def positions(data: bytes, byte: int) -> Int64s:
@@ -89,6 +91,10 @@ class RecordCutter:
         self.pending = b""
         self.skipping = False
         self.line = 1
+        self.expect(layout, fewest, field_count)
+
+    def expect(self, layout: TextLayout, fewest: int, field_count: int) -> None:
+        """Say what a record of several lines must look like. It can change between two pieces."""
         quote, delimiters = re.escape(self._quote or b'"'), re.escape(layout.delimiter.encode())
         delimiter = b"[%b]" % delimiters
         opened = rb"%b(?:[^%b]++|%b%b)*+" % (quote, quote, quote, quote)
@@ -152,18 +158,24 @@ class RecordCutter:
             index += 1
             room = min(len(data), line_start + MAX_ROW_BYTES)
             closing = open_lines[index][1] if index < len(open_lines) else None
-            if closing and closing <= room and self._whole_record.fullmatch(data, line_start, closing):
+            if not (is_whole := self._is_whole(data, line_start, closing, room)):
+                yield from self._between(data, start, line_start, spans)
+                yield PAUSE
+                start, spans = line_start, []
+            if closing and (is_whole or self._is_whole(data, line_start, closing, room)):
                 spans.append((line_start, closing))
                 index += 1
                 continue
-            yield from self._between(data, start, line_start, spans)
             may_close = not closing and len(data) + unfinished - line_start < MAX_ROW_BYTES
             if may_close and self._open_record.fullmatch(data, line_start):
                 return line_start
             yield self._broken(data[line_start:line_end], "unterminated CSV quoted field")
-            start, spans = line_end, []
+            start = line_end
         yield from self._between(data, start, len(data), spans)
         return len(data)
+
+    def _is_whole(self, data: bytes, start: int, closing: int | None, room: int) -> bool:
+        return closing is not None and closing <= room and bool(self._whole_record.fullmatch(data, start, closing))
 
     def _scan(self, data: bytes, room: int = 64) -> tuple[int, bool, list[tuple[int, int]]]:
         """Return the number of lines, whether any starts with a backslash, and those with an odd number of quotes."""
