@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from tailrace.formats.values.spellings import SEPARATORS
 from tailrace.formats.values.time_formats import EPOCHS, NAMED_FORMATS, parse_formatted
 from tailrace.formats.values.times import TIME_TYPES
 from tailrace.model.definitions import Column
@@ -14,7 +15,7 @@ from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.feeds import CSV, JSON_LINES, POSTGRES_TEXT, TextLayout
 from tailrace.model.types import INTERVAL, TIME, TIMESTAMP
 
-READING_OPTIONS = ("encoding", "decimal", "datestyle", "time_format")
+READING_OPTIONS = ("encoding", "decimal", "datestyle", "time_format", "thousands", "missing", "short_rows")
 LAYOUT_OPTIONS = ("format", "header", "delimiter", "quote", "null", *READING_OPTIONS)
 CHANGE_OPTIONS = ("op", "envelope")
 """How a record says what it does to a table."""
@@ -63,7 +64,21 @@ def layout_of(options: Mapping[str, str], default_format: str, finds_delimiter: 
     if layout.decimal not in (".", ","):
         raise invalid_option("DECIMAL must be '.' or ','")
     is_free = name == "csv" and "delimiter" not in options and not {*";\t|"} & {*layout.null, layout.quote}
-    return replace(layout, finds_delimiter=finds_delimiter and is_free)
+    return _with_spellings(replace(layout, finds_delimiter=finds_delimiter and is_free), options)
+
+
+def _with_spellings(layout: TextLayout, options: Mapping[str, str]) -> TextLayout:
+    thousands = options.get("thousands")
+    if thousands is not None and thousands not in SEPARATORS:
+        raise invalid_option("THOUSANDS must be a comma, a point, an apostrophe or a space")
+    if thousands == layout.decimal:
+        raise invalid_option(f"THOUSANDS '{thousands}' needs DECIMAL '{'.' if thousands == ',' else ','}'")
+    if (short_rows := _BOOLEANS.get(options.get("short_rows", "false").lower())) is None:
+        raise invalid_option("SHORT_ROWS requires a Boolean value")
+    if short_rows and layout.format not in ("csv", "text"):
+        raise invalid_option(f"SHORT_ROWS is not available with FORMAT {layout.format}")
+    missing = [each.strip().lower() for each in options["missing"].split(",")] if "missing" in options else []
+    return replace(layout, thousands=thousands, missing=tuple(missing), short_rows=short_rows)
 
 
 def check_time_formats(layout: TextLayout, columns: Sequence[Column]) -> None:

@@ -1,6 +1,7 @@
 """The ingress port's protocol: a first line, then rows and control lines. It writes nothing unless asked."""
 
 import asyncio
+import json
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
@@ -53,6 +54,16 @@ def heartbeat_time(control: Control, target: Relation, layout: TextLayout) -> in
         refusal = malformed(control.line, error.state, error.as_line(), control.text.encode())
         columns = target.sent_columns if isinstance(target, Stream) else target.columns
         return Decoded(arrow_schema(columns).empty_table(), None, 0, [refusal])
+
+
+def _description(target: Relation) -> str:
+    """Return a line of JSON with what a sender needs to know, so that it needs no SQL connection."""
+    columns = target.sent_columns if isinstance(target, Stream) else target.columns
+    facts: dict[str, object] = {"columns": {column.name: str(column.type) for column in columns if not column.generated}}
+    if isinstance(target, Stream):
+        time_column = None if target.system_time else target.time_column
+        facts |= {"time_column": time_column, "has_slack": target.slack > 0, "send_flags": target.send_flags}
+    return json.dumps(facts) + "\n"
 
 
 class _Sender:
@@ -109,6 +120,9 @@ class _Sender:
                 return True
             elif event.text == "\\sync":
                 self._peer.write((await self._answer()).encode())
+                await self._peer.drain()
+            elif event.text == "\\describe":
+                self._peer.write(_description(self._relation).encode())
                 await self._peer.drain()
             elif isinstance(time := heartbeat_time(event, self._relation, self._layout), int):
                 await self._feed.heartbeat(time, event.line)

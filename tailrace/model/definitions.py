@@ -165,6 +165,8 @@ class Stream(Relation):
     lateness: int | None = None
     """How far below the clock a row is still accepted, if the user has said."""
     sender_timeout: int = 2 * SECOND
+    send_flags: str | None = None
+    """How `tailrace send` reads files for it. The server only keeps this."""
     is_revised: bool = False
     """Its first query `withdraws_rows`. Views are planned by this, so it outlasts OR REPLACE."""
 

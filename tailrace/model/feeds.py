@@ -33,6 +33,11 @@ class TextLayout:
     finds_delimiter: bool = False
     encoding: str = "utf-8"
     decimal: str = "."
+    thousands: str | None = None
+    missing: tuple[str, ...] = ()
+    """Further spellings of NULL, in lower case, for the columns that are not text."""
+    short_rows: bool = False
+    """A record may end early, and is NULL in the fields that it lacks."""
     date_order: str | None = None
     time_format: str | None = None
     """For the timestamp columns that have none in `time_formats`."""

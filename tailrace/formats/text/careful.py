@@ -64,12 +64,15 @@ def read_carefully(records: Records, columns: tuple[Column, ...], layout: TextLa
     if layout.quote is None:
         message = "an octal or hexadecimal escape is not supported yet"
         verdicts.refuse(matches(whole, _NUMERIC_ESCAPE), SqlState.FEATURE_NOT_SUPPORTED, message)
-    is_short = (grid.field_counts < len(columns)) & ~_are_short_deletes(grid, verdicts.sound, columns, layout)
+    fewest = 1 if layout.short_rows else len(columns)
+    is_short = (grid.field_counts < fewest) & ~_are_short_deletes(grid, verdicts.sound, columns, layout)
     for count in np.unique(grid.field_counts[is_short]).tolist():
         message = f'missing data for column "{columns[count].name}"'
         verdicts.refuse(is_short & (grid.field_counts == count), SqlState.BAD_COPY_FORMAT, message)
     shaped = verdicts.sound
     texts = [_unquoted(grid.fields(shaped, index), layout) for index in range(len(columns))]
+    if layout.short_rows:
+        texts = [pc.if_else(grid.field_counts[shaped] > index, text, None) for index, text in enumerate(texts)]
     values = [parse_column(text, column, layout) for text, column in zip(texts, columns, strict=True)]
     return verdicts.decoded(columns, texts, values)
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from tailrace.formats.text import ops
 from tailrace.formats.text.records import MAX_ROW_BYTES, TOO_LONG, Records
-from tailrace.formats.values.parse import explain_bad_value
+from tailrace.formats.values.parse import explain_bad_value, present
 from tailrace.model.definitions import Column, arrow_schema
 from tailrace.model.errors import SqlState
 from tailrace.model.feeds import MAX_RAW_CHARACTERS, MAX_REFUSALS, OpField, Refusal, TextLayout
@@ -86,6 +86,7 @@ class Verdicts:
 
     def decoded(self, columns: Sequence[Column], texts: Sequence[pa.Array], values: Sequence[pa.Array]) -> Decoded:
         """`values` are those of the `sound` records, and NULL also where the text is no value."""
+        texts = [present(text, column, self._layout) for text, column in zip(texts, columns, strict=True)]
         sound, fields = self.sound, list(zip(values, texts, columns, strict=True))
         invalid = np.array(
             [mask(v.is_null()) & (column.not_null | mask(text.is_valid())) for v, text, column in fields]

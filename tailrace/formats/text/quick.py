@@ -1,6 +1,7 @@
 """Reading records with the kernels. What they decline, and every row with a bad value, goes to the careful reader."""
 
 import json
+import re
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -35,6 +36,8 @@ _KINDS = {
     types.TIME: fields.TIME,
 }
 _UNREAD = fields.TEXT | fields.ESCAPED
+_READ_BY_KERNELS = r"\d|nan|inf|^(t|f|true|false)$"
+"""A marker of missing values that a kernel might take for a value, as it would -999."""
 _NO_ROWS = np.empty(0, np.int64)
 _SHORTEST_OBJECT = len('{"":1}\n')
 
@@ -136,6 +139,9 @@ class QuickReader:
 
 def _kind_and_settings(column: Column, layout: TextLayout) -> tuple[int, int, int]:
     sql_type, time_format = column.type, layout.time_format_of(column)
+    is_structured = sql_type.array or sql_type.duck == "JSON"
+    if not is_structured and any(re.search(_READ_BY_KERNELS, marker) for marker in layout.missing):
+        return fields.AS_TEXT, 0, 0
     if sql_type.is_integer:
         return fields.INTEGER, 2 ** (8 * sql_type.size - 1) - 1, 0
     if sql_type.is_decimal:
@@ -148,7 +154,7 @@ def _kind_and_settings(column: Column, layout: TextLayout) -> tuple[int, int, in
         return fields.TIMESTAMP, times.IGNORED, 0
     if sql_type == types.TIMESTAMPTZ:
         return fields.TIMESTAMP, times.OPTIONAL if layout.zone == UTC else times.REQUIRED, 0
-    if layout.json and (sql_type.array or sql_type.duck == "JSON"):
+    if layout.json and is_structured:
         return fields.AS_WRITTEN, 0, 0
     return _KINDS.get(sql_type, fields.AS_TEXT), 0, 0
 

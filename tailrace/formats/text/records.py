@@ -23,7 +23,7 @@ _WHOLE_WITHOUT_NEWLINE = (b"\\.", b"\\sync")
 # For so few, a kernel's call costs more than its work.
 _FEW_BYTES = 1024
 COPY_CONTROLS = rb"\\\."
-PORT_CONTROLS = rb"\\\.|\\sync|\\advance(?:[ \t][^\n]{0,100})?"
+PORT_CONTROLS = rb"\\\.|\\sync|\\describe|\\advance(?:[ \t][^\n]{0,100})?"
 END_OF_DATA = "\\."
 
 
@@ -90,7 +90,7 @@ class RecordCutter:
         opened = rb"%b(?:[^%b]++|%b%b)*+" % (quote, quote, quote, quote)
         field = rb"(?:%b%b|[^%b%b\n]*+)" % (opened, quote, quote, delimiters)
         self._whole_record = re.compile(
-            rb"(?:%b%b){%d,%d}%b\r?\n" % (field, delimiter, fewest - 1, field_count - 1, field)
+            rb"(?:%b%b){%d,%d}%b\r?\n" % (field, delimiter, 0 if layout.short_rows else fewest - 1, field_count - 1, field)
         )
         self._open_record = re.compile(rb"(?:%b%b){0,%d}%b" % (field, delimiter, field_count - 1, opened))
 

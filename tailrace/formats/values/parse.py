@@ -14,6 +14,7 @@ from tailrace.duck.quoting import identifier
 from tailrace.duck.templates import filled
 from tailrace.duck.text_forms import NUMBER, NUMBER_SHAPES
 from tailrace.formats.values.addresses import is_dotted_quad, read_dotted_quads
+from tailrace.formats.values.spellings import SEPARATORS, without_missing, without_thousands
 from tailrace.formats.values.time_formats import AUTO, EPOCHS, NAMED_FORMATS, microseconds, parse_formatted
 from tailrace.formats.values.time_shapes import read_shape
 from tailrace.formats.values.times import TIME_TYPES, parse_times
@@ -30,13 +31,19 @@ from tailrace.model.types import SqlType
 
 def parse_column(text: pa.StringArray, column: Column, layout: TextLayout) -> pa.Array:
     """Like `parse_values`, for a column of a feed, which may have a time format of its own."""
-    time_format = layout.time_format_of(column)
+    text, time_format = present(text, column, layout), layout.time_format_of(column)
     if time_format and column.type in TIME_TYPES:
         return parse_formatted(text, column.type, time_format, layout)
     if time_format in EPOCHS and column.type == types.INTERVAL:
         counts = microseconds(pc.ascii_trim_whitespace(text), time_format).cast(pa.string())
         text = pc.coalesce(pc.binary_join_element_wise(counts, "microseconds", " "), text)
     return parse_values(text, column.type, layout)
+
+
+def present(text: pa.Array, column: Column, layout: TextLayout) -> pa.Array:
+    """Return NULL where the option MISSING says so. In a column of text, NA may be Namibia, so it stays."""
+    applies = layout.missing and not column.type.is_text and text.type == pa.string()
+    return without_missing(text, layout.missing) if applies else text
 
 
 def parse_values(text: pa.StringArray, sql_type: SqlType, layout: TextLayout = CSV) -> pa.Array:
@@ -57,6 +64,8 @@ def parse_values(text: pa.StringArray, sql_type: SqlType, layout: TextLayout = C
         return json.read(text, is_jsonb=sql_type == types.JSONB)
     if sql_type.array or sql_type.name not in NUMBER_SHAPES:
         return computed(text_forms.reader(sql_type), text, layout.zone).cast(sql_type.arrow)
+    if layout.thousands:
+        text = without_thousands(text, SEPARATORS[layout.thousands], layout.decimal)
     if layout.decimal != ".":
         # A point may then be a separator of thousands.
         text = pc.replace_substring(pc.replace_substring(text, ".", "?"), layout.decimal, ".")
@@ -114,7 +123,7 @@ def explain_bad_value(text: str | None, column: Column, layout: TextLayout = CSV
         if re.fullmatch(r"[+-]?\d*,\d+", number) and not (sql_type.is_integer or layout.json):
             message += "; if the comma is a decimal point, give the option DECIMAL ','"
         elif re.fullmatch(r"[+-]?\d{1,3}([,? '\u00a0\u202f.]\d{3})+([.,]\d+)?", number):
-            message += "; a number cannot have separators of thousands" * (not re.fullmatch(NUMBER, number))
+            message += "; for separators of thousands, give the option THOUSANDS" * (not re.fullmatch(NUMBER, number))
     return SqlState.INVALID_TEXT, message
 
 

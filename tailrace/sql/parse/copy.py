@@ -90,7 +90,7 @@ def _options(tokens: Tokens) -> dict[str, str]:
             raise not_built(f"the option {name.upper()}", position=position)
         if name not in _BUILT:
             raise syntax_error(f'option "{name}" not recognized', position)
-        if name == "header" and (not parenthesised or tokens.peek() in (",", ")")):
+        if name in ("header", "short_rows") and (not parenthesised or tokens.peek() in (",", ")")):
             return name, "true"
         tokens.accept("AS")
         is_constant = tokens.is_string() or tokens.peek() == "CAST" or tokens.peek().isdecimal()

@@ -13,7 +13,7 @@ from tailrace.sql.parse.window import parse_interval_text, parse_micros
 
 STREAM_OPTIONS = (
     *("max_ahead", "idle", "retention", "lateness", "late_into", "sender_timeout"),
-    *("max_lag", "priority", "max_spool"),
+    *("max_lag", "priority", "max_spool", "send_flags"),
 )
 
 
@@ -36,7 +36,7 @@ def parse_option_name(tokens: Tokens, allowed: tuple[str, ...]) -> str:
 
 
 def parse_options(tokens: Tokens, allowed: tuple[str, ...]) -> Options:
-    def option() -> tuple[str, int | Name | None]:
+    def option() -> tuple[str, int | str | Name | None]:
         name = parse_option_name(tokens, allowed)
         tokens.expect("=")
         return name, _value(tokens, name)
@@ -54,7 +54,9 @@ def parse_connector_options(tokens: Tokens) -> dict[str, Secret]:
     return dict(tokens.parenthesised(option))
 
 
-def _value(tokens: Tokens, name: str) -> int | Name | None:
+def _value(tokens: Tokens, name: str) -> int | str | Name | None:
+    if name == "send_flags":
+        return tokens.constant()
     if name == "late_into":
         return Tokens.of(tokens.constant()).name() if tokens.is_string() else tokens.name()
     if name == "max_spool":

@@ -25,7 +25,7 @@ from tailrace.sql.statements.commands import Create
 from tailrace.sql.statements.queries import bind_continuous
 
 _WITH_OWN_FORMS = ("inet", "cidr", "jsonb", "bytea")
-_OPTIONS_OF_RAW_STREAMS = ("lateness", "sender_timeout", "max_lag", "priority", "max_spool")
+_OPTIONS_OF_RAW_STREAMS = ("lateness", "sender_timeout", "max_lag", "priority", "max_spool", "send_flags")
 
 
 def as_stream(relation: Relation, hint: str | None = None) -> Stream:
