@@ -35,6 +35,7 @@ _DECODERS: dict[str, Callable[[tuple[Column, ...], TextLayout, bool, bool], Feed
     "csv": Decoder,
     "text": Decoder,
     "json": Decoder,
+    "log": Decoder,
     "binary": lambda columns, *_: BinaryDecoder(columns),
     "pcap": lambda columns, layout, *_: PcapDecoder(columns, layout),
 }

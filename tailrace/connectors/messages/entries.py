@@ -92,7 +92,9 @@ def _parts_of(event: Event, columns: tuple[Column, ...]) -> list[pa.Table]:
     if event.malformed:
         explained = pa.array([(each.state.value, each.detail, each.raw) for each in event.refusals], _REFUSAL_TYPE)
         others = pa.repeat(pa.scalar(_UNEXPLAINED, _REFUSAL_TYPE), event.malformed - len(explained))
-        parts.append(pa.table({LINE: event.refused_lines, _REFUSAL: pa.concat_arrays([explained, others])}))
+        # A refusal that is of no row, such as of an array that is not closed, is not among the refused lines.
+        lines = event.refused_lines if len(event.refused_lines) else [each.line for each in event.refusals]
+        parts.append(pa.table({LINE: lines, _REFUSAL: pa.concat_arrays([explained, others])}))
     return parts
 
 

@@ -1,4 +1,4 @@
-"""A feed of CSV, COPY text or JSON Lines as Arrow batches, refusals and control lines, in the order sent.
+"""A feed of CSV, COPY text, JSON Lines or a log as Arrow batches, refusals and control lines, in the order sent.
 
 On the ingress port, CSV has an opening that is read line by line: title lines, and then a header or a first good row,
 either of which settles the delimiter.
@@ -17,11 +17,13 @@ from tailrace.formats.text import headers
 from tailrace.formats.text.careful import first_record_size
 from tailrace.formats.text.csv_rows import CsvReader
 from tailrace.formats.text.decoded import Decoded, malformed, matches, without_logins
-from tailrace.formats.text.json_lines import JsonReader
+from tailrace.formats.text.logs import LogReader
+from tailrace.formats.text.readers import Reader, cutter_for, json_reader
 from tailrace.formats.text.records import (
     COPY_CONTROLS,
     CUT_OFF,
     MAX_ROW_BYTES,
+    OPEN_ARRAY,
     PORT_CONTROLS,
     BrokenLine,
     Control,
@@ -48,7 +50,7 @@ _second_core = ThreadPoolExecutor(1, "reader")
 class _Ahead(NamedTuple):
     """Records that are read before their turn. If a header comes first and changes the reader, that was in vain."""
 
-    reader: CsvReader | JsonReader
+    reader: Reader
     records: Records
     batches: Future[list[Decoded]]
 
@@ -70,7 +72,7 @@ class Decoder:
         self._skips_first = layout.header
         self._is_first = False
         self._transcoder = Transcoder(layout, finds_line_end=on_port)
-        self._titles_left = MAX_TITLE_LINES if on_port and not layout.json else 0
+        self._titles_left = MAX_TITLE_LINES if on_port and layout.is_delimited else 0
         self._names: list[str] | None = None
         self._ahead: _Ahead | None = None
         self._cutter = RecordCutter(layout, 1, 1, PORT_CONTROLS)
@@ -117,24 +119,22 @@ class Decoder:
 
     def save(self) -> dict[str, Any]:
         """Return, as JSON, all that `restore` needs to go on with the next byte."""
-        cutter = self._cutter
         return {
             "transcoder": self._transcoder.save(),
             "layout": [self._layout.delimiter, self._names, self._titles_left, self._skips_first, self._is_first],
-            "cutter": [cutter.pending.decode("latin-1"), cutter.skipping, cutter.line],
+            "cutter": self._cutter.save(),
         }
 
     def restore(self, saved: dict[str, Any]) -> None:
         self._transcoder.restore(saved["transcoder"])
         delimiter, names, self._titles_left, self._skips_first, self._is_first = saved["layout"]
         self._settle(delimiter, names)
-        pending, self._cutter.skipping, self._cutter.line = saved["cutter"]
-        self._cutter.pending = pending.encode("latin-1")
+        self._cutter.restore(saved["cutter"])
 
     def _settle(self, delimiter: str, names: list[str] | None) -> None:
         self._layout, line = replace(self._layout, delimiter=delimiter), self._cutter.line
         fewest, most = self._read_as(names)
-        self._cutter = RecordCutter(self._layout, fewest, most, PORT_CONTROLS if self._on_port else COPY_CONTROLS)
+        self._cutter = cutter_for(self._layout, fewest, most, PORT_CONTROLS if self._on_port else COPY_CONTROLS)
         self._cutter.line = line
 
     def _read_as(self, names: list[str] | None) -> tuple[int, int]:
@@ -143,10 +143,10 @@ class Decoder:
         # Senders that predate ALTER STREAM leave out the columns that it added.
         fewest = len(fields) if names else next((i for i in range(len(fields), 1, -1) if not fields[i - 1].since), 1)
         self._names = names
-        self._reader: CsvReader | JsonReader = (
-            JsonReader(fields, self._layout)
-            if self._layout.json
-            else CsvReader(fields, fewest, self._layout, self._on_port)
+        self._reader: Reader = (
+            CsvReader(fields, fewest, self._layout, self._on_port)
+            if self._layout.is_delimited
+            else (json_reader if self._layout.json else LogReader)(fields, self._layout)
         )
         self._settings = repr((fields, self._layout, self._on_port))
         self._has_one_width = fewest == len(fields)
@@ -155,8 +155,9 @@ class Decoder:
 
     def _is_only_rows(self, records: Records) -> bool:
         """Are they surely of one width, with no header or login among them?"""
-        if self._layout.json:
-            return True
+        if not self._layout.is_delimited:
+            # Only where rows and lines correspond can those of several feeds be told apart.
+            return records.true_lines is None and not self._layout.envelope
         text = records.data.decode(errors="replace").lower().replace(self._layout.quote or "", "")
         may_have_login = self._is_all_text and "password" in text
         return self._has_one_width and not may_have_login and not all(word in text for word in self._header_words)
@@ -250,7 +251,8 @@ class Decoder:
                 case BrokenLine(data, line, detail):
                     self._skips_first = self._is_first = False
                     refusal = malformed(line, SqlState.BAD_COPY_FORMAT, detail, data)
-                    yield Decoded(self.no_rows, line, 1, [refusal], np.array([line] * (detail != CUT_OFF), np.int64))
+                    numbered = np.array([] if detail in (CUT_OFF, OPEN_ARRAY) else [line], np.int64)
+                    yield Decoded(self.no_rows, line, 1, [refusal], numbered)
                 case Records() if (records := self._without_first(piece)).data:
                     yield from self._read(records)
 
@@ -286,7 +288,7 @@ class Decoder:
         refused = np.concatenate([each.refused_lines for each in batches]) - records.first_line
         if len(self._columns) > 1 and self._is_all_text:
             refused = np.union1d(refused, np.concatenate([each.row_lines for each in batches]) - records.first_line)
-        if not len(refused) or not self._on_port or self._layout.json:
+        if not len(refused) or not self._on_port or not self._layout.is_delimited:
             yield from batches
             return
         lines, known = records.lines, self._names or [column.name for column in self._columns]

@@ -14,6 +14,7 @@ from tailrace.formats.layouts import (
     invalid_option,
     layout_of,
 )
+from tailrace.formats.text import logs
 from tailrace.model.changes import ChangeStream, changes_for, check_no_clash, with_changes
 from tailrace.model.connectors import KINDS, Job, Kind, Site, columns_of, plain_options
 from tailrace.model.definitions import CQDIFF, Connector, Relation, SinkConnector, SourceConnector, Stream, Table
@@ -30,6 +31,7 @@ _SUFFIXES = {
     ".json": "json",
     ".jsonl": "json",
     ".ndjson": "json",
+    ".xml": "xml",
     ".parquet": "parquet",
     ".pcap": "pcap",
     ".cap": "pcap",
@@ -93,6 +95,7 @@ def job_of(connector: Connector, catalog: Catalog, site: Site) -> Job:
     kind, is_source = KINDS[url.scheme], isinstance(connector, SourceConnector)
     formats = kind.source_formats if is_source else kind.sink_formats
     usual = _SUFFIXES.get(PurePath(url.path).suffix.lower(), "csv") if url.scheme == "file" else formats[0]
+    usual = "json" if usual == "csv" and "envelope" in options else usual
     if (name := options.get("format", usual).lower()) not in formats:
         raise invalid_option(f"the format of this {connector.kind} must be {' or '.join(formats)}")
     has_header = not is_source and name == "csv" and url.scheme in ("file", "tcp")
@@ -154,6 +157,8 @@ def _check_options(job: Job) -> None:
     if unknown := next((name for name, _ in job.connector.options if name not in known), None):
         raise invalid_option(f'unrecognized option "{unknown}"; this {job.connector.kind} takes {", ".join(known)}')
     check_time_formats(job.layout, job.columns)
+    if job.format == "log":
+        logs.fields_for(job.columns, job.layout)
     missing = [name for name in own if name in ("table", "key") and name not in options]
     if kind.module == "postgres" and missing:
         raise invalid_option(f"this {job.connector.kind} needs the option {missing[0]}")
