@@ -15,17 +15,23 @@ from tailrace.model.sizes import LEAST_MEMORY, format_size, parse_size
 
 DEFAULT_PORTS = {"port": 5433, "ingress-port": 5533, "egress-port": 5534, "http-port": 5580}
 READING_FLAGS = {
-    "format": "csv, json, text, xml or log (default: found from the first line)",
-    "row": "for XML, the name of the element that is a row",
+    "format": "csv, json, text, xml, log or avro (default: found from the first line)",
+    "row": "the element of XML that is a row, or the key of the JSON array that has the rows",
     "pattern": "for a log, a regular expression whose named groups are columns (default: an access log)",
     "delimiter": "default: found from the first rows",
     "quote": 'default: "',
     "null": "what stands for NULL (default: an empty field)",
     "encoding": "such as latin1 or utf-16 (default: utf8, or as a byte order mark says)",
     "decimal": "the decimal mark, . or ,",
+    "thousands": "the separator of thousands: a comma, a point, an apostrophe or a space",
+    "missing": "what else stands for NULL among numbers and times, such as NA,?,-999",
     "datestyle": "MDY, DMY or YMD, for dates such as 03/04/2026",
     "time_format": "epoch, epoch_ms, excel, compact, a strptime pattern and others; by column as 'a=epoch; b=excel'",
 }
+
+
+FILE_FLAGS = ("header", "short_rows", "time_column", *READING_FLAGS)
+"""All that say how a file is read."""
 
 
 def new_parser() -> argparse.ArgumentParser:
@@ -87,15 +93,16 @@ def _add_serve(commands: Any) -> None:
 def _add_send(commands: Any) -> None:
     send = _client_command(commands, "send", "send a file or a pipe into a stream or table")
     send.add_argument("stream", metavar="STREAM", help="or a table")
-    send.add_argument("file", metavar="FILE", nargs="?", help="CSV or JSON Lines, also as gzip, or Parquet; or a pipe")
-    send.add_argument("--create", action="store_true", help="make the stream from the header and the first rows")
+    send.add_argument("file", metavar="FILE", nargs="?", help="CSV, JSON, XML, a log, Avro or Parquet; or a pipe")
+    send.add_argument("--create", action="store_true", help="make a stream that fits the rows")
     send.add_argument("--speed", metavar="N", type=_rate, help="replay at N times the pace of the rows' own times")
-    send.add_argument("--time-column", metavar="NAME", help="for those two (default: the one most nearly in order)")
+    send.add_argument("--time-column", metavar="NAME", help="for those two; also DATE,TIME or none (default: found)")
     send.add_argument("--producer", metavar="ID", help="skip the rows that were delivered under this name before")
     send.add_argument("--retry", metavar="SECONDS", type=_rate, default=60, help="to mend a connection (default: 60)")
     send.add_argument("--op", metavar="NAME", help="the field that says whether a table's row is written or deleted")
     reading = send.add_argument_group("how the rows are written")
     reading.add_argument("--header", action="store_const", const="true", help="skip the first line, whatever it names")
+    reading.add_argument("--short-rows", action="store_const", const="true", help="a row may lack its last fields")
     for name, purpose in READING_FLAGS.items():
         reading.add_argument(f"--{name.replace('_', '-')}", metavar="TEXT", help=purpose)
 

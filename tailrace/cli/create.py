@@ -10,8 +10,11 @@ import numpy as np
 import psycopg
 
 from tailrace.cli.address import Address, explained
-from tailrace.cli.proposal import Proposal, TimeReader
-from tailrace.duck.quoting import as_written
+from tailrace.cli.proposal.event_time import Survey
+from tailrace.cli.proposal.proposing import Proposal
+from tailrace.cli.sheets.sheet import column_names
+from tailrace.cli.target import written_flags
+from tailrace.duck.quoting import as_written, literal
 from tailrace.model.times import DAY, FOREVER, HOUR, MINUTE, SECOND, format_duration, format_instant
 
 _ROUND_LENGTHS = [
@@ -21,46 +24,28 @@ _ROUND_LENGTHS = [
 ]
 
 
-@dataclass
-class Survey:
-    """A feed's times. `disorder` is the most by which a row is behind an earlier one."""
-
-    oldest: int = FOREVER
-    newest: int = -FOREVER
-    disorder: int = 0
-
-
-def survey(proposal: Proposal, chunks: Iterable[bytes]) -> Survey | None:
-    found, reader, horizon = Survey(), TimeReader(proposal), time.time_ns() // 1000 + DAY
-    for chunk in chunks if proposal.time_column else ():
-        for _, given in reader.read(chunk):
-            # The server refuses rows from the future, so they move no clock.
-            if len(times := given[given <= horizon]):
-                newest = np.maximum(np.maximum.accumulate(times), found.newest)
-                disorder = max(found.disorder, int((newest - times).max()))
-                found = Survey(min(found.oldest, int(times.min())), int(newest[-1]), disorder)
-    return found if found.oldest <= found.newest else None
-
-
-def create_stream(address: Address, stream: str, proposal: Proposal, times: Survey | None) -> bool:
-    """Return False if it was there already."""
-    time_column, marks = proposal.time_column, " CQTIME"
+def definition(stream: str, proposal: Proposal) -> str:
+    marks, times = " CQTIME", proposal.times
     if times and times.disorder:
         slack = next((length for length in _ROUND_LENGTHS if length >= times.disorder), times.disorder)
         marks += f" SLACK '{format_duration(slack)}'"
-    lines = [f"{as_written(c.name)} {c.type}{marks if c.name == time_column else ''}" for c in proposal.columns]
-    if time_column is None:
-        lines.append("received_at timestamptz CQTIME SYSTEM")
-    statement = f"CREATE STREAM {stream} (\n    " + ",\n    ".join(lines) + "\n) TYPE ARCHIVED;"
+    lines = [f"{as_written(c.name)} {c.type}{marks * (c.name == proposal.time_column)}" for c in proposal.columns]
+    if proposal.time_column is None:
+        stamp = column_names([*(each.name for each in proposal.columns), "received_at"], str)[-1]
+        lines.append(f"{stamp} timestamptz CQTIME SYSTEM")
+    options = f"WITH (send_flags = {literal(written_flags(proposal.flags))})"
+    return f"CREATE STREAM {stream} (\n    " + ",\n    ".join(lines) + f"\n) TYPE ARCHIVED {options};"
+
+
+def create_stream(address: Address, statement: str) -> bool:
+    """Return False if it was there already."""
     with address.sql() as sql:
         try:
             sql.execute(statement.encode())
         except psycopg.errors.DuplicateTable:
-            print(f"{stream} exists already, and stays as it is.", file=sys.stderr)
             return False
         except psycopg.Error as error:
             raise explained(error) from None
-    print(statement, *proposal.notes, sep="\n", file=sys.stderr)
     return True
 
 

@@ -143,7 +143,7 @@ class Delivery:
                 if fault := re.match(r"ERROR line (\d+): (.*)", line):
                     cut_off += fault[2] == CUT_OFF
                     if fault[2] != CUT_OFF:
-                        self._report(self._unanswered[0].first_line + int(fault[1]) - places[0], fault[2])
+                        self._report(self._unanswered[0].line_at(int(fault[1]) - places[0]), fault[2])
                     continue
                 if not line.startswith("OK "):
                     raise _RefusedError(line.removeprefix("ERROR ").strip())

@@ -1,126 +1,158 @@
-"""A file or a pipe as chunks of UTF-8 text, whether it is gzip, Parquet or in another encoding."""
+"""A file or a pipe as chunks of bytes, or of UTF-8 text, whether it is gzip or in another encoding."""
 
+import codecs
 import hashlib
 import io
-import itertools
 import os
 import select
 import stat
 import sys
+import tempfile
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from tailrace.formats.text.headers import plain_name
 from tailrace.formats.text.transcoder import Transcoder
-from tailrace.formats.typed import as_text
-from tailrace.formats.values.render import concatenated, render_lines
-from tailrace.model import types
 from tailrace.model.errors import StartupError
-from tailrace.model.feeds import CSV, TextLayout
-from tailrace.model.types import SqlType
+from tailrace.model.feeds import TextLayout
 
 GATHER_SECONDS = 0.05
 _CHUNK_BYTES = 8 << 20
 _GZIP = 16 + zlib.MAX_WBITS
-_SAMPLE_BYTES = 2 << 20
-_SAMPLE_PATIENCE = 1.0
-_PARQUET_ROWS = 65_536
-_OTHER_FILES = {b"PK\3\4": "a zip file or a spreadsheet", b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zX": "xz"}
+_HEAD_BYTES = 1 << 20
+_MOST_HELD_BYTES = 1 << 30
+_PATIENCE = 1.0
+_LIVE_RATE = 1 << 20
+"""A pipe that brings fewer bytes a second is taken for a live feed, whose end is not worth waiting for."""
+_OTHER_FILES = {
+    b"PK\3\4": "a zip file or a spreadsheet",
+    b"\xd0\xcf\x11\xe0": "a spreadsheet",
+    b"\x28\xb5\x2f\xfd": "zstd",
+    b"\xfd7zX": "xz",
+    b"BZh9": "bzip2",
+}
 
 
 class Input:
-    """A pipe can be read once, though `sample` does not use it up. `done` counts up to `size`, if that is known."""
+    """A file can be read again and again. So can the part of a pipe that is held in a temporary file.
+
+    `done` counts up to `size`, which is known for a file, and for a pipe that is held to its end.
+    """
 
     def __init__(self, path: Path | None) -> None:
         self.name = "standard input" if path is None else str(path)
-        try:
-            self._file = io.BufferedReader(io.FileIO(path or sys.stdin.fileno(), closefd=path is not None))
-            status, start = os.fstat(self._file.fileno()), self._file.peek(4)[:4]
-        except OSError as error:
-            raise StartupError(f'cannot read "{self.name}": {error.strerror}') from None
-        self.size = status.st_size if stat.S_ISREG(status.st_mode) else None
+        with self.reading():
+            given = io.BufferedReader(io.FileIO(path or sys.stdin.fileno(), closefd=path is not None))
+            status, start = os.fstat(given.fileno()), given.peek(4)[:4]
+            self._pipe = None if stat.S_ISREG(status.st_mode) else given
+            self.file: IO[bytes] = tempfile.SpooledTemporaryFile(_CHUNK_BYTES) if self._pipe else given  # noqa: SIM115
+        self.size = None if self._pipe else status.st_size
         self.done = 0
-        self.types: dict[str, SqlType | None] = {}
-        """Those that a Parquet file declares."""
-        self._start = self._file.tell() if self.size else 0
+        self.must_be_utf8 = False
+        """Other bytes stop the reading, rather than cost their rows."""
+        self._start = self.file.tell()
         self._is_gzip, self.is_parquet = start.startswith(b"\x1f\x8b"), start == b"PAR1"
-        self._sampled: list[bytes] = []
-        self._rest: Iterator[bytes] | None = None
-        if start in _OTHER_FILES or (self.is_parquet and self.size is None):
+        if start in _OTHER_FILES or (self.is_parquet and self._pipe):
             what = _OTHER_FILES.get(start, "Parquet, which cannot come through a pipe")
-            raise StartupError(f"{self.name} is {what}; send takes CSV, JSON Lines, gzip of those, and Parquet files")
+            takes = "CSV, JSON, XML, logs and Avro, also as gzip, and Parquet files"
+            raise StartupError(f"{self.name} is {what}; send takes {takes}")
 
-    def sample(self, layout: TextLayout, most: int = _SAMPLE_BYTES) -> tuple[bytes, bool]:
-        """Return the first text, and whether that is all. It does not wait long for a slow pipe that has given rows."""
-        self._rest = self._rest or self._read(layout)
-        while len(text := b"".join(self._sampled)) < most:
-            if text.count(b"\n") > 1 and not select.select([self._file], [], [], _SAMPLE_PATIENCE)[0]:
-                break
-            if (chunk := next(self._rest, None)) is None:
-                return text, True
-            self._sampled.append(chunk)
-        return text, False
-
-    def digest(self) -> str:
-        """Of a file's bytes. It leaves the file to be read from its start."""
-        self._file.seek(self._start)
+    @contextmanager
+    def reading(self) -> Iterator[None]:
         try:
-            return hashlib.file_digest(self._file, "sha256").hexdigest()
-        except OSError as error:
-            raise StartupError(f'cannot read "{self.name}": {error.strerror}') from None
-        finally:
-            self._file.seek(self._start)
-
-    def chunks(self, layout: TextLayout) -> Iterator[bytes]:
-        if self.size is None and self._rest:
-            return itertools.chain(self._sampled, self._rest)
-        self._sampled, self._rest = [], None
-        return self._read(layout)
-
-    def _read(self, layout: TextLayout) -> Iterator[bytes]:
-        if self.size:
-            self._file.seek(self._start)
-        try:
-            yield from self._parquet() if self.is_parquet else self._text(layout)
+            yield
         except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
             raise StartupError(f'cannot read "{self.name}": {getattr(error, "strerror", None) or error}') from None
 
-    def _text(self, layout: TextLayout) -> Iterator[bytes]:
-        transcoder, self.done = Transcoder(layout, finds_line_end=True), 0
-        chunks = iter(lambda: (self._file.read if self.size else self._gather)(_CHUNK_BYTES), b"")
-        for chunk in _inflated(chunks) if self._is_gzip else chunks:
-            self.done = self._file.tell() if self.size else self.done + len(chunk)
+    def hold(self, layout: TextLayout, all_it_can: bool) -> None:
+        """Hold a pipe's first text. With `all_it_can`, go on to its end unless it is live or very long."""
+        began, has_rows = time.monotonic(), False
+        while self._pipe:
+            if not has_rows:
+                head = self.head(layout, is_cut=False)
+                if head.strip() and not all_it_can:
+                    return
+                has_rows = head.count(b"\n") > 1 or len(head) >= _HEAD_BYTES
+            is_slow = self._held < (time.monotonic() - began - _PATIENCE) * _LIVE_RATE
+            if has_rows and (is_slow or self._held > _MOST_HELD_BYTES or self._is_idle()):
+                return
+            with self.reading():
+                self.file.seek(0, os.SEEK_END)
+                if not self.file.write(self._gather()):
+                    self._pipe, self.size = None, self._held
+
+    def _is_idle(self) -> bool:
+        return not select.select([self._pipe] if self._pipe else [], [], [], _PATIENCE)[0]
+
+    @property
+    def _held(self) -> int:
+        return self.file.seek(0, os.SEEK_END)
+
+    def head(self, layout: TextLayout, is_cut: bool = True) -> bytes:
+        """Return the first text. If more follows, it `is_cut` after a line."""
+        text = b""
+        for chunk in self._transcoded(self.raw(False, _HEAD_BYTES), layout):
+            if len(text := text + chunk) >= _HEAD_BYTES:
+                break
+        is_all = len(text) < _HEAD_BYTES and not self._pipe
+        return text if is_all or not is_cut else text[: text.rfind(b"\n") + 1] or text
+
+    def digest(self) -> str:
+        """Of a file's bytes."""
+        with self.reading():
+            self.file.seek(self._start)
+            digest = hashlib.sha256()
+            while chunk := self.file.read(_CHUNK_BYTES):
+                digest.update(chunk)
+        return digest.hexdigest()
+
+    def chunks(self, layout: TextLayout, to_the_end: bool = True) -> Iterator[bytes]:
+        """Unless it is `to_the_end`, a pipe gives only the whole lines that are held."""
+        chunks = self._transcoded(self.raw(to_the_end), layout)
+        if self._pipe and not to_the_end:
+            chunks = _whole_lines(chunks)
+        return _checked_as_utf8(chunks) if self.must_be_utf8 and not to_the_end else chunks
+
+    def raw(self, to_the_end: bool, most: int = _CHUNK_BYTES) -> Iterator[bytes]:
+        """Yield the bytes, inflated if they are gzip."""
+        with self.reading():
+            chunks = self._stored(to_the_end, most)
+            yield from _inflated(chunks, most, is_whole=to_the_end or not self._pipe) if self._is_gzip else chunks
+
+    def _stored(self, to_the_end: bool, most: int) -> Iterator[bytes]:
+        place = self._start
+        while self.file.seek(place) == place and (chunk := self.file.read(most)):
+            self.done = place = place + len(chunk)
+            yield chunk
+        while self._pipe and to_the_end and (chunk := self._gather()):
+            self.done += len(chunk)
+            yield chunk
+
+    @staticmethod
+    def _transcoded(chunks: Iterable[bytes], layout: TextLayout) -> Iterator[bytes]:
+        transcoder = Transcoder(layout, finds_line_end=True)
+        for chunk in chunks:
             yield from transcoder.feed([chunk])
         yield from transcoder.feed([], is_last=True)
 
-    def _gather(self, most: int) -> bytes:
+    def _gather(self) -> bytes:
         """Each chunk costs the server a commit, and a pipe gives only a little at a time."""
-        parts = [self._file.read1(most)]
+        assert self._pipe
+        parts = [self._pipe.read1(_CHUNK_BYTES)]
         deadline, size = time.monotonic() + GATHER_SECONDS, len(parts[0])
-        while parts[-1] and size < most and (left := deadline - time.monotonic()) > 0:
-            if select.select([self._file], [], [], left)[0]:
-                parts.append(self._file.read1(most))
+        while parts[-1] and size < _CHUNK_BYTES and (left := deadline - time.monotonic()) > 0:
+            if select.select([self._pipe], [], [], left)[0]:
+                parts.append(self._pipe.read1(_CHUNK_BYTES))
                 size += len(parts[-1])
         return b"".join(parts)
 
-    def _parquet(self) -> Iterator[bytes]:
-        """It becomes CSV with a header, which the server matches to the stream's columns."""
-        file, count = pq.ParquetFile(self._file), 0
-        self.types = {plain_name(field.name): _sql_type(field.type) for field in file.schema_arrow}
-        yield _csv([pa.array([name]) for name in file.schema_arrow.names])
-        for batch in file.iter_batches(_PARQUET_ROWS):
-            count += len(batch)
-            self.done = (self.size or 0) * count // max(1, file.metadata.num_rows)
-            yield _csv([as_text(values) for values in batch.columns])
 
-
-def _inflated(chunks: Iterator[bytes]) -> Iterator[bytes]:
+def _inflated(chunks: Iterator[bytes], most: int, is_whole: bool) -> Iterator[bytes]:
     """Unlike the gzip module, this gives what it has without waiting for more."""
     member = zlib.decompressobj(_GZIP)
     for chunk in chunks:
@@ -129,22 +161,32 @@ def _inflated(chunks: Iterator[bytes]) -> Iterator[bytes]:
                 if not (chunk := chunk.lstrip(b"\0")):
                     break
                 member = zlib.decompressobj(_GZIP)
-            yield (text := member.decompress(chunk, _CHUNK_BYTES))
-            if not (chunk := member.unused_data if member.eof else member.unconsumed_tail) and len(text) < _CHUNK_BYTES:
+            yield (text := member.decompress(chunk, most))
+            if not (chunk := member.unused_data if member.eof else member.unconsumed_tail) and len(text) < most:
                 break
-    if not member.eof:
+    if is_whole and not member.eof:
         raise EOFError("the gzip data is cut short")
 
 
-def _sql_type(kind: pa.DataType) -> SqlType | None:
-    """Return None where the text must tell, as for times that are kept as strings."""
-    if pa.types.is_decimal(kind) and 0 <= kind.scale <= kind.precision <= types.MAX_PRECISION:
-        return SqlType("numeric", kind.precision, kind.scale)
-    if pa.types.is_struct(kind) or pa.types.is_map(kind):
-        return types.JSONB
-    is_text = pa.types.is_string(kind) or pa.types.is_large_string(kind)
-    return types.DOUBLE if pa.types.is_floating(kind) else types.TEXT if is_text else None
+def _whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    rest = b""
+    for chunk in chunks:
+        lines, newline, rest = (rest + chunk).rpartition(b"\n")
+        yield lines + newline
+        if len(rest) > _CHUNK_BYTES:
+            yield rest
+            rest = b""
 
 
-def _csv(texts: list[pa.StringArray]) -> bytes:
-    return bytes(concatenated(pc.binary_join_element_wise(render_lines(texts, CSV), "\n", "")))
+def _checked_as_utf8(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    decoder, line = codecs.getincrementaldecoder("utf-8")(), 1
+    for chunk in chunks:
+        try:
+            if decoder.getstate()[0] or not chunk.isascii():
+                decoder.decode(chunk)
+        except UnicodeDecodeError as error:
+            line += error.object.count(b"\n", 0, error.start)
+            advice = "give --encoding, such as latin1 or win1252, or utf8 to have such rows refused"
+            raise StartupError(f"line {line} is not UTF-8; {advice}") from None
+        line += chunk.count(b"\n")
+        yield chunk

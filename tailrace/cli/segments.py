@@ -1,30 +1,33 @@
-"""Cutting a feed into the pieces that `tailrace send` has acknowledged one by one, and pacing them."""
+"""Cutting a feed into the pieces that `tailrace send` has acknowledged one by one."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
-import numpy as np
+import pyarrow as pa
 
-from tailrace.cli.inputs import GATHER_SECONDS
-from tailrace.cli.proposal import TimeReader
+from tailrace.formats.text.decoded import Decoded, malformed
 from tailrace.formats.text.decoder import MAX_TITLE_LINES
 from tailrace.formats.text.headers import DELIMITERS
+from tailrace.formats.text.readers import cutter_for
 from tailrace.formats.text.records import (
     END_OF_DATA,
     NEWLINE,
     PORT_CONTROLS,
+    BrokenLine,
     Control,
     Piece,
     RecordCutter,
     Records,
     positions,
 )
-from tailrace.model.errors import StartupError
+from tailrace.model.errors import SqlState, StartupError
 from tailrace.model.feeds import TextLayout
-from tailrace.model.times import DAY, SECOND
+from tailrace.model.times import Int64s
 
 _MOST_FIELDS = 2000
+Refuse = Callable[[Decoded], None]
+"""It is told of the malformed rows that never reach the server."""
 
 
 @dataclass(frozen=True)
@@ -35,14 +38,19 @@ class Segment:
     first_line: int
     line_count: int
     may_be_header: bool = False
+    true_lines: Int64s | None = None
+    """For each line of `data`, that of the input, if they do not simply count on from the first."""
+
+    def line_at(self, offset: int) -> int:
+        return self.first_line + offset if self.true_lines is None else int(self.true_lines[offset])
 
 
-def segments(chunks: Iterable[bytes], layout: TextLayout) -> Iterator[Segment]:
+def segments(chunks: Iterable[bytes], layout: TextLayout, refuse: Refuse) -> Iterator[Segment]:
     """The first lines go alone, since only the server can tell which of them is a header."""
-    opening = MAX_TITLE_LINES + 1
+    opening = MAX_TITLE_LINES + 1 if layout.is_delimited else 0
     for piece in (pieces := _pieces(chunks, layout)):
         if isinstance(piece, Records):
-            whole, start = Segment(piece.data, piece.first_line, piece.line_count), 0
+            whole, start = Segment(piece.data, piece.first_line, piece.line_count, true_lines=piece.true_lines), 0
             while opening and whole.line_count:
                 end = piece.data.index(b"\n", start) + 1
                 while layout.quote and piece.data.count(layout.quote.encode(), start, end) % 2:
@@ -53,7 +61,10 @@ def segments(chunks: Iterable[bytes], layout: TextLayout) -> Iterator[Segment]:
                 whole = Segment(b"", whole.first_line + count, whole.line_count - count)
             if whole.line_count:
                 yield replace(whole, data=piece.data[start:])
-        elif not isinstance(piece, Control):
+        elif isinstance(piece, BrokenLine) and layout.json:
+            # Sent on, half an element might swallow the next.
+            refuse(Decoded(pa.table({}), piece.line, 1, [malformed(piece.line, SqlState.BAD_COPY_FORMAT, piece.detail, b"")]))
+        elif isinstance(piece, BrokenLine):
             yield Segment(piece.data.removesuffix(b"\n") + b"\n", piece.line, 1)
         elif piece.text == END_OF_DATA:
             if any(not isinstance(each, Records) or each.data.strip() for each in pieces):
@@ -64,33 +75,7 @@ def segments(chunks: Iterable[bytes], layout: TextLayout) -> Iterator[Segment]:
 
 def _pieces(chunks: Iterable[bytes], layout: TextLayout) -> Iterator[Piece]:
     delimiters = DELIMITERS if layout.finds_delimiter else layout.delimiter
-    cutter = RecordCutter(replace(layout, delimiter=delimiters), 1, _MOST_FIELDS, PORT_CONTROLS)
+    cutter = cutter_for(replace(layout, delimiter=delimiters), 1, _MOST_FIELDS, PORT_CONTROLS)
     for chunk in chunks:
         yield from cutter.feed([chunk])
     yield from cutter.finish(clean=True)
-
-
-def paced(given: Iterable[Segment], reader: TimeReader, speed: float) -> Iterator[Segment]:
-    """Yield each row when its time has come, counted from the first row's."""
-    origin: tuple[int, float] | None = None
-    read, horizon = 0, time.time_ns() // 1000 + DAY
-    for segment in given:
-        found = list(reader.read(segment.data))
-        first_read, read = read + 1, read + segment.line_count
-        lines, times = (np.concatenate([np.empty(0, np.int64), *(each[index] for each in found)]) for index in (0, 1))
-        # The server refuses a row from the future, so it is not waited for.
-        is_timed = (lines >= first_read) & (times <= horizon)
-        if not is_timed.any():
-            yield segment
-            continue
-        lines, times = lines[is_timed] - first_read, np.maximum.accumulate(times[is_timed])
-        origin = origin or (int(times[0]), time.monotonic())
-        dues = origin[1] + (times - origin[0]) / SECOND / speed
-        starts, cuts, sent = np.append(0, positions(segment.data, NEWLINE) + 1), np.append(lines, segment.line_count), 0
-        cuts[0] = 0
-        while sent < len(lines):
-            time.sleep(max(0, dues[sent] - time.monotonic()))
-            count = int(np.searchsorted(dues, max(dues[sent], time.monotonic()) + GATHER_SECONDS, "right"))
-            first, after = int(cuts[sent]), int(cuts[count])
-            yield Segment(segment.data[starts[first] : starts[after]], segment.first_line + first, after - first)
-            sent = count

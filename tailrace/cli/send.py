@@ -2,114 +2,163 @@
 
 import asyncio
 import hashlib
-import itertools
 import re
-import sys
 import uuid
 from argparse import Namespace
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
 
 from tailrace.cli.address import Address
-from tailrace.cli.arguments import READING_FLAGS
-from tailrace.cli.create import create_stream, suggestion, survey
+from tailrace.cli.arguments import FILE_FLAGS
+from tailrace.cli.create import create_stream, definition, suggestion
 from tailrace.cli.delivery import OUTCOMES, Delivery, row_count
 from tailrace.cli.inputs import Input
-from tailrace.cli.proposal import TimeReader, propose
-from tailrace.cli.segments import Segment, paced, segments
-from tailrace.duck.quoting import literal
+from tailrace.cli.proposal.proposing import Proposal, as_it_is, flags_for, propose
+from tailrace.cli.rewriting import copy_options, rewritten
+from tailrace.cli.segments import Segment, segments
+from tailrace.cli.sheets.opening import encoding_of, find_format, open_sheet
+from tailrace.cli.sheets.typed_files import parquet_sheet
+from tailrace.cli.target import Target, copy_line, describe
 from tailrace.formats.layouts import layout_of
-from tailrace.model.errors import SqlError, StartupError
+from tailrace.formats.text.decoded import Decoded
+from tailrace.model.errors import SqlError, StartupError, one_line
 from tailrace.model.times import format_instant
 
 REFUSED_ROWS_STATUS = 3
 _SHOWN_REFUSALS = 100
 
 
+@dataclass
+class _Shipment:
+    """`options` are for COPY. With the content, the `settings` tell whether these rows were sent before."""
+
+    pieces: Iterator[Segment]
+    options: dict[str, str]
+    settings: str
+    advice: str = ""
+
+
+@dataclass
+class _Report:
+    """What the user is told on the way. Of a file's refused rows, only the first are shown."""
+
+    source: Input
+    console: Console = field(default_factory=lambda: Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True))
+    shown: int = 0
+    unsent: int = 0
+    """Malformed rows that never reached the server."""
+
+    def note(self, text: str) -> None:
+        self.console.print(text)
+
+    def fault(self, line: int | None, text: str) -> None:
+        if line is None:
+            self.note(text)
+        elif self.shown < _SHOWN_REFUSALS or self.source.size is None:
+            self.shown += 1
+            self.note(f"line {line}: {_with_flags(text)}")
+
+    def refuse(self, batch: Decoded) -> None:
+        self.unsent += batch.malformed
+        for refusal in batch.refusals:
+            self.fault(refusal.line, one_line(refusal.detail))
+
+
 def run(arguments: Namespace) -> int:
-    address, source = Address(arguments), Input(None if arguments.file in (None, "-") else Path(arguments.file))
-    given = {name: getattr(arguments, name) for name in ("header", *READING_FLAGS)}
-    options = {name: value for name, value in given.items() if value is not None}
     if arguments.op is not None and arguments.create:
         raise StartupError("--op is for a table with a primary key, and --create makes a stream")
-    digest = source.digest() if source.size and not arguments.producer else None
+    address, source = Address(arguments), Input(None if arguments.file in (None, "-") else Path(arguments.file))
+    report = _Report(source)
     try:
-        pieces, advice = _prepare(arguments, source, options)
+        return _deliver(arguments, address, _shipment(arguments, address, source, report), report)
     except SqlError as error:
-        raise StartupError(error.as_line()) from None
-    # The text is UTF-8 by now.
-    options.pop("encoding", None)
-    options |= {} if arguments.op is None else {"op": arguments.op}
-    if digest:
+        raise StartupError(_with_flags(error.as_line())) from None
+
+
+def _deliver(arguments: Namespace, address: Address, shipment: _Shipment, report: _Report) -> int:
+    source, options = report.source, shipment.options | ({} if arguments.op is None else {"op": arguments.op})
+    if source.size and not arguments.producer:
         # Rows that were refused for a wrong flag must not count as delivered when the flag has been mended.
-        options["digest"] = hashlib.sha256(f"{digest} {sorted(options.items())} {given}".encode()).hexdigest()[:32]
+        options["digest"] = hashlib.sha256(f"{source.digest()} {shipment.settings}".encode()).hexdigest()[:32]
     options["producer"] = arguments.producer or f"send {uuid.uuid4()}"
-    options |= {name: value for name, value in (("user", address.user), ("password", address.password)) if value}
 
     def first_line(offset: int) -> str:
-        given = "".join(f"{name} {literal(value)}, " for name, value in options.items())
-        return f"COPY {arguments.stream} FROM STDIN ({given}OFFSET {offset})"
+        return copy_line(address, arguments.stream, options | {"offset": str(offset)})
 
-    console, shown = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True), 0
-
-    def report(line: int | None, fault: str) -> None:
-        nonlocal shown
-        shown += line is not None
-        if line is None or shown <= _SHOWN_REFUSALS or source.size is None:
-            console.print(fault if line is None else f"line {line}: {_with_flags(fault)}")
-
-    delivery = Delivery(address, first_line, report, arguments.retry)
-    asyncio.run(_with_progress(delivery, pieces, source, console))
+    delivery = Delivery(address, first_line, report.fault, arguments.retry)
+    asyncio.run(_with_progress(delivery, shipment.pieces, source, report.console))
     totals = delivery.totals
+    totals["rejected"] += report.unsent
     refused = totals["rejected"] + totals["late"]
-    if (unshown := refused - (shown if source.size is None else min(shown, _SHOWN_REFUSALS))) > 0:
-        console.print(f"and {unshown:,} more; SELECT * FROM tcq_rejected shows the latest")
+    if refused > report.shown:
+        where = "; SELECT * FROM tcq_rejected shows the latest" * (refused > report.unsent)
+        report.note(f"and {refused - report.shown:,} more{where}")
     if delivery.was_resumed and totals["duplicate"]:
-        console.print("The duplicates had arrived as the connection broke. If any was refused, tcq_rejected shows it.")
-    elif digest and totals["duplicate"]:
-        console.print("This file was sent before. To count its rows again, give --producer with a new name.")
+        report.note("The duplicates had arrived as the connection broke. If any was refused, tcq_rejected shows it.")
+    elif "digest" in options and totals["duplicate"]:
+        report.note("This file was sent before. To count its rows again, give --producer with a new name.")
     names = [*OUTCOMES, *(name for name in ("behind", "missed") if totals[name])]
     print(" ".join(f"{name}={totals[name]}" for name in names))
-    if advice:
-        console.print(advice)
-    return REFUSED_ROWS_STATUS if refused or shown else 0
+    if shipment.advice:
+        report.note(shipment.advice)
+    return REFUSED_ROWS_STATUS if refused or report.shown else 0
 
 
-def _prepare(arguments: Namespace, source: Input, options: dict[str, str]) -> tuple[Iterator[Segment], str]:
-    """Add to COPY's `options` what the input shows. Return its segments, and what to say at the end."""
+def _shipment(arguments: Namespace, address: Address, source: Input, report: _Report) -> _Shipment:
+    """Make the stream, if that is asked for."""
+    given = {name: value for name in FILE_FLAGS if (value := getattr(arguments, name)) is not None}
+    target = describe(address, arguments.stream)
+    flags = flags_for(given, target)
+    kind = find_format(source, flags)
+    if kind == "parquet" and (others := given.keys() - {"time_column"}):
+        raise StartupError(f"--{min(others).replace('_', '-')} is not for Parquet")
+    is_made = target is not None and target.flags is not None
+    if not (arguments.create or arguments.speed or is_made or kind in ("xml", "avro") or "row" in flags):
+        return _as_written(source, kind, given, report)
+    source.hold(encoding_of(flags), all_it_can=True)
+    sheet = open_sheet(source, kind, flags, is_new=not is_made)
+    proposal = propose(sheet, flags, target, source.size is not None, is_paced=bool(arguments.speed))
+    if arguments.speed and proposal.times is None:
+        raise StartupError("--speed needs a column of times; name it with --time-column")
+    advice = ""
+    if arguments.create and target is None and create_stream(address, statement := definition(arguments.stream, proposal)):
+        report.note(statement)
+        advice = f"Next:  {suggestion(arguments.stream, proposal.times)}"
+    elif arguments.create:
+        report.note(f"{arguments.stream} exists already, and stays as it is.")
+    for note in proposal.notes:
+        report.note(note)
+    pieces = rewritten(sheet, proposal, report.refuse, report.note, arguments.speed)
+    if source.size and (advice or is_made):
+        pieces = _with_heartbeat(pieces, proposal, target)
+    # A flag that the stream keeps is the same whether or not it is given again.
+    kept = proposal.flags if advice else (target and target.flags) or {}
+    settings = repr(sorted((name, value) for name, value in given.items() if kept.get(name) != value))
+    return _Shipment(pieces, copy_options(proposal), settings, advice)
+
+
+def _as_written(source: Input, kind: str, given: dict[str, str], report: _Report) -> _Shipment:
+    """The server reads the text itself, by the rules of any feed."""
+    settings = repr(sorted(given.items()))
+    if kind == "parquet":
+        proposal = as_it_is(sheet := parquet_sheet(source, keeps_names=True))
+        return _Shipment(rewritten(sheet, proposal, report.refuse, report.note), copy_options(proposal), settings)
+    options = {name: value for name, value in given.items() if name != "time_column"} | {"format": kind}
     layout = layout_of(options, "csv", finds_delimiter=True)
-    if source.is_parquet and options:
-        raise StartupError(f"--{min(options).replace('_', '-')} is not for Parquet")
-    if source.is_parquet:
-        options["header"] = "match"
-        layout = layout_of(options, "csv", finds_delimiter=True)
-    elif "format" not in options and source.sample(layout, 1)[0].lstrip().startswith(b"{"):
-        options["format"] = "json"
-        layout = layout_of(options, "csv")
-    if not (arguments.create or arguments.speed):
-        return segments(source.chunks(layout), layout), ""
-    sample, is_all = source.sample(layout)
-    proposal = propose(sample, is_all, layout, arguments.time_column, source.types)
-    options |= proposal.options
-    for name, value in proposal.options.items():
-        print(f"Going by the first rows, it is read with --{name.replace('_', '-')} {value}.", file=sys.stderr)
-    advice, last = "", list[Segment]()
-    if arguments.create:
-        times = survey(proposal, itertools.chain(source.chunks(layout) if source.size else [sample], [b"\n"]))
-        if create_stream(Address(arguments), arguments.stream, proposal, times):
-            advice = f"Next:  {suggestion(arguments.stream, times)}"
-            if times and times.disorder and (source.size or is_all):
-                # Or the last rows would wait out the slack for ever.
-                last.append(Segment(f"\\advance {format_instant(times.newest)}\n".encode(), 0, 1))
-    pieces = segments(source.chunks(layout), layout)
-    if arguments.speed:
-        if proposal.time_column is None:
-            raise StartupError("--speed needs a column of times; name it with --time-column")
-        pieces = paced(pieces, TimeReader(proposal), arguments.speed)
-    return itertools.chain(pieces, last), advice
+    # The text is UTF-8 by the time that it is sent.
+    options.pop("encoding", None)
+    return _Shipment(segments(source.chunks(layout), layout, report.refuse), options, settings)
+
+
+def _with_heartbeat(pieces: Iterator[Segment], proposal: Proposal, target: Target | None) -> Iterator[Segment]:
+    """Without it, the last rows would wait out the slack for ever."""
+    yield from pieces
+    if (times := proposal.times) and (target.has_slack if target else times.disorder):
+        yield Segment(f"\\advance {format_instant(times.newest)}\n".encode(), 0, 1)
 
 
 def _with_flags(fault: str) -> str:
