@@ -22,6 +22,7 @@ from tailrace.cli.rewriting import copy_options, rewritten
 from tailrace.cli.segments import Segment, segments
 from tailrace.cli.sheets.opening import encoding_of, find_format, open_sheet
 from tailrace.cli.sheets.typed_files import parquet_sheet
+from tailrace.cli.sheets.xml_elements import find_row
 from tailrace.cli.target import Target, copy_line, describe
 from tailrace.formats.layouts import layout_of
 from tailrace.formats.text.decoded import Decoded
@@ -117,9 +118,14 @@ def _shipment(arguments: Namespace, address: Address, source: Input, report: _Re
     if kind == "parquet" and (others := given.keys() - {"time_column"}):
         raise StartupError(f"--{min(others).replace('_', '-')} is not for Parquet")
     is_made = target is not None and target.flags is not None
-    if not (arguments.create or arguments.speed or is_made or kind in ("xml", "avro") or "row" in flags):
-        return _as_written(source, kind, given, report)
-    source.hold(encoding_of(flags), all_it_can=True)
+    is_studied = arguments.create or arguments.speed or is_made or kind == "avro" or (kind == "json" and "row" in flags)
+    if is_studied or (kind == "xml" and "row" not in flags):
+        source.hold(encoding_of(flags), all_it_can=True)
+    if kind == "xml" and "row" not in flags:
+        flags["row"] = find_row(source.head(encoding_of(flags), is_cut=False))
+        report.note(f"Each <{flags['row']}> is a row. --row names another element.")
+    if not is_studied:
+        return _as_written(source, kind, flags, report)
     sheet = open_sheet(source, kind, flags, is_new=not is_made)
     proposal = propose(sheet, flags, target, source.size is not None, is_paced=bool(arguments.speed))
     if arguments.speed and proposal.times is None:
@@ -150,8 +156,9 @@ def _as_written(source: Input, kind: str, given: dict[str, str], report: _Report
     options = {name: value for name, value in given.items() if name != "time_column"} | {"format": kind}
     layout = layout_of(options, "csv", finds_delimiter=True)
     # The text is UTF-8 by the time that it is sent.
-    options.pop("encoding", None)
-    return _Shipment(segments(source.chunks(layout), layout, report.refuse), options, settings)
+    options["encoding"] = "utf8"
+    chunks = source.raw(to_the_end=True) if kind == "xml" else source.chunks(layout)
+    return _Shipment(segments(chunks, layout, report.refuse), options, settings)
 
 
 def _with_heartbeat(pieces: Iterator[Segment], proposal: Proposal, target: Target | None) -> Iterator[Segment]:

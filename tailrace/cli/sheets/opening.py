@@ -38,7 +38,7 @@ def find_format(source: Input, flags: Mapping[str, str]) -> str:
         return "json"
     if flags.keys() & {"delimiter", "quote", "header"}:
         return "csv"
-    if _XML.match(head):
+    if _XML.match(head) or "row" in flags:
         return "xml"
     lines = [line.decode(errors="replace").rstrip() for line in head[: 1 << 16].split(b"\n")[:20] if line.strip()]
     misfits = logs.fields_in(pa.array(lines, pa.string()), layout_of({"format": "log"}, "csv")).null_count

@@ -1,6 +1,6 @@
 """What all sheets have in common."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
@@ -9,10 +9,12 @@ from tailrace.formats.decoders import decoder_for
 from tailrace.formats.text.decoded import Decoded
 from tailrace.formats.text.decoder import Event
 from tailrace.formats.text.headers import plain_name
+from tailrace.formats.values.render import render_columns
 from tailrace.model import types
 from tailrace.model.definitions import Column
 from tailrace.model.errors import StartupError
 from tailrace.model.feeds import TextLayout
+from tailrace.model.times import UTC
 from tailrace.model.types import SqlType
 
 MOST_COLUMNS = 1600
@@ -62,20 +64,26 @@ def column_names(given: Sequence[str], spelling: Callable[[str], str] = plain_na
     return names
 
 
-def decoded(chunks: Iterable[bytes], fields: dict[str, str], layout: TextLayout, shift: int = 0) -> Iterator[Event]:
-    """Read the `fields`, each as text under its new name. `shift` is added to the lines."""
-    columns = tuple(Column(name, types.TEXT) for name in fields)
-    decoder = decoder_for(columns, replace(layout, encoding="utf-8", time_format=None, time_formats=()), on_port=True)
+def decoded(chunks: Iterable[bytes], fields: dict[str, str], layout: TextLayout, shift: int = 0, arrays: Collection[str] = (), is_whole: bool = True) -> Iterator[Event]:
+    """Read the `fields`, each as text under its new name. `shift` is added to the lines.
+
+    The chunks are UTF-8, except for XML. Unless it `is_whole`, their last row may be cut off, and is not read.
+    """
+    columns = tuple(Column(name, types.TEXT.as_array if name in arrays else types.TEXT) for name in fields)
+    decoder = decoder_for(columns, layout if layout.format == "xml" else replace(layout, encoding="utf-8"), on_port=True)
 
     def events() -> Iterator[Event]:
         for chunk in chunks:
             yield from decoder.feed(chunk)
-        yield from decoder.finish(clean=True)
+        yield from decoder.finish(clean=True) if is_whole else ()
 
     for event in events():
         if isinstance(event, Decoded):
             refusals = [replace(each, line=(each.line or 0) + shift) for each in event.refusals]
-            rows = with_columns(event.rows, fields)
+            rows = event.rows
+            if arrays and rows.num_columns:
+                rows = pa.table(render_columns(rows, columns, UTC), names=[*fields])
+            rows = with_columns(rows, fields)
             yield Decoded(rows, event.row_lines + shift, event.malformed, refusals, event.refused_lines + shift)
         else:
             yield replace(event, line=event.line + shift)
