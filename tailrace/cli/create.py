@@ -1,12 +1,7 @@
 """`tailrace send --create`: making a stream for a file."""
 
 import shlex
-import sys
-import time
-from collections.abc import Iterable
-from dataclasses import dataclass
 
-import numpy as np
 import psycopg
 
 from tailrace.cli.address import Address, explained
@@ -15,7 +10,7 @@ from tailrace.cli.proposal.proposing import Proposal
 from tailrace.cli.sheets.sheet import column_names
 from tailrace.cli.target import written_flags
 from tailrace.duck.quoting import as_written, literal
-from tailrace.model.times import DAY, FOREVER, HOUR, MINUTE, SECOND, format_duration, format_instant
+from tailrace.model.times import DAY, HOUR, MINUTE, SECOND, format_duration, format_instant
 
 _ROUND_LENGTHS = [
     *(SECOND // 1000, SECOND // 100, SECOND // 10),

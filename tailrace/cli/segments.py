@@ -12,14 +12,10 @@ from tailrace.formats.text.headers import DELIMITERS
 from tailrace.formats.text.readers import cutter_for
 from tailrace.formats.text.records import (
     END_OF_DATA,
-    NEWLINE,
     PORT_CONTROLS,
     BrokenLine,
-    Control,
     Piece,
-    RecordCutter,
     Records,
-    positions,
 )
 from tailrace.formats.xml.cutter import XmlCutter
 from tailrace.formats.xml.scans import Scan
@@ -70,7 +66,11 @@ def segments(chunks: Iterable[bytes], layout: TextLayout, refuse: Refuse) -> Ite
                 yield replace(whole, data=piece.data[start:])
         elif isinstance(piece, BrokenLine) and layout.json:
             # Sent on, half an element might swallow the next.
-            refuse(Decoded(pa.table({}), piece.line, 1, [malformed(piece.line, SqlState.BAD_COPY_FORMAT, piece.detail, b"")]))
+            refuse(
+                Decoded(
+                    pa.table({}), piece.line, 1, [malformed(piece.line, SqlState.BAD_COPY_FORMAT, piece.detail, b"")]
+                )
+            )
         elif isinstance(piece, BrokenLine):
             yield Segment(piece.data.removesuffix(b"\n") + b"\n", piece.line, 1)
         elif piece.text == END_OF_DATA:

@@ -48,7 +48,9 @@ class _Report:
     """What the user is told on the way. Of a file's refused rows, only the first are shown."""
 
     source: Input
-    console: Console = field(default_factory=lambda: Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True))
+    console: Console = field(
+        default_factory=lambda: Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
+    )
     shown: int = 0
     unsent: int = 0
     """Malformed rows that never reached the server."""
@@ -131,7 +133,11 @@ def _shipment(arguments: Namespace, address: Address, source: Input, report: _Re
     if arguments.speed and proposal.times is None:
         raise StartupError("--speed needs a column of times; name it with --time-column")
     advice = ""
-    if arguments.create and target is None and create_stream(address, statement := definition(arguments.stream, proposal)):
+    if (
+        arguments.create
+        and target is None
+        and create_stream(address, statement := definition(arguments.stream, proposal))
+    ):
         report.note(statement)
         advice = f"Next:  {suggestion(arguments.stream, proposal.times)}"
     elif arguments.create:

@@ -59,7 +59,9 @@ def heartbeat_time(control: Control, target: Relation, layout: TextLayout) -> in
 def _description(target: Relation) -> str:
     """Return a line of JSON with what a sender needs to know, so that it needs no SQL connection."""
     columns = target.sent_columns if isinstance(target, Stream) else target.columns
-    facts: dict[str, object] = {"columns": {column.name: str(column.type) for column in columns if not column.generated}}
+    facts: dict[str, object] = {
+        "columns": {column.name: str(column.type) for column in columns if not column.generated}
+    }
     if isinstance(target, Stream):
         time_column = None if target.system_time else target.time_column
         facts |= {"time_column": time_column, "has_slack": target.slack > 0, "send_flags": target.send_flags}

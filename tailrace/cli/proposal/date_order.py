@@ -34,7 +34,10 @@ def find_date_order(
         is_time = np.any([np.array(each.is_valid()) for each in times.values()], axis=0)
         for order, each in times.items():
             misfits[order] += int(is_time.sum()) - (len(each) - each.null_count)
-            known = [*spans[order], *(end.as_py() for end in pc.min_max(each.view(pa.int64())).values() if end.is_valid)]
+            known = [
+                *spans[order],
+                *(end.as_py() for end in pc.min_max(each.view(pa.int64())).values() if end.is_valid),
+            ]
             spans[order] = [min(known), max(known)] if known else []
         # One mistyped date does not outweigh many that speak for another order.
         best = [order for order in DATE_ORDERS if misfits[order] <= 10 * min(misfits.values())]
@@ -58,6 +61,9 @@ def _may_start_with_year(values: pa.StringArray, spans: dict[str, list[int]], be
     others = [spans[order] for order in best if order != "YMD" and spans[order]]
     if not others or not spans["YMD"]:
         return not others
-    if pc.match_substring_regex(values, _NAMED_MONTH).true_count or pc.match_substring_regex(values, r"/\d{4}|[-. ]\d{4}").true_count:
+    if (
+        pc.match_substring_regex(values, _NAMED_MONTH).true_count
+        or pc.match_substring_regex(values, r"/\d{4}|[-. ]\d{4}").true_count
+    ):
         return False
     return bool(np.ptp(spans["YMD"]) <= min(np.ptp(each) for each in others))

@@ -42,12 +42,16 @@ class Asides:
         """Return the batch without them, and a note for each."""
         lines, footer = batch.row_lines, list(self.footer)
         is_aside, was_refused = np.isin(lines, footer), np.isin(batch.refused_lines, footer)
-        notes = {line: self.footer[line] for line in [*lines[is_aside].tolist(), *batch.refused_lines[was_refused].tolist()]}
+        notes = {
+            line: self.footer[line] for line in [*lines[is_aside].tolist(), *batch.refused_lines[was_refused].tolist()]
+        }
         if self.time and len(labelled := np.flatnonzero(are_labelled(batch.rows) & ~is_aside)):
             totals = labelled[mask(self.time.read(batch.rows.take(labelled), self.date_order).is_null())]
             is_aside[totals] = True
             labels = _first_cells(batch.rows.take(totals)).to_pylist()
-            notes |= {line: _note(line, "a total", label) for line, label in zip(lines[totals].tolist(), labels, strict=True)}
+            notes |= {
+                line: _note(line, "a total", label) for line, label in zip(lines[totals].tolist(), labels, strict=True)
+            }
         if not notes:
             return batch, notes
         refusals = [each for each in batch.refusals if each.line not in self.footer]
@@ -106,7 +110,10 @@ class Tail:
         for batch in self._batches:
             for index, (line, row) in enumerate(zip(batch.row_lines.tolist(), batch.rows.to_pylist(), strict=True)):
                 records.append(_Record(line, _filled(list(row.values())), batch.rows.slice(index, 1)))
-            records += [_Record(each.line or 0, _filled([*each.raw.split(self._sheet.delimiter)]), None) for each in batch.refusals]
+            records += [
+                _Record(each.line or 0, _filled([*each.raw.split(self._sheet.delimiter)]), None)
+                for each in batch.refusals
+            ]
         return sorted(records, key=lambda each: each.line)[-_MOST_LINES:]
 
     def _adds_up(self, record: _Record) -> bool:

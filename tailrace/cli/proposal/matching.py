@@ -25,7 +25,11 @@ def _by_position(sheet: Sheet, target: Target) -> dict[str, str]:
     """A time that --create made of several fields is not among the fields."""
     is_made = "," in (target.flags or {}).get("time_column", "")
     names = [name for name in target.columns if not (is_made and name == target.time_column)]
-    if sheet.has_names and not all(name == f"c{place}" for place, name in enumerate(names, 1)) and target.flags is not None:
+    if (
+        sheet.has_names
+        and not all(name == f"c{place}" for place, name in enumerate(names, 1))
+        and target.flags is not None
+    ):
         raise StartupError(f"no name in the header is a column's; the columns are {', '.join(names[:50])}")
     if len(sheet.names) < len(names):
         raise StartupError(f"the rows have {len(sheet.names)} fields and no header, but there are {len(names)} columns")

@@ -47,7 +47,9 @@ def cleaned(text: pa.StringArray, markers: Sequence[str]) -> pa.StringArray:
 class Profile:
     """A guess is given up at its first misfit, unless the column's type `is_settled` and only its spelling is asked."""
 
-    def __init__(self, guesses: Sequence[Guess], markers: Sequence[str], reading: TimeReading | None, is_settled: bool) -> None:
+    def __init__(
+        self, guesses: Sequence[Guess], markers: Sequence[str], reading: TimeReading | None, is_settled: bool
+    ) -> None:
         self.reading = reading
         self.alive = list(guesses)
         self.count = 0
@@ -72,7 +74,9 @@ class Profile:
             return
         text = cleaned(given, self._markers)
         if text.null_count > given.null_count:
-            self.markers_seen |= {each.strip() for each in given.filter(text.is_null()).unique().drop_null().to_pylist()}
+            self.markers_seen |= {
+                each.strip() for each in given.filter(text.is_null()).unique().drop_null().to_pylist()
+            }
             self.has_empty |= "" in self.markers_seen
         self.is_plain &= text.equals(given)
         text, lines = text.drop_null(), lines[mask(text.is_valid())]
@@ -105,7 +109,9 @@ class Profile:
             self._judge(mark, fits, given, lines)
             if fits.all():
                 self.numbers[mark].add(text, shapes)
-            elif not self.count and 2 * pc.match_substring_regex(text[:_FEW], r"^-?\d[\d.,]* ?[^\d\s:/-]{1,5}$").true_count > len(text[:_FEW]):
+            elif not self.count and 2 * pc.match_substring_regex(
+                text[:_FEW], r"^-?\d[\d.,]* ?[^\d\s:/-]{1,5}$"
+            ).true_count > len(text[:_FEW]):
                 # These are numbers with their unit.
                 self.misfits.setdefault(mark, Misfit(int(lines[fits.argmin()]), given[int(fits.argmin())].as_py()))
 
@@ -122,7 +128,11 @@ class Profile:
             assert isinstance(guess, SqlType)
             self.has_truths = self.has_truths or (guess == types.BOOLEAN and any_like(text, "(?i)^(true|false)$"))
             spelled = pc.if_else(pc.match_substring_regex(text, _SPELLED[guess]), text, None)
-            return mask(parse_values(spelled, guess).is_valid()) if spelled.null_count < len(text) else np.zeros(len(text), bool)
+            return (
+                mask(parse_values(spelled, guess).is_valid())
+                if spelled.null_count < len(text)
+                else np.zeros(len(text), bool)
+            )
 
         return are_dated if guess == DATED else are_typed
 

@@ -2,9 +2,7 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-
-import pyarrow as pa
+from dataclasses import dataclass, field
 
 from tailrace.cli.proposal.columns import SentColumn, notes_on, type_of
 from tailrace.cli.proposal.decimal_marks import find_decimal_marks
@@ -18,7 +16,7 @@ from tailrace.cli.sheets.sheet import Sheet, column_names, listed, shown
 from tailrace.cli.sheets.words import MISSING_MARKERS
 from tailrace.cli.target import Target
 from tailrace.formats.layouts import layout_of
-from tailrace.formats.values.time_formats import AUTO, EPOCHS
+from tailrace.formats.values.time_formats import AUTO
 from tailrace.model import types
 from tailrace.model.feeds import TextLayout
 from tailrace.model.types import SqlType
@@ -51,7 +49,9 @@ def as_it_is(sheet: Sheet) -> Proposal:
     return Proposal([SentColumn(name, types.TEXT, name) for name in sheet.names])
 
 
-def propose(sheet: Sheet, flags: Mapping[str, str], target: Target | None, is_whole: bool, is_paced: bool = False) -> Proposal:
+def propose(
+    sheet: Sheet, flags: Mapping[str, str], target: Target | None, is_whole: bool, is_paced: bool = False
+) -> Proposal:
     """Unless the sheet `is_whole`, more rows follow than can be studied. Rows that are paced need times in any case."""
     layout, usual = _spellings(flags), target.flags or {} if target else {}
     notes, sent_as = list(sheet.notes), matched_columns(sheet, target)
@@ -69,7 +69,13 @@ def propose(sheet: Sheet, flags: Mapping[str, str], target: Target | None, is_wh
     columns = {
         name: _column(name, sent, settled.get(name), sheet, scan.profiles[name], marks.get(name), markers, is_whole)
         for name, sent in sent_as.items()
-        if name not in sheet.optional and (target and sent in target.columns or name not in sheet.unnamed or scan.profiles[name].count or not sheet.has_names)
+        if name not in sheet.optional
+        and (
+            (target and sent in target.columns)
+            or name not in sheet.unnamed
+            or scan.profiles[name].count
+            or not sheet.has_names
+        )
     }
     if not sheet.has_names and not target:
         # Each row ends with a delimiter.
@@ -81,14 +87,32 @@ def propose(sheet: Sheet, flags: Mapping[str, str], target: Target | None, is_wh
     shown_marks = {mark for name, mark in marks.items() if numeric[name].marked}
     found |= {"decimal": min(shown_marks)} if len(shown_marks) == 1 and sheet.delimiter else {}
     if not target:
-        notes += [note for name, each in columns.items() if name in scan.profiles for note in notes_on(name, each.type, scan.profiles[name])]
+        notes += [
+            note
+            for name, each in columns.items()
+            if name in scan.profiles
+            for note in notes_on(name, each.type, scan.profiles[name])
+        ]
         notes += _notes_on_time(timing)
-    notes += [f'Field "{name}" is not a column, and is left out.' for name in sheet.names if target and name not in sent_as and name not in sheet.optional and scan.profiles[name].count]
+    notes += [
+        f'Field "{name}" is not a column, and is left out.'
+        for name in sheet.names
+        if target and name not in sent_as and name not in sheet.optional and scan.profiles[name].count
+    ]
     notes += scan.notes + _notes_on_spellings(columns, scan, found, flags)
     if not (is_whole or target):
         notes.append(f"The input goes on, so the types come from its first {scan.row_count:,} rows.")
     times = timing.event if timing.event and timing.event.count else None
-    return Proposal([*columns.values()], time_column, times, timing.date_order, scan.short_rows, timing.asides, {**flags, **found}, notes)
+    return Proposal(
+        [*columns.values()],
+        time_column,
+        times,
+        timing.date_order,
+        scan.short_rows,
+        timing.asides,
+        {**flags, **found},
+        notes,
+    )
 
 
 def _spellings(flags: Mapping[str, str]) -> TextLayout:
@@ -150,10 +174,16 @@ def _notes_on_time(timing: Timing) -> list[str]:
     return [note + "."]
 
 
-def _notes_on_spellings(columns: Mapping[str, SentColumn], scan: Scan, found: dict[str, str], flags: Mapping[str, str]) -> list[str]:
+def _notes_on_spellings(
+    columns: Mapping[str, SentColumn], scan: Scan, found: dict[str, str], flags: Mapping[str, str]
+) -> list[str]:
     new = [f"--{name} {found[name]}" for name in _HINTS if found.get(name, ".") != "." and name not in flags]
     notes = [f"It is read with {' and '.join(new)}"] if new else []
-    seen = {marker for name, each in columns.items() if each.markers for marker in scan.profiles[name].markers_seen} - {""}
+    seen = {marker for name, each in columns.items() if each.markers for marker in scan.profiles[name].markers_seen} - {
+        ""
+    }
     if seen:
-        notes.append(f"Among numbers and times, {listed([*map(shown, sorted(seen))])} {'are' if len(seen) > 1 else 'is'} NULL.")
+        notes.append(
+            f"Among numbers and times, {listed([*map(shown, sorted(seen))])} {'are' if len(seen) > 1 else 'is'} NULL."
+        )
     return notes

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-import pyarrow as pa
-
 from tailrace.cli.proposal.numbers import DECIMAL_MARKS
 from tailrace.cli.proposal.profiles import DATED, Guess, Profile
 from tailrace.cli.proposal.timing import Timing
@@ -26,7 +24,9 @@ class Scan:
     notes: list[str] = field(default_factory=list)
 
 
-def scan_values(sheet: Sheet, timing: Timing, layout: TextLayout, settled: Mapping[str, SqlType], has_mark: bool) -> Scan:
+def scan_values(
+    sheet: Sheet, timing: Timing, layout: TextLayout, settled: Mapping[str, SqlType], has_mark: bool
+) -> Scan:
     """Some columns' types are `settled`. With `has_mark`, the layout's decimal mark is the user's."""
     marks = layout.decimal if has_mark else DECIMAL_MARKS if sheet.delimiter else "."
 
@@ -76,7 +76,11 @@ def _profile(name: str, sheet: Sheet, timing: Timing, layout: TextLayout, kind: 
 def _filled(scan: Scan, sheet: Sheet, timing: Timing) -> Scan:
     for batch in sheet.batches(scan.short_rows):
         batch = timing.asides.removed_from(batch)[0] if timing.asides else batch
-        short = [each.line or 0 for each in batch.refusals if each.detail.startswith("missing data") and sheet.delimiter and sheet.delimiter in each.raw]
+        short = [
+            each.line or 0
+            for each in batch.refusals
+            if each.detail.startswith("missing data") and sheet.delimiter and sheet.delimiter in each.raw
+        ]
         scan.short_lines = (scan.short_lines + short)[:2]
         rows, lines = batch.rows, batch.row_lines
         if timing.event and (times := timing.event.reading.read(rows, timing.date_order)).null_count:

@@ -82,7 +82,9 @@ def _of_column(name: str, sample: Sample) -> TimeReading | None:
         is_own = any(each.lower() == name for each, _ in sample.layout.time_formats)
         if is_own or sample.fits(reading, 0.5, *(() if is_wanted or given not in NAMED_FORMATS else (1973, 2100))):
             return reading if given != AUTO else _of_text(name, sample, is_named)
-    if _mostly_like(counts := as_counts(values), r"^\d+(\.\d+)?$") and (found := _of_digits(name, counts, sample, is_named)):
+    if _mostly_like(counts := as_counts(values), r"^\d+(\.\d+)?$") and (
+        found := _of_digits(name, counts, sample, is_named)
+    ):
         return found
     return None if _mostly_like(values, r"^[+-]?\d+$") else _of_text(name, sample, is_named)
 
@@ -96,7 +98,9 @@ def _of_text(name: str, sample: Sample, is_named: bool) -> TimeReading | None:
         return None
     for each in (AUTO, *_MONTH_PATTERNS):
         reading = TimeReading((name,), each, has_zones=any_has_zone(values))
-        if each != AUTO and not (_mostly_like(values, r"^(\d{4}\D\d\d?|\w+\W\d{4})$") and (is_named or name in sample.unnamed)):
+        if each != AUTO and not (
+            _mostly_like(values, r"^(\d{4}\D\d\d?|\w+\W\d{4})$") and (is_named or name in sample.unnamed)
+        ):
             break
         if sample.fits(reading, 0.5):
             return replace(reading, is_date=not reading.has_zones and _are_midnights(sample.times(reading)))
@@ -151,7 +155,9 @@ def _parts(names: list[str], prefix: str, patterns: Sequence[str]) -> tuple[str,
 def _with_its_clock(date: TimeReading, sample: Sample) -> TimeReading | None:
     """A date's clock has the same stem in its name, as `order_time` has for `order_date`, or else stands beside it."""
     names, last = sample.rows.column_names, date.fields[-1]
-    if len(date.fields) == 2 or date.format not in (AUTO, COMPACT, *SERIALS) and not re.search("%-?[dj]", date.format):
+    if len(date.fields) == 2 or (
+        date.format not in (AUTO, COMPACT, *SERIALS) and not re.search("%-?[dj]", date.format)
+    ):
         return None
     stem = re.sub("date|datum|day|fecha|tag|jour", "", last).strip("_")
     named = [n for n in names if (rest := re.sub(_CLOCK_NAME, "", n)) != n and rest.strip("_") in (stem, "")]

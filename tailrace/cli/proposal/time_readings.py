@@ -64,7 +64,9 @@ class TimeReading:
         parts = [pc.ascii_trim_whitespace(texts(rows, name)) for name in self.clock]
         if self.clock_digits:
             digits = pc.ascii_lpad(pc.if_else(pc.equal(parts[0], ""), None, parts[0]), self.clock_digits, "0")
-            return pc.replace_substring_regex(pc.ascii_rpad(digits, 6, "0"), r"^(\d\d)(\d\d)(\d\d(\.\d+)?)$", r"\1:\2:\3")
+            return pc.replace_substring_regex(
+                pc.ascii_rpad(digits, 6, "0"), r"^(\d\d)(\d\d)(\d\d(\.\d+)?)$", r"\1:\2:\3"
+            )
         if len(parts) > 1:
             padded = [pc.replace_substring_regex(_without_zero_fraction(each), r"^\d(\.|$)", r"0\0") for each in parts]
             return pc.binary_join_element_wise(*padded, ":")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -34,7 +34,13 @@ class Timing:
 
 
 def study_times(
-    sheet: Sheet, layout: TextLayout, asked: str | None, known: set[str], usual_order: str | None, now: int, is_whole: bool
+    sheet: Sheet,
+    layout: TextLayout,
+    asked: str | None,
+    known: set[str],
+    usual_order: str | None,
+    now: int,
+    is_whole: bool,
 ) -> Timing:
     """`asked` is as --time-column has it. The columns that are `known` hold times, be they the event's or not."""
     wanted = _named(sheet, asked)

@@ -53,7 +53,9 @@ def json_sheet(source: Input, layout: TextLayout, row: str | None, may_unwrap: b
     keys = _keys(chunks(False))
     fields = dict(zip(keys, column_names(keys, str.lower), strict=True))
     shift = head.count(b"\n", 0, start)
-    first = (each for each in decoded(chunks(False), fields, layout) if isinstance(each, Decoded) and each.rows.num_rows)
+    first = (
+        each for each in decoded(chunks(False), fields, layout) if isinstance(each, Decoded) and each.rows.num_rows
+    )
     paths = [path for batch in islice(first, 1) for path in _nested_times(batch.rows)]
     names = column_names([*fields.values(), *(plain_name("_".join(path)) for path in paths)], str)
     nested = dict(zip(names[len(fields) :], paths, strict=True))
@@ -79,7 +81,11 @@ def _keys(chunks: Iterable[bytes]) -> list[str]:
 
     for piece in pieces():
         if isinstance(piece, Records) and len(counts) <= MOST_COLUMNS:
-            lines = pc.replace_substring_regex(piece.lines, rb"[\x00\x80-\xff]", b"?") if _is_damaged(piece) else piece.lines
+            lines = (
+                pc.replace_substring_regex(piece.lines, rb"[\x00\x80-\xff]", b"?")
+                if _is_damaged(piece)
+                else piece.lines
+            )
             keys = computed("CASE WHEN json_valid($1) THEN json_keys($1) END", lines.cast(pa.string()))
             object_count += len(keys) - keys.null_count
             counted = keys.flatten().value_counts()
@@ -87,7 +93,9 @@ def _keys(chunks: Iterable[bytes]) -> list[str]:
     by_case: dict[str, list[str]] = {}
     for key in counts:
         by_case.setdefault(key.lower(), []).append(key)
-    merged = {key for same in by_case.values() if sum(counts[each] for each in same) <= object_count for key in same[1:]}
+    merged = {
+        key for same in by_case.values() if sum(counts[each] for each in same) <= object_count for key in same[1:]
+    }
     if not (kept := [key for key in counts if key and key not in merged]):
         raise StartupError("no JSON objects were found to learn the columns from")
     return kept

@@ -18,7 +18,7 @@ from tailrace.model.errors import StartupError
 from tailrace.model.feeds import TextLayout
 
 _AVRO = b"Obj\x01"
-_JSON = re.compile(rb'(?:\s*(?:```|//)[^\n]*\n)*\s*(?:\{|\[\s*(?:[{\]]|\Z))')
+_JSON = re.compile(rb"(?:\s*(?:```|//)[^\n]*\n)*\s*(?:\{|\[\s*(?:[{\]]|\Z))")
 _XML = re.compile(rb"\s*<(?:[?!]|[A-Za-z_][\w:.-]*(?:\s[^<>]*)?/?>\s*(?:<|\Z))")
 _RARE_LOG_FIELDS = frozenset(("ident", "extra", "vhost"))
 

@@ -203,12 +203,16 @@ def _aligned(header: list[str], data: list[Row], notes: list[str]) -> list[str]:
         return header + [""] * (width - len(header))
 
     def timed_names(names: list[str]) -> int:
-        return sum(is_named_as_time(plain_name(n)) and kind == Kind.TIME for n, kind in zip(names, full[0].kinds, strict=False))
+        return sum(
+            is_named_as_time(plain_name(n)) and kind == Kind.TIME for n, kind in zip(names, full[0].kinds, strict=False)
+        )
 
     shift = timed_names(["", *header]) - timed_names(header)
     has_row_names = len({row.cells[0] for row in full}) == len(full)
     if len(header) == width - 1 and (shift > 0 or (shift == 0 and has_row_names)):
-        notes.append("The header is short by one name, so the first field is taken for the rows' names, as R writes it.")
+        notes.append(
+            "The header is short by one name, so the first field is taken for the rows' names, as R writes it."
+        )
         return ["", *header]
     notes.append(f"The header names only the first {len(header)} of {width} fields.")
     return header + [""] * (width - len(header))

@@ -64,13 +64,22 @@ def column_names(given: Sequence[str], spelling: Callable[[str], str] = plain_na
     return names
 
 
-def decoded(chunks: Iterable[bytes], fields: dict[str, str], layout: TextLayout, shift: int = 0, arrays: Collection[str] = (), is_whole: bool = True) -> Iterator[Event]:
+def decoded(
+    chunks: Iterable[bytes],
+    fields: dict[str, str],
+    layout: TextLayout,
+    shift: int = 0,
+    arrays: Collection[str] = (),
+    is_whole: bool = True,
+) -> Iterator[Event]:
     """Read the `fields`, each as text under its new name. `shift` is added to the lines.
 
     The chunks are UTF-8, except for XML. Unless it `is_whole`, their last row may be cut off, and is not read.
     """
     columns = tuple(Column(name, types.TEXT.as_array if name in arrays else types.TEXT) for name in fields)
-    decoder = decoder_for(columns, layout if layout.format == "xml" else replace(layout, encoding="utf-8"), on_port=True)
+    decoder = decoder_for(
+        columns, layout if layout.format == "xml" else replace(layout, encoding="utf-8"), on_port=True
+    )
 
     def events() -> Iterator[Event]:
         for chunk in chunks:

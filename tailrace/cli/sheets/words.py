@@ -3,8 +3,42 @@
 import re
 
 MISSING_MARKERS = (
-    *("", "na", "n/a", "n.a.", "nan", "nat", "null", "none", "nil", "missing", "<na>", "(null)", "\\n", "nd", "n/d", "mm"),
-    *("?", "-", "--", "---", "\u2013", "\u2014", ".", "..", "...", ":", "#n/a", "#na", "#div/0!", "#value!", "#ref!", "#num!"),
+    *(
+        "",
+        "na",
+        "n/a",
+        "n.a.",
+        "nan",
+        "nat",
+        "null",
+        "none",
+        "nil",
+        "missing",
+        "<na>",
+        "(null)",
+        "\\n",
+        "nd",
+        "n/d",
+        "mm",
+    ),
+    *(
+        "?",
+        "-",
+        "--",
+        "---",
+        "\u2013",
+        "\u2014",
+        ".",
+        "..",
+        "...",
+        ":",
+        "#n/a",
+        "#na",
+        "#div/0!",
+        "#value!",
+        "#ref!",
+        "#num!",
+    ),
 )
 """They stand for NULL among numbers and times. Among words they are words."""
 TOTAL_LABEL = (

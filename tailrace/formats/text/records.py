@@ -94,7 +94,8 @@ class RecordCutter:
         opened = rb"%b(?:[^%b]++|%b%b)*+" % (quote, quote, quote, quote)
         field = rb"(?:%b%b|[^%b%b\n]*+)" % (opened, quote, quote, delimiters)
         self._whole_record = re.compile(
-            rb"(?:%b%b){%d,%d}%b\r?\n" % (field, delimiter, 0 if layout.short_rows else fewest - 1, field_count - 1, field)
+            rb"(?:%b%b){%d,%d}%b\r?\n"
+            % (field, delimiter, 0 if layout.short_rows else fewest - 1, field_count - 1, field)
         )
         self._open_record = re.compile(rb"(?:%b%b){0,%d}%b" % (field, delimiter, field_count - 1, opened))
 
