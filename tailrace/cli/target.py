@@ -30,7 +30,8 @@ class Target:
 def copy_line(address: Address, name: str, options: Mapping[str, str]) -> str:
     """Return a first line for the ingress port."""
     login = {option: value for option, value in (("user", address.user), ("password", address.password)) if value}
-    return f"COPY {name} FROM STDIN ({', '.join(f'{key} {literal(value)}' for key, value in {**options, **login}.items())})"
+    given = ", ".join(f"{option} {literal(value)}" for option, value in {**options, **login}.items())
+    return f"COPY {name} FROM STDIN ({given})"
 
 
 def describe(address: Address, name: str) -> Target | None:

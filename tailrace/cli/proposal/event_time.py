@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.cli.proposal.time_readings import TimeReading
-from tailrace.cli.sheets.sheet import listed
+from tailrace.cli.sheets.sheet import quoted_names
 from tailrace.cli.sheets.words import is_side_time
 from tailrace.formats.values.time_formats import EPOCHS
 from tailrace.model.errors import StartupError
@@ -110,4 +110,4 @@ def _best(surveys: list[Survey]) -> Survey:
 def _doubt(survey: Survey, what: str) -> StartupError:
     names = survey.reading.names
     advice = f"give --time-column {','.join(names)}, or --time-column {NO_TIME} to stamp rows as they arrive"
-    return StartupError(f"column {listed([f'"{name}"' for name in names])} {what}; {advice}")
+    return StartupError(f"column {quoted_names(names)} {what}; {advice}")

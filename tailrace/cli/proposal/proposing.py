@@ -12,7 +12,7 @@ from tailrace.cli.proposal.matching import matched_columns
 from tailrace.cli.proposal.profiles import DATED, Profile
 from tailrace.cli.proposal.scanning import Scan, scan_values
 from tailrace.cli.proposal.timing import Timing, study_times
-from tailrace.cli.sheets.sheet import Sheet, column_names, listed, shown
+from tailrace.cli.sheets.sheet import Sheet, column_names, listed, quoted_names, shown
 from tailrace.cli.sheets.words import MISSING_MARKERS
 from tailrace.cli.target import Target
 from tailrace.formats.layouts import layout_of
@@ -167,7 +167,7 @@ def _notes_on_time(timing: Timing) -> list[str]:
     if timing.event is None:
         return ["No column has the rows' times, so rows are stamped as they arrive. --time-column names one."]
     reading = timing.event.reading
-    names = listed([f'"{name}"' for name in reading.names], 6)
+    names = quoted_names(reading.names)
     note = f"The event time is {'made of columns' if reading.names[1:] else 'column'} {names}"
     note += f", read as {reading.format}" * (reading.format != AUTO)
     note += ". It has only dates, so each row's time is midnight" * reading.is_date

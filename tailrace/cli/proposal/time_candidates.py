@@ -137,9 +137,9 @@ def _of_digits(name: str, counts: pa.StringArray, sample: Sample, is_named: bool
 
 def _dates_in_parts(names: list[str]) -> Iterator[TimeReading]:
     for name in names:
-        if year := re.fullmatch(f"(.*_)?(?:{_DATE_PARTS[0]})", name):
-            if len(parts := _parts(names, year[1] or "", _DATE_PARTS)) > 1:
-                yield TimeReading(parts, is_date=True)
+        year = re.fullmatch(f"(.*_)?(?:{_DATE_PARTS[0]})", name)
+        if year and len(parts := _parts(names, year[1] or "", _DATE_PARTS)) > 1:
+            yield TimeReading(parts, is_date=True)
 
 
 def _parts(names: list[str], prefix: str, patterns: Sequence[str]) -> tuple[str, ...]:
@@ -155,9 +155,8 @@ def _parts(names: list[str], prefix: str, patterns: Sequence[str]) -> tuple[str,
 def _with_its_clock(date: TimeReading, sample: Sample) -> TimeReading | None:
     """A date's clock has the same stem in its name, as `order_time` has for `order_date`, or else stands beside it."""
     names, last = sample.rows.column_names, date.fields[-1]
-    if len(date.fields) == 2 or (
-        date.format not in (AUTO, COMPACT, *SERIALS) and not re.search("%-?[dj]", date.format)
-    ):
+    has_days = date.format in (AUTO, COMPACT, *SERIALS) or re.search("%-?[dj]", date.format)
+    if len(date.fields) == 2 or not has_days:
         return None
     stem = re.sub("date|datum|day|fecha|tag|jour", "", last).strip("_")
     named = [n for n in names if (rest := re.sub(_CLOCK_NAME, "", n)) != n and rest.strip("_") in (stem, "")]

@@ -118,6 +118,10 @@ def listed(items: Sequence[object], most: int = 5) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
+def quoted_names(names: Sequence[str]) -> str:
+    return listed([f'"{name}"' for name in names], most=6)
+
+
 def shown(text: str) -> str:
     """Quote a value for a message, with no control characters."""
     return repr(text if len(text) <= 60 else text[:57] + "...")
