@@ -5,16 +5,15 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from tailrace.cli.inputs import Input
-from tailrace.cli.proposal.proposing import flags_for, propose
+from tailrace.cli.proposal.proposing import flags_for
 from tailrace.cli.rewriting import copy_options, rewritten
-from tailrace.cli.sheets.opening import find_format, open_sheet
-from tailrace.cli.sheets.xml_elements import find_row
+from tailrace.cli.sheets.opening import find_format
+from tailrace.cli.studying import study
 from tailrace.cli.target import Target, parsed_flags, written_flags
 from tailrace.formats.decoders import decoder_for
 from tailrace.formats.layouts import layout_of
 from tailrace.formats.values.render import render
 from tailrace.model.definitions import Column
-from tailrace.model.feeds import CSV
 
 
 @dataclass
@@ -37,10 +36,7 @@ class Sent:
 def send(path, target=None, **given):
     source, flags = Input(path), flags_for(given, target)
     with source.file:
-        if (kind := find_format(source, flags)) == "xml" and "row" not in flags:
-            flags["row"] = find_row(source.head(CSV))
-        sheet = open_sheet(source, kind, flags, is_new=target is None)
-        proposal = propose(sheet, flags, target, is_whole=True)
+        sheet, proposal = study(source, find_format(source, flags), flags, target)
         kept = parsed_flags(written_flags(proposal.flags))
         made = Target({each.name: each.type for each in proposal.columns}, proposal.time_column, False, kept)
         sent = Sent(target or made, proposal.notes)

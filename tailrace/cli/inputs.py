@@ -69,25 +69,28 @@ class Input:
         except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
             raise StartupError(f'cannot read "{self.name}": {getattr(error, "strerror", None) or error}') from None
 
-    def hold(self, layout: TextLayout, all_it_can: bool) -> None:
-        """Hold a pipe's first text. With `all_it_can`, go on to its end unless it is live or very long."""
-        began, has_rows = time.monotonic(), False
-        while self._pipe:
-            if not has_rows:
-                head = self.head(layout, is_cut=False)
-                if head.strip() and not all_it_can:
-                    return
-                has_rows = head.count(b"\n") > 1 or len(head) >= _HEAD_BYTES
-            is_slow = self._held < (time.monotonic() - began - _PATIENCE) * _LIVE_RATE
-            if has_rows and (is_slow or self._held > _MOST_HELD_BYTES or self._is_idle()):
-                return
-            with self.reading():
-                self.file.seek(0, os.SEEK_END)
-                if not self.file.write(self._gather()):
-                    self._pipe, self.size = None, self._held
+    def hold_start(self, layout: TextLayout) -> None:
+        """Wait for a pipe's first text."""
+        while self._pipe and not self.head(layout, is_cut=False).strip() and self._held < _HEAD_BYTES:
+            self.hold_more()
 
-    def _is_idle(self) -> bool:
-        return not select.select([self._pipe] if self._pipe else [], [], [], _PATIENCE)[0]
+    def hold(self, layout: TextLayout, fewest_lines: int) -> None:
+        """Hold a pipe to its end, or from the `fewest_lines` on until it turns out to be live or very long."""
+        while self._pipe and self._held < _HEAD_BYTES and self.head(layout, is_cut=False).count(b"\n") < fewest_lines:
+            self.hold_more()
+        began = time.monotonic()
+        while self._pipe and (time.monotonic() - began - _PATIENCE) * _LIVE_RATE <= self._held <= _MOST_HELD_BYTES:
+            if not select.select([self._pipe], [], [], _PATIENCE)[0]:
+                break
+            self.hold_more()
+
+    def hold_more(self) -> None:
+        with self.reading():
+            if self._held > _MOST_HELD_BYTES + 2 * _CHUNK_BYTES:
+                raise EOFError("it has no rows in its first gigabyte")
+            self.file.seek(0, os.SEEK_END)
+            if not self.file.write(self._gather()):
+                self._pipe, self.size = None, self._held
 
     @property
     def _held(self) -> int:

@@ -17,12 +17,14 @@ from tailrace.cli.arguments import FILE_FLAGS
 from tailrace.cli.create import create_stream, definition, suggestion
 from tailrace.cli.delivery import OUTCOMES, Delivery, row_count
 from tailrace.cli.inputs import Input
-from tailrace.cli.proposal.proposing import Proposal, as_it_is, flags_for, propose
+from tailrace.cli.proposal.proposing import Proposal, as_it_is, flags_for
 from tailrace.cli.rewriting import copy_options, rewritten
 from tailrace.cli.segments import Segment, segments
-from tailrace.cli.sheets.opening import encoding_of, find_format, open_sheet
+from tailrace.cli.sheets.opening import encoding_of, find_format
+from tailrace.cli.sheets.sheet import NoRowsError
 from tailrace.cli.sheets.typed_files import parquet_sheet
-from tailrace.cli.sheets.xml_elements import find_row
+from tailrace.cli.sheets.xml_elements import find_row, row_note
+from tailrace.cli.studying import study
 from tailrace.cli.target import Target, copy_line, describe
 from tailrace.formats.layouts import layout_of
 from tailrace.formats.text.decoded import Decoded
@@ -120,18 +122,16 @@ def _shipment(arguments: Namespace, address: Address, source: Input, report: _Re
     if kind == "parquet" and (others := given.keys() - {"time_column"}):
         raise StartupError(f"--{min(others).replace('_', '-')} is not for Parquet")
     is_made = target is not None and target.flags is not None
-    is_studied = arguments.create or arguments.speed or is_made or kind == "avro" or (kind == "json" and "row" in flags)
-    if is_studied or (kind == "xml" and "row" not in flags):
-        source.hold(encoding_of(flags), all_it_can=True)
-    if kind == "xml" and "row" not in flags:
-        flags["row"] = find_row(source.head(encoding_of(flags), is_cut=False))
-        report.note(f"Each <{flags['row']}> is a row. --row names another element.")
-    if not is_studied:
+    is_wrapped = kind == "json" and "row" in flags
+    if not (arguments.create or arguments.speed or is_made or is_wrapped or kind == "avro"):
         return _as_written(source, kind, flags, report)
-    sheet = open_sheet(source, kind, flags, is_new=not is_made)
-    proposal = propose(sheet, flags, target, source.size is not None, is_paced=bool(arguments.speed))
-    if arguments.speed and proposal.times is None:
-        raise StartupError("--speed needs a column of times; name it with --time-column")
+    try:
+        sheet, proposal = study(source, kind, flags, target, is_paced=bool(arguments.speed))
+    except NoRowsError:
+        if target is None:
+            raise
+        report.note(f"No rows were found in {source.name}.")
+        return _Shipment(iter(()), {}, "")
     advice = ""
     if (
         arguments.create
@@ -160,6 +160,10 @@ def _as_written(source: Input, kind: str, given: dict[str, str], report: _Report
         proposal = as_it_is(sheet := parquet_sheet(source, keeps_names=True))
         return _Shipment(rewritten(sheet, proposal, report.refuse, report.note), copy_options(proposal), settings)
     options = {name: value for name, value in given.items() if name != "time_column"} | {"format": kind}
+    if kind == "xml" and "row" not in options:
+        source.hold(encoding_of(given), fewest_lines=2)
+        options["row"] = find_row(source.head(encoding_of(given), is_cut=False))
+        report.note(row_note(options["row"]))
     layout = layout_of(options, "csv", finds_delimiter=True)
     # The text is UTF-8 by the time that it is sent.
     options["encoding"] = "utf8"

@@ -1,6 +1,6 @@
 """The columns that are sent: the type of each, and how its text is respelled for the server."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 from tailrace.cli.proposal import numbers
 from tailrace.cli.proposal.profiles import DATED, Profile, cleaned
 from tailrace.cli.proposal.time_readings import TimeReading
-from tailrace.cli.sheets.sheet import listed, shown, texts
+from tailrace.cli.sheets.sheet import Sheet, column_names, texts
+from tailrace.cli.target import Target
 from tailrace.formats.values.render import render
 from tailrace.formats.values.time_formats import AUTO
 from tailrace.model import types
@@ -42,27 +43,43 @@ class SentColumn:
         if self.decimal:
             text = numbers.without_ornaments(text) if numbers.has_ornaments(numbers.shapes_of(text)) else text
             text = numbers.plain_numbers(text, self.decimal)
-            # Spreadsheets and pandas write 12.0 for 12.
-            return pc.replace_substring_regex(text, r"^(-?\d+)\.0*$", r"\1") if self.type.is_integer else text
+            # Spreadsheets and pandas write 12.0 for 12, but 12.000 may have thousands.
+            return (
+                pc.replace_substring_regex(text, r"^(-?\d+)\.(?:00?|0{4,})$", r"\1") if self.type.is_integer else text
+            )
         return text
 
 
-def type_of(profile: Profile, decimal: str | None) -> SqlType:
+def sent_column(name: str, profile: Profile, mark: str | None, sheet: Sheet, target: Target | None) -> SentColumn:
+    """`mark` is the decimal mark, if it has numbers."""
+    declared, is_dated = sheet.declared.get(name), DATED in profile.alive and profile.count > 0
+    if target:
+        kind = target.columns.get(name, types.TEXT)
+    else:
+        kind = declared if declared and not (is_dated and declared.is_text) else _type_of(profile, mark)
+    if kind.is_text or (declared and not declared.is_text and not is_dated):
+        return SentColumn(name, kind, name)
+    if sheet.is_whole and profile.is_plain and not (is_dated or (profile.marked and (kind.is_integer or mark == ","))):
+        return SentColumn(name, kind, name)
+    return SentColumn(
+        name, kind, name, profile.markers, None if is_dated else mark, profile.reading if is_dated else None
+    )
+
+
+def event_column(
+    reading: TimeReading, profiles: Mapping[str, Profile], names: list[str], target: Target | None
+) -> SentColumn:
+    """Several columns, or one of years, stay as they are, so their time gets a name that is not among the `names`."""
+    own = reading.names[0] if len(reading.names) == 1 and reading.format != "%Y" else None
+    has_zones = profiles[own].has_zones if own else reading.has_zones
+    name = (target.time_column if target else own) or column_names([*names, "event_time"], str)[-1]
+    return SentColumn(name, types.TIMESTAMPTZ if has_zones else types.TIMESTAMP, None, reading=reading)
+
+
+def _type_of(profile: Profile, mark: str | None) -> SqlType:
     """Return the type that fits all of a column's values."""
     if DATED in profile.alive and profile.count:
         return profile.time_type
     if spelled := profile.spelled_type:
         return spelled
-    return profile.numbers[decimal].type if decimal and len(profile.currencies) < 2 else types.TEXT
-
-
-def notes_on(name: str, kind: SqlType, profile: Profile) -> list[str]:
-    """Say why a column that looks typed is text, and what a typed one loses."""
-    if kind.is_text:
-        if len(profile.currencies) > 1 and profile.marks:
-            return [f'Column "{name}" is text, as it has amounts in {listed(sorted(profile.currencies))}.']
-        if not profile.misfits or profile.marks:
-            return []
-        misfit = profile.misfits[max(profile.misfits, key=profile.fitting.__getitem__)]
-        return [f'Column "{name}" is text, as line {misfit.line} has {shown(misfit.value)}.']
-    return [f'Column "{name}" has amounts in {sign}, which are stored without it.' for sign in profile.currencies]
+    return profile.numbers[mark].type if mark and len(profile.currencies) < 2 else types.TEXT

@@ -21,11 +21,11 @@ _NAMED_MONTH = r"^\D*\d\d?[-/. ]+[A-Za-z]"
 def find_date_order(
     batches: Iterable[Decoded], readings: list[TimeReading], sample: Sample, usual: str | None
 ) -> str | None:
-    """Return None if no column needs one. The `usual` order settles a doubt."""
+    """The `usual` order settles a doubt, and is the answer if no column needs one."""
     columns = [each.names[0] for each in readings if len(each.names) == 1 and each.format == AUTO]
     examples = {name: each[0].as_py() for name in columns if len(each := _needing_order(sample.values(name)))}
     if not examples:
-        return None
+        return usual
     misfits, best = Counter[str](), list(DATE_ORDERS)
     spans = {order: list[int]() for order in DATE_ORDERS}
     for batch in batches:
@@ -43,6 +43,9 @@ def find_date_order(
         best = [order for order in DATE_ORDERS if misfits[order] <= 10 * min(misfits.values())]
         if "YMD" in best and not _may_start_with_year(values, spans, best):
             best.remove("YMD")
+        if best == ["MDY", "DMY"] and pc.match_substring_regex(values, _NAMED_MONTH).false_count == 0 < len(values):
+            # 03-Mar-25 is the same date under both.
+            return usual or "DMY"
         if len(best) == 1:
             return best[0]
     if usual in best:

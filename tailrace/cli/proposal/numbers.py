@@ -76,15 +76,19 @@ class NumberFacts:
     has_fractions: bool = False
     is_past_bigint: bool = False
     is_past_double: bool = False
-    has_codes: bool = False
-    """A leading zero or plus marks a code, which is no quantity."""
+    may_be_padded: bool = False
+    """It is known to count, as a month does, so that 03 is 3."""
+    code: str | None = None
+    """A value with a leading zero or plus, which marks it as no quantity."""
     has_bare_exponents: bool = False
     """Among whole numbers, 12E3 is an id with a letter."""
 
     def add(self, text: pa.StringArray, shapes: pa.DictionaryArray) -> None:
         plain = plain_numbers(shapes.dictionary, self.mark)
         self.has_fractions |= any_like(plain, r"(?i)\.|e[+-]|inf")
-        self.has_codes |= any_like(plain, r"^0\d|^\+\d{7,}$")
+        is_code = pc.match_substring_regex(plain, r"^0\d|^\+\d{7,}$")
+        if is_code.true_count and not (self.code or self.may_be_padded):
+            self.code = text.filter(is_code.take(shapes.indices))[0].as_py()
         self.has_bare_exponents |= any_like(plain, r"^\d+[eE]\d+$")
         is_long = pc.match_substring_regex(plain, r"[\d.]{16}")
         if is_long.true_count and not (self.is_past_bigint and self.is_past_double):
@@ -94,7 +98,7 @@ class NumberFacts:
 
     @property
     def type(self) -> SqlType:
-        if self.has_codes or (self.has_bare_exponents and not self.has_fractions):
+        if self.code or (self.has_bare_exponents and not self.has_fractions):
             return types.TEXT
         if self.has_fractions:
             return types.NUMERIC if self.is_past_double else types.DOUBLE

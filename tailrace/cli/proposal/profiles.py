@@ -64,15 +64,15 @@ class Profile:
         self.has_unmarked = self.has_empty = self.has_zones = self.has_clocks = self.has_truths = False
         self.is_plain = True
         """Its numbers can be sent as they stand."""
-        self._markers = markers
-        self._is_settled = is_settled
+        self.markers = markers
+        self.is_settled = is_settled
 
     def add(self, given: pa.StringArray, lines: Int64s, date_order: str | None) -> None:
         self.has_empty |= given.null_count > 0
         if not self.alive:
             self.count += len(given) - given.null_count
             return
-        text = cleaned(given, self._markers)
+        text = cleaned(given, self.markers)
         if text.null_count > given.null_count:
             self.markers_seen |= {
                 each.strip() for each in given.filter(text.is_null()).unique().drop_null().to_pylist()
@@ -84,10 +84,10 @@ class Profile:
             return
         if any(isinstance(each, str) and each in DECIMAL_MARKS for each in self.alive):
             self._add_numbers(text, lines)
-        for guess in [each for each in self.alive if isinstance(each, SqlType) or each == DATED]:
+        for guess in [each for each in self.alive if each == DATED or (each in _SPELLED and not self.is_settled)]:
             fits = self._test(guess, date_order)
             # Most guesses are wrong for all values, and a few of those show it.
-            if self.count or self._is_settled or fits(text[:_FEW]).any():
+            if self.count or self.is_settled or fits(text[:_FEW]).any():
                 self._judge(guess, fits(text), text, lines)
             else:
                 self.alive.remove(guess)
@@ -138,7 +138,7 @@ class Profile:
 
     def _judge(self, guess: Guess, fits: Mask, text: pa.StringArray, lines: Int64s) -> None:
         self.fitting[guess] += int(fits.sum())
-        if not (fits.all() or self._is_settled):
+        if not (fits.all() or self.is_settled):
             self.alive.remove(guess)
             if 2 * self.fitting[guess] >= self.count + len(text):
                 self.misfits[guess] = Misfit(int(lines[fits.argmin()]), text[int(fits.argmin())].as_py())
@@ -146,7 +146,7 @@ class Profile:
     @property
     def marks(self) -> list[str]:
         """The decimal marks under which its values, or else most of them, are numbers."""
-        marks = [each for each in DECIMAL_MARKS if each in self.alive and self.count]
+        marks = [each for each in DECIMAL_MARKS if each in self.alive and (self.count or self.is_settled)]
         return [each for each in marks if self.fitting[each] == max(self.fitting[other] for other in marks)]
 
     @property

@@ -58,6 +58,12 @@ def candidates(sample: Sample) -> list[TimeReading]:
     """Those of one column come first, in the order of the columns."""
     names = sample.rows.column_names
     dates = [reading for name in names if (reading := _of_column(name, sample))]
+    if any(each.format in ("epoch_ms", "epoch_us") for each in dates):
+        # Exchanges call a trade's id t, and its time T.
+        dates = [
+            replace(each, is_doubtful=True) if (each.format, each.names) == ("epoch", ("t",)) else each
+            for each in dates
+        ]
     dates += [reading for reading in _dates_in_parts(names) if sample.fits(reading, 0.9, 1000)]
     joined = [each for date in dates if date.is_date and (each := _with_its_clock(date, sample))]
     return dates + joined
@@ -92,7 +98,7 @@ def _of_column(name: str, sample: Sample) -> TimeReading | None:
 def _of_text(name: str, sample: Sample, is_named: bool) -> TimeReading | None:
     values = sample.values(name)
     # The reader of times is lenient, and would take a version or a grouped number for a date.
-    if not any_like(values, r"\d") or _mostly_like(values, r"^[\d ]*[ ,][\d ,]*(\.\d+)?$|^[\d.]*,\d+$"):
+    if not any_like(values, r"\d") or _mostly_like(values, r"^\d{1,4}[ ,][\d ,]*(\.\d+)?$|^[\d.]*,\d+$"):
         return None
     if not is_named and _mostly_like(values, r"^(\d\.\d+|\d+\.\d)\.\d\d$"):
         return None

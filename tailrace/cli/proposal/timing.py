@@ -12,14 +12,13 @@ from tailrace.cli.proposal.event_time import NO_TIME, Survey, choose
 from tailrace.cli.proposal.footers import Asides, Tail, are_labelled
 from tailrace.cli.proposal.time_candidates import Sample, candidates, with_clock
 from tailrace.cli.proposal.time_readings import TimeReading
-from tailrace.cli.sheets.sheet import Sheet, listed, shown
+from tailrace.cli.sheets.sheet import NoRowsError, Sheet, listed, shown
 from tailrace.cli.sheets.words import is_named_as_time
 from tailrace.formats.text.decoded import Mask
 from tailrace.formats.text.headers import plain_name
 from tailrace.model.errors import StartupError
 from tailrace.model.feeds import TextLayout
 from tailrace.model.times import DAY
-from tailrace.model.types import DATE
 
 _SAMPLED_ROWS = 2000
 
@@ -34,17 +33,10 @@ class Timing:
 
 
 def study_times(
-    sheet: Sheet,
-    layout: TextLayout,
-    asked: str | None,
-    known: set[str],
-    usual_order: str | None,
-    now: int,
-    is_whole: bool,
+    sheet: Sheet, layout: TextLayout, asked: str | None, known: set[str], usual_order: str | None, now: int
 ) -> Timing:
     """`asked` is as --time-column has it. The columns that are `known` hold times, be they the event's or not."""
     wanted = _named(sheet, asked)
-    known = known | {name for name, kind in sheet.declared.items() if kind.is_timestamp or kind == DATE}
     unnamed = sheet.unnamed if sheet.delimiter else frozenset()
     sample = Sample(_sampled_rows(sheet), layout, unnamed, frozenset(known | {*(wanted or ())[:1]}), now)
     readings = candidates(sample)
@@ -60,7 +52,7 @@ def study_times(
     if event is None and wanted is None:
         _check_for_unread_times(sample)
     time = event.reading if event else None
-    footer = tail.footer(time, date_order) if sheet.delimiter and is_whole else {}
+    footer = tail.footer(time, date_order) if sheet.delimiter and sheet.is_whole else {}
     own = {each.names[0]: each for each in readings if len(each.names) == 1 and not each.is_doubtful}
     return Timing(event, own, date_order, Asides(time, date_order, footer) if sheet.delimiter else None)
 
@@ -87,8 +79,11 @@ def _sampled_rows(sheet: Sheet) -> pa.Table:
         if sum(map(len, batches)) >= _SAMPLED_ROWS:
             break
     if not sum(map(len, batches)):
-        cause = "".join(f"; line {each.line}: {each.detail}" for each in refusals[:1])
-        raise StartupError(f"no rows were found to learn the columns from{cause}")
+        raise (
+            StartupError(f"no row can be read; line {refusals[0].line}: {refusals[0].detail}")
+            if refusals
+            else NoRowsError()
+        )
     rows = pa.concat_tables(batches)
     rows = rows.take(np.arange(0, len(rows), max(1, len(rows) // _SAMPLED_ROWS))).combine_chunks()
     is_solid = _are_solid(rows)

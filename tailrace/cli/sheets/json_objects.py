@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from tailrace.cli.inputs import Input
 from tailrace.cli.sheets.preamble import Kind, kind_of
-from tailrace.cli.sheets.sheet import MOST_COLUMNS, Sheet, column_names, decoded, texts
+from tailrace.cli.sheets.sheet import MOST_COLUMNS, NoRowsError, Sheet, column_names, decoded, texts
 from tailrace.cli.sheets.words import is_named_as_time
 from tailrace.formats.text.decoded import Decoded
 from tailrace.formats.text.decoder import Event
@@ -35,10 +35,15 @@ _SAMPLED_OBJECTS, _DEEPEST, _MOST_NESTED = 100, 4, 20
 Path = tuple[str, ...]
 
 
-def json_sheet(source: Input, layout: TextLayout, row: str | None, may_unwrap: bool) -> Sheet:
-    """`row` is the key of the array that has the rows. With `may_unwrap`, a lone object is searched for one."""
+def json_sheet(source: Input, layout: TextLayout, row: str | None, expected: list[str] | None) -> Sheet:
+    """`row` is the key of the array that has the rows. A lone object is searched for one, unless it is a row itself.
+
+    It may be if it has one of the `expected` keys. Those may also be missing from a live pipe's first rows.
+    """
     head, notes = source.head(layout, is_cut=False), []
-    arrays = _arrays_in(head, source.size is not None) if row or may_unwrap else {}
+    arrays = _arrays_in(head, source.size is not None)
+    if not row and any(key.lower() in (expected or ()) for key in arrays):
+        arrays = {}
     if row and row not in arrays:
         raise StartupError(f'--row names "{row}", but the JSON does not start with an object that has such an array')
     if arrays and not row:
@@ -51,6 +56,8 @@ def json_sheet(source: Input, layout: TextLayout, row: str | None, may_unwrap: b
         return _array_at(given, start) if row else given
 
     keys = _keys(chunks(False))
+    if source.size is None:
+        keys += [name for name in expected or () if name.lower() not in map(str.lower, keys)]
     fields = dict(zip(keys, column_names(keys, str.lower), strict=True))
     shift = head.count(b"\n", 0, start)
     first = (
@@ -79,7 +86,9 @@ def _keys(chunks: Iterable[bytes]) -> list[str]:
             yield from cutter.feed([chunk])
         yield from cutter.finish(clean=True)
 
+    has_text = False
     for piece in pieces():
+        has_text = True
         if isinstance(piece, Records) and len(counts) <= MOST_COLUMNS:
             lines = (
                 pc.replace_substring_regex(piece.lines, rb"[\x00\x80-\xff]", b"?")
@@ -97,7 +106,7 @@ def _keys(chunks: Iterable[bytes]) -> list[str]:
         key for same in by_case.values() if sum(counts[each] for each in same) <= object_count for key in same[1:]
     }
     if not (kept := [key for key in counts if key and key not in merged]):
-        raise StartupError("no JSON objects were found to learn the columns from")
+        raise StartupError("no JSON object with any keys was found") if has_text else NoRowsError()
     return kept
 
 
@@ -145,7 +154,7 @@ def _arrays_in(head: bytes, is_file: bool) -> dict[str, tuple[int, int]]:
         elif token[0] in b"}]":
             if inside and inside[1] == depth:
                 start = found[inside[0]][0]
-                inside, found[inside[0]] = None, (start, token.end() - start)
+                found[inside[0]], inside = (start, token.end() - start), None
             if not (depth := depth - 1):
                 return found if is_file and not head[token.end() :].strip() else {}
         elif inside is None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -26,7 +27,7 @@ _RARE_LOG_FIELDS = frozenset(("ident", "extra", "vhost"))
 def find_format(source: Input, flags: Mapping[str, str]) -> str:
     """Go by the flags, and else by the first text."""
     layout = encoding_of(flags)
-    source.hold(layout, all_it_can=False)
+    source.hold_start(layout)
     if source.is_parquet:
         return "parquet"
     if given := flags.get("format", "log" if "pattern" in flags else "").lower():
@@ -50,14 +51,19 @@ def encoding_of(flags: Mapping[str, str]) -> TextLayout:
     return layout_of({name: flags[name] for name in flags.keys() & {"encoding"}}, "csv")
 
 
-def open_sheet(source: Input, kind: str, flags: Mapping[str, str], is_new: bool) -> Sheet:
-    """`kind` is the format. Of the `flags`, those about the meaning of values are left to the proposal."""
+def open_sheet(source: Input, kind: str, flags: Mapping[str, str], expected: list[str] | None) -> Sheet:
+    """`kind` is the format, and `expected` are the columns of a target that exists."""
+    return replace(_sheet(source, kind, flags, expected), is_whole=source.size is not None)
+
+
+def _sheet(source: Input, kind: str, flags: Mapping[str, str], expected: list[str] | None) -> Sheet:
+    """Of the `flags`, those about the meaning of values are left to the proposal."""
     if kind == "parquet":
         return parquet_sheet(source, keeps_names=False)
     names = {"header", "delimiter", "quote", "null", "encoding", "pattern", *["row"] * (kind != "json")}
     options = {name: flags[name] for name in flags.keys() & names} | {"format": kind}
     if kind == "xml":
-        return xml_sheet(source, options)
+        return xml_sheet(source, options, expected)
     layout = layout_of(options, "csv", finds_delimiter=True)
     if kind == "avro":
         return avro_sheet(source, layout)
@@ -65,7 +71,7 @@ def open_sheet(source: Input, kind: str, flags: Mapping[str, str], is_new: bool)
         raise StartupError(f"{source.name} is not UTF-8; if it is text, give --encoding utf-16")
     source.must_be_utf8 = "encoding" not in flags
     if layout.json:
-        return json_sheet(source, layout, flags.get("row"), may_unwrap=is_new)
+        return json_sheet(source, layout, flags.get("row"), expected)
     if layout.is_delimited:
         return delimited_sheet(source, layout)
     if kind == "log":

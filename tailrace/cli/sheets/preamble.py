@@ -14,7 +14,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
-from tailrace.cli.sheets.sheet import listed, shown
+from tailrace.cli.sheets.sheet import NoRowsError, listed, shown
 from tailrace.cli.sheets.words import MISSING_MARKERS, is_named_as_time
 from tailrace.formats.text.headers import DELIMITERS, plain_name
 from tailrace.formats.values.time_shapes import read_shape
@@ -23,6 +23,7 @@ from tailrace.model.feeds import TextLayout
 
 _MOST_ROWS = 1000
 _NUMBER = re.compile(r"[-+(\u2212$€£]{0,2} ?[.,]?9[9.,' \u00a0\u202f]*(e[+-]?9+)?[ \u00a0]?[-)%€]?")
+_LOG_LINE = re.compile(r"\[?(?:\d{4}[-/]\d\d[-/]\d\d[ T]|\w{3} [ \d]\d )\d\d:\d\d\S* +[^,;|\t]*[a-z]{3}", re.IGNORECASE)
 
 
 class Kind(Enum):
@@ -59,10 +60,17 @@ def read_preamble(text: str, layout: TextLayout) -> Preamble:
         if width > 1 and share > 0.9 and _merit(spaced, " ")[1] > _value_share(splits[delimiter]):
             delimiter, splits[" "] = " ", spaced
     if not (rows := splits[delimiter]):
-        raise StartupError("no rows were found to learn the columns from")
+        raise NoRowsError
+    if (
+        2 * sum(_LOG_LINE.match(delimiter.join(row.cells)) is not None for row in rows) > len(rows)
+        and delimiter != " "
+        and not _value_share(rows)
+    ):
+        example = r"'^(?<ts>\S+ \S+) (?<message>.*)'"
+        raise StartupError(f"the lines start with a time, as a log's do; name their parts, as in --pattern {example}")
     header, data = _header_and_data(rows, layout.header)
     if not data:
-        raise StartupError("no rows were found to learn the columns from")
+        raise NoRowsError
     notes = []
     if skipped := [row for row in rows if row.line < data[0].line and row is not header]:
         where = f"Line{'s' * (len(skipped) > 1)} {listed([row.line for row in skipped])}"
@@ -101,7 +109,7 @@ def _kind_of_shape(shape: str) -> Kind:
         return Kind.WORD
     if not shape.isdecimal() and (read_shape(shape, True, "DMY") or read_shape(shape, False, None)):
         # 10.03.04 is a date, but 1 234,50 and 12,5.25 are none.
-        return Kind.NUMBER if re.fullmatch(r"[9 .]*[ ,][9 .,]*", shape) and not shape.count(".") > 1 else Kind.TIME
+        return Kind.NUMBER if re.fullmatch(r"[9.]{1,7}[ ,][9 .,]*", shape) and shape.count(".") < 2 else Kind.TIME
     return Kind.NUMBER if _NUMBER.fullmatch(shape) or re.fullmatch(r"9999-99", shape) else Kind.WORD
 
 
@@ -148,9 +156,11 @@ def _header_and_data(rows: list[Row], is_first: bool) -> tuple[Row | None, list[
         names_time = any(is_named_as_time(plain_name(cell)) for place in times for cell in row.cells[place : place + 1])
         return abs(len(row.cells) - width) <= 1, len(names), names_time
 
-    header = max(candidates, key=merit)
+    best = max(candidates, key=merit)
+    # Files that were joined each have their header, and maybe in another order.
+    header = next(row for row in candidates if sorted(row.cells) == sorted(best.cells))
     below = rows.index(header) + 1
-    while typed and below < start and not _may_be_data(rows[below], typed, width):
+    while typed and below < start and not {Kind.NUMBER, Kind.TIME} & {*rows[below].kinds}:
         below += 1
     return header, rows[below:]
 
@@ -172,7 +182,15 @@ def _is_data(row: Row, typed: dict[int, Kind], width: int) -> bool:
     words = [place for place in typed if row.kind_at(place) == Kind.WORD]
     times = {place for place, kind in typed.items() if kind == Kind.TIME}
     has_values = bool(fits & times) if times else 2 * len(fits) > len(typed)
-    return has_values and len(fits) > len(words) and 2 * len(row.cells) > width
+    return has_values and len(fits) >= max(1, len(words)) and 2 * len(row.cells) > width and not _names_years(row)
+
+
+def _names_years(row: Row) -> bool:
+    """A wide table has a column for each year."""
+    numbers = [cell.strip() for cell, kind in zip(row.cells, row.kinds, strict=True) if kind == Kind.NUMBER]
+    if len(numbers) < 2 or row.kinds[0] != Kind.WORD or not all(re.fullmatch(r"(19|20)\d\d", each) for each in numbers):
+        return False
+    return numbers == [str(int(numbers[0]) + step) for step in range(len(numbers))] and Kind.TIME not in row.kinds
 
 
 def _may_be_data(row: Row, typed: dict[int, Kind], width: int) -> bool:
@@ -184,12 +202,13 @@ def _may_be_data(row: Row, typed: dict[int, Kind], width: int) -> bool:
 def _may_be_header(row: Row, typed: dict[int, Kind], width: int) -> bool:
     filled = [cell for cell in row.cells if cell.strip()]
     is_wide = 2 * len(filled) > width or (len(row.cells) >= width - 1 > 0 and row.cells[-1].strip() != "" and width < 3)
-    values = [cell for cell, kind in zip(row.cells, row.kinds, strict=True) if kind in (Kind.NUMBER, Kind.TIME)]
-    words = sum(row.kind_at(place) == Kind.WORD for place in typed)
-    # Years and counters name the columns of wide tables.
-    are_labels = all(re.fullmatch(r"\d{1,4}", each) for each in values) and Kind.WORD in row.kinds[:1]
-    is_rising = len(values) > 1 and are_labels and sorted({*map(int, values)}) == [*map(int, values)]
-    return is_wide and (not values or is_rising or words > len(values))
+    # A name may look like a value, as a date does above a column of counts.
+    fits = sum(row.kind_at(place) == kind for place, kind in typed.items())
+    has_name = any(row.kind_at(place) == Kind.WORD for place, kind in typed.items() if kind == Kind.TIME)
+    counters = [cell.strip() for cell, kind in zip(row.cells, row.kinds, strict=True) if kind == Kind.NUMBER]
+    is_numbered = has_name and len(counters) > 2 and counters[1:] == [str(n) for n in range(2, len(counters) + 1)]
+    is_named = 2 * fits < len(typed) - 1 or not fits if typed else Kind.WORD in row.kinds
+    return is_wide and (is_named or is_numbered or _names_years(row))
 
 
 def _aligned(header: list[str], data: list[Row], notes: list[str]) -> list[str]:

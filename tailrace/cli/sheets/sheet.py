@@ -22,6 +22,11 @@ _LONGEST_NAME_BYTES = 58
 """This leaves room for a number in PostgreSQL's 63."""
 
 
+class NoRowsError(StartupError):
+    def __init__(self) -> None:
+        super().__init__("no rows were found to learn the columns from")
+
+
 @dataclass(frozen=True)
 class Sheet:
     """`read` goes through the part of the input that can be read again, or with `to_the_end` through all of it."""
@@ -38,6 +43,8 @@ class Sheet:
     """Columns that are dropped unless they hold the event time: values from inside JSON's objects."""
     unnamed: frozenset[str] = frozenset()
     """Columns that the header has no name for."""
+    is_whole: bool = True
+    """False if more rows follow than can be read again, as in a live pipe."""
     notes: list[str] = field(default_factory=list)
     flags: dict[str, str] = field(default_factory=dict)
     """What was found out, and holds for later files too."""

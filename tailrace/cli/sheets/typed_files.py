@@ -7,12 +7,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tailrace.cli.inputs import Input
-from tailrace.cli.sheets.sheet import Sheet, column_names, with_columns
+from tailrace.cli.sheets.sheet import NoRowsError, Sheet, column_names, with_columns
 from tailrace.formats.text.decoded import Decoded
 from tailrace.formats.typed import as_text
 from tailrace.formats.values.render import render_columns
 from tailrace.model import types
-from tailrace.model.errors import StartupError
 from tailrace.model.feeds import TextLayout
 from tailrace.model.times import UTC
 from tailrace.model.types import SqlType
@@ -54,7 +53,7 @@ def avro_sheet(source: Input, layout: TextLayout) -> Sheet:
 
     columns, _ = next(read_tables(source.raw(False), layout))
     if not columns:
-        raise StartupError("no rows were found to learn the columns from")
+        raise NoRowsError
     names = column_names([column.name for column in columns], str.lower)
     fields = {column.name: name for column, name in zip(columns, names, strict=True)}
 

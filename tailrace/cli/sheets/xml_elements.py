@@ -9,23 +9,28 @@ from xml.etree.ElementTree import Element, ParseError, XMLPullParser
 
 from tailrace.cli.inputs import Input
 from tailrace.cli.sheets.preamble import Kind, kind_of
-from tailrace.cli.sheets.sheet import MOST_COLUMNS, Sheet, column_names, decoded, listed
+from tailrace.cli.sheets.sheet import MOST_COLUMNS, NoRowsError, Sheet, column_names, decoded, listed
 from tailrace.cli.sheets.words import is_named_as_time
-from tailrace.formats.layouts import layout_of
+from tailrace.formats.layouts import codec_of, layout_of
 from tailrace.formats.text.decoder import Event
 from tailrace.formats.text.headers import plain_name
 from tailrace.formats.xml.cutter import XmlCutter
 from tailrace.formats.xml.samples import sample_texts
 from tailrace.model import types
 from tailrace.model.errors import StartupError
+from tailrace.model.feeds import CSV
 
 _SAMPLE_BYTES = 256 << 10
 _DECLARATIONS = re.compile(r"<\?xml.*?\?>|<!DOCTYPE[^\[>]*(?:\[.*?\]\s*)?>|&\w+;", re.DOTALL)
 
 
-def xml_sheet(source: Input, options: Mapping[str, str]) -> Sheet:
-    """The `options` name the row. A field that some row repeats is an array."""
-    layout = layout_of(options, "csv")
+def xml_sheet(source: Input, options: Mapping[str, str], expected: list[str] | None) -> Sheet:
+    """A field that some row repeats is an array. A live pipe's first rows may lack some that are `expected`."""
+    row = options.get("row") or find_row(
+        source.head(replace(CSV, encoding=codec_of(options.get("encoding", "utf8"))), is_cut=False)
+    )
+    notes = [] if "row" in options else [row_note(row)]
+    layout = layout_of({**options, "row": row}, "csv")
     cutter, as_cut = XmlCutter(layout), replace(layout, encoding="utf-8", finds_encoding=False)
     is_array: dict[str, bool] = {}
     for chunk in source.raw(False):
@@ -35,14 +40,21 @@ def xml_sheet(source: Input, options: Mapping[str, str]) -> Sheet:
                     is_array[field.name] = is_array.get(field.name, False) or field.type != types.TEXT.arrow
     cutter.check_for_rows()
     if not is_array:
-        raise StartupError(f'no "{layout.row}" with any fields was found to learn the columns from')
+        raise NoRowsError
+    if source.size is None:
+        is_array |= {name: False for name in expected or () if name not in is_array}
     fields = dict(zip(is_array, column_names([*is_array], str.lower), strict=True))
     arrays = {name for name in fields if is_array[name]}
 
     def read(to_the_end: bool, short_rows: bool) -> Iterator[Event]:
         return decoded(source.raw(to_the_end), fields, layout, arrays=arrays, is_whole=to_the_end or bool(source.size))
 
-    return Sheet([*fields.values()], read, declared={fields[name]: types.TEXT.as_array for name in arrays})
+    declared = {fields[name]: types.TEXT.as_array for name in arrays}
+    return Sheet([*fields.values()], read, declared=declared, notes=notes, flags={"row": row})
+
+
+def row_note(row: str) -> str:
+    return f"Each <{row}> is a row. --row names another element."
 
 
 def find_row(head: bytes) -> str:
