@@ -1,1 +1,1 @@
-"""The ingress process: CSV from TCP, to Arrow batches for the runtime."""
+"""The ingress process: rows from the ingress port, POSTs and sources, as Arrow batches for the runtime."""

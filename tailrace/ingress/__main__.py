@@ -14,6 +14,7 @@ with lasting_imports():
 
 if TYPE_CHECKING:
     from tailrace.ingress.feed import Credits
+    from tailrace.ingress.posts import Posts
 
 
 @cache
@@ -42,6 +43,12 @@ async def main(assignment: Assignment) -> None:
 
         await serve_sender(peer, server, runtime, _credits(), rights, assignment.authentication_seconds)
 
+    @cache
+    def posts() -> "Posts":
+        from tailrace.ingress.posts import Posts
+
+        return Posts(runtime, _credits(), rights)
+
     await listen_until_stopped(
         assignment,
         runtime,
@@ -49,6 +56,7 @@ async def main(assignment: Assignment) -> None:
         Connectors(runtime, _run_source, patience=0).adjust,
         rights.update,
         "tailrace.ingress.connection",
+        lambda call: posts().take(call),
     )
 
 

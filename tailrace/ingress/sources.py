@@ -8,7 +8,7 @@ from tailrace.connectors.interface import PATIENCE, Piece, Source
 from tailrace.connectors.running import Runner
 from tailrace.formats.text.decoded import Decoded
 from tailrace.formats.text.decoder import Event
-from tailrace.ingress.connection import heartbeat_time
+from tailrace.ingress.sender import heartbeat_time
 from tailrace.ipc.messages import Heartbeat, Join, MovePart, Rows, Settle
 from tailrace.model.connectors import Job
 from tailrace.model.definitions import Stream

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, dataclass_transform
 
 import pyarrow as pa
@@ -36,6 +37,8 @@ SUPPLIED = "#supplied"
 # What one process may have sent to the runtime and not had answered: enough to keep that busy and its batches large,
 # and little enough to keep memory flat.
 WINDOW_BYTES = 32 << 20
+# How much of a POST's body the server may have sent to ingress, and not had answered.
+POST_WINDOW_BYTES = 4 << 20
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
@@ -553,6 +556,41 @@ class CaughtUp(Message):
 class Ended(Message):
     channel: int
     error: SqlError | None = None
+
+
+# To ingress: the bodies of POSTs.
+
+
+@dataclass(frozen=True)
+class Post:
+    target: FeedTarget
+    origin: str
+    is_compressed: bool
+
+
+class BodyEnd(Enum):
+    WHOLE = auto()
+    CUT_OFF = auto()
+    STOPPING = auto()
+    """It is cut off because the server stops."""
+
+
+@dataclass(frozen=True)
+class PostOutcome:
+    """The totals are of rows that are committed, also if an `error` ended the body."""
+
+    tally: Tally
+    refusals: list[Refusal]
+    error: SqlError | None
+
+
+class BodyPart(Request[PostOutcome | None]):
+    """The first part of a body has its `post`, and the last its `end`. Any may be answered with the outcome."""
+
+    number: int
+    data: bytes = field(repr=False)
+    end: BodyEnd | None
+    post: Post | None
 
 
 # To the server, which alone parses SQL.

@@ -21,7 +21,7 @@ import uvloop
 from tailrace.ipc.budget import Budget
 from tailrace.ipc.imports import do_without_extras
 from tailrace.ipc.link import Call, Link, LinkEnd
-from tailrace.ipc.messages import CheckHealth, Health, Roles, RunConnectors, Stop
+from tailrace.ipc.messages import BodyPart, CheckHealth, Health, Roles, RunConnectors, Stop
 from tailrace.ipc.peer import Listener, Peer
 from tailrace.ipc.tls import server_context
 from tailrace.lifeline import die_with_parent, leave_signals_to_parent
@@ -115,6 +115,7 @@ async def listen_until_stopped(
     adjust: Callable[[RunConnectors], Awaitable[None]],
     note_roles: Callable[[list[Role]], None],
     preloaded: str | None = None,
+    take_body_part: Callable[[Call], None] | None = None,
 ) -> None:
     """Be a child that serves a port. It starts to listen at the server's Ping, when recovery is done.
 
@@ -131,6 +132,8 @@ async def listen_until_stopped(
             call.reply()
         elif isinstance(call.message, CheckHealth):
             call.reply(Health())
+        elif take_body_part and isinstance(call.message, BodyPart):
+            take_body_part(call)
         else:
             calls.put_nowait(call)
 

@@ -14,8 +14,8 @@ from tailrace.ipc.link import LinkEnd, create_link
 from tailrace.ipc.process import Assignment, hand_over
 
 _ROWS, _WORDS = 4 << 20, 256 << 10
-# For each pair, the ring sizes there and back. Together they take 17.5 MiB.
-_TO_SERVER = {"runtime": (_ROWS, _ROWS), "ingress": (_WORDS, _WORDS), "egress": (_WORDS, _WORDS)}
+# For each pair, the ring sizes there and back. Together they take 21.25 MiB.
+_TO_SERVER = {"runtime": (_ROWS, _ROWS), "ingress": (_ROWS, _WORDS), "egress": (_WORDS, _WORDS)}
 _TO_RUNTIME = {"ingress": (_ROWS, _WORDS), "egress": (_WORDS, _ROWS)}
 _EXIT_PATIENCE = 30.0
 # Left alone, glibc returns each batch's memory to the kernel and faults it in again: an eighth of ingress's time.

@@ -1,1 +1,1 @@
-"""The HTTP port: the console, metrics and health."""
+"""The HTTP port: the console, metrics, health, and POSTs of rows."""

@@ -1,5 +1,6 @@
 """Which requests the HTTP port answers, and for whom."""
 
+import hmac
 import secrets
 import time
 from collections import OrderedDict
@@ -13,6 +14,7 @@ from tailrace.server.clients.access import current_role
 from tailrace.server.database import Database
 from tailrace.server.web.port import HttpPort
 
+CHALLENGE = {"WWW-Authenticate": 'Basic realm="Tailrace", charset="UTF-8"'}
 _MOST_LOGINS = 1000
 _IDLE_SECONDS = 12 * 3600
 
@@ -44,9 +46,19 @@ class Logins:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._by_token: OrderedDict[str, tuple[Role, float]] = OrderedDict()
+        self._key = secrets.token_bytes()
+        self._catalog = database.catalog
+        self._checked: dict[bytes, Role] = {}
+        """By a digest of the credentials, until the catalog changes. Checking a password is slow on purpose."""
 
     async def check(self, given: Credentials) -> Role:
-        return await self._database.think(self._database.access.check, given, self._database.catalog)
+        catalog = self._database.catalog
+        if catalog is not self._catalog or len(self._checked) >= _MOST_LOGINS:
+            self._catalog, self._checked = catalog, {}
+        checked, digest = self._checked, hmac.digest(self._key, ascii((given.user, given.password)).encode(), "sha256")
+        if digest not in checked:
+            checked[digest] = await self._database.think(self._database.access.check, given, catalog)
+        return checked[digest]
 
     async def log_in(self, given: Credentials) -> tuple[str, Role]:
         role = await self.check(given)

@@ -13,12 +13,14 @@ from aiohttp.http_exceptions import HttpProcessingError
 
 from tailrace.ipc.peer import is_loopback
 from tailrace.model import system
-from tailrace.model.errors import SqlError, denied
+from tailrace.model.definitions import Role
+from tailrace.model.errors import SqlError, SqlState, denied
 from tailrace.model.feeds import NOBODY, Credentials
 from tailrace.server.health import Monitor
 from tailrace.server.web import guard
 from tailrace.server.web.metrics import CONTENT_TYPE, Metrics
 from tailrace.server.web.port import HttpPort
+from tailrace.server.web.posting import Posting, failure
 from tailrace.server.web.runs import Run
 
 log = logging.getLogger(__name__)
@@ -32,6 +34,7 @@ _HEADERS = {
     "Cache-Control": "no-cache",
     "Server": "Tailrace",
 }
+_READ_BYTES = 512 << 10
 _PARTING_SECONDS = 2.0
 _STUCK_SECONDS = 5.0
 
@@ -43,6 +46,7 @@ class Site:
         self._patience = port.options.limits.authentication_seconds
         self._logins = guard.Logins(port.database)
         self._metrics = Metrics(port)
+        self._posting = Posting(port.database, self._basic_role, self._patience)
         self._monitor = Monitor()
         self._runs: set[Run] = set()
         self._silent: dict[object, asyncio.TimerHandle] = {}
@@ -56,11 +60,19 @@ class Site:
         app.router.add_post("/console/check", self._check)
         app.router.add_post("/console/logout", self._log_out)
         app.router.add_get("/console/run", self._run)
+        # A sender is told to go on only when it has passed the guard, and its target is known.
+        app.router.add_post("/feeds/{name}", self._posting.serve, expect_handler=_wait_for_handler)
         for route in self._files:
             app.router.add_get(route, self._file)
         log.addFilter(_is_our_fault)
         self._runner = web.AppRunner(
-            app, access_log=None, logger=log, keepalive_timeout=self._patience, shutdown_timeout=_PARTING_SECONDS
+            app,
+            access_log=None,
+            logger=log,
+            keepalive_timeout=self._patience,
+            shutdown_timeout=_PARTING_SECONDS,
+            auto_decompress=False,
+            read_bufsize=_READ_BYTES,
         )
 
     @classmethod
@@ -86,6 +98,7 @@ class Site:
     async def stop(self) -> None:
         for run in self._runs:
             run.stop()
+        await self._posting.stop()
         await self._runner.cleanup()
 
     async def _guarded(
@@ -98,6 +111,9 @@ class Site:
         try:
             if request.path != "/healthz":
                 self._database.access.check_transport(request.secure or is_loopback(request.remote or "0.0.0.0"))
+            if request.method == "POST" and request.match_info.http_exception:
+                message = "rows are posted to /feeds/ and the name of a stream or table"
+                return failure(request, SqlError(SqlState.UNDEFINED_TABLE, message))
             return await handler(request)
         except SqlError as error:
             return web.Response(status=403, text=f"{error.message}\n")
@@ -116,16 +132,22 @@ class Site:
         return web.Response(status=503 if stuck else 200, text="".join(stuck) or "ok\n")
 
     async def _scrape(self, request: web.Request) -> web.Response:
-        given = _basic_credentials(request.headers.get("Authorization", ""))
         try:
-            role = await self._logins.check(given)
+            role = await self._basic_role(request)
         except SqlError as error:
-            _note_refusal(request, given, error)
-            challenge = {"WWW-Authenticate": 'Basic realm="Tailrace", charset="UTF-8"'}
-            return web.Response(status=401, text=f"{error.message}\n", headers=challenge)
+            return web.Response(status=401, text=f"{error.message}\n", headers=guard.CHALLENGE)
         if not role.may_read(system.STREAMS):
             raise denied("the metrics, which need pg_read_all_data")
         return web.Response(body=await self._metrics.text(), headers={"Content-Type": CONTENT_TYPE})
+
+    async def _basic_role(self, request: web.Request) -> Role:
+        given = _basic_credentials(request.headers.get("Authorization", ""))
+        try:
+            return await self._logins.check(given)
+        except SqlError as error:
+            _note_refusal(request, given, error)
+            hint = "Use Basic authentication, as curl -u does." if given.password is None else None
+            raise SqlError(error.state, error.message, hint=hint) from None
 
     async def _log_in(self, request: web.Request) -> web.Response:
         fields = await self._texts(request)
@@ -160,6 +182,10 @@ class Site:
             return {name: value.encode().decode() for name, value in fields.items()}
         except (ValueError, AttributeError, RecursionError, OSError):
             raise web.HTTPBadRequest(text="expected a JSON object of texts\n") from None
+
+
+async def _wait_for_handler(_: web.Request) -> None:
+    pass
 
 
 async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:

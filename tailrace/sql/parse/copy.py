@@ -3,6 +3,7 @@
 import re
 
 from tailrace.formats.layouts import CHANGE_OPTIONS, LAYOUT_OPTIONS, check_writable, invalid_option, layout_of
+from tailrace.model.definitions import Name
 from tailrace.model.errors import not_built
 from tailrace.model.feeds import CSV, Credentials, Producer, TextLayout
 from tailrace.sql.parse.query import select_from
@@ -24,12 +25,7 @@ def parse_copy(tokens: Tokens, default_format: str = "text") -> CopyFrom | CopyT
         name, column_names = tokens.name(), tokens.column_names()
         if tokens.accept("FROM"):
             _expect_client(tokens, "STDIN")
-            options = _options(tokens)
-            if (on_error := options.get("on_error", "stop").lower()) not in ("stop", "ignore"):
-                raise invalid_option(f'COPY ON_ERROR "{on_error}" not recognized')
-            layout, skips = _layout(options, default_format), on_error == "ignore"
-            changes = {option: options[option] for option in CHANGE_OPTIONS if option in options}
-            return CopyFrom(name, column_names, layout, skips, _producer(options), _credentials(options), changes)
+            return _copy_from(name, column_names, _options(tokens), default_format)
         query = select_from(name, column_names)
     tokens.expect("TO")
     _expect_client(tokens, "STDOUT")
@@ -54,6 +50,15 @@ def parse_feed_line(line: str) -> CopyFrom:
     raise syntax_error("the first line must name a stream or table", hint=hint)
 
 
+def parse_post(target: str, options: dict[str, str]) -> CopyFrom:
+    """The last part of a URL's path is written as in COPY: a name, and perhaps columns in parentheses."""
+    name, column_names = (tokens := _line_tokens(target)).name(), tokens.column_names()
+    tokens.expect_end()
+    for option in options:
+        _check_known(option, None)
+    return _copy_from(name, column_names, options, "csv")
+
+
 def parse_reader_line(line: str) -> CopyTo:
     tokens = _line_tokens(line)
     if _is_copy(tokens):
@@ -61,6 +66,21 @@ def parse_reader_line(line: str) -> CopyTo:
             return statement
         raise syntax_error("this port sends results", hint="Send rows to the ingress port.")
     return CopyTo(select_from(tokens.name()) if _is_name(tokens) else parse_query_or_subscribe(tokens), CSV)
+
+
+def _copy_from(name: Name, column_names: list[str], options: dict[str, str], default_format: str) -> CopyFrom:
+    if (on_error := options.get("on_error", "stop").lower()) not in ("stop", "ignore"):
+        raise invalid_option(f'COPY ON_ERROR "{on_error}" not recognized')
+    layout, skips = _layout(options, default_format), on_error == "ignore"
+    changes = {option: options[option] for option in CHANGE_OPTIONS if option in options}
+    return CopyFrom(name, column_names, layout, skips, _producer(options), _credentials(options), changes)
+
+
+def _check_known(option: str, position: int | None) -> None:
+    if option in _PLANNED:
+        raise not_built(f"the option {option.upper()}", position=position)
+    if option not in _BUILT:
+        raise syntax_error(f'option "{option}" not recognized', position)
 
 
 def _line_tokens(line: str) -> Tokens:
@@ -86,10 +106,7 @@ def _options(tokens: Tokens) -> dict[str, str]:
         position, name = tokens.position, tokens.identifier()
         if not parenthesised and name in ("csv", "binary"):
             return "format", name
-        if name in _PLANNED:
-            raise not_built(f"the option {name.upper()}", position=position)
-        if name not in _BUILT:
-            raise syntax_error(f'option "{name}" not recognized', position)
+        _check_known(name, position)
         if name == "header" and (not parenthesised or tokens.peek() in (",", ")")):
             return name, "true"
         tokens.accept("AS")

@@ -14,7 +14,7 @@ from tailrace.model.times import parse_duration
 from tailrace.sql.bound.scope import Context, no_such_column
 from tailrace.sql.lowering.continuous import lower
 from tailrace.sql.parse import syntax
-from tailrace.sql.parse.copy import parse_feed_line, parse_reader_line
+from tailrace.sql.parse.copy import parse_feed_line, parse_post, parse_reader_line
 from tailrace.sql.parse.parser import parse_stored
 from tailrace.sql.parse.query import select_from
 from tailrace.sql.statements import commands
@@ -100,6 +100,10 @@ def plan(statement: syntax.Statement, context: Context, new_oid: Callable[[], in
 def plan_feed(first_line: str, catalog: Catalog, role_for: _RoleFor) -> FeedTarget:
     statement = parse_feed_line(first_line)
     return plan_copy_from(statement, Context(catalog, role=role_for(statement.credentials, catalog)), on_port=True)
+
+
+def plan_post(target: str, options: dict[str, str], catalog: Catalog, role: Role) -> FeedTarget:
+    return plan_copy_from(parse_post(target, options), Context(catalog, role=role), on_port=True)
 
 
 def plan_reader(first_line: str, catalog: Catalog, role_for: _RoleFor) -> tuple[commands.Continuous, TextLayout]:

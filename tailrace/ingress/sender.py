@@ -1,0 +1,71 @@
+"""One sender's bytes, read as rows for its stream or table. The ingress port and POST share this."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from weakref import WeakValueDictionary
+
+from tailrace.formats.decoders import decoder_for
+from tailrace.formats.text.decoded import Decoded, malformed
+from tailrace.formats.text.decoder import Decoder
+from tailrace.formats.text.records import Control
+from tailrace.formats.text.together import Unread
+from tailrace.formats.values.parse import parse_instant
+from tailrace.ingress.feed import Credits, Feed, TableFeed
+from tailrace.ingress.gathering import GatheredFeed, Gatherer
+from tailrace.ipc.link import Link
+from tailrace.model.definitions import Relation, Stream, Table, arrow_schema
+from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.feeds import FeedTarget, TextLayout
+from tailrace.model.permits import Rights
+
+_gatherers: WeakValueDictionary[int, Gatherer] = WeakValueDictionary()
+"""By stream, for as long as that has senders."""
+
+
+def heartbeat_time(control: Control, target: Relation, layout: TextLayout) -> int | Decoded:
+    """One that cannot be read is reported like a row, but is in no total."""
+    try:
+        if not isinstance(target, Stream):
+            raise SqlError(SqlState.WRONG_OBJECT_TYPE, f'table "{target.name}" has no clock to advance')
+        return parse_instant(control.text.removeprefix("\\advance").strip().strip("'"), target.time_type, layout)
+    except SqlError as error:
+        refusal = malformed(control.line, error.state, error.as_line(), control.text.encode())
+        columns = target.sent_columns if isinstance(target, Stream) else target.columns
+        return Decoded(arrow_schema(columns).empty_table(), None, 0, [refusal])
+
+
+class Sender:
+    """`numbered` is as for `decoder_for`."""
+
+    def __init__(self, target: FeedTarget, runtime: Link, credits: Credits, rights: Rights, numbered: bool) -> None:
+        self._check_rights = partial(rights.check, target.permit)
+        self._relation = relation = target.relation
+        self._layout = target.layout
+        self.decoder = decoder_for(target.columns, target.layout, on_port=True, numbered=numbered)
+        if isinstance(relation, Stream):
+            gatherer = _gatherers.setdefault(relation.oid, Gatherer(relation, runtime))
+            self.feed: Feed = GatheredFeed(relation, runtime, credits, target.producer, gatherer)
+        else:
+            assert isinstance(relation, Table)
+            self.feed = TableFeed(relation, target, runtime)
+
+    def read(self, chunks: Sequence[bytes]) -> Iterable[Decoded | Unread | Control]:
+        """A few rows may be left unread, to be read together with those of other senders."""
+        is_gathering = isinstance(self.feed, GatheredFeed) and self.feed.gathers(sum(map(len, chunks)))
+        if is_gathering and isinstance(self.decoder, Decoder):
+            return self.decoder.feed_lazily(*chunks)
+        return self.decoder.feed(*chunks)
+
+    async def send(self, event: Decoded | Unread | Control, more_coming: bool) -> None:
+        """Of control lines, only a heartbeat goes on. The others are the caller's business."""
+        self._check_rights()
+        if isinstance(event, Decoded):
+            await self.feed.send(event, more_coming)
+        elif isinstance(event, Unread):
+            assert isinstance(self.feed, GatheredFeed)
+            await self.feed.send_unread(event)
+        elif event.text.startswith("\\advance"):
+            if isinstance(time := heartbeat_time(event, self._relation, self._layout), int):
+                await self.feed.heartbeat(time, event.line)
+            else:
+                await self.feed.send(time)
