@@ -18,7 +18,8 @@ from tailrace.connectors.messages.texts import Texts
 from tailrace.formats.decoders import decoder_for, is_read_by_line
 from tailrace.formats.text.decoded import Decoded, malformed, matches
 from tailrace.formats.text.decoder import Event
-from tailrace.formats.text.json_lines import JsonReader
+from tailrace.formats.text.logs import LogReader
+from tailrace.formats.text.readers import json_reader
 from tailrace.model.connectors import Job
 from tailrace.model.definitions import arrow_schema
 from tailrace.model.errors import SqlError
@@ -27,14 +28,14 @@ _GROUP_BYTES = 16 << 20
 """About how much is read at once. Arrow's arrays hold at most 2 GiB."""
 _MAY_HAVE_CONTROL_LINE = rb"(^|\n)\\"
 _EMPTY = rb"^\n$"
-_SEVERAL_LINES = rb"(?s)^\s*[{\[].*\n."
+_SEVERAL_LINES = rb"(?s)^\s*\{.*\n."
 # Neither can be inside one JSON value: a line that opens an object where no value is due, and one that follows a
 # closed object with something other than a comma or a closing bracket.
 _JSON_LINES = rb"[^\[,:\s]\s*\n\s*\{|\}\s*\n\s*[^,}\]\s]"
 
 
 def decode_messages(job: Job, payloads: Sequence[bytes]) -> list[Event]:
-    """A message is one JSON object on however many lines, JSON Lines, or whole rows of CSV."""
+    """A message is JSON objects, in an array or not, or whole rows of CSV."""
     return as_events(read_messages(job, payloads), job.columns)
 
 
@@ -55,7 +56,11 @@ def _read_group(job: Job, payloads: Sequence[bytes], start: int, end: int) -> It
     has_control = matches(texts.values, _MAY_HAVE_CONTROL_LINE)
     unusual = texts.numbers[has_control].tolist()
     if job.layout.json:
-        yield _on_single_lines(texts.only(~has_control)).read(JsonReader(job.columns, job.layout), job.columns)
+        yield _on_single_lines(texts.only(~has_control)).read_laid_out(
+            json_reader(job.columns, job.layout), job.columns
+        )
+    elif job.layout.format == "log":
+        yield texts.only(~has_control).read(LogReader(job.columns, job.layout), job.columns)
     else:
         csv = CsvMessages(job)
         csv.read(texts.only(~has_control))
@@ -70,7 +75,7 @@ def _read_each(job: Job, payloads: Sequence[bytes], numbers: Iterable[int]) -> I
 
 
 def _on_single_lines(texts: Texts) -> Texts:
-    """Join the lines of each message that is one JSON value, laid out."""
+    """Join the lines of each message that is one object. In a feed, some layouts would pass for broken JSON Lines."""
     is_laid_out = matches(texts.values, _SEVERAL_LINES)
     if not is_laid_out.any():
         return texts
