@@ -30,7 +30,8 @@ from tailrace.plan.views import ROW_ID
 CATALOG_TABLE = "tcq_catalog"
 CREATE_CATALOG = f"CREATE TABLE IF NOT EXISTS {CATALOG_TABLE} (oid BIGINT, definition VARCHAR)"
 FEEDS_TABLE = "tcq_feeds"
-"""For each table that is fed: its producers' numbers by their names, and its sources' positions by their oids."""
+"""For each table that is fed: its producers' numbers by their names, and its sources' positions by their oids.
+For a source, the pages of its position by their numbers."""
 CREATE_FEEDS = f"CREATE TABLE IF NOT EXISTS {FEEDS_TABLE} (target BIGINT, kind VARCHAR, name VARCHAR, state VARCHAR)"
 # DROP leaves these rows, or it could conflict with a running feed. They must go before a restart can reuse an oid.
 FORGET_DROPPED_FEEDS = f"""
@@ -137,13 +138,15 @@ def drop_sql(definition: Definition) -> str:
         statements += [f"DROP SEQUENCE {sequence}" for sequence in _sequences(definition)]
     if isinstance(definition, ActiveTable) and not definition.replace:
         statements.append(forget_edits_sql(definition))
+    if isinstance(definition, SourceConnector):
+        statements.append(forget_feeds_sql(definition))
     if isinstance(definition, SinkConnector):
         statements.append(f"DROP TABLE IF EXISTS {identifier(definition.backlog_table)}")
     return "; ".join(statements)
 
 
-def forget_feeds_sql(table: Relation) -> str:
-    return f"DELETE FROM {FEEDS_TABLE} WHERE target = {table.oid}"
+def forget_feeds_sql(target: Relation | SourceConnector) -> str:
+    return f"DELETE FROM {FEEDS_TABLE} WHERE target = {target.oid}"
 
 
 def forget_edits_sql(table: Relation, after: int | None = None, condition: str = "true") -> str:

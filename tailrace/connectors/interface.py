@@ -3,9 +3,9 @@
 Either raises when anything goes wrong. It is then started again, from the last position that was committed.
 """
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -22,6 +22,9 @@ PATIENCE = 30.0
 
 class ConnectorError(Exception):
     """Its text is for the user."""
+
+    pause = 0.0
+    """The seconds for which the other end has asked to be left alone."""
 
 
 class RefusedRowsError(ConnectorError):
@@ -48,6 +51,8 @@ class Piece:
     is_connected: bool = True
     partitions: Sequence["Partition"] = ()
     """In place of `events`, from a source that is several senders."""
+    pages: Mapping[int, str] = field(default_factory=dict)
+    """The new ones among the position's `PAGES`."""
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,25 @@ import copy
 import importlib
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from types import ModuleType
 from typing import Any
 
 from tailrace.connectors.interface import ConnectorError
 from tailrace.ipc.link import Link
-from tailrace.ipc.messages import ConnectorNews, FeedTable, GetPosition, Move, MovePart, Request, RunConnectors
+from tailrace.ipc.messages import (
+    ConnectorNews,
+    FeedTable,
+    GetPages,
+    GetPosition,
+    KeepPages,
+    Move,
+    MovePart,
+    Request,
+    RunConnectors,
+)
 from tailrace.ipc.tasks import first_of
-from tailrace.model.connectors import KINDS, Job, Position
+from tailrace.model.connectors import PAGE_TEXTS, PAGES, Job, Position
 from tailrace.model.definitions import SourceConnector, Table
 from tailrace.model.errors import SqlError, one_line
 from tailrace.model.feeds import MAX_RAW_CHARACTERS
@@ -44,11 +54,23 @@ class Runner:
         self._told: ConnectorNews | None = None
 
     async def module(self) -> ModuleType:
-        name = f"tailrace.connectors.{KINDS[self.job.url.scheme].module}"
+        name = f"tailrace.connectors.{self.job.kind.module}"
         return await asyncio.to_thread(importlib.import_module, name)
 
     async def load(self) -> None:
         self.moved_to(await self._ask(GetPosition(self.job.stream.oid, self.job.connector.oid)))
+
+    async def whole_position(self) -> Position | None:
+        """Return it with its pages."""
+        if not self.position or PAGES not in self.position:
+            return self.position
+        texts = await self._runtime.request(GetPages(self.job.connector.oid, range(*self.position[PAGES])))
+        return self.position | {PAGE_TEXTS: texts}
+
+    async def keep_pages(self, pages: Mapping[int, str]) -> None:
+        """Store those that the next position names."""
+        kept = range(*self.position[PAGES]) if self.position and PAGES in self.position else range(0)
+        await self._runtime.request(KeepPages(self.job.connector.oid, kept, dict(pages)))
 
     async def move(self, position: Position | None, parts: list[MovePart], warning: str | None) -> None:
         """Return once a source's position is committed, with these rows and this warning."""
@@ -91,7 +113,8 @@ class Runner:
             except Exception as error:
                 self._state = "retrying"
                 self.note(_description(error))
-            await first_of(self.stopping, timeout=self._pause)
+                asked = error.pause if isinstance(error, ConnectorError) else 0.0
+            await first_of(self.stopping, timeout=max(self._pause, asked))
             self._pause = min(2 * self._pause, _LONGEST_PAUSE)
         return None
 

@@ -107,6 +107,12 @@ def _with_envelope(layout: TextLayout, options: Mapping[str, str]) -> TextLayout
     return replace(layout, envelope="debezium", decimal_handling=decimal, binary_handling=binary)
 
 
+def options_for(name: str, options: Mapping[str, str]) -> dict[str, str]:
+    """Return those that apply to one format, of options that are given for files of several."""
+    foreign = {*_NOT_FOR.get(name, ()), *(option for option, owner in _ONLY_FOR.items() if owner != name)}
+    return {option: value for option, value in options.items() if option not in foreign} | {"format": name}
+
+
 def check_time_formats(layout: TextLayout, columns: Sequence[Column]) -> None:
     """Raise unless each name in TIME_FORMAT is that of a column which can have its format."""
     for name, time_format in layout.time_formats:

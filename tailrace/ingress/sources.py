@@ -20,10 +20,12 @@ async def run_source(runner: Runner) -> None:
     async def attempt() -> None:
         await runner.load()
         source: Source = (await runner.module()).read
-        async with aclosing(source(runner.job, runner.position)) as pieces:
+        async with aclosing(source(runner.job, await runner.whole_position())) as pieces:
             async for piece in pieces:
                 if runner.stopping.is_set():
                     return
+                if piece.pages:
+                    await runner.keep_pages(piece.pages)
                 parts = senders.messages(piece)
                 if parts or piece.position or piece.warning:
                     await _uninterrupted(runner.move(piece.position or runner.position, parts, piece.warning))
@@ -96,4 +98,6 @@ def _as_message(event: Event, job: Job, feed: int | None, more_coming: bool) -> 
         event = time
     if not (event.rows.num_rows or event.refusals):
         return None
-    return Rows(target.oid, event.rows, event.lines, event.malformed, event.refusals, more_coming, feed=feed)
+    return Rows(
+        target.oid, event.rows, event.lines, event.malformed, event.refusals, more_coming, feed=feed, file=event.file
+    )

@@ -224,6 +224,8 @@ class Rows(Request[tuple[Tally, list[Refusal]] | None]):
     more_coming: bool = False
     delivery: Delivery | None = None
     feed: int | None = None
+    file: str | None = None
+    """Which of a folder's files the rows are from."""
 
 
 class Gathered(Request[list[tuple[Tally, list[Refusal]] | SqlError | None]]):
@@ -319,6 +321,19 @@ class Correct(Request[Tally | None]):
 class GetPosition(Request[Position | None]):
     stream: int
     connector: int
+
+
+class GetPages(Request[list[str]]):
+    connector: int
+    numbers: range
+
+
+class KeepPages(Request[None]):
+    """Store `new` pages of a source's position, and delete all others but those that are `kept`."""
+
+    connector: int
+    kept: range
+    new: dict[int, str]
 
 
 MovePart = Rows | Heartbeat | Join | Settle

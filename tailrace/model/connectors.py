@@ -1,6 +1,7 @@
 """The kinds of sources and sinks, and what one needs in order to run."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 from urllib.parse import quote
@@ -12,6 +13,9 @@ from tailrace.model.urls import Url
 
 Position = dict[str, Any]
 """How far a connector has got, as JSON. Its key "shown" is for people, and the rest is its owner's business."""
+PAGES, PAGE_TEXTS = "pages", "page_texts"
+"""Further keys of a position that is too large to commit with every piece. The first has the range of the numbers of
+its pages, which never change. A source that starts is given their texts under the second."""
 SECRET_OPTIONS = ("authorization", "first_line")
 
 
@@ -28,10 +32,13 @@ class Kind:
     source_options: tuple[str, ...] = ()
     sink_options: tuple[str, ...] = ()
     library: tuple[str, str] | None = None
+    source: "Kind | None" = None
+    """The kind of its sources, if they share only the URL's scheme with its sinks."""
 
 
 _MESSAGES, _LOGIN = ("json", "csv"), ("security_protocol", "sasl_mechanism")
 _ONLY_READ = ("xml", "log")
+_EVENTS = Kind("web.events", (*_MESSAGES, *_ONLY_READ), (), ("events", "authorization", "timeout"))
 KINDS = {
     "file": Kind("files", ("csv", "json", *_ONLY_READ, "parquet", "pcap"), ("csv", "json", "parquet")),
     "tcp": Kind("tcp", ("csv", "json", *_ONLY_READ), ("csv", "json"), ("first_line",), ("first_line",)),
@@ -50,8 +57,24 @@ KINDS = {
     **dict.fromkeys(
         ("postgresql", "postgres"), Kind("postgres", ("csv",), ("csv",), ("table", "key", "interval"), ("table",))
     ),
-    **dict.fromkeys(("http", "https"), Kind("webhook", (), ("json",), (), ("authorization",), ("httpx", "httpx"))),
+    **dict.fromkeys(
+        ("http", "https"), Kind("webhook", (), ("json",), (), ("authorization",), ("httpx", "httpx"), source=_EVENTS)
+    ),
+    **dict.fromkeys(
+        ("ws", "wss"), Kind("web.websocket", (*_MESSAGES, *_ONLY_READ), (), ("first_line", "authorization", "timeout"))
+    ),
 }
+
+
+def kind_of(scheme: str, is_source: bool) -> Kind | None:
+    """Return None if the scheme has no such end."""
+    if (kind := KINDS.get(scheme)) and is_source:
+        kind = kind.source or kind
+    return kind if kind and (kind.source_formats if is_source else kind.sink_formats) else None
+
+
+def has_glob(path: str) -> bool:
+    return re.search(r"[*?]|\[.+\]", path) is not None
 
 
 @dataclass(frozen=True)
@@ -80,6 +103,14 @@ class Job:
     site: Site
     key: tuple[str, ...] | None = None
     """The columns by which a sink of changes replaces and deletes rows, if it does not just pass on cqdiff."""
+    by_suffix: dict[str, "Job | str"] = field(default_factory=dict, compare=False)
+    """For a folder's source with no option `format`: how each kind of file is read, or why it cannot be."""
+
+    @property
+    def kind(self) -> Kind:
+        kind = kind_of(self.url.scheme, isinstance(self.connector, SourceConnector))
+        assert kind
+        return kind
 
     @cached_property
     def url(self) -> Url:

@@ -1,6 +1,6 @@
 """Rows on their way in and out as text: how they are laid out, and which were refused."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from tailrace.model.definitions import Column, Relation, Stream
@@ -147,6 +147,9 @@ class Refusal:
     state: SqlState
     detail: str
     raw: str
+
+    def in_file(self, name: str | None) -> "Refusal":
+        return replace(self, detail=f'{self.detail} (file "{name}")') if name else self
 
 
 @dataclass(frozen=True)

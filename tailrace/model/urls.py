@@ -12,7 +12,7 @@ _ADDRESS = re.compile(r"[^/?#]*")
 _ADDRESS_AND_QUERY = re.compile(r"[^:/?#@]*(:\d+)?\?\w+=")
 _PASSWORD_KEYWORD = re.compile(r"password\s*=", re.IGNORECASE)
 _QUERY_IN_LOGIN = re.compile(r"@.*\?\w+=")
-_WEB_SCHEMES = ("http", "https")
+_WEB_SCHEMES = ("http", "https", "ws", "wss")
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,7 @@ from tailrace.runtime.overload.gate import Gate, Wake
 from tailrace.runtime.overload.triage import Triage
 from tailrace.runtime.pulse import Pulse
 from tailrace.runtime.readers import WaitingReaders
+from tailrace.runtime.storage import pages
 from tailrace.runtime.storage.backup import Backup
 from tailrace.runtime.storage.upgrade import upgrade
 from tailrace.runtime.tasks.task import Task
@@ -235,6 +236,10 @@ class Scheduler:
                 return call.reply(self.inspector.analyze(self._running_query(call.link, message)))
             case messages.ExplainView():
                 return call.reply(self.inspector.explain_view(message.plan, message.oid))
+            case messages.GetPages():
+                return call.reply(pages.read(self._services.writer, message.connector, message.numbers))
+            case messages.KeepPages():
+                return call.reply(pages.keep(self._services.writer, message.connector, message.kept, message.new))
             case messages.MakeBackup():
                 backup = Backup(self._services.storage, self._services.writer)
                 return threading.Thread(target=_finish, args=(backup, call), name="backup", daemon=True).start()

@@ -12,7 +12,7 @@ import pyarrow as pa
 from tailrace.catalog.catalog import Catalog
 from tailrace.connectors.files import open_sink, read
 from tailrace.connectors.interface import Batch
-from tailrace.model.connectors import Site
+from tailrace.model.connectors import PAGE_TEXTS, PAGES, Site
 from tailrace.model.definitions import Column, Name, Stream, arrow_schema
 from tailrace.model.types import INTEGER, TIMESTAMP
 from tailrace.sql.parse.parser import parse
@@ -49,7 +49,7 @@ class Source:
 
     def __init__(self, files, name, column="n"):
         self.files, self.name, self.options, self.column = files, name, "", column
-        self.position = None
+        self.position, self.pages = None, {}
         self.numbers, self.times, self.refusals, self.warnings = [], [], [], []
         self._loop = asyncio.new_event_loop()
         self._pieces = self._next = self._asleep = self._alarm = None
@@ -85,7 +85,10 @@ class Source:
     async def _step(self):
         if self._pieces is None:
             job = new_job(self.files, f"SOURCE c FROM 'file:{self.name}' INTO s {self.options}", self.column)
-            self._pieces = read(job, json.loads(json.dumps(self.position)))
+            position = json.loads(json.dumps(self.position))
+            if position and PAGES in position:
+                position[PAGE_TEXTS] = [self.pages[number] for number in range(*position[PAGES])]
+            self._pieces = read(job, position)
         self._asleep = self._loop.create_future()
         if self._next:
             self._alarm.set_result(None)
@@ -105,6 +108,7 @@ class Source:
             self.numbers += event.rows[self.column].to_pylist()
             self.times += event.rows["ts"].to_pylist()
             self.refusals += [refusal.detail for refusal in event.refusals]
+        self.pages |= piece.pages
         if piece.warning:
             self.warnings.append(piece.warning)
         self.position = json.loads(json.dumps(piece.position)) or self.position

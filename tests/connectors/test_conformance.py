@@ -14,7 +14,8 @@ from tests.harness import Server, wait_until
 
 EXACTLY_ONCE, AT_LEAST_ONCE = list, set
 SOURCES = {"CsvFile": EXACTLY_ONCE, "JsonFile": EXACTLY_ONCE, "Kafka": EXACTLY_ONCE, "Postgres": EXACTLY_ONCE}
-SOURCES |= {"Mqtt": AT_LEAST_ONCE}
+SOURCES |= {"FolderOfFiles": EXACTLY_ONCE, "EventStream": EXACTLY_ONCE, "Mqtt": AT_LEAST_ONCE}
+WITHOUT_POSITIONS = ("TcpFeed", "WebSocketFeed")
 SINKS = dict.fromkeys(("CsvFile", "JsonFile", "ParquetFiles", "Tcp", "Webhook", "Kafka", "Mqtt"), AT_LEAST_ONCE)
 SINKS |= {"Postgres": EXACTLY_ONCE}
 ROUND = 300
@@ -75,7 +76,7 @@ def test_a_sink(server, end, kind):
     assert "hush" not in str(ask(server, "TABLE tcq_connectors"))
 
 
-@pytest.mark.parametrize("kind", [*SOURCES, "TcpFeed"])
+@pytest.mark.parametrize("kind", [*SOURCES, *WITHOUT_POSITIONS])
 def test_a_source_through_a_backlog_a_poison_message_and_a_restore(server, end, kind, tmp_path):
     def wait_for(reader, numbers):
         wait_until(lambda: {*numbers} <= {*archived(reader)})
@@ -98,14 +99,14 @@ def test_a_source_through_a_backlog_a_poison_message_and_a_restore(server, end, 
     wait_for(server, missed)
     with Server(tmp_path / "copy", *server.flags) as copy:
         wait_for_state(copy, "running")
-        if kind == "TcpFeed":
+        if kind in WITHOUT_POSITIONS:
             wait_until(lambda: len(end.links) == 2)
         end.give(later := range(BACKLOG + 100, BACKLOG + 250))
-        keeps_history = kind not in ("Mqtt", "TcpFeed")
+        keeps_history = kind not in ("Mqtt", *WITHOUT_POSITIONS)
         for reader, expected in ((server, [*missed, *later]), (copy, [*(missed if keeps_history else ()), *later])):
             wait_for(reader, expected)
             assert sorted(archived(reader)) == [*backlog, *expected]
-        assert len(ask(copy, "TABLE tcq_errors")) == (kind == "Mqtt")
+        assert len(ask(copy, "TABLE tcq_errors")) == (kind in ("Mqtt", "WebSocketFeed"))
 
 
 @pytest.mark.parametrize("kind", SINKS)

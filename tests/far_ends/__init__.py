@@ -6,17 +6,20 @@ every connection.
 """
 
 from tests.far_ends.common import POISON, TS, csv_lines, numbers_in
-from tests.far_ends.files import CsvFile, JsonFile, ParquetFiles
+from tests.far_ends.files import CsvFile, FolderOfFiles, JsonFile, ParquetFiles
 from tests.far_ends.kafka import Kafka
 from tests.far_ends.mqtt import Mqtt
 from tests.far_ends.postgres import Postgres
 from tests.far_ends.tcp import Tcp, TcpFeed
+from tests.far_ends.web import EventStream, WebSocketFeed
 from tests.far_ends.webhook import Webhook
 
 __all__ = [
     "POISON",
     "TS",
     "CsvFile",
+    "EventStream",
+    "FolderOfFiles",
     "JsonFile",
     "Kafka",
     "Mqtt",
@@ -24,6 +27,7 @@ __all__ = [
     "Postgres",
     "Tcp",
     "TcpFeed",
+    "WebSocketFeed",
     "Webhook",
     "csv_lines",
     "numbers_in",

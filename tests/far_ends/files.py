@@ -1,3 +1,4 @@
+import gzip
 import json
 import shutil
 from pathlib import Path
@@ -53,6 +54,29 @@ class JsonFile:
         if self.path.exists():
             shutil.copy(self.path, f"{self.path}-{20260100 + len([*self.path.parent.iterdir()])}")
             self.path.write_text("")
+
+
+class FolderOfFiles:
+    """Its way to drop a connection is to have some of its files renamed."""
+
+    def __init__(self, stack, files):
+        self.source, self.folder, self.count = "FROM 'file:in' INTO s", files / "in", 0
+
+    def give(self, numbers):
+        self.folder.mkdir(exist_ok=True)
+        # They are enough for the position to need pages.
+        for start in range(0, len(numbers), size := max(len(numbers) // 6, 1)):
+            self.count += 1
+            data, is_compressed = b"n,ts\n" + csv_lines(numbers[start : start + size]), self.count % 2
+            path = self.folder / f"{self.count}.csv{'.gz' * is_compressed}"
+            path.write_bytes(gzip.compress(data) if is_compressed else data)
+
+    def give_poison(self):
+        self.give(["\0\xff"])
+
+    def drop(self):
+        for path in list(self.folder.iterdir())[::4]:
+            path.rename(path.with_name(f"x{path.name}"))
 
 
 class ParquetFiles:

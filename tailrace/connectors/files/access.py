@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from tailrace.connectors.interface import ConnectorError
 from tailrace.model.connectors import Job
+from tailrace.model.definitions import SourceConnector
 
 DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {
     ".gz": gzip.open,
@@ -37,7 +38,7 @@ def confined(job: Job) -> Path:
     """Return the job's file. It is resolved at each use, since a link may have been put in its way."""
     folder, name = folder_of(job), job.url.path
     path = (folder / name).resolve()
-    if folder not in path.parents:
+    if folder not in path.parents and not (path == folder and isinstance(job.connector, SourceConnector)):
         raise ConnectorError(f'"{name}" is not inside the folder that --files names')
     return path
 

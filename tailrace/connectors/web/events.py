@@ -1,4 +1,4 @@
-"""A source of server-sent events. The last id is committed with the rows, and the next connection asks to go on from it.
+"""A source of server-sent events. The last id is committed with the rows, and the next connection goes on from it.
 
 A position has that `id`, the server's `retry`, and `counts`: how many ids in a row were each one above the last.
 """
@@ -22,7 +22,7 @@ _SURELY_COUNTS = 3
 _NO_ID = "the server has given no id to go on from, so events sent while the source was away are lost"
 
 
-async def follow_events(job: Job, position: Position | None) -> AsyncGenerator[Piece, None]:
+async def read(job: Job, position: Position | None) -> AsyncGenerator[Piece, None]:
     """A server may end its answer whenever it likes. That is no error, and the source connects again."""
     follower = _Follower(job, position)
     try:

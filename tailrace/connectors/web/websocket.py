@@ -15,7 +15,7 @@ _CLOSING_SECONDS = 1.0
 _AWAY = "a WebSocket cannot be resumed, so messages sent while the source was away are lost"
 
 
-async def follow_websocket(job: Job, position: Position | None) -> AsyncGenerator[Piece, None]:
+async def read(job: Job, position: Position | None) -> AsyncGenerator[Piece, None]:
     async with session_for(job) as session:
         async with asyncio.timeout(PATIENCE):
             socket = await session.ws_connect(
@@ -49,4 +49,6 @@ async def _messages(socket: ClientWebSocketResponse) -> AsyncIterator[bytes]:
         raise ConnectorError(f"a message has over {MAX_MESSAGE_BYTES >> 20} MiB")
     if isinstance(cause, WebSocketError):
         raise ConnectorError(f"the server broke the WebSocket protocol: {cause}")
-    raise ConnectorError("the server did not answer a ping" if isinstance(cause, TimeoutError) else "the connection broke")
+    raise ConnectorError(
+        "the server did not answer a ping" if isinstance(cause, TimeoutError) else "the connection broke"
+    )

@@ -18,13 +18,17 @@ _STEP_BYTES = 2 << 20
 _OPENING_BYTES = 32 << 10
 _MOST_NAMES = 20
 _DECLARATION = re.compile(rb"(?:\xef\xbb\xbf)?<\?xml\s[^<>\\]{0,200}>")
-_PART_OF_DECLARATION = re.compile(rb"(?:(?:\xef\xbb\xbf)?<(?:\?(?:x(?:m(?:l[^<>\\]{0,201})?)?)?)?|\xef(?:\xbb\xbf?)?)\Z")
+_PART_OF_DECLARATION = re.compile(
+    rb"(?:(?:\xef\xbb\xbf)?<(?:\?(?:x(?:m(?:l[^<>\\]{0,201})?)?)?)?|\xef(?:\xbb\xbf?)?)\Z"
+)
 _SECTION_START = re.compile(rb"<!--|<!\[|<\?")
 _NO_DATA = re.compile(
     rb"""<!--.*?(?:-->|\Z)|<\?.*?(?:\?>|\Z)|<!(?:"[^"]*"|'[^']*'|[^<>"'])*+>?|\]\s*>|^\\[^\n]*|\xef\xbb\xbf""",
     re.DOTALL | re.MULTILINE,
 )
-_EMPTY_DOCUMENTS = re.compile(rb"""(?:\s*+<[^\s<>/]++(?:\s++(?:xmlns|xsi:)[^\s=]*+\s*=\s*(?:"[^"]*"|'[^']*'))*+\s*+(?:/>|>\s*+</[^<>]*>))*+\s*""")
+_EMPTY_DOCUMENTS = re.compile(
+    rb"""(?:\s*+<[^\s<>/]++(?:\s++(?:xmlns|xsi:)[^\s=]*+\s*=\s*(?:"[^"]*"|'[^']*'))*+\s*+(?:/>|>\s*+</[^<>]*>))*+\s*"""
+)
 
 
 class XmlCutter:
@@ -64,7 +68,9 @@ class XmlCutter:
         if not _EMPTY_DOCUMENTS.fullmatch(text):
             names = ", ".join(element_names(text))
             seen = f"the elements seen are {names}" if names else "it has no element at all, and may not be XML"
-            raise SqlError(SqlState.BAD_COPY_FORMAT, f'the option ROW names "{self._row}", which is not in the XML; {seen}')
+            raise SqlError(
+                SqlState.BAD_COPY_FORMAT, f'the option ROW names "{self._row}", which is not in the XML; {seen}'
+            )
 
     def save(self) -> dict[str, Any]:
         return {

@@ -1,20 +1,17 @@
 """A feed of XML as Arrow batches, refusals and control lines, in the order sent."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
-
-import numpy as np
 
 from tailrace.formats.text.decoded import Decoded, malformed
 from tailrace.formats.text.decoder import Event
 from tailrace.formats.text.records import CUT_OFF, END_OF_DATA, Control
-from tailrace.formats.xml.cutter import XmlCutter, element_names
+from tailrace.formats.xml.cutter import XmlCutter
 from tailrace.formats.xml.rows import XmlReader
 from tailrace.formats.xml.scans import Scan
 from tailrace.kernels import xml_input as xml
 from tailrace.model.definitions import Column, arrow_schema
-from tailrace.model.errors import SqlError, SqlState
+from tailrace.model.errors import SqlState
 from tailrace.model.feeds import TextLayout
 
 

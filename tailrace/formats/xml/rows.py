@@ -148,7 +148,9 @@ def _fault(scan: Scan, place: int) -> tuple[SqlState, str]:
     if kind == xml.TOO_DEEP:
         return SqlState.PROGRAM_LIMIT, f"row is more than {xml.DEEPEST} elements deep, or has no end tag"
     if kind == xml.BAD_REFERENCE and (entity := re.match(r"&[^\W\d][\w.:-]*;", text)):
-        message = f"entity {entity[0]} is not expanded; only XML's own five are, and character references such as &#160;"
+        message = (
+            f"entity {entity[0]} is not expanded; only XML's own five are, and character references such as &#160;"
+        )
         return SqlState.FEATURE_NOT_SUPPORTED, message
     faults = {
         xml.BAD_REFERENCE: "a reference is not that of a character" if text[1:2] == "#" else "write & as &amp;",

@@ -397,7 +397,7 @@ class StreamNode(Source):
             self._producers.note(batch.delivery)
         if batch.malformed or duplicates:
             tally += Tally(rejected=batch.malformed, duplicate=duplicates)
-        self._count(tally, refusals + batch.refusals)
+        self._count(tally, [each.in_file(batch.file) for each in refusals + batch.refusals])
         return tally, sorted(batch.refusals + refusals, key=lambda each: each.line or 0)[:REPORTED_REFUSALS]
 
     def _count(self, tally: Tally, refusals: list[Refusal]) -> None:

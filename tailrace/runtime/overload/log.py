@@ -153,6 +153,7 @@ def _encode(number: int, received: int, message: Rows | Heartbeat) -> list[bytes
         count, table = rows.num_rows, table_to_bytes(rows)
         facts = {
             "feed": message.feed,
+            "file": message.file,
             "line": lines,
             "malformed": message.malformed,
             "refusals": list(map(astuple, message.refusals)),
@@ -175,4 +176,4 @@ def _decode(stream: int, head: Head, body: bytes) -> Rows | Heartbeat:
     if delivery := facts["delivery"]:
         producer, first, count, refused = delivery
         delivery = Delivery(producer, first, count, np.array(refused, np.int64))
-    return Rows(stream, rows, lines, facts["malformed"], refusals, delivery=delivery, feed=facts["feed"])
+    return Rows(stream, rows, lines, facts["malformed"], refusals, False, delivery, facts["feed"], facts.get("file"))

@@ -213,7 +213,8 @@ class _Transactions:
             database.close()
             if services.following.end_unnoted(unnoted):
                 self._gate.wake()
-        if refusals := [each for _, own in outcomes for each in own]:
+        files = (batch.file for batch, _ in batches)
+        if refusals := [each.in_file(file) for (_, own), file in zip(outcomes, files, strict=True) for each in own]:
             services.journal.refused(str(table.name), refusals)
             self._gate.wake()
         in_turn = ((tally, own[:REPORTED_REFUSALS]) for tally, own in outcomes)

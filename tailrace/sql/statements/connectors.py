@@ -13,10 +13,11 @@ from tailrace.formats.layouts import (
     check_writable,
     invalid_option,
     layout_of,
+    options_for,
 )
 from tailrace.formats.text import logs
 from tailrace.model.changes import ChangeStream, changes_for, check_no_clash, with_changes
-from tailrace.model.connectors import KINDS, Job, Kind, Site, columns_of, plain_options
+from tailrace.model.connectors import KINDS, Job, Kind, Site, columns_of, has_glob, kind_of, plain_options
 from tailrace.model.definitions import CQDIFF, Connector, Relation, SinkConnector, SourceConnector, Stream, Table
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.times import parse_duration
@@ -78,7 +79,8 @@ def plan_alter_connector(statement: syntax.AlterConnector, catalog: Catalog) -> 
     new = replace(old, url=options.pop("url", old.url), options=tuple(options.items()))
     _check_url(new)
     before, after = (job_of(each, catalog, Site()) for each in (old, new))
-    if isinstance(old, SourceConnector) and _kind_of_position(before) != _kind_of_position(after):
+    are_folders = before.url.scheme == after.url.scheme and any(_surely_names_many(e.url) for e in (before, after))
+    if isinstance(old, SourceConnector) and _kind_of_position(before) != _kind_of_position(after) and not are_folders:
         message = f'the position of source "{old.name}" would mean nothing in another kind of source or file'
         raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, hint="Create another source.")
     _check_options(after)
@@ -86,13 +88,38 @@ def plan_alter_connector(statement: syntax.AlterConnector, catalog: Catalog) -> 
 
 
 def _kind_of_position(job: Job) -> tuple[str, str | None]:
-    return KINDS[job.url.scheme].module, job.format if job.url.scheme == "file" else None
+    return job.kind.module, job.format if job.url.scheme == "file" else None
+
+
+def _surely_names_many(url: Url) -> bool:
+    """A plain name may be a folder's too, which shows only when the source runs."""
+    return url.scheme == "file" and (url.path.endswith("/") or has_glob(url.path))
 
 
 def job_of(connector: Connector, catalog: Catalog, site: Site) -> Job:
-    [stream], options, url = catalog.with_oids([connector.stream]), plain_options(connector), Url.parse(connector.url)
-    assert isinstance(stream, Relation)
-    kind, is_source = KINDS[url.scheme], isinstance(connector, SourceConnector)
+    options, url = plain_options(connector), Url.parse(connector.url)
+    if not isinstance(connector, SourceConnector) or url.scheme != "file" or "format" in options:
+        return _job_with(options, connector, catalog, site)
+
+    def job_for(name: str) -> Job | str:
+        try:
+            return _job_with(options_for(name, options), connector, catalog, site)
+        except SqlError as error:
+            return error.as_line()
+
+    suffixes = _SUFFIXES | dict.fromkeys((".csv", ".tsv"), "csv")
+    jobs = {name: job_for(name) for name in set(suffixes.values())}
+    if _surely_names_many(url):
+        # This job is for the files whose suffixes say nothing.
+        options = options_for("json" if "envelope" in options else "csv", options)
+    job = _job_with(options, connector, catalog, site)
+    return replace(job, by_suffix={suffix: jobs[name] for suffix, name in suffixes.items()})
+
+
+def _job_with(options: dict[str, str], connector: Connector, catalog: Catalog, site: Site) -> Job:
+    [stream], url = catalog.with_oids([connector.stream]), Url.parse(connector.url)
+    kind = kind_of(url.scheme, is_source := isinstance(connector, SourceConnector))
+    assert kind and isinstance(stream, Relation)
     formats = kind.source_formats if is_source else kind.sink_formats
     usual = _SUFFIXES.get(PurePath(url.path).suffix.lower(), "csv") if url.scheme == "file" else formats[0]
     usual = "json" if usual == "csv" and "envelope" in options else usual
@@ -123,9 +150,8 @@ def _key_written_by(sink: SinkConnector, kind: Kind) -> tuple[str, ...] | None:
 def _check_url(connector: Connector) -> None:
     """The URL may hold a password, so no message repeats it."""
     url = Url.parse(connector.url)
-    kind, is_source = KINDS.get(url.scheme), isinstance(connector, SourceConnector)
-    if kind is None or (is_source and not kind.source_formats):
-        known = [f"{scheme}:" for scheme, each in KINDS.items() if each.source_formats or not is_source]
+    if (kind := kind_of(url.scheme, is_source := isinstance(connector, SourceConnector))) is None:
+        known = [f"{scheme}:" for scheme in KINDS if kind_of(scheme, is_source)]
         raise invalid_option(f"the URL of a {connector.kind} must start with one of {' '.join(known)}")
     has_several_hosts, needs_topic = kind.module in ("kafka", "postgres"), kind.module in ("kafka", "mqtt")
     addresses = url.address.split(",") if has_several_hosts else [url.address]
@@ -137,7 +163,8 @@ def _check_url(connector: Connector) -> None:
         raise invalid_option(f"write the URL like {url.scheme}://host:port{'/topic' if needs_topic else ''}")
     if kind.module == "mqtt" and not is_source and {*"+#"} & {*url.path}:
         raise invalid_option("a sink's topic cannot have a wildcard")
-    if kind.module == "files" and url.path.endswith((".gz", ".zip", ".zst")):
+    is_one_file = kind.module == "files" and not (is_source and _surely_names_many(url))
+    if is_one_file and url.path.endswith((".gz", ".zip", ".zst")):
         raise invalid_option("a compressed file cannot be followed or added to; `tailrace send` reads gzip")
     if kind.library and importlib.util.find_spec(kind.library[0]) is None:
         hint = f"Run pip install '.[{kind.module}]' in Tailrace's checkout, or pip install {kind.library[1]}."
@@ -151,7 +178,7 @@ def _is_address(text: str) -> bool:
 
 
 def _check_options(job: Job) -> None:
-    kind, options, is_source = KINDS[job.url.scheme], job.options, isinstance(job.connector, SourceConnector)
+    kind, options, is_source = job.kind, job.options, isinstance(job.connector, SourceConnector)
     own = (*kind.source_options, *CHANGE_OPTIONS) if is_source else (*kind.sink_options, "linger")
     known = (*own, *(() if kind.module == "postgres" else LAYOUT_OPTIONS))
     if unknown := next((name for name, _ in job.connector.options if name not in known), None):
@@ -172,7 +199,7 @@ def _check_options(job: Job) -> None:
         raise invalid_option("start must be 'earliest' or 'latest'")
     if not re.fullmatch(r"[1-9][0-9]{0,8}", options.get("max_rate", "1")):
         raise invalid_option("max_rate must be a whole number of messages a second, above 0")
-    for name in options.keys() & {"interval", "linger"}:
+    for name in options.keys() & {"interval", "linger", "timeout"}:
         if parse_duration(options[name]) < (0 if name == "linger" else 1):
             raise invalid_option(f"{name} is too short")
     if (secret := job.secret_option("authorization")) and not re.fullmatch(r"[ -~]*", secret.reveal().strip()):

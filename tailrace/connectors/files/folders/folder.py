@@ -78,7 +78,7 @@ class Folder:
 
     def save(self) -> tuple[Position, dict[int, str]]:
         position, pages = self._memory.save(self._scanner.present)
-        return position | {"shown": self._shown, "left": list(self._left)}, pages
+        return position | {"url": self._job.url.path, "shown": self._shown, "left": list(self._left)}, pages
 
     def look(self) -> Iterator[Step]:
         """Go through the folder once."""
@@ -111,7 +111,9 @@ class Folder:
             self._forget(watch)
             if stamp and not job:
                 advice = "the option format, or a glob that picks them, has them read"
-                yield from self._leave(suffix, f'files such as "{shown(watch.name)}" are left for their suffix; {advice}')
+                yield from self._leave(
+                    suffix, f'files such as "{shown(watch.name)}" are left for their suffix; {advice}'
+                )
         elif stamp != watch.stamp or time.time() >= watch.not_before:
             try:
                 yield from self._take(watch, job)

@@ -1,8 +1,8 @@
 """What a source has read of each file in its folder.
 
-No time or name can say which files are new, since a file may arrive with any, and an old one may get others. So each has
-an entry. The position holds only the latest few. The others are in pages, which are written once, ahead of the position
-that names them. Of two entries with one number, the later counts.
+No time or name can say which files are new, since a file may arrive with any, and an old one may get others. So each
+has an entry. The position holds only the latest few. The others are in pages, which are written once, ahead of the
+position that names them. Of two entries with one number, the later counts.
 """
 
 import json
@@ -32,8 +32,8 @@ class State(StrEnum):
 class Entry(NamedTuple):
     """The rows in a file's first `length` bytes have been given, and so have `more_rows` after those.
 
-    Those are a Parquet file's, or came of a file's end, as a last line with no newline does. Lengths and the `digest` are
-    of bytes that are not compressed.
+    Those are a Parquet file's, or came of a file's end, as a last line with no newline does. Lengths and the `digest`
+    are of bytes that are not compressed.
     """
 
     number: int

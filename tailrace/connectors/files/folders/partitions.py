@@ -28,8 +28,12 @@ class Partition:
             if (value := parse_column(pa.array([text]), column, job.layout)[0]).is_valid:
                 self._values[column.name] = value
             else:
-                self._invalid[column.name] = f'its folder has "{text}" for column "{column.name}", which is no {column.type}'
-        self.columns = tuple(replace(each, not_null=False) if each.name in self._values else each for each in job.columns)
+                self._invalid[column.name] = (
+                    f'its folder has "{text}" for column "{column.name}", which is no {column.type}'
+                )
+        self.columns = tuple(
+            replace(each, not_null=False) if each.name in self._values else each for each in job.columns
+        )
         """Those to read the file with."""
 
     def fill(self, batch: Decoded) -> Decoded:

@@ -133,7 +133,10 @@ class DecodedReading(Reading):
 
     def _next(self, most: int) -> bytes:
         data = self.file.read(self._offset, min(most, _CHUNK_BYTES))
-        if not self.file.is_compressed and self.file.read(self._offset - len(self._tail), len(self._tail)) != self._tail:
+        if (
+            not self.file.is_compressed
+            and self.file.read(self._offset - len(self._tail), len(self._tail)) != self._tail
+        ):
             raise RewrittenError
         if self.file.is_damaged:
             raise RewrittenError
@@ -160,7 +163,9 @@ class ParquetReading(Reading):
                 rows = pa.table(batch[len(batch) - (line - first) :])
                 self._rows_to_drop = 0
                 events = self._new([read_typed(rows, first, self._partition.columns, self._job.layout)])
-                self.entry = self.entry._replace(length=stamp.size, digest=digest, more_rows=line - 1, state=State.BEGUN)
+                self.entry = self.entry._replace(
+                    length=stamp.size, digest=digest, more_rows=line - 1, state=State.BEGUN
+                )
                 yield events
 
 
