@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from tailrace.formats.binary_copy import BinaryDecoder
 from tailrace.formats.pcap import PcapDecoder
 from tailrace.formats.text.decoder import Decoder, Event
+from tailrace.formats.xml.decoder import XmlDecoder
 from tailrace.model.definitions import Column
 from tailrace.model.feeds import TextLayout
 
@@ -31,11 +32,19 @@ class FeedDecoder(Protocol):
     def restore(self, saved: dict[str, Any]) -> None: ...
 
 
+def _avro_decoder(columns: tuple[Column, ...], layout: TextLayout, *_: bool) -> FeedDecoder:
+    from tailrace.formats.avro.decoder import AvroDecoder
+
+    return AvroDecoder(columns, layout)
+
+
 _DECODERS: dict[str, Callable[[tuple[Column, ...], TextLayout, bool, bool], FeedDecoder]] = {
     "csv": Decoder,
     "text": Decoder,
     "json": Decoder,
+    "avro": _avro_decoder,
     "log": Decoder,
+    "xml": XmlDecoder,
     "binary": lambda columns, *_: BinaryDecoder(columns),
     "pcap": lambda columns, layout, *_: PcapDecoder(columns, layout),
 }

@@ -29,15 +29,19 @@ _FORMATS = {
     "csv": CSV,
     "text": POSTGRES_TEXT,
     "json": JSON_LINES,
+    "avro": TextLayout(quote=None, format="avro"),
     "binary": replace(POSTGRES_TEXT, format="binary"),
     "log": TextLayout(quote=None, format="log"),
+    "xml": TextLayout(quote=None, format="xml"),
 }
 _WRITTEN_FORMATS = ("csv", "text", "json", "binary")
 _NOT_FOR = {
     "text": ("quote",),
     "json": ("header", "delimiter", "quote", "null", "decimal"),
+    "avro": ("header", "delimiter", "quote", "null", "decimal", "encoding"),
     "binary": LAYOUT_OPTIONS[1:],
     "log": ("header", "delimiter", "quote"),
+    "xml": ("header", "delimiter", "quote", "null"),
 }
 _ONLY_FOR = {"row": "xml", "pattern": "log"}
 _DATE_ORDERS = {"mdy": "MDY", "us": "MDY", "dmy": "DMY", "european": "DMY", "german": "DMY", "ymd": "YMD"}
@@ -73,6 +77,8 @@ def layout_of(options: Mapping[str, str], default_format: str, finds_delimiter: 
         time_format=time_formats.pop(None, None),
         time_formats=tuple((name, each) for name, each in time_formats.items() if name),
         pattern=options.get("pattern"),
+        row=_row_name(options.get("row")) if name == "xml" else None,
+        finds_encoding=name == "xml" and "encoding" not in options,
     )
     layout = _with_envelope(layout, options)
     if layout.pattern is not None:
@@ -153,6 +159,14 @@ def codec_of(encoding: str) -> str:
 
 def invalid_option(message: str) -> SqlError:
     return SqlError(SqlState.INVALID_PARAMETER_VALUE, message)
+
+
+def _row_name(name: str | None) -> str:
+    if name is None:
+        raise invalid_option("FORMAT xml needs the option ROW, with the name of the element that is a row")
+    if not re.fullmatch(r"[^\W\d][\w.:-]{0,200}", name):
+        raise invalid_option("ROW must be the name of an element, such as 'quote', with no brackets or path")
+    return name
 
 
 def _date_order(style: str) -> str:

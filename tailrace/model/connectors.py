@@ -16,7 +16,7 @@ Position = dict[str, Any]
 PAGES, PAGE_TEXTS = "pages", "page_texts"
 """Further keys of a position that is too large to commit with every piece. The first has the range of the numbers of
 its pages, which never change. A source that starts is given their texts under the second."""
-SECRET_OPTIONS = ("authorization", "first_line")
+SECRET_OPTIONS = ("authorization", "first_line", "registry")
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Kind:
 
 
 _MESSAGES, _LOGIN = ("json", "csv"), ("security_protocol", "sasl_mechanism")
-_ONLY_READ = ("xml", "log")
+_ONLY_READ = ("xml", "log", "avro")
 _EVENTS = Kind("web.events", (*_MESSAGES, *_ONLY_READ), (), ("events", "authorization", "timeout"))
 KINDS = {
     "file": Kind("files", ("csv", "json", *_ONLY_READ, "parquet", "pcap"), ("csv", "json", "parquet")),
@@ -46,7 +46,7 @@ KINDS = {
         "kafka",
         (*_MESSAGES, *_ONLY_READ),
         _MESSAGES,
-        ("start", *_LOGIN),
+        ("start", "registry", *_LOGIN),
         ("key", *_LOGIN),
         ("confluent_kafka", "confluent-kafka"),
     ),
@@ -120,12 +120,19 @@ class Job:
     def options(self) -> dict[str, str]:
         return plain_options(self.connector)
 
+    @cached_property
+    def registry(self) -> Url | None:
+        """That of the schemas of a Kafka source's messages."""
+        written = self.secret_option("registry")
+        return None if written is None else Url.parse(written)
+
     def secret_option(self, name: str) -> Secret | None:
         return dict(self.connector.options).get(name)
 
     def without_secrets(self, text: str) -> str:
         """A library or the other end may repeat a secret in an error message, as it is or escaped."""
         passwords = [value for name, value in self.url.parameters.items() if "password" in name]
+        passwords += filter(None, [self.registry and self.registry.password])
         secrets = [self.connector.url, self.url.password, *passwords, *map(self.secret_option, SECRET_OPTIONS)]
         for secret in filter(None, (each.reveal().strip() for each in secrets if each)):
             for spelling in (secret, repr(secret)[1:-1], repr(secret.encode())[2:-1], quote(secret, safe="")):

@@ -3,6 +3,8 @@
 source, sink   messages to pieces, and batches to messages
 position       how far each partition has been committed
 topic          its partitions, their ends, and whether it is still the same topic
+avro           messages in Confluent's wire format
+registry       the schemas that those name
 client         librdkafka's clients, and their thread
 """
 
