@@ -8,7 +8,7 @@ from tailrace.connectors.interface import PATIENCE, Piece, Source
 from tailrace.connectors.running import Runner
 from tailrace.formats.text.decoded import Decoded
 from tailrace.formats.text.decoder import Event
-from tailrace.ingress.connection import heartbeat_time
+from tailrace.ingress.sender import heartbeat_time
 from tailrace.ipc.messages import Heartbeat, Join, MovePart, Rows, Settle
 from tailrace.model.connectors import Job
 from tailrace.model.definitions import Stream
@@ -20,10 +20,12 @@ async def run_source(runner: Runner) -> None:
     async def attempt() -> None:
         await runner.load()
         source: Source = (await runner.module()).read
-        async with aclosing(source(runner.job, runner.position)) as pieces:
+        async with aclosing(source(runner.job, await runner.whole_position())) as pieces:
             async for piece in pieces:
                 if runner.stopping.is_set():
                     return
+                if piece.pages:
+                    await runner.keep_pages(piece.pages)
                 parts = senders.messages(piece)
                 if parts or piece.position or piece.warning:
                     await _uninterrupted(runner.move(piece.position or runner.position, parts, piece.warning))
@@ -96,4 +98,6 @@ def _as_message(event: Event, job: Job, feed: int | None, more_coming: bool) -> 
         event = time
     if not (event.rows.num_rows or event.refusals):
         return None
-    return Rows(target.oid, event.rows, event.lines, event.malformed, event.refusals, more_coming, feed=feed)
+    return Rows(
+        target.oid, event.rows, event.lines, event.malformed, event.refusals, more_coming, feed=feed, file=event.file
+    )

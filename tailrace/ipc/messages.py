@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, dataclass_transform
 
 import pyarrow as pa
@@ -36,6 +37,8 @@ SUPPLIED = "#supplied"
 # What one process may have sent to the runtime and not had answered: enough to keep that busy and its batches large,
 # and little enough to keep memory flat.
 WINDOW_BYTES = 32 << 20
+# How much of a POST's body the server may have sent to ingress, and not had answered.
+POST_WINDOW_BYTES = 4 << 20
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
@@ -221,6 +224,8 @@ class Rows(Request[tuple[Tally, list[Refusal]] | None]):
     more_coming: bool = False
     delivery: Delivery | None = None
     feed: int | None = None
+    file: str | None = None
+    """Which of a folder's files the rows are from."""
 
 
 class Gathered(Request[list[tuple[Tally, list[Refusal]] | SqlError | None]]):
@@ -316,6 +321,19 @@ class Correct(Request[Tally | None]):
 class GetPosition(Request[Position | None]):
     stream: int
     connector: int
+
+
+class GetPages(Request[list[str]]):
+    connector: int
+    numbers: range
+
+
+class KeepPages(Request[None]):
+    """Store `new` pages of a source's position, and delete all others but those that are `kept`."""
+
+    connector: int
+    kept: range
+    new: dict[int, str]
 
 
 MovePart = Rows | Heartbeat | Join | Settle
@@ -553,6 +571,41 @@ class CaughtUp(Message):
 class Ended(Message):
     channel: int
     error: SqlError | None = None
+
+
+# To ingress: the bodies of POSTs.
+
+
+@dataclass(frozen=True)
+class Post:
+    target: FeedTarget
+    origin: str
+    is_compressed: bool
+
+
+class BodyEnd(Enum):
+    WHOLE = auto()
+    CUT_OFF = auto()
+    STOPPING = auto()
+    """It is cut off because the server stops."""
+
+
+@dataclass(frozen=True)
+class PostOutcome:
+    """The totals are of rows that are committed, also if an `error` ended the body."""
+
+    tally: Tally
+    refusals: list[Refusal]
+    error: SqlError | None
+
+
+class BodyPart(Request[PostOutcome | None]):
+    """The first part of a body has its `post`, and the last its `end`. Any may be answered with the outcome."""
+
+    number: int
+    data: bytes = field(repr=False)
+    end: BodyEnd | None
+    post: Post | None
 
 
 # To the server, which alone parses SQL.

@@ -1,6 +1,6 @@
 """Rows on their way in and out as text: how they are laid out, and which were refused."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from tailrace.model.definitions import Column, Relation, Stream
@@ -33,6 +33,11 @@ class TextLayout:
     finds_delimiter: bool = False
     encoding: str = "utf-8"
     decimal: str = "."
+    thousands: str | None = None
+    missing: tuple[str, ...] = ()
+    """Further spellings of NULL, in lower case, for the columns that are not text."""
+    short_rows: bool = False
+    """A record may end early, and is NULL in the fields that it lacks."""
     date_order: str | None = None
     time_format: str | None = None
     """For the timestamp columns that have none in `time_formats`."""
@@ -151,6 +156,9 @@ class Refusal:
     state: SqlState
     detail: str
     raw: str
+
+    def in_file(self, name: str | None) -> "Refusal":
+        return replace(self, detail=f'{self.detail} (file "{name}")') if name else self
 
 
 @dataclass(frozen=True)
