@@ -42,6 +42,7 @@ bench: .venv/installed-dev
 	$(BIN)/python -m bench.isolation
 	$(BIN)/python -m bench.feeds
 	$(BIN)/python -m bench.posts
+	$(BIN)/python -m bench.markup
 	$(BIN)/python -m bench.footprint
 	$(BIN)/python -m bench.memory
 	$(BIN)/python -m bench.window_state

@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+import re
 from xml.etree import ElementTree
 
 import pytest
@@ -155,14 +156,16 @@ def test_rows_mean_what_expat_says(seed):
 def test_a_row_that_expat_refuses_is_refused_and_costs_no_other(seed):
     chance, lines = random.Random(seed), []
     while len(lines) < 400:
-        row = '<q a="1" n=\'2\'><b>x&amp;&#659;</b><c d="e"/></q>'
+        row = '<q a="1" n=\'2\'><b>x&amp;&#xE9;</b><c d="e"/></q>'
         at = chance.randrange(3, len(row))
         row = row[:at] + chance.choice(["", *"<>&\"'/=;# x"]) + row[at + chance.choice([0, 1, 1, len(row)]) :]
         try:
             ElementTree.fromstring(row)
         except ElementTree.ParseError:
             # What follows a whole row is no part of it, and a second start tag is a second row.
-            is_one_row = not row.startswith("<q a=\"1\" n='2'/>") and row.count("<q") == 1
+            is_one_row = not row.startswith("<q a=\"1\" n='2'/>") and row.count("<q") == 1 and "</q>>" not in row
+            # XML 1.1 allows references to control characters, and so they are read.
+            is_one_row &= not re.search("&#(x[E9]|9);", row)
             lines += [row, f'<q n="{len(lines)}"/>'] * is_one_row
     found = decode(cut_at_random("\n".join([*lines, "</f>"]).encode(), chance))
     assert [each for each in found if isinstance(each[1], tuple)] == [(n + 2, (None, n)) for n in range(0, 400, 2)]

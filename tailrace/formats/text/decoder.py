@@ -169,6 +169,8 @@ class Decoder:
 
     def _is_only_rows(self, records: Records) -> bool:
         """Are they surely of one width, with no header or login among them?"""
+        if self._layout.format == "log":
+            return not (self._is_all_text and b"password" in records.data.lower())
         if not self._layout.is_delimited:
             # Only where rows and lines correspond can those of several feeds be told apart.
             return records.true_lines is None and not self._layout.envelope

@@ -8,6 +8,7 @@ from sqlglot import exp
 from tailrace.catalog.catalog import Catalog
 from tailrace.duck.quoting import assigned, fitted, identifier, identifiers, raising
 from tailrace.formats.layouts import check_time_formats
+from tailrace.formats.text import logs
 from tailrace.model import types
 from tailrace.model.definitions import CQSEQ, ActiveTable, Column, Relation, Stream, SystemTable, Table, View
 from tailrace.model.errors import SqlError, SqlState, denied, not_built
@@ -53,6 +54,8 @@ def plan_copy_from(statement: syntax.CopyFrom, context: Context, on_port: bool =
     check_may_feed(relation, context)
     fields = columns = _named_columns(relation, statement.column_names)
     check_time_formats(statement.layout, columns)
+    if statement.layout.format == "log":
+        fields = columns = tuple(logs.fields_for(columns, statement.layout))
     if on_port or statement.producer or statement.changes or isinstance(relation, Stream):
         check_fed(relation)
         fields = fields_of(relation, columns, statement.changes, statement.layout)
