@@ -128,7 +128,9 @@ def test_a_mistake_is_one_line(shared_server, words, text, message):
 
 def test_a_pipe_is_resumed_after_a_crash_and_a_stop_with_each_row_once(server):
     def rows(numbers):
-        return "".join(f"2026-01-05 09:00:00;{n}\n" for n in numbers).encode()
+        """A later header changes the columns, well before the first mishap."""
+        lines = (f"2026-01-05 09:00:00;{n}\n" if n < 50 else f"{n};0;2026-01-05 09:00:00\n" for n in numbers)
+        return "".join(lines).replace(";49\n", ";49\nn;other;ts\n").encode()
 
     def count():
         with server.connect() as sql:

@@ -28,8 +28,11 @@ READING_FLAGS = {
     "datestyle": "MDY, DMY or YMD, for dates such as 03/04/2026",
     "time_format": "epoch, epoch_ms, excel, compact, a strptime pattern and others; by column as 'a=epoch; b=excel'",
 }
-
-
+ENVELOPE_FLAGS = {
+    "envelope": "debezium, if the rows are its change events",
+    "decimal_handling": "for events with no schema, Debezium's decimal.handling.mode: precise or string",
+    "binary_handling": "likewise, its binary.handling.mode: bytes, base64 or hex",
+}
 FILE_FLAGS = ("header", "short_rows", "time_column", *READING_FLAGS)
 """All that say how a file is read."""
 
@@ -103,7 +106,7 @@ def _add_send(commands: Any) -> None:
     reading = send.add_argument_group("how the rows are written")
     reading.add_argument("--header", action="store_const", const="true", help="skip the first line, whatever it names")
     reading.add_argument("--short-rows", action="store_const", const="true", help="a row may lack its last fields")
-    for name, purpose in READING_FLAGS.items():
+    for name, purpose in (READING_FLAGS | ENVELOPE_FLAGS).items():
         reading.add_argument(f"--{name.replace('_', '-')}", metavar="TEXT", help=purpose)
 
 

@@ -1,10 +1,12 @@
 """Getting segments to the ingress port exactly once, over as many connections as that takes.
 
 Each segment is followed by two syncs. A server that stops also answers, once, wherever it has got to; so only a
-pair of answers shows that the segment arrived whole.
+pair of answers shows that the segment arrived whole. Before those, the server is asked for the header that is then in
+force, with which a new connection must open.
 """
 
 import asyncio
+import json
 import os
 import re
 import threading
@@ -21,6 +23,7 @@ from tailrace.model.errors import StartupError
 
 OUTCOMES = ("accepted", "rejected", "late", "duplicate", "shed")
 """Each row has one. The server's other totals are parts of these."""
+_ASK_FOR_HEADER = b"\\header\n"
 _SYNCS = b"\\sync\n\\sync\n"
 _WINDOW_BYTES, _WINDOW_SEGMENTS = 64 << 20, 1000
 _PAUSE = 0.2
@@ -39,6 +42,7 @@ class Delivery:
         first_line: Callable[[int], str],
         report: Callable[[int | None, str], None],
         patience: float,
+        has_headers: bool,
     ) -> None:
         self.totals = Counter[str]()
         self.was_resumed = False
@@ -46,6 +50,7 @@ class Delivery:
         self._first_line = first_line
         self._report = report
         self._patience = patience
+        self._questions = _ASK_FOR_HEADER * has_headers + _SYNCS
         self._unanswered: deque[Segment] = deque()
         self._headers: list[Segment] = []
         self._numbered = 0
@@ -126,8 +131,8 @@ class Delivery:
                 break
             segment = self._unanswered[len(places)]
             places.append(line)
-            line += segment.line_count + 2
-            writer.writelines([segment.data, _SYNCS])
+            line += segment.line_count + self._questions.count(b"\n")
+            writer.writelines([segment.data, self._questions])
             await writer.drain()
         # Inside a quote that never closes, the server takes no control line until the feed has ended.
         writer.write(b"\\.\n")
@@ -138,11 +143,16 @@ class Delivery:
 
     async def _take_answers(self, reader: asyncio.StreamReader, places: deque[int]) -> None:
         before, first_number, cut_off, is_paired = self.totals.copy(), self._numbered, 0, True
+        header: str | None = None
         try:
             while (line := (await reader.readline()).decode(errors="replace")).endswith("\n"):
+                if line.startswith("HEADER "):
+                    header = json.loads(line.removeprefix("HEADER "))
+                    continue
                 if fault := re.match(r"ERROR line (\d+): (.*)", line):
                     cut_off += fault[2] == CUT_OFF
-                    if fault[2] != CUT_OFF:
+                    # A fault of a header that was sent again has been reported before.
+                    if fault[2] != CUT_OFF and places and int(fault[1]) >= places[0]:
                         self._report(self._unanswered[0].line_at(int(fault[1]) - places[0]), fault[2])
                     continue
                 if not line.startswith("OK "):
@@ -153,14 +163,16 @@ class Delivery:
                 if self._is_read and not self._unanswered:
                     return
                 if is_paired:
-                    await self._acknowledge(first_number + row_count(own), places)
+                    await self._acknowledge(first_number + row_count(own), places, header)
             raise ConnectionError("the server closed the connection")
         finally:
             self._counted_twice += first_number + row_count(self.totals) - row_count(before) - self._numbered
 
-    async def _acknowledge(self, numbered: int, places: deque[int]) -> None:
+    async def _acknowledge(self, numbered: int, places: deque[int], header: str | None) -> None:
         segment, _ = self._unanswered.popleft(), places.popleft()
-        if segment.may_be_header and numbered == self._numbered:
+        if header:
+            self._headers = [Segment(header.encode(), 0, header.count("\n"))]
+        elif segment.may_be_header and numbered == self._numbered:
             self._headers.append(segment)
         self._numbered, self._answered_at = numbered, time.monotonic()
         async with self._news:

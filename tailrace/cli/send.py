@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
 
 from tailrace.cli.address import Address
-from tailrace.cli.arguments import FILE_FLAGS
+from tailrace.cli.arguments import ENVELOPE_FLAGS, FILE_FLAGS
 from tailrace.cli.create import create_stream, definition, suggestion
 from tailrace.cli.delivery import OUTCOMES, Delivery, row_count
 from tailrace.cli.inputs import Input
@@ -28,7 +28,7 @@ from tailrace.cli.studying import study
 from tailrace.cli.target import Target, copy_line, describe
 from tailrace.formats.layouts import layout_of
 from tailrace.formats.text.decoded import Decoded
-from tailrace.model.errors import SqlError, StartupError, one_line
+from tailrace.model.errors import SqlError, StartupError, not_built, one_line
 from tailrace.model.times import format_instant
 
 REFUSED_ROWS_STATUS = 3
@@ -94,7 +94,9 @@ def _deliver(arguments: Namespace, address: Address, shipment: _Shipment, report
     def first_line(offset: int) -> str:
         return copy_line(address, arguments.stream, options | {"offset": str(offset)})
 
-    delivery = Delivery(address, first_line, report.fault, arguments.retry)
+    delivery = Delivery(
+        address, first_line, report.fault, arguments.retry, options.get("format", "csv") in ("csv", "text")
+    )
     asyncio.run(_with_progress(delivery, shipment.pieces, source, report.console))
     totals = delivery.totals
     totals["rejected"] += report.unsent
@@ -115,12 +117,18 @@ def _deliver(arguments: Namespace, address: Address, shipment: _Shipment, report
 
 def _shipment(arguments: Namespace, address: Address, source: Input, report: _Report) -> _Shipment:
     """Make the stream, if that is asked for."""
-    given = {name: value for name in FILE_FLAGS if (value := getattr(arguments, name)) is not None}
+    given = {name: value for name in (*FILE_FLAGS, *ENVELOPE_FLAGS) if (value := getattr(arguments, name)) is not None}
     target = describe(address, arguments.stream)
     flags = flags_for(given, target)
     kind = find_format(source, flags)
     if kind == "parquet" and (others := given.keys() - {"time_column"}):
         raise StartupError(f"--{min(others).replace('_', '-')} is not for Parquet")
+    if given.keys() & ENVELOPE_FLAGS:
+        if arguments.create or arguments.speed:
+            raise StartupError("--create and --speed are for rows, and not for change events")
+        if kind == "avro":
+            raise not_built("sending change events as Avro", "Give the file to COPY or POST, with FORMAT avro.")
+        return _as_written(source, given.get("format", "json"), given, report)
     is_made = target is not None and target.flags is not None
     is_wrapped = kind == "json" and "row" in flags
     if not (arguments.create or arguments.speed or is_made or is_wrapped or kind == "avro"):

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable
 
 from tailrace.formats.text.decoded import Decoded
+from tailrace.formats.text.decoder import Decoder
 from tailrace.formats.text.records import END_OF_DATA, Control
 from tailrace.formats.text.together import Unread
 from tailrace.ingress.feed import Credits, sender_name
@@ -88,6 +89,9 @@ class _Connection:
                 await self._peer.drain()
             if isinstance(event, Control) and event.text == "\\describe":
                 self._peer.write(_description(self._relation).encode())
+                await self._peer.drain()
+            if isinstance(event, Control) and event.text == "\\header" and isinstance(self._sender.decoder, Decoder):
+                self._peer.write(f"HEADER {json.dumps(self._sender.decoder.opening)}\n".encode())
                 await self._peer.drain()
         return False
 

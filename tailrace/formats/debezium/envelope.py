@@ -25,6 +25,7 @@ from tailrace.model import types
 from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlState
 from tailrace.model.feeds import OpField, unchanged_field
+from tailrace.model.times import Int64s
 
 _OPS = ("r", "c", "u", "d", "t", "m")
 _NO_OP = 'this is no change event, since it has no "op"; rows that were unwrapped from their events need no ENVELOPE'
@@ -118,12 +119,12 @@ def _refuse_doubts(verdicts: Verdicts, cells: Cells) -> None:
         verdicts.refuse(which, SqlState.INVALID_TEXT, detail)
 
 
-def _taken(arrays: list[pa.Array], rising: np.ndarray) -> list[pa.Array]:
+def _taken(arrays: list[pa.Array], rising: Int64s) -> list[pa.Array]:
     return [each if len(each) == len(rising) else each.take(rising) for each in arrays]
 
 
 def _with_old_keys(
-    batch: Decoded, events: np.ndarray, is_rekey: Mask, op: dict[str, str], old_keys: dict[str, pa.Array]
+    batch: Decoded, events: Int64s, is_rekey: Mask, op: dict[str, str], old_keys: dict[str, pa.Array]
 ) -> Decoded:
     """Put a record that deletes the old key before each row whose key has changed. `events` are the rows' own."""
     if not (is_rekey := is_rekey[events]).any():

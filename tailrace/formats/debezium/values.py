@@ -55,9 +55,10 @@ _HEX = rb"^(?:[0-9a-f]{2})*$"
 _SCALED = r'^\{\s*"scale"\s*:\s*(?P<scale>-?\d{1,4})\s*,\s*"value"\s*:\s*"(?P<value>[^"]*)"\s*\}$'
 # Python does not write an integer of over 4,300 digits.
 _LONGEST_DECIMAL = 2000
+_UNAVAILABLE = b"__debezium_unavailable_value"
 
 
-def _placeholder_pattern(text: bytes = b"__debezium_unavailable_value") -> bytes:
+def _placeholder_pattern(text: bytes) -> bytes:
     """Match it as JSON. An array has it as its only element, or has a number for each of its bytes."""
     as_uuid = str(uuid.UUID(bytes=md5(text, usedforsecurity=False).digest(), version=3)).encode()
     string = b'"(?:%b)"' % b"|".join((text, b64encode(text), urlsafe_b64encode(text), text.hex().encode()))
@@ -66,7 +67,7 @@ def _placeholder_pattern(text: bytes = b"__debezium_unavailable_value") -> bytes
     return rb'^(?:%b|[\[{]\s*(?:%b|"%b"|%b)\s*[\]}]|%b)$' % (string, string, as_uuid, numbers, hstore)
 
 
-_PLACEHOLDER = _placeholder_pattern()
+_PLACEHOLDER = _placeholder_pattern(_UNAVAILABLE)
 
 
 class FieldType(NamedTuple):
@@ -113,16 +114,18 @@ class Cells:
 
 def are_unavailable(given: pa.StringArray) -> Mask:
     """Find the values, as JSON spells them, that stand for one which the event leaves out."""
-    return matches(given, _PLACEHOLDER)
+    # Most columns have only shorter values, and so need no pattern.
+    is_long = mask(pc.greater(pc.binary_length(given), len(_UNAVAILABLE)))
+    return matches(given, _PLACEHOLDER) if is_long.any() else is_long
 
 
 def cells_of(given: pa.StringArray, field: FieldType, column: Column, layout: TextLayout) -> Cells:
     """`given` has the values as JSON spells them, and NULL where an event lacks the field."""
-    is_missing, is_unavailable = mask(given.is_null()), matches(given, _PLACEHOLDER)
+    is_missing, is_unavailable = mask(given.is_null()), are_unavailable(given)
     text, doubts = _as_text(_without(given, is_unavailable), field, column, layout)
     if column.type.array:
         # Decimals show that they are the placeholder only once they are read.
-        is_unavailable = is_unavailable | matches(text, _PLACEHOLDER)
+        is_unavailable = is_unavailable | are_unavailable(text)
         text = _without(text, is_unavailable)
     if field.name in _COUNTS:
         layout = replace(layout, time_format=None, time_formats=())
@@ -203,7 +206,7 @@ def _as_number_text(
     text: pa.StringArray, is_string: Mask, column: Column, layout: TextLayout
 ) -> tuple[pa.StringArray, Doubts]:
     """For a field whose type is not known. "1234" is a number, but is also the base64 of -2658824."""
-    is_base64 = is_string & matches(text, _BASE64) & ~matches(text, b"^(Infinity)?$")
+    is_base64 = is_string & matches(text, _BASE64) & ~mask(pc.is_in(text, pa.array(["", "Infinity"])))
     scale = 0 if column.type.is_integer else column.type.scale
     if layout.decimal_handling in ("string", "double") or not is_base64.any():
         return text, []

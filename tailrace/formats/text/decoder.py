@@ -1,7 +1,7 @@
 """A feed of CSV, COPY text, JSON Lines or a log as Arrow batches, refusals and control lines, in the order sent.
 
 On the ingress port, CSV has an opening that is read line by line: title lines, and then a header or a first good row,
-either of which settles the delimiter.
+either of which settles the delimiter. `later_headers` finds those that come after it.
 """
 
 import re
@@ -17,7 +17,7 @@ from tailrace.formats.text import headers
 from tailrace.formats.text.careful import first_record_size
 from tailrace.formats.text.csv_rows import CsvReader
 from tailrace.formats.text.decoded import Decoded, malformed, without_logins
-from tailrace.formats.text.later_headers import Header, HeaderFinder, RefusingReader, warning_about
+from tailrace.formats.text.later_headers import Header, HeaderFinder, RefusingReader, opening_for, warning_about
 from tailrace.formats.text.logs import LogReader
 from tailrace.formats.text.readers import Reader, cutter_for, json_reader
 from tailrace.formats.text.records import (
@@ -123,6 +123,11 @@ class Decoder:
     def header(self) -> Header | None:
         """The one by which the next rows are read."""
         return Header(self._layout.delimiter, self._names) if self._names else None
+
+    @property
+    def opening(self) -> str | None:
+        """What a new feed must open with, to read its rows by that header."""
+        return opening_for(self.header, self._columns, self._layout.quote or "") if self.header else None
 
     def assume(self, header: Header) -> None:
         """Read by the header of an earlier file or connection, unless this feed opens with one of its own."""

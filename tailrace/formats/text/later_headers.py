@@ -106,6 +106,14 @@ def warning_about(header: Header, line: int, columns: Sequence[Column]) -> Decod
     return Decoded(arrow_schema(columns).empty_table(), line, 0, [refusal])
 
 
+def opening_for(header: Header, columns: Sequence[Column], quote: str) -> str:
+    """A header that has a problem is taken only below another, and for sure if that is wider."""
+    lines = [header.names]
+    if headers.reading_of(header.names, columns).problem:
+        lines.insert(0, [column.name for column in columns] + [""] * len(header.names))
+    return "".join(header.delimiter.join(f"{quote}{name}{quote}" for name in line) + "\n" for line in lines)
+
+
 class RefusingReader:
     """For the rows below a later header that cannot be used. The feed goes on with the next header."""
 

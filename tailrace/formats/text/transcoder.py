@@ -59,8 +59,8 @@ class Transcoder:
 
     def _find_line_end(self, data: bytes, is_last: bool) -> bytes:
         self._held = b""
-        counted = 0
-        for found in re.finditer(rb"[\r\n]", data):
+        counted, has_line_end = 0, b"\n" in data or b"\r" in data
+        for found in re.finditer(rb"[\r\n]", data) if has_line_end else ():
             at, following = found.start(), data[found.end() : found.end() + 1]
             self._in_quote, counted = self._in_quote ^ (data.count(self._quote, counted, at) % 2 == 1), at
             if b"\n" in (found[0], following):
