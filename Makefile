@@ -41,6 +41,7 @@ bench: .venv/installed-dev
 	$(BIN)/python -m bench.latency
 	$(BIN)/python -m bench.isolation
 	$(BIN)/python -m bench.feeds
+	$(BIN)/python -m bench.replication
 	$(BIN)/python -m bench.footprint
 	$(BIN)/python -m bench.memory
 	$(BIN)/python -m bench.window_state

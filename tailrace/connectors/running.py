@@ -73,6 +73,14 @@ class Runner:
         self._state = "paused" if self.job.connector.is_paused else "off"
         await self.keep_trying(self.load)
 
+    def starts(self) -> None:
+        self._state = "starting"
+        self._tell()
+
+    def fails(self, error: Exception) -> None:
+        self._state = "retrying"
+        self.note(description_of(error))
+
     def works(self, has_moved_rows: bool) -> None:
         self._state, self._pause = "running", _FIRST_PAUSE if has_moved_rows else self._pause
         self._tell()
@@ -89,8 +97,7 @@ class Runner:
             try:
                 return await attempt()
             except Exception as error:
-                self._state = "retrying"
-                self.note(_description(error))
+                self.fails(error)
             await first_of(self.stopping, timeout=self._pause)
             self._pause = min(2 * self._pause, _LONGEST_PAUSE)
         return None
@@ -141,12 +148,11 @@ class Connectors:
                 self._runtime.send(ConnectorNews(oid, None))
         for oid in sorted(jobs.keys() - {runner.job.connector.oid for runner in self._tasks}):
             runner = Runner(job := jobs[oid], self._runtime)
-            runs = job.site.runs_connectors and not job.connector.is_paused
-            self._tasks[runner] = asyncio.ensure_future(self._work(runner) if runs else runner.stand_by())
+            self._tasks[runner] = asyncio.ensure_future(self._work(runner) if job.is_running else runner.stand_by())
             await runner.started.wait()
 
 
-def _description(error: Exception) -> str:
+def description_of(error: Exception) -> str:
     if isinstance(error, SqlError):
         return error.as_line()
     if isinstance(error, TimeoutError):

@@ -1,13 +1,16 @@
 """The ingress process. It loads the readers of formats, and DuckDB with them, once the server is ready."""
 
+from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING
 
 from tailrace.ipc.imports import lasting_imports
 
 with lasting_imports():
+    from tailrace.connectors.replication.running import Replicas
     from tailrace.connectors.running import Connectors, Runner
     from tailrace.ipc.link import Link
+    from tailrace.ipc.messages import RunConnectors
     from tailrace.ipc.peer import Peer
     from tailrace.ipc.process import Assignment, listen_until_stopped, run_child
     from tailrace.model.permits import Rights
@@ -35,7 +38,11 @@ async def _run_source(runner: Runner) -> None:
 
 async def main(assignment: Assignment) -> None:
     runtime = await Link.open(assignment.links["runtime"], lambda _: None)
-    rights = Rights()
+    rights, connectors, replicas = Rights(), Connectors(runtime, _run_source, patience=0), Replicas(runtime)
+
+    async def adjust(wanted: RunConnectors) -> None:
+        await replicas.adjust([job for job in wanted.jobs if job.replica])
+        await connectors.adjust(replace(wanted, jobs=[job for job in wanted.jobs if not job.replica]))
 
     async def serve(peer: Peer, server: Link) -> None:
         from tailrace.ingress.connection import serve_sender
@@ -46,7 +53,7 @@ async def main(assignment: Assignment) -> None:
         assignment,
         runtime,
         serve,
-        Connectors(runtime, _run_source, patience=0).adjust,
+        adjust,
         rights.update,
         "tailrace.ingress.connection",
     )

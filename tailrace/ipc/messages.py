@@ -407,8 +407,55 @@ class CopyRows(Request[list[tuple[Tally, list[Refusal]]]]):
     zone: str
 
 
+@dataclass(frozen=True)
+class TableRows:
+    """What one source of a replica has for its table. With `are_new`, no row can have a key that is taken."""
+
+    source: str
+    table: Table
+    batches: list[Rows]
+    replaces: bool
+    are_new: bool
+
+
+@dataclass(frozen=True)
+class PositionMove:
+    table: int
+    source: int
+    before: Position | None
+    after: Position
+
+
+@dataclass(frozen=True)
+class Applied:
+    """`refusals` tell of each source's first. A transaction that `is_full` should be committed now."""
+
+    refusals: dict[str, str]
+    is_full: bool
+
+
+class Replicate(Request[Applied]):
+    """A part of a replica's transaction over these `tables`. The part that has `moves` commits it.
+
+    It is rolled back if a part fails, if its sender dies, and by ReadReplica. `losses` are as in Move.
+    """
+
+    replica: str
+    tables: list[int]
+    rows: list[TableRows]
+    moves: list[PositionMove] | None
+    losses: list[tuple[str, str]]
+
+
+class ReadReplica(Request[dict[int, Position]]):
+    """Return the committed positions of these sources."""
+
+    replica: str
+    sources: list[int]
+
+
 class Feeding(Request[None]):
-    """From the runtime to the server. A table is fed only after the answer to one with `is_fed`, and until the next."""
+    """From the runtime to the server. A table is fed only between an answered one with `is_fed` and its opposite."""
 
     table: int
     is_fed: bool

@@ -41,7 +41,8 @@ KINDS = {
         ("mqtt", "mqtts"), Kind("mqtt", _MESSAGES, _MESSAGES, ("client_id",), ("max_rate",), ("paho", "paho-mqtt"))
     ),
     **dict.fromkeys(
-        ("postgresql", "postgres"), Kind("postgres", ("csv",), ("csv",), ("table", "key", "interval"), ("table",))
+        ("postgresql", "postgres"),
+        Kind("postgres", ("csv",), ("csv",), ("table", "publication", "key", "interval"), ("table",)),
     ),
     **dict.fromkeys(("http", "https"), Kind("webhook", (), ("json",), (), ("authorization",), ("httpx", "httpx"))),
 }
@@ -80,7 +81,17 @@ class Job:
 
     @property
     def options(self) -> dict[str, str]:
-        return plain_options(self.connector)
+        # A replica's table has by default the same name on both sides.
+        named = {"table": '"{}"'.format(self.stream.name.name.replace('"', '""'))} if self.replica else {}
+        return named | plain_options(self.connector)
+
+    @property
+    def is_running(self) -> bool:
+        return self.site.runs_connectors and not self.connector.is_paused
+
+    @property
+    def replica(self) -> str | None:
+        return replica_of(self.connector)
 
     def secret_option(self, name: str) -> Secret | None:
         return dict(self.connector.options).get(name)
@@ -93,6 +104,10 @@ class Job:
             for spelling in (secret, repr(secret)[1:-1], repr(secret.encode())[2:-1], quote(secret, safe="")):
                 text = text.replace(spelling, HIDDEN)
         return text
+
+
+def replica_of(definition: object) -> str | None:
+    return definition.replica if isinstance(definition, SourceConnector) else None
 
 
 def plain_options(connector: Connector) -> dict[str, str]:

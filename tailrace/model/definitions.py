@@ -276,7 +276,10 @@ class Connector:
 
 @dataclass(frozen=True)
 class SourceConnector(Connector):
+    """One that follows a publication has a `replica`: a random name, shared by those with its URL and publication."""
+
     kind = "source"
+    replica: str | None = None
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ with lasting_imports():
     from tailrace.ipc.tasks import in_background
     from tailrace.model import system
     from tailrace.model.errors import SqlError, SqlState, in_doubt
+    from tailrace.model.sizes import STEP_BYTES
     from tailrace.runtime.nodes.sources import Services
     from tailrace.runtime.one_time import OneTimeRunner
     from tailrace.runtime.preemption import jobs
@@ -28,6 +29,7 @@ with lasting_imports():
     from tailrace.runtime.scheduler import LinkClosed, Scheduler
     from tailrace.runtime.storage.database import Storage
     from tailrace.runtime.tables.feeds import TableFeeds
+    from tailrace.runtime.tables.replicas import Replicas
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +50,7 @@ class _Runtime:
         self.scheduler = Scheduler(self._services, assignment.snapshot_rows, self._outgoing)
         self._one_time = OneTimeRunner(self._services, self.scheduler.gate)
         self._table_feeds = TableFeeds(self._services, self.scheduler.gate, self._server)
+        self._replicas = Replicas(self._services, self.scheduler.gate, self._server, min(budget.work, STEP_BYTES) // 2)
         self.storage.commits.fail = self._services.spill_files.fail = self._fail
 
     async def serve(self, role: str, end: LinkEnd) -> None:
@@ -81,6 +84,8 @@ class _Runtime:
                 self._one_time.copy_rows(call, message)
             case messages.FeedTable():
                 self._table_feeds.put(call, message)
+            case messages.Replicate() | messages.ReadReplica():
+                self._replicas.put(call, message)
             case messages.EndTransaction():
                 self._one_time.end_transaction(call, message)
             case messages.Cancel() if self._one_time.cancel(call.link, message.channel):

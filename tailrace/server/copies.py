@@ -80,7 +80,7 @@ class Copies:
         self._copies: OrderedDict[str, _Copy] = OrderedDict()
         """By the query for their rows. The one that was used last is at the end."""
         self._changing: Counter[int] = Counter()
-        self.fed: set[int] = set()
+        self.fed: Counter[int] = Counter()
         """The tables that senders or sources may change at any moment."""
         self._is_loading = False
 

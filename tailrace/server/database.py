@@ -4,6 +4,7 @@ import asyncio
 import copy
 import itertools
 import logging
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -73,7 +74,7 @@ class Database:
             sinks = [(each, catalog.relation_of(each)) for each in catalog if isinstance(each, SinkConnector)]
             await runtime.link.request(Resume(list(plans), sinks))
             self.runtime, self.catalog = runtime, catalog
-            runtime.note_feeding, self.copies.fed = self._note_feeding, set()
+            runtime.note_feeding, self.copies.fed = self._note_feeding, Counter()
             self._oids = itertools.count(max(self.new_oid(), catalog.last_oid + 1))
         self.report_outage(None)
 
@@ -139,7 +140,7 @@ class Database:
     def _note_feeding(self, news: Feeding) -> None:
         self.note_change([news.table])
         self.copies.drop([news.table])
-        (self.copies.fed.add if news.is_fed else self.copies.fed.discard)(news.table)
+        self.copies.fed += Counter({news.table: 1 if news.is_fed else -1})
 
     def new_oid(self) -> int:
         return next(self._oids)

@@ -4,7 +4,9 @@ import shutil
 import signal
 import subprocess
 import tempfile
+from functools import partial
 
+import psutil
 import psycopg
 
 from tests.conftest import program
@@ -12,7 +14,7 @@ from tests.far_ends.common import (
     TS,
     free_port,
 )
-from tests.harness import wait_until
+from tests.harness import PATIENCE, have_ended, wait_until
 
 
 class Cluster:
@@ -30,10 +32,33 @@ class Cluster:
             make = [program("initdb"), "-A", "trust", "-U", "test", "-E", "UTF8", "--locale=C.UTF-8"]
         subprocess.run([*make, "--no-sync", "-D", "data"], check=True, **account, **quiet)
         listening = ["-h", "127.0.0.1", "-p", str(self.port), "-k", self.folder]
-        command = [program("postgres"), "-D", "data", "-F", *listening, *flags]
-        server = stack.enter_context(subprocess.Popen(command, **account, **quiet))
-        stack.callback(server.send_signal, signal.SIGINT)
-        self.sql = stack.enter_context(wait_until(lambda: _connected(self.url())))
+        self._launch = partial(
+            subprocess.Popen, [program("postgres"), "-D", "data", "-F", *listening, *flags], **account, **quiet
+        )
+        self.start()
+        stack.callback(self.stop)
+
+    def start(self):
+        self.process = self._launch()
+        self.sql = wait_until(lambda: _connected(self.url()))
+
+    def stop(self):
+        self.sql.close()
+        self.process.send_signal(signal.SIGINT)
+        self.process.wait(PATIENCE)
+
+    def kill(self):
+        """The server is suspended first, so that it starts no process that would be missed."""
+        server = psutil.Process(self.process.pid)
+        server.suspend()
+        children = server.children()
+        for process in (*children, server):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.process.wait()
+        self.sql.close()
+        for child in children:
+            wait_until(partial(have_ended, [child]))
 
     def url(self, user="test", database="postgres"):
         return f"postgresql://{user}:hush@127.0.0.1:{self.port}/{database}"

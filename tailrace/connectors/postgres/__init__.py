@@ -8,6 +8,7 @@ source       one poll after another
 sink         each batch once, and which failures are a row's fault
 catalog      what the system catalogs say about a table
 session      a connection that never waits for ever
+  copy_stream  the rows of a COPY, many at a time
 """
 
 from tailrace.connectors.postgres.sink import open_sink

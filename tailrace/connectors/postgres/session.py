@@ -5,11 +5,12 @@ patience. If it does, it is alive, and the work is tried again with twice the pa
 """
 
 import asyncio
+import math
 import os
 import re
 import socket
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from itertools import dropwhile
 from typing import Any, TypeVar
@@ -21,6 +22,7 @@ from psycopg.pq import Conninfo, TransactionStatus
 from psycopg.sql import SQL, Composed
 
 from tailrace.connectors.interface import PATIENCE, ConnectorError
+from tailrace.connectors.postgres.copy_stream import CopyStream
 from tailrace.model.secrets import HIDDEN
 from tailrace.model.urls import Url
 
@@ -34,12 +36,14 @@ _SETTINGS = SQL("""
 # The last of these frees the locks of a backend whose client has vanished.
 _TIMEOUTS = SQL("SET lock_timeout = {}; SET statement_timeout = {}; SET idle_in_transaction_session_timeout = {}")
 _COPY_CHUNK_BYTES = 1 << 16
+# TCP's own probes notice a dead machine during the few waits that have no limit.
+_DEFAULTS = {"fallback_application_name": "tailrace", "keepalives_idle": "30", "keepalives_interval": "10"}
 _HOST_AND_PORT = re.compile(r"(?:\[(?P<ipv6>.*)\]|(?P<host>[^:]*))(?::(?P<port>.*))?")
 
 
 @asynccontextmanager
-async def connected(url: Url) -> AsyncIterator["Session"]:
-    keywords = {"fallback_application_name": "tailrace"} | keywords_of(url)
+async def connected(url: Url, replication: bool = False) -> AsyncIterator["Session"]:
+    keywords = _DEFAULTS | keywords_of(url) | ({"replication": "database"} if replication else {})
     keywords |= {"connect_timeout": str(max(2, int(PATIENCE))), "client_encoding": "UTF8"}
     try:
         connection = await psycopg.AsyncConnection.connect(make_conninfo("", **keywords), autocommit=True)
@@ -148,23 +152,34 @@ class Session:
         return rows[0][0] if rows else None
 
     async def copy_out(self, query: Statement) -> bytes:
-        """Return the rows in COPY's text format, in which a value can pass neither for a row nor for the end."""
-        statement = SQL("COPY ({}) TO STDOUT").format(query).as_bytes(self._connection)
-        lines: list[Any] = []
+        return b"".join([chunk async for chunk in self.copy_chunks(query, _COPY_CHUNK_BYTES, self._patience)])
 
-        async def receive() -> None:
-            async with self._connection.cursor().copy(statement) as copy:
-                async for line in copy:
-                    lines.append(line)
-
-        # A SQL_ASCII database holds any bytes, and would fail the whole COPY for one value that is not UTF-8.
-        is_raw = self._connection.info.parameter_status("server_encoding") == "SQL_ASCII"
-        if is_raw:
-            await self.execute(SQL("SET client_encoding = 'SQL_ASCII'"))
-        await self._unless_silent(receive(), progress=lambda: len(lines))
-        if is_raw:
+    async def copy_chunks(self, query: Statement, size: int, patience: float | None) -> AsyncGenerator[bytes, None]:
+        """Yield whole rows in COPY's text format, in which a value can pass neither for a row nor for the end."""
+        copy, chunk, length = await self.start_copy(SQL("COPY ({}) TO STDOUT").format(query), patience), [], 0
+        while (rows := await copy.receive(_COPY_CHUNK_BYTES, patience)) is not None:
+            if not rows:
+                raise TimeoutError
+            chunk.append(b"".join(rows))
+            if (length := length + len(chunk[-1])) >= size:
+                yield b"".join(chunk)
+                chunk, length = [], 0
+        if self._has_any_bytes:
             await self.execute(SQL("SET client_encoding = 'UTF8'"))
-        return b"".join(lines)
+        if chunk:
+            yield b"".join(chunk)
+
+    async def start_copy(self, statement: Statement, patience: float | None) -> CopyStream:
+        command = statement.as_bytes(self._connection)
+        if self._has_any_bytes:
+            await self.execute(SQL("SET client_encoding = 'SQL_ASCII'"))
+        async with asyncio.timeout(patience):
+            return await CopyStream.start(self._connection.pgconn, command)
+
+    @property
+    def _has_any_bytes(self) -> bool:
+        """A SQL_ASCII database would fail a whole COPY for one value that is not UTF-8."""
+        return self._connection.info.parameter_status("server_encoding") == "SQL_ASCII"
 
     async def copy_in(self, statement: Statement, data: bytes) -> None:
         sent = 0
@@ -183,13 +198,17 @@ class Session:
         await self.execute(_TIMEOUTS.format(*milliseconds))
         self._patience = seconds
 
+    async def wait_without_limit(self) -> None:
+        await self.execute(_TIMEOUTS.format(0, 0, 0))
+        self._patience = math.inf
+
     async def _unless_silent(self, work: Awaitable[T], progress: Callable[[], int] = lambda: 0) -> T:
         """The work has a task of its own, which is never cancelled: psycopg would wait for the server to agree."""
         task = asyncio.ensure_future(work)
         try:
             while True:
                 before = progress()
-                await asyncio.wait([task], timeout=self._patience)
+                await asyncio.wait([task], timeout=None if math.isinf(self._patience) else self._patience)
                 if task.done():
                     return task.result()
                 if progress() == before:

@@ -4,12 +4,14 @@ import queue
 import threading
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
 from typing import cast
 
 from tailrace.ipc import messages
 from tailrace.ipc.link import Call, Link
+from tailrace.model.errors import SqlError
 from tailrace.model.times import SECOND
 from tailrace.runtime.nodes.sources import wall_clock
 from tailrace.runtime.overload.queue import InputQueue
@@ -66,6 +68,13 @@ class Gate:
             own.put(*_parts(call) if isinstance(message, messages.Gathered) else [call])
             if self.inbox.empty():
                 self.wake()
+
+    def ask(self, link: Link, message: object) -> None:
+        """Wait for the engine's answer. For worker threads."""
+        answer: Future[object] = Future()
+        self.put(InnerCall(link, 0, message, note_answer=answer.set_result))
+        if isinstance(error := answer.result(), SqlError):
+            raise error
 
     def wake(self) -> None:
         self.inbox.put(Call(cast(Link, None), None, Wake()))

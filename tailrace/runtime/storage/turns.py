@@ -72,8 +72,9 @@ class Turns:
 
     @contextmanager
     def feeding(self, table: int, patience: float) -> Iterator[None]:
-        """One thread at a time may ask for a table."""
+        """Whoever takes several turns does so in the order of the tables' oids."""
         with self._changed:
+            self._changed.wait_for(lambda: table not in self._turns)
             self._turns[table] = turn = _Turn()
             ahead = {writer: own[table] + patience for writer, own in self._writers.items() if table in own}
             while ends := [end for writer, end in ahead.items() if writer in self._writers and end > time.monotonic()]:

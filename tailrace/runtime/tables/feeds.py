@@ -11,7 +11,7 @@ import logging
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -30,7 +30,7 @@ from tailrace.runtime.committer import Commit
 from tailrace.runtime.feeder import Loss, position_changed
 from tailrace.runtime.nodes.intake import Outcome
 from tailrace.runtime.nodes.sources import Services
-from tailrace.runtime.overload.gate import Gate, InnerCall
+from tailrace.runtime.overload.gate import Gate
 from tailrace.runtime.preemption.watchdog import WATCHDOG, Watch
 from tailrace.runtime.tables.applying import Applier
 from tailrace.runtime.tables.keys import keys_of
@@ -201,7 +201,7 @@ class _Transactions:
             applier = Applier(table, database, noted, self._private)
             outcomes = self._apply(applier, table, database, batches) if batches else []
             if noted and noted.changes:
-                self._ask_engine(link, Commit(database, noted, began, set()))
+                self._gate.ask(link, Commit(database, noted, began, set()))
             elif applier.updated is not None:
                 with services.turns.alone(table.oid) as is_alone:
                     if not is_alone:
@@ -226,7 +226,8 @@ class _Transactions:
         self, applier: Applier, table: Table, database: Connection, batches: list[tuple[Rows, bool]]
     ) -> list[Outcome]:
         with self._services.storage.cache.adding_to([table]):
-            return WATCHDOG.run(Watch(database.interrupt), lambda: applier.apply(*zip(*batches, strict=True)))
+            rows, replace = zip(*batches, strict=True)
+            return WATCHDOG.run(Watch(database.interrupt), lambda: applier.apply(rows, replace))
 
     def _goes_on(self, call: Call, ledger: Ledger, answers: dict[int, object]) -> bool:
         """Read or move a source's position. Return False if that has answered the call."""
@@ -238,15 +239,9 @@ class _Transactions:
         elif isinstance(content, Move):
             if content.loss:
                 # It is stored first, so a crash may tell of the loss twice, but cannot hide it.
-                self._ask_engine(call.link, Loss(*content.loss))
+                self._gate.ask(call.link, Loss(*content.loss))
             ledger.keep_position(content.connector, content.after)
         return id(call) not in answers
-
-    def _ask_engine(self, link: Link, message: Commit | Loss) -> None:
-        answer: Future[object] = Future()
-        self._gate.put(InnerCall(link, 0, message, note_answer=answer.set_result))
-        if isinstance(error := answer.result(), SqlError):
-            raise error
 
 
 def _sender(call: Call) -> Hashable:

@@ -5,7 +5,7 @@ with them, and conflicts with a TRUNCATE that deletes it.
 """
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -13,7 +13,9 @@ import pyarrow as pa
 from tailrace.catalog.stored import FEEDS_TABLE
 from tailrace.duck.connection import Connection
 from tailrace.engine.streams.producers import MAX_PRODUCERS, Producers
+from tailrace.ipc.messages import PositionMove
 from tailrace.model.connectors import Position
+from tailrace.runtime.feeder import position_changed
 from tailrace.runtime.storage.database import one_of
 
 _PRODUCER, _SOURCE = "producer", "source"
@@ -35,7 +37,7 @@ class Ledger:
             self._database.execute(f"DELETE FROM {FEEDS_TABLE} WHERE rowid IN ({oldest} OFFSET {MAX_PRODUCERS})")
 
     def position(self, source: int) -> Position | None:
-        return self._read(_SOURCE, [str(source)]).get(str(source))
+        return positions(self._database, [source]).get(source)
 
     def keep_position(self, source: int, position: Position | None) -> None:
         self._write(_SOURCE, {str(source): position})
@@ -57,3 +59,25 @@ class Ledger:
         entries = pa.table({"name": list(states), "state": list(map(json.dumps, states.values()))})
         sql = f"""INSERT INTO {FEEDS_TABLE} SELECT {self._table}, '{kind}', name, state FROM "#entries\""""
         return self._database.execute(sql, {"#entries": entries}) - old
+
+
+def positions(database: Connection, sources: Collection[int]) -> dict[int, Position]:
+    rows = database.query(f"SELECT name, state FROM {FEEDS_TABLE} WHERE {_of_sources(sources)}")
+    return {int(row["name"]): json.loads(row["state"]) for row in rows.to_pylist()}
+
+
+def move(transaction: Connection, moves: Sequence[PositionMove]) -> None:
+    """Move the positions of several tables' sources, if they are still where those left them."""
+    sql = f"DELETE FROM {FEEDS_TABLE} WHERE {_of_sources([each.source for each in moves])} RETURNING name, state"
+    stored = {int(row["name"]): json.loads(row["state"]) for row in transaction.query(sql).to_pylist()}
+    if any(stored.get(each.source) != each.before for each in moves):
+        raise position_changed()
+    entries = [
+        {"target": each.table, "kind": _SOURCE, "name": str(each.source), "state": json.dumps(each.after)}
+        for each in moves
+    ]
+    transaction.execute(f'INSERT INTO {FEEDS_TABLE} FROM "#entries"', {"#entries": pa.Table.from_pylist(entries)})
+
+
+def _of_sources(sources: Collection[int]) -> str:
+    return f"kind = '{_SOURCE}' AND {one_of('name', list(map(str, sources)))}"

@@ -14,6 +14,7 @@ from tailrace.plan.plans import QueryPlan
 from tailrace.plan.views import ViewPlan
 from tailrace.server.clients.access import current_role
 from tailrace.server.database import Database
+from tailrace.server.statements import replicas
 from tailrace.server.statements.transaction import Transaction
 from tailrace.sql.statements.commands import Create, Drop, Rebuild, Restart, SetPaused, Several
 from tailrace.sql.statements.connectors import job_of
@@ -71,6 +72,8 @@ async def _create(command: Create, transaction: Transaction) -> str:
 
         await database.change_catalog(client, define)
         transaction.touch_streams()
+        if old is None:
+            await replicas.check(definition, client, database)
         if plan and isinstance(definition, Relation):
             await _await_history(definition, transaction, is_new=old is None)
     elif old:
@@ -246,9 +249,10 @@ async def _drop(command: Drop, transaction: Transaction) -> str:
         async def undefine() -> list[Definition]:
             check_committed(gone := with_dependents(), database)
             await database.runtime.link.request(messages.Undefine(gone, erase=True))
-            database.catalog = database.catalog.changed(removed=gone)
+            before, database.catalog = database.catalog, database.catalog.changed(removed=gone)
             if any(isinstance(definition, Connector) for definition in gone):
                 await database.run_connectors()
+                await replicas.drop_slots(before, client, database)
             return gone
 
         going = await database.change_catalog(client, undefine)

@@ -18,6 +18,12 @@ from tailrace.sql.parse import syntax
 from tailrace.sql.statements import commands
 from tailrace.sql.statements.feeds import check_fed, fields_of
 from tailrace.sql.statements.keys import keys_of
+from tailrace.sql.statements.replicas import (
+    check_replica_options,
+    check_same_publication,
+    sharing_replica,
+    with_replica,
+)
 
 _SUFFIXES = {
     ".json": "json",
@@ -40,6 +46,8 @@ def plan_connector(statement: syntax.CreateConnector, catalog: Catalog, oid: int
     made = SourceConnector if statement.is_source else SinkConnector
     connector = made(oid, statement.name, stream.oid, statement.url, tuple(statement.options.items()))
     _check_url(connector)
+    if isinstance(connector, SourceConnector):
+        connector = with_replica(connector, stream, catalog)
     _check_options(job_of(connector, catalog, Site()))
     return connector
 
@@ -54,7 +62,7 @@ def _plan_sink_of_changes(
     return sink
 
 
-def plan_alter_connector(statement: syntax.AlterConnector, catalog: Catalog) -> commands.Create:
+def plan_alter_connector(statement: syntax.AlterConnector, catalog: Catalog) -> commands.Create | commands.Several:
     if not isinstance(old := catalog.find(statement.name), Connector):
         raise SqlError(SqlState.UNDEFINED_OBJECT, f'{statement.kind} "{statement.name}" does not exist')
     if old.kind != statement.kind:
@@ -72,8 +80,12 @@ def plan_alter_connector(statement: syntax.AlterConnector, catalog: Catalog) -> 
     if isinstance(old, SourceConnector) and _kind_of_position(before) != _kind_of_position(after):
         message = f'the position of source "{old.name}" would mean nothing in another kind of source or file'
         raise SqlError(SqlState.INVALID_PARAMETER_VALUE, message, hint="Create another source.")
+    check_same_publication(old, new)
     _check_options(after)
-    return commands.Create(new, old=old, tag=tag)
+    # The sources of a replica share one connection.
+    others = [each for each in sharing_replica(old, catalog) if each.url != new.url]
+    moved = [commands.Create(replace(each, url=new.url), old=each) for each in others]
+    return commands.Several([commands.Create(new, old=old), *moved], tag)
 
 
 def _kind_of_position(job: Job) -> tuple[str, str | None]:
@@ -145,8 +157,11 @@ def _check_options(job: Job) -> None:
     if unknown := next((name for name, _ in job.connector.options if name not in known), None):
         raise invalid_option(f'unrecognized option "{unknown}"; this {job.connector.kind} takes {", ".join(known)}')
     missing = [name for name in own if name in ("table", "key") and name not in options]
-    if kind.module == "postgres" and missing:
-        raise invalid_option(f"this {job.connector.kind} needs the option {missing[0]}")
+    if job.replica:
+        check_replica_options(job)
+    elif kind.module == "postgres" and missing:
+        other = "; or else publication, to follow all changes" * is_source
+        raise invalid_option(f"this {job.connector.kind} needs the option {missing[0]}{other}")
     if not is_source:
         check_writable(options)
     if isinstance(job.stream, ChangeStream) and job.key is None:

@@ -1,0 +1,209 @@
+"""What PostgreSQL's catalogs say of a published table.
+
+Some statements change a table's rows, or which of them are sent, and leave nothing in the stream. So a source keeps the
+`Shape` that its rows were read under, and compares it with the present one.
+"""
+
+from dataclasses import dataclass
+
+from psycopg.sql import SQL
+
+from tailrace.catalog.records import from_plain
+from tailrace.connectors.interface import ConnectorError
+from tailrace.connectors.postgres.session import Session
+from tailrace.formats.text.headers import named_columns
+from tailrace.model.connectors import Job
+from tailrace.model.definitions import Column
+
+_FIRST_WITH_SCHEMAS = 15_00_00
+_BY_SCHEMA = SQL("""
+    UNION SELECT n.oid::text FROM pg_publication_namespace n JOIN pg_class c ON c.relnamespace = pnnspid
+    WHERE pnpubid = p.oid AND c.oid IN (TABLE kin)
+""")
+_DESCRIPTION = SQL("""
+    WITH RECURSIVE root AS (
+        SELECT * FROM pg_class WHERE oid = to_regclass({table})
+    ), tree(oid) AS (
+        SELECT oid FROM root UNION ALL
+        SELECT c.oid FROM tree JOIN pg_inherits ON inhparent = tree.oid
+            JOIN pg_class c ON c.oid = inhrelid AND c.relispartition
+    ), leaves AS (
+        SELECT * FROM pg_class WHERE oid IN (TABLE tree) AND relkind <> 'p'
+    ), kin(oid) AS (  -- the table and its ancestors, any of which a publication may name
+        SELECT oid FROM root UNION SELECT pg_partition_ancestors(oid)::oid FROM root
+    ), listed AS (
+        SELECT c.oid, to_jsonb(t) AS entry FROM pg_publication_tables t
+            JOIN pg_namespace n ON nspname = schemaname JOIN pg_class c ON relnamespace = n.oid AND relname = tablename
+        WHERE pubname = {publication} AND c.oid IN (TABLE tree)
+    ), senders AS (  -- a partition's old row has its own identity, though it may be sent as the root's
+        SELECT oid, relreplident FROM leaves
+        UNION SELECT oid, relreplident FROM root WHERE oid IN (SELECT oid FROM listed)
+    ), keys AS (
+        SELECT indrelid, indisprimary, indisreplident, ARRAY(
+            SELECT attname FROM pg_attribute
+            WHERE attrelid = indrelid AND attnum = ANY (indkey[0:indnkeyatts - 1]) ORDER BY attnum) AS names
+        FROM pg_index WHERE indrelid IN (TABLE tree)
+            AND indisunique AND indimmediate AND indisvalid AND indpred IS NULL AND indexprs IS NULL
+    )
+    SELECT p.oid IS NOT NULL, json_build_object(
+        'name', root.oid::regclass::text,
+        'oid', root.oid::bigint,
+        'is_partitioned', root.relkind = 'p',
+        'has_full_identity', NOT EXISTS (SELECT FROM senders WHERE relreplident <> 'f'),
+        'is_readable', has_any_column_privilege(root.oid, 'SELECT'),
+        'is_published', root.oid IN (SELECT oid FROM listed)
+            OR root.relkind = 'p' AND NOT EXISTS (SELECT oid FROM leaves EXCEPT SELECT oid FROM listed),
+        'left_out', ARRAY(SELECT name FROM (VALUES ('INSERT', pubinsert), ('UPDATE', pubupdate), ('DELETE', pubdelete),
+            ('TRUNCATE', pubtruncate)) AS statements(name, is_sent) WHERE NOT is_sent),
+        'filters', ARRAY(SELECT DISTINCT coalesce(entry ->> 'rowfilter', 'true') FROM listed),
+        'memberships', ARRAY(SELECT p.oid || '/' || p.xmin
+            UNION SELECT oid::text FROM pg_publication_rel
+                WHERE prpubid = p.oid AND prrelid IN (TABLE kin UNION TABLE tree)
+            {by_schema} ORDER BY 1),
+        'files', (SELECT coalesce(json_object_agg(oid, relfilenode::bigint), '{{}}') FROM leaves),
+        -- ATTACH PARTITION updates the rows of a table's own columns, and not those of its system columns.
+        'attached', ARRAY(SELECT oid::bigint FROM leaves WHERE 1 < (
+            SELECT count(DISTINCT xmin || '/' || cmin) FROM pg_attribute WHERE attrelid = oid) ORDER BY 1),
+        'keys', (SELECT coalesce(json_agg(names ORDER BY indisprimary DESC, names), '[]')
+            FROM keys WHERE indrelid = root.oid),
+        'columns', (SELECT coalesce(json_object_agg(attname, json_build_object(
+            'number', attnum,
+            'type', format_type(atttypid, atttypmod),
+            'version', a.xmin::text,
+            'labels', ARRAY(SELECT e.oid || enumlabel FROM pg_enum e WHERE enumtypid IN (atttypid, typelem, typbasetype)
+                ORDER BY 1),
+            'is_sent', (SELECT coalesce(bool_and(coalesce(entry -> 'attnames' ? attname, true)), true) FROM listed)
+                AND attgenerated = '',
+            'is_identity', NOT EXISTS (SELECT FROM senders s WHERE relreplident <> 'f' AND NOT EXISTS (
+                SELECT FROM keys WHERE indrelid = s.oid AND attname = ANY (names)
+                    AND (relreplident = 'd' AND indisprimary OR relreplident = 'i' AND indisreplident)))
+            ) ORDER BY attnum), '{{}}')
+            FROM pg_attribute a JOIN pg_type t ON t.oid = atttypid
+            WHERE attrelid = root.oid AND attnum > 0 AND NOT attisdropped)
+    ), root.relkind
+    FROM (SELECT) AS one LEFT JOIN root ON true LEFT JOIN pg_publication p ON pubname = {publication}
+""")
+
+
+@dataclass(frozen=True)
+class FarColumn:
+    """`version` changes whenever the column is altered. `labels` are those of its enum, each after its oid."""
+
+    number: int
+    type: str
+    version: str
+    labels: list[str]
+    is_sent: bool
+    is_identity: bool
+    """An UPDATE or DELETE says what it was."""
+
+
+@dataclass(frozen=True)
+class Shape:
+    name: str
+    """Spelled so that it is safe in a statement."""
+    oid: int
+    is_partitioned: bool
+    has_full_identity: bool
+    """Each UPDATE and DELETE has the whole old row."""
+    is_readable: bool
+    is_published: bool
+    left_out: list[str]
+    """The statements whose changes the publication does not send."""
+    filters: list[str]
+    memberships: list[str]
+    """The catalog rows that put it in the publication. If one is gone, it may have been out for a while."""
+    files: dict[int, int]
+    """For the table, or each of its partitions. A rewrite or TRUNCATE changes it."""
+    attached: list[int]
+    """The partitions that may have had rows when they became ones."""
+    keys: list[list[str]]
+    """The sets of columns that are unique at all times."""
+    columns: dict[str, FarColumn]
+
+    @property
+    def relations(self) -> list[int]:
+        """Those under whose oids its changes may come."""
+        return sorted({self.oid, *self.files})
+
+
+async def describe(session: Session, version: int, publication: str, table: str) -> Shape:
+    by_schema = _BY_SCHEMA if version >= _FIRST_WITH_SCHEMAS else SQL("")
+    query = _DESCRIPTION.format(table=table, publication=publication, by_schema=by_schema)
+    [(has_publication, plain, kind)] = await session.rows(query)
+    quoted = await _quoted(session, publication) if not (has_publication and plain["is_published"]) else ""
+    if kind is None:
+        raise ConnectorError(
+            f"PostgreSQL has no table {table}; give its name, and its schema if need be, in the option table"
+        )
+    if kind not in "rp":
+        raise ConnectorError(f"{table} is no table, so PostgreSQL cannot publish it; poll it with the option key")
+    if not has_publication:
+        raise ConnectorError(
+            f"publication {quoted} does not exist; "
+            f"in PostgreSQL, run CREATE PUBLICATION {quoted} FOR TABLE {plain['name']}"
+        )
+    shape = from_plain(Shape, plain)
+    if not shape.is_published:
+        raise ConnectorError(
+            f"publication {quoted} lacks the table {shape.name}; "
+            f"in PostgreSQL, run ALTER PUBLICATION {quoted} ADD TABLE {shape.name}"
+        )
+    if len(shape.filters) > 1:
+        raise ConnectorError(
+            f"the partitions of {shape.name} have different row filters; "
+            f"in PostgreSQL, run ALTER PUBLICATION {quoted} SET (publish_via_partition_root = true)"
+        )
+    return shape
+
+
+def far_names(job: Job, shape: Shape) -> dict[Column, str]:
+    """Return the far table's name for each column of the source's that it has."""
+    names = list(shape.columns)
+    return {column: name for name, column in zip(names, named_columns(names, job.columns), strict=True) if column}
+
+
+def check_kept_columns(job: Job, old: Shape, new: Shape) -> None:
+    """Whether the table here still fits after such a change is for its user to say."""
+    own, names = job.stream.name, far_names(job, new)
+    for column, name in far_names(job, old).items():
+        if column not in names:
+            change = "was dropped or renamed"
+        elif (before := old.columns[name].type) != (now := new.columns[names[column]].type) and _is_rewritten(old, new):
+            change = f"has changed from {before} to {now}"
+        else:
+            continue
+        raise ConnectorError(
+            f'column "{name}" of {new.name} {change}; if {own} still fits, run TRUNCATE {own} here to copy it again, '
+            f"and otherwise make {own} and its source anew"
+        )
+
+
+def why_copy_again(job: Job, old: Shape, new: Shape) -> str | None:
+    """Say how the table's rows may have changed with no word in the stream."""
+    if old.oid != new.oid:
+        return "it is another table now"
+    if not set(old.memberships) <= set(new.memberships) or old.filters != new.filters:
+        return "its publication was changed"
+    if new.is_partitioned and _is_rewritten(old, new):
+        return "a partition was dropped, detached, emptied or rewritten"
+    if set(new.attached) - old.files.keys():
+        return "a partition was attached"
+    old_names = far_names(job, old)
+    for column, name in far_names(job, new).items():
+        if column not in old_names:
+            return f'it has gained the column "{name}"'
+        before, now = old.columns[old_names[column]], new.columns[name]
+        if before.number != now.number or (before.version != now.version and _is_rewritten(old, new)):
+            return f'its column "{name}" was replaced or rewritten'
+        if before.type == now.type and not set(before.labels) <= set(now.labels):
+            return f'a label in its column "{name}" was renamed'
+    return None
+
+
+def _is_rewritten(old: Shape, new: Shape) -> bool:
+    return not old.files.items() <= new.files.items()
+
+
+async def _quoted(session: Session, name: str) -> str:
+    return str(await session.value(SQL("SELECT quote_ident({})").format(name)))
