@@ -55,7 +55,8 @@ KINDS = {
         Kind("mqtt", (*_MESSAGES, *_ONLY_READ), _MESSAGES, ("client_id",), ("max_rate",), ("paho", "paho-mqtt")),
     ),
     **dict.fromkeys(
-        ("postgresql", "postgres"), Kind("postgres", ("csv",), ("csv",), ("table", "key", "interval"), ("table",))
+        ("postgresql", "postgres"),
+        Kind("postgres", ("csv",), ("csv",), ("table", "publication", "key", "interval"), ("table",)),
     ),
     **dict.fromkeys(
         ("http", "https"), Kind("webhook", (), ("json",), (), ("authorization",), ("httpx", "httpx"), source=_EVENTS)
@@ -118,7 +119,17 @@ class Job:
 
     @property
     def options(self) -> dict[str, str]:
-        return plain_options(self.connector)
+        # A replica's table has by default the same name on both sides.
+        named = {"table": '"{}"'.format(self.stream.name.name.replace('"', '""'))} if self.replica else {}
+        return named | plain_options(self.connector)
+
+    @property
+    def is_running(self) -> bool:
+        return self.site.runs_connectors and not self.connector.is_paused
+
+    @property
+    def replica(self) -> str | None:
+        return replica_of(self.connector)
 
     @cached_property
     def registry(self) -> Url | None:
@@ -138,6 +149,10 @@ class Job:
             for spelling in (secret, repr(secret)[1:-1], repr(secret.encode())[2:-1], quote(secret, safe="")):
                 text = text.replace(spelling, HIDDEN)
         return text
+
+
+def replica_of(definition: object) -> str | None:
+    return definition.replica if isinstance(definition, SourceConnector) else None
 
 
 def plain_options(connector: Connector) -> dict[str, str]:
