@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,15 +19,22 @@ _NEEDS_ORDER = r"^\D*\d\d?(?:[-/. ]+\d\d?[-/. ]+\d\d|[-/. ]+[A-Za-z]+[-/. ]+\d\d
 _NAMED_MONTH = r"^\D*\d\d?[-/. ]+[A-Za-z]"
 
 
+class DateOrder(NamedTuple):
+    """Dates such as 03/03/25 and 03-Mar-25 need an order to be read, but prove none."""
+
+    order: str | None
+    is_proven: bool = False
+
+
 def find_date_order(
     batches: Iterable[Decoded], readings: list[TimeReading], sample: Sample, usual: str | None
-) -> str | None:
+) -> DateOrder:
     """The `usual` order settles a doubt, and is the answer if no column needs one."""
     columns = [each.names[0] for each in readings if len(each.names) == 1 and each.format == AUTO]
     examples = {name: each[0].as_py() for name in columns if len(each := _needing_order(sample.values(name)))}
     if not examples:
-        return usual
-    misfits, best = Counter[str](), list(DATE_ORDERS)
+        return DateOrder(usual)
+    misfits, best, example = Counter[str](), list(DATE_ORDERS), None
     spans = {order: list[int]() for order in DATE_ORDERS}
     for batch in batches:
         values = pa.concat_arrays([_needing_order(texts(batch.rows, name).unique()) for name in examples])
@@ -43,15 +51,16 @@ def find_date_order(
         best = [order for order in DATE_ORDERS if misfits[order] <= 10 * min(misfits.values())]
         if "YMD" in best and not _may_start_with_year(values, spans, best):
             best.remove("YMD")
-        if best == ["MDY", "DMY"] and pc.match_substring_regex(values, _NAMED_MONTH).false_count == 0 < len(values):
-            # 03-Mar-25 is the same date under both.
-            return usual or "DMY"
         if len(best) == 1:
-            return best[0]
+            return DateOrder(best[0], is_proven=True)
+        if example is None and not times["MDY"].equals(times["DMY"]):
+            example = values.filter(pc.not_equal(times["MDY"], times["DMY"]).fill_null(True))[0].as_py()
     if usual in best:
-        return usual
-    name, example = next(iter(examples.items()))
-    doubt = "in more than one order" if min(misfits.values()) else f"such as {shown(example)}"
+        return DateOrder(usual, is_proven=True)
+    if example is None and "YMD" not in best:
+        return DateOrder(best[0])
+    name, first = next(iter(examples.items()))
+    doubt = "in more than one order" if min(misfits.values()) else f"such as {shown(example or first)}"
     raise StartupError(f'column "{name}" has dates {doubt}; give --datestyle {" or ".join(best)}')
 
 

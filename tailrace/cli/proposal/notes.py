@@ -41,6 +41,7 @@ def _on_type(name: str, kind: SqlType, profile: Profile) -> Iterator[str]:
     """Say why a column that looks typed is text, and what a typed one loses."""
     if not kind.is_text:
         yield from (f'Column "{name}" has amounts in {sign}, and is stored without it.' for sign in profile.currencies)
+        yield from [f'Column "{name}" has numbers in brackets, which are negative.'] * profile.has_brackets
     elif profile.marks and len(profile.currencies) > 1:
         yield f'Column "{name}" is text, as it has amounts in {listed(sorted(profile.currencies))}.'
     elif profile.marks and profile.numbers[profile.marks[0]].code:

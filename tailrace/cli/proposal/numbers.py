@@ -47,13 +47,13 @@ def are_numbers(shapes: pa.DictionaryArray, mark: str) -> Mask:
 
 
 def without_ornaments(text: pa.StringArray) -> pa.StringArray:
-    """Write amounts as numbers. A whole number in brackets is more often a code than a debt, so it stays.
+    """Write amounts as numbers. Accountants put a negative one in brackets, or its minus at the end.
 
-    >>> without_ornaments(pa.array(["($1,200)", "12,50 €", "3.10-", "(212)"])).to_pylist()
-    ['-1,200', '12,50', '-3.10', '(212)']
+    >>> without_ornaments(pa.array(["($1,200)", "12,50 €", "3.10-"])).to_pylist()
+    ['-1,200', '12,50', '-3.10']
     """
     text = pc.replace_substring(text, "\u2212", "-")
-    text = pc.replace_substring_regex(text, rf"^(?:\((.*(?:[.,]|{CURRENCY}).*)\)|(\d.*[.,]\d+)-)$", r"-\1\2")
+    text = pc.replace_substring_regex(text, r"^(?:\((.*\d.*)\)|(\d.*)-)$", r"-\1\2")
     text = pc.replace_substring_regex(text, rf"^([+-]?){CURRENCY}[ \xa0]*(-?[\d.].*)$", r"\1\2")
     return pc.replace_substring_regex(text, rf"^(.*\d)[ \xa0]*{CURRENCY}$", r"\1")
 

@@ -62,6 +62,7 @@ class Profile:
         self.marked: str | None = None
         """A number with a point or a comma."""
         self.has_unmarked = self.has_empty = self.has_zones = self.has_clocks = self.has_truths = False
+        self.has_brackets = False
         self.is_plain = True
         """Its numbers can be sent as they stand."""
         self.markers = markers
@@ -98,6 +99,7 @@ class Profile:
         if numbers.has_ornaments(shapes):
             signs = pc.extract_regex(shapes.dictionary, f"(?P<sign>{numbers.CURRENCY})").drop_null().field(0)
             self.currencies |= {*signs.unique().to_pylist()}
+            self.has_brackets |= any_like(shapes.dictionary, r"^\(")
             shapes = shapes_of(text := numbers.without_ornaments(given))
         self.is_plain &= text is given and not any_like(shapes.dictionary, r"[^\d.eE+-]")
         is_marked = pc.match_substring_regex(shapes.dictionary, r"\d[.,]\d")

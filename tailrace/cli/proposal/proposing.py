@@ -59,7 +59,8 @@ def propose(sheet: Sheet, flags: Mapping[str, str], target: Target | None, is_pa
         for name in _sent_names(sheet, scan, target)
     ]
     found = {"time_column": ",".join(timing.event.reading.names) if timing.event else NO_TIME} | sheet.flags
-    hints = {name: value for name, value in zip(_HINTS, (timing.date_order, marks.usual), strict=True) if value}
+    hints = {"datestyle": timing.date_order} if timing.date_order and timing.is_order_proven else {}
+    hints |= {"decimal": marks.usual} if marks.usual else {}
     time_column = None
     if timing.event and (target is None or target.time_column):
         event = event_column(timing.event.reading, scan.profiles, [each.name for each in columns], target)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from tailrace.cli.proposal.date_order import find_date_order
+from tailrace.cli.proposal.date_order import DateOrder, find_date_order
 from tailrace.cli.proposal.event_time import NO_TIME, Survey, choose
 from tailrace.cli.proposal.footers import Asides, Tail, are_labelled
 from tailrace.cli.proposal.time_candidates import Sample, candidates, with_clock
@@ -29,6 +29,7 @@ class Timing:
     readings: Mapping[str, TimeReading]
     """For each column that holds times by itself."""
     date_order: str | None
+    is_order_proven: bool
     asides: Asides | None
 
 
@@ -40,7 +41,8 @@ def study_times(
     unnamed = sheet.unnamed if sheet.delimiter else frozenset()
     sample = Sample(_sampled_rows(sheet), layout, unnamed, frozenset(known | {*(wanted or ())[:1]}), now)
     readings = candidates(sample)
-    date_order = layout.date_order or find_date_order(sheet.batches(), readings, sample, usual_order)
+    given = DateOrder(layout.date_order, is_proven=True)
+    date_order, is_proven = given if given.order else find_date_order(sheet.batches(), readings, sample, usual_order)
     rivals = readings if wanted is None else [_reading_of(wanted, readings, sample)] if wanted else []
     surveys, tail, row_count = [Survey(each) for each in rivals], Tail(sheet), 0
     for batch in sheet.batches():
@@ -54,7 +56,7 @@ def study_times(
     time = event.reading if event else None
     footer = tail.footer(time, date_order) if sheet.delimiter and sheet.is_whole else {}
     own = {each.names[0]: each for each in readings if len(each.names) == 1 and not each.is_doubtful}
-    return Timing(event, own, date_order, Asides(time, date_order, footer) if sheet.delimiter else None)
+    return Timing(event, own, date_order, is_proven, Asides(time, date_order, footer) if sheet.delimiter else None)
 
 
 def _named(sheet: Sheet, asked: str | None) -> tuple[str, ...] | None:
