@@ -53,7 +53,7 @@ _TIME_FORMAT_ENTRY = re.compile(rf"(?:{_COLUMN_NAME})?(?P<format>[^;]*)(?:;\s*|$
 
 
 def layout_of(options: Mapping[str, str], default_format: str, finds_delimiter: bool = False) -> TextLayout:
-    default_format = "json" if "envelope" in options else default_format
+    default_format = implied_format(options, default_format)
     if (layout := _FORMATS.get(name := options.get("format", default_format).lower())) is None:
         raise invalid_option(f'format "{name}" not recognized')
     if clash := options.keys() & _NOT_FOR.get(name, ()):
@@ -107,6 +107,11 @@ def _with_spellings(layout: TextLayout, options: Mapping[str, str]) -> TextLayou
         raise invalid_option(f"SHORT_ROWS is not available with FORMAT {layout.format}")
     missing = [each.strip().lower() for each in options["missing"].split(",")] if "missing" in options else []
     return replace(layout, thousands=thousands, missing=tuple(missing), short_rows=short_rows)
+
+
+def implied_format(options: Mapping[str, str], usual: str) -> str:
+    """Return the format to take if FORMAT is not given. Some other options say which it is."""
+    return next((name for option, name in {"envelope": "json", **_ONLY_FOR}.items() if option in options), usual)
 
 
 def _with_envelope(layout: TextLayout, options: Mapping[str, str]) -> TextLayout:

@@ -22,7 +22,7 @@ SELECT symbol, price FROM quotes ORDER BY ts;
 > C|NULL
 
 \send
-COPY quotes FROM STDIN (FORMAT xml, ROW 'trade')
+COPY quotes FROM STDIN (ROW 'trade')
 <feed><quote symbol="E"/></feed>
 \end
 > ERROR ...the elements seen are feed, quote
@@ -58,5 +58,7 @@ nonsense
 SELECT * FROM hits;
 > 2024-03-04 08:30:00+00|2001:db8::1|/a|200|shop
 
+CREATE SOURCE web FROM 'file:feed.xml' INTO quotes;
+! 22023 needs the option row
 CREATE SOURCE web FROM 'file:web.log' INTO quotes WITH (format = 'log', pattern = '(?<symbol>.*)');
 ! 42703 PATTERN has no group for column "ts"

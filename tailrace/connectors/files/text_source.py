@@ -83,7 +83,8 @@ class _Decoding:
             if not (isinstance(self._decoder, _TextDecoder) and self._decoder.go_on_in(step)):
                 return self._finish(step.was_whole)
             self._inherited = self._decoder.save()
-        if isinstance(self._decoder, XmlDecoder) and (warning := self._decoder.warn_of_no_rows()):
+        is_current = self._options == self._wanted_options
+        if isinstance(self._decoder, XmlDecoder) and is_current and (warning := self._decoder.warn_of_no_rows()):
             self._follower.warnings.append(warning)
         return list(self._release_held_rows())
 

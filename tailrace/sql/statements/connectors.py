@@ -11,6 +11,7 @@ from tailrace.formats.layouts import (
     LAYOUT_OPTIONS,
     check_time_formats,
     check_writable,
+    implied_format,
     invalid_option,
     layout_of,
     options_for,
@@ -39,7 +40,6 @@ _SUFFIXES = {
     ".jsonl": "json",
     ".ndjson": "json",
     ".avro": "avro",
-    ".xml": "xml",
     ".parquet": "parquet",
     ".pcap": "pcap",
     ".cap": "pcap",
@@ -135,7 +135,7 @@ def _job_with(options: dict[str, str], connector: Connector, catalog: Catalog, s
     assert kind and isinstance(stream, Relation)
     formats = kind.source_formats if is_source else kind.sink_formats
     usual = _SUFFIXES.get(PurePath(url.path).suffix.lower(), "csv") if url.scheme == "file" else formats[0]
-    usual = "json" if usual == "csv" and "envelope" in options else usual
+    usual = implied_format(options, usual) if usual in ("csv", "json") else usual
     usual = "avro" if "registry" in dict(connector.options) and kind.module == "kafka" and is_source else usual
     if (name := options.get("format", usual).lower()) not in formats:
         raise invalid_option(f"the format of this {connector.kind} must be {' or '.join(formats)}")
@@ -212,6 +212,8 @@ def _check_options(job: Job) -> None:
     check_time_formats(job.layout, job.columns)
     if kind.module == "kafka":
         _check_registry(job)
+    if is_source and job.format == "csv" and "format" not in options and job.url.path.lower().endswith(".xml"):
+        raise invalid_option("a file of XML needs the option row, with the name of the element that is a row")
     if job.format == "log":
         logs.fields_for(job.columns, job.layout)
     missing = [name for name in own if name in ("table", "key") and name not in options]
