@@ -109,9 +109,8 @@ def main():
     print("feed                 rows/s    MB/s  of its baseline")
     seconds = {name: statistics.median(each) for name, each in times.items()}
     for name, own in seconds.items():
-        print(
-            f"{name:16}  {count / own:9,.0f}  {len(feeds[name]) / own / 1e6:6.0f}  {seconds[BASELINES[name]] / own:6.2f}"
-        )
+        share = seconds[BASELINES[name]] / own
+        print(f"{name:16}  {count / own:9,.0f}  {len(feeds[name]) / own / 1e6:6.0f}  {share:6.2f}")
 
 
 if __name__ == "__main__":
