@@ -4,6 +4,7 @@ import json
 from base64 import b64encode
 
 import pytest
+from tailrace.formats.debezium.struct_events import LOGICAL_TYPE, read_events, read_keys
 
 from tailrace.formats.debezium.envelope import fields_for
 from tailrace.formats.layouts import layout_of
