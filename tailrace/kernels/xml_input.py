@@ -9,25 +9,32 @@ with a backslash. `nodes` has one for each element and attribute of the good row
 
 from tailrace.kernels.calling import kernel, outlined
 from tailrace.kernels.primitives import Bytes, Int32s, Int64s
+from tailrace.kernels.xml_nodes import (
+    DEPTH,
+    IS_IN_BAD_ROW,
+    ITEMS_END,
+    NAME_END,
+    NAME_START,
+    NODES_END,
+    REFERENCE,
+    SEARCHED,
+    add_text,
+    close_element,
+    read_start_tag,
+)
 from tailrace.kernels.xml_syntax import (
-    APOSTROPHE,
     BANG,
     CLOSE,
     COLON,
-    EQUALS,
-    IN_ATTRIBUTE,
     IN_CDATA,
     IN_TEXT,
     NEWLINE,
     OPEN,
     QUESTION,
-    QUOTE,
     SLASH,
     after_spaces,
     are_equal,
-    before_layout,
     byte_at,
-    decode,
     find,
     name_end,
     section_end,
@@ -38,20 +45,11 @@ KIND, START, END, FAULT, ITEM_WORDS = range(5)
 """The words of an item. A malformed row has its fault at FAULT, and ends a little after that."""
 ROW, BACKSLASH_LINE, BAD_REFERENCE, BAD_TAG, WRONG_END, NO_END, NO_START, TOO_LONG, TOO_DEEP, OPEN_SECTION = range(10)
 """The kinds of items. OPEN_SECTION is a comment or the like, between rows, in which a document ends."""
-PARENT, DEPTH, FLAGS, NAME_START, NAME_END, VALUE_START, VALUE_END, _CURSOR, NODE_WORDS = range(9)
-"""The words of a node. PARENT is a place in `nodes`. A row's own element has the depth 0."""
-IS_ATTRIBUTE, HAS_CHILDREN, IS_NIL, _KEEPS_SPACE = 1, 2, 4, 8
-ITEMS_END, NODES_END, IS_IN_BAD_ROW, _REFERENCE, _SEARCHED = range(5)
-STATE_WORDS = _SEARCHED + 6
-"""The words of `state`. _REFERENCE is the place of a row's first bad one, and _SEARCHED is for `_closed_section`."""
 DEEPEST = 100
 
-_BACKSLASH, _DASH, _X = b"\\-x"
+_BACKSLASH, _DASH = b"\\-"
 _LONGEST_LINE = 120
-_CDATA, _COMMENT, _XML, _NIL, _TRUE, _ONE, _SPACE, _PRESERVE = (
-    int.from_bytes(word, "little", signed=True)
-    for word in (b"![CDATA[", b"!--", b"xml", b"nil", b"true", b"1", b"ml:space", b"preserve")
-)
+_CDATA, _COMMENT, _XML = (int.from_bytes(word, "little") for word in (b"![CDATA[", b"!--", b"xml"))
 
 
 @kernel
@@ -160,7 +158,7 @@ def _take_markup(
         kind = NO_END if limit - at < longest else TOO_LONG
     is_whole = kind in (ROW, BAD_REFERENCE)
     shown = stop if is_whole else min(limit, find(data, stop, limit, CLOSE) + 1)
-    _add_item(items, state, kind, at, shown, state[_REFERENCE] if is_whole else stop)
+    _add_item(items, state, kind, at, shown, state[REFERENCE] if is_whole else stop)
     state[IS_IN_BAD_ROW] = 0 if is_whole else 1
     return resume
 
@@ -182,7 +180,7 @@ def _read_row(
 ) -> tuple[int, int, int]:
     """Return the row's kind, where it ends or has its fault, and where the search for rows goes on."""
     at, node, inner_rows, open_rows = start, -1, -1, 0
-    state[_REFERENCE] = -1
+    state[REFERENCE] = -1
     while True:
         second = byte_at(data, at + 1, end)
         if second in (BANG, QUESTION):
@@ -193,7 +191,7 @@ def _read_row(
             if after < 0:
                 return NO_END, end, start + 1 if inner_rows else at + 1
             if is_cdata:
-                _add_text(data, at + 9, after - 3, IN_CDATA, text, nodes, node, state)
+                add_text(data, at + 9, after - 3, IN_CDATA, text, nodes, node, state)
             elif second == QUESTION and spells(data, at + 2, name_end(data, at + 2, end), _XML):
                 return NO_END, at, start + 1
         elif second == SLASH:
@@ -207,10 +205,10 @@ def _read_row(
                 return BAD_TAG, at, start + 1 if open_rows else at
             if not are_equal(data, at + 2, name_stop, nodes[node + NAME_START], nodes[node + NAME_END]):
                 return WRONG_END, at, start + 1 if open_rows else at
-            node = _close(data, at, after, nodes, node)
+            node = close_element(data, at, after, nodes, node)
         else:
             parent = node
-            node, after = _read_start_tag(data, at, end, text, nodes, parent, state)
+            node, after = read_start_tag(data, at, end, text, nodes, parent, state)
             if node < 0:
                 return (NO_END, end, start + 1) if after >= end else (BAD_TAG, at, start + 1)
             if nodes[node + DEPTH] >= DEEPEST:
@@ -218,115 +216,22 @@ def _read_row(
             is_row = _is_row_name(data, at + 1, nodes[node + NAME_END], row)
             inner_rows += is_row
             if data[after - 2] == SLASH:
-                node = _close(data, after, after, nodes, node)
+                node = close_element(data, after, after, nodes, node)
             else:
                 open_rows += is_row
         if node < 0:
-            return ROW if state[_REFERENCE] < 0 else BAD_REFERENCE, after, after
+            return ROW if state[REFERENCE] < 0 else BAD_REFERENCE, after, after
         at = find(data, after, end, OPEN)
         if at == end:
             return NO_END, end, start + 1
         if at > after:
-            _add_text(data, after, at, IN_TEXT, text, nodes, node, state)
+            add_text(data, after, at, IN_TEXT, text, nodes, node, state)
 
 
 def _closed_section(data: Bytes, at: int, end: int, state: Int64s) -> int:
     """Like `section_end`. It notes each kind's last search in vain, lest many open sections each search to the end."""
-    note = _SEARCHED + (0 if data[at + 1] == QUESTION else 2 if data[at + 2] == _DASH else 4)
+    note = SEARCHED + (0 if data[at + 1] == QUESTION else 2 if data[at + 2] == _DASH else 4)
     after = section_end(data, at, state[note + 1] - 2 if state[note] <= at else at, end)
     if after < 0:
         state[note], state[note + 1] = at, end
     return after
-
-
-def _add_node(nodes: Int32s, state: Int64s, parent: int, flags: int, name: int, name_stop: int) -> int:
-    node = state[NODES_END]
-    nodes[node + PARENT], nodes[node + DEPTH] = parent, 0 if parent < 0 else nodes[parent + DEPTH] + 1
-    nodes[node + FLAGS], nodes[node + NAME_START], nodes[node + NAME_END] = flags, name, name_stop
-    state[NODES_END] = node + NODE_WORDS
-    return node
-
-
-def _read_start_tag(
-    data: Bytes, start: int, end: int, text: Bytes, nodes: Int32s, parent: int, state: Int64s
-) -> tuple[int, int]:
-    """Return the element's node and the end of its tag, or else -1 and the place of the fault."""
-    at = name_end(data, start + 1, end)
-    if at == start + 1:
-        return -1, at
-    node = _add_node(nodes, state, parent, 0 if parent < 0 else nodes[parent + FLAGS] & _KEEPS_SPACE, start + 1, at)
-    if parent >= 0:
-        nodes[parent + FLAGS] |= HAS_CHILDREN
-    while True:
-        name = after_spaces(data, at, end)
-        name_stop = name_end(data, name, end)
-        if name == at or name_stop == name:
-            break
-        equals = after_spaces(data, name_stop, end)
-        if byte_at(data, equals, end) != EQUALS:
-            return -1, equals
-        value = after_spaces(data, equals + 1, end) + 1
-        quote = byte_at(data, value - 1, end)
-        if quote != QUOTE and quote != APOSTROPHE:
-            return -1, value - 1
-        at = value
-        while at < end and data[at] != quote and data[at] != OPEN:
-            at += 1
-        if byte_at(data, at, end) != quote:
-            return -1, at
-        attribute = _add_node(nodes, state, node, IS_ATTRIBUTE, name, name_stop)
-        nodes[attribute + VALUE_START] = len(data) + value
-        nodes[attribute + VALUE_END] = _decoded(data, value, at, IN_ATTRIBUTE, text, len(data) + value, state)
-        nodes[node + FLAGS] = _flags_after(data, name, name_stop, value, at, nodes[node + FLAGS])
-        at += 1
-    at = name + (byte_at(data, name, end) == SLASH)
-    if byte_at(data, at, end) != CLOSE:
-        return -1, at
-    value = at + 1 + len(data) * (2 if parent < 0 else 1)
-    nodes[node + VALUE_START], nodes[node + VALUE_END], nodes[node + _CURSOR] = value, value, value
-    return node, at + 1
-
-
-def _flags_after(data: Bytes, name: int, name_stop: int, value: int, value_stop: int, flags: int) -> int:
-    """Return an element's flags, given one of its attributes."""
-    if name_stop - name > 4 and data[name_stop - 4] == COLON and spells(data, name_stop - 3, name_stop, _NIL):
-        return flags | IS_NIL * (spells(data, value, value_stop, _TRUE) or spells(data, value, value_stop, _ONE))
-    if data[name] == _X and spells(data, name + 1, name_stop, _SPACE):
-        return flags & ~_KEEPS_SPACE | _KEEPS_SPACE * spells(data, value, value_stop, _PRESERVE)
-    return flags
-
-
-def _decoded(data: Bytes, start: int, end: int, place: int, text: Bytes, to: int, state: Int64s) -> int:
-    to, bad = decode(data, start, end, place, text, to)
-    if state[_REFERENCE] < 0:
-        state[_REFERENCE] = bad
-    return to
-
-
-@outlined
-def _add_text(
-    data: Bytes, start: int, end: int, place: int, text: Bytes, nodes: Int32s, node: int, state: Int64s
-) -> None:
-    """Spaces with a line break are layout at the ends of a value. Those at _CURSOR count once more text follows."""
-    layout, to = end, nodes[node + _CURSOR]
-    if place == IN_TEXT and not nodes[node + FLAGS] & _KEEPS_SPACE:
-        first = after_spaces(data, start, end)
-        if to == nodes[node + VALUE_START] and find(data, start, first, NEWLINE) < first:
-            start = first
-        layout = before_layout(data, start, end)
-    if start < layout:
-        to = _decoded(data, start, layout, place, text, to, state)
-        nodes[node + VALUE_END] = to
-    nodes[node + _CURSOR] = _decoded(data, layout, end, place, text, to, state) if layout < end else to
-
-
-def _close(data: Bytes, tag: int, after: int, nodes: Int32s, node: int) -> int:
-    """Return the parent. The value of a child that has children is the XML in it, as written."""
-    parent = nodes[node + PARENT]
-    if parent >= 0 and nodes[node + FLAGS] & HAS_CHILDREN:
-        start = after_spaces(data, nodes[node + VALUE_START] - len(data), tag)
-        nodes[node + VALUE_START], nodes[node + VALUE_END] = start, before_layout(data, start, tag)
-    if parent >= 0 and nodes[parent + DEPTH]:
-        # The parent's further text is decoded only to check it, and must not overwrite its children's.
-        nodes[parent + _CURSOR] = len(data) + after
-    return parent

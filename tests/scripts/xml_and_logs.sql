@@ -43,6 +43,7 @@ COPY stock FROM STDIN (FORMAT xml, ROW 'r', OP 'op')
 \copy COPY stock FROM STDIN (FORMAT log, PATTERN 'got (?<item>\w+)')
 got washer
 \end
+= COPY 1
 SELECT item, n, id > 0 FROM stock ORDER BY 1;
 > nut|7|t
 > washer|7|t

@@ -40,10 +40,10 @@ class Decoded:
     malformed: int = 0
     refusals: list[Refusal] = field(default_factory=list)
     refused_lines: Int64s = field(default_factory=lambda: np.empty(0, np.int64))
-    file: str | None = None
-    """Which of a folder's files they are from."""
     rows_before: Int64s | None = None
     """For each of the `refused_lines`, how many rows came before it. It is needed where a line has several records."""
+    file: str | None = None
+    """Which of a folder's files they are from."""
 
     @property
     def row_lines(self) -> Int64s:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tailrace.formats.text.headers import plain_name
 from tailrace.formats.xml.scans import Scan
-from tailrace.kernels import xml_input as xml
+from tailrace.kernels import xml_nodes
 from tailrace.model.times import Int64s
 
 OWN_TEXT = "."
@@ -40,11 +40,14 @@ class Paths:
 
     def __init__(self, scan: Scan) -> None:
         nodes = scan.nodes
-        depths, is_attribute = np.ascontiguousarray(nodes[:, xml.DEPTH]), nodes[:, xml.FLAGS] & xml.IS_ATTRIBUTE
+        depths, is_attribute = (
+            np.ascontiguousarray(nodes[:, xml_nodes.DEPTH]),
+            nodes[:, xml_nodes.FLAGS] & xml_nodes.IS_ATTRIBUTE,
+        )
         self.rows: Int64s = np.cumsum(depths == 0) - 1
-        self.parents: Int64s = nodes[:, xml.PARENT] // xml.NODE_WORDS - np.int64(scan.first_node)
+        self.parents: Int64s = nodes[:, xml_nodes.PARENT] // xml_nodes.NODE_WORDS - np.int64(scan.first_node)
         self.names, self.of_node = [OWN_TEXT], np.zeros(len(nodes), np.int64)
-        encoded = scan.strings(nodes[:, xml.NAME_START], nodes[:, xml.NAME_END]).dictionary_encode()
+        encoded = scan.strings(nodes[:, xml_nodes.NAME_START], nodes[:, xml_nodes.NAME_END]).dictionary_encode()
         words = encoded.dictionary.to_pylist()
         steps, step_count = 2 * encoded.indices.to_numpy() + is_attribute, 2 * len(words)
         for depth in range(1, depths.max(initial=0) + 1):

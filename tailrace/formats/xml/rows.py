@@ -16,6 +16,7 @@ from tailrace.formats.values.parse import computed, parse_column
 from tailrace.formats.xml.paths import ColumnFinder, Paths
 from tailrace.formats.xml.scans import Scan
 from tailrace.kernels import xml_input as xml
+from tailrace.kernels import xml_nodes
 from tailrace.model import types
 from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlState
@@ -78,7 +79,7 @@ class XmlReader:
 
 
 def are_blank(scan: Scan, nodes: Int64s) -> Mask:
-    values = scan.strings(scan.nodes[nodes, xml.VALUE_START], scan.nodes[nodes, xml.VALUE_END])
+    values = scan.strings(scan.nodes[nodes, xml_nodes.VALUE_START], scan.nodes[nodes, xml_nodes.VALUE_END])
     return mask(pc.equal(pc.ascii_trim_whitespace(values.view(pa.string())), ""))
 
 
@@ -102,8 +103,10 @@ class _Values:
 
     def _texts(self, nodes: Int64s, is_text: bool) -> pa.StringArray:
         found = self._scan.nodes
-        text = self._scan.strings(found[nodes, xml.VALUE_START], found[nodes, xml.VALUE_END]).view(pa.string())
-        is_null = found[nodes, xml.FLAGS] & xml.IS_NIL > 0
+        text = self._scan.strings(found[nodes, xml_nodes.VALUE_START], found[nodes, xml_nodes.VALUE_END]).view(
+            pa.string()
+        )
+        is_null = found[nodes, xml_nodes.FLAGS] & xml_nodes.IS_NIL > 0
         if not is_text:
             text = pc.ascii_trim_whitespace(text)
             is_null |= pc.binary_length(text).to_numpy() == 0
@@ -112,7 +115,7 @@ class _Values:
     def _arrays(self, nodes: Int64s, counts: Int64s, is_text: bool) -> pa.StringArray:
         """A row's only such element may stand for the whole list: an empty one for no items, and a nil one for NULL."""
         is_alone, is_null = counts[self._rows[nodes]] == 1, counts == 0
-        is_null[self._rows[nodes[is_alone & (self._scan.nodes[nodes, xml.FLAGS] & xml.IS_NIL > 0)]]] = True
+        is_null[self._rows[nodes[is_alone & (self._scan.nodes[nodes, xml_nodes.FLAGS] & xml_nodes.IS_NIL > 0)]]] = True
         items = self._unwrapped(nodes[~(is_alone & are_blank(self._scan, nodes))])
         offsets = np.searchsorted(self._rows[items], np.arange(self._count + 1)).astype(np.int32)
         lists = pa.ListArray.from_arrays(offsets, self._texts(items, is_text), mask=pa.array(is_null))
@@ -121,7 +124,7 @@ class _Values:
     def _unwrapped(self, nodes: Int64s) -> Int64s:
         """Put its children in the place of each element whose children all have one name."""
         paths = self._paths
-        is_element = self._scan.nodes[:, xml.FLAGS] & xml.IS_ATTRIBUTE == 0
+        is_element = self._scan.nodes[:, xml_nodes.FLAGS] & xml_nodes.IS_ATTRIBUTE == 0
         children = np.flatnonzero(is_element & np.isin(paths.parents, nodes[paths.of_node[nodes] > 0]))
         parents, names = paths.parents[children], paths.of_node[children]
         mixed = parents[1:][(parents[1:] == parents[:-1]) & (names[1:] != names[:-1])]

@@ -11,7 +11,7 @@ from tailrace.formats.xml.cutter import XmlCutter
 from tailrace.formats.xml.paths import OWN_TEXT, Paths, is_field, without_prefixes
 from tailrace.formats.xml.rows import XmlReader, are_blank
 from tailrace.formats.xml.scans import Scan
-from tailrace.kernels import xml_input as xml
+from tailrace.kernels import xml_nodes
 from tailrace.model.definitions import Column
 from tailrace.model.feeds import TextLayout
 from tailrace.model.types import TEXT
@@ -41,7 +41,7 @@ def sample_texts(sample: bytes, layout: TextLayout) -> pa.Table:
 def _fields(scan: Scan, paths: Paths) -> list[int]:
     """Return the paths that have a value, or else hold nothing at all, in the order of their first nodes."""
     nodes = np.arange(len(scan.nodes))
-    has_text = (scan.nodes[:, xml.FLAGS] & xml.HAS_CHILDREN == 0) | (paths.of_node == 0)
+    has_text = (scan.nodes[:, xml_nodes.FLAGS] & xml_nodes.HAS_CHILDREN == 0) | (paths.of_node == 0)
     with_value = set(np.unique(paths.of_node[has_text & ~are_blank(scan, nodes)]).tolist())
     holders = {OWN_TEXT, *(name.rpartition("/")[0] for name in paths.names if is_field(name))}
     found, firsts = np.unique(paths.of_node, return_index=True)

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from tailrace.formats.text.records import MAX_ROW_BYTES, NEWLINE, PORT_CONTROLS, positions
 from tailrace.kernels import xml_input as xml
+from tailrace.kernels import xml_nodes
 from tailrace.kernels.primitives import Bytes, Int32s, Int64s
 
 _CONTROL_LINE = re.compile(rb"(%b)[ \t]*\r?" % PORT_CONTROLS)
@@ -44,18 +45,21 @@ class Scan:
 
     @classmethod
     def _of(cls, data: bytes, ends: Int64s, row: str, first_line: int, is_last: bool, is_in_bad_row: bool) -> "Scan":
-        view, state = np.frombuffer(data, np.uint8), np.zeros(xml.STATE_WORDS, np.int64)
-        state[xml.IS_IN_BAD_ROW] = is_in_bad_row
+        view, state = np.frombuffer(data, np.uint8), np.zeros(xml_nodes.STATE_WORDS, np.int64)
+        state[xml_nodes.IS_IN_BAD_ROW] = is_in_bad_row
         # An item takes two bytes at least, and a node three. Memory that is not written to costs nothing.
         items = np.empty((len(data) // 2 + 1, xml.ITEM_WORDS), np.int32)
-        nodes = np.empty((len(data) // 3 + 2, xml.NODE_WORDS), np.int32)
+        nodes = np.empty((len(data) // 3 + 2, xml_nodes.NODE_WORDS), np.int32)
         text = np.empty(3 * len(data), np.uint8)
         text[: len(data)] = view
         name = np.frombuffer(row.encode(), np.uint8)
         settled = xml.read_xml(view, ends, is_last, name, MAX_ROW_BYTES, text, items, nodes, state)
-        items, nodes = items[: state[xml.ITEMS_END] // xml.ITEM_WORDS], nodes[: state[xml.NODES_END] // xml.NODE_WORDS]
+        items, nodes = (
+            items[: state[xml_nodes.ITEMS_END] // xml.ITEM_WORDS],
+            nodes[: state[xml_nodes.NODES_END] // xml_nodes.NODE_WORDS],
+        )
         lines = first_line + np.searchsorted(positions(data, NEWLINE), items[:, xml.START])
-        return cls(data, first_line, settled, bool(state[xml.IS_IN_BAD_ROW]), items, lines, nodes, text)
+        return cls(data, first_line, settled, bool(state[xml_nodes.IS_IN_BAD_ROW]), items, lines, nodes, text)
 
     @property
     def kinds(self) -> Int32s:
@@ -85,5 +89,5 @@ class Scan:
     @cached_property
     def _first_nodes(self) -> Int64s:
         """For each item, and for the end: how many nodes come before it."""
-        firsts = np.append(np.flatnonzero(self.nodes[:, xml.DEPTH] == 0), len(self.nodes))
-        return firsts[np.append(0, np.cumsum(self.kinds == xml.ROW))]
+        firsts = np.append(np.flatnonzero(self.nodes[:, xml_nodes.DEPTH] == 0), len(self.nodes))
+        return firsts.take(np.append(0, np.cumsum(self.kinds == xml.ROW)))
