@@ -51,7 +51,8 @@ def measure_copy(sql, cluster, folder, runs):
         theirs.append(copy_to(cluster, folder))
         sql.execute("DROP TABLE IF EXISTS pgbench_accounts CASCADE")
         ours.append(follow(sql, cluster, "pgbench_accounts"))
-    assert (digest := sql.execute(DIGEST).fetchone()) == cluster.sql.execute(DIGEST).fetchone()
+    digest = sql.execute(DIGEST).fetchone()
+    assert digest == cluster.sql.execute(DIGEST).fetchone()
     own, other = statistics.median(ours), statistics.median(theirs)
     print(
         f"copy of {digest[0]:,} rows: {own:.2f} s, against {other:.2f} s for COPY TO: "

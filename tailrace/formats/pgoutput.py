@@ -45,9 +45,8 @@ class Messages:
     offsets: Int64s
 
     @staticmethod
-    def of(messages: Sequence[bytes | memoryview]) -> "Messages":
-        sizes = np.fromiter(map(len, messages), np.int64, len(messages))
-        return Messages(b"".join(messages), np.append(0, np.cumsum(sizes)))
+    def of(data: bytes, sizes: Int64s) -> "Messages":
+        return Messages(data, np.append(0, np.cumsum(sizes)))
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -132,7 +131,7 @@ class Messages:
         return self.data[self.offsets[message] + _HEADER + 1 : self.offsets[message + 1]]
 
 
-NO_MESSAGES = Messages.of([])
+NO_MESSAGES = Messages(b"", np.zeros(1, np.int64))
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,17 @@
 """The messages of COPY TO or of replication. libpq gives them singly, so iterators that run in C fetch them."""
 
 import asyncio
+import io
 from itertools import repeat, takewhile
 from operator import itemgetter
 
+import numpy as np
 from psycopg.errors import Error, error_from_result
 from psycopg.pq import ExecStatus
 from psycopg.pq.abc import PGconn
 
 from tailrace.ipc.tasks import first_of
+from tailrace.model.times import Int64s
 
 _COPYING = (ExecStatus.COPY_OUT, ExecStatus.COPY_BOTH)
 # The server sends 8 kB at a time. To wake for each would cost more than the rows do.
@@ -19,6 +22,7 @@ class CopyStream:
     def __init__(self, connection: PGconn) -> None:
         self._connection = connection
         self._has_ended = False
+        self._data, self._sizes = io.BytesIO(), list[int]()
         self._error: Error | None = None
 
     @staticmethod
@@ -30,31 +34,46 @@ class CopyStream:
         await stream._take_results()
         return stream
 
-    async def receive(self, most_bytes: int, seconds: float | None) -> list[memoryview] | None:
-        """Return those that have arrived, having waited at most that long for a byte. Return None after the last."""
-        while not self._has_ended:
-            messages = self._arrived(most_bytes)
-            if not messages:
-                await self._take_results(seconds)
-            if messages or not (self._has_ended or await self._is_readable(seconds)):
-                return messages
+    @property
+    def is_over(self) -> bool:
+        return self._has_ended and not self._error
+
+    @property
+    def size(self) -> int:
+        """How many bytes have been received and not taken."""
+        return self._data.tell()
+
+    async def receive(self, most_bytes: int, seconds: float | None) -> bool:
+        """Receive what has arrived, or else wait for a message. Return False after that long without a byte."""
+        while not self._fetch(most_bytes):
+            await self._take_results(seconds)
+            if self._has_ended:
+                break
+            if not await self._is_readable(seconds):
+                return False
             await asyncio.sleep(_GATHERING_SECONDS)
-        return None
+        return True
+
+    def take(self) -> tuple[bytes, Int64s]:
+        """Return the messages that have been received, end to end, and the size of each."""
+        taken = self._data.getvalue(), np.array(self._sizes, np.int64)
+        self._data, self._sizes = io.BytesIO(), []
+        return taken
 
     def send(self, message: bytes) -> None:
         self._connection.put_copy_data(message)
         self._connection.flush()
 
-    def _arrived(self, most_bytes: int) -> list[memoryview]:
-        connection, messages, size = self._connection, list[memoryview](), 0
-        while size < max(1, most_bytes) and self._is_copying():
+    def _fetch(self, most_bytes: int) -> bool:
+        """Return whether there was any message. It stops soon after `size` is `most_bytes`."""
+        connection, first = self._connection, self.size
+        while self._is_copying():
             connection.consume_input()
-            more = list(takewhile(len, map(itemgetter(1), map(connection.get_copy_data, repeat(1)))))
-            if not more:
+            messages, before = takewhile(len, map(itemgetter(1), map(connection.get_copy_data, repeat(1)))), self.size
+            self._sizes.extend(map(self._data.write, messages))
+            if not before < self.size < most_bytes:
                 break
-            messages += more
-            size += sum(map(len, more))
-        return messages
+        return self.size > first
 
     def _is_copying(self) -> bool:
         return self._status() in _COPYING

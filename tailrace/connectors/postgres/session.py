@@ -24,6 +24,7 @@ from psycopg.sql import SQL, Composed
 from tailrace.connectors.interface import PATIENCE, ConnectorError
 from tailrace.connectors.postgres.copy_stream import CopyStream
 from tailrace.model.secrets import HIDDEN
+from tailrace.model.times import Int64s
 from tailrace.model.urls import Url
 
 T = TypeVar("T")
@@ -152,22 +153,20 @@ class Session:
         return rows[0][0] if rows else None
 
     async def copy_out(self, query: Statement) -> bytes:
-        return b"".join([chunk async for chunk in self.copy_chunks(query, _COPY_CHUNK_BYTES, self._patience)])
+        return b"".join([chunk async for chunk, _ in self.copy_chunks(query, _COPY_CHUNK_BYTES, self._patience)])
 
-    async def copy_chunks(self, query: Statement, size: int, patience: float | None) -> AsyncGenerator[bytes, None]:
-        """Yield whole rows in COPY's text format, in which a value can pass neither for a row nor for the end."""
-        copy, chunk, length = await self.start_copy(SQL("COPY ({}) TO STDOUT").format(query), patience), [], 0
-        while (rows := await copy.receive(_COPY_CHUNK_BYTES, patience)) is not None:
-            if not rows:
+    async def copy_chunks(
+        self, query: Statement, size: int, patience: float | None
+    ) -> AsyncGenerator[tuple[bytes, Int64s], None]:
+        """Yield rows and their sizes. In COPY's text format, a value can pass neither for a row nor for the end."""
+        copy = await self.start_copy(SQL("COPY ({}) TO STDOUT").format(query), patience)
+        while not copy.is_over:
+            if not await copy.receive(size, patience):
                 raise TimeoutError
-            chunk.append(b"".join(rows))
-            if (length := length + len(chunk[-1])) >= size:
-                yield b"".join(chunk)
-                chunk, length = [], 0
+            if copy.size >= (1 if copy.is_over else size):
+                yield copy.take()
         if self._has_any_bytes:
             await self.execute(SQL("SET client_encoding = 'UTF8'"))
-        if chunk:
-            yield b"".join(chunk)
 
     async def start_copy(self, statement: Statement, patience: float | None) -> CopyStream:
         command = statement.as_bytes(self._connection)

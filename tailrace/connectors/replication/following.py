@@ -204,8 +204,9 @@ class _Follower:
         await self._transactions.send({member: [mapping.reader.truncation()]})
         try:
             async with aclosing(session.copy_chunks(query, PART_BYTES, patience)) as chunks:
-                async for chunk in chunks:
-                    await self._send({member: await asyncio.to_thread(mapping.reader.copied, chunk)}, are_copied=True)
+                async for data, sizes in chunks:
+                    batches = await asyncio.to_thread(mapping.reader.copied, data, sizes)
+                    await self._send({member: batches}, are_copied=True)
             await self._transactions.settle()
         except SqlError as error:
             if error.state is not SqlState.UNIQUE_VIOLATION or not member.trusts_keys:

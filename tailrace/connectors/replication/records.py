@@ -17,6 +17,7 @@ from tailrace.formats.values.render import concatenated
 from tailrace.ipc.messages import Rows
 from tailrace.model.definitions import Column, Table, arrow_schema
 from tailrace.model.feeds import POSTGRES_TEXT, OpField, unchanged_field
+from tailrace.model.times import Int64s
 from tailrace.model.types import TEXT
 
 _OP = "#op"
@@ -50,15 +51,13 @@ class RowReader:
             rows = rows.append_column(unchanged_field(column.name), pa.array(flags))
         return self._message(replace(decoded, rows=rows))
 
-    def copied(self, data: bytes) -> list[Rows]:
-        """Read whole lines of COPY's text format, which may be longer than a feed's."""
-        records = Records(data, 0, data.count(b"\n"))
-        is_long = pc.greater(pc.binary_length(records.lines), MAX_ROW_BYTES)
-        batches = []
-        if is_long.true_count:
+    def copied(self, data: bytes, sizes: Int64s) -> list[Rows]:
+        """Read lines of COPY's text format, which may be longer than a feed's."""
+        records, batches = Records(data, 0, len(sizes)), []
+        if (is_long := sizes > MAX_ROW_BYTES).any():
             fields = zip(*map(_fields, records.lines.filter(is_long).to_pylist()), strict=True)
             batches.append(_decoded(self._columns, [pa.array(each, pa.binary()) for each in fields]))
-            short = records.lines.filter(pc.invert(is_long))
+            short = records.lines.filter(~is_long)
             records = Records(bytes(concatenated(short)), 0, len(short))
         batches += self._copy_reader.read(records) if records.line_count else []
         return list(map(self._message, batches))

@@ -1,7 +1,6 @@
 """A replica's slot, which makes PostgreSQL keep its log until we have confirmed it, and the stream that reads it."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -111,14 +110,12 @@ class ChangeStream:
 
     async def receive(self, most_bytes: int, seconds: float) -> Messages:
         """Return what has arrived. If nothing has, wait for at most that long."""
-        began = time.monotonic()
-        messages = await self._copy.receive(most_bytes, seconds)
-        if messages is None:
-            raise ConnectorError("PostgreSQL has ended the stream of changes")
-        self._silent_for = 0.0 if messages else self._silent_for + time.monotonic() - began
+        self._silent_for = 0.0 if await self._copy.receive(most_bytes, seconds) else self._silent_for + seconds
         if self._silent_for > 2 * PATIENCE:
             raise TimeoutError
-        return Messages.of(messages)
+        if self._copy.is_over:
+            raise ConnectorError("PostgreSQL has ended the stream of changes")
+        return Messages.of(*self._copy.take())
 
     async def keep_confirming(self) -> None:
         # The reader finds out too, and tells why.
