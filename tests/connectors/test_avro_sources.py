@@ -64,7 +64,13 @@ def test_versions_of_a_schema_keep_their_order_in_one_batch(registry):
 def test_references(registry):
     unit = {"type": "enum", "name": "geo.Unit", "symbols": ["deg"]}
     refers = [{"subject": "unit", "version": registry.register("unit", unit)}]
-    refers.insert(0, {"subject": "place", "version": registry.register("place", record("geo.Place", unit="Unit"), references=[*refers])})
+    refers.insert(
+        0,
+        {
+            "subject": "place",
+            "version": registry.register("place", record("geo.Place", unit="Unit"), references=[*refers]),
+        },
+    )
     whole = record(n="int", at=record("geo.Place", unit=unit))
     number = registry.register("t-value", record(n="int", at="geo.Place"), whole, references=refers)
     rows, _ = reader_of(registry.url)(registry.message(number, {"n": 1, "at": {"unit": "deg"}}))
@@ -125,7 +131,9 @@ def test_debeziums_events_and_tombstones_reach_a_table_once_the_registry_is_back
     made = {"type": "long", "connect.name": "io.debezium.time.MicroTimestamp"}
     price = logical("bytes", "decimal", precision=9, scale=2)
     row = record("Value", id="int", note=["null", "string"], price=["null", price], made=["null", made])
-    events = registry.register("t-value", record("Envelope", before=["null", row], after=["null", "Value"], op="string"))
+    events = registry.register(
+        "t-value", record("Envelope", before=["null", row], after=["null", "Value"], op="string")
+    )
     keys = registry.register("t-key", record("Key", id="int"))
     beats = registry.register("beats", record("Heartbeat", ts_ms="long"))
 
@@ -156,7 +164,11 @@ def test_debeziums_events_and_tombstones_reach_a_table_once_the_registry_is_back
     registry.status = None
     [(detail,)] = wait_until(lambda: ask(server, "SELECT detail FROM tcq_rejected"))
     assert "out of range" in detail
-    expected = [("1", "note 1", "-2.25", "infinity"), ("6", "note 6", "1.50", "1970-01-01 00:00:00.000001"), ("20", "moved", None, None)]
+    expected = [
+        ("1", "note 1", "-2.25", "infinity"),
+        ("6", "note 6", "1.50", "1970-01-01 00:00:00.000001"),
+        ("20", "moved", None, None),
+    ]
     wait_until(lambda: ask(server, "SELECT * FROM t ORDER BY id") == expected)
 
 

@@ -5,7 +5,6 @@ Those with the same id are read together, and their entries are then put back in
 
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
 from operator import itemgetter
 
 import numpy as np
@@ -20,7 +19,7 @@ from tailrace.formats.avro.rows import read_rows
 from tailrace.formats.avro.schema import AvroType
 from tailrace.formats.text.decoded import Decoded, malformed
 from tailrace.model.connectors import Job
-from tailrace.model.definitions import Column, arrow_schema
+from tailrace.model.definitions import Column
 from tailrace.model.errors import SqlError, SqlState
 from tailrace.model.feeds import MAX_REFUSALS
 from tailrace.model.times import Int64s
@@ -28,7 +27,8 @@ from tailrace.model.times import Int64s
 _PREFIX_BYTES = 5
 _NO_ID = -1
 _NO_PREFIX = SqlError(
-    SqlState.BAD_COPY_FORMAT, "the message is not in Confluent's format, which starts with a zero byte and a schema's id"
+    SqlState.BAD_COPY_FORMAT,
+    "the message is not in Confluent's format, which starts with a zero byte and a schema's id",
 )
 _TOO_LONG = SqlError(SqlState.PROGRAM_LIMIT, "the message has over 4 MiB")
 _UNFIT = SqlError(SqlState.BAD_COPY_FORMAT, "the message is not one whole record of its schema")
@@ -93,15 +93,24 @@ class AvroMessages:
         return await asyncio.to_thread(self._entries, *both, await self._registry.readers(ids.tolist()))
 
     def _entries(self, values: _Payloads, keys: _Payloads, readers: _Readers) -> pa.Table:
-        columns, layout, aliases, tombstones = self._job.columns, self._job.layout, self._registry.aliases, self._tombstones
+        columns, layout, aliases, tombstones = (
+            self._job.columns,
+            self._job.layout,
+            self._registry.aliases,
+            self._tombstones,
+        )
         read = read_events if layout.envelope else read_rows
-        entries = values.entries(readers | {_NO_ID: _NO_PREFIX}, lambda *given: read(*given, columns, layout, aliases), columns)
+        entries = values.entries(
+            readers | {_NO_ID: _NO_PREFIX}, lambda *given: read(*given, columns, layout, aliases), columns
+        )
         if tombstones is None:
             return in_order([entries], columns)
         # Keys are often plain text, also where the values are Avro.
         is_text = keys.ids == _NO_ID
         entries = tombstones.added(entries, keys.numbers[is_text], keys.payloads[is_text].tolist())
         deletes = keys.entries(
-            readers, lambda *given: tombstones.as_deletes(read_rows(*given, tombstones.key, layout, aliases)), tombstones.columns
+            readers,
+            lambda *given: tombstones.as_deletes(read_rows(*given, tombstones.key, layout, aliases)),
+            tombstones.columns,
         )
         return in_order([entries, deletes], tombstones.columns)

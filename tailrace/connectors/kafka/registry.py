@@ -89,7 +89,9 @@ class Registry:
             if len(seen) > _MOST_REFERENCES:
                 raise SqlError(SqlState.PROGRAM_LIMIT, f"the schema refers to over {_MOST_REFERENCES} others")
             if not (referred := await self._get(session, path) or await self._get(session, f"{path}?deleted=true")):
-                message = f'the registry has no version {each["version"]} of "{each["subject"]}", which the schema needs'
+                message = (
+                    f'the registry has no version {each["version"]} of "{each["subject"]}", which the schema needs'
+                )
                 raise SqlError(SqlState.UNDEFINED_OBJECT, message)
             await self._add_references(session, referred, texts, seen)
             texts.append(referred["schema"])

@@ -30,7 +30,9 @@ def read_events(
     whole = Values.of(schema, records)
     event = whole.fields() if whole.type.kind == "record" else {}
     # A null, a heartbeat, a change of the schema and a transaction's bound are about no row.
-    is_other = "op" not in event and ([*event] == ["ts_ms"] or bool(event.keys() & {"ddl", "tableChanges", "event_count"}))
+    is_other = "op" not in event and (
+        [*event] == ["ts_ms"] or bool(event.keys() & {"ddl", "tableChanges", "event_count"})
+    )
     verdicts = Verdicts(pa.repeat(b"", len(records)), lines, mask(records.is_null()) | is_other, layout)
     op = as_text(for_column(event["op"], types.TEXT)) if "op" in event else pa.nulls(len(records), pa.string())
 
@@ -40,10 +42,16 @@ def read_events(
         members, names = rows.fields(), named_fields(rows.type, columns_among(fields), aliases)
         return Image(
             mask(rows.stored.is_valid()),
-            lambda column: _cells(members[names[column]], column, layout) if column in names else _missing(len(records), column, layout),
+            lambda column: (
+                _cells(members[names[column]], column, layout)
+                if column in names
+                else _missing(len(records), column, layout)
+            ),
         )
 
-    return with_raw(changes(verdicts, op, image(event.get("before")), image(event.get("after")), fields), records, lines)
+    return with_raw(
+        changes(verdicts, op, image(event.get("before")), image(event.get("after")), fields), records, lines
+    )
 
 
 def _missing(count: int, column: Column, layout: TextLayout) -> Cells:
