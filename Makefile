@@ -41,6 +41,7 @@ bench: .venv/installed-dev
 	$(BIN)/python -m bench.latency
 	$(BIN)/python -m bench.isolation
 	$(BIN)/python -m bench.feeds
+	$(BIN)/python -m bench.avro
 	$(BIN)/python -m bench.posts
 	$(BIN)/python -m bench.footprint
 	$(BIN)/python -m bench.memory

@@ -13,7 +13,7 @@ import pytest
 
 from tailrace.formats.avro import codecs, records
 from tailrace.formats.avro.decoder import read_tables
-from tailrace.formats.decoders import decoder_for
+from tailrace.formats.decoders import decoder_for, feed_some
 from tailrace.formats.layouts import layout_of
 from tailrace.formats.values.render import render_columns
 from tailrace.model.definitions import Column
@@ -283,8 +283,18 @@ def test_a_block_that_was_cut_off_uses_up_no_number_of_its_producer():
 
 
 def test_a_large_block_is_read_in_parts(monkeypatch):
-    monkeypatch.setattr(records, "MAX_RECORD_BYTES", 101)
+    monkeypatch.setattr(records, "_MAX_RECORD_BYTES", 101)
     assert numbers(container(NUMBERS, rows_of(*range(500)), codec="deflate")) == (list(range(500)), [])
+
+
+def test_a_source_is_given_a_few_blocks_at_a_time(monkeypatch):
+    monkeypatch.setattr("tailrace.formats.avro.container._WEIGHT_AT_ONCE", 4)
+    data, decoder, taken = container(NUMBERS, *map(rows_of, range(5))) * 2, decoder_for((N,), AVRO, on_port=True), []
+    while data:
+        events, size = feed_some(decoder, data)
+        taken.append([n for each in events for n in each.rows["n"].to_pylist()])
+        data = data[size:]
+    assert taken == [[0, 1], [2, 3], [4]] * 2
 
 
 def test_no_python_runs_for_a_record_or_a_field():

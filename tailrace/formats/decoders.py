@@ -3,8 +3,8 @@
 A new format needs an entry here and one in `layouts`. Which sources take it is in `model.connectors`.
 """
 
-from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol, runtime_checkable
 
 from tailrace.formats.binary_copy import BinaryDecoder
 from tailrace.formats.pcap import PcapDecoder
@@ -31,6 +31,13 @@ class FeedDecoder(Protocol):
     def restore(self, saved: dict[str, Any]) -> None: ...
 
 
+@runtime_checkable
+class InflatingDecoder(Protocol):
+    """That of a compressed format, in which a few bytes may hold any number of rows."""
+
+    def feed_some(self, data: bytes) -> tuple[Sequence[Event], int]: ...
+
+
 def _avro_decoder(columns: tuple[Column, ...], layout: TextLayout, *_: bool) -> FeedDecoder:
     from tailrace.formats.avro.decoder import AvroDecoder
 
@@ -54,6 +61,11 @@ def decoder_for(columns: tuple[Column, ...], layout: TextLayout, on_port: bool, 
     The rows of a producer are `numbered`, so a last one counts only if it is surely whole.
     """
     return _DECODERS[layout.format](columns, layout, on_port, numbered)
+
+
+def feed_some(decoder: FeedDecoder, data: bytes) -> tuple[Sequence[Event], int]:
+    """For a caller that holds all the events at once. Return also how many bytes were taken; feed the rest again."""
+    return decoder.feed_some(data) if isinstance(decoder, InflatingDecoder) else (list(decoder.feed(data)), len(data))
 
 
 def is_read_by_line(layout: TextLayout) -> bool:

@@ -31,13 +31,13 @@ class Kind:
 
 
 _MESSAGES, _LOGIN = ("json", "csv"), ("security_protocol", "sasl_mechanism")
-_ONLY_READ = ("xml", "log", "avro")
+_ONLY_READ = ("xml", "log")
 KINDS = {
-    "file": Kind("files", ("csv", "json", *_ONLY_READ, "parquet", "pcap"), ("csv", "json", "parquet")),
+    "file": Kind("files", ("csv", "json", *_ONLY_READ, "avro", "parquet", "pcap"), ("csv", "json", "parquet")),
     "tcp": Kind("tcp", ("csv", "json", *_ONLY_READ), ("csv", "json"), ("first_line",), ("first_line",)),
     "kafka": Kind(
         "kafka",
-        (*_MESSAGES, *_ONLY_READ),
+        (*_MESSAGES, *_ONLY_READ, "avro"),
         _MESSAGES,
         ("start", "registry", *_LOGIN),
         ("key", *_LOGIN),

@@ -86,7 +86,7 @@ def test_a_bad_message_costs_only_itself(registry):
         good[:-1]: "not one whole record",
         good + b"\0": "not one whole record",
         good[:5]: "not one whole record",
-        good + bytes(5 << 20): "over 4 MiB",
+        good + bytes(5 << 20): "over 4194304 bytes",
         registry.message(registry.register("p", "int", schemaType="PROTOBUF"), 1): "type PROTOBUF is not supported",
         registry.message(registry.register("q", record(m="int")), {"m": 1}): 'no field "n"',
     }

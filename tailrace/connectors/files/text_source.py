@@ -6,11 +6,12 @@ import time
 import zlib
 from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 from tailrace.connectors.files.follower import Chunk, Follower, Switch
 from tailrace.connectors.interface import Piece
-from tailrace.formats.decoders import FeedDecoder, decoder_for, is_read_by_line
+from tailrace.formats.decoders import FeedDecoder, decoder_for, feed_some, is_read_by_line
 from tailrace.formats.pcap import PcapDecoder
 from tailrace.formats.text.decoded import Decoded
 from tailrace.formats.text.decoder import Decoder, Event
@@ -98,9 +99,10 @@ class _Decoding:
             return []
         if isinstance(self._decoder, _TextDecoder):
             self._decoder.is_in_hole = self._follower.place.mark.is_blank
-        events: list[Event] = list(self._decoder.feed(chunk.data))
+        events, taken = feed_some(self._decoder, chunk.data)
+        chunk = replace(chunk, data=chunk.data[:taken])
         self._follower.accept(chunk, has_rows=any(isinstance(each, Decoded) and len(each.rows) for each in events))
-        return [] if chunk.is_known else events
+        return [] if chunk.is_known else list(events)
 
     def _finish(self, was_whole: bool) -> list[Event]:
         decoder = self._decoder

@@ -14,7 +14,7 @@ from tailrace.connectors.kafka.registry import Registry
 from tailrace.connectors.kafka.tombstones import Tombstones
 from tailrace.connectors.messages.entries import entries_of, in_order
 from tailrace.formats.avro.events import read_events
-from tailrace.formats.avro.records import MAX_RECORD_BYTES, RecordReader
+from tailrace.formats.avro.records import RecordReader
 from tailrace.formats.avro.rows import read_rows
 from tailrace.formats.avro.schema import AvroType
 from tailrace.formats.text.decoded import Decoded, malformed
@@ -30,7 +30,6 @@ _NO_PREFIX = SqlError(
     SqlState.BAD_COPY_FORMAT,
     "the message is not in Confluent's format, which starts with a zero byte and a schema's id",
 )
-_TOO_LONG = SqlError(SqlState.PROGRAM_LIMIT, "the message has over 4 MiB")
 _UNFIT = SqlError(SqlState.BAD_COPY_FORMAT, "the message is not one whole record of its schema")
 
 _Readers = dict[int, RecordReader | SqlError]
@@ -60,10 +59,12 @@ class _Payloads:
         return entries_of(batches, columns, self.numbers, 1 + np.arange(len(self.numbers)))
 
     def _read(self, chosen: Int64s, reader: RecordReader, read: _ReadRows) -> Iterator[Decoded]:
-        is_long = self._sizes[chosen] > MAX_RECORD_BYTES
-        yield self._refused(chosen[is_long], _TOO_LONG)
+        is_long = self._sizes[chosen] > reader.most_bytes
+        yield self._refused(
+            chosen[is_long], SqlError(SqlState.PROGRAM_LIMIT, f"the message has over {reader.most_bytes} bytes")
+        )
         chosen = chosen[~is_long]
-        groups = np.cumsum(self._sizes[chosen]) // MAX_RECORD_BYTES + np.arange(len(chosen)) // reader.batch_size
+        groups = np.cumsum(self._sizes[chosen]) // reader.most_bytes + np.arange(len(chosen)) // reader.batch_size
         for group in np.split(chosen, np.flatnonzero(np.diff(groups)) + 1):
             bodies = list(map(itemgetter(slice(_PREFIX_BYTES, None)), self.payloads[group]))
             records, is_whole = reader.read_messages(bodies)

@@ -35,7 +35,8 @@ class Registry:
         self._subject = f"{topic}-value"
         self._cache: dict[int, RecordReader] = {}
         """The one that was used last comes last."""
-        self._has_answered = False
+        self._known_path: str | None = None
+        """The last one for which it gave a schema."""
 
     async def readers(self, ids: Sequence[int]) -> dict[int, RecordReader | SqlError]:
         """Return for each id the reader of its records, or why there is none."""
@@ -108,11 +109,15 @@ class Registry:
             raise ConnectorError(f"{registry} cannot be reached: {str(error) or 'it did not answer'}") from None
         answer = _as_object(body)
         if response.status == 200 and isinstance(answer.get("schema"), str):
-            self._has_answered = True
+            self._known_path = path
             return answer
-        # A wrong URL gives 404 too, and must not cost the messages.
-        is_unknown = response.status == 404 and (self._has_answered or answer.get("error_code") in _NOT_FOUND_CODES)
-        if is_unknown or (is_optional and response.status < 500 and response.status != 429):
+        if is_optional and response.status < 500 and response.status != 429:
+            return None
+        if response.status == 404 and answer.get("error_code") in _NOT_FOUND_CODES:
+            return None
+        if response.status == 404 and self._known_path not in (None, path):
+            # A wrong URL, or a proxy with nothing behind it, gives 404 for all paths. Then this raises.
+            await self._get(session, str(self._known_path))
             return None
         advice = "check the user and password in" if response.status in (401, 403) else "it gave no schema, so check"
         raise ConnectorError(f"{registry} answered {response.status} {response.reason}; {advice} the option registry")

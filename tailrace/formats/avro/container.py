@@ -9,16 +9,15 @@ the marker, 16 bytes that the writer chose, finds the block after a damaged one.
 
 import base64
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from io import BytesIO
-from itertools import groupby
 from typing import Any
 
 import fastavro
 import pyarrow as pa
 
 from tailrace.formats.avro.codecs import CODECS, MAX_BLOCK_BYTES, TOO_LARGE, inflated
-from tailrace.formats.avro.records import MAX_RECORD_BYTES, DamageError, RecordReader
+from tailrace.formats.avro.records import DamageError, RecordReader
 from tailrace.formats.avro.schema import AvroType, parse_schema
 from tailrace.model.errors import SqlError, SqlState, not_built
 
@@ -28,6 +27,8 @@ _MAX_HEADER_BYTES = 4 << 20
 _COUNT_AND_SIZE_BYTES = 20
 _MAX_BELIEVED_COUNT = 1 << 20
 """A damaged block that claims more records is counted as one."""
+_WEIGHT_AT_ONCE = 500_000
+"""A weight is about a count of values. This many take a fraction of a second to read."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,10 @@ class Batch:
     records: pa.Array
     first_line: int
 
+    @property
+    def weight(self) -> int:
+        return int(len(self.records) * self.schema.count + self.records.get_total_buffer_size() // 32)
+
 
 @dataclass(frozen=True)
 class Lost:
@@ -47,6 +52,11 @@ class Lost:
     count: int
     detail: str
     is_cut_off: bool = False
+
+    @property
+    def weight(self) -> int:
+        """The block may have been inflated up to the bound."""
+        return self.count + _WEIGHT_AT_ONCE // 4
 
 
 class _Header:
@@ -90,33 +100,29 @@ class Container:
         return self._header.reader.schema if self._header else None
 
     def feed(self, *chunks: bytes) -> Iterator[Batch | Lost]:
-        """Small blocks are joined, since each batch has a cost of its own."""
         for chunk in chunks:
             self._pending += chunk
-        joined: list[Batch] = []
-        values = size = 0
-        try:
-            for each in self._blocks():
-                is_full = values > _MAX_BELIEVED_COUNT or size > MAX_RECORD_BYTES
-                if isinstance(each, Lost) or is_full:
-                    yield from _concatenated(joined)
-                    joined, values, size = [], 0, 0
-                if isinstance(each, Lost):
-                    yield each
-                else:
-                    joined.append(each)
-                    values += len(each.records) * each.schema.count
-                    size += each.records.get_total_buffer_size()
-        except SqlError:
-            yield from _concatenated(joined)
-            raise
-        yield from _concatenated(joined)
+        has_more = True
+        while has_more:
+            read, has_more = self._read_some()
+            yield from read
+
+    def feed_some(self, data: bytes) -> tuple[list[Batch | Lost], int]:
+        """Stop after a block once there is enough to hold. Return also how many of the bytes were taken."""
+        self._pending += data
+        read, has_more = self._read_some()
+        left = min(len(data), len(self._pending)) if has_more else 0
+        del self._pending[len(self._pending) - left :]
+        return read, len(data) - left
 
     def finish(self) -> Iterator[Lost]:
         if self._pending and not self._header:
             raise _bad("the Avro file ends inside its header")
-        if self._pending and not self._is_skipping:
-            yield Lost(self._line, 1, f"the Avro file ends inside the block at byte {self._offset}", is_cut_off=True)
+        if self._is_skipping:
+            yield Lost(self._line, 1, "the rest of the Avro file has no marker, so none of it is read", is_cut_off=True)
+        elif self._pending:
+            detail = f"the Avro file is cut off or damaged: its last {len(self._pending)} bytes are no whole block"
+            yield Lost(self._line, 1, detail, is_cut_off=True)
 
     def save(self) -> dict[str, Any]:
         header, pending = (
@@ -130,29 +136,39 @@ class Container:
         self._pending, self._searched = bytearray(base64.b64decode(saved["pending"])), 0
         self._line, self._offset, self._is_skipping = saved["line"], saved["offset"], saved["skipping"]
 
-    def _blocks(self) -> Iterator[Batch | Lost]:
-        while self._pending:
+    def _read_some(self) -> tuple[list[Batch | Lost], bool]:
+        """Return also whether it stopped before the pending bytes were used up. Blocks are joined into batches."""
+        read: list[Batch | Lost] = []
+        weight = 0
+        while self._pending and weight < _WEIGHT_AT_ONCE:
             # No block starts with the magic bytes, as its count would be negative.
-            if not self._header or (self._pending.startswith(MAGIC) and not self._is_skipping):
-                if not self._take_header():
-                    return
-                continue
-            header = self._header
-            count, start, end = self._declared(0)
-            if not self._is_skipping and self._pending.startswith(header.marker, end) and start:
-                yield from self._read(header, count, start, end)
-                self._drop(end + _MARKER_BYTES)
-            elif (marker := self._pending.find(header.marker, self._searched)) >= 0:
-                yield from self._skip_to(marker, count, end)
-            elif self._is_skipping or len(self._pending) > MAX_BLOCK_BYTES + _COUNT_AND_SIZE_BYTES + _MARKER_BYTES:
-                if not self._is_skipping:
-                    yield self._lose(count, TOO_LARGE)
-                self._is_skipping = True
-                self._drop(max(0, len(self._pending) - _MARKER_BYTES))
-                return
-            else:
-                self._searched = max(0, len(self._pending) - _MARKER_BYTES)
-                return
+            if self._header and (self._is_skipping or not self._pending.startswith(MAGIC)):
+                offset = self._offset
+                read += (block := list(self._next_block(self._header)))
+                weight += sum(each.weight for each in block)
+                if self._offset == offset:
+                    return _joined(read), False
+            elif read:
+                # These rows must not be lost if the next header is bad.
+                return _joined(read), True
+            elif not self._take_header():
+                break
+        return _joined(read), weight >= _WEIGHT_AT_ONCE
+
+    def _next_block(self, header: _Header) -> Iterator[Batch | Lost]:
+        count, start, end = self._declared(0)
+        if not self._is_skipping and start and self._pending.startswith(header.marker, end):
+            yield from self._read(header, count, start, end)
+            self._drop(end + _MARKER_BYTES)
+        elif (marker := self._pending.find(header.marker, self._searched)) >= 0:
+            yield from self._skip_to(marker, count, end)
+        elif self._is_skipping or len(self._pending) > MAX_BLOCK_BYTES + _COUNT_AND_SIZE_BYTES + _MARKER_BYTES:
+            if not self._is_skipping:
+                yield self._lose(count, TOO_LARGE)
+            self._is_skipping = True
+            self._drop(max(0, len(self._pending) - _MARKER_BYTES))
+        else:
+            self._searched = max(0, len(self._pending) - _MARKER_BYTES)
 
     def _take_header(self) -> bool:
         """Return False if it is not whole yet."""
@@ -212,10 +228,21 @@ class Container:
         self._offset, self._searched = self._offset + size, 0
 
 
-def _concatenated(batches: list[Batch]) -> Iterator[Batch]:
-    for _, group in groupby(batches, lambda each: id(each.schema)):
-        alike = list(group)
-        yield Batch(alike[0].schema, pa.concat_arrays([each.records for each in alike]), alike[0].first_line)
+def _joined(read: list[Batch | Lost]) -> list[Batch | Lost]:
+    """Join neighbouring batches, since each has a cost of its own, but not beyond the usual weight."""
+    joined: list[Batch | Lost] = []
+    run: list[Batch] = []
+    weight = 0
+    for each in (*read, None):
+        if run and (not isinstance(each, Batch) or weight >= _WEIGHT_AT_ONCE):
+            joined.append(replace(run[0], records=pa.concat_arrays([batch.records for batch in run])))
+            run, weight = [], 0
+        if isinstance(each, Batch):
+            run.append(each)
+            weight += each.weight
+        elif each:
+            joined.append(each)
+    return joined
 
 
 def _bad(message: str, hint: str | None = None) -> SqlError:

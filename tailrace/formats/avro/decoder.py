@@ -27,6 +27,10 @@ class AvroDecoder:
         for each in self._container.feed(*chunks):
             yield _decoded(each, self._columns, self._layout)
 
+    def feed_some(self, data: bytes) -> tuple[list[Decoded], int]:
+        read, taken = self._container.feed_some(data)
+        return [_decoded(each, self._columns, self._layout) for each in read], taken
+
     def finish(self, clean: bool) -> Iterator[Decoded]:
         """A block ends with a marker, so one that was cut off is never taken for whole."""
         for each in self._container.finish():

@@ -24,9 +24,11 @@ import pyarrow as pa
 from tailrace.formats.avro.schema import AvroType
 from tailrace.formats.text.decoded import Mask
 
-MAX_RECORD_BYTES = 4 << 20
+_MAX_RECORD_BYTES = 4 << 20
 """Also about the most that is held as Python's objects at once, which take many times the room."""
 _VALUES_AT_ONCE = 200_000
+_MAX_VALUES = 1 << 27
+"""In a block, or in a record's arrays. A null record takes one byte, but in Arrow it has room for all its fields."""
 _UNREADABLE = (EOFError, IndexError, ValueError, OverflowError)
 """What fastavro raises for bytes that do not fit the schema."""
 _SCALARS = {
@@ -47,6 +49,8 @@ class RecordReader:
     def __init__(self, schema: AvroType) -> None:
         self.schema = schema
         self.batch_size = max(1, _VALUES_AT_ONCE // schema.count)
+        self.most_bytes = min(_MAX_RECORD_BYTES, _MAX_VALUES // _widest_item(schema))
+        """Of one record."""
         plain, self._arrow_type = _plain(schema, count())
         self._one = fastavro.parse_schema(plain)
         self._array = fastavro.parse_schema({"type": "array", "items": plain})
@@ -55,7 +59,9 @@ class RecordReader:
         """Raise unless the block is exactly that many records. Any of them may be wrong otherwise."""
         if record_count > len(data):
             raise DamageError("it has fewer bytes than records")
-        if 0 < record_count <= self.batch_size and len(data) <= MAX_RECORD_BYTES:
+        if record_count * self.schema.count > _MAX_VALUES:
+            raise DamageError(f"it has over {_MAX_VALUES} values")
+        if 0 < record_count <= self.batch_size and len(data) <= self.most_bytes:
             # A block's records are encoded as an array's items are, and one call for them all is twice as fast.
             file = BytesIO()
             fastavro.schemaless_writer(file, "long", record_count)
@@ -67,10 +73,10 @@ class RecordReader:
             raise DamageError("its records do not fit the schema")
         arrays, start = [], 0
         while record_count:
-            file = BytesIO(data[start : start + MAX_RECORD_BYTES])
+            file = BytesIO(data[start : start + self.most_bytes])
             read = self._read_until_failure(repeat(file, min(record_count, self.batch_size)), repeat(file))
             if not read:
-                raise DamageError("its records do not fit the schema, or one has over 4 MiB")
+                raise DamageError(f"its records do not fit the schema, or one has over {self.most_bytes} bytes")
             arrays.append(pa.array(map(itemgetter(0), read), self._arrow_type))
             start, record_count = start + read[-1][1], record_count - len(read)
         if start < len(data):
@@ -96,6 +102,10 @@ class RecordReader:
             records = map(fastavro.schemaless_reader, to_read, repeat(self._one))
             read.extend(zip(records, map(BytesIO.tell, to_tell), strict=False))
         return read
+
+
+def _widest_item(avro: AvroType) -> int:
+    return avro.count if avro.kind in ("array", "map") else max((_widest_item(f.type) for f in avro.fields), default=1)
 
 
 def _plain(avro: AvroType, numbers: Iterator[int]) -> tuple[Any, pa.DataType]:

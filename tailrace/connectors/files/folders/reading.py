@@ -4,7 +4,7 @@ A decoder's state is not stored. The bytes that were read are decoded again, and
 """
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import pyarrow as pa
@@ -13,7 +13,7 @@ from tailrace.connectors.files.access import OpenFile
 from tailrace.connectors.files.folders.memory import Entry, State
 from tailrace.connectors.files.folders.partitions import Partition
 from tailrace.connectors.interface import ConnectorError
-from tailrace.formats.decoders import decoder_for
+from tailrace.formats.decoders import decoder_for, feed_some
 from tailrace.formats.text.decoded import Decoded
 from tailrace.formats.text.decoder import Event
 from tailrace.formats.typed import read_typed
@@ -106,8 +106,8 @@ class DecodedReading(Reading):
         if self._offset < self.entry.length:
             yield from self._catch_up()
         size = self.file.stamp.size
-        while (self.file.is_compressed or self._offset < size) and (data := self._next(_CHUNK_BYTES)):
-            events = self._new(self._decoder.feed(data))
+        while (self.file.is_compressed or self._offset < size) and (data := self._peek(_CHUNK_BYTES)):
+            events = self._new(self._decode(data))
             is_caught_up = not self.file.is_compressed and self._offset >= size and data.endswith(_LINE_ENDS)
             self.entry = self.entry._replace(
                 length=self._offset,
@@ -121,9 +121,8 @@ class DecodedReading(Reading):
         return self._new(self._decoder.finish(clean=True))
 
     def _catch_up(self) -> Iterator[list[Event]]:
-        while self._offset < self.entry.length and (data := self._next(self.entry.length - self._offset)):
-            for _ in self._decoder.feed(data):
-                pass
+        while self._offset < self.entry.length and (data := self._peek(self.entry.length - self._offset)):
+            self._decode(data)
             yield []
         if _short(self._content) != self.entry.digest:
             raise RewrittenError
@@ -131,16 +130,24 @@ class DecodedReading(Reading):
             self.was_cut_short = self.file.read(self._offset, 1) not in (b"", *_LINE_ENDS)
             self._rows_to_drop -= self.was_cut_short
 
-    def _next(self, most: int) -> bytes:
+    def _peek(self, most: int) -> bytes:
         data = self.file.read(self._offset, min(most, _CHUNK_BYTES))
-        if not self.file.is_compressed and self.file.read(self._offset - len(self._tail), len(self._tail)) != self._tail:
+        if (
+            not self.file.is_compressed
+            and self.file.read(self._offset - len(self._tail), len(self._tail)) != self._tail
+        ):
             raise RewrittenError
         if self.file.is_damaged:
             raise RewrittenError
+        return data
+
+    def _decode(self, data: bytes) -> Sequence[Event]:
+        events, taken = feed_some(self._decoder, data)
+        data = data[:taken]
         self._content.update(data)
         self._offset += len(data)
         self._tail = (self._tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
-        return data
+        return events
 
 
 class ParquetReading(Reading):
@@ -160,7 +167,9 @@ class ParquetReading(Reading):
                 rows = pa.table(batch[len(batch) - (line - first) :])
                 self._rows_to_drop = 0
                 events = self._new([read_typed(rows, first, self._partition.columns, self._job.layout)])
-                self.entry = self.entry._replace(length=stamp.size, digest=digest, more_rows=line - 1, state=State.BEGUN)
+                self.entry = self.entry._replace(
+                    length=stamp.size, digest=digest, more_rows=line - 1, state=State.BEGUN
+                )
                 yield events
 
 
