@@ -43,6 +43,7 @@ bench: .venv/installed-dev
 	$(BIN)/python -m bench.feeds
 	$(BIN)/python -m bench.avro
 	$(BIN)/python -m bench.posts
+	$(BIN)/python -m bench.replication
 	$(BIN)/python -m bench.footprint
 	$(BIN)/python -m bench.memory
 	$(BIN)/python -m bench.window_state

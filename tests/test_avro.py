@@ -216,7 +216,7 @@ def test_a_union_of_records():
         (container(record(m="long"), [{"m": 1}]), 'no field "n", but only m'),
         (container(record(n=["null", "Row"])), "contains itself"),
         (container(record(n=array("null"))), "take no bytes"),
-        (framed({"avro.schema": '"long"', "avro.codec": "lzo"}), 'codec "lzo"'),
+        (framed({"avro.schema": '"long"', "avro.codec": "lzo"}), "codec 'lzo'"),
         (framed({"avro.schema": '{"type": "record"}'}), "not valid"),
         (framed({"avro.schema": "[" * 100_000}), "not valid"),
         (framed({"avro.schema": '"Other"'}), 'does not define the type "Other"'),

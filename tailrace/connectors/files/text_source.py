@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from tailrace.connectors.files.follower import Chunk, Follower, Switch
+from tailrace.connectors.files.marks import READ_BYTES
 from tailrace.connectors.interface import Piece
 from tailrace.formats.decoders import FeedDecoder, decoder_for, feed_some, is_read_by_line
 from tailrace.formats.pcap import PcapDecoder
@@ -37,6 +38,9 @@ async def follow(job: Job, position: Position | None) -> AsyncGenerator[Piece, N
                     raise
                 decoding.drop()
                 events = []
+            if isinstance(step, Chunk) and len(step.data) == READ_BYTES and not (events or is_first):
+                # More follows at once. A position here would have to hold all of a large block so far.
+                continue
             # A new source has no place until it has looked for its file.
             reached = follower.place.save() | decoding.save() if follower.place.name else None
             if reached != position or events or follower.warnings or is_first:

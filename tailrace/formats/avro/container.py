@@ -77,7 +77,7 @@ class _Header:
         self.data = data[: file.tell()]
         self.codec = metadata.get("avro.codec", b"").decode(errors="replace") or "null"
         if self.codec not in CODECS:
-            raise not_built(f'the Avro codec "{self.codec[:100]}"', f"These are read: {', '.join(CODECS)}.")
+            raise not_built(f"the Avro codec {self.codec[:100]!a}", f"These are read: {', '.join(CODECS)}.")
         if "avro.schema" not in metadata:
             raise _bad("the Avro file's header has no schema")
         self.reader = RecordReader(parse_schema(metadata["avro.schema"]))
