@@ -9,6 +9,7 @@ from typing import Any, Protocol, runtime_checkable
 from tailrace.formats.binary_copy import BinaryDecoder
 from tailrace.formats.pcap import PcapDecoder
 from tailrace.formats.text.decoder import Decoder, Event
+from tailrace.formats.xml.decoder import XmlDecoder
 from tailrace.model.definitions import Column
 from tailrace.model.feeds import TextLayout
 
@@ -50,6 +51,7 @@ _DECODERS: dict[str, Callable[[tuple[Column, ...], TextLayout, bool, bool], Feed
     "json": Decoder,
     "avro": _avro_decoder,
     "log": Decoder,
+    "xml": XmlDecoder,
     "binary": lambda columns, *_: BinaryDecoder(columns),
     "pcap": lambda columns, layout, *_: PcapDecoder(columns, layout),
 }

@@ -8,6 +8,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from tailrace.formats.text import logs
+from tailrace.formats.values.spellings import SEPARATORS
 from tailrace.formats.values.time_formats import EPOCHS, NAMED_FORMATS, parse_formatted
 from tailrace.formats.values.times import TIME_TYPES
 from tailrace.model.definitions import Column
@@ -15,7 +16,7 @@ from tailrace.model.errors import SqlError, SqlState, not_built
 from tailrace.model.feeds import CSV, JSON_LINES, POSTGRES_TEXT, TextLayout
 from tailrace.model.types import INTERVAL, TIME, TIMESTAMP
 
-READING_OPTIONS = ("encoding", "decimal", "datestyle", "time_format")
+READING_OPTIONS = ("encoding", "decimal", "datestyle", "time_format", "thousands", "missing", "short_rows")
 LAYOUT_OPTIONS = ("format", "header", "delimiter", "quote", "null", "row", "pattern", *READING_OPTIONS)
 _HANDLING = {
     "decimal_handling": ("precise", "string", "double"),
@@ -32,6 +33,7 @@ _FORMATS = {
     "avro": TextLayout(quote=None, format="avro"),
     "binary": replace(POSTGRES_TEXT, format="binary"),
     "log": TextLayout(quote=None, format="log"),
+    "xml": TextLayout(quote=None, format="xml"),
 }
 _WRITTEN_FORMATS = ("csv", "text", "json", "binary")
 _NOT_FOR = {
@@ -40,6 +42,7 @@ _NOT_FOR = {
     "avro": ("header", "delimiter", "quote", "null", "decimal", "encoding"),
     "binary": LAYOUT_OPTIONS[1:],
     "log": ("header", "delimiter", "quote"),
+    "xml": ("header", "delimiter", "quote", "null"),
 }
 _ONLY_FOR = {"row": "xml", "pattern": "log"}
 _DATE_ORDERS = {"mdy": "MDY", "us": "MDY", "dmy": "DMY", "european": "DMY", "german": "DMY", "ymd": "YMD"}
@@ -75,6 +78,8 @@ def layout_of(options: Mapping[str, str], default_format: str, finds_delimiter: 
         time_format=time_formats.pop(None, None),
         time_formats=tuple((name, each) for name, each in time_formats.items() if name),
         pattern=options.get("pattern"),
+        row=_row_name(options.get("row")) if name == "xml" else None,
+        finds_encoding=name == "xml" and "encoding" not in options,
     )
     layout = _with_envelope(layout, options)
     if layout.pattern is not None:
@@ -87,7 +92,21 @@ def layout_of(options: Mapping[str, str], default_format: str, finds_delimiter: 
     if layout.decimal not in (".", ","):
         raise invalid_option("DECIMAL must be '.' or ','")
     is_free = name == "csv" and "delimiter" not in options and not {*";\t|"} & {*layout.null, layout.quote}
-    return replace(layout, finds_delimiter=finds_delimiter and is_free)
+    return _with_spellings(replace(layout, finds_delimiter=finds_delimiter and is_free), options)
+
+
+def _with_spellings(layout: TextLayout, options: Mapping[str, str]) -> TextLayout:
+    thousands = options.get("thousands")
+    if thousands is not None and thousands not in SEPARATORS:
+        raise invalid_option("THOUSANDS must be a comma, a point, an apostrophe or a space")
+    if thousands == layout.decimal:
+        raise invalid_option(f"THOUSANDS '{thousands}' needs DECIMAL '{'.' if thousands == ',' else ','}'")
+    if (short_rows := _BOOLEANS.get(options.get("short_rows", "false").lower())) is None:
+        raise invalid_option("SHORT_ROWS requires a Boolean value")
+    if short_rows and layout.format not in ("csv", "text"):
+        raise invalid_option(f"SHORT_ROWS is not available with FORMAT {layout.format}")
+    missing = [each.strip().lower() for each in options["missing"].split(",")] if "missing" in options else []
+    return replace(layout, thousands=thousands, missing=tuple(missing), short_rows=short_rows)
 
 
 def _with_envelope(layout: TextLayout, options: Mapping[str, str]) -> TextLayout:
@@ -107,6 +126,12 @@ def _with_envelope(layout: TextLayout, options: Mapping[str, str]) -> TextLayout
         raise invalid_option("ENVELOPE needs FORMAT json or avro")
     decimal, binary = given.get("decimal_handling"), given.get("binary_handling")
     return replace(layout, envelope="debezium", decimal_handling=decimal, binary_handling=binary)
+
+
+def options_for(name: str, options: Mapping[str, str]) -> dict[str, str]:
+    """Return those that apply to one format, of options that are given for files of several."""
+    foreign = {*_NOT_FOR.get(name, ()), *(option for option, owner in _ONLY_FOR.items() if owner != name)}
+    return {option: value for option, value in options.items() if option not in foreign} | {"format": name}
 
 
 def check_time_formats(layout: TextLayout, columns: Sequence[Column]) -> None:
@@ -149,6 +174,14 @@ def codec_of(encoding: str) -> str:
 
 def invalid_option(message: str) -> SqlError:
     return SqlError(SqlState.INVALID_PARAMETER_VALUE, message)
+
+
+def _row_name(name: str | None) -> str:
+    if name is None:
+        raise invalid_option("FORMAT xml needs the option ROW, with the name of the element that is a row")
+    if not re.fullmatch(r"[^\W\d][\w.:-]{0,200}", name):
+        raise invalid_option("ROW must be the name of an element, such as 'quote', with no brackets or path")
+    return name
 
 
 def _date_order(style: str) -> str:
