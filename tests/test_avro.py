@@ -109,6 +109,7 @@ WIDE = "-" + "1234567890" * 9 + ".25"
         (PRICE, Decimal("1.50"), DOUBLE, "1.5"),
         (fixed(8, logicalType="decimal", precision=18, scale=10), Decimal("-1e-10"), TEXT, "-0.0000000001"),
         (logical("bytes", "decimal", precision=92, scale=2), Decimal(WIDE), NUMERIC, WIDE),
+        (logical("bytes", "big-decimal"), b"\4\x30\x39\6", NUMERIC, "12.345"),
         (VARIABLE, {"scale": 3, "value": b"\x30\x39"}, NUMERIC, "12.345"),
         (logical("int", "date"), date(1969, 12, 31), DATE, "1969-12-31"),
         (logical("int", "time-millis"), 34_200_250, TIME, "09:30:00.25"),

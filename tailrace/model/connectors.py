@@ -143,7 +143,8 @@ class Job:
     def without_secrets(self, text: str) -> str:
         """A library or the other end may repeat a secret in an error message, as it is or escaped."""
         passwords = [value for name, value in self.url.parameters.items() if "password" in name]
-        passwords += filter(None, [self.registry and self.registry.password])
+        if self.registry and self.registry.password:
+            passwords.append(self.registry.password)
         secrets = [self.connector.url, self.url.password, *passwords, *map(self.secret_option, SECRET_OPTIONS)]
         for secret in filter(None, (each.reveal().strip() for each in secrets if each)):
             for spelling in (secret, repr(secret)[1:-1], repr(secret.encode())[2:-1], quote(secret, safe="")):

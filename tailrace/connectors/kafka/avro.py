@@ -94,24 +94,20 @@ class AvroMessages:
         return await asyncio.to_thread(self._entries, *both, await self._registry.readers(ids.tolist()))
 
     def _entries(self, values: _Payloads, keys: _Payloads, readers: _Readers) -> pa.Table:
-        columns, layout, aliases, tombstones = (
-            self._job.columns,
-            self._job.layout,
-            self._registry.aliases,
-            self._tombstones,
-        )
-        read = read_events if layout.envelope else read_rows
-        entries = values.entries(
-            readers | {_NO_ID: _NO_PREFIX}, lambda *given: read(*given, columns, layout, aliases), columns
-        )
+        columns, tombstones = self._job.columns, self._tombstones
+        entries = values.entries(readers | {_NO_ID: _NO_PREFIX}, self._rows, columns)
         if tombstones is None:
             return in_order([entries], columns)
         # Keys are often plain text, also where the values are Avro.
         is_text = keys.ids == _NO_ID
         entries = tombstones.added(entries, keys.numbers[is_text], keys.payloads[is_text].tolist())
-        deletes = keys.entries(
-            readers,
-            lambda *given: tombstones.as_deletes(read_rows(*given, tombstones.key, layout, aliases)),
-            tombstones.columns,
-        )
-        return in_order([entries, deletes], tombstones.columns)
+        return in_order([entries, keys.entries(readers, self._deletes, tombstones.columns)], tombstones.columns)
+
+    def _rows(self, schema: AvroType, records: pa.Array, lines: Int64s) -> Decoded:
+        read = read_events if self._job.layout.envelope else read_rows
+        return read(schema, records, lines, self._job.columns, self._job.layout, self._registry.aliases)
+
+    def _deletes(self, schema: AvroType, keys: pa.Array, lines: Int64s) -> Decoded:
+        assert self._tombstones
+        rows = read_rows(schema, keys, lines, self._tombstones.key, self._job.layout, self._registry.aliases)
+        return self._tombstones.as_deletes(rows)

@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.formats.avro.schema import MAX_SCALE, AvroType
+from tailrace.formats.avro.records import RecordReader
+from tailrace.formats.avro.schema import MAX_SCALE, AvroType, Field
 from tailrace.formats.text.decoded import mask
 from tailrace.formats.values.render import concatenated
 from tailrace.model import types
@@ -19,8 +20,11 @@ from tailrace.model.times import DAY, EARLIEST, LATEST
 from tailrace.model.types import SqlType
 
 _MAX_DECIMAL_BYTES = 1024
+_BIG_DECIMAL = AvroType("record", (Field("unscaled", AvroType("bytes")), Field("scale", AvroType("int"))))
+"""What the bytes of one hold."""
 _SQL_TYPES = {
     "decimal": types.NUMERIC,
+    "big-decimal": types.NUMERIC,
     "variable-decimal": types.NUMERIC,
     "uuid": types.UUID,
     "duration": types.INTERVAL,
@@ -47,6 +51,13 @@ def converted(avro: AvroType, stored: pa.Array) -> pa.Array:
         case "variable-decimal":
             scales, unscaled = stored.flatten()
             return _decimals(unscaled, scales)
+        case "big-decimal":
+            pairs, is_whole = RecordReader(_BIG_DECIMAL).read_messages(
+                stored.drop_null().to_numpy(zero_copy_only=False)
+            )
+            is_number = mask(stored.is_valid())
+            is_number[np.flatnonzero(is_number)] = is_whole
+            return pc.replace_with_mask(pa.nulls(len(stored), pa.string()), is_number, _decimals(*pairs.flatten()))
         case "uuid":
             return _uuids(stored)
         case "duration":

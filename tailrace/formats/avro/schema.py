@@ -15,6 +15,7 @@ _UNITS = ("millis", "micros", "nanos")
 # For each logical type, what it may be stored as. On anything else it is ignored, as the specification asks.
 _STORED_AS = {
     "decimal": ("bytes", "fixed"),
+    "big-decimal": ("bytes",),
     "variable-decimal": ("record",),
     "uuid": ("string", "fixed"),
     "duration": ("fixed",),
@@ -165,7 +166,9 @@ class _Parser:
         else:
             inner = name.rpartition(".")[0]
             fields = tuple(
-                Field(_name(each["name"]), self.parse(each["type"], inner), tuple(map(_name, each.get("aliases") or ())))
+                Field(
+                    _name(each["name"]), self.parse(each["type"], inner), tuple(map(_name, each.get("aliases") or ()))
+                )
                 for each in schema["fields"]
             )
             if len({each.name for each in fields}) < len(fields):
