@@ -104,6 +104,15 @@ def test_a_registry_that_fails_refuses_no_message(registry, status):
     assert "hush" not in str(failure.value)
 
 
+def test_a_proxys_404_is_not_taken_for_an_unknown_id(registry):
+    first, second = (registry.message(registry.register("t-value", record(n="int")), {"n": n}) for n in (1, 2))
+    read = reader_of(registry.url)
+    read(first)
+    registry.status = 404
+    with pytest.raises(ConnectorError, match="answered 404"):
+        read(second)
+
+
 def test_the_latest_schemas_are_cached(registry, monkeypatch):
     monkeypatch.setattr(registries, "_CACHED_SCHEMAS", 2)
     messages = {n: registry.message(registry.register("t-value", record(n="int")), {"n": n}) for n in (1, 2, 3)}
