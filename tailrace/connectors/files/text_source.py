@@ -1,4 +1,4 @@
-"""A source that follows a growing file of CSV, JSON Lines or packets."""
+"""A source that follows a growing file, in any format that has a decoder."""
 
 import asyncio
 import codecs
@@ -6,14 +6,19 @@ import time
 import zlib
 from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 from tailrace.connectors.files.follower import Chunk, Follower, Switch
+from tailrace.connectors.files.marks import READ_BYTES
 from tailrace.connectors.interface import Piece
+from tailrace.formats.decoders import FeedDecoder, decoder_for, feed_some, is_read_by_line
 from tailrace.formats.pcap import PcapDecoder
 from tailrace.formats.text.decoded import Decoded
-from tailrace.formats.text.decoder import Decoder, Event
+from tailrace.formats.text.decoder import MAX_TITLE_LINES, Decoder, Event
+from tailrace.formats.text.later_headers import Header
 from tailrace.formats.text.transcoder import Transcoder
+from tailrace.formats.xml.decoder import XmlDecoder
 from tailrace.model.connectors import Job, Position
 from tailrace.model.errors import SqlError
 
@@ -35,6 +40,9 @@ async def follow(job: Job, position: Position | None) -> AsyncGenerator[Piece, N
                     raise
                 decoding.drop()
                 events = []
+            if isinstance(step, Chunk) and len(step.data) == READ_BYTES and not (events or is_first):
+                # More follows at once. A position here would have to hold all of a large block so far.
+                continue
             # A new source has no place until it has looked for its file.
             reached = follower.place.save() | decoding.save() if follower.place.name else None
             if reached != position or events or follower.warnings or is_first:
@@ -49,7 +57,7 @@ async def follow(job: Job, position: Position | None) -> AsyncGenerator[Piece, N
 class _Decoding:
     """Keeps a decoder in step with the follower's place."""
 
-    _decoder: "PcapDecoder | _TextDecoder"
+    _decoder: FeedDecoder
     _options: int
     """A checksum of the options under which the decoder started."""
     _inherited: dict[str, Any] | None
@@ -58,6 +66,7 @@ class _Decoding:
     def __init__(self, job: Job, position: Position | None, follower: Follower) -> None:
         self._job = job
         self._follower = follower
+        self._waiting_line, self._waiting_since = 0, 0.0
         self._wanted_options = zlib.crc32(repr((job.format, sorted(job.options.items()))).encode())
         self._start_anew()
         if position:
@@ -79,12 +88,26 @@ class _Decoding:
             if not (isinstance(self._decoder, _TextDecoder) and self._decoder.go_on_in(step)):
                 return self._finish(step.was_whole)
             self._inherited = self._decoder.save()
-        return list(self._decoder.release_held_rows())
+        if isinstance(self._decoder, XmlDecoder) and (warning := self._decoder.warn_of_no_rows()):
+            self._follower.warnings.append(warning)
+        return list(self._release_held_rows())
 
     def drop(self) -> None:
         """Forget a file that the follower has given up. The rows of a longer copy of it are not given again."""
         self._follower.rewind()
         self._start_anew()
+
+    def _release_held_rows(self) -> Iterator[Event]:
+        """Refuse a row whose open quote or tag has held up others for long. A file has no end to release them."""
+        decoder = self._decoder
+        if isinstance(decoder, PcapDecoder):
+            yield from decoder.release_held_rows()
+        elif isinstance(decoder, Decoder | XmlDecoder) and (line := decoder.held_line) is not None:
+            if line != self._waiting_line:
+                self._waiting_line, self._waiting_since = line, time.monotonic()
+            if time.monotonic() - self._waiting_since >= _OPEN_QUOTE_SECONDS:
+                self._waiting_since = time.monotonic()
+                yield from decoder.give_up_held_line()
 
     def _decode(self, chunk: Chunk) -> list[Event]:
         if self._options != self._wanted_options:
@@ -97,13 +120,17 @@ class _Decoding:
             return []
         if isinstance(self._decoder, _TextDecoder):
             self._decoder.is_in_hole = self._follower.place.mark.is_blank
-        events: list[Event] = list(self._decoder.feed(chunk.data))
+        events, taken = feed_some(self._decoder, chunk.data)
+        chunk = replace(chunk, data=chunk.data[:taken])
         self._follower.accept(chunk, has_rows=any(isinstance(each, Decoded) and len(each.rows) for each in events))
-        return [] if chunk.is_known else events
+        return [] if chunk.is_known else list(events)
 
     def _finish(self, was_whole: bool) -> list[Event]:
         decoder = self._decoder
         self._start_anew()
+        if isinstance(decoder, Decoder) and isinstance(self._decoder, Decoder) and decoder.header:
+            self._decoder.assume(decoder.header)
+            self._inherited = self._decoder.save()
         try:
             return list(decoder.finish(clean=was_whole))
         except SqlError as error:
@@ -112,7 +139,8 @@ class _Decoding:
 
     def _start_anew(self) -> None:
         job, self._options, self._inherited = self._job, self._wanted_options, None
-        self._decoder = PcapDecoder(job.columns, job.layout) if job.format == "pcap" else _TextDecoder(job)
+        by_line = is_read_by_line(job.layout)
+        self._decoder = _TextDecoder(job) if by_line else decoder_for(job.columns, job.layout, on_port=True)
 
 
 class _TextDecoder(Decoder):
@@ -121,7 +149,6 @@ class _TextDecoder(Decoder):
         self.is_in_hole = False
         """The file has had only NULs so far, as when it was truncated under a writer that kept its offset."""
         self._job = job
-        self._waiting_line, self._waiting_since = 0, 0.0
 
     @property
     def is_inside_line(self) -> bool:
@@ -136,13 +163,17 @@ class _TextDecoder(Decoder):
             return False
         if self._cutter.pending and not new.was_whole:
             # Bytes may be missing between the halves. No row may hold a NUL, so both are refused.
-            self._cutter.pending += b"\0"
+            half = self._cutter.pending
+            self._cutter.pending = half[:-1] + b"\0\n" if self._layout.json and half.endswith(b"\n") else half + b"\0"
         self._cutter.line = 1
         return True
 
     def inherit(self, saved: dict[str, Any]) -> None:
         """Take the header and the unfinished line from a decoder that had other options."""
         found, *rest = saved["layout"]
+        if rest[0] and rest[1] == MAX_TITLE_LINES and not saved["cutter"][0]:
+            self.assume(Header(found, rest[0]))
+            return
         delimiter = found if self._layout.finds_delimiter else self._layout.delimiter
         self.restore(saved | {"transcoder": self._transcoder.save(), "layout": [delimiter, *rest]})
 
@@ -160,18 +191,8 @@ class _TextDecoder(Decoder):
         if not (new.was_truncated and new.was_whole):
             return False
         if is_row:
-            return not (self._layout.json or self._has_rows(tail + b"\n"))
+            return self._layout.is_delimited and not self._has_rows(tail + b"\n")
         try:
             return bool(list(_TextDecoder(self._job).feed(codecs.BOM_UTF8, line)))
         except SqlError:
             return False
-
-    def release_held_rows(self) -> Iterator[Event]:
-        """Refuse a line whose open quote has held up rows for long. A file has no end that would release them."""
-        if (line := self.line_with_open_quote) is None:
-            return
-        if line != self._waiting_line:
-            self._waiting_line, self._waiting_since = line, time.monotonic()
-        if time.monotonic() - self._waiting_since >= _OPEN_QUOTE_SECONDS:
-            self._waiting_since = time.monotonic()
-            yield from self.give_up_open_quote()

@@ -7,6 +7,7 @@ import re
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,11 +20,12 @@ MAX_ROW_BYTES = csv_input.MAX_ROW_BYTES
 NEWLINE = ord("\n")
 TOO_LONG = "row is longer than 1 MiB"
 CUT_OFF = "row was cut off when the connection ended"
-_WHOLE_WITHOUT_NEWLINE = (b"\\.", b"\\sync")
+OPEN_ARRAY = "the array is not closed, so rows may be missing at its end"
+WHOLE_WITHOUT_NEWLINE = (b"\\.", b"\\sync")
 # For so few, a kernel's call costs more than its work.
 _FEW_BYTES = 1024
 COPY_CONTROLS = rb"\\\."
-PORT_CONTROLS = rb"\\\.|\\sync|\\advance(?:[ \t][^\n]{0,100})?"
+PORT_CONTROLS = rb"\\\.|\\sync|\\describe|\\header|\\advance(?:[ \t][^\n]{0,100})?"
 END_OF_DATA = "\\."
 
 
@@ -34,6 +36,8 @@ class Records:
     data: bytes
     first_line: int
     line_count: int
+    true_lines: Int64s | None = None
+    """Where each line of `data` began in the feed, if it was laid out otherwise there."""
 
     @cached_property
     def lines(self) -> pa.BinaryArray:
@@ -58,13 +62,15 @@ class BrokenLine:
 
 
 Piece = Records | Control | BrokenLine
+PAUSE = Records(b"", 0, 0)
+"""It comes before a line is judged by its number of fields, which a header in the pieces before may change."""
 
 
 def positions(data: bytes, byte: int) -> Int64s:
     return np.flatnonzero(np.frombuffer(data, np.uint8) == byte)
 
 
-def _whole_lines(chunks: list[bytes]) -> tuple[bytes, bytes]:
+def whole_lines(chunks: list[bytes]) -> tuple[bytes, bytes]:
     """Split after the last newline, copying each byte once."""
     for index in reversed(range(len(chunks))):
         if end := chunks[index].rfind(b"\n") + 1:
@@ -85,12 +91,17 @@ class RecordCutter:
         self.pending = b""
         self.skipping = False
         self.line = 1
+        self.expect(layout, fewest, field_count)
+
+    def expect(self, layout: TextLayout, fewest: int, field_count: int) -> None:
+        """Say what a record of several lines must look like. It can change between two pieces."""
         quote, delimiters = re.escape(self._quote or b'"'), re.escape(layout.delimiter.encode())
         delimiter = b"[%b]" % delimiters
         opened = rb"%b(?:[^%b]++|%b%b)*+" % (quote, quote, quote, quote)
         field = rb"(?:%b%b|[^%b%b\n]*+)" % (opened, quote, quote, delimiters)
         self._whole_record = re.compile(
-            rb"(?:%b%b){%d,%d}%b\r?\n" % (field, delimiter, fewest - 1, field_count - 1, field)
+            rb"(?:%b%b){%d,%d}%b\r?\n"
+            % (field, delimiter, 0 if layout.short_rows else fewest - 1, field_count - 1, field)
         )
         self._open_record = re.compile(rb"(?:%b%b){0,%d}%b" % (field, delimiter, field_count - 1, opened))
 
@@ -98,7 +109,7 @@ class RecordCutter:
         if self.skipping:
             _, newline, rest = b"".join(chunks).partition(b"\n")
             chunks, self.skipping = [rest], not newline
-        lines, unfinished = _whole_lines([self.pending, *chunks])
+        lines, unfinished = whole_lines([self.pending, *chunks])
         used = yield from self._cut(lines, len(unfinished))
         self.pending = lines[used:] + unfinished
         if len(self.pending) > MAX_ROW_BYTES:
@@ -108,7 +119,7 @@ class RecordCutter:
     def finish(self, clean: bool) -> Iterator[Piece]:
         """A last line with no newline counts only if the sender closed cleanly."""
         data, self.pending = self.pending, b""
-        if data and not data.endswith(b"\n") and (clean or data in _WHOLE_WITHOUT_NEWLINE):
+        if data and not data.endswith(b"\n") and (clean or data in WHOLE_WITHOUT_NEWLINE):
             data += b"\n"
         end = data.rfind(b"\n") + 1
         yield from self._cut(data[:end], unfinished=MAX_ROW_BYTES)
@@ -120,6 +131,13 @@ class RecordCutter:
         """If a whole line waits for its quote to close: the whole lines after it."""
         _, newline, rest = self.pending.partition(b"\n")
         return rest[: rest.rfind(b"\n") + 1] if newline else None
+
+    def save(self) -> list[Any]:
+        return [self.pending.decode("latin-1"), self.skipping, self.line]
+
+    def restore(self, saved: list[Any]) -> None:
+        pending, self.skipping, self.line = saved
+        self.pending = pending.encode("latin-1")
 
     def cut_off(self) -> BrokenLine:
         """Give up all that waits, as one row."""
@@ -141,18 +159,24 @@ class RecordCutter:
             index += 1
             room = min(len(data), line_start + MAX_ROW_BYTES)
             closing = open_lines[index][1] if index < len(open_lines) else None
-            if closing and closing <= room and self._whole_record.fullmatch(data, line_start, closing):
+            if not (is_whole := self._is_whole(data, line_start, closing, room)):
+                yield from self._between(data, start, line_start, spans)
+                yield PAUSE
+                start, spans = line_start, []
+            if closing and (is_whole or self._is_whole(data, line_start, closing, room)):
                 spans.append((line_start, closing))
                 index += 1
                 continue
-            yield from self._between(data, start, line_start, spans)
             may_close = not closing and len(data) + unfinished - line_start < MAX_ROW_BYTES
             if may_close and self._open_record.fullmatch(data, line_start):
                 return line_start
             yield self._broken(data[line_start:line_end], "unterminated CSV quoted field")
-            start, spans = line_end, []
+            start = line_end
         yield from self._between(data, start, len(data), spans)
         return len(data)
+
+    def _is_whole(self, data: bytes, start: int, closing: int | None, room: int) -> bool:
+        return closing is not None and closing <= room and bool(self._whole_record.fullmatch(data, start, closing))
 
     def _scan(self, data: bytes, room: int = 64) -> tuple[int, bool, list[tuple[int, int]]]:
         """Return the number of lines, whether any starts with a backslash, and those with an odd number of quotes."""

@@ -59,19 +59,20 @@ class Transcoder:
 
     def _find_line_end(self, data: bytes, is_last: bool) -> bytes:
         self._held = b""
-        for found in re.finditer(rb"[\r\n%b]" % re.escape(self._quote), data):
+        counted, has_line_end = 0, b"\n" in data or b"\r" in data
+        for found in re.finditer(rb"[\r\n]", data) if has_line_end else ():
             at, following = found.start(), data[found.end() : found.end() + 1]
-            if found[0] == self._quote:
-                self._in_quote = not self._in_quote
-            elif b"\n" in (found[0], following):
+            self._in_quote, counted = self._in_quote ^ (data.count(self._quote, counted, at) % 2 == 1), at
+            if b"\n" in (found[0], following):
                 self._line_end = "\n"
                 break
-            elif not self._in_quote and (following or is_last):
+            if not self._in_quote and (following or is_last):
                 self._line_end = "\r"
                 return data[:at] + data[at:].replace(b"\r", b"\n")
-            elif not self._in_quote:
+            if not self._in_quote:
                 self._held = b"\r"
                 return data[:at]
+        self._in_quote ^= data.count(self._quote, counted) % 2 == 1
         return data
 
 

@@ -7,9 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from tailrace.duck.quoting import identifier, identifiers
-from tailrace.formats.binary_copy import BinaryDecoder
+from tailrace.formats.decoders import decoder_for
 from tailrace.formats.text.decoded import Decoded
-from tailrace.formats.text.decoder import Decoder
 from tailrace.formats.text.records import Control
 from tailrace.ingress.feed import Feed, Numbering, sender_name
 from tailrace.ipc import messages
@@ -171,13 +170,9 @@ async def _gathered(client: Client, target: FeedTarget) -> AsyncIterator[list[Ro
 
 
 async def _copied_rows(client: Client, target: FeedTarget) -> AsyncIterator[Decoded]:
-    client.send(backend.copy_in_response(len(target.columns), target.layout.binary))
-    numbered = target.producer is not None
-    decoder = (
-        BinaryDecoder(target.columns)
-        if target.layout.binary
-        else Decoder(target.columns, target.layout, False, numbered)
-    )
+    # psql sends a file by lines, unless it is told that the data is binary.
+    client.send(backend.copy_in_response(len(target.columns), target.layout.format in ("binary", "avro")))
+    decoder = decoder_for(target.columns, target.layout, on_port=False, numbered=target.producer is not None)
     ended = False
     while True:
         message, data = await client.receive(), b""
@@ -204,7 +199,7 @@ def _up_to_first_refusal(decoded: Decoded) -> Decoded:
     first = decoded.refusals[0]
     if not isinstance(decoded.lines, np.ndarray):
         return Decoded(decoded.rows, decoded.lines, 1, [first])
-    count = int(np.searchsorted(decoded.lines, first.line or 0))
+    count = int(decoded.refused_places[0]) if len(decoded.refused_lines) else len(decoded.rows)
     return Decoded(decoded.rows.slice(0, count), decoded.lines[:count], 1, [first])
 
 
@@ -212,7 +207,7 @@ def _copy_error(target: FeedTarget, refusal: Refusal) -> SqlError:
     message = f"COPY {target.relation.name}, line {refusal.line}: {refusal.detail}"
     hint = "ON_ERROR ignore carries on past bad rows."
     is_misshapen = not refusal.state.startswith("23")
-    if is_misshapen and target.layout.quote is None and "," in refusal.raw and "\t" not in refusal.raw:
+    if is_misshapen and target.layout.format == "text" and "," in refusal.raw and "\t" not in refusal.raw:
         hint = "COPY reads tab-separated text unless it is given (FORMAT csv)."
     return SqlError(refusal.state, message, hint=hint)
 
