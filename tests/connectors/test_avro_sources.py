@@ -86,7 +86,7 @@ def test_a_bad_message_costs_only_itself(registry):
         good[:-1]: "not one whole record",
         good + b"\0": "not one whole record",
         good[:5]: "not one whole record",
-        good + bytes(5 << 20): "over 4 MiB",
+        good + bytes(5 << 20): "over 4194304 bytes",
         registry.message(registry.register("p", "int", schemaType="PROTOBUF"), 1): "type PROTOBUF is not supported",
         registry.message(registry.register("q", record(m="int")), {"m": 1}): 'no field "n"',
     }
@@ -102,6 +102,15 @@ def test_a_registry_that_fails_refuses_no_message(registry, status):
     with pytest.raises(ConnectorError, match=r"registry at 127\.0\.0\.1") as failure:
         reader_of(f"http://app:hush@127.0.0.1:{free_port()}" if status == "closed" else registry.url)(message)
     assert "hush" not in str(failure.value)
+
+
+def test_a_proxys_404_is_not_taken_for_an_unknown_id(registry):
+    first, second = (registry.message(registry.register("t-value", record(n="int")), {"n": n}) for n in (1, 2))
+    read = reader_of(registry.url)
+    read(first)
+    registry.status = 404
+    with pytest.raises(ConnectorError, match="answered 404"):
+        read(second)
 
 
 def test_the_latest_schemas_are_cached(registry, monkeypatch):

@@ -23,6 +23,7 @@ null
 {"op": "u", "before": {"id": 1}, "after": {"id": 5, "name": "five", "note": "__debezium_unavailable_value"}}
 {"op": "u", "before": {"id": 2, "name": "two"}, "after": {"id": 2, "name": "deux", "level": 2}}
 \end
+= COPY 3
 SELECT * FROM people ORDER BY id;
 > 2|deux|NULL|2
 > 5|five|long|1
@@ -33,6 +34,7 @@ BEGIN;
 \copy COPY people FROM STDIN (ENVELOPE 'debezium')
 {"op": "t"}
 \end
+= COPY 1
 SELECT count(*) FROM people;
 > 0
 ROLLBACK;

@@ -9,12 +9,13 @@ from typing import Any
 from tailrace.model.errors import SqlError, SqlState, not_built
 
 MAX_SCALE = 1000
-_MAX_TYPES, _MAX_DEPTH = 20_000, 50
+_MAX_TYPES, _MAX_DEPTH, _MAX_NAME = 20_000, 50, 500
 _PRIMITIVES = ("null", "boolean", "int", "long", "float", "double", "bytes", "string")
 _UNITS = ("millis", "micros", "nanos")
 # For each logical type, what it may be stored as. On anything else it is ignored, as the specification asks.
 _STORED_AS = {
     "decimal": ("bytes", "fixed"),
+    "big-decimal": ("bytes",),
     "variable-decimal": ("record",),
     "uuid": ("string", "fixed"),
     "duration": ("fixed",),
@@ -151,13 +152,13 @@ class _Parser:
                 if (found := self._named[full_name]) is None:
                     raise not_built(f'an Avro record that contains itself, as "{name}" does,')
                 return found
-        raise _invalid(f'it does not define the type "{name}"')
+        raise _invalid(f'it does not define the type "{_name(name)}"')
 
     def _define(self, schema: dict[str, Any], namespace: str) -> AvroType:
-        name = _full_name(schema["name"], schema.get("namespace", namespace) or "")
+        name = _name(_full_name(schema["name"], schema.get("namespace", namespace) or ""))
         self._named[name] = None
         if schema["type"] == "enum":
-            found = AvroType("enum", symbols=tuple(map(str, schema["symbols"])))
+            found = AvroType("enum", symbols=tuple(map(_name, schema["symbols"])))
         elif schema["type"] == "fixed":
             found = AvroType("fixed", size=int(schema["size"]))
             if not 0 <= found.size < 1 << 31:
@@ -165,7 +166,9 @@ class _Parser:
         else:
             inner = name.rpartition(".")[0]
             fields = tuple(
-                Field(str(each["name"]), self.parse(each["type"], inner), tuple(map(str, each.get("aliases") or ())))
+                Field(
+                    _name(each["name"]), self.parse(each["type"], inner), tuple(map(_name, each.get("aliases") or ()))
+                )
                 for each in schema["fields"]
             )
             if len({each.name for each in fields}) < len(fields):
@@ -173,6 +176,13 @@ class _Parser:
             found = AvroType("record", fields)
         self._named[name] = found = _with_logical_type(found, schema)
         return found
+
+
+def _name(given: str) -> str:
+    """Writers keep less strictly to the specification's rule for names."""
+    if not given.isprintable() or len(given) > _MAX_NAME:
+        raise _invalid(f"{given[:100]!a} cannot be a name")
+    return given
 
 
 def _full_name(name: str, namespace: str) -> str:
