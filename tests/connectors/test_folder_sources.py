@@ -169,6 +169,14 @@ def test_a_last_line_with_no_newline_waits_and_keeps_its_turn(source, folder, lo
     assert "one row was cut short" in source.warnings[0]
 
 
+def test_a_new_file_that_waits_holds_up_no_older_one(source, folder):
+    (folder / "b.csv").write_bytes(csv([1]).strip())
+    assert source.drain() == []
+    (folder / "a.csv").write_bytes(csv([2]).strip())
+    age(folder / "b.csv", 1000)
+    assert source.drain() == [1]
+
+
 def test_a_damaged_file_is_reported_once_and_read_when_it_is_mended(source, folder, look):
     put(folder / "a.csv.gz", gzip.compress(csv([1]))[:-3])
     put(folder / "b.parquet", parquet([2], ts=[TS])[:-3])

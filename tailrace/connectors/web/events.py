@@ -41,7 +41,7 @@ class _Follower:
     def __init__(self, job: Job, position: Position | None) -> None:
         self._job = job
         self._names = {each.strip().encode() for each in job.options.get("events", "").split(",")} - {b""}
-        self._has_connected = position is not None
+        self._committed = position
         self._id: str = position["id"] if position else ""
         self._counts: int = position["counts"] if position else 0
         self._is_resuming = False
@@ -66,8 +66,8 @@ class _Follower:
             stream = EventStream(self._id.encode(), MAX_MESSAGE_BYTES)
             # The answer's bytes are taken from now on, since the library drops those that it holds at an error.
             async with aclosing(in_batches(self._arrivals(answer))) as batches:
-                warning = _NO_ID if self._has_connected and not self._id else None
-                self._has_connected = self._is_resuming = True
+                warning = _NO_ID if self._committed and not self._id else None
+                self._is_resuming = True
                 async for chunks in batches:
                     yield await asyncio.to_thread(self._piece, stream, b"".join(chunks), warning)
                     warning = None
@@ -85,7 +85,7 @@ class _Follower:
             yield data
 
     def _piece(self, stream: EventStream, data: bytes, warning: str | None) -> Piece:
-        events, before = stream.feed(data), self._position()
+        events = stream.feed(data)
         warnings = [warning, self._count(events)]
         chosen = [each.data for each in events if not self._names or each.name in self._names]
         if None in chosen:
@@ -95,7 +95,8 @@ class _Follower:
         if stream.retry is not None:
             self.retry = min(max(stream.retry / 1000, _SHORTEST_RETRY), _LONGEST_RETRY)
         # A comment that keeps the connection alive needs no commit.
-        position = self._position() if self._is_resuming or self._position() != before else None
+        position = None if self._position() == self._committed else self._position()
+        self._committed = self._position()
         rows = decode_messages(self._job, payloads) if payloads else []
         return Piece(rows, position, "; ".join(filter(None, warnings)) or None)
 

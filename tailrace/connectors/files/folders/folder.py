@@ -4,14 +4,14 @@ Whole rows are taken at once, and a file that grows is read on from where it was
 the file has *settled*: a last line with no newline, or the news that it is damaged.
 """
 
+import math
 import os
 import time
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePath
-
-import pyarrow as pa
 
 from tailrace.connectors.files.access import DECOMPRESSORS, CompressedFile, OpenFile, Stamp, path_of
 from tailrace.connectors.files.folders import reading
@@ -31,7 +31,6 @@ _RETRY_SECONDS = 10.0
 _MOST_OPEN_FILES = 64
 _MOST_SUFFIXES = 20
 _UNWRITTEN = bytes(8)
-_FAULTS = (SqlError, ConnectorError, OSError, pa.ArrowException)
 
 Step = list[Event] | str
 """Events, or a warning."""
@@ -39,9 +38,11 @@ Step = list[Event] | str
 
 @dataclass
 class _Watch:
-    """A file that is not done with. All but `name` are as of the last visit."""
+    """A file that is not done with. Its `stamp` and `has_writer` are as of the last visit."""
 
     name: str
+    since: float
+    """When the look that found it began."""
     stamp: Stamp | None = None
     has_writer: bool | None = None
     reopens: bool = False
@@ -50,6 +51,10 @@ class _Watch:
     ending: list[Event] | None = None
     """What the reading gave for the file's end, which counts once the file has settled."""
     not_before: float = 0.0
+
+    @property
+    def holds_a_row(self) -> bool:
+        return not self.has_writer and reading.row_count(self.ending or ()) > 0
 
     def close(self) -> None:
         if self.reading:
@@ -70,7 +75,10 @@ class Folder:
         self._watches: dict[str, _Watch] = {}
         self._open: dict[str, _Watch] = {}
         """Those that have a reading, the one that was visited longest ago first."""
-        self.scan_seconds = 0.0
+
+    @property
+    def scan_seconds(self) -> float:
+        return self._scanner.quick_seconds
 
     def close(self) -> None:
         for watch in list(self._open.values()):
@@ -82,22 +90,27 @@ class Folder:
 
     def look(self) -> Iterator[Step]:
         """Go through the folder once."""
+        began, present = time.monotonic(), self._scanner.present
+        changed = self._scanner.scan(self._watches)
         for watch in list(self._open.values()):
-            yield from self._finish_if_deleted(watch)
-        began = time.monotonic()
-        for name in self._scanner.scan(self._open):
+            yield from self._finish_if_gone(watch)
+        for name in changed:
             known = self._memory.named(name)
-            if not (known and known.state is State.READ and known.stamp == self._scanner.present[name]):
-                self._watches.setdefault(name, _Watch(name))
-        names = sorted(self._watches, key=natural_order)
-        self.scan_seconds = time.monotonic() - began
+            if not (known and known.state is State.READ and known.stamp == present[name]):
+                self._watches.setdefault(name, _Watch(name, began))
+        watches = sorted(self._watches.values(), key=lambda each: natural_order(each.name))
         for name in self._scanner.unreadable:
             yield from self._leave(name, f'the folder "{shown(name)}" cannot be read: permission denied')
-        for name in names:
-            yield from self._visit(watch := self._watches[name])
-            # Its last row comes before those of later files, or it could be late.
-            if watch.ending and reading.row_count(watch.ending):
-                return
+        # A last row that waits could be late after the rows of later files. Those that came first need not wait.
+        held_since = math.inf
+        for watch in watches:
+            if watch.since < held_since:
+                yield from self._visit(watch)
+                held_since = watch.since if watch.holds_a_row else held_since
+        if held_since == math.inf:
+            yield from self._losses()
+
+    def _losses(self) -> Iterator[Step]:
         for entry in list(self._memory.begun.values()):
             if entry.name not in self._scanner.present or self._memory.named(entry.name) != entry:
                 self._memory.keep(entry._replace(state=State.OPEN))
@@ -107,7 +120,11 @@ class Folder:
         stamp = self._scanner.present.get(watch.name)
         suffix = PurePath(uncompressed(watch.name)).suffix.lower()
         job = self._job.by_suffix.get(suffix, self._job if self._takes_any_suffix else None)
-        if not (stamp and stamp.size and job):
+        if stamp and job and not stamp.size and time.monotonic() - watch.since < UNSURE_SECONDS:
+            # It stays watched, since its first rows may be about to come.
+            self._close(watch)
+            watch.stamp = None
+        elif not (stamp and stamp.size and job):
             self._forget(watch)
             if stamp and not job:
                 advice = "the option format, or a glob that picks them, has them read"
@@ -122,7 +139,8 @@ class Folder:
             except RewrittenError:
                 self._close(watch)
                 watch.stamp = None
-            except _FAULTS as error:
+            except Exception as error:
+                # Whatever a library makes of a damaged file, that must hold up no other.
                 yield from self._fail(watch, stamp, error)
 
     @property
@@ -148,9 +166,10 @@ class Folder:
             return
         if watch.ending is None:
             yield from self._read(watch)
-        seems_whole = not (writer or watch.reopens) and (writer is False or is_first)
-        if watch.reading and watch.reading.file.stamp == stamp and (seems_whole or self._has_settled(watch)):
-            yield from self._end(watch, self._has_settled(watch))
+        if watch.reading and watch.reading.file.stamp == stamp:
+            is_whole = watch.reading.knows_its_end or self._has_settled(watch)
+            if is_whole or (not (writer or watch.reopens) and (writer is False or is_first)):
+                yield from self._end(watch, is_whole)
 
     def _opened(self, name: str) -> OpenFile:
         if (path := path_of(self._job, name)) is None:
@@ -210,29 +229,30 @@ class Folder:
                 current.was_cut_short = False
                 yield f'"{shown(watch.name)}" grew after its last line was taken for whole, so one row was cut short'
 
-    def _end(self, watch: _Watch, has_settled: bool) -> Iterator[Step]:
+    def _end(self, watch: _Watch, is_whole: bool) -> Iterator[Step]:
+        """A file that only seems whole is done with if its end gives nothing. If it grows, it is taken up again."""
         current = watch.reading
         assert current
         if watch.ending is None:
             watch.ending = [each for each in current.ending() if not reading.is_empty(each)]
-        if has_settled or not watch.ending:
+        if is_whole or not watch.ending:
             current.end_with(ending := watch.ending)
             current.entry = current.entry._replace(stamp=watch.stamp or current.entry.stamp)
             self._keep(current)
             self._forget(watch)
             yield ending
 
-    def _finish_if_deleted(self, watch: _Watch) -> Iterator[Step]:
-        """No one can open it any more, but it can still be read."""
-        if not watch.reading or os.fstat((file := watch.reading.file).stream.fileno()).st_nlink:
+    def _finish_if_gone(self, watch: _Watch) -> Iterator[Step]:
+        """A file that was deleted, moved or replaced while it was open here can still be read to its end."""
+        stamp, file = self._scanner.present.get(watch.name), watch.reading and watch.reading.file
+        if not file or (stamp and stamp.inode == file.stamp.inode):
             return
-        try:
+        # If this fails, the rows that are left are reported as lost.
+        with suppress(Exception):
             if watch.ending is None:
                 yield from self._read(watch)
             if not has_writer(file):
-                yield from self._end(watch, has_settled=True)
-        except (*_FAULTS, RewrittenError):
-            pass
+                yield from self._end(watch, is_whole=True)
         self._forget(watch)
 
     def _fail(self, watch: _Watch, stamp: Stamp, error: Exception) -> Iterator[Step]:

@@ -68,6 +68,11 @@ class Reading:
         self._partition = Partition(job, entry.name)
         self._rows_to_drop = entry.more_rows
 
+    @property
+    def knows_its_end(self) -> bool:
+        """True if the file could not be read at all unless it was whole."""
+        return self.file.is_compressed or self._job.format == "parquet"
+
     def read(self) -> Iterator[list[Event]]:
         """Yield the events of the bytes that it has now."""
         raise NotImplementedError

@@ -56,6 +56,8 @@ class Scanner:
         self.present: dict[str, Stamp] = {}
         self.unreadable: set[str] = set()
         """The subfolders that could not be listed."""
+        self.quick_seconds = 0.0
+        """How long the last scan took that was no full one."""
         self._listings: dict[str, _Listing] = {}
         self._full_scan_at = 0.0
 
@@ -79,6 +81,8 @@ class Scanner:
         changed = list(self._changed(names))
         if is_full:
             self._full_scan_at = began + max(_FULL_SCAN_SECONDS, (time.monotonic() - began) / _FULL_SCAN_SHARE)
+        else:
+            self.quick_seconds = time.monotonic() - began
         return changed
 
     def _is_literal(self, parts: tuple[str, ...], part: str) -> bool:
