@@ -1,6 +1,7 @@
 """The ingress port's protocol: a first line, then rows and control lines. It writes nothing unless asked."""
 
 import asyncio
+import json
 from collections.abc import Iterable
 
 from tailrace.formats.text.decoded import Decoded
@@ -11,6 +12,7 @@ from tailrace.ingress.sender import Sender
 from tailrace.ipc.link import Link
 from tailrace.ipc.messages import ResolveFeed
 from tailrace.ipc.peer import Peer
+from tailrace.model.definitions import Relation, Stream
 from tailrace.model.errors import SqlError, one_line
 from tailrace.model.feeds import FeedTarget
 from tailrace.model.permits import Rights
@@ -32,12 +34,25 @@ async def serve_sender(
         await peer.close_after(f"ERROR {error.as_line()}\n")
 
 
+def _description(target: Relation) -> str:
+    """Return a line of JSON with what a sender needs to know, so that it needs no SQL connection."""
+    columns = target.sent_columns if isinstance(target, Stream) else target.columns
+    facts: dict[str, object] = {
+        "columns": {column.name: str(column.type) for column in columns if not column.generated}
+    }
+    if isinstance(target, Stream):
+        time_column = None if target.system_time else target.time_column
+        facts |= {"time_column": time_column, "has_slack": target.slack > 0, "send_flags": target.send_flags}
+    return json.dumps(facts) + "\n"
+
+
 class _Connection:
     def __init__(self, peer: Peer, target: FeedTarget, runtime: Link, credits: Credits, rights: Rights) -> None:
         self._peer = peer
         self._name = sender_name(f"the connection from {peer.address} port {peer.port}", target.producer)
         self._sender = Sender(target, runtime, credits, rights, numbered=target.producer is not None)
         self._feed = self._sender.feed
+        self._relation = target.relation
 
     async def run(self) -> None:
         try:
@@ -70,6 +85,9 @@ class _Connection:
                 return True
             if isinstance(event, Control) and event.text == "\\sync":
                 self._peer.write((await self._answer()).encode())
+                await self._peer.drain()
+            if isinstance(event, Control) and event.text == "\\describe":
+                self._peer.write(_description(self._relation).encode())
                 await self._peer.drain()
         return False
 

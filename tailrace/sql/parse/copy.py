@@ -107,7 +107,7 @@ def _options(tokens: Tokens) -> dict[str, str]:
         if not parenthesised and name in ("csv", "binary"):
             return "format", name
         _check_known(name, position)
-        if name == "header" and (not parenthesised or tokens.peek() in (",", ")")):
+        if name in ("header", "short_rows") and (not parenthesised or tokens.peek() in (",", ")")):
             return name, "true"
         tokens.accept("AS")
         is_constant = tokens.is_string() or tokens.peek() == "CAST" or tokens.peek().isdecimal()
