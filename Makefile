@@ -41,7 +41,9 @@ bench: .venv/installed-dev
 	$(BIN)/python -m bench.latency
 	$(BIN)/python -m bench.isolation
 	$(BIN)/python -m bench.feeds
+	$(BIN)/python -m bench.events
 	$(BIN)/python -m bench.posts
+	$(BIN)/python -m bench.markup
 	$(BIN)/python -m bench.replication
 	$(BIN)/python -m bench.footprint
 	$(BIN)/python -m bench.memory
