@@ -239,7 +239,8 @@ class Scheduler:
             case messages.GetPages():
                 return call.reply(pages.read(self._services.writer, message.connector, message.numbers))
             case messages.KeepPages():
-                return call.reply(pages.keep(self._services.writer, message.connector, message.kept, message.new))
+                pages.keep(self._services.writer, message.connector, message.kept, message.new)
+                return call.reply()
             case messages.MakeBackup():
                 backup = Backup(self._services.storage, self._services.writer)
                 return threading.Thread(target=_finish, args=(backup, call), name="backup", daemon=True).start()

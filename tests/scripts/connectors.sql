@@ -5,8 +5,12 @@ CREATE SOURCE c FROM 'file:in.csv' INTO s;
 ! 42501 without --files
 CREATE SOURCE c FROM 'in.csv' INTO s;
 ! 22023 must start with one of file: tcp:
-CREATE SOURCE c FROM 'http://127.0.0.1/' INTO s;
+CREATE SINK c FROM s TO 'ws://127.0.0.1:9/';
 ! 22023 must start with
+CREATE SOURCE c FROM 'http://127.0.0.1:9/' INTO s WITH (first_line = 'hello');
+! 22023 unrecognized option "first_line"
+CREATE SOURCE c FROM 'ws://127.0.0.1:9/' INTO s WITH (timeout = '0 s');
+! 22023 timeout is too short
 CREATE SOURCE c FROM 'kafka://127.0.0.1:9092' INTO s;
 ! 22023 kafka://host:port/topic
 CREATE SOURCE c FROM 'tcp://127.0.0.1' INTO s;

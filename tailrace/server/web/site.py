@@ -61,7 +61,7 @@ class Site:
         app.router.add_post("/console/logout", self._log_out)
         app.router.add_get("/console/run", self._run)
         # A sender is told to go on only when it has passed the guard, and its target is known.
-        app.router.add_post("/feeds/{name}", self._posting.serve, expect_handler=_wait_for_handler)
+        app.router.add_post("/feeds/{name}{slash:/?}", self._posting.serve, expect_handler=_wait_for_handler)
         for route in self._files:
             app.router.add_get(route, self._file)
         log.addFilter(_is_our_fault)

@@ -44,6 +44,7 @@ _SUFFIXES = {
     ".pcap": "pcap",
     ".cap": "pcap",
 }
+_FOLDER_SUFFIXES = _SUFFIXES | {".csv": "csv", ".tsv": "csv", ".xml": "xml"}
 
 
 def plan_connector(statement: syntax.CreateConnector, catalog: Catalog, oid: int) -> Connector:
@@ -120,11 +121,11 @@ def job_of(connector: Connector, catalog: Catalog, site: Site) -> Job:
         except SqlError as error:
             return error.as_line()
 
-    suffixes = _SUFFIXES | dict.fromkeys((".csv", ".tsv"), "csv")
+    suffixes = _FOLDER_SUFFIXES | ({".log": "log"} if "pattern" in options else {})
     jobs = {name: job_for(name) for name in set(suffixes.values())}
     if _surely_names_many(url):
         # This job is for the files whose suffixes say nothing.
-        options = options_for("json" if "envelope" in options else "csv", options)
+        options = options_for(implied_format(options, "csv"), options)
     job = _job_with(options, connector, catalog, site)
     return replace(job, by_suffix={suffix: jobs[name] for suffix, name in suffixes.items()})
 
