@@ -6,11 +6,13 @@ import time
 import zlib
 from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 from tailrace.connectors.files.follower import Chunk, Follower, Switch
+from tailrace.connectors.files.marks import READ_BYTES
 from tailrace.connectors.interface import Piece
-from tailrace.formats.decoders import FeedDecoder, decoder_for, is_read_by_line
+from tailrace.formats.decoders import FeedDecoder, decoder_for, feed_some, is_read_by_line
 from tailrace.formats.pcap import PcapDecoder
 from tailrace.formats.text.decoded import Decoded
 from tailrace.formats.text.decoder import MAX_TITLE_LINES, Decoder, Event
@@ -38,6 +40,9 @@ async def follow(job: Job, position: Position | None) -> AsyncGenerator[Piece, N
                     raise
                 decoding.drop()
                 events = []
+            if isinstance(step, Chunk) and len(step.data) == READ_BYTES and not (events or is_first):
+                # More follows at once. A position here would have to hold all of a large block so far.
+                continue
             # A new source has no place until it has looked for its file.
             reached = follower.place.save() | decoding.save() if follower.place.name else None
             if reached != position or events or follower.warnings or is_first:
@@ -116,9 +121,10 @@ class _Decoding:
             return []
         if isinstance(self._decoder, _TextDecoder):
             self._decoder.is_in_hole = self._follower.place.mark.is_blank
-        events: list[Event] = list(self._decoder.feed(chunk.data))
+        events, taken = feed_some(self._decoder, chunk.data)
+        chunk = replace(chunk, data=chunk.data[:taken])
         self._follower.accept(chunk, has_rows=any(isinstance(each, Decoded) and len(each.rows) for each in events))
-        return [] if chunk.is_known else events
+        return [] if chunk.is_known else list(events)
 
     def _finish(self, was_whole: bool) -> list[Event]:
         decoder = self._decoder

@@ -104,7 +104,7 @@ class _Schemas:
 @lru_cache(16)
 def _field_types(schema: str) -> dict[tuple[str | None, str], FieldType]:
     """Each is under its name, and under that in lower case. A schema of another shape says nothing."""
-    found = {}
+    found: dict[tuple[str | None, str], FieldType] = {}
     try:
         for outer in json.loads(schema)["fields"]:
             found[None, outer["field"]] = _field_type(outer)
