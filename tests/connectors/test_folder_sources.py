@@ -13,7 +13,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tailrace.connectors.files.folders import memory, reading, scanning
+from tailrace.connectors.files.access import OpenFile
+from tailrace.connectors.files.folders import memory, reading, scanning, writers
 from tailrace.connectors.interface import ConnectorError
 from tests.connectors.file_drivers import Source, age, append, csv
 from tests.connectors.helpers import STREAM, ask
@@ -131,6 +132,9 @@ def test_a_file_is_read_once_whatever_is_done_to_it(source, folder, look):
 @pytest.mark.parametrize("stays_open", [True, False])
 @pytest.mark.parametrize("name", ["a.csv", "a.json", "a.csv.gz", "a.parquet"])
 def test_a_file_that_is_being_written_is_neither_cut_short_nor_read_twice(source, folder, look, name, stays_open):
+    with OpenFile(put(folder / ".probe", b"")) as probe:
+        if stays_open and writers.has_writer(probe) is None:
+            pytest.skip("this file system does not say whether a file is open")
     numbers = [100, 200, 300]
     data = {
         "a.csv": b"ts,n" + b"".join(f"\n{TS},{n}".encode() for n in numbers),
